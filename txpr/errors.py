@@ -1,0 +1,55 @@
+"""Errors that give the cause, the way out and the user's line."""
+
+from txpr.source import Source, user_source
+
+
+class Error(Exception):
+    """The base of every error that plax raises on purpose."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.source = user_source()
+        self._is_placed = False
+
+    def _place(self, source: Source | None) -> None:
+        """Blame `source`, or the line found so far if it is None. The first caller decides."""
+        if not self._is_placed:
+            self.source = source or self.source
+            self._is_placed = True
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  at {self.source}" if self.source else self.message
+
+
+# NumPy raises ValueError for most of these faults and JAX TypeError; ported code catches either.
+class ShapeError(Error, TypeError, ValueError):
+    """Shapes, axes or sizes do not fit together."""
+
+
+class DTypeError(Error, TypeError, ValueError):
+    """An operand has the wrong dtype."""
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """An argument has the wrong kind, structure or value."""
+
+
+class DerivativeError(Error, TypeError, ValueError):
+    """A derivative that was asked for does not exist."""
+
+
+class VerifyError(Error, ValueError):
+    """A tape is not well formed."""
+
+
+class ParseError(Error, ValueError):
+    """A text is not a well-formed tape. `line` and `column` count from 1."""
+
+    def __init__(self, message: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(message)
+        self.line = line
+        self.column = column
+
+    def __str__(self) -> str:
+        return f"line {self.line}, column {self.column}: {self.message}"

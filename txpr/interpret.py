@@ -1,0 +1,101 @@
+"""Running a tape with NumPy alone: the reference for what every primitive means."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from txpr.errors import ArgumentError, DTypeError, ShapeError
+from txpr.primitive import Primitive, Types
+from txpr.tape import Op, Params, Region, Tape, kept_on_tape
+from txpr.types import DTYPE_NAMES, ArrayType, NDArray, describe
+from txpr.values import Fixed, Value
+
+T = TypeVar("T")
+
+
+def interpret(tape: Tape, *arrays: Any) -> tuple[NDArray, ...]:
+    """Run `tape` on `arrays` without XLA, and return its outputs as new NumPy arrays.
+
+    Arrays must have the types of the tape's inputs. A Python number takes its input's dtype.
+
+    >>> import txpr
+    >>> tape = txpr.parse("tape double(x: f32[]) -> (f32[]) {\\n %0: f32[] = add x, x\\n return %0\\n}")
+    >>> txpr.interpret(tape, 1.5)
+    (array(3., dtype=float32),)
+    """
+    if len(arrays) != len(tape.inputs):
+        raise ArgumentError(
+            f"interpret: {tape.name} takes {len(tape.inputs)} arrays, "
+            f"{describe(tape.input_types)}, got {len(arrays)}."
+        )
+    inputs = [
+        _checked(x, type, i)
+        for i, (x, type) in enumerate(zip(arrays, tape.input_types, strict=True))
+    ]
+    return tuple(np.array(output, order="C") for output in run(tape, inputs))
+
+
+def _checked(argument: Any, expected: ArrayType, position: int) -> NDArray:
+    number_fits = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}.get(type(argument), "")
+    array = np.asarray(argument, expected.dtype if expected.kind in number_fits else None)
+    if (array.shape, array.dtype) != (expected.shape, expected.dtype):
+        error = DTypeError if array.shape == expected.shape else ShapeError
+        got = f"{DTYPE_NAMES.get(array.dtype, array.dtype)}[{','.join(map(str, array.shape))}]"
+        raise error(
+            f"interpret: argument {position} must be {expected}, got {got}.\n"
+            "A tape is made for one set of types: convert the argument, or make another tape."
+        )
+    return array
+
+
+def run(tape: Tape, arrays: Sequence[NDArray]) -> list[NDArray]:
+    """As `interpret`, for arrays known to fit. The results may be views of anything."""
+
+    def step(op: Op, operands: list[NDArray]) -> list[NDArray]:
+        types = [result.type for result in op.results]
+        return evaluate(op.primitive, operands, op.params, op.regions, types)
+
+    return walk(tape, arrays, step, lambda fixed: fixed.to_numpy())
+
+
+@np.errstate(all="ignore")
+def evaluate(
+    primitive: Primitive,
+    arrays: Sequence[NDArray],
+    params: Params,
+    regions: tuple[Region, ...],
+    types: Types,
+) -> list[NDArray]:
+    """Run one NumPy rule, as silent about overflow and NaN as XLA is."""
+    results = primitive.evaluate(arrays, regions, **params)
+    return [np.asarray(x, type.dtype) for x, type in zip(results, types, strict=True)]
+
+
+def walk(
+    tape: Tape,
+    inputs: Sequence[T],
+    step: Callable[[Op, list[T]], Sequence[T]],
+    load: Callable[[Fixed], T],
+) -> list[T]:
+    """Run `step` on each operation in turn, letting go of every value after its last use."""
+    held: dict[Value, T] = dict(zip(tape.inputs, inputs, strict=True))
+
+    def read(values: tuple[Value, ...]) -> list[T]:
+        return [load(x) if isinstance(x, Fixed) else held[x] for x in values]
+
+    for op, finished in zip(tape.ops, _last_uses(tape), strict=True):
+        held.update(zip(op.results, step(op, read(op.operands)), strict=True))
+        for value in finished:
+            held.pop(value, None)
+    return read(tape.outputs)
+
+
+@kept_on_tape
+def _last_uses(tape: Tape) -> list[set[Value]]:
+    needed_later = set(tape.outputs)
+    last_uses = []
+    for op in reversed(tape.ops):
+        last_uses.append({*op.operands, *op.results} - needed_later)
+        needed_later.update(op.operands)
+    return last_uses[::-1]

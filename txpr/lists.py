@@ -1,0 +1,55 @@
+"""Taking operand lists apart and putting them together."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from txpr.types import Flags
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def chosen(items: Iterable[T], flags: Iterable[bool]) -> list[T]:
+    return [item for item, flag in zip(items, flags, strict=True) if flag]
+
+
+def others(items: Iterable[T], flags: Iterable[bool]) -> list[T]:
+    return [item for item, flag in zip(items, flags, strict=True) if not flag]
+
+
+def merge(flags: Iterable[bool], flagged: Iterable[T], rest: Iterable[U]) -> list[T | U]:
+    """Undo `chosen` and `others`."""
+    flagged, rest = iter(flagged), iter(rest)
+    return [next(flagged) if flag else next(rest) for flag in flags]
+
+
+def spread(flags: Iterable[bool], flagged: Iterable[T], filler: U) -> list[T | U]:
+    """Undo `chosen`, with `filler` in the other places."""
+    return merge(flags, flagged, itertools.repeat(filler))
+
+
+def cut(items: Sequence[T], *counts: int) -> list[tuple[T, ...]]:
+    """Consecutive groups of the given lengths, and a last one with the rest."""
+    edges = [0, *itertools.accumulate(counts), len(items)]
+    return [tuple(items[start:stop]) for start, stop in itertools.pairwise(edges)]
+
+
+def either(a: Iterable[bool], b: Iterable[bool]) -> Flags:
+    return tuple(x or y for x, y in zip(a, b, strict=True))
+
+
+def without(items: Iterable[T], positions: Sequence[int]) -> tuple[T, ...]:
+    return tuple(item for i, item in enumerate(items) if i not in positions)
+
+
+def at(items: Sequence[T], positions: Iterable[int]) -> tuple[T, ...]:
+    return tuple(items[i] for i in positions)
+
+
+def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
+def shifted(axes: Iterable[int], by: int = 1) -> tuple[int, ...]:
+    return tuple(axis + by for axis in axes)

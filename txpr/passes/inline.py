@@ -1,0 +1,33 @@
+"""Replace calls by their bodies, for a tape that is about to be compiled.
+
+Functions with custom derivatives are opened too, so differentiate first and inline last.
+"""
+
+from txpr.builder import Builder
+from txpr.passes.rewrite import map_regions
+from txpr.primitive import Values
+from txpr.tape import Tape, kept_on_tape
+from txpr.values import Value
+
+
+@kept_on_tape
+def inline(tape: Tape) -> Tape:
+    if not any(op.regions for op in tape.ops):
+        return tape
+    builder = Builder(tape.name, tape.inputs)
+    return builder.finish(_record_inlined(builder, tape, tape.inputs))
+
+
+def _record_inlined(builder: Builder, tape: Tape, inputs: Values) -> list[Value]:
+    new = dict(zip(tape.inputs, inputs, strict=True))
+    for op in tape.ops:
+        operands = [new.get(x, x) for x in op.operands]
+        results: Values
+        if not op.regions:
+            results = builder.repeat(op, operands)
+        elif (body := op.primitive.inlined(op)) is not None:
+            results = _record_inlined(builder, body, operands)
+        else:
+            results = builder.repeat(map_regions(op, inline), operands)
+        new.update(zip(op.results, results, strict=True))
+    return [new.get(x, x) for x in tape.outputs]

@@ -1,0 +1,44 @@
+"""The frame for local rewrites: offer each operation, in order, to a rule."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from txpr.builder import Builder
+from txpr.passes.prune import prune
+from txpr.primitive import Producers, Values
+from txpr.tape import Op, Tape
+from txpr.values import Value
+
+# Given an operation, its rewritten operands and a way to look behind them, a rule records a
+# replacement and returns its results, or returns None.
+Rewrite: TypeAlias = Callable[[Op, Values, Producers], Values | None]
+
+
+def rewrite(tape: Tape, rule: Rewrite, rewrite_region: Callable[[Tape], Tape]) -> Tape:
+    """Apply `rule` to `tape` and `rewrite_region` to its regions, and prune what is left over.
+
+    An operation that the rule leaves alone keeps its results, so most of a tape is not copied.
+    """
+    replaced: dict[Value, Value] = {}
+    producers: dict[Value, Op] = {}
+    with Builder(tape.name, tape.inputs) as builder:
+        for op in tape.ops:
+            if replaced and not replaced.keys().isdisjoint(op.operands):
+                op = op._replace(operands=tuple([replaced.get(x, x) for x in op.operands]))
+            if op.regions:
+                op = map_regions(op, rewrite_region)
+            builder.source, start = op.source, len(builder.ops)
+            results = rule(op, op.operands, producers.get)
+            if results is None:
+                builder.ops.append(op)
+            else:
+                replaced.update(zip(op.results, results, strict=True))
+            for new in builder.ops[start:]:
+                for result in new.results:
+                    producers[result] = new
+        return prune(builder.finish([replaced.get(x, x) for x in tape.outputs]))
+
+
+def map_regions(op: Op, function: Callable[[Tape], Tape]) -> Op:
+    """`op` with `function` applied to the regions that it runs. Derivative rules stay untraced."""
+    return op._replace(regions=tuple(function(r) if isinstance(r, Tape) else r for r in op.regions))

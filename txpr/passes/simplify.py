@@ -1,0 +1,32 @@
+"""Shorten a tape without changing a result or a derivative.
+
+Each primitive knows its own identities. This pass applies them, and computes nothing twice.
+"""
+
+from collections.abc import Hashable
+
+from txpr.passes.rewrite import rewrite
+from txpr.primitive import Producers, Values
+from txpr.tape import Op, Tape, kept_on_tape
+from txpr.values import Literal
+
+
+@kept_on_tape
+def simplify(tape: Tape) -> Tape:
+    computed: dict[Hashable, Values] = {}
+
+    def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
+        if op.regions or op.has_effects:
+            return None
+        key = (
+            op.primitive,
+            frozenset(op.params.items()) if op.params else None,
+            *[x.key if type(x) is Literal else x for x in operands],
+        )
+        results = computed.get(key)
+        if results is None:
+            results = op.primitive.simplify_op(op, operands, producer)
+            computed[key] = op.results if results is None else results
+        return results
+
+    return rewrite(tape, rule, simplify)

@@ -1,0 +1,102 @@
+"""Run a linear tape backwards: from cotangents of its outputs to cotangents of its inputs.
+
+A missing cotangent is zero. See `Cotangent` for the mask that one may carry.
+"""
+
+import enum
+from collections.abc import Iterable
+
+from txpr.builder import Builder, current
+from txpr.lists import chosen, merge, others
+from txpr.primitive import Cotangents, Operands
+from txpr.tangents import Cotangent, Linear
+from txpr.tape import Op, Tape, kept_on_tape
+from txpr.types import BOOL, Flags
+from txpr.values import Value
+
+
+class Form(enum.Enum):
+    """How a cotangent crosses the edge of a tape: as nothing, a value, or a value and a mask."""
+
+    ZERO = enum.auto()
+    PLAIN = enum.auto()
+    MASKED = enum.auto()
+
+
+@kept_on_tape
+def transpose(tape: Tape, linear: Flags, forms: tuple[Form, ...]) -> tuple[Tape, tuple[Form, ...]]:
+    """The tape `(*other inputs, *output cotangents) -> cotangents of the linear inputs`.
+
+    `forms` describes the cotangents that it takes, and the second result those that it gives.
+    """
+    with Builder(f"transposed_{tape.name}") as builder:
+        known = [builder.input(x.type, x.name) for x in others(tape.inputs, linear)]
+        start = len(builder.inputs)
+        for output, form in zip(tape.outputs, forms, strict=True):
+            if form is not Form.ZERO:
+                builder.input(output.type)
+            if form is Form.MASKED:
+                builder.input(output.type.with_dtype(BOOL))
+        operands = merge(linear, [Linear(x.type) for x in chosen(tape.inputs, linear)], known)
+        cotangents = pull_back(tape, operands, unpack(builder.inputs[start:], forms))
+        outputs, out_forms = pack(chosen(cotangents, linear))
+        return builder.finish(outputs), out_forms
+
+
+def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotangents:
+    """Record the transpose of `tape` on the current builder. Gives a cotangent for each input."""
+    builder = current()
+    known = {x: new for x, new in zip(tape.inputs, operands, strict=True) if isinstance(new, Value)}
+    linear = {x for x in tape.inputs if x not in known}
+    linear_ops: list[Op] = []
+    for op in tape.ops:
+        if linear.isdisjoint(op.operands):
+            results = builder.repeat(op, [known.get(x, x) for x in op.operands])
+            known.update(zip(op.results, results, strict=True))
+        else:
+            linear_ops.append(op)
+            linear.update(op.results)
+
+    totals: dict[Value, Cotangent] = {}
+
+    def accumulate(values: Iterable[Value], parts: Cotangents) -> None:
+        for value, part in zip(values, parts, strict=True):
+            if part is not None and value in linear:
+                earlier = totals.get(value)
+                totals[value] = part if earlier is None else earlier.plus(part)
+
+    accumulate(tape.outputs, cotangents)
+    for op in reversed(linear_ops):
+        incoming = [totals.pop(result, None) for result in op.results]
+        if any(incoming):
+            builder.source = op.source
+            stand_ins = [Linear(x.type) if x in linear else known.get(x, x) for x in op.operands]
+            accumulate(op.operands, op.primitive.transpose_op(op, stand_ins, incoming))
+    return [totals.get(x) for x in tape.inputs]
+
+
+def pack(cotangents: Cotangents) -> tuple[list[Value], tuple[Form, ...]]:
+    """Lay cotangents out as values, to pass them into or out of a tape."""
+    values: list[Value] = []
+    forms = []
+    for cotangent in cotangents:
+        if cotangent is None:
+            forms.append(Form.ZERO)
+        elif cotangent.mask is None:
+            forms.append(Form.PLAIN)
+            values.append(cotangent.value)
+        else:
+            forms.append(Form.MASKED)
+            values += cotangent.settled(), cotangent.mask
+    return values, tuple(forms)
+
+
+def unpack(values: Iterable[Value], forms: Iterable[Form]) -> list[Cotangent | None]:
+    """Undo `pack`."""
+    remaining = iter(values)
+    return [
+        None
+        if form is Form.ZERO
+        else Cotangent(next(remaining), next(remaining) if form is Form.MASKED else None, True)
+        for form in forms
+    ]

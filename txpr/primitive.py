@@ -1,0 +1,196 @@
+"""What a primitive must answer, and the registry through which rules find one another.
+
+Passes know only `Primitive`. Most primitives have one result and no region; they extend `Simple`,
+whose rules take operands and parameters by name and read like their mathematics.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from txpr.errors import DerivativeError
+from txpr.tangents import Cotangent, Linear, Tangent
+from txpr.tape import Op, Tape
+from txpr.types import ArrayType, Flags, NDArray
+from txpr.values import Value, recorder
+
+Values: TypeAlias = Sequence[Value]
+Types: TypeAlias = Sequence[ArrayType]
+Operands: TypeAlias = Sequence[Value | Linear]
+Cotangents: TypeAlias = Sequence[Cotangent | None]
+Producers: TypeAlias = Callable[[Value], Op | None]
+
+
+class Halves(NamedTuple):
+    """An operation cut into the part that can run now and the part that needs unknown values."""
+
+    known: Sequence[Op]
+    unknown: Sequence[Op]
+
+
+class Primitive(abc.ABC):
+    """A strict operation, with all its rules.
+
+    The keyword-only parameters of the type rule declare the primitive's parameters: their names,
+    their defaults and, for the verifier, their types. Rules that build values record them on the
+    current builder.
+    """
+
+    has_effect = False
+    # Whether the backward pass should compute this again, as its result is larger than its operands.
+    is_expansion = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.defaults: dict[str, Any] = self.type_rule.__kwdefaults__ or {}
+
+    @property
+    def type_rule(self) -> Callable[..., Any]:
+        return self.infer_types
+
+    @abc.abstractmethod
+    def infer_types(self, *args: Any, **params: Any) -> Types:
+        """`(types, regions, **params)`: the result types, or an error that says what is wrong."""
+
+    @abc.abstractmethod
+    def evaluate(self, *args: Any, **params: Any) -> Sequence[NDArray]:
+        """`(arrays, regions, **params)`: the results by NumPy. The caller rounds them to type."""
+
+    @abc.abstractmethod
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        """The results and their tangents. Some tangent is not zero."""
+
+    @abc.abstractmethod
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        """The results for operands of which some have a new first axis, and which results do."""
+
+    @abc.abstractmethod
+    def count_flops(self, op: Op) -> int:
+        """The arithmetic operations that `op` takes."""
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        """A cotangent for each `Linear` operand. Some result has one."""
+        raise self.not_linear()
+
+    def split_op(self, op: Op, unknown: Flags) -> Halves:
+        """Cut `op`, some of whose operands are unknown. The halves define the same results."""
+        return Halves((), (op,))
+
+    def prune_op(self, op: Op, used: Flags) -> Op:
+        """`op` without the results, operands and inner work that are not used."""
+        return op
+
+    def inlined(self, op: Op) -> Tape | None:
+        """A tape that computes the results of `op` from its operands, if it is only a wrapper."""
+        return None
+
+    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
+        """A cheaper way to exactly the same results and derivatives, if there is one."""
+        return None
+
+    def not_linear(self) -> DerivativeError:
+        return DerivativeError(
+            f"{self.name}: a tangent is used in a way that is not linear, so reverse mode cannot "
+            "transpose it.\nMake the custom_jvp rule's tangent output linear in its tangents."
+        )
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Simple(Primitive):
+    """A primitive with one result and no regions."""
+
+    @abc.abstractmethod
+    def infer(self, *args: Any, **params: Any) -> ArrayType:
+        """`(*types, **params)`: the type of the result."""
+
+    @abc.abstractmethod
+    def compute(self, *args: Any, **params: Any) -> Any:
+        """`(*arrays, **params)`: the result by NumPy."""
+
+    @abc.abstractmethod
+    def jvp(self, *args: Any, **params: Any) -> Tangent:
+        """`(out, *primals, *tangents, **params)`: the tangent of the inexact result `out`."""
+
+    @abc.abstractmethod
+    def batch(self, *args: Any, **params: Any) -> Value:
+        """`(size, batched, *operands, **params)`: the result, with the batch as its first axis."""
+
+    def transpose(self, *args: Any, **params: Any) -> Sequence[Value | None]:
+        """`(cotangent, *operands, **params)`: a cotangent for each `Linear` operand."""
+        raise self.not_linear()
+
+    def simplify(self, *args: Any, **params: Any) -> Value | None:
+        """`(producer, *operands, **params)`: a cheaper way to the result, if there is one."""
+        return None
+
+    @property
+    def type_rule(self) -> Callable[..., Any]:
+        return self.infer
+
+    def infer_types(self, types: Types, regions: tuple[()], **params: Any) -> Types:
+        for type in types:
+            if type.varying:
+                return (self._infer_varying(types, params),)
+        return (self.infer(*types, **params),)
+
+    def _infer_varying(self, types: Types, params: dict[str, Any]) -> ArrayType:
+        """The result varies over each mesh axis that an operand does; no rule need say so."""
+        result = self.infer(*(ArrayType(t.shape, t.dtype) for t in types), **params)
+        varying = frozenset(axis for type in types for axis in type.varying)
+        return ArrayType(result.shape, result.dtype, varying)
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[()], **params: Any
+    ) -> Sequence[NDArray]:
+        return (self.compute(*arrays, **params),)
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        out = recorder.get().bind(self.name, tuple(primals), dict(op.params))
+        return (out,), (self.jvp(out, *primals, *tangents, **op.params),)
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        return (self.batch(size, batched, *operands, **op.params),), (True,)
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        values = self.transpose(sole(cotangents).settled(), *operands, **op.params)
+        return [None if value is None else Cotangent(value) for value in values]
+
+    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
+        result = self.simplify(producer, *operands, **op.params)
+        return None if result is None else (result,)
+
+
+def sole(cotangents: Cotangents) -> Cotangent:
+    """The cotangent of an operation's one result."""
+    (cotangent,) = cotangents
+    assert cotangent is not None
+    return cotangent
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+_Class = TypeVar("_Class", bound=type[Primitive])
+
+
+def register(primitive: Primitive) -> None:
+    if PRIMITIVES.setdefault(primitive.name, primitive) is not primitive:
+        raise ValueError(f"there is a primitive named {primitive.name} already")
+
+
+def primitive(*names: str) -> Callable[[_Class], _Class]:
+    """Register an instance of the decorated class under each of `names`."""
+
+    def decorate(cls: _Class) -> _Class:
+        for name in names:
+            register(cls(name))
+        return cls
+
+    return decorate

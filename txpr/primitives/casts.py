@@ -1,0 +1,133 @@
+"""Primitives that keep each element's value, or its bits, and change how it is seen."""
+
+from typing import Any
+
+import numpy as np
+
+from txpr.builder import bind
+from txpr.compose import convert
+from txpr.errors import DTypeError
+from txpr.primitive import Producers, Values, primitive
+from txpr.primitives.checks import check_kind
+from txpr.primitives.elementwise import Binary, Elementwise, Unary
+from txpr.tangents import ZERO, Linear, Tangent, instantiate
+from txpr.tape import Op
+from txpr.types import FLOAT, INTEGER, KINDS, REAL, ArrayType, DType, NDArray, bounds, real_dtype
+from txpr.values import Literal, Value
+
+
+@primitive("convert_element_type")
+class Convert(Elementwise):
+    """Floats saturate on the way to integers, and NaN becomes 0."""
+
+    def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
+        return x.with_dtype(dtype)
+
+    def compute(self, x: NDArray, *, dtype: DType) -> Any:
+        if KINDS[dtype] == "b":
+            return x != 0
+        if KINDS[dtype] != "c":
+            x = x.real
+        if KINDS[x.dtype] != FLOAT or KINDS[dtype] not in INTEGER:
+            return x.astype(dtype)
+        least, greatest = bounds(dtype)
+        x = x.astype(np.float64)
+        too_large = x >= float(greatest)  # which may have been rounded up, out of range
+        in_range = np.where(too_large | np.isnan(x), 0, np.maximum(x, float(least))).astype(dtype)
+        return np.where(too_large, dtype.type(greatest), in_range)
+
+    def jvp(self, out: Value, x: Value, dx: Value, *, dtype: DType) -> Tangent:
+        return convert(dx, dtype)
+
+    def transpose(self, cotangent: Value, x: Linear, *, dtype: DType) -> list[Value]:
+        if not cotangent.type.is_inexact:
+            raise self.not_linear()
+        return [convert(cotangent, x.type.dtype)]
+
+    def simplify(self, producer: Producers, x: Value, *, dtype: DType) -> Value | None:
+        return x if x.dtype == dtype else None
+
+
+@primitive("bitcast_convert_type")
+class Bitcast(Elementwise):
+    def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
+        result = x.with_dtype(dtype)
+        for type in (x, result):
+            check_kind(self.name, type, REAL, "each dtype")
+        if x.dtype.itemsize != dtype.itemsize:
+            raise DTypeError(f"{self.name}: the dtypes must be equally wide, got {x} and {result}.")
+        return result
+
+    def compute(self, x: NDArray, *, dtype: DType) -> Any:
+        return x.view(dtype)
+
+    def jvp(self, out: Value, x: Value, dx: Value, *, dtype: DType) -> Tangent:
+        return ZERO
+
+
+@primitive("real", "imag")
+class Part(Elementwise):
+    def infer(self, x: ArrayType) -> ArrayType:
+        check_kind(self.name, x, "c")
+        return x.with_dtype(real_dtype(x.dtype))
+
+    def compute(self, x: NDArray) -> Any:
+        return x.real if self.name == "real" else x.imag
+
+    def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
+        return bind(self.name, dx)
+
+    def transpose(self, cotangent: Value, x: Linear) -> list[Value]:
+        # Cotangents pair with tangents as Re(a * b), without a conjugate; hence the minus.
+        zero = Literal(cotangent.type, 0)
+        parts = (cotangent, zero) if self.name == "real" else (zero, -cotangent)
+        return [bind("complex", *parts)]
+
+
+@primitive("complex")
+class Complex(Binary):
+    kinds = FLOAT
+
+    def infer(self, x: ArrayType, y: ArrayType) -> ArrayType:
+        if super().infer(x, y).dtype.itemsize < 4:
+            raise DTypeError(f"complex: the parts must be float32 or float64, got {x}.")
+        return x.with_dtype(np.dtype(f"c{2 * x.dtype.itemsize}"))
+
+    def compute(self, x: NDArray, y: NDArray) -> Any:
+        result = np.empty(x.shape, f"c{2 * x.itemsize}")
+        result.real, result.imag = x, y
+        return result
+
+    def jvp(self, out: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Tangent:
+        return bind(self.name, instantiate(dx, x.type), instantiate(dy, y.type))
+
+    def transpose(self, cotangent: Value, x: Value | Linear, y: Value | Linear) -> list[Value]:
+        return [bind("real", cotangent), -bind("imag", cotangent)]
+
+
+class Identity(Unary):
+    def compute(self, x: NDArray) -> Any:
+        return x
+
+    def transpose(self, cotangent: Value, x: Linear) -> list[Value]:
+        return [cotangent]
+
+    def count_flops(self, op: Op) -> int:
+        return 0
+
+
+@primitive("stop_gradient")
+class StopGradient(Identity):
+    def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
+        return ZERO
+
+
+@primitive("barrier")
+class Barrier(Identity):
+    """The identity, across which XLA moves and fuses nothing."""
+
+    def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
+        return dx
+
+    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
+        return None

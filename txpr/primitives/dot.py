@@ -1,0 +1,149 @@
+"""The general matrix product."""
+
+import math
+import typing
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from txpr.builder import bind
+from txpr.compose import convert, move_axis, transpose
+from txpr.errors import DTypeError, ShapeError
+from txpr.lists import at, inverse, shifted, without
+from txpr.primitive import Simple, primitive
+from txpr.primitives.checks import check_axes, check_same_dtype
+from txpr.tangents import Linear, Tangent, through
+from txpr.tape import Op
+from txpr.types import KINDS, ArrayType, Axes, DType, Flags, NDArray, accumulator
+from txpr.values import Value
+
+# Axes of the left operand, and the axes of the right one that they are paired with.
+Pairs: TypeAlias = tuple[Axes, Axes]
+
+
+def free_axes(rank: int, side: int, contracting: Pairs, batch: Pairs) -> Axes:
+    """The axes of the left (0) or right (1) operand that are paired with none of the other's."""
+    return without(range(rank), contracting[side] + batch[side])
+
+
+@primitive("dot_general")
+class DotGeneral(Simple):
+    """The result has the batch axes, the left operand's free axes, then the right one's.
+
+    `dtype` names a result that is wider than the operands. Narrow floats accumulate in float32.
+    """
+
+    def infer(
+        self,
+        x: ArrayType,
+        y: ArrayType,
+        *,
+        contracting: Pairs,
+        batch: Pairs = ((), ()),
+        precision: typing.Literal["default", "high", "highest"] = "default",
+        dtype: DType | None = None,
+    ) -> ArrayType:
+        check_same_dtype(self.name, x, y)
+        for side, operand in enumerate((x, y)):
+            paired = contracting[side] + batch[side]
+            check_axes(self.name, "the contracting and batch axes", paired, operand.ndim)
+        for role, (left, right) in (("contracting", contracting), ("batch", batch)):
+            if at(x.shape, left) != at(y.shape, right):
+                raise ShapeError(
+                    f"dot_general: the {role} axes of {x} and {y} must have the same sizes, "
+                    f"got {at(x.shape, left)} and {at(y.shape, right)}.\n"
+                    "Transpose or reshape an operand so that they line up."
+                )
+        if dtype is not None and (KINDS.get(dtype) != x.kind or dtype.itemsize <= x.dtype.itemsize):
+            raise DTypeError(f"dot_general: {dtype} is not a wider dtype of the same kind as {x}.")
+        free = [
+            at(operand.shape, free_axes(operand.ndim, side, contracting, batch))
+            for side, operand in enumerate((x, y))
+        ]
+        return ArrayType((*at(x.shape, batch[0]), *free[0], *free[1]), _or(dtype, x.dtype))
+
+    def compute(
+        self, x: NDArray, y: NDArray, *, contracting: Pairs, batch: Pairs, **rest: Any
+    ) -> Any:
+        dtype = accumulator(_or(rest["dtype"], x.dtype))
+
+        def as_matrices(array: NDArray, *groups: Axes) -> NDArray:
+            sizes = [math.prod(at(array.shape, group)) for group in groups]
+            return array.astype(dtype, copy=False).transpose(sum(groups, ())).reshape(sizes)
+
+        rows = free_axes(x.ndim, 0, contracting, batch)
+        columns = free_axes(y.ndim, 1, contracting, batch)
+        left = as_matrices(x, batch[0], rows, contracting[0])
+        right = as_matrices(y, batch[1], contracting[1], columns)
+        return (left @ right).reshape(at(x.shape, batch[0] + rows) + at(y.shape, columns))
+
+    def jvp(
+        self, out: Value, x: Value, y: Value, dx: Tangent, dy: Tangent, **params: Any
+    ) -> Tangent:
+        by_x = through(lambda d: bind(self.name, d, y, **params), dx)
+        return by_x + through(lambda d: bind(self.name, x, d, **params), dy)
+
+    def transpose(
+        self,
+        cotangent: Value,
+        x: Value | Linear,
+        y: Value | Linear,
+        *,
+        contracting: Pairs,
+        batch: Pairs,
+        precision: str,
+        dtype: DType | None,
+    ) -> list[Value | None]:
+        side, linear, known = (0, x, y) if isinstance(x, Linear) else (1, y, x)
+        if isinstance(known, Linear):
+            raise self.not_linear()
+        own_free = free_axes(linear.type.ndim, side, contracting, batch)
+        known_free = free_axes(known.ndim, 1 - side, contracting, batch)
+        count = len(batch[0])
+        start = count + (len(own_free) if side == 0 else 0)
+
+        # The cotangent takes the linear operand's place, which leaves a matrix the right way up.
+        def placed(for_cotangent: Any, for_known: Any) -> Any:
+            return (for_cotangent, for_known) if side == 0 else (for_known, for_cotangent)
+
+        product = bind(
+            self.name,
+            *placed(cotangent, convert(known, cotangent.dtype)),
+            contracting=placed(tuple(range(start, start + len(known_free))), known_free),
+            batch=placed(tuple(range(count)), batch[1 - side]),
+            precision=precision,
+        )
+        own_contracted = at(contracting[side], inverse(contracting[1 - side]))
+        order = batch[side] + sum(placed(own_free, own_contracted), ())
+        return list(placed(convert(transpose(product, inverse(order)), linear.type.dtype), None))
+
+    def batch(
+        self,
+        size: int,
+        batched: Flags,
+        x: Value,
+        y: Value,
+        *,
+        contracting: Pairs,
+        batch: Pairs,
+        **rest: Any,
+    ) -> Value:
+        rows = len(free_axes(x.ndim - batched[0], 0, contracting, batch))
+        contracting, batch = (
+            (shifted(left, batched[0]), shifted(right, batched[1]))
+            for left, right in (contracting, batch)
+        )
+        if all(batched):
+            batch, place = ((0, *batch[0]), (0, *batch[1])), 0
+        else:  # the new axis is the first free axis of its operand
+            place = len(batch[0]) + (rows if batched[1] else 0)
+        product = bind(self.name, x, y, contracting=contracting, batch=batch, **rest)
+        return move_axis(product, place, 0)
+
+    def count_flops(self, op: Op) -> int:
+        depth = math.prod(at(op.operands[0].shape, op.params["contracting"][0]))
+        return 2 * depth * op.results[0].type.size
+
+
+def _or(dtype: DType | None, default: DType) -> DType:
+    return np.dtype(default if dtype is None else dtype)

@@ -1,0 +1,54 @@
+"""What all elementwise primitives have in common."""
+
+import math
+from typing import Any
+
+from txpr.builder import bind
+from txpr.compose import all_batched
+from txpr.interpret import evaluate
+from txpr.primitive import Cotangents, Operands, Producers, Simple, Values, sole
+from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
+from txpr.tangents import Cotangent
+from txpr.tape import Op
+from txpr.types import ANY, ArrayType, Flags
+from txpr.values import Literal, Value
+
+
+class Elementwise(Simple):
+    """Each element of the result depends on the same element of the operands alone."""
+
+    kinds = ANY
+
+    def batch(self, size: int, batched: Flags, *operands: Value, **params: Any) -> Value:
+        return bind(self.name, *all_batched(operands, batched, size), **params)
+
+    def count_flops(self, op: Op) -> int:
+        return math.prod(op.results[0].shape)
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        # What is masked out of the result is masked out of the operands, so zeroing it can wait.
+        value, mask, _ = sole(cotangents)
+        parts = self.transpose(value, *operands, **op.params)
+        return [None if part is None else Cotangent(part, mask) for part in parts]
+
+    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
+        scalars = [x.scalar for x in operands if isinstance(x, Literal)]
+        if len(scalars) < len(operands):
+            return super().simplify_op(op, operands, producer)
+        type = op.results[0].type
+        return (Literal(type, evaluate(self, scalars, op.params, (), [type])[0]),)
+
+
+class Unary(Elementwise):
+    def infer(self, x: ArrayType) -> ArrayType:
+        check_kind(self.name, x, self.kinds)
+        return x
+
+
+class Binary(Elementwise):
+    def infer(self, x: ArrayType, y: ArrayType) -> ArrayType:
+        if x is not y:
+            check_same_dtype(self.name, x, y)
+            check_same_shape(self.name, x, y)
+        check_kind(self.name, x, self.kinds, "operands")
+        return x

@@ -1,0 +1,68 @@
+"""Reading windows at computed places."""
+
+from typing import Any
+
+import numpy as np
+
+from txpr.builder import bind
+from txpr.primitive import Simple, primitive
+from txpr.primitives.windows import Windows, clamp_starts, clamped
+from txpr.tangents import Linear, Tangent
+from txpr.tape import Op
+from txpr.types import ArrayType, Axes, Flags, NDArray, Shape
+from txpr.values import Literal, Value
+
+
+@primitive("gather")
+class Gather(Simple):
+    """Each start is clamped so that its window fits. See `Windows` for the axes."""
+
+    def infer(
+        self,
+        x: ArrayType,
+        indices: ArrayType,
+        *,
+        sizes: Shape,
+        window_dims: Axes = (),
+        collapsed: Axes = (),
+        index_map: Axes = (),
+        operand_batch: Axes = (),
+        index_batch: Axes = (),
+    ) -> ArrayType:
+        windows = Windows(window_dims, collapsed, index_map, operand_batch, index_batch)
+        windows.check(self.name, x, indices)
+        windows.check_sizes(self.name, x, sizes)
+        return x.with_shape(windows.shape(indices.shape, sizes))
+
+    def compute(self, x: NDArray, indices: NDArray, *, sizes: Shape, **axes: Axes) -> Any:
+        windows = Windows(**axes)
+        starts = clamp_starts(indices, windows.last_starts(x.shape, sizes))
+        window = tuple(sizes[axis] for axis in windows.spanned(x.ndim))
+        read = x[tuple(windows.coordinates(starts, sizes))]
+        read = np.broadcast_to(read, indices.shape[:-1] + window)
+        return np.moveaxis(read, range(indices.ndim - 1, read.ndim), windows.window_dims)
+
+    def jvp(
+        self, out: Value, x: Value, indices: Value, dx: Value, _: Tangent, **params: Any
+    ) -> Tangent:
+        return bind(self.name, dx, indices, **params)
+
+    def transpose(
+        self, cotangent: Value, x: Linear, indices: Value | Linear, *, sizes: Shape, **axes: Axes
+    ) -> list[Value | None]:
+        if isinstance(indices, Linear):
+            raise self.not_linear()
+        # A scatter would drop what the gather clamped, so send it to the elements that were read.
+        starts = clamped(indices, Windows(**axes).last_starts(x.type.shape, sizes))
+        return [bind("scatter", Literal(x.type, 0), starts, cotangent, update="add", **axes), None]
+
+    def batch(
+        self, size: int, batched: Flags, x: Value, indices: Value, *, sizes: Shape, **axes: Axes
+    ) -> Value:
+        if batched[0]:
+            sizes = (min(size, 1) if batched[1] else size, *sizes)
+        windows = Windows(**axes).with_batch(*batched)
+        return bind(self.name, x, indices, sizes=sizes, **windows._asdict())
+
+    def count_flops(self, op: Op) -> int:
+        return 0

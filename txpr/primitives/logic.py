@@ -1,0 +1,111 @@
+"""Comparisons, bit operations and selection."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from txpr.builder import bind
+from txpr.primitive import Cotangents, Operands, Producers, primitive, register, sole
+from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
+from txpr.primitives.elementwise import Binary, Elementwise, Unary
+from txpr.tangents import ZERO, Linear, Tangent, instantiate
+from txpr.tape import Op
+from txpr.types import ANY, BITS, BOOL, INTEGER, ORDERED, ArrayType, NDArray
+from txpr.values import Literal, Value
+
+
+class Discrete(Binary):
+    """A function of two operands whose result is never inexact."""
+
+    def __init__(self, name: str, function: Callable[[NDArray, NDArray], Any], kinds: str) -> None:
+        super().__init__(name)
+        self.function = function
+        self.kinds = kinds
+
+    def compute(self, x: NDArray, y: NDArray) -> Any:
+        return self.function(x, y)
+
+    def jvp(self, *args: Any) -> Tangent:
+        return ZERO
+
+
+class Comparison(Discrete):
+    def infer(self, x: ArrayType, y: ArrayType) -> ArrayType:
+        return super().infer(x, y).with_dtype(BOOL)
+
+
+def _shift_right(kind: str) -> Callable[[NDArray, NDArray], Any]:
+    """NumPy shifts by the dtype's signedness, and StableHLO by the operation's."""
+    return lambda x, y: (x.astype(f"{kind}{x.itemsize}") >> y.astype(f"{kind}{x.itemsize}")).astype(
+        x.dtype
+    )
+
+
+for _primitive in (
+    Comparison("eq", np.equal, ANY),
+    Comparison("ne", np.not_equal, ANY),
+    Comparison("lt", np.less, ORDERED),
+    Comparison("le", np.less_equal, ORDERED),
+    Comparison("gt", np.greater, ORDERED),
+    Comparison("ge", np.greater_equal, ORDERED),
+    Discrete("and", np.bitwise_and, BITS),
+    Discrete("or", np.bitwise_or, BITS),
+    Discrete("xor", np.bitwise_xor, BITS),
+    Discrete("shift_left", np.left_shift, INTEGER),
+    Discrete("shift_right_logical", _shift_right("u"), INTEGER),
+    Discrete("shift_right_arithmetic", _shift_right("i"), INTEGER),
+):
+    register(_primitive)
+
+
+@primitive("not")
+class Not(Unary):
+    kinds = BITS
+
+    def compute(self, x: NDArray) -> Any:
+        return np.invert(x)
+
+    def jvp(self, *args: Any) -> Tangent:
+        return ZERO
+
+    def simplify(self, producer: Producers, x: Value) -> Value | None:
+        inner = producer(x)
+        return inner.operands[0] if inner and inner.primitive is self else None
+
+
+@primitive("select")
+class Select(Elementwise):
+    def infer(self, mask: ArrayType, x: ArrayType, y: ArrayType) -> ArrayType:
+        check_kind(self.name, mask, "b", "the condition")
+        check_same_dtype(self.name, x, y)
+        check_same_shape(self.name, x, y)
+        check_same_shape(self.name, mask, x)
+        return x
+
+    def compute(self, mask: NDArray, x: NDArray, y: NDArray) -> Any:
+        return np.where(mask, x, y)
+
+    def jvp(
+        self, out: Value, mask: Value, x: Value, y: Value, _: Tangent, dx: Tangent, dy: Tangent
+    ) -> Tangent:
+        return bind(self.name, mask, instantiate(dx, out.type), instantiate(dy, out.type))
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        mask, x, y = operands
+        if isinstance(mask, Linear):
+            raise self.not_linear()
+        cotangent = sole(cotangents)
+        return [
+            None,
+            cotangent.restricted(mask) if isinstance(x, Linear) else None,
+            cotangent.restricted(~mask) if isinstance(y, Linear) else None,
+        ]
+
+    def simplify(self, producer: Producers, mask: Value, x: Value, y: Value) -> Value | None:
+        if isinstance(mask, Literal):
+            return x if mask.scalar else y
+        inner = producer(mask)
+        if inner and inner.name == "not":
+            return bind(self.name, inner.operands[0], y, x)
+        return None

@@ -1,0 +1,58 @@
+"""Threefry-2x32, the block cipher behind every random number (Salmon et al., SC 2011)."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from txpr.builder import bind_all
+from txpr.compose import all_batched
+from txpr.errors import DTypeError
+from txpr.primitive import Primitive, Types, Values, primitive
+from txpr.tangents import Tangent
+from txpr.tape import Op
+from txpr.types import DTYPES, Flags, NDArray, describe
+from txpr.values import Value
+
+Words = TypeVar("Words", Value, NDArray)
+
+_PARITY = 0x1BD11BDA
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_GROUPS = 5
+
+
+def threefry_rounds(key0: Words, key1: Words, a: Words, b: Words) -> tuple[Words, Words]:
+    """Encrypt the counter `(a, b)`. Written out, the twenty rounds fuse into their consumer."""
+    keys = (key0, key1, key0 ^ key1 ^ _PARITY)
+    a, b = a + keys[0], b + keys[1]
+    for group in range(_GROUPS):
+        for bits in _ROTATIONS[group % 2]:
+            a = a + b
+            b = a ^ ((b << bits) | (b >> (32 - bits)))
+        a, b = a + keys[(group + 1) % 3], b + keys[(group + 2) % 3] + (group + 1)
+    return a, b
+
+
+@primitive("threefry2x32")
+class Threefry(Primitive):
+    """Elementwise over two words of key and two of counter."""
+
+    def infer_types(self, types: Types, regions: tuple[()]) -> Types:
+        if len(types) != 4 or len(set(types)) != 1 or types[0].dtype != DTYPES["u32"]:
+            raise DTypeError(
+                f"{self.name}: needs four uint32 arrays of one shape, got {describe(types)}."
+            )
+        return types[:2]
+
+    def evaluate(self, arrays: Sequence[NDArray], regions: tuple[()]) -> Sequence[NDArray]:
+        return threefry_rounds(*arrays)
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        raise AssertionError("threefry2x32 has no operand to perturb")
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        return bind_all(self.name, all_batched(operands, batched, size)), (True, True)
+
+    def count_flops(self, op: Op) -> int:
+        per_group = 5 * len(_ROTATIONS[0]) + 3
+        return (4 + _GROUPS * per_group) * op.results[0].type.size

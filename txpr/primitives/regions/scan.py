@@ -1,0 +1,298 @@
+"""A loop of fixed length over the first axis of its operands.
+
+The body maps `(*shared, *carry, *xs)` to `(*carry, *ys)`. A property that a carry can gain in one
+step (a tangent, a batch axis, being unknown, being needed) it must have in all, so each rule starts
+by growing that set until it is stable.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from txpr.builder import bind_all, build
+from txpr.compose import add_batch, move_axis
+from txpr.cost import total_flops
+from txpr.errors import ShapeError
+from txpr.interpret import run
+from txpr.lists import chosen, cut, either, merge, others, spread
+from txpr.passes.batch import batch
+from txpr.passes.jvp import are_nonzero, jvp
+from txpr.passes.prune import keep_inputs, prune, used_inputs
+from txpr.passes.split import split
+from txpr.passes.transpose import pull_back
+from txpr.primitive import (
+    PRIMITIVES,
+    Cotangents,
+    Halves,
+    Operands,
+    Primitive,
+    Types,
+    Values,
+    primitive,
+)
+from txpr.primitives.regions.call import call_op, check_takes
+from txpr.tangents import ZERO, Cotangent, Linear, Tangent, instantiate
+from txpr.tape import Op, Tape
+from txpr.types import ArrayType, Flags, NDArray, describe
+from txpr.values import Literal, Value
+
+T = TypeVar("T")
+
+
+class Loop(NamedTuple):
+    """A scan operation, with ways to take its lists apart and to make a like one."""
+
+    op: Op
+
+    @property
+    def body(self) -> Tape:
+        body: Tape = self.op.regions[0]
+        return body
+
+    def inputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
+        """Shared values, carry and xs."""
+        return cut(items, self.op.params["shared"], self.op.params["carried"])
+
+    def outputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
+        """Carry and ys."""
+        return cut(items, self.op.params["carried"])
+
+    def stable(self, flags: Flags, step: Callable[[Flags], Flags]) -> tuple[Flags, Flags]:
+        """Grow the inputs' `flags` until `step` gives the carry no more.
+
+        Also gives the outputs that must then have the flag: the same carries, and no ys.
+        """
+        shared, carry, xs = self.inputs(flags)
+        while True:
+            out_carry, ys = self.outputs(step((*shared, *carry, *xs)))
+            grown = either(carry, out_carry)
+            if grown == carry:
+                return (*shared, *carry, *xs), (*carry, *[False] * len(ys))
+            carry = grown
+
+    def _params(self, shared: Values, carry: Values, changes: dict[str, Any]) -> dict[str, Any]:
+        return {**self.op.params, "shared": len(shared), "carried": len(carry), **changes}
+
+    def bind(self, body: Tape, shared: Values, carry: Values, xs: Values, **changes: Any) -> Values:
+        params = self._params(shared, carry, changes)
+        return bind_all("scan", [*shared, *carry, *xs], (body,), **params)
+
+    def like(self, body: Tape, shared: Values, carry: Values, xs: Values, results: Values) -> Op:
+        operands, params = (*shared, *carry, *xs), self._params(shared, carry, {})
+        return Op(PRIMITIVES["scan"], operands, params, (body,), tuple(results), self.op.source)
+
+
+@primitive("scan")
+class Scan(Primitive):
+    def infer_types(
+        self,
+        types: Types,
+        regions: tuple[Tape],
+        *,
+        length: int,
+        shared: int,
+        carried: int,
+        reverse: bool = False,
+        unroll: int = 1,
+    ) -> Types:
+        (body,) = regions
+        if min(length, shared, carried, unroll - 1, len(types) - shared - carried) < 0:
+            raise ShapeError(
+                f"scan: length={length}, shared={shared}, carried={carried} and unroll={unroll} "
+                f"do not describe a loop over {len(types)} operands."
+            )
+        shared_types, carry, xs = cut(types, shared, carried)
+        if any(x.shape[:1] != (length,) for x in xs):
+            raise ShapeError(f"scan: the first axes of {describe(xs)} must have length {length}.")
+        check_takes(
+            self.name, body, [*shared_types, *carry, *(x.with_shape(x.shape[1:]) for x in xs)]
+        )
+        out_carry, ys = cut(body.output_types, carried)
+        if out_carry != carry:
+            raise ShapeError(f"scan: the carry {describe(carry)} becomes {describe(out_carry)}.")
+        return [*carry, *(y.stacked(length) for y in ys)]
+
+    def evaluate(
+        self,
+        arrays: Sequence[NDArray],
+        regions: tuple[Tape],
+        *,
+        length: int,
+        shared: int,
+        carried: int,
+        reverse: bool,
+        unroll: int,
+    ) -> Sequence[NDArray]:
+        (body,) = regions
+        fixed, carry, xs = cut(arrays, shared, carried)
+        stacks = [np.empty((length, *y.shape), y.dtype) for y in body.outputs[carried:]]
+        for i in reversed(range(length)) if reverse else range(length):
+            carry, ys = cut(run(body, [*fixed, *carry, *(x[i, ...] for x in xs)]), carried)
+            for stack, y in zip(stacks, ys, strict=True):
+                stack[i] = y
+        return [*carry, *stacks]
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        loop = Loop(op)
+        perturbed, wanted = loop.stable(
+            are_nonzero(tangents), lambda flags: jvp(loop.body, flags)[1]
+        )
+        body, has_tangent = jvp(loop.body, perturbed, wanted if any(wanted) else None)
+        filled = [
+            instantiate(dx, x.type)
+            for x, dx in chosen(zip(primals, tangents, strict=True), perturbed)
+        ]
+
+        # The JVP has all primals before all tangents; a loop needs each beside its own kind.
+        in_counts = [sum(group) for group in loop.inputs(perturbed)]
+
+        def paired(primal: Values, tangent: Values) -> list[tuple[Value, ...]]:
+            groups = zip(loop.inputs(primal), cut(tangent, *in_counts[:2]), strict=True)
+            return [values + more for values, more in groups]
+
+        outputs, out_tangents = cut(body.outputs, len(op.results))
+        (carry, ys), (dcarry, dys) = loop.outputs(outputs), cut(out_tangents, in_counts[1])
+        inputs = sum(paired(*cut(body.inputs, len(primals))), ())
+        body = Tape(body.name, inputs, body.ops, [*carry, *dcarry, *ys, *dys])
+        both = loop.bind(body, *paired(primals, filled))
+        carry, dcarry, ys, dys = cut(both, len(carry), len(dcarry), len(ys))
+        return [*carry, *ys], spread(has_tangent, [*dcarry, *dys], ZERO)
+
+    def split_op(self, op: Op, unknown: Flags) -> Halves:
+        loop, body = Loop(op), op.regions[0]
+        unknown, deferred = loop.stable(unknown, lambda flags: split(body, flags).unknown_outputs)
+        parts = split(body, unknown, deferred)
+        shared, carry, xs = loop.inputs(body.inputs)
+        outer = dict(zip(body.inputs, op.operands, strict=True))
+        reread = set(chosen(body.inputs, parts.reread))
+
+        # A residual that is the same at every step is computed once, not stacked.
+        invariant = _invariant_part(parts.known, others(shared, loop.inputs(unknown)[0]))
+        invariant_values = set(invariant.outputs)
+        is_invariant = [x in invariant_values for x in parts.residuals]
+        hoisted = chosen(parts.residuals, is_invariant)
+        stacked = [*others(parts.residuals, is_invariant), *(x for x in carry if x in reread)]
+        hoisted_results = [Value(x.type) for x in hoisted]
+        stacks = [Value(x.type.stacked(op.params["length"])) for x in stacked]
+
+        def operands(inputs: Values) -> list[Value]:
+            return [outer[x] for x in inputs]
+
+        groups = list(zip((shared, carry, xs), loop.inputs(unknown), strict=True))
+        early = [others(*group) for group in groups]
+        early_outputs = [*others(body.outputs, parts.unknown_outputs), *stacked]
+        early_body = Tape(parts.known.name, parts.known.inputs, parts.known.ops, early_outputs)
+        early_results = [*others(op.results, parts.unknown_outputs), *stacks]
+        known = [loop.like(early_body, *map(operands, early), early_results)]
+        if hoisted:
+            once = Tape(invariant.name, invariant.inputs, invariant.ops, hoisted)
+            known.append(call_op(once, operands(once.inputs), hoisted_results, op.source))
+
+        late_shared, late_carry, late_xs = (chosen(*group) for group in groups)
+        late_shared += [x for x in shared if x in reread]
+        late_xs += [x for x in xs if x in reread]
+        late_inputs = [*hoisted, *late_shared, *late_carry, *stacked, *late_xs]
+        late = loop.like(
+            Tape(parts.unknown.name, late_inputs, parts.unknown.ops, parts.unknown.outputs),
+            [*hoisted_results, *operands(late_shared)],
+            operands(late_carry),
+            [*stacks, *operands(late_xs)],
+            chosen(op.results, parts.unknown_outputs),
+        )
+        return Halves(known, [late])
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        """Loop the other way, carrying the carry's cotangent and a sum for each shared value."""
+        loop = Loop(op)
+        shared, carry, xs = loop.inputs(operands)
+        linear_shared, linear_xs = (
+            [isinstance(x, Linear) for x in group] for group in (shared, xs)
+        )
+        known_shared, known_xs = (
+            [x for x in group if isinstance(x, Value)] for group in (shared, xs)
+        )
+        to_carry, to_ys = loop.outputs(cotangents)
+        given = [cotangent is not None for cotangent in to_ys]
+        sums = [Literal(x.type, 0) for x in chosen(shared, linear_shared)]
+        start = [_settled(cotangent, x.type) for cotangent, x in zip(to_carry, carry, strict=True)]
+        rows = [*known_xs, *(cotangent.settled() for cotangent in to_ys if cotangent is not None)]
+        stand_ins = loop.inputs([Linear(type) for type in loop.body.input_types])
+
+        def step(*values: Value) -> list[Value]:
+            counts = len(known_shared), len(sums), len(start), len(known_xs)
+            fixed, totals, later, row, from_ys = cut(values, *counts)
+            inputs: Operands = [
+                *merge(linear_shared, chosen(stand_ins[0], linear_shared), fixed),
+                *stand_ins[1],
+                *merge(linear_xs, chosen(stand_ins[2], linear_xs), row),
+            ]
+            incoming = [*map(Cotangent, later), *spread(given, map(Cotangent, from_ys), None)]
+            pulled = zip(pull_back(loop.body, inputs, incoming), inputs, strict=True)
+            parts = [
+                _settled(cotangent, x.type) for cotangent, x in pulled if isinstance(x, Linear)
+            ]
+            return [*(a + b for a, b in zip(totals, parts, strict=False)), *parts[len(totals) :]]
+
+        types = [x.type for x in (*known_shared, *sums, *start)]
+        types += [x.type.with_shape(x.shape[1:]) for x in rows]
+        body = build(f"transposed_{loop.body.name}", types, step, op.source)
+        reverse = not op.params["reverse"]
+        results = loop.bind(body, known_shared, [*sums, *start], rows, reverse=reverse)
+        has_result = [*linear_shared, *[True] * len(carry), *linear_xs]
+        return spread(has_result, map(Cotangent, results), None)
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        loop = Loop(op)
+        grown, wanted = loop.stable(batched, lambda flags: batch(loop.body, size, flags)[1])
+        body, out_batched = batch(loop.body, size, grown, wanted)
+        shared, carry, xs = loop.inputs(
+            [
+                add_batch(x, size) if needs and not has else x
+                for x, has, needs in zip(operands, batched, grown, strict=True)
+            ]
+        )
+        results = loop.bind(body, shared, carry, _swap_first_axes(xs, loop.inputs(grown)[2]))
+        carry, ys = loop.outputs(results)
+        return [*carry, *_swap_first_axes(ys, loop.outputs(out_batched)[1])], out_batched
+
+    def prune_op(self, op: Op, used: Flags) -> Op:
+        loop = Loop(op)
+        carried, ys = loop.outputs(used)
+        while True:
+            body = prune(loop.body, (*carried, *ys))
+            shared, read, xs = loop.inputs(used_inputs(body))
+            if either(carried, read) == carried:
+                break
+            carried = either(carried, read)
+        groups = zip(loop.inputs(op.operands), (shared, carried, xs), strict=True)
+        kept = [chosen(*group) for group in groups]
+        body = keep_inputs(body, (*shared, *carried, *xs))
+        return loop.like(body, kept[0], kept[1], kept[2], chosen(op.results, (*carried, *ys)))
+
+    def count_flops(self, op: Op) -> int:
+        length: int = op.params["length"]
+        return length * total_flops(op.regions[0])
+
+
+def _invariant_part(body: Tape, shared: Values) -> Tape:
+    """The pure operations of `body` that depend only on `shared`, with all their results."""
+    varying = set(body.inputs).difference(shared)
+    ops = []
+    for op in body.ops:
+        if op.has_effects or not varying.isdisjoint(op.operands):
+            varying.update(op.results)
+        else:
+            ops.append(op)
+    return Tape(f"invariant_{body.name}", shared, ops, [x for op in ops for x in op.results])
+
+
+def _settled(cotangent: Cotangent | None, type: ArrayType) -> Value:
+    return Literal(type, 0) if cotangent is None else cotangent.settled()
+
+
+def _swap_first_axes(values: Values, flags: Flags) -> list[Value]:
+    """Between the batch first, as the pass has it, and time first, as the loop needs it."""
+    return [move_axis(x, 0, 1) if flag else x for x, flag in zip(values, flags, strict=True)]

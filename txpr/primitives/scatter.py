@@ -1,0 +1,235 @@
+"""Writing windows at computed places."""
+
+import math
+import typing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from txpr.builder import bind
+from txpr.compose import all_batched, broadcast, convert, iota, reshape, select
+from txpr.errors import ShapeError
+from txpr.primitive import Simple, primitive
+from txpr.primitives.checks import check_kind, check_same_dtype
+from txpr.primitives.windows import Windows, clamp_starts, out_of_range
+from txpr.tangents import Linear, Tangent, instantiate, only_where, through
+from txpr.tape import Op
+from txpr.types import (
+    ANY,
+    I32,
+    I64,
+    NUMBER,
+    ORDERED,
+    ArrayType,
+    Axes,
+    Flags,
+    NDArray,
+    accumulator,
+    bounds,
+)
+from txpr.values import Literal, Value
+
+_KINDS = {"set": ANY, "add": NUMBER, "mul": NUMBER, "min": ORDERED, "max": ORDERED}
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+@primitive("scatter")
+class Scatter(Simple):
+    """A window that does not fit is dropped whole. See `Windows` for the axes.
+
+    Where windows overlap they are all combined; under "set" the last one wins. `unique` promises
+    that none overlap.
+    """
+
+    def infer(
+        self,
+        x: ArrayType,
+        indices: ArrayType,
+        updates: ArrayType,
+        *,
+        update: typing.Literal["set", "add", "mul", "min", "max"],
+        unique: bool = False,
+        window_dims: Axes = (),
+        collapsed: Axes = (),
+        index_map: Axes = (),
+        operand_batch: Axes = (),
+        index_batch: Axes = (),
+    ) -> ArrayType:
+        check_same_dtype(self.name, x, updates)
+        check_kind(f"scatter {update}", x, _KINDS[update])
+        windows = Windows(window_dims, collapsed, index_map, operand_batch, index_batch)
+        windows.check(self.name, x, indices)
+        has_rank = updates.ndim == indices.ndim - 1 + len(window_dims)
+        sizes = windows.sizes(x.shape, updates.shape) if has_rank else ()
+        if not has_rank or updates.shape != windows.shape(indices.shape, sizes):
+            raise ShapeError(
+                f"scatter: the updates {updates} must have the axes of the indices {indices} "
+                f"but the last, and a window's axes at {list(window_dims)}."
+            )
+        windows.check_sizes(self.name, x, sizes)
+        return x
+
+    def compute(
+        self,
+        x: NDArray,
+        indices: NDArray,
+        updates: NDArray,
+        *,
+        update: str,
+        unique: bool,
+        **axes: Axes,
+    ) -> Any:
+        windows = Windows(**axes)
+        sizes = windows.sizes(x.shape, updates.shape)
+        starts = clamp_starts(indices, windows.last_starts(x.shape, sizes))
+        fits = np.all(starts == indices, axis=-1)
+        updates = np.moveaxis(updates, windows.window_dims, range(fits.ndim, updates.ndim))
+        places = np.zeros(updates.shape, np.intp)
+        for axis, coordinate in enumerate(windows.coordinates(starts, sizes)):
+            places += coordinate * math.prod(x.shape[axis + 1 :])
+        # Flat and in the order of the indices, in which NumPy lets the last write win.
+        places, updates = places[fits].ravel(), updates[fits].ravel()
+        result = x.flatten()
+        if update == "set":
+            result[places] = updates
+        else:
+            result = result.astype(accumulator(x.dtype), copy=False)
+            _UFUNCS[update].at(result, places, updates.astype(result.dtype, copy=False))
+        return result.reshape(x.shape)
+
+    def jvp(
+        self,
+        out: Value,
+        x: Value,
+        indices: Value,
+        updates: Value,
+        dx: Tangent,
+        _: Tangent,
+        dupdates: Tangent,
+        *,
+        update: str,
+        unique: bool,
+        **axes: Axes,
+    ) -> Tangent:
+        places = _Places(x.type, indices, updates.type, Windows(**axes), unique)
+        if update == "mul":
+            return _product_tangent(places, x, updates, dx, dupdates)
+        if update in ("min", "max"):
+            return _extremum_tangent(places, out, x, updates, dx, dupdates)
+        return places.write(update, instantiate(dx, x.type), instantiate(dupdates, updates.type))
+
+    def transpose(
+        self,
+        cotangent: Value,
+        x: Value | Linear,
+        indices: Value | Linear,
+        updates: Value | Linear,
+        *,
+        update: str,
+        unique: bool,
+        **axes: Axes,
+    ) -> list[Value | None]:
+        if isinstance(indices, Linear) or update not in ("set", "add"):
+            raise self.not_linear()
+        places = _Places(x.type, indices, updates.type, Windows(**axes), unique)
+        to_x = cotangent
+        if update == "set" and isinstance(x, Linear):
+            to_x = places.write("set", cotangent, Literal(updates.type, 0))
+        if not isinstance(updates, Linear):
+            return [to_x, None, None]
+        shows = places.winners() if update == "set" and not unique else places.kept()
+        return [to_x, None, select(shows, places.read(cotangent), 0)]
+
+    def batch(
+        self,
+        size: int,
+        batched: Flags,
+        x: Value,
+        indices: Value,
+        updates: Value,
+        *,
+        update: str,
+        unique: bool,
+        **axes: Axes,
+    ) -> Value:
+        x, updates = all_batched((x, updates), batched[::2], size)
+        windows = Windows(**axes).with_batch(True, batched[1])
+        return _Places(x.type, indices, updates.type, windows, unique).write(update, x, updates)
+
+    def count_flops(self, op: Op) -> int:
+        return 0 if op.params["update"] == "set" else op.operands[2].type.size
+
+
+class _Places(NamedTuple):
+    """The places that one scatter writes, for reading and writing other arrays there."""
+
+    operand: ArrayType
+    indices: Value
+    updates: ArrayType
+    windows: Windows
+    unique: bool
+
+    def write(self, update: str, x: Value, updates: Value) -> Value:
+        axes = self.windows._asdict()
+        return bind("scatter", x, self.indices, updates, update=update, unique=self.unique, **axes)
+
+    def collect(self, updates: Value) -> Value:
+        """For each element of the operand, the sum of the `updates` that land on it."""
+        return self.write("add", Literal(self.operand.with_dtype(updates.dtype), 0), updates)
+
+    def read(self, x: Value) -> Value:
+        sizes = self.windows.sizes(self.operand.shape, self.updates.shape)
+        return bind("gather", x, self.indices, sizes=sizes, **self.windows._asdict())
+
+    def _for_each_update(self, per_window: Value) -> Value:
+        return broadcast(per_window, self.updates.shape, self.windows.index_dims(self.updates.ndim))
+
+    def kept(self) -> Value:
+        """Which updates are not dropped."""
+        sizes = self.windows.sizes(self.operand.shape, self.updates.shape)
+        last_starts = self.windows.last_starts(self.operand.shape, sizes)
+        return self._for_each_update(~out_of_range(self.indices, last_starts))
+
+    def winners(self) -> Value:
+        """Which updates are the last to be written to their place."""
+        shape = self.indices.shape[:-1]
+        dtype = I32 if math.prod(shape) <= bounds(I32)[1] else I64
+        turns = self._for_each_update(reshape(iota((math.prod(shape),), 0, dtype), shape))
+        last = self.write("max", Literal(self.operand.with_dtype(dtype), -1), turns)
+        return self.read(last).equals(turns)
+
+
+def _extremum_tangent(
+    places: _Places, out: Value, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
+) -> Tangent:
+    """The mean tangent of all that tie for the result, the operand included."""
+    wide = accumulator(x.dtype)
+    x_wins = x.equals(out) | x.differs(x)
+    update_wins = updates.equals(places.read(out)) | updates.differs(updates)
+    ties = places.write("add", convert(x_wins, wide), convert(update_wins, wide))
+    tangent = only_where(x_wins, dx) + through(places.collect, only_where(update_wins, dupdates))
+    return through(lambda d: convert(convert(d, wide) / ties, x.dtype), tangent)
+
+
+def _product_tangent(
+    places: _Places, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
+) -> Tangent:
+    """The product rule. Zero factors are set apart, as the others are found by dividing.
+
+    The product of the zero factors is replaced by its linear part, which keeps second derivatives
+    exact there too.
+    """
+    is_zero = updates.equals(0)
+    nonzero = select(is_zero, 1, updates)
+    own_zero = select(is_zero, updates, 0)
+    product = places.read(places.write("mul", x, nonzero))
+    zeros = places.read(places.collect(convert(is_zero, I32))) - convert(is_zero, I32)
+    linear_part = places.read(places.collect(own_zero)) - own_zero
+    other_zeros = select(zeros.equals(0), 1, select(zeros.equals(1), linear_part, 0))
+    by_updates = through(places.collect, dupdates * (product / nonzero * other_zeros))
+    return dx * places.write("mul", Literal(x.type, 1), updates) + by_updates

@@ -1,0 +1,148 @@
+"""How gather and scatter address an array: each reads or writes windows at computed starts.
+
+`indices` holds one index vector, along its last axis, for each window. The array of all windows
+has the other axes of `indices`, with a window's own axes at `window_dims`.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from txpr.builder import bind
+from txpr.compose import broadcast, concatenate, total
+from txpr.errors import ShapeError
+from txpr.lists import at, shifted, without
+from txpr.primitives.checks import check_axes, check_indices, check_one_per_axis
+from txpr.types import I64, ArrayType, Axes, NDArray, Shape, bounds
+from txpr.values import Literal, Value
+
+
+class Windows(NamedTuple):
+    """StableHLO's dimension numbers, under names that suit both gather and scatter."""
+
+    # Where a window's axes stand in the array of windows.
+    window_dims: Axes
+    # Axes of the operand along which a window has size 1, and no axis.
+    collapsed: Axes
+    # The axis of the operand on which each entry of an index vector gives the start.
+    index_map: Axes
+    # Axes of the operand and of the indices that run together, as under `vmap`.
+    operand_batch: Axes = ()
+    index_batch: Axes = ()
+
+    def spanned(self, rank: int) -> Axes:
+        """The axes of the operand that are axes of a window."""
+        return without(range(rank), self.collapsed + self.operand_batch)
+
+    def check(self, name: str, x: ArrayType, indices: ArrayType) -> None:
+        check_indices(name, indices)
+        if indices.shape[-1:] != (len(self.index_map),):
+            raise ShapeError(
+                f"{name}: the last axis of the indices {indices} must have one entry for each of "
+                f"the indexed axes {list(self.index_map)}."
+            )
+        check_axes(name, "collapsed and batch axes", self.collapsed + self.operand_batch, x.ndim)
+        check_axes(name, "indexed and batch axes", self.index_map + self.operand_batch, x.ndim)
+        check_axes(name, "batch axes of the indices", self.index_batch, indices.ndim - 1)
+        spanned = len(self.spanned(x.ndim))
+        check_axes(name, "window axes", self.window_dims, indices.ndim - 1 + spanned)
+        if len(self.window_dims) != spanned:
+            raise ShapeError(
+                f"{name}: a window of {x} has {spanned} axes that are neither collapsed nor batch "
+                f"axes, but {len(self.window_dims)} window axes are named."
+            )
+        for axes in (self.window_dims, self.collapsed, self.operand_batch):
+            if list(axes) != sorted(axes):
+                raise ShapeError(f"{name}: the axes {list(axes)} must be in increasing order.")
+        if at(x.shape, self.operand_batch) != at(indices.shape, self.index_batch):
+            raise ShapeError(f"{name}: the batch axes of {x} and {indices} must have equal sizes.")
+
+    def check_sizes(self, name: str, x: ArrayType, sizes: Shape) -> None:
+        check_one_per_axis(name, "the window", sizes, x)
+        fits = all(0 <= size <= whole for size, whole in zip(sizes, x.shape, strict=True))
+        thin = at(sizes, self.collapsed + self.operand_batch)
+        batch = [min(size, 1) for size in at(x.shape, self.operand_batch)]
+        if not fits or thin != (*[1] * len(self.collapsed), *batch):
+            raise ShapeError(
+                f"{name}: cannot take windows of shape {sizes} from {x}.\n"
+                "A window must fit in the array, with size 1 on collapsed and batch axes."
+            )
+
+    def shape(self, index_shape: Shape, sizes: Shape) -> Shape:
+        """The shape of the array of windows."""
+        shape = list(index_shape[:-1])
+        for dim, axis in zip(self.window_dims, self.spanned(len(sizes)), strict=True):
+            shape.insert(dim, sizes[axis])
+        return tuple(shape)
+
+    def sizes(self, operand_shape: Shape, windows_shape: Shape) -> Shape:
+        """The size of a window on each axis of the operand."""
+        sizes = {axis: min(operand_shape[axis], 1) for axis in self.operand_batch}
+        spanned = self.spanned(len(operand_shape))
+        sizes.update(zip(spanned, at(windows_shape, self.window_dims), strict=True))
+        return tuple(sizes.get(axis, 1) for axis in range(len(operand_shape)))
+
+    def index_dims(self, rank: int) -> Axes:
+        """Where the axes of the indices stand in an array of windows of this rank."""
+        return without(range(rank), self.window_dims)
+
+    def last_starts(self, operand_shape: Shape, sizes: Shape) -> list[int]:
+        """The greatest start, for each entry of an index vector, at which a window fits."""
+        return [operand_shape[axis] - sizes[axis] for axis in self.index_map]
+
+    def coordinates(self, starts: NDArray, sizes: Shape) -> list[NDArray]:
+        """For each axis of the operand, the coordinate of every element of every window.
+
+        The arrays broadcast to the axes of the indices followed by those of a window.
+        """
+        spanned = self.spanned(len(sizes))
+        grid = np.indices(starts.shape[:-1] + at(sizes, spanned), sparse=True)
+        coordinates = [np.zeros((1,) * len(grid), np.intp)] * len(sizes)
+        for axis, line in zip(spanned, grid[starts.ndim - 1 :], strict=True):
+            coordinates[axis] = line
+        for axis, dim in zip(self.operand_batch, self.index_batch, strict=True):
+            coordinates[axis] = grid[dim]
+        for entry, axis in enumerate(self.index_map):
+            start = starts[..., entry].reshape(starts.shape[:-1] + (1,) * len(spanned))
+            coordinates[axis] = coordinates[axis] + start
+        return coordinates
+
+    def with_batch(self, operand: bool, indices: bool) -> Self:
+        """The addressing once the operand, the indices or both have a new first axis."""
+        window_dims = shifted(self.window_dims)
+        operand_batch = shifted(self.operand_batch, operand)
+        index_batch = shifted(self.index_batch, indices)
+        if operand and indices:
+            operand_batch, index_batch = (0, *operand_batch), (0, *index_batch)
+        elif operand:
+            window_dims = (0, *window_dims)
+        collapsed, index_map = shifted(self.collapsed, operand), shifted(self.index_map, operand)
+        return type(self)(window_dims, collapsed, index_map, operand_batch, index_batch)
+
+
+def clamp_starts(indices: NDArray, last_starts: list[int]) -> NDArray:
+    if indices.dtype == np.uint64:
+        indices = np.minimum(indices, bounds(I64)[1])
+    return np.clip(indices.astype(np.intp), 0, np.array(last_starts, np.intp))
+
+
+def _limits(indices: Value, last_starts: list[int]) -> Value:
+    """`last_starts` in the type of `indices`. No index exceeds a limit that its dtype cannot hold."""
+    limits = [min(start, bounds(indices.dtype)[1]) for start in last_starts]
+    if len(set(limits)) <= 1:
+        return Literal(indices.type, max(limits, default=0))
+    vector = concatenate([Literal(indices.type.with_shape([1]), limit) for limit in limits], 0)
+    return broadcast(vector, indices.shape, [indices.ndim - 1])
+
+
+def clamped(indices: Value, last_starts: list[int]) -> Value:
+    """The starts at which a gather reads."""
+    return bind(
+        "min", bind("max", indices, Literal(indices.type, 0)), _limits(indices, last_starts)
+    )
+
+
+def out_of_range(indices: Value, last_starts: list[int]) -> Value:
+    """For each index vector, whether a scatter drops its window."""
+    outside = (indices < 0) | (indices > _limits(indices, last_starts))
+    return total(outside, [indices.ndim - 1])

@@ -1,0 +1,50 @@
+"""Where in the user's program an operation or an error comes from."""
+
+import functools
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+# Our own packages, and those through which a user's call reaches them.
+_LIBRARIES = frozenset({"txpr", "lowering", "plax", "numpy", "contextlib", "functools"})
+
+
+class Source(NamedTuple):
+    """A line of the user's program, and the named scope that was open there."""
+
+    file: str
+    line: int
+    function: str = ""
+    scope: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.place} in {self.function}" if self.function else self.place
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_library(module: str | None) -> bool:
+    return module is not None and module.partition(".")[0] in _LIBRARIES
+
+
+def is_library_frame(frame: FrameType) -> bool:
+    return _is_library(frame.f_globals.get("__name__"))
+
+
+# Operations of one line share one object, which keeps long tapes small.
+_shared_source = functools.lru_cache(maxsize=4096)(Source)
+
+
+def user_source(scope: str = "") -> Source | None:
+    """Return the innermost line on the call stack that is the user's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not _is_library(frame.f_globals.get("__name__")):
+            code = frame.f_code
+            return _shared_source(code.co_filename, frame.f_lineno, code.co_name, scope)
+        frame = frame.f_back
+    return None

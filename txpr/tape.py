@@ -1,0 +1,208 @@
+"""The tape: a list of operations in SSA form, immutable once built.
+
+Because nothing here changes, tapes share operations and values freely, and what a pass derives
+from a tape can be kept on it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
+
+from txpr.source import Source
+from txpr.types import ArrayType
+from txpr.values import Constant, Fixed, Value
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Params: TypeAlias = Mapping[str, Any]
+Region: TypeAlias = "Tape | Rule"
+
+# A rule may define a new function with a new rule, without end. Text and equality stop here.
+MAX_RULE_DEPTH = 8
+
+
+class Op(NamedTuple):
+    """One use of a primitive."""
+
+    primitive: Any  # a Primitive, whose rules are written in terms of this module
+    operands: tuple[Value, ...]
+    params: Params
+    regions: tuple[Any, ...]  # each a Tape or a Rule, as the primitive lays down
+    results: tuple[Value, ...]
+    source: Source | None
+
+    @property
+    def name(self) -> str:
+        name: str = self.primitive.name
+        return name
+
+    @property
+    def has_effects(self) -> bool:
+        if self.regions and any(isinstance(r, Tape) and r.has_effects for r in self.regions):
+            return True
+        return bool(self.primitive.has_effect)
+
+
+class Tape:
+    """A function of arrays, as a list of strict operations. `str` gives its text.
+
+    Tapes are equal when they do the same operations on the same constants; names and source lines
+    do not count.
+    """
+
+    # The printer is written in terms of this class, so it installs itself.
+    _print: ClassVar[Callable[[Tape], str]]
+
+    def __init__(
+        self, name: str, inputs: Iterable[Value], ops: Iterable[Op], outputs: Iterable[Value]
+    ) -> None:
+        self.name = name
+        self.inputs = tuple(inputs)
+        self.ops = tuple(ops)
+        self.outputs = tuple(outputs)
+        self.derived: dict[Hashable, Any] = {}
+
+    @property
+    def input_types(self) -> tuple[ArrayType, ...]:
+        return tuple(value.type for value in self.inputs)
+
+    @property
+    def output_types(self) -> tuple[ArrayType, ...]:
+        return tuple(value.type for value in self.outputs)
+
+    @functools.cached_property
+    def has_effects(self) -> bool:
+        return any(op.has_effects for op in self.ops)
+
+    @functools.cached_property
+    def constants(self) -> tuple[Constant, ...]:
+        """The captured arrays that running this tape reads, in order of first use."""
+        found: dict[Constant, None] = {}
+        for op in self.ops:
+            found.update((x, None) for x in op.operands if type(x) is Constant)
+            for region in op.regions:
+                if isinstance(region, Tape):
+                    found.update(dict.fromkeys(region.constants))
+        found.update((x, None) for x in self.outputs if type(x) is Constant)
+        return tuple(found)
+
+    def regions(self) -> Iterator[Region]:
+        return (region for op in self.ops for region in op.regions)
+
+    def _structure(self) -> Iterator[Hashable]:
+        """Everything that equality compares except the regions, an operation at a time."""
+        numbers: dict[Value, int] = {value: i for i, value in enumerate(self.inputs)}
+
+        def refer(values: tuple[Value, ...]) -> Hashable:
+            return tuple(x.key if isinstance(x, Fixed) else numbers[x] for x in values)
+
+        yield self.input_types, len(self.ops)
+        for op in self.ops:
+            kinds = tuple(map(type, op.regions))
+            yield op.name, refer(op.operands), frozenset(op.params.items()), kinds
+            for result in op.results:
+                numbers[result] = len(numbers)
+        yield refer(self.outputs)
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        bodies = [hash(region) for region in self.regions() if isinstance(region, Tape)]
+        return hash((*map(hash, self._structure()), *bodies))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Tape):
+            return NotImplemented
+        # Rules refer back to themselves, so a pair that is met again is taken to be equal.
+        pending: deque[tuple[Region, Region, int]] = deque([(self, other, 0)])
+        seen = set()
+        while pending:
+            left, right, depth = pending.popleft()
+            if left is right or (id(left), id(right)) in seen:
+                continue
+            seen.add((id(left), id(right)))
+            depth += isinstance(left, Rule)
+            a, b = _contents(left, depth), _contents(right, depth)
+            if a is None or b is None:
+                if a is not b:
+                    return False
+            elif any(x != y for x, y in zip(a._structure(), b._structure(), strict=False)):
+                return False
+            else:
+                pending.extend((x, y, depth) for x, y in zip(a.regions(), b.regions(), strict=True))
+        return True
+
+    def __str__(self) -> str:
+        return Tape._print(self)
+
+    __repr__ = __str__
+
+
+class Rule:
+    """A region that is traced when first needed, and then kept. It may refer to itself."""
+
+    def __init__(self, name: str, trace: Callable[[], Tape]) -> None:
+        self.name = name
+        self.derived: dict[Hashable, Any] = {}
+        self._trace = trace
+        self.traced: Tape | None = None
+
+    def force(self) -> Tape:
+        if self.traced is None:
+            self.traced = self._trace()
+        return self.traced
+
+    def transformed(self, transform: Callable[..., Tape], *options: Hashable) -> Rule:
+        """The rule `transform(tape, *options)`. Asking twice gives one object, so cycles close."""
+        rule = Rule(self.name, lambda: transform(self.force(), *options))
+        kept: Rule = self.derived.setdefault((transform, options), rule)
+        return kept
+
+
+def _contents(region: Region, depth: int) -> Tape | None:
+    """The tape of a region, or None for a rule that is too deep or cannot be traced."""
+    if isinstance(region, Tape):
+        return region
+    if depth > MAX_RULE_DEPTH:
+        return None
+    try:
+        return region.force()
+    except Exception:  # the user's rule is at fault only once a derivative needs it
+        return None
+
+
+def definitions(tape: Tape) -> list[tuple[Region, Tape | None]]:
+    """`tape` and every region that it reaches, each once and with its contents, nearest first."""
+    found: dict[int, tuple[Region, Tape | None]] = {}
+    pending: deque[tuple[Region, int]] = deque([(tape, 0)])
+    while pending:
+        region, depth = pending.popleft()
+        if id(region) not in found:
+            depth += isinstance(region, Rule)
+            contents = _contents(region, depth)
+            found[id(region)] = region, contents
+            if contents is not None:
+                pending.extend((inner, depth) for inner in contents.regions())
+    return list(found.values())
+
+
+def kept_on_tape(derive: Callable[Concatenate[Tape, P], T]) -> Callable[Concatenate[Tape, P], T]:
+    """Keep a function's result on its tape, so that a region is transformed once for all uses."""
+
+    @functools.wraps(derive)
+    def remembering(tape: Tape, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        key = (derive, args, *kwargs.items())
+        if key not in tape.derived:
+            result = derive(tape, *args, **kwargs)
+            # A tape that held itself would outlive its last user, and its constants with it.
+            tape.derived.setdefault(key, None if result is tape else result)
+        kept = tape.derived[key]
+        return tape if kept is None else kept  # type: ignore[return-value]
+
+    return remembering

@@ -1,0 +1,1 @@
+"""The text of a tape. docs/tape-format.md describes it."""

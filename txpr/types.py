@@ -1,0 +1,141 @@
+"""The type of a value: a shape, a dtype, and the mesh axes over which the value varies."""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from txpr.errors import DTypeError, ShapeError
+
+DType: TypeAlias = np.dtype[Any]
+NDArray: TypeAlias = np.ndarray[Any, Any]
+Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = tuple[int, ...]
+Flags: TypeAlias = tuple[bool, ...]
+
+MAX_RANK = 64
+_MAX_BYTES = 2**63 - 1
+
+# A dtype's kind is NumPy's letter for it, which NumPy itself gets wrong for bfloat16.
+_TABLE: list[tuple[str, Any, str]] = [
+    ("bool", np.bool_, "b"),
+    *((f"i{bits}", f"int{bits}", "i") for bits in (8, 16, 32, 64)),
+    *((f"u{bits}", f"uint{bits}", "u") for bits in (8, 16, 32, 64)),
+    ("bf16", ml_dtypes.bfloat16, "f"),
+    *((f"f{bits}", f"float{bits}", "f") for bits in (16, 32, 64)),
+    *((f"c{bits}", f"complex{bits}", "c") for bits in (64, 128)),
+]
+DTYPES: dict[str, DType] = {name: np.dtype(dtype) for name, dtype, _ in _TABLE}
+DTYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
+KINDS: dict[DType, str] = {DTYPES[name]: kind for name, _, kind in _TABLE}
+
+BOOL, I32, I64, F32 = DTYPES["bool"], DTYPES["i32"], DTYPES["i64"], DTYPES["f32"]
+
+# Sets of kinds.
+INTEGER = "iu"
+BITS = "biu"
+FLOAT = "f"
+INEXACT = "fc"
+REAL = "iuf"
+NUMBER = "iufc"
+ORDERED = "biuf"
+ANY = "biufc"
+
+
+class ArrayType:
+    """The type of an array. Equal types are one object, so they compare and hash by identity."""
+
+    __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "size", "varying")
+
+    shape: Shape
+    dtype: DType
+    varying: frozenset[str]
+    kind: str
+    ndim: int
+    size: int
+
+    def __new__(
+        cls, shape: Shape, dtype: DType, varying: frozenset[str] = frozenset()
+    ) -> ArrayType:
+        key = (shape, dtype, varying)
+        known = _types.get(key)
+        if known is not None:
+            return known
+        _check_representable(shape, dtype)
+        new = super().__new__(cls)
+        new.shape, new.dtype = tuple(map(int, shape)), DTYPES[DTYPE_NAMES[dtype]]
+        new.varying, new.kind = varying, KINDS[dtype]
+        new.ndim, new.size = len(shape), math.prod(new.shape)
+        with _types_lock:
+            return _types.setdefault(key, new)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether values of this type have tangents."""
+        return self.kind in INEXACT
+
+    def with_shape(self, shape: Iterable[int]) -> ArrayType:
+        return ArrayType(tuple(shape), self.dtype, self.varying)
+
+    def with_dtype(self, dtype: DType) -> ArrayType:
+        return ArrayType(self.shape, dtype, self.varying)
+
+    def stacked(self, count: int) -> ArrayType:
+        """The type of `count` such arrays along a new first axis."""
+        return self.with_shape((count, *self.shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayType, (self.shape, self.dtype, self.varying)
+
+    def __repr__(self) -> str:
+        text = f"{DTYPE_NAMES[self.dtype]}[{','.join(map(str, self.shape))}]"
+        return f"{text}<{','.join(sorted(self.varying))}>" if self.varying else text
+
+
+_types: weakref.WeakValueDictionary[tuple[Any, ...], ArrayType] = weakref.WeakValueDictionary()
+_types_lock = threading.RLock()
+
+
+def _check_representable(shape: Shape, dtype: DType) -> None:
+    if dtype not in KINDS:
+        supported = ", ".join(known.name for known in KINDS)
+        raise DTypeError(f"dtype {dtype} is not supported.\nUse one of {supported}.")
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"an array has at most {MAX_RANK} axes, got {len(shape)}.")
+    if any(size < 0 for size in shape):
+        raise ShapeError(f"sizes must not be negative, got shape {shape}.")
+    # XLA aborts the process on such a size, even if another axis is empty.
+    if math.prod(int(size) or 1 for size in shape) * dtype.itemsize > _MAX_BYTES:
+        raise ShapeError(f"an array of shape {shape} and dtype {dtype} has over 2**63 bytes.")
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype in which to add up many numbers of `dtype`: float32 for the narrow floats."""
+    return F32 if KINDS[dtype] == FLOAT and dtype.itemsize < F32.itemsize else dtype
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of the real part."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if KINDS[dtype] == "c" else dtype
+
+
+def bounds(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value of an ordered dtype."""
+    if KINDS[dtype] in INTEGER:
+        limits = np.iinfo(dtype)
+        return limits.min, limits.max
+    return (False, True) if dtype == BOOL else (-math.inf, math.inf)
+
+
+def describe(types: Iterable[ArrayType]) -> str:
+    return f"({', '.join(map(str, types))})"

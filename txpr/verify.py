@@ -1,0 +1,100 @@
+"""Checking that a tape is well formed: SSA, and true to every type rule."""
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from txpr.errors import Error, VerifyError
+from txpr.primitive import Primitive, Simple
+from txpr.tape import Op, Tape, definitions
+from txpr.types import describe
+from txpr.values import Fixed, Value
+
+
+def verify(tape: Tape) -> None:
+    """Raise `VerifyError` unless `tape` and all its regions are well formed."""
+    for _, contents in definitions(tape):
+        if contents is not None:
+            _verify_body(contents)
+
+
+def _verify_body(tape: Tape) -> None:
+    defined: set[Value] = set()
+
+    def define(values: tuple[Value, ...]) -> None:
+        for value in values:
+            if value in defined or isinstance(value, Fixed):
+                raise VerifyError(f"a value of type {value.type} is defined twice.")
+            defined.add(value)
+
+    def use(values: tuple[Value, ...]) -> None:
+        for value in values:
+            if value not in defined and not isinstance(value, Fixed):
+                raise VerifyError(f"a value of type {value.type} is used but not yet defined.")
+
+    define(tape.inputs)
+    for position, op in enumerate(tape.ops):
+        try:
+            use(op.operands)
+            verify_op(op)
+            define(op.results)
+        except Error as cause:
+            error = VerifyError(f"operation {position} of {tape.name}: {cause.message}")
+            error._place(op.source)
+            raise error from None
+    use(tape.outputs)
+
+
+def verify_op(op: Op) -> None:
+    """Check one operation against its primitive, trusting nothing about it."""
+    _verify_params(op)
+    signature = _signature(op.primitive)
+    is_simple = isinstance(op.primitive, Simple)
+    expected = () if is_simple else typing.get_args(signature.parameters["regions"].annotation)
+    if tuple(map(type, op.regions)) != expected:
+        kinds = " and ".join(f"a {kind.__name__.lower()}" for kind in expected)
+        raise VerifyError(f"{op.name} takes {kinds or 'no regions'}.")
+    if is_simple:
+        try:
+            signature.bind(*op.operands, **op.params)
+        except TypeError:
+            raise VerifyError(f"{op.name} does not take {len(op.operands)} operands.") from None
+    operand_types = [x.type for x in op.operands]
+    inferred = tuple(op.primitive.infer_types(operand_types, op.regions, **op.params))
+    declared = tuple(result.type for result in op.results)
+    if inferred != declared:
+        raise VerifyError(f"{op.name} gives {describe(inferred)}, not {describe(declared)}.")
+
+
+def _verify_params(op: Op) -> None:
+    parameters = _signature(op.primitive).parameters.values()
+    declared = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
+    if op.params.keys() != declared.keys():
+        raise VerifyError(f"{op.name} takes the parameters {[*declared]}, got {[*op.params]}.")
+    for name, value in op.params.items():
+        if not _conforms(value, declared[name]):
+            raise VerifyError(f"{op.name}: {name} must be {declared[name]}, got {value!r}.")
+
+
+@functools.cache
+def _signature(primitive: Primitive) -> inspect.Signature:
+    rule: Callable[..., Any] = primitive.type_rule
+    return inspect.signature(rule, eval_str=True)
+
+
+def _conforms(value: Any, annotation: Any) -> bool:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_conforms(value, option) for option in arguments)
+    if origin is typing.Literal:
+        return isinstance(value, str) and value in arguments
+    if origin is tuple and isinstance(value, tuple):
+        if arguments[-1] is Ellipsis:
+            arguments = arguments[:1] * len(value)
+        return len(value) == len(arguments) and all(map(_conforms, value, arguments))
+    if annotation is int:
+        return type(value) is int and abs(value) < 2**63
+    return isinstance(value, origin or annotation)
