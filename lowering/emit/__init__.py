@@ -1,0 +1,19 @@
+"""Tape to StableHLO text, a file per family of primitives.
+
+Text is written directly: that is several times quicker than MLIR's Python bindings, and spares
+importing them.
+"""
+
+from lowering.emit import (  # noqa: F401
+    dot,
+    effects,
+    elementwise,
+    indexing,
+    random,
+    reduce,
+    regions,
+    shape,
+)
+from lowering.emit.module import Module, emit
+
+__all__ = ["Module", "emit"]

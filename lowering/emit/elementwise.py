@@ -1,0 +1,142 @@
+"""Elementwise primitives, with guards where XLA's own answer is wrong or depends on folding."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lowering.emit.emitter import SPELLINGS, Emitter, Ssa, spelling
+from lowering.runtime.versions import CPU_LIBRARY_DROPS_NAN
+from txpr.builder import bind
+from txpr.compose import select
+from txpr.primitives.arithmetic import power_by_squaring
+from txpr.tape import Op
+from txpr.types import BOOL, FLOAT, INTEGER, KINDS, DType, bounds, real_dtype
+from txpr.values import Literal, Value
+
+_SAME_NAME = (
+    "add atan2 and or xor not sign floor ceil log sqrt rsqrt tan tanh logistic "
+    "shift_left shift_right_logical shift_right_arithmetic"
+)
+_SAME_TYPE = {
+    **{name: name for name in _SAME_NAME.split()},
+    "neg": "negate",
+    "sub": "subtract",
+    "mul": "multiply",
+    "exp": "exponential",
+    "expm1": "exponential_minus_one",
+    "log1p": "log_plus_one",
+    "sin": "sine",
+    "cos": "cosine",
+    "barrier": "optimization_barrier",
+}
+
+
+def _same_type(name: str) -> Callable[..., Ssa]:
+    return lambda emitter, op, *operands: emitter.same(name, *operands)
+
+
+SPELLINGS.update({name: _same_type(spelled) for name, spelled in _SAME_TYPE.items()})
+
+
+@spelling("abs", "real", "imag", "complex", "select")
+def _other_type(emitter: Emitter, op: Op, *operands: Ssa) -> Ssa:
+    return emitter.op(op.name, operands, op.results[0].type)
+
+
+@spelling("erf", "erf_inv")
+def _chlo(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    return emitter.define(f"chlo.{op.name} {x} : {x.spelled_type} -> {x.spelled_type}", x.type)
+
+
+@spelling("stop_gradient")
+def _identity(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    return x
+
+
+def may_drop_nan(emitter: Emitter, x: Ssa) -> bool:
+    return CPU_LIBRARY_DROPS_NAN and emitter.unit.platform == "cpu" and x.type.kind == FLOAT
+
+
+@spelling("max", "min")
+def _extremum(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
+    result = emitter.same(f"{op.name}imum", x, y)
+    if may_drop_nan(emitter, x):
+        for operand, value in zip((x, y), op.operands, strict=True):
+            if not isinstance(value, Literal) or np.isnan(value.scalar):
+                is_nan = compare(emitter, "NE", operand, operand)
+                result = emitter.op("select", [is_nan, operand, result], x.type)
+    return result
+
+
+@spelling("round")
+def _round(emitter: Emitter, op: Op, x: Ssa, *, ties: str) -> Ssa:
+    return emitter.same("round_nearest_even" if ties == "even" else "round_nearest_afz", x)
+
+
+@spelling("eq", "ne", "lt", "le", "gt", "ge")
+def _comparison(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
+    return compare(emitter, op.name.upper(), x, y)
+
+
+def compare(emitter: Emitter, direction: str, x: Ssa, y: Ssa) -> Ssa:
+    return emitter.op(f"compare {direction},", [x, y], x.type.with_dtype(BOOL))
+
+
+@spelling("convert_element_type")
+def _convert(emitter: Emitter, op: Op, x: Ssa, *, dtype: DType) -> Ssa:
+    if x.type.kind == "c" and KINDS[dtype] != "c":
+        if dtype == BOOL:  # XLA looks at the real part alone
+            return compare(emitter, "NE", x, emitter.filled(x.type, 0))
+        x = emitter.op("real", [x], x.type.with_dtype(real_dtype(x.type.dtype)))
+    return emitter.convert(x, dtype)
+
+
+@spelling("bitcast_convert_type")
+def _bitcast(emitter: Emitter, op: Op, x: Ssa, *, dtype: DType) -> Ssa:
+    return emitter.op("bitcast_convert", [x], op.results[0].type)
+
+
+@spelling("div", "rem")
+def _divide(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
+    name = "divide" if op.name == "div" else "remainder"
+    divisor = op.operands[1]
+    if x.type.kind not in INTEGER or (isinstance(divisor, Literal) and divisor.scalar > 0):
+        return emitter.same(name, x, y)
+
+    # The compiler dies of SIGFPE if it finds that it can fold a division that traps.
+    def guard(x: Value, y: Value) -> list[Value]:
+        traps = y.equals(0)
+        if x.type.kind == "i":
+            traps |= x.equals(bounds(x.dtype)[0]) & y.equals(-1)
+        return [select(traps, 1, y), y.equals(0)]
+
+    safe, by_zero = emitter.expand(guard, x, y)
+    at_zero = emitter.same("not", emitter.filled(x.type, 0)) if op.name == "div" else x
+    return emitter.op("select", [by_zero, at_zero, emitter.same(name, x, safe)], x.type)
+
+
+@spelling("pow")
+def _power(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
+    if x.type.kind in INTEGER:
+        return emitter.expand(_integer_power, x, y)[0]
+    return emitter.same("power", x, y)
+
+
+def _integer_power(base: Value, exponent: Value) -> list[Value]:
+    """XLA reads only six bits of the exponent."""
+    result: Value = Literal(base.type, 1)
+    square = base
+    for bit in range(8 * base.dtype.itemsize):
+        result = select(((exponent >> bit) & 1).equals(1), result * square, result)
+        square = square * square
+    if base.type.kind == "i":
+        result = select((exponent < 0) & bind("abs", base).differs(1), 0, result)
+    return [result]
+
+
+@spelling("integer_pow")
+def _fixed_power(emitter: Emitter, op: Op, x: Ssa, *, exponent: int) -> Ssa:
+    if exponent == 0:
+        return emitter.filled(x.type, 1)
+    (power,) = emitter.expand(lambda base: [power_by_squaring(base, abs(exponent))], x)
+    return power if exponent > 0 else emitter.same("divide", emitter.filled(x.type, 1), power)

@@ -1,0 +1,189 @@
+"""Writing the body of one function. A spelling turns one operation into lines of it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from lowering.emit.syntax import commas, dense, ints, tensor
+from lowering.errors import PlatformError
+from txpr.builder import build
+from txpr.errors import Error
+from txpr.tape import Tape
+from txpr.types import ArrayType, DType, NDArray
+from txpr.values import Constant, Fixed, Literal, Value
+
+# XLA needs ten times a literal's size to compile it, so larger constants are inputs.
+_MAX_EMBEDDED_BYTES = 1024
+# Deeper nests of regions overflow XLA's stack.
+_MAX_NESTING = 64
+
+
+class Ssa:
+    """A value in the function being written."""
+
+    __slots__ = ("name", "spelled_type", "type")
+
+    def __init__(self, name: str, type: ArrayType) -> None:
+        self.name = name
+        self.type = type
+        self.spelled_type = tensor(type)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+# The token has no array type, and nothing asks for one.
+TOKEN: Any = None
+
+# (emitter, op, *operands, **params) -> the result, or a list of them
+Spelling: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
+SPELLINGS: dict[str, Spelling] = {}
+
+_Spelling = TypeVar("_Spelling", bound=Spelling)
+
+
+def spelling(*names: str) -> Callable[[_Spelling], _Spelling]:
+    def register(function: _Spelling) -> _Spelling:
+        SPELLINGS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def types_of(values: Iterable[Ssa]) -> str:
+    return ", ".join(value.spelled_type for value in values)
+
+
+def declared(values: Iterable[Ssa]) -> str:
+    return ", ".join(f"{value}: {value.spelled_type}" for value in values)
+
+
+def large_constants(tape: Tape) -> tuple[Constant, ...]:
+    return tuple(x for x in tape.constants if x.type.nbytes > _MAX_EMBEDDED_BYTES)
+
+
+@dataclass
+class Unit:
+    """What the functions of one module share."""
+
+    platform: str
+    functions: list[str] = field(default_factory=list)
+    callbacks: list[Callable[..., Any]] = field(default_factory=list)
+
+
+class Emitter:
+    def __init__(self, unit: Unit, constants: Sequence[Constant]) -> None:
+        self.unit = unit
+        self.lines: list[str] = []
+        self._numbers = itertools.count()
+        self._indent = "    "
+        self._fixed: dict[Hashable, Ssa] = {}
+        # Arguments of the function, which stand for its large constants.
+        self.constants = {constant: self.fresh(constant.type) for constant in constants}
+        # What the next effect must wait for: empty, or one token.
+        self.token: list[Ssa] = []
+
+    def fresh(self, type: ArrayType) -> Ssa:
+        return Ssa(f"%v{next(self._numbers)}", type)
+
+    def line(self, text: str) -> None:
+        self.lines.append(self._indent + text)
+
+    def define(self, text: str, type: ArrayType) -> Ssa:
+        result = self.fresh(type)
+        self.lines.append(f"{self._indent}{result.name} = {text}")
+        return result
+
+    def define_all(self, text: str, types: Iterable[ArrayType]) -> list[Ssa]:
+        results = [self.fresh(type) for type in types]
+        self.line(f"{commas(results)} = {text}" if results else text)
+        return results
+
+    def op(self, name: str, operands: Sequence[Ssa], type: ArrayType, attributes: str = "") -> Ssa:
+        """A StableHLO operation in its usual form: operands, attributes, then a function type."""
+        signature = f"({types_of(operands)}) -> {tensor(type)}"
+        return self.define(f"stablehlo.{name} {commas(operands)}{attributes} : {signature}", type)
+
+    def same(self, name: str, *operands: Ssa) -> Ssa:
+        """A StableHLO operation whose operands and result have one type."""
+        first = operands[0]
+        return self.define(
+            f"stablehlo.{name} {commas(operands)} : {first.spelled_type}", first.type
+        )
+
+    def convert(self, x: Ssa, dtype: DType) -> Ssa:
+        return x if x.type.dtype == dtype else self.op("convert", [x], x.type.with_dtype(dtype))
+
+    def filled(self, type: ArrayType, scalar: Any) -> Ssa:
+        """An array that is `scalar` throughout."""
+        scalar = np.asarray(scalar, type.dtype)
+        key = (type, scalar.tobytes())
+        if key not in self._fixed:
+            if type.ndim == 0:
+                self._fixed[key] = self._constant(scalar, type)
+            else:
+                element = self.filled(type.with_shape(()), scalar)
+                self._fixed[key] = self.op(
+                    "broadcast_in_dim", [element], type, f", dims = {ints(())}"
+                )
+        return self._fixed[key]
+
+    def _constant(self, array: NDArray, type: ArrayType) -> Ssa:
+        return self.define(f"stablehlo.constant {dense(array)} : {tensor(type)}", type)
+
+    def _load(self, value: Value) -> Ssa:
+        if isinstance(value, Literal):
+            return self.filled(value.type, value.scalar)
+        assert isinstance(value, Constant)
+        if value in self.constants:
+            return self.constants[value]
+        if value not in self._fixed:
+            self._fixed[value] = self._constant(value.to_numpy(), value.type)
+        return self._fixed[value]
+
+    @contextlib.contextmanager
+    def region(self, opening: str, closing: str) -> Iterator[None]:
+        """Write what follows between `opening` and `closing`. Its values are not seen outside."""
+        if len(self._indent) // 2 - 2 > _MAX_NESTING:
+            raise PlatformError(
+                f"loops are nested more than {_MAX_NESTING} deep, which XLA cannot compile.\n"
+                "Merge some of them, or unroll the innermost in Python."
+            )
+        self.line(opening)
+        outside = self._indent, self._fixed
+        self._indent, self._fixed = self._indent + "  ", {}
+        yield
+        self._indent, self._fixed = outside
+        self.line(closing)
+
+    def give(self, values: Sequence[Ssa], keyword: str = "stablehlo.return") -> None:
+        self.line(f"{keyword} {commas(values)} : {types_of(values)}" if values else keyword)
+
+    def tape(self, tape: Tape, operands: Sequence[Ssa]) -> list[Ssa]:
+        """Write the operations of `tape` here."""
+        names = dict(zip(tape.inputs, operands, strict=True))
+
+        def read(values: tuple[Value, ...]) -> list[Ssa]:
+            return [self._load(x) if isinstance(x, Fixed) else names[x] for x in values]
+
+        for op in tape.ops:
+            try:
+                results = SPELLINGS[op.primitive.name](self, op, *read(op.operands), **op.params)
+            except Error as error:
+                error._place(op.source)
+                raise
+            if isinstance(results, Ssa):
+                names[op.results[0]] = results
+            else:
+                names.update(zip(op.results, results, strict=True))
+        return read(tape.outputs)
+
+    def expand(self, function: Callable[..., Iterable[Value]], *operands: Ssa) -> list[Ssa]:
+        """Write a composition of primitives, given as a function of values."""
+        return self.tape(build("expansion", [x.type for x in operands], function), operands)

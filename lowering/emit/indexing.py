@@ -1,0 +1,109 @@
+"""Reading and writing at computed places."""
+
+from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.syntax import commas, ints, tensor
+from txpr.builder import bind
+from txpr.compose import convert
+from txpr.primitives.windows import Windows
+from txpr.tape import Op
+from txpr.types import I32, I64, Axes, Shape, accumulator, bounds
+from txpr.values import Literal, Value
+
+# StableHLO's names for the fields of `Windows`.
+_GATHER_FIELDS = (
+    "offset_dims",
+    "collapsed_slice_dims",
+    "start_index_map",
+    "operand_batching_dims",
+    "start_indices_batching_dims",
+)
+_SCATTER_FIELDS = (
+    "update_window_dims",
+    "inserted_window_dims",
+    "scatter_dims_to_operand_dims",
+    "input_batching_dims",
+    "scatter_indices_batching_dims",
+)
+_COMBINERS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
+
+
+def _dimension_numbers(fields: tuple[str, ...], windows: Windows, indices: Ssa) -> str:
+    given = [f"{name} = {ints(axes)}" for name, axes in zip(fields, windows, strict=True) if axes]
+    return commas([*given, f"index_vector_dim = {indices.type.ndim - 1}"])
+
+
+def _signed(emitter: Emitter, indices: Ssa) -> Ssa:
+    """XLA keeps the sizes of axes in the indices' dtype, and reads a large unsigned one as negative."""
+
+    def widen(x: Value) -> list[Value]:
+        if x.dtype.itemsize == I64.itemsize:
+            x = bind("min", x, Literal(x.type, bounds(I64)[1]))
+        return [convert(x, I32 if x.dtype.itemsize < I32.itemsize else I64)]
+
+    return indices if indices.type.dtype in (I32, I64) else emitter.expand(widen, indices)[0]
+
+
+@spelling("gather")
+def _gather(emitter: Emitter, op: Op, x: Ssa, indices: Ssa, *, sizes: Shape, **axes: Axes) -> Ssa:
+    result = op.results[0].type
+    if result.size == 0:
+        return emitter.filled(result, 0)
+    indices = _signed(emitter, indices)
+    numbers = _dimension_numbers(_GATHER_FIELDS, Windows(**axes), indices)
+    return emitter.define(
+        f'"stablehlo.gather"({x}, {indices}) <{{dimension_numbers = #stablehlo.gather<{numbers}>, '
+        f"slice_sizes = array<i64{': ' * bool(sizes)}{commas(sizes)}>}}> "
+        f": ({types_of([x, indices])}) -> {tensor(result)}",
+        result,
+    )
+
+
+@spelling("scatter")
+def _scatter(
+    emitter: Emitter,
+    op: Op,
+    x: Ssa,
+    indices: Ssa,
+    updates: Ssa,
+    *,
+    update: str,
+    unique: bool,
+    **axes: Axes,
+) -> Ssa:
+    if updates.type.size == 0:
+        return x
+    if update in ("add", "mul") and not unique:
+        x, updates = (emitter.convert(v, accumulator(v.type.dtype)) for v in (x, updates))
+    operands = [x, _signed(emitter, indices), updates]
+    numbers = _dimension_numbers(_SCATTER_FIELDS, Windows(**axes), indices)
+    result = emitter.fresh(x.type)
+    old, new = (emitter.fresh(x.type.with_shape(())) for _ in range(2))
+    with emitter.region(
+        f'{result} = "stablehlo.scatter"({commas(operands)}) '
+        f"<{{scatter_dimension_numbers = #stablehlo.scatter<{numbers}>, "
+        f"unique_indices = {str(unique).lower()}}}> ({{ ^bb0({declared([old, new])}):",
+        f"}}) : ({types_of(operands)}) -> {result.spelled_type}",
+    ):
+        emitter.give([new if update == "set" else emitter.same(_COMBINERS[update], old, new)])
+    return emitter.convert(result, op.results[0].dtype)
+
+
+@spelling("dynamic_slice")
+def _dynamic_slice(emitter: Emitter, op: Op, x: Ssa, *starts: Ssa, sizes: Shape) -> Ssa:
+    if not starts:
+        return x
+    # XLA merges a slice of a slice into one, and then clamps only the sum of their starts.
+    operands = [x]
+    for start, whole, size in zip(starts, x.type.shape, sizes, strict=True):
+        start = _signed(emitter, start)
+        first, last = (emitter.filled(start.type, limit) for limit in (0, whole - size))
+        operands.append(emitter.same("clamp", first, start, last))
+    return emitter.op("dynamic_slice", operands, op.results[0].type, f", sizes = {ints(sizes)}")
+
+
+@spelling("dynamic_update_slice")
+def _dynamic_update_slice(emitter: Emitter, op: Op, x: Ssa, update: Ssa, *starts: Ssa) -> Ssa:
+    if not starts:
+        return update
+    operands = [x, update, *(_signed(emitter, start) for start in starts)]
+    return emitter.op("dynamic_update_slice", operands, x.type)

@@ -1,0 +1,68 @@
+"""Reductions."""
+
+from lowering.emit.elementwise import may_drop_nan
+from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.shape import iota
+from lowering.emit.syntax import ints, tensor
+from txpr.builder import bind
+from txpr.compose import select
+from txpr.tape import Op
+from txpr.types import Axes, DType, accumulator, bounds
+from txpr.values import Value
+
+_COMBINERS = {
+    "reduce_sum": "add",
+    "reduce_prod": "multiply",
+    "reduce_max": "maximum",
+    "reduce_min": "minimum",
+    "reduce_and": "and",
+    "reduce_or": "or",
+}
+
+
+@spelling(*_COMBINERS)
+def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
+    dtype = accumulator(x.type.dtype)
+    x, result = emitter.convert(x, dtype), op.results[0].type.with_dtype(dtype)
+    start = emitter.filled(result.with_shape(()), op.primitive.identity(dtype))
+    combiner, operands = _COMBINERS[op.name], f"stablehlo.reduce({x} init: {start})"
+    rest = (
+        f"across dimensions = {ints(sorted(axes))} : ({types_of([x, start])}) -> {tensor(result)}"
+    )
+    if combiner in ("maximum", "minimum") and may_drop_nan(emitter, x):
+        # The library does not know the guarded reducer, and leaves it to XLA's own kernel.
+        reduced = emitter.define(f"{operands} {rest}", result)
+        a, b = emitter.fresh(start.type), emitter.fresh(start.type)
+        with emitter.region(f"reducer({declared([a, b])}) {{", "}"):
+            emitter.give(
+                emitter.expand(lambda p, q: [bind(op.name.removeprefix("reduce_"), p, q)], a, b)
+            )
+    else:
+        reduced = emitter.define(f"{operands} applies stablehlo.{combiner} {rest}", result)
+    return emitter.convert(reduced, op.results[0].dtype)
+
+
+@spelling("argmax", "argmin")
+def _place_of_extremum(emitter: Emitter, op: Op, x: Ssa, *, axis: int, dtype: DType) -> Ssa:
+    def better(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
+        a_is_nan, b_is_nan = a.differs(a), b.differs(b)
+        is_tie = a.equals(b) | (a_is_nan & b_is_nan)
+        is_ahead = bind("gt" if op.name == "argmax" else "lt", a, b) | (a_is_nan & ~b_is_nan)
+        wins = is_ahead | (is_tie & (i < j))
+        return [select(wins, a, b), select(wins, i, j)]
+
+    places = iota(emitter, x.type.with_dtype(dtype), axis)
+    scalars = [x.type.with_shape(()), places.type.with_shape(())]
+    # The start loses to every element, even to one that is just as bad.
+    worst = emitter.filled(scalars[0], bounds(x.type.dtype)[op.name == "argmin"])
+    last = emitter.filled(scalars[1], bounds(dtype)[1])
+    results = [op.results[0].type.with_dtype(x.type.dtype), op.results[0].type]
+    _, place = emitter.define_all(
+        f"stablehlo.reduce({x} init: {worst}), ({places} init: {last}) across dimensions = [{axis}]"
+        f" : ({types_of([x, places, worst, last])}) -> ({', '.join(map(tensor, results))})",
+        results,
+    )
+    a, i, b, j = (emitter.fresh(type) for type in scalars * 2)
+    with emitter.region(f"reducer({declared([a, b])}) ({declared([i, j])}) {{", "}"):
+        emitter.give(emitter.expand(better, a, i, b, j))
+    return place

@@ -1,0 +1,68 @@
+"""Primitives that move elements about."""
+
+import itertools
+
+from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.syntax import ints, tensor
+from txpr.primitives.slicing import Padding
+from txpr.tape import Op
+from txpr.types import I32, I64, ArrayType, Axes, DType, Shape, bounds
+
+
+@spelling("broadcast_in_dim")
+def _broadcast(emitter: Emitter, op: Op, x: Ssa, *, shape: Shape, dims: Axes) -> Ssa:
+    return emitter.op("broadcast_in_dim", [x], op.results[0].type, f", dims = {ints(dims)}")
+
+
+@spelling("reshape")
+def _reshape(emitter: Emitter, op: Op, x: Ssa, *, shape: Shape) -> Ssa:
+    return emitter.op("reshape", [x], op.results[0].type)
+
+
+@spelling("transpose")
+def _transpose(emitter: Emitter, op: Op, x: Ssa, *, permutation: Axes) -> Ssa:
+    return emitter.op("transpose", [x], op.results[0].type, f", dims = {ints(permutation)}")
+
+
+@spelling("rev")
+def _reverse(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
+    return emitter.op("reverse", [x], x.type, f", dims = {ints(axes)}") if axes else x
+
+
+@spelling("iota")
+def _iota(emitter: Emitter, op: Op, *, shape: Shape, axis: int, dtype: DType) -> Ssa:
+    return iota(emitter, op.results[0].type, axis)
+
+
+def iota(emitter: Emitter, type: ArrayType, axis: int) -> Ssa:
+    counted = type.with_dtype(I32 if type.shape[axis] <= bounds(I32)[1] else I64)
+    indices = emitter.define(f"stablehlo.iota dim = {axis} : {tensor(counted)}", counted)
+    return emitter.convert(indices, type.dtype)
+
+
+@spelling("slice")
+def _slice(emitter: Emitter, op: Op, x: Ssa, *, starts: Shape, stops: Shape, strides: Shape) -> Ssa:
+    spans = ", ".join(map("{}:{}:{}".format, starts, stops, strides))
+    return emitter.op("slice", [x], op.results[0].type, f" [{spans}]")
+
+
+@spelling("split")
+def _split(emitter: Emitter, op: Op, x: Ssa, *, sizes: Shape, axis: int) -> list[Ssa]:
+    spans = [f"0:{size}" for size in x.type.shape]
+    parts = []
+    for result, stop in zip(op.results, itertools.accumulate(sizes), strict=True):
+        spans[axis] = f"{stop - result.shape[axis]}:{stop}"
+        parts.append(emitter.op("slice", [x], result.type, f" [{', '.join(spans)}]"))
+    return parts
+
+
+@spelling("pad")
+def _pad(emitter: Emitter, op: Op, x: Ssa, filler: Ssa, *, padding: Padding) -> Ssa:
+    low, high, interior = (ints(entry[i] for entry in padding) for i in range(3))
+    attributes = f", low = {low}, high = {high}, interior = {interior}"
+    return emitter.op("pad", [x, filler], op.results[0].type, attributes)
+
+
+@spelling("concatenate")
+def _concatenate(emitter: Emitter, op: Op, *parts: Ssa, axis: int) -> Ssa:
+    return emitter.op("concatenate", parts, op.results[0].type, f", dim = {axis}")

@@ -1,0 +1,57 @@
+"""How MLIR spells types, numbers and lists."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from txpr.types import DTYPE_NAMES, KINDS, ArrayType, DType, NDArray, real_dtype
+
+_IRREGULAR = {"bool": "i1", "c64": "complex<f32>", "c128": "complex<f64>"}
+
+
+def element_type(dtype: DType) -> str:
+    name = DTYPE_NAMES[dtype]
+    return f"ui{name[1:]}" if KINDS[dtype] == "u" else _IRREGULAR.get(name, name)
+
+
+@functools.lru_cache(maxsize=4096)
+def tensor(type: ArrayType | None) -> str:
+    """The spelling of a type, where None stands for the token that orders effects."""
+    if type is None:
+        return "!stablehlo.token"
+    return f"tensor<{''.join(f'{size}x' for size in type.shape)}{element_type(type.dtype)}>"
+
+
+def commas(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def ints(numbers: Iterable[int]) -> str:
+    return f"[{commas(numbers)}]"
+
+
+def number(scalar: NDArray) -> str:
+    kind = KINDS[scalar.dtype]
+    if kind == "c":
+        parts = (np.asarray(part, real_dtype(scalar.dtype)) for part in (scalar.real, scalar.imag))
+        return f"({commas(map(number, parts))})"
+    if kind != "f":
+        return str(scalar).lower()
+    if not math.isfinite(scalar):
+        return f"0x{int.from_bytes(scalar.tobytes(), 'little'):X}"
+    # MLIR reads a float as a double and wants a point in it.
+    mantissa, e, exponent = repr(float(scalar)).partition("e")
+    return f"{mantissa}{'' if '.' in mantissa else '.0'}{e}{exponent}"
+
+
+def dense(array: NDArray) -> str:
+    """The contents of a constant."""
+    if array.size == 0:
+        return "dense<>"
+    if array.size == 1:
+        return f"dense<{number(array.reshape(()))}>"
+    if array.dtype == np.bool_:  # whose packing in hexadecimal differs between versions
+        return f"dense<{str(array.tolist()).lower()}>"
+    return f'dense<"0x{array.tobytes().hex()}">'

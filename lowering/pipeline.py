@@ -1,0 +1,29 @@
+"""The stages between a traced tape and StableHLO."""
+
+from collections.abc import Iterator
+
+from lowering.emit import Module, emit
+from lowering.outline import outline
+from lowering.tuning import rewrites_for
+from txpr.passes.inline import inline
+from txpr.passes.simplify import simplify
+from txpr.tape import Tape
+
+
+def stages(tape: Tape, platform: str, tuned: bool = True) -> Iterator[tuple[str, Tape]]:
+    """The name and the result of each pass. The last tape is the one to emit."""
+    yield "inline", (tape := inline(tape))
+    yield "simplify", (tape := simplify(tape))
+    for name, rewrite in rewrites_for(platform) if tuned else ():
+        yield name, (tape := rewrite(tape))
+    yield "outline", outline(tape)
+
+
+def prepare(tape: Tape, platform: str, tuned: bool = True) -> Tape:
+    *_, (_, last) = stages(tape, platform, tuned)
+    return last
+
+
+def lower(tape: Tape, platform: str, donated: tuple[int, ...] = (), tuned: bool = True) -> Module:
+    """StableHLO for `tape`, which may overwrite the inputs at the positions `donated`."""
+    return emit(prepare(tape, platform, tuned), platform, donated)

@@ -1,0 +1,1 @@
+"""Driving XLA through jaxlib's PJRT client, without importing jax."""

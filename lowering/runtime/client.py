@@ -1,0 +1,115 @@
+"""Finding a platform and its devices."""
+
+import functools
+import importlib.util
+import os
+import threading
+import warnings
+from typing import Any
+
+from lowering.errors import PlatformError
+from lowering.runtime.versions import xla
+
+# What a user may ask for, and the platforms that would do.
+_CHOICES = {
+    "cpu": ("cpu",),
+    "gpu": ("cuda", "rocm"),
+    "cuda": ("cuda",),
+    "rocm": ("rocm",),
+    "tpu": ("tpu",),
+}
+_VARIABLES = ("PLAX_PLATFORM", "JAX_PLATFORMS")
+
+_lock = threading.RLock()
+_devices: dict[str, tuple["Device", ...]] = {}
+_is_forked = False
+
+
+class Device:
+    """One processor on which arrays live and programs run."""
+
+    def __init__(self, backend: str, handle: Any) -> None:
+        self._backend = backend
+        self._handle = handle
+        self._sharding = xla.GSPMDSharding([handle], xla.HloSharding.replicate())
+        self.id: int = handle.id
+        self.platform: str = handle.platform
+        self.device_kind: str = handle.device_kind
+
+    def __repr__(self) -> str:
+        return f"{self._backend}:{self.id}"
+
+
+def devices(platform: str) -> tuple[Device, ...]:
+    """The devices of this process on a platform, which is started on first use."""
+    if platform not in _CHOICES:
+        raise PlatformError(
+            f"there is no platform {platform!r}.\nUse one of {', '.join(_CHOICES)}."
+        )
+    failures = []
+    with _lock:
+        for backend in _CHOICES[platform]:
+            try:
+                if backend not in _devices:
+                    handles = _start(backend).local_devices()
+                    _devices[backend] = tuple(Device(backend, handle) for handle in handles)
+                return _devices[backend]
+            except RuntimeError as error:
+                failures.append(str(error))
+    raise PlatformError(
+        f"the platform {platform} is not available: {failures[0]}\n"
+        "Install its jax plugin, or set PLAX_PLATFORM=cpu."
+    )
+
+
+def _start(backend: str) -> Any:
+    if backend == "cpu":
+        return xla.make_cpu_client(asynchronous=True)
+    if not _has_plugin(backend):
+        raise RuntimeError("no plugin for it is installed.")
+    # A plugin imports jax to register itself, so jax may as well find and check it.
+    import jax.extend.backend
+
+    return jax.extend.backend.get_backend(backend)
+
+
+def _has_plugin(backend: str) -> bool:
+    if backend == "tpu":
+        return importlib.util.find_spec("libtpu") is not None
+    namespace = importlib.util.find_spec("jax_plugins")
+    folders = (namespace and namespace.submodule_search_locations) or ()
+    return any(backend in name for folder in folders for name in os.listdir(folder))
+
+
+@functools.cache
+def default_device() -> Device:
+    """The first device of the platform that the environment insists on, or else of the best one."""
+    variable = next((name for name in _VARIABLES if os.environ.get(name, "").strip()), None)
+    if variable is not None:
+        try:
+            return devices(os.environ[variable].split(",")[0].strip().lower())[0]
+        except PlatformError as error:
+            raise PlatformError(f"{variable}={os.environ[variable]}: {error.message}") from None
+    for backend in filter(_has_plugin, ("tpu", "cuda", "rocm")):
+        try:
+            return devices(backend)[0]
+        except PlatformError as error:
+            warnings.warn(f"{error.message} Until then, plax looks for another.", stacklevel=2)
+    return devices("cpu")[0]
+
+
+def check_not_forked() -> None:
+    if _is_forked:
+        raise PlatformError(
+            "XLA was started before this process was forked, and would hang here.\n"
+            'Start workers with multiprocessing.get_context("spawn").'
+        )
+
+
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = bool(_devices)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

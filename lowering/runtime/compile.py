@@ -1,0 +1,81 @@
+"""Compiling StableHLO, and running the result."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.buffers import Buffer, result_handler
+from lowering.runtime.client import Device, check_not_forked
+from lowering.runtime.versions import xla
+from txpr.types import ArrayType
+
+# Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
+_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+
+
+class Executable:
+    """A compiled program. It checks only the byte sizes of its arguments: callers check the types."""
+
+    def __init__(
+        self, loaded: Any, output_types: Sequence[ArrayType], device: Device, has_effects: bool
+    ) -> None:
+        self._loaded = loaded
+        self._handlers = [result_handler(type, device) for type in output_types]
+        self._has_effects = has_effects
+
+    def __call__(self, buffers: Sequence[Buffer]) -> list[Buffer]:
+        """Start the program and return its results, which may not be ready yet.
+
+        A program with effects is waited for, so that they stay in order with Python's own.
+        """
+        check_not_forked()
+        results = self._loaded.execute_sharded(buffers, self._has_effects)
+        finished = results.consume_token() if self._has_effects else None
+        outputs: list[Buffer] = results.consume_with_handlers(self._handlers)
+        if finished is not None:
+            finished.block_until_ready()
+        return outputs
+
+    def text(self) -> str:
+        """The HLO that XLA's optimiser made."""
+        return str(self._loaded.get_hlo_text())
+
+    def cost(self) -> dict[str, float]:
+        return dict(self._loaded.cost_analysis())
+
+    def memory(self) -> Any:
+        return self._loaded.get_compiled_memory_stats()
+
+
+@functools.lru_cache(maxsize=512)
+def compile_text(
+    text: str, callbacks: tuple[Any, ...], output_types: tuple[ArrayType, ...], device: Device
+) -> Executable:
+    """Compile a module, unless an equal one was compiled lately, for whichever function."""
+    check_not_forked()
+    options = xla.CompileOptions()
+    options.device_assignment = xla.DeviceAssignment.create(np.array([[device.id]]))
+    if device.platform == "cpu":
+        options.env_option_overrides = list(_CPU_OPTIONS.items())
+    client, handles = device._handle.client, (device._handle,)
+    if callbacks:  # which only the overload for a parsed module takes
+        loaded = client.compile_and_load(_parse(text), xla.DeviceList(handles), options, callbacks)
+    else:
+        loaded = client.compile_and_load(text, handles, options)
+    return Executable(loaded, output_types, device, bool(callbacks))
+
+
+def _parse(text: str) -> Any:
+    # Deferred, as MLIR's bindings would add a third to the time that plax takes to start.
+    from jaxlib.mlir import ir
+    from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+    from jaxlib.mlir.dialects import chlo, stablehlo
+
+    context, registry = ir.Context(), ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(registry)
+    context.append_dialect_registry(registry)
+    stablehlo.register_dialect(context)
+    chlo.register_dialect(context)
+    return ir.Module.parse(text, context)

@@ -1,0 +1,50 @@
+"""jaxlib itself, and every difference between its versions 0.10.2 and 0.12.1.
+
+All that plax uses of jaxlib is private to it, so the rest of the runtime imports it from here.
+"""
+
+import ctypes
+import os
+from typing import Any
+
+import numpy as np
+
+from txpr.types import ArrayType, NDArray
+
+# Read when the library loads. Without it, making a client writes to standard error.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+
+from jaxlib import _jax, version, xla_client
+
+__all__ = ["VERSION", "core", "xla"]
+
+core: Any = _jax
+xla: Any = xla_client
+VERSION = tuple(int(part) for part in version.__version__.split(".")[:3] if part.isdecimal())
+
+# Before 0.11, a result handler checks its arrays against Python classes of jax.
+HANDLER_OPTIONS: dict[str, Any] = {"_skip_checks": True} if VERSION < (0, 11) else {}
+
+# Before 0.12, the CPU's library kernel for long reductions drops NaN in `max` and `min`: in the
+# reduction's own, and in elementwise ones that it has fused.
+CPU_LIBRARY_DROPS_NAN = VERSION < (0, 12)
+
+_capsule_pointer = ctypes.PYFUNCTYPE(
+    ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def read_buffer(buffer: Any, type: ArrayType, is_on_cpu: bool) -> NDArray:
+    """The contents of a ready buffer, perhaps as a view. Never makes jaxlib import jax on the CPU."""
+    result: NDArray
+    if VERSION >= (0, 11):
+        result = buffer._to_np_array_did_copy()[0]
+    elif not is_on_cpu:
+        result = buffer._single_device_array_to_np_array_did_copy()[0]
+    elif type.dtype.isbuiltin == 1:
+        result = np.asarray(memoryview(buffer)).view(type.dtype)
+    else:  # the buffer protocol has no bfloat16, but a DLPack tensor starts with its address
+        capsule = core.buffer_to_dlpack_managed_tensor(buffer)
+        result = np.empty(type.shape, type.dtype)
+        ctypes.memmove(result.ctypes.data, _capsule_pointer(capsule, b"dltensor")[0], type.nbytes)
+    return result

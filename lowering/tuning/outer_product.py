@@ -1,0 +1,104 @@
+"""Keep an outer product as its two factors, through scaling, squaring and sums.
+
+A layer's gradient for one example is an outer product. Under `vmap`, clipping and averaging such
+gradients would build all of them, though their norms and their mean need only the factors.
+"""
+
+from typing import NamedTuple
+
+from txpr.builder import bind
+from txpr.compose import broadcast, total
+from txpr.primitive import Producers, Values
+from txpr.tape import Op
+from txpr.types import FLOAT, accumulator
+from txpr.values import Literal, Value
+
+# A smaller product costs less than the kernels that its factors would need.
+_MIN_SIZE = 2**14
+
+
+class _Outer(NamedTuple):
+    """A product with no sum. The factors share their first `batch` axes."""
+
+    left: Value
+    right: Value
+    batch: int
+
+    def built(self, summed: tuple[int, ...] = ()) -> Value:
+        """The product, summed over some of its batch axes."""
+        kept = tuple(axis for axis in range(self.batch) if axis not in summed)
+        axes = {"contracting": (summed, summed), "batch": (kept, kept)}
+        return bind("dot_general", self.left, self.right, **axes)
+
+    def axes_of(self, side: int) -> list[int]:
+        """The axes of the product that the left (0) or the right (1) factor has."""
+        start = self.left.ndim if side else self.batch
+        own = (self.left, self.right)[side].ndim - self.batch
+        return [*range(self.batch), *range(start, start + own)]
+
+
+def _factors(x: Value, producer: Producers) -> _Outer | None:
+    op = producer(x)
+    if op is None or op.name != "dot_general" or x.type.size < _MIN_SIZE:
+        return None
+    left, right = op.operands
+    batch = tuple(range(len(op.params["batch"][0])))
+    is_outer = not op.params["contracting"][0] and op.params["batch"] == (batch, batch)
+    # In a narrow float, a factor's square overflows long before the product's does.
+    is_wide = x.type.kind == FLOAT and left.dtype == x.dtype == accumulator(x.dtype)
+    is_larger = x.type.size > left.type.size + right.type.size
+    return _Outer(left, right, len(batch)) if is_outer and is_wide and is_larger else None
+
+
+def _scaled(outer: _Outer, name: str, scale: Value, producer: Producers) -> Value | None:
+    """The product times or over a `scale` that varies along the axes of one factor only."""
+    op = producer(scale)
+    if isinstance(scale, Literal):
+        source, dims = Literal(scale.type.with_shape(()), scale.scalar), ()
+    elif op is not None and op.name == "broadcast_in_dim":
+        source, dims = op.operands[0], op.params["dims"]
+    else:
+        return None
+    factors = [outer.left, outer.right]
+    for side, factor in enumerate(factors):
+        axes = outer.axes_of(side)
+        if set(dims) <= set(axes):
+            factors[side] = bind(
+                name, factor, broadcast(source, factor.shape, map(axes.index, dims))
+            )
+            return _Outer(factors[0], factors[1], outer.batch).built()
+    return None
+
+
+def _summed(outer: _Outer, axes: tuple[int, ...]) -> Value:
+    left, right = (
+        total(
+            factor,
+            [i for i, axis in enumerate(outer.axes_of(side)) if axis in axes and i >= outer.batch],
+        )
+        for side, factor in enumerate((outer.left, outer.right))
+    )
+    return _Outer(left, right, outer.batch).built(
+        tuple(axis for axis in axes if axis < outer.batch)
+    )
+
+
+def outer_product(op: Op, operands: Values, producer: Producers) -> Values | None:
+    if op.name not in ("mul", "div", "integer_pow", "reduce_sum"):
+        return None
+    result: Value | None = None
+    first, second = _factors(operands[0], producer), _factors(operands[-1], producer)
+    if op.name == "reduce_sum":
+        result = first and _summed(first, op.params["axes"])
+    elif op.name == "integer_pow" and op.params["exponent"] != 2:
+        result = None
+    elif first and second and op.name != "div":
+        if (first.left.type, first.batch) == (second.left.type, second.batch):
+            result = _Outer(
+                first.left * second.left, first.right * second.right, first.batch
+            ).built()
+    elif first:
+        result = _scaled(first, op.name, operands[1], producer)
+    elif second and op.name == "mul":
+        result = _scaled(second, op.name, operands[0], producer)
+    return None if result is None else [result]
