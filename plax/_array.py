@@ -1,0 +1,206 @@
+"""The array that users hold, and where its contents are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lowering.runtime import buffers
+from lowering.runtime.client import Device, default_device
+from plax.errors import ArgumentError, DeletedArrayError
+from txpr.source import Source
+from txpr.types import ArrayType, DType, NDArray, Shape
+from txpr.values import Literal
+
+if TYPE_CHECKING:
+    from plax._tracing import Trace
+
+    _Unary: TypeAlias = Callable[["Array"], "Array"]
+    _Binary: TypeAlias = Callable[["Array", Any], "Array"]
+
+
+class Donated(NamedTuple):
+    """What is left of an array that was given to a jitted function."""
+
+    function: str
+    source: Source | None
+
+
+class Array:
+    """An immutable n-dimensional array, with NumPy's operators and methods.
+
+    Make one with `plax.numpy`, `plax.from_numpy` or `plax.device_put`.
+    """
+
+    # `_data` is a NumPy array, a `Literal`, a `Value` of `_trace`, or `Donated`; or None while the
+    # contents are only in `_buffer`. `_device` is None for the default device.
+    __slots__ = ("__weakref__", "_buffer", "_data", "_device", "_trace", "_type", "_weak")
+
+    __array_priority__ = 100  # so that NumPy leaves `ndarray + Array` to us
+
+    def __init__(
+        self,
+        type: ArrayType,
+        weak: bool,
+        data: Any,
+        buffer: buffers.Buffer = None,
+        device: Device | None = None,
+        trace: Trace | None = None,
+    ) -> None:
+        self._type = type
+        self._weak = weak
+        self._data = data
+        self._buffer = buffer
+        self._device = device
+        self._trace = trace
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._type.ndim
+
+    @property
+    def size(self) -> int:
+        return self._type.size
+
+    @property
+    def itemsize(self) -> int:
+        return self._type.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._type.nbytes
+
+    @property
+    def weak_type(self) -> bool:
+        """Whether this is like a Python number, and takes the dtype of what it is combined with."""
+        return self._weak
+
+    @property
+    def device(self) -> Device:
+        return self._device or default_device()
+
+    def is_deleted(self) -> bool:
+        """Whether this array has been donated."""
+        return type(self._data) is Donated or (
+            self._buffer is not None and self._buffer.is_deleted()
+        )
+
+    if TYPE_CHECKING:  # plax.numpy installs the rest
+        __neg__: ClassVar[_Unary]
+        __invert__: ClassVar[_Unary]
+        __add__: ClassVar[_Binary]
+        __radd__: ClassVar[_Binary]
+        __sub__: ClassVar[_Binary]
+        __rsub__: ClassVar[_Binary]
+        __mul__: ClassVar[_Binary]
+        __rmul__: ClassVar[_Binary]
+        __truediv__: ClassVar[_Binary]
+        __rtruediv__: ClassVar[_Binary]
+        __floordiv__: ClassVar[_Binary]
+        __rfloordiv__: ClassVar[_Binary]
+        __mod__: ClassVar[_Binary]
+        __rmod__: ClassVar[_Binary]
+        __pow__: ClassVar[_Binary]
+        __rpow__: ClassVar[_Binary]
+        __matmul__: ClassVar[_Binary]
+        __rmatmul__: ClassVar[_Binary]
+        __and__: ClassVar[_Binary]
+        __or__: ClassVar[_Binary]
+        __xor__: ClassVar[_Binary]
+        __lshift__: ClassVar[_Binary]
+        __rshift__: ClassVar[_Binary]
+        __lt__: ClassVar[_Binary]
+        __le__: ClassVar[_Binary]
+        __gt__: ClassVar[_Binary]
+        __ge__: ClassVar[_Binary]
+        __getitem__: ClassVar[_Binary]
+
+        def __eq__(self, other: object) -> Array: ...  # type: ignore[override]
+        def __ne__(self, other: object) -> Array: ...  # type: ignore[override]
+        def __abs__(self) -> Array: ...
+        def __float__(self) -> float: ...
+        def __int__(self) -> int: ...
+        def __len__(self) -> int: ...
+        def __iter__(self) -> Any: ...
+        def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray: ...
+        def __getattr__(self, name: str) -> Any: ...
+
+
+Array.__module__ = "plax"
+
+ArrayLike: TypeAlias = Array | NDArray | np.generic | complex
+
+
+def from_host(array: NDArray, weak: bool = False) -> Array:
+    """Wrap a NumPy array that nobody else will write to."""
+    return Array(ArrayType(array.shape, array.dtype), weak, array)
+
+
+def from_literal(type: ArrayType, scalar: Any, weak: bool = False) -> Array:
+    return Array(type, weak, Literal(type, scalar))
+
+
+def alias(x: Array, weak: bool) -> Array:
+    """Another array with the same contents, in the same memory."""
+    return Array(x._type, weak, x._data, x._buffer, x._device, x._trace)
+
+
+def with_weakness(x: Array, weak: bool) -> Array:
+    return x if x._weak == weak else alias(x, weak)
+
+
+def check_usable(x: Array) -> None:
+    """Raise unless `x` has contents."""
+    if x._trace is not None:
+        raise x._trace.escaped(x)
+    if x.is_deleted():
+        when = "its memory was donated to a jitted function"
+        if type(x._data) is Donated:
+            when = f"it was donated to {x._data.function}"
+            when += f" at {x._data.source}" if x._data.source else ""
+        raise DeletedArrayError(
+            f"this {x._type} has been deleted: {when}.\n"
+            "Use the function's result in its place, pass a copy, or drop donate_argnums."
+        ) from None
+
+
+def to_host(x: Array) -> NDArray:
+    """The contents of `x`, which must not be written to."""
+    data = x._data
+    if type(data) is np.ndarray:
+        return data
+    if type(data) is Literal and x._trace is None:
+        return data.to_numpy()
+    check_usable(x)
+    contents = x._data = buffers.get(x._buffer, x._type, x.device)
+    return contents
+
+
+def to_buffer(x: Array, device: Device) -> buffers.Buffer:
+    if device is not x.device:
+        return buffers.put(to_host(x), device)
+    if x._buffer is None:
+        x._buffer = buffers.put(to_host(x), device)
+    return x._buffer
+
+
+def common_device(arrays: Iterable[Array]) -> Device | None:
+    """Where an operation on `arrays` runs: where any has been put, or None for the default device."""
+    placed = {x._device for x in arrays}
+    placed.discard(None)
+    if len(placed) > 1:
+        raise ArgumentError(
+            f"the arguments are on different devices: {', '.join(sorted(map(str, placed)))}.\n"
+            "Move them to one with plax.device_put."
+        )
+    return placed.pop() if placed else None

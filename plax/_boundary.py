@@ -1,0 +1,44 @@
+"""The edge of the public interface, where our frames are taken out of a traceback."""
+
+import functools
+import os
+from collections.abc import Callable
+from types import TracebackType
+from typing import ParamSpec, TypeVar
+
+from txpr.errors import Error
+from txpr.source import is_library_frame
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def public(function: Callable[P, T]) -> Callable[P, T]:
+    """Mark a function that users call."""
+
+    @functools.wraps(function)
+    def entry(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+
+    return entry
+
+
+def hide_our_frames(error: Exception) -> None:
+    """Leave only the user's frames, unless the error is one that we did not mean to raise."""
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    is_our_bug = not isinstance(error, Error) and is_library_frame(entries[-1].tb_frame)
+    if (is_our_bug and len(entries) > 1) or os.environ.get("PLAX_FULL_TRACEBACK"):
+        return
+    kept = None
+    for entry in reversed(entries):
+        if not is_library_frame(entry.tb_frame):
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = kept

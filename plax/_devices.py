@@ -1,0 +1,81 @@
+"""Devices, and moving arrays to them."""
+
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime import client
+from lowering.runtime.client import Device, default_device
+from plax._array import Array, check_usable, from_host, to_buffer
+from plax._boundary import public
+from plax._conversions import block_until_ready as wait_for
+from plax._entry import as_array, as_arrays, narrowed
+from plax.errors import ArgumentError
+from plax.tree_util import tree_flatten, tree_leaves
+from txpr.types import ANY
+
+
+@public
+def devices(backend: str | None = None) -> list[Device]:
+    """The devices of a platform: "cpu", "gpu" or "tpu". By default, of the one that plax chose."""
+    return list(client.devices(backend or default_device()._backend))
+
+
+@public
+def default_backend() -> str:
+    """The platform that plax chose: "cpu", "gpu" or "tpu"."""
+    return default_device().platform
+
+
+@public
+def device_put(x: Any, device: Device | None = None) -> Any:
+    """Copy the leaves of a pytree to a device. Operations on them then run there.
+
+    Without `device`, arrays stay where they are and everything else goes to the default device.
+    """
+    if device is not None and not isinstance(device, Device):
+        raise ArgumentError(
+            f"device_put: {device!r:.60} is not a device.\nPick one of plax.devices()."
+        )
+    leaves, structure = tree_flatten(x)
+    return structure.unflatten([_put(leaf, device) for leaf in as_arrays(leaves, "device_put")])
+
+
+def _put(x: Array, device: Device | None) -> Array:
+    if x._trace is not None:
+        return x
+    check_usable(x)
+    device = device or x.device
+    placement = None if device is default_device() else device
+    return Array(x._type, x._weak, None, to_buffer(x, device), placement)
+
+
+@public
+def device_get(x: Any) -> Any:
+    """The pytree `x`, with its arrays copied to NumPy."""
+    leaves, structure = tree_flatten(x)
+    return structure.unflatten(
+        [leaf.to_numpy() if type(leaf) is Array else leaf for leaf in leaves]
+    )
+
+
+@public
+def block_until_ready(x: Any) -> Any:
+    """Wait until every array in a pytree has been computed, and return the pytree."""
+    for leaf in tree_leaves(x):
+        if type(leaf) is Array:
+            wait_for(leaf)
+    return x
+
+
+@public
+def from_numpy(array: Any) -> Array:
+    """A copy of a NumPy array with exactly its dtype, 64 bits included.
+
+    >>> import numpy as np, plax
+    >>> plax.from_numpy(np.array([0.1])).dtype
+    dtype('float64')
+    """
+    if isinstance(array, np.ndarray | np.generic):
+        return from_host(narrowed(np.asarray(array), ANY))
+    return as_array(array, "from_numpy", ANY)

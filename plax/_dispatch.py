@@ -1,0 +1,164 @@
+"""The one place that chooses between recording an operation, running it in NumPy, and XLA."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.client import Device
+from plax._array import Array, common_device, from_host, to_host, with_weakness
+from plax._options import options
+from plax._program import Program
+from plax._tracing import current_trace
+from txpr.builder import Builder, build
+from txpr.compose import broadcast
+from txpr.errors import Error
+from txpr.interpret import evaluate, walk
+from txpr.primitive import PRIMITIVES, Primitive, Types
+from txpr.tape import Op, Params, Region, Tape, kept_on_tape
+from txpr.types import ArrayType
+from txpr.values import Constant, Fixed, Literal, Value
+
+# Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
+_SMALL = 2**18
+# These read no more than they return, however large their operand.
+_READS = frozenset({"slice", "dynamic_slice", "gather"})
+
+
+def apply(name: str, /, *operands: Array, **params: Any) -> Array:
+    """Apply a primitive that has one result, which is weak if the operands of its dtype are."""
+    (result,) = apply_all(name, operands, (), params)
+    for x in operands:
+        if x._type.dtype is result._type.dtype:
+            result._weak = x._weak
+            if not x._weak:
+                break
+    return result
+
+
+def apply_all(
+    name: str, operands: Sequence[Array], regions: tuple[Region, ...], params: Params
+) -> list[Array]:
+    primitive = PRIMITIVES[name]
+    trace = current_trace()
+    # An effect is always recorded, to keep its place among the others.
+    if trace is not None and (trace.records(operands) or _has_effects(primitive, regions)):
+        trace.mark_line()
+        values = trace.record(primitive, [trace.read(x) for x in operands], params, regions)
+        return [trace.wrap(value) for value in values]
+    if primitive.defaults:
+        params = {**primitive.defaults, **params}
+    types = primitive.infer_types([x._type for x in operands], regions, **params)
+    return _execute(primitive, operands, params, regions, types)
+
+
+def _has_effects(primitive: Primitive, regions: tuple[Region, ...]) -> bool:
+    return primitive.has_effect or any(isinstance(r, Tape) and r.has_effects for r in regions)
+
+
+def apply_tape(
+    tape: Tape, operands: Sequence[Array], *, as_one_program: bool = False
+) -> list[Array]:
+    """Record the operations of `tape`, or run them."""
+    trace = current_trace()
+    if trace is not None and (trace.records(operands) or tape.has_effects):
+        outputs = trace.replay(tape, [trace.read(x) for x in operands])
+        return [load(x) if isinstance(x, Fixed) else trace.wrap(x) for x in outputs]
+    if as_one_program:
+        return _execute(PRIMITIVES["call"], operands, {}, (_canonical(tape),), tape.output_types)
+    return walk(tape, operands, execute_op, load)
+
+
+def apply_composition(function: Callable[..., Iterable[Value]], *operands: Array) -> list[Array]:
+    """Apply a composition of primitives that is written as a function of values."""
+    trace = current_trace()
+    source = None
+    if trace is not None:
+        trace.mark_line()
+        source = trace.source
+    return apply_tape(build("composition", [x._type for x in operands], function, source), operands)
+
+
+def load(value: Fixed) -> Array:
+    if isinstance(value, Constant):
+        is_ours = isinstance(value.data, Array)
+        return with_weakness(value.data, False) if is_ours else from_host(value.to_numpy())
+    return Array(value.type, False, value)
+
+
+def execute_op(op: Op, operands: Sequence[Array]) -> list[Array]:
+    """Run an operation of a tape now, even while tracing."""
+    try:
+        return _execute(op.primitive, operands, op.params, op.regions, [x.type for x in op.results])
+    except Error as error:
+        error._place(op.source)
+        raise
+
+
+def _execute(
+    primitive: Primitive,
+    operands: Sequence[Array],
+    params: Params,
+    regions: tuple[Any, ...],
+    types: Types,
+) -> list[Array]:
+    device, is_small, is_near = None, True, True
+    for x in operands:
+        if x._device is not None:
+            device = common_device(operands)
+        if x._type.size > _SMALL:
+            is_small = False
+        if x._data is None and x.device.platform != "cpu":
+            is_near = False
+
+    if not regions:
+        is_quick = is_near and (is_small or primitive.name in _READS)
+        if primitive.has_effect or (is_quick and all(type.size <= _SMALL for type in types)):
+            results = evaluate(primitive, [to_host(x) for x in operands], params, (), types)
+            if not is_small:  # a view would keep the whole operand alive
+                results = [np.array(result) for result in results]
+            return [Array(t, False, x, None, device) for t, x in zip(types, results, strict=True)]
+    elif primitive.name == "call":
+        return _program(regions[0], device, options.tuning)(operands, (False,) * len(types))
+    elif primitive.name == "custom_jvp":
+        return walk(regions[0], operands, execute_op, load)
+
+    # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.
+    is_literal = tuple(type(x._data) is Literal and x._trace is None for x in operands)
+    signature = tuple(x._type for x in operands), is_literal
+    tape = _tape_of_one(primitive, tuple(params.items()), regions, *signature)
+    arguments = [
+        from_host(x._data.scalar) if literal else x
+        for x, literal in zip(operands, is_literal, strict=True)
+    ]
+    return _program(tape, device, options.tuning)(arguments, (False,) * len(types))
+
+
+@kept_on_tape
+def _program(tape: Tape, device: Device | None, tuned: bool) -> Program:
+    return Program(tape, device, tuned)
+
+
+@functools.lru_cache(maxsize=64)
+def _canonical(tape: Tape) -> Tape:
+    """An equal tape that was seen lately, and so has its program already."""
+    return tape
+
+
+@functools.lru_cache(maxsize=1024)
+def _tape_of_one(
+    primitive: Primitive,
+    params: tuple[tuple[str, Any], ...],
+    regions: tuple[Region, ...],
+    types: tuple[ArrayType, ...],
+    is_literal: tuple[bool, ...],
+) -> Tape:
+    with Builder(primitive.name) as builder:
+        operands = [
+            broadcast(builder.input(type.with_shape(())), type.shape, ())
+            if literal
+            else builder.input(type)
+            for type, literal in zip(types, is_literal, strict=True)
+        ]
+        return builder.finish(builder.record(primitive, operands, dict(params), regions))

@@ -1,0 +1,120 @@
+"""Promotion and broadcasting: done once, here, and recorded as ordinary operations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from plax._array import Array, from_literal, with_weakness
+from plax._dispatch import apply
+from plax._dtypes import PYTHON_KINDS, of_kind, promote_dtypes
+from plax._entry import as_array, from_number, wide_kinds
+from plax._options import options
+from plax.errors import ShapeError
+from txpr.interpret import evaluate
+from txpr.primitive import PRIMITIVES
+from txpr.types import ANY, KINDS, DType, Shape
+from txpr.values import Literal
+
+_NUMBERS = {python: (of_kind(kind, False), kind != "b") for python, kind in PYTHON_KINDS.items()}
+
+
+def _literal(x: Array) -> Literal | None:
+    return x._data if type(x._data) is Literal and x._device is None else None
+
+
+def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
+    if x._type.dtype == dtype:
+        return with_weakness(x, weak)
+    if literal := _literal(x):
+        type, convert = x._type.with_dtype(dtype), PRIMITIVES["convert_element_type"]
+        (scalar,) = evaluate(convert, [literal.scalar], {"dtype": dtype}, (), [type])
+        return from_literal(type, scalar, weak)
+    return with_weakness(apply("convert_element_type", x, dtype=dtype), weak)
+
+
+def broadcast(x: Array, shape: Shape, dims: Sequence[int] | None = None) -> Array:
+    """Broadcast to `shape`. Without `dims`, the axes of `x` are the last ones."""
+    if dims is None:
+        if x._type.shape == shape:
+            return x
+        dims = range(len(shape) - x._type.ndim, len(shape))
+    params = {"shape": shape, "dims": tuple(dims)}
+    if literal := _literal(x):
+        (type,) = PRIMITIVES["broadcast_in_dim"].infer_types([x._type], (), **params)
+        return from_literal(type, literal.scalar, x._weak)
+    return apply("broadcast_in_dim", x, **params)
+
+
+def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
+    common: Shape = ()
+    for shape in shapes:
+        if not common or shape == common:
+            common = shape
+        elif shape:
+            rank = max(len(shape), len(common))
+            pairs = list(zip(*((1,) * (rank - len(s)) + s for s in (common, shape)), strict=True))
+            if any(a != b and 1 not in (a, b) for a, b in pairs):
+                raise ShapeError(
+                    f"{name}: cannot broadcast the shapes {' and '.join(map(str, shapes))}.\n"
+                    "Counting from the last axis, sizes must be equal or 1: add axes with None."
+                )
+            common = tuple(b if a == 1 else a for a, b in pairs)
+    return common
+
+
+def _entered(name: str, operands: Sequence[Any]) -> Sequence[Any]:
+    """Arrays, and Python numbers, which wait for the dtype that they are to take."""
+    for operand in operands:
+        if type(operand) is not Array and type(operand) not in _NUMBERS:
+            wide = wide_kinds(operands)
+            return [x if type(x) in _NUMBERS else as_array(x, name, wide) for x in operands]
+    return operands
+
+
+def _result(operands: Sequence[Any], at_least: str) -> tuple[DType, bool]:
+    dtypes = [(x._type.dtype, x._weak) if type(x) is Array else _NUMBERS[type(x)] for x in operands]
+    return promote_dtypes(tuple(dtypes), at_least, options.enable_x64)
+
+
+def result_dtype(name: str, operands: Sequence[Any]) -> tuple[DType, bool]:
+    return _result(_entered(name, operands), "b")
+
+
+def promote(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array]:
+    """The operands as arrays of one dtype, whose kind is `at_least` "b", "i" or "f"."""
+    operands = _entered(name, operands)
+    dtype, weak = _result(operands, at_least)
+    return [
+        cast(x, dtype, weak) if type(x) is Array else from_number(x, dtype, weak) for x in operands
+    ]
+
+
+def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array]:
+    """The operands as arrays of one dtype and one shape."""
+    operands = _entered(name, operands)
+    dtype, weak = _result(operands, at_least)
+    shape = common_shape(name, [x._type.shape for x in operands if type(x) is Array])
+    return [
+        broadcast(cast(x, dtype, weak), shape)
+        if type(x) is Array
+        else from_number(x, dtype, weak, shape)
+        for x in operands
+    ]
+
+
+def adopt(value: Any, dtype: DType, name: str) -> Array:
+    """`value` as an array: of `dtype` if it is weak and promotion would give that, or else its own."""
+    if type(value) not in _NUMBERS:
+        value = as_array(value, name, wide_kinds([from_number(0, dtype, False)]))
+        if not value._weak:
+            return value
+    if _result([value, from_number(0, dtype, False)], "b")[0] != dtype:
+        return as_array(value, name)
+    weak = dtype.kind != "b"
+    return cast(value, dtype, weak) if type(value) is Array else from_number(value, dtype, weak)
+
+
+def converted(value: Any, dtype: DType, name: str) -> Array:
+    """`value` in `dtype`, without a detour through 32 bits."""
+    if type(value) is int and KINDS[dtype] != "b":
+        return from_number(value, dtype, False)
+    return cast(as_array(value, name, ANY), dtype)

@@ -1,0 +1,152 @@
+"""Recording a Python function on a tape.
+
+Traces form a stack, local to a thread or task. An array from outside the innermost trace becomes a
+captured input of its tape, so an inner derivative can never mistake an outer one's perturbation
+for its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from plax._array import Array, alias, check_usable
+from plax.errors import UnexpectedTracerError
+from txpr.builder import Builder
+from txpr.source import user_source
+from txpr.tape import Tape
+from txpr.types import ArrayType
+from txpr.values import Constant, Literal, Value
+
+_innermost: ContextVar[Trace | None] = ContextVar("trace", default=None)
+current_trace = _innermost.get
+
+
+class Trace(Builder):
+    """A builder that reads and makes `Array`s, for one `transform` of one function.
+
+    A trace that `stages` records every operation, as do those inside it. Any other records only
+    what depends on a traced array, and lets the rest run at once. One that `keeps_constants` puts
+    concrete arrays in its tape; any other captures them, so that its tape can serve for others.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        transform: str,
+        *,
+        stages: bool = False,
+        keeps_constants: bool = False,
+        differentiates: bool = False,
+        is_detached: bool = False,
+    ) -> None:
+        super().__init__(name)
+        parent = self.parent = None if is_detached else current_trace()
+        self.transform = transform
+        self.stages: bool = stages or (parent is not None and parent.stages)
+        self.keeps_constants = keeps_constants
+        self.differentiates = differentiates
+        # How many derivatives are going to be taken of what is recorded here, as far as is known.
+        self.order: int = differentiates + (parent.order if parent else 0)
+        # What a custom rule that is being traced passes on to the custom functions that it calls.
+        self.enclosing_rule: Any = parent.enclosing_rule if parent else None
+        self.scope: str = parent.scope if parent and not keeps_constants else ""
+
+        self.captured: list[Array] = []
+        self._captures: dict[Hashable, Value] = {}
+        self._constants: dict[Hashable, Constant] = {}
+        # The outer array that an input stands for, where it stands for just one.
+        self.bound: dict[Value, Array] = {}
+        # Values that Python has asked for. A tape that was steered by one is good for one call.
+        self.evaluation: Any = None
+        self.is_value_dependent = False
+        self.is_open = False
+
+    def __enter__(self) -> Self:
+        self._outer = _innermost.set(self)
+        self.is_open = True
+        return super().__enter__()
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.source = None  # an error from the user's own call knows its line already
+        super().__exit__(kind, error, traceback)
+        _innermost.reset(self._outer)
+        self.is_open = False
+
+    def __str__(self) -> str:
+        return f"{self.transform}({self.name})"
+
+    def stack(self) -> Iterator[Trace]:
+        """This trace and those around it."""
+        trace: Trace | None = self
+        while trace is not None:
+            yield trace
+            trace = trace.parent
+
+    def records(self, operands: Iterable[Array]) -> bool:
+        return self.stages or any(x._trace is not None for x in operands)
+
+    def mark_line(self) -> None:
+        self.source = user_source(self.scope)
+
+    def argument(self, type: ArrayType, weak: bool, name: str, bound: Array | None = None) -> Array:
+        value = self.input(type, name)
+        if bound is not None:
+            self.bound[value] = bound
+        return self.wrap(value, weak)
+
+    def wrap(self, value: Value, weak: bool = False) -> Array:
+        return Array(value.type, weak, value, None, None, self)
+
+    def read(self, x: Array) -> Value:
+        """The value that stands for `x` on this tape."""
+        data = x._data
+        if x._trace is self or (x._trace is None and type(data) is Literal):
+            return data  # type: ignore[no-any-return]
+        if x._trace is not None:
+            self.check_visible(x)
+            return self.capture(x)
+        check_usable(x)
+        return self._constant(x) if self.keeps_constants else self.capture(x)
+
+    def check_visible(self, x: Array) -> None:
+        """Raise unless the traced `x` belongs to a trace around this one, or was captured by one."""
+        assert x._trace is not None
+        if not any(trace is x._trace or x._data in trace._captures for trace in self.stack()):
+            raise x._trace.escaped(x)
+
+    def capture(self, x: Array) -> Value:
+        key = id(x) if x._trace is None else x._data
+        if key not in self._captures:
+            value = self._captures[key] = Value(x._type, "captured")
+            self.bound[value] = x
+            self.captured.append(x)
+        return self._captures[key]
+
+    def _constant(self, x: Array) -> Constant:
+        # A NumPy array is copied at each use, since it may have changed. Equal copies are one.
+        constant = Constant(x._type, alias(x, False))
+        key = constant.key if type(x._data) is np.ndarray else id(x._buffer)
+        return self._constants.setdefault(key, constant)
+
+    def finish(self, outputs: Iterable[Value]) -> Tape:
+        """The tape, which takes the `captured` arrays and then the arguments."""
+        return Tape(self.name, [*self._captures.values(), *self.inputs], self.ops, outputs)
+
+    def escaped(self, x: Array) -> UnexpectedTracerError:
+        maker = next((op for op in self.ops if x._data in op.results), None)
+        origin = f"made at {maker.source}" if maker and maker.source else "made"
+        if x._data in self.inputs:
+            origin = f"the argument {x._data.name}"
+        when = "by another thread" if self.is_open else "after that trace has ended"
+        return UnexpectedTracerError(
+            f"a traced {x._type} has escaped: it was {origin} while tracing {self}, "
+            f"and is used {when}.\n"
+            "Return it from the function instead of keeping it in a global, a list or an attribute."
+        )

@@ -1,0 +1,166 @@
+"""The arguments of a transformed function: their names, their leaves, and choosing among them."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array, from_host
+from plax._dtypes import as_dtype
+from plax._entry import as_array, as_ints, wide_kinds
+from plax.errors import ArgumentError, Error
+from txpr.types import ArrayType, DType, Shape
+from txpr.values import Literal
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass(frozen=True, init=False)
+class ShapeDtypeStruct:
+    """The shape and dtype of an array, where its contents are not needed."""
+
+    shape: Shape
+    dtype: DType
+    weak_type: bool
+
+    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
+        type = ArrayType(as_ints(shape, "ShapeDtypeStruct"), as_dtype(dtype))
+        self.__dict__.update(shape=type.shape, dtype=type.dtype, weak_type=weak_type)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return ArrayType(self.shape, self.dtype).size
+
+
+def check_callable(fun: Any, transform: str) -> None:
+    if not callable(fun):
+        raise ArgumentError(
+            f"{transform}: expected a function, got {fun!r:.60}.\n"
+            f"Write {transform}(f)(x), not {transform}(f(x))."
+        )
+
+
+def name_of(fun: Any) -> str:
+    while isinstance(fun, functools.partial):
+        fun = fun.func
+    return str(getattr(fun, "__name__", type(fun).__name__)).strip("<>")
+
+
+def wrapping(fun: Callable[..., Any], wrapper: F) -> F:
+    """Give `wrapper` the name, the docstring and the signature of `fun`."""
+    functools.update_wrapper(wrapper, fun, updated=())
+    wrapper.__name__ = getattr(fun, "__name__", None) or name_of(fun)
+    return wrapper
+
+
+def parameters_of(fun: Callable[..., Any]) -> list[inspect.Parameter] | None:
+    try:
+        return list(inspect.signature(fun).parameters.values())
+    except (TypeError, ValueError):  # some built-in functions have no signature
+        return None
+
+
+def argument_names(fun: Callable[..., Any], count: int) -> list[str]:
+    names = [p.name for p in parameters_of(fun) or () if p.kind in _POSITIONAL]
+    return [*names[:count], *(f"arg{i}" for i in range(len(names), count))]
+
+
+def leaf_names(trees: Iterable[tuple[str, Any]]) -> list[str]:
+    """A name such as `params.layers.0` for each leaf of some named pytrees."""
+
+    def step(key: Any) -> str:
+        return str(
+            next(getattr(key, field) for field in ("idx", "key", "name") if hasattr(key, field))
+        )
+
+    return [
+        ".".join([name, *map(step, path)])
+        for name, tree in trees
+        for path, _ in registry.flatten_with_path(tree)[0]
+    ]
+
+
+def named_arguments(
+    fun: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[tuple[str, Any]]:
+    """Each argument with its name, in the order in which `(args, kwargs)` flattens."""
+    return [*zip(argument_names(fun, len(args)), args, strict=True), *sorted(kwargs.items())]
+
+
+def enter_leaves(
+    leaves: Sequence[Any],
+    transform: str,
+    names: Callable[[], Sequence[str]],
+    remedy: str = "",
+    beside: Iterable[Any] = (),
+) -> list[Array]:
+    """The leaves of one call's arguments as arrays. `beside` has the call's other leaves."""
+    wide = wide_kinds([*leaves, *beside])
+    arrays = []
+    for position, leaf in enumerate(leaves):
+        try:
+            x = as_array(leaf, "", wide)
+        except Error as error:
+            message = (
+                f"{transform}: argument {names()[position]}: {error.message.removeprefix(': ')}"
+            )
+            if remedy and isinstance(error, ArgumentError):
+                message += f"\n{remedy}"
+            raise type(error)(message) from None
+        # A number that is an argument must not be folded into a program that is kept.
+        is_number = x is not leaf and type(x._data) is Literal
+        arrays.append(from_host(x._data.scalar, x._weak) if is_number else x)
+    return arrays
+
+
+def placeholder(leaf: Any) -> Any:
+    """An array without contents for a `ShapeDtypeStruct`, and any other leaf as it is."""
+    if isinstance(leaf, ShapeDtypeStruct):
+        return Array(ArrayType(leaf.shape, leaf.dtype), leaf.weak_type, None)
+    return leaf
+
+
+class Selection(NamedTuple):
+    """Some of a function's parameters, whether they are passed by position or by name."""
+
+    positions: frozenset[int] = frozenset()
+    names: frozenset[str] = frozenset()
+
+    def __bool__(self) -> bool:
+        return bool(self.positions or self.names)
+
+    def among(self, count: int) -> set[int]:
+        """The chosen positions in a call with `count` positional arguments."""
+        return {i % count for i in self.positions if -count <= i < count}
+
+
+def select_parameters(fun: Callable[..., Any], role: str, numbers: Any, names: Any) -> Selection:
+    """Read a pair of arguments such as `static_argnums` and `static_argnames`."""
+    positions = set(() if numbers is None else as_ints(numbers, f"{role}_argnums"))
+    chosen = {names} if isinstance(names, str) else set(names or ())
+    parameters = parameters_of(fun) if positions or chosen else None
+    if parameters is not None:
+        kinds = {p.kind for p in parameters}
+        ordered = [p.name for p in parameters if p.kind in _POSITIONAL]
+        missing: list[Any] = []
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:
+            missing += [i for i in positions if not -len(ordered) <= i < len(ordered)]
+            positions = {i % len(ordered) for i in positions if i not in missing}
+        if inspect.Parameter.VAR_KEYWORD not in kinds:
+            missing += chosen - {p.name for p in parameters}
+        if missing:
+            raise ArgumentError(
+                f"{role}_argnums or {role}_argnames names {missing[0]!r}, but the parameters of "
+                f"{name_of(fun)} are ({', '.join(p.name for p in parameters)})."
+            )
+        positions |= {i for i, name in enumerate(ordered) if name in chosen}
+        chosen |= {name for i, name in enumerate(ordered) if i in positions}
+    return Selection(frozenset(positions), frozenset(chosen))

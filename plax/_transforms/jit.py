@@ -1,0 +1,162 @@
+"""Compiling a function: trace it once for each signature, and keep the tape and its program."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, overload
+
+from plax._array import common_device
+from plax._boundary import hide_our_frames, public
+from plax._dispatch import apply_all
+from plax._options import options
+from plax._program import Program
+from plax._tracing import current_trace
+from plax._transforms.arguments import (
+    Selection,
+    check_callable,
+    name_of,
+    select_parameters,
+    wrapping,
+)
+from plax._transforms.signature import Call
+from plax._transforms.stages import Lowered
+from plax._transforms.traced import Traced
+from plax.errors import ArgumentError
+
+_MAX_SIGNATURES = 2048
+
+
+class _Cache:
+    """The tapes of one function. It must not hold the function, which keeps it alive."""
+
+    def __init__(self) -> None:
+        self.tapes: dict[Hashable, Traced] = {}
+        self.transformed: dict[Hashable, _Cache] = {}
+
+
+# So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object.
+_caches: weakref.WeakKeyDictionary[Any, _Cache] = weakref.WeakKeyDictionary()
+
+
+class Jitted:
+    """A function that is compiled on its first call with each signature."""
+
+    def __init__(
+        self, fun: Callable[..., Any], static: Selection, donated: Selection, cache: _Cache
+    ) -> None:
+        self._fun = fun
+        self._static = static
+        self._donated = donated
+        self._cache = cache
+        wrapping(fun, self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            call = Call(self._fun, self._static, args, kwargs)
+            traced = self._cache.tapes.get(call.key) or self._trace(call)
+            trace = current_trace()
+            if trace is not None or traced.captured:
+                operands = [*traced.captured, *call.arrays]
+                return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
+            outputs = traced.outputs
+            return outputs.assemble(self._program(call, traced)(call.arrays, outputs.weak))
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+
+    def _trace(self, call: Call) -> Traced:
+        traced = call.trace(name_of(self._fun), "jit")
+        if not traced.captured and not traced.is_value_dependent:
+            tapes = self._cache.tapes
+            if len(tapes) >= _MAX_SIGNATURES:
+                tapes.pop(list(tapes)[0], None)
+            traced = tapes.setdefault(call.key, traced)
+        return traced
+
+    def _program(self, call: Call, traced: Traced) -> Program:
+        device = common_device(call.arrays)
+        key = (device, options.tuning, self._donated)
+        program: Program | None = traced.tape.derived.get(key)
+        if program is None:
+            donated = call.leaf_positions(self._donated)
+            program = traced.tape.derived[key] = Program(
+                traced.tape, device, options.tuning, donated
+            )
+        return program
+
+    @public
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Trace and lower for these arguments, for which `ShapeDtypeStruct`s may stand."""
+        call = Call(self._fun, self._static, args, kwargs, is_abstract=True)
+        traced = self._cache.tapes.get(call.key) or self._trace(call)
+        if traced.captured:
+            raise ArgumentError(
+                f"lower: {traced.tape.name} closes over a value that another transform is tracing.\n"
+                "Pass that value as an argument."
+            )
+        return Lowered(call, traced.outputs, self._program(call, traced))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"jit({name_of(self._fun)})"
+
+
+def transform_of(
+    fun: Callable[..., Any], wrapper: Callable[..., Any], key: Hashable
+) -> Callable[..., Any]:
+    """`wrapper`, the transform of `fun` that `key` describes; jitted if `fun` is.
+
+    This is what makes `grad(jit(f))` one executable: it is `jit(grad(jit(f)))`.
+    """
+    wrapper = wrapping(fun, public(wrapper))
+    if not isinstance(fun, Jitted):
+        return wrapper
+    cache = fun._cache.transformed.setdefault(key, _Cache())
+    return Jitted(wrapper, fun._static, Selection(), cache)
+
+
+@overload
+def jit(fun: Callable[..., Any], /, **options: Any) -> Jitted: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+@public
+def jit(
+    fun: Callable[..., Any] | None = None,
+    *,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+) -> Any:
+    """Compile `fun` with XLA, once for each combination of shapes, dtypes and static values.
+
+    Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
+    give their memory to the results, and cannot be used afterwards. Without `fun`, gives a decorator.
+
+    >>> import plax
+    >>> power = plax.jit(lambda x, n: x**n, static_argnums=1)
+    >>> print(power(2.0, 3))
+    8.0
+    """
+
+    def decorate(fun: Callable[..., Any]) -> Jitted:
+        check_callable(fun, "jit")
+        static = select_parameters(fun, "static", static_argnums, static_argnames)
+        donated = select_parameters(fun, "donate", donate_argnums, donate_argnames)
+        if both := (static.names & donated.names) or (static.positions & donated.positions):
+            raise ArgumentError(
+                f"jit: the argument {next(iter(both))} cannot be static and donated."
+            )
+        cache = _Cache()
+        with contextlib.suppress(
+            TypeError
+        ):  # not every callable is hashable or has weak references
+            cache = _caches.setdefault(fun, cache)
+        return Jitted(fun, static, donated, cache)
+
+    return public(decorate) if fun is None else decorate(fun)

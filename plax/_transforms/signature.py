@@ -1,0 +1,122 @@
+"""What a call must share with an earlier one to reuse its tape, and tracing for such a call."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array
+from plax._options import options
+from plax._tracing import Trace
+from plax._transforms.arguments import (
+    Selection,
+    argument_names,
+    enter_leaves,
+    leaf_names,
+    named_arguments,
+    placeholder,
+)
+from plax._transforms.traced import Traced, close
+from plax.errors import ArgumentError
+
+
+def static_key(value: Any) -> Hashable:
+    """A key that tells apart what `==` does not: 1, 1.0 and True, and 0.0 and -0.0, at any depth."""
+    if isinstance(value, float | complex | np.inexact):
+        return type(value), repr(value)
+    if isinstance(value, tuple):
+        return type(value), *map(static_key, value)
+    if isinstance(value, frozenset):
+        return type(value), frozenset(map(static_key, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = (getattr(value, f.name) for f in dataclasses.fields(value) if f.compare)
+        return value, *(static_key(x) for x in fields if _hashes(x))
+    return type(value), value
+
+
+def _hashes(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+class Call:
+    """The arguments of one call, taken apart into arrays and everything else."""
+
+    __slots__ = ("args", "arrays", "fun", "key", "kwargs", "statics", "structure")
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        static: Selection,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        is_abstract: bool = False,
+    ) -> None:
+        self.fun = fun
+        # By position or by name. None, which has no leaves, takes the place of each.
+        self.statics: dict[Any, Any] = {}
+        static_keys: Hashable = None
+        if static.positions or static.names:
+            self.statics = {i: args[i] for i in sorted(static.among(len(args)))}
+            self.statics.update(
+                (name, kwargs[name]) for name in sorted(static.names & kwargs.keys())
+            )
+            args = tuple(None if i in self.statics else x for i, x in enumerate(args))
+            kwargs = {name: None if name in self.statics else x for name, x in kwargs.items()}
+            static_keys = self._static_keys(len(args))
+        self.args, self.kwargs = args, kwargs
+
+        leaves, self.structure = registry.flatten((args, kwargs))
+        for leaf in leaves:
+            if type(leaf) is not Array:
+                remedy = "Mark it static with static_argnums or static_argnames, or close over it."
+                leaves = list(map(placeholder, leaves)) if is_abstract else leaves
+                leaves = enter_leaves(leaves, "jit", self.names, remedy)
+                break
+        self.arrays: list[Array] = leaves
+        types, weak = tuple([x._type for x in leaves]), tuple([x._weak for x in leaves])
+        self.key = (self.structure, types, weak, static_keys, options.enable_x64)
+
+    def _static_keys(self, count: int) -> Hashable:
+        for place, value in self.statics.items():
+            if not _hashes(value):
+                name = place if isinstance(place, str) else argument_names(self.fun, count)[place]
+                is_array = isinstance(value, Array | np.ndarray)
+                raise ArgumentError(
+                    f"jit: the static argument {name} must be hashable, but this "
+                    f"{type(value).__name__} is unhashable: {value!r:.60}.\n"
+                    + (
+                        "Pass an array as an ordinary argument, or make it a Python number or tuple."
+                        if is_array
+                        else "Use a tuple or a frozen dataclass, or do not mark it static."
+                    )
+                )
+        return tuple([(place, static_key(value)) for place, value in self.statics.items()])
+
+    def names(self) -> list[str]:
+        return leaf_names(named_arguments(self.fun, self.args, self.kwargs))
+
+    def leaf_positions(self, selection: Selection) -> tuple[int, ...]:
+        """Which of the arrays belong to the selected arguments."""
+        places: list[Any] = [*range(len(self.args)), *sorted(self.kwargs)]
+        selected = {*selection.among(len(self.args)), *selection.names}
+        trees = [tree for group in self.structure.children() for tree in group.children()]
+        owners = [
+            place for place, tree in zip(places, trees, strict=True) for _ in range(tree.num_leaves)
+        ]
+        return tuple(i for i, place in enumerate(owners) if place in selected)
+
+    def trace(self, name: str, transform: str) -> Traced:
+        with Trace(name, transform, stages=True, keeps_constants=True) as trace:
+            pairs = zip(self.arrays, self.names(), strict=True)
+            args, kwargs = self.structure.unflatten(
+                [trace.argument(x._type, x._weak, name) for x, name in pairs]
+            )
+            args = [self.statics.get(i, x) for i, x in enumerate(args)]
+            kwargs = {name: self.statics.get(name, kwargs[name]) for name in self.kwargs}
+            return close(trace, self.fun(*args, **kwargs))

@@ -1,0 +1,75 @@
+"""The stages of `jit`, for looking at: `jit(f).lower(*args).compile()`."""
+
+from typing import Any
+
+from lowering.runtime.pytrees import registry
+from plax._boundary import public
+from plax._program import Program
+from plax._transforms.arguments import enter_leaves
+from plax._transforms.signature import Call
+from plax._transforms.traced import Outputs
+from plax.errors import ArgumentError, DTypeError, ShapeError
+
+
+class Lowered:
+    """A function as StableHLO, for one signature."""
+
+    def __init__(self, call: Call, outputs: Outputs, program: Program) -> None:
+        self._compiled = Compiled(call, outputs, program)
+        self._program = program
+
+    def as_text(self) -> str:
+        """The StableHLO that XLA is given."""
+        return self._program.module.text
+
+    @public
+    def compile(self) -> "Compiled":
+        _ = self._program.executable
+        return self._compiled
+
+
+class Compiled:
+    """An executable. Call it with arguments of the types that it was lowered for, less the static."""
+
+    def __init__(self, call: Call, outputs: Outputs, program: Program) -> None:
+        args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
+        kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
+        self._structure = registry.flatten((args, kwargs))[1]
+        self._names = call.names()
+        self._types = [x._type for x in call.arrays]
+        self._outputs = outputs
+        self._program = program
+
+    @public
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves, structure = registry.flatten((args, kwargs))
+        if structure != self._structure:
+            raise ArgumentError(
+                f"this function was compiled for (args, kwargs) of {self._structure}, got {structure}.\n"
+                "Pass the arguments as they were given to lower, without the static ones."
+            )
+        arrays = enter_leaves(leaves, "jit", lambda: self._names)
+        for x, type, name in zip(arrays, self._types, self._names, strict=True):
+            if x._type is not type:
+                raise (DTypeError if x.shape == type.shape else ShapeError)(
+                    f"this function was compiled for {name}: {type}, got {x._type}.\n"
+                    "Call the jitted function, which compiles again for new types."
+                )
+            if x._trace is not None and x._trace.is_open:
+                raise ArgumentError(
+                    f"a compiled function cannot be traced by {x._trace}.\n"
+                    "Transform the jitted function instead."
+                )
+        return self._outputs.assemble(self._program(arrays, self._outputs.weak))
+
+    def as_text(self) -> str:
+        """The HLO that XLA's optimiser made."""
+        return self._program.executable.text()
+
+    def cost_analysis(self) -> dict[str, float]:
+        """XLA's estimates, such as "flops" and "bytes accessed"."""
+        return self._program.executable.cost()
+
+    def memory_analysis(self) -> Any:
+        """XLA's figures, such as `temp_size_in_bytes` and `alias_size_in_bytes`."""
+        return self._program.executable.memory()

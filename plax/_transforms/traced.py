@@ -1,0 +1,80 @@
+"""A traced function: its tape, and how to make its Python result from the tape's outputs."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array, with_weakness
+from plax._dispatch import apply_tape
+from plax._dtypes import float0
+from plax._entry import as_array, wide_kinds
+from plax._tracing import Trace
+from plax._transforms.arguments import leaf_names
+from plax.errors import ArgumentError
+from txpr.tape import Tape
+from txpr.types import Flags
+
+
+class Outputs(NamedTuple):
+    structure: Any
+    weak: Flags
+    # Leaves that are not on the tape, by their position among all leaves.
+    untraced: dict[int, Any]
+
+    def rebuild(self, arrays: Iterable[Array]) -> Any:
+        return self.assemble([with_weakness(*pair) for pair in zip(arrays, self.weak, strict=True)])
+
+    def assemble(self, leaves: list[Any]) -> Any:
+        """As `rebuild`, for leaves that are just as they should be."""
+        for position, leaf in self.untraced.items():
+            leaves.insert(position, leaf)
+        return self.structure.unflatten(leaves)
+
+
+class Traced(NamedTuple):
+    # (*captured, *arguments) -> outputs
+    tape: Tape
+    captured: list[Array]
+    outputs: Outputs
+    is_value_dependent: bool
+
+    def apply(self, transformed: Tape, arguments: Sequence[Array]) -> list[Array]:
+        """Apply a transform of the tape, which takes the same captured arrays first."""
+        # If the function only called a jitted one, the whole transform can be compiled as that was.
+        ops, inputs = self.tape.ops, self.tape.inputs
+        is_one_call = (
+            len(ops) == 1 and ops[0].name == "call" and set(inputs) >= set(ops[0].operands)
+        )
+        return apply_tape(transformed, [*self.captured, *arguments], as_one_program=is_one_call)
+
+
+def is_float0(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype == float0
+
+
+def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
+    """End `trace` with `result`. Past the first `arrays` leaves, anything untraced is let through."""
+    leaves, structure = registry.flatten(result)
+    wide = wide_kinds(leaves)
+    outputs, untraced = [], {}
+    for position, leaf in enumerate(leaves):
+        if type(leaf) is Array:
+            outputs.append(leaf)
+        elif is_float0(leaf) or (arrays is not None and position >= arrays):
+            untraced[position] = leaf
+        else:
+            try:
+                outputs.append(as_array(leaf, "", wide))
+            except ArgumentError:
+                raise ArgumentError(
+                    f"{trace}: {leaf_names([('result', result)])[position]} is {leaf!r:.60} of type "
+                    f"{type(leaf).__name__}, which is not an array.\n"
+                    "Return arrays and numbers in tuples, lists, dicts or registered pytree classes."
+                ) from None
+    tape = trace.finish([trace.read(x) for x in outputs])
+    weak = tuple(x._weak for x in outputs)
+    return Traced(
+        tape, trace.captured, Outputs(structure, weak, untraced), trace.is_value_dependent
+    )

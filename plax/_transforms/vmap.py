@@ -1,0 +1,166 @@
+"""Mapping a function over an axis of its arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array
+from plax._boundary import public
+from plax._dispatch import apply
+from plax._entry import as_int
+from plax._promotion import broadcast
+from plax._tracing import Trace
+from plax._transforms.arguments import (
+    check_callable,
+    enter_leaves,
+    leaf_names,
+    name_of,
+    named_arguments,
+)
+from plax._transforms.jit import transform_of
+from plax._transforms.traced import Traced, close
+from plax.errors import ArgumentError, ShapeError
+from txpr.lists import chosen, merge, others, without
+from txpr.passes.batch import batch
+from txpr.types import Flags
+
+_Axis = int | None
+
+
+class _AxisTree:
+    """`in_axes` or `out_axes`: a pytree in which one axis, or None, may stand for a whole subtree."""
+
+    def __init__(self, name: str, axes: Any) -> None:
+        self._name = name
+        self._given = axes
+        leaves, self._structure = registry.flatten(axes, lambda x: x is None)
+        if not all(
+            x is None or (isinstance(x, int | np.integer) and x is not True) for x in leaves
+        ):
+            raise ArgumentError(f"vmap: {name} must hold integers and None, got {axes!r:.80}.")
+        self._axes = tuple(x if x is None else int(x) for x in leaves)
+        self.key = self._structure, self._axes
+
+    def for_leaves(self, tree: Any, what: str) -> list[_Axis]:
+        try:
+            subtrees = self._structure.flatten_up_to(tree)
+        except ValueError:
+            raise ArgumentError(
+                f"vmap: {self._name}={self._given!r} does not match {what}, "
+                f"of structure {registry.flatten(tree)[1]}.\n"
+                "Give one axis or None for each, or a pytree of them with the same containers."
+            ) from None
+        pairs = zip(self._axes, subtrees, strict=True)
+        return [axis for axis, subtree in pairs for _ in registry.flatten(subtree)[0]]
+
+
+def _move(x: Array, source: int, destination: int) -> Array:
+    order = list(without(range(x.ndim), [source]))
+    order.insert(destination, source)
+    return x if source == destination else apply("transpose", x, permutation=tuple(order))
+
+
+def _checked_axis(axis: int, rank: int, role: str, what: str) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(
+            f"vmap: {role} has axis {axis} for {what}, which is out of range for rank {rank}.\n"
+            "Choose an axis that it has, or None for a value that is not mapped."
+        )
+    return axis % rank
+
+
+def _batch_size(arrays: Sequence[Array], names: Sequence[str], axis_size: int | None) -> int:
+    sizes = {} if axis_size is None else {as_int(axis_size, "vmap: axis_size"): "axis_size"}
+    for x, name in zip(arrays, names, strict=True):
+        sizes.setdefault(x.shape[0], name)
+    if not sizes:
+        raise ArgumentError(
+            "vmap: in_axes maps no array, so the size of the batch is unknown.\n"
+            "Map at least one argument, or give axis_size."
+        )
+    if len(sizes) > 1:
+        listed = ", ".join(f"{size} for {name}" for size, name in sizes.items())
+        raise ShapeError(
+            f"vmap: the mapped axes must have one size, got {listed}.\n"
+            "Check in_axes, and use None there for an argument that is not mapped."
+        )
+    return next(iter(sizes))
+
+
+def _place_outputs(
+    traced: Traced, results: Sequence[Array], batched: Flags, size: int, out_axes: _AxisTree
+) -> Any:
+    """Give each result the batch axis where `out_axes` wants it."""
+    tree = traced.outputs.rebuild(results)
+    leaves, structure = registry.flatten(tree)
+    flags = iter(batched)
+    placed = []
+    for position, (x, axis) in enumerate(
+        zip(leaves, out_axes.for_leaves(tree, "the result"), strict=True)
+    ):
+        is_batched = type(x) is Array and next(flags)
+        if axis is None and is_batched:
+            raise ShapeError(
+                f"vmap: out_axes is None for {leaf_names([('result', tree)])[position]}, "
+                "but it differs across the batch.\nGive it an axis."
+            )
+        if axis is not None:
+            axis = _checked_axis(axis, x.ndim + (not is_batched), "out_axes", "a result")
+            shape = (*x.shape[:axis], size, *x.shape[axis:])
+            if is_batched:
+                x = _move(x, 0, axis)
+            elif type(x) is Array:
+                x = broadcast(x, shape, without(range(len(shape)), [axis]))
+            else:
+                x = np.zeros(shape, x.dtype)  # float0
+        placed.append(x)
+    return structure.unflatten(placed)
+
+
+@public
+def vmap(
+    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Any]:
+    """A function that applies `fun` to each slice along `in_axes`, and stacks along `out_axes`.
+
+    Each is an axis, None for a value that is not mapped, or a pytree of those. Keyword arguments are
+    mapped along their first axis. `axis_size` is needed only when no argument is mapped.
+
+    >>> import plax, plax.numpy as np
+    >>> print(plax.vmap(np.dot, in_axes=(0, None))(np.ones((2, 3)), np.arange(3.0)))
+    [3. 3.]
+    """
+    check_callable(fun, "vmap")
+    given_in = _AxisTree("in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes)
+    given_out = _AxisTree("out_axes", out_axes)
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = registry.flatten((args, kwargs))
+        axes = given_in.for_leaves(args, f"the {len(args)} positional arguments")
+        axes += [0] * (len(leaves) - len(axes))
+        is_mapped = [axis is not None for axis in axes]
+        names = chosen(leaf_names(named_arguments(fun, args, kwargs)), is_mapped)
+        arrays = enter_leaves(chosen(leaves, is_mapped), "vmap", lambda: names, beside=leaves)
+        arrays = [
+            _move(x, _checked_axis(axis, x.ndim, "in_axes", f"{name}: {x._type}"), 0)
+            for x, axis, name in zip(arrays, (a for a in axes if a is not None), names, strict=True)
+        ]
+        size = _batch_size(arrays, names, axis_size)
+
+        with Trace(name_of(fun), "vmap") as trace:
+            slices = [
+                trace.argument(x._type.with_shape(x.shape[1:]), x._weak, name)
+                for x, name in zip(arrays, names, strict=True)
+            ]
+            args, inner_kwargs = structure.unflatten(
+                merge(is_mapped, slices, others(leaves, is_mapped))
+            )
+            traced = close(trace, fun(*args, **{name: inner_kwargs[name] for name in kwargs}))
+        tape, batched = batch(
+            traced.tape, size, (False,) * len(traced.captured) + (True,) * len(arrays)
+        )
+        return _place_outputs(traced, traced.apply(tape, arrays), batched, size, given_out)
+
+    return transform_of(fun, mapped, ("vmap", given_in.key, given_out.key, axis_size))

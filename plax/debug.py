@@ -1,0 +1,78 @@
+"""Looking inside transformed functions."""
+
+import string
+import sys
+from typing import Any
+
+from plax._array import Array
+from plax._boundary import public
+from plax._dispatch import apply_all
+from plax.errors import ArgumentError
+from plax.tree_util import tree_flatten
+
+__all__ = ["print"]
+
+# Marks an array's field in text that is still to have its braces escaped.
+_OPEN, _CLOSE = "\0(", "\0)"
+
+
+class _Field:
+    """Stands for an array while the rest of a message is formatted."""
+
+    def __init__(self, position: int) -> None:
+        self._position = position
+
+    def __format__(self, spec: str) -> str:
+        return f"{_OPEN}{self._position}{':' * bool(spec)}{spec}{_CLOSE}"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+
+class _Formatter(string.Formatter):
+    """Formats all but the arrays, and collects those."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        leaves, structure = tree_flatten(value)
+        if any(isinstance(leaf, Array) for leaf in leaves):
+            value = structure.unflatten([self._stand_in(leaf) for leaf in leaves])
+        return super().convert_field(value, conversion)
+
+    def _stand_in(self, leaf: Any) -> Any:
+        if not isinstance(leaf, Array):
+            return leaf
+        self.arrays.append(leaf)
+        return _Field(len(self.arrays) - 1)
+
+
+@public
+def print(fmt: str, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
+    """Print `fmt.format(*args, **kwargs)` when the program runs, with the values that arrays have.
+
+    Lines always come in program order, whatever `ordered` says, and under `vmap` once per element.
+
+    >>> import plax
+    >>> _ = plax.jit(lambda x: plax.debug.print("x is {x:.1f}", x=x))(2.0)
+    x is 2.0
+    """
+    if not isinstance(fmt, str):
+        raise ArgumentError(
+            'debug.print: the first argument must be a format, as in print("{}", x).'
+        )
+    formatter = _Formatter()
+    try:
+        text = formatter.vformat(fmt, args, kwargs)
+    except (LookupError, ValueError, AttributeError, TypeError) as error:
+        raise ArgumentError(
+            f"debug.print: cannot fill in {fmt!r}: {error!r}.\nGive each field an argument."
+        ) from None
+    text = text.replace("{", "{{").replace("}", "}}").replace(_OPEN, "{").replace(_CLOSE, "}")
+    apply_all("print", formatter.arrays, (), {"format": text})
+
+
+def effects_barrier() -> None:
+    """Wait for the output of `debug.print`. A call that prints has done so when it returns."""
+    sys.stdout.flush()

@@ -1,0 +1,59 @@
+"""The errors that plax raises. Each names the cause, the way out and the user's line.
+
+All derive from `Error`, and from the built-in exceptions that NumPy or JAX raise for the same fault.
+"""
+
+import numpy as np
+
+from lowering.errors import DeletedArrayError, PlatformError
+from txpr.errors import ArgumentError, DerivativeError, DTypeError, Error, ShapeError
+
+__all__ = [
+    "ArgumentError",
+    "AxisError",
+    "ConcretizationTypeError",
+    "DTypeError",
+    "DeletedArrayError",
+    "DerivativeError",
+    "Error",
+    "IndexingError",
+    "IntegerOverflowError",
+    "PlatformError",
+    "ShapeError",
+    "TracerArrayConversionError",
+    "TracerBoolConversionError",
+    "TracerIntegerConversionError",
+    "UnexpectedTracerError",
+]
+
+
+class AxisError(Error, np.exceptions.AxisError):
+    """An array has no such axis."""
+
+
+class IndexingError(Error, IndexError, TypeError):
+    """An index is out of range, or is not an index."""
+
+
+class IntegerOverflowError(Error, OverflowError, ValueError):
+    """An integer does not fit the dtype that it would take."""
+
+
+class ConcretizationTypeError(Error, TypeError):
+    """Python needs the value of an array that is being traced."""
+
+
+class TracerBoolConversionError(ConcretizationTypeError):
+    """A Python `if` or `while` needs the value of an array that is being traced."""
+
+
+class TracerIntegerConversionError(ConcretizationTypeError):
+    """A size or a Python index needs the value of an array that is being traced."""
+
+
+class TracerArrayConversionError(ConcretizationTypeError):
+    """NumPy needs the value of an array that is being traced."""
+
+
+class UnexpectedTracerError(Error, RuntimeError):
+    """A traced array was used outside the transform that traced it."""

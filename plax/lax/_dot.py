@@ -1,0 +1,77 @@
+"""The general matrix product."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dispatch import apply
+from plax._dtypes import DTypeLike, as_dtype
+from plax._entry import as_ints
+from plax._promotion import cast
+from plax.errors import ArgumentError
+from plax.lax._operands import of_one_dtype
+from txpr.types import KINDS
+
+_Pairs = tuple[Sequence[int], Sequence[int]]
+
+
+class Precision(enum.Enum):
+    """How many bits of float32 an accelerator multiplies. The CPU always uses all."""
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
+
+
+_PRECISIONS: dict[Any, str] = {
+    **{member: member.name.lower() for member in Precision},
+    **dict.fromkeys((None, "default", "fastest", "bfloat16"), "default"),
+    **dict.fromkeys(("high", "tensorfloat32", "bfloat16_3x"), "high"),
+    **dict.fromkeys(("highest", "float32"), "highest"),
+}
+
+
+def _precision(precision: Any) -> str:
+    """Of a pair, one for each operand, the higher serves for both."""
+    given = precision if isinstance(precision, tuple | list) else [precision]
+    if not all(entry in _PRECISIONS for entry in given):
+        raise ArgumentError(f"dot_general: {precision!r} is not a precision.\nUse lax.Precision.")
+    return max((_PRECISIONS[entry] for entry in given), key=("default", "high", "highest").index)
+
+
+@public
+def dot_general(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    dimension_numbers: tuple[_Pairs, _Pairs],
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    """Contract `((lhs axes, rhs axes), (lhs batch axes, rhs batch axes))`.
+
+    The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
+    """
+    x, y = of_one_dtype("dot_general", (lhs, rhs))
+    try:
+        (a, b), (c, d) = dimension_numbers
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            "dot_general: dimension_numbers must be ((lhs contracting, rhs contracting), "
+            f"(lhs batch, rhs batch)), got {dimension_numbers!r}."
+        ) from None
+    axes = [as_ints(group, "dot_general") for group in (a, b, c, d)]
+    wanted = as_dtype(preferred_element_type, x.dtype)
+    if KINDS[wanted] != x._type.kind and x.dtype == y.dtype:
+        x, y = cast(x, wanted), cast(y, wanted)
+    product = apply(
+        "dot_general",
+        x,
+        y,
+        contracting=(axes[0], axes[1]),
+        batch=(axes[2], axes[3]),
+        precision=_precision(precision),
+        dtype=wanted if wanted.itemsize > x.dtype.itemsize else None,
+    )
+    return product if preferred_element_type is None else cast(product, wanted)

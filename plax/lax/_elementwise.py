@@ -1,0 +1,133 @@
+"""Elementwise operations. Operands have one dtype and one shape; only scalars are broadcast."""
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dispatch import apply
+from plax._dtypes import DTypeLike, as_dtype
+from plax._entry import as_array, as_int
+from plax._promotion import cast, converted
+from plax.lax._operands import of_one_dtype, of_one_shape
+from plax.tree_util import tree_map
+from txpr.types import INTEGER
+
+
+def _strict(primitive: str, summary: str, arity: int) -> Callable[..., Array]:
+    def unary(x: ArrayLike) -> Array:
+        return apply(primitive, as_array(x, primitive))
+
+    def binary(x: ArrayLike, y: ArrayLike) -> Array:
+        return apply(primitive, *of_one_shape(of_one_dtype(primitive, (x, y))))
+
+    function: Callable[..., Array] = unary if arity == 1 else binary
+    function.__name__ = function.__qualname__ = primitive
+    function.__doc__ = summary
+    return public(function)
+
+
+neg = _strict("neg", "`-x`.", 1)
+abs = _strict("abs", "The absolute value.", 1)
+sign = _strict("sign", "-1, 1, or `x` itself if it is zero or NaN.", 1)
+floor = _strict("floor", "Round down.", 1)
+ceil = _strict("ceil", "Round up.", 1)
+exp = _strict("exp", "`e**x`.", 1)
+expm1 = _strict("expm1", "`e**x - 1`, accurate near 0.", 1)
+log = _strict("log", "The natural logarithm.", 1)
+log1p = _strict("log1p", "`log(1 + x)`, accurate near 0.", 1)
+sqrt = _strict("sqrt", "The square root.", 1)
+rsqrt = _strict("rsqrt", "`1 / sqrt(x)`.", 1)
+sin = _strict("sin", "The sine.", 1)
+cos = _strict("cos", "The cosine.", 1)
+tan = _strict("tan", "The tangent.", 1)
+tanh = _strict("tanh", "The hyperbolic tangent.", 1)
+logistic = _strict("logistic", "`1 / (1 + e**-x)`.", 1)
+erf = _strict("erf", "The error function.", 1)
+erf_inv = _strict("erf_inv", "The inverse of the error function.", 1)
+real = _strict("real", "The real part of a complex array.", 1)
+imag = _strict("imag", "The imaginary part of a complex array.", 1)
+bitwise_not = _strict("not", "`~x`.", 1)
+
+add = _strict("add", "`x + y`.", 2)
+sub = _strict("sub", "`x - y`.", 2)
+mul = _strict("mul", "`x * y`.", 2)
+div = _strict("div", "`x / y`. Integers round towards zero, and division by zero sets all bits.", 2)
+rem = _strict("rem", "The remainder of `div`, with the sign of `x`.", 2)
+atan2 = _strict("atan2", "The angle of the point whose coordinates are `y` across and `x` up.", 2)
+max = _strict("max", "The greater, or NaN if either is.", 2)
+min = _strict("min", "The lesser, or NaN if either is.", 2)
+complex = _strict("complex", "`x + y * 1j`.", 2)
+eq = _strict("eq", "`x == y`.", 2)
+ne = _strict("ne", "`x != y`.", 2)
+lt = _strict("lt", "`x < y`.", 2)
+le = _strict("le", "`x <= y`.", 2)
+gt = _strict("gt", "`x > y`.", 2)
+ge = _strict("ge", "`x >= y`.", 2)
+bitwise_and = _strict("and", "`x & y`.", 2)
+bitwise_or = _strict("or", "`x | y`.", 2)
+bitwise_xor = _strict("xor", "`x ^ y`.", 2)
+shift_left = _strict("shift_left", "`x << y`.", 2)
+shift_right_logical = _strict("shift_right_logical", "`x >> y`, filling with zeros.", 2)
+shift_right_arithmetic = _strict("shift_right_arithmetic", "`x >> y`, filling with the top bit.", 2)
+
+
+@public
+def pow(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x ** y`. The exponent of an inexact base may be an integer array."""
+    base, exponent = of_one_dtype("pow", (x, y))
+    if base._type.is_inexact and exponent._type.kind in INTEGER:
+        exponent = cast(exponent, base.dtype, weak=True)
+    return apply("pow", *of_one_shape((base, exponent)))
+
+
+@public
+def integer_pow(x: ArrayLike, y: int) -> Array:
+    """`x ** y` for a fixed integer `y`, by multiplying."""
+    return apply("integer_pow", as_array(x, "integer_pow"), exponent=as_int(y, "integer_pow"))
+
+
+class RoundingMethod(enum.IntEnum):
+    """Where `round` takes a half."""
+
+    AWAY_FROM_ZERO = 0
+    TO_NEAREST_EVEN = 1
+
+
+@public
+def round(x: ArrayLike, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Array:
+    """The nearest whole number."""
+    ties = "even" if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN else "away"
+    return apply("round", as_array(x, "round"), ties=ties)
+
+
+@public
+def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
+    """`on_true` where `pred`, else `on_false`. The branch not taken adds nothing to a gradient."""
+    branches = of_one_dtype("select", (on_true, on_false))
+    return apply("select", *of_one_shape([as_array(pred, "select"), *branches]))
+
+
+@public
+def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
+    """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0."""
+    return converted(operand, as_dtype(new_dtype), "convert_element_type")
+
+
+@public
+def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
+    """The same bits, as a dtype of the same width."""
+    name = "bitcast_convert_type"
+    return apply(name, as_array(operand, name), dtype=as_dtype(new_dtype))
+
+
+@public
+def stop_gradient(x: Any) -> Any:
+    """The pytree `x`, as a constant to every derivative."""
+
+    def stop(leaf: Any) -> Any:
+        is_traced = type(leaf) is Array and leaf._trace is not None
+        return apply("stop_gradient", leaf) if is_traced else leaf
+
+    return tree_map(stop, x)

@@ -1,0 +1,184 @@
+"""Reading and writing at computed places."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dispatch import apply, apply_composition
+from plax._dtypes import of_kind
+from plax._entry import as_array, as_arrays, as_ints
+from plax._promotion import broadcast, cast, converted
+from plax.errors import ArgumentError, ShapeError
+from plax.lax._elementwise import select
+from plax.lax._operands import of_one_dtype
+from plax.lax._shapes import reshape, split
+from txpr.primitive import PRIMITIVES
+from txpr.primitives.checks import check_indices
+from txpr.primitives.windows import Windows, clamped, out_of_range
+from txpr.types import ArrayType, Shape, bounds
+
+
+class GatherDimensionNumbers(NamedTuple):
+    """StableHLO's dimension numbers for `gather`. An index vector lies along the last axis."""
+
+    offset_dims: Sequence[int]
+    collapsed_slice_dims: Sequence[int]
+    start_index_map: Sequence[int]
+    operand_batching_dims: Sequence[int] = ()
+    start_indices_batching_dims: Sequence[int] = ()
+
+
+class ScatterDimensionNumbers(NamedTuple):
+    """StableHLO's dimension numbers for `scatter`. An index vector lies along the last axis."""
+
+    update_window_dims: Sequence[int]
+    inserted_window_dims: Sequence[int]
+    scatter_dims_to_operand_dims: Sequence[int]
+    operand_batching_dims: Sequence[int] = ()
+    scatter_indices_batching_dims: Sequence[int] = ()
+
+
+class GatherScatterMode(enum.Enum):
+    """What becomes of a window that is out of range."""
+
+    CLIP = enum.auto()
+    FILL_OR_DROP = enum.auto()
+    PROMISE_IN_BOUNDS = enum.auto()
+
+
+_MODES: dict[Any, GatherScatterMode] = {
+    **{mode: mode for mode in GatherScatterMode},
+    "clip": GatherScatterMode.CLIP,
+    "fill": GatherScatterMode.FILL_OR_DROP,
+    "drop": GatherScatterMode.FILL_OR_DROP,
+    "promise_in_bounds": GatherScatterMode.PROMISE_IN_BOUNDS,
+    None: GatherScatterMode.PROMISE_IN_BOUNDS,
+}
+
+
+def as_mode(mode: Any) -> GatherScatterMode:
+    if mode not in _MODES:
+        raise ArgumentError(
+            f"{mode!r} is not a mode.\nUse 'clip', 'fill', 'drop' or 'promise_in_bounds'."
+        )
+    return _MODES[mode]
+
+
+def _windows(dimension_numbers: Any, name: str) -> Windows:
+    return Windows(*(as_ints(axes, name) for axes in dimension_numbers))
+
+
+def default_fill(type: ArrayType) -> Any:
+    """A value that is easy to notice: NaN, or an extreme."""
+    return np.nan if type.is_inexact else bounds(type.dtype)[type.kind != "i"]
+
+
+@public
+def gather(
+    operand: ArrayLike,
+    start_indices: ArrayLike,
+    dimension_numbers: GatherDimensionNumbers,
+    slice_sizes: Sequence[int],
+    *,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    mode: str | GatherScatterMode | None = None,
+    fill_value: Any = None,
+) -> Array:
+    """Read a window at each index vector. Out of range it is clamped, or with "fill", filled."""
+    x, indices = as_arrays((operand, start_indices), "gather")
+    windows, sizes = _windows(dimension_numbers, "gather"), as_ints(slice_sizes, "gather")
+    result = apply("gather", x, indices, sizes=sizes, **windows._asdict())
+    if as_mode(mode) is not GatherScatterMode.FILL_OR_DROP:
+        return result
+    last_starts = windows.last_starts(x.shape, sizes)
+    (outside,) = apply_composition(lambda i: [out_of_range(i, last_starts)], indices)
+    outside = broadcast(outside, result.shape, windows.index_dims(result.ndim))
+    filler = converted(
+        default_fill(x._type) if fill_value is None else fill_value, x.dtype, "gather"
+    )
+    return select(outside, cast(filler, x.dtype, weak=True) if x.dtype != bool else filler, result)
+
+
+def scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:
+    def scatter(
+        operand: ArrayLike,
+        scatter_indices: ArrayLike,
+        updates: ArrayLike,
+        dimension_numbers: ScatterDimensionNumbers,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: str | GatherScatterMode | None = None,
+    ) -> Array:
+        x, new = of_one_dtype(name, (operand, updates))
+        indices, windows = as_array(scatter_indices, name), _windows(dimension_numbers, name)
+        params = {"update": update, "unique": bool(unique_indices), **windows._asdict()}
+        if as_mode(mode) is GatherScatterMode.CLIP:
+            PRIMITIVES["scatter"].infer_types([x._type, indices._type, new._type], (), **params)
+            last_starts = windows.last_starts(x.shape, windows.sizes(x.shape, new.shape))
+            (indices,) = apply_composition(lambda i: [clamped(i, last_starts)], indices)
+            params["unique"] = False
+        return apply("scatter", x, indices, new, **params)
+
+    scatter.__name__ = scatter.__qualname__ = name
+    scatter.__doc__ = f"{summary} Out of range it is dropped, or with 'clip', clamped."
+    return public(scatter)
+
+
+scatter = scatter_with("set", "scatter", "Write a window at each index vector; the last one wins.")
+scatter_add = scatter_with("add", "scatter_add", "Add a window at each index vector.")
+scatter_mul = scatter_with("mul", "scatter_mul", "Multiply by a window at each index vector.")
+scatter_min = scatter_with("min", "scatter_min", "Take the minimum with a window at each vector.")
+scatter_max = scatter_with("max", "scatter_max", "Take the maximum with a window at each vector.")
+
+
+def wrapped(index: Array, size: int) -> Array:
+    """A signed index of 32 bits or more, with a negative one counted from the end of `size`."""
+    check_indices("indexing", index._type)
+    dtype = of_kind("i", index.itemsize == 8 or size > bounds(of_kind("i", False))[1])
+    if index._type.kind == "u":
+        if index.itemsize >= dtype.itemsize:  # or a large one would turn negative
+            index = select(index > size, size, index)
+        return cast(index, dtype)
+    index = cast(index, dtype)
+    return select(index < 0, index + size, index)
+
+
+def _starts(start_indices: Any, shape: Shape, name: str) -> list[Array]:
+    if getattr(start_indices, "ndim", None) == 1 and len(start_indices):
+        start_indices = [reshape(x, ()) for x in split(start_indices, [1] * len(start_indices))]
+    if (
+        not hasattr(start_indices, "__len__")
+        or getattr(start_indices, "ndim", 1) != 1
+        or len(start_indices) != len(shape)
+    ):
+        raise ShapeError(f"{name}: needs a sequence with one start for each axis of shape {shape}.")
+    starts = [
+        as_array(start + size * (start < 0), name)
+        if type(start) is int
+        else wrapped(as_array(start, name), size)
+        for start, size in zip(start_indices, shape, strict=True)
+    ]
+    dtype = of_kind("i", any(start.itemsize == 8 for start in starts))
+    return [cast(start, dtype) for start in starts]
+
+
+@public
+def dynamic_slice(operand: ArrayLike, start_indices: Any, slice_sizes: Sequence[int]) -> Array:
+    """A block at a computed place. A negative start counts from the end; then it is clamped."""
+    name = "dynamic_slice"
+    x = as_array(operand, name)
+    return apply(name, x, *_starts(start_indices, x.shape, name), sizes=as_ints(slice_sizes, name))
+
+
+@public
+def dynamic_update_slice(operand: ArrayLike, update: ArrayLike, start_indices: Any) -> Array:
+    """`operand` with `update` written at a computed place, which is found as in `dynamic_slice`."""
+    name = "dynamic_update_slice"
+    x, new = of_one_dtype(name, (operand, update))
+    return apply(name, x, new, *_starts(start_indices, x.shape, name))

@@ -1,0 +1,49 @@
+"""Reductions over given axes."""
+
+from collections.abc import Callable, Sequence
+
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dispatch import apply
+from plax._dtypes import DTypeLike, as_dtype
+from plax._entry import as_array, as_int, as_ints
+from plax.lax._shapes import reshape
+
+
+def _reduction(primitive: str, summary: str) -> Callable[..., Array]:
+    def reduce(operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False) -> Array:
+        x, reduced = as_array(operand, primitive), tuple(sorted(as_ints(axes, primitive)))
+        result = apply(primitive, x, axes=reduced)
+        if keepdims:
+            return reshape(result, [1 if i in reduced else size for i, size in enumerate(x.shape)])
+        return result
+
+    reduce.__name__ = reduce.__qualname__ = primitive
+    reduce.__doc__ = summary
+    return public(reduce)
+
+
+reduce_sum = _reduction("reduce_sum", "The sum over `axes`, in float32 for the narrow floats.")
+reduce_prod = _reduction("reduce_prod", "The product over `axes`.")
+reduce_max = _reduction("reduce_max", "The greatest element over `axes`, or NaN if any is.")
+reduce_min = _reduction("reduce_min", "The least element over `axes`, or NaN if any is.")
+reduce_and = _reduction("reduce_and", "The bits that are set in all elements over `axes`.")
+reduce_or = _reduction("reduce_or", "The bits that are set in any element over `axes`.")
+
+
+@public
+def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    """The index along `axis` of the first NaN, or else of the first greatest element."""
+    return _place("argmax", operand, axis, index_dtype)
+
+
+@public
+def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    """The index along `axis` of the first NaN, or else of the first least element."""
+    return _place("argmin", operand, axis, index_dtype)
+
+
+def _place(name: str, operand: ArrayLike, axis: int, dtype: DTypeLike) -> Array:
+    result = apply(name, as_array(operand, name), axis=as_int(axis, name), dtype=as_dtype(dtype))
+    result._weak = False
+    return result

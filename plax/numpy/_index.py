@@ -1,0 +1,149 @@
+"""Reading an index as NumPy does.
+
+An index is applied in two steps. Slices, and integers where there is no index array, cut a view at
+fixed places. Index arrays then pick from that view, with a gather or a scatter.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plax._array import Array, from_host
+from plax._concrete import value_of
+from plax._entry import as_array, narrowed
+from plax._promotion import align
+from plax.errors import ConcretizationTypeError, IndexingError, ShapeError
+from plax.lax._indexing import wrapped
+from plax.numpy._creation import asarray
+from plax.numpy._shapes import stack
+from txpr.lists import without
+from txpr.primitives.windows import Windows
+from txpr.types import BITS, BOOL, ArrayType, Shape
+
+
+class Picks(NamedTuple):
+    """How index arrays address the view."""
+
+    indices: Array
+    windows: Windows
+    sizes: Shape
+
+
+class Index(NamedTuple):
+    # For each axis of the array, the positions that the view has.
+    spans: list[range]
+    # The view, with an axis added for each None and, without index arrays, one dropped for each integer.
+    view_shape: Shape
+    picks: Picks | None
+    result_shape: Shape
+
+
+def _entry(item: Any) -> Any:
+    """One entry of an index: None, Ellipsis, a slice, an int, or an array of integers or bool."""
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    if isinstance(item, list | tuple | range):
+        array = asarray(item, None if len(item) else int)
+    elif isinstance(item, bool) or hasattr(item, "__array__"):
+        array = as_array(item, "indexing")
+    else:
+        array = None
+    if array is None or array._type.kind not in BITS:
+        got = f"{item!r:.40}" if array is None else array._type
+        raise IndexingError(
+            f"cannot index with {got}.\n"
+            "Use integers, slices, None, ..., or arrays of integers or bool."
+        )
+    return array
+
+
+def _is_mask(entry: Any) -> bool:
+    return type(entry) is Array and entry.dtype == BOOL
+
+
+def _axes_used(entry: Any) -> int:
+    return 0 if entry is None or entry is Ellipsis else entry.ndim if _is_mask(entry) else 1
+
+
+def _span(entry: slice, size: int) -> range:
+    try:
+        return range(size)[entry]
+    except ConcretizationTypeError as error:
+        cause = error.message.partition("\n")[0]
+        raise type(error)(f"{cause}\nA slice has a fixed place: use lax.dynamic_slice.") from None
+    except (TypeError, ValueError) as error:
+        raise IndexingError(f"cannot index with {entry}: {error}.") from None
+
+
+def _true_places(mask: Array, shape: Shape) -> list[Array]:
+    if mask.shape != shape:
+        raise IndexingError(f"a mask {mask._type} cannot index axes of shape {shape}.")
+    remedy = "The size of the result would depend on it: use plax.numpy.where"
+    contents = value_of(mask, "indexing with a mask", remedy=remedy)
+    return [from_host(narrowed(places, "")) for places in np.nonzero(np.atleast_1d(contents))]
+
+
+def read_index(key: Any, type_: ArrayType) -> Index:
+    entries = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
+    spare = type_.ndim - sum(map(_axes_used, entries))
+    ellipses = sum(entry is Ellipsis for entry in entries)
+    if spare < 0 or ellipses > 1:
+        fault = "more than one ellipsis" if ellipses > 1 else f"{type_.ndim - spare} indices"
+        raise IndexingError(f"too many indices: {type_} has {type_.ndim} axes, but got {fault}.")
+    has_arrays = any(type(entry) is Array for entry in entries)
+
+    spans: list[range] = []
+    view_shape: list[int] = []
+    arrays: dict[int, Array] = {}  # by axis of the view
+    places: list[int] = []  # of the entries that count as index arrays
+    for place, entry in enumerate(entries if ellipses else [*entries, ...]):
+        sizes = type_.shape[len(spans) :]
+        if entry is None:
+            view_shape.append(1)
+        elif entry is Ellipsis or isinstance(entry, slice):
+            new = (
+                [range(n) for n in sizes[:spare]] if entry is Ellipsis else [_span(entry, sizes[0])]
+            )
+            spans += new
+            view_shape += map(len, new)
+        else:
+            if isinstance(entry, int) and not -sizes[0] <= entry < sizes[0]:
+                raise IndexingError(
+                    f"index {entry} is out of range for axis {len(spans)} of {type_}."
+                )
+            if not has_arrays:
+                spans.append(range(entry % sizes[0], entry % sizes[0] + 1))
+                continue
+            sizes = sizes[: _axes_used(entry)]
+            if _is_mask(entry):
+                indices = _true_places(entry, sizes)
+            elif isinstance(entry, int):
+                indices = [as_array(entry % sizes[0], "indexing")]
+            else:
+                indices = [wrapped(entry, sizes[0])]
+            arrays.update(enumerate(indices, len(view_shape)))
+            places.append(place)
+            spans += map(range, sizes)
+            view_shape += sizes or [1]  # a scalar mask picks from a new axis
+    if not has_arrays:
+        return Index(spans, tuple(view_shape), None, tuple(view_shape))
+    are_adjacent = places[-1] - places[0] == len(places) - 1
+    picks = _picks(arrays, tuple(view_shape), min(arrays) if are_adjacent else 0)
+    return Index(
+        spans, tuple(view_shape), picks, picks.windows.shape(picks.indices.shape, picks.sizes)
+    )
+
+
+def _picks(arrays: dict[int, Array], view_shape: Shape, first_axis: int) -> Picks:
+    """The index arrays' own axes come at `first_axis` of the result."""
+    try:
+        indices = stack(align("indexing", list(arrays.values())), -1)
+    except ShapeError as error:
+        raise IndexingError(error.message) from None
+    axes, own = tuple(arrays), indices.ndim - 1
+    rank = len(view_shape) - len(axes) + own
+    window_dims = without(range(rank), range(first_axis, first_axis + own))
+    sizes = tuple(1 if axis in arrays else size for axis, size in enumerate(view_shape))
+    return Picks(indices, Windows(window_dims, axes, axes), sizes)

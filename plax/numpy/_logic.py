@@ -1,0 +1,125 @@
+"""Comparing, testing and choosing, element by element."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plax._array import Array, ArrayLike, from_literal
+from plax._boundary import public
+from plax._dispatch import apply
+from plax._dtypes import of_kind
+from plax._entry import as_array
+from plax._promotion import align, broadcast, cast, common_shape, converted, promote
+from txpr.types import BITS, BOOL, INTEGER, bounds
+
+
+def _is_integral(value: Any) -> bool:
+    kind = getattr(getattr(value, "dtype", None), "kind", "")
+    return type(value) is int or (kind != "" and kind in BITS)
+
+
+def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
+    """Compare by value, where promotion alone would wrap or refuse."""
+    compare = getattr(operator, primitive)
+    if type(x1) is int and type(x2) is int:
+        return as_array(compare(x1, x2), name)
+    x, y = (v if type(v) is int else as_array(v, name, INTEGER) for v in (x1, x2))
+    if not (isinstance(x, Array) and isinstance(y, Array)):
+        array, number = (x, y) if isinstance(x, Array) else (y, x)
+        least, greatest = bounds(array.dtype)
+        if least <= number <= greatest:
+            return apply(primitive, *align(name, (x, y)))
+        # Every element compares as zero does.
+        answer = compare(0, number) if array is x else compare(number, 0)
+        return from_literal(array._type.with_dtype(BOOL), answer)
+    if {x._type.kind, y._type.kind} != {"i", "u"}:
+        dtype = np.promote_types(x.dtype, y.dtype)
+        return apply(primitive, *align(name, (cast(x, dtype), cast(y, dtype))))
+    unsigned = of_kind("u", 8 in (x.itemsize, y.itemsize))
+    as_unsigned = apply(primitive, *align(name, (cast(x, unsigned), cast(y, unsigned))))
+    signed, if_negative = (x, compare(-1, 0)) if x._type.kind == "i" else (y, compare(0, -1))
+    return where(signed < 0, if_negative, as_unsigned)
+
+
+def _comparison(name: str, primitive: str, symbol: str) -> Callable[[Any, Any], Array]:
+    def compare(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        if _is_integral(x1) and _is_integral(x2):
+            return _compare_integers(name, primitive, x1, x2)
+        return apply(primitive, *align(name, (x1, x2)))
+
+    compare.__name__ = compare.__qualname__ = name
+    compare.__doc__ = f"`x1 {symbol} x2`. Integers compare by value, whatever their dtypes."
+    return public(compare)
+
+
+equal = _comparison("equal", "eq", "==")
+not_equal = _comparison("not_equal", "ne", "!=")
+less = _comparison("less", "lt", "<")
+less_equal = _comparison("less_equal", "le", "<=")
+greater = _comparison("greater", "gt", ">")
+greater_equal = _comparison("greater_equal", "ge", ">=")
+
+
+def _logical(name: str, primitive: str) -> Callable[..., Array]:
+    def function(*operands: ArrayLike) -> Array:
+        return apply(primitive, *align(name, [converted(x, BOOL, name) for x in operands]))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`{primitive}` of the truth of each element."
+    return public(function)
+
+
+logical_and = _logical("logical_and", "and")
+logical_or = _logical("logical_or", "or")
+logical_xor = _logical("logical_xor", "xor")
+logical_not = _logical("logical_not", "not")
+
+
+@public
+def isnan(x: ArrayLike, /) -> Array:
+    """Whether each element is NaN."""
+    array = as_array(x, "isnan")
+    return array != array
+
+
+@public
+def isinf(x: ArrayLike, /) -> Array:
+    """Whether each element is infinite."""
+    (array,) = promote("isinf", (x,), "f")
+    if array._type.kind == "c":
+        return isinf(apply("real", array)) | isinf(apply("imag", array))
+    return abs(array) == math.inf
+
+
+@public
+def isfinite(x: ArrayLike, /) -> Array:
+    """Whether each element is neither infinite nor NaN."""
+    return ~(isinf(x) | isnan(x))
+
+
+@public
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
+    """Whether `|a - b| <= atol + rtol * |b|`, or the two are the same infinity."""
+    x, y = align("isclose", (a, b), "f")
+    close = (x == y) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(y))
+    return close | (isnan(x) & isnan(y)) if equal_nan else close
+
+
+@public
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
+    """`x` where `condition` holds, else `y`.
+
+    The branch that is not taken adds nothing to a gradient, even where it is NaN:
+
+    >>> import plax, plax.numpy as np
+    >>> print(plax.grad(lambda x: np.where(x > 0, np.sqrt(x), 2 * x))(-4.0))
+    2.0
+    """
+    operands = [converted(condition, BOOL, "where"), *promote("where", (x, y))]
+    shape = common_shape("where", [operand.shape for operand in operands])
+    return apply("select", *(broadcast(operand, shape) for operand in operands))

@@ -1,0 +1,220 @@
+"""Reductions. `axis` is an axis, several, or None for all; `where` leaves elements out."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dtypes import DTypeLike, as_dtype, default, of_kind
+from plax._entry import as_array, as_axes, as_axis
+from plax._options import options
+from plax._promotion import cast, converted, promote
+from plax.errors import ArgumentError, ShapeError
+from plax.numpy import _arithmetic, _logic
+from plax.numpy._shapes import broadcast_to, ravel
+from txpr.lists import at
+from txpr.primitive import PRIMITIVES
+from txpr.types import BITS, BOOL, Axes, accumulator
+
+_COMBINERS: dict[str, Callable[..., Array]] = {
+    "reduce_sum": _arithmetic.add,
+    "reduce_prod": _arithmetic.multiply,
+    "reduce_max": _arithmetic.maximum,
+    "reduce_min": _arithmetic.minimum,
+}
+
+
+def _refuse_out(name: str, out: None) -> None:
+    """NumPy's own functions pass `out=None` to the methods of the same name."""
+    if out is not None:
+        raise ArgumentError(f"{name}: arrays are immutable, so there is no out=.\nUse the result.")
+
+
+def _reduce(
+    primitive: str, x: Array, axes: Axes, keepdims: bool, where: Any = None, initial: Any = None
+) -> Array:
+    if where is not None:
+        reduction: Any = PRIMITIVES[primitive]
+        neutral = converted(reduction.identity(x.dtype), x.dtype, primitive)
+        x = _logic.where(broadcast_to(where, x.shape), x, neutral)
+    result: Array = getattr(lax, primitive)(x, axes, keepdims=keepdims)
+    if initial is None:
+        return result
+    return _COMBINERS[primitive](result, converted(initial, x.dtype, primitive))
+
+
+def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Array]:
+    def reduce(
+        a: ArrayLike,
+        axis: Any = None,
+        dtype: DTypeLike = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike | None = None,
+        where: ArrayLike | None = None,
+    ) -> Array:
+        _refuse_out(name, out)
+        x = as_array(a, name) if dtype is None else converted(a, as_dtype(dtype), name)
+        wanted = x.dtype
+        if x._type.kind in BITS and (dtype is None or wanted == BOOL):
+            x = cast(
+                x, of_kind(x._type.kind.replace("b", "i"), x.itemsize == 8 or options.enable_x64)
+            )
+        result = _reduce(
+            primitive, cast(x, x.dtype), as_axes(axis, x.ndim, name), keepdims, where, initial
+        )
+        return result if dtype is None else cast(result, wanted)
+
+    reduce.__name__ = reduce.__qualname__ = name
+    reduce.__doc__ = f"{summary} Narrow integers and bool are widened first."
+    return public(reduce)
+
+
+def _extremum(name: str, summary: str) -> Callable[..., Array]:
+    def reduce(
+        a: ArrayLike,
+        axis: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike | None = None,
+        where: ArrayLike | None = None,
+    ) -> Array:
+        _refuse_out(name, out)
+        x = as_array(a, name)
+        axes = as_axes(axis, x.ndim, name)
+        if initial is None and (where is not None or 0 in at(x.shape, axes)):
+            raise ShapeError(
+                f"{name}: there may be no element of {x._type} to choose from.\n"
+                "Say with initial= what the result is then."
+            )
+        return _reduce(f"reduce_{name}", cast(x, x.dtype), axes, keepdims, where, initial)
+
+    reduce.__name__ = reduce.__qualname__ = name
+    reduce.__doc__ = f"{summary}, or NaN if any is. Ties share the gradient evenly."
+    return public(reduce)
+
+
+def _quantifier(name: str, primitive: str) -> Callable[..., Array]:
+    def reduce(
+        a: ArrayLike,
+        axis: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike | None = None,
+    ) -> Array:
+        _refuse_out(name, out)
+        x = converted(a, BOOL, name)
+        return _reduce(primitive, x, as_axes(axis, x.ndim, name), keepdims, where)
+
+    reduce.__name__ = reduce.__qualname__ = name
+    reduce.__doc__ = f"Whether {name} of the elements are true."
+    return public(reduce)
+
+
+def _place(name: str, summary: str) -> Callable[..., Array]:
+    def find(
+        a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
+    ) -> Array:
+        _refuse_out(name, out)
+        x = as_array(a, name)
+        searched, along = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, name))
+        place: Array = getattr(lax, name)(searched, along, default("i"))
+        axes = as_axes(axis, x.ndim, name)
+        kept = [1 if i in axes else size for i, size in enumerate(x.shape)]
+        return lax.reshape(place, kept) if keepdims else place
+
+    find.__name__ = find.__qualname__ = name
+    find.__doc__ = f"The index of the first NaN, or else of the first {summary} element."
+    return public(find)
+
+
+sum = _accumulation("sum", "reduce_sum", "The sum of the elements.")
+prod = _accumulation("prod", "reduce_prod", "The product of the elements.")
+max = _extremum("max", "The greatest element")
+min = _extremum("min", "The least element")
+all = _quantifier("all", "reduce_and")
+any = _quantifier("any", "reduce_or")
+argmax = _place("argmax", "greatest")
+argmin = _place("argmin", "least")
+
+
+def _widened(a: ArrayLike, dtype: DTypeLike, name: str) -> tuple[Array, Any]:
+    """`a` in a dtype in which its sum is safe, and the dtype that the result is to have."""
+    x = promote(name, (a,), "f")[0] if dtype is None else converted(a, as_dtype(dtype), name)
+    return cast(x, accumulator(x.dtype)), x.dtype
+
+
+def _count(x: Array, axes: Axes, keepdims: bool, where: ArrayLike | None) -> Any:
+    if where is None:
+        return math.prod(at(x.shape, axes))
+    return sum(converted(broadcast_to(where, x.shape), BOOL, "mean"), axes, keepdims=keepdims)
+
+
+@public
+def mean(
+    a: ArrayLike,
+    axis: Any = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The average of the elements."""
+    _refuse_out("mean", out)
+    x, wanted = _widened(a, dtype, "mean")
+    axes = as_axes(axis, x.ndim, "mean")
+    return cast(
+        sum(x, axes, keepdims=keepdims, where=where) / _count(x, axes, keepdims, where), wanted
+    )
+
+
+@public
+def var(
+    a: ArrayLike,
+    axis: Any = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    ddof: int = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The sum of the squared distances from the mean, over the count less `ddof`."""
+    _refuse_out("var", out)
+    x, wanted = _widened(a, dtype, "var")
+    axes = as_axes(axis, x.ndim, "var")
+    distance = x - mean(x, axes, keepdims=True, where=where)
+    if distance._type.kind == "c":
+        squared = distance.real**2 + distance.imag**2
+        wanted = squared.dtype
+    else:
+        squared = distance**2
+    freedom = _arithmetic.maximum(_count(x, axes, keepdims, where) - ddof, 0)
+    return cast(sum(squared, axes, keepdims=keepdims, where=where) / freedom, wanted)
+
+
+@public
+def std(
+    a: ArrayLike,
+    axis: Any = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    ddof: int = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The square root of `var`."""
+    return _arithmetic.sqrt(var(a, axis, dtype, out, ddof, keepdims, where=where))
+
+
+@public
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
+    """Whether `isclose` holds for every element."""
+    return all(_logic.isclose(a, b, rtol, atol, equal_nan))
