@@ -12,7 +12,7 @@ from lowering.runtime.client import Device, default_device
 from plax.errors import ArgumentError, DeletedArrayError
 from txpr.source import Source
 from txpr.types import ArrayType, DType, NDArray, Shape
-from txpr.values import Literal
+from txpr.values import Constant, Fixed, Literal
 
 if TYPE_CHECKING:
     from plax._tracing import Trace
@@ -157,6 +157,13 @@ def alias(x: Array, weak: bool) -> Array:
 
 def with_weakness(x: Array, weak: bool) -> Array:
     return x if x._weak == weak else alias(x, weak)
+
+
+def load(value: Fixed) -> Array:
+    """A literal or a constant of a tape, as an array."""
+    if not isinstance(value, Constant):
+        return Array(value.type, False, value)
+    return alias(value.data, False) if type(value.data) is Array else from_host(value.to_numpy())
 
 
 def check_usable(x: Array) -> None:

@@ -4,8 +4,8 @@ Outside `jit`, a transform knows what its inputs stand for, so a value can be wo
 asks for it. Only the operations that it needs are run, each once, and without their effects.
 """
 
-from plax._array import Array, to_host
-from plax._dispatch import execute_op, load
+from plax._array import Array, load, to_host
+from plax._dispatch import execute_op
 from plax._tracing import Trace, current_trace
 from plax.errors import ConcretizationTypeError
 from txpr.passes.prune import silenced

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.client import Device
-from plax._array import Array, common_device, from_host, to_host, with_weakness
+from plax._array import Array, common_device, from_host, load, to_host
 from plax._options import options
 from plax._program import Program
 from plax._tracing import current_trace
@@ -18,7 +18,7 @@ from txpr.interpret import evaluate, walk
 from txpr.primitive import PRIMITIVES, Primitive, Types
 from txpr.tape import Op, Params, Region, Tape, kept_on_tape
 from txpr.types import ArrayType
-from txpr.values import Constant, Fixed, Literal, Value
+from txpr.values import Fixed, Literal, Value
 
 # Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
 _SMALL = 2**18
@@ -78,13 +78,6 @@ def apply_composition(function: Callable[..., Iterable[Value]], *operands: Array
         trace.mark_line()
         source = trace.source
     return apply_tape(build("composition", [x._type for x in operands], function, source), operands)
-
-
-def load(value: Fixed) -> Array:
-    if isinstance(value, Constant):
-        is_ours = isinstance(value.data, Array)
-        return with_weakness(value.data, False) if is_ours else from_host(value.to_numpy())
-    return Array(value.type, False, value)
 
 
 def execute_op(op: Op, operands: Sequence[Array]) -> list[Array]:

@@ -48,7 +48,7 @@ def as_arrays(values: Sequence[Any], name: str) -> list[Array]:
     return [as_array(value, name, wide) for value in values]
 
 
-def from_number(number: complex, dtype: DType, weak: bool, shape: Shape = ()) -> Array:
+def from_number(number: Any, dtype: DType, weak: bool, shape: Shape = ()) -> Array:
     """A Python number as an array of a dtype that can hold its kind."""
     if KINDS[dtype] in INTEGER:
         least, greatest = bounds(dtype)
@@ -56,7 +56,7 @@ def from_number(number: complex, dtype: DType, weak: bool, shape: Shape = ()) ->
             raise _does_not_fit(number, dtype)
     elif abs(number) > _FITS_EVERY_FLOAT:
         with np.errstate(over="ignore"):
-            number = np.array(number + 0.0).astype(dtype)  # type: ignore[assignment]
+            number = np.array(number + 0.0).astype(dtype)
     return from_literal(ArrayType(shape, dtype), number, weak)
 
 

@@ -7,7 +7,7 @@ from lowering.pipeline import lower
 from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile import Executable, compile_text
-from plax._array import Array, Donated, check_usable, to_buffer, to_host
+from plax._array import Array, Donated, check_usable, load, to_buffer, to_host
 from txpr.source import user_source
 from txpr.tape import Tape
 from txpr.types import Flags
@@ -24,7 +24,7 @@ class Program:
         self._device = placement or default_device()
         self._donated = donated
         self.module = lower(tape, self._device._backend, donated, tuned)
-        self._constants: list[Array] = [constant.data for constant in self.module.constants]
+        self._constants = [load(constant) for constant in self.module.constants]
 
     @functools.cached_property
     def executable(self) -> Executable:

@@ -103,11 +103,14 @@ def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array
 
 def adopt(value: Any, dtype: DType, name: str) -> Array:
     """`value` as an array: of `dtype` if it is weak and promotion would give that, or else its own."""
+    if type(value) is Array and value._type.dtype == dtype:
+        return value
+    model = from_number(0, dtype, False)
     if type(value) not in _NUMBERS:
-        value = as_array(value, name, wide_kinds([from_number(0, dtype, False)]))
-        if not value._weak:
-            return value
-    if _result([value, from_number(0, dtype, False)], "b")[0] != dtype:
+        array = value = as_array(value, name, wide_kinds([model]))
+        if not array._weak:
+            return array
+    if _result([value, model], "b")[0] != dtype:
         return as_array(value, name)
     weak = dtype.kind != "b"
     return cast(value, dtype, weak) if type(value) is Array else from_number(value, dtype, weak)

@@ -78,7 +78,8 @@ def tree_flatten_with_path(
     tree: Any, is_leaf: _IsLeaf = None
 ) -> tuple[list[tuple[_KeyPath, Any]], Any]:
     """As `tree_flatten`, with the keys that lead to each leaf."""
-    pairs, structure = registry.flatten_with_path(tree, is_leaf and (lambda _, x: is_leaf(x)))
+    stops = None if is_leaf is None else lambda path, node: is_leaf(node)
+    pairs, structure = registry.flatten_with_path(tree, stops)
     return pairs, structure
 
 

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import NamedTuple
 
 # Our own packages, and those through which a user's call reaches them.
-_LIBRARIES = frozenset({"txpr", "lowering", "plax", "numpy", "contextlib", "functools"})
+_LIBRARIES = frozenset({"txpr", "lowering", "plax", "numpy", "contextlib", "functools", "runpy"})
 
 
 class Source(NamedTuple):

@@ -37,7 +37,7 @@ def instantiate(tangent: Tangent, type: ArrayType) -> Value:
     return Literal(type, 0) if isinstance(tangent, Zero) else tangent
 
 
-def through(function: Callable[[Value], Value], tangent: Tangent) -> Tangent:
+def through(function: Callable[[Value], Tangent], tangent: Tangent) -> Tangent:
     """Apply a linear function to a tangent that may be zero."""
     return ZERO if isinstance(tangent, Zero) else function(tangent)
 

@@ -53,6 +53,7 @@ def _factors(x: Value, producer: Producers) -> _Outer | None:
 def _scaled(outer: _Outer, name: str, scale: Value, producer: Producers) -> Value | None:
     """The product times or over a `scale` that varies along the axes of one factor only."""
     op = producer(scale)
+    source: Value
     if isinstance(scale, Literal):
         source, dims = Literal(scale.type.with_shape(()), scale.scalar), ()
     elif op is not None and op.name == "broadcast_in_dim":

@@ -6,7 +6,7 @@ import contextlib
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from plax._array import common_device
 from plax._boundary import hide_our_frames, public
@@ -72,7 +72,7 @@ class Jitted:
         if not traced.captured and not traced.is_value_dependent:
             tapes = self._cache.tapes
             if len(tapes) >= _MAX_SIGNATURES:
-                tapes.pop(list(tapes)[0], None)
+                tapes.clear()
             traced = tapes.setdefault(call.key, traced)
         return traced
 
@@ -120,10 +120,17 @@ def transform_of(
     return Jitted(wrapper, fun._static, Selection(), cache)
 
 
+class _Options(TypedDict, total=False):
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Iterable[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Iterable[str] | None
+
+
 @overload
-def jit(fun: Callable[..., Any], /, **options: Any) -> Jitted: ...
+def jit(fun: Callable[..., Any], **options: Unpack[_Options]) -> Jitted: ...
 @overload
-def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Jitted]: ...
 @public
 def jit(
     fun: Callable[..., Any] | None = None,

@@ -22,7 +22,7 @@ from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> tuple[Any, ...]:
     """A key that tells apart what `==` does not: 1, 1.0 and True, and 0.0 and -0.0, at any depth."""
     if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)

@@ -13,7 +13,7 @@ from plax.lax._shapes import reshape
 def _reduction(primitive: str, summary: str) -> Callable[..., Array]:
     def reduce(operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False) -> Array:
         x, reduced = as_array(operand, primitive), tuple(sorted(as_ints(axes, primitive)))
-        result = apply(primitive, x, axes=reduced)
+        result = apply(primitive, x, axes=reduced) if reduced else x
         if keepdims:
             return reshape(result, [1 if i in reduced else size for i, size in enumerate(x.shape)])
         return result

@@ -14,7 +14,7 @@ from numpy import (
     pi,
 )
 
-from plax._array import Array as ndarray
+from plax._array import Array
 from plax.numpy import _methods
 from plax.numpy._arithmetic import (
     absolute,
@@ -144,6 +144,7 @@ from plax.numpy._shapes import (
 abs = absolute
 bool = bool_
 mod = remainder
+ndarray = Array
 true_divide = divide
 
 _methods.install()

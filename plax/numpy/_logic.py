@@ -26,7 +26,8 @@ def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
     compare = getattr(operator, primitive)
     if type(x1) is int and type(x2) is int:
         return as_array(compare(x1, x2), name)
-    x, y = (v if type(v) is int else as_array(v, name, INTEGER) for v in (x1, x2))
+    operands: list[Any] = [v if type(v) is int else as_array(v, name, INTEGER) for v in (x1, x2)]
+    x, y = operands
     if not (isinstance(x, Array) and isinstance(y, Array)):
         array, number = (x, y) if isinstance(x, Array) else (y, x)
         least, greatest = bounds(array.dtype)

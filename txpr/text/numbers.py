@@ -43,6 +43,5 @@ def parse_bytes(text: str, type: ArrayType) -> NDArray:
     data = base64.b64decode(text, validate=True)
     if len(data) != type.nbytes:
         raise ValueError(f"{type} has {type.nbytes} bytes, not {len(data)}")
-    if type.kind == "b":
-        return np.frombuffer(data, np.uint8).reshape(type.shape) != 0
-    return np.frombuffer(data, type.dtype).reshape(type.shape)
+    stored = np.frombuffer(data, np.uint8 if type.kind == "b" else type.dtype)
+    return stored.astype(type.dtype, copy=False).reshape(type.shape)

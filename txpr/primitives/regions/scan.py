@@ -182,11 +182,11 @@ class Scan(Primitive):
             return [outer[x] for x in inputs]
 
         groups = list(zip((shared, carry, xs), loop.inputs(unknown), strict=True))
-        early = [others(*group) for group in groups]
+        early = [operands(others(*group)) for group in groups]
         early_outputs = [*others(body.outputs, parts.unknown_outputs), *stacked]
         early_body = Tape(parts.known.name, parts.known.inputs, parts.known.ops, early_outputs)
         early_results = [*others(op.results, parts.unknown_outputs), *stacks]
-        known = [loop.like(early_body, *map(operands, early), early_results)]
+        known = [loop.like(early_body, early[0], early[1], early[2], early_results)]
         if hoisted:
             once = Tape(invariant.name, invariant.inputs, invariant.ops, hoisted)
             known.append(call_op(once, operands(once.inputs), hoisted_results, op.source))
