@@ -1,0 +1,23 @@
+import os
+
+# Before jaxlib loads: the oracle must not look for accelerators, and placement needs two devices.
+os.environ.setdefault("JAX_PLATFORMS", os.environ.get("PLAX_PLATFORM", "cpu"))
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
+
+import pytest
+
+import plax
+
+
+@pytest.fixture
+def option():
+    """Set options of `plax.config` for one test."""
+    before = {}
+
+    def update(name, value):
+        before.setdefault(name, plax.config.read(name))
+        plax.config.update(name, value)
+
+    yield update
+    for name, value in before.items():
+        plax.config.update(name, value)

@@ -1,0 +1,103 @@
+"""Every check, for every row of the table in cases.py."""
+
+import functools
+import inspect
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import plax
+from lowering.emit.emitter import SPELLINGS
+from tests.derivatives import check_derivatives, random_like, smooth_part
+from tests.support import WAYS, assert_same, checked_tape, generator, is_inexact, sample
+from tests.txpr.cases import CASES
+from txpr.cost import cost
+from txpr.primitive import PRIMITIVES
+
+
+def rows(keep=lambda case: True):
+    return pytest.mark.parametrize("case", [c for c in CASES if keep(c)], ids=lambda c: c.name)
+
+
+def ours(case):
+    return functools.partial(case.function, plax.lax)
+
+
+def arguments(case, rng=None):
+    rng = rng or generator(case.name)
+    return [sample(spec, rng) for spec in case.specs]
+
+
+def has_derivative(case):
+    arrays = arguments(case)
+    results = plax.eval_shape(ours(case), *map(plax.from_numpy, arrays))
+    return any(map(is_inexact, arrays)) and any(map(is_inexact, plax.tree.leaves(results)))
+
+
+@rows()
+def test_numpy_xla_and_jax_agree(case):
+    arrays = arguments(case)
+    results = [way(ours(case))(*map(plax.from_numpy, arrays)) for way in WAYS.values()]
+    if case.like_jax:
+        with jax.enable_x64(True):
+            results.append(jax.jit(functools.partial(case.function, jax.lax))(*arrays))
+    for result in results[1:]:
+        assert_same(results[0], result)
+
+
+@rows(lambda case: case.is_smooth and has_derivative(case))
+def test_derivatives_match_finite_differences_to_second_order(case):
+    check_derivatives(*smooth_part(ours(case), arguments(case)), generator(case.name))
+
+
+@rows(lambda case: case.is_smooth and has_derivative(case))
+def test_batched_gradient_is_the_same_compiled(case):
+    rng = generator(case.name)
+    function, point = smooth_part(ours(case), arguments(case))
+    weights = random_like(function(*point), rng)
+    both = plax.vmap(lambda *x: plax.vjp(function, *x)[1](weights))
+    stacked = [plax.numpy.stack([x, x * 0.99]) for x in point]
+    checked_tape(both, *stacked)
+    assert_same(plax.jit(both)(*stacked), both(*stacked), 1e-10)
+
+
+@rows(lambda case: case.specs)
+def test_vmap_matches_a_loop_whichever_operands_are_mapped(case):
+    rng = generator(case.name)
+    examples = [[plax.from_numpy(x) for x in arguments(case, rng)] for _ in range(3)]
+    for axes in itertools.product((-1, None), repeat=len(case.specs)):
+        columns = [
+            [example[i] if axis else examples[0][i] for example in examples]
+            for i, axis in enumerate(axes)
+        ]
+        looped = [ours(case)(*row) for row in zip(*columns, strict=True)]
+        expected = plax.tree.map(lambda *x: np.stack(x), *looped)
+        args = [
+            plax.numpy.stack(c, -1) if axis else c[0] for c, axis in zip(columns, axes, strict=True)
+        ]
+        assert_same(WAYS["interpreted"](plax.vmap(ours(case), axes, axis_size=3))(*args), expected)
+
+
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_every_primitive_has_all_its_rules(name):
+    assert not inspect.isabstract(type(PRIMITIVES[name]))
+    assert name in SPELLINGS
+
+
+def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():
+    tapes = [plax.make_tape(ours(c))(*map(plax.from_numpy, arguments(c))) for c in CASES]
+    ops = [op for tape in tapes for op in tape.ops]
+    assert all(cost(op).flops >= 0 for op in ops)
+    elsewhere = {"barrier", "call", "custom_jvp", "print", "threefry2x32"}
+    assert PRIMITIVES.keys() - {op.name for op in ops} == elsewhere
+
+
+def test_cost_counts_products_and_loops():
+    def network(w, xs):
+        return plax.lax.scan(lambda h, x: (h @ w + x, None), xs[0], xs)[0]
+
+    tape = plax.make_tape(network)(np.ones((4, 4), "f4"), np.ones((10, 3, 4), "f4"))
+    assert cost(tape.ops[-1]).flops == 10 * (2 * 3 * 4 * 4 + 3 * 4)
+    assert cost(tape.ops[-1]).bytes == 4 * (16 + 12 + 120 + 12)
