@@ -1,0 +1,142 @@
+"""Each rewrite is checked against the untuned tape, and must decline where it would not help."""
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+import txpr
+from lowering.pipeline import prepare, stages
+from plax import lax
+from tests.support import assert_same, generator, sample
+
+
+def tuned(function, *specs):
+    """The rewrites that changed the tape, and the tape that they left, checked."""
+    rng = generator(str(specs))
+    arrays = [sample(spec, rng) for spec in specs]
+    args = [plax.from_numpy(x) for x in arrays]
+    tape = plax.make_tape(function)(*args)
+    names, tapes = zip(*stages(tape, "cpu"), strict=True)
+    txpr.verify(tapes[-1])
+    expected = txpr.interpret(tape, *arrays)
+    # Sums of hundreds of float32 terms of size 1, in another order.
+    assert_same(txpr.interpret(tapes[-1], *arrays), expected, 2e-4)
+    assert_same(plax.jit(function)(*args), expected, 2e-4)
+    return {names[i] for i in range(2, len(names)) if tapes[i] != tapes[i - 1]}, tapes[-1]
+
+
+def layer_gradient(w, x):
+    return plax.grad(lambda w: pnp.sin(x @ w).mean())(w)
+
+
+@pytest.mark.parametrize(
+    ("w", "x", "applies"),
+    [
+        ("f32[128,384]", "f32[300,128] -0.1 0.1", True),
+        ("f32[640,192]", "f32[4,128,640] -0.1 0.1", True),
+        ("f32[512,512]", "f32[64,512] -0.1 0.1", False),
+        ("f32[32,32]", "f32[4096,32] -0.1 0.1", False),
+        ("f32[0,300]", "f32[300,0]", False),
+    ],
+)
+def test_weight_gradient(w, x, applies):
+    changed, tape = tuned(layer_gradient, w, x)
+    assert changed == ({"weight_gradient"} if applies else set())
+    products = [op.params["contracting"][0] for op in tape.ops if op.name == "dot_general"]
+    assert not applies or products[-1] == (1,)
+
+
+def test_weight_gradient_inside_a_loop():
+    def function(w, xs):
+        return lax.scan(lambda w, x: (w - layer_gradient(w, x), None), w, xs)[0]
+
+    assert tuned(function, "f32[128,128]", "f32[2,256,128] -0.1 0.1")[0] == {"weight_gradient"}
+
+
+@pytest.mark.parametrize(
+    ("x", "labels", "axis", "applies"),
+    [
+        ("f32[6,5]", "i32[6,1] -8 8", 1, True),
+        ("f32[5,3,4]", "u8[5,1,4] 0 5", 1, True),
+        ("f32[300,2]", "i8[1,2] -128 128", 0, True),
+        ("f32[7]", "i64[1] 0 7", 0, True),
+        ("f32[6,5]", "i32[6,2] 0 5", 1, False),
+    ],
+)
+def test_one_per_row_in_a_gradient(x, labels, axis, applies):
+    def loss(x, labels):
+        return pnp.sin(pnp.take_along_axis(x, labels, axis, fill_value=0)).sum()
+
+    changed, tape = tuned(plax.grad(loss), x, labels)
+    assert changed == ({"one_per_row"} if applies else set())
+    assert any(op.name == "scatter" for op in tape.ops) != applies
+
+
+@pytest.mark.parametrize("update", ["set", "add", "multiply", "min", "max"])
+def test_one_per_row_with_every_update(update):
+    def write(base):
+        one = lambda i, j, new: getattr(base(new).at[i, j], update)(new)  # noqa: E731
+        return plax.vmap(plax.vmap(one), 1)
+
+    specs = "i32[2,5] -5 5", "i32[2,5] -5 5", "f32[2,5]"
+    assert tuned(write(lambda new: pnp.full((3, 4), 0.5)), *specs)[0] == {"one_per_row"}
+    assert tuned(write(lambda new: pnp.full((3, 4), new)), *specs)[0] == set()
+
+
+OUTER_USES = {
+    "norms": lambda g, s: (g * g).sum((1, 2)),
+    "squares": lambda g, s: (g**2).mean(),
+    "scaled mean": lambda g, s: (g / s[:, None, None]).mean(0),
+    "scaled columns": lambda g, s: (s * g * 2).sum((0, 1)),
+    "scaled rows": lambda g, s: (g * s[:, None]).sum(2),
+}
+
+
+def outer_products(a, b):
+    return pnp.einsum("ni,nj->nij", a, b)
+
+
+@pytest.mark.parametrize("use", OUTER_USES.values(), ids=OUTER_USES)
+def test_outer_products_are_never_built(use):
+    changed, tape = tuned(
+        lambda a, b, s: use(outer_products(a, b), s), *["f64[32,32]"] * 2, "f64[32] 1 2"
+    )
+    assert changed == {"outer_product"}
+    assert max(x.type.size for op in tape.ops for x in op.results) == 32 * 32
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda g, s: s[:, None] / g,
+        lambda g, s: g**3,
+        lambda g, s: g * (s[:, None] + s),
+        lambda g, s: g / g,
+    ],
+)
+def test_other_uses_of_an_outer_product_are_left_alone(use):
+    specs = *["f64[32,32] 1 2"] * 2, "f64[32] 1 2"
+    assert tuned(lambda a, b, s: use(outer_products(a, b), s), *specs)[0] == set()
+
+
+def test_clipped_gradients_of_examples():
+    def clipped(w, x):
+        g = plax.grad(lambda w: pnp.tanh(x @ w).sum())(w)
+        return g / pnp.maximum(pnp.sqrt((g * g).sum()), 1)
+
+    def mean_gradient(w, xs):
+        return plax.vmap(clipped, (None, 0))(w, xs).mean(0)
+
+    _, tape = tuned(mean_gradient, "f32[40,50] -0.2 0.2", "f32[16,40]")
+    assert max(x.type.size for op in tape.ops for x in op.results) == 40 * 50
+
+
+def test_tuning_is_for_the_cpu_and_can_be_turned_off(option):
+    args = np.ones((128, 384), "f4"), np.ones((300, 128), "f4")
+    tape = plax.make_tape(layer_gradient)(*args)
+    assert prepare(tape, "cuda") == prepare(tape, "cpu", tuned=False) != prepare(tape, "cpu")
+    jitted = plax.jit(layer_gradient)
+    assert ("barrier" in jitted.lower(*args).as_text()) == (plax.default_backend() == "cpu")
+    option("tuning", False)
+    assert "barrier" not in jitted.lower(*args).as_text()

@@ -1,0 +1,146 @@
+import functools
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+import txpr
+from plax import custom_jvp, grad, jit, jvp, lax, vmap
+from tests.support import assert_same, checked_tape
+from txpr.passes.reverse import value_and_gradient
+
+
+@custom_jvp
+def steep(x):
+    """The identity, whose every derivative is ten times the one before."""
+    return x
+
+
+steep.defjvp(lambda x, dx: (steep(x[0]), 10 * steep(x[0]) * dx[0]))
+
+AROUND = {
+    "nothing": lambda f: f,
+    "jit": lambda f: jit(lambda x: f(x)),
+    "vmap": lambda f: lambda x: vmap(f)(pnp.stack([x, x])).mean(),
+    "jit of vmap": lambda f: jit(lambda x: vmap(f)(pnp.stack([x, x])).mean()),
+    "scan": lambda f: lambda x: lax.scan(lambda c, _: (c + f(x) / 2, None), 0.0, length=2)[0],
+}
+around = pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+
+
+@around
+@pytest.mark.parametrize("is_traced_first", [False, True])
+def test_the_rule_holds_at_every_order(around, is_traced_first):
+    f = around(steep)
+    if is_traced_first:
+        f = jit(f)
+    assert f(2.0) == 2
+    assert jvp(f, (2.0,), (1.0,))[1] == grad(f)(2.0) == 20
+    assert grad(grad(grad(f)))(2.0) == 2000
+    checked_tape(grad(f), 2.0)
+
+
+def test_the_rule_is_traced_when_first_needed_and_then_kept():
+    traces = []
+    f = custom_jvp(pnp.sin)
+    f.defjvp(lambda x, dx: traces.append(1) or (f(*x), dx[0]))
+    jitted = jit(f)
+    jitted(1.0)
+    assert not traces
+    assert grad(jitted)(1.0) == grad(lambda x: 1 * jitted(x))(1.0) == 1
+    assert len(traces) == 1
+
+
+def test_a_rule_refers_back_to_itself_in_text():
+    tape = checked_tape(steep, 2.0)
+    assert str(tape).count("rule steep_jvp") == 1
+    second = value_and_gradient(tape, (True,))
+    second = value_and_gradient(
+        txpr.Tape("slope", second.inputs, second.ops, second.outputs[1:]), (True,)
+    )
+    assert txpr.interpret(second, 2.0) == (20, 200)
+
+
+def test_an_endless_family_of_rules_prints():
+    @functools.partial(custom_jvp, nondiff_argnums=[0])
+    def nth(n, x):
+        return x + n
+
+    nth.defjvp(lambda n, x, dx: (nth(n, *x), nth(n + 1, *x) * dx[0]))
+    assert grad(grad(jit(lambda x: nth(0, x))))(0.0) == 2
+    assert "unavailable" in str(checked_tape(lambda x: nth(0, x), 0.0))
+
+
+@around
+def test_a_rule_may_close_over_a_traced_value_that_its_function_ignores(around):
+    def scaled_slope(x, scale):
+        f = custom_jvp(lambda x: x)
+        f.defjvp(lambda x, dx: (f(*x), scale * f(*x) * dx[0]))
+        return around(f)(x)
+
+    jitted = jit(scaled_slope)
+    jitted(2.0, 3.0)
+    assert grad(jitted)(2.0, 3.0) == 6
+    assert grad(grad(jitted))(2.0, 3.0) == 18
+    assert vmap(grad(jitted), (None, 0))(2.0, np.float32([1, 5])).tolist() == [2, 10]
+
+
+def test_a_closed_over_value_gets_the_functions_own_derivative():
+    def outer(a):
+        f = custom_jvp(lambda x: a * x)
+        f.defjvp(lambda x, dx: (f(*x), 100 * dx[0]))
+        return f(a)
+
+    assert grad(outer)(3.0) == grad(jit(outer))(3.0) == 103
+
+
+def test_rules_in_a_python_loop_see_their_own_variables():
+    def chain(x):
+        for slope in (2, 3):
+            f = custom_jvp(lambda x: x)
+            f.defjvp(lambda x, dx: (x[0], slope * dx[0]))  # noqa: B023
+            x = f(x)
+        return x
+
+    assert grad(chain)(1.0) == 6
+
+
+def test_python_control_flow_in_a_rule():
+    f = custom_jvp(lambda x: x if x > 0 else 0 * x)
+    f.defjvp(lambda x, dx: (f(*x), (x[0] ** 2 if x[0] > 0 else -x[0]) * dx[0]))
+    assert [grad(f)(3.0), grad(f)(-3.0), grad(grad(f))(3.0)] == [9, 3, 6]
+
+
+def test_pytrees_integers_defaults_and_nondiff_arrays():
+    @functools.partial(custom_jvp, nondiff_argnums=[0])
+    def f(limit, pair, n=2):
+        return {"y": pair[0] * pair[1] * n, "n": n}
+
+    @f.defjvp
+    def rule(limit, primals, tangents):
+        assert tangents[1].dtype == plax.float0
+        return f(limit, *primals), {"y": limit * tangents[0][0], "n": tangents[1]}
+
+    for way in (lambda g: g, jit):
+        assert_same(
+            grad(way(lambda a, b: f(a, pair=(a, b))["y"]), (0, 1))(5.0, 1.0),
+            (np.float32(5), np.float32(0)),
+        )
+
+
+def test_defjvps():
+    f = custom_jvp(lambda x, y: x * y)
+    f.defjvps(lambda dx, result, x, y: dx * result, None)
+    assert grad(f, (0, 1))(2.0, 3.0) == (6, 0)
+
+
+def test_a_broken_rule_matters_only_to_derivatives():
+    def outer(x):
+        f = custom_jvp(pnp.sin)
+        f.defjvp(lambda x, dx: 1 / 0)
+        return f(x)
+
+    assert jit(outer)(0.0) == 0
+    with pytest.raises(ZeroDivisionError):
+        grad(outer)(0.0)

@@ -1,0 +1,118 @@
+import itertools
+import operator
+
+import jax
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from plax import grad, jit, lax
+from tests.support import WAYS
+from txpr.types import DTYPES
+
+WIDE = plax.from_numpy(np.array([1.0]))
+RAW = np.array([0.1])
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_promotion_is_jaxs(x64, option):
+    option("jax_enable_x64", x64)
+    operands = [True, 1, 1.0, 1j, *(np.ones(1, dtype) for dtype in DTYPES.values())]
+    with jax.enable_x64(x64):
+        for (a, b), name in itertools.product(
+            itertools.product(operands, repeat=2), ("add", "divide")
+        ):
+            ours = getattr(pnp, name)(a, b)
+            assert ours.dtype == jax.eval_shape(getattr(jax.numpy, name), a, b).dtype, (a, b, name)
+
+
+@pytest.mark.parametrize(
+    ("make", "dtype"),
+    [
+        (lambda: pnp.asarray(RAW), "float32"),
+        (lambda: pnp.asarray(RAW.astype(">f8")), "float32"),
+        (lambda: pnp.ones(1) * np.float64(2), "float32"),
+        (lambda: pnp.asarray([1, 2]), "int32"),
+        (lambda: pnp.zeros(1, float), "float32"),
+        (lambda: jit(pnp.sin)(RAW), "float32"),
+        (lambda: plax.device_put(RAW + 0j), "complex64"),
+        (lambda: jit(lambda x, n: x)(RAW, plax.from_numpy(np.int64(1))), "float32"),
+        (lambda: pnp.asarray(RAW, "float64"), "float64"),
+        (lambda: pnp.zeros(1).astype(np.float64) + 1, "float64"),
+        (lambda: pnp.asarray(WIDE), "float64"),
+        (lambda: jit(grad(lambda x: pnp.sin(x).sum()))(WIDE), "float64"),
+        (lambda: pnp.arange(3, dtype=pnp.int64).sum(), "int64"),
+        (lambda: pnp.ones(2, "float16") * jit(lambda x: x * 2)(1.0), "float16"),
+    ],
+)
+def test_widths(make, dtype):
+    assert make().dtype == dtype
+
+
+@pytest.mark.parametrize("way", [lambda f: f, jit])
+@pytest.mark.parametrize("other", [RAW, 0.1, np.float64(0.1)])
+def test_nothing_narrows_beside_a_64_bit_array(other, way):
+    assert way(pnp.multiply)(WIDE, other).item() == way(lax.mul)(other, WIDE).item() == 0.1
+    assert grad(way(lambda x, y: (x * y).sum()))(WIDE, other).item() == 0.1
+
+
+def test_switching_the_default_width_traces_again(option):
+    ones = jit(lambda: pnp.ones(1))
+    assert ones().dtype == "float32"
+    option("enable_x64", True)
+    assert ones().dtype == pnp.asarray(RAW).dtype == "float64"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pnp.asarray(2**31),
+        lambda: pnp.asarray([0, -(2**31) - 1]),
+        lambda: pnp.asarray([2**64], "uint64"),
+        lambda: pnp.asarray(np.uint64([2**32])),
+        lambda: pnp.arange(2) * 2**40,
+        lambda: pnp.arange(2**31 - 1, 2**31 + 1),
+        lambda: pnp.ones(1, "uint8") + -1,
+        lambda: jit(pnp.negative)(np.int64(2**40)),
+    ],
+)
+def test_integers_never_wrap_on_entry(make):
+    with pytest.raises(OverflowError, match="does not fit"):
+        make()
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("compare", [operator.lt, operator.ge, operator.eq])
+def test_integers_compare_by_value(compare, way):
+    columns = [
+        np.uint32([0, 2**32 - 1]),
+        np.int8([-1, 5]),
+        np.uint64([5, 2**63]),
+        np.int64([-(2**63), 5]),
+    ]
+    numbers = [-1, 5, 2**31, 2**70]
+
+    def table(*arrays):
+        pairs = [(a, b) for a in arrays for b in (*arrays, *numbers)]
+        return [compare(*pair[::order]) for pair in pairs for order in (1, -1)]
+
+    results = way(table)(*map(plax.from_numpy, columns))
+    assert [x.tolist() for x in results] == [
+        x.tolist() for x in table(*(c.astype(object) for c in columns))
+    ]
+
+
+def test_a_weak_carry_takes_the_dtype_that_reaches_it():
+    carry, _ = lax.scan(
+        lambda s, x: ((s[0] + x, s[0], s[1]), None), (0, 0.0, 0), np.float16([1, 2, 3])
+    )
+    assert [(x.dtype, x.item()) for x in carry] == [("float16", 6), ("float16", 3), ("float16", 1)]
+
+
+def test_scalar_types():
+    assert pnp.float32(1).dtype == pnp.float32 == np.float32
+    assert np.zeros(1, pnp.bfloat16).dtype.name == "bfloat16"
+    assert pnp.issubdtype(pnp.bfloat16, pnp.floating) and not pnp.issubdtype(pnp.int8, pnp.inexact)
+    assert (pnp.finfo(pnp.float16).max, pnp.iinfo(pnp.ones(1, "i1")).max) == (65504, 127)
+    assert pnp.result_type(pnp.int8, 1, np.ones(1, "u1")) == "int16"

@@ -1,0 +1,75 @@
+"""Seeded random indices, against NumPy."""
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from tests.support import assert_same
+
+DATA = np.arange(120, dtype="f4").reshape(2, 3, 4, 5) % 7
+UFUNCS = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}
+
+
+def random_key(rng):
+    def bound():
+        return None if rng.random() < 0.5 else int(rng.integers(-6, 6))
+
+    makers = [
+        lambda: int(rng.integers(-2, 2)),
+        lambda: slice(bound(), bound(), rng.choice([None, 2, -1, -3])),
+        lambda: slice(None),
+        lambda: None,
+        lambda: ...,
+        lambda: rng.integers(-2, 2, [(2,), (3, 1), ()][rng.integers(3)]),
+        lambda: rng.random([(2,), (3,), (5,), (3, 4), ()][rng.integers(5)]) < 0.6,
+    ]
+    while True:
+        key = tuple(makers[i]() for i in rng.integers(len(makers), size=rng.integers(1, 5)))
+        try:
+            DATA[key]
+        except IndexError:
+            continue
+        return key
+
+
+def uses(x, key, new):
+    at = x.at[key]
+    return x[key], at.set(new), *(getattr(at, name)(new) for name in UFUNCS)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_reading_and_updating(seed):
+    rng = np.random.default_rng(seed)
+    for way in [plax.jit] + [lambda f: f] * 40:
+        key = random_key(rng)
+        new = rng.integers(0, 7, DATA[key].shape).astype("f4")
+        updated = [DATA.copy() for _ in range(5)]
+        updated[0][key] = new
+        for ufunc, array in zip(UFUNCS.values(), updated[1:], strict=True):
+            ufunc.at(array, key, new)
+        results = way(lambda x, new, key=key: uses(x, key, new))(pnp.asarray(DATA), new)
+        assert_same(results, (DATA[key], *updated))
+
+
+def test_out_of_range():
+    x, far = pnp.asarray([1.0, 2, 3]), np.int32([-9, 1, 9])
+    assert x[far].tolist() == [1, 2, 3]
+    assert x.at[far].get(mode="fill", fill_value=0).tolist() == [0, 2, 0]
+    assert x.at[far].add(10).tolist() == [1, 12, 3]
+    assert x.at[far].add(10, mode="clip").tolist() == [11, 12, 13]
+    assert plax.grad(lambda x: x[far].sum())(x).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [3, -4, (0, 0), (..., ...), np.array([True, False]), np.float32([0]), "a", slice(0, 1, 0)],
+)
+def test_a_bad_index_is_an_index_error(key):
+    with pytest.raises(IndexError):
+        pnp.ones(3)[key]
+
+
+def test_an_update_must_not_lose_its_fraction():
+    with pytest.raises(plax.errors.DTypeError, match="astype"):
+        pnp.arange(3).at[0].set(0.5)

@@ -1,0 +1,75 @@
+"""The rules of docs/architecture.md that a program can check."""
+
+import ast
+import graphlib
+import importlib
+
+import pytest
+
+from tests.support import ROOT, python
+
+PACKAGES = ["txpr", "lowering", "plax"]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in PACKAGES
+    for path in (ROOT / package).rglob("*.py")
+}
+PUBLIC = "txpr plax plax.config plax.debug plax.errors plax.lax plax.nn plax.numpy plax.random plax.tree plax.tree_util"
+
+
+def imports(node, is_deferred=False):
+    """Each module that `node` imports when it runs, and whether only inside a function."""
+    if isinstance(node, ast.Import):
+        yield from ((alias.name, is_deferred) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        for alias in node.names:
+            inner = f"{node.module}.{alias.name}"
+            yield inner if inner in MODULES else node.module, is_deferred
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports(child, is_deferred or isinstance(node, ast.FunctionDef))
+
+
+IMPORTS = {name: set(imports(ast.parse(path.read_text("utf-8")))) for name, path in MODULES.items()}
+
+
+def importers(prefix):
+    return {
+        name
+        for name, found in IMPORTS.items()
+        if any(f"{x}.".startswith(f"{prefix}.") for x, _ in found)
+    }
+
+
+def test_imports_go_one_way():
+    assert all(name.startswith("plax") for name in importers("plax"))
+    assert not any(name.startswith("txpr") for name in importers("lowering"))
+    assert not any(name.startswith("txpr.passes") for name in importers("txpr.primitives"))
+
+
+def test_only_the_runtime_knows_jaxlib_and_jax():
+    assert importers("jaxlib") == {"lowering.runtime.versions", "lowering.runtime.compile"}
+    assert importers("jax") == {"lowering.runtime.client"}
+
+
+def test_no_cycles_and_no_import_deferred_to_dodge_one():
+    graph = {name: {x for x, _ in found if x in MODULES} for name, found in IMPORTS.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+    assert not [
+        x for found in IMPORTS.values() for x, is_deferred in found if is_deferred and x in MODULES
+    ]
+
+
+def test_heavy_libraries_stay_off_the_import_path():
+    code = "import sys, {}; print(sorted({{{}}} & sys.modules.keys()))"
+    assert python(code.format("txpr", "'jaxlib', 'scipy', 'plax'")).stdout == "[]\n"
+    assert (
+        python(code.format("plax", "'jax', 'scipy', 'jaxlib.mlir', 'opt_einsum'")).stdout == "[]\n"
+    )
+
+
+@pytest.mark.parametrize("name", PUBLIC.split())
+def test_public_names_exist_and_are_documented(name):
+    module = importlib.import_module(name)
+    members = [getattr(module, member) for member in module.__all__]
+    assert [x for x in members if type(x).__name__ == "function" and not x.__doc__] == []
