@@ -12,6 +12,8 @@ from txpr.source import is_library_frame
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_NOTE = "Set PLAX_FULL_TRACEBACK=1 to see the frames inside plax."
+
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
     """Mark a function that users call."""
@@ -28,15 +30,17 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def hide_our_frames(error: Exception) -> None:
-    """Leave only the user's frames, unless the error is one that we did not mean to raise."""
+    """Leave only the user's frames in the traceback of `error`."""
+    if os.environ.get("PLAX_FULL_TRACEBACK"):
+        return
     entries = []
     entry = error.__traceback__
     while entry is not None:
         entries.append(entry)
         entry = entry.tb_next
-    is_our_bug = not isinstance(error, Error) and is_library_frame(entries[-1].tb_frame)
-    if (is_our_bug and len(entries) > 1) or os.environ.get("PLAX_FULL_TRACEBACK"):
-        return
+    is_unforeseen = not isinstance(error, Error) and is_library_frame(entries[-1].tb_frame)
+    if is_unforeseen and _NOTE not in getattr(error, "__notes__", ()):
+        error.add_note(_NOTE)
     kept = None
     for entry in reversed(entries):
         if not is_library_frame(entry.tb_frame):

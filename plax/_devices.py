@@ -10,6 +10,7 @@ from plax._array import Array, check_usable, from_host, to_buffer
 from plax._boundary import public
 from plax._conversions import block_until_ready as wait_for
 from plax._entry import as_array, as_arrays, narrowed
+from plax._tracing import current_trace
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten, tree_leaves
 from txpr.types import ANY
@@ -42,7 +43,9 @@ def device_put(x: Any, device: Device | None = None) -> Any:
 
 
 def _put(x: Array, device: Device | None) -> Array:
-    if x._trace is not None:
+    trace = current_trace()
+    if x._trace is not None and trace is not None:
+        trace.check_visible(x)
         return x
     check_usable(x)
     device = device or x.device

@@ -15,8 +15,9 @@ from txpr.builder import Builder, build
 from txpr.compose import broadcast
 from txpr.errors import Error
 from txpr.interpret import evaluate, walk
+from txpr.passes.inline import inline
 from txpr.primitive import PRIMITIVES, Primitive, Types
-from txpr.tape import Op, Params, Region, Tape, kept_on_tape
+from txpr.tape import Op, Params, Region, Tape, has_effects, kept_on_tape
 from txpr.types import ArrayType
 from txpr.values import Fixed, Literal, Value
 
@@ -42,8 +43,7 @@ def apply_all(
 ) -> list[Array]:
     primitive = PRIMITIVES[name]
     trace = current_trace()
-    # An effect is always recorded, to keep its place among the others.
-    if trace is not None and (trace.records(operands) or _has_effects(primitive, regions)):
+    if trace is not None and trace.records(operands, has_effects(primitive, regions)):
         trace.mark_line()
         values = trace.record(primitive, [trace.read(x) for x in operands], params, regions)
         return [trace.wrap(value) for value in values]
@@ -53,20 +53,12 @@ def apply_all(
     return _execute(primitive, operands, params, regions, types)
 
 
-def _has_effects(primitive: Primitive, regions: tuple[Region, ...]) -> bool:
-    return primitive.has_effect or any(isinstance(r, Tape) and r.has_effects for r in regions)
-
-
-def apply_tape(
-    tape: Tape, operands: Sequence[Array], *, as_one_program: bool = False
-) -> list[Array]:
+def apply_tape(tape: Tape, operands: Sequence[Array]) -> list[Array]:
     """Record the operations of `tape`, or run them."""
     trace = current_trace()
-    if trace is not None and (trace.records(operands) or tape.has_effects):
+    if trace is not None and trace.records(operands, tape.has_effects):
         outputs = trace.replay(tape, [trace.read(x) for x in operands])
         return [load(x) if isinstance(x, Fixed) else trace.wrap(x) for x in outputs]
-    if as_one_program:
-        return _execute(PRIMITIVES["call"], operands, {}, (_canonical(tape),), tape.output_types)
     return walk(tape, operands, execute_op, load)
 
 
@@ -120,7 +112,11 @@ def _execute(
     # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.
     is_literal = tuple(type(x._data) is Literal and x._trace is None for x in operands)
     signature = tuple(x._type for x in operands), is_literal
-    tape = _tape_of_one(primitive, tuple(params.items()), regions, *signature)
+    # A loop is traced anew at each call, and finds its program by being equal to an earlier one.
+    # That must neither trace derivative rules nor keep captured arrays alive.
+    regions = tuple(map(inline, regions))
+    make = _tape_of_one.__wrapped__ if any(r.constants for r in regions) else _tape_of_one
+    tape = make(primitive, tuple(params.items()), regions, *signature)
     arguments = [
         from_host(x._data.scalar) if literal else x
         for x, literal in zip(operands, is_literal, strict=True)
@@ -131,12 +127,6 @@ def _execute(
 @kept_on_tape
 def _program(tape: Tape, device: Device | None, tuned: bool) -> Program:
     return Program(tape, device, tuned)
-
-
-@functools.lru_cache(maxsize=64)
-def _canonical(tape: Tape) -> Tape:
-    """An equal tape that was seen lately, and so has its program already."""
-    return tape
 
 
 @functools.lru_cache(maxsize=1024)

@@ -31,6 +31,8 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
         return value
     wide = wide_kinds(()) if wide is None else wide
     if hasattr(value, "__array__") and not isinstance(value, type):
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+            raise ArgumentError(f"{name}: a masked array would lose its mask.\nUse its .filled().")
         return from_host(narrowed(np.asarray(value), wide))
     for python_type, kind in PYTHON_KINDS.items():
         if isinstance(value, python_type):

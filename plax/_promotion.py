@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from plax._array import Array, from_literal, with_weakness
+import numpy as np
+
+from plax._array import Array, from_literal, to_host, with_weakness
 from plax._dispatch import apply
-from plax._dtypes import PYTHON_KINDS, of_kind, promote_dtypes
-from plax._entry import as_array, from_number, wide_kinds
+from plax._dtypes import PYTHON_KINDS, is_wide, of_kind, promote_dtypes
+from plax._entry import as_array, check_fits, from_number, wide_kinds
 from plax._options import options
 from plax.errors import ShapeError
 from txpr.interpret import evaluate
 from txpr.primitive import PRIMITIVES
-from txpr.types import ANY, KINDS, DType, Shape
+from txpr.types import ANY, INTEGER, KINDS, DType, Shape
 from txpr.values import Literal
 
 _NUMBERS = {python: (of_kind(kind, False), kind != "b") for python, kind in PYTHON_KINDS.items()}
@@ -29,6 +31,28 @@ def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
         (scalar,) = evaluate(convert, [literal.scalar], {"dtype": dtype}, (), [type])
         return from_literal(type, scalar, weak)
     return with_weakness(apply("convert_element_type", x, dtype=dtype), weak)
+
+
+def check_narrowing(x: Array, dtype: DType) -> None:
+    """Raise if the integers in `x` do not fit `dtype`. A jitted argument is checked at each call."""
+    if x._type.kind not in INTEGER or KINDS[dtype] not in INTEGER or np.can_cast(x.dtype, dtype):
+        return
+    trace = x._trace
+    if trace is None:
+        check_fits(literal.scalar if (literal := _literal(x)) else to_host(x), dtype)
+    elif x._data in trace.bound:
+        check_narrowing(trace.bound[x._data], dtype)
+    elif x._data in trace.inputs:
+        trace.narrowed.add((x._data, dtype))
+
+
+def _promoted(x: Any, dtype: DType, weak: bool) -> Array:
+    """An array or a Python number in the dtype that promotion chose, where no weak integer wraps."""
+    if type(x) is not Array:
+        return from_number(x, dtype, weak)
+    if x._weak and x._type.dtype != dtype:
+        check_narrowing(x, dtype)
+    return cast(x, dtype, weak)
 
 
 def broadcast(x: Array, shape: Shape, dims: Sequence[int] | None = None) -> Array:
@@ -83,9 +107,7 @@ def promote(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Arr
     """The operands as arrays of one dtype, whose kind is `at_least` "b", "i" or "f"."""
     operands = _entered(name, operands)
     dtype, weak = _result(operands, at_least)
-    return [
-        cast(x, dtype, weak) if type(x) is Array else from_number(x, dtype, weak) for x in operands
-    ]
+    return [_promoted(x, dtype, weak) for x in operands]
 
 
 def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array]:
@@ -94,7 +116,7 @@ def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array
     dtype, weak = _result(operands, at_least)
     shape = common_shape(name, [x._type.shape for x in operands if type(x) is Array])
     return [
-        broadcast(cast(x, dtype, weak), shape)
+        broadcast(_promoted(x, dtype, weak), shape)
         if type(x) is Array
         else from_number(x, dtype, weak, shape)
         for x in operands
@@ -112,12 +134,14 @@ def adopt(value: Any, dtype: DType, name: str) -> Array:
             return array
     if _result([value, model], "b")[0] != dtype:
         return as_array(value, name)
-    weak = dtype.kind != "b"
-    return cast(value, dtype, weak) if type(value) is Array else from_number(value, dtype, weak)
+    return _promoted(value, dtype, weak=KINDS[dtype] != "b")
 
 
 def converted(value: Any, dtype: DType, name: str) -> Array:
-    """`value` in `dtype`, without a detour through 32 bits."""
+    """`value` in `dtype`, without a detour through 32 bits. Python's and NumPy's int64 must fit."""
     if type(value) is int and KINDS[dtype] != "b":
         return from_number(value, dtype, False)
-    return cast(as_array(value, name, ANY), dtype)
+    x = as_array(value, name, ANY)
+    if x._weak or (x is not value and is_wide(x.dtype)):
+        check_narrowing(x, dtype)
+    return cast(x, dtype)

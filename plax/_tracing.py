@@ -19,7 +19,7 @@ from plax.errors import UnexpectedTracerError
 from txpr.builder import Builder
 from txpr.source import user_source
 from txpr.tape import Tape
-from txpr.types import ArrayType
+from txpr.types import ArrayType, DType
 from txpr.values import Constant, Literal, Value
 
 _innermost: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -64,6 +64,9 @@ class Trace(Builder):
         # Values that Python has asked for. A tape that was steered by one is good for one call.
         self.evaluation: Any = None
         self.is_value_dependent = False
+        # Arguments that are weak integers, and the narrower dtypes that they have taken.
+        self.narrowed: set[tuple[Value, DType]] = set()
+        self.has_effects = False
         self.is_open = False
 
     def __enter__(self) -> Self:
@@ -89,8 +92,10 @@ class Trace(Builder):
             yield trace
             trace = trace.parent
 
-    def records(self, operands: Iterable[Array]) -> bool:
-        return self.stages or any(x._trace is not None for x in operands)
+    def records(self, operands: Iterable[Array], has_effects: bool = False) -> bool:
+        """Whether work on `operands` goes on the tape. An effect does, to keep its turn."""
+        self.has_effects |= has_effects
+        return self.stages or has_effects or any(x._trace is not None for x in operands)
 
     def mark_line(self) -> None:
         self.source = user_source(self.scope)

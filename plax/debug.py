@@ -6,9 +6,12 @@ from typing import Any
 
 from plax._array import Array
 from plax._boundary import public
+from plax._concrete import value_of
 from plax._dispatch import apply_all
+from plax._tracing import current_trace
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten
+from txpr.primitive import PRIMITIVES
 
 __all__ = ["print"]
 
@@ -70,7 +73,14 @@ def print(fmt: str, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
             f"debug.print: cannot fill in {fmt!r}: {error!r}.\nGive each field an argument."
         ) from None
     text = text.replace("{", "{{").replace("}", "}}").replace(_OPEN, "{").replace(_CLOSE, "}")
-    apply_all("print", formatter.arrays, (), {"format": text})
+    trace = current_trace()
+    if trace and all(outer.differentiates and not outer.has_effects for outer in trace.stack()):
+        # The values can be had and nothing is waiting, so the line comes even if `grad` then fails.
+        primitive, arrays = PRIMITIVES["print"], formatter.arrays
+        primitive.infer_types([x._type for x in arrays], (), format=text)
+        primitive.evaluate([value_of(x, "debug.print") for x in arrays], (), format=text)
+    else:
+        apply_all("print", formatter.arrays, (), {"format": text})
 
 
 def effects_barrier() -> None:

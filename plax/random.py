@@ -16,6 +16,7 @@ from plax._boundary import public
 from plax._dispatch import apply_all
 from plax._dtypes import DTypeLike, as_dtype, default
 from plax._entry import as_array, as_ints
+from plax._options import options
 from plax._promotion import align, cast, converted, promote
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.primitives.checks import check_kind
@@ -54,11 +55,10 @@ def _integer_scalar(value: ArrayLike, name: str) -> Array:
 
 @public
 def PRNGKey(seed: ArrayLike) -> Array:  # noqa: N802
-    """The key for an integer seed."""
+    """The key for an integer seed: its low 32 bits, as in JAX, unless it is a 64-bit plax array."""
     x = _integer_scalar(seed, "PRNGKey")
-    # A seed that arrives as 64 bits but would narrow to 32 is the same seed as those 32.
-    is_narrow = type(seed) is not Array and default("i").itemsize == 4 and -(2**31) <= x < 2**31
-    high = xp.zeros((), _WORD) if x.itemsize < 8 or is_narrow else cast(x >> 32, _WORD)
+    is_wide = x.itemsize == 8 and (x is seed or options.enable_x64)
+    high = cast(x >> 32, _WORD) if is_wide else xp.zeros((), _WORD)
     return xp.stack([high, cast(x, _WORD)])
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 # Our own packages, and those through which a user's call reaches them.
 _LIBRARIES = frozenset({"txpr", "lowering", "plax", "numpy", "contextlib", "functools", "runpy"})
+# Outside this module there is only the script that launched it.
+_COMMAND_LINE = "plax.cli"
 
 
 class Source(NamedTuple):
@@ -43,7 +45,10 @@ def user_source(scope: str = "") -> Source | None:
     """Return the innermost line on the call stack that is the user's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if not _is_library(frame.f_globals.get("__name__")):
+        module = frame.f_globals.get("__name__")
+        if module == _COMMAND_LINE:
+            break
+        if not _is_library(module):
             code = frame.f_code
             return _shared_source(code.co_filename, frame.f_lineno, code.co_name, scope)
         frame = frame.f_back

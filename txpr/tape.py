@@ -42,9 +42,13 @@ class Op(NamedTuple):
 
     @property
     def has_effects(self) -> bool:
-        if self.regions and any(isinstance(r, Tape) and r.has_effects for r in self.regions):
-            return True
-        return bool(self.primitive.has_effect)
+        return has_effects(self.primitive, self.regions)
+
+
+def has_effects(primitive: Any, regions: tuple[Region, ...]) -> bool:
+    if regions and any(isinstance(region, Tape) and region.has_effects for region in regions):
+        return True
+    return bool(primitive.has_effect)
 
 
 class Tape:

@@ -43,7 +43,7 @@ def _other_type(emitter: Emitter, op: Op, *operands: Ssa) -> Ssa:
     return emitter.op(op.name, operands, op.results[0].type)
 
 
-@spelling("erf", "erf_inv")
+@spelling("erf", "erfc", "erf_inv")
 def _chlo(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     return emitter.define(f"chlo.{op.name} {x} : {x.spelled_type} -> {x.spelled_type}", x.type)
 

@@ -4,10 +4,12 @@ A layer's gradient for one example is an outer product. Under `vmap`, clipping a
 gradients would build all of them, though their norms and their mean need only the factors.
 """
 
+import math
 from typing import NamedTuple
 
 from txpr.builder import bind
-from txpr.compose import broadcast, total
+from txpr.compose import broadcast, reshape, select, total
+from txpr.lists import at, chosen
 from txpr.primitive import Producers, Values
 from txpr.tape import Op
 from txpr.types import FLOAT, accumulator
@@ -30,6 +32,19 @@ class _Outer(NamedTuple):
         axes = {"contracting": (summed, summed), "batch": (kept, kept)}
         return bind("dot_general", self.left, self.right, **axes)
 
+    def weighted(self, side: int) -> "_Outer":
+        """The same product, with all its magnitude in one factor and the other at most 1.
+
+        Squaring or scaling that factor then overflows only where the product's own result would.
+        """
+        heavy, light = (self.right, self.left) if side else (self.left, self.right)
+        size = total(bind("abs", light), range(self.batch, light.ndim))
+        size = select(size < math.inf, size, 1)
+        batch = range(self.batch)
+        heavy = heavy * broadcast(size, heavy.shape, batch)
+        light = light / broadcast(select(size > 0, size, 1), light.shape, batch)
+        return _Outer(light, heavy, self.batch) if side else _Outer(heavy, light, self.batch)
+
     def axes_of(self, side: int) -> list[int]:
         """The axes of the product that the left (0) or the right (1) factor has."""
         start = self.left.ndim if side else self.batch
@@ -44,7 +59,7 @@ def _factors(x: Value, producer: Producers) -> _Outer | None:
     left, right = op.operands
     batch = tuple(range(len(op.params["batch"][0])))
     is_outer = not op.params["contracting"][0] and op.params["batch"] == (batch, batch)
-    # In a narrow float, a factor's square overflows long before the product's does.
+    # A narrow float has too little range and too few digits for regrouping.
     is_wide = x.type.kind == FLOAT and left.dtype == x.dtype == accumulator(x.dtype)
     is_larger = x.type.size > left.type.size + right.type.size
     return _Outer(left, right, len(batch)) if is_outer and is_wide and is_larger else None
@@ -57,16 +72,17 @@ def _scaled(outer: _Outer, name: str, scale: Value, producer: Producers) -> Valu
     if isinstance(scale, Literal):
         source, dims = Literal(scale.type.with_shape(()), scale.scalar), ()
     elif op is not None and op.name == "broadcast_in_dim":
-        source, dims = op.operands[0], op.params["dims"]
+        source = op.operands[0]
+        dims = tuple(chosen(op.params["dims"], [size != 1 for size in source.shape]))
     else:
         return None
-    factors = [outer.left, outer.right]
-    for side, factor in enumerate(factors):
+    for side in (1, 0):
         axes = outer.axes_of(side)
         if set(dims) <= set(axes):
-            factors[side] = bind(
-                name, factor, broadcast(source, factor.shape, map(axes.index, dims))
-            )
+            factors = list(outer.weighted(side)[:2])
+            source = reshape(source, at(scale.shape, dims))
+            spread = broadcast(source, factors[side].shape, map(axes.index, dims))
+            factors[side] = bind(name, factors[side], spread)
             return _Outer(factors[0], factors[1], outer.batch).built()
     return None
 
@@ -95,9 +111,8 @@ def outer_product(op: Op, operands: Values, producer: Producers) -> Values | Non
         result = None
     elif first and second and op.name != "div":
         if (first.left.type, first.batch) == (second.left.type, second.batch):
-            result = _Outer(
-                first.left * second.left, first.right * second.right, first.batch
-            ).built()
+            a, b = first.weighted(1), second.weighted(1)
+            result = _Outer(a.left * b.left, a.right * b.right, a.batch).built()
     elif first:
         result = _scaled(first, op.name, operands[1], producer)
     elif second and op.name == "mul":

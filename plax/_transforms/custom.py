@@ -29,7 +29,7 @@ from plax._transforms.arguments import (
     select_parameters,
     wrapping,
 )
-from plax._transforms.signature import static_key
+from plax._transforms.signature import is_hashable, static_key
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError, DerivativeError
 from plax.tree_util import tree_map
@@ -48,6 +48,8 @@ class _Enclosing(NamedTuple):
 
     definitions: Mapping[Hashable, _Definition]
     captured: Sequence[Array]
+    # The arrays among its nondiff arguments, which are safe to pass on as they are.
+    held: Sequence[Any] = ()
 
 
 class custom_jvp:  # noqa: N801
@@ -142,34 +144,40 @@ class _Call:
         self._name = name_of(custom._fun)
         nondiff = custom._nondiff.among(len(args))
         self._is_nondiff = [i in nondiff for i in range(len(args))]
-        self._held: list[Array] = []
+        self._held: list[Any] = []
         self._nondiff = [self._hold(x) for x in chosen(args, self._is_nondiff)]
         self._primals = tuple(others(args, self._is_nondiff))
         leaves, self._structure = registry.flatten(self._primals)
         remedy = "List it in nondiff_argnums."
         self.arrays = enter_leaves(leaves, self._name, self._names, remedy)
+        nondiff_leaves, nondiff_structure = registry.flatten(self._nondiff)
         self.key: Hashable = (
             custom,
             self._structure,
             tuple((x._type, x._weak) for x in self.arrays),
-            static_key(tuple(self._nondiff)),
+            nondiff_structure,
+            tuple(static_key(x) if is_hashable(x) else id(x) for x in nondiff_leaves),
         )
-        try:
-            hash(self.key)
-        except TypeError:
-            self.key = object()
 
     def _hold(self, nondiff: Any) -> Any:
-        """Cut the traced arrays in a nondiff argument off from derivatives, and note them."""
-        leaves, structure = registry.flatten(nondiff)
-        is_traced = [type(x) is Array and x._trace is not None for x in leaves]
-        held = [apply("stop_gradient", x) for x in chosen(leaves, is_traced)]
-        self._held += held
-        return (
-            structure.unflatten(merge(is_traced, held, others(leaves, is_traced)))
-            if held
-            else nondiff
-        )
+        """A nondiff argument that no derivative reaches, and that will not change."""
+        trace = current_trace()
+        enclosing = trace.enclosing_rule if trace else None
+
+        def hold(leaf: Any) -> Any:
+            if enclosing and any(leaf is other for other in enclosing.held):
+                self._held.append(leaf)
+            elif isinstance(leaf, np.ndarray):
+                self._held.append(leaf.copy())
+            elif type(leaf) is Array and leaf._trace is not None:
+                self._held.append(apply("stop_gradient", leaf))
+            else:
+                return leaf
+            return self._held[-1]
+
+        before = len(self._held)
+        held = tree_map(hold, nondiff)
+        return held if len(self._held) > before else nondiff
 
     def _names(self) -> list[str]:
         names = others(argument_names(self._custom._fun, len(self._is_nondiff)), self._is_nondiff)
@@ -187,7 +195,8 @@ class _Call:
     def define(self, outer: Trace, enclosing: _Enclosing) -> _Definition:
         with Trace(self._name, "custom_jvp", keeps_constants=True) as trace:
             trace.order = 0  # the body's own derivative is not wanted
-            arguments = self.arguments(self._enter(trace, [*enclosing.captured, *self._held], True))
+            captured = [*enclosing.captured, *(x for x in self._held if type(x) is Array)]
+            arguments = self.arguments(self._enter(trace, captured, is_now=True))
             body = close(trace, self._custom._fun(*arguments))
         name = f"{self._name}_jvp"
         if outer.order > 0 or (self._custom._rule_is_local and outer.enclosing_rule is None):
@@ -236,7 +245,8 @@ class _Call:
         with Trace(
             name, "custom_jvp", stages=not is_now, keeps_constants=True, is_detached=not is_now
         ) as trace:
-            trace.order, trace.enclosing_rule = max(trace.order - 1, 0), enclosing
+            trace.order = max(trace.order - 1, 0)
+            trace.enclosing_rule = enclosing._replace(held=self._held)
             primals = self._enter(trace, enclosing.captured, is_now)
             tangents = [
                 trace.argument(x._type, x._weak, f"d{x._data.name}")

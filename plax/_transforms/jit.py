@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -13,6 +12,7 @@ from plax._boundary import hide_our_frames, public
 from plax._dispatch import apply_all
 from plax._options import options
 from plax._program import Program
+from plax._promotion import check_narrowing
 from plax._tracing import current_trace
 from plax._transforms.arguments import (
     Selection,
@@ -30,15 +30,33 @@ _MAX_SIGNATURES = 2048
 
 
 class _Cache:
-    """The tapes of one function. It must not hold the function, which keeps it alive."""
+    """The tapes of one function, and of its transforms."""
 
     def __init__(self) -> None:
-        self.tapes: dict[Hashable, Traced] = {}
+        # Under None, the signatures for which `Call.key` says too little.
+        self._tapes: dict[Hashable, Traced | None] = {}
         self.transformed: dict[Hashable, _Cache] = {}
 
+    def traced(self, call: Call) -> Traced:
+        key: Hashable = call.key
+        if traced := self._tapes.get(key):
+            return traced
+        if key in self._tapes or call.has_numbers_in_nodes():
+            self._tapes[key] = None
+            key = key, call.node_keys()
+            if traced := self._tapes.get(key):
+                return traced
+        traced = call.trace(name_of(call.fun), "jit")
+        if not traced.captured and not traced.is_value_dependent:
+            if len(self._tapes) >= _MAX_SIGNATURES:
+                self._tapes.clear()
+            self._tapes[key] = traced
+        return traced
 
-# So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object.
-_caches: weakref.WeakKeyDictionary[Any, _Cache] = weakref.WeakKeyDictionary()
+
+# So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object. Only for plain
+# functions: two callable objects may be equal and yet compute differently.
+_caches: weakref.WeakKeyDictionary[types.FunctionType, _Cache] = weakref.WeakKeyDictionary()
 
 
 class Jitted:
@@ -56,9 +74,10 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             call = Call(self._fun, self._static, args, kwargs)
-            traced = self._cache.tapes.get(call.key) or self._trace(call)
-            trace = current_trace()
-            if trace is not None or traced.captured:
+            traced = self._cache.traced(call)
+            for position, dtype in traced.narrowed:
+                check_narrowing(call.arrays[position], dtype)
+            if current_trace() is not None or traced.captured:
                 operands = [*traced.captured, *call.arrays]
                 return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
             outputs = traced.outputs
@@ -66,15 +85,6 @@ class Jitted:
         except Exception as error:
             hide_our_frames(error)
             raise
-
-    def _trace(self, call: Call) -> Traced:
-        traced = call.trace(name_of(self._fun), "jit")
-        if not traced.captured and not traced.is_value_dependent:
-            tapes = self._cache.tapes
-            if len(tapes) >= _MAX_SIGNATURES:
-                tapes.clear()
-            traced = tapes.setdefault(call.key, traced)
-        return traced
 
     def _program(self, call: Call, traced: Traced) -> Program:
         device = common_device(call.arrays)
@@ -91,7 +101,7 @@ class Jitted:
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace and lower for these arguments, for which `ShapeDtypeStruct`s may stand."""
         call = Call(self._fun, self._static, args, kwargs, is_abstract=True)
-        traced = self._cache.tapes.get(call.key) or self._trace(call)
+        traced = self._cache.traced(call)
         if traced.captured:
             raise ArgumentError(
                 f"lower: {traced.tape.name} closes over a value that another transform is tracing.\n"
@@ -125,6 +135,7 @@ class _Options(TypedDict, total=False):
     static_argnames: str | Iterable[str] | None
     donate_argnums: int | Sequence[int] | None
     donate_argnames: str | Iterable[str] | None
+    inline: bool
 
 
 @overload
@@ -139,11 +150,13 @@ def jit(
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Sequence[int] | None = None,
     donate_argnames: str | Iterable[str] | None = None,
+    inline: bool = False,
 ) -> Any:
     """Compile `fun` with XLA, once for each combination of shapes, dtypes and static values.
 
     Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
     give their memory to the results, and cannot be used afterwards. Without `fun`, gives a decorator.
+    `inline` changes nothing: XLA is always given inner calls inlined.
 
     >>> import plax
     >>> power = plax.jit(lambda x, n: x**n, static_argnums=1)
@@ -160,9 +173,7 @@ def jit(
                 f"jit: the argument {next(iter(both))} cannot be static and donated."
             )
         cache = _Cache()
-        with contextlib.suppress(
-            TypeError
-        ):  # not every callable is hashable or has weak references
+        if isinstance(fun, types.FunctionType):
             cache = _caches.setdefault(fun, cache)
         return Jitted(fun, static, donated, cache)
 

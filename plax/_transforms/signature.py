@@ -32,11 +32,17 @@ def static_key(value: Any) -> tuple[Any, ...]:
         return type(value), frozenset(map(static_key, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = (getattr(value, f.name) for f in dataclasses.fields(value) if f.compare)
-        return value, *(static_key(x) for x in fields if _hashes(x))
+        return value, *(static_key(x) for x in fields if is_hashable(x))
     return type(value), value
 
 
-def _hashes(value: Any) -> bool:
+def _holds_number(key: Any) -> bool:
+    if isinstance(key, tuple | frozenset):
+        return any(map(_holds_number, key))
+    return isinstance(key, type) and issubclass(key, int | float | complex | np.number | np.bool_)
+
+
+def is_hashable(value: Any) -> bool:
     try:
         hash(value)
     except TypeError:
@@ -84,7 +90,7 @@ class Call:
 
     def _static_keys(self, count: int) -> Hashable:
         for place, value in self.statics.items():
-            if not _hashes(value):
+            if not is_hashable(value):
                 name = place if isinstance(place, str) else argument_names(self.fun, count)[place]
                 is_array = isinstance(value, Array | np.ndarray)
                 raise ArgumentError(
@@ -97,6 +103,16 @@ class Call:
                     )
                 )
         return tuple([(place, static_key(value)) for place, value in self.statics.items()])
+
+    def node_keys(self) -> tuple[Any, ...]:
+        """The static data of the pytrees' nodes, which `key` tells apart only as `==` does."""
+        found = []
+        leaves = [None] * self.structure.num_leaves
+        self.structure.walk(lambda _, static: found.append(static), lambda _: None, leaves)
+        return tuple([static_key(x) for x in found if x is not None and is_hashable(x)])
+
+    def has_numbers_in_nodes(self) -> bool:
+        return _holds_number(self.node_keys())
 
     def names(self) -> list[str]:
         return leaf_names(named_arguments(self.fun, self.args, self.kwargs))
@@ -118,5 +134,5 @@ class Call:
                 [trace.argument(x._type, x._weak, name) for x, name in pairs]
             )
             args = [self.statics.get(i, x) for i, x in enumerate(args)]
-            kwargs = {name: self.statics.get(name, kwargs[name]) for name in self.kwargs}
+            kwargs = {name: self.statics.get(name, x) for name, x in kwargs.items()}
             return close(trace, self.fun(*args, **kwargs))

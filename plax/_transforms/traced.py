@@ -7,14 +7,14 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array, with_weakness
-from plax._dispatch import apply_tape
+from plax._dispatch import apply_all, apply_tape
 from plax._dtypes import float0
 from plax._entry import as_array, wide_kinds
 from plax._tracing import Trace
 from plax._transforms.arguments import leaf_names
 from plax.errors import ArgumentError
 from txpr.tape import Tape
-from txpr.types import Flags
+from txpr.types import DType, Flags
 
 
 class Outputs(NamedTuple):
@@ -39,15 +39,21 @@ class Traced(NamedTuple):
     captured: list[Array]
     outputs: Outputs
     is_value_dependent: bool
+    # Arguments that are weak integers, and the narrower dtypes that they must fit.
+    narrowed: tuple[tuple[int, DType], ...]
 
     def apply(self, transformed: Tape, arguments: Sequence[Array]) -> list[Array]:
         """Apply a transform of the tape, which takes the same captured arrays first."""
-        # If the function only called a jitted one, the whole transform can be compiled as that was.
-        ops, inputs = self.tape.ops, self.tape.inputs
-        is_one_call = (
-            len(ops) == 1 and ops[0].name == "call" and set(inputs) >= set(ops[0].operands)
-        )
-        return apply_tape(transformed, [*self.captured, *arguments], as_one_program=is_one_call)
+        operands, ops = [*self.captured, *arguments], self.tape.ops
+        if (
+            len(ops) == 1
+            and ops[0].name == "call"
+            and set(self.tape.inputs) >= set(ops[0].operands)
+        ):
+            # The function only called a jitted one, whose tape can keep the whole as one program.
+            whole = ops[0].regions[0].derived.setdefault(transformed, transformed)
+            return apply_all("call", operands, (whole,), {})
+        return apply_tape(transformed, operands)
 
 
 def is_float0(leaf: Any) -> bool:
@@ -75,6 +81,6 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
                 ) from None
     tape = trace.finish([trace.read(x) for x in outputs])
     weak = tuple(x._weak for x in outputs)
-    return Traced(
-        tape, trace.captured, Outputs(structure, weak, untraced), trace.is_value_dependent
-    )
+    narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in trace.narrowed)
+    shape = Outputs(structure, weak, untraced)
+    return Traced(tape, trace.captured, shape, trace.is_value_dependent, narrowed)

@@ -54,23 +54,29 @@ def load(arguments: argparse.Namespace) -> Target:
     if arguments.types and arguments.args:
         raise UsageError("give argument types or --args, not both.")
     args: Any = tuple(map(_argument, arguments.types))
-    function = _find(arguments.target)
+    files: dict[Path, dict[str, Any]] = {}
+    function = _find(arguments.target, files)
     if arguments.args:
-        args = _find(arguments.args)()
+        make_args = _find(arguments.args, files)
+        _check_takes(make_args, (), "The function of --args takes none.")
+        args = make_args()
         if not isinstance(args, tuple):
             raise UsageError(
                 f"{arguments.args} must return a tuple with an entry for each argument."
             )
+    _check_takes(function, args, "Give a type such as f32[8,128] for each, or use --args.")
+    return Target(function, args)
+
+
+def _check_takes(function: Callable[..., Any], args: tuple[Any, ...], remedy: str) -> None:
     try:
         inspect.signature(function).bind(*args)
     except TypeError as error:
         raise UsageError(
-            f"{name_of(function)}{inspect.signature(function)} does not take {len(args)} arguments: "
-            f"{error}.\nGive a type such as f32[8,128] for each, or use --args."
+            f"{name_of(function)} does not take {len(args)} arguments: {error}.\n{remedy}"
         ) from None
     except ValueError:  # it has no signature to check
         pass
-    return Target(function, args)
 
 
 def _described(type: ArrayType) -> ShapeDtypeStruct:
@@ -105,15 +111,19 @@ def _from_tape(path: Path) -> Target:
     return Target(function, tuple(map(_described, tape.input_types)))
 
 
-def _find(reference: str) -> Callable[..., Any]:
+def _find(reference: str, files: dict[Path, dict[str, Any]]) -> Callable[..., Any]:
+    """`files` holds those that have been run, as a second run would define other classes."""
     where, _, name = reference.rpartition(":")
-    if not where or not name:
+    if not name or not (where.endswith(".py") or where[:1].isidentifier()):
         raise UsageError(f"{reference!r} must be file.py:function, module:function or file.txpr.")
     if where.endswith(".py"):
-        if not Path(where).is_file():
+        path = Path(where).resolve()
+        if not path.is_file():
             raise UsageError(f"there is no file {where}.")
-        sys.path.insert(0, str(Path(where).resolve().parent))
-        members = runpy.run_path(where, run_name=Path(where).stem)
+        if path not in files:
+            sys.path.insert(0, str(path.parent))
+            files[path] = runpy.run_path(str(path), run_name=path.stem)
+        members = files[path]
     else:
         sys.path.insert(0, "")
         try:
@@ -161,4 +171,5 @@ def _with_tangent(target: Target) -> Target:
 def _stacked(args: tuple[Any, ...], size: int) -> tuple[Any, ...]:
     leaves, structure = plax.tree.flatten(args)
     arrays = as_arrays([placeholder(leaf) for leaf in leaves], "vmap")
-    return tuple(structure.unflatten([_described(x._type.stacked(size)) for x in arrays]))
+    stacked = [ShapeDtypeStruct((size, *x.shape), x.dtype, weak_type=x.weak_type) for x in arrays]
+    return tuple(structure.unflatten(stacked))

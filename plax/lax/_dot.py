@@ -8,8 +8,8 @@ from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_ints
-from plax._promotion import cast
+from plax._entry import as_ints, from_number
+from plax._promotion import cast, promote
 from plax.errors import ArgumentError
 from plax.lax._operands import of_one_dtype
 from txpr.types import KINDS
@@ -64,7 +64,8 @@ def dot_general(
     axes = [as_ints(group, "dot_general") for group in (a, b, c, d)]
     wanted = as_dtype(preferred_element_type, x.dtype)
     if KINDS[wanted] != x._type.kind and x.dtype == y.dtype:
-        x, y = cast(x, wanted), cast(y, wanted)
+        x, y, _ = promote("dot_general", (x, y, from_number(0, wanted, False)))
+    is_wider = KINDS[wanted] == x._type.kind and wanted.itemsize > x.dtype.itemsize
     product = apply(
         "dot_general",
         x,
@@ -72,6 +73,6 @@ def dot_general(
         contracting=(axes[0], axes[1]),
         batch=(axes[2], axes[3]),
         precision=_precision(precision),
-        dtype=wanted if wanted.itemsize > x.dtype.itemsize else None,
+        dtype=wanted if is_wider else None,
     )
     return product if preferred_element_type is None else cast(product, wanted)

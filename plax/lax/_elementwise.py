@@ -4,6 +4,8 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dispatch import apply
@@ -45,6 +47,7 @@ tan = _strict("tan", "The tangent.", 1)
 tanh = _strict("tanh", "The hyperbolic tangent.", 1)
 logistic = _strict("logistic", "`1 / (1 + e**-x)`.", 1)
 erf = _strict("erf", "The error function.", 1)
+erfc = _strict("erfc", "`1 - erf(x)`, accurate where that is small.", 1)
 erf_inv = _strict("erf_inv", "The inverse of the error function.", 1)
 real = _strict("real", "The real part of a complex array.", 1)
 imag = _strict("imag", "The imaginary part of a complex array.", 1)
@@ -127,6 +130,8 @@ def stop_gradient(x: Any) -> Any:
     """The pytree `x`, as a constant to every derivative."""
 
     def stop(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return as_array(leaf, "stop_gradient")
         is_traced = type(leaf) is Array and leaf._trace is not None
         return apply("stop_gradient", leaf) if is_traced else leaf
 

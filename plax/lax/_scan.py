@@ -84,6 +84,8 @@ def scan(
     carry, rows = cut(enter_leaves(leaves, "scan", lambda: names), count)
     steps = _length(rows, names[count:], length)
     at_once = (steps if unroll is True else as_int(unroll, "scan: unroll")) or 1
+    if min(steps, at_once) < 0:
+        raise ArgumentError(f"scan: length and unroll cannot be negative, got {length}, {unroll}.")
 
     while True:
         with Trace(name_of(f), "scan", stages=True) as trace:

@@ -24,14 +24,14 @@ def relu(x: ArrayLike) -> Array:
 @public
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x`, or `negative_slope * x` where it is negative."""
-    x = as_array(x, "leaky_relu")
-    return xp.where(x >= 0, x, x * negative_slope)
+    x, slope = promote("leaky_relu", (x, negative_slope))
+    return xp.where(x >= 0, x, x * slope)
 
 
 @public
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x`, or `alpha * (exp(x) - 1)` where it is not positive."""
-    x = _inexact(x, "elu")
+    x, alpha = promote("elu", (x, alpha), "f")
     return xp.where(x > 0, x, lax.expm1(x) * alpha)
 
 
@@ -66,4 +66,4 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     x = _inexact(x, "gelu")
     if approximate:
         return x * (0.5 * (1 + lax.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
-    return x * (0.5 * (1 + lax.erf(x * math.sqrt(0.5))))
+    return x * (0.5 * lax.erfc(x * -math.sqrt(0.5)))

@@ -8,7 +8,7 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_array, as_axes, as_axis, as_int
+from plax._entry import as_axes, as_axis, as_int
 from plax._promotion import cast, promote
 
 
@@ -56,7 +56,7 @@ def logsumexp(
 @public
 def one_hot(x: ArrayLike, num_classes: int, *, dtype: DTypeLike = None, axis: int = -1) -> Array:
     """A new axis that is 1 at each label in `x` and 0 elsewhere; all 0 for a label out of range."""
-    labels = as_array(x, "one_hot")
+    labels = xp.asarray(x)
     axis = as_axis(axis, labels.ndim + 1, "one_hot")
     shape = (*labels.shape[:axis], as_int(num_classes, "one_hot"), *labels.shape[axis:])
     classes = lax.broadcasted_iota(default("i"), shape, axis)

@@ -4,17 +4,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from plax import lax
 from plax._array import Array, ArrayLike, from_literal
 from plax._boundary import public
 from plax._dispatch import apply
-from plax._entry import as_array
+from plax._entry import as_array, as_int
 from plax._promotion import align, cast, promote
 from plax._transforms.custom import custom_jvp
-from plax.numpy._logic import where
-from txpr.types import BITS, BOOL, INTEGER
+from plax.numpy._logic import isfinite, where
+from txpr.types import BITS, BOOL, INTEGER, accumulator
 
 
 def _named(function: Callable[..., Array], name: str, summary: str) -> Callable[..., Array]:
@@ -108,15 +106,23 @@ def sign(x: ArrayLike, /) -> Array:
 @public
 def round(a: ArrayLike, decimals: int = 0) -> Array:
     """Round to a number of decimal places. A half goes to the even neighbour."""
-    x = as_array(a, "round")
-    if x._type.kind in BITS and decimals >= 0:
-        return x
+    x, decimals = as_array(a, "round"), as_int(decimals, "round")
+    if x._type.kind in BITS:
+        return x if decimals >= 0 else _nearest_multiple(x, 10**-decimals)
     if decimals == 0:
         return apply("round", x, ties="even")
-    wide = x if x.itemsize >= 4 or x._type.kind in BITS else x.astype(np.float32)
-    scale = 10.0 ** abs(decimals)
-    rounded = round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale
+    wide, scale = cast(x, accumulator(x.dtype)), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return cast(where(abs(wide) < scale / 2, 0, round(wide / scale) * scale), x.dtype, x._weak)
+    # A number too large to scale has no such decimal places.
+    rounded = where(isfinite(wide * scale), round(wide * scale) / scale, wide)
     return cast(rounded, x.dtype, x._weak)
+
+
+def _nearest_multiple(x: Array, step: int) -> Array:
+    below, past = x // step, x % step
+    is_nearer_above = (past > step - past) | ((past == step - past) & (below % 2 == 1))
+    return (below + is_nearer_above) * step
 
 
 @public
@@ -163,8 +169,11 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @public
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit to the range from `min` to `max`, either of which may be None."""
-    x = as_array(arr, "clip") if min is None else maximum(arr, min)
-    return x if max is None else minimum(x, max)
+    limits = [(f, limit) for f, limit in ((maximum, min), (minimum, max)) if limit is not None]
+    x, *bounds = promote("clip", [arr, *(limit for _, limit in limits)])
+    for (function, _), bound in zip(limits, bounds, strict=True):
+        x = function(x, bound)
+    return x
 
 
 def _gap(x: Array, y: Array) -> Array:

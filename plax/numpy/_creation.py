@@ -1,6 +1,7 @@
 """Making arrays."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,42 +11,45 @@ from plax._array import Array, ArrayLike, alias, from_host, from_literal, to_hos
 from plax._boundary import public
 from plax._concrete import value_of
 from plax._dispatch import apply
-from plax._dtypes import DTypeLike, as_dtype, default
+from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array, as_int, as_ints, check_fits
 from plax._promotion import align, broadcast, cast, converted, result_dtype
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._shapes import broadcast_to, stack
-from plax.tree_util import tree_leaves
-from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, DType, accumulator
+from txpr.types import ANY, BITS, INEXACT, INTEGER, KINDS, ArrayType, DType, accumulator
+
+_SEQUENCES = (list, tuple, range)
+
+
+def _leaves(items: Any) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, _SEQUENCES):
+            yield from _leaves(item)
+        else:
+            yield item
 
 
 def _from_sequence(items: Any, dtype: DType | None) -> Array:
-    leaves = tree_leaves(items)
-    if any(type(leaf) is Array for leaf in leaves):
-        dtype = as_dtype(dtype, result_dtype("array", leaves)[0])
+    # One leaf of each sort decides the dtype, since a NumPy scalar is stronger than a Python number.
+    samples = {
+        (type(leaf), getattr(leaf, "dtype", None), getattr(leaf, "weak_type", None)): leaf
+        for leaf in _leaves(items)
+    }.values()
+    if dtype is None:
+        dtype = result_dtype("array", [*samples] or [0.0])[0]
+    if any(type(leaf) is Array for leaf in samples):
         return stack([asarray(item, dtype) for item in items])
+    kinds = {"i" if type(x) is int else as_array(x, "array", ANY)._type.kind for x in samples}
     try:
-        values = np.array(items)
+        values = np.array(items, np.complex128 if "c" in kinds else np.float64)
     except ValueError:
         raise ShapeError("array: the nested sequences are not all of one shape.") from None
-    is_whole = values.size > 0 and all(isinstance(leaf, int) for leaf in leaves)
-    if is_whole and values.dtype.kind not in "biu":  # NumPy's way with integers beyond int64
-        values = np.array(items, object)
-    elif values.dtype not in KINDS:
-        raise ArgumentError(f"array: expected numbers, got {items!r:.60}.")
-    if dtype is None:
-        # One of each sort decides, since a NumPy scalar is stronger than a Python number.
-        samples = {(type(leaf), getattr(leaf, "dtype", None)): leaf for leaf in leaves}
-        is_plain = isinstance(items, range) and len(items) > 0
-        dtype = (
-            default("i")
-            if is_plain
-            else result_dtype("array", [*samples.values()] if values.size else [0.0])[0]
-        )
-    if is_whole or values.dtype.kind in INTEGER:
-        check_fits(values, dtype)
-        return from_host(values.astype(dtype))
-    return cast(from_host(values), dtype)
+    if not kinds <= set(BITS) or KINDS[dtype] not in INTEGER:
+        return cast(from_host(values), dtype)
+    # As objects, large integers keep every digit.
+    whole = values if np.all(np.abs(values) < 2**53) else np.array(items, object)
+    check_fits(whole, dtype)
+    return from_host(whole.astype(dtype))
 
 
 @public
@@ -55,7 +59,7 @@ def asarray(a: Any, dtype: DTypeLike = None) -> Array:
     Without `dtype`, NumPy's 64-bit data narrows to 32 bits; `plax.from_numpy` keeps it whole.
     """
     dtype = None if dtype is None else as_dtype(dtype)
-    if isinstance(a, list | tuple | range):
+    if isinstance(a, _SEQUENCES):
         return _from_sequence(a, dtype)
     return as_array(a, "array") if dtype is None else converted(a, dtype, "array")
 
@@ -121,7 +125,8 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike = No
     dtype = as_dtype(dtype, result_dtype("arange", given)[0])
     remedy = "Use a size from .shape, and add the traced offset afterwards"
     first, last, stride = (
-        value_of(x, "arange", remedy=remedy).item() if type(x) is Array else x for x in given
+        value_of(x, "arange", remedy=remedy).item() if type(x) is Array else np.asarray(x).item()
+        for x in given
     )
     if stride == 0:
         raise ArgumentError("arange: the step must not be zero.")
@@ -147,11 +152,19 @@ def linspace(
     count = as_int(num, "linspace")
     first, last = align("linspace", (start, stop), "f")
     wanted = as_dtype(dtype, first.dtype)
+    if count < 0:
+        raise ShapeError(f"linspace: num must not be negative, got {count}.")
+    if not any(type(x) is Array and x._trace is not None for x in (start, stop)):
+        # In 64 bits, so that each value is rounded once and whole numbers come out whole.
+        wide = of_kind(first._type.kind, wide=True)
+        ends = [to_host(converted(x, wide, "linspace")) for x in (start, stop)]
+        exact = np.linspace(ends[0], ends[1], count, endpoint)
+        return cast(from_host(np.floor(exact) if KINDS[wanted] in INTEGER else exact), wanted)
     if KINDS[wanted] in INEXACT and wanted.itemsize > first.itemsize:
         first, last = align("linspace", [asarray(x, wanted) for x in (start, stop)])
     shape = (count, *first.shape)
-    share = lax.broadcasted_iota(accumulator(first.dtype), shape, 0) / max(count - endpoint, 1)
-    values = first * (1 - share) + last * share
+    step = cast(last - first, accumulator(first.dtype)) / max(count - endpoint, 1)
+    values = first + lax.broadcasted_iota(step.dtype, shape, 0) * step
     if endpoint and count > 1:  # exactly, however the division was rounded
         is_last = lax.broadcasted_iota(default("i"), shape, 0) == count - 1
         values = lax.select(is_last, broadcast(cast(last, values.dtype), shape), values)
@@ -167,7 +180,8 @@ def _diagonal_offsets(shape: tuple[int, ...]) -> Array:
 @public
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None) -> Array:  # noqa: N803
     """A matrix with ones on the `k`th diagonal and zeros elsewhere."""
-    return cast(_diagonal_offsets(as_ints((N, N if M is None else M), "eye")) == k, as_dtype(dtype))
+    offsets = _diagonal_offsets(as_ints((N, N if M is None else M), "eye"))
+    return cast(offsets == as_int(k, "eye"), as_dtype(dtype))
 
 
 def _triangle(m: ArrayLike, name: str, k: int) -> Array:

@@ -10,6 +10,7 @@ from plax._boundary import public
 from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype
 from plax._entry import from_number
 from plax._promotion import result_dtype
+from plax.errors import ArgumentError
 from plax.numpy._creation import asarray
 from txpr.types import DTYPES, DType
 
@@ -68,7 +69,7 @@ def iinfo(int_type: DTypeLike) -> Any:
 @public
 def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
     """Whether a dtype is `arg2` or of its sort, such as `floating`, of which bfloat16 is one."""
-    if isinstance(arg1, ScalarType | np.dtype) and np.dtype(arg1) == DTYPES["bf16"]:
+    if arg1 in (bfloat16, "bfloat16"):
         return arg2 in (np.floating, np.inexact, np.number, np.generic) or np.issubdtype(arg1, arg2)
     return np.issubdtype(arg1, arg2)
 
@@ -83,4 +84,6 @@ def result_type(*args: Any) -> DType:
         is_dtype = isinstance(value, type | np.dtype | str)
         return from_number(0, as_dtype(value), False) if is_dtype else value
 
+    if not args:
+        raise ArgumentError("result_type: needs at least one array, number or dtype.")
     return result_dtype("result_type", [operand(value) for value in args])[0]

@@ -56,6 +56,8 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
     output = output.replace("...", _hidden_labels(most_hidden))
     sizes: dict[str, int] = {}
     for x, labels in terms:
+        if len(set(zip(labels, x.shape, strict=True))) > len(set(labels)):
+            raise fail(f"a label that is repeated in {x._type} has two sizes")
         for label, size in zip(labels, x.shape, strict=True):
             if sizes.get(label, 1) == 1:
                 sizes[label] = size
@@ -76,7 +78,7 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
     ], output
 
 
-def _summed(term: _Term, needed: set[str]) -> _Term:
+def _summed(term: _Term, needed: set[str], dtype: DTypeLike) -> _Term:
     """Take diagonals for repeated labels, and sum over the labels that nothing else has."""
     x, labels = term
     repeats = [i for i, label in enumerate(labels) if labels.index(label) < i]
@@ -86,11 +88,14 @@ def _summed(term: _Term, needed: set[str]) -> _Term:
         )
         x = where(first == again, x, False)
     axes = [i for i, label in enumerate(labels) if i in repeats or label not in needed]
-    return _Term(sum_over(x, axes, x.dtype) if axes else x, "".join(without(labels, axes)))
+    return _Term(
+        sum_over(x, axes, as_dtype(dtype, x.dtype)) if axes else x, "".join(without(labels, axes))
+    )
 
 
 def _product(a: _Term, b: _Term, needed: set[str], output: str, **options: Any) -> _Term:
-    a, b = _summed(a, needed | set(b.labels)), _summed(b, needed | set(a.labels))
+    dtype = options["preferred_element_type"]
+    a, b = _summed(a, needed | set(b.labels), dtype), _summed(b, needed | set(a.labels), dtype)
     shared = [label for label in a.labels if label in b.labels]
     batch = sorted((label for label in shared if label in needed), key=output.find)
     contracted = [label for label in shared if label not in needed]
@@ -146,6 +151,6 @@ def einsum(
             needed = set(output).union(*(term.labels for term in (*terms, *factors)))
             product = _product(product, factor, needed, output, **options)
         terms.append(product)
-    x, labels = _summed(terms[0], set(output))
+    x, labels = _summed(terms[0], set(output), preferred_element_type)
     x = x if preferred_element_type is None else cast(x, as_dtype(preferred_element_type))
     return lax.transpose(x, [labels.index(label) for label in output])

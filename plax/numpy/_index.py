@@ -13,7 +13,7 @@ from plax._concrete import value_of
 from plax._entry import as_array, narrowed
 from plax._promotion import align
 from plax.errors import ConcretizationTypeError, IndexingError, ShapeError
-from plax.lax._indexing import wrapped
+from plax.lax._indexing import as_mode, wrapped
 from plax.numpy._creation import asarray
 from plax.numpy._shapes import stack
 from txpr.lists import without
@@ -43,7 +43,7 @@ def _entry(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return int(item)
+        return item
     if isinstance(item, list | tuple | range):
         array = asarray(item, None if len(item) else int)
     elif isinstance(item, bool) or hasattr(item, "__array__"):
@@ -85,7 +85,9 @@ def _true_places(mask: Array, shape: Shape) -> list[Array]:
     return [from_host(narrowed(places, "")) for places in np.nonzero(np.atleast_1d(contents))]
 
 
-def read_index(key: Any, type_: ArrayType) -> Index:
+def read_index(key: Any, type_: ArrayType, mode: Any) -> Index:
+    """Out of range, a Python int is an error unless there is a `mode`; a NumPy one is an array."""
+    as_mode(mode)
     entries = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = type_.ndim - sum(map(_axes_used, entries))
     ellipses = sum(entry is Ellipsis for entry in entries)
@@ -109,18 +111,24 @@ def read_index(key: Any, type_: ArrayType) -> Index:
             spans += new
             view_shape += map(len, new)
         else:
-            if isinstance(entry, int) and not -sizes[0] <= entry < sizes[0]:
-                raise IndexingError(
-                    f"index {entry} is out of range for axis {len(spans)} of {type_}."
-                )
+            if type(entry) is not Array:
+                if -sizes[0] <= int(entry) < sizes[0]:
+                    entry = int(entry) % sizes[0]
+                elif isinstance(entry, int) and mode is None:
+                    raise IndexingError(
+                        f"index {entry} is out of range for axis {len(spans)} of {type_}."
+                    )
+                else:
+                    entries[place] = as_array(entry, "indexing")
+                    return read_index(tuple(entries), type_, mode)
             if not has_arrays:
-                spans.append(range(entry % sizes[0], entry % sizes[0] + 1))
+                spans.append(range(entry, entry + 1))
                 continue
             sizes = sizes[: _axes_used(entry)]
-            if _is_mask(entry):
+            if isinstance(entry, int):
+                indices = [as_array(entry, "indexing")]
+            elif _is_mask(entry):
                 indices = _true_places(entry, sizes)
-            elif isinstance(entry, int):
-                indices = [as_array(entry % sizes[0], "indexing")]
             else:
                 indices = [wrapped(entry, sizes[0])]
             arrays.update(enumerate(indices, len(view_shape)))

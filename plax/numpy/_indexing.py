@@ -7,16 +7,18 @@ from typing import Any
 from plax import lax
 from plax._array import Array, ArrayLike, from_literal
 from plax._boundary import public
-from plax._entry import as_arrays, as_axis
+from plax._dtypes import PYTHON_KINDS
+from plax._entry import as_array, as_arrays, as_axis
 from plax._promotion import broadcast, cast, common_shape, converted, result_dtype
 from plax._tracing import current_trace
 from plax.errors import DTypeError, IndexingError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy import _arithmetic
+from plax.numpy._creation import asarray
 from plax.numpy._index import Index, read_index
 from plax.numpy._shapes import broadcast_to, ravel
 from txpr.lists import without
-from txpr.types import BOOL, I32, KINDS
+from txpr.types import ANY, BITS, BOOL, I32, INTEGER
 
 
 def _ascending(index: Index) -> tuple[list[range], list[int]]:
@@ -58,7 +60,7 @@ def _check_not_empty(x: Array, axes: tuple[int, ...]) -> None:
 
 
 def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None) -> Array:
-    index = read_index(key, x._type)
+    index = read_index(key, x._type, mode)
     view = _view(x, index)
     if index.picks is None:
         return view
@@ -81,39 +83,50 @@ def _updater(
         unique_indices: bool = False,
         mode: Any = None,
     ) -> Array:
-        x, index = self._array, read_index(self._key, self._array._type)
+        x, index = self._array, read_index(self._key, self._array._type, mode)
         new = _as_update(values, x, index, name)
         if new.size == 0 or x.size == 0:
             return x
-        x = cast(x, x.dtype, x._weak and new._weak)
+        old = cast(_view(x, index), new.dtype) if name != "set" or index.picks else new
         if index.picks is None:
-            return _with_view(x, index, new if name == "set" else combine(_view(x, index), new))
-        indices, windows, _ = index.picks
-        numbers = lax.ScatterDimensionNumbers(*windows)
-        is_unique = unique_indices or indices.ndim == 1
-        write = _ON_BOOL.get(name, scatter) if x.dtype == BOOL else scatter
-        view = write(_view(x, index), indices, new, numbers, unique_indices=is_unique, mode=mode)
-        return _with_view(x, index, view)
+            view = combine(old, new)
+        else:
+            indices, windows, _ = index.picks
+            numbers = lax.ScatterDimensionNumbers(*windows)
+            is_unique = unique_indices or indices.ndim == 1
+            write = _ON_BOOL.get(name, scatter) if new.dtype == BOOL else scatter
+            view = write(old, indices, new, numbers, unique_indices=is_unique, mode=mode)
+        return cast(_with_view(x, index, cast(view, x.dtype)), x.dtype, x._weak and new._weak)
 
     update.__name__ = name
     update.__doc__ = summary
     return public(update)
 
 
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _ON_BOOL = {"add": lax.scatter_max, "multiply": lax.scatter_min}
 
 
-def _as_update(values: ArrayLike, x: Array, index: Index, name: str) -> Array:
-    """`values` in the dtype of `x` and the shape of the selection."""
-    promoted, weak = result_dtype(name, (x, values))
-    if "biufc".index(KINDS[promoted].replace("u", "i")) > "biufc".index(
-        x._type.kind.replace("u", "i")
-    ):
-        raise DTypeError(
-            f"{name}: cannot put {promoted} values into {x._type} without losing part of them.\n"
-            "Convert the array or the values with astype."
-        )
-    new = cast(converted(values, x.dtype, name), x.dtype, weak)
+def _as_update(values: Any, x: Array, index: Index, name: str) -> Array:
+    """`values` in the shape of the selection, and the dtype in which they meet `x`."""
+    if isinstance(values, list | tuple):
+        values = asarray(values)
+    is_number = type(values) in PYTHON_KINDS
+    if is_number and x._type.kind in BITS and values in (0, 1):
+        values = bool(values)  # which suits every dtype
+    given = PYTHON_KINDS[type(values)] if is_number else as_array(values, name, ANY)._type.kind
+    if _KIND_RANKS[given] > _KIND_RANKS[x._type.kind]:
+        if not (type(values) is float and values.is_integer() and x._type.kind in INTEGER):
+            raise DTypeError(
+                f"{name}: cannot put {values!r:.40} into {x._type} without losing part of it.\n"
+                "Convert the array or the values with astype."
+            )
+        values = int(values)
+    if name == "set" or type(values) is not Array or values._weak:
+        new = converted(values, x.dtype, name)
+        new = cast(new, x.dtype, x._weak and (is_number or getattr(values, "weak_type", False)))
+    else:
+        new = cast(values, result_dtype(name, (cast(x, x.dtype), values))[0])
     extra = max(new.ndim - len(index.result_shape), 0)
     if set(new.shape[:extra]) == {1}:
         new = lax.reshape(new, new.shape[extra:])
@@ -168,11 +181,11 @@ def take(
     """The slices at `indices` along an axis, or of the flattened array. Out of range they are filled."""
     x, picked = as_arrays((a, indices), "take")
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, "take"))
+    picked = cast(picked, I32) if picked._type.kind in BITS and picked.itemsize < 4 else picked
     if mode == "wrap":
         picked, mode = picked % max(x.shape[axis], 1), "clip"
     elif mode == "clip":
         picked = _arithmetic.maximum(picked, 0)
-    picked = cast(picked, I32) if picked.dtype == BOOL else picked
     return read(x, (*[slice(None)] * axis, picked), mode or "fill", fill_value)
 
 

@@ -65,18 +65,23 @@ greater_equal = _comparison("greater_equal", "ge", ">=")
 
 
 def _logical(name: str, primitive: str) -> Callable[..., Array]:
-    def function(*operands: ArrayLike) -> Array:
-        return apply(primitive, *align(name, [converted(x, BOOL, name) for x in operands]))
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        return apply(primitive, *align(name, [converted(x, BOOL, name) for x in (x1, x2)]))
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`{primitive}` of the truth of each element."
+    function.__doc__ = f"`{primitive}` of the truth of each pair of elements."
     return public(function)
 
 
 logical_and = _logical("logical_and", "and")
 logical_or = _logical("logical_or", "or")
 logical_xor = _logical("logical_xor", "xor")
-logical_not = _logical("logical_not", "not")
+
+
+@public
+def logical_not(x: ArrayLike, /) -> Array:
+    """Whether each element is false."""
+    return apply("not", converted(x, BOOL, "logical_not"))
 
 
 @public

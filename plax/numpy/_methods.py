@@ -95,6 +95,10 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__pos__": lambda x: x,
     "__abs__": _arithmetic.absolute,
     "__invert__": _arithmetic.invert,
+    "__round__": lambda x, digits=None: _arithmetic.round(x, digits or 0).astype(
+        int if digits is None else x.dtype
+    ),
+    "__divmod__": lambda x, y: (x // y, x % y),
     "__len__": _length,
     "__iter__": _iterate,
     "__getitem__": _indexing.read,

@@ -13,7 +13,7 @@ from plax._options import options
 from plax._promotion import cast, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic
-from plax.numpy._shapes import broadcast_to, ravel
+from plax.numpy._shapes import broadcast_to, ndim, ravel, shape
 from txpr.lists import at
 from txpr.primitive import PRIMITIVES
 from txpr.types import BITS, BOOL, Axes, accumulator
@@ -42,6 +42,8 @@ def _reduce(
     result: Array = getattr(lax, primitive)(x, axes, keepdims=keepdims)
     if initial is None:
         return result
+    if ndim(initial):
+        raise ShapeError(f"{primitive}: initial must be a scalar, got shape {shape(initial)}.")
     return _COMBINERS[primitive](result, converted(initial, x.dtype, primitive))
 
 
@@ -193,7 +195,8 @@ def var(
         wanted = squared.dtype
     else:
         squared = distance**2
-    freedom = _arithmetic.maximum(_count(x, axes, keepdims, where) - ddof, 0)
+    freedom = _count(x, axes, keepdims, where) - ddof
+    freedom = freedom * (freedom > 0)
     return cast(sum(squared, axes, keepdims=keepdims, where=where) / freedom, wanted)
 
 

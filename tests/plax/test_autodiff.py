@@ -116,6 +116,17 @@ MASKED = {
     "jitted branch": lambda x: pnp.where(x > 0, jit(pnp.sqrt)(x), 0),
     "jitted where": lambda x: jit(pnp.where)(x > 0, pnp.sqrt(x), 0),
     "mapped": vmap(lambda x: pnp.where(x > 0, pnp.sqrt(x), 0)),
+    "out of a loop": lambda x: pnp.where(
+        x > 0, lax.scan(lambda _, y: (None, pnp.sqrt(y)), None, x)[1], 0
+    ),
+    "into a loop": lambda x: lax.scan(
+        lambda _, r: (None, pnp.where(r > 0, r, 0)), None, pnp.sqrt(x)
+    )[1],
+    "shared by a loop": lambda x: (
+        lambda r: lax.scan(lambda _, w: (None, pnp.where(x > 0, w * r, 0)), None, pnp.full(2, 0.5))[
+            1
+        ]
+    )(pnp.sqrt(x)),
     "in a loop": lambda xs: lax.scan(
         lambda c, x: (c + pnp.where(x > 0, pnp.sqrt(x), 0), None), 0.0, xs
     )[0],

@@ -144,3 +144,36 @@ def test_a_broken_rule_matters_only_to_derivatives():
     assert jit(outer)(0.0) == 0
     with pytest.raises(ZeroDivisionError):
         grad(outer)(0.0)
+
+
+def test_outside_jit_a_function_and_its_rule_may_use_numpy():
+    f = custom_jvp(lambda x: np.sin(np.asarray(x)))
+    f.defjvp(lambda x, dx: (f(*x), dx[0] * np.cos(float(x[0]))))
+    assert grad(f)(0.0) == 1
+    with pytest.raises(plax.errors.ConcretizationTypeError, match="cut"):
+        grad(grad(f))(0.0)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda x: [2.0], lambda x: [np.float32([2])], lambda x: [x * 0 + 2]]
+)
+def test_a_rule_finds_itself_whatever_its_nondiff_arguments(make):
+    f = custom_jvp(lambda k, x: x, nondiff_argnums=[0])
+    f.defjvp(lambda k, x, dx: (f(k, *x), f(k, *x) * pnp.sum(k[0]) * dx[0]))
+    jitted = jit(lambda x: f(make(x), x))
+    assert str(checked_tape(jitted, 1.0)).count("\nrule ") == 1
+    assert grad(grad(jitted))(1.0) == 4
+
+
+def test_a_late_rule_sees_a_numpy_argument_as_it_was():
+    scale = custom_jvp(lambda w, x: x * w, nondiff_argnums=[0])
+    scale.defjvp(lambda w, x, dx: (x[0] * w, dx[0] * w))
+
+    @jit
+    def f(x):
+        w = np.array(2.0)
+        y = scale(w, x)
+        w[...] = 100
+        return y
+
+    assert (f(1.0), grad(f)(1.0)) == (2, 2)

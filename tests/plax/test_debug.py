@@ -65,3 +65,9 @@ def test_named_scopes_reach_the_backward_pass():
             return plax.named_scope("inner")(pnp.sin)(x)
 
     assert {op.source.scope for op in plax.make_tape(grad(f))(1.0).ops} == {"outer/inner"}
+
+
+def test_outside_jit_a_line_comes_even_if_grad_then_fails(capsys):
+    with pytest.raises(plax.errors.ShapeError):
+        grad(lambda x: noisy(x) @ x)(2.0)
+    assert capsys.readouterr().out.splitlines() == TWO

@@ -74,6 +74,11 @@ def test_switching_the_default_width_traces_again(option):
         lambda: pnp.arange(2) * 2**40,
         lambda: pnp.arange(2**31 - 1, 2**31 + 1),
         lambda: pnp.ones(1, "uint8") + -1,
+        lambda: pnp.ones(1, "uint8") * pnp.full(1, 300),
+        lambda: pnp.full(1, np.int64(2**40), "int32"),
+        lambda: pnp.zeros(1, "int8").at[0].set(np.int64(300)),
+        lambda: [jit(pnp.add)(pnp.ones(1, "uint8"), n) for n in (1, 300)],
+        lambda: jit(lambda x, n: jit(pnp.maximum)(x, n))(pnp.ones(1, "uint8"), -1),
         lambda: jit(pnp.negative)(np.int64(2**40)),
     ],
 )
@@ -116,3 +121,11 @@ def test_scalar_types():
     assert pnp.issubdtype(pnp.bfloat16, pnp.floating) and not pnp.issubdtype(pnp.int8, pnp.inexact)
     assert (pnp.finfo(pnp.float16).max, pnp.iinfo(pnp.ones(1, "i1")).max) == (65504, 127)
     assert pnp.result_type(pnp.int8, 1, np.ones(1, "u1")) == "int16"
+
+
+def test_no_digit_is_lost_on_the_way():
+    assert pnp.asarray([np.uint64(2**63 + 1), 1], "uint64").tolist() == [2**63 + 1, 1]
+    assert pnp.round(pnp.asarray([123456789, 15, 25, -15]), -1).tolist() == [123456790, 20, 20, -20]
+    assert pnp.clip(RAW, 0, WIDE).item() == 0.1
+    assert pnp.zeros(1, "uint32").at[0].set(np.int64(2**31 + 5)).item() == 2**31 + 5
+    assert pnp.full(1, 5, "uint8").at[0].min(pnp.int32(256)).item() == 5

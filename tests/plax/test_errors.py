@@ -56,7 +56,7 @@ BAD = [
     (lambda: grad(lambda x: x * float(x))(1.0), errors.ConcretizationTypeError, "cut", "stop_gradient"),
     (lambda: escaped(jit) + 1, errors.UnexpectedTracerError, r"made at test_errors.py:\d+.*jit", "Return it"),
     (lambda: jit(pnp.sin)(escaped(grad)), errors.UnexpectedTracerError, "grad", "Return it"),
-    (lambda: jit(lambda x, y=escaped(vmap): x + y)(V), errors.UnexpectedTracerError, "vmap", "Return it"),
+    (lambda: jit(lambda x: x + escaped(vmap))(V), errors.UnexpectedTracerError, "vmap", "Return it"),
     (lambda: bool(escaped(grad)[0]), errors.UnexpectedTracerError, "has ended", "Return it"),
     (lambda: grad(lambda n: n * 2.0)(3), errors.DTypeError, "n, which is int32", "astype"),
     (lambda: grad(jit(lambda p: p["a"]))({"a": 1.0, "b": 2}), errors.DTypeError, r"p\.b", "argnums"),

@@ -73,3 +73,11 @@ def test_a_bad_index_is_an_index_error(key):
 def test_an_update_must_not_lose_its_fraction():
     with pytest.raises(plax.errors.DTypeError, match="astype"):
         pnp.arange(3).at[0].set(0.5)
+    assert pnp.arange(2).at[0].set(3.0).tolist() == [3, 1]
+    assert pnp.zeros(2, bool).at[0].set(1).tolist() == [True, False]
+
+
+def test_a_mode_or_a_numpy_integer_makes_a_scalar_index_behave_as_an_array():
+    x = pnp.asarray([[1.0, 2], [3, 4]])
+    assert x.at[7, 0].get(mode="clip") == x[np.int32(7), 0] == 3
+    assert x.at[..., 7].set(0, mode="drop").tolist() == x.tolist()

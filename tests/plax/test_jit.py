@@ -158,11 +158,19 @@ def test_numpy_inputs_are_never_aliased():
     assert not np.asarray(made[0]).flags.writeable
 
 
-def test_a_dead_function_takes_its_constants_with_it():
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda f: grad(jit(f))(1.0),
+        lambda f: grad(lambda x: jit(f)(x))(1.0),
+        lambda f: jit(plax.custom_jvp(f))(1.0),
+        lambda f: plax.lax.scan(lambda c, _: (jit(f)(c), None), 1.0, length=2),
+    ],
+)
+def test_a_dead_function_takes_its_constants_with_it(use):
     def make():
         table = pnp.asarray(np.arange(1000.0))
-        f = jit(lambda x: (x * table).sum())
-        grad(f)(1.0)
+        plax.block_until_ready(use(lambda x: (x * table).sum()))
         return weakref.ref(table._data)
 
     table = make()
@@ -205,3 +213,24 @@ def test_eval_shape_runs_nothing(capsys):
         "number": plax.ShapeDtypeStruct((), "int32", weak_type=True),
     }
     assert capsys.readouterr().out == ""
+
+
+@plax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    factor: object = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, x):
+        return x * self.factor
+
+
+def test_numbers_in_nodes_and_in_callables_are_told_apart_too():
+    apply = counted(lambda scale: scale(2))
+    for factor, dtype in [(1, "int32"), (1.0, "float32")] * 2:
+        assert jit(apply)(Scale(factor)).dtype == jit(Scale(factor))(2).dtype == dtype
+    assert apply.calls == 2
+
+
+def test_the_order_of_keywords_does_not_matter():
+    f = jit(lambda **named: pnp.stack(list(named.values())))
+    assert f(b=2, a=1).tolist() == f(a=1, b=2).tolist() == [1, 2]

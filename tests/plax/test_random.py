@@ -41,3 +41,10 @@ def test_seeds_of_any_size(seed, x64, option):
 def test_a_seed_is_not_a_key():
     with pytest.raises(plax.errors.Error, match="PRNGKey"):
         plax.random.normal(0)
+
+
+def test_normal_samples_agree_in_the_tails():
+    ours = plax.random.normal(plax.random.PRNGKey(1), (100_000,))
+    np.testing.assert_array_max_ulp(
+        np.asarray(ours), np.asarray(jax.random.normal(jax.random.PRNGKey(1), (100_000,))), 8
+    )

@@ -42,7 +42,7 @@ for name in "exp expm1 sin cos tanh logistic".split():
 for name in "log log1p sqrt rsqrt".split():
     for spec in ("f32[2,3] 0.2 3", "f16[3] 0.2 3", "c128[3] 0.2 3"):
         calls(name, spec)
-for name in "tan erf erf_inv".split():
+for name in "tan erf erfc erf_inv".split():
     calls(name, "f32[4] -0.9 0.9")
 for name in "neg abs".split():
     for spec in ("f32[2,3]", "i8[4]", "c64[3]", "f32[0]"):

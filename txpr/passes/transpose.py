@@ -15,12 +15,12 @@ from txpr.types import BOOL, Flags
 from txpr.values import Value
 
 
-class Form(enum.Enum):
-    """How a cotangent crosses the edge of a tape: as nothing, a value, or a value and a mask."""
+class Form(enum.IntEnum):
+    """How many values a cotangent takes to cross the edge of a tape: none, itself, or its mask too."""
 
-    ZERO = enum.auto()
-    PLAIN = enum.auto()
-    MASKED = enum.auto()
+    ZERO = 0
+    PLAIN = 1
+    MASKED = 2
 
 
 @kept_on_tape

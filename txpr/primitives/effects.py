@@ -1,5 +1,6 @@
 """Primitives that act on the world. They run in tape order, and pruning keeps them."""
 
+import re
 import string
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ class Print(Primitive):
             for _, field, spec, _ in string.Formatter().parse(format):
                 if field is not None and (not field.isdecimal() or "{" in (spec or "")):
                     raise ValueError(f"the field {field!r} is not a plain position")
+                if re.search(r"\d{5}", spec or ""):
+                    raise ValueError(f"the field {spec!r} is too wide")
             samples = [Literal(t.with_shape((1,) * t.ndim), 0).to_numpy() for t in types]
             _render(format, samples)
         except (ValueError, TypeError, IndexError) as error:

@@ -10,7 +10,7 @@ from txpr.builder import bind
 from txpr.primitive import register
 from txpr.primitives.elementwise import Unary
 from txpr.tangents import Tangent
-from txpr.types import FLOAT, INEXACT, NDArray, accumulator
+from txpr.types import F32, FLOAT, INEXACT, NDArray, accumulator
 from txpr.values import Value
 
 
@@ -43,6 +43,40 @@ def _special(name: str) -> Callable[[NDArray], Any]:
     return function
 
 
+# From M. Giles, "Approximating the erfinv function" (2010), highest power first.
+_ERF_INV_CENTRE = (
+    2.81022636e-08,
+    3.43273939e-07,
+    -3.5233877e-06,
+    -4.39150654e-06,
+    2.1858087e-04,
+    -1.25372503e-03,
+    -4.17768164e-03,
+    0.246640727,
+    1.50140941,
+)
+_ERF_INV_TAILS = (
+    -2.00214257e-04,
+    1.00950558e-04,
+    1.34934322e-03,
+    -3.67342844e-03,
+    5.73950773e-03,
+    -7.6224613e-03,
+    9.43887047e-03,
+    1.00167406,
+    2.83297682,
+)
+
+
+def _erf_inv(x: NDArray) -> Any:
+    """In float32, the approximation that XLA uses, so that normal samples agree in the tails."""
+    if x.dtype != F32:
+        return _special("erfinv")(x)
+    w = -np.log1p(-x * x)
+    centre, tails = np.polyval(_ERF_INV_CENTRE, w - 2.5), np.polyval(_ERF_INV_TAILS, np.sqrt(w) - 3)
+    return x * np.where(np.abs(x) == 1, np.inf, np.where(w < 5, centre, tails))
+
+
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 for _primitive in (
@@ -62,8 +96,14 @@ for _primitive in (
         "erf", _special("erf"), lambda out, x, dx: dx * (_ERF_SLOPE * bind("exp", -(x * x))), FLOAT
     ),
     Smooth(
+        "erfc",
+        _special("erfc"),
+        lambda out, x, dx: dx * (-_ERF_SLOPE * bind("exp", -(x * x))),
+        FLOAT,
+    ),
+    Smooth(
         "erf_inv",
-        _special("erfinv"),
+        _erf_inv,
         lambda out, x, dx: dx * (bind("exp", out * out) / _ERF_SLOPE),
         FLOAT,
     ),

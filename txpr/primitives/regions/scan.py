@@ -10,17 +10,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from txpr.builder import bind_all, build
+from txpr.builder import bind_all, build, current
 from txpr.compose import add_batch, move_axis
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
-from txpr.lists import chosen, cut, either, merge, others, spread
+from txpr.lists import chosen, cut, either, others, spread
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, jvp
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import split
-from txpr.passes.transpose import pull_back
+from txpr.passes.transpose import Form, pack, transpose, unpack
 from txpr.primitive import (
     PRIMITIVES,
     Cotangents,
@@ -34,7 +34,7 @@ from txpr.primitive import (
 from txpr.primitives.regions.call import call_op, check_takes
 from txpr.tangents import ZERO, Cotangent, Linear, Tangent, instantiate
 from txpr.tape import Op, Tape
-from txpr.types import ArrayType, Flags, NDArray, describe
+from txpr.types import BOOL, ArrayType, Flags, NDArray, describe
 from txpr.values import Literal, Value
 
 T = TypeVar("T")
@@ -205,44 +205,42 @@ class Scan(Primitive):
         return Halves(known, [late])
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
-        """Loop the other way, carrying the carry's cotangent and a sum for each shared value."""
+        """Loop the other way, carrying the carry's cotangent and a total for each shared value.
+
+        The carry's mask is applied at each step. The others are scanned beside their cotangents.
+        """
         loop = Loop(op)
-        shared, carry, xs = loop.inputs(operands)
-        linear_shared, linear_xs = (
-            [isinstance(x, Linear) for x in group] for group in (shared, xs)
-        )
-        known_shared, known_xs = (
-            [x for x in group if isinstance(x, Value)] for group in (shared, xs)
+        shared, carry, xs = loop.inputs([isinstance(x, Linear) for x in operands])
+        known_shared, _, known_xs = (
+            [x for x in group if isinstance(x, Value)] for group in loop.inputs(operands)
         )
         to_carry, to_ys = loop.outputs(cotangents)
-        given = [cotangent is not None for cotangent in to_ys]
-        sums = [Literal(x.type, 0) for x in chosen(shared, linear_shared)]
-        start = [_settled(cotangent, x.type) for cotangent, x in zip(to_carry, carry, strict=True)]
-        rows = [*known_xs, *(cotangent.settled() for cotangent in to_ys if cotangent is not None)]
-        stand_ins = loop.inputs([Linear(type) for type in loop.body.input_types])
+        start = [_settled(part, x.type) for part, x in zip(to_carry, op.results, strict=False)]
+        from_ys, forms = pack(to_ys)
+        linear = (*shared, *[True] * len(carry), *xs)
+        backward, forms = transpose(loop.body, linear, (*[Form.PLAIN] * len(carry), *forms))
+        shared_forms, _, xs_forms = cut(forms, sum(shared), len(carry))
+        zeros = [Literal(x.type, 0) for x in backward.outputs[: sum(shared_forms)]]
 
         def step(*values: Value) -> list[Value]:
-            counts = len(known_shared), len(sums), len(start), len(known_xs)
-            fixed, totals, later, row, from_ys = cut(values, *counts)
-            inputs: Operands = [
-                *merge(linear_shared, chosen(stand_ins[0], linear_shared), fixed),
-                *stand_ins[1],
-                *merge(linear_xs, chosen(stand_ins[2], linear_xs), row),
+            counts = len(known_shared), len(zeros), len(start), len(known_xs)
+            fixed, totals, later, row, from_y = cut(values, *counts)
+            parts = current().replay(backward, [*fixed, *row, *later, *from_y])
+            _, earlier, to_xs = cut(unpack(parts, forms), sum(shared), len(carry))
+            return [
+                *(a | b if a.dtype == BOOL else a + b for a, b in zip(totals, parts, strict=False)),
+                *(_settled(part, x.type) for part, x in zip(earlier, start, strict=True)),
+                *pack(to_xs)[0],
             ]
-            incoming = [*map(Cotangent, later), *spread(given, map(Cotangent, from_ys), None)]
-            pulled = zip(pull_back(loop.body, inputs, incoming), inputs, strict=True)
-            parts = [
-                _settled(cotangent, x.type) for cotangent, x in pulled if isinstance(x, Linear)
-            ]
-            return [*(a + b for a, b in zip(totals, parts, strict=False)), *parts[len(totals) :]]
 
-        types = [x.type for x in (*known_shared, *sums, *start)]
+        rows = [*known_xs, *from_ys]
+        types = [x.type for x in (*known_shared, *zeros, *start)]
         types += [x.type.with_shape(x.shape[1:]) for x in rows]
-        body = build(f"transposed_{loop.body.name}", types, step, op.source)
+        body = build(backward.name, types, step, op.source)
         reverse = not op.params["reverse"]
-        results = loop.bind(body, known_shared, [*sums, *start], rows, reverse=reverse)
-        has_result = [*linear_shared, *[True] * len(carry), *linear_xs]
-        return spread(has_result, map(Cotangent, results), None)
+        results = loop.bind(body, known_shared, [*zeros, *start], rows, reverse=reverse)
+        forms = (*shared_forms, *[Form.PLAIN] * len(carry), *xs_forms)
+        return spread(linear, unpack(results, forms), None)
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         loop = Loop(op)
