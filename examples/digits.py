@@ -1,6 +1,7 @@
 """Train a classifier on the 1,797 handwritten digits that scikit-learn ships.
 
-The images are the UCI "Optical Recognition of Handwritten Digits" set, by E. Alpaydin and C. Kaynak.
+The images are the UCI "Optical Recognition of Handwritten Digits" set, by E. Alpaydin and C.
+Kaynak.
 """
 
 import itertools

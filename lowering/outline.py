@@ -1,7 +1,7 @@
 """Cut very long chains of operations into functions.
 
-XLA fuses a chain into one kernel, and compiles that in quadratic time and with a stack frame for each
-link: 30,000 links overflow the stack. It does not fuse across a call that it may not inline.
+XLA fuses a chain into one kernel, and compiles that in quadratic time and with a stack frame for
+each link: 30,000 links overflow the stack. It does not fuse across a call that it may not inline.
 """
 
 from txpr.passes.rewrite import map_regions

@@ -64,9 +64,16 @@ __all__ = [
     "vmap",
 ]
 
+_LEFT_OUT = {
+    "pmap": "Map over a batch with plax.vmap under plax.jit.",
+    "Ref": "Arrays are immutable: update them with x.at[key].set(value).",
+}
+
 
 def __getattr__(name: str) -> Any:
     """Load the remaining public modules on first use."""
     if name in __all__:
         return importlib.import_module(f"plax.{name}")
+    if name in _LEFT_OUT:
+        raise AttributeError(f"plax leaves out {name}. {_LEFT_OUT[name]}")
     raise AttributeError(f"module 'plax' has no attribute {name!r}")

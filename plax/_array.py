@@ -202,7 +202,7 @@ def to_buffer(x: Array, device: Device) -> buffers.Buffer:
 
 
 def common_device(arrays: Iterable[Array]) -> Device | None:
-    """Where an operation on `arrays` runs: where any has been put, or None for the default device."""
+    """Where any of `arrays` has been put, or None if all are on the default device."""
     placed = {x._device for x in arrays}
     placed.discard(None)
     if len(placed) > 1:

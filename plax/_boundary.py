@@ -29,6 +29,13 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     return entry
 
 
+def published(function: Callable[P, T], name: str, summary: str) -> Callable[P, T]:
+    """`public`, for a function that a table or a factory made."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = summary
+    return public(function)
+
+
 def hide_our_frames(error: Exception) -> None:
     """Leave only the user's frames in the traceback of `error`."""
     if os.environ.get("PLAX_FULL_TRACEBACK"):

@@ -1,7 +1,7 @@
 """Giving Python the value of a traced array.
 
-Outside `jit`, a transform knows what its inputs stand for, so a value can be worked out when an `if`
-asks for it. Only the operations that it needs are run, each once, and without their effects.
+Outside `jit`, a transform knows what its inputs stand for, so a value can be worked out when an
+`if` asks for it. Only the operations that it needs are run, each once, and without their effects.
 """
 
 from plax._array import Array, load, to_host
@@ -91,7 +91,8 @@ def value_of(
         way_out = _WAYS_OUT.get(unknown.trace.transform)
         raise error(
             f"{use} needs the value of a traced {x._type}, but that depends on "
-            f"{unknown.input.name or 'an argument'}, which has no one value under {unknown.trace}.\n"
+            f"{unknown.input.name or 'an argument'}, which has no one value "
+            f"under {unknown.trace}.\n"
             f"{remedy}{f', or {way_out}' if way_out else ''}."
         ) from None
     for trace in innermost.stack():

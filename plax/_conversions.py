@@ -28,7 +28,7 @@ def _detached(
     if trace := differentiating_trace(x):
         raise error(
             f"{use} would cut a traced {x._type} off from the derivative that {trace} takes.\n"
-            "Compute with plax.numpy functions instead, or cut it on purpose with lax.stop_gradient."
+            "Compute with plax.numpy functions, or cut it on purpose with lax.stop_gradient."
         )
     return contents
 

@@ -102,6 +102,8 @@ def as_int(value: Any, name: str) -> int:
 
 def as_ints(values: Any, name: str) -> tuple[int, ...]:
     """A shape or a list of axes, for which one integer may stand."""
+    if type(values) is int:
+        return (values,)
     is_many = values.ndim > 0 if hasattr(values, "ndim") else isinstance(values, Iterable)
     return tuple([as_int(value, name) for value in (values if is_many else [values])])
 

@@ -14,7 +14,7 @@ from txpr.types import Flags
 
 
 class Program:
-    """`placement` is None for the default device. Callers see to it that arguments have the types."""
+    """`placement` is None for the default device. Callers check the arguments' types."""
 
     def __init__(
         self, tape: Tape, placement: Device | None, tuned: bool, donated: tuple[int, ...] = ()

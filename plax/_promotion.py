@@ -34,7 +34,7 @@ def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
 
 
 def check_narrowing(x: Array, dtype: DType) -> None:
-    """Raise if the integers in `x` do not fit `dtype`. A jitted argument is checked at each call."""
+    """Raise if integers in `x` do not fit `dtype`. A jitted argument is checked at each call."""
     if x._type.kind not in INTEGER or KINDS[dtype] not in INTEGER or np.can_cast(x.dtype, dtype):
         return
     trace = x._trace
@@ -47,7 +47,7 @@ def check_narrowing(x: Array, dtype: DType) -> None:
 
 
 def _promoted(x: Any, dtype: DType, weak: bool) -> Array:
-    """An array or a Python number in the dtype that promotion chose, where no weak integer wraps."""
+    """An array or a Python number in the dtype that promotion chose. No weak integer wraps."""
     if type(x) is not Array:
         return from_number(x, dtype, weak)
     if x._weak and x._type.dtype != dtype:
@@ -124,7 +124,7 @@ def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array
 
 
 def adopt(value: Any, dtype: DType, name: str) -> Array:
-    """`value` as an array: of `dtype` if it is weak and promotion would give that, or else its own."""
+    """`value` as an array, which is of `dtype` if it is weak and promotion would give that."""
     if type(value) is Array and value._type.dtype == dtype:
         return value
     model = from_number(0, dtype, False)

@@ -121,7 +121,7 @@ class Trace(Builder):
         return self._constant(x) if self.keeps_constants else self.capture(x)
 
     def check_visible(self, x: Array) -> None:
-        """Raise unless the traced `x` belongs to a trace around this one, or was captured by one."""
+        """Raise unless the traced `x` belongs to, or was captured by, a trace on the stack."""
         assert x._trace is not None
         if not any(trace is x._trace or x._data in trace._captures for trace in self.stack()):
             raise x._trace.escaped(x)

@@ -1,6 +1,7 @@
 """The errors that plax raises. Each names the cause, the way out and the user's line.
 
-All derive from `Error`, and from the built-in exceptions that NumPy or JAX raise for the same fault.
+All derive from `Error`, and from the built-in exceptions that NumPy or JAX raise for the same
+fault.
 """
 
 import numpy as np

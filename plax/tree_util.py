@@ -1,4 +1,4 @@
-"""Pytrees: nested tuples, lists, dicts and registered classes, with anything else as their leaves."""
+"""Pytrees: nested tuples, lists, dicts and registered classes. Anything else is a leaf."""
 
 import dataclasses
 import functools
@@ -88,7 +88,8 @@ def _leaves_like(structure: Any, tree: Any) -> list[Any]:
         return list(structure.flatten_up_to(tree))
     except ValueError:
         raise ArgumentError(
-            f"tree_map: the trees must have one structure, got {structure} and {tree_structure(tree)}."
+            f"tree_map: the trees must have one structure, "
+            f"got {structure} and {tree_structure(tree)}."
         ) from None
 
 
@@ -160,7 +161,7 @@ def register_dataclass(
     data_fields: Sequence[str] | None = None,
     meta_fields: Sequence[str] | None = None,
 ) -> _Class:
-    """Make a dataclass a node. By default, fields with `metadata={"static": True}` are not leaves."""
+    """Make a dataclass a node. By default, `metadata={"static": True}` marks a meta field."""
     if not dataclasses.is_dataclass(nodetype):
         raise ArgumentError(f"register_dataclass: {nodetype.__name__} is not a dataclass.")
     fields = [field for field in dataclasses.fields(nodetype) if field.init]

@@ -14,7 +14,8 @@ MODULES = {
     for package in PACKAGES
     for path in (ROOT / package).rglob("*.py")
 }
-PUBLIC = "txpr plax plax.config plax.debug plax.errors plax.lax plax.nn plax.numpy plax.random plax.tree plax.tree_util"
+SUBMODULES = "config debug errors lax nn numpy random tree tree_util"
+PUBLIC = ["txpr", "plax", *(f"plax.{name}" for name in SUBMODULES.split())]
 
 
 def imports(node, is_deferred=False):
@@ -68,7 +69,7 @@ def test_heavy_libraries_stay_off_the_import_path():
     )
 
 
-@pytest.mark.parametrize("name", PUBLIC.split())
+@pytest.mark.parametrize("name", PUBLIC)
 def test_public_names_exist_and_are_documented(name):
     module = importlib.import_module(name)
     members = [getattr(module, member) for member in module.__all__]

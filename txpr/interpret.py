@@ -20,7 +20,10 @@ def interpret(tape: Tape, *arrays: Any) -> tuple[NDArray, ...]:
     Arrays must have the types of the tape's inputs. A Python number takes its input's dtype.
 
     >>> import txpr
-    >>> tape = txpr.parse("tape double(x: f32[]) -> (f32[]) {\\n %0: f32[] = add x, x\\n return %0\\n}")
+    >>> tape = txpr.parse('''tape double(x: f32[]) -> (f32[]) {
+    ...   %0: f32[] = add x, x
+    ...   return %0
+    ... }''')
     >>> txpr.interpret(tape, 1.5)
     (array(3., dtype=float32),)
     """

@@ -39,7 +39,7 @@ class Primitive(abc.ABC):
     """
 
     has_effect = False
-    # Whether the backward pass should compute this again, as its result is larger than its operands.
+    # Whether its result is so much larger than its operands that it is not worth saving.
     is_expansion = False
 
     def __init__(self, name: str) -> None:

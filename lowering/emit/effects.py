@@ -1,4 +1,4 @@
-"""Effects, as calls back to the primitive's NumPy rule. A token from each to the next orders them."""
+"""Effects, as calls back to the primitive's NumPy rule. A token passed along orders them."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -33,7 +33,7 @@ def _dimension_numbers(fields: tuple[str, ...], windows: Windows, indices: Ssa) 
 
 
 def _signed(emitter: Emitter, indices: Ssa) -> Ssa:
-    """XLA keeps the sizes of axes in the indices' dtype, and reads a large unsigned one as negative."""
+    """XLA keeps an axis's size in the indices' dtype, and reads a huge index as negative."""
 
     def widen(x: Value) -> list[Value]:
         if x.dtype.itemsize == I64.itemsize:

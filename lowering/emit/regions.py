@@ -33,7 +33,8 @@ def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     emitter.unit.functions.append("\n".join([header, *callee.lines, "  }"]))
     arguments = [*operands, *(emitter.constants[x] for x in callee.constants), *token]
     results = emitter.define_all(
-        f'func.call {name}({commas(arguments)}) {{mhlo.frontend_attributes = {{inlineable = "false"}}}}'
+        f"func.call {name}({commas(arguments)}) "
+        '{mhlo.frontend_attributes = {inlineable = "false"}}'
         f" : ({types_of(arguments)}) -> ({types_of(outputs)})",
         [x.type for x in outputs],
     )

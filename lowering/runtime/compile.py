@@ -16,7 +16,7 @@ _CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 class Executable:
-    """A compiled program. It checks only the byte sizes of its arguments: callers check the types."""
+    """A compiled program. It checks only its arguments' byte sizes: callers check the types."""
 
     def __init__(
         self, loaded: Any, output_types: Sequence[ArrayType], device: Device, has_effects: bool

@@ -35,7 +35,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(
 
 
 def read_buffer(buffer: Any, type: ArrayType, is_on_cpu: bool) -> NDArray:
-    """The contents of a ready buffer, perhaps as a view. Never makes jaxlib import jax on the CPU."""
+    """The contents of a ready buffer, perhaps as a view. On the CPU, without importing jax."""
     result: NDArray
     if VERSION >= (0, 11):
         result = buffer._to_np_array_did_copy()[0]

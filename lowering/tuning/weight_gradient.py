@@ -1,7 +1,8 @@
 """Lay out a weight gradient, `a.T @ b`, for the CPU's fast matrix product.
 
-XLA's library kernel wants the left operand's rows contiguous, and a product that contracts the first
-axis of both operands goes to a slower one. So transpose one operand first, whichever moves less data.
+XLA's library kernel wants the left operand's rows contiguous, and a product that contracts the
+first axis of both operands goes to a slower one. So transpose one operand first, whichever moves
+less data.
 """
 
 import math
@@ -14,8 +15,8 @@ from txpr.tape import Op
 from txpr.types import F32
 from txpr.values import Value
 
-# Both measured: with fewer rows the two kernels are level, and with less arithmetic for each element
-# that is moved, the transposition costs more than the kernel saves.
+# Both measured: with fewer rows the two kernels are level, and with less arithmetic for each
+# element that is moved, the transposition costs more than the kernel saves.
 _MIN_ROWS = 256
 _MIN_FLOPS_PER_MOVED = 256
 

@@ -45,7 +45,7 @@ class Side(NamedTuple):
         return tuple(type.is_inexact for type in self.types)
 
     def take(self, tangents: Any, name: str) -> list[Array]:
-        """The leaves of the user's `tangents` or cotangents, checked, for the inexact leaves here."""
+        """The user's `tangents` or cotangents for the inexact leaves here, checked."""
         leaves, structure = registry.flatten(tangents)
         if structure != self.structure:
             raise ArgumentError(
@@ -59,7 +59,8 @@ class Side(NamedTuple):
             if x._type is not type or not type.is_inexact:
                 expected = type if type.is_inexact else f"a float0 array, as {type} has no tangents"
                 raise (DTypeError if x.shape == type.shape else ShapeError)(
-                    f"{leaf_names([(name, tangents)])[position]} must be {expected}, got {x._type}.\n"
+                    f"{leaf_names([(name, tangents)])[position]} must be {expected}, "
+                    f"got {x._type}.\n"
                     "Give it the shape and dtype of the value that it belongs to."
                 )
             taken.append(x)
@@ -189,7 +190,7 @@ class _Pullback:
     def __call__(self, saved: Sequence[Array], *cotangents: Any) -> Any:
         if len(cotangents) != 1:
             raise ArgumentError(
-                f"vjp: the pullback takes one argument, shaped as the result, got {len(cotangents)}.\n"
+                f"vjp: the pullback takes one cotangent, got {len(cotangents)}.\n"
                 "For a result that is a tuple, pass one tuple."
             )
         given = self._result.take(cotangents[0], "vjp: cotangent")
@@ -255,7 +256,8 @@ def _gradient(
     allow_int: bool,
 ) -> Callable[..., Any]:
     check_callable(fun, transform)
-    numbers, is_one = as_ints(argnums, f"{transform}: argnums"), not isinstance(argnums, Sequence)
+    numbers = as_ints(argnums, "argnums")
+    is_one = hasattr(argnums, "__index__")
     with_value = transform == "value_and_grad"
 
     def check(x: Array, name: str) -> None:

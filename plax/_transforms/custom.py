@@ -85,13 +85,13 @@ class custom_jvp:  # noqa: N801
     def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
         """Set the rule: `(*nondiff, primals, tangents) -> (result, its tangent)`."""
         self._rule = jvp
-        # Defined while tracing, it may close over traced values and loop variables that do not last.
+        # Defined while tracing, it may close over values and loop variables that do not last.
         self._rule_is_local = current_trace() is not None
         return jvp
 
     @public
     def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
-        """Set the rule as a term `(tangent, result, *primals)` for each argument, or None for zero."""
+        """Set the rule as a term `(tangent, result, *primals)`, or None, for each argument."""
         if self._nondiff:
             raise ArgumentError("defjvps does not go with nondiff_argnums.\nUse defjvp.")
 
@@ -259,7 +259,8 @@ class _Call:
             )
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise DerivativeError(
-                    f"the rule of {self._name} must return a pair (result, tangent), got {pair!r:.60}."
+                    f"the rule of {self._name} must return a pair (result, tangent), "
+                    f"got {pair!r:.60}."
                 )
             results = self._checked(pair[0], body, "result")
             return close(trace, [*results, *self._checked(pair[1], body, "tangent")])

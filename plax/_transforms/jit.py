@@ -69,6 +69,7 @@ class Jitted:
         self._static = static
         self._donated = donated
         self._cache = cache
+        self._transforms: dict[Hashable, Jitted] = {}
         wrapping(fun, self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +105,7 @@ class Jitted:
         traced = self._cache.traced(call)
         if traced.captured:
             raise ArgumentError(
-                f"lower: {traced.tape.name} closes over a value that another transform is tracing.\n"
+                f"lower: {traced.tape.name} closes over a value that is being traced.\n"
                 "Pass that value as an argument."
             )
         return Lowered(call, traced.outputs, self._program(call, traced))
@@ -123,11 +124,12 @@ def transform_of(
 
     This is what makes `grad(jit(f))` one executable: it is `jit(grad(jit(f)))`.
     """
-    wrapper = wrapping(fun, public(wrapper))
     if not isinstance(fun, Jitted):
-        return wrapper
-    cache = fun._cache.transformed.setdefault(key, _Cache())
-    return Jitted(wrapper, fun._static, Selection(), cache)
+        return wrapping(fun, public(wrapper))
+    if key not in fun._transforms:
+        cache = fun._cache.transformed.setdefault(key, _Cache())
+        fun._transforms[key] = Jitted(wrapping(fun, wrapper), fun._static, Selection(), cache)
+    return fun._transforms[key]
 
 
 class _Options(TypedDict, total=False):
@@ -155,8 +157,8 @@ def jit(
     """Compile `fun` with XLA, once for each combination of shapes, dtypes and static values.
 
     Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
-    give their memory to the results, and cannot be used afterwards. Without `fun`, gives a decorator.
-    `inline` changes nothing: XLA is always given inner calls inlined.
+    give their memory to the results, and cannot be used afterwards. Without `fun`, gives a
+    decorator. `inline` changes nothing: XLA is always given inner calls inlined.
 
     >>> import plax
     >>> power = plax.jit(lambda x, n: x**n, static_argnums=1)

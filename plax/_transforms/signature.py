@@ -23,7 +23,7 @@ from plax.errors import ArgumentError
 
 
 def static_key(value: Any) -> tuple[Any, ...]:
-    """A key that tells apart what `==` does not: 1, 1.0 and True, and 0.0 and -0.0, at any depth."""
+    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, at any depth."""
     if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
     if isinstance(value, tuple):
@@ -97,7 +97,7 @@ class Call:
                     f"jit: the static argument {name} must be hashable, but this "
                     f"{type(value).__name__} is unhashable: {value!r:.60}.\n"
                     + (
-                        "Pass an array as an ordinary argument, or make it a Python number or tuple."
+                        "Pass an array as an ordinary argument, or make it a tuple."
                         if is_array
                         else "Use a tuple or a frozen dataclass, or do not mark it static."
                     )

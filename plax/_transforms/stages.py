@@ -29,7 +29,7 @@ class Lowered:
 
 
 class Compiled:
-    """An executable. Call it with arguments of the types that it was lowered for, less the static."""
+    """An executable. It takes arguments of the types that it was lowered for, less the static."""
 
     def __init__(self, call: Call, outputs: Outputs, program: Program) -> None:
         args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
@@ -45,7 +45,8 @@ class Compiled:
         leaves, structure = registry.flatten((args, kwargs))
         if structure != self._structure:
             raise ArgumentError(
-                f"this function was compiled for (args, kwargs) of {self._structure}, got {structure}.\n"
+                f"this function was compiled for (args, kwargs) of {self._structure}, "
+                f"got {structure}.\n"
                 "Pass the arguments as they were given to lower, without the static ones."
             )
         arrays = enter_leaves(leaves, "jit", lambda: self._names)

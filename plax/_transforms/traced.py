@@ -61,7 +61,7 @@ def is_float0(leaf: Any) -> bool:
 
 
 def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
-    """End `trace` with `result`. Past the first `arrays` leaves, anything untraced is let through."""
+    """End `trace` with `result`. Past the first `arrays` leaves, any object is let through."""
     leaves, structure = registry.flatten(result)
     wide = wide_kinds(leaves)
     outputs, untraced = [], {}
@@ -75,9 +75,9 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
                 outputs.append(as_array(leaf, "", wide))
             except ArgumentError:
                 raise ArgumentError(
-                    f"{trace}: {leaf_names([('result', result)])[position]} is {leaf!r:.60} of type "
-                    f"{type(leaf).__name__}, which is not an array.\n"
-                    "Return arrays and numbers in tuples, lists, dicts or registered pytree classes."
+                    f"{trace}: {leaf_names([('result', result)])[position]} is {leaf!r:.60} "
+                    f"of type {type(leaf).__name__}, which is not an array.\n"
+                    "Return arrays and numbers in tuples, lists, dicts or registered classes."
                 ) from None
     tape = trace.finish([trace.read(x) for x in outputs])
     weak = tuple(x._weak for x in outputs)

@@ -30,7 +30,7 @@ _Axis = int | None
 
 
 class _AxisTree:
-    """`in_axes` or `out_axes`: a pytree in which one axis, or None, may stand for a whole subtree."""
+    """`in_axes` or `out_axes`: a pytree in which an axis, or None, may stand for a subtree."""
 
     def __init__(self, name: str, axes: Any) -> None:
         self._name = name
@@ -125,8 +125,8 @@ def vmap(
 ) -> Callable[..., Any]:
     """A function that applies `fun` to each slice along `in_axes`, and stacks along `out_axes`.
 
-    Each is an axis, None for a value that is not mapped, or a pytree of those. Keyword arguments are
-    mapped along their first axis. `axis_size` is needed only when no argument is mapped.
+    Each is an axis, None for a value that is not mapped, or a pytree of those. Keyword arguments
+    are mapped along their first axis. `axis_size` is needed only when no argument is mapped.
 
     >>> import plax, plax.numpy as np
     >>> print(plax.vmap(np.dot, in_axes=(0, None))(np.ones((2, 3)), np.arange(3.0)))

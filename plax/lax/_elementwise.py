@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._boundary import public, published
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_int
@@ -25,9 +25,7 @@ def _strict(primitive: str, summary: str, arity: int) -> Callable[..., Array]:
         return apply(primitive, *of_one_shape(of_one_dtype(primitive, (x, y))))
 
     function: Callable[..., Array] = unary if arity == 1 else binary
-    function.__name__ = function.__qualname__ = primitive
-    function.__doc__ = summary
-    return public(function)
+    return published(function, primitive, summary)
 
 
 neg = _strict("neg", "`-x`.", 1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._boundary import public, published
 from plax._dispatch import apply, apply_composition
 from plax._dtypes import of_kind
 from plax._entry import as_array, as_arrays, as_ints
@@ -125,9 +125,9 @@ def scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:
             params["unique"] = False
         return apply("scatter", x, indices, new, **params)
 
-    scatter.__name__ = scatter.__qualname__ = name
-    scatter.__doc__ = f"{summary} Out of range it is dropped, or with 'clip', clamped."
-    return public(scatter)
+    return published(
+        scatter, name, f"{summary} Out of range it is dropped, or with 'clip', clamped."
+    )
 
 
 scatter = scatter_with("set", "scatter", "Write a window at each index vector; the last one wins.")

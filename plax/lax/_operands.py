@@ -10,7 +10,7 @@ from plax._promotion import adopt, broadcast, promote
 
 
 def of_one_dtype(name: str, operands: Sequence[Any]) -> list[Array]:
-    """Arrays, the weak ones in the dtype of the others. The primitive refuses any other mismatch."""
+    """Arrays, the weak ones in the dtype of the others. The primitive refuses other mismatches."""
     wide = wide_kinds(operands)
     entered = [x if type(x) in PYTHON_KINDS else as_array(x, name, wide) for x in operands]
     strong = next((x for x in entered if type(x) is Array and not x._weak), None)

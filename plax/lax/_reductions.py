@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._boundary import public, published
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_int, as_ints
@@ -18,9 +18,7 @@ def _reduction(primitive: str, summary: str) -> Callable[..., Array]:
             return reshape(result, [1 if i in reduced else size for i, size in enumerate(x.shape)])
         return result
 
-    reduce.__name__ = reduce.__qualname__ = primitive
-    reduce.__doc__ = summary
-    return public(reduce)
+    return published(reduce, primitive, summary)
 
 
 reduce_sum = _reduction("reduce_sum", "The sum over `axes`, in float32 for the narrow floats.")

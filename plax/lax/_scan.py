@@ -53,7 +53,8 @@ def _strengthened(start: Array, after: Array, name: str) -> Array:
         if dtype != start.dtype:
             return cast(start, dtype, weak)
     raise (DTypeError if start.shape == after.shape else ShapeError)(
-        f"scan: the carry must keep its type, but {name} is {start._type} and becomes {after._type}.\n"
+        f"scan: the carry must keep its type, but {name} is {start._type} "
+        f"and becomes {after._type}.\n"
         "Start it with the shape and dtype that the function returns."
     )
 

@@ -18,7 +18,7 @@ def _scores(x: ArrayLike, where: ArrayLike | None, name: str) -> Array:
 
 
 def _peak(scores: Array, axis: Any) -> Array:
-    """What to subtract before `exp`. The result does not depend on it, so neither need a gradient."""
+    """What to subtract before `exp`. It cancels, so no derivative need follow it."""
     axes = as_axes(axis, scores.ndim, "softmax")
     return lax.reduce_max(lax.stop_gradient(scores), axes, keepdims=True)
 

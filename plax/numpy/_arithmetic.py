@@ -6,7 +6,7 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_literal
-from plax._boundary import public
+from plax._boundary import public, published
 from plax._dispatch import apply
 from plax._entry import as_array, as_int
 from plax._promotion import align, cast, promote
@@ -15,17 +15,11 @@ from plax.numpy._logic import isfinite, where
 from txpr.types import BITS, BOOL, INTEGER, accumulator
 
 
-def _named(function: Callable[..., Array], name: str, summary: str) -> Callable[..., Array]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = summary
-    return public(function)
-
-
 def _unary(name: str, primitive: str, summary: str, at_least: str = "f") -> Callable[..., Array]:
     def function(x: ArrayLike, /) -> Array:
         return apply(primitive, *promote(name, (x,), at_least))
 
-    return _named(function, name, summary)
+    return published(function, name, summary)
 
 
 def _unless(kinds: str, name: str, primitive: str, summary: str) -> Callable[..., Array]:
@@ -35,7 +29,7 @@ def _unless(kinds: str, name: str, primitive: str, summary: str) -> Callable[...
         array = as_array(x, name)
         return array if array._type.kind in kinds else apply(primitive, array)
 
-    return _named(function, name, summary)
+    return published(function, name, summary)
 
 
 def _binary(
@@ -45,7 +39,7 @@ def _binary(
         x, y = align(name, (x1, x2), at_least)
         return apply(on_bool if on_bool and x._type.dtype is BOOL else primitive, x, y)
 
-    return _named(function, name, summary)
+    return published(function, name, summary)
 
 
 negative = _unary("negative", "neg", "`-x`.", "b")

@@ -30,7 +30,7 @@ def _leaves(items: Any) -> Iterator[Any]:
 
 
 def _from_sequence(items: Any, dtype: DType | None) -> Array:
-    # One leaf of each sort decides the dtype, since a NumPy scalar is stronger than a Python number.
+    # One leaf of each sort decides the dtype: a NumPy scalar is stronger than a Python number.
     samples = {
         (type(leaf), getattr(leaf, "dtype", None), getattr(leaf, "weak_type", None)): leaf
         for leaf in _leaves(items)

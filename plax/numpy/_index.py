@@ -32,7 +32,7 @@ class Picks(NamedTuple):
 class Index(NamedTuple):
     # For each axis of the array, the positions that the view has.
     spans: list[range]
-    # The view, with an axis added for each None and, without index arrays, one dropped for each integer.
+    # With an axis added for each None and, without index arrays, one dropped for each integer.
     view_shape: Shape
     picks: Picks | None
     result_shape: Shape

@@ -6,7 +6,7 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_literal
-from plax._boundary import public
+from plax._boundary import public, published
 from plax._dtypes import PYTHON_KINDS
 from plax._entry import as_array, as_arrays, as_axis
 from plax._promotion import broadcast, cast, common_shape, converted, result_dtype
@@ -98,9 +98,7 @@ def _updater(
             view = write(old, indices, new, numbers, unique_indices=is_unique, mode=mode)
         return cast(_with_view(x, index, cast(view, x.dtype)), x.dtype, x._weak and new._weak)
 
-    update.__name__ = name
-    update.__doc__ = summary
-    return public(update)
+    return published(update, name, summary)
 
 
 _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
@@ -178,7 +176,7 @@ def take(
     mode: Any = None,
     fill_value: Any = None,
 ) -> Array:
-    """The slices at `indices` along an axis, or of the flattened array. Out of range they are filled."""
+    """The slices at `indices` along an axis, or of the flattened array; filled if out of range."""
     x, picked = as_arrays((a, indices), "take")
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, "take"))
     picked = cast(picked, I32) if picked._type.kind in BITS and picked.itemsize < 4 else picked
@@ -197,7 +195,7 @@ def take_along_axis(
     mode: Any = None,
     fill_value: Any = None,
 ) -> Array:
-    """From each row along `axis`, the elements at that row's `indices`. Out of range they are filled."""
+    """From each row along `axis`, the elements at that row's `indices`; filled if out of range."""
     name = "take_along_axis"
     x, picked = as_arrays((arr, indices), name)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, name))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plax._array import Array, ArrayLike, from_literal
-from plax._boundary import public
+from plax._boundary import public, published
 from plax._dispatch import apply
 from plax._dtypes import of_kind
 from plax._entry import as_array
@@ -51,9 +51,9 @@ def _comparison(name: str, primitive: str, symbol: str) -> Callable[[Any, Any], 
             return _compare_integers(name, primitive, x1, x2)
         return apply(primitive, *align(name, (x1, x2)))
 
-    compare.__name__ = compare.__qualname__ = name
-    compare.__doc__ = f"`x1 {symbol} x2`. Integers compare by value, whatever their dtypes."
-    return public(compare)
+    return published(
+        compare, name, f"`x1 {symbol} x2`. Integers compare by value, whatever their dtypes."
+    )
 
 
 equal = _comparison("equal", "eq", "==")
@@ -68,9 +68,7 @@ def _logical(name: str, primitive: str) -> Callable[..., Array]:
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return apply(primitive, *align(name, [converted(x, BOOL, name) for x in (x1, x2)]))
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`{primitive}` of the truth of each pair of elements."
-    return public(function)
+    return published(function, name, f"`{primitive}` of the truth of each pair of elements.")
 
 
 logical_and = _logical("logical_and", "and")

@@ -6,7 +6,7 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._boundary import public, published
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array, as_axes, as_axis
 from plax._options import options
@@ -69,9 +69,7 @@ def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Arra
         )
         return result if dtype is None else cast(result, wanted)
 
-    reduce.__name__ = reduce.__qualname__ = name
-    reduce.__doc__ = f"{summary} Narrow integers and bool are widened first."
-    return public(reduce)
+    return published(reduce, name, f"{summary} Narrow integers and bool are widened first.")
 
 
 def _extremum(name: str, summary: str) -> Callable[..., Array]:
@@ -93,9 +91,7 @@ def _extremum(name: str, summary: str) -> Callable[..., Array]:
             )
         return _reduce(f"reduce_{name}", cast(x, x.dtype), axes, keepdims, where, initial)
 
-    reduce.__name__ = reduce.__qualname__ = name
-    reduce.__doc__ = f"{summary}, or NaN if any is. Ties share the gradient evenly."
-    return public(reduce)
+    return published(reduce, name, f"{summary}, or NaN if any is. Ties share the gradient evenly.")
 
 
 def _quantifier(name: str, primitive: str) -> Callable[..., Array]:
@@ -111,9 +107,7 @@ def _quantifier(name: str, primitive: str) -> Callable[..., Array]:
         x = converted(a, BOOL, name)
         return _reduce(primitive, x, as_axes(axis, x.ndim, name), keepdims, where)
 
-    reduce.__name__ = reduce.__qualname__ = name
-    reduce.__doc__ = f"Whether {name} of the elements are true."
-    return public(reduce)
+    return published(reduce, name, f"Whether {name} of the elements are true.")
 
 
 def _place(name: str, summary: str) -> Callable[..., Array]:
@@ -128,9 +122,9 @@ def _place(name: str, summary: str) -> Callable[..., Array]:
         kept = [1 if i in axes else size for i, size in enumerate(x.shape)]
         return lax.reshape(place, kept) if keepdims else place
 
-    find.__name__ = find.__qualname__ = name
-    find.__doc__ = f"The index of the first NaN, or else of the first {summary} element."
-    return public(find)
+    return published(
+        find, name, f"The index of the first NaN, or else of the first {summary} element."
+    )
 
 
 sum = _accumulation("sum", "reduce_sum", "The sum of the elements.")

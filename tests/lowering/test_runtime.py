@@ -1,4 +1,4 @@
-"""What rests on jaxlib's private interface. CI runs this folder on its oldest and newest version."""
+"""What rests on jaxlib's private interface. CI runs it on the oldest and newest version."""
 
 import os
 import sys

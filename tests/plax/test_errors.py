@@ -1,4 +1,4 @@
-"""Bad input: the error names the cause, the way out and the user's line, and shows no frame of ours."""
+"""Bad input: an error names the cause, the way out and the user's line, without our frames."""
 
 import threading
 import traceback

@@ -15,7 +15,7 @@ Rewrite: TypeAlias = Callable[[Op, Values, Producers], Values | None]
 
 
 def rewrite(tape: Tape, rule: Rewrite, rewrite_region: Callable[[Tape], Tape]) -> Tape:
-    """Apply `rule` to `tape` and `rewrite_region` to its regions, and prune what is left over.
+    """Apply `rule` to `tape` and `rewrite_region` to its regions, and prune what that leaves over.
 
     An operation that the rule leaves alone keeps its results, so most of a tape is not copied.
     """
@@ -36,7 +36,9 @@ def rewrite(tape: Tape, rule: Rewrite, rewrite_region: Callable[[Tape], Tape]) -
             for new in builder.ops[start:]:
                 for result in new.results:
                     producers[result] = new
-        return prune(builder.finish([replaced.get(x, x) for x in tape.outputs]))
+    if not replaced and all(new is old for new, old in zip(builder.ops, tape.ops, strict=True)):
+        return tape
+    return prune(builder.finish([replaced.get(x, x) for x in tape.outputs]))
 
 
 def map_regions(op: Op, function: Callable[[Tape], Tape]) -> Op:

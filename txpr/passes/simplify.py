@@ -5,6 +5,7 @@ Each primitive knows its own identities. This pass applies them, and computes no
 
 from collections.abc import Hashable
 
+from txpr.passes.prune import prune
 from txpr.passes.rewrite import rewrite
 from txpr.primitive import Producers, Values
 from txpr.tape import Op, Tape, kept_on_tape
@@ -29,4 +30,4 @@ def simplify(tape: Tape) -> Tape:
             computed[key] = op.results if results is None else results
         return results
 
-    return rewrite(tape, rule, simplify)
+    return rewrite(prune(tape), rule, simplify)

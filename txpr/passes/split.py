@@ -1,7 +1,8 @@
 """Cut a tape into what its known inputs determine, and the rest.
 
 Applied to a JVP with the tangents unknown, this gives the forward pass and a linear tape. The known
-values that the second part reads are its residuals. Both parts reuse the operations of the original.
+values that the second part reads are its residuals. Both parts reuse the operations of the
+original.
 """
 
 from collections.abc import Callable
@@ -40,8 +41,9 @@ def split(
 ) -> Split:
     """Split `tape`, given which inputs are `unknown`.
 
-    A `deferred` output comes from the second part even if the first could give it. `is_saved` is the
-    policy for residuals: the results of any other pure operation are computed again where needed.
+    A `deferred` output comes from the second part even if the first could give it. `is_saved` is
+    the policy for residuals: the results of any other pure operation are computed again where
+    needed.
     """
     known_ops, unknown_ops, unknown_values = _sort_ops(tape, unknown)
     unknown_outputs = tuple(x in unknown_values for x in tape.outputs)

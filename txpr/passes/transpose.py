@@ -16,7 +16,7 @@ from txpr.values import Value
 
 
 class Form(enum.IntEnum):
-    """How many values a cotangent takes to cross the edge of a tape: none, itself, or its mask too."""
+    """How many values carry a cotangent across a tape's edge: none, itself, or its mask too."""
 
     ZERO = 0
     PLAIN = 1

@@ -17,7 +17,7 @@ from txpr.values import Literal, Value
 
 @primitive("print")
 class Print(Primitive):
-    """Write a line to standard output. A field of `format` is an operand's position, as in `{0}`."""
+    """Write a line to standard output. A field of `format` is an operand's position: `{0}`."""
 
     has_effect = True
 

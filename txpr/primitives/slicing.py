@@ -1,4 +1,4 @@
-"""Cutting and joining arrays at fixed places. Slice and pad, split and concatenate are transposes."""
+"""Cutting and joining at fixed places. Pad transposes slice, and concatenate split."""
 
 import itertools
 from collections.abc import Sequence

@@ -127,7 +127,7 @@ def clamp_starts(indices: NDArray, last_starts: list[int]) -> NDArray:
 
 
 def _limits(indices: Value, last_starts: list[int]) -> Value:
-    """`last_starts` in the type of `indices`. No index exceeds a limit that its dtype cannot hold."""
+    """`last_starts` in the type of `indices`. A limit that it cannot hold is never reached."""
     limits = [min(start, bounds(indices.dtype)[1]) for start in last_starts]
     if len(set(limits)) <= 1:
         return Literal(indices.type, max(limits, default=0))

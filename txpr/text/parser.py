@@ -30,7 +30,7 @@ _MAX_PARAM_DEPTH = 8
 
 
 def parse(text: str) -> Tape:
-    """Read a tape from its text. Raises `ParseError`, with a line and a column, if it is not one."""
+    """Read a tape from its text. A `ParseError` gives the line and column of a mistake."""
     if not isinstance(text, str):
         raise ArgumentError(f"parse: expected the text of a tape, got a {type(text).__name__}.")
     return _Parser(text).parse()
@@ -189,7 +189,7 @@ class _Parser:
         return Literal(implied, _number(line, implied))
 
     def _link(self) -> dict[str, Region]:
-        """Replace the names of regions by regions, inner tapes first, then verify every operation."""
+        """Replace the names of regions by regions, inner tapes first, then verify all."""
         regions: dict[str, Region] = {}
         tapes: dict[str, Tape] = {}
         needs: dict[str, set[str]] = {}

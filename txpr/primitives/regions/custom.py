@@ -21,7 +21,8 @@ class CustomJvp(Call):
     """The regions are the function and its rule. Split or transposed, it is a plain call.
 
     The first `captured` operands are values that the two close over. The rule takes all operands
-    and a tangent for each other inexact one, and gives all results and a tangent for each inexact one.
+    and a tangent for each other inexact one, and gives all results and a tangent for each inexact
+    one.
     """
 
     def infer_types(  # type: ignore[override]
