@@ -2,7 +2,7 @@
 
     python benchmarks/scaling.py
 
-Memory is the growth of the peak resident size. Each figure is the least of the rounds.
+Memory is the growth of the peak resident size. The lengths take turns; figures are medians.
 """
 
 import json
@@ -11,8 +11,13 @@ import subprocess
 import sys
 import time
 
+import numpy as np
+
+import plax
+import plax.numpy as pnp
+
 LENGTHS = (10_000, 100_000)
-ROUNDS = 3
+ROUNDS = 5
 
 
 def peak_megabytes():
@@ -21,9 +26,6 @@ def peak_megabytes():
 
 
 def measure(length):
-    import plax
-    import plax.numpy as pnp
-
     def chain(x):
         for _ in range(length // 2):
             x = pnp.sin(x) * 1.01
@@ -35,13 +37,15 @@ def measure(length):
     return time.perf_counter() - began, peak_megabytes() - before
 
 
+def in_fresh_process(length):
+    return json.loads(subprocess.check_output([sys.executable, __file__, str(length)]))
+
+
 def main():
-    rows = []
-    for length in LENGTHS:
-        command = [sys.executable, __file__, str(length)]
-        runs = [json.loads(subprocess.check_output(command)) for _ in range(ROUNDS)]
-        rows.append([min(column) for column in zip(*runs, strict=True)])
-        print(f"{length:7,} operations: {rows[-1][0]:6.2f} s {rows[-1][1]:6.1f} MB")
+    rounds = [[in_fresh_process(length) for length in LENGTHS] for _ in range(ROUNDS)]
+    rows = np.median(rounds, axis=0)
+    for length, (seconds, megabytes) in zip(LENGTHS, rows, strict=True):
+        print(f"{length:7,} operations: {seconds:6.2f} s {megabytes:6.1f} MB")
     print(f"ratio: time {rows[1][0] / rows[0][0]:.1f}x, memory {rows[1][1] / rows[0][1]:.1f}x")
 
 
