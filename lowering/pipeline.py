@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from lowering.emit import Module, emit
 from lowering.outline import outline
 from lowering.tuning import rewrites_for
+from txpr.memory import collector_paused
 from txpr.passes.inline import inline
 from txpr.passes.simplify import simplify
 from txpr.tape import Tape
@@ -24,6 +25,7 @@ def prepare(tape: Tape, platform: str, tuned: bool = True) -> Tape:
     return last
 
 
+@collector_paused()
 def lower(tape: Tape, platform: str, donated: tuple[int, ...] = (), tuned: bool = True) -> Module:
     """StableHLO for `tape`, which may overwrite the inputs at the positions `donated`."""
     return emit(prepare(tape, platform, tuned), platform, donated)

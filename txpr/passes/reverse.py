@@ -6,6 +6,7 @@ from typing import NamedTuple
 from txpr.builder import Builder
 from txpr.errors import DerivativeError
 from txpr.lists import chosen, cut
+from txpr.memory import collector_paused
 from txpr.passes.jvp import jvp
 from txpr.passes.prune import prune
 from txpr.passes.split import split
@@ -25,6 +26,7 @@ class Linearized(NamedTuple):
     reread: Flags
 
 
+@collector_paused()
 def linearize(tape: Tape, perturbed: Flags, differentiated: Flags) -> Linearized:
     """Linearize the `differentiated` outputs of `tape` in its `perturbed` inputs."""
     both, has_tangent = jvp(tape, perturbed, differentiated)
@@ -51,6 +53,7 @@ def backward(linear: Tape, saved: int) -> Tape:
         return prune(builder.finish(_pull_back(linear, known, cotangents)))
 
 
+@collector_paused()
 def value_and_gradient(tape: Tape, perturbed: Flags) -> Tape:
     """The tape `inputs -> (*outputs, *gradients)`, for the first output, which is a scalar."""
     count = len(tape.outputs)
