@@ -9,9 +9,11 @@ from plax._array import Array
 from plax._devices import (
     block_until_ready,
     default_backend,
+    device_count,
     device_get,
     device_put,
     devices,
+    effects_barrier,
     from_numpy,
 )
 from plax._dtypes import float0
@@ -21,7 +23,6 @@ from plax._transforms.custom import custom_jvp
 from plax._transforms.inspection import eval_shape, make_tape, named_scope
 from plax._transforms.jit import jit
 from plax._transforms.vmap import vmap
-from plax.debug import effects_barrier
 
 if TYPE_CHECKING:
     from plax import debug, nn, random
@@ -39,6 +40,7 @@ __all__ = [
     "custom_jvp",
     "debug",
     "default_backend",
+    "device_count",
     "device_get",
     "device_put",
     "devices",

@@ -35,7 +35,7 @@ class Array:
     """
 
     # `_data` is a NumPy array, a `Literal`, a `Value` of `_trace`, or `Donated`; or None while the
-    # contents are only in `_buffer`. `_device` is None for the default device.
+    # contents are only in `_buffer`. `_device` is None unless the user chose one.
     __slots__ = ("__weakref__", "_buffer", "_data", "_device", "_trace", "_type", "_weak")
 
     __array_priority__ = 100  # so that NumPy leaves `ndarray + Array` to us
@@ -202,7 +202,7 @@ def to_buffer(x: Array, device: Device) -> buffers.Buffer:
 
 
 def common_device(arrays: Iterable[Array]) -> Device | None:
-    """Where any of `arrays` has been put, or None if all are on the default device."""
+    """Where any of `arrays` has been put, or None if the default device will do."""
     placed = {x._device for x in arrays}
     placed.discard(None)
     if len(placed) > 1:

@@ -132,4 +132,9 @@ def to_format(x: Array, spec: str) -> str:
 
 
 def reduce_for_pickle(x: Array) -> tuple[Callable[..., Array], tuple[Any, ...]]:
-    return from_host, (to_numpy(x), x._weak)
+    return unpickle, (to_numpy(x), x._weak)
+
+
+def unpickle(contents: NDArray, weak: bool) -> Array:
+    """Users' pickles name this function, so it must keep its name and its module."""
+    return from_host(contents, weak)

@@ -1,5 +1,6 @@
 """Devices, and moving arrays to them."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ from txpr.types import ANY
 def devices(backend: str | None = None) -> list[Device]:
     """The devices of a platform: "cpu", "gpu" or "tpu". By default, of the one that plax chose."""
     return list(client.devices(backend or default_device()._backend))
+
+
+@public
+def device_count(backend: str | None = None) -> int:
+    """The number of `devices`."""
+    return len(devices(backend))
 
 
 @public
@@ -48,9 +55,7 @@ def _put(x: Array, device: Device | None) -> Array:
         trace.check_visible(x)
         return x
     check_usable(x)
-    device = device or x.device
-    placement = None if device is default_device() else device
-    return Array(x._type, x._weak, None, to_buffer(x, device), placement)
+    return Array(x._type, x._weak, None, to_buffer(x, device or x.device), device or x._device)
 
 
 @public
@@ -69,6 +74,11 @@ def block_until_ready(x: Any) -> Any:
         if type(leaf) is Array:
             wait_for(leaf)
     return x
+
+
+def effects_barrier() -> None:
+    """Wait for the output of `debug.print`. A call that prints has done so when it returns."""
+    sys.stdout.flush()
 
 
 @public

@@ -9,7 +9,7 @@ import numpy as np
 from lowering.runtime.client import Device
 from plax._array import Array, common_device, from_host, load, to_host
 from plax._options import options
-from plax._program import Program
+from plax._program import program_for
 from plax._tracing import current_trace
 from txpr.builder import Builder, build
 from txpr.compose import broadcast
@@ -17,7 +17,8 @@ from txpr.errors import Error
 from txpr.interpret import evaluate, walk
 from txpr.passes.inline import inline
 from txpr.primitive import PRIMITIVES, Primitive, Types
-from txpr.tape import Op, Params, Region, Tape, has_effects, kept_on_tape
+from txpr.primitives.regions.call import Call
+from txpr.tape import Op, Params, Region, Tape, has_effects
 from txpr.types import ArrayType
 from txpr.values import Fixed, Literal, Value
 
@@ -104,9 +105,9 @@ def _execute(
             if not is_small:  # a view would keep the whole operand alive
                 results = [np.array(result) for result in results]
             return [Array(t, False, x, None, device) for t, x in zip(types, results, strict=True)]
-    elif primitive.name == "call":
-        return _program(regions[0], device, options.tuning)(operands, (False,) * len(types))
-    elif primitive.name == "custom_jvp":
+    elif type(primitive) is Call:
+        return _run(regions[0], operands, device)
+    elif isinstance(primitive, Call):  # a function with a rule of its own, which nobody jitted
         return walk(regions[0], operands, execute_op, load)
 
     # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.
@@ -121,12 +122,11 @@ def _execute(
         from_host(x._data.scalar) if literal else x
         for x, literal in zip(operands, is_literal, strict=True)
     ]
-    return _program(tape, device, options.tuning)(arguments, (False,) * len(types))
+    return _run(tape, arguments, device)
 
 
-@kept_on_tape
-def _program(tape: Tape, device: Device | None, tuned: bool) -> Program:
-    return Program(tape, device, tuned)
+def _run(tape: Tape, operands: Sequence[Array], device: Device | None) -> list[Array]:
+    return program_for(tape, device, options.tuning, ())(operands, (False,) * len(tape.outputs))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -9,7 +9,7 @@ from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile import Executable, compile_text
 from plax._array import Array, Donated, check_usable, load, to_buffer, to_host
 from txpr.source import user_source
-from txpr.tape import Tape
+from txpr.tape import Tape, kept_on_tape
 from txpr.types import Flags
 
 
@@ -17,23 +17,23 @@ class Program:
     """`placement` is None for the default device. Callers check the arguments' types."""
 
     def __init__(
-        self, tape: Tape, placement: Device | None, tuned: bool, donated: tuple[int, ...] = ()
+        self, tape: Tape, placement: Device | None, tuned: bool, donated: tuple[int, ...]
     ) -> None:
         self._name = tape.name
         self._placement = placement
-        self._device = placement or default_device()
+        self.device = placement or default_device()
         self._donated = donated
-        self.module = lower(tape, self._device._backend, donated, tuned)
+        self.module = lower(tape, self.device._backend, donated, tuned)
         self._constants = [load(constant) for constant in self.module.constants]
 
     @functools.cached_property
     def executable(self) -> Executable:
         module = self.module
-        return compile_text(module.text, module.callbacks, module.output_types, self._device)
+        return compile_text(module.text, module.callbacks, module.output_types, self.device)
 
     def __call__(self, arguments: Sequence[Array], weak: Flags) -> list[Array]:
         arrays = [*arguments, *self._constants]
-        placement, device = self._placement, self._device
+        placement, device = self._placement, self.device
         inputs = [
             x._buffer if x._buffer is not None and x._device is placement else to_buffer(x, device)
             for x in arrays
@@ -56,7 +56,7 @@ class Program:
         if len(set(map(id, inputs))) < len(inputs):
             for i in self._donated:
                 if sum(other is inputs[i] for other in inputs) > 1:
-                    inputs[i] = buffers.put(to_host(arrays[i]), self._device)
+                    inputs[i] = buffers.put(to_host(arrays[i]), self.device)
         for i in self._donated:
             if arrays[i]._buffer is inputs[i]:
                 arrays[i]._data = None
@@ -66,3 +66,10 @@ class Program:
         remains = Donated(self._name, user_source())
         for i in self._donated:
             arrays[i]._data, arrays[i]._buffer = remains, None
+
+
+@kept_on_tape
+def program_for(
+    tape: Tape, placement: Device | None, tuned: bool, donated: tuple[int, ...]
+) -> Program:
+    return Program(tape, placement, tuned, donated)

@@ -1,7 +1,7 @@
 """Looking inside transformed functions."""
 
 import string
-import sys
+from collections.abc import Sequence
 from typing import Any
 
 from plax._array import Array
@@ -38,6 +38,10 @@ class _Formatter(string.Formatter):
     def __init__(self) -> None:
         self.arrays: list[Array] = []
 
+    def check_unused_args(self, used_args: Any, args: Sequence[Any], kwargs: Any) -> None:
+        if unused := {*range(len(args)), *kwargs}.difference(used_args):
+            raise ValueError(f"no field shows the argument {unused.pop()!r}")
+
     def convert_field(self, value: Any, conversion: str | None) -> Any:
         leaves, structure = tree_flatten(value)
         if any(isinstance(leaf, Array) for leaf in leaves):
@@ -70,7 +74,7 @@ def print(fmt: str, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
         text = formatter.vformat(fmt, args, kwargs)
     except (LookupError, ValueError, AttributeError, TypeError) as error:
         raise ArgumentError(
-            f"debug.print: cannot fill in {fmt!r}: {error!r}.\nGive each field an argument."
+            f"debug.print: cannot fill in {fmt!r}: {error!r}.\nMatch fields and arguments."
         ) from None
     text = text.replace("{", "{{").replace("}", "}}").replace(_OPEN, "{").replace(_CLOSE, "}")
     trace = current_trace()
@@ -81,8 +85,3 @@ def print(fmt: str, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
         primitive.evaluate([value_of(x, "debug.print") for x in arrays], (), format=text)
     else:
         apply_all("print", formatter.arrays, (), {"format": text})
-
-
-def effects_barrier() -> None:
-    """Wait for the output of `debug.print`. A call that prints has done so when it returns."""
-    sys.stdout.flush()

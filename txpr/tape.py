@@ -68,7 +68,7 @@ class Tape:
         self.inputs = tuple(inputs)
         self.ops = tuple(ops)
         self.outputs = tuple(outputs)
-        self.derived: dict[Hashable, Any] = {}
+        self._derived: dict[Hashable, Any] = {}
 
     @property
     def input_types(self) -> tuple[ArrayType, ...]:
@@ -94,7 +94,7 @@ class Tape:
         found.update((x, None) for x in self.outputs if type(x) is Constant)
         return tuple(found)
 
-    def regions(self) -> Iterator[Region]:
+    def _regions(self) -> Iterator[Region]:
         return (region for op in self.ops for region in op.regions)
 
     def _structure(self) -> Iterator[Hashable]:
@@ -114,7 +114,7 @@ class Tape:
 
     @functools.cached_property
     def _hash(self) -> int:
-        bodies = [hash(region) for region in self.regions() if isinstance(region, Tape)]
+        bodies = [hash(region) for region in self._regions() if isinstance(region, Tape)]
         return hash((*map(hash, self._structure()), *bodies))
 
     def __hash__(self) -> int:
@@ -139,7 +139,9 @@ class Tape:
             elif any(x != y for x, y in zip(a._structure(), b._structure(), strict=False)):
                 return False
             else:
-                pending.extend((x, y, depth) for x, y in zip(a.regions(), b.regions(), strict=True))
+                pending.extend(
+                    (x, y, depth) for x, y in zip(a._regions(), b._regions(), strict=True)
+                )
         return True
 
     def __str__(self) -> str:
@@ -153,7 +155,7 @@ class Rule:
 
     def __init__(self, name: str, trace: Callable[[], Tape]) -> None:
         self.name = name
-        self.derived: dict[Hashable, Any] = {}
+        self._derived: dict[Hashable, Any] = {}
         self._trace = trace
         self.traced: Tape | None = None
 
@@ -165,7 +167,7 @@ class Rule:
     def transformed(self, transform: Callable[..., Tape], *options: Hashable) -> Rule:
         """The rule `transform(tape, *options)`. Asking twice gives one object, so cycles close."""
         rule = Rule(self.name, lambda: transform(self.force(), *options))
-        kept: Rule = self.derived.setdefault((transform, options), rule)
+        kept: Rule = self._derived.setdefault((transform, options), rule)
         return kept
 
 
@@ -192,7 +194,7 @@ def definitions(tape: Tape) -> list[tuple[Region, Tape | None]]:
             contents = _contents(region, depth)
             found[id(region)] = region, contents
             if contents is not None:
-                pending.extend((inner, depth) for inner in contents.regions())
+                pending.extend((inner, depth) for inner in contents._regions())
     return list(found.values())
 
 
@@ -202,11 +204,11 @@ def kept_on_tape(derive: Callable[Concatenate[Tape, P], T]) -> Callable[Concaten
     @functools.wraps(derive)
     def remembering(tape: Tape, /, *args: P.args, **kwargs: P.kwargs) -> T:
         key = (derive, args, *kwargs.items())
-        if key not in tape.derived:
+        if key not in tape._derived:
             result = derive(tape, *args, **kwargs)
             # A tape that held itself would outlive its last user, and its constants with it.
-            tape.derived.setdefault(key, None if result is tape else result)
-        kept = tape.derived[key]
+            tape._derived.setdefault(key, None if result is tape else result)
+        kept = tape._derived[key]
         return tape if kept is None else kept  # type: ignore[return-value]
 
     return remembering

@@ -33,12 +33,13 @@ class _Outer(NamedTuple):
         return bind("dot_general", self.left, self.right, **axes)
 
     def weighted(self, side: int) -> "_Outer":
-        """The same product, with all its magnitude in one factor and the other at most 1.
+        """The same product, with all its magnitude in one factor and the other 1 on average.
 
         Squaring or scaling that factor then overflows only where the product's own result would.
         """
         heavy, light = (self.right, self.left) if side else (self.left, self.right)
-        size = total(bind("abs", light), range(self.batch, light.ndim))
+        count = math.prod(light.shape[self.batch :])
+        size = total(bind("abs", light) / count, range(self.batch, light.ndim))
         size = select(size < math.inf, size, 1)
         batch = range(self.batch)
         heavy = heavy * broadcast(size, heavy.shape, batch)
@@ -88,16 +89,15 @@ def _scaled(outer: _Outer, name: str, scale: Value, producer: Producers) -> Valu
 
 
 def _summed(outer: _Outer, axes: tuple[int, ...]) -> Value:
-    left, right = (
-        total(
-            factor,
-            [i for i, axis in enumerate(outer.axes_of(side)) if axis in axes and i >= outer.batch],
-        )
-        for side, factor in enumerate((outer.left, outer.right))
-    )
-    return _Outer(left, right, outer.batch).built(
-        tuple(axis for axis in axes if axis < outer.batch)
-    )
+    factors = []
+    for side, factor in enumerate((outer.left, outer.right)):
+        own = range(outer.batch, factor.ndim)
+        factors.append(total(factor, [i for i in own if outer.axes_of(side)[i] in axes]))
+    if 0 in (factors[0].ndim, factors[1].ndim):
+        # XLA would multiply a scalar into the other factor's constant scale, which may overflow.
+        factors = [bind("barrier", factor) for factor in factors]
+    batch = tuple(axis for axis in axes if axis < outer.batch)
+    return _Outer(factors[0], factors[1], outer.batch).built(batch)
 
 
 def outer_product(op: Op, operands: Values, producer: Producers) -> Values | None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 from lowering.runtime.pytrees import registry
 from plax._array import Array, from_host
 from plax._dtypes import as_dtype
-from plax._entry import as_array, as_ints, wide_kinds
-from plax.errors import ArgumentError, Error
+from plax._entry import as_array, as_int, as_ints, wide_kinds
+from plax.errors import ArgumentError, Error, ShapeError
 from txpr.types import ArrayType, DType, Shape
 from txpr.values import Literal
 
@@ -122,10 +122,37 @@ def enter_leaves(
 
 
 def placeholder(leaf: Any) -> Any:
-    """An array without contents for a `ShapeDtypeStruct`, and any other leaf as it is."""
-    if isinstance(leaf, ShapeDtypeStruct):
-        return Array(ArrayType(leaf.shape, leaf.dtype), leaf.weak_type, None)
+    """An array without contents for a leaf that only has a shape and a dtype. Others stay."""
+    if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__"):
+        described = ShapeDtypeStruct(leaf.shape, leaf.dtype)
+        return Array(
+            ArrayType(described.shape, described.dtype), getattr(leaf, "weak_type", False), None
+        )
     return leaf
+
+
+def first_axis_size(
+    transform: str, arrays: Sequence[Array], names: Sequence[str], option: str, stated: int | None
+) -> int:
+    """The size that the first axes share, and that the `option` may also state."""
+    sizes = {} if stated is None else {as_int(stated, f"{transform}: {option}"): option}
+    for x, name in zip(arrays, names, strict=True):
+        if x.ndim == 0:
+            raise ShapeError(f"{transform}: {name} is {x._type}, which has no axis to go along.")
+        sizes.setdefault(x.shape[0], name)
+    mapping = "in_axes" if transform == "vmap" else "xs"
+    if not sizes:
+        raise ArgumentError(
+            f"{transform}: {mapping} maps no array, so there is no size to go by.\n"
+            f"Map at least one, or give {option}."
+        )
+    if len(sizes) > 1:
+        listed = ", ".join(f"{size} for {name}" for size, name in sizes.items())
+        raise ShapeError(
+            f"{transform}: the mapped axes must have one size, got {listed}.\n"
+            f"Check {mapping}, and leave out of it what is the same at every index."
+        )
+    return next(iter(sizes))
 
 
 class Selection(NamedTuple):

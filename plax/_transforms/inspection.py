@@ -10,11 +10,10 @@ from plax._transforms.arguments import (
     Selection,
     ShapeDtypeStruct,
     check_callable,
-    name_of,
     select_parameters,
     wrapping,
 )
-from plax._transforms.signature import Call
+from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
 
 
@@ -43,7 +42,7 @@ def make_tape(
 
     @public
     def tape_of(*args: Any, **kwargs: Any) -> Any:
-        traced = Call(fun, static, args, kwargs, is_abstract=True).trace(name_of(fun), "make_tape")
+        traced = Signature("make_tape", fun, static, args, kwargs, is_abstract=True).trace()
         return (traced.tape, _shapes(traced)) if return_shape else traced.tape
 
     return wrapping(fun, tape_of)
@@ -59,8 +58,8 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     (1000000,)
     """
     check_callable(fun, "eval_shape")
-    call = Call(fun, Selection(), args, kwargs, is_abstract=True)
-    return _shapes(call.trace(name_of(fun), "eval_shape"))
+    call = Signature("eval_shape", fun, Selection(), args, kwargs, is_abstract=True)
+    return _shapes(call.trace())
 
 
 @contextlib.contextmanager

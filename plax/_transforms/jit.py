@@ -11,8 +11,7 @@ from plax._array import common_device
 from plax._boundary import hide_our_frames, public
 from plax._dispatch import apply_all
 from plax._options import options
-from plax._program import Program
-from plax._promotion import check_narrowing
+from plax._program import Program, program_for
 from plax._tracing import current_trace
 from plax._transforms.arguments import (
     Selection,
@@ -21,7 +20,7 @@ from plax._transforms.arguments import (
     select_parameters,
     wrapping,
 )
-from plax._transforms.signature import Call
+from plax._transforms.signature import Signature
 from plax._transforms.stages import Lowered
 from plax._transforms.traced import Traced
 from plax.errors import ArgumentError
@@ -33,11 +32,11 @@ class _Cache:
     """The tapes of one function, and of its transforms."""
 
     def __init__(self) -> None:
-        # Under None, the signatures for which `Call.key` says too little.
+        # Under None, the signatures for which `Signature.key` says too little.
         self._tapes: dict[Hashable, Traced | None] = {}
         self.transformed: dict[Hashable, _Cache] = {}
 
-    def traced(self, call: Call) -> Traced:
+    def traced(self, call: Signature) -> Traced:
         key: Hashable = call.key
         if traced := self._tapes.get(key):
             return traced
@@ -46,7 +45,7 @@ class _Cache:
             key = key, call.node_keys()
             if traced := self._tapes.get(key):
                 return traced
-        traced = call.trace(name_of(call.fun), "jit")
+        traced = call.trace()
         if not traced.captured and not traced.is_value_dependent:
             if len(self._tapes) >= _MAX_SIGNATURES:
                 self._tapes.clear()
@@ -74,10 +73,9 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            call = Call(self._fun, self._static, args, kwargs)
+            call = Signature("jit", self._fun, self._static, args, kwargs)
             traced = self._cache.traced(call)
-            for position, dtype in traced.narrowed:
-                check_narrowing(call.arrays[position], dtype)
+            traced.check_integers(call.arrays)
             if current_trace() is not None or traced.captured:
                 operands = [*traced.captured, *call.arrays]
                 return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
@@ -87,28 +85,24 @@ class Jitted:
             hide_our_frames(error)
             raise
 
-    def _program(self, call: Call, traced: Traced) -> Program:
-        device = common_device(call.arrays)
-        key = (device, options.tuning, self._donated)
-        program: Program | None = traced.tape.derived.get(key)
-        if program is None:
-            donated = call.leaf_positions(self._donated)
-            program = traced.tape.derived[key] = Program(
-                traced.tape, device, options.tuning, donated
-            )
-        return program
+    def _program(self, call: Signature, traced: Traced) -> Program:
+        """The program for `call`. A tape has one structure, so its donated leaves are kept."""
+        donated = traced.donations.get(self._donated)
+        if donated is None:
+            donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
+        return program_for(traced.tape, common_device(call.arrays), options.tuning, donated)
 
     @public
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace and lower for these arguments, for which `ShapeDtypeStruct`s may stand."""
-        call = Call(self._fun, self._static, args, kwargs, is_abstract=True)
+        call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
         traced = self._cache.traced(call)
         if traced.captured:
             raise ArgumentError(
                 f"lower: {traced.tape.name} closes over a value that is being traced.\n"
                 "Pass that value as an argument."
             )
-        return Lowered(call, traced.outputs, self._program(call, traced))
+        return Lowered(call, traced, self._program(call, traced))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

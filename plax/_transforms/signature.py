@@ -15,6 +15,7 @@ from plax._transforms.arguments import (
     argument_names,
     enter_leaves,
     leaf_names,
+    name_of,
     named_arguments,
     placeholder,
 )
@@ -50,20 +51,21 @@ def is_hashable(value: Any) -> bool:
     return True
 
 
-class Call:
+class Signature:
     """The arguments of one call, taken apart into arrays and everything else."""
 
-    __slots__ = ("args", "arrays", "fun", "key", "kwargs", "statics", "structure")
+    __slots__ = ("args", "arrays", "fun", "key", "kwargs", "statics", "structure", "transform")
 
     def __init__(
         self,
+        transform: str,
         fun: Callable[..., Any],
         static: Selection,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         is_abstract: bool = False,
     ) -> None:
-        self.fun = fun
+        self.transform, self.fun = transform, fun
         # By position or by name. None, which has no leaves, takes the place of each.
         self.statics: dict[Any, Any] = {}
         static_keys: Hashable = None
@@ -80,9 +82,9 @@ class Call:
         leaves, self.structure = registry.flatten((args, kwargs))
         for leaf in leaves:
             if type(leaf) is not Array:
-                remedy = "Mark it static with static_argnums or static_argnames, or close over it."
+                remedy = "Close over it" + ", or mark it static" * (transform != "eval_shape") + "."
                 leaves = list(map(placeholder, leaves)) if is_abstract else leaves
-                leaves = enter_leaves(leaves, "jit", self.names, remedy)
+                leaves = enter_leaves(leaves, transform, self.names, remedy)
                 break
         self.arrays: list[Array] = leaves
         types, weak = tuple([x._type for x in leaves]), tuple([x._weak for x in leaves])
@@ -94,7 +96,7 @@ class Call:
                 name = place if isinstance(place, str) else argument_names(self.fun, count)[place]
                 is_array = isinstance(value, Array | np.ndarray)
                 raise ArgumentError(
-                    f"jit: the static argument {name} must be hashable, but this "
+                    f"{self.transform}: the static argument {name} must be hashable, but this "
                     f"{type(value).__name__} is unhashable: {value!r:.60}.\n"
                     + (
                         "Pass an array as an ordinary argument, or make it a tuple."
@@ -127,8 +129,8 @@ class Call:
         ]
         return tuple(i for i, place in enumerate(owners) if place in selected)
 
-    def trace(self, name: str, transform: str) -> Traced:
-        with Trace(name, transform, stages=True, keeps_constants=True) as trace:
+    def trace(self) -> Traced:
+        with Trace(name_of(self.fun), self.transform, stages=True, keeps_constants=True) as trace:
             pairs = zip(self.arrays, self.names(), strict=True)
             args, kwargs = self.structure.unflatten(
                 [trace.argument(x._type, x._weak, name) for x, name in pairs]

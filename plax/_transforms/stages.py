@@ -3,19 +3,20 @@
 from typing import Any
 
 from lowering.runtime.pytrees import registry
+from plax._array import common_device
 from plax._boundary import public
 from plax._program import Program
 from plax._transforms.arguments import enter_leaves
-from plax._transforms.signature import Call
-from plax._transforms.traced import Outputs
+from plax._transforms.signature import Signature
+from plax._transforms.traced import Traced
 from plax.errors import ArgumentError, DTypeError, ShapeError
 
 
 class Lowered:
     """A function as StableHLO, for one signature."""
 
-    def __init__(self, call: Call, outputs: Outputs, program: Program) -> None:
-        self._compiled = Compiled(call, outputs, program)
+    def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
+        self._compiled = Compiled(call, traced, program)
         self._program = program
 
     def as_text(self) -> str:
@@ -31,13 +32,13 @@ class Lowered:
 class Compiled:
     """An executable. It takes arguments of the types that it was lowered for, less the static."""
 
-    def __init__(self, call: Call, outputs: Outputs, program: Program) -> None:
+    def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
         args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
         kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
         self._structure = registry.flatten((args, kwargs))[1]
         self._names = call.names()
         self._types = [x._type for x in call.arrays]
-        self._outputs = outputs
+        self._traced = traced
         self._program = program
 
     @public
@@ -54,14 +55,22 @@ class Compiled:
             if x._type is not type:
                 raise (DTypeError if x.shape == type.shape else ShapeError)(
                     f"this function was compiled for {name}: {type}, got {x._type}.\n"
-                    "Call the jitted function, which compiles again for new types."
+                    "Signature the jitted function, which compiles again for new types."
                 )
             if x._trace is not None and x._trace.is_open:
                 raise ArgumentError(
                     f"a compiled function cannot be traced by {x._trace}.\n"
                     "Transform the jitted function instead."
                 )
-        return self._outputs.assemble(self._program(arrays, self._outputs.weak))
+        device, expected = common_device(arrays), self._program.device
+        if device is not None and device is not expected:
+            raise ArgumentError(
+                f"this function was compiled for {expected}, got an argument on {device}.\n"
+                "Move it with plax.device_put, or call the jitted function."
+            )
+        self._traced.check_integers(arrays)
+        outputs = self._traced.outputs
+        return outputs.assemble(self._program(arrays, outputs.weak))
 
     def as_text(self) -> str:
         """The HLO that XLA's optimiser made."""

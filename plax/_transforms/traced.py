@@ -10,10 +10,11 @@ from plax._array import Array, with_weakness
 from plax._dispatch import apply_all, apply_tape
 from plax._dtypes import float0
 from plax._entry import as_array, wide_kinds
+from plax._promotion import check_narrowing
 from plax._tracing import Trace
-from plax._transforms.arguments import leaf_names
+from plax._transforms.arguments import Selection, leaf_names
 from plax.errors import ArgumentError
-from txpr.tape import Tape
+from txpr.tape import Tape, kept_on_tape
 from txpr.types import DType, Flags
 
 
@@ -41,6 +42,12 @@ class Traced(NamedTuple):
     is_value_dependent: bool
     # Arguments that are weak integers, and the narrower dtypes that they must fit.
     narrowed: tuple[tuple[int, DType], ...]
+    # For each choice of arguments that has been donated, the positions of their leaves.
+    donations: dict[Selection, tuple[int, ...]]
+
+    def check_integers(self, arguments: Sequence[Array]) -> None:
+        for position, dtype in self.narrowed:
+            check_narrowing(arguments[position], dtype)
 
     def apply(self, transformed: Tape, arguments: Sequence[Array]) -> list[Array]:
         """Apply a transform of the tape, which takes the same captured arrays first."""
@@ -51,9 +58,15 @@ class Traced(NamedTuple):
             and set(self.tape.inputs) >= set(ops[0].operands)
         ):
             # The function only called a jitted one, whose tape can keep the whole as one program.
-            whole = ops[0].regions[0].derived.setdefault(transformed, transformed)
+            whole = _first_equal(ops[0].regions[0], transformed)
             return apply_all("call", operands, (whole,), {})
         return apply_tape(transformed, operands)
+
+
+@kept_on_tape
+def _first_equal(keeper: Tape, tape: Tape) -> Tape:
+    """The first tape equal to `tape` that `keeper` was shown, which has its program already."""
+    return tape
 
 
 def is_float0(leaf: Any) -> bool:
@@ -83,4 +96,4 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
     weak = tuple(x._weak for x in outputs)
     narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in trace.narrowed)
     shape = Outputs(structure, weak, untraced)
-    return Traced(tape, trace.captured, shape, trace.is_value_dependent, narrowed)
+    return Traced(tape, trace.captured, shape, trace.is_value_dependent, narrowed, {})

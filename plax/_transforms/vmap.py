@@ -9,12 +9,12 @@ from lowering.runtime.pytrees import registry
 from plax._array import Array
 from plax._boundary import public
 from plax._dispatch import apply
-from plax._entry import as_int
 from plax._promotion import broadcast
 from plax._tracing import Trace
 from plax._transforms.arguments import (
     check_callable,
     enter_leaves,
+    first_axis_size,
     leaf_names,
     name_of,
     named_arguments,
@@ -36,9 +36,7 @@ class _AxisTree:
         self._name = name
         self._given = axes
         leaves, self._structure = registry.flatten(axes, lambda x: x is None)
-        if not all(
-            x is None or (isinstance(x, int | np.integer) and x is not True) for x in leaves
-        ):
+        if not all(x is None or type(x) is int or isinstance(x, np.integer) for x in leaves):
             raise ArgumentError(f"vmap: {name} must hold integers and None, got {axes!r:.80}.")
         self._axes = tuple(x if x is None else int(x) for x in leaves)
         self.key = self._structure, self._axes
@@ -69,24 +67,6 @@ def _checked_axis(axis: int, rank: int, role: str, what: str) -> int:
             "Choose an axis that it has, or None for a value that is not mapped."
         )
     return axis % rank
-
-
-def _batch_size(arrays: Sequence[Array], names: Sequence[str], axis_size: int | None) -> int:
-    sizes = {} if axis_size is None else {as_int(axis_size, "vmap: axis_size"): "axis_size"}
-    for x, name in zip(arrays, names, strict=True):
-        sizes.setdefault(x.shape[0], name)
-    if not sizes:
-        raise ArgumentError(
-            "vmap: in_axes maps no array, so the size of the batch is unknown.\n"
-            "Map at least one argument, or give axis_size."
-        )
-    if len(sizes) > 1:
-        listed = ", ".join(f"{size} for {name}" for size, name in sizes.items())
-        raise ShapeError(
-            f"vmap: the mapped axes must have one size, got {listed}.\n"
-            "Check in_axes, and use None there for an argument that is not mapped."
-        )
-    return next(iter(sizes))
 
 
 def _place_outputs(
@@ -147,7 +127,7 @@ def vmap(
             _move(x, _checked_axis(axis, x.ndim, "in_axes", f"{name}: {x._type}"), 0)
             for x, axis, name in zip(arrays, (a for a in axes if a is not None), names, strict=True)
         ]
-        size = _batch_size(arrays, names, axis_size)
+        size = first_axis_size("vmap", arrays, names, "axis_size", axis_size)
 
         with Trace(name_of(fun), "vmap") as trace:
             slices = [

@@ -8,26 +8,18 @@ from plax._array import Array
 from plax._boundary import public
 from plax._dispatch import apply_all
 from plax._entry import as_int
-from plax._promotion import adopt, cast, result_dtype
+from plax._promotion import adopt, cast, check_narrowing, result_dtype
 from plax._tracing import Trace
-from plax._transforms.arguments import check_callable, enter_leaves, leaf_names, name_of
+from plax._transforms.arguments import (
+    check_callable,
+    enter_leaves,
+    first_axis_size,
+    leaf_names,
+    name_of,
+)
 from plax._transforms.traced import close
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.lists import cut
-
-
-def _length(xs: Sequence[Array], names: Sequence[str], length: int | None) -> int:
-    lengths = {} if length is None else {as_int(length, "scan: length"): "length"}
-    for x, name in zip(xs, names, strict=True):
-        if x.ndim == 0:
-            raise ShapeError(f"scan: {name} is {x._type}, which has no axis to loop over.")
-        lengths.setdefault(x.shape[0], name)
-    if not lengths:
-        raise ArgumentError("scan: xs holds no array.\nSay how many steps to take with length=.")
-    if len(lengths) > 1:
-        listed = ", ".join(f"{size} for {name}" for size, name in lengths.items())
-        raise ShapeError(f"scan: the first axes must have one size, got {listed}.")
-    return next(iter(lengths))
 
 
 def _next_carry(result: Any, structure: Any, carry: Sequence[Array]) -> list[Array]:
@@ -51,6 +43,7 @@ def _strengthened(start: Array, after: Array, name: str) -> Array:
     if start._weak and start.shape == after.shape:
         dtype, weak = result_dtype("scan", (start, after))
         if dtype != start.dtype:
+            check_narrowing(start, dtype)
             return cast(start, dtype, weak)
     raise (DTypeError if start.shape == after.shape else ShapeError)(
         f"scan: the carry must keep its type, but {name} is {start._type} "
@@ -83,7 +76,7 @@ def scan(
     count = carry_structure.num_leaves
     names = leaf_names([("carry", init), ("xs", xs)])
     carry, rows = cut(enter_leaves(leaves, "scan", lambda: names), count)
-    steps = _length(rows, names[count:], length)
+    steps = first_axis_size("scan", rows, names[count:], "length", length)
     at_once = (steps if unroll is True else as_int(unroll, "scan: unroll")) or 1
     if min(steps, at_once) < 0:
         raise ArgumentError(f"scan: length and unroll cannot be negative, got {length}, {unroll}.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike, alias, from_host, from_literal, to_host
+from plax._array import Array, ArrayLike, alias, check_usable, from_host, from_literal, to_host
 from plax._boundary import public
 from plax._concrete import value_of
 from plax._dispatch import apply
@@ -69,6 +69,7 @@ def array(object: Any, dtype: DTypeLike = None, copy: bool = True, *, ndmin: int
     """As `asarray`, with at least `ndmin` axes. A copy outlives the donation of its original."""
     x = asarray(object, dtype)
     if copy and type(object) is Array and x._trace is None:
+        check_usable(x)
         # One that has no buffer yet will get its own.
         x = (
             alias(x, x._weak)

@@ -76,7 +76,7 @@ def _updater(
     name: str, scatter: Callable[..., Array], combine: Callable[[Array, Array], Array], summary: str
 ) -> Callable[..., Array]:
     def update(
-        self: "Selection",
+        self: "IndexedArray",
         values: ArrayLike,
         *,
         indices_are_sorted: bool = False,
@@ -131,7 +131,7 @@ def _as_update(values: Any, x: Array, index: Index, name: str) -> Array:
     return broadcast_to(new, index.result_shape)
 
 
-class Selection:
+class IndexedArray:
     """`x.at[key]`. Each update gives a new array, and drops what is out of range by default."""
 
     def __init__(self, array: Array, key: Any) -> None:
@@ -163,8 +163,8 @@ class At:
     def __init__(self, array: Array) -> None:
         self._array = array
 
-    def __getitem__(self, key: Any) -> Selection:
-        return Selection(self._array, key)
+    def __getitem__(self, key: Any) -> IndexedArray:
+        return IndexedArray(self._array, key)
 
 
 @public

@@ -129,6 +129,10 @@ def test_results_stay_on_the_device_of_their_operands():
     for result in (x + 1, plax.jit(pnp.add)(x, pnp.ones(3)), plax.grad(lambda x: (x * x).sum())(x)):
         assert result.device is second and result.tolist() == [2, 2, 2]
     assert plax.device_put(x, first).device is first
+    with pytest.raises(ValueError, match="different devices"):
+        plax.device_put(x, first) + x
+    with pytest.raises(ValueError, match="compiled for"):
+        plax.jit(pnp.sin).lower(np.ones(3)).compile()(x)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

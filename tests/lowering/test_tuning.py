@@ -143,10 +143,18 @@ def test_tuning_is_for_the_cpu_and_can_be_turned_off(option):
 
 
 @pytest.mark.parametrize("use", [lambda g: (g * g).sum(), lambda g: (g / 1e-37).sum(0) * 1e-37])
-@pytest.mark.parametrize(("a", "b"), [(1e20, 1e-20), (1e19, 0), (0, 1e30), (1e-24, 1e10)])
+@pytest.mark.parametrize(
+    ("a", "b"), [(1e20, 1e-20), (1e-1, 1e2), (1e19, 0), (0, 1e30), (1e-24, 1e10)]
+)
 def test_factors_of_very_different_sizes_neither_overflow_nor_vanish(use, a, b, option):
     function = plax.jit(lambda a, b: use(pnp.einsum("i,j->ij", a, b) * 1e-2))
     args = np.full(128, a, "f4"), np.full(128, b, "f4")
     result = function(*args)
     option("tuning", False)
     np.testing.assert_allclose(result, function(*args), rtol=1e-4, equal_nan=False)
+
+
+def test_a_factored_square_near_the_largest_float():
+    function = plax.jit(lambda a, b: (pnp.einsum("i,j->ij", a, b) ** 2).max())
+    assert_same(function(np.ones(256), np.full(256, 1e18)) / 1e36, np.float32(1))
+    assert_same(function(np.full(256, 1e18), np.ones(256)) / 1e36, np.float32(1))

@@ -163,3 +163,13 @@ def test_a_numerical_zero_does_not_hide_an_infinity():
 )
 def test_slopes_at_awkward_points(f, x, slope, mode):
     assert_same(mode(f)(x), np.float32(slope))
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_the_padding_of_a_sequence_stays_out_of_the_gradient(way):
+    def loss(w):
+        padded = np.float32([1, np.nan, np.nan])
+        _, states = lax.scan(lambda h, x: (pnp.tanh(h * w + x),) * 2, 0.5, padded)
+        return pnp.where(pnp.arange(3) < 1, states, 0).sum()
+
+    assert_same(way(grad(loss))(1.0), grad(lambda w: pnp.tanh(0.5 * w + 1))(1.0))

@@ -177,3 +177,10 @@ def test_a_late_rule_sees_a_numpy_argument_as_it_was():
         return y
 
     assert (f(1.0), grad(f)(1.0)) == (2, 2)
+
+
+def test_defjvps_needs_a_term_for_each_argument():
+    f = custom_jvp(lambda x, y: x * y)
+    f.defjvps(lambda dx, result, x, y: dx * y)
+    with pytest.raises(plax.errors.DerivativeError, match="2 arguments"):
+        grad(f, 1)(1.0, 2.0)

@@ -79,6 +79,8 @@ def test_switching_the_default_width_traces_again(option):
         lambda: pnp.zeros(1, "int8").at[0].set(np.int64(300)),
         lambda: [jit(pnp.add)(pnp.ones(1, "uint8"), n) for n in (1, 300)],
         lambda: jit(lambda x, n: jit(pnp.maximum)(x, n))(pnp.ones(1, "uint8"), -1),
+        lambda: jit(lambda n: pnp.ones(2, "int8") * n).lower(3).compile()(300),
+        lambda: lax.scan(lambda c, x: (c + x, None), 300, pnp.ones(2, "int8")),
         lambda: jit(pnp.negative)(np.int64(2**40)),
     ],
 )

@@ -9,7 +9,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from tests.support import assert_same, generator, sample
+from tests.support import ROOT, assert_same, generator, sample
 
 SPECS = {
     "x": "f32[3,4]",
@@ -103,3 +103,9 @@ def test_mistakes_raise_what_numpy_users_catch(action, kind):
     with pytest.raises(kind) as caught:
         action(pnp.ones((3, 4)))
     assert isinstance(caught.value, plax.errors.Error)
+
+
+def test_a_stored_pickle_still_loads():
+    assert_same(
+        pickle.loads((ROOT / "tests/samples/array.pickle").read_bytes()), np.float64([1.5, 2])
+    )

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from txpr.builder import Builder, current
 from txpr.lists import chosen, merge, others
-from txpr.primitive import Cotangents, Operands
+from txpr.primitive import Cotangents, Operands, Types
 from txpr.tangents import Cotangent, Linear
 from txpr.tape import Op, Tape, kept_on_tape
 from txpr.types import BOOL, Flags
-from txpr.values import Value
+from txpr.values import Literal, Value
 
 
 class Form(enum.IntEnum):
@@ -77,18 +77,22 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
 
 def pack(cotangents: Cotangents) -> tuple[list[Value], tuple[Form, ...]]:
     """Lay cotangents out as values, to pass them into or out of a tape."""
+    forms = tuple(
+        Form.ZERO if x is None else Form.PLAIN if x.mask is None else Form.MASKED
+        for x in cotangents
+    )
+    present = [x for x in cotangents if x is not None]
+    return pack_as(present, filter(None, forms), [x.value.type for x in present]), forms
+
+
+def pack_as(cotangents: Cotangents, forms: Iterable[Form], types: Types) -> list[Value]:
+    """As `pack`, in given forms, which may be fuller than the cotangents need."""
     values: list[Value] = []
-    forms = []
-    for cotangent in cotangents:
-        if cotangent is None:
-            forms.append(Form.ZERO)
-        elif cotangent.mask is None:
-            forms.append(Form.PLAIN)
-            values.append(cotangent.value)
-        else:
-            forms.append(Form.MASKED)
-            values += cotangent.settled(), cotangent.mask
-    return values, tuple(forms)
+    for x, form, type in zip(cotangents, forms, types, strict=True):
+        value = Literal(type, 0) if x is None else x.settled()
+        mask = (x and x.mask) or Literal(type.with_dtype(BOOL), x is not None)
+        values += (value, mask)[:form]
+    return values
 
 
 def unpack(values: Iterable[Value], forms: Iterable[Form]) -> list[Cotangent | None]:

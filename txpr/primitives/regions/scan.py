@@ -20,7 +20,7 @@ from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, jvp
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import split
-from txpr.passes.transpose import Form, pack, transpose, unpack
+from txpr.passes.transpose import pack, pack_as, transpose, unpack
 from txpr.primitive import (
     PRIMITIVES,
     Cotangents,
@@ -32,9 +32,9 @@ from txpr.primitive import (
     primitive,
 )
 from txpr.primitives.regions.call import call_op, check_takes
-from txpr.tangents import ZERO, Cotangent, Linear, Tangent, instantiate
+from txpr.tangents import ZERO, Linear, Tangent, instantiate
 from txpr.tape import Op, Tape
-from txpr.types import BOOL, ArrayType, Flags, NDArray, describe
+from txpr.types import BOOL, Flags, NDArray, describe
 from txpr.values import Literal, Value
 
 T = TypeVar("T")
@@ -207,30 +207,38 @@ class Scan(Primitive):
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         """Loop the other way, carrying the carry's cotangent and a total for each shared value.
 
-        The carry's mask is applied at each step. The others are scanned beside their cotangents.
+        Masks are carried and scanned beside their cotangents.
         """
         loop = Loop(op)
         shared, carry, xs = loop.inputs([isinstance(x, Linear) for x in operands])
+        linear = (*shared, *[True] * len(carry), *xs)
         known_shared, _, known_xs = (
             [x for x in group if isinstance(x, Value)] for group in loop.inputs(operands)
         )
         to_carry, to_ys = loop.outputs(cotangents)
-        start = [_settled(part, x.type) for part, x in zip(to_carry, op.results, strict=False)]
-        from_ys, forms = pack(to_ys)
-        linear = (*shared, *[True] * len(carry), *xs)
-        backward, forms = transpose(loop.body, linear, (*[Form.PLAIN] * len(carry), *forms))
-        shared_forms, _, xs_forms = cut(forms, sum(shared), len(carry))
+        carry_types = loop.outputs(loop.body.output_types)[0]
+        carry_forms, (from_ys, ys_forms) = pack(to_carry)[1], pack(to_ys)
+        while True:
+            backward, forms = transpose(loop.body, linear, (*carry_forms, *ys_forms))
+            shared_forms, reached, xs_forms = cut(forms, sum(shared), len(carry))
+            if (grown := tuple(map(max, carry_forms, reached))) == carry_forms:
+                break
+            carry_forms = grown
+        start = pack_as(to_carry, carry_forms, carry_types)
         zeros = [Literal(x.type, 0) for x in backward.outputs[: sum(shared_forms)]]
 
         def step(*values: Value) -> list[Value]:
             counts = len(known_shared), len(zeros), len(start), len(known_xs)
             fixed, totals, later, row, from_y = cut(values, *counts)
             parts = current().replay(backward, [*fixed, *row, *later, *from_y])
-            _, earlier, to_xs = cut(unpack(parts, forms), sum(shared), len(carry))
+            to_shared, earlier, to_x = cut(parts, len(totals), sum(reached))
             return [
-                *(a | b if a.dtype == BOOL else a + b for a, b in zip(totals, parts, strict=False)),
-                *(_settled(part, x.type) for part, x in zip(earlier, start, strict=True)),
-                *pack(to_xs)[0],
+                *(
+                    a | b if a.dtype == BOOL else a + b
+                    for a, b in zip(totals, to_shared, strict=True)
+                ),
+                *pack_as(unpack(earlier, reached), carry_forms, carry_types),
+                *to_x,
             ]
 
         rows = [*known_xs, *from_ys]
@@ -239,8 +247,7 @@ class Scan(Primitive):
         body = build(backward.name, types, step, op.source)
         reverse = not op.params["reverse"]
         results = loop.bind(body, known_shared, [*zeros, *start], rows, reverse=reverse)
-        forms = (*shared_forms, *[Form.PLAIN] * len(carry), *xs_forms)
-        return spread(linear, unpack(results, forms), None)
+        return spread(linear, unpack(results, (*shared_forms, *carry_forms, *xs_forms)), None)
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         loop = Loop(op)
@@ -285,10 +292,6 @@ def _invariant_part(body: Tape, shared: Values) -> Tape:
         else:
             ops.append(op)
     return Tape(f"invariant_{body.name}", shared, ops, [x for op in ops for x in op.results])
-
-
-def _settled(cotangent: Cotangent | None, type: ArrayType) -> Value:
-    return Literal(type, 0) if cotangent is None else cotangent.settled()
 
 
 def _swap_first_axes(values: Values, flags: Flags) -> list[Value]:

@@ -1,0 +1,136 @@
+"""Tracing a function and its derivative rule, as the two regions of one operation.
+
+A rule is traced when first needed: at the call if a derivative is being taken, and otherwise when a
+pass asks for it, which may be long after. Rules usually call their own function. Inside a late
+rule, such a call reuses the function's regions, so that a tape and its rules stay finite.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array
+from plax._dtypes import float0
+from plax._promotion import adopt
+from plax._tracing import Trace
+from plax._transforms.arguments import leaf_names, name_of
+from plax._transforms.custom_arguments import CustomArguments
+from plax._transforms.traced import Traced, close
+from plax.errors import DerivativeError
+from txpr.tape import Rule, Tape
+from txpr.values import Value
+
+
+class Regions(NamedTuple):
+    body: Traced
+    rule: Rule
+
+
+class Inherited(NamedTuple):
+    """What the calls inside a rule take over from it."""
+
+    regions: Mapping[Hashable, Regions] = {}
+    captured: Sequence[Array] = ()
+    held: Sequence[Any] = ()
+
+
+class CustomCall(NamedTuple):
+    fun: Callable[..., Any]
+    rule: Callable[..., Any]
+    arguments: CustomArguments
+    inherited: Inherited
+
+    @property
+    def _name(self) -> str:
+        return name_of(self.fun)
+
+    def regions(self, is_rule_needed_now: bool) -> Regions:
+        key: Hashable = self.fun, self.rule, self.arguments.key
+        if key in self.inherited.regions:
+            return self.inherited.regions[key]
+        body = self._trace_body()
+        if is_rule_needed_now:
+            return self._with_rule_now(body)
+
+        def trace_later() -> Tape:
+            shared = {} if body.is_value_dependent else {key: regions}
+            inherited = Inherited({**self.inherited.regions, **shared}, body.captured)
+            return self._trace_rule(body, inherited, is_late=True).tape
+
+        regions = Regions(body, Rule(f"{self._name}_jvp", trace_later))
+        return regions
+
+    def _trace_body(self) -> Traced:
+        held = [x for x in self.arguments.held if type(x) is Array]
+        with Trace(self._name, "custom_jvp", keeps_constants=True) as trace:
+            trace.order = 0  # the body's own derivative is not wanted
+            inputs = self.arguments.enter(trace, [*self.inherited.captured, *held], True)
+            return close(trace, self.fun(*self.arguments.with_arrays(inputs)))
+
+    def _with_rule_now(self, body: Traced) -> Regions:
+        """Traced now, a rule may close over more than its function, which then takes that too."""
+        name, known = f"{self._name}_jvp", len(body.captured)
+        try:
+            rule = self._trace_rule(body, self.inherited._replace(captured=body.captured))
+            if len(rule.captured) > known:
+                # Again, so that the calls inside it know all that their own rules will need.
+                rule = self._trace_rule(body, self.inherited._replace(captured=rule.captured))
+        except Exception as error:  # which matters only if the derivative is needed after all
+            failure = error
+
+            def fail() -> Tape:
+                raise failure
+
+            return Regions(body, Rule(name, fail))
+        inputs = list(body.tape.inputs)
+        inputs[known:known] = [Value(x._type, "captured") for x in rule.captured[known:]]
+        widened, tape = Tape(self._name, inputs, body.tape.ops, body.tape.outputs), rule.tape
+        return Regions(
+            body._replace(tape=widened, captured=rule.captured), Rule(name, lambda: tape)
+        )
+
+    def _trace_rule(self, body: Traced, inherited: Inherited, is_late: bool = False) -> Traced:
+        arguments, name = self.arguments, f"{self._name}_jvp"
+        trace = Trace(name, "custom_jvp", stages=is_late, keeps_constants=True, is_detached=is_late)
+        trace.order = max(trace.order - 1, 0)
+        trace.enclosing_rule = inherited._replace(held=arguments.held)
+        with trace:
+            primals = arguments.enter(trace, inherited.captured, with_values=not is_late)
+            tangents = [
+                trace.argument(x._type, x._weak, f"d{x._data.name}")
+                if x._type.is_inexact
+                else np.zeros(x.shape, float0)
+                for x in primals
+            ]
+            trees = map(arguments.structure.unflatten, (primals, tangents))
+            pair = self.rule(*arguments.nondiff, *trees)
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise DerivativeError(
+                    f"the rule of {self._name} must return a pair (result, tangent), "
+                    f"got {pair!r:.60}."
+                )
+            results = self._checked(pair[0], body, "result")
+            return close(trace, [*results, *self._checked(pair[1], body, "tangent")])
+
+    def _checked(self, tree: Any, body: Traced, role: str) -> list[Array]:
+        """The leaves of the rule's result or tangent, which must be as the function's result."""
+        leaves, structure = registry.flatten(tree)
+        if structure != body.outputs.structure:
+            raise DerivativeError(
+                f"the rule of {self._name} returns a {role} of structure {structure}, "
+                f"but the function returns {body.outputs.structure}."
+            )
+        arrays = []
+        for leaf, type, name in zip(
+            leaves, body.tape.output_types, leaf_names([(role, tree)]), strict=True
+        ):
+            if role == "result" or type.is_inexact:
+                arrays.append(adopt(leaf, type.dtype, f"the rule of {self._name}"))
+                if arrays[-1]._type is not type:
+                    raise DerivativeError(
+                        f"the rule of {self._name} returns {arrays[-1]._type} as {name}, "
+                        f"but the function returns {type} there.\nGive it that shape and dtype."
+                    )
+        return arrays
