@@ -1,6 +1,8 @@
 """Reductions."""
 
-from lowering.emit.elementwise import may_drop_nan
+from typing import Any
+
+from lowering.emit.elementwise import compare, may_drop_nan
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.shape import iota
 from lowering.emit.syntax import ints, tensor
@@ -9,6 +11,9 @@ from txpr.compose import select
 from txpr.tape import Op
 from txpr.types import Axes, DType, accumulator, bounds
 from txpr.values import Value
+
+# XLA gives smaller reductions to its own kernels.
+_MIN_LIBRARY_SIZE = 4096
 
 _COMBINERS = {
     "reduce_sum": "add",
@@ -24,21 +29,24 @@ _COMBINERS = {
 def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
     dtype = accumulator(x.type.dtype)
     x, result = emitter.convert(x, dtype), op.results[0].type.with_dtype(dtype)
-    start = emitter.filled(result.with_shape(()), op.primitive.identity(dtype))
-    combiner, operands = _COMBINERS[op.name], f"stablehlo.reduce({x} init: {start})"
-    rest = (
-        f"across dimensions = {ints(sorted(axes))} : ({types_of([x, start])}) -> {tensor(result)}"
-    )
-    if combiner in ("maximum", "minimum") and may_drop_nan(emitter, x):
-        # The library does not know the guarded reducer, and leaves it to XLA's own kernel.
-        reduced = emitter.define(f"{operands} {rest}", result)
-        a, b = emitter.fresh(start.type), emitter.fresh(start.type)
-        with emitter.region(f"reducer({declared([a, b])}) {{", "}"):
-            emitter.give(
-                emitter.expand(lambda p, q: [bind(op.name.removeprefix("reduce_"), p, q)], a, b)
-            )
-    else:
-        reduced = emitter.define(f"{operands} applies stablehlo.{combiner} {rest}", result)
+
+    def reduce(operand: Ssa, combiner: str, identity: Any) -> Ssa:
+        start = emitter.filled(result.with_shape(()), identity)
+        return emitter.define(
+            f"stablehlo.reduce({operand} init: {start}) applies stablehlo.{combiner} across "
+            f"dimensions = {ints(sorted(axes))} : ({types_of([x, start])}) -> {tensor(result)}",
+            result,
+        )
+
+    reduced = reduce(x, _COMBINERS[op.name], op.primitive.identity(dtype))
+    is_extremum = op.name in ("reduce_max", "reduce_min")
+    if is_extremum and may_drop_nan(emitter, x) and x.type.size >= _MIN_LIBRARY_SIZE:
+        # A sum of magnitudes is NaN exactly if an element is, and two passes of the library are
+        # quicker, to compile and to run, than one with a reducer that it does not know.
+        total = reduce(emitter.same("abs", x), "add", 0)
+        reduced = emitter.op(
+            "select", [compare(emitter, "NE", total, total), total, reduced], result
+        )
     return emitter.convert(reduced, op.results[0].dtype)
 
 

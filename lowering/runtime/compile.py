@@ -4,15 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from lowering.runtime.buffers import Buffer, result_handler
 from lowering.runtime.client import Device, check_not_forked
+from lowering.runtime.compile_options import compile_options
 from lowering.runtime.versions import xla
 from txpr.types import ArrayType
-
-# Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 class Executable:
@@ -55,10 +51,7 @@ def compile_text(
 ) -> Executable:
     """Compile a module, unless an equal one was compiled lately, for whichever function."""
     check_not_forked()
-    options = xla.CompileOptions()
-    options.device_assignment = xla.DeviceAssignment.create(np.array([[device.id]]))
-    if device.platform == "cpu":
-        options.env_option_overrides = list(_CPU_OPTIONS.items())
+    options = compile_options(device)
     client, handles = device._handle.client, (device._handle,)
     if callbacks:  # which only the overload for a parsed module takes
         loaded = client.compile_and_load(_parse(text), xla.DeviceList(handles), options, callbacks)

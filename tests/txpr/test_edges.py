@@ -84,3 +84,17 @@ def test_edge(name, way):
 def test_max_over_zeros_is_negative_only_if_all_are(way):
     zeros = f32([[0.0, -0.0], [-0.0, 0.0], [-0.0, -0.0]])
     assert np.signbit(way(lambda x: pnp.max(x, 1))(zeros)).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(1, 4095), (4095, 1), (63, 65), (64, 64), (2, 2048), (700, 30)])
+def test_extrema_keep_nan_and_infinity_around_the_size_where_xla_changes_kernel(shape, dtype):
+    x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
+    x.flat[[5, 900, 901]] = NAN, INF, -INF
+
+    def extrema(x):
+        return x.max(), x.max(0), x.min(1)
+
+    results = plax.jit(extrema)(plax.from_numpy(x))
+    for got, want in zip(results, extrema(x), strict=True):
+        np.testing.assert_array_equal(np.asarray(got), want, strict=True)

@@ -1,0 +1,47 @@
+"""What XLA's compiler is asked to do."""
+
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.client import Device
+from lowering.runtime.versions import xla
+
+# Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
+_CPU_FLAGS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+# Unrolling loops that are vectorised already takes a fifth of the compile time, for little gain.
+_CPU_BACKEND_OPTIONS = ("xla_cpu_disable_loop_unrolling",)
+
+# Field numbers on the way from CompileOptionsProto to a key of xla_backend_extra_options.
+_BUILD_OPTIONS, _DEBUG_OPTIONS, _BACKEND_OPTIONS, _KEY = 3, 3, 500, 1
+
+
+def compile_options(device: Device) -> Any:
+    options = xla.CompileOptions()
+    options.device_assignment = xla.DeviceAssignment.create(np.array([[device.id]]))
+    if device.platform != "cpu":
+        return options
+    options.env_option_overrides = list(_CPU_FLAGS.items())
+    return _with_backend_options(options, _CPU_BACKEND_OPTIONS)
+
+
+def _with_backend_options(options: Any, names: tuple[str, ...]) -> Any:
+    """jaxlib has no setter for these, and XLA_FLAGS would change them for jax as well.
+
+    Protocol buffers merge when they are joined, so append a message that holds only them.
+    """
+    _ = options.executable_build_options.debug_options  # which fills in XLA's defaults
+    entries = b"".join(_field(_BACKEND_OPTIONS, _field(_KEY, name.encode())) for name in names)
+    addition = _field(_BUILD_OPTIONS, _field(_DEBUG_OPTIONS, entries))
+    return xla.CompileOptions.ParseFromString(options.SerializeAsString() + addition)
+
+
+def _field(number: int, payload: bytes) -> bytes:
+    length_delimited = 2
+    return _varint(number << 3 | length_delimited) + _varint(len(payload)) + payload
+
+
+def _varint(number: int) -> bytes:
+    return (
+        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+    )
