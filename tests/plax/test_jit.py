@@ -9,6 +9,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.runtime.compile import Executable
+from lowering.runtime.versions import core
 from plax import grad, jit, vmap
 from tests.support import assert_same
 
@@ -175,6 +176,7 @@ def test_a_dead_function_takes_its_constants_with_it(use):
 
     table = make()
     gc.collect()
+    core.collect_garbage()  # jaxlib lets go of an array that it copied at some later call
     assert table() is None
 
 
