@@ -91,7 +91,7 @@ def _execute(
 ) -> list[Array]:
     device, is_small, is_near = None, True, True
     for x in operands:
-        if x._device is not None:
+        if x._device is not None and device is None:
             device = common_device(operands)
         if x._type.size > _SMALL:
             is_small = False

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from txpr.builder import bind
-from txpr.lists import without
+from txpr.lists import moving, without
 from txpr.primitive import Values
 from txpr.types import BOOL, Axes, DType, Flags, Shape
 from txpr.values import Literal, Operand, Value
@@ -32,9 +32,7 @@ def transpose(x: Value, permutation: Iterable[int]) -> Value:
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
-    order = list(without(range(x.ndim), [source]))
-    order.insert(destination, source)
-    return transpose(x, order)
+    return transpose(x, moving(x.ndim, [source], [destination]))
 
 
 def broadcast(x: Value, shape: Shape, dims: Iterable[int]) -> Value:

@@ -51,5 +51,13 @@ def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
 
 
+def moving(rank: int, sources: Sequence[int], places: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that takes axes to new places, and keeps the others in order."""
+    order = list(without(range(rank), sources))
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return tuple(order)
+
+
 def shifted(axes: Iterable[int], by: int = 1) -> tuple[int, ...]:
     return tuple(axis + by for axis in axes)

@@ -137,5 +137,10 @@ def bounds(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype == BOOL else (-math.inf, math.inf)
 
 
+def counter_dtype(count: int) -> DType:
+    """The narrower of int32 and int64 that can count to `count`."""
+    return I32 if count <= bounds(I32)[1] else I64
+
+
 def describe(types: Iterable[ArrayType]) -> str:
     return f"({', '.join(map(str, types))})"

@@ -8,7 +8,7 @@ from lowering.emit.emitter import TOKEN, Emitter, Ssa, declared, large_constants
 from lowering.emit.syntax import commas, ints
 from txpr.lists import cut
 from txpr.tape import Op, Tape
-from txpr.types import I32, I64, ArrayType, bounds
+from txpr.types import ArrayType, counter_dtype
 
 
 @spelling("custom_jvp")
@@ -55,7 +55,7 @@ def _scan(
     unroll: int,
 ) -> list[Ssa]:
     fixed, carry, xs = cut(operands, shared, carried)
-    counter = ArrayType((), I32 if length <= bounds(I32)[1] else I64)
+    counter = ArrayType((), counter_dtype(length))
 
     def steps(count: int, state: Sequence[Ssa]) -> list[Ssa]:
         """Advance `(index, *carry, *stacks)` by `count` steps."""

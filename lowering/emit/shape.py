@@ -6,7 +6,7 @@ from lowering.emit.emitter import Emitter, Ssa, spelling
 from lowering.emit.syntax import ints, tensor
 from txpr.primitives.slicing import Padding
 from txpr.tape import Op
-from txpr.types import I32, I64, ArrayType, Axes, DType, Shape, bounds
+from txpr.types import ArrayType, Axes, DType, Shape, counter_dtype
 
 
 @spelling("broadcast_in_dim")
@@ -35,7 +35,7 @@ def _iota(emitter: Emitter, op: Op, *, shape: Shape, axis: int, dtype: DType) ->
 
 
 def iota(emitter: Emitter, type: ArrayType, axis: int) -> Ssa:
-    counted = type.with_dtype(I32 if type.shape[axis] <= bounds(I32)[1] else I64)
+    counted = type.with_dtype(counter_dtype(type.shape[axis]))
     indices = emitter.define(f"stablehlo.iota dim = {axis} : {tensor(counted)}", counted)
     return emitter.convert(indices, type.dtype)
 

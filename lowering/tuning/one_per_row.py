@@ -13,7 +13,7 @@ from txpr.lists import at
 from txpr.primitive import Producers, Values
 from txpr.primitives.windows import Windows
 from txpr.tape import Op
-from txpr.types import I32, I64, bounds
+from txpr.types import bounds, counter_dtype
 from txpr.values import Literal, Value
 
 
@@ -39,8 +39,7 @@ def one_per_row(op: Op, operands: Values, producer: Producers) -> Values | None:
     def along_rows(x: Value) -> Value:
         return broadcast(reshape(x, at(base.shape, dims)), base.shape, dims)
 
-    fits_i32 = bounds(indices.dtype)[1] <= bounds(I32)[1] and max(base.shape) <= bounds(I32)[1]
-    indices = convert(indices, I32 if fits_i32 else I64)
+    indices = convert(indices, counter_dtype(max(bounds(indices.dtype)[1], *base.shape)))
     hits = [
         along_rows(slice_axis(indices, entry, entry + 1, indices.ndim - 1)).equals(
             iota(base.shape, axis, indices.dtype)

@@ -22,7 +22,7 @@ from plax._transforms.arguments import (
 from plax._transforms.jit import transform_of
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError, ShapeError
-from txpr.lists import chosen, merge, others, without
+from txpr.lists import chosen, merge, moving, others, without
 from txpr.passes.batch import batch
 from txpr.types import Flags
 
@@ -55,9 +55,9 @@ class _AxisTree:
 
 
 def _move(x: Array, source: int, destination: int) -> Array:
-    order = list(without(range(x.ndim), [source]))
-    order.insert(destination, source)
-    return x if source == destination else apply("transpose", x, permutation=tuple(order))
+    if source == destination:
+        return x
+    return apply("transpose", x, permutation=moving(x.ndim, [source], [destination]))
 
 
 def _checked_axis(axis: int, rank: int, role: str, what: str) -> int:

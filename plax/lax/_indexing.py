@@ -19,7 +19,7 @@ from plax.lax._shapes import reshape, split
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.checks import check_indices
 from txpr.primitives.windows import Windows, clamped, out_of_range
-from txpr.types import ArrayType, Shape, bounds
+from txpr.types import I64, ArrayType, Shape, bounds, counter_dtype
 
 
 class GatherDimensionNumbers(NamedTuple):
@@ -140,7 +140,7 @@ scatter_max = scatter_with("max", "scatter_max", "Take the maximum with a window
 def wrapped(index: Array, size: int) -> Array:
     """A signed index of 32 bits or more, with a negative one counted from the end of `size`."""
     check_indices("indexing", index._type)
-    dtype = of_kind("i", index.itemsize == 8 or size > bounds(of_kind("i", False))[1])
+    dtype = I64 if index.itemsize == 8 else counter_dtype(size)
     if index._type.kind == "u":
         if index.itemsize >= dtype.itemsize:  # or a large one would turn negative
             index = select(index > size, size, index)

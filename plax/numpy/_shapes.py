@@ -13,7 +13,7 @@ from plax._boundary import public
 from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
 from plax._promotion import broadcast, common_shape, promote
 from plax.errors import ArgumentError, ShapeError
-from txpr.lists import without
+from txpr.lists import moving, without
 from txpr.types import Shape
 
 
@@ -70,10 +70,7 @@ def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     sources, places = (as_axes(axes, x.ndim, "moveaxis") for axes in (source, destination))
     if len(sources) != len(places):
         raise ArgumentError(f"moveaxis: cannot move the axes {source} to {destination}.")
-    order = list(without(range(x.ndim), sources))
-    for place, axis in sorted(zip(places, sources, strict=True)):
-        order.insert(place, axis)
-    return lax.transpose(x, order)
+    return lax.transpose(x, moving(x.ndim, sources, places))
 
 
 @public

@@ -17,7 +17,6 @@ from txpr.tape import Op
 from txpr.types import (
     ANY,
     I32,
-    I64,
     NUMBER,
     ORDERED,
     ArrayType,
@@ -25,7 +24,7 @@ from txpr.types import (
     Flags,
     NDArray,
     accumulator,
-    bounds,
+    counter_dtype,
 )
 from txpr.values import Literal, Value
 
@@ -198,7 +197,7 @@ class _Places(NamedTuple):
     def winners(self) -> Value:
         """Which updates are the last to be written to their place."""
         shape = self.indices.shape[:-1]
-        dtype = I32 if math.prod(shape) <= bounds(I32)[1] else I64
+        dtype = counter_dtype(math.prod(shape))
         turns = self._for_each_update(reshape(iota((math.prod(shape),), 0, dtype), shape))
         last = self.write("max", Literal(self.operand.with_dtype(dtype), -1), turns)
         return self.read(last).equals(turns)
