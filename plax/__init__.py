@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lowering.runtime.client import Device
 from plax import config, errors, lax, numpy, tree, tree_util
+from plax._absent import no_attribute
 from plax._array import Array
 from plax._devices import (
     block_until_ready,
@@ -25,7 +26,7 @@ from plax._transforms.jit import jit
 from plax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
-    from plax import debug, nn, random
+    from plax import debug, nn, random, scipy
 
 __version__ = "0.1.0"
 
@@ -44,9 +45,11 @@ __all__ = [
     "device_get",
     "device_put",
     "devices",
+    "dtypes",
     "effects_barrier",
     "errors",
     "eval_shape",
+    "flatten_util",
     "float0",
     "from_numpy",
     "grad",
@@ -58,24 +61,21 @@ __all__ = [
     "named_scope",
     "nn",
     "numpy",
+    "optim",
     "random",
+    "scipy",
+    "test_util",
     "tree",
     "tree_util",
+    "typing",
     "value_and_grad",
     "vjp",
     "vmap",
 ]
-
-_LEFT_OUT = {
-    "pmap": "Map over a batch with plax.vmap under plax.jit.",
-    "Ref": "Arrays are immutable: update them with x.at[key].set(value).",
-}
 
 
 def __getattr__(name: str) -> Any:
     """Load the remaining public modules on first use."""
     if name in __all__:
         return importlib.import_module(f"plax.{name}")
-    if name in _LEFT_OUT:
-        raise AttributeError(f"plax leaves out {name}. {_LEFT_OUT[name]}")
-    raise AttributeError(f"module 'plax' has no attribute {name!r}")
+    raise no_attribute(__name__, name)

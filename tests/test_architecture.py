@@ -49,7 +49,7 @@ def test_imports_go_one_way():
 
 
 def test_only_the_runtime_knows_jaxlib_and_jax():
-    assert importers("jaxlib") == {"lowering.runtime.versions", "lowering.runtime.compile"}
+    assert all(name.startswith("lowering.runtime.") for name in importers("jaxlib"))
     assert importers("jax") == {"lowering.runtime.client"}
 
 

@@ -5,14 +5,21 @@ importing them.
 """
 
 from lowering.emit import (  # noqa: F401
+    conv,
+    cumulative,
     dot,
     effects,
     elementwise,
+    fft,
     indexing,
+    linalg,
     random,
     reduce,
+    reduce_window,
     regions,
     shape,
+    sort,
+    special,
 )
 from lowering.emit.module import Module, emit
 

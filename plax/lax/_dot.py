@@ -14,6 +14,8 @@ from plax.errors import ArgumentError
 from plax.lax._operands import of_one_dtype
 from txpr.types import KINDS
 
+__all__ = ["Precision", "dot_general"]
+
 _Pairs = tuple[Sequence[int], Sequence[int]]
 
 

@@ -21,6 +21,20 @@ from txpr.primitives.checks import check_indices
 from txpr.primitives.windows import Windows, clamped, out_of_range
 from txpr.types import I64, ArrayType, Shape, bounds, counter_dtype
 
+__all__ = [
+    "GatherDimensionNumbers",
+    "GatherScatterMode",
+    "ScatterDimensionNumbers",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "gather",
+    "scatter",
+    "scatter_add",
+    "scatter_max",
+    "scatter_min",
+    "scatter_mul",
+]
+
 
 class GatherDimensionNumbers(NamedTuple):
     """StableHLO's dimension numbers for `gather`. An index vector lies along the last axis."""

@@ -9,6 +9,17 @@ from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_int, as_ints
 from plax.lax._shapes import reshape
 
+__all__ = [
+    "argmax",
+    "argmin",
+    "reduce_and",
+    "reduce_max",
+    "reduce_min",
+    "reduce_or",
+    "reduce_prod",
+    "reduce_sum",
+]
+
 
 def _reduction(primitive: str, summary: str) -> Callable[..., Array]:
     def reduce(operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False) -> Array:

@@ -21,6 +21,8 @@ from plax._transforms.traced import close
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.lists import cut
 
+__all__ = ["scan"]
+
 
 def _next_carry(result: Any, structure: Any, carry: Sequence[Array]) -> list[Array]:
     if not isinstance(result, tuple | list) or len(result) != 2:

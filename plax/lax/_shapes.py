@@ -11,6 +11,19 @@ from plax._promotion import broadcast
 from plax.errors import ArgumentError
 from plax.lax._operands import of_one_dtype
 
+__all__ = [
+    "broadcast_in_dim",
+    "broadcasted_iota",
+    "concatenate",
+    "iota",
+    "pad",
+    "reshape",
+    "rev",
+    "slice",
+    "split",
+    "transpose",
+]
+
 
 @public
 def broadcasted_iota(dtype: DTypeLike, shape: Sequence[int], dimension: int) -> Array:

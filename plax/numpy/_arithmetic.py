@@ -14,6 +14,48 @@ from plax._transforms.custom import custom_jvp
 from plax.numpy._logic import isfinite, where
 from txpr.types import BITS, BOOL, INTEGER, accumulator
 
+__all__ = [
+    "abs",
+    "absolute",
+    "add",
+    "arctan2",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceil",
+    "clip",
+    "cos",
+    "divide",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "imag",
+    "invert",
+    "left_shift",
+    "log",
+    "log1p",
+    "logaddexp",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "power",
+    "real",
+    "remainder",
+    "right_shift",
+    "round",
+    "sign",
+    "sin",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "true_divide",
+]
+
 
 def _unary(name: str, primitive: str, summary: str, at_least: str = "f") -> Callable[..., Array]:
     def function(x: ArrayLike, /) -> Array:
@@ -192,3 +234,6 @@ def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     result: Array = _logaddexp(*align("logaddexp", (x1, x2), "f"))
     return result
+
+
+abs, mod, true_divide = absolute, remainder, divide

@@ -18,6 +18,22 @@ from plax.errors import ArgumentError, ShapeError
 from plax.numpy._shapes import broadcast_to, stack
 from txpr.types import ANY, BITS, INEXACT, INTEGER, KINDS, ArrayType, DType, accumulator
 
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
 _SEQUENCES = (list, tuple, range)
 
 

@@ -14,6 +14,28 @@ from plax.errors import ArgumentError
 from plax.numpy._creation import asarray
 from txpr.types import DTYPES, DType
 
+__all__ = [
+    "bfloat16",
+    "bool_",
+    "complex64",
+    "complex128",
+    "finfo",
+    "float16",
+    "float32",
+    "float64",
+    "iinfo",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "issubdtype",
+    "result_type",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]
+
 
 class ScalarType(type):
     """A name for a dtype. Calling it makes an array, as `float32(1)` does."""

@@ -17,6 +17,8 @@ from plax.numpy._shapes import squeeze
 from txpr.lists import without
 from txpr.types import I32
 
+__all__ = ["einsum"]
+
 
 class _Term(NamedTuple):
     """An array, with a label for each of its axes."""

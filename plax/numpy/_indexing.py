@@ -20,6 +20,8 @@ from plax.numpy._shapes import broadcast_to, ravel
 from txpr.lists import without
 from txpr.types import ANY, BITS, BOOL, I32, INTEGER
 
+__all__ = ["take", "take_along_axis"]
+
 
 def _ascending(index: Index) -> tuple[list[range], list[int]]:
     """The spans with positive steps, and the axes that had to be reversed for that."""

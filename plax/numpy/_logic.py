@@ -15,6 +15,24 @@ from plax._entry import as_array
 from plax._promotion import align, broadcast, cast, common_shape, converted, promote
 from txpr.types import BITS, BOOL, INTEGER, bounds
 
+__all__ = [
+    "equal",
+    "greater",
+    "greater_equal",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "where",
+]
+
 
 def _is_integral(value: Any) -> bool:
     kind = getattr(getattr(value, "dtype", None), "kind", "")

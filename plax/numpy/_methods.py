@@ -10,8 +10,17 @@ from plax._array import Array
 from plax._boundary import hide_our_frames, public
 from plax._dtypes import DTypeLike, as_dtype
 from plax._promotion import cast
-from plax.errors import ArgumentError, ShapeError
-from plax.numpy import _arithmetic, _creation, _indexing, _logic, _products, _reductions, _shapes
+from plax.errors import ShapeError
+from plax.numpy import (
+    _arithmetic,
+    _assignment,
+    _creation,
+    _indexing,
+    _logic,
+    _products,
+    _reductions,
+    _shapes,
+)
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, list, tuple)
 
@@ -41,10 +50,6 @@ def _length(x: Array) -> int:
 
 def _iterate(x: Array) -> Iterator[Array]:
     return map(x.__getitem__, range(_length(x)))
-
-
-def _assign(x: Array, key: Any, value: Any) -> None:
-    raise ArgumentError("plax arrays are immutable.\nWrite x = x.at[key].set(value).")
 
 
 def _astype(x: Array, dtype: DTypeLike) -> Array:
@@ -101,8 +106,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__divmod__": lambda x, y: (x // y, x % y),
     "__len__": _length,
     "__iter__": _iterate,
-    "__getitem__": _indexing.read,
-    "__setitem__": _assign,
+    "__getitem__": _assignment.get_item,
+    "__setitem__": _assignment.set_item,
     "__bool__": _conversions.to_bool,
     "__index__": _conversions.to_index,
     "__int__": _conversions.to_int,

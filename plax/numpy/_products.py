@@ -11,6 +11,8 @@ from plax._promotion import broadcast, common_shape, promote
 from plax.errors import ShapeError
 from plax.numpy._shapes import ravel
 
+__all__ = ["dot", "matmul", "outer", "tensordot"]
+
 
 def _check_inner(name: str, x: Array, y: Array, y_axis: int) -> None:
     if x.shape[-1] != y.shape[y_axis]:

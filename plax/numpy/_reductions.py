@@ -18,6 +18,21 @@ from txpr.lists import at
 from txpr.primitive import PRIMITIVES
 from txpr.types import BITS, BOOL, Axes, accumulator
 
+__all__ = [
+    "all",
+    "allclose",
+    "any",
+    "argmax",
+    "argmin",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
+
 _COMBINERS: dict[str, Callable[..., Array]] = {
     "reduce_sum": _arithmetic.add,
     "reduce_prod": _arithmetic.multiply,

@@ -16,6 +16,23 @@ from plax.errors import ArgumentError, ShapeError
 from txpr.lists import moving, without
 from txpr.types import Shape
 
+__all__ = [
+    "broadcast_to",
+    "concatenate",
+    "expand_dims",
+    "flip",
+    "moveaxis",
+    "ndim",
+    "ravel",
+    "reshape",
+    "shape",
+    "split",
+    "squeeze",
+    "stack",
+    "swapaxes",
+    "transpose",
+]
+
 
 def shape(a: Any) -> Shape:
     """The size of each axis."""

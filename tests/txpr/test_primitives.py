@@ -1,4 +1,4 @@
-"""Every check, for every row of the table in cases.py."""
+"""Every check, for every row of the table in cases/."""
 
 import functools
 import inspect

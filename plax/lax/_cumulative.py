@@ -1,0 +1,3 @@
+"""Running reductions along an axis."""
+
+__all__: list[str] = []

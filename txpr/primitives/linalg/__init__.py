@@ -1,0 +1,1 @@
+"""Factorisations of matrices, and solving with them."""
