@@ -13,7 +13,7 @@ import numpy as np
 
 from plax._options import options
 from plax.errors import DTypeError
-from txpr.types import BOOL, DTYPE_NAMES, DTYPES, KINDS, ArrayType, DType, real_dtype
+from txpr.types import BOOL, DTYPE_NAMES, DTYPES, KEY, KINDS, ArrayType, DType, real_dtype
 
 DTypeLike: TypeAlias = Any
 
@@ -22,7 +22,9 @@ float0 = np.dtype([("float0", np.void, 0)])
 
 PYTHON_KINDS: dict[type, str] = {bool: "b", int: "i", float: "f", complex: "c"}
 
+_FLOAT8 = [name for name in DTYPES if name.startswith("f8")]
 _WIDENS_TO = {
+    **dict.fromkeys([*_FLOAT8, "prng_key"], ""),
     "bool": "weak_i",
     "weak_i": "u8 i8",
     "u8": "u16 i16",
@@ -33,7 +35,7 @@ _WIDENS_TO = {
     "i16": "i32",
     "i32": "i64",
     "i64": "weak_f",
-    "weak_f": "weak_c bf16 f16",
+    "weak_f": " ".join(["weak_c bf16 f16", *_FLOAT8]),
     "bf16": "f32",
     "f16": "f32",
     "f32": "f64 c64",
@@ -45,7 +47,7 @@ _WIDENS_TO = {
 
 
 def is_wide(dtype: DType) -> bool:
-    return real_dtype(dtype).itemsize == 8
+    return real_dtype(dtype).itemsize == 8 and dtype != KEY
 
 
 @functools.cache
@@ -88,6 +90,16 @@ def promote_dtypes(
     """
     nodes = [f"weak_{KINDS[dtype]}" if weak else DTYPE_NAMES[dtype] for dtype, weak in operands]
     common = frozenset.intersection(*map(_upper_bounds, nodes))
+    if not common:
+        names = " and ".join(dict.fromkeys(DTYPE_NAMES[dtype] for dtype, _ in operands))
+        raise DTypeError(
+            f"there is no dtype to which {names} promote.\n"
+            + (
+                "A key is no number: see its own with random.key_data."
+                if "prng_key" in nodes
+                else "Convert float8 with astype before combining it with other floats."
+            )
+        )
     least = next(node for node in common if _upper_bounds(node) == common)
     wide = x64 or any(is_wide(dtype) for dtype, _ in operands)
     weak = least.startswith("weak_")

@@ -22,20 +22,30 @@ Flags: TypeAlias = tuple[bool, ...]
 MAX_RANK = 64
 _MAX_BYTES = 2**63 - 1
 
-# A dtype's kind is NumPy's letter for it, which NumPy itself gets wrong for bfloat16.
+
+class prng_key(np.void):  # type: ignore[misc]  # noqa: N801
+    """The scalar type of random keys. One holds 64 bits, which can be moved but not computed on."""
+
+
+_FLOAT8 = "e3m4 e4m3 e4m3fn e4m3fnuz e4m3b11fnuz e5m2 e5m2fnuz"
+
+# A dtype's kind is NumPy's letter for it, which NumPy itself gets wrong for the narrow floats.
 _TABLE: list[tuple[str, Any, str]] = [
     ("bool", np.bool_, "b"),
     *((f"i{bits}", f"int{bits}", "i") for bits in (8, 16, 32, 64)),
     *((f"u{bits}", f"uint{bits}", "u") for bits in (8, 16, 32, 64)),
+    *((f"f8{form}", getattr(ml_dtypes, f"float8_{form}"), "f") for form in _FLOAT8.split()),
     ("bf16", ml_dtypes.bfloat16, "f"),
     *((f"f{bits}", f"float{bits}", "f") for bits in (16, 32, 64)),
     *((f"c{bits}", f"complex{bits}", "c") for bits in (64, 128)),
+    ("prng_key", (prng_key, [("key<fry>", np.uint64)]), "k"),
 ]
 DTYPES: dict[str, DType] = {name: np.dtype(dtype) for name, dtype, _ in _TABLE}
 DTYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
 KINDS: dict[DType, str] = {DTYPES[name]: kind for name, _, kind in _TABLE}
 
 BOOL, I32, I64, F32 = DTYPES["bool"], DTYPES["i32"], DTYPES["i64"], DTYPES["f32"]
+KEY = DTYPES["prng_key"]
 
 # Sets of kinds.
 INTEGER = "iu"
@@ -45,7 +55,7 @@ INEXACT = "fc"
 REAL = "iuf"
 NUMBER = "iufc"
 ORDERED = "biuf"
-ANY = "biufc"
+ANY = "biufck"
 
 
 class ArrayType:
@@ -108,7 +118,7 @@ _types_lock = threading.RLock()
 
 def _check_representable(shape: Shape, dtype: DType) -> None:
     if dtype not in KINDS:
-        supported = ", ".join(known.name for known in KINDS)
+        supported = ", ".join(known.name for known in KINDS if known != KEY)
         raise DTypeError(f"dtype {dtype} is not supported.\nUse one of {supported}.")
     if len(shape) > MAX_RANK:
         raise ShapeError(f"an array has at most {MAX_RANK} axes, got {len(shape)}.")
@@ -134,7 +144,15 @@ def bounds(dtype: DType) -> tuple[Any, Any]:
     if KINDS[dtype] in INTEGER:
         limits = np.iinfo(dtype)
         return limits.min, limits.max
+    if KINDS[dtype] == FLOAT and dtype.itemsize == 1 and not np.isinf(dtype.type(math.inf)):
+        greatest = float(ml_dtypes.finfo(dtype).max)
+        return -greatest, greatest
     return (False, True) if dtype == BOOL else (-math.inf, math.inf)
+
+
+def stored(dtype: DType) -> DType:
+    """The dtype as which XLA, or a file, holds `dtype`."""
+    return DTYPES["u64"] if dtype == KEY else dtype
 
 
 def counter_dtype(count: int) -> DType:

@@ -6,14 +6,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from txpr.types import DTYPE_NAMES, KINDS, ArrayType, DType, NDArray, real_dtype
+from txpr.types import DTYPE_NAMES, KINDS, ArrayType, DType, NDArray, real_dtype, stored
 
 _IRREGULAR = {"bool": "i1", "c64": "complex<f32>", "c128": "complex<f64>"}
 
 
 def element_type(dtype: DType) -> str:
-    name = DTYPE_NAMES[dtype]
-    return f"ui{name[1:]}" if KINDS[dtype] == "u" else _IRREGULAR.get(name, name)
+    name = DTYPE_NAMES[stored(dtype)]
+    if name.startswith("f8"):
+        return f"f8{name[2:].upper()}"
+    return f"ui{name[1:]}" if name.startswith("u") else _IRREGULAR.get(name, name)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -51,7 +53,7 @@ def dense(array: NDArray) -> str:
     if array.size == 0:
         return "dense<>"
     if array.size == 1:
-        return f"dense<{number(array.reshape(()))}>"
+        return f"dense<{number(array.reshape(()).view(stored(array.dtype)))}>"
     if array.dtype == np.bool_:  # whose packing in hexadecimal differs between versions
         return f"dense<{str(array.tolist()).lower()}>"
     return f'dense<"0x{array.tobytes().hex()}">'

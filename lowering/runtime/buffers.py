@@ -7,7 +7,7 @@ import numpy as np
 
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.versions import HANDLER_OPTIONS, read_buffer, xla
-from txpr.types import ArrayType, DType, NDArray, Shape
+from txpr.types import ArrayType, DType, NDArray, Shape, stored
 
 # jaxlib's array. It cannot be subclassed and jax patches it on import, so it stays behind ours.
 Buffer: TypeAlias = Any
@@ -24,6 +24,7 @@ class _AbstractValue(NamedTuple):
 def put(array: NDArray, device: Device) -> Buffer:
     """Copy `array` to `device`."""
     check_not_forked()
+    array = array.view(stored(array.dtype))
     return xla.batched_device_put(
         _AbstractValue(array.shape, array.dtype),
         device._sharding,
@@ -52,5 +53,5 @@ def wait(buffer: Buffer) -> None:
 @functools.lru_cache(maxsize=4096)
 def result_handler(type: ArrayType, device: Device) -> Any:
     """What turns a result of an executable into a buffer."""
-    abstract = _AbstractValue(type.shape, type.dtype)
+    abstract = _AbstractValue(type.shape, stored(type.dtype))
     return xla.array_result_handler(abstract, device._sharding, committed=True, **HANDLER_OPTIONS)

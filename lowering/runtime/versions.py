@@ -42,9 +42,9 @@ def read_buffer(buffer: Any, type: ArrayType, is_on_cpu: bool) -> NDArray:
     elif not is_on_cpu:
         result = buffer._single_device_array_to_np_array_did_copy()[0]
     elif type.dtype.isbuiltin == 1:
-        result = np.asarray(memoryview(buffer)).view(type.dtype)
+        result = np.asarray(memoryview(buffer))
     else:  # the buffer protocol has no bfloat16, but a DLPack tensor starts with its address
         capsule = core.buffer_to_dlpack_managed_tensor(buffer)
         result = np.empty(type.shape, type.dtype)
         ctypes.memmove(result.ctypes.data, _capsule_pointer(capsule, b"dltensor")[0], type.nbytes)
-    return result
+    return result.view(type.dtype)

@@ -55,7 +55,7 @@ class Compiled:
             if x._type is not type:
                 raise (DTypeError if x.shape == type.shape else ShapeError)(
                     f"this function was compiled for {name}: {type}, got {x._type}.\n"
-                    "Signature the jitted function, which compiles again for new types."
+                    "Call the jitted function, which compiles again for new types."
                 )
             if x._trace is not None and x._trace.is_open:
                 raise ArgumentError(

@@ -12,7 +12,18 @@ from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, instantiate
 from txpr.tape import Op
-from txpr.types import FLOAT, INTEGER, KINDS, REAL, ArrayType, DType, NDArray, bounds, real_dtype
+from txpr.types import (
+    FLOAT,
+    INTEGER,
+    KINDS,
+    NUMBER,
+    REAL,
+    ArrayType,
+    DType,
+    NDArray,
+    bounds,
+    real_dtype,
+)
 from txpr.values import Literal, Value
 
 
@@ -21,7 +32,10 @@ class Convert(Elementwise):
     """Floats saturate on the way to integers, and NaN becomes 0."""
 
     def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
-        return x.with_dtype(dtype)
+        result = x.with_dtype(dtype)
+        for type in (x, result):
+            check_kind(self.name, type, "b" + NUMBER, "each dtype")
+        return result
 
     def compute(self, x: NDArray, *, dtype: DType) -> Any:
         if KINDS[dtype] == "b":
@@ -53,7 +67,7 @@ class Bitcast(Elementwise):
     def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
         result = x.with_dtype(dtype)
         for type in (x, result):
-            check_kind(self.name, type, REAL, "each dtype")
+            check_kind(self.name, type, REAL + "k", "each dtype")
         if x.dtype.itemsize != dtype.itemsize:
             raise DTypeError(f"{self.name}: the dtypes must be equally wide, got {x} and {result}.")
         return result

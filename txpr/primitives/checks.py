@@ -11,16 +11,17 @@ _KIND_NAMES = {
     "u": "unsigned integer",
     "f": "floating",
     "c": "complex",
+    "k": "a key",
 }
 
 
 def check_kind(name: str, x: ArrayType, kinds: str, role: str = "the operand") -> None:
     if x.kind not in kinds:
         allowed = " or ".join(_KIND_NAMES[kind] for kind in kinds)
-        raise DTypeError(
-            f"{name}: {role} must be {allowed}, got {x}.\n"
-            "Convert it with astype or lax.convert_element_type."
-        )
+        way_out = "Convert it with astype or lax.convert_element_type."
+        if x.kind == "k":
+            way_out = "Draw numbers from a key with plax.random, or see its own with key_data."
+        raise DTypeError(f"{name}: {role} must be {allowed}, got {x}.\n{way_out}")
 
 
 def check_same_dtype(name: str, x: ArrayType, y: ArrayType) -> None:

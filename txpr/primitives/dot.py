@@ -11,10 +11,10 @@ from txpr.compose import convert, move_axis, transpose
 from txpr.errors import DTypeError, ShapeError
 from txpr.lists import at, inverse, shifted, without
 from txpr.primitive import Simple, primitive
-from txpr.primitives.checks import check_axes, check_same_dtype
+from txpr.primitives.checks import check_axes, check_kind, check_same_dtype
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
-from txpr.types import KINDS, ArrayType, Axes, DType, Flags, NDArray, accumulator
+from txpr.types import KINDS, NUMBER, ArrayType, Axes, DType, Flags, NDArray, accumulator
 from txpr.values import Value
 
 # Axes of the left operand, and the axes of the right one that they are paired with.
@@ -44,6 +44,7 @@ class DotGeneral(Simple):
         dtype: DType | None = None,
     ) -> ArrayType:
         check_same_dtype(self.name, x, y)
+        check_kind(self.name, x, "b" + NUMBER, "operands")
         for side, operand in enumerate((x, y)):
             paired = contracting[side] + batch[side]
             check_axes(self.name, "the contracting and batch axes", paired, operand.ndim)

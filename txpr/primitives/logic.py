@@ -1,5 +1,6 @@
 """Comparisons, bit operations and selection."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -43,8 +44,8 @@ def _shift_right(kind: str) -> Callable[[NDArray, NDArray], Any]:
 
 
 for _primitive in (
-    Comparison("eq", np.equal, ANY),
-    Comparison("ne", np.not_equal, ANY),
+    Comparison("eq", operator.eq, ANY),
+    Comparison("ne", operator.ne, ANY),
     Comparison("lt", np.less, ORDERED),
     Comparison("le", np.less_equal, ORDERED),
     Comparison("gt", np.greater, ORDERED),

@@ -4,7 +4,7 @@ import base64
 
 import numpy as np
 
-from txpr.types import KINDS, ArrayType, DType, NDArray, accumulator
+from txpr.types import KINDS, ArrayType, DType, NDArray, accumulator, stored
 
 # Larger constants are written as bytes, which is shorter and far quicker.
 MAX_LISTED = 64
@@ -12,6 +12,7 @@ MAX_LISTED = 64
 
 def format_scalar(scalar: NDArray) -> str:
     """The shortest decimal that reads back as `scalar`, or its bits if there is none."""
+    scalar = scalar.view(stored(scalar.dtype))
     kind = KINDS[scalar.dtype]
     if kind in "biu":
         return str(scalar).lower()
@@ -26,8 +27,8 @@ def parse_scalar(text: str, dtype: DType) -> NDArray:
     kind = KINDS[dtype]
     if kind == "b":
         return np.array(("false", "true").index(text), dtype)
-    if kind in "iu":
-        return np.array(int(text), dtype)
+    if kind in "iuk":
+        return np.array(int(text), stored(dtype)).view(dtype)
     if text.startswith("0x"):
         return np.frombuffer(int(text, 16).to_bytes(dtype.itemsize, "little"), dtype).reshape(())
     with np.errstate(over="ignore"):
@@ -43,5 +44,5 @@ def parse_bytes(text: str, type: ArrayType) -> NDArray:
     data = base64.b64decode(text, validate=True)
     if len(data) != type.nbytes:
         raise ValueError(f"{type} has {type.nbytes} bytes, not {len(data)}")
-    stored = np.frombuffer(data, np.uint8 if type.kind == "b" else type.dtype)
-    return stored.astype(type.dtype, copy=False).reshape(type.shape)
+    elements = np.frombuffer(data, np.uint8 if type.kind == "b" else type.dtype)
+    return elements.astype(type.dtype, copy=False).reshape(type.shape)
