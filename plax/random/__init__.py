@@ -1,0 +1,20 @@
+"""Random numbers as pure functions of a key, with the same values as JAX's for the same seed.
+
+Use each key once, and `split` it to get more. Every function takes a typed key, from `key`, or a
+raw one of two uint32 words, from `PRNGKey`.
+
+>>> from plax import random
+>>> first, second = random.split(random.key(0))
+>>> print(random.bits(first), random.bits(second))
+3617712097 31327077
+"""
+
+from typing import TYPE_CHECKING
+
+from plax._namespace import on_demand
+from plax.random._continuous import *
+from plax.random._discrete import *
+from plax.random._keys import *
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = on_demand(__name__)

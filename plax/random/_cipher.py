@@ -1,0 +1,96 @@
+"""From a key to its bits: element `i` of a draw is the counter `i`, encrypted with the key."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array
+from plax._dispatch import apply, apply_all
+from plax._entry import as_array
+from plax._promotion import align, cast
+from plax.errors import DTypeError, ShapeError
+from txpr.types import DTYPES, KEY, ArrayType, DType, Shape
+
+WORD, TWO_WORDS = DTYPES["u32"], DTYPES["u64"]
+
+
+def _joined(high: Array, low: Array) -> Array:
+    return (cast(high, TWO_WORDS) << 32) | cast(low, TWO_WORDS)
+
+
+class Key(NamedTuple):
+    """The two words of a key. If they are arrays of keys, their axes come last in each draw."""
+
+    high: Array
+    low: Array
+
+    @staticmethod
+    def of(keys: Array) -> Key:
+        """The words of typed keys, raw keys or 64-bit integers."""
+        if keys.dtype == WORD:
+            return Key(keys[..., 0], keys[..., 1])
+        both = apply("bitcast_convert_type", keys, dtype=TWO_WORDS)
+        return Key(cast(both >> 32, WORD), cast(both, WORD))
+
+    def raw(self) -> Array:
+        return xp.stack([self.high, self.low], -1)
+
+    def typed(self) -> Array:
+        return apply("bitcast_convert_type", _joined(*self), dtype=KEY)
+
+    def encrypt(self, high: Any, low: Any) -> Key:
+        return Key(*apply_all("threefry2x32", align("random", (*self, high, low)), (), {}))
+
+    def spawn(self, shape: Shape) -> Key:
+        """An array of new keys."""
+        size = ArrayType(shape, WORD).size
+        if not shape:
+            return self.encrypt(0, 0)
+        counters = lax.iota(WORD if size <= 2**32 else TWO_WORDS, size)
+        counters = lax.reshape(counters, shape + (1,) * self.high.ndim)
+        return self.encrypt(0, counters) if size <= 2**32 else self.encrypt(*Key.of(counters))
+
+    def split(self, count: int = 2) -> list[Key]:
+        return list(map(Key, *self.spawn((count,))))
+
+    def bits(self, shape: Shape, dtype: DType) -> Array:
+        high, low = self.spawn(shape)
+        return _joined(high, low) if dtype == TWO_WORDS else cast(high ^ low, dtype)
+
+    def fractions(self, shape: Shape, dtype: DType) -> Array:
+        """Floats from 0 up to 1."""
+        digits, unsigned = ml_dtypes.finfo(dtype).nmant, np.dtype(f"u{dtype.itemsize}")
+        # Random digits under the exponent of 1 are a number from 1 up to 2.
+        drawn = self.bits(shape, DTYPES["u8"] if digits < 8 else unsigned)
+        mantissa = cast(drawn, unsigned) >> (8 * drawn.itemsize - digits)
+        one = np.ones((), dtype).view(unsigned).item()
+        return lax.bitcast_convert_type(mantissa | one, dtype) - 1
+
+
+def as_keys(value: Any, name: str) -> Array:
+    """`value` as an array of typed keys or of raw ones."""
+    keys = as_array(value, name)
+    if keys.dtype == KEY or (keys.dtype == WORD and keys.shape[-1:] == (2,)):
+        return keys
+    raise (ShapeError if keys.dtype == WORD else DTypeError)(
+        f"{name}: expected a key, typed or u32[2], got {keys._type}.\n"
+        "Make one from a seed with random.key or random.PRNGKey."
+    )
+
+
+def as_key(value: Any, name: str) -> Key:
+    """The words of one key."""
+    if type(value) is Key:
+        return value
+    key = as_keys(value, name)
+    if key.ndim > (key.dtype == WORD):
+        raise ShapeError(
+            f"{name}: expected one key, got the array of keys {key._type}.\n"
+            "Take one of them, or map over them with vmap."
+        )
+    return Key.of(key)

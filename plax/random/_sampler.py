@@ -1,0 +1,109 @@
+"""What all samplers share: the checks of their arguments, and the way that they are run."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from plax._array import Array
+from plax._boundary import public
+from plax._dispatch import _SMALL
+from plax._dtypes import DTypeLike, as_dtype, of_kind
+from plax._entry import as_array, as_ints, wide_kinds
+from plax._promotion import common_shape, converted
+from plax._tracing import current_trace
+from plax._transforms.jit import jit
+from plax.errors import ArgumentError, ShapeError
+from plax.random._cipher import Key, as_key
+from txpr.primitives.checks import check_kind
+from txpr.types import FLOAT, KINDS, ORDERED, ArrayType, DType, Shape
+
+Sampler = Callable[..., Array]
+
+
+def check_unsharded(name: str, out_sharding: None) -> None:
+    if out_sharding is not None:
+        raise ArgumentError(f"{name}: out_sharding is not supported.\nLeave it out.")
+
+
+def check_choice(name: str, role: str, given: Any, choices: Iterable[Any]) -> None:
+    if given not in (choices := list(choices)):
+        raise ArgumentError(f"{name}: {role} must be one of {choices}, got {given!r}.")
+
+
+def draw_dtype(name: str, dtype: DTypeLike, kinds: str, parameters: Iterable[Any] = ()) -> DType:
+    """The dtype asked for, or else one of the first of `kinds` as wide as the `parameters`."""
+    chosen = as_dtype(dtype, of_kind(kinds[0], kinds[0] in wide_kinds(parameters)))
+    check_kind(name, ArrayType((), chosen), kinds, "the dtype")
+    return chosen
+
+
+def draw_shape(name: str, shape: Any, *of_parameters: Shape) -> Shape:
+    """The shape asked for, to which the parameters must broadcast, or else their own."""
+    common = common_shape(name, of_parameters)
+    if shape is None:
+        return common
+    asked = as_ints(shape, name)
+    if common_shape(name, (asked, common)) != asked:
+        raise ShapeError(
+            f"{name}: parameters of shape {common} do not broadcast to the shape {asked}.\n"
+            "End the shape with that of the parameters."
+        )
+    return asked
+
+
+def as_parameter(value: Any, dtype: DType, name: str) -> Array:
+    """A parameter in `dtype`, which must not drop an imaginary part."""
+    if KINDS[dtype] != "c":
+        check_kind(name, as_array(value, name, ORDERED)._type, ORDERED, "a parameter")
+    return converted(value, dtype, name)
+
+
+def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sampler]:
+    """Publish a function of a `key`, a `shape`, a `dtype` of `kinds`, and some `parameters`.
+
+    It is given a `Key`, a tuple, a dtype, and parameters of that dtype that broadcast to the
+    shape. A caller that passes a `Key` has seen to all that itself.
+    """
+    names = parameters.split()
+
+    def decorate(draw: Sampler) -> Sampler:
+        name, signature = draw.__name__, inspect.signature(draw)
+        no_shape = signature.parameters["shape"].default
+
+        @functools.wraps(draw)
+        def checked(*args: Any, out_sharding: None = None, **kwargs: Any) -> Array:
+            check_unsharded(name, out_sharding)
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise ArgumentError(f"{name}: {error}.") from None
+            bound.apply_defaults()
+            given = bound.arguments
+            key, arrays = given.pop("key"), {x: given.pop(x) for x in names}
+            if type(key) is not Key:
+                key = as_key(key, name)
+                dtype = given["dtype"] = draw_dtype(name, given["dtype"], kinds, arrays.values())
+                arrays = {x: as_parameter(value, dtype, name) for x, value in arrays.items()}
+                shape = None if given["shape"] is no_shape else given["shape"]
+                given["shape"] = draw_shape(name, shape, *(x.shape for x in arrays.values()))
+            # Run an operation at a time, a large draw would compile a dozen programs.
+            is_staged = (trace := current_trace()) is not None and trace.stages
+            run = _run if is_staged or math.prod(given["shape"]) <= _SMALL else _run_compiled
+            return run(draw, tuple(given.items()), key, arrays)
+
+        sharding = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None)
+        checked.__signature__ = signature.replace(  # type: ignore[attr-defined]
+            parameters=[*signature.parameters.values(), sharding]
+        )
+        return public(checked)
+
+    return decorate
+
+
+def _run(draw: Sampler, static: Any, key: Key, arrays: dict[str, Any]) -> Array:
+    return draw(key, **dict(static), **arrays)
+
+
+_run_compiled: Sampler = jit(_run, static_argnums=(0, 1))
