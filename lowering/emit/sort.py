@@ -1,1 +1,189 @@
-"""Sorting."""
+"""Sorting, selecting and searching.
+
+XLA puts a NaN first or last by its sign, and -0 before 0. So it is given ranks instead: signed
+integers that compare as the elements should.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.syntax import commas, tensor
+from txpr.builder import bind, bind_all, build
+from txpr.compose import (
+    broadcast,
+    concatenate,
+    convert,
+    reshape,
+    select,
+    slice_axis,
+    total,
+)
+from txpr.primitive import Values
+from txpr.primitives.sort import SearchMethod, Side, places_along, take_along
+from txpr.tape import Op
+from txpr.types import BITS, F32, FLOAT, I32, I64, DType, accumulator, bounds, counter_dtype
+from txpr.values import Literal, Value
+
+
+def _bits(x: Value, dtype: DType) -> Value:
+    return bind("bitcast_convert_type", x, dtype=dtype)
+
+
+def _rank(x: Value) -> Value:
+    signed = I64 if x.dtype.itemsize == I64.itemsize else I32
+    least, greatest = bounds(signed)
+    if x.type.kind == FLOAT:
+        x = convert(x, accumulator(x.dtype))
+        bits, infinity = _bits(x, signed), np.array(math.inf, x.dtype).view(signed).item()
+        size = bits & greatest
+        return select(size > infinity, greatest, select(bits < 0, -size, size))
+    if x.type.kind == "u" and x.dtype.itemsize == signed.itemsize:
+        return _bits(x, signed) ^ least
+    return convert(x, signed)
+
+
+def _ranks(*keys: Value) -> list[Value]:
+    """A rank for each key, and two for a complex one."""
+    parts = ([bind("real", x), bind("imag", x)] if x.type.kind == "c" else [x] for x in keys)
+    return [_rank(x) for part in parts for x in part]
+
+
+def _precedes(these: Values, those: Values) -> Value:
+    """The lexicographic order."""
+    is_less = these[0] < those[0]
+    if len(these) == 1:
+        return is_less
+    return is_less | (these[0].equals(those[0]) & _precedes(these[1:], those[1:]))
+
+
+def _sorted(
+    emitter: Emitter, operands: Sequence[Ssa], axis: int, keys: int, *, stable: bool
+) -> list[Ssa]:
+    """XLA's own sort, by integer keys."""
+    results = [emitter.fresh(x.type) for x in operands]
+    pairs = [emitter.fresh(x.type.with_shape(())) for x in operands for _ in range(2)]
+    with emitter.region(
+        f'{commas(results)} = "stablehlo.sort"({commas(operands)}) '
+        f"<{{dimension = {axis} : i64, is_stable = {str(stable).lower()}}}> "
+        f"({{ ^bb0({declared(pairs)}):",
+        f"}}) : ({types_of(operands)}) -> ({types_of(results)})",
+    ):
+        emitter.give(emitter.expand(lambda *x: [_precedes(x[::2], x[1::2])], *pairs[: 2 * keys]))
+    return results
+
+
+@spelling("sort")
+def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Sequence[Ssa]:
+    first = operands[0].type
+    if first.size == 0:
+        return operands
+    if len(operands) == 1 and first.kind in BITS:
+        return _sorted(emitter, operands, axis, 1, stable=False)
+    ranks = emitter.expand(_ranks, *operands[:keys])
+    packs = [x.type.dtype for x in ranks] == [I32] and counter_dtype(first.shape[axis]) == I32
+    if not packs or emitter.unit.platform != "cpu":
+        return _sorted(emitter, [*ranks, *operands], axis, len(ranks), stable=True)[len(ranks) :]
+
+    # The CPU sorts a lone array of integers without a call for each comparison, several times
+    # faster. So each rank carries its place in its low half.
+    def pack(rank: Value) -> list[Value]:
+        return [convert(rank, I64) << 32 | convert(places_along(rank, axis), I64)]
+
+    def reorder(packed: Value, *arrays: Value) -> list[Value]:
+        places = convert(packed & (2**32 - 1), I32)
+        return [take_along(x, places, axis) for x in arrays]
+
+    (packed,) = _sorted(emitter, emitter.expand(pack, *ranks), axis, 1, stable=False)
+    return emitter.expand(reorder, packed, *operands)
+
+
+@spelling("top_k")
+def _top_k(emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool) -> list[Ssa]:
+    values, places = (result.type for result in op.results)
+    if values.size == 0:
+        return [emitter.filled(values, 0), emitter.filled(places, 0)]
+
+    def scores(x: Value) -> list[Value]:
+        rank = reshape(_rank(x) if largest else ~_rank(x), (values.size // k, x.shape[-1]))
+        if rank.dtype != I32:
+            return [rank]
+        # Only float32 has a kernel that does not sort whole rows. It orders NaNs by their bits.
+        return [_bits(select(rank < 0, rank ^ bounds(I32)[1], rank), F32)]
+
+    def read(x: Value, found: Value) -> list[Value]:
+        found = convert(reshape(found, places.shape), places.dtype)
+        return [take_along(x, found, x.ndim - 1), found]
+
+    (rows,) = emitter.expand(scores, x)
+    best = rows.type.with_shape((values.size // k, k))
+    types = best, best.with_dtype(I32)
+    _, found = emitter.define_all(
+        f"chlo.top_k({rows}, k = {k}) : {rows.spelled_type} -> ({commas(map(tensor, types))})",
+        types,
+    )
+    return emitter.expand(read, x, found)
+
+
+def _comes_before(element: Value, query: Value, side: Side) -> Value:
+    if side == "left":
+        return _precedes(_ranks(element), _ranks(query))
+    return ~_precedes(_ranks(query), _ranks(element))
+
+
+def _by_halving(table: Value, queries: Value, side: Side, *, unrolled: bool) -> Value:
+    """Find the bits of each place, from the highest."""
+    size = table.shape[-1]
+    bits, counts = size.bit_length(), queries.type.with_dtype(counter_dtype(size))
+
+    def step(table: Value, queries: Value, place: Value, bit: Value) -> list[Value]:
+        trial = place + broadcast(bit, place.shape, ())
+        last = take_along(table, trial - 1, table.ndim - 1)
+        return [
+            select((trial <= size) & _comes_before(last, queries, side), trial, place),
+            bit >> 1,
+        ]
+
+    operands = [table, queries, Literal(counts, 0), Literal(counts.with_shape(()), 1 << bits - 1)]
+    body = build("halve", [x.type for x in operands], step)
+    loop = {"length": bits, "reverse": False, "unroll": bits if unrolled else 1}
+    return bind_all("scan", operands, (body,), shared=2, carried=2, **loop)[0]
+
+
+def _by_comparing(table: Value, queries: Value, side: Side) -> Value:
+    shape, last = (*queries.shape, table.shape[-1]), queries.ndim
+    elements = broadcast(table, shape, (*range(last - 1), last))
+    are_before = _comes_before(elements, broadcast(queries, shape, range(last)), side)
+    return total(convert(are_before, counter_dtype(table.shape[-1])), [last])
+
+
+def _by_sorting(table: Value, queries: Value, side: Side) -> Value:
+    """Sort both together, and count the elements of the table along the way."""
+    axis, count = table.ndim - 1, queries.shape[-1]
+    joined = concatenate([queries, table] if side == "left" else [table, queries], axis)
+    start = 0 if side == "left" else table.shape[-1]
+    _, order = bind_all("sort", [joined, places_along(joined, axis)], axis=axis, keys=1)
+    in_table = (order < start) | (order >= start + count)
+    passed = bind("cumsum", convert(in_table, counter_dtype(table.shape[-1])), axis=axis)
+    _, unsorted = bind_all("sort", [order, passed], axis=axis, keys=1)
+    return slice_axis(unsorted, start, start + count, axis)
+
+
+_SEARCHES: dict[SearchMethod, Callable[[Value, Value, Side], Value]] = {
+    "scan": functools.partial(_by_halving, unrolled=False),
+    "scan_unrolled": functools.partial(_by_halving, unrolled=True),
+    "compare_all": _by_comparing,
+    "sort": _by_sorting,
+}
+
+
+@spelling("searchsorted")
+def _search(
+    emitter: Emitter, op: Op, table: Ssa, queries: Ssa, *, side: Side, method: SearchMethod
+) -> Ssa:
+    if 0 in (table.type.size, queries.type.size):
+        return emitter.filled(op.results[0].type, 0)
+    return emitter.expand(lambda *x: [_SEARCHES[method](x[0], x[1], side)], table, queries)[0]

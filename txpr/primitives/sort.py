@@ -1,1 +1,186 @@
-"""Sorting."""
+"""Sorting, selecting and searching, all in one order.
+
+NaN of either sign comes after everything else, -0 equals 0, and complex numbers go by their real
+parts first. Equal elements keep their order.
+"""
+
+import typing
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from txpr.builder import bind, bind_all
+from txpr.compose import all_batched, iota, move_axis, reshape
+from txpr.errors import ShapeError
+from txpr.lists import without
+from txpr.primitive import Primitive, Simple, Types, Values, primitive
+from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_same_shape
+from txpr.primitives.windows import Windows
+from txpr.tangents import ZERO, Tangent, through
+from txpr.tape import Op
+from txpr.types import (
+    KINDS,
+    ORDERED,
+    ArrayType,
+    Flags,
+    NDArray,
+    accumulator,
+    counter_dtype,
+    real_dtype,
+)
+from txpr.values import Literal, Value
+
+Side: TypeAlias = typing.Literal["left", "right"]
+SearchMethod: TypeAlias = typing.Literal["scan", "scan_unrolled", "sort", "compare_all"]
+
+_SORTABLE = ORDERED + "c"
+
+
+def places_along(x: Value, axis: int) -> Value:
+    return iota(x.shape, axis, counter_dtype(x.shape[axis]))
+
+
+def take_along(x: Value, places: Value, axis: int) -> Value:
+    """From each row along `axis`, the elements at that row's `places`."""
+    if places.type.size == 0:
+        return Literal(x.type.with_shape(places.shape), 0)
+    rows = without(range(x.ndim), [axis])
+    windows = Windows((), (axis,), (axis,), rows, rows)
+    starts = reshape(places, (*places.shape, 1))
+    return bind("gather", x, starts, sizes=(1,) * x.ndim, **windows._asdict())
+
+
+def _comparable(x: NDArray) -> NDArray:
+    """`x` in a dtype that NumPy orders as we do."""
+    if KINDS[x.dtype] != "c":
+        return x.astype(accumulator(x.dtype), copy=False)
+    part = real_dtype(x.dtype)
+    return np.ascontiguousarray(x).view([("real", part), ("imag", part)])
+
+
+def _comparisons(x: Value, among: int) -> int:
+    return x.type.size * among.bit_length()
+
+
+@primitive("sort")
+class Sort(Primitive):
+    """Reorders all operands alike, by the first `keys` of them. Later keys break ties."""
+
+    def infer_types(self, types: Types, regions: tuple[()], *, axis: int, keys: int) -> Types:
+        if not 0 < keys <= len(types):
+            raise ShapeError(
+                f"sort: cannot take {keys} keys from {len(types)} operands.\n"
+                "Use at least one key, and no more than there are operands."
+            )
+        check_axes(self.name, "axis", (axis,), types[0].ndim)
+        for x in types:
+            check_same_shape(self.name, types[0], x)
+        for x in types[:keys]:
+            check_kind(self.name, x, _SORTABLE, "a key")
+        varying = frozenset(name for x in types for name in x.varying)
+        return [ArrayType(x.shape, x.dtype, varying) for x in types]
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[()], *, axis: int, keys: int
+    ) -> Sequence[NDArray]:
+        order = np.lexsort([_comparable(x) for x in reversed(arrays[:keys])], axis)
+        return [np.take_along_axis(x, order, axis) for x in arrays]
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        axis = op.params["axis"]
+        places = places_along(primals[0], axis)
+        *results, order = bind_all(self.name, [*primals, places], **op.params)
+        return results, [through(lambda d: take_along(d, order, axis), dx) for dx in tangents]
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        params = {**op.params, "axis": op.params["axis"] + 1}
+        results = bind_all(self.name, all_batched(operands, batched, size), **params)
+        return results, (True,) * len(results)
+
+    def count_flops(self, op: Op) -> int:
+        return _comparisons(op.operands[0], op.operands[0].shape[op.params["axis"]])
+
+
+@primitive("top_k")
+class TopK(Primitive):
+    """The `k` largest or smallest of each row, the most extreme first, and their places."""
+
+    def infer_types(self, types: Types, regions: tuple[()], *, k: int, largest: bool) -> Types:
+        if len(types) != 1:
+            raise ShapeError(f"top_k: takes one operand, got {len(types)}.")
+        (x,) = types
+        check_kind(self.name, x, ORDERED)
+        if x.ndim == 0 or not 0 <= k <= x.shape[-1]:
+            raise ShapeError(
+                f"top_k: cannot take {k} elements from each row of {x}.\n"
+                "Choose a k from 0 to the size of the axis."
+            )
+        values = x.with_shape((*x.shape[:-1], k))
+        return values, values.with_dtype(counter_dtype(x.shape[-1]))
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[()], *, k: int, largest: bool
+    ) -> Sequence[NDArray]:
+        (x,) = arrays
+        if largest:  # reversed twice, so that ties keep their order
+            order = x.shape[-1] - 1 - np.argsort(_comparable(x)[..., ::-1], stable=True)[..., ::-1]
+        else:
+            order = np.argsort(_comparable(x), stable=True)
+        return np.take_along_axis(x, order[..., :k], -1), order[..., :k]
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        values, places = bind_all(self.name, primals, **op.params)
+        tangent = through(lambda d: take_along(d, places, places.ndim - 1), tangents[0])
+        return (values, places), (tangent, ZERO)
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        return bind_all(self.name, operands, **op.params), (True, True)
+
+    def count_flops(self, op: Op) -> int:
+        return _comparisons(op.operands[0], op.params["k"])
+
+
+@primitive("searchsorted")
+class Search(Simple):
+    """For each query, how many elements of its sorted row of `table` come before it.
+
+    Those equal to it count if `side` is "right". Every `method` gives the same result.
+    """
+
+    def infer(
+        self, table: ArrayType, queries: ArrayType, *, side: Side, method: SearchMethod
+    ) -> ArrayType:
+        check_same_dtype(self.name, table, queries)
+        check_kind(self.name, table, _SORTABLE)
+        if not table.ndim == queries.ndim > 0 or table.shape[:-1] != queries.shape[:-1]:
+            raise ShapeError(f"searchsorted: {table} must have one row for each row of {queries}.")
+        return queries.with_dtype(counter_dtype(table.shape[-1]))
+
+    def compute(self, table: NDArray, queries: NDArray, *, side: Side, method: str) -> Any:
+        table, queries = _comparable(table), _comparable(queries)
+        places = np.empty(queries.shape, np.intp)
+        for row in np.ndindex(table.shape[:-1]):
+            places[row] = np.searchsorted(table[row], queries[row], side)
+        return places
+
+    def jvp(self, *args: Any, **params: Any) -> Tangent:
+        return ZERO
+
+    def batch(
+        self, size: int, batched: Flags, table: Value, queries: Value, **params: Any
+    ) -> Value:
+        if batched[0]:
+            return bind(self.name, *all_batched((table, queries), batched, size), **params)
+        # The rows of the table are not copied: each is searched for more queries.
+        *rows, count = queries.shape[1:]
+        merged = reshape(move_axis(queries, 0, len(rows)), (*rows, size * count))
+        places = reshape(bind(self.name, table, merged, **params), (*rows, size, count))
+        return move_axis(places, len(rows), 0)
+
+    def count_flops(self, op: Op) -> int:
+        return _comparisons(op.operands[1], op.operands[0].shape[-1])

@@ -1,0 +1,43 @@
+"""Working along one axis of an array."""
+
+from typing import Any
+
+from plax import lax
+from plax._array import Array
+from plax._entry import as_array, as_axis
+from plax.errors import ArgumentError, ShapeError
+
+
+def refuse_out(name: str, out: None) -> None:
+    if out is not None:
+        raise ArgumentError(f"{name}: arrays are immutable, so there is no out=.\nUse the result.")
+
+
+def along(a: Any, axis: int | None, name: str) -> tuple[Array, int]:
+    """An array and one of its axes. For None, the array is flattened."""
+    x = as_array(a, name)
+    return (lax.reshape(x, (x.size,)), 0) if axis is None else (x, as_axis(axis, x.ndim, name))
+
+
+def check_vector(x: Array, name: str, role: str) -> None:
+    if x.ndim != 1:
+        raise ShapeError(f"{name}: {role} must have one axis, got {x._type}.")
+
+
+def indexed(x: Array, axis: int, key: Any) -> Array:
+    """`x[key]` on `axis`."""
+    return x[(*[slice(None)] * axis, key)]
+
+
+def sliced(x: Array, axis: int, start: int | None, stop: int | None = None) -> Array:
+    return indexed(x, axis, slice(start, stop))
+
+
+def resized(x: Array, axis: int, size: int) -> tuple[int, ...]:
+    """The shape of `x` with another size on `axis`."""
+    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
+
+
+def laid_along(vector: Array, axis: int, rank: int) -> Array:
+    """`vector` in a shape that broadcasts along `axis` of an array of this rank."""
+    return lax.reshape(vector, (vector.size, *[1] * (rank - 1 - axis)))

@@ -1,0 +1,67 @@
+"""Running sums and products."""
+
+from collections.abc import Callable
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import published
+from plax._dispatch import apply
+from plax._dtypes import DTypeLike, as_dtype, default, of_kind
+from plax._entry import as_array
+from plax._options import options
+from plax._promotion import cast, converted
+from plax.errors import ShapeError
+from plax.numpy._along import along, refuse_out
+from txpr.types import BITS, BOOL
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+
+_ON_BOOL = {"cumsum": "cummax", "cumprod": "cummin"}
+
+
+def _classic(name: str, result: str) -> Callable[..., Array]:
+    def accumulate(
+        a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None
+    ) -> Array:
+        refuse_out(name, out)
+        x = as_array(a, name) if dtype is None else converted(a, as_dtype(dtype), name)
+        is_count = x.dtype == BOOL and dtype is None
+        x, axis = along(cast(x, default("i") if is_count else x.dtype), axis, name)
+        return apply(_ON_BOOL[name] if x.dtype == BOOL else name, x, axis=axis)
+
+    summary = f"The running {result} along an axis, or of the flattened array, in its own dtype."
+    return published(accumulate, name, summary)
+
+
+def _standard(result: str, classic: Callable[..., Array], identity: int) -> Callable[..., Array]:
+    name = f"cumulative_{classic.__name__.removeprefix('cum')}"
+
+    def accumulate(
+        x: ArrayLike,
+        /,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike = None,
+        include_initial: bool = False,
+    ) -> Array:
+        array = as_array(x, name) if dtype is None else converted(x, as_dtype(dtype), name)
+        if axis is None and array.ndim > 1:
+            raise ShapeError(f"{name}: {array._type} has several axes.\nChoose one with axis=.")
+        if dtype is None and array._type.kind in BITS:
+            wide = array.itemsize == 8 or options.enable_x64
+            array = cast(array, of_kind(array._type.kind.replace("b", "i"), wide))
+        array, axis = along(array, axis, name)
+        totals = classic(array, axis, array.dtype)
+        if not include_initial:
+            return totals
+        padding = [(int(i == axis), 0, 0) for i in range(totals.ndim)]
+        return lax.pad(totals, converted(identity, totals.dtype, name), padding)
+
+    summary = f"The running {result} along an axis. Narrow integers and bool are widened first."
+    return published(accumulate, name, summary)
+
+
+cumsum = _classic("cumsum", "sum")
+cumprod = _classic("cumprod", "product")
+cumulative_sum = _standard("sum", cumsum, 0)
+cumulative_prod = _standard("product", cumprod, 1)

@@ -1,0 +1,195 @@
+"""Padding, one axis after another, so that a corner continues the borders made before it."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dtypes import is_wide, of_kind
+from plax._entry import as_array, as_axis
+from plax._promotion import broadcast, cast
+from plax._transforms.vmap import vmap
+from plax.errors import ArgumentError, ShapeError
+from plax.numpy import _reductions
+from plax.numpy._along import resized, sliced
+from plax.numpy._arithmetic import floor, round
+from plax.numpy._creation import asarray
+from plax.numpy._quantiles import median
+from plax.numpy._shapes import moveaxis
+from txpr.types import BITS
+
+__all__ = ["pad"]
+
+# (x, axis, width, option) -> what follows `x` along `axis`
+_Border = Callable[[Array, int, int, Any], Array]
+
+
+def _repeated(x: Array, axis: int, width: int, filler: Array) -> Array:
+    return broadcast(filler, resized(x, axis, width))
+
+
+def _edge(x: Array, axis: int, width: int, _: None) -> Array:
+    return _repeated(x, axis, width, sliced(x, axis, -1))
+
+
+def _ramp(x: Array, axis: int, width: int, end: Array) -> Array:
+    is_whole = x._type.kind in BITS
+    dtype = of_kind("c" if x._type.kind == "c" else "f", is_wide(x.dtype))
+    edge, end = cast(sliced(x, axis, -1), dtype), cast(end, dtype)
+    left = width - 1 - lax.broadcasted_iota(dtype, resized(x, axis, width), axis)
+    if is_whole:
+        return cast(floor(end + (edge - end) * left // width), x.dtype)
+    return cast(end + (edge - end) * left / width, x.dtype)
+
+
+def _statistic(reduce: Callable[..., Array]) -> _Border:
+    def border(x: Array, axis: int, width: int, length: int | None) -> Array:
+        if length == 0:
+            raise ShapeError("pad: a stat_length of 0 leaves nothing to pad with.")
+        value = reduce(x if length is None else sliced(x, axis, -length), axis, keepdims=True)
+        is_fraction = value.dtype != x.dtype
+        return _repeated(x, axis, width, cast(round(value), x.dtype) if is_fraction else value)
+
+    return border
+
+
+def _wrap(x: Array, axis: int, width: int, _: None) -> Array:
+    while x.shape[axis] < width:
+        x = lax.concatenate([x, x], axis)
+    return sliced(x, axis, 0, width)
+
+
+def _mirror(skipped: int) -> _Border:
+    """A reflection that leaves out `skipped` elements at the edge."""
+
+    def border(x: Array, axis: int, width: int, reflect_type: str) -> Array:
+        size = x.shape[axis]
+        if size == 1:
+            return _edge(x, axis, width, None)
+        count = min(width, size - skipped)
+        image = lax.rev(sliced(x, axis, size - skipped - count, size - skipped), [axis])
+        if reflect_type == "odd":
+            image = cast(2 * sliced(x, axis, -1) - image, x.dtype)
+        if count == width:
+            return image
+        rest = border(lax.concatenate([x, image], axis), axis, width - count, reflect_type)
+        return lax.concatenate([image, rest], axis)
+
+    return border
+
+
+# For each mode: its border, its one option, and the default of that.
+_MODES: dict[str, tuple[_Border, str | None, Any]] = {
+    "constant": (_repeated, "constant_values", 0),
+    "empty": (_repeated, None, 0),
+    "edge": (_edge, None, None),
+    "wrap": (_wrap, None, None),
+    "reflect": (_mirror(1), "reflect_type", "even"),
+    "symmetric": (_mirror(0), "reflect_type", "even"),
+    "linear_ramp": (_ramp, "end_values", 0),
+    "maximum": (_statistic(_reductions.max), "stat_length", None),
+    "minimum": (_statistic(_reductions.min), "stat_length", None),
+    "mean": (_statistic(_reductions.mean), "stat_length", None),
+    "median": (_statistic(median), "stat_length", None),
+}
+
+
+def _check_pairs(shape: tuple[int, ...], rank: int, role: str) -> None:
+    if shape not in ((), (1,), (2,), (1, 1), (1, 2), (rank, 1), (rank, 2)):
+        raise ShapeError(
+            f"pad: {role} has shape {shape}, which does not suit an array with {rank} axes.\n"
+            "Give one number, one pair (before, after), or a pair for each axis."
+        )
+
+
+def _counts(given: Any, rank: int, role: str) -> list[list[int]]:
+    """`[before, after]` for each axis."""
+    if isinstance(given, Mapping):
+        by_axis = {as_axis(axis, rank, "pad"): pair for axis, pair in given.items()}
+        return [_counts(by_axis.get(axis, 0), 1, role)[0] for axis in range(rank)]
+    try:
+        counts = np.asarray(given)
+    except ValueError:
+        raise ShapeError(f"pad: {role} must not mix numbers and pairs, got {given}.") from None
+    if counts.size and (counts.dtype.kind not in "iu" or counts.min() < 0):
+        raise ArgumentError(
+            f"pad: {role} must hold integers of 0 or more, got {given}.\nTo crop, use lax.pad."
+        )
+    _check_pairs(counts.shape, rank, role)
+    pairs: list[list[int]] = np.broadcast_to(counts, (rank, 2)).tolist()
+    return pairs
+
+
+def _options(x: Array, role: str | None, given: Any) -> Any:
+    """`[before, after]` for each axis."""
+    if role == "reflect_type" and given not in ("even", "odd"):
+        raise ArgumentError(f"pad: reflect_type must be 'even' or 'odd', got {given!r}.")
+    if role == "stat_length" and given is not None:
+        return _counts(given, x.ndim, role)
+    if role not in ("constant_values", "end_values"):
+        return [[given, given]] * x.ndim
+    values = asarray(given, x.dtype)
+    _check_pairs(values.shape, x.ndim, role)
+    return broadcast(values, (x.ndim, 2))
+
+
+def _by_function(
+    x: Array, widths: list[list[int]], function: Callable[..., Array], options: dict[str, Any]
+) -> Array:
+    x = pad(x, widths)
+    for axis, pair in enumerate(widths):
+        rows = moveaxis(x, axis, -1)
+        fill = vmap(lambda row: function(row, tuple(pair), axis, options))  # noqa: B023
+        filled = fill(lax.reshape(rows, (math.prod(rows.shape[:-1]), rows.shape[-1])))
+        if filled is None:
+            raise ArgumentError("pad: the function must return the row, as arrays are immutable.")
+        x = moveaxis(lax.reshape(filled, rows.shape), -1, axis)
+    return x
+
+
+@public
+def pad(
+    array: ArrayLike, pad_width: Any, mode: str | Callable[..., Array] = "constant", **kwargs: Any
+) -> Array:
+    """Add `pad_width` elements before and after each axis, in any of NumPy's modes.
+
+    The width is a number, a pair, a pair for each axis, or a dict of them by axis. A function
+    `mode(row, (before, after), axis, kwargs)` gets each row padded with zeros, and returns it.
+
+    >>> import plax.numpy as np
+    >>> print(np.pad(np.array([1, 2, 3]), (2, 1), "reflect"))
+    [3 2 1 2 3 2]
+    """
+    x = as_array(array, "pad")
+    if x.ndim == 0:
+        return x
+    widths = _counts(pad_width, x.ndim, "pad_width")
+    if callable(mode):
+        return _by_function(x, widths, mode, kwargs)
+    if mode not in _MODES:
+        raise ArgumentError(f"pad: {mode!r} is not a mode.\nUse one of {', '.join(_MODES)}.")
+    border, role, option = _MODES[mode]
+    if unknown := kwargs.keys() - {role}:
+        raise ArgumentError(f"pad: mode {mode!r} does not take {', '.join(sorted(unknown))}.")
+    option = kwargs.get(role or "", option)
+    if border is _repeated and (filler := asarray(option, x.dtype)).ndim == 0:
+        return lax.pad(x, cast(filler, x.dtype, x._weak), [(*pair, 0) for pair in widths])
+
+    options, weak = _options(x, role, option), x._weak
+    for axis, (before, after) in enumerate(widths):
+        if not before and not after:
+            continue
+        if x.shape[axis] == 0 and border is not _repeated:
+            raise ShapeError(
+                f"pad: mode {mode!r} cannot extend the empty axis {axis} of {x._type}."
+            )
+        parts = [x, border(x, axis, after, options[axis][1])] if after else [x]
+        if before:
+            mirrored = border(lax.rev(x, [axis]), axis, before, options[axis][0])
+            parts.insert(0, lax.rev(mirrored, [axis]))
+        x = lax.concatenate(parts, axis)
+    return cast(x, x.dtype, weak)
