@@ -17,7 +17,7 @@ from plax.errors import (
     TracerIntegerConversionError,
     UnexpectedTracerError,
 )
-from txpr.types import INTEGER, NDArray, accumulator
+from txpr.types import INTEGER, KEY, NDArray, accumulator
 
 
 def _detached(
@@ -33,12 +33,21 @@ def _detached(
     return contents
 
 
+def _check_not_key(x: Array, use: str) -> None:
+    if x.dtype == KEY:
+        raise DTypeError(
+            f"{use} needs numbers, got the key {x._type}.\nGet its own with random.key_data."
+        )
+
+
 def _check_scalar(x: Array, use: str) -> None:
+    _check_not_key(x, use)
     if x.ndim:
         raise ShapeError(f"{use} needs a scalar, got {x._type}.\nIndex it, or reduce it first.")
 
 
 def to_bool(x: Array) -> bool:
+    _check_not_key(x, "bool()")
     if x.size != 1:
         raise ShapeError(
             f"the truth value of {x._type} is ambiguous, as it has {x.size} elements.\n"
@@ -72,6 +81,7 @@ def to_complex(x: Array) -> complex:
 
 def item(x: Array, *index: int) -> Any:
     """One element, as a Python number. Derivatives do not follow it."""
+    _check_not_key(x, "item()")
     if not index and x.size != 1:
         raise ShapeError(f"item: {x._type} has {x.size} elements.\nSay which one, or use tolist.")
     return value_of(x, "item()").item(*index)
@@ -79,10 +89,12 @@ def item(x: Array, *index: int) -> Any:
 
 def tolist(x: Array) -> Any:
     """The elements, as nested lists of Python numbers."""
+    _check_not_key(x, "tolist()")
     return _detached(x, "tolist()").tolist()
 
 
 def to_ndarray(x: Array, dtype: Any = None, copy: bool | None = None) -> NDArray:
+    _check_not_key(x, "conversion to NumPy")
     view = _detached(x, "conversion to NumPy", TracerArrayConversionError).view()
     view.flags.writeable = False
     return np.array(view, dtype, copy=copy, order="K" if copy is False else "C")
@@ -90,7 +102,12 @@ def to_ndarray(x: Array, dtype: Any = None, copy: bool | None = None) -> NDArray
 
 def to_numpy(x: Array) -> NDArray:
     """The contents, as a new NumPy array of the same dtype."""
-    return to_ndarray(x, copy=True)
+    return np.array(_detached(x, "conversion to NumPy", TracerArrayConversionError), order="C")
+
+
+def tobytes(x: Array, order: Any = "C") -> bytes:
+    """The bytes of the elements."""
+    return to_ndarray(x).tobytes(order)
 
 
 def block_until_ready(x: Array) -> Array:
@@ -113,6 +130,9 @@ def to_repr(x: Array) -> str:
     contents = _shown(x)
     if contents is None:
         return f"Array(<{'deleted' if x._trace is None else 'traced'} {x._type}>)"
+    if x.dtype == KEY:
+        words = contents.view(np.uint64)[..., None] >> np.array([32, 0], np.uint64)
+        return f"Array({x.shape}, dtype=key<fry>) overlaying:\n{words.astype(np.uint32)}"
     numbers = np.array2string(contents, prefix="Array(", separator=", ")
     shape = f", shape={x.shape}" if x.size == 0 and x.ndim > 1 else ""
     return f"Array({numbers}{shape}, dtype={x.dtype}{', weak_type=True' * x._weak})"
@@ -120,7 +140,7 @@ def to_repr(x: Array) -> str:
 
 def to_str(x: Array) -> str:
     contents = _shown(x)
-    return to_repr(x) if contents is None else str(contents)
+    return to_repr(x) if contents is None or x.dtype == KEY else str(contents)
 
 
 def to_format(x: Array, spec: str) -> str:

@@ -10,12 +10,13 @@ from plax._array import Array, ArrayLike
 from plax._boundary import public, published
 from plax._dispatch import apply, apply_composition
 from plax._dtypes import of_kind
-from plax._entry import as_array, as_arrays, as_ints
+from plax._entry import as_array, as_arrays, as_axes, as_axis, as_ints, from_number
 from plax._promotion import broadcast, cast, converted
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._elementwise import select
 from plax.lax._operands import of_one_dtype
-from plax.lax._shapes import reshape, split
+from plax.lax._shapes import expand_dims, squeeze, stack, unstack
+from txpr.lists import at
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.checks import check_indices
 from txpr.primitives.windows import Windows, clamped, out_of_range
@@ -25,14 +26,20 @@ __all__ = [
     "GatherDimensionNumbers",
     "GatherScatterMode",
     "ScatterDimensionNumbers",
+    "dynamic_index_in_dim",
     "dynamic_slice",
+    "dynamic_slice_in_dim",
+    "dynamic_update_index_in_dim",
     "dynamic_update_slice",
+    "dynamic_update_slice_in_dim",
     "gather",
+    "index_take",
     "scatter",
     "scatter_add",
     "scatter_max",
     "scatter_min",
     "scatter_mul",
+    "scatter_sub",
 ]
 
 
@@ -151,8 +158,34 @@ scatter_min = scatter_with("min", "scatter_min", "Take the minimum with a window
 scatter_max = scatter_with("max", "scatter_max", "Take the maximum with a window at each vector.")
 
 
-def wrapped(index: Array, size: int) -> Array:
-    """A signed index of 32 bits or more, with a negative one counted from the end of `size`."""
+@public
+def scatter_sub(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    updates: ArrayLike,
+    dimension_numbers: ScatterDimensionNumbers,
+    **options: Any,
+) -> Array:
+    """Subtract a window at each index vector. The options are those of `scatter_add`."""
+    x, taken = of_one_dtype("scatter_sub", (operand, updates))
+    return scatter_add(x, scatter_indices, apply("neg", taken), dimension_numbers, **options)
+
+
+@public
+def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
+    """Pick by one vector of indices for each of `axes`, modulo its size. The picks come first."""
+    x = as_array(src, "index_take")
+    axes = as_axes(axes, x.ndim, "index_take")
+    if len(idxs) != len(axes):
+        raise ShapeError(f"index_take: needs one vector of indices for each of the axes {axes}.")
+    vectors = zip(as_arrays(idxs, "index_take"), at(x.shape, axes), strict=True)
+    indices = stack([wrapped(vector, size, False) % size for vector, size in vectors], 1)
+    numbers = GatherDimensionNumbers(range(1, x.ndim - len(axes) + 1), sorted(axes), axes)
+    return gather(x, indices, numbers, [1 if i in axes else n for i, n in enumerate(x.shape)])
+
+
+def wrapped(index: Array, size: int, wraps: bool = True) -> Array:
+    """A signed index of 32 bits or more. If it `wraps`, a negative one counts from `size`."""
     check_indices("indexing", index._type)
     dtype = I64 if index.itemsize == 8 else counter_dtype(size)
     if index._type.kind == "u":
@@ -160,39 +193,124 @@ def wrapped(index: Array, size: int) -> Array:
             index = select(index > size, size, index)
         return cast(index, dtype)
     index = cast(index, dtype)
-    return select(index < 0, index + size, index)
+    return select(index < 0, index + size, index) if wraps else index
 
 
-def _starts(start_indices: Any, shape: Shape, name: str) -> list[Array]:
-    if getattr(start_indices, "ndim", None) == 1 and len(start_indices):
-        start_indices = [reshape(x, ()) for x in split(start_indices, [1] * len(start_indices))]
-    if (
-        not hasattr(start_indices, "__len__")
-        or getattr(start_indices, "ndim", 1) != 1
-        or len(start_indices) != len(shape)
-    ):
+def _starts(start_indices: Any, shape: Shape, may_wrap: Any, name: str) -> list[Array]:
+    if getattr(start_indices, "ndim", None) == 1:
+        start_indices = unstack(start_indices)
+    if not isinstance(start_indices, Sequence) or len(start_indices) != len(shape):
         raise ShapeError(f"{name}: needs a sequence with one start for each axis of shape {shape}.")
+    flags = may_wrap if isinstance(may_wrap, Sequence) else [may_wrap] * len(shape)
+    if len(flags) != len(shape):
+        raise ShapeError(f"{name}: allow_negative_indices needs a flag for each axis of {shape}.")
     starts = [
-        as_array(start + size * (start < 0), name)
+        from_number(
+            min(max(start + size * (wraps and start < 0), 0), size), counter_dtype(size), False
+        )
         if type(start) is int
-        else wrapped(as_array(start, name), size)
-        for start, size in zip(start_indices, shape, strict=True)
+        else wrapped(as_array(start, name), size, wraps)
+        for start, size, wraps in zip(start_indices, shape, flags, strict=True)
     ]
     dtype = of_kind("i", any(start.itemsize == 8 for start in starts))
     return [cast(start, dtype) for start in starts]
 
 
 @public
-def dynamic_slice(operand: ArrayLike, start_indices: Any, slice_sizes: Sequence[int]) -> Array:
+def dynamic_slice(
+    operand: ArrayLike,
+    start_indices: Any,
+    slice_sizes: Sequence[int],
+    *,
+    allow_negative_indices: bool | Sequence[bool] = True,
+) -> Array:
     """A block at a computed place. A negative start counts from the end; then it is clamped."""
     name = "dynamic_slice"
     x = as_array(operand, name)
-    return apply(name, x, *_starts(start_indices, x.shape, name), sizes=as_ints(slice_sizes, name))
+    starts = _starts(start_indices, x.shape, allow_negative_indices, name)
+    return apply(name, x, *starts, sizes=as_ints(slice_sizes, name))
 
 
 @public
-def dynamic_update_slice(operand: ArrayLike, update: ArrayLike, start_indices: Any) -> Array:
+def dynamic_update_slice(
+    operand: ArrayLike,
+    update: ArrayLike,
+    start_indices: Any,
+    *,
+    allow_negative_indices: bool | Sequence[bool] = True,
+) -> Array:
     """`operand` with `update` written at a computed place, which is found as in `dynamic_slice`."""
     name = "dynamic_update_slice"
     x, new = of_one_dtype(name, (operand, update))
-    return apply(name, x, new, *_starts(start_indices, x.shape, name))
+    return apply(name, x, new, *_starts(start_indices, x.shape, allow_negative_indices, name))
+
+
+def _along(axis: int, entry: Any, others: Sequence[int], name: str) -> list[Any]:
+    axis = as_axis(axis, len(others), name)
+    return [*others[:axis], entry, *others[axis + 1 :]]
+
+
+@public
+def dynamic_slice_in_dim(
+    operand: ArrayLike,
+    start_index: ArrayLike,
+    slice_size: int,
+    axis: int = 0,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """`dynamic_slice` along one axis."""
+    name = "dynamic_slice_in_dim"
+    x = as_array(operand, name)
+    starts, sizes = (
+        _along(axis, start_index, [0] * x.ndim, name),
+        _along(axis, slice_size, x.shape, name),
+    )
+    return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
+
+
+@public
+def dynamic_index_in_dim(
+    operand: ArrayLike,
+    index: ArrayLike,
+    axis: int = 0,
+    keepdims: bool = True,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """The slice at a computed index along one axis."""
+    x = dynamic_slice_in_dim(operand, index, 1, axis, allow_negative_indices=allow_negative_indices)
+    return x if keepdims else squeeze(x, [axis])
+
+
+@public
+def dynamic_update_slice_in_dim(
+    operand: ArrayLike,
+    update: ArrayLike,
+    start_index: ArrayLike,
+    axis: int,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """`dynamic_update_slice` along one axis."""
+    name = "dynamic_update_slice_in_dim"
+    x, new = of_one_dtype(name, (operand, update))
+    starts = _along(axis, start_index, [0] * x.ndim, name)
+    return dynamic_update_slice(x, new, starts, allow_negative_indices=allow_negative_indices)
+
+
+@public
+def dynamic_update_index_in_dim(
+    operand: ArrayLike,
+    update: ArrayLike,
+    index: ArrayLike,
+    axis: int,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """`operand` with the slice at a computed index replaced. `update` may lack that axis."""
+    x, new = of_one_dtype("dynamic_update_index_in_dim", (operand, update))
+    new = expand_dims(new, [axis]) if new.ndim < x.ndim else new
+    return dynamic_update_slice_in_dim(
+        x, new, index, axis, allow_negative_indices=allow_negative_indices
+    )

@@ -1,35 +1,60 @@
 """Making arrays, and moving their elements about."""
 
+import builtins
+import math
 from collections.abc import Sequence
+from typing import Any
 
-from plax._array import Array, ArrayLike
+from plax import _promotion
+from plax._array import Array, ArrayLike, alias
 from plax._boundary import public
 from plax._dispatch import apply, apply_all
 from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, as_int, as_ints
-from plax._promotion import broadcast
-from plax.errors import ArgumentError
+from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
+from plax._placement import placed
+from plax._promotion import common_shape, converted
+from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.lax._operands import of_one_dtype
+from txpr.lists import without
+from txpr.types import Shape
 
 __all__ = [
+    "broadcast",
     "broadcast_in_dim",
+    "broadcast_like",
+    "broadcast_shapes",
+    "broadcast_to_rank",
     "broadcasted_iota",
+    "collapse",
     "concatenate",
+    "empty",
+    "expand_dims",
+    "full",
+    "full_like",
+    "index_in_dim",
     "iota",
     "pad",
     "reshape",
     "rev",
     "slice",
+    "slice_in_dim",
     "split",
+    "squeeze",
+    "stack",
+    "tile",
     "transpose",
+    "unstack",
 ]
 
 
 @public
-def broadcasted_iota(dtype: DTypeLike, shape: Sequence[int], dimension: int) -> Array:
+def broadcasted_iota(
+    dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: None = None
+) -> Array:
     """An array in which each element is its own index along `dimension`."""
     axis = as_int(dimension, "iota")
-    return apply("iota", shape=as_ints(shape, "iota"), axis=axis, dtype=as_dtype(dtype))
+    x = apply("iota", shape=as_ints(shape, "iota"), axis=axis, dtype=as_dtype(dtype))
+    return placed(x, "iota", None, out_sharding)
 
 
 @public
@@ -39,21 +64,145 @@ def iota(dtype: DTypeLike, size: int) -> Array:
 
 
 @public
+def full(
+    shape: Any, fill_value: ArrayLike, dtype: DTypeLike = None, *, sharding: Any = None
+) -> Array:
+    """An array that is the scalar `fill_value` throughout. `sharding` may be a device."""
+    x = (
+        as_array(fill_value, "full")
+        if dtype is None
+        else converted(fill_value, as_dtype(dtype), "full")
+    )
+    if x.ndim:
+        raise ShapeError(f"full: the value must be a scalar, got {x._type}.\nUse broadcast_in_dim.")
+    return placed(broadcast(x, as_ints(shape, "full")), "full", sharding)
+
+
+@public
+def full_like(
+    x: Any, fill_value: ArrayLike, dtype: DTypeLike = None, shape: Any = None, sharding: Any = None
+) -> Array:
+    """`full`, with the shape, dtype and device of `x` unless others are given."""
+    like = as_model(x, "full_like")
+    shape, device = (
+        like.shape if shape is None else shape,
+        sharding or getattr(like, "_device", None),
+    )
+    filled = full(shape, fill_value, as_dtype(dtype, like.dtype), sharding=device)
+    return alias(filled, weak=dtype is None and getattr(like, "weak_type", False))
+
+
+def as_model(x: Any, name: str) -> Any:
+    """An array, or a description of one such as `eval_shape` gives."""
+    return x if hasattr(x, "dtype") and not hasattr(x, "__array__") else as_array(x, name)
+
+
+@public
+def empty(shape: Any, dtype: DTypeLike, *, out_sharding: None = None) -> Array:
+    """An array whose values do not matter. They are zeros."""
+    return placed(full(shape, False, as_dtype(dtype)), "empty", None, out_sharding)
+
+
+@public
 def broadcast_in_dim(
-    operand: ArrayLike, shape: Sequence[int], broadcast_dimensions: Sequence[int]
+    operand: ArrayLike,
+    shape: Sequence[int],
+    broadcast_dimensions: Sequence[int],
+    *,
+    out_sharding: None = None,
 ) -> Array:
     """Broadcast to `shape`, with axis `i` becoming axis `broadcast_dimensions[i]`."""
     name = "broadcast_in_dim"
-    return broadcast(
-        as_array(operand, name), as_ints(shape, name), as_ints(broadcast_dimensions, name)
+    x, dims = as_array(operand, name), as_ints(broadcast_dimensions, name)
+    return placed(_promotion.broadcast(x, as_ints(shape, name), dims), name, None, out_sharding)
+
+
+@public
+def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = None) -> Array:
+    """Repeat along new first axes of the given sizes."""
+    x = as_array(operand, "broadcast")
+    x = _promotion.broadcast(x, as_ints(sizes, "broadcast") + x.shape)
+    return placed(x, "broadcast", None, out_sharding)
+
+
+@public
+def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
+    """Add first axes of size 1 until there are `rank`."""
+    array = as_array(x, "broadcast_to_rank")
+    return broadcast(array, (1,) * (as_int(rank, "broadcast_to_rank") - array.ndim))
+
+
+@public
+def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
+    """Broadcast to the shape of another array."""
+    x, like = as_array(arr, "broadcast_like"), as_model(like_arr, "broadcast_like")
+    return _promotion.broadcast(x, like.shape)
+
+
+@public
+def broadcast_shapes(*shapes: Any) -> Shape:
+    """The shape to which arrays of these shapes broadcast."""
+    return common_shape(
+        "broadcast_shapes", [as_ints(shape, "broadcast_shapes") for shape in shapes]
     )
 
 
 @public
-def reshape(operand: ArrayLike, new_sizes: Sequence[int]) -> Array:
-    """The same elements, in the same order, in another shape."""
-    x, shape = as_array(operand, "reshape"), as_ints(new_sizes, "reshape")
-    return x if x.shape == shape else apply("reshape", x, shape=shape)
+def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
+    """Lay `reps[i]` copies end to end along each axis `i`."""
+    x, counts = as_array(operand, "tile"), as_ints(reps, "tile")
+    if len(counts) != x.ndim or min(counts, default=0) < 0:
+        raise ShapeError(
+            f"tile: needs a count of 0 or more for each axis of {x._type}, got {counts}."
+        )
+    pairs = list(zip(counts, x.shape, strict=True))
+    spread = broadcast_in_dim(x, [size for pair in pairs for size in pair], range(1, 2 * x.ndim, 2))
+    return reshape(spread, [count * size for count, size in pairs])
+
+
+@public
+def reshape(
+    operand: ArrayLike,
+    new_sizes: Sequence[int],
+    dimensions: Sequence[int] | None = None,
+    *,
+    out_sharding: None = None,
+) -> Array:
+    """The same elements in another shape, after a `transpose` by `dimensions` if there are any."""
+    x = as_array(operand, "reshape") if dimensions is None else transpose(operand, dimensions)
+    shape = as_ints(new_sizes, "reshape")
+    x = x if x.shape == shape else apply("reshape", x, shape=shape)
+    return placed(x, "reshape", None, out_sharding)
+
+
+@public
+def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Add axes of size 1, at the places that they are to have."""
+    x, new = as_array(array, "expand_dims"), as_ints(dimensions, "expand_dims")
+    sizes = list(x.shape)
+    for place in sorted(as_axes(new, x.ndim + len(new), "expand_dims")):
+        sizes.insert(place, 1)
+    return reshape(x, sizes)
+
+
+@public
+def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Remove axes of size 1."""
+    x = as_array(array, "squeeze")
+    axes = as_axes(dimensions, x.ndim, "squeeze")
+    if any(x.shape[axis] != 1 for axis in axes):
+        raise ShapeError(f"squeeze: axis {dimensions} of {x._type} does not have size 1.")
+    return reshape(x, without(x.shape, axes))
+
+
+@public
+def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
+    """Merge a range of axes into one."""
+    x = as_array(operand, "collapse")
+    start, stop, _ = builtins.slice(start_dimension, stop_dimension).indices(x.ndim)
+    if stop < start:
+        raise ShapeError(f"collapse: axis {stop} of {x._type} comes before axis {start}.")
+    return reshape(x, (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
 
 
 @public
@@ -82,6 +231,39 @@ def slice(
     starts, stops = as_ints(start_indices, "slice"), as_ints(limit_indices, "slice")
     steps = (1,) * x.ndim if strides is None else as_ints(strides, "slice")
     return apply("slice", x, starts=starts, stops=stops, strides=steps)
+
+
+@public
+def slice_in_dim(
+    operand: ArrayLike,
+    start_index: int | None,
+    limit_index: int | None,
+    stride: int = 1,
+    axis: int = 0,
+) -> Array:
+    """`slice` along one axis. A negative index counts from the end, and None is the edge."""
+    name = "slice_in_dim"
+    x = as_array(operand, name)
+    axis = as_axis(axis, x.ndim, name)
+    starts, stops, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
+    for edges, given in ((starts, start_index), (stops, limit_index)):
+        if given is not None:
+            index = as_int(given, name)
+            edges[axis] = index + x.shape[axis] * (index < 0)
+    steps[axis] = stride
+    return slice(x, starts, stops, steps)
+
+
+@public
+def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
+    """The slice at a fixed index along one axis."""
+    name = "index_in_dim"
+    x, index = as_array(operand, name), as_int(index, name)
+    size = x.shape[as_axis(axis, x.ndim, name)]
+    if not -size <= index < size:
+        raise IndexingError(f"{name}: index {index} is out of range for axis {axis} of {x._type}.")
+    x = slice_in_dim(x, index % size, index % size + 1, axis=axis)
+    return x if keepdims else squeeze(x, [axis])
 
 
 @public
@@ -114,3 +296,28 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
     for part in parts:
         part._weak = x._weak
     return parts
+
+
+@public
+def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
+    """Join arrays of one shape along a new axis."""
+    if len(operands) == 0:
+        raise ArgumentError("stack: needs at least one array.")
+    first, *_ = parts = of_one_dtype("stack", list(operands))
+    other = next((part for part in parts if part.shape != first.shape), None)
+    if other is not None:
+        raise ShapeError(
+            f"stack: the arrays must have one shape, got {first._type} and {other._type}."
+        )
+    axis = as_axis(axis, first.ndim + 1, "stack")
+    shape = (*first.shape[:axis], 1, *first.shape[axis:])
+    return concatenate([reshape(part, shape) for part in parts], axis)
+
+
+@public
+def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
+    """The slices along an axis, which they lose."""
+    array = as_array(x, "unstack")
+    axis = as_axis(axis, array.ndim, "unstack")
+    parts = split(array, [1] * array.shape[axis], axis) if array.shape[axis] else []
+    return tuple(reshape(part, without(array.shape, [axis])) for part in parts)

@@ -1,3 +1,55 @@
 """What the Array API standard asks of a namespace, beside functions."""
 
-__all__: list[str] = []
+import sys
+from types import ModuleType
+from typing import Any
+
+from lowering.runtime.client import Device, default_device
+from plax._array import Array
+from plax._devices import devices
+from plax._dtypes import default
+from plax.errors import ArgumentError
+from plax.numpy._dtypes import isdtype
+from txpr.types import DTYPES, MAX_RANK, DType
+
+__all__ = ["__array_api_version__", "__array_namespace_info__"]
+
+__array_api_version__ = "2025.12"
+
+_VERSIONS = [f"{year}.12" for year in range(2021, 2026)]
+_STANDARD = [DTYPES[name] for name in "bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 c64 c128".split()]
+
+
+def namespace_of(x: Array, /, *, api_version: str | None = None) -> ModuleType:
+    """`plax.numpy`, which follows the Array API standard."""
+    if api_version not in (None, *_VERSIONS):
+        raise ArgumentError(
+            f"__array_namespace__: there is no version {api_version!r} of the standard here.\n"
+            f"Use one of {', '.join(_VERSIONS)}."
+        )
+    return sys.modules["plax.numpy"]
+
+
+class __array_namespace_info__:  # noqa: N801
+    """What `plax.numpy` can do, in the standard's terms. Every device has every dtype."""
+
+    def capabilities(self) -> dict[str, Any]:
+        """Masks and shapes that depend on values work only outside `jit`, so are not promised."""
+        return {
+            "boolean indexing": False,
+            "data-dependent shapes": False,
+            "max dimensions": MAX_RANK,
+        }
+
+    def default_device(self) -> Device:
+        return default_device()
+
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(devices())
+
+    def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
+        kinds = {"real floating": "f", "complex floating": "c", "integral": "i", "indexing": "i"}
+        return {words: default(kind) for words, kind in kinds.items()}
+
+    def dtypes(self, *, device: Device | None = None, kind: Any = None) -> dict[str, DType]:
+        return {dtype.name: dtype for dtype in _STANDARD if kind is None or isdtype(dtype, kind)}

@@ -1,36 +1,54 @@
 """What needs no function: NumPy's constants and abstract types, and the array class."""
 
 from numpy import (
+    character,
     complexfloating,
     dtype,
     e,
+    euler_gamma,
+    flexible,
     floating,
+    generic,
     inexact,
     inf,
     integer,
+    iterable,
     nan,
     newaxis,
     number,
+    object_,
     pi,
+    signedinteger,
+    unsignedinteger,
 )
+from numpy.exceptions import ComplexWarning
 
 from plax._array import Array
 from plax.numpy._dtypes import bool_ as bool
 
 __all__ = [
+    "ComplexWarning",
     "bool",
+    "character",
     "complexfloating",
     "dtype",
     "e",
+    "euler_gamma",
+    "flexible",
     "floating",
+    "generic",
     "inexact",
     "inf",
     "integer",
+    "iterable",
     "nan",
     "ndarray",
     "newaxis",
     "number",
+    "object_",
     "pi",
+    "signedinteger",
+    "unsignedinteger",
 ]
 
 ndarray = Array

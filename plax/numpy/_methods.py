@@ -1,34 +1,40 @@
 """The operators and methods of `Array`, which are the functions of this package."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from plax import _conversions
-from plax._array import Array
+from plax import _conversions, _storage
+from plax._array import Array, alias
 from plax._boundary import hide_our_frames, public
-from plax._dtypes import DTypeLike, as_dtype
-from plax._promotion import cast
-from plax.errors import ShapeError
-from plax.numpy import (
-    _arithmetic,
-    _assignment,
-    _creation,
-    _indexing,
-    _logic,
-    _products,
-    _reductions,
-    _shapes,
-)
+from plax._devices import devices
+from plax._dtypes import DTypeLike
+from plax._entry import as_axis, as_int
+from plax._placement import placed
+from plax.errors import ArgumentError, IndexingError, ShapeError
+from plax.numpy import _array_api, _assignment, _creation, _indexing, _shapes
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, list, tuple)
 
 
-def _operator(
-    function: Callable[..., Array], reflected: bool = False
-) -> Callable[[Array, Any], Any]:
-    direct = function.__wrapped__  # type: ignore[attr-defined]
+def _function(name: str) -> Any:
+    return getattr(sys.modules["plax.numpy"], name)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    """A function as a method. It is looked up when called, as its module may load on demand."""
+
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return _function(name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"`plax.numpy.{name}` of this array."
+    return method
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Any]:
+    direct = _function(name).__wrapped__
 
     def method(self: Array, other: Any) -> Any:
         if not isinstance(other, _OPERANDS) and not hasattr(other, "__array__"):
@@ -52,14 +58,32 @@ def _iterate(x: Array) -> Iterator[Array]:
     return map(x.__getitem__, range(_length(x)))
 
 
-def _astype(x: Array, dtype: DTypeLike) -> Array:
+def _contains(x: Array, value: Any) -> bool:
+    if _shapes.ndim(value):
+        raise ShapeError(f"`in` looks for a scalar, got shape {_shapes.shape(value)}.\nUse isin.")
+    return bool(_function("equal")(x, value).any())
+
+
+def _astype(x: Array, dtype: DTypeLike, copy: bool = False, device: Any = None) -> Array:
     """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0."""
-    return cast(x, as_dtype(dtype))
+    return _creation.astype(x, dtype, copy=copy, device=device)
 
 
-def _reshape(x: Array, *shape: Any) -> Array:
+def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
+    """This array on a device. Operations on it then run there."""
+    if stream is not None:
+        raise ArgumentError("to_device: XLA chooses the stream.\nLeave it as None.")
+    return placed(x, "to_device", device)
+
+
+def _to(x: Array, device: Any) -> Array:
+    """This array on a device, or on the first of a platform such as "cpu"."""
+    return placed(x, "to", devices(device)[0] if isinstance(device, str) else device)
+
+
+def _reshape(x: Array, *shape: Any, **options: Any) -> Array:
     """The same elements in another shape, given as a tuple or as several sizes."""
-    return _shapes.reshape(x, shape[0] if len(shape) == 1 else shape)
+    return _shapes.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
 
 
 def _transpose(x: Array, *axes: Any) -> Array:
@@ -67,43 +91,62 @@ def _transpose(x: Array, *axes: Any) -> Array:
     return _shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _copy(x: Array, memo: Any = None) -> Array:
-    """An equal array that outlives the donation of this one."""
-    return _creation.array(x)
+def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
+    """`length` slices along an axis from `start` on, all of which must exist."""
+    size = x.shape[as_axis(axis, x.ndim, "narrow")]
+    start, length = as_int(start, "narrow"), as_int(length, "narrow")
+    first = start + size * (start < 0)
+    if not 0 <= first <= first + length <= size:
+        raise IndexingError(
+            f"narrow: axis {axis} of {x._type} has no {length} slices from {start} on."
+        )
+    return _indexing.read(x, (*[slice(None)] * (axis % x.ndim), slice(first, first + length)))
+
+
+def _round(x: Array, digits: int | None = None) -> Array:
+    rounded: Array = x.round(digits or 0).astype(int if digits is None else x.dtype)
+    return rounded
 
 
 _BINARY = {
-    "add": _arithmetic.add,
-    "sub": _arithmetic.subtract,
-    "mul": _arithmetic.multiply,
-    "truediv": _arithmetic.divide,
-    "floordiv": _arithmetic.floor_divide,
-    "mod": _arithmetic.remainder,
-    "pow": _arithmetic.power,
-    "matmul": _products.matmul,
-    "and": _arithmetic.bitwise_and,
-    "or": _arithmetic.bitwise_or,
-    "xor": _arithmetic.bitwise_xor,
-    "lshift": _arithmetic.left_shift,
-    "rshift": _arithmetic.right_shift,
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "power",
+    "matmul": "matmul",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "left_shift",
+    "rshift": "right_shift",
 }
 _COMPARISONS = {
-    "eq": _logic.equal,
-    "ne": _logic.not_equal,
-    "lt": _logic.less,
-    "le": _logic.less_equal,
-    "gt": _logic.greater,
-    "ge": _logic.greater_equal,
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
 }
+_FUNCTIONS = """
+    all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod cumsum
+    diagonal dot index_add index_select max mean min nonzero prod ptp ravel repeat round
+    searchsorted sort squeeze std sum swapaxes take trace var
+""".split()
 _METHODS: dict[str, Callable[..., Any]] = {
-    "__neg__": _arithmetic.negative,
-    "__pos__": lambda x: x,
-    "__abs__": _arithmetic.absolute,
-    "__invert__": _arithmetic.invert,
-    "__round__": lambda x, digits=None: _arithmetic.round(x, digits or 0).astype(
-        int if digits is None else x.dtype
-    ),
+    **{name: _method(name) for name in _FUNCTIONS},
+    "__neg__": _method("negative"),
+    "__pos__": lambda x: alias(x, x._weak),
+    "__abs__": _method("absolute"),
+    "__invert__": _method("invert"),
+    "__round__": _round,
     "__divmod__": lambda x, y: (x // y, x % y),
+    "__rdivmod__": lambda x, y: (y // x, y % x),
+    "__contains__": _contains,
+    "__reversed__": lambda x: map(x.__getitem__, reversed(range(_length(x)))),
     "__len__": _length,
     "__iter__": _iterate,
     "__getitem__": _assignment.get_item,
@@ -118,35 +161,37 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__str__": _conversions.to_str,
     "__format__": _conversions.to_format,
     "__reduce__": _conversions.reduce_for_pickle,
-    "__copy__": _copy,
-    "__deepcopy__": _copy,
+    "__copy__": _creation.copy,
+    "__deepcopy__": lambda x, memo: _creation.copy(x),
+    "__array_namespace__": _array_api.namespace_of,
     "astype": _astype,
     "block_until_ready": _conversions.block_until_ready,
-    "clip": _arithmetic.clip,
-    "copy": _copy,
-    "dot": _products.dot,
+    "compress": lambda x, condition, *args, **kwargs: _function("compress")(
+        condition, x, *args, **kwargs
+    ),
+    "copy_to_host_async": _storage.copy_to_host_async,
+    "delete": _storage.delete,
+    "devices": _storage.devices,
     "flatten": _shapes.ravel,
+    "is_ready": _storage.is_ready,
     "item": _conversions.item,
-    "ravel": _shapes.ravel,
+    "narrow": _narrow,
+    "permute": _transpose,
     "reshape": _reshape,
-    "round": _arithmetic.round,
-    "squeeze": _shapes.squeeze,
-    "swapaxes": _shapes.swapaxes,
-    "take": _indexing.take,
+    "to": _to,
+    "to_device": _to_device,
     "to_numpy": _conversions.to_numpy,
+    "tobytes": _conversions.tobytes,
     "tolist": _conversions.tolist,
     "transpose": _transpose,
-    **{
-        name: getattr(_reductions, name)
-        for name in "all any argmax argmin max mean min prod std sum var".split()
-    },
 }
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "T": _shapes.transpose,
-    "mT": lambda x: _shapes.swapaxes(x, -1, -2),
+    "mT": _shapes.matrix_transpose,
     "at": _indexing.At,
-    "real": _arithmetic.real,
-    "imag": _arithmetic.imag,
+    "committed": lambda x: x._device is not None,
+    "real": _method("real"),
+    "imag": _method("imag"),
 }
 
 

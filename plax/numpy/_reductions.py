@@ -10,8 +10,9 @@ from plax._boundary import public, published
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array, as_axes, as_axis
 from plax._options import options
+from plax._placement import refuse_out
 from plax._promotion import cast, converted, promote
-from plax.errors import ArgumentError, ShapeError
+from plax.errors import ShapeError
 from plax.numpy import _arithmetic, _logic
 from plax.numpy._shapes import broadcast_to, ndim, ravel, shape
 from txpr.lists import at
@@ -41,12 +42,6 @@ _COMBINERS: dict[str, Callable[..., Array]] = {
 }
 
 
-def _refuse_out(name: str, out: None) -> None:
-    """NumPy's own functions pass `out=None` to the methods of the same name."""
-    if out is not None:
-        raise ArgumentError(f"{name}: arrays are immutable, so there is no out=.\nUse the result.")
-
-
 def _reduce(
     primitive: str, x: Array, axes: Axes, keepdims: bool, where: Any = None, initial: Any = None
 ) -> Array:
@@ -72,7 +67,7 @@ def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Arra
         initial: ArrayLike | None = None,
         where: ArrayLike | None = None,
     ) -> Array:
-        _refuse_out(name, out)
+        refuse_out(name, out)
         x = as_array(a, name) if dtype is None else converted(a, as_dtype(dtype), name)
         wanted = x.dtype
         if x._type.kind in BITS and (dtype is None or wanted == BOOL):
@@ -96,7 +91,7 @@ def _extremum(name: str, summary: str) -> Callable[..., Array]:
         initial: ArrayLike | None = None,
         where: ArrayLike | None = None,
     ) -> Array:
-        _refuse_out(name, out)
+        refuse_out(name, out)
         x = as_array(a, name)
         axes = as_axes(axis, x.ndim, name)
         if initial is None and (where is not None or 0 in at(x.shape, axes)):
@@ -118,7 +113,7 @@ def _quantifier(name: str, primitive: str) -> Callable[..., Array]:
         *,
         where: ArrayLike | None = None,
     ) -> Array:
-        _refuse_out(name, out)
+        refuse_out(name, out)
         x = converted(a, BOOL, name)
         return _reduce(primitive, x, as_axes(axis, x.ndim, name), keepdims, where)
 
@@ -129,7 +124,7 @@ def _place(name: str, summary: str) -> Callable[..., Array]:
     def find(
         a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
     ) -> Array:
-        _refuse_out(name, out)
+        refuse_out(name, out)
         x = as_array(a, name)
         searched, along = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, name))
         place: Array = getattr(lax, name)(searched, along, default("i"))
@@ -175,7 +170,7 @@ def mean(
     where: ArrayLike | None = None,
 ) -> Array:
     """The average of the elements."""
-    _refuse_out("mean", out)
+    refuse_out("mean", out)
     x, wanted = _widened(a, dtype, "mean")
     axes = as_axes(axis, x.ndim, "mean")
     return cast(
@@ -195,7 +190,7 @@ def var(
     where: ArrayLike | None = None,
 ) -> Array:
     """The sum of the squared distances from the mean, over the count less `ddof`."""
-    _refuse_out("var", out)
+    refuse_out("var", out)
     x, wanted = _widened(a, dtype, "var")
     axes = as_axes(axis, x.ndim, "var")
     distance = x - mean(x, axes, keepdims=True, where=where)

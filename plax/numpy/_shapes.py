@@ -1,31 +1,42 @@
-"""Reshaping, reordering, joining and cutting."""
+"""Reshaping, reordering and broadcasting, and the basic ways to join and to cut."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
-from plax._promotion import broadcast, common_shape, promote
+from plax._array import Array, ArrayLike, alias
+from plax._boundary import public, published
+from plax._dtypes import DTypeLike, as_dtype
+from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int, as_ints
+from plax._placement import placed, refuse_out
+from plax._promotion import broadcast, common_shape, converted, promote
 from plax.errors import ArgumentError, ShapeError
-from txpr.lists import moving, without
+from txpr.lists import at, moving
 from txpr.types import Shape
 
 __all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
+    "concat",
     "concatenate",
     "expand_dims",
     "flip",
+    "matrix_transpose",
     "moveaxis",
     "ndim",
+    "permute_dims",
     "ravel",
     "reshape",
     "shape",
+    "size",
     "split",
     "squeeze",
     "stack",
@@ -45,23 +56,49 @@ def ndim(a: Any) -> int:
 
 
 @public
-def reshape(a: ArrayLike, shape: Any) -> Array:
-    """The same elements in another shape, one of whose sizes may be -1 for "the rest"."""
-    x, sizes = as_array(a, "reshape"), as_ints(shape, "reshape")
-    known = math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) > 1 or (-1 in sizes and (known <= 0 or x.size % known)):
-        raise ShapeError(
-            f"reshape: cannot reshape {x._type}, which has {x.size} elements, to {sizes}.\n"
-            "One size may be -1, if the product of the others divides the number of elements."
-        )
-    return lax.reshape(x, [x.size // known if size == -1 else size for size in sizes])
+def size(a: Any, axis: Any = None) -> int:
+    """The number of elements, in all or along some axes."""
+    return math.prod(at(shape(a), as_axes(axis, ndim(a), "size")))
+
+
+def is_column_major(order: str | None, name: str) -> bool:
+    """Whether `order` is Fortran's. The orders that follow memory are C's here."""
+    if order not in (None, "C", "F", "A", "K"):
+        raise ArgumentError(f"{name}: {order!r} is not an order.\nUse 'C' or 'F'.")
+    return order == "F"
 
 
 @public
-def ravel(a: ArrayLike) -> Array:
+def reshape(
+    a: ArrayLike,
+    shape: Any,
+    order: str = "C",
+    *,
+    copy: bool | None = None,
+    out_sharding: None = None,
+) -> Array:
+    """The same elements in another shape, one of whose sizes may be -1 for "the rest"."""
+    x, sizes = as_array(a, "reshape"), as_ints(shape, "reshape")
+    if -1 in sizes:
+        known = math.prod(size for size in sizes if size != -1)
+        if sizes.count(-1) > 1 or known <= 0 or x.size % known:
+            raise ShapeError(
+                f"reshape: cannot reshape {x._type}, which has {x.size} elements, to {sizes}.\n"
+                "One size may be -1, if the product of the others divides the number of elements."
+            )
+        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
+    if is_column_major(order, "reshape"):
+        x = transpose(lax.reshape(transpose(x), sizes[::-1]))
+    x = lax.reshape(x, sizes)
+    return placed(alias(x, x._weak) if copy else x, "reshape", None, out_sharding)
+
+
+@public
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: None = None) -> Array:
     """The elements along one axis."""
     x = as_array(a, "ravel")
-    return lax.reshape(x, (x.size,))
+    x = transpose(x) if is_column_major(order, "ravel") else x
+    return placed(lax.reshape(x, (x.size,)), "ravel", None, out_sharding)
 
 
 @public
@@ -70,6 +107,25 @@ def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     x = as_array(a, "transpose")
     order = as_axes(axes, x.ndim, "transpose")
     return lax.transpose(x, order[::-1] if axes is None else order)
+
+
+@public
+def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Array:
+    """Axis `i` of the result is axis `axes[i]` of `a`."""
+    return transpose(a, axes)
+
+
+def as_matrices(a: ArrayLike, name: str) -> Array:
+    x = as_array(a, name)
+    if x.ndim < 2:
+        raise ShapeError(f"{name}: needs a matrix or a stack of them, got {x._type}.")
+    return x
+
+
+@public
+def matrix_transpose(x: ArrayLike, /) -> Array:
+    """Exchange the last two axes."""
+    return swapaxes(as_matrices(x, "matrix_transpose"), -1, -2)
 
 
 @public
@@ -93,30 +149,59 @@ def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
 @public
 def expand_dims(a: ArrayLike, axis: Any) -> Array:
     """Add axes of size 1, at the places that they are to have."""
-    x, new = as_array(a, "expand_dims"), as_ints(axis, "expand_dims")
-    sizes = list(x.shape)
-    for place in sorted(as_axes(new, x.ndim + len(new), "expand_dims")):
-        sizes.insert(place, 1)
-    return lax.reshape(x, sizes)
+    return lax.expand_dims(a, axis)
 
 
 @public
 def squeeze(a: ArrayLike, axis: Any = None) -> Array:
     """Remove axes of size 1; by default, all of them."""
     x = as_array(a, "squeeze")
-    axes = as_axes(axis, x.ndim, "squeeze")
-    if axis is not None and any(x.shape[i] != 1 for i in axes):
-        raise ShapeError(f"squeeze: axis {axis} of {x._type} does not have size 1.")
-    return lax.reshape(x, without(x.shape, [i for i in axes if x.shape[i] == 1]))
+    return lax.squeeze(
+        x, [i for i, size in enumerate(x.shape) if size == 1] if axis is None else axis
+    )
 
 
 @public
-def broadcast_to(array: ArrayLike, shape: Any) -> Array:
+def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: None = None) -> Array:
     """Repeat along new first axes, and along axes of size 1."""
     x, sizes = as_array(array, "broadcast_to"), as_ints(shape, "broadcast_to")
     if common_shape("broadcast_to", (x.shape, sizes)) != sizes:
         raise ShapeError(f"broadcast_to: cannot broadcast {x._type} to the smaller shape {sizes}.")
-    return broadcast(x, sizes)
+    return placed(broadcast(x, sizes), "broadcast_to", None, out_sharding)
+
+
+broadcast_shapes = lax.broadcast_shapes
+
+
+@public
+def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
+    """The arrays in the shape to which all broadcast. Each keeps its dtype."""
+    arrays = as_arrays(args, "broadcast_arrays")
+    sizes = common_shape("broadcast_arrays", [x.shape for x in arrays])
+    return tuple(broadcast(x, sizes) for x in arrays)
+
+
+def with_rank(x: Array, rank: int) -> Array:
+    """`x` with at least `rank` axes, of which any new ones come first."""
+    return lax.reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def _at_least(rank: int) -> Callable[..., Any]:
+    name = f"atleast_{rank}d"
+
+    def raised(x: Array) -> Array:
+        if rank == 3 and x.ndim < 3:  # a matrix is an image, which gains an axis of colours
+            return expand_dims(with_rank(x, 2), -1)
+        return with_rank(x, rank)
+
+    def at_least(*arys: ArrayLike) -> Any:
+        arrays = [raised(x) for x in as_arrays(arys, name)]
+        return arrays[0] if len(arrays) == 1 else arrays
+
+    return published(at_least, name, f"An array with {rank} axes or more, or a list of several.")
+
+
+atleast_1d, atleast_2d, atleast_3d = map(_at_least, (1, 2, 3))
 
 
 @public
@@ -126,33 +211,52 @@ def flip(m: ArrayLike, axis: Any = None) -> Array:
     return lax.rev(x, as_axes(axis, x.ndim, "flip"))
 
 
-def _parts(arrays: Any, name: str) -> list[Array]:
+def as_parts(arrays: Any, dtype: DTypeLike, name: str) -> list[Array]:
+    """Arrays that are to be joined, in one dtype."""
     parts = list(arrays)
     if not parts:
         raise ArgumentError(f"{name}: needs at least one array.")
-    return promote(name, parts)
+    if dtype is None:
+        return promote(name, parts)
+    return [converted(part, as_dtype(dtype), name) for part in parts]
+
+
+def _is_stacked(arrays: Any) -> bool:
+    """Whether the parts are the rows of one array, which it would be slow to take apart."""
+    return isinstance(arrays, Array | np.ndarray) and arrays.ndim > 1 and len(arrays) > 0
 
 
 @public
-def concatenate(arrays: Sequence[ArrayLike], axis: int | None = 0) -> Array:
+def concatenate(arrays: Any, axis: int | None = 0, dtype: DTypeLike = None) -> Array:
     """Join along an axis, or with None, flattened."""
-    parts = _parts(arrays, "concatenate")
+    if _is_stacked(arrays):
+        (x,) = as_parts([arrays], dtype, "concatenate")
+        if axis is None:
+            return ravel(x)
+        axis = as_axis(axis, x.ndim - 1, "concatenate")
+        return lax.collapse(moveaxis(x, 0, axis), axis, axis + 2)
+    parts = as_parts(arrays, dtype, "concatenate")
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
+    if parts[0].ndim == 0:
+        raise ShapeError("concatenate: a scalar has no axis to be joined along.\nUse stack.")
     return lax.concatenate(parts, as_axis(axis, parts[0].ndim, "concatenate"))
 
 
 @public
-def stack(arrays: Sequence[ArrayLike], axis: int = 0) -> Array:
+def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
+    """The Array API's name for `concatenate`."""
+    return concatenate(arrays, axis)
+
+
+@public
+def stack(arrays: Any, axis: int = 0, out: None = None, dtype: DTypeLike = None) -> Array:
     """Join arrays of one shape along a new axis."""
-    parts = _parts(arrays, "stack")
-    other = next((part for part in parts if part.shape != parts[0].shape), None)
-    if other is not None:
-        raise ShapeError(
-            f"stack: the arrays must have one shape, got {parts[0]._type} and {other._type}."
-        )
-    axis = as_axis(axis, parts[0].ndim + 1, "stack")
-    return lax.concatenate([expand_dims(part, axis) for part in parts], axis)
+    refuse_out("stack", out)
+    if _is_stacked(arrays):
+        (x,) = as_parts([arrays], dtype, "stack")
+        return moveaxis(x, 0, as_axis(axis, x.ndim, "stack"))
+    return lax.stack(as_parts(arrays, dtype, "stack"), axis)
 
 
 @public
@@ -165,7 +269,8 @@ def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array
         count = as_int(indices_or_sections, "split")
         if count <= 0 or size % count:
             raise ShapeError(
-                f"split: cannot cut axis {axis} of {x._type} into {count} equal parts."
+                f"split: cannot cut axis {axis} of {x._type} into {count} equal parts.\n"
+                "Use array_split, whose parts may differ in size."
             )
         return lax.split(x, [size // count] * count, axis)
     cuts = [slice(i).indices(size)[1] for i in as_ints(indices_or_sections, "split")]
