@@ -9,7 +9,8 @@ from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype, default
 from plax._entry import as_axes, as_axis, as_int
-from plax._promotion import cast, promote
+from plax._promotion import align, cast, promote
+from txpr.types import Axes
 
 
 def _scores(x: ArrayLike, where: ArrayLike | None, name: str) -> Array:
@@ -43,14 +44,50 @@ def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) ->
 
 @public
 def logsumexp(
-    a: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
-) -> Array:
-    """`log(sum(exp(a)))`, without overflow. A row that is all -inf adds nothing to a gradient."""
+    a: ArrayLike,
+    axis: Any = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+) -> Any:
+    """`log(sum(b * exp(a)))`, without overflow. A row that is all -inf adds nothing to a gradient.
+
+    With `return_sign`, gives the logarithm of the sum's magnitude, and the sum's sign.
+
+    >>> import plax, plax.numpy as np
+    >>> print(plax.nn.logsumexp(np.array([1000.0, 1000.0]), b=0.5))
+    1000.0
+    """
+    a, *weights = align("logsumexp", (a,) if b is None else (a, b), "f")
     scores = _scores(a, where, "logsumexp")
-    peak = _peak(scores, axis)
-    total = lax.log(xp.sum(lax.exp(scores - peak), axis, keepdims=True)) + peak
-    result = xp.where(xp.isinf(peak), peak, total)
-    return result if keepdims else xp.squeeze(result, as_axes(axis, scores.ndim, "logsumexp"))
+    axes = as_axes(axis, scores.ndim, "logsumexp")
+    if weights or return_sign or scores._type.kind == "c":
+        if where is not None:
+            weights = [xp.where(where, weight, 0) for weight in weights]
+        results = _log_of_signed_sum(scores, weights[0] if weights else None, axes, return_sign)
+    else:
+        peak = _peak(scores, axes)
+        total = lax.log(xp.sum(lax.exp(scores - peak), axes, keepdims=True)) + peak
+        results = [xp.where(xp.isinf(peak), peak, total)]
+    results = [x if keepdims else xp.squeeze(x, axes) for x in results]
+    return tuple(results) if return_sign else results[0]
+
+
+def _log_of_signed_sum(
+    scores: Array, weights: Array | None, axes: Axes, return_sign: bool
+) -> list[Array]:
+    sizes = xp.real(scores)
+    peak = _peak(sizes if weights is None else xp.where(weights == 0, -math.inf, sizes), axes)
+    shift = xp.where(xp.isinf(peak), 0, peak)
+    terms = lax.exp(scores - shift)
+    if weights is not None:
+        # A zero weight cancels any term, and keeps its derivative if the term is finite.
+        terms = xp.where((weights == 0) & ~xp.isfinite(terms), 0, weights * terms)
+    total = xp.sum(terms, axes, keepdims=True)
+    result = lax.log(abs(total) if return_sign else total) + shift
+    result = xp.where(peak == -math.inf, peak, result)
+    return [result, xp.sign(total)] if return_sign else [result]
 
 
 @public

@@ -1,0 +1,46 @@
+"""Modified Bessel functions of the first kind, of which NumPy has one."""
+
+import math
+from typing import Any
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._promotion import promote
+from plax._transforms.custom import custom_jvp
+from plax.numpy._arithmetic import sign
+from plax.numpy._logic import isinf, where
+from txpr.primitives.checks import check_kind
+from txpr.types import FLOAT
+
+__all__ = ["i0"]
+
+
+def _unscaled(scaled: Array, x: Array) -> Array:
+    # In halves, as exp overflows before the result does. The kink matches that of `scaled`.
+    half = lax.exp(0.5 * x * sign(x))
+    return scaled * half * half
+
+
+def bessel_i1(x: Array) -> Array:
+    return where(isinf(x), x, _unscaled(lax.bessel_i1e(x), x))
+
+
+@custom_jvp
+def _bessel_i0(x: Array) -> Array:
+    return where(isinf(x), math.inf, _unscaled(lax.bessel_i0e(x), x))
+
+
+@_bessel_i0.defjvp
+def _bessel_i0_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # Near zero the slopes of the two factors cancel.
+    return _bessel_i0(*primals), tangents[0] * bessel_i1(*primals)
+
+
+@public
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 0."""
+    (x,) = promote("i0", (x,), "f")
+    check_kind("i0", x._type, FLOAT)
+    result: Array = _bessel_i0(x)
+    return result

@@ -1,0 +1,12 @@
+"""Special functions. They promote to a floating dtype, broadcast, and have derivatives."""
+
+from typing import TYPE_CHECKING
+
+from plax._namespace import on_demand
+from plax.scipy.special._bessel import *
+from plax.scipy.special._gamma import *
+from plax.scipy.special._logarithms import *
+from plax.scipy.special._normal import *
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = on_demand(__name__)

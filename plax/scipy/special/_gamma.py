@@ -1,0 +1,166 @@
+"""The gamma function and its relatives."""
+
+import math
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._entry import as_int
+from plax.errors import ArgumentError
+from plax.scipy._elementwise import elementwise, evaluate, primitive
+
+__all__ = [
+    "beta", "betaln", "comb", "digamma", "factorial", "gamma", "gammainc", "gammaincc",
+    "gammaln", "gammasgn", "multigammaln", "poch", "polygamma", "zeta",
+]  # fmt: skip
+
+
+def is_whole(x: Array) -> Array:
+    return xp.floor(x) == x
+
+
+def _is_pole(x: Array) -> Array:
+    return (x <= 0) & is_whole(x)
+
+
+def _alternating(whole: Array) -> Array:
+    """`(-1) ** whole`."""
+    return xp.where(is_whole(0.5 * whole), 1, -xp.ones_like(whole))
+
+
+def _exact_if(is_integer: Array, x: Array) -> Array:
+    """Take away the rounding error of what must be a whole number, and keep its derivative."""
+    error: Array = lax.stop_gradient(xp.where(is_integer & xp.isfinite(x), x - xp.round(x), 0))
+    return x - error
+
+
+@elementwise
+def gammaln(x: Array) -> Array:
+    """`log(abs(gamma(x)))`."""
+    return lax.lgamma(x)
+
+
+@elementwise
+def gamma(x: Array) -> Array:
+    """The gamma function."""
+    return primitive("gamma", x)
+
+
+@elementwise
+def gammasgn(x: Array) -> Array:
+    """The sign of `gamma(x)`."""
+    sign = xp.where(x < 0, _alternating(xp.floor(x)), xp.where(1 / x < 0, -1, 1))
+    return xp.where(((x < 0) & is_whole(x)) | xp.isnan(x), math.nan, sign)
+
+
+@elementwise
+def digamma(x: Array) -> Array:
+    """The derivative of `gammaln`."""
+    return lax.digamma(x)
+
+
+@elementwise
+def polygamma(n: Array, x: Array) -> Array:
+    """The `n`th derivative of `digamma`."""
+    return primitive("polygamma", n, x)
+
+
+@public
+def multigammaln(a: ArrayLike, d: int) -> Array:
+    """The logarithm of the gamma function of dimension `d`."""
+    d = as_int(d, "multigammaln")
+    if d < 0:
+        raise ArgumentError(f"multigammaln: the dimension must not be negative, got {d}.")
+
+    def formula(a: Array) -> Array:
+        terms = lax.lgamma(a[..., None] - 0.5 * xp.arange(d, dtype=a.dtype))
+        return xp.sum(terms, -1) + d * (d - 1) / 4 * math.log(math.pi)
+
+    return evaluate("multigammaln", formula, (a,))
+
+
+@public
+def factorial(n: ArrayLike, exact: bool = False) -> Array:
+    """`gamma(n + 1)`, or 0 for a negative `n`."""
+    if exact:
+        raise ArgumentError(
+            "factorial: exact=True needs integers of any size.\nUse math.factorial on a Python int."
+        )
+    return evaluate("factorial", lambda n: xp.where(n < 0, 0, gamma(n + 1)), (n,))
+
+
+def _log_poch(z: Array, m: Array) -> tuple[Array, Array]:
+    """The logarithm of the magnitude of `poch`, and its sign. Two poles cancel, by reflection."""
+    cancel = _is_pole(z) & _is_pole(z + m)
+    sign = xp.where(cancel, _alternating(m), gammasgn(z + m) * gammasgn(z))
+    size = primitive("log_poch", xp.where(cancel, 1 - z - m, z), m)
+    return size, xp.where(xp.isinf(size), 1, sign)
+
+
+@elementwise
+def poch(z: Array, m: Array) -> Array:
+    """The rising factorial, `gamma(z + m) / gamma(z)`."""
+    size, sign = _log_poch(z, m)
+    result = _exact_if(is_whole(z) & is_whole(m) & (m >= 0), sign * lax.exp(size))
+    # At a pole of the divisor the result passes through zero with this slope.
+    slope = _alternating(z) * gamma(1 - z) * gamma(z + m)
+    return xp.where(_is_pole(z) & xp.isfinite(slope), (z - lax.stop_gradient(z)) * slope, result)
+
+
+def _by_size(a: Array, b: Array) -> tuple[Array, Array]:
+    is_first_less = abs(a) < abs(b)
+    return xp.where(is_first_less, a, b), xp.where(is_first_less, b, a)
+
+
+@elementwise
+def betaln(a: Array, b: Array) -> Array:
+    """`log(abs(beta(a, b)))`, accurate also where one argument dwarfs the other."""
+    less, more = _by_size(a, b)
+    return lax.lgamma(less) - _log_poch(more, less)[0]
+
+
+@elementwise
+def beta(a: Array, b: Array) -> Array:
+    """`gamma(a) * gamma(b) / gamma(a + b)`."""
+    less, more = _by_size(a, b)
+    size, sign = _log_poch(more, less)
+    sign = xp.where(_is_pole(less), 1, gammasgn(less) * sign)
+    return sign * lax.exp(lax.lgamma(less) - size)
+
+
+def log_comb(n: Array, k: Array) -> Array:
+    """The logarithm of `n` choose `k`, for `k` from 0 to `n`."""
+    less, more = _by_size(k, n - k)
+    return primitive("log_poch", more + 1, less) - lax.lgamma(less + 1)
+
+
+@public
+def comb(N: ArrayLike, k: ArrayLike, repetition: bool = False) -> Array:  # noqa: N803
+    """The number of ways to choose `k` of `N` things, each once or with `repetition`."""
+
+    def formula(n: Array, k: Array) -> Array:
+        if repetition:
+            n = xp.where((n == 0) & (k == 0), 0, n + k - 1)
+        count = _exact_if(is_whole(n) & is_whole(k), lax.exp(log_comb(n, k)))
+        return xp.where((k < 0) | (k > n), 0, count)
+
+    return evaluate("comb", formula, (N, k))
+
+
+@elementwise
+def gammainc(a: Array, x: Array) -> Array:
+    """The regularised lower incomplete gamma function."""
+    return primitive("igamma", a, x)
+
+
+@elementwise
+def gammaincc(a: Array, x: Array) -> Array:
+    """`1 - gammainc(a, x)`, accurate where that is small."""
+    return primitive("igammac", a, x)
+
+
+@public
+def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
+    """The sum of `(q + k) ** -x` over k from 0, where `q` is 1 by default. NaN for `x` under 1."""
+    return evaluate("zeta", lambda x, q: primitive("zeta", x, q), (x, 1 if q is None else q))

@@ -1,0 +1,105 @@
+"""What the formulae of special functions are written with."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from txpr.builder import bind, bind_all, build
+from txpr.compose import broadcast, select
+from txpr.passes.jvp import push_forward
+from txpr.tangents import ZERO, instantiate
+from txpr.values import Literal, Operand, Value
+
+T = TypeVar("T")
+Formula: TypeAlias = Callable[..., Value]
+
+INF, NAN = math.inf, math.nan
+EULER = 0.5772156649015329
+
+absolute, erfc, exp, expm1, floor, lgamma, log, log1p, power, sign, sin, sqrt, tan = (
+    functools.partial(bind, name)
+    for name in "abs erfc exp expm1 floor lgamma log log1p pow sign sin sqrt tan".split()
+)
+
+# B(2), B(4) and so on.
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
+
+# Steps in one pass of a loop, which XLA fuses into one pass over memory.
+_UNROLL = 8
+
+
+def by_width(x: Value, single: T, double: T) -> T:
+    """The choice that suits the precision of `x`."""
+    return double if x.dtype.itemsize == 8 else single
+
+
+def cases(*branches: tuple[Value, Operand], otherwise: Value) -> Value:
+    """The value of the first branch whose condition holds."""
+    for condition, value in reversed(branches):
+        otherwise = select(condition, value, otherwise)
+    return otherwise
+
+
+def nearest(x: Value) -> Value:
+    return bind("round", x, ties="even")
+
+
+def is_nan(x: Value) -> Value:
+    return x.differs(x)
+
+
+def is_whole(x: Value) -> Value:
+    return floor(x).equals(x)
+
+
+def is_odd(whole: Value) -> Value:
+    return ~is_whole(whole * 0.5)
+
+
+def scaled(factor: Value, x: Value) -> Value:
+    """`factor * x`, where a zero factor outweighs an infinite `x`."""
+    return select(factor.equals(0) & absolute(x).equals(INF), 0, factor * x)
+
+
+def polynomial(coefficients: Sequence[Operand], x: Value) -> Value:
+    """The coefficients start with the constant term."""
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
+
+
+def nested(step: Formula, depth: int, *operands: Value) -> Value:
+    """`step(1, step(2, ... step(depth, 0)))`, where each step is also given the `operands`.
+
+    Worked from the inside out, a series or a continued fraction is stable and has one carry. It
+    never stops on a small term, as its derivative may not have converged by then.
+    """
+    type = operands[0].type
+    counter = type.with_shape(())
+
+    def body(*values: Value) -> list[Value]:
+        *shared, k, inner = values
+        return [k - 1, step(broadcast(k, type.shape, ()), inner, *shared)]
+
+    inputs = [*operands, Literal(counter, depth), Literal(type, 0)]
+    region = build("step", [x.type for x in inputs], body)
+    params = {"length": depth, "shared": len(operands), "carried": 2, "unroll": _UNROLL}
+    return bind_all("scan", inputs, (region,), **params)[1]
+
+
+def with_slope(formula: Formula, position: int, *operands: Value) -> tuple[Value, Value]:
+    """The value of `formula`, and its derivative by the operand at `position`."""
+    tape = build("formula", [x.type for x in operands], lambda *values: [formula(*values)])
+    tangents = [Literal(x.type, 1) if i == position else ZERO for i, x in enumerate(operands)]
+    (value,), (slope,) = push_forward(tape, operands, tangents)
+    return value, instantiate(slope, value.type)
+
+
+def derivative(formula: Formula, position: int) -> Formula:
+    def slope(*operands: Value) -> Value:
+        value, slope = with_slope(formula, position, *operands)
+        return select(is_nan(value), NAN, slope)
+
+    return slope
