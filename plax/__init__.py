@@ -19,9 +19,10 @@ from plax._devices import (
 )
 from plax._dtypes import float0
 from plax._transforms.arguments import ShapeDtypeStruct
-from plax._transforms.autodiff import grad, jvp, value_and_grad, vjp
+from plax._transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from plax._transforms.custom import custom_jvp
 from plax._transforms.inspection import eval_shape, make_tape, named_scope
+from plax._transforms.jacobians import hessian, jacfwd, jacrev
 from plax._transforms.jit import jit
 from plax._transforms.vmap import vmap
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+jacobian = jacrev
 make_jaxpr = make_tape
 
 __all__ = [
@@ -53,9 +55,15 @@ __all__ = [
     "float0",
     "from_numpy",
     "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
     "jit",
     "jvp",
     "lax",
+    "linear_transpose",
+    "linearize",
     "make_jaxpr",
     "make_tape",
     "named_scope",

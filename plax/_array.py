@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
     _Binary: TypeAlias = Callable[["Array", Any], "Array"]
 
 
+# A greater number at each call.
+moment = itertools.count(1).__next__
+
+
 class Donated(NamedTuple):
     """What is left of an array that was given to a jitted function."""
 
@@ -29,14 +34,15 @@ class Donated(NamedTuple):
 
 
 class Array:
-    """An immutable n-dimensional array, with NumPy's operators and methods.
+    """An n-dimensional array, with NumPy's operators and methods. No other shares its elements.
 
     Make one with `plax.numpy`, `plax.from_numpy` or `plax.device_put`.
     """
 
     # `_data` is a NumPy array, a `Literal`, a `Value` of `_trace`, or `Donated`; or None while the
     # contents are only in `_buffer`. `_device` is None unless the user chose one.
-    __slots__ = ("__weakref__", "_buffer", "_data", "_device", "_trace", "_type", "_weak")
+    # `_birth` is the `moment` at which it got its contents, negated for the result of indexing.
+    __slots__ = ("__weakref__", "_birth", "_buffer", "_data", "_device", "_trace", "_type", "_weak")
 
     __array_priority__ = 100  # so that NumPy leaves `ndarray + Array` to us
 
@@ -55,6 +61,7 @@ class Array:
         self._buffer = buffer
         self._device = device
         self._trace = trace
+        self._birth = moment()
 
     @property
     def shape(self) -> Shape:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.client import Device
-from plax._array import Array, common_device, from_host, load, to_host
+from plax._array import Array, alias, common_device, from_host, load, to_host
 from plax._options import options
 from plax._program import program_for
 from plax._tracing import current_trace
@@ -60,7 +60,7 @@ def apply_tape(tape: Tape, operands: Sequence[Array]) -> list[Array]:
     if trace is not None and trace.records(operands, tape.has_effects):
         outputs = trace.replay(tape, [trace.read(x) for x in operands])
         return [load(x) if isinstance(x, Fixed) else trace.wrap(x) for x in outputs]
-    return walk(tape, operands, execute_op, load)
+    return _run_in_steps(tape, operands)
 
 
 def apply_composition(function: Callable[..., Iterable[Value]], *operands: Array) -> list[Array]:
@@ -108,7 +108,7 @@ def _execute(
     elif type(primitive) is Call:
         return _run(regions[0], operands, device)
     elif isinstance(primitive, Call):  # a function with a rule of its own, which nobody jitted
-        return walk(regions[0], operands, execute_op, load)
+        return _run_in_steps(regions[0], operands)
 
     # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.
     is_literal = tuple(type(x._data) is Literal and x._trace is None for x in operands)
@@ -123,6 +123,11 @@ def _execute(
         for x, literal in zip(operands, is_literal, strict=True)
     ]
     return _run(tape, arguments, device)
+
+
+def _run_in_steps(tape: Tape, operands: Sequence[Array]) -> list[Array]:
+    # Each output is an array of its own, even one that is an input or occurs twice.
+    return [alias(x, x._weak) for x in walk(tape, operands, execute_op, load)]
 
 
 def _run(tape: Tape, operands: Sequence[Array], device: Device | None) -> list[Array]:

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from plax._array import Array, alias, check_usable
+from plax._array import Array, alias, check_usable, moment
 from plax.errors import UnexpectedTracerError
 from txpr.builder import Builder
 from txpr.source import user_source
@@ -24,6 +24,11 @@ from txpr.values import Constant, Literal, Value
 
 _innermost: ContextVar[Trace | None] = ContextVar("trace", default=None)
 current_trace = _innermost.get
+
+
+def identity(x: Array) -> Hashable:
+    """Equal for arrays that are known to have the same contents."""
+    return x._birth if x._trace is None else x._data
 
 
 class Trace(Builder):
@@ -68,6 +73,8 @@ class Trace(Builder):
         self.narrowed: set[tuple[Value, DType]] = set()
         self.has_effects = False
         self.is_open = False
+        # Arrays born later are the function's own, and only those can be assigned to.
+        self.start = moment()
 
     def __enter__(self) -> Self:
         self._outer = _innermost.set(self)
@@ -104,7 +111,8 @@ class Trace(Builder):
         value = self.input(type, name)
         if bound is not None:
             self.bound[value] = bound
-        return self.wrap(value, weak)
+        x, self.start = self.wrap(value, weak), moment()
+        return x
 
     def wrap(self, value: Value, weak: bool = False) -> Array:
         return Array(value.type, weak, value, None, None, self)
@@ -127,8 +135,12 @@ class Trace(Builder):
             raise x._trace.escaped(x)
 
     def capture(self, x: Array) -> Value:
-        key = id(x) if x._trace is None else x._data
+        key = identity(x)
         if key not in self._captures:
+            if x._trace is not None or x._birth > self.start:
+                # It may be assigned to later. The copy answers to the same identity.
+                birth, x = x._birth, alias(x, x._weak)
+                x._birth = birth
             value = self._captures[key] = Value(x._type, "captured")
             self.bound[value] = x
             self.captured.append(x)

@@ -7,18 +7,32 @@ fault.
 import numpy as np
 
 from lowering.errors import DeletedArrayError, PlatformError
-from txpr.errors import ArgumentError, DerivativeError, DTypeError, Error, ShapeError
+from txpr.errors import (
+    ArgumentError,
+    CheckError,
+    DerivativeError,
+    DivisionByZeroError,
+    DTypeError,
+    Error,
+    IndexOutOfRangeError,
+    NaNError,
+    ShapeError,
+)
 
 __all__ = [
     "ArgumentError",
     "AxisError",
+    "CheckError",
     "ConcretizationTypeError",
     "DTypeError",
     "DeletedArrayError",
     "DerivativeError",
+    "DivisionByZeroError",
     "Error",
+    "IndexOutOfRangeError",
     "IndexingError",
     "IntegerOverflowError",
+    "NaNError",
     "PlatformError",
     "ShapeError",
     "TracerArrayConversionError",

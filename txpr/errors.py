@@ -39,6 +39,22 @@ class DerivativeError(Error, TypeError, ValueError):
     """A derivative that was asked for does not exist."""
 
 
+class CheckError(Error, AssertionError, RuntimeError, ValueError):
+    """A condition that a program checks while it runs does not hold."""
+
+
+class NaNError(CheckError, FloatingPointError):
+    """Under `debug.checks`, an operation gave NaN."""
+
+
+class DivisionByZeroError(CheckError, ZeroDivisionError):
+    """Under `debug.checks`, an integer was divided by zero."""
+
+
+class IndexOutOfRangeError(CheckError, IndexError):
+    """Under `debug.checks`, an index array was out of range."""
+
+
 class VerifyError(Error, ValueError):
     """A tape is not well formed."""
 

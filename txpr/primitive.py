@@ -39,6 +39,8 @@ class Primitive(abc.ABC):
     """
 
     has_effect = False
+    # Whether its effect is the same however often it happens, as that of a check is.
+    is_repeatable = False
     # Whether its result is so much larger than its operands that it is not worth saving.
     is_expansion = False
 

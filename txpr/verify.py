@@ -53,10 +53,13 @@ def verify_op(op: Op) -> None:
     _verify_params(op)
     signature = _signature(op.primitive)
     is_simple = isinstance(op.primitive, Simple)
-    expected = () if is_simple else typing.get_args(signature.parameters["regions"].annotation)
-    if tuple(map(type, op.regions)) != expected:
-        kinds = " and ".join(f"a {kind.__name__.lower()}" for kind in expected)
-        raise VerifyError(f"{op.name} takes {kinds or 'no regions'}.")
+    expected = tuple[()] if is_simple else signature.parameters["regions"].annotation
+    if not _conforms(op.regions, expected):
+        kinds = [
+            "any more" if kind is Ellipsis else f"a {kind.__name__.lower()}"
+            for kind in typing.get_args(expected)
+        ]
+        raise VerifyError(f"{op.name} takes {' and '.join(kinds) or 'no regions'}.")
     if is_simple:
         try:
             signature.bind(*op.operands, **op.params)
@@ -92,7 +95,7 @@ def _conforms(value: Any, annotation: Any) -> bool:
     if origin is typing.Literal:
         return isinstance(value, str) and value in arguments
     if origin is tuple and isinstance(value, tuple):
-        if arguments[-1] is Ellipsis:
+        if Ellipsis in arguments:
             arguments = arguments[:1] * len(value)
         return len(value) == len(arguments) and all(map(_conforms, value, arguments))
     if annotation is int:

@@ -152,7 +152,8 @@ class Emitter:
         """Write what follows between `opening` and `closing`. Its values are not seen outside."""
         if len(self._indent) // 2 - 2 > _MAX_NESTING:
             raise PlatformError(
-                f"loops are nested more than {_MAX_NESTING} deep, which XLA cannot compile.\n"
+                f"loops and branches are nested more than {_MAX_NESTING} deep, "
+                "which XLA cannot compile.\n"
                 "Merge some of them, or unroll the innermost in Python."
             )
         self.line(opening)

@@ -1,6 +1,7 @@
 """Primitives that hold tapes."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lowering.emit.elementwise import compare
@@ -43,6 +44,80 @@ def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     return results
 
 
+def repeat_while(
+    emitter: Emitter,
+    state: Sequence[Ssa],
+    goes_on: Callable[[Sequence[Ssa]], Ssa],
+    step: Callable[[Sequence[Ssa]], Sequence[Ssa]],
+    has_effects: bool = False,
+) -> list[Ssa]:
+    """Write a loop, and give its last state."""
+    outside = emitter.token
+    initial = [*state, *(outside if has_effects else [])]
+    held = [emitter.fresh(x.type) for x in initial]
+    bindings = commas(f"{name} = {value}" for name, value in zip(held, initial, strict=True))
+    final = emitter.define_all(
+        f"stablehlo.while({bindings}) : {types_of(initial)}", [x.type for x in initial]
+    )
+    with emitter.region("cond {", "}"):
+        emitter.give([goes_on(held)])
+    with emitter.region("do {", "}"):
+        emitter.token = held[len(state) :]
+        emitter.give([*step(held[: len(state)]), *emitter.token])
+    emitter.token = final[len(state) :] or outside
+    return final[: len(state)]
+
+
+def one_of(
+    emitter: Emitter,
+    index: Ssa,
+    branches: Iterable[Callable[[], Sequence[Ssa]]],
+    types: Sequence[ArrayType],
+    has_effects: bool,
+) -> list[Ssa]:
+    """Write a choice. An index out of range takes the last branch."""
+    outside = emitter.token
+    results = [emitter.fresh(type) for type in (*types, *[TOKEN] * has_effects)]
+    emitter.line(f'{commas(results)} = "stablehlo.case"({index}) (')
+    for number, branch in enumerate(branches):
+        with emitter.region(", {" if number else "{", "}"):
+            emitter.token = outside if has_effects else []
+            emitter.give([*branch(), *emitter.token])
+    emitter.line(f") : ({index.spelled_type}) -> ({types_of(results)})")
+    emitter.token = results[len(types) :] or outside
+    return results[: len(types)]
+
+
+@spelling("cond")
+def _cond(emitter: Emitter, op: Op, index: Ssa, *operands: Ssa) -> list[Ssa]:
+    index = emitter.same("maximum", index, emitter.filled(index.type, 0))
+    branches = [functools.partial(emitter.tape, branch, operands) for branch in op.regions]
+    return one_of(emitter, index, branches, [x.type for x in op.results], op.has_effects)
+
+
+@spelling("while")
+def _while(
+    emitter: Emitter, op: Op, *operands: Ssa, shared: int, carried: int, max_steps: int | None
+) -> list[Ssa]:
+    fixed, carry = cut(operands, shared)
+
+    def step(state: Sequence[Ssa]) -> list[Ssa]:
+        left = [emitter.same("subtract", x, emitter.filled(x.type, 1)) for x in state[carried:]]
+        return [*emitter.tape(op.regions[0], [*fixed, *state[:carried]]), *left]
+
+    def goes_on(state: Sequence[Ssa]) -> Ssa:
+        if max_steps is None:
+            return state[0]
+        left = state[carried]
+        return emitter.same(
+            "and", state[0], compare(emitter, "GT", left, emitter.filled(left.type, 0))
+        )
+
+    if max_steps is not None:
+        carry += (emitter.filled(ArrayType((), counter_dtype(max_steps)), max_steps),)
+    return repeat_while(emitter, carry, goes_on, step, op.has_effects)[:carried]
+
+
 @spelling("scan")
 def _scan(
     emitter: Emitter,
@@ -71,21 +146,15 @@ def _scan(
     stacks = [emitter.filled(y.type, 0) for y in op.results[carried:]]
     state = [emitter.filled(counter, length - 1 if reverse else 0), *carry, *stacks]
     looped = length - length % unroll if length > unroll else 0
+
+    def goes_on(state: Sequence[Ssa]) -> Ssa:
+        end = emitter.filled(counter, length - 1 - looped if reverse else looped)
+        return compare(emitter, "GT" if reverse else "LT", state[0], end)
+
     if looped:
-        initial = [*state, *(emitter.token if op.has_effects else [])]
-        held = [emitter.fresh(x.type) for x in initial]
-        bindings = commas(f"{name} = {value}" for name, value in zip(held, initial, strict=True))
-        final = emitter.define_all(
-            f"stablehlo.while({bindings}) : {types_of(initial)}", [x.type for x in initial]
+        state = repeat_while(
+            emitter, state, goes_on, lambda held: steps(unroll, held), op.has_effects
         )
-        with emitter.region("cond {", "}"):
-            end = emitter.filled(counter, length - 1 - looped if reverse else looped)
-            emitter.give([compare(emitter, "GT" if reverse else "LT", held[0], end)])
-        outside = emitter.token
-        with emitter.region("do {", "}"):
-            emitter.token = held[len(state) :]
-            emitter.give([*steps(unroll, held[: len(state)]), *emitter.token])
-        state, emitter.token = final[: len(state)], final[len(state) :] or outside
     return steps(length - looped, state)[1:]
 
 

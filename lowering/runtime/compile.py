@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.runtime.buffers import Buffer, result_handler
+from lowering.runtime.callbacks import original
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.compile_options import compile_options
 from lowering.runtime.versions import xla
@@ -15,24 +16,32 @@ class Executable:
     """A compiled program. It checks only its arguments' byte sizes: callers check the types."""
 
     def __init__(
-        self, loaded: Any, output_types: Sequence[ArrayType], device: Device, has_effects: bool
+        self, loaded: Any, output_types: Sequence[ArrayType], device: Device, calls_back: bool
     ) -> None:
         self._loaded = loaded
         self._handlers = [result_handler(type, device) for type in output_types]
-        self._has_effects = has_effects
+        self._calls_back = calls_back
 
     def __call__(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         """Start the program and return its results, which may not be ready yet.
 
-        A program with effects is waited for, so that they stay in order with Python's own.
+        One that calls back is waited for, so that its effects and exceptions come in their turn.
         """
         check_not_forked()
-        results = self._loaded.execute_sharded(buffers, self._has_effects)
-        finished = results.consume_token() if self._has_effects else None
-        outputs: list[Buffer] = results.consume_with_handlers(self._handlers)
-        if finished is not None:
+        if not self._calls_back:
+            results = self._loaded.execute_sharded(buffers)
+            outputs: list[Buffer] = results.consume_with_handlers(self._handlers)
+            return outputs
+        try:
+            results = self._loaded.execute_sharded(buffers, True)
+            finished = results.consume_token()
+            outputs = results.consume_with_handlers(self._handlers)
             finished.block_until_ready()
-        return outputs
+        except (RuntimeError, ValueError) as error:
+            failure = original(error)
+        else:
+            return list(outputs)
+        raise failure
 
     def text(self) -> str:
         """The HLO that XLA's optimiser made."""

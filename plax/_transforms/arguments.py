@@ -73,16 +73,15 @@ def argument_names(fun: Callable[..., Any], count: int) -> list[str]:
     return [*names[:count], *(f"arg{i}" for i in range(len(names), count))]
 
 
+def key_name(key: Any) -> str:
+    """One step of a path in a pytree."""
+    return str(next(getattr(key, field) for field in ("idx", "key", "name") if hasattr(key, field)))
+
+
 def leaf_names(trees: Iterable[tuple[str, Any]]) -> list[str]:
     """A name such as `params.layers.0` for each leaf of some named pytrees."""
-
-    def step(key: Any) -> str:
-        return str(
-            next(getattr(key, field) for field in ("idx", "key", "name") if hasattr(key, field))
-        )
-
     return [
-        ".".join([name, *map(step, path)])
+        ".".join([name, *map(key_name, path)])
         for name, tree in trees
         for path, _ in registry.flatten_with_path(tree)[0]
     ]

@@ -1,152 +1,34 @@
-"""Derivatives: `jvp`, `vjp`, `grad` and `value_and_grad`."""
+"""Derivatives: products with the Jacobian from either side, and gradients."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, with_weakness
+from plax._array import Array, alias
 from plax._boundary import public
 from plax._dispatch import apply_tape
-from plax._dtypes import float0
-from plax._entry import as_ints
-from plax._promotion import adopt
-from plax._tracing import Trace
 from plax._transforms.arguments import (
-    argument_names,
-    check_callable,
-    enter_leaves,
-    leaf_names,
-    name_of,
+    placeholder,
 )
+from plax._transforms.differentiable import Argnums, Differentiable, Side, trace_at
 from plax._transforms.jit import transform_of
-from plax._transforms.traced import Traced, close, is_float0
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.tree_util import Partial
-from txpr.lists import chosen, cut
+from txpr.lists import chosen
 from txpr.passes import jvp as forward_mode
 from txpr.passes import reverse as reverse_mode
+from txpr.passes.linearity import check_linear
 from txpr.passes.prune import prune
 from txpr.tape import Tape
-from txpr.types import ArrayType, Flags, describe
+from txpr.types import ANY, describe
 
 
-class Side(NamedTuple):
-    """The differentiated arguments of a function, or its differentiated result."""
-
-    structure: Any
-    types: tuple[ArrayType, ...]
-    weak: Flags
-
-    @property
-    def inexact(self) -> Flags:
-        return tuple(type.is_inexact for type in self.types)
-
-    def take(self, tangents: Any, name: str) -> list[Array]:
-        """The user's `tangents` or cotangents for the inexact leaves here, checked."""
-        leaves, structure = registry.flatten(tangents)
-        if structure != self.structure:
-            raise ArgumentError(
-                f"{name} must have the structure {self.structure}, got {structure}."
-            )
-        taken = []
-        for position, (leaf, type) in enumerate(zip(leaves, self.types, strict=True)):
-            if not type.is_inexact and is_float0(leaf):
-                continue
-            x = adopt(leaf, type.dtype, name)
-            if x._type is not type or not type.is_inexact:
-                expected = type if type.is_inexact else f"a float0 array, as {type} has no tangents"
-                raise (DTypeError if x.shape == type.shape else ShapeError)(
-                    f"{leaf_names([(name, tangents)])[position]} must be {expected}, "
-                    f"got {x._type}.\n"
-                    "Give it the shape and dtype of the value that it belongs to."
-                )
-            taken.append(x)
-        return taken
-
-    def give(self, tangents: Sequence[Array]) -> Any:
-        """Undo `take`."""
-        remaining = iter(tangents)
-        return self.structure.unflatten(
-            [
-                with_weakness(next(remaining), weak)
-                if type.is_inexact
-                else np.zeros(type.shape, float0)
-                for type, weak in zip(self.types, self.weak, strict=True)
-            ]
-        )
-
-
-class _Differentiable(NamedTuple):
-    """A function traced at a point. Its tape gives the result, and then any auxiliary arrays."""
-
-    traced: Traced
-    primals: list[Array]
-    arguments: Side
-    result: Side
-
-    @property
-    def perturbed(self) -> Flags:
-        return (False,) * len(self.traced.captured) + self.arguments.inexact
-
-    @property
-    def differentiated(self) -> Flags:
-        return self.result.inexact + (False,) * (
-            len(self.traced.tape.outputs) - len(self.result.types)
-        )
-
-    def run(self, tape: Tape, *more: Array) -> tuple[Any, Any, tuple[Array, ...]]:
-        """The result, the auxiliary value, and what a transform of the tape gives after those."""
-        outputs, rest = cut(
-            self.traced.apply(tape, [*self.primals, *more]), len(self.traced.tape.outputs)
-        )
-        result, aux = self.traced.outputs.rebuild(outputs)
-        return result, aux, rest
-
-
-def _trace(
-    transform: str,
-    fun: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    positions: Sequence[int],
-    has_aux: bool,
-    check: Callable[[Array, str], None] = lambda x, name: None,
-) -> _Differentiable:
-    check_callable(fun, transform)
-    all_names = argument_names(fun, len(args))
-    names = leaf_names((all_names[i], args[i]) for i in positions)
-    leaves, structure = registry.flatten(tuple(args[i] for i in positions))
-    beside = registry.flatten((tuple(args), kwargs))[0]
-    primals = enter_leaves(leaves, transform, lambda: names, beside=beside)
-    for x, name in zip(primals, names, strict=True):
-        check(x, name)
-
-    with Trace(name_of(fun), transform, differentiates=True) as trace:
-        pairs = zip(primals, names, strict=True)
-        tracers = structure.unflatten(
-            [trace.argument(x._type, x._weak, name, x) for x, name in pairs]
-        )
-        replaced = dict(zip(positions, tracers, strict=True))
-        result = fun(*[replaced.get(i, x) for i, x in enumerate(args)], **kwargs)
-        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-            raise ArgumentError(
-                f"{trace}: with has_aux=True, the function must return a pair (result, aux), "
-                f"got {result!r:.60}."
-            )
-        result, aux = result if has_aux else (result, None)
-        result_structure = registry.flatten(result)[1]
-        count = result_structure.num_leaves
-        traced = close(trace, (result, aux), arrays=count)
-    if any(position < count for position in traced.outputs.untraced):
-        raise DTypeError(
-            f"{trace}: the result holds a float0 array.\nReturn it as aux, or drop it."
-        )
-    arguments = Side(structure, tuple(x._type for x in primals), tuple(x._weak for x in primals))
-    outputs = Side(result_structure, traced.tape.output_types[:count], traced.outputs.weak[:count])
-    return _Differentiable(traced, primals, arguments, outputs)
+def jvp_tape(point: Differentiable) -> Tape:
+    """The tape that also takes tangents of the arguments, and also gives those of the result."""
+    wanted = point.differentiated
+    tape, has_tangent = forward_mode.jvp(point.traced.tape, point.perturbed, wanted)
+    return prune(tape, (*[True] * len(wanted), *chosen(wanted, has_tangent)))
 
 
 @public
@@ -164,17 +46,14 @@ def jvp(
             "jvp: primals and tangents must be tuples, with an entry for each argument.\n"
             "Write jvp(f, (x,), (dx,))."
         )
-    point = _trace("jvp", fun, primals, {}, range(len(primals)), has_aux)
+    point = trace_at("jvp", fun, primals, {}, range(len(primals)), has_aux)
     directions = point.arguments.take(tuple(tangents), "jvp: tangents")
-    wanted = point.differentiated
-    tape, has_tangent = forward_mode.jvp(point.traced.tape, point.perturbed, wanted)
-    tape = prune(tape, (*[True] * len(wanted), *chosen(wanted, has_tangent)))
-    result, aux, out_tangents = point.run(tape, *directions)
+    result, aux, out_tangents = point.run(jvp_tape(point), *directions)
     return (result, point.result.give(out_tangents), aux)[: 2 + has_aux]
 
 
-class _Pullback:
-    """The static part of what `vjp` returns."""
+class _LinearMap:
+    """The static part of what `linearize` and `vjp` return. Its tape first takes saved values."""
 
     def __init__(self, linear: Tape, arguments: Side, result: Side) -> None:
         self._linear = linear
@@ -187,7 +66,12 @@ class _Pullback:
         return reverse_mode.backward(self._linear, saved)
 
     @public
-    def __call__(self, saved: Sequence[Array], *cotangents: Any) -> Any:
+    def push_forward(self, saved: Sequence[Array], *tangents: Any) -> Any:
+        given = self._arguments.take(tangents, "linearize: tangents")
+        return self._result.give(apply_tape(self._linear, [*saved, *given]))
+
+    @public
+    def pull_back(self, saved: Sequence[Array], *cotangents: Any) -> Any:
         if len(cotangents) != 1:
             raise ArgumentError(
                 f"vjp: the pullback takes one cotangent, got {len(cotangents)}.\n"
@@ -195,6 +79,55 @@ class _Pullback:
             )
         given = self._result.take(cotangents[0], "vjp: cotangent")
         return self._arguments.give(apply_tape(self._backward, [*saved, *given]))
+
+
+def _linearized(point: Differentiable) -> tuple[Any, Any, _LinearMap, list[Array]]:
+    parts = reverse_mode.linearize(point.traced.tape, point.perturbed, point.differentiated)
+    result, aux, residuals = point.run(prune(parts.forward))
+    reread = chosen([*point.traced.captured, *point.primals], parts.reread)
+    saved = [*residuals, *(alias(x, x._weak) for x in reread)]  # safe from later assignments
+    return result, aux, _LinearMap(parts.linear, point.arguments, point.result), saved
+
+
+def pull_back_at(point: Differentiable) -> tuple[Any, Any, Partial]:
+    """The result, the auxiliary value, and the derivative as a function of a cotangent."""
+    result, aux, linear, saved = _linearized(point)
+    return result, aux, Partial(linear.pull_back, saved)
+
+
+@public
+def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and its derivative there as a function of tangents.
+
+    Unlike `jvp`, that function does not compute `fun` again, and keeps the values that it needs.
+    """
+    point = trace_at("linearize", fun, primals, {}, range(len(primals)), has_aux)
+    result, aux, linear, saved = _linearized(point)
+    return (result, Partial(linear.push_forward, saved), aux)[: 2 + has_aux]
+
+
+@public
+def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Partial:
+    """The transpose of the linear function `fun`. Only the types of `primals` count.
+
+    >>> import plax
+    >>> print(*plax.linear_transpose(lambda x, y: 2 * x - y, 0.0, 0.0)(1.0))
+    2.0 -1.0
+    """
+    leaves, structure = registry.flatten(primals)
+    described = structure.unflatten(map(placeholder, leaves))
+    point = trace_at(
+        "linear_transpose", fun, described, {}, range(len(primals)), False, stages=True
+    )
+    if not all(point.arguments.inexact):
+        raise DTypeError(
+            "linear_transpose: the arguments must be floating, "
+            f"got {describe(point.arguments.types)}.\nClose over the others."
+        )
+    tape = prune(point.traced.tape, point.differentiated)
+    check_linear(tape, point.perturbed)
+    saved = [alias(x, x._weak) for x in point.traced.captured]
+    return Partial(_LinearMap(tape, point.arguments, point.result).pull_back, saved)
 
 
 @public
@@ -208,27 +141,12 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     >>> print(*pullback(1.0))
     3.0 2.0
     """
-    point = _trace("vjp", fun, primals, {}, range(len(primals)), has_aux)
-    parts = reverse_mode.linearize(point.traced.tape, point.perturbed, point.differentiated)
-    result, aux, residuals = point.run(prune(parts.forward))
-    saved = [*residuals, *chosen([*point.traced.captured, *point.primals], parts.reread)]
-    pullback = Partial(_Pullback(parts.linear, point.arguments, point.result), saved)
+    point = trace_at("vjp", fun, primals, {}, range(len(primals)), has_aux)
+    result, aux, pullback = pull_back_at(point)
     return (result, pullback, aux)[: 2 + has_aux]
 
 
-def _positions(argnums: tuple[int, ...], count: int, transform: str) -> list[int]:
-    if not all(-count <= i < count for i in argnums):
-        raise ArgumentError(
-            f"{transform}: argnums={argnums} is out of range for {count} positional arguments.\n"
-            "Pass the arguments to differentiate by position."
-        )
-    positions = [i % count for i in argnums]
-    if len(set(positions)) < len(positions):
-        raise ArgumentError(f"{transform}: argnums={argnums} names an argument twice.")
-    return positions
-
-
-def _check_scalar(point: _Differentiable, transform: str, holomorphic: bool) -> None:
+def _check_scalar(point: Differentiable, transform: str, holomorphic: bool) -> None:
     structure, types, _ = point.result
     subject = f"{transform}: the result of {point.traced.tape.name} must be"
     if structure.num_nodes != 1 or not types:
@@ -255,34 +173,20 @@ def _gradient(
     holomorphic: bool,
     allow_int: bool,
 ) -> Callable[..., Any]:
-    check_callable(fun, transform)
-    numbers = as_ints(argnums, "argnums")
-    is_one = hasattr(argnums, "__index__")
+    wrt = Argnums.of(transform, fun, argnums, "c" if holomorphic else ANY if allow_int else "fc")
     with_value = transform == "value_and_grad"
 
-    def check(x: Array, name: str) -> None:
-        if x._type.kind not in ("c" if holomorphic else "biufc" if allow_int else "fc"):
-            raise DTypeError(
-                f"{transform}: cannot differentiate with respect to {name}, which is {x.dtype} "
-                f"({x._type}) and not {'complex' if holomorphic else 'floating'}.\n"
-                "Convert it with astype (write 3.0, not 3), or leave it out of argnums."
-            )
-
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        positions = _positions(numbers, len(args), transform)
-        point = _trace(transform, fun, args, kwargs, positions, has_aux, check)
+        point = wrt.trace(fun, args, kwargs, has_aux)
         _check_scalar(point, transform, holomorphic)
         tape = reverse_mode.value_and_gradient(point.traced.tape, point.perturbed)
         value, aux, arrays = point.run(tape)
-        gradients = point.arguments.give(arrays)
-        gradients = gradients[0] if is_one else gradients
+        gradients = wrt.shaped(point.arguments.give(arrays))
         if with_value:
             return ((value, aux) if has_aux else value), gradients
         return (gradients, aux) if has_aux else gradients
 
-    return transform_of(
-        fun, gradient, (transform, numbers, is_one, has_aux, holomorphic, allow_int)
-    )
+    return transform_of(fun, gradient, (wrt, has_aux))
 
 
 @public

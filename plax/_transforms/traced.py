@@ -11,11 +11,12 @@ from plax._dispatch import apply_all, apply_tape
 from plax._dtypes import float0
 from plax._entry import as_array, wide_kinds
 from plax._promotion import check_narrowing
-from plax._tracing import Trace
+from plax._tracing import Trace, identity
 from plax._transforms.arguments import Selection, leaf_names
 from plax.errors import ArgumentError
 from txpr.tape import Tape, kept_on_tape
 from txpr.types import DType, Flags
+from txpr.values import Value
 
 
 class Outputs(NamedTuple):
@@ -97,3 +98,14 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
     narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in trace.narrowed)
     shape = Outputs(structure, weak, untraced)
     return Traced(tape, trace.captured, shape, trace.is_value_dependent, narrowed, {})
+
+
+def share_captures(functions: Sequence[Traced]) -> tuple[list[Array], list[Tape]]:
+    """All that any of `functions` has captured, and their tapes, each made to take all of it."""
+    captured = {identity(x): x for traced in functions for x in traced.captured}
+    tapes = []
+    for tape, own, *_ in functions:
+        inputs = dict(zip(map(identity, own), tape.inputs, strict=False))
+        first = [inputs.get(key) or Value(x._type, "captured") for key, x in captured.items()]
+        tapes.append(Tape(tape.name, [*first, *tape.inputs[len(own) :]], tape.ops, tape.outputs))
+    return list(captured.values()), tapes

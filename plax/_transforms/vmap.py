@@ -9,6 +9,7 @@ from lowering.runtime.pytrees import registry
 from plax._array import Array
 from plax._boundary import public
 from plax._dispatch import apply
+from plax._entry import as_int
 from plax._promotion import broadcast
 from plax._tracing import Trace
 from plax._transforms.arguments import (
@@ -23,7 +24,7 @@ from plax._transforms.jit import transform_of
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import chosen, merge, moving, others, without
-from txpr.passes.batch import batch
+from txpr.passes.chunk import batch_in_chunks
 from txpr.types import Flags
 
 _Axis = int | None
@@ -99,20 +100,33 @@ def _place_outputs(
     return structure.unflatten(placed)
 
 
+def as_chunk_size(size: int | None, transform: str) -> int | None:
+    if size is not None and (size := as_int(size, f"{transform}: chunk_size")) < 1:
+        raise ArgumentError(f"{transform}: chunk_size must be positive or None, got {size}.")
+    return size
+
+
 @public
 def vmap(
-    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    *,
+    axis_size: int | None = None,
+    chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """A function that applies `fun` to each slice along `in_axes`, and stacks along `out_axes`.
 
     Each is an axis, None for a value that is not mapped, or a pytree of those. Keyword arguments
     are mapped along their first axis. `axis_size` is needed only when no argument is mapped.
+    With `chunk_size`, that many slices are worked on at once, which bounds the scratch memory.
 
     >>> import plax, plax.numpy as np
     >>> print(plax.vmap(np.dot, in_axes=(0, None))(np.ones((2, 3)), np.arange(3.0)))
     [3. 3.]
     """
     check_callable(fun, "vmap")
+    chunk_size = as_chunk_size(chunk_size, "vmap")
     given_in = _AxisTree("in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes)
     given_out = _AxisTree("out_axes", out_axes)
 
@@ -138,9 +152,8 @@ def vmap(
                 merge(is_mapped, slices, others(leaves, is_mapped))
             )
             traced = close(trace, fun(*args, **{name: inner_kwargs[name] for name in kwargs}))
-        tape, batched = batch(
-            traced.tape, size, (False,) * len(traced.captured) + (True,) * len(arrays)
-        )
+        flags = (False,) * len(traced.captured) + (True,) * len(arrays)
+        tape, batched = batch_in_chunks(traced.tape, size, flags, chunk_size or size)
         return _place_outputs(traced, traced.apply(tape, arrays), batched, size, given_out)
 
-    return transform_of(fun, mapped, ("vmap", given_in.key, given_out.key, axis_size))
+    return transform_of(fun, mapped, ("vmap", given_in.key, given_out.key, axis_size, chunk_size))

@@ -6,6 +6,7 @@ Operands have one dtype and one shape. Only Python numbers and arrays of rank 0 
 from typing import TYPE_CHECKING
 
 from plax._namespace import on_demand
+from plax.lax._cond import *
 from plax.lax._conv import *
 from plax.lax._cumulative import *
 from plax.lax._dot import *
@@ -18,6 +19,7 @@ from plax.lax._scan import *
 from plax.lax._shapes import *
 from plax.lax._sort import *
 from plax.lax._special import *
+from plax.lax._while import *
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = on_demand(__name__)

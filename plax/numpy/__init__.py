@@ -16,7 +16,13 @@ from plax.numpy._products import *
 from plax.numpy._reductions import *
 from plax.numpy._shapes import *
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.numpy._cumulative import *
+    from plax.numpy._padding import *
+    from plax.numpy._quantiles import *
+    from plax.numpy._searching import *
+    from plax.numpy._sorting import *
+else:
     __getattr__, __dir__ = on_demand(__name__)
 
 _methods.install()

@@ -90,7 +90,7 @@ def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():
     tapes = [plax.make_tape(ours(c))(*map(plax.from_numpy, arguments(c))) for c in CASES]
     ops = [op for tape in tapes for op in tape.ops]
     assert all(cost(op).flops >= 0 for op in ops)
-    elsewhere = {"barrier", "call", "custom_jvp", "print", "threefry2x32"}
+    elsewhere = {"barrier", "call", "check", "custom_jvp", "print", "threefry2x32"}
     assert PRIMITIVES.keys() - {op.name for op in ops} == elsewhere
 
 

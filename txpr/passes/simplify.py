@@ -18,7 +18,8 @@ def simplify(tape: Tape) -> Tape:
 
     def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
         if op.regions or op.has_effects:
-            return None
+            simpler: Values | None = op.primitive.simplify_op(op, operands, producer)
+            return simpler
         key = (
             op.primitive,
             frozenset(op.params.items()) if op.params else None,

@@ -3,39 +3,50 @@
 import re
 import string
 import sys
+import typing
 from collections.abc import Sequence
 
-from txpr.builder import bind_all, build, current
-from txpr.errors import ArgumentError
-from txpr.lists import chosen, merge, others
-from txpr.primitive import Primitive, Types, Values, primitive
+from txpr.builder import bind, current
+from txpr.compose import all_batched
+from txpr.errors import (
+    ArgumentError,
+    CheckError,
+    DivisionByZeroError,
+    DTypeError,
+    IndexOutOfRangeError,
+    NaNError,
+)
+from txpr.primitive import Primitive, Producers, Types, Values, primitive
+from txpr.primitives.regions.lanes import in_turn, row
 from txpr.tangents import Tangent
 from txpr.tape import Op
-from txpr.types import Flags, NDArray, accumulator
-from txpr.values import Literal, Value
+from txpr.types import BOOL, I32, Flags, NDArray, accumulator, describe
+from txpr.values import Literal, is_literal
 
 
-@primitive("print")
-class Print(Primitive):
-    """Write a line to standard output. A field of `format` is an operand's position: `{0}`."""
+class Report(Primitive):
+    """An effect that gives nothing back, and that derivatives do not concern."""
 
     has_effect = True
 
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        return current().repeat(op, primals), ()
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        return in_turn(op, operands, batched, size)
+
+    def count_flops(self, op: Op) -> int:
+        return 0
+
+
+@primitive("print")
+class Print(Report):
+    """Write a line to standard output. A field of `format` is an operand's position: `{0}`."""
+
     def infer_types(self, types: Types, regions: tuple[()], *, format: str) -> Types:
-        # Tried on zeros now, since a mistake found at run time would have no line to point at.
-        try:
-            for _, field, spec, _ in string.Formatter().parse(format):
-                if field is not None and (not field.isdecimal() or "{" in (spec or "")):
-                    raise ValueError(f"the field {field!r} is not a plain position")
-                if re.search(r"\d{5}", spec or ""):
-                    raise ValueError(f"the field {spec!r} is too wide")
-            samples = [Literal(t.with_shape((1,) * t.ndim), 0).to_numpy() for t in types]
-            _render(format, samples)
-        except (ValueError, TypeError, IndexError) as error:
-            raise ArgumentError(
-                f"print: cannot format {', '.join(map(str, types))} with {format!r}: {error}.\n"
-                "A format such as :.3f suits only a scalar."
-            ) from None
+        _check_format(self.name, format, types)
         return ()
 
     def evaluate(
@@ -44,24 +55,69 @@ class Print(Primitive):
         sys.stdout.write(_render(format, arrays) + "\n")
         return ()
 
-    def jvp_op(
-        self, op: Op, primals: Values, tangents: Sequence[Tangent]
-    ) -> tuple[Values, Sequence[Tangent]]:
-        return current().repeat(op, primals), ()
+
+_FAULTS = {
+    "assertion": CheckError,
+    "invalid": NaNError,
+    "division": DivisionByZeroError,
+    "index": IndexOutOfRangeError,
+}
+
+
+@primitive("check")
+class Check(Report):
+    """Raise unless the first operand is true. `format` shows the others, as for `print`."""
+
+    is_repeatable = True
+
+    def infer_types(
+        self,
+        types: Types,
+        regions: tuple[()],
+        *,
+        format: str,
+        fault: typing.Literal["assertion", "invalid", "division", "index"] = "assertion",
+    ) -> Types:
+        if not types or (types[0].shape, types[0].dtype) != ((), BOOL):
+            raise DTypeError(f"check: the first operand must be a bool[], got {describe(types)}.")
+        _check_format(self.name, format, types[1:])
+        return ()
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[()], *, format: str, fault: str
+    ) -> Sequence[NDArray]:
+        if not arrays[0]:
+            raise _FAULTS[fault](_render(format, arrays[1:]))
+        return ()
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
-        shared = others(operands, batched)
+        """One check, for the first element that fails."""
+        if size:
+            lane = bind(
+                "argmin", all_batched(operands[:1], batched[:1], size)[0], axis=0, dtype=I32
+            )
+            pairs = zip(operands, batched, strict=True)
+            current().repeat(op, [row(x, lane) if has else x for x, has in pairs])
+        return (), ()
 
-        def for_one(*values: Value) -> Values:
-            return current().repeat(op, merge(batched, values[len(shared) :], values))
+    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
+        return () if is_literal(operands[0], True) else None
 
-        types = [x.type for x in (*shared, *chosen(op.operands, batched))]
-        body = build(self.name, types, for_one, op.source)
-        operands = [*shared, *chosen(operands, batched)]
-        return bind_all("scan", operands, (body,), length=size, shared=len(shared), carried=0), ()
 
-    def count_flops(self, op: Op) -> int:
-        return 0
+def _check_format(name: str, format: str, types: Types) -> None:
+    """Try it on zeros now, since a mistake found at run time would have no line to point at."""
+    try:
+        for _, field, spec, _ in string.Formatter().parse(format):
+            if field is not None and (not field.isdecimal() or "{" in (spec or "")):
+                raise ValueError(f"the field {field!r} is not a plain position")
+            if re.search(r"\d{5}", spec or ""):
+                raise ValueError(f"the field {spec!r} is too wide")
+        _render(format, [Literal(t.with_shape((1,) * t.ndim), 0).to_numpy() for t in types])
+    except (ValueError, TypeError, IndexError) as error:
+        raise ArgumentError(
+            f"{name}: cannot format {', '.join(map(str, types))} with {format!r}: {error}.\n"
+            "A format such as :.3f suits only a scalar."
+        ) from None
 
 
 class _Shown:

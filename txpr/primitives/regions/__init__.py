@@ -1,3 +1,3 @@
 """Primitives that hold tapes. Their rules apply the passes to those tapes."""
 
-from txpr.primitives.regions import call, custom, scan  # noqa: F401
+from txpr.primitives.regions import call, cond, custom, scan, while_loop  # noqa: F401

@@ -1,28 +1,19 @@
-"""A loop of fixed length over the first axis of its operands.
+"""A loop of fixed length over the first axis of its operands."""
 
-The body maps `(*shared, *carry, *xs)` to `(*carry, *ys)`. A property that a carry can gain in one
-step (a tangent, a batch axis, being unknown, being needed) it must have in all, so each rule starts
-by growing that set until it is stable.
-"""
-
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 
-from txpr.builder import bind_all, build, current
-from txpr.compose import add_batch, move_axis
+from txpr.builder import build, current
+from txpr.compose import move_axis
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
-from txpr.lists import chosen, cut, either, others, spread
+from txpr.lists import chosen, cut, others, spread
 from txpr.passes.batch import batch
-from txpr.passes.jvp import are_nonzero, jvp
-from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import split
 from txpr.passes.transpose import pack, pack_as, transpose, unpack
 from txpr.primitive import (
-    PRIMITIVES,
     Cotangents,
     Halves,
     Operands,
@@ -32,55 +23,11 @@ from txpr.primitive import (
     primitive,
 )
 from txpr.primitives.regions.call import call_op, check_takes
-from txpr.tangents import ZERO, Linear, Tangent, instantiate
+from txpr.primitives.regions.loop import Loop
+from txpr.tangents import Linear, Tangent
 from txpr.tape import Op, Tape
 from txpr.types import BOOL, Flags, NDArray, describe
 from txpr.values import Literal, Value
-
-T = TypeVar("T")
-
-
-class Loop(NamedTuple):
-    """A scan operation, with ways to take its lists apart and to make a like one."""
-
-    op: Op
-
-    @property
-    def body(self) -> Tape:
-        body: Tape = self.op.regions[0]
-        return body
-
-    def inputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
-        """Shared values, carry and xs."""
-        return cut(items, self.op.params["shared"], self.op.params["carried"])
-
-    def outputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
-        """Carry and ys."""
-        return cut(items, self.op.params["carried"])
-
-    def stable(self, flags: Flags, step: Callable[[Flags], Flags]) -> tuple[Flags, Flags]:
-        """Grow the inputs' `flags` until `step` gives the carry no more.
-
-        Also gives the outputs that must then have the flag: the same carries, and no ys.
-        """
-        shared, carry, xs = self.inputs(flags)
-        while True:
-            out_carry, ys = self.outputs(step((*shared, *carry, *xs)))
-            grown = either(carry, out_carry)
-            if grown == carry:
-                return (*shared, *carry, *xs), (*carry, *[False] * len(ys))
-            carry = grown
-
-    def _params(self, shared: Values, carry: Values, changes: dict[str, Any]) -> dict[str, Any]:
-        return {**self.op.params, "shared": len(shared), "carried": len(carry), **changes}
-
-    def bind(self, body: Tape, shared: Values, carry: Values, xs: Values, **changes: Any) -> Values:
-        params = self._params(shared, carry, changes)
-        return bind_all("scan", [*shared, *carry, *xs], (body,), **params)
-
-    def like(self, body: Tape, shared: Values, carry: Values, xs: Values, results: Values) -> Op:
-        operands, params = (*shared, *carry, *xs), self._params(shared, carry, {})
-        return Op(PRIMITIVES["scan"], operands, params, (body,), tuple(results), self.op.source)
 
 
 @primitive("scan")
@@ -136,30 +83,7 @@ class Scan(Primitive):
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
-        loop = Loop(op)
-        perturbed, wanted = loop.stable(
-            are_nonzero(tangents), lambda flags: jvp(loop.body, flags)[1]
-        )
-        body, has_tangent = jvp(loop.body, perturbed, wanted if any(wanted) else None)
-        filled = [
-            instantiate(dx, x.type)
-            for x, dx in chosen(zip(primals, tangents, strict=True), perturbed)
-        ]
-
-        # The JVP has all primals before all tangents; a loop needs each beside its own kind.
-        in_counts = [sum(group) for group in loop.inputs(perturbed)]
-
-        def paired(primal: Values, tangent: Values) -> list[tuple[Value, ...]]:
-            groups = zip(loop.inputs(primal), cut(tangent, *in_counts[:2]), strict=True)
-            return [values + more for values, more in groups]
-
-        outputs, out_tangents = cut(body.outputs, len(op.results))
-        (carry, ys), (dcarry, dys) = loop.outputs(outputs), cut(out_tangents, in_counts[1])
-        inputs = sum(paired(*cut(body.inputs, len(primals))), ())
-        body = Tape(body.name, inputs, body.ops, [*carry, *dcarry, *ys, *dys])
-        both = loop.bind(body, *paired(primals, filled))
-        carry, dcarry, ys, dys = cut(both, len(carry), len(dcarry), len(ys))
-        return [*carry, *ys], spread(has_tangent, [*dcarry, *dys], ZERO)
+        return Loop(op).jvp(primals, tangents)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:
         loop, body = Loop(op), op.regions[0]
@@ -253,29 +177,13 @@ class Scan(Primitive):
         loop = Loop(op)
         grown, wanted = loop.stable(batched, lambda flags: batch(loop.body, size, flags)[1])
         body, out_batched = batch(loop.body, size, grown, wanted)
-        shared, carry, xs = loop.inputs(
-            [
-                add_batch(x, size) if needs and not has else x
-                for x, has, needs in zip(operands, batched, grown, strict=True)
-            ]
-        )
+        shared, carry, xs = loop.batched(operands, batched, grown, size)
         results = loop.bind(body, shared, carry, _swap_first_axes(xs, loop.inputs(grown)[2]))
         carry, ys = loop.outputs(results)
         return [*carry, *_swap_first_axes(ys, loop.outputs(out_batched)[1])], out_batched
 
     def prune_op(self, op: Op, used: Flags) -> Op:
-        loop = Loop(op)
-        carried, ys = loop.outputs(used)
-        while True:
-            body = prune(loop.body, (*carried, *ys))
-            shared, read, xs = loop.inputs(used_inputs(body))
-            if either(carried, read) == carried:
-                break
-            carried = either(carried, read)
-        groups = zip(loop.inputs(op.operands), (shared, carried, xs), strict=True)
-        kept = [chosen(*group) for group in groups]
-        body = keep_inputs(body, (*shared, *carried, *xs))
-        return loop.like(body, kept[0], kept[1], kept[2], chosen(op.results, (*carried, *ys)))
+        return Loop(op).pruned(used)
 
     def count_flops(self, op: Op) -> int:
         length: int = op.params["length"]

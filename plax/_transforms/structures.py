@@ -1,0 +1,36 @@
+"""Saying where two pytrees differ, for an error."""
+
+from typing import Any
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array
+from plax._transforms.arguments import key_name
+
+
+def _children(tree: Any) -> tuple[list[tuple[tuple[Any, ...], Any]], Any]:
+    pairs, structure = registry.flatten_with_path(tree, lambda path, _: bool(path))
+    return pairs, structure
+
+
+class _Spelled(str):
+    __repr__ = str.__str__
+
+
+def described(tree: Any) -> str:
+    """`tree`, with types in place of its arrays."""
+    leaves, structure = registry.flatten(tree)
+    types = [x._type if type(x) is Array else _Spelled(type(x).__name__) for x in leaves]
+    try:
+        return f"{structure.unflatten(types)!r:.200}"
+    except Exception:  # a class of the user's may insist on arrays
+        return f"{structure!s:.200}"
+
+
+def difference(name: str, a: Any, b: Any) -> tuple[str, str, str]:
+    """The path to the first place where the structures of two trees differ, and what each has."""
+    (left, node), (right, other) = _children(a), _children(b)
+    if node == other:
+        for (path, x), (_, y) in zip(left, right, strict=True):
+            if path and registry.flatten(x)[1] != registry.flatten(y)[1]:
+                return difference(f"{name}.{key_name(path[0])}", x, y)
+    return name, described(a), described(b)

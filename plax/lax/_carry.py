@@ -1,0 +1,83 @@
+"""Tracing the body of a loop, whose carry must come out as it went in."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array
+from plax._promotion import adopt, cast, check_narrowing, result_dtype
+from plax._tracing import Trace
+from plax._transforms.arguments import enter_leaves, leaf_names, name_of
+from plax._transforms.structures import difference
+from plax._transforms.traced import Traced, close
+from plax.errors import ArgumentError, DTypeError, ShapeError
+
+
+class Carry(NamedTuple):
+    loop: str
+    structure: Any
+    names: Sequence[str]
+    arrays: Sequence[Array]
+
+    def enter(self, trace: Trace) -> Any:
+        pairs = zip(self.arrays, self.names, strict=True)
+        return self.structure.unflatten([trace.argument(x._type, x._weak, n) for x, n in pairs])
+
+    def following(self, returned: Any) -> list[Array]:
+        """The leaves of what a step `returned` as its carry."""
+        leaves, structure = registry.flatten(returned)
+        if structure != self.structure:
+            before = self.structure.unflatten(self.arrays)
+            path, was, becomes = difference("carry", before, returned)
+            raise ArgumentError(
+                f"{self.loop}: the carry must keep its structure, but {path} is {was} "
+                f"and becomes {becomes}.\n"
+                "Return the same containers, with the same keys, as the function is given."
+            )
+        triples = zip(leaves, self.arrays, self.names, strict=True)
+        return [adopt(leaf, x.dtype, f"{self.loop}: {name}") for leaf, x, name in triples]
+
+    def strengthened(self, after: Sequence[Array]) -> "Carry":
+        return self._replace(arrays=list(map(self._strengthened, self.arrays, after, self.names)))
+
+    def _strengthened(self, start: Array, after: Array, name: str) -> Array:
+        """A leaf in the dtype that a step gives it, which only a weak one may change to."""
+        if start._type is after._type:
+            return start
+        if start._weak and start.shape == after.shape:
+            dtype, weak = result_dtype(self.loop, (start, after))
+            if dtype != start.dtype:
+                check_narrowing(start, dtype)
+                return cast(start, dtype, weak)
+        raise (DTypeError if start.shape == after.shape else ShapeError)(
+            f"{self.loop}: the carry must keep its type, but {name} is {start._type} "
+            f"and becomes {after._type}.\n"
+            "Start it with the shape and dtype that the function returns."
+        )
+
+
+def enter_carry(loop: str, init: Any, beside: Any = None) -> Carry:
+    leaves, structure = registry.flatten(init)
+    names = leaf_names([("carry", init)])
+    arrays = enter_leaves(leaves, loop, lambda: names, beside=registry.flatten(beside)[0])
+    return Carry(loop, structure, names, arrays)
+
+
+def trace_body(
+    fun: Callable[..., Any], carry: Carry, step: Callable[[Trace, Any], tuple[Any, Any]]
+) -> tuple[Carry, Traced]:
+    """Trace `step`, which calls `fun` and gives `(carry, anything else)`.
+
+    Also gives the initial carry in the dtypes that the tape takes.
+    """
+    while True:
+        with Trace(name_of(fun), carry.loop, stages=True) as trace:
+            returned, rest = step(trace, carry.enter(trace))
+            after = carry.following(returned)
+            traced = close(trace, (carry.structure.unflatten(after), rest))
+        pairs = list(zip(carry.arrays, after, strict=True))
+        if all(x._type is y._type for x, y in pairs):
+            weak = (*(x._weak and y._weak for x, y in pairs), *traced.outputs.weak[len(pairs) :])
+            return carry, traced._replace(outputs=traced.outputs._replace(weak=weak))
+        # A Python number takes its dtype from the first step, and may pass it on in the next.
+        carry = carry.strengthened(after)

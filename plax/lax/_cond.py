@@ -1,0 +1,151 @@
+"""Choosing a function by a value that may be traced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array, ArrayLike, from_literal, to_host
+from plax._boundary import public
+from plax._dispatch import apply_all, apply_tape
+from plax._entry import as_array
+from plax._promotion import cast, result_dtype
+from plax._tracing import Trace
+from plax._transforms.arguments import check_callable, enter_leaves, leaf_names, name_of
+from plax._transforms.structures import difference
+from plax._transforms.traced import Traced, close, share_captures
+from plax.errors import ArgumentError, DTypeError, ShapeError
+from txpr.builder import Builder
+from txpr.compose import convert
+from txpr.primitives.regions.cond import taken
+from txpr.tape import Tape
+from txpr.types import BITS, I32, DType
+
+__all__ = ["cond", "switch"]
+
+_NOT_GIVEN: Any = object()
+
+
+def _stand_ins(traced: Traced) -> Any:
+    """The result of a branch, as arrays that hold nothing."""
+    return traced.outputs.rebuild(from_literal(type, 0) for type in traced.tape.output_types)
+
+
+def _agreed(
+    name: str, labels: Sequence[str], branches: Sequence[Traced]
+) -> list[tuple[DType, bool]]:
+    """The dtype and weakness of each leaf of the result. Only a weak leaf may change its dtype."""
+    results = list(map(_stand_ins, branches))
+
+    def disagreement(i: int, j: int, path: str, a: object, b: object) -> str:
+        return (
+            f"{name}: the branches must return the same types, but {path} is {a} from {labels[i]} "
+            f"and {b} from {labels[j]}.\n"
+            "Return the same structure from each, with astype or broadcast_to where they differ."
+        )
+
+    for j, branch in enumerate(branches):
+        if branch.outputs.structure != branches[0].outputs.structure:
+            raise ArgumentError(disagreement(0, j, *difference("result", results[0], results[j])))
+    agreed = []
+    columns = zip(*(registry.flatten(result)[0] for result in results), strict=True)
+    for position, column in enumerate(columns):
+        if type(column[0]) is not Array:
+            continue
+        i = next((i for i, x in enumerate(column) if not x._weak), 0)
+        for j, x in enumerate(column):
+            fits = x.dtype == column[i].dtype or (
+                x._weak
+                and (column[i]._weak or result_dtype(name, (x, column[i]))[0] == column[i].dtype)
+            )
+            if x.shape != column[i].shape or not fits:
+                path = leaf_names([("result", results[0])])[position]
+                error = DTypeError if x.shape == column[i].shape else ShapeError
+                raise error(disagreement(i, j, path, column[i]._type, x._type))
+        agreed.append(result_dtype(name, column))
+    return agreed
+
+
+def _returning(tape: Tape, dtypes: Sequence[DType]) -> Tape:
+    with Builder(tape.name, tape.inputs, tape.ops) as builder:
+        return builder.finish(list(map(convert, tape.outputs, dtypes)))
+
+
+def _choose(
+    name: str, index: Array, functions: dict[str, Callable[..., Any]], operands: tuple[Any, ...]
+) -> Any:
+    leaves, structure = registry.flatten(operands)
+    names = leaf_names((f"operand{i}", x) for i, x in enumerate(operands))
+    arrays = enter_leaves(leaves, name, lambda: names, "Close over it.")
+    branches = []
+    for fun in functions.values():
+        check_callable(fun, name)
+        with Trace(name_of(fun), name, stages=True) as trace:
+            pairs = zip(arrays, names, strict=True)
+            arguments = [trace.argument(x._type, x._weak, leaf) for x, leaf in pairs]
+            branches.append(close(trace, fun(*structure.unflatten(arguments))))
+    agreed = _agreed(name, list(functions), branches)
+    captured, tapes = share_captures(branches)
+    tapes = [_returning(tape, [dtype for dtype, _ in agreed]) for tape in tapes]
+    if index._trace is None:  # the others were traced only to be checked
+        results = apply_tape(taken(tapes, int(to_host(index))), [*captured, *arrays])
+    else:
+        results = apply_all("cond", [cast(index, I32), *captured, *arrays], tuple(tapes), {})
+    return branches[0].outputs._replace(weak=tuple(weak for _, weak in agreed)).rebuild(results)
+
+
+def _scalar(value: ArrayLike, name: str, role: str, kinds: str) -> Array:
+    x = as_array(value, f"{name}: {role}")
+    if x.ndim or x._type.kind not in kinds:
+        raise (ShapeError if x.ndim else DTypeError)(
+            f"{name}: {role} must be {'an integer' if kinds == BITS else 'a real'} scalar, "
+            f"got {x._type}.\nChoose element by element with plax.numpy.where, or use vmap."
+        )
+    return x
+
+
+def _operands(name: str, operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
+    if operand is _NOT_GIVEN:
+        return operands
+    if operands:
+        raise ArgumentError(f"{name}: give operands by position or one as operand=, not both.")
+    return (operand,)
+
+
+@public
+def cond(
+    pred: ArrayLike,
+    true_fun: Callable[..., Any],
+    false_fun: Callable[..., Any],
+    *operands: Any,
+    operand: Any = _NOT_GIVEN,
+) -> Any:
+    """`true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Both are traced.
+
+    Under `vmap`, the branch that an element does not take has no effect and adds no NaN:
+
+    >>> import plax, plax.numpy as np
+    >>> root = plax.vmap(lambda x: plax.lax.cond(x > 0, np.sqrt, lambda x: 3 * x, x))
+    >>> print(plax.grad(lambda x: root(x).sum())(np.array([-4.0, 4.0])))
+    [3.   0.25]
+    """
+    x = _scalar(pred, "cond", "the predicate", "biuf")
+    index = x != 0 if x._type.kind != "b" else x
+    functions = {"false_fun": false_fun, "true_fun": true_fun}
+    return _choose("cond", index, functions, _operands("cond", operands, operand))
+
+
+@public
+def switch(
+    index: ArrayLike,
+    branches: Sequence[Callable[..., Any]],
+    *operands: Any,
+    operand: Any = _NOT_GIVEN,
+) -> Any:
+    """`branches[index](*operands)`, with `index` clamped to their range. All are traced."""
+    x = _scalar(index, "switch", "the index", BITS)
+    functions = {f"branch {i}": branch for i, branch in enumerate(branches)}
+    if not functions:
+        raise ArgumentError("switch: needs at least one branch.")
+    if x.itemsize >= I32.itemsize and x.dtype != I32:  # which would wrap on the way to int32
+        x = x.clip(0, len(functions))
+    return _choose("switch", x, functions, _operands("switch", operands, operand))

@@ -1,0 +1,79 @@
+"""Running a region for only some elements of a batch, its lanes.
+
+Vectorised code runs for every lane, and the results of the idle ones are thrown away. That must not
+show: not as an effect, a failed check or an endless loop, nor as a NaN in a gradient.
+"""
+
+from txpr.builder import bind, bind_all, build, current
+from txpr.compose import all_batched, broadcast, reshape, select
+from txpr.lists import chosen, merge, others
+from txpr.passes.batch import record_batched
+from txpr.primitive import Values
+from txpr.primitives.elementwise import Elementwise
+from txpr.primitives.movement import Rearranging
+from txpr.tape import Op, Tape, kept_on_tape
+from txpr.types import I32, Flags
+from txpr.values import Literal, Value
+
+
+@kept_on_tape
+def is_harmless(tape: Tape) -> bool:
+    """Whether idle lanes may run `tape` as they are, since a mask keeps them out of gradients."""
+    return all(
+        is_harmless(op.regions[0])
+        if op.name == "call"
+        else isinstance(op.primitive, Elementwise | Rearranging) or op.primitive.is_expansion
+        for op in tape.ops
+    )
+
+
+@kept_on_tape
+def acts(tape: Tape) -> bool:
+    """Whether `tape` has an effect that would show if it happened twice."""
+    return any(
+        (op.primitive.has_effect and not op.primitive.is_repeatable)
+        or any(isinstance(region, Tape) and acts(region) for region in op.regions)
+        for op in tape.ops
+    )
+
+
+def in_turn(op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+    """Batch `op` by running it for one lane after another."""
+    shared = others(operands, batched)
+
+    def for_one(*values: Value) -> Values:
+        return current().repeat(op, merge(batched, values[len(shared) :], values))
+
+    types = [x.type for x in (*shared, *chosen(op.operands, batched))]
+    body = build(op.name, types, for_one, op.source)
+    operands = [*shared, *chosen(operands, batched)]
+    results = bind_all("scan", operands, (body,), length=size, shared=len(shared), carried=0)
+    return results, (True,) * len(results)
+
+
+def for_all(tape: Tape, operands: Values, batched: Flags, size: int) -> list[Value]:
+    """The outputs of `tape` for every lane."""
+    return all_batched(*record_batched(tape, operands, batched, size), size)
+
+
+def row(x: Value, lane: Value) -> Value:
+    starts = [lane, *[Literal(lane.type, 0)] * (x.ndim - 1)]
+    return reshape(bind("dynamic_slice", x, *starts, sizes=(1, *x.shape[1:])), x.shape[1:])
+
+
+def by_lane(active: Value, x: Value, y: Value) -> Value:
+    return select(broadcast(active, x.shape, [0]), x, y)
+
+
+def shadowing(active: Value, operands: Values, batched: Flags) -> list[Value]:
+    """The operands, with each idle lane made a copy of the first `active` one.
+
+    Then the idle lanes meet no case that the program would not have met anyway.
+    """
+    first = bind("argmax", active, axis=0, dtype=I32)
+
+    def shadow(x: Value) -> Value:
+        copies = broadcast(row(bind("stop_gradient", x), first), x.shape, range(1, x.ndim))
+        return by_lane(active, x, copies)
+
+    return [shadow(x) if has else x for x, has in zip(operands, batched, strict=True)]

@@ -1,0 +1,111 @@
+"""What the two loops share: a body that maps `(*shared, *carry, *xs)` to `(*carry, *ys)`.
+
+A property that a carry can gain in one step (a tangent, a batch axis, being unknown, being needed)
+it must have in all, so each rule starts by growing that set until it is stable.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from txpr.builder import bind_all
+from txpr.compose import add_batch
+from txpr.lists import chosen, cut, either, spread
+from txpr.passes.jvp import are_nonzero, jvp
+from txpr.passes.prune import keep_inputs, prune, used_inputs
+from txpr.primitive import Values
+from txpr.tangents import ZERO, Tangent, instantiate
+from txpr.tape import Op, Tape
+from txpr.types import Flags
+from txpr.values import Value
+
+T = TypeVar("T")
+
+
+class Loop(NamedTuple):
+    """A `scan` or a `while`, with ways to take its lists apart and to make a like one."""
+
+    op: Op
+
+    @property
+    def body(self) -> Tape:
+        body: Tape = self.op.regions[0]
+        return body
+
+    def inputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
+        """Shared values, carry and xs."""
+        return cut(items, self.op.params["shared"], self.op.params["carried"])
+
+    def outputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
+        """Carry and ys."""
+        return cut(items, self.op.params["carried"])
+
+    def stable(self, flags: Flags, step: Callable[[Flags], Flags]) -> tuple[Flags, Flags]:
+        """Grow the inputs' `flags` until `step` gives the carry no more.
+
+        Also gives the outputs that must then have the flag: the same carries, and no ys.
+        """
+        shared, carry, xs = self.inputs(flags)
+        while True:
+            out_carry, ys = self.outputs(step((*shared, *carry, *xs)))
+            grown = either(carry, out_carry)
+            if grown == carry:
+                return (*shared, *carry, *xs), (*carry, *[False] * len(ys))
+            carry = grown
+
+    def _params(self, shared: Values, carry: Values, changes: dict[str, Any]) -> dict[str, Any]:
+        return {**self.op.params, "shared": len(shared), "carried": len(carry), **changes}
+
+    def bind(self, body: Tape, shared: Values, carry: Values, xs: Values, **changes: Any) -> Values:
+        params = self._params(shared, carry, changes)
+        return bind_all(self.op.name, [*shared, *carry, *xs], (body,), **params)
+
+    def like(self, body: Tape, shared: Values, carry: Values, xs: Values, results: Values) -> Op:
+        operands, params = (*shared, *carry, *xs), self._params(shared, carry, {})
+        return Op(self.op.primitive, operands, params, (body,), tuple(results), self.op.source)
+
+    def batched(
+        self, operands: Values, have: Flags, need: Flags, size: int
+    ) -> list[tuple[Value, ...]]:
+        """The groups of operands, with the batch axis added to those that `need` it."""
+        triples = zip(operands, have, need, strict=True)
+        return self.inputs(
+            [add_batch(x, size) if needs and not has else x for x, has, needs in triples]
+        )
+
+    def jvp(self, primals: Values, tangents: Sequence[Tangent]) -> tuple[Values, Sequence[Tangent]]:
+        perturbed, wanted = self.stable(
+            are_nonzero(tangents), lambda flags: jvp(self.body, flags)[1]
+        )
+        body, has_tangent = jvp(self.body, perturbed, wanted if any(wanted) else None)
+        filled = [
+            instantiate(dx, x.type)
+            for x, dx in chosen(zip(primals, tangents, strict=True), perturbed)
+        ]
+
+        # The JVP has all primals before all tangents; a loop needs each beside its own kind.
+        in_counts = [sum(group) for group in self.inputs(perturbed)]
+
+        def paired(primal: Values, tangent: Values) -> list[tuple[Value, ...]]:
+            groups = zip(self.inputs(primal), cut(tangent, *in_counts[:2]), strict=True)
+            return [values + more for values, more in groups]
+
+        outputs, out_tangents = cut(body.outputs, len(self.op.results))
+        (carry, ys), (dcarry, dys) = self.outputs(outputs), cut(out_tangents, in_counts[1])
+        inputs = sum(paired(*cut(body.inputs, len(primals))), ())
+        body = Tape(body.name, inputs, body.ops, [*carry, *dcarry, *ys, *dys])
+        both = self.bind(body, *paired(primals, filled))
+        carry, dcarry, ys, dys = cut(both, len(carry), len(dcarry), len(ys))
+        return [*carry, *ys], spread(has_tangent, [*dcarry, *dys], ZERO)
+
+    def pruned(self, used: Flags) -> Op:
+        carried, ys = self.outputs(used)
+        while True:
+            body = prune(self.body, (*carried, *ys))
+            shared, read, xs = self.inputs(used_inputs(body))
+            if either(carried, read) == carried:
+                break
+            carried = either(carried, read)
+        groups = zip(self.inputs(self.op.operands), (shared, carried, xs), strict=True)
+        kept = [chosen(*group) for group in groups]
+        body = keep_inputs(body, (*shared, *carried, *xs))
+        return self.like(body, kept[0], kept[1], kept[2], chosen(self.op.results, (*carried, *ys)))

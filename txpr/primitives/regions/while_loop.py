@@ -1,0 +1,173 @@
+"""A loop that runs for as long as its first carry, a bool, is true.
+
+Carrying the condition leaves one region, so the rules are those of a `scan` without xs and ys.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+from txpr.builder import Builder, build
+from txpr.compose import total
+from txpr.cost import total_flops
+from txpr.errors import DerivativeError, ShapeError
+from txpr.interpret import run
+from txpr.lists import cut, others
+from txpr.passes.batch import batch
+from txpr.passes.prune import prune, silenced
+from txpr.passes.split import split
+from txpr.primitive import (
+    PRIMITIVES,
+    Cotangents,
+    Halves,
+    Operands,
+    Primitive,
+    Types,
+    Values,
+    primitive,
+)
+from txpr.primitives.regions.call import check_takes
+from txpr.primitives.regions.cond import only_if
+from txpr.primitives.regions.lanes import acts, by_lane, for_all, in_turn, is_harmless, shadowing
+from txpr.primitives.regions.loop import Loop
+from txpr.tangents import Tangent
+from txpr.tape import Op, Tape, kept_on_tape
+from txpr.types import BOOL, Flags, NDArray, describe
+from txpr.values import Value
+
+
+@primitive("while")
+class While(Primitive):
+    """With `max_steps` it has a reverse mode, and may stop with the condition still true."""
+
+    def infer_types(
+        self,
+        types: Types,
+        regions: tuple[Tape],
+        *,
+        shared: int,
+        carried: int,
+        max_steps: int | None = None,
+    ) -> Types:
+        (body,) = regions
+        if min(shared, carried - 1, max_steps or 0) < 0 or shared + carried != len(types):
+            raise ShapeError(
+                f"while: shared={shared}, carried={carried} and max_steps={max_steps} "
+                f"do not describe a loop over {len(types)} operands."
+            )
+        check_takes(self.name, body, types)
+        carry = tuple(types[shared:])
+        if body.output_types != carry or (carry[0].shape, carry[0].dtype) != ((), BOOL):
+            raise ShapeError(
+                f"while: the carry must start with a bool[] and keep its types, "
+                f"but {describe(carry)} becomes {describe(body.output_types)}."
+            )
+        return carry
+
+    def evaluate(
+        self,
+        arrays: Sequence[NDArray],
+        regions: tuple[Tape],
+        *,
+        shared: int,
+        carried: int,
+        max_steps: int | None,
+    ) -> Sequence[NDArray]:
+        fixed, carry = arrays[:shared], arrays[shared:]
+        for _ in itertools.count() if max_steps is None else range(max_steps):
+            if not carry[0]:
+                break
+            carry = run(regions[0], [*fixed, *carry])
+        return carry
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        return Loop(op).jvp(primals, tangents)
+
+    def split_op(self, op: Op, unknown: Flags) -> Halves:
+        loop, steps = Loop(op), op.params["max_steps"]
+        if steps is not None:  # residuals can be stacked
+            scan, shared, carried = PRIMITIVES["scan"], op.params["shared"], op.params["carried"]
+            params = {**scan.defaults, "length": steps, "shared": shared, "carried": carried}
+            body = _idle_when_done(loop.body, shared)
+            return scan.split_op(
+                op._replace(primitive=scan, params=params, regions=(body,)), unknown
+            )
+
+        # With nowhere to keep residuals, the second half runs the whole loop again.
+        unknown, late = loop.stable(unknown, lambda flags: split(loop.body, flags).unknown_outputs)
+        if late[0]:
+            return super().split_op(op, unknown)
+        first = split(loop.body, unknown, late).known
+        body = prune(Tape(first.name, first.inputs, first.ops, others(loop.body.outputs, late)))
+        shared, carry, _ = map(others, loop.inputs(op.operands), loop.inputs(unknown))
+        results = [
+            x if is_late else Value(x.type) for x, is_late in zip(op.results, late, strict=True)
+        ]
+        return Halves(
+            [loop.like(body, shared, carry, (), others(op.results, late))],
+            [silenced(op)._replace(results=tuple(results))],
+        )
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        raise DerivativeError(
+            "while_loop: reverse mode keeps values of each step, so it must know the most steps "
+            "that there can be.\n"
+            "Pass max_steps=, give fori_loop bounds that are not traced, or use scan or jvp."
+        )
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        loop = Loop(op)
+        grown, wanted = loop.stable(batched, lambda flags: batch(loop.body, size, flags)[1])
+        if not wanted[0]:
+            body = batch(loop.body, size, grown, wanted)[0]
+            return loop.bind(body, *loop.batched(operands, batched, grown, size)), wanted
+        if size == 0 or acts(loop.body):
+            return in_turn(op, operands, batched, size)
+
+        # Go on while any lane does, and hold the carry of the others.
+        count = op.params["shared"]
+        grown = (*grown[:count], *[True] * len(wanted))
+        shared, carry, _ = loop.batched(operands, batched, grown, size)
+        has_gradient = op.params["max_steps"] is not None
+        is_safe = is_harmless(loop.body) or not (has_gradient or _may_not_return(loop.body))
+
+        def step(*values: Value) -> Values:
+            fixed, _, before = cut(values, count, 1)
+            active, inputs = before[0], [*fixed, *before]
+            inputs = inputs if is_safe else shadowing(active, inputs, grown)
+            pairs = zip(for_all(loop.body, inputs, grown, size), before, strict=True)
+            after = [by_lane(active, *pair) for pair in pairs]
+            return [total(after[0], [0]), *after]
+
+        carry = (total(carry[0], [0]), *carry)
+        body = build(f"vmap_{loop.body.name}", [x.type for x in (*shared, *carry)], step, op.source)
+        return loop.bind(body, shared, carry, ())[1:], (True,) * len(wanted)
+
+    def prune_op(self, op: Op, used: Flags) -> Op:
+        return Loop(op).pruned((True, *used[1:]))
+
+    def count_flops(self, op: Op) -> int:
+        """For `max_steps`, or for one step."""
+        steps: int = op.params["max_steps"] or 1
+        return steps * total_flops(op.regions[0])
+
+
+@kept_on_tape
+def _idle_when_done(body: Tape, shared: int) -> Tape:
+    """A step that leaves the carry as it is once the condition is false."""
+    idle = build("done", body.input_types, lambda *values: values[shared:])
+    with Builder(body.name) as builder:
+        builder.source = body.ops[0].source if body.ops else None
+        inputs = [builder.input(x.type, x.name) for x in body.inputs]
+        return builder.finish(only_if(inputs[shared], body, inputs, idle))
+
+
+def _may_not_return(tape: Tape) -> bool:
+    """Whether `tape` might loop for ever, or raise, on values that it was not meant for."""
+    return any(
+        op.name in ("while", "pure_callback")
+        or op.has_effects
+        or any(isinstance(region, Tape) and _may_not_return(region) for region in op.regions)
+        for op in tape.ops
+    )
