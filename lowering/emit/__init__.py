@@ -13,6 +13,7 @@ from lowering.emit import (  # noqa: F401
     fft,
     indexing,
     linalg,
+    logarithms,
     random,
     reduce,
     reduce_window,

@@ -14,7 +14,7 @@ from txpr.types import BOOL, FLOAT, INTEGER, KINDS, DType, bounds, real_dtype
 from txpr.values import Literal, Value
 
 _SAME_NAME = (
-    "add atan2 and or xor not sign floor ceil log sqrt rsqrt tan tanh logistic "
+    "add atan2 and or xor not floor ceil log sqrt rsqrt cbrt tan tanh logistic "
     "shift_left shift_right_logical shift_right_arithmetic"
 )
 _SAME_TYPE = {
@@ -27,6 +27,8 @@ _SAME_TYPE = {
     "log1p": "log_plus_one",
     "sin": "sine",
     "cos": "cosine",
+    "population_count": "popcnt",
+    "clz": "count_leading_zeros",
     "barrier": "optimization_barrier",
 }
 
@@ -38,14 +40,28 @@ def _same_type(name: str) -> Callable[..., Ssa]:
 SPELLINGS.update({name: _same_type(spelled) for name, spelled in _SAME_TYPE.items()})
 
 
-@spelling("abs", "real", "imag", "complex", "select")
+@spelling("abs", "real", "imag", "complex", "select", "is_finite")
 def _other_type(emitter: Emitter, op: Op, *operands: Ssa) -> Ssa:
     return emitter.op(op.name, operands, op.results[0].type)
 
 
-@spelling("erf", "erfc", "erf_inv")
+@spelling("conj", "erf", "erfc", "erf_inv", *"asin acos atan sinh cosh asinh acosh atanh".split())
 def _chlo(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     return emitter.define(f"chlo.{op.name} {x} : {x.spelled_type} -> {x.spelled_type}", x.type)
+
+
+@spelling("nextafter")
+def _next_after(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
+    type = x.spelled_type
+    return emitter.define(f"chlo.next_after {x}, {y} : {type}, {type} -> {type}", x.type)
+
+
+@spelling("reduce_precision")
+def _reduce_precision(
+    emitter: Emitter, op: Op, x: Ssa, *, exponent_bits: int, mantissa_bits: int
+) -> Ssa:
+    format = f"format = e{exponent_bits}m{mantissa_bits}"
+    return emitter.define(f"stablehlo.reduce_precision {x}, {format} : {x.spelled_type}", x.type)
 
 
 @spelling("stop_gradient")
@@ -66,6 +82,18 @@ def _extremum(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
                 is_nan = compare(emitter, "NE", operand, operand)
                 result = emitter.op("select", [is_nan, operand, result], x.type)
     return result
+
+
+@spelling("clamp")
+def _clamp(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
+    return emitter.expand(lambda low, x, high: [bind("min", bind("max", x, low), high)], *operands)
+
+
+@spelling("sign")
+def _sign(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    if x.type.kind == "u":
+        return emitter.same("minimum", x, emitter.filled(x.type, 1))
+    return emitter.same("sign", x)
 
 
 @spelling("round")
@@ -113,6 +141,18 @@ def _divide(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
     safe, by_zero = emitter.expand(guard, x, y)
     at_zero = emitter.same("not", emitter.filled(x.type, 0)) if op.name == "div" else x
     return emitter.op("select", [by_zero, at_zero, emitter.same(name, x, safe)], x.type)
+
+
+@spelling("mod")
+def _modulo(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
+    def floored(x: Value, y: Value) -> list[Value]:
+        left = bind("rem", x, y)
+        result = select((left < 0).differs(y < 0), left + y, left)
+        if x.type.kind == FLOAT:
+            return [select(left.equals(0), select(y < 0, -0.0, 0.0, like=x), result)]
+        return [select(left.equals(0) | y.equals(0), 0, result)]
+
+    return emitter.expand(floored, *operands)
 
 
 @spelling("pow")

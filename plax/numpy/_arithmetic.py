@@ -1,117 +1,73 @@
 """Elementwise arithmetic, which promotes and broadcasts."""
 
+import builtins
 import math
 from collections.abc import Callable
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike, from_literal
-from plax._boundary import public, published
+from plax._array import Array, ArrayLike, from_literal, with_weakness
+from plax._boundary import public
 from plax._dispatch import apply
 from plax._entry import as_array, as_int
-from plax._promotion import align, cast, promote
+from plax._promotion import align, promote
 from plax._transforms.custom import custom_jvp
-from plax.numpy._logic import isfinite, where
-from txpr.types import BITS, BOOL, INTEGER, accumulator
+from plax.numpy._elementwise import (
+    binary,
+    by_parts,
+    named,
+    refuse_out,
+    rounding_once,
+    unary,
+    unless,
+)
+from plax.numpy._logic import isfinite, isnan, where
+from txpr.primitives.checks import check_kind
+from txpr.types import BITS, FLOAT, INTEGER, ORDERED, REAL, bounds
 
 __all__ = [
-    "abs",
-    "absolute",
-    "add",
-    "arctan2",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "ceil",
-    "clip",
-    "cos",
-    "divide",
-    "exp",
-    "expm1",
-    "floor",
-    "floor_divide",
-    "imag",
-    "invert",
-    "left_shift",
-    "log",
-    "log1p",
-    "logaddexp",
-    "maximum",
-    "minimum",
-    "mod",
-    "multiply",
-    "negative",
-    "power",
-    "real",
-    "remainder",
-    "right_shift",
-    "round",
-    "sign",
-    "sin",
-    "sqrt",
-    "square",
-    "subtract",
-    "tan",
-    "tanh",
-    "true_divide",
-]
+    "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
+    "clip", "conj", "conjugate", "cos", "divide", "divmod", "exp", "expm1", "float_power", "floor",
+    "floor_divide", "fmod", "imag", "invert", "left_shift", "log", "log1p", "logaddexp",
+    "logaddexp2", "maximum", "minimum", "mod", "multiply", "negative", "positive", "pow", "power",
+    "real", "reciprocal", "remainder", "right_shift", "round", "sign", "sin", "sqrt", "square",
+    "subtract", "tan", "tanh", "true_divide",
+]  # fmt: skip
 
 
-def _unary(name: str, primitive: str, summary: str, at_least: str = "f") -> Callable[..., Array]:
-    def function(x: ArrayLike, /) -> Array:
-        return apply(primitive, *promote(name, (x,), at_least))
+negative = unary("negative", "neg", "`-x`.", "b")
+exp = unary("exp", "exp", "`e**x`.")
+expm1 = unary("expm1", "expm1", "`e**x - 1`, accurate near 0.")
+log = unary("log", "log", "The natural logarithm.")
+log1p = unary("log1p", "log1p", "`log(1 + x)`, accurate near 0.")
+sqrt = unary("sqrt", "sqrt", "The square root.")
+sin = unary("sin", "sin", "The sine.")
+cos = unary("cos", "cos", "The cosine.")
+tan = unary("tan", "tan", "The tangent.")
+tanh = unary("tanh", "tanh", "The hyperbolic tangent.")
 
-    return published(function, name, summary)
+absolute = unless("bu", "absolute", "abs", "The absolute value.")
+floor = unless(BITS, "floor", "floor", "Round down.")
+ceil = unless(BITS, "ceil", "ceil", "Round up.")
+real = unless("biuf", "real", "real", "The real part.")
+conjugate = unless("biuf", "conjugate", "conj", "The complex conjugate.")
+sign = unary("sign", "sign", "`x / abs(x)`, or `x` itself if it is zero.", "b")
 
-
-def _unless(kinds: str, name: str, primitive: str, summary: str) -> Callable[..., Array]:
-    """A function that leaves arrays of some kinds as they are."""
-
-    def function(x: ArrayLike, /) -> Array:
-        array = as_array(x, name)
-        return array if array._type.kind in kinds else apply(primitive, array)
-
-    return published(function, name, summary)
-
-
-def _binary(
-    name: str, primitive: str, summary: str, at_least: str = "b", on_bool: str = ""
-) -> Callable[..., Array]:
-    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        x, y = align(name, (x1, x2), at_least)
-        return apply(on_bool if on_bool and x._type.dtype is BOOL else primitive, x, y)
-
-    return published(function, name, summary)
-
-
-negative = _unary("negative", "neg", "`-x`.", "b")
-exp = _unary("exp", "exp", "`e**x`.")
-expm1 = _unary("expm1", "expm1", "`e**x - 1`, accurate near 0.")
-log = _unary("log", "log", "The natural logarithm.")
-log1p = _unary("log1p", "log1p", "`log(1 + x)`, accurate near 0.")
-sqrt = _unary("sqrt", "sqrt", "The square root.")
-sin = _unary("sin", "sin", "The sine.")
-cos = _unary("cos", "cos", "The cosine.")
-tan = _unary("tan", "tan", "The tangent.")
-tanh = _unary("tanh", "tanh", "The hyperbolic tangent.")
-
-absolute = _unless("bu", "absolute", "abs", "The absolute value.")
-floor = _unless(BITS, "floor", "floor", "Round down.")
-ceil = _unless(BITS, "ceil", "ceil", "Round up.")
-real = _unless("biuf", "real", "real", "The real part.")
-
-add = _binary("add", "add", "`x1 + x2`.", on_bool="or")
-subtract = _binary("subtract", "sub", "`x1 - x2`.")
-multiply = _binary("multiply", "mul", "`x1 * x2`.", on_bool="and")
-divide = _binary("divide", "div", "`x1 / x2`.", "f")
-maximum = _binary("maximum", "max", "The greater, or NaN if either is.")
-minimum = _binary("minimum", "min", "The lesser, or NaN if either is.")
-arctan2 = _binary("arctan2", "atan2", "The angle of the point `(x2, x1)`.", "f")
-bitwise_and = _binary("bitwise_and", "and", "`x1 & x2`.")
-bitwise_or = _binary("bitwise_or", "or", "`x1 | x2`.")
-bitwise_xor = _binary("bitwise_xor", "xor", "`x1 ^ x2`.")
-left_shift = _binary("left_shift", "shift_left", "`x1 << x2`.", "i")
-invert = _unary("invert", "not", "`~x`.", "b")
+add = binary("add", "add", "`x1 + x2`.", on_bool="or")
+subtract = binary("subtract", "sub", "`x1 - x2`.")
+multiply = binary("multiply", "mul", "`x1 * x2`.", on_bool="and")
+divide = binary("divide", "div", "`x1 / x2`.", "f")
+remainder = binary("remainder", "mod", "`x1 % x2`, which has the sign of `x2`.", "i")
+float_power = binary("float_power", "pow", "`x1 ** x2`, in floats even for integers.", "f")
+maximum = binary("maximum", "max", "The greater, or NaN if either is.")
+minimum = binary("minimum", "min", "The lesser, or NaN if either is.")
+arctan2 = binary("arctan2", "atan2", "The angle of the point `(x2, x1)`.", "f")
+bitwise_and = binary("bitwise_and", "and", "`x1 & x2`.")
+bitwise_or = binary("bitwise_or", "or", "`x1 | x2`.")
+bitwise_xor = binary("bitwise_xor", "xor", "`x1 ^ x2`.")
+left_shift = binary("left_shift", "shift_left", "`x1 << x2`.", "i")
+invert = unary("invert", "not", "`~x`.", "b")
 
 
 @public
@@ -122,37 +78,39 @@ def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 @public
-def imag(x: ArrayLike, /) -> Array:
+def positive(x: ArrayLike, /) -> Array:
+    """`+x`."""
+    return as_array(x, "positive")
+
+
+@public
+def imag(val: ArrayLike, /) -> Array:
     """The imaginary part."""
-    array = as_array(x, "imag")
-    return (
-        apply("imag", array)
-        if array._type.kind == "c"
-        else from_literal(array._type, 0, array._weak)
-    )
+    x = as_array(val, "imag")
+    if x._type.kind != "c":
+        return from_literal(x._type, 0, x._weak)
+    return with_weakness(apply("imag", x), x._weak)
 
 
 @public
-def sign(x: ArrayLike, /) -> Array:
-    """-1, 1, or `x` itself if it is zero or NaN."""
-    array = as_array(x, "sign")
-    return minimum(array, 1) if array._type.kind == "u" else apply("sign", array)
-
-
-@public
-def round(a: ArrayLike, decimals: int = 0) -> Array:
+def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to a number of decimal places. A half goes to the even neighbour."""
+    refuse_out("round", out)
     x, decimals = as_array(a, "round"), as_int(decimals, "round")
     if x._type.kind in BITS:
         return x if decimals >= 0 else _nearest_multiple(x, 10**-decimals)
     if decimals == 0:
-        return apply("round", x, ties="even")
-    wide, scale = cast(x, accumulator(x.dtype)), 10.0 ** abs(decimals)
+        return by_parts(lambda part: apply("round", part, ties="even"), x)
+    return by_parts(lambda part: rounding_once(lambda v: _to_places(v, decimals), part), x)
+
+
+def _to_places(x: Array, decimals: int) -> Array:
+    scale = float(f"1e{builtins.abs(decimals)}")
     if decimals < 0:
-        return cast(where(abs(wide) < scale / 2, 0, round(wide / scale) * scale), x.dtype, x._weak)
+        whole = round(x / scale)
+        return where(whole == 0, whole, where(isfinite(x), whole * scale, x))
     # A number too large to scale has no such decimal places.
-    rounded = where(isfinite(wide * scale), round(wide * scale) / scale, wide)
-    return cast(rounded, x.dtype, x._weak)
+    return where(isfinite(x * scale), round(x * scale) / scale, x)
 
 
 def _nearest_multiple(x: Array, step: int) -> Array:
@@ -164,51 +122,74 @@ def _nearest_multiple(x: Array, step: int) -> Array:
 @public
 def square(x: ArrayLike, /) -> Array:
     """`x * x`."""
-    return power(x, 2)
+    return lax.square(*promote("square", (x,), "i"))
+
+
+@public
+def reciprocal(x: ArrayLike, /) -> Array:
+    """`1 / x`."""
+    return apply("div", *align("reciprocal", (True, x), "f"))
 
 
 @public
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2`."""
-    if type(x2) is int and abs(x2) < 2**31:
+    if type(x2) is int and -(2**31) < x2 < 2**31:
         return lax.integer_pow(promote("power", (x1,), "i")[0], x2)
     return apply("pow", *align("power", (x1, x2), "i"))
 
 
-def _floored(name: str, x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array, Array, Array]:
-    """The operands, their truncated remainder, and where flooring differs from truncating."""
-    x, y = align(name, (x1, x2), "i")
-    left = apply("rem", x, y)
-    return x, y, left, (left != 0) & ((left < 0) != (y < 0))
-
-
 @public
-def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 % x2`, which has the sign of `x2`. An integer's remainder by zero is zero."""
-    _, y, left, is_across = _floored("remainder", x1, x2)
-    result = where(is_across, left + y, left)
-    return where(y == 0, 0, result) if y._type.kind in INTEGER else result
+def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The remainder that has the sign of `x1`. An integer's remainder by zero is zero."""
+    x, y = align("fmod", (x1, x2), "i")
+    return apply("rem", x, where(y == 0, 1, y) if y._type.kind in INTEGER else y)
+
+
+def _is_across(left: Array, y: Array) -> Array:
+    """From the truncated remainder by `y`: whether flooring differs from truncating."""
+    return (left != 0) & ((left < 0) != (y < 0))
+
+
+def _floor_divide_floats(x: Array, y: Array) -> Array:
+    left, rough = apply("rem", x, y), floor(x / y)
+    whole = round((x - left) / y)
+    quotient = where(_is_across(left, y), whole - 1, whole)
+    # The rough one knows the infinities, and the sign of a zero.
+    return where(isnan(left) | (x == 0), rough, where(quotient == 0, 0, quotient))
 
 
 @public
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`. It is built from the remainder, since `floor(x1 / x2)` rounds twice."""
-    x, y, left, is_across = _floored("floor_divide", x1, x2)
-    if x._type.kind in INTEGER:
-        quotient = apply("div", x, y)
-    else:
-        quotient = where(y == 0, floor(x / y), round((x - left) / y))
-        is_across &= y != 0
-    return where(is_across, quotient - 1, quotient)
+    x, y = align("floor_divide", (x1, x2), "i")
+    check_kind("floor_divide", x._type, REAL, "operands")
+    if x._type.kind == FLOAT:
+        return rounding_once(_floor_divide_floats, x, y)
+    quotient = apply("div", x, y)
+    return where(_is_across(apply("rem", x, y), y), quotient - 1, quotient)
+
+
+@public
+def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
+    """`x1 // x2` and `x1 % x2`."""
+    x, y = align("divmod", (x1, x2), "i")
+    return floor_divide(x, y), remainder(x, y)
 
 
 @public
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit to the range from `min` to `max`, either of which may be None."""
-    limits = [(f, limit) for f, limit in ((maximum, min), (minimum, max)) if limit is not None]
-    x, *bounds = promote("clip", [arr, *(limit for _, limit in limits)])
-    for (function, _), bound in zip(limits, bounds, strict=True):
-        x = function(x, bound)
+    if type(arr) is Array and arr._type.kind in INTEGER:
+        # A limit beyond the dtype's own is no limit, and need not fit.
+        least, greatest = bounds(arr.dtype)
+        min = least if type(min) is int and min < least else min
+        max = greatest if type(max) is int and max > greatest else max
+    steps = [(f, limit) for f, limit in ((maximum, min), (minimum, max)) if limit is not None]
+    x, *limits = promote("clip", [arr, *(limit for _, limit in steps)])
+    check_kind("clip", x._type, ORDERED, "operands")
+    for (function, _), limit in zip(steps, limits, strict=True):
+        x = function(x, limit)
     return x
 
 
@@ -217,23 +198,37 @@ def _gap(x: Array, y: Array) -> Array:
     return where((x == y) & (absolute(x) == math.inf), 0, x - y)
 
 
-@custom_jvp
-def _logaddexp(x: Array, y: Array) -> Array:
-    return maximum(x, y) + log1p(exp(-absolute(_gap(x, y))))
+def _log_of_sum(name: str, base: float, summary: str) -> Callable[..., Array]:
+    def in_nats(x: Array) -> Array:
+        return x if base == math.e else x * math.log(base)
+
+    def from_nats(x: Array) -> Array:
+        return x if base == math.e else x / math.log(base)
+
+    @custom_jvp
+    def log_of_sum(x: Array, y: Array) -> Array:
+        larger = maximum(x, y)
+        if x._type.kind == FLOAT:
+            return larger + from_nats(log1p(exp(in_nats(-absolute(_gap(x, y))))))
+        total = in_nats(larger) + log1p(exp(in_nats(_gap(minimum(x, y), larger))))
+        return from_nats(total - round(total.imag / math.tau) * (math.tau * 1j))
+
+    @log_of_sum.defjvp
+    def rule(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        # The formula has a kink where x == y, and the function does not.
+        gap, (dx, dy) = in_nats(_gap(*primals)), tangents
+        return log_of_sum(*primals), dx * lax.logistic(gap) + dy * lax.logistic(-gap)
+
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        result: Array = log_of_sum(*align(name, (x1, x2), "f"))
+        return result
+
+    return named(function, name, f"{summary}, without overflow.")
 
 
-@_logaddexp.defjvp
-def _logaddexp_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # The formula has a kink where x == y, and the function does not.
-    gap = _gap(*primals)
-    return _logaddexp(*primals), tangents[0] * lax.logistic(gap) + tangents[1] * lax.logistic(-gap)
+logaddexp = _log_of_sum("logaddexp", math.e, "`log(exp(x1) + exp(x2))`")
+logaddexp2 = _log_of_sum("logaddexp2", 2, "`log2(2**x1 + 2**x2)`")
 
-
-@public
-def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`log(exp(x1) + exp(x2))`, without overflow."""
-    result: Array = _logaddexp(*align("logaddexp", (x1, x2), "f"))
-    return result
-
-
-abs, mod, true_divide = absolute, remainder, divide
+abs, around, atan2, conj, mod, pow = absolute, round, arctan2, conjugate, remainder, power
+bitwise_invert = bitwise_not = invert
+bitwise_left_shift, bitwise_right_shift, true_divide = left_shift, right_shift, divide

@@ -13,25 +13,14 @@ from plax._dispatch import apply
 from plax._dtypes import of_kind
 from plax._entry import as_array
 from plax._promotion import align, broadcast, cast, common_shape, converted, promote
+from plax.numpy._elementwise import as_floats, refuse_out
 from txpr.types import BITS, BOOL, INTEGER, bounds
 
 __all__ = [
-    "equal",
-    "greater",
-    "greater_equal",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "not_equal",
-    "where",
-]
+    "equal", "greater", "greater_equal", "isclose", "iscomplex", "isfinite", "isinf", "isnan",
+    "isneginf", "isposinf", "isreal", "less", "less_equal", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "not_equal", "where",
+]  # fmt: skip
 
 
 def _is_integral(value: Any) -> bool:
@@ -119,7 +108,36 @@ def isinf(x: ArrayLike, /) -> Array:
 @public
 def isfinite(x: ArrayLike, /) -> Array:
     """Whether each element is neither infinite nor NaN."""
-    return ~(isinf(x) | isnan(x))
+    (array,) = promote("isfinite", (x,), "f")
+    if array._type.kind == "c":
+        return isfinite(array.real) & isfinite(array.imag)
+    return apply("is_finite", array)
+
+
+@public
+def isposinf(x: ArrayLike, /, out: None = None) -> Array:
+    """Whether each element is positive infinity."""
+    refuse_out("isposinf", out)
+    return as_floats("isposinf", x)[0] == math.inf
+
+
+@public
+def isneginf(x: ArrayLike, /, out: None = None) -> Array:
+    """Whether each element is negative infinity."""
+    refuse_out("isneginf", out)
+    return as_floats("isneginf", x)[0] == -math.inf
+
+
+@public
+def isreal(x: ArrayLike) -> Array:
+    """Whether each imaginary part is zero."""
+    return equal(as_array(x, "isreal").imag, 0)
+
+
+@public
+def iscomplex(x: ArrayLike) -> Array:
+    """Whether each imaginary part is other than zero."""
+    return not_equal(as_array(x, "iscomplex").imag, 0)
 
 
 @public

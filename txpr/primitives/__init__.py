@@ -12,6 +12,8 @@ from txpr.primitives import (  # noqa: F401
     gather,
     linalg,
     logic,
+    piecewise,
+    polar,
     random,
     reduce,
     reduce_window,

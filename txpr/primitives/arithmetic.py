@@ -1,6 +1,5 @@
-"""Arithmetic, extrema and rounding. Where NumPy and XLA disagree, these rules give XLA's values."""
+"""Arithmetic. Where NumPy and XLA disagree, these rules give XLA's values."""
 
-import typing
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,17 +10,14 @@ from txpr.errors import ArgumentError
 from txpr.primitive import Producers, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
-from txpr.tangents import ZERO, Linear, Tangent, only_where, through
+from txpr.tangents import ZERO, Linear, Tangent, through
 from txpr.types import (
-    FLOAT,
     INTEGER,
     KINDS,
     NUMBER,
-    ORDERED,
     REAL,
     ArrayType,
     NDArray,
-    real_dtype,
 )
 from txpr.values import Value, is_literal
 
@@ -42,8 +38,24 @@ class Negate(Unary):
         return [-cotangent]
 
     def simplify(self, producer: Producers, x: Value) -> Value | None:
-        inner = producer(x)
-        return inner.operands[0] if inner and inner.primitive is self else None
+        return self.undone(producer, x)
+
+
+@primitive("conj")
+class Conjugate(Unary):
+    kinds = "c"
+
+    def compute(self, x: NDArray) -> Any:
+        return np.conjugate(x)
+
+    def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
+        return bind(self.name, dx)
+
+    def transpose(self, cotangent: Value, x: Linear) -> list[Value]:
+        return [bind(self.name, cotangent)]
+
+    def simplify(self, producer: Producers, x: Value) -> Value | None:
+        return self.undone(producer, x)
 
 
 @primitive("add")
@@ -124,13 +136,18 @@ class Divide(Binary):
         return [cotangent / y, None]
 
 
-@primitive("rem")
+@primitive("rem", "mod")
 class Remainder(Binary):
-    """Takes the sign of the dividend. An integer's remainder by zero is itself."""
+    """`rem` takes the sign of the dividend, and `mod` that of the divisor.
+
+    By zero, an integer's `rem` is itself and its `mod` is zero.
+    """
 
     kinds = REAL
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
+        if self.name == "mod":
+            return np.mod(x, y)
         return np.where(y == 0, x, np.fmod(x, y)) if KINDS[x.dtype] in INTEGER else np.fmod(x, y)
 
     def jvp(self, out: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Tangent:
@@ -190,91 +207,3 @@ class IntegerPower(Elementwise):
 
     def simplify(self, producer: Producers, x: Value, *, exponent: int) -> Value | None:
         return x if exponent == 1 else None
-
-
-@primitive("atan2")
-class Angle(Binary):
-    kinds = FLOAT
-
-    def compute(self, y: NDArray, x: NDArray) -> Any:
-        return np.arctan2(y, x)
-
-    def jvp(self, out: Value, y: Value, x: Value, dy: Tangent, dx: Tangent) -> Tangent:
-        # Scaled, so that the squares neither overflow nor vanish.
-        scale = bind("stop_gradient", bind("max", bind("abs", x), bind("abs", y)))
-        across, up = x / scale, y / scale
-        radius = (across * across + up * up) * scale
-        return dy * (across / radius) - dx * (up / radius)
-
-
-@primitive("max", "min")
-class Extremum(Binary):
-    """NaN wins, and -0 is below 0. Tied operands share the derivative evenly."""
-
-    kinds = ORDERED
-
-    def compute(self, x: NDArray, y: NDArray) -> Any:
-        result = np.maximum(x, y) if self.name == "max" else np.minimum(x, y)
-        if KINDS[x.dtype] != FLOAT:
-            return result
-        zero = x + y if self.name == "max" else -(-x - y)
-        return np.where((x == 0) & (y == 0), zero, result)
-
-    def jvp(self, out: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Tangent:
-        loses = "lt" if self.name == "max" else "gt"
-        share = select(x.equals(y), 0.5, 1, like=x)
-        from_x = through(lambda d: only_where(~bind(loses, x, y), d * share), dx)
-        return from_x + through(lambda d: only_where(~bind(loses, y, x), d * share), dy)
-
-
-@primitive("abs")
-class Absolute(Elementwise):
-    def infer(self, x: ArrayType) -> ArrayType:
-        check_kind(self.name, x, "ifc")
-        return x.with_dtype(real_dtype(x.dtype))
-
-    def compute(self, x: NDArray) -> Any:
-        return np.abs(x)
-
-    def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
-        if x.type.kind == FLOAT:
-            return dx * select(x >= 0, 1, -1, like=x)
-        radius = select(out.equals(0), 1, out)
-        along = [bind(part, dx) * (bind(part, x) / radius) for part in ("real", "imag")]
-        return along[0] + along[1]
-
-
-class Staircase(Elementwise):
-    """Flat between its jumps."""
-
-    def jvp(self, *args: Any, **params: Any) -> Tangent:
-        return ZERO
-
-
-@primitive("sign")
-class Sign(Staircase, Unary):
-    kinds = "if"
-
-    def compute(self, x: NDArray) -> Any:
-        return np.where(x == 0, x, np.sign(x))
-
-
-@primitive("floor", "ceil")
-class FloorOrCeiling(Staircase, Unary):
-    kinds = FLOAT
-
-    def compute(self, x: NDArray) -> Any:
-        return np.floor(x) if self.name == "floor" else np.ceil(x)
-
-
-@primitive("round")
-class Round(Staircase):
-    def infer(self, x: ArrayType, *, ties: typing.Literal["even", "away"]) -> ArrayType:
-        check_kind(self.name, x, FLOAT)
-        return x
-
-    def compute(self, x: NDArray, *, ties: str) -> Any:
-        if ties == "even":
-            return np.rint(x)
-        whole = np.trunc(x)
-        return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)

@@ -44,6 +44,11 @@ class Unary(Elementwise):
         check_kind(self.name, x, self.kinds)
         return x
 
+    def undone(self, producer: Producers, x: Value) -> Value | None:
+        """For a primitive that is its own inverse: what it made `x` from, if it did."""
+        inner = producer(x)
+        return inner.operands[0] if inner and inner.primitive is self else None
+
 
 class Binary(Elementwise):
     def infer(self, x: ArrayType, y: ArrayType) -> ArrayType:

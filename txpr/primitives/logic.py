@@ -12,7 +12,7 @@ from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shap
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, instantiate
 from txpr.tape import Op
-from txpr.types import ANY, BITS, BOOL, INTEGER, ORDERED, ArrayType, NDArray
+from txpr.types import ANY, BITS, BOOL, FLOAT, INTEGER, ORDERED, ArrayType, NDArray
 from txpr.values import Literal, Value
 
 
@@ -71,8 +71,39 @@ class Not(Unary):
         return ZERO
 
     def simplify(self, producer: Producers, x: Value) -> Value | None:
-        inner = producer(x)
-        return inner.operands[0] if inner and inner.primitive is self else None
+        return self.undone(producer, x)
+
+
+@primitive("is_finite")
+class IsFinite(Unary):
+    kinds = FLOAT
+
+    def infer(self, x: ArrayType) -> ArrayType:
+        return super().infer(x).with_dtype(BOOL)
+
+    def compute(self, x: NDArray) -> Any:
+        return np.isfinite(x)
+
+    def jvp(self, *args: Any) -> Tangent:
+        return ZERO
+
+
+@primitive("population_count", "clz")
+class CountBits(Unary):
+    """The bits that are set, or the clear ones above the highest that is."""
+
+    kinds = INTEGER
+
+    def compute(self, x: NDArray) -> Any:
+        bits = x.view(f"u{x.itemsize}")
+        if self.name == "clz":
+            for doubling in range((8 * x.itemsize - 1).bit_length()):
+                bits = bits | (bits >> 2**doubling)
+            bits = ~bits
+        return np.bitwise_count(bits)
+
+    def jvp(self, *args: Any) -> Tangent:
+        return ZERO
 
 
 @primitive("select")

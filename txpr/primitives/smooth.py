@@ -11,7 +11,7 @@ from txpr.primitive import register
 from txpr.primitives.elementwise import Unary
 from txpr.tangents import Tangent
 from txpr.types import F32, FLOAT, INEXACT, NDArray, accumulator
-from txpr.values import Value
+from txpr.values import Literal, Value
 
 
 class Smooth(Unary):
@@ -77,6 +77,17 @@ def _erf_inv(x: NDArray) -> Any:
     return x * np.where(np.abs(x) == 1, np.inf, np.where(w < 5, centre, tails))
 
 
+def _root_of_one_minus_square(x: Value) -> Value:
+    """In factors, which keep their digits near 1, do not overflow, and have the cuts of `asin`."""
+    return bind("sqrt", -(x - 1)) * bind("sqrt", x - -1)
+
+
+def _root_of_one_plus_square(x: Value) -> Value:
+    if x.type.kind == FLOAT:
+        return bind("hypot", x, Literal(x.type, 1))
+    return _root_of_one_minus_square(bind("complex", -bind("imag", x), bind("real", x)))
+
+
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 for _primitive in (
@@ -85,11 +96,25 @@ for _primitive in (
     Smooth("expm1", np.expm1, lambda out, x, dx: dx * bind("exp", x)),
     Smooth("log", np.log, lambda out, x, dx: dx / x),
     Smooth("log1p", np.log1p, lambda out, x, dx: dx / (x + 1)),
+    Smooth("exp2", np.exp2, lambda out, x, dx: dx * (out * math.log(2)), FLOAT),
+    Smooth("log2", np.log2, lambda out, x, dx: dx * (math.log2(math.e) / x), FLOAT),
+    Smooth("log10", np.log10, lambda out, x, dx: dx * (math.log10(math.e) / x), FLOAT),
+    Smooth("cbrt", np.cbrt, lambda out, x, dx: dx / (3 * out * out), FLOAT),
     Smooth("sqrt", np.sqrt, lambda out, x, dx: dx * (0.5 / out)),
     Smooth("rsqrt", lambda x: 1 / np.sqrt(x), lambda out, x, dx: dx * (-0.5 * (out / x))),
     Smooth("sin", np.sin, lambda out, x, dx: dx * bind("cos", x)),
     Smooth("cos", np.cos, lambda out, x, dx: dx * -bind("sin", x)),
     Smooth("tan", np.tan, lambda out, x, dx: dx * (1 + out * out)),
+    Smooth("asin", np.arcsin, lambda out, x, dx: dx / _root_of_one_minus_square(x)),
+    Smooth("acos", np.arccos, lambda out, x, dx: dx / -_root_of_one_minus_square(x)),
+    Smooth("atan", np.arctan, lambda out, x, dx: dx / (1 + x * x)),
+    Smooth("sinh", np.sinh, lambda out, x, dx: dx * bind("cosh", x)),
+    Smooth("cosh", np.cosh, lambda out, x, dx: dx * bind("sinh", x)),
+    Smooth("asinh", np.arcsinh, lambda out, x, dx: dx / _root_of_one_plus_square(x)),
+    Smooth(
+        "acosh", np.arccosh, lambda out, x, dx: dx / (bind("sqrt", x - 1) * bind("sqrt", x - -1))
+    ),
+    Smooth("atanh", np.arctanh, lambda out, x, dx: dx / ((1 - x) * (1 + x))),
     Smooth("tanh", np.tanh, lambda out, x, dx: dx * ((1 + out) * (1 - out))),
     Smooth("logistic", lambda x: 1 / (1 + np.exp(-x)), lambda out, x, dx: dx * (out * (1 - out))),
     Smooth(

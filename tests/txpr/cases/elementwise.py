@@ -1,5 +1,6 @@
 """Elementwise."""
 
+import plax.numpy as pnp
 from tests.txpr.cases.table import calls, case, with_options
 
 for name in "exp expm1 sin cos tanh logistic".split():
@@ -65,3 +66,31 @@ calls("real", "c64[3]")
 calls("imag", "c128[3]")
 calls("complex", "f32[3]", "f32[3]")
 calls("stop_gradient", "f32[3]", is_smooth=False)
+for name in "asin acos atan sinh cosh asinh atanh".split():
+    for spec in ("f32[4] -0.9 0.9", "c128[4]"):
+        calls(name, spec)
+for spec in ("f32[4] 1.1 9", "c128[4]"):
+    calls("acosh", spec)
+for name in "exp2 cbrt is_finite".split():
+    calls(name, "f32[4] -9 9")
+calls("conj", "c64[3]")
+calls("clamp", "f32[8] -2 1", "f32[8]", "f32[8] -1 2")
+calls("clamp", "i8[] -3 0", "i8[6]", "i8[] 0 3")
+calls("nextafter", "f32[4]", "f32[4]")
+for name in ("population_count", "clz"):
+    calls(name, "i8[12] -128 128")
+    calls(name, "u64[4] 0 1e12")
+with_options("reduce_precision", [3, 2], "f32[12] -20 20", is_smooth=False)
+# JAX has these only in `numpy`.
+for name in ("log2", "log10"):
+    case(name, lambda lax, x, name=name: getattr(pnp, name)(x), "f32[4] 0.1 99", like_jax=False)
+case("hypot", lambda lax, x, y: pnp.hypot(x, y), "f32[4]", "f32[4]", like_jax=False)
+for dtype in ("f32", "i8"):
+    case("mod", lambda lax, x, y: x % -y, f"{dtype}[8] -20 20", f"{dtype}[8] 1 5", like_jax=False)
+for spec in ("i8[12] -128 128", "u32[8] 0 4e9", "i64[8] -9e18 9e18"):
+    calls("mulhi", spec, spec)
+calls("select_n", "i32[6] 0 3", "f32[6]", "f32[6]", "f32[6]")
+calls("select_n", "bool[]", "i8[3]", "i8[3]")
+for name in "square reciprocal conj".split():
+    calls(name, "f32[3] 0.5 2")
+calls("exp2", "c64[3]")

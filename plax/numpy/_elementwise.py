@@ -1,0 +1,73 @@
+"""How the elementwise functions are made from primitives."""
+
+from collections.abc import Callable
+
+from plax._array import Array, ArrayLike
+from plax._boundary import published
+from plax._dispatch import apply
+from plax._entry import as_array
+from plax._promotion import align, cast, promote
+from plax.errors import ArgumentError
+from txpr.primitives.checks import check_kind
+from txpr.types import BOOL, FLOAT, accumulator
+
+
+def named(function: Callable[..., Array], name: str, summary: str) -> Callable[..., Array]:
+    function.__module__ = "plax.numpy"  # where pickle is to look for it
+    return published(function, name, summary)
+
+
+def unary(name: str, primitive: str, summary: str, at_least: str = "f") -> Callable[..., Array]:
+    def function(x: ArrayLike, /) -> Array:
+        return apply(primitive, *promote(name, (x,), at_least))
+
+    return named(function, name, summary)
+
+
+def unless(kinds: str, name: str, primitive: str, summary: str) -> Callable[..., Array]:
+    """A function that leaves arrays of some kinds as they are."""
+
+    def function(x: ArrayLike, /) -> Array:
+        array = as_array(x, name)
+        if array._type.kind in kinds:
+            return array
+        result = apply(primitive, array)
+        result._weak = array._weak
+        return result
+
+    return named(function, name, summary)
+
+
+def binary(
+    name: str, primitive: str, summary: str, at_least: str = "b", on_bool: str = ""
+) -> Callable[..., Array]:
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        x, y = align(name, (x1, x2), at_least)
+        return apply(on_bool if on_bool and x._type.dtype is BOOL else primitive, x, y)
+
+    return named(function, name, summary)
+
+
+def as_floats(name: str, *operands: ArrayLike) -> list[Array]:
+    """The operands in one real floating dtype and one shape."""
+    arrays = align(name, operands, "f")
+    check_kind(name, arrays[0]._type, FLOAT, "each operand")
+    return arrays
+
+
+def rounding_once(function: Callable[..., Array], *operands: Array) -> Array:
+    """`function` of operands of one dtype, with its steps taken in at least 32 bits."""
+    dtype, weak = operands[0].dtype, operands[0]._weak
+    return cast(function(*(cast(x, accumulator(dtype)) for x in operands)), dtype, weak)
+
+
+def by_parts(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function` of a real array, or of each part of a complex one."""
+    if x._type.kind != "c":
+        return function(x)
+    return cast(apply("complex", function(x.real), function(x.imag)), x.dtype, x._weak)
+
+
+def refuse_out(name: str, out: None) -> None:
+    if out is not None:
+        raise ArgumentError(f"{name}: arrays are immutable, so there is no out=.\nUse the result.")
