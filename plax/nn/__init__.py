@@ -1,28 +1,10 @@
 """The functions of neural networks."""
 
-from plax.nn._activations import (
-    elu,
-    gelu,
-    leaky_relu,
-    log_sigmoid,
-    relu,
-    sigmoid,
-    silu,
-    softplus,
-)
-from plax.nn._classes import log_softmax, logsumexp, one_hot, softmax
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "elu",
-    "gelu",
-    "leaky_relu",
-    "log_sigmoid",
-    "log_softmax",
-    "logsumexp",
-    "one_hot",
-    "relu",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-]
+from plax._namespace import on_demand
+from plax.nn._activations import *
+from plax.nn._classes import *
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = on_demand(__name__)

@@ -12,6 +12,8 @@ from plax._entry import as_axes, as_axis, as_int
 from plax._promotion import align, cast, promote
 from txpr.types import Axes
 
+__all__ = ["log_softmax", "logsumexp", "one_hot", "softmax"]
+
 
 def _scores(x: ArrayLike, where: ArrayLike | None, name: str) -> Array:
     (scores,) = promote(name, (x,), "f")

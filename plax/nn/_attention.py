@@ -1,0 +1,138 @@
+"""Scaled dot-product attention."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._entry import as_array, as_ints
+from plax._promotion import cast, common_shape, converted, promote
+from plax.errors import ArgumentError, ShapeError
+from plax.nn._classes import logsumexp, softmax
+from txpr.primitives.checks import check_kind
+from txpr.types import FLOAT, I32, INTEGER, Shape, accumulator, describe
+
+__all__ = ["dot_product_attention"]
+
+_NAME = "dot_product_attention"
+
+
+def _with_four_axes(x: Array) -> Array:
+    return xp.reshape(x, (1,) * (4 - x.ndim) + x.shape)
+
+
+def _checked_heads(*given: Array) -> list[Array]:
+    """The query, the key and the value, each with a batch axis."""
+    check_kind(_NAME, given[0]._type, FLOAT, "query, key and value")
+    q, k, v = map(_with_four_axes, given)
+    fits = q.ndim == k.ndim == v.ndim == 4 and k.shape[:3] == v.shape[:3]
+    if not fits or (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
+        raise ShapeError(
+            f"{_NAME}: query, key and value must have the shapes [B,T,N,H], [B,S,K,H] and "
+            f"[B,S,K,V], got {describe(x._type for x in given)}.\n"
+            "Put the heads after the positions. Only B may be left out."
+        )
+    if not k.shape[2] or q.shape[2] % k.shape[2]:
+        raise ShapeError(
+            f"{_NAME}: the {q.shape[2]} heads of the query must be a multiple of the "
+            f"{k.shape[2]} of the key."
+        )
+    return [q, k, v]
+
+
+def _per_score(x: Array, scores: Shape, role: str) -> Array:
+    if common_shape(_NAME, (x.shape, scores)) != scores:
+        raise ShapeError(
+            f"{_NAME}: {role} must broadcast to [B,N,T,S], which is {scores}, got {x._type}."
+        )
+    return x
+
+
+def _is_within(lengths: Any, shape: Shape, axis: int) -> Array:
+    """Whether each position along `axis` comes before the length of its sequence."""
+    lengths = xp.asarray(lengths)
+    check_kind(_NAME, lengths._type, INTEGER, "sequence lengths")
+    if lengths.shape != shape[:1]:
+        raise ShapeError(
+            f"{_NAME}: needs a length for each of {shape[0]} sequences, got {lengths._type}."
+        )
+    return xp.less(lax.broadcasted_iota(I32, shape, axis), lengths[:, None, None, None])
+
+
+def _in_window(scores: Shape, is_causal: bool, window: Any) -> Iterator[Array]:
+    query, key = (lax.broadcasted_iota(I32, scores[2:], axis) for axis in range(2))
+    if is_causal:
+        yield key <= query
+    if window is not None:
+        reach = as_ints(window, _NAME)
+        if len(reach) not in (1, 2):
+            raise ArgumentError(f"{_NAME}: a window is one size or (left, right), got {window}.")
+        yield (query - key <= reach[0]) & (key - query <= reach[-1])
+
+
+@public
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    scale: ArrayLike | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+    return_residual: bool = False,
+) -> Any:
+    """`softmax(query @ key.T * scale + bias) @ value` for each head; `scale` is `H**-0.5`.
+
+    The query is [B,T,N,H] and the key and value [B,S,K,H], where B may be left out and each group
+    of N / K query heads shares a head of the others. `bias` and `mask` broadcast to [B,N,T,S].
+    A query sees the keys that `mask`, `is_causal`, the window and the lengths all allow. If that
+    is none, it gets the mean of the values; past its sequence's length, zeros. The residual is
+    the `logsumexp` of each query's scores, and has no derivative.
+    """
+    if implementation not in (None, "xla"):
+        raise ArgumentError(
+            f"{_NAME}: the only implementation is 'xla', got {implementation!r}.\nLeave it out."
+        )
+    given = promote(_NAME, (query, key, value), "f")
+    q, k, v = _checked_heads(*given)
+    (batch, queries, heads, depth), (keys, groups) = q.shape, k.shape[1:3]
+    shape, wide = (batch, heads, queries, keys), accumulator(q.dtype)
+
+    q = q.reshape(batch, queries, groups, heads // groups, depth)
+    scores = xp.einsum("btkgh,bskh->bkgts", q, k, preferred_element_type=wide).reshape(shape)
+    scores *= converted(max(depth, 1) ** -0.5 if scale is None else scale, wide, _NAME)
+
+    allowed = list(_in_window(shape, is_causal, local_window_size))
+    if bias is not None:
+        bias = _per_score(converted(bias, wide, _NAME), shape, "bias")
+        scores += bias
+        allowed.append(bias != -math.inf)
+    if mask is not None:
+        allowed.append(_per_score(as_array(mask, _NAME), shape, "mask"))
+        check_kind(_NAME, allowed[-1]._type, "b", "mask")
+    if key_value_seq_lengths is not None:
+        allowed.append(_is_within(key_value_seq_lengths, (batch, 1, 1, keys), 3))
+    if allowed:
+        # A finite floor, as a row of -inf has no softmax.
+        floor = float(xp.finfo(wide).min)
+        scores = xp.where(functools.reduce(xp.logical_and, allowed), scores, floor)
+
+    weights = cast(softmax(scores), v.dtype).reshape(batch, groups, heads // groups, queries, keys)
+    result = xp.einsum("bkgts,bskv->btkgv", weights, v).reshape(batch, queries, heads, v.shape[3])
+    if query_seq_lengths is not None:
+        result = xp.where(_is_within(query_seq_lengths, (batch, queries, 1, 1), 1), result, 0)
+    per_query = given[0].shape[:-1]
+    result = result.reshape(*per_query, v.shape[3])
+    if not return_residual:
+        return result
+    residual = logsumexp(lax.stop_gradient(scores), -1).transpose(0, 2, 1)
+    return result, cast(residual, v.dtype).reshape(per_query)
