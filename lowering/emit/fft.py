@@ -1,1 +1,12 @@
-"""Fourier transforms."""
+"""The discrete Fourier transform."""
+
+from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.syntax import ints
+from txpr.tape import Op
+from txpr.types import Shape
+
+
+@spelling("fft")
+def _fft(emitter: Emitter, op: Op, x: Ssa, *, kind: str, lengths: Shape) -> Ssa:
+    attributes = f", type = {kind.upper()}, length = {ints(lengths)}"
+    return emitter.op("fft", [x], op.results[0].type, attributes)

@@ -1,1 +1,34 @@
-"""Reductions over sliding windows."""
+"""Pooling."""
+
+from typing import Any
+
+from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.syntax import commas, tensor
+from txpr.builder import bind
+from txpr.primitives.reduce_window import by_slices, reduction_of, working_dtype
+from txpr.tape import Op
+
+
+@spelling("reduce_window")
+def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
+    if emitter.unit.platform == "cpu" or op.results[0].type.size == 0 or x.type.ndim == 0:
+        # Slices are quicker than the CPU's library kernel, which drops NaN, and which forgets the
+        # base dilation that XLA makes of a `pad` before it.
+        return emitter.tape(by_slices(x.type, **params), [x])[0]
+
+    combiner = params["combiner"]
+    x = emitter.convert(x, working_dtype(combiner, x.type.dtype))
+    scalar, result = x.type.with_shape(()), op.results[0].type.with_dtype(x.type.dtype)
+    start = emitter.filled(scalar, reduction_of(combiner).identity(scalar.dtype))
+    names = {"window": "dimensions", "strides": "strides", "dilation": "dilations"}
+    attributes = commas(
+        f"window_{spelled} = array<i64: {commas(params[name])}>" for name, spelled in names.items()
+    )
+    pooled, a, b = emitter.fresh(result), emitter.fresh(scalar), emitter.fresh(scalar)
+    with emitter.region(
+        f'{pooled} = "stablehlo.reduce_window"({x}, {start}) <{{{attributes}}}> ({{',
+        f"}}) : ({types_of([x, start])}) -> {tensor(result)}",
+    ):
+        emitter.line(f"^bb0({declared([a, b])}):")
+        emitter.give(emitter.expand(lambda *pair: [bind(combiner, *pair)], a, b))
+    return emitter.convert(pooled, op.results[0].dtype)

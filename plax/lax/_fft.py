@@ -1,3 +1,37 @@
-"""Fourier transforms."""
+"""The discrete Fourier transform."""
 
-__all__: list[str] = []
+import enum
+from collections.abc import Sequence
+
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dispatch import apply
+from plax._dtypes import is_wide, of_kind
+from plax._entry import as_array, as_ints
+from plax._promotion import cast
+from plax.errors import ArgumentError, DTypeError
+
+__all__ = ["FftType", "fft"]
+
+
+class FftType(enum.IntEnum):
+    """Complex to complex and its inverse; real to complex and its inverse."""
+
+    FFT = 0
+    IFFT = 1
+    RFFT = 2
+    IRFFT = 3
+
+
+@public
+def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
+    """Transform up to three last axes, along which the signal has `fft_lengths`."""
+    operand, lengths = as_array(x, "fft"), as_ints(fft_lengths, "fft")
+    kind = (fft_type.name if isinstance(fft_type, FftType) else str(fft_type)).lower()
+    if kind.upper() not in FftType.__members__:
+        raise ArgumentError(f"fft: {fft_type!r} is not a kind of transform.\nUse lax.FftType.")
+    if kind == "rfft" and operand._type.kind == "c":
+        raise DTypeError(f"rfft: the input must be real, got {operand._type}.\nUse fft.")
+    dtype = of_kind("f" if kind == "rfft" else "c", is_wide(operand.dtype))
+    operand = cast(operand, dtype)
+    return apply("fft", operand, kind=kind, lengths=lengths) if lengths else operand

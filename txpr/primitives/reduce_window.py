@@ -1,1 +1,134 @@
-"""Reductions over sliding windows."""
+"""Pooling. Padding and base dilation are a `pad` beforehand, with the combiner's identity."""
+
+import functools
+import math
+import typing
+from typing import Any, TypeAlias
+
+from txpr.builder import bind, build
+from txpr.compose import broadcast, convert, reshape, select
+from txpr.interpret import run
+from txpr.primitive import PRIMITIVES, Values, primitive
+from txpr.primitives.checks import check_kind
+from txpr.primitives.movement import Rearranging
+from txpr.primitives.reduce import Reduction
+from txpr.primitives.sliding import check_positive, dilated, fold_windows, window_counts
+from txpr.tangents import Linear, Tangent
+from txpr.tape import Op, Tape
+from txpr.types import BOOL, ArrayType, DType, Flags, NDArray, Shape, accumulator
+from txpr.values import Literal, Value
+
+Combiner: TypeAlias = typing.Literal["add", "mul", "max", "min", "and", "or"]
+
+# For each elementwise primitive that combines, the one that does so along whole axes.
+REDUCTIONS = {
+    "add": "reduce_sum",
+    "mul": "reduce_prod",
+    "max": "reduce_max",
+    "min": "reduce_min",
+    "and": "reduce_and",
+    "or": "reduce_or",
+}
+
+
+def reduction_of(combiner: str) -> Reduction:
+    return typing.cast(Reduction, PRIMITIVES[REDUCTIONS[combiner]])
+
+
+def working_dtype(combiner: str, dtype: DType) -> DType:
+    return accumulator(dtype) if combiner in ("add", "mul") else dtype
+
+
+@primitive("reduce_window")
+class ReduceWindow(Rearranging):
+    """Combine the elements, `dilation` apart, of each window that fits in the operand.
+
+    Narrow floats are accumulated in float32. In `max` and `min` NaN wins, and the derivative is
+    that of the first winner in row-major order.
+    """
+
+    repeats = True
+
+    def infer(
+        self, x: ArrayType, *, combiner: Combiner, window: Shape, strides: Shape, dilation: Shape
+    ) -> ArrayType:
+        check_kind(self.name, x, reduction_of(combiner).kinds)
+        check_positive(self.name, x.ndim, window=window, strides=strides, dilation=dilation)
+        return x.with_shape(window_counts(x.shape, window, strides, dilation))
+
+    def compute(self, x: NDArray, **params: Any) -> Any:
+        return run(by_slices(ArrayType(x.shape, x.dtype), **params), [x])[0]
+
+    def jvp(self, out: Value, *pair: Value, **params: Any) -> Tangent:
+        combiner = params["combiner"]
+        if combiner == "add":
+            return bind(self.name, pair[1], **params)
+
+        def combine(earlier: Values, later: Values) -> Values:
+            (a, da), (b, db) = earlier, later
+            if combiner == "mul":  # unlike out / x, exact at zeros
+                return a * b, da * b + db * a
+            stays = (a >= b if combiner == "max" else a <= b) | a.differs(a)
+            return bind(combiner, a, b), select(stays, da, db)
+
+        wide = [convert(x, working_dtype(combiner, x.dtype)) for x in pair]
+        geometry = params["window"], params["strides"], params["dilation"]
+        return convert(fold_windows(combine, wide, *geometry)[1], out.dtype)
+
+    def transpose(
+        self,
+        cotangent: Value,
+        x: Linear,
+        *,
+        combiner: str,
+        window: Shape,
+        strides: Shape,
+        dilation: Shape,
+    ) -> list[Value]:
+        if combiner != "add":
+            raise self.not_linear()
+        shape, counts = x.type.shape, cotangent.shape
+        zero = Literal(cotangent.type.with_shape(()), 0)
+        if cotangent.type.size == 0:
+            return [Literal(cotangent.type.with_shape(shape), 0)]
+        if window == strides and set(dilation) <= {1}:  # tiles, which is the usual average pool
+            tiles = tuple(size for pair in zip(counts, window, strict=True) for size in pair)
+            covered = [count * size for count, size in zip(counts, window, strict=True)]
+            spread = reshape(broadcast(cotangent, tiles, range(0, len(tiles), 2)), covered)
+            rest = tuple((0, whole - part, 0) for whole, part in zip(shape, covered, strict=True))
+            return [bind("pad", spread, zero, padding=rest)]
+        # Each element gets the sum over the windows that hold it, which is a window sum again.
+        padding = tuple(
+            (dilated(size, apart) - 1, whole - dilated(count, stride), stride - 1)
+            for whole, count, size, stride, apart in zip(
+                shape, counts, window, strides, dilation, strict=True
+            )
+        )
+        summed = bind(
+            self.name,
+            bind("pad", cotangent, zero, padding=padding),
+            combiner="or" if cotangent.dtype == BOOL else "add",
+            window=window,
+            strides=(1,) * len(shape),
+            dilation=dilation,
+        )
+        return [summed]
+
+    def batch(self, size: int, batched: Flags, x: Value, *, combiner: str, **sizes: Shape) -> Value:
+        geometry = {name: (1, *entries) for name, entries in sizes.items()}
+        return bind(self.name, x, combiner=combiner, **geometry)
+
+    def count_flops(self, op: Op) -> int:
+        return op.results[0].type.size * math.prod(op.params["window"])
+
+
+@functools.lru_cache(maxsize=256)
+def by_slices(type: ArrayType, *, combiner: str, **geometry: Shape) -> Tape:
+    """`reduce_window` as a tape of slices and elementwise operations."""
+
+    def pool(x: Value) -> Values:
+        wide = convert(x, working_dtype(combiner, x.dtype))
+        (folded,) = fold_windows(lambda a, b: [bind(combiner, *a, *b)], [wide], **geometry)
+        return [convert(folded, x.dtype)]
+
+    return build("reduce_window", [type], pool)

@@ -1,0 +1,111 @@
+"""The windows of a convolution as an array, and convolution whose kernel differs between them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from plax._array import Array, ArrayLike, with_weakness
+from plax._boundary import public
+from plax._dispatch import apply_composition
+from plax._dtypes import DTypeLike, as_dtype
+from plax._entry import as_array, as_ints
+from plax._promotion import cast
+from plax.errors import ShapeError
+from plax.lax._conv import Sizes
+from plax.lax._conv_layout import ConvGeneralDilatedDimensionNumbers, conv_dimension_numbers
+from plax.lax._dot import dot_general
+from plax.lax._operands import of_one_dtype
+from plax.lax._padding import Padding, as_edges, per_axis
+from plax.lax._shapes import transpose
+from txpr import compose
+from txpr.builder import bind
+from txpr.lists import at, inverse
+from txpr.primitive import Values
+from txpr.primitives.sliding import fold_windows
+from txpr.values import Literal, Value
+
+__all__ = ["conv_general_dilated_local", "conv_general_dilated_patches"]
+
+
+@public
+def conv_general_dilated_patches(
+    lhs: ArrayLike,
+    filter_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sizes = None,
+    rhs_dilation: Sizes = None,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    """What a convolution would multiply: for each place, the window of each feature in turn.
+
+    Elements are only moved, so `precision` makes no difference.
+    """
+    name = "conv_general_dilated_patches"
+    x, window = as_array(lhs, name), as_ints(filter_shape, name)
+    numbers = conv_dimension_numbers(x.shape, (1, 1, *window), dimension_numbers)
+    space = at(x.shape, numbers.lhs_spec[2:])
+    window, strides, base, dilation = per_axis(
+        name,
+        len(space),
+        filter_shape=window,
+        window_strides=window_strides,
+        lhs_dilation=lhs_dilation,
+        rhs_dilation=rhs_dilation,
+    )
+    edges = as_edges(name, padding, space, window, strides, dilation)
+    spacing = [(*pair, apart - 1) for pair, apart in zip(edges, base, strict=True)]
+
+    def joined(earlier: Values, later: Values) -> Values:
+        return [compose.concatenate([*earlier, *later], 2)]
+
+    def patches(x: Value) -> Values:
+        # Each element starts as a list of one, along a new axis after the features.
+        x = compose.transpose(x, numbers.lhs_spec)
+        x = compose.reshape(x, (*x.shape[:2], 1, *space))
+        zero = Literal(x.type.with_shape(()), 0)
+        x = bind("pad", x, zero, padding=(*[(0, 0, 0)] * 3, *spacing))
+        (x,) = fold_windows(joined, [x], *((1, 1, 1, *v) for v in (window, strides, dilation)))
+        batch, features, _, *counts = x.shape
+        x = compose.reshape(x, (batch, features * math.prod(window), *counts))
+        return [compose.transpose(x, inverse(numbers.out_spec))]
+
+    (out,) = apply_composition(patches, x)
+    if preferred_element_type is None:
+        return with_weakness(out, x._weak)
+    return cast(out, as_dtype(preferred_element_type))
+
+
+@public
+def conv_general_dilated_local(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    filter_shape: Sequence[int],
+    lhs_dilation: Sizes = None,
+    rhs_dilation: Sizes = None,
+    dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
+    precision: Any = None,
+) -> Array:
+    """A convolution with a kernel for each place of the result.
+
+    The axes of space of `rhs` are those of the result, and its input features are those of
+    `conv_general_dilated_patches`.
+    """
+    name = "conv_general_dilated_local"
+    x, w = of_one_dtype(name, (lhs, rhs))
+    _, kernel, out = numbers = conv_dimension_numbers(x.shape, w.shape, dimension_numbers)
+    patches = conv_general_dilated_patches(
+        x, filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, numbers
+    )
+    if at(patches.shape, out[1:]) != at(w.shape, kernel[1:]):
+        raise ShapeError(
+            f"{name}: the input features and the space of the kernel {w._type} must be "
+            f"{at(patches.shape, out[1:])}, got {at(w.shape, kernel[1:])}."
+        )
+    pairs = (out[1:2], kernel[1:2]), (out[2:], kernel[2:])
+    product = dot_general(patches, w, pairs, precision)
+    return transpose(product, inverse((*out[2:], *out[:2])))

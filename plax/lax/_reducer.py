@@ -1,0 +1,154 @@
+"""Reducing by a Python function. It is traced on scalars, and recognised if it is a primitive."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array, to_host, with_weakness
+from plax._boundary import public
+from plax._dispatch import apply, apply_composition
+from plax._entry import as_array, as_arrays, as_ints
+from plax._placement import placed
+from plax._promotion import adopt, broadcast
+from plax._tracing import Trace
+from plax._transforms.arguments import check_callable, name_of
+from plax._transforms.traced import close
+from plax.errors import ArgumentError, DTypeError, ShapeError
+from txpr import compose
+from txpr.builder import current
+from txpr.lists import at, cut, without
+from txpr.passes.batch import batch
+from txpr.passes.simplify import simplify
+from txpr.primitive import Values
+from txpr.primitives.checks import check_axes
+from txpr.primitives.reduce_window import REDUCTIONS, reduction_of
+from txpr.primitives.sliding import Combine, fold_windows
+from txpr.types import ANY, describe
+from txpr.values import Value
+
+__all__ = ["reduce"]
+
+# Initial values that change nothing, whatever their own dtype: pools of integers start from -inf.
+_NEUTRAL = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf, "or": 0}
+
+
+class Reducer:
+    """A pytree of arrays of one shape, an initial value for each, and a function that combines."""
+
+    def __init__(self, name: str, operands: Any, initial: Any, function: Callable[..., Any]):
+        check_callable(function, name)
+        self.name = name
+        leaves, self.structure = registry.flatten(operands)
+        self._initial, other = registry.flatten(initial)
+        if other != self.structure or not leaves:
+            raise ArgumentError(
+                f"{name}: needs operands, and initial values of the same structure, "
+                f"got {self.structure} and {other}."
+            )
+        self.arrays = as_arrays(leaves, name)
+        self.shape = self.arrays[0].shape
+        if any(x.shape != self.shape for x in self.arrays):
+            types = describe(x._type for x in self.arrays)
+            raise ShapeError(f"{name}: the operands must have one shape, got {types}.")
+        self._trace(function)
+
+    def _trace(self, function: Callable[..., Any]) -> None:
+        scalars = tuple(x._type.with_shape(()) for x in self.arrays)
+        with Trace(name_of(function), self.name, stages=True) as trace:
+            a, b = ([trace.argument(type, False, side) for type in scalars] for side in "ab")
+            results = registry.flatten(function(*map(self.structure.unflatten, (a, b))))[0]
+            if len(results) == len(a):
+                results = [adopt(y, x.dtype, self.name) for x, y in zip(a, results, strict=True)]
+            traced = close(trace, results)
+        if tuple(traced.tape.output_types) != scalars:
+            raise DTypeError(
+                f"{self.name}: the computation must give {describe(scalars)}, as it takes, "
+                f"got {describe(traced.tape.output_types)}."
+            )
+        self._tape, self._captured = simplify(traced.tape), traced.captured
+
+    @property
+    def combiner(self) -> str | None:
+        """The primitive that the function is, if there is a reduction by it."""
+        tape = self._tape
+        if len(tape.ops) != 1:
+            return None
+        (op,) = tape.ops
+        is_plain = set(op.operands) == set(tape.inputs) and op.results == tuple(tape.outputs)
+        if is_plain and op.name in REDUCTIONS:
+            return op.name if self.arrays[0]._type.kind in reduction_of(op.name).kinds else None
+        return None
+
+    def _starts(self) -> list[Array]:
+        starts = []
+        for x, value in zip(self.arrays, self._initial, strict=True):
+            starts.append(start := adopt(value, x.dtype, self.name))
+            if start.ndim or start.dtype != x.dtype:
+                raise (ShapeError if start.ndim else DTypeError)(
+                    f"{self.name}: the initial value for {x._type} must be a scalar of its dtype, "
+                    f"got {start._type}."
+                )
+        return starts
+
+    def finish(self, reduced: Array, combiner: str) -> Any:
+        """The result, from that of a reduction by `combiner` that started from its identity."""
+        start = as_array(self._initial[0], self.name, ANY)
+        is_known = start._trace is None and start.ndim == 0
+        if not (is_known and to_host(start).item() == _NEUTRAL.get(combiner)):
+            reduced = apply(combiner, broadcast(self._starts()[0], reduced.shape), reduced)
+        return self.structure.unflatten([with_weakness(reduced, self.arrays[0]._weak)])
+
+    def compose(self, function: Callable[[Combine, Values, Values], Values]) -> Any:
+        """The result of a function of the combining function, the operands and initial values."""
+        shared, count = len(self._captured), len(self.arrays)
+        batched = (False,) * shared + (True,) * 2 * count
+
+        def composition(*values: Value) -> Values:
+            captured, operands, starts = cut(values, shared, count)
+
+            def combine(earlier: Values, later: Values) -> Values:
+                tape = self._tape
+                for size in reversed(earlier[0].shape):
+                    tape = batch(tape, size, batched, (True,) * count)[0]
+                return current().replay(tape, [*captured, *earlier, *later])
+
+            return function(combine, operands, starts)
+
+        results = apply_composition(composition, *self._captured, *self.arrays, *self._starts())
+        return self.structure.unflatten(results)
+
+
+@public
+def reduce(
+    operands: Any,
+    init_values: Any,
+    computation: Callable[[Any, Any], Any],
+    dimensions: Sequence[int],
+    out_sharding: None = None,
+) -> Any:
+    """Reduce `dimensions` by an associative function of two scalars, or of two pytrees of them.
+
+    Elements are combined in row-major order, after the initial value, which is used once.
+
+    >>> import plax
+    >>> print(plax.lax.reduce(plax.numpy.arange(4), 0, plax.lax.bitwise_xor, [0]))
+    0
+    """
+    reducer = Reducer("reduce", operands, init_values, computation)
+    shape, axes = reducer.shape, tuple(sorted(as_ints(dimensions, "reduce")))
+    check_axes("reduce", "dimensions", axes, len(shape))
+    placed(reducer.arrays[0], "reduce", out_sharding=out_sharding)
+    if combiner := reducer.combiner:
+        return reducer.finish(apply(REDUCTIONS[combiner], *reducer.arrays, axes=axes), combiner)
+
+    def whole_axes(combine: Combine, arrays: Values, starts: Values) -> Values:
+        kept, ones = without(shape, axes), (1,) * len(shape)
+        starts = [compose.broadcast(start, kept, ()) for start in starts]
+        if 0 in at(shape, axes):
+            return starts
+        window = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+        folded = fold_windows(combine, arrays, window, ones, ones)
+        return combine(starts, [compose.reshape(x, kept) for x in folded])
+
+    return reducer.compose(whole_axes)

@@ -1,0 +1,76 @@
+"""Windows that slide over an array at fixed steps, and a way to fold them that suits any monoid."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from txpr.builder import bind
+from txpr.errors import ShapeError
+from txpr.primitive import Values
+from txpr.types import Shape
+from txpr.values import Value
+
+# An associative function of an earlier and a later element, each of which is several arrays.
+Combine: TypeAlias = Callable[[Values, Values], Values]
+
+
+def dilated(size: int, dilation: int) -> int:
+    """The room that `size` elements take when they stand `dilation` apart."""
+    return (size - 1) * dilation + 1 if size else 0
+
+
+def window_counts(shape: Shape, window: Shape, strides: Shape, dilation: Shape) -> Shape:
+    """How many windows fit along each axis: none, where they are larger than the array."""
+    return tuple(
+        max((whole - dilated(size, apart)) // stride + 1, 0)
+        for whole, size, stride, apart in zip(shape, window, strides, dilation, strict=True)
+    )
+
+
+def check_positive(name: str, count: int, **settings: Sequence[int]) -> None:
+    for role, entries in settings.items():
+        if len(entries) != count or any(entry < 1 for entry in entries):
+            raise ShapeError(
+                f"{name}: {role} must be {count} positive integers, one for each axis that the "
+                f"window moves along, got {tuple(entries)}."
+            )
+
+
+def fold_windows(
+    combine: Combine, arrays: Values, window: Shape, strides: Shape, dilation: Shape
+) -> Values:
+    """Combine the elements of each window, in row-major order, by slices and in log depth.
+
+    Overlapping windows share their partial results, so a window of size k costs O(log k) for each
+    element.
+    """
+    counts = window_counts(arrays[0].shape, window, strides, dilation)
+    for axis in reversed(range(len(counts))):
+        if (window[axis], strides[axis]) != (1, 1):
+            size = window[axis] if counts[axis] else 1
+            arrays = _fold(combine, arrays, axis, counts[axis], size, strides[axis], dilation[axis])
+    return arrays
+
+
+def _fold(
+    combine: Combine, arrays: Values, axis: int, count: int, size: int, stride: int, apart: int
+) -> Values:
+    def every(step: int, start: int, length: int) -> Values:
+        return [_strided(x, axis, start, start + dilated(length, step), step) for x in arrays]
+
+    if size == 1:
+        return every(stride, 0, count)
+    # Combine neighbours wherever some window needs them. That leaves windows of half the size.
+    half, gap = size // 2, 2 * apart
+    step = gap if count == 1 else math.gcd(stride, gap) if half > 1 else stride
+    length = ((count - 1) * stride + (half - 1) * gap) // step + 1
+    pairs = combine(every(step, 0, length), every(step, apart, length))
+    if half > 1:
+        pairs = _fold(combine, pairs, axis, count, half, max(stride // step, 1), gap // step)
+    return combine(pairs, every(stride, (size - 1) * apart, count)) if size % 2 else pairs
+
+
+def _strided(x: Value, axis: int, start: int, stop: int, step: int) -> Value:
+    spans = [(start, stop, step) if i == axis else (0, size, 1) for i, size in enumerate(x.shape)]
+    starts, stops, strides = zip(*spans, strict=True)
+    return bind("slice", x, starts=starts, stops=stops, strides=strides)
