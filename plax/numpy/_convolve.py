@@ -1,0 +1,91 @@
+"""Convolution of two signals, in which one is flipped."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dtypes import DTypeLike, as_dtype
+from plax._promotion import converted, promote
+from plax.errors import ArgumentError, ShapeError
+from plax.numpy._arithmetic import conj
+from plax.numpy._shapes import flip, ravel
+
+__all__ = ["convolve", "correlate"]
+
+
+def check_mode(name: str, mode: str) -> None:
+    if mode not in ("full", "same", "valid"):
+        raise ArgumentError(f'{name}: mode must be "full", "same" or "valid", got {mode!r}.')
+
+
+def part_of_convolution(x: Array, y: Array, spans: Sequence[range], precision: Any) -> Array:
+    """The entries of the full convolution that are in `spans`, without computing the others."""
+    signal, kernel = (x, y) if x.size >= y.size else (y, x)
+    padding = [
+        (window - 1 - span.start, span.stop - size)
+        for size, window, span in zip(signal.shape, kernel.shape, spans, strict=True)
+    ]
+    operands = signal[None, None], flip(kernel)[None, None]
+    out = lax.conv_general_dilated(*operands, (1,) * x.ndim, padding, precision=precision)
+    return lax.reshape(out, out.shape[2:])
+
+
+def _convolve(
+    name: str, a: ArrayLike, v: ArrayLike, mode: str, precision: Any, dtype: DTypeLike
+) -> Array:
+    check_mode(name, mode)
+    if dtype is None:
+        x, y = promote(name, (a, v), "f")
+    else:
+        x, y = (converted(operand, as_dtype(dtype), name) for operand in (a, v))
+    if max(x.ndim, y.ndim) > 1 or 0 in (x.size, y.size):
+        raise ShapeError(
+            f"{name}: takes two vectors that are not empty, got {x._type} and {y._type}.\n"
+            f"For more axes use plax.scipy.signal.{name}, or vmap."
+        )
+    short, long = sorted((x.size, y.size))
+    # NumPy correlates the longer with the shorter, and flips the result if that was a swap.
+    middle = short // 2 if name == "correlate" and x.size < y.size else (short - 1) // 2
+    span = {
+        "full": range(long + short - 1),
+        "same": range(middle, middle + long),
+        "valid": range(short - 1, long),
+    }[mode]
+    y = conj(flip(y)) if name == "correlate" else y
+    return part_of_convolution(ravel(x), ravel(y), [span], precision)
+
+
+@public
+def convolve(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "full",
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    """The convolution of two vectors. Integers give floats, unless another dtype is preferred.
+
+    `mode` keeps every overlap ("full"), as many as the longer has elements ("same"), or only the
+    complete ones ("valid").
+
+    >>> import plax.numpy as np
+    >>> print(np.convolve(np.array([1, 2, 3]), np.array([1, 10])))
+    [ 1. 12. 23. 30.]
+    """
+    return _convolve("convolve", a, v, mode, precision, preferred_element_type)
+
+
+@public
+def correlate(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "valid",
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    """The sum of `a[n + k] * conj(v[n])` for each lag `k`. See `convolve` for `mode`."""
+    return _convolve("correlate", a, v, mode, precision, preferred_element_type)

@@ -1,0 +1,147 @@
+"""Discrete Fourier transforms.
+
+`n` and `s` crop the input or pad it with zeros. `norm` says which direction divides by the length:
+"backward" (the default), "forward", or "ortho", where each divides by its square root. Results have
+32-bit parts, unless the input has 64.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import public, published
+from plax._dtypes import DTypeLike, as_dtype, is_wide, of_kind
+from plax._entry import as_array, as_axes, as_int
+from plax._placement import placed
+from plax._promotion import cast, converted
+from plax.errors import DTypeError, ShapeError
+from plax.numpy._arithmetic import conj
+from plax.numpy._creation import arange
+from plax.numpy._fft_arguments import divided_power, extent, resized, single
+from plax.numpy._rearranging import roll
+from plax.numpy._shapes import moveaxis
+from txpr.primitives.fft import MAX_AXES
+from txpr.types import INEXACT, KINDS, Axes, Shape
+
+__all__ = [
+    "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift",
+    "ihfft", "irfft", "irfft2", "irfftn", "rfft", "rfft2", "rfftfreq", "rfftn",
+]  # fmt: skip
+
+_Ints = Sequence[int] | None
+
+
+def _along(x: Array, kind: str, axes: Axes, lengths: Shape) -> Array:
+    sizes = (*lengths[:-1], lengths[-1] // 2 + 1) if kind == "irfft" else lengths
+    x, last = resized(x, axes, sizes), range(-len(axes), 0)
+    return moveaxis(lax.fft(moveaxis(x, axes, last), kind, lengths), last, axes)
+
+
+def _transform(name: str, kind: str, a: ArrayLike, s: Any, axes: Any, norm: str | None) -> Array:
+    x, power = as_array(a, name), divided_power(name, norm)
+    if kind == "rfft" and x._type.kind == "c":
+        raise DTypeError(f"{name}: the input must be real, got {x._type}.\nUse fft or fftn.")
+    x = cast(x, of_kind("f" if kind == "rfft" else "c", is_wide(x.dtype)))
+    axes, lengths = extent(name, x, s, axes, kind == "irfft")
+
+    # The last axis is the halved one, so it goes first from a real signal, and last back to one.
+    groups = [slice(max(stop - MAX_AXES, 0), stop) for stop in range(len(axes), 0, -MAX_AXES)]
+    steps = [(kind.replace("r", "") if i else kind, group) for i, group in enumerate(groups)]
+    for step, group in steps[::-1] if kind == "irfft" else steps:
+        x = _along(x, step, axes[group], lengths[group])
+
+    # The primitive divides in its own inverses, and hfft is a forward transform by one of those.
+    wanted = 1 - power if name.startswith("i") else power
+    scale = math.prod(lengths) ** (kind.startswith("i") - wanted)
+    return x if scale == 1 else x * scale
+
+
+def _family(kind: str, summary: str) -> tuple[Callable[..., Array], ...]:
+    def one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+        return _transform(kind, kind, a, *single(kind, n, axis), norm)
+
+    def two(
+        a: ArrayLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None
+    ) -> Array:
+        return _transform(f"{kind}2", kind, a, s, axes, norm)
+
+    def many(a: ArrayLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None) -> Array:
+        return _transform(f"{kind}n", kind, a, s, axes, norm)
+
+    return (
+        published(one, kind, summary),
+        published(two, f"{kind}2", f"`{kind}n`, by default over the last two axes."),
+        published(many, f"{kind}n", f"`{kind}` over several axes; by default, over all."),
+    )
+
+
+fft, fft2, fftn = _family("fft", "The spectrum along an axis, in the order of `fftfreq`.")
+ifft, ifft2, ifftn = _family("ifft", "The inverse of `fft`.")
+rfft, rfft2, rfftn = _family("rfft", "The first `n // 2 + 1` entries of a real signal's spectrum.")
+irfft, irfft2, irfftn = _family("irfft", "The inverse of `rfft`. By default `n` is taken as even.")
+
+
+@public
+def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The real spectrum of a Hermitian signal, of which `a` is the first half."""
+    return _transform("hfft", "irfft", conj(as_array(a, "hfft")), *single("hfft", n, axis), norm)
+
+
+@public
+def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The inverse of `hfft`."""
+    return conj(_transform("ihfft", "rfft", a, *single("ihfft", n, axis), norm))
+
+
+def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike, device: Any) -> Array:
+    count = as_int(n, name)
+    if count < 1:
+        raise ShapeError(f"{name}: the length must be positive, got {n}.")
+    is_precise = type(d) is Array and is_wide(d.dtype)
+    wanted = as_dtype(dtype, of_kind("f", True) if is_precise else None)
+    if KINDS[wanted] not in INEXACT:
+        raise DTypeError(f"{name}: the dtype must be floating, got {wanted}.")
+    working = of_kind("f", is_wide(wanted))
+    spacing = converted(d, working, name)
+    if name == "rfftfreq":
+        cycles = arange(count // 2 + 1)
+    else:
+        cycles = (arange(count) + count // 2) % count - count // 2
+    return placed(cast(cast(cycles, working) / (spacing * count), wanted), name, device)
+
+
+@public
+def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: Any = None) -> Array:
+    """The frequency of each entry of `fft`, for `n` samples that are `d` apart.
+
+    >>> import plax
+    >>> print(plax.numpy.fft.fftfreq(4, 0.5))
+    [ 0.   0.5 -1.  -0.5]
+    """
+    return _frequencies("fftfreq", n, d, dtype, device)
+
+
+@public
+def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: Any = None) -> Array:
+    """The frequency of each entry of `rfft`, for `n` samples that are `d` apart."""
+    return _frequencies("rfftfreq", n, d, dtype, device)
+
+
+def _shifted(name: str, a: ArrayLike, axes: Any, direction: int) -> Array:
+    x = as_array(a, name)
+    axes = as_axes(axes, x.ndim, name)
+    return roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes) if axes else x
+
+
+@public
+def fftshift(x: ArrayLike, axes: int | _Ints = None) -> Array:
+    """Move the zero frequency to the middle."""
+    return _shifted("fftshift", x, axes, 1)
+
+
+@public
+def ifftshift(x: ArrayLike, axes: int | _Ints = None) -> Array:
+    """The inverse of `fftshift`."""
+    return _shifted("ifftshift", x, axes, -1)

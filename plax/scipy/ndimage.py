@@ -1,0 +1,98 @@
+"""Reading an array between its elements."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._entry import as_arrays, as_int
+from plax._promotion import cast
+from plax.errors import ArgumentError, ShapeError
+from txpr.types import accumulator, counter_dtype
+
+__all__ = ["map_coordinates"]
+
+
+def _folded(index: Array, period: int, mirror: int) -> Array:
+    """An index that repeats with `period`, and turns back halfway to `mirror`."""
+    index = index % max(period, 1)
+    return xp.minimum(index, mirror - index)
+
+
+# From an index and the size of the axis, to the element that stands there.
+_MODES: dict[str, Callable[[Array, int], Array]] = {
+    "constant": lambda index, size: xp.clip(index, 0, size - 1),
+    "nearest": lambda index, size: xp.clip(index, 0, size - 1),
+    "wrap": lambda index, size: index % size,
+    "mirror": lambda index, size: _folded(index, 2 * size - 2, 2 * size - 2),
+    "reflect": lambda index, size: _folded(index, 2 * size, 2 * size - 1),
+}
+_ALIASES = {"grid-constant": "constant", "grid-wrap": "wrap", "grid-mirror": "reflect"}
+
+
+def _neighbours(coordinate: Array, order: int, size: int) -> list[tuple[Array, Any]]:
+    """The indices along one axis that a coordinate reads, with their weights."""
+    dtype = counter_dtype(2 * size)
+    if not coordinate._type.is_inexact:
+        return [(cast(coordinate, xp.promote_types(coordinate.dtype, dtype)), 1)]
+    coordinate = cast(coordinate, accumulator(coordinate.dtype))
+    if order == 0:
+        return [(cast(lax.round(coordinate), dtype), 1)]
+    below = xp.floor(coordinate)
+    fraction = coordinate - below
+    return [(cast(below, dtype), 1 - fraction), (cast(below + 1, dtype), fraction)]
+
+
+@public
+def map_coordinates(
+    input: ArrayLike,
+    coordinates: Sequence[ArrayLike] | Array,
+    order: int,
+    mode: str = "constant",
+    cval: ArrayLike = 0.0,
+) -> Array:
+    """`input` at `coordinates`, one array for each axis: the nearest (order 0), or linear (1).
+
+    Beyond its edges, `input` goes on as `cval` ("constant"), its "nearest" element, itself again
+    ("wrap"), or its reflection about the last element ("mirror") or about the edge ("reflect").
+
+    >>> import plax.numpy as np, plax.scipy.ndimage
+    >>> print(plax.scipy.ndimage.map_coordinates(np.array([10., 20.]), [np.array([0.5, 1.5])], 1))
+    [15. 10.]
+    """
+    name, mode = "map_coordinates", _ALIASES.get(mode, mode)
+    x, *places = as_arrays(
+        [input, *(xp.asarray(c) if type(c) is list else c for c in coordinates)], name
+    )
+    if len(places) != x.ndim or x.size == 0:
+        raise ShapeError(
+            f"{name}: needs an array that is not empty, and coordinates for each of its axes, "
+            f"got {x._type} and {len(places)}."
+        )
+    if as_int(order, name) not in (0, 1) or mode not in _MODES:
+        raise ArgumentError(
+            f"{name}: order must be 0 or 1, and mode one of {list(_MODES)}, "
+            f"got {order} and {mode!r}."
+        )
+
+    terms = []
+    for corner in itertools.product(*map(_neighbours, places, [order] * x.ndim, x.shape)):
+        indices = [index for index, _ in corner]
+        inside = tuple(map(_MODES[mode], indices, x.shape))
+        value = x[inside]
+        if mode == "constant":
+            for index, clipped in zip(indices, inside, strict=True):
+                value = xp.where(index == clipped, value, cval)
+        weight = math.prod(weight for _, weight in corner)
+        if order:  # a point on the grid is not spoilt by a neighbour that is NaN or infinite
+            value = weight * xp.where((weight == 0) & ~xp.isfinite(value), 0, value)
+        terms.append(value)
+    total = functools.reduce(operator.add, terms)
+    is_rounded = total._type.is_inexact and not x._type.is_inexact
+    return cast(lax.round(total) if is_rounded else total, x.dtype)

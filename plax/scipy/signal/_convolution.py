@@ -1,0 +1,146 @@
+"""Convolution and correlation along any number of axes. Integers give floats."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._entry import as_axes
+from plax._promotion import cast, common_shape, promote
+from plax.errors import ArgumentError, ShapeError
+from plax.numpy import fft
+from plax.numpy._convolve import check_mode, part_of_convolution
+from txpr.lists import at, without
+from txpr.types import Shape
+
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
+
+
+def _operands(name: str, in1: ArrayLike, in2: ArrayLike, rank: int | None = None) -> list[Array]:
+    x, y = promote(name, (in1, in2), "f")
+    if x.ndim != y.ndim or rank not in (None, x.ndim) or 0 in (x.size, y.size):
+        raise ShapeError(
+            f"{name}: takes two arrays of {'one rank' if rank is None else f'rank {rank}'} "
+            f"that are not empty, got {x._type} and {y._type}."
+        )
+    return [x, y]
+
+
+def _spans(name: str, first: Shape, second: Shape, mode: str, late: bool = False) -> list[range]:
+    """What `mode` keeps of the full convolution. `late` breaks a tie for the middle upwards."""
+    check_mode(name, mode)
+    pairs = list(zip(first, second, strict=True))
+    if mode == "full":
+        return [range(m + n - 1) for m, n in pairs]
+    if mode == "same":
+        return [range((n - 1 + late) // 2, (n - 1 + late) // 2 + m) for m, n in pairs]
+    if any(m < n for m, n in pairs) and any(m > n for m, n in pairs):
+        raise ShapeError(
+            f'{name}: in mode "valid" one input must be at least as large as the other on every '
+            f"axis, got {first} and {second}."
+        )
+    return [range(min(m, n) - 1, max(m, n)) for m, n in pairs]
+
+
+def _quick_length(least: int) -> int:
+    """A length not far above `least` that has only small factors."""
+    return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
+
+
+@public
+def fftconvolve(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: int | Sequence[int] | None = None
+) -> Array:
+    """`convolve` along `axes`, by Fourier transforms. The other axes are broadcast."""
+    name = "fftconvolve"
+    x, y = _operands(name, in1, in2)
+    along = as_axes(axes, x.ndim, name)
+    common_shape(name, [without(v.shape, along) for v in (x, y)])
+    spans = dict(
+        zip(along, _spans(name, at(x.shape, along), at(y.shape, along), mode), strict=True)
+    )
+    lengths = [_quick_length(x.shape[axis] + y.shape[axis] - 1) for axis in along]
+    is_real = x._type.kind != "c" and along
+    forward, inverse = (fft.rfftn, fft.irfftn) if is_real else (fft.fftn, fft.ifftn)
+    full = inverse(forward(x, lengths, along) * forward(y, lengths, along), lengths, along)
+    kept = [spans.get(axis, range(size)) for axis, size in enumerate(full.shape)]
+    return cast(lax.slice(full, [s.start for s in kept], [s.stop for s in kept]), x.dtype)
+
+
+def _convolve(name: str, x: Array, y: Array, mode: str, method: str, precision: Any) -> Array:
+    if method not in ("auto", "direct", "fft"):
+        raise ArgumentError(f'{name}: method must be "auto", "direct" or "fft", got {method!r}.')
+    spans = _spans(name, x.shape, y.shape, mode)
+    if method == "fft":
+        return fftconvolve(x, y, mode)
+    return part_of_convolution(x, y, spans, precision)
+
+
+@public
+def convolve(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
+) -> Array:
+    """The convolution of two arrays of one rank; directly, unless `method` is "fft".
+
+    `mode` keeps every overlap ("full"), the middle in the shape of `in1` ("same"), or only the
+    complete overlaps ("valid").
+    """
+    x, y = _operands("convolve", in1, in2)
+    return _convolve("convolve", x, y, mode, method, precision)
+
+
+@public
+def correlate(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
+) -> Array:
+    """`convolve` with the flipped conjugate of `in2`."""
+    x, y = _operands("correlate", in1, in2)
+    return _convolve("correlate", x, xp.conj(xp.flip(y)), mode, method, precision)
+
+
+def _planar(
+    name: str, x: Array, y: Array, mode: str, boundary: str, fillvalue: ArrayLike, precision: Any
+) -> Array:
+    if boundary not in ("fill", "wrap", "symm"):
+        raise ArgumentError(f'{name}: boundary must be "fill", "wrap" or "symm", got {boundary!r}.')
+    spans = _spans(name, x.shape, y.shape, mode, late=name == "correlate2d")
+    is_zero = boundary == "fill" and isinstance(fillvalue, int | float) and fillvalue == 0
+    if mode != "valid" and not is_zero:
+        margins = [size - 1 for size in y.shape]
+        widths = [(margin, margin) for margin in margins]
+        if boundary == "fill":
+            x = xp.pad(x, widths, constant_values=fillvalue)
+        else:
+            x = xp.pad(x, widths, "wrap" if boundary == "wrap" else "symmetric")
+        spans = [range(s.start + by, s.stop + by) for s, by in zip(spans, margins, strict=True)]
+    return part_of_convolution(x, y, spans, precision)
+
+
+@public
+def convolve2d(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: ArrayLike = 0,
+    precision: Any = None,
+) -> Array:
+    """`convolve` of matrices. Beyond `in1` is `fillvalue`, itself again ("wrap") or its mirror."""
+    x, y = _operands("convolve2d", in1, in2, 2)
+    return _planar("convolve2d", x, y, mode, boundary, fillvalue, precision)
+
+
+@public
+def correlate2d(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: ArrayLike = 0,
+    precision: Any = None,
+) -> Array:
+    """`convolve2d` with the flipped conjugate of `in2`."""
+    x, y = _operands("correlate2d", in1, in2, 2)
+    return _planar("correlate2d", x, xp.conj(xp.flip(y)), mode, boundary, fillvalue, precision)

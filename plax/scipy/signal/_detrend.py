@@ -1,0 +1,50 @@
+"""Taking a constant or a line out of a signal."""
+
+import itertools
+from collections.abc import Sequence
+
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._entry import as_axis, as_ints
+from plax._promotion import cast, promote
+from plax.errors import ArgumentError
+from txpr.types import accumulator, real_dtype
+
+__all__ = ["detrend"]
+
+
+@public
+def detrend(
+    data: ArrayLike,
+    axis: int = -1,
+    type: str = "linear",
+    bp: int | Sequence[int] = 0,
+    overwrite_data: None = None,
+) -> Array:
+    """Subtract the mean ("constant"), or the best line between each two break points ("linear").
+
+    Arrays never change, so `overwrite_data` makes no difference.
+    """
+    (x,) = promote("detrend", [data], "f")
+    axis = as_axis(axis, x.ndim, "detrend")
+    if type in ("constant", "c"):
+        return x - xp.mean(x, axis, keepdims=True)
+    if type not in ("linear", "l"):
+        raise ArgumentError(f'detrend: type must be "linear" or "constant", got {type!r}.')
+    length = x.shape[axis]
+    breaks = sorted({0, *as_ints(bp, "detrend"), length})
+    if (breaks[0], breaks[-1]) != (0, length):
+        raise ArgumentError(f"detrend: break points must be from 0 to {length}, got {bp}.")
+    rows = cast(xp.moveaxis(x, axis, -1), accumulator(x.dtype))
+    parts = [_without_line(rows[..., start:stop]) for start, stop in itertools.pairwise(breaks)]
+    return cast(xp.moveaxis(xp.concatenate(parts, -1), -1, axis), x.dtype) if parts else x
+
+
+def _without_line(x: Array) -> Array:
+    # Time that is counted from the middle is orthogonal to a constant, so each is fitted alone.
+    count = x.shape[-1]
+    time = xp.arange(count, dtype=real_dtype(x.dtype)) - (count - 1) / 2
+    centred = x - xp.mean(x, -1, keepdims=True)
+    squares = (count**3 - count) / 12 or 1
+    return centred - time * (xp.sum(centred * time, -1, keepdims=True) / squares)
