@@ -1,7 +1,11 @@
 """The methods that concern an array's memory, and not its values."""
 
+from typing import Any
+
+from lowering.runtime import dlpack
 from lowering.runtime.client import Device
 from plax._array import Array, Donated, check_usable
+from plax._conversions import to_ndarray
 from txpr.source import user_source
 
 
@@ -27,3 +31,21 @@ def delete(x: Array) -> None:
     """Give up the array's memory. Using the array afterwards is an error."""
     if x._trace is None and not x.is_deleted():
         x._data, x._buffer = Donated("delete()", user_source()), None
+
+
+def dlpack_device(x: Array) -> tuple[int, int]:
+    """DLPack's numbers for the kind of device that holds this array, and for which one."""
+    return dlpack.address_of(x.device)
+
+
+def to_dlpack(
+    x: Array,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """A DLPack capsule. It always holds a copy, so that no other library can change this array."""
+    device = x.device if dl_device is None else dlpack.device_at(dl_device)
+    return dlpack.export(to_ndarray(x), device, stream)

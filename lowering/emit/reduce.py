@@ -22,6 +22,7 @@ _COMBINERS = {
     "reduce_min": "minimum",
     "reduce_and": "and",
     "reduce_or": "or",
+    "reduce_xor": "xor",
 }
 
 

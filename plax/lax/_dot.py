@@ -2,21 +2,30 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_ints, from_number
+from plax._placement import placed
 from plax._promotion import cast, promote
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import of_one_dtype
 from txpr.types import KINDS
 
-__all__ = ["Precision", "dot_general"]
+__all__ = [
+    "DotDimensionNumbers",
+    "Precision",
+    "PrecisionLike",
+    "batch_matmul",
+    "dot",
+    "dot_general",
+]
 
-_Pairs = tuple[Sequence[int], Sequence[int]]
+_Pairs: TypeAlias = tuple[Sequence[int], Sequence[int]]
+DotDimensionNumbers: TypeAlias = tuple[_Pairs, _Pairs]
 
 
 class Precision(enum.Enum):
@@ -26,6 +35,8 @@ class Precision(enum.Enum):
     HIGH = 1
     HIGHEST = 2
 
+
+PrecisionLike: TypeAlias = Precision | str | tuple[Precision | str, Precision | str] | None
 
 _PRECISIONS: dict[Any, str] = {
     **{member: member.name.lower() for member in Precision},
@@ -47,9 +58,11 @@ def _precision(precision: Any) -> str:
 def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
-    dimension_numbers: tuple[_Pairs, _Pairs],
+    dimension_numbers: DotDimensionNumbers,
     precision: Any = None,
     preferred_element_type: DTypeLike = None,
+    *,
+    out_sharding: None = None,
 ) -> Array:
     """Contract `((lhs axes, rhs axes), (lhs batch axes, rhs batch axes))`.
 
@@ -77,4 +90,42 @@ def dot_general(
         precision=_precision(precision),
         dtype=wanted if is_wider else None,
     )
-    return product if preferred_element_type is None else cast(product, wanted)
+    product = product if preferred_element_type is None else cast(product, wanted)
+    return placed(product, "dot_general", None, out_sharding)
+
+
+@public
+def dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+    *,
+    dimension_numbers: DotDimensionNumbers | None = None,
+    out_sharding: None = None,
+) -> Array:
+    """The product of vectors or matrices; or with `dimension_numbers`, `dot_general`."""
+    x, y = of_one_dtype("dot", (lhs, rhs))
+    if dimension_numbers is None:
+        if not {x.ndim, y.ndim} <= {1, 2}:
+            raise ShapeError(
+                f"dot: needs vectors or matrices, got {x._type} and {y._type}.\n"
+                "Give dimension_numbers, or use plax.numpy.matmul."
+            )
+        dimension_numbers = ((x.ndim - 1,), (0,)), ((), ())
+    return dot_general(
+        x, y, dimension_numbers, precision, preferred_element_type, out_sharding=out_sharding
+    )
+
+
+@public
+def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: Any = None) -> Array:
+    """The products of matrices in the last two axes. The other axes must be equal."""
+    x, y = of_one_dtype("batch_matmul", (lhs, rhs))
+    if x.ndim < 2 or x.ndim != y.ndim:
+        raise ShapeError(
+            f"batch_matmul: needs stacks of matrices of one rank, got {x._type} and {y._type}.\n"
+            "Use plax.numpy.matmul, which broadcasts."
+        )
+    batch = range(x.ndim - 2)
+    return dot_general(x, y, (((x.ndim - 1,), (x.ndim - 2,)), (batch, batch)), precision)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plax._array import Array, ArrayLike
+from plax._array import Array, ArrayLike, with_weakness
 from plax._boundary import public, published
 from plax._dispatch import apply, apply_composition
 from plax._dtypes import of_kind
@@ -20,7 +20,7 @@ from txpr.lists import at
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.checks import check_indices
 from txpr.primitives.windows import Windows, clamped, out_of_range
-from txpr.types import I64, ArrayType, Shape, bounds, counter_dtype
+from txpr.types import I64, KEY, ArrayType, Shape, bounds, counter_dtype
 
 __all__ = [
     "GatherDimensionNumbers",
@@ -95,6 +95,8 @@ def _windows(dimension_numbers: Any, name: str) -> Windows:
 
 def default_fill(type: ArrayType) -> Any:
     """A value that is easy to notice: NaN, or an extreme."""
+    if type.dtype == KEY:
+        return np.array(-1, I64).view(KEY)
     return np.nan if type.is_inexact else bounds(type.dtype)[type.kind != "i"]
 
 
@@ -122,7 +124,7 @@ def gather(
     filler = converted(
         default_fill(x._type) if fill_value is None else fill_value, x.dtype, "gather"
     )
-    return select(outside, cast(filler, x.dtype, weak=True) if x.dtype != bool else filler, result)
+    return select(outside, with_weakness(filler, x._weak), result)
 
 
 def scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:

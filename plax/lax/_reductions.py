@@ -7,6 +7,7 @@ from plax._boundary import public, published
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_int, as_ints
+from plax._placement import placed
 from plax.lax._shapes import reshape
 
 __all__ = [
@@ -18,16 +19,23 @@ __all__ = [
     "reduce_or",
     "reduce_prod",
     "reduce_sum",
+    "reduce_xor",
 ]
 
 
 def _reduction(primitive: str, summary: str) -> Callable[..., Array]:
-    def reduce(operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False) -> Array:
+    def reduce(
+        operand: ArrayLike,
+        axes: Sequence[int],
+        *,
+        keepdims: bool = False,
+        out_sharding: None = None,
+    ) -> Array:
         x, reduced = as_array(operand, primitive), tuple(sorted(as_ints(axes, primitive)))
         result = apply(primitive, x, axes=reduced) if reduced else x
         if keepdims:
-            return reshape(result, [1 if i in reduced else size for i, size in enumerate(x.shape)])
-        return result
+            result = reshape(result, [1 if i in reduced else n for i, n in enumerate(x.shape)])
+        return placed(result, primitive, None, out_sharding)
 
     return published(reduce, primitive, summary)
 
@@ -38,6 +46,7 @@ reduce_max = _reduction("reduce_max", "The greatest element over `axes`, or NaN 
 reduce_min = _reduction("reduce_min", "The least element over `axes`, or NaN if any is.")
 reduce_and = _reduction("reduce_and", "The bits that are set in all elements over `axes`.")
 reduce_or = _reduction("reduce_or", "The bits that are set in any element over `axes`.")
+reduce_xor = _reduction("reduce_xor", "The bits that are set an odd number of times over `axes`.")
 
 
 @public

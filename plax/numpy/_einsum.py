@@ -2,22 +2,27 @@
 
 import collections
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from plax import lax
-from plax._array import Array, ArrayLike
+from plax._array import Array
 from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype
+from plax._placement import placed, refuse_out
 from plax._promotion import cast, promote
 from plax.errors import ArgumentError, ShapeError
+from plax.numpy._creation import zeros_like
 from plax.numpy._logic import where
 from plax.numpy._reductions import sum as sum_over
 from plax.numpy._shapes import squeeze
 from txpr.lists import without
 from txpr.types import I32
 
-__all__ = ["einsum"]
+__all__ = ["einsum", "einsum_path"]
+
+# Unicode's private planes give labels to the axes of an ellipsis, and to labels that are not text.
+_HIDDEN, _NUMBERED = 0xF0000, 0x100000
 
 
 class _Term(NamedTuple):
@@ -29,7 +34,25 @@ class _Term(NamedTuple):
 
 def _hidden_labels(count: int) -> str:
     """Labels for the last `count` axes of an ellipsis, which no user's label can equal."""
-    return "".join(chr(0x100 + i) for i in reversed(range(count)))
+    return "".join(chr(_HIDDEN + i) for i in reversed(range(count)))
+
+
+def _spelled(first: Any, rest: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """The subscripts and the operands, also of the form `einsum(a, [0, 1], b, [1], [0])`."""
+    if isinstance(first, str) and rest:
+        return first, rest
+    arguments = [first, *rest]
+    lists = arguments[1::2] + arguments[-1:] * (len(arguments) % 2)
+    if not rest or not all(isinstance(labels, list | tuple | range) for labels in lists):
+        raise ArgumentError(
+            'einsum: expected subscripts and arrays, as in einsum("ij,j->i", a, b).'
+        )
+    labels = sorted({label for labels in lists for label in labels} - {...})
+    letters = [*sorted(string.ascii_letters), *(chr(_NUMBERED + i) for i in range(len(labels)))]
+    spelling = {...: "...", **dict(zip(labels, letters, strict=False))}
+    groups = ["".join(spelling[label] for label in labels) for labels in lists]
+    output = f"->{groups.pop()}" if len(arguments) % 2 else ""
+    return ",".join(groups) + output, arguments[:-1:2]
 
 
 def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
@@ -39,9 +62,8 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
 
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     groups = inputs.split(",")
-    if not all(
-        set(group.replace("...", "", 1)) <= set(string.ascii_letters) for group in [*groups, output]
-    ):
+    written = "".join(group.replace("...", "", 1) for group in [*groups, output])
+    if not all(label.isalnum() or not label.isascii() for label in written):
         raise fail("labels must be letters, with at most one '...' for each operand")
     if len(groups) != len(arrays):
         raise fail(f"it has labels for {len(groups)} operands")
@@ -53,8 +75,8 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
         if len(terms[-1].labels) != x.ndim:
             raise fail(f"{group!r} does not have one label for each axis of {x._type}")
     if not arrow:
-        counts = collections.Counter(inputs)
-        output = "..." + "".join(sorted(x for x in counts if x.isalpha() and counts[x] == 1))
+        counts = collections.Counter(written)
+        output = "..." + "".join(sorted(x for x in counts if counts[x] == 1))
     output = output.replace("...", _hidden_labels(most_hidden))
     sizes: dict[str, int] = {}
     for x, labels in terms:
@@ -65,7 +87,7 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
                 sizes[label] = size
             elif size not in (1, sizes[label]):
                 raise fail(
-                    f"{label if label.isascii() else '...'} has sizes {sizes[label]} and {size}"
+                    f"{label if ord(label) < _HIDDEN else '...'} has sizes {sizes[label]} and {size}"
                 )
     if len(set(output)) < len(output) or not set(output) <= sizes.keys():
         raise fail("each label of the result must be an operand's, and appear once")
@@ -95,7 +117,14 @@ def _summed(term: _Term, needed: set[str], dtype: DTypeLike) -> _Term:
     )
 
 
-def _product(a: _Term, b: _Term, needed: set[str], output: str, **options: Any) -> _Term:
+def _product(
+    a: _Term,
+    b: _Term,
+    needed: set[str],
+    output: str,
+    multiply: Callable[..., Array],
+    **options: Any,
+) -> _Term:
     dtype = options["preferred_element_type"]
     a, b = _summed(a, needed | set(b.labels), dtype), _summed(b, needed | set(a.labels), dtype)
     shared = [label for label in a.labels if label in b.labels]
@@ -113,46 +142,68 @@ def _product(a: _Term, b: _Term, needed: set[str], output: str, **options: Any) 
     ]
     operands = promote("einsum", (a.array, b.array))
     return _Term(
-        lax.dot_general(operands[0], operands[1], (pairs[0], pairs[1]), **options),
+        multiply(operands[0], operands[1], (pairs[0], pairs[1]), **options),
         result_labels(a, b),
     )
 
 
-def _order(terms: Sequence[_Term], output: str, optimize: Any) -> list[tuple[int, ...]]:
-    """Which terms to multiply at each step. Their product goes to the end of the list."""
-    if len(terms) <= 2:
-        return [tuple(range(len(terms)))]
+def _path(terms: Sequence[_Term], output: str, optimize: Any) -> tuple[list[tuple[int, ...]], Any]:
     import opt_einsum  # needed only for three operands or more
 
+    if isinstance(optimize, list | tuple):  # NumPy's paths open with a word
+        optimize = [step for step in optimize if step != "einsum_path"]
     subscripts = f"{','.join(term.labels for term in terms)}->{output}"
     shapes = [term.array.shape for term in terms]
-    return list(opt_einsum.contract_path(subscripts, *shapes, shapes=True, optimize=optimize)[0])
+    try:
+        steps, report = opt_einsum.contract_path(
+            subscripts, *shapes, shapes=True, optimize=optimize
+        )
+    except (IndexError, KeyError, RuntimeError, TypeError):
+        steps = None
+    if steps is None or sum(len(step) - 1 for step in steps) != len(terms) - 1:
+        raise ArgumentError(
+            f"einsum: cannot order {len(terms)} operands by {optimize!r:.60}.\n"
+            "Use 'auto', 'greedy', 'optimal', or a path from einsum_path."
+        )
+    return list(steps), report
+
+
+@public
+def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[Any, Any]:
+    """Which operands `einsum` multiplies at each step, and a printable report of the cost.
+
+    The product of a step goes to the end of the list of operands.
+    """
+    subscripts, arrays = _spelled(subscripts, operands)
+    return _path(*_parse(subscripts, [zeros_like(x) for x in arrays]), optimize)
 
 
 @public
 def einsum(
-    subscripts: str,
+    subscripts: Any,
     /,
-    *operands: ArrayLike,
+    *operands: Any,
+    out: None = None,
     optimize: Any = "auto",
     precision: Any = None,
     preferred_element_type: DTypeLike = None,
+    _dot_general: Callable[..., Array] = lax.dot_general,
+    out_sharding: None = None,
 ) -> Array:
     """Multiply the operands and sum over every label that the result lacks, as in `"ij,jk->ik"`."""
-    if not isinstance(subscripts, str) or not operands:
-        raise ArgumentError(
-            'einsum: expected subscripts and arrays, as in einsum("ij,j->i", a, b).'
-        )
-    terms, output = _parse(subscripts, promote("einsum", operands))
+    refuse_out("einsum", out)
+    subscripts, arrays = _spelled(subscripts, operands)
+    terms, output = _parse(subscripts, promote("einsum", arrays))
     options = {"precision": precision, "preferred_element_type": preferred_element_type}
-    for step in _order(terms, output, optimize):
+    for step in _path(terms, output, optimize)[0] if len(terms) > 2 else [tuple(range(len(terms)))]:
         product, *factors = (terms[i] for i in step)
         terms = list(without(terms, step))
         while factors:
             factor = factors.pop()
             needed = set(output).union(*(term.labels for term in (*terms, *factors)))
-            product = _product(product, factor, needed, output, **options)
+            product = _product(product, factor, needed, output, _dot_general, **options)
         terms.append(product)
     x, labels = _summed(terms[0], set(output), preferred_element_type)
     x = x if preferred_element_type is None else cast(x, as_dtype(preferred_element_type))
-    return lax.transpose(x, [labels.index(label) for label in output])
+    x = lax.transpose(x, [labels.index(label) for label in output])
+    return placed(x, "einsum", None, out_sharding)

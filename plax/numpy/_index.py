@@ -11,7 +11,7 @@ import numpy as np
 from plax._array import Array, from_host
 from plax._concrete import value_of
 from plax._entry import as_array, narrowed
-from plax._promotion import align
+from plax._promotion import align, broadcast
 from plax.errors import ConcretizationTypeError, IndexingError, ShapeError
 from plax.lax._indexing import as_mode, wrapped
 from plax.numpy._creation import asarray
@@ -45,7 +45,8 @@ def _entry(item: Any) -> Any:
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return item
     if isinstance(item, list | tuple | range):
-        array = asarray(item, None if len(item) else int)
+        array = asarray(item)
+        array = array if array.size else asarray(array, int)
     elif isinstance(item, bool) or hasattr(item, "__array__"):
         array = as_array(item, "indexing")
     else:
@@ -78,17 +79,28 @@ def _span(entry: slice, size: int) -> range:
 
 
 def _true_places(mask: Array, shape: Shape) -> list[Array]:
-    if mask.shape != shape:
-        raise IndexingError(f"a mask {mask._type} cannot index axes of shape {shape}.")
-    remedy = "The size of the result would depend on it: use plax.numpy.where"
+    if any(own not in (0, size) for own, size in zip(mask.shape, shape, strict=True)):
+        raise IndexingError(
+            f"a mask {mask._type} cannot index axes of shape {shape}.\nGive it that shape."
+        )
+    remedy = (
+        "The size of the result would depend on it: use plax.numpy.where, or nonzero with size="
+    )
     contents = value_of(mask, "indexing with a mask", remedy=remedy)
     return [from_host(narrowed(places, "")) for places in np.nonzero(np.atleast_1d(contents))]
 
 
-def read_index(key: Any, type_: ArrayType, mode: Any) -> Index:
-    """Out of range, a Python int is an error unless there is a `mode`; a NumPy one is an array."""
+def entries_of(key: Any) -> tuple[Any, ...]:
+    return tuple([_entry(item) for item in (key if isinstance(key, tuple) else (key,))])
+
+
+def read_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> Index:
+    """Out of range, a Python int is an error unless there is a `mode`; a NumPy one is an array.
+
+    A negative integer counts from the end if the index `wraps`, and is out of range if not.
+    """
     as_mode(mode)
-    entries = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
+    entries = list(entries_of(key))
     spare = type_.ndim - sum(map(_axes_used, entries))
     ellipses = sum(entry is Ellipsis for entry in entries)
     if spare < 0 or ellipses > 1:
@@ -112,15 +124,15 @@ def read_index(key: Any, type_: ArrayType, mode: Any) -> Index:
             view_shape += map(len, new)
         else:
             if type(entry) is not Array:
-                if -sizes[0] <= int(entry) < sizes[0]:
+                if -sizes[0] * wraps <= int(entry) < sizes[0]:
                     entry = int(entry) % sizes[0]
-                elif isinstance(entry, int) and mode is None:
+                elif isinstance(entry, int) and mode is None and wraps:
                     raise IndexingError(
                         f"index {entry} is out of range for axis {len(spans)} of {type_}."
                     )
                 else:
                     entries[place] = as_array(entry, "indexing")
-                    return read_index(tuple(entries), type_, mode)
+                    return read_index(tuple(entries), type_, mode, wraps)
             if not has_arrays:
                 spans.append(range(entry, entry + 1))
                 continue
@@ -130,7 +142,7 @@ def read_index(key: Any, type_: ArrayType, mode: Any) -> Index:
             elif _is_mask(entry):
                 indices = _true_places(entry, sizes)
             else:
-                indices = [wrapped(entry, sizes[0])]
+                indices = [wrapped(entry, sizes[0], wraps)]
             arrays.update(enumerate(indices, len(view_shape)))
             places.append(place)
             spans += map(range, sizes)
@@ -155,3 +167,28 @@ def _picks(arrays: dict[int, Array], view_shape: Shape, first_axis: int) -> Pick
     window_dims = without(range(rank), range(first_axis, first_axis + own))
     sizes = tuple(1 if axis in arrays else size for axis, size in enumerate(view_shape))
     return Picks(indices, Windows(window_dims, axes, axes), sizes)
+
+
+class Masked(NamedTuple):
+    """An index whose only array is a mask, with whole slices in the place of that mask."""
+
+    slices: Index
+    # In the shape of the view.
+    mask: Array
+    # The shape of the axes of the view that follow those of the mask.
+    inner_shape: Shape
+
+
+def as_masked(entries: tuple[Any, ...], type_: ArrayType, mode: Any, wraps: bool) -> Masked | None:
+    """Such an index can be written to without knowing the values of the mask."""
+    places = [i for i, entry in enumerate(entries) if type(entry) is Array]
+    if len(places) != 1 or not _is_mask(mask := entries[places[0]]):
+        return None
+    before, after = entries[: places[0]], entries[places[0] + 1 :]
+    index = read_index((*before, *[slice(None)] * mask.ndim, *after), type_, mode, wraps)
+    spare = type_.ndim - sum(map(_axes_used, entries))
+    first = sum(spare if x is ... else x is None or isinstance(x, slice) for x in before)
+    end, shape = first + mask.ndim, index.view_shape
+    if index.picks or shape[first:end] != mask.shape:
+        return None
+    return Masked(index, broadcast(mask, shape, range(first, end)), shape[end:])

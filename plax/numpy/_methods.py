@@ -14,7 +14,7 @@ from plax._dtypes import DTypeLike
 from plax._entry import as_axis, as_int
 from plax._placement import placed
 from plax.errors import ArgumentError, IndexingError, ShapeError
-from plax.numpy import _array_api, _assignment, _creation, _indexing, _shapes
+from plax.numpy import _array_api, _assignment, _creation, _indexing, _shapes, _updates
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, list, tuple)
 
@@ -163,6 +163,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__reduce__": _conversions.reduce_for_pickle,
     "__copy__": _creation.copy,
     "__deepcopy__": lambda x, memo: _creation.copy(x),
+    "__dlpack__": _storage.to_dlpack,
+    "__dlpack_device__": _storage.dlpack_device,
     "__array_namespace__": _array_api.namespace_of,
     "astype": _astype,
     "block_until_ready": _conversions.block_until_ready,
@@ -188,7 +190,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "T": _shapes.transpose,
     "mT": _shapes.matrix_transpose,
-    "at": _indexing.At,
+    "at": _updates.At,
     "committed": lambda x: x._device is not None,
     "real": _method("real"),
     "imag": _method("imag"),

@@ -10,13 +10,13 @@ from plax._boundary import public
 from plax._concrete import value_of
 from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
 from plax._placement import placed
-from plax._promotion import broadcast, cast
-from plax.errors import ArgumentError, AxisError, DTypeError, ShapeError
-from plax.numpy._creation import asarray, zeros, zeros_like
-from plax.numpy._indexing import read
+from plax._promotion import broadcast
+from plax.errors import ArgumentError, AxisError, ShapeError
+from plax.numpy._creation import zeros, zeros_like
+from plax.numpy._indexing import as_indices, read
 from plax.numpy._shapes import flip, moveaxis, ndim, ravel, swapaxes, with_rank
 from txpr.lists import without
-from txpr.types import BITS, I32, counter_dtype
+from txpr.types import counter_dtype
 
 __all__ = ["fliplr", "flipud", "repeat", "resize", "roll", "rollaxis", "rot90", "tile"]
 
@@ -39,16 +39,6 @@ def resize(a: ArrayLike, new_shape: Any) -> Array:
     return lax.reshape(tile(x, -(-blank.size // x.size))[: blank.size], blank.shape)
 
 
-def _integers(values: Any, name: str, role: str) -> Array:
-    """One integer or a vector of them, in 32 bits or more."""
-    x = asarray(values, int if isinstance(values, list | tuple) and not values else None)
-    if x._type.kind not in BITS:
-        raise DTypeError(f"{name}: the {role} must be integers, got {x._type}.")
-    if x.ndim > 1:
-        raise ShapeError(f"{name}: the {role} must be a scalar or a vector, got {x._type}.")
-    return cast(x, I32) if x.itemsize < 4 else x
-
-
 @public
 def repeat(
     a: ArrayLike,
@@ -65,8 +55,8 @@ def repeat(
     """
     x = placed(as_array(a, "repeat"), "repeat", None, out_sharding)
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, "repeat"))
-    counts, size = _integers(repeats, "repeat", "counts"), x.shape[axis]
-    if counts.size not in (1, size):
+    counts, size = as_indices(repeats, "repeat", "counts"), x.shape[axis]
+    if counts.ndim > 1 or counts.size not in (1, size):
         raise ShapeError(
             f"repeat: needs one count, or one for each slice along axis {axis} of {x._type}, "
             f"got {counts._type}."
@@ -109,7 +99,7 @@ def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
 def _rolled(x: Array, shift: Any, axis: int) -> Array:
     size = x.shape[axis]
     if type(shift) is Array:
-        start = size - _integers(shift, "roll", "shifts") % size
+        start = size - as_indices(shift, "roll", "shifts") % size
         return lax.dynamic_slice_in_dim(lax.concatenate([x, x], axis), start, size, axis)
     moved = as_int(shift, "roll") % size
     return lax.concatenate(lax.split(x, [size - moved, moved], axis)[::-1], axis)

@@ -8,27 +8,35 @@ from plax import lax
 from plax._array import Array, ArrayLike
 from plax._boundary import public, published
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
-from plax._entry import as_array, as_axes, as_axis
+from plax._entry import as_array, as_axes, as_axis, from_number
 from plax._options import options
 from plax._placement import refuse_out
-from plax._promotion import cast, converted, promote
+from plax._promotion import broadcast, cast, common_shape, converted, promote
 from plax.errors import ShapeError
 from plax.numpy import _arithmetic, _logic
+from plax.numpy._creation import asarray
 from plax.numpy._shapes import broadcast_to, ndim, ravel, shape
 from txpr.lists import at
 from txpr.primitive import PRIMITIVES
-from txpr.types import BITS, BOOL, Axes, accumulator
+from txpr.types import BITS, BOOL, Axes, accumulator, real_dtype
 
 __all__ = [
     "all",
     "allclose",
+    "amax",
+    "amin",
     "any",
     "argmax",
     "argmin",
+    "array_equal",
+    "array_equiv",
+    "average",
+    "count_nonzero",
     "max",
     "mean",
     "min",
     "prod",
+    "ptp",
     "std",
     "sum",
     "var",
@@ -66,18 +74,18 @@ def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Arra
         keepdims: bool = False,
         initial: ArrayLike | None = None,
         where: ArrayLike | None = None,
+        promote_integers: bool = True,
     ) -> Array:
         refuse_out(name, out)
         x = as_array(a, name) if dtype is None else converted(a, as_dtype(dtype), name)
         wanted = x.dtype
-        if x._type.kind in BITS and (dtype is None or wanted == BOOL):
-            x = cast(
-                x, of_kind(x._type.kind.replace("b", "i"), x.itemsize == 8 or options.enable_x64)
-            )
-        result = _reduce(
-            primitive, cast(x, x.dtype), as_axes(axis, x.ndim, name), keepdims, where, initial
-        )
-        return result if dtype is None else cast(result, wanted)
+        widens = x._type.kind in BITS and dtype is None and promote_integers
+        if widens or wanted == BOOL:
+            wide = x.itemsize == 8 or options.enable_x64
+            x = cast(x, of_kind(x._type.kind.replace("b", "i"), wide))
+        axes = as_axes(axis, x.ndim, name)
+        result = _reduce(primitive, cast(x, x.dtype), axes, keepdims, where, initial)
+        return result if widens else cast(result, wanted)
 
     return published(reduce, name, f"{summary} Narrow integers and bool are widened first.")
 
@@ -141,6 +149,7 @@ sum = _accumulation("sum", "reduce_sum", "The sum of the elements.")
 prod = _accumulation("prod", "reduce_prod", "The product of the elements.")
 max = _extremum("max", "The greatest element")
 min = _extremum("min", "The least element")
+amax, amin = max, min
 all = _quantifier("all", "reduce_and")
 any = _quantifier("any", "reduce_or")
 argmax = _place("argmax", "greatest")
@@ -178,45 +187,110 @@ def mean(
     )
 
 
-@public
-def var(
-    a: ArrayLike,
-    axis: Any = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: int = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-) -> Array:
-    """The sum of the squared distances from the mean, over the count less `ddof`."""
-    refuse_out("var", out)
-    x, wanted = _widened(a, dtype, "var")
-    axes = as_axes(axis, x.ndim, "var")
-    distance = x - mean(x, axes, keepdims=True, where=where)
-    if distance._type.kind == "c":
-        squared = distance.real**2 + distance.imag**2
-        wanted = squared.dtype
-    else:
-        squared = distance**2
-    freedom = _count(x, axes, keepdims, where) - ddof
-    freedom = freedom * (freedom > 0)
-    return cast(sum(squared, axes, keepdims=keepdims, where=where) / freedom, wanted)
+_mean = mean
+
+
+def _spread(name: str, summary: str) -> Callable[..., Array]:
+    def spread(
+        a: ArrayLike,
+        axis: Any = None,
+        dtype: DTypeLike = None,
+        out: None = None,
+        ddof: ArrayLike = 0,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike | None = None,
+        mean: ArrayLike | None = None,
+        correction: ArrayLike | None = None,
+    ) -> Array:
+        refuse_out(name, out)
+        if correction is not None and not (type(ddof) is int and ddof == 0):
+            raise ArgumentError(f"{name}: ddof and correction mean the same.\nGive one of them.")
+        # A narrower or a real `dtype` is for the result alone: the elements keep all they have.
+        models = () if dtype is None else (from_number(0, as_dtype(dtype), False),)
+        x, wanted = _widened(promote(name, (a, *models), "f")[0], None, name)
+        axes = as_axes(axis, x.ndim, name)
+        centre = _mean(x, axes, keepdims=True, where=where) if mean is None else mean
+        distance = x - broadcast_to(converted(centre, x.dtype, name), x.shape)
+        squared = distance.real**2 + distance.imag**2 if x._type.kind == "c" else distance**2
+        freedom = _count(x, axes, keepdims, where) - (ddof if correction is None else correction)
+        freedom = converted(freedom, squared.dtype, name)
+        result = sum(squared, axes, keepdims=keepdims, where=where) / _logic.where(
+            freedom > 0, freedom, math.nan
+        )
+        return cast(
+            lax.sqrt(result) if name == "std" else result, as_dtype(dtype, real_dtype(wanted))
+        )
+
+    return published(spread, name, summary)
+
+
+var = _spread("var", "The sum of the squared distances from the mean, over the count less `ddof`.")
+std = _spread("std", "The square root of `var`.")
 
 
 @public
-def std(
+def average(
     a: ArrayLike,
     axis: Any = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: int = 0,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
     keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-) -> Array:
-    """The square root of `var`."""
-    return _arithmetic.sqrt(var(a, axis, dtype, out, ddof, keepdims, where=where))
+) -> Any:
+    """The weighted mean and, if `returned`, the sum of the weights.
+
+    The weights have the shape of `a`, or of the axes that are reduced.
+    """
+    x, weight = promote("average", (a, True if weights is None else weights), "f")
+    axes, wanted = as_axes(axis, x.ndim, "average"), x.dtype
+    x, weight = (cast(v, accumulator(wanted)) for v in (x, weight))
+    if weights is not None and weight.shape not in (x.shape, at(x.shape, axes)):
+        raise ShapeError(
+            f"average: the weights {weight._type} do not suit {x._type} with axis={axis}.\n"
+            "Give them the shape of the array, or of the axes that are reduced."
+        )
+    weight = broadcast(weight, x.shape, None if weight.shape in (x.shape, ()) else axes)
+    total = sum(weight, axes, keepdims=keepdims)
+    result = cast(sum(x * weight, axes, keepdims=keepdims) / total, wanted)
+    return (result, cast(total, wanted)) if returned else result
+
+
+@public
+def ptp(a: ArrayLike, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
+    """The greatest element less the least."""
+    refuse_out("ptp", out)
+    return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
+
+
+@public
+def count_nonzero(a: ArrayLike, axis: Any = None, keepdims: bool = False) -> Array:
+    """The number of elements that are not zero."""
+    return sum(converted(a, BOOL, "count_nonzero"), axis, keepdims=keepdims)
+
+
+@public
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
+    """Whether two arrays have the same shape and elements."""
+    x, y = _compared(a1, a2)
+    if shape(x) != shape(y):
+        return asarray(False)
+    same = _logic.equal(x, y)
+    return all(same | (_logic.not_equal(x, x) & _logic.not_equal(y, y)) if equal_nan else same)
+
+
+@public
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """Whether two arrays broadcast to the same shape and elements."""
+    x, y = _compared(a1, a2)
+    try:
+        common_shape("array_equiv", (shape(x), shape(y)))
+    except ShapeError:
+        return asarray(False)
+    return all(_logic.equal(x, y))
+
+
+def _compared(*operands: Any) -> list[Any]:
+    return [asarray(x) if isinstance(x, list | tuple) else x for x in operands]
 
 
 @public

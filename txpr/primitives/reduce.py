@@ -123,13 +123,13 @@ class Extremum(Reduction):
         return through(lambda d: convert(d, x.dtype), shared / total(convert(wins, wide), axes))
 
 
-@primitive("reduce_and", "reduce_or")
+@primitive("reduce_and", "reduce_or", "reduce_xor")
 class Logical(Reduction):
     kinds = BITS
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.ufunc = np.bitwise_and if name == "reduce_and" else np.bitwise_or
+        self.ufunc = getattr(np, name.replace("reduce", "bitwise"))
 
     def jvp(self, *args: Any, **params: Any) -> Tangent:
         return ZERO

@@ -11,7 +11,7 @@ for name in "reduce_sum reduce_prod reduce_max reduce_min".split():
     with_options(name, [(0,)], "bf16[4,2]")
     with_options(name, [(0,)], "f32[0,2]", is_smooth=name in ("reduce_sum", "reduce_prod"))
 with_options("reduce_prod", [(0,)], np.float32([0, 2, 0, 3, 5]))
-for name in ("reduce_and", "reduce_or"):
+for name in ("reduce_and", "reduce_or", "reduce_xor"):
     with_options(name, [(1,)], "bool[4,2]")
     with_options(name, [(0,)], "i8[3]")
 for name in ("argmax", "argmin"):

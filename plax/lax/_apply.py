@@ -1,0 +1,77 @@
+"""Applying a function at computed places."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._concrete import known_value
+from plax._entry import as_array, as_ints
+from plax._promotion import adopt
+from plax._transforms.vmap import vmap
+from plax.errors import ShapeError
+from plax.lax._elementwise import select
+from plax.lax._indexing import (
+    GatherDimensionNumbers,
+    GatherScatterMode,
+    ScatterDimensionNumbers,
+    gather,
+    scatter,
+    scatter_add,
+)
+from plax.lax._loops import fori_loop
+from plax.lax._shapes import full, reshape
+from txpr.primitives.windows import Windows
+from txpr.types import I32
+
+__all__ = ["scatter_apply"]
+
+
+def to_each(function: Callable[[Array], Array], x: Array) -> Array:
+    """A function of a scalar, applied to each element."""
+
+    def checked(element: Array) -> Array:
+        result = adopt(function(element), x.dtype, "apply")
+        if result._type is not element._type:
+            raise ShapeError(
+                f"apply: the function must keep the type {element._type}, but gives {result._type}."
+            )
+        return result
+
+    return reshape(vmap(checked)(reshape(x, (x.size,))), x.shape)
+
+
+@public
+def scatter_apply(
+    operand: ArrayLike,
+    scatter_indices: ArrayLike,
+    func: Callable[[Array], Array],
+    dimension_numbers: ScatterDimensionNumbers,
+    *,
+    update_shape: Sequence[int] = (),
+    indices_are_sorted: bool = False,
+    unique_indices: bool = False,
+    mode: str | GatherScatterMode | None = None,
+) -> Array:
+    """Apply a function of a scalar to each element of a window, once for each index vector."""
+    x, shape = as_array(operand, "scatter_apply"), as_ints(update_shape, "scatter_apply")
+    if x.size == 0 or 0 in shape:
+        return x
+    options: dict[str, Any] = {"unique_indices": unique_indices, "mode": mode}
+    hits = scatter_add(
+        full(x.shape, 0, I32), scatter_indices, full(shape, 1, I32), dimension_numbers, **options
+    )
+    numbers = GatherDimensionNumbers(*dimension_numbers)
+    sizes = Windows(*map(tuple, dimension_numbers)).sizes(x.shape, shape)
+    values, turns = (gather(v, scatter_indices, numbers, sizes) for v in (x, hits))
+
+    # Each occurrence of a place takes all of that place's turns, so any of them may be written.
+    def step(turn: Any, values: Array) -> Array:
+        return select(turn < turns, to_each(func, values), values)
+
+    if unique_indices and mode not in ("clip", GatherScatterMode.CLIP):
+        values = step(0, values)
+    else:  # a loop of a known length can be differentiated in reverse
+        known = known_value(most := turns.max())
+        values = fori_loop(0, most if known is None else int(known), step, values)
+    return scatter(x, scatter_indices, values, dimension_numbers, **options)

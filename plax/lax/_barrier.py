@@ -1,0 +1,18 @@
+"""Keeping the compiler from moving work about."""
+
+from typing import Any
+
+from plax._boundary import public
+from plax._dispatch import apply
+from plax._entry import as_arrays
+from plax.tree_util import tree_flatten
+
+__all__ = ["optimization_barrier"]
+
+
+@public
+def optimization_barrier(operand: Any, /) -> Any:
+    """The same pytree. XLA fuses and simplifies nothing across any of its arrays."""
+    leaves, structure = tree_flatten(operand)
+    arrays = as_arrays(leaves, "optimization_barrier")
+    return structure.unflatten([apply("barrier", x) for x in arrays])

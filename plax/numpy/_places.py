@@ -1,0 +1,204 @@
+"""Functions that read or write at given places, and conversions between kinds of index."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._concrete import value_of
+from plax._dtypes import DTypeLike, as_dtype, default
+from plax._entry import as_array, as_axis, as_ints
+from plax._placement import refuse_out
+from plax._promotion import cast, common_shape
+from plax.errors import ArgumentError, IntegerOverflowError, ShapeError
+from plax.lax._indexing import wrapped
+from plax.numpy._creation import asarray
+from plax.numpy._indexing import as_indices, take, take_along_axis
+from plax.numpy._rearranging import resize
+from plax.numpy._shapes import (
+    as_matrices,
+    as_parts,
+    broadcast_to,
+    is_column_major,
+    ravel,
+    stack,
+)
+from txpr.types import I32, I64, bounds, counter_dtype
+
+__all__ = [
+    "choose", "fill_diagonal", "index_add", "index_select", "put", "put_along_axis",
+    "ravel_multi_index", "unravel_index",
+]  # fmt: skip
+
+_UPDATES = ("set", "add", "multiply", "mul", "min", "max")
+
+
+def refuse_inplace(name: str, inplace: bool) -> None:
+    if inplace:
+        raise ArgumentError(f"{name}: gives a new array.\nPass inplace=False, and use the result.")
+
+
+@public
+def index_select(x: ArrayLike, indices: Any, axis: int = 0) -> Array:
+    """The slices at `indices` along an axis, as `take` gives them."""
+    array = as_array(x, "index_select")
+    return take(
+        array, as_indices(indices, "index_select"), as_axis(axis, array.ndim, "index_select")
+    )
+
+
+@public
+def index_add(x: ArrayLike, indices: Any, src: ArrayLike, axis: int = 0) -> Array:
+    """`x` with the slices of `src` along an axis added at `indices`, which may repeat.
+
+    >>> import plax.numpy as np
+    >>> np.index_add(np.zeros(3), [2, 0, 2], np.array([1.0, 2, 3])).tolist()
+    [2.0, 0.0, 4.0]
+    """
+    array = as_array(x, "index_add")
+    before = [slice(None)] * as_axis(axis, array.ndim, "index_add")
+    added: Array = array.at[*before, as_indices(indices, "index_add")].add(src)
+    return added
+
+
+@public
+def put_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    update: str = "set",
+    *,
+    inplace: bool = False,
+    mode: Any = None,
+) -> Array:
+    """A new array in which each row along `axis` is updated at that row's `indices`.
+
+    `update` is "set", "add", "multiply", "min" or "max".
+    """
+    name = "put_along_axis"
+    refuse_inplace(name, inplace)
+    if update not in _UPDATES:
+        raise ArgumentError(
+            f"{name}: {update!r} is not an update.\nUse one of {', '.join(_UPDATES)}."
+        )
+    whole, picked = as_array(arr, name), as_indices(indices, name)
+    x, axis = (ravel(whole), 0) if axis is None else (whole, as_axis(axis, whole.ndim, name))
+    if picked.ndim != x.ndim:
+        raise ShapeError(
+            f"{name}: the indices {picked._type} must have as many axes as {x._type}.\n"
+            "Add one with indices[..., None]."
+        )
+    key = [
+        picked
+        if i == axis
+        else lax.reshape(lax.iota(counter_dtype(n), n), (n, *[1] * (x.ndim - i - 1)))
+        for i, n in enumerate(x.shape)
+    ]
+    common_shape(name, [part.shape for part in key])
+    return lax.reshape(getattr(x.at[*key], update)(values, mode=mode), whole.shape)
+
+
+def _in_range(index: Array, size: int, mode: Any, name: str) -> Array:
+    if mode == "wrap":
+        return index % max(size, 1)
+    if mode == "clip":
+        clipped: Array = wrapped(index, size, wraps=False).clip(0, size - 1)
+        return clipped
+    if mode != "raise":
+        raise ArgumentError(f"{name}: {mode!r} is not a mode.\nUse 'raise', 'wrap' or 'clip'.")
+    known = value_of(index, f"{name} with mode='raise'", remedy="Use mode='clip' or 'wrap'")
+    if (outside := known[(known < 0) | (known >= size)]).size:
+        raise ArgumentError(
+            f"{name}: index {outside[0]} is out of range for size {size}.\nUse mode='clip' or 'wrap'."
+        )
+    return index
+
+
+@public
+def put(
+    a: ArrayLike, ind: Any, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+) -> Array:
+    """A new array with the values `v`, repeated as needed, at the flat indices `ind`."""
+    refuse_inplace("put", inplace)
+    x, places = as_array(a, "put"), ravel(as_indices(ind, "put"))
+    values = asarray(v, x.dtype)
+    if x.size == 0 or values.size == 0:
+        return x
+    places = places if mode is None else _in_range(places, x.size, mode, "put")
+    return lax.reshape(ravel(x).at[places].set(resize(values, places.shape)), x.shape)
+
+
+@public
+def fill_diagonal(
+    a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
+) -> Array:
+    """A new array with the values `val`, repeated as needed, on its main diagonal.
+
+    With `wrap`, the diagonal of a tall matrix starts again after a row's gap.
+    """
+    refuse_inplace("fill_diagonal", inplace)
+    x = as_matrices(a, "fill_diagonal")
+    if x.ndim > 2 and len(set(x.shape)) > 1:
+        raise ShapeError(f"fill_diagonal: the axes must have one size, got {x._type}.")
+    step = sum(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
+    places = range(x.size)[: None if wrap else min(x.shape) * step : step]
+    values = asarray(val, x.dtype)
+    if values.size == 0:
+        return x
+    return lax.reshape(ravel(x).at[: places.stop : step].set(resize(values, len(places))), x.shape)
+
+
+@public
+def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
+    """At each place, the element of the choice that `a` numbers. All of them broadcast."""
+    refuse_out("choose", out)
+    index, options = as_indices(a, "choose"), as_parts(choices, None, "choose")
+    shape = common_shape("choose", [x.shape for x in (index, *options)])
+    index = broadcast_to(_in_range(index, len(options), mode, "choose"), (1, *shape))
+    stacked = stack([broadcast_to(x, shape) for x in options])
+    return lax.reshape(take_along_axis(stacked, index, 0, "promise_in_bounds"), shape)
+
+
+@public
+def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+    """The coordinates of flat indices. A negative one counts from the end; then it is clamped."""
+    sizes, index = as_ints(shape, "unravel_index"), as_indices(indices, "unravel_index")
+    total = math.prod(sizes)
+    if min(sizes, default=1) <= 0 and index.size:
+        raise ShapeError(f"unravel_index: an array of shape {sizes} has no elements.")
+    rest = wrapped(index, total).clip(0, total - 1)
+    coordinates = []
+    for size in reversed(sizes):
+        coordinates.append(lax.rem(rest, size))
+        rest = lax.div(rest, size)
+    return tuple(reversed(coordinates))
+
+
+@public
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike],
+    dims: Any,
+    mode: Any = "raise",
+    order: str = "C",
+    *,
+    dtype: DTypeLike = None,
+) -> Array:
+    """The flat indices of coordinates. They have 64 bits if 32 cannot number the elements."""
+    name = "ravel_multi_index"
+    sizes, coordinates = as_ints(dims, name), [as_indices(x, name) for x in multi_index]
+    modes = [mode] * len(sizes) if isinstance(mode, str) else mode
+    if not len(coordinates) == len(modes) == len(sizes):
+        raise ShapeError(f"{name}: needs a coordinate and a mode for each axis of shape {sizes}.")
+    last = math.prod(sizes) - 1
+    is_wide = any(x.itemsize == 8 for x in coordinates) or last >= bounds(I32)[1]
+    dtype = as_dtype(dtype, I64 if is_wide else default("i"))
+    if last > bounds(dtype)[1]:
+        raise IntegerOverflowError(f"{name}: {dtype} cannot number the elements of shape {sizes}.")
+    axes = list(zip(coordinates, sizes, modes, strict=True))
+    flat = asarray(0, dtype)
+    for index, size, own_mode in reversed(axes) if is_column_major(order, name) else axes:
+        flat = flat * size + cast(_in_range(index, size, own_mode, name), dtype)
+    return flat

@@ -1,0 +1,220 @@
+"""`x.at[key]`: updates that give a new array."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from plax import lax
+from plax._array import Array, ArrayLike, alias
+from plax._boundary import public, published
+from plax._dtypes import PYTHON_KINDS
+from plax._entry import as_array
+from plax._placement import placed
+from plax._promotion import cast, converted, promote, result_dtype
+from plax.errors import DTypeError, ShapeError
+from plax.lax._apply import scatter_apply, to_each
+from plax.numpy._creation import asarray, ones_like
+from plax.numpy._index import Index, as_masked, entries_of, read_index
+from plax.numpy._indexing import read, view_of, with_view
+from plax.numpy._shapes import broadcast_to
+from txpr.types import ANY, BITS, BOOL, INTEGER, Shape
+
+
+class _Update(NamedTuple):
+    """How a new value meets an old one, and how `lax` does that at each of many indices."""
+
+    combine: Callable[[Array, Array], Array]
+    scatter: Callable[..., Array]
+
+
+def _by_factors(combine: Callable[[Array, Array], Array]) -> _Update:
+    """An update that, done with one value after another, is done once with their product."""
+
+    def scatter(old: Array, *args: Any, **options: Any) -> Array:
+        return combine(old, lax.scatter_mul(ones_like(old), *args, **options))
+
+    return _Update(combine, scatter)
+
+
+_UPDATES = {
+    "set": _Update(lambda old, new: new, lax.scatter),
+    "add": _Update(lax.add, lax.scatter_add),
+    "subtract": _Update(lax.sub, lax.scatter_sub),
+    "multiply": _Update(lax.mul, lax.scatter_mul),
+    "divide": _by_factors(lax.div),
+    "power": _by_factors(lambda old, new: old**new),
+    "min": _Update(lax.min, lax.scatter_min),
+    "max": _Update(lax.max, lax.scatter_max),
+}
+_ON_BOOL = {"add": "max", "multiply": "min"}
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+
+
+def _as_new(values: Any, x: Array, name: str) -> Array:
+    """`values` in the dtype in which they meet `x`."""
+    if isinstance(values, list | tuple):
+        values = asarray(values, x.dtype if x._type.is_inexact else None)
+    is_number = type(values) in PYTHON_KINDS
+    if is_number and x._type.kind in BITS and values in (0, 1):
+        values = bool(values)  # which suits every dtype
+    given = PYTHON_KINDS[type(values)] if is_number else as_array(values, name, ANY)._type.kind
+    if "k" in (given, x._type.kind):
+        return promote(name, (x, values))[1]
+    if _KIND_RANKS[given] > _KIND_RANKS[x._type.kind]:
+        if not (type(values) is float and values.is_integer() and x._type.kind in INTEGER):
+            raise DTypeError(
+                f"{name}: cannot put {values!r:.40} into {x._type} without losing part of it.\n"
+                "Convert the array or the values with astype."
+            )
+        values = int(values)
+    if name == "set" or type(values) is not Array or values._weak:
+        is_weak = x._weak and (is_number or getattr(values, "weak_type", False))
+        return cast(converted(values, x.dtype, name), x.dtype, is_weak)
+    return cast(values, result_dtype(name, (cast(x, x.dtype), values))[0])
+
+
+def _fitted(new: Array, shape: Shape, name: str) -> Array:
+    """Broadcast to the shape of the selection, where first axes of size 1 may be spare."""
+    spare = max(new.ndim - len(shape), 0)
+    try:
+        return broadcast_to(lax.squeeze(new, range(spare)), shape)
+    except ShapeError:
+        raise ShapeError(
+            f"{name}: cannot broadcast the values {new._type} to the selected shape {shape}.\n"
+            "Counting from the last axis, each size must be equal to that, or 1."
+        ) from None
+
+
+def _updated(
+    x: Array, key: Any, values: Any, name: str, unique: bool, mode: Any, wraps: bool
+) -> Array:
+    if name in ("divide", "power"):
+        dtype, weak = result_dtype(
+            name, promote(name, (x, values), "f" if name == "divide" else "i")
+        )
+        x = cast(x, dtype, weak)
+    entries, new = entries_of(key), _as_new(values, x, name)
+    combine, scatter = _UPDATES[_ON_BOOL.get(name, name) if new.dtype == BOOL else name]
+    masked = as_masked(entries, x._type, mode, wraps)
+    if masked and (new.size == 1 or new.ndim <= len(masked.inner_shape)):
+        # Every selected place gets the same, so which they are need not be known.
+        index = masked.slices
+        new = broadcast_to(_fitted(new, masked.inner_shape, name), index.view_shape)
+        old = cast(view_of(x, index), new.dtype)
+        view = lax.select(masked.mask, combine(old, new), old)
+    else:
+        index = read_index(entries, x._type, mode, wraps)
+        new = _fitted(new, index.result_shape, name)
+        if new.size == 0 or x.size == 0:
+            return alias(x, x._weak)
+        old = cast(view_of(x, index), new.dtype) if name != "set" or index.picks else new
+        view = (
+            _scattered(scatter, old, index, new, unique, mode) if index.picks else combine(old, new)
+        )
+    return alias(with_view(x, index, cast(view, x.dtype)), x._weak and new._weak)
+
+
+def _scattered(
+    scatter: Callable[..., Array],
+    old: Array,
+    index: Index,
+    new: Any,
+    unique: bool,
+    mode: Any,
+    **options: Any,
+) -> Array:
+    assert index.picks
+    indices, windows, _ = index.picks
+    numbers, is_unique = lax.ScatterDimensionNumbers(*windows), unique or indices.ndim == 1
+    return scatter(old, indices, new, numbers, unique_indices=is_unique, mode=mode, **options)
+
+
+def _method(name: str, summary: str) -> Callable[..., Array]:
+    def update(
+        self: "IndexedArray",
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        x = _updated(
+            self._array, self._key, values, name, unique_indices, mode, wrap_negative_indices
+        )
+        return placed(x, name, self._array._device, out_sharding)
+
+    return published(update, name, summary)
+
+
+class IndexedArray:
+    """`x.at[key]`. Each update gives a new array, and drops what is out of range by default."""
+
+    def __init__(self, array: Array, key: Any) -> None:
+        self._array = array
+        self._key = key
+
+    @public
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        fill_value: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """`x[key]`, which clamps what is out of range unless `mode` is "fill"."""
+        x = read(self._array, self._key, mode, fill_value, wrap_negative_indices)
+        return placed(x, "get", None, out_sharding)
+
+    set = _method("set", "Replace. The last of several wins.")
+    add = _method("add", "Add, once for each occurrence.")
+    subtract = _method("subtract", "Subtract, once for each occurrence.")
+    multiply = mul = _method("multiply", "Multiply, once for each occurrence.")
+    divide = _method("divide", "Divide, once for each occurrence. Integers become floats.")
+    power = _method("power", "Raise to a power, once for each occurrence.")
+    min = _method("min", "Keep the least.")
+    max = _method("max", "Keep the greatest.")
+
+    @public
+    def apply(
+        self,
+        func: Callable[[Array], Array],
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """Apply a function of a scalar, once for each occurrence."""
+        x, entries = self._array, entries_of(self._key)
+        masked = as_masked(entries, x._type, mode, wrap_negative_indices)
+        index = (
+            masked.slices if masked else read_index(entries, x._type, mode, wrap_negative_indices)
+        )
+        view = view_of(x, index)
+        if index.picks:
+            view = _scattered(
+                scatter_apply,
+                view,
+                index,
+                func,
+                unique_indices,
+                mode,
+                update_shape=index.result_shape,
+            )
+        else:
+            view = lax.select(masked.mask if masked else True, to_each(func, view), view)
+        return alias(with_view(x, index, view), x._weak)
+
+
+class At:
+    """`x.at`."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getitem__(self, key: Any) -> IndexedArray:
+        return IndexedArray(self._array, key)
