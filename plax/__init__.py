@@ -47,6 +47,7 @@ __all__ = [
     "device_get",
     "device_put",
     "devices",
+    "dlpack",
     "dtypes",
     "effects_barrier",
     "errors",

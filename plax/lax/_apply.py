@@ -19,8 +19,8 @@ from plax.lax._indexing import (
     scatter,
     scatter_add,
 )
-from plax.lax._loops import fori_loop
 from plax.lax._shapes import full, reshape
+from plax.lax._while import fori_loop
 from txpr.primitives.windows import Windows
 from txpr.types import I32
 

@@ -8,7 +8,8 @@ from typing import Any
 from plax._array import Array, alias, moment
 from plax._tracing import current_trace
 from plax.errors import ArgumentError
-from plax.numpy._indexing import IndexedArray, read
+from plax.numpy._indexing import read
+from plax.numpy._updates import IndexedArray
 
 
 def as_view(x: Array) -> Array:

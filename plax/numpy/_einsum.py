@@ -86,9 +86,8 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
             if sizes.get(label, 1) == 1:
                 sizes[label] = size
             elif size not in (1, sizes[label]):
-                raise fail(
-                    f"{label if ord(label) < _HIDDEN else '...'} has sizes {sizes[label]} and {size}"
-                )
+                shown = label if ord(label) < _HIDDEN else "..."
+                raise fail(f"{shown} has sizes {sizes[label]} and {size}")
     if len(set(output)) < len(output) or not set(output) <= sizes.keys():
         raise fail("each label of the result must be an operand's, and appear once")
 

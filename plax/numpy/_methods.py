@@ -14,7 +14,8 @@ from plax._dtypes import DTypeLike
 from plax._entry import as_axis, as_int
 from plax._placement import placed
 from plax.errors import ArgumentError, IndexingError, ShapeError
-from plax.numpy import _array_api, _assignment, _creation, _indexing, _shapes, _updates
+from plax.numpy import _array_api, _assignment, _bytes, _creation, _shapes, _updates
+from plax.numpy._assignment import as_view
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, list, tuple)
 
@@ -88,7 +89,7 @@ def _reshape(x: Array, *shape: Any, **options: Any) -> Array:
 
 def _transpose(x: Array, *axes: Any) -> Array:
     """Permute the axes, given as a tuple or one by one; by default, reverse them."""
-    return _shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None)
+    return as_view(_shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None))
 
 
 def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
@@ -100,7 +101,7 @@ def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
         raise IndexingError(
             f"narrow: axis {axis} of {x._type} has no {length} slices from {start} on."
         )
-    return _indexing.read(x, (*[slice(None)] * (axis % x.ndim), slice(first, first + length)))
+    return x[*[slice(None)] * (axis % x.ndim), first : first + length]
 
 
 def _round(x: Array, digits: int | None = None) -> Array:
@@ -168,6 +169,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__array_namespace__": _array_api.namespace_of,
     "astype": _astype,
     "block_until_ready": _conversions.block_until_ready,
+    "byteswap": _bytes.byteswap,
     "compress": lambda x, condition, *args, **kwargs: _function("compress")(
         condition, x, *args, **kwargs
     ),
@@ -186,10 +188,11 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "tobytes": _conversions.tobytes,
     "tolist": _conversions.tolist,
     "transpose": _transpose,
+    "view": _bytes.view,
 }
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
-    "T": _shapes.transpose,
-    "mT": _shapes.matrix_transpose,
+    "T": _transpose,
+    "mT": lambda x: as_view(_shapes.matrix_transpose(x)),
     "at": _updates.At,
     "committed": lambda x: x._device is not None,
     "real": _method("real"),

@@ -112,7 +112,8 @@ def _in_range(index: Array, size: int, mode: Any, name: str) -> Array:
     known = value_of(index, f"{name} with mode='raise'", remedy="Use mode='clip' or 'wrap'")
     if (outside := known[(known < 0) | (known >= size)]).size:
         raise ArgumentError(
-            f"{name}: index {outside[0]} is out of range for size {size}.\nUse mode='clip' or 'wrap'."
+            f"{name}: index {outside[0]} is out of range for size {size}.\n"
+            "Use mode='clip' or 'wrap'."
         )
     return index
 
@@ -121,14 +122,17 @@ def _in_range(index: Array, size: int, mode: Any, name: str) -> Array:
 def put(
     a: ArrayLike, ind: Any, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
 ) -> Array:
-    """A new array with the values `v`, repeated as needed, at the flat indices `ind`."""
+    """A new array with the values `v`, repeated as needed, at the flat indices `ind`.
+
+    Without a `mode`, a negative index counts from the end; then it is clamped.
+    """
     refuse_inplace("put", inplace)
     x, places = as_array(a, "put"), ravel(as_indices(ind, "put"))
     values = asarray(v, x.dtype)
     if x.size == 0 or values.size == 0:
         return x
     places = places if mode is None else _in_range(places, x.size, mode, "put")
-    return lax.reshape(ravel(x).at[places].set(resize(values, places.shape)), x.shape)
+    return lax.reshape(ravel(x).at[places].set(resize(values, places.shape), mode="clip"), x.shape)
 
 
 @public

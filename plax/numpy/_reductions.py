@@ -12,7 +12,7 @@ from plax._entry import as_array, as_axes, as_axis, from_number
 from plax._options import options
 from plax._placement import refuse_out
 from plax._promotion import broadcast, cast, common_shape, converted, promote
-from plax.errors import ShapeError
+from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic
 from plax.numpy._creation import asarray
 from plax.numpy._shapes import broadcast_to, ndim, ravel, shape
@@ -79,7 +79,7 @@ def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Arra
         refuse_out(name, out)
         x = as_array(a, name) if dtype is None else converted(a, as_dtype(dtype), name)
         wanted = x.dtype
-        widens = x._type.kind in BITS and dtype is None and promote_integers
+        widens = x._type.kind in BITS and dtype is None and (promote_integers or wanted == BOOL)
         if widens or wanted == BOOL:
             wide = x.itemsize == 8 or options.enable_x64
             x = cast(x, of_kind(x._type.kind.replace("b", "i"), wide))

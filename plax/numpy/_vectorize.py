@@ -150,7 +150,8 @@ def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Any) -> Arra
         result = as_array(func(x, as_axis(axis, x.ndim, "apply_over_axes")), "apply_over_axes")
         if x.ndim - result.ndim not in (0, 1):
             raise ShapeError(
-                f"apply_over_axes: the function may drop one axis of {x._type}, but gives {result._type}."
+                f"apply_over_axes: the function may drop one axis of {x._type}, "
+                f"but gives {result._type}."
             )
         x = result if result.ndim == x.ndim else expand_dims(result, axis)
     return x

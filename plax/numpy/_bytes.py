@@ -1,0 +1,48 @@
+"""The methods that see an array as bytes."""
+
+from plax import lax
+from plax._array import Array, alias
+from plax._dtypes import DTypeLike, as_dtype
+from plax._promotion import cast
+from plax.errors import ShapeError
+from txpr.types import BOOL, DTYPES, KINDS, DType, real_dtype
+
+_BYTE = DTYPES["u8"]
+
+
+def _bitcast(x: Array, dtype: DType) -> Array:
+    """Between real dtypes. The last axis grows or shrinks with the width."""
+    if x.dtype == dtype:
+        return x
+    if x.itemsize < dtype.itemsize:
+        group = dtype.itemsize // x.itemsize
+        x = lax.reshape(x, (*x.shape[:-1], x.shape[-1] // group, group))
+    cast_bits = lax.bitcast_convert_type(x, dtype)
+    return lax.collapse(cast_bits, -2) if x.itemsize > dtype.itemsize else cast_bits
+
+
+def view(x: Array, dtype: DTypeLike = None) -> Array:
+    """The same bytes as another dtype. If its width differs, so does the last axis."""
+    dtype = as_dtype(dtype, x.dtype)
+    if dtype == x.dtype:
+        return alias(x, False)
+    if x.itemsize != dtype.itemsize and (x.ndim == 0 or x.shape[-1] * x.itemsize % dtype.itemsize):
+        raise ShapeError(
+            f"view: the last axis of {x._type} does not hold a whole number of {dtype}.\n"
+            "Reshape it first."
+        )
+    shape = x.ndim and (*x.shape[:-1], x.shape[-1] * x.itemsize // dtype.itemsize)
+    rows = lax.broadcast_to_rank(cast(x, _BYTE) if x.dtype == BOOL else x, 1)
+    if x._type.kind == "c":
+        rows = lax.collapse(lax.stack([rows.real, rows.imag], -1), -2)
+    rows = _bitcast(rows, _BYTE if dtype == BOOL else real_dtype(dtype))
+    if KINDS[dtype] == "c":
+        rows = lax.complex(rows[..., 0::2], rows[..., 1::2])
+    return lax.reshape(cast(rows, dtype), shape or ())
+
+
+def byteswap(x: Array) -> Array:
+    """The array with the bytes of each real number in reverse order."""
+    width = real_dtype(x.dtype).itemsize
+    numbers = lax.reshape(view(x.ravel(), _BYTE), (x.nbytes // width, width))
+    return lax.reshape(view(lax.rev(numbers, [1]).ravel(), x.dtype), x.shape)
