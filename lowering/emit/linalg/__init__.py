@@ -1,1 +1,56 @@
-"""Factorisations of matrices, and solving with them."""
+"""Linear algebra: LAPACK on the CPU, and elsewhere a form that every backend of XLA compiles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.linalg import lapack, portable
+from lowering.emit.linalg.loops import permutation
+from lowering.errors import PlatformError
+from txpr.builder import bind
+from txpr.compose import convert, iota
+from txpr.primitives.linalg.matrices import on_diagonal, put_rows, take_rows
+from txpr.tape import Op
+from txpr.types import ArrayType
+from txpr.values import Literal, Value
+
+
+@spelling(*lapack.FORMS)
+def _by_platform(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Sequence[Ssa]:
+    platform = emitter.unit.platform
+    forms = lapack.FORMS if platform == "cpu" else portable.FORMS
+    if op.name not in forms:
+        raise PlatformError(
+            f"{op.name}: only the CPU has it, not {platform}.\n"
+            'Move the matrix there with plax.device_put(a, plax.devices("cpu")[0]), or use eigh '
+            "if it is Hermitian."
+        )
+    types = [result.type for result in op.results]
+    if not operands[-1].type.size:
+        return emitter.expand(lambda: map(_identity, types))
+    return forms[op.name](emitter, types, *operands, **params)
+
+
+def _identity(type: ArrayType) -> Value:
+    """The result for an empty matrix: empty too, or else a basis or an order."""
+    if not type.size:
+        return Literal(type, 0)
+    if type.is_inexact:
+        return convert(on_diagonal(Literal(type, 0)), type.dtype)
+    return iota(type.shape, type.ndim - 1, type.dtype)
+
+
+@spelling("pivots_to_permutation")
+def _pivots_to_permutation(emitter: Emitter, op: Op, pivots: Ssa, *, size: int) -> list[Ssa]:
+    return emitter.expand(lambda pivots: [permutation(pivots, size)], pivots)
+
+
+@spelling("lu_solve")
+def _lu_solve(emitter: Emitter, op: Op, a: Ssa, *operands: Ssa, transposed: bool) -> list[Ssa]:
+    def solve(factors: Value, order: Value, b: Value) -> list[Value]:
+        x = b if transposed else take_rows(b, order)
+        for lower in (not transposed, transposed):
+            x = bind("triangular_solve", factors, x, lower=lower, unit=lower, transposed=transposed)
+        return [put_rows(x, order) if transposed else x]
+
+    return emitter.expand(solve, *operands)

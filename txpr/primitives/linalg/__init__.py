@@ -1,1 +1,3 @@
-"""Factorisations of matrices, and solving with them."""
+"""Factorisations and solvers, for matrices in the last two axes of an array."""
+
+from txpr.primitives.linalg import factors, solvers, spectra  # noqa: F401
