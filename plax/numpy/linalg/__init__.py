@@ -1,0 +1,12 @@
+"""NumPy's linear algebra, for matrices in the last two axes.
+
+Where NumPy raises `LinAlgError` for a matrix's values, the result is NaN or infinite.
+"""
+
+from typing import TYPE_CHECKING
+
+from plax._namespace import on_demand
+from plax.numpy.linalg._norms import *
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = on_demand(__name__)

@@ -1,0 +1,154 @@
+"""Determinants. The derivative of one is the adjugate, which a singular matrix has too."""
+
+from typing import NamedTuple
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._matrices import adjoint, as_matrix, check_choice, identity_like, product
+from plax._transforms.custom import custom_jvp
+from plax.lax.linalg._factorisations import factor, lu, svd, triangular_solve
+from plax.numpy.linalg._solving import inv
+
+__all__ = ["det", "slogdet"]
+
+# Up to this size, expanding by minors is quicker than factoring.
+_SMALL = 3
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+@public
+def det(a: ArrayLike) -> Array:
+    """The determinant. Its first two derivatives are right at a singular matrix too."""
+    a, rounded = as_matrix("det", a, square=True)
+    size = a.shape[-1]
+    return rounded(_by_minors(a, tuple(range(size))) if 0 < size <= _SMALL else _det(a))
+
+
+@public
+def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its magnitude; if singular, 0 and -inf."""
+    check_choice("slogdet", "method", method, (None, "lu", "qr"))
+    a, rounded = as_matrix("slogdet", a, square=True)
+    return SlogdetResult(*map(rounded, _slogdet(a)))
+
+
+def _by_minors(a: Array, columns: tuple[int, ...]) -> Array:
+    """The determinant of these columns of the last rows."""
+    if len(columns) == 1:
+        return a[..., -1, columns[0]]
+    first, *rest = (
+        a[..., -len(columns), column] * _by_minors(a, columns[:i] + columns[i + 1 :])
+        for i, column in enumerate(columns)
+    )
+    return sum((term if i % 2 else -term for i, term in enumerate(rest)), first)
+
+
+def _trace_of_product(a: Array, b: Array) -> Array:
+    return xp.sum(a.mT * b, (-2, -1))
+
+
+def _exchanges(pivots: Array) -> Array:
+    """Which steps of an elimination exchanged two rows, and so changed the sign."""
+    return pivots != xp.arange(pivots.shape[-1], dtype=pivots.dtype)
+
+
+def _signed_diagonal(a: Array) -> Array:
+    """Numbers whose product is the determinant."""
+    # Cut off as `solve` does it, so that a program that needs both factors once.
+    factors, pivots = factor("lu", lax.stop_gradient(a))
+    diagonal = xp.diagonal(factors, 0, -2, -1)
+    return xp.where(_exchanges(pivots), -diagonal, diagonal)
+
+
+def _sign_and_log(terms: Array) -> tuple[Array, Array]:
+    sizes = abs(terms)
+    return xp.prod(xp.sign(terms), -1), xp.sum(lax.log(sizes), -1)
+
+
+@custom_jvp
+def _slogdet(a: Array) -> tuple[Array, Array]:
+    sign, log = _sign_and_log(_signed_diagonal(a))
+    return xp.where(sign == 0, 0, sign), log
+
+
+@_slogdet.defjvp
+def _slogdet_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+    sign, log = _slogdet(*primals)
+    growth = _trace_of_product(inv(*primals), *tangents)
+    dsign = sign * 1j * growth.imag if xp.iscomplexobj(sign) else xp.zeros_like(sign)
+    return (sign, log), (dsign, growth.real)
+
+
+@custom_jvp
+def _det(a: Array) -> Array:
+    terms = _signed_diagonal(a)
+    plain, (sign, log) = xp.prod(terms, -1), _sign_and_log(terms)
+    # The plain product is the more exact, unless it left the range on the way.
+    return xp.where(xp.isfinite(plain) & (plain != 0), plain, sign * lax.exp(log))
+
+
+@_det.defjvp
+def _det_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _det(*primals), _trace_of_product(_adjugate(*primals), *tangents)
+
+
+@custom_jvp
+def _adjugate(a: Array) -> Array:
+    """`det(a) * inv(a)`, without dividing by a pivot."""
+    if not a.size:
+        return a
+    factors, pivots, order = lu(lax.stop_gradient(a))
+    exchange = (order[..., None] == xp.arange(a.shape[-1])).astype(a.dtype)
+    undo = triangular_solve(factors, exchange, left_side=True, lower=True, unit_diagonal=True)
+    result = product(_of_triangle(xp.triu(factors))[0], undo)
+    return xp.where(xp.sum(_exchanges(pivots), -1)[..., None, None] % 2 == 1, -result, result)
+
+
+def _of_triangle(upper: Array) -> tuple[Array, Array]:
+    """The adjugate and the determinant of a triangle, from those of its two halves as one stack."""
+    size = upper.shape[-1]
+    if size == 1:
+        return xp.ones_like(upper), upper
+    if size % 2:
+        upper = xp.pad(upper, [(0, 0)] * (upper.ndim - 2) + [(0, 1)] * 2).at[..., -1, -1].set(1)
+    half = upper.shape[-1] // 2
+    halves = xp.stack([upper[..., :half, :half], upper[..., half:, half:]])
+    (first, last), (first_det, last_det) = _of_triangle(halves)
+    corner = -product(first, upper[..., :half, half:], last)
+    whole = xp.block([[first * last_det, corner], [xp.zeros_like(corner), last * first_det]])
+    return whole[..., :size, :size], first_det * last_det
+
+
+@_adjugate.defjvp
+def _adjugate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (a,), (da,) = primals, tangents
+    adjugate = _adjugate(a)
+    u, s, vh = svd(a)
+    # The inverse cancels badly near a singular matrix, but has derivatives of every order.
+    is_regular = s[..., None, -1:] > s[..., None, :1] * xp.finfo(a.dtype).eps ** 0.25
+    inverse = inv(xp.where(is_regular, a, identity_like(a)))
+    growth = _trace_of_product(inverse, da)[..., None, None]
+    regular = adjugate * growth - product(adjugate, da, inverse)
+    singular = _adjugate_tangent(u, s, vh, da)
+    return adjugate, xp.where(is_regular, regular, singular)
+
+
+def _adjugate_tangent(u: Array, s: Array, vh: Array, da: Array) -> Array:
+    """In the bases of its singular vectors a matrix is diagonal, and its minors are products."""
+    is_same = xp.eye(s.shape[-1], dtype=bool)
+    # Element [i, j] of `minors` is the product of all the values but those two.
+    others = xp.where(is_same, 1, s[..., None, :])
+    one = xp.ones_like(others[..., :1])
+    before = xp.cumprod(xp.concatenate([one, others[..., :-1]], -1), -1)
+    after = xp.cumprod(xp.concatenate([one, others[..., :0:-1]], -1), -1)[..., ::-1]
+    minors = xp.where(is_same, 0, before * after)
+    change = product(adjoint(u), da, adjoint(vh))
+    along = product(minors, xp.diagonal(change, 0, -2, -1)[..., None])
+    inner = xp.where(is_same, along, -minors * change)
+    return _det(product(u, vh))[..., None, None] * product(adjoint(vh), inner, adjoint(u))

@@ -1,0 +1,125 @@
+"""Norms. None overflows or underflows before its result does, and each is flat at the origin."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dispatch import apply_all
+from plax._entry import as_axes
+from plax._matrices import as_matrix, check_choice, conjugate, widened
+from plax._transforms.custom import custom_jvp
+from plax.errors import ArgumentError, ShapeError
+from txpr.types import Axes
+
+__all__ = ["matrix_norm", "norm", "vector_norm"]
+
+_MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+def _sum_of_squares(x: Array, axes: Axes) -> Array:
+    return xp.sum(xp.real(conjugate(x) * x), axes)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=[1])
+def _length(x: Array, axes: Axes) -> Array:
+    # A power of two brings the squares back in range, and changes no digit.
+    large = 2.0 ** (np.finfo(x.dtype).maxexp * 5 // 8)
+    plain = _sum_of_squares(x, axes)
+    scale = xp.where(plain < 1 / large, large, xp.ones_like(plain))
+    scale = xp.where(plain == math.inf, 1 / large, scale)
+    return lax.sqrt(_sum_of_squares(x * xp.expand_dims(scale, axes), axes)) / scale
+
+
+@_length.defjvp
+def _length_jvp(axes: Axes, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    length = _length(x, axes)
+    direction = x / xp.expand_dims(xp.where(length == 0, math.inf, length), axes)
+    return length, xp.sum(xp.real(conjugate(direction) * dx), axes)
+
+
+def _extreme(sizes: Array, order: float, axes: Any) -> Array:
+    """The largest of `sizes` for a positive `order`, and otherwise the least."""
+    return xp.max(sizes, axes, initial=0) if order > 0 else xp.min(sizes, axes, initial=math.inf)
+
+
+def _flat_at_zero(result: Array) -> Array:
+    return xp.where(result == 0, 0, result)
+
+
+def _vector_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
+    if isinstance(order, str):
+        raise ArgumentError(
+            f"{name}: the order of a vector norm is a number, got {order!r}.\n"
+            "Use a number or inf, or give two axes for a matrix norm."
+        )
+    if order is None or order == 2:
+        length: Array = _length(x, axes)
+        return length
+    sizes = abs(x)
+    if order == 0:
+        return xp.sum(x != 0, axes, sizes.dtype)
+    if order == 1:
+        return _flat_at_zero(xp.sum(sizes, axes))
+    extreme = _extreme(sizes, order, axes)
+    if math.isinf(order):
+        return _flat_at_zero(extreme)
+    scale = lax.stop_gradient(xp.where((extreme > 0) & (extreme < math.inf), extreme, 1))
+    powers = (sizes / xp.expand_dims(scale, axes)) ** float(order)
+    return _flat_at_zero(xp.sum(powers, axes) ** (1 / float(order)) * scale)
+
+
+def _matrix_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
+    check_choice(name, "the order of a matrix norm", order, _MATRIX_ORDERS)
+    if order in (None, "fro", "f"):
+        return _vector_norm(name, x, 2, axes)
+    x = xp.moveaxis(x, axes, (-2, -1))
+    if order in ("nuc", 2, -2):
+        (sizes,) = apply_all("svd", [x], (), {"vectors": False})
+    else:
+        sizes = xp.sum(abs(x), -1 if math.isinf(order) else -2)
+    return _flat_at_zero(xp.sum(sizes, -1) if order == "nuc" else _extreme(sizes, order, -1))
+
+
+@public
+def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    """A vector norm over one axis, or a matrix norm over two. By default, the length of all of `x`.
+
+    >>> import plax, plax.numpy as np
+    >>> print(np.linalg.norm(np.array([3e30, 4e30])), plax.grad(np.linalg.norm)(np.zeros(2)))
+    5e+30 [0. 0.]
+    """
+    (x,), rounded = widened("norm", x)
+    axes = as_axes(axis, x.ndim, "norm")
+    if len(axes) not in (1, 2) and (axis is not None or ord is not None):
+        raise ShapeError(
+            f"norm: needs one axis or two, got {list(axes)} of {x._type}.\n"
+            "Give an axis, or use vector_norm, which takes any number."
+        )
+    result = (_matrix_norm if len(axes) == 2 else _vector_norm)("norm", x, ord, axes)
+    return rounded(xp.expand_dims(result, axes) if keepdims else result)
+
+
+@public
+def vector_norm(
+    x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
+) -> Array:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over any axes. Order 0 counts what is not zero."""
+    (x,), rounded = widened("vector_norm", x)
+    axes = as_axes(axis, x.ndim, "vector_norm")
+    result = _vector_norm("vector_norm", x, ord, axes)
+    return rounded(xp.expand_dims(result, axes) if keepdims else result)
+
+
+@public
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    """The norm of each matrix: "fro", "nuc", or an operator norm 1, 2 or inf, or its negative."""
+    x, rounded = as_matrix("matrix_norm", x)
+    result = _matrix_norm("matrix_norm", x, ord, (x.ndim - 2, x.ndim - 1))
+    return rounded(result[..., None, None] if keepdims else result)

@@ -1,0 +1,101 @@
+"""Products, and the Array API's stricter forms of some functions of `plax.numpy`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dtypes import DTypeLike
+from plax._entry import as_array, as_arrays, as_axis, as_int
+from plax._matrices import identity_like
+from plax._promotion import promote
+from plax.errors import ShapeError
+from plax.numpy._products import matmul, tensordot, vecdot
+from plax.numpy._shapes import matrix_transpose
+from plax.numpy.linalg._solving import inv
+from txpr.primitives.linalg.factorisation import check_matrix
+
+__all__ = [
+    "cross", "diagonal", "matmul", "matrix_power", "matrix_transpose", "multi_dot", "outer",
+    "tensordot", "trace", "vecdot",
+]  # fmt: skip
+
+
+@public
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
+    """The cross product of vectors of three elements along `axis`."""
+    x, y = as_arrays((x1, x2), "cross")
+    if any(v.shape[as_axis(axis, v.ndim, "cross")] != 3 for v in (x, y)):
+        raise ShapeError(f"cross: axis {axis} must have size 3, got {x._type} and {y._type}.")
+    return xp.cross(x, y, axis=axis)
+
+
+@public
+def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Each element of one vector times each element of another."""
+    x, y = as_arrays((x1, x2), "outer")
+    if (x.ndim, y.ndim) != (1, 1):
+        raise ShapeError(
+            f"outer: expected two vectors, got {x._type} and {y._type}.\n"
+            "Use plax.numpy.outer, which flattens."
+        )
+    return xp.outer(x, y)
+
+
+@public
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
+    """A diagonal of the matrices in the last two axes."""
+    return xp.diagonal(x, offset, -2, -1)
+
+
+@public
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Array:
+    """The sum along a diagonal of the matrices in the last two axes."""
+    return xp.trace(x, offset, -2, -1, dtype)
+
+
+@public
+def matrix_power(a: ArrayLike, n: int) -> Array:
+    """A square matrix to an integer power, by repeated squaring."""
+    square, power = as_array(a, "matrix_power"), as_int(n, "matrix_power")
+    check_matrix("matrix_power", square._type, square=True)
+    if power == 0:
+        return identity_like(square)
+    result = square = inv(square) if power < 0 else square
+    for bit in f"{abs(power):b}"[1:]:
+        result = result @ result @ square if bit == "1" else result @ result
+    return result
+
+
+@public
+def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
+    """The product of matrices in the cheapest order. The first and the last may be vectors."""
+    chain = promote("multi_dot", list(arrays)) if len(arrays) else []
+    ranks = [x.ndim for x in chain]
+    if len(chain) < 2 or {*ranks[1:-1]} - {2} or {ranks[0], ranks[-1]} - {1, 2}:
+        raise ShapeError(
+            "multi_dot: expected two matrices or more, of which the first and the last may be "
+            f"vectors, got the shapes {[x.shape for x in chain]}."
+        )
+    # Matrix `i` has the shape `sizes[i : i + 2]`.
+    sizes = [(1, *chain[0].shape)[-2], *(x.shape[0] for x in chain[1:]), (*chain[-1].shape, 1)[1]]
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The least work for `chain[start:stop]`, and where to cut it for that."""
+        ends = sizes[start] * sizes[stop]
+        ways = (
+            (cheapest(start, cut)[0] + cheapest(cut, stop)[0] + ends * sizes[cut], cut)
+            for cut in range(start + 1, stop)
+        )
+        return min(ways, default=(0, start))
+
+    def multiplied(start: int, stop: int) -> Array:
+        if stop - start == 1:
+            return chain[start]
+        _, cut = cheapest(start, stop)
+        return matmul(multiplied(start, cut), multiplied(cut, stop), precision=precision)
+
+    return multiplied(0, len(chain))

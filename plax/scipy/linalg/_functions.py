@@ -1,0 +1,168 @@
+"""Functions of a matrix, and the equation that gives their derivatives."""
+
+import functools
+import math
+from typing import Any
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._entry import as_int
+from plax._matrices import adjoint, as_matrix, check_choice, identity_like, product, widened
+from plax._promotion import broadcast, common_shape
+from plax._transforms.autodiff import jvp
+from plax._transforms.custom import custom_jvp
+from plax._transforms.jit import jit
+from plax.errors import ShapeError
+from plax.lax.linalg._factorisations import factor, triangular_solve
+from plax.numpy.linalg._norms import matrix_norm
+from plax.numpy.linalg._solving import solve
+from txpr.primitives.linalg.factorisation import check_matrix
+
+__all__ = ["expm", "expm_frechet", "solve_sylvester", "sqrtm"]
+
+# For each width, the degree of a Padé approximant and the norm up to which it is exact to rounding.
+# Higham, "The scaling and squaring method for the matrix exponential revisited" (2005).
+_PADE = {32: (7, 3.925724783138660), 64: (13, 5.371920351148152)}
+
+
+@public
+def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:  # noqa: N803
+    """The matrix exponential. It is NaN for a norm above about `2 ** (max_squarings + 3)`."""
+    a, rounded = as_matrix("expm", A, square=True)
+    return rounded(_expm(a, as_int(max_squarings, "expm")))
+
+
+@functools.partial(jit, static_argnums=1)
+def _expm(a: Array, max_squarings: int) -> Array:
+    degree, reach = _PADE[xp.finfo(a.dtype).bits]
+    excess = xp.log2(matrix_norm(lax.stop_gradient(a), ord=1, keepdims=True) / reach)
+    squarings = xp.clip(xp.ceil(excess), 0, max_squarings)
+    a = a * 2**-squarings
+
+    powers = [identity_like(a), product(a, a)]
+    while len(powers) < 4:
+        powers.append(product(powers[-1], powers[1]))
+
+    def even_polynomial(weights: list[float]) -> Array:
+        low: Array = sum(w * x for w, x in zip(weights[:4], powers, strict=True))
+        high = [w * x for w, x in zip(weights[4:], powers[1:], strict=False)]
+        return low + product(powers[3], sum(high[1:], high[0])) if high else low
+
+    weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+    even, odd = even_polynomial(weights[::2]), product(a, even_polynomial(weights[1::2]))
+
+    def square(x: Array, step: Array) -> tuple[Array, None]:
+        is_due = step < squarings
+        return lax.cond(is_due.any(), lambda: xp.where(is_due, product(x, x), x), lambda: x), None
+
+    result, _ = lax.scan(square, solve(even - odd, even + odd), xp.arange(max_squarings))
+    return xp.where(excess < max_squarings + 1, result, math.nan)
+
+
+@public
+def expm_frechet(
+    A: ArrayLike,  # noqa: N803
+    E: ArrayLike,  # noqa: N803
+    *,
+    method: str | None = None,
+    compute_expm: bool = True,
+) -> Any:
+    """`expm(A)` and its derivative in the direction `E`; or without `compute_expm`, the latter."""
+    (a, e), rounded = widened("expm_frechet", A, E)
+    check_matrix("expm_frechet", a._type, square=True)
+    if a.shape[-2:] != e.shape[-2:]:
+        raise ShapeError(f"expm_frechet: {a._type} and {e._type} must be matrices of one size.")
+    shape = common_shape("expm_frechet", [a.shape, e.shape])
+    result, derivative = map(rounded, jvp(expm, [broadcast(a, shape)], [broadcast(e, shape)]))
+    return (result, derivative) if compute_expm else derivative
+
+
+def _shifted_solve(upper: Array, shift: Array, b: Array) -> Array:
+    """Solve `(upper + shift * I) @ x = b`. An equation `0 * x = 0` gives 0."""
+    is_diagonal = xp.eye(upper.shape[-1], dtype=bool)
+    pivots = upper + shift[..., None, None]
+    pivots = xp.where(pivots == 0, xp.finfo(b.dtype).tiny ** 0.5, pivots)
+    return triangular_solve(xp.where(is_diagonal, pivots, upper), b, left_side=True)
+
+
+@custom_jvp
+def _sylvester(a: Array, b: Array, c: Array) -> Array:
+    """Bartels and Stewart's method: between triangles, each column follows from those before it."""
+    (s, u), (t, v) = factor("schur", a), factor("schur", b)
+    sides = product(adjoint(u), c, v)
+
+    def solve_column(x: Array, j: Array) -> tuple[Array, None]:
+        side = sides[..., j] - product(x, t[..., j, None])[..., 0]
+        return x.at[..., j].set(_shifted_solve(s, t[..., j, j], side)), None
+
+    x, _ = lax.scan(solve_column, xp.zeros_like(c), xp.arange(c.shape[-1]))
+    return product(u, x, adjoint(v))
+
+
+@_sylvester.defjvp
+def _sylvester_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, b, _), (da, db, dc), x = primals, tangents, _sylvester(*primals)
+    return x, _sylvester(a, b, dc - product(da, x) - product(x, db))
+
+
+@public
+def solve_sylvester(
+    A: ArrayLike,  # noqa: N803
+    B: ArrayLike,  # noqa: N803
+    C: ArrayLike,  # noqa: N803
+    *,
+    method: str = "schur",
+    tol: float = 1e-8,
+) -> Array:
+    """The `X` with `A @ X + X @ B = C`; NaN if eigenvalues of the two add up to less than `tol`.
+
+    Either `method` uses Schur forms, and so only the CPU.
+    """
+    check_choice("solve_sylvester", "method", method, ("schur", "eigen"))
+    (a, b, c), rounded = widened("solve_sylvester", A, B, C)
+    for x in (a, b):
+        check_matrix("solve_sylvester", x._type, square=True)
+    if c.shape[-2:] != (a.shape[-1], b.shape[-1]):
+        raise ShapeError(
+            f"solve_sylvester: {c._type} must have the rows of {a._type} and the columns of "
+            f"{b._type}."
+        )
+    batch = common_shape("solve_sylvester", [x.shape[:-2] for x in (a, b, c)])
+    if not c.size:
+        return rounded(broadcast(c, batch + c.shape[-2:]))
+    left, right, side = (broadcast(x + 0j, batch + x.shape[-2:]) for x in (a, b, c))
+    v, w = (xp.diagonal(factor("schur", lax.stop_gradient(x))[0], 0, -2, -1) for x in (left, right))
+    is_singular = xp.any(abs(v[..., None] + w[..., None, :]) < tol, (-2, -1), keepdims=True)
+    x = xp.where(is_singular, math.nan, _sylvester(left, right, side))
+    return rounded(x if xp.iscomplexobj(c) else x.real)
+
+
+@custom_jvp
+def _sqrtm(a: Array) -> Array:
+    """Björck and Hammarling's method: the root of a triangle, a column at a time."""
+    t, z = factor("schur", a)
+    numbers = xp.arange(a.shape[-1])
+    roots = xp.sqrt(xp.diagonal(t, 0, -2, -1))
+
+    def root_column(root: Array, j: Array) -> tuple[Array, None]:
+        above = _shifted_solve(root, roots[..., j], xp.where(numbers < j, t[..., j], 0))
+        return root.at[..., j].set(xp.where(numbers == j, roots, above)), None
+
+    root, _ = lax.scan(root_column, xp.zeros_like(t), numbers)
+    return product(z, root, adjoint(z))
+
+
+@_sqrtm.defjvp
+def _sqrtm_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    root = _sqrtm(*primals)
+    return root, _sylvester(root, root, *tangents)
+
+
+@public
+def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:  # noqa: N803
+    """The principal square root of a matrix, which is complex. Only on the CPU."""
+    a = as_matrix("sqrtm", A, square=True)[0] + 0j
+    root: Array = _sqrtm(a) if a.size else a
+    return root
