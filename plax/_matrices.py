@@ -57,7 +57,7 @@ def product(first: Array, *rest: Array) -> Array:
 
 
 def identity_like(a: Array) -> Array:
-    return broadcast(xp.eye(*a.shape[-2:], dtype=a.dtype), a.shape)
+    return broadcast(xp.eye(a.shape[-2], a.shape[-1], dtype=a.dtype), a.shape)
 
 
 def check_system(name: str, a: Array, b: Array, axis: int) -> None:

@@ -22,7 +22,7 @@ from txpr.values import Literal, Value
 def for_each(
     step: Callable[..., Sequence[Value]], count: int, carry: Values, *xs: Value, **params: int
 ) -> tuple[Value, ...]:
-    """Scan `step(*carry, number, *xs)`. The `xs` and the stacked results run along the last axis."""
+    """Scan `step(*carry, number, *xs)`. The `xs` and the stacks run along their last axis."""
     stacks = [iota((count,), 0, I32), *(move_axis(x, x.ndim - 1, 0) for x in xs)]
     types = [*(x.type for x in carry), *(x.type.with_shape(x.shape[1:]) for x in stacks)]
     sizes = {"length": count, "shared": 0, "carried": len(carry)}

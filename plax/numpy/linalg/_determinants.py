@@ -151,4 +151,5 @@ def _adjugate_tangent(u: Array, s: Array, vh: Array, da: Array) -> Array:
     change = product(adjoint(u), da, adjoint(vh))
     along = product(minors, xp.diagonal(change, 0, -2, -1)[..., None])
     inner = xp.where(is_same, along, -minors * change)
-    return _det(product(u, vh))[..., None, None] * product(adjoint(vh), inner, adjoint(u))
+    phase: Array = _det(product(u, vh))
+    return phase[..., None, None] * product(adjoint(vh), inner, adjoint(u))

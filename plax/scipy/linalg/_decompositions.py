@@ -158,7 +158,7 @@ def eigh_tridiagonal(
 def schur(a: ArrayLike, output: str = "real") -> tuple[Array, ...]:
     """`(t, z)` with `z @ t @ z.H = a`. Only on the CPU, and without a derivative.
 
-    `t` is upper triangular, but a "real" one has a 2 x 2 block for each pair of complex eigenvalues.
+    `t` is upper triangular, but a "real" one has a 2 x 2 block for each complex pair of values.
     """
     check_choice("schur", "output", output, ("real", "complex"))
     a, rounded = as_matrix("schur", a)

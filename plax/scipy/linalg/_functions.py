@@ -34,6 +34,10 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 1
     return rounded(_expm(a, as_int(max_squarings, "expm")))
 
 
+def _combination(weights: list[float], terms: list[Array]) -> Array:
+    return functools.reduce(xp.add, (w * x for w, x in zip(weights, terms, strict=True)))
+
+
 @functools.partial(jit, static_argnums=1)
 def _expm(a: Array, max_squarings: int) -> Array:
     degree, reach = _PADE[xp.finfo(a.dtype).bits]
@@ -46,9 +50,8 @@ def _expm(a: Array, max_squarings: int) -> Array:
         powers.append(product(powers[-1], powers[1]))
 
     def even_polynomial(weights: list[float]) -> Array:
-        low: Array = sum(w * x for w, x in zip(weights[:4], powers, strict=True))
-        high = [w * x for w, x in zip(weights[4:], powers[1:], strict=False)]
-        return low + product(powers[3], sum(high[1:], high[0])) if high else low
+        low, high = _combination(weights[:4], powers), weights[4:]
+        return low + product(powers[3], _combination(high, powers[1:])) if high else low
 
     weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
     even, odd = even_polynomial(weights[::2]), product(a, even_polynomial(weights[1::2]))

@@ -45,7 +45,7 @@ def solve_triangular(
     debug: Any = None,
     check_finite: bool = True,
 ) -> Array:
-    """Solve `a @ x = b` for one triangle of `a`; for its transpose or adjoint if `trans` is 1 or 2."""
+    """Solve `a @ x = b` for one triangle of `a`. `trans` 1 transposes it, and 2 conjugates too."""
     a, b, restored = _as_columns("solve_triangular", a, b)
     form = _form("solve_triangular", trans)
     return restored(_substituted(a, b, lower, unit_diagonal, **form))
@@ -81,7 +81,7 @@ def lu_solve(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    """Solve `a @ x = b`, given `lu_factor(a)`; for its transpose or adjoint if `trans` is 1 or 2."""
+    """Solve `a @ x = b`, given `lu_factor(a)`. `trans` 1 transposes `a`, and 2 conjugates too."""
     factors, x, restored = _as_columns("lu_solve", lu_and_piv[0], b)
     form = _form("lu_solve", trans)
     order = lu_pivots_to_permutation(lu_and_piv[1], factors.shape[-1])

@@ -62,8 +62,8 @@ class Factorisation(Primitive):
     work = 1.0
 
     @abc.abstractmethod
-    def factor(self, *args: Any, **params: Any) -> Sequence[NDArray] | None:
-        """`(matrix, **params)`: the results for one matrix that is not empty; None on failure."""
+    def factor(self, *args: Any, **params: Any) -> Sequence[NDArray]:
+        """`(matrix, **params)`: the results for one matrix that is not empty; none on failure."""
 
     @abc.abstractmethod
     def jvp(self, *args: Any, **params: Any) -> tuple[Values, Sequence[Tangent]]:
@@ -84,10 +84,9 @@ class Factorisation(Primitive):
         if not a.size:
             return [_of_empty(type) for type in types]
         results = [np.full(t.shape, np.nan if t.is_inexact else 0, t.dtype) for t in types]
-        skipped = ~np.isfinite(a).all((-2, -1)) if self.is_iterative else None
         for index in np.ndindex(a.shape[:-2]):
-            if skipped is None or not skipped[index]:
-                for result, part in zip(results, self.factor(a[index], **params) or ()):  # noqa: B905
+            if not self.is_iterative or np.isfinite(a[index]).all():
+                for result, part in zip(results, self.factor(a[index], **params), strict=False):
                     result[index] = part
         return results
 

@@ -1,4 +1,4 @@
-"""Solving `a @ x = b`, or with `transposed`, `a.T @ x = b`. A singular `a` gives infinity or NaN."""
+"""Solving `a @ x = b`, or if `transposed`, `a.T @ x = b`. A singular `a` gives infinity or NaN."""
 
 import abc
 import math

@@ -68,16 +68,16 @@ class Eigh(Spectrum):
         a = self.operand(types)
         return [self.values(a).with_dtype(real_dtype(a.dtype)), *[a] * vectors]
 
-    def factor(self, a: NDArray, *, lower: bool, vectors: bool) -> Sequence[NDArray] | None:
+    def factor(self, a: NDArray, *, lower: bool, vectors: bool) -> Sequence[NDArray]:
         *results, failure = routine("syevd", a.dtype)(a, compute_v=vectors, lower=lower)
-        return None if failure else results
+        return [] if failure else results[: 1 + vectors]
 
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[()], **params: Any
     ) -> Sequence[NDArray]:
         # A NaN in the other triangle is no failure.
         read = np.tril if params["lower"] else np.triu
-        return super().evaluate([read(*arrays)], regions, **params)
+        return super().evaluate([read(arrays[0])], regions, **params)
 
     def jvp(
         self, a: Value, da: Value, *, lower: bool, vectors: bool
@@ -92,7 +92,7 @@ class Eigh(Spectrum):
 
 @primitive("svd")
 class Svd(Spectrum):
-    """The falling singular values; with `vectors`, also `u` and `vh`, which are square if `full`."""
+    """The falling singular values; with `vectors`, also `u` and `vh`, square if `full`."""
 
     needs_square = False
     work = 20
@@ -106,12 +106,12 @@ class Svd(Spectrum):
         bases = [a.with_shape((*batch, height, left)), a.with_shape((*batch, right, width))]
         return [self.values(a).with_dtype(real_dtype(a.dtype)), *bases * vectors]
 
-    def factor(self, a: NDArray, *, vectors: bool, full: bool) -> Sequence[NDArray] | None:
+    def factor(self, a: NDArray, *, vectors: bool, full: bool) -> Sequence[NDArray]:
         options = {"compute_uv": vectors, "full_matrices": full}
         # The size of the workspace chooses the algorithm. As a float32, it may have been rounded.
         space = routine("gesdd_lwork", a.dtype)(*a.shape, **options)[0].real * (1 + 2**-22)
         u, s, vh, failure = routine("gesdd", a.dtype)(a, lwork=int(space), **options)
-        return None if failure else [s, u, vh]
+        return [] if failure else [s, *[u, vh] * vectors]
 
     def jvp(
         self, a: Value, da: Value, *, vectors: bool, full: bool
@@ -164,13 +164,13 @@ class Eig(Spectrum):
         a = a.with_dtype(np.result_type(a.dtype, np.complex64))
         return [self.values(a), *[a] * (left + right)]
 
-    def factor(self, a: NDArray, *, left: bool, right: bool) -> Sequence[NDArray] | None:
+    def factor(self, a: NDArray, *, left: bool, right: bool) -> Sequence[NDArray]:
         options = {"compute_vl": left, "compute_vr": right}
         space = routine("geev_lwork", a.dtype)(len(a), **options)[0].real
         *parts, vl, vr, failure = routine("geev", a.dtype)(a, lwork=int(space), **options)
         vectors = [*[vl] * left, *[vr] * right]
         if failure or a.dtype.kind == "c":
-            return None if failure else [*parts, *vectors]
+            return [] if failure else [*parts, *vectors]
         return [parts[0] + 1j * parts[1], *(_unpacked(v, parts[1]) for v in vectors)]
 
     def jvp(
@@ -217,11 +217,11 @@ class Schur(Spectrum):
     def infer_types(self, types: Types, regions: tuple[()]) -> Types:
         return [self.operand(types)] * 2
 
-    def factor(self, a: NDArray) -> Sequence[NDArray] | None:
+    def factor(self, a: NDArray) -> Sequence[NDArray]:
         decompose = routine("gees", a.dtype)
         space = decompose(lambda *_: False, a, lwork=-1)[-2][0].real
         t, *_, z, _, failure = decompose(lambda *_: False, a, lwork=int(space))
-        return None if failure else [t, z]
+        return [] if failure else [t, z]
 
     def jvp(self, a: Value, da: Value) -> tuple[Values, Sequence[Tangent]]:
         raise DerivativeError("schur: it has no derivative.\nUse eig or eigh, which have.")
