@@ -66,7 +66,7 @@ def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bo
         return view
     indices, windows, sizes = index.picks
     if math.prod(index.result_shape) == 0:
-        return from_literal(x._type.with_shape(index.result_shape), 0, x._weak)
+        return zeros_like(x, shape=index.result_shape)
     _check_not_empty(view, windows.index_map)
     numbers = lax.GatherDimensionNumbers(*windows)
     return lax.gather(view, indices, numbers, sizes, mode=mode, fill_value=fill_value)
@@ -125,7 +125,7 @@ def take_along_axis(
     starts = wrapped(picked, x.shape[axis], wraps=wrap_negative_indices is not False)
     starts = lax.reshape(starts, (*picked.shape, 1))
     if picked.size == 0:
-        return from_literal(x._type.with_shape(picked.shape), 0, x._weak)
+        return zeros_like(x, shape=picked.shape)
     _check_not_empty(x, (axis,))
     batch = without(range(x.ndim), [axis])
     numbers = lax.GatherDimensionNumbers((), (axis,), (axis,), batch, batch)

@@ -87,6 +87,11 @@ def _reshape(x: Array, *shape: Any, **options: Any) -> Array:
     return _shapes.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
 
 
+def _flatten(x: Array, order: str = "C", *, out_sharding: None = None) -> Array:
+    """The elements along one axis, as a new array."""
+    return alias(_shapes.ravel(x, order, out_sharding=out_sharding), x._weak)
+
+
 def _transpose(x: Array, *axes: Any) -> Array:
     """Permute the axes, given as a tuple or one by one; by default, reverse them."""
     return as_view(_shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None))
@@ -176,7 +181,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "copy_to_host_async": _storage.copy_to_host_async,
     "delete": _storage.delete,
     "devices": _storage.devices,
-    "flatten": _shapes.ravel,
+    "flatten": _flatten,
     "is_ready": _storage.is_ready,
     "item": _conversions.item,
     "narrow": _narrow,

@@ -14,7 +14,7 @@ from plax._placement import refuse_out
 from plax._promotion import cast, common_shape
 from plax.errors import ArgumentError, IntegerOverflowError, ShapeError
 from plax.lax._indexing import wrapped
-from plax.numpy._creation import asarray
+from plax.numpy._creation import asarray, copy
 from plax.numpy._indexing import as_indices, take, take_along_axis
 from plax.numpy._rearranging import resize
 from plax.numpy._shapes import (
@@ -130,7 +130,7 @@ def put(
     x, places = as_array(a, "put"), ravel(as_indices(ind, "put"))
     values = asarray(v, x.dtype)
     if x.size == 0 or values.size == 0:
-        return x
+        return copy(x)
     places = places if mode is None else _in_range(places, x.size, mode, "put")
     return lax.reshape(ravel(x).at[places].set(resize(values, places.shape), mode="clip"), x.shape)
 
@@ -151,7 +151,7 @@ def fill_diagonal(
     places = range(x.size)[: None if wrap else min(x.shape) * step : step]
     values = asarray(val, x.dtype)
     if values.size == 0:
-        return x
+        return copy(x)
     return lax.reshape(ravel(x).at[: places.stop : step].set(resize(values, len(places))), x.shape)
 
 

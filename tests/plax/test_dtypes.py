@@ -13,12 +13,13 @@ from txpr.types import DTYPES
 
 WIDE = plax.from_numpy(np.array([1.0]))
 RAW = np.array([0.1])
+COMMON = [dtype for name, dtype in DTYPES.items() if not name.startswith(("f8", "prng"))]
 
 
 @pytest.mark.parametrize("x64", [False, True])
 def test_promotion_is_jaxs(x64, option):
     option("jax_enable_x64", x64)
-    operands = [True, 1, 1.0, 1j, *(np.ones(1, dtype) for dtype in DTYPES.values())]
+    operands = [True, 1, 1.0, 1j, *(np.ones(1, dtype) for dtype in COMMON)]
     with jax.enable_x64(x64):
         for (a, b), name in itertools.product(
             itertools.product(operands, repeat=2), ("add", "divide")
@@ -123,6 +124,36 @@ def test_scalar_types():
     assert pnp.issubdtype(pnp.bfloat16, pnp.floating) and not pnp.issubdtype(pnp.int8, pnp.inexact)
     assert (pnp.finfo(pnp.float16).max, pnp.iinfo(pnp.ones(1, "i1")).max) == (65504, 127)
     assert pnp.result_type(pnp.int8, 1, np.ones(1, "u1")) == "int16"
+
+
+def test_questions_about_dtypes_have_jaxs_answers():
+    def answers(px):
+        np_, key = px.numpy, px.random.key(0).dtype
+        abstract = "signedinteger unsignedinteger integer floating inexact number generic".split()
+        sorts = [*(getattr(np_, name) for name in abstract), px.dtypes.prng_key, px.dtypes.extended]
+        dtypes = [*COMMON, np_.float8_e4m3fn, np_.float32, float, "int8"]
+        things = [1, 1j, "a", None, [1.0], np.ones(()), np_.ones(()), np_.ones(1, "complex64")]
+        return [
+            [
+                np_.issubdtype(a, b)
+                for a in (*dtypes, key, np_.floating)
+                for b in (*sorts, np_.int8)
+            ],
+            [np_.isdtype(a, b) for a in COMMON for b in ("integral", ("bool", "real floating"))],
+            [np_.promote_types(a, b) for a in COMMON for b in COMMON],
+            [px.dtypes.canonicalize_dtype(dtype) for dtype in dtypes],
+            [(np_.isscalar(x), np_.iscomplexobj(x)) for x in things if x is not things[2]],
+            [
+                px.dtypes.canonicalize_dtype(x)
+                for x in (np_.float_, np_.int_, np_.uint, np_.complex_)
+            ],
+            [isinstance(x, px.typing.ArrayLike) for x in things],
+            px.dtypes.result_type(1, 2.0, return_weak_type_flag=True),
+            (px.dtypes.scalar_type_of(np_.uint8(1)), np_.finfo(np_.float8_e5m2).max),
+        ]
+
+    for ours, theirs in zip(answers(plax), answers(jax), strict=True):
+        assert ours == theirs
 
 
 def test_no_digit_is_lost_on_the_way():

@@ -52,6 +52,44 @@ def test_reading_and_updating(seed):
         assert_same(results, (DATA[key], *updated))
 
 
+@pytest.mark.parametrize(
+    ("before", "shape", "after"),
+    [
+        ((), DATA.shape, ()),
+        ((), (), ()),
+        ((1, None), (3,), (slice(1, None, 2),)),
+        ((...,), (3, 4), (-1,)),
+    ],
+)
+def test_a_traced_mask_can_be_written_to(before, shape, after):
+    mask = np.random.default_rng(0).random(shape) < 0.6
+    key = (*before, mask, *after)
+    updated = [DATA.copy() for _ in range(5)]
+    updated[0][key] = 3
+    for ufunc, array in zip(UFUNCS.values(), updated[1:], strict=True):
+        ufunc.at(array, key, 3)
+
+    def write(x, mask):
+        return [getattr(x.at[*before, mask, *after], name)(3) for name in ("set", *UFUNCS)]
+
+    assert_same(plax.jit(write)(DATA, mask), updated)
+
+
+def test_a_row_can_be_written_by_a_traced_mask():
+    write = plax.jit(lambda x: x.at[x[:, 0] > 1].set(x[0]))
+    assert write(pnp.ndarange((3, 2))).tolist() == [[0, 1]] * 3
+
+
+def test_a_function_is_applied_once_for_each_occurrence():
+    def squared(x, places):
+        return x.at[places].apply(pnp.square)
+
+    x, places = pnp.full(3, 2.0), np.int32([0, 2, 0, 9, 0])
+    assert plax.jit(squared)(x, places).tolist() == [256, 2, 4]
+    assert plax.jit(lambda x: squared(x, x > 1))(x).tolist() == [4, 4, 4]
+    assert plax.jit(plax.grad(lambda x: squared(x, places).sum()))(x).tolist() == [1024, 1, 4]
+
+
 def test_out_of_range():
     x, far = pnp.asarray([1.0, 2, 3]), np.int32([-9, 1, 9])
     assert x[far].tolist() == [1, 2, 3]
