@@ -94,7 +94,8 @@ def tolist(x: Array) -> Any:
 
 
 def to_ndarray(x: Array, dtype: Any = None, copy: bool | None = None) -> NDArray:
-    _check_not_key(x, "conversion to NumPy")
+    if dtype is None or dtype != KEY:  # a tape asks for its constants in their own dtypes
+        _check_not_key(x, "conversion to NumPy")
     view = _detached(x, "conversion to NumPy", TracerArrayConversionError).view()
     view.flags.writeable = False
     return np.array(view, dtype, copy=copy, order="K" if copy is False else "C")

@@ -123,7 +123,7 @@ class Constant(Fixed):
         self._digest: bytes | None = None
 
     def to_numpy(self) -> NDArray:
-        return np.asarray(self.data)
+        return np.asarray(self.data, self.type.dtype)
 
     @property
     def key(self) -> Hashable:

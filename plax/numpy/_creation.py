@@ -296,7 +296,7 @@ def linspace(
     are_known = not any(type(x) is Array and x._trace is not None for x in (start, stop))
     if are_known:  # in 64 bits, so that each value is rounded once and whole numbers stay whole
         wide = of_kind(first._type.kind, wide=True)
-        ends = [to_host(converted(x, wide, "linspace")) for x in (start, stop)]
+        ends = [to_host(as_array(x, "linspace", ANY)).astype(wide) for x in (start, stop)]
         with np.errstate(all="ignore"):
             exact, spacing = np.linspace(ends[0], ends[1], count, bool(endpoint), retstep=True)
         values = from_host(np.floor(exact) if KINDS[wanted] in INTEGER else exact)

@@ -8,7 +8,8 @@ import numpy as np
 
 from plax._array import Array
 from plax._boundary import public
-from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype, default, is_wide, promote_dtypes
+from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype, default, promote_dtypes
+from plax._options import options
 from plax._promotion import result_dtype
 from plax.errors import ArgumentError, DTypeError
 from plax.numpy._creation import asarray, zeros, zeros_like
@@ -163,9 +164,7 @@ def can_cast(from_: Any, to: DTypeLike, casting: Any = "safe") -> bool:
 def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
     """The least dtype to which both promote. Python's own types are weak."""
     pairs = [(as_dtype(x), any(x is weak for weak in (int, float, complex))) for x in (a, b)]
-    # Only the integers may outgrow both operands, as uint32 with int32 does.
-    is_whole = all(KINDS[dtype] in INTEGER and not weak for dtype, weak in pairs)
-    return promote_dtypes(tuple(pairs), "b", is_whole or is_wide(default("f")))[0]
+    return promote_dtypes(tuple(pairs), "b", options.enable_x64)[0]
 
 
 @public

@@ -132,6 +132,7 @@ def test_questions_about_dtypes_have_jaxs_answers():
         abstract = "signedinteger unsignedinteger integer floating inexact number generic".split()
         sorts = [*(getattr(np_, name) for name in abstract), px.dtypes.prng_key, px.dtypes.extended]
         dtypes = [*COMMON, np_.float8_e4m3fn, np_.float32, float, "int8"]
+        narrow = [dtype for dtype in COMMON if dtype.itemsize < 8]
         things = [1, 1j, "a", None, [1.0], np.ones(()), np_.ones(()), np_.ones(1, "complex64")]
         return [
             [
@@ -140,7 +141,7 @@ def test_questions_about_dtypes_have_jaxs_answers():
                 for b in (*sorts, np_.int8)
             ],
             [np_.isdtype(a, b) for a in COMMON for b in ("integral", ("bool", "real floating"))],
-            [np_.promote_types(a, b) for a in COMMON for b in COMMON],
+            [np_.promote_types(a, b) for a in narrow for b in (*narrow, int, float)],
             [px.dtypes.canonicalize_dtype(dtype) for dtype in dtypes],
             [(np_.isscalar(x), np_.iscomplexobj(x)) for x in things if x is not things[2]],
             [

@@ -105,11 +105,16 @@ def test_keys_can_be_moved_but_are_no_numbers():
     expected = moved(plax.random.key_data(keys))
     for way in (lambda f: f, plax.jit):
         assert_same([*map(plax.random.key_data, way(moved)(keys))], expected)
+    assert plax.jit(lambda: keys)()[3] == keys[3]
     assert repr(plax.random.key(5)) == "Array((), dtype=key<fry>) overlaying:\n[0 5]"
     assert repr(pickle.loads(pickle.dumps(keys))) == str(keys)
     for convert in (np.asarray, int, bool, lambda x: x.tolist()):
         with pytest.raises(TypeError, match=r"random\.key_data"):
             convert(keys[0])
+
+
+def test_linspace_of_arrays_that_a_jitted_function_closes_over():
+    assert plax.jit(lambda ends=X[0]: pnp.linspace(0, ends, 3))()[1].tolist() == [0, 0.5, 1, 1.5]
 
 
 def test_files_and_bytes():
