@@ -1,19 +1,51 @@
 """Running reductions."""
 
+from collections.abc import Callable
+from typing import Any
+
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.syntax import commas
+from txpr.builder import bind_all, build
+from txpr.compose import convert, move_axis, select
+from txpr.lists import without
+from txpr.primitive import Values
+from txpr.primitives.cumulative import delayed, scaled, widest
+from txpr.primitives.sort import places_along
 from txpr.tape import Op
 from txpr.types import accumulator
+from txpr.values import Literal, Value
+
+
+def _looped(
+    step: Callable[..., Value], start: Any, operands: Values, axis: int, reverse: bool
+) -> Value:
+    """Every `total = step(total, *slices)` along `axis`, in the dtype of the last operand."""
+    like = operands[-1].type
+    total = like.with_shape(without(like.shape, [axis])).with_dtype(widest(like.dtype))
+
+    def body(previous: Value, *slices: Value) -> list[Value]:
+        following = step(previous, *(convert(x, widest(x.dtype)) for x in slices))
+        return [following, convert(following, like.dtype)]
+
+    tape = build("step", [total, *(total.with_dtype(x.dtype) for x in operands)], body)
+    inputs = [Literal(total, start), *(move_axis(x, axis, 0) for x in operands)]
+    loop = {"length": like.shape[axis], "reverse": reverse, "unroll": 1}
+    return move_axis(bind_all("scan", inputs, (tape,), shared=0, carried=1, **loop)[1], 0, axis)
 
 
 @spelling("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp")
 def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -> Ssa:
-    """A window as long as the axis, which XLA rewrites as a tree of short ones."""
+    """A window as long as the axis, which XLA rewrites as a tree of windows of 16."""
     if x.type.size == 0:
         return x
+    combine, identity = op.primitive.combine, op.primitive.identity(accumulator(x.type.dtype))
+    if op.name == "cumlogsumexp" and emitter.unit.platform == "cpu":
+        # The windows would take 16 logarithms for each element.
+        return emitter.expand(lambda x: [_looped(combine, identity, [x], axis, reverse)], x)[0]
+
     x = emitter.convert(x, accumulator(x.type.dtype))
     scalar, length = x.type.with_shape(()), x.type.shape[axis]
-    start = emitter.filled(scalar, op.primitive.identity(scalar.dtype))
+    start = emitter.filled(scalar, identity)
     window, padding = [1] * x.type.ndim, [[0, 0]] * x.type.ndim
     window[axis], padding[axis] = length, [0, length - 1] if reverse else [length - 1, 0]
     result, a, b = (emitter.fresh(type) for type in (x.type, scalar, scalar))
@@ -24,5 +56,29 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
         f"({{ ^bb0({declared([a, b])}):",
         f"}}) : ({types_of([x, start])}) -> {result.spelled_type}",
     ):
-        emitter.give(emitter.expand(lambda a, b: [op.primitive.combine(a, b)], a, b))
+        emitter.give(emitter.expand(lambda a, b: [combine(a, b)], a, b))
     return emitter.convert(result, op.results[0].dtype)
+
+
+@spelling("recurrence")
+def _recurrence(emitter: Emitter, op: Op, a: Ssa, b: Ssa, *, axis: int, reverse: bool) -> Ssa:
+    """On the CPU a loop is the quickest, to compile and to run; an accelerator needs few steps."""
+    if b.type.size == 0:
+        return b
+    length = b.type.shape[axis]
+
+    def in_turn(a: Value, b: Value) -> list[Value]:
+        a = select(places_along(a, axis).equals(length - 1 if reverse else 0), 0, a)
+        return [_looped(lambda h, a, b: scaled(a, h) + b, 0, [a, b], axis, reverse)]
+
+    def by_doubling(a: Value, b: Value) -> list[Value]:
+        a, h = (convert(x, accumulator(x.dtype)) for x in (a, b))
+        places = places_along(a, axis)
+        for bit in range((length - 1).bit_length()):
+            reach = 1 << bit
+            has_source = places < length - reach if reverse else places >= reach
+            h += select(has_source, scaled(a, delayed(h, 0, axis, reverse, reach)), 0)
+            a = scaled(a, delayed(a, 0, axis, reverse, reach))
+        return [convert(h, b.dtype)]
+
+    return emitter.expand(in_turn if emitter.unit.platform == "cpu" else by_doubling, a, b)[0]

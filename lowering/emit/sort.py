@@ -42,7 +42,7 @@ def _rank(x: Value) -> Value:
         size = bits & greatest
         return select(size > infinity, greatest, select(bits < 0, -size, size))
     if x.type.kind == "u" and x.dtype.itemsize == signed.itemsize:
-        return _bits(x, signed) ^ least
+        return _bits(x, signed) ^ int(least)
     return convert(x, signed)
 
 
@@ -54,10 +54,10 @@ def _ranks(*keys: Value) -> list[Value]:
 
 def _precedes(these: Values, those: Values) -> Value:
     """The lexicographic order."""
-    is_less = these[0] < those[0]
-    if len(these) == 1:
-        return is_less
-    return is_less | (these[0].equals(those[0]) & _precedes(these[1:], those[1:]))
+    precedes = these[-1] < those[-1]
+    for this, that in zip(these[-2::-1], those[-2::-1], strict=True):
+        precedes = (this < that) | (this.equals(that) & precedes)
+    return precedes
 
 
 def _sorted(

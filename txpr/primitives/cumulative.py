@@ -1,7 +1,7 @@
 """Running reductions along one axis, from its start or, with `reverse`, from its end.
 
-The tangent of each but the sum obeys a recurrence `h[i] = a[i] * h[i - 1] + b[i]`, which is solved
-without dividing, and so is exact at zeros to any order.
+The tangent of each but the sum is a `recurrence`. That involves no division, and so is exact at
+zeros to any order.
 """
 
 import abc
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from txpr.builder import bind
-from txpr.compose import concatenate, convert, move_axis, reshape, select, slice_axis
+from txpr.compose import all_batched, convert, select
 from txpr.primitive import Producers, Simple, primitive
-from txpr.primitives.checks import check_axes, check_kind
+from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.movement import Rearranging
-from txpr.tangents import Linear, Tangent
+from txpr.tangents import Linear, Tangent, instantiate
 from txpr.tape import Op
 from txpr.types import (
     BOOL,
@@ -32,6 +32,24 @@ from txpr.types import (
     bounds,
 )
 from txpr.values import Literal, Value
+
+
+def widest(dtype: DType) -> DType:
+    """The dtype in which adding one element at a time is as accurate as a tree of additions."""
+    return np.dtype({"f": "f8", "c": "c16"}.get(KINDS[dtype], dtype))
+
+
+def delayed(x: Value, first: Any, axis: int, reverse: bool, by: int = 1) -> Value:
+    """`x` moved on along `axis`, with `first` in the places that it leaves."""
+    padding = [(0, 0, 0)] * x.ndim
+    if x.shape[axis]:
+        padding[axis] = (-by, by, 0) if reverse else (by, -by, 0)
+    return bind("pad", x, Literal(x.type.with_shape(()), first), padding=tuple(padding))
+
+
+def scaled(factor: Value, x: Value) -> Value:
+    """`factor * x`, where False gives zero even for an infinite `x`."""
+    return select(factor, x, 0) if factor.dtype == BOOL else factor * x
 
 
 class Cumulative(Simple):
@@ -72,11 +90,6 @@ class Cumulative(Simple):
         return x if x.shape[axis] <= 1 else None
 
 
-def _in_64_bits(x: NDArray) -> NDArray:
-    """NumPy adds one element at a time, which loses digits that XLA's tree of additions keeps."""
-    return x.astype(np.promote_types(x.dtype, "f8")) if KINDS[x.dtype] in INEXACT else x
-
-
 @primitive("cumsum")
 class Sum(Cumulative, Rearranging):
     repeats = True
@@ -88,8 +101,7 @@ class Sum(Cumulative, Rearranging):
         return x + y
 
     def accumulate(self, x: NDArray, axis: int) -> Any:
-        x = _in_64_bits(x)
-        return np.cumsum(x, axis, x.dtype)
+        return np.cumsum(x, axis, widest(x.dtype))
 
     def transpose(self, cotangent: Value, x: Linear, *, axis: int, reverse: bool) -> list[Value]:
         name = "cummax" if cotangent.dtype == BOOL else self.name
@@ -98,22 +110,16 @@ class Sum(Cumulative, Rearranging):
 
 class Nonlinear(Cumulative):
     @abc.abstractmethod
-    def tangent(self, out: Value, before: Value, x: Value, dx: Value) -> Value:
-        """The tangent along the first axis. `before` is the result for the preceding elements."""
+    def tangent(self, out: Value, before: Value, x: Value, dx: Value, **way: Any) -> Value:
+        """`before` is the result for the preceding elements; `way` is `axis` and `reverse`."""
 
-    def jvp(self, out: Value, x: Value, dx: Value, *, axis: int, reverse: bool) -> Tangent:
-        if x.shape[axis] <= 1:
-            return dx
+    def jvp(self, out: Value, x: Value, dx: Value, **way: Any) -> Tangent:
         dtype, wide = x.dtype, accumulator(x.dtype)
-
-        def turned(v: Value) -> Value:
-            return bind("rev", v, axes=(axis,)) if reverse else v
-
         if dtype != wide:
-            out = bind(self.name, convert(x, wide), axis=axis, reverse=reverse)
-        out, x, dx = (move_axis(turned(convert(v, wide)), axis, 0) for v in (out, x, dx))
-        tangent = self.tangent(out, _delayed(out, self.identity(wide)), x, dx)
-        return convert(turned(move_axis(tangent, 0, axis)), dtype)
+            x, dx = convert(x, wide), convert(dx, wide)
+            out = bind(self.name, x, **way)
+        before = delayed(out, self.identity(wide), **way)
+        return convert(self.tangent(out, before, x, dx, **way), dtype)
 
 
 @primitive("cumprod")
@@ -127,8 +133,8 @@ class Product(Nonlinear):
     def accumulate(self, x: NDArray, axis: int) -> Any:
         return np.cumprod(x, axis, x.dtype)
 
-    def tangent(self, out: Value, before: Value, x: Value, dx: Value) -> Value:
-        return _recurrence(x, before * dx)
+    def tangent(self, out: Value, before: Value, x: Value, dx: Value, **way: Any) -> Value:
+        return bind("recurrence", x, before * dx, **way)
 
 
 @primitive("cummax", "cummin")
@@ -155,10 +161,10 @@ class Extremum(Nonlinear):
         has_winner = np.logical_or.accumulate((x == 0) & (np.signbit(x) != self.is_max), axis)
         return np.where(result == 0, np.where(has_winner == self.is_max, 0.0, -0.0), result)
 
-    def tangent(self, out: Value, before: Value, x: Value, dx: Value) -> Value:
+    def tangent(self, out: Value, before: Value, x: Value, dx: Value, **way: Any) -> Value:
         wins, stands = (v.equals(out) | v.differs(v) for v in (x, before))
-        ties = _recurrence(stands, convert(wins, x.dtype))
-        return _recurrence(stands, select(wins, dx, 0)) / ties
+        ties = bind("recurrence", stands, convert(wins, x.dtype), **way)
+        return bind("recurrence", stands, select(wins, dx, 0), **way) / ties
 
 
 @primitive("cumlogsumexp")
@@ -173,44 +179,52 @@ class LogSumExp(Nonlinear):
         return bind("max", x, y) + bind("log1p", bind("exp", -gap))
 
     def accumulate(self, x: NDArray, axis: int) -> Any:
-        return np.logaddexp.accumulate(_in_64_bits(x), axis)
+        return np.logaddexp.accumulate(x, axis, widest(x.dtype))
 
-    def tangent(self, out: Value, before: Value, x: Value, dx: Value) -> Value:
+    def tangent(self, out: Value, before: Value, x: Value, dx: Value, **way: Any) -> Value:
         # Between equal infinities, all the weight goes to the later one.
         are_infinite = x.equals(before) & bind("abs", x).equals(math.inf)
         lead = select(are_infinite, math.inf, x - before)
-        return _recurrence(bind("logistic", -lead), bind("logistic", lead) * dx)
+        return bind("recurrence", bind("logistic", -lead), bind("logistic", lead) * dx, **way)
 
 
-def _delayed(x: Value, first: Any) -> Value:
-    """`first`, and then all rows of `x` but the last."""
-    padding = ((1, -1, 0), *[(0, 0, 0)] * (x.ndim - 1))
-    return bind("pad", x, Literal(x.type.with_shape(()), first), padding=padding)
+@primitive("recurrence")
+class Recurrence(Simple):
+    """The `h` with `h[0] = b[0]` and `h[i] = a[i] * h[i - 1] + b[i]`, where `a` may be bool."""
 
-
-def _recurrence(a: Value, b: Value) -> Value:
-    """The `h` with `h[0] = b[0]` and `h[i] = a[i] * h[i - 1] + b[i]`; a bool `a` selects.
-
-    Two steps are one step of the same form, which gives the odd rows from a problem of half the
-    size; each even row is then one more step (R. Ladner and M. Fischer, 1980).
-    """
-    count, *rest = b.shape
-    if count == 1:
+    def infer(self, a: ArrayType, b: ArrayType, *, axis: int, reverse: bool = False) -> ArrayType:
+        check_kind(self.name, b, INEXACT)
+        check_same_shape(self.name, a, b)
+        if a.dtype != BOOL:
+            check_same_dtype(self.name, a, b)
+        check_axes(self.name, "axis", (axis,), b.ndim)
         return b
 
-    def times(factor: Value, x: Value) -> Value:
-        return select(factor, x, 0) if factor.dtype == BOOL else factor * x
+    def compute(self, a: NDArray, b: NDArray, *, axis: int, reverse: bool) -> Any:
+        result, step = b.astype(widest(b.dtype)), -1 if reverse else 1
+        a, h = (np.moveaxis(v, axis, 0)[::step] for v in (a.astype(widest(a.dtype)), result))
+        # Two steps are one step of the same form, so each round reaches twice as far back.
+        for bit in range(max(len(h) - 1, 0).bit_length()):
+            reach = 1 << bit
+            factor, earlier = a[reach:], h[:-reach]
+            h[reach:] += np.where(factor, earlier, 0) if a.dtype == BOOL else factor * earlier
+            a[reach:] *= a[:-reach]
+        return result
 
-    def alternate(x: Value, start: int, stop: int) -> Value:
-        starts, strides = (start, *[0] * len(rest)), (2, *[1] * len(rest))
-        return bind("slice", x, starts=starts, stops=(stop, *rest), strides=strides)
+    def jvp(self, out: Value, a: Value, b: Value, da: Tangent, db: Tangent, **way: Any) -> Tangent:
+        return bind(self.name, a, instantiate(da * delayed(out, 0, **way) + db, b.type), **way)
 
-    half = count // 2
-    (a0, a1), (b0, b1) = ([alternate(v, i, 2 * half) for i in (0, 1)] for v in (a, b))
-    odd = _recurrence(times(a1, a0), times(a1, b0) + b1)
-    # The first row is kept out of the product, where an infinite factor would make it NaN.
-    stepped = times(alternate(a, 2, count), slice_axis(odd, 0, (count - 1) // 2, 0))
-    even = concatenate([slice_axis(b, 0, 1, 0), stepped + alternate(b, 2, count)], 0)
-    pairs = [reshape(v, (half, 1, *rest)) for v in (slice_axis(even, 0, half, 0), odd)]
-    woven = reshape(concatenate(pairs, 1), (2 * half, *rest))
-    return concatenate([woven, slice_axis(even, half, half + 1, 0)], 0) if count % 2 else woven
+    def transpose(
+        self, cotangent: Value, a: Value | Linear, b: Value | Linear, *, axis: int, reverse: bool
+    ) -> list[Value | None]:
+        if isinstance(a, Linear):
+            raise self.not_linear()
+        following = delayed(a, 0, axis, not reverse)
+        return [None, bind(self.name, following, cotangent, axis=axis, reverse=not reverse)]
+
+    def batch(self, size: int, batched: Flags, *operands: Value, axis: int, reverse: bool) -> Value:
+        a, b = all_batched(operands, batched, size)
+        return bind(self.name, a, b, axis=axis + 1, reverse=reverse)
+
+    def count_flops(self, op: Op) -> int:
+        return 2 * op.results[0].type.size

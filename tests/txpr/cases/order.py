@@ -27,8 +27,12 @@ with_options("approx_max_k", [2, 0], "f32[4,3]")
 with_options("approx_min_k", [2], "f32[4,3]")
 
 
+def library(lax):
+    return plax if lax is plax.lax else jax
+
+
 def search(*options, method):
-    return lambda lax, table, queries: (plax if lax is plax.lax else jax).numpy.searchsorted(
+    return lambda lax, table, queries: library(lax).numpy.searchsorted(
         lax.sort(table), queries, *options, method=method
     )
 
@@ -49,3 +53,4 @@ for name in ("cumsum", "cumprod"):
     with_options(name, [0], "c64[3]")
 with_options("cumprod", [0], np.float32([3, 0, 2, 0, 5]))
 with_options("cummax", [0], "bool[5,2]", like_jax=False)
+case("recurrence", lambda lax, x, d: library(lax).jvp(lax.cumprod, [x], [d]), *["f32[5,2]"] * 2)
