@@ -27,7 +27,7 @@ from plax._transforms.jit import jit
 from plax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
-    from plax import debug, nn, random, scipy
+    from plax import debug, nn, ops, random, scipy
 
 __version__ = "0.1.0"
 
@@ -70,6 +70,7 @@ __all__ = [
     "named_scope",
     "nn",
     "numpy",
+    "ops",
     "optim",
     "random",
     "scipy",

@@ -2,21 +2,32 @@
 
 from typing import Any
 
+import numpy as np
+
+from lowering.runtime.pytrees import registry
 from plax import lax
 from plax._array import Array
 from plax._entry import as_array, as_axis
-from plax.errors import ArgumentError, ShapeError
-
-
-def refuse_out(name: str, out: None) -> None:
-    if out is not None:
-        raise ArgumentError(f"{name}: arrays are immutable, so there is no out=.\nUse the result.")
+from plax.errors import ShapeError
+from plax.numpy._creation import asarray
 
 
 def along(a: Any, axis: int | None, name: str) -> tuple[Array, int]:
     """An array and one of its axes. For None, the array is flattened."""
     x = as_array(a, name)
     return (lax.reshape(x, (x.size,)), 0) if axis is None else (x, as_axis(axis, x.ndim, name))
+
+
+def unlisted(a: Any) -> Any:
+    """A list or a tuple as an array. Its Python numbers stay whole until promotion decides."""
+    if not isinstance(a, list | tuple | range):
+        return a
+    if any(type(leaf) is Array for leaf in registry.flatten(a)[0]):
+        return asarray(a)
+    try:
+        return np.array(a)
+    except ValueError:
+        raise ShapeError(f"the nested sequences {a!r:.60} are not all of one shape.") from None
 
 
 def check_vector(x: Array, name: str, role: str) -> None:

@@ -9,9 +9,10 @@ from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array
 from plax._options import options
+from plax._placement import refuse_out
 from plax._promotion import cast, converted
 from plax.errors import ShapeError
-from plax.numpy._along import along, refuse_out
+from plax.numpy._along import along
 from txpr.types import BITS, BOOL
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]

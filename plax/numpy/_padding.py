@@ -177,7 +177,7 @@ def pad(
         raise ArgumentError(f"pad: mode {mode!r} does not take {', '.join(sorted(unknown))}.")
     option = kwargs.get(role or "", option)
     if border is _repeated and (filler := asarray(option, x.dtype)).ndim == 0:
-        return lax.pad(x, cast(filler, x.dtype, x._weak), [(*pair, 0) for pair in widths])
+        return lax.pad(x, cast(filler, x.dtype, x._weak), [(a, b, 0) for a, b in widths])
 
     options, weak = _options(x, role, option), x._weak
     for axis, (before, after) in enumerate(widths):

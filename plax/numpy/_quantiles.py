@@ -11,15 +11,17 @@ from plax._array import Array, ArrayLike, from_host, to_host
 from plax._boundary import published
 from plax._dtypes import of_kind
 from plax._entry import as_array, as_axes
+from plax._placement import placed, refuse_out
 from plax._promotion import broadcast, cast, promote
 from plax.errors import ArgumentError, DTypeError, ShapeError
-from plax.numpy._along import refuse_out
+from plax.numpy._along import unlisted
 from plax.numpy._arithmetic import ceil, clip, floor, round
+from plax.numpy._calculus import between
 from plax.numpy._creation import asarray, full
 from plax.numpy._indexing import take_along_axis
-from plax.numpy._logic import isfinite, isnan, where
+from plax.numpy._logic import isnan, where
 from txpr.lists import at, without
-from txpr.types import Axes, accumulator, counter_dtype
+from txpr.types import ANY, Axes, accumulator, counter_dtype
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
@@ -48,12 +50,10 @@ _POSITIONS: dict[str, Callable[[Array, Array], Array]] = {
 
 def _fractions(q: Any, whole: int, name: str) -> Array:
     """`q / whole`. Python's numbers keep their 64 bits, which may decide between two elements."""
-    is_known = not any(type(x) is Array for x in (q if isinstance(q, list | tuple) else [q]))
-    given = from_host(np.array(q)) if is_known else asarray(q)
+    given = as_array(unlisted(q), name, ANY)
     if given._type.kind == "c":
         raise DTypeError(f"{name}: q must be real, got {given._type}.")
-    (given,) = promote(name, [given], "f")
-    given = cast(given, accumulator(given.dtype))
+    given = cast(given, of_kind("f", given.itemsize == 8))
     if given._trace is not None:
         return where((given >= 0) & (given <= whole), given / whole, math.nan)
     values = to_host(given)
@@ -80,12 +80,7 @@ def _interpolated(rows: Array, count: Array, q: Array, method: str) -> Array:
     position = where(position < 0, 0, where(position > count - 1, count - 1, position))
     below = clip(floor(position), 0, clip(count - 2, 0))
     share = cast(position - below, rows.dtype)
-    low, high = _read(rows, below), _read(rows, clip(below + 1, 0, count - 1))
-    # Exact at both ends and between equals. An infinity that has no share stays out.
-    gap = high - low
-    between = where(share < 0.5, low + gap * share, high - gap * (1 - share))
-    blend = where(share < 1, low * (1 - share), 0) + where(share > 0, high * share, 0)
-    return where(isfinite(gap), between, blend)
+    return between(_read(rows, below), _read(rows, clip(below + 1, 0, count - 1)), share)
 
 
 def _weighted(rows: Array, weights: Array, q: Array) -> Array:
@@ -157,7 +152,8 @@ def _quantile(name: str, whole: int) -> Callable[..., Array]:
         out_sharding: None = None,
     ) -> Array:
         refuse_out(name, out)
-        return _quantiles(name, a, _fractions(q, whole, name), axis, method, keepdims, weights)
+        result = _quantiles(name, a, _fractions(q, whole, name), axis, method, keepdims, weights)
+        return placed(result, name, out_sharding=out_sharding)
 
     summary = f"The value below which lie `q` in {whole} of the elements. {_remark(name)}"
     return published(reduce, name, summary)

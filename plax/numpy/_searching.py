@@ -17,9 +17,18 @@ from plax._concrete import value_of
 from plax._dispatch import apply
 from plax._dtypes import default
 from plax._entry import as_array, as_axes, as_int
+from plax._placement import refuse_out
 from plax._promotion import cast, converted, promote
 from plax.errors import ArgumentError, IndexingError, ShapeError
-from plax.numpy._along import along, check_vector, indexed, laid_along, refuse_out, resized, sliced
+from plax.numpy._along import (
+    along,
+    check_vector,
+    indexed,
+    laid_along,
+    resized,
+    sliced,
+    unlisted,
+)
 from plax.numpy._creation import asarray, full, zeros
 from plax.numpy._logic import where
 from plax.numpy._shapes import ndim, ravel
@@ -63,10 +72,10 @@ class Selection(NamedTuple):
         return self.padded(taken, fill_value, axis)
 
 
-def selection(mask: Array, size: int | None, name: str) -> Selection:
+def selection(mask: Array, size: int | None, name: str, option: str = "size=") -> Selection:
     dtype = np.promote_types(default("i"), counter_dtype(mask.size))
     if size is None:
-        remedy = "The size of the result depends on it: fix that with size="
+        remedy = f"The size of the result depends on it: fix that with {option}"
         contents = value_of(mask, name, remedy=remedy)
         return Selection(from_host(np.flatnonzero(contents).astype(dtype)), None)
     size = as_int(size, f"{name}: size")
@@ -201,7 +210,7 @@ def digitize(
     x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
 ) -> Array:
     """The index of the bin of each element, for edges that increase or that decrease."""
-    values, edges = promote("digitize", (x, bins))
+    values, edges = promote("digitize", (x, unlisted(bins)))
     check_vector(edges, "digitize", "bins")
     if edges.size == 0:
         return zeros(values.shape, "int32")

@@ -1,0 +1,195 @@
+"""Differences, integrals and interpolation of sampled functions."""
+
+import math
+from typing import Any
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int
+from plax._promotion import broadcast, promote
+from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.numpy._along import laid_along, resized, sliced, unlisted
+from plax.numpy._arithmetic import clip, real
+from plax.numpy._creation import asarray
+from plax.numpy._logic import isfinite, where
+from plax.numpy._reductions import sum
+from plax.numpy._searching import searchsorted
+from plax.numpy._shapes import moveaxis, ravel
+from txpr.types import BOOL
+
+__all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
+
+
+@public
+def diff(
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Array:
+    """The differences between neighbours along an axis, taken `n` times."""
+    x, count = as_array(a, "diff"), as_int(n, "diff")
+    if count < 0:
+        raise ArgumentError(f"diff: n must not be negative, got {count}.")
+    if count == 0:
+        return x
+    axis = as_axis(axis, x.ndim, "diff")
+    if prepend is not None or append is not None:
+        parts = promote("diff", [unlisted(v) for v in (prepend, a, append) if v is not None])
+        x = lax.concatenate(
+            [v if v.ndim else broadcast(v, resized(x, axis, 1)) for v in parts], axis
+        )
+    for _ in range(min(count, x.shape[axis])):
+        later, earlier = sliced(x, axis, 1), sliced(x, axis, 0, -1)
+        x = later != earlier if x.dtype == BOOL else later - earlier
+    return x
+
+
+@public
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Array:
+    """`diff` of the flattened array, between `to_begin` and `to_end`."""
+    steps = diff(ravel(as_array(ary, "ediff1d")))
+    parts = [ravel(asarray(v, steps.dtype)) for v in (to_begin, steps, to_end) if v is not None]
+    return lax.concatenate(parts, 0)
+
+
+def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
+    """The derivative of the parabola through each point and its neighbours."""
+    count = f.shape[axis]
+    if count <= edge_order or spacing.shape not in ((), (count,)):
+        raise ShapeError(
+            f"gradient: axis {axis} of {f._type} does not suit the spacing {spacing._type}.\n"
+            f"It needs {edge_order + 1} points, and one step or a coordinate for each point."
+        )
+    if spacing.ndim:
+        steps = laid_along(diff(spacing), axis, f.ndim)
+        before, after = steps[:-1], steps[1:]
+        chords = diff(f, axis=axis) / steps
+        inner = (after * sliced(chords, axis, 0, -1) + before * sliced(chords, axis, 1)) / (
+            before + after
+        )
+    else:
+        chords = diff(f, axis=axis) / spacing
+        inner = (sliced(f, axis, 2) - sliced(f, axis, 0, -2)) / (2 * spacing)
+    first, last = sliced(chords, axis, 0, 1), sliced(chords, axis, -1)
+    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
+        first, last = 2 * first - sliced(inner, axis, 0, 1), 2 * last - sliced(inner, axis, -1)
+    return lax.concatenate([first, inner, last], axis)
+
+
+@public
+def gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int | None = None
+) -> Array | list[Array]:
+    """Finite differences along each axis, for a step or for coordinates; by default, steps of 1."""
+    x, *spacings = promote("gradient", [f, *map(unlisted, varargs or [1])], "f")
+    axes = as_axes(axis, x.ndim, "gradient")
+    if len(spacings) == 1 and spacings[0].ndim == 0:
+        spacings *= len(axes)
+    if len(spacings) != len(axes) or edge_order not in (None, 1, 2):
+        raise ArgumentError(
+            f"gradient: got {len(spacings)} spacings for {len(axes)} axes, and {edge_order=}.\n"
+            "Give one step, or a spacing for each axis. The order at the edges is 1 or 2."
+        )
+    slopes = [_slopes(x, i, step, edge_order or 1) for i, step in zip(axes, spacings, strict=True)]
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+@public
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Array:
+    """The integral of `y` by the trapezoidal rule, at the points `x` or else in steps of `dx`."""
+    heights, steps = promote("trapezoid", (y, dx if x is None else x), "f")
+    axis = as_axis(axis, heights.ndim, "trapezoid") - heights.ndim
+    if x is not None:
+        steps = diff(steps, axis=-1 if steps.ndim == 1 else axis)
+    if steps.ndim > 1:
+        steps = moveaxis(steps, axis, -1)
+    heights = moveaxis(heights, axis, -1)
+    return sum(steps * (heights[..., 1:] + heights[..., :-1]) / 2, -1)
+
+
+@public
+def unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = math.tau
+) -> Array:
+    """Add multiples of `period`, to undo each jump of `discont` or half a period, or more."""
+    x, cycle = promote("unwrap", (p, period), "f")
+    if x._type.kind == "c":
+        raise DTypeError(f"unwrap: the array must be real, got {x._type}.")
+    axis = as_axis(axis, x.ndim, "unwrap")
+    jumps = diff(x, axis=axis, prepend=sliced(x, axis, 0, 1))
+    # The nearest whole number of periods; between two, the one nearer to zero.
+    turns = lax.sign(jumps) * lax.ceil(abs(jumps) / cycle - 0.5)
+    if discont is not None:
+        turns = where(abs(jumps) < discont, 0, turns)
+    return x - cycle * lax.cumsum(turns, axis)
+
+
+def between(low: Array, high: Array, share: Array) -> Array:
+    """The point at `share` of the way from `low` to `high`.
+
+    It is exact at both ends and between equals, and an infinity that has no share stays out.
+    """
+    gap = high - low
+    stepped = where(share < 0.5, low + gap * share, high - gap * (1 - share))
+    blended = where(share == 1, 0, low * (1 - share)) + where(share == 0, 0, high * share)
+    return where(isfinite(gap), stepped, blended)
+
+
+def _one_period(knots: Array, values: Array, period: Array) -> tuple[Array, Array]:
+    """The points in order within a period, and one more on each side."""
+    knots, values = lax.sort((knots % period, values))
+    return (
+        lax.concatenate([knots[-1:] - period, knots, knots[:1] + period], 0),
+        lax.concatenate([values[-1:], values, values[:1]], 0),
+    )
+
+
+@public
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | str | None = None,
+    right: ArrayLike | str | None = None,
+    period: ArrayLike | None = None,
+) -> Array:
+    """The broken line through the points `(xp, fp)` at `x`, where `xp` increases.
+
+    Beyond the points it is level, unless `left` or `right` gives a value or says "extrapolate".
+    """
+    given = as_arrays([unlisted(v) for v in (x, xp, fp)], "interp")
+    if "c" in (given[0]._type.kind, given[1]._type.kind):
+        raise DTypeError(f"interp: x and xp must be real, got {given[0]._type}, {given[1]._type}.")
+    if not given[1].shape == given[2].shape == (given[1].size,) != (0,):
+        raise ShapeError(
+            f"interp: xp and fp must be vectors of one size, and not empty, "
+            f"got {given[1]._type} and {given[2]._type}."
+        )
+    at, knots, values = promote("interp", given, "f")
+    at, knots = real(at), real(knots)
+    if period is not None:
+        cycle = abs(asarray(period, at.dtype))
+        if cycle.ndim or (type(period) is not Array and period == 0):
+            raise ArgumentError(f"interp: the period must be one number, not 0, got {period}.")
+        at, (knots, values), left, right = at % cycle, _one_period(knots, values, cycle), None, None
+
+    above = clip(searchsorted(knots, at, "right"), 1, knots.size - 1)
+    start, width = knots[above - 1], knots[above] - knots[above - 1]
+    share = where((width == 0) & (at == at), 1, (at - start) / width)
+    result = between(values[above - 1], values[above], share)
+    for rule, is_beyond, edge in ((left, at < knots[0], 0), (right, at > knots[-1], -1)):
+        if not isinstance(rule, str):
+            level = values[edge] if rule is None else asarray(rule, values.dtype)
+            result = where(is_beyond, level, result)
+        elif rule != "extrapolate":
+            raise ArgumentError(
+                f"interp: left and right are numbers or 'extrapolate', got {rule!r}."
+            )
+    return result

@@ -1,0 +1,202 @@
+"""Counting elements into bins. Each bin holds its lower edge, and the last its upper one too."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._concrete import value_of
+from plax._dtypes import default
+from plax._entry import as_array, as_int
+from plax._promotion import cast, promote
+from plax.errors import ArgumentError, ShapeError
+from plax.numpy._along import check_vector, laid_along, unlisted
+from plax.numpy._arithmetic import maximum, real
+from plax.numpy._calculus import diff
+from plax.numpy._creation import asarray, linspace, ones, zeros
+from plax.numpy._logic import where
+from plax.numpy._reductions import sum
+from plax.numpy._searching import searchsorted
+from plax.numpy._shapes import ndim, ravel, stack
+from txpr.primitives.checks import check_kind
+from txpr.types import BITS, BOOL, I32, REAL, accumulator
+
+__all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
+
+
+def _check_weights(weights: Array, shape: tuple[int, ...], name: str) -> None:
+    if weights.shape != shape:
+        raise ShapeError(f"{name}: the weights must have shape {shape}, got {weights._type}.")
+
+
+@public
+def bincount(
+    x: ArrayLike,
+    weights: ArrayLike | None = None,
+    minlength: int = 0,
+    *,
+    length: int | None = None,
+    out_sharding: None = None,
+) -> Array:
+    """How often each integer occurs, or the sum of its weights. A negative one counts as 0.
+
+    `jit` needs a `length`, from which on the integers are dropped.
+    """
+    bins = as_array(x, "bincount")
+    check_kind("bincount", bins._type, BITS)
+    check_vector(bins, "bincount", "the array")
+    bins, least = cast(bins, I32) if bins.dtype == BOOL else bins, as_int(minlength, "bincount")
+    if least < 0:
+        raise ShapeError(f"bincount: minlength must not be negative, got {least}.")
+    if length is None:
+        remedy = "The size of the result depends on it: fix that with length="
+        contents = value_of(bins, "bincount", remedy=remedy)
+        length = max(least, int(contents.max(initial=0)) + (bins.size > 0))
+    amounts = ones(bins.shape, int) if weights is None else promote("bincount", [weights], "i")[0]
+    _check_weights(amounts, bins.shape, "bincount")
+    start = zeros(length, amounts.dtype, out_sharding=out_sharding)
+    counts: Array = start.at[maximum(bins, 0)].add(amounts)
+    return counts
+
+
+def _limits(x: Array, range: Any, name: str) -> Array:
+    if range is None:
+        range = (x.min(), x.max()) if x.size else (0, 1)
+    limits = asarray(range, x.dtype)
+    if limits.shape != (2,):
+        raise ShapeError(f"{name}: a range must be a pair (lower, upper), got {limits._type}.")
+    if limits._trace is None and not -math.inf < limits.item(0) <= limits.item(1) < math.inf:
+        raise ArgumentError(
+            f"{name}: cannot divide the range {limits} into bins.\n"
+            "Give a range= that is finite and in order."
+        )
+    return where(limits[0] == limits[1], limits + asarray([-0.5, 0.5], x.dtype), limits)
+
+
+def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
+    check_kind(name, x._type, REAL)
+    if isinstance(bins, str):
+        contents = value_of(x, name, remedy="The number of bins depends on it: give that instead")
+        try:
+            bins = np.histogram_bin_edges(contents, bins, range).size - 1
+        except ValueError as error:
+            raise ArgumentError(f"{name}: {error}.") from None
+    if ndim(bins := unlisted(bins)) == 0:
+        if as_int(bins, name) < 1:
+            raise ShapeError(f"{name}: needs at least one bin, got {bins}.")
+        lower, upper = _limits(x, range, name)
+        return asarray(linspace(lower, upper, as_int(bins, name) + 1), x.dtype)
+    edges = promote(name, (x, bins))[1]
+    if edges.ndim > 1 or edges.size == 0 or (type(bins) is not Array and any(np.diff(bins) < 0)):
+        raise ArgumentError(f"{name}: the edges must be a vector that increases, got {bins}.")
+    return edges
+
+
+def _histogram(
+    columns: Sequence[Array], edges: Sequence[Array], weights: Array | None, density: Any
+) -> Array:
+    shape, places = [edge.size - 1 for edge in edges], []
+    for x, edge in zip(columns, edges, strict=True):
+        is_inside = (x >= edge[0]) & (x <= edge[-1])
+        places.append(where(is_inside, searchsorted(edge[1:-1], x, "right"), edge.size))
+    if weights is None:
+        counts: Array = zeros(shape, default("i")).at[tuple(places)].add(1)
+    else:
+        counts = zeros(shape, weights.dtype).at[tuple(places)].add(weights)
+    if not density:
+        return counts
+    shares = cast(counts, accumulator(edges[0].dtype)) if weights is None else counts
+    shares /= sum(shares)
+    for axis, edge in enumerate(edges):
+        shares /= laid_along(diff(edge), axis, len(edges))
+    return shares
+
+
+def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None]:
+    if weights is None:
+        return promote(name, [a], "f")[0], None
+    x, amounts = promote(name, (a, weights), "f")
+    return real(x) if as_array(a, name)._type.kind != "c" else x, amounts
+
+
+@public
+def histogram_bin_edges(
+    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
+) -> Array:
+    """The edges that `histogram` would use."""
+    return _edges(promote("histogram_bin_edges", [a], "f")[0], bins, range, "histogram_bin_edges")
+
+
+@public
+def histogram(
+    a: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+) -> tuple[Array, Array]:
+    """The count or the weight in each bin, as floats, and the edges.
+
+    `bins` is the edges, or how many equal bins divide `range`, which by default spans the elements.
+    """
+    x, amounts = _samples(a, weights, "histogram")
+    if amounts is not None:
+        _check_weights(amounts, x.shape, "histogram")
+        amounts = ravel(amounts)
+    edges = _edges(x, bins, range, "histogram")
+    counts = _histogram([ravel(x)], [edges], amounts, density)
+    return counts if amounts is not None else cast(counts, x.dtype), edges
+
+
+def _is_many(given: Any) -> bool:
+    return isinstance(given, list | tuple) or ndim(given) > 0
+
+
+def _for_each(given: Any, count: int, role: str) -> list[Any]:
+    entries = list(given) if _is_many(given) else [given] * count
+    if len(entries) != count:
+        raise ShapeError(
+            f"histogramdd: {role} needs an entry for each of {count} columns, got {len(entries)}."
+        )
+    return entries
+
+
+@public
+def histogramdd(
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+) -> tuple[Array, list[Array]]:
+    """`histogram` of points, one to a row, with `bins` and `range` for each column."""
+    points, amounts = _samples(sample, weights, "histogramdd")
+    if points.ndim != 2 or points.shape[1] == 0:
+        raise ShapeError(
+            f"histogramdd: needs a matrix with a point in each row, got {points._type}."
+        )
+    if amounts is not None:
+        _check_weights(amounts, points.shape[:1], "histogramdd")
+    columns = list(points.T)
+    options = _for_each(bins, len(columns), "bins"), _for_each(range, len(columns), "range")
+    edges = [_edges(x, b, r, "histogramdd") for x, b, r in zip(columns, *options, strict=True)]
+    return _histogram(columns, edges, amounts, density), edges
+
+
+@public
+def histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+) -> tuple[Array, Array, Array]:
+    """`histogramdd` of the points `(x, y)`. One vector of edges may serve both."""
+    if _is_many(bins) and len(bins) != 2:
+        bins = [bins, bins]
+    counts, (x_edges, y_edges) = histogramdd(stack([x, y], -1), bins, range, weights, density)
+    return counts, x_edges, y_edges

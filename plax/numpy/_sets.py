@@ -1,0 +1,256 @@
+"""Arrays as sets. As in `nonzero`, `jit` needs a `size`, and `fill_value` pads the result to it."""
+
+import math
+from typing import Any, NamedTuple
+
+from plax import lax
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dtypes import default
+from plax._entry import as_array, as_arrays
+from plax._promotion import cast, promote
+from plax.errors import ArgumentError
+from plax.lax._sort import sort_together
+from plax.numpy._along import along, unlisted
+from plax.numpy._creation import zeros
+from plax.numpy._logic import isnan, where
+from plax.numpy._searching import Selection, searchsorted, selection
+from plax.numpy._shapes import moveaxis, ravel
+from txpr.types import BOOL
+
+__all__ = [
+    "intersect1d",
+    "isin",
+    "setdiff1d",
+    "setxor1d",
+    "union1d",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
+# Up to this many elements, comparing with each is quicker than sorting them and halving.
+_MAX_COMPARED = 32
+_SEARCHES = {"auto": "scan", "binary_search": "scan", "sort": "sort", "compare_all": "compare_all"}
+
+
+class UniqueAllResult(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
+    """The order that sorts the slices of `x`, and where in it each run of equal ones starts."""
+    count, width = x.shape[0], math.prod(x.shape[1:])
+    rows, order = lax.reshape(x, (count, width)), lax.iota(default("i"), count)
+    if count == 0 or width == 0:
+        return order, order == 0
+    if x._type.kind == "c":  # whichever part is NaN
+        rows = where(isnan(rows), complex(math.nan, math.nan), rows)
+    order = sort_together([*(rows[:, i] for i in range(width)), order], 0, width)[-1]
+    rows = rows[order]
+    differs = rows[1:] != rows[:-1]
+    if equal_nan:
+        differs &= ~(isnan(rows[1:]) & isnan(rows[:-1]))
+    return order, lax.pad(differs.any(1), True, [(1, 0, 0)])
+
+
+def _first_of(order: Array, is_kept: Array, size: int | None, name: str) -> Selection:
+    """The elements at some places of a sorted order."""
+    found = selection(is_kept, size, name)
+    return Selection(found.take(order, None), found.is_found)
+
+
+@public
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+    sorted: bool = True,
+) -> Any:
+    """The distinct elements, or slices along an axis, in order. By default the least one pads.
+
+    It can also give where each first occurs, the indices that rebuild the array, and the counts.
+
+    >>> import plax.numpy as np
+    >>> print(*np.unique(np.array([5, 2, 5]), return_counts=True, size=3, fill_value=-1))
+    [ 2  5 -1] [1 2 0]
+    """
+    given = as_array(ar, "unique")
+    x, dimension = along(given, axis, "unique")
+    x = moveaxis(x, dimension, 0)
+    order, is_first = _runs(x, equal_nan)
+    first = _first_of(order, is_first, size, "unique")
+    results = [moveaxis(first.take(x, fill_value), 0, dimension)]
+    if return_index:
+        results.append(first.places)
+    if return_inverse or return_counts:
+        run = lax.cumsum(cast(is_first, order.dtype)) - 1
+    if return_inverse:
+        inverse = zeros(run.shape, run.dtype).at[order].set(run, unique_indices=True)
+        results.append(lax.reshape(inverse, given.shape) if axis is None else inverse)
+    if return_counts:
+        results.append(zeros(first.places.shape, run.dtype).at[run].add(1))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@public
+def unique_all(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueAllResult:
+    """`unique` with all its results. Each NaN is distinct."""
+    results = unique(x, True, True, True, equal_nan=False, size=size, fill_value=fill_value)
+    return UniqueAllResult(*results)
+
+
+@public
+def unique_counts(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueCountsResult:
+    """`unique` with the counts. Each NaN is distinct."""
+    results = unique(x, return_counts=True, equal_nan=False, size=size, fill_value=fill_value)
+    return UniqueCountsResult(*results)
+
+
+@public
+def unique_inverse(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> UniqueInverseResult:
+    """`unique` with the indices that rebuild `x`. Each NaN is distinct."""
+    results = unique(x, return_inverse=True, equal_nan=False, size=size, fill_value=fill_value)
+    return UniqueInverseResult(*results)
+
+
+@public
+def unique_values(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> Array:
+    """`unique`, for which each NaN is distinct."""
+    values: Array = unique(x, equal_nan=False, size=size, fill_value=fill_value)
+    return values
+
+
+def _lookup(x: Array, table: Array, method: str = "scan") -> Array:
+    """For each element, the first place at which `table` holds it, if it does at all."""
+    queries, keys = promote("isin", (x, table))
+    keys, order = sort_together([keys, lax.iota(default("i"), table.size)], 0)
+    return order[searchsorted(keys, queries, method=method)]
+
+
+@public
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    method: str = "auto",
+) -> Array:
+    """Whether each element equals one of `test_elements`."""
+    if method not in _SEARCHES:
+        raise ArgumentError(f"isin: {method!r} is not a method.\nUse {', '.join(_SEARCHES)}.")
+    x, table = as_arrays((element, unlisted(test_elements)), "isin")
+    table = ravel(table)
+    if table.size == 0:
+        is_in = zeros(x.shape, BOOL)
+    elif method == "compare_all" or (method == "auto" and table.size <= _MAX_COMPARED):
+        is_in = (x[..., None] == table).any(-1)
+    else:
+        is_in = x == table[_lookup(x, table, _SEARCHES[method])]
+    return ~is_in if invert else is_in
+
+
+def _vectors(ar1: ArrayLike, ar2: ArrayLike, name: str) -> list[Array]:
+    return [ravel(x) for x in promote(name, (ar1, ar2))]
+
+
+@public
+def union1d(
+    ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None
+) -> Array:
+    """The distinct elements that are in either array, in order. By default the least one pads."""
+    joined = lax.concatenate(_vectors(ar1, ar2, "union1d"), 0)
+    return _first_of(*_runs(joined), size, "union1d").take(joined, fill_value)
+
+
+@public
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    return_indices: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Any:
+    """The distinct elements that are in both arrays, in order. By default the least one pads.
+
+    It can also give where they first occur in each array, padded with the size of that array.
+    """
+    x, y = _vectors(ar1, ar2, "intersect1d")
+    order, is_first = _runs(x)
+    shared = _first_of(order, is_first & isin(x, y)[order], size, "intersect1d")
+    values = shared.take(x, fill_value)
+    if not return_indices:
+        return values
+    in_y = _lookup(values, y) if y.size else shared.places
+    return values, shared.padded(shared.places, x.size), shared.padded(in_y, y.size)
+
+
+@public
+def setdiff1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """The distinct elements of `ar1` that `ar2` lacks: in order, unless `assume_unique`.
+
+    By default 0 pads.
+    """
+    x, y = (ravel(v) for v in as_arrays((ar1, ar2), "setdiff1d"))
+    is_kept = ~isin(x, y)
+    if assume_unique:
+        kept = selection(is_kept, size, "setdiff1d")
+    else:
+        order, is_first = _runs(x)
+        kept = _first_of(order, is_first & is_kept[order], size, "setdiff1d")
+    return kept.take(x, 0 if fill_value is None else fill_value)
+
+
+@public
+def setxor1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """The distinct elements that just one array has, in order. By default the least one pads."""
+    x, y = _vectors(ar1, ar2, "setxor1d")
+    joined, is_shared = lax.concatenate([x, y], 0), lax.concatenate([isin(x, y), isin(y, x)], 0)
+    order, is_first = _runs(joined)
+    return _first_of(order, is_first & ~is_shared[order], size, "setxor1d").take(joined, fill_value)

@@ -1,0 +1,5 @@
+"""Integration."""
+
+from plax.numpy._calculus import trapezoid
+
+__all__ = ["trapezoid"]
