@@ -1,9 +1,11 @@
 """Elementwise primitives, with guards where XLA's own answer is wrong or depends on folding."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
+from lowering.emit import complex_functions
 from lowering.emit.emitter import SPELLINGS, Emitter, Ssa, spelling
 from lowering.runtime.versions import CPU_LIBRARY_DROPS_NAN
 from txpr.builder import bind
@@ -14,22 +16,24 @@ from txpr.types import BOOL, FLOAT, INTEGER, KINDS, DType, bounds, real_dtype
 from txpr.values import Literal, Value
 
 _SAME_NAME = (
-    "add atan2 and or xor not floor ceil log sqrt rsqrt cbrt tan tanh logistic "
-    "shift_left shift_right_logical shift_right_arithmetic"
+    "add atan2 and or xor not floor ceil shift_left shift_right_logical shift_right_arithmetic"
 )
 _SAME_TYPE = {
     **{name: name for name in _SAME_NAME.split()},
     "neg": "negate",
     "sub": "subtract",
     "mul": "multiply",
+    "population_count": "popcnt",
+    "clz": "count_leading_zeros",
+    "barrier": "optimization_barrier",
+}
+_SMOOTH = {
+    **{name: name for name in "log sqrt rsqrt cbrt tan tanh logistic".split()},
     "exp": "exponential",
     "expm1": "exponential_minus_one",
     "log1p": "log_plus_one",
     "sin": "sine",
     "cos": "cosine",
-    "population_count": "popcnt",
-    "clz": "count_leading_zeros",
-    "barrier": "optimization_barrier",
 }
 
 
@@ -40,12 +44,32 @@ def _same_type(name: str) -> Callable[..., Ssa]:
 SPELLINGS.update({name: _same_type(spelled) for name, spelled in _SAME_TYPE.items()})
 
 
-@spelling("abs", "real", "imag", "complex", "select", "is_finite")
+@spelling(*_SMOOTH, *"asin acos atan sinh cosh asinh acosh atanh".split())
+def _smooth(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    def native(x: Ssa) -> Ssa:
+        return emitter.same(_SMOOTH[op.name], x) if op.name in _SMOOTH else _chlo(emitter, op, x)
+
+    return (
+        complex_functions.smooth(emitter, op.name, x, native) if x.type.kind == "c" else native(x)
+    )
+
+
+@spelling("abs")
+def _absolute(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    size = _other_type(emitter, op, x)
+    return (
+        emitter.expand(complex_functions.with_infinities, x, size)[0]
+        if x.type.kind == "c"
+        else size
+    )
+
+
+@spelling("real", "imag", "complex", "select", "is_finite")
 def _other_type(emitter: Emitter, op: Op, *operands: Ssa) -> Ssa:
     return emitter.op(op.name, operands, op.results[0].type)
 
 
-@spelling("conj", "erf", "erfc", "erf_inv", *"asin acos atan sinh cosh asinh acosh atanh".split())
+@spelling("conj", "erf", "erfc", "erf_inv")
 def _chlo(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     return emitter.define(f"chlo.{op.name} {x} : {x.spelled_type} -> {x.spelled_type}", x.type)
 
@@ -75,6 +99,8 @@ def may_drop_nan(emitter: Emitter, x: Ssa) -> bool:
 
 @spelling("max", "min")
 def _extremum(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
+    if x.type.kind == "c":
+        return emitter.expand(functools.partial(complex_functions.extremum, op.name), x, y)[0]
     result = emitter.same(f"{op.name}imum", x, y)
     if may_drop_nan(emitter, x):
         for operand, value in zip((x, y), op.operands, strict=True):
@@ -93,7 +119,11 @@ def _clamp(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
 def _sign(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     if x.type.kind == "u":
         return emitter.same("minimum", x, emitter.filled(x.type, 1))
-    return emitter.same("sign", x)
+    return (
+        emitter.expand(complex_functions.sign, x)[0]
+        if x.type.kind == "c"
+        else emitter.same("sign", x)
+    )
 
 
 @spelling("round")
@@ -103,6 +133,8 @@ def _round(emitter: Emitter, op: Op, x: Ssa, *, ties: str) -> Ssa:
 
 @spelling("eq", "ne", "lt", "le", "gt", "ge")
 def _comparison(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
+    if x.type.kind == "c" and op.name not in ("eq", "ne"):
+        return emitter.expand(functools.partial(complex_functions.order, op.name), x, y)[0]
     return compare(emitter, op.name.upper(), x, y)
 
 

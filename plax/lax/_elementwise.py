@@ -227,7 +227,7 @@ def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
 
 @public
 def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
-    """The same bits, as a dtype of the same width."""
+    """The same bits as another dtype. The narrower of the two has an extra last axis."""
     name = "bitcast_convert_type"
     return apply(name, as_array(operand, name), dtype=as_dtype(new_dtype))
 

@@ -10,20 +10,21 @@ from plax._array import Array, ArrayLike, from_literal, with_weakness
 from plax._boundary import public
 from plax._dispatch import apply
 from plax._entry import as_array, as_int
+from plax._placement import refuse_out
 from plax._promotion import align, promote
 from plax._transforms.custom import custom_jvp
+from plax.numpy._builtin_ufuncs import Builtin, Reorderable, Widening
 from plax.numpy._elementwise import (
     binary,
     by_parts,
     named,
-    refuse_out,
     rounding_once,
     unary,
     unless,
 )
 from plax.numpy._logic import isfinite, isnan, where
 from txpr.primitives.checks import check_kind
-from txpr.types import BITS, FLOAT, INTEGER, ORDERED, REAL, bounds
+from txpr.types import BITS, FLOAT, INTEGER, NUMBER, ORDERED, REAL, bounds
 
 __all__ = [
     "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
@@ -36,7 +37,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-negative = unary("negative", "neg", "`-x`.", "b")
+negative = Builtin(unary("negative", "neg", "`-x`.", "b"), nin=1)
 exp = unary("exp", "exp", "`e**x`.")
 expm1 = unary("expm1", "expm1", "`e**x - 1`, accurate near 0.")
 log = unary("log", "log", "The natural logarithm.")
@@ -54,18 +55,41 @@ real = unless("biuf", "real", "real", "The real part.")
 conjugate = unless("biuf", "conjugate", "conj", "The complex conjugate.")
 sign = unary("sign", "sign", "`x / abs(x)`, or `x` itself if it is zero.", "b")
 
-add = binary("add", "add", "`x1 + x2`.", on_bool="or")
-subtract = binary("subtract", "sub", "`x1 - x2`.")
-multiply = binary("multiply", "mul", "`x1 * x2`.", on_bool="and")
+add = Widening(
+    binary("add", "add", "`x1 + x2`.", on_bool="or"), 0, NUMBER, "reduce_sum", "cumsum", "add"
+)
+subtract = Builtin(binary("subtract", "sub", "`x1 - x2`."))
+multiply = Widening(
+    binary("multiply", "mul", "`x1 * x2`.", on_bool="and"),
+    1,
+    NUMBER,
+    "reduce_prod",
+    "cumprod",
+    "multiply",
+)
 divide = binary("divide", "div", "`x1 / x2`.", "f")
 remainder = binary("remainder", "mod", "`x1 % x2`, which has the sign of `x2`.", "i")
 float_power = binary("float_power", "pow", "`x1 ** x2`, in floats even for integers.", "f")
-maximum = binary("maximum", "max", "The greater, or NaN if either is.")
-minimum = binary("minimum", "min", "The lesser, or NaN if either is.")
+maximum = Reorderable(
+    binary("maximum", "max", "The greater, or NaN if either is."),
+    None,
+    REAL,
+    "reduce_max",
+    "cummax",
+    "max",
+)
+minimum = Reorderable(
+    binary("minimum", "min", "The lesser, or NaN if either is."),
+    None,
+    REAL,
+    "reduce_min",
+    "cummin",
+    "min",
+)
 arctan2 = binary("arctan2", "atan2", "The angle of the point `(x2, x1)`.", "f")
-bitwise_and = binary("bitwise_and", "and", "`x1 & x2`.")
-bitwise_or = binary("bitwise_or", "or", "`x1 | x2`.")
-bitwise_xor = binary("bitwise_xor", "xor", "`x1 ^ x2`.")
+bitwise_and = Reorderable(binary("bitwise_and", "and", "`x1 & x2`."), -1, BITS, "reduce_and")
+bitwise_or = Reorderable(binary("bitwise_or", "or", "`x1 | x2`."), 0, BITS, "reduce_or")
+bitwise_xor = Reorderable(binary("bitwise_xor", "xor", "`x1 ^ x2`."), 0)
 left_shift = binary("left_shift", "shift_left", "`x1 << x2`.", "i")
 invert = unary("invert", "not", "`~x`.", "b")
 
@@ -226,8 +250,13 @@ def _log_of_sum(name: str, base: float, summary: str) -> Callable[..., Array]:
     return named(function, name, f"{summary}, without overflow.")
 
 
-logaddexp = _log_of_sum("logaddexp", math.e, "`log(exp(x1) + exp(x2))`")
-logaddexp2 = _log_of_sum("logaddexp2", 2, "`log2(2**x1 + 2**x2)`")
+logaddexp = Reorderable(
+    _log_of_sum("logaddexp", math.e, "`log(exp(x1) + exp(x2))`"),
+    -math.inf,
+    FLOAT,
+    cumulative="cumlogsumexp",
+)
+logaddexp2 = Reorderable(_log_of_sum("logaddexp2", 2, "`log2(2**x1 + 2**x2)`"), -math.inf)
 
 abs, around, atan2, conj, mod, pow = absolute, round, arctan2, conjugate, remainder, power
 bitwise_invert = bitwise_not = invert

@@ -7,7 +7,6 @@ from plax._boundary import published
 from plax._dispatch import apply
 from plax._entry import as_array
 from plax._promotion import align, cast, promote
-from plax.errors import ArgumentError
 from txpr.primitives.checks import check_kind
 from txpr.types import BOOL, FLOAT, accumulator
 
@@ -66,8 +65,3 @@ def by_parts(function: Callable[[Array], Array], x: Array) -> Array:
     if x._type.kind != "c":
         return function(x)
     return cast(apply("complex", function(x.real), function(x.imag)), x.dtype, x._weak)
-
-
-def refuse_out(name: str, out: None) -> None:
-    if out is not None:
-        raise ArgumentError(f"{name}: arrays are immutable, so there is no out=.\nUse the result.")

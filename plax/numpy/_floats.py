@@ -10,9 +10,10 @@ from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dispatch import apply
 from plax._entry import as_array
+from plax._placement import refuse_out
 from plax._promotion import align, cast, converted, promote
 from plax.numpy._arithmetic import ceil, clip, floor, maximum, minimum, round
-from plax.numpy._elementwise import as_floats, by_parts, refuse_out, rounding_once
+from plax.numpy._elementwise import as_floats, by_parts, rounding_once
 from plax.numpy._logic import isfinite, isinf, isnan, where
 from txpr.primitives.checks import check_kind
 from txpr.types import ANY, BITS, FLOAT, I32, ORDERED, accumulator

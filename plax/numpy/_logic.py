@@ -3,17 +3,20 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from plax._array import Array, ArrayLike, from_literal
-from plax._boundary import public, published
+from plax._boundary import public
 from plax._dispatch import apply
 from plax._dtypes import of_kind
 from plax._entry import as_array
+from plax._placement import refuse_out
 from plax._promotion import align, broadcast, cast, common_shape, converted, promote
-from plax.numpy._elementwise import as_floats, refuse_out
+from plax.errors import ShapeError
+from plax.numpy._builtin_ufuncs import Reorderable
+from plax.numpy._elementwise import as_floats, named
 from txpr.types import BITS, BOOL, INTEGER, bounds
 
 __all__ = [
@@ -58,7 +61,7 @@ def _comparison(name: str, primitive: str, symbol: str) -> Callable[[Any, Any], 
             return _compare_integers(name, primitive, x1, x2)
         return apply(primitive, *align(name, (x1, x2)))
 
-    return published(
+    return named(
         compare, name, f"`x1 {symbol} x2`. Integers compare by value, whatever their dtypes."
     )
 
@@ -75,12 +78,12 @@ def _logical(name: str, primitive: str) -> Callable[..., Array]:
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return apply(primitive, *align(name, [converted(x, BOOL, name) for x in (x1, x2)]))
 
-    return published(function, name, f"`{primitive}` of the truth of each pair of elements.")
+    return named(function, name, f"`{primitive}` of the truth of each pair of elements.")
 
 
-logical_and = _logical("logical_and", "and")
-logical_or = _logical("logical_or", "or")
-logical_xor = _logical("logical_xor", "xor")
+logical_and = Reorderable(_logical("logical_and", "and"), True, "b", "reduce_and")
+logical_or = Reorderable(_logical("logical_or", "or"), False, "b", "reduce_or")
+logical_xor = Reorderable(_logical("logical_xor", "xor"), False)
 
 
 @public
@@ -142,17 +145,40 @@ def iscomplex(x: ArrayLike) -> Array:
 
 @public
 def isclose(
-    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-5,
+    atol: ArrayLike = 1e-8,
+    equal_nan: bool = False,
 ) -> Array:
     """Whether `|a - b| <= atol + rtol * |b|`, or the two are the same infinity."""
-    x, y = align("isclose", (a, b), "f")
-    close = (x == y) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(y))
+    x, y = align("isclose", (a, b), "i")
+    if x._type.kind == "k":
+        return x == y
+    if x._type.kind in INTEGER:  # which floats may not tell apart
+        gap = cast(apply("max", x, y) - apply("min", x, y), np.dtype(f"u{x.itemsize}"))
+        return gap <= abs(y * 1.0) * rtol + atol
+    close = (x == y) | ((abs(x - y) <= abs(y) * rtol + atol) & isfinite(y))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
+@overload
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
+@overload
+def where(
+    condition: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
+) -> tuple[Array, ...]: ...
 @public
-def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
-    """`x` where `condition` holds, else `y`.
+def where(
+    condition: ArrayLike,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    /,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
+) -> Any:
+    """`x` where `condition` holds, else `y`. Without the two, `nonzero(condition)`.
 
     The branch that is not taken adds nothing to a gradient, even where it is NaN:
 
@@ -160,6 +186,12 @@ def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
     >>> print(plax.grad(lambda x: np.where(x > 0, np.sqrt(x), 2 * x))(-4.0))
     2.0
     """
+    if x is None and y is None:
+        return as_array(condition, "where").nonzero(size=size, fill_value=fill_value)
+    if x is None or y is None or size is not None or fill_value is not None:
+        raise ShapeError(
+            "where: give both branches, or neither.\nsize and fill_value go with neither."
+        )
     operands = [converted(condition, BOOL, "where"), *promote("where", (x, y))]
     shape = common_shape("where", [operand.shape for operand in operands])
     return apply("select", *(broadcast(operand, shape) for operand in operands))

@@ -6,7 +6,7 @@ import numpy as np
 
 from txpr.builder import bind
 from txpr.compose import convert
-from txpr.errors import DTypeError
+from txpr.errors import DTypeError, ShapeError
 from txpr.primitive import Producers, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
@@ -64,19 +64,36 @@ class Convert(Elementwise):
 
 @primitive("bitcast_convert_type")
 class Bitcast(Elementwise):
+    """The narrower of two dtypes has an extra last axis, with the least significant piece first."""
+
     def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
         result = x.with_dtype(dtype)
         for type in (x, result):
             check_kind(self.name, type, REAL + "k", "each dtype")
-        if x.dtype.itemsize != dtype.itemsize:
-            raise DTypeError(f"{self.name}: the dtypes must be equally wide, got {x} and {result}.")
-        return result
+        if x.dtype.itemsize == dtype.itemsize:
+            return result
+        if x.dtype.itemsize > dtype.itemsize:
+            return result.with_shape((*x.shape, x.dtype.itemsize // dtype.itemsize))
+        pieces = dtype.itemsize // x.dtype.itemsize
+        if x.shape[-1:] != (pieces,):
+            raise ShapeError(
+                f"{self.name}: one {dtype} takes a last axis of size {pieces}, got {x}.\n"
+                f"Reshape it to (..., {pieces})."
+            )
+        return result.with_shape(x.shape[:-1])
 
     def compute(self, x: NDArray, *, dtype: DType) -> Any:
-        return x.view(dtype)
+        if x.itemsize == dtype.itemsize:
+            return x.view(dtype)
+        pieces = np.ascontiguousarray(x[..., None] if x.itemsize > dtype.itemsize else x)
+        return pieces.view(dtype) if x.itemsize > dtype.itemsize else pieces.view(dtype)[..., 0]
 
     def jvp(self, out: Value, x: Value, dx: Value, *, dtype: DType) -> Tangent:
         return ZERO
+
+    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
+        is_elementwise = operands[0].shape == op.results[0].shape
+        return super().simplify_op(op, operands, producer) if is_elementwise else None
 
 
 @primitive("real", "imag")

@@ -32,6 +32,8 @@ class Discrete(Binary):
 
 
 class Comparison(Discrete):
+    """Complex numbers are ordered by their real parts, and then by their imaginary ones."""
+
     def infer(self, x: ArrayType, y: ArrayType) -> ArrayType:
         return super().infer(x, y).with_dtype(BOOL)
 
@@ -46,10 +48,10 @@ def _shift_right(kind: str) -> Callable[[NDArray, NDArray], Any]:
 for _primitive in (
     Comparison("eq", operator.eq, ANY),
     Comparison("ne", operator.ne, ANY),
-    Comparison("lt", np.less, ORDERED),
-    Comparison("le", np.less_equal, ORDERED),
-    Comparison("gt", np.greater, ORDERED),
-    Comparison("ge", np.greater_equal, ORDERED),
+    Comparison("lt", np.less, ORDERED + "c"),
+    Comparison("le", np.less_equal, ORDERED + "c"),
+    Comparison("gt", np.greater, ORDERED + "c"),
+    Comparison("ge", np.greater_equal, ORDERED + "c"),
     Discrete("and", np.bitwise_and, BITS),
     Discrete("or", np.bitwise_or, BITS),
     Discrete("xor", np.bitwise_xor, BITS),

@@ -13,8 +13,8 @@ from txpr.primitive import primitive
 from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, only_where, through
-from txpr.types import FLOAT, KINDS, ORDERED, REAL, ArrayType, NDArray
-from txpr.values import Value
+from txpr.types import FLOAT, KINDS, NUMBER, ORDERED, ArrayType, NDArray
+from txpr.values import Literal, Value
 
 
 def _extremum(name: str, x: NDArray, y: NDArray) -> Any:
@@ -29,7 +29,7 @@ def _extremum(name: str, x: NDArray, y: NDArray) -> Any:
 class Extremum(Binary):
     """NaN wins, and -0 is below 0. Tied operands share the derivative evenly."""
 
-    kinds = ORDERED
+    kinds = ORDERED + "c"
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return _extremum(self.name, x, y)
@@ -69,11 +69,18 @@ class Staircase(Elementwise):
 
 
 @primitive("sign")
-class Sign(Staircase, Unary):
-    kinds = REAL
+class Sign(Unary):
+    kinds = NUMBER
 
     def compute(self, x: NDArray) -> Any:
         return np.where(x == 0, x, np.sign(x))
+
+    def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
+        if x.type.kind == FLOAT:
+            return ZERO
+        # It goes round the unit circle as fast as the angle of `x` turns.
+        turn = only_where(x.differs(0), bind("imag", dx / x))
+        return through(lambda d: out * bind("complex", Literal(d.type, 0), d), turn)
 
 
 @primitive("floor", "ceil")

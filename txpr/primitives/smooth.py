@@ -77,6 +77,21 @@ def _erf_inv(x: NDArray) -> Any:
     return x * np.where(np.abs(x) == 1, np.inf, np.where(w < 5, centre, tails))
 
 
+def _expm1(x: NDArray) -> Any:
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    # NumPy's complex form makes NaN of infinite parts.
+    return np.where(np.abs(x.real) < 1, np.expm1(x), np.exp(x) - 1)
+
+
+def _log1p(x: NDArray) -> Any:
+    result = np.asarray(np.log1p(x))
+    if x.dtype.kind == "c":  # of which NumPy rounds 1 + x first
+        a, b = x.real, x.imag
+        result.real = np.where(np.abs(x) < 0.5, np.log1p(a * (2 + a) + b * b) / 2, result.real)
+    return result
+
+
 def _root_of_one_minus_square(x: Value) -> Value:
     """In factors, which keep their digits near 1, do not overflow, and have the cuts of `asin`."""
     return bind("sqrt", -(x - 1)) * bind("sqrt", x - -1)
@@ -93,9 +108,9 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 for _primitive in (
     Smooth("exp", np.exp, lambda out, x, dx: dx * out),
     # Not out + 1, which is zero long before the slope is.
-    Smooth("expm1", np.expm1, lambda out, x, dx: dx * bind("exp", x)),
+    Smooth("expm1", _expm1, lambda out, x, dx: dx * bind("exp", x)),
     Smooth("log", np.log, lambda out, x, dx: dx / x),
-    Smooth("log1p", np.log1p, lambda out, x, dx: dx / (x + 1)),
+    Smooth("log1p", _log1p, lambda out, x, dx: dx / (x + 1)),
     Smooth("exp2", np.exp2, lambda out, x, dx: dx * (out * math.log(2)), FLOAT),
     Smooth("log2", np.log2, lambda out, x, dx: dx * (math.log2(math.e) / x), FLOAT),
     Smooth("log10", np.log10, lambda out, x, dx: dx * (math.log10(math.e) / x), FLOAT),

@@ -1,0 +1,62 @@
+"""Choosing among several branches. Those that are not taken add nothing to a gradient."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plax._array import Array, ArrayLike, from_literal
+from plax._boundary import public
+from plax._entry import as_array
+from plax._promotion import converted, promote
+from plax.errors import ShapeError
+from plax.numpy._logic import where
+from plax.numpy._shapes import broadcast_to
+
+__all__ = ["piecewise", "select"]
+
+
+@public
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Array:
+    """For each element, the choice whose condition is the first to hold, or else `default`."""
+    if len(condlist) != len(choicelist) or len(condlist) == 0:
+        raise ShapeError(
+            "select: there must be one or more conditions and as many choices, "
+            f"got {len(condlist)} and {len(choicelist)}."
+        )
+    result, *choices = promote("select", [default, *choicelist])
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = where(condition, choice, result)
+    return result
+
+
+@public
+def piecewise(
+    x: ArrayLike,
+    condlist: ArrayLike | Sequence[ArrayLike],
+    funclist: Sequence[ArrayLike | Callable[..., ArrayLike]],
+    *args: Any,
+    **kw: Any,
+) -> Array:
+    """For each element, the piece whose condition is the last to hold, in the dtype of `x`.
+
+    A piece is a number, or an elementwise function of `(x, *args, **kw)`. One more piece than there
+    are conditions serves where none holds; without it, the result is zero there.
+    """
+    name = "piecewise"
+    array = as_array(x, name)
+    if not isinstance(condlist, Sequence):
+        stacked = as_array(condlist, name)
+        condlist = list(stacked) if stacked.ndim > array.ndim else [stacked]
+    if len(funclist) - len(condlist) not in (0, 1):
+        raise ShapeError(
+            f"{name}: {len(condlist)} conditions need {len(condlist)} or {len(condlist) + 1} "
+            f"pieces, got {len(funclist)}."
+        )
+    pieces = [
+        converted(f(array, *args, **kw) if callable(f) else f, array.dtype, name) for f in funclist
+    ]
+    result = pieces.pop() if len(pieces) > len(condlist) else from_literal(array._type, 0)
+    for condition, piece in zip(condlist, pieces, strict=True):
+        result = where(condition, piece, result)
+    return broadcast_to(result, array.shape)
