@@ -113,7 +113,7 @@ def sign(z: Value) -> list[Value]:
     scale = bind("max", *(bind("abs", part) for part in parts))
     a, b = (select(bind("abs", x).equals(scale), bind("sign", x), x / scale) for x in parts)
     size = bind("hypot", a, b)
-    return [select(z.equals(0), z, bind("complex", a / size, b / size))]
+    return [select(z.equals(0), 0, bind("complex", a / size, b / size))]
 
 
 def order(name: str, x: Value, y: Value) -> list[Value]:

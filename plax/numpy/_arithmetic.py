@@ -244,8 +244,7 @@ def _log_of_sum(name: str, base: float, summary: str) -> Callable[..., Array]:
         return log_of_sum(*primals), dx * lax.logistic(gap) + dy * lax.logistic(-gap)
 
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        result: Array = log_of_sum(*align(name, (x1, x2), "f"))
-        return result
+        return rounding_once(log_of_sum, *align(name, (x1, x2), "f"))
 
     return named(function, name, f"{summary}, without overflow.")
 

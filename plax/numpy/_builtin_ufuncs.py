@@ -1,4 +1,4 @@
-"""The ufuncs of this package, whose methods need no loop."""
+"""The ufuncs of this package, which know quicker ways than a loop over the elements."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -32,8 +32,8 @@ class Builtin(ufunc):
 class Reorderable(Builtin):
     """An associative and commutative function.
 
-    For operands of the given `kinds`, primitives may reduce and accumulate by it. Otherwise that
-    takes a logarithmic number of steps. `update` names its method of `x.at[]`.
+    For operands of the given `kinds`, it may have primitives to reduce and to accumulate, and a
+    method of `x.at[]` to update. Without those, the first two take a logarithmic number of steps.
     """
 
     def __init__(
@@ -46,9 +46,8 @@ class Reorderable(Builtin):
         update: str = "",
     ) -> None:
         super().__init__(function, identity=identity)
-        self._reductions = dict.fromkeys(kinds, reduction)
-        self._cumulatives = dict.fromkeys(kinds, cumulative)
-        self._update_name = update
+        self._kinds = kinds
+        self._reduction, self._cumulative, self._updater = reduction, cumulative, update
 
     def _fold(self, x: Array, axes: Axes, start: Array | None, mask: Array | None) -> Array:
         if mask is not None:
@@ -58,8 +57,8 @@ class Reorderable(Builtin):
             x = lax.select(mask, x, neutral)
         if start is not None and x.size == 0:
             return broadcast(start, without(x.shape, axes))
-        if axes and (reduction := self._reductions.get(x._type.kind)):
-            total = apply(reduction, x, axes=axes)
+        if axes and self._reduction and x._type.kind in self._kinds:
+            total = apply(self._reduction, x, axes=axes)
         else:
             total = self._fold_in_halves(in_rows(x, axes))
         return total if start is None else self._combine(total, start)
@@ -71,8 +70,8 @@ class Reorderable(Builtin):
         return rows[0]
 
     def _running(self, x: Array, axis: int) -> Array:
-        if cumulative := self._cumulatives.get(x._type.kind):
-            return apply(cumulative, x, axis=axis, reverse=False)
+        if self._cumulative and x._type.kind in self._kinds:
+            return apply(self._cumulative, x, axis=axis, reverse=False)
         for doubling in range((x.shape[axis] - 1).bit_length()):
             reach = 2**doubling
             joined = self._combine(sliced(x, axis, 0, -reach), sliced(x, axis, reach))
@@ -80,9 +79,9 @@ class Reorderable(Builtin):
         return x
 
     def _update(self, x: Array, indices: Any, operands: list[ArrayLike]) -> Array:
-        if not self._update_name:
+        if not (self._updater and x._type.kind in self._kinds):
             return super()._update(x, indices, operands)
-        updated: Array = getattr(x.at[indices], self._update_name)(*operands)
+        updated: Array = getattr(x.at[indices], self._updater)(*operands)
         return updated
 
 

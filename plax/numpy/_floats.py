@@ -16,7 +16,7 @@ from plax.numpy._arithmetic import ceil, clip, floor, maximum, minimum, round
 from plax.numpy._elementwise import as_floats, by_parts, rounding_once
 from plax.numpy._logic import isfinite, isinf, isnan, where
 from txpr.primitives.checks import check_kind
-from txpr.types import ANY, BITS, FLOAT, I32, ORDERED, accumulator
+from txpr.types import ANY, BITS, FLOAT, I32, ORDERED, accumulator, bounds
 
 __all__ = [
     "copysign", "fabs", "fix", "fmax", "fmin", "frexp", "heaviside", "ldexp", "modf", "nan_to_num",
@@ -46,7 +46,7 @@ def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @public
 def fabs(x: ArrayLike, /) -> Array:
     """The absolute value, as a float."""
-    return abs(*promote("fabs", (x,), "f"))
+    return abs(*as_floats("fabs", x))
 
 
 @public
@@ -75,9 +75,9 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """The fractional and the whole part, each with the sign of `x`."""
     refuse_out("modf", out)
     (array,) = as_floats("modf", x)
-    whole = trunc(array)
-    size = copysign(array, 1)
-    return where(signbit(array), -1, 1) * where(isinf(size), 0, size - floor(size)), whole
+    sign = cast(where(signbit(array), -1, 1), array.dtype, array._weak)
+    size = sign * array
+    return sign * where(isinf(size), 0, size - floor(size)), trunc(array)
 
 
 @public
@@ -91,7 +91,7 @@ def spacing(x: ArrayLike, /) -> Array:
     """The step from `x` to the next float away from zero."""
     array = lax.stop_gradient(*as_floats("spacing", x))
     size = abs(array)
-    step = nextafter(size, math.inf) - size
+    step = nextafter(size, bounds(array.dtype)[1]) - size
     step = where(step == 0, float(ml_dtypes.finfo(array.dtype).smallest_subnormal), step)
     return where(array < 0, -step, step)
 

@@ -16,7 +16,7 @@ from plax._promotion import adopt, broadcast, cast, common_shape, converted
 from plax._transforms.arguments import ShapeDtypeStruct, check_callable, name_of
 from plax._transforms.inspection import eval_shape
 from plax._transforms.vmap import vmap
-from plax.errors import ArgumentError, ShapeError
+from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.tree_util import tree_map
 from txpr.lists import at, moving, without
 from txpr.primitives.checks import check_indices
@@ -148,6 +148,8 @@ class ufunc:  # noqa: N801
         check_indices(name, starts._type)
         if starts.ndim != 1:
             raise ShapeError(f"{name}: the indices must have one axis, got {starts._type}.")
+        if starts._trace is None and not all(0 <= start < size for start in starts.tolist()):
+            raise IndexingError(f"{name}: an index is out of range for axis {axis} of {x._type}.")
         starts = cast(starts, counter_dtype(2 * size))
         stops = lax.pad(starts, size, [(-1, 1, 0)])
         lengths = lax.reshape(stops - starts, (starts.size, *[1] * (x.ndim - 1)))

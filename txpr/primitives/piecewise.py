@@ -73,7 +73,7 @@ class Sign(Unary):
     kinds = NUMBER
 
     def compute(self, x: NDArray) -> Any:
-        return np.where(x == 0, x, np.sign(x))
+        return np.where(x == 0, x, np.sign(x)) if KINDS[x.dtype] == FLOAT else np.sign(x)
 
     def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
         if x.type.kind == FLOAT:

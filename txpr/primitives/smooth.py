@@ -93,7 +93,10 @@ def _log1p(x: NDArray) -> Any:
 
 
 def _root_of_one_minus_square(x: Value) -> Value:
-    """In factors, which keep their digits near 1, do not overflow, and have the cuts of `asin`."""
+    """In factors, which keep their digits near 1."""
+    if x.type.kind == FLOAT:
+        return bind("sqrt", (1 - x) * (1 + x))
+    # Subtracting keeps the sign of a zero imaginary part, and so the side of the cut.
     return bind("sqrt", -(x - 1)) * bind("sqrt", x - -1)
 
 

@@ -94,3 +94,11 @@ calls("select_n", "bool[]", "i8[3]", "i8[3]")
 for name in "square reciprocal conj".split():
     calls(name, "f32[3] 0.5 2")
 calls("exp2", "c64[3]")
+calls("sign", "u8[6]")
+calls("sign", "c64[4]")
+for name in "max min".split():
+    calls(name, "c64[4]", "c64[4]")
+calls("lt", "c64[4]", "c64[4]", like_jax=False)
+with_options("bitcast_convert_type", ["uint8"], "f32[2,3]", is_smooth=False)
+with_options("bitcast_convert_type", ["int16"], "i64[] -9e18 9e18")
+with_options("bitcast_convert_type", ["uint32"], "i8[3,4]")
