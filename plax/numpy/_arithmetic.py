@@ -89,7 +89,7 @@ minimum = Reorderable(
 arctan2 = binary("arctan2", "atan2", "The angle of the point `(x2, x1)`.", "f")
 bitwise_and = Reorderable(binary("bitwise_and", "and", "`x1 & x2`."), -1, BITS, "reduce_and")
 bitwise_or = Reorderable(binary("bitwise_or", "or", "`x1 | x2`."), 0, BITS, "reduce_or")
-bitwise_xor = Reorderable(binary("bitwise_xor", "xor", "`x1 ^ x2`."), 0)
+bitwise_xor = Reorderable(binary("bitwise_xor", "xor", "`x1 ^ x2`."), 0, BITS, "reduce_xor")
 left_shift = binary("left_shift", "shift_left", "`x1 << x2`.", "i")
 invert = unary("invert", "not", "`~x`.", "b")
 

@@ -83,7 +83,7 @@ def _logical(name: str, primitive: str) -> Callable[..., Array]:
 
 logical_and = Reorderable(_logical("logical_and", "and"), True, "b", "reduce_and")
 logical_or = Reorderable(_logical("logical_or", "or"), False, "b", "reduce_or")
-logical_xor = Reorderable(_logical("logical_xor", "xor"), False)
+logical_xor = Reorderable(_logical("logical_xor", "xor"), False, "b", "reduce_xor")
 
 
 @public

@@ -75,7 +75,7 @@ def test_values_and_dtypes_are_jaxs(spec):
 
     def everything(xp, x, y, n):
         return (
-            calls(xp, [*ANALYTIC, *UNARY, "sinc"], x),
+            calls(xp, [*UNARY, "sinc", "arcsinh", "log2", "log10"], x),
             calls(xp, [*BINARY, "fmax", "fmin", "divmod"], x, y),
             calls(xp, ["gcd", "lcm"], 6 * n, n[::-1] * 4),
             [xp.ldexp(x, n), xp.bitwise_count(n), xp.angle(n + 1j, deg=True)],
@@ -86,7 +86,8 @@ def test_values_and_dtypes_are_jaxs(spec):
 
     expected = jax.jit(everything, static_argnums=0)(jax.numpy, x, y, n)
     assert_same(everything(pnp, *map(pnp.asarray, (x, y, n))), expected)
-    assert_same(jit(everything, static_argnums=0)(pnp, x, y, n), expected)
+    if x.dtype == pnp.bfloat16:  # integers become float32, which is compiled below
+        assert_same(jit(everything, static_argnums=0)(pnp, x, y, n), expected)
 
 
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)

@@ -82,9 +82,8 @@ def test_frompyfunc_maps_a_function_of_scalars_and_keeps_its_order():
     assert [y.tolist() for y in pnp.frompyfunc(divmod, 2, 2)(x, 2)] == [[0, 1, 1], [1, 0, 1]]
 
 
-@pytest.mark.parametrize("name", ["subtract", "logaddexp2"])
-def test_methods_have_derivatives_and_batch(name):
-    f, rng = getattr(pnp, name), generator(name)
+def test_methods_have_derivatives_and_batch():
+    f, rng = pnp.frompyfunc(lambda a, b: a * b - b, 2, 1), generator("ufunc")
 
     def several(x):
         return [f.reduce(x), f.accumulate(x), f.reduceat(x, [0, 2]), plax_at(f, x, PLACES, x[1])]
