@@ -27,7 +27,7 @@ def _by_platform(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Seq
         )
     types = [result.type for result in op.results]
     if not operands[-1].type.size:
-        return emitter.expand(lambda: map(_identity, types))
+        return emitter.expand(lambda: [_identity(type) for type in types])
     return forms[op.name](emitter, types, *operands, **params)
 
 
