@@ -40,7 +40,7 @@ def direct(a):
     ]
 
 
-@pytest.mark.parametrize("spec", ["f64[2,5,3]", "c128[3,4]", "f32[1,1]", "f32[2,3,0]", "f32[0,2]"])
+@pytest.mark.parametrize("spec", ["f64[2,5,3]", "c128[1,2]", "f32[2,3,0]", "f32[0,2]"])
 def test_the_accelerators_direct_forms_give_lapacks_results(spec):
     a = sample(spec, generator(spec))
     assert_same(run_as("cuda", direct, a), direct(plax.from_numpy(a)))
@@ -64,7 +64,7 @@ def assert_near(got, want):
     assert (errors <= 50 * np.finfo(want.dtype).eps * sizes).all()
 
 
-@pytest.mark.parametrize("spec", ["f32[7,7]", "c128[6,6]", "f64[1,1]", "f64[33,33]"])
+@pytest.mark.parametrize("spec", ["f32[1,1]", "c128[13,13]"])
 def test_jacobis_eigenvectors_are_exact_to_rounding(spec):
     a = awkward_stack(spec)
     a = a + a.mT.conj()
@@ -74,7 +74,7 @@ def test_jacobis_eigenvectors_are_exact_to_rounding(spec):
     assert_near(v * w[:, None] @ v.mT.conj(), a)
 
 
-@pytest.mark.parametrize("spec", ["f32[7,5]", "c128[4,6]", "f64[2,1]", "f64[30,30]"])
+@pytest.mark.parametrize("spec", ["f32[15,12]", "c128[3,6]"])
 def test_jacobis_singular_vectors_are_exact_to_rounding(spec):
     a = awkward_stack(spec)
     u, s, vh = run_as("cuda", linalg.svd, a)

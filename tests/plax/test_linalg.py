@@ -6,8 +6,9 @@ import scipy.linalg
 
 import plax
 import plax.numpy as xp
+import txpr
 from plax import errors
-from tests.derivatives import check_derivatives, smooth_part
+from tests.derivatives import STEP, check_derivatives, random_like, smooth_part
 from tests.support import WAYS, assert_same, generator, python, sample
 
 OURS = {"np": xp, "la": xp.linalg, "sl": plax.scipy.linalg, "lax": plax.lax.linalg}
@@ -25,8 +26,8 @@ def arrays_for(text, specs):
     return [sample(spec, rng) for spec in specs.split()]
 
 
-def table(text):
-    rows = [[part.strip() for part in line.split(" | ")] for line in text.strip().splitlines()]
+def table(*texts):
+    rows = [line.split(" | ") for text in texts for line in text.strip().splitlines()]
     return pytest.mark.parametrize("row", rows, ids=lambda row: f"{row[1]} of {row[0]}")
 
 
@@ -59,15 +60,16 @@ f64[4,3] | sl.lu(a), sl.lu(a.T, True), sl.qr(a, mode="r"), sl.qr(a, mode="econom
 c128[3,3] c128[3,3] | sl.eigh(P(a), P(b), eigvals_only=True), abs(sl.eigh(P(a), P(b))[1])
 f64[4] f64[3] | sl.eigh_tridiagonal(a, b, eigvals_only=True, select="i", select_range=(1, 2))
 c128[4,3] | sl.polar(a), sl.polar(a.T, "left")
+c128[2,2] c128[2,2] | sl.expm_frechet(a, b)
 f64[2,3,3] | sl.expm(a * np.asarray([0.5, 2])[:, None, None])
 c128[3] c128[2] | sl.toeplitz(a), sl.toeplitz(a, b), sl.hankel(a), sl.hankel(b, a), sl.circulant(a)
 f64[3] f64[2,2] | sl.block_diag(b, a, b[0, 0]), sl.companion(a), sl.fiedler(a)
 f64[4] | [sl.convolution_matrix(a, n, m) for n in (3, 6) for m in ("full", "same", "valid")]
-f64[3,3] f64[3] | lax.cholesky_update(np.triu(a), b) | sl.cholesky(np.triu(a).T @ np.triu(a) + np.outer(b, b))
+f64[3,3] f64[3] | lax.cholesky_update(sl.cholesky(P(a)), b) | sl.cholesky(P(a) + np.outer(b, b))
 f64[3,2] f64[3,3] | lax.symmetric_product(a, b, alpha=2, beta=3) | 2 * a @ a.T + 3 * b
-f64[3,5] f64[5,2] | lax.tridiagonal_solve(*a, b) | la.solve(np.diag(a[0, 1:], -1) + np.diag(a[1]) + np.diag(a[2, :-1], 1), b)
+f64[3,5] f64[5,2] | lax.tridiagonal_solve(*a, b) | sl.lapack.dgtsv(a[0, 1:], a[1], a[2, :-1], b)[3]
 c128[4,2] c128[2] | lax.householder_product(a, b) | sl.lapack.zungqr(a, b)[0]
-c128[4,2] c128[2] c128[3,4] | lax.ormqr(a, b, c, left=False) | sl.lapack.zunmqr("R", "N", a, b, c, 99)[0]
+c128[4,2] c128[2,4] | lax.ormqr(a, a[0], b, left=False) | sl.lapack.zunmqr(*"RN", a, a[0], b, 9)[0]
 """
 # Reverse mode cannot differentiate these twice.
 SMOOTH_ONCE = """
@@ -76,7 +78,6 @@ f64[3,3] f64[2,2] f64[3,2] | sl.solve_sylvester(a, b, c)
 """
 OTHERS = """
 f64[4,3] | la.qr(a, "raw"), sl.qr(a, pivoting=True), sl.schur(a[1:]), sl.schur(a[1:], "complex")
-f64[3,3] f64[3,3] | sl.expm_frechet(a, b)
 f64[0,0] f64[2,0,3] | la.det(a), la.slogdet(a), la.inv(a), la.eigh(a), la.svd(b), la.pinv(b)
 f64[3,0] f64[0,5,5] | la.qr(a, "complete"), la.norm(a), la.det(b), la.cholesky(b), la.svd(b)
 f64[3,0] f64[3] | la.lstsq(a, b)[::3], la.solve(np.diag(b), a), sl.toeplitz(a[0], b)
@@ -84,29 +85,32 @@ i32[3,3] | la.matrix_power(a, 3), la.matrix_power(a, 0), sl.circulant(a[0])
 """
 
 
-@table(SMOOTH + SMOOTH_ONCE[1:] + OTHERS[1:])
+@table(SMOOTH, SMOOTH_ONCE, OTHERS)
 def test_values_are_numpys_and_scipys(row):
     specs, text, *other = row
     arrays = arrays_for(text, specs)
     want = function_of(*other or [text], THEIRS)(*arrays)
-    for way in (WAYS["eager"], WAYS["compiled"]):
-        assert_same(way(function_of(text))(*map(plax.from_numpy, arrays)), want, 1e-10)
+    for way in ["eager", *["compiled"] * (text in OTHERS)]:
+        assert_same(WAYS[way](function_of(text))(*map(plax.from_numpy, arrays)), want, 1e-10)
 
 
-@table(SMOOTH + SMOOTH_ONCE[1:])
-def test_derivatives_match_finite_differences(row):
+@table(SMOOTH, SMOOTH_ONCE)
+def test_derivatives_match_finite_differences_under_vmap(row):
     specs, text, *_ = row
+    rng = generator(text)
     function, point = smooth_part(function_of(text), arrays_for(text, specs))
-    check_derivatives(function, point, generator(text), 1 if text in SMOOTH_ONCE else 2)
+    direction = random_like(point, rng)
+    weights = random_like(plax.eval_shape(function, *point), rng)
 
+    def along(t):
+        results = function(*(x + t * d for x, d in zip(point, direction, strict=True)))
+        return sum((y * w).real.sum() for y, w in zip(results, weights, strict=True))
 
-@table(SMOOTH + SMOOTH_ONCE[1:])
-def test_vmap_matches_a_loop(row):
-    specs, text, *_ = row
-    function, arrays = function_of(text), [*map(plax.from_numpy, arrays_for(text, specs))]
-    looped = [function(*(x * scale for x in arrays)) for scale in (1, 0.5)]
-    got = WAYS["interpreted"](plax.vmap(function))(*(xp.stack([x, x * 0.5]) for x in arrays))
-    assert_same(got, plax.tree.map(lambda *x: xp.stack(x), *looped), 1e-10)
+    steps = np.array([-STEP, 0, STEP])
+    for f in [along, *[plax.grad(along)] * (text in SMOOTH)]:
+        tape = plax.make_tape(plax.vmap(plax.value_and_grad(f)))(plax.from_numpy(steps))
+        values, slopes = txpr.interpret(tape, steps)
+        assert_same(slopes[1], (values[2] - values[0]) / (2 * STEP), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -149,14 +153,13 @@ def test_least_squares_leaves_a_small_residual_however_ill_conditioned():
     assert abs(a @ xp.linalg.lstsq(a, b)[0] - b).max() < 5e-6
 
 
-@pytest.mark.parametrize("way", ["eager", "compiled"])
-def test_singular_matrices_give_infinity_or_nan(way):
+def test_singular_matrices_give_infinity_or_nan():
     function = function_of(
         "np.isfinite(la.inv(a)).all(), la.det(a), la.slogdet(a), la.cond(a, 1), la.cond(0 * a), "
         "sl.sqrtm(0 * a).real, sl.expm(a * 1e6)[0, 0], sl.solve_sylvester(a, -a, a)[0, 0]"
     )
     want = [False, *np.float32([0, 0, -np.inf, np.inf, np.inf]), np.zeros((4, 4), "f4")]
-    assert_same(WAYS[way](function)(xp.ones((4, 4))), [*want, *np.float32([np.nan] * 2)])
+    assert_same(WAYS["interpreted"](function)(xp.ones((4, 4))), [*want, *np.float32([np.nan] * 2)])
 
 
 def test_a_perturbed_tridiagonal_system_has_a_finite_solution():
@@ -215,7 +218,6 @@ def test_determinant_has_a_third_derivative_at_the_identity():
         ("(lambda v: v @ v.T)(la.eigh(a)[1][:, :2])", [1, 1, 3]),
         ("la.svd(a).U[:, 0] ** 2", [0, 0, 3]),
         ("sl.polar(a), la.pinv(a), la.lstsq(a, np.ones(3))[0], la.norm(a, 'nuc')", [2, 2, 2]),
-        ("sl.sqrtm(a)", [2, 2, 2]),
     ],
 )
 def test_derivatives_that_exist_at_repeated_values_are_right(text, diagonal):

@@ -1,5 +1,6 @@
 """Determinants. The derivative of one is the adjugate, which a singular matrix has too."""
 
+import math
 from typing import NamedTuple
 
 from plax import lax
@@ -68,13 +69,13 @@ def _signed_diagonal(a: Array) -> Array:
 
 def _sign_and_log(terms: Array) -> tuple[Array, Array]:
     sizes = abs(terms)
-    return xp.prod(xp.sign(terms), -1), xp.sum(lax.log(sizes), -1)
+    sign = xp.prod(xp.where(sizes == math.inf, xp.sign(terms.real), terms / sizes), -1)
+    return xp.where(xp.any(sizes == 0, -1), 0, sign), xp.sum(lax.log(sizes), -1)
 
 
 @custom_jvp
 def _slogdet(a: Array) -> tuple[Array, Array]:
-    sign, log = _sign_and_log(_signed_diagonal(a))
-    return xp.where(sign == 0, 0, sign), log
+    return _sign_and_log(_signed_diagonal(a))
 
 
 @_slogdet.defjvp

@@ -12,14 +12,14 @@ from plax._entry import as_array, as_arrays, as_axis, as_int
 from plax._matrices import identity_like
 from plax._promotion import promote
 from plax.errors import ShapeError
-from plax.numpy._products import matmul, tensordot
+from plax.numpy._products import matmul, tensordot, vecdot
 from plax.numpy._shapes import matrix_transpose
 from plax.numpy.linalg._solving import inv
 from txpr.primitives.linalg.factorisation import check_matrix
 
 __all__ = [
     "cross", "diagonal", "matmul", "matrix_power", "matrix_transpose", "multi_dot", "outer",
-    "tensordot", "trace",
+    "tensordot", "trace", "vecdot",
 ]  # fmt: skip
 
 
