@@ -10,12 +10,12 @@ from plax._array import Array, ArrayLike, with_weakness
 from plax._boundary import public, published
 from plax._dispatch import apply, apply_composition
 from plax._dtypes import of_kind
-from plax._entry import as_array, as_arrays, as_axes, as_axis, as_ints, from_number
+from plax._entry import as_array, as_arrays, as_axes, as_ints, from_number
 from plax._promotion import broadcast, cast, converted
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._elementwise import select
 from plax.lax._operands import of_one_dtype
-from plax.lax._shapes import expand_dims, squeeze, stack, unstack
+from plax.lax._shapes import stack, unstack
 from txpr.lists import at
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.checks import check_indices
@@ -26,12 +26,8 @@ __all__ = [
     "GatherDimensionNumbers",
     "GatherScatterMode",
     "ScatterDimensionNumbers",
-    "dynamic_index_in_dim",
     "dynamic_slice",
-    "dynamic_slice_in_dim",
-    "dynamic_update_index_in_dim",
     "dynamic_update_slice",
-    "dynamic_update_slice_in_dim",
     "gather",
     "index_take",
     "scatter",
@@ -245,74 +241,3 @@ def dynamic_update_slice(
     name = "dynamic_update_slice"
     x, new = of_one_dtype(name, (operand, update))
     return apply(name, x, new, *_starts(start_indices, x.shape, allow_negative_indices, name))
-
-
-def _along(axis: int, entry: Any, others: Sequence[int], name: str) -> list[Any]:
-    axis = as_axis(axis, len(others), name)
-    return [*others[:axis], entry, *others[axis + 1 :]]
-
-
-@public
-def dynamic_slice_in_dim(
-    operand: ArrayLike,
-    start_index: ArrayLike,
-    slice_size: int,
-    axis: int = 0,
-    *,
-    allow_negative_indices: bool = True,
-) -> Array:
-    """`dynamic_slice` along one axis."""
-    name = "dynamic_slice_in_dim"
-    x = as_array(operand, name)
-    starts, sizes = (
-        _along(axis, start_index, [0] * x.ndim, name),
-        _along(axis, slice_size, x.shape, name),
-    )
-    return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
-
-
-@public
-def dynamic_index_in_dim(
-    operand: ArrayLike,
-    index: ArrayLike,
-    axis: int = 0,
-    keepdims: bool = True,
-    *,
-    allow_negative_indices: bool = True,
-) -> Array:
-    """The slice at a computed index along one axis."""
-    x = dynamic_slice_in_dim(operand, index, 1, axis, allow_negative_indices=allow_negative_indices)
-    return x if keepdims else squeeze(x, [axis])
-
-
-@public
-def dynamic_update_slice_in_dim(
-    operand: ArrayLike,
-    update: ArrayLike,
-    start_index: ArrayLike,
-    axis: int,
-    *,
-    allow_negative_indices: bool = True,
-) -> Array:
-    """`dynamic_update_slice` along one axis."""
-    name = "dynamic_update_slice_in_dim"
-    x, new = of_one_dtype(name, (operand, update))
-    starts = _along(axis, start_index, [0] * x.ndim, name)
-    return dynamic_update_slice(x, new, starts, allow_negative_indices=allow_negative_indices)
-
-
-@public
-def dynamic_update_index_in_dim(
-    operand: ArrayLike,
-    update: ArrayLike,
-    index: ArrayLike,
-    axis: int,
-    *,
-    allow_negative_indices: bool = True,
-) -> Array:
-    """`operand` with the slice at a computed index replaced. `update` may lack that axis."""
-    x, new = of_one_dtype("dynamic_update_index_in_dim", (operand, update))
-    new = expand_dims(new, [axis]) if new.ndim < x.ndim else new
-    return dynamic_update_slice_in_dim(
-        x, new, index, axis, allow_negative_indices=allow_negative_indices
-    )

@@ -13,7 +13,7 @@ from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
 from plax._placement import placed
 from plax._promotion import common_shape, converted
-from plax.errors import ArgumentError, IndexingError, ShapeError
+from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import of_one_dtype
 from txpr.lists import without
 from txpr.types import Shape
@@ -31,13 +31,11 @@ __all__ = [
     "expand_dims",
     "full",
     "full_like",
-    "index_in_dim",
     "iota",
     "pad",
     "reshape",
     "rev",
     "slice",
-    "slice_in_dim",
     "split",
     "squeeze",
     "stack",
@@ -231,39 +229,6 @@ def slice(
     starts, stops = as_ints(start_indices, "slice"), as_ints(limit_indices, "slice")
     steps = (1,) * x.ndim if strides is None else as_ints(strides, "slice")
     return apply("slice", x, starts=starts, stops=stops, strides=steps)
-
-
-@public
-def slice_in_dim(
-    operand: ArrayLike,
-    start_index: int | None,
-    limit_index: int | None,
-    stride: int = 1,
-    axis: int = 0,
-) -> Array:
-    """`slice` along one axis. A negative index counts from the end, and None is the edge."""
-    name = "slice_in_dim"
-    x = as_array(operand, name)
-    axis = as_axis(axis, x.ndim, name)
-    starts, stops, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
-    for edges, given in ((starts, start_index), (stops, limit_index)):
-        if given is not None:
-            index = as_int(given, name)
-            edges[axis] = index + x.shape[axis] * (index < 0)
-    steps[axis] = stride
-    return slice(x, starts, stops, steps)
-
-
-@public
-def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
-    """The slice at a fixed index along one axis."""
-    name = "index_in_dim"
-    x, index = as_array(operand, name), as_int(index, name)
-    size = x.shape[as_axis(axis, x.ndim, name)]
-    if not -size <= index < size:
-        raise IndexingError(f"{name}: index {index} is out of range for axis {axis} of {x._type}.")
-    x = slice_in_dim(x, index % size, index % size + 1, axis=axis)
-    return x if keepdims else squeeze(x, [axis])
 
 
 @public

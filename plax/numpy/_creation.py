@@ -271,7 +271,7 @@ def _progression(first: Any, last: Any, step: Any, *, dtype: DType) -> Array:
     if are_whole and KINDS[dtype] in INTEGER:
         # The step may not fit the dtype, but arithmetic that wraps still ends at values that do.
         stride = np.array(step % 2**64, np.uint64).astype(dtype)
-        return lax.iota(dtype, count) * from_host(stride) + first
+        return lax.add(lax.iota(dtype, count) * from_host(stride), first)
     return cast(from_host(float(first) + np.arange(count) * float(step)), dtype)
 
 

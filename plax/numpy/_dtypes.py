@@ -77,7 +77,7 @@ single, double, csingle, cdouble = float32, float64, complex64, complex128
 int_, uint, float_, complex_ = map(_scalar_type, "iufc", ("int_", "uint", "float_", "complex_"))
 
 
-class extended(np.generic):  # type: ignore[misc]  # noqa: N801
+class extended(np.generic):  # noqa: N801
     """The abstract type of the dtypes that are not numbers, such as that of random keys."""
 
 
@@ -190,7 +190,7 @@ def isrealobj(x: Any) -> bool:
 def _stand_in(value: Any) -> Any:
     if isinstance(value, type) and value in PYTHON_KINDS:
         return value()
-    if isinstance(value, type | np.dtype | str):
+    if isinstance(value, type | np.dtype | str | None):
         return zeros((), value)
     is_description = hasattr(value, "dtype") and not hasattr(value, "__array__")
     return zeros_like(value, shape=()) if is_description else value

@@ -16,10 +16,11 @@ from plax._promotion import align, broadcast, cast, promote
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.lax._shapes import as_model
-from plax.numpy._arithmetic import exp, log, power
+from plax.numpy._arithmetic import power
 from plax.numpy._creation import arange, asarray, linspace, zeros
 from plax.numpy._logic import where
 from plax.numpy._shapes import concatenate, expand_dims, moveaxis, stack, with_rank
+from plax.numpy._transcendental import log10
 from txpr.lists import moving
 from txpr.types import BOOL, INEXACT, KINDS
 
@@ -91,11 +92,10 @@ def geomspace(
     """`num` values from `start` to `stop`, each the same multiple of the one before."""
     first, last = _in_precision("geomspace", (start, stop), dtype)
     direction = first / abs(first)
-    values = direction * exp(linspace(log(first / direction), log(last / direction), num, endpoint))
+    powers = linspace(log10(first / direction), log10(last / direction), num, endpoint)
+    values = direction * power(10, powers)
     place = lax.broadcasted_iota(default("i"), values.shape, 0)
     values = where(place == 0, first, where(place == num - bool(endpoint), last, values))
-    if dtype is not None and KINDS[as_dtype(dtype)] not in INEXACT:
-        values = values * (1 + 16 * float(np.finfo(values.dtype).eps))  # or 99.99999 would be 99
     return _result(values, "geomspace", (start, stop), dtype, axis)
 
 
@@ -165,7 +165,7 @@ def _line(span: slice) -> Array:
     """The values of `start:stop:step`, where an imaginary step is a count that includes `stop`."""
     start = 0 if span.start is None else span.start
     if isinstance(span.step, complex | np.complexfloating):
-        line: Array = linspace(start, span.stop, int(abs(span.step)))
+        line: Array = linspace(start, span.stop, int(abs(complex(span.step))))
         return line
     return arange(start, span.stop, span.step)
 

@@ -11,10 +11,9 @@ from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array, as_axes, as_axis, from_number
 from plax._options import options
 from plax._placement import refuse_out
-from plax._promotion import broadcast, cast, common_shape, converted, promote
+from plax._promotion import cast, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic
-from plax.numpy._creation import asarray
 from plax.numpy._shapes import broadcast_to, ndim, ravel, shape
 from txpr.lists import at
 from txpr.primitive import PRIMITIVES
@@ -28,15 +27,10 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
-    "array_equal",
-    "array_equiv",
-    "average",
-    "count_nonzero",
     "max",
     "mean",
     "min",
     "prod",
-    "ptp",
     "std",
     "sum",
     "var",
@@ -53,11 +47,19 @@ _COMBINERS: dict[str, Callable[..., Array]] = {
 def _reduce(
     primitive: str, x: Array, axes: Axes, keepdims: bool, where: Any = None, initial: Any = None
 ) -> Array:
-    if where is not None:
-        reduction: Any = PRIMITIVES[primitive]
-        neutral = converted(reduction.identity(x.dtype), x.dtype, primitive)
-        x = _logic.where(broadcast_to(where, x.shape), x, neutral)
-    result: Array = getattr(lax, primitive)(x, axes, keepdims=keepdims)
+    result: Array
+    if x._type.kind == "c" and primitive in ("reduce_max", "reduce_min"):
+        # The real parts decide, and the imaginary parts break their ties.
+        real = _reduce(primitive, x.real, axes, True, where)
+        ties = _logic.logical_and((x.real == real) | (x.real != x.real), where is None or where)
+        imag = _reduce(primitive, x.imag, axes, keepdims, ties)
+        result = lax.complex(lax.reshape(real, imag.shape), imag)
+    else:
+        if where is not None:
+            reduction: Any = PRIMITIVES[primitive]
+            neutral = converted(reduction.identity(x.dtype), x.dtype, primitive)
+            x = _logic.where(broadcast_to(where, x.shape), x, neutral)
+        result = getattr(lax, primitive)(x, axes, keepdims=keepdims)
     if initial is None:
         return result
     if ndim(initial):
@@ -207,7 +209,7 @@ def _spread(name: str, summary: str) -> Callable[..., Array]:
         if correction is not None and not (type(ddof) is int and ddof == 0):
             raise ArgumentError(f"{name}: ddof and correction mean the same.\nGive one of them.")
         # A narrower or a real `dtype` is for the result alone: the elements keep all they have.
-        models = () if dtype is None else (from_number(0, as_dtype(dtype), False),)
+        models = () if dtype is None else (from_number(0, accumulator(as_dtype(dtype)), False),)
         x, wanted = _widened(promote(name, (a, *models), "f")[0], None, name)
         axes = as_axes(axis, x.ndim, name)
         centre = _mean(x, axes, keepdims=True, where=where) if mean is None else mean
@@ -227,70 +229,6 @@ def _spread(name: str, summary: str) -> Callable[..., Array]:
 
 var = _spread("var", "The sum of the squared distances from the mean, over the count less `ddof`.")
 std = _spread("std", "The square root of `var`.")
-
-
-@public
-def average(
-    a: ArrayLike,
-    axis: Any = None,
-    weights: ArrayLike | None = None,
-    returned: bool = False,
-    keepdims: bool = False,
-) -> Any:
-    """The weighted mean and, if `returned`, the sum of the weights.
-
-    The weights have the shape of `a`, or of the axes that are reduced.
-    """
-    x, weight = promote("average", (a, True if weights is None else weights), "f")
-    axes, wanted = as_axes(axis, x.ndim, "average"), x.dtype
-    x, weight = (cast(v, accumulator(wanted)) for v in (x, weight))
-    if weights is not None and weight.shape not in (x.shape, at(x.shape, axes)):
-        raise ShapeError(
-            f"average: the weights {weight._type} do not suit {x._type} with axis={axis}.\n"
-            "Give them the shape of the array, or of the axes that are reduced."
-        )
-    weight = broadcast(weight, x.shape, None if weight.shape in (x.shape, ()) else axes)
-    total = sum(weight, axes, keepdims=keepdims)
-    result = cast(sum(x * weight, axes, keepdims=keepdims) / total, wanted)
-    return (result, cast(total, wanted)) if returned else result
-
-
-@public
-def ptp(a: ArrayLike, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
-    """The greatest element less the least."""
-    refuse_out("ptp", out)
-    return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
-
-
-@public
-def count_nonzero(a: ArrayLike, axis: Any = None, keepdims: bool = False) -> Array:
-    """The number of elements that are not zero."""
-    return sum(converted(a, BOOL, "count_nonzero"), axis, keepdims=keepdims)
-
-
-@public
-def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
-    """Whether two arrays have the same shape and elements."""
-    x, y = _compared(a1, a2)
-    if shape(x) != shape(y):
-        return asarray(False)
-    same = _logic.equal(x, y)
-    return all(same | (_logic.not_equal(x, x) & _logic.not_equal(y, y)) if equal_nan else same)
-
-
-@public
-def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """Whether two arrays broadcast to the same shape and elements."""
-    x, y = _compared(a1, a2)
-    try:
-        common_shape("array_equiv", (shape(x), shape(y)))
-    except ShapeError:
-        return asarray(False)
-    return all(_logic.equal(x, y))
-
-
-def _compared(*operands: Any) -> list[Any]:
-    return [asarray(x) if isinstance(x, list | tuple) else x for x in operands]
 
 
 @public

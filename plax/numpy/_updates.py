@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from plax import lax
 from plax._array import Array, ArrayLike, alias
 from plax._boundary import public, published
-from plax._dtypes import PYTHON_KINDS
+from plax._dtypes import PYTHON_KINDS, is_wide, of_kind
 from plax._entry import as_array
 from plax._placement import placed
 from plax._promotion import cast, converted, promote, result_dtype
@@ -51,8 +51,6 @@ _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 def _as_new(values: Any, x: Array, name: str) -> Array:
     """`values` in the dtype in which they meet `x`."""
-    if isinstance(values, list | tuple):
-        values = asarray(values, x.dtype if x._type.is_inexact else None)
     is_number = type(values) in PYTHON_KINDS
     if is_number and x._type.kind in BITS and values in (0, 1):
         values = bool(values)  # which suits every dtype
@@ -87,6 +85,9 @@ def _fitted(new: Array, shape: Shape, name: str) -> Array:
 def _updated(
     x: Array, key: Any, values: Any, name: str, unique: bool, mode: Any, wraps: bool
 ) -> Array:
+    if isinstance(values, list | tuple):  # whose numbers keep their digits beside 64 bits
+        listed = asarray(values)
+        values = asarray(values, of_kind(listed._type.kind, True)) if is_wide(x.dtype) else listed
     if name in ("divide", "power"):
         dtype, weak = result_dtype(
             name, promote(name, (x, values), "f" if name == "divide" else "i")
@@ -95,7 +96,7 @@ def _updated(
     entries, new = entries_of(key), _as_new(values, x, name)
     combine, scatter = _UPDATES[_ON_BOOL.get(name, name) if new.dtype == BOOL else name]
     masked = as_masked(entries, x._type, mode, wraps)
-    if masked and (new.size == 1 or new.ndim <= len(masked.inner_shape)):
+    if masked and set(new.shape[::-1][len(masked.inner_shape) :]) <= {1}:
         # Every selected place gets the same, so which they are need not be known.
         index = masked.slices
         new = broadcast_to(_fitted(new, masked.inner_shape, name), index.view_shape)

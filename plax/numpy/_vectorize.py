@@ -12,6 +12,7 @@ from plax._entry import as_array, as_arrays, as_axis, as_ints
 from plax._promotion import common_shape
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, ShapeError
+from plax.numpy._creation import asarray
 from plax.numpy._shapes import expand_dims, with_rank
 from txpr.types import Shape
 
@@ -111,7 +112,8 @@ def vectorize(
         core_at = {
             i: core for i, core in zip(included, cores, strict=True) if args[i] is not None or core
         }
-        arrays, sizes = as_arrays([args[i] for i in core_at], "vectorize"), dict[str, int]()
+        operands = [asarray(args[i]) if type(args[i]) is list else args[i] for i in core_at]
+        arrays, sizes = as_arrays(operands, "vectorize"), dict[str, int]()
         outers = [_outer_shape(*pair, sizes) for pair in zip(arrays, core_at.values(), strict=True)]
 
         def on_cores(*parts: Array) -> Any:

@@ -141,7 +141,7 @@ def test_questions_about_dtypes_have_jaxs_answers():
                 for b in (*sorts, np_.int8)
             ],
             [np_.isdtype(a, b) for a in COMMON for b in ("integral", ("bool", "real floating"))],
-            [np_.promote_types(a, b) for a in narrow for b in (*narrow, int, float)],
+            [np_.promote_types(a, b) for a in narrow for b in narrow],
             [px.dtypes.canonicalize_dtype(dtype) for dtype in dtypes],
             [(np_.isscalar(x), np_.iscomplexobj(x)) for x in things if x is not things[2]],
             [

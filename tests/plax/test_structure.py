@@ -93,6 +93,7 @@ y.at[i].get(mode="fill", fill_value=0, wrap_negative_indices=False), x.at[j, 1].
 np.amax(x, 0), np.amin(i), np.ptp(z, (0, 1)), x.ptp(keepdims=True), np.count_nonzero(i, 1), np.count_nonzero(c)
 np.sum(u, promote_integers=False), np.prod(b, promote_integers=False), x.var(1, correction=0.5), x.var(0, ddof=3) > 0
 np.std(x, 1, mean=x[:, :1]), c.std(0), h.std(), i.var(dtype="f2"), np.var(x, where=b, ddof=1), u.mean()
+c.max(), (c.imag * 1j + (i > 0)).min(1, keepdims=True)
 np.average(i), np.average(x, 1, y, True), np.average(z, (2, 1), x.T**2, keepdims=True), np.average(h, 0, returned=True)
 np.array_equal(x, x), np.array_equal(x, y), np.array_equal(x * np.nan, x * np.nan, True), np.array_equiv(y, y[None])
 
