@@ -59,6 +59,8 @@ c128[3,3] c128[3] | sl.solve(P(a), b, assume_a="pos"), sl.solve(a, b), sl.inv(a)
 f64[4,3] | sl.lu(a), sl.lu(a.T, True), sl.qr(a, mode="r"), sl.qr(a, mode="economic")
 c128[3,3] c128[3,3] | sl.eigh(P(a), P(b), eigvals_only=True), abs(sl.eigh(P(a), P(b))[1])
 f64[4] f64[3] | sl.eigh_tridiagonal(a, b, eigvals_only=True, select="i", select_range=(1, 2))
+c128[4,4] | sl.hessenberg(a, calc_q=True), sl.qr_multiply(a[:, :2], a)
+c128[4,4] | lax.tridiagonal(P(a), lower=False) | sl.lapack.zhetrd(P(a))[:4]
 c128[4,3] | sl.polar(a), sl.polar(a.T, "left")
 c128[2,2] c128[2,2] | sl.expm_frechet(a, b)
 f64[2,3,3] | sl.expm(a * np.asarray([0.5, 2])[:, None, None])

@@ -7,53 +7,13 @@ from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
-from plax._matrices import adjoint, identity_like, product, widened
+from plax._matrices import product, widened
 from plax._transforms.jit import jit
 from plax.errors import ShapeError
-from plax.lax.linalg._factorisations import qr, triangular_solve
+from plax.lax.linalg._factorisations import qr
 from txpr.primitives.linalg.factorisation import check_matrix
 
-__all__ = [
-    "cholesky_update", "householder_product", "ormqr", "symmetric_product", "tridiagonal_solve",
-]  # fmt: skip
-
-
-def _reflected(name: str, packed: Array, weights: Array, c: Array, backwards: bool) -> Array:
-    """`q @ c` for a product `q` of reflections; or if `backwards`, `q.H @ c`."""
-    check_matrix(name, packed._type)
-    *batch, _, width = packed.shape
-    if weights.shape[:-1] != tuple(batch) or not weights.ndim or weights.shape[-1] > width:
-        raise ShapeError(f"{name}: {weights._type} are not weights for the columns {packed._type}.")
-    vectors = packed[..., : weights.shape[-1]]
-    vectors = xp.tril(vectors, -1) + identity_like(vectors)
-    # q = I - vectors @ inv(overlaps) @ weighted, by Joffrain et al., "Accumulating Householder
-    # transformations, revisited" (2006).
-    weighted = weights[..., None] * adjoint(vectors)
-    overlaps = product(weighted, vectors)
-    shares = triangular_solve(overlaps, weighted, left_side=True, unit_diagonal=True)
-    left, right = (adjoint(shares), adjoint(vectors)) if backwards else (vectors, shares)
-    return c - product(left, product(right, c))
-
-
-@public
-def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
-    """The first columns of `q`, from the reflections that a "raw" QR leaves below a diagonal."""
-    (a, taus), rounded = widened("householder_product", a, taus)
-    if a.ndim < 2 or a.shape[-2] < a.shape[-1]:
-        raise ShapeError(f"householder_product: expected a square or tall matrix, got {a._type}.")
-    return rounded(_reflected("householder_product", a, taus, identity_like(a), False))
-
-
-@public
-def ormqr(
-    a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False
-) -> Array:
-    """`q @ c` or `c @ q`, for the square `q` of a "raw" QR, or with `transpose` its adjoint."""
-    (a, taus, c), rounded = widened("ormqr", a, taus, c)
-    check_matrix("ormqr", c._type)
-    if left:
-        return rounded(_reflected("ormqr", a, taus, c, transpose))
-    return rounded(adjoint(_reflected("ormqr", a, taus, adjoint(c), not transpose)))
+__all__ = ["cholesky_update", "symmetric_product", "tridiagonal_solve"]
 
 
 @public

@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
+from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dtypes import default
 from plax._matrices import adjoint, as_matrix, product, symmetrized, widened
-from plax._promotion import converted
+from plax._promotion import broadcast, converted
 from plax._transforms.custom import custom_jvp
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy.linalg._decompositions import svd, svdvals
@@ -50,16 +51,23 @@ def matrix_rank(
     return xp.sum(s > _tolerance("matrix_rank", a, tol)[..., None], -1)
 
 
-@custom_jvp
-def _pinv(a: Array, rtol: Array) -> Array:
+def _pinv(a: Array, rtol: Array) -> tuple[Array, Array]:
+    """The pseudo-inverse, and the singular values."""
     u, s, vh = svd(a, full_matrices=False)
-    return product(adjoint(vh) * xp.where(_counts(s, rtol), 1 / s, 0)[..., None, :], adjoint(u))
+    inverse = product(adjoint(vh) * xp.where(_counts(s, rtol), 1 / s, 0)[..., None, :], adjoint(u))
+    return _as_inverse_of(broadcast(a, inverse.mT.shape), lax.stop_gradient(inverse)), s
 
 
-@_pinv.defjvp
-def _pinv_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+@custom_jvp
+def _as_inverse_of(a: Array, inverse: Array) -> Array:
+    """Gives `inverse` its derivative, which the SVD's would lose at equal singular values."""
+    return inverse
+
+
+@_as_inverse_of.defjvp
+def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # For a constant rank: Golub and Pereyra, "The differentiation of pseudo-inverses" (1973).
-    inverse = _pinv(*primals)
+    inverse = _as_inverse_of(*primals)
     a, da, p = primals[0], tangents[0], inverse
     is_wide = a.shape[-2] < a.shape[-1]
     if is_wide:  # so that every square below has the shorter side
@@ -84,7 +92,7 @@ def pinv(
     if rtol is not None and rcond is not None:
         raise ArgumentError("pinv: got both rtol and rcond, which mean the same.\nLeave one out.")
     cutoff = _tolerance("pinv", a, rcond if rtol is None else rtol, roundings=10)
-    return rounded(_pinv(symmetrized(a) if hermitian else a, cutoff))
+    return rounded(_pinv(symmetrized(a) if hermitian else a, cutoff)[0])
 
 
 @public
@@ -106,7 +114,7 @@ def lstsq(
         )
     rtol = _tolerance("lstsq", a, rcond)
     rtol = xp.where(rtol < 0, xp.finfo(a.dtype).eps, rtol)
-    inverse, s = _pinv(a, rtol), svdvals(a)
+    inverse, s = _pinv(a, rtol)
     x = product(inverse, columns)
     # This adds only what multiplying by an inverse lost to rounding.
     x += product(inverse, columns - product(a, x))

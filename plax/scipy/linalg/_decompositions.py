@@ -6,14 +6,23 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._entry import as_ints
-from plax._matrices import adjoint, as_matrix, check_choice, product, symmetrized, widened
+from plax._matrices import (
+    adjoint,
+    as_matrix,
+    check_choice,
+    identity_like,
+    product,
+    symmetrized,
+    widened,
+)
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import _factorisations as strict
+from plax.lax.linalg import _reflections
 from plax.numpy.linalg import _decompositions as numpy_like
 
 __all__ = [
-    "cho_factor", "cholesky", "eigh", "eigh_tridiagonal", "lu", "lu_factor", "polar", "qr",
-    "schur", "svd",
+    "cho_factor", "cholesky", "eigh", "eigh_tridiagonal", "hessenberg", "lu", "lu_factor", "polar",
+    "qr", "qr_multiply", "schur", "svd",
 ]  # fmt: skip
 
 
@@ -71,6 +80,24 @@ def qr(
         below = xp.zeros_like(a[..., r.shape[-2] :, :])
         return rounded(xp.concatenate([r, below], -2)), *order
     return strict.qr(a, pivoting=pivoting, full_matrices=mode == "full")
+
+
+@public
+def qr_multiply(
+    a: ArrayLike,
+    c: ArrayLike,
+    mode: str = "right",
+    pivoting: bool = False,
+    conjugate: bool = False,
+    overwrite_a: bool = False,
+    overwrite_c: bool = False,
+) -> tuple[Array, ...]:
+    """The economic `qr(a)`, with `c @ q` in the place of `q`; or on the "left", `q @ c`."""
+    check_choice("qr_multiply", "mode", mode, ("right", "left"))
+    (a, c), rounded = widened("qr_multiply", a, c)
+    q, r, *order = strict.qr(a, pivoting=pivoting, full_matrices=False)
+    q = xp.conj(q) if conjugate else q
+    return rounded(product(c, q) if mode == "right" else product(q, c)), rounded(r), *order
 
 
 @public
@@ -163,6 +190,19 @@ def schur(a: ArrayLike, output: str = "real") -> tuple[Array, ...]:
     check_choice("schur", "output", output, ("real", "complex"))
     a, rounded = as_matrix("schur", a)
     return tuple(map(rounded, strict.factor("schur", a + 0j if output == "complex" else a)))
+
+
+@public
+def hessenberg(
+    a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    """`h`, with one diagonal below the main one; with `calc_q`, also `q` with `q @ h @ q.H = a`."""
+    packed, taus = _reflections.hessenberg(a)
+    h = xp.triu(packed, -1)
+    if not calc_q:
+        return h
+    rest = _reflections.householder_product(packed[..., 1:, :-1], taus)
+    return h, identity_like(h).at[..., 1:, 1:].set(rest)
 
 
 @public

@@ -56,11 +56,12 @@ def _expm(a: Array, max_squarings: int) -> Array:
     weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
     even, odd = even_polynomial(weights[::2]), product(a, even_polynomial(weights[1::2]))
 
-    def square(x: Array, step: Array) -> tuple[Array, None]:
-        is_due = step < squarings
-        return lax.cond(is_due.any(), lambda: xp.where(is_due, product(x, x), x), lambda: x), None
+    def square(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, due = state
+        return xp.where(due > 0, product(x, x), x), due - 1
 
-    result, _ = lax.scan(square, solve(even - odd, even + odd), xp.arange(max_squarings))
+    start = solve(even - odd, even + odd), squarings
+    result, _ = lax.while_loop(lambda s: xp.any(s[1] > 0), square, start, max_steps=max_squarings)
     return xp.where(excess < max_squarings + 1, result, math.nan)
 
 
