@@ -164,6 +164,11 @@ def test_singular_matrices_give_infinity_or_nan():
     assert_same(WAYS["interpreted"](function)(xp.ones((4, 4))), [*want, *np.float32([np.nan] * 2)])
 
 
+def test_a_singular_matrix_may_have_a_square_root_or_none():
+    roots = plax.scipy.linalg.sqrtm(xp.stack([xp.ones((4, 4)), xp.eye(4, k=1)]))
+    assert_same(roots, np.complex64([np.full((4, 4), 0.5), np.full((4, 4), np.nan)]), 1e-3)
+
+
 def test_a_perturbed_tridiagonal_system_has_a_finite_solution():
     solve, ones = plax.lax.linalg.tridiagonal_solve, xp.ones(2)
     assert not xp.isfinite(solve(ones, ones, ones, xp.eye(2))).any()

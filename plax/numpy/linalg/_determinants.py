@@ -1,6 +1,7 @@
 """Determinants. The derivative of one is the adjugate, which a singular matrix has too."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from plax import lax
@@ -27,8 +28,9 @@ class SlogdetResult(NamedTuple):
 def det(a: ArrayLike) -> Array:
     """The determinant. Its first two derivatives are right at a singular matrix too."""
     a, rounded = as_matrix("det", a, square=True)
-    size = a.shape[-1]
-    return rounded(_by_minors(a, tuple(range(size))) if 0 < size <= _SMALL else _det(a))
+    if 0 < a.shape[-1] <= _SMALL:
+        return rounded(_by_minors([xp.unstack(row, axis=-1) for row in xp.unstack(a, axis=-2)]))
+    return rounded(_det(a))
 
 
 @public
@@ -39,13 +41,12 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     return SlogdetResult(*map(rounded, _slogdet(a)))
 
 
-def _by_minors(a: Array, columns: tuple[int, ...]) -> Array:
-    """The determinant of these columns of the last rows."""
-    if len(columns) == 1:
-        return a[..., -1, columns[0]]
+def _by_minors(rows: Sequence[Sequence[Array]]) -> Array:
+    top, *below = rows
+    if not below:
+        return top[0]
     first, *rest = (
-        a[..., -len(columns), column] * _by_minors(a, columns[:i] + columns[i + 1 :])
-        for i, column in enumerate(columns)
+        x * _by_minors([[*row[:i], *row[i + 1 :]] for row in below]) for i, x in enumerate(top)
     )
     return sum((term if i % 2 else -term for i, term in enumerate(rest)), first)
 

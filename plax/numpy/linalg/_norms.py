@@ -13,8 +13,10 @@ from plax._boundary import public
 from plax._dispatch import apply_all
 from plax._entry import as_axes
 from plax._matrices import as_matrix, check_choice, conjugate, widened
+from plax._promotion import broadcast
 from plax._transforms.custom import custom_jvp
 from plax.errors import ArgumentError, ShapeError
+from txpr.lists import without
 from txpr.types import Axes
 
 __all__ = ["matrix_norm", "norm", "vector_norm"]
@@ -23,7 +25,11 @@ _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
 def _sum_of_squares(x: Array, axes: Axes) -> Array:
-    return xp.sum(xp.real(conjugate(x) * x), axes)
+    return lax.reduce_sum((conjugate(x) * x).real, axes)
+
+
+def _spread(reduced: Array, x: Array, axes: Axes) -> Array:
+    return broadcast(reduced, x.shape, without(range(x.ndim), axes))
 
 
 @functools.partial(custom_jvp, nondiff_argnums=[1])
@@ -31,16 +37,16 @@ def _length(x: Array, axes: Axes) -> Array:
     # A power of two brings the squares back in range, and changes no digit.
     large = 2.0 ** (np.finfo(x.dtype).maxexp * 5 // 8)
     plain = _sum_of_squares(x, axes)
-    scale = xp.where(plain < 1 / large, large, xp.ones_like(plain))
-    scale = xp.where(plain == math.inf, 1 / large, scale)
-    return lax.sqrt(_sum_of_squares(x * xp.expand_dims(scale, axes), axes)) / scale
+    scale = lax.select(plain < 1 / large, large, xp.ones_like(plain))
+    scale = lax.select(plain == math.inf, 1 / large, scale)
+    return lax.sqrt(_sum_of_squares(x * _spread(scale, x, axes), axes)) / scale
 
 
 @_length.defjvp
 def _length_jvp(axes: Axes, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     length = _length(x, axes)
-    direction = x / xp.expand_dims(xp.where(length == 0, math.inf, length), axes)
+    direction = x / _spread(xp.where(length == 0, math.inf, length), x, axes)
     return length, xp.sum(xp.real(conjugate(direction) * dx), axes)
 
 
@@ -71,7 +77,7 @@ def _vector_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
     if math.isinf(order):
         return _flat_at_zero(extreme)
     scale = lax.stop_gradient(xp.where((extreme > 0) & (extreme < math.inf), extreme, 1))
-    powers = (sizes / xp.expand_dims(scale, axes)) ** float(order)
+    powers = (sizes / _spread(scale, x, axes)) ** float(order)
     return _flat_at_zero(xp.sum(powers, axes) ** (1 / float(order)) * scale)
 
 

@@ -83,12 +83,10 @@ def expm_frechet(
     return (result, derivative) if compute_expm else derivative
 
 
-def _shifted_solve(upper: Array, shift: Array, b: Array) -> Array:
-    """Solve `(upper + shift * I) @ x = b`. An equation `0 * x = 0` gives 0."""
+def _substituted(upper: Array, diagonal: Array, b: Array) -> Array:
+    """Solve for a triangle with another diagonal."""
     is_diagonal = xp.eye(upper.shape[-1], dtype=bool)
-    pivots = upper + shift[..., None, None]
-    pivots = xp.where(pivots == 0, xp.finfo(b.dtype).tiny ** 0.5, pivots)
-    return triangular_solve(xp.where(is_diagonal, pivots, upper), b, left_side=True)
+    return triangular_solve(xp.where(is_diagonal, diagonal[..., None], upper), b, left_side=True)
 
 
 @custom_jvp
@@ -99,7 +97,8 @@ def _sylvester(a: Array, b: Array, c: Array) -> Array:
 
     def solve_column(x: Array, j: Array) -> tuple[Array, None]:
         side = sides[..., j] - product(x, t[..., j, None])[..., 0]
-        return x.at[..., j].set(_shifted_solve(s, t[..., j, j], side)), None
+        pivots = xp.diagonal(s, 0, -2, -1) + t[..., j, j, None]
+        return x.at[..., j].set(_substituted(s, pivots, side)), None
 
     x, _ = lax.scan(solve_column, xp.zeros_like(c), xp.arange(c.shape[-1]))
     return product(u, x, adjoint(v))
@@ -151,11 +150,15 @@ def _sqrtm(a: Array) -> Array:
     roots = xp.sqrt(xp.diagonal(t, 0, -2, -1))
 
     def root_column(root: Array, j: Array) -> tuple[Array, None]:
-        above = _shifted_solve(root, roots[..., j], xp.where(numbers < j, t[..., j], 0))
+        pivots, side = roots + roots[..., j, None], xp.where(numbers < j, t[..., j], 0)
+        above = _substituted(root, xp.where(pivots == 0, 1, pivots), side)
         return root.at[..., j].set(xp.where(numbers == j, roots, above)), None
 
     root, _ = lax.scan(root_column, xp.zeros_like(t), numbers)
-    return product(z, root, adjoint(z))
+    # A pivot of zero is harmless only where there was nothing to divide.
+    error, size = (matrix_norm(x, keepdims=True) for x in (product(root, root) - t, t))
+    is_root = error <= size * xp.finfo(a.dtype).eps ** 0.5
+    return xp.where(is_root, product(z, root, adjoint(z)), math.nan)
 
 
 @_sqrtm.defjvp
@@ -166,7 +169,7 @@ def _sqrtm_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 @public
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:  # noqa: N803
-    """The principal square root of a matrix, which is complex. Only on the CPU."""
+    """The principal square root of a matrix, which is complex; NaN if it has none. Only on the CPU."""
     a = as_matrix("sqrtm", A, square=True)[0] + 0j
     root: Array = _sqrtm(a) if a.size else a
     return root
