@@ -96,8 +96,13 @@ def _geometry(
     )
     edges = as_edges(name, padding, shape, window, strides, dilation)
     spacing = tuple((*pair, apart - 1) for pair, apart in zip(edges, base, strict=True))
-    geometry = {"window": window, "strides": strides, "dilation": dilation}
-    return padded_shape(name, shape, edges, base), spacing, geometry
+    padded = padded_shape(name, shape, edges, base)
+    # A window that spans an axis is a tile whatever its stride, and tiles have quick derivatives.
+    strides = tuple(
+        size if size == whole else stride
+        for size, whole, stride in zip(window, padded, strides, strict=True)
+    )
+    return padded, spacing, {"window": window, "strides": strides, "dilation": dilation}
 
 
 @public

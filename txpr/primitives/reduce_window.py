@@ -6,16 +6,16 @@ import typing
 from typing import Any, TypeAlias
 
 from txpr.builder import bind, build
-from txpr.compose import broadcast, convert, reshape, select
+from txpr.compose import broadcast, convert, iota, reshape, select
 from txpr.interpret import run
 from txpr.primitive import PRIMITIVES, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.movement import Rearranging
 from txpr.primitives.reduce import Reduction
 from txpr.primitives.sliding import check_positive, dilated, fold_windows, window_counts
-from txpr.tangents import Linear, Tangent
+from txpr.tangents import ZERO, Linear, Tangent
 from txpr.tape import Op, Tape
-from txpr.types import BOOL, ArrayType, DType, Flags, NDArray, Shape, accumulator
+from txpr.types import BOOL, ArrayType, DType, Flags, NDArray, Shape, accumulator, counter_dtype
 from txpr.values import Literal, Value
 
 Combiner: TypeAlias = typing.Literal["add", "mul", "max", "min", "and", "or"]
@@ -59,21 +59,33 @@ class ReduceWindow(Rearranging):
     def compute(self, x: NDArray, **params: Any) -> Any:
         return run(by_slices(ArrayType(x.shape, x.dtype), **params), [x])[0]
 
-    def jvp(self, out: Value, *pair: Value, **params: Any) -> Tangent:
-        combiner = params["combiner"]
+    def jvp(self, out: Value, x: Value, dx: Value, *, combiner: str, **geometry: Shape) -> Tangent:
+        if out.type.size == 0:
+            return ZERO
         if combiner == "add":
-            return bind(self.name, pair[1], **params)
+            return bind(self.name, dx, combiner=combiner, **geometry)
+        if combiner == "mul":
+            wide = [convert(v, accumulator(x.dtype)) for v in (x, dx)]
+            return convert(fold_windows(_product_rule, wide, **geometry)[1], out.dtype)
 
-        def combine(earlier: Values, later: Values) -> Values:
-            (a, da), (b, db) = earlier, later
-            if combiner == "mul":  # unlike out / x, exact at zeros
-                return a * b, da * b + db * a
+        size = x.type.size
+        places = reshape(iota((size,), 0, counter_dtype(size)), x.shape)
+        if _are_tiles(**geometry):
+            # No element is in two windows, so a mask can mark the winners without a scatter.
+            spread = functools.partial(_untiled, window=geometry["window"], shape=x.shape)
+            wins = x.equals(spread(out)) | x.differs(x)
+            first = bind(self.name, select(wins, places, size), combiner="min", **geometry)
+            chosen = select(places.equals(spread(first)), dx, 0)
+            return bind(self.name, chosen, combiner="add", **geometry)
+
+        def better(earlier: Values, later: Values) -> Values:
+            (a, i), (b, j) = earlier, later
             stays = (a >= b if combiner == "max" else a <= b) | a.differs(a)
-            return bind(combiner, a, b), select(stays, da, db)
+            return select(stays, a, b), select(stays, i, j)
 
-        wide = [convert(x, working_dtype(combiner, x.dtype)) for x in pair]
-        geometry = params["window"], params["strides"], params["dilation"]
-        return convert(fold_windows(combine, wide, *geometry)[1], out.dtype)
+        indices = reshape(fold_windows(better, [x, places], **geometry)[1], (*out.shape, 1))
+        flat = reshape(dx, [size])
+        return bind("gather", flat, indices, sizes=(1,), collapsed=(0,), index_map=(0,))
 
     def transpose(
         self,
@@ -91,12 +103,8 @@ class ReduceWindow(Rearranging):
         zero = Literal(cotangent.type.with_shape(()), 0)
         if cotangent.type.size == 0:
             return [Literal(cotangent.type.with_shape(shape), 0)]
-        if window == strides and set(dilation) <= {1}:  # tiles, which is the usual average pool
-            tiles = tuple(size for pair in zip(counts, window, strict=True) for size in pair)
-            covered = [count * size for count, size in zip(counts, window, strict=True)]
-            spread = reshape(broadcast(cotangent, tiles, range(0, len(tiles), 2)), covered)
-            rest = tuple((0, whole - part, 0) for whole, part in zip(shape, covered, strict=True))
-            return [bind("pad", spread, zero, padding=rest)]
+        if _are_tiles(window, strides, dilation):
+            return [_untiled(cotangent, window, shape)]
         # Each element gets the sum over the windows that hold it, which is a window sum again.
         padding = tuple(
             (dilated(size, apart) - 1, whole - dilated(count, stride), stride - 1)
@@ -120,6 +128,27 @@ class ReduceWindow(Rearranging):
 
     def count_flops(self, op: Op) -> int:
         return op.results[0].type.size * math.prod(op.params["window"])
+
+
+def _product_rule(earlier: Values, later: Values) -> Values:
+    """Unlike out / x, this is exact at zeros."""
+    (a, da), (b, db) = earlier, later
+    return a * b, da * b + db * a
+
+
+def _are_tiles(window: Shape, strides: Shape, dilation: Shape) -> bool:
+    return window == strides and set(dilation) <= {1}
+
+
+def _untiled(pooled: Value, window: Shape, shape: Shape) -> Value:
+    """Each element throughout its tile, and zeros where no whole tile fits in `shape`."""
+    pairs = list(zip(pooled.shape, window, strict=True))
+    tiles = broadcast(pooled, sum(pairs, ()), range(0, 2 * len(pairs), 2))
+    covered = reshape(tiles, map(math.prod, pairs))
+    if covered.shape == shape:
+        return covered
+    rest = tuple((0, whole - part, 0) for whole, part in zip(shape, covered.shape, strict=True))
+    return bind("pad", covered, Literal(pooled.type.with_shape(()), 0), padding=rest)
 
 
 @functools.lru_cache(maxsize=256)
