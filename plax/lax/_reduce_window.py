@@ -89,7 +89,7 @@ def _geometry(
     window, strides, base, dilation = per_axis(
         name,
         len(shape),
-        window_dimensions=window,
+        window_dimensions=as_ints(window, f"{name}: window_dimensions"),
         window_strides=strides,
         base_dilation=base,
         window_dilation=dilation,
@@ -114,7 +114,8 @@ def reduce_window_shape_tuple(
     base_dilation: _Sizes = None,
     window_dilation: _Sizes = None,
 ) -> Shape:
-    """The shape of the result of `reduce_window`."""
+    """The shape of the result of `reduce_window`. A size of -1, for "any", counts as 0."""
+    shape = tuple(max(size, 0) for size in as_ints(operand_shape, "reduce_window"))
     sizes = window_dimensions, window_strides, padding, base_dilation, window_dilation
-    padded, _, geometry = _geometry(as_ints(operand_shape, "reduce_window"), *sizes)
+    padded, _, geometry = _geometry(shape, *sizes)
     return window_counts(padded, **geometry)

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lowering.runtime.pytrees import registry
 from plax._array import Array, to_host, with_weakness
 from plax._boundary import public
 from plax._dispatch import apply, apply_composition
-from plax._entry import as_array, as_arrays, as_ints
+from plax._entry import as_arrays, as_ints
 from plax._placement import placed
 from plax._promotion import adopt, broadcast
 from plax._tracing import Trace
@@ -24,13 +26,20 @@ from txpr.primitive import Values
 from txpr.primitives.checks import check_axes
 from txpr.primitives.reduce_window import REDUCTIONS, reduction_of
 from txpr.primitives.sliding import Combine, fold_windows
-from txpr.types import ANY, describe
+from txpr.types import describe
 from txpr.values import Value
 
 __all__ = ["reduce"]
 
 # Initial values that change nothing, whatever their own dtype: pools of integers start from -inf.
 _NEUTRAL = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf, "or": 0}
+
+
+def _is_neutral(start: Any, combiner: str) -> bool:
+    if type(start) is Array and start._trace is None and start.ndim == 0:
+        start = to_host(start)
+    is_known = isinstance(start, int | float | np.generic | np.ndarray) and np.ndim(start) == 0
+    return is_known and np.asarray(start).item() == _NEUTRAL.get(combiner)
 
 
 class Reducer:
@@ -93,9 +102,7 @@ class Reducer:
 
     def finish(self, reduced: Array, combiner: str) -> Any:
         """The result, from that of a reduction by `combiner` that started from its identity."""
-        start = as_array(self._initial[0], self.name, ANY)
-        is_known = start._trace is None and start.ndim == 0
-        if not (is_known and to_host(start).item() == _NEUTRAL.get(combiner)):
+        if not _is_neutral(self._initial[0], combiner):
             reduced = apply(combiner, broadcast(self._starts()[0], reduced.shape), reduced)
         return self.structure.unflatten([with_weakness(reduced, self.arrays[0]._weak)])
 
@@ -132,8 +139,8 @@ def reduce(
     Elements are combined in row-major order, after the initial value, which is used once.
 
     >>> import plax
-    >>> print(plax.lax.reduce(plax.numpy.arange(4), 0, plax.lax.bitwise_xor, [0]))
-    0
+    >>> print(plax.lax.reduce(plax.numpy.array([1, 3, 4]), 0, plax.lax.bitwise_xor, [0]))
+    6
     """
     reducer = Reducer("reduce", operands, init_values, computation)
     shape, axes = reducer.shape, tuple(sorted(as_ints(dimensions, "reduce")))

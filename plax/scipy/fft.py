@@ -10,11 +10,11 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
+from plax._array import Array, ArrayLike, from_host
 from plax._boundary import public
 from plax._dtypes import is_wide, of_kind
 from plax._entry import as_array
-from plax._promotion import cast, converted
+from plax._promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
 from plax.numpy._fft_arguments import divided_power, extent, resized, single
@@ -31,7 +31,7 @@ _ENDS = {1: ([0, -1], [0, -1]), 2: ([], [0]), 3: ([0], []), 4: ([], [])}
 
 def _times(x: Array, factors: NDArray) -> Array:
     kind = "c" if factors.dtype.kind == "c" else "f"
-    return x * converted(factors, of_kind(kind, is_wide(x.dtype)), "dct")
+    return x * from_host(factors.astype(of_kind(kind, is_wide(x.dtype))))
 
 
 def _unscaled(x: Array, type: int) -> Array:

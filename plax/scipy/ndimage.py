@@ -7,14 +7,16 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
-from plax._entry import as_arrays, as_int
+from plax._entry import as_array, as_arrays, as_int
 from plax._promotion import cast
 from plax.errors import ArgumentError, ShapeError
-from txpr.types import accumulator, counter_dtype
+from txpr.types import ANY, FLOAT, INTEGER, KINDS, DType, accumulator, counter_dtype
 
 __all__ = ["map_coordinates"]
 
@@ -49,6 +51,11 @@ def _neighbours(coordinate: Array, order: int, size: int) -> list[tuple[Array, A
     return [(cast(below, dtype), 1 - fraction), (cast(below + 1, dtype), fraction)]
 
 
+def _stored(x: Array, dtype: DType) -> Array:
+    is_rounded = x._type.kind == FLOAT and KINDS[dtype] in INTEGER
+    return cast(lax.round(x) if is_rounded else x, dtype)
+
+
 @public
 def map_coordinates(
     input: ArrayLike,
@@ -62,14 +69,13 @@ def map_coordinates(
     Beyond its edges, `input` goes on as `cval` ("constant"), its "nearest" element, itself again
     ("wrap"), or its reflection about the last element ("mirror") or about the edge ("reflect").
 
-    >>> import plax.numpy as np, plax.scipy.ndimage
-    >>> print(plax.scipy.ndimage.map_coordinates(np.array([10., 20.]), [np.array([0.5, 1.5])], 1))
+    >>> import plax
+    >>> print(plax.scipy.ndimage.map_coordinates(plax.numpy.array([10.0, 20.0]), [[0.5, 1.5]], 1))
     [15. 10.]
     """
     name, mode = "map_coordinates", _ALIASES.get(mode, mode)
-    x, *places = as_arrays(
-        [input, *(xp.asarray(c) if type(c) is list else c for c in coordinates)], name
-    )
+    given = coordinates if np.iterable(coordinates) else []
+    x, *places = as_arrays([input, *(np.array(c) if type(c) is list else c for c in given)], name)
     if len(places) != x.ndim or x.size == 0:
         raise ShapeError(
             f"{name}: needs an array that is not empty, and coordinates for each of its axes, "
@@ -81,6 +87,8 @@ def map_coordinates(
             f"got {order} and {mode!r}."
         )
 
+    if order == 0:  # nothing is computed, so nothing need pass through a floating dtype
+        cval = _stored(as_array(cval, name, ANY), x.dtype)
     terms = []
     for corner in itertools.product(*map(_neighbours, places, [order] * x.ndim, x.shape)):
         indices = [index for index, _ in corner]
@@ -89,10 +97,8 @@ def map_coordinates(
         if mode == "constant":
             for index, clipped in zip(indices, inside, strict=True):
                 value = xp.where(index == clipped, value, cval)
-        weight = math.prod(weight for _, weight in corner)
         if order:  # a point on the grid is not spoilt by a neighbour that is NaN or infinite
-            value = weight * xp.where((weight == 0) & ~xp.isfinite(value), 0, value)
+            weight = math.prod(weight for _, weight in corner)
+            value = weight * xp.where(xp.equal(weight, 0) & ~xp.isfinite(value), 0, value)
         terms.append(value)
-    total = functools.reduce(operator.add, terms)
-    is_rounded = total._type.is_inexact and not x._type.is_inexact
-    return cast(lax.round(total) if is_rounded else total, x.dtype)
+    return _stored(functools.reduce(operator.add, terms), x.dtype)

@@ -140,13 +140,14 @@ def test_frequencies():
 
 
 def test_a_long_segment_is_cut_to_the_signal():
-    with pytest.warns(UserWarning, match="cut to the signal's 20 samples"):
+    with pytest.warns(UserWarning, match="cut to the 20 samples"):
         assert plax.scipy.signal.welch(xp.arange(20.0))[1].shape == (11,)
 
 
 def test_interpolation_rounds_integers_and_keeps_nan_off_the_grid():
     read = plax.scipy.ndimage.map_coordinates
     assert_same(read(xp.array([0, 5]), [xp.array([0.3, 0.5])], 1), np.int32([2, 3]))
+    assert_same(read(xp.array([2**30 + 1]), [[0.2, 1.0]], 0, cval=0.6), np.int32([2**30 + 1, 1]))
     got = read(xp.array([1.0, 2.0]), [xp.array([1.0, 1.5])], 1, cval=np.nan)
     assert_same(got, np.float32([2, np.nan]))
 

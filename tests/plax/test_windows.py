@@ -83,16 +83,18 @@ def test_base_dilation_leaves_holes_in_a_large_pool(way):
     assert_same(pool(x), expected)
 
 
-@pytest.mark.parametrize(("start", "name"), [(-np.inf, "max"), (np.inf, "min")])
-def test_the_first_of_tied_elements_gets_the_derivative_in_both_modes(start, name):
+@pytest.mark.parametrize(
+    ("start", "name", "window"), [(-np.inf, "max", (2, 3)), (np.inf, "min", (3, 4))]
+)
+def test_the_first_of_tied_elements_gets_the_derivative_in_both_modes(start, name, window):
     def pool(lax):
-        return lambda x: lax.reduce_window(x, start, getattr(lax, name), (3, 3), (2, 1), "SAME")
+        return lambda x: lax.reduce_window(x, start, getattr(lax, name), window, (2, 3), "SAME")
 
     x = sample("i32[5,6] 0 3", generator("ties")).astype("float32")
     expected = jax.jit(jax.jacrev(pool(jax.lax)))(x)
     tangents = plax.vmap(lambda dx: plax.jvp(pool(lax), [x], [dx])[1], out_axes=-1)
     assert_same(tangents(xp.eye(30).reshape(30, 5, 6)).reshape(expected.shape), expected)
-    (rows,) = plax.vmap(plax.vjp(pool(lax), x)[1])(xp.eye(18).reshape(18, 3, 6))
+    (rows,) = plax.vmap(plax.vjp(pool(lax), x)[1])(xp.eye(6).reshape(6, 3, 2))
     assert_same(rows.reshape(expected.shape), expected)
 
 

@@ -68,23 +68,18 @@ class ReduceWindow(Rearranging):
             wide = [convert(v, accumulator(x.dtype)) for v in (x, dx)]
             return convert(fold_windows(_product_rule, wide, **geometry)[1], out.dtype)
 
-        size = x.type.size
-        places = reshape(iota((size,), 0, counter_dtype(size)), x.shape)
-        if _are_tiles(**geometry):
-            # No element is in two windows, so a mask can mark the winners without a scatter.
-            spread = functools.partial(_untiled, window=geometry["window"], shape=x.shape)
-            wins = x.equals(spread(out)) | x.differs(x)
-            first = bind(self.name, select(wins, places, size), combiner="min", **geometry)
-            chosen = select(places.equals(spread(first)), dx, 0)
-            return bind(self.name, chosen, combiner="add", **geometry)
-
         def better(earlier: Values, later: Values) -> Values:
             (a, i), (b, j) = earlier, later
             stays = (a >= b if combiner == "max" else a <= b) | a.differs(a)
             return select(stays, a, b), select(stays, i, j)
 
-        indices = reshape(fold_windows(better, [x, places], **geometry)[1], (*out.shape, 1))
-        flat = reshape(dx, [size])
+        size = x.type.size
+        places = reshape(iota((size,), 0, counter_dtype(size)), x.shape)
+        _, winners = fold_windows(better, [x, places], **geometry)
+        if _are_tiles(**geometry):  # no element is in two windows, so a mask spares a scatter
+            wins = places.equals(_untiled(winners, geometry["window"], x.shape))
+            return bind(self.name, select(wins, dx, 0), combiner="add", **geometry)
+        flat, indices = reshape(dx, [size]), reshape(winners, (*out.shape, 1))
         return bind("gather", flat, indices, sizes=(1,), collapsed=(0,), index_map=(0,))
 
     def transpose(

@@ -74,13 +74,11 @@ def _window(name: str, window: Any, length: int | None, available: int, dtype: D
 
         length = _DEFAULT_LENGTH if length is None else as_int(length, name)
         if length > available > 0:
-            warnings.warn(
-                f"{name}: nperseg is cut to the signal's {available} samples", stacklevel=5
-            )
+            warnings.warn(f"{name}: nperseg is cut to the {available} samples given", stacklevel=4)
             length = available
         if length < 1:
             raise ArgumentError(f"{name}: nperseg must be positive, got {length}.")
-        window = get_window(window, length)
+        window = get_window(window, length).astype(real)
     weights = converted(np.array(window) if isinstance(window, list) else window, real, name)
     if weights.ndim != 1 or length not in (None, weights.size) or weights.size > available:
         raise ShapeError(
@@ -208,15 +206,16 @@ def csd(
     `scaling` is "density", for power per unit of frequency, or "spectrum". The shorter signal is
     padded with zeros.
     """
+    name = "welch" if y is None else "csd"
     if scaling not in ("density", "spectrum") or average not in ("mean", "median"):
         raise ArgumentError(
-            'csd: scaling must be "density" or "spectrum", and average "mean" or "median", '
+            f'{name}: scaling must be "density" or "spectrum", and average "mean" or "median", '
             f"got {scaling!r} and {average!r}."
         )
-    signals = _signals("csd", axis, *([x] if y is None else [x, y]))
+    signals = _signals(name, axis, *([x] if y is None else [x, y]))
     size, first = max(s.shape[-1] for s in signals), signals[0]
-    weights = _window("csd", window, nperseg, size, first.dtype)
-    plan = _plan("csd", weights, noverlap, nfft, return_onesided and first._type.kind != "c")
+    weights = _window(name, window, nperseg, size, first.dtype)
+    plan = _plan(name, weights, noverlap, nfft, return_onesided and first._type.kind != "c")
     spectra = [plan.spectra(_extended(s, 0, size - s.shape[-1]), detrend) for s in signals]
     products = xp.conj(spectra[0]) * spectra[-1]
     power = xp.mean(products, -2) if average == "mean" else _unbiased_median(products)

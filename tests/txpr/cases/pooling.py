@@ -22,6 +22,7 @@ pools("add", 0.0, "f32[3,2]", (4, 1))
 pools("add", 0.0, "bf16[7]", (3,))
 pools("mul", 1.0, np.float32([0, 2, 0, 3, 5, 0, 7]), (4,), (3,))
 pools("max", 2, "i32[9]", (6,), (1,), "SAME")
+pools("min", 2**64 - 1, "u64[3]", (2,), (1,), "SAME")
 pools("bitwise_or", False, "bool[6]", (2,), (1,), "SAME")
 pools("bitwise_and", -1, "i8[6]", (2,), (1,), "SAME")
 
