@@ -1,4 +1,4 @@
-"""Functions of a complex number, with the special values and the branch cuts of C99's Annex G.
+"""Functions of a complex number, with the special values and the branch cuts of the NumPy rules.
 
 XLA often ignores the sign of a zero, which says on what side of a cut a number lies. So each
 function is computed in the first quadrant or the upper half plane, and reflected from there.
@@ -31,7 +31,7 @@ _SPECIAL_POINTS: dict[str, Sequence[tuple[float, float]]] = {
     "rsqrt": [],
     "sinh": _NO_PHASE,
     "cosh": _NO_PHASE,
-    "tanh": [*_NO_PHASE, (_NAN, 0)],
+    "tanh": [(0, _INF), (0, _NAN), (_NAN, 0)],
     "acos": [(0, _NAN)],
     "acosh": [(0, _NAN)],
     "asinh": [(_NAN, 0)],
@@ -82,8 +82,10 @@ def smooth(emitter: Emitter, name: str, z: Ssa, native: Callable[[Ssa], Ssa]) ->
 
     def unfold(z: Value, folded: Value, w: Value) -> list[Value]:
         a, b = _parts(folded)
-        if name == "atanh":  # to which XLA gives a phase even then
+        if name == "atanh":  # XLA gives a NaN an angle
             w = select(z.differs(z), complex(_NAN, _NAN), w)
+        elif name == "tanh":  # and this limit a zero whose sign swings with b
+            w = select(a.equals(_INF), 1, w)
         for point in _SPECIAL_POINTS[name]:
             at = np.array(complex(*point), z.dtype)
             (known,) = evaluate(PRIMITIVES[name], [at], {}, (), [z.type])

@@ -1,4 +1,4 @@
-"""Functions that StableHLO lacks, written so that powers of their base come out exactly."""
+"""Functions that StableHLO lacks. For those with a base, its powers come out exactly."""
 
 import math
 from collections.abc import Callable

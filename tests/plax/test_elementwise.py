@@ -121,7 +121,7 @@ def test_complex_functions_take_the_side_of_a_cut_that_a_zero_names(way):
 
 
 def test_complex_infinities_are_the_same_compiled():
-    parts = [0.0, 0.5, INF, NAN]
+    parts = [0.0, 0.5, 2.0, INF, NAN]
     z = np.array([complex(a, b) for a in parts for b in parts], "complex64")
     names = "exp expm1 log log1p sqrt sinh cosh tanh arccos arcsinh arccosh arctanh abs".split()
     compiled = jit(lambda z: calls(pnp, names, z))(z)

@@ -78,10 +78,18 @@ def _erf_inv(x: NDArray) -> Any:
 
 
 def _expm1(x: NDArray) -> Any:
-    if x.dtype.kind != "c":
-        return np.expm1(x)
-    # NumPy's complex form makes NaN of infinite parts.
-    return np.where(np.abs(x.real) < 1, np.expm1(x), np.exp(x) - 1)
+    result = np.asarray(np.expm1(x))
+    if x.dtype.kind == "c":  # where NumPy keeps a real part of -0, and makes NaN of infinities
+        result.real += 0.0
+        return np.where(np.abs(x.real) < 1, result, np.exp(x) - 1)
+    return result
+
+
+def _tanh(x: NDArray) -> Any:
+    result = np.asarray(np.tanh(x))
+    if x.dtype.kind == "c":  # the Array API standard gives the limit's zero the sign of `x.imag`
+        result.imag = np.where(np.isinf(x.real), np.copysign(0, x.imag), result.imag)
+    return result
 
 
 def _log1p(x: NDArray) -> Any:
@@ -133,7 +141,7 @@ for _primitive in (
         "acosh", np.arccosh, lambda out, x, dx: dx / (bind("sqrt", x - 1) * bind("sqrt", x - -1))
     ),
     Smooth("atanh", np.arctanh, lambda out, x, dx: dx / ((1 - x) * (1 + x))),
-    Smooth("tanh", np.tanh, lambda out, x, dx: dx * ((1 + out) * (1 - out))),
+    Smooth("tanh", _tanh, lambda out, x, dx: dx * ((1 + out) * (1 - out))),
     Smooth("logistic", lambda x: 1 / (1 + np.exp(-x)), lambda out, x, dx: dx * (out * (1 - out))),
     Smooth(
         "erf", _special("erf"), lambda out, x, dx: dx * (_ERF_SLOPE * bind("exp", -(x * x))), FLOAT
