@@ -13,18 +13,11 @@ from plax._entry import as_array, as_int
 from plax._placement import refuse_out
 from plax._promotion import align, promote
 from plax._transforms.custom import custom_jvp
-from plax.numpy._builtin_ufuncs import Builtin, Reorderable, Widening
-from plax.numpy._elementwise import (
-    binary,
-    by_parts,
-    named,
-    rounding_once,
-    unary,
-    unless,
-)
+from plax.numpy._builtin_ufuncs import as_ufunc
+from plax.numpy._elementwise import anew, binary, by_parts, named, rounding_once, unary, unless
 from plax.numpy._logic import isfinite, isnan, where
 from txpr.primitives.checks import check_kind
-from txpr.types import BITS, FLOAT, INTEGER, NUMBER, ORDERED, REAL, bounds
+from txpr.types import BITS, FLOAT, INTEGER, ORDERED, REAL, bounds
 
 __all__ = [
     "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
@@ -37,7 +30,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-negative = Builtin(unary("negative", "neg", "`-x`.", "b"), nin=1)
+negative = as_ufunc(unary("negative", "neg", "`-x`.", "b"))
 exp = unary("exp", "exp", "`e**x`.")
 expm1 = unary("expm1", "expm1", "`e**x - 1`, accurate near 0.")
 log = unary("log", "log", "The natural logarithm.")
@@ -55,41 +48,18 @@ real = unless("biuf", "real", "real", "The real part.")
 conjugate = unless("biuf", "conjugate", "conj", "The complex conjugate.")
 sign = unary("sign", "sign", "`x / abs(x)`, or `x` itself if it is zero.", "b")
 
-add = Widening(
-    binary("add", "add", "`x1 + x2`.", on_bool="or"), 0, NUMBER, "reduce_sum", "cumsum", "add"
-)
-subtract = Builtin(binary("subtract", "sub", "`x1 - x2`."))
-multiply = Widening(
-    binary("multiply", "mul", "`x1 * x2`.", on_bool="and"),
-    1,
-    NUMBER,
-    "reduce_prod",
-    "cumprod",
-    "multiply",
-)
+add = as_ufunc(binary("add", "add", "`x1 + x2`.", on_bool="or"))
+subtract = as_ufunc(binary("subtract", "sub", "`x1 - x2`."))
+multiply = as_ufunc(binary("multiply", "mul", "`x1 * x2`.", on_bool="and"))
 divide = binary("divide", "div", "`x1 / x2`.", "f")
 remainder = binary("remainder", "mod", "`x1 % x2`, which has the sign of `x2`.", "i")
 float_power = binary("float_power", "pow", "`x1 ** x2`, in floats even for integers.", "f")
-maximum = Reorderable(
-    binary("maximum", "max", "The greater, or NaN if either is."),
-    None,
-    REAL,
-    "reduce_max",
-    "cummax",
-    "max",
-)
-minimum = Reorderable(
-    binary("minimum", "min", "The lesser, or NaN if either is."),
-    None,
-    REAL,
-    "reduce_min",
-    "cummin",
-    "min",
-)
+maximum = as_ufunc(binary("maximum", "max", "The greater, or NaN if either is."))
+minimum = as_ufunc(binary("minimum", "min", "The lesser, or NaN if either is."))
 arctan2 = binary("arctan2", "atan2", "The angle of the point `(x2, x1)`.", "f")
-bitwise_and = Reorderable(binary("bitwise_and", "and", "`x1 & x2`."), -1, BITS, "reduce_and")
-bitwise_or = Reorderable(binary("bitwise_or", "or", "`x1 | x2`."), 0, BITS, "reduce_or")
-bitwise_xor = Reorderable(binary("bitwise_xor", "xor", "`x1 ^ x2`."), 0, BITS, "reduce_xor")
+bitwise_and = as_ufunc(binary("bitwise_and", "and", "`x1 & x2`."))
+bitwise_or = as_ufunc(binary("bitwise_or", "or", "`x1 | x2`."))
+bitwise_xor = as_ufunc(binary("bitwise_xor", "xor", "`x1 ^ x2`."))
 left_shift = binary("left_shift", "shift_left", "`x1 << x2`.", "i")
 invert = unary("invert", "not", "`~x`.", "b")
 
@@ -104,7 +74,7 @@ def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @public
 def positive(x: ArrayLike, /) -> Array:
     """`+x`."""
-    return as_array(x, "positive")
+    return anew(as_array(x, "positive"))
 
 
 @public
@@ -122,7 +92,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     refuse_out("round", out)
     x, decimals = as_array(a, "round"), as_int(decimals, "round")
     if x._type.kind in BITS:
-        return x if decimals >= 0 else _nearest_multiple(x, 10**-decimals)
+        return anew(x) if decimals >= 0 else _nearest_multiple(x, 10**-decimals)
     if decimals == 0:
         return by_parts(lambda part: apply("round", part, ties="even"), x)
     return by_parts(lambda part: rounding_once(lambda v: _to_places(v, decimals), part), x)
@@ -214,7 +184,7 @@ def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None 
     check_kind("clip", x._type, ORDERED, "operands")
     for (function, _), limit in zip(steps, limits, strict=True):
         x = function(x, limit)
-    return x
+    return anew(x)
 
 
 def _gap(x: Array, y: Array) -> Array:
@@ -249,13 +219,8 @@ def _log_of_sum(name: str, base: float, summary: str) -> Callable[..., Array]:
     return named(function, name, f"{summary}, without overflow.")
 
 
-logaddexp = Reorderable(
-    _log_of_sum("logaddexp", math.e, "`log(exp(x1) + exp(x2))`"),
-    -math.inf,
-    FLOAT,
-    cumulative="cumlogsumexp",
-)
-logaddexp2 = Reorderable(_log_of_sum("logaddexp2", 2, "`log2(2**x1 + 2**x2)`"), -math.inf)
+logaddexp = as_ufunc(_log_of_sum("logaddexp", math.e, "`log(exp(x1) + exp(x2))`"))
+logaddexp2 = as_ufunc(_log_of_sum("logaddexp2", 2, "`log2(2**x1 + 2**x2)`"))
 
 abs, around, atan2, conj, mod, pow = absolute, round, arctan2, conjugate, remainder, power
 bitwise_invert = bitwise_not = invert

@@ -1,7 +1,8 @@
 """The ufuncs of this package, which know quicker ways than a loop over the elements."""
 
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_literal
@@ -11,14 +12,15 @@ from plax._promotion import broadcast
 from plax.numpy._along import sliced
 from plax.numpy._ufunc import in_rows, ufunc
 from txpr.lists import without
-from txpr.types import BOOL, ArrayType, Axes, DType
+from txpr.types import BITS, BOOL, FLOAT, NUMBER, REAL, ArrayType, Axes, DType
 
 
 class Builtin(ufunc):
     """A function of this package, which is made for arrays already."""
 
-    def __init__(self, function: Any, nin: int = 2, identity: Any = None) -> None:
-        super().__init__(function, nin, 1, identity=identity, call=function.__wrapped__)
+    def __init__(self, function: Any, identity: Any) -> None:
+        direct = function.__wrapped__
+        super().__init__(function, direct.__code__.co_argcount, 1, identity=identity, call=direct)
         self.__module__ = "plax.numpy"
 
     def __reduce__(self) -> str:
@@ -29,25 +31,46 @@ class Builtin(ufunc):
         def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Array: ...
 
 
+class _Methods(NamedTuple):
+    """What reduces, accumulates and updates by a function, for operands of some kinds."""
+
+    identity: Any
+    kinds: str = ""
+    reduction: str = ""
+    cumulative: str = ""
+    update: str = ""
+
+
+_REORDERABLE = {
+    "add": _Methods(0, NUMBER, "reduce_sum", "cumsum", "add"),
+    "multiply": _Methods(1, NUMBER, "reduce_prod", "cumprod", "multiply"),
+    "maximum": _Methods(None, REAL, "reduce_max", "cummax", "max"),
+    "minimum": _Methods(None, REAL, "reduce_min", "cummin", "min"),
+    "logaddexp": _Methods(-math.inf, FLOAT, cumulative="cumlogsumexp"),
+    "logaddexp2": _Methods(-math.inf),
+    "bitwise_and": _Methods(-1, BITS, "reduce_and"),
+    "bitwise_or": _Methods(0, BITS, "reduce_or"),
+    "bitwise_xor": _Methods(0, BITS, "reduce_xor"),
+    "logical_and": _Methods(True, "b", "reduce_and"),
+    "logical_or": _Methods(False, "b", "reduce_or"),
+    "logical_xor": _Methods(False, "b", "reduce_xor"),
+}
+
+
 class Reorderable(Builtin):
-    """An associative and commutative function.
+    """An associative and commutative function. Without a primitive it takes `log(n)` steps."""
 
-    For operands of the given `kinds`, it may have primitives to reduce and to accumulate, and a
-    method of `x.at[]` to update. Without those, the first two take a logarithmic number of steps.
-    """
+    def _methods(self, x: Array) -> _Methods:
+        methods = _REORDERABLE[self.__name__]
+        return methods if x._type.kind in methods.kinds else _Methods(self.identity)
 
-    def __init__(
-        self,
-        function: Callable[..., Array],
-        identity: Any,
-        kinds: str = "",
-        reduction: str = "",
-        cumulative: str = "",
-        update: str = "",
-    ) -> None:
-        super().__init__(function, identity=identity)
-        self._kinds = kinds
-        self._reduction, self._cumulative, self._updater = reduction, cumulative, update
+    def _working_dtype(self, method: str, dtype: DType) -> DType:
+        if self.__name__ not in ("add", "multiply"):
+            return super()._working_dtype(method, dtype)
+        # As `sum` and `cumsum` widen.
+        if method == "reduce":
+            return as_dtype(from_literal(ArrayType((), dtype), 0).sum().dtype)
+        return default("i") if dtype == BOOL else dtype
 
     def _fold(self, x: Array, axes: Axes, start: Array | None, mask: Array | None) -> Array:
         if mask is not None:
@@ -57,8 +80,8 @@ class Reorderable(Builtin):
             x = lax.select(mask, x, neutral)
         if start is not None and x.size == 0:
             return broadcast(start, without(x.shape, axes))
-        if axes and self._reduction and x._type.kind in self._kinds:
-            total = apply(self._reduction, x, axes=axes)
+        if axes and (reduction := self._methods(x).reduction):
+            total = apply(reduction, x, axes=axes)
         else:
             total = self._fold_in_halves(in_rows(x, axes))
         return total if start is None else self._combine(total, start)
@@ -70,8 +93,8 @@ class Reorderable(Builtin):
         return rows[0]
 
     def _running(self, x: Array, axis: int) -> Array:
-        if self._cumulative and x._type.kind in self._kinds:
-            return apply(self._cumulative, x, axis=axis, reverse=False)
+        if cumulative := self._methods(x).cumulative:
+            return apply(cumulative, x, axis=axis, reverse=False)
         for doubling in range((x.shape[axis] - 1).bit_length()):
             reach = 2**doubling
             joined = self._combine(sliced(x, axis, 0, -reach), sliced(x, axis, reach))
@@ -79,16 +102,13 @@ class Reorderable(Builtin):
         return x
 
     def _update(self, x: Array, indices: Any, operands: list[ArrayLike]) -> Array:
-        if not (self._updater and x._type.kind in self._kinds):
+        if not (update := self._methods(x).update):
             return super()._update(x, indices, operands)
-        updated: Array = getattr(x.at[indices], self._updater)(*operands)
+        updated: Array = getattr(x.at[indices], update)(*operands)
         return updated
 
 
-class Widening(Reorderable):
-    """Works in the dtype that `sum` does, or for partial results, that `cumsum` does."""
-
-    def _working_dtype(self, method: str, dtype: DType) -> DType:
-        if method == "reduce":
-            return as_dtype(from_literal(ArrayType((), dtype), 0).sum().dtype)
-        return default("i") if dtype == BOOL else dtype
+def as_ufunc(function: Callable[..., Array]) -> Builtin:
+    """A public function of this package, with the methods."""
+    methods = _REORDERABLE.get(function.__name__)
+    return Reorderable(function, methods.identity) if methods else Builtin(function, None)

@@ -13,7 +13,7 @@ from plax._entry import as_array
 from plax._placement import refuse_out
 from plax._promotion import align, cast, converted, promote
 from plax.numpy._arithmetic import ceil, clip, floor, maximum, minimum, round
-from plax.numpy._elementwise import as_floats, by_parts, rounding_once
+from plax.numpy._elementwise import anew, as_floats, by_parts, rounding_once
 from plax.numpy._logic import isfinite, isinf, isnan, where
 from txpr.primitives.checks import check_kind
 from txpr.types import ANY, BITS, FLOAT, I32, ORDERED, accumulator, bounds
@@ -67,7 +67,7 @@ def trunc(x: ArrayLike) -> Array:
     """Round towards zero."""
     array = as_array(x, "trunc")
     check_kind("trunc", array._type, ORDERED)
-    return array if array._type.kind in BITS else where(array < 0, ceil(array), floor(array))
+    return floor(array) if array._type.kind in BITS else where(array < 0, ceil(array), floor(array))
 
 
 @public
@@ -168,7 +168,7 @@ def nan_to_num(
         return cast(result, part.dtype, part._weak)
 
     array = as_array(x, "nan_to_num")
-    return by_parts(replace, array) if array._type.is_inexact else array
+    return by_parts(replace, array) if array._type.is_inexact else anew(array)
 
 
 fix = trunc

@@ -15,7 +15,7 @@ from plax._entry import as_array
 from plax._placement import refuse_out
 from plax._promotion import align, broadcast, cast, common_shape, converted, promote
 from plax.errors import ShapeError
-from plax.numpy._builtin_ufuncs import Reorderable
+from plax.numpy._builtin_ufuncs import as_ufunc
 from plax.numpy._elementwise import as_floats, named
 from txpr.types import BITS, BOOL, INTEGER, bounds
 
@@ -81,9 +81,9 @@ def _logical(name: str, primitive: str) -> Callable[..., Array]:
     return named(function, name, f"`{primitive}` of the truth of each pair of elements.")
 
 
-logical_and = Reorderable(_logical("logical_and", "and"), True, "b", "reduce_and")
-logical_or = Reorderable(_logical("logical_or", "or"), False, "b", "reduce_or")
-logical_xor = Reorderable(_logical("logical_xor", "xor"), False, "b", "reduce_xor")
+logical_and = as_ufunc(_logical("logical_and", "and"))
+logical_or = as_ufunc(_logical("logical_or", "or"))
+logical_xor = as_ufunc(_logical("logical_xor", "xor"))
 
 
 @public

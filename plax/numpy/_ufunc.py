@@ -17,6 +17,7 @@ from plax._transforms.arguments import ShapeDtypeStruct, check_callable, name_of
 from plax._transforms.inspection import eval_shape
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, IndexingError, ShapeError
+from plax.numpy._elementwise import anew
 from plax.tree_util import tree_map
 from txpr.lists import at, moving, without
 from txpr.primitives.checks import check_indices
@@ -125,7 +126,7 @@ class ufunc:  # noqa: N801
         mask = None if where is None else _spread(converted(where, BOOL, name), x.shape, name)
         result = self._fold(x, axes, start, mask)
         kept = [1 if i in axes else size for i, size in enumerate(x.shape)]
-        return lax.reshape(result, kept) if keepdims else result
+        return anew(lax.reshape(result, kept) if keepdims else result)
 
     @public
     def accumulate(
@@ -134,7 +135,7 @@ class ufunc:  # noqa: N801
         """Every partial result of `reduce`."""
         name, x = self._operand("accumulate", a, dtype, out)
         axis = as_axis(axis, x.ndim, name)
-        return self._running(x, axis) if x.shape[axis] else x
+        return anew(self._running(x, axis) if x.shape[axis] else x)
 
     @public
     def reduceat(

@@ -295,3 +295,11 @@ def test_bad_input(action, kind, words):
 def test_functions_pickle_by_name():
     for function in (pnp.tanh, pnp.log2, pnp.less, pnp.add, pnp.logical_or, lax.bitwise_and):
         assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_assigning_to_a_result_leaves_the_operand_alone():
+    x = pnp.ones(1, "uint8")
+    results = calls(pnp, "abs floor trunc round conj positive clip nan_to_num".split(), x)
+    for y in (*results.values(), pnp.maximum.reduce(x, ()), pnp.bitwise_or.accumulate(x)):
+        y[0] = 7
+    assert x.tolist() == [1]
