@@ -43,14 +43,14 @@ def _spelled(first: Any, rest: Sequence[Any]) -> tuple[str, Sequence[Any]]:
         return first, rest
     arguments = [first, *rest]
     lists = arguments[1::2] + arguments[-1:] * (len(arguments) % 2)
-    if not rest or not all(isinstance(labels, list | tuple | range) for labels in lists):
+    if not rest or not all(isinstance(group, list | tuple | range) for group in lists):
         raise ArgumentError(
             'einsum: expected subscripts and arrays, as in einsum("ij,j->i", a, b).'
         )
-    labels = sorted({label for labels in lists for label in labels} - {...})
+    labels = sorted({label for group in lists for label in group} - {...})
     letters = [*sorted(string.ascii_letters), *(chr(_NUMBERED + i) for i in range(len(labels)))]
     spelling = {...: "...", **dict(zip(labels, letters, strict=False))}
-    groups = ["".join(spelling[label] for label in labels) for labels in lists]
+    groups = ["".join(spelling[label] for label in group) for group in lists]
     output = f"->{groups.pop()}" if len(arguments) % 2 else ""
     return ",".join(groups) + output, arguments[:-1:2]
 

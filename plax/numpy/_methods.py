@@ -109,6 +109,11 @@ def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
     return x[*[slice(None)] * (axis % x.ndim), first : first + length]
 
 
+def _compress(x: Array, condition: Any, *args: Any, **kwargs: Any) -> Any:
+    """`plax.numpy.compress` of this array."""
+    return _function("compress")(condition, x, *args, **kwargs)
+
+
 def _round(x: Array, digits: int | None = None) -> Array:
     rounded: Array = x.round(digits or 0).astype(int if digits is None else x.dtype)
     return rounded
@@ -175,9 +180,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "astype": _astype,
     "block_until_ready": _conversions.block_until_ready,
     "byteswap": _bytes.byteswap,
-    "compress": lambda x, condition, *args, **kwargs: _function("compress")(
-        condition, x, *args, **kwargs
-    ),
+    "compress": _compress,
     "copy_to_host_async": _storage.copy_to_host_async,
     "delete": _storage.delete,
     "devices": _storage.devices,

@@ -1,5 +1,6 @@
 """`x.at[key]`: updates that give a new array."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from plax._promotion import cast, converted, promote, result_dtype
 from plax.errors import DTypeError, ShapeError
 from plax.lax._apply import scatter_apply, to_each
 from plax.numpy._creation import asarray, ones_like
-from plax.numpy._index import Index, as_masked, entries_of, read_index
+from plax.numpy._index import Picks, as_masked, entries_of, read_index
 from plax.numpy._indexing import read, view_of, with_view
 from plax.numpy._shapes import broadcast_to
 from txpr.types import ANY, BITS, BOOL, INTEGER, Shape
@@ -46,6 +47,8 @@ _UPDATES = {
     "max": _Update(lax.max, lax.scatter_max),
 }
 _ON_BOOL = {"add": "max", "multiply": "min"}
+# These may change the dtype, to at least this kind, as the operators do.
+_PROMOTING = {"divide": "f", "power": "i"}
 _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
@@ -88,11 +91,8 @@ def _updated(
     if isinstance(values, list | tuple):  # whose numbers keep their digits beside 64 bits
         listed = asarray(values)
         values = asarray(values, of_kind(listed._type.kind, True)) if is_wide(x.dtype) else listed
-    if name in ("divide", "power"):
-        dtype, weak = result_dtype(
-            name, promote(name, (x, values), "f" if name == "divide" else "i")
-        )
-        x = cast(x, dtype, weak)
+    if name in _PROMOTING:
+        x = promote(name, (x, values), _PROMOTING[name])[0]
     entries, new = entries_of(key), _as_new(values, x, name)
     combine, scatter = _UPDATES[_ON_BOOL.get(name, name) if new.dtype == BOOL else name]
     masked = as_masked(entries, x._type, mode, wraps)
@@ -108,25 +108,19 @@ def _updated(
         if new.size == 0 or x.size == 0:
             return alias(x, x._weak)
         old = cast(view_of(x, index), new.dtype) if name != "set" or index.picks else new
-        view = (
-            _scattered(scatter, old, index, new, unique, mode) if index.picks else combine(old, new)
-        )
+        if index.picks:
+            view = _scattered(scatter, old, index.picks, new, unique, mode)
+        else:
+            view = combine(old, new)
     return alias(with_view(x, index, cast(view, x.dtype)), x._weak and new._weak)
 
 
 def _scattered(
-    scatter: Callable[..., Array],
-    old: Array,
-    index: Index,
-    new: Any,
-    unique: bool,
-    mode: Any,
-    **options: Any,
+    scatter: Callable[..., Array], old: Array, picks: Picks, new: Any, unique: bool, mode: Any
 ) -> Array:
-    assert index.picks
-    indices, windows, _ = index.picks
+    indices, windows, _ = picks
     numbers, is_unique = lax.ScatterDimensionNumbers(*windows), unique or indices.ndim == 1
-    return scatter(old, indices, new, numbers, unique_indices=is_unique, mode=mode, **options)
+    return scatter(old, indices, new, numbers, unique_indices=is_unique, mode=mode)
 
 
 def _method(name: str, summary: str) -> Callable[..., Array]:
@@ -190,22 +184,13 @@ class IndexedArray:
         wrap_negative_indices: bool = True,
     ) -> Array:
         """Apply a function of a scalar, once for each occurrence."""
-        x, entries = self._array, entries_of(self._key)
-        masked = as_masked(entries, x._type, mode, wrap_negative_indices)
-        index = (
-            masked.slices if masked else read_index(entries, x._type, mode, wrap_negative_indices)
-        )
+        x, entries, wraps = self._array, entries_of(self._key), wrap_negative_indices
+        masked = as_masked(entries, x._type, mode, wraps)
+        index = masked.slices if masked else read_index(entries, x._type, mode, wraps)
         view = view_of(x, index)
         if index.picks:
-            view = _scattered(
-                scatter_apply,
-                view,
-                index,
-                func,
-                unique_indices,
-                mode,
-                update_shape=index.result_shape,
-            )
+            scatter = functools.partial(scatter_apply, update_shape=index.result_shape)
+            view = _scattered(scatter, view, index.picks, func, unique_indices, mode)
         else:
             view = lax.select(masked.mask if masked else True, to_each(func, view), view)
         return alias(with_view(x, index, view), x._weak)
