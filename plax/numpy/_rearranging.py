@@ -12,6 +12,7 @@ from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
 from plax._placement import placed
 from plax._promotion import broadcast
 from plax.errors import ArgumentError, AxisError, ShapeError
+from plax.lax._along import dynamic_slice_in_dim
 from plax.numpy._creation import zeros, zeros_like
 from plax.numpy._indexing import as_indices, read
 from plax.numpy._shapes import flip, moveaxis, ndim, ravel, swapaxes, with_rank
@@ -100,7 +101,7 @@ def _rolled(x: Array, shift: Any, axis: int) -> Array:
     size = x.shape[axis]
     if type(shift) is Array:
         start = size - as_indices(shift, "roll", "shifts") % size
-        return lax.dynamic_slice_in_dim(lax.concatenate([x, x], axis), start, size, axis)
+        return dynamic_slice_in_dim(lax.concatenate([x, x], axis), start, size, axis)
     moved = as_int(shift, "roll") % size
     return lax.concatenate(lax.split(x, [size - moved, moved], axis)[::-1], axis)
 
