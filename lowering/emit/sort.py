@@ -109,9 +109,10 @@ def _top_k(emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool) -> list[S
 
     def scores(x: Value) -> list[Value]:
         rank = reshape(_rank(x) if largest else ~_rank(x), (values.size // k, x.shape[-1]))
-        if rank.dtype != I32:
+        if rank.dtype != I32 or (x.type.kind != FLOAT and emitter.unit.platform != "cpu"):
             return [rank]
-        # Only float32 has a kernel that does not sort whole rows. It orders NaNs by their bits.
+        # Only float32 has a kernel that does not sort whole rows. The CPU's goes by the bits, of
+        # NaNs and subnormals too, so it can order any 32-bit integers.
         return [_bits(select(rank < 0, rank ^ bounds(I32)[1], rank), F32)]
 
     def read(x: Value, found: Value) -> list[Value]:

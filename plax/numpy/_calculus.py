@@ -1,13 +1,14 @@
 """Differences, integrals and interpolation of sampled functions."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int
-from plax._promotion import broadcast, promote
+from plax._promotion import broadcast, cast, promote
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import laid_along, resized, sliced, unlisted
 from plax.numpy._arithmetic import clip, real
@@ -19,6 +20,10 @@ from plax.numpy._shapes import moveaxis, ravel
 from txpr.types import BOOL
 
 __all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
+
+
+def _floats(name: str, given: Sequence[Any]) -> list[Array]:
+    return [cast(x, x.dtype) for x in promote(name, [*map(unlisted, given)], "f")]
 
 
 @public
@@ -86,7 +91,7 @@ def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int | None = None
 ) -> Array | list[Array]:
     """Finite differences along each axis, for a step or for coordinates; by default, steps of 1."""
-    x, *spacings = promote("gradient", [f, *map(unlisted, varargs or [1])], "f")
+    x, *spacings = _floats("gradient", [f, *(varargs or [1])])
     axes = as_axes(axis, x.ndim, "gradient")
     if len(spacings) == 1 and spacings[0].ndim == 0:
         spacings *= len(axes)
@@ -104,7 +109,7 @@ def trapezoid(
     y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
 ) -> Array:
     """The integral of `y` by the trapezoidal rule, at the points `x` or else in steps of `dx`."""
-    heights, steps = promote("trapezoid", (y, dx if x is None else x), "f")
+    heights, steps = _floats("trapezoid", (y, dx if x is None else x))
     axis = as_axis(axis, heights.ndim, "trapezoid") - heights.ndim
     if x is not None:
         steps = diff(steps, axis=-1 if steps.ndim == 1 else axis)
@@ -119,13 +124,14 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = math.tau
 ) -> Array:
     """Add multiples of `period`, to undo each jump of `discont` or half a period, or more."""
-    x, cycle = promote("unwrap", (p, period), "f")
+    x, cycle = _floats("unwrap", (p, period))
     if x._type.kind == "c":
         raise DTypeError(f"unwrap: the array must be real, got {x._type}.")
     axis = as_axis(axis, x.ndim, "unwrap")
     jumps = diff(x, axis=axis, prepend=sliced(x, axis, 0, 1))
     # The nearest whole number of periods; between two, the one nearer to zero.
-    turns = lax.sign(jumps) * lax.ceil(abs(jumps) / cycle - 0.5)
+    whole, left = abs(jumps) // cycle, abs(jumps) % cycle
+    turns = lax.sign(jumps) * (whole + (left > cycle / 2))
     if discont is not None:
         turns = where(abs(jumps) < discont, 0, turns)
     return x - cycle * lax.cumsum(turns, axis)
@@ -172,7 +178,7 @@ def interp(
             f"interp: xp and fp must be vectors of one size, and not empty, "
             f"got {given[1]._type} and {given[2]._type}."
         )
-    at, knots, values = promote("interp", given, "f")
+    at, knots, values = _floats("interp", given)
     at, knots = real(at), real(knots)
     if period is not None:
         cycle = abs(asarray(period, at.dtype))

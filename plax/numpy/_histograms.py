@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from plax import lax
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._concrete import value_of
+from plax._dispatch import apply
 from plax._dtypes import default
 from plax._entry import as_array, as_int
 from plax._promotion import cast, promote
@@ -16,15 +18,18 @@ from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
 from plax.numpy._arithmetic import maximum, real
 from plax.numpy._calculus import diff
-from plax.numpy._creation import asarray, linspace, ones, zeros
+from plax.numpy._creation import asarray, ones, zeros
 from plax.numpy._logic import where
 from plax.numpy._reductions import sum
 from plax.numpy._searching import searchsorted
 from plax.numpy._shapes import ndim, ravel, stack
 from txpr.primitives.checks import check_kind
-from txpr.types import BITS, BOOL, I32, REAL, accumulator
+from txpr.types import BITS, BOOL, DTYPES, I32, REAL, accumulator
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
+
+
+_F64 = DTYPES["f64"]
 
 
 def _check_weights(weights: Array, shape: tuple[int, ...], name: str) -> None:
@@ -76,6 +81,14 @@ def _limits(x: Array, range: Any, name: str) -> Array:
     return where(limits[0] == limits[1], limits + asarray([-0.5, 0.5], x.dtype), limits)
 
 
+def _divided(limits: Array, count: int) -> Array:
+    """Evenly spaced edges, each rounded once: an element on an edge must not slip below it."""
+    (lower, upper), steps = cast(limits, _F64), lax.iota(_F64, count)[1:]
+    divisor = apply("barrier", asarray(count, _F64))  # or XLA multiplies by a rounded reciprocal
+    inner = (lower * (count - steps) + upper * steps) / divisor
+    return lax.concatenate([limits[:1], cast(inner, limits.dtype), limits[1:]], 0)
+
+
 def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
     check_kind(name, x._type, REAL)
     if isinstance(bins, str):
@@ -87,10 +100,9 @@ def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
     if ndim(bins := unlisted(bins)) == 0:
         if as_int(bins, name) < 1:
             raise ShapeError(f"{name}: needs at least one bin, got {bins}.")
-        lower, upper = _limits(x, range, name)
-        return asarray(linspace(lower, upper, as_int(bins, name) + 1), x.dtype)
+        return _divided(_limits(x, range, name), as_int(bins, name))
     edges = promote(name, (x, bins))[1]
-    if edges.ndim > 1 or edges.size == 0 or (type(bins) is not Array and any(np.diff(bins) < 0)):
+    if edges.ndim > 1 or edges.size == 0 or (type(bins) is not Array and any(bins[1:] < bins[:-1])):
         raise ArgumentError(f"{name}: the edges must be a vector that increases, got {bins}.")
     return edges
 
@@ -108,11 +120,12 @@ def _histogram(
         counts = zeros(shape, weights.dtype).at[tuple(places)].add(weights)
     if not density:
         return counts
-    shares = cast(counts, accumulator(edges[0].dtype)) if weights is None else counts
+    dtype = columns[0].dtype if weights is None else weights.dtype
+    shares = cast(counts, accumulator(dtype))
     shares /= sum(shares)
     for axis, edge in enumerate(edges):
-        shares /= laid_along(diff(edge), axis, len(edges))
-    return shares
+        shares /= laid_along(diff(cast(edge, shares.dtype)), axis, len(edges))
+    return cast(shares, dtype)
 
 
 def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None]:

@@ -69,9 +69,8 @@ def _extremum(plain: _Reduction, worst: int) -> _Reduction:
         x = as_array(a, name)
         if not x._type.is_inexact:
             return plain(x, axis, out, keepdims, initial, where)
-        result = plain(
-            _replaced(x, bounds(x.dtype)[worst], name), axis, out, keepdims, initial, where
-        )
+        numbers = _replaced(x, bounds(x.dtype)[worst], name)
+        result = plain(numbers, axis, out, keepdims, initial, where)
         if initial is not None:
             return result
         is_undefined = _reductions.all(_logic.isnan(x), axis, keepdims=keepdims)

@@ -47,7 +47,7 @@ def _vectors(name: str, given: Sequence[Any], at_least: str = "f") -> list[Array
     vectors = [atleast_1d(x) for x in promote(name, [*map(unlisted, given)], at_least)]
     for x in vectors:
         check_vector(x, name, "a polynomial")
-    return [cast(x, x.dtype) for x in vectors]
+    return vectors
 
 
 def _count(value: Any, name: str, role: str) -> int:
@@ -93,7 +93,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
     pair = [p if p.size else _padded(p, 1) for p in _vectors("polymul", (a1, a2))]
     if trim_leading_zeros:
         pair = [_trimmed(p, "polymul", "trim_leading_zeros") for p in pair]
-    return convolve(*pair)
+    return convolve(pair[0], pair[1])
 
 
 @public
@@ -150,9 +150,10 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
         return zeros(shape, at.dtype)
     value = cast(broadcast(coefficients[0], shape), at.dtype)
     if len(coefficients) > _MAX_UNROLLED:
-        return lax.scan(lambda y, c: (y * at + c, None), value, coefficients[1:], unroll=unroll)[0]
-    for coefficient in coefficients[1:]:
-        value = value * at + coefficient
+        value, _ = lax.scan(lambda y, c: (y * at + c, None), value, coefficients[1:], unroll=unroll)
+    else:
+        for coefficient in coefficients[1:]:
+            value = value * at + coefficient
     return value
 
 
@@ -162,8 +163,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
     (points,) = promote("vander", [x], "i")
     check_vector(points, "vander", "x")
     count = points.size if N is None else _count(N, "vander", "N")
-    powers = lax.iota(points.dtype, count)
-    factors = where(powers == 0, 1, points[:, None])
+    factors = where(lax.iota("int32", count) == 0, 1, cast(points, points.dtype)[:, None])
     rising = lax.cumprod(factors, 1)
     return rising if increasing else lax.rev(rising, [1])
 
@@ -175,10 +175,10 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     is_matrix = given.ndim == 2 and given.shape[0] == given.shape[1] != 0
     if given.ndim > 1 and not is_matrix:
         raise ShapeError(f"poly: takes a vector or a square matrix, got {given._type}.")
-    zeros = eigvals(given) if is_matrix else ravel(given)
-    result = ones(1 if zeros.size else (), zeros.dtype)
-    for zero in zeros:
-        result = _padded(result, 0, 1) - _padded(zero * result, 1)
+    points = eigvals(given) if is_matrix else ravel(given)
+    result = ones(1 if points.size else (), points.dtype)
+    for root in points:
+        result = _padded(result, 0, 1) - _padded(root * result, 1)
     return result
 
 
@@ -241,10 +241,10 @@ def polyfit(
     if not cov:
         return coefficients
     covariance = inv(design.T.conj() @ design) / lengths / lengths[:, None]
-    if cov == "unscaled":
-        return coefficients, covariance
     if targets.ndim == 2:
         covariance = covariance[..., None]
+    if cov == "unscaled":
+        return coefficients, covariance
     if count <= order:
         raise ShapeError(f"polyfit: scaling the covariance takes over {order} points, got {count}.")
     return coefficients, covariance * errors / (count - order)

@@ -53,10 +53,11 @@ def _fractions(q: Any, whole: int, name: str) -> Array:
     given = as_array(unlisted(q), name, ANY)
     if given._type.kind == "c":
         raise DTypeError(f"{name}: q must be real, got {given._type}.")
-    given = cast(given, of_kind("f", given.itemsize == 8))
+    dtype = of_kind("f", given.itemsize == 8)
     if given._trace is not None:
+        given = cast(given, dtype)
         return where((given >= 0) & (given <= whole), given / whole, math.nan)
-    values = to_host(given)
+    values = to_host(given).astype(dtype)
     if not np.all((values >= 0) & (values <= whole)):
         raise ArgumentError(f"{name}: q must be from 0 to {whole}, got {values}.")
     return from_host(np.asarray(values / whole))
@@ -119,7 +120,7 @@ def _quantiles(
 
     rows, skips_nan = _as_rows(x, axes), name.startswith("nan")
     is_long = rows.shape[-1] > 2**24  # too long for float32 to number
-    flat = cast(lax.reshape(q, (q.size,)), of_kind("f", is_long or q.itemsize == 8))
+    flat = cast(lax.reshape(q, (q.size,)), of_kind("f", is_long or 8 in (q.itemsize, x.itemsize)))
     if weights is None:
         rows = lax.sort(rows)
         count = (~isnan(rows)).sum(-1, keepdims=True) if skips_nan else rows.shape[-1]

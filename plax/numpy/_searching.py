@@ -16,7 +16,7 @@ from plax._boundary import public
 from plax._concrete import value_of
 from plax._dispatch import apply
 from plax._dtypes import default
-from plax._entry import as_array, as_axes, as_int
+from plax._entry import as_array, as_arrays, as_axes, as_int
 from plax._placement import refuse_out
 from plax._promotion import cast, converted, promote
 from plax.errors import ArgumentError, IndexingError, ShapeError
@@ -34,7 +34,7 @@ from plax.numpy._logic import where
 from plax.numpy._shapes import ndim, ravel
 from txpr.lists import without
 from txpr.primitives.sort import SearchMethod
-from txpr.types import BOOL, counter_dtype
+from txpr.types import BOOL, INTEGER, counter_dtype
 
 __all__ = [
     "argwhere",
@@ -59,7 +59,8 @@ class Selection(NamedTuple):
         """`x`, which has a slice for each place, with `fill_value` in those of the padding."""
         if self.is_found is None:
             return x
-        return where(laid_along(self.is_found, axis, x.ndim), x, asarray(fill_value, x.dtype))
+        filler = cast(asarray(fill_value, x.dtype), x.dtype, x._weak)
+        return where(laid_along(self.is_found, axis, x.ndim), x, filler)
 
     def take(self, x: Array, fill_value: Any, axis: int = 0) -> Array:
         """The slices of `x` at these places. Without a `fill_value`, the first is repeated."""
@@ -146,7 +147,11 @@ def compress(
     (x, axis), mask = along(a, axis, "compress"), asarray(condition, BOOL)
     check_vector(mask, "compress", "the condition")
     length = x.shape[axis]
-    if size is None and mask.size > length and selection(mask[length:], None, "compress")[0].size:
+    if (
+        size is None
+        and mask.size > length
+        and selection(mask[length:], None, "compress").places.size
+    ):
         raise IndexingError(f"compress: the condition holds beyond axis {axis} of {x._type}.")
     return selection(mask[:length], size, "compress").take(x, fill_value, axis)
 
@@ -174,6 +179,14 @@ def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> Array:
     return x
 
 
+def _comparable(a: Any, b: Any, name: str) -> list[Array]:
+    """In one dtype. Integers keep their values, where promotion would wrap or refuse them."""
+    x, y = as_arrays((a, b), name)
+    if x._type.kind in INTEGER and y._type.kind in INTEGER:
+        return [cast(v, np.promote_types(x.dtype, y.dtype)) for v in (x, y)]
+    return promote(name, (a, b))
+
+
 @public
 def searchsorted(
     a: ArrayLike,
@@ -194,7 +207,7 @@ def searchsorted(
             f"searchsorted: got side={side!r} and method={method!r}.\n"
             f"The side is 'left' or 'right', and the method one of {', '.join(methods)}."
         )
-    table, queries = promote("searchsorted", (a, v))
+    table, queries = _comparable(a, v, "searchsorted")
     check_vector(table, "searchsorted", "the sorted array")
     if sorter is not None:
         order = as_array(sorter, "searchsorted")
@@ -210,7 +223,7 @@ def digitize(
     x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
 ) -> Array:
     """The index of the bin of each element, for edges that increase or that decrease."""
-    values, edges = promote("digitize", (x, unlisted(bins)))
+    values, edges = _comparable(x, unlisted(bins), "digitize")
     check_vector(edges, "digitize", "bins")
     if edges.size == 0:
         return zeros(values.shape, "int32")

@@ -152,9 +152,8 @@ def unique_values(
 
 def _lookup(x: Array, table: Array, method: str = "scan") -> Array:
     """For each element, the first place at which `table` holds it, if it does at all."""
-    queries, keys = promote("isin", (x, table))
-    keys, order = sort_together([keys, lax.iota(default("i"), table.size)], 0)
-    return order[searchsorted(keys, queries, method=method)]
+    keys, order = sort_together([table, lax.iota(default("i"), table.size)], 0)
+    return order[searchsorted(keys, x, method=method)]
 
 
 @public

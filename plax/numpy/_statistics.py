@@ -50,7 +50,7 @@ def _covariance(x: Array, ddof: int, fweights: Any = None, aweights: Any = None)
     x = cast(x, accumulator(x.dtype))
     if fweights is None and aweights is None:
         weighted = centred = x - mean(x, 1, keepdims=True)
-        freedom: Any = max(x.shape[1] - ddof, 0)
+        freedom: Array | int = max(x.shape[1] - ddof, 0)
     else:
         reliability = _weights(aweights, x, "aweights")
         weights = _weights(fweights, x, "fweights") * reliability

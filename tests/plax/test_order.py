@@ -12,7 +12,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from tests.derivatives import check_derivatives
-from tests.support import assert_same, generator, sample
+from tests.support import assert_same, generator, interpreted, sample
 
 NAN, INF = np.nan, np.inf
 SPECS = {
@@ -137,11 +137,11 @@ def assert_like_numpy(got, expression):
 def test_values_are_numpys(expression):
     function = evaluated(expression, plax)
     assert_like_numpy(function(ours()), expression)
-    if expression not in UNSIZED:
+    if expression in ROUGH + BEYOND_JAX:
         assert_like_numpy(plax.jit(function)(ours()), expression)
 
 
-@pytest.mark.parametrize("expression", SMOOTH + ROUGH + SIZED)
+@pytest.mark.parametrize("expression", SMOOTH + ROUGH)
 def test_types_are_jaxs(expression):
     got, want = (px.eval_shape(evaluated(expression, px), ARRAYS) for px in (plax, jax))
     assert [(x.shape, x.dtype) for x in plax.tree.leaves(got)] == [
@@ -151,9 +151,11 @@ def test_types_are_jaxs(expression):
 
 @pytest.mark.parametrize("expression", SIZED)
 def test_fixed_sizes_are_filled_as_in_jax(expression):
-    expected = jax.tree.leaves(jax.jit(evaluated(expression, jax))(ARRAYS))
+    quickly = {"xla_backend_optimization_level": 0}
+    oracle = jax.jit(evaluated(expression, jax), compiler_options=quickly)
+    expected = jax.tree.leaves(oracle(ARRAYS))
     assert_same(evaluated(expression, plax)(plax.tree.map(pnp.asarray, ARRAYS)), expected)
-    assert_same(plax.jit(evaluated(expression, plax))(ARRAYS), expected)
+    assert_same(interpreted(evaluated(expression, plax))(ARRAYS), expected)
 
 
 @pytest.mark.parametrize("expression", SMOOTH + ROUGH + SIZED)

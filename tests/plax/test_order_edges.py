@@ -32,6 +32,7 @@ EDGES = {
         i32([-(2**31), 2**31 - 2, 1 - 2**31, 2**31 - 1]),
         i32([3, 1, 2]),
     ),
+    "small integers": (lambda x: lax.top_k(x, 1)[1], i32([0, 1, -1, 2, 1]), i32([3])),
     "complex NaN": (pnp.argsort, np.complex64([2, complex(1, NAN), 1 + 5j]), i32([2, 1, 0])),
     "bfloat16 cumsum": (
         lambda x: pnp.cumsum(x.astype(pnp.bfloat16))[-1].astype(f32),
@@ -66,6 +67,13 @@ EDGES = {
         np.uint32([2**32 - 1]),
         np.array([False]),
     ),
+    "search by value": (
+        lambda x: pnp.searchsorted(x, i32([-1, 2])),
+        np.uint32([1, 2**31]),
+        i32([0, 1]),
+    ),
+    "elements on edges": (lambda x: pnp.histogram(x, 41)[0], np.arange(42.0), f32([1] * 40 + [2])),
+    "unwrap half a turn": (lambda x: pnp.unwrap(x, period=82), f32([0, 41, 164]), f32([0, 41, 82])),
     "nanargmax of -inf": (pnp.nanargmax, f32([NAN, -INF]), i32(1)),
     "narrow kaiser": (lambda beta: pnp.kaiser(3, beta), f32(200), f32([0, 1, 0])),
     "slope of cummax at ties": (
@@ -105,8 +113,12 @@ def test_edge(name):
     function, x, expected = EDGES[name]
     for way in WAYS.values():
         assert_same(way(function)(pnp.asarray(x)), expected)
-    if x.size < 100:  # XLA computes with constants while compiling, by other code
-        assert_same(plax.jit(lambda: function(pnp.asarray(x)))(), expected)
+
+
+@pytest.mark.parametrize("name", [name for name in EDGES if EDGES[name][1] is AWKWARD])
+def test_the_order_holds_where_xla_folds_constants(name):
+    function, x, expected = EDGES[name]
+    assert_same(plax.jit(lambda: function(pnp.asarray(x)))(), expected)
 
 
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
