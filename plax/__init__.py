@@ -16,72 +16,79 @@ from plax._devices import (
     devices,
     effects_barrier,
     from_numpy,
+    local_device_count,
+    local_devices,
 )
 from plax._dtypes import float0
-from plax._transforms.arguments import ShapeDtypeStruct
+from plax._settings import (
+    debug_nans,
+    default_device,
+    default_matmul_precision,
+    disable_jit,
+    enable_x64,
+    log_compiles,
+    numpy_rank_promotion,
+)
+from plax._shape_types import ShapeDtypeStruct
 from plax._transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from plax._transforms.callbacks import io_callback, pure_callback
+from plax._transforms.checkpoint import checkpoint, checkpoint_name
+from plax._transforms.closures import closure_convert
 from plax._transforms.custom import custom_jvp
-from plax._transforms.inspection import eval_shape, make_tape, named_scope
+from plax._transforms.custom_vjp import custom_gradient, custom_vjp
+from plax._transforms.inspection import (
+    ensure_compile_time_eval,
+    eval_shape,
+    make_tape,
+    named_call,
+    named_scope,
+    typeof,
+)
 from plax._transforms.jacobians import hessian, jacfwd, jacrev
-from plax._transforms.jit import jit
+from plax._transforms.jit import clear_caches, jit
 from plax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
-    from plax import debug, nn, ops, random, scipy
+    from plax import (
+        ad_checkpoint,
+        checkpoint_policies,
+        core,
+        custom_derivatives,
+        debug,
+        dlpack,
+        dtypes,
+        experimental,
+        extend,
+        ffi,
+        flatten_util,
+        nn,
+        ops,
+        optim,
+        random,
+        scipy,
+        test_util,
+        typing,
+    )
 
 __version__ = "0.1.0"
 
 jacobian = jacrev
 make_jaxpr = make_tape
+remat = checkpoint
 
 __all__ = [
-    "Array",
-    "Device",
-    "ShapeDtypeStruct",
-    "block_until_ready",
-    "config",
-    "custom_jvp",
-    "debug",
-    "default_backend",
-    "device_count",
-    "device_get",
-    "device_put",
-    "devices",
-    "dlpack",
-    "dtypes",
-    "effects_barrier",
-    "errors",
-    "eval_shape",
-    "flatten_util",
-    "float0",
-    "from_numpy",
-    "grad",
-    "hessian",
-    "jacfwd",
-    "jacobian",
-    "jacrev",
-    "jit",
-    "jvp",
-    "lax",
-    "linear_transpose",
-    "linearize",
-    "make_jaxpr",
-    "make_tape",
-    "named_scope",
-    "nn",
-    "numpy",
-    "ops",
-    "optim",
-    "random",
-    "scipy",
-    "test_util",
-    "tree",
-    "tree_util",
-    "typing",
-    "value_and_grad",
-    "vjp",
-    "vmap",
-]
+    "Array", "Device", "ShapeDtypeStruct", "ad_checkpoint", "block_until_ready", "checkpoint",
+    "checkpoint_name", "checkpoint_policies", "clear_caches", "closure_convert", "config", "core",
+    "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug", "debug_nans",
+    "default_backend", "default_device", "default_matmul_precision", "device_count", "device_get",
+    "device_put", "devices", "disable_jit", "dlpack", "dtypes", "effects_barrier", "enable_x64",
+    "ensure_compile_time_eval", "errors", "eval_shape", "experimental", "extend", "ffi",
+    "flatten_util", "float0", "from_numpy", "grad", "hessian", "io_callback", "jacfwd", "jacobian",
+    "jacrev", "jit", "jvp", "lax", "linear_transpose", "linearize", "local_device_count",
+    "local_devices", "log_compiles", "make_jaxpr", "make_tape", "named_call", "named_scope", "nn",
+    "numpy", "numpy_rank_promotion", "ops", "optim", "pure_callback", "random", "remat", "scipy",
+    "test_util", "tree", "tree_util", "typeof", "typing", "value_and_grad", "vjp", "vmap",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

@@ -131,6 +131,8 @@ class Array:
         __gt__: ClassVar[_Binary]
         __ge__: ClassVar[_Binary]
         __getitem__: ClassVar[_Binary]
+        __rand__: ClassVar[_Binary]
+        __ror__: ClassVar[_Binary]
 
         def __eq__(self, other: object) -> Array: ...  # type: ignore[override]
         def __ne__(self, other: object) -> Array: ...  # type: ignore[override]

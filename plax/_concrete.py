@@ -128,7 +128,12 @@ def differentiating_trace(x: Array) -> Trace | None:
             pending += op.operands if op.name != "stop_gradient" else ()
         elif trace.differentiates and value in arguments:
             return trace
-        elif trace.transform == "custom_jvp" and trace.order == 0 and value in arguments:
+        elif (
+            trace.transform.startswith("custom_")
+            and not trace.stages
+            and trace.order == 0
+            and value in arguments
+        ):
             continue  # a rule gives this derivative, and nothing differentiates the rule
         elif value in trace.bound and (outer := differentiating_trace(trace.bound[value])):
             return outer

@@ -11,6 +11,7 @@ from plax._array import Array, check_usable, from_host, to_buffer
 from plax._boundary import public
 from plax._conversions import block_until_ready as wait_for
 from plax._entry import as_array, as_arrays, narrowed
+from plax._options import options
 from plax._tracing import current_trace
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten, tree_leaves
@@ -30,13 +31,29 @@ def device_count(backend: str | None = None) -> int:
 
 
 @public
+def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
+    """The `devices` of this process."""
+    if process_index not in (None, 0):
+        raise ArgumentError(f"local_devices: there is no process {process_index}.")
+    return devices(backend)
+
+
+@public
+def local_device_count(backend: str | None = None) -> int:
+    """The number of `local_devices`."""
+    return len(local_devices(backend=backend))
+
+
+@public
 def default_backend() -> str:
     """The platform that plax chose: "cpu", "gpu" or "tpu"."""
     return default_device().platform
 
 
 @public
-def device_put(x: Any, device: Device | None = None) -> Any:
+def device_put(
+    x: Any, device: Device | None = None, *, donate: bool = False, may_alias: bool | None = None
+) -> Any:
     """Copy the leaves of a pytree to a device. Operations on them then run there.
 
     Without `device`, arrays stay where they are and everything else goes to the default device.
@@ -55,7 +72,8 @@ def _put(x: Array, device: Device | None) -> Array:
         trace.check_visible(x)
         return x
     check_usable(x)
-    return Array(x._type, x._weak, None, to_buffer(x, device or x.device), device or x._device)
+    device = device or x._device or options.default_device
+    return Array(x._type, x._weak, None, to_buffer(x, device or x.device), device)
 
 
 @public

@@ -18,6 +18,7 @@ from txpr.interpret import evaluate, walk
 from txpr.passes.inline import inline
 from txpr.primitive import PRIMITIVES, Primitive, Types
 from txpr.primitives.regions.call import Call
+from txpr.primitives.regions.cond import taken
 from txpr.tape import Op, Params, Region, Tape, has_effects
 from txpr.types import ArrayType
 from txpr.values import Fixed, Literal, Value
@@ -48,10 +49,7 @@ def apply_all(
         trace.mark_line()
         values = trace.record(primitive, [trace.read(x) for x in operands], params, regions)
         return [trace.wrap(value) for value in values]
-    if primitive.defaults:
-        params = {**primitive.defaults, **params}
-    types = primitive.infer_types([x._type for x in operands], regions, **params)
-    return _execute(primitive, operands, params, regions, types)
+    return execute(primitive, operands, params, regions)
 
 
 def apply_tape(tape: Tape, operands: Sequence[Array]) -> list[Array]:
@@ -71,6 +69,19 @@ def apply_composition(function: Callable[..., Iterable[Value]], *operands: Array
         trace.mark_line()
         source = trace.source
     return apply_tape(build("composition", [x._type for x in operands], function, source), operands)
+
+
+def execute(
+    primitive: Primitive,
+    operands: Sequence[Array],
+    params: Params,
+    regions: tuple[Region, ...] = (),
+) -> list[Array]:
+    """Run a primitive now, even while tracing."""
+    if primitive.defaults:
+        params = {**primitive.defaults, **params}
+    types = primitive.infer_types([x._type for x in operands], regions, **params)
+    return _execute(primitive, operands, params, regions, types)
 
 
 def execute_op(op: Op, operands: Sequence[Array]) -> list[Array]:
@@ -100,15 +111,18 @@ def _execute(
 
     if not regions:
         is_quick = is_near and (is_small or primitive.name in _READS)
-        if primitive.has_effect or (is_quick and all(type.size <= _SMALL for type in types)):
+        is_quick = is_quick and primitive.has_numpy_rule and all(t.size <= _SMALL for t in types)
+        if primitive.is_on_host or is_quick:
             results = evaluate(primitive, [to_host(x) for x in operands], params, (), types)
             if not is_small:  # a view would keep the whole operand alive
                 results = [np.array(result) for result in results]
             return [Array(t, False, x, None, device) for t, x in zip(types, results, strict=True)]
     elif type(primitive) is Call:
         return _run(regions[0], operands, device)
-    elif isinstance(primitive, Call):  # a function with a rule of its own, which nobody jitted
-        return _run_in_steps(regions[0], operands)
+    elif (body := primitive.body(regions, params)) is not None:  # which nobody jitted
+        return _run_in_steps(body, operands)
+    elif primitive.name == "cond":
+        return _run_in_steps(taken(regions, int(to_host(operands[0]))), operands[1:])
 
     # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.
     is_literal = tuple(type(x._data) is Literal and x._trace is None for x in operands)
@@ -131,6 +145,7 @@ def _run_in_steps(tape: Tape, operands: Sequence[Array]) -> list[Array]:
 
 
 def _run(tape: Tape, operands: Sequence[Array], device: Device | None) -> list[Array]:
+    device = device or options.default_device
     return program_for(tape, device, options.tuning, ())(operands, (False,) * len(tape.outputs))
 
 

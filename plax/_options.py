@@ -1,7 +1,11 @@
 """The values of the options that `plax.config` sets."""
 
+import contextlib
+import operator
 import os
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator
+from typing import Any
 
 
 def _flag(name: str, default: bool) -> bool:
@@ -10,10 +14,45 @@ def _flag(name: str, default: bool) -> bool:
     return text.strip().lower() not in ("0", "false", "no", "off") if text else default
 
 
-@dataclass(slots=True)
-class Options:
+class Options(threading.local):
+    """The class holds the values of the process, and the instance those of one thread."""
+
     enable_x64: bool = _flag("enable_x64", False)
     tuning: bool = _flag("tuning", True)
+    log_compiles: bool = _flag("log_compiles", False)
+    disable_jit: bool = _flag("disable_jit", False)
+    debug_nans: bool = _flag("debug_nans", False)
+    numpy_rank_promotion: str = "allow"
+    default_matmul_precision: Any = None
+    default_device: Any = None
+    # Not an option: whether a function of the array library is running under `debug_nans`.
+    is_in_operation: bool = False
+
+    def of_this_thread(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Options.__annotations__}
+
+    @contextlib.contextmanager
+    def changed(self, **values: Any) -> Iterator[None]:
+        """Set options for this thread and this block."""
+        own = vars(self)
+        before = {name: own[name] for name in values if name in own}
+        own.update(values)
+        try:
+            yield
+        finally:
+            for name in values:
+                del own[name]
+            own.update(before)
 
 
 options = Options()
+
+# What a traced function may depend on.
+TRACED = (
+    "enable_x64",
+    "debug_nans",
+    "is_in_operation",
+    "numpy_rank_promotion",
+    "default_matmul_precision",
+)
+for_tracing = operator.attrgetter(*TRACED)

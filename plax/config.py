@@ -1,38 +1,67 @@
-"""Process-wide options.
+"""Options. `update` sets one for the process; docs/differences.md lists them.
 
-`enable_x64` makes 64 bits the default width; it is off. `tuning` rewrites programs for the platform
-before XLA sees them; it is on. `PLAX_ENABLE_X64` and `PLAX_TUNING` set their first values.
+Those that `plax` has as functions, such as `plax.enable_x64()`, set one for a block of one thread.
 """
 
-import dataclasses
+from typing import Any
 
+from lowering.runtime import client
+from plax._absent import no_attribute
 from plax._boundary import public
-from plax._options import options
+from plax._options import Options, options
+from plax._settings import CHECKS, one_of
 from plax.errors import ArgumentError
 
 __all__ = ["read", "update"]
 
-_NAMES = [field.name for field in dataclasses.fields(options)]
+
+# Options of the runtime, which must be set before it starts.
+_AT_START = {"platforms": "platform", "platform_name": "platform", "num_cpu_devices": "cpu_devices"}
+# JAX's options for which plax has one behaviour, and those that change no result.
+_FIXED = {
+    "threefry_partitionable": True,
+    "default_prng_impl": "threefry2x32",
+    "numpy_dtype_promotion": "standard",
+}
+_IGNORED: dict[str, Any] = dict.fromkeys(
+    "compilation_cache_dir persistent_cache_min_compile_time_secs "
+    "persistent_cache_min_entry_size_bytes traceback_filtering check_tracer_leaks".split()
+)
 
 
 def _resolve(name: str) -> str:
-    if name.removeprefix("jax_") not in _NAMES:
-        raise ArgumentError(
-            f"config: there is no option {name!r}.\nUse one of {', '.join(_NAMES)}."
-        )
-    return name.removeprefix("jax_")
+    short = str(name).removeprefix("jax_")
+    if not any(short in table for table in (CHECKS, _AT_START, _FIXED, _IGNORED)):
+        known = ", ".join([*CHECKS, *_AT_START])
+        raise ArgumentError(f"config: there is no option {name!r}.\nUse one of {known}.")
+    return short
 
 
 @public
-def update(name: str, value: bool) -> None:
-    """Set an option. The name may have JAX's prefix `jax_`."""
+def update(name: str, value: Any) -> None:
+    """Set an option for the whole process. The name may have JAX's prefix `jax_`."""
     name = _resolve(name)
-    if value not in (True, False):
-        raise ArgumentError(f"config: {name} must be True or False, got {value!r}.")
-    setattr(options, name, bool(value))
+    if name in CHECKS:
+        setattr(Options, name, CHECKS[name](name, value))
+    elif name in _AT_START:
+        client.configure(_AT_START[name], value)
+    elif name in _FIXED:
+        one_of(_FIXED[name])(name, value)
+    else:
+        _IGNORED[name] = value
 
 
 @public
-def read(name: str) -> bool:
-    """The value of an option."""
-    return bool(getattr(options, _resolve(name)))
+def read(name: str) -> Any:
+    """The value of an option. It is also an attribute, as in `config.jax_enable_x64`."""
+    name = _resolve(name)
+    if name in _AT_START:
+        return client.settings[_AT_START[name]]
+    return getattr(options, name) if name in CHECKS else {**_FIXED, **_IGNORED}[name]
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        return read("enable_x64" if name == "x64_enabled" else name)
+    except ArgumentError:
+        raise no_attribute(__name__, name) from None

@@ -1,19 +1,22 @@
 """Looking inside transformed functions."""
 
+import contextlib
 import string
 from collections.abc import Sequence
 from typing import Any
 
-from plax._array import Array
+from plax import _effects
+from plax._array import Array, ArrayLike
 from plax._boundary import public
-from plax._concrete import value_of
-from plax._dispatch import apply_all
-from plax._tracing import current_trace
+from plax._entry import as_array
+from plax._options import options
+from plax._transforms.callbacks import debug_callback as callback
 from plax.errors import ArgumentError
+from plax.lax import reduce_and
 from plax.tree_util import tree_flatten
-from txpr.primitive import PRIMITIVES
+from txpr.primitives.checks import check_kind
 
-__all__ = ["print"]
+__all__ = ["callback", "check", "checks", "print"]
 
 # Marks an array's field in text that is still to have its braces escaped.
 _OPEN, _CLOSE = "\0(", "\0)"
@@ -55,8 +58,25 @@ class _Formatter(string.Formatter):
         return _Field(len(self.arrays) - 1)
 
 
+def _with_fields(name: str, fmt: str, args: Any, kwargs: Any) -> tuple[str, list[Array]]:
+    """A format in which only arrays are left to fill in, and those arrays."""
+    if not isinstance(fmt, str):
+        raise ArgumentError(f'{name}: the message must be a format, as in "x is {{}}", x.')
+    formatter = _Formatter()
+    try:
+        text = formatter.vformat(fmt, args, kwargs)
+    except (LookupError, ValueError, AttributeError, TypeError) as error:
+        raise ArgumentError(
+            f"{name}: cannot fill in {fmt!r}: {error!r}.\nMatch fields and arguments."
+        ) from None
+    text = text.replace("{", "{{").replace("}", "}}").replace(_OPEN, "{").replace(_CLOSE, "}")
+    return text, formatter.arrays
+
+
 @public
-def print(fmt: str, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
+def print(
+    fmt: str, *args: Any, ordered: bool = True, partitioned: bool = False, **kwargs: Any
+) -> None:
     """Print `fmt.format(*args, **kwargs)` when the program runs, with the values that arrays have.
 
     Lines always come in program order, whatever `ordered` says, and under `vmap` once per element.
@@ -65,23 +85,41 @@ def print(fmt: str, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
     >>> _ = plax.jit(lambda x: plax.debug.print("x is {x:.1f}", x=x))(2.0)
     x is 2.0
     """
-    if not isinstance(fmt, str):
-        raise ArgumentError(
-            'debug.print: the first argument must be a format, as in print("{}", x).'
-        )
-    formatter = _Formatter()
-    try:
-        text = formatter.vformat(fmt, args, kwargs)
-    except (LookupError, ValueError, AttributeError, TypeError) as error:
-        raise ArgumentError(
-            f"debug.print: cannot fill in {fmt!r}: {error!r}.\nMatch fields and arguments."
-        ) from None
-    text = text.replace("{", "{{").replace("}", "}}").replace(_OPEN, "{").replace(_CLOSE, "}")
-    trace = current_trace()
-    if trace and all(outer.differentiates and not outer.has_effects for outer in trace.stack()):
-        # The values can be had and nothing is waiting, so the line comes even if `grad` then fails.
-        primitive, arrays = PRIMITIVES["print"], formatter.arrays
-        primitive.infer_types([x._type for x in arrays], (), format=text)
-        primitive.evaluate([value_of(x, "debug.print") for x in arrays], (), format=text)
-    else:
-        apply_all("print", formatter.arrays, (), {"format": text})
+    text, arrays = _with_fields("debug.print", fmt, args, kwargs)
+    _effects.apply_effect("print", arrays, format=text)
+
+
+@public
+def check(ok: ArrayLike, message: str, /, *args: Any, **kwargs: Any) -> None:
+    """Raise `plax.errors.CheckError` when the program runs, unless all of `ok` is true.
+
+    The message is filled in as by `print`.
+
+    >>> import plax
+    >>> plax.jit(lambda x: plax.debug.check(x > 0, "{x} is not positive", x=x))(-1.0)
+    Traceback (most recent call last):
+    txpr.errors.CheckError: -1.0 is not positive
+      at ...
+    """
+    holds = as_array(ok, "debug.check")
+    check_kind("debug.check", holds._type, "b", "the condition")
+    if isinstance(message, str) and not args and not kwargs:
+        message = message.replace("{", "{{").replace("}", "}}")
+    text, arrays = _with_fields("debug.check", message, args, kwargs)
+    _effects.check(reduce_and(holds, range(holds.ndim)), text, *arrays)
+
+
+def checks() -> contextlib.AbstractContextManager[None]:
+    """A context that raises at the first NaN, integer division by zero or index out of range.
+
+    It works under every transform, and in the backward pass. Jitted functions are compiled again
+    for it, so outside it the checks cost nothing.
+
+    >>> import plax, plax.numpy as np
+    >>> with plax.debug.checks():
+    ...     plax.jit(lambda x: np.log(x - 2))(np.array([3.0, 1.0]))
+    Traceback (most recent call last):
+    txpr.errors.NaNError: log: the result, f32[2], is NaN at index [1], given -1.0.
+      at ...
+    """
+    return options.changed(debug_nans=True)

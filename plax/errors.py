@@ -32,8 +32,10 @@ __all__ = [
     "IndexOutOfRangeError",
     "IndexingError",
     "IntegerOverflowError",
+    "MissingRuleError",
     "NaNError",
     "PlatformError",
+    "RecompilationWarning",
     "ShapeError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",
@@ -52,6 +54,14 @@ class IndexingError(Error, IndexError, TypeError):
 
 class IntegerOverflowError(Error, OverflowError, ValueError):
     """An integer does not fit the dtype that it would take."""
+
+
+class MissingRuleError(Error, NotImplementedError):
+    """A primitive of the user's lacks a rule that a transform needs."""
+
+
+class RecompilationWarning(UserWarning):
+    """One function keeps being compiled for new arguments."""
 
 
 class ConcretizationTypeError(Error, TypeError):

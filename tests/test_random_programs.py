@@ -2,8 +2,11 @@ import jax
 import pytest
 
 import plax
+import txpr
+from lowering.pipeline import stages
+from tests.derivatives import check_derivatives
 from tests.programs import random_program
-from tests.support import WAYS, assert_same
+from tests.support import WAYS, assert_same, generator
 
 
 @pytest.mark.parametrize("seed", range(80))
@@ -13,3 +16,19 @@ def test_eager_interpreted_compiled_and_jax_agree(seed):
         expected = jax.jit(program(jax))(*arrays)
     for way in WAYS.values():
         assert_same(way(program(plax))(*map(plax.from_numpy, arrays)), expected, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_nested_regions_agree_with_jax_and_with_finite_differences(seed):
+    program, arrays = random_program(seed, length=1, transforms=seed % 4, depth=2 + (seed % 4 < 2))
+    point = [plax.from_numpy(x) for x in arrays]
+    with jax.enable_x64(True):
+        expected = jax.jit(program(jax))(*arrays)
+    for way in WAYS.values():
+        assert_same(way(program(plax))(*point), expected, 1e-9)
+    for _, tape in stages(plax.make_tape(program(plax))(*point), "cpu"):
+        assert txpr.parse(str(tape)) == tape
+    if seed % 4 < 3:
+        check_derivatives(
+            plax.jit(lambda *x: [program(plax)(*x)]), point, generator(str(seed)), order=1
+        )

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from txpr.errors import ArgumentError, DTypeError, ShapeError
+from txpr.errors import ArgumentError, DTypeError, Error, ShapeError
 from txpr.primitive import Primitive, Types
 from txpr.tape import Op, Params, Region, Tape, kept_on_tape
 from txpr.types import DTYPE_NAMES, ArrayType, NDArray, describe
@@ -57,7 +57,11 @@ def run(tape: Tape, arrays: Sequence[NDArray]) -> list[NDArray]:
 
     def step(op: Op, operands: list[NDArray]) -> list[NDArray]:
         types = [result.type for result in op.results]
-        return evaluate(op.primitive, operands, op.params, op.regions, types)
+        try:
+            return evaluate(op.primitive, operands, op.params, op.regions, types)
+        except Error as error:
+            error._place(op.source)
+            raise
 
     return walk(tape, arrays, step, lambda fixed: fixed.to_numpy())
 

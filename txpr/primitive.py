@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from txpr.errors import DerivativeError
 from txpr.tangents import Cotangent, Linear, Tangent
-from txpr.tape import Op, Tape
+from txpr.tape import Op, Params, Tape
 from txpr.types import ArrayType, Flags, NDArray
 from txpr.values import Value, recorder
 
@@ -41,6 +41,11 @@ class Primitive(abc.ABC):
     has_effect = False
     # Whether its effect is the same however often it happens, as that of a check is.
     is_repeatable = False
+    # Whether it is a call of Python even in a compiled program.
+    is_on_host = False
+    has_numpy_rule = True
+    # Whether it runs code that plax cannot see, which may fail on values that it was not meant for.
+    is_opaque = False
     # Whether its result is so much larger than its operands that it is not worth saving.
     is_expansion = False
 
@@ -86,9 +91,13 @@ class Primitive(abc.ABC):
         """`op` without the results, operands and inner work that are not used."""
         return op
 
-    def inlined(self, op: Op) -> Tape | None:
-        """A tape that computes the results of `op` from its operands, if it is only a wrapper."""
+    def body(self, regions: tuple[Any, ...], params: Params) -> Tape | None:
+        """A tape that computes the results from the operands, if this is only a wrapper."""
         return None
+
+    def inlined(self, op: Op) -> Tape | None:
+        """What to put in the place of `op` once no transform is left to apply."""
+        return self.body(op.regions, op.params)
 
     def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
         """A cheaper way to exactly the same results and derivatives, if there is one."""

@@ -74,6 +74,8 @@ def verify_op(op: Op) -> None:
 
 def _verify_params(op: Op) -> None:
     parameters = _signature(op.primitive).parameters.values()
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):  # a user's, whose type rule is the judge
+        return
     declared = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
     if op.params.keys() != declared.keys():
         raise VerifyError(f"{op.name} takes the parameters {[*declared]}, got {[*op.params]}.")

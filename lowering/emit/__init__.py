@@ -11,6 +11,7 @@ from lowering.emit import (  # noqa: F401
     effects,
     elementwise,
     fft,
+    foreign,
     indexing,
     linalg,
     logarithms,

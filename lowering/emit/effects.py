@@ -13,7 +13,7 @@ from txpr.types import I32
 _TARGETS = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu"}
 
 
-@spelling("print")
+@spelling("print", "debug_callback", "pure_callback", "io_callback")
 def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
     unit = emitter.unit
     if unit.platform not in _TARGETS:

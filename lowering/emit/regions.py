@@ -12,9 +12,24 @@ from txpr.tape import Op, Tape
 from txpr.types import ArrayType, counter_dtype
 
 
-@spelling("custom_jvp")
-def _custom(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
-    return emitter.tape(op.regions[0], operands)
+@spelling("call_as", "custom_jvp", "from_transpose", "linear_solve")
+def _wrapper(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
+    return emitter.tape(op.primitive.inlined(op), operands)
+
+
+@spelling("name", "watch")
+def _label(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
+    return x
+
+
+@spelling("checkpoint")
+def _checkpoint(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
+    """Recompute no sooner than the cotangents are there, and share nothing with the first time."""
+    if emitter.unit.platform == "cpu":  # whose compiler drops barriers too early before 0.12
+        return _call(emitter, op, *operands)
+    text = f"stablehlo.optimization_barrier {commas(operands)} : {types_of(operands)}"
+    held = emitter.define_all(text, [x.type for x in operands]) if operands else []
+    return emitter.tape(op.regions[0], held)
 
 
 @spelling("call")

@@ -23,6 +23,8 @@ _VARIABLES = ("PLAX_PLATFORM", "JAX_PLATFORMS")
 _lock = threading.RLock()
 _devices: dict[str, tuple["Device", ...]] = {}
 _is_forked = False
+# What the program has asked for, which goes before what the environment says.
+settings: dict[str, Any] = {"platform": None, "cpu_devices": None}
 
 
 class Device:
@@ -55,6 +57,8 @@ def devices(platform: str) -> tuple[Device, ...]:
                     _devices[backend] = tuple(Device(backend, handle) for handle in handles)
                 return _devices[backend]
             except RuntimeError as error:
+                if isinstance(error, PlatformError):
+                    raise
                 failures.append(str(error))
     raise PlatformError(
         f"the platform {platform} is not available: {failures[0]}\n"
@@ -62,9 +66,48 @@ def devices(platform: str) -> tuple[Device, ...]:
     )
 
 
+def configure(name: str, value: Any) -> None:
+    """Change one of the `settings`. Once XLA has started, only to what is so already."""
+    with _lock:
+        if name == "platform":
+            value = _first_platform(value or "") or None
+            if value is not None and value not in _CHOICES:
+                devices(value)
+            is_late = default_device.cache_info().currsize > 0 and value is not None
+            differs = is_late and default_device()._backend not in _CHOICES[value]
+        else:
+            value = _as_count(value, "num_cpu_devices")
+            differs = "cpu" in _devices and len(_devices["cpu"]) != value
+        if differs:
+            raise PlatformError(
+                f"XLA has started already, so its {name.replace('_', ' ')} cannot become {value}.\n"
+                "Set the option first, before anything is computed."
+            )
+        settings[name] = value
+
+
+def _first_platform(text: str) -> str:
+    return str(text).split(",")[0].strip().lower()
+
+
+def _as_count(value: Any, name: str) -> int:
+    if not str(value).strip().isdecimal() or int(value) < 1:
+        raise PlatformError(f"{name} must be a positive integer, got {value!r}.")
+    return int(value)
+
+
+def _cpu_device_count() -> int | None:
+    """None leaves it to XLA's own flag."""
+    for name in ("PLAX_CPU_DEVICES", "JAX_NUM_CPU_DEVICES"):
+        if settings["cpu_devices"] is None and os.environ.get(name):
+            return _as_count(os.environ[name], name)
+    count: int | None = settings["cpu_devices"]
+    return count
+
+
 def _start(backend: str) -> Any:
     if backend == "cpu":
-        return xla.make_cpu_client(asynchronous=True)
+        return xla.make_cpu_client(asynchronous=True, num_devices=_cpu_device_count())
     if not _has_plugin(backend):
         raise RuntimeError("no plugin for it is installed.")
     # A plugin imports jax to register itself, so jax may as well find and check it.
@@ -84,10 +127,12 @@ def _has_plugin(backend: str) -> bool:
 @functools.cache
 def default_device() -> Device:
     """The first device of the platform that the environment insists on, or else of the best one."""
+    if settings["platform"] is not None:
+        return devices(settings["platform"])[0]
     variable = next((name for name in _VARIABLES if os.environ.get(name, "").strip()), None)
     if variable is not None:
         try:
-            return devices(os.environ[variable].split(",")[0].strip().lower())[0]
+            return devices(_first_platform(os.environ[variable]))[0]
         except PlatformError as error:
             raise PlatformError(f"{variable}={os.environ[variable]}: {error.message}") from None
     for backend in filter(_has_plugin, ("tpu", "cuda", "rocm")):

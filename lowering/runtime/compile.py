@@ -8,6 +8,7 @@ from lowering.runtime.buffers import Buffer, result_handler
 from lowering.runtime.callbacks import original
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.compile_options import compile_options
+from lowering.runtime.mlir import parse
 from lowering.runtime.versions import xla
 from txpr.types import ArrayType
 
@@ -63,21 +64,7 @@ def compile_text(
     options = compile_options(device)
     client, handles = device._handle.client, (device._handle,)
     if callbacks:  # which only the overload for a parsed module takes
-        loaded = client.compile_and_load(_parse(text), xla.DeviceList(handles), options, callbacks)
+        loaded = client.compile_and_load(parse(text), xla.DeviceList(handles), options, callbacks)
     else:
         loaded = client.compile_and_load(text, handles, options)
     return Executable(loaded, output_types, device, bool(callbacks))
-
-
-def _parse(text: str) -> Any:
-    # Deferred, as MLIR's bindings would add a third to the time that plax takes to start.
-    from jaxlib.mlir import ir
-    from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-    from jaxlib.mlir.dialects import chlo, stablehlo
-
-    context, registry = ir.Context(), ir.DialectRegistry()
-    _jax_mlir_ext.register_dialects(registry)
-    context.append_dialect_registry(registry)
-    stablehlo.register_dialect(context)
-    chlo.register_dialect(context)
-    return ir.Module.parse(text, context)

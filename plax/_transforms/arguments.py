@@ -3,41 +3,20 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array, from_host
-from plax._dtypes import as_dtype
 from plax._entry import as_array, as_int, as_ints, wide_kinds
+from plax._shape_types import ShapeDtypeStruct
 from plax.errors import ArgumentError, Error, ShapeError
-from txpr.types import ArrayType, DType, Shape
+from plax.tree_util._functions import key_name
+from txpr.types import ArrayType
 from txpr.values import Literal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-
-
-@dataclass(frozen=True, init=False)
-class ShapeDtypeStruct:
-    """The shape and dtype of an array, where its contents are not needed."""
-
-    shape: Shape
-    dtype: DType
-    weak_type: bool
-
-    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
-        type = ArrayType(as_ints(shape, "ShapeDtypeStruct"), as_dtype(dtype))
-        self.__dict__.update(shape=type.shape, dtype=type.dtype, weak_type=weak_type)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return ArrayType(self.shape, self.dtype).size
 
 
 def check_callable(fun: Any, transform: str) -> None:
@@ -71,11 +50,6 @@ def parameters_of(fun: Callable[..., Any]) -> list[inspect.Parameter] | None:
 def argument_names(fun: Callable[..., Any], count: int) -> list[str]:
     names = [p.name for p in parameters_of(fun) or () if p.kind in _POSITIONAL]
     return [*names[:count], *(f"arg{i}" for i in range(len(names), count))]
-
-
-def key_name(key: Any) -> str:
-    """One step of a path in a pytree."""
-    return str(next(getattr(key, field) for field in ("idx", "key", "name") if hasattr(key, field)))
 
 
 def leaf_names(trees: Iterable[tuple[str, Any]]) -> list[str]:

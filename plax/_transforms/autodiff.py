@@ -19,7 +19,7 @@ from txpr.lists import chosen
 from txpr.passes import jvp as forward_mode
 from txpr.passes import reverse as reverse_mode
 from txpr.passes.linearity import check_linear
-from txpr.passes.prune import prune
+from txpr.passes.prune import prune, without_effects
 from txpr.tape import Tape
 from txpr.types import ANY, describe
 
@@ -125,7 +125,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Partial:
             f"got {describe(point.arguments.types)}.\nClose over the others."
         )
     tape = prune(point.traced.tape, point.differentiated)
-    check_linear(tape, point.perturbed)
+    check_linear(prune(without_effects(tape)), point.perturbed)
     saved = [alias(x, x._weak) for x in point.traced.captured]
     return Partial(_LinearMap(tape, point.arguments, point.result).pull_back, saved)
 

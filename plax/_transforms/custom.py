@@ -1,7 +1,7 @@
 """Functions with a derivative rule of their own."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from plax._array import from_literal
 from plax._boundary import public
@@ -14,7 +14,54 @@ from plax.errors import ArgumentError, DerivativeError
 from plax.tree_util import tree_map
 
 
-class custom_jvp:  # noqa: N801
+class CustomFunction:
+    """A function, and a rule `(*nondiff, primals, tangents) -> (result, its tangent)`."""
+
+    _TRANSFORM: ClassVar[str]
+    _SETTER: ClassVar[str]
+
+    @public
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        nondiff_argnums: Sequence[int] = (),
+        nondiff_argnames: Sequence[str] = (),
+    ) -> None:
+        check_callable(fun, self._TRANSFORM)
+        self._fun = fun
+        self._nondiff = select_parameters(fun, "nondiff", nondiff_argnums, nondiff_argnames)
+        self._rule: Callable[..., Any] | None = None
+        self._rule_is_local = False
+        wrapping(fun, self)
+
+    def _set_rule(self, rule: Callable[..., Any]) -> None:
+        self._rule = rule
+        # Defined while tracing, it may close over values and loop variables that do not last.
+        self._rule_is_local = current_trace() is not None
+
+    @public
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace = current_trace()
+        enclosing = trace.enclosing_rule if trace else None
+        inherited = enclosing or Inherited()
+        args = by_position(self._fun, args, kwargs)
+        arguments = CustomArguments(self._fun, self._nondiff, args, inherited.held)
+        if trace is None or not trace.records(arguments.arrays):
+            return self._fun(*arguments.with_arrays(arguments.arrays))
+        call = CustomCall(
+            self._TRANSFORM, self._fun, self._rule or self._no_rule, arguments, inherited
+        )
+        body, rule = call.regions(trace.order > 0 or (self._rule_is_local and enclosing is None))
+        operands, params = [*body.captured, *arguments.arrays], {"captured": len(body.captured)}
+        return body.outputs.rebuild(apply_all("custom_jvp", operands, (body.tape, rule), params))
+
+    def _no_rule(self, *args: Any) -> Any:
+        raise DerivativeError(
+            f"{name_of(self._fun)} has no derivative rule.\nGive it one with {self._SETTER}."
+        )
+
+
+class custom_jvp(CustomFunction):  # noqa: N801
     """A function whose derivative is given by a rule, in forward and in reverse mode.
 
     Arguments at `nondiff_argnums` may be any Python values, and are not differentiated.
@@ -30,25 +77,14 @@ class custom_jvp:  # noqa: N801
     1.0
     """
 
-    @public
-    def __init__(
-        self,
-        fun: Callable[..., Any],
-        nondiff_argnums: Sequence[int] = (),
-        nondiff_argnames: Sequence[str] = (),
-    ) -> None:
-        check_callable(fun, "custom_jvp")
-        self._fun = fun
-        self._nondiff = select_parameters(fun, "nondiff", nondiff_argnums, nondiff_argnames)
-        self._rule: Callable[..., Any] | None = None
-        self._rule_is_local = False
-        wrapping(fun, self)
+    _TRANSFORM, _SETTER = "custom_jvp", "defjvp"
 
-    def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
-        """Set the rule: `(*nondiff, primals, tangents) -> (result, its tangent)`."""
-        self._rule = jvp
-        # Defined while tracing, it may close over values and loop variables that do not last.
-        self._rule_is_local = current_trace() is not None
+    def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
+        """Set the rule: `(*nondiff, primals, tangents) -> (result, its tangent)`.
+
+        Tangents are always arrays, which a rule written for `symbolic_zeros` also takes.
+        """
+        self._set_rule(jvp)
         return jvp
 
     @public
@@ -71,22 +107,3 @@ class custom_jvp:  # noqa: N801
             return result, tree_map(lambda first, *rest: sum(rest, first), *terms)
 
         self.defjvp(rule)
-
-    @public
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        trace = current_trace()
-        enclosing = trace.enclosing_rule if trace else None
-        inherited = enclosing or Inherited()
-        args = by_position(self._fun, args, kwargs)
-        arguments = CustomArguments(self._fun, self._nondiff, args, inherited.held)
-        if trace is None or not trace.records(arguments.arrays):
-            return self._fun(*arguments.with_arrays(arguments.arrays))
-        call = CustomCall(self._fun, self._rule or self._no_rule, arguments, inherited)
-        body, rule = call.regions(trace.order > 0 or (self._rule_is_local and enclosing is None))
-        operands, params = [*body.captured, *arguments.arrays], {"captured": len(body.captured)}
-        return body.outputs.rebuild(apply_all("custom_jvp", operands, (body.tape, rule), params))
-
-    def _no_rule(self, *args: Any) -> Any:
-        raise DerivativeError(
-            f"{name_of(self._fun)} has no derivative rule.\nGive it one with defjvp."
-        )

@@ -13,6 +13,7 @@ import numpy as np
 from lowering.runtime.pytrees import registry
 from plax._array import Array
 from plax._dtypes import float0
+from plax._options import options
 from plax._promotion import adopt
 from plax._tracing import Trace
 from plax._transforms.arguments import leaf_names, name_of
@@ -37,6 +38,7 @@ class Inherited(NamedTuple):
 
 
 class CustomCall(NamedTuple):
+    transform: str
     fun: Callable[..., Any]
     rule: Callable[..., Any]
     arguments: CustomArguments
@@ -54,17 +56,20 @@ class CustomCall(NamedTuple):
         if is_rule_needed_now:
             return self._with_rule_now(body)
 
+        settings = options.of_this_thread()
+
         def trace_later() -> Tape:
             shared = {} if body.is_value_dependent else {key: regions}
             inherited = Inherited({**self.inherited.regions, **shared}, body.captured)
-            return self._trace_rule(body, inherited, is_late=True).tape
+            with options.changed(**settings):
+                return self._trace_rule(body, inherited, is_late=True).tape
 
         regions = Regions(body, Rule(f"{self._name}_jvp", trace_later))
         return regions
 
     def _trace_body(self) -> Traced:
         held = [x for x in self.arguments.held if type(x) is Array]
-        with Trace(self._name, "custom_jvp", keeps_constants=True) as trace:
+        with Trace(self._name, self.transform, keeps_constants=True) as trace:
             trace.order = 0  # the body's own derivative is not wanted
             inputs = self.arguments.enter(trace, [*self.inherited.captured, *held], True)
             return close(trace, self.fun(*self.arguments.with_arrays(inputs)))
@@ -93,7 +98,9 @@ class CustomCall(NamedTuple):
 
     def _trace_rule(self, body: Traced, inherited: Inherited, is_late: bool = False) -> Traced:
         arguments, name = self.arguments, f"{self._name}_jvp"
-        trace = Trace(name, "custom_jvp", stages=is_late, keeps_constants=True, is_detached=is_late)
+        trace = Trace(
+            name, self.transform, stages=is_late, keeps_constants=True, is_detached=is_late
+        )
         trace.order = max(trace.order - 1, 0)
         trace.enclosing_rule = inherited._replace(held=arguments.held)
         with trace:

@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from plax._boundary import public
+from plax._entry import as_array
+from plax._shape_types import ShapedArray, ShapeDtypeStruct
 from plax._tracing import current_trace
 from plax._transforms.arguments import (
     Selection,
-    ShapeDtypeStruct,
     check_callable,
+    name_of,
+    placeholder,
     select_parameters,
     wrapping,
 )
@@ -17,7 +20,7 @@ from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
 
 
-def _shapes(traced: Traced) -> Any:
+def shapes_of(traced: Traced) -> Any:
     pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
     return traced.outputs.assemble(
         [ShapeDtypeStruct(t.shape, t.dtype, weak_type=w) for t, w in pairs]
@@ -43,7 +46,7 @@ def make_tape(
     @public
     def tape_of(*args: Any, **kwargs: Any) -> Any:
         traced = Signature("make_tape", fun, static, args, kwargs, is_abstract=True).trace()
-        return (traced.tape, _shapes(traced)) if return_shape else traced.tape
+        return (traced.tape, shapes_of(traced)) if return_shape else traced.tape
 
     return wrapping(fun, tape_of)
 
@@ -59,7 +62,7 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """
     check_callable(fun, "eval_shape")
     call = Signature("eval_shape", fun, Selection(), args, kwargs, is_abstract=True)
-    return _shapes(call.trace())
+    return shapes_of(call.trace())
 
 
 @contextlib.contextmanager
@@ -75,3 +78,31 @@ def named_scope(name: str) -> Iterator[None]:
         yield
     finally:
         trace.scope = outside
+
+
+@public
+def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[..., Any]:
+    """`fun`, inside a `named_scope` of `name` or of its own name."""
+    check_callable(fun, "named_call")
+    return wrapping(fun, named_scope(name_of(fun) if name is None else name)(fun))
+
+
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """A context in which work on arrays that are not traced is done at once, even under `jit`."""
+    trace = current_trace()
+    if trace is None:
+        yield
+        return
+    stages, trace.stages = trace.stages, False
+    try:
+        yield
+    finally:
+        trace.stages = stages
+
+
+@public
+def typeof(x: Any) -> ShapedArray:
+    """The shape, dtype and weakness of an array or a number."""
+    array = as_array(placeholder(x), "typeof")
+    return ShapedArray(array.shape, array.dtype, weak_type=array._weak)

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
+from lowering.runtime.compile import compile_text
 from plax._array import common_device
 from plax._boundary import hide_our_frames, public
 from plax._dispatch import apply_all
@@ -20,6 +21,8 @@ from plax._transforms.arguments import (
     select_parameters,
     wrapping,
 )
+from plax._transforms.inspection import shapes_of
+from plax._transforms.recompiles import History
 from plax._transforms.signature import Signature
 from plax._transforms.stages import Lowered
 from plax._transforms.traced import Traced
@@ -35,6 +38,14 @@ class _Cache:
         # Under None, the signatures for which `Signature.key` says too little.
         self._tapes: dict[Hashable, Traced | None] = {}
         self.transformed: dict[Hashable, _Cache] = {}
+        self._history = History()
+        _all_caches.add(self)
+
+    def clear(self) -> None:
+        self._tapes.clear()
+        self._history = History()
+        for cache in self.transformed.values():
+            cache.clear()
 
     def traced(self, call: Signature) -> Traced:
         key: Hashable = call.key
@@ -50,9 +61,12 @@ class _Cache:
             if len(self._tapes) >= _MAX_SIGNATURES:
                 self._tapes.clear()
             self._tapes[key] = traced
+            if current_trace() is None:
+                self._history.note(call)
         return traced
 
 
+_all_caches: weakref.WeakSet[_Cache] = weakref.WeakSet()
 # So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object. Only for plain
 # functions: two callable objects may be equal and yet compute differently.
 _caches: weakref.WeakKeyDictionary[types.FunctionType, _Cache] = weakref.WeakKeyDictionary()
@@ -74,6 +88,8 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             call = Signature("jit", self._fun, self._static, args, kwargs)
+            if options.disable_jit:
+                return call.call_with(call.arrays)
             traced = self._cache.traced(call)
             traced.check_integers(call.arrays)
             if current_trace() is not None or traced.captured:
@@ -90,7 +106,8 @@ class Jitted:
         donated = traced.donations.get(self._donated)
         if donated is None:
             donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
-        return program_for(traced.tape, common_device(call.arrays), options.tuning, donated)
+        device = common_device(call.arrays) or options.default_device
+        return program_for(traced.tape, device, options.tuning, donated)
 
     @public
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -103,6 +120,16 @@ class Jitted:
                 "Pass that value as an argument."
             )
         return Lowered(call, traced, self._program(call, traced))
+
+    @public
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As `plax.eval_shape`, with the static arguments left as they are."""
+        call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
+        return shapes_of(self._cache.traced(call))
+
+    def clear_cache(self) -> None:
+        """Forget the tapes and programs of this function."""
+        self._cache.clear()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -126,12 +153,20 @@ def transform_of(
     return fun._transforms[key]
 
 
+def clear_caches() -> None:
+    """Forget every tape and program, so that each function is traced and compiled anew."""
+    for cache in list(_all_caches):
+        cache.clear()
+    compile_text.cache_clear()
+
+
 class _Options(TypedDict, total=False):
     static_argnums: int | Sequence[int] | None
     static_argnames: str | Iterable[str] | None
     donate_argnums: int | Sequence[int] | None
     donate_argnames: str | Iterable[str] | None
     inline: bool
+    keep_unused: bool
 
 
 @overload
@@ -147,12 +182,14 @@ def jit(
     donate_argnums: int | Sequence[int] | None = None,
     donate_argnames: str | Iterable[str] | None = None,
     inline: bool = False,
+    keep_unused: bool = False,
 ) -> Any:
     """Compile `fun` with XLA, once for each combination of shapes, dtypes and static values.
 
     Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
     give their memory to the results, and cannot be used afterwards. Without `fun`, gives a
-    decorator. `inline` changes nothing: XLA is always given inner calls inlined.
+    decorator. `inline` and `keep_unused` change nothing: XLA is always given inner calls inlined,
+    and all arguments.
 
     >>> import plax
     >>> power = plax.jit(lambda x, n: x**n, static_argnums=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array
-from plax._options import options
+from plax._options import for_tracing, options
 from plax._tracing import Trace
 from plax._transforms.arguments import (
     Selection,
@@ -88,7 +88,7 @@ class Signature:
                 break
         self.arrays: list[Array] = leaves
         types, weak = tuple([x._type for x in leaves]), tuple([x._weak for x in leaves])
-        self.key = (self.structure, types, weak, static_keys, options.enable_x64)
+        self.key = (self.structure, types, weak, static_keys, for_tracing(options))
 
     def _static_keys(self, count: int) -> Hashable:
         for place, value in self.statics.items():
@@ -129,12 +129,15 @@ class Signature:
         ]
         return tuple(i for i, place in enumerate(owners) if place in selected)
 
+    def call_with(self, arrays: Sequence[Array]) -> Any:
+        args, kwargs = self.structure.unflatten(arrays)
+        args = [self.statics.get(i, x) for i, x in enumerate(args)]
+        kwargs = {name: self.statics.get(name, x) for name, x in kwargs.items()}
+        return self.fun(*args, **kwargs)
+
     def trace(self) -> Traced:
         with Trace(name_of(self.fun), self.transform, stages=True, keeps_constants=True) as trace:
             pairs = zip(self.arrays, self.names(), strict=True)
-            args, kwargs = self.structure.unflatten(
-                [trace.argument(x._type, x._weak, name) for x, name in pairs]
+            return close(
+                trace, self.call_with([trace.argument(x._type, x._weak, n) for x, n in pairs])
             )
-            args = [self.statics.get(i, x) for i, x in enumerate(args)]
-            kwargs = {name: self.statics.get(name, x) for name, x in kwargs.items()}
-            return close(trace, self.fun(*args, **kwargs))

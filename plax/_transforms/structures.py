@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from lowering.runtime.pytrees import registry
 from plax._array import Array
-from plax._transforms.arguments import key_name
+from plax.tree_util._functions import key_name
+from txpr.types import KINDS, ArrayType
 
 
 def _children(tree: Any) -> tuple[list[tuple[tuple[Any, ...], Any]], Any]:
@@ -12,14 +15,24 @@ def _children(tree: Any) -> tuple[list[tuple[tuple[Any, ...], Any]], Any]:
     return pairs, structure
 
 
-class _Spelled(str):
+class Spelled(str):
+    """A leaf that shows as this text."""
+
     __repr__ = str.__str__
+
+
+def _shown(leaf: Any) -> Any:
+    if type(leaf) is Array or type(leaf) is Spelled:
+        return getattr(leaf, "_type", leaf)
+    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype in KINDS:
+        return ArrayType(leaf.shape, leaf.dtype)
+    return Spelled(type(leaf).__name__)
 
 
 def described(tree: Any) -> str:
     """`tree`, with types in place of its arrays."""
     leaves, structure = registry.flatten(tree)
-    types = [x._type if type(x) is Array else _Spelled(type(x).__name__) for x in leaves]
+    types = list(map(_shown, leaves))
     try:
         return f"{structure.unflatten(types)!r:.200}"
     except Exception:  # a class of the user's may insist on arrays

@@ -14,7 +14,8 @@ import plax
 import txpr
 from plax._dispatch import apply_tape
 from plax._entry import as_arrays
-from plax._transforms.arguments import ShapeDtypeStruct, name_of, placeholder, wrapping
+from plax._shape_types import ShapeDtypeStruct
+from plax._transforms.arguments import name_of, placeholder, wrapping
 from txpr.text.parser import parse_type
 from txpr.types import ArrayType
 

@@ -6,8 +6,10 @@ from typing import Any
 from lowering.runtime.pytrees import registry
 from plax._array import Array, ArrayLike, from_literal, to_host
 from plax._boundary import public
+from plax._concrete import known_value
 from plax._dispatch import apply_all, apply_tape
 from plax._entry import as_array
+from plax._options import options
 from plax._promotion import cast, result_dtype
 from plax._tracing import Trace
 from plax._transforms.arguments import check_callable, enter_leaves, leaf_names, name_of
@@ -76,6 +78,8 @@ def _choose(
     leaves, structure = registry.flatten(operands)
     names = leaf_names((f"operand{i}", x) for i, x in enumerate(operands))
     arrays = enter_leaves(leaves, name, lambda: names, "Close over it.")
+    if options.disable_jit and (known := known_value(index)) is not None:
+        return taken(list(functions.values()), int(known))(*structure.unflatten(arrays))
     branches = []
     for fun in functions.values():
         check_callable(fun, name)

@@ -1,12 +1,16 @@
 """A loop that is traced once, however long it runs."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 from lowering.runtime.pytrees import registry
+from plax._array import Array
 from plax._boundary import public
 from plax._dispatch import apply_all
 from plax._entry import as_int
+from plax._options import options
+from plax._promotion import promote
 from plax._tracing import Trace
 from plax._transforms.arguments import (
     check_callable,
@@ -16,6 +20,8 @@ from plax._transforms.arguments import (
 )
 from plax.errors import ArgumentError
 from plax.lax._carry import Carry, enter_carry, trace_body
+from plax.lax._shapes import concatenate
+from plax.tree_util import tree_map
 
 __all__ = ["scan"]
 
@@ -60,6 +66,11 @@ def scan_from(
             f"{carry.loop}: length and unroll cannot be negative, got {length}, {unroll}."
         )
 
+    if options.disable_jit and steps:
+        return _in_python(
+            f, carry, structure.unflatten(rows), range(steps)[:: -1 if reverse else 1]
+        )
+
     def step(trace: Trace, state: Any) -> tuple[Any, Any]:
         row = [
             trace.argument(x._type.with_shape(x.shape[1:]), x._weak, name)
@@ -84,3 +95,17 @@ def scan_from(
     results = apply_all("scan", [*body.captured, *carry.arrays, *rows], (body.tape,), params)
     final, ys = body.outputs.rebuild(results)
     return final, ys
+
+
+def _in_python(
+    f: Callable[[Any, Any], Any], carry: Carry, xs: Any, order: range
+) -> tuple[Any, Any]:
+    ys = {}
+    for i in order:
+        state, ys[i] = f(carry.structure.unflatten(carry.arrays), tree_map(itemgetter(i), xs))
+        carry = carry._replace(arrays=carry.following(state))
+
+    def stack(*rows: Any) -> Array:
+        return concatenate([x[None] for x in promote("scan", rows)], 0)
+
+    return carry.structure.unflatten(carry.arrays), tree_map(stack, *map(ys.get, sorted(ys)))

@@ -6,9 +6,11 @@ from typing import Any
 from lowering.runtime.pytrees import registry
 from plax._array import Array, ArrayLike, to_host
 from plax._boundary import public
-from plax._checks import record_check
+from plax._concrete import known_value
 from plax._dispatch import apply, apply_all, apply_tape
+from plax._effects import check
 from plax._entry import as_array, as_int
+from plax._options import options
 from plax._promotion import promote
 from plax._tracing import Trace
 from plax._transforms.arguments import check_callable, name_of, wrapping
@@ -55,15 +57,24 @@ def _step_then_test(body: Traced, condition: Traced, go: Array) -> Tape:
 def _loop(
     goes_on: Callable[[Any], Any], fun: Callable[[Any], Any], carry: Carry, max_steps: int | None
 ) -> Any:
+    left = max_steps
+    while options.disable_jit and left != 0:  # for as long as the condition has a value
+        state = carry.structure.unflatten(carry.arrays)
+        known = known_value(as_array(goes_on(state), carry.loop))
+        if known is None or known.ndim:
+            break
+        if not known:
+            return state
+        carry, left = carry._replace(arrays=carry.following(fun(state))), left and left - 1
     carry, body = trace_body(fun, carry, lambda trace, state: (fun(state), None))
     condition = _trace_condition(goes_on, carry)
     (go,) = apply_tape(condition.tape, [*condition.captured, *carry.arrays])
     shared = [*body.captured, *condition.captured]
-    params = {"shared": len(shared), "carried": 1 + len(carry.arrays), "max_steps": max_steps}
+    params = {"shared": len(shared), "carried": 1 + len(carry.arrays), "max_steps": left}
     tape = _step_then_test(body, condition, go)
     go, *final = apply_all("while", [*shared, go, *carry.arrays], (tape,), params)
     if max_steps is not None:
-        record_check(
+        check(
             apply("not", go),
             f"while_loop: the condition still holds after max_steps={max_steps} steps.\n"
             "Raise max_steps, or make the loop end sooner.",

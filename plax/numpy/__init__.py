@@ -17,11 +17,37 @@ from plax.numpy._reductions import *
 from plax.numpy._shapes import *
 
 if TYPE_CHECKING:
+    from plax.numpy import fft as fft
+    from plax.numpy import linalg as linalg
+    from plax.numpy._bessel import *
+    from plax.numpy._calculus import *
+    from plax.numpy._choosing import *
+    from plax.numpy._convolve import *
     from plax.numpy._cumulative import *
+    from plax.numpy._diagonals import *
+    from plax.numpy._editing import *
+    from plax.numpy._exchange import *
+    from plax.numpy._floats import *
+    from plax.numpy._grids import *
+    from plax.numpy._histograms import *
+    from plax.numpy._integers import *
+    from plax.numpy._joining import *
+    from plax.numpy._nan import *
+    from plax.numpy._packing import *
     from plax.numpy._padding import *
+    from plax.numpy._places import *
+    from plax.numpy._polynomials import *
     from plax.numpy._quantiles import *
+    from plax.numpy._rearranging import *
     from plax.numpy._searching import *
+    from plax.numpy._sets import *
     from plax.numpy._sorting import *
+    from plax.numpy._statistics import *
+    from plax.numpy._summaries import *
+    from plax.numpy._transcendental import *
+    from plax.numpy._ufunc import *
+    from plax.numpy._vectorize import *
+    from plax.numpy._windows import *
 else:
     __getattr__, __dir__ = on_demand(__name__)
 

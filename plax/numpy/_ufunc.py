@@ -13,7 +13,8 @@ from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int
 from plax._placement import refuse_out
 from plax._promotion import adopt, broadcast, cast, common_shape, converted
-from plax._transforms.arguments import ShapeDtypeStruct, check_callable, name_of
+from plax._shape_types import ShapeDtypeStruct
+from plax._transforms.arguments import check_callable, name_of
 from plax._transforms.inspection import eval_shape
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, IndexingError, ShapeError

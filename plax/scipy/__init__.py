@@ -4,5 +4,13 @@ from typing import TYPE_CHECKING
 
 from plax._namespace import on_demand
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.scipy import fft as fft
+    from plax.scipy import integrate as integrate
+    from plax.scipy import linalg as linalg
+    from plax.scipy import ndimage as ndimage
+    from plax.scipy import signal as signal
+    from plax.scipy import sparse as sparse
+    from plax.scipy import special as special
+else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -1,7 +1,5 @@
 """Sorting, searching, sets, statistics and the like, against NumPy's values and JAX's types."""
 
-# ruff: noqa: E501
-
 import functools
 import warnings
 

@@ -1,7 +1,6 @@
 """Creation, shapes, indexing, reductions and products: JAX's values and dtypes, in every mode."""
 
 # Each line of the table is a tuple of its own.
-# ruff: noqa: E501
 
 import jax
 import numpy as np

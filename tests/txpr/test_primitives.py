@@ -90,8 +90,26 @@ def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():
     tapes = [plax.make_tape(ours(c))(*map(plax.from_numpy, arguments(c))) for c in CASES]
     ops = [op for tape in tapes for op in tape.ops]
     assert all(cost(op).flops >= 0 for op in ops)
-    elsewhere = {"barrier", "call", "check", "custom_jvp", "print", "threefry2x32"}
-    assert PRIMITIVES.keys() - {op.name for op in ops} == elsewhere
+    elsewhere = {
+        "call_as",
+        "checkpoint",
+        "custom_call",
+        "debug_callback",
+        "from_transpose",
+        "io_callback",
+        "linear_solve",
+        "name",
+        "pure_callback",
+        "watch",
+        "barrier",
+        "call",
+        "check",
+        "custom_jvp",
+        "print",
+        "threefry2x32",
+    }
+    built_in = {name for name, x in PRIMITIVES.items() if type(x).__module__.startswith("txpr")}
+    assert built_in - {op.name for op in ops} == elsewhere
 
 
 def test_cost_counts_products_and_loops():

@@ -1,12 +1,15 @@
 """Batch a tape in chunks, one after another, so that its scratch memory is that of one chunk."""
 
-from txpr.builder import Builder, bind_all
+from typing import NamedTuple
+
+from txpr.builder import Builder, bind, bind_all, build, current
 from txpr.compose import concatenate, reshape, slice_axis
-from txpr.lists import chosen, merge, others
+from txpr.lists import chosen, cut, merge, others, spread
 from txpr.passes.batch import batch
+from txpr.primitive import Values
 from txpr.tape import Op, Tape, kept_on_tape
-from txpr.types import Flags
-from txpr.values import Fixed, Value
+from txpr.types import ArrayType, Flags, counter_dtype
+from txpr.values import Fixed, Literal, Value
 
 
 @kept_on_tape
@@ -18,29 +21,85 @@ def batch_in_chunks(tape: Tape, size: int, batched: Flags, chunk: int) -> tuple[
     mapped = (False,) * len(once.outputs) + (True,) * sum(batched)
     # An operation may give a result that is the same for all beside one that is not.
     differs = batch(each, chunk, mapped)[1]
-    count, whole = size // chunk, size - size % chunk
 
     with Builder(f"vmap_{tape.name}") as builder:
         inputs = [
             builder.input(x.type.stacked(size) if is_batched else x.type, x.name)
             for x, is_batched in zip(tape.inputs, batched, strict=True)
         ]
-        shared, xs = builder.replay(once, others(inputs, batched)), chosen(inputs, batched)
-        rows = [reshape(slice_axis(x, 0, whole, 0), (count, chunk, *x.shape[1:])) for x in xs]
-        body = batch(each, chunk, mapped)[0]
-        stacks = bind_all(
-            "scan", [*shared, *rows], (body,), length=count, shared=len(shared), carried=0
+        shared = builder.replay(once, others(inputs, batched))
+        chunks = _Chunks(each, mapped, size, chunk)
+        operands = [*shared, *chosen(inputs, batched)]
+        forms = tuple(
+            build(tape.name, [x.type for x in operands], f)
+            for f in (chunks.stacked, chunks.in_place)
         )
-        same = [reshape(slice_axis(y, 0, 1, 0), y.shape[1:]) for y in others(stacks, differs)]
-        ys = [reshape(y, (whole, *y.shape[2:])) for y in chosen(stacks, differs)]
-        if whole < size:
-            last = batch(each, size - whole, mapped)[0]
-            rest = builder.replay(last, [*shared, *(slice_axis(x, whole, size, 0) for x in xs)])
-            ys = [concatenate(pair, 0) for pair in zip(ys, chosen(rest, differs), strict=True)]
+        stacks = bind_all("call_as", operands, forms)
+        ys = [
+            y if has else reshape(slice_axis(y, 0, 1, 0), y.shape[1:])
+            for y, has in zip(stacks, differs, strict=True)
+        ]
         known = dict(zip(once.outputs, shared, strict=True))
         fixed = [known.get(x, x) for x in others(tape.outputs, varies)]
-        outputs = merge(varies, merge(differs, ys, same), fixed)
-        return builder.finish(outputs), tuple(merge(varies, differs, [False] * len(fixed)))
+        return builder.finish(merge(varies, ys, fixed)), tuple(spread(varies, differs, False))
+
+
+class _Chunks(NamedTuple):
+    """Two ways to run `each` over all chunks and then over what is left."""
+
+    each: Tape
+    mapped: Flags
+    size: int
+    chunk: int
+
+    def _for(self, count: int) -> Tape:
+        return batch(self.each, count, self.mapped, (True,) * len(self.each.outputs))[0]
+
+    def _rest(self, shared: Values, xs: Values) -> list[Value]:
+        left = self.size % self.chunk
+        rows = [slice_axis(x, self.size - left, self.size, 0) for x in xs]
+        return current().replay(self._for(left), [*shared, *rows])
+
+    def stacked(self, *operands: Value) -> Values:
+        """Its transpose is as cheap as itself, but it copies whole operands and results."""
+        shared, xs = cut(operands, self.mapped.count(False))
+        count, whole = self.size // self.chunk, self.size - self.size % self.chunk
+        rows = [reshape(slice_axis(x, 0, whole, 0), (count, self.chunk, *x.shape[1:])) for x in xs]
+        params = {"length": count, "shared": len(shared), "carried": 0}
+        stacks = bind_all("scan", [*shared, *rows], (self._for(self.chunk),), **params)
+        ys = [reshape(y, (whole, *y.shape[2:])) for y in stacks]
+        if whole == self.size:
+            return ys
+        return [concatenate(pair, 0) for pair in zip(ys, self._rest(shared, xs), strict=True)]
+
+    def in_place(self, *operands: Value) -> Values:
+        shared, xs = cut(operands, self.mapped.count(False))
+        counter = ArrayType((), counter_dtype(self.size))
+
+        def corner(start: Value, x: Value) -> list[Value]:
+            return [start, *[Literal(counter, 0)] * (x.ndim - 1)]
+
+        def written(ys: Values, parts: Values, start: Value) -> list[Value]:
+            pairs = zip(ys, parts, strict=True)
+            return [bind("dynamic_update_slice", y, part, *corner(start, y)) for y, part in pairs]
+
+        def step(*values: Value) -> Values:
+            fixed, whole, (start,), ys = cut(values, len(shared), len(xs), 1)
+            rows = [
+                bind("dynamic_slice", x, *corner(start, x), sizes=(self.chunk, *x.shape[1:]))
+                for x in whole
+            ]
+            parts = current().replay(self._for(self.chunk), [*fixed, *rows])
+            return [start + self.chunk, *written(ys, parts, start)]
+
+        carry = [
+            Literal(counter, 0),
+            *(Literal(y.type.stacked(self.size), 0) for y in self.each.outputs),
+        ]
+        body = build(self.each.name, [x.type for x in (*operands, *carry)], step)
+        params = {"length": self.size // self.chunk, "shared": len(operands), "carried": len(carry)}
+        start, *ys = bind_all("scan", [*operands, *carry], (body,), **params)
+        return written(ys, self._rest(shared, xs), start) if self.size % self.chunk else ys
 
 
 def _separate(tape: Tape, batched: Flags) -> tuple[Tape, Tape, Flags]:

@@ -1,5 +1,6 @@
 """Drop the operations that no output needs. Effects are always needed."""
 
+from txpr.errors import DerivativeError
 from txpr.lists import chosen
 from txpr.tape import Op, Tape, kept_on_tape
 from txpr.types import Flags
@@ -36,12 +37,24 @@ def keep_inputs(tape: Tape, kept: Flags) -> Tape:
 @kept_on_tape
 def without_effects(tape: Tape) -> Tape:
     """The same values, for a tape that runs a second time and must not repeat its effects."""
-    ops = [silenced(op) for op in tape.ops if not op.primitive.has_effect]
+    used = {x for op in tape.ops for x in op.operands}.union(tape.outputs)
+    ops = [
+        silenced(op)
+        for op in tape.ops
+        if not (op.primitive.has_effect and used.isdisjoint(op.results))
+    ]
     return Tape(tape.name, tape.inputs, ops, tape.outputs)
 
 
 def silenced(op: Op) -> Op:
     """`op` without the effects in its regions."""
+    if op.primitive.has_effect:
+        error = DerivativeError(
+            f"{op.name}: this transform needs its result twice, but it may run only once.\n"
+            "Use pure_callback, or put the whole computation under jit."
+        )
+        error._place(op.source)
+        raise error
     regions = tuple(
         without_effects(region) if isinstance(region, Tape) else region.transformed(without_effects)
         for region in op.regions

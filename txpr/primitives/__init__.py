@@ -2,9 +2,11 @@
 
 from txpr.primitives import (  # noqa: F401
     arithmetic,
+    callbacks,
     casts,
     conv,
     cumulative,
+    custom_call,
     dot,
     dynamic_slice,
     effects,
@@ -24,4 +26,5 @@ from txpr.primitives import (  # noqa: F401
     smooth,
     sort,
     special,
+    watch,
 )

@@ -27,7 +27,7 @@ from txpr.values import Literal, is_literal
 class Report(Primitive):
     """An effect that gives nothing back, and that derivatives do not concern."""
 
-    has_effect = True
+    has_effect = is_on_host = True
 
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from txpr.errors import ArgumentError, DerivativeError, Error, ParseError
+from txpr.host import revived
 from txpr.primitive import PRIMITIVES
 from txpr.source import Source
 from txpr.tape import Op, Region, Rule, Tape
 from txpr.text.numbers import parse_bytes, parse_scalar
+from txpr.text.parameters import Exact
 from txpr.text.printer import RESERVED, VERSION
 from txpr.text.tokens import Line
 from txpr.types import DTYPES, ArrayType, NDArray, describe
@@ -24,6 +26,7 @@ from txpr.verify import verify_op
 _NAME = r"[A-Za-z_][\w.]*"
 _VALUE_NAME = rf"%[\w.]+|{_NAME}"
 _SIZE = r"\d{1,19}"
+_FLOAT = r"-?(?:\d+(?:\.\d+(?:e[+-]\d+)?|e[+-]\d+)|inf)|nan"
 _SOURCE = re.compile(r"(.+?):(\d{1,9})(?: in (.+))?")
 _WORDS = {"true": True, "false": False, "none": None, **DTYPES}
 _MAX_PARAM_DEPTH = 8
@@ -299,10 +302,12 @@ def _param(line: Line, depth: int) -> Any:
         return tuple(
             line.enclosed("()" if line.peek() == "(" else "[]", lambda: _param(line, depth + 1))
         )
+    if re.fullmatch(_FLOAT, line.peek()):
+        return Exact(line.take("a number"))
     token = line.take("a parameter's value", rf'-?{_SIZE}|{_NAME}|".*"')
     if token.startswith('"'):
         try:
-            return json.loads(token)
+            return revived(json.loads(token))
         except ValueError:
             raise line.error("this string has a bad escape or a control character.") from None
     return int(token) if token[0] in "-0123456789" else _WORDS.get(token, token)

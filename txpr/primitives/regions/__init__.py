@@ -1,3 +1,12 @@
 """Primitives that hold tapes. Their rules apply the passes to those tapes."""
 
-from txpr.primitives.regions import call, cond, custom, scan, while_loop  # noqa: F401
+from txpr.primitives.regions import (  # noqa: F401
+    call,
+    checkpoint,
+    cond,
+    custom,
+    linear_solve,
+    pullback,
+    scan,
+    while_loop,
+)

@@ -1,6 +1,7 @@
 """A call of one tape from another: what a jitted function is, inside a transform."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from txpr.builder import bind_all
 from txpr.cost import total_flops
@@ -10,7 +11,7 @@ from txpr.lists import chosen, cut, others, spread
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.prune import keep_inputs, prune, used_inputs
-from txpr.passes.split import split
+from txpr.passes.split import Split, split
 from txpr.passes.transpose import pack, transpose, unpack
 from txpr.primitive import (
     PRIMITIVES,
@@ -24,7 +25,7 @@ from txpr.primitive import (
 )
 from txpr.source import Source
 from txpr.tangents import ZERO, Linear, Tangent
-from txpr.tape import Op, Tape
+from txpr.tape import Op, Params, Tape
 from txpr.types import Flags, NDArray, describe
 from txpr.values import Value
 
@@ -40,61 +41,91 @@ def call_op(body: Tape, operands: Values, results: Values, source: Source | None
     return Op(PRIMITIVES["call"], tuple(operands), {}, (body,), tuple(results), source)
 
 
+def halves(op: Op, unknown: Flags, parts: Split) -> Halves:
+    """Two plain calls, of the `parts` of the body of `op`."""
+    residuals = [Value(x.type) for x in parts.residuals]
+    early_results = [*others(op.results, parts.unknown_outputs), *residuals]
+    late_operands = [*residuals, *chosen(op.operands, parts.reread), *chosen(op.operands, unknown)]
+    late_results = chosen(op.results, parts.unknown_outputs)
+    return Halves(
+        [call_op(parts.known, others(op.operands, unknown), early_results, op.source)],
+        [call_op(parts.unknown, late_operands, late_results, op.source)],
+    )
+
+
 @primitive("call")
 class Call(Primitive):
     """Each rule is the pass of the same name. The body keeps the result for its next call."""
+
+    def again(self, op: Op, body: Tape, operands: Values) -> Values:
+        """Record a call like `op`, of a transform of its body."""
+        return bind_all(self.name, operands, (body,), **op.params)
 
     def infer_types(self, types: Types, regions: tuple[Tape]) -> Types:
         check_takes(self.name, regions[0], types)
         return regions[0].output_types
 
-    def evaluate(self, arrays: Sequence[NDArray], regions: tuple[Tape]) -> Sequence[NDArray]:
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[Any, ...], **params: Any
+    ) -> Sequence[NDArray]:
         return run(regions[0], arrays)
 
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         body, has_tangent = jvp(op.regions[0], are_nonzero(tangents))
-        both = bind_all("call", [*primals, *nonzero(tangents)], (body,))
+        both = self.again(op, body, [*primals, *nonzero(tangents)])
         results, out_tangents = cut(both, len(op.results))
         return results, spread(has_tangent, out_tangents, ZERO)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:
-        parts = split(op.regions[0], unknown)
-        residuals = [Value(x.type) for x in parts.residuals]
-        early_results = [*others(op.results, parts.unknown_outputs), *residuals]
-        late_operands = [
-            *residuals,
-            *chosen(op.operands, parts.reread),
-            *chosen(op.operands, unknown),
-        ]
-        late_results = chosen(op.results, parts.unknown_outputs)
-        return Halves(
-            [call_op(parts.known, others(op.operands, unknown), early_results, op.source)],
-            [call_op(parts.unknown, late_operands, late_results, op.source)],
-        )
+        return halves(op, unknown, split(op.regions[0], unknown))
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         linear = tuple(isinstance(x, Linear) for x in operands)
         packed, forms = pack(cotangents)
         body, out_forms = transpose(op.regions[0], linear, forms)
         known = [x for x in operands if isinstance(x, Value)]
-        results = bind_all("call", [*known, *packed], (body,))
+        results = self.again(op, body, [*known, *packed])
         return spread(linear, unpack(results, out_forms), None)
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         body, out_batched = batch(op.regions[0], size, batched)
-        return bind_all("call", operands, (body,)), out_batched
+        return self.again(op, body, operands), out_batched
 
     def prune_op(self, op: Op, used: Flags) -> Op:
         body = prune(op.regions[0], used)
         needed = used_inputs(body)
-        operands, results = chosen(op.operands, needed), chosen(op.results, used)
-        return call_op(keep_inputs(body, needed), operands, results, op.source)
+        operands, results = tuple(chosen(op.operands, needed)), tuple(chosen(op.results, used))
+        return op._replace(operands=operands, regions=(keep_inputs(body, needed),), results=results)
 
-    def inlined(self, op: Op) -> Tape:
-        body: Tape = op.regions[0]
-        return body
+    def body(self, regions: tuple[Tape, ...], params: Params) -> Tape:
+        return regions[0]
 
     def count_flops(self, op: Op) -> int:
         return total_flops(op.regions[0])
+
+
+@primitive("call_as")
+class CallAs(Call):
+    """A call of two tapes of the same results. Transforms go by the first; the second runs."""
+
+    def infer_types(self, types: Types, regions: tuple[Tape, Tape]) -> Types:  # type: ignore[override]
+        for tape in regions:
+            check_takes(self.name, tape, types)
+        if regions[0].output_types != regions[1].output_types:
+            raise ShapeError(
+                f"{self.name}: {regions[0].name} and {regions[1].name} give different types."
+            )
+        return regions[0].output_types
+
+    def again(self, op: Op, body: Tape, operands: Values) -> Values:
+        return bind_all("call", operands, (body,))
+
+    def prune_op(self, op: Op, used: Flags) -> Op:
+        regions = tuple(prune(tape, used) for tape in op.regions)
+        return op._replace(regions=regions, results=tuple(chosen(op.results, used)))
+
+    def inlined(self, op: Op) -> Tape:
+        runs: Tape = op.regions[1]
+        return runs

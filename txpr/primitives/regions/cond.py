@@ -8,6 +8,7 @@ import functools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from txpr.builder import bind_all, build, current
 from txpr.compose import broadcast, convert, total
@@ -36,6 +37,8 @@ from txpr.tangents import ZERO, Cotangent, Linear, Tangent
 from txpr.tape import Op, Tape
 from txpr.types import I32, ArrayType, Flags, NDArray, describe
 from txpr.values import Literal, Value
+
+T = TypeVar("T")
 
 # Where a residual stands among those of all branches: its type, and which of that type it is.
 _Slot = tuple[ArrayType, int]
@@ -153,7 +156,7 @@ class Cond(Primitive):
         return max(map(total_flops, op.regions))
 
 
-def taken(branches: Sequence[Tape], index: int) -> Tape:
+def taken(branches: Sequence[T], index: int) -> T:
     return branches[min(max(index, 0), len(branches) - 1)]
 
 

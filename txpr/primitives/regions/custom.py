@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from txpr.builder import bind_all, current
 from txpr.errors import ShapeError
-from txpr.interpret import run
 from txpr.lists import chosen, cut, spread
 from txpr.passes.batch import batch
 from txpr.passes.jvp import nonzero, push_forward
@@ -13,7 +12,7 @@ from txpr.primitive import Types, Values, primitive
 from txpr.primitives.regions.call import Call, check_takes
 from txpr.tangents import ZERO, Tangent, instantiate
 from txpr.tape import Op, Rule, Tape
-from txpr.types import ArrayType, Flags, NDArray, describe
+from txpr.types import ArrayType, Flags, describe
 
 
 @primitive("custom_jvp")
@@ -45,10 +44,8 @@ class CustomJvp(Call):
                 f"got {describe(rule.output_types)}."
             )
 
-    def evaluate(  # type: ignore[override]
-        self, arrays: Sequence[NDArray], regions: tuple[Tape, Rule], *, captured: int
-    ) -> Sequence[NDArray]:
-        return run(regions[0], arrays)
+    def again(self, op: Op, body: Tape, operands: Values) -> Values:
+        return bind_all("call", operands, (body,))
 
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]

@@ -166,7 +166,8 @@ def _idle_when_done(body: Tape, shared: int) -> Tape:
 def _may_not_return(tape: Tape) -> bool:
     """Whether `tape` might loop for ever, or raise, on values that it was not meant for."""
     return any(
-        op.name in ("while", "pure_callback")
+        op.name == "while"
+        or op.primitive.is_opaque
         or op.has_effects
         or any(isinstance(region, Tape) and _may_not_return(region) for region in op.regions)
         for op in tape.ops

@@ -1,0 +1,73 @@
+"""The edge of the array library: what each of its functions does around its own work."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array, alias, moment, to_host
+from plax._boundary import hide_our_frames
+from plax._checks import call_checked
+from plax._options import options
+from txpr.source import is_library_frame
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def operation(function: Callable[P, T]) -> Callable[P, T]:
+    """`public`, for a function that computes arrays.
+
+    It answers to `debug.checks` and `default_device`. It never hands the user's own array back,
+    since an assignment to the result would then change both.
+    """
+
+    @functools.wraps(function)
+    def entry(*args: P.args, **kwargs: P.kwargs) -> Any:
+        start = moment()
+        try:
+            if options.debug_nans or options.default_device:
+                result = call_with_options(function, args, kwargs)
+            else:
+                result = function(*args, **kwargs)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+        if (
+            type(result) is Array
+            and result._birth < start
+            and not is_library_frame(sys._getframe(1))
+        ):
+            return alias(result, result._weak)
+        return result
+
+    return entry
+
+
+def named_operation(function: Callable[P, T], name: str, summary: str) -> Callable[P, T]:
+    """`operation`, for a function that a table or a factory made."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = summary
+    return operation(function)
+
+
+def call_with_options(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if options.is_in_operation:
+        return function(*args, **kwargs)
+    with options.changed(is_in_operation=True):
+        result = (
+            call_checked(function, args, kwargs)
+            if options.debug_nans
+            else function(*args, **kwargs)
+        )
+    if options.default_device is None:
+        return result
+    leaves, structure = registry.flatten(result)
+    return structure.unflatten(map(_placed, leaves))
+
+
+def _placed(x: Any) -> Any:
+    if type(x) is not Array or x._trace is not None or x._device is not None:
+        return x
+    return Array(x._type, x._weak, to_host(x), None, options.default_device)

@@ -1,0 +1,62 @@
+"""What each option may be, and contexts that set one for a block."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from lowering.runtime import client
+from plax._boundary import published
+from plax._options import options
+from plax.errors import ArgumentError
+from plax.lax._dot import _precision as as_precision
+
+
+def one_of(*choices: Any) -> Callable[[str, Any], Any]:
+    def checked(name: str, value: Any) -> Any:
+        if value not in choices:
+            listed = " or ".join(map(repr, choices))
+            raise ArgumentError(f"config: {name} must be {listed}, got {value!r:.60}.")
+        return choices[choices.index(value)]
+
+    return checked
+
+
+def _device(name: str, value: Any) -> Any:
+    if value is None or isinstance(value, client.Device):
+        return value
+    if not isinstance(value, str):
+        raise ArgumentError(f"config: {name} must be a device or a platform, got {value!r:.60}.")
+    return client.devices(value)[0]
+
+
+_FLAG = one_of(True, False)
+CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(("enable_x64", "tuning", "log_compiles", "disable_jit", "debug_nans"), _FLAG),
+    "numpy_rank_promotion": one_of("allow", "warn", "raise"),
+    "default_matmul_precision": lambda _, value: value and as_precision(value),
+    "default_device": _device,
+}
+
+
+def _for_a_block(name: str, summary: str) -> Callable[..., contextlib.AbstractContextManager[None]]:
+    def change(value: Any = True, /) -> contextlib.AbstractContextManager[None]:
+        return options.changed(**{name: CHECKS[name](name, value)})
+
+    return published(change, name, f"A context in which {summary}.")
+
+
+enable_x64 = _for_a_block("enable_x64", "64 bits are the default")
+log_compiles = _for_a_block("log_compiles", "each compilation is logged with its reason")
+disable_jit = _for_a_block(
+    "disable_jit", "jitted functions, branches and loops run as plain Python"
+)
+debug_nans = _for_a_block("debug_nans", "the checks of `debug.checks` are made")
+numpy_rank_promotion = _for_a_block(
+    "numpy_rank_promotion", 'broadcasting to more axes is let pass ("allow"), or not'
+)
+default_matmul_precision = _for_a_block(
+    "default_matmul_precision", "products and convolutions have this precision"
+)
+default_device = _for_a_block(
+    "default_device", "work on arrays that were not put anywhere goes to this device"
+)

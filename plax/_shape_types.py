@@ -1,0 +1,50 @@
+"""Describing an array without having one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from plax._dtypes import as_dtype
+from plax._entry import as_ints
+from plax.errors import ShapeError
+from txpr.types import ArrayType, DType, Shape
+
+
+@dataclass(frozen=True, init=False)
+class ShapeDtypeStruct:
+    """The shape and dtype of an array, where its contents are not needed."""
+
+    shape: Shape
+    dtype: DType
+    weak_type: bool
+
+    def __init__(self, shape: Iterable[int], dtype: Any, weak_type: bool = False) -> None:
+        type = ArrayType(as_ints(shape, "ShapeDtypeStruct"), as_dtype(dtype))
+        self.__dict__.update(shape=type.shape, dtype=type.dtype, weak_type=weak_type)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return ArrayType(self.shape, self.dtype).size
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ShapeError("a scalar has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def update(self, **changes: Any) -> Self:
+        """A copy with another `shape`, `dtype` or `weak_type`."""
+        return type(self)(**{**vars(self), **changes})
+
+
+class ShapedArray(ShapeDtypeStruct):
+    """What `typeof` gives."""
+
+    def __str__(self) -> str:
+        return f"{'~' * self.weak_type}{self.dtype.name}[{','.join(map(str, self.shape))}]"

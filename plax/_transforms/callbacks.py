@@ -1,0 +1,169 @@
+"""Calling ordinary Python from a transformed function, when it runs."""
+
+import contextvars
+import functools
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array, from_host, to_host
+from plax._boundary import public
+from plax._dispatch import apply_all
+from plax._dtypes import PYTHON_KINDS, as_dtype, is_wide, of_kind
+from plax._effects import apply_effect
+from plax._entry import as_array, as_arrays
+from plax._promotion import adopt, converted
+from plax._transforms.arguments import check_callable, leaf_names, name_of
+from plax._transforms.structures import described
+from plax.errors import ArgumentError, DTypeError, ShapeError
+from txpr.host import HostFunction
+from txpr.lists import chosen, merge, others
+from txpr.primitives.foreign import VmapMethod
+from txpr.types import ANY, KEY, ArrayType, NDArray
+
+
+class _Call:
+    """A function, and its arguments but for the arrays among them."""
+
+    def __init__(self, kind: str, fun: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        check_callable(fun, kind)
+        self._fun, self.title = fun, f"{kind}: {name_of(fun)}"
+        leaves, self._structure = registry.flatten((args, kwargs))
+        self._is_array = [isinstance(x, Array | np.ndarray | np.generic) for x in leaves]
+        self._rest = others(leaves, self._is_array)
+        self.operands = as_arrays(chosen(leaves, self._is_array), kind)
+
+    def host_function(self, finish: Callable[[Any, Sequence[ArrayType]], Sequence[NDArray]]) -> str:
+        fun, structure, is_array, rest = self._fun, self._structure, self._is_array, self._rest
+
+        def call(types: Sequence[ArrayType], *arrays: NDArray) -> Sequence[NDArray]:
+            given = [from_host(x) if x.dtype == KEY else np.array(x) for x in arrays]
+            args, kwargs = structure.unflatten(merge(is_array, given, rest))
+            return finish(fun(*args, **kwargs), types)
+
+        # In a context of its own, as a trace may be open around it.
+        return HostFunction(name_of(fun), lambda *args: contextvars.Context().run(call, *args))
+
+
+def _as_declared(leaf: Any, type_: ArrayType, subject: str) -> NDArray:
+    x = (
+        adopt(leaf, type_.dtype, subject)
+        if type(leaf) in PYTHON_KINDS
+        else as_array(leaf, subject, ANY)
+    )
+    if x is not leaf and is_wide(x.dtype) and of_kind(x._type.kind, False) == type_.dtype:
+        x = converted(leaf, type_.dtype, subject)  # NumPy's 64 bits narrow, here as anywhere
+    if x._type is not type_:
+        raise (DTypeError if x.shape == type_.shape else ShapeError)(
+            f"{subject} is {x._type}, but was declared as {type_}.\n"
+            "Convert or reshape it in the callback, or correct result_shape_dtypes."
+        )
+    return np.ascontiguousarray(to_host(x)).reshape(x.shape)
+
+
+def _checked(title: str, structure: Any, result: Any, types: Sequence[ArrayType]) -> list[NDArray]:
+    leaves, returned = registry.flatten(result)
+    names = leaf_names([("result", result)])
+    wanted = structure.unflatten(types)
+    # As in JAX, a list may stand for a tuple.
+    if returned != structure and not (
+        _is_flat(result) and _is_flat(wanted) and len(leaves) == len(types)
+    ):
+        raise ArgumentError(
+            f"{title} returned {described(result)}, but was declared to return {wanted}."
+        )
+    triples = zip(leaves, types, names, strict=True)
+    return [_as_declared(leaf, type, f"{title}: {name}") for leaf, type, name in triples]
+
+
+def _is_flat(tree: Any) -> bool:
+    return isinstance(tree, tuple | list) and registry.flatten(tree)[1].num_nodes == len(tree) + 1
+
+
+def declared(kind: str, descriptions: Any) -> tuple[Any, dict[str, Any]]:
+    """The structure of `result_shape_dtypes`, and the parameters that hold its types."""
+    leaves, structure = registry.flatten(descriptions)
+    for leaf in leaves:
+        if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+            raise ArgumentError(
+                f"{kind}: result_shape_dtypes must hold arrays or ShapeDtypeStructs, "
+                f"got {leaf!r:.60}."
+            )
+    types = [ArrayType(tuple(x.shape), as_dtype(x.dtype)) for x in leaves]
+    return structure, {
+        "shapes": tuple(x.shape for x in types),
+        "dtypes": tuple(x.dtype for x in types),
+    }
+
+
+def as_vmap_method(kind: str, method: str | None) -> str:
+    method = "sequential" if method in (None, "sequential_unrolled") else method
+    if method not in typing.get_args(VmapMethod):
+        raise ArgumentError(
+            f"{kind}: {method!r} is not a vmap_method.\nUse one of {typing.get_args(VmapMethod)}."
+        )
+    return str(method)
+
+
+@public
+def pure_callback(
+    callback: Callable[..., Any],
+    result_shape_dtypes: Any,
+    /,
+    *args: Any,
+    vmap_method: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """`callback(*args, **kwargs)`, called on NumPy arrays when the program runs.
+
+    It must be pure, as it may be skipped or repeated, and return the types that
+    `result_shape_dtypes` describes. Under `vmap` it is called for each element, or once for the
+    batch if `vmap_method` is "expand_dims" or "broadcast_all".
+
+    >>> import numpy, plax
+    >>> print(plax.jit(lambda x: plax.pure_callback(numpy.cbrt, x, x))(8.0))
+    2.0
+    """
+    call = _Call("pure_callback", callback, args, kwargs)
+    structure, params = declared("pure_callback", result_shape_dtypes)
+    params["function"] = call.host_function(functools.partial(_checked, call.title, structure))
+    params["vmap_method"] = as_vmap_method("pure_callback", vmap_method)
+    return structure.unflatten(apply_all("pure_callback", call.operands, (), params))
+
+
+@public
+def io_callback(
+    callback: Callable[..., Any],
+    result_shape_dtypes: Any,
+    /,
+    *args: Any,
+    ordered: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """As `pure_callback`, for a function with effects: it is called once, in program order."""
+    call = _Call("io_callback", callback, args, kwargs)
+    structure, params = declared("io_callback", result_shape_dtypes)
+    function = call.host_function(functools.partial(_checked, call.title, structure))
+    return structure.unflatten(
+        apply_effect("io_callback", call.operands, function=function, **params)
+    )
+
+
+@public
+def debug_callback(
+    callback: Callable[..., Any],
+    /,
+    *args: Any,
+    ordered: bool = True,
+    partitioned: bool = False,
+    **kwargs: Any,
+) -> None:
+    """Call `callback(*args, **kwargs)` on NumPy arrays when the program runs, under any transform.
+
+    Calls come once each and in program order, and under `vmap` once per element.
+    """
+    call = _Call("debug.callback", callback, args, kwargs)
+    apply_effect("debug_callback", call.operands, function=call.host_function(lambda *_: ()))

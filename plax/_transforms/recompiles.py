@@ -1,0 +1,116 @@
+"""Saying why a jitted function is compiled again."""
+
+import collections
+import types
+import warnings
+import weakref
+from typing import Any, NamedTuple
+
+from lowering.runtime.pytrees import registry
+from plax._options import TRACED, for_tracing, options
+from plax._transforms.arguments import argument_names, leaf_names, name_of
+from plax._transforms.signature import Signature, static_key
+from plax._transforms.structures import Spelled, difference
+from plax.errors import RecompilationWarning
+from txpr.source import user_source
+
+_TOO_OFTEN = 16
+_REMEMBERED = 32
+
+_seen: weakref.WeakSet[types.CodeType] = weakref.WeakSet()
+
+
+class _Summary(NamedTuple):
+    """A call without its arrays."""
+
+    structure: Any
+    types: list[Spelled]
+    statics: dict[Any, Any]
+    settings: dict[str, Any]
+
+    def arguments(self, fun: Any) -> dict[str, Any]:
+        args, kwargs = self.structure.unflatten(self.types)
+        return {**dict(zip(argument_names(fun, len(args)), args, strict=True)), **kwargs}
+
+
+class History:
+    """The latest signatures for which one function was compiled."""
+
+    def __init__(self) -> None:
+        self._earlier: collections.deque[_Summary] = collections.deque(maxlen=_REMEMBERED)
+        self._count = 0
+
+    def note(self, call: Signature) -> None:
+        spelled = [Spelled(f"{'weak ' * x._weak}{x._type}") for x in call.arrays]
+        now = _Summary(
+            call.structure,
+            spelled,
+            call.statics,
+            dict(zip(TRACED, for_tracing(options), strict=True)),
+        )
+        self._count += 1
+        if options.log_compiles:
+            import logging  # which most programs can start without
+
+            logging.getLogger("plax").warning(self._explain(call, now))
+        if self._count == _TOO_OFTEN and not str(getattr(call.fun, "__module__", "")).startswith(
+            "plax."
+        ):
+            _warn(
+                f"{name_of(call.fun)} has been compiled {_TOO_OFTEN} times. "
+                f"{self._explain(call, now)}\n"
+                "Pad arrays to a few shapes, and pass values that vary as ordinary arguments. "
+                'plax.config.update("log_compiles", True) gives the reason each time.'
+            )
+        self._earlier.append(now)
+        if isinstance(code := getattr(call.fun, "__code__", None), types.CodeType):
+            _seen.add(code)
+
+    def _explain(self, call: Signature, now: _Summary) -> str:
+        name = name_of(call.fun)
+        if self._earlier:
+            # Against the nearest earlier call, and of those the latest.
+            changes = min(
+                (_changes(call.fun, old, now) for old in reversed(self._earlier)), key=len
+            )
+            return f"Compiling {name} again: {'; '.join(changes[:5]) or 'its tape was not kept'}."
+        listed = ", ".join(map("{}: {}".format, call.names(), now.types))
+        is_new_object = getattr(call.fun, "__code__", None) in _seen and not hasattr(
+            call.fun, "__wrapped__"
+        )
+        note = " It is a new function with the code of an earlier one: jit it once and keep it."
+        return f"Compiling {name}({listed:.500}).{note * is_new_object}"
+
+
+def _changes(fun: Any, old: _Summary, new: _Summary) -> list[str]:
+    pairs = []
+    before, after = old.arguments(fun), new.arguments(fun)
+    for name in {**before, **after}:
+        if name not in before or name not in after:
+            pairs.append(
+                (name, *(repr(x[name]) if name in x else "not given" for x in (before, after)))
+            )
+            continue
+        (a, structure), (b, other) = (registry.flatten(x[name]) for x in (before, after))
+        if structure != other:
+            pairs.append(difference(name, before[name], after[name]))
+        else:
+            pairs += zip(leaf_names([(name, after[name])]), a, b, strict=True)
+    changes = [f"{path} changed from {a} to {b}" for path, a, b in pairs if a != b]
+    for place in old.statics.keys() & new.statics.keys():
+        a, b = old.statics[place], new.statics[place]
+        if static_key(a) != static_key(b):
+            name = place if isinstance(place, str) else argument_names(fun, place + 1)[place]
+            changes.append(f"the static argument {name} changed from {a!r:.80} to {b!r:.80}")
+    changes += [
+        f"the option {name} changed from {old.settings[name]} to {value}"
+        for name, value in new.settings.items()
+        if old.settings[name] != value
+    ]
+    return changes
+
+
+def _warn(message: str) -> None:
+    source = user_source()
+    file, line = (source.file, source.line) if source else ("plax", 0)
+    warnings.warn_explicit(message, RecompilationWarning, file, line)

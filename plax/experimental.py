@@ -1,0 +1,6 @@
+"""What JAX has under this name and plax has at its top."""
+
+from plax._settings import enable_x64
+from plax._transforms.callbacks import io_callback
+
+__all__ = ["enable_x64", "io_callback"]

@@ -1,0 +1,58 @@
+"""A pytree as one vector."""
+
+from collections.abc import Callable
+from typing import Any
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._entry import as_arrays
+from plax._promotion import converted
+from plax.errors import DTypeError, ShapeError
+from plax.tree_util import tree_flatten
+from txpr.types import ArrayType
+
+__all__ = ["ravel_pytree"]
+
+
+class _Unravel:
+    """Equal for trees of equal types, so that it can be a static argument."""
+
+    def __init__(self, structure: Any, types: tuple[ArrayType, ...], flat: ArrayType) -> None:
+        self._key = structure, types, flat
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Unravel) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @public
+    def __call__(self, vector: ArrayLike) -> Any:
+        structure, types, flat = self._key
+        x = vector if type(vector) is Array else converted(vector, flat.dtype, "unravel")
+        is_mixed = any(type.dtype != flat.dtype for type in types)
+        if x.shape != flat.shape or (is_mixed and x.dtype != flat.dtype):
+            error = DTypeError if x.shape == flat.shape else ShapeError
+            raise error(f"unravel: expected the vector of a tree, {flat}, got {x._type}.")
+        parts = lax.split(x, [type.size for type in types]) if types else []
+        return structure.unflatten(
+            lax.reshape(part.astype(type.dtype) if is_mixed else part, type.shape)
+            for part, type in zip(parts, types, strict=True)
+        )
+
+
+@public
+def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
+    """The elements of all leaves in one vector, and the function that makes a tree of such a one.
+
+    >>> import plax, plax.numpy as np
+    >>> vector, unravel = plax.flatten_util.ravel_pytree({"w": np.ones((1, 2)), "b": 3.0})
+    >>> print(vector, unravel(2 * vector)["w"])
+    [3. 1. 1.] [[2. 2.]]
+    """
+    leaves, structure = tree_flatten(pytree)
+    arrays = [x.astype(x.dtype) for x in as_arrays(leaves, "ravel_pytree")]
+    vector = xp.concatenate(arrays, axis=None) if arrays else xp.zeros(0)
+    return vector, _Unravel(structure, tuple(x._type for x in arrays), vector._type)

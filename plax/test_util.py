@@ -1,0 +1,125 @@
+"""Checking derivatives against finite differences."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plax._array import Array, from_host
+from plax._boundary import public
+from plax._dtypes import float0
+from plax._entry import as_arrays
+from plax._transforms.autodiff import jvp, vjp
+from plax.errors import ArgumentError
+from plax.tree_util import tree_flatten, tree_leaves, tree_map
+from txpr.types import NDArray, real_dtype
+
+__all__ = ["check_grads"]
+
+# By the bytes of a real number: the step of a difference, and the error that it leaves.
+_STEPS = {1: 0.25, 2: 5e-2, 4: 2e-3, 8: 1e-5}
+_TOLERANCES = {1: 0.5, 2: 0.1, 4: 2e-3, 8: 1e-5}
+
+
+def _arrays(tree: Any) -> Any:
+    leaves, structure = tree_flatten(tree)
+    return structure.unflatten(as_arrays(leaves, "check_grads"))
+
+
+def _inexact(tree: Any) -> list[Array]:
+    return [x for x in tree_leaves(tree) if type(x) is Array and x._type.is_inexact]
+
+
+def _wide(x: Array) -> NDArray:
+    return np.asarray(x).astype(np.complex128 if x._type.kind == "c" else np.float64)
+
+
+class _Checker:
+    def __init__(self, atol: float | None, rtol: float | None, eps: float | None) -> None:
+        self._atol, self._rtol, self._eps = atol, rtol, eps
+        self._generator = np.random.default_rng(0)
+
+    def _random_like(self, tree: Any) -> Any:
+        def one(x: Array) -> Any:
+            if not x._type.is_inexact:
+                return np.zeros(x.shape, float0)
+            real, imaginary = self._generator.standard_normal((2, *x.shape))
+            values = real + 1j * imaginary if x._type.kind == "c" else real
+            return from_host(np.asarray(values).astype(x.dtype))
+
+        return tree_map(one, tree)
+
+    def check(
+        self, f: Callable[..., Any], args: Any, modes: Sequence[str], order: int, title: str
+    ) -> None:
+        result, direction = _arrays(f(*args)), self._random_like(args)
+        width = min((real_dtype(x.dtype).itemsize for x in _inexact((args, result))), default=8)
+        step = self._eps or _STEPS[width]
+        atol, rtol = (_TOLERANCES[width] if x is None else x for x in (self._atol, self._rtol))
+
+        def at(shift: float) -> list[Array]:
+            moved = tree_map(lambda x, d: x + shift * d if type(d) is Array else x, args, direction)
+            return _inexact(_arrays(f(*moved)))
+
+        pairs = zip(at(step), at(-step), strict=True)
+        slopes = [(_wide(ahead) - _wide(behind)) / (2 * step) for ahead, behind in pairs]
+
+        def compare(got: Any, wanted: Any, slack: float, subject: str) -> None:
+            message = f"{subject} differs from finite differences"
+            np.testing.assert_allclose(got, wanted, rtol, atol * slack, False, message)
+
+        if "fwd" in modes:
+            for tangent, slope in zip(_inexact(jvp(f, args, direction)[1]), slopes, strict=True):
+                # A direction is as long as the root of its size, and a difference's error with it.
+                compare(_wide(tangent), slope, _length(direction), f"the jvp of {title}")
+            if order > 1:
+                forward = lambda *x: _inexact(jvp(f, x, direction)[1])  # noqa: E731
+                self.check(forward, args, modes, order - 1, f"the jvp of {title}")
+        if "rev" in modes:
+            weights = self._random_like(result)
+
+            def backward(*x: Any) -> list[Array]:
+                return _inexact(vjp(f, *x)[1](weights))
+
+            got = _inner(list(map(_wide, backward(*args))), direction)
+            slack = _length(direction) * _length(weights)
+            compare(got, _inner(slopes, weights), slack, f"the vjp of {title}")
+            if order > 1:
+                self.check(backward, args, modes, order - 1, f"the vjp of {title}")
+
+
+def _length(tree: Any) -> float:
+    return max(float(np.sqrt(sum(x.size for x in _inexact(tree)))), 1)
+
+
+def _inner(arrays: Sequence[NDArray], tree: Any) -> float:
+    return float(
+        sum(np.sum(x * _wide(y)).real for x, y in zip(arrays, _inexact(tree), strict=True))
+    )
+
+
+@public
+def check_grads(
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    order: int,
+    modes: Sequence[str] = ("fwd", "rev"),
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+) -> None:
+    """Raise AssertionError unless the derivatives of `f` at `args` match finite differences.
+
+    Every mixture of `modes` is tried up to `order`, along seeded random directions. The step `eps`
+    and the tolerances suit the narrowest dtype unless they are given.
+
+    >>> import plax
+    >>> plax.test_util.check_grads(plax.numpy.tanh, (0.5,), order=2)
+    """
+    modes = [modes] if isinstance(modes, str) else modes
+    if not modes or not set(modes) <= {"fwd", "rev"} or order < 1:
+        raise ArgumentError(
+            f'check_grads: needs modes among "fwd" and "rev" and a positive order, '
+            f"got {modes} and {order}."
+        )
+    _Checker(atol, rtol, eps).check(f, _arrays(tuple(args)), modes, order, "f")

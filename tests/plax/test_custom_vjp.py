@@ -1,0 +1,136 @@
+import functools
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from plax import custom_vjp, errors, grad, jit, lax, vmap
+from tests.derivatives import check_derivatives
+from tests.support import WAYS, assert_same, generator
+
+X = np.float32([0.5, -1, 2])
+each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+
+
+@custom_vjp
+def wave(x, y):
+    return pnp.sin(x) * y, pnp.argmax(x)
+
+
+wave.defvjp(
+    lambda x, y: (wave(x, y), (x, y)),
+    lambda saved, g: (g[0] * pnp.cos(saved[0]) * saved[1], pnp.sum(g[0] * pnp.sin(saved[0]))),
+)
+
+
+@functools.partial(custom_vjp, nondiff_argnums=0)
+def clipped(limit, x):
+    return x
+
+
+clipped.defvjp(lambda limit, x: (x, None), lambda limit, _, g: (pnp.clip(g, -limit, limit),))
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        lambda f: f,
+        jit,
+        plax.checkpoint,
+        lambda f: lambda x, y: vmap(f, (0, None))(pnp.stack([x, 2 * x]), y),
+        lambda f: lambda x, y: lax.scan(lambda c, _: (f(c, y), None), x, length=2)[0],
+        lambda f: lambda x, y: lax.cond(y > 0, f, lambda x, y: x, x, y),
+    ],
+)
+def test_a_linear_rule_gives_both_modes_to_second_order(inside):
+    point = [plax.from_numpy(np.float64(X)), plax.from_numpy(np.float64(1.5))]
+    function = inside(lambda x, y: wave(x, y)[0])
+    check_derivatives(lambda *x: [function(*x)], point, generator("wave"))
+
+
+@each_way
+def test_a_rule_that_is_not_linear_has_reverse_mode_only(way):
+    assert way(vmap(grad(lambda x: 3 * x * clipped(1.0, x))))(X).tolist() == [2.5, -4, 7]
+    with pytest.raises(errors.DerivativeError, match=r"backward rule.*not linear"):
+        way(lambda x: plax.jvp(lambda x: clipped(1.0, x), (x,), (x,)))(X)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [lambda g: g + 1, pnp.ones_like, pnp.sign, lambda g: g * g, lambda g: pnp.where(g > 0, g, 0)],
+)
+def test_forward_mode_never_guesses(rule):
+    f = custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), lambda _, g: (rule(g),))
+    with pytest.raises(errors.DerivativeError, match="not linear"):
+        plax.jvp(f, (1.0,), (1.0,))
+
+
+@each_way
+def test_rules_may_close_over_traced_values_and_leave_zeros_out(way):
+    def loss(x, scale):
+        f = custom_vjp(lambda tree, n: tree["a"] * scale)
+        f.defvjp(
+            lambda *args: (f(*args), "any object"),
+            lambda _, g: ({"a": g * scale**2, "b": None}, None),
+        )
+        return f({"a": x, "b": [x, x]}, 3)
+
+    assert_same(way(vmap(grad(loss, (0, 1))))(X, X + 1), ((X + 1) ** 2, X))
+
+
+def test_outside_jit_both_rules_may_use_numpy():
+    f = custom_vjp(lambda x: pnp.asarray(np.sinh(np.asarray(x))))
+    f.defvjp(lambda x: (f(x), x), lambda x, g: (np.cosh(np.asarray(x)) * np.asarray(g),))
+    assert_same(grad(lambda x: 2 * f(x).sum())(X), 2 * np.cosh(X))
+
+
+@each_way
+def test_a_backward_rule_prints_once(way, capsys):
+    f = custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), lambda _, g: (plax.debug.print("{}", g), (g,))[1])
+    way(grad(lambda x: lax.scan(lambda c, _: (2 * f(c), None), x, length=2)[0]))(X[0])
+    assert capsys.readouterr().out.split() == ["2.0", "4.0"]
+
+
+def test_an_elementwise_rule_in_an_untaken_branch_adds_no_nan():
+    root = custom_vjp(pnp.sqrt)
+    root.defvjp(lambda x: (root(x),) * 2, lambda y, g: (g / (2 * y),))
+    assert grad(lambda x: pnp.where(x > 0, root(x), x))(-1.0) == 1
+
+
+def test_custom_gradient_and_closure_convert():
+    f = plax.custom_gradient(lambda x, y: (x * y, lambda g: (g * x, g * y)))
+    assert_same(grad(f, (0, 1))(2.0, 3.0), (np.float32(2), np.float32(3)))
+
+    def outer(a):
+        converted, values = plax.closure_convert(lambda x: a * x, 1.0)
+        return converted(3.0, *(2 * value for value in values))
+
+    assert grad(outer)(5.0) == 6
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (lambda g: g, r"tuple with a cotangent for each of \(params\).*returns f32\[\]"),
+        (lambda g: ({"w": [g, g]},), r"returns f32\[\] for params.w.1, which is f32\[3\]"),
+        (
+            lambda g: ({"w": (g, X)},),
+            r"returns \(f32\[\], .*\) for params.w, which is \[f32\[\], f32\[3\]\]",
+        ),
+        (lambda g: ({"w": [g, X.astype("f2")]},), r"f16\[3\] for params.w.1, which is f32\[3\]"),
+    ],
+)
+@pytest.mark.parametrize("inside", [lambda f: f, jit])
+def test_a_wrong_backward_rule_names_the_leaf_and_both_types(given, message, inside):
+    f = custom_vjp(lambda params: params["w"][0])
+    f.defvjp(lambda params: (f(params), None), lambda _, g: given(g))
+    with pytest.raises(errors.DerivativeError, match=message):
+        grad(inside(f))({"w": [1.0, X]})
+
+
+def test_a_missing_rule_is_named():
+    with pytest.raises(errors.DerivativeError, match="defvjp"):
+        grad(custom_vjp(pnp.sin))(1.0)

@@ -1,0 +1,50 @@
+"""Calls of Python functions on NumPy arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from txpr.host import resolve
+from txpr.primitive import Types, primitive
+from txpr.primitives.effects import Report
+from txpr.primitives.foreign import Foreign, VmapMethod, declared_types
+from txpr.types import DType, NDArray, Shape
+
+
+@primitive("debug_callback")
+class DebugCallback(Report):
+    def infer_types(self, types: Types, regions: tuple[()], *, function: str) -> Types:
+        return ()
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[()], *, function: str
+    ) -> Sequence[NDArray]:
+        return resolve(function)((), *arrays)
+
+
+@primitive("pure_callback", "io_callback")
+class Callback(Foreign):
+    """The function is told the types that it must return, and answers for them."""
+
+    is_on_host = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.has_effect = name == "io_callback"
+
+    def infer_types(
+        self,
+        types: Types,
+        regions: tuple[()],
+        *,
+        function: str,
+        shapes: tuple[Shape, ...],
+        dtypes: tuple[DType, ...],
+        vmap_method: VmapMethod = "sequential",
+    ) -> Types:
+        return declared_types(self.name, shapes, dtypes)
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[()], **params: Any
+    ) -> Sequence[NDArray]:
+        types = declared_types(self.name, params["shapes"], params["dtypes"])
+        return resolve(params["function"])(types, *arrays)

@@ -1,0 +1,37 @@
+"""A call of a native kernel that is registered with XLA."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from txpr.errors import ArgumentError
+from txpr.primitive import Types, primitive
+from txpr.primitives.foreign import Foreign, VmapMethod, declared_types
+from txpr.types import DType, NDArray, Shape
+
+
+@primitive("custom_call")
+class CustomCall(Foreign):
+    """`attributes` is the kernel's configuration, as MLIR spells a dictionary's entries."""
+
+    has_numpy_rule = False
+
+    def infer_types(
+        self,
+        types: Types,
+        regions: tuple[()],
+        *,
+        function: str,
+        shapes: tuple[Shape, ...],
+        dtypes: tuple[DType, ...],
+        attributes: str = "",
+        vmap_method: VmapMethod = "sequential",
+    ) -> Types:
+        return declared_types(self.name, shapes, dtypes)
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[()], **params: Any
+    ) -> Sequence[NDArray]:
+        raise ArgumentError(
+            f"{self.name}: only XLA can run the native kernel {params['function']}.\n"
+            "Compile the program, or make the kernel a plax.extend.Primitive with a NumPy rule."
+        )

@@ -1,0 +1,101 @@
+"""A linear function that is known by its transpose: the derivative that `custom_vjp` gives."""
+
+from collections.abc import Sequence
+
+from txpr.builder import bind_all, current
+from txpr.compose import all_batched
+from txpr.cost import total_flops
+from txpr.errors import DerivativeError, ShapeError
+from txpr.interpret import run
+from txpr.lists import cut
+from txpr.passes.batch import batch
+from txpr.passes.jvp import push_forward
+from txpr.passes.linearity import check_linear
+from txpr.passes.prune import prune, without_effects
+from txpr.passes.reverse import backward
+from txpr.primitive import Cotangents, Operands, Primitive, Types, Values, primitive
+from txpr.primitives.elementwise import Elementwise
+from txpr.tangents import Cotangent, Linear, Tangent
+from txpr.tape import Op, Params, Tape, kept_on_tape
+from txpr.types import Flags, NDArray, describe
+from txpr.values import Literal
+
+
+@primitive("from_transpose")
+class FromTranspose(Primitive):
+    """The operands are `known` values and tangents. The region maps those values and cotangents of
+    the results to cotangents of the tangents.
+
+    Reverse mode runs the region as it is, so it need be linear only for forward mode.
+    """
+
+    def infer_types(self, types: Types, regions: tuple[Tape], *, known: int) -> Types:
+        (region,) = regions
+        if known < 0 or (*region.input_types[:known], *region.output_types) != tuple(types):
+            raise ShapeError(
+                f"{self.name}: {region.name} is not the transpose of a function of "
+                f"{describe(types)} of which {known} are known."
+            )
+        return region.input_types[known:]
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[Tape], *, known: int
+    ) -> Sequence[NDArray]:
+        return run(_forward(regions[0], known), arrays)
+
+    def body(self, regions: tuple[Tape, ...], params: Params) -> Tape:
+        return _forward(regions[0], params["known"])
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        return push_forward(self.body(op.regions, op.params), primals, tangents)
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        known = [x for x in operands[: op.params["known"]] if not isinstance(x, Linear)]
+        if len(known) < op.params["known"]:
+            raise self.not_linear()
+        pairs = zip(cotangents, op.results, strict=True)
+        given = [Literal(y.type, 0) if x is None else x.settled() for x, y in pairs]
+        results = current().replay(op.regions[0], [*known, *given])
+        first = cotangents[0]
+        mask = first.mask if first and len(given) == 1 and _is_elementwise(op.regions[0]) else None
+        return [
+            *[None] * len(known),
+            *(
+                None
+                if isinstance(x, Literal) and not x.scalar
+                else Cotangent(x, mask if mask and mask.shape == x.shape else None)
+                for x in results
+            ),
+        ]
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        (region,), count = op.regions, op.params["known"]
+        (known, tangents), flags = cut(operands, count), (True,) * len(op.results)
+        region = batch(region, size, (*batched[:count], *flags), (True,) * len(tangents))[0]
+        operands = [*known, *all_batched(tangents, batched[count:], size)]
+        return bind_all(self.name, operands, (region,), known=count), flags
+
+    def count_flops(self, op: Op) -> int:
+        return total_flops(op.regions[0])
+
+
+def _is_elementwise(tape: Tape) -> bool:
+    return all(isinstance(op.primitive, Elementwise) for op in tape.ops)
+
+
+@kept_on_tape
+def _forward(region: Tape, known: int) -> Tape:
+    linear = prune(without_effects(region))
+    try:
+        check_linear(linear, tuple(i >= known for i in range(len(linear.inputs))))
+        return backward(linear, known)
+    except DerivativeError as cause:
+        error = DerivativeError(
+            f"forward mode goes through a custom_vjp by transposing its backward rule, and "
+            f"{region.name} is not linear in its cotangent ({cause.message.partition(':')[0]}).\n"
+            "Use reverse mode, or give the function a rule with custom_jvp."
+        )
+        error._place(cause.source)
+        raise error from None

@@ -1,0 +1,71 @@
+"""Looking for NaN in a value, and in the derivatives that pass through it."""
+
+import math
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from txpr.builder import bind, bind_all
+from txpr.compose import concatenate, reshape
+from txpr.primitive import Cotangents, Operands, primitive, sole
+from txpr.primitives.casts import Identity
+from txpr.primitives.regions.lanes import row
+from txpr.tangents import Tangent
+from txpr.tape import Op
+from txpr.types import ArrayType, counter_dtype
+from txpr.values import Value
+
+
+def check_all(ok: Value, format: str, beside: Sequence[Value], fault: str) -> None:
+    """Check every element of `ok`.
+
+    Field 0 of `format` is the index of the first that fails. The others are the elements there of
+    the arrays `beside`, which have its shape.
+    """
+    size = ok.type.size
+    if size == 0:
+        return
+    flat = reshape(bind("stop_gradient", ok), [size])
+    place = bind("argmin", flat, axis=0, dtype=counter_dtype(size))
+    digits = [
+        reshape(bind("rem", place / math.prod(ok.shape[axis + 1 :]), place * 0 + extent), [1])
+        for axis, extent in enumerate(ok.shape)
+    ]
+    index = concatenate(digits, 0) if digits else place
+    shown = [row(reshape(bind("stop_gradient", x), [size]), place) for x in beside]
+    bind_all("check", [row(flat, place), index, *shown], format=format, fault=fault)
+
+
+def at_index(x: Value) -> str:
+    """The words for field 0 of `check_all`."""
+    return " at index {0}" if x.ndim else ""
+
+
+@primitive("watch")
+class Watch(Identity):
+    """The identity, on an operand or a result of the user's `operation`.
+
+    It checks the tangent of a result and the cotangent of an operand, so that a NaN is laid to the
+    operation whose derivative made it.
+    """
+
+    def infer(  # type: ignore[override]
+        self, x: ArrayType, *, operation: str, side: typing.Literal["operand", "result"]
+    ) -> ArrayType:
+        return x
+
+    def compute(self, x: Any, **params: Any) -> Any:
+        return x
+
+    def jvp(self, out: Value, x: Value, dx: Value, *, operation: str, side: str) -> Tangent:
+        if side == "result":
+            format = f"{operation}: in forward mode, the tangent of the result, {x.type}, is NaN"
+            check_all(dx.equals(dx), f"{format}{at_index(x)}, where that is {{1}}.", [x], "invalid")
+        return bind(self.name, dx, operation=operation, side=side)
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        if op.params["side"] == "operand":
+            x = sole(cotangents).settled()
+            format = f"{op.params['operation']}: in the backward pass, the gradient of an operand"
+            check_all(x.equals(x), f"{format}, {x.type}, is NaN{at_index(x)}.", [], "invalid")
+        return cotangents
