@@ -8,7 +8,7 @@ from plax._dispatch import apply
 from plax.lax._operands import of_one_dtype, of_one_shape
 
 __all__ = [
-    "bessel_i0e", "bessel_i1e", "digamma", "igamma", "igamma_grad_a", "igammac",
+    "bessel_i0e", "bessel_i1e", "betainc", "digamma", "igamma", "igamma_grad_a", "igammac",
     "lgamma", "polygamma", "random_gamma_grad", "zeta",
 ]  # fmt: skip
 
@@ -63,6 +63,12 @@ def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
 def random_gamma_grad(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative by `a` of a sample `x` from the gamma distribution, at a fixed quantile."""
     return _strict("random_gamma_grad", a, x)
+
+
+@public
+def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
+    """The regularised incomplete beta function."""
+    return _strict("betainc", a, b, x)
 
 
 @public

@@ -3,19 +3,22 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from plax._array import Array
 from plax._boundary import public
 from plax._dispatch import apply
 from plax._promotion import align, broadcast, cast, common_shape, promote
+from plax.errors import ArgumentError
 from txpr.primitives.checks import check_kind
 from txpr.types import FLOAT, accumulator
 
+T = TypeVar("T", Array, tuple[Array, Array])
+
 
 def evaluate(
-    name: str, formula: Callable[..., Array], arguments: Sequence[Any], kinds: str = FLOAT
-) -> Array:
+    name: str, formula: Callable[..., T], arguments: Sequence[Any], kinds: str = FLOAT
+) -> T:
     """Call `formula` on arrays of one inexact dtype, which is float32 at the least.
 
     They are not broadcast, so that what depends on a scalar alone is computed once.
@@ -24,24 +27,30 @@ def evaluate(
     dtype, weak = arrays[0].dtype, arrays[0]._weak
     check_kind(name, arrays[0]._type, kinds, "arguments")
     shape = common_shape(name, [x.shape for x in arrays])
+
+    def finished(x: Array) -> Array:
+        return broadcast(cast(x, dtype, weak), shape)
+
     result = formula(*(cast(x, accumulator(dtype)) for x in arrays))
-    return broadcast(cast(result, dtype, weak), shape)
+    if isinstance(result, tuple):
+        return finished(result[0]), finished(result[1])
+    return finished(result)
 
 
-def elementwise(formula: Callable[..., Array], kinds: str = FLOAT) -> Callable[..., Array]:
-    """The public function for a formula, each of whose arguments is an array."""
+def elementwise(formula: Callable[..., T]) -> Callable[..., T]:
+    """The public function for a formula, each of whose arguments is a real array."""
     signature = inspect.signature(formula)
 
     @functools.wraps(formula)
-    def function(*args: Any, **kwargs: Any) -> Array:
+    def function(*args: Any, **kwargs: Any) -> T:
         if kwargs or len(args) != len(signature.parameters):
             try:
                 bound = signature.bind(*args, **kwargs)
             except TypeError as error:
-                raise TypeError(f"{formula.__name__}: {error}") from None
+                raise ArgumentError(f"{formula.__name__}: {error}.") from None
             bound.apply_defaults()
             args = bound.args
-        return evaluate(formula.__name__, formula, args, kinds)
+        return evaluate(formula.__name__, formula, args)
 
     return public(function)
 

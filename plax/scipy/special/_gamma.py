@@ -9,10 +9,12 @@ from plax._boundary import public
 from plax._entry import as_int
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import elementwise, evaluate, primitive
+from txpr.primitives.special.gamma import LARGE, STIRLING
+from txpr.types import INEXACT
 
 __all__ = [
-    "beta", "betaln", "comb", "digamma", "factorial", "gamma", "gammainc", "gammaincc",
-    "gammaln", "gammasgn", "multigammaln", "poch", "polygamma", "zeta",
+    "beta", "betainc", "betaincc", "betaln", "comb", "digamma", "factorial", "gamma", "gammainc",
+    "gammaincc", "gammaln", "gammasgn", "loggamma", "multigammaln", "poch", "polygamma",
 ]  # fmt: skip
 
 
@@ -41,10 +43,40 @@ def gammaln(x: Array) -> Array:
     return lax.lgamma(x)
 
 
-@elementwise
-def gamma(x: Array) -> Array:
-    """The gamma function."""
-    return primitive("gamma", x)
+def _complex_loggamma(z: Array) -> Array:
+    # Reflect, then step up to where Stirling's series holds (DLMF 5.5.3, 5.11.1).
+    right = xp.where(z.real < 0, 1 - z, z)
+    far = right + LARGE
+    result = (far - 0.5) * lax.log(far) - far + math.log(2 * math.pi) / 2
+    result += sum(term * (1 / far) ** (2 * k + 1) for k, term in enumerate(STIRLING))
+    result -= sum(lax.log(right + k) for k in range(LARGE))
+    # The logarithm of the sine, in the form that is continuous in each half plane.
+    turn = xp.where(xp.signbit(z.imag), -1j, xp.full_like(z, 1j)) * math.pi
+    log_sine = lax.log(-lax.expm1(2 * turn * (z - xp.round(z.real)))) - turn * (z - 0.5)
+    result = xp.where(z.real < 0, math.log(2 * math.pi) - log_sine - result, result)
+    return xp.where(_is_pole(z.real) & (z.imag == 0), complex(math.nan, math.nan), result)
+
+
+@public
+def loggamma(x: ArrayLike) -> Array:
+    """The logarithm of `gamma` whose one cut is the negative axis. NaN for a negative real."""
+
+    def formula(x: Array) -> Array:
+        if x._type.kind == "c":
+            return _complex_loggamma(x)
+        return xp.where(x < 0, math.nan, lax.lgamma(x))
+
+    return evaluate("loggamma", formula, (x,), INEXACT)
+
+
+@public
+def gamma(x: ArrayLike) -> Array:
+    """The gamma function, of a real or a complex argument."""
+
+    def formula(x: Array) -> Array:
+        return lax.exp(_complex_loggamma(x)) if x._type.kind == "c" else primitive("gamma", x)
+
+    return evaluate("gamma", formula, (x,), INEXACT)
 
 
 @elementwise
@@ -160,7 +192,13 @@ def gammaincc(a: Array, x: Array) -> Array:
     return primitive("igammac", a, x)
 
 
-@public
-def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
-    """The sum of `(q + k) ** -x` over k from 0, where `q` is 1 by default. NaN for `x` under 1."""
-    return evaluate("zeta", lambda x, q: primitive("zeta", x, q), (x, 1 if q is None else q))
+@elementwise
+def betainc(a: Array, b: Array, x: Array) -> Array:
+    """The regularised incomplete beta function."""
+    return primitive("betainc", a, b, x)
+
+
+@elementwise
+def betaincc(a: Array, b: Array, x: Array) -> Array:
+    """`1 - betainc(a, b, x)`, accurate where that is small."""
+    return primitive("betaincc", a, b, x)

@@ -1,27 +1,34 @@
-"""Special functions."""
+"""Special functions. Their accuracy and their edges are in tests/plax/test_special.py."""
 
 from plax.scipy import special
 from tests.txpr.cases.table import calls, case
 
 for name in "lgamma digamma bessel_i0e bessel_i1e".split():
     calls(name, "f32[2,3] 0.2 30")
-    calls(name, "f64[3] -2.9 -2.1")
 calls("lgamma", "bf16[3] 0.2 9")
-calls("digamma", "f16[3] 0.2 9")
+calls("digamma", "f16[3] -2.9 -2.1")
 case("polygamma", lambda lax, x: lax.polygamma(2.0, x), "f64[4] 0.5 9")
-calls("zeta", "f32[3] 1.5 5", "f32[3] 0.5 9", like_jax=False)
-for name in "igamma igammac".split():
-    calls(name, "f32[4] 0.5 6", "f32[4] 0.5 6")
-for name in "igamma_grad_a random_gamma_grad".split():
-    # Their second derivatives are third derivatives of a loop, which take long to compile.
-    calls(name, "f32[4] 0.5 6", "f32[4] 0.5 6", is_smooth=False)
+case("zeta", lambda lax, q: lax.zeta(2.5, q), "f64[3] 0.5 9")
+calls("igamma", "f32[4] 0.5 6", "f32[4] 0.5 6", like_jax=False)
 
 
-def beyond_lax(name, *specs, **flags):
-    case(name, lambda lax, *args: getattr(special, name)(*args), *specs, like_jax=False, **flags)
+def beyond_lax(name, *specs, fixed=()):
+    """Leading arguments are `fixed` where their derivatives would take long to compile."""
+
+    def function(lax, *args):
+        return getattr(special, name)(*fixed, *args)
+
+    case(name, function, *specs, like_jax=False)
 
 
 beyond_lax("gamma", "f32[4] 0.2 12")
 beyond_lax("betaln", "f32[4] 0.2 12", "f32[4] 4 20")
 beyond_lax("erfcx", "f32[4] -1 9")
 beyond_lax("ndtri", "f32[4] 0.01 0.9")
+beyond_lax("expi", "f32[4] 0.5 3")
+beyond_lax("expn", "f32[4] 0.5 3", fixed=[1])
+beyond_lax("gammaincc", "f32[4] 0.5 6", fixed=[2.5])
+beyond_lax("betainc", "f32[4] 0.1 0.9", fixed=[2.5, 1.5])
+beyond_lax("betaincc", "f32[4] 0.1 0.9", fixed=[2.5, 1.5])
+beyond_lax("hyp1f1", "f32[4]", fixed=[0.5, 1.5])
+calls("random_gamma_grad", "f32[4] 0.5 6", "f32[4] 0.5 6", like_jax=False, is_smooth=False)

@@ -13,6 +13,7 @@ from txpr.primitives.special.series import (
     BERNOULLI,
     INF,
     NAN,
+    absolute,
     by_width,
     cases,
     exp,
@@ -25,8 +26,6 @@ from txpr.primitives.special.series import (
     nearest,
     polynomial,
     power,
-    sin,
-    tan,
 )
 from txpr.tangents import Tangent
 from txpr.types import FLOAT, NDArray
@@ -34,19 +33,25 @@ from txpr.values import Value
 
 # From here up, Stirling's series is exact in double precision.
 LARGE = 8
+STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)]
 
 
 def stirling(x: Value) -> Value:
     """`log(gamma(x) / (sqrt(2 pi / x) * (x / e)**x))` for a large `x` (5.11.1)."""
-    terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)]
     inverse = 1 / x
-    return inverse * polynomial(by_width(x, terms[:3], terms), inverse * inverse)
+    return inverse * polynomial(by_width(x, STIRLING[:3], STIRLING), inverse * inverse)
 
 
-def sin_pi(x: Value) -> Value:
-    whole = nearest(x)
-    sine = sin(math.pi * (x - whole))
-    return select(is_odd(whole), -sine, sine)
+def _sin_pi(x: Value) -> Value:
+    """`sin(pi * x)` within a half of zero, where a polynomial is quicker than XLA's sine."""
+    powers = range(1, by_width(x, 13, 23), 2)
+    terms = [(-1) ** (k // 2) * math.pi**k / math.factorial(k) for k in powers]
+    return x * polynomial(terms, x * x)
+
+
+def gamma_sign(x: Value) -> Value:
+    """The sign of the gamma function, away from its poles."""
+    return select((x < 0) & is_odd(floor(x)), -1, 1, like=x)
 
 
 @primitive("lgamma")
@@ -73,27 +78,32 @@ def digamma(x: Value) -> Value:
     inverse = 1 / (z + steps)
     rest = inverse * polynomial(by_width(x, terms[:3], terms), inverse * inverse)
     total = log(z + steps) - inverse * (0.5 + rest)
-    for k in reversed(range(steps)):
-        total -= 1 / (z + k)
-    reflected = total - math.pi / tan(math.pi * (x - nearest(x)))
+    for step in (*(z + k for k in range(steps - 1, 0, -1)), z):
+        total -= 1 / step
+    offset = x - nearest(x)
+    reflected = total - math.pi * _sin_pi(0.5 - absolute(offset)) / _sin_pi(offset)
     return select(x < 0, select(is_whole(x), NAN, reflected), total)
 
 
 @special(lambda scipy, x: scipy.gamma(x), x=lambda out, x: out * digamma(x))
 def gamma(x: Value) -> Value:
-    # exp(lgamma) would multiply the rounding error by the logarithm.
-    z = select(x < 0, -x, x)
-    root = power(z, 0.5 * z - 0.25)
-    rest = root * exp(-z) * (math.sqrt(2 * math.pi) * exp(stirling(z)))
-    far = select(x < 0, -math.pi / (z * sin_pi(z) * rest) / root, rest * root)
-    near = exp(lgamma(x)) * select((x < 0) & is_odd(floor(x)), -1, 1, like=x)
-    result = cases(
-        (z < 1e-17, 1 / x),
-        (z < LARGE, near),
+    # Stirling's formula itself: exp(lgamma) would multiply the rounding error by the logarithm.
+    z = absolute(x)
+    far = select(z < LARGE, z + LARGE, z)
+    steps = select(z < LARGE, math.prod((z + k for k in range(1, LARGE)), start=z), 1)
+    root = power(far, 0.5 * far - 0.25)
+    rest = root * exp(-far) * (math.sqrt(2 * math.pi) * exp(stirling(far))) / steps
+    reflected = math.pi / (z * rest * _sin_pi(absolute(x - nearest(x)))) / root
+    size = cases(
         (z > by_width(x, 45, 200), select(x < 0, 0, INF, like=x)),
-        otherwise=far,
+        (x < 0, reflected),
+        otherwise=rest * root,
     )
-    return select(is_whole(x), select(x < 0, NAN, nearest(result)), result)
+    return cases(
+        (z < 1e-17, 1 / x),
+        (is_whole(x), select(x < 0, NAN, nearest(size))),
+        otherwise=gamma_sign(x) * size,
+    )
 
 
 @special()

@@ -17,16 +17,16 @@ Formula: TypeAlias = Callable[..., Value]
 INF, NAN = math.inf, math.nan
 EULER = 0.5772156649015329
 
-absolute, erfc, exp, expm1, floor, lgamma, log, log1p, power, sign, sin, sqrt, tan = (
+absolute, erfc, exp, expm1, floor, lgamma, log, log1p, power, sign, sqrt = (
     functools.partial(bind, name)
-    for name in "abs erfc exp expm1 floor lgamma log log1p pow sign sin sqrt tan".split()
+    for name in "abs erfc exp expm1 floor lgamma log log1p pow sign sqrt".split()
 )
 
 # B(2), B(4) and so on.
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798)
 
 # Steps in one pass of a loop, which XLA fuses into one pass over memory.
-_UNROLL = 8
+_UNROLL = 4
 
 
 def by_width(x: Value, single: T, double: T) -> T:
@@ -70,23 +70,30 @@ def polynomial(coefficients: Sequence[Operand], x: Value) -> Value:
     return total
 
 
-def nested(step: Formula, depth: int, *operands: Value) -> Value:
+def nested(step: Formula, depth: int | Value, *operands: Value) -> Value:
     """`step(1, step(2, ... step(depth, 0)))`, where each step is also given the `operands`.
 
     Worked from the inside out, a series or a continued fraction is stable and has one carry. It
-    never stops on a small term, as its derivative may not have converged by then.
+    never stops on a small term, as its derivative may not have converged by then. If each element
+    has a depth of its own, all go to the greatest, or a little further.
     """
     type = operands[0].type
-    counter = type.with_shape(())
+    if isinstance(depth, int):
+        depth = Literal(type.with_shape(()), depth)
+    else:
+        known = select(is_nan(depth), 0, bind("stop_gradient", depth))
+        depth = bind("reduce_max", known, axes=tuple(range(type.ndim)))
 
     def body(*values: Value) -> list[Value]:
-        *shared, k, inner = values
-        return [k - 1, step(broadcast(k, type.shape, ()), inner, *shared)]
+        *shared, _, k, inner = values
+        for _step in range(_UNROLL):
+            k, inner = k - 1, step(broadcast(k, type.shape, ()), inner, *shared)
+        return [k > 0, k, inner]
 
-    inputs = [*operands, Literal(counter, depth), Literal(type, 0)]
+    start = bind("ceil", depth / _UNROLL) * _UNROLL
+    inputs = [*operands, start > 0, start, Literal(type, 0)]
     region = build("step", [x.type for x in inputs], body)
-    params = {"length": depth, "shared": len(operands), "carried": 2, "unroll": _UNROLL}
-    return bind_all("scan", inputs, (region,), **params)[1]
+    return bind_all("while", inputs, (region,), shared=len(operands), carried=3)[-1]
 
 
 def with_slope(formula: Formula, position: int, *operands: Value) -> tuple[Value, Value]:

@@ -1,4 +1,4 @@
-"""The regularised incomplete gamma and beta functions.
+"""The regularised incomplete gamma functions.
 
 Each works out the tail on the side of `x` that is away from the mean, as a weight that may
 underflow times a ratio that does not. The other tail is what that leaves of 1.
@@ -38,7 +38,7 @@ def _curvature(offset: Value) -> Value:
     return (1 - ratio * series / (2 + offset)) / (2 + offset)
 
 
-def _log_weight(a: Value, x: Value) -> Value:
+def log_weight(a: Value, x: Value) -> Value:
     """`log(x**a * exp(-x) / gamma(a + 1))`, whose three terms all but cancel for a large `a`."""
     offset = (x - a) / a
     deviance = select(
@@ -76,23 +76,24 @@ def _ratio_by_temme(a: Value, x: Value) -> Value:
     return normal + side * polynomial(terms, eta)
 
 
-def _gamma_step(k: Value, inner: Value, top: Value, bottom: Value, upper: Value) -> Value:
+def fraction_step(k: Value, inner: Value, top: Value, bottom: Value, upper: Value) -> Value:
+    """A level of the continued fraction for the lower tail, or for the `upper` where that is 1."""
     return k * (top - k * upper) / (bottom + k * (1 + upper) + inner)
 
 
-def _gamma_ratio(a: Value, x: Value) -> Value:
+def _ratio(a: Value, x: Value) -> Value:
     """The tail over the weight. The continued fractions of the two tails (8.9) share one loop."""
     is_lower = _is_lower(a, x)
     top, bottom = select(is_lower, x, a), select(is_lower, a - x, x - a) + 1
     upper = select(is_lower, 0, 1, like=x)
-    fraction = top / (bottom + nested(_gamma_step, by_width(a, 24, 96), top, bottom, upper))
+    fraction = top / (bottom + nested(fraction_step, by_width(a, 24, 96), top, bottom, upper))
     is_slow = (a > by_width(a, 30, 100)) & (absolute(x - a) < 0.3 * a)
     return select(is_slow, _ratio_by_temme(a, x), fraction + (1 - upper))
 
 
-def _gamma_tail(a: Value, x: Value) -> Value:
+def _tail(a: Value, x: Value) -> Value:
     is_beyond = x.equals(0) | x.equals(INF) | a.equals(INF)
-    tail = select(is_beyond, 0, exp(_log_weight(a, x)) * _gamma_ratio(a, x))
+    tail = select(is_beyond, 0, exp(log_weight(a, x)) * _ratio(a, x))
     is_undefined = ~((a >= 0) & (x >= 0)) | (is_beyond & x.equals(a))
     return select(is_undefined, NAN, tail)
 
@@ -101,8 +102,7 @@ def _upper_tail_near_zero(a: Value, x: Value) -> Value:
     """The upper tail for a small `a`, where the lower is nearly 1 (8.7.3, with 5.7.3)."""
     terms = [-EULER, *((-1) ** k * _zeta(k) / k for k in range(2, by_width(a, 9, 18)))]
     exponent = a * (log(x) - polynomial(terms, a))
-    series = -x / (a + 1)
-    term = -x
+    term, series = -x, -x / (a + 1)
     for n in range(2, by_width(a, 12, 20)):
         term *= x * (-1 / n)
         series += term / (a + n)
@@ -111,13 +111,14 @@ def _upper_tail_near_zero(a: Value, x: Value) -> Value:
 
 @functools.cache
 def _zeta(k: int, last: int = 1000) -> float:
+    """Riemann's zeta function, by the Euler-Maclaurin formula."""
     rest = last**-k * (last / (k - 1) + 0.5 + k / (12 * last))
     return math.fsum([rest, *(n**-k for n in range(1, last))])
 
 
-def _gamma_density(a: Value, x: Value) -> Value:
+def _density(a: Value, x: Value) -> Value:
     plain = scaled(a - 1, log(x)) - x - lgamma(a)
-    density = exp(select(a < LARGE + 1, plain, _log_weight(a - 1, x)))
+    density = exp(select(a < LARGE + 1, plain, log_weight(a - 1, x)))
     return select(x.equals(INF), 0, density)
 
 
@@ -126,15 +127,15 @@ def _unless_huge(name: str) -> Shortcut:
     return lambda scipy, a, x: None if (a > 1e4).any() else getattr(scipy, name)(a, x)
 
 
-@special(_unless_huge("gammainc"), x=lambda out, a, x: _gamma_density(a, x))
+@special(_unless_huge("gammainc"), x=lambda out, a, x: _density(a, x))
 def igamma(a: Value, x: Value) -> Value:
-    tail = _gamma_tail(a, x)
+    tail = _tail(a, x)
     return select(_is_lower(a, x), tail, 1 - tail)
 
 
-@special(_unless_huge("gammaincc"), x=lambda out, a, x: -_gamma_density(a, x))
+@special(_unless_huge("gammaincc"), x=lambda out, a, x: -_density(a, x))
 def igammac(a: Value, x: Value) -> Value:
-    tail = _gamma_tail(a, x)
+    tail = _tail(a, x)
     is_small = (a >= 0) & (a < 0.125) & (x > 0)
     below = select(is_small, _upper_tail_near_zero(a, x), 1 - tail)
     return select(_is_lower(a, x), below, tail)
@@ -143,8 +144,8 @@ def igammac(a: Value, x: Value) -> Value:
 @special()
 def random_gamma_grad(a: Value, x: Value) -> Value:
     """The slope of `igamma` in `a` over minus that in `x`, in which the weight cancels."""
-    ratio, slope = with_slope(_gamma_ratio, 0, a, x)
-    size = (ratio * with_slope(_log_weight, 0, a, x)[1] + slope) * (x / a)
+    ratio, slope = with_slope(_ratio, 0, a, x)
+    size = (ratio * with_slope(log_weight, 0, a, x)[1] + slope) * (x / a)
     return cases(
         (~((a > 0) & (x >= 0)), NAN),
         (x.equals(0) | x.equals(INF), x),

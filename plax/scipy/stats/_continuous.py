@@ -1,0 +1,264 @@
+"""Continuous distributions of one variable."""
+
+import math
+from typing import Any
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array
+from plax.scipy._elementwise import primitive
+from plax.scipy.special import (
+    betainc,
+    betaincc,
+    betaln,
+    gammainc,
+    gammaincc,
+    log_ndtr,
+    logit,
+    ndtr,
+    ndtri,
+    xlog1py,
+    xlogy,
+)
+from plax.scipy.stats._families import INF, Formula, continuous, mirrored
+
+__all__ = [
+    "beta", "cauchy", "chi2", "expon", "gamma", "gennorm", "gumbel_l", "gumbel_r", "laplace",
+    "logistic", "norm", "pareto", "t", "truncnorm", "uniform", "vonmises", "wrapcauchy",
+]  # fmt: skip
+
+_LOG_2, _LOG_PI, _LOG_TURN = math.log(2), math.log(math.pi), math.log(2 * math.pi)
+
+
+def _log1mexp(x: Array) -> Array:
+    """`log(1 - exp(x))`."""
+    return xp.where(x > -_LOG_2, lax.log(-lax.expm1(x)), lax.log1p(-lax.exp(x)))
+
+
+def _log1p_square(x: Array) -> Array:
+    """`log(1 + x**2)`, where the square may overflow."""
+    return xp.where(abs(x) > 1e9, 2 * lax.log(abs(x)), lax.log1p(x * x))
+
+
+def _normal_logpdf(x: Array) -> Array:
+    return -0.5 * (x * x + _LOG_TURN)
+
+
+norm = continuous(
+    "norm",
+    "The normal distribution.",
+    is_symmetric=True,
+    logpdf=_normal_logpdf,
+    cdf=ndtr,
+    logcdf=log_ndtr,
+    ppf=ndtri,
+)
+
+
+def _log_normal_mass(a: Array, b: Array) -> Array:
+    """`log(ndtr(b) - ndtr(a))`, taken in the lower tail unless the two lie either side of 0."""
+
+    def at(formula: Formula, x: Array, limit: float) -> Array:
+        # An open end has no slope, and must not give what it was computed from a NaN.
+        return xp.where(xp.isinf(x), xp.sign(x) * limit, formula(x))
+
+    low, high = xp.where(a > 0, -b, a), xp.where(a > 0, -a, b)
+    up_to_high = log_ndtr(high)
+    in_tail = up_to_high + _log1mexp(at(log_ndtr, low, INF) - up_to_high)
+    left, right = (at(lambda x: lax.erf(x * math.sqrt(0.5)), x, 1) for x in (low, high))
+    return xp.where(high < -1, in_tail, lax.log(0.5 * (right - left)))
+
+
+def _truncnorm_logcdf(x: Array, a: Array, b: Array) -> Array:
+    whole = _log_normal_mass(a, b)
+    below, above = _log_normal_mass(a, x) - whole, _log_normal_mass(x, b) - whole
+    return xp.where(below < above, below, lax.log1p(-lax.exp(above)))
+
+
+truncnorm = continuous(
+    "truncnorm",
+    "The normal distribution, cut to between `a` and `b` standard deviations from `loc`.",
+    "a b",
+    support=lambda a, b: (a, b),
+    is_valid=lambda a, b: a < b,
+    logpdf=lambda x, a, b: _normal_logpdf(x) - _log_normal_mass(a, b),
+    logcdf=_truncnorm_logcdf,
+    logsf=lambda x, a, b: _truncnorm_logcdf(-x, -b, -a),
+)
+
+
+def _from_tails(x: Array, both_tails: Array) -> Array:
+    """A symmetric distribution's `cdf`, given the probability of being further out than `x`."""
+    return xp.where(x < 0, 0.5 * both_tails, 1 - 0.5 * both_tails)
+
+
+def _gennorm_cdf(x: Array, beta: Array) -> Array:
+    power = abs(x) ** beta
+    # Where the power vanishes, the chain rule would multiply its zero slope by an infinite one.
+    near = 0.5 + 0.5 * x * lax.exp(-lax.lgamma(1 + 1 / beta))
+    return xp.where((power < 1e-17) | xp.isnan(x), near, _from_tails(x, gammaincc(1 / beta, power)))
+
+
+gennorm = continuous(
+    "gennorm",
+    "The generalised normal distribution, whose density goes as `exp(-abs(x) ** beta)`.",
+    "beta",
+    is_symmetric=True,
+    logpdf=lambda x, beta: -(abs(x) ** beta) - (_LOG_2 + lax.lgamma(1 + 1 / beta)),
+    cdf=_gennorm_cdf,
+)
+
+uniform = continuous(
+    "uniform",
+    "The uniform distribution from `loc` to `loc + scale`.",
+    support=lambda: (0, 1),
+    logpdf=lambda x: xp.where(xp.isnan(x), x, 0),
+    cdf=lambda x: x,
+    sf=lambda x: 1 - x,
+    ppf=lambda q: q,
+    isf=lambda q: 1 - q,
+)
+
+expon = continuous(
+    "expon",
+    "The exponential distribution, whose mean is `loc + scale`.",
+    support=lambda: (0, INF),
+    logpdf=lambda x: -x,
+    logsf=lambda x: -x,
+    ppf=lambda q: -lax.log1p(-q),
+    isf=lambda q: -lax.log(q),
+)
+
+
+def _gamma_logpdf(x: Array, a: Array) -> Array:
+    return xlogy(a - 1, x) - x - lax.lgamma(a)
+
+
+gamma = continuous(
+    "gamma",
+    "The gamma distribution of shape `a`.",
+    "a",
+    support=lambda a: (0, INF),
+    logpdf=_gamma_logpdf,
+    cdf=lambda x, a: gammainc(a, x),
+    sf=lambda x, a: gammaincc(a, x),
+)
+
+chi2 = continuous(
+    "chi2",
+    "The chi-squared distribution with `df` degrees of freedom.",
+    "df",
+    support=lambda df: (0, INF),
+    logpdf=lambda x, df: _gamma_logpdf(x / 2, df / 2) - _LOG_2,
+    cdf=lambda x, df: gammainc(df / 2, x / 2),
+    sf=lambda x, df: gammaincc(df / 2, x / 2),
+)
+
+beta = continuous(
+    "beta",
+    "The beta distribution of shapes `a` and `b`.",
+    "a b",
+    support=lambda a, b: (0, 1),
+    logpdf=lambda x, a, b: xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b),
+    cdf=lambda x, a, b: betainc(a, b, x),
+    sf=lambda x, a, b: betaincc(a, b, x),
+)
+
+
+def _t_logpdf(x: Array, df: Array) -> Array:
+    height = primitive("log_poch", df / 2, 0.5) - 0.5 * lax.log(math.pi * df)
+    finite = height - 0.5 * (df + 1) * _log1p_square(x / lax.sqrt(df))
+    return xp.where(df == INF, _normal_logpdf(x), finite)
+
+
+t = continuous(
+    "t", "Student's t distribution with `df` degrees of freedom.", "df", logpdf=_t_logpdf
+)
+
+laplace = continuous(
+    "laplace",
+    "The Laplace distribution.",
+    is_symmetric=True,
+    logpdf=lambda x: -abs(x) - _LOG_2,
+    cdf=lambda x: _from_tails(x, lax.exp(-abs(x))),
+    logcdf=lambda x: xp.where(x < 0, x - _LOG_2, lax.log1p(-0.5 * lax.exp(-x))),
+    ppf=lambda q: xp.where(q > 0.5, -lax.log(2 - 2 * q), lax.log(2 * q)),
+)
+
+logistic = continuous(
+    "logistic",
+    "The logistic distribution.",
+    is_symmetric=True,
+    probability="x",
+    logpdf=lambda x: -abs(x) - 2 * lax.log1p(lax.exp(-abs(x))),
+    cdf=lax.logistic,
+    logcdf=lambda x: -xp.logaddexp(-x, 0),
+    ppf=logit,
+)
+
+
+def _cauchy_ppf(q: Array) -> Array:
+    tails = xp.where(q < 0.5, -1 / lax.tan(math.pi * q), 1 / lax.tan(math.pi * (1 - q)))
+    return xp.where(abs(q - 0.5) < 0.25, lax.tan(math.pi * (q - 0.5)), tails)
+
+
+cauchy = continuous(
+    "cauchy",
+    "The Cauchy distribution.",
+    is_symmetric=True,
+    logpdf=lambda x: -_log1p_square(x) - _LOG_PI,
+    cdf=lambda x: xp.arctan2(1, -x) / math.pi,
+    ppf=_cauchy_ppf,
+)
+
+pareto = continuous(
+    "pareto",
+    "The Pareto distribution of index `b`, which starts at `loc + scale`.",
+    "b",
+    support=lambda b: (1, INF),
+    logpdf=lambda x, b: lax.log(b) - (b + 1) * lax.log(x),
+    logsf=lambda x, b: -b * lax.log(x),
+    ppf=lambda q, b: lax.exp(-lax.log1p(-q) / b),
+    isf=lambda q, b: lax.exp(-lax.log(q) / b),
+)
+
+_GUMBEL: dict[str, Any] = {
+    "logpdf": lambda x: xp.where(x == -INF, x, -x - lax.exp(-x)),
+    "logcdf": lambda x: -lax.exp(-x),
+    "logsf": lambda x: xp.where(x > 40, -x, _log1mexp(-lax.exp(-x))),
+    "ppf": lambda p: -lax.log(-lax.log(p)),
+    "isf": lambda p: -lax.log(-lax.log1p(-p)),
+}
+gumbel_r, gumbel_l = (
+    continuous(name, f"The Gumbel distribution of {extreme}.", probability="p", **formulae)
+    for name, extreme, formulae in [
+        ("gumbel_r", "a maximum", _GUMBEL),
+        ("gumbel_l", "a minimum", mirrored(_GUMBEL)),
+    ]
+)
+
+
+def _vonmises_logpdf(x: Array, kappa: Array) -> Array:
+    # At 0 the scaled Bessel function has a kink, and its slope from above is wanted.
+    height = xp.where(kappa == 0, kappa * (kappa / 4 - 1), lax.log(lax.bessel_i0e(kappa)))
+    return -2 * kappa * lax.sin(x / 2) ** 2 - (height + _LOG_TURN)
+
+
+vonmises = continuous(
+    "vonmises",
+    "The von Mises distribution of an angle, with concentration `kappa`.",
+    "kappa",
+    is_valid=lambda kappa: kappa >= 0,
+    logpdf=_vonmises_logpdf,
+)
+
+wrapcauchy = continuous(
+    "wrapcauchy",
+    "The Cauchy distribution, wrapped around the angles from 0 to 2 pi.",
+    "c",
+    support=lambda c: (0, 2 * math.pi),
+    is_valid=lambda c: (c > 0) & (c < 1),
+    logpdf=lambda x, c: (
+        lax.log((1 - c) * (1 + c) / ((1 - c) ** 2 + 4 * c * lax.sin(x / 2) ** 2)) - _LOG_TURN
+    ),
+)

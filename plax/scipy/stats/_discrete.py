@@ -1,0 +1,102 @@
+"""Distributions on the integers.
+
+Between integers, all but `poisson` continue their formula, so that a label may be soft.
+"""
+
+import math
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array
+from plax.scipy.special import betaln, gammainc, gammaincc, xlog1py, xlogy
+from plax.scipy.special._gamma import is_whole, log_comb
+from plax.scipy.stats._families import INF, discrete
+
+__all__ = ["bernoulli", "betabinom", "binom", "geom", "nbinom", "poisson"]
+
+
+def _is_probability(p: Array) -> Array:
+    return (p >= 0) & (p <= 1)
+
+
+def _log_trials(successes: Array | int, failures: Array, p: Array) -> Array:
+    return xlogy(successes, p) + xlog1py(failures, -p)
+
+
+bernoulli = discrete(
+    "bernoulli",
+    "One trial, which gives 1 with probability `p`.",
+    "p",
+    support=lambda p: (0, 1),
+    is_valid=_is_probability,
+    logpmf=lambda k, p: _log_trials(k, 1 - k, p),
+    cdf=lambda k, p: 1 - p,
+    sf=lambda k, p: p,
+    ppf=lambda q, p: (q > 1 - p).astype(q.dtype),
+)
+
+binom = discrete(
+    "binom",
+    "The successes in `n` trials of probability `p`.",
+    "n p",
+    support=lambda n, p: (0, n),
+    is_valid=lambda n, p: (n >= 0) & _is_probability(p),
+    logpmf=lambda k, n, p: log_comb(n, k) + _log_trials(k, n - k, p),
+)
+
+betabinom = discrete(
+    "betabinom",
+    "The successes in `n` trials, whose one probability is drawn from `beta(a, b)`.",
+    "n a b",
+    support=lambda n, a, b: (0, n),
+    is_valid=lambda n, a, b: (n >= 0) & (a > 0) & (b > 0),
+    logpmf=lambda k, n, a, b: log_comb(n, k) + betaln(k + a, n - k + b) - betaln(a, b),
+)
+
+nbinom = discrete(
+    "nbinom",
+    "The failures before the `n`th success, in trials of probability `p`.",
+    "n p",
+    support=lambda n, p: (0, INF),
+    is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
+    logpmf=lambda k, n, p: _log_trials(n, k, p) - betaln(n, k + 1) - lax.log(n + k),
+)
+
+geom = discrete(
+    "geom",
+    "The trials of probability `p` up to the first success.",
+    "p",
+    support=lambda p: (1, INF),
+    is_valid=lambda p: (p > 0) & (p <= 1),
+    logpmf=lambda k, p: _log_trials(1, k - 1, p),
+    logsf=lambda k, p: xlog1py(k, -p),
+)
+
+
+def _poisson_logpmf(k: Array, mu: Array) -> Array:
+    return xp.where(is_whole(k) | xp.isnan(k), xlogy(k, mu) - mu - lax.lgamma(k + 1), -INF)
+
+
+# The asymptotic series of the entropy in 1 / mu: Evans and Boersma, SIAM Review 30 (1988).
+_ENTROPY_TERMS = (1 / 12, 1 / 24, 19 / 360, 9 / 80, 863 / 2520, 1375 / 1008, 33953 / 5040)
+
+
+def _poisson_entropy(mu: Array) -> Array:
+    limit, count = (80, 170) if mu.dtype.itemsize == 8 else (12, 44)
+    logs = _poisson_logpmf(xp.arange(count, dtype=mu.dtype), mu[..., None])
+    summed = xp.sum(xp.where(logs == -INF, 0, -logs * lax.exp(logs)), -1)
+    rest = sum(term * mu**-power for power, term in enumerate(_ENTROPY_TERMS, 1))
+    return xp.where(mu < limit, summed, 0.5 * lax.log(2 * math.pi * math.e * mu) - rest)
+
+
+poisson = discrete(
+    "poisson",
+    "The Poisson distribution of mean `mu`.",
+    "mu",
+    support=lambda mu: (0, INF),
+    is_valid=lambda mu: mu >= 0,
+    logpmf=_poisson_logpmf,
+    cdf=lambda k, mu: gammaincc(k + 1, mu),
+    sf=lambda k, mu: gammainc(k + 1, mu),
+    entropy=_poisson_entropy,
+)

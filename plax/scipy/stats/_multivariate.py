@@ -1,0 +1,130 @@
+"""Distributions of vectors."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._promotion import common_shape, promote
+from plax.errors import ArgumentError, ShapeError
+from plax.lax.linalg import cholesky, triangular_solve
+from plax.scipy.special import gammaln, xlogy
+from plax.scipy.stats._families import distribution
+from txpr.primitives.checks import check_kind
+from txpr.types import FLOAT
+
+__all__ = ["dirichlet", "multinomial", "multivariate_normal"]
+
+
+def real_arrays(name: str, *arguments: ArrayLike) -> list[Array]:
+    arrays = promote(name, arguments, "f")
+    check_kind(name, arrays[0]._type, FLOAT, "arguments")
+    return arrays
+
+
+def _with_exponential(key: str, logarithm: Callable[..., Array]) -> dict[str, Any]:
+    @functools.wraps(logarithm)
+    def function(*args: Any, **kwargs: Any) -> Array:
+        return lax.exp(logarithm(*args, **kwargs))
+
+    function.__doc__ = f"`exp(log{key})`."
+    return {key: public(function), f"log{key}": public(logarithm)}
+
+
+def whitened(rows: Array, root: Array) -> Array:
+    """Vectors along the last axis, in coordinates where the covariance `root @ root.T` is 1."""
+    size = root.shape[-1]
+    if root.ndim == 2:  # one solve for all
+        shape, matrix = rows.shape, xp.reshape(rows, (math.prod(rows.shape[:-1]), size))
+    else:
+        batch = common_shape("multivariate_normal.logpdf", [rows.shape[:-1], root.shape[:-2]])
+        shape, root = (*batch, size), xp.broadcast_to(root, (*batch, size, size))
+        matrix = xp.broadcast_to(rows, shape)[..., None, :]
+    return xp.reshape(triangular_solve(root, matrix, lower=True, transpose_a=True), shape)
+
+
+def log_normaliser(root: Array) -> Array:
+    """Minus the logarithm of a normal density at its mean."""
+    log_volume = xp.sum(lax.log(xp.diagonal(root, 0, -2, -1)), -1)
+    return log_volume + root.shape[-1] / 2 * math.log(2 * math.pi)
+
+
+def _normal_logpdf(
+    x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None
+) -> Array:
+    """The logarithm of the density of vectors along the last axis. `cov` may be one variance."""
+    name = "multivariate_normal.logpdf"
+    if allow_singular:
+        raise ArgumentError(
+            f"{name}: a singular covariance is not supported.\nAdd a small number to its diagonal."
+        )
+    x, mean, cov = real_arrays(name, x, mean, cov)
+    shape = common_shape(name, [x.shape, mean.shape])
+    if cov.ndim == 0:
+        terms = -0.5 * ((x - mean) ** 2 / cov + lax.log(2 * math.pi * cov))
+        return xp.sum(terms, -1) if mean.ndim else terms
+    if not shape or cov.shape[-2:] != (shape[-1],) * 2:
+        raise ShapeError(
+            f"{name}: cov must end in a square matrix as wide as x and mean are long, "
+            f"got the shapes {x.shape}, {mean.shape} and {cov.shape}.\n"
+            "For a vector of variances, use plax.numpy.diag."
+        )
+    root = cholesky(cov)
+    return -0.5 * xp.sum(whitened(x - mean, root) ** 2, -1) - log_normaliser(root)
+
+
+def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
+    """The logarithm of the density of vectors along the first axis, which may omit their end."""
+    x, alpha = real_arrays("dirichlet.logpdf", x, alpha)
+    if alpha.ndim != 1 or x.ndim == 0 or len(alpha) - len(x) not in (0, 1):
+        raise ShapeError(
+            "dirichlet.logpdf: alpha must be a vector, and the first axis of x as long or one "
+            f"shorter, got x of shape {x.shape} and alpha of shape {alpha.shape}.\n"
+            "Use plax.vmap for a batch of alpha."
+        )
+    if len(x) < len(alpha):
+        x = xp.concatenate([x, 1 - xp.sum(x, 0, keepdims=True)])
+    x = xp.moveaxis(x, 0, -1)
+    log_beta = xp.sum(gammaln(alpha)) - gammaln(xp.sum(alpha))
+    # The slack admits points that were rounded to float32 or to their own dtype.
+    slack = max(1e-6, float(xp.finfo(x.dtype).eps) * (2 + math.sqrt(len(alpha))))
+    is_outside = xp.any(x < 0, -1) | (abs(xp.sum(x, -1) - 1) > slack)
+    result = xp.where(is_outside, -math.inf, xp.sum(xlogy(alpha - 1, x), -1) - log_beta)
+    return xp.where(xp.all(alpha > 0), result, math.nan)
+
+
+def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
+    """The logarithm of the probability of the counts along the last axis of `x`."""
+    name = "multinomial.logpmf"
+    counts, trials, p = real_arrays(name, x, n, p)
+    if counts.ndim == 0 or counts.shape[-1:] != p.shape[-1:]:
+        raise ShapeError(
+            f"{name}: x and p must end in an axis of one length, "
+            f"got the shapes {counts.shape} and {p.shape}."
+        )
+    common_shape(name, [counts.shape[:-1], trials.shape, p.shape[:-1]])
+    result = gammaln(trials + 1) + xp.sum(xlogy(counts, p) - gammaln(counts + 1), -1)
+    # Integers are added as they came, since floats would round large counts.
+    is_possible = (xp.sum(x, -1) == n) & xp.all((counts >= 0) & (xp.floor(counts) == counts), -1)
+    return xp.where(is_possible, result, -math.inf)
+
+
+multivariate_normal = distribution(
+    "multivariate_normal",
+    "The normal distribution of vectors.",
+    **_with_exponential("pdf", _normal_logpdf),
+)
+dirichlet = distribution(
+    "dirichlet",
+    "The Dirichlet distribution of vectors that sum to 1.",
+    **_with_exponential("pdf", _dirichlet_logpdf),
+)
+multinomial = distribution(
+    "multinomial",
+    "How many of `n` trials fall in each class, given the classes' probabilities `p`.",
+    **_with_exponential("pmf", _multinomial_logpmf),
+)

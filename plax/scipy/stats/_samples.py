@@ -1,0 +1,104 @@
+"""Statistics of samples."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._boundary import public
+from plax._dtypes import default
+from plax._entry import as_array, as_axis
+from plax._promotion import promote
+from plax.errors import ArgumentError
+
+__all__ = ["mode", "rankdata", "sem"]
+
+
+class ModeResult(NamedTuple):
+    mode: Array
+    count: Array  # type: ignore[assignment]
+
+
+def _omits_nan(name: str, nan_policy: str) -> bool:
+    if nan_policy not in ("propagate", "omit"):
+        raise ArgumentError(
+            f"{name}: nan_policy must be 'propagate' or 'omit', got {nan_policy!r}.\n"
+            "To raise on NaN, test for it with plax.numpy.isnan first."
+        )
+    return nan_policy == "omit"
+
+
+def _along_last(name: str, x: Array, axis: int | None) -> Array:
+    return xp.ravel(x) if axis is None else xp.moveaxis(x, as_axis(axis, x.ndim, name), -1)
+
+
+def _runs(ordered: Array) -> tuple[Array, Array, Array]:
+    """Whether each element opens a run of equal ones, and the run's first and last positions."""
+    axis, size = ordered.ndim - 1, ordered.shape[-1]
+    positions, before = xp.arange(size), xp.roll(ordered, 1, -1)
+    opens = (positions == 0) | ((ordered != before) & ~xp.isnan(before))
+    first = lax.cummax(xp.where(opens, positions, 0), axis)
+    last = lax.cummin(xp.where(xp.roll(opens, -1, -1), positions, size), axis, reverse=True)
+    return opens, first, last
+
+
+@public
+def mode(
+    a: ArrayLike, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False
+) -> ModeResult:
+    """The least of the commonest values along `axis`, and how often it occurs."""
+    omits, x = _omits_nan("mode", nan_policy), xp.atleast_1d(as_array(a, "mode"))
+    ordered = xp.sort(_along_last("mode", x, axis))
+    if ordered.shape[-1] == 0:
+        (ordered,) = promote("mode", (ordered,), "f")
+        shape = ordered.shape[:-1]
+        value, count = xp.full(shape, math.nan, ordered.dtype), xp.zeros(shape, default("i"))
+    else:
+        _, first, last = _runs(ordered)
+        counts = xp.where(xp.isnan(ordered) & omits, 0, last - first + 1)
+        value = xp.take_along_axis(ordered, xp.argmax(counts, -1, keepdims=True), -1)[..., 0]
+        count = xp.max(counts, -1)
+    kept = (tuple(range(x.ndim)) if axis is None else axis) if keepdims else ()
+    return ModeResult(xp.expand_dims(value, kept), xp.expand_dims(count, kept))
+
+
+@public
+def rankdata(
+    a: ArrayLike, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
+) -> Array:
+    """Ranks from 1. Ties get their "average", "min" or "max" rank, or "dense" or "ordinal" ones."""
+    omits, x = _omits_nan("rankdata", nan_policy), as_array(a, "rankdata")
+    rows, dtype = _along_last("rankdata", x, axis), xp.result_type(x, default("f"))
+    order = xp.argsort(rows)
+    opens, first, last = _runs(xp.take_along_axis(rows, order, -1))
+    methods: dict[str, Callable[[], Array]] = {
+        "average": lambda: (first.astype(dtype) + last) / 2,
+        "min": lambda: first,
+        "max": lambda: last,
+        "dense": lambda: xp.cumsum(opens, -1) - 1,
+        "ordinal": lambda: xp.broadcast_to(xp.arange(rows.shape[-1]), rows.shape),
+    }
+    if method not in methods:
+        raise ArgumentError(f"rankdata: method must be one of {[*methods]}, got {method!r}.")
+    ranks = xp.take_along_axis(methods[method]() + 1, xp.argsort(order), -1).astype(dtype)
+    is_nan = xp.isnan(rows)
+    ranks = xp.where(is_nan if omits else xp.any(is_nan, -1, keepdims=True), math.nan, ranks)
+    return ranks if axis is None else xp.moveaxis(ranks, -1, axis)
+
+
+@public
+def sem(
+    a: ArrayLike,
+    axis: int | None = 0,
+    ddof: int = 1,
+    nan_policy: str = "propagate",
+    *,
+    keepdims: bool = False,
+) -> Array:
+    """The standard error of the mean along `axis`."""
+    (x,) = promote("sem", (a,), "f")
+    counted = ~xp.isnan(x) if _omits_nan("sem", nan_policy) else xp.ones(x.shape, bool)
+    variance = xp.var(x, axis, ddof=ddof, keepdims=keepdims, where=counted)
+    return lax.sqrt(variance / xp.sum(counted, axis, keepdims=keepdims))
