@@ -52,6 +52,7 @@ GRIDS = {
     **{name: [UNIT] for name in "ndtri logit".split()},
     **{name: [SIGNED, [*SIGNED, 1e-30]] for name in "xlogy xlog1py rel_entr kl_div".split()},
     **{name: [[0, 0.5, 1, 30], [0, 1e-9, 0.1, 2, -1]] for name in ("boxcox", "boxcox1p")},
+    "hyp2f1": [[0.5, -2], [1.25, 3], [2.1, 6.5], [0, 0.3, 0.8, 1, 2, -0.5, -3]],
     "erfinv": [UNIT],
     "expn": [[0, 1, 2, 7, 60, -1], [0, 1e-3, 0.9, 1.1, 20, -1]],
     "sici": [[*WIDE[:-2], 4.1, 0, -3.5, -9, INF]],

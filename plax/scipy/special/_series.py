@@ -10,7 +10,7 @@ from plax._entry import as_int
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 
-__all__ = ["bernoulli", "hyp1f1", "zeta"]
+__all__ = ["bernoulli", "hyp1f1", "hyp2f1", "zeta"]
 
 # Later Bernoulli numbers overflow float64.
 _LAST_FINITE = 258
@@ -26,6 +26,12 @@ def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
 def hyp1f1(a: Array, b: Array, x: Array) -> Array:
     """Kummer's function. Where it oscillates its series loses digits, and at last gives NaN."""
     return primitive("hyp1f1", a, b, x)
+
+
+@elementwise
+def hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
+    """Gauss's function, by its series: slow near 1, and NaN very near it or far below -1000."""
+    return primitive("hyp2f1", a, b, c, x)
 
 
 @public
