@@ -1,4 +1,4 @@
-"""How the elementwise functions of `special` and `stats` take their arguments."""
+"""How the functions of `special` and `stats` take their arguments."""
 
 import functools
 import inspect
@@ -16,6 +16,13 @@ from txpr.types import FLOAT, accumulator
 T = TypeVar("T", Array, tuple[Array, Array])
 
 
+def inexact_arrays(name: str, *arguments: Any, kinds: str = FLOAT) -> list[Array]:
+    """The arguments in one dtype, which is real unless `kinds` allows more."""
+    arrays = promote(name, arguments, "f")
+    check_kind(name, arrays[0]._type, kinds, "arguments")
+    return arrays
+
+
 def evaluate(
     name: str, formula: Callable[..., T], arguments: Sequence[Any], kinds: str = FLOAT
 ) -> T:
@@ -23,9 +30,8 @@ def evaluate(
 
     They are not broadcast, so that what depends on a scalar alone is computed once.
     """
-    arrays = promote(name, arguments, "f")
+    arrays = inexact_arrays(name, *arguments, kinds=kinds)
     dtype, weak = arrays[0].dtype, arrays[0]._weak
-    check_kind(name, arrays[0]._type, kinds, "arguments")
     shape = common_shape(name, [x.shape for x in arrays])
 
     def finished(x: Array) -> Array:

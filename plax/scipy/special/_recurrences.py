@@ -7,18 +7,13 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._entry import as_array, as_int
-from plax._promotion import align, cast, common_shape
+from plax._promotion import cast, common_shape
 from plax.errors import ArgumentError
+from plax.scipy._elementwise import inexact_arrays
 from txpr.primitives.checks import check_kind
-from txpr.types import FLOAT, INTEGER, accumulator
+from txpr.types import INTEGER, accumulator
 
 __all__ = ["bessel_jn", "sph_harm_y"]
-
-
-def _real(name: str, *arguments: ArrayLike) -> list[Array]:
-    arrays = align(name, arguments, "f")
-    check_kind(name, arrays[0]._type, FLOAT, "arguments")
-    return arrays
 
 
 @public
@@ -32,7 +27,7 @@ def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:
         raise ArgumentError(
             f"bessel_jn: v must be from 0 to under n_iter, got v={v} and n_iter={n_iter}."
         )
-    (given,) = _real("bessel_jn", z)
+    (given,) = inexact_arrays("bessel_jn", z)
     x = cast(given, accumulator(given.dtype))
     eps = float(xp.finfo(x.dtype).eps)
 
@@ -70,8 +65,8 @@ def sph_harm_y(
     n, m = as_array(n, name), as_array(m, name)
     for whole in (n, m):
         check_kind(name, whole._type, INTEGER, "n and m")
-    theta, phi = (cast(x, accumulator(x.dtype)) for x in _real(name, theta, phi))
-    shape = common_shape(name, [n.shape, m.shape, theta.shape])
+    theta, phi = (cast(x, accumulator(x.dtype)) for x in inexact_arrays(name, theta, phi))
+    shape = common_shape(name, [n.shape, m.shape, theta.shape, phi.shape])
     order = abs(cast(m, theta.dtype))
     sine, cosine = lax.sin(theta), lax.cos(theta)
 

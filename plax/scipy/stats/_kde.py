@@ -12,8 +12,9 @@ from plax._promotion import promote
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import cholesky
 from plax.nn import logsumexp
+from plax.scipy._elementwise import inexact_arrays
 from plax.scipy.special import ndtr
-from plax.scipy.stats._multivariate import log_normaliser, real_arrays, whitened
+from plax.scipy.stats._multivariate import log_normaliser, whitened
 from plax.tree_util import register_pytree_node_class
 
 __all__ = ["gaussian_kde"]
@@ -47,7 +48,7 @@ class gaussian_kde:  # noqa: N801
         bw_method: str | ArrayLike | Callable[[Self], ArrayLike] | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        data, shares = real_arrays("gaussian_kde", dataset, 1 if weights is None else weights)
+        data, shares = inexact_arrays("gaussian_kde", dataset, 1 if weights is None else weights)
         self.dataset = data = xp.atleast_2d(data)
         if data.ndim > 2 or self.n < 2 or (weights is not None and shares.shape != (self.n,)):
             raise ShapeError(
@@ -102,12 +103,12 @@ class gaussian_kde:  # noqa: N801
     def inv_cov(self) -> Array:
         """The inverse of the kernel's covariance."""
         half = whitened(xp.eye(self.d, dtype=self.dataset.dtype), cholesky(self.covariance))
-        return half @ half.T
+        return xp.matmul(half, half.T)
 
     def _columns(self, name: str, points: ArrayLike) -> Array:
-        columns = xp.atleast_2d(real_arrays(name, points, self.dataset)[0])
+        columns: Array = xp.atleast_2d(inexact_arrays(name, points, self.dataset)[0])
         if columns.shape == (1, self.d):
-            return columns.T
+            return xp.transpose(columns)
         if columns.shape[:-1] != (self.d,):
             raise ShapeError(
                 f"gaussian_kde.{name}: points must be columns of length {self.d}, "
@@ -136,7 +137,7 @@ class gaussian_kde:  # noqa: N801
     def integrate_gaussian(self, mean: ArrayLike, cov: ArrayLike) -> Array:
         """The integral of this density times a normal one."""
         name = "integrate_gaussian"
-        centre, spread = self._columns(name, mean), real_arrays(name, cov, self.dataset)[0]
+        centre, spread = self._columns(name, mean), inexact_arrays(name, cov, self.dataset)[0]
         if (centre.shape[1], *xp.atleast_2d(spread).shape) != (1, self.d, self.d):
             raise ShapeError(
                 f"gaussian_kde.{name}: needs a mean and a covariance in {self.d} dimensions, "

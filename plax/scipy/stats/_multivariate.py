@@ -9,21 +9,14 @@ from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
-from plax._promotion import common_shape, promote
+from plax._promotion import common_shape
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import cholesky, triangular_solve
+from plax.scipy._elementwise import inexact_arrays
 from plax.scipy.special import gammaln, xlogy
 from plax.scipy.stats._families import distribution
-from txpr.primitives.checks import check_kind
-from txpr.types import FLOAT
 
 __all__ = ["dirichlet", "multinomial", "multivariate_normal"]
-
-
-def real_arrays(name: str, *arguments: ArrayLike) -> list[Array]:
-    arrays = promote(name, arguments, "f")
-    check_kind(name, arrays[0]._type, FLOAT, "arguments")
-    return arrays
 
 
 def _with_exponential(key: str, logarithm: Callable[..., Array]) -> dict[str, Any]:
@@ -62,7 +55,7 @@ def _normal_logpdf(
         raise ArgumentError(
             f"{name}: a singular covariance is not supported.\nAdd a small number to its diagonal."
         )
-    x, mean, cov = real_arrays(name, x, mean, cov)
+    x, mean, cov = inexact_arrays(name, x, mean, cov)
     shape = common_shape(name, [x.shape, mean.shape])
     if cov.ndim == 0:
         terms = -0.5 * ((x - mean) ** 2 / cov + lax.log(2 * math.pi * cov))
@@ -79,7 +72,7 @@ def _normal_logpdf(
 
 def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     """The logarithm of the density of vectors along the first axis, which may omit their end."""
-    x, alpha = real_arrays("dirichlet.logpdf", x, alpha)
+    x, alpha = inexact_arrays("dirichlet.logpdf", x, alpha)
     if alpha.ndim != 1 or x.ndim == 0 or len(alpha) - len(x) not in (0, 1):
         raise ShapeError(
             "dirichlet.logpdf: alpha must be a vector, and the first axis of x as long or one "
@@ -100,7 +93,7 @@ def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
 def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The logarithm of the probability of the counts along the last axis of `x`."""
     name = "multinomial.logpmf"
-    counts, trials, p = real_arrays(name, x, n, p)
+    counts, trials, p = inexact_arrays(name, x, n, p)
     if counts.ndim == 0 or counts.shape[-1:] != p.shape[-1:]:
         raise ShapeError(
             f"{name}: x and p must end in an axis of one length, "

@@ -112,8 +112,8 @@ def special(
 ) -> Callable[[Formula], Formula]:
     """Make a primitive of a formula, and give a function that records it.
 
-    A slope is `(result, *operands) -> derivative` for the operand that it is named after, or None
-    if there is no derivative.
+    The shortcut spares eager runs the formula's many operations. A slope is `(result, *operands) ->
+    derivative` for the operand that it is named after, or None if there is no derivative.
     """
 
     def decorate(formula: Formula) -> Formula:
