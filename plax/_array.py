@@ -27,7 +27,7 @@ moment = itertools.count(1).__next__
 
 
 class Donated(NamedTuple):
-    """What is left of an array that was given to a jitted function."""
+    """What is left of an array that was given to a jitted `function`, or to none and deleted."""
 
     function: str
     source: Source | None
@@ -181,6 +181,11 @@ def check_usable(x: Array) -> None:
         raise x._trace.escaped(x)
     if x.is_deleted():
         when = "its memory was donated to a jitted function"
+        if type(x._data) is Donated and not x._data.function:
+            where = f" at {x._data.source}" if x._data.source else ""
+            raise DeletedArrayError(
+                f"this {x._type} has been deleted by its delete(){where}."
+            ) from None
         if type(x._data) is Donated:
             when = f"it was donated to {x._data.function}"
             when += f" at {x._data.source}" if x._data.source else ""

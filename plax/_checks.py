@@ -22,6 +22,10 @@ from txpr.types import BITS, I64, INTEGER
 from txpr.values import Literal, Value
 
 _DIVISIONS = {"div", "rem", "floor_divide", "remainder", "fmod", "divmod"}
+_INDEXING = set(
+    "indexing assignment get set add subtract multiply divide power min max apply gather take "
+    "take_along_axis put_along_axis index_select index_add".split()
+)
 # A NaN in the result of these is one that the user has asked for.
 _MAKERS = {"array", "asarray", "full", "full_like", "empty", "empty_like"}
 
@@ -36,7 +40,7 @@ def _watched(tree: Any, operation: str, side: str) -> Any:
 
 
 def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name = function.__name__.strip("_")
+    name = function.__name__
     watched, kwargs = _watched((args, kwargs), name, "operand")
     result = function(*watched, **kwargs)
     results = [x for x in registry.flatten(result)[0] if type(x) is Array]
@@ -85,19 +89,31 @@ def _check_divisor(name: str, dividend: Array, divisor: Array) -> None:
     apply_composition(check, dividend, divisor)
 
 
-def check_in_range(name: str, indices: Array, least: int, greatest: int, what: str) -> None:
-    """Under `debug.checks`, raise unless each of the `indices` is from `least` to `greatest`."""
-    if options.debug_nans:
-        apply_composition(functools.partial(_in_range, name, least, greatest, what), indices)
+def checks_indices(mode: Any = None) -> bool:
+    """Whether the indices at hand are the user's own, with no `mode` that excuses them."""
+    if not options.debug_nans or mode not in (None, "promise_in_bounds"):
+        return False
+    name = options.operation or ""
+    return name in _INDEXING or name.startswith(("scatter", "dynamic_"))
 
 
-def _in_range(name: str, least: int, greatest: int, what: str, indices: Value) -> Values:
+def check_in_range(indices: Array, least: int, greatest: int, size: int) -> None:
+    """Raise unless each index, into an axis of `size`, is from `least` to `greatest`."""
+    what = f"an axis of size {size}" + f", where the last start is {greatest}" * (
+        greatest != size - 1
+    )
+    apply_composition(
+        functools.partial(_in_range, options.operation, least, greatest, what), indices
+    )
+
+
+def _in_range(name: str | None, least: int, greatest: int, what: str, indices: Value) -> Values:
     wide = convert(indices, I64)
     ok = (wide >= (max(least, 0) if indices.type.kind == "u" else least)) & (wide <= greatest)
     format = f"{name}: index {{1}} is out of range for {what}.\n"
     check_all(
         ok,
-        f'{format}Correct it, or say what it means with mode="clip" or "fill".',
+        f"{format}Correct it, or give a mode that says what it means.",
         [indices],
         "index",
     )

@@ -16,6 +16,8 @@ from plax._options import options
 from plax.errors import ArgumentError, AxisError, Error, IntegerOverflowError
 from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, Axes, DType, NDArray, Shape, bounds
 
+_PLAIN = (float, int, np.ndarray, type)
+
 
 def wide_kinds(values: Iterable[Any]) -> str:
     """The kinds of dtype that keep 64 bits in the company of `values`."""
@@ -30,6 +32,10 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
     if type(value) is Array:
         return value
     wide = wide_kinds(()) if wide is None else wide
+    # A wrapper's own word for its array. After a change of imports it may be spelled either way.
+    for protocol in () if isinstance(value, _PLAIN) else ("__plax_array__", "__jax_array__"):
+        if hasattr(value, protocol):
+            return as_array(getattr(value, protocol)(), name, wide)
     if hasattr(value, "__array__") and not isinstance(value, type):
         if isinstance(value, np.ndarray) and hasattr(value, "mask"):
             raise ArgumentError(f"{name}: a masked array would lose its mask.\nUse its .filled().")

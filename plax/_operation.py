@@ -9,7 +9,7 @@ from lowering.runtime.pytrees import registry
 from plax._array import Array, alias, moment, to_host
 from plax._boundary import hide_our_frames
 from plax._checks import call_checked
-from plax._options import options
+from plax._options import options, watching
 from txpr.source import is_library_frame
 
 P = ParamSpec("P")
@@ -27,10 +27,11 @@ def operation(function: Callable[P, T]) -> Callable[P, T]:
     def entry(*args: P.args, **kwargs: P.kwargs) -> Any:
         start = moment()
         try:
-            if options.debug_nans or options.default_device:
-                result = call_with_options(function, args, kwargs)
-            else:
-                result = function(*args, **kwargs)
+            result = (
+                call_watched(function, args, kwargs)
+                if watching.is_on
+                else function(*args, **kwargs)
+            )
         except Exception as error:
             hide_our_frames(error)
             raise
@@ -52,19 +53,23 @@ def named_operation(function: Callable[P, T], name: str, summary: str) -> Callab
     return operation(function)
 
 
-def call_with_options(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    if options.is_in_operation:
+def call_watched(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    is_plain = (
+        not (options.debug_nans or options.default_device)
+        and options.numpy_rank_promotion == "allow"
+    )
+    if is_plain or options.operation is not None:
         return function(*args, **kwargs)
-    with options.changed(is_in_operation=True):
-        result = (
-            call_checked(function, args, kwargs)
-            if options.debug_nans
-            else function(*args, **kwargs)
-        )
+    with options.changed(operation=function.__name__):
+        result = (call_checked if options.debug_nans else _call)(function, args, kwargs)
     if options.default_device is None:
         return result
     leaves, structure = registry.flatten(result)
     return structure.unflatten(map(_placed, leaves))
+
+
+def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def _placed(x: Any) -> Any:

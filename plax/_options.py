@@ -4,7 +4,7 @@ import contextlib
 import operator
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -25,8 +25,9 @@ class Options(threading.local):
     numpy_rank_promotion: str = "allow"
     default_matmul_precision: Any = None
     default_device: Any = None
-    # Not an option: whether a function of the array library is running under `debug_nans`.
-    is_in_operation: bool = False
+    # Not an option: the function of the array library that the user has called, if any is running.
+    # It is kept only for the options that need it.
+    operation: str | None = None
 
     def of_this_thread(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Options.__annotations__}
@@ -37,6 +38,7 @@ class Options(threading.local):
         own = vars(self)
         before = {name: own[name] for name in values if name in own}
         own.update(values)
+        watching.note(values)
         try:
             yield
         finally:
@@ -45,13 +47,24 @@ class Options(threading.local):
             own.update(before)
 
 
+class _Watching:
+    """Whether any thread has ever set an option that each operation must look at."""
+
+    def __init__(self) -> None:
+        self.is_on = Options.debug_nans
+
+    def note(self, names: Iterable[str]) -> None:
+        self.is_on |= not {"debug_nans", "default_device", "numpy_rank_promotion"}.isdisjoint(names)
+
+
 options = Options()
+watching = _Watching()
 
 # What a traced function may depend on.
 TRACED = (
     "enable_x64",
     "debug_nans",
-    "is_in_operation",
+    "operation",
     "numpy_rank_promotion",
     "default_matmul_precision",
 )

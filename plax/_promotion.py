@@ -9,8 +9,9 @@ from plax._array import Array, from_literal, to_host, with_weakness
 from plax._dispatch import apply
 from plax._dtypes import PYTHON_KINDS, is_wide, of_kind, promote_dtypes
 from plax._entry import as_array, check_fits, from_number, wide_kinds
-from plax._options import options
+from plax._options import options, watching
 from plax.errors import ShapeError
+from txpr.errors import warn
 from txpr.interpret import evaluate
 from txpr.primitive import PRIMITIVES
 from txpr.types import ANY, INTEGER, KINDS, DType, Shape
@@ -110,11 +111,25 @@ def promote(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Arr
     return [_promoted(x, dtype, weak) for x in operands]
 
 
+def _report_rank_promotion(name: str, shapes: Sequence[Shape]) -> None:
+    if len({len(shape) for shape in shapes if shape}) > 1:
+        message = (
+            f"{name}: the shapes {' and '.join(map(str, shapes))} differ in rank, and the option "
+            f"numpy_rank_promotion is {options.numpy_rank_promotion!r}.\nAdd the axes with None."
+        )
+        if options.numpy_rank_promotion == "raise":
+            raise ShapeError(message)
+        warn(message, UserWarning)
+
+
 def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array]:
     """The operands as arrays of one dtype and one shape."""
     operands = _entered(name, operands)
     dtype, weak = _result(operands, at_least)
-    shape = common_shape(name, [x._type.shape for x in operands if type(x) is Array])
+    shapes = [x._type.shape for x in operands if type(x) is Array]
+    shape = common_shape(name, shapes)
+    if watching.is_on and options.numpy_rank_promotion != "allow" and options.operation == name:
+        _report_rank_promotion(name, shapes)
     return [
         broadcast(_promoted(x, dtype, weak), shape)
         if type(x) is Array

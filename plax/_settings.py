@@ -8,7 +8,7 @@ from lowering.runtime import client
 from plax._boundary import published
 from plax._options import options
 from plax.errors import ArgumentError
-from plax.lax._dot import _precision as as_precision
+from plax.lax._dot import as_precision
 
 
 def one_of(*choices: Any) -> Callable[[str, Any], Any]:
@@ -33,7 +33,7 @@ _FLAG = one_of(True, False)
 CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("enable_x64", "tuning", "log_compiles", "disable_jit", "debug_nans"), _FLAG),
     "numpy_rank_promotion": one_of("allow", "warn", "raise"),
-    "default_matmul_precision": lambda _, value: value and as_precision(value),
+    "default_matmul_precision": lambda name, value: value and as_precision(value, name),
     "default_device": _device,
 }
 

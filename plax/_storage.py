@@ -30,7 +30,7 @@ def copy_to_host_async(x: Array) -> None:
 def delete(x: Array) -> None:
     """Give up the array's memory. Using the array afterwards is an error."""
     if x._trace is None and not x.is_deleted():
-        x._data, x._buffer = Donated("delete()", user_source()), None
+        x._data, x._buffer = Donated("", user_source()), None
 
 
 def dlpack_device(x: Array) -> tuple[int, int]:

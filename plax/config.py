@@ -8,7 +8,7 @@ from typing import Any
 from lowering.runtime import client
 from plax._absent import no_attribute
 from plax._boundary import public
-from plax._options import Options, options
+from plax._options import Options, options, watching
 from plax._settings import CHECKS, one_of
 from plax.errors import ArgumentError
 
@@ -43,6 +43,7 @@ def update(name: str, value: Any) -> None:
     name = _resolve(name)
     if name in CHECKS:
         setattr(Options, name, CHECKS[name](name, value))
+        watching.note([name])
     elif name in _AT_START:
         client.configure(_AT_START[name], value)
     elif name in _FIXED:

@@ -5,9 +5,9 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import published
 from plax._concrete import value_of
 from plax._entry import as_arrays, as_int
+from plax._operation import named_operation
 from plax._placement import placed
 from plax.errors import ShapeError
 from plax.numpy._creation import full
@@ -65,7 +65,7 @@ def _over_segments(kind: str, scatter: Callable[..., Array], result: str) -> Cal
         "`jit` needs `num_segments`. Ids out of range, negative ones too, are dropped unless "
         "`mode` is 'clip'. Reducing each `bucket_size` rows on their own loses fewer digits."
     )
-    return published(reduce, name, summary)
+    return named_operation(reduce, name, summary)
 
 
 segment_sum = _over_segments("sum", lax.scatter_add, "sum")

@@ -1,5 +1,7 @@
 """Errors that give the cause, the way out and the user's line."""
 
+import warnings
+
 from txpr.source import Source, user_source
 
 
@@ -69,3 +71,9 @@ class ParseError(Error, ValueError):
 
     def __str__(self) -> str:
         return f"line {self.line}, column {self.column}: {self.message}"
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the user's line."""
+    source = user_source() or Source("plax", 0)
+    warnings.warn_explicit(message, category, source.file, source.line)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from lowering.errors import PlatformError
 from lowering.runtime.buffers import Buffer, result_handler
 from lowering.runtime.callbacks import original
 from lowering.runtime.client import Device, check_not_forked
@@ -63,8 +64,17 @@ def compile_text(
     check_not_forked()
     options = compile_options(device)
     client, handles = device._handle.client, (device._handle,)
-    if callbacks:  # which only the overload for a parsed module takes
-        loaded = client.compile_and_load(parse(text), xla.DeviceList(handles), options, callbacks)
-    else:
-        loaded = client.compile_and_load(text, handles, options)
+    try:
+        if callbacks:  # which only the overload for a parsed module takes
+            loaded = client.compile_and_load(
+                parse(text), xla.DeviceList(handles), options, callbacks
+            )
+        else:
+            loaded = client.compile_and_load(text, handles, options)
+    except RuntimeError as error:
+        if "No FFI handler" not in str(error):
+            raise
+        raise PlatformError(
+            f"{error}\nRegister the kernel with plax.ffi.register_ffi_target."
+        ) from None
     return Executable(loaded, output_types, device, bool(callbacks))

@@ -2,17 +2,16 @@
 
 import collections
 import types
-import warnings
 import weakref
 from typing import Any, NamedTuple
 
 from lowering.runtime.pytrees import registry
 from plax._options import TRACED, for_tracing, options
 from plax._transforms.arguments import argument_names, leaf_names, name_of
-from plax._transforms.signature import Signature, static_key
+from plax._transforms.signature import Signature
 from plax._transforms.structures import Spelled, difference
 from plax.errors import RecompilationWarning
-from txpr.source import user_source
+from txpr.errors import warn
 
 _TOO_OFTEN = 16
 _REMEMBERED = 32
@@ -30,7 +29,12 @@ class _Summary(NamedTuple):
 
     def arguments(self, fun: Any) -> dict[str, Any]:
         args, kwargs = self.structure.unflatten(self.types)
+        args = [self._static(i, x) for i, x in enumerate(args)]
+        kwargs = {name: self._static(name, x) for name, x in kwargs.items()}
         return {**dict(zip(argument_names(fun, len(args)), args, strict=True)), **kwargs}
+
+    def _static(self, place: Any, otherwise: Any) -> Any:
+        return Spelled(f"{self.statics[place]!r:.80}") if place in self.statics else otherwise
 
 
 class History:
@@ -56,11 +60,12 @@ class History:
         if self._count == _TOO_OFTEN and not str(getattr(call.fun, "__module__", "")).startswith(
             "plax."
         ):
-            _warn(
+            warn(
                 f"{name_of(call.fun)} has been compiled {_TOO_OFTEN} times. "
                 f"{self._explain(call, now)}\n"
                 "Pad arrays to a few shapes, and pass values that vary as ordinary arguments. "
-                'plax.config.update("log_compiles", True) gives the reason each time.'
+                'plax.config.update("log_compiles", True) gives the reason each time.',
+                RecompilationWarning,
             )
         self._earlier.append(now)
         if isinstance(code := getattr(call.fun, "__code__", None), types.CodeType):
@@ -97,20 +102,9 @@ def _changes(fun: Any, old: _Summary, new: _Summary) -> list[str]:
         else:
             pairs += zip(leaf_names([(name, after[name])]), a, b, strict=True)
     changes = [f"{path} changed from {a} to {b}" for path, a, b in pairs if a != b]
-    for place in old.statics.keys() & new.statics.keys():
-        a, b = old.statics[place], new.statics[place]
-        if static_key(a) != static_key(b):
-            name = place if isinstance(place, str) else argument_names(fun, place + 1)[place]
-            changes.append(f"the static argument {name} changed from {a!r:.80} to {b!r:.80}")
     changes += [
         f"the option {name} changed from {old.settings[name]} to {value}"
         for name, value in new.settings.items()
         if old.settings[name] != value
     ]
     return changes
-
-
-def _warn(message: str) -> None:
-    source = user_source()
-    file, line = (source.file, source.line) if source else ("plax", 0)
-    warnings.warn_explicit(message, RecompilationWarning, file, line)

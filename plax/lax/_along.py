@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_array, as_axis, as_int, as_ints
+from plax._operation import operation
 from plax.errors import IndexingError
 from plax.lax._indexing import dynamic_slice, dynamic_update_slice
 from plax.lax._operands import of_one_dtype
@@ -26,7 +26,7 @@ def _along(axis: int, entry: Any, others: Sequence[int], name: str) -> list[Any]
     return [*others[:axis], entry, *others[axis + 1 :]]
 
 
-@public
+@operation
 def slice_in_dim(
     operand: ArrayLike,
     start_index: int | None,
@@ -45,7 +45,7 @@ def slice_in_dim(
     return slice(x, starts, stops, _along(axis, stride, [1] * x.ndim, name))
 
 
-@public
+@operation
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The slice at a fixed index along one axis."""
     name = "index_in_dim"
@@ -57,7 +57,7 @@ def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool =
     return x if keepdims else squeeze(x, [axis])
 
 
-@public
+@operation
 def dynamic_slice_in_dim(
     operand: ArrayLike,
     start_index: ArrayLike,
@@ -76,7 +76,7 @@ def dynamic_slice_in_dim(
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
-@public
+@operation
 def dynamic_index_in_dim(
     operand: ArrayLike,
     index: ArrayLike,
@@ -90,7 +90,7 @@ def dynamic_index_in_dim(
     return x if keepdims else squeeze(x, [axis])
 
 
-@public
+@operation
 def dynamic_update_slice_in_dim(
     operand: ArrayLike,
     update: ArrayLike,
@@ -106,7 +106,7 @@ def dynamic_update_slice_in_dim(
     return dynamic_update_slice(x, new, starts, allow_negative_indices=allow_negative_indices)
 
 
-@public
+@operation
 def dynamic_update_index_in_dim(
     operand: ArrayLike,
     update: ArrayLike,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._concrete import known_value
 from plax._entry import as_array, as_ints
+from plax._operation import operation
 from plax._promotion import adopt
 from plax._transforms.vmap import vmap
 from plax.errors import ShapeError
@@ -41,7 +41,7 @@ def to_each(function: Callable[[Array], Array], x: Array) -> Array:
     return reshape(vmap(checked)(reshape(x, (x.size,))), x.shape)
 
 
-@public
+@operation
 def scatter_apply(
     operand: ArrayLike,
     scatter_indices: ArrayLike,

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from plax._boundary import public
 from plax._dispatch import apply
 from plax._entry import as_arrays
+from plax._operation import operation
 from plax.tree_util import tree_flatten
 
 __all__ = ["optimization_barrier"]
 
 
-@public
+@operation
 def optimization_barrier(operand: Any, /) -> Any:
     """The same pytree. XLA fuses and simplifies nothing across any of its arrays."""
     leaves, structure = tree_flatten(operand)

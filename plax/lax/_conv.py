@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._dispatch import apply
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_int, as_ints, from_number
+from plax._dtypes import DTypeLike
+from plax._entry import as_int, as_ints
+from plax._operation import operation
 from plax._placement import placed
-from plax._promotion import cast, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._conv_layout import (
     ConvDimensionNumbers,
@@ -17,19 +15,18 @@ from plax.lax._conv_layout import (
     conv_dimension_numbers,
     transposed_edges,
 )
-from plax.lax._dot import _precision
+from plax.lax._dot import apply_product
 from plax.lax._operands import of_one_dtype
 from plax.lax._padding import Padding, as_edges, per_axis
 from plax.lax._shapes import reshape, rev, transpose
 from txpr.lists import at, inverse, moving
-from txpr.types import KINDS
 
 __all__ = ["conv", "conv2d", "conv_general_dilated", "conv_transpose", "conv_with_general_padding"]
 
 Sizes: TypeAlias = Sequence[int] | None
 
 
-@public
+@operation
 def conv_general_dilated(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -72,25 +69,20 @@ def conv_general_dilated(
             f"{name}: the padding {padding!r} has no meaning with lhs_dilation.\n"
             "Give pairs (before, after), or use conv_transpose."
         )
-    wanted = as_dtype(preferred_element_type, x.dtype)
-    if KINDS[wanted] != x._type.kind and x.dtype == w.dtype:
-        x, w, _ = promote(name, (x, w, from_number(0, wanted, False)))
-    is_wider = KINDS[wanted] == x._type.kind and wanted.itemsize > x.dtype.itemsize
     counts = as_int(feature_group_count, name), as_int(batch_group_count, name)
-    out = apply(
+    out = apply_product(
         "conv",
         *_grouped(x, w, numbers, *counts),
+        precision,
+        preferred_element_type,
         strides=strides,
         padding=as_edges(name, padding, space, window, strides, w_dilation),
         x_dilation=x_dilation,
         w_dilation=w_dilation,
-        precision=_precision(precision),
-        dtype=wanted if is_wider else None,
     )
     *leading, groups, outputs = out.shape
     out = reshape(out, (*leading, groups * outputs))
     out = transpose(out, inverse(_features_last(numbers.out_spec)))
-    out = out if preferred_element_type is None else cast(out, wanted)
     return placed(out, name, out_sharding=out_sharding)
 
 
@@ -135,7 +127,7 @@ def _grouped(
     )
 
 
-@public
+@operation
 def conv_with_general_padding(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -152,7 +144,7 @@ def conv_with_general_padding(
     return conv_general_dilated(lhs, rhs, window_strides, padding, *dilations, **options)
 
 
-@public
+@operation
 def conv(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -166,7 +158,7 @@ def conv(
     return conv_general_dilated(lhs, rhs, window_strides, padding, **options)
 
 
-@public
+@operation
 def conv2d(
     x: ArrayLike,
     w: ArrayLike,
@@ -195,7 +187,7 @@ def conv2d(
     return conv_general_dilated(images, kernel, pair(stride), padding)
 
 
-@public
+@operation
 def conv_transpose(
     lhs: ArrayLike,
     rhs: ArrayLike,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from plax._boundary import public
 from plax._entry import as_ints
+from plax._operation import operation
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._padding import Padding, as_edges, per_axis
 from txpr.lists import at, inverse
@@ -37,7 +37,7 @@ class ConvDimensionNumbers(NamedTuple):
 ConvGeneralDilatedDimensionNumbers: TypeAlias = tuple[str, str, str] | ConvDimensionNumbers | None
 
 
-@public
+@operation
 def conv_general_permutations(dimension_numbers: Sequence[str]) -> ConvDimensionNumbers:
     """The axes that names such as `("NHWC", "HWIO", "NHWC")` stand for.
 
@@ -57,7 +57,7 @@ def conv_general_permutations(dimension_numbers: Sequence[str]) -> ConvDimension
     )
 
 
-@public
+@operation
 def conv_dimension_numbers(
     lhs_shape: Sequence[int],
     rhs_shape: Sequence[int],
@@ -101,7 +101,7 @@ def transposed_edges(
     )
 
 
-@public
+@operation
 def conv_shape_tuple(
     lhs_shape: Sequence[int],
     rhs_shape: Sequence[int],
@@ -116,7 +116,7 @@ def conv_shape_tuple(
     return x[0] // batch_group_count, w[0], *window_counts(space, window, steps, ones)
 
 
-@public
+@operation
 def conv_general_shape_tuple(
     lhs_shape: Sequence[int],
     rhs_shape: Sequence[int],
@@ -130,7 +130,7 @@ def conv_general_shape_tuple(
     return at(shape, inverse(out))
 
 
-@public
+@operation
 def conv_transpose_shape_tuple(
     lhs_shape: Sequence[int],
     rhs_shape: Sequence[int],

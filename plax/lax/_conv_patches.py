@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax._array import Array, ArrayLike, with_weakness
-from plax._boundary import public
 from plax._dispatch import apply_composition
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_ints
+from plax._operation import operation
 from plax._promotion import cast
 from plax.errors import ShapeError
 from plax.lax._conv import Sizes
@@ -27,7 +27,7 @@ from txpr.values import Literal, Value
 __all__ = ["conv_general_dilated_local", "conv_general_dilated_patches"]
 
 
-@public
+@operation
 def conv_general_dilated_patches(
     lhs: ArrayLike,
     filter_shape: Sequence[int],
@@ -78,7 +78,7 @@ def conv_general_dilated_patches(
     return cast(out, as_dtype(preferred_element_type))
 
 
-@public
+@operation
 def conv_general_dilated_local(
     lhs: ArrayLike,
     rhs: ArrayLike,

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from plax._array import Array, ArrayLike
-from plax._boundary import published
 from plax._dispatch import apply
 from plax._entry import as_array, as_axis
+from plax._operation import named_operation
 
 __all__ = ["cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum"]
 
@@ -16,7 +16,7 @@ def _cumulative(name: str, result: str, remark: str = "") -> Callable[..., Array
         return apply(name, x, axis=as_axis(axis, x.ndim, name), reverse=bool(reverse))
 
     summary = f"The {result} of the elements up to each one, or with `reverse`, from it on."
-    return published(accumulate, name, f"{summary} {remark}".strip())
+    return named_operation(accumulate, name, f"{summary} {remark}".strip())
 
 
 cumsum = _cumulative("cumsum", "sum")

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_ints, from_number
+from plax._operation import operation
+from plax._options import options
 from plax._placement import placed
 from plax._promotion import cast, promote
 from plax.errors import ArgumentError, ShapeError
@@ -46,15 +47,32 @@ _PRECISIONS: dict[Any, str] = {
 }
 
 
-def _precision(precision: Any) -> str:
+def as_precision(precision: Any, name: str) -> str:
     """Of a pair, one for each operand, the higher serves for both."""
+    precision = options.default_matmul_precision if precision is None else precision
     given = precision if isinstance(precision, tuple | list) else [precision]
     if not all(entry in _PRECISIONS for entry in given):
-        raise ArgumentError(f"dot_general: {precision!r} is not a precision.\nUse lax.Precision.")
+        raise ArgumentError(f"{name}: {precision!r} is not a precision.\nUse lax.Precision.")
     return max((_PRECISIONS[entry] for entry in given), key=("default", "high", "highest").index)
 
 
-@public
+def apply_product(
+    primitive: str, x: Array, y: Array, precision: Any, preferred: DTypeLike, **params: Any
+) -> Array:
+    """A sum of products, in the `preferred` dtype if there is one."""
+    wanted = as_dtype(preferred, x.dtype)
+    if KINDS[wanted] != x._type.kind and x.dtype == y.dtype:
+        x, y, _ = promote(primitive, (x, y, from_number(0, wanted, False)))
+    is_wider = KINDS[wanted] == x._type.kind and wanted.itemsize > x.dtype.itemsize
+    params |= {
+        "precision": as_precision(precision, primitive),
+        "dtype": wanted if is_wider else None,
+    }
+    product = apply(primitive, x, y, **params)
+    return product if preferred is None else cast(product, wanted)
+
+
+@operation
 def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -77,24 +95,12 @@ def dot_general(
             f"(lhs batch, rhs batch)), got {dimension_numbers!r}."
         ) from None
     axes = [as_ints(group, "dot_general") for group in (a, b, c, d)]
-    wanted = as_dtype(preferred_element_type, x.dtype)
-    if KINDS[wanted] != x._type.kind and x.dtype == y.dtype:
-        x, y, _ = promote("dot_general", (x, y, from_number(0, wanted, False)))
-    is_wider = KINDS[wanted] == x._type.kind and wanted.itemsize > x.dtype.itemsize
-    product = apply(
-        "dot_general",
-        x,
-        y,
-        contracting=(axes[0], axes[1]),
-        batch=(axes[2], axes[3]),
-        precision=_precision(precision),
-        dtype=wanted if is_wider else None,
-    )
-    product = product if preferred_element_type is None else cast(product, wanted)
+    pairs = {"contracting": (axes[0], axes[1]), "batch": (axes[2], axes[3])}
+    product = apply_product("dot_general", x, y, precision, preferred_element_type, **pairs)
     return placed(product, "dot_general", None, out_sharding)
 
 
-@public
+@operation
 def dot(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -118,7 +124,7 @@ def dot(
     )
 
 
-@public
+@operation
 def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: Any = None) -> Array:
     """The products of matrices in the last two axes. The other axes must be equal."""
     x, y = of_one_dtype("batch_matmul", (lhs, rhs))

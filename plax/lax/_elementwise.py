@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public, published
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_int
+from plax._operation import named_operation, operation
 from plax._promotion import cast, converted
 from plax.errors import ArgumentError
 from plax.lax._operands import of_one_dtype, of_one_shape
@@ -42,7 +42,7 @@ def _strict(name: str, summary: str, arity: int) -> Callable[..., Array]:
         return apply(primitive, *of_one_shape(of_one_dtype(primitive, (x, y))))
 
     function: Callable[..., Array] = unary if arity == 1 else binary
-    return published(function, name, summary)
+    return named_operation(function, name, summary)
 
 
 neg = _strict("neg", "`-x`.", 1)
@@ -103,45 +103,45 @@ shift_right_logical = _strict("shift_right_logical", "`x >> y`, filling with zer
 shift_right_arithmetic = _strict("shift_right_arithmetic", "`x >> y`, filling with the top bit.", 2)
 
 
-@public
+@operation
 def exp2(x: ArrayLike) -> Array:
     """`2**x`, exact for a whole number."""
     array = as_array(x, "exp2")
     return exp(array * math.log(2)) if array._type.kind == "c" else apply("exp2", array)
 
 
-@public
+@operation
 def square(x: ArrayLike) -> Array:
     """`x * x`."""
     return integer_pow(x, 2)
 
 
-@public
+@operation
 def reciprocal(x: ArrayLike) -> Array:
     """`1 / x`."""
     return integer_pow(x, -1)
 
 
-@public
+@operation
 def conj(x: ArrayLike) -> Array:
     """The complex conjugate, which is complex even if `x` is real."""
     array = as_array(x, "conj")
     return apply("conj", array) if array._type.kind == "c" else complex(array, 0)
 
 
-@public
+@operation
 def nextafter(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The float next to `x1` in the direction of `x2`."""
     return apply("nextafter", *of_one_shape(of_one_dtype("nextafter", (x1, x2))))
 
 
-@public
+@operation
 def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
     """`x`, raised to `min` and then lowered to `max`."""
     return apply("clamp", *of_one_shape(of_one_dtype("clamp", (min, x, max))))
 
 
-@public
+@operation
 def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The upper half of the product of two integers, which `mul` loses."""
     a, b = of_one_shape(of_one_dtype("mulhi", (x, y)))
@@ -154,7 +154,7 @@ def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
     return add(a_high * b_high + (first >> half), second >> half)
 
 
-@public
+@operation
 def pow(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y`. The exponent of an inexact base may be an integer array."""
     base, exponent = of_one_dtype("pow", (x, y))
@@ -163,7 +163,7 @@ def pow(x: ArrayLike, y: ArrayLike) -> Array:
     return apply("pow", *of_one_shape((base, exponent)))
 
 
-@public
+@operation
 def integer_pow(x: ArrayLike, y: int) -> Array:
     """`x ** y` for a fixed integer `y`, by multiplying."""
     return apply("integer_pow", as_array(x, "integer_pow"), exponent=as_int(y, "integer_pow"))
@@ -176,21 +176,21 @@ class RoundingMethod(enum.IntEnum):
     TO_NEAREST_EVEN = 1
 
 
-@public
+@operation
 def round(x: ArrayLike, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Array:
     """The nearest whole number."""
     ties = "even" if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN else "away"
     return apply("round", as_array(x, "round"), ties=ties)
 
 
-@public
+@operation
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """`on_true` where `pred`, else `on_false`. The branch not taken adds nothing to a gradient."""
     branches = of_one_dtype("select", (on_true, on_false))
     return apply("select", *of_one_shape([as_array(pred, "select"), *branches]))
 
 
-@public
+@operation
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """The case that `which` numbers, element by element. A number out of range is clamped."""
     index = as_array(which, "select_n")
@@ -207,7 +207,7 @@ def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     return result
 
 
-@public
+@operation
 def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
     """Round to the nearest number of a narrower floating format, keeping the dtype."""
     name = "reduce_precision"
@@ -219,20 +219,20 @@ def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int)
     )
 
 
-@public
+@operation
 def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0."""
     return converted(operand, as_dtype(new_dtype), "convert_element_type")
 
 
-@public
+@operation
 def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same bits as another dtype. The narrower of the two has an extra last axis."""
     name = "bitcast_convert_type"
     return apply(name, as_array(operand, name), dtype=as_dtype(new_dtype))
 
 
-@public
+@operation
 def stop_gradient(x: Any) -> Any:
     """The pytree `x`, as a constant to every derivative."""
 

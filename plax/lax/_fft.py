@@ -4,10 +4,10 @@ import enum
 from collections.abc import Sequence
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dispatch import apply
 from plax._dtypes import is_wide, of_kind
 from plax._entry import as_array, as_ints
+from plax._operation import operation
 from plax._promotion import cast
 from plax.errors import ArgumentError, DTypeError
 
@@ -23,7 +23,7 @@ class FftType(enum.IntEnum):
     IRFFT = 3
 
 
-@public
+@operation
 def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
     """Transform up to three last axes, along which the signal has `fft_lengths`."""
     operand, lengths = as_array(x, "fft"), as_ints(fft_lengths, "fft")

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plax._array import Array, ArrayLike, with_weakness
-from plax._boundary import public, published
+from plax._checks import check_in_range, checks_indices
 from plax._dispatch import apply, apply_composition
 from plax._dtypes import of_kind
 from plax._entry import as_array, as_arrays, as_axes, as_ints, from_number
+from plax._operation import named_operation, operation
 from plax._promotion import broadcast, cast, converted
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._elementwise import select
@@ -89,6 +90,16 @@ def _windows(dimension_numbers: Any, name: str) -> Windows:
     return Windows(*(as_ints(axes, name) for axes in dimension_numbers))
 
 
+def _check_starts(starts: Sequence[Array], shape: Shape, sizes: Shape) -> None:
+    for start, whole, size in zip(starts, shape, sizes, strict=False):
+        check_in_range(start, 0, whole - size, whole)
+
+
+def _check_windows(x: Array, indices: Array, windows: Windows, sizes: Shape) -> None:
+    axes = windows.index_map
+    _check_starts(unstack(indices, indices.ndim - 1), at(x.shape, axes), at(sizes, axes))
+
+
 def default_fill(type: ArrayType) -> Any:
     """A value that is easy to notice: NaN, or an extreme."""
     if type.dtype == KEY:
@@ -96,7 +107,7 @@ def default_fill(type: ArrayType) -> Any:
     return np.nan if type.is_inexact else bounds(type.dtype)[type.kind != "i"]
 
 
-@public
+@operation
 def gather(
     operand: ArrayLike,
     start_indices: ArrayLike,
@@ -112,6 +123,8 @@ def gather(
     x, indices = as_arrays((operand, start_indices), "gather")
     windows, sizes = _windows(dimension_numbers, "gather"), as_ints(slice_sizes, "gather")
     result = apply("gather", x, indices, sizes=sizes, **windows._asdict())
+    if checks_indices(mode):
+        _check_windows(x, indices, windows, sizes)
     if as_mode(mode) is not GatherScatterMode.FILL_OR_DROP:
         return result
     last_starts = windows.last_starts(x.shape, sizes)
@@ -142,9 +155,12 @@ def scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:
             last_starts = windows.last_starts(x.shape, windows.sizes(x.shape, new.shape))
             (indices,) = apply_composition(lambda i: [clamped(i, last_starts)], indices)
             params["unique"] = False
-        return apply("scatter", x, indices, new, **params)
+        result = apply("scatter", x, indices, new, **params)
+        if checks_indices(mode):
+            _check_windows(x, indices, windows, windows.sizes(x.shape, new.shape))
+        return result
 
-    return published(
+    return named_operation(
         scatter, name, f"{summary} Out of range it is dropped, or with 'clip', clamped."
     )
 
@@ -156,7 +172,7 @@ scatter_min = scatter_with("min", "scatter_min", "Take the minimum with a window
 scatter_max = scatter_with("max", "scatter_max", "Take the maximum with a window at each vector.")
 
 
-@public
+@operation
 def scatter_sub(
     operand: ArrayLike,
     scatter_indices: ArrayLike,
@@ -169,7 +185,7 @@ def scatter_sub(
     return scatter_add(x, scatter_indices, apply("neg", taken), dimension_numbers, **options)
 
 
-@public
+@operation
 def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
     """Pick by one vector of indices for each of `axes`, modulo its size. The picks come first."""
     x = as_array(src, "index_take")
@@ -194,7 +210,9 @@ def wrapped(index: Array, size: int, wraps: bool = True) -> Array:
     return select(index < 0, index + size, index) if wraps else index
 
 
-def _starts(start_indices: Any, shape: Shape, may_wrap: Any, name: str) -> list[Array]:
+def _starts(
+    start_indices: Any, shape: Shape, sizes: Shape, may_wrap: Any, name: str
+) -> list[Array]:
     if getattr(start_indices, "ndim", None) == 1:
         start_indices = unstack(start_indices)
     if not isinstance(start_indices, Sequence) or len(start_indices) != len(shape):
@@ -202,19 +220,22 @@ def _starts(start_indices: Any, shape: Shape, may_wrap: Any, name: str) -> list[
     flags = may_wrap if isinstance(may_wrap, Sequence) else [may_wrap] * len(shape)
     if len(flags) != len(shape):
         raise ShapeError(f"{name}: allow_negative_indices needs a flag for each axis of {shape}.")
+    is_checked = checks_indices()
     starts = [
         from_number(
             min(max(start + size * (wraps and start < 0), 0), size), counter_dtype(size), False
         )
-        if type(start) is int
+        if type(start) is int and not is_checked
         else wrapped(as_array(start, name), size, wraps)
         for start, size, wraps in zip(start_indices, shape, flags, strict=True)
     ]
+    if is_checked:
+        _check_starts(starts, shape, sizes)
     dtype = of_kind("i", any(start.itemsize == 8 for start in starts))
     return [cast(start, dtype) for start in starts]
 
 
-@public
+@operation
 def dynamic_slice(
     operand: ArrayLike,
     start_indices: Any,
@@ -224,12 +245,12 @@ def dynamic_slice(
 ) -> Array:
     """A block at a computed place. A negative start counts from the end; then it is clamped."""
     name = "dynamic_slice"
-    x = as_array(operand, name)
-    starts = _starts(start_indices, x.shape, allow_negative_indices, name)
-    return apply(name, x, *starts, sizes=as_ints(slice_sizes, name))
+    x, sizes = as_array(operand, name), as_ints(slice_sizes, name)
+    starts = _starts(start_indices, x.shape, sizes, allow_negative_indices, name)
+    return apply(name, x, *starts, sizes=sizes)
 
 
-@public
+@operation
 def dynamic_update_slice(
     operand: ArrayLike,
     update: ArrayLike,
@@ -240,4 +261,6 @@ def dynamic_update_slice(
     """`operand` with `update` written at a computed place, which is found as in `dynamic_slice`."""
     name = "dynamic_update_slice"
     x, new = of_one_dtype(name, (operand, update))
-    return apply(name, x, new, *_starts(start_indices, x.shape, allow_negative_indices, name))
+    return apply(
+        name, x, new, *_starts(start_indices, x.shape, new.shape, allow_negative_indices, name)
+    )

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from plax._boundary import public
 from plax._entry import as_ints
+from plax._operation import operation
 from plax.errors import ArgumentError
 from txpr.primitives.conv import Edges
 from txpr.primitives.sliding import check_positive, dilated
@@ -53,7 +53,7 @@ def as_edges(
     return tuple((before, total - before) for before, total in zip(befores, totals, strict=True))
 
 
-@public
+@operation
 def padtype_to_pads(
     in_shape: Sequence[int],
     window_shape: Sequence[int],

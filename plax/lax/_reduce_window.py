@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax._array import from_literal
-from plax._boundary import public
 from plax._dispatch import apply
 from plax._entry import as_ints
+from plax._operation import operation
 from plax.lax._padding import Padding, as_edges, per_axis
 from plax.lax._reducer import Reducer
 from txpr.builder import bind
@@ -24,7 +24,7 @@ __all__ = ["reduce_window", "reduce_window_shape_tuple"]
 _Sizes = Sequence[int] | None
 
 
-@public
+@operation
 def reduce_window(
     operand: Any,
     init_value: Any,
@@ -105,7 +105,7 @@ def _geometry(
     return padded, spacing, {"window": window, "strides": strides, "dilation": dilation}
 
 
-@public
+@operation
 def reduce_window_shape_tuple(
     operand_shape: Sequence[int],
     window_dimensions: Sequence[int],

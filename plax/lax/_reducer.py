@@ -8,9 +8,9 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array, to_host, with_weakness
-from plax._boundary import public
 from plax._dispatch import apply, apply_composition
 from plax._entry import as_arrays, as_ints
+from plax._operation import operation
 from plax._placement import placed
 from plax._promotion import adopt, broadcast
 from plax._tracing import Trace
@@ -126,7 +126,7 @@ class Reducer:
         return self.structure.unflatten(results)
 
 
-@public
+@operation
 def reduce(
     operands: Any,
     init_values: Any,

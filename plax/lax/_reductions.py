@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public, published
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_int, as_ints
+from plax._operation import named_operation, operation
 from plax._placement import placed
 from plax.lax._shapes import reshape
 
@@ -37,7 +37,7 @@ def _reduction(primitive: str, summary: str) -> Callable[..., Array]:
             result = reshape(result, [1 if i in reduced else n for i, n in enumerate(x.shape)])
         return placed(result, primitive, None, out_sharding)
 
-    return published(reduce, primitive, summary)
+    return named_operation(reduce, primitive, summary)
 
 
 reduce_sum = _reduction("reduce_sum", "The sum over `axes`, in float32 for the narrow floats.")
@@ -49,13 +49,13 @@ reduce_or = _reduction("reduce_or", "The bits that are set in any element over `
 reduce_xor = _reduction("reduce_xor", "The bits that are set an odd number of times over `axes`.")
 
 
-@public
+@operation
 def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The index along `axis` of the first NaN, or else of the first greatest element."""
     return _place("argmax", operand, axis, index_dtype)
 
 
-@public
+@operation
 def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """The index along `axis` of the first NaN, or else of the first least element."""
     return _place("argmin", operand, axis, index_dtype)

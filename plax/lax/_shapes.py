@@ -7,10 +7,10 @@ from typing import Any
 
 from plax import _promotion
 from plax._array import Array, ArrayLike, alias
-from plax._boundary import public
 from plax._dispatch import apply, apply_all
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
+from plax._operation import operation
 from plax._placement import placed
 from plax._promotion import common_shape, converted
 from plax.errors import ArgumentError, ShapeError
@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 
-@public
+@operation
 def broadcasted_iota(
     dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: None = None
 ) -> Array:
@@ -55,13 +55,13 @@ def broadcasted_iota(
     return placed(x, "iota", None, out_sharding)
 
 
-@public
+@operation
 def iota(dtype: DTypeLike, size: int) -> Array:
     """0 to `size - 1`."""
     return broadcasted_iota(dtype, (size,), 0)
 
 
-@public
+@operation
 def full(
     shape: Any, fill_value: ArrayLike, dtype: DTypeLike = None, *, sharding: Any = None
 ) -> Array:
@@ -76,7 +76,7 @@ def full(
     return placed(broadcast(x, as_ints(shape, "full")), "full", sharding)
 
 
-@public
+@operation
 def full_like(
     x: Any, fill_value: ArrayLike, dtype: DTypeLike = None, shape: Any = None, sharding: Any = None
 ) -> Array:
@@ -95,13 +95,13 @@ def as_model(x: Any, name: str) -> Any:
     return x if hasattr(x, "dtype") and not hasattr(x, "__array__") else as_array(x, name)
 
 
-@public
+@operation
 def empty(shape: Any, dtype: DTypeLike, *, out_sharding: None = None) -> Array:
     """An array whose values do not matter. They are zeros."""
     return placed(full(shape, False, as_dtype(dtype)), "empty", None, out_sharding)
 
 
-@public
+@operation
 def broadcast_in_dim(
     operand: ArrayLike,
     shape: Sequence[int],
@@ -115,7 +115,7 @@ def broadcast_in_dim(
     return placed(_promotion.broadcast(x, as_ints(shape, name), dims), name, None, out_sharding)
 
 
-@public
+@operation
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = None) -> Array:
     """Repeat along new first axes of the given sizes."""
     x = as_array(operand, "broadcast")
@@ -123,21 +123,21 @@ def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = 
     return placed(x, "broadcast", None, out_sharding)
 
 
-@public
+@operation
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
     """Add first axes of size 1 until there are `rank`."""
     array = as_array(x, "broadcast_to_rank")
     return broadcast(array, (1,) * (as_int(rank, "broadcast_to_rank") - array.ndim))
 
 
-@public
+@operation
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     """Broadcast to the shape of another array."""
     x, like = as_array(arr, "broadcast_like"), as_model(like_arr, "broadcast_like")
     return _promotion.broadcast(x, like.shape)
 
 
-@public
+@operation
 def broadcast_shapes(*shapes: Any) -> Shape:
     """The shape to which arrays of these shapes broadcast."""
     return common_shape(
@@ -145,7 +145,7 @@ def broadcast_shapes(*shapes: Any) -> Shape:
     )
 
 
-@public
+@operation
 def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     """Lay `reps[i]` copies end to end along each axis `i`."""
     x, counts = as_array(operand, "tile"), as_ints(reps, "tile")
@@ -158,7 +158,7 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     return reshape(spread, [count * size for count, size in pairs])
 
 
-@public
+@operation
 def reshape(
     operand: ArrayLike,
     new_sizes: Sequence[int],
@@ -173,7 +173,7 @@ def reshape(
     return placed(x, "reshape", None, out_sharding)
 
 
-@public
+@operation
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Add axes of size 1, at the places that they are to have."""
     x, new = as_array(array, "expand_dims"), as_ints(dimensions, "expand_dims")
@@ -183,7 +183,7 @@ def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     return reshape(x, sizes)
 
 
-@public
+@operation
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Remove axes of size 1."""
     x = as_array(array, "squeeze")
@@ -193,7 +193,7 @@ def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     return reshape(x, without(x.shape, axes))
 
 
-@public
+@operation
 def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
     """Merge a range of axes into one."""
     x = as_array(operand, "collapse")
@@ -203,21 +203,21 @@ def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | Non
     return reshape(x, (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
 
 
-@public
+@operation
 def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
     """Axis `i` of the result is axis `permutation[i]` of the operand."""
     x, order = as_array(operand, "transpose"), as_ints(permutation, "transpose")
     return x if order == tuple(range(x.ndim)) else apply("transpose", x, permutation=order)
 
 
-@public
+@operation
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Reverse the order of the elements along some axes."""
     x, axes = as_array(operand, "rev"), as_ints(dimensions, "rev")
     return apply("rev", x, axes=axes) if axes else x
 
 
-@public
+@operation
 def slice(
     operand: ArrayLike,
     start_indices: Sequence[int],
@@ -231,7 +231,7 @@ def slice(
     return apply("slice", x, starts=starts, stops=stops, strides=steps)
 
 
-@public
+@operation
 def pad(
     operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[tuple[int, int, int]]
 ) -> Array:
@@ -242,7 +242,7 @@ def pad(
     return apply("pad", *of_one_dtype("pad", (operand, padding_value)), padding=padding)
 
 
-@public
+@operation
 def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
     """Join arrays along an axis."""
     if len(operands) == 0:
@@ -251,7 +251,7 @@ def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
     return apply("concatenate", *parts, axis=as_int(dimension, "concatenate"))
 
 
-@public
+@operation
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
     """Cut into consecutive parts of the given sizes."""
     x = as_array(operand, "split")
@@ -263,7 +263,7 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
     return parts
 
 
-@public
+@operation
 def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     """Join arrays of one shape along a new axis."""
     if len(operands) == 0:
@@ -279,7 +279,7 @@ def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     return concatenate([reshape(part, shape) for part in parts], axis)
 
 
-@public
+@operation
 def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
     """The slices along an axis, which they lose."""
     array = as_array(x, "unstack")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public, published
 from plax._dispatch import apply_all
 from plax._dtypes import DTypeLike, as_dtype, default
 from plax._entry import as_array, as_arrays, as_axis, as_int
+from plax._operation import named_operation, operation
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._shapes import broadcasted_iota, rev, transpose
 from txpr.lists import moving
@@ -30,7 +30,7 @@ def sort_together(
     return results
 
 
-@public
+@operation
 def sort(
     operand: ArrayLike | Sequence[ArrayLike],
     dimension: int = -1,
@@ -49,7 +49,7 @@ def sort(
     return tuple(results) if is_many else results[0]
 
 
-@public
+@operation
 def sort_key_val(
     keys: ArrayLike, values: ArrayLike, dimension: int = -1, is_stable: bool = True
 ) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ def sort_key_val(
     return first, second
 
 
-@public
+@operation
 def argsort(
     operand: ArrayLike,
     dimension: int = -1,
@@ -77,7 +77,7 @@ def argsort(
     return sort_together([x, broadcasted_iota(dtype, x.shape, axis)], axis, 1, descending)[1]
 
 
-@public
+@operation
 def top_k(operand: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Array, Array]:
     """The `k` largest or smallest along an axis, the most extreme first, and their indices.
 
@@ -105,7 +105,7 @@ def _approximate(name: str, *, largest: bool) -> Callable[..., tuple[Array, Arra
     ) -> tuple[Array, Array]:
         return top_k(operand, k, reduction_dimension, largest)
 
-    return published(select, name, f"`top_k` with `largest={largest}`. The result is exact.")
+    return named_operation(select, name, f"`top_k` with `largest={largest}`. The result is exact.")
 
 
 approx_max_k = _approximate("approx_max_k", largest=True)

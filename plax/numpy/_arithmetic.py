@@ -7,14 +7,14 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_literal, with_weakness
-from plax._boundary import public
 from plax._dispatch import apply
 from plax._entry import as_array, as_int
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import align, promote
 from plax._transforms.custom import custom_jvp
 from plax.numpy._builtin_ufuncs import as_ufunc
-from plax.numpy._elementwise import anew, binary, by_parts, named, rounding_once, unary, unless
+from plax.numpy._elementwise import binary, by_parts, named, rounding_once, unary, unless
 from plax.numpy._logic import isfinite, isnan, where
 from txpr.primitives.checks import check_kind
 from txpr.types import BITS, FLOAT, INTEGER, ORDERED, REAL, bounds
@@ -64,20 +64,20 @@ left_shift = binary("left_shift", "shift_left", "`x1 << x2`.", "i")
 invert = unary("invert", "not", "`~x`.", "b")
 
 
-@public
+@operation
 def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 >> x2`."""
     x, y = align("right_shift", (x1, x2), "i")
     return apply("shift_right_arithmetic" if x._type.kind == "i" else "shift_right_logical", x, y)
 
 
-@public
+@operation
 def positive(x: ArrayLike, /) -> Array:
     """`+x`."""
-    return anew(as_array(x, "positive"))
+    return as_array(x, "positive")
 
 
-@public
+@operation
 def imag(val: ArrayLike, /) -> Array:
     """The imaginary part."""
     x = as_array(val, "imag")
@@ -86,13 +86,13 @@ def imag(val: ArrayLike, /) -> Array:
     return with_weakness(apply("imag", x), x._weak)
 
 
-@public
+@operation
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to a number of decimal places. A half goes to the even neighbour."""
     refuse_out("round", out)
     x, decimals = as_array(a, "round"), as_int(decimals, "round")
     if x._type.kind in BITS:
-        return anew(x) if decimals >= 0 else _nearest_multiple(x, 10**-decimals)
+        return x if decimals >= 0 else _nearest_multiple(x, 10**-decimals)
     if decimals == 0:
         return by_parts(lambda part: apply("round", part, ties="even"), x)
     return by_parts(lambda part: rounding_once(lambda v: _to_places(v, decimals), part), x)
@@ -113,19 +113,19 @@ def _nearest_multiple(x: Array, step: int) -> Array:
     return (below + is_nearer_above) * step
 
 
-@public
+@operation
 def square(x: ArrayLike, /) -> Array:
     """`x * x`."""
     return lax.square(*promote("square", (x,), "i"))
 
 
-@public
+@operation
 def reciprocal(x: ArrayLike, /) -> Array:
     """`1 / x`."""
     return apply("div", *align("reciprocal", (True, x), "f"))
 
 
-@public
+@operation
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2`."""
     if type(x2) is int and -(2**31) < x2 < 2**31:
@@ -133,7 +133,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return apply("pow", *align("power", (x1, x2), "i"))
 
 
-@public
+@operation
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder that has the sign of `x1`. An integer's remainder by zero is zero."""
     x, y = align("fmod", (x1, x2), "i")
@@ -153,7 +153,7 @@ def _floor_divide_floats(x: Array, y: Array) -> Array:
     return where(isnan(left) | (x == 0), rough, where(quotient == 0, 0, quotient))
 
 
-@public
+@operation
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`. It is built from the remainder, since `floor(x1 / x2)` rounds twice."""
     x, y = align("floor_divide", (x1, x2), "i")
@@ -164,14 +164,14 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return where(_is_across(apply("rem", x, y), y), quotient - 1, quotient)
 
 
-@public
+@operation
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """`x1 // x2` and `x1 % x2`."""
     x, y = align("divmod", (x1, x2), "i")
     return floor_divide(x, y), remainder(x, y)
 
 
-@public
+@operation
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit to the range from `min` to `max`, either of which may be None."""
     if type(arr) is Array and arr._type.kind in INTEGER:
@@ -184,7 +184,7 @@ def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None 
     check_kind("clip", x._type, ORDERED, "operands")
     for (function, _), limit in zip(steps, limits, strict=True):
         x = function(x, limit)
-    return anew(x)
+    return x
 
 
 def _gap(x: Array, y: Array) -> Array:

@@ -3,13 +3,17 @@
 It is refused where that would mean one thing eagerly and another compiled, or in NumPy.
 """
 
+import sys
 from typing import Any
 
 from plax._array import Array, alias, moment
+from plax._boundary import hide_our_frames
+from plax._operation import operation
 from plax._tracing import current_trace
 from plax.errors import ArgumentError
 from plax.numpy._indexing import read
 from plax.numpy._updates import IndexedArray
+from txpr.source import is_library_frame
 
 
 def as_view(x: Array) -> Array:
@@ -19,8 +23,24 @@ def as_view(x: Array) -> Array:
     return view
 
 
+@operation
+def indexing(x: Array, key: Any) -> Array:
+    return read(x, key)
+
+
+@operation
+def assignment(x: Array, key: Any, value: Any) -> Array:
+    return IndexedArray(x, key).set(value)
+
+
 def get_item(x: Array, key: Any) -> Array:
-    return as_view(read(x, key))
+    try:
+        part = indexing(x, key)
+    except Exception as error:
+        hide_our_frames(error)
+        raise
+    # What a function of ours returns is its own, however it came by it.
+    return part if is_library_frame(sys._getframe(1)) else as_view(part)
 
 
 def _check_assignable(x: Array) -> None:
@@ -44,6 +64,6 @@ def _check_assignable(x: Array) -> None:
 
 def set_item(x: Array, key: Any, value: Any) -> None:
     _check_assignable(x)
-    new = IndexedArray(x, key).set(value)
+    new = assignment(x, key, value)
     x._data, x._buffer, x._device, x._trace = new._data, new._buffer, new._device, new._trace
     x._weak, x._birth = new._weak, moment()

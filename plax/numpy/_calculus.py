@@ -6,8 +6,8 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int
+from plax._operation import operation
 from plax._promotion import broadcast, cast, promote
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import laid_along, resized, sliced, unlisted
@@ -26,7 +26,7 @@ def _floats(name: str, given: Sequence[Any]) -> list[Array]:
     return [cast(x, x.dtype) for x in promote(name, [*map(unlisted, given)], "f")]
 
 
-@public
+@operation
 def diff(
     a: ArrayLike,
     n: int = 1,
@@ -52,7 +52,7 @@ def diff(
     return x
 
 
-@public
+@operation
 def ediff1d(
     ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
 ) -> Array:
@@ -86,7 +86,7 @@ def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
     return lax.concatenate([first, inner, last], axis)
 
 
-@public
+@operation
 def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int | None = None
 ) -> Array | list[Array]:
@@ -104,7 +104,7 @@ def gradient(
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-@public
+@operation
 def trapezoid(
     y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
 ) -> Array:
@@ -119,7 +119,7 @@ def trapezoid(
     return sum(steps * (heights[..., 1:] + heights[..., :-1]) / 2, -1)
 
 
-@public
+@operation
 def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = math.tau
 ) -> Array:
@@ -157,7 +157,7 @@ def _one_period(knots: Array, values: Array, period: Array) -> tuple[Array, Arra
     )
 
 
-@public
+@operation
 def interp(
     x: ArrayLike,
     xp: ArrayLike,

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax._array import Array, ArrayLike, from_literal
-from plax._boundary import public
 from plax._entry import as_array
+from plax._operation import operation
 from plax._promotion import converted, promote
 from plax.errors import ShapeError
 from plax.numpy._logic import where
@@ -14,7 +14,7 @@ from plax.numpy._shapes import broadcast_to
 __all__ = ["piecewise", "select"]
 
 
-@public
+@operation
 def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
 ) -> Array:
@@ -30,7 +30,7 @@ def select(
     return result
 
 
-@public
+@operation
 def piecewise(
     x: ArrayLike,
     condlist: ArrayLike | Sequence[ArrayLike],

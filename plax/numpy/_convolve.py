@@ -5,8 +5,8 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype
+from plax._operation import operation
 from plax._promotion import converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._arithmetic import conj
@@ -57,7 +57,7 @@ def _convolve(
     return part_of_convolution(ravel(x), ravel(y), [span], precision)
 
 
-@public
+@operation
 def convolve(
     a: ArrayLike,
     v: ArrayLike,
@@ -78,7 +78,7 @@ def convolve(
     return _convolve("convolve", a, v, mode, precision, preferred_element_type)
 
 
-@public
+@operation
 def correlate(
     a: ArrayLike,
     v: ArrayLike,

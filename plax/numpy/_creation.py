@@ -18,11 +18,12 @@ from plax._array import (
     from_literal,
     to_host,
 )
-from plax._boundary import public, published
+from plax._boundary import public
 from plax._concrete import value_of
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array, as_axis, as_int, as_ints, check_fits
+from plax._operation import named_operation, operation
 from plax._placement import placed
 from plax._promotion import align, broadcast, cast, converted, result_dtype
 from plax.errors import ArgumentError, ShapeError
@@ -142,7 +143,7 @@ def asarray(
     return placed(_separate(x) if copy else x, "array", device, out_sharding)
 
 
-@public
+@operation
 def array(
     object: Any,
     dtype: DTypeLike = None,
@@ -158,20 +159,20 @@ def array(
     return with_rank(x, ndmin)
 
 
-@public
+@operation
 def copy(a: ArrayLike, order: str | None = None) -> Array:
     """An equal array that outlives the donation of `a`, and any assignment to it."""
     return asarray(as_array(a, "copy"), None, order, copy=True)
 
 
-@public
+@operation
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
     """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0."""
     result = cast(as_array(x, "astype", ANY), as_dtype(dtype))
     return placed(_separate(result) if copy else alias(result, False), "astype", device)
 
 
-@public
+@operation
 def full(
     shape: Any,
     fill_value: ArrayLike,
@@ -185,7 +186,7 @@ def full(
     return placed(alias(x, x._weak), "full", device, out_sharding)
 
 
-@public
+@operation
 def full_like(
     a: Any,
     fill_value: ArrayLike,
@@ -223,8 +224,12 @@ def _fillers(name: str, value: int, what: str) -> tuple[Callable[..., Array], Ca
         return placed(x, f"{name}_like", device or getattr(like, "_device", None), out_sharding)
 
     return (
-        published(fill, name, f"An array of {what}. It takes no memory until something needs it."),
-        published(fill_like, f"{name}_like", f"`{name}`, with the shape, dtype and device of `a`."),
+        named_operation(
+            fill, name, f"An array of {what}. It takes no memory until something needs it."
+        ),
+        named_operation(
+            fill_like, f"{name}_like", f"`{name}`, with the shape, dtype and device of `a`."
+        ),
     )
 
 
@@ -233,7 +238,7 @@ ones, ones_like = _fillers("ones", 1, "ones")
 empty, empty_like = _fillers("empty", 0, "values that do not matter, which are zeros")
 
 
-@public
+@operation
 def arange(
     start: Any,
     stop: Any = None,
@@ -275,7 +280,7 @@ def _progression(first: Any, last: Any, step: Any, *, dtype: DType) -> Array:
     return cast(from_host(float(first) + np.arange(count) * float(step)), dtype)
 
 
-@public
+@operation
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -329,7 +334,7 @@ def diagonal_offsets(shape: tuple[int, ...]) -> Array:
     return columns - rows
 
 
-@public
+@operation
 def eye(
     N: int,  # noqa: N803
     M: int | None = None,  # noqa: N803
@@ -356,13 +361,13 @@ def _triangle(m: ArrayLike, name: str, k: int | Array) -> Array:
     return lax.select(kept, x, zeros_like(x))
 
 
-@public
+@operation
 def tril(m: ArrayLike, k: int | Array = 0) -> Array:
     """`m` with zeros above the `k`th diagonal."""
     return _triangle(m, "tril", k)
 
 
-@public
+@operation
 def triu(m: ArrayLike, k: int | Array = 0) -> Array:
     """`m` with zeros below the `k`th diagonal."""
     return _triangle(m, "triu", k)

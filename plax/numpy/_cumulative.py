@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import published
 from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array
+from plax._operation import named_operation
 from plax._options import options
 from plax._placement import refuse_out
 from plax._promotion import cast, converted
@@ -31,7 +31,7 @@ def _classic(name: str, result: str) -> Callable[..., Array]:
         return apply(_ON_BOOL[name] if x.dtype == BOOL else name, x, axis=axis)
 
     summary = f"The running {result} along an axis, or of the flattened array, in its own dtype."
-    return published(accumulate, name, summary)
+    return named_operation(accumulate, name, summary)
 
 
 def _standard(result: str, classic: Callable[..., Array], identity: int) -> Callable[..., Array]:
@@ -59,7 +59,7 @@ def _standard(result: str, classic: Callable[..., Array], identity: int) -> Call
         return lax.pad(totals, converted(identity, totals.dtype, name), padding)
 
     summary = f"The running {result} along an axis. Narrow integers and bool are widened first."
-    return published(accumulate, name, summary)
+    return named_operation(accumulate, name, summary)
 
 
 cumsum = _classic("cumsum", "sum")

@@ -7,10 +7,10 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._concrete import value_of
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_axes, as_int, as_ints
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, cast
 from plax.errors import ShapeError
@@ -35,13 +35,13 @@ def _diagonal(a: ArrayLike, offset: int, axes: tuple[int, int], name: str) -> Ar
     return lax.collapse(x, -2)[..., start : start + count * step : step]
 
 
-@public
+@operation
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A diagonal of the matrices in two axes, along a new last axis."""
     return _diagonal(a, offset, (axis1, axis2), "diagonal")
 
 
-@public
+@operation
 def trace(
     a: ArrayLike,
     offset: int | Array = 0,
@@ -61,7 +61,7 @@ def trace(
     )
 
 
-@public
+@operation
 def diag(v: ArrayLike, k: int = 0) -> Array:
     """The `k`th diagonal of a matrix, or a matrix with a vector on that diagonal."""
     x = as_array(v, "diag")
@@ -72,7 +72,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     return diagflat(x, k) if x.ndim == 1 else _diagonal(x, k, (0, 1), "diag")
 
 
-@public
+@operation
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
     """A matrix with the elements of `v` on its `k`th diagonal."""
     x, k = ravel(as_array(v, "diagflat")), as_int(k, "diagflat")
@@ -81,20 +81,20 @@ def diagflat(v: ArrayLike, k: int = 0) -> Array:
     return lax.select(diagonal_offsets(rows.shape) == k, rows, zeros_like(rows))
 
 
-@public
+@operation
 def identity(n: int, dtype: DTypeLike = None) -> Array:
     """The `n` by `n` matrix with ones on its diagonal."""
     return eye(n, dtype=dtype)
 
 
-@public
+@operation
 def tri(N: int, M: int | None = None, k: int | Array = 0, dtype: DTypeLike = None) -> Array:  # noqa: N803
     """A matrix with ones up to the `k`th diagonal and zeros above it."""
     offsets = diagonal_offsets(as_ints((N, N if M is None else M), "tri"))
     return cast(offsets <= as_offset(k, "tri"), as_dtype(dtype))
 
 
-@public
+@operation
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The indices of the main diagonal of an array with `ndim` axes of size `n`."""
     if min(as_ints((n, ndim), "diag_indices")) < 0:
@@ -102,7 +102,7 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     return (arange(n),) * ndim
 
 
-@public
+@operation
 def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     """The indices of the main diagonal of `arr`."""
     x = as_matrices(arr, "diag_indices_from")
@@ -116,13 +116,13 @@ def _triangle_indices(name: str, n: int, k: int, m: int | None) -> tuple[Array, 
     return tuple(map(asarray, getattr(np, name)(n, k, m)))
 
 
-@public
+@operation
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
     """The rows and the columns of an `n` by `m` matrix that `tril` keeps."""
     return _triangle_indices("tril_indices", n, k, m)
 
 
-@public
+@operation
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
     """The rows and the columns of an `n` by `m` matrix that `triu` keeps."""
     return _triangle_indices("triu_indices", n, k, m)
@@ -134,21 +134,21 @@ def _matrix_shape(arr: ArrayLike, name: str) -> tuple[int, ...]:
     return shape(arr)
 
 
-@public
+@operation
 def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
     """`tril_indices` for a matrix of the shape of `arr`."""
     rows, columns = _matrix_shape(arr, "tril_indices_from")
     return tril_indices(rows, k, columns)
 
 
-@public
+@operation
 def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
     """`triu_indices` for a matrix of the shape of `arr`."""
     rows, columns = _matrix_shape(arr, "triu_indices_from")
     return triu_indices(rows, k, columns)
 
 
-@public
+@operation
 def mask_indices(
     n: int, mask_func: Callable[..., Any], k: int = 0, *, size: int | None = None
 ) -> tuple[Array, ...]:

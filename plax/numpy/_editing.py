@@ -4,8 +4,8 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike, to_host
-from plax._boundary import public
 from plax._entry import as_array
+from plax._operation import operation
 from plax._promotion import cast, converted
 from plax.errors import IndexingError, ShapeError
 from plax.lax._indexing import wrapped
@@ -41,7 +41,7 @@ def _indices(obj: Any, size: int, last: int, name: str) -> Array:
     return wrapped(indices, size)
 
 
-@public
+@operation
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
     """Put `values` before the given indices of an axis, or of the flattened array."""
     x, axis = along(arr, axis, "insert")
@@ -60,7 +60,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     return indexed(lax.concatenate([new, x], axis), axis, lax.argsort(keys))
 
 
-@public
+@operation
 def delete(
     arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
 ) -> Array:
@@ -78,7 +78,7 @@ def delete(
     return indexed(x, axis, selection(is_kept, left, "delete", "assume_unique_indices=True").places)
 
 
-@public
+@operation
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
     """Put `vals` in turn, and again from the start, where `mask` holds. Needs `inplace=False`."""
     refuse_inplace("place", inplace)

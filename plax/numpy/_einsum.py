@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from plax import lax
 from plax._array import Array
-from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype
+from plax._operation import operation
 from plax._placement import placed, refuse_out
 from plax._promotion import cast, promote
 from plax.errors import ArgumentError, ShapeError
@@ -167,7 +167,7 @@ def _path(terms: Sequence[_Term], output: str, optimize: Any) -> tuple[list[tupl
     return list(steps), report
 
 
-@public
+@operation
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[Any, Any]:
     """Which operands `einsum` multiplies at each step, and a printable report of the cost.
 
@@ -177,7 +177,7 @@ def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> t
     return _path(*_parse(subscripts, [zeros_like(x) for x in arrays]), optimize)
 
 
-@public
+@operation
 def einsum(
     subscripts: Any,
     /,

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from plax._array import Array, ArrayLike, alias
-from plax._boundary import published
+from plax._array import Array, ArrayLike
 from plax._dispatch import apply
 from plax._entry import as_array
+from plax._operation import named_operation
 from plax._promotion import align, cast, promote
 from txpr.primitives.checks import check_kind
 from txpr.types import BOOL, FLOAT, accumulator
@@ -13,12 +13,7 @@ from txpr.types import BOOL, FLOAT, accumulator
 
 def named(function: Callable[..., Array], name: str, summary: str) -> Callable[..., Array]:
     function.__module__ = "plax.numpy"  # where pickle is to look for it
-    return published(function, name, summary)
-
-
-def anew(x: Array) -> Array:
-    """`x` as a result: assigning to an item of that must not change the operand."""
-    return alias(x, x._weak)
+    return named_operation(function, name, summary)
 
 
 def unary(name: str, primitive: str, summary: str, at_least: str = "f") -> Callable[..., Array]:
@@ -34,7 +29,7 @@ def unless(kinds: str, name: str, primitive: str, summary: str) -> Callable[...,
     def function(x: ArrayLike, /) -> Array:
         array = as_array(x, name)
         if array._type.kind in kinds:
-            return anew(array)
+            return array
         result = apply(primitive, array)
         result._weak = array._weak
         return result

@@ -7,13 +7,13 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dispatch import apply
 from plax._entry import as_array
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import align, cast, converted, promote
 from plax.numpy._arithmetic import ceil, clip, floor, maximum, minimum, round
-from plax.numpy._elementwise import anew, as_floats, by_parts, rounding_once
+from plax.numpy._elementwise import as_floats, by_parts, rounding_once
 from plax.numpy._logic import isfinite, isinf, isnan, where
 from txpr.primitives.checks import check_kind
 from txpr.types import ANY, BITS, FLOAT, I32, ORDERED, accumulator, bounds
@@ -28,7 +28,7 @@ def _bits(x: Array) -> Array:
     return lax.bitcast_convert_type(x, np.dtype(f"i{x.itemsize}"))
 
 
-@public
+@operation
 def signbit(x: ArrayLike, /) -> Array:
     """Whether the sign bit is set, as it is in -0.0."""
     array = as_array(x, "signbit")
@@ -36,33 +36,33 @@ def signbit(x: ArrayLike, /) -> Array:
     return (_bits(array) if array._type.kind == FLOAT else array) < 0
 
 
-@public
+@operation
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1` with the sign bit of `x2`."""
     x, y = as_floats("copysign", x1, x2)
     return where(signbit(x) == signbit(y), x, -x)
 
 
-@public
+@operation
 def fabs(x: ArrayLike, /) -> Array:
     """The absolute value, as a float."""
     return abs(*as_floats("fabs", x))
 
 
-@public
+@operation
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
     x, at_zero = as_floats("heaviside", x1, x2)
     return where(x == 0, at_zero, where(x < 0, 0, lax.sign(x)))
 
 
-@public
+@operation
 def rint(x: ArrayLike, /) -> Array:
     """The nearest whole number, as a float. A half goes to the even neighbour."""
     return round(promote("rint", (x,), "f")[0])
 
 
-@public
+@operation
 def trunc(x: ArrayLike) -> Array:
     """Round towards zero."""
     array = as_array(x, "trunc")
@@ -70,7 +70,7 @@ def trunc(x: ArrayLike) -> Array:
     return floor(array) if array._type.kind in BITS else where(array < 0, ceil(array), floor(array))
 
 
-@public
+@operation
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """The fractional and the whole part, each with the sign of `x`."""
     refuse_out("modf", out)
@@ -80,13 +80,13 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     return sign * where(isinf(size), 0, size - floor(size)), trunc(array)
 
 
-@public
+@operation
 def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The float next to `x` in the direction of `y`."""
     return apply("nextafter", *as_floats("nextafter", x, y))
 
 
-@public
+@operation
 def spacing(x: ArrayLike, /) -> Array:
     """The step from `x` to the next float away from zero."""
     array = lax.stop_gradient(*as_floats("spacing", x))
@@ -110,7 +110,7 @@ def _exponent(x: Array) -> Array:
     return cast(where(isfinite(x) & (x != 0), exponent, 0), I32)
 
 
-@public
+@operation
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """A mantissa of size from 0.5 to below 1, and the power of 2 that scales it to `x`."""
     (array,) = as_floats("frexp", x)
@@ -118,7 +118,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     return rounding_once(lambda v: _scaled(v, -exponent), array), exponent
 
 
-@public
+@operation
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2**x2` for an integer `x2`, rounded once."""
     (x,), power = as_floats("ldexp", x1), as_array(x2, "ldexp", ANY)
@@ -132,21 +132,21 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return rounding_once(scale, x)
 
 
-@public
+@operation
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greater, where any number beats NaN."""
     x, y = align("fmax", (x1, x2))
     return where(isnan(y), x, where(isnan(x), y, maximum(x, y)))
 
 
-@public
+@operation
 def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The lesser, where any number beats NaN."""
     x, y = align("fmin", (x1, x2))
     return where(isnan(y), x, where(isnan(x), y, minimum(x, y)))
 
 
-@public
+@operation
 def nan_to_num(
     x: ArrayLike,
     copy: bool = True,
@@ -168,7 +168,7 @@ def nan_to_num(
         return cast(result, part.dtype, part._weak)
 
     array = as_array(x, "nan_to_num")
-    return by_parts(replace, array) if array._type.is_inexact else anew(array)
+    return by_parts(replace, array) if array._type.is_inexact else (array)
 
 
 fix = trunc

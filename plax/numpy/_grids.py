@@ -8,9 +8,9 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype, default
 from plax._entry import as_arrays, as_axis, as_ints
+from plax._operation import operation
 from plax._placement import placed
 from plax._promotion import align, broadcast, cast, promote
 from plax._transforms.vmap import vmap
@@ -30,7 +30,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-@public
+@operation
 def ndarange(shape: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:
     """0 to `size - 1`, in a shape.
 
@@ -42,7 +42,7 @@ def ndarange(shape: Any, dtype: DTypeLike = None, *, device: Any = None) -> Arra
     return lax.reshape(arange(math.prod(sizes), dtype=dtype, device=device), sizes)
 
 
-@public
+@operation
 def ndarange_like(a: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:
     """`ndarange`, with the shape, dtype and device of `a` unless others are given."""
     like = as_model(a, "ndarange_like")
@@ -64,7 +64,7 @@ def _result(
     return moveaxis(cast(values, wanted), 0, as_axis(axis, values.ndim, name))
 
 
-@public
+@operation
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -80,7 +80,7 @@ def logspace(
     return _result(values, "logspace", (start, stop, base), dtype, axis)
 
 
-@public
+@operation
 def geomspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -112,7 +112,7 @@ def _crossed(lines: Sequence[Array], sparse: bool, name: str) -> list[Array]:
     return [broadcast(line, shape, [axis]) for axis, line in enumerate(lines)]
 
 
-@public
+@operation
 def meshgrid(
     *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Array, ...]:
@@ -125,7 +125,7 @@ def meshgrid(
     return tuple(grids[i] for i in order)
 
 
-@public
+@operation
 def indices(dimensions: Sequence[int], dtype: DTypeLike = None, sparse: bool = False) -> Any:
     """Each element's own index along each axis: stacked, or if `sparse`, a tuple."""
     dtype = as_dtype(dtype, default("i"))
@@ -137,7 +137,7 @@ def indices(dimensions: Sequence[int], dtype: DTypeLike = None, sparse: bool = F
     return stack(grids) if grids else zeros(0, dtype)
 
 
-@public
+@operation
 def fromfunction(
     function: Callable[..., Any], shape: Any, *, dtype: DTypeLike = float, **kwargs: Any
 ) -> Any:
@@ -152,7 +152,7 @@ def fromfunction(
     return mapped()
 
 
-@public
+@operation
 def ix_(*args: Any) -> tuple[Array, ...]:
     """Index arrays that select every combination of the given indices, one list for each axis."""
     lines = [asarray(x, None if np.size(x) else int) for x in args]
@@ -177,7 +177,7 @@ class _Grid:
         self._name = name
         self._sparse = sparse
 
-    @public
+    @operation
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return _line(key)
@@ -198,7 +198,7 @@ class _Joiner:
         self._name = name
         self._settings = [axis, ndmin, place]
 
-    @public
+    @operation
     def __getitem__(self, key: Any) -> Array:
         items = list(key) if isinstance(key, tuple) else [key]
         directive = items.pop(0) if items and isinstance(items[0], str) else ""

@@ -8,11 +8,11 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._concrete import value_of
 from plax._dispatch import apply
 from plax._dtypes import default
 from plax._entry import as_array, as_int
+from plax._operation import operation
 from plax._promotion import cast, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
@@ -37,7 +37,7 @@ def _check_weights(weights: Array, shape: tuple[int, ...], name: str) -> None:
         raise ShapeError(f"{name}: the weights must have shape {shape}, got {weights._type}.")
 
 
-@public
+@operation
 def bincount(
     x: ArrayLike,
     weights: ArrayLike | None = None,
@@ -135,7 +135,7 @@ def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None]:
     return real(x) if as_array(a, name)._type.kind != "c" else x, amounts
 
 
-@public
+@operation
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
 ) -> Array:
@@ -143,7 +143,7 @@ def histogram_bin_edges(
     return _edges(promote("histogram_bin_edges", [a], "f")[0], bins, range, "histogram_bin_edges")
 
 
-@public
+@operation
 def histogram(
     a: ArrayLike,
     bins: Any = 10,
@@ -177,7 +177,7 @@ def _for_each(given: Any, count: int, role: str) -> list[Any]:
     return entries
 
 
-@public
+@operation
 def histogramdd(
     sample: ArrayLike,
     bins: Any = 10,
@@ -199,7 +199,7 @@ def histogramdd(
     return _histogram(columns, edges, amounts, density), edges
 
 
-@public
+@operation
 def histogram2d(
     x: ArrayLike,
     y: ArrayLike,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plax._array import Array, from_host
+from plax._checks import check_in_range, checks_indices
 from plax._concrete import value_of
 from plax._entry import as_array, narrowed
 from plax._promotion import align, broadcast
@@ -142,6 +143,8 @@ def read_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> Ind
             elif _is_mask(entry):
                 indices = _true_places(entry, sizes)
             else:
+                if checks_indices(mode):
+                    check_in_range(entry, -sizes[0] * wraps, sizes[0] - 1, sizes[0])
                 indices = [wrapped(entry, sizes[0], wraps)]
             arrays.update(enumerate(indices, len(view_shape)))
             places.append(place)

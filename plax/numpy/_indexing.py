@@ -5,8 +5,9 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_literal
-from plax._boundary import public
+from plax._checks import check_in_range, checks_indices
 from plax._entry import as_array, as_arrays, as_axis
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, cast, common_shape
 from plax._tracing import current_trace
@@ -72,6 +73,11 @@ def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bo
     return lax.gather(view, indices, numbers, sizes, mode=mode, fill_value=fill_value)
 
 
+def _check_picks(picked: Array, size: int, mode: Any) -> None:
+    if checks_indices(mode):
+        check_in_range(picked, -size, size - 1, size)
+
+
 def as_indices(values: Any, name: str, role: str = "indices") -> Array:
     """Integers, or a list of them, in 32 bits or more."""
     x = asarray(values, int if isinstance(values, list | tuple) and not values else None)
@@ -80,7 +86,7 @@ def as_indices(values: Any, name: str, role: str = "indices") -> Array:
     return cast(x, I32) if x.itemsize < 4 else x
 
 
-@public
+@operation
 def take(
     a: ArrayLike,
     indices: ArrayLike,
@@ -95,13 +101,14 @@ def take(
     refuse_out("take", out)
     x, picked = as_array(a, "take"), as_indices(indices, "take")
     x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, "take"))
+    _check_picks(picked, x.shape[axis], mode)
     if mode == "wrap":
         picked, mode = picked % max(x.shape[axis], 1), "clip"
     key = (*[slice(None)] * axis, picked)
     return read(x, key, mode or "fill", fill_value, wraps=mode != "clip")
 
 
-@public
+@operation
 def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -122,6 +129,7 @@ def take_along_axis(
         )
     rows = common_shape(name, [without(v.shape, [axis]) for v in (x, picked)])
     x, picked = (broadcast(v, (*rows[:axis], v.shape[axis], *rows[axis:])) for v in (x, picked))
+    _check_picks(picked, x.shape[axis], mode)
     starts = wrapped(picked, x.shape[axis], wraps=wrap_negative_indices is not False)
     starts = lax.reshape(starts, (*picked.shape, 1))
     if picked.size == 0:

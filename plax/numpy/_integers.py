@@ -4,7 +4,7 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._operation import operation
 from plax._promotion import align, cast
 from plax.numpy._logic import where
 from txpr.primitives.checks import check_kind
@@ -28,20 +28,20 @@ def _integers(name: str, *operands: ArrayLike) -> list[Array]:
     return arrays
 
 
-@public
+@operation
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greatest common divisor."""
     return abs(_euclid(*_integers("gcd", x1, x2)))
 
 
-@public
+@operation
 def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The least common multiple."""
     x, y = _integers("lcm", x1, x2)
     return abs(x) * abs(y // gcd(x, y))
 
 
-@public
+@operation
 def bitwise_count(x: ArrayLike, /) -> Array:
     """The number of bits that are set in the absolute value, as uint8."""
     return cast(lax.population_count(abs(*_integers("bitwise_count", x))), np.dtype(np.uint8))

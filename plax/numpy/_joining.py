@@ -5,9 +5,9 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public, published
 from plax._dtypes import DTypeLike
 from plax._entry import as_array, as_axis, as_int
+from plax._operation import named_operation, operation
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._shapes import as_parts, atleast_3d, concatenate, ndim, split, with_rank
 
@@ -17,33 +17,33 @@ __all__ = [
 ]  # fmt: skip
 
 
-@public
+@operation
 def vstack(tup: Any, dtype: DTypeLike = None) -> Array:
     """Join along the first axis. A vector is a row."""
     return lax.concatenate([with_rank(x, 2) for x in as_parts(tup, dtype, "vstack")], 0)
 
 
-@public
+@operation
 def hstack(tup: Any, dtype: DTypeLike = None) -> Array:
     """Join along the second axis, or vectors end to end."""
     parts = [with_rank(x, 1) for x in as_parts(tup, dtype, "hstack")]
     return lax.concatenate(parts, min(parts[0].ndim - 1, 1))
 
 
-@public
+@operation
 def dstack(tup: Any, dtype: DTypeLike = None) -> Array:
     """Join along the third axis."""
     return lax.concatenate([atleast_3d(x) for x in as_parts(tup, dtype, "dstack")], 2)
 
 
-@public
+@operation
 def column_stack(tup: Any) -> Array:
     """Join along the second axis. A vector is a column."""
     parts = as_parts(tup, None, "column_stack")
     return lax.concatenate([x if x.ndim > 1 else lax.reshape(x, (x.size, 1)) for x in parts], 1)
 
 
-@public
+@operation
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     """`arr` followed by `values`, along an axis or flattened."""
     return concatenate(as_parts((arr, values), None, "append"), axis)
@@ -60,7 +60,7 @@ def _depth(blocks: Any) -> int:
     return depths.pop() + 1
 
 
-@public
+@operation
 def block(arrays: Any) -> Array:
     """Assemble nested lists of blocks: the innermost along the last axis, and so on outwards."""
 
@@ -75,13 +75,13 @@ def block(arrays: Any) -> Array:
     return assemble(arrays, _depth(arrays))
 
 
-@public
+@operation
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     """Undo `stack`."""
     return lax.unstack(x, axis)
 
 
-@public
+@operation
 def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     """As `split`, but the first parts are one longer if equal ones are not possible."""
     x = as_array(ary, "array_split")
@@ -100,7 +100,7 @@ def _splitter(name: str, axis: int, summary: str) -> Callable[..., list[Array]]:
         along = 0 if (axis, x.ndim) == (1, 1) else as_axis(axis, x.ndim, name)
         return split(x, indices_or_sections, along)
 
-    return published(cut, name, summary)
+    return named_operation(cut, name, summary)
 
 
 vsplit = _splitter("vsplit", 0, "`split` along the first axis.")

@@ -8,10 +8,10 @@ from typing import Any, overload
 import numpy as np
 
 from plax._array import Array, ArrayLike, from_literal
-from plax._boundary import public
 from plax._dispatch import apply
 from plax._dtypes import of_kind
 from plax._entry import as_array
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import align, broadcast, cast, common_shape, converted, promote
 from plax.errors import ShapeError
@@ -86,20 +86,20 @@ logical_or = as_ufunc(_logical("logical_or", "or"))
 logical_xor = as_ufunc(_logical("logical_xor", "xor"))
 
 
-@public
+@operation
 def logical_not(x: ArrayLike, /) -> Array:
     """Whether each element is false."""
     return apply("not", converted(x, BOOL, "logical_not"))
 
 
-@public
+@operation
 def isnan(x: ArrayLike, /) -> Array:
     """Whether each element is NaN."""
     array = as_array(x, "isnan")
     return array != array
 
 
-@public
+@operation
 def isinf(x: ArrayLike, /) -> Array:
     """Whether each element is infinite."""
     (array,) = promote("isinf", (x,), "f")
@@ -108,7 +108,7 @@ def isinf(x: ArrayLike, /) -> Array:
     return abs(array) == math.inf
 
 
-@public
+@operation
 def isfinite(x: ArrayLike, /) -> Array:
     """Whether each element is neither infinite nor NaN."""
     (array,) = promote("isfinite", (x,), "f")
@@ -117,33 +117,33 @@ def isfinite(x: ArrayLike, /) -> Array:
     return apply("is_finite", array)
 
 
-@public
+@operation
 def isposinf(x: ArrayLike, /, out: None = None) -> Array:
     """Whether each element is positive infinity."""
     refuse_out("isposinf", out)
     return as_floats("isposinf", x)[0] == math.inf
 
 
-@public
+@operation
 def isneginf(x: ArrayLike, /, out: None = None) -> Array:
     """Whether each element is negative infinity."""
     refuse_out("isneginf", out)
     return as_floats("isneginf", x)[0] == -math.inf
 
 
-@public
+@operation
 def isreal(x: ArrayLike) -> Array:
     """Whether each imaginary part is zero."""
     return equal(as_array(x, "isreal").imag, 0)
 
 
-@public
+@operation
 def iscomplex(x: ArrayLike) -> Array:
     """Whether each imaginary part is other than zero."""
     return not_equal(as_array(x, "iscomplex").imag, 0)
 
 
-@public
+@operation
 def isclose(
     a: ArrayLike,
     b: ArrayLike,
@@ -168,7 +168,7 @@ def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
 def where(
     condition: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
 ) -> tuple[Array, ...]: ...
-@public
+@operation
 def where(
     condition: ArrayLike,
     x: ArrayLike | None = None,

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from plax import _conversions, _storage
-from plax._array import Array, alias
+from plax._array import Array
 from plax._boundary import hide_our_frames, public
 from plax._devices import devices
 from plax._dtypes import DTypeLike
 from plax._entry import as_axis, as_int
+from plax._operation import call_watched, named_operation
+from plax._options import watching
 from plax._placement import placed
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy import _array_api, _assignment, _bytes, _creation, _shapes, _updates
@@ -30,8 +32,11 @@ def _method(name: str) -> Callable[..., Any]:
     def method(self: Array, *args: Any, **kwargs: Any) -> Any:
         return _function(name)(self, *args, **kwargs)
 
-    method.__name__, method.__doc__ = name, f"`plax.numpy.{name}` of this array."
-    return method
+    return named_operation(method, name, f"`plax.numpy.{name}` of this array.")
+
+
+def _computing(method: Callable[..., Any]) -> Callable[..., Any]:
+    return named_operation(method, method.__name__.strip("_"), method.__doc__ or "")
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Any]:
@@ -41,6 +46,8 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Any]
         if not isinstance(other, _OPERANDS) and not hasattr(other, "__array__"):
             return NotImplemented
         try:
+            if watching.is_on:
+                return call_watched(direct, (other, self) if reflected else (self, other), {})
             return direct(other, self) if reflected else direct(self, other)
         except Exception as error:
             hide_our_frames(error)
@@ -65,11 +72,13 @@ def _contains(x: Array, value: Any) -> bool:
     return bool(_function("equal")(x, value).any())
 
 
+@_computing
 def _astype(x: Array, dtype: DTypeLike, copy: bool = False, device: Any = None) -> Array:
     """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0."""
     return _creation.astype(x, dtype, copy=copy, device=device)
 
 
+@_computing
 def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
     """This array on a device. Operations on it then run there."""
     if stream is not None:
@@ -77,19 +86,22 @@ def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
     return placed(x, "to_device", device)
 
 
+@_computing
 def _to(x: Array, device: Any) -> Array:
     """This array on a device, or on the first of a platform such as "cpu"."""
     return placed(x, "to", devices(device)[0] if isinstance(device, str) else device)
 
 
+@_computing
 def _reshape(x: Array, *shape: Any, **options: Any) -> Array:
     """The same elements in another shape, given as a tuple or as several sizes."""
     return _shapes.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
 
 
+@_computing
 def _flatten(x: Array, order: str = "C", *, out_sharding: None = None) -> Array:
     """The elements along one axis, as a new array."""
-    return alias(_shapes.ravel(x, order, out_sharding=out_sharding), x._weak)
+    return _shapes.ravel(x, order, out_sharding=out_sharding)
 
 
 def _transpose(x: Array, *axes: Any) -> Array:
@@ -106,9 +118,10 @@ def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
         raise IndexingError(
             f"narrow: axis {axis} of {x._type} has no {length} slices from {start} on."
         )
-    return x[*[slice(None)] * (axis % x.ndim), first : first + length]
+    return as_view(x[*[slice(None)] * (axis % x.ndim), first : first + length])
 
 
+@_computing
 def _compress(x: Array, condition: Any, *args: Any, **kwargs: Any) -> Any:
     """`plax.numpy.compress` of this array."""
     return _function("compress")(condition, x, *args, **kwargs)
@@ -150,7 +163,7 @@ _FUNCTIONS = """
 _METHODS: dict[str, Callable[..., Any]] = {
     **{name: _method(name) for name in _FUNCTIONS},
     "__neg__": _method("negative"),
-    "__pos__": lambda x: alias(x, x._weak),
+    "__pos__": _method("positive"),
     "__abs__": _method("absolute"),
     "__invert__": _method("invert"),
     "__round__": _round,
@@ -160,7 +173,6 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__reversed__": lambda x: map(x.__getitem__, reversed(range(_length(x)))),
     "__len__": _length,
     "__iter__": _iterate,
-    "__getitem__": _assignment.get_item,
     "__setitem__": _assignment.set_item,
     "__bool__": _conversions.to_bool,
     "__index__": _conversions.to_index,
@@ -214,6 +226,7 @@ def install() -> None:
         members[f"__{name}__"] = _operator(function)
     for name, function in _BINARY.items():
         members[f"__r{name}__"] = _operator(function, reflected=True)
+    members["__getitem__"] = _assignment.get_item
     members.update(
         {name: f if hasattr(f, "__wrapped__") else public(f) for name, f in _METHODS.items()}
     )

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public, published
 from plax._dtypes import DTypeLike
 from plax._entry import as_array
+from plax._operation import named_operation, operation
 from plax._promotion import converted
 from plax.numpy import _cumulative, _logic, _reductions
 from plax.numpy._arithmetic import sqrt
@@ -52,7 +52,7 @@ def _with_identity(plain: _Reduction, identity: int) -> _Reduction:
         return plain(_replaced(a, identity, name), *args, **kwargs)
 
     reduce.__signature__ = inspect.signature(plain)  # type: ignore[attr-defined]
-    return published(reduce, name, f"`{plain.__name__}`, with each NaN taken as {identity}.")
+    return named_operation(reduce, name, f"`{plain.__name__}`, with each NaN taken as {identity}.")
 
 
 def _extremum(plain: _Reduction, worst: int) -> _Reduction:
@@ -76,7 +76,9 @@ def _extremum(plain: _Reduction, worst: int) -> _Reduction:
         is_undefined = _reductions.all(_logic.isnan(x), axis, keepdims=keepdims)
         return _logic.where(is_undefined, math.nan, result)
 
-    return published(reduce, name, f"`{plain.__name__}` without NaN, or NaN if there is no other.")
+    return named_operation(
+        reduce, name, f"`{plain.__name__}` without NaN, or NaN if there is no other."
+    )
 
 
 def _place(extremum: _Reduction) -> _Reduction:
@@ -90,7 +92,9 @@ def _place(extremum: _Reduction) -> _Reduction:
         place = _reductions.argmax(wins, axis, keepdims=bool(keepdims))
         return _logic.where(_reductions.any(wins, axis, keepdims=bool(keepdims)), place, -1)
 
-    return published(find, name, f"The first index of `{extremum.__name__}`, or -1 if that is NaN.")
+    return named_operation(
+        find, name, f"The first index of `{extremum.__name__}`, or -1 if that is NaN."
+    )
 
 
 nansum = _with_identity(_reductions.sum, 0)
@@ -101,7 +105,7 @@ nanmax, nanmin = _extremum(_reductions.max, 0), _extremum(_reductions.min, 1)
 nanargmax, nanargmin = _place(nanmax), _place(nanmin)
 
 
-@public
+@operation
 def nanmean(
     a: ArrayLike,
     axis: Any = None,
@@ -115,7 +119,7 @@ def nanmean(
     return _reductions.mean(a, axis, dtype, out, keepdims, where=counts)
 
 
-@public
+@operation
 def nanvar(
     a: ArrayLike,
     axis: Any = None,
@@ -132,7 +136,7 @@ def nanvar(
     return _logic.where(_reductions.sum(counts, axis, keepdims=keepdims) > ddof, result, math.nan)
 
 
-@public
+@operation
 def nanstd(
     a: ArrayLike,
     axis: Any = None,

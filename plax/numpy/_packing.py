@@ -2,8 +2,8 @@
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_int
+from plax._operation import operation
 from plax._promotion import cast
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import along
@@ -27,7 +27,7 @@ def _lengthened(rows: Array, extra: int) -> Array:
     return lax.pad(rows, 0, [*[(0, 0, 0)] * (rows.ndim - 1), (0, extra, 0)])
 
 
-@public
+@operation
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
     """The truth of the elements along an axis, as the bits of uint8. Zeros fill the last byte."""
     x, axis = along(a, axis, "packbits")
@@ -37,7 +37,7 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     return moveaxis(lax.reduce_or(octets << _shifts(bitorder, "packbits"), [x.ndim]), -1, axis)
 
 
-@public
+@operation
 def unpackbits(
     a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> Array:

@@ -8,9 +8,9 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import is_wide, of_kind
 from plax._entry import as_array, as_axis
+from plax._operation import operation
 from plax._promotion import broadcast, cast
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, ShapeError
@@ -151,7 +151,7 @@ def _by_function(
     return x
 
 
-@public
+@operation
 def pad(
     array: ArrayLike, pad_width: Any, mode: str | Callable[..., Array] = "constant", **kwargs: Any
 ) -> Array:

@@ -6,10 +6,10 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._concrete import value_of
 from plax._dtypes import DTypeLike, as_dtype, default
 from plax._entry import as_array, as_axis, as_ints
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import cast, common_shape
 from plax.errors import ArgumentError, IntegerOverflowError, ShapeError
@@ -40,7 +40,7 @@ def refuse_inplace(name: str, inplace: bool) -> None:
         raise ArgumentError(f"{name}: gives a new array.\nPass inplace=False, and use the result.")
 
 
-@public
+@operation
 def index_select(x: ArrayLike, indices: Any, axis: int = 0) -> Array:
     """The slices at `indices` along an axis, as `take` gives them."""
     array = as_array(x, "index_select")
@@ -49,7 +49,7 @@ def index_select(x: ArrayLike, indices: Any, axis: int = 0) -> Array:
     )
 
 
-@public
+@operation
 def index_add(x: ArrayLike, indices: Any, src: ArrayLike, axis: int = 0) -> Array:
     """`x` with the slices of `src` along an axis added at `indices`, which may repeat.
 
@@ -63,7 +63,7 @@ def index_add(x: ArrayLike, indices: Any, src: ArrayLike, axis: int = 0) -> Arra
     return added
 
 
-@public
+@operation
 def put_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -118,7 +118,7 @@ def _in_range(index: Array, size: int, mode: Any, name: str) -> Array:
     return index
 
 
-@public
+@operation
 def put(
     a: ArrayLike, ind: Any, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
 ) -> Array:
@@ -135,7 +135,7 @@ def put(
     return lax.reshape(ravel(x).at[places].set(resize(values, places.shape), mode="clip"), x.shape)
 
 
-@public
+@operation
 def fill_diagonal(
     a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
 ) -> Array:
@@ -155,7 +155,7 @@ def fill_diagonal(
     return lax.reshape(ravel(x).at[: places.stop : step].set(resize(values, len(places))), x.shape)
 
 
-@public
+@operation
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
     """At each place, the element of the choice that `a` numbers. All of them broadcast."""
     refuse_out("choose", out)
@@ -166,7 +166,7 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
     return lax.reshape(take_along_axis(stacked, index, 0, "promise_in_bounds"), shape)
 
 
-@public
+@operation
 def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     """The coordinates of flat indices. A negative one counts from the end; then it is clamped."""
     sizes, index = as_ints(shape, "unravel_index"), as_indices(indices, "unravel_index")
@@ -181,7 +181,7 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     return tuple(reversed(coordinates))
 
 
-@public
+@operation
 def ravel_multi_index(
     multi_index: Sequence[ArrayLike],
     dims: Any,

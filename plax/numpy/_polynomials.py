@@ -8,10 +8,10 @@ import ml_dtypes
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._concrete import value_of
 from plax._dtypes import is_wide, of_kind
 from plax._entry import as_array, as_int
+from plax._operation import operation
 from plax._promotion import broadcast, cast, common_shape, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
@@ -73,21 +73,21 @@ def _of_one_size(name: str, a1: ArrayLike, a2: ArrayLike) -> list[Array]:
     return [_padded(p, max(map(len, pair)) - len(p)) for p in pair]
 
 
-@public
+@operation
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The sum of two polynomials."""
     p, q = _of_one_size("polyadd", a1, a2)
     return p + q
 
 
-@public
+@operation
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The difference of two polynomials."""
     p, q = _of_one_size("polysub", a1, a2)
     return p - q
 
 
-@public
+@operation
 def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
     """The product of two polynomials."""
     pair = [p if p.size else _padded(p, 1) for p in _vectors("polymul", (a1, a2))]
@@ -96,7 +96,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
     return convolve(pair[0], pair[1])
 
 
-@public
+@operation
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
     left, divisor = _vectors("polydiv", (u, v))
@@ -114,7 +114,7 @@ def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> 
     return quotient, left
 
 
-@public
+@operation
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     """The `m`th derivative of a polynomial."""
     (result,) = _vectors("polyder", [p])
@@ -123,7 +123,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
     return result
 
 
-@public
+@operation
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     """The `m`th antiderivative of a polynomial, with one constant `k` or one for each turn."""
     result, constants = _vectors("polyint", [p, 0 if k is None else k])
@@ -136,7 +136,7 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     return result
 
 
-@public
+@operation
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The polynomial at `x`. Further axes of `p` broadcast with `x`.
 
@@ -157,7 +157,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     return value
 
 
-@public
+@operation
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:  # noqa: N803
     """A row for each element, with its first `N` powers: the highest first unless `increasing`."""
     (points,) = promote("vander", [x], "i")
@@ -168,7 +168,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
     return rising if increasing else lax.rev(rising, [1])
 
 
-@public
+@operation
 def poly(seq_of_zeros: ArrayLike) -> Array:
     """The polynomial that has the given roots, or the characteristic one of a square matrix."""
     (given,) = promote("poly", [unlisted(seq_of_zeros)], "f")
@@ -182,7 +182,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     return result
 
 
-@public
+@operation
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     """The complex roots of a polynomial: the eigenvalues of its companion matrix.
 
@@ -204,7 +204,7 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     return where(places[:-1] < degree - lacking, found, complex(math.nan, math.nan))
 
 
-@public
+@operation
 def polyfit(
     x: ArrayLike,
     y: ArrayLike,

@@ -4,9 +4,9 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike
 from plax._entry import as_axes, as_axis, as_int
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, common_shape, promote
 from plax.errors import ArgumentError, ShapeError
@@ -37,7 +37,7 @@ def _check_inner(name: str, x: Array, y: Array, y_axis: int) -> None:
         )
 
 
-@public
+@operation
 def matmul(
     a: ArrayLike,
     b: ArrayLike,
@@ -62,7 +62,7 @@ def matmul(
     )
 
 
-@public
+@operation
 def dot(
     a: ArrayLike,
     b: ArrayLike,
@@ -87,7 +87,7 @@ def dot(
     )
 
 
-@public
+@operation
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
@@ -112,7 +112,7 @@ def tensordot(
     )
 
 
-@public
+@operation
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """Each element of `a` times each element of `b`, as a matrix."""
     refuse_out("outer", out)
@@ -120,7 +120,7 @@ def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     return ravel(x)[:, None] * ravel(y)
 
 
-@public
+@operation
 def inner(
     a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
 ) -> Array:
@@ -133,7 +133,7 @@ def inner(
     return tensordot(x, y, axes, precision=precision, preferred_element_type=preferred_element_type)
 
 
-@public
+@operation
 def vdot(
     a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
 ) -> Array:
@@ -143,7 +143,7 @@ def vdot(
     return lax.dot(x.conj(), y, precision, preferred_element_type)
 
 
-@public
+@operation
 def vecdot(
     x1: ArrayLike,
     x2: ArrayLike,
@@ -167,7 +167,7 @@ def _check_vectors(name: str, x: Array) -> None:
         raise ShapeError(f"{name}: needs a vector or a stack of them, got {x._type}.")
 
 
-@public
+@operation
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Matrices in the last two axes times vectors in the last. The other axes broadcast."""
     matrices, vectors = promote("matvec", (x1, x2))
@@ -178,7 +178,7 @@ def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return matmul(matrices, vectors[..., None])[..., 0]
 
 
-@public
+@operation
 def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The conjugates of vectors in the last axis times matrices. The other axes broadcast."""
     vectors, matrices = promote("vecmat", (x1, x2))
@@ -187,7 +187,7 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return matmul(vectors.conj()[..., None, :], matrices)[..., 0, :]
 
 
-@public
+@operation
 def kron(a: ArrayLike, b: ArrayLike) -> Array:
     """The Kronecker product: a block of `b` times each element of `a`."""
     x, y = promote("kron", (a, b))
@@ -198,7 +198,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return lax.reshape(blocks, [m * n for m, n in zip(x.shape, y.shape, strict=True)])
 
 
-@public
+@operation
 def cross(
     a: ArrayLike,
     b: ArrayLike,

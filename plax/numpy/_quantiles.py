@@ -8,9 +8,9 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_host, to_host
-from plax._boundary import published
 from plax._dtypes import of_kind
 from plax._entry import as_array, as_axes
+from plax._operation import named_operation
 from plax._placement import placed, refuse_out
 from plax._promotion import broadcast, cast, promote
 from plax.errors import ArgumentError, DTypeError, ShapeError
@@ -157,7 +157,7 @@ def _quantile(name: str, whole: int) -> Callable[..., Array]:
         return placed(result, name, out_sharding=out_sharding)
 
     summary = f"The value below which lie `q` in {whole} of the elements. {_remark(name)}"
-    return published(reduce, name, summary)
+    return named_operation(reduce, name, summary)
 
 
 def _median(name: str) -> Callable[..., Array]:
@@ -171,7 +171,7 @@ def _median(name: str) -> Callable[..., Array]:
         refuse_out(name, out)
         return _quantiles(name, a, asarray(0.5), axis, "linear", keepdims)
 
-    return published(reduce, name, f"The middle element, or the mean of two. {_remark(name)}")
+    return named_operation(reduce, name, f"The middle element, or the mean of two. {_remark(name)}")
 
 
 quantile, nanquantile = _quantile("quantile", 1), _quantile("nanquantile", 1)

@@ -6,9 +6,9 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_host
-from plax._boundary import public
 from plax._concrete import value_of
 from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
+from plax._operation import operation
 from plax._placement import placed
 from plax._promotion import broadcast
 from plax.errors import ArgumentError, AxisError, ShapeError
@@ -22,7 +22,7 @@ from txpr.types import counter_dtype
 __all__ = ["fliplr", "flipud", "repeat", "resize", "roll", "rollaxis", "rot90", "tile"]
 
 
-@public
+@operation
 def tile(A: ArrayLike, reps: Any) -> Array:  # noqa: N803
     """Lay copies end to end, as many along each of the last axes as `reps` says."""
     counts = as_ints(reps, "tile")
@@ -30,7 +30,7 @@ def tile(A: ArrayLike, reps: Any) -> Array:  # noqa: N803
     return lax.tile(x, (1,) * (x.ndim - len(counts)) + counts)
 
 
-@public
+@operation
 def resize(a: ArrayLike, new_shape: Any) -> Array:
     """Fill a shape with the elements of `a`, over and over if need be."""
     x = ravel(as_array(a, "resize"))
@@ -40,7 +40,7 @@ def resize(a: ArrayLike, new_shape: Any) -> Array:
     return lax.reshape(tile(x, -(-blank.size // x.size))[: blank.size], blank.shape)
 
 
-@public
+@operation
 def repeat(
     a: ArrayLike,
     repeats: Any,
@@ -82,7 +82,7 @@ def _sources(counts: Array, total: int) -> Array:
     return lax.cumsum(zeros(total, counter_dtype(counts.size)).at[ends].add(1))
 
 
-@public
+@operation
 def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
     """Shift along some axes, or in flat order. What leaves at one end comes in at the other."""
     x = as_array(a, "roll")
@@ -106,7 +106,7 @@ def _rolled(x: Array, shift: Any, axis: int) -> Array:
     return lax.concatenate(lax.split(x, [size - moved, moved], axis)[::-1], axis)
 
 
-@public
+@operation
 def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     """Move an axis to just before the one that is now at `start`."""
     x, start = as_array(a, "rollaxis"), as_int(start, "rollaxis")
@@ -117,21 +117,21 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return moveaxis(x, axis, start - (axis < start))
 
 
-@public
+@operation
 def flipud(m: ArrayLike) -> Array:
     """Reverse along the first axis."""
     x = as_array(m, "flipud")
     return flip(x, as_axis(0, x.ndim, "flipud"))
 
 
-@public
+@operation
 def fliplr(m: ArrayLike) -> Array:
     """Reverse along the second axis."""
     x = as_array(m, "fliplr")
     return flip(x, as_axis(1, x.ndim, "fliplr"))
 
 
-@public
+@operation
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     """Make `k` quarter turns, from the first of `axes` towards the second."""
     x, turns = as_array(m, "rot90"), as_int(k, "rot90") % 4

@@ -6,9 +6,9 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public, published
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array, as_axes, as_axis, from_number
+from plax._operation import named_operation, operation
 from plax._options import options
 from plax._placement import refuse_out
 from plax._promotion import cast, converted, promote
@@ -89,7 +89,7 @@ def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Arra
         result = _reduce(primitive, cast(x, x.dtype), axes, keepdims, where, initial)
         return result if widens else cast(result, wanted)
 
-    return published(reduce, name, f"{summary} Narrow integers and bool are widened first.")
+    return named_operation(reduce, name, f"{summary} Narrow integers and bool are widened first.")
 
 
 def _extremum(name: str, summary: str) -> Callable[..., Array]:
@@ -111,7 +111,9 @@ def _extremum(name: str, summary: str) -> Callable[..., Array]:
             )
         return _reduce(f"reduce_{name}", cast(x, x.dtype), axes, keepdims, where, initial)
 
-    return published(reduce, name, f"{summary}, or NaN if any is. Ties share the gradient evenly.")
+    return named_operation(
+        reduce, name, f"{summary}, or NaN if any is. Ties share the gradient evenly."
+    )
 
 
 def _quantifier(name: str, primitive: str) -> Callable[..., Array]:
@@ -127,7 +129,7 @@ def _quantifier(name: str, primitive: str) -> Callable[..., Array]:
         x = converted(a, BOOL, name)
         return _reduce(primitive, x, as_axes(axis, x.ndim, name), keepdims, where)
 
-    return published(reduce, name, f"Whether {name} of the elements are true.")
+    return named_operation(reduce, name, f"Whether {name} of the elements are true.")
 
 
 def _place(name: str, summary: str) -> Callable[..., Array]:
@@ -142,7 +144,7 @@ def _place(name: str, summary: str) -> Callable[..., Array]:
         kept = [1 if i in axes else size for i, size in enumerate(x.shape)]
         return lax.reshape(place, kept) if keepdims else place
 
-    return published(
+    return named_operation(
         find, name, f"The index of the first NaN, or else of the first {summary} element."
     )
 
@@ -170,7 +172,7 @@ def _count(x: Array, axes: Axes, keepdims: bool, where: ArrayLike | None) -> Any
     return sum(converted(broadcast_to(where, x.shape), BOOL, "mean"), axes, keepdims=keepdims)
 
 
-@public
+@operation
 def mean(
     a: ArrayLike,
     axis: Any = None,
@@ -224,14 +226,14 @@ def _spread(name: str, summary: str) -> Callable[..., Array]:
             lax.sqrt(result) if name == "std" else result, as_dtype(dtype, real_dtype(wanted))
         )
 
-    return published(spread, name, summary)
+    return named_operation(spread, name, summary)
 
 
 var = _spread("var", "The sum of the squared distances from the mean, over the count less `ddof`.")
 std = _spread("std", "The square root of `var`.")
 
 
-@public
+@operation
 def allclose(
     a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Array:

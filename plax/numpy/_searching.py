@@ -12,11 +12,11 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_host
-from plax._boundary import public
 from plax._concrete import value_of
 from plax._dispatch import apply
 from plax._dtypes import default
 from plax._entry import as_array, as_arrays, as_axes, as_int
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import cast, converted, promote
 from plax.errors import ArgumentError, IndexingError, ShapeError
@@ -107,7 +107,7 @@ def _coordinates(a: ArrayLike, size: int | None, fill_value: Any, name: str) -> 
     return tuple(map(found.padded, [flat, *reversed(coordinates)], fills))
 
 
-@public
+@operation
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
     """For each axis, the indices of the elements that are not zero. `jit` needs a `size`.
 
@@ -118,13 +118,13 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     return _coordinates(a, size, fill_value, "nonzero")
 
 
-@public
+@operation
 def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
     """`nonzero` of the flattened array."""
     return _coordinates(along(a, None, "flatnonzero")[0], size, fill_value, "flatnonzero")[0]
 
 
-@public
+@operation
 def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
     """`nonzero`, as a row of indices for each element."""
     x = as_array(a, "argwhere")
@@ -132,7 +132,7 @@ def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -
     return lax.concatenate([column[:, None] for column in columns], 1)[:, : x.ndim]
 
 
-@public
+@operation
 def compress(
     condition: ArrayLike,
     a: ArrayLike,
@@ -156,7 +156,7 @@ def compress(
     return selection(mask[:length], size, "compress").take(x, fill_value, axis)
 
 
-@public
+@operation
 def extract(
     condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
 ) -> Array:
@@ -164,7 +164,7 @@ def extract(
     return compress(ravel(condition), arr, size=size, fill_value=fill_value)
 
 
-@public
+@operation
 def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> Array:
     """Remove the zeros at the front ("f") and at the back ("b") of some axes; by default, all."""
     x, ends = as_array(filt, "trim_zeros"), trim.lower()
@@ -187,7 +187,7 @@ def _comparable(a: Any, b: Any, name: str) -> list[Array]:
     return promote(name, (a, b))
 
 
-@public
+@operation
 def searchsorted(
     a: ArrayLike,
     v: ArrayLike,
@@ -218,7 +218,7 @@ def searchsorted(
     return lax.reshape(cast(places, places.dtype), queries.shape)
 
 
-@public
+@operation
 def digitize(
     x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
 ) -> Array:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import default
 from plax._entry import as_array, as_arrays
+from plax._operation import operation
 from plax._promotion import cast, promote
 from plax.errors import ArgumentError
 from plax.lax._sort import sort_together
@@ -75,7 +75,7 @@ def _first_of(order: Array, is_kept: Array, size: int | None, name: str) -> Sele
     return Selection(found.take(order, None), found.is_found)
 
 
-@public
+@operation
 def unique(
     ar: ArrayLike,
     return_index: bool = False,
@@ -114,7 +114,7 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-@public
+@operation
 def unique_all(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueAllResult:
@@ -123,7 +123,7 @@ def unique_all(
     return UniqueAllResult(*results)
 
 
-@public
+@operation
 def unique_counts(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueCountsResult:
@@ -132,7 +132,7 @@ def unique_counts(
     return UniqueCountsResult(*results)
 
 
-@public
+@operation
 def unique_inverse(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueInverseResult:
@@ -141,7 +141,7 @@ def unique_inverse(
     return UniqueInverseResult(*results)
 
 
-@public
+@operation
 def unique_values(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
@@ -156,7 +156,7 @@ def _lookup(x: Array, table: Array, method: str = "scan") -> Array:
     return order[searchsorted(keys, x, method=method)]
 
 
-@public
+@operation
 def isin(
     element: ArrayLike,
     test_elements: ArrayLike,
@@ -183,7 +183,7 @@ def _vectors(ar1: ArrayLike, ar2: ArrayLike, name: str) -> list[Array]:
     return [ravel(x) for x in promote(name, (ar1, ar2))]
 
 
-@public
+@operation
 def union1d(
     ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
@@ -192,7 +192,7 @@ def union1d(
     return _first_of(*_runs(joined), size, "union1d").take(joined, fill_value)
 
 
-@public
+@operation
 def intersect1d(
     ar1: ArrayLike,
     ar2: ArrayLike,
@@ -216,7 +216,7 @@ def intersect1d(
     return values, shared.padded(shared.places, x.size), shared.padded(in_y, y.size)
 
 
-@public
+@operation
 def setdiff1d(
     ar1: ArrayLike,
     ar2: ArrayLike,
@@ -239,7 +239,7 @@ def setdiff1d(
     return kept.take(x, 0 if fill_value is None else fill_value)
 
 
-@public
+@operation
 def setxor1d(
     ar1: ArrayLike,
     ar2: ArrayLike,

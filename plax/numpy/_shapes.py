@@ -9,9 +9,9 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike, alias
-from plax._boundary import public, published
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int, as_ints
+from plax._operation import named_operation, operation
 from plax._placement import placed, refuse_out
 from plax._promotion import broadcast, common_shape, converted, promote
 from plax.errors import ArgumentError, ShapeError
@@ -55,7 +55,7 @@ def ndim(a: Any) -> int:
     return len(shape(a))
 
 
-@public
+@operation
 def size(a: Any, axis: Any = None) -> int:
     """The number of elements, in all or along some axes."""
     return math.prod(at(shape(a), as_axes(axis, ndim(a), "size")))
@@ -68,7 +68,7 @@ def is_column_major(order: str | None, name: str) -> bool:
     return order == "F"
 
 
-@public
+@operation
 def reshape(
     a: ArrayLike,
     shape: Any,
@@ -93,7 +93,7 @@ def reshape(
     return placed(alias(x, x._weak) if copy else x, "reshape", None, out_sharding)
 
 
-@public
+@operation
 def ravel(a: ArrayLike, order: str = "C", *, out_sharding: None = None) -> Array:
     """The elements along one axis."""
     x = as_array(a, "ravel")
@@ -101,7 +101,7 @@ def ravel(a: ArrayLike, order: str = "C", *, out_sharding: None = None) -> Array
     return placed(lax.reshape(x, (x.size,)), "ravel", None, out_sharding)
 
 
-@public
+@operation
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """Permute the axes; by default, reverse them."""
     x = as_array(a, "transpose")
@@ -109,7 +109,7 @@ def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     return lax.transpose(x, order[::-1] if axes is None else order)
 
 
-@public
+@operation
 def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Array:
     """Axis `i` of the result is axis `axes[i]` of `a`."""
     return transpose(a, axes)
@@ -122,13 +122,13 @@ def as_matrices(a: ArrayLike, name: str) -> Array:
     return x
 
 
-@public
+@operation
 def matrix_transpose(x: ArrayLike, /) -> Array:
     """Exchange the last two axes."""
     return swapaxes(as_matrices(x, "matrix_transpose"), -1, -2)
 
 
-@public
+@operation
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """Exchange two axes."""
     x = as_array(a, "swapaxes")
@@ -136,7 +136,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     return lax.transpose(x, [{i: j, j: i}.get(axis, axis) for axis in range(x.ndim)])
 
 
-@public
+@operation
 def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     """Move axes to new places, and keep the others in order."""
     x = as_array(a, "moveaxis")
@@ -146,13 +146,13 @@ def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     return lax.transpose(x, moving(x.ndim, sources, places))
 
 
-@public
+@operation
 def expand_dims(a: ArrayLike, axis: Any) -> Array:
     """Add axes of size 1, at the places that they are to have."""
     return lax.expand_dims(a, axis)
 
 
-@public
+@operation
 def squeeze(a: ArrayLike, axis: Any = None) -> Array:
     """Remove axes of size 1; by default, all of them."""
     x = as_array(a, "squeeze")
@@ -161,7 +161,7 @@ def squeeze(a: ArrayLike, axis: Any = None) -> Array:
     )
 
 
-@public
+@operation
 def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: None = None) -> Array:
     """Repeat along new first axes, and along axes of size 1."""
     x, sizes = as_array(array, "broadcast_to"), as_ints(shape, "broadcast_to")
@@ -173,7 +173,7 @@ def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: None = None) -> 
 broadcast_shapes = lax.broadcast_shapes
 
 
-@public
+@operation
 def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
     """The arrays in the shape to which all broadcast. Each keeps its dtype."""
     arrays = as_arrays(args, "broadcast_arrays")
@@ -198,13 +198,15 @@ def _at_least(rank: int) -> Callable[..., Any]:
         arrays = [raised(x) for x in as_arrays(arys, name)]
         return arrays[0] if len(arrays) == 1 else arrays
 
-    return published(at_least, name, f"An array with {rank} axes or more, or a list of several.")
+    return named_operation(
+        at_least, name, f"An array with {rank} axes or more, or a list of several."
+    )
 
 
 atleast_1d, atleast_2d, atleast_3d = map(_at_least, (1, 2, 3))
 
 
-@public
+@operation
 def flip(m: ArrayLike, axis: Any = None) -> Array:
     """Reverse along some axes; by default, along all."""
     x = as_array(m, "flip")
@@ -226,7 +228,7 @@ def _is_stacked(arrays: Any) -> bool:
     return isinstance(arrays, Array | np.ndarray) and arrays.ndim > 1 and len(arrays) > 0
 
 
-@public
+@operation
 def concatenate(arrays: Any, axis: int | None = 0, dtype: DTypeLike = None) -> Array:
     """Join along an axis, or with None, flattened."""
     if _is_stacked(arrays):
@@ -243,13 +245,13 @@ def concatenate(arrays: Any, axis: int | None = 0, dtype: DTypeLike = None) -> A
     return lax.concatenate(parts, as_axis(axis, parts[0].ndim, "concatenate"))
 
 
-@public
+@operation
 def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     """The Array API's name for `concatenate`."""
     return concatenate(arrays, axis)
 
 
-@public
+@operation
 def stack(arrays: Any, axis: int = 0, out: None = None, dtype: DTypeLike = None) -> Array:
     """Join arrays of one shape along a new axis."""
     refuse_out("stack", out)
@@ -259,7 +261,7 @@ def stack(arrays: Any, axis: int = 0, out: None = None, dtype: DTypeLike = None)
     return lax.stack(as_parts(arrays, dtype, "stack"), axis)
 
 
-@public
+@operation
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     """Cut into a number of equal parts, or at the given indices."""
     x = as_array(ary, "split")

@@ -5,9 +5,9 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike, default, is_wide, of_kind
 from plax._entry import as_array, as_arrays, as_axis, as_ints
+from plax._operation import operation
 from plax._promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._sort import sort_together
@@ -23,7 +23,7 @@ def _check_options(name: str, kind: str | None, order: None) -> None:
         raise ArgumentError(f"{name}: arrays have no fields to order by.\nUse lexsort.")
 
 
-@public
+@operation
 def sort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -39,7 +39,7 @@ def sort(
     return sort_together([x], axis, descending=descending)[0]
 
 
-@public
+@operation
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -60,7 +60,7 @@ def argsort(
     return lax.argsort(*along(a, axis, "argsort"), dtype, descending=descending)
 
 
-@public
+@operation
 def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
     """The indices that sort by the last key, with ties broken by the one before, and so on."""
     given = keys if isinstance(keys, Sequence) else list(as_array(keys, "lexsort"))
@@ -75,7 +75,7 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
     return sort_together([*arrays, places], axis, len(arrays))[-1]
 
 
-@public
+@operation
 def sort_complex(a: ArrayLike) -> Array:
     """`sort`, as complex numbers."""
     x = sort(a)
@@ -89,13 +89,13 @@ def _partitioned(a: ArrayLike, kth: Any, axis: int | None, name: str) -> tuple[A
     return x, axis
 
 
-@public
+@operation
 def partition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Array:
     """An order with each `kth` element where `sort` puts it, and no greater element before it."""
     return sort(*_partitioned(a, kth, axis, "partition"))
 
 
-@public
+@operation
 def argpartition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Array:
     """The indices that would `partition` the array."""
     return argsort(*_partitioned(a, kth, axis, "argpartition"))

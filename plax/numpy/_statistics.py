@@ -4,8 +4,8 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike, to_host
-from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype
+from plax._operation import operation
 from plax._promotion import cast, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._arithmetic import clip, conjugate, maximum, sqrt
@@ -62,7 +62,7 @@ def _covariance(x: Array, ddof: int, fweights: Any = None, aweights: Any = None)
     return products / freedom
 
 
-@public
+@operation
 def cov(
     m: ArrayLike,
     y: ArrayLike | None = None,
@@ -82,7 +82,7 @@ def cov(
     return cast(squeeze(matrix), x.dtype)
 
 
-@public
+@operation
 def corrcoef(
     x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike = None
 ) -> Array:

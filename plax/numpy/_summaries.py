@@ -3,8 +3,8 @@
 from typing import Any
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_axes
+from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, cast, common_shape, converted, promote
 from plax.errors import ShapeError
@@ -18,7 +18,7 @@ from txpr.types import BOOL, accumulator
 __all__ = ["array_equal", "array_equiv", "average", "count_nonzero", "ptp"]
 
 
-@public
+@operation
 def average(
     a: ArrayLike,
     axis: Any = None,
@@ -44,20 +44,20 @@ def average(
     return (result, cast(total, wanted)) if returned else result
 
 
-@public
+@operation
 def ptp(a: ArrayLike, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
     """The greatest element less the least."""
     refuse_out("ptp", out)
     return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
-@public
+@operation
 def count_nonzero(a: ArrayLike, axis: Any = None, keepdims: bool = False) -> Array:
     """The number of elements that are not zero."""
     return sum(converted(a, BOOL, "count_nonzero"), axis, keepdims=keepdims)
 
 
-@public
+@operation
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Whether two arrays have the same shape and elements."""
     x, y = _compared(a1, a2)
@@ -67,7 +67,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     return all(same | (_logic.not_equal(x, x) & _logic.not_equal(y, y)) if equal_nan else same)
 
 
-@public
+@operation
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether two arrays broadcast to the same shape and elements."""
     x, y = _compared(a1, a2)

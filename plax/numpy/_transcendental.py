@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dispatch import apply
+from plax._operation import operation
 from plax._promotion import promote
 from plax.numpy._arithmetic import arctan2, log, sin
 from plax.numpy._elementwise import as_floats, by_parts, named, rounding_once, unary
@@ -66,13 +66,13 @@ def _logarithm(base: int) -> Callable[..., Array]:
 log2, log10 = _logarithm(2), _logarithm(10)
 
 
-@public
+@operation
 def exp2(x: ArrayLike, /) -> Array:
     """`2**x`, exact for a whole number."""
     return lax.exp2(*promote("exp2", (x,), "f"))
 
 
-@public
+@operation
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, without overflow. Its gradient at the origin is zero."""
     return apply("hypot", *as_floats("hypot", x1, x2))
@@ -88,25 +88,25 @@ def _sinc(x: Array) -> Array:
     return where(abs(angle) < 0.5, series, sin(angle) / angle)
 
 
-@public
+@operation
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi * x) / (pi * x)`, which is 1 at 0."""
     return rounding_once(_sinc, *promote("sinc", (x,), "f"))
 
 
-@public
+@operation
 def deg2rad(x: ArrayLike, /) -> Array:
     """Degrees as radians."""
     return rounding_once(lambda v: v * (math.pi / 180), *promote("deg2rad", (x,), "f"))
 
 
-@public
+@operation
 def rad2deg(x: ArrayLike, /) -> Array:
     """Radians as degrees."""
     return rounding_once(lambda v: v * (180 / math.pi), *promote("rad2deg", (x,), "f"))
 
 
-@public
+@operation
 def angle(z: ArrayLike, deg: bool = False) -> Array:
     """The angle from the positive real axis, from -pi to pi, or in degrees."""
     (x,) = promote("angle", (z,), "f")

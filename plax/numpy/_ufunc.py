@@ -8,9 +8,11 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import hide_our_frames, public
+from plax._boundary import hide_our_frames
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int
+from plax._operation import call_watched, operation
+from plax._options import watching
 from plax._placement import refuse_out
 from plax._promotion import adopt, broadcast, cast, common_shape, converted
 from plax._shape_types import ShapeDtypeStruct
@@ -18,7 +20,6 @@ from plax._transforms.arguments import check_callable, name_of
 from plax._transforms.inspection import eval_shape
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, IndexingError, ShapeError
-from plax.numpy._elementwise import anew
 from plax.tree_util import tree_map
 from txpr.lists import at, moving, without
 from txpr.primitives.checks import check_indices
@@ -87,6 +88,8 @@ class ufunc:  # noqa: N801
             if out is not None or where is not None:
                 refuse_out(self.__name__, out)
                 raise ArgumentError(f"{self.__name__}: there is no where=.\nUse plax.numpy.where.")
+            if watching.is_on:
+                return call_watched(self.__wrapped__, args, {})
             return self.__wrapped__(*args)
         except Exception as error:
             hide_our_frames(error)
@@ -95,13 +98,13 @@ class ufunc:  # noqa: N801
     def __repr__(self) -> str:
         return f"<plax.numpy.ufunc '{self.__name__}'>"
 
-    @public
+    @operation
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Any:  # noqa: N803
         """The function of each element of `A` with each element of `B`."""
         x, y = as_arrays((A, B), self._check_binary("outer"))
         return self(lax.reshape(x, (*x.shape, *[1] * y.ndim)), y)
 
-    @public
+    @operation
     def reduce(
         self,
         a: ArrayLike,
@@ -127,18 +130,18 @@ class ufunc:  # noqa: N801
         mask = None if where is None else _spread(converted(where, BOOL, name), x.shape, name)
         result = self._fold(x, axes, start, mask)
         kept = [1 if i in axes else size for i, size in enumerate(x.shape)]
-        return anew(lax.reshape(result, kept) if keepdims else result)
+        return lax.reshape(result, kept) if keepdims else result
 
-    @public
+    @operation
     def accumulate(
         self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None
     ) -> Array:
         """Every partial result of `reduce`."""
         name, x = self._operand("accumulate", a, dtype, out)
         axis = as_axis(axis, x.ndim, name)
-        return anew(self._running(x, axis) if x.shape[axis] else x)
+        return self._running(x, axis) if x.shape[axis] else x
 
-    @public
+    @operation
     def reduceat(
         self, a: ArrayLike, indices: Any, axis: int = 0, dtype: DTypeLike = None, out: None = None
     ) -> Array:
@@ -162,7 +165,7 @@ class ufunc:  # noqa: N801
 
         return _from_rows(lax.fori_loop(1, size, step, rows[starts]), axis)
 
-    @public
+    @operation
     def at(
         self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True
     ) -> Array:
@@ -240,7 +243,7 @@ class ufunc:  # noqa: N801
         return lax.reshape(lax.scan(step, x.ravel(), [places.ravel(), *columns])[0], x.shape)
 
 
-@public
+@operation
 def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
     """A `ufunc` from a traceable function of `nin` scalars that has `nout` results."""
     return ufunc(func, nin, nout, identity=identity)

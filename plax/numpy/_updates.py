@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from plax import lax
 from plax._array import Array, ArrayLike, alias
-from plax._boundary import public, published
 from plax._dtypes import PYTHON_KINDS, is_wide, of_kind
 from plax._entry import as_array
+from plax._operation import named_operation, operation
 from plax._placement import placed
 from plax._promotion import cast, converted, promote, result_dtype
 from plax.errors import DTypeError, ShapeError
@@ -139,7 +139,7 @@ def _method(name: str, summary: str) -> Callable[..., Array]:
         )
         return placed(x, name, self._array._device, out_sharding)
 
-    return published(update, name, summary)
+    return named_operation(update, name, summary)
 
 
 class IndexedArray:
@@ -149,7 +149,7 @@ class IndexedArray:
         self._array = array
         self._key = key
 
-    @public
+    @operation
     def get(
         self,
         *,
@@ -173,7 +173,7 @@ class IndexedArray:
     min = _method("min", "Keep the least.")
     max = _method("max", "Keep the greatest.")
 
-    @public
+    @operation
     def apply(
         self,
         func: Callable[[Array], Array],

@@ -6,9 +6,9 @@ import numpy as np
 
 from plax import lax
 from plax._array import Array, ArrayLike, from_host
-from plax._boundary import public, published
 from plax._dtypes import default
 from plax._entry import as_int
+from plax._operation import named_operation, operation
 from plax._promotion import promote
 from txpr.types import NDArray
 
@@ -25,7 +25,7 @@ def _window(name: str, shape: Callable[[NDArray], NDArray], summary: str) -> Cal
     def window(M: int) -> Array:  # noqa: N803
         return from_host(shape(_positions(M, name)).astype(default("f")))
 
-    return published(window, name, f"`M` points of {summary}.")
+    return named_operation(window, name, f"`M` points of {summary}.")
 
 
 def _cosines(*weights: float) -> Callable[[NDArray], NDArray]:
@@ -38,7 +38,7 @@ hamming = _window("hamming", _cosines(0.54, 0.46), "a raised cosine that ends at
 blackman = _window("blackman", _cosines(0.42, 0.5, 0.08), "Blackman's sum of cosines")
 
 
-@public
+@operation
 def kaiser(M: int, beta: ArrayLike) -> Array:  # noqa: N803
     """`M` points of Kaiser's window, which narrows as `beta` grows."""
     width, heights = promote("kaiser", (beta, np.sqrt(1 - _positions(M, "kaiser") ** 2)), "f")

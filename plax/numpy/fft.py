@@ -11,9 +11,9 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public, published
 from plax._dtypes import DTypeLike, as_dtype, is_wide, of_kind
 from plax._entry import as_array, as_axes, as_int
+from plax._operation import named_operation, operation
 from plax._placement import placed
 from plax._promotion import cast, converted
 from plax.errors import DTypeError, ShapeError
@@ -71,9 +71,9 @@ def _family(kind: str, summary: str) -> tuple[Callable[..., Array], ...]:
         return _transform(f"{kind}n", kind, a, s, axes, norm)
 
     return (
-        published(one, kind, summary),
-        published(two, f"{kind}2", f"`{kind}n`, by default over the last two axes."),
-        published(many, f"{kind}n", f"`{kind}` over several axes; by default, over all."),
+        named_operation(one, kind, summary),
+        named_operation(two, f"{kind}2", f"`{kind}n`, by default over the last two axes."),
+        named_operation(many, f"{kind}n", f"`{kind}` over several axes; by default, over all."),
     )
 
 
@@ -83,13 +83,13 @@ rfft, rfft2, rfftn = _family("rfft", "The first `n // 2 + 1` entries of a real s
 irfft, irfft2, irfftn = _family("irfft", "The inverse of `rfft`. By default `n` is taken as even.")
 
 
-@public
+@operation
 def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The real spectrum of a Hermitian signal, of which `a` is the first half."""
     return _transform("hfft", "irfft", conj(as_array(a, "hfft")), *single("hfft", n, axis), norm)
 
 
-@public
+@operation
 def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The inverse of `hfft`."""
     return conj(_transform("ihfft", "rfft", a, *single("ihfft", n, axis), norm))
@@ -112,7 +112,7 @@ def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike, device: Any)
     return placed(cast(cast(cycles, working) / (spacing * count), wanted), name, device)
 
 
-@public
+@operation
 def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: Any = None) -> Array:
     """The frequency of each entry of `fft`, for `n` samples that are `d` apart.
 
@@ -123,7 +123,7 @@ def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: Any 
     return _frequencies("fftfreq", n, d, dtype, device)
 
 
-@public
+@operation
 def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: Any = None) -> Array:
     """The frequency of each entry of `rfft`, for `n` samples that are `d` apart."""
     return _frequencies("rfftfreq", n, d, dtype, device)
@@ -135,13 +135,13 @@ def _shifted(name: str, a: ArrayLike, axes: Any, direction: int) -> Array:
     return roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes) if axes else x
 
 
-@public
+@operation
 def fftshift(x: ArrayLike, axes: int | _Ints = None) -> Array:
     """Move the zero frequency to the middle."""
     return _shifted("fftshift", x, axes, 1)
 
 
-@public
+@operation
 def ifftshift(x: ArrayLike, axes: int | _Ints = None) -> Array:
     """The inverse of `fftshift`."""
     return _shifted("ifftshift", x, axes, -1)

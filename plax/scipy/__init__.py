@@ -12,5 +12,6 @@ if TYPE_CHECKING:
     from plax.scipy import signal as signal
     from plax.scipy import sparse as sparse
     from plax.scipy import special as special
+    from plax.scipy import stats as stats
 else:
     __getattr__, __dir__ = on_demand(__name__)
