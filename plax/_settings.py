@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.runtime import client
-from plax._boundary import published
+from plax._boundary import public, published
 from plax._options import options
 from plax.errors import ArgumentError
 from plax.lax._dot import as_precision
@@ -39,17 +39,14 @@ CHECKS: dict[str, Callable[[str, Any], Any]] = {
 
 
 def _for_a_block(name: str, summary: str) -> Callable[..., contextlib.AbstractContextManager[None]]:
-    def change(value: Any = True, /) -> contextlib.AbstractContextManager[None]:
-        return options.changed(**{name: CHECKS[name](name, value)})
+    def change(new_val: Any = True) -> contextlib.AbstractContextManager[None]:
+        return options.changed(**{name: CHECKS[name](name, new_val)})
 
     return published(change, name, f"A context in which {summary}.")
 
 
 enable_x64 = _for_a_block("enable_x64", "64 bits are the default")
 log_compiles = _for_a_block("log_compiles", "each compilation is logged with its reason")
-disable_jit = _for_a_block(
-    "disable_jit", "jitted functions, branches and loops run as plain Python"
-)
 debug_nans = _for_a_block("debug_nans", "the checks of `debug.checks` are made")
 numpy_rank_promotion = _for_a_block(
     "numpy_rank_promotion", 'broadcasting to more axes is let pass ("allow"), or not'
@@ -60,3 +57,9 @@ default_matmul_precision = _for_a_block(
 default_device = _for_a_block(
     "default_device", "work on arrays that were not put anywhere goes to this device"
 )
+
+
+@public
+def disable_jit(disable: bool = True) -> contextlib.AbstractContextManager[None]:
+    """A context in which jitted functions, branches and loops run as plain Python."""
+    return options.changed(disable_jit=_FLAG("disable_jit", disable))

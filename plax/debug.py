@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import _effects
+from plax._absent import no_attribute
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._entry import as_array
@@ -123,3 +124,7 @@ def checks() -> contextlib.AbstractContextManager[None]:
       at ...
     """
     return options.changed(debug_nans=True)
+
+
+def __getattr__(name: str) -> Any:
+    raise no_attribute(__name__, name)

@@ -7,6 +7,7 @@ fault.
 import numpy as np
 
 from lowering.errors import DeletedArrayError, PlatformError
+from lowering.runtime.versions import core
 from txpr.errors import (
     ArgumentError,
     CheckError,
@@ -32,8 +33,10 @@ __all__ = [
     "IndexOutOfRangeError",
     "IndexingError",
     "IntegerOverflowError",
+    "JaxRuntimeError",
     "MissingRuleError",
     "NaNError",
+    "NonConcreteBooleanIndexError",
     "PlatformError",
     "RecompilationWarning",
     "ShapeError",
@@ -80,5 +83,13 @@ class TracerArrayConversionError(ConcretizationTypeError):
     """NumPy needs the value of an array that is being traced."""
 
 
+class NonConcreteBooleanIndexError(ConcretizationTypeError, IndexError):
+    """Reading by a mask needs the value of an array that is being traced."""
+
+
 class UnexpectedTracerError(Error, RuntimeError):
     """A traced array was used outside the transform that traced it."""
+
+
+# What XLA itself raises, for example when memory runs out.
+JaxRuntimeError: type[RuntimeError] = core.JaxRuntimeError

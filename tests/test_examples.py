@@ -1,5 +1,6 @@
 import re
 import runpy
+import shutil
 
 import jax
 import pytest
@@ -20,6 +21,26 @@ def test_digits_are_learnt_without_jax():
     assert float(re.search(r"held-out accuracy: ([\d.]+)%", done.stdout)[1]) > 95
 
 
+def output_of(example, capsys):
+    runpy.run_path(str(ROOT / "examples" / example), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_neural_ode_learns(capsys):
+    errors = list(map(float, re.findall(r"error ([\d.]+)", output_of("neural_ode.py", capsys))))
+    assert errors[-1] < errors[0] / 100
+
+
+def test_per_example_gradients_find_the_wrong_labels(capsys):
+    assert int(output_of("per_example_gradients.py", capsys).split()[0]) >= 18
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def test_the_native_kernel_has_the_gradient_of_a_scan(capsys):
+    kernel, scan = output_of("native_kernel/main.py", capsys).splitlines()
+    assert kernel.split()[1:] == scan.split()[1:] != []
+
+
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_workloads_give_jaxs_losses(name):
     def losses(px):
@@ -33,19 +54,9 @@ def test_workloads_give_jaxs_losses(name):
     assert_same(list(losses(plax)), list(losses(jax)), 2e-4)
 
 
-# The other reported cases need functions that plax does not have yet.
-REPORTED = """
-pow_zero_base_integer_exponents max_min_ties_grad max_many_ties_half softplus_derivatives_at_zero
-expm1_tail_grad divide_denominator_grad_range masked_softmax_grad logsumexp_fully_masked_row_grad
-scatter_max_clip_grad scatter_mul_duplicates_grad scatter_set_duplicates_grad narrow_index_mixed
-nested_dynamic_slice_clamp vmap_nested_gather vmap_clamped_read_grad custom_jvp_rule_more_batched
-perturbation_confusion scan_weak_carry_chain static_scalar_type_in_cache_key
-static_tuple_type_in_cache_key device_put_copies_numpy_input numpy_constant_mutated_while_tracing
-compare_uint32_with_int32 floor_divide_remainder_signs advanced_index_axis_order
-"""
+REPORTED = runpy.run_path(str(SHARED / "reported/cases.py")) if SHARED.is_dir() else {}
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the reported cases are not in this checkout")
-@pytest.mark.parametrize("name", REPORTED.split())
-def test_reported_cases(name):
-    runpy.run_path(str(SHARED / "reported/cases.py"))[f"case_{name}"](plax, plax.numpy, plax.lax)
+@pytest.mark.parametrize("name", [x for x in REPORTED if re.match("case_(?!shard)", x)])
+def test_reported_cases_that_need_no_mesh(name):
+    REPORTED[name](plax, plax.numpy, plax.lax)

@@ -39,6 +39,7 @@ def checkpoint(
     prevent_cse: bool = True,
     policy: Callable[..., bool] | None = None,
     static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
 ) -> Callable[..., Any]:
     """`fun`, whose inner values reverse mode computes again instead of keeping them.
 
@@ -51,14 +52,18 @@ def checkpoint(
     """
     if fun is None:
         return functools.partial(
-            checkpoint, prevent_cse=prevent_cse, policy=policy, static_argnums=static_argnums
+            checkpoint,
+            prevent_cse=prevent_cse,
+            policy=policy,
+            static_argnums=static_argnums,
+            static_argnames=static_argnames,
         )
     check_callable(fun, "checkpoint")
     if policy is not None and not callable(policy):
         raise ArgumentError(
             f"checkpoint: {policy!r:.60} is not a policy.\nPick one of plax.checkpoint_policies."
         )
-    static = select_parameters(fun, "static", static_argnums, None)
+    static = select_parameters(fun, "static", static_argnums, static_argnames)
 
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         wide, fixed = wide_kinds(registry.flatten((args, kwargs))[0]), static.among(len(args))

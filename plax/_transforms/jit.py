@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
+from lowering.runtime.client import Device, devices
 from lowering.runtime.compile import compile_text
 from plax._array import common_device
 from plax._boundary import hide_our_frames, public
@@ -76,12 +77,18 @@ class Jitted:
     """A function that is compiled on its first call with each signature."""
 
     def __init__(
-        self, fun: Callable[..., Any], static: Selection, donated: Selection, cache: _Cache
+        self,
+        fun: Callable[..., Any],
+        static: Selection,
+        donated: Selection,
+        cache: _Cache,
+        device: Device | None = None,
     ) -> None:
         self._fun = fun
         self._static = static
         self._donated = donated
         self._cache = cache
+        self._device = device
         self._transforms: dict[Hashable, Jitted] = {}
         wrapping(fun, self)
 
@@ -106,7 +113,7 @@ class Jitted:
         donated = traced.donations.get(self._donated)
         if donated is None:
             donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
-        device = common_device(call.arrays) or options.default_device
+        device = self._device or common_device(call.arrays) or options.default_device
         return program_for(traced.tape, device, options.tuning, donated)
 
     @public
@@ -149,7 +156,9 @@ def transform_of(
         return wrapping(fun, public(wrapper))
     if key not in fun._transforms:
         cache = fun._cache.transformed.setdefault(key, _Cache())
-        fun._transforms[key] = Jitted(wrapping(fun, wrapper), fun._static, Selection(), cache)
+        fun._transforms[key] = Jitted(
+            wrapping(fun, wrapper), fun._static, Selection(), cache, fun._device
+        )
     return fun._transforms[key]
 
 
@@ -167,6 +176,8 @@ class _Options(TypedDict, total=False):
     donate_argnames: str | Iterable[str] | None
     inline: bool
     keep_unused: bool
+    device: Device | None
+    backend: str | None
 
 
 @overload
@@ -183,12 +194,15 @@ def jit(
     donate_argnames: str | Iterable[str] | None = None,
     inline: bool = False,
     keep_unused: bool = False,
+    device: Device | None = None,
+    backend: str | None = None,
 ) -> Any:
     """Compile `fun` with XLA, once for each combination of shapes, dtypes and static values.
 
     Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
-    give their memory to the results, and cannot be used afterwards. Without `fun`, gives a
-    decorator. `inline` and `keep_unused` change nothing: XLA is always given inner calls inlined,
+    give their memory to the results, and cannot be used afterwards. It runs where its arguments
+    are, unless `device` or `backend` says where. Without `fun`, gives a decorator.
+    `inline` and `keep_unused` change nothing: XLA is always given inner calls inlined,
     and all arguments.
 
     >>> import plax
@@ -208,6 +222,8 @@ def jit(
         cache = _Cache()
         if isinstance(fun, types.FunctionType):
             cache = _caches.setdefault(fun, cache)
-        return Jitted(fun, static, donated, cache)
+        return Jitted(
+            fun, static, donated, cache, device or (devices(backend)[0] if backend else None)
+        )
 
     return public(decorate) if fun is None else decorate(fun)

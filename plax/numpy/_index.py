@@ -13,7 +13,12 @@ from plax._checks import check_in_range, checks_indices
 from plax._concrete import value_of
 from plax._entry import as_array, narrowed
 from plax._promotion import align, broadcast
-from plax.errors import ConcretizationTypeError, IndexingError, ShapeError
+from plax.errors import (
+    ConcretizationTypeError,
+    IndexingError,
+    NonConcreteBooleanIndexError,
+    ShapeError,
+)
 from plax.lax._indexing import as_mode, wrapped
 from plax.numpy._creation import asarray
 from plax.numpy._shapes import stack
@@ -87,7 +92,7 @@ def _true_places(mask: Array, shape: Shape) -> list[Array]:
     remedy = (
         "The size of the result would depend on it: use plax.numpy.where, or nonzero with size="
     )
-    contents = value_of(mask, "indexing with a mask", remedy=remedy)
+    contents = value_of(mask, "indexing with a mask", NonConcreteBooleanIndexError, remedy)
     return [from_host(narrowed(places, "")) for places in np.nonzero(np.atleast_1d(contents))]
 
 

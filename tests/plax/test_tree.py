@@ -1,10 +1,13 @@
 import collections
 import dataclasses
 
+import jax
+import numpy as np
 import pytest
 
 import plax
 from plax import tree, tree_util
+from tests.support import assert_same
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -60,3 +63,67 @@ def test_nodes_pass_through_transforms():
 def test_trees_must_match():
     with pytest.raises(ValueError, match="one structure"):
         tree.map(max, {"a": 1}, {"b": 1})
+
+
+def with_nodes(util):
+    @util.register_pytree_with_keys_class
+    class Layer:
+        def __init__(self, weight):
+            self.weight = weight
+
+        def tree_flatten_with_keys(self):
+            return [(util.GetAttrKey("weight"), self.weight)], None
+
+        @classmethod
+        def tree_unflatten(cls, _, children):
+            return cls(*children)
+
+    label = util.register_static(type("Label", (str,), {}))
+    return {"layers": [Layer(1), Layer((2, 3))], "label": label("net"), "none": None}
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda util, tree: [util.keystr(path) for path, _ in util.tree_leaves_with_path(tree)],
+        lambda util, tree: util.tree_leaves(
+            util.tree_map_with_path(
+                lambda path, _: util.keystr(path, simple=True, separator="/"),
+                tree,
+                is_leaf=lambda path, _: len(path) == 2,
+                is_leaf_takes_path=True,
+            )
+        ),
+        lambda util, tree: util.tree_leaves(
+            util.tree_broadcast({"layers": [7, 8], "label": 0, "none": 0}, tree)
+        ),
+        lambda util, tree: util.tree_reduce_associative(lambda a, b: a * b, tree),
+        lambda util, tree: util.tree_reduce_associative(max, None, identity=5),
+        lambda util, tree: util.tree_transpose(
+            util.tree_structure([0, 0]), None, [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+        ),
+        lambda util, tree: str(
+            util.treedef_tuple(util.treedef_children(util.tree_structure([1, (2,)])))
+        ),
+        lambda util, tree: (
+            util.all_leaves([1, "a"]),
+            util.all_leaves([1, None]),
+            util.is_tree_node(list),
+            util.is_tree_node(int),
+        ),
+        lambda util, tree: list(util.flatten_one_level({"b": [1], "a": 2})[0]),
+    ],
+)
+def test_the_rarer_functions_are_jaxs(use):
+    assert use(plax.tree_util, with_nodes(plax.tree_util)) == use(
+        jax.tree_util, with_nodes(jax.tree_util)
+    )
+
+
+def test_a_tree_as_a_vector():
+    tree = {"a": np.float16([[1, 2]]), "b": (np.int32(3), np.float32([]))}
+    vector, unravel = plax.flatten_util.ravel_pytree(tree)
+    assert_same(vector, np.float32([1, 2, 3]))
+    assert_same(plax.jit(lambda f, x: f(x), static_argnums=0)(unravel, vector), tree)
+    with pytest.raises(plax.errors.ShapeError, match="f32.3., got f32.2."):
+        unravel(vector[:2])
