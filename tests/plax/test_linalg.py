@@ -72,9 +72,6 @@ f64[3,2] f64[3,3] | lax.symmetric_product(a, b, alpha=2, beta=3) | 2 * a @ a.T +
 f64[3,5] f64[5,2] | lax.tridiagonal_solve(*a, b) | sl.lapack.dgtsv(a[0, 1:], a[1], a[2, :-1], b)[3]
 c128[4,2] c128[2] | lax.householder_product(a, b) | sl.lapack.zungqr(a, b)[0]
 c128[4,2] c128[2,4] | lax.ormqr(a, a[0], b, left=False) | sl.lapack.zunmqr(*"RN", a, a[0], b, 9)[0]
-"""
-# Reverse mode cannot differentiate these twice.
-SMOOTH_ONCE = """
 c128[3,3] | sl.sqrtm(a)
 f64[3,3] f64[2,2] f64[3,2] | sl.solve_sylvester(a, b, c)
 """
@@ -87,7 +84,7 @@ i32[3,3] | la.matrix_power(a, 3), la.matrix_power(a, 0), sl.circulant(a[0])
 """
 
 
-@table(SMOOTH, SMOOTH_ONCE, OTHERS)
+@table(SMOOTH, OTHERS)
 def test_values_are_numpys_and_scipys(row):
     specs, text, *other = row
     arrays = arrays_for(text, specs)
@@ -96,7 +93,7 @@ def test_values_are_numpys_and_scipys(row):
         assert_same(WAYS[way](function_of(text))(*map(plax.from_numpy, arrays)), want, 1e-10)
 
 
-@table(SMOOTH, SMOOTH_ONCE)
+@table(SMOOTH)
 def test_derivatives_match_finite_differences_under_vmap(row):
     specs, text, *_ = row
     rng = generator(text)
@@ -109,7 +106,7 @@ def test_derivatives_match_finite_differences_under_vmap(row):
         return sum((y * w).real.sum() for y, w in zip(results, weights, strict=True))
 
     steps = np.array([-STEP, 0, STEP])
-    for f in [along, *[plax.grad(along)] * (text in SMOOTH)]:
+    for f in (along, plax.grad(along)):
         tape = plax.make_tape(plax.vmap(plax.value_and_grad(f)))(plax.from_numpy(steps))
         values, slopes = txpr.interpret(tape, steps)
         assert_same(slopes[1], (values[2] - values[0]) / (2 * STEP), 1e-5)
@@ -185,6 +182,10 @@ def test_norms_stay_in_range(way, dtype, scale):
     norms, slope = WAYS[way](lambda x: (function(x), plax.grad(xp.linalg.norm)(x)))(x)
     np.testing.assert_allclose([float(y) / scale for y in norms], [5, 91 ** (1 / 3), 2.4], 1e-3)
     assert_same(slope, np.array([0.6, 0.8], dtype))
+
+
+def test_an_infinite_complex_vector_has_an_infinite_norm():
+    assert xp.linalg.norm(xp.array([complex(np.inf, 1), 1])) == np.inf
 
 
 def test_a_determinant_stays_in_range():

@@ -12,7 +12,7 @@ from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dispatch import apply_all
 from plax._entry import as_axes
-from plax._matrices import as_matrix, check_choice, conjugate, widened
+from plax._matrices import as_matrix, check_choice, widened
 from plax._promotion import broadcast
 from plax._transforms.custom import custom_jvp
 from plax.errors import ArgumentError, ShapeError
@@ -24,8 +24,13 @@ __all__ = ["matrix_norm", "norm", "vector_norm"]
 _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
-def _sum_of_squares(x: Array, axes: Axes) -> Array:
-    return lax.reduce_sum((conjugate(x) * x).real, axes)
+def _parts(x: Array) -> list[Array]:
+    """Complex arithmetic would turn an infinite element into NaN."""
+    return [x.real, x.imag] if x._type.kind == "c" else [x]
+
+
+def _inner(xs: list[Array], ys: list[Array], axes: Axes) -> Array:
+    return lax.reduce_sum(functools.reduce(lax.add, map(lax.mul, xs, ys)), axes)
 
 
 def _spread(reduced: Array, x: Array, axes: Axes) -> Array:
@@ -36,18 +41,20 @@ def _spread(reduced: Array, x: Array, axes: Axes) -> Array:
 def _length(x: Array, axes: Axes) -> Array:
     # A power of two brings the squares back in range, and changes no digit.
     large = 2.0 ** (np.finfo(x.dtype).maxexp * 5 // 8)
-    plain = _sum_of_squares(x, axes)
+    parts = _parts(x)
+    plain = _inner(parts, parts, axes)
     scale = lax.select(plain < 1 / large, large, xp.ones_like(plain))
     scale = lax.select(plain == math.inf, 1 / large, scale)
-    return lax.sqrt(_sum_of_squares(x * _spread(scale, x, axes), axes)) / scale
+    parts = [part * _spread(scale, x, axes) for part in parts]
+    return lax.sqrt(_inner(parts, parts, axes)) / scale
 
 
 @_length.defjvp
 def _length_jvp(axes: Axes, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     length = _length(x, axes)
-    direction = x / _spread(xp.where(length == 0, math.inf, length), x, axes)
-    return length, xp.sum(xp.real(conjugate(direction) * dx), axes)
+    divisor = _spread(xp.where(length == 0, math.inf, length), x, axes)
+    return length, _inner([part / divisor for part in _parts(x)], _parts(dx), axes)
 
 
 def _extreme(sizes: Array, order: float, axes: Any) -> Array:

@@ -9,7 +9,7 @@ from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dtypes import default
 from plax._matrices import adjoint, as_matrix, product, symmetrized, widened
-from plax._promotion import broadcast, converted
+from plax._promotion import broadcast, cast, converted
 from plax._transforms.custom import custom_jvp
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy.linalg._decompositions import svd, svdvals
@@ -44,7 +44,7 @@ def matrix_rank(
     if rtol is not None and tol is not None:
         raise ArgumentError("matrix_rank: got both rtol and tol.\nLeave one out.")
     if a.ndim < 2:
-        return xp.any(a != 0).astype(default("i"))
+        return cast(xp.any(a != 0), default("i"))
     s = svd(a, compute_uv=False, hermitian=hermitian)
     if tol is None:
         return xp.sum(_counts(s, _tolerance("matrix_rank", a, rtol)), -1)

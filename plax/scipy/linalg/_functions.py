@@ -89,10 +89,9 @@ def _substituted(upper: Array, diagonal: Array, b: Array) -> Array:
     return triangular_solve(xp.where(is_diagonal, diagonal[..., None], upper), b, left_side=True)
 
 
-@custom_jvp
-def _sylvester(a: Array, b: Array, c: Array) -> Array:
-    """Bartels and Stewart's method: between triangles, each column follows from those before it."""
-    (s, u), (t, v) = factor("schur", a), factor("schur", b)
+def _between_triangles(left: tuple[Array, ...], right: tuple[Array, ...], c: Array) -> Array:
+    """Bartels and Stewart's method: with Schur forms, each column follows from those before."""
+    (s, u), (t, v) = left, right
     sides = product(adjoint(u), c, v)
 
     def solve_column(x: Array, j: Array) -> tuple[Array, None]:
@@ -104,10 +103,17 @@ def _sylvester(a: Array, b: Array, c: Array) -> Array:
     return product(u, x, adjoint(v))
 
 
-@_sylvester.defjvp
-def _sylvester_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (a, b, _), (da, db, dc), x = primals, tangents, _sylvester(*primals)
-    return x, _sylvester(a, b, dc - product(da, x) - product(x, db))
+def _sylvester(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
+    """The solution, and the least magnitude of a sum of eigenvalues by which it was divided."""
+    left, right = (factor("schur", lax.stop_gradient(x)) for x in (a, b))
+    solution = lax.custom_linear_solve(
+        lambda x: product(a, x) + product(x, b),
+        c,
+        lambda _, y: _between_triangles(left, right, y),
+        lambda _, y: _between_triangles(right, left, y.mT).mT,
+    )
+    v, w = (xp.diagonal(triangle, 0, -2, -1) for triangle, _ in (left, right))
+    return solution, abs(v[..., None] + w[..., None, :]).min((-2, -1), keepdims=True)
 
 
 @public
@@ -135,10 +141,8 @@ def solve_sylvester(
     batch = common_shape("solve_sylvester", [x.shape[:-2] for x in (a, b, c)])
     if not c.size:
         return rounded(broadcast(c, batch + c.shape[-2:]))
-    left, right, side = (broadcast(x + 0j, batch + x.shape[-2:]) for x in (a, b, c))
-    v, w = (xp.diagonal(factor("schur", lax.stop_gradient(x))[0], 0, -2, -1) for x in (left, right))
-    is_singular = xp.any(abs(v[..., None] + w[..., None, :]) < tol, (-2, -1), keepdims=True)
-    x = xp.where(is_singular, math.nan, _sylvester(left, right, side))
+    x, gap = _sylvester(*(broadcast(x + 0j, batch + x.shape[-2:]) for x in (a, b, c)))
+    x = xp.where(gap < tol, math.nan, x)
     return rounded(x if xp.iscomplexobj(c) else x.real)
 
 
@@ -164,12 +168,12 @@ def _sqrtm(a: Array) -> Array:
 @_sqrtm.defjvp
 def _sqrtm_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     root = _sqrtm(*primals)
-    return root, _sylvester(root, root, *tangents)
+    return root, _sylvester(root, root, *tangents)[0]
 
 
 @public
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:  # noqa: N803
-    """The principal square root of a matrix, which is complex; NaN if it has none. Only on the CPU."""
+    """The principal square root, which is complex; NaN if there is none. Only on the CPU."""
     a = as_matrix("sqrtm", A, square=True)[0] + 0j
     root: Array = _sqrtm(a) if a.size else a
     return root
