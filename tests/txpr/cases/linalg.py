@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import plax
 from tests.txpr.cases.table import case
 
 
@@ -33,6 +34,13 @@ calls("triangular_solve", "f32[2,3,3]", "f32[2,4,3]", before=dominant, unit_diag
 calls("triangular_solve", "f64[4,2,2]", "f64[4,2]", before=dominant, left_side=True, lower=True)
 ADJOINT = {"left_side": True, "transpose_a": True, "conjugate_a": True}
 calls("triangular_solve", "c64[3,3]", "c64[3,2]", before=dominant, **ADJOINT)
+case(
+    "lu_solve",
+    lambda _, a, b: plax.numpy.linalg.solve(a, b),
+    "c128[3,3]",
+    "c128[3,2]",
+    like_jax=False,
+)
 for spec in ("f32[2,3,3]", "f64[4,2]", "c64[2,4]"):
     calls("lu", spec)
 calls("qr", "f32[2,4,3]", full_matrices=False)
