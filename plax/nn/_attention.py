@@ -10,6 +10,7 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._entry import as_array, as_ints
+from plax._matrices import check_choice
 from plax._promotion import cast, common_shape, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.nn._classes import logsumexp, softmax
@@ -98,10 +99,7 @@ def dot_product_attention(
     is none, it gets the mean of the values; past its sequence's length, zeros. The residual is
     the `logsumexp` of each query's scores, and has no derivative.
     """
-    if implementation not in (None, "xla"):
-        raise ArgumentError(
-            f"{_NAME}: the only implementation is 'xla', got {implementation!r}.\nLeave it out."
-        )
+    check_choice(_NAME, "implementation", implementation, (None, "xla"))
     given = promote(_NAME, (query, key, value), "f")
     q, k, v = _checked_heads(*given)
     (batch, queries, heads, depth), (keys, groups) = q.shape, k.shape[1:3]

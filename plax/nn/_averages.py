@@ -6,8 +6,8 @@ from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
+from plax._matrices import check_choice
 from plax._promotion import cast, converted, promote
-from plax.errors import ArgumentError
 from plax.nn._classes import logsumexp
 from txpr.types import accumulator
 
@@ -41,10 +41,7 @@ def standardize(
     The variance is the mean square of `x - mean`, which no offset in `x` can spoil. Only with a
     given `mean` does the "fast" algorithm differ: it subtracts `mean**2` from that of `x`.
     """
-    if algorithm not in ("fast", "stable"):
-        raise ArgumentError(
-            f"standardize: algorithm must be 'fast' or 'stable', got {algorithm!r}."
-        )
+    check_choice("standardize", "algorithm", algorithm, ("fast", "stable"))
     given = [y for y in (mean, variance, epsilon) if y is not None]
     x = promote("standardize", (x, *given), "f")[0]
     wide = cast(x, accumulator(x.dtype))

@@ -33,7 +33,7 @@ class Key(NamedTuple):
     def of(keys: Array) -> Key:
         """The words of typed keys, raw keys or 64-bit integers."""
         if keys.dtype == WORD:
-            return Key(keys[..., 0], keys[..., 1])
+            return Key(*lax.unstack(keys, -1))
         both = apply("bitcast_convert_type", keys, dtype=TWO_WORDS)
         return Key(cast(both >> 32, WORD), cast(both, WORD))
 
@@ -55,8 +55,11 @@ class Key(NamedTuple):
         counters = lax.reshape(counters, shape + (1,) * self.high.ndim)
         return self.encrypt(0, counters) if size <= 2**32 else self.encrypt(*Key.of(counters))
 
+    def unstacked(self) -> list[Key]:
+        return list(map(Key, *map(lax.unstack, self)))
+
     def split(self, count: int = 2) -> list[Key]:
-        return list(map(Key, *self.spawn((count,))))
+        return self.spawn((count,)).unstacked()
 
     def bits(self, shape: Shape, dtype: DType) -> Array:
         high, low = self.spawn(shape)
@@ -70,6 +73,11 @@ class Key(NamedTuple):
         mantissa = cast(drawn, unsigned) >> (8 * drawn.itemsize - digits)
         one = np.ones((), dtype).view(unsigned).item()
         return lax.bitcast_convert_type(mantissa | one, dtype) - 1
+
+    def positive_fractions(self, shape: Shape, dtype: DType) -> Array:
+        """Floats above 0 and up to 1, which have a finite logarithm."""
+        drawn = self.fractions(shape, dtype)
+        return xp.where(drawn == 0, 1, drawn)
 
 
 def as_keys(value: Any, name: str) -> Array:

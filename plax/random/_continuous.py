@@ -8,16 +8,18 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._dtypes import DTypeLike
-from plax._entry import as_array
+from plax._entry import as_array, as_ints
+from plax._matrices import check_choice
 from plax._promotion import cast
-from plax.random._cipher import WORD, Key
-from plax.random._sampler import check_choice, sampler
-from txpr.types import F32, INEXACT, KINDS, DType, Shape, real_dtype
+from plax.random._cipher import WORD, Key, as_key
+from plax.random._discrete import rademacher
+from plax.random._sampler import as_parameter, draw_dtype, draw_shape, sampler
+from txpr.types import F32, FLOAT, INEXACT, KINDS, DType, Shape, real_dtype
 
 __all__ = [
-    "cauchy", "exponential", "gumbel", "laplace", "logistic", "lognormal", "maxwell", "normal",
-    "pareto", "rand", "rand_like", "randn", "randn_like", "rayleigh", "triangular", "uniform",
-    "wald", "weibull_min",
+    "cauchy", "double_sided_maxwell", "exponential", "gumbel", "laplace", "logistic", "lognormal",
+    "maxwell", "normal", "pareto", "rand", "rand_like", "randn", "randn_like", "rayleigh",
+    "triangular", "uniform", "wald", "weibull_min",
 ]  # fmt: skip
 
 
@@ -30,12 +32,6 @@ def _above(least: Any, key: Key, shape: Shape, dtype: DType) -> Array:
 def _symmetric(key: Key, shape: Shape, dtype: DType) -> Array:
     """Floats strictly between -1 and 1."""
     return _above(float(xp.finfo(dtype).epsneg) - 1, key, shape, dtype)
-
-
-def positive_fractions(key: Key, shape: Shape, dtype: DType) -> Array:
-    """Floats above 0 and up to 1, which have a finite logarithm."""
-    u = key.fractions(shape, dtype)
-    return xp.where(u == 0, 1, u)
 
 
 @sampler("minval maxval")
@@ -166,13 +162,26 @@ def pareto(key: Key, b: Array, shape: Any = None, dtype: DTypeLike = None) -> Ar
 @sampler("scale")
 def rayleigh(key: Key, scale: Array, shape: Any = None, dtype: DTypeLike = None) -> Array:
     """The lengths of normal vectors in the plane, whose parts have standard deviation `scale`."""
-    return scale * lax.sqrt(-2 * lax.log(positive_fractions(key, shape, dtype)))
+    return scale * lax.sqrt(-2 * lax.log(key.positive_fractions(shape, dtype)))
 
 
 @sampler()
 def maxwell(key: Key, shape: Shape = (), dtype: DTypeLike = None) -> Array:
     """The lengths of standard normal vectors in space."""
     return lax.sqrt(xp.sum(normal(key, (*shape, 3), dtype) ** 2, -1))
+
+
+@public
+def double_sided_maxwell(
+    key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: Any = (), dtype: DTypeLike = None
+) -> Array:
+    """`loc` plus or minus `scale * maxwell(...)`. The axes of the parameters follow `shape`."""
+    name = "double_sided_maxwell"
+    dtype = draw_dtype(name, dtype, FLOAT, (loc, scale))
+    loc, scale = as_parameter(loc, dtype, name), as_parameter(scale, dtype, name)
+    shape = as_ints(shape, name) + draw_shape(name, None, loc.shape, scale.shape)
+    for_size, for_sign = as_key(key, name).split()
+    return rademacher(for_sign, shape, dtype) * maxwell(for_size, shape, dtype) * scale + loc
 
 
 @sampler("scale concentration")

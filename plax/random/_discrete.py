@@ -5,24 +5,16 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike, default, of_kind
 from plax._entry import as_array, from_number
-from plax._promotion import cast, promote
+from plax._matrices import check_choice
+from plax._promotion import cast
 from plax.random._cipher import Key, as_key
-from plax.random._continuous import positive_fractions
-from plax.random._sampler import check_choice, check_unsharded, draw_dtype, draw_shape, sampler
+from plax.random._sampler import as_real, draw_dtype, draw_shape, placeable, sampler
 from txpr.primitives.checks import check_kind
-from txpr.types import FLOAT, I32, INTEGER, ORDERED, DType, Shape, bounds
+from txpr.types import I32, INTEGER, ORDERED, DType, Shape, bounds
 
 __all__ = ["bernoulli", "bits", "geometric", "rademacher", "randint"]
-
-
-def as_real(value: ArrayLike, name: str) -> Array:
-    """A parameter as floats of its own precision."""
-    (x,) = promote(name, (value,), "f")
-    check_kind(name, x._type, FLOAT, "a parameter")
-    return x
 
 
 @sampler(kinds="u")
@@ -36,17 +28,9 @@ def _fractions(key: Key, shape: Shape, dtype: DType) -> Array:
     return key.fractions(shape, dtype)
 
 
-@public
-def bernoulli(
-    key: ArrayLike,
-    p: ArrayLike = 0.5,
-    shape: Any = None,
-    mode: str = "low",
-    *,
-    out_sharding: None = None,
-) -> Array:
+@placeable
+def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None, mode: str = "low") -> Array:
     """Booleans, each true with probability `p`. Mode "high" draws twice the bits, for tiny `p`."""
-    check_unsharded("bernoulli", out_sharding)
     check_choice("bernoulli", "mode", mode, ("low", "high"))
     words, chance = as_key(key, "bernoulli"), as_real(p, "bernoulli")
     shape = draw_shape("bernoulli", shape, chance.shape)
@@ -76,18 +60,11 @@ def _limit(value: Any, dtype: DType) -> tuple[Array, Any]:
     return cast(xp.clip(x, max(least, own_least), min(greatest, own_greatest)), dtype), x > greatest
 
 
-@public
+@placeable
 def randint(
-    key: ArrayLike,
-    shape: Any,
-    minval: ArrayLike,
-    maxval: ArrayLike,
-    dtype: DTypeLike = None,
-    *,
-    out_sharding: None = None,
+    key: ArrayLike, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: DTypeLike = None
 ) -> Array:
     """Integers from `minval` up to `maxval`, as far as `dtype` goes; `minval` if there are none."""
-    check_unsharded("randint", out_sharding)
     dtype = draw_dtype("randint", dtype, INTEGER, (minval, maxval))
     (low, _), (high, is_beyond) = _limit(minval, dtype), _limit(maxval, dtype)
     shape = draw_shape("randint", shape, low.shape, high.shape)
@@ -106,18 +83,10 @@ def _below(key: Key, span: Array, shape: Shape, dtype: DType) -> Array:
     return lax.rem(lax.rem(high, span) * base + lax.rem(low, span), span)
 
 
-@public
-def geometric(
-    key: ArrayLike,
-    p: ArrayLike,
-    shape: Any = None,
-    dtype: DTypeLike = None,
-    *,
-    out_sharding: None = None,
-) -> Array:
+@placeable
+def geometric(key: ArrayLike, p: ArrayLike, shape: Any = None, dtype: DTypeLike = None) -> Array:
     """How many trials it takes to succeed, if each does with probability `p`."""
-    check_unsharded("geometric", out_sharding)
     words, chance = as_key(key, "geometric"), as_real(p, "geometric")
-    u = positive_fractions(words, draw_shape("geometric", shape, chance.shape), chance.dtype)
+    u = words.positive_fractions(draw_shape("geometric", shape, chance.shape), chance.dtype)
     failures = lax.floor(lax.log(u) / lax.log1p(-chance))
     return cast(failures + 1, draw_dtype("geometric", dtype, INTEGER))

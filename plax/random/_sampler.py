@@ -11,7 +11,8 @@ from plax._boundary import public
 from plax._dispatch import _SMALL
 from plax._dtypes import DTypeLike, as_dtype, of_kind
 from plax._entry import as_array, as_ints, wide_kinds
-from plax._promotion import common_shape, converted
+from plax._placement import placed
+from plax._promotion import common_shape, converted, promote
 from plax._tracing import current_trace
 from plax._transforms.jit import jit
 from plax.errors import ArgumentError, ShapeError
@@ -20,16 +21,6 @@ from txpr.primitives.checks import check_kind
 from txpr.types import FLOAT, KINDS, ORDERED, ArrayType, DType, Shape
 
 Sampler = Callable[..., Array]
-
-
-def check_unsharded(name: str, out_sharding: None) -> None:
-    if out_sharding is not None:
-        raise ArgumentError(f"{name}: out_sharding is not supported.\nLeave it out.")
-
-
-def check_choice(name: str, role: str, given: Any, choices: Iterable[Any]) -> None:
-    if given not in (choices := list(choices)):
-        raise ArgumentError(f"{name}: {role} must be one of {choices}, got {given!r}.")
 
 
 def draw_dtype(name: str, dtype: DTypeLike, kinds: str, parameters: Iterable[Any] = ()) -> DType:
@@ -60,6 +51,27 @@ def as_parameter(value: Any, dtype: DType, name: str) -> Array:
     return converted(value, dtype, name)
 
 
+def as_real(value: Any, name: str) -> Array:
+    """A parameter as floats of its own precision."""
+    (x,) = promote(name, (value,), "f")
+    check_kind(name, x._type, FLOAT, "a parameter")
+    return x
+
+
+def placeable(function: Sampler) -> Sampler:
+    """`public`, for a function that is to take the keyword `out_sharding` too."""
+
+    @functools.wraps(function)
+    def entry(*args: Any, out_sharding: Any = None, **kwargs: Any) -> Array:
+        return placed(function(*args, **kwargs), function.__name__, out_sharding=out_sharding)
+
+    signature = inspect.signature(function)
+    keyword = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None)
+    extended = signature.replace(parameters=[*signature.parameters.values(), keyword])
+    entry.__signature__ = extended  # type: ignore[attr-defined]
+    return public(entry)
+
+
 def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sampler]:
     """Publish a function of a `key`, a `shape`, a `dtype` of `kinds`, and some `parameters`.
 
@@ -73,8 +85,7 @@ def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sam
         no_shape = signature.parameters["shape"].default
 
         @functools.wraps(draw)
-        def checked(*args: Any, out_sharding: None = None, **kwargs: Any) -> Array:
-            check_unsharded(name, out_sharding)
+        def checked(*args: Any, **kwargs: Any) -> Array:
             try:
                 bound = signature.bind(*args, **kwargs)
             except TypeError as error:
@@ -93,11 +104,7 @@ def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sam
             run = _run if is_staged or math.prod(given["shape"]) <= _SMALL else _run_compiled
             return run(draw, tuple(given.items()), key, arrays)
 
-        sharding = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None)
-        checked.__signature__ = signature.replace(  # type: ignore[attr-defined]
-            parameters=[*signature.parameters.values(), sharding]
-        )
-        return public(checked)
+        return placeable(checked)
 
     return decorate
 

@@ -138,7 +138,7 @@ def attend(query=QUERY, key=KEY, **options):
 BAD = [
     (lambda: nn.glu(np.ones(3)), ShapeError, "glu: axis 0 must have an even size"),
     (lambda: nn.glu(np.ones(4), 1), AxisError, "glu: axis 1"),
-    (lambda: nn.standardize(np.ones(3), algorithm="x"), ArgumentError, "'fast' or 'stable'"),
+    (lambda: nn.standardize(np.ones(3), algorithm="x"), ArgumentError, "'fast', 'stable'"),
     (lambda: attend(query=QUERY[..., :2]), ShapeError, r"\[B,T,N,H\].*f32\[2,5,4,2\]"),
     (lambda: attend(query=QUERY[:, :, :3]), ShapeError, "3 heads of the query"),
     (lambda: attend(mask=MASK[..., :5]), ShapeError, "dot_product_attention"),
@@ -146,7 +146,7 @@ BAD = [
     (lambda: attend(bias=np.ones((3, 1, 1, 1, 1))), ShapeError, "bias must broadcast"),
     (lambda: attend(query_seq_lengths=[1]), ShapeError, "each of 2 sequences"),
     (lambda: attend(local_window_size=(1, 2, 3)), ArgumentError, r"\(left, right\)"),
-    (lambda: attend(implementation="cudnn"), ArgumentError, "only implementation"),
+    (lambda: attend(implementation="cudnn"), ArgumentError, "cannot be 'cudnn'"),
 ]
 
 

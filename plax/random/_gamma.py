@@ -1,0 +1,176 @@
+"""The gamma distribution, and those that are built from it. All have derivatives."""
+
+from typing import Any, NamedTuple
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._dtypes import DTypeLike
+from plax._entry import as_int
+from plax._transforms.custom import custom_jvp
+from plax.errors import ShapeError
+from plax.nn._classes import softmax
+from plax.random._cipher import Key, as_key
+from plax.random._continuous import exponential, normal
+from plax.random._discrete import rademacher
+from plax.random._rejection import repeat
+from plax.random._sampler import as_parameter, draw_dtype, draw_shape, placeable, sampler
+from txpr.types import FLOAT, Shape
+
+__all__ = [
+    "ball", "beta", "chisquare", "dirichlet", "f", "gamma", "generalized_normal", "loggamma", "t",
+]  # fmt: skip
+
+
+class _Trials(NamedTuple):
+    """A trial draws a normal from `proposals`, again until it is in range, and then one uniform."""
+
+    key: Key
+    proposals: Key
+    is_out_of_range: Array
+    is_pending: Array
+    value: Array
+
+
+def _either(condition: Array, chosen: Key, other: Key) -> Key:
+    return Key(*(xp.where(condition, x, y) for x, y in zip(chosen, other, strict=True)))
+
+
+def _at_least_one(keys: Key, a: Array) -> Array:
+    """A gamma sample for each of `keys`, where `a >= 1` (Marsaglia and Tsang, 2000)."""
+    d = a - 1 / 3
+    spread = (1 / 3) / lax.sqrt(d)
+
+    def step(trials: _Trials) -> _Trials:
+        following, fresh, for_test = trials.key.split(3)
+        proposals, for_normal = _either(trials.is_out_of_range, trials.proposals, fresh).split()
+        x, u = normal(for_normal, (), a.dtype), for_test.fractions((), a.dtype)
+        root = 1 + x * spread
+        v, is_out = root**3, root <= 0
+        # NaN is not rejected, so that it ends the loop.
+        is_rejected = (u >= 1 - 0.0331 * x**4) & (lax.log(u) >= x**2 / 2 + d * (1 - v + lax.log(v)))
+        return _Trials(
+            _either(is_out, trials.key, following),
+            proposals,
+            is_out,
+            trials.is_pending & (is_out | is_rejected),
+            xp.where(trials.is_pending, d * v, trials.value),
+        )
+
+    first = _Trials(keys, keys, xp.zeros(a.shape, bool), xp.ones(a.shape, bool), a)
+    return repeat(step, lambda trials: trials.is_pending, first).value
+
+
+def _factors(key: Key, a: Array, shape: Shape) -> tuple[Array, Array]:
+    """A gamma sample, as a number and the logarithm of a factor, which may be far too small."""
+    # Over one axis, as XLA vectorises only the last, which may be short.
+    a = xp.ravel(xp.broadcast_to(lax.stop_gradient(a), shape))
+    for_trials, for_factor = key.spawn(a.shape).split()
+    # Gamma(a) is Gamma(a + 1) times a uniform to the power 1 / a.
+    sample = _at_least_one(for_trials, xp.where(a >= 1, a, xp.where(a < 0, xp.nan, a + 1)))
+    log_uniform = -exponential(for_factor, (), a.dtype)
+    log_factor = xp.where((a >= 1) | (log_uniform == 0), 0, log_uniform / a)
+    return xp.reshape(sample, shape), xp.reshape(log_factor, shape)
+
+
+@custom_jvp
+def _moving(a: Array, sample: Array) -> Array:
+    """`sample`, which moves with `a` so as to keep its quantile (Figurnov et al., 2018)."""
+    return sample
+
+
+@_moving.defjvp
+def _moving_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    sample = _moving(*primals)
+    return sample, tangents[0] * lax.random_gamma_grad(primals[0], sample)
+
+
+@custom_jvp
+def _moving_log(a: Array, log_sample: Array) -> Array:
+    return log_sample
+
+
+@_moving_log.defjvp
+def _moving_log_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    a, log_sample = primals[0], _moving_log(*primals)
+    sample = lax.exp(log_sample)
+    # Near 0, where the sample underflows, its quantile is sample**a / gamma(a + 1).
+    near_zero = (lax.digamma(a + 1) - log_sample) / a
+    is_small = sample < float(xp.finfo(a.dtype).eps)
+    slope = xp.where(is_small, near_zero, lax.random_gamma_grad(a, sample) / sample)
+    return log_sample, tangents[0] * slope
+
+
+@sampler("a")
+def gamma(key: Key, a: Array, shape: Any = None, dtype: DTypeLike = None) -> Array:
+    """Floats with density proportional to `x**(a - 1) * exp(-x)`; NaN for a negative `a`."""
+    sample, log_factor = _factors(key, a, shape)
+    result: Array = _moving(xp.broadcast_to(a, shape), sample * lax.exp(log_factor))
+    return result
+
+
+@sampler("a")
+def loggamma(key: Key, a: Array, shape: Any = None, dtype: DTypeLike = None) -> Array:
+    """`log(gamma(key, a))`, without the underflow at small `a`."""
+    sample, log_factor = _factors(key, a, shape)
+    result: Array = _moving_log(xp.broadcast_to(a, shape), lax.log(sample) + log_factor)
+    return result
+
+
+@sampler("a b")
+def beta(key: Key, a: Array, b: Array, shape: Any = None, dtype: DTypeLike = None) -> Array:
+    """Floats from 0 to 1 with density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
+    for_a, for_b = key.split()
+    return lax.logistic(loggamma(for_a, a, shape, dtype) - loggamma(for_b, b, shape, dtype))
+
+
+@placeable
+def dirichlet(
+    key: ArrayLike, alpha: ArrayLike, shape: Any = None, dtype: DTypeLike = None
+) -> Array:
+    """Probabilities along a new last axis, with the concentrations along that of `alpha`."""
+    name = "dirichlet"
+    alpha = as_parameter(alpha, draw_dtype(name, dtype, FLOAT, [alpha]), name)
+    if not alpha.ndim:
+        raise ShapeError(f"{name}: alpha needs a last axis of categories, got {alpha._type}.")
+    shape = draw_shape(name, shape, alpha.shape[:-1]) + alpha.shape[-1:]
+    return softmax(loggamma(as_key(key, name), alpha, shape, alpha.dtype))
+
+
+@sampler("df")
+def chisquare(key: Key, df: Array, shape: Any = None, dtype: DTypeLike = None) -> Array:
+    """Sums of the squares of `df` standard normals."""
+    return 2 * gamma(key, df / 2, shape, dtype)
+
+
+@sampler("df")
+def t(key: Key, df: Array, shape: Any = None, dtype: DTypeLike = None) -> Array:
+    """Floats from Student's t distribution with `df` degrees of freedom."""
+    above, below = key.split()
+    return normal(above, shape, dtype) * lax.sqrt(df / chisquare(below, df, shape, dtype))
+
+
+@sampler("dfnum dfden")
+def f(key: Key, dfnum: Array, dfden: Array, shape: Any = None, dtype: DTypeLike = None) -> Array:
+    """Ratios of two chi-square samples, each over its degrees of freedom."""
+    below, above = key.split()
+    logs = loggamma(above, dfnum / 2, shape, dtype) - loggamma(below, dfden / 2, shape, dtype)
+    return lax.exp(logs) * (dfden / dfnum)
+
+
+@sampler("p")
+def generalized_normal(key: Key, p: Array, shape: Shape = (), dtype: DTypeLike = None) -> Array:
+    """Floats with density proportional to `exp(-abs(x)**p)`."""
+    for_size, for_sign = key.split()
+    return rademacher(for_sign, shape, dtype) * lax.exp(loggamma(for_size, 1 / p, shape, dtype) / p)
+
+
+@sampler("p")
+def ball(key: Key, d: int, p: Any = 2, shape: Shape = (), dtype: DTypeLike = None) -> Array:
+    """Points spread evenly in the unit ball of the `p`-norm, along a new last axis of size `d`."""
+    # Barthe, Guédon, Mendelson and Naor (2005).
+    for_point, for_slack = key.split()
+    p = p[..., None]
+    point = generalized_normal(for_point, p, (*shape, as_int(d, "ball")), dtype)
+    slack = exponential(for_slack, (*shape, 1), dtype)
+    return xp.divide(point, (xp.sum(abs(point) ** p, -1, keepdims=True) + slack) ** (1 / p))

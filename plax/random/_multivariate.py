@@ -1,0 +1,72 @@
+"""Random vectors and matrices that are made of normal samples."""
+
+from typing import Any
+
+from plax import lax
+from plax import numpy as xp
+from plax._array import Array, ArrayLike
+from plax._dtypes import DTypeLike, as_dtype
+from plax._entry import as_int, as_ints
+from plax._matrices import check_choice
+from plax._promotion import cast, promote
+from plax.errors import ShapeError
+from plax.random._cipher import as_key
+from plax.random._continuous import normal
+from plax.random._sampler import draw_dtype, draw_shape, placeable
+from txpr.types import FLOAT, INEXACT, accumulator
+
+__all__ = ["multivariate_normal", "orthogonal"]
+
+
+def _root(cov: Array, method: str) -> Array:
+    """A matrix whose product with its transpose is `cov`."""
+    if method == "cholesky":
+        return xp.linalg.cholesky(cov)
+    if method == "svd":
+        axes, variances, _ = xp.linalg.svd(cov)
+    else:
+        variances, axes = xp.linalg.eigh(cov)
+    # Rounding leaves the zero eigenvalues of a singular matrix on either side of zero.
+    noise = cov.shape[-1] * float(xp.finfo(cov.dtype).eps) * variances[..., -1:]
+    is_zero = (variances <= 0) & (variances >= -noise)
+    return axes * xp.where(is_zero, 0, lax.sqrt(variances))[..., None, :]
+
+
+@placeable
+def multivariate_normal(
+    key: ArrayLike,
+    mean: ArrayLike,
+    cov: ArrayLike,
+    shape: Any = None,
+    dtype: DTypeLike = None,
+    method: str = "cholesky",
+) -> Array:
+    """Normal vectors along a new last axis. A singular `cov` needs the method "svd" or "eigh"."""
+    name = "multivariate_normal"
+    check_choice(name, "method", method, ("cholesky", "svd", "eigh"))
+    mean, cov = promote(name, (mean, cov), "f")
+    if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
+        raise ShapeError(
+            f"{name}: mean and cov must have the shapes [...,n] and [...,n,n], "
+            f"got {mean._type} and {cov._type}."
+        )
+    dtype = draw_dtype(name, as_dtype(dtype, mean.dtype), FLOAT)
+    shape = draw_shape(name, shape, mean.shape[:-1], cov.shape[:-2])
+    noise = normal(as_key(key, name), shape + mean.shape[-1:], dtype)
+    root = _root(cast(cov, accumulator(cov.dtype)), method)
+    return cast(mean + xp.einsum("...ij,...j->...i", root, noise), dtype)
+
+
+@placeable
+def orthogonal(
+    key: ArrayLike, n: int, shape: Any = (), dtype: DTypeLike = None, m: int | None = None
+) -> Array:
+    """Evenly drawn `n` by `m` matrices with orthonormal rows or columns, whichever are fewer."""
+    name = "orthogonal"
+    dtype = draw_dtype(name, dtype, INEXACT)
+    rows, columns = as_int(n, name), as_int(n if m is None else m, name)
+    tall = (*as_ints(shape, name), max(rows, columns), min(rows, columns))
+    q, r = xp.linalg.qr(normal(as_key(key, name), tall, accumulator(dtype)))
+    # Only with a positive diagonal in R is Q unique, and so evenly drawn (Mezzadri, 2007).
+    q = cast(q * xp.sign(xp.diagonal(r, 0, -2, -1))[..., None, :], dtype)
+    return xp.swapaxes(q, -1, -2) if rows < columns else q

@@ -1,0 +1,132 @@
+"""Samplers against their distributions: far from the usual parameters, and in their derivatives."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import plax
+import plax.numpy as pnp
+from plax import random
+from tests.support import WAYS, assert_same
+
+KEY = random.key(0)
+MANY = (20_000,)
+INF, NAN = np.inf, np.nan
+
+DISTRIBUTIONS = {
+    "gamma": (lambda: random.gamma(KEY, 0.3, MANY, "float64"), stats.gamma(0.3)),
+    "tiny loggamma": (lambda: random.loggamma(KEY, 1e-3, MANY), stats.loggamma(1e-3)),
+    "beta": (lambda: random.beta(KEY, 0.5, 40, MANY), stats.beta(0.5, 40)),
+    "steep normal": (lambda: random.generalized_normal(KEY, 60, MANY), stats.gennorm(60)),
+    "wide wald": (lambda: random.wald(KEY, 1e5, MANY), stats.invgauss(1e5)),
+    "upper tail": (lambda: random.truncated_normal(KEY, 30, INF, MANY), stats.truncnorm(30, INF)),
+    "lower tail": (lambda: random.truncated_normal(KEY, -7, -6, MANY), stats.truncnorm(-7, -6)),
+    "large poisson": (lambda: random.poisson(KEY, 1e7, MANY), stats.poisson(1e7)),
+    "large binomial": (lambda: random.binomial(KEY, 1e7, 0.7, MANY), stats.binom(10**7, 0.7)),
+}
+
+
+@pytest.mark.parametrize(("draw", "distribution"), DISTRIBUTIONS.values(), ids=DISTRIBUTIONS)
+def test_samples_follow_the_distribution(draw, distribution):
+    assert stats.kstest(np.asarray(draw(), np.float64), distribution.cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_truncated_normal_is_the_quantile_of_a_uniform(dtype, way):
+    lower, upper = np.array([[3, 3, -1, -INF, 9], [3.5, INF, 2, -3, 9.5]])
+    drawn = way(lambda *limits: random.truncated_normal(KEY, *limits, (20, 5)))(
+        pnp.asarray(lower, dtype), pnp.asarray(upper, dtype)
+    )
+    levels = np.asarray(random.uniform(KEY, (20, 5), dtype), np.float64)
+    assert_same(drawn, stats.truncnorm(lower, upper).ppf(levels).astype(dtype))
+
+
+def test_the_ends_of_a_coarse_uniform_give_finite_samples():
+    for draw in (random.rayleigh, lambda key, *rest: random.truncated_normal(key, -INF, *rest)):
+        assert abs(draw(KEY, 1.0, (2000,), "bfloat16")).max() < 6
+
+
+def test_a_singular_covariance_has_a_root():
+    direction = np.float32([1, 2, 3])
+    cov = np.outer(direction, direction)
+    drawn = random.multivariate_normal(KEY, np.zeros(3), cov, (4,), method="eigh")
+    assert_same(drawn, np.outer(drawn[:, 0], direction), 1e-2)
+
+
+EDGES = [
+    (random.gamma, [[0, -0.5, -3, INF, NAN]], [0, NAN, NAN, INF, NAN]),
+    (random.poisson, [[0, -1, INF, NAN, 1e30]], [0, -1, 2**31 - 1, -1, 2**31 - 1]),
+    (random.binomial, [[5], [0, -0.0, 1, -1, 2, NAN]], [0, 0, 5, NAN, NAN, NAN]),
+    (random.binomial, [[0, -1, INF, INF, NAN], [0.5, 0.5, 0.5, 0, 1]], [0, NAN, INF, 0, NAN]),
+    (random.multinomial, [[4], [[0, 1, 0]]], [[0, 4, 0]]),
+    (random.geometric, [[1, 0]], [1, 2**31 - 1]),
+]
+
+
+@pytest.mark.parametrize("way", ["eager", "interpreted"])
+@pytest.mark.parametrize(("draw", "parameters", "expected"), EDGES)
+def test_parameters_at_the_edges_and_out_of_range(draw, parameters, expected, way):
+    drawn = WAYS[way](lambda *x: draw(KEY, *x))(*map(np.float32, parameters))
+    np.testing.assert_array_equal(drawn, expected)
+
+
+@pytest.mark.parametrize("name", ["gamma", "t", "poisson", "geometric", "bernoulli", "choice"])
+def test_empty_draws(name):
+    assert getattr(random, name)(KEY, 1, (2, 0)).shape == (2, 0)
+
+
+def test_randint_reaches_both_ends_of_its_dtype():
+    assert set(random.randint(KEY, (99,), 2**32 - 2, 2**32, "uint32").tolist()) == {
+        2**32 - 2,
+        2**32 - 1,
+    }
+    assert abs(random.randint(KEY, MANY, -(2**31), 2**31).mean()) < 2**26
+
+
+def test_a_gamma_sample_moves_with_its_quantile():
+    def draw(a):
+        return random.gamma(KEY, a, (6,))
+
+    def slope(a):
+        return plax.jacfwd(draw)(a)
+
+    a, step = pnp.float64(1.7), 1e-4
+    levels = special.gammainc(1.7, np.asarray(draw(a)))
+    below, at, above = (special.gammaincinv(1.7 + h, levels) for h in (-step, 0, step))
+    assert_same(slope(a), (above - below) / (2 * step), 1e-6)
+    assert_same(plax.jacrev(slope)(a), (above - 2 * at + below) / step**2, 1e-4)
+    assert_same(plax.jacrev(lambda a: random.loggamma(KEY, a, (6,)))(a), slope(a) / at)
+
+
+def test_loggamma_has_a_slope_where_gamma_underflows():
+    logs, slopes = plax.jvp(lambda a: random.loggamma(KEY, a, (6,)), (1e-3,), (1.0,))
+    assert logs.min() < -200
+    np.testing.assert_allclose(slopes, (special.digamma(1.001) - logs) / 1e-3, rtol=1e-4)
+
+
+SMOOTH = {
+    "uniform": lambda x: random.uniform(KEY, (4,), minval=-x, maxval=x * x),
+    "truncated": lambda x: random.truncated_normal(
+        KEY, x * np.array([-1, 5, -9]), x + np.array([1, INF, -5])
+    ),
+    "wald": lambda x: random.wald(KEY, x, (4,)),
+    "triangular": lambda x: random.triangular(KEY, -x, x * x, 2, (4,)),
+    "weibull": lambda x: random.weibull_min(KEY, x, x, (4,)),
+    "multivariate": lambda x: random.multivariate_normal(KEY, x * np.ones(2), x + np.eye(2)),
+}
+
+
+@pytest.mark.parametrize("draw", SMOOTH.values(), ids=SMOOTH)
+def test_samples_have_derivatives_in_their_parameters(draw):
+    x, step = pnp.float64(0.8), 1e-4
+    below, at, above = draw(x - step), draw(x), draw(x + step)
+    assert_same(plax.jacrev(draw)(x), (above - below) / (2 * step), 1e-6)
+    assert_same(plax.jacfwd(plax.jacrev(draw))(x), (above - 2 * at + below) / step**2, 1e-4)
+
+
+def test_counts_and_choices_are_constants_to_a_derivative():
+    def weighted(p):
+        return p * random.binomial(KEY, 9, p) + random.categorical(KEY, p * np.ones(2))
+
+    assert plax.grad(weighted)(0.5) == random.binomial(KEY, 9, 0.5)
