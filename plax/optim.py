@@ -70,11 +70,11 @@ def _zeros(params: Any) -> Any:
 
 
 def _squared(x: Array) -> Array:
-    return (abs(x) if x._type.kind == "c" else x) ** 2
+    return xp.square(abs(x) if x._type.kind == "c" else x)
 
 
 def _incremented(count: Array) -> Array:
-    return count + (count < bounds(I32)[1])
+    return xp.add(count, count < bounds(I32)[1])
 
 
 def _stateless(change: Callable[[Any, Any], Any]) -> GradientTransformation:

@@ -13,13 +13,13 @@ from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
-from plax._dtypes import DTypeLike
+from plax._dtypes import DTypeLike, as_dtype, is_wide
 from plax._promotion import cast, promote
 from plax.errors import ShapeError
 from plax.random._cipher import Key, as_key
 from plax.random._rejection import repeat
-from plax.random._sampler import as_real, draw_dtype, draw_shape, placeable
-from txpr.types import F32, FLOAT, DType, accumulator
+from plax.random._sampler import as_parameter, as_real, draw_dtype, draw_shape, placeable
+from txpr.types import DTYPES, F32, FLOAT, DType, accumulator
 
 __all__ = ["binomial", "multinomial", "poisson"]
 
@@ -29,8 +29,10 @@ _HALF_LOG_TAU = math.log(math.tau) / 2
 _FEW_CATEGORIES = 32
 
 
-def _as_fixed(name: str, *parameters: ArrayLike) -> list[Array]:
-    """Floats of one dtype that is wide enough to count in. A count has no derivative."""
+def _as_fixed(name: str, dtype: DTypeLike, *parameters: ArrayLike) -> list[Array]:
+    """Floats that are wide enough to count in, as far as `dtype`. A count has no derivative."""
+    if is_wide(as_dtype(dtype, F32)):
+        parameters = tuple(as_parameter(x, DTYPES["f64"], name) for x in parameters)
     floats = [lax.stop_gradient(as_real(x, name)) for x in promote(name, parameters, "f")]
     return [cast(x, accumulator(x.dtype)) for x in floats]
 
@@ -91,7 +93,7 @@ def _under(
 @placeable
 def poisson(key: ArrayLike, lam: ArrayLike, shape: Any = None, dtype: DTypeLike = None) -> Array:
     """Counts of independent events, of which `lam` are expected; -1 if that is negative or NaN."""
-    words, (mean,) = as_key(key, "poisson"), _as_fixed("poisson", lam)
+    words, (mean,) = as_key(key, "poisson"), _as_fixed("poisson", dtype, lam)
     dtype = draw_dtype("poisson", dtype, "iuf")
     mean = xp.broadcast_to(mean, draw_shape("poisson", shape, mean.shape))
     is_large = (mean >= _SMALL_MEAN) & (mean < math.inf)
@@ -156,8 +158,8 @@ def binomial(
     key: ArrayLike, n: ArrayLike, p: ArrayLike, shape: Any = None, dtype: DTypeLike = None
 ) -> Array:
     """How many of `n` trials succeed, each with probability `p`, as floats; NaN out of range."""
-    dtype = draw_dtype("binomial", dtype, FLOAT, (n, p))
-    n, p = _as_fixed("binomial", n, p)
+    n, p = _as_fixed("binomial", dtype, n, p)
+    dtype = draw_dtype("binomial", dtype, FLOAT, [p])
     shape = draw_shape("binomial", shape, n.shape, p.shape)
     n, p = xp.broadcast_to(n, shape), xp.broadcast_to(p, shape)
     return cast(_successes(as_key(key, "binomial"), n, p), dtype)
@@ -175,8 +177,8 @@ def multinomial(
 ) -> Array:
     """How many of `n` trials fall in each category along the last axis of `p`, and of `shape`."""
     name = "multinomial"
-    dtype = draw_dtype(name, dtype, "fiu", (n, p))
-    n, p = _as_fixed(name, n, p)
+    n, p = _as_fixed(name, dtype, n, p)
+    dtype = draw_dtype(name, dtype, "fiu", [p])
     if not p.ndim:
         raise ShapeError(f"{name}: p needs a last axis of categories, got {p._type}.")
     shape = draw_shape(name, shape, (*n.shape, 1), p.shape)

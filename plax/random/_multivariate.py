@@ -12,7 +12,7 @@ from plax._promotion import cast, promote
 from plax.errors import ShapeError
 from plax.random._cipher import as_key
 from plax.random._continuous import normal
-from plax.random._sampler import draw_dtype, draw_shape, placeable
+from plax.random._sampler import as_parameter, draw_dtype, draw_shape, placeable
 from txpr.types import FLOAT, INEXACT, accumulator
 
 __all__ = ["multivariate_normal", "orthogonal"]
@@ -44,6 +44,9 @@ def multivariate_normal(
     """Normal vectors along a new last axis. A singular `cov` needs the method "svd" or "eigh"."""
     name = "multivariate_normal"
     check_choice(name, "method", method, ("cholesky", "svd", "eigh"))
+    if dtype is not None:
+        wide = accumulator(draw_dtype(name, dtype, FLOAT))
+        mean, cov = as_parameter(mean, wide, name), as_parameter(cov, wide, name)
     mean, cov = promote(name, (mean, cov), "f")
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
         raise ShapeError(

@@ -97,6 +97,7 @@ def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sam
                 key = as_key(key, name)
                 dtype = given["dtype"] = draw_dtype(name, given["dtype"], kinds, arrays.values())
                 arrays = {x: as_parameter(value, dtype, name) for x, value in arrays.items()}
+                # Left at its default, even one of (), the shape is that of the parameters.
                 shape = None if given["shape"] is no_shape else given["shape"]
                 given["shape"] = draw_shape(name, shape, *(x.shape for x in arrays.values()))
             # Run an operation at a time, a large draw would compile a dozen programs.

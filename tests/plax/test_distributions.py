@@ -84,6 +84,14 @@ def test_randint_reaches_both_ends_of_its_dtype():
     assert abs(random.randint(KEY, MANY, -(2**31), 2**31).mean()) < 2**26
 
 
+def test_a_wide_dtype_keeps_the_digits_of_the_parameters():
+    assert random.binomial(KEY, 2**40 + 1, 1.0, dtype="float64").item() == 2**40 + 1
+    assert (random.poisson(KEY, 1e12, (20,), "int64") % 2).any()
+    assert random.multivariate_normal(
+        KEY, np.array([0.1]), 1e-30 * np.eye(1), dtype="float64"
+    ).item() == pytest.approx(0.1, 1e-12)
+
+
 def test_a_gamma_sample_moves_with_its_quantile():
     def draw(a):
         return random.gamma(KEY, a, (6,))
