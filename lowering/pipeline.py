@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lowering.emit import Module, emit
+from lowering.emit import Module, Partition, emit
 from lowering.outline import outline
 from lowering.tuning import rewrites_for
 from txpr.memory import collector_paused
@@ -26,6 +26,12 @@ def prepare(tape: Tape, platform: str, tuned: bool = True) -> Tape:
 
 
 @collector_paused()
-def lower(tape: Tape, platform: str, donated: tuple[int, ...] = (), tuned: bool = True) -> Module:
+def lower(
+    tape: Tape,
+    platform: str,
+    donated: tuple[int, ...] = (),
+    tuned: bool = True,
+    partition: Partition | None = None,
+) -> Module:
     """StableHLO for `tape`, which may overwrite the inputs at the positions `donated`."""
-    return emit(prepare(tape, platform, tuned), platform, donated)
+    return emit(prepare(tape, platform, tuned), platform, donated, partition)

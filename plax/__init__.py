@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lowering.runtime.client import Device
+from lowering.runtime.partition_spec import PartitionSpec as P
+from lowering.runtime.sharding import NamedSharding
 from plax import config, errors, lax, numpy, tree, tree_util
 from plax._absent import no_attribute
 from plax._array import Array
@@ -20,6 +22,7 @@ from plax._devices import (
     local_devices,
 )
 from plax._dtypes import float0
+from plax._meshes import make_mesh, set_mesh
 from plax._settings import (
     debug_nans,
     default_device,
@@ -30,12 +33,19 @@ from plax._settings import (
     numpy_rank_promotion,
 )
 from plax._shape_types import ShapeDtypeStruct
+from plax._shards import (
+    Shard,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
 from plax._transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from plax._transforms.callbacks import io_callback, pure_callback
 from plax._transforms.checkpoint import checkpoint, checkpoint_name
 from plax._transforms.closures import closure_convert
 from plax._transforms.custom import custom_jvp
 from plax._transforms.custom_vjp import custom_gradient, custom_vjp
+from plax._transforms.explicit import reshard
 from plax._transforms.inspection import (
     ensure_compile_time_eval,
     eval_shape,
@@ -66,6 +76,7 @@ if TYPE_CHECKING:
         optim,
         random,
         scipy,
+        sharding,
         test_util,
         typing,
     )
@@ -77,17 +88,20 @@ make_jaxpr = make_tape
 remat = checkpoint
 
 __all__ = [
-    "Array", "Device", "ShapeDtypeStruct", "ad_checkpoint", "block_until_ready", "checkpoint",
-    "checkpoint_name", "checkpoint_policies", "clear_caches", "closure_convert", "config", "core",
-    "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug", "debug_nans",
-    "default_backend", "default_device", "default_matmul_precision", "device_count", "device_get",
-    "device_put", "devices", "disable_jit", "dlpack", "dtypes", "effects_barrier", "enable_x64",
-    "ensure_compile_time_eval", "errors", "eval_shape", "experimental", "extend", "ffi",
-    "flatten_util", "float0", "from_numpy", "grad", "hessian", "io_callback", "jacfwd", "jacobian",
-    "jacrev", "jit", "jvp", "lax", "linear_transpose", "linearize", "local_device_count",
-    "local_devices", "log_compiles", "make_jaxpr", "make_tape", "named_call", "named_scope", "nn",
-    "numpy", "numpy_rank_promotion", "ops", "optim", "pure_callback", "random", "remat", "scipy",
-    "test_util", "tree", "tree_util", "typeof", "typing", "value_and_grad", "vjp", "vmap",
+    "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "ad_checkpoint",
+    "block_until_ready", "checkpoint", "checkpoint_name", "checkpoint_policies", "clear_caches",
+    "closure_convert", "config", "core", "custom_derivatives", "custom_gradient", "custom_jvp",
+    "custom_vjp", "debug", "debug_nans", "default_backend", "default_device",
+    "default_matmul_precision", "device_count", "device_get", "device_put", "devices",
+    "disable_jit", "dlpack", "dtypes", "effects_barrier", "enable_x64", "ensure_compile_time_eval",
+    "errors", "eval_shape", "experimental", "extend", "ffi", "flatten_util", "float0", "from_numpy",
+    "grad", "hessian", "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax",
+    "linear_transpose", "linearize", "local_device_count", "local_devices", "log_compiles",
+    "make_array_from_callback", "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays", "make_jaxpr", "make_mesh", "make_tape", "named_call",
+    "named_scope", "nn", "numpy", "numpy_rank_promotion", "ops", "optim", "pure_callback", "random",
+    "remat", "reshard", "scipy", "set_mesh", "sharding", "test_util", "tree", "tree_util", "typeof",
+    "typing", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 

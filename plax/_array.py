@@ -10,7 +10,9 @@ import numpy as np
 
 from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
-from plax.errors import ArgumentError, DeletedArrayError
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.sharding import NamedSharding, Place
+from plax.errors import ArgumentError, DeletedArrayError, ShardingError
 from txpr.source import Source
 from txpr.types import ArrayType, DType, NDArray, Shape
 from txpr.values import Constant, Fixed, Literal
@@ -52,7 +54,7 @@ class Array:
         weak: bool,
         data: Any,
         buffer: buffers.Buffer = None,
-        device: Device | None = None,
+        device: Place | None = None,
         trace: Trace | None = None,
     ) -> None:
         self._type = type
@@ -93,7 +95,8 @@ class Array:
         return self._weak
 
     @property
-    def device(self) -> Device:
+    def device(self) -> Place:
+        """The device that holds the array, or its sharding if it is on a mesh."""
         return self._device or default_device()
 
     def is_deleted(self) -> bool:
@@ -207,21 +210,32 @@ def to_host(x: Array) -> NDArray:
     return contents
 
 
-def to_buffer(x: Array, device: Device) -> buffers.Buffer:
-    if device is not x.device:
-        return buffers.put(to_host(x), device)
+def to_buffer(x: Array, place: Place) -> buffers.Buffer:
+    if place is not x.device and place != x.device:
+        return buffers.put(to_host(x), place)
     if x._buffer is None:
-        x._buffer = buffers.put(to_host(x), device)
+        x._buffer = buffers.put(to_host(x), place)
     return x._buffer
 
 
-def common_device(arrays: Iterable[Array]) -> Device | None:
-    """Where any of `arrays` has been put, or None if the default device will do."""
-    placed = {x._device for x in arrays}
-    placed.discard(None)
-    if len(placed) > 1:
-        raise ArgumentError(
-            f"the arguments are on different devices: {', '.join(sorted(map(str, placed)))}.\n"
-            "Move them to one with plax.device_put."
-        )
-    return placed.pop() if placed else None
+def copy_of_buffer(x: Array) -> buffers.Buffer:
+    if isinstance(x._device, NamedSharding):
+        return buffers.put_blocks(buffers.get_blocks(x._buffer, x._type), x._type, x._device)
+    return buffers.put(to_host(x), x.device)
+
+
+def common_site(arrays: Iterable[Array]) -> Device | Mesh | None:
+    """The device or the mesh on which any of `arrays` has been put, or None if none has."""
+    site: Device | Mesh | None = None
+    for x in arrays:
+        if (place := x._device) is not None:
+            own = place if type(place) is Device else place.mesh  # type: ignore[union-attr]
+            if site is None:
+                site = own
+            elif own is not site and getattr(own, "_grid", own) is not getattr(site, "_grid", site):
+                are_devices = isinstance(own, Device) and isinstance(site, Device)
+                raise (ArgumentError if are_devices else ShardingError)(
+                    f"the arguments are on different {'devices' if are_devices else 'meshes'}: "
+                    f"{site}, {own}.\nMove them to one with plax.device_put."
+                )
+    return site

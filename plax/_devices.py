@@ -11,8 +11,9 @@ from plax._array import Array, check_usable, from_host, to_buffer
 from plax._boundary import public
 from plax._conversions import block_until_ready as wait_for
 from plax._entry import as_array, as_arrays, narrowed
+from plax._layouts import as_place, for_each_leaf, put
 from plax._options import options
-from plax._tracing import current_trace
+from plax._transforms.arguments import leaf_names
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten, tree_leaves
 from txpr.types import ANY
@@ -32,10 +33,13 @@ def device_count(backend: str | None = None) -> int:
 
 @public
 def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
-    """The `devices` of this process."""
-    if process_index not in (None, 0):
+    """The `devices` of one process; by default, of this one."""
+    found = devices(backend)
+    if process_index is None:
+        return [device for device in found if device._is_local]
+    if process_index not in {device.process_index for device in found}:
         raise ArgumentError(f"local_devices: there is no process {process_index}.")
-    return devices(backend)
+    return [device for device in found if device.process_index == process_index]
 
 
 @public
@@ -52,28 +56,26 @@ def default_backend() -> str:
 
 @public
 def device_put(
-    x: Any, device: Device | None = None, *, donate: bool = False, may_alias: bool | None = None
+    x: Any, device: Any = None, *, donate: bool = False, may_alias: bool | None = None
 ) -> Any:
-    """Copy the leaves of a pytree to a device. Operations on them then run there.
+    """Copy the leaves of a pytree to a device, or over a mesh, where work on them then runs.
 
-    Without `device`, arrays stay where they are and everything else goes to the default device.
+    `device` is a device, a sharding, a `PartitionSpec` on the current mesh, or a pytree of those.
+    For None, an array stays where it is, and anything else goes to the default device.
     """
-    if device is not None and not isinstance(device, Device):
-        raise ArgumentError(
-            f"device_put: {device!r:.60} is not a device.\nPick one of plax.devices()."
-        )
     leaves, structure = tree_flatten(x)
-    return structure.unflatten([_put(leaf, device) for leaf in as_arrays(leaves, "device_put")])
+    wheres, names = for_each_leaf(device, x, "device_put: the placement"), leaf_names([("x", x)])
+    return structure.unflatten(map(_put, as_arrays(leaves, "device_put"), wheres, names))
 
 
-def _put(x: Array, device: Device | None) -> Array:
-    trace = current_trace()
-    if x._trace is not None and trace is not None:
-        trace.check_visible(x)
-        return x
+def _put(x: Array, where: Any, name: str) -> Array:
+    where = where if where is not None else x._device or options.default_device
+    if where is not None:
+        return put(x, as_place(where, "device_put", x), f"device_put: {name}")
+    if x._trace is not None:
+        return put(x, default_device(), name)
     check_usable(x)
-    device = device or x._device or options.default_device
-    return Array(x._type, x._weak, None, to_buffer(x, device or x.device), device)
+    return Array(x._type, x._weak, None, to_buffer(x, x.device))
 
 
 @public

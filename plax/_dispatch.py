@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.client import Device
-from plax._array import Array, alias, common_device, from_host, load, to_host
-from plax._options import options
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.sharding import NamedSharding, replicated
+from plax._array import Array, alias, common_site, from_host, load, to_host
 from plax._program import program_for
 from plax._tracing import current_trace
 from txpr.builder import Builder, build
@@ -100,14 +101,18 @@ def _execute(
     regions: tuple[Any, ...],
     types: Types,
 ) -> list[Array]:
-    device, is_small, is_near = None, True, True
+    device: Any = None
+    is_small, is_near = True, True
     for x in operands:
         if x._device is not None and device is None:
-            device = common_device(operands)
+            device = common_site(operands)
         if x._type.size > _SMALL:
             is_small = False
         if x._data is None and x.device.platform != "cpu":
             is_near = False
+
+    if type(device) is Mesh or primitive.name == "sharding_constraint":
+        is_near = False
 
     if not regions:
         is_quick = is_near and (is_small or primitive.name in _READS)
@@ -116,7 +121,8 @@ def _execute(
             results = evaluate(primitive, [to_host(x) for x in operands], params, (), types)
             if not is_small:  # a view would keep the whole operand alive
                 results = [np.array(result) for result in results]
-            return [Array(t, False, x, None, device) for t, x in zip(types, results, strict=True)]
+            place = replicated(device) if type(device) is Mesh else device
+            return [Array(t, False, x, None, place) for t, x in zip(types, results, strict=True)]
     elif type(primitive) is Call:
         return _run(regions[0], operands, device)
     elif (body := primitive.body(regions, params)) is not None:  # which nobody jitted
@@ -125,7 +131,10 @@ def _execute(
         return _run_in_steps(taken(regions, int(to_host(operands[0]))), operands[1:])
 
     # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.
-    is_literal = tuple(type(x._data) is Literal and x._trace is None for x in operands)
+    is_literal = tuple(
+        type(x._data) is Literal and x._trace is None and not isinstance(x._device, NamedSharding)
+        for x in operands
+    )
     signature = tuple(x._type for x in operands), is_literal
     # A loop is traced anew at each call, and finds its program by being equal to an earlier one.
     # That must neither trace derivative rules nor keep captured arrays alive.
@@ -144,9 +153,8 @@ def _run_in_steps(tape: Tape, operands: Sequence[Array]) -> list[Array]:
     return [alias(x, x._weak) for x in walk(tape, operands, execute_op, load)]
 
 
-def _run(tape: Tape, operands: Sequence[Array], device: Device | None) -> list[Array]:
-    device = device or options.default_device
-    return program_for(tape, device, options.tuning, ())(operands, (False,) * len(tape.outputs))
+def _run(tape: Tape, operands: Sequence[Array], site: Device | Mesh | None) -> list[Array]:
+    return program_for(tape, operands, site)(operands, (False,) * len(tape.outputs))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -25,6 +25,8 @@ class Options(threading.local):
     numpy_rank_promotion: str = "allow"
     default_matmul_precision: Any = None
     default_device: Any = None
+    # To which a bare PartitionSpec refers.
+    mesh: Any = None
     # Not an option: the function of the array library that the user has called, if any is running.
     # It is kept only for the options that need it.
     operation: str | None = None
@@ -65,6 +67,7 @@ TRACED = (
     "enable_x64",
     "debug_nans",
     "operation",
+    "mesh",
     "numpy_rank_promotion",
     "default_matmul_precision",
 )

@@ -3,26 +3,33 @@
 from typing import Any
 
 from lowering.runtime.client import Device
+from lowering.runtime.sharding import NamedSharding
 from plax._array import Array
-from plax._devices import device_put
+from plax._layouts import as_place, put
 from plax._tracing import current_trace
 from plax.errors import ArgumentError
+from txpr.mesh import block_type
 
 
 def placed(x: Array, name: str, device: Any = None, out_sharding: Any = None) -> Array:
-    """`x` on `device`. Inside a transform nothing moves: its arguments decide where it runs."""
-    if out_sharding is not None:
-        raise ArgumentError(f"{name}: an array lives on one device.\nLeave out_sharding as None.")
-    if device is None or device is x._device:
+    """`x` where the keywords say. Inside a transform, its arguments decide on the device."""
+    where = device if out_sharding is None else out_sharding
+    if where is None or where is x._device:
         return x
-    if not isinstance(device, Device):
-        raise ArgumentError(f"{name}: {device!r:.60} is not a device.\nPick one of plax.devices().")
-    if current_trace() is not None:
+    place, trace = as_place(where, name, x), current_trace()
+    if isinstance(place, Device) and trace is not None:
         return x
-    if x._buffer is None and x._trace is None:  # it is sent when a program first needs it
-        return Array(x._type, x._weak, x._data, None, device)
-    moved: Array = device_put(x, device)
-    return moved
+    if x._buffer is None and trace is None and x._trace is None:  # it is sent when first needed
+        if isinstance(place, NamedSharding):
+            block_type(name, x._type, place._dims, place.mesh._axes)
+        return Array(x._type, x._weak, x._data, None, place)
+    return put(x, place, name)
+
+
+def place_like(model: Any, x: Array) -> Any:
+    """Where `x` goes if it is to be like `model`."""
+    place = model._device if type(model) is Array else getattr(model, "sharding", None)
+    return place.mesh if isinstance(place, NamedSharding) and x.shape != model.shape else place
 
 
 def refuse_out(name: str, out: None) -> None:

@@ -1,62 +1,110 @@
-"""A tape, lowered for a device and run on arrays."""
+"""A tape, lowered for a device or a mesh, and run on arrays."""
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
+
+from lowering.emit import Module, Partition
 from lowering.pipeline import lower
-from lowering.runtime import buffers
+from lowering.placement import mesh_of
+from lowering.runtime import buffers, client
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile import Executable, compile_text
-from plax._array import Array, Donated, check_usable, load, to_buffer, to_host
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.partition_spec import spec_of
+from lowering.runtime.sharding import NamedSharding, Place
+from plax._array import (
+    Array,
+    Donated,
+    check_usable,
+    common_site,
+    copy_of_buffer,
+    load,
+    to_buffer,
+)
+from plax._options import options
+from plax.errors import ShardingError
 from txpr.source import user_source
 from txpr.tape import Tape, kept_on_tape
 from txpr.types import Flags
 
 
+class _OnMesh(NamedTuple):
+    mesh: Mesh
+    # Of each argument; None for one that has not been put anywhere.
+    layouts: tuple[NamedSharding | None, ...]
+
+
 class Program:
-    """`placement` is None for the default device. Callers check the arguments' types."""
+    """`site` is None for the default device. Callers check the arguments' types."""
 
     def __init__(
-        self, tape: Tape, placement: Device | None, tuned: bool, donated: tuple[int, ...]
+        self, tape: Tape, site: Device | _OnMesh | None, tuned: bool, donated: tuple[int, ...]
     ) -> None:
         self._name = tape.name
-        self._placement = placement
-        self.device = placement or default_device()
         self._donated = donated
-        self.module = lower(tape, self.device._backend, donated, tuned)
+        self._committed = site if isinstance(site, Device) else None
+        mesh = _mesh_for(tape, site.mesh if isinstance(site, _OnMesh) else site)
+        self.site: Device | Mesh = mesh or self._committed or default_device()
+        partition = None
+        if mesh is not None:
+            layouts = site.layouts if isinstance(site, _OnMesh) else [None] * len(tape.inputs)
+            given = dict(zip(tape.inputs, layouts, strict=True))
+            given |= {x: load(x)._device for x in tape.constants if x.is_sharded}  # type: ignore[misc]
+            partition = Partition(mesh._axes, {x: y._dims for x, y in given.items() if y})
+        backend = (mesh._flat[0] if mesh else self._committed or default_device())._backend
+        self.module = lower(tape, backend, donated, tuned, partition)
         self._constants = [load(constant) for constant in self.module.constants]
+        if mesh is not None:
+            self.layouts = [NamedSharding(mesh, spec_of(x)) for x in self.module.input_layouts]
 
     @functools.cached_property
     def executable(self) -> Executable:
-        module = self.module
-        return compile_text(module.text, module.callbacks, module.output_types, self.device)
+        def compiled(module: Module) -> Executable:
+            return compile_text(module.text, module.callbacks, module.output_types, self.site)
+
+        executable = compiled(self.module)
+        if None in executable.places:  # XLA chose a layout that no PartitionSpec can say
+            whole = [i for i, place in enumerate(executable.places) if place is None]
+            self.module = self.module.replicating(whole)
+            executable = compiled(self.module)
+        return executable
 
     def __call__(self, arguments: Sequence[Array], weak: Flags) -> list[Array]:
         arrays = [*arguments, *self._constants]
-        placement, device = self._placement, self.device
-        inputs = [
-            x._buffer if x._buffer is not None and x._device is placement else to_buffer(x, device)
-            for x in arrays
-        ]
+        executable, site, committed = self.executable, self.site, self._committed
+        places: Sequence[Place | None]
+        if type(site) is Device:
+            inputs = [
+                x._buffer
+                if x._buffer is not None and x._device is committed
+                else to_buffer(x, site)
+                for x in arrays
+            ]
+            places = [committed] * len(weak)
+        else:
+            inputs, places = list(map(to_buffer, arrays, self.layouts)), executable.places
         if self._donated:
             self._unshare(arrays, inputs)
         try:
-            results = self.executable(inputs)
+            results = executable(inputs)
         except (RuntimeError, ValueError):
             for x in arrays:
                 check_usable(x)  # which may have a better explanation than XLA's
             raise
         if self._donated:
             self._retire(arrays)
-        outputs = zip(self.module.output_types, weak, results, strict=True)
-        return [Array(type, is_weak, None, buffer, placement) for type, is_weak, buffer in outputs]
+        nothing = [None] * len(weak)
+        return list(map(Array, self.module.output_types, weak, nothing, results, places))
 
     def _unshare(self, arrays: Sequence[Array], inputs: list[buffers.Buffer]) -> None:
         """Let XLA overwrite the donated buffers: nothing else may read or view them."""
         if len(set(map(id, inputs))) < len(inputs):
             for i in self._donated:
                 if sum(other is inputs[i] for other in inputs) > 1:
-                    inputs[i] = buffers.put(to_host(arrays[i]), self.device)
+                    inputs[i] = copy_of_buffer(arrays[i])
         for i in self._donated:
             if arrays[i]._buffer is inputs[i]:
                 arrays[i]._data = None
@@ -68,8 +116,48 @@ class Program:
             arrays[i]._data, arrays[i]._buffer = remains, None
 
 
+def _mesh_for(tape: Tape, site: Device | Mesh | None) -> Mesh | None:
+    """The one mesh of the arguments, and of the constants and the operations of `tape`."""
+    constants = common_site(load(x) for x in tape.constants if x.is_sharded)
+    sites = [x for x in (site, constants) if x is not None]
+    for axes, ids in mesh_of(tape):
+        first = sites[0] if sites else default_device()
+        known = {
+            d.id: d
+            for d in client.devices((first._flat[0] if isinstance(first, Mesh) else first)._backend)
+        }
+        if not known.keys() >= set(ids):
+            raise ShardingError(
+                f"{tape.name} needs the devices {list(ids)}, but there are {[*known]}."
+            )
+        grid = np.array([known[i] for i in ids], object).reshape([size for _, size in axes])
+        sites.append(Mesh(grid, [name for name, _ in axes]))
+    meshes = [x for x in sites if isinstance(x, Mesh)]
+    for other in sites if meshes else ():
+        if not isinstance(other, Mesh) or other._grid is not meshes[0]._grid:
+            raise ShardingError(
+                f"{tape.name} and its arguments are on different meshes or devices: "
+                f"{other} and {meshes[0]}.\nMove the arrays to one mesh with plax.device_put."
+            )
+    if meshes and options.mesh is not None and options.mesh._grid is meshes[0]._grid:
+        return options.mesh if meshes[0] is meshes[0]._grid else meshes[0]  # type: ignore[no-any-return]
+    return meshes[0] if meshes else None
+
+
 @kept_on_tape
-def program_for(
-    tape: Tape, placement: Device | None, tuned: bool, donated: tuple[int, ...]
+def _program(
+    tape: Tape, site: Device | _OnMesh | None, tuned: bool, donated: tuple[int, ...]
 ) -> Program:
-    return Program(tape, placement, tuned, donated)
+    return Program(tape, site, tuned, donated)
+
+
+def program_for(
+    tape: Tape, arrays: Sequence[Array], site: Device | Mesh | None, donated: tuple[int, ...] = ()
+) -> Program:
+    """The program for `arrays`, whose `common_site` is `site`."""
+    if type(site) is Mesh:
+        layouts = tuple([x._device and x._device._layout for x in arrays])  # type: ignore[union-attr]
+        return _program(tape, _OnMesh(site, layouts), options.tuning, donated)
+    if site is None and options.default_device and not mesh_of(tape):
+        site = options.default_device
+    return _program(tape, site, options.tuning, donated)  # type: ignore[arg-type]

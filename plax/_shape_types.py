@@ -17,10 +17,15 @@ class ShapeDtypeStruct:
     shape: Shape
     dtype: DType
     weak_type: bool
+    sharding: Any
 
-    def __init__(self, shape: Iterable[int], dtype: Any, weak_type: bool = False) -> None:
+    def __init__(
+        self, shape: Iterable[int], dtype: Any, *, sharding: Any = None, weak_type: bool = False
+    ) -> None:
         type = ArrayType(as_ints(shape, "ShapeDtypeStruct"), as_dtype(dtype))
-        self.__dict__.update(shape=type.shape, dtype=type.dtype, weak_type=weak_type)
+        self.__dict__.update(
+            shape=type.shape, dtype=type.dtype, weak_type=weak_type, sharding=sharding
+        )
 
     @property
     def ndim(self) -> int:
@@ -47,4 +52,9 @@ class ShapedArray(ShapeDtypeStruct):
     """What `typeof` gives."""
 
     def __str__(self) -> str:
-        return f"{'~' * self.weak_type}{self.dtype.name}[{','.join(map(str, self.shape))}]"
+        sizes = list(map(str, self.shape))
+        for dim, names in enumerate(getattr(self.sharding, "_dims", ())):
+            sizes[dim] += (
+                f"@{names[0]}" if len(names) == 1 else f"@({','.join(names)})" * bool(names)
+            )
+        return f"{'~' * self.weak_type}{self.dtype.name}[{','.join(sizes)}]"

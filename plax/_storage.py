@@ -6,12 +6,14 @@ from lowering.runtime import dlpack
 from lowering.runtime.client import Device
 from plax._array import Array, Donated, check_usable
 from plax._conversions import to_ndarray
+from plax.errors import ShardingError
 from txpr.source import user_source
 
 
 def devices(x: Array) -> set[Device]:
     """The devices that hold this array."""
-    return {x.device}
+    place = x.device
+    return {place} if isinstance(place, Device) else place.device_set
 
 
 def is_ready(x: Array) -> bool:
@@ -23,7 +25,7 @@ def is_ready(x: Array) -> bool:
 def copy_to_host_async(x: Array) -> None:
     """Start copying from an accelerator, so that a later conversion to NumPy waits less."""
     check_usable(x)
-    if x._data is None and x.device.platform != "cpu":
+    if x._data is None and isinstance(x.device, Device) and x.device.platform != "cpu":
         x._buffer._copy_single_device_array_to_host_async()
 
 
@@ -33,9 +35,18 @@ def delete(x: Array) -> None:
         x._data, x._buffer = Donated("", user_source()), None
 
 
+def _sole_device(x: Array) -> Device:
+    found = devices(x)
+    if len(found) > 1:
+        raise ShardingError(
+            f"DLPack takes an array on one device, not on {x.device}.\nUse device_put."
+        )
+    return found.pop()
+
+
 def dlpack_device(x: Array) -> tuple[int, int]:
     """DLPack's numbers for the kind of device that holds this array, and for which one."""
-    return dlpack.address_of(x.device)
+    return dlpack.address_of(_sole_device(x))
 
 
 def to_dlpack(
@@ -47,5 +58,5 @@ def to_dlpack(
     copy: bool | None = None,
 ) -> Any:
     """A DLPack capsule. It always holds a copy, so that no other library can change this array."""
-    device = x.device if dl_device is None else dlpack.device_at(dl_device)
+    device = _sole_device(x) if dl_device is None else dlpack.device_at(dl_device)
     return dlpack.export(to_ndarray(x), device, stream)

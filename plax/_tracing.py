@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lowering.runtime.sharding import NamedSharding
 from plax._array import Array, alias, check_usable, moment
 from plax.errors import UnexpectedTracerError
 from txpr.builder import Builder
@@ -66,12 +67,16 @@ class Trace(Builder):
         self._constants: dict[Hashable, Constant] = {}
         # The outer array that an input stands for, where it stands for just one.
         self.bound: dict[Value, Array] = {}
+        # The outer array from which an argument comes, and on which its layout depends.
+        self.origins: dict[Value, Array] = {}
+        self.reads_layouts = False
         # Values that Python has asked for. A tape that was steered by one is good for one call.
         self.evaluation: Any = None
         self.is_value_dependent = False
         # Arguments that are weak integers, and the narrower dtypes that they have taken.
         self.narrowed: set[tuple[Value, DType]] = set()
         self.has_effects = False
+        self.uses_mesh = False
         self.is_open = False
         # Arrays born later are the function's own, and only those can be assigned to.
         self.start = moment()
@@ -114,6 +119,14 @@ class Trace(Builder):
         x, self.start = self.wrap(value, weak), moment()
         return x
 
+    def argument_like(
+        self, origin: Array, name: str, type: ArrayType | None = None, is_bound: bool = False
+    ) -> Array:
+        """An argument that stands for `origin`, or with a `type`, for slices of it."""
+        x = self.argument(type or origin._type, origin._weak, name, origin if is_bound else None)
+        self.origins[x._data] = origin
+        return x
+
     def wrap(self, value: Value, weak: bool = False) -> Array:
         return Array(value.type, weak, value, None, None, self)
 
@@ -148,8 +161,10 @@ class Trace(Builder):
 
     def _constant(self, x: Array) -> Constant:
         # A NumPy array is copied at each use, since it may have changed. Equal copies are one.
-        constant = Constant(x._type, alias(x, False))
-        key = constant.key if type(x._data) is np.ndarray else id(x._buffer)
+        constant = Constant(x._type, alias(x, False), isinstance(x._device, NamedSharding))
+        key = (
+            constant.key if type(x._data) is np.ndarray and not constant.is_sharded else identity(x)
+        )
         return self._constants.setdefault(key, constant)
 
     def finish(self, outputs: Iterable[Value]) -> Tape:

@@ -18,6 +18,7 @@ from txpr.errors import (
     IndexOutOfRangeError,
     NaNError,
     ShapeError,
+    ShardingError,
 )
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "PlatformError",
     "RecompilationWarning",
     "ShapeError",
+    "ShardingError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",
     "TracerIntegerConversionError",

@@ -37,6 +37,10 @@ class ArgumentError(Error, TypeError, ValueError):
     """An argument has the wrong kind, structure or value."""
 
 
+class ShardingError(Error, ValueError):
+    """A mesh, a layout on it or a collective does not fit the rest."""
+
+
 class DerivativeError(Error, TypeError, ValueError):
     """A derivative that was asked for does not exist."""
 

@@ -145,16 +145,7 @@ class Simple(Primitive):
         return self.infer
 
     def infer_types(self, types: Types, regions: tuple[()], **params: Any) -> Types:
-        for type in types:
-            if type.varying:
-                return (self._infer_varying(types, params),)
         return (self.infer(*types, **params),)
-
-    def _infer_varying(self, types: Types, params: dict[str, Any]) -> ArrayType:
-        """The result varies over each mesh axis that an operand does; no rule need say so."""
-        result = self.infer(*(ArrayType(t.shape, t.dtype) for t in types), **params)
-        varying = frozenset(axis for type in types for axis in type.varying)
-        return ArrayType(result.shape, result.dtype, varying)
 
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[()], **params: Any

@@ -1,4 +1,4 @@
-"""The type of a value: a shape, a dtype, and the mesh axes over which the value varies."""
+"""The type of a value: a shape and a dtype."""
 
 from __future__ import annotations
 
@@ -61,26 +61,23 @@ ANY = "biufck"
 class ArrayType:
     """The type of an array. Equal types are one object, so they compare and hash by identity."""
 
-    __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "size", "varying")
+    __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "size")
 
     shape: Shape
     dtype: DType
-    varying: frozenset[str]
     kind: str
     ndim: int
     size: int
 
-    def __new__(
-        cls, shape: Shape, dtype: DType, varying: frozenset[str] = frozenset()
-    ) -> ArrayType:
-        key = (shape, dtype, varying)
+    def __new__(cls, shape: Shape, dtype: DType) -> ArrayType:
+        key = (shape, dtype)
         known = _types.get(key)
         if known is not None:
             return known
         _check_representable(shape, dtype)
         new = super().__new__(cls)
         new.shape, new.dtype = tuple(map(int, shape)), DTYPES[DTYPE_NAMES[dtype]]
-        new.varying, new.kind = varying, KINDS[dtype]
+        new.kind = KINDS[dtype]
         new.ndim, new.size = len(shape), math.prod(new.shape)
         with _types_lock:
             return _types.setdefault(key, new)
@@ -95,21 +92,20 @@ class ArrayType:
         return self.kind in INEXACT
 
     def with_shape(self, shape: Iterable[int]) -> ArrayType:
-        return ArrayType(tuple(shape), self.dtype, self.varying)
+        return ArrayType(tuple(shape), self.dtype)
 
     def with_dtype(self, dtype: DType) -> ArrayType:
-        return ArrayType(self.shape, dtype, self.varying)
+        return ArrayType(self.shape, dtype)
 
     def stacked(self, count: int) -> ArrayType:
         """The type of `count` such arrays along a new first axis."""
         return self.with_shape((count, *self.shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArrayType, (self.shape, self.dtype, self.varying)
+        return ArrayType, (self.shape, self.dtype)
 
     def __repr__(self) -> str:
-        text = f"{DTYPE_NAMES[self.dtype]}[{','.join(map(str, self.shape))}]"
-        return f"{text}<{','.join(sorted(self.varying))}>" if self.varying else text
+        return f"{DTYPE_NAMES[self.dtype]}[{','.join(map(str, self.shape))}]"
 
 
 _types: weakref.WeakValueDictionary[tuple[Any, ...], ArrayType] = weakref.WeakValueDictionary()

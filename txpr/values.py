@@ -115,11 +115,12 @@ class Literal(Fixed):
 class Constant(Fixed):
     """A captured array. `data` never changes, and may stay on a device until NumPy asks for it."""
 
-    __slots__ = ("_digest", "data")
+    __slots__ = ("_digest", "data", "is_sharded")
 
-    def __init__(self, type: ArrayType, data: Any) -> None:
+    def __init__(self, type: ArrayType, data: Any, is_sharded: bool = False) -> None:
         super().__init__(type)
         self.data = data
+        self.is_sharded = is_sharded
         self._digest: bytes | None = None
 
     def to_numpy(self) -> NDArray:
@@ -127,6 +128,8 @@ class Constant(Fixed):
 
     @property
     def key(self) -> Hashable:
+        if self.is_sharded:  # no one process may have its contents
+            return self
         if self._digest is None:
             contents = np.ascontiguousarray(self.to_numpy()).reshape(-1).view(np.uint8)
             self._digest = hashlib.sha256(contents.data).digest()

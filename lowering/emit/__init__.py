@@ -20,9 +20,10 @@ from lowering.emit import (  # noqa: F401
     reduce_window,
     regions,
     shape,
+    sharding,
     sort,
     special,
 )
-from lowering.emit.module import Module, emit
+from lowering.emit.module import Module, Partition, emit
 
-__all__ = ["Module", "emit"]
+__all__ = ["Module", "Partition", "emit"]

@@ -14,6 +14,7 @@ from lowering.emit.syntax import commas, dense, ints, tensor
 from lowering.errors import PlatformError
 from txpr.builder import build
 from txpr.errors import Error
+from txpr.mesh import MeshAxes, size_of
 from txpr.tape import Tape
 from txpr.types import ArrayType, DType, NDArray
 from txpr.values import Constant, Fixed, Literal, Value
@@ -65,7 +66,7 @@ def declared(values: Iterable[Ssa]) -> str:
 
 
 def large_constants(tape: Tape) -> tuple[Constant, ...]:
-    return tuple(x for x in tape.constants if x.type.nbytes > _MAX_EMBEDDED_BYTES)
+    return tuple(x for x in tape.constants if x.is_sharded or x.type.nbytes > _MAX_EMBEDDED_BYTES)
 
 
 @dataclass
@@ -73,8 +74,15 @@ class Unit:
     """What the functions of one module share."""
 
     platform: str
+    mesh: MeshAxes = ()
     functions: list[str] = field(default_factory=list)
     callbacks: list[Callable[..., Any]] = field(default_factory=list)
+    # For the things that must differ throughout the module, such as channels.
+    numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    @property
+    def is_partitioned(self) -> bool:
+        return size_of(self.mesh) > 1
 
 
 class Emitter:
@@ -88,6 +96,8 @@ class Emitter:
         self.constants = {constant: self.fresh(constant.type) for constant in constants}
         # What the next effect must wait for: empty, or one token.
         self.token: list[Ssa] = []
+        # The mesh axes of the `shard_map`s around what is being written.
+        self.manual: tuple[str, ...] = ()
 
     def fresh(self, type: ArrayType) -> Ssa:
         return Ssa(f"%v{next(self._numbers)}", type)

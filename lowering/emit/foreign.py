@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
-from lowering.emit.syntax import commas, dense, element_type, number, tensor
+from lowering.emit.syntax import commas, dense, element_type, number, string, tensor
 from lowering.runtime.mlir import functions_of
 from txpr.errors import ArgumentError
 from txpr.tape import Op
@@ -19,7 +19,7 @@ def attributes_text(values: Mapping[str, Any]) -> str:
 
     def spelled(name: str, value: Any) -> str:
         if isinstance(value, str | bool | np.bool_):
-            return _string(value) if isinstance(value, str) else str(value).lower()
+            return string(value) if isinstance(value, str) else str(value).lower()
         if isinstance(value, Mapping):
             return f"{{{attributes_text(value)}}}"
         array = np.asarray(value)
@@ -32,13 +32,7 @@ def attributes_text(values: Mapping[str, Any]) -> str:
             return f"{dense(array)} : {tensor(ArrayType(array.shape, array.dtype))}"
         return f"{number(array)} : {element_type(array.dtype)}"
 
-    return commas(f"{_string(name)} = {spelled(name, x)}" for name, x in sorted(values.items()))
-
-
-def _string(text: str) -> str:
-    return (
-        '"' + re.sub(rb"[^ !#-\[\]-~]", lambda m: b"\\%02X" % m[0][0], text.encode()).decode() + '"'
-    )
+    return commas(f"{string(name)} = {spelled(name, x)}" for name, x in sorted(values.items()))
 
 
 def _row_major(types: Sequence[ArrayType]) -> str:
@@ -53,7 +47,7 @@ def _custom_call(
 ) -> list[Ssa]:
     types = [x.type for x in op.results]
     return emitter.define_all(
-        f"stablehlo.custom_call @{_string(function)}({commas(operands)}) "
+        f"stablehlo.custom_call @{string(function)}({commas(operands)}) "
         f"{{api_version = 4 : i32, backend_config = {{{attributes}}}, "
         f"operand_layouts = {_row_major([x.type for x in operands])}, "
         f"result_layouts = {_row_major(types)}}} "

@@ -2,44 +2,100 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lowering.emit.emitter import TOKEN, Emitter, Unit, declared, large_constants, types_of
+from lowering.emit.emitter import TOKEN, Emitter, Unit, declared, large_constants
+from lowering.emit.syntax import commas, layout, string, tensor
+from lowering.placement import wanted_layouts
+from txpr.mesh import Dims, MeshAxes
 from txpr.tape import Tape
 from txpr.types import ArrayType
-from txpr.values import Constant
+from txpr.values import Constant, Value
+
+
+class Partition(NamedTuple):
+    """A program's mesh, and the layouts of those inputs and constants that have one."""
+
+    mesh: MeshAxes
+    given: Mapping[Value, Dims]
 
 
 class Module(NamedTuple):
-    text: str
+    # The text is `before`, the entry function's result types, and `after`.
+    before: str
+    after: str
     # The entry function takes these after the tape's inputs.
     constants: tuple[Constant, ...]
     callbacks: tuple[Callable[..., Any], ...]
     output_types: tuple[ArrayType, ...]
+    # On a mesh: of the inputs and constants, and of the outputs that are not left to XLA.
+    input_layouts: Sequence[Dims]
+    output_layouts: Mapping[int, Dims]
+
+    @property
+    def text(self) -> str:
+        results = (
+            f"{tensor(type)}{_attributes(_laid_out(self.output_layouts.get(i), type))}"
+            for i, type in enumerate(self.output_types)
+        )
+        return f"{self.before}{commas(results)}{self.after}"
+
+    def replicating(self, outputs: Iterable[int]) -> "Module":
+        return self._replace(output_layouts={**self.output_layouts, **dict.fromkeys(outputs, ())})
 
 
-def emit(tape: Tape, platform: str, donated: tuple[int, ...] = ()) -> Module:
-    unit, constants = Unit(platform), large_constants(tape)
+def _laid_out(dims: Dims | None, type: ArrayType) -> list[str]:
+    return [] if dims is None else [f"sdy.sharding = #sdy.sharding{layout(dims, type.ndim)}"]
+
+
+def _attributes(entries: Sequence[str]) -> str:
+    return f" {{{commas(entries)}}}" if entries else ""
+
+
+def emit(
+    tape: Tape, platform: str, donated: tuple[int, ...] = (), partition: Partition | None = None
+) -> Module:
+    unit, constants = Unit(platform, partition.mesh if partition else ()), large_constants(tape)
     emitter = Emitter(unit, constants)
     inputs = [emitter.fresh(type) for type in tape.input_types]
     if tape.has_effects:
         emitter.token = [emitter.define("stablehlo.create_token : !stablehlo.token", TOKEN)]
-    outputs = emitter.tape(tape, inputs)
-    emitter.give(outputs, "return")
+    emitter.give(emitter.tape(tape, inputs), "return")
 
-    arguments = [declared([x]) for x in (*inputs, *emitter.constants.values())]
-    for position, output in _aliases(tape, donated).items():
-        arguments[position] += f" {{tf.aliasing_output = {output} : i32}}"
-    lines = [
-        f"module @jit_{re.sub(r'[^0-9A-Za-z]+', '_', tape.name)} {{",
-        f"  func.func public @main({', '.join(arguments)}) -> ({types_of(outputs)}) {{",
-        *emitter.lines,
-        "  }",
-        *unit.functions,
-        "}\n",
-    ]
-    return Module("\n".join(lines), constants, tuple(unit.callbacks), tape.output_types)
+    arguments = [*inputs, *emitter.constants.values()]
+    attributes: list[list[str]] = [[] for _ in arguments]
+    opening = [f"module @jit_{re.sub(r'[^0-9A-Za-z]+', '_', tape.name)} {{"]
+    input_layouts, output_layouts = [], {}
+    if partition:
+        asked, made = wanted_layouts(tape)
+        input_layouts = [
+            partition.given.get(x, asked.get(x, ())) for x in (*tape.inputs, *constants)
+        ]
+    if unit.is_partitioned:
+        opening.append(f"  sdy.mesh @mesh = <[{commas(f'{string(x)}={n}' for x, n in unit.mesh)}]>")
+        output_layouts = {i: made[x] for i, x in enumerate(tape.outputs) if x in made}
+        attributes = [
+            _laid_out(dims, x.type) for dims, x in zip(input_layouts, arguments, strict=True)
+        ]
+        for position in donated:  # XLA pairs them with outputs once it knows the layouts
+            attributes[position].append("jax.buffer_donor = true")
+    else:
+        for position, output in _aliases(tape, donated).items():
+            attributes[position].append(f"tf.aliasing_output = {output} : i32")
+    parameters = commas(
+        declared([x]) + _attributes(entries)
+        for x, entries in zip(arguments, attributes, strict=True)
+    )
+    return Module(
+        "\n".join([*opening, f"  func.func public @main({parameters}) -> ("]),
+        "\n".join([") {", *emitter.lines, "  }", *unit.functions, "}\n"]),
+        constants,
+        tuple(unit.callbacks),
+        tape.output_types,
+        input_layouts,
+        output_layouts,
+    )
 
 
 def _aliases(tape: Tape, donated: tuple[int, ...]) -> dict[int, int]:

@@ -38,6 +38,7 @@ def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     body: Tape = op.regions[0]
     token = emitter.token if body.has_effects else []
     callee = Emitter(emitter.unit, large_constants(body))
+    callee.manual = emitter.manual
     inputs = [callee.fresh(x.type) for x in operands]
     callee.token = [callee.fresh(TOKEN) for _ in token]
     parameters = declared([*inputs, *callee.constants.values(), *callee.token])

@@ -2,10 +2,12 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterable
 
 import numpy as np
 
+from txpr.mesh import OpenDims
 from txpr.types import DTYPE_NAMES, KINDS, ArrayType, DType, NDArray, real_dtype, stored
 
 _IRREGULAR = {"bool": "i1", "c64": "complex<f32>", "c128": "complex<f64>"}
@@ -57,3 +59,19 @@ def dense(array: NDArray) -> str:
     if array.dtype == np.bool_:  # whose packing in hexadecimal differs between versions
         return f"dense<{str(array.tolist()).lower()}>"
     return f'dense<"0x{array.tobytes().hex()}">'
+
+
+def string(text: str) -> str:
+    return (
+        '"' + re.sub(rb"[^ !#-\[\]-~]", lambda m: b"\\%02X" % m[0][0], text.encode()).decode() + '"'
+    )
+
+
+def names(axes: Iterable[str]) -> str:
+    return f"{{{commas(map(string, axes))}}}"
+
+
+def layout(dims: OpenDims, rank: int) -> str:
+    """How an array is cut over the module's mesh."""
+    entries = ["{?}" if axes is None else names(axes) for axes in dims]
+    return f"<@mesh, [{commas([*entries, *['{}'] * (rank - len(dims))])}]>"

@@ -1,12 +1,17 @@
-"""Moving arrays to and from a device."""
+"""Moving arrays to and from devices."""
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lowering.runtime.client import Device, check_not_forked
-from lowering.runtime.versions import HANDLER_OPTIONS, read_buffer, xla
+from lowering.runtime.sharding import Place
+from lowering.runtime.tiling import to_xla
+from lowering.runtime.versions import HANDLER_OPTIONS, read_block, read_buffer, xla
+from txpr.errors import ShardingError
 from txpr.types import ArrayType, DType, NDArray, Shape, stored
 
 # jaxlib's array. It cannot be subclassed and jax patches it on import, so it stays behind ours.
@@ -21,26 +26,58 @@ class _AbstractValue(NamedTuple):
     weak_type: bool = False
 
 
-def put(array: NDArray, device: Device) -> Buffer:
-    """Copy `array` to `device`."""
+def _xla_sharding(place: Place, rank: int) -> Any:
+    return place._sharding if isinstance(place, Device) else to_xla(place._layout, rank)
+
+
+def put(array: NDArray, place: Place) -> Buffer:
+    """Copy `array` to a device, or the parts of it that this process holds to a mesh."""
+    if isinstance(place, Device):
+        return put_blocks([array], array, place)
+    indices = place.addressable_devices_indices_map(array.shape).values()
+    return put_blocks([array[(*index, ...)] for index in indices], array, place)
+
+
+def put_blocks(blocks: Sequence[NDArray], whole: ArrayType | NDArray, place: Place) -> Buffer:
+    """Copy one block to each device of `place` that is this process's."""
     check_not_forked()
-    array = array.view(stored(array.dtype))
+    devices = [place] if isinstance(place, Device) else place.mesh.local_devices
+    if not devices or not devices[0]._is_local:
+        raise ShardingError(f"cannot put an array on {place}, where this process has no device.")
+    dtype = stored(whole.dtype)
     return xla.batched_device_put(
-        _AbstractValue(array.shape, array.dtype),
-        device._sharding,
-        [np.asarray(array, order="C")],
-        [device._handle],
+        _AbstractValue(whole.shape, dtype),
+        _xla_sharding(place, whole.ndim),
+        [np.asarray(block.view(dtype), order="C") for block in blocks],
+        [device._handle for device in devices],
         force_copy=True,
         enable_x64=True,
     )
 
 
-def get(buffer: Buffer, type: ArrayType, device: Device) -> NDArray:
+def get(buffer: Buffer, type: ArrayType, place: Place) -> NDArray:
     """Wait for `buffer` and return its contents, which must not be written to."""
     wait(buffer)
     if type.size == 0:
         return np.empty(type.shape, type.dtype)
-    return read_buffer(buffer, type, device.platform == "cpu")
+    if isinstance(place, Device) or place.is_fully_replicated:
+        return read_buffer(buffer, type, place.platform == "cpu")
+    indices = place.addressable_devices_indices_map(type.shape).values()
+    if len(set(map(repr, indices))) < math.prod(place._counts(0)):
+        raise ShardingError(
+            f"other processes hold parts of this {type}, so its value cannot be read here.\n"
+            "Read its addressable_shards, or have all processes device_put it with the spec P()."
+        )
+    whole = np.empty(type.shape, type.dtype)
+    for index, block in zip(indices, get_blocks(buffer, type), strict=True):
+        whole[index] = block
+    return whole
+
+
+def get_blocks(buffer: Buffer, type: ArrayType) -> list[NDArray]:
+    """What each device of this process holds, which must not be written to."""
+    wait(buffer)
+    return [read_block(block).view(type.dtype) for block in buffer._arrays]
 
 
 def wait(buffer: Buffer) -> None:
@@ -51,7 +88,10 @@ def wait(buffer: Buffer) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def result_handler(type: ArrayType, device: Device) -> Any:
+def result_handler(type: ArrayType, place: Place) -> Any:
     """What turns a result of an executable into a buffer."""
-    abstract = _AbstractValue(type.shape, stored(type.dtype))
-    return xla.array_result_handler(abstract, device._sharding, committed=True, **HANDLER_OPTIONS)
+    abstract, sharding = (
+        _AbstractValue(type.shape, stored(type.dtype)),
+        _xla_sharding(place, type.ndim),
+    )
+    return xla.array_result_handler(abstract, sharding, committed=True, **HANDLER_OPTIONS)

@@ -35,15 +35,20 @@ class Device:
         self._handle = handle
         self._sharding = xla.GSPMDSharding([handle], xla.HloSharding.replicate())
         self.id: int = handle.id
+        self.process_index: int = handle.process_index
+        self._is_local: bool = handle.process_index == handle.client.process_index()
         self.platform: str = handle.platform
         self.device_kind: str = handle.device_kind
+
+    def __deepcopy__(self, memo: Any) -> "Device":
+        return self
 
     def __repr__(self) -> str:
         return f"{self._backend}:{self.id}"
 
 
 def devices(platform: str) -> tuple[Device, ...]:
-    """The devices of this process on a platform, which is started on first use."""
+    """The devices of all processes on a platform, which is started on first use."""
     if platform not in _CHOICES:
         raise PlatformError(
             f"there is no platform {platform!r}.\nUse one of {', '.join(_CHOICES)}."
@@ -53,7 +58,7 @@ def devices(platform: str) -> tuple[Device, ...]:
         for backend in _CHOICES[platform]:
             try:
                 if backend not in _devices:
-                    handles = _start(backend).local_devices()
+                    handles = _start(backend).devices()
                     _devices[backend] = tuple(Device(backend, handle) for handle in handles)
                 return _devices[backend]
             except RuntimeError as error:
@@ -64,6 +69,10 @@ def devices(platform: str) -> tuple[Device, ...]:
         f"the platform {platform} is not available: {failures[0]}\n"
         "Install its jax plugin, or set PLAX_PLATFORM=cpu."
     )
+
+
+def local_devices(platform: str) -> list[Device]:
+    return [device for device in devices(platform) if device._is_local]
 
 
 def configure(name: str, value: Any) -> None:
@@ -77,7 +86,7 @@ def configure(name: str, value: Any) -> None:
             differs = is_late and default_device()._backend not in _CHOICES[value]
         else:
             value = _as_count(value, "num_cpu_devices")
-            differs = "cpu" in _devices and len(_devices["cpu"]) != value
+            differs = "cpu" in _devices and len(local_devices("cpu")) != value
         if differs:
             raise PlatformError(
                 f"XLA has started already, so its {name.replace('_', ' ')} cannot become {value}.\n"
@@ -128,19 +137,19 @@ def _has_plugin(backend: str) -> bool:
 def default_device() -> Device:
     """The first device of the platform that the environment insists on, or else of the best one."""
     if settings["platform"] is not None:
-        return devices(settings["platform"])[0]
+        return local_devices(settings["platform"])[0]
     variable = next((name for name in _VARIABLES if os.environ.get(name, "").strip()), None)
     if variable is not None:
         try:
-            return devices(_first_platform(os.environ[variable]))[0]
+            return local_devices(_first_platform(os.environ[variable]))[0]
         except PlatformError as error:
             raise PlatformError(f"{variable}={os.environ[variable]}: {error.message}") from None
     for backend in filter(_has_plugin, ("tpu", "cuda", "rocm")):
         try:
-            return devices(backend)[0]
+            return local_devices(backend)[0]
         except PlatformError as error:
             warnings.warn(f"{error.message} Until then, plax looks for another.", stacklevel=2)
-    return devices("cpu")[0]
+    return local_devices("cpu")[0]
 
 
 def check_not_forked() -> None:

@@ -9,7 +9,10 @@ from lowering.runtime.buffers import Buffer, result_handler
 from lowering.runtime.callbacks import original
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.compile_options import compile_options
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.mlir import parse
+from lowering.runtime.sharding import Place, replicated
+from lowering.runtime.tiling import from_xla
 from lowering.runtime.versions import xla
 from txpr.types import ArrayType
 
@@ -18,10 +21,19 @@ class Executable:
     """A compiled program. It checks only its arguments' byte sizes: callers check the types."""
 
     def __init__(
-        self, loaded: Any, output_types: Sequence[ArrayType], device: Device, calls_back: bool
+        self, loaded: Any, output_types: Sequence[ArrayType], site: Device | Mesh, calls_back: bool
     ) -> None:
         self._loaded = loaded
-        self._handlers = [result_handler(type, device) for type in output_types]
+        # Where each result will be, or None if no sharding of ours can say it.
+        self.places: list[Place | None]
+        if isinstance(site, Mesh) and site.size > 1 and output_types:
+            pairs = zip(loaded.get_output_shardings(), output_types, strict=True)
+            self.places = [from_xla(proto, site, type.ndim) for proto, type in pairs]
+        else:
+            self.places = [replicated(site) if isinstance(site, Mesh) else site] * len(output_types)
+        self._handlers = [
+            x and result_handler(type, x) for type, x in zip(output_types, self.places, strict=True)
+        ]
         self._calls_back = calls_back
 
     def __call__(self, buffers: Sequence[Buffer]) -> list[Buffer]:
@@ -58,12 +70,13 @@ class Executable:
 
 @functools.lru_cache(maxsize=512)
 def compile_text(
-    text: str, callbacks: tuple[Any, ...], output_types: tuple[ArrayType, ...], device: Device
+    text: str, callbacks: tuple[Any, ...], output_types: tuple[ArrayType, ...], site: Device | Mesh
 ) -> Executable:
     """Compile a module, unless an equal one was compiled lately, for whichever function."""
     check_not_forked()
-    options = compile_options(device)
-    client, handles = device._handle.client, (device._handle,)
+    devices = site._flat if isinstance(site, Mesh) else (site,)
+    options, handles = compile_options(devices), tuple(device._handle for device in devices)
+    client = handles[0].client
     try:
         if callbacks:  # which only the overload for a parsed module takes
             loaded = client.compile_and_load(
@@ -77,4 +90,4 @@ def compile_text(
         raise PlatformError(
             f"{error}\nRegister the kernel with plax.ffi.register_ffi_target."
         ) from None
-    return Executable(loaded, output_types, device, bool(callbacks))
+    return Executable(loaded, output_types, site, bool(callbacks))

@@ -1,5 +1,6 @@
 """What XLA's compiler is asked to do."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,16 @@ _CPU_BACKEND_OPTIONS = ("xla_cpu_disable_loop_unrolling",)
 _BUILD_OPTIONS, _DEBUG_OPTIONS, _BACKEND_OPTIONS, _KEY = 3, 3, 500, 1
 
 
-def compile_options(device: Device) -> Any:
+def compile_options(devices: Sequence[Device]) -> Any:
     options = xla.CompileOptions()
-    options.device_assignment = xla.DeviceAssignment.create(np.array([[device.id]]))
-    if device.platform != "cpu":
+    options.device_assignment = xla.DeviceAssignment.create(np.array([[x.id for x in devices]]))
+    if len(devices) > 1:
+        options.num_partitions = len(devices)
+        build = options.executable_build_options
+        build.use_spmd_partitioning = build.use_shardy_partitioner = True
+        # Only the outputs that have no layout yet are changed by this.
+        build.allow_spmd_sharding_propagation_to_output = [True]
+    if devices[0].platform != "cpu":
         return options
     options.env_option_overrides = list(_CPU_FLAGS.items())
     return _with_backend_options(options, _CPU_BACKEND_OPTIONS)

@@ -7,13 +7,13 @@ def parse(text: str) -> Any:
     """The module that `text` spells. Raises ValueError."""
     from jaxlib.mlir import ir
     from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-    from jaxlib.mlir.dialects import chlo, stablehlo
+    from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 
     context, registry = ir.Context(), ir.DialectRegistry()
     _jax_mlir_ext.register_dialects(registry)
     context.append_dialect_registry(registry)
-    stablehlo.register_dialect(context)
-    chlo.register_dialect(context)
+    for dialect in (stablehlo, chlo, sdy):
+        dialect.register_dialect(context)
     try:
         return ir.Module.parse(text, context)
     except ir.MLIRError as error:

@@ -34,14 +34,23 @@ _capsule_pointer = ctypes.PYFUNCTYPE(
 )(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
+def read_block(buffer: Any) -> NDArray:
+    """The contents of a buffer on one device. jaxlib imports jax for this, if it is installed."""
+    block: NDArray = buffer._single_device_array_to_np_array_did_copy()[0]
+    return block
+
+
 def read_buffer(buffer: Any, type: ArrayType, is_on_cpu: bool) -> NDArray:
-    """The contents of a ready buffer, perhaps as a view. On the CPU, without importing jax."""
+    """The contents, perhaps as a view, of a ready buffer that each of its devices holds whole.
+
+    On the CPU, that does not import jax.
+    """
     result: NDArray
     if VERSION >= (0, 11):
         result = buffer._to_np_array_did_copy()[0]
     elif not is_on_cpu:
-        result = buffer._single_device_array_to_np_array_did_copy()[0]
-    elif type.dtype.isbuiltin == 1:
+        result = read_block(buffer)
+    elif type.dtype.isbuiltin == 1 and len(buffer._sharding._internal_device_list) == 1:
         result = np.asarray(memoryview(buffer))
     else:  # the buffer protocol has no bfloat16, but a DLPack tensor starts with its address
         capsule = core.buffer_to_dlpack_managed_tensor(buffer)

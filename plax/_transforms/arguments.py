@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from lowering.runtime.pytrees import registry
+from lowering.runtime.sharding import NamedSharding
 from plax._array import Array, from_host
 from plax._entry import as_array, as_int, as_ints, wide_kinds
 from plax._shape_types import ShapeDtypeStruct
@@ -98,9 +99,14 @@ def placeholder(leaf: Any) -> Any:
     """An array without contents for a leaf that only has a shape and a dtype. Others stay."""
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__"):
         described = ShapeDtypeStruct(leaf.shape, leaf.dtype)
-        return Array(
-            ArrayType(described.shape, described.dtype), getattr(leaf, "weak_type", False), None
+        type, sharding = (
+            ArrayType(described.shape, described.dtype),
+            getattr(leaf, "sharding", None),
         )
+        place = (
+            sharding if isinstance(sharding, NamedSharding) and not sharding.mesh.empty else None
+        )
+        return Array(type, getattr(leaf, "weak_type", False), None, None, place)
     return leaf
 
 

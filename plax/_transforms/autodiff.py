@@ -8,6 +8,7 @@ from lowering.runtime.pytrees import registry
 from plax._array import Array, alias
 from plax._boundary import public
 from plax._dispatch import apply_tape
+from plax._layouts import sharded_like
 from plax._transforms.arguments import (
     placeholder,
 )
@@ -181,7 +182,11 @@ def _gradient(
         _check_scalar(point, transform, holomorphic)
         tape = reverse_mode.value_and_gradient(point.traced.tape, point.perturbed)
         value, aux, arrays = point.run(tape)
-        gradients = wrt.shaped(point.arguments.give(arrays))
+        gradients = wrt.shaped(
+            point.arguments.give(
+                sharded_like(arrays, chosen(point.primals, point.arguments.inexact))
+            )
+        )
         if with_value:
             return ((value, aux) if has_aux else value), gradients
         return (gradients, aux) if has_aux else gradients

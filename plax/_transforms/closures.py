@@ -51,9 +51,7 @@ def trace_closed(transform: str, fun: Callable[..., Any], *args: Any) -> Closed:
     names = leaf_names(named_arguments(fun, args, {}))
     pairs = zip(enter_leaves(leaves, transform, lambda: names), names, strict=True)
     with Trace(name_of(fun), transform, stages=True, keeps_constants=True) as trace:
-        arguments = structure.unflatten(
-            [trace.argument(x._type, x._weak, name) for x, name in pairs]
-        )
+        arguments = structure.unflatten([trace.argument_like(x, name) for x, name in pairs])
         return Closed(close(trace, fun(*arguments)), structure)
 
 

@@ -94,6 +94,6 @@ class CustomArguments:
         for x in captured:
             trace.capture(x)
         return [
-            trace.argument(x._type, x._weak, name, x if with_values else None)
+            trace.argument_like(x, name, is_bound=with_values)
             for x, name in zip(self.arrays, self._names(), strict=True)
         ]

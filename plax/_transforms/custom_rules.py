@@ -106,7 +106,7 @@ class CustomCall(NamedTuple):
         with trace:
             primals = arguments.enter(trace, inherited.captured, with_values=not is_late)
             tangents = [
-                trace.argument(x._type, x._weak, f"d{x._data.name}")
+                trace.argument_like(x, f"d{x._data.name}")
                 if x._type.is_inexact
                 else np.zeros(x.shape, float0)
                 for x in primals

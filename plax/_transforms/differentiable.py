@@ -121,7 +121,7 @@ def trace_at(
     with Trace(name_of(fun), transform, differentiates=not stages, stages=stages) as trace:
         pairs = zip(primals, names, strict=True)
         tracers = structure.unflatten(
-            [trace.argument(x._type, x._weak, name, None if stages else x) for x, name in pairs]
+            [trace.argument_like(x, name, is_bound=not stages) for x, name in pairs]
         )
         replaced = dict(zip(positions, tracers, strict=True))
         result = fun(*[replaced.get(i, x) for i, x in enumerate(args)], **kwargs)

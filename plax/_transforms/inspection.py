@@ -4,8 +4,14 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from lowering.runtime.partition_spec import spec_of
+from lowering.runtime.sharding import NamedSharding, replicated
+from plax._array import Array
 from plax._boundary import public
+from plax._concrete import producer_of
 from plax._entry import as_array
+from plax._meshes import get_mesh
+from plax._options import options
 from plax._shape_types import ShapedArray, ShapeDtypeStruct
 from plax._tracing import current_trace
 from plax._transforms.arguments import (
@@ -101,8 +107,37 @@ def ensure_compile_time_eval() -> Iterator[None]:
         trace.stages = stages
 
 
+def _known_layout(x: Array) -> NamedSharding | None:
+    """The sharding of a concrete array, of an argument that stands for one, or of a constraint."""
+    trace = x._trace
+    if trace is None:
+        return x._device if isinstance(x._device, NamedSharding) else None
+    origin = trace.origins.get(x._data, trace.bound.get(x._data))
+    if origin is not None and origin.shape == x.shape:
+        trace.reads_layouts = True
+        return _known_layout(origin) or (
+            replicated(options.mesh) if options.mesh and origin._trace is None else None
+        )
+    op = producer_of(x)
+    if (
+        op
+        and op.name == "sharding_constraint"
+        and options.mesh
+        and options.mesh._params["mesh"] == op.params["mesh"]
+    ):
+        return NamedSharding(options.mesh, spec_of(op.params["dims"]))
+    return None
+
+
 @public
 def typeof(x: Any) -> ShapedArray:
-    """The shape, dtype and weakness of an array or a number."""
+    """The shape, dtype, weakness and sharding of an array or a number.
+
+    Inside `jit` the compiler lays out most values, and their spec is `UNCONSTRAINED` throughout.
+    """
     array = as_array(placeholder(x), "typeof")
-    return ShapedArray(array.shape, array.dtype, weak_type=array._weak)
+    sharding = _known_layout(array)
+    mesh, dims = (sharding.mesh, sharding.spec._dims) if sharding else (get_mesh(), ())
+    rest = None if sharding is None and array._trace is not None and not mesh.empty else ()
+    sharding = NamedSharding(mesh, spec_of((*dims, *[rest] * (array.ndim - len(dims)))))
+    return ShapedArray(array.shape, array.dtype, sharding=sharding, weak_type=array._weak)

@@ -9,9 +9,11 @@ from typing import Any, TypedDict, Unpack, overload
 
 from lowering.runtime.client import Device, devices
 from lowering.runtime.compile import compile_text
-from plax._array import common_device
+from lowering.runtime.pytrees import registry
+from lowering.runtime.sharding import SingleDeviceSharding
 from plax._boundary import hide_our_frames, public
 from plax._dispatch import apply_all
+from plax._layouts import laid_out
 from plax._options import options
 from plax._program import Program, program_for
 from plax._tracing import current_trace
@@ -28,6 +30,7 @@ from plax._transforms.signature import Signature
 from plax._transforms.stages import Lowered
 from plax._transforms.traced import Traced
 from plax.errors import ArgumentError
+from txpr.lists import chosen, merge, others
 
 _MAX_SIGNATURES = 2048
 
@@ -55,13 +58,15 @@ class _Cache:
         if key in self._tapes or call.has_numbers_in_nodes():
             self._tapes[key] = None
             key = key, call.node_keys()
-            if traced := self._tapes.get(key):
+        for known in (key, (key, call.layouts())):
+            if traced := self._tapes.get(known):
                 return traced
         traced = call.trace()
-        if not traced.captured and not traced.is_value_dependent:
+        is_passing = traced.reads_layouts and current_trace() is not None
+        if not (traced.captured or traced.is_value_dependent or is_passing):
             if len(self._tapes) >= _MAX_SIGNATURES:
                 self._tapes.clear()
-            self._tapes[key] = traced
+            self._tapes[(key, call.layouts()) if traced.reads_layouts else key] = traced
             if current_trace() is None:
                 self._history.note(call)
         return traced
@@ -113,8 +118,7 @@ class Jitted:
         donated = traced.donations.get(self._donated)
         if donated is None:
             donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
-        device = self._device or common_device(call.arrays) or options.default_device
-        return program_for(traced.tape, device, options.tuning, donated)
+        return program_for(traced.tape, call.arrays, self._device or call.site, donated)
 
     @public
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -162,6 +166,26 @@ def transform_of(
     return fun._transforms[key]
 
 
+def _key_of(shardings: Any) -> Hashable:
+    leaves, structure = registry.flatten(shardings)
+    return tuple(leaves), structure
+
+
+def _with_shardings(
+    fun: Callable[..., Any], static: Selection, ins: Any, outs: Any
+) -> Callable[..., Any]:
+    """Constraints on the arguments and the result, which the program then has at its edges."""
+    ins = tuple(ins) if isinstance(ins, list) else ins
+
+    def constrained(*args: Any, **kwargs: Any) -> Any:
+        is_static = [i in static.among(len(args)) for i in range(len(args))]
+        arrays = laid_out(tuple(others(args, is_static)), ins, "jit: in_shardings", "args")
+        result = fun(*merge(is_static, chosen(args, is_static), arrays), **kwargs)
+        return laid_out(result, outs, "jit: out_shardings", "result")
+
+    return wrapping(fun, constrained)
+
+
 def clear_caches() -> None:
     """Forget every tape and program, so that each function is traced and compiled anew."""
     for cache in list(_all_caches):
@@ -170,6 +194,8 @@ def clear_caches() -> None:
 
 
 class _Options(TypedDict, total=False):
+    in_shardings: Any
+    out_shardings: Any
     static_argnums: int | Sequence[int] | None
     static_argnames: str | Iterable[str] | None
     donate_argnums: int | Sequence[int] | None
@@ -188,6 +214,8 @@ def jit(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Jitted]: 
 def jit(
     fun: Callable[..., Any] | None = None,
     *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     static_argnums: int | Sequence[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Sequence[int] | None = None,
@@ -201,7 +229,8 @@ def jit(
 
     Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
     give their memory to the results, and cannot be used afterwards. It runs where its arguments
-    are, unless `device` or `backend` says where. Without `fun`, gives a decorator.
+    are, unless `device`, `backend` or shardings say where: `in_shardings` for the positional
+    arguments that are not static, and `out_shardings` for the result. Without `fun`, gives a decorator.
     `inline` and `keep_unused` change nothing: XLA is always given inner calls inlined,
     and all arguments.
 
@@ -219,11 +248,15 @@ def jit(
             raise ArgumentError(
                 f"jit: the argument {next(iter(both))} cannot be static and donated."
             )
-        cache = _Cache()
+        cache, place = _Cache(), device or (devices(backend)[0] if backend else None)
         if isinstance(fun, types.FunctionType):
             cache = _caches.setdefault(fun, cache)
-        return Jitted(
-            fun, static, donated, cache, device or (devices(backend)[0] if backend else None)
-        )
+        if in_shardings is not None or out_shardings is not None:
+            cache = cache.transformed.setdefault(_key_of((in_shardings, out_shardings)), _Cache())
+            places = registry.flatten((in_shardings, out_shardings))[0]
+            single = [x._devices[0] for x in places if isinstance(x, SingleDeviceSharding)]
+            place = place or (single[0] if single else None)
+            fun = _with_shardings(fun, static, in_shardings, out_shardings)
+        return Jitted(fun, static, donated, cache, place)
 
     return public(decorate) if fun is None else decorate(fun)

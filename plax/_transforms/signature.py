@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
-from plax._array import Array
+from plax._array import Array, common_site
 from plax._options import for_tracing, options
 from plax._tracing import Trace
 from plax._transforms.arguments import (
@@ -54,7 +55,17 @@ def is_hashable(value: Any) -> bool:
 class Signature:
     """The arguments of one call, taken apart into arrays and everything else."""
 
-    __slots__ = ("args", "arrays", "fun", "key", "kwargs", "statics", "structure", "transform")
+    __slots__ = (
+        "args",
+        "arrays",
+        "fun",
+        "key",
+        "kwargs",
+        "site",
+        "statics",
+        "structure",
+        "transform",
+    )
 
     def __init__(
         self,
@@ -88,7 +99,9 @@ class Signature:
                 break
         self.arrays: list[Array] = leaves
         types, weak = tuple([x._type for x in leaves]), tuple([x._weak for x in leaves])
-        self.key = (self.structure, types, weak, static_keys, for_tracing(options))
+        self.site = common_site(leaves)
+        mesh = self.site if type(self.site) is Mesh else None
+        self.key = (self.structure, types, weak, static_keys, for_tracing(options), mesh)
 
     def _static_keys(self, count: int) -> Hashable:
         for place, value in self.statics.items():
@@ -135,9 +148,14 @@ class Signature:
         kwargs = {name: self.statics.get(name, x) for name, x in kwargs.items()}
         return self.fun(*args, **kwargs)
 
+    def layouts(self) -> Hashable:
+        return tuple([x._device for x in self.arrays])
+
     def trace(self) -> Traced:
-        with Trace(name_of(self.fun), self.transform, stages=True, keeps_constants=True) as trace:
+        # Unless a mesh has been set, a bare PartitionSpec refers to that of the arguments.
+        with (
+            options.changed(mesh=options.mesh or self.key[-1]),
+            Trace(name_of(self.fun), self.transform, stages=True, keeps_constants=True) as trace,
+        ):
             pairs = zip(self.arrays, self.names(), strict=True)
-            return close(
-                trace, self.call_with([trace.argument(x._type, x._weak, n) for x, n in pairs])
-            )
+            return close(trace, self.call_with([trace.argument_like(x, name) for x, name in pairs]))

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
-from plax._array import common_device
+from lowering.runtime.sharding import as_sharding
+from plax._array import common_site
 from plax._boundary import public
+from plax._layouts import moved
 from plax._program import Program
 from plax._transforms.arguments import enter_leaves
 from plax._transforms.signature import Signature
@@ -62,15 +65,36 @@ class Compiled:
                     f"a compiled function cannot be traced by {x._trace}.\n"
                     "Transform the jitted function instead."
                 )
-        device, expected = common_device(arrays), self._program.device
-        if device is not None and device is not expected:
+        site, expected = common_site(arrays), self._program.site
+        if site is not None and getattr(site, "_grid", site) is not getattr(
+            expected, "_grid", expected
+        ):
             raise ArgumentError(
-                f"this function was compiled for {expected}, got an argument on {device}.\n"
+                f"this function was compiled for {expected}, got an argument on {site}.\n"
                 "Move it with plax.device_put, or call the jitted function."
             )
+        if isinstance(expected, Mesh):
+            arrays = [
+                moved(x, layout) if x._device not in (None, layout) else x
+                for x, layout in zip(arrays, self._program.layouts, strict=False)
+            ]
         self._traced.check_integers(arrays)
         outputs = self._traced.outputs
         return outputs.assemble(self._program(arrays, outputs.weak))
+
+    @property
+    def input_shardings(self) -> Any:
+        """The sharding of each argument, as `(args, kwargs)`."""
+        site, count = self._program.site, len(self._types)
+        places = self._program.layouts[:count] if isinstance(site, Mesh) else [site] * count
+        return self._structure.unflatten(map(as_sharding, places))
+
+    @property
+    def output_shardings(self) -> Any:
+        """The sharding of each result."""
+        return self._traced.outputs.assemble(
+            list(map(as_sharding, self._program.executable.places))
+        )
 
     def as_text(self) -> str:
         """The HLO that XLA's optimiser made."""

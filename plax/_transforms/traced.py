@@ -41,6 +41,8 @@ class Traced(NamedTuple):
     captured: list[Array]
     outputs: Outputs
     is_value_dependent: bool
+    # Whether the function has asked how its arguments are laid out.
+    reads_layouts: bool
     # Arguments that are weak integers, and the narrower dtypes that they must fit.
     narrowed: tuple[tuple[int, DType], ...]
     # For each choice of arguments that has been donated, the positions of their leaves.
@@ -97,7 +99,9 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
     weak = tuple(x._weak for x in outputs)
     narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in trace.narrowed)
     shape = Outputs(structure, weak, untraced)
-    return Traced(tape, trace.captured, shape, trace.is_value_dependent, narrowed, {})
+    return Traced(
+        tape, trace.captured, shape, trace.is_value_dependent, trace.reads_layouts, narrowed, {}
+    )
 
 
 def share_captures(functions: Sequence[Traced]) -> tuple[list[Array], list[Tape]]:

@@ -145,7 +145,7 @@ def vmap(
 
         with Trace(name_of(fun), "vmap") as trace:
             slices = [
-                trace.argument(x._type.with_shape(x.shape[1:]), x._weak, name)
+                trace.argument_like(x, name, x._type.with_shape(x.shape[1:]))
                 for x, name in zip(arrays, names, strict=True)
             ]
             args, inner_kwargs = structure.unflatten(

@@ -25,6 +25,7 @@ from plax.lax._reducer import *
 from plax.lax._reductions import *
 from plax.lax._scan import *
 from plax.lax._shapes import *
+from plax.lax._sharding import *
 from plax.lax._solves import *
 from plax.lax._sort import *
 from plax.lax._special import *

@@ -21,7 +21,7 @@ class Carry(NamedTuple):
 
     def enter(self, trace: Trace) -> Any:
         pairs = zip(self.arrays, self.names, strict=True)
-        return self.structure.unflatten([trace.argument(x._type, x._weak, n) for x, n in pairs])
+        return self.structure.unflatten([trace.argument_like(x, n) for x, n in pairs])
 
     def following(self, returned: Any) -> list[Array]:
         """The leaves of what a step `returned` as its carry."""

@@ -85,7 +85,7 @@ def _choose(
         check_callable(fun, name)
         with Trace(name_of(fun), name, stages=True) as trace:
             pairs = zip(arrays, names, strict=True)
-            arguments = [trace.argument(x._type, x._weak, leaf) for x, leaf in pairs]
+            arguments = [trace.argument_like(x, leaf) for x, leaf in pairs]
             branches.append(close(trace, fun(*structure.unflatten(arguments))))
     agreed = _agreed(name, list(functions), branches)
     captured, tapes = share_captures(branches)

@@ -73,7 +73,7 @@ def scan_from(
 
     def step(trace: Trace, state: Any) -> tuple[Any, Any]:
         row = [
-            trace.argument(x._type.with_shape(x.shape[1:]), x._weak, name)
+            trace.argument_like(x, name, x._type.with_shape(x.shape[1:]))
             for x, name in zip(rows, names, strict=True)
         ]
         result = f(state, structure.unflatten(row))

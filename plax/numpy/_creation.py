@@ -13,7 +13,8 @@ from plax._array import (
     ArrayLike,
     alias,
     check_usable,
-    common_device,
+    common_site,
+    copy_of_buffer,
     from_host,
     from_literal,
     to_host,
@@ -24,7 +25,7 @@ from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array, as_axis, as_int, as_ints, check_fits
 from plax._operation import named_operation, operation
-from plax._placement import placed
+from plax._placement import place_like, placed
 from plax._promotion import align, broadcast, cast, converted, result_dtype
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._shapes import as_model
@@ -109,7 +110,7 @@ def _separate(x: Array) -> Array:
         check_usable(x)
     if x._buffer is None:  # it will get its own
         return alias(x, x._weak)
-    return Array(x._type, x._weak, np.array(to_host(x)), None, x._device)
+    return Array(x._type, x._weak, None, copy_of_buffer(x), x._device)
 
 
 @public
@@ -200,7 +201,7 @@ def full_like(
     like = as_model(a, "full_like")
     x = full(like.shape if shape is None else shape, fill_value, as_dtype(dtype, like.dtype))
     x._weak = dtype is None and getattr(like, "weak_type", False)
-    return placed(x, "full_like", device or getattr(like, "_device", None), out_sharding)
+    return placed(x, "full_like", device or place_like(like, x), out_sharding)
 
 
 def _fillers(name: str, value: int, what: str) -> tuple[Callable[..., Array], Callable[..., Array]]:
@@ -221,7 +222,7 @@ def _fillers(name: str, value: int, what: str) -> tuple[Callable[..., Array], Ca
         like = as_model(a, f"{name}_like")
         x = fill(like.shape if shape is None else shape, as_dtype(dtype, like.dtype))
         x._weak = dtype is None and getattr(like, "weak_type", False)
-        return placed(x, f"{name}_like", device or getattr(like, "_device", None), out_sharding)
+        return placed(x, f"{name}_like", device or place_like(like, x), out_sharding)
 
     return (
         named_operation(
@@ -314,7 +315,7 @@ def linspace(
         values = _interpolated(first, last, count, max(steps, 1))
         values = apply("floor", values) if KINDS[wanted] in INTEGER else values
     values = moveaxis(cast(values, wanted), 0, as_axis(axis, values.ndim, "linspace"))
-    device = device or common_device(x for x in (start, stop) if type(x) is Array)
+    device = device or common_site(x for x in (start, stop) if type(x) is Array)
     values = placed(values, "linspace", device)
     return (values, placed(cast(step, wanted), "linspace", device)) if retstep else values
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plax import _conversions, _storage
+from plax import _conversions, _shards, _storage
 from plax._array import Array
 from plax._boundary import hide_our_frames, public
 from plax._devices import devices
@@ -189,6 +189,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__dlpack__": _storage.to_dlpack,
     "__dlpack_device__": _storage.dlpack_device,
     "__array_namespace__": _array_api.namespace_of,
+    "addressable_data": lambda x, index: x.addressable_shards[index].data,
     "astype": _astype,
     "block_until_ready": _conversions.block_until_ready,
     "byteswap": _bytes.byteswap,
@@ -213,6 +214,10 @@ _METHODS: dict[str, Callable[..., Any]] = {
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "T": _transpose,
     "mT": lambda x: as_view(_shapes.matrix_transpose(x)),
+    "addressable_shards": _shards.addressable_shards,
+    "is_fully_addressable": lambda x: x.sharding.is_fully_addressable,
+    "is_fully_replicated": lambda x: x.sharding.is_fully_replicated,
+    "sharding": _shards.sharding_of,
     "at": _updates.At,
     "committed": lambda x: x._device is not None,
     "real": _method("real"),

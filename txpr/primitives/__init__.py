@@ -22,6 +22,7 @@ from txpr.primitives import (  # noqa: F401
     regions,
     scatter,
     shape,
+    sharding,
     slicing,
     smooth,
     sort,

@@ -78,8 +78,7 @@ class Sort(Primitive):
             check_same_shape(self.name, types[0], x)
         for x in types[:keys]:
             check_kind(self.name, x, _SORTABLE, "a key")
-        varying = frozenset(name for x in types for name in x.varying)
-        return [ArrayType(x.shape, x.dtype, varying) for x in types]
+        return types
 
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[()], *, axis: int, keys: int

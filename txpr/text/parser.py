@@ -272,11 +272,8 @@ def _type(line: Line) -> ArrayType:
         raise line.expected("a type, such as f32[8,128]")
     dtype = DTYPES[line.take("a dtype")]
     shape = line.enclosed("[]", lambda: int(line.take("a size", _SIZE)))
-    varying = (
-        line.enclosed("<>", lambda: line.take("a mesh axis", _NAME)) if line.peek() == "<" else []
-    )
     try:
-        return ArrayType(tuple(shape), dtype, frozenset(varying))
+        return ArrayType(tuple(shape), dtype)
     except Error as error:
         raise line.error(error.message, position) from None
 

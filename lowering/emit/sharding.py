@@ -1,0 +1,28 @@
+"""Layouts on a mesh, as Shardy spells them."""
+
+from typing import Any
+
+from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.syntax import layout
+from txpr.mesh import OpenDims
+from txpr.tape import Op
+
+
+@spelling("sharding_constraint")
+def _constraint(emitter: Emitter, op: Op, x: Ssa, *, dims: OpenDims, **params: Any) -> Ssa:
+    if not emitter.unit.is_partitioned:
+        return x
+    # Inside a `shard_map`, its own axes have cut the array already.
+    free = tuple(names and tuple(n for n in names if n not in emitter.manual) for names in dims)
+    return emitter.define(
+        f"sdy.sharding_constraint {x} {layout(free, x.type.ndim)} : {x.spelled_type}", x.type
+    )
+
+
+@spelling("shard_like")
+def _shard_like(emitter: Emitter, op: Op, x: Ssa, model: Ssa) -> Ssa:
+    if emitter.unit.is_partitioned and not emitter.manual:
+        group = next(emitter.unit.numbers)
+        for value in (x, model):
+            emitter.line(f"sdy.sharding_group {value} group_id={group} : {value.spelled_type}")
+    return x

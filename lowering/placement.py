@@ -1,0 +1,53 @@
+"""What a tape itself says of where it runs, and of how its inputs and outputs are laid out."""
+
+from typing import NamedTuple
+
+from txpr.errors import ShardingError
+from txpr.mesh import Dims, MeshAxes, describe_mesh
+from txpr.tape import Tape, kept_on_tape
+from txpr.values import Value
+
+
+class NamedMesh(NamedTuple):
+    axes: MeshAxes
+    devices: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{describe_mesh(self.axes)} of the devices {list(self.devices)}"
+
+
+@kept_on_tape
+def mesh_of(tape: Tape) -> list[NamedMesh]:
+    """The mesh that operations of `tape` name, if any does."""
+    found: list[NamedMesh] = []
+    for op in tape.ops:
+        meshes = [x for region in op.regions if isinstance(region, Tape) for x in mesh_of(region)]
+        if op.name in ("sharding_constraint", "shard_map"):
+            meshes.append(NamedMesh(op.params["mesh"], op.params["devices"]))
+        for mesh in meshes:
+            if found and mesh != found[0]:
+                error = ShardingError(
+                    f"one program cannot use different meshes, but {tape.name} uses {found[0]} "
+                    f"and {mesh}.\nUse one mesh, or move arrays with device_put between two programs."
+                )
+                error._place(op.source)
+                raise error
+            found = [mesh]
+    return found
+
+
+def wanted_layouts(tape: Tape) -> tuple[dict[Value, Dims], dict[Value, Dims]]:
+    """The layouts that operations first ask of their operands, and those they give their results."""
+    asked: dict[Value, Dims] = {}
+    made: dict[Value, Dims] = {}
+    for op in tape.ops:
+        if op.name == "sharding_constraint" and None not in op.params["dims"]:
+            ins = outs = [op.params["dims"]]
+        elif op.name == "shard_map" and len(op.params["manual"]) == len(op.params["mesh"]):
+            ins, outs = op.params["in_dims"], op.params["out_dims"]
+        else:
+            continue
+        for x, dims in zip(op.operands, ins, strict=True):
+            asked.setdefault(x, dims)
+        made.update(zip(op.results, outs, strict=True))
+    return asked, made

@@ -1,0 +1,124 @@
+"""Devices in a grid with named axes."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from lowering.runtime.client import Device
+from txpr.errors import ShardingError
+from txpr.mesh import (
+    MeshAxes,
+    describe_mesh,
+)
+from txpr.types import Shape
+
+
+class AxisType(enum.Enum):
+    """How JAX would treat a mesh axis. plax leaves all but manual ones to the compiler."""
+
+    Auto = enum.auto()
+    Explicit = enum.auto()
+    Manual = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Mesh:
+    """An n-dimensional array of devices, with a name for each axis. Equal meshes are one object."""
+
+    _known: ClassVar[dict[Any, Any]] = {}
+
+    devices: Any
+    axis_names: tuple[str, ...]
+    axis_sizes: Shape
+    axis_types: tuple[AxisType, ...]
+    _flat: tuple[Device, ...]
+    _axes: MeshAxes
+
+    def __new__(cls, devices: Any, axis_names: str | Iterable[str], axis_types: Any = None) -> Self:
+        grid = np.array(devices, object)
+        names = (axis_names,) if isinstance(axis_names, str) else tuple(axis_names)
+        types = (AxisType.Auto,) * len(names) if axis_types is None else axis_types
+        types = (types,) if isinstance(types, AxisType) else tuple(types)
+        flat = tuple(grid.flat)
+        _check_mesh(flat, grid.shape, names, types)
+        new = super().__new__(cls)
+        grid.flags.writeable = False
+        new.devices, new._flat, new._axes = grid, flat, tuple(zip(names, grid.shape, strict=True))
+        new.axis_names, new.axis_sizes, new.axis_types = names, grid.shape, types
+        known: Self = cls._known.setdefault((flat, new._axes, types), new)
+        return known
+
+    @property
+    def shape(self) -> Mapping[str, int]:
+        """The size of each axis, by name."""
+        return collections.OrderedDict(self._axes)
+
+    @property
+    def size(self) -> int:
+        return len(self._flat)
+
+    @property
+    def empty(self) -> bool:
+        return not self._axes
+
+    @functools.cached_property
+    def local_devices(self) -> list[Device]:
+        """Those of this process."""
+        return [device for device in self._flat if device._is_local]
+
+    @property
+    def abstract_mesh(self) -> Mesh:
+        """The mesh itself, which serves wherever JAX takes an abstract one."""
+        return self
+
+    @functools.cached_property
+    def _grid(self) -> Mesh:
+        """Without the axis types, which make no difference to a program."""
+        return Mesh(self.devices, self.axis_names)
+
+    @functools.cached_property
+    def _params(self) -> dict[str, Any]:
+        """As the operations of a tape name it."""
+        return {"mesh": self._axes, "devices": tuple(device.id for device in self._flat)}
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"Mesh{describe_mesh(self._axes)[:-1]}{', ' * (not self.empty)}devices={list(self._flat)})"
+
+
+def _check_mesh(
+    flat: Sequence[Any], shape: Shape, names: Sequence[Any], types: Sequence[Any]
+) -> None:
+    if (
+        not flat
+        or not all(isinstance(x, Device) for x in flat)
+        or len({x._backend for x in flat}) > 1
+    ):
+        raise ShardingError(
+            f"Mesh: needs an array of devices of one platform, got {list(flat)!r:.80}.\n"
+            "Take them from plax.devices(), or use plax.make_mesh."
+        )
+    if len(set(flat)) < len(flat):
+        raise ShardingError(f"Mesh: a device can have only one place, got {list(flat)}.")
+    if not all(isinstance(x, str) for x in names) or not len(set(names)) == len(names) == len(
+        shape
+    ):
+        raise ShardingError(
+            f"Mesh: devices of shape {shape} need a different string as the name of each axis, "
+            f"got {names}.\nReshape the devices, or use plax.make_mesh."
+        )
+    if len(types) != len(names) or not all(isinstance(x, AxisType) for x in types):
+        raise ShardingError(f"Mesh: needs an AxisType for each of the axes {names}, got {types}.")

@@ -1,0 +1,16 @@
+"""Meshes of devices, and the ways in which arrays are laid out on them. See docs/sharding.md."""
+
+from lowering.runtime.mesh import AxisType, Mesh
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import NamedSharding, Sharding, SingleDeviceSharding
+from plax._meshes import get_mesh, make_mesh, set_mesh
+from plax._transforms.explicit import auto_axes, explicit_axes, reshard
+
+__all__ = [
+    "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding",
+    "SingleDeviceSharding", "auto_axes", "explicit_axes", "get_abstract_mesh", "get_mesh", "reshard",
+    "set_mesh", "use_abstract_mesh",
+]  # fmt: skip
+
+# A mesh serves wherever JAX takes an abstract one.
+AbstractMesh, get_abstract_mesh, use_abstract_mesh = make_mesh, get_mesh, set_mesh

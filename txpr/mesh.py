@@ -1,0 +1,84 @@
+"""A mesh, and the layout of an array on it, as the parameters of an operation say them."""
+
+import math
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from txpr.errors import ShardingError
+from txpr.types import ArrayType
+
+# The name and the size of each axis.
+MeshAxes: TypeAlias = tuple[tuple[str, int], ...]
+# For each dimension of an array, the mesh axes that cut it, the coarsest first.
+Dims: TypeAlias = tuple[tuple[str, ...], ...]
+# As `Dims`, where None leaves a dimension to the compiler.
+OpenDims: TypeAlias = tuple[tuple[str, ...] | None, ...]
+
+
+def size_of(axes: Iterable[tuple[str, int]]) -> int:
+    return math.prod(size for _, size in axes)
+
+
+def names_in(dims: OpenDims) -> list[str]:
+    return [name for names in dims for name in names or ()]
+
+
+def describe_mesh(axes: MeshAxes) -> str:
+    return f"({', '.join(f'{name}={size}' for name, size in axes)})"
+
+
+def check_mesh(subject: str, mesh: MeshAxes, devices: tuple[int, ...]) -> None:
+    sizes = dict(mesh)
+    is_sound = len(sizes) == len(mesh) and min(sizes.values(), default=1) > 0
+    if not is_sound or not len(devices) == len(set(devices)) == size_of(mesh):
+        raise ShardingError(
+            f"{subject}: the mesh {describe_mesh(mesh)} needs distinct names and one device for "
+            f"each place, got the devices {list(devices)}."
+        )
+
+
+def check_names(subject: str, dims: OpenDims, mesh: MeshAxes) -> None:
+    names = names_in(dims)
+    for name in names:
+        if name not in dict(mesh):
+            raise ShardingError(
+                f"{subject}: the axis {name!r} is not in the mesh {describe_mesh(mesh)}.\n"
+                "Name one of its axes, or None for a dimension that is not cut."
+            )
+        if names.count(name) > 1:
+            raise ShardingError(f"{subject}: the mesh axis {name!r} can cut only one dimension.")
+
+
+def block_type(subject: str, type: ArrayType, dims: OpenDims, mesh: MeshAxes) -> ArrayType:
+    """The type of the part that one device holds. Dimensions past `dims` are not cut."""
+    check_names(subject, dims, mesh)
+    if len(dims) > type.ndim:
+        raise ShardingError(
+            f"{subject}: the PartitionSpec has {len(dims)} entries, but {type} has {type.ndim} "
+            "dimensions.\nGive a scalar, or an array that is not cut, the spec P()."
+        )
+    sizes, shape = dict(mesh), list(type.shape)
+    for dim, names in enumerate(dims):
+        count = math.prod(sizes[name] for name in names or ())
+        if shape[dim] % count:
+            raise ShardingError(
+                f"{subject}: dimension {dim} of {type} has size {shape[dim]}, which is not "
+                f"divisible by {count}, the size of the mesh axis {' by '.join(map(repr, names or ()))}.\n"
+                "Pad the array, or cut another dimension."
+            )
+        shape[dim] //= count
+    return type.with_shape(shape)
+
+
+def whole_type(subject: str, block: ArrayType, dims: Dims, mesh: MeshAxes) -> ArrayType:
+    """Undo `block_type`."""
+    check_names(subject, dims, mesh)
+    sizes = dict(mesh)
+    counts = [math.prod(sizes[name] for name in names) for names in padded(dims, block.ndim)]
+    whole = block.with_shape(size * count for size, count in zip(block.shape, counts, strict=False))
+    block_type(subject, whole, dims, mesh)
+    return whole
+
+
+def padded(dims: Dims, rank: int) -> Dims:
+    return (*dims, *[()] * (rank - len(dims)))

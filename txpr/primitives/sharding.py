@@ -1,0 +1,67 @@
+"""Telling the compiler how a value is to be laid out on a mesh. The value stays what it is."""
+
+from typing import Any
+
+from txpr.builder import bind
+from txpr.errors import ShapeError
+from txpr.mesh import MeshAxes, OpenDims, block_type, check_mesh
+from txpr.primitive import Cotangents, Operands, Producers, Simple, primitive, sole
+from txpr.tangents import Tangent
+from txpr.tape import Op
+from txpr.types import ArrayType, Flags, NDArray
+from txpr.values import Fixed, Value
+
+
+class Hint(Simple):
+    def compute(self, x: NDArray, *others: NDArray, **params: Any) -> Any:
+        return x
+
+    def count_flops(self, op: Op) -> int:
+        return 0
+
+
+@primitive("sharding_constraint")
+class Constraint(Hint):
+    """Derivatives are laid out in the same way."""
+
+    def infer(
+        self, x: ArrayType, *, mesh: MeshAxes, devices: tuple[int, ...], dims: OpenDims
+    ) -> ArrayType:
+        check_mesh(self.name, mesh, devices)
+        block_type(self.name, x, dims, mesh)
+        return x
+
+    def jvp(self, out: Value, x: Value, dx: Value, **params: Any) -> Tangent:
+        return bind(self.name, dx, **params)
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        cotangent = sole(cotangents)
+        return [cotangent._replace(value=bind(self.name, cotangent.value, **op.params))]
+
+    def batch(self, size: int, batched: Flags, x: Value, *, dims: OpenDims, **rest: Any) -> Value:
+        return bind(self.name, x, dims=(None, *dims), **rest)
+
+
+@primitive("shard_like")
+class ShardLike(Hint):
+    """The first operand, laid out as the second is."""
+
+    def infer(self, x: ArrayType, model: ArrayType) -> ArrayType:
+        if x.shape != model.shape:
+            raise ShapeError(f"{self.name}: operands must have one shape, got {x} and {model}.")
+        return x
+
+    def jvp(self, out: Value, x: Value, model: Value, dx: Tangent, dmodel: Tangent) -> Tangent:
+        return dx
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        return [sole(cotangents), None]
+
+    def batch_op(self, op: Op, operands: Any, batched: Flags, size: int) -> tuple[Any, Flags]:
+        return [bind(self.name, *operands) if all(batched) else operands[0]], batched[:1]
+
+    def batch(self, *args: Any) -> Value:
+        raise AssertionError("the result is batched only if the first operand is")
+
+    def simplify(self, producer: Producers, x: Value, model: Value) -> Value | None:
+        return x if isinstance(model, Fixed) else None
