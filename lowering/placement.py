@@ -28,7 +28,8 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
             if found and mesh != found[0]:
                 error = ShardingError(
                     f"one program cannot use different meshes, but {tape.name} uses {found[0]} "
-                    f"and {mesh}.\nUse one mesh, or move arrays with device_put between two programs."
+                    f"and {mesh}.\n"
+                    "Use one mesh, or move arrays with device_put between two programs."
                 )
                 error._place(op.source)
                 raise error
@@ -37,7 +38,7 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
 
 
 def wanted_layouts(tape: Tape) -> tuple[dict[Value, Dims], dict[Value, Dims]]:
-    """The layouts that operations first ask of their operands, and those they give their results."""
+    """The layouts that operations first ask of operands, and those that they give results."""
     asked: dict[Value, Dims] = {}
     made: dict[Value, Dims] = {}
     for op in tape.ops:

@@ -56,6 +56,7 @@ from plax._transforms.inspection import (
 )
 from plax._transforms.jacobians import hessian, jacfwd, jacrev
 from plax._transforms.jit import clear_caches, jit
+from plax._transforms.shard_map import shard_map
 from plax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
@@ -100,8 +101,8 @@ __all__ = [
     "make_array_from_callback", "make_array_from_process_local_data",
     "make_array_from_single_device_arrays", "make_jaxpr", "make_mesh", "make_tape", "named_call",
     "named_scope", "nn", "numpy", "numpy_rank_promotion", "ops", "optim", "pure_callback", "random",
-    "remat", "reshard", "scipy", "set_mesh", "sharding", "test_util", "tree", "tree_util", "typeof",
-    "typing", "value_and_grad", "vjp", "vmap",
+    "remat", "reshard", "scipy", "set_mesh", "shard_map", "sharding", "test_util", "tree",
+    "tree_util", "typeof", "typing", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 

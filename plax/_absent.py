@@ -10,32 +10,30 @@ _LEFT_OUT = {
 # JAX's public names, by module. Any that ends in "_p" is one of its primitives.
 _LACKING = {
     "plax": """
-        NamedSharding P Shard ad allow_f16_reductions api_util array_garbage_collection_guard
-        auto_pcast check_tracer_leaks checking_leaks copy_to_host_async custom_batching debug_infs
-        debug_key_reuse default_prng_impl distributed ds enable_checks enable_custom_prng
-        example_libraries explain_cache_misses export fwd_and_bwd host_count host_id host_ids
-        image interpreters jax2tf_associative_scan_reductions legacy_prng_key lib live_arrays
-        make_array_from_callback make_array_from_process_local_data
-        make_array_from_single_device_arrays make_mesh make_user_context memory monitoring
-        no_execution no_tracing numpy_dtype_promotion print_environment_info process_count
-        process_index process_indices profiler remove_size_one_mesh_axis_from_type reshard set_mesh
-        shard_map sharding smap softmax_custom_jvp stages thread_guard threefry_partitionable
-        transfer_guard transfer_guard_device_to_device transfer_guard_device_to_host
+        ad allow_f16_reductions api_util array_garbage_collection_guard auto_pcast
+        check_tracer_leaks checking_leaks copy_to_host_async custom_batching debug_infs
+        debug_key_reuse default_prng_impl ds enable_checks enable_custom_prng example_libraries
+        explain_cache_misses export fwd_and_bwd host_count host_id host_ids image interpreters
+        jax2tf_associative_scan_reductions legacy_prng_key lib live_arrays make_user_context
+        memory monitoring no_execution no_tracing numpy_dtype_promotion print_environment_info
+        process_indices profiler remove_size_one_mesh_axis_from_type smap softmax_custom_jvp
+        stages thread_guard threefry_partitionable transfer_guard
+        transfer_guard_device_to_device transfer_guard_device_to_host
         transfer_guard_host_to_device version""",
     "plax.debug": """
         DebugEffect OrderedDebugEffect breakpoint inspect_array_sharding log
         visualize_array_sharding visualize_sharding""",
-    "plax.experimental": "EArray compilation_cache cur_qdd mesh_utils primal_tangent_dtype",
+    "plax.experimental": "EArray compilation_cache cur_qdd primal_tangent_dtype",
     "plax.lax": """
         AccuracyMode DotAlgorithm DotAlgorithmPreset RaggedDotDimensionNumbers RandomAlgorithm
-        Tolerance after_all all_gather all_to_all axis_index axis_size composite create_token
-        dce_sink dtype pbroadcast pcast platform_dependent pmax pmean pmin ppermute precv psend
-        pshuffle psum psum_scatter pswapaxes ragged_all_to_all ragged_dot ragged_dot_general
-        rng_bit_generator rng_uniform scaled_dot shape_as_value stage with_sharding_constraint""",
+        Tolerance after_all composite create_token dce_sink dtype pbroadcast platform_dependent
+        precv psend ragged_all_to_all ragged_dot ragged_dot_general rng_bit_generator
+        rng_uniform scaled_dot shape_as_value stage""",
     "plax.lax.linalg": "qdwh",
     "plax.nn": "get_scaled_dot_general_config scaled_dot_general scaled_matmul",
     "plax.numpy": """
-        float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e8m0fnu int1 int2 int4 uint1 uint2 uint4""",
+        float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e8m0fnu int1 int2 int4 uint1 uint2
+        uint4""",
     "plax.scipy": "cluster interpolate optimize spatial",
     "plax.scipy.linalg": "fiedler_companion funm rsf2csf",
 }

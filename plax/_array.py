@@ -137,6 +137,13 @@ class Array:
         __rand__: ClassVar[_Binary]
         __ror__: ClassVar[_Binary]
 
+        T: ClassVar[Array]
+        mT: ClassVar[Array]  # noqa: N815
+        real: ClassVar[Array]
+        imag: ClassVar[Array]
+        astype: ClassVar[Callable[..., Array]]
+        reshape: ClassVar[Callable[..., Array]]
+
         def __eq__(self, other: object) -> Array: ...  # type: ignore[override]
         def __ne__(self, other: object) -> Array: ...  # type: ignore[override]
         def __abs__(self) -> Array: ...

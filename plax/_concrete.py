@@ -68,10 +68,6 @@ def _evaluation(trace: Trace) -> _Evaluation:
     return evaluation
 
 
-def producer_of(x: Array) -> Op | None:
-    return None if x._trace is None else _evaluation(x._trace).producer(x._trace, x._data)
-
-
 def _concrete(x: Array) -> Array:
     return x if x._trace is None else _evaluation(x._trace).evaluate(x._trace, x._data)
 

@@ -25,7 +25,7 @@ from txpr.types import ArrayType
 from txpr.values import Fixed, Literal, Value
 
 # Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
-_SMALL = 2**18
+SMALL = 2**18
 # These read no more than they return, however large their operand.
 _READS = frozenset({"slice", "dynamic_slice", "gather"})
 
@@ -106,7 +106,7 @@ def _execute(
     for x in operands:
         if x._device is not None and device is None:
             device = common_site(operands)
-        if x._type.size > _SMALL:
+        if x._type.size > SMALL:
             is_small = False
         if x._data is None and x.device.platform != "cpu":
             is_near = False
@@ -116,7 +116,7 @@ def _execute(
 
     if not regions:
         is_quick = is_near and (is_small or primitive.name in _READS)
-        is_quick = is_quick and primitive.has_numpy_rule and all(t.size <= _SMALL for t in types)
+        is_quick = is_quick and primitive.has_numpy_rule and all(t.size <= SMALL for t in types)
         if primitive.is_on_host or is_quick:
             results = evaluate(primitive, [to_host(x) for x in operands], params, (), types)
             if not is_small:  # a view would keep the whole operand alive

@@ -130,3 +130,10 @@ def as_axes(axes: Any, rank: int, name: str) -> Axes:
     if len(set(positions)) < len(positions):
         raise AxisError(f"{name}: an axis is repeated in {axes}.")
     return positions
+
+
+def check_choice(name: str, keyword: str, given: Any, choices: Sequence[Any]) -> None:
+    if given not in choices:
+        raise ArgumentError(
+            f"{name}: {keyword} cannot be {given!r}.\nUse one of {', '.join(map(repr, choices))}."
+        )

@@ -61,8 +61,8 @@ def constrained(x: Array, sharding: NamedSharding, name: str) -> Array:
     trace = current_trace()
     if None not in sharding.spec._dims and not (trace and trace.records([x])):
         return moved(x, sharding)
-    for outer in trace.stack() if trace else ():
-        outer.uses_mesh = True
+    if trace is not None:
+        trace.note_mesh()
     return apply("sharding_constraint", x, dims=sharding.spec._dims, **sharding.mesh._params)
 
 
@@ -107,6 +107,8 @@ def _resharded(x: Array, sharding: NamedSharding) -> Array:
 
 def sharded_like(derivatives: Sequence[Array], models: Sequence[Array]) -> list[Array]:
     """Each of the `derivatives`, laid out as its model is, if a mesh is in use."""
+    if any(axis.is_of_mesh for axis in options.axes):
+        return list(derivatives)
     trace = current_trace()
     uses_mesh = trace and (options.mesh or any(outer.uses_mesh for outer in trace.stack()))
 

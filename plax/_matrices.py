@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._dispatch import apply
 from plax._promotion import broadcast, cast, common_shape, promote
-from plax.errors import ArgumentError, ShapeError
+from plax.errors import ShapeError
 from txpr.primitives.linalg.factorisation import check_matrix
 from txpr.types import accumulator
 
@@ -27,13 +26,6 @@ def as_matrix(name: str, a: ArrayLike, square: bool = False) -> tuple[Array, Rou
     (x,), rounded = widened(name, a)
     check_matrix(name, x._type, square)
     return x, rounded
-
-
-def check_choice(name: str, keyword: str, given: Any, choices: Sequence[Any]) -> None:
-    if given not in choices:
-        raise ArgumentError(
-            f"{name}: {keyword} cannot be {given!r}.\nUse one of {', '.join(map(repr, choices))}."
-        )
 
 
 def conjugate(x: Array) -> Array:

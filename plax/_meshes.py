@@ -27,7 +27,8 @@ def create_device_mesh(mesh_shape: Sequence[int], devices: Sequence[Device] | No
     )
     if min(shape, default=1) < 1 or math.prod(shape) > len(found):
         raise ShardingError(
-            f"a mesh of shape {shape} needs {math.prod(shape)} devices, but there are {len(found)}.\n"
+            f"a mesh of shape {shape} needs {math.prod(shape)} devices, but there are "
+            f"{len(found)}.\n"
             "Make a smaller one. On a CPU, PLAX_CPU_DEVICES sets the number of devices."
         )
     return np.array(found[: math.prod(shape)], object).reshape(shape)

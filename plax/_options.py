@@ -27,6 +27,8 @@ class Options(threading.local):
     default_device: Any = None
     # To which a bare PartitionSpec refers.
     mesh: Any = None
+    # The named axes in scope.
+    axes: tuple[Any, ...] = ()
     # Not an option: the function of the array library that the user has called, if any is running.
     # It is kept only for the options that need it.
     operation: str | None = None
@@ -68,6 +70,7 @@ TRACED = (
     "debug_nans",
     "operation",
     "mesh",
+    "axes",
     "numpy_rank_promotion",
     "default_matmul_precision",
 )

@@ -5,7 +5,9 @@ from typing import Any
 from lowering.runtime.client import Device
 from lowering.runtime.sharding import NamedSharding
 from plax._array import Array
+from plax._axes import made_varying, varying_of
 from plax._layouts import as_place, put
+from plax._options import options
 from plax._tracing import current_trace
 from plax.errors import ArgumentError
 from txpr.mesh import block_type
@@ -26,8 +28,14 @@ def placed(x: Array, name: str, device: Any = None, out_sharding: Any = None) ->
     return put(x, place, name)
 
 
-def place_like(model: Any, x: Array) -> Any:
-    """Where `x` goes if it is to be like `model`."""
+def placed_like(x: Array, name: str, model: Any, device: Any, out_sharding: Any) -> Array:
+    """`x` where the keywords say, or else where `model` is. In a `shard_map`, it varies alike."""
+    if options.axes and type(model) is Array:
+        x = made_varying(x, varying_of(model))
+    return placed(x, name, device or _place_like(model, x), out_sharding)
+
+
+def _place_like(model: Any, x: Array) -> Any:
     place = model._device if type(model) is Array else getattr(model, "sharding", None)
     return place.mesh if isinstance(place, NamedSharding) and x.shape != model.shape else place
 

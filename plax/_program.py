@@ -140,7 +140,7 @@ def _mesh_for(tape: Tape, site: Device | Mesh | None) -> Mesh | None:
                 f"{other} and {meshes[0]}.\nMove the arrays to one mesh with plax.device_put."
             )
     if meshes and options.mesh is not None and options.mesh._grid is meshes[0]._grid:
-        return options.mesh if meshes[0] is meshes[0]._grid else meshes[0]  # type: ignore[no-any-return]
+        return options.mesh if meshes[0] is meshes[0]._grid else meshes[0]
     return meshes[0] if meshes else None
 
 
@@ -156,7 +156,7 @@ def program_for(
 ) -> Program:
     """The program for `arrays`, whose `common_site` is `site`."""
     if type(site) is Mesh:
-        layouts = tuple([x._device and x._device._layout for x in arrays])  # type: ignore[union-attr]
+        layouts: Any = tuple([x._device and x._device._layout for x in arrays])  # type: ignore[union-attr]
         return _program(tape, _OnMesh(site, layouts), options.tuning, donated)
     if site is None and options.default_device and not mesh_of(tape):
         site = options.default_device

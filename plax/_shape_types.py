@@ -4,13 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import NamedSharding
 from plax._dtypes import as_dtype
 from plax._entry import as_ints
+from plax._options import options
 from plax.errors import ShapeError
 from txpr.types import ArrayType, DType, Shape
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, eq=False)
 class ShapeDtypeStruct:
     """The shape and dtype of an array, where its contents are not needed."""
 
@@ -23,6 +26,8 @@ class ShapeDtypeStruct:
         self, shape: Iterable[int], dtype: Any, *, sharding: Any = None, weak_type: bool = False
     ) -> None:
         type = ArrayType(as_ints(shape, "ShapeDtypeStruct"), as_dtype(dtype))
+        if isinstance(sharding, PartitionSpec):
+            sharding = NamedSharding(options.mesh, sharding)
         self.__dict__.update(
             shape=type.shape, dtype=type.dtype, weak_type=weak_type, sharding=sharding
         )
@@ -34,6 +39,17 @@ class ShapeDtypeStruct:
     @property
     def size(self) -> int:
         return ArrayType(self.shape, self.dtype).size
+
+    def _key(self) -> tuple[Any, ...]:
+        """A sharding that cuts nothing does not count."""
+        is_cut = self.sharding is not None and not self.sharding.is_fully_replicated
+        return self.shape, self.dtype, self.weak_type, self.sharding if is_cut else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
 
     def __len__(self) -> int:
         if not self.shape:

@@ -2,7 +2,8 @@
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,8 @@ from txpr.mesh import block_type
 from txpr.types import ArrayType, Shape
 
 
-class Shard(NamedTuple):
+@dataclass(frozen=True)
+class Shard:
     """The part `x[index]` of an array, and which of its copies this is."""
 
     device: Device
@@ -154,7 +156,7 @@ def _from_local_data(place: Place, data: Any, global_shape: Sequence[int] | None
                 size = cut.stop - cut.start
                 start = held[dim].index(cut.start // size) * size
                 own[dim] = slice(start, start + size)
-        return from_host(local[(*own, ...)])
+        return from_host(buffers.part_of(local, own))
 
     return make_array_from_callback(shape, place, part)
 

@@ -18,6 +18,7 @@ from lowering.runtime.sharding import NamedSharding
 from plax._array import Array, alias, check_usable, moment
 from plax.errors import UnexpectedTracerError
 from txpr.builder import Builder
+from txpr.mesh import Varying
 from txpr.source import user_source
 from txpr.tape import Tape
 from txpr.types import ArrayType, DType
@@ -70,6 +71,9 @@ class Trace(Builder):
         # The outer array from which an argument comes, and on which its layout depends.
         self.origins: dict[Value, Array] = {}
         self.reads_layouts = False
+        # Inside a `shard_map`: the axes that cut each of its arguments, and what `_axes` has found.
+        self.cut_by: dict[Value, Varying] = {}
+        self.walks: dict[Any, tuple[Any, int]] = {}
         # Values that Python has asked for. A tape that was steered by one is good for one call.
         self.evaluation: Any = None
         self.is_value_dependent = False
@@ -108,6 +112,10 @@ class Trace(Builder):
         """Whether work on `operands` goes on the tape. An effect does, to keep its turn."""
         self.has_effects |= has_effects
         return self.stages or has_effects or any(x._trace is not None for x in operands)
+
+    def note_mesh(self) -> None:
+        for trace in self.stack():
+            trace.uses_mesh = True
 
     def mark_line(self) -> None:
         self.source = user_source(self.scope)

@@ -8,8 +8,8 @@ from plax._transforms.explicit import auto_axes, explicit_axes, reshard
 
 __all__ = [
     "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding",
-    "SingleDeviceSharding", "auto_axes", "explicit_axes", "get_abstract_mesh", "get_mesh", "reshard",
-    "set_mesh", "use_abstract_mesh",
+    "SingleDeviceSharding", "auto_axes", "explicit_axes", "get_abstract_mesh", "get_mesh",
+    "reshard", "set_mesh", "use_abstract_mesh",
 ]  # fmt: skip
 
 # A mesh serves wherever JAX takes an abstract one.

@@ -57,6 +57,6 @@ def test_workloads_give_jaxs_losses(name):
 REPORTED = runpy.run_path(str(SHARED / "reported/cases.py")) if SHARED.is_dir() else {}
 
 
-@pytest.mark.parametrize("name", [x for x in REPORTED if re.match("case_(?!shard)", x)])
-def test_reported_cases_that_need_no_mesh(name):
+@pytest.mark.parametrize("name", [x for x in REPORTED if x.startswith("case_")])
+def test_reported_cases(name):
     REPORTED[name](plax, plax.numpy, plax.lax)

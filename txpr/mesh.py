@@ -13,6 +13,8 @@ MeshAxes: TypeAlias = tuple[tuple[str, int], ...]
 Dims: TypeAlias = tuple[tuple[str, ...], ...]
 # As `Dims`, where None leaves a dimension to the compiler.
 OpenDims: TypeAlias = tuple[tuple[str, ...] | None, ...]
+# The mesh axes along which a value may differ.
+Varying: TypeAlias = frozenset[tuple[str, int]]
 
 
 def size_of(axes: Iterable[tuple[str, int]]) -> int:
@@ -63,7 +65,8 @@ def block_type(subject: str, type: ArrayType, dims: OpenDims, mesh: MeshAxes) ->
         if shape[dim] % count:
             raise ShardingError(
                 f"{subject}: dimension {dim} of {type} has size {shape[dim]}, which is not "
-                f"divisible by {count}, the size of the mesh axis {' by '.join(map(repr, names or ()))}.\n"
+                f"divisible by {count}, the size of the mesh axis "
+                f"{' by '.join(map(repr, names or ()))}.\n"
                 "Pad the array, or cut another dimension."
             )
         shape[dim] //= count

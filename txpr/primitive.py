@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from txpr.errors import DerivativeError
+from txpr.mesh import Varying
 from txpr.tangents import Cotangent, Linear, Tangent
 from txpr.tape import Op, Params, Tape
 from txpr.types import ArrayType, Flags, NDArray
@@ -30,6 +31,21 @@ class Halves(NamedTuple):
     unknown: Sequence[Op]
 
 
+class Tracking(NamedTuple):
+    """The mesh axes that `vary` follows, by values alone or by what they count as."""
+
+    axes: Varying
+    is_exact: bool = False
+
+
+class Varied(NamedTuple):
+    """An operation after `vary`, how its operands must vary at least, and how its results do."""
+
+    op: Op
+    operands: Sequence[Varying]
+    results: Sequence[Varying]
+
+
 class Primitive(abc.ABC):
     """A strict operation, with all its rules.
 
@@ -44,6 +60,9 @@ class Primitive(abc.ABC):
     # Whether it is a call of Python even in a compiled program.
     is_on_host = False
     has_numpy_rule = True
+    is_collective = False
+    # The parameter that counts the first operands, which every region takes as they are.
+    shared_parameter = ""
     # Whether it runs code that plax cannot see, which may fail on values that it was not meant for.
     is_opaque = False
     # Whether its result is so much larger than its operands that it is not worth saving.
@@ -102,6 +121,19 @@ class Primitive(abc.ABC):
     def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
         """A cheaper way to exactly the same results and derivatives, if there is one."""
         return None
+
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Sequence[Varying | None]
+    ) -> Varied:
+        """`expected` has how a result is known to vary, where the rest of the tape says so."""
+        union: Varying = frozenset().union(*varying)
+        return Varied(op, [union] * len(varying), [union] * len(op.results))
+
+    def sharing(self, op: Op, value: Value) -> Op:
+        """`op` with one more operand, which its regions take before all others."""
+        name = self.shared_parameter
+        params = {**op.params, name: op.params[name] + 1} if name else op.params
+        return op._replace(operands=(value, *op.operands), params=params)
 
     def not_linear(self) -> DerivativeError:
         return DerivativeError(

@@ -5,6 +5,7 @@ importing them.
 """
 
 from lowering.emit import (  # noqa: F401
+    collectives,
     conv,
     cumulative,
     dot,

@@ -4,7 +4,7 @@ from typing import Any
 
 from lowering.emit.emitter import TOKEN, Emitter, Ssa, spelling, types_of
 from lowering.emit.regions import one_of
-from lowering.emit.syntax import commas, tensor
+from lowering.emit.syntax import commas, layout, tensor
 from lowering.errors import PlatformError
 from lowering.runtime.callbacks import Callback
 from txpr.tape import Op
@@ -24,9 +24,21 @@ def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[S
     unit.callbacks.append(Callback.of(op))
     token = emitter.token if op.has_effects else []
     arguments, types = [*token, *operands], [*[TOKEN] * len(token), *(x.type for x in op.results)]
+    where = ""
+    if unit.is_partitioned:
+        if 0 < len(emitter.manual) < len(unit.mesh):
+            raise PlatformError(
+                f"{op.name}: XLA cannot call back from a shard_map over only some of a mesh's axes."
+            )
+        entries = (
+            [layout((), x.ndim if x else 0).replace("@mesh", "@each") for x in types]
+            if emitter.manual
+            else ["<@first, []>"]
+        )
+        where = f"sdy.sharding = #sdy.sharding_per_value<[{commas(entries)}]>, "
     results = emitter.define_all(
         f"stablehlo.custom_call @xla_ffi_python_{_TARGETS[unit.platform]}_callback"
-        f"({commas(arguments)}) {{api_version = 4 : i32, "
+        f"({commas(arguments)}) {{{where}api_version = 4 : i32, "
         f"has_side_effect = {str(op.has_effects).lower()}, "
         f"backend_config = {{index = {len(unit.callbacks) - 1} : ui64}}}} "
         f": ({types_of(arguments)}) -> ({commas(map(tensor, types))})",

@@ -102,6 +102,11 @@ class Emitter:
     def fresh(self, type: ArrayType) -> Ssa:
         return Ssa(f"%v{next(self._numbers)}", type)
 
+    def first_token(self, tape: Tape) -> list[Ssa]:
+        if not tape.has_effects:
+            return []
+        return [self.define("stablehlo.create_token : !stablehlo.token", TOKEN)]
+
     def line(self, text: str) -> None:
         self.lines.append(self._indent + text)
 

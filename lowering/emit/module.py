@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lowering.emit.emitter import TOKEN, Emitter, Unit, declared, large_constants
+from lowering.emit.emitter import Emitter, Unit, declared, large_constants
 from lowering.emit.syntax import commas, layout, string, tensor
 from lowering.placement import wanted_layouts
 from txpr.mesh import Dims, MeshAxes
@@ -59,8 +59,7 @@ def emit(
     unit, constants = Unit(platform, partition.mesh if partition else ()), large_constants(tape)
     emitter = Emitter(unit, constants)
     inputs = [emitter.fresh(type) for type in tape.input_types]
-    if tape.has_effects:
-        emitter.token = [emitter.define("stablehlo.create_token : !stablehlo.token", TOKEN)]
+    emitter.token = emitter.first_token(tape)
     emitter.give(emitter.tape(tape, inputs), "return")
 
     arguments = [*inputs, *emitter.constants.values()]
@@ -74,6 +73,8 @@ def emit(
         ]
     if unit.is_partitioned:
         opening.append(f"  sdy.mesh @mesh = <[{commas(f'{string(x)}={n}' for x, n in unit.mesh)}]>")
+        if unit.callbacks:
+            opening.append("  sdy.mesh @first = <[], device_ids=[0]>\n  sdy.mesh @each = <[]>")
         output_layouts = {i: made[x] for i, x in enumerate(tape.outputs) if x in made}
         attributes = [
             _laid_out(dims, x.type) for dims, x in zip(input_layouts, arguments, strict=True)

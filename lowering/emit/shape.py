@@ -58,9 +58,24 @@ def _split(emitter: Emitter, op: Op, x: Ssa, *, sizes: Shape, axis: int) -> list
 
 @spelling("pad")
 def _pad(emitter: Emitter, op: Op, x: Ssa, filler: Ssa, *, padding: Padding) -> Ssa:
+    result = op.results[0].type
+    crops = [(max(-before, 0), max(-after, 0)) for before, after, _ in padding]
+    if emitter.unit.is_partitioned and any(map(any, crops)):  # which XLA partitions wrongly
+        padding = tuple((max(before, 0), max(after, 0), step) for before, after, step in padding)
+        edges = list(zip(result.shape, crops, strict=True))
+        wider = _padded(
+            emitter, x, filler, padding, result.with_shape(n + sum(c) for n, c in edges)
+        )
+        spans = ", ".join(f"{start}:{start + size}" for size, (start, _) in edges)
+        return emitter.op("slice", [wider], result, f" [{spans}]")
+    return _padded(emitter, x, filler, padding, result)
+
+
+def _padded(emitter: Emitter, x: Ssa, filler: Ssa, padding: Padding, result: ArrayType) -> Ssa:
     low, high, interior = (ints(entry[i] for entry in padding) for i in range(3))
-    attributes = f", low = {low}, high = {high}, interior = {interior}"
-    return emitter.op("pad", [x, filler], op.results[0].type, attributes)
+    return emitter.op(
+        "pad", [x, filler], result, f", low = {low}, high = {high}, interior = {interior}"
+    )
 
 
 @spelling("concatenate")

@@ -71,7 +71,10 @@ def names(axes: Iterable[str]) -> str:
     return f"{{{commas(map(string, axes))}}}"
 
 
-def layout(dims: OpenDims, rank: int) -> str:
-    """How an array is cut over the module's mesh."""
-    entries = ["{?}" if axes is None else names(axes) for axes in dims]
-    return f"<@mesh, [{commas([*entries, *['{}'] * (rank - len(dims))])}]>"
+def layout(dims: OpenDims, rank: int, is_open: bool = False) -> str:
+    """How an array is cut over the module's mesh. XLA may cut an open dimension further."""
+    entries = [
+        [*map(string, axes or ()), *"?" * (is_open or axes is None)]
+        for axes in (*dims, *[()] * (rank - len(dims)))
+    ]
+    return f"<@mesh, [{commas(f'{{{commas(entry)}}}' for entry in entries)}]>"

@@ -30,12 +30,16 @@ def _xla_sharding(place: Place, rank: int) -> Any:
     return place._sharding if isinstance(place, Device) else to_xla(place._layout, rank)
 
 
+def part_of(array: NDArray, index: Sequence[slice]) -> NDArray:
+    return array[tuple(index)] if index else array
+
+
 def put(array: NDArray, place: Place) -> Buffer:
     """Copy `array` to a device, or the parts of it that this process holds to a mesh."""
     if isinstance(place, Device):
         return put_blocks([array], array, place)
     indices = place.addressable_devices_indices_map(array.shape).values()
-    return put_blocks([array[(*index, ...)] for index in indices], array, place)
+    return put_blocks([part_of(array, index) for index in indices], array, place)
 
 
 def put_blocks(blocks: Sequence[NDArray], whole: ArrayType | NDArray, place: Place) -> Buffer:
@@ -45,12 +49,16 @@ def put_blocks(blocks: Sequence[NDArray], whole: ArrayType | NDArray, place: Pla
     if not devices or not devices[0]._is_local:
         raise ShardingError(f"cannot put an array on {place}, where this process has no device.")
     dtype = stored(whole.dtype)
+    if isinstance(place, Device):
+        parts = [np.asarray(blocks[0].view(dtype), order="C")]
+    else:  # one by one, as jaxlib 0.10.2 fails on blocks of which only some are the same memory
+        parts = list(map(put, blocks, devices))
     return xla.batched_device_put(
         _AbstractValue(whole.shape, dtype),
         _xla_sharding(place, whole.ndim),
-        [np.asarray(block.view(dtype), order="C") for block in blocks],
+        parts,
         [device._handle for device in devices],
-        force_copy=True,
+        force_copy=isinstance(place, Device),
         enable_x64=True,
     )
 

@@ -14,7 +14,6 @@ from lowering.runtime.client import Device
 from txpr.errors import ShardingError
 from txpr.mesh import (
     MeshAxes,
-    describe_mesh,
 )
 from txpr.types import Shape
 
@@ -96,7 +95,8 @@ class Mesh:
         return self
 
     def __repr__(self) -> str:
-        return f"Mesh{describe_mesh(self._axes)[:-1]}{', ' * (not self.empty)}devices={list(self._flat)})"
+        sizes = "".join(f"{name}={size}, " for name, size in self._axes)
+        return f"Mesh({sizes}devices={list(self._flat)})"
 
 
 def _check_mesh(

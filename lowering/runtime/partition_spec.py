@@ -70,7 +70,8 @@ def _as_names(entry: Any) -> tuple[str, ...] | None:
     names = () if entry is None else tuple(entry) if isinstance(entry, tuple | list) else (entry,)
     if not all(isinstance(name, str) for name in names):
         raise ShardingError(
-            f"PartitionSpec: an entry is a mesh axis's name, a tuple of names or None, got {entry!r:.60}."
+            "PartitionSpec: an entry is a mesh axis's name, a tuple of names or None, got "
+            f"{entry!r:.60}."
         )
     return names
 

@@ -98,7 +98,8 @@ class NamedSharding(Sharding):
     def __init__(self, mesh: Mesh, spec: PartitionSpec) -> None:
         if not isinstance(mesh, Mesh) or not isinstance(spec, PartitionSpec):
             raise ShardingError(
-                f"NamedSharding: needs a Mesh and a PartitionSpec, got {mesh!r:.80} and {spec!r:.60}."
+                f"NamedSharding: needs a Mesh and a PartitionSpec, got {mesh!r:.80} and "
+                f"{spec!r:.60}."
             )
         check_names("NamedSharding", spec._dims, mesh._axes)
         self.mesh, self.spec, self._devices = mesh, spec, mesh._flat

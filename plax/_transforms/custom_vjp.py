@@ -49,6 +49,7 @@ class _Backward(NamedTuple):
     names: Sequence[str]
     primals: tuple[Any, ...]
     result: Side
+    leaves: Sequence[Any]
 
     def traced(self, residuals: Any) -> Traced:
         """The tape from cotangents of the inexact results to those of the inexact arguments."""
@@ -65,8 +66,8 @@ class _Backward(NamedTuple):
 
     def _trace(self, run: Callable[[Any, list[Array]], list[Array]], residuals: Any) -> Traced:
         with self._new_trace() as trace:
-            types = chosen(self.result.types, self.result.inexact)
-            cotangents = [trace.argument(type, False, "cotangent") for type in types]
+            results = chosen(as_arrays(self.leaves, self.owner), self.result.inexact)
+            cotangents = [trace.argument_like(x, "cotangent") for x in results]
             return close(trace, run(residuals, cotangents))
 
     def _on_host(self, residuals: Any, cotangents: list[Array]) -> list[Array]:
@@ -171,7 +172,9 @@ class custom_vjp(CustomFunction):  # noqa: N801
                 )
             result = _side(pair[0], f"the forward rule of {owner}")
             names = others(argument_names(self._fun, len(is_nondiff)), is_nondiff)
-            backward = _Backward(bwd, owner, nondiff, names, primals, result).traced(pair[1])
+            backward = _Backward(
+                bwd, owner, nondiff, names, primals, result, registry.flatten(pair[0])[0]
+            ).traced(pair[1])
             linear = [x for x in registry.flatten(tangents)[0] if type(x) is Array]
             operands, params = [*backward.captured, *linear], {"known": len(backward.captured)}
             return pair[0], result.give(

@@ -7,8 +7,10 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array, with_weakness
+from plax._axes import with_casts
 from plax._dtypes import float0
 from plax._entry import as_ints
+from plax._options import options
 from plax._promotion import adopt
 from plax._tracing import Trace
 from plax._transforms.arguments import (
@@ -134,6 +136,8 @@ def trace_at(
         result_structure = registry.flatten(result)[1]
         count = result_structure.num_leaves
         traced = close(trace, (result, aux), arrays=count)
+    if options.axes:
+        traced = traced._replace(tape=with_casts(traced.tape, [*traced.captured, *primals]))
     if any(position < count for position in traced.outputs.untraced):
         raise DTypeError(
             f"{trace}: the result holds a float0 array.\nReturn it as aux, or drop it."

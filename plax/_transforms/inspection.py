@@ -1,17 +1,17 @@
 """Tracing a function without running it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lowering.runtime.partition_spec import spec_of
-from lowering.runtime.sharding import NamedSharding, replicated
+from lowering.runtime.sharding import NamedSharding
 from plax._array import Array
+from plax._axes import varying_of
 from plax._boundary import public
-from plax._concrete import producer_of
 from plax._entry import as_array
-from plax._meshes import get_mesh
-from plax._options import options
+from plax._inference import layout_of
 from plax._shape_types import ShapedArray, ShapeDtypeStruct
 from plax._tracing import current_trace
 from plax._transforms.arguments import (
@@ -24,6 +24,7 @@ from plax._transforms.arguments import (
 )
 from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
+from txpr.mesh import padded
 
 
 def shapes_of(traced: Traced) -> Any:
@@ -107,37 +108,30 @@ def ensure_compile_time_eval() -> Iterator[None]:
         trace.stages = stages
 
 
-def _known_layout(x: Array) -> NamedSharding | None:
-    """The sharding of a concrete array, of an argument that stands for one, or of a constraint."""
-    trace = x._trace
-    if trace is None:
-        return x._device if isinstance(x._device, NamedSharding) else None
-    origin = trace.origins.get(x._data, trace.bound.get(x._data))
-    if origin is not None and origin.shape == x.shape:
-        trace.reads_layouts = True
-        return _known_layout(origin) or (
-            replicated(options.mesh) if options.mesh and origin._trace is None else None
-        )
-    op = producer_of(x)
-    if (
-        op
-        and op.name == "sharding_constraint"
-        and options.mesh
-        and options.mesh._params["mesh"] == op.params["mesh"]
-    ):
-        return NamedSharding(options.mesh, spec_of(op.params["dims"]))
-    return None
+class _TypeOf(ShapedArray):
+    """Its sharding is worked out only if it is asked for."""
+
+    def __init__(self, x: Array) -> None:
+        super().__init__(x.shape, x.dtype, weak_type=x._weak)
+        del self.__dict__["sharding"]
+        # Of a concrete array, only the place is kept.
+        self.__dict__["_array"] = x if x._trace else Array(x._type, False, None, None, x._device)
+        self.__dict__["vma"] = frozenset(dict(varying_of(x)))
+
+    @functools.cached_property
+    def sharding(self) -> NamedSharding:
+        found = layout_of(self.__dict__["_array"])
+        return NamedSharding(found.mesh, spec_of(padded(found._dims, self.ndim)))
+
+    def update(self, **changes: Any) -> Any:
+        return ShapedArray(self.shape, self.dtype, weak_type=self.weak_type).update(**changes)
 
 
 @public
 def typeof(x: Any) -> ShapedArray:
-    """The shape, dtype, weakness and sharding of an array or a number.
+    """The shape, dtype, weakness and `sharding` of an array or a number.
 
-    Inside `jit` the compiler lays out most values, and their spec is `UNCONSTRAINED` throughout.
+    For a traced array on a mesh, asking for the sharding compiles all that leads to it. Inside a
+    `shard_map`, `vma` has the axes along which the array may differ.
     """
-    array = as_array(placeholder(x), "typeof")
-    sharding = _known_layout(array)
-    mesh, dims = (sharding.mesh, sharding.spec._dims) if sharding else (get_mesh(), ())
-    rest = None if sharding is None and array._trace is not None and not mesh.empty else ()
-    sharding = NamedSharding(mesh, spec_of((*dims, *[rest] * (array.ndim - len(dims)))))
-    return ShapedArray(array.shape, array.dtype, sharding=sharding, weak_type=array._weak)
+    return _TypeOf(as_array(placeholder(x), "typeof"))

@@ -230,9 +230,9 @@ def jit(
     Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
     give their memory to the results, and cannot be used afterwards. It runs where its arguments
     are, unless `device`, `backend` or shardings say where: `in_shardings` for the positional
-    arguments that are not static, and `out_shardings` for the result. Without `fun`, gives a decorator.
-    `inline` and `keep_unused` change nothing: XLA is always given inner calls inlined,
-    and all arguments.
+    arguments that are not static, and `out_shardings` for the result. Without `fun`, gives a
+    decorator. `inline` and `keep_unused` change nothing: XLA is always given inner calls
+    inlined, and all arguments.
 
     >>> import plax
     >>> power = plax.jit(lambda x, n: x**n, static_argnums=1)

@@ -9,6 +9,7 @@ import numpy as np
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from plax._array import Array, common_site
+from plax._axes import varying_of
 from plax._options import for_tracing, options
 from plax._tracing import Trace
 from plax._transforms.arguments import (
@@ -101,7 +102,8 @@ class Signature:
         types, weak = tuple([x._type for x in leaves]), tuple([x._weak for x in leaves])
         self.site = common_site(leaves)
         mesh = self.site if type(self.site) is Mesh else None
-        self.key = (self.structure, types, weak, static_keys, for_tracing(options), mesh)
+        varying = tuple(map(varying_of, leaves)) if options.axes else None
+        self.key = (self.structure, types, weak, static_keys, for_tracing(options), varying, mesh)
 
     def _static_keys(self, count: int) -> Hashable:
         for place, value in self.statics.items():

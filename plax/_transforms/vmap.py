@@ -1,12 +1,13 @@
 """Mapping a function over an axis of its arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array
+from plax._axes import Axis, axis_name_of, in_scope
 from plax._boundary import public
 from plax._dispatch import apply
 from plax._entry import as_int
@@ -24,6 +25,7 @@ from plax._transforms.jit import transform_of
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import chosen, merge, moving, others, without
+from txpr.passes.bind_axis import axes_named, batch_over
 from txpr.passes.chunk import batch_in_chunks
 from txpr.types import Flags
 
@@ -111,14 +113,16 @@ def vmap(
     fun: Callable[..., Any],
     in_axes: Any = 0,
     out_axes: Any = 0,
-    *,
+    axis_name: Hashable = None,
     axis_size: int | None = None,
+    *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """A function that applies `fun` to each slice along `in_axes`, and stacks along `out_axes`.
 
     Each is an axis, None for a value that is not mapped, or a pytree of those. Keyword arguments
     are mapped along their first axis. `axis_size` is needed only when no argument is mapped.
+    Collectives such as `lax.psum` can refer to the mapped axis by its `axis_name`.
     With `chunk_size`, that many slices are worked on at once, which bounds the scratch memory.
 
     >>> import plax, plax.numpy as np
@@ -143,7 +147,8 @@ def vmap(
         ]
         size = first_axis_size("vmap", arrays, names, "axis_size", axis_size)
 
-        with Trace(name_of(fun), "vmap") as trace:
+        named = [] if axis_name is None else [Axis(axis_name_of(axis_name), size, False, False)]
+        with in_scope(named), Trace(name_of(fun), "vmap", stages=bool(named)) as trace:
             slices = [
                 trace.argument_like(x, name, x._type.with_shape(x.shape[1:]))
                 for x, name in zip(arrays, names, strict=True)
@@ -153,7 +158,16 @@ def vmap(
             )
             traced = close(trace, fun(*args, **{name: inner_kwargs[name] for name in kwargs}))
         flags = (False,) * len(traced.captured) + (True,) * len(arrays)
-        tape, batched = batch_in_chunks(traced.tape, size, flags, chunk_size or size)
+        if not named or named[0].name not in axes_named(traced.tape):
+            tape, batched = batch_in_chunks(traced.tape, size, flags, chunk_size or size)
+        elif chunk_size is None:
+            tape, batched = batch_over(traced.tape, named[0].name, size, flags)
+        else:
+            raise ArgumentError(
+                "vmap: a collective needs the whole axis at once, so it cannot have a chunk_size."
+            )
         return _place_outputs(traced, traced.apply(tape, arrays), batched, size, given_out)
 
-    return transform_of(fun, mapped, ("vmap", given_in.key, given_out.key, axis_size, chunk_size))
+    return transform_of(
+        fun, mapped, ("vmap", given_in.key, given_out.key, axis_name, axis_size, chunk_size)
+    )

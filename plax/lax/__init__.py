@@ -9,6 +9,7 @@ from plax._namespace import on_demand
 from plax.lax._along import *
 from plax.lax._apply import *
 from plax.lax._barrier import *
+from plax.lax._collectives import *
 from plax.lax._cond import *
 from plax.lax._conv import *
 from plax.lax._conv_layout import *

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array
+from plax._axes import made_varying, varying_of
 from plax._promotion import adopt, cast, check_narrowing, result_dtype
 from plax._tracing import Trace
 from plax._transforms.arguments import enter_leaves, leaf_names, name_of
@@ -74,8 +75,15 @@ def trace_body(
         with Trace(name_of(fun), carry.loop, stages=True) as trace:
             returned, rest = step(trace, carry.enter(trace))
             after = carry.following(returned)
+            # A derivative in the body may have gone by how the carry varies over a mesh.
+            varying = list(map(varying_of, after)) if trace.walks else None
             traced = close(trace, (carry.structure.unflatten(after), rest))
         pairs = list(zip(carry.arrays, after, strict=True))
+        if varying and any(
+            axes - varying_of(x) for x, axes in zip(carry.arrays, varying, strict=True)
+        ):
+            carry = carry._replace(arrays=list(map(made_varying, carry.arrays, varying)))
+            continue
         if all(x._type is y._type for x, y in pairs):
             weak = (*(x._weak and y._weak for x, y in pairs), *traced.outputs.weak[len(pairs) :])
             return carry, traced._replace(outputs=traced.outputs._replace(weak=weak))

@@ -3,8 +3,8 @@
 from typing import Any
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dispatch import apply
+from plax._operation import operation
 from plax.lax._operands import of_one_dtype, of_one_shape
 
 __all__ = [
@@ -17,67 +17,67 @@ def _strict(name: str, *operands: ArrayLike, **params: Any) -> Array:
     return apply(name, *of_one_shape(of_one_dtype(name, operands)), **params)
 
 
-@public
+@operation
 def lgamma(x: ArrayLike) -> Array:
     """`log(abs(gamma(x)))`."""
     return _strict("lgamma", x)
 
 
-@public
+@operation
 def digamma(x: ArrayLike) -> Array:
     """The derivative of `lgamma`."""
     return _strict("digamma", x)
 
 
-@public
+@operation
 def polygamma(m: ArrayLike, x: ArrayLike) -> Array:
     """The `m`th derivative of `digamma`. The order is a whole number in the dtype of `x`."""
     return _strict("polygamma", m, x)
 
 
-@public
+@operation
 def zeta(x: ArrayLike, q: ArrayLike) -> Array:
     """Hurwitz's zeta function: the sum of `(q + k) ** -x` over k from 0, for `x` over 1."""
     return _strict("zeta", x, q)
 
 
-@public
+@operation
 def igamma(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularised lower incomplete gamma function."""
     return _strict("igamma", a, x)
 
 
-@public
+@operation
 def igammac(a: ArrayLike, x: ArrayLike) -> Array:
     """`1 - igamma(a, x)`, accurate where that is small."""
     return _strict("igammac", a, x)
 
 
-@public
+@operation
 def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of `igamma` by `a`."""
     return _strict("igamma", a, x, by=(0,))
 
 
-@public
+@operation
 def random_gamma_grad(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative by `a` of a sample `x` from the gamma distribution, at a fixed quantile."""
     return _strict("random_gamma_grad", a, x)
 
 
-@public
+@operation
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """The regularised incomplete beta function."""
     return _strict("betainc", a, b, x)
 
 
-@public
+@operation
 def bessel_i0e(x: ArrayLike) -> Array:
     """The modified Bessel function of order 0, times `exp(-abs(x))`."""
     return _strict("bessel_i0e", x)
 
 
-@public
+@operation
 def bessel_i1e(x: ArrayLike) -> Array:
     """The modified Bessel function of order 1, times `exp(-abs(x))`."""
     return _strict("bessel_i1e", x)

@@ -6,5 +6,9 @@ from plax._namespace import on_demand
 from plax.nn._activations import *
 from plax.nn._classes import *
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.nn import initializers as initializers
+    from plax.nn._attention import *
+    from plax.nn._averages import *
+else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -8,9 +8,8 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._entry import as_array, as_ints
-from plax._matrices import check_choice
+from plax._entry import as_array, as_ints, check_choice
+from plax._operation import operation
 from plax._promotion import cast, common_shape, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.nn._classes import logsumexp, softmax
@@ -75,7 +74,7 @@ def _in_window(scores: Shape, is_causal: bool, window: Any) -> Iterator[Array]:
         yield (query - key <= reach[0]) & (key - query <= reach[-1])
 
 
-@public
+@operation
 def dot_product_attention(
     query: ArrayLike,
     key: ArrayLike,

@@ -5,8 +5,8 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._matrices import check_choice
+from plax._entry import check_choice
+from plax._operation import operation
 from plax._promotion import cast, converted, promote
 from plax.nn._classes import logsumexp
 from txpr.types import accumulator
@@ -14,7 +14,7 @@ from txpr.types import accumulator
 __all__ = ["logmeanexp", "standardize"]
 
 
-@public
+@operation
 def logmeanexp(
     x: ArrayLike, axis: Any = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
@@ -25,7 +25,7 @@ def logmeanexp(
     return cast(logsumexp(wide, axis, keepdims=keepdims, where=where) - lax.log(count), x.dtype)
 
 
-@public
+@operation
 def standardize(
     x: ArrayLike,
     axis: Any = -1,

@@ -6,9 +6,9 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype, default
 from plax._entry import as_axes, as_axis, as_int
+from plax._operation import operation
 from plax._promotion import align, cast, promote
 from txpr.types import Axes
 
@@ -26,7 +26,7 @@ def _peak(scores: Array, axis: Any) -> Array:
     return lax.reduce_max(lax.stop_gradient(scores), axes, keepdims=True)
 
 
-@public
+@operation
 def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
     scores = _scores(x, where, "softmax")
@@ -35,7 +35,7 @@ def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Arr
     return result if where is None else xp.where(where, result, 0)
 
 
-@public
+@operation
 def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """`log(softmax(x))`, without underflow."""
     scores = _scores(x, where, "log_softmax")
@@ -44,7 +44,7 @@ def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) ->
     return result if where is None else xp.where(where, result, -math.inf)
 
 
-@public
+@operation
 def logsumexp(
     a: ArrayLike,
     axis: Any = None,
@@ -92,7 +92,7 @@ def _log_of_signed_sum(
     return [result, xp.sign(total)] if return_sign else [result]
 
 
-@public
+@operation
 def one_hot(x: ArrayLike, num_classes: int, *, dtype: DTypeLike = None, axis: int = -1) -> Array:
     """A new axis that is 1 at each label in `x` and 0 elsewhere; all 0 for a label out of range."""
     labels = xp.asarray(x)

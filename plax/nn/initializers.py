@@ -15,10 +15,9 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 from plax import lax, random
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public, published
 from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_axes, as_axis, as_ints
-from plax._matrices import check_choice
+from plax._entry import as_axes, as_axis, as_ints, check_choice
+from plax._operation import named_operation, operation
 from plax._placement import placed
 from plax._promotion import converted
 from plax.errors import ShapeError
@@ -53,7 +52,7 @@ def _initializer(name: str, draw: _Draw, dtype: DTypeLike, scale: Any = None) ->
             weights *= converted(scale, weights.dtype, name)
         return placed(weights, name, out_sharding=out_sharding)
 
-    return published(initialize, name, "Weights of this shape and dtype.")
+    return named_operation(initialize, name, "Weights of this shape and dtype.")
 
 
 def constant(value: ArrayLike, dtype: DTypeLike = None) -> Initializer:
@@ -123,7 +122,7 @@ _FANS: dict[str, Callable[[float, float], float]] = {
 }
 
 
-@public
+@operation
 def variance_scaling(
     scale: Any,
     mode: str,
@@ -174,7 +173,7 @@ def _scaling(name: str, scale: int, mode: str, distribution: str) -> Callable[..
         return variance_scaling(scale * gain**2, mode, distribution, *axes, dtype)
 
     summary = f"`variance_scaling({scale} * gain**2, {mode!r}, {distribution!r})`."
-    return published(make, name, summary)
+    return named_operation(make, name, summary)
 
 
 glorot_normal = xavier_normal = _scaling("glorot_normal", 1, "fan_avg", "truncated_normal")

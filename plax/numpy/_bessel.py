@@ -5,7 +5,7 @@ from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._operation import operation
 from plax._promotion import promote
 from plax._transforms.custom import custom_jvp
 from plax.numpy._arithmetic import sign
@@ -37,7 +37,7 @@ def _bessel_i0_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _bessel_i0(*primals), tangents[0] * bessel_i1(*primals)
 
 
-@public
+@operation
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
     (x,) = promote("i0", (x,), "f")

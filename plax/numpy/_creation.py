@@ -25,7 +25,7 @@ from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._entry import as_array, as_axis, as_int, as_ints, check_fits
 from plax._operation import named_operation, operation
-from plax._placement import place_like, placed
+from plax._placement import placed, placed_like
 from plax._promotion import align, broadcast, cast, converted, result_dtype
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._shapes import as_model
@@ -201,7 +201,7 @@ def full_like(
     like = as_model(a, "full_like")
     x = full(like.shape if shape is None else shape, fill_value, as_dtype(dtype, like.dtype))
     x._weak = dtype is None and getattr(like, "weak_type", False)
-    return placed(x, "full_like", device or place_like(like, x), out_sharding)
+    return placed_like(x, "full_like", like, device, out_sharding)
 
 
 def _fillers(name: str, value: int, what: str) -> tuple[Callable[..., Array], Callable[..., Array]]:
@@ -222,7 +222,7 @@ def _fillers(name: str, value: int, what: str) -> tuple[Callable[..., Array], Ca
         like = as_model(a, f"{name}_like")
         x = fill(like.shape if shape is None else shape, as_dtype(dtype, like.dtype))
         x._weak = dtype is None and getattr(like, "weak_type", False)
-        return placed(x, f"{name}_like", device or place_like(like, x), out_sharding)
+        return placed_like(x, f"{name}_like", like, device, out_sharding)
 
     return (
         named_operation(

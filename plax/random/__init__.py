@@ -16,5 +16,11 @@ from plax.random._continuous import *
 from plax.random._discrete import *
 from plax.random._keys import *
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.random._choices import *
+    from plax.random._counts import *
+    from plax.random._gamma import *
+    from plax.random._multivariate import *
+    from plax.random._truncated import *
+else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -6,8 +6,8 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_array, as_axis, as_int, as_ints
+from plax._operation import operation
 from plax.errors import ArgumentError, ShapeError
 from plax.random._cipher import WORD, Key, as_key
 from plax.random._continuous import gumbel
@@ -62,7 +62,7 @@ def _best(key: Key, logits: Array, count: int, axis: int, mode: str | None) -> A
     return lax.top_k(xp.moveaxis(noisy, axis, -1), count)[1]
 
 
-@public
+@operation
 def choice(
     key: ArrayLike,
     a: ArrayLike,

@@ -6,10 +6,9 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike
-from plax._entry import as_array, as_ints
-from plax._matrices import check_choice
+from plax._entry import as_array, as_ints, check_choice
+from plax._operation import operation
 from plax._promotion import cast
 from plax.random._cipher import WORD, Key, as_key
 from plax.random._discrete import rademacher
@@ -81,7 +80,7 @@ def _layout(x: ArrayLike, dtype: DTypeLike, name: str) -> dict[str, Any]:
     }
 
 
-@public
+@operation
 def rand_like(
     key: ArrayLike, x: ArrayLike, lower: Any = 0.0, upper: Any = 1.0, dtype: DTypeLike = None
 ) -> Array:
@@ -89,7 +88,7 @@ def rand_like(
     return rand(key, lower=lower, upper=upper, **_layout(x, dtype, "rand_like"))
 
 
-@public
+@operation
 def randn_like(
     key: ArrayLike, x: ArrayLike, mean: Any = 0.0, std: Any = 1.0, dtype: DTypeLike = None
 ) -> Array:
@@ -171,7 +170,7 @@ def maxwell(key: Key, shape: Shape = (), dtype: DTypeLike = None) -> Array:
     return lax.sqrt(xp.sum(normal(key, (*shape, 3), dtype) ** 2, -1))
 
 
-@public
+@operation
 def double_sided_maxwell(
     key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: Any = (), dtype: DTypeLike = None
 ) -> Array:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype, is_wide
+from plax._operation import operation
 from plax._promotion import cast, promote
 from plax.errors import ShapeError
 from plax.random._cipher import Key, as_key
@@ -153,7 +153,7 @@ def _successes(key: Key, trials: Array, p: Array) -> Array:
     return xp.where(is_counted, xp.where(p < 0.5, count, n - count), extreme)
 
 
-@public
+@operation
 def binomial(
     key: ArrayLike, n: ArrayLike, p: ArrayLike, shape: Any = None, dtype: DTypeLike = None
 ) -> Array:
@@ -165,7 +165,7 @@ def binomial(
     return cast(_successes(as_key(key, "binomial"), n, p), dtype)
 
 
-@public
+@operation
 def multinomial(
     key: ArrayLike,
     n: ArrayLike,

@@ -6,8 +6,7 @@ from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._dtypes import DTypeLike, default, of_kind
-from plax._entry import as_array, from_number
-from plax._matrices import check_choice
+from plax._entry import as_array, check_choice, from_number
 from plax._promotion import cast
 from plax.random._cipher import Key, as_key
 from plax.random._sampler import as_real, draw_dtype, draw_shape, placeable, sampler

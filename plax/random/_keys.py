@@ -5,8 +5,8 @@ from typing import Any
 
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_array, as_ints
+from plax._operation import operation
 from plax._options import options
 from plax._promotion import cast
 from plax.errors import ArgumentError, DTypeError
@@ -55,41 +55,41 @@ def _like(model: ArrayLike, keys: Key) -> Array:
     return keys.raw() if as_array(model, "key").dtype == WORD else keys.typed()
 
 
-@public
+@operation
 def key(seed: ArrayLike, *, impl: Any = None, dtype: Any = None) -> Array:
     """The key for an integer seed: its low 32 bits, as in JAX, unless it is a 64-bit plax array."""
     _check_generator("key", impl, dtype)
     return _seeded(seed, "key").typed()
 
 
-@public
+@operation
 def PRNGKey(seed: ArrayLike, *, impl: Any = None) -> Array:  # noqa: N802
     """The same key as `key` gives, as two uint32 words."""
     _check_generator("PRNGKey", impl)
     return _seeded(seed, "PRNGKey").raw()
 
 
-@public
+@operation
 def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
     """`num` new keys, typed if `key` is."""
     return _like(key, as_key(key, "split").spawn(as_ints(num, "split")))
 
 
-@public
+@operation
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """A new key that depends on the low 32 bits of the integer `data`, such as a step number."""
     counter = cast(_integer_scalar(data, "fold_in"), WORD)
     return _like(key, as_key(key, "fold_in").encrypt(0, counter))
 
 
-@public
+@operation
 def key_data(keys: ArrayLike) -> Array:
     """The two uint32 words of each key, along a new last axis. Raw keys are that already."""
     keys = as_keys(keys, "key_data")
     return keys if keys.dtype == WORD else Key.of(keys).raw()
 
 
-@public
+@operation
 def wrap_key_data(key_bits_array: ArrayLike, *, impl: Any = None, dtype: Any = None) -> Array:
     """The typed keys whose `key_data` this is."""
     _check_generator("wrap_key_data", impl, dtype)
@@ -99,21 +99,21 @@ def wrap_key_data(key_bits_array: ArrayLike, *, impl: Any = None, dtype: Any = N
     return Key.of(words).typed()
 
 
-@public
+@operation
 def key_impl(keys: ArrayLike) -> str:
     """The name of the generator behind `keys`, which is always "threefry2x32"."""
     as_keys(keys, "key_impl")
     return _GENERATOR
 
 
-@public
+@operation
 def key_dtype(impl_spec: Any = None) -> DType:
     """The dtype of typed keys."""
     _check_generator("key_dtype", impl_spec)
     return KEY
 
 
-@public
+@operation
 def clone(key: ArrayLike) -> Array:
     """The same key. It tells a reader that the key is used again on purpose."""
     return as_keys(key, "clone")

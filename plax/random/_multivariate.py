@@ -6,8 +6,7 @@ from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_int, as_ints
-from plax._matrices import check_choice
+from plax._entry import as_int, as_ints, check_choice
 from plax._promotion import cast, promote
 from plax.errors import ShapeError
 from plax.random._cipher import as_key

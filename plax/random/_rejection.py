@@ -6,7 +6,7 @@ from typing import TypeVar
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array
-from plax._dispatch import _SMALL
+from plax._dispatch import SMALL
 from plax.tree_util import tree_leaves
 
 State = TypeVar("State")
@@ -16,7 +16,7 @@ def repeat(
     step: Callable[[State], State], pending: Callable[[State], Array], state: State
 ) -> State:
     """Take steps while any element is `pending`: in Python, if then nothing need be compiled."""
-    while all(x._trace is None and x.size <= _SMALL for x in tree_leaves(state)):
+    while all(x._trace is None and x.size <= SMALL for x in tree_leaves(state)):
         remains = xp.any(pending(state))
         if remains._trace is not None:
             break

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from plax._array import Array
-from plax._boundary import public
-from plax._dispatch import _SMALL
+from plax._dispatch import SMALL
 from plax._dtypes import DTypeLike, as_dtype, of_kind
 from plax._entry import as_array, as_ints, wide_kinds
+from plax._operation import operation
 from plax._placement import placed
 from plax._promotion import common_shape, converted, promote
 from plax._tracing import current_trace
@@ -69,7 +69,7 @@ def placeable(function: Sampler) -> Sampler:
     keyword = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None)
     extended = signature.replace(parameters=[*signature.parameters.values(), keyword])
     entry.__signature__ = extended  # type: ignore[attr-defined]
-    return public(entry)
+    return operation(entry)
 
 
 def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sampler]:
@@ -102,7 +102,7 @@ def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sam
                 given["shape"] = draw_shape(name, shape, *(x.shape for x in arrays.values()))
             # Run an operation at a time, a large draw would compile a dozen programs.
             is_staged = (trace := current_trace()) is not None and trace.stages
-            run = _run if is_staged or math.prod(given["shape"]) <= _SMALL else _run_compiled
+            run = _run if is_staged or math.prod(given["shape"]) <= SMALL else _run_compiled
             return run(draw, tuple(given.items()), key, arrays)
 
         return placeable(checked)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from plax._array import Array
-from plax._boundary import public
 from plax._dispatch import apply
+from plax._operation import operation
 from plax._promotion import align, broadcast, cast, common_shape, promote
 from plax.errors import ArgumentError
 from txpr.primitives.checks import check_kind
@@ -58,7 +58,7 @@ def elementwise(formula: Callable[..., T]) -> Callable[..., T]:
             args = bound.args
         return evaluate(formula.__name__, formula, args)
 
-    return public(function)
+    return operation(function)
 
 
 def primitive(name: str, *operands: Any) -> Array:

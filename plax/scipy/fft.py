@@ -11,9 +11,9 @@ import numpy as np
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike, from_host
-from plax._boundary import public
 from plax._dtypes import is_wide, of_kind
 from plax._entry import as_array
+from plax._operation import operation
 from plax._promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
@@ -79,7 +79,7 @@ def _transform(
     return x
 
 
-@public
+@operation
 def dct(
     x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
 ) -> Array:
@@ -87,7 +87,7 @@ def dct(
     return _transform("dct", x, type, *single("dct", n, axis), norm)
 
 
-@public
+@operation
 def idct(
     x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
 ) -> Array:
@@ -95,7 +95,7 @@ def idct(
     return _transform("idct", x, type, *single("idct", n, axis), norm)
 
 
-@public
+@operation
 def dctn(
     x: ArrayLike, type: int = 2, s: _Ints = None, axes: _Ints = None, norm: str | None = None
 ) -> Array:
@@ -103,7 +103,7 @@ def dctn(
     return _transform("dctn", x, type, s, axes, norm)
 
 
-@public
+@operation
 def idctn(
     x: ArrayLike, type: int = 2, s: _Ints = None, axes: _Ints = None, norm: str | None = None
 ) -> Array:

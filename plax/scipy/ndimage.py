@@ -12,8 +12,8 @@ import numpy as np
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_array, as_arrays, as_int
+from plax._operation import operation
 from plax._promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import ANY, FLOAT, INTEGER, KINDS, DType, accumulator, counter_dtype
@@ -56,7 +56,7 @@ def _stored(x: Array, dtype: DType) -> Array:
     return cast(lax.round(x) if is_rounded else x, dtype)
 
 
-@public
+@operation
 def map_coordinates(
     input: ArrayLike,
     coordinates: Sequence[ArrayLike] | Array,

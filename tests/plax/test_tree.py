@@ -125,5 +125,5 @@ def test_a_tree_as_a_vector():
     vector, unravel = plax.flatten_util.ravel_pytree(tree)
     assert_same(vector, np.float32([1, 2, 3]))
     assert_same(plax.jit(lambda f, x: f(x), static_argnums=0)(unravel, vector), tree)
-    with pytest.raises(plax.errors.ShapeError, match="f32.3., got f32.2."):
+    with pytest.raises(plax.errors.ShapeError, match=r"f32\[3\], got f32\[2\]"):
         unravel(vector[:2])

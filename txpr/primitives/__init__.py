@@ -4,6 +4,7 @@ from txpr.primitives import (  # noqa: F401
     arithmetic,
     callbacks,
     casts,
+    collectives,
     conv,
     cumulative,
     custom_call,

@@ -8,5 +8,8 @@ from typing import TYPE_CHECKING
 from plax._namespace import on_demand
 from plax.lax.linalg._factorisations import *
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.lax.linalg._compositions import *
+    from plax.lax.linalg._reflections import *
+else:
     __getattr__, __dir__ = on_demand(__name__)

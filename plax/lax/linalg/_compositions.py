@@ -6,8 +6,8 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._matrices import product, widened
+from plax._operation import operation
 from plax._transforms.jit import jit
 from plax.errors import ShapeError
 from plax.lax.linalg._factorisations import qr
@@ -16,7 +16,7 @@ from txpr.primitives.linalg.factorisation import check_matrix
 __all__ = ["cholesky_update", "symmetric_product", "tridiagonal_solve"]
 
 
-@public
+@operation
 def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     """The upper Cholesky factor of `r.T @ r + outer(w, w)`."""
     (r, w), rounded = widened("cholesky_update", r_matrix, w_vector)
@@ -27,7 +27,7 @@ def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     return rounded(xp.where(xp.diagonal(root, 0, -2, -1).real[..., None] < 0, -root, root))
 
 
-@public
+@operation
 def symmetric_product(
     a_matrix: ArrayLike,
     c_matrix: ArrayLike,
@@ -43,7 +43,7 @@ def symmetric_product(
     return rounded(xp.tril(result) + xp.tril(result, -1).mT if symmetrize_output else result)
 
 
-@public
+@operation
 def tridiagonal_solve(
     dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
 ) -> Array:

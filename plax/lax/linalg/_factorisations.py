@@ -4,10 +4,10 @@ import enum
 from typing import Any
 
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dispatch import apply, apply_all
 from plax._entry import as_array, as_int, as_ints
 from plax._matrices import as_matrix, check_system, conjugate, solved, symmetrized, widened
+from plax._operation import operation
 from plax._promotion import cast
 from plax.errors import ArgumentError
 from txpr.primitives.checks import check_indices
@@ -47,7 +47,7 @@ def _subset(name: str, subset: Any, values: Array) -> slice:
     return slice(*edges)
 
 
-@public
+@operation
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     """The lower triangle `l` with `l @ l.H = x`; NaN unless `x` is positive definite.
 
@@ -56,7 +56,7 @@ def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     return factor("cholesky", x, symmetrize_input)[0]
 
 
-@public
+@operation
 def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
     """`(lu, pivots, permutation)`, where `x[permutation] = l @ u`.
 
@@ -66,7 +66,7 @@ def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
     return factors, pivots, lu_pivots_to_permutation(pivots, factors.shape[-2])
 
 
-@public
+@operation
 def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     """The order of the rows after each row `i` in turn has changed places with row `pivots[i]`."""
     name = "lu_pivots_to_permutation"
@@ -75,7 +75,7 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     return apply("pivots_to_permutation", cast(pivots, I32), size=as_int(permutation_size, name))
 
 
-@public
+@operation
 def qr(
     x: ArrayLike,
     *,
@@ -88,7 +88,7 @@ def qr(
     return factor("qr", x, mode=mode, pivoting=bool(pivoting))
 
 
-@public
+@operation
 def eigh(
     x: ArrayLike,
     *,
@@ -106,7 +106,7 @@ def eigh(
     return v[..., kept], w[..., kept]
 
 
-@public
+@operation
 def svd(
     x: ArrayLike,
     *,
@@ -123,7 +123,7 @@ def svd(
     return (bases[0], s, bases[1]) if compute_uv else s
 
 
-@public
+@operation
 def eig(
     x: ArrayLike,
     *,
@@ -141,7 +141,7 @@ def eig(
     return list(factor("eig", x, left=left, right=right))
 
 
-@public
+@operation
 def schur(
     x: ArrayLike,
     *,
@@ -158,7 +158,7 @@ def schur(
     return list(factor("schur", x)[: 2 if compute_schur_vectors else 1])
 
 
-@public
+@operation
 def triangular_solve(
     a: ArrayLike,
     b: ArrayLike,

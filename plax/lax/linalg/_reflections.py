@@ -6,8 +6,8 @@ Each `v` starts with a 1, and the rest of it is stored in the place of the zeros
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._matrices import adjoint, as_matrix, conjugate, identity_like, product, widened
+from plax._operation import operation
 from plax._transforms.jit import jit
 from plax.errors import ShapeError
 from plax.lax.linalg._factorisations import triangular_solve
@@ -33,7 +33,7 @@ def _reflected(name: str, packed: Array, weights: Array, c: Array, backwards: bo
     return c - product(left, product(right, c))
 
 
-@public
+@operation
 def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
     """The first columns of `q`, from the reflections that a "raw" QR leaves below a diagonal."""
     (a, taus), rounded = widened("householder_product", a, taus)
@@ -42,7 +42,7 @@ def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
     return rounded(_reflected("householder_product", a, taus, identity_like(a), False))
 
 
-@public
+@operation
 def ormqr(
     a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False
 ) -> Array:
@@ -54,7 +54,7 @@ def ormqr(
     return rounded(adjoint(_reflected("ormqr", a, taus, adjoint(c), not transpose)))
 
 
-@public
+@operation
 def hessenberg(a: ArrayLike) -> tuple[Array, Array]:
     """A similar matrix with one diagonal below the main one, the reflections below that; `taus`."""
     a, rounded = as_matrix("hessenberg", a, square=True)
@@ -86,7 +86,7 @@ def _hessenberg(a: Array) -> tuple[Array, Array]:
     return xp.triu(a, -1) + below, xp.moveaxis(taus, 0, -1)
 
 
-@public
+@operation
 def tridiagonal(a: ArrayLike, *, lower: bool = True) -> tuple[Array, Array, Array, Array]:
     """`hessenberg` in one triangle of a Hermitian matrix, as `(packed, d, e, taus)`.
 

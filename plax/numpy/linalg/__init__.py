@@ -8,5 +8,11 @@ from typing import TYPE_CHECKING
 from plax._namespace import on_demand
 from plax.numpy.linalg._norms import *
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.numpy.linalg._decompositions import *
+    from plax.numpy.linalg._determinants import *
+    from plax.numpy.linalg._products import *
+    from plax.numpy.linalg._rank import *
+    from plax.numpy.linalg._solving import *
+else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._matrices import adjoint, as_matrix, check_choice
+from plax._entry import check_choice
+from plax._matrices import adjoint, as_matrix
+from plax._operation import operation
 from plax.errors import ArgumentError
 from plax.lax.linalg import _factorisations as strict
 
@@ -33,7 +34,7 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-@public
+@operation
 def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
     """The triangle `l` with `l @ l.H = a`, or its adjoint; NaN unless `a` is positive definite.
 
@@ -44,7 +45,7 @@ def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True
     return rounded(adjoint(root) if upper else root)
 
 
-@public
+@operation
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """`Q` with orthonormal columns and an upper triangular `R`, whose product is `a`.
 
@@ -63,7 +64,7 @@ def _is_lower(name: str, side: str | None) -> bool:
     return side not in ("U", "u")
 
 
-@public
+@operation
 def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:  # noqa: N803
     """The rising eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
 
@@ -72,26 +73,26 @@ def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -
     return EighResult(*strict.factor("eigh", a, symmetrize_input, lower=_is_lower("eigh", UPLO)))
 
 
-@public
+@operation
 def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:  # noqa: N803
     """The rising eigenvalues of a Hermitian matrix."""
     lower = _is_lower("eigvalsh", UPLO)
     return strict.factor("eigh", a, symmetrize_input, lower=lower, vectors=False)[0]
 
 
-@public
+@operation
 def eig(a: ArrayLike) -> EigResult:
     """The complex eigenvalues of a square matrix, and its right eigenvectors. Only on the CPU."""
     return EigResult(*strict.factor("eig", a))
 
 
-@public
+@operation
 def eigvals(a: ArrayLike) -> Array:
     """The complex eigenvalues of a square matrix. Only on the CPU."""
     return strict.factor("eig", a, right=False)[0]
 
 
-@public
+@operation
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
@@ -115,7 +116,7 @@ def svd(
     return SVDResult(u, abs(w), adjoint(xp.where(w[..., None, :] < 0, -u, u)))
 
 
-@public
+@operation
 def svdvals(x: ArrayLike, /) -> Array:
     """The falling singular values."""
     return strict.factor("svd", x, vectors=False)[0]

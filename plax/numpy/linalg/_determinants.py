@@ -7,8 +7,9 @@ from typing import NamedTuple
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._matrices import adjoint, as_matrix, check_choice, identity_like, product
+from plax._entry import check_choice
+from plax._matrices import adjoint, as_matrix, identity_like, product
+from plax._operation import operation
 from plax._transforms.custom import custom_jvp
 from plax.lax.linalg._factorisations import factor, lu, svd, triangular_solve
 from plax.numpy.linalg._solving import inv
@@ -24,7 +25,7 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-@public
+@operation
 def det(a: ArrayLike) -> Array:
     """The determinant. Its first two derivatives are right at a singular matrix too."""
     a, rounded = as_matrix("det", a, square=True)
@@ -33,7 +34,7 @@ def det(a: ArrayLike) -> Array:
     return rounded(_det(a))
 
 
-@public
+@operation
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its magnitude; if singular, 0 and -inf."""
     check_choice("slogdet", "method", method, (None, "lu", "qr"))

@@ -9,10 +9,10 @@ import numpy as np
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dispatch import apply_all
-from plax._entry import as_axes
-from plax._matrices import as_matrix, check_choice, widened
+from plax._entry import as_axes, check_choice
+from plax._matrices import as_matrix, widened
+from plax._operation import operation
 from plax._promotion import broadcast
 from plax._transforms.custom import custom_jvp
 from plax.errors import ArgumentError, ShapeError
@@ -100,7 +100,7 @@ def _matrix_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
     return _flat_at_zero(xp.sum(sizes, -1) if order == "nuc" else _extreme(sizes, order, -1))
 
 
-@public
+@operation
 def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     """A vector norm over one axis, or a matrix norm over two. By default, the length of all of `x`.
 
@@ -119,7 +119,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False
     return rounded(xp.expand_dims(result, axes) if keepdims else result)
 
 
-@public
+@operation
 def vector_norm(
     x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
 ) -> Array:
@@ -130,7 +130,7 @@ def vector_norm(
     return rounded(xp.expand_dims(result, axes) if keepdims else result)
 
 
-@public
+@operation
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     """The norm of each matrix: "fro", "nuc", or an operator norm 1, 2 or inf, or its negative."""
     x, rounded = as_matrix("matrix_norm", x)

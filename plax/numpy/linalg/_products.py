@@ -6,10 +6,10 @@ from typing import Any
 
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike
 from plax._entry import as_array, as_arrays, as_axis, as_int
 from plax._matrices import identity_like
+from plax._operation import operation
 from plax._promotion import promote
 from plax.errors import ShapeError
 from plax.numpy._products import matmul, tensordot, vecdot
@@ -23,7 +23,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-@public
+@operation
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """The cross product of vectors of three elements along `axis`."""
     x, y = as_arrays((x1, x2), "cross")
@@ -32,7 +32,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     return xp.cross(x, y, axis=axis)
 
 
-@public
+@operation
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Each element of one vector times each element of another."""
     x, y = as_arrays((x1, x2), "outer")
@@ -44,19 +44,19 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return xp.outer(x, y)
 
 
-@public
+@operation
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
     """A diagonal of the matrices in the last two axes."""
     return xp.diagonal(x, offset, -2, -1)
 
 
-@public
+@operation
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Array:
     """The sum along a diagonal of the matrices in the last two axes."""
     return xp.trace(x, offset, -2, -1, dtype)
 
 
-@public
+@operation
 def matrix_power(a: ArrayLike, n: int) -> Array:
     """A square matrix to an integer power, by repeated squaring."""
     square, power = as_array(a, "matrix_power"), as_int(n, "matrix_power")
@@ -69,7 +69,7 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
     return result
 
 
-@public
+@operation
 def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
     """The product of matrices in the cheapest order. The first and the last may be vectors."""
     chain = promote("multi_dot", list(arrays)) if len(arrays) else []

@@ -6,9 +6,9 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import default
 from plax._matrices import adjoint, as_matrix, product, symmetrized, widened
+from plax._operation import operation
 from plax._promotion import broadcast, cast, converted
 from plax._transforms.custom import custom_jvp
 from plax.errors import ArgumentError, ShapeError
@@ -31,7 +31,7 @@ def _counts(s: Array, rtol: Array) -> Array:
     return s > rtol[..., None] * s[..., :1]
 
 
-@public
+@operation
 def matrix_rank(
     M: ArrayLike,  # noqa: N803
     rtol: ArrayLike | None = None,
@@ -79,7 +79,7 @@ def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return inverse, dp.mT if is_wide else dp
 
 
-@public
+@operation
 def pinv(
     a: ArrayLike,
     rtol: ArrayLike | None = None,
@@ -95,7 +95,7 @@ def pinv(
     return rounded(_pinv(symmetrized(a) if hermitian else a, cutoff)[0])
 
 
-@public
+@operation
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None, *, numpy_resid: bool = False
 ) -> tuple[Array, Array, Array, Array]:
@@ -125,7 +125,7 @@ def lstsq(
     return rounded(x[..., 0] if is_vector else x), rounded(squares), rank, rounded(s)
 
 
-@public
+@operation
 def cond(x: ArrayLike, p: Any = None) -> Array:
     """The condition number in the matrix norm `p`, by default 2. It is infinite if singular."""
     is_spectral = p in (None, 2, -2)

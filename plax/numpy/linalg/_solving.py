@@ -5,10 +5,10 @@ from typing import Any
 
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dispatch import apply_composition
 from plax._entry import as_axes, as_int
 from plax._matrices import as_matrix, check_system, identity_like, solved, widened
+from plax._operation import operation
 from plax.errors import ShapeError
 from txpr.primitives.linalg.solvers import factored
 
@@ -19,7 +19,7 @@ def _solve(a: Array, b: Array) -> Array:
     return solved("lu_solve", apply_composition(factored, a), b)
 
 
-@public
+@operation
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """The `x` with `a @ x = b`, where `b` is one vector or a stack of matrices.
 
@@ -32,14 +32,14 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
     return rounded(_solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b))
 
 
-@public
+@operation
 def inv(a: ArrayLike) -> Array:
     """The inverse of a square matrix."""
     a, rounded = as_matrix("inv", a, square=True)
     return rounded(_solve(a, identity_like(a)))
 
 
-@public
+@operation
 def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     """The inverse of `a` for `tensordot` over `ind` axes."""
     (a,), rounded = widened("tensorinv", a)
@@ -52,7 +52,7 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     return rounded(inv(a.reshape(math.prod(first), math.prod(last))).reshape(last + first))
 
 
-@public
+@operation
 def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Any = None) -> Array:
     """The `x` with `tensordot(a, x, x.ndim) = b`, once the `axes` of `a` are moved to the end."""
     (a, b), rounded = widened("tensorsolve", a, b)

@@ -8,5 +8,10 @@ from typing import TYPE_CHECKING
 
 from plax._namespace import on_demand
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.scipy.linalg._decompositions import *
+    from plax.scipy.linalg._functions import *
+    from plax.scipy.linalg._solving import *
+    from plax.scipy.linalg._special import *
+else:
     __getattr__, __dir__ = on_demand(__name__)

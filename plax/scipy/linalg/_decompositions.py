@@ -4,17 +4,16 @@ from typing import Any
 
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._entry import as_ints
+from plax._entry import as_ints, check_choice
 from plax._matrices import (
     adjoint,
     as_matrix,
-    check_choice,
     identity_like,
     product,
     symmetrized,
     widened,
 )
+from plax._operation import operation
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import _factorisations as strict
 from plax.lax.linalg import _reflections
@@ -26,7 +25,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-@public
+@operation
 def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
@@ -34,7 +33,7 @@ def cholesky(
     return numpy_like.cholesky(a, upper=not lower, symmetrize_input=False)
 
 
-@public
+@operation
 def cho_factor(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
@@ -42,7 +41,7 @@ def cho_factor(
     return cholesky(a, lower), lower
 
 
-@public
+@operation
 def lu_factor(
     a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
@@ -50,7 +49,7 @@ def lu_factor(
     return strict.factor("lu", a)
 
 
-@public
+@operation
 def lu(
     a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
@@ -63,7 +62,7 @@ def lu(
     return (product(p, lower), upper) if permute_l else (p, lower, upper)
 
 
-@public
+@operation
 def qr(
     a: ArrayLike,
     overwrite_a: bool = False,
@@ -82,7 +81,7 @@ def qr(
     return strict.qr(a, pivoting=pivoting, full_matrices=mode == "full")
 
 
-@public
+@operation
 def qr_multiply(
     a: ArrayLike,
     c: ArrayLike,
@@ -100,7 +99,7 @@ def qr_multiply(
     return rounded(product(c, q) if mode == "right" else product(q, c)), rounded(r), *order
 
 
-@public
+@operation
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
@@ -123,7 +122,7 @@ def _inclusive(name: str, edges: Any, count: int) -> slice:
     return slice(ends[0], ends[1] + 1)
 
 
-@public
+@operation
 def eigh(
     a: ArrayLike,
     b: ArrayLike | None = None,
@@ -156,7 +155,7 @@ def eigh(
     return rounded(w[..., kept]), rounded(v)
 
 
-@public
+@operation
 def eigh_tridiagonal(
     d: ArrayLike,
     e: ArrayLike,
@@ -181,7 +180,7 @@ def eigh_tridiagonal(
     return rounded(result) if eigvals_only else tuple(map(rounded, result))
 
 
-@public
+@operation
 def schur(a: ArrayLike, output: str = "real") -> tuple[Array, ...]:
     """`(t, z)` with `z @ t @ z.H = a`. Only on the CPU, and without a derivative.
 
@@ -192,7 +191,7 @@ def schur(a: ArrayLike, output: str = "real") -> tuple[Array, ...]:
     return tuple(map(rounded, strict.factor("schur", a + 0j if output == "complex" else a)))
 
 
-@public
+@operation
 def hessenberg(
     a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
@@ -205,7 +204,7 @@ def hessenberg(
     return h, identity_like(h).at[..., 1:, 1:].set(rest)
 
 
-@public
+@operation
 def polar(
     a: ArrayLike,
     side: str = "right",

@@ -7,9 +7,9 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._entry import as_int
-from plax._matrices import adjoint, as_matrix, check_choice, identity_like, product, widened
+from plax._entry import as_int, check_choice
+from plax._matrices import adjoint, as_matrix, identity_like, product, widened
+from plax._operation import operation
 from plax._promotion import broadcast, common_shape
 from plax._transforms.autodiff import jvp
 from plax._transforms.custom import custom_jvp
@@ -27,7 +27,7 @@ __all__ = ["expm", "expm_frechet", "solve_sylvester", "sqrtm"]
 _PADE = {32: (7, 3.925724783138660), 64: (13, 5.371920351148152)}
 
 
-@public
+@operation
 def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:  # noqa: N803
     """The matrix exponential. It is NaN for a norm above about `2 ** (max_squarings + 3)`."""
     a, rounded = as_matrix("expm", A, square=True)
@@ -65,7 +65,7 @@ def _expm(a: Array, max_squarings: int) -> Array:
     return xp.where(excess < max_squarings + 1, result, math.nan)
 
 
-@public
+@operation
 def expm_frechet(
     A: ArrayLike,  # noqa: N803
     E: ArrayLike,  # noqa: N803
@@ -116,7 +116,7 @@ def _sylvester(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
     return solution, abs(v[..., None] + w[..., None, :]).min((-2, -1), keepdims=True)
 
 
-@public
+@operation
 def solve_sylvester(
     A: ArrayLike,  # noqa: N803
     B: ArrayLike,  # noqa: N803
@@ -171,7 +171,7 @@ def _sqrtm_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return root, _sylvester(root, root, *tangents)[0]
 
 
-@public
+@operation
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:  # noqa: N803
     """The principal square root, which is complex; NaN if there is none. Only on the CPU."""
     a = as_matrix("sqrtm", A, square=True)[0] + 0j

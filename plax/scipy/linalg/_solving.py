@@ -6,8 +6,9 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._matrices import adjoint, check_choice, check_system, conjugate, solved, widened
+from plax._entry import check_choice
+from plax._matrices import adjoint, check_system, conjugate, solved, widened
+from plax._operation import operation
 from plax._promotion import broadcast
 from plax.errors import ShapeError
 from plax.lax.linalg._factorisations import lu_pivots_to_permutation
@@ -34,7 +35,7 @@ def _form(name: str, trans: int | str) -> dict[str, bool]:
     return {"transpose_a": trans not in (0, "N"), "conjugate_a": trans in (2, "C")}
 
 
-@public
+@operation
 def solve_triangular(
     a: ArrayLike,
     b: ArrayLike,
@@ -58,7 +59,7 @@ def _substituted(
     return solved("triangular_solve", [conjugate(a) if conjugate_a else a], b, **flags)
 
 
-@public
+@operation
 def cho_solve(
     c_and_lower: tuple[ArrayLike, bool],
     b: ArrayLike,
@@ -73,7 +74,7 @@ def cho_solve(
     return restored(x)
 
 
-@public
+@operation
 def lu_solve(
     lu_and_piv: tuple[ArrayLike, ArrayLike],
     b: ArrayLike,
@@ -99,7 +100,7 @@ def lu_solve(
     return restored(reordered(x, xp.argsort(order)) if is_transposed else x)
 
 
-@public
+@operation
 def solve(
     a: ArrayLike,
     b: ArrayLike,
@@ -124,13 +125,13 @@ def solve(
     return restored(solved("lu_solve", [a, factors, order], b))
 
 
-@public
+@operation
 def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The inverse of a square matrix."""
     return _solving.inv(a)
 
 
-@public
+@operation
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     """The determinant of a square matrix."""
     return _determinants.det(a)

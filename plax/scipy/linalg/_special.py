@@ -8,10 +8,10 @@ import numpy as np
 
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_int
-from plax._matrices import check_choice, conjugate
+from plax._entry import as_int, check_choice
+from plax._matrices import conjugate
+from plax._operation import operation
 from plax._promotion import broadcast, common_shape, promote
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import DType
@@ -36,7 +36,7 @@ def _windows(line: Array, height: int, width: int) -> Array:
     return line[..., xp.arange(height)[:, None] + xp.arange(width)]
 
 
-@public
+@operation
 def block_diag(*arrs: ArrayLike) -> Array:
     """The matrices in turn along a diagonal, among zeros. A vector is a row."""
     blocks = [xp.atleast_2d(x) for x in promote("block_diag", arrs or [xp.zeros(0)])]
@@ -49,14 +49,14 @@ def block_diag(*arrs: ArrayLike) -> Array:
     return xp.concatenate(rows, -2)
 
 
-@public
+@operation
 def hankel(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     """Constant along each anti-diagonal: the first column is `c`, and the last row `r` or zeros."""
     c, r = _vectors("hankel", c, xp.zeros_like(c) if r is None else r)
     return _windows(xp.concatenate([c, r[..., 1:]], -1), c.shape[-1], r.shape[-1])
 
 
-@public
+@operation
 def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     """Constant along each diagonal: the first column is `c`, and the first row `r` or `conj(c)`."""
     c, row = _vectors("toeplitz", c, c if r is None else r)
@@ -64,14 +64,14 @@ def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     return _windows(line, c.shape[-1], row.shape[-1])[..., ::-1]
 
 
-@public
+@operation
 def circulant(c: ArrayLike) -> Array:
     """The first column is `c`, and each other is the one before it rolled down by one."""
     (c,) = _vectors("circulant", c)
     return toeplitz(c, xp.roll(c[..., ::-1], 1, -1))
 
 
-@public
+@operation
 def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
     """The matrix whose product with a vector `v` of `n` elements is `convolve(a, v, mode)`."""
     check_choice("convolution_matrix", "mode", mode, ("full", "same", "valid"))
@@ -85,7 +85,7 @@ def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
     return full[..., cut // 2 : full.shape[-2] - (cut + 1) // 2, :]
 
 
-@public
+@operation
 def leslie(f: ArrayLike, s: ArrayLike) -> Array:
     """The fecundities `f` in the first row, and the survival rates `s` below the diagonal."""
     f, s = _vectors("leslie", f, s)
@@ -96,7 +96,7 @@ def leslie(f: ArrayLike, s: ArrayLike) -> Array:
     return xp.concatenate([f[..., None, :], below], -2)
 
 
-@public
+@operation
 def companion(a: ArrayLike) -> Array:
     """The matrix whose eigenvalues are the roots of a polynomial, highest coefficient first."""
     (a,) = _vectors("companion", a, at_least="f")
@@ -105,7 +105,7 @@ def companion(a: ArrayLike) -> Array:
     return leslie(-a[..., 1:] / a[..., :1], xp.ones(a.shape[-1] - 2, a.dtype))
 
 
-@public
+@operation
 def fiedler(a: ArrayLike) -> Array:
     """The distances `abs(a[i] - a[j])`."""
     (a,) = _vectors("fiedler", a)
@@ -134,13 +134,13 @@ def _choose(n: Any, k: Any) -> Any:
     return np.rint(comb(n, k))
 
 
-@public
+@operation
 def hilbert(n: int) -> Array:
     """The matrix of `1 / (i + j + 1)`."""
     return _tabulated("hilbert", n, lambda i, j: 1 / (i + j + 1))
 
 
-@public
+@operation
 def invhilbert(n: int) -> Array:
     """The inverse of `hilbert(n)`, whose elements are integers."""
 
@@ -151,7 +151,7 @@ def invhilbert(n: int) -> Array:
     return _tabulated("invhilbert", n, element)
 
 
-@public
+@operation
 def pascal(n: int, kind: str | None = None) -> Array:
     """The binomial coefficients, as a "symmetric" matrix or a "lower" or "upper" triangle."""
     check_choice("pascal", "kind", kind, (None, "symmetric", "lower", "upper"))
@@ -160,7 +160,7 @@ def pascal(n: int, kind: str | None = None) -> Array:
     return _tabulated("pascal", n, _choose if kind == "lower" else lambda i, j: _choose(j, i))
 
 
-@public
+@operation
 def invpascal(n: int, kind: str | None = None) -> Array:
     """The inverse of `pascal(n, kind)`."""
     check_choice("invpascal", "kind", kind, (None, "symmetric", "lower", "upper"))
@@ -172,7 +172,7 @@ def invpascal(n: int, kind: str | None = None) -> Array:
     return _tabulated("invpascal", n, element)
 
 
-@public
+@operation
 def hadamard(n: int, dtype: DTypeLike = int) -> Array:
     """Sylvester's matrix of ones and minus ones with orthogonal rows, for a power of two `n`."""
     if _size("hadamard", n).bit_count() != 1:
@@ -182,7 +182,7 @@ def hadamard(n: int, dtype: DTypeLike = int) -> Array:
     )
 
 
-@public
+@operation
 def helmert(n: int, full: bool = False) -> Array:
     """Orthonormal contrasts of each element with those before it; if `full`, after the mean."""
 
@@ -193,7 +193,7 @@ def helmert(n: int, full: bool = False) -> Array:
     return _tabulated("helmert", n, element)[0 if full else 1 :]
 
 
-@public
+@operation
 def dft(n: int, scale: str | None = None, *, dtype: DTypeLike = None) -> Array:
     """The matrix of the discrete Fourier transform, perhaps over "sqrtn" or "n"."""
     check_choice("dft", "scale", scale, (None, "sqrtn", "n"))

@@ -6,8 +6,8 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_axes
+from plax._operation import operation
 from plax._promotion import cast, common_shape, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
@@ -49,7 +49,7 @@ def _quick_length(least: int) -> int:
     return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
 
 
-@public
+@operation
 def fftconvolve(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: int | Sequence[int] | None = None
 ) -> Array:
@@ -78,7 +78,7 @@ def _convolve(name: str, x: Array, y: Array, mode: str, method: str, precision: 
     return part_of_convolution(x, y, spans, precision)
 
 
-@public
+@operation
 def convolve(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
 ) -> Array:
@@ -91,7 +91,7 @@ def convolve(
     return _convolve("convolve", x, y, mode, method, precision)
 
 
-@public
+@operation
 def correlate(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
 ) -> Array:
@@ -118,7 +118,7 @@ def _planar(
     return part_of_convolution(x, y, spans, precision)
 
 
-@public
+@operation
 def convolve2d(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -132,7 +132,7 @@ def convolve2d(
     return _planar("convolve2d", x, y, mode, boundary, fillvalue, precision)
 
 
-@public
+@operation
 def correlate2d(
     in1: ArrayLike,
     in2: ArrayLike,

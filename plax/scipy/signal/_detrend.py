@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_axis, as_ints
+from plax._operation import operation
 from plax._promotion import cast, promote
 from plax.errors import ArgumentError
 from txpr.types import accumulator, real_dtype
@@ -14,7 +14,7 @@ from txpr.types import accumulator, real_dtype
 __all__ = ["detrend"]
 
 
-@public
+@operation
 def detrend(
     data: ArrayLike,
     axis: int = -1,

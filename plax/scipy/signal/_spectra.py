@@ -13,9 +13,9 @@ import numpy as np
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike, to_host
-from plax._boundary import public
 from plax._dtypes import is_wide, of_kind
 from plax._entry import as_axes, as_axis, as_int
+from plax._operation import operation
 from plax._promotion import cast, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
@@ -103,7 +103,7 @@ def _extended(x: Array, before: int, after: int, **options: Any) -> Array:
     return xp.pad(x, [*[(0, 0)] * (x.ndim - 1), (before, after)], **options)
 
 
-@public
+@operation
 def stft(
     x: ArrayLike,
     fs: ArrayLike = 1.0,
@@ -140,7 +140,7 @@ def stft(
     return plan.frequencies(fs), times, xp.moveaxis(spectra, -1, axis % signal.ndim)
 
 
-@public
+@operation
 def istft(
     Zxx: ArrayLike,  # noqa: N803
     fs: ArrayLike = 1.0,
@@ -186,7 +186,7 @@ def _check_covers(window: NDArray, step: int) -> None:
         )
 
 
-@public
+@operation
 def csd(
     x: ArrayLike,
     y: ArrayLike | None,
@@ -232,7 +232,7 @@ def _unbiased_median(products: Array) -> Array:
     return lax.complex(xp.median(products.real, -2), xp.median(products.imag, -2)) / bias
 
 
-@public
+@operation
 def welch(
     x: ArrayLike,
     fs: ArrayLike = 1.0,

@@ -8,5 +8,9 @@ from plax.scipy.special._gamma import *
 from plax.scipy.special._logarithms import *
 from plax.scipy.special._normal import *
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.scipy.special._integrals import *
+    from plax.scipy.special._recurrences import *
+    from plax.scipy.special._series import *
+else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -5,8 +5,8 @@ import math
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_int
+from plax._operation import operation
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 from txpr.primitives.special.gamma import LARGE, STIRLING
@@ -57,7 +57,7 @@ def _complex_loggamma(z: Array) -> Array:
     return xp.where(_is_pole(z.real) & (z.imag == 0), complex(math.nan, math.nan), result)
 
 
-@public
+@operation
 def loggamma(x: ArrayLike) -> Array:
     """The logarithm of `gamma` whose one cut is the negative axis. NaN for a negative real."""
 
@@ -69,7 +69,7 @@ def loggamma(x: ArrayLike) -> Array:
     return evaluate("loggamma", formula, (x,), INEXACT)
 
 
-@public
+@operation
 def gamma(x: ArrayLike) -> Array:
     """The gamma function, of a real or a complex argument."""
 
@@ -98,7 +98,7 @@ def polygamma(n: Array, x: Array) -> Array:
     return primitive("polygamma", n, x)
 
 
-@public
+@operation
 def multigammaln(a: ArrayLike, d: int) -> Array:
     """The logarithm of the gamma function of dimension `d`."""
     d = as_int(d, "multigammaln")
@@ -112,7 +112,7 @@ def multigammaln(a: ArrayLike, d: int) -> Array:
     return evaluate("multigammaln", formula, (a,))
 
 
-@public
+@operation
 def factorial(n: ArrayLike, exact: bool = False) -> Array:
     """`gamma(n + 1)`, or 0 for a negative `n`."""
     if exact:
@@ -167,7 +167,7 @@ def log_comb(n: Array, k: Array) -> Array:
     return primitive("log_poch", more + 1, less) - lax.lgamma(less + 1)
 
 
-@public
+@operation
 def comb(N: ArrayLike, k: ArrayLike, repetition: bool = False) -> Array:  # noqa: N803
     """The number of ways to choose `k` of `N` things, each once or with `repetition`."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._operation import operation
 from plax._promotion import promote
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 from plax.scipy.special._normal import ndtr
@@ -77,7 +77,7 @@ def _as_complex(x: Array) -> Array:
     return lax.complex(x, xp.zeros_like(x))
 
 
-@public
+@operation
 def wofz(z: ArrayLike) -> Array:
     """Faddeeva's function, `exp(-z**2) * erfc(-1j * z)`."""
 

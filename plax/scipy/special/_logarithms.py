@@ -6,7 +6,7 @@ from typing import Any
 from plax import lax, nn
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._operation import operation
 from plax.nn import logsumexp
 from plax.scipy._elementwise import elementwise
 
@@ -16,13 +16,13 @@ __all__ = [
 ]  # fmt: skip
 
 
-@public
+@operation
 def softmax(x: ArrayLike, axis: Any = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`, or over all of `x`."""
     return nn.softmax(x, axis)
 
 
-@public
+@operation
 def log_softmax(x: ArrayLike, axis: Any = None) -> Array:
     """`log(softmax(x))`, without underflow."""
     return nn.log_softmax(x, axis)

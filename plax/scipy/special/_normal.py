@@ -5,7 +5,7 @@ import math
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._operation import operation
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 
 __all__ = ["erf", "erfc", "erfcx", "erfinv", "log_ndtr", "ndtr", "ndtri"]
@@ -49,7 +49,7 @@ def ndtri(p: Array) -> Array:
     return primitive("ndtri", p)
 
 
-@public
+@operation
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     """`log(ndtr(x))`, to full precision in both tails, whatever `series_order` is.
 

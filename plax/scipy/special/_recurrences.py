@@ -5,8 +5,8 @@ import math
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_array, as_int
+from plax._operation import operation
 from plax._promotion import cast, common_shape
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import inexact_arrays
@@ -16,7 +16,7 @@ from txpr.types import INTEGER, accumulator
 __all__ = ["bessel_jn", "sph_harm_y"]
 
 
-@public
+@operation
 def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:
     """The Bessel functions of the first kind, of orders 0 to `v` along a new first axis.
 
@@ -45,7 +45,7 @@ def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:
     return cast(xp.where(has_converged, values[: v + 1], math.nan), given.dtype)
 
 
-@public
+@operation
 def sph_harm_y(
     n: ArrayLike,
     m: ArrayLike,

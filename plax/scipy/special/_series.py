@@ -5,8 +5,8 @@ from fractions import Fraction
 
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._entry import as_int
+from plax._operation import operation
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 
@@ -16,7 +16,7 @@ __all__ = ["bernoulli", "hyp1f1", "hyp2f1", "zeta"]
 _LAST_FINITE = 258
 
 
-@public
+@operation
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
     """The sum of `(q + k) ** -x` over k from 0, where `q` is 1 by default. NaN for `x` under 1."""
     return evaluate("zeta", lambda x, q: primitive("zeta", x, q), (x, 1 if q is None else q))
@@ -34,7 +34,7 @@ def hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
     return primitive("hyp2f1", a, b, c, x)
 
 
-@public
+@operation
 def bernoulli(n: int) -> Array:
     """The Bernoulli numbers up to the `n`th, of which the first after 1 is -1/2."""
     n = as_int(n, "bernoulli")

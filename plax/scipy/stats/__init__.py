@@ -12,5 +12,8 @@ from plax.scipy.stats._continuous import *
 from plax.scipy.stats._discrete import *
 from plax.scipy.stats._multivariate import *
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from plax.scipy.stats._kde import *
+    from plax.scipy.stats._samples import *
+else:
     __getattr__, __dir__ = on_demand(__name__)

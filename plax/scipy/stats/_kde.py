@@ -8,6 +8,7 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._entry import as_ints
+from plax._operation import operation
 from plax._promotion import promote
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import cholesky
@@ -116,24 +117,24 @@ class gaussian_kde:  # noqa: N801
             )
         return columns
 
-    @public
+    @operation
     def logpdf(self, x: ArrayLike) -> Array:
         """The logarithm of the density at each column of `x`."""
         return _log_mixture(self._columns("logpdf", x), self.dataset, self.weights, self.covariance)
 
-    @public
+    @operation
     def pdf(self, x: ArrayLike) -> Array:
         """The density at each column of `x`."""
         return lax.exp(self.logpdf(x))
 
-    @public
+    @operation
     def evaluate(self, points: ArrayLike) -> Array:
         """The density at each column of `points`."""
         return self.pdf(points)
 
     __call__ = evaluate
 
-    @public
+    @operation
     def integrate_gaussian(self, mean: ArrayLike, cov: ArrayLike) -> Array:
         """The integral of this density times a normal one."""
         name = "integrate_gaussian"
@@ -146,7 +147,7 @@ class gaussian_kde:  # noqa: N801
         logs = _log_mixture(centre, self.dataset, self.weights, self.covariance + spread)
         return lax.exp(logs[0])
 
-    @public
+    @operation
     def integrate_kde(self, other: Self) -> Array:
         """The integral of this density times another."""
         if other.d != self.d:
@@ -157,7 +158,7 @@ class gaussian_kde:  # noqa: N801
         logs = _log_mixture(other.dataset, self.dataset, self.weights, covariance)
         return xp.sum(lax.exp(logs) * other.weights)
 
-    @public
+    @operation
     def integrate_box_1d(self, low: ArrayLike, high: ArrayLike) -> Array:
         """The probability of an interval, in one dimension."""
         if self.d != 1:
@@ -166,7 +167,7 @@ class gaussian_kde:  # noqa: N801
         start, end = (ndtr((limit - self.dataset[0]) / width) for limit in (low, high))
         return xp.sum(self.weights * (end - start))
 
-    @public
+    @operation
     def resample(self, key: Array, shape: Any = ()) -> Array:
         """Random points, whose coordinates lie along a new first axis."""
         shape, dtype = as_ints(shape, "gaussian_kde.resample"), self.dataset.dtype

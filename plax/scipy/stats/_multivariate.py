@@ -8,7 +8,7 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
+from plax._operation import operation
 from plax._promotion import common_shape
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import cholesky, triangular_solve
@@ -25,7 +25,7 @@ def _with_exponential(key: str, logarithm: Callable[..., Array]) -> dict[str, An
         return lax.exp(logarithm(*args, **kwargs))
 
     function.__doc__ = f"`exp(log{key})`."
-    return {key: public(function), f"log{key}": public(logarithm)}
+    return {key: operation(function), f"log{key}": operation(logarithm)}
 
 
 def whitened(rows: Array, root: Array) -> Array:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._boundary import public
 from plax._dtypes import default
 from plax._entry import as_array, as_axis
+from plax._operation import operation
 from plax._promotion import promote
 from plax.errors import ArgumentError
 
@@ -44,7 +44,7 @@ def _runs(ordered: Array) -> tuple[Array, Array, Array]:
     return opens, first, last
 
 
-@public
+@operation
 def mode(
     a: ArrayLike, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False
 ) -> ModeResult:
@@ -64,7 +64,7 @@ def mode(
     return ModeResult(xp.expand_dims(value, kept), xp.expand_dims(count, kept))
 
 
-@public
+@operation
 def rankdata(
     a: ArrayLike, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
 ) -> Array:
@@ -88,7 +88,7 @@ def rankdata(
     return ranks if axis is None else xp.moveaxis(ranks, -1, axis)
 
 
-@public
+@operation
 def sem(
     a: ArrayLike,
     axis: int | None = 0,

@@ -8,5 +8,6 @@ from txpr.primitives.regions import (  # noqa: F401
     linear_solve,
     pullback,
     scan,
+    shard_map,
     while_loop,
 )

@@ -8,19 +8,23 @@ from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, cut, others, spread
+from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import Split, split
 from txpr.passes.transpose import pack, transpose, unpack
+from txpr.passes.vary import vary
 from txpr.primitive import (
     PRIMITIVES,
     Cotangents,
     Halves,
     Operands,
     Primitive,
+    Tracking,
     Types,
     Values,
+    Varied,
     primitive,
 )
 from txpr.source import Source
@@ -101,6 +105,10 @@ class Call(Primitive):
 
     def body(self, regions: tuple[Tape, ...], params: Params) -> Tape:
         return regions[0]
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        body, outputs = vary(op.regions[0], tuple(varying), how)
+        return Varied(op._replace(regions=(body, *op.regions[1:])), varying, outputs)
 
     def count_flops(self, op: Op) -> int:
         return total_flops(op.regions[0])

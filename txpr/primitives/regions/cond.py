@@ -8,7 +8,7 @@ import functools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from txpr.builder import bind_all, build, current
 from txpr.compose import broadcast, convert, total
@@ -16,19 +16,23 @@ from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, cut, either, others, spread
+from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import Split, split
 from txpr.passes.transpose import Form, pack, pack_as, transpose, unpack
+from txpr.passes.vary import varied, vary
 from txpr.primitive import (
     Cotangents,
     Halves,
     Operands,
     Primitive,
     Producers,
+    Tracking,
     Types,
     Values,
+    Varied,
     primitive,
 )
 from txpr.primitives.regions.call import check_takes
@@ -151,6 +155,17 @@ class Cond(Primitive):
         if not isinstance(index, Literal):
             return None
         return current().replay(taken(op.regions, int(index.scalar)), rest)
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        # Cast outside: a sum over devices cannot be in a branch that only some of them take.
+        inputs = tuple(axes | varying[0] for axes in varying[1:])
+        columns = zip(*(vary(branch, inputs, how)[1] for branch in op.regions), strict=True)
+        outputs = tuple(varying[0].union(*column) for column in columns)
+        branches = tuple(varied(branch, inputs, how, outputs) for branch in op.regions)
+        return Varied(op._replace(regions=branches), (varying[0], *inputs), outputs)
+
+    def sharing(self, op: Op, value: Value) -> Op:
+        return op._replace(operands=(op.operands[0], value, *op.operands[1:]))
 
     def count_flops(self, op: Op) -> int:
         return max(map(total_flops, op.regions))

@@ -1,14 +1,17 @@
 """A function with a derivative rule of its own."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from txpr.builder import bind_all, current
 from txpr.errors import ShapeError
 from txpr.lists import chosen, cut, spread
+from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import nonzero, push_forward
 from txpr.passes.prune import without_effects
-from txpr.primitive import Types, Values, primitive
+from txpr.passes.vary import varied, vary
+from txpr.primitive import Tracking, Types, Values, Varied, primitive
 from txpr.primitives.regions.call import Call, check_takes
 from txpr.tangents import ZERO, Tangent, instantiate
 from txpr.tape import Op, Rule, Tape
@@ -23,6 +26,8 @@ class CustomJvp(Call):
     and a tangent for each other inexact one, and gives all results and a tangent for each inexact
     one.
     """
+
+    shared_parameter = "captured"
 
     def infer_types(  # type: ignore[override]
         self, types: Types, regions: tuple[Tape, Rule], *, captured: int = 0
@@ -77,6 +82,14 @@ class CustomJvp(Call):
             rule.transformed(_batch_all_outputs, size, (*batched, *tangents_batched)),
         )
         return bind_all(self.name, operands, regions, **op.params), (True,) * len(op.results)
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        body, outputs = vary(op.regions[0], tuple(varying), how)
+        own = slice(op.params["captured"], None)
+        inputs = (*varying, *chosen(varying[own], [x.type.is_inexact for x in op.operands[own]]))
+        wanted = (*outputs, *chosen(outputs, [x.type.is_inexact for x in op.results]))
+        rule = op.regions[1].transformed(varied, inputs, how, wanted)
+        return Varied(op._replace(regions=(body, rule)), varying, outputs)
 
     def prune_op(self, op: Op, used: Flags) -> Op:
         # The rule, perhaps not traced yet, may need what the body does not.

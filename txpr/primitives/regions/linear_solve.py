@@ -1,6 +1,7 @@
 """Solving `A x = b` by a given method, with derivatives that come from the equation alone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from txpr.builder import bind_all
 from txpr.compose import all_batched
@@ -8,11 +9,22 @@ from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
 from txpr.lists import cut
+from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import nonzero, push_forward
 from txpr.passes.prune import without_effects
 from txpr.passes.reverse import backward
-from txpr.primitive import Cotangents, Operands, Primitive, Types, Values, primitive
+from txpr.passes.vary import SAME, varied, vary
+from txpr.primitive import (
+    Cotangents,
+    Operands,
+    Primitive,
+    Tracking,
+    Types,
+    Values,
+    Varied,
+    primitive,
+)
 from txpr.primitives.regions.call import check_takes
 from txpr.tangents import ZERO, Cotangent, Linear, Tangent, instantiate
 from txpr.tape import Op, Params, Tape
@@ -27,6 +39,8 @@ class LinearSolve(Primitive):
     The regions multiply by `A`, solve with `A` and, if there is a third, solve with its transpose.
     A solver may give more after the solution, which has no derivative.
     """
+
+    shared_parameter = "shared"
 
     def infer_types(self, types: Types, regions: tuple[Tape, ...], *, shared: int) -> Types:
         vector = tuple(types[shared:])
@@ -90,6 +104,20 @@ class LinearSolve(Primitive):
         regions = tuple(batch(r, size, flags, (True,) * len(r.outputs))[0] for r in op.regions)
         operands = [*shared, *all_batched(b, batched[count:], size)]
         return bind_all(self.name, operands, regions, shared=count), (True,) * len(op.results)
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        shared, vector = cut(varying, op.params["shared"])
+        while True:
+            outputs = [vary(region, (*shared, *vector), how)[1] for region in op.regions]
+            grown = tuple(SAME.union(*column) for column in zip(vector, *outputs, strict=False))
+            if grown == vector:
+                break
+            vector = grown
+        wanted = [(*vector, *own[len(vector) :]) for own in outputs]
+        regions = tuple(
+            varied(r, (*shared, *vector), how, w) for r, w in zip(op.regions, wanted, strict=True)
+        )
+        return Varied(op._replace(regions=regions), (*shared, *vector), wanted[1])
 
     def count_flops(self, op: Op) -> int:
         return total_flops(op.regions[1])

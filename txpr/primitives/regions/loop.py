@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 from txpr.builder import bind_all
 from txpr.compose import add_batch
 from txpr.lists import chosen, cut, either, spread
+from txpr.mesh import Varying
 from txpr.passes.jvp import are_nonzero, jvp
 from txpr.passes.prune import keep_inputs, prune, used_inputs
-from txpr.primitive import Values
+from txpr.passes.vary import varied, vary
+from txpr.primitive import Tracking, Values, Varied
 from txpr.tangents import ZERO, Tangent, instantiate
 from txpr.tape import Op, Tape
 from txpr.types import Flags
@@ -96,6 +98,19 @@ class Loop(NamedTuple):
         both = self.bind(body, *paired(primals, filled))
         carry, dcarry, ys, dys = cut(both, len(carry), len(dcarry), len(ys))
         return [*carry, *ys], spread(has_tangent, [*dcarry, *dys], ZERO)
+
+    def varied(self, varying: Sequence[Varying], how: Tracking, has_condition: bool) -> Varied:
+        """If devices may stop at different steps, everything varies as the condition does."""
+        inputs = tuple(varying)
+        while True:
+            shared, carry, xs = self.inputs(inputs)
+            after, ys = self.outputs(vary(self.body, inputs, how)[1])
+            carry = tuple(a | b for a, b in zip(carry, after, strict=True))
+            grown = tuple(x | carry[0] if has_condition else x for x in (*shared, *carry, *xs))
+            if grown == inputs:
+                body = varied(self.body, inputs, how, (*carry, *ys))
+                return Varied(self.op._replace(regions=(body,)), inputs, (*carry, *ys))
+            inputs = grown
 
     def pruned(self, used: Flags) -> Op:
         carried, ys = self.outputs(used)

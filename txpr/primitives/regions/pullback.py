@@ -1,6 +1,7 @@
 """A linear function that is known by its transpose: the derivative that `custom_vjp` gives."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from txpr.builder import bind_all, current
 from txpr.compose import all_batched
@@ -8,12 +9,23 @@ from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
 from txpr.lists import cut
+from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import push_forward
 from txpr.passes.linearity import check_linear
 from txpr.passes.prune import prune, without_effects
 from txpr.passes.reverse import backward
-from txpr.primitive import Cotangents, Operands, Primitive, Types, Values, primitive
+from txpr.passes.vary import SAME, vary
+from txpr.primitive import (
+    Cotangents,
+    Operands,
+    Primitive,
+    Tracking,
+    Types,
+    Values,
+    Varied,
+    primitive,
+)
 from txpr.primitives.elementwise import Elementwise
 from txpr.tangents import Cotangent, Linear, Tangent
 from txpr.tape import Op, Params, Tape, kept_on_tape
@@ -28,6 +40,8 @@ class FromTranspose(Primitive):
 
     Reverse mode runs the region as it is, so it need be linear only for forward mode.
     """
+
+    shared_parameter = "known"
 
     def infer_types(self, types: Types, regions: tuple[Tape], *, known: int) -> Types:
         (region,) = regions
@@ -76,6 +90,13 @@ class FromTranspose(Primitive):
         region = batch(region, size, (*batched[:count], *flags), (True,) * len(tangents))[0]
         operands = [*known, *all_batched(tangents, batched[count:], size)]
         return bind_all(self.name, operands, (region,), known=count), flags
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        """A tangent is cast if its cotangent comes out varying, so that this is summed."""
+        known, tangents = cut(varying, op.params["known"])
+        results = [SAME.union(*varying) if axes is None else axes for axes in expected]
+        region, needs = vary(op.regions[0], (*known, *results), how, tangents)
+        return Varied(op._replace(regions=(region,)), (*known, *needs), results)
 
     def count_flops(self, op: Op) -> int:
         return total_flops(op.regions[0])

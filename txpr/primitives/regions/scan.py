@@ -1,6 +1,7 @@
 """A loop of fixed length over the first axis of its operands."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, cut, others, spread
+from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.split import split
 from txpr.passes.transpose import pack, pack_as, transpose, unpack
@@ -18,8 +20,10 @@ from txpr.primitive import (
     Halves,
     Operands,
     Primitive,
+    Tracking,
     Types,
     Values,
+    Varied,
     primitive,
 )
 from txpr.primitives.regions.call import call_op, check_takes
@@ -32,6 +36,8 @@ from txpr.values import Literal, Value
 
 @primitive("scan")
 class Scan(Primitive):
+    shared_parameter = "shared"
+
     def infer_types(
         self,
         types: Types,
@@ -184,6 +190,9 @@ class Scan(Primitive):
 
     def prune_op(self, op: Op, used: Flags) -> Op:
         return Loop(op).pruned(used)
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        return Loop(op).varied(varying, how, has_condition=False)
 
     def count_flops(self, op: Op) -> int:
         length: int = op.params["length"]

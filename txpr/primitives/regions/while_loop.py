@@ -5,6 +5,7 @@ Carrying the condition leaves one region, so the rules are those of a `scan` wit
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from txpr.builder import Builder, build
 from txpr.compose import total
@@ -12,6 +13,7 @@ from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
 from txpr.lists import cut, others
+from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.prune import prune, silenced
 from txpr.passes.split import split
@@ -21,8 +23,10 @@ from txpr.primitive import (
     Halves,
     Operands,
     Primitive,
+    Tracking,
     Types,
     Values,
+    Varied,
     primitive,
 )
 from txpr.primitives.regions.call import check_takes
@@ -38,6 +42,8 @@ from txpr.values import Value
 @primitive("while")
 class While(Primitive):
     """With `max_steps` it has a reverse mode, and may stop with the condition still true."""
+
+    shared_parameter = "shared"
 
     def infer_types(
         self,
@@ -146,6 +152,9 @@ class While(Primitive):
 
     def prune_op(self, op: Op, used: Flags) -> Op:
         return Loop(op).pruned((True, *used[1:]))
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        return Loop(op).varied(varying, how, has_condition=True)
 
     def count_flops(self, op: Op) -> int:
         """For `max_steps`, or for one step."""

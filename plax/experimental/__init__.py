@@ -1,12 +1,13 @@
-"""What JAX has under this name and plax has at its top."""
+"""What JAX programs still import from this name."""
 
 from typing import Any
 
 from plax._absent import no_attribute
 from plax._settings import enable_x64
 from plax._transforms.callbacks import io_callback
+from plax.experimental import mesh_utils
 
-__all__ = ["enable_x64", "io_callback"]
+__all__ = ["enable_x64", "io_callback", "mesh_utils"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,202 @@
+"""`shard_map`, and the collectives inside it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.emit.elementwise import compare
+from lowering.emit.emitter import Emitter, Ssa, declared, large_constants, spelling, types_of
+from lowering.emit.syntax import commas, layout, names, tensor
+from txpr.errors import ShardingError
+from txpr.mesh import Dims, MeshAxes, describe_mesh, size_of
+from txpr.tape import Op
+from txpr.types import DTYPES, FLOAT, I32, ArrayType, NDArray, accumulator
+
+_COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
+
+
+@spelling("shard_map")
+def _shard_map(
+    emitter: Emitter,
+    op: Op,
+    *operands: Ssa,
+    manual: tuple[str, ...],
+    in_dims: Sequence[Dims],
+    out_dims: Sequence[Dims],
+    **params: Any,
+) -> list[Ssa]:
+    body, outside = op.regions[0], (emitter.manual, emitter.constants, emitter.token)
+    emitter.manual += manual
+    if not emitter.unit.is_partitioned:
+        results = emitter.tape(body, operands)
+        emitter.manual = outside[0]
+        return results
+
+    # The region sees nothing from outside, and effects in it keep an order of their own.
+    constants = {x: emitter.fresh(x.type) for x in large_constants(body)}
+    blocks = [emitter.fresh(type) for type in body.input_types]
+    arguments = [*operands, *map(emitter.constants.__getitem__, constants)]
+    results = [emitter.fresh(x.type) for x in op.results]
+    takes = _layouts(emitter, [*in_dims, *[()] * len(constants)], arguments)
+    with emitter.region(
+        f"{commas(results)}{' = ' * bool(results)}sdy.manual_computation({commas(arguments)}) "
+        f"in_shardings=[{takes}] out_shardings=[{_layouts(emitter, out_dims, results)}] "
+        f"manual_axes={_in_mesh_order(emitter, manual)} "
+        f"({declared([*blocks, *constants.values()])}) {{",
+        f"}} : ({types_of(arguments)}) -> ({types_of(results)})",
+    ):
+        emitter.constants, emitter.token = constants, emitter.first_token(body)
+        emitter.give(emitter.tape(body, blocks), "sdy.return")
+    emitter.manual, emitter.constants, emitter.token = outside
+    return results
+
+
+def _in_mesh_order(emitter: Emitter, axes: Sequence[str]) -> str:
+    return names(name for name, _ in emitter.unit.mesh if name in axes)
+
+
+def _layouts(emitter: Emitter, layouts: Sequence[Dims], values: Sequence[Ssa]) -> str:
+    is_open = len(emitter.manual) < len(emitter.unit.mesh)
+    return commas(
+        layout(dims, x.type.ndim, is_open) for dims, x in zip(layouts, values, strict=True)
+    )
+
+
+def _places(emitter: Emitter, op: Op) -> NDArray:
+    """The devices' positions: a row for each set that differs only along the axes of `op`."""
+    axes, mesh = op.params["axes"], emitter.unit.mesh
+    if not all(axis in mesh and axis[0] in emitter.manual for axis in axes):
+        raise ShardingError(f"{op.name}: is in no shard_map over {describe_mesh(axes)}.")
+    grid = np.arange(size_of(mesh)).reshape([size for _, size in mesh])
+    return np.moveaxis(grid, list(map(mesh.index, axes)), range(-len(axes), 0)).reshape(
+        -1, size_of(axes)
+    )
+
+
+def _groups(emitter: Emitter, op: Op) -> NDArray:
+    places, groups = _places(emitter, op), op.params["groups"]
+    return places if groups is None else places[:, groups].reshape(-1, len(groups[0]))
+
+
+def _table(name: str, rows: NDArray) -> str:
+    return f"{name} = dense<{rows.tolist()}> : tensor<{rows.shape[0]}x{rows.shape[1]}xi64>"
+
+
+def _exchange(
+    emitter: Emitter, name: str, x: Ssa, result: ArrayType, attributes: str, by: str = ""
+) -> Ssa:
+    """Without a channel of its own, XLA would take it to be between replicas, or abort."""
+    channel = f"#stablehlo.channel_handle<handle = {next(emitter.unit.numbers)}, type = 1>"
+    opening = f'"stablehlo.{name}"({x}) <{{channel_handle = {channel}, {attributes}}}>'
+    signature = f": ({x.spelled_type}) -> {tensor(result)}"
+    if not by:
+        return emitter.define(f"{opening} {signature}", result)
+    y, (a, b) = emitter.fresh(result), (emitter.fresh(result.with_shape(())) for _ in "ab")
+    with emitter.region(f"{y} = {opening} ({{ ^bb0({declared([a, b])}):", f"}}) {signature}"):
+        emitter.give([emitter.same(_COMBINERS[by], a, b)])
+    return y
+
+
+def _among(groups: NDArray) -> str:
+    return f"{_table('replica_groups', groups)}, use_global_device_ids"
+
+
+@spelling("all_reduce")
+def _all_reduce(emitter: Emitter, op: Op, x: Ssa, *, by: str, **params: Any) -> Ssa:
+    groups, dtype = _groups(emitter, op), x.type.dtype
+    if groups.shape[1] == 1 or x.type.size == 0:
+        return x
+
+    def reduced(x: Ssa, by: str) -> Ssa:
+        return _exchange(emitter, "all_reduce", x, x.type, _among(groups), by)
+
+    x = emitter.convert(x, I32 if x.type.kind == "b" else accumulator(dtype))
+    y = reduced(x, by)
+    if by != "sum" and x.type.kind == FLOAT:  # the libraries underneath may drop a NaN
+        total = reduced(emitter.same("abs", x), "sum")
+        y = emitter.op("select", [compare(emitter, "NE", total, total), total, y], y.type)
+    return emitter.convert(y, dtype)
+
+
+@spelling("all_gather")
+def _all_gather(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
+    groups, result = _groups(emitter, op), op.results[0].type
+    if result.size == 0:
+        return emitter.filled(result, 0)
+    x = emitter.op("reshape", [x], x.type.stacked(1))
+    return (
+        x
+        if groups.shape[1] == 1
+        else _exchange(emitter, op.name, x, result, f"all_gather_dim = 0, {_among(groups)}")
+    )
+
+
+@spelling("reduce_scatter")
+def _reduce_scatter(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
+    groups, result = _groups(emitter, op), op.results[0].type
+    if result.size == 0:
+        return emitter.filled(result, 0)
+    if groups.shape[1] > 1:
+        x = emitter.convert(x, accumulator(result.dtype))
+        part = result.with_dtype(x.type.dtype).stacked(1)
+        x = _exchange(emitter, op.name, x, part, f"scatter_dimension = 0, {_among(groups)}", "sum")
+    return emitter.op("reshape", [emitter.convert(x, result.dtype)], result)
+
+
+@spelling("all_to_all")
+def _all_to_all(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
+    groups = _groups(emitter, op)
+    if groups.shape[1] == 1 or x.type.size == 0:
+        return x
+    along = f"split_dimension = 0, concat_dimension = 0, split_count = {groups.shape[1]}"
+    return _exchange(emitter, op.name, x, x.type, f"{along}, {_table('replica_groups', groups)}")
+
+
+@spelling("ppermute")
+def _permute(emitter: Emitter, op: Op, x: Ssa, *, axes: MeshAxes, pairs: Any) -> Ssa:
+    places = _places(emitter, op)
+    if not pairs or x.type.size == 0:
+        return emitter.filled(x.type, 0)
+    if size_of(axes) == 1:
+        return x
+    routes = _table("source_target_pairs", places[:, pairs].reshape(-1, 2))
+    return _exchange(emitter, "collective_permute", x, x.type, routes)
+
+
+@spelling("pcast")
+def _cast(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
+    return x
+
+
+@spelling("all_lanes")
+def _all_lanes(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Any:
+    return op.primitive.compute()
+
+
+@spelling("axis_index")
+def _axis_index(emitter: Emitter, op: Op, *, axes: MeshAxes) -> Ssa:
+    places, scalar = _places(emitter, op), op.results[0].type
+    if places.shape[1] == 1:
+        return emitter.filled(scalar, 0)
+    own = scalar.with_dtype(DTYPES["u32"])
+
+    def index() -> Ssa:
+        position = emitter.convert(
+            emitter.define(f"stablehlo.partition_id : {tensor(own)}", own), I32
+        )
+        steps = emitter.same("divide", position, emitter.filled(scalar, places[0, 1]))
+        return emitter.same("remainder", steps, emitter.filled(scalar, places.shape[1]))
+
+    free = [name for name, _ in emitter.unit.mesh if name not in emitter.manual]
+    if not free:
+        return index()
+    # A device can be asked for its position only where all axes are manual.
+    result = emitter.fresh(scalar)
+    with emitter.region(
+        f"{result} = sdy.manual_computation() in_shardings=[] out_shardings=[{layout((), 0)}] "
+        f"manual_axes={names(free)} () {{",
+        f"}} : () -> {result.spelled_type}",
+    ):
+        emitter.give([index()], "sdy.return")
+    return result

@@ -1,0 +1,34 @@
+"""Finding out how a traced array will be laid out, for the few programs that ask."""
+
+from lowering.runtime.partition_spec import spec_of
+from lowering.runtime.sharding import NamedSharding, replicated
+from plax._array import Array
+from plax._meshes import get_mesh
+from plax._options import options
+from plax._program import program_for
+from txpr.lists import chosen
+from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
+
+
+def layout_of(x: Array) -> NamedSharding:
+    """The sharding of `x`, or what XLA makes it when it compiles all that leads to it."""
+    trace, mesh = x._trace, get_mesh()
+    if isinstance(x._device, NamedSharding):
+        return x._device
+    if trace is None or mesh.empty or options.axes:
+        return replicated(mesh)
+    origin = trace.origins.get(x._data, trace.bound.get(x._data))
+    if origin is not None:
+        trace.reads_layouts = True
+        whole = layout_of(origin)
+        # A slice, as in `scan` or `vmap`, has lost the first dimension.
+        return NamedSharding(whole.mesh, spec_of(whole._dims[origin.ndim - x.ndim :]))
+    tape = trace.finish([x._data])
+    if x._data in tape.inputs:
+        return replicated(mesh)
+    tape = prune(without_effects(prune(tape)))
+    inputs = chosen(tape.inputs, used_inputs(tape))
+    stand_ins = [Array(v.type, False, None, None, layout_of(trace.wrap(v))) for v in inputs]
+    place = program_for(keep_inputs(tape, used_inputs(tape)), stand_ins, mesh).executable.places[0]
+    assert isinstance(place, NamedSharding)
+    return place

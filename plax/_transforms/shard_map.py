@@ -1,0 +1,204 @@
+"""Writing the program of one device, with its communication spelled out."""
+
+import functools
+from collections.abc import Callable, Sequence
+from collections.abc import Set as AbstractSet
+from typing import Any
+
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.pytrees import registry
+from lowering.runtime.sharding import NamedSharding
+from plax._array import Array, common_site
+from plax._axes import Axis, in_scope
+from plax._boundary import public
+from plax._dispatch import apply_all
+from plax._inference import layout_of
+from plax._layouts import for_each_leaf
+from plax._options import options
+from plax._tracing import Trace, current_trace
+from plax._transforms.arguments import (
+    check_callable,
+    enter_leaves,
+    leaf_names,
+    name_of,
+    named_arguments,
+    wrapping,
+)
+from plax._transforms.traced import Traced, close
+from plax.errors import ShardingError
+from txpr.builder import Builder, bind
+from txpr.lists import chosen, merge, others
+from txpr.mesh import Dims, MeshAxes, Varying, block_type, check_names, describe_mesh, whole_type
+from txpr.passes.vary import vary
+from txpr.primitive import Tracking
+from txpr.primitives.regions.shard_map import varying_by
+from txpr.tape import Tape
+from txpr.types import ArrayType
+
+_INFER: Any = object()
+
+
+def _as_dims(spec: Any, subject: str, mesh: Mesh, manual: MeshAxes) -> Dims:
+    if isinstance(spec, NamedSharding) and spec.mesh._grid is mesh._grid:
+        spec = spec.spec
+    if not isinstance(spec, PartitionSpec) or None in spec._dims:
+        raise ShardingError(
+            f"{subject}: expected a PartitionSpec that constrains each dimension, got {spec!r:.80}."
+        )
+    check_names(subject, spec._dims, mesh._axes)
+    check_names(f"{subject}, which may name only axis_names", spec._dims, manual)
+    return tuple(names or () for names in spec._dims)
+
+
+def _mesh_and_axes(
+    mesh: Mesh | None, axis_names: AbstractSet[str], leaves: Sequence[Any]
+) -> tuple[Mesh, MeshAxes]:
+    found = mesh or options.mesh or common_site(x for x in leaves if type(x) is Array)
+    if not isinstance(found, Mesh) or found.empty:
+        raise ShardingError(
+            f"shard_map: needs a mesh, got {mesh!r:.60}.\nPass mesh=, or use plax.set_mesh."
+        )
+    taken = {axis.name for axis in options.axes if axis.is_of_mesh}
+    check_names("shard_map: axis_names", (tuple(axis_names),), found._axes)
+    manual = tuple(
+        x for x in found._axes if (x[0] in axis_names if axis_names else x[0] not in taken)
+    )
+    if not manual or not taken.isdisjoint(dict(manual)):
+        raise ShardingError(
+            f"shard_map: another around it has taken the axes {sorted(taken)} of "
+            f"{describe_mesh(found._axes)}.\n"
+            "Give each its own with axis_names=."
+        )
+    return found, manual
+
+
+def _body(
+    traced: Traced, inputs: tuple[Varying, ...], outs: Sequence[Dims], manual: MeshAxes, check: bool
+) -> Tape:
+    """The tape with its casts, whose outputs vary just as their specs say."""
+    tape, how = traced.tape, Tracking(frozenset(manual))
+    wanted = tuple(varying_by(dims, manual) for dims in outs)
+    spare = [own - axes for own, axes in zip(vary(tape, inputs, how)[1], wanted, strict=True)]
+    if check and any(spare):  # but a gathered or a cast value only counts as varying
+        names = leaf_names([("result", traced.outputs.assemble([0] * len(outs)))])
+        exact = vary(tape, inputs, how._replace(is_exact=True))[1]
+        for name, own, axes in zip(names, exact, wanted, strict=False):
+            if own - axes:
+                raise ShardingError(
+                    f"shard_map: out_specs says that {name} of {tape.name} is replicated along "
+                    f"{sorted(dict(own - axes))}, but it may differ there.\n"
+                    "Reduce it with psum or pmean, name that axis in its spec, or pass "
+                    "check_vma=False."
+                )
+    with Builder(tape.name, tape.inputs, tape.ops) as builder:
+        pairs = zip(tape.outputs, spare, strict=True)
+        tape = builder.finish(
+            [
+                bind("pcast", x, axes=tuple(sorted(axes)), to="same") if axes else x
+                for x, axes in pairs
+            ]
+        )
+    return vary(tape, inputs, how, wanted)[0]
+
+
+@public
+def shard_map(
+    f: Callable[..., Any] | None = None,
+    /,
+    *,
+    out_specs: Any,
+    in_specs: Any = _INFER,
+    mesh: Mesh | None = None,
+    axis_names: AbstractSet[str] = frozenset(),
+    check_vma: bool = True,
+) -> Callable[..., Any]:
+    """A function that runs `f` on each device, on its blocks of the arguments.
+
+    `in_specs` says how the arguments are cut, by default as they are already; None passes one on
+    as it is. `out_specs` says how the blocks that `f` returns are joined. Inside, collectives such
+    as `lax.psum` name the mesh's axes, or those in `axis_names`. Without `f`, gives a decorator.
+
+    >>> import plax, plax.numpy as np
+    >>> mesh = plax.make_mesh((2,), ("i",))
+    >>> @plax.shard_map(mesh=mesh, in_specs=plax.P("i"), out_specs=plax.P())
+    ... def total(block):
+    ...     return plax.lax.psum(block.sum(), "i")
+    >>> print(total(np.arange(4)))
+    6
+    """
+    if f is None:
+        return functools.partial(
+            shard_map,
+            out_specs=out_specs,
+            in_specs=in_specs,
+            mesh=mesh,
+            axis_names=axis_names,
+            check_vma=check_vma,
+        )
+    check_callable(f, "shard_map")
+
+    def mapped(*args: Any) -> Any:
+        leaves, structure = registry.flatten(args)
+        on, manual = _mesh_and_axes(mesh, axis_names, leaves)
+        given = tuple(in_specs) if isinstance(in_specs, list) else in_specs
+        specs = for_each_leaf(given, args, "shard_map: in_specs")
+        is_cut = [spec is not None for spec in specs]
+        names = chosen(leaf_names(named_arguments(f, args, {})), is_cut)
+        arrays = enter_leaves(
+            chosen(leaves, is_cut), "shard_map", lambda: names, "Give it None in in_specs.", leaves
+        )
+
+        ins = []
+        for x, spec, name in zip(arrays, chosen(specs, is_cut), names, strict=True):
+            if spec is _INFER:
+                with options.changed(mesh=on):
+                    spec = PartitionSpec(
+                        *([n for n in names if n in dict(manual)] for names in layout_of(x)._dims)
+                    )
+            ins.append(_as_dims(spec, f"shard_map: in_specs for {name}", on, manual))
+
+        axes = [Axis(name, size, True, bool(check_vma)) for name, size in manual]
+        with (
+            options.changed(mesh=on),
+            in_scope(axes),
+            Trace(name_of(f), "shard_map", stages=True) as trace,
+        ):
+            blocks = []
+            for x, dims, name in zip(arrays, ins, names, strict=True):
+                type = block_type(f"shard_map: in_specs for {name}", x._type, dims, manual)
+                blocks.append(trace.argument_like(x, name, type))
+                trace.cut_by[blocks[-1]._data] = varying_by(dims, manual)
+            traced = close(
+                trace, f(*structure.unflatten(merge(is_cut, blocks, others(leaves, is_cut))))
+            )
+
+        result = traced.outputs.assemble(list(traced.tape.output_types))
+        named = zip(
+            for_each_leaf(out_specs, result, "shard_map: out_specs"),
+            registry.flatten(result)[0],
+            leaf_names([("result", result)]),
+            strict=True,
+        )
+        outs = []
+        for spec, type, name in named:
+            if isinstance(type, ArrayType):
+                outs.append(_as_dims(spec, f"shard_map: out_specs for {name}", on, manual))
+                whole_type(f"shard_map: out_specs for {name}", type, outs[-1], manual)
+        ins = [*[()] * len(traced.captured), *ins]
+        body = _body(
+            traced, tuple(varying_by(dims, manual) for dims in ins), outs, manual, check_vma
+        )
+        if outer := current_trace():
+            outer.note_mesh()
+        params = {
+            **on._params,
+            "manual": tuple(dict(manual)),
+            "in_dims": tuple(ins),
+            "out_dims": tuple(outs),
+        }
+        return traced.outputs.rebuild(
+            apply_all("shard_map", [*traced.captured, *arrays], (body,), params)
+        )
+
+    return wrapping(f, public(mapped))

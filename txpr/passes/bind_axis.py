@@ -1,0 +1,64 @@
+"""Batch a tape over the axis that its collectives name, which leaves none of them.
+
+Each collective says what it gives from the operands of all places along the axis, and the index of
+its own. That index is passed down to it as one more value, which is batched like any other.
+"""
+
+from txpr.builder import Builder
+from txpr.compose import iota
+from txpr.passes.batch import batch
+from txpr.tape import Op, Tape, definitions, kept_on_tape
+from txpr.types import I32, ArrayType, Flags
+
+
+@kept_on_tape
+def batch_over(
+    tape: Tape, name: str, size: int, batched: Flags, wanted: Flags | None = None
+) -> tuple[Tape, Flags]:
+    """As `batch`, over the axis `name`."""
+    body, flags = batch(_with_index(tape, name), size, (True, *batched), wanted)
+    with Builder(body.name) as builder:
+        inputs = [builder.input(x.type, x.name) for x in body.inputs[1:]]
+        return builder.finish(builder.replay(body, [iota((size,), 0, I32), *inputs])), flags
+
+
+@kept_on_tape
+def axes_named(tape: Tape) -> frozenset[str]:
+    """The axes that collectives name anywhere in `tape`, its derivative rules included."""
+    ops = (op for _, body in definitions(tape) if body for op in body.ops)
+    return frozenset(
+        name for op in ops if op.primitive.is_collective for name, _ in op.params["axes"]
+    )
+
+
+def _names(op: Op, name: str) -> bool:
+    if op.name == "shard_map" and name in op.params["manual"]:  # which is another axis
+        return False
+    return (op.regions or op.primitive.is_collective) and name in axes_named(Tape("", (), [op], ()))
+
+
+@kept_on_tape
+def _with_index(tape: Tape, name: str) -> Tape:
+    """`tape`, with the index along the axis as its first input."""
+    with Builder(tape.name) as builder:
+        index = builder.input(ArrayType((), I32), name)
+        new = {x: builder.input(x.type, x.name) for x in tape.inputs}
+        for op in tape.ops:
+            operands, builder.source = [new.get(x, x) for x in op.operands], op.source
+            if not _names(op, name):
+                results = builder.repeat(op, operands)
+            elif op.regions:
+                regions = tuple(
+                    _with_index(r, name)
+                    if isinstance(r, Tape)
+                    else r.transformed(_with_index, name)
+                    for r in op.regions
+                )
+                op = op.primitive.sharing(
+                    op._replace(operands=tuple(operands), regions=regions), index
+                )
+                results = builder.repeat(op, op.operands)
+            else:
+                results = (op.primitive.unbound(name, index, *operands, **op.params),)
+            new.update(zip(op.results, results, strict=True))
+        return builder.finish([new.get(x, x) for x in tape.outputs])

@@ -1,0 +1,324 @@
+"""Operations between the places along named axes, of a mesh or of a `vmap`.
+
+The places along several axes are numbered in row-major order. `groups` lists those that work
+together, if not all do. What is gathered or scattered lies along the first dimension.
+"""
+
+import typing
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from txpr.builder import bind
+from txpr.compose import add_batch, convert, move_axis, reshape, select, total
+from txpr.errors import ShapeError, ShardingError
+from txpr.mesh import MeshAxes, Varying, describe_mesh, size_of
+from txpr.primitive import Simple, Tracking, Values, Varied, primitive
+from txpr.primitives.checks import check_kind
+from txpr.primitives.regions.lanes import row
+from txpr.tangents import Linear, Tangent, only_where, through
+from txpr.tape import Op
+from txpr.types import I32, NUMBER, ORDERED, ArrayType, Flags, NDArray, accumulator
+from txpr.values import Constant, Literal, Value
+
+Groups: TypeAlias = tuple[tuple[int, ...], ...] | None
+
+
+def _table(entries: Any) -> Value:
+    array = np.array(entries, I32)
+    return Constant(ArrayType(array.shape, I32), array)
+
+
+def group_size(name: str, axes: MeshAxes, groups: Groups) -> int:
+    count = size_of(axes)
+    if not axes or len(dict(axes)) < len(axes) or count < 0:
+        raise ShardingError(f"{name}: needs one or more different axes, got {describe_mesh(axes)}.")
+    if groups is None:
+        return count
+    if len(set(map(len, groups))) != 1 or sorted(sum(groups, ())) != list(range(count)):
+        raise ShardingError(
+            f"{name}: axis_index_groups must cut the indices from 0 to {count - 1} into groups of "
+            f"one size, got {[list(group) for group in groups]}."
+        )
+    return len(groups[0])
+
+
+class Collective(Simple):
+    """Linear, unless it says otherwise. It makes its operand vary over its axes."""
+
+    is_collective = True
+
+    def locally(self, everyone: Value, own: Value, **params: Any) -> Value:
+        """The result at the place `own` of a group, from the operands of all its places."""
+        raise NotImplementedError
+
+    def unbound(
+        self,
+        name: str,
+        index: Value,
+        x: Value,
+        *,
+        axes: MeshAxes,
+        groups: Groups = None,
+        **params: Any,
+    ) -> Value:
+        """The result without the axis `name`, along which this is the place `index`."""
+        everyone, own, stride = x, Literal(index.type, 0), 1
+        for axis in reversed(axes):
+            if axis[0] == name:
+                everyone, place = bind("all_lanes", everyone, index, size=axis[1]), index
+            else:
+                everyone, place = (
+                    bind("all_gather", everyone, axes=(axis,)),
+                    bind("axis_index", axes=(axis,)),
+                )
+            own, stride = own + place * stride, stride * axis[1]  # type: ignore[assignment]
+        everyone = reshape(everyone, (stride, *x.shape))
+        if groups is None:
+            return self.locally(everyone, own, **params)
+        seats = {i: (group, seat) for group in groups for seat, i in enumerate(group)}
+        members, seat = (row(_table([seats[i][k] for i in range(stride)]), own) for k in (0, 1))
+        picks = reshape(members, (*members.shape, 1))
+        windows = {
+            "window_dims": tuple(range(1, everyone.ndim)),
+            "collapsed": (0,),
+            "index_map": (0,),
+        }
+        return self.locally(
+            bind("gather", everyone, picks, sizes=(1, *x.shape), **windows), seat, **params
+        )
+
+    def compute(self, *arrays: NDArray, axes: MeshAxes, **params: Any) -> Any:
+        raise ShardingError(
+            f"{self.name}: has a value only inside a shard_map or a vmap over "
+            f"{describe_mesh(axes)}."
+        )
+
+    def jvp(self, out: Value, x: Value, dx: Value, **params: Any) -> Tangent:
+        return bind(self.name, dx, **params)
+
+    def batch(self, size: int, batched: Flags, x: Value, **params: Any) -> Value:
+        return bind(self.name, x, **params)
+
+    def leaves_same(self, op: Op, how: Tracking) -> bool:
+        """Whether the result is the same all along the axes."""
+        return False
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        own = how.axes.intersection(op.params["axes"])
+        needs = own.union(*varying)
+        return Varied(
+            op, [needs] * len(varying), [needs - own if self.leaves_same(op, how) else needs]
+        )
+
+    def count_flops(self, op: Op) -> int:
+        return 0
+
+
+@primitive("all_reduce")
+class AllReduce(Collective):
+    """Narrow floats are added in float32. Tied extrema share the derivative evenly."""
+
+    def infer(
+        self,
+        x: ArrayType,
+        *,
+        by: typing.Literal["sum", "max", "min"],
+        axes: MeshAxes,
+        groups: Groups = None,
+    ) -> ArrayType:
+        check_kind(self.name, x, NUMBER if by == "sum" else ORDERED)
+        group_size(self.name, axes, groups)
+        return x
+
+    def locally(self, everyone: Value, own: Value, *, by: str) -> Value:  # type: ignore[override]
+        return bind(f"reduce_{by}", everyone, axes=(0,))
+
+    def unbound(self, name: str, index: Value, x: Value, **params: Any) -> Value:
+        rest = tuple(axis for axis in params["axes"] if axis[0] != name)
+        if params["groups"] is not None or not rest:
+            return super().unbound(name, index, x, **params)
+        own = tuple(axis for axis in params["axes"] if axis[0] == name)
+        x = super().unbound(name, index, x, **{**params, "axes": own})
+        return bind(self.name, x, **{**params, "axes": rest})
+
+    def jvp(self, out: Value, x: Value, dx: Value, **params: Any) -> Tangent:
+        def add_up(value: Value) -> Value:
+            return bind(self.name, value, **{**params, "by": "sum"})
+
+        if params["by"] == "sum":
+            return add_up(dx)
+        wide, wins = accumulator(x.dtype), x.equals(out) | x.differs(x)
+        shared = through(add_up, only_where(wins, convert(dx, wide))) / add_up(convert(wins, wide))
+        return through(lambda d: convert(d, x.dtype), shared)
+
+    def transpose(
+        self, cotangent: Value, x: Linear, *, by: str, axes: MeshAxes, groups: Groups
+    ) -> list[Value]:
+        if by != "sum":
+            raise self.not_linear()
+        if groups is None:
+            return [bind("pcast", cotangent, axes=axes)]
+        return [bind(self.name, cotangent, by=by, axes=axes, groups=groups)]
+
+    def leaves_same(self, op: Op, how: Tracking) -> bool:
+        return op.params["groups"] is None
+
+    def count_flops(self, op: Op) -> int:
+        return op.results[0].type.size
+
+
+@primitive("pcast")
+class Cast(Collective):
+    """The identity, which makes a value count as varying, or as the same all along the axes."""
+
+    def infer(
+        self, x: ArrayType, *, axes: MeshAxes, to: typing.Literal["varying", "same"] = "varying"
+    ) -> ArrayType:
+        group_size(self.name, axes, None)
+        return x
+
+    def compute(self, x: NDArray, **params: Any) -> Any:  # type: ignore[override]
+        return x
+
+    def unbound(self, name: str, index: Value, x: Value, **params: Any) -> Value:
+        rest = tuple(axis for axis in params["axes"] if axis[0] != name)
+        return bind(self.name, x, **{**params, "axes": rest}) if rest else x
+
+    def transpose(self, cotangent: Value, x: Linear, *, axes: MeshAxes, to: str) -> list[Value]:
+        if to == "varying":
+            return [bind("all_reduce", cotangent, by="sum", axes=axes)]
+        # Any one of the equal values would do, so each gets its share.
+        return [bind(self.name, cotangent / size_of(axes), axes=axes)]
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        own = how.axes.intersection(op.params["axes"])
+        if op.params["to"] == "same":
+            return Varied(op, [varying[0] | own], [varying[0] - own])
+        return Varied(op, varying, varying if how.is_exact else [varying[0] | own])
+
+
+@primitive("all_gather")
+class AllGather(Collective):
+    """The result counts as varying, so that the transpose adds up what each place did with it."""
+
+    def infer(self, x: ArrayType, *, axes: MeshAxes, groups: Groups = None) -> ArrayType:
+        return x.stacked(group_size(self.name, axes, groups))
+
+    def locally(self, everyone: Value, own: Value) -> Value:  # type: ignore[override]
+        return everyone
+
+    def transpose(self, cotangent: Value, x: Linear, **params: Any) -> list[Value]:
+        return [bind("reduce_scatter", cotangent, **params)]
+
+    def batch(self, size: int, batched: Flags, x: Value, **params: Any) -> Value:
+        return move_axis(bind(self.name, x, **params), 1, 0)
+
+    def leaves_same(self, op: Op, how: Tracking) -> bool:
+        return how.is_exact and op.params["groups"] is None
+
+
+def _check_one_for_each(name: str, x: ArrayType, axes: MeshAxes, groups: Groups) -> None:
+    count = group_size(name, axes, groups)
+    if x.shape[:1] != (count,):
+        raise ShapeError(
+            f"{name}: the first dimension of {x} must have one part for each of {count} places."
+        )
+
+
+@primitive("reduce_scatter")
+class ReduceScatter(Collective):
+    def infer(self, x: ArrayType, *, axes: MeshAxes, groups: Groups = None) -> ArrayType:
+        check_kind(self.name, x, NUMBER)
+        _check_one_for_each(self.name, x, axes, groups)
+        return x.with_shape(x.shape[1:])
+
+    def locally(self, everyone: Value, own: Value) -> Value:  # type: ignore[override]
+        return row(total(everyone, [0]), own)
+
+    def transpose(self, cotangent: Value, x: Linear, **params: Any) -> list[Value]:
+        return [bind("all_gather", cotangent, **params)]
+
+    def batch(self, size: int, batched: Flags, x: Value, **params: Any) -> Value:
+        return bind(self.name, move_axis(x, 1, 0), **params)
+
+    def count_flops(self, op: Op) -> int:
+        return op.operands[0].type.size
+
+
+@primitive("all_to_all")
+class AllToAll(Collective):
+    """Part `j` of place `i` becomes part `i` of place `j`."""
+
+    def infer(self, x: ArrayType, *, axes: MeshAxes, groups: Groups = None) -> ArrayType:
+        _check_one_for_each(self.name, x, axes, groups)
+        return x
+
+    def locally(self, everyone: Value, own: Value) -> Value:  # type: ignore[override]
+        return row(move_axis(everyone, 1, 0), own)
+
+    def transpose(self, cotangent: Value, x: Linear, **params: Any) -> list[Value]:
+        return [bind(self.name, cotangent, **params)]
+
+    def batch(self, size: int, batched: Flags, x: Value, **params: Any) -> Value:
+        return move_axis(bind(self.name, move_axis(x, 1, 0), **params), 1, 0)
+
+
+@primitive("ppermute")
+class Permute(Collective):
+    """Send along each pair `(source, target)`. A place that is no target gets zeros."""
+
+    def infer(
+        self, x: ArrayType, *, axes: MeshAxes, pairs: tuple[tuple[int, int], ...]
+    ) -> ArrayType:
+        count = group_size(self.name, axes, None)
+        for side in zip(*pairs, strict=True):
+            if len(set(side)) < len(side) or not all(0 <= i < count for i in side):
+                raise ShardingError(
+                    f"ppermute: the sources, and the targets, must be different indices from 0 to "
+                    f"{count - 1}, got {list(pairs)}."
+                )
+        return x
+
+    def locally(self, everyone: Value, own: Value, *, pairs: Any) -> Value:  # type: ignore[override]
+        sources = {target: source for source, target in pairs}
+        source = row(_table([sources.get(i, -1) for i in range(everyone.shape[0])]), own)
+        received = row(everyone, source)
+        return select(
+            bind("broadcast_in_dim", source >= 0, shape=received.shape, dims=()), received, 0
+        )
+
+    def transpose(self, cotangent: Value, x: Linear, *, axes: MeshAxes, pairs: Any) -> list[Value]:
+        return [bind(self.name, cotangent, axes=axes, pairs=tuple(pair[::-1] for pair in pairs))]
+
+
+@primitive("axis_index")
+class AxisIndex(Collective):
+    def infer(self, *, axes: tuple[tuple[str, int]]) -> ArrayType:
+        return ArrayType((), I32)
+
+    def unbound(self, name: str, index: Value, **params: Any) -> Value:  # type: ignore[override]
+        return index
+
+
+@primitive("all_lanes")
+class AllLanes(Simple):
+    """The first operand at every `index`. It lives only until `batch_over` has batched that."""
+
+    def infer(self, x: ArrayType, index: ArrayType, *, size: int) -> ArrayType:
+        return x.stacked(size)
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        return [operands[0] if batched[0] else add_batch(operands[0], size)], (False,)
+
+    def compute(self, *args: Any, **params: Any) -> Any:
+        raise ShardingError(
+            "a collective cannot be in a branch or a loop that runs for one element of its vmap at "
+            "a time, as one with effects does.\nMove the collective or the effect out of it."
+        )
+
+    jvp = batch = compute
+
+    def count_flops(self, op: Op) -> int:
+        return 0
