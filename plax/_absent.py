@@ -20,9 +20,7 @@ _LACKING = {
         stages thread_guard threefry_partitionable transfer_guard
         transfer_guard_device_to_device transfer_guard_device_to_host
         transfer_guard_host_to_device version""",
-    "plax.debug": """
-        DebugEffect OrderedDebugEffect breakpoint inspect_array_sharding log
-        visualize_array_sharding visualize_sharding""",
+    "plax.debug": "DebugEffect OrderedDebugEffect breakpoint inspect_array_sharding log",
     "plax.experimental": "EArray compilation_cache cur_qdd primal_tangent_dtype",
     "plax.lax": """
         AccuracyMode DotAlgorithm DotAlgorithmPreset RaggedDotDimensionNumbers RandomAlgorithm

@@ -12,12 +12,13 @@ from plax._boundary import public
 from plax._entry import as_array
 from plax._options import options
 from plax._transforms.callbacks import debug_callback as callback
+from plax._visualize import visualize_array_sharding, visualize_sharding
 from plax.errors import ArgumentError
 from plax.lax import reduce_and
 from plax.tree_util import tree_flatten
 from txpr.primitives.checks import check_kind
 
-__all__ = ["callback", "check", "checks", "print"]
+__all__ = ["callback", "check", "checks", "print", "visualize_array_sharding", "visualize_sharding"]
 
 # Marks an array's field in text that is still to have its braces escaped.
 _OPEN, _CLOSE = "\0(", "\0)"
