@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from lowering.emit.locations import Locations, is_located
 from lowering.emit.syntax import commas, dense, ints, tensor
 from lowering.errors import PlatformError
 from txpr.builder import build
@@ -77,6 +78,7 @@ class Unit:
     mesh: MeshAxes = ()
     functions: list[str] = field(default_factory=list)
     callbacks: list[Callable[..., Any]] = field(default_factory=list)
+    locations: Locations = field(default_factory=Locations)
     # For the things that must differ throughout the module, such as channels.
     numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
@@ -92,6 +94,8 @@ class Emitter:
         self._numbers = itertools.count()
         self._indent = "    "
         self._fixed: dict[Hashable, Ssa] = {}
+        # What follows each operation: in a partitioned program, the line that it comes from.
+        self._location = ""
         # Arguments of the function, which stand for its large constants.
         self.constants = {constant: self.fresh(constant.type) for constant in constants}
         # What the next effect must wait for: empty, or one token.
@@ -112,7 +116,7 @@ class Emitter:
 
     def define(self, text: str, type: ArrayType) -> Ssa:
         result = self.fresh(type)
-        self.lines.append(f"{self._indent}{result.name} = {text}")
+        self.lines.append(f"{self._indent}{result.name} = {text}{self._location}")
         return result
 
     def define_all(self, text: str, types: Iterable[ArrayType]) -> list[Ssa]:
@@ -176,7 +180,8 @@ class Emitter:
         self._indent, self._fixed = self._indent + "  ", {}
         yield
         self._indent, self._fixed = outside
-        self.line(closing)
+        # A signature comes at the end of an operation.
+        self.line(closing + self._location if " -> " in closing else closing)
 
     def give(self, values: Sequence[Ssa], keyword: str = "stablehlo.return") -> None:
         self.line(f"{keyword} {commas(values)} : {types_of(values)}" if values else keyword)
@@ -188,16 +193,23 @@ class Emitter:
         def read(values: tuple[Value, ...]) -> list[Ssa]:
             return [self._load(x) if isinstance(x, Fixed) else names[x] for x in values]
 
+        locates, outside = self.unit.is_partitioned, self._location
         for op in tape.ops:
+            if locates:
+                self._location = self.unit.locations.of(op.source) if op.source else outside
+                start = len(self.lines)
             try:
                 results = SPELLINGS[op.primitive.name](self, op, *read(op.operands), **op.params)
             except Error as error:
                 error._place(op.source)
                 raise
+            if locates and len(self.lines) > start and not is_located(self.lines[-1]):
+                self.lines[-1] += self._location  # as after a loop's last brace
             if isinstance(results, Ssa):
                 names[op.results[0]] = results
             else:
                 names.update(zip(op.results, results, strict=True))
+        self._location = outside
         return read(tape.outputs)
 
     def expand(self, function: Callable[..., Iterable[Value]], *operands: Ssa) -> list[Ssa]:

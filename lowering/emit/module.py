@@ -9,6 +9,7 @@ from lowering.emit.emitter import Emitter, Unit, declared, large_constants
 from lowering.emit.syntax import commas, layout, string, tensor
 from lowering.placement import wanted_layouts
 from txpr.mesh import Dims, MeshAxes
+from txpr.source import Source
 from txpr.tape import Tape
 from txpr.types import ArrayType
 from txpr.values import Constant, Value
@@ -32,6 +33,8 @@ class Module(NamedTuple):
     # On a mesh: of the inputs and constants, and of the outputs that are not left to XLA.
     input_layouts: Sequence[Dims]
     output_layouts: Mapping[int, Dims]
+    # The lines that the operations of a partitioned program name, by number.
+    sources: tuple[Source, ...]
 
     @property
     def text(self) -> str:
@@ -96,6 +99,7 @@ def emit(
         tape.output_types,
         input_layouts,
         output_layouts,
+        unit.locations.sources,
     )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lowering.communication import Collectives, collectives_in
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import as_sharding
@@ -99,6 +100,24 @@ class Compiled:
     def as_text(self) -> str:
         """The HLO that XLA's optimiser made."""
         return self._program.executable.text()
+
+    @public
+    def collectives(self) -> Collectives:
+        """Each exchange between devices, those that the compiler has inserted too, as they run.
+
+        A record has a `kind`, the mesh `axes`, the `bytes` of its result on one device, how many
+        `times` it runs, and the `file` and `line` that cause it: the first of its `sources`.
+
+        >>> import plax, plax.numpy as np
+        >>> rows = plax.NamedSharding(plax.make_mesh((2,), ("i",)), plax.P("i"))
+        >>> x = plax.device_put(np.ones((8, 3)), rows)
+        >>> plax.jit(lambda x: x.sum(0)).lower(x).compile().collectives()
+        all_reduce over i: 12 bytes, at ...
+        """
+        site = self._program.site
+        if not isinstance(site, Mesh) or site.size == 1:
+            return Collectives()
+        return collectives_in(self.as_text(), site._axes, self._program.module.sources)
 
     def cost_analysis(self) -> dict[str, float]:
         """XLA's estimates, such as "flops" and "bytes accessed"."""

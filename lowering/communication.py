@@ -1,0 +1,114 @@
+"""The collectives in an executable, told in terms of the user's mesh and program."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lowering.emit.locations import sources_named
+from lowering.hlo import Instruction, computations, groups_of
+from txpr.mesh import MeshAxes, size_of
+from txpr.source import Source
+
+_KINDS = {
+    "all-gather": "all_gather",
+    "all-reduce": "all_reduce",
+    "all-to-all": "all_to_all",
+    "collective-broadcast": "broadcast",
+    "collective-permute": "ppermute",
+    "ragged-all-to-all": "all_to_all",
+    "reduce-scatter": "reduce_scatter",
+}
+
+
+class Collective(NamedTuple):
+    """One exchange between devices."""
+
+    kind: str
+    # Those along which the devices that take part together differ.
+    axes: tuple[str, ...]
+    # Of the result on one device, each time.
+    bytes: int
+    # In one run, with every branch taken. None in a loop whose length XLA does not know.
+    times: int | None
+    # Several if XLA has combined collectives.
+    sources: tuple[Source, ...]
+
+    @property
+    def file(self) -> str | None:
+        return self.sources[0].file if self.sources else None
+
+    @property
+    def line(self) -> int | None:
+        return self.sources[0].line if self.sources else None
+
+    def __repr__(self) -> str:
+        times = {1: "", None: ", in a loop"}.get(self.times, f", {self.times} times")
+        places = ", ".join(dict.fromkeys(source.place for source in self.sources))
+        return (
+            f"{self.kind} over {', '.join(self.axes) or 'no axis'}: {self.bytes:,} bytes{times}"
+            f"{places and f', at {places}'}"
+        )
+
+
+class Collectives(list[Collective]):
+    """A list that prints a line for each."""
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self)) or "[]"
+
+
+def collectives_in(hlo: str, mesh: MeshAxes, sources: Sequence[Source]) -> Collectives:
+    """In the order in which they run. `sources` are those of the module that was compiled."""
+    bodies = computations(hlo)
+
+    def walk(body: list[Instruction], times: int | None) -> Iterator[Collective]:
+        for x in body:
+            if kind := _KINDS.get(x.opcode.removesuffix("-start")):
+                yield Collective(kind, _axes(x, mesh), _bytes(x), times, _sources(x, body, sources))
+            elif not x.opcode.endswith(("-update", "-done")):
+                for callee in filter(bodies.__contains__, x.callees):
+                    runs = _runs(x, callee)
+                    yield from walk(bodies[callee], times and runs and times * runs)
+
+    return Collectives(walk([*bodies.values()][-1], 1))
+
+
+def _runs(caller: Instruction, callee: str) -> int | None:
+    if caller.opcode != "while":
+        return 1
+    steps = caller.find(r'"known_trip_count":\{"n":"(\d+)"')
+    return int(steps) + (caller.find(r"condition=%([\w.-]+)") == callee) if steps else None
+
+
+def _axes(collective: Instruction, mesh: MeshAxes) -> tuple[str, ...]:
+    shape = [size for _, size in mesh]
+    groups = groups_of(collective.attributes, size_of(mesh))
+    differ = np.any([np.ptp(np.unravel_index(group, shape), axis=1) for group in groups], axis=0)
+    return tuple(name for (name, _), differs in zip(mesh, differ, strict=True) if differs)
+
+
+def _bytes(collective: Instruction) -> int:
+    if collective.opcode.endswith("-start") and collective.opcode != "all-reduce-start":
+        count = len(collective.operands)  # which come first, and the results after them
+        return sum(collective.sizes[count : 2 * count])
+    return sum(collective.sizes)
+
+
+def _sources(
+    collective: Instruction, body: list[Instruction], sources: Sequence[Source]
+) -> tuple[Source, ...]:
+    """Its own, or if XLA has dropped them, those of the nearest operation that it deals with."""
+    neighbours = defaultdict(list)
+    by_name = {x.name: x for x in body}
+    for x in body:
+        for operand in x.operands:
+            neighbours[operand].append(x.name)
+            neighbours[x.name].append(operand)
+    queue = [collective.name]
+    for name in queue:
+        if found := sources_named(by_name[name].find(r'op_name="(.*?)"'), sources):
+            return found
+        queue += [x for x in neighbours.pop(name, ()) if x in neighbours]
+    return ()
