@@ -16,7 +16,7 @@ _LACKING = {
         explain_cache_misses export fwd_and_bwd host_count host_id host_ids image interpreters
         jax2tf_associative_scan_reductions legacy_prng_key lib live_arrays make_user_context
         memory monitoring no_execution no_tracing numpy_dtype_promotion print_environment_info
-        process_indices profiler remove_size_one_mesh_axis_from_type smap softmax_custom_jvp
+        profiler remove_size_one_mesh_axis_from_type smap softmax_custom_jvp
         stages thread_guard threefry_partitionable transfer_guard
         transfer_guard_device_to_device transfer_guard_device_to_host
         transfer_guard_host_to_device version""",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.runtime import client
+from lowering.runtime import client, distributed
 from lowering.runtime.client import Device, default_device
 from plax._array import Array, check_usable, from_host, to_buffer
 from plax._boundary import public
@@ -46,6 +46,24 @@ def local_devices(process_index: int | None = None, backend: str | None = None) 
 def local_device_count(backend: str | None = None) -> int:
     """The number of `local_devices`."""
     return len(local_devices(backend=backend))
+
+
+@public
+def process_index(backend: str | None = None) -> int:
+    """The number of this process in its group, from 0. It is the same on every platform."""
+    return distributed.process_index()
+
+
+@public
+def process_count(backend: str | None = None) -> int:
+    """The number of processes in the group: 1, unless `plax.distributed` has formed one."""
+    return distributed.process_count()
+
+
+@public
+def process_indices(backend: str | None = None) -> list[int]:
+    """The `process_index` of every process."""
+    return list(range(distributed.process_count()))
 
 
 @public

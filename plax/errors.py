@@ -6,7 +6,7 @@ fault.
 
 import numpy as np
 
-from lowering.errors import DeletedArrayError, PlatformError
+from lowering.errors import DeletedArrayError, PlatformError, ProcessError
 from lowering.runtime.versions import core
 from txpr.errors import (
     ArgumentError,
@@ -39,6 +39,7 @@ __all__ = [
     "NaNError",
     "NonConcreteBooleanIndexError",
     "PlatformError",
+    "ProcessError",
     "RecompilationWarning",
     "ShapeError",
     "ShardingError",

@@ -2,12 +2,22 @@
 
 import functools
 import importlib.util
+import math
 import os
 import threading
 import warnings
 from typing import Any
 
-from lowering.errors import PlatformError
+from lowering.errors import PlatformError, ProcessError
+from lowering.runtime.coordination import NEVER, Connection, Store
+from lowering.runtime.group import Group
+from lowering.runtime.membership import (
+    Membership,
+    check_free,
+    is_launched,
+    membership,
+    without_proxy,
+)
 from lowering.runtime.versions import xla
 
 # What a user may ask for, and the platforms that would do.
@@ -18,6 +28,7 @@ _CHOICES = {
     "rocm": ("rocm",),
     "tpu": ("tpu",),
 }
+_ACCELERATORS = ("tpu", "cuda", "rocm")
 _VARIABLES = ("PLAX_PLATFORM", "JAX_PLATFORMS")
 
 _lock = threading.RLock()
@@ -25,6 +36,9 @@ _devices: dict[str, tuple["Device", ...]] = {}
 _is_forked = False
 # What the program has asked for, which goes before what the environment says.
 settings: dict[str, Any] = {"platform": None, "cpu_devices": None}
+# The processes that this one has joined, and its link to them unless jax keeps that.
+joined: Group | None = None
+_connection: Connection | None = None
 
 
 class Device:
@@ -55,6 +69,7 @@ def devices(platform: str) -> tuple[Device, ...]:
         )
     failures = []
     with _lock:
+        group()
         for backend in _CHOICES[platform]:
             try:
                 if backend not in _devices:
@@ -115,9 +130,10 @@ def _cpu_device_count() -> int | None:
 
 
 def _start(backend: str) -> Any:
-    if backend == "cpu":
-        return xla.make_cpu_client(asynchronous=True, num_devices=_cpu_device_count())
-    if not _has_plugin(backend):
+    if backend == "cpu" and (joined is None or _connection is not None):
+        peers = {} if _connection is None else _connection.cpu_options()
+        return xla.make_cpu_client(asynchronous=True, num_devices=_cpu_device_count(), **peers)
+    if backend != "cpu" and not _has_plugin(backend):
         raise RuntimeError("no plugin for it is installed.")
     # A plugin imports jax to register itself, so jax may as well find and check it.
     import jax.extend.backend
@@ -144,12 +160,59 @@ def default_device() -> Device:
             return local_devices(_first_platform(os.environ[variable]))[0]
         except PlatformError as error:
             raise PlatformError(f"{variable}={os.environ[variable]}: {error.message}") from None
-    for backend in filter(_has_plugin, ("tpu", "cuda", "rocm")):
+    for backend in filter(_has_plugin, _ACCELERATORS):
         try:
             return local_devices(backend)[0]
         except PlatformError as error:
             warnings.warn(f"{error.message} Until then, plax looks for another.", stacklevel=2)
     return local_devices("cpu")[0]
+
+
+def group() -> Group | None:
+    """The group of this process. One that `plax launch` started joins when it first asks."""
+    with _lock:
+        if joined is None and not _devices and is_launched():
+            join(membership())
+        return joined
+
+
+def join(own: Membership) -> None:
+    """Join a group, and start XLA now, which none of its processes can do without the others."""
+    global joined, _connection
+    with _lock:
+        if joined is not None or _devices:
+            cause = "this process has joined a group" if joined else "XLA has started"
+            raise ProcessError(
+                f"distributed.initialize: {cause} already.\n"
+                "Call it once, before anything is computed or any device or process is asked for."
+            )
+        _cpu_device_count()  # a wrong one is better found before the others count on us
+        wanted = [settings["platform"], *(os.environ.get(x, "").strip() for x in _VARIABLES)]
+        is_on_cpu = _first_platform(next(filter(None, wanted), "")) == "cpu"
+        if is_on_cpu or not any(map(_has_plugin, _ACCELERATORS)):
+            _connection = Connection(own)
+        joined = Group(own, _connection or _joined_by_jax(own))
+        devices("cpu")
+
+
+def _joined_by_jax(own: Membership) -> Store:
+    """jax starts the accelerators, so it has to know of the other processes."""
+    import jax._src.distributed
+
+    if own.index == 0:
+        check_free(own.bind_address)
+    with without_proxy(own.address):
+        jax.distributed.initialize(
+            own.address,
+            own.count,
+            own.index,
+            own.local_device_ids,
+            cluster_detection_method="deactivate",
+            initialization_timeout=math.ceil(own.join_seconds),
+            heartbeat_timeout_seconds=NEVER,
+            coordinator_bind_address=own.bind_address,
+        )
+    return Store(jax._src.distributed.global_state.client)
 
 
 def check_not_forked() -> None:

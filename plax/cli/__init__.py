@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from plax import __version__
 from plax._boundary import hide_our_frames
-from plax.cli import show
+from plax.cli import launch, show
 from plax.cli.target import UsageError
 from plax.errors import Error
 
@@ -18,17 +18,22 @@ _FINE, _WRONG_PROGRAM, _WRONG_CALL = 0, 1, 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="plax", description="See what plax makes of a program.")
+    parser = argparse.ArgumentParser(prog="plax", description="Inspect a program, or launch it.")
     parser.add_argument("--version", action="version", version=f"plax {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     show.declare(commands)
+    launch.declare(commands)
     arguments, rest = parser.parse_known_args(argv)
     if unknown := [word for word in rest if word.startswith("-")]:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    arguments.types += rest  # argparse leaves those that follow an option
+    if rest:  # argparse leaves the types that follow an option
+        arguments.types += rest
 
     try:
-        sys.stdout.write(arguments.run(arguments))
+        outcome: str | int = arguments.run(arguments)
+        if isinstance(outcome, int):  # a status, from a command that prints as it goes
+            return outcome
+        sys.stdout.write(outcome)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has seen enough. Python must not try to flush again at exit.

@@ -1,0 +1,113 @@
+"""The connection to XLA's coordination service, and the key-value store that it offers.
+
+XLA's answer to any failure of the group is to abort. So its timeouts are set never to expire, and
+we keep the time ourselves.
+"""
+
+import ctypes
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from lowering.errors import ProcessError
+from lowering.runtime.membership import Membership, check_free, own_host_towards, without_proxy
+from lowering.runtime.versions import core
+
+NEVER = 10**7  # seconds
+
+
+def attempts(seconds: float = math.inf) -> Iterator[None]:
+    """Turns of a polling loop, further and further apart, until the time is up."""
+    deadline, pause = time.monotonic() + seconds, 0.0005
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.05)
+
+
+class Store:
+    """Texts that every process can read, through a `link` that somebody else closes."""
+
+    def __init__(self, link: Any) -> None:
+        self._link = link
+
+    def write(self, key: str, text: str, overwrite: bool = True) -> None:
+        self._link.key_value_set(f"plax/{key}", text, overwrite)
+
+    def read(self, folder: str) -> dict[str, str]:
+        entries = self._link.key_value_dir_get(f"plax/{folder}/")
+        return {key.removeprefix(f"plax/{folder}/"): text for key, text in entries}
+
+    def delete(self, key: str) -> None:
+        self._link.key_value_delete(f"plax/{key}")
+
+    def close(self) -> None:
+        """Disconnect, together with all the others."""
+
+
+class Connection(Store):
+    """A link of our own, made when all processes have come. Process 0 runs the service."""
+
+    def __init__(self, own: Membership) -> None:
+        self._own, self._service = own, None
+        if own.index == 0:
+            check_free(own.bind_address)
+            self._service = core.get_distributed_runtime_service(
+                own.bind_address, own.count, heartbeat_timeout=NEVER
+            )
+            # Only `close` may stop it: Python's own clearing up would make XLA abort.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._service))
+        deadline = time.monotonic() + own.join_seconds
+        hosts = (own_host_towards(own.address) for _ in attempts(own.join_seconds))
+        self._host = next(filter(None, hosts), None)
+        if self._host is None:
+            raise self._timed_out(f"process 0 did not answer at {own.address}")
+        with without_proxy(own.address):
+            self._link = core.get_distributed_runtime_client(
+                own.address,
+                own.index,
+                init_timeout=NEVER,
+                heartbeat_timeout=NEVER,
+                shutdown_on_destruction=False,
+            )
+        connecting = threading.Thread(target=self._link.connect, daemon=True)
+        connecting.start()
+        connecting.join(max(deadline - time.monotonic(), 1))
+        if connecting.is_alive():
+            raise self._timed_out(f"not all of the {own.count} processes came to {own.address}")
+
+    def _timed_out(self, what: str) -> ProcessError:
+        return ProcessError(
+            f"distributed.initialize: {what} within {self._own.join_seconds:g} s.\n"
+            "Start each with that address, the same num_processes and a process_id of its own, "
+            "or raise initialization_timeout."
+        )
+
+    def cpu_options(self) -> dict[str, Any]:
+        """What makes a CPU client one of the group's."""
+        return {
+            "distributed_client": self._link,
+            "node_id": self._own.index,
+            "num_nodes": self._own.count,
+            "collectives": core.make_gloo_tcp_collectives(self._link, hostname=self._host),
+        }
+
+    def close(self) -> None:
+        self._link.shutdown()
+        if self._service is not None:
+            self._service.shutdown()
+
+
+def delay_aborts() -> None:
+    """XLA aborts the moment that the service goes. Leave our own threads time to say why, and exit.
+
+    As a handler, C's `sleep` holds up the aborting thread alone, for the signal's number of
+    seconds: six. Any other abort then takes its course.
+    """
+    if os.name == "posix":
+        libc = ctypes.CDLL(None)
+        libc.signal(int(signal.SIGABRT), libc.sleep)

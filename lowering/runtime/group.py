@@ -1,0 +1,203 @@
+"""A group of processes, which meet in a key-value store and keep watch over each other.
+
+Each writes a heartbeat to the store, and its last word: that it has finished, or what has failed.
+"""
+
+import atexit
+import contextlib
+import itertools
+import json
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, NoReturn
+
+from lowering.errors import ProcessError
+from lowering.runtime.coordination import Store, attempts, delay_aborts
+from lowering.runtime.membership import Membership
+from lowering.runtime.versions import core
+
+# The status of a process that ends because of another: EX_TEMPFAIL.
+ENDED_BY_PEER = 75
+_BEAT_SECONDS = 0.25
+# After a failure, how long process 0 keeps the store for the others to read of it, and to exit.
+_LINGER_SECONDS = 1.5
+
+
+class _Failure(NamedTuple):
+    culprit: int
+    what: str
+
+
+class Group:
+    def __init__(self, own: Membership, store: Store) -> None:
+        self.own = own
+        self.has_left = False
+        self._store = store
+        self._pid = os.getpid()
+        self._others = [i for i in range(own.count) if i != own.index]
+        self._rounds = itertools.count()
+        self._sharing, self._ending = threading.Lock(), threading.Lock()
+        # How often this process has begun something that needs each of the others.
+        self._meetings = [0] * own.count
+        self._news: dict[str, str] = {}
+        self._is_quiet, self._is_doomed = threading.Event(), threading.Event()
+        delay_aborts()
+        # Two, as a call to a coordinator that has frozen never returns.
+        self._threads = [threading.Thread(target=f, daemon=True) for f in (self._beat, self._watch)]
+        for thread in (*self._threads, threading.Thread(target=self._cut_short, daemon=True)):
+            thread.start()
+        atexit.register(self._at_exit)
+        self._check_count()
+
+    def _check_count(self) -> None:
+        with self._or_end():
+            if self.own.index == 0:
+                self._store.write("count/0", str(self.own.count))
+            count = next(filter(None, (self._store.read("count") for _ in attempts())))["0"]
+        if int(count) != self.own.count:
+            raise ProcessError(
+                f"distributed.initialize: num_processes is {self.own.count} here, but {count} in "
+                "process 0.\nGive the same to all."
+            )
+
+    def meet(self, processes: Iterable[int]) -> None:
+        """Note the start of something that cannot finish without these processes."""
+        if self.has_left:
+            raise ProcessError(
+                "this needs the other processes, but distributed.shutdown has been called."
+            )
+        for i in processes:
+            self._meetings[i] += 1
+
+    def share(self, name: str, text: str) -> list[str]:
+        """The `text` of every process."""
+        with self._sharing, self._or_end():
+            self.meet(self._others)
+            turn = next(self._rounds)
+            self._store.write(f"share/{turn}/{self.own.index}", json.dumps([name, text]))
+            for _ in attempts():
+                if not self._absent(found := self._store.read(f"share/{turn}")):
+                    break
+            # All have come to this round, so none still reads the one before.
+            self._store.delete(f"share/{turn - 1}/{self.own.index}")
+        names, texts = zip(*(json.loads(found[str(i)]) for i in range(self.own.count)), strict=True)
+        if len(set(names)) > 1:
+            places = ", ".join(f"process {i} at {x!r}" for i, x in enumerate(names))
+            raise ProcessError(
+                f"the processes wait for each other at different points: {places}.\n"
+                "All must make the same calls in the same order."
+            )
+        return list(texts)
+
+    def _absent(self, entries: dict[str, str]) -> list[int]:
+        return [i for i in range(self.own.count) if str(i) not in entries]
+
+    def leave(self) -> None:
+        """Wait until all have finished, as programs still under way may need this process."""
+        if self.has_left:
+            return None
+        self.has_left, own = True, self.own
+        with self._or_end():
+            self._store.write(f"news/done/{own.index}", json.dumps(self._meetings))
+            for _ in attempts(own.leave_seconds or math.inf):
+                if self._is_quiet.is_set():
+                    return self._linger()
+                if not (late := self._absent(self._store.read("news/done"))):
+                    break
+            else:
+                what = f"had not finished {own.leave_seconds:g} s after process {own.index}"
+                self._end(_Failure(late[0], what))
+        self._stop_watching()
+        return self._store.close()
+
+    def _at_exit(self) -> None:
+        if os.getpid() != self._pid or self.has_left:
+            return
+        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        if error is None:
+            self.leave()
+        else:
+            first_line = str(error).partition("\n")[0].rstrip(".")[:200]
+            what = f"failed with {type(error).__name__}: {first_line}".removesuffix(": ")
+            self.has_left = True
+            self._tell(_Failure(self.own.index, what))
+            self._stop_watching()
+
+    def _beat(self) -> None:
+        with self._or_end():
+            for beat in itertools.count():
+                self._store.write(f"news/beat/{self.own.index}", str(beat))
+                self._news = self._store.read("news")
+                if self._is_quiet.wait(_BEAT_SECONDS):
+                    break
+
+    def _watch(self) -> None:
+        # Time is counted in turns of this loop, so that a pause of our own is blamed on nobody.
+        silence, before = [0.0] * self.own.count, self._news
+        while not self._is_quiet.wait(_BEAT_SECONDS):
+            news = self._news
+            for i in self._others:
+                is_silent = news.get(f"beat/{i}") == before.get(f"beat/{i}")
+                silence[i] = silence[i] + _BEAT_SECONDS if is_silent else 0.0
+            before = news
+            if (failure := self._failure(news, silence)) is not None:
+                if not (self.has_left and failure.culprit == self.own.index):
+                    self._end(failure)
+                self._is_quiet.set()  # and `leave` returns, to the status that the script chose
+
+    def _failure(self, news: dict[str, str], silence: list[float]) -> _Failure | None:
+        if "failure" in news:
+            return _Failure(*json.loads(news["failure"]))
+        for i in self._others:
+            done = news.get(f"done/{i}")
+            if done and json.loads(done)[self.own.index] < self._meetings[i]:
+                return _Failure(i, f"finished while process {self.own.index} still needed it")
+            if silence[i] >= self.own.silence_seconds:
+                return _Failure(i, f"has given no sign of life for {self.own.silence_seconds:g} s")
+        return None
+
+    def _stop_watching(self) -> None:
+        self._is_quiet.set()
+        for thread in self._threads:
+            thread.join(1)
+        if self._is_doomed.is_set():  # too late to exit as if all were well
+            threading.Event().wait()
+
+    @contextlib.contextmanager
+    def _or_end(self) -> Iterator[None]:
+        try:
+            yield
+        except core.JaxRuntimeError:
+            self._end(_Failure(0, f"is gone, and with it the coordinator at {self.own.address}"))
+
+    def _tell(self, failure: _Failure) -> None:
+        """Leave word for the others, unless there is some already."""
+        with contextlib.suppress(core.JaxRuntimeError):
+            self._store.write("news/failure", json.dumps(failure), overwrite=False)
+        self._linger()
+
+    def _linger(self) -> None:
+        if self.own.index == 0 and self._others:
+            time.sleep(_LINGER_SECONDS)
+
+    def _end(self, failure: _Failure) -> NoReturn:
+        """An exception would not reach a thread that waits inside XLA."""
+        self._ending.acquire()
+        self._is_doomed.set()
+        try:
+            text = f"plax: process {self.own.index} ends, as process {failure.culprit} "
+            os.write(2, f"{text}{failure.what}.\n".encode())
+            sys.stdout.flush()
+            self._tell(failure)
+        finally:
+            os._exit(ENDED_BY_PEER)
+
+    def _cut_short(self) -> None:
+        """Last words may block: on a full pipe, or on a coordinator that has frozen."""
+        self._is_doomed.wait()
+        time.sleep(_LINGER_SECONDS + 0.5)
+        os._exit(ENDED_BY_PEER)

@@ -1,0 +1,137 @@
+"""What a process needs to know to join a group, and finding the way to the coordinator."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lowering.errors import ProcessError
+from txpr.errors import ArgumentError
+
+# What `plax launch` tells its processes: three arguments of `initialize`, and its own process id.
+VARIABLES = {
+    "coordinator_address": "PLAX_COORDINATOR_ADDRESS",
+    "num_processes": "PLAX_NUM_PROCESSES",
+    "process_id": "PLAX_PROCESS_ID",
+}
+LAUNCHER = "PLAX_LAUNCHER"
+
+JOIN_SECONDS, SILENCE_SECONDS = 300, 100
+_NAME = "distributed.initialize"
+
+
+@dataclass(frozen=True)
+class Membership:
+    address: str
+    count: int
+    index: int
+    bind_address: str
+    join_seconds: float
+    silence_seconds: float
+    leave_seconds: float | None
+    local_device_ids: tuple[int, ...] | None
+
+
+def is_launched() -> bool:
+    """Whether `plax launch` started this very process, and not one of its ancestors."""
+    return os.environ.get(LAUNCHER) == str(os.getppid())
+
+
+def membership(
+    address: str | None = None,
+    count: int | None = None,
+    index: int | None = None,
+    bind_address: str | None = None,
+    join_seconds: float = JOIN_SECONDS,
+    silence_seconds: float = SILENCE_SECONDS,
+    leave_seconds: float | None = None,
+    local_device_ids: tuple[int, ...] | None = None,
+) -> Membership:
+    """The first three come from the environment if they are None."""
+    address = _given("coordinator_address", address)
+    count, index = _whole("num_processes", count), _whole("process_id", index)
+    if not 0 <= index < count:
+        raise ArgumentError(
+            f"{_NAME}: process_id must be at least 0 and less than num_processes, "
+            f"got {index} and {count}."
+        )
+    bind_address = address if bind_address is None else bind_address
+    for text in (address, bind_address):
+        host_and_port(text)
+    times = join_seconds, silence_seconds, leave_seconds
+    return Membership(address, count, index, bind_address, *times, local_device_ids)
+
+
+def _given(name: str, value: Any) -> Any:
+    if value is None and not (value := os.environ.get(VARIABLES[name])):
+        raise ArgumentError(
+            f"{_NAME}: {name} is not given, and plax does not look for a cluster.\n"
+            f"Pass it, set {VARIABLES[name]}, or start the script with `plax launch`."
+        )
+    return value
+
+
+def _whole(name: str, value: int | None) -> int:
+    given = _given(name, value)
+    try:
+        return int(given)
+    except ValueError:
+        raise ArgumentError(f"{_NAME}: {VARIABLES[name]} is {given!r}, not an integer.") from None
+
+
+def host_and_port(address: Any) -> tuple[str, int]:
+    host, _, port = address.rpartition(":") if isinstance(address, str) else ("", "", "")
+    is_bracketed = host.startswith("[") and host.endswith("]")
+    if not (host and (is_bracketed or ":" not in host) and port.isdecimal()):
+        port = "0"
+    if not 0 < int(port) < 2**16:
+        raise ArgumentError(
+            f"{_NAME}: {address!r:.60} is not a host and a port.\n"
+            'Write them as in "127.0.0.1:1234" or "[::1]:1234".'
+        )
+    return host.strip("[]"), int(port)
+
+
+def _resolved(address: str) -> list[tuple[socket.AddressFamily, Any]]:
+    try:
+        found = socket.getaddrinfo(*host_and_port(address), type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise ProcessError(f"{_NAME}: cannot find the host of {address}: {error}.") from None
+    return sorted((family, place) for family, *_, place in found)  # IPv4 first
+
+
+def check_free(address: str) -> None:
+    """gRPC shares a port with another coordinator, and crashes on one that it cannot have."""
+    family, place = _resolved(address)[0]
+    try:
+        socket.create_server(place, family=family).close()
+    except OSError as error:
+        raise ProcessError(
+            f"{_NAME}: process 0 cannot listen on {address}: {os.strerror(error.errno or 0)}.\n"
+            "Choose a free port, and an address of the machine that runs process 0."
+        ) from None
+
+
+def own_host_towards(address: str) -> str | None:
+    """The address from which this machine reaches `address`, or None if nothing listens there."""
+    for family, place in _resolved(address):
+        with contextlib.suppress(OSError), socket.socket(family) as probe:
+            probe.settimeout(2)
+            probe.connect(place)
+            if probe.getsockname() != probe.getpeername():  # TCP lets a socket answer itself
+                return str(probe.getsockname()[0])
+    return None
+
+
+@contextlib.contextmanager
+def without_proxy(address: str) -> Iterator[None]:
+    """A gRPC channel made in this block goes straight to `address`, as the collectives will."""
+    before = os.environ.get("no_grpc_proxy")  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = host_and_port(address)[0]  # noqa: SIM112
+    try:
+        yield
+    finally:
+        del os.environ["no_grpc_proxy"]  # noqa: SIM112
+        os.environ.update({} if before is None else {"no_grpc_proxy": before})
