@@ -85,6 +85,7 @@ if TYPE_CHECKING:
         test_util,
         typing,
     )
+    from plax._checkpoints import load, save
 
 __version__ = "0.1.0"
 
@@ -101,18 +102,20 @@ __all__ = [
     "disable_jit", "distributed", "dlpack", "dtypes", "effects_barrier", "enable_x64",
     "ensure_compile_time_eval", "errors", "eval_shape", "experimental", "extend", "ffi",
     "flatten_util", "float0", "from_numpy", "grad", "hessian", "io_callback", "jacfwd", "jacobian",
-    "jacrev", "jit", "jvp", "lax", "linear_transpose", "linearize", "local_device_count",
+    "jacrev", "jit", "jvp", "lax", "linear_transpose", "linearize", "load", "local_device_count",
     "local_devices", "log_compiles", "make_array_from_callback",
     "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
     "make_mesh", "make_tape", "named_call", "named_scope", "nn", "numpy", "numpy_rank_promotion",
     "ops", "optim", "process_count", "process_index", "process_indices", "pure_callback", "random",
-    "remat", "reshard", "scipy", "set_mesh", "shard_map", "sharding", "test_util", "tree",
+    "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding", "test_util", "tree",
     "tree_util", "typeof", "typing", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
     """Load the remaining public modules on first use."""
+    if name in ("load", "save"):
+        return getattr(importlib.import_module("plax._checkpoints"), name)
     if name in __all__:
         return importlib.import_module(f"plax.{name}")
     raise no_attribute(__name__, name)

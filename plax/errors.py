@@ -25,6 +25,7 @@ __all__ = [
     "ArgumentError",
     "AxisError",
     "CheckError",
+    "CheckpointError",
     "ConcretizationTypeError",
     "DTypeError",
     "DeletedArrayError",
@@ -52,6 +53,10 @@ __all__ = [
 
 class AxisError(Error, np.exceptions.AxisError):
     """An array has no such axis."""
+
+
+class CheckpointError(Error, TypeError, ValueError):
+    """A file is not a whole checkpoint, or a pytree cannot be saved or does not match one."""
 
 
 class IndexingError(Error, IndexError, TypeError):
