@@ -61,6 +61,18 @@ def addressable_shards(x: Array) -> list[Shard]:
     return shards
 
 
+def local_part(x: Array) -> Array:
+    """The distinct parts that this process holds, joined in their order."""
+    parts = {tuple(cut.start or 0 for cut in s.index): s.data for s in addressable_shards(x)}
+
+    def nested(corner: tuple[int, ...]) -> Any:
+        if len(corner) == x.ndim:
+            return to_host(parts[corner])
+        return [nested((*corner, start)) for start in sorted({key[len(corner)] for key in parts})]
+
+    return from_host(np.block(nested(())))
+
+
 def _from_blocks(name: str, blocks: Sequence[Array], shape: Shape, place: Place) -> Array:
     type = ArrayType(shape, blocks[0].dtype)
     wanted = (

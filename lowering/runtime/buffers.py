@@ -2,11 +2,13 @@
 
 import functools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from lowering.errors import ProcessError
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.sharding import Place
 from lowering.runtime.tiling import to_xla
@@ -92,7 +94,21 @@ def wait(buffer: Buffer) -> None:
     """Wait for the program that makes `buffer`, and raise if it failed."""
     if not buffer.is_ready():
         check_not_forked()
-    buffer.block_until_ready()
+    try:
+        buffer.block_until_ready()
+    except RuntimeError as error:
+        check_contact(error)
+        raise
+
+
+def check_contact(error: Exception) -> None:
+    """Say so in plain words, if XLA's `error` is that a collective could not reach a process."""
+    if "Gloo" in str(error):
+        detail = re.sub(r"\[external/\S+\] |\n.*", "", str(error), flags=re.DOTALL)
+        raise ProcessError(
+            "a collective has lost contact with another process, which has probably ended.\n"
+            f"See what that one has said. XLA reports: {detail:.300}"
+        ) from None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,20 +1,24 @@
 """Compiling StableHLO, and running the result."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from lowering.errors import PlatformError
-from lowering.runtime.buffers import Buffer, result_handler
+from lowering.runtime.buffers import Buffer, check_contact, result_handler
 from lowering.runtime.callbacks import original
-from lowering.runtime.client import Device, check_not_forked
+from lowering.runtime.client import Device, check_not_forked, group
 from lowering.runtime.compile_options import compile_options
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.mlir import parse
 from lowering.runtime.sharding import Place, replicated
 from lowering.runtime.tiling import from_xla
 from lowering.runtime.versions import xla
+from txpr.errors import ShardingError
 from txpr.types import ArrayType
+
+_COLLECTIVE = re.compile("replica_groups=|source_target_pairs=")
 
 
 class Executable:
@@ -35,6 +39,10 @@ class Executable:
             x and result_handler(type, x) for type, x in zip(output_types, self.places, strict=True)
         ]
         self._calls_back = calls_back
+        # The other processes, if it cannot finish without them.
+        devices = site._flat if isinstance(site, Mesh) else ()
+        others = {device.process_index for device in devices if not device._is_local}
+        self._partners = others if others and _COLLECTIVE.search(self.text()) else set()
 
     def __call__(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         """Start the program and return its results, which may not be ready yet.
@@ -42,17 +50,21 @@ class Executable:
         One that calls back is waited for, so that its effects and exceptions come in their turn.
         """
         check_not_forked()
-        if not self._calls_back:
-            results = self._loaded.execute_sharded(buffers)
-            outputs: list[Buffer] = results.consume_with_handlers(self._handlers)
-            return outputs
+        if self._partners and (processes := group()):
+            processes.meet(self._partners)
         try:
+            if not self._calls_back:
+                results = self._loaded.execute_sharded(buffers)
+                outputs: list[Buffer] = results.consume_with_handlers(self._handlers)
+                return outputs
             results = self._loaded.execute_sharded(buffers, True)
             finished = results.consume_token()
             outputs = results.consume_with_handlers(self._handlers)
             finished.block_until_ready()
         except (RuntimeError, ValueError) as error:
-            failure = original(error)
+            check_contact(error)
+            if (failure := original(error)) is error:
+                raise
         else:
             return list(outputs)
         raise failure
@@ -75,6 +87,8 @@ def compile_text(
     """Compile a module, unless an equal one was compiled lately, for whichever function."""
     check_not_forked()
     devices = site._flat if isinstance(site, Mesh) else (site,)
+    if not any(device._is_local for device in devices):
+        raise ShardingError(f"cannot run a program on {site}, where this process has no device.")
     options, handles = compile_options(devices), tuple(device._handle for device in devices)
     client = handles[0].client
     try:

@@ -54,13 +54,13 @@ class Connection(Store):
 
     def __init__(self, own: Membership) -> None:
         self._own, self._service = own, None
+        # Never freed: after a failure, the link's destructor would hang and the service's abort.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         if own.index == 0:
             check_free(own.bind_address)
             self._service = core.get_distributed_runtime_service(
                 own.bind_address, own.count, heartbeat_timeout=NEVER
             )
-            # Only `close` may stop it: Python's own clearing up would make XLA abort.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._service))
         deadline = time.monotonic() + own.join_seconds
         hosts = (own_host_towards(own.address) for _ in attempts(own.join_seconds))
         self._host = next(filter(None, hosts), None)
@@ -68,11 +68,7 @@ class Connection(Store):
             raise self._timed_out(f"process 0 did not answer at {own.address}")
         with without_proxy(own.address):
             self._link = core.get_distributed_runtime_client(
-                own.address,
-                own.index,
-                init_timeout=NEVER,
-                heartbeat_timeout=NEVER,
-                shutdown_on_destruction=False,
+                own.address, own.index, init_timeout=NEVER, heartbeat_timeout=NEVER
             )
         connecting = threading.Thread(target=self._link.connect, daemon=True)
         connecting.start()

@@ -4,13 +4,14 @@ import argparse
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from lowering.runtime.group import ENDED_BY_PEER
@@ -24,6 +25,10 @@ _EXAMPLES = """examples:
 # How long processes get to end by themselves, and then again after they have been asked to.
 _GRACE_SECONDS = 3.0
 _PR_SET_PDEATHSIG = 1
+# What Gloo prints as each device meets new partners. It has no switch, and its threads mix words.
+_GREETING = re.compile(
+    rb"(\[Gloo\] Rank | is connected to | peer ranks\. |Expected number .*? is : |\d)*+\n"
+)
 
 _Process = subprocess.Popen[bytes]
 
@@ -124,11 +129,22 @@ _writing = threading.Lock()
 def _relay(index: int, source: IO[bytes], target: IO[str]) -> None:
     """Copy lines until the source ends or nobody reads them, which the process then learns."""
     with source, contextlib.suppress(BrokenPipeError):
-        for line in source:
+        for line in _without_greetings(source):
             labelled = b"[%d] %s\n" % (index, line.removesuffix(b"\n"))
             with _writing:
                 while labelled:
                     labelled = labelled[os.write(target.fileno(), labelled) :]
+
+
+def _without_greetings(source: IO[bytes]) -> Iterator[bytes]:
+    unfinished = 0
+    for line in source:
+        unfinished += line.count(b"[Gloo] Rank ")
+        if unfinished and _GREETING.fullmatch(line):
+            unfinished -= 1
+        else:
+            unfinished = 0
+            yield line
 
 
 def _signal(processes: Sequence[_Process], number: int) -> None:

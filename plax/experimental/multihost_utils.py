@@ -1,0 +1,147 @@
+"""Exchanging values between the processes of a group. All must make the same calls."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime import distributed
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.pytrees import registry
+from lowering.runtime.sharding import NamedSharding, replicated
+from plax._array import Array, from_host, to_host
+from plax._boundary import public
+from plax._devices import local_devices, process_indices
+from plax._dispatch import execute
+from plax._entry import as_array
+from plax._layouts import for_each_leaf, moved, put
+from plax._shards import (
+    local_part,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    sharding_of,
+)
+from plax.errors import ArgumentError, CheckError
+from txpr.primitive import PRIMITIVES
+from txpr.types import KEY, NDArray
+
+__all__ = [
+    "assert_equal",
+    "broadcast_one_to_all",
+    "global_array_to_host_local_array",
+    "host_local_array_to_global_array",
+    "process_allgather",
+    "sync_global_devices",
+]
+
+
+@functools.cache
+def _by_process() -> NamedSharding:
+    mesh = Mesh([local_devices(i)[0] for i in process_indices()], "process")
+    return NamedSharding(mesh, PartitionSpec("process"))
+
+
+def _stacked(own: NDArray) -> Array:
+    """An array with one row in each process."""
+    shape = (distributed.process_count(), *own.shape)
+    return make_array_from_callback(shape, _by_process(), lambda index: from_host(own[None]))
+
+
+def _whole(x: Array) -> NDArray:
+    place = x._device
+    return to_host(moved(x, replicated(place.mesh)) if isinstance(place, NamedSharding) else x)
+
+
+def _returned(contents: NDArray) -> Any:
+    return from_host(contents) if contents.dtype == KEY else np.array(contents)
+
+
+def _agreed(name: str, tree: Any) -> tuple[list[Array], Any]:
+    """A collective on arrays of different sizes would abort, or mix up their bytes."""
+    leaves, structure = registry.flatten(tree)
+    arrays = [as_array(x, name) for x in leaves]
+    found = distributed.share(name, str(structure.unflatten([x._type for x in arrays])))
+    for i, other in enumerate(found):
+        if other != found[0]:
+            raise ArgumentError(
+                f"{name}: process 0 gives {found[0]:.200}, but process {i} {other:.200}.\n"
+                "All must give the same structure, shapes and dtypes."
+            )
+    return arrays, structure
+
+
+def _gathered(x: Array, tiled: bool) -> NDArray:
+    if not sharding_of(x).is_fully_addressable:
+        return _whole(x)
+    rows = _whole(_stacked(to_host(x)))
+    return np.concatenate(rows) if tiled and x.ndim else rows
+
+
+@public
+def sync_global_devices(name: str) -> None:
+    """Wait until every process has called this with the same `name`."""
+    distributed.barrier(str(name))
+
+
+@public
+def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
+    """For each leaf, those of all processes in one NumPy array: stacked, or joined if `tiled`.
+
+    An array that is spread over the processes already comes back whole.
+    """
+    arrays, structure = _agreed("process_allgather", in_tree)
+    return structure.unflatten([_returned(_gathered(x, tiled)) for x in arrays])
+
+
+@public
+def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
+    """The pytree of the one process that `is_source`, by default process 0, as NumPy arrays."""
+    name = "broadcast_one_to_all"
+    arrays, structure = _agreed(name, in_tree)
+    gives = distributed.process_index() == 0 if is_source is None else bool(is_source)
+    sources = [i for i, x in enumerate(distributed.share(name, "yes" * gives)) if x]
+    if len(sources) != 1:
+        raise ArgumentError(f"{name}: is_source must hold in one process, but does in {sources}.")
+
+    def one(x: Array) -> Any:
+        own = np.ascontiguousarray(to_host(x)).reshape(-1).view(np.uint8)
+        # A sum of bytes, to which the others add zeros, is exact for every dtype.
+        (total,) = execute(PRIMITIVES["reduce_sum"], [_stacked(own * gives)], {"axes": (0,)})
+        return _returned(_whole(total).view(x.dtype).reshape(x.shape))
+
+    return structure.unflatten(map(one, arrays))
+
+
+@public
+def assert_equal(in_tree: Any, fail_message: str = "") -> None:
+    """Raise in every process unless all have given the same pytree."""
+    for x in _agreed("assert_equal", in_tree)[0]:
+        first, *others = rows = _whole(_stacked(to_host(x)))
+        if not all(np.array_equal(first, row, equal_nan=x._type.is_inexact) for row in others):
+            raise CheckError(
+                f"assert_equal: the processes differ. {fail_message}\nIn their order: {rows}"
+            )
+
+
+def _shardings(name: str, tree: Any, mesh: Mesh, pspecs: Any) -> Sequence[NamedSharding]:
+    specs = for_each_leaf(pspecs, tree, f"{name}: pspecs")
+    return [NamedSharding(mesh, PartitionSpec() if x is None else x) for x in specs]
+
+
+@public
+def host_local_array_to_global_array(local_inputs: Any, global_mesh: Mesh, pspecs: Any) -> Any:
+    """`plax.make_array_from_process_local_data`, with a mesh and `PartitionSpec`s."""
+    leaves, structure = registry.flatten(local_inputs)
+    shardings = _shardings("host_local_array_to_global_array", local_inputs, global_mesh, pspecs)
+    return structure.unflatten(map(make_array_from_process_local_data, shardings, leaves))
+
+
+@public
+def global_array_to_host_local_array(global_inputs: Any, global_mesh: Mesh, pspecs: Any) -> Any:
+    """Undo `host_local_array_to_global_array`: join the parts that this process holds."""
+    name = "global_array_to_host_local_array"
+    leaves, structure = registry.flatten(global_inputs)
+    pairs = zip(leaves, _shardings(name, global_inputs, global_mesh, pspecs), strict=True)
+    return structure.unflatten([local_part(put(as_array(x, name), to, name)) for x, to in pairs])
