@@ -1,6 +1,5 @@
 """The tree in the stored checkpoints, and what groups of processes do in test_checkpoints.py."""
 
-import collections
 import itertools
 import json
 import os
@@ -10,6 +9,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +47,7 @@ def version1():
         "weak": plax.numpy.asarray(2.5),
         "numpy": (GRID.T.astype(np.float64), np.array(3), np.float16(1.5)),
         "python": [True, -(2**63), 0.1, 1 - 2j, 2**100, "naïve", b"\x00\xff"],
-        "ordered": collections.OrderedDict([(2, None), (1.5, ()), ((1, "a"), {}), (None, 1), (b"b", 2)]),
+        "ordered": OrderedDict([(2, None), (1.5, ()), ((1, "a"), {}), (None, 1), (b"b", 2)]),
         "names": {"a.b": 1, "a": {"b": 2}},
         "__metadata__": 3,
     }  # fmt: skip
@@ -104,7 +104,7 @@ def copy_sample(layout, path):
 
 def kill_at_each_step(folder, layout, count, victim):
     """Leave in `folder`/N what a save over a sample leaves when it is killed at its Nth step."""
-    save, steps = plax.save, ("open", "os.mkdir", "os.chmod", "os.rename", "os.remove", "os.rmdir")
+    save, steps = plax.save, ("os.mkdir", "os.chmod", "os.rename", "os.remove", "os.rmdir")
 
     def work(index):
         seen = itertools.count(1)

@@ -53,9 +53,7 @@ def main_file(path: Path) -> Path:
 def begin(path: Path) -> Path:
     """A new folder for a save's files: inside `path` if that is a folder, or else beside it."""
     if (old := main_file(path)).exists() and not _may_be_replaced(old):
-        raise CheckpointError(
-            f"{old} exists and is not a safetensors file.\nRemove it, or choose another path."
-        )
+        raise CheckpointError(f"{old} exists and is not a safetensors file.\nChoose another path.")
     tidy(path)
     token = secrets.token_hex(8)
     root = path if path.is_dir() else path.with_name(f".{path.name}.plax-{token}")

@@ -18,7 +18,7 @@ import numpy as np
 import safetensors
 
 from plax.errors import CheckpointError
-from txpr.types import DTYPES, KEY, ArrayType, DType, NDArray, Shape
+from txpr.types import DTYPES, KEY, ArrayType, NDArray, Shape
 
 VERSION = 1
 # A checksum covers this many bytes, so that part of a tensor can be checked without the rest.
@@ -122,7 +122,7 @@ class TensorFile:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self._file = path, file
         self._size = os.fstat(file.fileno()).st_size
-        self._checked: set[tuple[str, int]] = set()
+        self._latest: tuple[Any, bytes] = None, b""  # the chunk read last, after its place
         with parsing(path):
             header = json.loads(self._read_header())
             self.record = self._read_record(header.pop("__metadata__", None) or {})
@@ -189,6 +189,7 @@ class TensorFile:
                 f"{self.path} is corrupt: {name!r} should be {type}, but is {found}."
             )
         self._read_box(name, 0, (1, *type.shape), (0, *corner), out[None])
+        self._latest = None, b""  # as there may be hundreds of files
 
     def _read_box(self, name: str, at: int, shape: Shape, corner: Shape, out: NDArray) -> None:
         """A chunk's worth of rows at a time, of an array of `shape` that starts at byte `at`."""
@@ -200,21 +201,22 @@ class TensorFile:
                 self._read_box(name, start, shape[1:], corner[1:], out[i])
                 continue
             part = out[i : i + step]
-            rows = self._read_checked(name, start, len(part) * row, out.dtype)
+            rows = np.frombuffer(self._read_bytes(name, start, start + len(part) * row), out.dtype)
             box = [slice(x, x + size) for x, size in zip(corner[1:], out.shape[1:], strict=True)]
             part[...] = rows.reshape(-1, *shape[1:])[:, *box]
 
-    def _read_checked(self, name: str, start: int, count: int, dtype: DType) -> NDArray:
-        for chunk in range(start // _CHUNK, -(-(start + count) // _CHUNK)):
-            if self.record is not None and (name, chunk) not in self._checked:
-                with parsing(self.path):
-                    expected = self.record["checksums"][name][chunk]
-                if checksum(self._read_bytes(name, chunk * _CHUNK, _CHUNK)) != expected:
-                    raise CheckpointError(f"{self.path} is corrupt: {name!r} fails its checksum.")
-                self._checked.add((name, chunk))
-        return np.frombuffer(self._read_bytes(name, start, count), dtype)
+    def _read_bytes(self, name: str, start: int, stop: int) -> bytes:
+        starts = range(start - start % _CHUNK, stop, _CHUNK)
+        return b"".join(self._chunk(name, x)[max(start - x, 0) : stop - x] for x in starts)
 
-    def _read_bytes(self, name: str, start: int, count: int) -> bytes:
-        type, offset = self.tensors[name]
-        self._file.seek(offset + start)
-        return self._file.read(min(count, type.nbytes - start))
+    def _chunk(self, name: str, start: int) -> memoryview:
+        if self._latest[0] != (name, start):
+            type, offset = self.tensors[name]
+            self._file.seek(offset + start)
+            data = self._file.read(min(_CHUNK, type.nbytes - start))
+            with parsing(self.path):
+                sums = None if self.record is None else self.record["checksums"][name]
+                if sums is not None and checksum(data) != sums[start // _CHUNK]:
+                    raise CheckpointError(f"{self.path} is corrupt: {name!r} fails its checksum.")
+            self._latest = (name, start), data
+        return memoryview(self._latest[1])

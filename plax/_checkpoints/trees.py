@@ -1,6 +1,7 @@
 """The containers of a pytree as JSON, and a name for each leaf."""
 
 import enum
+import re
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -49,9 +50,9 @@ def _plain(key: Any) -> Any:
         return _plain(key.item())
     if isinstance(key, enum.Enum):
         return key.name
-    if " at 0x" in repr(key):
+    if re.search(r" at 0x|frozenset\(", repr(key)):
         raise CheckpointError(
-            f"the key {key!r} would have another name in the next run.\nUse a string or a number."
+            f"the key {key!r} may have another name in the next run.\nUse a string or a number."
         )
     return str.__str__(key) if isinstance(key, str) else repr(key)
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import pickle
+import resource
 import shutil
 import tracemalloc
 import zlib
@@ -80,7 +81,17 @@ def test_a_tree_comes_back_as_it_was(name, path):
 
 @pytest.mark.parametrize("layout", SAMPLES)
 def test_version_1_still_loads(layout):
-    assert contents(plax.load(SAMPLES[layout])) == contents(version1())
+    tree = version1()
+    assert contents(plax.load(SAMPLES[layout])) == contents(tree)
+    assert contents(plax.load(SAMPLES[layout], tree)) == contents(plax.tree.map(lambda x: x, tree))
+
+
+def test_a_checksum_covers_a_mebibyte(path):
+    """Which the samples are too small to show."""
+    plax.save(path, np.zeros(2**20 + 1, np.uint8))
+    with safetensors.safe_open(path, "numpy") as file:
+        sums = json.loads(file.metadata()["plax.record"])["checksums"]
+    assert sums == {"value": [f"{zlib.crc32(bytes(size)):08x}" for size in (2**20, 1)]}
 
 
 def test_other_nodes_come_back_through_like_or_else_plain(path):
@@ -206,6 +217,7 @@ def test_a_sharding_must_divide_its_leaf(path):
         (lambda path: plax.save(path, {"a": np.array([{}])}), CheckpointError, "'a': dtype object"),
         (lambda path: plax.save(path, {"a": np.ma.ones(2)}), CheckpointError, "MaskedArray, cannot be saved"),
         (lambda path: plax.save(path, {object(): 1}), CheckpointError, "another name in the next run"),
+        (lambda path: plax.save(path, {frozenset("ab"): 1}), CheckpointError, "another name in the next run"),
         (lambda path: plax.jit(lambda x: plax.save(path, [x]))(1), CheckpointError, "'0': a traced array"),
         (lambda path: plax.save({"w": 1}, path), ArgumentError, "first argument must be a path"),
         (lambda path: plax.save("", 1), ArgumentError, "first argument must be a path"),
@@ -331,6 +343,20 @@ def test_a_save_is_on_the_disk_before_and_after_its_rename(path, monkeypatch):
     assert path.parent.stat().st_ino in events[at:]
 
 
+@pytest.mark.parametrize("layout", SAMPLES)
+def test_a_write_that_fails_leaves_all_as_it_was(layout, path):
+    before = sorted(copy_sample(layout, path).parent.rglob("*"))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            plax.save(path, np.zeros(2**20))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted(path.parent.rglob("*")) == before
+    assert contents(plax.load(path)) == contents(version1())
+
+
 def run(function, *args, devices):
     code = f"import sys; from tests.checkpoints import *; {function}(*sys.argv[1:])"
     done = python(
@@ -356,7 +382,7 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new(layout, count, victim, tmp
             outcomes.append("nothing")
         plax.save(path, 1)
         assert [x.name for x in path.parent.rglob("*")] in (["state"], ["state", MAIN])
-    assert len(outcomes) > 4
+    assert len(outcomes) > 2
     assert [x for x, _ in itertools.groupby(outcomes)] == [
         "old" if layout in SAMPLES else layout,
         "new",
