@@ -2,7 +2,7 @@
 
 Promotion is the least upper bound in JAX's lattice, in which a weak value (a Python number, or
 something made only of them) lies below every dtype of its kind. A result is 64 bits wide only if an
-operand is, or `enable_x64` is on.
+operand is, or `enable_x64` is on, or uint32 meets a signed integer: nothing narrower holds both.
 """
 
 import functools
@@ -104,8 +104,6 @@ def promote_dtypes(
     wide = x64 or any(is_wide(dtype) for dtype, _ in operands)
     weak = least.startswith("weak_")
     dtype = of_kind(least[-1], wide) if weak else DTYPES[least]
-    if is_wide(dtype) and not wide:
-        dtype = of_kind(KINDS[dtype], False)
     if at_least == "f" and KINDS[dtype] in "biu":
-        return of_kind("f", is_wide(dtype)), weak
+        return of_kind("f", wide and is_wide(dtype)), weak
     return (of_kind("i", x64) if at_least == "i" and dtype == BOOL else dtype), weak

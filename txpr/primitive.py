@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from txpr.errors import DerivativeError
 from txpr.mesh import Varying
+from txpr.registry import Registry
 from txpr.tangents import Cotangent, Linear, Tangent
 from txpr.tape import Op, Params, Tape
 from txpr.types import ArrayType, Flags, NDArray
@@ -209,7 +210,9 @@ def sole(cotangents: Cotangents) -> Cotangent:
     return cotangent
 
 
-PRIMITIVES: dict[str, Primitive] = {}
+PRIMITIVES: Registry[Primitive] = Registry(
+    "txpr.primitives", on_demand="random cumulative sort conv reduce_window fft special linalg"
+)
 
 _Class = TypeVar("_Class", bound=type[Primitive])
 

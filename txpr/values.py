@@ -6,7 +6,6 @@ own contents and belongs to no tape, so any tape or region may use it and no pas
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias
@@ -131,6 +130,8 @@ class Constant(Fixed):
         if self.is_sharded:  # no one process may have its contents
             return self
         if self._digest is None:
+            import hashlib  # which loads OpenSSL
+
             contents = np.ascontiguousarray(self.to_numpy()).reshape(-1).view(np.uint8)
             self._digest = hashlib.sha256(contents.data).digest()
         return self.type, self._digest

@@ -16,6 +16,7 @@ from lowering.errors import PlatformError
 from txpr.builder import build
 from txpr.errors import Error
 from txpr.mesh import MeshAxes, size_of
+from txpr.registry import Registry
 from txpr.tape import Tape
 from txpr.types import ArrayType, DType, NDArray
 from txpr.values import Constant, Fixed, Literal, Value
@@ -45,7 +46,9 @@ TOKEN: Any = None
 
 # (emitter, op, *operands, **params) -> the result, or a list of them
 Spelling: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
-SPELLINGS: dict[str, Spelling] = {}
+SPELLINGS: Registry[Spelling] = Registry(
+    "lowering.emit", on_demand="random cumulative sort conv reduce_window fft special linalg"
+)
 
 _Spelling = TypeVar("_Spelling", bound=Spelling)
 

@@ -49,7 +49,9 @@ class Primitive:
             raise ArgumentError(f"Primitive: the name must be an identifier, got {name!r:.60}.")
         # A notebook defines it again, and tapes that hold the first must keep their meaning.
         names = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
-        self.name = self.__name__ = next(x for x in names if x not in PRIMITIVES and x != "return")
+        self.name = self.__name__ = next(
+            x for x in names if x not in PRIMITIVES.complete() and x != "return"
+        )
         self._primitive = UserPrimitive(self.name)
         register(self._primitive)
         SPELLINGS[self.name] = self._primitive.spell

@@ -113,7 +113,8 @@ def _dtype_of(value: Any) -> DType:
 
 
 def _of_kinds(value: Any, kinds: str, name: str, other: str) -> DType:
-    dtype = _dtype_of(value)
+    # Python's own types have 64 bits, as they do for NumPy and JAX.
+    dtype = _dtype_of(np.dtype(value) if isinstance(value, type) else value)
     if KINDS[dtype] not in kinds:
         raise DTypeError(f"{name}: has no limits for {dtype}.\nFor {other}.")
     return dtype

@@ -25,7 +25,24 @@ def test_promotion_is_jaxs(x64, option):
             itertools.product(operands, repeat=2), ("add", "divide")
         ):
             ours = getattr(pnp, name)(a, b)
-            assert ours.dtype == jax.eval_shape(getattr(jax.numpy, name), a, b).dtype, (a, b, name)
+            theirs = jax.eval_shape(getattr(jax.numpy, name), a, b).dtype
+            dtypes = {pnp.result_type(x) for x in (a, b)}
+            if theirs == "int32" and np.dtype("uint32") in dtypes:
+                theirs = np.dtype("int64")  # where JAX wraps
+            assert ours.dtype == theirs, (a, b, name)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_uint32_with_a_signed_integer_does_not_wrap_or_widen_what_it_indexes(way):
+    def mixed(u, i):
+        key, table = plax.random.key(0), pnp.zeros((3, 3), "int32")
+        kept = [table[u, i], table.at[i, u].add(u % 2), plax.random.randint(key, (2,), i, u)]
+        kept += [lax.dynamic_slice(table, (u, i), (1, 1)), pnp.roll(table, u), pnp.take(table, u)]
+        return u + i, pnp.maximum(u, i), u / i, kept
+
+    total, larger, quotient, kept = way(mixed)(pnp.uint32(2**32 - 1), pnp.int32(-1))
+    assert (total.item(), larger.item(), quotient.dtype) == (2**32 - 2, 2**32 - 1, "float32")
+    assert {x.dtype.name for x in kept} == {"int32"}
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_values_and_edges_are_scipys(name, axes, dtype, monkeypatch):
     if dtype == "float32":
         assert_close(plax.jit(function)(*arrays), want, dtype)
     else:  # the same formulae, without the time that compiling takes
-        for primitive in txpr.primitive.PRIMITIVES.values():
+        for primitive in txpr.primitive.PRIMITIVES.complete().values():
             if isinstance(primitive, Special):
                 monkeypatch.setattr(primitive, "shortcut", None)
         assert_close(function(*arrays), want, dtype)

@@ -80,10 +80,10 @@ def test_vmap_matches_a_loop_whichever_operands_are_mapped(case):
         assert_same(WAYS["interpreted"](plax.vmap(ours(case), axes, axis_size=3))(*args), expected)
 
 
-@pytest.mark.parametrize("name", PRIMITIVES)
+@pytest.mark.parametrize("name", PRIMITIVES.complete())
 def test_every_primitive_has_all_its_rules(name):
     assert not inspect.isabstract(type(PRIMITIVES[name]))
-    assert name in SPELLINGS
+    assert name in SPELLINGS.complete()
 
 
 def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():

@@ -1,32 +1,27 @@
-"""The strict primitives, a file per family. Importing this package registers them."""
+"""The strict primitives, a file per family.
+
+Importing this package registers the common ones. `PRIMITIVES` loads the other families on demand.
+"""
 
 from txpr.primitives import (  # noqa: F401
     arithmetic,
     callbacks,
     casts,
     collectives,
-    conv,
-    cumulative,
     custom_call,
     dot,
     dynamic_slice,
     effects,
-    fft,
     gather,
-    linalg,
     logic,
     piecewise,
     polar,
-    random,
     reduce,
-    reduce_window,
     regions,
     scatter,
     shape,
     sharding,
     slicing,
     smooth,
-    sort,
-    special,
     watch,
 )

@@ -150,7 +150,7 @@ class _Parser:
             declared = line.separated(lambda: _declaration(line))
             line.require("=")
         name = line.take("a primitive or 'return'", _NAME)
-        if name not in PRIMITIVES:
+        if name not in PRIMITIVES.complete():
             near = "".join(
                 f" Did you mean {x}?" for x in difflib.get_close_matches(name, PRIMITIVES, 1)
             )
