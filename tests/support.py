@@ -12,7 +12,7 @@ import numpy as np
 import plax
 import txpr
 from txpr.text.parser import parse_type
-from txpr.types import KINDS
+from txpr.types import KEY, KINDS
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -75,9 +75,10 @@ def checked_tape(function, *args):
 
 def interpreted(function):
     def run(*args):
-        arrays = [np.asarray(plax.numpy.asarray(x)) for x in plax.tree.leaves(args)]
+        arrays = [np.asarray(x, x.dtype) for x in map(plax.numpy.asarray, plax.tree.leaves(args))]
         structure = plax.tree.structure(plax.eval_shape(function, *args))
-        return structure.unflatten(txpr.interpret(checked_tape(function, *args), *arrays))
+        results = txpr.interpret(checked_tape(function, *args), *arrays)
+        return structure.unflatten([plax.from_numpy(x) if x.dtype == KEY else x for x in results])
 
     return run
 

@@ -74,3 +74,13 @@ def test_public_names_exist_and_are_documented(name):
     module = importlib.import_module(name)
     members = [getattr(module, member) for member in module.__all__]
     assert [x for x in members if type(x).__name__ == "function" and not x.__doc__] == []
+
+
+def test_a_name_loads_only_the_module_that_has_it():
+    code = """
+        import sys, plax
+        before = set(sys.modules)
+        plax.numpy.hanning
+        print([name for name in sys.modules.keys() - before if name.startswith("plax")])
+    """
+    assert python(code).stdout == "['plax.numpy._windows']\n"

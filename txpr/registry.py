@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class Registry(dict[str, T]):
-    """A missing name is looked for in the modules of `on_demand`, which most programs never need."""
+    """A missing name is looked for in the modules of `on_demand`, which few programs need."""
 
     def __init__(self, package: str, on_demand: str) -> None:
         super().__init__()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import threading
 import weakref
@@ -79,6 +80,7 @@ class ArrayType:
         new.shape, new.dtype = tuple(map(int, shape)), DTYPES[DTYPE_NAMES[dtype]]
         new.kind = KINDS[dtype]
         new.ndim, new.size = len(shape), math.prod(new.shape)
+        _newest.append(new)
         with _types_lock:
             return _types.setdefault(key, new)
 
@@ -110,6 +112,8 @@ class ArrayType:
 
 _types: weakref.WeakValueDictionary[tuple[Any, ...], ArrayType] = weakref.WeakValueDictionary()
 _types_lock = threading.RLock()
+# Or the type of each temporary in an eager loop would be made anew every time.
+_newest: collections.deque[ArrayType] = collections.deque(maxlen=256)
 
 
 def _check_representable(shape: Shape, dtype: DType) -> None:

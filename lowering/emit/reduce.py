@@ -7,7 +7,8 @@ from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.shape import iota
 from lowering.emit.syntax import ints, tensor
 from txpr.builder import bind
-from txpr.compose import select
+from txpr.compose import select, total
+from txpr.primitives.norm import rescaled_norm, scale_for
 from txpr.tape import Op
 from txpr.types import Axes, DType, accumulator, bounds
 from txpr.values import Value
@@ -44,11 +45,14 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
     if is_extremum and may_drop_nan(emitter, x) and x.type.size >= _MIN_LIBRARY_SIZE:
         # A sum of magnitudes is NaN exactly if an element is, and two passes of the library are
         # quicker, to compile and to run, than one with a reducer that it does not know.
-        total = reduce(emitter.same("abs", x), "add", 0)
-        reduced = emitter.op(
-            "select", [compare(emitter, "NE", total, total), total, reduced], result
-        )
+        size = reduce(emitter.same("abs", x), "add", 0)
+        reduced = emitter.op("select", [compare(emitter, "NE", size, size), size, reduced], result)
     return emitter.convert(reduced, op.results[0].dtype)
+
+
+@spelling("reduce_norm")
+def _norm(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> list[Ssa]:
+    return emitter.expand(lambda x: [rescaled_norm(x, scale_for(total(x * x, axes)), axes)], x)
 
 
 @spelling("argmax", "argmin")

@@ -6,6 +6,7 @@ Each is listed under the platforms where it has been measured to help.
 import functools
 from collections.abc import Callable
 
+from lowering.tuning.one_pass_norm import one_pass_norm
 from lowering.tuning.one_per_row import one_per_row
 from lowering.tuning.outer_product import outer_product
 from lowering.tuning.weight_gradient import weight_gradient
@@ -17,6 +18,7 @@ _REWRITES: dict[str, dict[str, Rewrite]] = {
         "one_per_row": one_per_row,
         "outer_product": outer_product,
         "weight_gradient": weight_gradient,
+        "one_pass_norm": one_pass_norm,
     },
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 from plax import lax
 from plax._array import Array, ArrayLike, from_literal
 from plax._checks import check_in_range, checks_indices
+from plax._dispatch import SMALL, apply
 from plax._entry import as_array, as_arrays, as_axis
 from plax._operation import operation
 from plax._placement import refuse_out
@@ -34,12 +35,15 @@ def view_of(x: Array, index: Index) -> Array:
     spans, reversed_axes = _ascending(index)
     sizes = tuple(map(len, spans))
     if sizes != x.shape:
-        starts, steps = [s.start for s in spans], [s.step for s in spans]
-        if current_trace() is None and set(steps) == {1}:
+        starts, stops, steps = zip(*[(s.start, s.stop, s.step) for s in spans], strict=True)
+        may_compile = x._data is None or x.size > SMALL
+        if may_compile and current_trace() is None and set(steps) == {1}:
             x = lax.dynamic_slice(x, starts, sizes)  # one program serves every offset
         else:
-            x = lax.slice(x, starts, [s.stop for s in spans], steps)
-    return lax.reshape(lax.rev(x, reversed_axes), index.view_shape)
+            x = apply("slice", x, starts=starts, stops=stops, strides=steps)
+    if reversed_axes:
+        x = lax.rev(x, reversed_axes)
+    return x if sizes == index.view_shape else apply("reshape", x, shape=index.view_shape)
 
 
 def with_view(x: Array, index: Index, view: Array) -> Array:

@@ -158,3 +158,21 @@ def test_a_factored_square_near_the_largest_float():
     function = plax.jit(lambda a, b: (pnp.einsum("i,j->ij", a, b) ** 2).max())
     assert_same(function(np.ones(256), np.full(256, 1e18)) / 1e36, np.float32(1))
     assert_same(function(np.full(256, 1e18), np.ones(256)) / 1e36, np.float32(1))
+
+
+@pytest.mark.parametrize("tuning", [True, False])
+@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize("scales", [(1, 2, 3), (1, 1e30, 0), (1e-30, 1, np.nan)])
+def test_one_pass_norm_keeps_each_row_in_range(scales, size, tuning, option):
+    option("tuning", tuning)
+    x = np.float32(scales)[:, None] * np.ones(size, "f4")
+    got = plax.jit(plax.vmap(lambda row: pnp.linalg.norm(2 * row - row)))(x)
+    np.testing.assert_allclose(got, np.multiply(scales, size**0.5), 1e-6)
+
+
+@pytest.mark.parametrize(("size", "branches"), [(3, 0), (40, 1)])
+def test_one_pass_norm_does_not_store_all_pairs(size, branches):
+    changed, tape = tuned(lambda x: pnp.linalg.norm(x[:, None] - x, axis=-1), f"f32[5,{size}]")
+    conds = [op for op in tape.ops if op.name == "cond"]
+    assert (changed, len(conds)) == ({"one_pass_norm"}, branches)
+    assert all(x.ndim < 3 for op in conds for x in op.operands)

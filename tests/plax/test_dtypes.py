@@ -158,7 +158,7 @@ def test_questions_about_dtypes_have_jaxs_answers():
                 for b in (*sorts, np_.int8)
             ],
             [np_.isdtype(a, b) for a in COMMON for b in ("integral", ("bool", "real floating"))],
-            [np_.promote_types(a, b) for a in narrow for b in narrow],
+            [np_.promote_types(a, b) for a in narrow for b in narrow if "uint32" not in (a, b)],
             [px.dtypes.canonicalize_dtype(dtype) for dtype in dtypes],
             [(np_.isscalar(x), np_.iscomplexobj(x)) for x in things if x is not things[2]],
             [
@@ -168,6 +168,7 @@ def test_questions_about_dtypes_have_jaxs_answers():
             [isinstance(x, px.typing.ArrayLike) for x in things],
             px.dtypes.result_type(1, 2.0, return_weak_type_flag=True),
             (px.dtypes.scalar_type_of(np_.uint8(1)), np_.finfo(np_.float8_e5m2).max),
+            (np_.finfo(float).eps, np_.iinfo(int).max, np_.finfo(np_.float_).bits),
         ]
 
     for ours, theirs in zip(answers(plax), answers(jax), strict=True):

@@ -133,3 +133,11 @@ BAD = [
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("count", [0, 1, 128, 129])
+def test_typed_keys_split_alike_on_both_sides_of_the_packed_cipher(count, way):
+    keys = way(lambda key: plax.random.split(key, count))(plax.random.key(2**32 - 1))
+    expected = jax.random.split(jax.random.PRNGKey(2**32 - 1), count)
+    assert_same(plax.random.key_data(keys), expected)

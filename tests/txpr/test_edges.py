@@ -44,6 +44,13 @@ EDGES = {
         [np.ones(5000, f32)],
         f32(4992),
     ),
+    "long max pool": (
+        lambda x: lax.reduce_window(x, -INF, lax.max, (4096,), (4096,), "VALID"),
+        [LONG],
+        f32([NAN, 1]),
+    ),
+    "sorting -NaN": (pnp.argsort, [f32([-NAN, 1, 0.0, -0.0, -INF])], i32([4, 2, 3, 1, 0])),
+    "top_k of -NaN": (lambda x: lax.top_k(x, 3)[1], [f32([-0.0, 0.0, -NAN, -1])], i32([2, 0, 1])),
     "float16 mean": (pnp.mean, [np.full(4096, 100, np.float16)], np.float16(100)),
     "floor division": (lambda x: x // 41, [MULTIPLES], MULTIPLES // 41),
     "last write wins": (

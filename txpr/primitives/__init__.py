@@ -14,6 +14,7 @@ from txpr.primitives import (  # noqa: F401
     effects,
     gather,
     logic,
+    norm,
     piecewise,
     polar,
     reduce,

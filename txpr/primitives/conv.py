@@ -86,6 +86,9 @@ class Convolution(Simple):
         if 0 in (x.size, result.size):
             return result
         windows = _windows(x.astype(result.dtype, copy=False), w.shape[:-3], **params)
+        if windows.ndim == 5 and w.size == len(w):  # one kernel along one axis: nothing to copy
+            kernel = w.astype(result.dtype).ravel().conj()  # as `vecdot` conjugates it
+            return np.vecdot(kernel, windows[0, ..., 0]).reshape(result.shape)
         groups, outputs = result.shape[-2:]
         kernels = np.moveaxis(w.astype(result.dtype), -3, 0).reshape(groups, -1, outputs)
         axis = int(np.argmax(result.shape[:-2]))

@@ -1,7 +1,9 @@
 """Threefry-2x32, the block cipher behind every random number (Salmon et al., SC 2011)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
+
+import numpy as np
 
 from txpr.builder import bind_all
 from txpr.compose import all_batched
@@ -12,23 +14,44 @@ from txpr.tape import Op
 from txpr.types import DTYPES, Flags, NDArray, describe
 from txpr.values import Value
 
-Words = TypeVar("Words", Value, NDArray)
+Words = TypeVar("Words", Value, NDArray, int)
 
 _PARITY = 0x1BD11BDA
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _GROUPS = 5
+# Up to this many words, the hundred calls of NumPy cost more than their work.
+_FEW = 128
 
 
-def threefry_rounds(key0: Words, key1: Words, a: Words, b: Words) -> tuple[Words, Words]:
-    """Encrypt the counter `(a, b)`. Written out, the twenty rounds fuse into their consumer."""
-    keys = (key0, key1, key0 ^ key1 ^ _PARITY)
-    a, b = a + keys[0], b + keys[1]
+def threefry_rounds(
+    key0: Words,
+    key1: Words,
+    a: Words,
+    b: Words,
+    one: int = 1,
+    wrap: Callable[[Words], Words] = lambda words: words,
+) -> tuple[Words, Words]:
+    """Encrypt the counter `(a, b)`. Written out, the twenty rounds fuse into their consumer.
+
+    `one` has 1 in each word, and `wrap` cuts each to 32 bits, for words that do neither themselves.
+    """
+    keys = (key0, key1, key0 ^ key1 ^ (_PARITY * one))
+    a, b = a + keys[0], wrap(b + keys[1])
     for group in range(_GROUPS):
         for bits in _ROTATIONS[group % 2]:
             a = a + b
-            b = a ^ ((b << bits) | (b >> (32 - bits)))
-        a, b = a + keys[(group + 1) % 3], b + keys[(group + 2) % 3] + (group + 1)
-    return a, b
+            b = wrap(a ^ ((b << bits) | (b >> (32 - bits))))
+        a, b = a + keys[(group + 1) % 3], wrap(b + keys[(group + 2) % 3] + (group + 1) * one)
+    return wrap(a), b
+
+
+def _in_one_integer(arrays: Sequence[NDArray]) -> list[NDArray]:
+    """Each array as one Python integer with 64 bits to a word, so that no carry meets the next."""
+    size, shape = arrays[0].size, arrays[0].shape
+    one = int.from_bytes((1).to_bytes(8, "little") * size, "little")
+    packed = [int.from_bytes(x.astype("<u8").tobytes(), "little") for x in arrays]
+    results = threefry_rounds(*packed, one=one, wrap=(0xFFFFFFFF * one).__and__)
+    return [np.frombuffer(x.to_bytes(8 * size, "little"), "<u8").reshape(shape) for x in results]
 
 
 @primitive("threefry2x32")
@@ -43,7 +66,7 @@ class Threefry(Primitive):
         return types[:2]
 
     def evaluate(self, arrays: Sequence[NDArray], regions: tuple[()]) -> Sequence[NDArray]:
-        return threefry_rounds(*arrays)
+        return _in_one_integer(arrays) if arrays[0].size <= _FEW else threefry_rounds(*arrays)
 
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]

@@ -1,20 +1,16 @@
 """Norms. None overflows or underflows before its result does, and each is flat at the origin."""
 
-import functools
 import math
 from typing import Any
-
-import numpy as np
 
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike
-from plax._dispatch import apply_all
+from plax._dispatch import apply, apply_all
 from plax._entry import as_axes, check_choice
 from plax._matrices import as_matrix, widened
 from plax._operation import operation
 from plax._promotion import broadcast
-from plax._transforms.custom import custom_jvp
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import without
 from txpr.types import Axes
@@ -24,37 +20,14 @@ __all__ = ["matrix_norm", "norm", "vector_norm"]
 _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
-def _parts(x: Array) -> list[Array]:
-    """Complex arithmetic would turn an infinite element into NaN."""
-    return [x.real, x.imag] if x._type.kind == "c" else [x]
-
-
-def _inner(xs: list[Array], ys: list[Array], axes: Axes) -> Array:
-    return lax.reduce_sum(functools.reduce(lax.add, map(lax.mul, xs, ys)), axes)
-
-
 def _spread(reduced: Array, x: Array, axes: Axes) -> Array:
     return broadcast(reduced, x.shape, without(range(x.ndim), axes))
 
 
-@functools.partial(custom_jvp, nondiff_argnums=[1])
 def _length(x: Array, axes: Axes) -> Array:
-    # A power of two brings the squares back in range, and changes no digit.
-    large = 2.0 ** (np.finfo(x.dtype).maxexp * 5 // 8)
-    parts = _parts(x)
-    plain = _inner(parts, parts, axes)
-    scale = lax.select(plain < 1 / large, large, xp.ones_like(plain))
-    scale = lax.select(plain == math.inf, 1 / large, scale)
-    parts = [part * _spread(scale, x, axes) for part in parts]
-    return lax.sqrt(_inner(parts, parts, axes)) / scale
-
-
-@_length.defjvp
-def _length_jvp(axes: Axes, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (dx,) = primals, tangents
-    length = _length(x, axes)
-    divisor = _spread(xp.where(length == 0, math.inf, length), x, axes)
-    return length, _inner([part / divisor for part in _parts(x)], _parts(dx), axes)
+    if x._type.kind == "c":  # whose arithmetic would turn an infinite element into NaN
+        x, axes = lax.stack([x.real, x.imag], x.ndim), (*axes, x.ndim)
+    return apply("reduce_norm", x, axes=axes)
 
 
 def _extreme(sizes: Array, order: float, axes: Any) -> Array:
@@ -73,8 +46,7 @@ def _vector_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
             "Use a number or inf, or give two axes for a matrix norm."
         )
     if order is None or order == 2:
-        length: Array = _length(x, axes)
-        return length
+        return _length(x, axes)
     sizes = abs(x)
     if order == 0:
         return xp.sum(x != 0, axes, sizes.dtype)
