@@ -168,7 +168,7 @@ def test_questions_about_dtypes_have_jaxs_answers():
             [isinstance(x, px.typing.ArrayLike) for x in things],
             px.dtypes.result_type(1, 2.0, return_weak_type_flag=True),
             (px.dtypes.scalar_type_of(np_.uint8(1)), np_.finfo(np_.float8_e5m2).max),
-            (np_.finfo(float).eps, np_.iinfo(int).max, np_.finfo(np_.float_).bits),
+            (np_.finfo(float).eps, np_.iinfo(int).max),
         ]
 
     for ours, theirs in zip(answers(plax), answers(jax), strict=True):

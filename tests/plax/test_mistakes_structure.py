@@ -86,6 +86,15 @@ def test_an_initial_value_counts_once(way):
 
 
 @every_way
+def test_a_window_larger_than_its_input_gives_an_empty_result(way):
+    def windows(x):
+        pooled = lax.reduce_window(x, 0.0, lax.add, (1, 1, 5), (1, 1, 2), "VALID")
+        return pooled, lax.conv(x, pnp.ones((2, 1, 5)), (1,), "VALID")
+
+    assert [y.shape for y in way(windows)(pnp.ones((1, 1, 3)))] == [(1, 1, 0), (1, 2, 0)]
+
+
+@every_way
 def test_argmax_finds_the_first_nan(way):
     x = np.float32([[1, np.nan, 9, np.nan], [np.nan] * 4, [-np.inf] * 4])
     assert [i.tolist() for i in way(lambda x: (x.argmax(1), x.argmin(1)))(x)] == [[1, 0, 0]] * 2

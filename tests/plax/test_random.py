@@ -113,7 +113,7 @@ BAD = [
     (lambda: random.uniform(KEY, (2,), "int32"), DTypeError, "uniform: the dtype must be floating"),
     (lambda: random.uniform(KEY, (-2, -1)), ShapeError, "must not be negative"),
     (lambda: random.normal(KEY, (2.0,)), ArgumentError, "normal: expected an integer"),
-    (lambda: random.normal(KEY, out_sharding="x"), ArgumentError, "out_sharding"),
+    (lambda: random.normal(KEY, out_sharding="x"), ArgumentError, "not a device, a sharding"),
     (lambda: random.gamma(KEY), ArgumentError, "gamma: missing"),
     (lambda: random.gamma(KEY, 1j), DTypeError, "gamma: a parameter"),
     (lambda: random.gamma(KEY, SHAPES, (3, 1)), ShapeError, r"\(3,\) do not broadcast"),

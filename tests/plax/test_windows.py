@@ -1,5 +1,6 @@
 """Pooling, reductions by a function, and convolution: what the table of primitives leaves out."""
 
+import inspect
 import itertools
 import operator
 
@@ -197,4 +198,4 @@ def test_patches_keep_an_infinity_in_its_place():
 )
 def test_bad_input(expression, error, message):
     with pytest.raises(error, match=message):
-        eval(expression, {**vars(lax), "x": xp.ones((2, 4, 5))})
+        eval(expression, {**dict(inspect.getmembers(lax)), "x": xp.ones((2, 4, 5))})

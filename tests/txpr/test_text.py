@@ -62,7 +62,10 @@ def test_constants_keep_their_bits(name, size):
     constant = (bits & 1 if name == "bool" else bits).view(DTYPES[name])
     (result,) = txpr.interpret(checked_tape(lambda: plax.from_numpy(constant)))
     assert result.tobytes() == constant.tobytes()
-    assert np.asarray(plax.jit(lambda: plax.from_numpy(constant))()).shape == constant.shape
+    assert (
+        np.asarray(plax.jit(lambda: plax.from_numpy(constant))(), constant.dtype).shape
+        == constant.shape
+    )
 
 
 def test_awkward_names_stay_readable():
