@@ -6,22 +6,25 @@ from lowering.emit import Module, Partition, emit
 from lowering.outline import outline
 from lowering.tuning import rewrites_for
 from txpr.memory import collector_paused
+from txpr.mesh import size_of
 from txpr.passes.inline import inline
 from txpr.passes.simplify import simplify
 from txpr.tape import Tape
 
 
-def stages(tape: Tape, platform: str, tuned: bool = True) -> Iterator[tuple[str, Tape]]:
+def stages(
+    tape: Tape, platform: str, tuned: bool = True, is_partitioned: bool = False
+) -> Iterator[tuple[str, Tape]]:
     """The name and the result of each pass. The last tape is the one to emit."""
     yield "inline", (tape := inline(tape))
     yield "simplify", (tape := simplify(tape))
-    for name, rewrite in rewrites_for(platform) if tuned else ():
+    for name, rewrite in rewrites_for(platform, is_partitioned) if tuned else ():
         yield name, (tape := rewrite(tape))
     yield "outline", outline(tape)
 
 
-def prepare(tape: Tape, platform: str, tuned: bool = True) -> Tape:
-    *_, (_, last) = stages(tape, platform, tuned)
+def prepare(tape: Tape, platform: str, tuned: bool = True, is_partitioned: bool = False) -> Tape:
+    *_, (_, last) = stages(tape, platform, tuned, is_partitioned)
     return last
 
 
@@ -34,4 +37,5 @@ def lower(
     partition: Partition | None = None,
 ) -> Module:
     """StableHLO for `tape`, which may overwrite the inputs at the positions `donated`."""
-    return emit(prepare(tape, platform, tuned), platform, donated, partition)
+    is_partitioned = partition is not None and size_of(partition.mesh) > 1
+    return emit(prepare(tape, platform, tuned, is_partitioned), platform, donated, partition)

@@ -21,12 +21,18 @@ _REWRITES: dict[str, dict[str, Rewrite]] = {
         "one_pass_norm": one_pass_norm,
     },
 }
+# What takes the place of a rewrite in a program that XLA will partition.
+_PARTITIONED: dict[Rewrite, Rewrite] = {
+    weight_gradient: functools.partial(weight_gradient, as_matrices=False),
+}
 
 
 def _everywhere(rule: Rewrite, tape: Tape) -> Tape:
     return rewrite(tape, rule, functools.partial(_everywhere, rule))
 
 
-def rewrites_for(platform: str) -> list[tuple[str, Callable[[Tape], Tape]]]:
+def rewrites_for(platform: str, is_partitioned: bool) -> list[tuple[str, Callable[[Tape], Tape]]]:
     rules = _REWRITES.get(platform, {})
+    if is_partitioned:
+        rules = {name: _PARTITIONED.get(rule, rule) for name, rule in rules.items()}
     return [(name, functools.partial(_everywhere, rule)) for name, rule in rules.items()]

@@ -21,7 +21,10 @@ _MIN_ROWS = 256
 _MIN_FLOPS_PER_MOVED = 256
 
 
-def weight_gradient(op: Op, operands: Values, producer: Producers) -> Values | None:
+def weight_gradient(
+    op: Op, operands: Values, producer: Producers, as_matrices: bool = True
+) -> Values | None:
+    """`as_matrices` is a little faster, but to merge axes that are cut, XLA must gather them."""
     if op.name != "dot_general" or op.params["batch"][0] or operands[0].dtype != F32:
         return None
     left, right = op.params["contracting"]
@@ -34,17 +37,21 @@ def weight_gradient(op: Op, operands: Values, producer: Producers) -> Values | N
     if rows < _MIN_ROWS or min(m, n) == 1 or not is_worthwhile:
         return None
 
-    def product(a: Value, b: Value) -> Value:
-        params = {**op.params, "contracting": ((1,), (0,))}
-        return bind(
-            "barrier", bind("dot_general", _stored_transposed(bind("barrier", a)), b, **params)
-        )
+    a, b, summed = operands[0], operands[1], len(left)
+    if as_matrices:
+        a, b, summed = reshape(a, (rows, m)), reshape(b, (rows, n)), 1
 
-    a, b = reshape(operands[0], (rows, m)), reshape(operands[1], (rows, n))
-    result = product(a, b) if moved <= moved_if_swapped else _stored_transposed(product(b, a))
+    def product(a: Value, b: Value) -> Value:
+        contracting = tuple(range(a.ndim - summed, a.ndim)), tuple(range(summed))
+        turned = _stored_rotated(bind("barrier", a), summed)
+        params = {**op.params, "contracting": contracting}
+        return bind("barrier", bind("dot_general", turned, b, **params))
+
+    is_swapped = moved > moved_if_swapped
+    result = _stored_rotated(product(b, a), b.ndim - summed) if is_swapped else product(a, b)
     return [reshape(result, op.results[0].shape)]
 
 
-def _stored_transposed(x: Value) -> Value:
-    """Without the barriers, XLA folds the transposition back into the product."""
-    return bind("barrier", transpose(x, (1, 0)))
+def _stored_rotated(x: Value, count: int) -> Value:
+    """With its first `count` axes last. Without barriers, XLA folds this back into the product."""
+    return bind("barrier", transpose(x, (*range(count, x.ndim), *range(count))))

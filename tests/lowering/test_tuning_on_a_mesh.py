@@ -1,0 +1,58 @@
+"""However its operands are cut, a rewrite may add no communication and no repeated work."""
+
+import pytest
+
+import plax
+import plax.numpy as pnp
+from plax import P
+from tests.support import assert_same, generator, sample
+
+pytestmark = pytest.mark.skipif(
+    plax.default_backend() != "cpu" or plax.device_count() < 4, reason="needs four CPU devices"
+)
+
+
+def layer(w, x):
+    return pnp.sin(pnp.tensordot(x, w, 1)).mean()
+
+
+def label(logits, labels):
+    return pnp.take_along_axis(plax.nn.log_softmax(logits), labels[..., None], -1).sum()
+
+
+def clipped(w, x):
+    gradients = plax.vmap(plax.grad(layer), (None, 0))(w, x)
+    return (gradients / pnp.sqrt((gradients**2).sum((1, 2), keepdims=True))).mean(0)
+
+
+X = "f32[4,64,128] -0.1 0.1"
+CASES = {
+    "batch": (plax.grad(layer), ("f32[128,256]", P()), (X, P("i"))),
+    "sequence": (plax.grad(layer), ("f32[128,256]", P()), (X, P(None, "i"))),
+    "heads": (plax.grad(layer), ("f32[128,3,4,16]", P(None, None, "i")), (X, P())),
+    "swapped": (
+        plax.grad(layer),
+        ("f32[640,3,64]", P()),
+        ("f32[4,128,640] -0.1 0.1", P(None, "i")),
+    ),
+    "vocabulary": (plax.grad(label), ("f32[8,256]", P(None, "i")), ("i32[8] 0 256", P())),
+    "examples": (clipped, ("f32[128,128]", P("i")), ("f32[8,128] -0.1 0.1", P("i"))),
+    "columns": (clipped, ("f32[128,128]", P(None, "i")), ("f32[8,128] -0.1 0.1", P())),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rewrites_keep_arrays_cut(name, option):
+    (function, *specs), rng = CASES[name], generator(name)
+    with plax.set_mesh(plax.make_mesh((4,), ("i",))):
+        args = [plax.device_put(sample(type, rng), spec) for type, spec in specs]
+        tuned = plax.jit(function).lower(*args)
+        option("tuning", False)
+        plain = plax.jit(function).lower(*args)
+    assert tuned.as_text() != plain.as_text()
+
+    tuned, plain = tuned.compile(), plain.compile()
+    assert_same(tuned(*args), plain(*args), 2e-4)
+    assert sum(x.bytes for x in tuned.collectives()) <= sum(x.bytes for x in plain.collectives())
+    if name != "vocabulary":  # which trades a comparison for a store
+        assert tuned.cost_analysis()["flops"] <= 1.01 * plain.cost_analysis()["flops"]
