@@ -1,6 +1,5 @@
 """The collectives in an executable, told in terms of the user's mesh and program."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -99,16 +98,24 @@ def _bytes(collective: Instruction) -> int:
 def _sources(
     collective: Instruction, body: list[Instruction], sources: Sequence[Source]
 ) -> tuple[Source, ...]:
-    """Its own, or if XLA has dropped them, those of the nearest operation that it deals with."""
-    neighbours = defaultdict(list)
-    by_name = {x.name: x for x in body}
-    for x in body:
-        for operand in x.operands:
-            neighbours[operand].append(x.name)
-            neighbours[x.name].append(operand)
-    queue = [collective.name]
-    for name in queue:
-        if found := sources_named(by_name[name].find(r'op_name="(.*?)"'), sources):
-            return found
-        queue += [x for x in neighbours.pop(name, ()) if x in neighbours]
+    """Its own, or if XLA has dropped them, those of the nearest operation before or after it."""
+    for loosely in (False, True):
+        for x in _outwards(collective, body):
+            if found := sources_named(x.find(r'op_name="(.*?)"'), sources, loosely):
+                return found
     return ()
+
+
+def _outwards(start: Instruction, body: list[Instruction]) -> Iterator[Instruction]:
+    """`start`, what depends on it and then what it depends on, the nearest first."""
+    yield start
+    position, reached = body.index(start), {start.name}
+    for x in body[position + 1 :]:
+        if not reached.isdisjoint(x.operands) and x.opcode != "tuple":  # which joins strangers
+            reached.add(x.name)
+            yield x
+    reached = set(start.operands)
+    for x in reversed(body[:position]):
+        if x.name in reached:
+            reached.update(x.operands)
+            yield x

@@ -88,7 +88,7 @@ def groups_of(attributes: str, count: int) -> list[list[int]]:
     if found := re.match(r"\[(\d+),\d+\]<=(\S+)", text):
         return _order(found[2]).reshape(int(found[1]), -1).tolist()
     if found := re.match(r"mesh\[(.*?)\](?:, device_ids=\((\S+)\))? \{(.*?)\}", text):
-        return _along_axes(*found.groups("")).tolist()
+        return list(_along_axes(*found.groups("")).tolist())
     if text.startswith("{}"):
         return [list(range(count))]
     raise PlatformError(

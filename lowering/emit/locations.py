@@ -15,25 +15,34 @@ class Locations:
     """Those of one module."""
 
     def __init__(self) -> None:
-        self._spelled: dict[Source, str] = {}
+        self._names: dict[Source, str] = {}
+
+    def _name(self, source: Source) -> str:
+        if source not in self._names:
+            place = re.sub(r"[^\w.:]", "_", source.place, flags=re.ASCII)
+            self._names[source] = f"{place}#{len(self._names)}"
+        return self._names[source]
 
     def of(self, source: Source) -> str:
         """What to write after an operation."""
-        if source not in self._spelled:
-            place = re.sub(r"[^\w.:]", "_", source.place, flags=re.ASCII)
-            self._spelled[source] = f' loc("{place}#{len(self._spelled)}")'
-        return self._spelled[source]
+        return f' loc("{self._name(source)}")'
+
+    def of_argument(self, first_use: Source | None) -> str:
+        return f' loc("{self._name(first_use)}/argument")' if first_use else ""
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        return tuple(self._spelled)
+        return tuple(self._names)
 
 
 def is_located(line: str) -> bool:
     return line.endswith('")')
 
 
-def sources_named(name: str, sources: Sequence[Source]) -> tuple[Source, ...]:
-    """The sources in a name that XLA gives back. What stands before a slash is a caller."""
-    numbers = re.findall(r"#(\d+)\b(?!/)", name) or re.findall(r"#(\d+)", name)[-1:]
+def sources_named(name: str, sources: Sequence[Source], loosely: bool) -> tuple[Source, ...]:
+    """The sources in a name that XLA gives back.
+
+    One before a slash counts only `loosely`: it is a caller, or the first use of an argument.
+    """
+    numbers = re.findall(r"#(\d+)", name)[-1:] if loosely else re.findall(r"#(\d+)\b(?!/)", name)
     return tuple(dict.fromkeys(sources[n] for n in map(int, numbers) if n < len(sources)))

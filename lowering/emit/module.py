@@ -67,6 +67,7 @@ def emit(
 
     arguments = [*inputs, *emitter.constants.values()]
     attributes: list[list[str]] = [[] for _ in arguments]
+    places = [""] * len(arguments)
     opening = [f"module @jit_{re.sub(r'[^0-9A-Za-z]+', '_', tape.name)} {{"]
     input_layouts, output_layouts = [], {}
     if partition:
@@ -82,14 +83,16 @@ def emit(
         attributes = [
             _laid_out(dims, x.type) for dims, x in zip(input_layouts, arguments, strict=True)
         ]
+        first_uses = {x: op.source for op in reversed(tape.ops) for x in op.operands}
+        places = [unit.locations.of_argument(first_uses.get(x)) for x in (*tape.inputs, *constants)]
         for position in donated:  # XLA pairs them with outputs once it knows the layouts
             attributes[position].append("jax.buffer_donor = true")
     else:
         for position, output in _aliases(tape, donated).items():
             attributes[position].append(f"tf.aliasing_output = {output} : i32")
     parameters = commas(
-        declared([x]) + _attributes(entries)
-        for x, entries in zip(arguments, attributes, strict=True)
+        declared([x]) + _attributes(entries) + place
+        for x, entries, place in zip(arguments, attributes, places, strict=True)
     )
     return Module(
         "\n".join([*opening, f"  func.func public @main({parameters}) -> ("]),
