@@ -65,9 +65,8 @@ def test_four_devices(strategy, expected):
     assert_follows(train(strategy), expected)
 
 
-@pytest.mark.parametrize("strategy", ["data", "tensor"])
-def test_two_processes(strategy, expected):
-    assert_follows(train_in_two_processes(strategy), expected)
+def test_data_parallel_in_two_processes(expected):
+    assert_follows(train_in_two_processes("data"), expected)
 
 
 def test_fsdp_in_two_processes_is_killed_and_resumes(expected, tmp_path):
@@ -83,14 +82,16 @@ def test_fsdp_in_two_processes_is_killed_and_resumes(expected, tmp_path):
             run.terminate()
     assert before == pytest.approx({i: expected[i] for i in range(10)}, abs=1e-4)
 
-    after = train_in_two_processes("fsdp", "--checkpoint", path)
+    after = train("fsdp", "--checkpoint", path)
     assert min(after) in (5, 10)
     assert_follows(after, expected, min(after))
 
 
-def test_it_resumes_under_another_strategy(expected, tmp_path):
-    train("pipeline", "--checkpoint", tmp_path / "state", "--steps", 7)
-    assert_follows(train("tensor", "--checkpoint", tmp_path / "state"), expected, 5)
+def test_tensor_parallel_in_two_processes_resumes_from_a_pipeline(expected, tmp_path):
+    train("pipeline", "--checkpoint", tmp_path / "state", "--steps", 5)
+    assert_follows(
+        train_in_two_processes("tensor", "--checkpoint", tmp_path / "state"), expected, 5
+    )
 
 
 def compiled_step(strategy):
