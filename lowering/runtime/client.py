@@ -130,9 +130,10 @@ def _cpu_device_count() -> int | None:
 
 
 def _start(backend: str) -> Any:
-    if backend == "cpu" and (joined is None or _connection is not None):
-        peers = {} if _connection is None else _connection.cpu_options()
-        return xla.make_cpu_client(asynchronous=True, num_devices=_cpu_device_count(), **peers)
+    if backend == "cpu" and _connection is not None:
+        return _connection.cpu_client(_cpu_device_count())
+    if backend == "cpu" and joined is None:
+        return xla.make_cpu_client(asynchronous=True, num_devices=_cpu_device_count())
     if backend != "cpu" and not _has_plugin(backend):
         raise RuntimeError("no plugin for it is installed.")
     # A plugin imports jax to register itself, so jax may as well find and check it.

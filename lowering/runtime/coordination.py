@@ -15,7 +15,7 @@ from typing import Any
 
 from lowering.errors import ProcessError
 from lowering.runtime.membership import Membership, check_free, own_host_towards, without_proxy
-from lowering.runtime.versions import core
+from lowering.runtime.versions import core, xla
 
 NEVER = 10**7  # seconds
 
@@ -54,7 +54,7 @@ class Connection(Store):
 
     def __init__(self, own: Membership) -> None:
         self._own, self._service = own, None
-        # Never freed: after a failure, the link's destructor would hang and the service's abort.
+        # Never freed: after a failure, the destructors of what it holds would hang or abort.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         if own.index == 0:
             check_free(own.bind_address)
@@ -83,14 +83,17 @@ class Connection(Store):
             "or raise initialization_timeout."
         )
 
-    def cpu_options(self) -> dict[str, Any]:
-        """What makes a CPU client one of the group's."""
-        return {
-            "distributed_client": self._link,
-            "node_id": self._own.index,
-            "num_nodes": self._own.count,
-            "collectives": core.make_gloo_tcp_collectives(self._link, hostname=self._host),
-        }
+    def cpu_client(self, device_count: int | None) -> Any:
+        """A client with the devices of all processes, which wait for each other here."""
+        self._client = xla.make_cpu_client(
+            asynchronous=True,
+            num_devices=device_count,
+            distributed_client=self._link,
+            node_id=self._own.index,
+            num_nodes=self._own.count,
+            collectives=core.make_gloo_tcp_collectives(self._link, hostname=self._host),
+        )
+        return self._client
 
     def close(self) -> None:
         self._link.shutdown()

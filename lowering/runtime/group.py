@@ -17,7 +17,7 @@ from typing import NamedTuple, NoReturn
 
 from lowering.errors import ProcessError
 from lowering.runtime.coordination import Store, attempts, delay_aborts
-from lowering.runtime.membership import Membership
+from lowering.runtime.membership import Membership, is_closed
 from lowering.runtime.versions import core
 
 # The status of a process that ends because of another: EX_TEMPFAIL.
@@ -43,6 +43,7 @@ class Group:
         self._sharing, self._ending = threading.Lock(), threading.Lock()
         # How often this process has begun something that needs each of the others.
         self._meetings = [0] * own.count
+        self._no_coordinator = _Failure(0, f"is gone, and with it the coordinator at {own.address}")
         self._news: dict[str, str] = {}
         self._is_quiet, self._is_doomed = threading.Event(), threading.Event()
         delay_aborts()
@@ -152,6 +153,9 @@ class Group:
     def _failure(self, news: dict[str, str], silence: list[float]) -> _Failure | None:
         if "failure" in news:
             return _Failure(*json.loads(news["failure"]))
+        # As XLA's abort may hold up the very call that would have told us.
+        if silence[0] >= 2 * _BEAT_SECONDS and is_closed(self.own.address):
+            return self._no_coordinator
         for i in self._others:
             done = news.get(f"done/{i}")
             if done and json.loads(done)[self.own.index] < self._meetings[i]:
@@ -172,7 +176,7 @@ class Group:
         try:
             yield
         except core.JaxRuntimeError:
-            self._end(_Failure(0, f"is gone, and with it the coordinator at {self.own.address}"))
+            self._end(self._no_coordinator)
 
     def _tell(self, failure: _Failure) -> None:
         """Leave word for the others, unless there is some already."""
@@ -192,7 +196,8 @@ class Group:
             text = f"plax: process {self.own.index} ends, as process {failure.culprit} "
             os.write(2, f"{text}{failure.what}.\n".encode())
             sys.stdout.flush()
-            self._tell(failure)
+            if failure is not self._no_coordinator:
+                self._tell(failure)
         finally:
             os._exit(ENDED_BY_PEER)
 

@@ -125,6 +125,15 @@ def own_host_towards(address: str) -> str | None:
     return None
 
 
+def is_closed(address: str) -> bool:
+    """Whether the machine at `address` itself answers that nothing listens there."""
+    try:
+        socket.create_connection(host_and_port(address), timeout=0.25).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
+
+
 @contextlib.contextmanager
 def without_proxy(address: str) -> Iterator[None]:
     """A gRPC channel made in this block goes straight to `address`, as the collectives will."""
