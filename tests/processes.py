@@ -94,10 +94,12 @@ def check_collectives():
 
 def check_work_of_one_process():
     first, second = plax.local_devices()
+    within = plax.device_put(WHOLE, NamedSharding(GRID, P("b")))
     assert plax.jit(xp.sum)(WHOLE).device is first
     if ME == 1:
         total = plax.jit(xp.sum)(plax.device_put(WHOLE, second))
         assert (total.device, float(total)) == (second, WHOLE.sum())
+        assert float(within.sum()) == WHOLE.sum()  # by a collective that needs no other process
         own = NamedSharding(Mesh([first, second], "x"), P("x"))
         assert_array_equal(plax.device_put(WHOLE, own).sum(0), WHOLE.sum(0))
 
@@ -122,7 +124,7 @@ def check_disagreements():
         multihost.process_allgather(np.ones(ME + 1))
     with pytest.raises(ArgumentError, match=r"does in \[0, 1\]"):
         multihost.broadcast_one_to_all(0, is_source=True)
-    with pytest.raises(CheckError, match="the processes differ. Seeds"):
+    with pytest.raises(CheckError, match=r"the processes differ\. Seeds"):
         multihost.assert_equal(ME, "Seeds")
 
 

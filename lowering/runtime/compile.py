@@ -1,11 +1,11 @@
 """Compiling StableHLO, and running the result."""
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from lowering.errors import PlatformError
+from lowering.hlo import groups_of
 from lowering.runtime.buffers import Buffer, check_contact, result_handler
 from lowering.runtime.callbacks import original
 from lowering.runtime.client import Device, check_not_forked, group
@@ -17,8 +17,6 @@ from lowering.runtime.tiling import from_xla
 from lowering.runtime.versions import xla
 from txpr.errors import ShardingError
 from txpr.types import ArrayType
-
-_COLLECTIVE = re.compile("replica_groups=|source_target_pairs=")
 
 
 class Executable:
@@ -39,10 +37,10 @@ class Executable:
             x and result_handler(type, x) for type, x in zip(output_types, self.places, strict=True)
         ]
         self._calls_back = calls_back
-        # The other processes, if it cannot finish without them.
-        devices = site._flat if isinstance(site, Mesh) else ()
-        others = {device.process_index for device in devices if not device._is_local}
-        self._partners = others if others and _COLLECTIVE.search(self.text()) else set()
+        devices = site._flat if isinstance(site, Mesh) else (site,)
+        is_spread = not all(device._is_local for device in devices)
+        self._partners = _partners(self.text(), devices) if is_spread else set()
+        self._is_new = True
 
     def __call__(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         """Start the program and return its results, which may not be ready yet.
@@ -51,7 +49,9 @@ class Executable:
         """
         check_not_forked()
         if self._partners and (processes := group()):
-            processes.meet(self._partners)
+            # Gloo connects at the first collective, and gives a slower process only 30 s for it.
+            processes.meet(self._partners, wait=self._is_new)
+            self._is_new = False
         try:
             if not self._calls_back:
                 results = self._loaded.execute_sharded(buffers)
@@ -78,6 +78,20 @@ class Executable:
 
     def memory(self) -> Any:
         return self._loaded.get_compiled_memory_stats()
+
+
+def _partners(hlo: str, devices: Sequence[Device]) -> set[int]:
+    """The other processes that take part in some collective together with this one."""
+    everyone = [list(range(len(devices)))]
+    groups = everyone * ("source_target_pairs=" in hlo)
+    for line in hlo.splitlines():
+        if "replica_groups=" in line:
+            try:
+                groups += groups_of(line, len(devices))
+            except PlatformError:
+                groups += everyone
+    ours = [x for x in groups if any(devices[i]._is_local for i in x)]
+    return {devices[i].process_index for x in ours for i in x if not devices[i]._is_local}
 
 
 @functools.lru_cache(maxsize=512)

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, NoReturn
 
 from lowering.errors import ProcessError
@@ -39,7 +39,7 @@ class Group:
         self._store = store
         self._pid = os.getpid()
         self._others = [i for i in range(own.count) if i != own.index]
-        self._rounds = itertools.count()
+        self._rounds, self._beats = itertools.count(), itertools.count()
         self._sharing, self._ending = threading.Lock(), threading.Lock()
         # How often this process has begun something that needs each of the others.
         self._meetings = [0] * own.count
@@ -65,14 +65,29 @@ class Group:
                 "process 0.\nGive the same to all."
             )
 
-    def meet(self, processes: Iterable[int]) -> None:
-        """Note the start of something that cannot finish without these processes."""
+    def meet(self, processes: Collection[int], wait: bool = False) -> None:
+        """Note the start of something that needs these processes, and perhaps `wait` for them."""
         if self.has_left:
             raise ProcessError(
                 "this needs the other processes, but distributed.shutdown has been called."
             )
         for i in processes:
             self._meetings[i] += 1
+        if wait:
+            with self._or_end():
+                self._write_beat()
+                for _ in attempts():
+                    beats = self._store.read("news/beat")
+                    if not any(self._is_behind(i, beats.get(str(i))) for i in processes):
+                        break
+
+    def _write_beat(self, folder: str = "beat") -> None:
+        beat = json.dumps([*self._meetings, next(self._beats)])
+        self._store.write(f"news/{folder}/{self.own.index}", beat)
+
+    def _is_behind(self, process: int, beat: str | None) -> bool:
+        """Whether, at that beat, `process` had yet to come to a meeting with this one."""
+        return beat is None or json.loads(beat)[self.own.index] < self._meetings[process]
 
     def share(self, name: str, text: str) -> list[str]:
         """The `text` of every process."""
@@ -103,7 +118,7 @@ class Group:
             return None
         self.has_left, own = True, self.own
         with self._or_end():
-            self._store.write(f"news/done/{own.index}", json.dumps(self._meetings))
+            self._write_beat("done")
             for _ in attempts(own.leave_seconds or math.inf):
                 if self._is_quiet.is_set():
                     return self._linger()
@@ -130,11 +145,10 @@ class Group:
 
     def _beat(self) -> None:
         with self._or_end():
-            for beat in itertools.count():
-                self._store.write(f"news/beat/{self.own.index}", str(beat))
+            while not self._is_quiet.is_set():
+                self._write_beat()
                 self._news = self._store.read("news")
-                if self._is_quiet.wait(_BEAT_SECONDS):
-                    break
+                self._is_quiet.wait(_BEAT_SECONDS)
 
     def _watch(self) -> None:
         # Time is counted in turns of this loop, so that a pause of our own is blamed on nobody.
@@ -157,8 +171,7 @@ class Group:
         if silence[0] >= 2 * _BEAT_SECONDS and is_closed(self.own.address):
             return self._no_coordinator
         for i in self._others:
-            done = news.get(f"done/{i}")
-            if done and json.loads(done)[self.own.index] < self._meetings[i]:
+            if (last := news.get(f"done/{i}")) and self._is_behind(i, last):
                 return _Failure(i, f"finished while process {self.own.index} still needed it")
             if silence[i] >= self.own.silence_seconds:
                 return _Failure(i, f"has given no sign of life for {self.own.silence_seconds:g} s")

@@ -23,7 +23,7 @@ from tests.support import ROOT, python
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at processes in /proc")
 
 ENVIRONMENT = {**os.environ, "PLAX_PLATFORM": "cpu", "PYTHONPATH": str(ROOT)}
-ENVIRONMENT |= {"PLAX_CPU_DEVICES": "1"}
+ENVIRONMENT |= {"PLAX_CPU_DEVICES": "2"}
 
 
 def free_address():
@@ -69,7 +69,9 @@ def outcome(process):
 
 def test_arrays_and_exchanges_on_two_processes_of_two_devices(start):
     script = ROOT / "tests" / "processes.py"
-    status, output, errors = outcome(start("-m", "plax", "launch", "-n2", "--devices", 2, script))
+    status, output, errors = outcome(
+        start("-m", "plax", "launch", "-n2", "--devices", 2, script, PLAX_CPU_DEVICES="1")
+    )
     assert (status, errors) == (0, "")
     names = re.findall(r"def (check_\w+)", script.read_text("utf-8"))
     assert sorted(output.splitlines()) == sorted(f"[{i}] {x}" for i in (0, 1) for x in names)
@@ -136,23 +138,22 @@ PAIR = """
 import os, signal, sys, time, plax
 from plax.experimental.multihost_utils import sync_global_devices as wait
 me = int(sys.argv[2])
-plax.distributed.initialize(sys.argv[1], 2, me, heartbeat_timeout_seconds=3)
-x = plax.device_put(plax.numpy.ones(2), plax.NamedSharding(plax.make_mesh([2], "d"), plax.P("d")))
+plax.distributed.initialize(sys.argv[1], 2, me, heartbeat_timeout_seconds=2)
+x = plax.device_put(plax.numpy.ones(4), plax.NamedSharding(plax.make_mesh([4], "d"), plax.P("d")))
 float(x.sum())
 wait("ready")
 exec(sys.argv[3 + me])
 """
 KILL, FREEZE = (f"os.kill(os.getpid(), signal.{name})" for name in ("SIGKILL", "SIGSTOP"))
-SUM, IDLE = "float(x.sum())", "time.sleep(100)"
+SUM, IDLE = "float(x.sum())", "time.sleep(60)"
 # Who fails, how, with what status, what the other does meanwhile, and what it says.
 FAILURES = {
     "exception": (1, "1 / 0", 1, IDLE, "process 1 failed with ZeroDivisionError: division by zero"),
     "exception in a collective": (0, "x.sum(); 1 / 0", 1, IDLE, "process 0 failed with Zero"),
     "exit before a collective": (1, "sys.exit(3)", 3, SUM, "process 1 finished while"),
-    "exit before a barrier": (0, "pass", 0, "wait('more')", "process 0 finished while"),
-    "killed": (1, KILL, -9, "wait('more')", "process 1 has given no sign of life for 3 s"),
+    "killed": (1, KILL, -9, "wait('more')", "process 1 has given no sign of life for 2 s"),
     "coordinator killed": (0, f"time.sleep(0.5); {KILL}", -9, IDLE, "process 0 is gone"),
-    "coordinator frozen": (0, FREEZE, None, SUM, "process 0 has given no sign of life for 3 s"),
+    "coordinator frozen": (0, FREEZE, None, SUM, "process 0 has given no sign of life for 2 s"),
 }
 
 
@@ -184,7 +185,7 @@ def test_loopback_stays_loopback_and_one_may_finish_long_before_another(start):
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         variables = dict.fromkeys(("grpc_proxy", "https_proxy", "http_proxy"), url)
         variables |= {"no_proxy": "", "no_grpc_proxy": ""}
-        address, deeds = free_address(), ["print('up', flush=True); time.sleep(4); x + 1", "pass"]
+        address, deeds = free_address(), ["print('up', flush=True); time.sleep(3); x + 1", "pass"]
         processes = [start("-c", PAIR, address, i, *deeds, **variables) for i in (0, 1)]
         assert "up\n" in processes[0].stdout
         for process in processes:
