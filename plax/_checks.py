@@ -26,11 +26,16 @@ _INDEXING = set(
     "indexing assignment get set add subtract multiply divide power min max apply gather take "
     "take_along_axis put_along_axis index_select index_add".split()
 )
-# A NaN in the result of these is one that the user has asked for.
-_MAKERS = {"array", "asarray", "full", "full_like", "empty", "empty_like"}
+# These only hold or move a NaN, which may be there on purpose.
+_PASSING = set(
+    "array asarray full full_like indexing assignment get set reshape ravel flatten transpose "
+    "squeeze "
+    "expand_dims broadcast_to concatenate stack pad where select copy dynamic_slice "
+    "dynamic_update_slice".split()
+)
 
 
-def _watched(tree: Any, operation: str, side: str) -> Any:
+def watched(tree: Any, operation: str, side: str) -> Any:
     def watch(x: Any) -> Any:
         is_traced = type(x) is Array and x._trace is not None and x._type.is_inexact
         return apply("watch", x, operation=operation, side=side) if is_traced else x
@@ -41,15 +46,15 @@ def _watched(tree: Any, operation: str, side: str) -> Any:
 
 def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = function.__name__
-    watched, kwargs = _watched((args, kwargs), name, "operand")
-    result = function(*watched, **kwargs)
+    operands, kwargs = watched((args, kwargs), name, "operand")
+    result = function(*operands, **kwargs)
     results = [x for x in registry.flatten(result)[0] if type(x) is Array]
     if name in _DIVISIONS and len(args) == 2 and results[0]._type.kind in BITS:
         _check_divisor(name, *(as_array(x, name, INTEGER) for x in args))
     for x in results:
-        if x._type.is_inexact and name not in _MAKERS:
+        if x._type.is_inexact and name not in _PASSING:
             _check_not_nan(name, x, args)
-    return _watched(result, name, "result")
+    return watched(result, name, "result")
 
 
 def _spread(x: Value, like: Value) -> Value:

@@ -10,18 +10,19 @@ from lowering.runtime.client import Device
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding, replicated
 from plax._array import Array, alias, common_site, from_host, load, to_host
+from plax._options import options
 from plax._program import program_for
 from plax._tracing import current_trace
 from txpr.builder import Builder, build
 from txpr.compose import broadcast
-from txpr.errors import Error
+from txpr.errors import Error, log
 from txpr.interpret import evaluate, walk
 from txpr.passes.inline import inline
 from txpr.primitive import PRIMITIVES, Primitive, Types
 from txpr.primitives.regions.call import Call
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Op, Params, Region, Tape, has_effects
-from txpr.types import ArrayType
+from txpr.types import ArrayType, describe
 from txpr.values import Fixed, Literal, Value
 
 # Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
@@ -154,7 +155,12 @@ def _run_in_steps(tape: Tape, operands: Sequence[Array]) -> list[Array]:
 
 
 def _run(tape: Tape, operands: Sequence[Array], site: Device | Mesh | None) -> list[Array]:
-    return program_for(tape, operands, site)(operands, (False,) * len(tape.outputs))
+    program = program_for(tape, operands, site)
+    if options.log_compiles and not program.is_compiled:
+        log(
+            f"Compiling {tape.name}{describe(tape.input_types)} on its own, as it is not under jit."
+        )
+    return program(operands, (False,) * len(tape.outputs))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -35,15 +35,19 @@ def operation(function: Callable[P, T]) -> Callable[P, T]:
         except Exception as error:
             hide_our_frames(error)
             raise
-        if (
-            type(result) is Array
-            and result._birth < start
-            and not is_library_frame(sys._getframe(1))
-        ):
-            return alias(result, result._weak)
-        return result
+        if type(result) is Array:
+            is_new = result._birth > start
+        else:
+            is_new = not isinstance(result, tuple | list)
+        return result if is_new or is_library_frame(sys._getframe(1)) else fresh(result)
 
     return entry
+
+
+def fresh(tree: Any) -> Any:
+    """`tree`, with arrays that can be assigned to without changing those that it has."""
+    leaves, structure = registry.flatten(tree)
+    return structure.unflatten([alias(x, x._weak) if type(x) is Array else x for x in leaves])
 
 
 def named_operation(function: Callable[P, T], name: str, summary: str) -> Callable[P, T]:

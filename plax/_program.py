@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +59,10 @@ class Program:
         self._constants = [load(constant) for constant in self.module.constants]
         if mesh is not None:
             self.layouts = [NamedSharding(mesh, spec_of(x)) for x in self.module.input_layouts]
+
+    @property
+    def is_compiled(self) -> bool:
+        return "executable" in vars(self)
 
     @functools.cached_property
     def executable(self) -> Executable:

@@ -7,6 +7,7 @@ for its own.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from types import TracebackType
@@ -26,6 +27,10 @@ from txpr.values import Constant, Literal, Value
 
 _innermost: ContextVar[Trace | None] = ContextVar("trace", default=None)
 current_trace = _innermost.get
+
+
+# By birth, the arrays that a jitted function has closed over.
+compiled_in: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def identity(x: Array) -> Hashable:
@@ -141,6 +146,8 @@ class Trace(Builder):
     def read(self, x: Array) -> Value:
         """The value that stands for `x` on this tape."""
         data = x._data
+        if x._trace is None and 0 < x._birth < self.start and self.transform == "jit":
+            compiled_in[x._birth] = x
         if x._trace is self or (x._trace is None and type(data) is Literal):
             return data  # type: ignore[no-any-return]
         if x._trace is not None:

@@ -1,5 +1,7 @@
 """Which values `plax.checkpoint` keeps for the backward pass. It computes the others again."""
 
+from collections.abc import Callable
+
 from plax._boundary import public
 from plax.errors import ArgumentError
 from txpr.primitives.regions.checkpoint import Policy
@@ -45,8 +47,10 @@ def save_anything_except_these_names(*names: str) -> Policy:
 
 
 @public
-def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:
-    """Keep what either policy of this module does."""
-    if not (isinstance(policy_1, Policy) and isinstance(policy_2, Policy)):
-        raise ArgumentError("save_from_both_policies: joins only policies of this module.")
-    return Policy(policy_1.terms + policy_2.terms)
+def save_from_both_policies(
+    policy_1: Callable[..., bool], policy_2: Callable[..., bool]
+) -> Callable[..., bool]:
+    """Keep what either policy does."""
+    if isinstance(policy_1, Policy) and isinstance(policy_2, Policy):
+        return Policy(policy_1.terms + policy_2.terms)
+    return lambda *args, **params: policy_1(*args, **params) or policy_2(*args, **params)

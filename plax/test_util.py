@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from plax._array import Array, from_host
 from plax._boundary import public
@@ -64,14 +65,24 @@ class _Checker:
         pairs = zip(at(step), at(-step), strict=True)
         slopes = [(_wide(ahead) - _wide(behind)) / (2 * step) for ahead, behind in pairs]
 
-        def compare(got: Any, wanted: Any, slack: float, subject: str) -> None:
+        # What rounding the function's values does to a difference.
+        noise = max(
+            (
+                np.abs(_wide(y)).max(initial=0) * float(finfo(y.dtype).eps) / step
+                for y in _inexact(result)
+            ),
+            default=0,
+        )
+
+        def compare(got: Any, wanted: Any, size: float, subject: str) -> None:
             message = f"{subject} differs from finite differences"
-            np.testing.assert_allclose(got, wanted, rtol, atol * slack, False, message)
+            np.testing.assert_allclose(
+                got, wanted, rtol, atol * max(size, 1) + noise, False, message
+            )
 
         if "fwd" in modes:
             for tangent, slope in zip(_inexact(jvp(f, args, direction)[1]), slopes, strict=True):
-                # A direction is as long as the root of its size, and a difference's error with it.
-                compare(_wide(tangent), slope, _length(direction), f"the jvp of {title}")
+                compare(_wide(tangent), slope, np.abs(slope).max(initial=0), f"the jvp of {title}")
             if order > 1:
                 forward = lambda *x: _inexact(jvp(f, x, direction)[1])  # noqa: E731
                 self.check(forward, args, modes, order - 1, f"the jvp of {title}")
@@ -82,14 +93,11 @@ class _Checker:
                 return _inexact(vjp(f, *x)[1](weights))
 
             got = _inner(list(map(_wide, backward(*args))), direction)
-            slack = _length(direction) * _length(weights)
-            compare(got, _inner(slopes, weights), slack, f"the vjp of {title}")
+            # What the projection of the slopes on random weights usually comes to.
+            size = float(np.sqrt(sum(np.sum(np.abs(slope) ** 2) for slope in slopes)))
+            compare(got, _inner(slopes, weights), size, f"the vjp of {title}")
             if order > 1:
                 self.check(backward, args, modes, order - 1, f"the vjp of {title}")
-
-
-def _length(tree: Any) -> float:
-    return max(float(np.sqrt(sum(x.size for x in _inexact(tree)))), 1)
 
 
 def _inner(arrays: Sequence[NDArray], tree: Any) -> float:

@@ -81,3 +81,9 @@ def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's line."""
     source = user_source() or Source("plax", 0)
     warnings.warn_explicit(message, category, source.file, source.line)
+
+
+def log(message: str) -> None:
+    import logging  # which most programs can start without
+
+    logging.getLogger("plax").warning(message)

@@ -90,6 +90,12 @@ def _linearized(point: Differentiable) -> tuple[Any, Any, _LinearMap, list[Array
     return result, aux, _LinearMap(parts.linear, point.arguments, point.result), saved
 
 
+def push_forward_at(point: Differentiable) -> tuple[Any, Partial]:
+    """The auxiliary value, and the derivative as a function of tangents."""
+    _, aux, linear, saved = _linearized(point)
+    return aux, Partial(linear.push_forward, saved)
+
+
 def pull_back_at(point: Differentiable) -> tuple[Any, Any, Partial]:
     """The result, the auxiliary value, and the derivative as a function of a cotangent."""
     result, aux, linear, saved = _linearized(point)

@@ -1,9 +1,9 @@
 """Calling ordinary Python from a transformed function, when it runs."""
 
 import contextvars
-import functools
 import typing
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ from plax._dispatch import apply_all
 from plax._dtypes import PYTHON_KINDS, as_dtype, is_wide, of_kind
 from plax._effects import apply_effect
 from plax._entry import as_array, as_arrays
+from plax._operation import operation
 from plax._promotion import adopt, converted
 from plax._transforms.arguments import check_callable, leaf_names, name_of
+from plax._transforms.signature import is_hashable, static_key
 from plax._transforms.structures import described
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.host import HostFunction
@@ -24,28 +26,41 @@ from txpr.lists import chosen, merge, others
 from txpr.primitives.foreign import VmapMethod
 from txpr.types import ANY, KEY, ArrayType, NDArray
 
+# A loop that is traced again finds its program only if its callbacks have the same names.
+_same_calls: weakref.WeakValueDictionary[Hashable, HostFunction] = weakref.WeakValueDictionary()
+
 
 class _Call:
     """A function, and its arguments but for the arrays among them."""
 
     def __init__(self, kind: str, fun: Callable[..., Any], args: Any, kwargs: Any) -> None:
         check_callable(fun, kind)
-        self._fun, self.title = fun, f"{kind}: {name_of(fun)}"
+        self._fun, self._title = fun, f"{kind}: {name_of(fun)}"
         leaves, self._structure = registry.flatten((args, kwargs))
         self._is_array = [isinstance(x, Array | np.ndarray | np.generic) for x in leaves]
         self._rest = others(leaves, self._is_array)
         self.operands = as_arrays(chosen(leaves, self._is_array), kind)
 
-    def host_function(self, finish: Callable[[Any, Sequence[ArrayType]], Sequence[NDArray]]) -> str:
-        fun, structure, is_array, rest = self._fun, self._structure, self._is_array, self._rest
+    def host_function(self, returns: Any) -> str:
+        """`returns` is the structure of the result, or None if that is of no interest."""
+        fun, title, structure, is_array, rest = (
+            self._fun,
+            self._title,
+            self._structure,
+            self._is_array,
+            self._rest,
+        )
 
         def call(types: Sequence[ArrayType], *arrays: NDArray) -> Sequence[NDArray]:
             given = [from_host(x) if x.dtype == KEY else np.array(x) for x in arrays]
             args, kwargs = structure.unflatten(merge(is_array, given, rest))
-            return finish(fun(*args, **kwargs), types)
+            result = fun(*args, **kwargs)
+            return () if returns is None else _checked(title, returns, result, types)
 
         # In a context of its own, as a trace may be open around it.
-        return HostFunction(name_of(fun), lambda *args: contextvars.Context().run(call, *args))
+        new = HostFunction(name_of(fun), lambda *args: contextvars.Context().run(call, *args))
+        key = fun, title, structure, tuple(is_array), static_key(tuple(rest)), returns
+        return _same_calls.setdefault(key, new) if is_hashable(key) else new
 
 
 def _as_declared(leaf: Any, type_: ArrayType, subject: str) -> NDArray:
@@ -108,13 +123,14 @@ def as_vmap_method(kind: str, method: str | None) -> str:
     return str(method)
 
 
-@public
+@operation
 def pure_callback(
     callback: Callable[..., Any],
     result_shape_dtypes: Any,
     /,
     *args: Any,
     vmap_method: str | None = None,
+    sharding: None = None,
     **kwargs: Any,
 ) -> Any:
     """`callback(*args, **kwargs)`, called on NumPy arrays when the program runs.
@@ -129,7 +145,7 @@ def pure_callback(
     """
     call = _Call("pure_callback", callback, args, kwargs)
     structure, params = declared("pure_callback", result_shape_dtypes)
-    params["function"] = call.host_function(functools.partial(_checked, call.title, structure))
+    params["function"] = call.host_function(structure)
     params["vmap_method"] = as_vmap_method("pure_callback", vmap_method)
     return structure.unflatten(apply_all("pure_callback", call.operands, (), params))
 
@@ -141,12 +157,13 @@ def io_callback(
     /,
     *args: Any,
     ordered: bool = True,
+    sharding: None = None,
     **kwargs: Any,
 ) -> Any:
     """As `pure_callback`, for a function with effects: it is called once, in program order."""
     call = _Call("io_callback", callback, args, kwargs)
     structure, params = declared("io_callback", result_shape_dtypes)
-    function = call.host_function(functools.partial(_checked, call.title, structure))
+    function = call.host_function(structure)
     return structure.unflatten(
         apply_effect("io_callback", call.operands, function=function, **params)
     )
@@ -166,4 +183,4 @@ def debug_callback(
     Calls come once each and in program order, and under `vmap` once per element.
     """
     call = _Call("debug.callback", callback, args, kwargs)
-    apply_effect("debug_callback", call.operands, function=call.host_function(lambda *_: ()))
+    apply_effect("debug_callback", call.operands, function=call.host_function(None))

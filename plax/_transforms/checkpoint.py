@@ -10,6 +10,7 @@ from lowering.runtime.pytrees import registry
 from plax._boundary import public
 from plax._dispatch import apply, apply_all
 from plax._entry import as_array, wide_kinds
+from plax._operation import fresh
 from plax._tracing import Trace, current_trace
 from plax._transforms.arguments import check_callable, name_of, select_parameters, wrapping
 from plax._transforms.traced import close
@@ -77,7 +78,7 @@ def checkpoint(
             key: x if key in static.names else tree_map(enter, x) for key, x in kwargs.items()
         }
         if current_trace() is None:
-            return fun(*args, **kwargs)
+            return fun(*fresh(args), **fresh(kwargs))
         # The arguments are captured like any other array, so `fun` sees them as its caller does.
         with Trace(name_of(fun), "checkpoint") as trace:
             traced = close(trace, fun(*args, **kwargs))

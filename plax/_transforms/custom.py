@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from plax._array import from_literal
 from plax._boundary import public
 from plax._dispatch import apply_all
+from plax._operation import fresh
 from plax._tracing import current_trace
 from plax._transforms.arguments import check_callable, name_of, select_parameters, wrapping
 from plax._transforms.custom_arguments import CustomArguments, by_position
@@ -47,7 +48,7 @@ class CustomFunction:
         args = by_position(self._fun, args, kwargs)
         arguments = CustomArguments(self._fun, self._nondiff, args, inherited.held)
         if trace is None or not trace.records(arguments.arrays):
-            return self._fun(*arguments.with_arrays(arguments.arrays))
+            return self._fun(*arguments.with_arrays(fresh(arguments.arrays)))
         call = CustomCall(
             self._TRANSFORM, self._fun, self._rule or self._no_rule, arguments, inherited
         )

@@ -73,7 +73,7 @@ class CustomArguments:
 
         before = len(self.held)
         rebuilt = tree_map(hold, argument)
-        return rebuilt if len(self.held) > before else argument
+        return rebuilt if len(self.held) > before or type(argument) in (dict, list) else argument
 
     def _names(self) -> list[str]:
         names = others(argument_names(self._fun, len(self._is_nondiff)), self._is_nondiff)

@@ -14,7 +14,7 @@ from plax._array import Array, from_host, from_literal
 from plax._boundary import public
 from plax._dispatch import apply_all
 from plax._entry import as_arrays
-from plax._promotion import adopt
+from plax._promotion import adopt, cast
 from plax._tracing import Trace
 from plax._transforms.arguments import argument_names, leaf_names, name_of, wrapping
 from plax._transforms.callbacks import pure_callback
@@ -119,6 +119,10 @@ def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> l
             checked.append(
                 from_literal(x._type, 0) if is_float0(leaf) else adopt(leaf, x.dtype, subject)
             )
+            if checked[-1]._type.kind == x._type.kind:  # a rule may compute in more bits
+                checked[-1] = (
+                    cast(checked[-1], x.dtype) if checked[-1].shape == x.shape else checked[-1]
+                )
             if checked[-1]._type is not x._type:
                 raise DerivativeError(
                     f"{subject} returns {checked[-1]._type} for {path}, which is {x._type}.\n"

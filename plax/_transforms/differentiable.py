@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, with_weakness
+from plax._array import Array, moment, with_weakness
 from plax._axes import with_casts
+from plax._checks import watched
 from plax._dtypes import float0
 from plax._entry import as_ints
 from plax._options import options
@@ -120,11 +121,14 @@ def trace_at(
     for x, name in zip(primals, names, strict=True):
         check(x, name)
 
-    with Trace(name_of(fun), transform, differentiates=not stages, stages=stages) as trace:
+    with Trace(name_of(fun), transform, differentiates=not stages, stages=stages, keeps_constants=stages) as trace:
         pairs = zip(primals, names, strict=True)
         tracers = structure.unflatten(
             [trace.argument_like(x, name, is_bound=not stages) for x, name in pairs]
         )
+        if options.debug_nans and options.operation is None:  # where cotangents are last added up
+            tracers = watched(tracers, transform, "operand")
+            trace.start = moment()
         replaced = dict(zip(positions, tracers, strict=True))
         result = fun(*[replaced.get(i, x) for i, x in enumerate(args)], **kwargs)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):

@@ -11,12 +11,12 @@ from plax._array import Array, from_host
 from plax._boundary import public
 from plax._dispatch import apply, apply_tape
 from plax._promotion import cast
-from plax._transforms.autodiff import jvp_tape, pull_back_at
+from plax._transforms.autodiff import jvp_tape, pull_back_at, push_forward_at
 from plax._transforms.differentiable import Argnums, Differentiable, Side
 from plax._transforms.jit import transform_of
 from plax._transforms.vmap import as_chunk_size, vmap
 from plax.errors import DTypeError
-from txpr.passes.prune import prune, without_effects
+from txpr.passes.prune import prune
 from txpr.types import ArrayType, counter_dtype
 
 
@@ -59,8 +59,7 @@ def _jacobian(
         ins, outs = point.arguments, point.result
         if transform == "jacfwd":
             _check_results(point, transform, "c" if argnums.kinds == "c" else "biufc")
-            blocks = _by_columns(point, chunk_size)
-            aux = point.run(without_effects(point.traced.tape))[1] if has_aux else None
+            aux, blocks = _by_columns(point, has_aux, chunk_size)
         else:
             _check_results(point, transform, "c" if argnums.kinds == "c" else "f")
             _, aux, pullback = pull_back_at(point)
@@ -81,18 +80,33 @@ def _jacobian(
     return transform_of(fun, jacobian, (argnums, has_aux, chunk_size))
 
 
-def _by_columns(point: Differentiable, chunk_size: int | None) -> list[list[Any]]:
-    # Not by `linearize`, which would keep every step of a loop.
-    count = len(point.traced.tape.outputs)
-    tape = jvp_tape(point)
+def _by_columns(
+    point: Differentiable, has_aux: bool, chunk_size: int | None
+) -> tuple[Any, list[list[Any]]]:
+    # `linearize` runs the function just once, but keeps every step of a loop.
+    aux, push_forward = (
+        push_forward_at(point)
+        if has_aux or point.traced.tape.has_effects
+        else (None, _by_jvp(point))
+    )
+    blocks = _over_basis(lambda tangents: push_forward(*tangents), point.arguments, chunk_size)
+
+    def moved(x: Any) -> Any:
+        order = (*range(1, x.ndim), 0)
+        return apply("transpose", x, permutation=order) if type(x) is Array else x.transpose(order)
+
+    return aux, [list(map(moved, row)) for row in blocks]
+
+
+def _by_jvp(point: Differentiable) -> Callable[..., Any]:
+    count, tape = len(point.traced.tape.outputs), jvp_tape(point)
     tape = prune(tape, tuple(i >= count for i in range(len(tape.outputs))))
 
-    def push_forward(tangents: Any) -> Any:
+    def push_forward(*tangents: Any) -> Any:
         operands = [*point.traced.captured, *point.primals, *registry.flatten(tangents)[0]]
         return point.result.give(apply_tape(tape, operands))
 
-    blocks = _over_basis(push_forward, point.arguments, chunk_size)
-    return [[x.transpose((*range(1, x.ndim), 0)) for x in row] for row in blocks]
+    return push_forward
 
 
 @public

@@ -14,6 +14,7 @@ from lowering.runtime.sharding import SingleDeviceSharding
 from plax._boundary import hide_our_frames, public
 from plax._dispatch import apply_all
 from plax._layouts import laid_out
+from plax._operation import fresh
 from plax._options import options
 from plax._program import Program, program_for
 from plax._tracing import current_trace
@@ -67,7 +68,7 @@ class _Cache:
             if len(self._tapes) >= _MAX_SIGNATURES:
                 self._tapes.clear()
             self._tapes[(key, call.layouts()) if traced.reads_layouts else key] = traced
-            if current_trace() is None:
+            if not ((outer := current_trace()) and outer.stages):
                 self._history.note(call)
         return traced
 
@@ -101,7 +102,7 @@ class Jitted:
         try:
             call = Signature("jit", self._fun, self._static, args, kwargs)
             if options.disable_jit:
-                return call.call_with(call.arrays)
+                return call.call_with(fresh(call.arrays))
             traced = self._cache.traced(call)
             traced.check_integers(call.arrays)
             if current_trace() is not None or traced.captured:

@@ -11,7 +11,7 @@ from plax._transforms.arguments import argument_names, leaf_names, name_of
 from plax._transforms.signature import Signature
 from plax._transforms.structures import Spelled, difference
 from plax.errors import RecompilationWarning
-from txpr.errors import warn
+from txpr.errors import log, warn
 
 _TOO_OFTEN = 16
 _REMEMBERED = 32
@@ -54,9 +54,7 @@ class History:
         )
         self._count += 1
         if options.log_compiles:
-            import logging  # which most programs can start without
-
-            logging.getLogger("plax").warning(self._explain(call, now))
+            log(self._explain(call, now))
         if self._count == _TOO_OFTEN and not str(getattr(call.fun, "__module__", "")).startswith(
             "plax."
         ):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, ArrayLike, to_host
+from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._concrete import known_value
 from plax._dispatch import apply, apply_all, apply_tape
@@ -106,6 +106,12 @@ def while_loop(
     return _loop(cond_fun, body_fun, enter_carry("while_loop", init_val), max_steps)
 
 
+def _known(bound: ArrayLike) -> int | None:
+    x = as_array(bound, "fori_loop", INTEGER)
+    value = None if x._trace is not None and x._trace.stages else known_value(x)
+    return None if value is None else int(value)
+
+
 @public
 def fori_loop(
     lower: ArrayLike,
@@ -133,10 +139,8 @@ def fori_loop(
         i, before = state
         return i + 1, value.structure.unflatten(value.following(body_fun(i, before)))
 
-    # Python's bounds are taken as they are: inside a trace, promoting them may be recorded.
-    given = [x if type(x) is int else as_array(x, "fori_loop") for x in (lower, upper)]
-    if all(type(x) is int or x._trace is None for x in given):  # type: ignore[union-attr]
-        low, high = (x if isinstance(x, int) else int(to_host(x)) for x in given)
+    low, high = _known(lower), _known(upper)
+    if low is not None and high is not None:
         scanned = wrapping(body_fun, lambda state, _: (step(state), None))
         return scan_from(scanned, carry, None, max(high - low, 0), False, unroll or 1)[0][1]
     if unroll not in (None, False, 1) or unroll is True:

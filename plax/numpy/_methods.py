@@ -173,7 +173,6 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__reversed__": lambda x: map(x.__getitem__, reversed(range(_length(x)))),
     "__len__": _length,
     "__iter__": _iterate,
-    "__setitem__": _assignment.set_item,
     "__bool__": _conversions.to_bool,
     "__index__": _conversions.to_index,
     "__int__": _conversions.to_int,
@@ -231,7 +230,7 @@ def install() -> None:
         members[f"__{name}__"] = _operator(function)
     for name, function in _BINARY.items():
         members[f"__r{name}__"] = _operator(function, reflected=True)
-    members["__getitem__"] = _assignment.get_item
+    members |= {"__getitem__": _assignment.get_item, "__setitem__": _assignment.set_item}
     members.update(
         {name: f if hasattr(f, "__wrapped__") else public(f) for name, f in _METHODS.items()}
     )

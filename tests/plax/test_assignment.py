@@ -47,6 +47,10 @@ def test_assignment_is_numpys_under_every_transform(way):
         lambda x: x.copy(),
         lambda x: pnp.take(x, pnp.arange(3)),
         pnp.array,
+        lambda x: pnp.broadcast_arrays(x, x)[0],
+        lambda x: plax.jacfwd(lambda s: s * x)(1.0),
+        plax.checkpoint(lambda x: x),
+        plax.custom_jvp(lambda x: x),
         pnp.clip,
         lax.stop_gradient,
         jit(lambda x: x),
@@ -64,16 +68,24 @@ def test_assigning_to_a_result_leaves_the_argument_alone(derive):
 
 def test_what_was_kept_of_an_array_does_not_change_with_it():
     x = pnp.asarray(X)
-    view, scaled, pullback = np.asarray(x), jit(lambda y: x * y), plax.vjp(pnp.square, x)[1]
-    scaled(1.0)
+    view, pullback = np.asarray(x), plax.vjp(pnp.square, x)[1]
     a, b = grad(lambda a, b: ((a + b) * X).sum(), (0, 1))(X, X)
     x[0] = a[0] = 9
-    assert_same([view, scaled(1.0), pullback(np.ones(3, "f4"))[0] / 2, b], [X] * 4)
+    assert_same([view, pullback(np.ones(3, "f4"))[0] / 2, b], [X] * 3)
 
 
 def assign(x):
     x[0] = 1.0
     return x.sum()
+
+
+def assign_to_a_temporary():
+    OUTSIDE.reshape(1, 2)[0, 0] = 1
+
+
+def assign_after_capture(x):
+    jit(lambda: x + 1)()
+    assign(x)
 
 
 OUTSIDE = pnp.zeros(2)
@@ -89,6 +101,9 @@ OUTSIDE = pnp.zeros(2)
         (lambda: jit(lambda x: (lambda y: vmap(lambda _: assign(y))(x))(x + 1))(X), "from outside"),
         (lambda: assign(pnp.zeros((2, 2))[0]), "result of indexing"),
         (lambda: assign(next(iter(pnp.zeros((2, 2))))), "result of indexing"),
+        (assign_to_a_temporary, "or a call"),
+        (lambda: assign_after_capture(pnp.zeros(2)), "has captured it"),
+        (lambda: assign_after_capture(pnp.asarray(X)), "has captured it"),
         (lambda: assign(pnp.zeros((2, 2)).T), "transposing"),
     ],
 )

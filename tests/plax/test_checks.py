@@ -134,3 +134,12 @@ def test_check_needs_no_context_and_takes_braces_literally():
         jit(lambda x: check(x >= 0, "{not a field}"))(X)
     with pytest.raises(errors.DTypeError, match="must be bool"):
         check(X, "")
+
+
+def test_a_nan_in_a_sum_of_cotangents_or_from_a_callback():
+    with checks():
+        with pytest.raises(errors.NaNError, match="grad: in the backward pass"):
+            grad(lambda x: pnp.sqrt(x) - pnp.sqrt(x))(0.0)
+        with pytest.raises(errors.NaNError, match="pure_callback"):
+            jit(lambda x: plax.pure_callback(lambda y: y * np.nan, x, x))(X)
+        assert pnp.full(3, np.nan).at[0].set(1).reshape(1, 3)[0, 0] == 1

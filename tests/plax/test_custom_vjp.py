@@ -58,7 +58,14 @@ def test_a_rule_that_is_not_linear_has_reverse_mode_only(way):
 
 @pytest.mark.parametrize(
     "rule",
-    [lambda g: g + 1, pnp.ones_like, pnp.sign, lambda g: g * g, lambda g: pnp.where(g > 0, g, 0)],
+    [
+        lambda g: g + 1,
+        pnp.ones_like,
+        lambda g: jit(lambda p: lax.cond(p, lambda: g + 1, lambda: g))(True),
+        pnp.sign,
+        lambda g: g * g,
+        lambda g: pnp.where(g > 0, g, 0),
+    ],
 )
 def test_forward_mode_never_guesses(rule):
     f = custom_vjp(lambda x: x)
@@ -120,7 +127,7 @@ def test_custom_gradient_and_closure_convert():
             lambda g: ({"w": (g, X)},),
             r"returns \(f32\[\], .*\) for params.w, which is \[f32\[\], f32\[3\]\]",
         ),
-        (lambda g: ({"w": [g, X.astype("f2")]},), r"f16\[3\] for params.w.1, which is f32\[3\]"),
+        (lambda g: ({"w": [g, X.astype("i4")]},), r"i32\[3\] for params.w.1, which is f32\[3\]"),
     ],
 )
 @pytest.mark.parametrize("inside", [lambda f: f, jit])
@@ -134,3 +141,29 @@ def test_a_wrong_backward_rule_names_the_leaf_and_both_types(given, message, ins
 def test_a_missing_rule_is_named():
     with pytest.raises(errors.DerivativeError, match="defvjp"):
         grad(custom_vjp(pnp.sin))(1.0)
+
+
+def with_backward(rule):
+    f = custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, x), lambda x, g: (rule(x, g),))
+    return f
+
+
+def test_a_rule_that_adds_to_its_cotangent_is_not_masked():
+    decayed = with_backward(lambda x, g: g + x / 2)
+    assert grad(lambda x: plax.nn.relu(decayed(x)).sum())(X).tolist() == [1.25, -0.5, 2]
+
+
+@each_way
+def test_a_backward_rule_does_not_run_in_lanes_that_skip_it(way, capsys):
+    unit = with_backward(lambda x, g: (plax.debug.print("rule"), g / abs(g))[1])
+
+    def one(w, x):
+        return lax.cond(x > 0, lambda: 3 * unit(w * x), lambda: x)
+
+    assert way(grad(lambda w: vmap(one, (None, 0))(w, X).sum()))(X[0]) == 2.5
+    assert capsys.readouterr().out.split() == ["rule"] * 2
+
+
+def test_a_rule_may_compute_in_more_bits():
+    assert grad(with_backward(lambda x, g: g.astype("f4")))(pnp.bfloat16(1)).dtype == pnp.bfloat16

@@ -72,3 +72,34 @@ def test_check_grads_accepts_right_derivatives_and_finds_wrong_ones():
     for mode in ("fwd", "rev"):
         with pytest.raises(AssertionError, match="finite differences"):
             plax.test_util.check_grads(f, (1.0,), order=2, modes=[mode])
+
+
+def test_check_grads_finds_a_wrong_gradient_however_large_the_array():
+    f = plax.custom_vjp(pnp.sin)
+    f.defvjp(lambda x: (f(x), None), lambda _, g: (0 * g,))
+    with pytest.raises(AssertionError, match="finite differences"):
+        plax.test_util.check_grads(f, (np.ones((300, 300)),), 1, modes=["rev"])
+    plax.test_util.check_grads(lambda x: pnp.sin(x).sum(), (np.ones((300, 300)),), 2)
+
+
+def test_zeros_of_any_making_leave_a_function_linear():
+    def shift(x):
+        padded = pnp.concatenate([pnp.zeros((2, 1)).T[0, :1] * 3, x[:-1]])
+        return plax.lax.scan(lambda total, y: (total + y,) * 2, 0.0, padded)[1]
+
+    x = np.float32([1, 2, 4])
+    assert plax.linear_transpose(shift, x)(x)[0].tolist() == [6, 4, 0]
+
+
+def test_effects_under_a_chunked_jacobian_happen_once():
+    calls = []
+
+    def f(x):
+        return plax.lax.scan(
+            lambda c, _: (c * plax.io_callback(lambda: calls.append(1) or 2.0, x[0]), None),
+            x,
+            length=1,
+        )[0]
+
+    assert_same(plax.jacfwd(plax.jit(f), chunk_size=2)(np.ones(5, "f4")), 2 * np.eye(5, dtype="f4"))
+    assert calls == [1]

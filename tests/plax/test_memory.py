@@ -133,3 +133,20 @@ def test_any_length_can_be_chunked(way, size, capsys):
     (*chunked, printed), (*whole, expected) = run(3), run(None)
     assert_same(chunked, whole)
     assert printed == expected
+
+
+def test_a_bounded_loop_keeps_nothing_for_each_step_that_is_the_same_in_all():
+    def loss(w, x):
+        def step(state):
+            return state[0] + 1, pnp.tanh(state[1] @ (2 * w).T)
+
+        return lax.while_loop(lambda state: state[0] < 11, step, (0, x), max_steps=200)[1].sum()
+
+    assert scratch(grad(loss), (128, 128), (128,)) < 10 * 128 * 128 * 4
+
+    def unrolled(w, x):
+        for _ in range(11):
+            x = pnp.tanh(x @ (2 * w).T)
+        return x.sum()
+
+    assert_same(jit(grad(loss))(W / 2, X[0]), grad(unrolled)(W / 2, X[0]))

@@ -96,3 +96,10 @@ def test_solvers_at_the_edges(name):
     assert np.isnan(solver(np.float32([np.nan, 1]))).all()
     with pytest.raises(errors.ShapeError, match="square"):
         getattr(linalg, name)(np.ones((2, 3)), np.ones(2))
+
+
+def test_the_guess_is_used_even_where_its_residual_is_large():
+    x, _ = linalg.cg(
+        np.diag(np.float32([1, 1000])), np.ones(2, "f4"), np.float32([1, 0.01]), maxiter=1
+    )
+    assert_same(x, np.float32([1, 0.001]))

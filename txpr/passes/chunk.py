@@ -6,6 +6,7 @@ from txpr.builder import Builder, bind, bind_all, build, current
 from txpr.compose import concatenate, reshape, slice_axis
 from txpr.lists import chosen, cut, merge, others, spread
 from txpr.passes.batch import batch
+from txpr.passes.inline import without_calls
 from txpr.primitive import Values
 from txpr.tape import Op, Tape, kept_on_tape
 from txpr.types import ArrayType, Flags, counter_dtype
@@ -17,6 +18,7 @@ def batch_in_chunks(tape: Tape, size: int, batched: Flags, chunk: int) -> tuple[
     """As `batch`. What is the same for the whole batch is still done once."""
     if size <= chunk:
         return batch(tape, size, batched)
+    tape = without_calls(tape)
     once, each, varies = _separate(tape, batched)
     mapped = (False,) * len(once.outputs) + (True,) * sum(batched)
     # An operation may give a result that is the same for all beside one that is not.

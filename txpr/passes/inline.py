@@ -31,3 +31,19 @@ def _record_inlined(builder: Builder, tape: Tape, inputs: Values) -> list[Value]
             results = builder.repeat(map_regions(op, inline), operands)
         new.update(zip(op.results, results, strict=True))
     return [new.get(x, x) for x in tape.outputs]
+
+
+@kept_on_tape
+def without_calls(tape: Tape) -> Tape:
+    """`tape` with its plain calls opened, which keeps every derivative rule."""
+    new: dict[Value, Value] = {}
+    builder = Builder(tape.name, tape.inputs)
+    for op in tape.ops:
+        operands = [new.get(x, x) for x in op.operands]
+        results: Values
+        if op.name == "call":
+            results = builder.replay(without_calls(op.regions[0]), operands)
+        else:
+            results = builder.repeat(op, operands)
+        new.update(zip(op.results, results, strict=True))
+    return builder.finish([new.get(x, x) for x in tape.outputs])

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array
-from plax._boundary import public
+from plax._operation import operation
 from plax._promotion import promote
 from plax._transforms.autodiff import linear_transpose
 from plax._transforms.structures import described
@@ -48,7 +48,7 @@ def _iterate(
 
     def goes_on(carry: Any) -> Array:
         count, (_, residual, *_) = carry
-        return (count < most) & (_squared(residual) > enough)
+        return (_squared(residual) > enough) & (count < most)
 
     x: Array = lax.while_loop(goes_on, lambda c: (c[0] + 1, step(*c[1])), (0, state))[1][0]
     return x
@@ -169,12 +169,12 @@ def _solve(
         scale = xp.where(scale > 0, scale, 1)
         enough = xp.maximum(tol**2 * _squared(vector / scale), (atol / scale) ** 2)
         on_vectors = [lambda v, f=f: flat(f(unravel(v))) for f in (function, improve)]
-        start = flat(guess) / scale
-        # The guess is for b. For a tangent or a cotangent it may be worse than none.
-        if x0 is not None:
-            start = xp.where(
-                _squared(vector / scale - on_vectors[0](start)) < _squared(vector / scale), start, 0
-            )
+        # The guess is for b, and not for a tangent or a cotangent.
+        start = (
+            flat(guess)
+            if x0 is None
+            else xp.where(xp.all(vector == flat(b)), flat(guess) / scale, 0)
+        )
         most = 10 * vector.size if maxiter is None else maxiter
         x = method(on_vectors[0], on_vectors[1], vector / scale, start, enough, most)
         return unravel(xp.where(xp.isfinite(enough), x * scale, xp.nan))
@@ -187,7 +187,7 @@ def _solve(
     return lax.custom_linear_solve(product, b, solve, transposed, is_symmetric), None
 
 
-@public
+@operation
 def cg(
     A: Any,
     b: Any,
@@ -207,7 +207,7 @@ def cg(
     return _solve("cg", _conjugate_gradients, A, b, x0, tol, atol, maxiter, M)
 
 
-@public
+@operation
 def bicgstab(
     A: Any,
     b: Any,
@@ -222,7 +222,7 @@ def bicgstab(
     return _solve("bicgstab", _stabilised_biconjugate_gradients, A, b, x0, tol, atol, maxiter, M)
 
 
-@public
+@operation
 def gmres(
     A: Any,
     b: Any,

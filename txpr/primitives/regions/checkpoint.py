@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from txpr.builder import Builder
+from txpr.passes.inline import without_calls
 from txpr.passes.split import split
-from txpr.primitive import Halves, Types, Values, primitive
+from txpr.primitive import Halves, Types, primitive
 from txpr.primitives.casts import Identity
 from txpr.primitives.regions.call import Call, halves
 from txpr.tangents import Tangent
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Params, Tape
 from txpr.types import ArrayType, Flags
 from txpr.values import Value
 
@@ -25,23 +25,28 @@ class Policy:
 
     terms: tuple[tuple[str, ...], ...] = ()
 
-    def __call__(self, op: Op) -> bool:
-        return any(self._describes(op, term[0], term[1:]) for term in self.terms if term)
+    def __call__(self, primitive: Any, /, *types: Any, **params: Any) -> bool:
+        return any(
+            self._describes(primitive, params, term[0], term[1:]) for term in self.terms if term
+        )
+
+    def saves(self, op: Op) -> bool:
+        return self(op.primitive, **op.params)
 
     @staticmethod
-    def _describes(op: Op, kind: str, names: Sequence[str]) -> bool:
-        label = op.params["label"] if op.name == "name" else None
+    def _describes(primitive: Any, params: Params, kind: str, names: Sequence[str]) -> bool:
+        label = params["label"] if primitive.name == "name" else None
         match kind:
             case "primitive":
-                return op.name in names
+                return primitive.name in names
             case "unbatched_dot":
-                return op.name == "dot_general" and not op.params["batch"][0]
+                return primitive.name == "dot_general" and not params["batch"][0]
             case "named":
                 return label in names
             case "named_but":
                 return label is not None and label not in names
             case "all_but":
-                return label not in names and not op.primitive.is_expansion
+                return label not in names and not primitive.is_expansion
         return False
 
 
@@ -64,7 +69,9 @@ class Checkpoint(Call):
         return super().infer_types(types, regions)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:
-        parts = split(_without_calls(op.regions[0]), unknown, is_saved=Policy(op.params["saves"]))
+        parts = split(
+            without_calls(op.regions[0]), unknown, is_saved=Policy(op.params["saves"]).saves
+        )
         known, (late,) = halves(op, unknown, parts)
         return Halves(
             known, [late._replace(primitive=self, params={**op.params, "recomputes": True})]
@@ -72,22 +79,6 @@ class Checkpoint(Call):
 
     def inlined(self, op: Op) -> Tape | None:
         return None if op.params["recomputes"] and op.params["prevent_cse"] else op.regions[0]
-
-
-@kept_on_tape
-def _without_calls(tape: Tape) -> Tape:
-    """`tape` with its plain calls opened, so that a policy sees what is in them."""
-    new: dict[Value, Value] = {}
-    builder = Builder(tape.name, tape.inputs)
-    for op in tape.ops:
-        operands = [new.get(x, x) for x in op.operands]
-        results: Values
-        if op.name == "call":
-            results = builder.replay(_without_calls(op.regions[0]), operands)
-        else:
-            results = builder.repeat(op, operands)
-        new.update(zip(op.results, results, strict=True))
-    return builder.finish([new.get(x, x) for x in tape.outputs])
 
 
 @primitive("name")

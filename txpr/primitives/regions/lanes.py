@@ -11,7 +11,8 @@ from txpr.passes.batch import record_batched
 from txpr.primitive import Values
 from txpr.primitives.elementwise import Elementwise
 from txpr.primitives.movement import Rearranging
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.primitives.regions.pullback import is_linear
+from txpr.tape import Op, Tape, definitions, kept_on_tape
 from txpr.types import I32, Flags
 from txpr.values import Literal, Value
 
@@ -29,11 +30,12 @@ def is_harmless(tape: Tape) -> bool:
 
 @kept_on_tape
 def acts(tape: Tape) -> bool:
-    """Whether `tape` has an effect that would show if it happened twice."""
+    """Whether an idle lane would show: by an effect, or a backward rule that is not linear."""
     return any(
         (op.primitive.has_effect and not op.primitive.is_repeatable)
-        or any(isinstance(region, Tape) and acts(region) for region in op.regions)
-        for op in tape.ops
+        or (op.name == "from_transpose" and (op.has_effects or not is_linear(op)))
+        for _, body in definitions(tape)
+        for op in (body.ops if body else ())
     )
 
 

@@ -124,3 +124,15 @@ class Loop(NamedTuple):
         kept = [chosen(*group) for group in groups]
         body = keep_inputs(body, (*shared, *carried, *xs))
         return self.like(body, kept[0], kept[1], kept[2], chosen(self.op.results, (*carried, *ys)))
+
+
+def invariant_part(body: Tape, shared: Values) -> Tape:
+    """The pure operations of `body` that depend only on `shared`, with all their results."""
+    varying = set(body.inputs).difference(shared)
+    ops = []
+    for op in body.ops:
+        if op.has_effects or not varying.isdisjoint(op.operands):
+            varying.update(op.results)
+        else:
+            ops.append(op)
+    return Tape(f"invariant_{body.name}", shared, ops, [x for op in ops for x in op.results])

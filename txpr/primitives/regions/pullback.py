@@ -73,7 +73,9 @@ class FromTranspose(Primitive):
         given = [Literal(y.type, 0) if x is None else x.settled() for x, y in pairs]
         results = current().replay(op.regions[0], [*known, *given])
         first = cotangents[0]
-        mask = first.mask if first and len(given) == 1 and _is_elementwise(op.regions[0]) else None
+        mask = (
+            first.mask if first and first.mask and len(given) == 1 and _passes_masks(op) else None
+        )
         return [
             *[None] * len(known),
             *(
@@ -102,8 +104,18 @@ class FromTranspose(Primitive):
         return total_flops(op.regions[0])
 
 
-def _is_elementwise(tape: Tape) -> bool:
-    return all(isinstance(op.primitive, Elementwise) for op in tape.ops)
+def _passes_masks(op: Op) -> bool:
+    return all(
+        isinstance(inner.primitive, Elementwise) for inner in op.regions[0].ops
+    ) and is_linear(op)
+
+
+def is_linear(op: Op) -> bool:
+    """Whether the region is linear in its cotangents, and so gives zeros for zeros."""
+    try:
+        return bool(_forward(op.regions[0], op.params["known"]))
+    except DerivativeError:
+        return False
 
 
 @kept_on_tape

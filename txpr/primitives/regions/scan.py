@@ -27,7 +27,7 @@ from txpr.primitive import (
     primitive,
 )
 from txpr.primitives.regions.call import call_op, check_takes
-from txpr.primitives.regions.loop import Loop
+from txpr.primitives.regions.loop import Loop, invariant_part
 from txpr.tangents import Linear, Tangent
 from txpr.tape import Op, Tape
 from txpr.types import BOOL, Flags, NDArray, describe
@@ -100,7 +100,7 @@ class Scan(Primitive):
         reread = set(chosen(body.inputs, parts.reread))
 
         # A residual that is the same at every step is computed once, not stacked.
-        invariant = _invariant_part(parts.known, others(shared, loop.inputs(unknown)[0]))
+        invariant = invariant_part(parts.known, others(shared, loop.inputs(unknown)[0]))
         invariant_values = set(invariant.outputs)
         is_invariant = [x in invariant_values for x in parts.residuals]
         hoisted = chosen(parts.residuals, is_invariant)
@@ -197,18 +197,6 @@ class Scan(Primitive):
     def count_flops(self, op: Op) -> int:
         length: int = op.params["length"]
         return length * total_flops(op.regions[0])
-
-
-def _invariant_part(body: Tape, shared: Values) -> Tape:
-    """The pure operations of `body` that depend only on `shared`, with all their results."""
-    varying = set(body.inputs).difference(shared)
-    ops = []
-    for op in body.ops:
-        if op.has_effects or not varying.isdisjoint(op.operands):
-            varying.update(op.results)
-        else:
-            ops.append(op)
-    return Tape(f"invariant_{body.name}", shared, ops, [x for op in ops for x in op.results])
 
 
 def _swap_first_axes(values: Values, flags: Flags) -> list[Value]:

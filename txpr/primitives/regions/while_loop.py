@@ -4,10 +4,11 @@ Carrying the condition leaves one region, so the rules are those of a `scan` wit
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from txpr.builder import Builder, build
+from txpr.builder import bind_all, build, current
 from txpr.compose import total
 from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
@@ -18,7 +19,6 @@ from txpr.passes.batch import batch
 from txpr.passes.prune import prune, silenced
 from txpr.passes.split import split
 from txpr.primitive import (
-    PRIMITIVES,
     Cotangents,
     Halves,
     Operands,
@@ -29,14 +29,17 @@ from txpr.primitive import (
     Varied,
     primitive,
 )
-from txpr.primitives.regions.call import check_takes
+from txpr.primitives.regions.call import check_takes, halves
 from txpr.primitives.regions.cond import only_if
 from txpr.primitives.regions.lanes import acts, by_lane, for_all, in_turn, is_harmless, shadowing
-from txpr.primitives.regions.loop import Loop
+from txpr.primitives.regions.loop import Loop, invariant_part
 from txpr.tangents import Tangent
 from txpr.tape import Op, Tape, kept_on_tape
 from txpr.types import BOOL, Flags, NDArray, describe
 from txpr.values import Value
+
+# Fewer steps than this are not worth grouping.
+_MANY = 64
 
 
 @primitive("while")
@@ -93,11 +96,8 @@ class While(Primitive):
     def split_op(self, op: Op, unknown: Flags) -> Halves:
         loop, steps = Loop(op), op.params["max_steps"]
         if steps is not None:  # residuals can be stacked
-            scan, shared, carried = PRIMITIVES["scan"], op.params["shared"], op.params["carried"]
-            params = {**scan.defaults, "length": steps, "shared": shared, "carried": carried}
-            body = _idle_when_done(loop.body, shared)
-            return scan.split_op(
-                op._replace(primitive=scan, params=params, regions=(body,)), unknown
+            return halves(
+                op, unknown, split(_as_scan(loop.body, op.params["shared"], steps), unknown)
             )
 
         # With nowhere to keep residuals, the second half runs the whole loop again.
@@ -163,13 +163,42 @@ class While(Primitive):
 
 
 @kept_on_tape
-def _idle_when_done(body: Tape, shared: int) -> Tape:
-    """A step that leaves the carry as it is once the condition is false."""
-    idle = build("done", body.input_types, lambda *values: values[shared:])
-    with Builder(body.name) as builder:
-        builder.source = body.ops[0].source if body.ops else None
-        inputs = [builder.input(x.type, x.name) for x in body.inputs]
-        return builder.finish(only_if(inputs[shared], body, inputs, idle))
+def _as_scan(body: Tape, shared: int, steps: int) -> Tape:
+    """The loop as `steps` steps, of which those after the last do nothing.
+
+    They are grouped in blocks, which are skipped whole. What is the same at every step comes first,
+    since a branch would keep it for each.
+    """
+    carried, source = len(body.inputs) - shared, body.ops[0].source if body.ops else None
+    once = invariant_part(body, body.inputs[:shared])
+    hoisted = set(once.outputs)
+    ops = [op for op in body.ops if op.has_effects or hoisted.isdisjoint(op.results)]
+    step = Tape(body.name, [*once.outputs, *body.inputs], ops, body.outputs)
+    fixed = len(step.inputs) - carried
+    idle = build("done", step.input_types, lambda *values: values[fixed:])
+
+    def repeated(tape: Tape, length: int) -> Tape:
+        def if_running(*values: Value) -> Values:
+            return only_if(values[fixed], tape, values, idle)
+
+        guarded = build(body.name, step.input_types, if_running, source)
+        params = {"length": length, "shared": fixed, "carried": carried}
+        return build(
+            body.name,
+            step.input_types,
+            lambda *xs: bind_all("scan", xs, (guarded,), **params),
+            source,
+        )
+
+    block = (
+        max(n for n in range(1, math.isqrt(steps) + 1) if steps % n == 0) if steps >= _MANY else 1
+    )
+    loop = repeated(repeated(step, block) if block > 1 else step, steps // block)
+
+    def whole(*values: Value) -> Values:
+        return current().replay(loop, [*current().replay(once, values[:shared]), *values])
+
+    return prune(build(body.name, body.input_types, whole, source))
 
 
 def _may_not_return(tape: Tape) -> bool:

@@ -1,0 +1,214 @@
+"""Arrays on a mesh, and programs that the compiler partitions."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from plax import NamedSharding, P, errors, grad, jit, lax, vmap
+from plax.sharding import Mesh
+from tests.support import assert_same, checked_tape, generator, sample
+
+GRID = plax.make_mesh((2, 2), ("x", "y"))
+BACKWARDS = Mesh(np.array(plax.devices()[::-1]), "x")
+A, W = sample("f32[8,4]", generator("a")), sample("f32[4,4]", generator("w"))
+SPECS = [P(), P("x"), P(None, "y"), P("y", "x"), P(("y", "x")), P(None, ("x", "y"))]
+
+
+def on(*spec, mesh=GRID):
+    return NamedSharding(mesh, P(*spec))
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=str)
+def test_each_device_holds_what_jax_gives_it(spec):
+    x = plax.device_put(A, on(*spec))
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("x", "y"))
+    theirs = jax.device_put(A, jax.NamedSharding(mesh, jax.P(*spec))).addressable_shards
+    assert x.sharding == (2 * x).sharding == on(*spec)
+    for a, b in zip(x.addressable_shards, theirs, strict=True):
+        assert (a.device.id, a.index, a.replica_id) == (b.device.id, b.index, b.replica_id)
+        assert a.data.device is a.device
+        assert_same(a.data, b.data)
+
+
+def test_an_array_moves_between_any_two_places():
+    places = [*(on(*spec) for spec in SPECS[::2]), on("x", mesh=BACKWARDS), plax.devices()[2]]
+    for source, target in itertools.product(places, repeat=2):
+        moved = plax.device_put(plax.device_put(A, source), target)
+        assert moved.device == target
+        assert_same(moved + 1, A + 1)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float64", "complex64", "float8_e4m3fn"])
+def test_any_dtype_can_be_cut(dtype):
+    x = pnp.asarray(A).astype(getattr(pnp, dtype))
+    for spec in (P(), P("y", "x")):
+        assert (
+            np.asarray(plax.device_put(x, on(*spec))[::-1]).tobytes()
+            == np.asarray(x[::-1]).tobytes()
+        )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x @ x.T + 1,
+        lambda x: x.reshape(2, 16),
+        lambda x: x.reshape(-1, 1)[3:9],
+        lambda x: (x.sum(), x.argmax(0), pnp.sort(x, 0), pnp.cumsum(x, 0)),
+        lambda x: x.at[np.int32([1, 6])].add(x[:2]),
+        lambda x: x[x > 0],
+        lambda x: pnp.linalg.solve(x.T @ x, x.T),
+        lambda x: pnp.fft.fft(x, axis=0),
+        lambda x: lax.scan(lambda c, row: (c + row, c), x[0], x),
+        lambda x: (pnp.zeros_like(x) + x, pnp.ones_like(x, shape=3), x.copy(), x[:0]),
+    ],
+)
+def test_eager_operations_work_on_a_mesh(function):
+    for sharding in (on("x", "y"), on("x", mesh=BACKWARDS)):
+        assert_same(function(plax.device_put(A, sharding)), function(pnp.asarray(A)), 1e-4)
+
+
+def loss(w, x):
+    return pnp.tanh(x @ w).sum()
+
+
+@pytest.mark.parametrize("spec", SPECS[:4], ids=str)
+@pytest.mark.parametrize("transform", [grad, lambda f: jit(grad(f)), lambda f: grad(jit(f))])
+def test_a_gradient_is_sharded_as_its_parameter(spec, transform):
+    gradient = transform(loss)(plax.device_put(W, on(*spec)), plax.device_put(A, on("y")))
+    assert gradient.sharding == on(*spec)
+    assert_same(gradient, grad(loss)(W, A))
+
+
+def test_jit_lays_out_arguments_and_results():
+    f = jit(
+        lambda mode, p: (p["a"] * 2, p["a"], 1),
+        static_argnums=0,
+        in_shardings=({"a": on("x")},),
+        out_shardings=(on(None, "y"), None, on()),
+    )
+    for x in (A, plax.device_put(A, on("y"))):
+        assert [y.sharding for y in f("mode", {"a": x})] == [on(None, "y"), on("x"), on()]
+    compiled = f.lower("mode", {"a": plax.ShapeDtypeStruct(A.shape, A.dtype)}).compile()
+    assert compiled.input_shardings == (({"a": on("x")},), {})
+    assert compiled.output_shardings[0] == on(None, "y")
+    assert_same(compiled({"a": plax.device_put(A, on("y"))})[0], 2 * A)
+
+
+def test_donation_reuses_each_devices_memory():
+    step = jit(lambda w, x: w - grad(loss)(w, x), donate_argnums=0)
+    w = plax.device_put(W, on("x", "y"))
+    shards = w.addressable_shards
+    assert step.lower(w, A).compile().memory_analysis().alias_size_in_bytes == W.nbytes // 4
+    assert step(w, A).sharding == on("x", "y") and w.is_deleted()
+    assert_same(shards[0].data, W[:2, :2])
+
+
+def test_a_constraint_holds_under_every_transform():
+    def f(x):
+        return lax.with_sharding_constraint(pnp.sin(x), on("y"))
+
+    checked_tape(vmap(grad(lambda x: f(x).sum())), A)
+    assert jit(f)(A).sharding == f(A).sharding == on("y")
+    assert jit(lambda x: plax.vjp(f, x)[1](x)[0])(A).sharding == on("y")
+    assert jit(vmap(f))(A).sharding == on(None, "y")
+    assert jit(lambda x: plax.device_put(x, on("x")))(A).sharding == on("x")
+
+
+def test_a_closed_over_array_brings_its_mesh():
+    x = plax.device_put(A, on("x"))
+    assert jit(lambda: x + 1)().sharding == on("x")
+
+
+def test_random_bits_do_not_depend_on_the_mesh():
+    key = plax.random.key(1)
+    for spec in SPECS[1:4]:
+        draw = jit(lambda key: plax.random.bits(key, (8, 4)), out_shardings=on(*spec))
+        assert_same(draw(key), plax.random.bits(key, (8, 4)))
+    keys = plax.device_put(plax.random.split(key, 4), on(("x", "y")))
+    assert_same(vmap(plax.random.bits)(keys), vmap(plax.random.bits)(plax.random.split(key, 4)))
+
+
+def test_programs_in_the_explicit_style():
+    seen = []
+
+    @jit
+    def f(x, w):
+        seen.extend(map(str, (plax.typeof(x), plax.typeof(x.T + 1))))
+        y = pnp.einsum("bi,io->bo", x, w, out_sharding=plax.typeof(x).sharding.spec)
+        return plax.sharding.auto_axes(pnp.tanh, out_sharding=P(None, "x"))(y), y
+
+    with plax.set_mesh(GRID):
+        assert plax.sharding.get_abstract_mesh() is GRID
+        w = plax.random.normal(plax.random.key(0), (4, 4), out_sharding=P("y"))
+        assert [y.sharding for y in f(plax.reshard(A, P("x", "y")), w)] == [
+            on(None, "x"),
+            on("x", "y"),
+        ]
+        for _ in range(2):
+            assert f(pnp.ones((8, 4), out_sharding=P("y")), w)[1].sharding == on("y")
+    assert seen == ["float32[8@x,4@y]", "float32[4@y,8@x]", "float32[8@y,4]", "float32[4,8@y]"]
+    assert plax.sharding.get_abstract_mesh().empty
+    with GRID:
+        assert plax.device_put(A, P("x")).sharding == on("x")
+
+
+def test_effects_of_a_partitioned_program_happen_once(capsys):
+    @jit
+    def f(x):
+        plax.debug.print("{:.2f}", x.sum())
+        return lax.while_loop(
+            lambda y: y.sum() < 99, lambda y: y + 1, plax.pure_callback(np.abs, x, x), max_steps=9
+        )
+
+    assert f(plax.device_put(A, on("x", "y"))).sum() >= 99
+    assert capsys.readouterr().out == f"{A.sum():.2f}\n"
+    with pytest.raises(errors.CheckError, match="max_steps"):
+        f(plax.device_put(A[:2, :2], on("x", "y")))
+
+
+def test_an_array_from_its_parts():
+    asked = []
+    x = plax.make_array_from_callback(
+        A.shape, on("x"), lambda index: asked.append(index) or A[index]
+    )
+    parts = [shard.data for shard in x.addressable_shards][::-1]
+    made = [
+        x,
+        plax.make_array_from_single_device_arrays(A.shape, on("x"), parts),
+        plax.make_array_from_process_local_data(on("x"), A),
+    ]
+    assert len(asked) == 2 and {y.sharding for y in made} == {on("x")}
+    assert_same(made, [A] * 3)
+
+
+BAD = [
+    (lambda: on("z"), r"'z' is not in the mesh \(x=2, y=2\)"),
+    (lambda: on("x", "x"), "only one dimension"),
+    (lambda: plax.device_put({"w": A[:3]}, on("x")), r"x.w: dimension 0 of f32\[3,4\].*not divisible by 2"),
+    (lambda: jit(lambda x: x[:3], out_shardings=on("x"))(A), "out_shardings: result: dimension 0"),
+    (lambda: jit(abs, in_shardings=(on(), on()))(A), "in_shardings.*does not match"),
+    (lambda: pnp.zeros(3, out_sharding=on("x")), "not divisible"),
+    (lambda: plax.device_put(A[0], on("x", "y")), "2 entries"),
+    (lambda: plax.device_put(A, on()) + plax.device_put(A, on(mesh=BACKWARDS)), "different meshes"),
+    (lambda: plax.device_put(A, on()) + plax.device_put(A, plax.devices()[0]), "different meshes"),
+    (lambda: jit(abs, out_shardings=on())(plax.device_put(A, on(mesh=BACKWARDS))), "different meshes"),
+    (lambda: jit(abs, in_shardings=on(), out_shardings=on(mesh=BACKWARDS))(A), "different meshes"),
+    (lambda: plax.device_put(A, P("x")), "no mesh"),
+    (lambda: plax.make_mesh((4, 2), ("x", "y")), "needs 8 devices"),
+    (lambda: Mesh(plax.devices(), ("x", "y")), "name of each axis"),
+    (lambda: Mesh(plax.devices()[:1] * 2, "x"), "only one place"),
+    (lambda: P(0), "a mesh axis's name"),
+    (lambda: plax.make_array_from_callback(A.shape, on("x"), lambda _: A), r"must be f32\[4,4\]"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("action", "message"), BAD)
+def test_bad_input(action, message):
+    with pytest.raises(errors.ShardingError, match=message) as caught:
+        action()
+    assert "test_sharding.py" in str(caught.value)
