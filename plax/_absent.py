@@ -13,7 +13,7 @@ _LACKING = {
         ad allow_f16_reductions api_util array_garbage_collection_guard auto_pcast
         check_tracer_leaks checking_leaks copy_to_host_async custom_batching debug_infs
         debug_key_reuse default_prng_impl ds enable_checks enable_custom_prng example_libraries
-        explain_cache_misses export fwd_and_bwd host_count host_id host_ids image interpreters
+        explain_cache_misses export fwd_and_bwd host_count host_id host_ids interpreters
         jax2tf_associative_scan_reductions legacy_prng_key lib live_arrays make_user_context
         memory monitoring no_execution no_tracing numpy_dtype_promotion print_environment_info
         profiler remove_size_one_mesh_axis_from_type smap softmax_custom_jvp

@@ -28,6 +28,7 @@ def threefry_rounds(
     key1: Words,
     a: Words,
     b: Words,
+    *,
     one: int = 1,
     wrap: Callable[[Words], Words] = lambda words: words,
 ) -> tuple[Words, Words]:
@@ -49,8 +50,8 @@ def _in_one_integer(arrays: Sequence[NDArray]) -> list[NDArray]:
     """Each array as one Python integer with 64 bits to a word, so that no carry meets the next."""
     size, shape = arrays[0].size, arrays[0].shape
     one = int.from_bytes((1).to_bytes(8, "little") * size, "little")
-    packed = [int.from_bytes(x.astype("<u8").tobytes(), "little") for x in arrays]
-    results = threefry_rounds(*packed, one=one, wrap=(0xFFFFFFFF * one).__and__)
+    key0, key1, a, b = (int.from_bytes(x.astype("<u8").tobytes(), "little") for x in arrays)
+    results = threefry_rounds(key0, key1, a, b, one=one, wrap=(0xFFFFFFFF * one).__and__)
     return [np.frombuffer(x.to_bytes(8 * size, "little"), "<u8").reshape(shape) for x in results]
 
 
