@@ -1,5 +1,6 @@
 """What `compiled.collectives()` reports."""
 
+import functools
 import linecache
 
 import numpy as np
@@ -8,9 +9,14 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.communication import collectives_in
+from lowering.emit import Partition
 from lowering.errors import PlatformError
 from lowering.hlo import groups_of
+from lowering.pipeline import lower
+from lowering.runtime.mlir import parse
 from plax import P, lax
+from tests.support import generator, sample
+from tests.txpr import cases
 from txpr.source import Source
 
 pytestmark = pytest.mark.skipif(plax.device_count() < 4, reason="needs four devices")
@@ -183,3 +189,11 @@ def test_operations_of_many_lines_take_a_location():
     first = f.__code__.co_firstlineno
     assert {x.line - first for x in found} >= {2, 3}
     assert {x.file for x in found} == {__file__}
+
+
+def test_every_primitive_is_well_formed_with_locations():
+    for case in cases.CASES:
+        args = [plax.from_numpy(sample(spec, generator(case.name))) for spec in case.specs]
+        tape = plax.make_tape(functools.partial(case.function, lax))(*args)
+        module = lower(tape, "cpu", partition=Partition((("i", 2),), {}))
+        assert parse(module.text).operation.verify(), case.name
