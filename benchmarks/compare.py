@@ -47,7 +47,7 @@ def measure(system, workload):
 
 def in_fresh_process(system, name, workloads):
     command = [sys.executable, __file__, name, "--workloads", workloads, "--child", system]
-    env = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    env = {**os.environ, "PLAX_CACHE_DIR": "", "JAX_ENABLE_COMPILATION_CACHE": "false"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # without bytecode, importing JAX takes seconds
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     if done.returncode:

@@ -155,6 +155,7 @@ def main():
         parser.error(f"there is no strategy {unknown.pop()}")
     os.environ["PLAX_CPU_DEVICES"] = os.environ["JAX_NUM_CPU_DEVICES"] = str(args.devices)
     os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    os.environ["PLAX_CACHE_DIR"] = ""
 
     ratios = [compare(strategy, args) for strategy in args.strategies or CUTS]
     mean = math.prod(ratios) ** (1 / len(ratios))

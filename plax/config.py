@@ -5,7 +5,7 @@ Those that `plax` has as functions, such as `plax.enable_x64()`, set one for a b
 
 from typing import Any
 
-from lowering.runtime import client
+from lowering.runtime import cache, client
 from plax._absent import no_attribute
 from plax._boundary import public
 from plax._options import Options, options, watching
@@ -17,6 +17,11 @@ __all__ = ["read", "update"]
 
 # Options of the runtime, which must be set before it starts.
 _AT_START = {"platforms": "platform", "platform_name": "platform", "num_cpu_devices": "cpu_devices"}
+_OF_CACHE = {
+    "enable_compilation_cache": "is_on",
+    "compilation_cache_dir": "folder",
+    "compilation_cache_max_size": "limit",
+}
 # JAX's options for which plax has one behaviour, and those that change no result.
 _FIXED = {
     "threefry_partitionable": True,
@@ -24,15 +29,15 @@ _FIXED = {
     "numpy_dtype_promotion": "standard",
 }
 _IGNORED: dict[str, Any] = dict.fromkeys(
-    "compilation_cache_dir persistent_cache_min_compile_time_secs "
-    "persistent_cache_min_entry_size_bytes traceback_filtering check_tracer_leaks".split()
+    "persistent_cache_min_compile_time_secs persistent_cache_min_entry_size_bytes "
+    "persistent_cache_enable_xla_caches traceback_filtering check_tracer_leaks".split()
 )
 
 
 def _resolve(name: str) -> str:
     short = str(name).removeprefix("jax_")
-    if not any(short in table for table in (CHECKS, _AT_START, _FIXED, _IGNORED)):
-        known = ", ".join([*CHECKS, *_AT_START])
+    if not any(short in table for table in (CHECKS, _AT_START, _OF_CACHE, _FIXED, _IGNORED)):
+        known = ", ".join([*CHECKS, *_AT_START, *_OF_CACHE])
         raise ArgumentError(f"config: there is no option {name!r}.\nUse one of {known}.")
     return short
 
@@ -46,6 +51,9 @@ def update(name: str, value: Any) -> None:
         watching.note([name])
     elif name in _AT_START:
         client.configure(_AT_START[name], value)
+    elif name in _OF_CACHE:
+        value = one_of(True, False)(name, value) if _OF_CACHE[name] == "is_on" else value
+        cache.configure(_OF_CACHE[name], value, name)
     elif name in _FIXED:
         one_of(_FIXED[name])(name, value)
     else:
@@ -58,6 +66,8 @@ def read(name: str) -> Any:
     name = _resolve(name)
     if name in _AT_START:
         return client.settings[_AT_START[name]]
+    if name in _OF_CACHE:
+        return cache.settings[_OF_CACHE[name]]
     return getattr(options, name) if name in CHECKS else {**_FIXED, **_IGNORED}[name]
 
 

@@ -1,12 +1,15 @@
 """Compiling StableHLO, and running the result."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 from lowering.errors import PlatformError
 from lowering.hlo import groups_of
+from lowering.runtime import cache
 from lowering.runtime.buffers import Buffer, check_contact, result_handler
+from lowering.runtime.cache_key import key_of
 from lowering.runtime.callbacks import original
 from lowering.runtime.client import Device, check_not_forked, group
 from lowering.runtime.compile_options import compile_options
@@ -103,19 +106,34 @@ def compile_text(
     devices = site._flat if isinstance(site, Mesh) else (site,)
     if not any(device._is_local for device in devices):
         raise ShardingError(f"cannot run a program on {site}, where this process has no device.")
+    return Executable(_loaded(text, callbacks, devices), output_types, site, bool(callbacks))
+
+
+def _loaded(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device]) -> Any:
+    """From the disk cache, or else compiled and kept there."""
     options, handles = compile_options(devices), tuple(device._handle for device in devices)
+    client, folder = handles[0].client, cache.folder()
+    if folder is None or (key := key_of(text, options, devices)) is None:
+        return _compiled(text, callbacks, handles, options)
+    # If a kernel is missing, say, the compiler will give the better error.
+    with contextlib.suppress(RuntimeError, ValueError):
+        if (kept := cache.read(folder, key)) is not None:
+            return client.deserialize_executable(kept, xla.DeviceList(handles), options, callbacks)
+    loaded = _compiled(text, callbacks, handles, options)
+    with contextlib.suppress(RuntimeError, ValueError):  # not every plugin can serialize
+        cache.write(folder, key, client.serialize_executable(loaded))
+    return loaded
+
+
+def _compiled(text: str, callbacks: tuple[Any, ...], handles: tuple[Any, ...], options: Any) -> Any:
     client = handles[0].client
     try:
         if callbacks:  # which only the overload for a parsed module takes
-            loaded = client.compile_and_load(
-                parse(text), xla.DeviceList(handles), options, callbacks
-            )
-        else:
-            loaded = client.compile_and_load(text, handles, options)
+            return client.compile_and_load(parse(text), xla.DeviceList(handles), options, callbacks)
+        return client.compile_and_load(text, handles, options)
     except RuntimeError as error:
         if "No FFI handler" not in str(error):
             raise
         raise PlatformError(
             f"{error}\nRegister the kernel with plax.ffi.register_ffi_target."
         ) from None
-    return Executable(loaded, output_types, site, bool(callbacks))

@@ -16,11 +16,12 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 from jaxlib import _jax, version, xla_client
 
-__all__ = ["VERSION", "core", "xla"]
+__all__ = ["BUILD", "VERSION", "core", "xla"]
 
 core: Any = _jax
 xla: Any = xla_client
 VERSION = tuple(int(part) for part in version.__version__.split(".")[:3] if part.isdecimal())
+BUILD = version.__version__, version._git_hash
 
 # Before 0.11, a result handler checks its arrays against Python classes of jax.
 HANDLER_OPTIONS: dict[str, Any] = {"_skip_checks": True} if VERSION < (0, 11) else {}

@@ -118,7 +118,7 @@ def test_options_of_the_runtime_are_set_before_it_starts():
         import plax
         plax.config.update("jax_num_cpu_devices", 3)
         plax.config.update("jax_platform_name", "cpu")
-        plax.config.update("jax_compilation_cache_dir", "unused")
+        plax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         print(plax.local_device_count())
         plax.config.update("jax_num_cpu_devices", 3)
         plax.config.update("jax_num_cpu_devices", 4)
