@@ -10,7 +10,7 @@ from plax._entry import as_arrays, as_int
 from plax._operation import named_operation
 from plax._placement import placed
 from plax.errors import ShapeError
-from plax.numpy._creation import full
+from plax.numpy._filled import full
 from plax.numpy._shapes import concatenate
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.checks import check_indices

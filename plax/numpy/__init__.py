@@ -10,11 +10,14 @@ from plax.numpy._constants import *
 from plax.numpy._creation import *
 from plax.numpy._dtypes import *
 from plax.numpy._einsum import *
+from plax.numpy._filled import *
 from plax.numpy._indexing import *
 from plax.numpy._logic import *
 from plax.numpy._products import *
+from plax.numpy._ranges import *
 from plax.numpy._reductions import *
 from plax.numpy._shapes import *
+from plax.numpy._triangles import *
 
 if TYPE_CHECKING:
     from plax.numpy import fft as fft

@@ -14,9 +14,12 @@ from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, cast
 from plax.errors import ShapeError
-from plax.numpy._creation import arange, as_offset, asarray, diagonal_offsets, eye, ones, zeros_like
+from plax.numpy._creation import asarray
+from plax.numpy._filled import ones, zeros_like
+from plax.numpy._ranges import arange
 from plax.numpy._reductions import sum as sum_over
 from plax.numpy._shapes import as_matrices, moveaxis, ravel, shape
+from plax.numpy._triangles import as_offset, diagonal_offsets, eye
 
 __all__ = [
     "diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "identity", "mask_indices",

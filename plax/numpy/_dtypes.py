@@ -12,7 +12,8 @@ from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype, default, promote_dty
 from plax._options import options
 from plax._promotion import result_dtype
 from plax.errors import ArgumentError, DTypeError
-from plax.numpy._creation import asarray, zeros, zeros_like
+from plax.numpy._creation import asarray
+from plax.numpy._filled import zeros, zeros_like
 from txpr.types import DTYPES, INEXACT, INTEGER, KEY, KINDS, DType, prng_key
 
 __all__ = [

@@ -10,9 +10,11 @@ from plax._promotion import cast, converted
 from plax.errors import IndexingError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._along import along, indexed, resized, sliced
-from plax.numpy._creation import arange, array, asarray, ones
+from plax.numpy._creation import array, asarray
+from plax.numpy._filled import ones
 from plax.numpy._logic import where
 from plax.numpy._places import refuse_inplace
+from plax.numpy._ranges import arange
 from plax.numpy._searching import selection
 from plax.numpy._shapes import broadcast_to, moveaxis, ravel
 from txpr.types import BOOL, INTEGER, counter_dtype

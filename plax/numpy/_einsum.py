@@ -12,7 +12,7 @@ from plax._operation import operation
 from plax._placement import placed, refuse_out
 from plax._promotion import cast, promote
 from plax.errors import ArgumentError, ShapeError
-from plax.numpy._creation import zeros_like
+from plax.numpy._filled import zeros_like
 from plax.numpy._logic import where
 from plax.numpy._reductions import sum as sum_over
 from plax.numpy._shapes import squeeze

@@ -17,8 +17,10 @@ from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.lax._shapes import as_model
 from plax.numpy._arithmetic import power
-from plax.numpy._creation import arange, asarray, linspace, zeros
+from plax.numpy._creation import asarray
+from plax.numpy._filled import zeros
 from plax.numpy._logic import where
+from plax.numpy._ranges import arange, linspace
 from plax.numpy._shapes import concatenate, expand_dims, moveaxis, stack, with_rank
 from plax.numpy._transcendental import log10
 from txpr.lists import moving

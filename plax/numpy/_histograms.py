@@ -18,7 +18,8 @@ from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
 from plax.numpy._arithmetic import maximum, real
 from plax.numpy._calculus import diff
-from plax.numpy._creation import asarray, ones, zeros
+from plax.numpy._creation import asarray
+from plax.numpy._filled import ones, zeros
 from plax.numpy._logic import where
 from plax.numpy._reductions import sum
 from plax.numpy._searching import searchsorted

@@ -14,7 +14,8 @@ from plax._promotion import broadcast, cast, common_shape
 from plax._tracing import current_trace
 from plax.errors import DTypeError, IndexingError, ShapeError
 from plax.lax._indexing import wrapped
-from plax.numpy._creation import asarray, zeros_like
+from plax.numpy._creation import asarray
+from plax.numpy._filled import zeros_like
 from plax.numpy._index import Index, read_index
 from plax.numpy._shapes import ravel
 from txpr.lists import without

@@ -17,10 +17,11 @@ from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
 from plax.numpy._arithmetic import real, sqrt
 from plax.numpy._convolve import convolve
-from plax.numpy._creation import eye, ones, zeros
+from plax.numpy._filled import ones, zeros
 from plax.numpy._logic import where
 from plax.numpy._reductions import sum
 from plax.numpy._shapes import atleast_1d, ravel
+from plax.numpy._triangles import eye
 from plax.numpy.linalg._decompositions import eigvals
 from plax.numpy.linalg._rank import lstsq
 from plax.numpy.linalg._solving import inv

@@ -10,7 +10,7 @@ from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, common_shape, promote
 from plax.errors import ArgumentError, ShapeError
-from plax.numpy._creation import zeros_like
+from plax.numpy._filled import zeros_like
 from plax.numpy._shapes import as_matrices, moveaxis, ravel, stack, with_rank
 
 __all__ = [

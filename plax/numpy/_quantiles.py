@@ -17,7 +17,8 @@ from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import unlisted
 from plax.numpy._arithmetic import ceil, clip, floor, round
 from plax.numpy._calculus import between
-from plax.numpy._creation import asarray, full
+from plax.numpy._creation import asarray
+from plax.numpy._filled import full
 from plax.numpy._indexing import take_along_axis
 from plax.numpy._logic import isnan, where
 from txpr.lists import at, without

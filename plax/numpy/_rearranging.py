@@ -13,7 +13,7 @@ from plax._placement import placed
 from plax._promotion import broadcast
 from plax.errors import ArgumentError, AxisError, ShapeError
 from plax.lax._along import dynamic_slice_in_dim
-from plax.numpy._creation import zeros, zeros_like
+from plax.numpy._filled import zeros, zeros_like
 from plax.numpy._indexing import as_indices, read
 from plax.numpy._shapes import flip, moveaxis, ndim, ravel, swapaxes, with_rank
 from txpr.lists import without

@@ -29,7 +29,8 @@ from plax.numpy._along import (
     sliced,
     unlisted,
 )
-from plax.numpy._creation import asarray, full, zeros
+from plax.numpy._creation import asarray
+from plax.numpy._filled import full, zeros
 from plax.numpy._logic import where
 from plax.numpy._shapes import ndim, ravel
 from txpr.lists import without

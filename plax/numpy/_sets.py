@@ -12,7 +12,7 @@ from plax._promotion import cast, promote
 from plax.errors import ArgumentError
 from plax.lax._sort import sort_together
 from plax.numpy._along import along, unlisted
-from plax.numpy._creation import zeros
+from plax.numpy._filled import zeros
 from plax.numpy._logic import isnan, where
 from plax.numpy._searching import Selection, searchsorted, selection
 from plax.numpy._shapes import moveaxis, ravel

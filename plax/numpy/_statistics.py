@@ -9,7 +9,8 @@ from plax._operation import operation
 from plax._promotion import cast, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._arithmetic import clip, conjugate, maximum, sqrt
-from plax.numpy._creation import asarray, ones
+from plax.numpy._creation import asarray
+from plax.numpy._filled import ones
 from plax.numpy._reductions import mean
 from plax.numpy._shapes import squeeze
 from txpr.primitives.checks import check_kind

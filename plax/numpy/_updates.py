@@ -13,7 +13,8 @@ from plax._placement import placed
 from plax._promotion import cast, converted, promote, result_dtype
 from plax.errors import DTypeError, ShapeError
 from plax.lax._apply import scatter_apply, to_each
-from plax.numpy._creation import asarray, ones_like
+from plax.numpy._creation import asarray
+from plax.numpy._filled import ones_like
 from plax.numpy._index import Picks, as_masked, entries_of, read_index
 from plax.numpy._indexing import read, view_of, with_view
 from plax.numpy._shapes import broadcast_to

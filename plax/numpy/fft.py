@@ -18,8 +18,8 @@ from plax._placement import placed
 from plax._promotion import cast, converted
 from plax.errors import DTypeError, ShapeError
 from plax.numpy._arithmetic import conj
-from plax.numpy._creation import arange
 from plax.numpy._fft_arguments import divided_power, extent, resized, single
+from plax.numpy._ranges import arange
 from plax.numpy._rearranging import roll
 from plax.numpy._shapes import moveaxis
 from txpr.primitives.fft import MAX_AXES

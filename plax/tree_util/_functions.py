@@ -165,7 +165,11 @@ def flatten_one_level_with_keys(tree: Any) -> tuple[Iterable[tuple[Any, Any]], H
     found: tuple[Any, Any] | None = registry.flatten_one_level_with_keys(tree)
     if found is None:
         raise ArgumentError(f"a {type(tree).__name__} is a leaf, and has no children.")
-    return found
+    pairs, static = found
+    if isinstance(tree, tuple) and static is type(tree):  # jaxlib 0.10.2 repeats one field's name
+        paths = registry.flatten_with_path(tree, lambda path, node: bool(path))[0]
+        pairs = tuple((key, child) for (key,), child in paths)
+    return pairs, static
 
 
 def flatten_one_level(tree: Any) -> tuple[Iterable[Any], Hashable]:

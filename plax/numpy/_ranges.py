@@ -1,0 +1,126 @@
+"""Evenly spaced values."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from plax import lax
+from plax._array import (
+    Array,
+    ArrayLike,
+    common_site,
+    from_host,
+    to_host,
+)
+from plax._concrete import value_of
+from plax._dispatch import apply
+from plax._dtypes import DTypeLike, as_dtype, default, of_kind
+from plax._entry import as_array, as_axis, as_int, check_fits
+from plax._operation import operation
+from plax._placement import placed
+from plax._promotion import align, broadcast, cast, result_dtype
+from plax.errors import ArgumentError, ShapeError
+from plax.numpy._creation import asarray
+from plax.numpy._shapes import (
+    moveaxis,
+)
+from txpr.types import (
+    ANY,
+    INEXACT,
+    INTEGER,
+    KINDS,
+    DType,
+    accumulator,
+)
+
+__all__ = ["arange", "linspace"]
+
+
+@operation
+def arange(
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    dtype: DTypeLike = None,
+    *,
+    device: Any = None,
+    out_sharding: None = None,
+) -> Array:
+    """Evenly spaced values from `start` up to `stop`, or from 0 up to `start`."""
+    given = [0, start, 1] if stop is None else [start, stop, 1]
+    given[2] = 1 if step is None else step
+    dtype = as_dtype(dtype, result_dtype("arange", given)[0])
+    return placed(_progression(*map(_bound, given), dtype=dtype), "arange", device, out_sharding)
+
+
+def _bound(value: Any) -> Any:
+    if type(value) is Array:
+        remedy = "Use a size from .shape, and add the traced offset afterwards"
+        value = value_of(value, "arange", remedy=remedy)
+    if np.ndim(value) or not abs(number := np.asarray(value).item()) < math.inf:
+        raise ArgumentError(f"arange: start, stop and step must be finite scalars, got {value}.")
+    return number
+
+
+def _progression(first: Any, last: Any, step: Any, *, dtype: DType) -> Array:
+    if step == 0:
+        raise ArgumentError("arange: the step must not be zero.")
+    are_whole = all(isinstance(x, int) for x in (first, last, step))
+    count = max(-((first - last) // step) if are_whole else math.ceil((last - first) / step), 0)
+    if KINDS[dtype] in INTEGER and count:
+        check_fits(np.array([first, first + (count - 1) * step], object), dtype)
+    if (first, step) == (0, 1) or count == 0:
+        return lax.iota(dtype, count)
+    if are_whole and KINDS[dtype] in INTEGER:
+        # The step may not fit the dtype, but arithmetic that wraps still ends at values that do.
+        stride = np.array(step % 2**64, np.uint64).astype(dtype)
+        return lax.add(lax.iota(dtype, count) * from_host(stride), first)
+    return cast(from_host(float(first) + np.arange(count) * float(step)), dtype)
+
+
+@operation
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, and with `retstep` their spacing."""
+    count = as_int(num, "linspace")
+    if count < 0:
+        raise ShapeError(f"linspace: num must not be negative, got {count}.")
+    first, last = align("linspace", (start, stop), "f")
+    wanted, steps = as_dtype(dtype, first.dtype), count - bool(endpoint)
+    are_known = not any(type(x) is Array and x._trace is not None for x in (start, stop))
+    if are_known:  # in 64 bits, so that each value is rounded once and whole numbers stay whole
+        wide = of_kind(first._type.kind, wide=True)
+        ends = [to_host(as_array(x, "linspace", ANY)).astype(wide) for x in (start, stop)]
+        with np.errstate(all="ignore"):
+            exact, spacing = np.linspace(ends[0], ends[1], count, bool(endpoint), retstep=True)
+        values = from_host(np.floor(exact) if KINDS[wanted] in INTEGER else exact)
+        step = from_host(np.asarray(spacing))
+    else:
+        if KINDS[wanted] in INEXACT and wanted.itemsize > first.itemsize:
+            first, last = align("linspace", [asarray(x, wanted) for x in (start, stop)])
+        first, last = (cast(x, accumulator(x.dtype)) for x in (first, last))
+        step = (last - first) / (steps if steps > 0 else math.nan)
+        values = _interpolated(first, last, count, max(steps, 1))
+        values = apply("floor", values) if KINDS[wanted] in INTEGER else values
+    values = moveaxis(cast(values, wanted), 0, as_axis(axis, values.ndim, "linspace"))
+    device = device or common_site(x for x in (start, stop) if type(x) is Array)
+    values = placed(values, "linspace", device)
+    return (values, placed(cast(step, wanted), "linspace", device)) if retstep else values
+
+
+def _interpolated(first: Array, last: Array, count: int, steps: int) -> Array:
+    """The first `count` points of a walk that reaches `last` exactly, after `steps` steps."""
+    shape = (count, *first.shape)
+    values = first + lax.broadcasted_iota(first.dtype, shape, 0) * ((last - first) / steps)
+    is_last = lax.broadcasted_iota(default("i"), shape, 0) == steps
+    return lax.select(is_last, broadcast(last, shape), values)
