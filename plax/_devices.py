@@ -74,7 +74,12 @@ def default_backend() -> str:
 
 @public
 def device_put(
-    x: Any, device: Any = None, *, donate: bool = False, may_alias: bool | None = None
+    x: Any,
+    device: Any = None,
+    *,
+    src: Any = None,
+    donate: bool = False,
+    may_alias: bool | None = None,
 ) -> Any:
     """Copy the leaves of a pytree to a device, or over a mesh, where work on them then runs.
 

@@ -1,13 +1,19 @@
 """Finding out how a traced array will be laid out, for the few programs that ask."""
 
+import functools
+from collections.abc import Callable, Sequence
+
+from lowering.placement import wanted_layouts
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding, replicated
-from plax._array import Array
+from plax._array import Array, common_site
 from plax._meshes import get_mesh
 from plax._options import options
-from plax._program import program_for
+from plax._program import mesh_for, program_for
 from txpr.lists import chosen
+from txpr.passes.inline import inline
 from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
+from txpr.tape import Tape
 
 
 def layout_of(x: Array) -> NamedSharding:
@@ -32,3 +38,30 @@ def layout_of(x: Array) -> NamedSharding:
     place = program_for(keep_inputs(tape, used_inputs(tape)), stand_ins, mesh).executable.places[0]
     assert isinstance(place, NamedSharding)
     return place
+
+
+def result_layouts(tape: Tape, arguments: Sequence[Array]) -> Callable[[int], NamedSharding | None]:
+    """A function from the position of a result to its sharding, which does nothing until called.
+
+    That is the one that the program states; or else, if the mesh has explicit axes, XLA's choice.
+    """
+    stand_ins = [Array(x._type, False, None, None, x._device) for x in arguments]
+    current = options.mesh
+
+    @functools.cache
+    def layouts() -> Sequence[NamedSharding | None]:
+        with options.changed(mesh=current):
+            site = common_site(stand_ins)
+            mesh = mesh_for(tape, site) or (current if site is None else None)
+        if mesh is None:
+            return [None] * len(tape.outputs)
+        flat = inline(tape)
+        made = wanted_layouts(flat)[1]
+        stated = [
+            NamedSharding(mesh, spec_of(made[x])) if x in made else None for x in flat.outputs
+        ]
+        if all(stated) or not mesh.explicit_axes:
+            return stated
+        return program_for(tape, stand_ins, mesh).executable.places  # type: ignore[return-value]
+
+    return lambda position: layouts()[position]

@@ -1,5 +1,6 @@
 """Making a mesh, and making it the current one."""
 
+import abc
 import math
 from collections.abc import Sequence
 from types import TracebackType
@@ -17,8 +18,17 @@ from plax.errors import ShardingError
 
 
 @public
-def create_device_mesh(mesh_shape: Sequence[int], devices: Sequence[Device] | None = None) -> Any:
-    """The first devices, as a NumPy array of this shape. Those of one process are neighbours."""
+def create_device_mesh(
+    mesh_shape: Sequence[int],
+    devices: Sequence[Device] | None = None,
+    *,
+    contiguous_submeshes: bool = False,
+    allow_split_physical_axes: bool = False,
+) -> Any:
+    """The first devices, as a NumPy array of this shape. Those of one process are neighbours.
+
+    The links between devices are not looked at, so the two options change nothing.
+    """
     shape = as_ints(mesh_shape, "the mesh's shape")
     found = (
         client.devices(default_device()._backend)
@@ -54,6 +64,18 @@ def make_mesh(
     )
 
 
+class AbstractMesh(abc.ABC):  # noqa: B024
+    """A `Mesh` serves wherever JAX takes an abstract one. This makes one of the first devices."""
+
+    def __new__(
+        cls, axis_sizes: Sequence[int], axis_names: Sequence[str], axis_types: Any = None
+    ) -> Any:
+        return Mesh(create_device_mesh(axis_sizes), axis_names, axis_types)
+
+
+AbstractMesh.register(Mesh)
+
+
 class set_mesh:  # noqa: N801
     """Have this thread's `PartitionSpec`s refer to `mesh`: from now on, or for a block."""
 
@@ -76,6 +98,13 @@ def get_mesh() -> Mesh:
     """The current mesh, or one that is `empty`."""
     mesh: Mesh = options.mesh or Mesh(default_device(), ())
     return mesh
+
+
+def get_abstract_mesh() -> Mesh:
+    """As `get_mesh`, where the axes that a `shard_map` has taken are `Manual`."""
+    mesh = get_mesh()
+    taken = {axis.name for axis in options.axes if axis.is_of_mesh} & set(mesh.axis_names)
+    return mesh.update_axis_types(dict.fromkeys(taken, AxisType.Manual))
 
 
 # `with mesh:` is JAX's older spelling.

@@ -4,9 +4,9 @@ from typing import Any
 
 from lowering.runtime.client import Device
 from lowering.runtime.sharding import NamedSharding
-from plax._array import Array
+from plax._array import Array, with_weakness
 from plax._axes import made_varying, varying_of
-from plax._layouts import as_place, put
+from plax._layouts import as_place, put, sharded_like
 from plax._options import options
 from plax._tracing import current_trace
 from plax.errors import ArgumentError
@@ -32,6 +32,9 @@ def placed_like(x: Array, name: str, model: Any, device: Any, out_sharding: Any)
     """`x` where the keywords say, or else where `model` is. In a `shard_map`, it varies alike."""
     if options.axes and type(model) is Array:
         x = made_varying(x, varying_of(model))
+    is_under_jit = type(model) is Array and getattr(model._trace, "transform", "") == "jit"
+    if is_under_jit and x.shape == model.shape and device is out_sharding is None:
+        return with_weakness(sharded_like([x], [model])[0], x._weak)
     return placed(x, name, device or _place_like(model, x), out_sharding)
 
 

@@ -46,7 +46,7 @@ class Program:
         self._name = tape.name
         self._donated = donated
         self._committed = site if isinstance(site, Device) else None
-        mesh = _mesh_for(tape, site.mesh if isinstance(site, _OnMesh) else site)
+        mesh = mesh_for(tape, site.mesh if isinstance(site, _OnMesh) else site)
         self.site: Device | Mesh = mesh or self._committed or default_device()
         partition = None
         if mesh is not None:
@@ -120,7 +120,7 @@ class Program:
             arrays[i]._data, arrays[i]._buffer = remains, None
 
 
-def _mesh_for(tape: Tape, site: Device | Mesh | None) -> Mesh | None:
+def mesh_for(tape: Tape, site: Device | Mesh | None) -> Mesh | None:
     """The one mesh of the arguments, and of the constants and the operations of `tape`."""
     constants = common_site(load(x) for x in tape.constants if x.is_sharded)
     sites = [x for x in (site, constants) if x is not None]

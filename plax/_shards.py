@@ -10,12 +10,13 @@ import numpy as np
 from lowering.runtime import buffers
 from lowering.runtime.client import Device
 from lowering.runtime.pytrees import registry
-from lowering.runtime.sharding import NamedSharding, Place, Sharding, as_sharding
+from lowering.runtime.sharding import NamedSharding, Place, Sharding, as_sharding, replicated
 from plax._array import Array, check_usable, from_host, to_buffer, to_host
 from plax._boundary import public
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_ints
 from plax._layouts import as_place, for_each_leaf, moved
+from plax._options import options
 from plax._promotion import converted
 from plax.errors import ShardingError
 from txpr.mesh import block_type
@@ -39,6 +40,12 @@ def sharding_of(x: Array) -> Sharding:
             "a traced array has no sharding until it is compiled. See plax.typeof."
         )
     return as_sharding(x.device)
+
+
+def shown_sharding(x: Array) -> Sharding:
+    """Which device holds which part. An array that is put nowhere is on all of the current mesh."""
+    is_free = x._device is None and x._trace is None and options.mesh is not None
+    return replicated(options.mesh) if is_free else sharding_of(x)
 
 
 def _bounds(index: Sequence[slice]) -> tuple[tuple[int, int], ...]:
@@ -122,7 +129,7 @@ def make_array_from_callback(
 
 @public
 def make_array_from_single_device_arrays(
-    shape: Sequence[int], sharding: Any, arrays: Sequence[Array]
+    shape: Sequence[int], sharding: Any, arrays: Sequence[Array], *, dtype: DTypeLike = None
 ) -> Array:
     """An array from its parts, one on each of this process's devices of `sharding`."""
     name = "make_array_from_single_device_arrays"
@@ -133,7 +140,10 @@ def make_array_from_single_device_arrays(
         raise ShardingError(
             f"{name}: needs one array on each of {local}, got some on {[*by_device]}."
         )
-    return _from_blocks(name, [by_device[x] for x in local], as_ints(shape, name), place)
+    blocks = [by_device[x] for x in local]
+    if blocks and dtype is not None and blocks[0].dtype != as_dtype(dtype):
+        raise ShardingError(f"{name}: the parts are {blocks[0]._type}, not of {as_dtype(dtype)}.")
+    return _from_blocks(name, blocks, as_ints(shape, name), place)
 
 
 def _from_local_data(place: Place, data: Any, global_shape: Sequence[int] | None) -> Array:

@@ -1,8 +1,15 @@
 """`checkpoint` and its names, where JAX keeps them."""
 
+from typing import Any
+
 from plax import checkpoint_policies
+from plax._absent import no_attribute
 from plax._transforms.checkpoint import checkpoint, checkpoint_name
 
 __all__ = ["checkpoint", "checkpoint_name", "checkpoint_policies", "remat"]
 
 remat = checkpoint
+
+
+def __getattr__(name: str) -> Any:
+    raise no_attribute(__name__, name)

@@ -1,5 +1,8 @@
 """Custom rules, and the types that those written for `symbolic_zeros` name."""
 
+from typing import Any
+
+from plax._absent import no_attribute
 from plax._shape_types import ShapedArray
 from plax._transforms.closures import closure_convert
 from plax._transforms.custom import custom_jvp
@@ -17,3 +20,7 @@ __all__ = [
 
 class SymbolicZero(ShapedArray):
     """For a rule to test its tangents against. plax always gives it arrays."""
+
+
+def __getattr__(name: str) -> Any:
+    raise no_attribute(__name__, name)

@@ -6,6 +6,7 @@ from typing import Any
 
 from lowering.emit.foreign import attributes_text
 from lowering.runtime import kernels
+from plax._absent import no_attribute
 from plax._boundary import public
 from plax._dispatch import apply_all
 from plax._entry import as_arrays
@@ -56,3 +57,7 @@ def ffi_call(
         )
 
     return public(call)
+
+
+def __getattr__(name: str) -> Any:
+    raise no_attribute(__name__, name)

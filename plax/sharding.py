@@ -1,9 +1,12 @@
 """Meshes of devices, and the ways in which arrays are laid out on them. See docs/sharding.md."""
 
+from typing import Any
+
 from lowering.runtime.mesh import AxisType, Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding, Sharding, SingleDeviceSharding
-from plax._meshes import get_mesh, make_mesh, set_mesh
+from plax._absent import no_attribute
+from plax._meshes import AbstractMesh, get_abstract_mesh, get_mesh, set_mesh
 from plax._transforms.explicit import auto_axes, explicit_axes, reshard
 
 __all__ = [
@@ -12,5 +15,8 @@ __all__ = [
     "reshard", "set_mesh", "use_abstract_mesh",
 ]  # fmt: skip
 
-# A mesh serves wherever JAX takes an abstract one.
-AbstractMesh, get_abstract_mesh, use_abstract_mesh = make_mesh, get_mesh, set_mesh
+use_abstract_mesh = set_mesh
+
+
+def __getattr__(name: str) -> Any:
+    raise no_attribute(__name__, name)

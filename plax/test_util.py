@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from ml_dtypes import finfo
 
+from plax._absent import no_attribute
 from plax._array import Array, from_host
 from plax._boundary import public
 from plax._dtypes import float0
@@ -131,3 +132,7 @@ def check_grads(
             f"got {modes} and {order}."
         )
     _Checker(atol, rtol, eps).check(f, _arrays(tuple(args)), modes, order, "f")
+
+
+def __getattr__(name: str) -> Any:
+    raise no_attribute(__name__, name)

@@ -22,6 +22,8 @@ def _constraint(emitter: Emitter, op: Op, x: Ssa, *, dims: OpenDims, **params: A
 @spelling("shard_like")
 def _shard_like(emitter: Emitter, op: Op, x: Ssa, model: Ssa) -> Ssa:
     if emitter.unit.is_partitioned and not emitter.manual:
+        # A value of its own, as groups that share one are merged: two gradients may be one value.
+        x = _constraint(emitter, op, x, dims=(None,) * x.type.ndim)
         group = next(emitter.unit.numbers)
         for value in (x, model):
             emitter.line(f"sdy.sharding_group {value} group_id={group} : {value.spelled_type}")

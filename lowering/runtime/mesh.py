@@ -12,9 +12,7 @@ import numpy as np
 
 from lowering.runtime.client import Device
 from txpr.errors import ShardingError
-from txpr.mesh import (
-    MeshAxes,
-)
+from txpr.mesh import MeshAxes
 from txpr.types import Shape
 
 
@@ -61,6 +59,10 @@ class Mesh:
         return collections.OrderedDict(self._axes)
 
     @property
+    def shape_tuple(self) -> MeshAxes:
+        return self._axes
+
+    @property
     def size(self) -> int:
         return len(self._flat)
 
@@ -72,6 +74,27 @@ class Mesh:
     def local_devices(self) -> list[Device]:
         """Those of this process."""
         return [device for device in self._flat if device._is_local]
+
+    @property
+    def device_ids(self) -> Any:
+        return np.reshape([device.id for device in self._flat], self.axis_sizes)
+
+    @property
+    def is_multi_process(self) -> bool:
+        return len(self.local_devices) < self.size
+
+    def _axes_of(self, wanted: AxisType) -> tuple[str, ...]:
+        pairs = zip(self.axis_names, self.axis_types, strict=True)
+        return tuple(name for name, type in pairs if type is wanted)
+
+    auto_axes = property(lambda self: self._axes_of(AxisType.Auto))
+    explicit_axes = property(lambda self: self._axes_of(AxisType.Explicit))
+    manual_axes = property(lambda self: self._axes_of(AxisType.Manual))
+
+    def update_axis_types(self, name_to_type: Mapping[str, AxisType]) -> Mesh:
+        """This mesh, with other types for some of its axes."""
+        types = dict(zip(self.axis_names, self.axis_types, strict=True)) | dict(name_to_type)
+        return Mesh(self.devices, self.axis_names, types.values())
 
     @property
     def abstract_mesh(self) -> Mesh:

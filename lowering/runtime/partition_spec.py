@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from txpr.errors import ShardingError
-from txpr.mesh import (
-    OpenDims,
-)
+from txpr.mesh import OpenDims
 
 
 class _Unconstrained(enum.Enum):
@@ -22,12 +20,16 @@ class _Unconstrained(enum.Enum):
 class PartitionSpec:
     """For each dimension of an array: a mesh axis that cuts it, several, or None.
 
-    Dimensions at the end may be left out. `UNCONSTRAINED` leaves one to the compiler.
+    Dimensions at the end may be left out. `UNCONSTRAINED` leaves one to the compiler. So is the
+    time at which a sum is taken left to it: `unreduced` and `reduced` axes only repeat the array.
     """
 
     UNCONSTRAINED = _Unconstrained.UNCONSTRAINED
 
-    def __init__(self, *partitions: Any) -> None:
+    def __init__(
+        self, *partitions: Any, unreduced: Iterable[str] = (), reduced: Iterable[str] = ()
+    ) -> None:
+        self.unreduced, self.reduced = frozenset(unreduced), frozenset(reduced)
         dims = list(map(_as_names, partitions))
         self._partitions = tuple(
             self.UNCONSTRAINED if x is None else x if len(x) > 1 else x[0] if x else None
@@ -45,6 +47,12 @@ class PartitionSpec:
 
     def __getitem__(self, index: Any) -> Any:
         return self._partitions[index]
+
+    def index(self, entry: Any) -> int:
+        return self._partitions.index(entry)
+
+    def count(self, entry: Any) -> int:
+        return self._partitions.count(entry)
 
     def __add__(self, other: Iterable[Any]) -> PartitionSpec:
         return PartitionSpec(*self, *other)

@@ -28,6 +28,7 @@ class Sharding:
     """Which device holds which part of an array."""
 
     _devices: tuple[Device, ...]
+    memory_kind = "device"
 
     def _blocks(self, shape: Shape) -> list[tuple[slice, ...]]:
         return [(slice(None),) * len(shape)]
@@ -95,7 +96,11 @@ class NamedSharding(Sharding):
 
     _layouts: ClassVar[dict[Any, NamedSharding]] = {}
 
-    def __init__(self, mesh: Mesh, spec: PartitionSpec) -> None:
+    def __init__(self, mesh: Mesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
+        if memory_kind not in (None, self.memory_kind):
+            raise ShardingError(
+                f"NamedSharding: arrays live in their devices' own memory, not in {memory_kind!r}."
+            )
         if not isinstance(mesh, Mesh) or not isinstance(spec, PartitionSpec):
             raise ShardingError(
                 f"NamedSharding: needs a Mesh and a PartitionSpec, got {mesh!r:.80} and "

@@ -28,9 +28,10 @@ def _as_policy(policy: Any, tape: Tape) -> Policy:
     ops = [op for body in bodies if body for op in body.ops]
     saved = [op for op in ops if policy(op.primitive, *(x.type for x in op.operands), **op.params)]
     labels = sorted({op.params["label"] for op in saved if op.name == "name"})
-    return Policy(
-        (("primitive", *sorted({op.name for op in saved} - {"name"})), ("named", *labels))
-    )
+    names = {op.name for op in saved} - {"name"}
+    if "all_gather" in {op.name for op in ops} - names:
+        names -= {"reshape", "transpose"}  # which join its parts, and would keep them after all
+    return Policy((("primitive", *sorted(names)), ("named", *labels)))
 
 
 @public

@@ -5,13 +5,16 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from lowering.placement import mesh_of
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding
 from plax._array import Array
 from plax._axes import varying_of
 from plax._boundary import public
 from plax._entry import as_array
-from plax._inference import layout_of
+from plax._inference import layout_of, result_layouts
+from plax._options import options
 from plax._shape_types import ShapedArray, ShapeDtypeStruct
 from plax._tracing import current_trace
 from plax._transforms.arguments import (
@@ -25,12 +28,39 @@ from plax._transforms.arguments import (
 from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
 from txpr.mesh import padded
+from txpr.types import ArrayType
 
 
-def shapes_of(traced: Traced) -> Any:
-    pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
+class _Result(ShapeDtypeStruct):
+    """Its sharding is worked out only if it is asked for."""
+
+    def __init__(self, type: ArrayType, weak: bool, find: Callable[[], Any]) -> None:
+        super().__init__(type.shape, type.dtype, weak_type=weak)
+        del self.__dict__["sharding"]
+        self.__dict__["_find"] = find
+
+    @functools.cached_property
+    def sharding(self) -> Any:
+        return self.__dict__["_find"]()
+
+    def update(self, **changes: Any) -> Any:
+        known = ShapeDtypeStruct(self.shape, self.dtype, weak_type=self.weak_type)
+        return known.update(**{"sharding": self.sharding, **changes})
+
+    def __repr__(self) -> str:
+        return repr(self.update())
+
+
+def shapes_of(traced: Traced, call: Signature) -> Any:
+    pairs = list(zip(traced.tape.output_types, traced.outputs.weak, strict=True))
+    is_on_mesh = options.mesh or type(call.site) is Mesh or mesh_of(traced.tape)
+    if traced.captured or options.axes or not is_on_mesh:
+        return traced.outputs.assemble(
+            [ShapeDtypeStruct(t.shape, t.dtype, weak_type=w) for t, w in pairs]
+        )
+    layout = result_layouts(traced.tape, call.arrays)
     return traced.outputs.assemble(
-        [ShapeDtypeStruct(t.shape, t.dtype, weak_type=w) for t, w in pairs]
+        [_Result(*pair, functools.partial(layout, i)) for i, pair in enumerate(pairs)]
     )
 
 
@@ -52,8 +82,9 @@ def make_tape(
 
     @public
     def tape_of(*args: Any, **kwargs: Any) -> Any:
-        traced = Signature("make_tape", fun, static, args, kwargs, is_abstract=True).trace()
-        return (traced.tape, shapes_of(traced)) if return_shape else traced.tape
+        call = Signature("make_tape", fun, static, args, kwargs, is_abstract=True)
+        traced = call.trace()
+        return (traced.tape, shapes_of(traced, call)) if return_shape else traced.tape
 
     return wrapping(fun, tape_of)
 
@@ -62,6 +93,9 @@ def make_tape(
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The result of `fun` as a pytree of `ShapeDtypeStruct`s, which may also stand for arguments.
 
+    On a mesh, each has the `sharding` that `fun` gives it. Where `fun` states none and the mesh is
+    explicit, asking for it compiles `fun`.
+
     >>> import plax
     >>> x = plax.ShapeDtypeStruct((10**6, 10**6), "float32")
     >>> plax.eval_shape(lambda x: x.sum(0), x).shape
@@ -69,7 +103,7 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """
     check_callable(fun, "eval_shape")
     call = Signature("eval_shape", fun, Selection(), args, kwargs, is_abstract=True)
-    return shapes_of(call.trace())
+    return shapes_of(call.trace(), call)
 
 
 @contextlib.contextmanager
@@ -125,6 +159,11 @@ class _TypeOf(ShapedArray):
 
     def update(self, **changes: Any) -> Any:
         return ShapedArray(self.shape, self.dtype, weak_type=self.weak_type).update(**changes)
+
+    def __str__(self) -> str:
+        names = sorted(self.__dict__["vma"])
+        listed = names[0] if len(names) == 1 else f"({','.join(names)})"
+        return super().__str__() + f"{{V:{listed}}}" * bool(names)
 
 
 @public

@@ -137,7 +137,7 @@ class Jitted:
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """As `plax.eval_shape`, with the static arguments left as they are."""
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
-        return shapes_of(self._cache.traced(call))
+        return shapes_of(self._cache.traced(call), call)
 
     def clear_cache(self) -> None:
         """Forget the tapes and programs of this function."""

@@ -46,6 +46,10 @@ def _as_dims(spec: Any, subject: str, mesh: Mesh, manual: MeshAxes) -> Dims:
         raise ShardingError(
             f"{subject}: expected a PartitionSpec that constrains each dimension, got {spec!r:.80}."
         )
+    if spec.unreduced or spec.reduced:
+        raise ShardingError(
+            f"{subject}: a shard_map takes no unreduced or reduced axes.\nSum with psum inside it."
+        )
     check_names(subject, spec._dims, mesh._axes)
     check_names(f"{subject}, which may name only axis_names", spec._dims, manual)
     return tuple(names or () for names in spec._dims)

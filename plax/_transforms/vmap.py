@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lowering.placement import mesh_of
+from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
 from plax._array import Array
 from plax._axes import Axis, axis_name_of, in_scope
@@ -25,8 +27,10 @@ from plax._transforms.jit import transform_of
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import chosen, merge, moving, others, without
+from txpr.mesh import block_type
 from txpr.passes.bind_axis import axes_named, batch_over
 from txpr.passes.chunk import batch_in_chunks
+from txpr.tape import Tape
 from txpr.types import Flags
 
 _Axis = int | None
@@ -102,6 +106,15 @@ def _place_outputs(
     return structure.unflatten(placed)
 
 
+def _cut_by(names: str | tuple[str, ...] | None, x: Array, tape: Tape) -> Array:
+    """`x`, with its first axis cut by these axes of the mesh that `tape` uses, if it uses one."""
+    for axes, devices in mesh_of(tape) if names else ():
+        dims = PartitionSpec(names, *[PartitionSpec.UNCONSTRAINED] * (x.ndim - 1))._dims
+        block_type("vmap: spmd_axis_name", x._type, dims, axes)
+        x = apply("sharding_constraint", x, dims=dims, mesh=axes, devices=devices)
+    return x
+
+
 def as_chunk_size(size: int | None, transform: str) -> int | None:
     if size is not None and (size := as_int(size, f"{transform}: chunk_size")) < 1:
         raise ArgumentError(f"{transform}: chunk_size must be positive or None, got {size}.")
@@ -115,6 +128,7 @@ def vmap(
     out_axes: Any = 0,
     axis_name: Hashable = None,
     axis_size: int | None = None,
+    spmd_axis_name: str | tuple[str, ...] | None = None,
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
@@ -123,6 +137,7 @@ def vmap(
     Each is an axis, None for a value that is not mapped, or a pytree of those. Keyword arguments
     are mapped along their first axis. `axis_size` is needed only when no argument is mapped.
     Collectives such as `lax.psum` can refer to the mapped axis by its `axis_name`.
+    `spmd_axis_name` has the mesh axes that cut it, in a `fun` that has shardings of its own.
     With `chunk_size`, that many slices are worked on at once, which bounds the scratch memory.
 
     >>> import plax, plax.numpy as np
@@ -166,8 +181,15 @@ def vmap(
             raise ArgumentError(
                 "vmap: a collective needs the whole axis at once, so it cannot have a chunk_size."
             )
-        return _place_outputs(traced, traced.apply(tape, arrays), batched, size, given_out)
+        results = traced.apply(tape, [_cut_by(spmd_axis_name, x, tape) for x in arrays])
+        results = [
+            _cut_by(spmd_axis_name, y, tape) if is_batched else y
+            for y, is_batched in zip(results, batched, strict=True)
+        ]
+        return _place_outputs(traced, results, batched, size, given_out)
 
     return transform_of(
-        fun, mapped, ("vmap", given_in.key, given_out.key, axis_name, axis_size, chunk_size)
+        fun,
+        mapped,
+        ("vmap", given_in.key, given_out.key, axis_name, axis_size, spmd_axis_name, chunk_size),
     )

@@ -271,3 +271,18 @@ def test_bad_input_is_refused_before_anything_compiles(action, message):
         action()
     assert "test_shard_map.py" in str(caught.value)
     assert compile_text.cache_info().misses == before
+
+
+def test_a_policy_that_refuses_all_gather_keeps_no_gathered_weights():
+    mesh, rows = plax.make_mesh((4,), ("i",)), plax.P("i")
+
+    def largest_kept(policy):
+        layer = plax.checkpoint(
+            lambda w, x: pnp.sin(x @ lax.all_gather(w, "i", tiled=True)), policy=policy
+        )
+        mapped = plax.experimental.shard_map.shard_map(layer, mesh, rows, rows, check_rep=False)
+        pullback = plax.vjp(mapped, pnp.ones((8, 16)), pnp.ones((4, 8)))[1]
+        return max(x.size for x in plax.tree.leaves(pullback))
+
+    assert largest_kept(lambda *_, **params: True) == 4 * 8 * 16
+    assert largest_kept(lambda primitive, *_, **params: str(primitive) != "all_gather") == 8 * 16

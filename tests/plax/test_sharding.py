@@ -84,6 +84,74 @@ def test_a_gradient_is_sharded_as_its_parameter(spec, transform):
     assert_same(gradient, grad(loss)(W, A))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        grad(lambda xs: pnp.sin(sum(xs)).sum()),
+        grad(lambda xs: xs[0].sum()),
+        lambda xs: [pnp.zeros_like(x) for x in xs],
+        lambda xs: [pnp.full_like(x, 3, "int8") for x in xs],
+    ],
+    ids=["one gradient for all", "zero gradients", "zeros_like", "full_like"],
+)
+def test_equal_values_each_take_the_sharding_of_their_own_model(function):
+    xs = [plax.device_put(A, on(*spec)) for spec in SPECS[:4]]
+    results = jit(function)(xs)
+    assert [y.sharding for y in results] == [x.sharding for x in xs]
+    assert_same(results, function([pnp.asarray(A)] * 4))
+
+
+def test_eval_shape_gives_shardings():
+    automatic, x = Mesh(GRID.devices, GRID.axis_names), plax.device_put(A, on("x"))
+    stated = jit(lambda x: (x + 1, x * 2), out_shardings=(on("y", mesh=automatic), None))
+    for shapes in (stated.eval_shape(A), plax.eval_shape(stated, A)):
+        assert [y.sharding for y in shapes] == [on("y"), None]
+    assert plax.eval_shape(pnp.transpose, x).update(dtype="int8").sharding == on(None, "x")
+    with plax.set_mesh(GRID):
+        shapes = plax.eval_shape(lambda: (2 * pnp.ones(4, out_sharding=P("y")), pnp.ones(3)))
+    assert [y.sharding for y in shapes] == [on("y"), on()]
+    assert plax.eval_shape(pnp.sin, A).sharding is None
+
+
+def test_the_shardings_of_a_state_can_be_given_back_to_jit():
+    with plax.set_mesh(GRID):
+        state = {"w": plax.device_put(A, P("x")), "step": pnp.int32(0)}
+        shardings = plax.tree.map(lambda x: x.sharding, state)
+        assert shardings == {"w": on("x"), "step": on()}
+        assert_same(jit(lambda x: x, out_shardings=shardings)(state), state)
+
+
+def test_spmd_axis_name_cuts_the_mapped_axis():
+    mapped = vmap(lambda x: lax.with_sharding_constraint(2 * x, on("y")), spmd_axis_name="x")
+    assert jit(mapped)(A).sharding == mapped(A).sharding == on("x", "y")
+    assert_same(grad(lambda x: mapped(x).sum())(A), np.full_like(A, 2))
+
+
+def test_a_sum_may_be_declared_unreduced():
+    with plax.set_mesh(GRID):
+        x, w = plax.device_put((A, W), (P(None, "x"), P("x", reduced={"y"})))
+        assert_same(plax.reshard(pnp.dot(x, w, out_sharding=P(unreduced={"x"})), P()), A @ W)
+
+
+def test_a_mesh_tells_its_axes_as_jaxs_does():
+    def told(px):
+        seen = []
+
+        def body(x):
+            inner = px.sharding.get_abstract_mesh()
+            seen.extend([inner.manual_axes, inner.auto_axes, inner.explicit_axes])
+            seen.append(isinstance(inner, px.sharding.AbstractMesh))
+            seen.extend(str(px.typeof(y)) for y in (x, px.lax.psum(x, "x")))
+            return x
+
+        mesh = px.sharding.Mesh(np.reshape(px.devices(), (2, 2)), ("x", "y"))
+        spec = px.P("x")
+        px.jit(px.shard_map(body, mesh=mesh, in_specs=spec, out_specs=spec, axis_names={"x"}))(A)
+        return seen, mesh.device_ids.tolist(), mesh.shape_tuple, mesh.is_multi_process
+
+    assert told(plax) == told(jax)
+
+
 def test_jit_lays_out_arguments_and_results():
     f = jit(
         lambda mode, p: (p["a"] * 2, p["a"], 1),
@@ -202,6 +270,9 @@ BAD = [
     (lambda: plax.make_mesh((4, 2), ("x", "y")), "needs 8 devices"),
     (lambda: Mesh(plax.devices(), ("x", "y")), "name of each axis"),
     (lambda: Mesh(plax.devices()[:1] * 2, "x"), "only one place"),
+    (lambda: vmap(lambda x: plax.reshard(x, on()), spmd_axis_name="z")(A), "spmd_axis_name: the axis 'z'"),
+    (lambda: plax.shard_map(abs, mesh=GRID, out_specs=P(unreduced={"x"}))(A), "no unreduced"),
+    (lambda: NamedSharding(GRID, P(), memory_kind="pinned_host"), "own memory"),
     (lambda: P(0), "a mesh axis's name"),
     (lambda: plax.make_array_from_callback(A.shape, on("x"), lambda _: A), r"must be f32\[4,4\]"),
 ]  # fmt: skip

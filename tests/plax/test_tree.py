@@ -120,6 +120,11 @@ def test_the_rarer_functions_are_jaxs(use):
     )
 
 
+def test_each_field_of_a_namedtuple_has_its_own_key():
+    pairs, _ = tree_util.flatten_one_level_with_keys(Point(None, (2, 3)))
+    assert [(key.name, child) for key, child in pairs] == [("x", None), ("y", (2, 3))]
+
+
 def test_a_tree_as_a_vector():
     tree = {"a": np.float16([[1, 2]]), "b": (np.int32(3), np.float32([]))}
     vector, unravel = plax.flatten_util.ravel_pytree(tree)
