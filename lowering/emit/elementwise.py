@@ -49,9 +49,20 @@ def _smooth(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     def native(x: Ssa) -> Ssa:
         return emitter.same(_SMOOTH[op.name], x) if op.name in _SMOOTH else _chlo(emitter, op, x)
 
-    return (
-        complex_functions.smooth(emitter, op.name, x, native) if x.type.kind == "c" else native(x)
-    )
+    if x.type.kind == "c":
+        return complex_functions.smooth(emitter, op.name, x, native)
+    if op.name in ("sinh", "cosh") and x.type.dtype.itemsize > 2:
+        return emitter.expand(functools.partial(_far_out, op.name), x, native(x))[0]
+    return native(x)
+
+
+def _far_out(name: str, x: Value, near: Value) -> list[Value]:
+    """XLA takes `exp(x - log(2))`, where rounding the exponent costs up to nine bits."""
+    size = bind("abs", x)
+    root = bind("exp", size * 0.5)
+    half = root * 0.5 * root
+    far = half + 0.25 / half if name == "cosh" else bind("sign", x) * (half - 0.25 / half)
+    return [select(size > 4, far, near)]
 
 
 @spelling("abs")

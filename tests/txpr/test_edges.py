@@ -93,6 +93,14 @@ def test_max_over_zeros_is_negative_only_if_all_are(way):
     assert np.signbit(way(lambda x: pnp.max(x, 1))(zeros)).tolist() == [False, False, True]
 
 
+@pytest.mark.parametrize("name", ["sinh", "cosh"])
+@pytest.mark.parametrize(("dtype", "last"), [("float32", 89.4), ("float64", 710.4)])
+def test_hyperbolic_functions_keep_their_digits_until_they_overflow(name, dtype, last):
+    x = np.linspace(-last, last, 4001).astype(dtype)
+    got = plax.jit(getattr(pnp, name))(plax.from_numpy(x))
+    np.testing.assert_array_max_ulp(np.asarray(got), getattr(np, name)(x), 8)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("shape", [(1, 4095), (4095, 1), (63, 65), (64, 64), (2, 2048), (700, 30)])
 def test_extrema_keep_nan_and_infinity_around_the_size_where_xla_changes_kernel(shape, dtype):
