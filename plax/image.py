@@ -70,16 +70,18 @@ def _weights(centres: Array, width: Any, size: int, method: ResizeMethod, antial
     def distances(margin: int) -> Array:
         return abs(xp.arange(-margin, size + margin, dtype=centres.dtype)[:, None] + 0.5 - centres)
 
+    is_inside = (centres >= 0) & (centres <= size)
     if method is ResizeMethod.AREA:
         weights = xp.clip((width + 1) / 2 - distances(0), 0, xp.minimum(width, 1))
     elif method is ResizeMethod.CUBIC_PYTORCH and not antialias:  # which repeats the edges
         owners = xp.clip(xp.arange(-2, size + 2), 0, size - 1)
         spread = _cubic(-0.75, distances(2))
         weights = xp.zeros_like(spread, shape=(size, len(centres))).at[owners].add(spread)
+        is_inside = xp.ones_like(is_inside)
     else:
         weights = _KERNELS[method](distances(0) / (xp.maximum(width, 1) if antialias else 1))
     total = weights.sum(0)
-    return xp.where((centres >= 0) & (centres <= size) & (total != 0), weights / total, 0)
+    return xp.where(is_inside & (total != 0), weights / total, 0)
 
 
 def _working_dtype(x: Array) -> DType:
@@ -149,7 +151,10 @@ def scale_and_translate(
     antialias: bool = True,
     precision: Any = lax.Precision.HIGHEST,
 ) -> Array:
-    """Move what is at `p` along `spatial_dims` to `p * scale + translation`. Outside it is zero."""
+    """Move what is at `p` along `spatial_dims` to `p * scale + translation`.
+
+    Outside the image it is zero, but "cubic-pytorch" without `antialias` first repeats the edges.
+    """
     name = "scale_and_translate"
     x, sizes, method = _entered(name, image, shape, method)
     if method is ResizeMethod.NEAREST:

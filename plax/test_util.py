@@ -54,17 +54,16 @@ class _Checker:
     def check(
         self, f: Callable[..., Any], args: Any, modes: Sequence[str], order: int, title: str
     ) -> None:
-        result, direction = _arrays(f(*args)), self._random_like(args)
+        result = _arrays(f(*args))
         width = min((real_dtype(x.dtype).itemsize for x in _inexact((args, result))), default=8)
         step = self._eps or _STEPS[width]
         atol, rtol = (_TOLERANCES[width] if x is None else x for x in (self._atol, self._rtol))
 
-        def at(shift: float) -> list[Array]:
-            moved = tree_map(lambda x, d: x + shift * d if type(d) is Array else x, args, direction)
-            return _inexact(_arrays(f(*moved)))
-
-        pairs = zip(at(step), at(-step), strict=True)
-        slopes = [(_wide(ahead) - _wide(behind)) / (2 * step) for ahead, behind in pairs]
+        # A direction that happens to be level shows nothing but rounding, so take the steeper.
+        directions = (self._random_like(args) for _ in range(2))
+        direction, slopes = max(
+            ((d, _slopes(f, args, d, step)) for d in directions), key=lambda pair: _norm(pair[1])
+        )
 
         # What rounding the function's values does to a difference.
         noise = max(
@@ -88,17 +87,31 @@ class _Checker:
                 forward = lambda *x: _inexact(jvp(f, x, direction)[1])  # noqa: E731
                 self.check(forward, args, modes, order - 1, f"the jvp of {title}")
         if "rev" in modes:
-            weights = self._random_like(result)
+            # Weights that happen to be orthogonal to the slopes would pass a gradient of zero.
+            draws = (self._random_like(result) for _ in range(4))
+            weights = max(draws, key=lambda drawn: abs(_inner(slopes, drawn)))
 
             def backward(*x: Any) -> list[Array]:
                 return _inexact(vjp(f, *x)[1](weights))
 
             got = _inner(list(map(_wide, backward(*args))), direction)
-            # What the projection of the slopes on random weights usually comes to.
-            size = float(np.sqrt(sum(np.sum(np.abs(slope) ** 2) for slope in slopes)))
-            compare(got, _inner(slopes, weights), size, f"the vjp of {title}")
+            # The norm is what a projection on random weights usually comes to.
+            compare(got, _inner(slopes, weights), _norm(slopes), f"the vjp of {title}")
             if order > 1:
                 self.check(backward, args, modes, order - 1, f"the vjp of {title}")
+
+
+def _slopes(f: Callable[..., Any], args: Any, direction: Any, step: float) -> list[NDArray]:
+    def at(shift: float) -> list[Array]:
+        moved = tree_map(lambda x, d: x + shift * d if type(d) is Array else x, args, direction)
+        return _inexact(_arrays(f(*moved)))
+
+    pairs = zip(at(step), at(-step), strict=True)
+    return [(_wide(ahead) - _wide(behind)) / (2 * step) for ahead, behind in pairs]
+
+
+def _norm(arrays: Sequence[NDArray]) -> float:
+    return float(np.sqrt(sum(np.sum(np.abs(x) ** 2) for x in arrays)))
 
 
 def _inner(arrays: Sequence[NDArray], tree: Any) -> float:

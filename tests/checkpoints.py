@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import plax
+from lowering.runtime.group import ENDED_BY_PEER
 from plax import P
 from txpr.types import DTYPES, KEY
 
@@ -85,7 +86,8 @@ def fork_group(count, work):
             traceback.print_exc()
             os._exit(1)
     status = 0
-    while children and not status:
+    # The end of one that was abandoned may be reported before its cause.
+    while children and os.waitstatus_to_exitcode(status) in (0, ENDED_BY_PEER):
         pid, status = os.wait()
         children.remove(pid)
     for pid in children:

@@ -8,6 +8,9 @@ import pytest
 
 import plax
 
+# Programs for other processes, which importing them here would run.
+collect_ignore = ["checkpoints.py", "processes.py"]
+
 
 @pytest.fixture
 def option():

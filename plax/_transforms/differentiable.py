@@ -121,7 +121,9 @@ def trace_at(
     for x, name in zip(primals, names, strict=True):
         check(x, name)
 
-    with Trace(name_of(fun), transform, differentiates=not stages, stages=stages, keeps_constants=stages) as trace:
+    with Trace(
+        name_of(fun), transform, differentiates=not stages, stages=stages, keeps_constants=stages
+    ) as trace:
         pairs = zip(primals, names, strict=True)
         tracers = structure.unflatten(
             [trace.argument_like(x, name, is_bound=not stages) for x, name in pairs]

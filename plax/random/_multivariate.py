@@ -28,7 +28,8 @@ def _root(cov: Array, method: str) -> Array:
     # Rounding leaves the zero eigenvalues of a singular matrix on either side of zero.
     noise = cov.shape[-1] * float(xp.finfo(cov.dtype).eps) * variances[..., -1:]
     is_zero = (variances <= 0) & (variances >= -noise)
-    return axes * xp.where(is_zero, 0, lax.sqrt(variances))[..., None, :]
+    factor: Array = axes * xp.where(is_zero, 0, lax.sqrt(variances))[..., None, :]
+    return factor
 
 
 @placeable

@@ -22,7 +22,8 @@ from txpr.types import DTYPES
 def test_every_dtype_goes_there_and_back(name, shape):
     x = sample(name + shape, generator(name)).T
     result = plax.jit(lambda x: x)(plax.device_put(plax.from_numpy(x)))
-    np.testing.assert_array_equal(np.asarray(result), x, strict=True)
+    assert result.dtype == x.dtype
+    np.testing.assert_array_equal(np.asarray(result, x.dtype), x, strict=True)
 
 
 def test_a_whole_run_never_imports_jax():

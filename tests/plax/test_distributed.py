@@ -35,15 +35,14 @@ def free_address():
 def start():
     """Start Python. Whatever still runs after the test is killed."""
     with contextlib.ExitStack() as stack:
+        # A shell has its background jobs ignore Ctrl-C, and children inherit that, but no handler.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGINT, before)
 
         def start(*args, **environment):
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             process = subprocess.Popen(
-                [sys.executable, *map(str, args)],
-                env=ENVIRONMENT | environment,
-                # A shell has its background jobs ignore Ctrl-C.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-                **pipes,
+                [sys.executable, *map(str, args)], env=ENVIRONMENT | environment, **pipes
             )
             stack.enter_context(process)
             stack.callback(process.kill)

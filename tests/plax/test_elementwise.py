@@ -64,6 +64,11 @@ def test_promotion_and_weakness_are_jaxs_for_every_pair(x64, option):
                 with pytest.raises(plax.errors.DTypeError):
                     pnp.add(a, b)
                 continue
+            if dtype.kind == "i" and {np.result_type(x).name for x in (a, b)} & {
+                "uint32",
+                "uint64",
+            }:
+                dtype = np.dtype("i8")  # where JAX's int32 would wrap
             for total in (pnp.add(a, b), pnp.asarray(a) * pnp.asarray(b), pnp.where(True, a, b)):
                 assert (total.dtype, total.weak_type) == (dtype, weak and dtype != "bool"), (a, b)
 

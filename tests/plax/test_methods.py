@@ -58,8 +58,9 @@ def test_arrays_are_made_on_a_device_and_stay_there():
 )
 def test_assigning_to_what_numpy_copies_leaves_the_original(copy):
     x = pnp.ones(2)
-    copy(x)[0] = 5
-    assert x.tolist() == [1, 1]
+    y = copy(x)
+    y[0] = 5
+    assert (x.tolist(), y.tolist()) == ([1, 1], [5, 1])
 
 
 def test_names_of_our_own():
@@ -135,7 +136,7 @@ def test_files_and_bytes():
 BAD = {
     "array: 'cpu' is not a device": lambda: pnp.array(1, device="cpu"),
     "asarray: only a plax array": lambda: pnp.asarray(np.ones(1), copy=False),
-    "zeros: an array lives on one device": lambda: pnp.zeros(1, out_sharding="x"),
+    "zeros: 'x' is not a device, a sharding": lambda: pnp.zeros(1, out_sharding="x"),
     "arange: .* finite": lambda: pnp.arange(np.inf),
     "reshape: 'Z' is not an order": lambda: X.reshape(-1, order="Z"),
     "concatenate: a scalar": lambda: pnp.concatenate([1, 2]),

@@ -90,26 +90,14 @@ def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():
     tapes = [plax.make_tape(ours(c))(*map(plax.from_numpy, arguments(c))) for c in CASES]
     ops = [op for tape in tapes for op in tape.ops]
     assert all(cost(op).flops >= 0 for op in ops)
-    elsewhere = {
-        "call_as",
-        "checkpoint",
-        "custom_call",
-        "debug_callback",
-        "from_transpose",
-        "io_callback",
-        "linear_solve",
-        "name",
-        "pure_callback",
-        "watch",
-        "barrier",
-        "call",
-        "check",
-        "custom_jvp",
-        "print",
-        "threefry2x32",
-    }
+    elsewhere = """
+        barrier call call_as checkpoint custom_jvp from_transpose linear_solve name threefry2x32
+        custom_call debug_callback io_callback print pure_callback watch
+        all_gather all_lanes all_reduce all_to_all axis_index pcast ppermute reduce_scatter
+        shard_like shard_map sharding_constraint
+    """.split()
     built_in = {name for name, x in PRIMITIVES.items() if type(x).__module__.startswith("txpr")}
-    assert built_in - {op.name for op in ops} == elsewhere
+    assert built_in - {op.name for op in ops} == set(elsewhere)
 
 
 def test_cost_counts_products_and_loops():

@@ -46,7 +46,7 @@ def _iterate(
 ) -> Array:
     """Repeat `step` on `(x, residual, ...)`."""
 
-    def goes_on(carry: Any) -> Array:
+    def goes_on(carry: tuple[Array, tuple[Array, ...]]) -> Array:
         count, (_, residual, *_) = carry
         return (_squared(residual) > enough) & (count < most)
 
