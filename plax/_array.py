@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding, Place
 from plax.errors import ArgumentError, DeletedArrayError, ShardingError
 from txpr.source import Source
-from txpr.types import ArrayType, DType, NDArray, Shape
+from txpr.types import ArrayType, DType, Flags, NDArray, Shape
 from txpr.values import Constant, Fixed, Literal
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # A greater number at each call.
 moment = itertools.count(1).__next__
+_blank = object.__new__
 
 
 class Donated(NamedTuple):
@@ -163,6 +164,20 @@ ArrayLike: TypeAlias = Array | NDArray | np.generic | complex
 def from_host(array: NDArray, weak: bool = False) -> Array:
     """Wrap a NumPy array that nobody else will write to."""
     return Array(ArrayType(array.shape, array.dtype), weak, array)
+
+
+def from_buffers(
+    results: Sequence[buffers.Buffer], kinds: Sequence[tuple[ArrayType, Place | None]], weak: Flags
+) -> list[Array]:
+    """The results of a program. To call `Array` for each would take twice as long."""
+    arrays: list[Array] = []
+    for position, (type, place) in enumerate(kinds):
+        x = _blank(Array)
+        x._type, x._weak, x._device = type, weak[position], place
+        x._buffer, x._birth = results[position], moment()
+        x._data = x._trace = None
+        arrays.append(x)
+    return arrays
 
 
 def from_literal(type: ArrayType, scalar: Any, weak: bool = False) -> Array:

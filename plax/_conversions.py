@@ -1,12 +1,12 @@
 """The methods through which an array's contents reach Python and NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lowering.runtime import buffers
-from plax._array import Array, check_usable, from_host
+from plax._array import Array, Donated, check_usable, from_host
 from plax._concrete import differentiating_trace, known_value, value_of
 from plax.errors import (
     ConcretizationTypeError,
@@ -113,11 +113,29 @@ def tobytes(x: Array, order: Any = "C") -> bytes:
 
 def block_until_ready(x: Array) -> Array:
     """Wait until the array has been computed, and return it."""
-    if x._trace is None:
-        check_usable(x)
-        if x._buffer is not None:
+    if x._buffer is not None:
+        try:
             buffers.wait(x._buffer)
+        except (RuntimeError, ValueError):
+            check_usable(x)  # which may have a better explanation than XLA's
+            raise
+    elif type(x._data) is Donated:
+        check_usable(x)
     return x
+
+
+def wait_for_leaves(leaves: Sequence[Any]) -> None:
+    pending = []
+    for x in leaves:
+        if type(x) is Array:
+            if x._buffer is None:
+                block_until_ready(x)
+            else:
+                pending.append(x._buffer)
+    if pending and not buffers.wait_all(pending):
+        for x in leaves:
+            if type(x) is Array:
+                block_until_ready(x)
 
 
 def _shown(x: Array) -> NDArray | None:

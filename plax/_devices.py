@@ -7,15 +7,17 @@ import numpy as np
 
 from lowering.runtime import client, distributed
 from lowering.runtime.client import Device, default_device
+from lowering.runtime.pytrees import registry
 from plax._array import Array, check_usable, from_host, to_buffer
-from plax._boundary import public
+from plax._boundary import hide_our_frames, public
 from plax._conversions import block_until_ready as wait_for
+from plax._conversions import wait_for_leaves
 from plax._entry import as_array, as_arrays, narrowed
 from plax._layouts import as_place, for_each_leaf, put
 from plax._options import options
 from plax._transforms.arguments import leaf_names
 from plax.errors import ArgumentError
-from plax.tree_util import tree_flatten, tree_leaves
+from plax.tree_util import tree_flatten
 from txpr.types import ANY
 
 
@@ -110,12 +112,15 @@ def device_get(x: Any) -> Any:
     )
 
 
-@public
 def block_until_ready(x: Any) -> Any:
     """Wait until every array in a pytree has been computed, and return the pytree."""
-    for leaf in tree_leaves(x):
-        if type(leaf) is Array:
-            wait_for(leaf)
+    try:  # as `public` would, at a cost that shows beside a small program
+        if type(x) is Array:
+            return wait_for(x)
+        wait_for_leaves(registry.flatten(x)[0])
+    except Exception as error:
+        hide_our_frames(error)
+        raise
     return x
 
 

@@ -16,30 +16,73 @@ from plax._tracing import current_trace
 from txpr.builder import Builder, build
 from txpr.compose import broadcast
 from txpr.errors import Error, log
-from txpr.interpret import evaluate, walk
+from txpr.interpret import evaluate, silent, walk
 from txpr.passes.inline import inline
-from txpr.primitive import PRIMITIVES, Primitive, Types
+from txpr.primitive import PRIMITIVES, Primitive, Simple, Types
 from txpr.primitives.regions.call import Call
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Op, Params, Region, Tape, has_effects
-from txpr.types import ArrayType, describe
+from txpr.types import ArrayType, DType, NDArray, describe
 from txpr.values import Fixed, Literal, Value
 
 # Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
 SMALL = 2**18
 # These read no more than they return, however large their operand.
 _READS = frozenset({"slice", "dynamic_slice", "gather"})
+# This puts its result on a mesh, which NumPy cannot.
+_PLACES = "sharding_constraint"
 
 
 def apply(name: str, /, *operands: Array, **params: Any) -> Array:
     """Apply a primitive that has one result, which is weak if the operands of its dtype are."""
-    (result,) = apply_all(name, operands, (), params)
+    if current_trace() is not None or (result := _in_numpy(name, operands, params)) is None:
+        (result,) = apply_all(name, operands, (), params)
     for x in operands:
         if x._type.dtype is result._type.dtype:
             result._weak = x._weak
             if not x._weak:
                 break
     return result
+
+
+def _in_numpy(name: str, operands: Sequence[Array], params: Params) -> Array | None:
+    """The short way to what `execute` gives, for host arrays that were not put anywhere."""
+    arrays, types = [], []
+    for x in operands:
+        data = x._data
+        if x._device is not None:
+            return None
+        if type(data) is not np.ndarray:
+            if type(data) is not Literal or x._trace is not None:
+                return None
+            data = data.to_numpy()
+        arrays.append(data)
+        types.append(x._type)
+    if (rule := _small_rule(name, *types, **params)) is None:
+        return None
+    compute, made = rule
+    return Array(made, False, silent().run(_rounded, compute, arrays, params, made.dtype))
+
+
+def _rounded(
+    compute: Callable[..., Any], arrays: Sequence[NDArray], params: Params, dtype: DType
+) -> NDArray:
+    return np.asarray(compute(*arrays, **params), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _small_rule(
+    name: str, /, *types: ArrayType, **params: Any
+) -> tuple[Callable[..., Any], ArrayType] | None:
+    """The NumPy rule and the type of the result, if that rule is the one to run on such types."""
+    primitive = PRIMITIVES[name]
+    if not isinstance(primitive, Simple) or not primitive.has_numpy_rule or name == _PLACES:
+        return None
+    made = primitive.infer(*types, **params)
+    if any(type.size > SMALL for type in (*types, made)):
+        return None
+    defaults = primitive.defaults
+    return functools.partial(primitive.compute, **defaults) if defaults else primitive.compute, made
 
 
 def apply_all(
@@ -112,7 +155,7 @@ def _execute(
         if x._data is None and x.device.platform != "cpu":
             is_near = False
 
-    if type(device) is Mesh or primitive.name == "sharding_constraint":
+    if type(device) is Mesh or primitive.name == _PLACES:
         is_near = False
 
     if not regions:
@@ -160,7 +203,7 @@ def _run(tape: Tape, operands: Sequence[Array], site: Device | Mesh | None) -> l
         log(
             f"Compiling {tape.name}{describe(tape.input_types)} on its own, as it is not under jit."
         )
-    return program(operands, (False,) * len(tape.outputs))
+    return program.run(operands, (False,) * len(tape.outputs))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,7 +13,7 @@ import numpy as np
 
 from plax._options import options
 from plax.errors import DTypeError
-from txpr.types import BOOL, DTYPE_NAMES, DTYPES, KEY, KINDS, ArrayType, DType, real_dtype
+from txpr.types import BOOL, DTYPE_NAMES, DTYPES, KINDS, ArrayType, DType
 
 DTypeLike: TypeAlias = Any
 
@@ -46,8 +46,8 @@ _WIDENS_TO = {
 }
 
 
-def is_wide(dtype: DType) -> bool:
-    return real_dtype(dtype).itemsize == 8 and dtype != KEY
+WIDE = frozenset(DTYPES[name] for name in ("i64", "u64", "f64", "c128"))
+is_wide = WIDE.__contains__
 
 
 @functools.cache

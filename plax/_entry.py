@@ -10,21 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from plax._array import Array, from_host, from_literal
-from plax._dtypes import PYTHON_KINDS, as_dtype, is_wide, of_kind
+from plax._array import Array, from_host
+from plax._dtypes import PYTHON_KINDS, WIDE, as_dtype, is_wide, of_kind
 from plax._options import options
 from plax.errors import ArgumentError, AxisError, Error, IntegerOverflowError
 from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, Axes, DType, NDArray, Shape, bounds
+from txpr.values import Literal
 
 _PLAIN = (float, int, np.ndarray, type)
+# A NumPy array of one of these enters as it is, whatever its company.
+UNCHANGED = frozenset(KINDS.keys() - WIDE)
 
 
 def wide_kinds(values: Iterable[Any]) -> str:
     """The kinds of dtype that keep 64 bits in the company of `values`."""
     if options.enable_x64:
         return INTEGER + INEXACT
-    kinds = {x._type.kind for x in values if type(x) is Array and is_wide(x._type.dtype)}
-    return "".join(sort for sort in (INTEGER, INEXACT) if not kinds.isdisjoint(sort))
+    kinds = ""
+    for x in values:
+        if type(x) is Array and x._type.dtype in WIDE and x._type.kind not in kinds:
+            kinds += INTEGER if x._type.kind in INTEGER else INEXACT
+    return kinds
 
 
 def as_array(value: Any, name: str, wide: str | None = None) -> Array:
@@ -32,6 +38,8 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
     if type(value) is Array:
         return value
     wide = wide_kinds(()) if wide is None else wide
+    if kind := PYTHON_KINDS.get(type(value)):
+        return from_number(value, of_kind(kind, kind in wide), kind != "b")
     # A wrapper's own word for its array. After a change of imports it may be spelled either way.
     for protocol in () if isinstance(value, _PLAIN) else ("__plax_array__", "__jax_array__"):
         if hasattr(value, protocol):
@@ -58,14 +66,18 @@ def as_arrays(values: Sequence[Any], name: str) -> list[Array]:
 
 def from_number(number: Any, dtype: DType, weak: bool, shape: Shape = ()) -> Array:
     """A Python number as an array of a dtype that can hold its kind."""
-    if KINDS[dtype] in INTEGER:
-        least, greatest = bounds(dtype)
+    return number_like(number, ArrayType(shape, dtype), weak)
+
+
+def number_like(number: Any, type: ArrayType, weak: bool = False) -> Array:
+    if type.kind in INTEGER:
+        least, greatest = bounds(type.dtype)
         if not least <= number <= greatest:
-            raise _does_not_fit(number, dtype)
+            raise _does_not_fit(number, type.dtype)
     elif abs(number) > _FITS_EVERY_FLOAT:
         with np.errstate(over="ignore"):
-            number = np.array(number + 0.0).astype(dtype)
-    return from_literal(ArrayType(shape, dtype), number, weak)
+            number = np.array(number + 0.0).astype(type.dtype)
+    return Array(type, weak, Literal(type, number))
 
 
 _FITS_EVERY_FLOAT = float(np.finfo(np.float16).max)
@@ -73,6 +85,8 @@ _FITS_EVERY_FLOAT = float(np.finfo(np.float16).max)
 
 def narrowed(array: NDArray, wide: str) -> NDArray:
     """A copy of `array` in native byte order, in 32 bits unless its kind is among `wide`."""
+    if array.dtype in UNCHANGED:
+        return np.array(array, ArrayType((), array.dtype).dtype, order="C")
     dtype = as_dtype(array.dtype)
     if is_wide(dtype) and KINDS[dtype] not in wide:
         dtype = of_kind(KINDS[dtype], False)

@@ -4,7 +4,7 @@ import contextlib
 import operator
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 
@@ -75,3 +75,17 @@ TRACED = (
     "default_matmul_precision",
 )
 for_tracing = operator.attrgetter(*TRACED)
+_for_running = operator.attrgetter(*TRACED, "tuning", "disable_jit", "default_device")
+_of_process = _for_running(Options)
+
+
+def for_running() -> Hashable:
+    """The options on which it depends what a jitted function runs."""
+    return _for_running(options) if options.__dict__ else _of_process
+
+
+def set_for_process(name: str, value: Any) -> None:
+    global _of_process
+    setattr(Options, name, value)
+    _of_process = _for_running(Options)
+    watching.note([name])

@@ -1,6 +1,5 @@
 """A tape, lowered for a device or a mesh, and run on arrays."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,13 +13,14 @@ from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile import Executable, compile_text
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of
-from lowering.runtime.sharding import NamedSharding, Place
+from lowering.runtime.sharding import NamedSharding
 from plax._array import (
     Array,
     Donated,
     check_usable,
     common_site,
     copy_of_buffer,
+    from_buffers,
     load,
     to_buffer,
 )
@@ -45,6 +45,7 @@ class Program:
     ) -> None:
         self._name = tape.name
         self._donated = donated
+        self._executable: Executable | None = None
         self._committed = site if isinstance(site, Device) else None
         mesh = mesh_for(tape, site.mesh if isinstance(site, _OnMesh) else site)
         self.site: Device | Mesh = mesh or self._committed or default_device()
@@ -62,10 +63,13 @@ class Program:
 
     @property
     def is_compiled(self) -> bool:
-        return "executable" in vars(self)
+        return self._executable is not None
 
-    @functools.cached_property
+    @property
     def executable(self) -> Executable:
+        return self._executable or self._compile()
+
+    def _compile(self) -> Executable:
         def compiled(module: Module) -> Executable:
             return compile_text(module.text, module.callbacks, module.output_types, self.site)
 
@@ -74,34 +78,34 @@ class Program:
             whole = [i for i, place in enumerate(executable.places) if place is None]
             self.module = self.module.replicating(whole)
             executable = compiled(self.module)
+        is_on_mesh = isinstance(self.site, Mesh)
+        places = executable.places if is_on_mesh else [self._committed] * len(executable.places)
+        self._results = list(zip(self.module.output_types, places, strict=True))
+        self._executable = executable
         return executable
 
-    def __call__(self, arguments: Sequence[Array], weak: Flags) -> list[Array]:
-        arrays = [*arguments, *self._constants]
-        executable, site, committed = self.executable, self.site, self._committed
-        places: Sequence[Place | None]
+    def run(self, arguments: Sequence[Array], weak: Flags) -> list[Array]:
+        arrays = [*arguments, *self._constants] if self._constants else arguments
+        executable = self._executable or self._compile()
+        site, committed = self.site, self._committed
         if type(site) is Device:
-            inputs = [
-                x._buffer
-                if x._buffer is not None and x._device is committed
-                else to_buffer(x, site)
-                for x in arrays
-            ]
-            places = [committed] * len(weak)
+            inputs = []
+            for x in arrays:
+                is_there = x._buffer is not None and x._device is committed
+                inputs.append(x._buffer if is_there else to_buffer(x, site))
         else:
-            inputs, places = list(map(to_buffer, arrays, self.layouts)), executable.places
+            inputs = list(map(to_buffer, arrays, self.layouts))
         if self._donated:
             self._unshare(arrays, inputs)
         try:
-            results = executable(inputs)
+            results = executable.run(inputs)
         except (RuntimeError, ValueError):
             for x in arrays:
                 check_usable(x)  # which may have a better explanation than XLA's
             raise
         if self._donated:
             self._retire(arrays)
-        nothing = [None] * len(weak)
-        return list(map(Array, self.module.output_types, weak, nothing, results, places))
+        return from_buffers(results, self._results, weak)
 
     def _unshare(self, arrays: Sequence[Array], inputs: list[buffers.Buffer]) -> None:
         """Let XLA overwrite the donated buffers: nothing else may read or view them."""

@@ -8,16 +8,17 @@ import numpy as np
 from plax._array import Array, from_literal, to_host, with_weakness
 from plax._dispatch import apply
 from plax._dtypes import PYTHON_KINDS, is_wide, of_kind, promote_dtypes
-from plax._entry import as_array, check_fits, from_number, wide_kinds
+from plax._entry import as_array, check_fits, from_number, number_like, wide_kinds
 from plax._options import options, watching
 from plax.errors import ShapeError
 from txpr.errors import warn
 from txpr.interpret import evaluate
 from txpr.primitive import PRIMITIVES
-from txpr.types import ANY, INTEGER, KINDS, DType, Shape
+from txpr.types import ANY, INTEGER, KINDS, ArrayType, DType, Shape
 from txpr.values import Literal
 
 _NUMBERS = {python: (of_kind(kind, False), kind != "b") for python, kind in PYTHON_KINDS.items()}
+_KINDS_FROM = {"b": "biufc", "i": "iufc", "f": "fc", "c": "c"}
 
 
 def _literal(x: Array) -> Literal | None:
@@ -104,8 +105,25 @@ def result_dtype(name: str, operands: Sequence[Any]) -> tuple[DType, bool]:
     return _result(_entered(name, operands), "b")
 
 
+def _evident_type(operands: Sequence[Any], at_least: str) -> ArrayType | None:
+    """The one type of the arrays, if none is weak and they need neither promotion nor broadcast."""
+    common, kinds = None, _KINDS_FROM[at_least]
+    for x in operands:
+        if type(x) is Array:
+            if x._weak or (common is not None and x._type is not common):
+                return None
+            common = x._type
+        elif type(x) not in PYTHON_KINDS:
+            return None
+        elif len(fitting := _KINDS_FROM[PYTHON_KINDS[type(x)]]) < len(kinds):
+            kinds = fitting
+    return common if common is not None and common.kind in kinds else None
+
+
 def promote(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array]:
     """The operands as arrays of one dtype, whose kind is `at_least` "b", "i" or "f"."""
+    if len(operands) == 1 and _evident_type(operands, at_least):
+        return [operands[0]]
     operands = _entered(name, operands)
     dtype, weak = _result(operands, at_least)
     return [_promoted(x, dtype, weak) for x in operands]
@@ -124,6 +142,11 @@ def _report_rank_promotion(name: str, shapes: Sequence[Shape]) -> None:
 
 def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array]:
     """The operands as arrays of one dtype and one shape."""
+    if common := _evident_type(operands, at_least):
+        arrays = []
+        for x in operands:
+            arrays.append(x if type(x) is Array else number_like(x, common))
+        return arrays
     operands = _entered(name, operands)
     dtype, weak = _result(operands, at_least)
     shapes = [x._type.shape for x in operands if type(x) is Array]

@@ -8,7 +8,7 @@ from typing import Any
 from lowering.runtime import cache, client
 from plax._absent import no_attribute
 from plax._boundary import public
-from plax._options import Options, options, watching
+from plax._options import options, set_for_process
 from plax._settings import CHECKS, one_of
 from plax.errors import ArgumentError
 
@@ -47,8 +47,7 @@ def update(name: str, value: Any) -> None:
     """Set an option for the whole process. The name may have JAX's prefix `jax_`."""
     name = _resolve(name)
     if name in CHECKS:
-        setattr(Options, name, CHECKS[name](name, value))
-        watching.note([name])
+        set_for_process(name, CHECKS[name](name, value))
     elif name in _AT_START:
         client.configure(_AT_START[name], value)
     elif name in _OF_CACHE:

@@ -1,5 +1,6 @@
 """Running a tape with NumPy alone: the reference for what every primitive means."""
 
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +13,12 @@ from txpr.types import DTYPE_NAMES, ArrayType, NDArray, describe
 from txpr.values import Fixed, Value
 
 T = TypeVar("T")
+
+_SILENT = contextvars.Context()
+_SILENT.run(np.seterr, all="ignore")
+# A new context in which NumPy is as silent about overflow and NaN as XLA is. `errstate` costs more
+# than a small operation does.
+silent = _SILENT.copy
 
 
 def interpret(tape: Tape, *arrays: Any) -> tuple[NDArray, ...]:
@@ -66,7 +73,6 @@ def run(tape: Tape, arrays: Sequence[NDArray]) -> list[NDArray]:
     return walk(tape, arrays, step, lambda fixed: fixed.to_numpy())
 
 
-@np.errstate(all="ignore")
 def evaluate(
     primitive: Primitive,
     arrays: Sequence[NDArray],
@@ -74,8 +80,20 @@ def evaluate(
     regions: tuple[Region, ...],
     types: Types,
 ) -> list[NDArray]:
-    """Run one NumPy rule, as silent about overflow and NaN as XLA is."""
+    """Run one NumPy rule, silently."""
+    return silent().run(_rounded, primitive, arrays, params, regions, types)
+
+
+def _rounded(
+    primitive: Primitive,
+    arrays: Sequence[NDArray],
+    params: Params,
+    regions: tuple[Region, ...],
+    types: Types,
+) -> list[NDArray]:
     results = primitive.evaluate(arrays, regions, **params)
+    if len(results) == len(types) == 1:
+        return [np.asarray(results[0], types[0].dtype)]
     return [np.asarray(x, type.dtype) for x, type in zip(results, types, strict=True)]
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import collections
+import functools
 import math
 import threading
 import weakref
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -80,9 +80,12 @@ class ArrayType:
         new.shape, new.dtype = tuple(map(int, shape)), DTYPES[DTYPE_NAMES[dtype]]
         new.kind = KINDS[dtype]
         new.ndim, new.size = len(shape), math.prod(new.shape)
-        _newest.append(new)
         with _types_lock:
             return _types.setdefault(key, new)
+
+    # Quicker than the table, and it keeps the types of an eager loop's temporaries alive.
+    if not TYPE_CHECKING:
+        __new__ = functools.lru_cache(maxsize=1024)(__new__)
 
     @property
     def nbytes(self) -> int:
@@ -112,8 +115,6 @@ class ArrayType:
 
 _types: weakref.WeakValueDictionary[tuple[Any, ...], ArrayType] = weakref.WeakValueDictionary()
 _types_lock = threading.RLock()
-# Or the type of each temporary in an eager loop would be made anew every time.
-_newest: collections.deque[ArrayType] = collections.deque(maxlen=256)
 
 
 def _check_representable(shape: Shape, dtype: DType) -> None:
@@ -139,6 +140,7 @@ def real_dtype(dtype: DType) -> DType:
     return np.dtype(f"f{dtype.itemsize // 2}") if KINDS[dtype] == "c" else dtype
 
 
+@functools.cache
 def bounds(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest value of an ordered dtype."""
     if KINDS[dtype] in INTEGER:

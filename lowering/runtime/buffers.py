@@ -1,5 +1,6 @@
 """Moving arrays to and from devices."""
 
+import contextlib
 import functools
 import math
 import re
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lowering.errors import ProcessError
+from lowering.runtime import client
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.sharding import Place
 from lowering.runtime.tiling import to_xla
@@ -28,6 +30,11 @@ class _AbstractValue(NamedTuple):
     weak_type: bool = False
 
 
+@functools.lru_cache(maxsize=1024)
+def _abstract(shape: Shape, dtype: DType) -> _AbstractValue:
+    return _AbstractValue(shape, stored(dtype))
+
+
 def _xla_sharding(place: Place, rank: int) -> Any:
     return place._sharding if isinstance(place, Device) else to_xla(place._layout, rank)
 
@@ -39,30 +46,38 @@ def part_of(array: NDArray, index: Sequence[slice]) -> NDArray:
 def put(array: NDArray, place: Place) -> Buffer:
     """Copy `array` to a device, or the parts of it that this process holds to a mesh."""
     if isinstance(place, Device):
-        return put_blocks([array], array, place)
+        check_not_forked()
+        if not place._is_local:
+            raise _out_of_reach(place)
+        abstract = _abstract(array.shape, array.dtype)
+        if abstract.dtype is not array.dtype:
+            array = array.view(abstract.dtype)
+        parts = [np.asarray(array, order="C")]
+        return xla.batched_device_put(
+            abstract, place._sharding, parts, [place._handle], force_copy=True, enable_x64=True
+        )
     indices = place.addressable_devices_indices_map(array.shape).values()
     return put_blocks([part_of(array, index) for index in indices], array, place)
 
 
 def put_blocks(blocks: Sequence[NDArray], whole: ArrayType | NDArray, place: Place) -> Buffer:
     """Copy one block to each device of `place` that is this process's."""
-    check_not_forked()
-    devices = [place] if isinstance(place, Device) else place.mesh.local_devices
-    if not devices or not devices[0]._is_local:
-        raise ShardingError(f"cannot put an array on {place}, where this process has no device.")
-    dtype = stored(whole.dtype)
     if isinstance(place, Device):
-        parts = [np.asarray(blocks[0].view(dtype), order="C")]
-    else:  # one by one, as jaxlib 0.10.2 fails on blocks of which only some are the same memory
-        parts = list(map(put, blocks, devices))
+        return put(blocks[0], place)
+    if not (devices := place.mesh.local_devices):
+        raise _out_of_reach(place)
+    # One by one, as jaxlib 0.10.2 fails on blocks of which only some are the same memory.
     return xla.batched_device_put(
-        _AbstractValue(whole.shape, dtype),
+        _abstract(whole.shape, whole.dtype),
         _xla_sharding(place, whole.ndim),
-        parts,
+        list(map(put, blocks, devices)),
         [device._handle for device in devices],
-        force_copy=isinstance(place, Device),
         enable_x64=True,
     )
+
+
+def _out_of_reach(place: Place) -> ShardingError:
+    return ShardingError(f"cannot put an array on {place}, where this process has no device.")
 
 
 def get(buffer: Buffer, type: ArrayType, place: Place) -> NDArray:
@@ -90,9 +105,18 @@ def get_blocks(buffer: Buffer, type: ArrayType) -> list[NDArray]:
     return [read_block(block).view(type.dtype) for block in buffer._arrays]
 
 
+def wait_all(buffers: Sequence[Buffer]) -> bool:
+    """Wait for many at once. If that has not gone well, `wait` for each tells why."""
+    with contextlib.suppress(RuntimeError, ValueError):
+        if not client.is_forked:
+            xla.batched_block_until_ready(buffers)
+            return True
+    return False
+
+
 def wait(buffer: Buffer) -> None:
     """Wait for the program that makes `buffer`, and raise if it failed."""
-    if not buffer.is_ready():
+    if client.is_forked and not buffer.is_ready():
         check_not_forked()
     try:
         buffer.block_until_ready()
@@ -114,8 +138,5 @@ def check_contact(error: Exception) -> None:
 @functools.lru_cache(maxsize=4096)
 def result_handler(type: ArrayType, place: Place) -> Any:
     """What turns a result of an executable into a buffer."""
-    abstract, sharding = (
-        _AbstractValue(type.shape, stored(type.dtype)),
-        _xla_sharding(place, type.ndim),
-    )
+    abstract, sharding = _abstract(type.shape, type.dtype), _xla_sharding(place, type.ndim)
     return xla.array_result_handler(abstract, sharding, committed=True, **HANDLER_OPTIONS)

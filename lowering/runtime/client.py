@@ -33,7 +33,7 @@ _VARIABLES = ("PLAX_PLATFORM", "JAX_PLATFORMS")
 
 _lock = threading.RLock()
 _devices: dict[str, tuple["Device", ...]] = {}
-_is_forked = False
+is_forked = False
 # What the program has asked for, which goes before what the environment says.
 settings: dict[str, Any] = {"platform": None, "cpu_devices": None}
 # The processes that this one has joined, and its link to them unless jax keeps that.
@@ -217,7 +217,7 @@ def _joined_by_jax(own: Membership) -> Store:
 
 
 def check_not_forked() -> None:
-    if _is_forked:
+    if is_forked:
         raise PlatformError(
             "XLA was started before this process was forked, and would hang here.\n"
             'Start workers with multiprocessing.get_context("spawn").'
@@ -225,8 +225,8 @@ def check_not_forked() -> None:
 
 
 def _note_fork() -> None:
-    global _is_forked
-    _is_forked = bool(_devices)
+    global is_forked
+    is_forked = bool(_devices)
 
 
 if hasattr(os, "register_at_fork"):

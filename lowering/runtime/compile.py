@@ -45,7 +45,7 @@ class Executable:
         self._partners = _partners(self.text(), devices) if is_spread else set()
         self._is_new = True
 
-    def __call__(self, buffers: Sequence[Buffer]) -> list[Buffer]:
+    def run(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         """Start the program and return its results, which may not be ready yet.
 
         One that calls back is waited for, so that its effects and exceptions come in their turn.

@@ -147,6 +147,10 @@ class Selection(NamedTuple):
         """The chosen positions in a call with `count` positional arguments."""
         return {i % count for i in self.positions if -count <= i < count}
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019
+    def last_first(self, count: int) -> tuple[int, ...]:
+        return tuple(sorted(self.among(count), reverse=True))
+
 
 def select_parameters(fun: Callable[..., Any], role: str, numbers: Any, names: Any) -> Selection:
     """Read a pair of arguments such as `static_argnums` and `static_argnames`."""

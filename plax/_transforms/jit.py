@@ -27,7 +27,8 @@ from plax._transforms.arguments import (
 )
 from plax._transforms.inspection import shapes_of
 from plax._transforms.recompiles import History
-from plax._transforms.signature import Signature
+from plax._transforms.runs import Run, Runs
+from plax._transforms.signature import Signature, node_keys
 from plax._transforms.stages import Lowered
 from plax._transforms.traced import Traced
 from plax.errors import ArgumentError
@@ -42,35 +43,43 @@ class _Cache:
     def __init__(self) -> None:
         # Under None, the signatures for which `Signature.key` says too little.
         self._tapes: dict[Hashable, Traced | None] = {}
+        self.runs: dict[Hashable, Runs] = {}
         self.transformed: dict[Hashable, _Cache] = {}
         self._history = History()
         _all_caches.add(self)
 
     def clear(self) -> None:
-        self._tapes.clear()
+        self._forget_tapes()
         self._history = History()
         for cache in self.transformed.values():
             cache.clear()
 
-    def traced(self, call: Signature) -> Traced:
+    def _forget_tapes(self) -> None:
+        self._tapes.clear()
+        for runs in list(self.runs.values()):
+            runs.clear()
+
+    def traced(self, call: Signature) -> tuple[Traced, bool]:
+        """The tape for `call`, and whether it is kept for later calls."""
         key: Hashable = call.key
         if traced := self._tapes.get(key):
-            return traced
+            return traced, True
         if key in self._tapes or call.has_numbers_in_nodes():
             self._tapes[key] = None
-            key = key, call.node_keys()
+            key = key, node_keys(call.structure)
         for known in (key, (key, call.layouts())):
             if traced := self._tapes.get(known):
-                return traced
+                return traced, True
         traced = call.trace()
         is_passing = traced.reads_layouts and current_trace() is not None
-        if not (traced.captured or traced.is_value_dependent or is_passing):
-            if len(self._tapes) >= _MAX_SIGNATURES:
-                self._tapes.clear()
-            self._tapes[(key, call.layouts()) if traced.reads_layouts else key] = traced
-            if not ((outer := current_trace()) and outer.stages):
-                self._history.note(call)
-        return traced
+        if traced.captured or traced.is_value_dependent or is_passing:
+            return traced, False
+        if len(self._tapes) >= _MAX_SIGNATURES:
+            self._forget_tapes()
+        self._tapes[(key, call.layouts()) if traced.reads_layouts else key] = traced
+        if not ((outer := current_trace()) and outer.stages):
+            self._history.note(call)
+        return traced, True
 
 
 _all_caches: weakref.WeakSet[_Cache] = weakref.WeakSet()
@@ -95,24 +104,35 @@ class Jitted:
         self._donated = donated
         self._cache = cache
         self._device = device
+        self._runs = cache.runs.setdefault((static, donated, device), Runs(static))
         self._transforms: dict[Hashable, Jitted] = {}
         wrapping(fun, self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            call = Signature("jit", self._fun, self._static, args, kwargs)
-            if options.disable_jit:
-                return call.call_with(fresh(call.arrays))
-            traced = self._cache.traced(call)
-            traced.check_integers(call.arrays)
-            if current_trace() is not None or traced.captured:
-                operands = [*traced.captured, *call.arrays]
-                return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
-            outputs = traced.outputs
-            return outputs.assemble(self._program(call, traced)(call.arrays, outputs.weak))
+            key = None
+            if current_trace() is None:
+                key, run, arrays = self._runs.find(args, kwargs)
+                if run is not None:
+                    return run.on(arrays)
+            return self._call_anew(Signature("jit", self._fun, self._static, args, kwargs), key)
         except Exception as error:
             hide_our_frames(error)
             raise
+
+    def _call_anew(self, call: Signature, key: Hashable) -> Any:
+        """Find or make the tape. Record a call of it, or else run it and keep that under `key`."""
+        if options.disable_jit:
+            return call.call_with(fresh(call.arrays))
+        traced, is_kept = self._cache.traced(call)
+        traced.check_integers(call.arrays)
+        if current_trace() is not None or traced.captured:
+            operands = [*traced.captured, *call.arrays]
+            return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
+        run = Run(traced, self._program(call, traced))
+        if is_kept and key is not None:
+            self._runs.keep(key, call, run)
+        return run.on(call.arrays)
 
     def _program(self, call: Signature, traced: Traced) -> Program:
         """The program for `call`. A tape has one structure, so its donated leaves are kept."""
@@ -125,7 +145,7 @@ class Jitted:
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace and lower for these arguments, for which `ShapeDtypeStruct`s may stand."""
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
-        traced = self._cache.traced(call)
+        traced, _ = self._cache.traced(call)
         if traced.captured:
             raise ArgumentError(
                 f"lower: {traced.tape.name} closes over a value that is being traced.\n"
@@ -137,7 +157,7 @@ class Jitted:
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """As `plax.eval_shape`, with the static arguments left as they are."""
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
-        return shapes_of(self._cache.traced(call), call)
+        return shapes_of(self._cache.traced(call)[0], call)
 
     def clear_cache(self) -> None:
         """Forget the tapes and programs of this function."""

@@ -24,9 +24,13 @@ from plax._transforms.arguments import (
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError
 
+_EXACT = frozenset({int, bool, str, type(None)})
+
 
 def static_key(value: Any) -> tuple[Any, ...]:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, at any depth."""
+    if type(value) in _EXACT:
+        return type(value), value
     if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
     if isinstance(value, tuple):
@@ -37,6 +41,14 @@ def static_key(value: Any) -> tuple[Any, ...]:
         fields = (getattr(value, f.name) for f in dataclasses.fields(value) if f.compare)
         return value, *(static_key(x) for x in fields if is_hashable(x))
     return type(value), value
+
+
+def node_keys(structure: Any) -> tuple[Any, ...]:
+    """The static data of a pytree's nodes, which its structure tells apart only as `==` does."""
+    found = []
+    leaves = [None] * structure.num_leaves
+    structure.walk(lambda _, static: found.append(static), lambda _: None, leaves)
+    return tuple([static_key(x) for x in found if x is not None and is_hashable(x)])
 
 
 def _holds_number(key: Any) -> bool:
@@ -121,15 +133,8 @@ class Signature:
                 )
         return tuple([(place, static_key(value)) for place, value in self.statics.items()])
 
-    def node_keys(self) -> tuple[Any, ...]:
-        """The static data of the pytrees' nodes, which `key` tells apart only as `==` does."""
-        found = []
-        leaves = [None] * self.structure.num_leaves
-        self.structure.walk(lambda _, static: found.append(static), lambda _: None, leaves)
-        return tuple([static_key(x) for x in found if x is not None and is_hashable(x)])
-
     def has_numbers_in_nodes(self) -> bool:
-        return _holds_number(self.node_keys())
+        return _holds_number(node_keys(self.structure))
 
     def names(self) -> list[str]:
         return leaf_names(named_arguments(self.fun, self.args, self.kwargs))

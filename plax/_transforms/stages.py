@@ -81,7 +81,7 @@ class Compiled:
             ]
         self._traced.check_integers(arrays)
         outputs = self._traced.outputs
-        return outputs.assemble(self._program(arrays, outputs.weak))
+        return outputs.assemble(self._program.run(arrays, outputs.weak))
 
     @property
     def input_shardings(self) -> Any:

@@ -30,8 +30,9 @@ class Outputs(NamedTuple):
 
     def assemble(self, leaves: list[Any]) -> Any:
         """As `rebuild`, for leaves that are just as they should be."""
-        for position, leaf in self.untraced.items():
-            leaves.insert(position, leaf)
+        if self.untraced:
+            for position, leaf in self.untraced.items():
+                leaves.insert(position, leaf)
         return self.structure.unflatten(leaves)
 
 

@@ -22,7 +22,7 @@ def run_as(platform, function, a):
     assert ("lapack" in module.text) <= (platform == "cpu")
     device = devices("cpu")[0]
     executable = compile_text(module.text, (), module.output_types, device)
-    results = zip(executable([buffers.put(a, device)]), module.output_types, strict=True)
+    results = zip(executable.run([buffers.put(a, device)]), module.output_types, strict=True)
     return [np.asarray(plax.Array(type, False, None, x, None)) for x, type in results]
 
 

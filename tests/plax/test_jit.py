@@ -26,9 +26,9 @@ def counted(function):
 @pytest.fixture
 def runs(monkeypatch):
     """The executables that have been started."""
-    started, start = [], Executable.__call__
+    started, start = [], Executable.run
     monkeypatch.setattr(
-        Executable, "__call__", lambda self, x: started.append(self) or start(self, x)
+        Executable, "run", lambda self, x: started.append(self) or start(self, x)
     )
     return started
 

@@ -1,0 +1,120 @@
+"""The short way from a call of a jitted function to the program that an earlier call ran.
+
+A small program runs in a few microseconds, and each step of Python around it adds a tenth of that.
+So this decides nothing: it only recognises a call, and any that it does not goes the long way.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._array import Array, common_site
+from plax._entry import UNCHANGED, as_array, wide_kinds
+from plax._options import for_running
+from plax._program import Program
+from plax._transforms.arguments import Selection
+from plax._transforms.signature import Signature, node_keys, static_key
+from plax._transforms.traced import Traced
+from txpr.types import ArrayType
+
+_MAX_RUNS = 2048
+# Arguments of these types alone need no flattening.
+_LEAVES = frozenset({Array, np.ndarray, float, int})
+
+
+class Run:
+    """A program, and how to make the function's result from its outputs."""
+
+    __slots__ = ("_is_one_array", "_narrows", "_program", "_traced", "_weak")
+
+    def __init__(self, traced: Traced, program: Program) -> None:
+        structure, self._weak, untraced = traced.outputs
+        self._is_one_array = structure.num_nodes == structure.num_leaves == 1 and not untraced
+        self._narrows = bool(traced.narrowed)
+        self._traced = traced
+        self._program = program
+
+    def on(self, arrays: Sequence[Array]) -> Any:
+        if self._narrows:
+            self._traced.check_integers(arrays)
+        results = self._program.run(arrays, self._weak)
+        return results[0] if self._is_one_array else self._traced.outputs.assemble(results)
+
+
+class Runs:
+    """Those of one function, for one choice of static and donated arguments and of a device."""
+
+    def __init__(self, static: Selection) -> None:
+        self._static = static or None
+        self._known: dict[Hashable, Run] = {}
+        # Whether a pytree's node has held a number, which equality would confuse with another.
+        self._reads_nodes = False
+
+    def find(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Any, Run | None, Sequence[Array]]:
+        """The key of a call, its run if it has one, and the arrays to give that at once.
+
+        The key is None for a call that is at fault.
+        """
+        key: list[Any] = [None, for_running()]
+        try:
+            if self._static is not None:
+                args, kwargs = _without_statics(self._static, args, kwargs, key)
+            leaves, is_flat = args, not kwargs
+            for x in args:
+                if type(x) not in _LEAVES:
+                    is_flat = False
+            if not is_flat:
+                leaves, structure = registry.flatten((args, kwargs))
+                key.append(structure)
+                if self._reads_nodes:
+                    key[0] = node_keys(structure)
+            arrays, wide, is_placed = [], None, False
+            for x in leaves:
+                if type(x) is not Array:
+                    if type(x) is np.ndarray and x.dtype in UNCHANGED:
+                        # Not copied, as it is on a device before the caller can change it.
+                        x = Array(ArrayType(x.shape, x.dtype), False, x)
+                    else:
+                        wide = wide_kinds(leaves) if wide is None else wide
+                        x = as_array(x, "", wide)
+                arrays.append(x)
+                key += x._type, x._weak
+                if x._device is not None:
+                    key.append(x._device)
+                    is_placed = True
+            if is_placed:  # equal shardings can be on meshes whose axes are of different types
+                key.append(common_site(arrays))
+            whole = tuple(key)
+            return whole, self._known.get(whole), arrays
+        except Exception:  # the long way says what is wrong
+            return None, None, ()
+
+    def keep(self, key: Any, call: Signature, run: Run) -> None:
+        if key[0] is None and call.has_numbers_in_nodes():
+            self._reads_nodes = True
+            return
+        if len(self._known) >= _MAX_RUNS:
+            self.clear()
+        self._known[key] = run
+
+    def clear(self) -> None:
+        self._known.clear()
+
+
+def _without_statics(
+    static: Selection, args: Sequence[Any], kwargs: dict[str, Any], key: list[Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The other arguments. The static ones are added to `key`."""
+    others = list(args)
+    for position in static.last_first(len(args)):
+        key.append((position, static_key(others.pop(position))))
+    if kwargs:
+        kwargs = dict(kwargs)
+        for name in static.names:
+            if name in kwargs:
+                key.append((name, static_key(kwargs.pop(name))))
+    return others, kwargs

@@ -1,0 +1,151 @@
+"""The short ways, for repeated calls and for small eager operations, give what the long ones do."""
+
+import dataclasses
+import itertools
+import weakref
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from plax import NamedSharding, P, _promotion, jit
+from plax._transforms.jit import Jitted
+from plax.errors import ArgumentError, DeletedArrayError, IntegerOverflowError, NaNError
+from plax.sharding import AxisType
+from tests.support import assert_same
+from txpr.types import DTYPES, KEY
+
+X = np.arange(4, dtype=np.float32)
+
+
+@plax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    value: object
+
+
+def on(mesh, spec):
+    return plax.device_put(X, NamedSharding(mesh, spec))
+
+
+def calls():
+    x, line = pnp.asarray(X), plax.make_mesh((2,), ("i",), (AxisType.Auto,))
+    explicit = plax.make_mesh((2,), ("i",), (AxisType.Explicit,))
+    firsts = [x, x[:2], X, X.astype(">f4"), X.astype("f8"), X[::-2], pnp.float32(1), 1.0, 2, True]
+    firsts += [np.float32(1), [x], (x,), {"a": x}, {"b": x}, [x, None], None]
+    firsts += [[x, Setting(value)] for value in ("a", 1, 1.0, True)]
+    firsts += [plax.device_put(x, device) for device in plax.devices()[:2]]
+    firsts += [on(line, P()), on(line, P("i")), on(explicit, P("i"))]
+    yield from (((first,), {}) for first in firsts)
+    yield from (((x, static), {}) for static in (1, 1.0, True, 0.0, -0.0, (1,), (True,), None))
+    yield from (((x,), {name: 1}) for name in ("static", "a", "b"))
+    yield (x, 1, plax.from_numpy(np.ones(())), 0.1), {}
+
+
+@pytest.mark.filterwarnings("ignore::plax.errors.RecompilationWarning")
+def test_a_repeated_call_runs_what_the_first_did(monkeypatch):
+    def f(first, static="unset", *rest, **named):
+        seen.append(repr((plax.tree.structure((first, named)), static)))
+        return first, rest, named, len(seen)
+
+    def observed(args, kwargs):
+        leaves, structure = plax.tree.flatten(jitted(*args, **kwargs))
+        places = [(x.committed, x.sharding, getattr(x.sharding, "mesh", None)) for x in leaves]
+        return repr(structure), repr(leaves), places
+
+    seen, jitted, table = [], jit(f, static_argnums=1), list(calls())
+    first = [observed(*call) for call in table]
+    assert [observed(*call) for call in table] == first
+    assert [observed(*call) for call in table] == first
+    monkeypatch.setattr(Jitted, "_call_anew", None)
+    assert [observed(*call) for call in table] == first
+
+
+@pytest.mark.parametrize("is_for_process", [False, True])
+def test_options_count_after_the_first_call(is_for_process, option):
+    def changed(name, value, function):
+        if not is_for_process:
+            with getattr(plax, name)(value):
+                return function()
+        before = plax.config.read(name)
+        option(name, value)
+        try:
+            return function()
+        finally:
+            option(name, before)
+
+    calls, x, second = [], -pnp.ones(2), plax.devices()[1]
+    f = jit(lambda x: (calls.append(1), pnp.log(x), pnp.zeros(1))[1:])
+    f(x), f(x)
+    assert changed("enable_x64", True, lambda: f(x)[1].dtype) == "float64"
+    assert changed("default_device", second, lambda: f(x)[0].device) is second
+    changed("disable_jit", True, lambda: (calls.clear(), f(x), f(x)))
+    assert len(calls) == 2
+    with pytest.raises(NaNError):
+        changed("debug_nans", True, lambda: f(x))
+    assert (f(x)[1].dtype, f(x)[1].committed) == ("float32", False)
+
+
+@pytest.mark.parametrize("size", [4, 2**21])
+@pytest.mark.parametrize("donated", [(), 0])
+def test_a_numpy_argument_is_neither_aliased_nor_overwritten(size, donated):
+    f = jit(lambda x: (x + 1, x), donate_argnums=donated)
+    for _ in range(3):
+        host = np.ones(size, np.float32)
+        more, same = f(host)
+        assert host[-1] == 1
+        host[:] = 7
+        assert (float(more.max()), float(same.max())) == (2, 1)
+
+
+def test_a_repeated_call_is_checked_as_the_first_is():
+    f = jit(lambda x, n, static=0: x + n, static_argnums=2)
+    x = pnp.zeros(2, "int8")
+    f(x, 1), f(x, 1)
+    for error, match, args in [
+        (IntegerOverflowError, "int8", (x, 300)),
+        (IntegerOverflowError, "argument n", (x, 2**40)),
+        (ArgumentError, "argument n", (x, "one")),
+        (ArgumentError, "must be hashable", (x, 1, [])),
+    ]:
+        with pytest.raises(error, match=match):
+            f(*args)
+
+
+def test_clearing_lets_go_of_what_a_function_has_captured():
+    for clear in (Jitted.clear_cache, lambda _: plax.clear_caches()):
+        scale = [np.full(1000, 2.0)]
+        f = jit(lambda x, scale=scale: x * scale[0])
+        f(1.0), f(1.0)
+        program = weakref.ref(next(iter(f._runs._known.values()))._program)
+        scale[0] = np.full(1000, 3.0)
+        clear(f)
+        assert (f(1.0)[0], program()) == (3, None)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: [pnp.ones(2), "text", jit(abs)(1), x]])
+def test_waiting_for_a_donated_array_says_so(wrap):
+    x = jit(lambda: pnp.ones(4))()
+    sharing = plax.device_put(x)
+    jit(lambda x: x + 1, donate_argnums=0)(x)
+    for gone in (x, sharing):
+        with pytest.raises(DeletedArrayError, match="donated"):
+            plax.block_until_ready(wrap(gone))
+
+
+def test_an_evident_type_is_the_one_that_promotion_gives():
+    arrays = [pnp.zeros(2, dtype) for dtype in DTYPES.values() if dtype != KEY]
+    count = 0
+    for x, other, at_least in itertools.product(arrays, (None, True, 1, 1.0, 1j), "bif"):
+        operands = (x, x if other is None else other)
+        if common := _promotion._evident_type(operands, at_least):
+            count += 1
+            assert _promotion._result(operands, at_least) == (common.dtype, False)
+    assert count > 100
+
+
+def test_eager_operations_are_silent_and_leave_numpys_settings_alone():
+    with np.errstate(all="raise"):
+        assert_same(pnp.log(pnp.zeros(2)) * 0, np.float32([np.nan, np.nan]))
+        assert set(np.geterr().values()) == {"raise"}
