@@ -1,6 +1,7 @@
 """Errors of the compiler and the devices."""
 
 from txpr.errors import Error
+from txpr.source import Source
 
 
 class PlatformError(Error, RuntimeError):
@@ -13,3 +14,19 @@ class ProcessError(Error, RuntimeError):
 
 class DeletedArrayError(Error, RuntimeError):
     """An array was used after it was donated or deleted."""
+
+
+class StableHLOError(Error, ValueError):
+    """A StableHLO program cannot be read or written. For text, `line` counts from 1."""
+
+    def __init__(
+        self, cause: str, file: str = "", line: int | None = None, origin: Source | None = None
+    ) -> None:
+        place = ", ".join(filter(None, [file, line and f"line {line}"]))  # type: ignore[list-item]
+        made = f"\n  in the operation made at {origin}" if origin else ""
+        super().__init__(f"{place}{': ' * bool(place)}{cause}{made}")
+        self.cause = cause
+        self.line = line
+        # The line of the program that the StableHLO was made from.
+        self.origin = origin
+        self._place(None)

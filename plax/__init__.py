@@ -83,6 +83,7 @@ if TYPE_CHECKING:
         random,
         scipy,
         sharding,
+        stablehlo,
         test_util,
         typing,
     )
@@ -108,7 +109,8 @@ __all__ = [
     "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
     "make_mesh", "make_tape", "named_call", "named_scope", "nn", "numpy", "numpy_rank_promotion",
     "ops", "optim", "process_count", "process_index", "process_indices", "pure_callback", "random",
-    "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding", "test_util", "tree",
+    "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding",
+    "stablehlo", "test_util", "tree",
     "tree_util", "typeof", "typing", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 

@@ -6,7 +6,7 @@ fault.
 
 import numpy as np
 
-from lowering.errors import DeletedArrayError, PlatformError, ProcessError
+from lowering.errors import DeletedArrayError, PlatformError, ProcessError, StableHLOError
 from lowering.runtime.versions import core
 from txpr.errors import (
     ArgumentError,
@@ -44,6 +44,7 @@ __all__ = [
     "RecompilationWarning",
     "ShapeError",
     "ShardingError",
+    "StableHLOError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",
     "TracerIntegerConversionError",

@@ -49,7 +49,8 @@ def test_imports_go_one_way():
 
 
 def test_only_the_runtime_knows_jaxlib_and_jax():
-    assert all(name.startswith("lowering.runtime.") for name in importers("jaxlib"))
+    may = ("lowering.runtime.", "lowering.importer.")
+    assert all(name.startswith(may) for name in importers("jaxlib"))
     assert importers("jax") == {"lowering.runtime.client"}
 
 

@@ -211,7 +211,8 @@ def sole(cotangents: Cotangents) -> Cotangent:
 
 
 PRIMITIVES: Registry[Primitive] = Registry(
-    "txpr.primitives", on_demand="random cumulative sort conv reduce_window fft special linalg"
+    "txpr.primitives",
+    on_demand="random cumulative sort conv reduce_window fft special linalg by_region",
 )
 
 _Class = TypeVar("_Class", bound=type[Primitive])

@@ -47,7 +47,8 @@ TOKEN: Any = None
 # (emitter, op, *operands, **params) -> the result, or a list of them
 Spelling: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
 SPELLINGS: Registry[Spelling] = Registry(
-    "lowering.emit", on_demand="random cumulative sort conv reduce_window fft special linalg"
+    "lowering.emit",
+    on_demand="random cumulative sort conv reduce_window fft special linalg by_region",
 )
 
 _Spelling = TypeVar("_Spelling", bound=Spelling)

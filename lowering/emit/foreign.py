@@ -8,6 +8,7 @@ import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
 from lowering.emit.syntax import commas, dense, element_type, number, string, tensor
+from lowering.runtime.lapack import load_lapack
 from lowering.runtime.mlir import functions_of
 from txpr.errors import ArgumentError
 from txpr.tape import Op
@@ -51,6 +52,20 @@ def _custom_call(
         f"{{api_version = 4 : i32, backend_config = {{{attributes}}}, "
         f"operand_layouts = {_row_major([x.type for x in operands])}, "
         f"result_layouts = {_row_major(types)}}} "
+        f": ({types_of(operands)}) -> ({commas(map(tensor, types))})",
+        types,
+    )
+
+
+@spelling("verbatim", "verbatim_effect")
+def _verbatim(
+    emitter: Emitter, op: Op, *operands: Ssa, operation: str, attributes: str, **params: Any
+) -> list[Ssa]:
+    if params["function"].startswith("lapack_"):
+        load_lapack()
+    types = [x.type for x in op.results]
+    return emitter.define_all(
+        f"{string(operation)}({commas(operands)}) {{{attributes}}} "
         f": ({types_of(operands)}) -> ({commas(map(tensor, types))})",
         types,
     )

@@ -32,7 +32,7 @@ def _dimension_numbers(fields: tuple[str, ...], windows: Windows, indices: Ssa) 
     return commas([*given, f"index_vector_dim = {indices.type.ndim - 1}"])
 
 
-def _signed(emitter: Emitter, indices: Ssa) -> Ssa:
+def signed(emitter: Emitter, indices: Ssa) -> Ssa:
     """XLA keeps an axis's size in the indices' dtype, and reads a huge index as negative."""
 
     def widen(x: Value) -> list[Value]:
@@ -48,13 +48,21 @@ def _gather(emitter: Emitter, op: Op, x: Ssa, indices: Ssa, *, sizes: Shape, **a
     result = op.results[0].type
     if result.size == 0:
         return emitter.filled(result, 0)
-    indices = _signed(emitter, indices)
+    indices = signed(emitter, indices)
     numbers = _dimension_numbers(_GATHER_FIELDS, Windows(**axes), indices)
     return emitter.define(
         f'"stablehlo.gather"({x}, {indices}) <{{dimension_numbers = #stablehlo.gather<{numbers}>, '
         f"slice_sizes = array<i64{': ' * bool(sizes)}{commas(sizes)}>}}> "
         f": ({types_of([x, indices])}) -> {tensor(result)}",
         result,
+    )
+
+
+def scatter_attributes(indices: Ssa, unique: bool, axes: dict[str, Axes]) -> str:
+    numbers = _dimension_numbers(_SCATTER_FIELDS, Windows(**axes), indices)
+    return (
+        f"scatter_dimension_numbers = #stablehlo.scatter<{numbers}>, "
+        f"unique_indices = {str(unique).lower()}"
     )
 
 
@@ -74,14 +82,12 @@ def _scatter(
         return x
     if update in ("add", "mul") and not unique:
         x, updates = (emitter.convert(v, accumulator(v.type.dtype)) for v in (x, updates))
-    operands = [x, _signed(emitter, indices), updates]
-    numbers = _dimension_numbers(_SCATTER_FIELDS, Windows(**axes), indices)
+    operands = [x, signed(emitter, indices), updates]
     result = emitter.fresh(x.type)
     old, new = (emitter.fresh(x.type.with_shape(())) for _ in range(2))
     with emitter.region(
         f'{result} = "stablehlo.scatter"({commas(operands)}) '
-        f"<{{scatter_dimension_numbers = #stablehlo.scatter<{numbers}>, "
-        f"unique_indices = {str(unique).lower()}}}> ({{ ^bb0({declared([old, new])}):",
+        f"<{{{scatter_attributes(indices, unique, axes)}}}> ({{ ^bb0({declared([old, new])}):",
         f"}}) : ({types_of(operands)}) -> {result.spelled_type}",
     ):
         emitter.give([new if update == "set" else emitter.same(_COMBINERS[update], old, new)])
@@ -95,7 +101,7 @@ def _dynamic_slice(emitter: Emitter, op: Op, x: Ssa, *starts: Ssa, sizes: Shape)
     # XLA merges a slice of a slice into one, and then clamps only the sum of their starts.
     operands = [x]
     for start, whole, size in zip(starts, x.type.shape, sizes, strict=True):
-        start = _signed(emitter, start)
+        start = signed(emitter, start)
         first, last = (emitter.filled(start.type, limit) for limit in (0, whole - size))
         operands.append(emitter.same("clamp", first, start, last))
     return emitter.op("dynamic_slice", operands, op.results[0].type, f", sizes = {ints(sizes)}")
@@ -105,5 +111,5 @@ def _dynamic_slice(emitter: Emitter, op: Op, x: Ssa, *starts: Ssa, sizes: Shape)
 def _dynamic_update_slice(emitter: Emitter, op: Op, x: Ssa, update: Ssa, *starts: Ssa) -> Ssa:
     if not starts:
         return update
-    operands = [x, update, *(_signed(emitter, start) for start in starts)]
+    operands = [x, update, *(signed(emitter, start) for start in starts)]
     return emitter.op("dynamic_update_slice", operands, x.type)

@@ -1,23 +1,68 @@
 """Reading StableHLO. MLIR's bindings load on first use, as they add a third to plax's start."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+from lowering.runtime.versions import core
 
-def parse(text: str) -> Any:
-    """The module that `text` spells. Raises ValueError."""
+
+def new_context() -> Any:
+    """One that knows every dialect that a StableHLO program may use."""
     from jaxlib.mlir import ir
     from jaxlib.mlir._mlir_libs import _jax_mlir_ext
     from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 
     context, registry = ir.Context(), ir.DialectRegistry()
+    context.enable_multithreading(False)
     _jax_mlir_ext.register_dialects(registry)
     context.append_dialect_registry(registry)
     for dialect in (stablehlo, chlo, sdy):
         dialect.register_dialect(context)
+    return context
+
+
+def parse(text: str) -> Any:
+    """The module that `text` spells. Raises ValueError."""
+    from jaxlib.mlir import ir
+
     try:
-        return ir.Module.parse(text, context)
+        return ir.Module.parse(text, new_context())
     except ir.MLIRError as error:
         raise ValueError(str(error)) from None
+
+
+def as_version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(".")))
+
+
+def stablehlo_versions() -> tuple[str, str]:
+    """The oldest and the newest version of a portable artifact that this jaxlib knows."""
+    from jaxlib.mlir.dialects import stablehlo
+
+    return stablehlo.get_minimum_version(), stablehlo.get_current_version()
+
+
+@contextlib.contextmanager
+def _explained(context: Any) -> Iterator[None]:
+    """Raise a failure as a ValueError with what MLIR said, which it would otherwise print."""
+    said: list[str] = []
+
+    def note(diagnostic: Any) -> bool:
+        said.append(str(diagnostic.message))
+        return True
+
+    with context.attach_diagnostic_handler(note):
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(said[0] if said else str(error)) from None
+
+
+def deserialize(artifact: bytes, context: Any) -> Any:
+    """The module in a portable artifact. Raises ValueError."""
+    with _explained(context):
+        return core.mlir.deserialize_portable_artifact(artifact, context)
 
 
 def functions_of(text: str) -> dict[str, tuple[str, list[str], list[str]]]:

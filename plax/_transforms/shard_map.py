@@ -27,12 +27,11 @@ from plax._transforms.arguments import (
 )
 from plax._transforms.traced import Traced, close
 from plax.errors import ShardingError
-from txpr.builder import Builder, bind
 from txpr.lists import chosen, merge, others
 from txpr.mesh import Dims, MeshAxes, Varying, block_type, check_names, describe_mesh, whole_type
 from txpr.passes.vary import vary
 from txpr.primitive import Tracking
-from txpr.primitives.regions.shard_map import varying_by
+from txpr.primitives.regions.shard_map import varying_by, with_casts
 from txpr.tape import Tape
 from txpr.types import ArrayType
 
@@ -95,15 +94,7 @@ def _body(
                     "Reduce it with psum or pmean, name that axis in its spec, or pass "
                     "check_vma=False."
                 )
-    with Builder(tape.name, tape.inputs, tape.ops) as builder:
-        pairs = zip(tape.outputs, spare, strict=True)
-        tape = builder.finish(
-            [
-                bind("pcast", x, axes=tuple(sorted(axes)), to="same") if axes else x
-                for x, axes in pairs
-            ]
-        )
-    return vary(tape, inputs, how, wanted)[0]
+    return with_casts(tape, inputs, wanted, manual)
 
 
 @public

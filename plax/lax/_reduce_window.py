@@ -9,15 +9,11 @@ from plax._entry import as_ints
 from plax._operation import operation
 from plax.lax._padding import Padding, as_edges, per_axis
 from plax.lax._reducer import Reducer
-from txpr.builder import bind
-from txpr.compose import broadcast, select
-from txpr.primitive import Values
 from txpr.primitives import slicing
 from txpr.primitives.conv import padded_shape
 from txpr.primitives.reduce_window import reduction_of
-from txpr.primitives.sliding import Combine, fold_windows, window_counts
-from txpr.types import BOOL, ArrayType, Shape
-from txpr.values import Literal
+from txpr.primitives.sliding import fold_padded_windows, window_counts
+from txpr.types import Shape
 
 __all__ = ["reduce_window", "reduce_window_shape_tuple"]
 
@@ -47,38 +43,19 @@ def reduce_window(
     reducer = Reducer("reduce_window", operand, init_value, computation)
     sizes = window_dimensions, window_strides, padding, base_dilation, window_dilation
     _, spacing, geometry = _geometry(reducer.shape, *sizes)
-    is_padded = any(map(any, spacing))
 
     if combiner := reducer.combiner:
         (x,) = reducer.arrays
-        if is_padded:
+        if any(map(any, spacing)):
             identity = reduction_of(combiner).identity(x.dtype)
             x = apply("pad", x, from_literal(x._type.with_shape(()), identity), padding=spacing)
         return reducer.finish(apply("reduce_window", x, combiner=combiner, **geometry), combiner)
 
-    def windows(combine: Combine, arrays: Values, starts: Values) -> Values:
-        count = len(arrays)
-        if is_padded:  # and no identity is known, so each element says whether it is there
-            there = Literal(ArrayType(reducer.shape, BOOL), True)
-            fillers = [*starts, Literal(ArrayType((), BOOL), False)]
-            pairs = zip([*arrays, there], fillers, strict=True)
-            arrays = [bind("pad", x, filler, padding=spacing) for x, filler in pairs]
-            combine, starts = _skipping(combine), [*starts, Literal(ArrayType((), BOOL), True)]
-        folded = fold_windows(combine, arrays, **geometry)
-        return combine([broadcast(start, folded[0].shape, ()) for start in starts], folded)[:count]
-
-    return reducer.compose(windows)
-
-
-def _skipping(combine: Combine) -> Combine:
-    """`combine` for elements with one more part, which is False for those to pass over."""
-
-    def skipping(earlier: Values, later: Values) -> Values:
-        (*a, has_a), (*b, has_b) = earlier, later
-        parts = zip(combine(a, b), a, b, strict=True)
-        return [*(select(has_a, select(has_b, both, x), y) for both, x, y in parts), has_a | has_b]
-
-    return skipping
+    return reducer.compose(
+        lambda combine, arrays, starts: fold_padded_windows(
+            combine, arrays, starts, spacing, **geometry
+        )
+    )
 
 
 def _geometry(

@@ -18,14 +18,12 @@ from plax._transforms.arguments import check_callable, name_of
 from plax._transforms.traced import close
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr import compose
-from txpr.builder import current
 from txpr.lists import at, cut, without
-from txpr.passes.batch import batch
 from txpr.passes.simplify import simplify
 from txpr.primitive import Values
 from txpr.primitives.checks import check_axes
 from txpr.primitives.reduce_window import REDUCTIONS, reduction_of
-from txpr.primitives.sliding import Combine, fold_windows
+from txpr.primitives.sliding import Combine, fold_windows, on_elements
 from txpr.types import describe
 from txpr.values import Value
 
@@ -109,16 +107,12 @@ class Reducer:
     def compose(self, function: Callable[[Combine, Values, Values], Values]) -> Any:
         """The result of a function of the combining function, the operands and initial values."""
         shared, count = len(self._captured), len(self.arrays)
-        batched = (False,) * shared + (True,) * 2 * count
 
         def composition(*values: Value) -> Values:
             captured, operands, starts = cut(values, shared, count)
 
             def combine(earlier: Values, later: Values) -> Values:
-                tape = self._tape
-                for size in reversed(earlier[0].shape):
-                    tape = batch(tape, size, batched, (True,) * count)[0]
-                return current().replay(tape, [*captured, *earlier, *later])
+                return on_elements(self._tape, captured, [*earlier, *later])
 
             return function(combine, operands, starts)
 

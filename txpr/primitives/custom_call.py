@@ -35,3 +35,26 @@ class CustomCall(Foreign):
             f"{self.name}: only XLA can run the native kernel {params['function']}.\n"
             "Compile the program, or make the kernel a plax.extend.Primitive with a NumPy rule."
         )
+
+
+@primitive("verbatim", "verbatim_effect")
+class Verbatim(CustomCall):
+    """An imported `operation` with all its `attributes`, which goes back to XLA as it came."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.has_effect = name == "verbatim_effect"
+
+    def infer_types(  # type: ignore[override]
+        self,
+        types: Types,
+        regions: tuple[()],
+        *,
+        function: str,
+        operation: str,
+        attributes: str,
+        shapes: tuple[Shape, ...],
+        dtypes: tuple[DType, ...],
+        vmap_method: VmapMethod = "sequential",
+    ) -> Types:
+        return declared_types(self.name, shapes, dtypes)

@@ -115,7 +115,7 @@ class Scatter(Simple):
         unique: bool,
         **axes: Axes,
     ) -> Tangent:
-        places = _Places(x.type, indices, updates.type, Windows(**axes), unique)
+        places = Places(x.type, indices, updates.type, Windows(**axes), unique)
         if update == "mul":
             return _product_tangent(places, x, updates, dx, dupdates)
         if update in ("min", "max"):
@@ -135,7 +135,7 @@ class Scatter(Simple):
     ) -> list[Value | None]:
         if isinstance(indices, Linear) or update not in ("set", "add"):
             raise self.not_linear()
-        places = _Places(x.type, indices, updates.type, Windows(**axes), unique)
+        places = Places(x.type, indices, updates.type, Windows(**axes), unique)
         to_x = cotangent
         if update == "set" and isinstance(x, Linear):
             to_x = places.write("set", cotangent, Literal(updates.type, 0))
@@ -158,13 +158,13 @@ class Scatter(Simple):
     ) -> Value:
         x, updates = all_batched((x, updates), batched[::2], size)
         windows = Windows(**axes).with_batch(True, batched[1])
-        return _Places(x.type, indices, updates.type, windows, unique).write(update, x, updates)
+        return Places(x.type, indices, updates.type, windows, unique).write(update, x, updates)
 
     def count_flops(self, op: Op) -> int:
         return 0 if op.params["update"] == "set" else op.operands[2].type.size
 
 
-class _Places(NamedTuple):
+class Places(NamedTuple):
     """The places that one scatter writes, for reading and writing other arrays there."""
 
     operand: ArrayType
@@ -204,7 +204,7 @@ class _Places(NamedTuple):
 
 
 def _extremum_tangent(
-    places: _Places, out: Value, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
+    places: Places, out: Value, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
 ) -> Tangent:
     """The mean tangent of all that tie for the result, the operand included."""
     wide = accumulator(x.dtype)
@@ -216,7 +216,7 @@ def _extremum_tangent(
 
 
 def _product_tangent(
-    places: _Places, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
+    places: Places, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
 ) -> Tangent:
     """The product rule. Zero factors are set apart, as the others are found by dividing.
 

@@ -4,11 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from txpr.builder import bind
+from txpr.builder import bind, current
+from txpr.compose import broadcast, select
 from txpr.errors import ShapeError
+from txpr.passes.batch import batch
 from txpr.primitive import Values
-from txpr.types import Shape
-from txpr.values import Value
+from txpr.primitives.slicing import Padding
+from txpr.tape import Tape
+from txpr.types import BOOL, ArrayType, Shape
+from txpr.values import Literal, Value
 
 # An associative function of an earlier and a later element, each of which is several arrays.
 Combine: TypeAlias = Callable[[Values, Values], Values]
@@ -74,3 +78,44 @@ def _strided(x: Value, axis: int, start: int, stop: int, step: int) -> Value:
     spans = [(start, stop, step) if i == axis else (0, size, 1) for i, size in enumerate(x.shape)]
     starts, stops, strides = zip(*spans, strict=True)
     return bind("slice", x, starts=starts, stops=stops, strides=strides)
+
+
+def fold_padded_windows(
+    combine: Combine,
+    arrays: Values,
+    starts: Values,
+    padding: Padding,
+    window: Shape,
+    strides: Shape,
+    dilation: Shape,
+) -> Values:
+    """As `fold_windows`, after `starts`, which are used once. Padding adds nothing to a window."""
+    count = len(arrays)
+    if any(map(any, padding)):  # and no identity is known, so each element says whether it is there
+        there = Literal(arrays[0].type.with_dtype(BOOL), True)
+        arrays = [
+            bind("pad", x, Literal(x.type.with_shape(()), x is not there), padding=padding)
+            for x in (*arrays, there)
+        ]
+        combine, starts = _skipping(combine), [*starts, Literal(ArrayType((), BOOL), True)]
+    folded = fold_windows(combine, arrays, window, strides, dilation)
+    return combine([broadcast(x, folded[0].shape, range(x.ndim)) for x in starts], folded)[:count]
+
+
+def _skipping(combine: Combine) -> Combine:
+    """`combine` for elements with one more part, which is False for those to pass over."""
+
+    def skipping(earlier: Values, later: Values) -> Values:
+        (*a, has_a), (*b, has_b) = earlier, later
+        parts = zip(combine(a, b), a, b, strict=True)
+        return [*(select(has_a, select(has_b, both, x), y) for both, x, y in parts), has_a | has_b]
+
+    return skipping
+
+
+def on_elements(function: Tape, shared: Values, arrays: Values) -> Values:
+    """Apply a function of scalars, and of `shared` values before them, to arrays of one shape."""
+    batched = (False,) * len(shared) + (True,) * len(arrays)
+    for size in reversed(arrays[0].shape):
+        function = batch(function, size, batched, (True,) * len(function.outputs))[0]
+    return current().replay(function, [*shared, *arrays])

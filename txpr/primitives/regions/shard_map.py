@@ -6,7 +6,7 @@ The body has been through `vary`, so each rule is the pass of the same name.
 from collections.abc import Sequence
 from typing import Any
 
-from txpr.builder import Builder, bind_all
+from txpr.builder import Builder, bind, bind_all
 from txpr.compose import reshape
 from txpr.cost import total_flops
 from txpr.errors import ShardingError
@@ -258,3 +258,19 @@ def _from_blocks(y: NDArray, dims: Dims, axes: MeshAxes) -> NDArray:
     y = y[(*(slice(None) if name in names_in(dims) else 0 for name, _ in axes), ...)]
     order = _unfolding(block.shape, dims, axes)[1]
     return y.transpose(inverse(order)).reshape(whole_type("", block, dims, axes).shape)
+
+
+def with_casts(
+    body: Tape, inputs: tuple[Varying, ...], wanted: tuple[Varying, ...], manual: MeshAxes
+) -> Tape:
+    """`body` as a `shard_map` holds it. Its outputs are trusted to vary only as `wanted`."""
+    how = Tracking(frozenset(manual))
+    spare = [own - axes for own, axes in zip(vary(body, inputs, how)[1], wanted, strict=True)]
+    with Builder(body.name, body.inputs, body.ops) as builder:
+        body = builder.finish(
+            [
+                bind("pcast", x, axes=tuple(sorted(axes)), to="same") if axes else x
+                for x, axes in zip(body.outputs, spare, strict=True)
+            ]
+        )
+    return vary(body, inputs, how, wanted)[0]

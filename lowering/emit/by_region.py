@@ -1,0 +1,61 @@
+"""Operations that apply a region to scalars."""
+
+from collections.abc import Sequence
+
+from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.indexing import scatter_attributes, signed
+from lowering.emit.syntax import commas
+from txpr.primitives.slicing import Padding
+from txpr.tape import Op
+from txpr.types import Axes, Shape
+
+
+def _with_region(
+    emitter: Emitter, op: Op, name: str, operands: Sequence[Ssa], attributes: str
+) -> list[Ssa]:
+    results = [emitter.fresh(x.type) for x in op.results]
+    scalars = [emitter.fresh(type) for type in op.regions[0].input_types]
+    with emitter.region(
+        f'{commas(results)} = "stablehlo.{name}"({commas(operands)}) <{{{attributes}}}> '
+        f"({{ ^bb0({declared(scalars)}):",
+        f"}}) : ({types_of(operands)}) -> ({types_of(results)})",
+    ):
+        emitter.give(emitter.tape(op.regions[0], scalars))
+    return results
+
+
+def _array(name: str, entries: Sequence[int]) -> str:
+    return f"{name} = array<i64{': ' * bool(entries)}{commas(entries)}>"
+
+
+@spelling("reduce_by")
+def _reduce(emitter: Emitter, op: Op, *operands: Ssa, axes: Axes) -> list[Ssa]:
+    return _with_region(emitter, op, "reduce", operands, _array("dimensions", axes))
+
+
+@spelling("reduce_window_by")
+def _reduce_window(
+    emitter: Emitter, op: Op, *operands: Ssa, padding: Padding, **geometry: Shape
+) -> list[Ssa]:
+    edges = [[before, after] for before, after, _ in padding]
+    attributes = [
+        _array("window_dimensions", geometry["window"]),
+        _array("window_strides", geometry["strides"]),
+        _array("window_dilations", geometry["dilation"]),
+        _array("base_dilations", [between + 1 for *_, between in padding]),
+        f"padding = dense<{edges or ''}> : tensor<{len(edges)}x2xi64>",
+    ]
+    return _with_region(emitter, op, "reduce_window", operands, commas(attributes))
+
+
+@spelling("scatter_by")
+def _scatter(emitter: Emitter, op: Op, *operands: Ssa, unique: bool, **axes: Axes) -> list[Ssa]:
+    count = len(op.results)
+    indices = signed(emitter, operands[count])
+    operands = (*operands[:count], indices, *operands[count + 1 :])
+    return _with_region(emitter, op, "scatter", operands, scatter_attributes(indices, unique, axes))
+
+
+@spelling("sort_by")
+def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int) -> list[Ssa]:
+    return _with_region(emitter, op, "sort", operands, f"dimension = {axis}, is_stable = true")

@@ -1,0 +1,63 @@
+"""StableHLO to tape, a file per family of operations.
+
+An operation becomes primitives that have derivatives wherever its meaning can be recognised, and
+keeps its general form elsewhere. So a program runs as written, and transforms like any other.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from lowering.errors import StableHLOError
+from lowering.importer import (  # noqa: F401
+    collectives,
+    control,
+    elementwise,
+    foreign,
+    indexing,
+    linalg,
+    loops,
+    normalisation,
+    products,
+    random,
+    reduce,
+    shape,
+    sharding,
+    sort,
+)
+from lowering.importer.formats import contents_of, parse, without_locations
+from lowering.importer.kinks import without_false_kinks
+from lowering.importer.reader import Reader, Reading
+from txpr.memory import collector_paused
+from txpr.tape import Tape
+
+__all__ = ["import_module", "import_tape"]
+
+
+def import_tape(source: str | bytes | os.PathLike[str], entry: str = "main") -> Tape:
+    """The tape of the function `entry` in text, bytecode, a portable artifact or a file of one."""
+    contents, file = contents_of(source)
+    try:
+        return import_module(parse(contents, file), entry, file)
+    except StableHLOError as error:
+        if isinstance(contents, bytes) or error.line is not None or "loc(" not in contents:
+            raise
+        # MLIR knows an operation's line in the text only if the text gives it no other.
+        try:
+            import_module(parse(without_locations(contents), file), entry, file)
+        except StableHLOError as again:
+            if again.cause == error.cause:
+                raise StableHLOError(error.cause, file, again.line, error.origin) from None
+        raise
+
+
+@collector_paused()
+def import_module(
+    module: Any, entry: str = "main", file: str = "", calls: Mapping[str, Reading] | None = None
+) -> Tape:
+    """As `import_tape`, for a parsed module. `calls` gives a meaning to more custom calls."""
+    try:
+        reader = Reader(module, file, calls or {})
+        return without_false_kinks(sharding.with_layouts(reader, entry))
+    except RecursionError:
+        raise StableHLOError("calls and regions are nested too deeply to follow.", file) from None

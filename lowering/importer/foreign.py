@@ -1,0 +1,92 @@
+"""Custom calls. Those that plax does not know stay as they are, for XLA to find."""
+
+from lowering.emit.syntax import commas, string
+from lowering.importer.attributes import texts
+from lowering.importer.control import function_tape
+from lowering.importer.lapack import recognised
+from lowering.importer.reader import READINGS, Operation, reading
+from lowering.importer.sort import sort, top_k
+from txpr.builder import bind_all
+from txpr.compose import slice_axis
+from txpr.errors import ArgumentError
+from txpr.primitive import Values
+from txpr.values import Literal, Value
+
+# They give their operands back, with a word to the compiler about where those should be.
+_HINTS = """
+    Sharding LayoutConstraint annotate_device_placement MoveToDevice MoveToHost
+    xla.sdy.FuncResultSharding xla.sdy.PropagationBarrier""".split()
+# How the partitioner before Shardy, and Shardy inside an older artifact, spell a shard_map.
+_BLOCKS = """
+    SPMDFullToShardShape SPMDShardToFullShape xla.sdy.GlobalToLocalShape
+    xla.sdy.LocalToGlobalShape""".split()
+
+
+def verbatim(op: Operation, operands: Values, function: str, has_effect: bool) -> Values:
+    """`op` as it is, but for its place on a mesh, which names what a tape does not hold."""
+    attributes = commas(
+        f"{string(name)} = {text}"
+        for name, text in texts(op.attributes).items()
+        if not name.startswith("sdy.") and name != "mhlo.sharding"
+    )
+    return bind_all(
+        "verbatim_effect" if has_effect else "verbatim",
+        operands,
+        function=function,
+        operation=op.mlir.name,
+        attributes=attributes,
+        shapes=tuple(type.shape for type in op.types),
+        dtypes=tuple(type.dtype for type in op.types),
+    )
+
+
+@reading("custom_call")
+def _custom_call(op: Operation, *operands: Value) -> Value | Values:
+    target = op["call_target_name"]
+    if target in op.reader.calls:
+        return op.reader.calls[target](op, *operands)
+    if target in _HINTS:
+        return operands
+    if target == "AllocateBuffer":
+        return [Literal(type, 0) for type in op.types]
+    if target in ("mhlo.topk", "TopK") and len(operands) == 1 and len(op.types) == 2:
+        return top_k(op, *operands)
+    if target in ("mhlo.erf", "mhlo.tan"):
+        return READINGS[target.replace("mhlo", "chlo")](op, *operands)
+    if target == "ApproxTopK":
+        return _nearly_top_k(op, operands)
+    if target.startswith("lapack_") and (results := recognised(op, target, operands)) is not None:
+        return results
+    _check_runnable(op, target)
+    return verbatim(op, operands, target, op.get("has_side_effect", False))
+
+
+def _check_runnable(op: Operation, target: str) -> None:
+    if target.startswith("xla_") and "python" in target:
+        raise ArgumentError(
+            f"@{target} is a host callback, and the module does not hold its Python function.\n"
+            "Take the callback or the debug print out of the program."
+        )
+    if target in _BLOCKS:
+        raise ArgumentError(
+            f"@{target} is an older spelling of shard_map.\nExport it with the Shardy partitioner."
+        )
+    values = (*op.mlir.operands, *op.mlir.results)
+    if op.get("called_computations") or any(not op.reader.arrays_in(x.type) for x in values):
+        raise ArgumentError(f"@{target} takes a function or a token, which a tape cannot give it.")
+
+
+def _nearly_top_k(op: Operation, operands: Values) -> Values:
+    """The exact answer, which meets any target of recall."""
+    axis = op["mhlo.backend_config"]["reduction_dim"]
+    comparator = function_tape(op.reader, op["called_computations"][0])
+    ordered = sort(comparator, operands[: len(op.types)], axis)
+    return [slice_axis(x, 0, op.type.shape[axis], axis) for x in ordered]
+
+
+@reading("infeed", "outfeed", "send", "recv")
+def _transfer(op: Operation, *operands: Value) -> Values:
+    raise ArgumentError(
+        "it is a transfer to or from another program, such as a host callback.\n"
+        "Make the values arguments or results."
+    )

@@ -1,0 +1,96 @@
+"""The three forms in which a program comes: text, bytecode and a portable artifact."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from lowering.errors import StableHLOError
+from lowering.importer.locations import error_at
+from lowering.runtime.mlir import as_version, deserialize, new_context, stablehlo_versions
+from txpr.errors import ArgumentError
+
+_MAGIC = b"ML\xefR"
+_ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?:^#\w+ = )?\bloc\(|[()]', re.MULTILINE)
+
+
+def contents_of(source: Any) -> tuple[str | bytes, str]:
+    """The text or the bytecode in `source`, and the name of its file if it has one."""
+    file = ""
+    if isinstance(source, os.PathLike):
+        file, source = os.fspath(source), Path(source).read_bytes()
+    elif isinstance(source, str):
+        if re.fullmatch(r"[^{}\n]+\.\w+", source):
+            raise ArgumentError(
+                f"load: a string is the program's text, but got {source!r:.80}.\n"
+                "To read a file, pass a pathlib.Path."
+            )
+        source = source.encode(errors="surrogatepass")
+    if not isinstance(source, bytes | bytearray | memoryview):
+        raise ArgumentError(
+            f"load: expected StableHLO as text, bytes or a Path, got {type(source).__name__}.\n"
+            "Of a jax.export.Exported, pass its mlir_module_serialized."
+        )
+    source = bytes(source)
+    if source.startswith(_MAGIC):
+        return source, file
+    try:
+        return source.decode("utf-8-sig").replace("\r\n", "\n"), file
+    except UnicodeDecodeError as error:
+        if _MAGIC in source:
+            raise StableHLOError(
+                "the bytes hold a program inside some other format.\n"
+                "If it is JAX's, pass jax.export.deserialize(...).mlir_module_serialized.",
+                file,
+            ) from None
+        line = source.count(b"\n", 0, error.start) + 1
+        raise StableHLOError(
+            f"the input is neither MLIR bytecode nor UTF-8 text: {error.reason}.", file, line
+        ) from None
+
+
+def parse(contents: str | bytes, file: str) -> Any:
+    """The verified module."""
+    context = new_context()
+    try:
+        if isinstance(contents, bytes) and (header := _ARTIFACT.match(contents)):
+            _check_version(header[1].decode(), file)
+            return deserialize(contents, context)
+        return ir.Module.parse(contents, context)
+    except ir.MLIRError as error:
+        first = error.error_diagnostics[0] if error.error_diagnostics else None
+        cause, location = (first.message, first.location) if first else (error.message, None)
+    except ValueError as error:
+        if isinstance(error, StableHLOError):
+            raise
+        cause, location = str(error), None
+    if isinstance(contents, bytes):
+        raise StableHLOError(f"the bytecode is cut short or damaged: {cause:.300}", file)
+    raise error_at(f"this is not valid StableHLO: {cause:.600}", location, file)
+
+
+def _check_version(version: str, file: str) -> None:
+    oldest, newest = stablehlo_versions()
+    if not as_version(oldest) <= as_version(version) <= as_version(newest):
+        age = "new" if as_version(version) > as_version(newest) else "old"
+        raise StableHLOError(
+            f"the artifact's StableHLO version, {version}, is too {age}: this jaxlib reads "
+            f"{oldest} to {newest}.\nExport it for one of those versions, or change jaxlib.",
+            file,
+        )
+
+
+def without_locations(text: str) -> str:
+    """`text` without its `loc(...)`s, with all else on the line where it was."""
+    kept, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        if depth:
+            depth += token[0].endswith("(") - (token[0] == ")")
+            start = token.end()
+        elif token[0].endswith("loc("):
+            kept.append(text[start : token.start()])
+            start, depth = token.end(), 1
+    return "".join([*kept, text[start:]])

@@ -1,0 +1,156 @@
+"""JAX's calls of LAPACK, as the primitives that have their derivatives and run on any platform.
+
+A reading gives None for a call that it does not cover, which then runs as it is.
+"""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from lowering.importer.linalg import cholesky, solve
+from lowering.importer.reader import Operation
+from txpr.builder import bind, bind_all
+from txpr.compose import broadcast, convert, iota, select, total
+from txpr.primitive import Values
+from txpr.primitives.linalg.factorisation import LETTERS
+from txpr.primitives.linalg.matrices import (
+    column_numbers,
+    columns,
+    diagonal,
+    resized,
+    row_numbers,
+)
+from txpr.types import I32
+from txpr.values import Literal, Value, is_literal
+
+
+def recognised(op: Operation, target: str, operands: Values) -> Values | None:
+    name = re.fullmatch(r"lapack_([sdcz])(\w+)_ffi", target)
+    if not name or name[2] not in _ROUTINES or not operands:
+        return None
+    a = operands[0]
+    by_columns = (a.ndim - 2, a.ndim - 1, *reversed(range(a.ndim - 2)))
+    layouts = (*op.get("operand_layouts", [None]), *op.get("result_layouts", [None]))
+    if LETTERS.get(a.dtype) != name[1] or layouts[0] != by_columns or not a.type.size:
+        return None
+    if any(x is None or (len(x) == a.ndim and x != by_columns) for x in layouts):
+        return None
+    read, options = _ROUTINES[name[2]], op.get("mhlo.backend_config") or op.get("backend_config")
+    letters = {key: chr(x) for key, x in dict(options or {}).items() if x in range(128)}
+    try:
+        inspect.signature(read).bind(op, *operands, **letters)
+    except TypeError:  # other operands or options than JAX gives it
+        return None
+    return read(op, *operands, **letters)
+
+
+def _is_used(op: Operation, *positions: int) -> bool:
+    return any(list(op.mlir.results[i].uses) for i in positions)
+
+
+def _status(op: Operation, result: Value) -> Value:
+    """Positive for each matrix that failed, which our primitives show by NaN."""
+    failed = total(result.differs(result), range(op.types[-1].ndim, result.ndim))
+    return convert(failed, I32)
+
+
+def _potrf(op: Operation, a: Value, *, uplo: str) -> Values:
+    root = cholesky(a, uplo == "L")
+    is_written = bind("ge" if uplo == "L" else "le", row_numbers(a), column_numbers(a))
+    return select(is_written, root, a), _status(op, root)
+
+
+def _trsm(
+    op: Operation, a: Value, b: Value, *scale: Value, side: str, uplo: str, trans_x: str, diag: str
+) -> Values:
+    for factor in scale:
+        b *= broadcast(factor, b.shape, ())
+    return [solve(a, b, left=side == "L", lower=uplo == "L", unit=diag == "U", turn=trans_x)]
+
+
+def _getrf(op: Operation, a: Value) -> Values:
+    factors, pivots = bind_all("lu", [a])
+    size, last = pivots.shape[-1], pivots.ndim - 1
+    is_zero = diagonal(resized(factors, size, size)).equals(0)
+    first = bind("reduce_min", select(is_zero, iota(pivots.shape, last, I32), size), axes=(last,))
+    return factors, pivots + 1, select(first < size, first + 1, 0)
+
+
+def _basis_call(op: Operation) -> Any:
+    """The call that makes `q`, if it alone uses the reflections of this factorisation."""
+    users = [use.owner.operation for use in op.mlir.results[len(op.types) - 1].uses]
+    if len(users) != 1 or users[0].name != "stablehlo.custom_call":
+        return None
+    if not re.fullmatch(r"lapack_.(or|un)gqr_ffi", users[0].attributes["call_target_name"].value):
+        return None
+    vectors = users[0].operands[0]
+    while getattr(vectors.owner, "OPERATION_NAME", "") in ("stablehlo.pad", "stablehlo.slice"):
+        vectors = vectors.owner.operands[0]
+    return users[0] if vectors == op.mlir.results[0] else None
+
+
+def _geqrf(op: Operation, a: Value, *held: Value) -> Values | None:
+    """Reflections have no derivative, but the `q` and `r` that a pair of calls makes of them do."""
+    if not all(is_literal(x, 0) for x in held):
+        return None
+    if (follower := _basis_call(op)) is None:
+        packed, weights, *order = bind_all("qr", [a], mode="raw", pivoting=bool(held))
+    else:
+        width = follower.results[0].type.shape[-1]
+        mode = "complete" if width > min(a.shape[-2:]) else "reduced"
+        q, r, *order = bind_all("qr", [a], mode=mode, pivoting=bool(held))
+        packed, weights = resized(r, *a.shape[-2:]), Literal(op.types[-1], 0)
+        op.reader.notes["basis", weights] = columns(q, 0, width)
+    return packed, *(x + 1 for x in order), weights
+
+
+def _orgqr(op: Operation, vectors: Value, weights: Value) -> Values | None:
+    q = op.reader.notes.get(("basis", weights))
+    return q and [q]
+
+
+def _syevd(op: Operation, a: Value, *, mode: str, uplo: str) -> Values:
+    w, *v = bind_all("eigh", [a], lower=uplo == "L", vectors=mode == "V")
+    return *(v or [Literal(op.type, 0)]), w, _status(op, w)
+
+
+def _gesdd(op: Operation, a: Value, *, mode: str) -> Values | None:
+    if mode not in "ASN" or _is_used(op, 0):
+        return None
+    s, *bases = bind_all("svd", [a], vectors=mode != "N", full=mode == "A")
+    scratch, _, *unwritten, _ = (Literal(type, 0) for type in op.types)
+    return scratch, s, *(bases or unwritten), _status(op, s)
+
+
+def _geev(op: Operation, a: Value, *, compute_left: str, compute_right: str) -> Values:
+    left, right = compute_left == "V", compute_right == "V"
+    w, *vectors = bind_all("eig", [a], left=left, right=right)
+    parts = [w] if a.type.kind == "c" else [bind("real", w), bind("imag", w)]
+    unwritten = Literal(op.types[-2], 0)
+    sides = vectors[0] if left else unwritten, vectors[-1] if right else unwritten
+    return *parts, *sides, _status(op, w)
+
+
+def _gees(op: Operation, a: Value, *, mode: str, sort: str) -> Values | None:
+    if sort != "N" or _is_used(op, *range(2, len(op.types) - 1)):
+        return None
+    t, z = bind_all("schur", [a])
+    return t, z, *(Literal(type, 0) for type in op.types[2:-1]), _status(op, t)
+
+
+_ROUTINES: dict[str, Callable[..., Values | None]] = {
+    "potrf": _potrf,
+    "trsm": _trsm,
+    "getrf": _getrf,
+    "geqrf": _geqrf,
+    "geqp3": _geqrf,
+    "orgqr": _orgqr,
+    "ungqr": _orgqr,
+    "syevd": _syevd,
+    "heevd": _syevd,
+    "gesdd": _gesdd,
+    "gesvd": _gesdd,
+    "geev": _geev,
+    "gees": _gees,
+}

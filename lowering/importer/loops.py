@@ -1,0 +1,106 @@
+"""Loops. One that counts to a constant becomes a `scan`, which has a reverse mode.
+
+If it only also stops by such a count, that is its `max_steps`, which gives it one too.
+"""
+
+from typing import NamedTuple
+
+from lowering.importer.reader import Operation, Reader, closed, free_values, reading
+from lowering.importer.rows import Counter, scan
+from txpr.builder import Builder, bind_all, current
+from txpr.lists import merge, others
+from txpr.primitive import Values
+from txpr.tape import Tape
+from txpr.types import BOOL, ArrayType, bounds
+from txpr.values import Literal, Value
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "ne": "ne"}
+
+
+class _Loop(NamedTuple):
+    reader: Reader
+    test: Tape
+    body: Tape
+    start: Values
+
+    def counter(self, position: int) -> Counter | None:
+        """The carry at `position`, if it starts at a constant and moves by one at each step."""
+        first, before = self.start[position], self.body.inputs[position]
+        maker = self.reader.producers.get(self.body.outputs[position])
+        if not isinstance(first, Literal) or first.type.kind not in "iu" or first.ndim or not maker:
+            return None
+        orders = {"add": (1, -1), "sub": (1,)}.get(maker.name, ())
+        for moved, by in (maker.operands[::order] for order in orders):
+            if moved is before and isinstance(by, Literal):
+                step = int(by.scalar) * (1 if maker.name == "add" else -1)
+                return Counter(before, int(first.scalar), step)
+        return None
+
+    def length(self, condition: Value) -> int | None:
+        """For how many steps `condition` holds, if it compares a counter with a constant."""
+        maker = self.reader.producers.get(condition)
+        if not maker or maker.name not in _MIRRORED:
+            return None
+        (x, limit), name = maker.operands, maker.name
+        if isinstance(x, Literal):
+            x, limit, name = limit, x, _MIRRORED[name]
+        if not isinstance(limit, Literal) or x not in self.test.inputs:
+            return None
+        counter = self.counter(self.test.inputs.index(x))
+        if counter is None or counter.step == 0:
+            return None
+        _, first, step = counter
+        stop = int(limit.scalar) + {"le": 1, "ge": -1}.get(name, 0)
+        if name != "ne" and (step > 0) != (name in ("lt", "le")):
+            return None
+        count = max(-((first - stop) // step), 0)
+        last, (least, greatest) = first + count * step, bounds(x.dtype)
+        ends = least <= last <= greatest and (name != "ne" or last == stop)
+        return count if ends and count < 2**63 else None
+
+    def most_steps(self) -> int | None:
+        terms, lengths = list(self.test.outputs), []
+        for term in terms:
+            if (maker := self.reader.producers.get(term)) and maker.name == "and":
+                terms += [x for x in maker.operands if x not in terms]
+            elif (length := self.length(term)) is not None:
+                lengths.append(length)
+        return min(lengths, default=None)
+
+
+def _unchanged(op: Operation) -> list[bool]:
+    """For each array of the state, whether the body hands it on as it is."""
+    block = op.block(1)
+    pairs = zip(block.arguments, block.operations[len(block.operations) - 1].operands, strict=True)
+    return [old == new for old, new in pairs for _ in op.reader.arrays_in(old.type)]
+
+
+@reading("while")
+def _while(op: Operation, *state: Value) -> Values:
+    is_fixed = _unchanged(op)
+    given = {i: x for i, x in enumerate(state) if is_fixed[i]}
+    test = op.reader.region(op.block(0), "test", given)
+    body = op.reader.region(op.block(1), "body", given)
+    body = Tape(body.name, body.inputs, body.ops, others(body.outputs, is_fixed))
+    loop = _Loop(op.reader, test, body, others(state, is_fixed))
+    length = None if test.has_effects else loop.length(test.outputs[0])
+    if length is None:
+        results = _open_ended(loop)
+    else:
+        counters = filter(None, map(loop.counter, range(len(loop.start))))
+        results = scan(body, loop.start, length, list(counters))
+    return merge(is_fixed, given.values(), results)
+
+
+def _open_ended(loop: _Loop) -> Values:
+    """Our `while` carries its condition, so the test runs once before and then after each step."""
+    free = free_values([loop.test, loop.body])
+    test, body = closed(loop.test, free), closed(loop.body, free)
+    with Builder(body.name) as builder:
+        shared = [builder.input(x.type) for x in free]
+        builder.input(ArrayType((), BOOL))
+        after = builder.replay(body, [*shared, *(builder.input(x.type) for x in loop.start)])
+        step = builder.finish([*builder.replay(test, [*shared, *after]), *after])
+    carry = [*current().replay(test, [*free, *loop.start]), *loop.start]
+    params = {"shared": len(free), "carried": len(carry), "max_steps": loop.most_steps()}
+    return bind_all("while", [*free, *carry], (step,), **params)[1:]
