@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 # Before jaxlib loads: the oracle must not look for accelerators, and a mesh needs four devices.
 os.environ.setdefault("JAX_PLATFORMS", os.environ.get("PLAX_PLATFORM", "cpu"))
@@ -10,6 +12,15 @@ import plax
 
 # Programs for other processes, which importing them here would run.
 collect_ignore = ["checkpoints.py", "processes.py"]
+
+
+def pytest_collection_finish():
+    if "jax" in sys.modules:
+        from tests import oracle
+
+        oracle.compile_quickly()
+    # The modules and the tests stay to the end, so no collection needs to visit them.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 
 import plax
-from tests.support import assert_same, is_inexact
+from tests.support import WAYS, assert_same, is_inexact
 
 STEP = 1e-6
 
@@ -41,19 +41,20 @@ def inner(xs, ys):
     return sum(np.sum(np.asarray(x) * np.asarray(y)).real for x, y in zip(xs, ys, strict=True))
 
 
-def check_derivatives(function, point, rng, order=2):
+def check_derivatives(function, point, rng, order=2, way=WAYS["eager"]):
     """Forward mode against differences and reverse mode against forward, then each one's own."""
     direction = random_like(point, rng)
-    results, tangents = plax.jvp(function, point, direction)
+    results, tangents = way(lambda *x: plax.jvp(function, x, direction))(*point)
+    run = way(function)
     ahead, behind = (
-        function(*(x + step * d for x, d in zip(point, direction, strict=True)))
+        run(*(x + step * d for x, d in zip(point, direction, strict=True)))
         for step in (STEP, -STEP)
     )
     differences = [(a - b) / (2 * STEP) for a, b in zip(ahead, behind, strict=True)]
     assert_same(tangents, differences, 1e-5)
 
     weights = random_like(results, rng)
-    cotangents = plax.vjp(function, *point)[1](weights)
+    cotangents = way(lambda *x: plax.vjp(function, *x)[1](weights))(*point)
     np.testing.assert_allclose(inner(cotangents, direction), inner(weights, tangents), 1e-9, 1e-11)
 
     if order > 1:
@@ -61,4 +62,4 @@ def check_derivatives(function, point, rng, order=2):
             lambda *x: plax.jvp(function, x, direction)[1],
             lambda *x: list(plax.vjp(function, *x)[1](weights)),
         ):
-            check_derivatives(derivative, point, rng, order - 1)
+            check_derivatives(derivative, point, rng, order - 1, way)

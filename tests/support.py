@@ -1,5 +1,6 @@
 """Ways to run a function, and to compare the results."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -76,9 +77,17 @@ def checked_tape(function, *args):
 def interpreted(function):
     def run(*args):
         arrays = [np.asarray(x, x.dtype) for x in map(plax.numpy.asarray, plax.tree.leaves(args))]
-        structure = plax.tree.structure(plax.eval_shape(function, *args))
-        results = txpr.interpret(checked_tape(function, *args), *arrays)
-        return structure.unflatten([plax.from_numpy(x) if x.dtype == KEY else x for x in results])
+        structures = []
+
+        @functools.wraps(function)
+        def observed(*args):
+            results = function(*args)
+            structures.append(plax.tree.structure(results))
+            return results
+
+        results = txpr.interpret(checked_tape(observed, *args), *arrays)
+        leaves = [plax.from_numpy(x) if x.dtype == KEY else x for x in results]
+        return structures[0].unflatten(leaves)
 
     return run
 

@@ -41,7 +41,12 @@ def test_activations_and_their_derivatives():
         ]
 
     smooth = np.float32([-9, -2.5, -0.3, 0.4, 2, 7])
-    assert_as_jax(on, np.float32([-3, -1, 0, 1, 3, 6, *smooth]), smooth)
+    args = np.float32([-3, -1, 0, 1, 3, 6, *smooth]), smooth
+    # In 32 bits, JAX's second derivative of gelu at 7 is made of the rounding of tanh.
+    with jax.enable_x64(True):
+        exact = jax.jit(on(jax))(*map(np.float64, args))
+    for way in WAYS.values():
+        assert_same(way(on(plax))(*args), plax.tree.map(np.float32, exact))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])

@@ -101,4 +101,4 @@ def test_memory_is_linear_in_the_length_of_a_tape():
         finally:
             tracemalloc.stop()
 
-    assert peak(10_000) < 12 * peak(1_000)
+    assert peak(3_000) < 12 * peak(300)

@@ -1,5 +1,6 @@
 """Every check, for every row of the table in cases/."""
 
+import contextlib
 import functools
 import inspect
 import itertools
@@ -21,6 +22,14 @@ def rows(keep=lambda case: True):
     return pytest.mark.parametrize("case", [c for c in CASES if keep(c)], ids=lambda c: c.name)
 
 
+def families(keep=lambda case: True):
+    """The rows of one name together."""
+    by_name = {}
+    for case in filter(keep, CASES):
+        by_name.setdefault(case.name.rpartition("-")[0], []).append(case)
+    return pytest.mark.parametrize("cases", by_name.values(), ids=by_name)
+
+
 def ours(case):
     return functools.partial(case.function, plax.lax)
 
@@ -30,37 +39,76 @@ def arguments(case, rng=None):
     return [sample(spec, rng) for spec in case.specs]
 
 
-def has_derivative(case):
+def is_smooth(case):
     arrays = arguments(case)
     results = plax.eval_shape(ours(case), *map(plax.from_numpy, arrays))
-    return any(map(is_inexact, arrays)) and any(map(is_inexact, plax.tree.leaves(results)))
+    varies = any(map(is_inexact, arrays)) and any(map(is_inexact, plax.tree.leaves(results)))
+    return case.is_smooth and varies
 
 
-@rows()
-def test_numpy_xla_and_jax_agree(case):
-    arrays = arguments(case)
-    results = [way(ours(case))(*map(plax.from_numpy, arrays)) for way in WAYS.values()]
-    if case.like_jax:
-        with jax.enable_x64(True):
-            results.append(jax.jit(functools.partial(case.function, jax.lax))(*arrays))
-    for result in results[1:]:
-        assert_same(results[0], result)
+def quickest_way(function, *args):
+    """Eager, but for loops, each of whose derivatives would be compiled."""
+    has_loop = any(op.name in ("scan", "while") for op in plax.make_tape(function)(*args).ops)
+    return WAYS["interpreted" if has_loop else "eager"]
 
 
-@rows(lambda case: case.is_smooth and has_derivative(case))
+def compiled_together(px, functions, argument_lists):
+    """The results of all the functions from one program, which XLA compiles sooner than many."""
+    return px.jit(lambda lists: [f(*args) for f, args in zip(functions, lists, strict=True)])(
+        argument_lists
+    )
+
+
+@contextlib.contextmanager
+def naming(case):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"in the row {case.name}")
+        raise
+
+
+@families()
+def test_numpy_xla_and_jax_agree(cases):
+    points = [list(map(plax.from_numpy, arguments(case))) for case in cases]
+    compiled = compiled_together(plax, list(map(ours, cases)), points)
+    shared = [case for case in cases if case.like_jax]
+    with jax.enable_x64(True):
+        functions = [functools.partial(case.function, jax.lax) for case in shared]
+        jaxs = iter(compiled_together(jax, functions, list(map(arguments, shared))))
+    for case, point, result in zip(cases, points, compiled, strict=True):
+        with naming(case):
+            eager = ours(case)(*point)
+            assert_same(eager, WAYS["interpreted"](ours(case))(*point))
+            assert_same(eager, result)
+            if case.like_jax:
+                assert_same(eager, next(jaxs))
+
+
+@rows(is_smooth)
 def test_derivatives_match_finite_differences_to_second_order(case):
-    check_derivatives(*smooth_part(ours(case), arguments(case)), generator(case.name))
-
-
-@rows(lambda case: case.is_smooth and has_derivative(case))
-def test_batched_gradient_is_the_same_compiled(case):
-    rng = generator(case.name)
     function, point = smooth_part(ours(case), arguments(case))
-    weights = random_like(function(*point), rng)
+    check_derivatives(function, point, generator(case.name), way=quickest_way(function, *point))
+
+
+def batched_gradient(case):
+    """The function, its arguments and its results."""
+    function, point = smooth_part(ours(case), arguments(case))
+    weights = random_like(plax.eval_shape(function, *point), generator(case.name))
     both = plax.vmap(lambda *x: plax.vjp(function, *x)[1](weights))
     stacked = [plax.numpy.stack([x, x * 0.99]) for x in point]
-    checked_tape(both, *stacked)
-    assert_same(plax.jit(both)(*stacked), both(*stacked), 1e-10)
+    with naming(case):
+        checked_tape(both, *stacked)
+        return both, stacked, quickest_way(function, *point)(both)(*stacked)
+
+
+@families(is_smooth)
+def test_batched_gradient_is_the_same_compiled(cases):
+    functions, points, expected = zip(*map(batched_gradient, cases), strict=True)
+    compiled = compiled_together(plax, functions, points)
+    for case, got, wanted in zip(cases, compiled, expected, strict=True):
+        with naming(case):
+            assert_same(got, wanted, 1e-10)
 
 
 @rows(lambda case: case.specs)
