@@ -3,6 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from plax import _start  # noqa: F401
+
+# isort: split
 from lowering.runtime.client import Device
 from lowering.runtime.partition_spec import PartitionSpec as P
 from lowering.runtime.sharding import NamedSharding

@@ -85,3 +85,12 @@ def test_a_name_loads_only_the_module_that_has_it():
         print([name for name in sys.modules.keys() - before if name.startswith("plax")])
     """
     assert python(code).stdout == "['plax.numpy._windows']\n"
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_collector_as_it_was(before):
+    state = "print(gc.isenabled(), gc.get_freeze_count() > 1000)"
+    first, second = python(
+        f"import gc; {before}; {state}; import plax; {state}"
+    ).stdout.splitlines()
+    assert first == second

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -94,7 +93,9 @@ def host_and_port(address: Any) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _resolved(address: str) -> list[tuple[socket.AddressFamily, Any]]:
+def _resolved(address: str) -> list[tuple[int, Any]]:
+    import socket  # here and below, as a process on its own has no use for it
+
     try:
         found = socket.getaddrinfo(*host_and_port(address), type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
@@ -104,6 +105,8 @@ def _resolved(address: str) -> list[tuple[socket.AddressFamily, Any]]:
 
 def check_free(address: str) -> None:
     """gRPC shares a port with another coordinator, and crashes on one that it cannot have."""
+    import socket
+
     family, place = _resolved(address)[0]
     try:
         socket.create_server(place, family=family).close()
@@ -116,6 +119,8 @@ def check_free(address: str) -> None:
 
 def own_host_towards(address: str) -> str | None:
     """The address from which this machine reaches `address`, or None if nothing listens there."""
+    import socket
+
     for family, place in _resolved(address):
         with contextlib.suppress(OSError), socket.socket(family) as probe:
             probe.settimeout(2)
@@ -127,6 +132,8 @@ def own_host_towards(address: str) -> str | None:
 
 def is_closed(address: str) -> bool:
     """Whether the machine at `address` itself answers that nothing listens there."""
+    import socket
+
     try:
         socket.create_connection(host_and_port(address), timeout=0.25).close()
     except OSError as error:

@@ -27,9 +27,7 @@ def counted(function):
 def runs(monkeypatch):
     """The executables that have been started."""
     started, start = [], Executable.run
-    monkeypatch.setattr(
-        Executable, "run", lambda self, x: started.append(self) or start(self, x)
-    )
+    monkeypatch.setattr(Executable, "run", lambda self, x: started.append(self) or start(self, x))
     return started
 
 
