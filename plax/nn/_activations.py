@@ -9,6 +9,7 @@ from plax._array import Array, ArrayLike
 from plax._entry import as_array, as_axis
 from plax._operation import operation
 from plax._promotion import cast, promote
+from plax._replay import replayed
 from plax.errors import ShapeError
 from txpr.types import accumulator
 
@@ -168,6 +169,7 @@ def mish(x: ArrayLike) -> Array:
 
 
 @operation
+@replayed
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the normal distribution function of `x`, by default in its tanh approximation."""
 

@@ -10,6 +10,7 @@ from plax._dtypes import DTypeLike, as_dtype, default
 from plax._entry import as_axes, as_axis, as_int
 from plax._operation import operation
 from plax._promotion import align, cast, promote
+from plax._replay import replayed
 from txpr.types import Axes
 
 __all__ = ["log_softmax", "logsumexp", "one_hot", "softmax"]
@@ -27,6 +28,7 @@ def _peak(scores: Array, axis: Any) -> Array:
 
 
 @operation
+@replayed
 def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
     scores = _scores(x, where, "softmax")
@@ -36,6 +38,7 @@ def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Arr
 
 
 @operation
+@replayed
 def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """`log(softmax(x))`, without underflow."""
     scores = _scores(x, where, "log_softmax")
@@ -93,6 +96,7 @@ def _log_of_signed_sum(
 
 
 @operation
+@replayed
 def one_hot(x: ArrayLike, num_classes: int, *, dtype: DTypeLike = None, axis: int = -1) -> Array:
     """A new axis that is 1 at each label in `x` and 0 elsewhere; all 0 for a label out of range."""
     labels = xp.asarray(x)

@@ -12,6 +12,7 @@ from plax._entry import as_array, as_int
 from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import align, promote
+from plax._replay import replayed
 from plax._transforms.custom import custom_jvp
 from plax.numpy._builtin_ufuncs import as_ufunc
 from plax.numpy._elementwise import binary, by_parts, named, rounding_once, unary, unless
@@ -172,6 +173,7 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
 
 
 @operation
+@replayed
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit to the range from `min` to `max`, either of which may be None."""
     if type(arr) is Array and arr._type.kind in INTEGER:

@@ -9,6 +9,7 @@ from plax._entry import as_axes, as_axis, as_int
 from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, common_shape, promote
+from plax._replay import replayed
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._filled import zeros_like
 from plax.numpy._shapes import as_matrices, moveaxis, ravel, stack, with_rank
@@ -38,6 +39,7 @@ def _check_inner(name: str, x: Array, y: Array, y_axis: int) -> None:
 
 
 @operation
+@replayed
 def matmul(
     a: ArrayLike,
     b: ArrayLike,

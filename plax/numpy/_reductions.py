@@ -12,6 +12,7 @@ from plax._operation import named_operation, operation
 from plax._options import options
 from plax._placement import refuse_out
 from plax._promotion import cast, converted, promote
+from plax._replay import replayed
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic
 from plax.numpy._shapes import broadcast_to, ndim, ravel, shape
@@ -173,6 +174,7 @@ def _count(x: Array, axes: Axes, keepdims: bool, where: ArrayLike | None) -> Any
 
 
 @operation
+@replayed
 def mean(
     a: ArrayLike,
     axis: Any = None,

@@ -9,6 +9,7 @@ from plax._entry import as_array, as_ints
 from plax._operation import operation
 from plax._options import options
 from plax._promotion import cast
+from plax._replay import replayed
 from plax.errors import ArgumentError, DTypeError
 from plax.random._cipher import WORD, Key, as_key, as_keys
 from txpr.types import BITS, INTEGER, KEY, DType
@@ -70,12 +71,14 @@ def PRNGKey(seed: ArrayLike, *, impl: Any = None) -> Array:  # noqa: N802
 
 
 @operation
+@replayed
 def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
     """`num` new keys, typed if `key` is."""
     return _like(key, as_key(key, "split").spawn(as_ints(num, "split")))
 
 
 @operation
+@replayed
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """A new key that depends on the low 32 bits of the integer `data`, such as a step number."""
     counter = cast(_integer_scalar(data, "fold_in"), WORD)

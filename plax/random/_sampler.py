@@ -13,6 +13,7 @@ from plax._entry import as_array, as_ints, wide_kinds
 from plax._operation import operation
 from plax._placement import placed
 from plax._promotion import common_shape, converted, promote
+from plax._replay import replayed
 from plax._tracing import current_trace
 from plax._transforms.jit import jit
 from plax.errors import ArgumentError, ShapeError
@@ -69,7 +70,7 @@ def placeable(function: Sampler) -> Sampler:
     keyword = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None)
     extended = signature.replace(parameters=[*signature.parameters.values(), keyword])
     entry.__signature__ = extended  # type: ignore[attr-defined]
-    return operation(entry)
+    return operation(replayed(entry))
 
 
 def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sampler]:

@@ -9,9 +9,9 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from plax import NamedSharding, P, _promotion, jit
+from plax import NamedSharding, P, _promotion, _replay, jit, nn, random
 from plax._transforms.jit import Jitted
-from plax.errors import ArgumentError, DeletedArrayError, IntegerOverflowError, NaNError
+from plax.errors import ArgumentError, DeletedArrayError, DTypeError, IntegerOverflowError, NaNError
 from plax.sharding import AxisType
 from tests.support import assert_same
 from txpr.types import DTYPES, KEY
@@ -149,3 +149,64 @@ def test_eager_operations_are_silent_and_leave_numpys_settings_alone():
     with np.errstate(all="raise"):
         assert_same(pnp.log(pnp.zeros(2)) * 0, np.float32([np.nan, np.nan]))
         assert set(np.geterr().values()) == {"raise"}
+
+
+REPLAYED = {
+    "split": lambda key, x: random.key_data(random.split(key, (2, 3))),
+    "raw keys": lambda key, x: random.split(random.key_data(key)),
+    "fold_in": lambda key, x: random.key_data(random.fold_in(key, x.argmax())),
+    "normal": lambda key, x: random.normal(key, (5,)),
+    "narrow normal": lambda key, x: random.normal(key, dtype=pnp.bfloat16),
+    "uniform": lambda key, x: random.uniform(key, x.shape, maxval=x.max(), minval=-9.0),
+    "randint": lambda key, x: random.randint(key, (7,), 3, 1000),
+    "bernoulli": lambda key, x: random.bernoulli(key, shape=(20,), p=0.3),
+    "permutation": lambda key, x: random.permutation(key, x),
+    "categorical": lambda key, x: random.categorical(key, x),
+    "softmax": lambda key, x: nn.softmax(x, where=x > -1),
+    "log_softmax": lambda key, x: nn.log_softmax(x),
+    "gelu": lambda key, x: nn.gelu(x),
+    "one_hot": lambda key, x: nn.one_hot(x.argsort(), 3),
+    "clip": lambda key, x: pnp.clip(x, -0.0, 0.5),
+    "weak mean": lambda key, x: pnp.mean(pnp.asarray(float(x[0]))),
+    "matmul": lambda key, x: jit(pnp.outer)(x, x) @ x,
+}
+# These look at values, or need a loop.
+NOT_REPLAYED = {
+    "gamma": lambda key, x: random.gamma(key, abs(x)),
+    "truncated_normal": lambda key, x: random.truncated_normal(key, 4 * x, 4 * x + 1),
+    "permutation of a count": lambda key, x: random.permutation(key, x.argmax() + 1),
+    "large": lambda key, x: random.uniform(key, (5000,)),
+}
+
+
+@pytest.mark.parametrize("name", {**REPLAYED, **NOT_REPLAYED})
+def test_a_function_gives_the_same_bits_however_often_it_is_called(name, monkeypatch):
+    function, rng = {**REPLAYED, **NOT_REPLAYED}[name], np.random.default_rng(0)
+    inputs = [(random.key(i), pnp.asarray(rng.normal(size=4))) for i in range(8)]
+
+    def results(calls_before_planning):
+        for attribute in ("_plans", "_counts"):
+            monkeypatch.setattr(_replay, attribute, {})
+        monkeypatch.setattr(_replay, "_CALLS_BEFORE_PLANNING", calls_before_planning)
+        return [(y._type, y.weak_type, y.tobytes()) for y in itertools.starmap(function, inputs)]
+
+    assert results(100) == results(1)
+    assert any(_replay._plans.values()) or name in NOT_REPLAYED
+
+
+def test_a_replayed_function_still_answers_to_its_arguments_and_the_options():
+    key, x = random.key(0), -pnp.arange(2.0)
+    for _ in range(5):
+        random.normal(key), pnp.clip(x, 0.0), nn.one_hot(pnp.arange(2), 2)
+    with plax.enable_x64():
+        assert random.normal(key).dtype == "float64"
+    assert_same(pnp.signbit(pnp.clip(x, -0.0)), np.array([True, True]))
+    assert random.normal(plax.device_put(key, plax.devices()[1])).device is plax.devices()[1]
+    with pytest.raises(DTypeError, match="expected a key"):
+        random.normal(x)
+    first = nn.one_hot(pnp.arange(2), 2)
+    first[0] = 5
+    assert_same(nn.one_hot(pnp.arange(2), 2), np.eye(2, dtype=np.float32))
+    key.delete()
+    with pytest.raises(DeletedArrayError):
+        random.normal(key)

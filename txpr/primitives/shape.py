@@ -36,6 +36,11 @@ class Broadcast(Movement):
         return x.with_shape(shape)
 
     def compute(self, x: NDArray, *, shape: Shape, dims: Axes) -> Any:
+        if x.flags.c_contiguous and x.size:  # as below, at a quarter of the cost
+            strides = [0] * len(shape)
+            for axis, dim in enumerate(dims):
+                strides[dim] = x.strides[axis] * (x.shape[axis] > 1)
+            return np.ndarray(shape, x.dtype, x, 0, strides)
         sizes = dict(zip(dims, x.shape, strict=True))
         aligned = x.transpose(inverse(dims)).reshape([sizes.get(i, 1) for i in range(len(shape))])
         return np.broadcast_to(aligned, shape)

@@ -72,9 +72,21 @@ def _erf_inv(x: NDArray) -> Any:
     """In float32, the approximation that XLA uses, so that normal samples agree in the tails."""
     if x.dtype != F32:
         return _special("erfinv")(x)
-    w = -np.log1p(-x * x)
-    centre, tails = np.polyval(_ERF_INV_CENTRE, w - 2.5), np.polyval(_ERF_INV_TAILS, np.sqrt(w) - 3)
-    return x * np.where(np.abs(x) == 1, np.inf, np.where(w < 5, centre, tails))
+    w = np.asarray(-np.log1p(-x * x))
+    ratio = _polynomial(_ERF_INV_CENTRE, w - 2.5)
+    if (is_tail := w >= 5).any():
+        tails = _polynomial(_ERF_INV_TAILS, np.sqrt(w[is_tail]) - 3)
+        ratio[is_tail] = np.where(w[is_tail] == np.inf, np.inf, tails)
+    return x * ratio
+
+
+def _polynomial(coefficients: tuple[float, ...], x: NDArray) -> NDArray:
+    """As `np.polyval` in float64, without an array for each step."""
+    x, total = x.astype(np.float64), np.full(x.shape, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total *= x
+        total += coefficient
+    return total
 
 
 def _expm1(x: NDArray) -> Any:
