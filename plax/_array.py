@@ -233,7 +233,8 @@ def to_host(x: Array) -> NDArray:
 
 
 def to_buffer(x: Array, place: Place) -> buffers.Buffer:
-    if place is not x.device and place != x.device:
+    own = x._device or default_device()
+    if place is not own and place != own:
         return buffers.put(to_host(x), place)
     if x._buffer is None:
         x._buffer = buffers.put(to_host(x), place)

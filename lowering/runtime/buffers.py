@@ -1,6 +1,5 @@
 """Moving arrays to and from devices."""
 
-import contextlib
 import functools
 import math
 import re
@@ -107,11 +106,13 @@ def get_blocks(buffer: Buffer, type: ArrayType) -> list[NDArray]:
 
 def wait_all(buffers: Sequence[Buffer]) -> bool:
     """Wait for many at once. If that has not gone well, `wait` for each tells why."""
-    with contextlib.suppress(RuntimeError, ValueError):
-        if not client.is_forked:
-            xla.batched_block_until_ready(buffers)
-            return True
-    return False
+    if client.is_forked:
+        return False
+    try:
+        xla.batched_block_until_ready(buffers)
+    except (RuntimeError, ValueError):
+        return False
+    return True
 
 
 def wait(buffer: Buffer) -> None:

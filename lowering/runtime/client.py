@@ -6,6 +6,7 @@ import math
 import os
 import threading
 import warnings
+from collections.abc import Hashable
 from typing import Any
 
 from lowering.errors import PlatformError, ProcessError
@@ -48,6 +49,7 @@ class Device:
         self._backend = backend
         self._handle = handle
         self._sharding = xla.GSPMDSharding([handle], xla.HloSharding.replicate())
+        self._key: Hashable = backend, handle.id
         self.id: int = handle.id
         self.process_index: int = handle.process_index
         self._is_local: bool = handle.process_index == handle.client.process_index()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -112,6 +112,8 @@ class NamedSharding(Sharding):
         self._dims: Dims = tuple(names or () for names in spec._dims)
         # One object for all that lay an array out alike, so that they compare by identity.
         self._layout: NamedSharding = self._layouts.setdefault((mesh._grid, spec._dims), self)
+        # Quick to hash, and unlike `==` it tells apart meshes whose axes are of different types.
+        self._key: Hashable = mesh, id(self._layout)
 
     def _counts(self, rank: int) -> list[int]:
         sizes = self.mesh.shape

@@ -104,7 +104,7 @@ class Jitted:
         self._donated = donated
         self._cache = cache
         self._device = device
-        self._runs = cache.runs.setdefault((static, donated, device), Runs(static))
+        self._runs = cache.runs.setdefault((static, donated, device), Runs(static, donated))
         self._transforms: dict[Hashable, Jitted] = {}
         wrapping(fun, self)
 

@@ -4,13 +4,14 @@ A small program runs in a few microseconds, and each step of Python around it ad
 So this decides nothing: it only recognises a call, and any that it does not goes the long way.
 """
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, common_site
+from plax._array import Array
 from plax._entry import UNCHANGED, as_array, wide_kinds
 from plax._options import for_running
 from plax._program import Program
@@ -22,6 +23,13 @@ from txpr.types import ArrayType
 _MAX_RUNS = 2048
 # Arguments of these types alone need no flattening.
 _LEAVES = frozenset({Array, np.ndarray, float, int})
+_NUMBERS = frozenset({float, int, bool})
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _number(value: float, wide: str) -> Array:
+    """One that is passed again, such as a rate, is on the device already. Not for 0 or -0."""
+    return as_array(value, "", wide)
 
 
 class Run:
@@ -46,8 +54,9 @@ class Run:
 class Runs:
     """Those of one function, for one choice of static and donated arguments and of a device."""
 
-    def __init__(self, static: Selection) -> None:
+    def __init__(self, static: Selection, donated: Selection) -> None:
         self._static = static or None
+        self._donates = bool(donated)
         self._known: dict[Hashable, Run] = {}
         # Whether a pytree's node has held a number, which equality would confuse with another.
         self._reads_nodes = False
@@ -72,7 +81,7 @@ class Runs:
                 key.append(structure)
                 if self._reads_nodes:
                     key[0] = node_keys(structure)
-            arrays, wide, is_placed = [], None, False
+            arrays, wide = [], None
             for x in leaves:
                 if type(x) is not Array:
                     if type(x) is np.ndarray and x.dtype in UNCHANGED:
@@ -80,14 +89,12 @@ class Runs:
                         x = Array(ArrayType(x.shape, x.dtype), False, x)
                     else:
                         wide = wide_kinds(leaves) if wide is None else wide
-                        x = as_array(x, "", wide)
+                        may_keep = type(x) in _NUMBERS and x and not self._donates
+                        x = _number(x, wide) if may_keep else as_array(x, "", wide)
                 arrays.append(x)
                 key += x._type, x._weak
                 if x._device is not None:
-                    key.append(x._device)
-                    is_placed = True
-            if is_placed:  # equal shardings can be on meshes whose axes are of different types
-                key.append(common_site(arrays))
+                    key.append(x._device._key)
             whole = tuple(key)
             return whole, self._known.get(whole), arrays
         except Exception:  # the long way says what is wrong

@@ -25,16 +25,17 @@ from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError
 
 _EXACT = frozenset({int, bool, str, type(None)})
+_INEXACT = (float, complex, np.inexact)
 
 
 def static_key(value: Any) -> tuple[Any, ...]:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, at any depth."""
     if type(value) in _EXACT:
         return type(value), value
-    if isinstance(value, float | complex | np.inexact):
-        return type(value), repr(value)
     if isinstance(value, tuple):
         return type(value), *map(static_key, value)
+    if isinstance(value, _INEXACT):
+        return type(value), repr(value)
     if isinstance(value, frozenset):
         return type(value), frozenset(map(static_key, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -46,9 +47,13 @@ def static_key(value: Any) -> tuple[Any, ...]:
 def node_keys(structure: Any) -> tuple[Any, ...]:
     """The static data of a pytree's nodes, which its structure tells apart only as `==` does."""
     found = []
-    leaves = [None] * structure.num_leaves
-    structure.walk(lambda _, static: found.append(static), lambda _: None, leaves)
-    return tuple([static_key(x) for x in found if x is not None and is_hashable(x)])
+
+    def note(_: Any, static: Any) -> None:
+        if static is not None and type(static) is not list and is_hashable(static):
+            found.append(static_key(static))
+
+    structure.walk(note, bool, [None] * structure.num_leaves)
+    return tuple(found)
 
 
 def _holds_number(key: Any) -> bool:

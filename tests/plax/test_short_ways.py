@@ -99,6 +99,16 @@ def test_a_numpy_argument_is_neither_aliased_nor_overwritten(size, donated):
         assert (float(more.max()), float(same.max())) == (2, 1)
 
 
+@pytest.mark.parametrize("donated", [(), 0])
+def test_a_number_is_itself_at_every_call(donated):
+    f = jit(lambda x: x, donate_argnums=donated)
+    for number in [1.5, 1, 1.0, True, 0.0, -0.0, 0, False, 1j] * 3:
+        assert repr(f(number).item()) == repr(number)
+        with plax.enable_x64():
+            assert f(0.1).item() == 0.1
+        assert f(0.1).item() == float(np.float32(0.1))
+
+
 def test_a_repeated_call_is_checked_as_the_first_is():
     f = jit(lambda x, n, static=0: x + n, static_argnums=2)
     x = pnp.zeros(2, "int8")
