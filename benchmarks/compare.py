@@ -1,9 +1,10 @@
 """Time workloads on plax beside stock JAX, each in fresh processes, taking turns.
 
-    python benchmarks/compare.py [NAME ...] [--workloads FILE] [--rounds N] [--subject jax]
+    python benchmarks/compare.py [NAME ...] [--workloads FILE] [--rounds N] [--subject jax] [--again]
 
 Columns are JAX's time over plax's, so above 1 means that plax is faster. "first" runs from
 before the import to the end of the first step, with no compilation cache on either side.
+With --again it is that of a second run: plax has its cache, and JAX its default, which is none.
 Each figure is the least of the rounds; use at least two, as the first may write bytecode.
 """
 
@@ -15,6 +16,7 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -45,9 +47,9 @@ def measure(system, workload):
     return {"first": first, "step": min(times), "losses": losses[:4]}
 
 
-def in_fresh_process(system, name, workloads):
+def in_fresh_process(system, name, workloads, cache=""):
     command = [sys.executable, __file__, name, "--workloads", workloads, "--child", system]
-    env = {**os.environ, "PLAX_CACHE_DIR": "", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    env = {**os.environ, "PLAX_CACHE_DIR": cache, "JAX_ENABLE_COMPILATION_CACHE": "false"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # without bytecode, importing JAX takes seconds
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
@@ -58,9 +60,13 @@ def in_fresh_process(system, name, workloads):
 def compare(name, args):
     """Print one row and return JAX's time over the subject's, for each column."""
     ours, theirs = [], []
-    for _ in range(args.rounds):
-        ours.append(in_fresh_process(args.subject, name, args.workloads))
-        theirs.append(in_fresh_process("jax", name, args.workloads))
+    with tempfile.TemporaryDirectory() as folder:
+        cache = folder if args.again else ""
+        if args.again:
+            in_fresh_process(args.subject, name, args.workloads, cache)
+        for _ in range(args.rounds):
+            ours.append(in_fresh_process(args.subject, name, args.workloads, cache))
+            theirs.append(in_fresh_process("jax", name, args.workloads))
     pairs = zip(ours[0]["losses"], theirs[0]["losses"], strict=True)
     if not all(math.isclose(a, b, rel_tol=2e-3) for a, b in pairs):
         sys.exit(f"{name}: losses {ours[0]['losses']} differ from JAX's {theirs[0]['losses']}")
@@ -80,6 +86,7 @@ def main():
     parser.add_argument("--workloads", default=str(Path(__file__).with_name("workloads.py")))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--subject", default="plax", help="'jax' shows the noise of the method")
+    parser.add_argument("--again", action="store_true", help="with the cache of an earlier run")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     args = parser.parse_args()
     workloads = runpy.run_path(args.workloads)["WORKLOADS"]

@@ -299,3 +299,14 @@ print(plax.jit(lambda x: x.sum())(x))
     for args in ([], ["1"]):
         done = python(launch, script, *args, XLA_FLAGS=None, PLAX_PLATFORM="cpu", PYTHONPATH=".")
         assert (sorted(done.stdout.splitlines()), done.stderr) == (["[0] 6", "[1] 6"], "")
+
+
+def test_a_program_has_one_text_in_every_process():
+    code = """
+        import runpy, zlib, plax
+        for name, make in runpy.run_path("benchmarks/workloads.py")["WORKLOADS"].items():
+            step, *args = make(plax, plax.numpy, plax.lax)
+            print(name, zlib.crc32(plax.jit(step).lower(*args).as_text().encode()))
+    """
+    first, second = (python(code, PYTHONHASHSEED=seed) for seed in "12")
+    assert (first.stderr, first.stdout) == ("", second.stdout)
