@@ -9,6 +9,7 @@ from lowering.emit.elementwise import compare
 from lowering.emit.emitter import Emitter, Ssa, declared, large_constants, spelling, types_of
 from lowering.emit.syntax import commas, layout, names, tensor
 from txpr.errors import ShardingError
+from txpr.lists import chosen, merge, others
 from txpr.mesh import Dims, MeshAxes, describe_mesh, size_of
 from txpr.tape import Op
 from txpr.types import DTYPES, FLOAT, I32, ArrayType, NDArray, accumulator
@@ -35,10 +36,11 @@ def _shard_map(
 
     # The region sees nothing from outside, and effects in it keep an order of their own.
     constants = {x: emitter.fresh(x.type) for x in large_constants(body)}
-    blocks = [emitter.fresh(type) for type in body.input_types]
-    arguments = [*operands, *map(emitter.constants.__getitem__, constants)]
+    is_full = [x.type.size > 0 for x in operands]  # XLA fails if all that it is given is empty
+    blocks = [emitter.fresh(type) for type in chosen(body.input_types, is_full)]
+    arguments = [*chosen(operands, is_full), *map(emitter.constants.__getitem__, constants)]
     results = [emitter.fresh(x.type) for x in op.results]
-    takes = _layouts(emitter, [*in_dims, *[()] * len(constants)], arguments)
+    takes = _layouts(emitter, [*chosen(in_dims, is_full), *[()] * len(constants)], arguments)
     with emitter.region(
         f"{commas(results)}{' = ' * bool(results)}sdy.manual_computation({commas(arguments)}) "
         f"in_shardings=[{takes}] out_shardings=[{_layouts(emitter, out_dims, results)}] "
@@ -47,7 +49,8 @@ def _shard_map(
         f"}} : ({types_of(arguments)}) -> ({types_of(results)})",
     ):
         emitter.constants, emitter.token = constants, emitter.first_token(body)
-        emitter.give(emitter.tape(body, blocks), "sdy.return")
+        empty = [emitter.filled(type, 0) for type in others(body.input_types, is_full)]
+        emitter.give(emitter.tape(body, merge(is_full, blocks, empty)), "sdy.return")
     emitter.manual, emitter.constants, emitter.token = outside
     return results
 

@@ -3,9 +3,11 @@
 from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
+from lowering.emit.sharding import uncut
 from lowering.emit.syntax import commas, ints, tensor
 from txpr.builder import bind
 from txpr.compose import convert, move_axis, reshape
+from txpr.mesh import size_of
 from txpr.primitives.conv import Edges
 from txpr.tape import Op
 from txpr.types import ArrayType, Shape, accumulator
@@ -69,9 +71,15 @@ def _convolution(
     if precision != "default":
         each = f"#stablehlo<precision {precision.upper()}>"
         attributes += f", precision_config = [{each}, {each}]"
-    return emitter.define(
+    # XLA gives wrong sums, or aborts, if it cuts the axes along which the window moves, or groups
+    # that the devices do not share evenly. So only the batch and whole features may be cut.
+    is_uneven = groups > 1 and groups % size_of(emitter.unit.mesh) != 0
+    whole = range(1, x.type.ndim - (not is_uneven))
+    x, w = uncut(emitter, x, whole), uncut(emitter, w, range(w.type.ndim) if is_uneven else space)
+    out = emitter.define(
         f"stablehlo.convolution({x}, {w}) dim_numbers = {image}x{kernel}->{image}, "
         f"window = {{{window if strides else ''}}} {{{attributes}}} "
         f": ({types_of([x, w])}) -> {tensor(result)}",
         result,
     )
+    return uncut(emitter, out, whole)

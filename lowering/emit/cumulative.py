@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.sharding import uncut
 from lowering.emit.syntax import commas
 from txpr.builder import bind_all, build
 from txpr.compose import convert, move_axis, select
@@ -43,7 +44,8 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
         # The windows would take 16 logarithms for each element.
         return emitter.expand(lambda x: [_looped(combine, identity, [x], axis, reverse)], x)[0]
 
-    x = emitter.convert(x, accumulator(x.type.dtype))
+    # Along a cut axis, XLA would pad two such windows over one array with the first's identity.
+    x = uncut(emitter, emitter.convert(x, accumulator(x.type.dtype)), [axis])
     scalar, length = x.type.with_shape(()), x.type.shape[axis]
     start = emitter.filled(scalar, identity)
     window, padding = [1] * x.type.ndim, [[0, 0]] * x.type.ndim
@@ -57,7 +59,7 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
         f"}}) : ({types_of([x, start])}) -> {result.spelled_type}",
     ):
         emitter.give(emitter.expand(lambda a, b: [combine(a, b)], a, b))
-    return emitter.convert(result, op.results[0].dtype)
+    return emitter.convert(uncut(emitter, result, [axis]), op.results[0].dtype)
 
 
 @spelling("recurrence")

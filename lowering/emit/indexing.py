@@ -1,9 +1,13 @@
 """Reading and writing at computed places."""
 
+from collections.abc import Sequence
+
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.sharding import uncut
 from lowering.emit.syntax import commas, ints, tensor
 from txpr.builder import bind
 from txpr.compose import convert
+from txpr.lists import at, without
 from txpr.primitives.windows import Windows
 from txpr.tape import Op
 from txpr.types import I32, I64, Axes, Shape, accumulator, bounds
@@ -48,7 +52,7 @@ def _gather(emitter: Emitter, op: Op, x: Ssa, indices: Ssa, *, sizes: Shape, **a
     result = op.results[0].type
     if result.size == 0:
         return emitter.filled(result, 0)
-    indices = signed(emitter, indices)
+    indices = uncut(emitter, signed(emitter, indices), [indices.type.ndim - 1])
     numbers = _dimension_numbers(_GATHER_FIELDS, Windows(**axes), indices)
     return emitter.define(
         f'"stablehlo.gather"({x}, {indices}) <{{dimension_numbers = #stablehlo.gather<{numbers}>, '
@@ -82,7 +86,14 @@ def _scatter(
         return x
     if update in ("add", "mul") and not unique:
         x, updates = (emitter.convert(v, accumulator(v.type.dtype)) for v in (x, updates))
-    operands = [x, signed(emitter, indices), updates]
+    windows = Windows(**axes)
+    of_x, of_indices, of_updates = _not_to_be_cut(windows, x.type.shape, updates.type.shape)
+    operands = [
+        uncut(emitter, x, of_x),
+        uncut(emitter, signed(emitter, indices), of_indices),
+        uncut(emitter, updates, of_updates),
+    ]
+    numbers = _dimension_numbers(_SCATTER_FIELDS, windows, indices)
     result = emitter.fresh(x.type)
     old, new = (emitter.fresh(x.type.with_shape(())) for _ in range(2))
     with emitter.region(
@@ -91,7 +102,20 @@ def _scatter(
         f"}}) : ({types_of(operands)}) -> {result.spelled_type}",
     ):
         emitter.give([new if update == "set" else emitter.same(_COMBINERS[update], old, new)])
-    return emitter.convert(result, op.results[0].dtype)
+    return emitter.convert(uncut(emitter, result, of_x), op.results[0].dtype)
+
+
+def _not_to_be_cut(windows: Windows, x: Shape, updates: Shape) -> tuple[Axes, Axes, Axes]:
+    """Axes of a scatter's operand, indices and updates, along which XLA would lose updates.
+
+    They are those of an index vector, those that a window covers in part, and where there are batch
+    axes, the other axes of the indices.
+    """
+    pairs = zip(windows.spanned(len(x)), windows.window_dims, strict=True)
+    partial = {axis: dim for axis, dim in pairs if updates[dim] < x[axis]}
+    index_dims = windows.index_dims(len(updates))
+    loose = without(range(len(index_dims)), windows.index_batch) if windows.index_batch else ()
+    return (*partial,), (*loose, len(index_dims)), (*partial.values(), *at(index_dims, loose))
 
 
 @spelling("dynamic_slice")
@@ -99,11 +123,7 @@ def _dynamic_slice(emitter: Emitter, op: Op, x: Ssa, *starts: Ssa, sizes: Shape)
     if not starts:
         return x
     # XLA merges a slice of a slice into one, and then clamps only the sum of their starts.
-    operands = [x]
-    for start, whole, size in zip(starts, x.type.shape, sizes, strict=True):
-        start = signed(emitter, start)
-        first, last = (emitter.filled(start.type, limit) for limit in (0, whole - size))
-        operands.append(emitter.same("clamp", first, start, last))
+    operands = [x, *_clamped(emitter, starts, x.type.shape, sizes)]
     return emitter.op("dynamic_slice", operands, op.results[0].type, f", sizes = {ints(sizes)}")
 
 
@@ -111,5 +131,17 @@ def _dynamic_slice(emitter: Emitter, op: Op, x: Ssa, *starts: Ssa, sizes: Shape)
 def _dynamic_update_slice(emitter: Emitter, op: Op, x: Ssa, update: Ssa, *starts: Ssa) -> Ssa:
     if not starts:
         return update
-    operands = [x, update, *(signed(emitter, start) for start in starts)]
-    return emitter.op("dynamic_update_slice", operands, x.type)
+    if emitter.unit.is_partitioned:  # where XLA drops an update that it should have moved in range
+        inside = _clamped(emitter, starts, x.type.shape, update.type.shape)
+    else:
+        inside = [signed(emitter, start) for start in starts]
+    return emitter.op("dynamic_update_slice", [x, update, *inside], x.type)
+
+
+def _clamped(emitter: Emitter, starts: Sequence[Ssa], shape: Shape, sizes: Shape) -> list[Ssa]:
+    inside = []
+    for start, whole, size in zip(starts, shape, sizes, strict=True):
+        start = signed(emitter, start)
+        first, last = (emitter.filled(start.type, limit) for limit in (0, whole - size))
+        inside.append(emitter.same("clamp", first, start, last))
+    return inside

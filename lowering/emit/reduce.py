@@ -5,6 +5,7 @@ from typing import Any
 from lowering.emit.elementwise import compare, may_drop_nan
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.shape import iota
+from lowering.emit.sharding import uncut
 from lowering.emit.syntax import ints, tensor
 from txpr.builder import bind
 from txpr.compose import select, total
@@ -31,6 +32,8 @@ _COMBINERS = {
 def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
     dtype = accumulator(x.type.dtype)
     x, result = emitter.convert(x, dtype), op.results[0].type.with_dtype(dtype)
+    if op.name == "reduce_xor" or (op.name in ("reduce_and", "reduce_or") and x.type.kind != "b"):
+        x = uncut(emitter, x, axes)  # as the collectives have no bit operations
 
     def reduce(operand: Ssa, combiner: str, identity: Any) -> Ssa:
         start = emitter.filled(result.with_shape(()), identity)

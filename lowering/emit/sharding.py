@@ -1,5 +1,6 @@
 """Layouts on a mesh, as Shardy spells them."""
 
+from collections.abc import Collection
 from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, spelling
@@ -8,8 +9,20 @@ from txpr.mesh import OpenDims
 from txpr.tape import Op
 
 
+def uncut(emitter: Emitter, x: Ssa, axes: Collection[int]) -> Ssa:
+    """`x`, of which each device holds all along `axes`, for what XLA partitions wrongly."""
+    is_cuttable = any(x.type.shape[axis] > 1 for axis in axes)
+    if not is_cuttable or len(emitter.manual) == len(emitter.unit.mesh):
+        return x
+    return _laid_out(emitter, x, tuple(() if i in axes else None for i in range(x.type.ndim)))
+
+
 @spelling("sharding_constraint")
 def _constraint(emitter: Emitter, op: Op, x: Ssa, *, dims: OpenDims, **params: Any) -> Ssa:
+    return _laid_out(emitter, x, dims)
+
+
+def _laid_out(emitter: Emitter, x: Ssa, dims: OpenDims) -> Ssa:
     if not emitter.unit.is_partitioned:
         return x
     # Inside a `shard_map`, its own axes have cut the array already.
@@ -23,7 +36,7 @@ def _constraint(emitter: Emitter, op: Op, x: Ssa, *, dims: OpenDims, **params: A
 def _shard_like(emitter: Emitter, op: Op, x: Ssa, model: Ssa) -> Ssa:
     if emitter.unit.is_partitioned and not emitter.manual:
         # A value of its own, as groups that share one are merged: two gradients may be one value.
-        x = _constraint(emitter, op, x, dims=(None,) * x.type.ndim)
+        x = _laid_out(emitter, x, (None,) * x.type.ndim)
         group = next(emitter.unit.numbers)
         for value in (x, model):
             emitter.line(f"sdy.sharding_group {value} group_id={group} : {value.spelled_type}")

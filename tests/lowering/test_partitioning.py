@@ -1,0 +1,100 @@
+"""Programs that XLA's partitioner gets wrong, refuses or aborts on, unless they are guarded."""
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from plax import P, lax
+from tests.support import assert_same, generator, sample
+
+MESH = plax.make_mesh((2, 2), ("x", "y"))
+BOTH = ("x", "y")
+
+
+def scatter_add(*numbers):
+    return lambda *args: lax.scatter_add(*args, lax.ScatterDimensionNumbers(*numbers), mode="drop")
+
+
+def conv(*args, **options):
+    """With its gradients, which are convolutions of other forms."""
+
+    def both(x, w):
+        y, pullback = plax.vjp(lambda x, w: lax.conv_general_dilated(x, w, *args, **options), x, w)
+        return y, pullback(pnp.cos(y))
+
+    return both
+
+
+def pairs(x, indices):
+    return lax.gather(x, indices, lax.GatherDimensionNumbers((), (0, 1), (0, 1)), (1, 1))
+
+
+# A function, and each of its arguments with the way in which it is cut.
+CASES = {
+    "an update that is moved in range": (
+        lambda x, i: lax.dynamic_update_slice(x, 2 * x[:1], (i, 0)),
+        [("f32[4,8]", P("y", "x")), (np.int32(4), P())],
+    ),
+    "two running reductions of one array": (
+        lambda x: (pnp.cumsum(x, 0), pnp.cumprod(x, 0)),
+        [("f32[4,12]", P("x", "y"))],
+    ),
+    "a scatter of windows": (
+        scatter_add((0, 2), (), (1, 0)),
+        [("f32[4,5]", P("y")), ("i32[6,2] 0 3", P("y", "x")), ("f32[2,6,3]", P("y", "x"))],
+    ),
+    "a scatter with batch axes": (
+        scatter_add((), (1,), (1,), (0,), (0,)),
+        [("f32[4,4]", P(None, BOTH)), ("i32[4,8,8,1] 0 4", P("y", "x")), ("f32[4,8,8]", P())],
+    ),
+    "a gather whose index vectors are cut": (
+        pairs,
+        [("f32[4,4]", P("y")), ("i32[2] 0 4", P("x"))],
+    ),
+    "a convolution along a cut axis": (
+        conv((1,), [(1, 1)]),
+        [("f32[3,1,8]", P(None, None, "x")), ("f32[1,1,3]", P())],
+    ),
+    "a dilated convolution that crops": (
+        conv((2,), [(-1, 3)], (3,)),
+        [("f32[3,2,8]", P(None, None, BOTH)), ("f32[2,2,1]", P())],
+    ),
+    "fewer groups than devices": (
+        conv((2,), "SAME", feature_group_count=2),
+        [("f32[2,4,5]", P(None, BOTH)), ("f32[2,2,3]", P())],
+    ),
+    "a Fourier transform along a cut axis": (
+        lambda x: plax.reshard(pnp.fft.fft(x, axis=0), plax.NamedSharding(MESH, P("y"))),
+        [("f32[6,6,8]", P(None, "x"))],
+    ),
+    "reductions of bits": (
+        lambda x: (lax.reduce_and(x, [0]), lax.reduce_or(x, [0]), lax.reduce_xor(x > 0, [0])),
+        [("i8[4,2]", P("x"))],
+    ),
+    "a shard_map of empty arrays": (
+        plax.shard_map(pnp.matmul, mesh=MESH, in_specs=(P("x"), P()), out_specs=P("x")),
+        [("f32[2,0]", P("x")), ("f32[0,3]", P())],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_mesh_changes_no_value(name):
+    function, arguments = CASES[name]
+    rng = generator(name)
+    arrays = [pnp.asarray(sample(spec, rng)) for spec, _ in arguments]
+    placed = plax.device_put(arrays, [plax.NamedSharding(MESH, spec) for _, spec in arguments])
+    assert_same(plax.jit(function)(*placed), function(*arrays))
+
+
+def test_the_guards_leave_a_batch_cut():
+    def loss(w, x, labels):
+        y = lax.conv_general_dilated(x, w, (2,), "SAME")
+        y = pnp.cumsum(y, 2)
+        return pnp.take_along_axis(y, labels, 2).sum()
+
+    rows = plax.NamedSharding(MESH, P(BOTH))
+    batch = plax.device_put((pnp.ones((8, 2, 6)), pnp.zeros((8, 3, 2), "int32")), rows)
+    found = plax.jit(plax.grad(loss)).lower(pnp.ones((3, 2, 3)), *batch).compile().collectives()
+    assert [(x.kind, x.bytes) for x in found] == [("all_reduce", 3 * 2 * 3 * 4)]
