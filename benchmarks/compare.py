@@ -1,6 +1,6 @@
 """Time workloads on plax beside stock JAX, each in fresh processes, taking turns.
 
-    python benchmarks/compare.py [NAME ...] [--workloads FILE] [--rounds N] [--subject jax] [--again]
+    python benchmarks/compare.py [NAME ...] [--workloads FILE] [--rounds N] [--again]
 
 Columns are JAX's time over plax's, so above 1 means that plax is faster. "first" runs from
 before the import to the end of the first step, with no compilation cache on either side.
