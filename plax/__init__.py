@@ -91,6 +91,7 @@ if TYPE_CHECKING:
         typing,
     )
     from plax._checkpoints import load, save
+    from plax._with_jax import from_jax, to_jax
 
 __version__ = "0.1.0"
 
@@ -106,15 +107,14 @@ __all__ = [
     "default_matmul_precision", "device_count", "device_get", "device_put", "devices",
     "disable_jit", "distributed", "dlpack", "dtypes", "effects_barrier", "enable_x64",
     "ensure_compile_time_eval", "errors", "eval_shape", "experimental", "extend", "ffi",
-    "flatten_util", "float0", "from_numpy", "grad", "hessian", "image", "io_callback", "jacfwd",
-    "jacobian", "jacrev", "jit", "jvp", "lax", "linear_transpose", "linearize", "load",
+    "flatten_util", "float0", "from_jax", "from_numpy", "grad", "hessian", "image", "io_callback",
+    "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax", "linear_transpose", "linearize", "load",
     "local_device_count", "local_devices", "log_compiles", "make_array_from_callback",
     "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
     "make_mesh", "make_tape", "named_call", "named_scope", "nn", "numpy", "numpy_rank_promotion",
     "ops", "optim", "process_count", "process_index", "process_indices", "pure_callback", "random",
-    "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding",
-    "stablehlo", "test_util", "tree",
-    "tree_util", "typeof", "typing", "value_and_grad", "vjp", "vmap",
+    "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding", "stablehlo",
+    "test_util", "to_jax", "tree", "tree_util", "typeof", "typing", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 
@@ -122,6 +122,8 @@ def __getattr__(name: str) -> Any:
     """Load the remaining public modules on first use."""
     if name in ("load", "save"):
         return getattr(importlib.import_module("plax._checkpoints"), name)
+    if name in ("from_jax", "to_jax"):
+        return getattr(importlib.import_module("plax._with_jax"), name)
     if name in __all__:
         return importlib.import_module(f"plax.{name}")
     raise no_attribute(__name__, name)

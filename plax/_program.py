@@ -49,12 +49,8 @@ class Program:
         self._committed = site if isinstance(site, Device) else None
         mesh = mesh_for(tape, site.mesh if isinstance(site, _OnMesh) else site)
         self.site: Device | Mesh = mesh or self._committed or default_device()
-        partition = None
-        if mesh is not None:
-            layouts = site.layouts if isinstance(site, _OnMesh) else [None] * len(tape.inputs)
-            given = dict(zip(tape.inputs, layouts, strict=True))
-            given |= {x: load(x)._device for x in tape.constants if x.is_sharded}  # type: ignore[misc]
-            partition = Partition(mesh._axes, {x: y._dims for x, y in given.items() if y})
+        layouts = site.layouts if isinstance(site, _OnMesh) else [None] * len(tape.inputs)
+        partition = None if mesh is None else partition_for(tape, mesh, layouts)
         backend = (mesh._flat[0] if mesh else self._committed or default_device())._backend
         self.module = lower(tape, backend, donated, tuned, partition)
         self._constants = [load(constant) for constant in self.module.constants]
@@ -122,6 +118,12 @@ class Program:
         remains = Donated(self._name, user_source())
         for i in self._donated:
             arrays[i]._data, arrays[i]._buffer = remains, None
+
+
+def partition_for(tape: Tape, mesh: Mesh, layouts: Sequence[NamedSharding | None]) -> Partition:
+    given = dict(zip(tape.inputs, layouts, strict=True))
+    given |= {x: load(x)._device for x in tape.constants if x.is_sharded}  # type: ignore[misc]
+    return Partition(mesh._axes, {x: y._dims for x, y in given.items() if y})
 
 
 def mesh_for(tape: Tape, site: Device | Mesh | None) -> Mesh | None:

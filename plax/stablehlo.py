@@ -2,13 +2,20 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
 
+from lowering.export import DEFAULT_VERSION, artifact, standalone_text
 from lowering.importer import import_tape
 from plax._array import Array
 from plax._boundary import public
 from plax._imported import function_of
+from plax._program import mesh_for, partition_for
+from plax._transforms.arguments import Selection, check_callable
+from plax._transforms.jit import Jitted
+from plax._transforms.signature import Signature
+from plax.errors import ArgumentError
 
-__all__ = ["load"]
+__all__ = ["export", "load"]
 
 
 @public
@@ -31,3 +38,38 @@ def load(
     6.0
     """
     return function_of(import_tape(source, entry))
+
+
+@public
+def export(
+    fun: Callable[..., Any],
+    /,
+    *args: Any,
+    version: str = DEFAULT_VERSION,
+    platform: str | None = None,
+) -> bytes:
+    """`fun` as a portable artifact of a StableHLO `version`, which runs without plax.
+
+    Its `@main` takes the leaves of `args`, for which `ShapeDtypeStruct`s may stand, and gives the
+    leaves of the result. Arrays that `fun` closes over are in it. It runs on any platform, unless
+    `platform` names one to tune it for.
+
+    >>> import plax
+    >>> slope = plax.stablehlo.export(plax.grad(plax.numpy.sin), 0.0)
+    >>> print(*plax.stablehlo.load(slope)(0.0))
+    1.0
+    """
+    check_callable(fun, "export")
+    static = fun._static if isinstance(fun, Jitted) else Selection()
+    call = Signature("export", fun, static, args, {}, is_abstract=True)
+    tape, captured, *_ = call.trace()
+    if captured:
+        raise ArgumentError(
+            f"export: {tape.name} closes over a value that is being traced.\n"
+            "Pass that value as an argument."
+        )
+    partition = None
+    if (mesh := mesh_for(tape, call.site)) is not None:
+        layouts = [getattr(x._device, "_layout", None) for x in call.arrays]
+        partition = partition_for(tape, mesh, layouts)
+    return artifact(standalone_text(tape, platform, partition), version)

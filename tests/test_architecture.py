@@ -51,7 +51,8 @@ def test_imports_go_one_way():
 def test_only_the_runtime_knows_jaxlib_and_jax():
     may = ("lowering.runtime.", "lowering.importer.")
     assert all(name.startswith(may) for name in importers("jaxlib"))
-    assert importers("jax") == {"lowering.runtime.client"}
+    assert {x for x in importers("jax") if "._with_jax." not in x} == {"lowering.runtime.client"}
+    assert all(name.startswith("plax._with_jax") for name in importers("plax._with_jax"))
 
 
 def test_no_cycles_and_no_import_deferred_to_dodge_one():

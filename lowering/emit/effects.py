@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lowering.emit.emitter import TOKEN, Emitter, Ssa, spelling, types_of
+from lowering.emit.emitter import ANY_PLATFORM, TOKEN, Emitter, Ssa, spelling, types_of
 from lowering.emit.regions import one_of
 from lowering.emit.syntax import commas, layout, tensor
 from lowering.errors import PlatformError
@@ -10,7 +10,7 @@ from lowering.runtime.callbacks import Callback
 from txpr.tape import Op
 from txpr.types import I32
 
-_TARGETS = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu"}
+_TARGETS = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", ANY_PLATFORM: "cpu"}
 
 
 @spelling("print", "debug_callback", "pure_callback", "io_callback")

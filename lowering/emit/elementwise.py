@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lowering.emit import complex_functions
-from lowering.emit.emitter import SPELLINGS, Emitter, Ssa, spelling
+from lowering.emit.emitter import ANY_PLATFORM, SPELLINGS, Emitter, Ssa, spelling
 from lowering.runtime.versions import CPU_LIBRARY_DROPS_NAN
 from txpr.builder import bind
 from txpr.compose import select
@@ -104,8 +104,12 @@ def _identity(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     return x
 
 
+# A module for any platform may meet any jaxlib too.
+_DROPPING_NAN = (ANY_PLATFORM, *["cpu"] * CPU_LIBRARY_DROPS_NAN)
+
+
 def may_drop_nan(emitter: Emitter, x: Ssa) -> bool:
-    return CPU_LIBRARY_DROPS_NAN and emitter.unit.platform == "cpu" and x.type.kind == FLOAT
+    return x.type.kind == FLOAT and emitter.unit.platform in _DROPPING_NAN
 
 
 @spelling("max", "min")

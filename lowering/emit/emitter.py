@@ -25,6 +25,8 @@ from txpr.values import Constant, Fixed, Literal, Value
 _MAX_EMBEDDED_BYTES = 1024
 # Deeper nests of regions overflow XLA's stack.
 _MAX_NESTING = 64
+# The platform of a module that is to run on all of them.
+ANY_PLATFORM = "any platform"
 
 
 class Ssa:

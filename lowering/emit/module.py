@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared, large_constants
-from lowering.emit.syntax import commas, layout, string, tensor
+from lowering.emit.syntax import commas, dense, layout, string, tensor
 from lowering.placement import wanted_layouts
 from txpr.mesh import Dims, MeshAxes
 from txpr.source import Source
@@ -57,15 +57,25 @@ def _attributes(entries: Sequence[str]) -> str:
 
 
 def emit(
-    tape: Tape, platform: str, donated: tuple[int, ...] = (), partition: Partition | None = None
+    tape: Tape,
+    platform: str,
+    donated: tuple[int, ...] = (),
+    partition: Partition | None = None,
+    holds_constants: bool = False,
 ) -> Module:
     unit, constants = Unit(platform, partition.mesh if partition else ()), large_constants(tape)
     emitter = Emitter(unit, constants)
     inputs = [emitter.fresh(type) for type in tape.input_types]
+    if holds_constants:
+        for constant, name in emitter.constants.items():
+            emitter.line(
+                f"{name} = stablehlo.constant {dense(constant.to_numpy())} : {name.spelled_type}"
+            )
+        constants = ()
     emitter.token = emitter.first_token(tape)
     emitter.give(emitter.tape(tape, inputs), "return")
 
-    arguments = [*inputs, *emitter.constants.values()]
+    arguments = [*inputs, *(emitter.constants[x] for x in constants)]
     attributes: list[list[str]] = [[] for _ in arguments]
     places = [""] * len(arguments)
     opening = [f"module @jit_{re.sub(r'[^0-9A-Za-z]+', '_', tape.name)} {{"]

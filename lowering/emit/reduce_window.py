@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.emitter import ANY_PLATFORM, Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.syntax import commas, tensor
 from txpr.builder import bind
 from txpr.primitives.reduce_window import by_slices, reduction_of, working_dtype
@@ -11,7 +11,10 @@ from txpr.tape import Op
 
 @spelling("reduce_window")
 def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
-    if emitter.unit.platform == "cpu" or op.results[0].type.size == 0 or x.type.ndim == 0:
+    if emitter.unit.platform in ("cpu", ANY_PLATFORM) or 0 in (
+        op.results[0].type.size,
+        x.type.ndim,
+    ):
         # Slices are quicker than the CPU's library kernel, which drops NaN, and which forgets the
         # base dilation that XLA makes of a `pad` before it.
         return emitter.tape(by_slices(x.type, **params), [x])[0]

@@ -40,13 +40,17 @@ def _array_type(type: Any) -> ArrayType:
         )
     element = str(type.element_type)
     if element.startswith("!quant."):
-        raise DTypeError(
-            f"{type} is a quantised (quantized) type, which plax does not have.\n"
-            "Export the program in floating point, or with integers and explicit scales."
-        )
+        raise DTypeError(quantised(type))
     if element not in _DTYPES:
         raise DTypeError(f"plax has no dtype for the elements of {type}.")
     return ArrayType(tuple(type.shape), _DTYPES[element])
+
+
+def quantised(type: object) -> str:
+    return (
+        f"{type} is a quantised (quantized) type, which plax does not have.\n"
+        "Export the program in floating point, or with integers and explicit scales."
+    )
 
 
 def plain(attribute: Any) -> Any:

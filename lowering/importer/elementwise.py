@@ -1,21 +1,18 @@
 """Elementwise operations of StableHLO and CHLO."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
 
-from lowering.importer.attributes import texts
 from lowering.importer.reader import READINGS, Operation, Reading, reading
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, select
-from txpr.errors import DTypeError
 from txpr.primitive import Values
 from txpr.primitives.linalg.matrices import conjugate, real
 from txpr.primitives.sliding import on_elements
 from txpr.types import DTYPES, DType, bounds
-from txpr.values import Literal, Value
+from txpr.values import Literal, Value, is_literal
 
 _SAME_NAME = """
     abs and ceil complex exp2 floor is_finite log log2 logistic not or rsqrt shift_left
@@ -142,6 +139,8 @@ def total_order(x: Value) -> Value:
 
 @reading("compare")
 def _compare(op: Operation, x: Value, y: Value) -> Value:
+    if x.type.kind == "b" and is_literal(y, 0) and op["comparison_direction"] == "NE":
+        return x  # as JAX converts a weak bool, which would hide a loop's bound
     if op.get("compare_type") == "TOTALORDER":
         x, y = total_order(x), total_order(y)
     return bind(op["comparison_direction"].lower(), x, y)
@@ -170,12 +169,7 @@ def _is_infinite(op: Operation, x: Value) -> Value:
 
 @reading("constant_like", dialect="chlo")
 def _constant_like(op: Operation, x: Value) -> Value:
-    if x.type.kind != "c":
-        return Literal(op.type, np.array(op["value"]).astype(op.type.dtype))
-    parts = re.findall(r"[-+]?\d+\.\d*(?:[eE][-+]?\d+)?", texts(op.attributes)["value"])
-    if len(parts) != 2:
-        raise DTypeError("plax reads only a finite complex value here.")
-    return Literal(op.type, complex(*map(float, parts)))
+    return Literal(op.type, np.array(op["value"]).astype(op.type.dtype))
 
 
 @reading("mulhi", dialect="chlo")

@@ -1,12 +1,10 @@
 """Custom calls. Those that plax does not know stay as they are, for XLA to find."""
 
-from lowering.emit.syntax import commas, string
-from lowering.importer.attributes import texts
 from lowering.importer.control import function_tape
 from lowering.importer.lapack import recognised
 from lowering.importer.reader import READINGS, Operation, reading
 from lowering.importer.sort import sort, top_k
-from txpr.builder import bind_all
+from lowering.importer.verbatim import verbatim
 from txpr.compose import slice_axis
 from txpr.errors import ArgumentError
 from txpr.primitive import Values
@@ -20,24 +18,6 @@ _HINTS = """
 _BLOCKS = """
     SPMDFullToShardShape SPMDShardToFullShape xla.sdy.GlobalToLocalShape
     xla.sdy.LocalToGlobalShape""".split()
-
-
-def verbatim(op: Operation, operands: Values, function: str, has_effect: bool) -> Values:
-    """`op` as it is, but for its place on a mesh, which names what a tape does not hold."""
-    attributes = commas(
-        f"{string(name)} = {text}"
-        for name, text in texts(op.attributes).items()
-        if not name.startswith("sdy.") and name != "mhlo.sharding"
-    )
-    return bind_all(
-        "verbatim_effect" if has_effect else "verbatim",
-        operands,
-        function=function,
-        operation=op.mlir.name,
-        attributes=attributes,
-        shapes=tuple(type.shape for type in op.types),
-        dtypes=tuple(type.dtype for type in op.types),
-    )
 
 
 @reading("custom_call")

@@ -8,6 +8,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from lowering.errors import StableHLOError
+from lowering.importer.attributes import quantised
 from lowering.importer.locations import error_at
 from lowering.runtime.mlir import as_version, deserialize, new_context, stablehlo_versions
 from txpr.errors import ArgumentError
@@ -55,17 +56,19 @@ def contents_of(source: Any) -> tuple[str | bytes, str]:
 def parse(contents: str | bytes, file: str) -> Any:
     """The verified module."""
     context = new_context()
+    if isinstance(contents, bytes) and (header := _ARTIFACT.match(contents)):
+        _check_version(header[1].decode(), file)
     try:
-        if isinstance(contents, bytes) and (header := _ARTIFACT.match(contents)):
-            _check_version(header[1].decode(), file)
+        if isinstance(contents, bytes) and header:
             return deserialize(contents, context)
         return ir.Module.parse(contents, context)
     except ir.MLIRError as error:
-        first = error.error_diagnostics[0] if error.error_diagnostics else None
-        cause, location = (first.message, first.location) if first else (error.message, None)
+        cause, location = error.message, None
+        for first in error.error_diagnostics[:1]:
+            cause, location = first.message, ir.Location.from_attr(first.location.attr, context)
+        if cause.startswith('`!"quant"'):  # a dialect that the bindings cannot load for a text
+            raise error_at(quantised(cause.split("`")[1]), location, file) from None
     except ValueError as error:
-        if isinstance(error, StableHLOError):
-            raise
         cause, location = str(error), None
     if isinstance(contents, bytes):
         raise StableHLOError(f"the bytecode is cut short or damaged: {cause:.300}", file)

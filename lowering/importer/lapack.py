@@ -10,14 +10,17 @@ from typing import Any
 
 from lowering.importer.linalg import cholesky, solve
 from lowering.importer.reader import Operation
-from txpr.builder import bind, bind_all
+from lowering.importer.verbatim import verbatim
+from txpr.builder import bind, bind_all, build, current
 from txpr.compose import broadcast, convert, iota, select, total
 from txpr.primitive import Values
+from txpr.primitives.cumulative import delayed
 from txpr.primitives.linalg.factorisation import LETTERS
 from txpr.primitives.linalg.matrices import (
     column_numbers,
     columns,
     diagonal,
+    per_row,
     resized,
     row_numbers,
 )
@@ -29,10 +32,12 @@ def recognised(op: Operation, target: str, operands: Values) -> Values | None:
     name = re.fullmatch(r"lapack_([sdcz])(\w+)_ffi", target)
     if not name or name[2] not in _ROUTINES or not operands:
         return None
-    a = operands[0]
+    a = max(operands, key=lambda x: x.ndim)
+    if not any(type.size for type in op.types if type.is_inexact):
+        return [Literal(type, 0) for type in op.types]
     by_columns = (a.ndim - 2, a.ndim - 1, *reversed(range(a.ndim - 2)))
     layouts = (*op.get("operand_layouts", [None]), *op.get("result_layouts", [None]))
-    if LETTERS.get(a.dtype) != name[1] or layouts[0] != by_columns or not a.type.size:
+    if LETTERS.get(a.dtype) != name[1] or a.ndim < 2 or not a.type.size:
         return None
     if any(x is None or (len(x) == a.ndim and x != by_columns) for x in layouts):
         return None
@@ -139,6 +144,30 @@ def _gees(op: Operation, a: Value, *, mode: str, sort: str) -> Values | None:
     return t, z, *(Literal(type, 0) for type in op.types[2:-1]), _status(op, t)
 
 
+def _gtsv(op: Operation, *operands: Value) -> Values | None:
+    """LAPACK still solves it, and the derivative comes from the equation."""
+    if len(operands) != 4 or _is_used(op, 0, 1, 2):
+        return None
+    axis = operands[0].ndim - 1
+
+    def product(below: Value, on: Value, above: Value, x: Value) -> Values:
+        earlier, later = (delayed(x, 0, axis, reverse) for reverse in (False, True))
+        return [per_row(below, x) * earlier + per_row(on, x) * x + per_row(above, x) * later]
+
+    def solver(*system: Value) -> Values:
+        return verbatim(op, system, op["call_target_name"], has_effect=False)[3:]
+
+    def transposed(below: Value, on: Value, above: Value, b: Value) -> Values:
+        return solver(delayed(above, 0, axis, False), on, delayed(below, 0, axis, True), b)
+
+    types = [x.type for x in operands]
+    regions = tuple(
+        build(f.__name__, types, f, current().source) for f in (product, solver, transposed)
+    )
+    scratch = (Literal(type, 0) for type in op.types[:3])
+    return *scratch, *bind_all("linear_solve", operands, regions, shared=3)
+
+
 _ROUTINES: dict[str, Callable[..., Values | None]] = {
     "potrf": _potrf,
     "trsm": _trsm,
@@ -153,4 +182,5 @@ _ROUTINES: dict[str, Callable[..., Values | None]] = {
     "gesvd": _gesdd,
     "geev": _geev,
     "gees": _gees,
+    "gtsv": _gtsv,
 }

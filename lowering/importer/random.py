@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from lowering.importer.foreign import verbatim
 from lowering.importer.reader import Operation, reading
+from lowering.importer.verbatim import verbatim
 from txpr.builder import bind, bind_all
 from txpr.compose import broadcast, concatenate, convert, iota, reshape, slice_axis
 from txpr.errors import DTypeError

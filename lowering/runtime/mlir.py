@@ -65,6 +65,13 @@ def deserialize(artifact: bytes, context: Any) -> Any:
         return core.mlir.deserialize_portable_artifact(artifact, context)
 
 
+def serialize(text: str, version: str) -> bytes:
+    """A portable artifact, in which only Shardy's dialect stays as it is. Raises ValueError."""
+    module = parse(text)
+    with _explained(module.context):
+        return bytes(core.mlir.serialize_portable_artifact(module, version, True))
+
+
 def functions_of(text: str) -> dict[str, tuple[str, list[str], list[str]]]:
     """The text, the argument types and the result types of each function, by name."""
     functions = {}

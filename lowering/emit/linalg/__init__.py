@@ -23,7 +23,7 @@ def _by_platform(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Seq
         raise PlatformError(
             f"{op.name}: only the CPU has it, not {platform}.\n"
             'Move the matrix there with plax.device_put(a, plax.devices("cpu")[0]), or use eigh '
-            "if it is Hermitian."
+            'if it is Hermitian. To export it, pass platform="cpu".'
         )
     types = [result.type for result in op.results]
     if not operands[-1].type.size:

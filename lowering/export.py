@@ -1,0 +1,61 @@
+"""A tape as a module that needs nothing of plax: it holds its constants, and calls no Python."""
+
+import re
+import typing
+
+from lowering.emit import Partition
+from lowering.emit.emitter import ANY_PLATFORM
+from lowering.emit.module import emit
+from lowering.errors import StableHLOError
+from lowering.pipeline import prepare
+from lowering.runtime.callbacks import Callback
+from lowering.runtime.mlir import as_version, serialize, stablehlo_versions
+from txpr.errors import ArgumentError
+from txpr.memory import collector_paused
+from txpr.mesh import size_of
+from txpr.tape import Tape
+
+# Every jaxlib that plax runs on reads it.
+DEFAULT_VERSION = "1.15.0"
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+@collector_paused()
+def standalone_text(tape: Tape, platform: str | None, partition: Partition | None = None) -> str:
+    """The module for one platform, or with None, for any."""
+    if platform is not None and platform not in _PLATFORMS:
+        raise ArgumentError(
+            f"export: there is no platform {platform!r}.\n"
+            f"Use one of {', '.join(_PLATFORMS)}, or None for all."
+        )
+    platform, devices = platform or ANY_PLATFORM, size_of(partition.mesh) if partition else 1
+    prepared = prepare(tape, platform, is_partitioned=devices > 1)
+    module = emit(prepared, platform, partition=partition, holds_constants=True)
+    if module.callbacks:
+        callback = typing.cast(Callback, module.callbacks[0])
+        name, function = callback.primitive.name, dict(callback.params).get("function")
+        called = f" of {str(function).partition('#')[0]}" if function else ""
+        raise StableHLOError(
+            f"{name}{called} is a host callback, and only plax can run its Python.\n"
+            "Take it out of the function, or return the values and use them outside.",
+            origin=callback.source,
+        )
+    counts = f"mhlo.num_partitions = {devices} : i32, mhlo.num_replicas = 1 : i32"
+    return module.text.replace(" {", f" attributes {{{counts}}} {{", 1)
+
+
+def artifact(text: str, version: str) -> bytes:
+    oldest, newest = stablehlo_versions()
+    if not (isinstance(version, str) and re.fullmatch(r"\d+\.\d+\.\d+", version)):
+        raise ArgumentError(f"export: a version is a string such as '1.15.0', got {version!r:.60}.")
+    if not as_version(oldest) <= as_version(version) <= as_version(newest):
+        raise StableHLOError(
+            f"this jaxlib writes the StableHLO versions {oldest} to {newest}, not {version}."
+        )
+    try:
+        return serialize(text, version)
+    except ValueError as error:
+        raise StableHLOError(
+            f"the program cannot be written as StableHLO {version}: {error!s:.400}\n"
+            "Ask for a later version."
+        ) from None

@@ -1,0 +1,147 @@
+"""Lowering a function of JAX without losing what its author said about derivatives.
+
+StableHLO has no `stop_gradient` and no custom rules. So JAX is asked to leave a numbered custom
+call in the place of each, and the importer is told what the numbers mean.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import jaxpr_as_fun, primitives
+from jax.interpreters import mlir
+
+from lowering.importer import import_module
+from lowering.importer.reader import Operation
+from lowering.runtime.client import default_device
+from txpr.builder import bind, bind_all, build
+from txpr.errors import DerivativeError
+from txpr.lists import chosen, cut, merge, others
+from txpr.primitive import Values
+from txpr.tape import Rule, Tape
+from txpr.values import Value
+
+_MARK = "plax_rule"
+
+
+def tape_of(function: Callable[..., Sequence[Any]], specs: Sequence[Any], name: str) -> Tape:
+    """The tape of a flat function of JAX. A typed key is its two words there."""
+    meanings: list[Callable[..., Values]] = []
+
+    def marked(meaning: Callable[..., Values], results: Sequence[Any], *operands: Any) -> Any:
+        meanings.append(meaning)
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
+        return jax.ffi.ffi_call(_MARK, types)(*operands, number=len(meanings) - 1)
+
+    def stopped(context: Any, x: Any) -> Any:
+        mark = functools.partial(marked, lambda x: [bind("stop_gradient", x)], context.avals_out)
+        return mlir.lower_fun(mark)(context, x)
+
+    def custom(primitive: Any, context: Any, *operands: Any, **params: Any) -> Any:
+        body = jaxpr_as_fun(params["call_jaxpr"])
+        if getattr(context.module_context.axis_context, "manual_axes", None):
+            refusal = functools.partial(marked, _refusing, context.avals_out)
+            return mlir.lower_fun(lambda *xs: refusal(*body(*xs)))(context, *operands)
+        if params["call_jaxpr"].effects:
+            return mlir.lower_fun(body)(context, *operands)  # for the importer to refuse
+        meaning = _Custom(primitive, params, context.avals_in, context.avals_out).record
+        return mlir.lower_fun(functools.partial(marked, meaning, context.avals_out))(
+            context, *operands
+        )
+
+    def read(op: Operation, *operands: Value) -> Values:
+        number: int = (op.get("mhlo.backend_config") or op["backend_config"])["number"]
+        return meanings[number](*operands)
+
+    customs = primitives.custom_jvp_call_p, primitives.custom_vjp_call_p
+    overrides = (
+        (primitives.stop_gradient_p, stopped),
+        *((primitive, functools.partial(custom, primitive)) for primitive in customs),
+    )
+    lowered = (
+        jax.jit(lambda *xs: function(*xs), keep_unused=True)
+        .trace(*specs)
+        .lower(
+            lowering_platforms=(default_device()._backend,),
+            _private_parameters=mlir.LoweringParameters(overrides, hoist_constants_as_args=False),
+        )
+    )
+    tape = import_module(lowered.compiler_ir(), calls={_MARK: read})
+    return Tape(name, tape.inputs, tape.ops, tape.outputs)
+
+
+def _refusing(*results: Value) -> Values:
+    def refuse() -> Tape:
+        raise DerivativeError(
+            "from_jax: a custom_jvp or custom_vjp rule inside JAX's shard_map cannot be imported.\n"
+            "Apply plax.shard_map to the result of from_jax instead."
+        )
+
+    identity = build("identity", [x.type for x in results], lambda *xs: xs)
+    return bind_all("custom_jvp", results, (identity, Rule("refusal", refuse)))
+
+
+class _Custom:
+    """One call of a function that has a rule. The rule is lowered when a derivative needs it."""
+
+    def __init__(self, primitive: Any, params: Any, takes: Any, gives: Any) -> None:
+        self._primitive, self._params = primitive, params
+        self._takes, self._gives = (
+            [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in side]
+            for side in (takes, gives)
+        )
+        self._is_64 = jax.enable_x64.value
+        self._name = params["call_jaxpr"].jaxpr.debug_info.func_name
+        self._body = self._tape(jaxpr_as_fun(params["call_jaxpr"]), self._takes)
+        is_jvp = primitive is primitives.custom_jvp_call_p
+        self._rule = Rule(f"{self._name}_rule", self._forward if is_jvp else self._from_backward)
+        self._moves = [
+            x.is_inexact and i >= params["num_consts"] for i, x in enumerate(self._body.input_types)
+        ]
+        self._has_tangent = [x.is_inexact for x in self._body.output_types]
+
+    def record(self, *operands: Value) -> Values:
+        regions = self._body, self._rule
+        return bind_all("custom_jvp", operands, regions, captured=self._params["num_consts"])
+
+    def _tape(self, function: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Tape:
+        with jax.enable_x64(self._is_64):
+            return tape_of(function, specs, self._name)
+
+    def _of_moving(self, operands: Sequence[Any]) -> Callable[..., Any]:
+        """The call, as a function of the operands that have tangents."""
+
+        def call(*moving: Any) -> Any:
+            arguments = merge(self._moves, moving, others(operands, self._moves))
+            return self._primitive.bind(*arguments, **self._primitive.get_bind_params(self._params))
+
+        return call
+
+    def _forward(self) -> Tape:
+        def rule(*values: Any) -> list[Any]:
+            operands, tangents = cut(values, len(self._takes))
+            moving = tuple(chosen(operands, self._moves))
+            results, given = jax.jvp(self._of_moving(operands), moving, tangents)
+            return [*results, *chosen(given, self._has_tangent)]
+
+        return self._tape(rule, [*self._takes, *chosen(self._takes, self._moves)])
+
+    def _from_backward(self) -> Tape:
+        def backward(*values: Any) -> Any:
+            operands, cotangents = cut(values, len(self._takes))
+            call = self._of_moving(operands)
+            _, pull_back = jax.vjp(
+                lambda *xs: tuple(chosen(call(*xs), self._has_tangent)),
+                *chosen(operands, self._moves),
+            )
+            return pull_back(cotangents)
+
+        transposed = self._tape(backward, [*self._takes, *chosen(self._gives, self._has_tangent)])
+        types = self._body.input_types
+
+        def rule(*values: Value) -> Values:
+            tangents = bind_all("from_transpose", values, (transposed,), known=len(types))
+            return [*self.record(*values[: len(types)]), *tangents]
+
+        return build(self._rule.name, [*types, *chosen(types, self._moves)], rule)
