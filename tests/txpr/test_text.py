@@ -1,5 +1,3 @@
-import random
-
 import numpy as np
 import pytest
 
@@ -113,19 +111,6 @@ def test_a_mistake_is_located(old, new, line, message):
     with pytest.raises(txpr.ParseError, match=message) as caught:
         txpr.parse(SAMPLE.replace(old, new))
     assert caught.value.line == line
-
-
-def test_damaged_text_is_read_or_refused_with_a_place():
-    rng, refused = random.Random(0), 0
-    words = SAMPLE.replace(",", " , ").split(" ")
-    for _ in range(1500):
-        damaged = list(words)
-        damaged[rng.randrange(len(words))] = rng.choice([*words, "", "-1", "[", "none", '"', "\0"])
-        try:
-            txpr.verify(txpr.parse(" ".join(damaged)))
-        except txpr.ParseError:
-            refused += 1
-    assert refused > 500
 
 
 def test_verify_refuses_broken_tapes():

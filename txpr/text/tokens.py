@@ -8,7 +8,8 @@ from txpr.errors import ParseError
 
 T = TypeVar("T")
 
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|->|#.*|[%$@]?[\w.+-]+|\S', re.ASCII)
+# A string that is never closed takes the rest of its line, or each later quote would scan it again.
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|->|#.*|[%$@]?[\w.+-]+|\S', re.ASCII)
 
 
 class Line:
