@@ -17,7 +17,7 @@ class DeletedArrayError(Error, RuntimeError):
 
 
 class StableHLOError(Error, ValueError):
-    """A StableHLO program cannot be read or written. For text, `line` counts from 1."""
+    """A StableHLO program cannot be read or written. In text, `line` and `column` count from 1."""
 
     def __init__(
         self, cause: str, file: str = "", line: int | None = None, origin: Source | None = None
@@ -27,6 +27,7 @@ class StableHLOError(Error, ValueError):
         super().__init__(f"{place}{': ' * bool(place)}{cause}{made}")
         self.cause = cause
         self.line = line
+        self.column: int | None = None
         # The line of the program that the StableHLO was made from.
         self.origin = origin
         self._place(None)

@@ -35,7 +35,11 @@ def name_in(location: Any) -> str:
 
 
 def error_at(cause: str, location: Any, file: str) -> StableHLOError:
+    if location is not None:  # a diagnostic's does not say of which kind it is
+        location = ir.Location.from_attr(location.attr, location.context)
     source = _innermost(location)
     if source and source.file == _TEXT:
-        return StableHLOError(cause, file, source.line or None)
+        error = StableHLOError(cause, file, source.line or None)
+        error.column = getattr(location, "start_col", None) or None
+        return error
     return StableHLOError(cause, file, None, source)
