@@ -6,9 +6,12 @@ import sys
 os.environ.setdefault("JAX_PLATFORMS", os.environ.get("PLAX_PLATFORM", "cpu"))
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 
+import shlex
+
 import pytest
 
 import plax
+from plax.cli import main
 
 # Programs for other processes, which importing them here would run.
 collect_ignore = ["checkpoints.py", "processes.py"]
@@ -35,3 +38,22 @@ def option():
     yield update
     for name, value in before.items():
         plax.config.update(name, value)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run `plax` in an empty folder. Gives what it printed, which for an error is the message."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(line, status=0):
+        try:
+            got = main(shlex.split(line))
+        except SystemExit as exit:
+            got = exit.code
+        out, err = capsys.readouterr()
+        assert got == status, out + err
+        assert "Traceback" not in err and "plax/cli" not in err and "PLAX_FULL" not in err
+        return out or err
+
+    return run

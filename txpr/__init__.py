@@ -10,6 +10,7 @@ from txpr import primitives as primitives
 from txpr.errors import Error, ParseError, VerifyError
 from txpr.interpret import interpret
 from txpr.tape import Tape
+from txpr.text import notebook as notebook  # which lets a tape show itself
 from txpr.text import printer as printer  # which gives a tape its `str`
 from txpr.verify import verify
 

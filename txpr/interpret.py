@@ -2,7 +2,7 @@
 
 import contextvars
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,10 @@ _SILENT.run(np.seterr, all="ignore")
 # A new context in which NumPy is as silent about overflow and NaN as XLA is. `errstate` costs more
 # than a small operation does.
 silent = _SILENT.copy
+
+# A tape, and the arrays that it was run on.
+Run: TypeAlias = tuple[Tape, Sequence[NDArray]]
+_runs: contextvars.ContextVar[list[Run] | None] = contextvars.ContextVar("runs", default=None)
 
 
 def interpret(tape: Tape, *arrays: Any) -> tuple[NDArray, ...]:
@@ -70,7 +74,21 @@ def run(tape: Tape, arrays: Sequence[NDArray]) -> list[NDArray]:
             error._place(op.source)
             raise
 
+    if (runs := _runs.get()) is not None:
+        runs.append((tape, arrays))
     return walk(tape, arrays, step, lambda fixed: fixed.to_numpy())
+
+
+def runs_inside(op: Op, operands: Sequence[NDArray]) -> list[Run]:
+    """What `op` does with its regions: the steps of a loop, the branch that is taken, and so on.
+
+    Each operation in them gets a new context, so its own regions are not among these.
+    """
+    runs: list[Run] = []
+    context = silent()
+    context.run(_runs.set, runs)
+    context.run(op.primitive.evaluate, operands, op.regions, **op.params)
+    return runs
 
 
 def evaluate(

@@ -58,8 +58,9 @@ class Tape:
     do not count.
     """
 
-    # The printer is written in terms of this class, so it installs itself.
+    # The printers are written in terms of this class, so they install themselves.
     _print: ClassVar[Callable[[Tape], str]]
+    _repr_html_: ClassVar[Callable[[Tape], str]]
 
     def __init__(
         self, name: str, inputs: Iterable[Value], ops: Iterable[Op], outputs: Iterable[Value]

@@ -82,6 +82,8 @@ class Unit:
 
     platform: str
     mesh: MeshAxes = ()
+    # Whether operations name their lines even if the program is not partitioned.
+    is_located: bool = False
     functions: list[str] = field(default_factory=list)
     callbacks: list[Callable[..., Any]] = field(default_factory=list)
     locations: Locations = field(default_factory=Locations)
@@ -199,7 +201,7 @@ class Emitter:
         def read(values: tuple[Value, ...]) -> list[Ssa]:
             return [self._load(x) if isinstance(x, Fixed) else names[x] for x in values]
 
-        locates, outside = self.unit.is_partitioned, self._location
+        locates, outside = self.unit.is_located or self.unit.is_partitioned, self._location
         for op in tape.ops:
             if locates:
                 self._location = self.unit.locations.of(op.source) if op.source else outside

@@ -62,8 +62,10 @@ def emit(
     donated: tuple[int, ...] = (),
     partition: Partition | None = None,
     holds_constants: bool = False,
+    is_located: bool = False,
 ) -> Module:
-    unit, constants = Unit(platform, partition.mesh if partition else ()), large_constants(tape)
+    unit = Unit(platform, partition.mesh if partition else (), is_located)
+    constants = large_constants(tape)
     emitter = Emitter(unit, constants)
     inputs = [emitter.fresh(type) for type in tape.input_types]
     if holds_constants:

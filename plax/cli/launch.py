@@ -16,11 +16,11 @@ from typing import IO, Any
 
 from lowering.runtime.group import ENDED_BY_PEER
 from lowering.runtime.membership import LAUNCHER, VARIABLES
-from plax.cli.target import UsageError
+from plax.cli.errors import UsageError
 
-_EXAMPLES = """examples:
-  plax launch -n 2 train.py --steps 100
-  plax launch -n 2 --devices 4 train.py
+EXAMPLES = """
+plax launch -n 2 train.py --steps 100
+plax launch -n 2 --devices 4 train.py
 """
 # How long processes get to end by themselves, and then again after they have been asked to.
 _GRACE_SECONDS = 3.0
@@ -33,14 +33,7 @@ _GREETING = re.compile(
 _Process = subprocess.Popen[bytes]
 
 
-def declare(commands: Any) -> None:
-    parser = commands.add_parser(
-        "launch",
-        help="run a script in several processes",
-        description="Run a script in a group of processes on this machine.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", "--processes", type=_count, required=True, metavar="N", help="how many to start"
     )
@@ -48,7 +41,7 @@ def declare(commands: Any) -> None:
     parser.add_argument("script", help="a Python file")
     rest = parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
     rest.required = False
-    parser.set_defaults(run=run)
+    parser.set_defaults(prints=True)
 
 
 def _count(text: str) -> int:

@@ -1,47 +1,67 @@
 """`plax show`: print a program at one stage."""
 
 import argparse
-from typing import Any
 
-import plax
-from lowering.pipeline import prepare
-from lowering.runtime.client import default_device
-from plax._options import options
 from plax.cli import target
+from plax.cli.listings import lines_at
+from plax.cli.output import CODE, Report, declare_json, plural, table
+from plax.cli.program import TEXT_STAGES, Program
+from txpr.inspection.accounts import operations
+from txpr.text.dot import as_dot
 
-_EXAMPLES = """examples:
-  plax show model.py:loss 'f32[4,2]' 'f32[8,4]'
-  plax show model.py:loss --args model.py:make_args --transform grad,vmap:16
-  plax show saved.txpr --stage stablehlo
+EXAMPLES = """
+plax show model.py:loss 'f32[4,2]' 'f32[8,4]'
+plax show model.py:loss --args model.py:make_args --transform grad,vmap:16 --stage grad
+plax show saved.txpr --stage stablehlo
+plax show saved.txpr --format dot | dot -Tsvg > graph.svg
 """
 
 
-def declare(commands: Any) -> None:
-    parser = commands.add_parser(
-        "show",
-        help="print a function's tape or StableHLO",
-        description="Print a program at one stage of its way to XLA.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def declare(parser: argparse.ArgumentParser) -> None:
     target.declare(parser)
     parser.add_argument(
         "--stage",
-        choices=("traced", "transformed", "tuned", "stablehlo", "hlo"),
         default="transformed",
-        help="by default, the tape after --transform",
+        help="traced, a transform, transformed (the default), a pass, tuned, stablehlo or hlo",
     )
-    parser.set_defaults(run=run)
+    parser.add_argument("--list-stages", action="store_true", help="list this program's stages")
+    parser.add_argument(
+        "--format", choices=("text", "dot"), default="text", help="dot is a graph for Graphviz"
+    )
+    declare_json(parser)
 
 
-def run(arguments: argparse.Namespace) -> str:
-    original = target.load(arguments)
-    changed = target.transformed(original, arguments.transform)
-    function, args = original if arguments.stage == "traced" else changed
-    if arguments.stage in ("stablehlo", "hlo"):
-        lowered = plax.jit(function).lower(*args)
-        return lowered.as_text() if arguments.stage == "stablehlo" else lowered.compile().as_text()
-    tape = plax.make_tape(function)(*args)
-    if arguments.stage == "tuned":
-        tape = prepare(tape, default_device()._backend, options.tuning)
-    return str(tape)
+def run(arguments: argparse.Namespace) -> Report:
+    program = target.load(arguments, is_attributed=arguments.format == "dot")
+    if arguments.list_stages:
+        return _stages(program)
+    stage, colours = program.resolve(arguments.stage), None
+    if arguments.format == "dot":
+        text = as_dot(program.tape(stage))
+    elif stage in TEXT_STAGES:
+        text, colours = "".join(f"{line}\n" for line in lines_at(program, stage)), CODE
+    else:
+        text, colours = str(program.tape(stage)), CODE
+    tape = program.tape("transformed" if stage in TEXT_STAGES else stage)
+    data = {
+        "name": tape.name,
+        "stage": arguments.stage,
+        "inputs": [{"name": x.name, "type": str(x.type)} for x in tape.inputs],
+        "outputs": list(map(str, tape.output_types)),
+        "text": text,
+    }
+    return Report(text, data, colours=colours)
+
+
+def _stages(program: Program) -> Report:
+    counts = {
+        name: None if name in TEXT_STAGES else sum(1 for _ in operations(program.tape(name)))
+        for name in program.stage_names()
+    }
+    aliases = {program.resolve(alias): alias for alias in ("transformed", "tuned")}
+    rows = [
+        (name, "" if count is None else plural(count, "operation"), aliases.get(name, ""))
+        for name, count in counts.items()
+    ]
+    data = {"stages": [{"name": name, "operations": count} for name, count in counts.items()]}
+    return Report("\n".join(line[2:] for line in table(rows, "<><")), data)

@@ -1,176 +1,144 @@
-"""The program that a command works on: finding it, its arguments, and its transforms."""
+"""The flags that say which program a command works on, and loading it by them."""
 
 import argparse
-import difflib
-import importlib
-import inspect
-import runpy
-import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import plax
-import txpr
-from plax._dispatch import apply_tape
-from plax._entry import as_arrays
-from plax._shape_types import ShapeDtypeStruct
-from plax._transforms.arguments import name_of, placeholder, wrapping
-from txpr.text.parser import parse_type
-from txpr.types import ArrayType
+from lowering.errors import PlatformError
+from lowering.placement import mesh_of
+from lowering.runtime import client
+from lowering.runtime.mesh import AxisType
+from plax._transforms.arguments import wrapping
+from plax._transforms.jit import Jitted
+from plax.cli import inputs
+from plax.cli.errors import UsageError, users_code
+from plax.cli.files import ProgramFile, Sources, is_file
+from plax.cli.functions import FORMS, Finder
+from plax.cli.program import Program
+from plax.cli.transforms import WORDS, Call, function_of, parse_transforms
+from txpr.errors import ShardingError
+from txpr.lists import chosen, merge, others
+
+# Each CPU device has threads of its own.
+_MAX_CPU_DEVICES = 512
 
 
-class UsageError(Exception):
-    """The command was called wrongly, whatever the program."""
-
-
-class Target(NamedTuple):
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-
-
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare(parser: argparse.ArgumentParser, more: str = "") -> None:
+    parser.add_argument("target", metavar="TARGET", help=f"{FORMS} for standard input")
     parser.add_argument(
-        "target", metavar="TARGET", help="file.py:function, module:function or file.txpr"
-    )
-    parser.add_argument(
-        "types", metavar="TYPE", nargs="*", help="an argument's type, as f32[8,128]"
+        "words",
+        metavar="ARGUMENT",
+        nargs="*",
+        help=f"a type such as f32[8,128], a number, or a .npy, .npz or .safetensors file{more}",
     )
     parser.add_argument(
         "--args", metavar="FILE:FUNCTION", help="a function that returns the arguments"
     )
     parser.add_argument(
-        "--transform",
-        metavar="LIST",
-        default="",
-        help="applied left to right: grad, value_and_grad, jvp, vmap:SIZE",
+        "--transform", metavar="LIST", default="", help=f"applied left to right: {WORDS}"
+    )
+    parser.add_argument(
+        "--mesh",
+        metavar="AXES",
+        nargs="?",
+        const="",
+        help="a mesh such as data=2,model=2, to which types such as f32[8@data,128] refer",
     )
 
 
-def load(arguments: argparse.Namespace) -> Target:
-    if arguments.target.endswith(".txpr"):
-        if arguments.types or arguments.args:
-            raise UsageError("a .txpr file states its own argument types; give none.")
-        return _from_tape(Path(arguments.target))
-    if arguments.types and arguments.args:
-        raise UsageError("give argument types or --args, not both.")
-    args: Any = tuple(map(_argument, arguments.types))
-    files: dict[Path, dict[str, Any]] = {}
-    function = _find(arguments.target, files)
-    if arguments.args:
-        make_args = _find(arguments.args, files)
-        _check_takes(make_args, (), "The function of --args takes none.")
-        args = make_args()
+def load(arguments: argparse.Namespace, is_attributed: bool = True) -> Program:
+    return Loader(arguments, is_attributed).load(arguments.target, arguments.words)
+
+
+class Loader:
+    """If programs are `is_attributed`, every operation gets the best source that can be found."""
+
+    def __init__(self, arguments: argparse.Namespace, is_attributed: bool) -> None:
+        self._transforms = parse_transforms(arguments.transform)
+        self._make_args: str | None = arguments.args
+        self._is_attributed = is_attributed
+        self._finder = Finder()
+        if arguments.mesh:
+            arguments.cleanup.enter_context(plax.set_mesh(_mesh(arguments.mesh)))
+
+    def load(self, reference: str, words: Sequence[str]) -> Program:
+        if not is_file(reference):
+            call = self._python(reference, words)
+            return Program(call, None, self._transforms, Sources(), self._is_attributed)
+        file = ProgramFile(reference)
+        tape = file.tape(self._is_attributed)
+        for mesh in mesh_of(tape):
+            _ask_for_devices(max(mesh.devices) + 1)
+        function, args = function_of(tape), tuple(map(inputs.described, tape.input_types))
+        if self._make_args:
+            leaves = plax.tree.leaves(self._made_args())
+            args = inputs.filled(function, args, (), leaves)
+        call = Call(function, inputs.filled(function, args, words))
+        return Program(call, tape, self._transforms, file, self._is_attributed)
+
+    def _python(self, reference: str, words: Sequence[str]) -> Call:
+        if self._make_args and not all(map(inputs.is_input, words)):
+            raise UsageError("give argument types or --args, not both.")
+        function = self._finder.find(reference)
+        args = self._made_args() if self._make_args else inputs.for_parameters(function, words)
+        inputs.check_takes(
+            function, args, "Give a type such as f32[8,128] for each, or use --args."
+        )
+        call = _opened(function, args) if isinstance(function, Jitted) else Call(function, args)
+        if self._make_args and words:
+            return Call(call.function, inputs.filled(*call, words))
+        return call
+
+    def _made_args(self) -> tuple[Any, ...]:
+        assert self._make_args is not None
+        make_args = self._finder.find(self._make_args)
+        inputs.check_takes(make_args, (), "The function of --args takes none.")
+        with users_code():
+            args = make_args()
         if not isinstance(args, tuple):
             raise UsageError(
-                f"{arguments.args} must return a tuple with an entry for each argument."
+                f"{self._make_args} must return a tuple with an entry for each argument."
             )
-    _check_takes(function, args, "Give a type such as f32[8,128] for each, or use --args.")
-    return Target(function, args)
+        return args
 
 
-def _check_takes(function: Callable[..., Any], args: tuple[Any, ...], remedy: str) -> None:
+def _opened(jitted: Jitted, args: tuple[Any, ...]) -> Call:
+    """The function inside, which says more than a call of it, less its static arguments."""
+    is_static = [i in jitted._static.among(len(args)) for i in range(len(args))]
+    if not any(is_static):
+        return Call(jitted._fun, args)
+    statics = chosen(args, is_static)
+    if any(isinstance(x, plax.ShapeDtypeStruct) for x in statics):
+        raise UsageError(f"{jitted} has a static argument: give a number for it, or use --args.")
+
+    def function(*given: Any) -> Any:  # None, which has no leaves, is in the place of each
+        return jitted._fun(*merge(is_static, statics, others(given, is_static)))
+
+    blanks = [None] * len(statics)
+    return Call(
+        wrapping(jitted, function), tuple(merge(is_static, blanks, others(args, is_static)))
+    )
+
+
+def _mesh(text: str) -> Any:
+    axes = [re.fullmatch(r"\s*([A-Za-z_]\w*)[=:]([1-9][0-9]{0,8})\s*", x) for x in text.split(",")]
+    if not all(axes):
+        raise UsageError(f"--mesh takes names and sizes, as in data=2,model=2, got {text!r}.")
+    names, sizes = [x[1] for x in axes if x], [int(x[2]) for x in axes if x]
+    _ask_for_devices(math.prod(sizes))
     try:
-        inspect.signature(function).bind(*args)
-    except TypeError as error:
-        raise UsageError(
-            f"{name_of(function)} does not take {len(args)} arguments: {error}.\n{remedy}"
-        ) from None
-    except ValueError:  # it has no signature to check
-        pass
+        return plax.make_mesh(sizes, names, (AxisType.Auto,) * len(names))
+    except ShardingError as error:
+        raise UsageError(f"--mesh: {error.message}") from None
 
 
-def _described(type: ArrayType) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct(type.shape, type.dtype)
-
-
-def _argument(text: str) -> ShapeDtypeStruct:
+def _ask_for_devices(count: int) -> None:
+    """A CPU can stand in for a mesh, unless XLA has started with fewer devices."""
     try:
-        return _described(parse_type(text))
-    except txpr.ParseError as error:
-        raise UsageError(f"{text!r} is not a type: {error.message}") from None
-
-
-def _from_tape(path: Path) -> Target:
-    try:
-        tape = txpr.parse(path.read_text(encoding="utf-8"))
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"cannot read {path} as UTF-8 text: {error}") from None
-
-    def function(*arrays: Any) -> Any:
-        outputs = apply_tape(tape, arrays)
-        return outputs[0] if len(outputs) == 1 else outputs
-
-    function.__name__ = tape.name
-    names = [x.name if x.name.isidentifier() else x.name.replace(".", "_") for x in tape.inputs]
-    try:
-        kind = inspect.Parameter.POSITIONAL_ONLY
-        signature = inspect.Signature([inspect.Parameter(name, kind) for name in names])
-        function.__dict__["__signature__"] = signature
-    except ValueError:  # not all are names in Python, so they go by number
-        pass
-    return Target(function, tuple(map(_described, tape.input_types)))
-
-
-def _find(reference: str, files: dict[Path, dict[str, Any]]) -> Callable[..., Any]:
-    """`files` holds those that have been run, as a second run would define other classes."""
-    where, _, name = reference.rpartition(":")
-    if not name or not (where.endswith(".py") or where[:1].isidentifier()):
-        raise UsageError(f"{reference!r} must be file.py:function, module:function or file.txpr.")
-    if where.endswith(".py"):
-        path = Path(where).resolve()
-        if not path.is_file():
-            raise UsageError(f"there is no file {where}.")
-        if path not in files:
-            sys.path.insert(0, str(path.parent))
-            files[path] = runpy.run_path(str(path), run_name=path.stem)
-        members = files[path]
-    else:
-        sys.path.insert(0, "")
-        try:
-            members = vars(importlib.import_module(where))
-        except ModuleNotFoundError as error:
-            if not f"{where}.".startswith(f"{error.name}."):
-                raise
-            raise UsageError(f"there is no module {where}.") from None
-    functions = [key for key, value in members.items() if callable(value)]
-    if name not in functions:
-        near = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(name, functions, 1))
-        raise UsageError(f"{where} has no function {name}.{near}")
-    function: Callable[..., Any] = members[name]
-    return function
-
-
-def transformed(target: Target, transforms: str) -> Target:
-    for step in filter(None, (word.strip() for word in transforms.split(","))):
-        function, args = target
-        name, _, size = step.partition(":")
-        if step in ("grad", "value_and_grad"):
-            target = Target(getattr(plax, step)(function), args)
-        elif step == "jvp":
-            target = _with_tangent(target)
-        elif name == "vmap" and size.isdecimal():
-            target = Target(plax.vmap(function, axis_size=int(size)), _stacked(args, int(size)))
-        else:
-            raise UsageError(
-                f"{step!r} is not a transform. Use grad, value_and_grad, jvp or vmap:SIZE."
-            )
-    return target
-
-
-def _with_tangent(target: Target) -> Target:
-    """Like `grad`, this is in the first argument. Its tangent comes last."""
-    if not target.args:
-        raise UsageError("jvp needs a function with an argument.")
-
-    def function(first: Any, *rest: Any) -> Any:
-        return plax.jvp(lambda x: target.function(x, *rest[:-1]), (first,), rest[-1:])
-
-    return Target(wrapping(target.function, function), (*target.args, target.args[0]))
-
-
-def _stacked(args: tuple[Any, ...], size: int) -> tuple[Any, ...]:
-    leaves, structure = plax.tree.flatten(args)
-    arrays = as_arrays([placeholder(leaf) for leaf in leaves], "vmap")
-    stacked = [ShapeDtypeStruct((size, *x.shape), x.dtype, weak_type=x.weak_type) for x in arrays]
-    return tuple(structure.unflatten(stacked))
+        if count <= _MAX_CPU_DEVICES and count > (client._cpu_device_count() or 1):
+            client.configure("cpu_devices", count)
+    except PlatformError:
+        pass  # what needs them says so if there are too few

@@ -1,6 +1,7 @@
 """Reverse mode, which is no pass of its own: JVP, split off the linear part, transpose that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from txpr.builder import Builder
@@ -26,6 +27,11 @@ class Linearized(NamedTuple):
     reread: Flags
 
 
+# Told of each forward pass, with how many of its outputs are not residuals. Once the two passes are
+# on one tape, nothing there says which values the first keeps for the second.
+listener: ContextVar[Callable[[Tape, int], None] | None] = ContextVar("listener", default=None)
+
+
 @collector_paused()
 def linearize(tape: Tape, perturbed: Flags, differentiated: Flags) -> Linearized:
     """Linearize the `differentiated` outputs of `tape` in its `perturbed` inputs."""
@@ -42,6 +48,8 @@ def linearize(tape: Tape, perturbed: Flags, differentiated: Flags) -> Linearized
             f"an output of {tape.name} depends on a tangent, so reverse mode cannot compute it.\n"
             "Make the first result of each custom_jvp rule a function of its primals alone."
         )
+    if (tell := listener.get()) is not None:
+        tell(parts.known, outputs)
     return Linearized(parts.known, parts.unknown, parts.reread[:inputs])
 
 

@@ -143,7 +143,8 @@ class DotGeneral(Simple):
 
     def count_flops(self, op: Op) -> int:
         depth = math.prod(at(op.operands[0].shape, op.params["contracting"][0]))
-        return 2 * depth * op.results[0].type.size
+        # An outer product has nothing to add up.
+        return (1 if depth == 1 else 2 * depth) * op.results[0].type.size
 
 
 def _or(dtype: DType | None, default: DType) -> DType:

@@ -39,6 +39,11 @@ def parse(text: str) -> Tape:
     return _Parser(text).parse()
 
 
+def parse_file(text: str, file: str) -> Tape:
+    """As `parse`. An operation that names no source has its own line in `file` for one."""
+    return _Parser(text, file).parse()
+
+
 @dataclass
 class _Definition:
     """A tape or a rule whose operations still name their regions."""
@@ -52,7 +57,8 @@ class _Definition:
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, file: str = "") -> None:
+        self._file = file
         rows = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
         lines = (Line(number, row) for number, row in enumerate(rows, 1))
         self._lines: Iterator[Line] = (line for line in lines if line.peek())
@@ -172,7 +178,8 @@ class _Parser:
         primitive = PRIMITIVES[name]
         results = _define(line, declared, scope)
         params = {**primitive.defaults, **params}
-        return Op(primitive, tuple(operands), params, tuple(regions), tuple(results), _source(line))
+        source = _source(line) or (Source(self._file, line.number) if self._file else None)
+        return Op(primitive, tuple(operands), params, tuple(regions), tuple(results), source)
 
     def _operand(self, line: Line, scope: dict[str, Value], implied: ArrayType | None) -> Value:
         token = line.peek()

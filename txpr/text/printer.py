@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,24 +39,58 @@ class _Names:
         return name
 
 
-class _Printer:
+class Block(NamedTuple):
+    """A tape or a rule as it is printed."""
+
+    name: str
+    region: Region
+    # None for a rule that is unavailable, which has only its first line.
+    tape: Tape | None
+    # The header, a line for each operation, and the return; without comments.
+    lines: list[str]
+    names: dict[Value, str]
+
+    def op_at(self, row: int) -> Op | None:
+        return self.tape.ops[row - 1] if self.tape and 0 < row <= len(self.tape.ops) else None
+
+    def commented(self) -> list[str]:
+        """The `lines`, each operation with its source."""
+        if self.tape is None:
+            return self.lines
+        header, *body, last = self.lines
+        width = min(max(map(len, body), default=0), _MAX_ALIGNED)
+        body = [
+            f"{line:{width}}   # {comment(op.source)}" if op.source else line
+            for line, op in zip(body, self.tape.ops, strict=True)
+        ]
+        return [header, *body, last]
+
+
+class Listing:
+    """The text of a tape in parts, for whoever shows more than the text."""
+
     def __init__(self, tape: Tape) -> None:
-        self._definitions = definitions(tape)
-        names = _Names()
-        self._regions = {id(r): names.new(r.name, "region") for r, _ in self._definitions}
-        self._constants: dict[Constant, str] = {}
+        found, names = definitions(tape), _Names()
+        self._regions = {id(region): names.new(region.name, "region") for region, _ in found}
+        self.constants: dict[Constant, str] = {}
+        # By the `id` of the region, the main tape first.
+        self.blocks = {id(region): self._block(region, contents) for region, contents in found}
+        self.main = self.blocks[id(tape)]
 
     def text(self) -> str:
-        bodies = [self._definition(region, contents) for region, contents in self._definitions]
-        table = "\n".join(_constant(value, name) for value, name in self._constants.items())
+        bodies = [
+            "\n".join(block.commented()) + ("\n}" if block.tape else "")
+            for block in self.blocks.values()
+        ]
+        table = "\n".join(constant_line(value, name) for value, name in self.constants.items())
         return "\n\n".join(filter(None, [f"txpr {VERSION}", table, *bodies])) + "\n"
 
-    def _definition(self, region: Region, tape: Tape | None) -> str:
-        title = f"{'rule' if isinstance(region, Rule) else 'tape'} {self._regions[id(region)]}"
+    def _block(self, region: Region, tape: Tape | None) -> Block:
+        name = self._regions[id(region)]
+        title = f"{'rule' if isinstance(region, Rule) else 'tape'} {name}"
         if tape is None:
-            return f"{title} unavailable"
-        input_names = _Names()
-        names = {x: input_names.new(x.name, f"arg{i}") for i, x in enumerate(tape.inputs)}
+            return Block(name, region, None, [f"{title} unavailable"], {})
+        names = dict(zip(tape.inputs, input_names(tape), strict=True))
         results = (result for op in tape.ops for result in op.results)
         names.update((result, f"%{i}") for i, result in enumerate(results))
         inputs = ", ".join(f"{names[x]}: {x.type}" for x in tape.inputs)
@@ -70,14 +104,9 @@ class _Printer:
             f"  {left:{width}} = {self._call(op, names)}" if left else f"  {self._call(op, names)}"
             for left, op in zip(lefts, tape.ops, strict=True)
         ]
-        width = min(max(map(len, lines), default=0), _MAX_ALIGNED)
-        lines = [
-            f"{line:{width}}   # {_comment(op.source)}" if op.source else line
-            for line, op in zip(lines, tape.ops, strict=True)
-        ]
         outputs = ", ".join(self._operand(x, names) for x in tape.outputs)
         header = f"{title}({inputs}) -> {describe(tape.output_types)} {{"
-        return "\n".join([header, *lines, f"  return {outputs}".rstrip(), "}"])
+        return Block(name, region, tape, [header, *lines, f"  return {outputs}".rstrip()], names)
 
     def _call(self, op: Op, names: dict[Value, str]) -> str:
         implied = op.results[0] if len(op.results) == 1 else None
@@ -96,11 +125,16 @@ class _Printer:
             number = format_scalar(value.scalar)
             return number if implied and implied.type is value.type else f"{value.type}({number})"
         if isinstance(value, Constant):
-            return self._constants.setdefault(value, f"${len(self._constants)}")
+            return self.constants.setdefault(value, f"${len(self.constants)}")
         return names[value]
 
 
-def _constant(value: Constant, name: str) -> str:
+def input_names(tape: Tape) -> list[str]:
+    names = _Names()
+    return [names.new(x.name, f"arg{i}") for i, x in enumerate(tape.inputs)]
+
+
+def constant_line(value: Constant, name: str) -> str:
     array = value.to_numpy()
     if array.size > MAX_LISTED:
         return f'const {name}: {value.type} = "{format_bytes(array)}"'
@@ -121,13 +155,18 @@ def _param(value: Any) -> str:
     return str(value).lower()
 
 
-def _comment(source: Source) -> str:
-    text = f"{source.place} in {source.scope}" if source.scope else source.place
-    return " ".join(text.split())
+def one_line(text: str) -> str:
+    """A user's name or text, without what would end a line or steer a terminal."""
+    text = " ".join(text.split())
+    return text if text.isprintable() else "".join(x if x.isprintable() else "?" for x in text)
+
+
+def comment(source: Source) -> str:
+    return one_line(f"{source.place} in {source.scope}" if source.scope else source.place)
 
 
 def print_tape(tape: Tape) -> str:
-    return _Printer(tape).text()
+    return Listing(tape).text()
 
 
 Tape._print = staticmethod(print_tape)

@@ -1,0 +1,194 @@
+"""`plax cost`: where the arithmetic, the memory and the communication go."""
+
+import argparse
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from plax.cli import measures, target
+from plax.cli.errors import UsageError, shown
+from plax.cli.files import Sources
+from plax.cli.output import (
+    HEADINGS,
+    Report,
+    count,
+    declare_json,
+    in_bytes,
+    in_thousands,
+    plural,
+    table,
+)
+from txpr.inspection.accounts import Held, attributed, entries, operations, peak, residuals
+from txpr.passes.inline import inline
+from txpr.passes.simplify import simplify
+from txpr.source import Source
+from txpr.tape import Op, Tape
+from txpr.text.printer import one_line
+
+EXAMPLES = """
+plax cost model.py:loss 'f32[4,2]' 'f32[8,4]' --by primitive
+plax cost model.py:loss --args model.py:make_args --transform grad --sort peak
+plax cost model.py:loss 'f32[4,2]' 'f32[8@data,4]' --mesh data=4 --transform grad
+"""
+_COLUMNS = {"flops": "flops", "bytes": "bytes", "peak": "peak_bytes"}
+_MAX_CODE = 56
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    target.declare(parser)
+    parser.add_argument(
+        "--by", choices=("line", "scope", "primitive"), default="line", help="what a row is"
+    )
+    parser.add_argument("--sort", choices=_COLUMNS, default="flops", help="the column to sort by")
+    parser.add_argument(
+        "--top", type=count, default=12, metavar="N", help="rows in a table (default 12; 0 for all)"
+    )
+    parser.add_argument(
+        "--stage", default="transformed", help="the tape to count; by default that before tuning"
+    )
+    declare_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    program = target.load(arguments)
+    # No compiler would do a thing twice, or for nothing.
+    tape = simplify(inline(program.tape(arguments.stage)))
+    passes = program.traced(arguments.stage).forward_passes
+    kept = [x for forward, *counts in passes for x in residuals(attributed(forward), *counts)]
+    rows = sorted(
+        _rows(tape, arguments.by), key=lambda x: (-x[_COLUMNS[arguments.sort]], -x["bytes"])
+    )
+    given = sum(x.type.nbytes for x in (*tape.inputs, *tape.constants))
+    data = {
+        "name": tape.name,
+        "stage": arguments.stage,
+        "flops": sum(row["flops"] for row in rows),
+        "bytes": sum(row["bytes"] for row in rows),
+        "peak_bytes": given + peak(tape).bytes,
+        "argument_bytes": given,
+        "by": arguments.by,
+        "rows": rows,
+        "kept_bytes": sum(x.bytes for x in kept) if passes else None,
+        "kept": _kept(kept) if passes else None,
+        **measures.by_xla(program, arguments.stage),
+    }
+    if arguments.mesh is not None and data["xla"] and data["collectives"] is None:
+        raise UsageError(
+            "nothing in this program is laid out on a mesh.\n"
+            "Write a type as f32[8@data,128] with --mesh data=4, or use plax.device_put in --args."
+        )
+    printer = _Printer(data, program.sources, arguments.top or None)
+    is_tuned = program.resolve(arguments.stage) not in program.steps
+    title = f"{one_line(tape.name)}, {f'at {arguments.stage}' if is_tuned else 'before tuning'}"
+    return Report("\n".join([title, *printer.lines(tape)]), data, colours=HEADINGS)
+
+
+def _place(source: Source | None) -> dict[str, Any]:
+    return {"file": source and shown(source.file), "line": source and source.line}
+
+
+def _rows(tape: Tape, by: str) -> Iterator[dict[str, Any]]:
+    def key(op: Op) -> tuple[str, Source | None]:
+        if by == "primitive" or op.source is None:
+            return op.name if by == "primitive" else "(unknown)", None
+        if by == "scope":  # the function stands in for a named scope
+            return op.source.scope or op.source.function or "(none)", None
+        return op.source.place, Source(op.source.file, op.source.line)
+
+    totals: defaultdict[tuple[str, Source | None], Counter[str]] = defaultdict(Counter)
+    for op, _, flops, moved in entries(tape):
+        totals[key(op)].update(operations=1, flops=flops, bytes=moved)
+    for held in peak(tape).held:
+        totals[key(held.op)].update(peak_bytes=held.bytes)
+    for (name, source), total in totals.items():
+        figures = {x: total[x] for x in ("operations", *_COLUMNS.values())}
+        yield {"name": name, **(_place(source) if by == "line" else {}), **figures}
+
+
+def _kept(values: list[Held]) -> list[dict[str, Any]]:
+    """Values of one type from one operation on one line are one record, the largest first."""
+    groups: defaultdict[Any, list[Held]] = defaultdict(list)
+    for x in values:
+        groups[x.op.name, x.value.type, x.op.source and x.op.source[:2]].append(x)
+    records = [
+        {
+            "operation": name,
+            "type": str(type),
+            "count": sum(x.copies for x in group),
+            "bytes": sum(x.bytes for x in group),
+            **_place(group[0].op.source),
+        }
+        for (name, type, _), group in groups.items()
+    ]
+    return sorted(records, key=lambda x: -x["bytes"])
+
+
+class _Printer:
+    def __init__(self, data: dict[str, Any], sources: Sources, top: int | None) -> None:
+        self._data, self._sources, self._top = data, sources, top
+
+    def lines(self, tape: Tape) -> Iterator[str]:
+        yield from self._totals(tape)
+        data = self._data
+        yield f"\nBy {data['by']}"
+        yield from self._table(
+            data["rows"],
+            [
+                ("FLOPs", lambda x: in_thousands(x["flops"])),
+                ("share", lambda x: f"{x['flops'] / (data['flops'] or 1):.0%}"),
+                ("bytes", lambda x: in_bytes(x["bytes"])),
+                ("at peak", lambda x: in_bytes(x["peak_bytes"])),
+            ],
+            ">>>>",
+        )
+        size = ("bytes", lambda x: in_bytes(x["bytes"]))
+        if data["kept"] is not None:
+            yield f"\nKept for the backward pass, besides arguments: {in_bytes(data['kept_bytes'])}"
+            value = ("value", lambda x: f"{x['count']} x {x['type']}".removeprefix("1 x "))
+            yield from self._table(
+                data["kept"], [size, value, ("from", lambda x: x["operation"])], "><<"
+            )
+        if data["collectives"] is not None:
+            yield f"\nCollectives: {in_bytes(data['collective_bytes'])} on each device"
+            columns = [
+                ("kind", lambda x: x["kind"]),
+                ("over", lambda x: one_line(",".join(x["axes"]))),
+                size,
+                ("times", lambda x: "loop" if x["times"] is None else str(x["times"])),
+            ]
+            yield from self._table(data["collectives"], columns, "<<>>")
+
+    def _totals(self, tape: Tape) -> Iterator[str]:
+        data, xla = self._data, self._data["xla"]
+        rows = [("", "plax", "XLA" if data["collectives"] is None else "XLA, each device")]
+        for title, key, show in [
+            ("FLOPs", "flops", in_thousands),
+            ("bytes read and written", "bytes", in_bytes),
+            ("peak memory", "peak_bytes", in_bytes),
+            ("  of which arguments", "argument_bytes", in_bytes),
+        ]:
+            rows.append((title, show(data[key]), show(xla[key]) if xla else "-"))
+        yield from table(rows, "<>>")
+        loops = [op for op in operations(tape) if op.name in ("scan", "while")]
+        if loops:
+            yield "  XLA counts the body of a loop once."
+        if any(op.params.get("max_steps", 0) is None for op in loops):
+            yield "  So does plax, for a while loop without max_steps."
+        if not xla:
+            yield f"  XLA gives no figures: {data['xla_error']}"
+
+    def _table(
+        self, records: list[dict[str, Any]], columns: list[Any], sides: str
+    ) -> Iterator[str]:
+        """The `columns` of each record, and then what or where it is."""
+        rows = [[*(title for title, _ in columns), "", ""]]
+        for x in records[: self._top]:
+            source = Source(x["file"], x["line"]) if x.get("file") else None
+            code = self._sources.code(source)
+            code = code if len(code) <= _MAX_CODE else f"{code[: _MAX_CODE - 3]}..."
+            name = one_line(x.get("name") or (source.place if source else ""))
+            rows.append([*(cell(x) for _, cell in columns), name, code])
+        if records:
+            yield from table(rows, f"{sides}<<")
+        if len(records) >= len(rows):
+            yield f"  and {plural(len(records) + 1 - len(rows), 'more row')}; --top 0 shows all"

@@ -1,0 +1,36 @@
+"""`plax devices`: what is there to run on, and which versions."""
+
+import argparse
+import importlib.metadata
+import platform
+import re
+
+import plax
+from plax.cli.output import HEADINGS, Report, declare_json, plural, table
+
+EXAMPLES = """
+plax devices
+PLAX_CPU_DEVICES=4 plax devices --json
+"""
+_PACKAGES = re.compile(r"jaxlib|jax|jax[-_]\w+[-_](plugin|pjrt)|libtpu|numpy|scipy|ml[-_]dtypes")
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    declare_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    # The platform that programs get, and the CPU, which is always there.
+    found = list(dict.fromkeys([*plax.devices(), *plax.devices("cpu")]))
+    installed = ((x.name, x.version) for x in importlib.metadata.distributions())
+    versions = {"plax": plax.__version__, "python": platform.python_version()}
+    versions |= dict(sorted(x for x in installed if _PACKAGES.fullmatch(x[0] or "")))
+    records = [
+        {"id": x.id, "platform": x.platform, "kind": x.device_kind, "process": x.process_index}
+        for x in found
+    ]
+    rows = [(repr(x), x.device_kind, f"process {x.process_index}") for x in found]
+    title = f"{plural(len(found), 'device')}; programs run on {plax.default_backend()}"
+    lines = [title, *table(rows, "<<<"), "\nVersions", *table(versions.items(), "<<")]
+    data = {"platform": plax.default_backend(), "devices": records, "versions": versions}
+    return Report("\n".join(lines), data, colours=HEADINGS)

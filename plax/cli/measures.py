@@ -1,0 +1,48 @@
+"""What XLA makes of a program: its totals, and the collectives that it inserts."""
+
+from typing import Any
+
+from lowering.runtime.mesh import Mesh
+from plax.cli.errors import shown
+from plax.cli.program import Program
+from txpr.errors import Error
+
+
+def by_xla(program: Program, stage: str) -> dict[str, Any]:
+    """XLA's totals for the same tape, and the collectives of the program as it would run."""
+    try:
+        compiled = program.lower(stage, is_tuned=False).compile()
+        is_on_mesh = isinstance(compiled._program.site, Mesh)
+        is_last = program.resolve(stage) == program.last_step
+        running = program.lower().compile() if is_on_mesh and is_last else compiled
+        figures, memory = compiled.cost_analysis(), compiled.memory_analysis()
+    except (Error, RuntimeError) as error:  # the tape's own figures are still worth having
+        cause = str(error).partition("\n")[0]
+        return {"xla": None, "xla_error": cause, "collective_bytes": None, "collectives": None}
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+    collectives = sorted(running.collectives(), key=lambda x: -x.bytes * (x.times or 1))
+    records = [
+        {
+            "kind": x.kind,
+            "axes": x.axes,
+            "bytes": x.bytes,
+            "times": x.times,
+            "file": x.file and shown(x.file),
+            "line": x.line,
+        }
+        for x in collectives
+    ]
+    return {
+        "xla": {
+            # XLA counts a transcendental apart, and gives -1 for a call that it cannot see into.
+            "flops": max(0, round(figures.get("flops", 0))),
+            "transcendentals": max(0, round(figures.get("transcendentals", 0))),
+            "bytes": max(0, round(figures.get("bytes accessed", 0))),
+            "peak_bytes": held - memory.alias_size_in_bytes,
+            "argument_bytes": memory.argument_size_in_bytes,
+        },
+        "collective_bytes": sum(x.bytes * (x.times or 1) for x in collectives)
+        if is_on_mesh
+        else None,
+        "collectives": records if is_on_mesh else None,
+    }

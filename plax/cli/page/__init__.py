@@ -1,0 +1,29 @@
+"""The page of `plax view`: its style, its scripts and a program's data, in one file.
+
+The user's text gets in only as JSON, and the scripts only ever show it as text. The page's own
+policy forbids every other script, and every request.
+"""
+
+import base64
+import hashlib
+import json
+from importlib import resources
+from string import Template
+
+from plax.cli.page.data import describe
+from plax.cli.program import Program
+
+_SCRIPTS = ("listing.js", "layout.js", "graph.js", "page.js")
+
+
+def render(program: Program) -> str:
+    def read(name: str) -> str:
+        return resources.files(__name__).joinpath(name).read_text("utf-8")
+
+    script = "\n".join(['"use strict";', *map(read, _SCRIPTS)])
+    return Template(read("page.html")).substitute(
+        style=read("page.css"),
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=json.dumps(describe(program), separators=(",", ":")).replace("<", "\\u003c"),
+    )

@@ -1,0 +1,134 @@
+"""`plax run`: run a program, and time it."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import plax
+from plax._array import Array, to_host
+from plax.cli import target
+from plax.cli.errors import UsageError, writing
+from plax.cli.output import Report, declare_json, in_seconds, plural, table
+from plax.cli.samples import arrays_for, declare_seed
+from txpr.inspection.values import is_inexact, widened
+from txpr.text.printer import one_line
+from txpr.types import NDArray, accumulator, stored
+
+EXAMPLES = """
+plax run model.py:loss 'f32[4,2]' 'f32[8,4]' --seed 1
+plax run model.py:loss params.safetensors batch.npy --transform grad -o gradient.npz
+plax run saved.txpr inputs.npz --time
+"""
+_MAX_PRINTED = 8
+_MAX_IN_JSON = 4096
+# Steps are timed until they have taken this long, within these counts.
+_SECONDS, _MIN_STEPS, _MAX_STEPS = 0.5, 3, 1000
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    target.declare(parser)
+    declare_seed(parser)
+    parser.add_argument("--time", action="store_true", help="report compile and step time")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="save the results as .npy, .npz or .safetensors"
+    )
+    declare_json(parser)
+    parser.set_defaults(prints=True)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    if arguments.output and not arguments.output.endswith((".npy", ".npz", ".safetensors")):
+        raise UsageError(f"{arguments.output} must end in .npy, .npz or .safetensors.")
+    program = target.load(arguments)
+    plax.devices()  # starting XLA is no part of the compile time
+    start = time.perf_counter()
+    names = program.traced().output_names
+    traced = time.perf_counter()
+    compiled = program.lower().compile()
+    times = {"trace_seconds": traced - start, "compile_seconds": time.perf_counter() - traced}
+    arrays = arrays_for(program.call, arguments.seed)
+
+    def step() -> Any:
+        return plax.block_until_ready(compiled(*arrays))
+
+    results = dict(zip(names, plax.tree.leaves(step()), strict=True))
+    if arguments.output:
+        _save(arguments.output, results)
+    rows = [(one_line(name), str(x._type), _summary(to_host(x))) for name, x in results.items()]
+    lines = [line[2:] for line in table(rows, "<<<")] if rows else []
+    data: dict[str, Any] = {"outputs": [_record(name, x) for name, x in results.items()]}
+    if arguments.time:
+        steps = _timed(step)
+        times |= {"step_seconds": statistics.median(steps), "best_step_seconds": min(steps)}
+        data |= {**times, "steps": len(steps)}
+        trace, compiling, median, best = map(in_seconds, times.values())
+        lines += ["", f"trace    {trace}", f"compile  {compiling}"]
+        lines.append(f"step     {median}, the median of {plural(len(steps), 'run')}; best {best}")
+    return Report("\n".join(lines), data)
+
+
+def _timed(step: Callable[[], Any]) -> list[float]:
+    seconds: list[float] = []
+    while len(seconds) < _MIN_STEPS or (len(seconds) < _MAX_STEPS and sum(seconds) < _SECONDS):
+        start = time.perf_counter()
+        step()
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def _plain(array: NDArray) -> NDArray:
+    """In a dtype that NumPy itself has, which the narrow floats are not."""
+    array = array.view(stored(array.dtype))
+    return array if array.dtype.isbuiltin == 1 else array.astype(accumulator(array.dtype))
+
+
+def _statistics(array: NDArray) -> dict[str, Any]:
+    """Of the finite elements; for complex ones, of their magnitudes."""
+    values = widened(array)
+    counts = {"nan": int(np.isnan(values).sum()), "infinite": int(np.isinf(values).sum())}
+    finite = values[np.isfinite(values)]
+    finite = np.abs(finite) if finite.dtype.kind == "c" else finite
+    if not finite.size:
+        return counts
+    mean = float(np.sum(finite / finite.size))
+    return {"min": finite.min().item(), "mean": mean, "max": finite.max().item(), **counts}
+
+
+def _summary(array: NDArray) -> str:
+    if array.size <= _MAX_PRINTED:
+        return " ".join(str(_plain(array)).split())
+    found = _statistics(array)
+    parts = [f"{name} {found[name]:.6g}" for name in ("min", "mean", "max") if name in found]
+    parts += [
+        f"{found[x]:,} {word}" for x, word in (("nan", "NaN"), ("infinite", "infinite")) if found[x]
+    ]
+    return ", ".join(parts)
+
+
+def _record(name: str, x: Array) -> dict[str, Any]:
+    array = to_host(x)
+    record = {"name": name, "type": str(x._type), "shape": list(x.shape), **_statistics(array)}
+    if array.size <= _MAX_IN_JSON:
+        values = widened(array)
+        if is_inexact(array):  # JSON has no NaN, infinity or complex number, so those are strings
+            is_number = np.isfinite(values) & (x._type.kind == "f")
+            values = np.where(is_number, values.astype(object), values.astype(str).astype(object))
+        record["values"] = values.tolist()
+    return record
+
+
+def _save(file: str, results: dict[str, Array]) -> None:
+    arrays: dict[str, Any] = {name: _plain(to_host(x)) for name, x in results.items()}
+    with writing(file):
+        if file.endswith(".safetensors"):
+            plax.save(file, results)
+        elif file.endswith(".npz"):
+            np.savez(file, **arrays)
+        elif len(arrays) == 1:
+            np.save(file, *arrays.values())
+        else:
+            raise UsageError(f"a .npy file holds one array, but there are {len(arrays)}. Use .npz.")

@@ -1,0 +1,57 @@
+"""Tracing a function, and noting what its tape does not say."""
+
+import math
+from typing import NamedTuple
+
+import plax
+from plax._options import options
+from plax._tracing import current_trace
+from plax._transforms.arguments import leaf_names
+from plax.cli.errors import users_code
+from plax.cli.transforms import Call
+from txpr.passes import reverse
+from txpr.tape import Tape
+
+
+class ForwardPass(NamedTuple):
+    """Of one reverse mode. After its own `outputs`, the tape gives what is kept."""
+
+    tape: Tape
+    outputs: int
+    copies: int
+
+
+class Traced(NamedTuple):
+    tape: Tape
+    output_names: list[str]
+    # Those of `--transform`, and those that the function takes by itself.
+    forward_passes: list[ForwardPass]
+
+
+def as_traced(tape: Tape) -> Traced:
+    count = len(tape.outputs)
+    return Traced(tape, ["result"] if count == 1 else [f"result.{i}" for i in range(count)], [])
+
+
+def trace(call: Call) -> Traced:
+    passes: list[ForwardPass] = []
+    token = reverse.listener.set(lambda x, count: passes.append(ForwardPass(x, count, _copies())))
+    try:
+        with users_code():
+            tape, shapes = plax.make_tape(call.function, return_shape=True)(*call.args)
+    finally:
+        reverse.listener.reset(token)
+    leaves = zip(leaf_names([("result", shapes)]), plax.tree.leaves(shapes), strict=True)
+    return Traced(
+        tape, [name for name, x in leaves if isinstance(x, plax.ShapeDtypeStruct)], passes
+    )
+
+
+def _copies() -> int:
+    """The lanes of each `vmap` around what is being traced, times the devices of a `shard_map`."""
+    sizes = [axis.size for axis in options.axes if axis.is_of_mesh]
+    innermost = current_trace()
+    for outer in innermost.stack() if innermost else ():
+        if outer.transform == "vmap":
+            sizes += [x.shape[0] for x in outer.origins.values()][:1]
+    return math.prod(sizes)

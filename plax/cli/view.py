@@ -1,0 +1,32 @@
+"""`plax view`: one page on which to explore a program."""
+
+import argparse
+from pathlib import Path
+
+from plax.cli import target
+from plax.cli.errors import writing
+from plax.cli.output import Report, declare_json, in_bytes
+from plax.cli.page import render
+
+EXAMPLES = """
+plax view model.py:loss 'f32[4,2]' 'f32[8,4]' --transform grad -o page.html
+plax view saved.txpr -o page.html
+"""
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    target.declare(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", required=True, help="the page; - for standard output"
+    )
+    declare_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    page = render(target.load(arguments))
+    if arguments.output == "-":
+        return Report(page, {"html": page})
+    with writing(arguments.output):
+        size = Path(arguments.output).write_bytes(page.encode())
+    data = {"file": arguments.output, "bytes": size}
+    return Report(f"Wrote {arguments.output}, {in_bytes(size)}.", data)

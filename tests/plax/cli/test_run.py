@@ -1,0 +1,107 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import plax
+
+MODEL = """
+import plax, plax.numpy as np
+
+def affine(params, x):
+    return x @ params["w"] + params["b"][0]
+
+def product(w, x):
+    return x @ w
+
+def make_args():
+    return {"w": np.zeros((2, 3)), "b": [np.ones(3)]}, np.zeros((4, 2))
+
+def odd(x, key):
+    plax.debug.print("ran")
+    return {"nan": x / 0 * 0, "complex": x * 1j, "key": key, "narrow": x.astype("bfloat16")}
+"""
+W, X = np.arange(6.0).reshape(2, 3), np.arange(8, dtype=">f4").reshape(4, 2)
+
+
+@pytest.fixture(autouse=True)
+def files(command):
+    Path("m.py").write_text(MODEL)
+    Path("product.txpr").write_text(command("show m.py:product f32[2,3] f32[4,2]"))
+    np.save("w.npy", W)
+    np.save("x.npy", X)
+    np.save("objects.npy", np.array([{}]))
+    np.savez("named.npz", x=X, w=W)
+    np.savez("numbered.npz", W, X)
+    np.savez("paths.npz", **{"params.w": W, "params.b.0": np.zeros(3), "x": X})
+    np.savez("stray.npz", ww=W)
+    plax.save("params.safetensors", {"w": W.astype("f4"), "b": [np.zeros(3, "f4")]})
+    Path("short.npz").write_bytes(Path("named.npz").read_bytes()[:100])
+    Path("short.safetensors").write_bytes(b"12345")
+
+
+def values(command, line):
+    return [x["values"] for x in json.loads(command(f"run {line} --json"))["outputs"]]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "m.py:product w.npy x.npy",
+        "m.py:product named.npz",
+        "m.py:product numbered.npz",
+        "m.py:affine paths.npz",
+        "m.py:affine params.safetensors x.npy",
+        "m.py:affine --args m.py:make_args params.safetensors x.npy",
+        "product.txpr w.npy x.npy",
+        "product.txpr named.npz",
+        "product.txpr numbered.npz",
+    ],
+)
+def test_inputs_from_files(command, line):
+    assert values(command, line) == [(X @ W).tolist()]
+
+
+def test_given_arguments_are_repeated_under_vmap_and_the_rest_are_seeded(command):
+    assert values(command, "product.txpr named.npz --transform vmap:2") == [[(X @ W).tolist()] * 2]
+    assert values(command, "plax.numpy:power 2 -1e0 --transform grad:1") == [
+        pytest.approx(np.log(2) / 2)
+    ]
+    line = "m.py:product w.npy f32[4,2]"
+    assert values(command, line) == values(command, line) != values(command, f"{line} --seed 1")
+    assert values(command, line) == values(command, "m.py:product w.npy f32[4@i,2] --mesh i=2")
+
+
+def test_results_are_saved_summed_up_and_timed(command):
+    assert "f32[4,3]  min 3, mean 19, max 47" in command("run product.txpr named.npz -o y.npy")
+    command("run product.txpr named.npz -o y.safetensors")
+    assert np.load("y.npy").tolist() == plax.load("y.safetensors")["result"].tolist()
+    found = json.loads(command("run product.txpr --time --json"))
+    assert 0 < found["best_step_seconds"] <= found["step_seconds"] and found["compile_seconds"] > 0
+
+
+def test_every_dtype_is_reported_and_only_the_report_is_json(command):
+    assert values(command, "m.py:odd 2.0 prng_key[]")[::2] == ["2j", "nan"]
+    assert command("run m.py:odd f32[9] prng_key[] -o y.npz").startswith("ran\nresult.complex")
+    assert np.load("y.npz")["result.narrow"].dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("product.txpr x.npy w.npy", "the argument w must be f32[2,3], got f32[4,2]"),
+        ("product.txpr w.npy", "takes 2 arguments (w: f32[2,3], x: f32[4,2]), got 1"),
+        ("product.txpr stray.npz", "Did you mean w?"),
+        ("product.txpr w.npy y.npy", "no such file"),
+        ("product.txpr objects.npy", "not a file of numeric arrays"),
+        ("product.txpr short.npz", "cannot read short.npz"),
+        ("product.txpr short.safetensors", "cannot read short.safetensors"),
+        ("product.txpr -o y.txt", "must end in"),
+        ("product.txpr -o absent/y.npz", "cannot write"),
+        ("product.txpr --transform jvp -o y.npy", "holds one array"),
+        ("product.txpr --seed -1", "whole number"),
+    ],
+)
+def test_mistakes(command, line, message):
+    assert message in command(f"run {line}", 2)

@@ -1,0 +1,189 @@
+"""Where a tape spends arithmetic and memory, before a compiler has fused any of it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from txpr.cost import cost, total_flops
+from txpr.mesh import size_of
+from txpr.passes.inline import inline
+from txpr.passes.prune import prune
+from txpr.passes.simplify import simplify
+from txpr.source import Source
+from txpr.tape import Op, Tape, kept_on_tape
+from txpr.values import Fixed, Value
+
+
+def attributed(tape: Tape) -> Tape:
+    """`tape`, whose regions have their callers' named scopes, and their lines if they lack one.
+
+    A jitted function is traced once for all its callers, so it knows nothing of them itself.
+    """
+    done: dict[tuple[int, Source | None], Tape] = {}
+
+    def within(body: Tape, caller: Source | None) -> Tape:
+        if caller and not caller.scope and all(op.source for op in body.ops):
+            caller = None
+        if (id(body), caller) not in done:
+            ops = []
+            for op in body.ops:
+                source = _called_from(op.source, caller)
+                regions = tuple(within(x, source) if isinstance(x, Tape) else x for x in op.regions)
+                ops.append(op._replace(source=source, regions=regions))
+            done[id(body), caller] = Tape(body.name, body.inputs, ops, body.outputs)
+        return done[id(body), caller]
+
+    return within(tape, None)
+
+
+def _called_from(source: Source | None, caller: Source | None) -> Source | None:
+    if source is None or caller is None:
+        return source or caller
+    if not caller.scope or f"{source.scope}/".startswith(f"{caller.scope}/"):
+        return source
+    return source._replace(scope=f"{caller.scope}/{source.scope}".rstrip("/"))
+
+
+def region_run(op: Op) -> tuple[Tape, int] | None:
+    """The region whose work is counted for `op`, and how many times."""
+    if not op.regions:
+        return None
+    match op.name:
+        case "scan":
+            return op.regions[0], op.params["length"]
+        case "while":
+            return op.regions[0], op.params["max_steps"] or 1
+        case "cond":
+            return max(op.regions, key=total_flops), 1
+        case "shard_map":
+            return op.regions[0], size_of(
+                x for x in op.params["mesh"] if x[0] in op.params["manual"]
+            )
+    body = op.primitive.body(op.regions, op.params)
+    return None if body is None else (body, 1)
+
+
+class Entry(NamedTuple):
+    """An operation without regions, with its figures for all the times that it runs."""
+
+    op: Op
+    times: int
+    flops: int
+    bytes: int
+
+
+def entries(tape: Tape, times: int = 1) -> Iterator[Entry]:
+    for op in tape.ops:
+        if inner := region_run(op):
+            yield from entries(inner[0], times * inner[1])
+        else:
+            flops, moved = cost(op)
+            yield Entry(op, times, times * flops, times * moved)
+
+
+def operations(tape: Tape) -> Iterator[Op]:
+    """Those of `tape` and of the regions that it may run, each region once."""
+    pending, seen = [tape], {id(tape)}
+    while pending:
+        for op in pending.pop().ops:
+            yield op
+            for region in op.regions:
+                if isinstance(region, Tape) and id(region) not in seen:
+                    seen.add(id(region))
+                    pending.append(region)
+
+
+class Held(NamedTuple):
+    """A value that takes up memory, and the operation that makes its contents."""
+
+    value: Value
+    op: Op
+    # How many devices or lanes of a `vmap` each hold one.
+    copies: int = 1
+
+    @property
+    def bytes(self) -> int:
+        return self.copies * self.value.type.nbytes
+
+
+class Peak(NamedTuple):
+    """The moment at which the most is held, if operations run in order. Inputs are left out."""
+
+    bytes: int
+    op: Op | None
+    held: list[Held]
+
+
+def _is_view(op: Op) -> bool:
+    """Whether no compiler would write the result out."""
+    return op.primitive.is_expansion or op.name in _VIEWS
+
+
+_VIEWS = {"reshape", "name", "stop_gradient", "sharding_constraint", "shard_like"}
+
+
+@kept_on_tape
+def peak(tape: Tape) -> Peak:
+    owners: dict[Value, Value] = {}
+    born: dict[Value, int] = {}
+    last: dict[Value, int] = {}
+    for position, op in enumerate(tape.ops):
+        last.update((owners.get(x, x), position) for x in op.operands)
+        if not _is_view(op):
+            born.update(dict.fromkeys(op.results, position))
+            last.update(dict.fromkeys(op.results, position))
+        elif op.operands:
+            owners[op.results[0]] = owners.get(op.operands[0], op.operands[0])
+    for x in tape.outputs:
+        last[owners.get(x, x)] = len(tape.ops)
+
+    changes = [0] * (len(tape.ops) + 2)
+    for x, position in born.items():
+        changes[position] += x.type.nbytes
+        changes[last[x] + 1] -= x.type.nbytes
+    most, moment, live = 0, None, 0
+    for position, op in enumerate(tape.ops):
+        live += changes[position]
+        if (total := live + sum(x.bytes for x in _held_inside(op))) > most:
+            most, moment = total, position
+    if moment is None:
+        return Peak(0, None, [])
+    held = [Held(x, maker(tape.ops[i], x)) for x, i in born.items() if i <= moment <= last[x]]
+    return Peak(most, tape.ops[moment], [*held, *_held_inside(tape.ops[moment])])
+
+
+def _held_inside(op: Op) -> list[Held]:
+    if (inner := region_run(op)) is None:
+        return []
+    body = max(op.regions, key=lambda x: peak(x).bytes) if op.name == "cond" else inner[0]
+    copies = inner[1] if op.name == "shard_map" else 1
+    # What the region returns is counted already, as the results.
+    outputs = set(body.outputs)
+    return [x._replace(copies=x.copies * copies) for x in peak(body).held if x.value not in outputs]
+
+
+def maker(op: Op, result: Value) -> Op:
+    """The operation that computes a result of `op`: inside its regions, if it has any."""
+    position = op.results.index(result)
+    inner = region_run(op)
+    for body in op.regions if op.name == "cond" else inner[:1] if inner else ():
+        wanted = body.outputs[position]
+        for candidate in reversed(body.ops):
+            if wanted in candidate.results:
+                if not (_is_view(candidate) and candidate.operands):
+                    return maker(candidate, wanted)
+                wanted = candidate.operands[0]
+    return op
+
+
+def residuals(forward: Tape, outputs: int, copies: int = 1) -> list[Held]:
+    """What a forward pass returns after its own `outputs`, each array once and no argument."""
+    used = (False,) * outputs + (True,) * (len(forward.outputs) - outputs)
+    tape = simplify(inline(prune(forward, used)))
+    producers = {x: op for op in tape.ops for x in op.results}
+    kept: dict[Value, Held] = {}
+    for x in tape.outputs:
+        while x in producers and _is_view(producers[x]) and producers[x].operands:
+            x = producers[x].operands[0]
+        if x in producers and not isinstance(x, Fixed) and not _is_view(producers[x]):
+            kept[x] = Held(x, maker(producers[x], x), copies)
+    return list(kept.values())
