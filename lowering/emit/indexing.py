@@ -93,7 +93,6 @@ def _scatter(
         uncut(emitter, signed(emitter, indices), of_indices),
         uncut(emitter, updates, of_updates),
     ]
-    numbers = _dimension_numbers(_SCATTER_FIELDS, windows, indices)
     result = emitter.fresh(x.type)
     old, new = (emitter.fresh(x.type.with_shape(())) for _ in range(2))
     with emitter.region(
