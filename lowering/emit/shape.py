@@ -6,7 +6,8 @@ from lowering.emit.emitter import Emitter, Ssa, spelling
 from lowering.emit.syntax import ints, tensor
 from txpr.primitives.slicing import Padding
 from txpr.tape import Op
-from txpr.types import ArrayType, Axes, DType, Shape, counter_dtype
+from txpr.types import BOOL, ArrayType, Axes, DType, Shape, counter_dtype
+from txpr.values import Literal
 
 
 @spelling("broadcast_in_dim")
@@ -58,17 +59,39 @@ def _split(emitter: Emitter, op: Op, x: Ssa, *, sizes: Shape, axis: int) -> list
 
 @spelling("pad")
 def _pad(emitter: Emitter, op: Op, x: Ssa, filler: Ssa, *, padding: Padding) -> Ssa:
-    result = op.results[0].type
-    crops = [(max(-before, 0), max(-after, 0)) for before, after, _ in padding]
-    if emitter.unit.is_partitioned and any(map(any, crops)):  # which XLA partitions wrongly
-        padding = tuple((max(before, 0), max(after, 0), step) for before, after, step in padding)
-        edges = list(zip(result.shape, crops, strict=True))
-        wider = _padded(
-            emitter, x, filler, padding, result.with_shape(n + sum(c) for n, c in edges)
+    result, given = op.results[0].type, op.operands[1]
+    if not emitter.unit.is_partitioned:
+        return _padded(emitter, x, filler, padding, result)
+    if isinstance(given, Literal) and not any(given.scalar.tobytes()):
+        return _padded_then_cropped(emitter, x, filler, padding, result)
+    # Along a cut axis, XLA would give two like pads of one array the filler of the first.
+    marks = emitter.filled(x.type.with_dtype(BOOL), True)
+    inside, padded = (
+        _padded_then_cropped(
+            emitter,
+            y,
+            emitter.filled(y.type.with_shape(()), 0),
+            padding,
+            result.with_dtype(y.type.dtype),
         )
-        spans = ", ".join(f"{start}:{start + size}" for size, (start, _) in edges)
-        return emitter.op("slice", [wider], result, f" [{spans}]")
-    return _padded(emitter, x, filler, padding, result)
+        for y in (marks, x)
+    )
+    outside = emitter.op("broadcast_in_dim", [filler], result, f", dims = {ints(())}")
+    return emitter.op("select", [inside, padded, outside], result)
+
+
+def _padded_then_cropped(
+    emitter: Emitter, x: Ssa, filler: Ssa, padding: Padding, result: ArrayType
+) -> Ssa:
+    """XLA partitions negative padding wrongly."""
+    crops = [(max(-before, 0), max(-after, 0)) for before, after, _ in padding]
+    if not any(map(any, crops)):
+        return _padded(emitter, x, filler, padding, result)
+    padding = tuple((max(before, 0), max(after, 0), step) for before, after, step in padding)
+    edges = list(zip(result.shape, crops, strict=True))
+    wider = _padded(emitter, x, filler, padding, result.with_shape(n + sum(c) for n, c in edges))
+    spans = ", ".join(f"{start}:{start + size}" for size, (start, _) in edges)
+    return emitter.op("slice", [wider], result, f" [{spans}]")
 
 
 def _padded(emitter: Emitter, x: Ssa, filler: Ssa, padding: Padding, result: ArrayType) -> Ssa:

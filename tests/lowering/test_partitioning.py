@@ -40,6 +40,16 @@ CASES = {
         lambda x: (pnp.cumsum(x, 0), pnp.cumprod(x, 0)),
         [("f32[4,12]", P("x", "y"))],
     ),
+    "two pads of one array": (
+        lambda x, c: [pnp.pad(x, ((1, 0), (0, 0)), constant_values=y)[:-1] for y in (0, 2, c)],
+        [("f32[8,2]", P(BOTH)), ("f32[]", P())],
+    ),
+    "padded keys": (
+        lambda x: plax.random.key_data(
+            lax.pad(plax.random.wrap_key_data(x), plax.random.key(7), [(2, -1, 1)])
+        ),
+        [("u32[4,2]", P("x"))],
+    ),
     "a scatter of windows": (
         scatter_add((0, 2), (), (1, 0)),
         [("f32[4,5]", P("y")), ("i32[6,2] 0 3", P("y", "x")), ("f32[2,6,3]", P("y", "x"))],
