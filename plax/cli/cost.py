@@ -51,8 +51,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     program = target.load(arguments)
-    # No compiler would do a thing twice, or for nothing.
-    tape = simplify(inline(program.tape(arguments.stage)))
+    stage = program.resolve(arguments.stage)
+    tape = program.tape(stage)
+    if stage in program.steps:  # no compiler would do a thing twice, or for nothing
+        tape = simplify(inline(tape))
     passes = program.traced(arguments.stage).forward_passes
     kept = [x for forward, *counts in passes for x in residuals(attributed(forward), *counts)]
     rows = sorted(
@@ -78,8 +80,8 @@ def run(arguments: argparse.Namespace) -> Report:
             "Write a type as f32[8@data,128] with --mesh data=4, or use plax.device_put in --args."
         )
     printer = _Printer(data, program.sources, arguments.top or None)
-    is_tuned = program.resolve(arguments.stage) not in program.steps
-    title = f"{one_line(tape.name)}, {f'at {arguments.stage}' if is_tuned else 'before tuning'}"
+    when = "before tuning" if stage in program.steps else f"at {arguments.stage}"
+    title = f"{one_line(tape.name)}, {when}"
     return Report("\n".join([title, *printer.lines(tape)]), data, colours=HEADINGS)
 
 

@@ -102,6 +102,7 @@ def _sides(arguments: argparse.Namespace) -> list[tuple[Program, str, str]]:
     for i, stage in enumerate((2 * (stages or ["transformed"]))[:2]):
         # One list of arguments serves both, but a file has its own types.
         program = loader.load(targets[i], own[i] or ([] if is_file(targets[i]) else own[1 - i]))
+        program.traced(stage)  # while its own modules are the ones that are loaded
         sides.append(
             (program, program.resolve(stage), f"{targets[i]} at {stage}" if stages else targets[i])
         )

@@ -34,7 +34,7 @@ class Sources:
     """The text of the files that a Python program's operations name."""
 
     def lines(self, file: str) -> list[str]:
-        return linecache.getlines(file)
+        return linecache.getlines(os.path.abspath(file))
 
     def code(self, source: Source | None) -> str:
         lines = self.lines(source.file) if source else []
@@ -100,4 +100,4 @@ class ProgramFile(Sources):
         if file in (str(Path(self.name)), self.name, "<stablehlo>"):
             return [] if self._data.startswith(b"ML\xefR") else self._own_lines
         beside = Path(self.name).parent / os.path.basename(file)
-        return super().lines(str(beside.absolute())) if beside.suffix == ".py" else []
+        return super().lines(str(beside)) if beside.suffix == ".py" else []

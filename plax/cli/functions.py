@@ -20,6 +20,22 @@ class Finder:
 
     def __init__(self) -> None:
         self._files: dict[Path, SimpleNamespace] = {}
+        self._loaded_before = set(sys.modules)
+
+    def leave_for(self, reference: str) -> None:
+        """Forget the modules beside the files that have run, if `reference` is in another folder.
+
+        Two checkouts of a project have modules of the same names, and each must get its own.
+        """
+        where, folders = reference.rpartition(":")[0], {path.parent for path in self._files}
+        if not where.endswith(".py") or Path(where).resolve().parent in folders:
+            return
+        for name, module in list(sys.modules.items()):
+            package, file = name.partition(".")[0], Path(getattr(module, "__file__", None) or "")
+            homes = [folder / x for folder in folders for x in (package, f"{package}.py")]
+            if package not in self._loaded_before and any(map(file.is_relative_to, homes)):
+                del sys.modules[name]
+        self._files.clear()
 
     def find(self, reference: str) -> Callable[..., Any]:
         where, _, name = reference.rpartition(":")

@@ -11,7 +11,8 @@ from txpr.errors import Error
 def by_xla(program: Program, stage: str) -> dict[str, Any]:
     """XLA's totals for the same tape, and the collectives of the program as it would run."""
     try:
-        compiled = program.lower(stage, is_tuned=False).compile()
+        is_tuned = program.resolve(stage) == program.resolve("tuned")
+        compiled = (program.lower() if is_tuned else program.lower(stage, is_tuned=False)).compile()
         is_on_mesh = isinstance(compiled._program.site, Mesh)
         is_last = program.resolve(stage) == program.last_step
         running = program.lower().compile() if is_on_mesh and is_last else compiled

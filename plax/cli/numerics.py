@@ -11,6 +11,7 @@ import numpy as np
 import plax
 from plax._array import Array, from_host, to_host
 from plax._options import options
+from plax.cli.output import plural
 from plax.cli.program import Program
 from plax.cli.samples import arrays_for
 from plax.cli.transforms import function_of
@@ -94,7 +95,7 @@ def _verdicts(program: Program, seed: int, tolerance: float | None) -> Iterator[
     except DerivativeError as error:
         yield Verdict("derivatives", "skipped", error.message.partition("\n")[0])
     else:
-        fine = f"those of {slopes.checked:,} operations agree with finite differences"
+        fine = f"agree with finite differences, at {plural(slopes.checked, 'operation')}"
         yield _verdict("derivatives", fault, fine)
 
 

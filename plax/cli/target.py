@@ -82,6 +82,7 @@ class Loader:
     def _python(self, reference: str, words: Sequence[str]) -> Call:
         if self._make_args and not all(map(inputs.is_input, words)):
             raise UsageError("give argument types or --args, not both.")
+        self._finder.leave_for(reference)
         function = self._finder.find(reference)
         args = self._made_args() if self._make_args else inputs.for_parameters(function, words)
         inputs.check_takes(

@@ -4,6 +4,7 @@ A difference quotient is believed only where it is the same to the left and to t
 step sizes. So a kink, a jump or rounding makes an element say nothing, and raises no false alarm.
 """
 
+import bisect
 import contextlib
 from collections.abc import Sequence
 
@@ -58,9 +59,22 @@ class Slopes:
             if (remark := self._compare(tape, arrays, perturbed, None)) is None:
                 return None
             if not self._suspects:
-                return Fault(f"each operation agrees, but the whole program {remark}.")
+                message = f"each operation agrees by itself, but the program {remark}."
+                return Fault(f"{message} Digits may be lost.", self._onset(tape, arrays, perturbed))
             step = self._suspects[0]
         return step and Fault("a derivative is not that of its function.", [step])
+
+    def _onset(self, tape: Tape, arrays: Sequence[NDArray], perturbed: Flags) -> list[Step]:
+        """The first operation whose results have the wrong derivative by the tape's inputs."""
+
+        def remark(count: int) -> str | None:
+            results = [x for op in tape.ops[:count] for x in op.results]
+            so_far = Tape(tape.name, tape.inputs, tape.ops[:count], results)
+            return self._compare(so_far, arrays, perturbed, None)
+
+        counts = range(1, len(tape.ops) + 1)
+        first = bisect.bisect_left(counts, True, key=lambda count: remark(count) is not None)
+        return [Step(op, "is where that starts") for op in tape.ops[first : first + 1]]
 
     def _each(self, tape: Tape, arrays: Sequence[NDArray], perturbed: Flags) -> Step | None:
         record, moving = Record(tape, arrays), set(chosen(tape.inputs, perturbed))

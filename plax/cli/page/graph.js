@@ -37,6 +37,7 @@ class Graph {
       const hidden = this.closed().reduce((sum, box) => sum + this.tree.children(box).length, 0);
       if (hidden && this.drawn.length + hidden <= FEW_ROWS) this.unfold();
     }
+    if (isNew) this.drawn[0].node.scrollIntoView({ block: "center", inline: "end" });
   }
 
   closed() {

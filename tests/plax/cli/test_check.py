@@ -57,7 +57,7 @@ clipped.defvjp(lambda x: (5 * x, None), lambda _, g: (np.clip(5 * g, -1, 1),))
 def wrong_pullback(x):
     return clipped(np.sin(x)).sum()  # pullback
 
-def reassociated(x):
+def cancels(x):
     return np.sin((x + 1e8) - 1e8)  # sum
 
 def miscompiled(x):
@@ -93,13 +93,13 @@ def test_a_sound_program_passes(command, function):
         ("overflows", "finite", "exp", "large", "gives inf"),
         ("wrong_rule", "derivatives", "cube", "rule", "finite differences give"),
         ("wrong_pullback --transform grad", "derivatives", "clipped", "pullback", "reverse mode"),
-        ("reassociated", "XLA", "sub", "sum", "gives 0 in the interpreter"),
+        ("cancels", "derivatives", "sub", "sum", "where that starts"),
     ],
 )  # fmt: skip
 def test_the_first_operation_at_fault_is_named(command, function, check, operation, mark, remark):
     line = f"check m.py:{function} f32[6,4] --numerics"
-    error = json.loads(command(f"{line} --json", 1))["errors"][0]
-    assert (error["check"], error["operation"], error["line"]) == (check, operation, line_of(mark))
+    error = {x["check"]: x for x in json.loads(command(f"{line} --json", 1))["errors"]}[check]
+    assert (error["operation"], error["line"]) == (operation, line_of(mark))
     assert remark in error["remark"]
 
 

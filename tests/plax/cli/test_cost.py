@@ -70,6 +70,12 @@ def test_flops_and_bytes(cost, by, rows):
     assert found["kept"] is None and found["collectives"] is None
 
 
+def test_the_tuned_stage_is_the_program_that_runs(cost):
+    name = "m.py:workloads.per_example"
+    found = cost(f"{name} --args {name}_args --stage tuned")
+    assert found["xla"]["peak_bytes"] < 64 * 256 * 256 * 4 > found["peak_bytes"]  # a gradient each
+
+
 def test_peak_memory_is_what_lives_at_once(cost):
     found = cost("m.py:chain f32[10,10] --sort peak")
     assert (found["peak_bytes"], found["argument_bytes"]) == (1600, 400)

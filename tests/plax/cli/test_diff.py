@@ -78,6 +78,14 @@ def test_functions_stages_and_stablehlo(command):
     assert "at most two" in command("diff m.py:f m.py:g m.py:h", 2)
 
 
+def test_two_checkouts_each_get_their_own_modules(command):
+    for folder, function in {"old": "sin", "new": "cos"}.items():
+        Path(folder).mkdir()
+        Path(folder, "own_layers.py").write_text(f"from plax.numpy import {function} as layer")
+        Path(folder, "model.py").write_text("from own_layers import layer as f")
+    assert changes(command, "old/model.py:f new/model.py:f f32[2]", 1) == ["-sin x", "+cos x"]
+
+
 def test_a_pair_is_the_same_exactly_when_it_computes_the_same_terms():
     """Small random graphs, in which many operations are alike, against writing each value out."""
     rng = random.Random(0)
