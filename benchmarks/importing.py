@@ -67,15 +67,6 @@ def best(function, *args):
     return 1e3 * min(times)
 
 
-def report(name, artifact, note):
-    device = jax.devices("cpu")[0]
-    importing = best(plax.stablehlo.load, artifact)
-    compiling = best(
-        device.client.compile_and_load, artifact, [device], xla_client.CompileOptions()
-    )
-    print(f"{name:14} import {importing:7.1f} ms  compile {compiling:7.1f} ms  {note(importing)}")
-
-
 def exported(function, *args):
     return jax.export.export(jax.jit(function, keep_unused=True))(*args).mlir_module_serialized
 
@@ -83,13 +74,20 @@ def exported(function, *args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", default=str(Path(__file__).with_name("workloads.py")))
+    device = jax.devices("cpu")[0]
     for name, workload in runpy.run_path(parser.parse_args().workloads)["WORKLOADS"].items():
         loss, args = forward_loss(workload)
         artifact = exported(loss, *args)
-        error = gradient_error(artifact, loss, args)
-        report(name, artifact, lambda _, error=error: f"gradient within {error:.0e}")
+        importing = best(plax.stablehlo.load, artifact)
+        compiling = best(
+            device.client.compile_and_load, artifact, [device], xla_client.CompileOptions()
+        )
+        print(
+            f"{name:14} import {importing:7.1f} ms  compile {compiling:7.1f} ms  "
+            f"gradient within {gradient_error(artifact, loss, args):.0e}"
+        )
 
-    for count in (300, 3000, 15000):
+    for count in (300, 3000, 30000):
 
         def chain(x, w, count=count):
             for _ in range(count // 3):
@@ -97,7 +95,10 @@ def main():
             return x
 
         artifact = exported(chain, np.ones(8, "f4"), np.ones((8, 8), "f4"))
-        report(f"chain of {count}", artifact, lambda ms, n=count: f"{1e3 * ms / n:.0f} us each")
+        importing = best(plax.stablehlo.load, artifact)
+        print(
+            f"chain of {count:5} import {importing:7.1f} ms  {1e3 * importing / count:.0f} us each"
+        )
 
 
 if __name__ == "__main__":

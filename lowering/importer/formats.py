@@ -1,7 +1,9 @@
 """The three forms in which a program comes: text, bytecode and a portable artifact."""
 
+import io
 import os
 import re
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,10 @@ from txpr.errors import ArgumentError
 
 _MAGIC = b"ML\xefR"
 _ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
+_BRIEF = {"enable_debug_info": True, "large_elements_limit": 0, "large_resource_limit": 0}
+_HIGH_BYTE = re.compile(r"\\[89A-Fa-f][0-9A-Fa-f]")
+# Each string that is not the value of an attribute, which may hold any bytes.
+_NAME = re.compile(r'= "(?:[^"\\\n]|\\.)*"|("(?:[^"\\\n]|\\.)*")')
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?:^#\w+ = )?\bloc\(|[()]', re.MULTILINE)
 
 
@@ -56,12 +62,19 @@ def contents_of(source: Any) -> tuple[str | bytes, str]:
 def parse(contents: str | bytes, file: str) -> Any:
     """The verified module."""
     context = new_context()
-    if isinstance(contents, bytes) and (header := _ARTIFACT.match(contents)):
+    header = _ARTIFACT.match(contents) if isinstance(contents, bytes) else None
+    if header:
         _check_version(header[1].decode(), file)
     try:
-        if isinstance(contents, bytes) and header:
-            return deserialize(contents, context)
-        return ir.Module.parse(contents, context)
+        module = (
+            deserialize(header.string, context) if header else ir.Module.parse(contents, context)
+        )
+        if any(op.operation.name.startswith("vhlo.") for op in module.body.operations):
+            # An artifact from before they named their version, or the text of one.
+            module.operation.write_bytecode(buffer := io.BytesIO())
+            module = deserialize(buffer.getvalue(), context)
+        _check_names(contents if isinstance(contents, str) else module.operation.get_asm(**_BRIEF))
+        return module
     except ir.MLIRError as error:
         cause, location = error.message, None
         for first in error.error_diagnostics[:1]:
@@ -73,6 +86,16 @@ def parse(contents: str | bytes, file: str) -> Any:
     if isinstance(contents, bytes):
         raise StableHLOError(f"the bytecode is cut short or damaged: {cause:.300}", file)
     raise error_at(f"this is not valid StableHLO: {cause:.600}", location, file)
+
+
+def _check_names(text: str) -> None:
+    """The bindings end the process if a location that they are asked for is not UTF-8."""
+    for name in _NAME.findall(text) if _HIGH_BYTE.search(text) else ():
+        spelled = re.sub(r"\\([0-9A-Fa-f]{2})", r"%\1", name.replace("%", "").replace("\\\\", ""))
+        try:
+            urllib.parse.unquote(spelled, errors="strict")
+        except UnicodeDecodeError:
+            raise ValueError(f"the name {name:.80} is not UTF-8") from None
 
 
 def _check_version(version: str, file: str) -> None:

@@ -5,14 +5,24 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jaxlib.mlir.dialects import stablehlo
+from jaxlib.mlir.dialects import chlo, stablehlo
 
 from lowering.importer.attributes import as_tuples
 from lowering.importer.reader import Operation, known, reading
 from txpr.builder import bind
-from txpr.compose import convert, move_axis, reshape, total, transpose
+from txpr.compose import (
+    add_batch,
+    broadcast,
+    convert,
+    iota,
+    move_axis,
+    reshape,
+    select,
+    total,
+    transpose,
+)
 from txpr.errors import ArgumentError
-from txpr.lists import inverse
+from txpr.lists import inverse, shifted, without
 from txpr.types import I32, KINDS, DType
 from txpr.values import Literal, Value
 
@@ -53,6 +63,26 @@ def _general(op: Operation, x: Value, y: Value) -> Value:
     contracting = tuple(axes.lhs_contracting_dimensions), tuple(axes.rhs_contracting_dimensions)
     batch = tuple(axes.lhs_batching_dimensions), tuple(axes.rhs_batching_dimensions)
     return _dot_general(op, x, y, contracting=contracting, batch=batch)
+
+
+@reading("ragged_dot", dialect="chlo")
+def _ragged(op: Operation, x: Value, y: Value, sizes: Value) -> Value:
+    """A product with a copy of `x` for each group, which is zero outside that group."""
+    axes = chlo.RaggedDotDimensionNumbers(op.attributes["ragged_dot_dimension_numbers"])
+    summed, batch = tuple(axes.lhs_contracting_dimensions), tuple(axes.lhs_batching_dimensions)
+    (ragged,), groups = axes.lhs_ragged_dimensions, tuple(axes.rhs_group_dimensions)
+    y_summed, y_batch = tuple(axes.rhs_contracting_dimensions), tuple(axes.rhs_batching_dimensions)
+    if ragged in batch:
+        return _dot_general(op, x, y, contracting=(summed, y_summed), batch=(batch, y_batch))
+    alike = summed if ragged in summed else without(range(x.ndim), summed + batch)
+    outer = (*batch, *alike[: alike.index(ragged)])[: sizes.ndim - 1]
+    shape, ends = (sizes.shape[-1], *x.shape), bind("cumsum", sizes, axis=sizes.ndim - 1)
+    start, stop = (broadcast(v, shape, (*shifted(outer), 0)) for v in (ends - sizes, ends))
+    places = iota(shape, ragged + 1, sizes.dtype)
+    copies = select((start <= places) & (places < stop), add_batch(x, shape[0]), 0)
+    contracting = (*shifted(summed), *[0] * len(groups)), (*y_summed, *groups)
+    product = _dot_general(op, copies, y, contracting=contracting, batch=(shifted(batch), y_batch))
+    return product if groups else move_axis(product, len(batch), 0)
 
 
 @reading("dot")

@@ -49,7 +49,8 @@ def _explained(context: Any) -> Iterator[None]:
     said: list[str] = []
 
     def note(diagnostic: Any) -> bool:
-        said.append(str(diagnostic.message))
+        with contextlib.suppress(RuntimeError):  # if it quotes bytes that are not UTF-8
+            said.append(str(diagnostic.message))
         return True
 
     with context.attach_diagnostic_handler(note):

@@ -40,6 +40,10 @@ FORMS = {
     "generic": parse(DOUBLE).operation.get_asm(print_generic_op_form=True),
     "bytecode": bytearray(bytecode(DOUBLE)),
     "artifact": ARTIFACT,
+    "unnamed version": ARTIFACT.replace(b"StableHLO_v", b"MLIRxxx-tru"),
+    "accents": DOUBLE.replace(
+        ": tensor<2xf32>\n  return", ': tensor<2xf32> loc("\\C3\\A9\\\\FF%FF")\n  return'
+    ),
 }
 
 
@@ -114,6 +118,7 @@ BAD = {
     "no body": ("func.func private @main()", "line 1: @main must have a body"),
     "cut artifact": (ARTIFACT[:-40], "cut short or damaged"),
     "cut bytecode": (bytecode(DOUBLE)[:60], "cut short or damaged"),
+    "damaged name": (ARTIFACT.replace(b"double", b"doub\xffe"), "damaged: the name .* is not UTF-8"),
     "only the magic": (ARTIFACT[:4], "cut short or damaged"),
     "not text": (b"\n\xff\xfe", "line 2: .*neither MLIR bytecode nor UTF-8"),
     "wrapped": (b"\xff\0\0" + ARTIFACT, "mlir_module_serialized"),

@@ -162,6 +162,11 @@ ROWS = {
         %1 = $cholesky %p, lower = false : c64[2,2]
         %2 = $slice %1 [0:2, 1:2] : (c64[2,2]) -> c64[2,1]
         return %0, %2 : c64[2,4,3], c64[2,1]""", "triangular_solve cholesky"),
+    "chlo's scan": (["f32[2,3]", "f32[2]"], """
+        %0:2 = "chlo.scan"(%a, %b) <{dimension = 1, is_reverse = true, operandSegmentSizes = array<i32: 1, 1>, resultSegmentSizes = array<i32: 1, 1>}> ({
+          ^bb0(%x: f32[2], %c: f32[2]): %d = $subtract %x, %c : f32[2] $return %c, %d : f32[2], f32[2]
+        }) : (f32[2,3], f32[2]) -> (f32[2,3], f32[2])
+        return %0#0, %0#1 : f32[2,3], f32[2]""", "scan"),
     "threefry": bits("THREE_FRY", 2, "u32[3,5]"),
     "threefry in 8 bits": bits("THREE_FRY", 2, "u8[3,4,2]"),
     "philox": bits("PHILOX", 3, "u64[3]"),
@@ -214,6 +219,23 @@ def test_the_dynamic_operations_are_read_where_their_shapes_are_static():
         return %1, %3 : f32[3,2], f32[2,1]"""
     iota, part = plax.stablehlo.load(module(["f32[6]", "f32[]"], body))(np.arange(1, 7.0), 9)
     assert (iota.tolist(), part.tolist()) == ([[0, 0], [1, 1], [2, 2]], [[1], [9]])
+
+
+def test_ragged_products():
+    def ragged(y, numbers, result):
+        return f""""chlo.ragged_dot"(%a, {y[0]}, %c) {{ragged_dot_dimension_numbers = #chlo.ragged_dot<{numbers}>}}
+            : (f32[5,2], {y[1]}, i32[2]) -> {result}"""
+
+    summed = "lhs_contracting_dimensions = [{0}], rhs_contracting_dimensions = [{0}], lhs_ragged_dimensions = [0]"
+    body = f"""
+        %0 = {ragged(("%b", "f32[2,2,4]"), summed.format(1) + ", rhs_group_dimensions = [0]", "f32[5,4]")}
+        %1 = {ragged(("%0", "f32[5,4]"), summed.format(0), "f32[2,2,4]")}
+        return %0, %1 : f32[5,4], f32[2,2,4]"""
+    specs = ["f32[5,2]", "f32[2,2,4]", "i32[2]"]
+    x, w = (sample(spec, generator(spec)) for spec in specs[:2])
+    rows, sums = plax.stablehlo.load(module(specs, body))(x, w, np.array([1, 3]))
+    y = np.concatenate([x[:1] @ w[0], x[1:4] @ w[1], np.zeros((1, 4), "f4")])
+    assert_same((rows, sums), (y, np.stack([x[:1].T @ y[:1], x[1:4].T @ y[1:4]])))
 
 
 def test_each_run_of_rng_draws_anew():
