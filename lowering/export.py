@@ -29,7 +29,7 @@ def standalone_text(tape: Tape, platform: str | None, partition: Partition | Non
             f"Use one of {', '.join(_PLATFORMS)}, or None for all."
         )
     platform, devices = platform or ANY_PLATFORM, size_of(partition.mesh) if partition else 1
-    prepared = prepare(tape, platform, is_partitioned=devices > 1)
+    prepared = prepare(tape, platform, tuned=False)
     module = emit(prepared, platform, partition=partition, holds_constants=True)
     if module.callbacks:
         callback = typing.cast(Callback, module.callbacks[0])

@@ -19,7 +19,9 @@ def stages(
     yield "inline", (tape := inline(tape))
     yield "simplify", (tape := simplify(tape))
     for name, rewrite in rewrites_for(platform, is_partitioned) if tuned else ():
-        yield name, (tape := rewrite(tape))
+        if (rewritten := rewrite(tape)) is not tape:
+            tape = simplify(rewritten)
+        yield name, tape
     yield "outline", outline(tape)
 
 

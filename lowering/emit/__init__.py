@@ -16,6 +16,7 @@ from lowering.emit import (  # noqa: F401
     regions,
     shape,
     sharding,
+    store,
 )
 from lowering.emit.module import Module, Partition, emit
 

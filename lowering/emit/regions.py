@@ -9,7 +9,7 @@ from lowering.emit.emitter import TOKEN, Emitter, Ssa, declared, large_constants
 from lowering.emit.syntax import commas, ints
 from txpr.lists import cut
 from txpr.tape import Op, Tape
-from txpr.types import ArrayType, counter_dtype
+from txpr.types import NUMBER, ArrayType, counter_dtype
 
 
 @spelling("call_as", "custom_jvp", "from_transpose", "linear_solve")
@@ -159,7 +159,7 @@ def _scan(
             state = [following, *carry, *filled]
         return list(state)
 
-    stacks = [emitter.filled(y.type, 0) for y in op.results[carried:]]
+    stacks = [_scratch(emitter, y.type) for y in op.results[carried:]]
     state = [emitter.filled(counter, length - 1 if reverse else 0), *carry, *stacks]
     looped = length - length % unroll if length > unroll else 0
 
@@ -172,6 +172,12 @@ def _scan(
             emitter, state, goes_on, lambda held: steps(unroll, held), op.has_effects
         )
     return steps(length - looped, state)[1:]
+
+
+def _scratch(emitter: Emitter, type: ArrayType) -> Ssa:
+    """An array that will be overwritten. XLA would fill equal ones once and then copy that."""
+    number = next(emitter.unit.numbers) % 100 if type.kind in NUMBER else 0
+    return emitter.filled(type, number)
 
 
 def _row_starts(emitter: Emitter, stack: Ssa, index: Ssa) -> list[Ssa]:

@@ -1,38 +1,68 @@
 """Rewrites that give XLA a faster program for the same results, a file per idea.
 
-Each is listed under the platforms where it has been measured to help.
+Each is listed under the platforms where it has been measured to help, in the order in which they
+run. One that merges or loops over axes is not used on a mesh, where those axes may be cut.
 """
 
 import functools
-from collections.abc import Callable
+from typing import NamedTuple
 
+from lowering.tuning.after_loop import after_loop
+from lowering.tuning.axis_order import axis_order
+from lowering.tuning.before_loop import before_loop
+from lowering.tuning.edge_blocks import edge_blocks
+from lowering.tuning.fewer_residuals import fewer_residuals
+from lowering.tuning.frame import Pass, local
+from lowering.tuning.in_place import in_place
+from lowering.tuning.kernel_gradient import kernel_gradient
+from lowering.tuning.mask_columns import mask_columns
 from lowering.tuning.one_pass_norm import one_pass_norm
-from lowering.tuning.one_per_row import one_per_row
+from lowering.tuning.one_per_row import one_per_row, sum_of_rows
 from lowering.tuning.outer_product import outer_product
+from lowering.tuning.phases import phases
+from lowering.tuning.short_axes import short_axes
+from lowering.tuning.sparse_sums import sparse_sums
+from lowering.tuning.stores import stores
+from lowering.tuning.thin_conv import thin_conv
 from lowering.tuning.weight_gradient import weight_gradient
-from txpr.passes.rewrite import Rewrite, rewrite
-from txpr.tape import Tape
 
-_REWRITES: dict[str, dict[str, Rewrite]] = {
+
+class _Rewrite(NamedTuple):
+    alone: Pass
+    on_a_mesh: Pass | None = None
+
+
+def _anywhere(rewrite: Pass) -> _Rewrite:
+    return _Rewrite(rewrite, rewrite)
+
+
+_REWRITES: dict[str, dict[str, _Rewrite]] = {
     "cpu": {
-        "one_per_row": one_per_row,
-        "outer_product": outer_product,
-        "weight_gradient": weight_gradient,
-        "one_pass_norm": one_pass_norm,
+        "axis_order": _anywhere(axis_order),
+        "kernel_gradient": _Rewrite(kernel_gradient),
+        "phases": _Rewrite(phases),
+        "thin_conv": _Rewrite(thin_conv),
+        "fewer_residuals": _anywhere(fewer_residuals),
+        "after_loop": _Rewrite(after_loop),
+        "before_loop": _Rewrite(before_loop),
+        "sum_of_rows": _anywhere(local("scatter")(sum_of_rows)),
+        "one_per_row": _anywhere(local("scatter")(one_per_row)),
+        "sparse_sums": _Rewrite(sparse_sums),
+        "edge_blocks": _Rewrite(edge_blocks),
+        "outer_product": _anywhere(local("dot_general")(outer_product)),
+        "short_axes": _Rewrite(short_axes),
+        "mask_columns": _anywhere(mask_columns),
+        "weight_gradient": _Rewrite(
+            local("dot_general")(weight_gradient),
+            local("dot_general")(functools.partial(weight_gradient, as_matrices=False)),
+        ),
+        "one_pass_norm": _anywhere(local("reduce_norm")(one_pass_norm)),
+        "stores": _anywhere(stores),
+        "in_place": _Rewrite(in_place),
     },
 }
-# What takes the place of a rewrite in a program that XLA will partition.
-_PARTITIONED: dict[Rewrite, Rewrite] = {
-    weight_gradient: functools.partial(weight_gradient, as_matrices=False),
-}
 
 
-def _everywhere(rule: Rewrite, tape: Tape) -> Tape:
-    return rewrite(tape, rule, functools.partial(_everywhere, rule))
-
-
-def rewrites_for(platform: str, is_partitioned: bool) -> list[tuple[str, Callable[[Tape], Tape]]]:
-    rules = _REWRITES.get(platform, {})
-    if is_partitioned:
-        rules = {name: _PARTITIONED.get(rule, rule) for name, rule in rules.items()}
-    return [(name, functools.partial(_everywhere, rule)) for name, rule in rules.items()]
+def rewrites_for(platform: str, is_partitioned: bool) -> list[tuple[str, Pass]]:
+    rewrites = _REWRITES.get(platform, {}).items()
+    return [(name, run) for name, forms in rewrites if (run := forms[is_partitioned])]

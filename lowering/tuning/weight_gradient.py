@@ -1,57 +1,90 @@
 """Lay out a weight gradient, `a.T @ b`, for the CPU's fast matrix product.
 
-XLA's library kernel wants the left operand's rows contiguous, and a product that contracts the
-first axis of both operands goes to a slower one. So transpose one operand first, whichever moves
-less data.
+XLA's library kernel wants the left operand's rows contiguous, and a product that sums along its
+columns goes to a slower one. So exchange the operands if that is enough, and otherwise transpose
+one of them first, whichever moves less data.
 """
 
 import math
 
+from lowering.tuning import costs
+from lowering.tuning.frame import made_by, stored
 from txpr.builder import bind
 from txpr.compose import reshape, transpose
 from txpr.cost import cost
+from txpr.lists import at
 from txpr.primitive import Producers, Values
+from txpr.primitives.dot import free_axes
 from txpr.tape import Op
-from txpr.types import F32
+from txpr.types import F32, Axes, accumulator
 from txpr.values import Value
 
-# Both measured: with fewer rows the two kernels are level, and with less arithmetic for each
-# element that is moved, the transposition costs more than the kernel saves.
-_MIN_ROWS = 256
-_MIN_FLOPS_PER_MOVED = 256
+# With a shorter sum the two kernels are level.
+_MIN_DEPTH = 256
+_BLOCK = 16
+
+
+class _Matrices:
+    """One operand of a product, from before any transposition, as a batch of matrices."""
+
+    def __init__(self, op: Op, side: int, x: Value, producer: Producers) -> None:
+        contracting, batch = op.params["contracting"], op.params["batch"]
+        groups = [batch[side], free_axes(x.ndim, side, contracting, batch), contracting[side]]
+        if turned := made_by("transpose", x, producer):
+            x, groups = turned.operands[0], [at(turned.params["permutation"], g) for g in groups]
+        self.x, (self.batch, self.free, self.summed) = x, groups
+        self.rows, self.depth = self._size(self.free), self._size(self.summed)
+        self.innermost = max((axis for axis, size in enumerate(x.shape) if size > 1), default=0)
+
+    def _size(self, axes: Axes) -> int:
+        return math.prod(at(self.x.shape, axes))
+
+    def arranged(self, *groups: Axes, merges: bool) -> Value:
+        x = transpose(self.x, (*self.batch, *sum(groups, ())))
+        outer = x.shape[: len(self.batch)]
+        return reshape(x, (*outer, *map(self._size, groups))) if merges else x
 
 
 def weight_gradient(
     op: Op, operands: Values, producer: Producers, as_matrices: bool = True
 ) -> Values | None:
     """`as_matrices` is a little faster, but to merge axes that are cut, XLA must gather them."""
-    if op.name != "dot_general" or op.params["batch"][0] or operands[0].dtype != F32:
+    if op.name != "dot_general" or accumulator(op.results[0].dtype) != F32:
         return None
-    left, right = op.params["contracting"]
-    if left != right or sorted(left) != list(range(len(left))):
+    left, right = (_Matrices(op, side, x, producer) for side, x in enumerate(operands))
+    if left.innermost not in left.free or min(left.rows, right.rows, left.depth) < 2:
         return None
-    rows = math.prod(operands[0].shape[: len(left)])
-    m, n = (math.prod(x.shape[len(left) :]) for x in operands)
-    moved, moved_if_swapped = rows * m, rows * n + m * n
-    is_worthwhile = cost(op).flops >= _MIN_FLOPS_PER_MOVED * min(moved, moved_if_swapped) > 0
-    if rows < _MIN_ROWS or min(m, n) == 1 or not is_worthwhile:
+    result = op.results[0]
+    moved = left.x.type.size
+    moved_if_swapped = result.type.size + right.x.type.size * (right.innermost in right.free)
+    if left.batch:  # the slow kernel then takes one matrix at a time, and a third longer again
+        is_worthwhile = 2 * cost(op).flops >= costs.FLOPS_PER_MOVED * min(moved, moved_if_swapped)
+    else:
+        is_worthwhile = cost(op).flops >= costs.FLOPS_PER_MOVED * min(moved, moved_if_swapped) / 2
+        is_worthwhile &= left.depth >= _MIN_DEPTH
+    if not is_worthwhile or cost(op).flops < 16 * costs.KERNEL:
         return None
 
-    a, b, summed = operands[0], operands[1], len(left)
-    if as_matrices:
-        a, b, summed = reshape(a, (rows, m)), reshape(b, (rows, n)), 1
+    def product(a: _Matrices, b: _Matrices) -> Value:
+        batch, count = tuple(range(len(a.batch))), 1 if as_matrices else len(a.summed)
+        if a.innermost in a.free:
+            rows = _turned(a.arranged(a.summed, a.free, merges=as_matrices), len(batch), count)
+        else:
+            rows = a.arranged(a.free, a.summed, merges=as_matrices)
+        columns = b.arranged(b.summed, b.free, merges=as_matrices)
+        contracting = (
+            tuple(range(rows.ndim - count, rows.ndim)),
+            tuple(range(len(batch), len(batch) + count)),
+        )
+        params = {**op.params, "contracting": contracting, "batch": (batch, batch)}
+        return stored(bind("dot_general", rows, columns, **params))
 
-    def product(a: Value, b: Value) -> Value:
-        contracting = tuple(range(a.ndim - summed, a.ndim)), tuple(range(summed))
-        turned = _stored_rotated(bind("barrier", a), summed)
-        params = {**op.params, "contracting": contracting}
-        return bind("barrier", bind("dot_general", turned, b, **params))
+    def _turned(x: Value, first: int, count: int) -> Value:
+        """With `count` axes from `first` on moved last. XLA would fold that into the product."""
+        order = (*range(first), *range(first + count, x.ndim), *range(first, first + count))
+        return stored(transpose(stored(x), order))
 
-    is_swapped = moved > moved_if_swapped
-    result = _stored_rotated(product(b, a), b.ndim - summed) if is_swapped else product(a, b)
-    return [reshape(result, op.results[0].shape)]
-
-
-def _stored_rotated(x: Value, count: int) -> Value:
-    """With its first `count` axes last. Without barriers, XLA folds this back into the product."""
-    return bind("barrier", transpose(x, (*range(count, x.ndim), *range(count))))
+    if moved <= moved_if_swapped:
+        return [reshape(product(left, right), result.shape)]
+    count = 1 if as_matrices else len(right.free)
+    return [reshape(_turned(product(right, left), len(left.batch), count), result.shape)]

@@ -5,25 +5,16 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-import txpr
-from lowering.pipeline import prepare, stages
+from lowering.pipeline import prepare
 from plax import lax
-from tests.support import assert_same, generator, sample
+from tests import tuning
+from tests.support import assert_same
 
 
 def tuned(function, *specs):
-    """The rewrites that changed the tape, and the tape that they left, checked."""
-    rng = generator(str(specs))
-    arrays = [sample(spec, rng) for spec in specs]
-    args = [plax.from_numpy(x) for x in arrays]
-    tape = plax.make_tape(function)(*args)
-    names, tapes = zip(*stages(tape, "cpu"), strict=True)
-    txpr.verify(tapes[-1])
-    expected = txpr.interpret(tape, *arrays)
-    # Sums of hundreds of float32 terms of size 1, in another order.
-    assert_same(txpr.interpret(tapes[-1], *arrays), expected, 2e-4)
-    assert_same(plax.jit(function)(*args), expected, 2e-4)
-    return {names[i] for i in range(2, len(names)) if tapes[i] != tapes[i - 1]}, tapes[-1]
+    """Leaving out the rewrites that only store values or write out short sums."""
+    changed, tape = tuning.tuned(function, *specs)
+    return changed - {"stores", "in_place", "short_axes", "axis_order"}, tape
 
 
 def layer_gradient(w, x):
@@ -45,6 +36,21 @@ def test_weight_gradient(w, x, applies):
     assert changed == ({"weight_gradient"} if applies else set())
     products = [op.params["contracting"][0] for op in tape.ops if op.name == "dot_general"]
     assert not applies or products[-1] == (1,)
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "y"),
+    [
+        ("bhqk,bqhd->bhkd", "f32[2,3,128,128]", "f32[2,128,3,32]"),
+        ("bki,bkj->bij", "f32[3,64,64]", "f32[3,64,128]"),
+        ("ki,jk->ij", "f32[300,64]", "f32[48,300]"),
+        ("kil,ljk->ji", "f32[20,90,15]", "f32[15,128,20]"),
+        ("kli,lkj->ji", "f32[20,15,90]", "f32[15,20,128]"),
+    ],
+)
+def test_weight_gradient_with_any_axes(formula, x, y):
+    changed, _ = tuned(lambda x, y: pnp.einsum(formula, x, y), x + " -0.2 0.2", y)
+    assert (changed == {"weight_gradient"}) == (formula != "kil,ljk->ji")
 
 
 def test_weight_gradient_inside_a_loop():
@@ -71,6 +77,23 @@ def test_one_per_row_in_a_gradient(x, labels, axis, applies):
     changed, tape = tuned(plax.grad(loss), x, labels)
     assert changed == ({"one_per_row"} if applies else set())
     assert any(op.name == "scatter" for op in tape.ops) != applies
+
+
+@pytest.mark.parametrize(
+    ("x", "labels", "axis"),
+    [
+        ("f32[6,5]", "i32[6,1] -8 8", 1),
+        ("f32[5,3,4]", "i32[5,1,4] 0 5", 1),
+        ("f32[300,256]", "i32[300,1] 0 256", 1),
+    ],
+)
+def test_the_gradient_of_cross_entropy_sums_no_row_of_labels(x, labels, axis):
+    def loss(x, labels):
+        return pnp.take_along_axis(plax.nn.log_softmax(x, axis), labels, axis, fill_value=0).sum()
+
+    changed, tape = tuned(plax.grad(loss), x, labels)
+    assert changed == {"sum_of_rows", "one_per_row"}
+    assert sum(op.name == "reduce_sum" for op in tape.ops) == 1
 
 
 @pytest.mark.parametrize("update", ["set", "add", "multiply", "min", "max"])

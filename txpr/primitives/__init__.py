@@ -24,5 +24,6 @@ from txpr.primitives import (  # noqa: F401
     sharding,
     slicing,
     smooth,
+    store,
     watch,
 )

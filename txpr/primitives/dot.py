@@ -136,6 +136,9 @@ class DotGeneral(Simple):
         )
         if all(batched):
             batch, place = ((0, *batch[0]), (0, *batch[1])), 0
+        elif batched[1] and not batch[0] and y.ndim == len(contracting[1]) + 1:
+            # A batch of vectors goes on the left, where its axis comes first with no transposition.
+            x, y, contracting, place = y, x, contracting[::-1], 0
         else:  # the new axis is the first free axis of its operand
             place = len(batch[0]) + (rows if batched[1] else 0)
         product = bind(self.name, x, y, contracting=contracting, batch=batch, **rest)

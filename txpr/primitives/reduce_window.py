@@ -3,11 +3,13 @@
 import functools
 import math
 import typing
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from txpr.builder import bind, build
 from txpr.compose import broadcast, convert, iota, reshape, select
 from txpr.interpret import run
+from txpr.lists import chosen
 from txpr.primitive import PRIMITIVES, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.movement import Rearranging
@@ -73,13 +75,14 @@ class ReduceWindow(Rearranging):
             stays = (a >= b if combiner == "max" else a <= b) | a.differs(a)
             return select(stays, a, b), select(stays, i, j)
 
-        size = x.type.size
-        places = reshape(iota((size,), 0, counter_dtype(size)), x.shape)
+        is_tiled = _are_tiles(**geometry)
+        # Within a tile, only the axes that it spans tell its elements apart.
+        places = _places(x.shape, [size > 1 or not is_tiled for size in geometry["window"]])
         _, winners = fold_windows(better, [x, places], **geometry)
-        if _are_tiles(**geometry):  # no element is in two windows, so a mask spares a scatter
+        if is_tiled:  # no element is in two windows, so a mask spares a scatter
             wins = places.equals(_untiled(winners, geometry["window"], x.shape))
             return bind(self.name, select(wins, dx, 0), combiner="add", **geometry)
-        flat, indices = reshape(dx, [size]), reshape(winners, (*out.shape, 1))
+        flat, indices = reshape(dx, [x.type.size]), reshape(winners, (*out.shape, 1))
         return bind("gather", flat, indices, sizes=(1,), collapsed=(0,), index_map=(0,))
 
     def transpose(
@@ -129,6 +132,15 @@ def _product_rule(earlier: Values, later: Values) -> Values:
     """Unlike out / x, this is exact at zeros."""
     (a, da), (b, db) = earlier, later
     return a * b, da * b + db * a
+
+
+def _places(shape: Shape, counted: Sequence[bool]) -> Value:
+    """The row-major position of each element along the `counted` axes."""
+    dtype = counter_dtype(math.prod(shape))
+    places: Value = Literal(ArrayType(shape, dtype), 0)
+    for axis in chosen(range(len(shape)), counted):
+        places = places * shape[axis] + iota(shape, axis, dtype)
+    return places
 
 
 def _are_tiles(window: Shape, strides: Shape, dilation: Shape) -> bool:

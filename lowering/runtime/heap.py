@@ -1,0 +1,84 @@
+"""Have glibc keep a CPU program's scratch memory from one call to the next.
+
+XLA allocates one block for each call. glibc maps a large block afresh each time, and the kernel
+then clears it page by page, which can take as long as the program. The only remedy is `mallopt`,
+which acts on the whole process, so `PLAX_KEEP_HEAP=0` turns all this off.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+# On more cores, the compiler's threads might queue for a single arena.
+_MAX_CORES = 8
+# A smaller block costs little. Of a larger one, a second copy (see `Keeper`) would cost too much.
+_SIZES = range(2**23, 160 * 2**20)
+
+_threshold = 0
+
+
+@functools.cache
+def _libc() -> Any:
+    """None where the heap is to be left alone."""
+    is_glibc = "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ())
+    if not is_glibc or os.environ.get("PLAX_KEEP_HEAP") == "0":
+        return None
+    libc = ctypes.CDLL(None)
+    is_fit = hasattr(libc, "malloc_trim") and len(os.sched_getaffinity(0)) <= _MAX_CORES
+    return libc if is_fit else None
+
+
+def share_arena() -> None:
+    """Call before XLA starts its threads. Each would have an arena, too small for a large block."""
+    if libc := _libc():
+        libc.mallopt(_ARENA_MAX, 1)
+
+
+def keeper_for(scratch_bytes: int) -> "Keeper | None":
+    """Let the heap hold a block of this size, if that is worth it."""
+    global _threshold
+    if scratch_bytes not in _SIZES or not (libc := _libc()):
+        return None
+    # These settings end glibc's own adjustment, which goes up to 32 MiB.
+    _threshold = max(_threshold, 2**25, scratch_bytes + 2**20)
+    libc.mallopt(_MMAP_THRESHOLD, _threshold)
+    libc.mallopt(_TRIM_THRESHOLD, 2 * _threshold)
+    return Keeper(scratch_bytes)
+
+
+class Keeper:
+    """Gives memory back when a call has taken a new block although the last one's was free.
+
+    Before 2.38, glibc's aligned allocation leaves splinters beside a block, so that now and then it
+    is just too small for the next call. Unchecked, a dozen such blocks would stay in memory.
+    """
+
+    def __init__(self, scratch_bytes: int) -> None:
+        self._pages = scratch_bytes // os.sysconf("SC_PAGESIZE")
+        self._faults: int | None = None
+        self._is_resident = False
+        self._results: Sequence[weakref.ref[Any]] = ()
+
+    def before_call(self) -> None:
+        import resource  # which Windows lacks
+
+        # A call that is queued behind the last one might start before that has freed its block.
+        for reference in self._results:
+            with contextlib.suppress(RuntimeError, ValueError):  # deleted, or for a read to raise
+                if (result := reference()) is not None:
+                    result.block_until_ready()
+        before, self._faults = self._faults, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        if before is None:
+            return
+        has_leaked = self._is_resident and 2 * (self._faults - before) > self._pages
+        self._is_resident = not has_leaked
+        if has_leaked:
+            _libc().malloc_trim(0)
+
+    def after_call(self, results: Sequence[Any]) -> None:
+        self._results = [weakref.ref(x) for x in (*results[-1:], *results[:1])]

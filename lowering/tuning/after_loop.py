@@ -1,0 +1,137 @@
+"""Move out of a `scan`, to after it, the products that no later step waits for.
+
+A backward loop adds a small product to each weight's gradient at each step, and so reads and writes
+the whole gradient each time. With the factors stacked, the sum over the steps is one product. An
+output layer that only feeds the results becomes one product too.
+"""
+
+import functools
+import operator
+
+from lowering.tuning import costs
+from lowering.tuning.before_loop import weights_side
+from lowering.tuning.frame import local, uses
+from lowering.tuning.loop_body import CARRIED, SAME, Body, is_plain
+from txpr.builder import Builder, bind, current
+from txpr.cost import cost
+from txpr.lists import cut, shifted
+from txpr.passes.prune import prune
+from txpr.primitive import Producers, Values
+from txpr.tape import Op, Tape
+from txpr.values import Value
+
+
+@local("scan")
+def after_loop(op: Op, operands: Values, producer: Producers) -> Values | None:
+    if op.name != "scan" or op.params["length"] < 2:
+        return None
+    plan = _Plan(Body(op))
+    return plan.recorded(operands) if plan.terms or plan.late else None
+
+
+class _Plan:
+    def __init__(self, body: Body) -> None:
+        self.body = body
+        self.next_carry, self.ys = body.loop.outputs(body.tape.outputs)
+        self._allowance = body.allowance()
+        # What the work after the loop reads of each step.
+        self._read: list[Value] = []
+        # For each carry that is a running total: the terms that leave, and those that stay.
+        self.terms: dict[int, tuple[list[Value], list[Value]]] = {}
+        # The values that are computed after the loop on the way to its stacked results.
+        self.late: set[Value] = set()
+        for position in range(len(body.carry)):
+            self._plan_total(position)
+        self._plan_outputs()
+
+    def _admits(self, values: Values) -> bool:
+        """Note that `values` are read after the loop, if there is room for their stacks."""
+        wanted = [*self._read, *(x for x in values if x not in self._read)]
+        if self.body.stack_bytes([x for x in wanted if x not in self.ys]) > self._allowance:
+            return False
+        self._read = wanted
+        return True
+
+    def _sole_producer(self, x: Value) -> Op | None:
+        return self.body.producers.get(x) if uses(self.body.tape)[x] == 1 else None
+
+    def _way_to_product(self, x: Value) -> list[Op]:
+        """The product that `x` is a rearrangement of, then the rearrangements; or nothing."""
+        way = []
+        while (op := self._sole_producer(x)) and op.name in ("transpose", "reshape", "neg"):
+            way.append(op)
+            x = op.operands[0]
+        if op is None or op.name != "dot_general" or SAME in map(self.body.level, op.operands):
+            return []
+        # A product that is deep already gains nothing.
+        is_shallow = cost(op).flops < costs.FLOPS_PER_MOVED * x.type.size
+        return [op, *way[::-1]] if is_shallow and x.type.size >= 2**8 else []
+
+    def _plan_total(self, position: int) -> None:
+        total, terms, pending = self.body.carry[position], [], [self.next_carry[position]]
+        while pending:
+            x = pending.pop()
+            if (op := self._sole_producer(x)) and op.name == "add":
+                pending.extend(op.operands)
+            else:
+                terms.append(x)
+        if total not in terms or uses(self.body.tape)[total] != 1 or not total.type.is_inexact:
+            return
+        leaving = [
+            x for x in terms if (way := self._way_to_product(x)) and self._admits(way[0].operands)
+        ]
+        if leaving:
+            self.terms[position] = leaving, [x for x in terms if x not in leaving]
+
+    def _plan_outputs(self) -> None:
+        body = self.body
+        needed = prune(
+            Tape("next", body.tape.inputs, body.tape.ops, [*self.next_carry, *self._read])
+        )
+        staying = {x for op in needed.ops for x in op.results}
+        late: dict[Value, Op] = {}
+        for op in body.tape.ops:
+            if not staying.isdisjoint(op.results):
+                continue
+            is_product = weights_side(body, op) is not None and body.level(op.results[0]) == CARRIED
+            if is_product or not late.keys().isdisjoint(op.operands):
+                if not is_plain(op):
+                    return
+                late.update(dict.fromkeys(op.results, op))
+        read = [x for op in late.values() for x in op.operands if x not in late]
+        products = [x for x, op in late.items() if op.name == "dot_general"]
+        if late and body.stack_bytes(products) <= self._allowance and self._admits(read):
+            self.late = set(late)
+
+    def recorded(self, operands: Values) -> Values:
+        body = self.body
+        carried = [x for x in dict.fromkeys(self._read) if body.level(x) == CARRIED]
+        staying = list(dict.fromkeys([*(y for y in self.ys if y not in self.late), *carried]))
+        with Builder(body.tape.name, body.tape.inputs, body.tape.ops) as builder:
+            builder.source = body.loop.op.source
+            next_carry = [
+                functools.reduce(operator.add, self.terms[i][1]) if i in self.terms else x
+                for i, x in enumerate(self.next_carry)
+            ]
+            tape = prune(builder.finish([*next_carry, *staying]))
+        last, stacked = cut(body.loop.bind(tape, *body.loop.inputs(operands)), len(next_carry))
+        stacks = dict(zip(staying, stacked, strict=True))
+        known = {x: stacks[x] for x in carried}
+
+        late = [y for y in self.ys if y in self.late]
+        stacks.update(zip(late, body.outside(late, known, self.late), strict=True))
+        totals = list(last)
+        for position, (leaving, _) in self.terms.items():
+            for term in leaving:
+                totals[position] += self._over_all_steps(term, known)
+        return [*totals, *(stacks[y] for y in self.ys)]
+
+    def _over_all_steps(self, term: Value, known: dict[Value, Value]) -> Value:
+        product, *rearrangements = self._way_to_product(term)
+        contracting = tuple((0, *shifted(axes)) for axes in product.params["contracting"])
+        batch = tuple(shifted(axes) for axes in product.params["batch"])
+        params = {**product.params, "contracting": contracting, "batch": batch}
+        x = bind("dot_general", *self.body.outside(product.operands, known), **params)
+        for op in rearrangements:
+            (x,) = current().repeat(op, [x])
+        return x

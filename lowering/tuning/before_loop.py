@@ -1,0 +1,74 @@
+"""Move out of a `scan`, to before it, the work that does not wait for earlier steps.
+
+A product of a step's row with weights becomes one large product, which packs the weights once and
+uses all cores. Weights that stay in the loop are transposed once, if their product wants that.
+"""
+
+import math
+
+from lowering.tuning.frame import local, offered, stored
+from lowering.tuning.loop_body import OF_ROW, SAME, Body
+from txpr.builder import bind
+from txpr.compose import move_axis, transpose
+from txpr.cost import cost
+from txpr.primitive import Producers, Values
+from txpr.tape import Op, Tape
+from txpr.values import Value
+
+# With more rows in a step, a product runs at full speed inside the loop.
+MAX_ROWS = 64
+_MIN_STEPS = 4
+_MIN_FLOPS = 2**12
+
+
+def weights_side(body: Body, op: Op) -> int | None:
+    """Which operand of a product with few rows is the same matrix in all steps, if one is."""
+    if op.name != "dot_general" or op.params["batch"][0] or body.length < _MIN_STEPS:
+        return None
+    sides = [side for side, x in enumerate(op.operands) if body.level(x) == SAME]
+    if len(sides) != 1 or cost(op).flops < _MIN_FLOPS:
+        return None
+    rows, summed = op.operands[1 - sides[0]], op.params["contracting"][1 - sides[0]]
+    count = math.prod(size for axis, size in enumerate(rows.shape) if axis not in summed)
+    return sides[0] if summed and count <= MAX_ROWS else None
+
+
+@local("scan")
+def before_loop(op: Op, operands: Values, producer: Producers) -> Values | None:
+    if op.name != "scan":
+        return None
+    body = Body(op)
+    allowance = body.allowance()
+    early: list[Value] = []
+    turned: dict[Value, tuple[int, Value]] = {}
+    for inner in body.tape.ops:
+        if (side := weights_side(body, inner)) is None:
+            continue
+        result, weights = inner.results[0], inner.operands[side]
+        if body.level(result) == OF_ROW and body.stack_bytes([*early, result]) <= allowance:
+            early.append(result)
+        elif weights.ndim == 2 and inner.params["contracting"][side] == (1,):
+            turned[result] = side, weights
+    if not early and not turned:
+        return None
+
+    new_weights = {w: Value(w.type.with_shape(w.shape[::-1])) for _, w in turned.values()}
+    new_rows = {x: Value(x.type) for x in early}
+
+    def rule(inner: Op, operands: Values, producer: Producers) -> Values | None:
+        result = inner.results[0] if inner.results else None
+        if result in new_rows:
+            return [new_rows[result]]
+        if result not in turned:
+            return None
+        side, weights = turned[result]
+        contracting = inner.params["contracting"][1 - side], (0,)
+        params = {**inner.params, "contracting": contracting}
+        product = bind("dot_general", operands[1 - side], new_weights[weights], **params)
+        return [product if side else move_axis(product, product.ndim - 1, 0)]
+
+    inputs = [*new_weights.values(), *body.tape.inputs, *new_rows.values()]
+    tape = offered(Tape(body.tape.name, inputs, body.tape.ops, body.tape.outputs), rule)
+    shared, carry, xs = body.loop.inputs(operands)
+    weights_before = [stored(transpose(body.once(w), (1, 0))) for w in new_weights]
+    return body.loop.bind(tape, [*weights_before, *shared], carry, [*xs, *body.outside(early, {})])

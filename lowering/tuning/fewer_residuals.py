@@ -1,0 +1,143 @@
+"""Stack less between a forward `scan` and its backward one, and redo the cheap steps.
+
+Reverse mode saves every factor of every derivative, though most are a multiplication away from
+another. The least that has to be saved is a minimum cut between the values that are expensive to
+make and those that the second loop reads.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Hashable
+
+from lowering.tuning import costs
+from lowering.tuning.frame import everywhere, uses
+from lowering.tuning.loop_body import Body
+from txpr.builder import Builder
+from txpr.passes.prune import prune
+from txpr.primitives.regions.loop import Loop
+from txpr.tape import Op, Tape
+from txpr.values import Fixed, Value
+
+_REDONE = costs.CHEAP | costs.MOVEMENT | {"iota"}
+# Beside its bytes, each stack costs a kernel in each step.
+_BYTES_PER_STACK = 2**10
+_MAX_OPS = 5000
+
+
+@everywhere("scan")
+def fewer_residuals(tape: Tape) -> Tape:
+    ops = list(tape.ops)
+    # For each stack, the place of the loop that makes it.
+    made: dict[Value, int] = {}
+    for late, op in enumerate(tape.ops):
+        if op.name != "scan":
+            continue
+        for early in dict.fromkeys(made[x] for x in Loop(op).inputs(op.operands)[2] if x in made):
+            ops[early], ops[late] = _relinked(ops[early], ops[late], tape)
+        made.update(dict.fromkeys(Loop(op).outputs(op.results)[1], late))
+    if all(new is old for new, old in zip(ops, tape.ops, strict=True)):
+        return tape
+    return prune(Tape(tape.name, tape.inputs, ops, tape.outputs))
+
+
+def _relinked(first: Op, second: Op, tape: Tape) -> tuple[Op, Op]:
+    body, reader = Body(first), Loop(second)
+    rows = dict(
+        zip(*(body.loop.outputs(x)[1] for x in (first.results, body.tape.outputs)), strict=True)
+    )
+    inputs, operands = reader.inputs(reader.body.inputs), reader.inputs(second.operands)
+    read = {
+        x: rows[stack] for x, stack in zip(inputs[2], operands[2], strict=True) if stack in rows
+    }
+    if len(body.tape.ops) > _MAX_OPS:
+        return first, second
+    free = {y for stack, y in rows.items() if uses(tape)[stack] > second.operands.count(stack)}
+    saved, redone = _cheapest(body, list(read.values()), free)
+    if len(saved) == len(read) and set(saved) == set(read.values()):
+        return first, second
+
+    stacks = {y: stack for stack, y in rows.items()}
+    added = {y: Value(y.type.stacked(body.length)) for y in saved if y not in stacks}
+    longer = Tape(body.tape.name, body.tape.inputs, body.tape.ops, [*body.tape.outputs, *added])
+    first = first._replace(regions=(longer,), results=(*first.results, *added.values()))
+
+    redo = Tape("redo", [*body.shared, *body.xs, *saved], redone, read.values())
+    kept = {x: stack for x, stack in zip(inputs[2], operands[2], strict=True) if x not in read}
+    shared, others = ([Value(x.type) for x in group] for group in (body.shared, (*body.xs, *saved)))
+    with Builder(reader.body.name, [*shared, *inputs[0], *inputs[1], *kept, *others]) as builder:
+        again = dict(zip(read, builder.replay(redo, [*shared, *others]), strict=True))
+        shorter = builder.finish(
+            builder.replay(reader.body, [again.get(x, x) for x in reader.body.inputs])
+        )
+    outer_shared, _, outer_xs = body.loop.inputs(first.operands)
+    xs = [*kept.values(), *outer_xs, *((stacks | added)[y] for y in saved)]
+    return first, reader.like(
+        shorter, [*outer_shared, *operands[0]], operands[1], xs, second.results
+    )
+
+
+def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[Value], list[Op]]:
+    """The values to save, and the operations that make the `wanted` ones of them."""
+
+    def made_from(x: Value) -> tuple[Value, ...] | None:
+        if isinstance(x, Fixed) or x in body.shared or x in body.xs:
+            return ()
+        op = body.producers.get(x)
+        return op.operands if op and op.name in _REDONE else None
+
+    # Each value is an edge from its start to its end, as wide as its stack.
+    widths: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+    pending, seen = list(wanted), set(wanted)
+    while pending:
+        x = pending.pop()
+        widths[x, "start"][x, "end"] = 0 if x in free else x.type.nbytes + _BYTES_PER_STACK
+        sources = made_from(x)
+        for source in ["source"] if sources is None else [(y, "end") for y in sources]:
+            widths[source][x, "start"] = math.inf
+        pending.extend(y for y in dict.fromkeys(sources or ()) if y not in seen)
+        seen.update(sources or ())
+    for x in wanted:
+        widths[x, "end"]["sink"] = math.inf
+    beyond = _sink_side(widths)
+
+    saved: list[Value] = []
+    redone: set[Value] = set()
+    pending, seen = wanted[::-1], set()
+    while pending:
+        if (x := pending.pop()) not in seen:
+            seen.add(x)
+            if (x, "start") in beyond or made_from(x) == ():
+                redone.add(x)
+                pending.extend(made_from(x) or ())
+            else:
+                saved.append(x)
+    return saved, [op for op in body.tape.ops if not redone.isdisjoint(op.results)]
+
+
+def _sink_side(widths: defaultdict[Hashable, dict[Hashable, float]]) -> set[Hashable]:
+    """The nodes after the minimum cut that lies nearest to the sink, by augmenting paths."""
+    # Searching from the sink, so the edges are kept by their heads.
+    into: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+    for tail, edges in widths.items():
+        for head, width in edges.items():
+            into[head][tail] = width
+    while True:
+        toward: dict[Hashable, Hashable] = {"sink": None}
+        queue: deque[Hashable] = deque(toward)
+        while queue and "source" not in toward:
+            head = queue.popleft()
+            for tail, width in into[head].items():
+                if width > 0 and tail not in toward:
+                    toward[tail] = head
+                    queue.append(tail)
+        if "source" not in toward:
+            return set(toward)
+        path: list[tuple[Hashable, Hashable]] = []
+        tail = "source"
+        while toward[tail] is not None:
+            path.append((tail, toward[tail]))
+            tail = toward[tail]
+        flow = min(into[head][tail] for tail, head in path)
+        for tail, head in path:
+            into[head][tail] -= flow
+            into[tail][head] = into[tail].get(head, 0) + flow

@@ -1,0 +1,128 @@
+"""The rewrites that move work into and out of loops."""
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from plax import lax
+from tests.tuning import operations, spec, tuned
+
+# Each maps weights, a state and a row to a new state.
+CELLS = [
+    lambda w, u, h, x: pnp.tanh(h @ w + x @ u),
+    lambda w, u, h, x: h * plax.nn.sigmoid(x @ u.T) + pnp.sin(h @ w.T),
+    lambda w, u, h, x: plax.nn.gelu((w @ h.T).T) - pnp.tanh(x * 2) @ (u * w),
+    lambda w, u, h, x: pnp.where(h > 0, h @ w @ w, x) / 2,
+    lambda w, u, h, x: plax.nn.softmax(pnp.concatenate([h, x], 1) @ pnp.concatenate([w, u])),
+    lambda w, u, h, x: pnp.tanh(h + u[x.argmax(1)] @ w),
+    lambda w, u, h, x: plax.vmap(lambda h, x: pnp.cos(w @ h + u @ x))(h, x),
+    lambda w, u, h, x: lax.scan(lambda h, _: (pnp.tanh(h @ w), None), h + x, length=4)[0],
+    lambda w, u, h, x: lax.cond(x[0, 0] > 0, lambda: pnp.sin(h @ u), lambda: x @ w),
+]
+OUTPUTS = [
+    lambda w, h, x: h,
+    lambda w, h, x: (h @ w + 1).sum(0),
+    lambda w, h, x: (pnp.tanh(h @ w.T) * x, h, x @ w),
+    lambda w, h, x: None,
+]
+SPECS = *["f64[32,32] -0.3 0.3"] * 2, "f64[4,32]", "f64[6,4,32]"
+
+
+def recurrent(cells, output=OUTPUTS[0], **options):
+    def loss(w, u, h, xs):
+        def step(h, x):
+            for cell in cells:
+                h = cell(w, u, h, x)
+            return h, output(w, h, x)
+
+        return sum(pnp.sin(y).sum() for y in plax.tree.leaves(lax.scan(step, h, xs, **options)))
+
+    return loss
+
+
+@pytest.mark.parametrize("start", range(4))
+def test_random_recurrences_and_their_derivatives(start):
+    changed = set()
+    for seed in range(start, 48, 4):
+        rng = np.random.default_rng(seed)
+        loss = recurrent(rng.choice(CELLS, 2), OUTPUTS[start], reverse=bool(rng.integers(2)))
+        function = plax.value_and_grad(loss, (0, 1, 2, 3))
+        if seed % 3 == 2:
+            function = plax.grad(lambda *x, f=function: pnp.sin(f(*x)[1][0]).sum(), (0, 1))
+        changed |= tuned(function, *SPECS, compiles=seed < 2, tolerance=1e-8)[0]
+    assert {"before_loop", "after_loop", "fewer_residuals"} <= changed
+
+
+def products_in_loops(tape):
+    return [len(operations(op.regions[0], "dot_general")) for op in operations(tape, "scan")]
+
+
+def test_only_the_recurrence_stays_in_its_loops():
+    _, tape = tuned(
+        plax.value_and_grad(recurrent(CELLS[:1], OUTPUTS[1]), (0, 1)), *SPECS, tolerance=1e-9
+    )
+    assert products_in_loops(tape) == [1, 1]
+
+
+def test_cheap_residuals_are_not_stacked():
+    def loss(x):
+        return lax.scan(lambda x, _: (plax.nn.gelu(x), None), x, length=5)[0].sum()
+
+    _, tape = tuned(plax.grad(loss), "f64[300]", tolerance=1e-9)
+    forward = operations(tape, "scan")[0]
+    assert len(forward.results) - forward.params["carried"] == 2  # the input, and its tanh
+
+
+def test_a_loop_over_chunks_keeps_its_products():
+    def loss(w, xs):
+        return lax.map(plax.checkpoint(lambda x: pnp.tanh(x @ w).sum()), xs).sum()
+
+    changed, _ = tuned(plax.value_and_grad(loss), "f64[16,256]", "f64[20,8,16]", tolerance=1e-9)
+    assert not changed & {"before_loop", "after_loop"}
+
+
+def test_effects_stay_in_their_loop(capsys):
+    def cell(w, u, h, x):
+        plax.debug.print("{}", (x @ u).argmax())
+        return CELLS[0](w, u, h, x)
+
+    changed, _ = tuned(plax.grad(recurrent([cell])), *SPECS, tolerance=1e-9)
+    lines = capsys.readouterr().out.split()
+    assert "before_loop" in changed
+    assert lines == lines[:6] * 3
+
+
+@pytest.mark.parametrize(
+    "read", [lambda table, i: table[i], lambda table, i: table[pnp.stack([i, i, 3 - i])].sum(0)]
+)
+def test_a_lookup_in_a_loop_adds_to_its_gradient_in_place(read):
+    def loss(table, tokens):
+        return lax.scan(lambda h, i: (pnp.sin(h + read(table, i)), None), table[0], tokens)[0].sum()
+
+    changed, tape = tuned(plax.grad(loss), "f64[100,16]", "i32[9] -110 110", tolerance=1e-9)
+    backward = operations(tape, "scan")[-1].regions[0]
+    assert "sparse_sums" in changed
+    assert all(op.results[0].shape != (100, 16) for op in operations(backward, "add"))
+
+
+MESSAGES = [
+    lambda x, senders, weights: x[senders],
+    lambda x, senders, weights: pnp.tanh(x[senders] - x[senders[::-1]]) * weights[:, None],
+    lambda x, senders, weights: pnp.take(x, senders, 0, fill_value=1) * x[0],
+]
+
+
+@pytest.mark.parametrize("edges", [8200, 8209])
+@pytest.mark.parametrize(
+    ("message", "update"),
+    [*((x, "add") for x in MESSAGES), (MESSAGES[0], "set"), (MESSAGES[1], "max")],
+)
+def test_messages_are_made_a_block_at_a_time(message, update, edges):
+    def passed(x, senders, receivers, weights):
+        return getattr(x.at[receivers], update)(message(x, senders, weights))
+
+    specs = "f64[50,64]", *[spec("i32", edges, limits="-60 60")] * 2, spec("f64", edges)
+    changed, tape = tuned(passed, *specs, compiles=edges == 8209, tolerance=1e-9)
+    assert "edge_blocks" in changed
+    assert all(op.results[0].shape != (edges, 64) for op in operations(tape, "gather"))

@@ -1,0 +1,129 @@
+"""The rewrites that decide what is written to memory, and the heap that holds it."""
+
+import re
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from lowering.runtime import heap
+from plax import lax
+from tests.support import python
+from tests.tuning import operations, tuned
+
+on_cpu = pytest.mark.skipif(plax.default_backend() != "cpu", reason="the rewrites are the CPU's")
+
+
+def long_chain(x):
+    for _ in range(12):
+        x = x * 0.5 + abs(x - 1)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda x: ((y := long_chain(x)) + 1, y * 2), 1),
+        (lambda x: ((y := x + 1) * 3, y * 2), 0),
+        (lambda x: long_chain(x).T, 1),
+        (lambda x: long_chain(x) + 1, 0),
+        (lambda x: long_chain(x[:16])[x.argmax(1) % 16], 1),
+        (lambda x: long_chain(x[:, 0])[:, None] * x, 0),
+        (lambda x: ((y := long_chain(x[:4, :4])) + 1, y * 2), 0),
+    ],
+)
+def test_a_value_is_stored_if_it_would_be_computed_at_length_again(function, count):
+    assert len(operations(tuned(function, "f32[256,256]")[1], "store")) == count
+
+
+def test_a_dropout_mask_is_drawn_once():
+    def loss(x):
+        return pnp.sin(
+            pnp.where(plax.random.bernoulli(plax.random.key(0), 0.5, x.shape), x, 0) @ x
+        ).sum()
+
+    _, tape = tuned(plax.grad(loss), "f32[128,128] -0.1 0.1")
+    assert any(op.results[0].dtype == bool for op in operations(tape, "store"))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "i8", "bool"])
+@pytest.mark.parametrize("reduce", [pnp.sum, pnp.prod, pnp.max, pnp.all])
+def test_short_reductions_are_written_out(reduce, dtype):
+    def function(x):
+        return reduce(x, 1), reduce(x, (3, 1))
+
+    changed, tape = tuned(
+        function, f"{dtype}[40,3,20,2]", compiles=reduce is pnp.sum, tolerance=None
+    )
+    assert "short_axes" in changed
+    assert not any(op.name.startswith("reduce") for op in tape.ops)
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "y", "applies"),
+    [
+        ("ik,kj->ij", "f32[90,3]", "f32[3,50]", True),
+        ("kbi,jbk->bij", "f32[2,5,30]", "f32[40,5,2]", True),
+        ("ikl,ljk->ij", "f32[90,2,2]", "f32[2,50,2]", True),
+        ("ik,kj->ij", "f32[90,9]", "f32[9,50]", False),
+    ],
+)
+def test_shallow_products_are_written_out(formula, x, y, applies):
+    _, tape = tuned(lambda x, y: pnp.einsum(formula, x, y), x, y)
+    assert bool(operations(tape, "dot_general")) != applies
+
+
+@pytest.mark.parametrize("reduce", [pnp.any, pnp.all])
+def test_masks_are_reduced_down_their_columns_as_bytes(reduce):
+    def function(x):
+        return reduce((x > 1.998) ^ (reduce is pnp.all), 0)
+
+    assert "mask_columns" in tuned(function, "f32[1500,64]")[0]
+
+
+@on_cpu
+def test_a_step_copies_no_large_array():
+    def loss(params, tokens):
+        table, other, w = params
+        return pnp.tanh((table[tokens] + other[tokens]) @ w).sum()
+
+    def step(params, tokens):
+        return plax.tree.map(lambda p, g: p - 0.1 * g, params, plax.grad(loss)(params, tokens))
+
+    specs = ["f32[256,256] -0.1 0.1"] * 3
+    assert "in_place" in tuned(lambda *x: step(x[:3], x[3]), *specs, "i32[16] 0 256")[0]
+    params = [pnp.ones((256, 256)) for _ in specs]
+    text = plax.jit(step, donate_argnums=0).lower(params, np.arange(16)).compile().as_text()
+    assert not re.search(r"f32\[256,256\]\S* copy\(", text.partition("ENTRY")[2])
+
+
+@on_cpu
+def test_the_stacks_of_a_loop_are_not_copies_of_one_another():
+    def function(x):
+        return lax.scan(lambda x, _: (pnp.sin(x), (x + 1, x * 2)), x, length=10)
+
+    text = plax.jit(function).lower(np.ones(1000, "f4")).compile().as_text()
+    assert not re.search(r"f32\[10,1000\]\S* copy\(", text)
+
+
+STEPS = """
+    import resource, plax
+    x, stored = plax.numpy.ones((2**13, 2**10)), plax.lax.optimization_barrier
+    step = plax.jit(lambda x: (stored(x + 1) * stored(x + 2)).sum())
+    faults, peaks = [], []
+    for _ in range(30):
+        step(x).block_until_ready()
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        faults.append(usage.ru_minflt), peaks.append(usage.ru_maxrss)
+    print(min(b - a for a, b in zip(faults, faults[1:])), (peaks[-1] - peaks[0]) >> 10)
+"""
+
+
+@on_cpu
+@pytest.mark.skipif(heap._libc() is None, reason="needs glibc and few cores")
+def test_scratch_memory_is_kept_between_calls_and_does_not_pile_up():
+    faults, growth = map(int, python(STEPS).stdout.split())
+    least, _ = map(int, python(STEPS, PLAX_KEEP_HEAP="0").stdout.split())
+    assert faults < least / 10
+    assert growth < 1.5 * 64  # MiB: at most one more block
