@@ -29,11 +29,13 @@ function scaled(number, metric) {
   return `${power ? number.toPrecision(3) : number} ${units[power]}`.trim();
 }
 
-// The same operation at another stage, if no pass in between has changed it.
+// The same operation at another stage; if a pass has changed it, one like it from the same place.
 function carried({ stage, row }, to) {
+  const { op, place, type } = stages[stage].rows[row];
   for (; stage < to && row >= 0; stage++) row = stages[stage].next.get(row) ?? -1;
   for (; stage > to && row >= 0; stage--) row = stages[stage].previous[row];
-  return row;
+  if (row >= 0 || place === undefined) return row;
+  return stages[to].rows.findIndex((x) => x.op === op && x.place === place && x.type === type);
 }
 
 function measure() {
