@@ -35,7 +35,9 @@ def create_device_mesh(
         if devices is None
         else np.ravel(np.array(devices, object))
     )
-    if min(shape, default=1) < 1 or math.prod(shape) > len(found):
+    if min(shape, default=1) < 1:
+        raise ShardingError(f"each axis of a mesh needs a positive size, got {shape}.")
+    if math.prod(shape) > len(found):
         raise ShardingError(
             f"a mesh of shape {shape} needs {math.prod(shape)} devices, but there are "
             f"{len(found)}.\n"

@@ -3,7 +3,9 @@
 import itertools
 
 from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.sharding import uncut
 from lowering.emit.syntax import ints, tensor
+from txpr.mesh import size_of
 from txpr.primitives.slicing import Padding
 from txpr.tape import Op
 from txpr.types import BOOL, ArrayType, Axes, DType, Shape, counter_dtype
@@ -43,17 +45,34 @@ def iota(emitter: Emitter, type: ArrayType, axis: int) -> Ssa:
 
 @spelling("slice")
 def _slice(emitter: Emitter, op: Op, x: Ssa, *, starts: Shape, stops: Shape, strides: Shape) -> Ssa:
+    return _sliced(emitter, x, starts, stops, strides, op.results[0].type)
+
+
+def _sliced(
+    emitter: Emitter, x: Ssa, starts: Shape, stops: Shape, strides: Shape, result: ArrayType
+) -> Ssa:
+    if emitter.unit.is_partitioned:
+        # XLA mistakes a prefix for the whole if their blocks are of one length.
+        devices = size_of(emitter.unit.mesh)
+        counts = [count for count in range(2, devices + 1) if devices % count == 0]
+        alike = [
+            axis
+            for axis, (start, stop, size) in enumerate(
+                zip(starts, stops, x.type.shape, strict=True)
+            )
+            if start == 0 < stop < size and any(-stop // n == -size // n for n in counts)
+        ]
+        x = uncut(emitter, x, alike)
     spans = ", ".join(map("{}:{}:{}".format, starts, stops, strides))
-    return emitter.op("slice", [x], op.results[0].type, f" [{spans}]")
+    return emitter.op("slice", [x], result, f" [{spans}]")
 
 
 @spelling("split")
 def _split(emitter: Emitter, op: Op, x: Ssa, *, sizes: Shape, axis: int) -> list[Ssa]:
-    spans = [f"0:{size}" for size in x.type.shape]
-    parts = []
+    starts, stops, parts = [0] * x.type.ndim, list(x.type.shape), []
     for result, stop in zip(op.results, itertools.accumulate(sizes), strict=True):
-        spans[axis] = f"{stop - result.shape[axis]}:{stop}"
-        parts.append(emitter.op("slice", [x], result.type, f" [{', '.join(spans)}]"))
+        starts[axis], stops[axis] = stop - result.shape[axis], stop
+        parts.append(_sliced(emitter, x, (*starts,), (*stops,), (1,) * x.type.ndim, result.type))
     return parts
 
 
@@ -90,8 +109,9 @@ def _padded_then_cropped(
     padding = tuple((max(before, 0), max(after, 0), step) for before, after, step in padding)
     edges = list(zip(result.shape, crops, strict=True))
     wider = _padded(emitter, x, filler, padding, result.with_shape(n + sum(c) for n, c in edges))
-    spans = ", ".join(f"{start}:{start + size}" for size, (start, _) in edges)
-    return emitter.op("slice", [wider], result, f" [{spans}]")
+    starts = tuple(start for start, _ in crops)
+    stops = tuple(start + size for size, (start, _) in edges)
+    return _sliced(emitter, wider, starts, stops, (1,) * result.ndim, result)
 
 
 def _padded(emitter: Emitter, x: Ssa, filler: Ssa, padding: Padding, result: ArrayType) -> Ssa:

@@ -44,6 +44,10 @@ CASES = {
         lambda x, c: [pnp.pad(x, ((1, 0), (0, 0)), constant_values=y)[:-1] for y in (0, 2, c)],
         [("f32[8,2]", P(BOTH)), ("f32[]", P())],
     ),
+    "a prefix beside the whole": (
+        lambda x: (pnp.cumsum(x[:-1]), pnp.cumsum(x), pnp.cumsum(pnp.split(x, [7])[0])),
+        [("f32[8]", P(BOTH))],
+    ),
     "padded keys": (
         lambda x: plax.random.key_data(
             lax.pad(plax.random.wrap_key_data(x), plax.random.key(7), [(2, -1, 1)])

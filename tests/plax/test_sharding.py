@@ -273,6 +273,7 @@ BAD = [
     (lambda: vmap(lambda x: plax.reshard(x, on()), spmd_axis_name="z")(A), "spmd_axis_name: the axis 'z'"),
     (lambda: plax.shard_map(abs, mesh=GRID, out_specs=P(unreduced={"x"}))(A), "no unreduced"),
     (lambda: NamedSharding(GRID, P(), memory_kind="pinned_host"), "own memory"),
+    (lambda: plax.make_mesh((-1,), ("x",)), "positive size"),
     (lambda: P(0), "a mesh axis's name"),
     (lambda: plax.make_array_from_callback(A.shape, on("x"), lambda _: A), r"must be f32\[4,4\]"),
 ]  # fmt: skip
