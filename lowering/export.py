@@ -10,13 +10,17 @@ from lowering.errors import StableHLOError
 from lowering.pipeline import prepare
 from lowering.runtime.callbacks import Callback
 from lowering.runtime.mlir import as_version, serialize, stablehlo_versions
+from txpr.builder import Builder, bind
 from txpr.errors import ArgumentError
 from txpr.memory import collector_paused
 from txpr.mesh import size_of
 from txpr.tape import Tape
+from txpr.types import DTYPES, KEY, ArrayType, stored
+from txpr.values import Value
 
 # Every jaxlib that plax runs on reads it.
 DEFAULT_VERSION = "1.15.0"
+_WORD = DTYPES["u32"]
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
@@ -42,6 +46,35 @@ def standalone_text(tape: Tape, platform: str | None, partition: Partition | Non
         )
     counts = f"mhlo.num_partitions = {devices} : i32, mhlo.num_replicas = 1 : i32"
     return module.text.replace(" {", f" attributes {{{counts}}} {{", 1)
+
+
+def with_keys_as_words(tape: Tape) -> Tape:
+    """`tape`, taking and giving each random key as two uint32s along a last axis, as JAX does."""
+
+    def as_keys(words: Value) -> Value:
+        halves = bind("rev", words, axes=(words.ndim - 1,))  # the high word is the first
+        return bind(
+            "bitcast_convert_type",
+            bind("bitcast_convert_type", halves, dtype=stored(KEY)),
+            dtype=KEY,
+        )
+
+    def as_words(keys: Value) -> Value:
+        bits = bind("bitcast_convert_type", keys, dtype=stored(KEY))
+        return bind("rev", bind("bitcast_convert_type", bits, dtype=_WORD), axes=(keys.ndim,))
+
+    if all(x.dtype != KEY for x in (*tape.inputs, *tape.outputs)):
+        return tape
+    with Builder(tape.name) as builder:
+        inputs = [
+            as_keys(builder.input(ArrayType((*x.shape, 2), _WORD), x.name))
+            if x.dtype == KEY
+            else builder.input(x.type, x.name)
+            for x in tape.inputs
+        ]
+        return builder.finish(
+            [as_words(y) if y.dtype == KEY else y for y in builder.replay(tape, inputs)]
+        )
 
 
 def artifact(text: str, version: str) -> bytes:

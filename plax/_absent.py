@@ -3,6 +3,7 @@
 _REFERENCES = "Update an array with x.at[key].set(value), and return it."
 _LEFT_OUT = {
     "plax.pmap": "Use plax.shard_map, or plax.jit on sharded arrays.",
+    "plax.export": "Use plax.stablehlo.export and plax.stablehlo.load.",
     "plax.experimental.pallas": "Call a native kernel through plax.ffi or plax.extend.",
     **{f"plax.{name}": _REFERENCES for name in "Ref empty_ref free_ref freeze new_ref ref".split()},
 }
@@ -13,7 +14,7 @@ _LACKING = {
         ad allow_f16_reductions api_util array_garbage_collection_guard auto_pcast
         check_tracer_leaks checking_leaks copy_to_host_async custom_batching debug_infs
         debug_key_reuse default_prng_impl ds enable_checks enable_custom_prng example_libraries
-        explain_cache_misses export fwd_and_bwd host_count host_id host_ids interpreters
+        explain_cache_misses fwd_and_bwd host_count host_id host_ids interpreters
         jax2tf_associative_scan_reductions legacy_prng_key lib live_arrays make_user_context
         memory monitoring no_execution no_tracing numpy_dtype_promotion print_environment_info
         profiler remove_size_one_mesh_axis_from_type smap softmax_custom_jvp

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from plax import random
 from plax._array import Array
 from plax._boundary import published
 from plax._dispatch import apply_all, apply_tape
@@ -11,7 +12,7 @@ from plax._promotion import adopt
 from plax._tracing import current_trace
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.tape import Tape
-from txpr.types import describe
+from txpr.types import KEY, describe
 from txpr.values import Value
 
 
@@ -41,6 +42,8 @@ def _entered(tape: Tape, position: int, value: Any, input: Value) -> Array:
     """A Python number takes the declared dtype, and a NumPy array keeps 64 bits for one."""
     name = f"{tape.name}: argument {position}{f' ({input.name})' * bool(input.name)}"
     wanted = input.type
+    if type(value) is Array and value.dtype == KEY and wanted.shape == (*value.shape, 2):
+        value = random.key_data(value)
     x = adopt(value, wanted.dtype, name)
     if x._type is not wanted:
         raise (DTypeError if x.shape == wanted.shape else ShapeError)(

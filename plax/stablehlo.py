@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from lowering.export import DEFAULT_VERSION, artifact, standalone_text
+from lowering.export import DEFAULT_VERSION, artifact, standalone_text, with_keys_as_words
 from lowering.importer import import_tape
 from plax._array import Array
 from plax._boundary import public
@@ -68,7 +68,7 @@ def export(
             f"export: {tape.name} closes over a value that is being traced.\n"
             "Pass that value as an argument."
         )
-    partition = None
+    tape, partition = with_keys_as_words(tape), None
     if (mesh := mesh_for(tape, call.site)) is not None:
         layouts = [getattr(x._device, "_layout", None) for x in call.arrays]
         partition = partition_for(tape, mesh, layouts)

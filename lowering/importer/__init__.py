@@ -26,7 +26,7 @@ from lowering.importer import (  # noqa: F401
     sort,
 )
 from lowering.importer.formats import contents_of, parse, without_locations
-from lowering.importer.kinks import without_false_kinks
+from lowering.importer.lost_rules import with_rules_restored
 from lowering.importer.reader import Reader, Reading
 from txpr.memory import collector_paused
 from txpr.tape import Tape
@@ -47,7 +47,9 @@ def import_tape(source: str | bytes | os.PathLike[str], entry: str = "main") -> 
             import_module(parse(without_locations(contents), file), entry, file)
         except StableHLOError as again:
             if again.cause == error.cause:
-                raise StableHLOError(error.cause, file, again.line, error.origin) from None
+                error = StableHLOError(error.cause, file, again.line, error.origin)
+                error.column = again.column
+                raise error from None
         raise
 
 
@@ -58,6 +60,6 @@ def import_module(
     """As `import_tape`, for a parsed module. `calls` gives a meaning to more custom calls."""
     try:
         reader = Reader(module, file, calls or {})
-        return without_false_kinks(sharding.with_layouts(reader, entry))
+        return with_rules_restored(sharding.with_layouts(reader, entry))
     except RecursionError:
         raise StableHLOError("calls and regions are nested too deeply to follow.", file) from None

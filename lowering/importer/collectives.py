@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jaxlib.mlir.dialects import stablehlo
 
 from lowering.importer.forms import combiner_of
 from lowering.importer.reader import Operation, reading
@@ -60,11 +61,20 @@ def _is_across_partitions(op: Operation) -> bool:
     return op.reader.mesh is not None and "channel_handle" in op.attributes
 
 
+def _named_axes(op: Operation, groups: Any) -> MeshAxes:
+    """In newer versions a collective may name its axes too."""
+    axes = list(map(stablehlo.AxisRefAttr, stablehlo.ReplicaGroupMeshAxesAttr(groups).axes))
+    if any(axis.name not in op.reader.manual or axis.sub_axis_info is not None for axis in axes):
+        raise ShardingError("it must be over whole axes of a sdy.manual_computation around it.")
+    return tuple((axis.name, dict(op.reader.mesh.axes)[axis.name]) for axis in axes)
+
+
 def _among(op: Operation) -> dict[str, Any] | None:
     """The `axes` and `groups` of a collective, or None if each device is alone in it."""
     groups = op["replica_groups"]
     if not isinstance(groups, tuple):
-        raise ShardingError("plax reads replica_groups only as lists of devices.")
+        named = _named_axes(op, groups)
+        return {"axes": named, "groups": None} if named else None
     if not _is_across_partitions(op):
         if any(len(group) > 1 for group in groups):
             raise ShardingError("it is among several devices, but in no sdy.manual_computation.")

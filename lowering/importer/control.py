@@ -1,6 +1,6 @@
 """Calls and branches."""
 
-from lowering.importer.kinks import as_relu
+from lowering.importer.lost_rules import as_relu
 from lowering.importer.reader import READINGS, Operation, Reader, closed, free_values, reading
 from txpr.builder import bind_all, current
 from txpr.compose import convert, select

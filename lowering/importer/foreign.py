@@ -1,15 +1,21 @@
 """Custom calls. Those that plax does not know stay as they are, for XLA to find."""
 
+import re
+
 from lowering.importer.control import function_tape
 from lowering.importer.lapack import recognised
 from lowering.importer.reader import READINGS, Operation, reading
 from lowering.importer.sort import sort, top_k
 from lowering.importer.verbatim import verbatim
+from txpr.builder import bind_all
 from txpr.compose import slice_axis
 from txpr.errors import ArgumentError
 from txpr.primitive import Values
 from txpr.values import Literal, Value
 
+# JAX's own kernels for primitives of the same names, and how many operands those take.
+_OPERANDS = {"lgamma": 1, "digamma": 1, "threefry2x32": 4}
+_KERNEL = re.compile(rf"(?:cpu|cu|hip)_({'|'.join(_OPERANDS)})_ffi")
 # They give their operands back, with a word to the compiler about where those should be.
 _HINTS = """
     Sharding LayoutConstraint annotate_device_placement MoveToDevice MoveToHost
@@ -27,12 +33,14 @@ def _custom_call(op: Operation, *operands: Value) -> Value | Values:
         return op.reader.calls[target](op, *operands)
     if target in _HINTS:
         return operands
-    if target == "AllocateBuffer":
+    if target in ("AllocateBuffer", "dce_sink"):
         return [Literal(type, 0) for type in op.types]
     if target in ("mhlo.topk", "TopK") and len(operands) == 1 and len(op.types) == 2:
         return top_k(op, *operands)
     if target in ("mhlo.erf", "mhlo.tan"):
         return READINGS[target.replace("mhlo", "chlo")](op, *operands)
+    if (kernel := _KERNEL.fullmatch(target)) and len(operands) == _OPERANDS[kernel[1]]:
+        return bind_all(kernel[1], operands)
     if target == "ApproxTopK":
         return _nearly_top_k(op, operands)
     if target.startswith("lapack_") and (results := recognised(op, target, operands)) is not None:

@@ -78,7 +78,7 @@ def parse(contents: str | bytes, file: str) -> Any:
     except ir.MLIRError as error:
         cause, location = error.message, None
         for first in error.error_diagnostics[:1]:
-            cause, location = first.message, ir.Location.from_attr(first.location.attr, context)
+            cause, location = first.message, first.location
         if cause.startswith('`!"quant"'):  # a dialect that the bindings cannot load for a text
             raise error_at(quantised(cause.split("`")[1]), location, file) from None
     except ValueError as error:

@@ -83,14 +83,26 @@ def _while(op: Operation, *state: Value) -> Values:
     test = op.reader.region(op.block(0), "test", given)
     body = op.reader.region(op.block(1), "body", given)
     body = Tape(body.name, body.inputs, body.ops, others(body.outputs, is_fixed))
-    loop = _Loop(op.reader, test, body, others(state, is_fixed))
-    length = None if test.has_effects else loop.length(test.outputs[0])
+    return merge(
+        is_fixed, given.values(), _record(_Loop(op.reader, test, body, others(state, is_fixed)))
+    )
+
+
+def _record(loop: _Loop, may_open: bool = True) -> Values:
+    """Some exporters make the whole body one call, behind which the counter is to be found."""
+    is_fixed = [x is y for x, y in zip(loop.body.inputs, loop.body.outputs, strict=True)]
+    length = None if loop.test.has_effects else loop.length(loop.test.outputs[0])
+    opens = may_open and length is None and any(op.name == "call" for op in loop.body.ops)
+    if any(is_fixed) or opens:
+        given = {i: x for i, x in enumerate(loop.start) if is_fixed[i]}
+        test, body = (loop.reader.again(x, given, opens) for x in (loop.test, loop.body))
+        body = Tape(body.name, body.inputs, body.ops, others(body.outputs, is_fixed))
+        simpler = _Loop(loop.reader, test, body, others(loop.start, is_fixed))
+        return merge(is_fixed, given.values(), _record(simpler, may_open and not opens))
     if length is None:
-        results = _open_ended(loop)
-    else:
-        counters = filter(None, map(loop.counter, range(len(loop.start))))
-        results = scan(body, loop.start, length, list(counters))
-    return merge(is_fixed, given.values(), results)
+        return _open_ended(loop)
+    counters = filter(None, map(loop.counter, range(len(loop.start))))
+    return scan(loop.body, loop.start, length, list(counters))
 
 
 def _open_ended(loop: _Loop) -> Values:

@@ -167,6 +167,23 @@ class Reader:
                     values.append(known or builder.input(type, name_in(argument.location)))
             return builder.finish(self.inline(block, values))
 
+    def again(self, tape: Tape, given: Mapping[int, Value], opens_calls: bool) -> Tape:
+        """A `region` once more of its inputs are known, perhaps with its own calls written out."""
+        with _Folding(tape.name, self.producers) as builder:
+            new = {
+                x: given.get(i) or builder.input(x.type, x.name) for i, x in enumerate(tape.inputs)
+            }
+            for op in tape.ops:
+                operands = [new.get(x, x) for x in op.operands]
+                is_opened = opens_calls and op.name == "call"
+                results = (
+                    builder.replay(op.regions[0], operands)
+                    if is_opened
+                    else builder.repeat(op, operands)
+                )
+                new.update(zip(op.results, results, strict=True))
+            return builder.finish([new.get(x, x) for x in tape.outputs])
+
     def inline(self, block: Any, operands: Values) -> list[Value]:
         """Record the operations of a block here, and give what it returns."""
         builder, known = current(), self._values

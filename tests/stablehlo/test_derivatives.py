@@ -51,7 +51,7 @@ ROWS = {
     "pooling": (lambda x: (pooled(x, lax.max, -np.inf), pooled(x, lax.add, 0.0)), "reduce_window"),
     "indexing": (lambda x: (x[np.array([0, 0, 3])], x.at[np.array([1, 1])].add(x[:2] ** 2)), "gather scatter"),
     "order": (lambda x: (*lax.sort((x, x * x), 0, num_keys=2), *lax.top_k(x, 2)), "sort top_k"),
-    "kinks": (lambda x: (jax.nn.relu(x - x[0]), jax.nn.softplus(x - x[0])), "select"),
+    "kinks": (lambda x: (jax.nn.relu(x - x[0]), jax.nn.softplus(x - x[0]), jax.nn.sigmoid(x - 100)), "select logistic"),
     "special": (lambda x: (lax.erf(x), lax.lgamma(x * x), jnp.arcsinh(x), jnp.fft.rfft(x).imag), "erf lgamma asinh fft"),
     "scan": (recurrent, "scan"),
     "scan backwards": (lambda x: recurrent(x, reverse=True), "scan"),

@@ -10,7 +10,7 @@ import txpr
 from lowering.importer import import_tape
 from plax.errors import ArgumentError, PlatformError, StableHLOError
 from plax.stablehlo import export, load
-from tests.stablehlo.programs import names_in, on_xla, text_of
+from tests.stablehlo.programs import module, names_in, on_xla, text_of
 from tests.support import ROOT, assert_same, checked_tape, generator, python, sample
 
 X = sample("f32[4,4]", generator("export"))
@@ -54,6 +54,13 @@ def test_a_platform_gets_its_own_kernels():
     assert_same(load(artifact)(X), pnp.linalg.eigvals(X))
     with pytest.raises(PlatformError, match='platform="cpu"'):
         export(pnp.linalg.eigvals, X)
+
+
+def test_a_key_crosses_as_its_words():
+    key = plax.random.key(2**31 - 5)
+    artifact, words = export(plax.random.split, key), plax.random.key_data(plax.random.split(key))
+    assert_same(on_xla(artifact, np.asarray(plax.random.key_data(key))), words)
+    assert_same(load(artifact)(key), words)
 
 
 def test_versions_and_static_arguments():
@@ -145,3 +152,25 @@ def test_layouts_on_a_larger_mesh_than_there_is_are_left_out():
     text = text_of(lambda x: x * 2, jax.device_put(X, jax.NamedSharding(mesh, jax.P("i"))))
     assert load(text)(X)[0].sharding.spec == plax.P("i")
     assert names_in(import_tape(text.replace('"i"=4', '"i"=2, "j"=8'))) == {"mul"}
+
+
+def test_collectives_in_groups_and_by_other_regions():
+    def reduced(number, combiner, groups):
+        return f"""%{number} = "$all_reduce"(%x) ({{ ^bb0(%p: f32[], %q: f32[]): %r = ${combiner} %p, %q : f32[] $return %r : f32[] }})
+            {{replica_groups = dense<{groups}> : i64[2,2], use_global_device_ids,
+             channel_handle = #$channel_handle<handle = {number}, type = 1>}} : (f32[1]) -> f32[1]"""
+
+    layout = '<@mesh, [{"i"}]>'
+    body = f"""
+        %0:3 = sdy.manual_computation(%a) in_shardings=[{layout}] out_shardings=[{layout}, {layout}, {layout}]
+          manual_axes={{"i"}} (%x: f32[1]) {{
+            {reduced(1, "add", [[0, 3], [1, 2]])}
+            {reduced(2, "multiply", [[0, 1], [2, 3]])}
+            %id = $partition_id : u32[]
+            %3 = $reshape %id : (u32[]) -> u32[1]
+            sdy.return %1, %2, %3 : f32[1], f32[1], u32[1]
+          }} : (f32[4]) -> (f32[4], f32[4], u32[4])
+        return %0#0, %0#1, %0#2 : f32[4], f32[4], u32[4]"""
+    tape = import_tape(module(["f32[4]"], body, 'sdy.mesh @mesh = <["i"=4]>'))
+    results = txpr.interpret(tape, np.array([1, 2, 4, 8], "f4"))
+    assert [x.tolist() for x in results] == [[9, 6, 6, 9], [2, 2, 32, 32], [0, 1, 2, 3]]

@@ -77,7 +77,9 @@ def test_chlo_is_found_again_in_an_artifact():
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "complex64", "bool", "uint8"])
 def test_large_constants(dtype):
     table = (np.arange(300) % 7 * 0.3).astype(dtype)
-    (constant,) = import_tape(text_of(lambda: table)).outputs
+    (constant,) = import_tape(
+        jax.export.export(jax.jit(lambda: table))().mlir_module_serialized
+    ).outputs
     assert constant.to_numpy().tobytes() == table.tobytes()
 
 

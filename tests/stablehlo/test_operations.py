@@ -143,7 +143,7 @@ ROWS = {
     "sort by a region": (["i32[11,2] 0 4", "f32[11,2]"], """
         %0:2 = "$sort"(%a, %b) ({ ^bb0(%x: i32[], %y: i32[], %p: f32[], %q: f32[]):
           %z = $compare GT, %x, %y : (i32[], i32[]) -> bool[] $return %z : bool[]
-        }) {dimension = -2, is_stable = true} : (i32[11,2], f32[11,2]) -> (i32[11,2], f32[11,2])
+        }) {dimension = 0, is_stable = true} : (i32[11,2], f32[11,2]) -> (i32[11,2], f32[11,2])
         return %0#0, %0#1 : i32[11,2], f32[11,2]""", "sort_by"),
     "branches": (["i32[] -3 0", "bool[]", "f32[]"], """
         %0 = "$case"(%a) ({ $return %c : f32[] }, {
@@ -219,6 +219,29 @@ def test_the_dynamic_operations_are_read_where_their_shapes_are_static():
         return %1, %3 : f32[3,2], f32[2,1]"""
     iota, part = plax.stablehlo.load(module(["f32[6]", "f32[]"], body))(np.arange(1, 7.0), 9)
     assert (iota.tolist(), part.tolist()) == ([[0, 0], [1, 1], [2, 2]], [[1], [9]])
+
+
+def test_a_loop_whose_whole_body_is_a_call_is_a_scan():
+    state = "i32[], i32[], f32[]"
+    long = "".join(f"%x{i + 1} = $negate %x{i} : f32[]\n" for i in range(40))
+    step = f"""func.func private @step(%i: i32[], %n: i32[], %x0: f32[]) -> ({state}) {{ {long}
+        %one = $constant dense<1> : i32[]
+        %j = $add %i, %one : i32[]
+        %y = $multiply %x40, %x0 : f32[]
+        return %j, %n, %y : {state} }}"""
+    body = f"""
+        %zero = $constant dense<0> : i32[]
+        %three = $constant dense<3> : i32[]
+        %0:3 = $while(%i = %zero, %n = %three, %x = %a) : {state} cond {{
+          %more = $compare LT, %i, %n : (i32[], i32[]) -> bool[]
+          $return %more : bool[]
+        }} do {{
+          %1:3 = func.call @step(%i, %n, %x) : ({state}) -> ({state})
+          $return %1#0, %1#1, %1#2 : {state}
+        }}
+        return %0#2 : f32[]"""
+    eighth = plax.stablehlo.load(module(["f32[]"], body, step))
+    assert txpr.interpret(checked_tape(plax.grad(lambda x: eighth(x)[0]), 2.0), 2.0) == (8 * 2**7,)
 
 
 def test_ragged_products():
