@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from lowering.emit import Module, Partition, emit
 from lowering.outline import outline
+from lowering.overlaps import without_overlaps
 from lowering.tuning import rewrites_for
 from txpr.memory import collector_paused
 from txpr.mesh import size_of
@@ -22,7 +23,7 @@ def stages(
         if (rewritten := rewrite(tape)) is not tape:
             tape = simplify(rewritten)
         yield name, tape
-    yield "outline", outline(tape)
+    yield "outline", outline(without_overlaps(tape) if platform == "cpu" else tape)
 
 
 def prepare(tape: Tape, platform: str, tuned: bool = True, is_partitioned: bool = False) -> Tape:
