@@ -1,5 +1,6 @@
 """Between scores, probabilities and labels. `where` leaves classes out."""
 
+import functools
 import math
 from typing import Any
 
@@ -11,6 +12,7 @@ from plax._entry import as_axes, as_axis, as_int
 from plax._operation import operation
 from plax._promotion import align, cast, promote
 from plax._replay import replayed
+from plax._transforms.custom import custom_jvp
 from txpr.types import Axes
 
 __all__ = ["log_softmax", "logsumexp", "one_hot", "softmax"]
@@ -27,13 +29,26 @@ def _peak(scores: Array, axis: Any) -> Array:
     return lax.reduce_max(lax.stop_gradient(scores), axes, keepdims=True)
 
 
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
+def _softmax(scores: Array, axes: Axes) -> Array:
+    weights = lax.exp(scores - _peak(scores, axes))
+    return weights / xp.sum(weights, axes, keepdims=True)
+
+
+@_softmax.defjvp
+def _softmax_jvp(axes: Axes, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Through the result alone, so that reverse mode saves one array of this size and not two.
+    result = _softmax(*primals, axes)
+    mean = xp.sum(result * tangents[0], axes, keepdims=True)
+    return result, result * (tangents[0] - mean)
+
+
 @operation
 @replayed
 def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
     scores = _scores(x, where, "softmax")
-    weights = lax.exp(scores - _peak(scores, axis))
-    result = weights / xp.sum(weights, axis, keepdims=True)
+    result: Array = _softmax(scores, as_axes(axis, scores.ndim, "softmax"))
     return result if where is None else xp.where(where, result, 0)
 
 
