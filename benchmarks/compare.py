@@ -1,11 +1,13 @@
 """Time workloads on plax beside stock JAX, each in fresh processes, taking turns.
 
-    python benchmarks/compare.py [NAME ...] [--workloads FILE] [--rounds N] [--again]
+    python benchmarks/compare.py [NAME ...] [--workloads FILE ...] [--rounds N] [--chart FILE]
 
-Columns are JAX's time over plax's, so above 1 means that plax is faster. "first" runs from
-before the import to the end of the first step, with no compilation cache on either side.
-With --again it is that of a second run: plax has its cache, and JAX its default, which is none.
-Each figure is the least of the rounds; use at least two, as the first may write bytecode.
+Ratios are JAX's figure over plax's, so above 1 means that plax is better. "first" runs from before
+the import to the end of the first step, with no compilation cache on either side. "again" is the
+same on a second run: plax has its cache, and JAX its default, which is none. "peak" is the
+process's largest resident memory. "rate" is the FLOPs of plax's products and convolutions in its
+step time, as a share of the rate of one large matrix product. Each figure is the least of the
+rounds; use at least two, as the first may write bytecode.
 """
 
 import argparse
@@ -13,12 +15,17 @@ import importlib
 import json
 import math
 import os
+import resource
 import runpy
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+HERE = Path(__file__).parent
+UNITS = {"first": (1, "s"), "again": (1, "s"), "step": (1e3, "ms"), "peak": (1, "MB")}
 
 
 def load(system):
@@ -28,7 +35,7 @@ def load(system):
     return px, importlib.import_module(f"{system}.numpy"), importlib.import_module(f"{system}.lax")
 
 
-def measure(system, workload):
+def measure(system, workload, steps_too):
     """Run in a fresh process: time the first step, then the fastest of the later ones."""
     began = time.perf_counter()
     px, xp, lax = load(system)
@@ -38,68 +45,126 @@ def measure(system, workload):
     state, loss = px.block_until_ready(step(state, batch))
     first = time.perf_counter() - began
 
+    if not steps_too:
+        return {"again": first}
+
     losses, times = [float(loss)], []
-    while len(times) < 5 or sum(times) < 0.7:
+    while len(times) < 20 or sum(times) < 0.7:
         began = time.perf_counter()
         state, loss = px.block_until_ready(step(state, batch))
         times.append(time.perf_counter() - began)
         losses.append(float(loss))
-    return {"first": first, "step": min(times), "losses": losses[:4]}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    flops = product_flops(step, state, batch) if system == "plax" else 0
+    return {"first": first, "step": min(times), "peak": peak, "flops": flops, "losses": losses[:4]}
 
 
-def in_fresh_process(system, name, workloads, cache=""):
-    command = [sys.executable, __file__, name, "--workloads", workloads, "--child", system]
+def product_flops(step, *args):
+    import plax
+    from lowering.pipeline import prepare
+    from txpr.inspection.accounts import entries
+
+    tuned = prepare(plax.make_tape(step)(*args), plax.default_backend())
+    return sum(x.flops for x in entries(tuned) if x.op.name in ("dot_general", "conv"))
+
+
+def product_rate(size=1024):
+    """FLOPs a second in a large float32 product."""
+    px, xp, _ = load("plax")
+    square, x, times = px.jit(lambda x: x @ x), xp.ones((size, size)), []
+    while sum(times) < 1:
+        began = time.perf_counter()
+        square(x).block_until_ready()
+        times.append(time.perf_counter() - began)
+    return {"rate": 2 * size**3 / min(times)}
+
+
+def in_fresh_process(task, name, workloads, cache=""):
+    command = [sys.executable, __file__, name, "--workloads", workloads, "--child", task]
     env = {**os.environ, "PLAX_CACHE_DIR": cache, "JAX_ENABLE_COMPILATION_CACHE": "false"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # without bytecode, importing JAX takes seconds
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
-        sys.exit(f"{done.stderr[-2000:]}\n{name} fails on {system}")
+        sys.exit(f"{done.stderr[-2000:]}\n{name} fails on {task}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare(name, args):
-    """Print one row and return JAX's time over the subject's, for each column."""
+def compare(name, workloads, rounds, rate):
+    """Print one row, and return JAX's figure over plax's for each column."""
     ours, theirs = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        cache = folder if args.again else ""
-        if args.again:
-            in_fresh_process(args.subject, name, args.workloads, cache)
-        for _ in range(args.rounds):
-            ours.append(in_fresh_process(args.subject, name, args.workloads, cache))
-            theirs.append(in_fresh_process("jax", name, args.workloads))
+    with tempfile.TemporaryDirectory() as cache:
+        in_fresh_process("again", name, workloads, cache)
+        for _ in range(rounds):
+            again = in_fresh_process("again", name, workloads, cache)
+            ours.append(in_fresh_process("plax", name, workloads) | again)
+            peer = in_fresh_process("jax", name, workloads)
+            theirs.append(peer | {"again": peer["first"]})
     pairs = zip(ours[0]["losses"], theirs[0]["losses"], strict=True)
     if not all(math.isclose(a, b, rel_tol=2e-3) for a, b in pairs):
         sys.exit(f"{name}: losses {ours[0]['losses']} differ from JAX's {theirs[0]['losses']}")
 
     ratios, cells = {}, []
-    for column in ("first", "step"):
-        mine, other = (min(run[column] for run in runs) for runs in (ours, theirs))
+    for column, (scale, unit) in UNITS.items():
+        mine, other = (scale * min(run[column] for run in runs) for runs in (ours, theirs))
         ratios[column] = other / mine
-        cells.append(f"{column} {other * 1e3:8.2f} / {mine * 1e3:8.2f} ms = {other / mine:5.2f}x")
-    print(f"{name:14}", "   ".join(cells), flush=True)
+        cells.append(f"{column} {other:6.3g} / {mine:6.3g} {unit} = {other / mine:5.2f}x")
+    share = ours[0]["flops"] / min(run["step"] for run in ours) / rate
+    print(f"{name:12}", *cells, f"rate {share:4.0%}", sep="  ", flush=True)
     return ratios
 
 
+def draw(rows, path):
+    from matplotlib import pyplot
+
+    titles = {"step": "each step", "first": "first result", "again": "first result, second run"}
+    figure, panels = pyplot.subplots(1, 3, sharey=True, figsize=(10, 1 + len(rows) / 4))
+    for panel, (column, title) in zip(panels, titles.items(), strict=True):
+        ratios = [row[column] for row in rows.values()]
+        bars = panel.barh(list(rows), [x - 1 for x in ratios], left=1, color="#3b6ea5")
+        panel.bar_label(bars, [f"{x:.1f}x" for x in ratios], padding=2, fontsize=8)
+        panel.set(xscale="log", xlim=(0.8, 2.5 * max(ratios)), title=title, xticks=[])
+        panel.minorticks_off()
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.spines[:].set_visible(False)
+    panels[0].invert_yaxis()
+    figure.supxlabel("JAX's time over plax's, on a logarithmic scale from 1x", fontsize=9)
+    figure.savefig(path, dpi=90, bbox_inches="tight")
+
+
 def main():
+    files = [str(HERE / "workloads.py"), str(HERE / "more_workloads.py")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--workloads", default=str(Path(__file__).with_name("workloads.py")))
+    parser.add_argument("--workloads", nargs="+", default=files)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--subject", default="plax", help="'jax' shows the noise of the method")
-    parser.add_argument("--again", action="store_true", help="with the cache of an earlier run")
+    parser.add_argument("--chart", help="draw the ratios into this image; needs matplotlib")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    workloads = runpy.run_path(args.workloads)["WORKLOADS"]
+    tables = {file: runpy.run_path(file)["WORKLOADS"] for file in args.workloads}
+    if args.child == "rate":
+        return print(json.dumps(product_rate()))
     if args.child:
-        print(json.dumps(measure(args.child, workloads[args.names[0]])))
-        return
+        system, workload = (
+            args.child.replace("again", "plax"),
+            tables[args.workloads[0]][args.names[0]],
+        )
+        return print(json.dumps(measure(system, workload, args.child != "again")))
+    if unknown := set(args.names).difference(*tables.values()):
+        parser.error(f"there is no workload {', '.join(sorted(unknown))}")
 
-    rows = [compare(name, args) for name in args.names or workloads]
-    first, step = (
-        math.prod(row[column] for row in rows) ** (1 / len(rows)) for column in ("first", "step")
-    )
-    slowest = min(row["step"] for row in rows)
-    print(f"geometric mean: first {first:.2f}x, step {step:.2f}x, slowest step {slowest:.2f}x")
+    rate = max(in_fresh_process("rate", "product", files[0])["rate"] for _ in range(args.rounds))
+    print(f"a large matrix product: {rate / 1e9:.0f} GFLOP/s")
+    rows = {}
+    for file, table in tables.items():
+        names = [name for name in table if name in (args.names or table)]
+        rows |= {name: compare(name, file, args.rounds, rate) for name in names}
+        if names:
+            means = (
+                f"{x} {statistics.geometric_mean(rows[name][x] for name in names):.2f}x"
+                for x in UNITS
+            )
+            print(f"geometric mean of {Path(file).name}:", ", ".join(means))
+    return draw(rows, args.chart) if args.chart else None
 
 
 if __name__ == "__main__":
