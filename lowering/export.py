@@ -14,6 +14,7 @@ from txpr.builder import Builder, bind
 from txpr.errors import ArgumentError
 from txpr.memory import collector_paused
 from txpr.mesh import size_of
+from txpr.passes.rewrite import rewrite
 from txpr.tape import Tape
 from txpr.types import DTYPES, KEY, ArrayType, stored
 from txpr.values import Value
@@ -21,6 +22,10 @@ from txpr.values import Value
 # Every jaxlib that plax runs on reads it.
 DEFAULT_VERSION = "1.15.0"
 _WORD = DTYPES["u32"]
+_WAYS_OUT = {
+    "check": "A debug.check makes one, and so does a while_loop's max_steps. "
+    "Pass drop_checks=True to leave them out."
+}
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
@@ -41,11 +46,15 @@ def standalone_text(tape: Tape, platform: str | None, partition: Partition | Non
         called = f" of {str(function).partition('#')[0]}" if function else ""
         raise StableHLOError(
             f"{name}{called} is a host callback, and only plax can run its Python.\n"
-            "Take it out of the function, or return the values and use them outside.",
+            + _WAYS_OUT.get(name, "Take it out, or return the values and use them outside."),
             origin=callback.source,
         )
     counts = f"mhlo.num_partitions = {devices} : i32, mhlo.num_replicas = 1 : i32"
     return module.text.replace(" {", f" attributes {{{counts}}} {{", 1)
+
+
+def without_checks(tape: Tape) -> Tape:
+    return rewrite(tape, lambda op, *_: () if op.name == "check" else None, without_checks)
 
 
 def with_keys_as_words(tape: Tape) -> Tape:

@@ -42,7 +42,7 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
         return from_number(value, of_kind(kind, kind in wide), kind != "b")
     # A wrapper's own word for its array. After a change of imports it may be spelled either way.
     for protocol in () if isinstance(value, _PLAIN) else ("__plax_array__", "__jax_array__"):
-        if hasattr(value, protocol):
+        if getattr(value, protocol, None):  # JAX's tracers set it to None
             return as_array(getattr(value, protocol)(), name, wide)
     if hasattr(value, "__array__") and not isinstance(value, type):
         if isinstance(value, np.ndarray) and hasattr(value, "mask"):

@@ -4,7 +4,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from lowering.export import DEFAULT_VERSION, artifact, standalone_text, with_keys_as_words
+from lowering.export import (
+    DEFAULT_VERSION,
+    artifact,
+    standalone_text,
+    with_keys_as_words,
+    without_checks,
+)
 from lowering.importer import import_tape
 from plax._array import Array
 from plax._boundary import public
@@ -47,12 +53,14 @@ def export(
     *args: Any,
     version: str = DEFAULT_VERSION,
     platform: str | None = None,
+    drop_checks: bool = False,
 ) -> bytes:
     """`fun` as a portable artifact of a StableHLO `version`, which runs without plax.
 
     Its `@main` takes the leaves of `args`, for which `ShapeDtypeStruct`s may stand, and gives the
     leaves of the result. Arrays that `fun` closes over are in it. It runs on any platform, unless
-    `platform` names one to tune it for.
+    `platform` names one to tune it for. Host callbacks are refused, and so are checks unless
+    `drop_checks` leaves them out.
 
     >>> import plax
     >>> slope = plax.stablehlo.export(plax.grad(plax.numpy.sin), 0.0)
@@ -68,7 +76,7 @@ def export(
             f"export: {tape.name} closes over a value that is being traced.\n"
             "Pass that value as an argument."
         )
-    tape, partition = with_keys_as_words(tape), None
+    tape, partition = with_keys_as_words(without_checks(tape) if drop_checks else tape), None
     if (mesh := mesh_for(tape, call.site)) is not None:
         layouts = [getattr(x._device, "_layout", None) for x in call.arrays]
         partition = partition_for(tape, mesh, layouts)

@@ -26,7 +26,7 @@ _MAX_EMBEDDED_BYTES = 1024
 # Deeper nests of regions overflow XLA's stack.
 _MAX_NESTING = 64
 # The platform of a module that is to run on all of them.
-ANY_PLATFORM = "any platform"
+ANY_PLATFORM = "every platform"
 
 
 class Ssa:

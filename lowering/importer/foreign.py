@@ -43,7 +43,7 @@ def _custom_call(op: Operation, *operands: Value) -> Value | Values:
         return bind_all(kernel[1], operands)
     if target == "ApproxTopK":
         return _nearly_top_k(op, operands)
-    if target.startswith("lapack_") and (results := recognised(op, target, operands)) is not None:
+    if (results := recognised(op, target, operands)) is not None:
         return results
     _check_runnable(op, target)
     return verbatim(op, operands, target, op.get("has_side_effect", False))

@@ -27,8 +27,13 @@ from txpr.primitives.linalg.matrices import (
 from txpr.types import I32
 from txpr.values import Literal, Value, is_literal
 
+# XLA's own names for the two halves of a QR factorisation.
+_REFLECT, _MULTIPLY = "Qr", "ProductOfElementaryHouseholderReflectors"
+
 
 def recognised(op: Operation, target: str, operands: Values) -> Values | None:
+    if (target, len(operands)) in ((_REFLECT, 1), (_MULTIPLY, 2)) and operands[0].dtype in LETTERS:
+        return _geqrf(op, *operands) if target == _REFLECT else _orgqr(op, *operands)
     name = re.fullmatch(r"lapack_([sdcz])(\w+)_ffi", target)
     if not name or name[2] not in _ROUTINES or not operands:
         return None
@@ -87,7 +92,9 @@ def _basis_call(op: Operation) -> Any:
     users = [use.owner.operation for use in op.mlir.results[len(op.types) - 1].uses]
     if len(users) != 1 or users[0].name != "stablehlo.custom_call":
         return None
-    if not re.fullmatch(r"lapack_.(or|un)gqr_ffi", users[0].attributes["call_target_name"].value):
+    if not re.fullmatch(
+        f"lapack_.(or|un)gqr_ffi|{_MULTIPLY}", users[0].attributes["call_target_name"].value
+    ):
         return None
     vectors = users[0].operands[0]
     while getattr(vectors.owner, "OPERATION_NAME", "") in ("stablehlo.pad", "stablehlo.slice"):
@@ -99,13 +106,14 @@ def _geqrf(op: Operation, a: Value, *held: Value) -> Values | None:
     """Reflections have no derivative, but the `q` and `r` that a pair of calls makes of them do."""
     if not all(is_literal(x, 0) for x in held):
         return None
-    if (follower := _basis_call(op)) is None:
-        packed, weights, *order = bind_all("qr", [a], mode="raw", pivoting=bool(held))
-    else:
+    follower, pivoting = _basis_call(op), bool(held)
+    reflected = a if follower is None else bind("stop_gradient", a)
+    packed, weights, *order = bind_all("qr", [reflected], mode="raw", pivoting=pivoting)
+    if follower is not None:  # XLA finds that the two factorisations are one
         width = follower.results[0].type.shape[-1]
         mode = "complete" if width > min(a.shape[-2:]) else "reduced"
-        q, r, *order = bind_all("qr", [a], mode=mode, pivoting=bool(held))
-        packed, weights = resized(r, *a.shape[-2:]), Literal(op.types[-1], 0)
+        q, r, *_ = bind_all("qr", [a], mode=mode, pivoting=pivoting)
+        packed = select(row_numbers(a) > column_numbers(a), packed, resized(r, *a.shape[-2:]))
         op.reader.notes["basis", weights] = columns(q, 0, width)
     return packed, *(x + 1 for x in order), weights
 

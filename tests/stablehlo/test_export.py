@@ -25,7 +25,7 @@ def network(x):
 
 FUNCTIONS = {
     "gradient": plax.vmap(lambda x: plax.value_and_grad(network)(x * X)),
-    "linear algebra": lambda x: pnp.linalg.solve(x, pnp.linalg.cholesky(x @ x.T)),
+    "linear algebra": lambda x: (pnp.linalg.solve(x, pnp.linalg.cholesky(x @ x.T)), pnp.linalg.qr(x[:, 1:])),
     "windows": plax.grad(lambda x: (plax.lax.reduce_window(x, 0.0, plax.lax.add, (2, 2), (2, 1), "SAME") ** 2).sum()),
     "the rest": lambda x: {"a": pnp.argmax(x, 0), "b": plax.lax.top_k(-x, 2), "c": plax.random.normal(plax.random.key(1), (2,))},
 }  # fmt: skip
@@ -54,6 +54,15 @@ def test_a_platform_gets_its_own_kernels():
     assert_same(load(artifact)(X), pnp.linalg.eigvals(X))
     with pytest.raises(PlatformError, match='platform="cpu"'):
         export(pnp.linalg.eigvals, X)
+
+
+def test_checks_are_left_out_only_on_request():
+    halved = plax.grad(
+        lambda x: plax.lax.while_loop(lambda y: y > 1, lambda y: y / 2, x, max_steps=4)
+    )
+    with pytest.raises(StableHLOError, match=r"max_steps\. Pass drop_checks"):
+        export(halved, 5.0)
+    assert txpr.interpret(import_tape(export(halved, 5.0, drop_checks=True)), 5.0) == (1 / 8,)
 
 
 def test_a_key_crosses_as_its_words():

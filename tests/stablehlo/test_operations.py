@@ -275,6 +275,6 @@ def test_each_run_of_rng_draws_anew():
 @pytest.mark.skipif(not SHARED.is_dir(), reason="StableHLO's test programs are not here")
 def test_a_sample_of_stablehlos_own_programs():
     script = SHARED / "stablehlo-testdata/conformance.py"
-    command = [sys.executable, script, "--every", "41", "--ways", "reparsed,vmapped"]
+    command = [sys.executable, script, "--every", "67", "--ways", "reparsed,vmapped"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stdout

@@ -128,3 +128,8 @@ def test_a_rule_inside_jaxs_shard_map_is_refused_only_by_a_derivative():
     assert_same(function(X), np.maximum(X, 0))
     with pytest.raises(plax.errors.DerivativeError, match="inside JAX's shard_map"):
         plax.grad(lambda x: function(x).sum())(X)
+
+
+def test_closing_over_the_other_librarys_tracer_is_an_error_that_says_so():
+    with pytest.raises(jax.errors.TracerArrayConversionError):
+        jax.grad(lambda w: plax.to_jax(lambda x: x * w)(1.0))(2.0)
