@@ -1,6 +1,7 @@
 """grad, vmap and jit for NumPy-style Python."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from plax import _start  # noqa: F401
@@ -10,7 +11,7 @@ from lowering.runtime.client import Device
 from lowering.runtime.partition_spec import PartitionSpec as P
 from lowering.runtime.sharding import NamedSharding
 from plax import config, errors, lax, numpy, tree, tree_util
-from plax._absent import no_attribute
+from plax._absent import Explainer, no_attribute
 from plax._array import Array
 from plax._devices import (
     block_until_ready,
@@ -30,13 +31,20 @@ from plax._devices import (
 from plax._dtypes import float0
 from plax._meshes import make_mesh, set_mesh
 from plax._settings import (
+    check_tracer_leaks,
+    checking_leaks,
     debug_nans,
     default_device,
     default_matmul_precision,
+    default_prng_impl,
     disable_jit,
+    enable_checks,
     enable_x64,
     log_compiles,
+    numpy_dtype_promotion,
     numpy_rank_promotion,
+    threefry_partitionable,
+    transfer_guard,
 )
 from plax._shape_types import ShapeDtypeStruct
 from plax._shards import (
@@ -75,6 +83,7 @@ if TYPE_CHECKING:
         distributed,
         dlpack,
         dtypes,
+        example_libraries,
         experimental,
         extend,
         ffi,
@@ -83,10 +92,12 @@ if TYPE_CHECKING:
         nn,
         ops,
         optim,
+        profiler,
         random,
         scipy,
         sharding,
         stablehlo,
+        stages,
         test_util,
         typing,
     )
@@ -94,27 +105,35 @@ if TYPE_CHECKING:
     from plax._with_jax import from_jax, to_jax
 
 __version__ = "0.1.0"
+# The release of JAX whose interface plax has: ported code compares this to choose its spelling.
+__version_info__ = (0, 10, 2)
 
+sys.meta_path.append(Explainer())
+
+host_count, host_id = process_count, process_index
 jacobian = jacrev
 make_jaxpr = make_tape
 remat = checkpoint
 
 __all__ = [
     "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "ad_checkpoint",
-    "block_until_ready", "checkpoint", "checkpoint_name", "checkpoint_policies", "clear_caches",
-    "closure_convert", "config", "core", "custom_derivatives", "custom_gradient", "custom_jvp",
-    "custom_vjp", "debug", "debug_nans", "default_backend", "default_device",
-    "default_matmul_precision", "device_count", "device_get", "device_put", "devices",
-    "disable_jit", "distributed", "dlpack", "dtypes", "effects_barrier", "enable_x64",
-    "ensure_compile_time_eval", "errors", "eval_shape", "experimental", "extend", "ffi",
-    "flatten_util", "float0", "from_jax", "from_numpy", "grad", "hessian", "image", "io_callback",
-    "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax", "linear_transpose", "linearize", "load",
-    "local_device_count", "local_devices", "log_compiles", "make_array_from_callback",
-    "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
-    "make_mesh", "make_tape", "named_call", "named_scope", "nn", "numpy", "numpy_rank_promotion",
-    "ops", "optim", "process_count", "process_index", "process_indices", "pure_callback", "random",
-    "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding", "stablehlo",
-    "test_util", "to_jax", "tree", "tree_util", "typeof", "typing", "value_and_grad", "vjp", "vmap",
+    "block_until_ready", "check_tracer_leaks", "checking_leaks", "checkpoint", "checkpoint_name",
+    "checkpoint_policies", "clear_caches", "closure_convert", "config", "core",
+    "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug", "debug_nans",
+    "default_backend", "default_device", "default_matmul_precision", "default_prng_impl",
+    "device_count", "device_get", "device_put", "devices", "disable_jit", "distributed", "dlpack",
+    "dtypes", "effects_barrier", "enable_checks", "enable_x64", "ensure_compile_time_eval",
+    "errors", "eval_shape", "example_libraries", "experimental", "extend", "ffi", "flatten_util",
+    "float0", "from_jax", "from_numpy", "grad", "hessian", "host_count", "host_id", "image",
+    "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax", "linear_transpose",
+    "linearize", "load", "local_device_count", "local_devices", "log_compiles",
+    "make_array_from_callback", "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays", "make_jaxpr", "make_mesh", "make_tape", "named_call",
+    "named_scope", "nn", "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops", "optim",
+    "process_count", "process_index", "process_indices", "profiler", "pure_callback", "random",
+    "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding", "stablehlo", "stages",
+    "test_util", "threefry_partitionable", "to_jax", "transfer_guard", "tree", "tree_util",
+    "typeof", "typing", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 

@@ -105,11 +105,14 @@ def _put(x: Array, where: Any, name: str) -> Array:
 
 @public
 def device_get(x: Any) -> Any:
-    """The pytree `x`, with its arrays copied to NumPy."""
+    """The pytree `x`, with its arrays copied to NumPy. Those being traced stay as they are."""
+
+    def fetched(leaf: Any) -> Any:
+        stays = type(leaf) is not Array or (leaf._trace is not None and leaf._trace.is_open)
+        return leaf if stays else leaf.to_numpy()
+
     leaves, structure = tree_flatten(x)
-    return structure.unflatten(
-        [leaf.to_numpy() if type(leaf) is Array else leaf for leaf in leaves]
-    )
+    return structure.unflatten(map(fetched, leaves))
 
 
 def block_until_ready(x: Any) -> Any:

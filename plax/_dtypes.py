@@ -60,6 +60,10 @@ def default(kind: str) -> DType:
     return of_kind(kind, options.enable_x64)
 
 
+def names_float0(dtype: DTypeLike) -> bool:
+    return isinstance(dtype, np.dtype) and dtype == float0
+
+
 def as_dtype(dtype: DTypeLike, fallback: DType | None = None) -> DType:
     """The dtype that a `dtype=` argument names. Python's own types name the defaults."""
     if dtype is None:

@@ -38,6 +38,45 @@ CHECKS: dict[str, Callable[[str, Any], Any]] = {
 }
 
 
+# JAX's options for which plax has one behaviour.
+FIXED: dict[str, Any] = {
+    "threefry_partitionable": True,
+    "default_prng_impl": "threefry2x32",
+    "numpy_dtype_promotion": "standard",
+    "legacy_prng_key": "allow",
+    "transfer_guard": "allow",
+    **dict.fromkeys(("debug_infs", "debug_key_reuse", "enable_custom_prng"), False),
+}
+# Those that change no result, and their last values. An escaped tracer is always an error.
+IGNORED: dict[str, Any] = dict.fromkeys(
+    """check_tracer_leaks cpu_enable_async_dispatch disable_most_optimizations enable_checks
+    explain_cache_misses logging_level persistent_cache_enable_xla_caches
+    persistent_cache_min_compile_time_secs persistent_cache_min_entry_size_bytes
+    softmax_custom_jvp traceback_filtering traceback_in_locations_limit
+    use_shardy_partitioner""".split()
+)
+
+
+def _without_effect(name: str) -> Callable[..., contextlib.AbstractContextManager[None]]:
+    def accept(new_val: Any = True) -> contextlib.AbstractContextManager[None]:
+        if name in FIXED:
+            one_of(FIXED[name])(name, new_val)
+        return options.changed()
+
+    what = f"takes only {FIXED[name]!r}" if name in FIXED else "changes nothing"
+    return published(accept, name, f"A context of JAX's, which here {what}.")
+
+
+(
+    check_tracer_leaks, checking_leaks, default_prng_impl, enable_checks, numpy_dtype_promotion,
+    threefry_partitionable, transfer_guard,
+) = map(
+    _without_effect,
+    """check_tracer_leaks checking_leaks default_prng_impl enable_checks numpy_dtype_promotion
+    threefry_partitionable transfer_guard""".split(),
+)  # fmt: skip
+
+
 def _for_a_block(name: str, summary: str) -> Callable[..., contextlib.AbstractContextManager[None]]:
     def change(new_val: Any = True) -> contextlib.AbstractContextManager[None]:
         return options.changed(**{name: CHECKS[name](name, new_val)})

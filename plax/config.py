@@ -9,10 +9,10 @@ from lowering.runtime import cache, client
 from plax._absent import no_attribute
 from plax._boundary import public
 from plax._options import options, set_for_process
-from plax._settings import CHECKS, one_of
+from plax._settings import CHECKS, FIXED, IGNORED, one_of
 from plax.errors import ArgumentError
 
-__all__ = ["read", "update"]
+__all__ = ["config_with_absl", "parse_flags_with_absl", "read", "update"]
 
 
 # Options of the runtime, which must be set before it starts.
@@ -22,21 +22,12 @@ _OF_CACHE = {
     "compilation_cache_dir": "folder",
     "compilation_cache_max_size": "limit",
 }
-# JAX's options for which plax has one behaviour, and those that change no result.
-_FIXED = {
-    "threefry_partitionable": True,
-    "default_prng_impl": "threefry2x32",
-    "numpy_dtype_promotion": "standard",
-}
-_IGNORED: dict[str, Any] = dict.fromkeys(
-    "persistent_cache_min_compile_time_secs persistent_cache_min_entry_size_bytes "
-    "persistent_cache_enable_xla_caches traceback_filtering check_tracer_leaks".split()
-)
+_TABLES = CHECKS, _AT_START, _OF_CACHE, FIXED, IGNORED
 
 
 def _resolve(name: str) -> str:
     short = str(name).removeprefix("jax_")
-    if not any(short in table for table in (CHECKS, _AT_START, _OF_CACHE, _FIXED, _IGNORED)):
+    if not any(short in table for table in _TABLES):
         known = ", ".join([*CHECKS, *_AT_START, *_OF_CACHE])
         raise ArgumentError(f"config: there is no option {name!r}.\nUse one of {known}.")
     return short
@@ -53,10 +44,10 @@ def update(name: str, value: Any) -> None:
     elif name in _OF_CACHE:
         value = one_of(True, False)(name, value) if _OF_CACHE[name] == "is_on" else value
         cache.configure(_OF_CACHE[name], value, name)
-    elif name in _FIXED:
-        one_of(_FIXED[name])(name, value)
+    elif name in FIXED:
+        one_of(FIXED[name])(name, value)
     else:
-        _IGNORED[name] = value
+        IGNORED[name] = value
 
 
 @public
@@ -67,10 +58,19 @@ def read(name: str) -> Any:
         return client.settings[_AT_START[name]]
     if name in _OF_CACHE:
         return cache.settings[_OF_CACHE[name]]
-    return getattr(options, name) if name in CHECKS else {**_FIXED, **_IGNORED}[name]
+    return getattr(options, name) if name in CHECKS else {**FIXED, **IGNORED}[name]
+
+
+def parse_flags_with_absl() -> None:
+    """Does nothing: plax takes its options from `update` and the environment, never from flags."""
+
+
+config_with_absl = parse_flags_with_absl
 
 
 def __getattr__(name: str) -> Any:
+    if name == "values":
+        return {f"jax_{key}": read(key) for table in _TABLES for key in table}
     try:
         return read("enable_x64" if name == "x64_enabled" else name)
     except ArgumentError:

@@ -1,9 +1,23 @@
 """The names of `jax.core` that programs use."""
 
-from plax._array import Array
-from plax._shape_types import ShapedArray
+from collections.abc import Callable
+from typing import Any
 
-__all__ = ["ShapedArray", "Tracer"]
+from plax._absent import no_attribute
+from plax._array import Array
+from plax._boundary import public
+from plax._entry import as_array
+from plax._shape_types import ShapedArray
+from plax._transforms.inspection import ensure_compile_time_eval, typeof
+from plax.errors import ConcretizationTypeError, Error
+
+__all__ = [
+    "AbstractValue", "ShapedArray", "Tracer", "concrete_or_error", "ensure_compile_time_eval",
+    "get_aval", "is_concrete", "valid_jaxtype",
+]  # fmt: skip
+
+AbstractValue = ShapedArray
+get_aval = typeof
 
 
 class _IsTraced(type):
@@ -13,3 +27,29 @@ class _IsTraced(type):
 
 class Tracer(metaclass=_IsTraced):
     """`isinstance(x, Tracer)` tells whether `x` is an array that a transform is tracing."""
+
+
+def is_concrete(x: Any) -> bool:
+    """Whether `x` is anything but a traced array."""
+    return not isinstance(x, Tracer)
+
+
+@public
+def concrete_or_error(force: Callable[[Any], Any] | None, val: Any, context: str = "") -> Any:
+    """`force(val)`, or `val`. A traced array is an error, which `context` explains."""
+    if isinstance(val, Tracer):
+        raise ConcretizationTypeError(f"a value is needed, got a traced {typeof(val)}.\n{context}")
+    return val if force is None else force(val)
+
+
+def valid_jaxtype(x: Any) -> bool:
+    """Whether `x` can be a leaf of a jitted function's arguments."""
+    try:
+        as_array(x, "valid_jaxtype")
+    except Error:
+        return False
+    return True
+
+
+def __getattr__(name: str) -> Any:
+    raise no_attribute(__name__, name)

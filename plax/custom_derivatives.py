@@ -3,10 +3,14 @@
 from typing import Any
 
 from plax._absent import no_attribute
-from plax._shape_types import ShapedArray
+from plax._boundary import public
+from plax._shape_types import SymbolicZero
 from plax._transforms.closures import closure_convert
 from plax._transforms.custom import custom_jvp
 from plax._transforms.custom_vjp import CustomVJPPrimal, custom_gradient, custom_vjp
+from plax._transforms.inspection import typeof
+from plax.numpy import zeros_like
+from plax.tree_util import tree_map
 
 __all__ = [
     "CustomVJPPrimal",
@@ -15,11 +19,19 @@ __all__ = [
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "zero_from_primal",
 ]
 
 
-class SymbolicZero(ShapedArray):
-    """For a rule to test its tangents against. plax always gives it arrays."""
+@public
+def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
+    """The zero tangent of the pytree `val`, in which an integer's has the dtype `float0`."""
+
+    def zero(x: Any) -> Any:
+        described = typeof(x).to_tangent_aval()
+        return SymbolicZero(described) if symbolic_zeros else zeros_like(described)
+
+    return tree_map(zero, val)
 
 
 def __getattr__(name: str) -> Any:

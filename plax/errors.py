@@ -35,6 +35,8 @@ __all__ = [
     "IndexOutOfRangeError",
     "IndexingError",
     "IntegerOverflowError",
+    "JAXIndexError",
+    "JAXTypeError",
     "JaxRuntimeError",
     "MissingRuleError",
     "NaNError",
@@ -99,6 +101,10 @@ class NonConcreteBooleanIndexError(ConcretizationTypeError, IndexError):
 class UnexpectedTracerError(Error, RuntimeError):
     """A traced array was used outside the transform that traced it."""
 
+
+# JAX's names for the errors of tracing as a whole.
+JAXTypeError = ConcretizationTypeError
+JAXIndexError = NonConcreteBooleanIndexError
 
 # What XLA itself raises, for example when memory runs out.
 JaxRuntimeError: type[RuntimeError] = core.JaxRuntimeError

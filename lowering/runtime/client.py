@@ -57,6 +57,14 @@ class Device:
         self.platform: str = handle.platform
         self.device_kind: str = handle.device_kind
 
+    @property
+    def host_id(self) -> int:
+        return self.process_index
+
+    def memory_stats(self) -> dict[str, int] | None:
+        """The allocator's figures, such as "bytes_in_use". The CPU has none."""
+        return self._handle.memory_stats()  # type: ignore[no-any-return]
+
     def __deepcopy__(self, memo: Any) -> "Device":
         return self
 

@@ -5,6 +5,8 @@ from typing import Any
 from lowering.runtime.versions import core
 
 registry: Any = core.pytree.PyTreeRegistry()
+# A pickled structure refers to its registry by name.
+registry.__module__, registry.__name__ = __name__, "registry"
 
 PyTreeDef: Any = core.pytree.PyTreeDef
 DictKey: Any = core.pytree.DictKey

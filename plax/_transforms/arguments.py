@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,9 +36,13 @@ def name_of(fun: Any) -> str:
 
 
 def wrapping(fun: Callable[..., Any], wrapper: F) -> F:
-    """Give `wrapper` the name, the docstring and the signature of `fun`."""
+    """Give `wrapper` the name, the docstring, the signature and the attributes of `fun`."""
     functools.update_wrapper(wrapper, fun, updated=())
     wrapper.__name__ = getattr(fun, "__name__", None) or name_of(fun)
+    if type(fun) is types.FunctionType:
+        for name, value in vars(fun).items():
+            if not hasattr(wrapper, name):
+                setattr(wrapper, name, value)
     return wrapper
 
 

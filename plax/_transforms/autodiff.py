@@ -138,7 +138,9 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Partial:
 
 
 @public
-def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(
+    fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_axes: Sequence[Any] = ()
+) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from its cotangent to a cotangent for each of `primals`.
 
     That function is a pytree of the values that it needs, so it can pass through `jit` and `vmap`.
@@ -148,9 +150,16 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     >>> print(*pullback(1.0))
     3.0 2.0
     """
+    _check_no_axes("vjp", reduce_axes)
     point = trace_at("vjp", fun, primals, {}, range(len(primals)), has_aux)
     result, aux, pullback = pull_back_at(point)
     return (result, pullback, aux)[: 2 + has_aux]
+
+
+def _check_no_axes(transform: str, reduce_axes: Sequence[Any]) -> None:
+    """Libraries still pass the keyword on, empty, which is all that JAX takes too."""
+    if reduce_axes:
+        raise ArgumentError(f"{transform}: reduce_axes must be empty.\nSum with lax.psum.")
 
 
 def _check_scalar(point: Differentiable, transform: str, holomorphic: bool) -> None:
@@ -207,6 +216,7 @@ def grad(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
+    reduce_axes: Sequence[Any] = (),
 ) -> Callable[..., Any]:
     """The gradient of the scalar function `fun`, with respect to the arguments at `argnums`.
 
@@ -217,6 +227,7 @@ def grad(
     >>> print(plax.grad(lambda x: x**2 if x > 0 else -x)(3.0))
     6.0
     """
+    _check_no_axes("grad", reduce_axes)
     return _gradient("grad", fun, argnums, has_aux, holomorphic, allow_int)
 
 
@@ -227,6 +238,8 @@ def value_and_grad(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
+    reduce_axes: Sequence[Any] = (),
 ) -> Callable[..., Any]:
     """As `grad`, giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    _check_no_axes("value_and_grad", reduce_axes)
     return _gradient("value_and_grad", fun, argnums, has_aux, holomorphic, allow_int)

@@ -1,5 +1,6 @@
 """Functions with a derivative rule of their own."""
 
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -34,6 +35,17 @@ class CustomFunction:
         self._rule: Callable[..., Any] | None = None
         self._rule_is_local = False
         wrapping(fun, self)
+
+    __class_getitem__: Any = classmethod(types.GenericAlias)
+
+    @property
+    def fun(self) -> Callable[..., Any]:
+        """The function without its rule."""
+        return self._fun
+
+    @property
+    def nondiff_argnums(self) -> tuple[int, ...]:
+        return tuple(sorted(self._nondiff.positions))
 
     def _set_rule(self, rule: Callable[..., Any]) -> None:
         self._rule = rule
@@ -86,6 +98,7 @@ class custom_jvp(CustomFunction):  # noqa: N801
         Tangents are always arrays, which a rule written for `symbolic_zeros` also takes.
         """
         self._set_rule(jvp)
+        self.jvp = jvp
         return jvp
 
     @public

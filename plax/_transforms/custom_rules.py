@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array
+from plax._array import Array, from_literal
 from plax._dtypes import float0
 from plax._options import options
 from plax._promotion import adopt
+from plax._shape_types import SymbolicZero
 from plax._tracing import Trace
 from plax._transforms.arguments import leaf_names, name_of
 from plax._transforms.custom_arguments import CustomArguments
@@ -134,6 +135,8 @@ class CustomCall(NamedTuple):
             leaves, body.tape.output_types, leaf_names([(role, tree)]), strict=True
         ):
             if role == "result" or type.is_inexact:
+                if role == "tangent" and isinstance(leaf, SymbolicZero):
+                    leaf = from_literal(type, 0)
                 arrays.append(adopt(leaf, type.dtype, f"the rule of {self._name}"))
                 if arrays[-1]._type is not type:
                     raise DerivativeError(

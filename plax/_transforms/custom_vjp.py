@@ -15,6 +15,7 @@ from plax._boundary import public
 from plax._dispatch import apply_all
 from plax._entry import as_arrays
 from plax._promotion import adopt, cast
+from plax._shape_types import SymbolicZero
 from plax._tracing import Trace
 from plax._transforms.arguments import argument_names, leaf_names, name_of, wrapping
 from plax._transforms.callbacks import pure_callback
@@ -116,9 +117,8 @@ def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> l
     checked = []
     for x, leaf, path in zip(arrays, leaves, leaf_names([(name, primal)]), strict=True):
         if x._type.is_inexact:
-            checked.append(
-                from_literal(x._type, 0) if is_float0(leaf) else adopt(leaf, x.dtype, subject)
-            )
+            is_zero = is_float0(leaf) or isinstance(leaf, SymbolicZero)
+            checked.append(from_literal(x._type, 0) if is_zero else adopt(leaf, x.dtype, subject))
             if checked[-1]._type.kind == x._type.kind:  # a rule may compute in more bits
                 checked[-1] = (
                     cast(checked[-1], x.dtype) if checked[-1].shape == x.shape else checked[-1]

@@ -1,6 +1,7 @@
 """Tracing a function without running it."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -47,17 +48,22 @@ class _Result(ShapeDtypeStruct):
         known = ShapeDtypeStruct(self.shape, self.dtype, weak_type=self.weak_type)
         return known.update(**{"sharding": self.sharding, **changes})
 
-    def __repr__(self) -> str:
-        return repr(self.update())
+    def __reduce__(self) -> Any:
+        return copy.copy, (self.update(),)
+
+
+def described_outputs(traced: Traced) -> Any:
+    pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
+    return traced.outputs.assemble(
+        [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in pairs]
+    )
 
 
 def shapes_of(traced: Traced, call: Signature) -> Any:
-    pairs = list(zip(traced.tape.output_types, traced.outputs.weak, strict=True))
     is_on_mesh = options.mesh or type(call.site) is Mesh or mesh_of(traced.tape)
     if traced.captured or options.axes or not is_on_mesh:
-        return traced.outputs.assemble(
-            [ShapeDtypeStruct(t.shape, t.dtype, weak_type=w) for t, w in pairs]
-        )
+        return described_outputs(traced)
+    pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
     layout = result_layouts(traced.tape, call.arrays)
     return traced.outputs.assemble(
         [_Result(*pair, functools.partial(layout, i)) for i, pair in enumerate(pairs)]

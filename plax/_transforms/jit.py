@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
 from lowering.runtime.client import Device, devices
@@ -29,7 +30,7 @@ from plax._transforms.inspection import shapes_of
 from plax._transforms.recompiles import History
 from plax._transforms.runs import Run, Runs
 from plax._transforms.signature import Signature, node_keys
-from plax._transforms.stages import Lowered
+from plax._transforms.stages import Lowered, Recorded, check_no_compiler_options
 from plax._transforms.traced import Traced
 from plax.errors import ArgumentError
 from txpr.lists import chosen, merge, others
@@ -47,6 +48,9 @@ class _Cache:
         self.transformed: dict[Hashable, _Cache] = {}
         self._history = History()
         _all_caches.add(self)
+
+    def __reduce__(self) -> Any:
+        return _Cache, ()
 
     def clear(self) -> None:
         self._forget_tapes()
@@ -144,6 +148,11 @@ class Jitted:
     @public
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace and lower for these arguments, for which `ShapeDtypeStruct`s may stand."""
+        return self.trace(*args, **kwargs).lower()
+
+    @public
+    def trace(self, /, *args: Any, **kwargs: Any) -> Recorded:
+        """The first half of `lower`."""
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
         traced, _ = self._cache.traced(call)
         if traced.captured:
@@ -151,7 +160,7 @@ class Jitted:
                 f"lower: {traced.tape.name} closes over a value that is being traced.\n"
                 "Pass that value as an argument."
             )
-        return Lowered(call, traced, self._program(call, traced))
+        return Recorded(call, traced, lambda: self._program(call, traced))
 
     @public
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -162,6 +171,23 @@ class Jitted:
     def clear_cache(self) -> None:
         """Forget the tapes and programs of this function."""
         self._cache.clear()
+
+    def _cache_size(self) -> int:
+        """How many signatures have been traced. Programs ask JAX for it under this name."""
+        return sum(traced is not None for traced in self._cache._tapes.values())
+
+    def __deepcopy__(self, memo: Any) -> Jitted:
+        return self
+
+    def __reduce__(self) -> Any:
+        """By its name if that can be imported, and otherwise as its function, without programs."""
+        name = getattr(self, "__qualname__", "")
+        found: Any = None if self.__module__ == "__main__" else sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return Jitted, (self._fun, self._static, self._donated, self._cache, self._device)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -225,6 +251,7 @@ class _Options(TypedDict, total=False):
     keep_unused: bool
     device: Device | None
     backend: str | None
+    compiler_options: Mapping[str, Any] | None
 
 
 @overload
@@ -245,6 +272,7 @@ def jit(
     keep_unused: bool = False,
     device: Device | None = None,
     backend: str | None = None,
+    compiler_options: Mapping[str, Any] | None = None,
 ) -> Any:
     """Compile `fun` with XLA, once for each combination of shapes, dtypes and static values.
 
@@ -263,6 +291,7 @@ def jit(
 
     def decorate(fun: Callable[..., Any]) -> Jitted:
         check_callable(fun, "jit")
+        check_no_compiler_options("jit", compiler_options)
         static = select_parameters(fun, "static", static_argnums, static_argnames)
         donated = select_parameters(fun, "donate", donate_argnums, donate_argnames)
         if both := (static.names & donated.names) or (static.positions & donated.positions):

@@ -1,5 +1,6 @@
 """The stages of `jit`, for looking at: `jit(f).lower(*args).compile()`."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lowering.communication import Collectives, collectives_in
@@ -8,49 +9,97 @@ from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import as_sharding
 from plax._array import common_site
 from plax._boundary import public
+from plax._entry import check_choice
 from plax._layouts import moved
 from plax._program import Program
+from plax._shape_types import ShapedArray
 from plax._transforms.arguments import enter_leaves
+from plax._transforms.inspection import described_outputs
 from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
 from plax.errors import ArgumentError, DTypeError, ShapeError
 
 
-class Lowered:
+class Stage:
+    """What is known of a function once it has been traced for one signature."""
+
+    def __init__(self, call: Signature, traced: Traced) -> None:
+        args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
+        kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
+        self.in_tree = registry.flatten((args, kwargs))[1]
+        self.out_tree = traced.outputs.structure
+        self.in_avals = self.in_tree.unflatten(
+            [ShapedArray(x.shape, x.dtype, x._weak) for x in call.arrays]
+        )
+        self._traced = traced
+
+    @property
+    def out_info(self) -> Any:
+        """The result, as a pytree of `ShapeDtypeStruct`s."""
+        return described_outputs(self._traced)
+
+
+class Recorded(Stage):
+    """A function as a `tape`, for one signature."""
+
+    def __init__(self, call: Signature, traced: Traced, program: Callable[[], Program]) -> None:
+        super().__init__(call, traced)
+        self.tape = self.jaxpr = traced.tape
+        self._lowered: Callable[[], Lowered] = lambda: Lowered(call, traced, program())
+
+    @public
+    def lower(self) -> "Lowered":
+        return self._lowered()
+
+
+class Lowered(Stage):
     """A function as StableHLO, for one signature."""
 
     def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
+        super().__init__(call, traced)
         self._compiled = Compiled(call, traced, program)
         self._program = program
 
-    def as_text(self) -> str:
-        """The StableHLO that XLA is given."""
+    @public
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The StableHLO that XLA is given, whatever `debug_info` says."""
+        check_choice("as_text", "dialect", dialect, (None, "stablehlo"))
         return self._program.module.text
 
     @public
-    def compile(self) -> "Compiled":
+    def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
+        check_no_compiler_options("compile", compiler_options)
         _ = self._program.executable
         return self._compiled
 
+    def cost_analysis(self) -> dict[str, float]:
+        """That of the executable, which is compiled for it."""
+        return self.compile().cost_analysis()
 
-class Compiled:
+
+def check_no_compiler_options(name: str, given: Mapping[str, Any] | None) -> None:
+    if given:
+        raise ArgumentError(
+            f"{name}: plax does not pass compiler_options on.\n"
+            "Set them for the whole process, in the environment variable XLA_FLAGS."
+        )
+
+
+class Compiled(Stage):
     """An executable. It takes arguments of the types that it was lowered for, less the static."""
 
     def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
-        args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
-        kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
-        self._structure = registry.flatten((args, kwargs))[1]
+        super().__init__(call, traced)
         self._names = call.names()
         self._types = [x._type for x in call.arrays]
-        self._traced = traced
         self._program = program
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = registry.flatten((args, kwargs))
-        if structure != self._structure:
+        if structure != self.in_tree:
             raise ArgumentError(
-                f"this function was compiled for (args, kwargs) of {self._structure}, "
+                f"this function was compiled for (args, kwargs) of {self.in_tree}, "
                 f"got {structure}.\n"
                 "Pass the arguments as they were given to lower, without the static ones."
             )
@@ -88,7 +137,7 @@ class Compiled:
         """The sharding of each argument, as `(args, kwargs)`."""
         site, count = self._program.site, len(self._types)
         places = self._program.layouts[:count] if isinstance(site, Mesh) else [site] * count
-        return self._structure.unflatten(map(as_sharding, places))
+        return self.in_tree.unflatten(map(as_sharding, places))
 
     @property
     def output_shardings(self) -> Any:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from plax.lax._fft import *
     from plax.lax._map import *
     from plax.lax._padding import *
+    from plax.lax._queries import *
     from plax.lax._reduce_window import *
     from plax.lax._reducer import *
     from plax.lax._scan import *

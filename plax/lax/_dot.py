@@ -36,6 +36,10 @@ class Precision(enum.Enum):
     HIGH = 1
     HIGHEST = 2
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Precision | None":
+        return cls[_PRECISIONS[value].upper()] if value in _PRECISIONS else None
+
 
 PrecisionLike: TypeAlias = Precision | str | tuple[Precision | str, Precision | str] | None
 

@@ -34,6 +34,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
+    _split_transpose: bool = False,  # a hint to JAX, which libraries pass on
 ) -> tuple[Any, Any]:
     """Run `carry, y = f(carry, x)` along the first axis of `xs`; give the last carry and the `y`s.
 

@@ -1,6 +1,7 @@
 """Making an array of data that exists."""
 
 import array as standard_array
+import collections
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,7 +37,7 @@ from txpr.types import (
 
 __all__ = ["array", "asarray", "astype", "copy"]
 
-_SEQUENCES = (list, tuple, range)
+_SEQUENCES = (list, tuple, range, collections.deque)
 _BUFFERS = (memoryview, bytearray, standard_array.array)
 
 

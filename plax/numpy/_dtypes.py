@@ -8,7 +8,15 @@ import numpy as np
 
 from plax._array import Array
 from plax._boundary import public
-from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype, default, promote_dtypes
+from plax._dtypes import (
+    PYTHON_KINDS,
+    DTypeLike,
+    as_dtype,
+    default,
+    float0,
+    names_float0,
+    promote_dtypes,
+)
 from plax._options import options
 from plax._promotion import result_dtype
 from plax.errors import ArgumentError, DTypeError
@@ -201,6 +209,8 @@ def _stand_in(value: Any) -> Any:
 def promotion_of(args: Sequence[Any]) -> tuple[DType, bool]:
     if not args:
         raise ArgumentError("result_type: needs at least one array, number or dtype.")
+    if all(names_float0(getattr(value, "dtype", value)) for value in args):
+        return float0, False
     return result_dtype("result_type", [_stand_in(value) for value in args])
 
 

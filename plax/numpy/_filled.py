@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from plax._array import (
     Array,
     ArrayLike,
     alias,
     from_literal,
 )
-from plax._dtypes import DTypeLike, as_dtype
+from plax._dtypes import DTypeLike, as_dtype, float0, names_float0
 from plax._entry import as_ints
 from plax._operation import named_operation, operation
 from plax._placement import placed, placed_like
@@ -60,6 +62,8 @@ def _fillers(name: str, value: int, what: str) -> tuple[Callable[..., Array], Ca
     def fill(
         shape: Any, dtype: DTypeLike = None, *, device: Any = None, out_sharding: None = None
     ) -> Array:
+        if names_float0(dtype):  # the tangent of an integer, which is NumPy's in JAX too
+            return np.zeros(as_ints(shape, name), float0)  # type: ignore[return-value]
         x = from_literal(ArrayType(as_ints(shape, name), as_dtype(dtype)), value)
         return placed(x, name, device, out_sharding)
 
@@ -71,6 +75,9 @@ def _fillers(name: str, value: int, what: str) -> tuple[Callable[..., Array], Ca
         device: Any = None,
         out_sharding: None = None,
     ) -> Array:
+        if names_float0(dtype) or names_float0(getattr(a, "dtype", None)):
+            dtype = float0 if dtype is None else dtype
+            return fill(np.shape(a) if shape is None else shape, dtype, device=device)
         like = as_model(a, f"{name}_like")
         x = fill(like.shape if shape is None else shape, as_dtype(dtype, like.dtype))
         x._weak = dtype is None and getattr(like, "weak_type", False)

@@ -15,6 +15,7 @@ from plax._entry import as_axis, as_int
 from plax._operation import call_watched, named_operation
 from plax._options import watching
 from plax._placement import placed
+from plax._transforms.inspection import typeof
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy import _array_api, _assignment, _bytes, _creation, _shapes, _updates
 from plax.numpy._assignment import as_view
@@ -200,6 +201,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "is_ready": _storage.is_ready,
     "item": _conversions.item,
     "narrow": _narrow,
+    "on_device_size_in_bytes": lambda x: x.nbytes,
     "permute": _transpose,
     "reshape": _reshape,
     "to": _to,
@@ -217,6 +219,7 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "is_fully_addressable": lambda x: _shards.sharding_of(x).is_fully_addressable,
     "is_fully_replicated": lambda x: x.sharding.is_fully_replicated,
     "sharding": _shards.shown_sharding,
+    "aval": typeof,
     "at": _updates.At,
     "committed": lambda x: x._device is not None,
     "real": _method("real"),

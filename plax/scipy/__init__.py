@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from plax.scipy import integrate as integrate
     from plax.scipy import linalg as linalg
     from plax.scipy import ndimage as ndimage
+    from plax.scipy import optimize as optimize
     from plax.scipy import signal as signal
     from plax.scipy import sparse as sparse
     from plax.scipy import special as special

@@ -1,0 +1,81 @@
+"""Timelines of Python and of XLA's work, for TensorBoard, XProf or Perfetto."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lowering.runtime.client import default_device
+from lowering.runtime.profiler import Session, Span
+from plax._absent import no_attribute
+from plax._boundary import public
+from plax._transforms.arguments import name_of, wrapping
+from plax.errors import PlatformError
+
+__all__ = [
+    "StepTraceAnnotation", "TraceAnnotation", "annotate_function", "start_trace", "stop_trace",
+    "trace",
+]  # fmt: skip
+
+_lock = threading.Lock()
+# The one profile that is being taken, if any is, and its folder.
+_running: list[tuple[Any, str]] = []
+
+
+@public
+def start_trace(log_dir: str | os.PathLike[str]) -> None:
+    """Start a profile of the whole process, which `stop_trace` writes under `log_dir`."""
+    folder = os.fspath(log_dir)
+    default_device()  # only a platform that has started is profiled
+    with _lock:
+        if _running:
+            raise PlatformError("start_trace: a profile is being taken.\nCall stop_trace first.")
+        _running.append((Session(), folder))
+
+
+@public
+def stop_trace() -> None:
+    """End the profile and write it. Work that is still running is missed: wait for it first."""
+    with _lock:
+        if not _running:
+            raise PlatformError("stop_trace: no profile is being taken.\nCall start_trace first.")
+        session, folder = _running.pop()
+    session.stop_and_export(folder)
+
+
+@contextlib.contextmanager
+def trace(log_dir: str | os.PathLike[str]) -> Iterator[None]:
+    """A context between `start_trace` and `stop_trace`."""
+    start_trace(log_dir)
+    try:
+        yield
+    finally:
+        stop_trace()
+
+
+class TraceAnnotation(Span):  # type: ignore[misc]
+    """`TraceAnnotation(name, **details)` is a context that shows as a span of the timeline."""
+
+
+class StepTraceAnnotation(TraceAnnotation):
+    """A span that the viewers count as one step, given its `step_num`."""
+
+    def __init__(self, name: str, **details: Any) -> None:
+        super().__init__(name, _r=1, **details)  # XLA's mark of a step
+
+
+def annotate_function(
+    func: Callable[..., Any], name: str | None = None, **details: Any
+) -> Callable[..., Any]:
+    """`func`, each call of which shows as a span."""
+
+    def annotated(*args: Any, **kwargs: Any) -> Any:
+        with TraceAnnotation(name or name_of(func), **details):
+            return func(*args, **kwargs)
+
+    return wrapping(func, annotated)
+
+
+def __getattr__(name: str) -> Any:
+    raise no_attribute(__name__, name)

@@ -1,0 +1,12 @@
+"""The classes of a jitted function and of its stages: `jit(f).trace(x).lower().compile()`."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from plax._transforms.jit import Jitted as Wrapped
+from plax._transforms.stages import Compiled, Lowered
+from plax._transforms.stages import Recorded as Traced
+
+__all__ = ["Compiled", "CompilerOptions", "Lowered", "Traced", "Wrapped"]
+
+CompilerOptions: TypeAlias = Mapping[str, Any]
