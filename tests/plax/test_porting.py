@@ -49,6 +49,8 @@ IDIOMS = [
     "x.device.memory_stats(), x.device.host_id, lib.config.values['jax_enable_x64']",
     "lib.__version_info__ >= (0, 10), lib.numpy_dtype_promotion('standard')(xp.add)(x, 1)",
     "lib.grad(lambda y: lib.device_get(y).sum())(x), lib.jit(lib.device_get)(x)",
+    "lib.jit(lambda p: lib.lax.cond(p, (x, 2), lambda a: a[0] * a[1], None, lambda _: x))(True)",
+    "lib.lax.cond(False, x, xp.sin, -x, xp.exp)",
     "lib.checking_leaks()(sine)(x), lib.profiler.annotate_function(sine)(x)",
 ]
 
