@@ -134,7 +134,7 @@ def cond(
     """
     if len(operands) == 2 and callable(operands[1]) and not callable(true_fun):
         # JAX's first form, `cond(pred, x, f, y, g)`, which libraries still use.
-        f, g, operands = false_fun, operands[1], (true_fun, operands[0])  # type: ignore[unreachable]
+        f, g, operands = false_fun, operands[1], (true_fun, operands[0])
         true_fun, false_fun = (lambda x, _: f(x)), (lambda _, y: g(y))
     x = _scalar(pred, "cond", "the predicate", "biuf")
     index = x != 0 if x._type.kind != "b" else x
