@@ -11,6 +11,7 @@ import functools
 import os
 import weakref
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
@@ -18,6 +19,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _MAX_CORES = 8
 # A smaller block costs little. Of a larger one, a second copy (see `Keeper`) would cost too much.
 _SIZES = range(2**23, 160 * 2**20)
+_STATISTICS = Path("/proc/self/statm")
 
 _threshold = 0
 
@@ -29,8 +31,8 @@ def _libc() -> Any:
     if not is_glibc or os.environ.get("PLAX_KEEP_HEAP") == "0":
         return None
     libc = ctypes.CDLL(None)
-    is_fit = hasattr(libc, "malloc_trim") and len(os.sched_getaffinity(0)) <= _MAX_CORES
-    return libc if is_fit else None
+    is_fit = hasattr(libc, "malloc_trim") and _STATISTICS.exists()
+    return libc if is_fit and len(os.sched_getaffinity(0)) <= _MAX_CORES else None
 
 
 def share_arena() -> None:
@@ -60,25 +62,23 @@ class Keeper:
 
     def __init__(self, scratch_bytes: int) -> None:
         self._pages = scratch_bytes // os.sysconf("SC_PAGESIZE")
-        self._faults: int | None = None
-        self._is_resident = False
+        # The resident pages at the start of the last call, if a block was among them.
+        self._resident: int | None = None
+        self._is_new = True
         self._results: Sequence[weakref.ref[Any]] = ()
 
     def before_call(self) -> None:
-        import resource  # which Windows lacks
-
         # A call that is queued behind the last one might start before that has freed its block.
         for reference in self._results:
             with contextlib.suppress(RuntimeError, ValueError):  # deleted, or for a read to raise
                 if (result := reference()) is not None:
                     result.block_until_ready()
-        before, self._faults = self._faults, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        if before is None:
-            return
-        has_leaked = self._is_resident and 2 * (self._faults - before) > self._pages
-        self._is_resident = not has_leaked
-        if has_leaked:
+        before, self._resident = self._resident, int(_STATISTICS.read_bytes().split()[1])
+        if self._is_new:  # the first call's block was mapped, and is gone
+            self._resident, self._is_new = None, False
+        elif before is not None and 2 * (self._resident - before) > self._pages:
             _libc().malloc_trim(0)
+            self._resident = None
 
     def after_call(self, results: Sequence[Any]) -> None:
         self._results = [weakref.ref(x) for x in (*results[-1:], *results[:1])]
