@@ -25,6 +25,7 @@ from lowering.tuning.sparse_sums import sparse_sums
 from lowering.tuning.stores import stores
 from lowering.tuning.thin_conv import thin_conv
 from lowering.tuning.weight_gradient import weight_gradient
+from lowering.tuning.wide_rows import wide_rows
 
 
 class _Rewrite(NamedTuple):
@@ -42,6 +43,7 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
         "kernel_gradient": _Rewrite(kernel_gradient),
         "phases": _Rewrite(phases),
         "thin_conv": _Rewrite(thin_conv),
+        "wide_rows": _Rewrite(wide_rows),
         "fewer_residuals": _anywhere(fewer_residuals),
         "after_loop": _Rewrite(after_loop),
         "before_loop": _Rewrite(before_loop),

@@ -8,7 +8,6 @@ output layer that only feeds the results becomes one product too.
 import functools
 import operator
 
-from lowering.tuning import costs
 from lowering.tuning.before_loop import weights_side
 from lowering.tuning.frame import local, uses
 from lowering.tuning.loop_body import CARRIED, SAME, Body, is_plain
@@ -19,6 +18,9 @@ from txpr.passes.prune import prune
 from txpr.primitive import Producers, Values
 from txpr.tape import Op, Tape
 from txpr.values import Value
+
+# A product whose sums have this many terms runs at full speed inside the loop.
+_DEEP = 128
 
 
 @local("scan")
@@ -63,8 +65,7 @@ class _Plan:
             x = op.operands[0]
         if op is None or op.name != "dot_general" or SAME in map(self.body.level, op.operands):
             return []
-        # A product that is deep already gains nothing.
-        is_shallow = cost(op).flops < costs.FLOPS_PER_MOVED * x.type.size
+        is_shallow = cost(op).flops < 2 * _DEEP * x.type.size
         return [op, *way[::-1]] if is_shallow and x.type.size >= 2**8 else []
 
     def _plan_total(self, position: int) -> None:

@@ -4,6 +4,8 @@ The unit of time is one cheap elementwise operation on one element, about 0.03 n
 does three FLOPs in that time.
 """
 
+import math
+
 from txpr.primitives.elementwise import Elementwise
 from txpr.tape import Op
 
@@ -14,7 +16,7 @@ KERNEL = 2**16
 # A loop that reads across rows is not vectorised, and each of its operations takes this long.
 STRIDED = 8
 # With less arithmetic for each element, a transposition costs a product more than it saves.
-FLOPS_PER_MOVED = 256
+FLOPS_PER_MOVED = 128
 # Work on this many bytes stays in a core's own cache.
 CACHE_BYTES = 2**21
 # A library reduction pays for each row, so a shorter axis is better written out.
@@ -39,6 +41,8 @@ def work(op: Op) -> int | None:
         return 1
     if name in MOVEMENT or name == "dynamic_slice":
         return 0
+    if name == "reduce_window":  # which is emitted as slices
+        return 2 * math.prod(op.params["window"])
     if name == "threefry2x32":
         return 120
     if name in EXPENSIVE:

@@ -92,7 +92,9 @@ def _by_taps(conv: Conv) -> Value:
     chunk = next(n for n in range(fitting, 0, -1) if count % n == 0)
     shape = (taps, 1, *others.shape[1:]) if is_depthwise else (groups, taps * channels, outputs)
     start = Literal(conv.result.with_shape(shape), 0)
-    stacks = [reshape(stored(x), (count // chunk, chunk, *x.shape[1:])) for x in (images, others)]
+    if not is_depthwise:
+        others = reshape(others, (count, math.prod(conv.window), groups * outputs))
+    stacks = [reshape(x, (count // chunk, chunk, *x.shape[1:])) for x in (images, others)]
     body = build("taps", [start.type, *(x.type.with_shape(x.shape[1:]) for x in stacks)], summed)
     (sums,) = bind_all(
         "scan", [start, *stacks], (body,), length=count // chunk, shared=0, carried=1
@@ -105,12 +107,12 @@ def _by_taps(conv: Conv) -> Value:
 
 def _product(conv: Conv, images: Value, others: Value) -> Value:
     """`[group, taps * channels, out]`, for some of the batch."""
-    last, (groups, outputs) = images.ndim - 1, others.shape[-2:]
+    last, groups = images.ndim - 1, images.shape[-2]
     planes = stored(transpose(stored(images), (last - 1, last, *range(last - 1))))
     rows = stored(move_axis(_shifted(conv, planes, 3), 0, 1))
-    places = math.prod(others.shape[:-2])
+    places = math.prod(others.shape[:-1])
     left = reshape(rows, (groups, rows.type.size // (groups * places), places))
-    right = move_axis(reshape(others, (places, groups, outputs)), 1, 0)
+    right = move_axis(reshape(others, (places, groups, conv.w.shape[-1])), 1, 0)
     return bind("dot_general", left, right, contracting=((2,), (1,)), batch=((0,), (0,)))
 
 

@@ -6,6 +6,7 @@ A barrier makes it write the value once instead. This pass walks back from the r
 often each element would be computed, and stores a value where that takes longer than a store.
 """
 
+import math
 from collections.abc import Hashable, Iterator
 from typing import TypeAlias
 
@@ -21,6 +22,8 @@ from txpr.values import Fixed, Value
 Readers: TypeAlias = dict[Hashable, int]
 
 _MAX_CHAIN = 48
+# So little arithmetic hides behind the reading of its operand.
+_FREE_WORK = 3
 _MIN_SIZE = 2**12
 
 
@@ -107,9 +110,9 @@ class _Plan:
             return False  # its operand is smaller, and will be asked for as often
         access = _access(x)
         extra = 0 if x in self._in_memory else costs.KERNEL + 2 * access * x.type.size
-        return repeats * (sum(time for _, time in self._chain(x)) - access) > max(
-            extra, costs.KERNEL
-        )
+        # A loop that reads `x` seldom gets by without the array that `x` is made from.
+        time = sum(time for _, time in self._chain(x)) - max(access, costs.ACCESS)
+        return time > _FREE_WORK and repeats * time > max(extra, costs.KERNEL)
 
     def _chain(self, x: Value) -> Iterator[tuple[Op, float]]:
         """The large operations that a loop over `x` holds, and the time of each with its reads."""
@@ -146,6 +149,8 @@ def _share(op: Op, position: int) -> float:
         sizes = dict(zip(op.params["dims"], x.shape, strict=True))
         # What is the same along the innermost loop is computed before it.
         return 1 if sizes.get(inner, 1) > 1 else x.type.size / result.type.size
+    if op.name == "reduce_window":
+        return math.prod(op.params["window"])
     if op.name in ("concatenate", "pad") or (position and op.name in ("gather", "dynamic_slice")):
         return min(x.type.size / result.type.size, 1)
     return 1

@@ -21,7 +21,7 @@ from txpr.values import Value
 
 # With a shorter sum the two kernels are level.
 _MIN_DEPTH = 256
-_BLOCK = 16
+_NARROW = 16
 
 
 class _Matrices:
@@ -57,12 +57,13 @@ def weight_gradient(
     result = op.results[0]
     moved = left.x.type.size
     moved_if_swapped = result.type.size + right.x.type.size * (right.innermost in right.free)
-    if left.batch:  # the slow kernel then takes one matrix at a time, and a third longer again
-        is_worthwhile = 2 * cost(op).flops >= costs.FLOPS_PER_MOVED * min(moved, moved_if_swapped)
+    if min(left.rows, right.rows) < _NARROW:  # where the slow kernel is ten times slower
+        needed = costs.FLOPS_PER_MOVED // 8
+    elif left.batch or left.depth >= _MIN_DEPTH:
+        needed = costs.FLOPS_PER_MOVED
     else:
-        is_worthwhile = cost(op).flops >= costs.FLOPS_PER_MOVED * min(moved, moved_if_swapped) / 2
-        is_worthwhile &= left.depth >= _MIN_DEPTH
-    if not is_worthwhile or cost(op).flops < 16 * costs.KERNEL:
+        return None
+    if cost(op).flops < max(needed * min(moved, moved_if_swapped), 16 * costs.KERNEL):
         return None
 
     def product(a: _Matrices, b: _Matrices) -> Value:
