@@ -272,10 +272,28 @@ def pinn(px, xp, lax):
     return *adam(px, xp, px.value_and_grad(loss), params), normal(2048, 2) * 40
 
 
+def kalman(px, xp, lax):
+    """Fit a filter's dynamics: a long loop over a few numbers."""
+    normal, _ = initialiser()
+
+    def loss(dynamics, readings):
+        def update(state, reading):
+            mean, spread = state
+            mean, spread = dynamics @ mean, dynamics @ spread @ dynamics.T + xp.eye(6)
+            error, variance = reading - mean[0], spread[0, 0] + 1
+            gain = spread[:, 0] / variance
+            state = mean + gain * error, spread - xp.outer(gain, gain) * variance
+            return state, error**2 / variance + xp.log(variance)
+
+        return lax.scan(update, (xp.zeros(6), xp.eye(6)), readings)[1].mean()
+
+    return *adam(px, xp, px.value_and_grad(loss), normal(6, 6) / 2), normal(1000) * 10
+
+
 WORKLOADS = {
     f.__name__: f
     for f in (
         *(resnet, mobile, unet, wavenet, encoder, gru),
-        *(embeddings, vae, particles, waves, pinn),
+        *(embeddings, vae, particles, waves, pinn, kalman),
     )
 }

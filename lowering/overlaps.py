@@ -6,7 +6,7 @@ read elements that it has replaced. XLA fuses nothing across a call that it may 
 
 import math
 
-from lowering.emit.elementwise import through_a_call
+from lowering.emit.barriers import through_a_call
 from lowering.tuning.frame import local
 from txpr.builder import current
 from txpr.primitive import Producers, Values

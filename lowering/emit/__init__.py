@@ -5,6 +5,7 @@ importing them. `SPELLINGS` loads on demand the families that are not imported h
 """
 
 from lowering.emit import (  # noqa: F401
+    barriers,
     collectives,
     dot,
     effects,
@@ -16,7 +17,6 @@ from lowering.emit import (  # noqa: F401
     regions,
     shape,
     sharding,
-    store,
 )
 from lowering.emit.module import Module, Partition, emit
 

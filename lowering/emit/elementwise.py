@@ -8,14 +8,12 @@ import numpy as np
 from lowering.emit import complex_functions
 from lowering.emit.emitter import ANY_PLATFORM, SPELLINGS, Emitter, Ssa, spelling
 from lowering.runtime.versions import CPU_LIBRARY_DROPS_NAN
-from txpr.builder import bind, bind_all, build
+from txpr.builder import bind
 from txpr.compose import select
 from txpr.primitives.arithmetic import power_by_squaring
 from txpr.tape import Op
 from txpr.types import BOOL, FLOAT, INTEGER, KINDS, DType, bounds, real_dtype
 from txpr.values import Literal, Value
-
-_SMALL_LOOP_BYTES = 1024
 
 _SAME_NAME = (
     "add atan2 and or xor not floor ceil shift_left shift_right_logical shift_right_arithmetic"
@@ -98,19 +96,6 @@ def _reduce_precision(
 ) -> Ssa:
     format = f"format = e{exponent_bits}m{mantissa_bits}"
     return emitter.define(f"stablehlo.reduce_precision {x}, {format} : {x.spelled_type}", x.type)
-
-
-def through_a_call(x: Value) -> Value:
-    """`x`, from a function that XLA may not inline, and so fuses with nothing."""
-    return bind_all("call", [x], (build("identity", [x.type], lambda y: [y]),))[0]
-
-
-@spelling("barrier")
-def _barrier(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
-    # The CPU makes one kernel of a small loop, and before 0.12 fails on a barrier in that.
-    if emitter.unit.platform == "cpu" and x.type.nbytes <= _SMALL_LOOP_BYTES:
-        return emitter.expand(lambda x: [through_a_call(x)], x)[0]
-    return emitter.same("optimization_barrier", x)
 
 
 @spelling("stop_gradient")

@@ -87,6 +87,8 @@ class Unit:
     functions: list[str] = field(default_factory=list)
     callbacks: list[Callable[..., Any]] = field(default_factory=list)
     locations: Locations = field(default_factory=Locations)
+    # How many loops are around what is being written.
+    open_loops: int = 0
     # For the things that must differ throughout the module, such as channels.
     numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 

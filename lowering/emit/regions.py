@@ -75,11 +75,13 @@ def repeat_while(
     final = emitter.define_all(
         f"stablehlo.while({bindings}) : {types_of(initial)}", [x.type for x in initial]
     )
+    emitter.unit.open_loops += 1
     with emitter.region("cond {", "}"):
         emitter.give([goes_on(held)])
     with emitter.region("do {", "}"):
         emitter.token = held[len(state) :]
         emitter.give([*step(held[: len(state)]), *emitter.token])
+    emitter.unit.open_loops -= 1
     emitter.token = final[len(state) :] or outside
     return final[: len(state)]
 

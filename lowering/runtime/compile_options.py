@@ -10,11 +10,18 @@ from lowering.runtime.versions import xla
 
 # Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
 _CPU_FLAGS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
-# Unrolling loops that are vectorised already takes a fifth of the compile time, for little gain.
-_CPU_BACKEND_OPTIONS = ("xla_cpu_disable_loop_unrolling",)
+# A loop that touches less than this in a step becomes one kernel, instead of a dispatch for each of
+# its operations. XLA's own limit is 1 KiB.
+SMALL_LOOP_BYTES = 2**16
+_CPU_BACKEND_OPTIONS = {
+    # These take a fifth and an eighth of the compile time, and gain next to nothing.
+    "xla_cpu_disable_loop_unrolling": "",
+    "xla_cpu_disable_tiled_emitter": "",
+    "xla_cpu_small_while_loop_byte_threshold": str(SMALL_LOOP_BYTES),
+}
 
 # Field numbers on the way from CompileOptionsProto to a key of xla_backend_extra_options.
-_BUILD_OPTIONS, _DEBUG_OPTIONS, _BACKEND_OPTIONS, _KEY = 3, 3, 500, 1
+_BUILD_OPTIONS, _DEBUG_OPTIONS, _BACKEND_OPTIONS, _KEY, _VALUE = 3, 3, 500, 1, 2
 
 
 def compile_options(devices: Sequence[Device]) -> Any:
@@ -32,13 +39,16 @@ def compile_options(devices: Sequence[Device]) -> Any:
     return _with_backend_options(options, _CPU_BACKEND_OPTIONS)
 
 
-def _with_backend_options(options: Any, names: tuple[str, ...]) -> Any:
+def _with_backend_options(options: Any, values: dict[str, str]) -> Any:
     """jaxlib has no setter for these, and XLA_FLAGS would change them for jax as well.
 
     Protocol buffers merge when they are joined, so append a message that holds only them.
     """
     _ = options.executable_build_options.debug_options  # which fills in XLA's defaults
-    entries = b"".join(_field(_BACKEND_OPTIONS, _field(_KEY, name.encode())) for name in names)
+    entries = b"".join(
+        _field(_BACKEND_OPTIONS, _field(_KEY, name.encode()) + _field(_VALUE, value.encode()))
+        for name, value in values.items()
+    )
     addition = _field(_BUILD_OPTIONS, _field(_DEBUG_OPTIONS, entries))
     return xla.CompileOptions.ParseFromString(options.SerializeAsString() + addition)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lowering.tuning.after_loop import after_loop
 from lowering.tuning.axis_order import axis_order
 from lowering.tuning.before_loop import before_loop
-from lowering.tuning.edge_blocks import edge_blocks
+from lowering.tuning.edge_loop import edge_loop
 from lowering.tuning.fewer_residuals import fewer_residuals
 from lowering.tuning.frame import Pass, local
 from lowering.tuning.in_place import in_place
@@ -50,7 +50,7 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
         "sum_of_rows": _anywhere(local("scatter")(sum_of_rows)),
         "one_per_row": _anywhere(local("scatter")(one_per_row)),
         "sparse_sums": _Rewrite(sparse_sums),
-        "edge_blocks": _Rewrite(edge_blocks),
+        "edge_loop": _Rewrite(edge_loop),
         "outer_product": _anywhere(local("dot_general")(outer_product)),
         "short_axes": _Rewrite(short_axes),
         "mask_columns": _anywhere(mask_columns),

@@ -1,7 +1,8 @@
 """Move out of a `scan`, to before it, the work that does not wait for earlier steps.
 
 A product of a step's row with weights becomes one large product, which packs the weights once and
-uses all cores. Weights that stay in the loop are transposed once, if their product wants that.
+uses all cores. Random numbers from a key for each step are drawn together, in long vectors.
+Weights that stay in the loop are transposed once, if their product wants that.
 """
 
 import math
@@ -16,9 +17,10 @@ from txpr.tape import Op, Tape
 from txpr.values import Value
 
 # With more rows in a step, a product runs at full speed inside the loop.
-MAX_ROWS = 64
+_MAX_ROWS = 64
 _MIN_STEPS = 4
 _MIN_FLOPS = 2**12
+_MAX_DRAW = 2**12
 
 
 def weights_side(body: Body, op: Op) -> int | None:
@@ -30,7 +32,21 @@ def weights_side(body: Body, op: Op) -> int | None:
         return None
     rows, summed = op.operands[1 - sides[0]], op.params["contracting"][1 - sides[0]]
     count = math.prod(size for axis, size in enumerate(rows.shape) if axis not in summed)
-    return sides[0] if summed and count <= MAX_ROWS else None
+    return sides[0] if summed and count <= _MAX_ROWS else None
+
+
+def _draws(body: Body) -> list[Value]:
+    """The short vectors that a step makes from its rows by way of random bits, and then reads."""
+    random: set[Value] = set()
+    read: list[Value] = []
+    for op in body.tape.ops:
+        if op.results and body.level(op.results[0]) == OF_ROW and not op.primitive.is_expansion:
+            if op.name == "threefry2x32" or not random.isdisjoint(op.operands):
+                random.update(op.results)
+        else:
+            read += [x for x in op.operands if x in random and x.type.size <= _MAX_DRAW]
+    is_long = body.length >= _MIN_STEPS
+    return [x for x in dict.fromkeys(read) if is_long and len(body.producers[x].results) == 1]
 
 
 @local("scan")
@@ -49,6 +65,9 @@ def before_loop(op: Op, operands: Values, producer: Producers) -> Values | None:
             early.append(result)
         elif weights.ndim == 2 and inner.params["contracting"][side] == (1,):
             turned[result] = side, weights
+    for draw in _draws(body):
+        if body.stack_bytes([*early, draw]) <= allowance:
+            early.append(draw)
     if not early and not turned:
         return None
 

@@ -16,6 +16,7 @@ SAME, OF_ROW, CARRIED = range(3)
 
 # The memory that a recurrent loop may take for new stacks, however few it has.
 _MIN_ALLOWANCE = 2**23
+_SMALL_BYTES = 2**17
 
 
 class Body:
@@ -38,14 +39,16 @@ class Body:
     def allowance(self) -> int:
         """The bytes that new stacks may take: as many as the loop reads and writes already.
 
-        A loop over chunks is there to save memory, so only a recurrent one gets more.
+        A loop over chunks is there to save memory, so only a recurrent or a small one gets more.
         """
         rows = (*self.xs, *self.tape.outputs[len(self.carry) :])
+        results = [(op.name, x) for op in self.tape.ops for x in op.results]
         is_recurrent = any(
-            op.name == "dot_general" and self.level(op.results[0]) == CARRIED
-            for op in self.tape.ops
+            name == "dot_general" and self.level(x) == CARRIED for name, x in results
         )
-        return max(self.length * sum(x.type.nbytes for x in rows), _MIN_ALLOWANCE * is_recurrent)
+        is_small = bool(self.carry) and sum(x.type.nbytes for _, x in results) <= _SMALL_BYTES
+        least = _MIN_ALLOWANCE if is_recurrent or is_small else 0
+        return max(self.length * sum(x.type.nbytes for x in rows), least)
 
     def outside(
         self, values: Values, stacks: Mapping[Value, Value], late: Collection[Value] = ()

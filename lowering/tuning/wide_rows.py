@@ -27,7 +27,7 @@ def wide_rows(op: Op, operands: Values, producer: Producers) -> Values | None:
     (before, after), stride, columns = conv.padding[1], conv.strides[1], conv.space[1]
     # Neighbours share the zeros between them.
     pitch = max(-(-(width + max(before, after)) // stride), columns)
-    is_serial = groups == 1 and columns <= _BLOCK and _MIN_CHANNELS <= max(inputs, outputs)
+    is_serial = groups == 1 and columns <= _BLOCK and max(inputs, outputs) >= _MIN_CHANNELS
     if not is_serial or outputs > _BLOCK or count * columns < 2 * _BLOCK:
         return None
     # With few channels to sum over, the copy costs as much as the second core saves.
@@ -42,6 +42,8 @@ def wide_rows(op: Op, operands: Values, producer: Producers) -> Values | None:
         x=reshape(spaced, (1, height, count * pitch * stride, 1, inputs)),
         padding=(conv.padding[0], (before, max(span - stride - before, 0))),
     ).recorded()
-    apart = reshape(slice_axis(wide, 0, count * pitch, 2), (conv.space[0], count, pitch, 1, outputs))
+    apart = reshape(
+        slice_axis(wide, 0, count * pitch, 2), (conv.space[0], count, pitch, 1, outputs)
+    )
     result = transpose(slice_axis(apart, 0, columns, 2), (1, 0, 2, 3, 4))
     return [convert(result, op.results[0].dtype)]

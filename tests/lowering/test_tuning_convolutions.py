@@ -5,6 +5,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
+from lowering.runtime.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
 from plax import lax
 from tests.tuning import operations, spec, tuned
 
@@ -92,6 +93,20 @@ def test_which_convolutions_are_left(layer, x, w, rewrites, left, dtype, toleran
     )
     assert changed & {"kernel_gradient", "phases", "thin_conv"} == rewrites
     assert len(operations(tape, "conv")) == left
+
+
+@pytest.mark.skipif(not CPU_CONVOLUTION_SHARES_ONLY_ROWS, reason="this jaxlib shares out images")
+@pytest.mark.parametrize("seed", range(12))
+def test_images_side_by_side_do_not_see_one_another(seed):
+    rng = np.random.default_rng(seed)
+    stride, dilation, taps = (int(x) for x in rng.integers(1, (3, 3, 4)))
+    padding = rng.integers(0, 3, (2, 2)).tolist()
+
+    def layer(x, w):
+        return lax.conv_general_dilated(x, w, (1, stride), padding, None, (1, dilation), LAYOUTS[2])
+
+    specs = spec("f64", 16, 12, rng.integers(36, 44), 32), spec("f64", 3, taps, 32, 40)
+    assert "wide_rows" in tuned(layer, *specs, compiles=seed < 4, tolerance=1e-9)[0]
 
 
 def test_an_infinite_pixel_reaches_only_its_own_outputs(option):

@@ -108,21 +108,42 @@ def test_a_lookup_in_a_loop_adds_to_its_gradient_in_place(read):
 
 MESSAGES = [
     lambda x, senders, weights: x[senders],
-    lambda x, senders, weights: pnp.tanh(x[senders] - x[senders[::-1]]) * weights[:, None],
+    lambda x, senders, weights: (x[senders] - x[senders[::-1]]) * weights[:, None],
     lambda x, senders, weights: pnp.take(x, senders, 0, fill_value=1) * x[0],
 ]
 
 
-@pytest.mark.parametrize("edges", [8200, 8209])
 @pytest.mark.parametrize(
     ("message", "update"),
     [*((x, "add") for x in MESSAGES), (MESSAGES[0], "set"), (MESSAGES[1], "max")],
 )
-def test_messages_are_made_a_block_at_a_time(message, update, edges):
+def test_messages_are_made_an_edge_at_a_time(message, update):
     def passed(x, senders, receivers, weights):
         return getattr(x.at[receivers], update)(message(x, senders, weights))
 
-    specs = "f64[50,64]", *[spec("i32", edges, limits="-60 60")] * 2, spec("f64", edges)
-    changed, tape = tuned(passed, *specs, compiles=edges == 8209, tolerance=1e-9)
-    assert "edge_blocks" in changed
-    assert all(op.results[0].shape != (edges, 64) for op in operations(tape, "gather"))
+    specs = "f64[50,250]", *[spec("i32", 1100, limits="-60 60")] * 2, spec("f64", 1100)
+    changed, tape = tuned(passed, *specs, tolerance=1e-9)
+    assert "edge_loop" in changed
+    assert not operations(tape, "gather") + operations(tape, "scatter")
+
+
+def test_noise_for_all_steps_is_drawn_before_the_loop():
+    def walk(x):
+        def step(x, key):
+            first, second = plax.random.split(key)
+            return pnp.where(
+                plax.random.bernoulli(first), x, x + plax.random.uniform(second, x.shape)
+            ), x
+
+        return lax.scan(step, x, plax.random.split(plax.random.key(0), 20))
+
+    _, tape = tuned(walk, "f32[5]")
+    assert not operations(operations(tape, "scan")[0].regions[0], "threefry2x32")
+
+
+@pytest.mark.parametrize("size", [8, 2000, 2**14, 2**14 + 1])
+def test_a_barrier_in_a_loop_compiles_at_any_size(size):
+    def function(x):
+        return lax.fori_loop(0, 3, lambda _, x: lax.optimization_barrier(x + 1), x)
+
+    np.testing.assert_array_equal(plax.jit(function)(np.zeros(size, "f4")), 3)

@@ -103,9 +103,14 @@ class DotGeneral(Simple):
         count = len(batch[0])
         start = count + (len(own_free) if side == 0 else 0)
 
-        # The cotangent takes the linear operand's place, which leaves a matrix the right way up.
+        own_contracted = at(contracting[side], inverse(contracting[1 - side]))
+        # The cotangent takes the linear operand's place, unless the other spares a transposition.
+        orders = batch[side] + own_free + own_contracted, batch[side] + own_contracted + own_free
+        in_order = tuple(range(linear.type.ndim))
+        place = 1 - side if orders[1 - side] == in_order != orders[side] else side
+
         def placed(for_cotangent: Any, for_known: Any) -> Any:
-            return (for_cotangent, for_known) if side == 0 else (for_known, for_cotangent)
+            return (for_cotangent, for_known) if place == 0 else (for_known, for_cotangent)
 
         product = bind(
             self.name,
@@ -114,9 +119,8 @@ class DotGeneral(Simple):
             batch=placed(tuple(range(count)), batch[1 - side]),
             precision=precision,
         )
-        own_contracted = at(contracting[side], inverse(contracting[1 - side]))
-        order = batch[side] + sum(placed(own_free, own_contracted), ())
-        return list(placed(convert(transpose(product, inverse(order)), linear.type.dtype), None))
+        result = convert(transpose(product, inverse(orders[place])), linear.type.dtype)
+        return [None, result] if side else [result, None]
 
     def batch(
         self,

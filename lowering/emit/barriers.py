@@ -1,0 +1,44 @@
+"""Keeping XLA from fusing across a value."""
+
+from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
+from lowering.emit.syntax import commas, ints
+from lowering.runtime.compile_options import SMALL_LOOP_BYTES
+from txpr.builder import bind_all, build
+from txpr.tape import Op
+from txpr.values import Value
+
+
+def through_a_call(x: Value) -> Value:
+    """`x`, from a function that XLA may not inline, and so fuses with nothing."""
+    return bind_all("call", [x], (build("identity", [x.type], lambda y: [y]),))[0]
+
+
+def _may_be_in_a_small_loop(emitter: Emitter, x: Ssa) -> bool:
+    """The CPU makes one kernel of a small loop, and before 0.12 fails on a barrier in that."""
+    unit = emitter.unit
+    return unit.platform == "cpu" and unit.open_loops > 0 and x.type.nbytes <= SMALL_LOOP_BYTES
+
+
+@spelling("barrier")
+def _barrier(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    if _may_be_in_a_small_loop(emitter, x):
+        return emitter.expand(lambda x: [through_a_call(x)], x)[0]
+    return emitter.same("optimization_barrier", x)
+
+
+@spelling("store")
+def _store(emitter: Emitter, op: Op, x: Ssa, *earlier: Ssa) -> Ssa:
+    if _may_be_in_a_small_loop(emitter, x):
+        return x
+    if x.type.ndim > 1 and not emitter.unit.is_partitioned:
+        # Free to choose the layout, XLA would put a transposition off until after the barrier.
+        order = f"[dense<{ints(range(x.type.ndim)[::-1])}> : tensor<{x.type.ndim}xindex>]"
+        x = emitter.define(
+            f"stablehlo.custom_call @LayoutConstraint({x}) "
+            f"{{operand_layouts = {order}, result_layouts = {order}}} "
+            f": ({x.spelled_type}) -> {x.spelled_type}",
+            x.type,
+        )
+    held = [x, *earlier]
+    text = f"stablehlo.optimization_barrier {commas(held)} : {types_of(held)}"
+    return emitter.define_all(text, [y.type for y in held])[0]
