@@ -13,6 +13,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _NOTE = "Set PLAX_FULL_TRACEBACK=1 to see the frames inside plax."
+_TOO_DEEP = "a pytree contains itself, or is nested more deeply than Python's recursion limit."
+_DEEPER = "If this nesting is meant, allow it with sys.setrecursionlimit."
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
@@ -40,6 +42,10 @@ def hide_our_frames(error: Exception) -> None:
     """Leave only the user's frames in the traceback of `error`."""
     if os.environ.get("PLAX_FULL_TRACEBACK"):
         return
+    if type(error) is SystemError and isinstance(error.__cause__, RecursionError):
+        raise RecursionError(_TOO_DEEP) from None  # which is what jaxlib's pytrees meant
+    if type(error) is RecursionError and not hasattr(error, "__notes__"):
+        error.add_note(_DEEPER)
     entries = []
     entry = error.__traceback__
     while entry is not None:

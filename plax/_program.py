@@ -1,5 +1,6 @@
 """A tape, lowered for a device or a mesh, and run on arrays."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,9 +27,12 @@ from plax._array import (
 )
 from plax._options import options
 from plax.errors import ShardingError
+from txpr.errors import warn
 from txpr.source import user_source
 from txpr.tape import Tape, kept_on_tape
 from txpr.types import Flags
+
+_MANY_ARRAYS = 10_000
 
 
 class _OnMesh(NamedTuple):
@@ -54,6 +58,7 @@ class Program:
         backend = (mesh._flat[0] if mesh else self._committed or default_device())._backend
         self.module = lower(tape, backend, donated, tuned, partition)
         self._constants = [load(constant) for constant in self.module.constants]
+        self._input_count = len(tape.inputs) + len(self._constants)
         if mesh is not None:
             self.layouts = [NamedSharding(mesh, spec_of(x)) for x in self.module.input_layouts]
 
@@ -67,7 +72,16 @@ class Program:
 
     def _compile(self) -> Executable:
         def compiled(module: Module) -> Executable:
-            return compile_text(module.text, module.callbacks, module.output_types, self.site)
+            return compile_text(
+                module.text, module.callbacks, module.output_types, self.site, self._input_count
+            )
+
+        if (count := max(self._input_count, len(self.module.output_types))) > _MANY_ARRAYS:
+            warn(
+                f"{self._name} takes or gives {count:,} arrays, and XLA may need minutes to "
+                f"compile over {_MANY_ARRAYS:,}. Stack arrays of one shape, and use vmap or scan.",
+                UserWarning,
+            )
 
         executable = compiled(self.module)
         if None in executable.places:  # XLA chose a layout that no PartitionSpec can say
@@ -106,8 +120,10 @@ class Program:
     def _unshare(self, arrays: Sequence[Array], inputs: list[buffers.Buffer]) -> None:
         """Let XLA overwrite the donated buffers: nothing else may read or view them."""
         if len(set(map(id, inputs))) < len(inputs):
+            counts = Counter(map(id, inputs))
             for i in self._donated:
-                if sum(other is inputs[i] for other in inputs) > 1:
+                if counts[id(inputs[i])] > 1:
+                    counts[id(inputs[i])] -= 1
                     inputs[i] = copy_of_buffer(arrays[i])
         for i in self._donated:
             if arrays[i]._buffer is inputs[i]:

@@ -7,6 +7,7 @@ fault.
 import numpy as np
 
 from lowering.errors import DeletedArrayError, PlatformError, ProcessError, StableHLOError
+from lowering.runtime.failures import OutOfMemoryError
 from lowering.runtime.versions import core
 from txpr.errors import (
     ArgumentError,
@@ -41,6 +42,7 @@ __all__ = [
     "MissingRuleError",
     "NaNError",
     "NonConcreteBooleanIndexError",
+    "OutOfMemoryError",
     "PlatformError",
     "ProcessError",
     "RecompilationWarning",
@@ -106,5 +108,5 @@ class UnexpectedTracerError(Error, RuntimeError):
 JAXTypeError = ConcretizationTypeError
 JAXIndexError = NonConcreteBooleanIndexError
 
-# What XLA itself raises, for example when memory runs out.
+# What XLA itself raises.
 JaxRuntimeError: type[RuntimeError] = core.JaxRuntimeError

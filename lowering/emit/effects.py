@@ -4,7 +4,7 @@ from typing import Any
 
 from lowering.emit.emitter import ANY_PLATFORM, TOKEN, Emitter, Ssa, spelling, types_of
 from lowering.emit.regions import one_of
-from lowering.emit.syntax import commas, layout, tensor
+from lowering.emit.syntax import commas, layout, row_major, tensor
 from lowering.errors import PlatformError
 from lowering.runtime.callbacks import Callback
 from txpr.tape import Op
@@ -40,7 +40,10 @@ def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[S
         f"stablehlo.custom_call @xla_ffi_python_{_TARGETS[unit.platform]}_callback"
         f"({commas(arguments)}) {{{where}api_version = 4 : i32, "
         f"has_side_effect = {str(op.has_effects).lower()}, "
-        f"backend_config = {{index = {len(unit.callbacks) - 1} : ui64}}}} "
+        f"backend_config = {{index = {len(unit.callbacks) - 1} : ui64}}, "
+        # Python is shown the memory as it is, and a GPU would otherwise choose its layout.
+        f"operand_layouts = {row_major([x.type for x in arguments])}, "
+        f"result_layouts = {row_major(types)}}} "
         f": ({types_of(arguments)}) -> ({commas(map(tensor, types))})",
         types,
     )

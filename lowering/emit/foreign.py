@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
-from lowering.emit.syntax import commas, dense, element_type, number, string, tensor
+from lowering.emit.syntax import commas, dense, element_type, number, row_major, string, tensor
 from lowering.runtime.lapack import load_lapack
 from lowering.runtime.mlir import functions_of
 from txpr.errors import ArgumentError
@@ -36,12 +36,6 @@ def attributes_text(values: Mapping[str, Any]) -> str:
     return commas(f"{string(name)} = {spelled(name, x)}" for name, x in sorted(values.items()))
 
 
-def _row_major(types: Sequence[ArrayType]) -> str:
-    orders = [str(list(range(type.ndim))[::-1] or "") for type in types]
-    pairs = zip(orders, types, strict=True)
-    return f"[{commas(f'dense<{order}> : tensor<{type.ndim}xindex>' for order, type in pairs)}]"
-
-
 @spelling("custom_call")
 def _custom_call(
     emitter: Emitter, op: Op, *operands: Ssa, function: str, attributes: str, **params: Any
@@ -50,8 +44,8 @@ def _custom_call(
     return emitter.define_all(
         f"stablehlo.custom_call @{string(function)}({commas(operands)}) "
         f"{{api_version = 4 : i32, backend_config = {{{attributes}}}, "
-        f"operand_layouts = {_row_major([x.type for x in operands])}, "
-        f"result_layouts = {_row_major(types)}}} "
+        f"operand_layouts = {row_major([x.type for x in operands])}, "
+        f"result_layouts = {row_major(types)}}} "
         f": ({types_of(operands)}) -> ({commas(map(tensor, types))})",
         types,
     )

@@ -36,6 +36,13 @@ def ints(numbers: Iterable[int]) -> str:
     return f"[{commas(numbers)}]"
 
 
+def row_major(types: Iterable[ArrayType | None]) -> str:
+    """NumPy's layout, for each operand or each result of a custom call."""
+    ranks = (0 if type is None else type.ndim for type in types)
+    layouts = (f"dense<{list(range(n))[::-1] or ''}> : tensor<{n}xindex>" for n in ranks)
+    return f"[{commas(layouts)}]"
+
+
 def number(scalar: NDArray) -> str:
     kind = KINDS[scalar.dtype]
     if kind == "c":

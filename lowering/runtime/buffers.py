@@ -2,15 +2,14 @@
 
 import functools
 import math
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lowering.errors import ProcessError
 from lowering.runtime import client
 from lowering.runtime.client import Device, check_not_forked
+from lowering.runtime.failures import explain
 from lowering.runtime.sharding import Place
 from lowering.runtime.tiling import to_xla
 from lowering.runtime.versions import HANDLER_OPTIONS, read_block, read_buffer, xla
@@ -52,9 +51,13 @@ def put(array: NDArray, place: Place) -> Buffer:
         if abstract.dtype is not array.dtype:
             array = array.view(abstract.dtype)
         parts = [np.asarray(array, order="C")]
-        return xla.batched_device_put(
-            abstract, place._sharding, parts, [place._handle], force_copy=True, enable_x64=True
-        )
+        try:
+            return xla.batched_device_put(
+                abstract, place._sharding, parts, [place._handle], force_copy=True, enable_x64=True
+            )
+        except (RuntimeError, MemoryError, ValueError) as error:
+            explain(error, array.nbytes)
+            raise
     indices = place.addressable_devices_indices_map(array.shape).values()
     return put_blocks([part_of(array, index) for index in indices], array, place)
 
@@ -112,6 +115,9 @@ def wait_all(buffers: Sequence[Buffer]) -> bool:
         xla.batched_block_until_ready(buffers)
     except (RuntimeError, ValueError):
         return False
+    except BaseException as error:
+        explain(error)
+        raise
     return True
 
 
@@ -121,19 +127,9 @@ def wait(buffer: Buffer) -> None:
         check_not_forked()
     try:
         buffer.block_until_ready()
-    except RuntimeError as error:
-        check_contact(error)
+    except BaseException as error:
+        explain(error)
         raise
-
-
-def check_contact(error: Exception) -> None:
-    """Say so in plain words, if XLA's `error` is that a collective could not reach a process."""
-    if "Gloo" in str(error):
-        detail = re.sub(r"\[external/\S+\] |\n.*", "", str(error), flags=re.DOTALL)
-        raise ProcessError(
-            "a collective has lost contact with another process, which has probably ended.\n"
-            f"See what that one has said. XLA reports: {detail:.300}"
-        ) from None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,6 +20,8 @@ from txpr.types import ArrayType, DType, stored
 _raised: dict[int, BaseException] = {}
 _numbers = itertools.count()
 _MARK = "a callback of plax raised exception number "
+# The callbacks of a program that nobody waits for any more, which end it when it next calls one.
+stopped: set[Callback] = set()
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Callback:
             arguments[: self.primitive.has_effect],
             arguments[self.primitive.has_effect :],
         )
+        if stopped and self in stopped:
+            raise RuntimeError("the program was interrupted")
         try:
             # Copies, as XLA reuses the memory.
             arrays = [np.array(x).view(dtype) for x, dtype in zip(given, self.dtypes, strict=True)]
@@ -54,7 +58,11 @@ class Callback:
         return (*token, *(x.view(stored(x.dtype)) for x in results))
 
 
-def original(error: Exception) -> BaseException:
+def original(error: BaseException) -> BaseException:
     """The exception of a callback that is behind an error from XLA, or else that error."""
     found = re.search(rf"{_MARK}(\d+)", str(error))
-    return _raised.pop(int(found[1]), error) if found else error
+    if found:
+        return _raised.pop(int(found[1]), error)
+    # Python takes a signal on entering the callback, before that can catch anything.
+    is_interrupted = re.search(r"^KeyboardInterrupt\b", str(error), re.MULTILINE)
+    return KeyboardInterrupt() if is_interrupted else error

@@ -97,6 +97,11 @@ def devices(platform: str) -> tuple[Device, ...]:
     )
 
 
+def started() -> list[Any]:
+    """jaxlib's client for each platform that is in use."""
+    return [found[0]._handle.client for found in _devices.values()]
+
+
 def local_devices(platform: str) -> list[Device]:
     return [device for device in devices(platform) if device._is_local]
 
@@ -154,11 +159,19 @@ def _start(backend: str) -> Any:
     return jax.extend.backend.get_backend(backend)
 
 
+def cuda_toolkit() -> str | None:
+    """Where pip has put ptxas and libdevice, unless the user has told XLA of a place."""
+    import jax._src.lib
+
+    is_named = "xla_gpu_cuda_data_dir" in os.environ.get("XLA_FLAGS", "")
+    return None if is_named else jax._src.lib.cuda_path
+
+
 def _has_plugin(backend: str) -> bool:
     if backend == "tpu":
         return importlib.util.find_spec("libtpu") is not None
     namespace = importlib.util.find_spec("jax_plugins")
-    folders = (namespace and namespace.submodule_search_locations) or ()
+    folders = filter(os.path.isdir, (namespace and namespace.submodule_search_locations) or ())
     return any(backend in name for folder in folders for name in os.listdir(folder))
 
 
@@ -205,7 +218,8 @@ def join(own: Membership) -> None:
         if is_on_cpu or not any(map(_has_plugin, _ACCELERATORS)):
             _connection = Connection(own)
         joined = Group(own, _connection or _joined_by_jax(own))
-        devices("cpu")
+        # jax has no CPU if JAX_PLATFORMS names an accelerator alone.
+        devices("cpu" if _connection else default_device()._backend)
 
 
 def _joined_by_jax(own: Membership) -> Store:

@@ -2,17 +2,19 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from lowering.errors import PlatformError
 from lowering.hlo import groups_of
 from lowering.runtime import cache, heap
-from lowering.runtime.buffers import Buffer, check_contact, result_handler
+from lowering.runtime.buffers import Buffer, result_handler
 from lowering.runtime.cache_key import key_of
-from lowering.runtime.callbacks import original
+from lowering.runtime.callbacks import original, stopped
 from lowering.runtime.client import Device, check_not_forked, group
 from lowering.runtime.compile_options import compile_options
+from lowering.runtime.failures import explain, interruptibly
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.mlir import parse
 from lowering.runtime.sharding import Place, replicated
@@ -21,12 +23,19 @@ from lowering.runtime.versions import xla
 from txpr.errors import ShardingError
 from txpr.types import ArrayType
 
+_PROMPT_SECONDS = 0.02
+
 
 class Executable:
     """A compiled program. It checks only its arguments' byte sizes: callers check the types."""
 
     def __init__(
-        self, loaded: Any, output_types: Sequence[ArrayType], site: Device | Mesh, calls_back: bool
+        self,
+        loaded: Any,
+        output_types: Sequence[ArrayType],
+        site: Device | Mesh,
+        callbacks: tuple[Any, ...],
+        has_loop: bool,
     ) -> None:
         self._loaded = loaded
         # Where each result will be, or None if no sharding of ours can say it.
@@ -39,7 +48,9 @@ class Executable:
         self._handlers = [
             x and result_handler(type, x) for type, x in zip(output_types, self.places, strict=True)
         ]
-        self._calls_back = calls_back
+        self._callbacks = callbacks
+        # XLA runs a loop with a small body on the caller's thread, however many turns it takes.
+        self._may_block = has_loop
         devices = site._flat if isinstance(site, Mesh) else (site,)
         is_spread = not all(device._is_local for device in devices)
         self._partners = _partners(self.text(), devices) if is_spread else set()
@@ -69,21 +80,36 @@ class Executable:
             processes.meet(self._partners, wait=self._is_new)
             self._is_new = False
         try:
-            if not self._calls_back:
-                results = self._loaded.execute_sharded(buffers)
-                outputs: list[Buffer] = results.consume_with_handlers(self._handlers)
-                return outputs
+            if self._callbacks:
+                return self._run_to_end(buffers)
+            execute = self._execute_aside if self._may_block else self._loaded.execute_sharded
+            outputs: list[Buffer] = execute(buffers).consume_with_handlers(self._handlers)
+            return outputs
+        except BaseException as error:
+            if (failure := original(error)) is error:
+                explain(error)
+                raise
+        raise failure
+
+    def _execute_aside(self, buffers: Sequence[Buffer]) -> Any:
+        """Within reach of Ctrl-C, until a call has been so prompt that a thread would show."""
+        began = time.perf_counter()
+        results = interruptibly(lambda: self._loaded.execute_sharded(buffers))
+        self._may_block = time.perf_counter() - began > _PROMPT_SECONDS
+        return results
+
+    def _run_to_end(self, buffers: Sequence[Buffer]) -> list[Buffer]:
+        if stopped:
+            stopped.difference_update(self._callbacks)
+        try:
             results = self._loaded.execute_sharded(buffers, True)
             finished = results.consume_token()
             outputs = results.consume_with_handlers(self._handlers)
             finished.block_until_ready()
-        except (RuntimeError, ValueError) as error:
-            check_contact(error)
-            if (failure := original(error)) is error:
-                raise
-        else:
-            return list(outputs)
-        raise failure
+        except KeyboardInterrupt:
+            stopped.update(self._callbacks)
+            raise
+        return list(outputs)
 
     def text(self) -> str:
         """The HLO that XLA's optimiser made."""
@@ -112,19 +138,24 @@ def _partners(hlo: str, devices: Sequence[Device]) -> set[int]:
 
 @functools.lru_cache(maxsize=512)
 def compile_text(
-    text: str, callbacks: tuple[Any, ...], output_types: tuple[ArrayType, ...], site: Device | Mesh
+    text: str,
+    callbacks: tuple[Any, ...],
+    output_types: tuple[ArrayType, ...],
+    site: Device | Mesh,
+    input_count: int = 0,
 ) -> Executable:
     """Compile a module, unless an equal one was compiled lately, for whichever function."""
     check_not_forked()
     devices = site._flat if isinstance(site, Mesh) else (site,)
     if not any(device._is_local for device in devices):
         raise ShardingError(f"cannot run a program on {site}, where this process has no device.")
-    return Executable(_loaded(text, callbacks, devices), output_types, site, bool(callbacks))
+    loaded = _loaded(text, callbacks, devices, compile_options(devices, input_count))
+    return Executable(loaded, output_types, site, callbacks, "stablehlo.while" in text)
 
 
-def _loaded(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device]) -> Any:
+def _loaded(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device], options: Any) -> Any:
     """From the disk cache, or else compiled and kept there."""
-    options, handles = compile_options(devices), tuple(device._handle for device in devices)
+    handles = tuple(device._handle for device in devices)
     client, folder = handles[0].client, cache.folder()
     if folder is None or (key := key_of(text, options, devices)) is None:
         return _compiled(text, callbacks, handles, options)
@@ -140,11 +171,17 @@ def _loaded(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device]) ->
 
 def _compiled(text: str, callbacks: tuple[Any, ...], handles: tuple[Any, ...], options: Any) -> Any:
     client = handles[0].client
+    # Only the overload for a parsed module takes callbacks.
+    arguments = (
+        (parse(text), xla.DeviceList(handles), options, callbacks)
+        if callbacks
+        else (text, handles, options)
+    )
     try:
-        if callbacks:  # which only the overload for a parsed module takes
-            return client.compile_and_load(parse(text), xla.DeviceList(handles), options, callbacks)
-        return client.compile_and_load(text, handles, options)
-    except RuntimeError as error:
+        # jaxlib would hear Ctrl-C by itself, but then frees what the compiler is still using.
+        return interruptibly(lambda: client.compile_and_load(*arguments))
+    except BaseException as error:
+        explain(error)
         if "No FFI handler" not in str(error):
             raise
         raise PlatformError(

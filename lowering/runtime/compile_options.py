@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.runtime.client import Device
+from lowering.runtime.client import Device, cuda_toolkit
 from lowering.runtime.versions import xla
 
 # Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
@@ -19,12 +19,14 @@ _CPU_BACKEND_OPTIONS = {
     "xla_cpu_disable_tiled_emitter": "",
     "xla_cpu_small_while_loop_byte_threshold": str(SMALL_LOOP_BYTES),
 }
+# A TPU takes more than these only as one tuple.
+_MAX_TPU_INPUTS = 2000
 
 # Field numbers on the way from CompileOptionsProto to a key of xla_backend_extra_options.
 _BUILD_OPTIONS, _DEBUG_OPTIONS, _BACKEND_OPTIONS, _KEY, _VALUE = 3, 3, 500, 1, 2
 
 
-def compile_options(devices: Sequence[Device]) -> Any:
+def compile_options(devices: Sequence[Device], input_count: int = 0) -> Any:
     options = xla.CompileOptions()
     options.device_assignment = xla.DeviceAssignment.create(np.array([[x.id for x in devices]]))
     if len(devices) > 1:
@@ -33,6 +35,10 @@ def compile_options(devices: Sequence[Device]) -> Any:
         build.use_spmd_partitioning = build.use_shardy_partitioner = True
         # Only the outputs that have no layout yet are changed by this.
         build.allow_spmd_sharding_propagation_to_output = [True]
+    if devices[0].platform == "tpu":
+        options.parameter_is_tupled_arguments = input_count > _MAX_TPU_INPUTS
+    if devices[0]._backend == "cuda" and (toolkit := cuda_toolkit()):
+        options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = toolkit
     if devices[0].platform != "cpu":
         return options
     options.env_option_overrides = list(_CPU_FLAGS.items())

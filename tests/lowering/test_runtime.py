@@ -99,7 +99,8 @@ def test_large_constants_are_inputs():
     assert_same(function(table), 4 * table)
 
 
-def test_a_long_chain_is_cut_into_functions(capsys):
+def test_a_long_chain_is_cut_into_functions(capsys, monkeypatch):
+    monkeypatch.setattr("lowering.outline._LONGEST_CHAIN", 2000)
     offsets = np.zeros(1000, "f4")
 
     def chain(x):
