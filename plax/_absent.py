@@ -29,7 +29,7 @@ _LACKING = {
     "plax.debug": "DebugEffect OrderedDebugEffect breakpoint inspect_array_sharding log",
     "plax.core": "Atom Trace eval_context eval_jaxpr max_dim min_dim",
     "plax.experimental": """
-        EArray array_serialization checkify compilation_cache cur_qdd custom_partitioning hijax
+        EArray array_serialization compilation_cache cur_qdd custom_partitioning hijax
         jet layout primal_tangent_dtype sparse""",
     "plax.extend": "backend mlir random source_info_util",
     "plax.ffi": """

@@ -5,9 +5,17 @@ from typing import Any
 from plax._absent import no_attribute
 from plax._settings import enable_x64
 from plax._transforms.callbacks import io_callback
-from plax.experimental import mesh_utils, multihost_utils, ode, shard_map
+from plax.experimental import checkify, mesh_utils, multihost_utils, ode, shard_map
 
-__all__ = ["enable_x64", "io_callback", "mesh_utils", "multihost_utils", "ode", "shard_map"]
+__all__ = [
+    "checkify",
+    "enable_x64",
+    "io_callback",
+    "mesh_utils",
+    "multihost_utils",
+    "ode",
+    "shard_map",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -52,7 +52,7 @@ class Print(Report):
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[()], *, format: str
     ) -> Sequence[NDArray]:
-        sys.stdout.write(_render(format, arrays) + "\n")
+        sys.stdout.write(render(format, arrays) + "\n")
         return ()
 
 
@@ -87,7 +87,7 @@ class Check(Report):
         self, arrays: Sequence[NDArray], regions: tuple[()], *, format: str, fault: str
     ) -> Sequence[NDArray]:
         if not arrays[0]:
-            raise _FAULTS[fault](_render(format, arrays[1:]))
+            raise _FAULTS[fault](render(format, arrays[1:]))
         return ()
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
@@ -112,7 +112,7 @@ def _check_format(name: str, format: str, types: Types) -> None:
                 raise ValueError(f"the field {field!r} is not a plain position")
             if re.search(r"\d{5}", spec or ""):
                 raise ValueError(f"the field {spec!r} is too wide")
-        _render(format, [Literal(t.with_shape((1,) * t.ndim), 0).to_numpy() for t in types])
+        render(format, [Literal(t.with_shape((1,) * t.ndim), 0).to_numpy() for t in types])
     except (ValueError, TypeError, IndexError) as error:
         raise ArgumentError(
             f"{name}: cannot format {', '.join(map(str, types))} with {format!r}: {error}.\n"
@@ -133,5 +133,5 @@ class _Shown:
         return str(self.array)
 
 
-def _render(format: str, arrays: Sequence[NDArray]) -> str:
+def render(format: str, arrays: Sequence[NDArray]) -> str:
     return format.format(*map(_Shown, arrays))

@@ -1,0 +1,119 @@
+"""The failures of checks as values. To have them raised, `plax.debug.check` is enough.
+
+>>> import plax
+>>> from plax.experimental import checkify
+>>> def root(x):
+...     checkify.check(x >= 0, "{x} is negative", x=x)
+...     return x**0.5
+>>> error, _ = plax.jit(checkify.checkify(root))(-1.0)
+>>> print(error.get())
+-1.0 is negative
+  at ...
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from plax import _effects
+from plax import numpy as xp
+from plax._array import Array
+from plax._boundary import public
+from plax._dispatch import apply_tape
+from plax._options import options
+from plax._tracing import Trace
+from plax._transforms.arguments import check_callable, name_of, wrapping
+from plax._transforms.traced import close
+from plax.debug import check
+from plax.errors import ArgumentError, CheckError
+from plax.tree_util import register_dataclass
+from txpr.passes.catch import Sites, catch
+from txpr.primitives.effects import render
+
+__all__ = [
+    "Error", "ErrorCategory", "JaxRuntimeError", "all_checks", "automatic_checks", "check",
+    "check_error", "checkify", "div_checks", "float_checks", "index_checks", "nan_checks",
+    "user_checks",
+]  # fmt: skip
+
+ErrorCategory: TypeAlias = str
+JaxRuntimeError = CheckError
+
+user_checks, nan_checks, div_checks, index_checks = (
+    frozenset([fault]) for fault in ("assertion", "invalid", "division", "index")
+)
+float_checks = nan_checks | div_checks
+automatic_checks = float_checks | index_checks
+all_checks = automatic_checks | user_checks
+
+
+@register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Error:
+    """The first check that failed, if any did. It is a pytree."""
+
+    _number: Array
+    _shown: list[Array]
+    _sites: Sites = dataclasses.field(metadata={"static": True})
+
+    def _outcomes(self) -> Iterator[tuple[Array, str, list[Array]]]:
+        """For each check: whether it held, its format and its arrays.
+
+        Of a batch, those of the first element that failed.
+        """
+        lane = xp.unravel_index(xp.argmax(self._number >= 0), self._number.shape)
+        number, shown = xp.asarray(self._number)[lane], map(xp.asarray, self._shown)
+        for position, site in enumerate(self._sites):
+            place = f"\n  at {site.source}".replace("{", "{{").replace("}", "}}")
+            format = site.format + place * (site.source is not None)
+            yield number != position, format, [next(shown)[lane] for _ in site.types]
+
+    @public
+    def get(self) -> str | None:
+        """The message, or None if every check held."""
+        if (self._number < 0).all():
+            return None
+        format, arrays = next((format, arrays) for ok, format, arrays in self._outcomes() if not ok)
+        return render(format, [x.to_numpy() for x in arrays])
+
+    @public
+    def throw(self) -> None:
+        """As `check_error`."""
+        check_error(self)
+
+
+@public
+def check_error(error: Error) -> None:
+    """Make the checks of `error` again: raise its failure, or pass it to an outer `checkify`."""
+    if xp.asarray(error._number)._trace is not None:
+        for ok, format, arrays in error._outcomes():
+            _effects.check(ok, format, *arrays)
+    elif (message := error.get()) is not None:
+        check(False, message)
+
+
+@public
+def checkify(
+    f: Callable[..., Any], errors: frozenset[ErrorCategory] = user_checks
+) -> Callable[..., tuple[Error, Any]]:
+    """A function that gives `(error, result)`, where `f` would raise for one of `errors`.
+
+    The automatic checks are those of `plax.debug.checks`. Checks that are not among `errors` are
+    dropped. Those inside a `shard_map` still raise.
+    """
+    check_callable(f, "checkify")
+    if not isinstance(errors, set | frozenset) or not errors <= all_checks:
+        raise ArgumentError(
+            f"checkify: got the errors {errors!r:.60}.\nJoin sets such as user_checks with |."
+        )
+
+    def checked(*args: Any, **kwargs: Any) -> tuple[Error, Any]:
+        watching = {"debug_nans": True} if errors & automatic_checks else {}
+        with options.changed(**watching), Trace(name_of(f), "checkify", stages=True) as trace:
+            traced = close(trace, f(*args, **kwargs))
+        tape, sites = catch(traced.tape, frozenset(errors))
+        values, count = apply_tape(tape, traced.captured), len(traced.tape.outputs)
+        error = Error(values[count], list(values[count + 1 :]), sites)
+        return error, traced.outputs.rebuild(values[:count])
+
+    return wrapping(f, public(checked))
