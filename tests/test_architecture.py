@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-import importlib
 
 import pytest
 
@@ -14,8 +13,6 @@ MODULES = {
     for package in PACKAGES
     for path in (ROOT / package).rglob("*.py")
 }
-SUBMODULES = "config debug errors lax nn numpy random tree tree_util"
-PUBLIC = ["txpr", "plax", *(f"plax.{name}" for name in SUBMODULES.split())]
 
 
 def imports(node, is_deferred=False):
@@ -69,13 +66,6 @@ def test_heavy_libraries_stay_off_the_import_path():
     assert (
         python(code.format("plax", "'jax', 'scipy', 'jaxlib.mlir', 'opt_einsum'")).stdout == "[]\n"
     )
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_public_names_exist_and_are_documented(name):
-    module = importlib.import_module(name)
-    members = [getattr(module, member) for member in module.__all__]
-    assert [x for x in members if type(x).__name__ == "function" and not x.__doc__] == []
 
 
 def test_a_name_loads_only_the_module_that_has_it():

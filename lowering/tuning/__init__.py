@@ -5,6 +5,7 @@ run. One that merges or loops over axes is not used on a mesh, where those axes 
 """
 
 import functools
+import os
 from typing import NamedTuple
 
 from lowering.tuning.after_loop import after_loop
@@ -26,6 +27,7 @@ from lowering.tuning.stores import stores
 from lowering.tuning.thin_conv import thin_conv
 from lowering.tuning.weight_gradient import weight_gradient
 from lowering.tuning.wide_rows import wide_rows
+from txpr.errors import ArgumentError
 
 
 class _Rewrite(NamedTuple):
@@ -65,6 +67,20 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
 }
 
 
+@functools.cache
+def _skipped() -> frozenset[str]:
+    names = frozenset(os.environ.get("PLAX_SKIP_REWRITES", "").replace(",", " ").split())
+    known = dict.fromkeys(name for rewrites in _REWRITES.values() for name in rewrites)
+    if unknown := sorted(names.difference(known)):
+        raise ArgumentError(
+            f"PLAX_SKIP_REWRITES: there is no rewrite {unknown[0]}.\n"
+            f"Use some of {', '.join(known)}."
+        )
+    return names
+
+
 def rewrites_for(platform: str, is_partitioned: bool) -> list[tuple[str, Pass]]:
-    rewrites = _REWRITES.get(platform, {}).items()
-    return [(name, run) for name, forms in rewrites if (run := forms[is_partitioned])]
+    rewrites = [
+        (name, forms[is_partitioned]) for name, forms in _REWRITES.get(platform, {}).items()
+    ]
+    return [(name, run) for name, run in rewrites if run and name not in _skipped()]

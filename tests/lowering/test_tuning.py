@@ -1,14 +1,17 @@
 """Each rewrite is checked against the untuned tape, and must decline where it would not help."""
 
+import re
+
 import numpy as np
 import pytest
 
 import plax
 import plax.numpy as pnp
 from lowering.pipeline import prepare
+from lowering.tuning import rewrites_for
 from plax import lax
 from tests import tuning
-from tests.support import assert_same
+from tests.support import ROOT, assert_same, python
 
 
 def tuned(function, *specs):
@@ -163,6 +166,20 @@ def test_tuning_is_for_the_cpu_and_can_be_turned_off(option):
     assert ("barrier" in jitted.lower(*args).as_text()) == (plax.default_backend() == "cpu")
     option("tuning", False)
     assert "barrier" not in jitted.lower(*args).as_text()
+
+
+def test_one_rewrite_can_be_turned_off():
+    code = "from lowering.tuning import rewrites_for; print(*dict(rewrites_for('cpu', False)))"
+    names = python(code, PLAX_SKIP_REWRITES="stores, phases").stdout.split()
+    assert set(dict(rewrites_for("cpu", False))) - set(names) == {"stores", "phases"}
+    assert "no rewrite store.\nUse some of" in python(code, PLAX_SKIP_REWRITES="store").stderr
+
+
+def test_every_rewrite_is_in_the_docs():
+    text = (ROOT / "docs/performance.md").read_text("utf-8").partition("## Rewrites")[2]
+    assert re.findall(r"^\| `(\w+)` \|", text.partition("\n## ")[0], re.M) == [
+        *dict(rewrites_for("cpu", False))
+    ]
 
 
 @pytest.mark.parametrize("use", [lambda g: (g * g).sum(), lambda g: (g / 1e-37).sum(0) * 1e-37])
