@@ -46,7 +46,7 @@ _NAMES = {
 
 
 def _cubic(slope: float, t: Array) -> Array:
-    """The kernel that has `slope` at distance 1 (Keys, IEEE Trans. ASSP 29, 1981)."""
+    """Keys's cubic kernel, which has `slope` at distance 1."""
     near = (t - 1) * ((slope + 2) * t * t - t - 1)
     return xp.where(t < 1, near, xp.where(t < 2, slope * (t - 1) * (t - 2) ** 2, 0))
 

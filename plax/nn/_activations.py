@@ -19,7 +19,7 @@ __all__ = [
     "silu", "soft_sign", "softplus", "sparse_plus", "sparse_sigmoid", "squareplus", "swish", "tanh",
 ]  # fmt: skip
 
-# Klambauer et al., "Self-normalizing neural networks" (2017).
+# The constants of SELU, which keep the mean at 0 and the variance at 1 (Klambauer et al., 2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 

@@ -1,8 +1,7 @@
 """The Poisson, binomial and multinomial distributions.
 
 Where the mean is small, they count arrivals one by one. Elsewhere they use Hörmann's transformed
-rejection: "The transformed rejection method for generating Poisson random variables" and "The
-generation of binomial random variates" (both 1993), whose constants these are.
+rejection (1993), whose constants these are.
 """
 
 import math

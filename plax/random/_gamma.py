@@ -168,7 +168,7 @@ def generalized_normal(key: Key, p: Array, shape: Shape = (), dtype: DTypeLike =
 @sampler("p")
 def ball(key: Key, d: int, p: Any = 2, shape: Shape = (), dtype: DTypeLike = None) -> Array:
     """Points spread evenly in the unit ball of the `p`-norm, along a new last axis of size `d`."""
-    # Barthe, Guédon, Mendelson and Naor (2005).
+    # The exponential draw is the slack that spreads points of the sphere evenly through the ball.
     for_point, for_slack = key.split()
     p = p[..., None]
     point = generalized_normal(for_point, p, (*shape, as_int(d, "ball")), dtype)

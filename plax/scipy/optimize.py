@@ -34,7 +34,7 @@ class OptimizeResults(NamedTuple):
 def _line_search(
     evaluate: Callable[..., Any], at: OptimizeResults, direction: Array, tries: int
 ) -> Any:
-    """Double or bisect a step until it meets Wolfe's conditions (Lewis and Overton, 2013).
+    """Double or bisect a step until it meets Wolfe's conditions.
 
     Gives the count of tries, whether the last was good, and its point, value and gradient.
     """
@@ -47,7 +47,7 @@ def _line_search(
         x = at.x + step * direction
         value, gradient = evaluate(x)
         new_slope = gradient @ direction
-        # Where rounding hides the fall, the slopes show it (Hager and Zhang, 2005).
+        # Where rounding hides the fall, the slopes show it.
         falls = (value < at.fun + 1e-4 * step * slope) | (
             (value <= at.fun + rounding) & (new_slope <= -0.8 * slope)
         )

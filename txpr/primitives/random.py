@@ -1,4 +1,4 @@
-"""Threefry-2x32, the block cipher behind every random number (Salmon et al., SC 2011)."""
+"""Threefry-2x32, the block cipher behind every random number (Salmon et al., 2011)."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

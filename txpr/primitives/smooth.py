@@ -43,7 +43,7 @@ def _special(name: str) -> Callable[[NDArray], Any]:
     return function
 
 
-# From M. Giles, "Approximating the erfinv function" (2010), highest power first.
+# Giles's approximation of the inverse error function, highest power first.
 _ERF_INV_CENTRE = (
     2.81022636e-08,
     3.43273939e-07,

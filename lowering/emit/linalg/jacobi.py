@@ -1,9 +1,8 @@
 """Eigenvalues and singular values by Jacobi's rotations, half a matrix's worth at a time.
 
 Column `i` of the first half is paired with column `i` of the second. Between rounds the columns
-move on as the players of a round robin do, so a sweep pairs each with each and puts all back. See
-Brent and Luk, "The solution of singular-value and symmetric eigenvalue problems on multiprocessor
-arrays" (1985).
+move on as the players of a round robin do, so a sweep pairs each with each and puts all back. This
+is Brent and Luk's ordering.
 """
 
 import math

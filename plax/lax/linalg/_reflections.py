@@ -24,8 +24,7 @@ def _reflected(name: str, packed: Array, weights: Array, c: Array, backwards: bo
         raise ShapeError(f"{name}: {weights._type} are not weights for the columns {packed._type}.")
     vectors = packed[..., : weights.shape[-1]]
     vectors = xp.tril(vectors, -1) + identity_like(vectors)
-    # q = I - vectors @ inv(overlaps) @ weighted, by Joffrain et al., "Accumulating Householder
-    # transformations, revisited" (2006).
+    # q = I - vectors @ inv(overlaps) @ weighted, which takes no loop.
     weighted = weights[..., None] * adjoint(vectors)
     overlaps = product(weighted, vectors)
     shares = triangular_solve(overlaps, weighted, left_side=True, unit_diagonal=True)

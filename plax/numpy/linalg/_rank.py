@@ -66,7 +66,7 @@ def _as_inverse_of(a: Array, inverse: Array) -> Array:
 
 @_as_inverse_of.defjvp
 def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # For a constant rank: Golub and Pereyra, "The differentiation of pseudo-inverses" (1973).
+    # Golub and Pereyra's formula, which holds while the rank is constant.
     inverse = _as_inverse_of(*primals)
     a, da, p = primals[0], tangents[0], inverse
     is_wide = a.shape[-2] < a.shape[-1]

@@ -23,7 +23,7 @@ from txpr.primitives.linalg.factorisation import check_matrix
 __all__ = ["expm", "expm_frechet", "solve_sylvester", "sqrtm"]
 
 # For each width, the degree of a Padé approximant and the norm up to which it is exact to rounding.
-# Higham, "The scaling and squaring method for the matrix exponential revisited" (2005).
+# The values are Higham's (2005).
 _PADE = {32: (7, 3.925724783138660), 64: (13, 5.371920351148152)}
 
 

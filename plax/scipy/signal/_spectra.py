@@ -226,7 +226,7 @@ def csd(
 
 
 def _unbiased_median(products: Array) -> Array:
-    # The expected median of an odd number of exponential draws (Allen and others, 2012).
+    # The expected median of an odd number of exponential draws.
     odd = (products.shape[-2] - 1) | 1
     bias = sum((-1) ** (k + 1) / k for k in range(1, odd + 1))
     return lax.complex(xp.median(products.real, -2), xp.median(products.imag, -2)) / bias

@@ -75,7 +75,7 @@ def _conjugate_gradients(
 def _stabilised_biconjugate_gradients(
     product: _Map, improve: _Map, b: Array, x: Array, enough: Array, most: int
 ) -> Array:
-    """After H. van der Vorst (1992)."""
+    """Van der Vorst's stabilised biconjugate gradients."""
     shadow = b - product(x)
 
     def step(x: Array, residual: Array, direction: Array, overlap: Array) -> tuple[Array, ...]:

@@ -44,7 +44,7 @@ def gammaln(x: Array) -> Array:
 
 
 def _complex_loggamma(z: Array) -> Array:
-    # Reflect, then step up to where Stirling's series holds (DLMF 5.5.3, 5.11.1).
+    # Reflect, then step up to where Stirling's series holds.
     right = xp.where(z.real < 0, 1 - z, z)
     far = right + LARGE
     result = (far - 0.5) * lax.log(far) - far + math.log(2 * math.pi) / 2

@@ -1,4 +1,4 @@
-"""Integrals that have names. Equation numbers are those of NIST's Digital Library (DLMF)."""
+"""Integrals that have names."""
 
 import functools
 import math
@@ -45,7 +45,7 @@ def expi(x: Array) -> Array:
 @elementwise
 def spence(x: Array) -> Array:
     """The dilogarithm of `1 - x`."""
-    # Reflection and inversion (25.12.4, 25.12.6) lead to a series in a logarithm under log(2).
+    # Reflection and inversion lead to a series in a logarithm under log(2).
     log = lax.log(x)
     u = xp.where(x < 0.5, -lax.log1p(-x), xp.where(x > 2, -lax.log1p(-1 / x), -log))
     terms = [1, *(b / math.factorial(2 * k + 1) for k, b in enumerate(BERNOULLI, 1))]
@@ -100,7 +100,7 @@ def fresnel(x: Array) -> tuple[Array, Array]:
     phase = math.pi / 2 * x * x
     terms = [(-1) ** (k // 2) / (math.factorial(k) * (2 * k + 1)) for k in range(24)]
     near = x * phase * _polynomial(terms[1::2], phase**2), x * _polynomial(terms[::2], phase**2)
-    # 7.5.8, with the error function in terms of Faddeeva's.
+    # Through the error function of a complex argument, in terms of Faddeeva's function.
     along = math.sqrt(math.pi) / 2 * abs(x)
     spiral = lax.exp(1j * _as_complex(phase)) * _upper_wofz(lax.complex(along, along))
     far = xp.sign(x) * (0.5 + 0.5j) * (1 - xp.where(xp.isinf(phase), 0, spiral))
@@ -114,7 +114,7 @@ def sici(x: Array) -> tuple[Array, Array]:
     terms = [(-1) ** (k // 2) / (math.factorial(k) * k) for k in range(1, 33)]
     sine = x * _polynomial(terms[::2], x * x)
     cosine = EULER + lax.log(size) + x * x * _polynomial(terms[1::2], x * x)
-    # The continued fraction for exp1 on the imaginary axis (6.5.5, 6.9.1).
+    # The continued fraction for exp1 on the imaginary axis.
     z = lax.complex(xp.zeros_like(x), size)
     rest = xp.zeros_like(z)
     for k in range(48 if x.dtype.itemsize == 8 else 12, 0, -1):

@@ -31,7 +31,7 @@ def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:
     x = cast(given, accumulator(given.dtype))
     eps = float(xp.finfo(x.dtype).eps)
 
-    # Miller's algorithm (DLMF 3.6), in ratios of neighbouring orders, which cannot overflow.
+    # Miller's algorithm, in ratios of neighbouring orders, which cannot overflow.
     def step(above: Array, order: Array) -> tuple[Array, Array]:
         divisor = 2 * order - x * above
         ratio = x / xp.where(divisor == 0, divisor + eps, divisor)

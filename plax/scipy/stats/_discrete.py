@@ -77,7 +77,7 @@ def _poisson_logpmf(k: Array, mu: Array) -> Array:
     return xp.where(is_whole(k) | xp.isnan(k), xlogy(k, mu) - mu - lax.lgamma(k + 1), -INF)
 
 
-# The asymptotic series of the entropy in 1 / mu: Evans and Boersma, SIAM Review 30 (1988).
+# The asymptotic series of the entropy in 1 / mu.
 _ENTROPY_TERMS = (1 / 12, 1 / 24, 19 / 360, 9 / 80, 863 / 2520, 1375 / 1008, 33953 / 5040)
 
 

@@ -53,7 +53,6 @@ class Cholesky(Factorisation):
         return [np.tril(np.full_like(a, np.nan)) if failure else root]
 
     def jvp(self, a: Value, da: Value) -> tuple[Values, Sequence[Tangent]]:
-        # Murray, "Differentiation of the Cholesky decomposition" (2016).
         root = bind(self.name, a)
         half = divide_left(root, hermitian(da, lower=True), lower=True)
         whitened = divide_left(root, adjoint(half), lower=True)

@@ -1,4 +1,4 @@
-"""Special functions. Equation numbers are those of NIST's Digital Library (DLMF)."""
+"""Special functions."""
 
 from txpr.primitives.special import (  # noqa: F401
     bessel,

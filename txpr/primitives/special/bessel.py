@@ -9,7 +9,7 @@ from txpr.values import Value
 
 
 def _scaled_bessel(order: int, x: Value) -> Value:
-    """The power series (10.25.2), and the asymptotic one (10.40.1) where that gets far enough."""
+    """The power series, and the asymptotic one where that gets far enough."""
     limit, rising, falling = by_width(x, (9, 16, 10), (20, 36, 24))
     # Not abs, so that the slope at the kink is the mean of those on its two sides.
     size = x * sign(x)

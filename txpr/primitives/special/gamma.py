@@ -37,7 +37,7 @@ STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)]
 
 
 def stirling(x: Value) -> Value:
-    """`log(gamma(x) / (sqrt(2 pi / x) * (x / e)**x))` for a large `x` (5.11.1)."""
+    """`log(gamma(x) / (sqrt(2 pi / x) * (x / e)**x))` for a large `x`."""
     inverse = 1 / x
     return inverse * polynomial(by_width(x, STIRLING[:3], STIRLING), inverse * inverse)
 
@@ -71,7 +71,7 @@ class LogGamma(Unary):
 
 @special(lambda scipy, x: scipy.digamma(x))
 def digamma(x: Value) -> Value:
-    # Reflect (5.5.4), then step up (5.5.2) to where the asymptotic series holds (5.11.2).
+    # Reflect, then step up to where the asymptotic series holds.
     z = select(x < 0, 1 - x, x)
     steps = by_width(x, 5, LARGE + 1)
     terms = [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)]

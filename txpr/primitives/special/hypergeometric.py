@@ -57,7 +57,7 @@ def _asymptotic_step(k: Value, inner: Value, a: Value, c: Value, x: Value) -> Va
 
 
 def _far_below_zero(a: Value, b: Value, x: Value) -> Value:
-    """The asymptotic series (13.7.2), or NaN where its last terms still count."""
+    """The asymptotic series, or NaN where its last terms still count."""
     total, shorter = (1 + nested(_asymptotic_step, depth, a, a - b + 1, -x) for depth in (40, 32))
     size = exp(log_poch(b - a, a) - a * log(-x))
     has_converged = absolute(total - shorter) <= by_width(x, 1e-6, 1e-14) * absolute(total)
@@ -66,7 +66,7 @@ def _far_below_zero(a: Value, b: Value, x: Value) -> Value:
 
 @special(x=lambda out, a, b, x: a / b * hyp1f1(a + 1, b + 1, x))
 def hyp1f1(a: Value, b: Value, x: Value) -> Value:
-    # Below zero, Kummer's transformation (13.2.39) keeps the terms from alternating.
+    # Below zero, Kummer's transformation keeps the terms from alternating.
     is_pole = _is_pole(b)
     is_mirrored = (x < 0) & ~is_pole
     top, z = select(is_mirrored, b - a, a), select(is_mirrored, -x, x)
@@ -93,7 +93,7 @@ def hyp1f1(a: Value, b: Value, x: Value) -> Value:
 def hyp2f1(a: Value, b: Value, c: Value, x: Value) -> Value:
     degree = bind("min", select(_is_pole(a), -a, INF), select(_is_pole(b), -b, INF))
     is_polynomial = degree < _GAUSS_TERMS
-    # Pfaff's transformation (15.8.1) takes the negative axis to between 0 and 1.
+    # Pfaff's transformation takes the negative axis to between 0 and 1.
     less, more = select(a < b, a, b), select(a < b, b, a)
     is_mirrored = (x < 0) & ~is_polynomial
     other, z = select(is_mirrored, c - less, less), select(is_mirrored, x / (x - 1), x)
@@ -105,7 +105,7 @@ def hyp2f1(a: Value, b: Value, c: Value, x: Value) -> Value:
     series = _series(_gauss_step, depth, more, other, c, z)
     gap = c - a - b
     signs = gamma_sign(c) * gamma_sign(gap) * gamma_sign(c - a) * gamma_sign(c - b)
-    at_one = signs * exp(log_poch(c - a, a) - log_poch(gap, a))  # 15.4.20
+    at_one = signs * exp(log_poch(c - a, a) - log_poch(gap, a))  # Gauss's sum
     return cases(
         (is_nan(a + b + c + x), NAN),
         (_is_pole(c) & (degree > -c), INF),

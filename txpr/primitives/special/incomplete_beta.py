@@ -37,7 +37,7 @@ def _log_weight(a: Value, b: Value, x: Value, y: Value) -> Value:
 
 
 def _step(n: Value, inner: Value, a: Value, b: Value, x: Value, lead: Value) -> Value:
-    """A level of the continued fraction of DiDonato and Morris, "Algorithm 708" (1992).
+    """A level of the continued fraction of DiDonato and Morris.
 
     The first numerator lacks its factor `a`, which the caller cancels.
     """

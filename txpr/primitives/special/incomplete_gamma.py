@@ -64,7 +64,7 @@ def _is_lower(a: Value, x: Value) -> Value:
 
 
 def _ratio_by_temme(a: Value, x: Value) -> Value:
-    """The uniform expansion (8.12.3), summed as Gil, Segura and Temme (2012) do."""
+    """Temme's uniform asymptotic expansion."""
     offset = (x - a) / a
     eta = offset * sqrt(2 * _curvature(offset))
     series = _temme_coefficients(by_width(a, 8, 18))
@@ -82,7 +82,7 @@ def fraction_step(k: Value, inner: Value, top: Value, bottom: Value, upper: Valu
 
 
 def _ratio(a: Value, x: Value) -> Value:
-    """The tail over the weight. The continued fractions of the two tails (8.9) share one loop."""
+    """The tail over the weight. The continued fractions of the two tails share one loop."""
     is_lower = _is_lower(a, x)
     top, bottom = select(is_lower, x, a), select(is_lower, a - x, x - a) + 1
     upper = select(is_lower, 0, 1, like=x)
@@ -99,7 +99,7 @@ def _tail(a: Value, x: Value) -> Value:
 
 
 def _upper_tail_near_zero(a: Value, x: Value) -> Value:
-    """The upper tail for a small `a`, where the lower is nearly 1 (8.7.3, with 5.7.3)."""
+    """The upper tail for a small `a`, where the lower is nearly 1."""
     terms = [-EULER, *((-1) ** k * _zeta(k) / k for k in range(2, by_width(a, 9, 18)))]
     exponent = a * (log(x) - polynomial(terms, a))
     term, series = -x, -x / (a + 1)

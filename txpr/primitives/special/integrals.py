@@ -33,7 +33,7 @@ def _expn_slope(out: Value, n: Value, x: Value) -> Value:
 
 @special(_expn_by_scipy, n=None, x=_expn_slope)
 def expn(n: Value, x: Value) -> Value:
-    # Up to 1 the power series (8.19.8), in which one term has a logarithm; then 8.19.17.
+    # Up to 1 the power series, in which one term has a logarithm; then a continued fraction.
     term: Value = Literal(x.type, 1)
     series: Value = Literal(x.type, 0)
     digamma = -EULER
@@ -52,7 +52,7 @@ def expn(n: Value, x: Value) -> Value:
 
 @special(lambda scipy, x: scipy.expi(x), x=lambda out, x: exp(x) / x)
 def expi(x: Value) -> Value:
-    # The power series (6.6.1), and the asymptotic one (6.12.2) where that gets far enough.
+    # The power series, and the asymptotic one where that gets far enough.
     limit, depth = by_width(x, (20, 56), (40, 108))
     near = EULER + log(x) + nested(lambda k, inner, x: x / k * (1 / k + inner), depth, x)
     far = 1 + nested(lambda k, inner, x: k / x * (1 + inner), limit, x)

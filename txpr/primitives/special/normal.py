@@ -20,14 +20,14 @@ from txpr.values import Value
 
 @special(lambda scipy, x: scipy.erfcx(x))
 def erfcx(x: Value) -> Value:
-    # Laplace's continued fraction (7.9.1), from well before erfc underflows.
+    # Laplace's continued fraction, from well before erfc underflows.
     denominator = x
     for k in range(by_width(x, 6, 18), 0, -1):
         denominator = x + (k / 2) / denominator
     return select(x > 5, (1 / math.sqrt(math.pi)) / denominator, exp(x * x) * erfc(x))
 
 
-# Numerators and denominators from M. J. Wichura, "Algorithm AS 241" (1988).
+# Numerators and denominators of Wichura's algorithm AS 241.
 # fmt: off
 _CENTRE = (
     (3.3871328727963666, 133.14166789178438, 1971.5909503065514, 13731.693765509461,

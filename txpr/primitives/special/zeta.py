@@ -28,7 +28,7 @@ from txpr.values import Value
 
 
 def _euler_maclaurin(s: Value, q: Value) -> Value:
-    """The sum for a positive `q` (25.11.5), in units of its first term, which may underflow."""
+    """The sum for a positive `q`, in units of its first term, which may underflow."""
     direct, terms = by_width(s, (4, BERNOULLI[:4]), (9, BERNOULLI))
     first, *rest, last = (exp(-s * log1p(k / q)) for k in range(1, direct + 1))
     inverse = 1 / (q + direct)
