@@ -9,6 +9,11 @@ _LEFT_OUT = {
     "plax.export": "Use plax.stablehlo.export and plax.stablehlo.load.",
     "plax.experimental.pallas": "Call a native kernel through plax.ffi or plax.extend.",
     "plax.experimental.jax2tf": "Export a function with plax.stablehlo.export.",
+    "plax.experimental.pjit": "Use plax.jit, which takes shardings.",
+    **{
+        f"plax.tree_{name}": f"So does JAX today: use plax.tree.{name}."
+        for name in "flatten leaves map structure transpose unflatten".split()
+    },
     "plax._src": "That is private to JAX. Import the name from its public module.",
     **dict.fromkeys(_INTERNALS, "Transforms here are passes over a tape: see plax.make_tape."),
     **{f"plax.{name}": _REFERENCES for name in "Ref empty_ref free_ref freeze new_ref ref".split()},

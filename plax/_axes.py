@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from plax._array import Array
 from plax._dispatch import apply
 from plax._options import options
-from plax.errors import ShardingError
+from plax.errors import UnboundAxisError
 from txpr.mesh import MeshAxes, Varying, describe_mesh
 from txpr.passes.vary import SAME, Walk, vary
 from txpr.primitive import Tracking
@@ -45,7 +45,7 @@ def look_up(operation: str, names: Any) -> list[Axis]:
                 if known
                 else "There is no axis here"
             )
-            raise ShardingError(
+            raise UnboundAxisError(
                 f"{operation}: unbound axis name {name!r}.\n"
                 f"{around}: call it inside a shard_map, or a vmap with axis_name={name!r}."
             )

@@ -10,7 +10,7 @@ from plax._absent import no_attribute
 from plax._boundary import public
 from plax._options import options, set_for_process
 from plax._settings import CHECKS, FIXED, IGNORED, one_of
-from plax.errors import ArgumentError
+from plax.errors import UnknownOptionError
 
 __all__ = ["config_with_absl", "parse_flags_with_absl", "read", "update"]
 
@@ -29,7 +29,7 @@ def _resolve(name: str) -> str:
     short = str(name).removeprefix("jax_")
     if not any(short in table for table in _TABLES):
         known = ", ".join([*CHECKS, *_AT_START, *_OF_CACHE])
-        raise ArgumentError(f"config: there is no option {name!r}.\nUse one of {known}.")
+        raise UnknownOptionError(f"config: there is no option {name!r}.\nUse one of {known}.")
     return short
 
 
@@ -73,5 +73,5 @@ def __getattr__(name: str) -> Any:
         return {f"jax_{key}": read(key) for table in _TABLES for key in table}
     try:
         return read("enable_x64" if name == "x64_enabled" else name)
-    except ArgumentError:
+    except UnknownOptionError:
         raise no_attribute(__name__, name) from None

@@ -52,7 +52,9 @@ __all__ = [
     "TracerArrayConversionError",
     "TracerBoolConversionError",
     "TracerIntegerConversionError",
+    "UnboundAxisError",
     "UnexpectedTracerError",
+    "UnknownOptionError",
 ]
 
 
@@ -74,6 +76,14 @@ class IntegerOverflowError(Error, OverflowError, ValueError):
 
 class MissingRuleError(Error, NotImplementedError):
     """A primitive of the user's lacks a rule that a transform needs."""
+
+
+class UnboundAxisError(ShardingError, NameError):
+    """No `shard_map` or `vmap` around the call has an axis of this name."""
+
+
+class UnknownOptionError(ArgumentError, AttributeError):
+    """`config` has no option of this name."""
 
 
 class RecompilationWarning(UserWarning):

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGE, PINNED = ROOT / "docs/reference.md", ROOT / "tests/samples/public.txt"
 PACKAGES = ("plax", "lowering", "txpr")
 # Classes whose instances only plax makes, so that their constructors are private.
-MADE_BY_PLAX = "Array Compiled Device Linear Lowered Tape Traced Tracer Wrapped".split()
+MADE_BY_PLAX = "Array Compiled Device Error Linear Lowered Tape Traced Tracer Wrapped".split()
 INTRODUCTION = """\
 # API reference
 

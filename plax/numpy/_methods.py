@@ -20,7 +20,7 @@ from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy import _array_api, _assignment, _bytes, _creation, _shapes, _updates
 from plax.numpy._assignment import as_view
 
-_OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (Array, int, float, complex, np.ndarray, np.generic)
 
 
 def _function(name: str) -> Any:
@@ -40,11 +40,24 @@ def _computing(method: Callable[..., Any]) -> Callable[..., Any]:
     return named_operation(method, method.__name__.strip("_"), method.__doc__ or "")
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Any]:
+def _is_left_to(other: Any, counterpart: str) -> bool:
+    """Whether an operator is left to `other`, which is no number and no array of ours or NumPy's.
+
+    A class that has the `counterpart` of the operator knows best, unless it is an array library's.
+    """
+    if type(other) in (list, tuple):  # they are refused, where Python would repeat them
+        return False
+    has_own = getattr(type(other), counterpart, None) is not getattr(object, counterpart, None)
+    return not hasattr(other, "__array__") or (has_own and not hasattr(other, "__dlpack__"))
+
+
+def _operator(
+    name: str, counterpart: str = "", reflected: bool = False
+) -> Callable[[Array, Any], Any]:
     direct = _function(name).__wrapped__
 
     def method(self: Array, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS) and not hasattr(other, "__array__"):
+        if not isinstance(other, _OPERANDS) and _is_left_to(other, counterpart):
             return NotImplemented
         try:
             if watching.is_on:
@@ -156,6 +169,7 @@ _COMPARISONS = {
     "gt": "greater",
     "ge": "greater_equal",
 }
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _FUNCTIONS = """
     all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod cumsum
     diagonal dot index_add index_select max mean min nonzero prod ptp ravel repeat round
@@ -230,7 +244,7 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
 def install() -> None:
     members: dict[str, Any] = {"__hash__": None}
     for name, function in {**_BINARY, **_COMPARISONS}.items():
-        members[f"__{name}__"] = _operator(function)
+        members[f"__{name}__"] = _operator(function, f"__{_MIRRORED.get(name, 'r' + name)}__")
     for name, function in _BINARY.items():
         members[f"__r{name}__"] = _operator(function, reflected=True)
     members |= {"__getitem__": _assignment.get_item, "__setitem__": _assignment.set_item}

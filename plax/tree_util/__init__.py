@@ -3,6 +3,7 @@
 from typing import Any
 
 from lowering.runtime.pytrees import DictKey, FlattenedIndexKey, GetAttrKey, PyTreeDef, SequenceKey
+from lowering.runtime.pytrees import registry as default_registry
 from plax.tree_util._functions import (
     all_leaves,
     flatten_one_level,
@@ -46,6 +47,7 @@ __all__ = [
     "PyTreeDef",
     "SequenceKey",
     "all_leaves",
+    "default_registry",
     "flatten_one_level",
     "flatten_one_level_with_keys",
     "is_tree_node",

@@ -1,5 +1,6 @@
 """What programs and libraries written for JAX rely on. Each case runs on both, from one text."""
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -51,6 +52,7 @@ IDIOMS = [
     "lib.grad(lambda y: lib.device_get(y).sum())(x), lib.jit(lib.device_get)(x)",
     "lib.jit(lambda p: lib.lax.cond(p, (x, 2), lambda a: a[0] * a[1], None, lambda _: x))(True)",
     "lib.lax.cond(False, x, xp.sin, -x, xp.exp)",
+    "list(lib.tree_util.default_registry.flatten_one_level({'a': 1})[0])",
     "lib.checking_leaks()(sine)(x), lib.profiler.annotate_function(sine)(x)",
 ]
 
@@ -64,6 +66,68 @@ def test_idioms(text):
         return eval(text, {"copy": copy, "pickle": pickle, "dataclasses": dataclasses, **names})
 
     assert_agree(program)
+
+
+class Wrapper:
+    """As libraries wrap arrays: a pytree with operators of its own, which NumPy can also read."""
+
+    def __init__(self, data):
+        self.data = data
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.data)
+
+    def __rmul__(self, other):
+        return Wrapper(other * self.data)
+
+    def __gt__(self, other):
+        return "the wrapper's"
+
+    def __eq__(self, other):
+        raise AssertionError("a pytree's own == was used")
+
+    __hash__ = __bool__ = None
+
+
+class Pair(collections.namedtuple("Pair", "a b")):
+    def __radd__(self, other):
+        return Pair(other + self.a, other + self.b)
+
+
+for library in (jax, plax):
+    library.tree_util.register_pytree_node(
+        Wrapper, lambda x: ([x.data], None), lambda _, leaves: Wrapper(*leaves)
+    )
+
+WRAPPED = [
+    "(x * w).data, x < w, (x + Pair(1, 2)).b",
+    "lib.jit(lib.grad(lambda w: (x * w).data.sum()))(w), lib.vmap(lambda w: w, (Wrapper(0),))(w)",
+    "lib.jvp(double, (w,), (w,)), lib.vjp(double, w)[1](w), lib.jacrev(double)(w)",
+    "lib.lax.scan(lambda c, y: (double(c), y), w, w), lib.lax.cond(True, double, double, w)",
+    "lib.lax.fori_loop(0, 2, lambda i, c: double(c), w), lib.lax.map(double, w)",
+    "lib.lax.associative_scan(lambda a, b: a.data * b, w), lib.checkpoint(double)(w)",
+    "lib.scipy.sparse.linalg.cg(double, w)[0], lib.scipy.sparse.linalg.bicgstab(double, w, w)[0]",
+    "lib.lax.custom_linear_solve(double, w, lambda _, b: 0.5 * b), lib.lax.stop_gradient(w)",
+    "lib.pure_callback(double, w, w), lib.device_put(w), lib.linear_transpose(double, w)(w)",
+]
+
+
+@pytest.mark.parametrize("text", WRAPPED)
+def test_a_wrapper_keeps_its_operators_and_is_never_compared(text):
+    def program(lib):
+        x = lib.numpy.arange(3.0)
+        return eval(
+            text, globals() | {"lib": lib, "x": x, "w": Wrapper(x), "double": lambda w: 2 * w}
+        )
+
+    assert_agree(program)
+
+
+def test_what_libraries_probe_for_raises_what_they_catch():
+    with pytest.raises(NameError, match="unbound axis"):
+        plax.lax.axis_index("batch")
+    with pytest.raises(AttributeError, match="no option"):
+        plax.config.update("jax_of_another_release", True)
 
 
 def test_rules_may_return_symbolic_zeros():
@@ -122,6 +186,7 @@ def test_core_tells_traced_arrays_from_others():
         ("from plax.interpreters import ad", "passes over a tape"),
         ("from plax.extend.core import Jaxpr", "passes over a tape"),
         ("from plax.experimental.sparse import BCOO", "does not provide it yet"),
+        ("from plax import tree_map", "use plax.tree.map"),
         ("import plax.nonsense", "No module named"),
     ],
 )

@@ -28,6 +28,12 @@ _Map: TypeAlias = Callable[[Array], Array]
 _Method: TypeAlias = Callable[[_Map, _Map, Array, Array, Array, int], Array]
 
 
+def _layout(tree: Any) -> tuple[Any, ...]:
+    """The structure and the shapes. A pytree's own `==` may mean anything."""
+    leaves, structure = tree_flatten(tree)
+    return structure, *map(xp.shape, leaves)
+
+
 def _dot(x: Array, y: Array) -> Array:
     return xp.sum(xp.conj(x) * y)
 
@@ -153,7 +159,7 @@ def _solve(
     if not callable(matrix):
         b = promote(name, (b, matrix), "f")[0]
     guess = tree_map(xp.zeros_like, b) if x0 is None else tree_map(xp.asarray, x0)
-    if tree_map(xp.shape, guess) != tree_map(xp.shape, b):
+    if _layout(guess) != _layout(b):
         raise ShapeError(f"{name}: x0 must be like b, {described(b)}, got {described(guess)}.")
 
     def solve(
