@@ -47,11 +47,11 @@ def gpt2_logits(px, args):
     return functools.partial(gpt2.logits, weights, config, some_tokens(config, 1, 128))
 
 
-def gpt2_generate(px, args, rows=1, dtype="float32"):
+def gpt2_generate(px, args, rows=1, given=16, dtype="float32"):
     gpt2, example = map(importlib.import_module, ("gpt2", "gpt2_generate"))
     weights, config = gpt2.load(args.gpt2)
     config = config._replace(eos_token_id=None)  # so that every call makes as many tokens
-    prompts, steps = some_tokens(config, rows, 16), min(32, config.n_positions // 2)
+    prompts, steps = some_tokens(config, rows, given), min(32, config.n_positions // 2)
     weights, key = gpt2.cast(weights, dtype), px.random.key(0)
     return functools.partial(example.generate, weights, config, prompts, key, steps, 0.8)
 
@@ -82,6 +82,7 @@ CASES = {
     "gpt2_logits": gpt2_logits,
     "gpt2_generate": gpt2_generate,
     "gpt2_generate_8": functools.partial(gpt2_generate, rows=8),
+    "gpt2_generate_long": functools.partial(gpt2_generate, given=480),
     "gpt2_generate_bf16": functools.partial(gpt2_generate, dtype="bfloat16"),
     "gpt2_fine_tune": gpt2_fine_tune,
     "gpt2_fine_tune_bf16": functools.partial(gpt2_fine_tune, dtype="bfloat16"),

@@ -12,6 +12,7 @@ from lowering.tuning.after_loop import after_loop
 from lowering.tuning.axis_order import axis_order
 from lowering.tuning.before_loop import before_loop
 from lowering.tuning.edge_loop import edge_loop
+from lowering.tuning.few_rows import few_rows
 from lowering.tuning.fewer_residuals import fewer_residuals
 from lowering.tuning.frame import Pass, local
 from lowering.tuning.in_place import in_place
@@ -26,6 +27,7 @@ from lowering.tuning.sparse_sums import sparse_sums
 from lowering.tuning.stores import stores
 from lowering.tuning.thin_conv import thin_conv
 from lowering.tuning.weight_gradient import weight_gradient
+from lowering.tuning.wide_products import wide_products
 from lowering.tuning.wide_rows import wide_rows
 from txpr.errors import ArgumentError
 
@@ -56,6 +58,8 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
         "outer_product": _anywhere(local("dot_general")(outer_product)),
         "short_axes": _Rewrite(short_axes),
         "mask_columns": _anywhere(mask_columns),
+        "few_rows": _Rewrite(few_rows),
+        "wide_products": _anywhere(wide_products),
         "weight_gradient": _Rewrite(
             local("dot_general")(weight_gradient),
             local("dot_general")(functools.partial(weight_gradient, as_matrices=False)),

@@ -5,16 +5,13 @@ columns goes to a slower one. So exchange the operands if that is enough, and ot
 one of them first, whichever moves less data.
 """
 
-import math
-
 from lowering.tuning import costs
-from lowering.tuning.frame import made_by, stored
+from lowering.tuning.factors import Factor, factors
+from lowering.tuning.frame import stored
 from txpr.builder import bind
 from txpr.compose import reshape, transpose
 from txpr.cost import cost
-from txpr.lists import at
 from txpr.primitive import Producers, Values
-from txpr.primitives.dot import free_axes
 from txpr.tape import Op
 from txpr.types import F32, Axes, accumulator
 from txpr.values import Value
@@ -24,25 +21,11 @@ _MIN_DEPTH = 256
 _NARROW = 16
 
 
-class _Matrices:
-    """One operand of a product, from before any transposition, as a batch of matrices."""
-
-    def __init__(self, op: Op, side: int, x: Value, producer: Producers) -> None:
-        contracting, batch = op.params["contracting"], op.params["batch"]
-        groups = [batch[side], free_axes(x.ndim, side, contracting, batch), contracting[side]]
-        if turned := made_by("transpose", x, producer):
-            x, groups = turned.operands[0], [at(turned.params["permutation"], g) for g in groups]
-        self.x, (self.batch, self.free, self.summed) = x, groups
-        self.rows, self.depth = self._size(self.free), self._size(self.summed)
-        self.innermost = max((axis for axis, size in enumerate(x.shape) if size > 1), default=0)
-
-    def _size(self, axes: Axes) -> int:
-        return math.prod(at(self.x.shape, axes))
-
-    def arranged(self, *groups: Axes, merges: bool) -> Value:
-        x = transpose(self.x, (*self.batch, *sum(groups, ())))
-        outer = x.shape[: len(self.batch)]
-        return reshape(x, (*outer, *map(self._size, groups))) if merges else x
+def _arranged(factor: Factor, *groups: Axes, merges: bool) -> Value:
+    """As a batch of matrices."""
+    x = transpose(factor.x, (*factor.batch, *sum(groups, ())))
+    outer = x.shape[: len(factor.batch)]
+    return reshape(x, (*outer, *map(factor.size, groups))) if merges else x
 
 
 def weight_gradient(
@@ -51,7 +34,7 @@ def weight_gradient(
     """`as_matrices` is a little faster, but to merge axes that are cut, XLA must gather them."""
     if op.name != "dot_general" or accumulator(op.results[0].dtype) != F32:
         return None
-    left, right = (_Matrices(op, side, x, producer) for side, x in enumerate(operands))
+    left, right = factors(op, operands, producer)
     if left.innermost not in left.free or min(left.rows, right.rows, left.depth) < 2:
         return None
     result = op.results[0]
@@ -66,13 +49,13 @@ def weight_gradient(
     if cost(op).flops < max(needed * min(moved, moved_if_swapped), 16 * costs.KERNEL):
         return None
 
-    def product(a: _Matrices, b: _Matrices) -> Value:
+    def product(a: Factor, b: Factor) -> Value:
         batch, count = tuple(range(len(a.batch))), 1 if as_matrices else len(a.summed)
         if a.innermost in a.free:
-            rows = _turned(a.arranged(a.summed, a.free, merges=as_matrices), len(batch), count)
+            rows = _turned(_arranged(a, a.summed, a.free, merges=as_matrices), len(batch), count)
         else:
-            rows = a.arranged(a.free, a.summed, merges=as_matrices)
-        columns = b.arranged(b.summed, b.free, merges=as_matrices)
+            rows = _arranged(a, a.free, a.summed, merges=as_matrices)
+        columns = _arranged(b, b.summed, b.free, merges=as_matrices)
         contracting = (
             tuple(range(rows.ndim - count, rows.ndim)),
             tuple(range(len(batch), len(batch) + count)),

@@ -1,0 +1,95 @@
+"""The rewrites of products with few rows, and of products of 16-bit floats."""
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+from plax import lax
+from tests.tuning import operations, spec, tuned
+
+SIZES = {"b": 2, "h": 4, "s": 64, "d": 64, "n": 512, "k": 512, "m": 3, "r": 33, "u": 1, "v": 1}
+TOLERANCES = {"f32": 2e-4, "bf16": 2e-2, "f16": 2e-3}
+
+
+def specs_for(subscripts, dtype):
+    return [spec(dtype, *map(SIZES.get, x)) for x in subscripts.split("->")[0].split(",")]
+
+
+def product(subscripts, turn=False, **options):
+    """An einsum as one `dot_general`, whose operands are transposed first if `turn`."""
+    left, right = subscripts.split(",")
+    batch = [x for x in left if x in right and x in "bh"]
+    summed = [x for x in left if x in right and x not in batch]
+
+    def function(x, y):
+        names = (left[::-1], right[::-1]) if turn else (left, right)
+        axes = [[[of.index(x) for x in group] for of in names] for group in (summed, batch)]
+        return lax.dot_general(*((x.T, y.T) if turn else (x, y)), axes, **options)
+
+    return function
+
+
+@pytest.mark.parametrize("turn", [False, True])
+@pytest.mark.parametrize(
+    ("subscripts", "dtype", "form"),
+    [
+        ("mk,nk", "f32", "exchanged"),
+        ("kum,nk", "f32", "exchanged"),
+        ("mk,hsk", "bf16", None),  # too small to be worth it
+        ("mk,bnk", "f16", "exchanged"),
+        ("buhd,bshd", "f32", "exchanged"),
+        ("hbd,bhsd", "f32", "exchanged"),
+        ("bhus,bshd", "f32", "summed"),
+        ("vbshd,hbs", "f32", "summed"),
+        ("uk,nk", "bf16", "summed"),
+        ("k,kn", "f16", "summed"),
+        ("sdn,ds", "bf16", "summed"),
+        ("bhd,sbhd", "bf16", "summed"),
+        ("k,kn", "f32", None),
+        ("k,nk", "f32", None),
+        ("nk,mk", "f32", None),
+        ("rk,nk", "f32", None),
+        ("bhs,bhsd", "f32", None),
+    ],
+)
+def test_few_rows(subscripts, dtype, form, turn):
+    function, specs = product(subscripts, turn), specs_for(subscripts, dtype)
+    changed, tape = tuned(function, *specs, compiles=not turn, tolerance=TOLERANCES[dtype])
+    assert ("few_rows" in changed) == bool(form)
+    products = operations(tape, "dot_general")
+    assert len(products) == (form != "summed")
+    if form == "exchanged":
+        assert products[0].operands[0].type.size > products[0].operands[1].type.size
+
+
+def test_a_loop_reads_its_narrow_matrix_with_no_wide_copy():
+    def function(w, x):
+        return lax.fori_loop(0, 3, lambda _, x: pnp.tanh(x @ w), x)
+
+    w, x = pnp.ones((512, 512), "bfloat16"), pnp.ones(512, "bfloat16")
+    assert plax.jit(function).lower(w, x).compile().memory_analysis().temp_size_in_bytes < w.nbytes
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "dtype", "wider"),
+    [
+        ("sk,nk", "bf16", None),
+        ("kn,ks", "bf16", "float32"),
+        ("brsd,bdn", "f16", None),
+        ("dhs,hrnd", "bf16", None),
+    ],
+)
+def test_nothing_is_transposed_in_16_bits(subscripts, dtype, wider):
+    def function(x, y):
+        return product(subscripts, turn=True, preferred_element_type=wider)(x, y).T
+
+    changed, tape = tuned(function, *specs_for(subscripts, dtype), tolerance=TOLERANCES[dtype])
+    assert "wide_products" in changed
+    assert {op.results[0].dtype for op in operations(tape, "transpose")} == {np.dtype("float32")}
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64", "i8"])
+def test_other_products_are_not_widened(dtype):
+    changed, _ = tuned(product("sk,nk", turn=True), *specs_for("sk,nk", dtype), compiles=False)
+    assert "wide_products" not in changed
