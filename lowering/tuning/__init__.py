@@ -17,6 +17,7 @@ from lowering.tuning.fewer_residuals import fewer_residuals
 from lowering.tuning.frame import Pass, local
 from lowering.tuning.in_place import in_place
 from lowering.tuning.kernel_gradient import kernel_gradient
+from lowering.tuning.late_widening import late_widening
 from lowering.tuning.mask_columns import mask_columns
 from lowering.tuning.one_pass_norm import one_pass_norm
 from lowering.tuning.one_per_row import one_per_row, sum_of_rows
@@ -59,6 +60,7 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
         "short_axes": _Rewrite(short_axes),
         "mask_columns": _anywhere(mask_columns),
         "few_rows": _Rewrite(few_rows),
+        "late_widening": _Rewrite(late_widening),
         "wide_products": _anywhere(wide_products),
         "weight_gradient": _Rewrite(
             local("dot_general")(weight_gradient),

@@ -1,15 +1,15 @@
 """The two operands of a product, as they lie in memory."""
 
 import math
-from typing import Any
 
-from lowering.tuning.frame import made_by
+from lowering.tuning.frame import made_by, stored
 from txpr.builder import bind
+from txpr.compose import transpose
 from txpr.lists import at
 from txpr.primitive import Producers, Values
 from txpr.primitives.dot import free_axes
 from txpr.tape import Op
-from txpr.types import Axes
+from txpr.types import F32, Axes, accumulator
 from txpr.values import Value
 
 
@@ -33,13 +33,21 @@ def factors(op: Op, operands: Values, producer: Producers) -> list[Factor]:
     return [Factor(op, side, x, producer) for side, x in enumerate(operands)]
 
 
-def multiplied(op: Op, left: Factor, right: Factor, **changes: Any) -> tuple[Value, Axes, Axes]:
-    """The product, and where each factor's free axes are in it, in the order that `op` has them."""
-    pairs = {"contracting": (left.summed, right.summed), "batch": (left.batch, right.batch)}
-    product = bind("dot_general", left.x, right.x, **{**op.params, **pairs, **changes})
+def multiplied(op: Op, left: Factor, right: Factor, exchanged: bool = False) -> Value:
+    """The result of `op` from its factors as they now are, which may be wider."""
+    a, b = (right, left) if exchanged else (left, right)
+    params = {**op.params, "contracting": (a.summed, b.summed), "batch": (a.batch, b.batch)}
+    if a.x.dtype == F32:
+        params["dtype"] = None
+    product = bind("dot_general", a.x, b.x, **params)
+    if exchanged and left.rows > 1:
+        product = stored(product)  # or XLA folds in the transposition, by exchanging them again
+    made = [(factor, axis) for factor in (a, b) for axis in sorted(factor.free)]
+    wanted = [(factor, axis) for factor in (left, right) for axis in factor.free]
+    first = len(a.batch)
+    return transpose(product, (*range(first), *(first + made.index(x) for x in wanted)))
 
-    def places(factor: Factor, first: int) -> Axes:
-        return tuple(first + sorted(factor.free).index(axis) for axis in factor.free)
 
-    first = len(left.batch)
-    return product, places(left, first), places(right, first + len(left.free))
+def is_narrow(x: Value) -> bool:
+    """Whether `x` has floats that the CPU must widen to compute with."""
+    return x.dtype != F32 and accumulator(x.dtype) == F32

@@ -7,7 +7,7 @@ reads any layout and widens as it goes.
 """
 
 from lowering.tuning import costs
-from lowering.tuning.factors import Factor, factors, multiplied
+from lowering.tuning.factors import Factor, factors, is_narrow, multiplied
 from lowering.tuning.frame import local, stored
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, reshape, total, transpose
@@ -39,12 +39,12 @@ def few_rows(op: Op, operands: Values, producer: Producers) -> Values | None:
 
     long = [axis for axis, size in enumerate(x.shape) if size > 1]
     batch = [axis for axis in long if axis in matrix.batch]
-    is_copied = x.dtype != F32 or (batch != long[: len(batch)] and matrix.innermost in matrix.free)
+    is_copied = is_narrow(x) or (batch != long[: len(batch)] and matrix.innermost in matrix.free)
     if few.rows == 1 and is_copied:
         return [convert(reshape(_summed(few, matrix, long), result.shape), result.dtype)]
     is_packed = bool(batch) if few.rows == 1 else not batch and x.type.size >= _MIN_PACKED
     if is_packed and matrix is right and matrix.innermost in matrix.summed:
-        return [_exchanged(op, few, matrix)]
+        return [multiplied(op, left, right, exchanged=True)]
     return None
 
 
@@ -56,16 +56,9 @@ def _summed(vector: Factor, matrix: Factor, long: list[int]) -> Value:
     dims = [place for place, axis in enumerate(long) if axis in partners]
     y = reshape(transpose(convert(vector.x, F32), (*order, *vector.free)), at(shape, dims))
     # Unless it waits for the vector, XLA widens it before a loop, which then reads twice as much.
-    x = matrix.x if matrix.x.dtype == F32 else bind("store", matrix.x, y)
+    x = bind("store", matrix.x, y) if is_narrow(matrix.x) else matrix.x
     x = reshape(convert(x, F32), shape)
     summed = [place for place, axis in enumerate(long) if axis in matrix.summed]
     sums = stored(total(x * broadcast(stored(y), shape, dims), summed))
     kept = [axis for axis in long if axis not in matrix.summed]
     return transpose(sums, [kept.index(i) for i in matrix.batch + matrix.free if i in kept])
-
-
-def _exchanged(op: Op, few: Factor, matrix: Factor) -> Value:
-    product, of_matrix, of_few = multiplied(op, matrix, few)
-    # XLA would fold the transposition into the product, by exchanging the operands again.
-    product = stored(product) if few.rows > 1 else product
-    return transpose(product, (*range(len(few.batch)), *of_few, *of_matrix))

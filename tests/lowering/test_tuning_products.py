@@ -63,12 +63,27 @@ def test_few_rows(subscripts, dtype, form, turn):
         assert products[0].operands[0].type.size > products[0].operands[1].type.size
 
 
-def test_a_loop_reads_its_narrow_matrix_with_no_wide_copy():
-    def function(w, x):
-        return lax.fori_loop(0, 3, lambda _, x: pnp.tanh(x @ w), x)
+def decoded(weights, x):
+    def step(_, x):
+        return pnp.tanh(x @ weights[0]) + weights[1][(x[0] > 0).astype("int32")]
 
-    w, x = pnp.ones((512, 512), "bfloat16"), pnp.ones(512, "bfloat16")
-    assert plax.jit(function).lower(w, x).compile().memory_analysis().temp_size_in_bytes < w.nbytes
+    return lax.fori_loop(0, 3, step, x[0] + weights[1][(x[:, 0] > 0).astype("int32")].mean(0))
+
+
+def layers(weights, x):
+    for w in weights:
+        x = pnp.tanh(pnp.sin(x) @ w.T)
+    return x
+
+
+@pytest.mark.parametrize(("function", "copies"), [(decoded, 0), (layers, 1)])
+def test_few_wide_copies_of_narrow_weights_are_held(function, copies):
+    specs = spec("bf16", 4, 512), *[spec("bf16", 512, 512, limits="-0.05 0.05")] * 3
+    changed, _ = tuned(lambda x, *weights: function(weights, x), *specs, tolerance=2e-2)
+    assert "late_widening" in changed
+    weights, x = [pnp.ones((512, 512), "bfloat16")] * 3, pnp.ones((4, 512), "bfloat16")
+    memory = plax.jit(function).lower(weights, x).compile().memory_analysis()
+    assert memory.temp_size_in_bytes // (4 * 512 * 512) == copies
 
 
 @pytest.mark.parametrize(
