@@ -29,7 +29,8 @@ def _is_weight(x: Value, producer: Producers) -> bool:
 def _tables(op: Op, operands: Values, producer: Producers) -> Values | None:
     if op.name != "gather" or not _is_weight(operands[0], producer):
         return None
-    table, indices = operands
+    # XLA waits only for what something else reads too, and would rewrite the gather's use.
+    table, indices = operands[0], bind("barrier", operands[1])
     return current().repeat(op, [bind("store", table, indices), indices])
 
 

@@ -8,16 +8,16 @@ import plax.numpy as pnp
 from plax import lax
 from tests.tuning import operations, spec, tuned
 
-SIZES = {"b": 2, "h": 4, "s": 64, "d": 64, "n": 512, "k": 512, "m": 3, "r": 33, "u": 1, "v": 1}
+SIZES = dict(zip("bhsdnkmwruv", (2, 4, 64, 64, 512, 512, 3, 2, 33, 1, 1), strict=True))
 TOLERANCES = {"f32": 2e-4, "bf16": 2e-2, "f16": 2e-3}
 
 
 def specs_for(subscripts, dtype):
-    return [spec(dtype, *map(SIZES.get, x)) for x in subscripts.split("->")[0].split(",")]
+    return [spec(dtype, *map(SIZES.get, x)) for x in subscripts.split(",")]
 
 
 def product(subscripts, turn=False, **options):
-    """An einsum as one `dot_general`, whose operands are transposed first if `turn`."""
+    """A `dot_general` with the batch axes b and h, of operands that `turn` transposes first."""
     left, right = subscripts.split(",")
     batch = [x for x in left if x in right and x in "bh"]
     summed = [x for x in left if x in right and x not in batch]
@@ -65,7 +65,7 @@ def test_few_rows(subscripts, dtype, form, turn):
 
 def decoded(weights, x):
     def step(_, x):
-        return pnp.tanh(x @ weights[0]) + weights[1][(x[0] > 0).astype("int32")]
+        return pnp.tanh(x @ weights[0]) + weights[1][(x[:1, None] > 0).astype("int32")][0, 0]
 
     return lax.fori_loop(0, 3, step, x[0] + weights[1][(x[:, 0] > 0).astype("int32")].mean(0))
 
@@ -108,3 +108,15 @@ def test_nothing_is_transposed_in_16_bits(subscripts, dtype, wider):
 def test_other_products_are_not_widened(dtype):
     changed, _ = tuned(product("sk,nk", turn=True), *specs_for("sk,nk", dtype), compiles=False)
     assert "wide_products" not in changed
+
+
+def test_products_with_axes_in_any_order():
+    rng, changed = np.random.default_rng(0), set()
+    for _ in range(30):
+        shared = rng.choice(["k", "sd", "bhd", "bhs", "hdu"])
+        matrix, few = "dv" if shared == "bhs" else "n", rng.choice(["", "m", "mw"])
+        sides = ["".join(rng.permutation(list(shared + own))) for own in (matrix, few)]
+        subscripts, dtype = ",".join(rng.permutation(sides)), rng.choice(["f32", "bf16"])
+        function, specs = product(subscripts, rng.integers(2)), specs_for(subscripts, dtype)
+        changed |= tuned(function, *specs, compiles=False, tolerance=TOLERANCES[dtype])[0]
+    assert {"few_rows", "wide_products"} <= changed
