@@ -1,6 +1,6 @@
 """Transpose the operands and the result of a 16-bit product while they are float32.
 
-The CPU multiplies in float32 in any case, and XLA transposes bfloat16 ten times slower than that.
+The CPU multiplies in float32 in any case, and XLA transposes bfloat16 eight times slower than that.
 """
 
 from lowering.tuning import costs
