@@ -10,7 +10,7 @@ import operator
 
 from lowering.tuning.before_loop import weights_side
 from lowering.tuning.frame import local, uses
-from lowering.tuning.loop_body import CARRIED, SAME, Body, is_plain
+from lowering.tuning.loop_body import CARRIED, SAME, Body, Stacks, is_plain
 from txpr.builder import Builder, bind, current
 from txpr.cost import cost
 from txpr.lists import cut, shifted
@@ -35,7 +35,7 @@ class _Plan:
     def __init__(self, body: Body) -> None:
         self.body = body
         self.next_carry, self.ys = body.loop.outputs(body.tape.outputs)
-        self._allowance = body.allowance()
+        self._stacks, self._stacked = Stacks(body), set(self.ys)
         # What the work after the loop reads of each step.
         self._read: list[Value] = []
         # For each carry that is a running total: the terms that leave, and those that stay.
@@ -48,10 +48,9 @@ class _Plan:
 
     def _admits(self, values: Values) -> bool:
         """Note that `values` are read after the loop, if there is room for their stacks."""
-        wanted = [*self._read, *(x for x in values if x not in self._read)]
-        if self.body.stack_bytes([x for x in wanted if x not in self.ys]) > self._allowance:
+        if not self._stacks.admit([x for x in values if x not in self._stacked]):
             return False
-        self._read = wanted
+        self._read += values
         return True
 
     def _sole_producer(self, x: Value) -> Op | None:
@@ -82,7 +81,8 @@ class _Plan:
             x for x in terms if (way := self._way_to_product(x)) and self._admits(way[0].operands)
         ]
         if leaving:
-            self.terms[position] = leaving, [x for x in terms if x not in leaving]
+            gone = set(leaving)
+            self.terms[position] = leaving, [x for x in terms if x not in gone]
 
     def _plan_outputs(self) -> None:
         body = self.body
@@ -101,7 +101,7 @@ class _Plan:
                 late.update(dict.fromkeys(op.results, op))
         read = [x for op in late.values() for x in op.operands if x not in late]
         products = [x for x, op in late.items() if op.name == "dot_general"]
-        if late and body.stack_bytes(products) <= self._allowance and self._admits(read):
+        if late and Stacks(body).admit(products) and self._admits(read):
             self.late = set(late)
 
     def recorded(self, operands: Values) -> Values:
@@ -121,18 +121,21 @@ class _Plan:
 
         late = [y for y in self.ys if y in self.late]
         stacks.update(zip(late, body.outside(late, known, self.late), strict=True))
+        terms = [x for leaving, _ in self.terms.values() for x in leaving]
+        factors = [x for term in terms for x in self._way_to_product(term)[0].operands]
+        outside = dict(zip(factors, body.outside(factors, known), strict=True))
         totals = list(last)
         for position, (leaving, _) in self.terms.items():
             for term in leaving:
-                totals[position] += self._over_all_steps(term, known)
+                totals[position] += self._over_all_steps(term, outside)
         return [*totals, *(stacks[y] for y in self.ys)]
 
-    def _over_all_steps(self, term: Value, known: dict[Value, Value]) -> Value:
+    def _over_all_steps(self, term: Value, outside: dict[Value, Value]) -> Value:
         product, *rearrangements = self._way_to_product(term)
         contracting = tuple((0, *shifted(axes)) for axes in product.params["contracting"])
         batch = tuple(shifted(axes) for axes in product.params["batch"])
         params = {**product.params, "contracting": contracting, "batch": batch}
-        x = bind("dot_general", *self.body.outside(product.operands, known), **params)
+        x = bind("dot_general", *(outside[x] for x in product.operands), **params)
         for op in rearrangements:
             (x,) = current().repeat(op, [x])
         return x

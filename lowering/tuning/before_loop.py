@@ -8,7 +8,7 @@ Weights that stay in the loop are transposed once, if their product wants that.
 import math
 
 from lowering.tuning.frame import local, offered, stored
-from lowering.tuning.loop_body import OF_ROW, SAME, Body
+from lowering.tuning.loop_body import OF_ROW, SAME, Body, Stacks
 from txpr.builder import bind
 from txpr.compose import move_axis, transpose
 from txpr.cost import cost
@@ -54,20 +54,18 @@ def before_loop(op: Op, operands: Values, producer: Producers) -> Values | None:
     if op.name != "scan":
         return None
     body = Body(op)
-    allowance = body.allowance()
+    stacks = Stacks(body)
     early: list[Value] = []
     turned: dict[Value, tuple[int, Value]] = {}
     for inner in body.tape.ops:
         if (side := weights_side(body, inner)) is None:
             continue
         result, weights = inner.results[0], inner.operands[side]
-        if body.level(result) == OF_ROW and body.stack_bytes([*early, result]) <= allowance:
+        if body.level(result) == OF_ROW and stacks.admit([result]):
             early.append(result)
         elif weights.ndim == 2 and inner.params["contracting"][side] == (1,):
             turned[result] = side, weights
-    for draw in _draws(body):
-        if body.stack_bytes([*early, draw]) <= allowance:
-            early.append(draw)
+    early += [draw for draw in _draws(body) if stacks.admit([draw])]
     if not early and not turned:
         return None
 
@@ -89,5 +87,5 @@ def before_loop(op: Op, operands: Values, producer: Producers) -> Values | None:
     inputs = [*new_weights.values(), *body.tape.inputs, *new_rows.values()]
     tape = offered(Tape(body.tape.name, inputs, body.tape.ops, body.tape.outputs), rule)
     shared, carry, xs = body.loop.inputs(operands)
-    weights_before = [stored(transpose(body.once(w), (1, 0))) for w in new_weights]
+    weights_before = [stored(transpose(w, (1, 0))) for w in body.once([*new_weights])]
     return body.loop.bind(tape, [*weights_before, *shared], carry, [*xs, *body.outside(early, {})])

@@ -6,7 +6,7 @@ make and those that the second loop reads.
 """
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 
 from lowering.tuning import costs
@@ -51,7 +51,8 @@ def _relinked(first: Op, second: Op, tape: Tape) -> tuple[Op, Op]:
     }
     if len(body.tape.ops) > _MAX_OPS:
         return first, second
-    free = {y for stack, y in rows.items() if uses(tape)[stack] > second.operands.count(stack)}
+    reads = Counter(second.operands)
+    free = {y for stack, y in rows.items() if uses(tape)[stack] > reads[stack]}
     saved, redone = _cheapest(body, list(read.values()), free)
     if len(saved) == len(read) and set(saved) == set(read.values()):
         return first, second
@@ -70,7 +71,7 @@ def _relinked(first: Op, second: Op, tape: Tape) -> tuple[Op, Op]:
             builder.replay(reader.body, [again.get(x, x) for x in reader.body.inputs])
         )
     outer_shared, _, outer_xs = body.loop.inputs(first.operands)
-    xs = [*kept.values(), *outer_xs, *((stacks | added)[y] for y in saved)]
+    xs = [*kept.values(), *outer_xs, *map((stacks | added).__getitem__, saved)]
     return first, reader.like(
         shorter, [*outer_shared, *operands[0]], operands[1], xs, second.results
     )
@@ -79,8 +80,10 @@ def _relinked(first: Op, second: Op, tape: Tape) -> tuple[Op, Op]:
 def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[Value], list[Op]]:
     """The values to save, and the operations that make the `wanted` ones of them."""
 
+    given = {*body.shared, *body.xs}
+
     def made_from(x: Value) -> tuple[Value, ...] | None:
-        if isinstance(x, Fixed) or x in body.shared or x in body.xs:
+        if isinstance(x, Fixed) or x in given:
             return ()
         op = body.producers.get(x)
         return op.operands if op and op.name in _REDONE else None

@@ -1,6 +1,6 @@
 """What the rewrites of a `scan` know about its body."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 from txpr.builder import current
 from txpr.compose import add_batch
@@ -67,23 +67,40 @@ class Body:
             x if has else add_batch(x, self.length) for x, has in zip(results, flags, strict=True)
         ]
 
-    def once(self, value: Value) -> Value:
-        """Record a value that is the same in all steps."""
+    def once(self, values: Values) -> list[Value]:
+        """Record values that are the same in all steps."""
         ops = [op for op in self.tape.ops if op.results and self.level(op.results[0]) == SAME]
-        part = prune(Tape("same", self.shared, ops, [value]))
-        return current().replay(part, self.loop.op.operands[: len(self.shared)])[0]
+        part = prune(Tape("same", self.shared, ops, values))
+        return current().replay(part, self.loop.op.operands[: len(self.shared)])
 
-    def stack_bytes(self, values: Sequence[Value]) -> int:
-        """What it takes to have `values` for all steps, with all that leads up to them outside."""
-        found, pending = set(), list(values)
-        while pending:
+
+class Stacks:
+    """Counts the bytes that values take for all steps, with all that leads up to them outside."""
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._room = body.allowance()
+        self._reached, self._stored = set(body.xs), set(body.xs)
+
+    def admit(self, values: Values) -> bool:
+        """Count `values` too, if the allowance has room for them."""
+        body, found = self._body, set()
+        stored = {x for x in values if body.level(x) != SAME and x not in self._stored}
+        size, pending = sum(x.type.nbytes for x in stored), list(stored)
+        while pending and body.length * size <= self._room:
             x = pending.pop()
-            if x not in found and x not in self.xs and self.level(x) != SAME:
+            if body.level(x) == OF_ROW and x not in found and x not in self._reached:
                 found.add(x)
-                if self.level(x) == OF_ROW:
-                    pending.extend(self.producers[x].operands)
-        is_stored = (x for x in found if x in values or self.producers[x].name == "dot_general")
-        return self.length * sum(x.type.nbytes for x in is_stored)
+                pending.extend(body.producers[x].operands)
+                if body.producers[x].name == "dot_general" and x not in stored:
+                    stored.add(x)
+                    size += x.type.nbytes
+        if body.length * size > self._room:
+            return False
+        self._room -= body.length * size
+        self._reached |= found
+        self._stored |= stored
+        return True
 
 
 def is_plain(op: Op) -> bool:
