@@ -1,5 +1,52 @@
-"""For the tests, the doctests and the processes that they start: no use of the user's own cache."""
+"""For the tests, the doctests and the processes that they start: the platform, and no disk cache.
+
+They run on the CPU, on any machine. With `PLAX_PLATFORM=cuda`, say, they run on that accelerator,
+and those that need the CPU are skipped.
+"""
 
 import os
+from pathlib import Path
 
+import pytest
+
+# Before jaxlib loads.
+PLATFORM = os.environ.setdefault("PLAX_PLATFORM", "cpu").replace("gpu", "cuda")
 os.environ["PLAX_CACHE_DIR"] = ""
+flags = "--xla_force_host_platform_device_count=4"
+if PLATFORM == "cpu":
+    os.environ["JAX_PLATFORMS"] = "cpu"
+else:
+    os.environ["JAX_PLATFORMS"] = f"cpu,{PLATFORM}"  # the oracle stays on the first
+    # Processes share the GPU, and the tolerances are those of float32, not of TF32.
+    os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "NVIDIA_TF32_OVERRIDE": "0"}
+    flags += " --xla_gpu_enable_triton_gemm=false"
+os.environ.setdefault("XLA_FLAGS", flags)
+
+# Files that the marker `cpu` cannot serve, as they make a mesh when they load, or are not Python.
+NEEDING_THE_CPU = """
+    docs/*.md plax/_meshes.py plax/_visualize.py plax/_transforms/shard_map.py
+    plax/_transforms/stages.py test_checkpoints.py test_communication.py test_distributed.py
+    test_parallel_transformer.py test_parser_fuzz.py test_partitioning.py test_shard_map.py
+    test_sharding.py test_short_ways.py test_tuning*.py test_visualize.py
+""".split()
+REASON = "needs the CPU platform, or its four devices"
+
+
+def pytest_make_collect_report(collector):
+    is_file = isinstance(collector, pytest.File)
+    if PLATFORM != "cpu" and is_file and any(map(Path(collector.path).match, NEEDING_THE_CPU)):
+        why = str(collector.path), 0, f"Skipped: {REASON}"
+        return pytest.CollectReport(collector.nodeid, "skipped", why, [])
+    return None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    if PLATFORM != "cpu" and item.get_closest_marker("cpu"):
+        pytest.skip(REASON)
+    try:
+        return (yield)
+    except RuntimeError as error:
+        if PLATFORM != "cpu" and "only the CPU has it" in str(error):
+            pytest.skip(str(error).partition("\n")[0])
+        raise

@@ -1,12 +1,6 @@
 import gc
-import os
-import sys
-
-# Before jaxlib loads: the oracle must not look for accelerators, and a mesh needs four devices.
-os.environ.setdefault("JAX_PLATFORMS", os.environ.get("PLAX_PLATFORM", "cpu"))
-os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
-
 import shlex
+import sys
 
 import pytest
 

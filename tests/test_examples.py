@@ -11,6 +11,7 @@ from tests.support import ROOT, SHARED, assert_same, python
 WORKLOADS = runpy.run_path(str(ROOT / "benchmarks/workloads.py"))["WORKLOADS"]
 
 
+@pytest.mark.cpu
 def test_digits_are_learnt_without_jax():
     done = python("""
         import runpy, sys
@@ -35,6 +36,7 @@ def test_per_example_gradients_find_the_wrong_labels(capsys):
     assert int(output_of("per_example_gradients.py", capsys).split()[0]) >= 18
 
 
+@pytest.mark.cpu
 @pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
 def test_the_native_kernel_has_the_gradient_of_a_scan(capsys):
     kernel, scan = output_of("native_kernel/main.py", capsys).splitlines()

@@ -55,7 +55,11 @@ def _step_then_test(body: Traced, condition: Traced, go: Array) -> Tape:
 
 
 def _loop(
-    goes_on: Callable[[Any], Any], fun: Callable[[Any], Any], carry: Carry, max_steps: int | None
+    goes_on: Callable[[Any], Any],
+    fun: Callable[[Any], Any],
+    carry: Carry,
+    max_steps: int | None,
+    is_checked: bool = True,
 ) -> Any:
     left = max_steps
     while options.disable_jit and left != 0:  # for as long as the condition has a value
@@ -73,13 +77,20 @@ def _loop(
     params = {"shared": len(shared), "carried": 1 + len(carry.arrays), "max_steps": left}
     tape = _step_then_test(body, condition, go)
     go, *final = apply_all("while", [*shared, go, *carry.arrays], (tape,), params)
-    if max_steps is not None:
+    if max_steps is not None and is_checked:
         check(
             apply("not", go),
             f"while_loop: the condition still holds after max_steps={max_steps} steps.\n"
             "Raise max_steps, or make the loop end sooner.",
         )
     return body.outputs.rebuild(final)[0]
+
+
+def sure_to_end(
+    goes_on: Callable[[Any], Any], fun: Callable[[Any], Any], start: Any, max_steps: int
+) -> Any:
+    """A bounded `while_loop` without its check, which a TPU or an exported program cannot run."""
+    return _loop(goes_on, fun, enter_carry("while_loop", start), max_steps, is_checked=False)
 
 
 @public

@@ -110,6 +110,7 @@ def test_large_constants_and_callbacks_are_bound_anew(compiles):
         compiles(lambda x: plax.pure_callback(lambda x: 1 // 0, x, x) + pnp.sum(np.ones(1000)))
 
 
+@pytest.mark.cpu
 def test_a_loaded_program_has_its_shardings_donation_and_analyses(compiles, monkeypatch):
     mesh = plax.make_mesh((2, 2), ("a", "b"))
     whole = np.arange(16, dtype=np.float32).reshape(4, 4)
@@ -126,6 +127,7 @@ def test_a_loaded_program_has_its_shardings_donation_and_analyses(compiles, monk
     assert observed() == first
 
 
+@pytest.mark.cpu
 def test_each_device_has_its_own_entry(compiles):
     first, second = (plax.device_put(X, device) for device in plax.devices()[:2])
     assert [compiles(x=x) for x in (first, second, first, second)] == [1, 1, 0, 0]
@@ -139,6 +141,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_key_changes_with_what_an_executable_depends_on(change, monkeypatch):
     devices = plax.devices()[:1]
@@ -269,6 +272,7 @@ print(plax.jit(f)(4 * np.eye(2)).tolist())
         assert (done.stdout, done.stderr) == ("8.0\n[[2.0, 0.0], [0.0, 2.0]]\n", "")
 
 
+@pytest.mark.cpu
 def test_a_kernel_is_looked_up_when_the_program_is_loaded(folder):
     code = """
 import os, numpy
@@ -284,6 +288,7 @@ print(plax.ffi.ffi_call("mine", results)(np.full((1, 1), 9.0), uplo=numpy.uint8(
     assert "Register the kernel" in python(PROLOGUE + code).stderr
 
 
+@pytest.mark.cpu
 def test_processes_of_a_group_need_not_hit_together(folder, tmp_path):
     script = tmp_path / "script.py"
     script.write_text("""

@@ -26,6 +26,7 @@ def test_every_dtype_goes_there_and_back(name, shape):
     np.testing.assert_array_equal(np.asarray(result, x.dtype), x, strict=True)
 
 
+@pytest.mark.cpu
 def test_a_whole_run_never_imports_jax():
     done = python("""
         import sys, plax, plax.numpy as pnp
@@ -50,6 +51,7 @@ def test_jax_can_share_the_process(order):
     assert python(code, *order).stdout == "1.0\n" * 4
 
 
+@pytest.mark.cpu
 def test_a_call_returns_before_its_result_is_ready():
     slow = plax.jit(lambda x: lax.scan(lambda c, _: (pnp.tanh(c @ c), None), x, length=200)[0])
     result = slow(np.eye(400))
@@ -57,6 +59,7 @@ def test_a_call_returns_before_its_result_is_ready():
     assert result.block_until_ready()._buffer.is_ready()
 
 
+@pytest.mark.cpu
 def test_donation_reuses_the_memory():
     step = plax.jit(lambda x, y: x + y, donate_argnums=0)
     x, y = plax.device_put((np.ones(1024), np.ones(1024)))
@@ -125,6 +128,7 @@ def test_loops_nested_too_deep_for_xla_are_refused():
         plax.jit(nested, static_argnums=0).lower(70, 0.0)
 
 
+@pytest.mark.cpu
 def test_results_stay_on_the_device_of_their_operands():
     first, second = plax.devices()[0], plax.devices("cpu")[1]
     x = plax.device_put(np.ones(3), second)
@@ -137,6 +141,7 @@ def test_results_stay_on_the_device_of_their_operands():
         plax.jit(pnp.sin).lower(np.ones(3)).compile()(x)
 
 
+@pytest.mark.cpu
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_is_refused_instead_of_hanging():
     done = python("""
@@ -154,6 +159,7 @@ def test_a_forked_child_is_refused_instead_of_hanging():
     assert "spawn" in done.stdout
 
 
+@pytest.mark.cpu
 class TestPlatform:
     @pytest.fixture(autouse=True)
     def undecided(self, monkeypatch):

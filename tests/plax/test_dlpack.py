@@ -11,6 +11,7 @@ from tests.support import assert_same, python
 NUMPYS = ["bool", "int8", "uint64", "float16", "float64", "complex64"]
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("dtype", NUMPYS)
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 2)])
 def test_to_numpy_and_back(dtype, shape):
@@ -20,6 +21,7 @@ def test_to_numpy_and_back(dtype, shape):
     assert_same((x, np.from_dlpack(x), np.from_dlpack(plax.device_put(x))), [data] * 3)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int32"])
 def test_to_jax_and_back(dtype):
     x = pnp.asarray([[1.5, -2], [0, 4]]).astype(dtype)
@@ -29,6 +31,7 @@ def test_to_jax_and_back(dtype):
     assert theirs.tolist() == back.tolist() == x.tolist()
 
 
+@pytest.mark.cpu
 def test_neither_side_can_change_the_other():
     data = np.ones(64, "f4")
     x = plax.device_put(pnp.from_dlpack(data))
@@ -39,6 +42,7 @@ def test_neither_side_can_change_the_other():
     assert set(exported) == {1}
 
 
+@pytest.mark.cpu
 def test_devices():
     other = plax.devices("cpu")[1]
     x = pnp.from_dlpack(np.ones(2), device=other)
@@ -47,6 +51,7 @@ def test_devices():
         x.__dlpack__(dl_device=(7, 0))
 
 
+@pytest.mark.cpu
 def test_an_exchange_does_not_import_jax():
     code = """
         import sys, numpy, plax.numpy as np

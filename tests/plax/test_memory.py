@@ -24,6 +24,7 @@ def block(w, x):
     return x
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("is_loop", [False, True])
 def test_checkpoints_cut_scratch_memory(is_loop):
     def loss(layer, ws, x):
@@ -95,6 +96,7 @@ def test_checkpointed_functions_take_static_values_and_python_control_flow():
     assert grad(f)(3.0, 2) == 6
 
 
+@pytest.mark.cpu
 def test_chunks_cut_scratch_memory_tenfold():
     def network(x, first, second):
         return pnp.tanh(x @ first) @ second
@@ -106,6 +108,7 @@ def test_chunks_cut_scratch_memory_tenfold():
     assert chunked < whole / 10
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("transform", [plax.jacfwd, plax.jacrev, plax.hessian])
 def test_chunks_cut_the_scratch_memory_of_a_jacobian(transform):
     def f(x):

@@ -16,6 +16,7 @@ X = pnp.ndarange((3, 4), float)
 VECTOR_DOT = pnp.vectorize(pnp.dot, signature="(n),(n)->()")
 
 
+@pytest.mark.cpu
 def test_arrays_are_made_on_a_device_and_stay_there():
     other = plax.devices()[1]
     x = pnp.ones((2, 2), device=other)

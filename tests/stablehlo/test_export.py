@@ -115,6 +115,7 @@ def sharded(px):
     return loss, px.device_put(X, px.NamedSharding(mesh, px.P("j")))
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("maker", ["jax", "plax"])
 def test_a_sharded_program_is_read_with_its_mesh_and_has_a_gradient(maker):
     loss, x = sharded(plax)
@@ -132,6 +133,7 @@ def test_a_sharded_program_is_read_with_its_mesh_and_has_a_gradient(maker):
     assert_same(plax.jit(gradient)(x), expected)
 
 
+@pytest.mark.cpu
 def test_a_sharded_artifact_runs_on_bare_jaxlib(tmp_path):
     loss, x = sharded(plax)
     (tmp_path / "loss.mlirbc").write_bytes(export(lambda: loss(x * 1)))
@@ -156,6 +158,7 @@ def test_a_sharded_artifact_runs_on_bare_jaxlib(tmp_path):
     assert_same(np.float32(done.stdout), txpr.interpret(plax.make_tape(loss)(X), X))
 
 
+@pytest.mark.cpu
 def test_layouts_on_a_larger_mesh_than_there_is_are_left_out():
     mesh = jax.make_mesh((4,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
     text = text_of(lambda x: x * 2, jax.device_put(X, jax.NamedSharding(mesh, jax.P("i"))))

@@ -113,6 +113,7 @@ def test_64_bits():
         plax.to_jax(lambda x: x.astype("f8"))(1.0)
 
 
+@pytest.mark.cpu
 def test_meshes():
     rows = plax.NamedSharding(plax.make_mesh((2,), ("i",)), plax.P("i"))
     (y := plax.from_jax(jax.nn.relu)(plax.device_put(X, rows))).block_until_ready()
@@ -121,6 +122,7 @@ def test_meshes():
         plax.to_jax(lambda x: plax.lax.with_sharding_constraint(x, rows))(X)
 
 
+@pytest.mark.cpu
 def test_a_rule_inside_jaxs_shard_map_is_refused_only_by_a_derivative():
     mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
     blocks = jax.shard_map(jax.nn.relu, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"))

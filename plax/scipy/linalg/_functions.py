@@ -15,6 +15,7 @@ from plax._transforms.autodiff import jvp
 from plax._transforms.custom import custom_jvp
 from plax._transforms.jit import jit
 from plax.errors import ShapeError
+from plax.lax._while import sure_to_end
 from plax.lax.linalg._factorisations import factor, triangular_solve
 from plax.numpy.linalg._norms import matrix_norm
 from plax.numpy.linalg._solving import solve
@@ -61,7 +62,7 @@ def _expm(a: Array, max_squarings: int) -> Array:
         return xp.where(due > 0, product(x, x), x), due - 1
 
     start = solve(even - odd, even + odd), squarings
-    result, _ = lax.while_loop(lambda s: xp.any(s[1] > 0), square, start, max_steps=max_squarings)
+    result, _ = sure_to_end(lambda s: xp.any(s[1] > 0), square, start, max_squarings)
     return xp.where(excess < max_squarings + 1, result, math.nan)
 
 

@@ -76,6 +76,7 @@ def test_the_tuned_stage_is_the_program_that_runs(cost):
     assert found["xla"]["peak_bytes"] < 64 * 256 * 256 * 4 > found["peak_bytes"]  # a gradient each
 
 
+@pytest.mark.cpu
 def test_peak_memory_is_what_lives_at_once(cost):
     found = cost("m.py:chain f32[10,10] --sort peak")
     assert (found["peak_bytes"], found["argument_bytes"]) == (1600, 400)
@@ -112,6 +113,7 @@ def test_rows_add_up_for_every_kind_of_region():
             assert sum(x.flops for x in entries(tape)) == total_flops(tape), case.name
 
 
+@pytest.mark.cpu
 def test_collectives(cost, command):
     (found,) = cost("m.py:gram f32[8,6@b] --mesh a=2,b=2")["collectives"]
     assert found == {

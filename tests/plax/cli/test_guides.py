@@ -19,6 +19,7 @@ SESSIONS = [
 ]
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(("line", "shown"), SESSIONS, ids=[line for line, _ in SESSIONS])
 def test_a_command_prints_what_is_shown(command, line, shown):
     Path("examples").symlink_to(ROOT / "examples")

@@ -63,6 +63,7 @@ def test_inputs_from_files(command, line):
     assert values(command, line) == [(X @ W).tolist()]
 
 
+@pytest.mark.cpu
 def test_given_arguments_are_repeated_under_vmap_and_the_rest_are_seeded(command):
     assert values(command, "product.txpr named.npz --transform vmap:2") == [[(X @ W).tolist()] * 2]
     assert values(command, "plax.numpy:power 2 -1e0 --transform grad:1") == [

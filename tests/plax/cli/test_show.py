@@ -252,6 +252,7 @@ def test_a_closed_pipe_is_a_quiet_end():
     assert (ended.returncode, ended.stderr) == (0, b"")
 
 
+@pytest.mark.cpu
 def test_show_starts_nothing_heavy_and_a_mesh_brings_its_devices():
     code = """
         import sys
