@@ -45,7 +45,7 @@ def bert(px, xp, lax):
     """Padding masks, dropout, normalisation after each sum, and a loss at the hidden tokens."""
     normal, integers = initialiser()
     width, heads, length, vocab, count = 192, 6, 64, 3000, 8
-    shapes = {name: (width, heads, width // heads) for name in "qkv"}
+    shapes = dict.fromkeys("qkv", (width, heads, width // heads))
     shapes |= {"out": (heads, width // heads, width), "up": (width, 512), "down": (512, width)}
     params = {
         "tokens": normal(vocab, width) * 10,

@@ -4,6 +4,7 @@ from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
 from lowering.emit.syntax import commas, ints
 from lowering.runtime.compile_options import SMALL_LOOP_BYTES
 from txpr.builder import bind_all, build
+from txpr.mesh import size_of
 from txpr.tape import Op
 from txpr.values import Value
 
@@ -16,7 +17,9 @@ def through_a_call(x: Value) -> Value:
 def _may_be_in_a_small_loop(emitter: Emitter, x: Ssa) -> bool:
     """The CPU makes one kernel of a small loop, and before 0.12 fails on a barrier in that."""
     unit = emitter.unit
-    return unit.platform == "cpu" and unit.open_loops > 0 and x.type.nbytes <= SMALL_LOOP_BYTES
+    # Each device may have only its share of the array.
+    is_small = x.type.nbytes <= SMALL_LOOP_BYTES * size_of(unit.mesh)
+    return unit.platform == "cpu" and unit.open_loops > 0 and is_small
 
 
 @spelling("barrier")

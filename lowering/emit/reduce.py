@@ -11,7 +11,7 @@ from txpr.builder import bind
 from txpr.compose import select, total
 from txpr.primitives.norm import rescaled_norm, scale_for
 from txpr.tape import Op
-from txpr.types import Axes, DType, accumulator, bounds
+from txpr.types import INTEGER, Axes, DType, accumulator, bounds
 from txpr.values import Value
 
 # XLA gives smaller reductions to its own kernels.
@@ -35,6 +35,12 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
     if op.name == "reduce_xor" or (op.name in ("reduce_and", "reduce_or") and x.type.kind != "b"):
         x = uncut(emitter, x, axes)  # as the collectives have no bit operations
 
+    is_extremum = op.name in ("reduce_max", "reduce_min")
+    is_library = emitter.unit.platform == "cpu" and x.type.size >= _MIN_LIBRARY_SIZE
+    if is_extremum and is_library and x.type.kind in INTEGER and dtype.itemsize == 1:
+        # Arithmetic on bytes that the library has fused saturates instead of wrapping around.
+        (x,) = emitter.expand(lambda x: [bind("barrier", x)], x)
+
     def reduce(operand: Ssa, combiner: str, identity: Any) -> Ssa:
         start = emitter.filled(result.with_shape(()), identity)
         return emitter.define(
@@ -44,7 +50,6 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
         )
 
     reduced = reduce(x, _COMBINERS[op.name], op.primitive.identity(dtype))
-    is_extremum = op.name in ("reduce_max", "reduce_min")
     if is_extremum and may_drop_nan(emitter, x) and x.type.size >= _MIN_LIBRARY_SIZE:
         # A sum of magnitudes is NaN exactly if an element is, and two passes of the library are
         # quicker, to compile and to run, than one with a reducer that it does not know.

@@ -35,7 +35,7 @@ class _Plan:
     def __init__(self, body: Body) -> None:
         self.body = body
         self.next_carry, self.ys = body.loop.outputs(body.tape.outputs)
-        self._stacks, self._stacked = Stacks(body), set(self.ys)
+        self._stacks, self._stacked = Stacks(body), {y for y in self.ys if body.level(y) == CARRIED}
         # What the work after the loop reads of each step.
         self._read: list[Value] = []
         # For each carry that is a running total: the terms that leave, and those that stay.
@@ -101,7 +101,8 @@ class _Plan:
                 late.update(dict.fromkeys(op.results, op))
         read = [x for op in late.values() for x in op.operands if x not in late]
         products = [x for x, op in late.items() if op.name == "dot_general"]
-        if late and Stacks(body).admit(products) and self._admits(read):
+        fits = all(map(self._stacks.fits, late)) and Stacks(body).admit(products)
+        if late and fits and self._admits(read):
             self.late = set(late)
 
     def recorded(self, operands: Values) -> Values:

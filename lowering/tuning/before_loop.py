@@ -65,7 +65,7 @@ def before_loop(op: Op, operands: Values, producer: Producers) -> Values | None:
             early.append(result)
         elif weights.ndim == 2 and inner.params["contracting"][side] == (1,):
             turned[result] = side, weights
-    early += [draw for draw in _draws(body) if stacks.admit([draw])]
+    early = [*dict.fromkeys([*early, *(x for x in _draws(body) if stacks.admit([x]))])]
     if not early and not turned:
         return None
 

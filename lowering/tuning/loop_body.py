@@ -79,8 +79,13 @@ class Stacks:
 
     def __init__(self, body: Body) -> None:
         self._body = body
-        self._room = body.allowance()
+        self._room = self._allowance = body.allowance()
         self._reached, self._stored = set(body.xs), set(body.xs)
+
+    def fits(self, x: Value) -> bool:
+        """Whether a value on the way may be made for all steps at once. XLA might store it."""
+        is_computed = not self._body.producers[x].primitive.is_expansion
+        return not is_computed or self._body.length * x.type.nbytes <= self._allowance
 
     def admit(self, values: Values) -> bool:
         """Count `values` too, if the allowance has room for them."""
@@ -90,6 +95,8 @@ class Stacks:
         while pending and body.length * size <= self._room:
             x = pending.pop()
             if body.level(x) == OF_ROW and x not in found and x not in self._reached:
+                if not self.fits(x):
+                    return False
                 found.add(x)
                 pending.extend(body.producers[x].operands)
                 if body.producers[x].name == "dot_general" and x not in stored:

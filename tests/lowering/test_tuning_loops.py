@@ -5,6 +5,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
+from lowering.pipeline import prepare
 from plax import lax
 from tests.tuning import operations, spec, tuned
 
@@ -147,3 +148,51 @@ def test_a_barrier_in_a_loop_compiles_at_any_size(size):
         return lax.fori_loop(0, 3, lambda _, x: lax.optimization_barrier(x + 1), x)
 
     np.testing.assert_array_equal(plax.jit(function)(np.zeros(size, "f4")), 3)
+
+
+def test_noise_that_passes_through_a_product_is_drawn_once():
+    def walk(w):
+        def step(x, key):
+            return x / 2 + plax.random.normal(key, x.shape) @ w, None
+
+        return lax.scan(step, w[:4], plax.random.split(plax.random.key(0), 8))[0]
+
+    assert "before_loop" in tuned(walk, "f32[32,32]")[0]
+
+
+def spread_out(x):
+    """As large as `x`, by way of an array that is 2,000 times that."""
+    return pnp.sort(pnp.sin(x[..., None] * pnp.arange(2000.0)))[..., 7]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda w, h, x, key: (h + plax.random.normal(key, (2**18,)).mean(), None),
+        lambda w, h, x, key: (pnp.tanh(h @ w + spread_out(x) @ w), None),
+        lambda w, h, x, key: (pnp.tanh(h + x), spread_out(h @ w)),
+    ],
+)
+def test_large_intermediates_stay_in_their_loop(step):
+    def function(w, xs):
+        keys = plax.random.split(plax.random.key(0), len(xs))
+        return lax.scan(lambda h, row: step(w, h, *row), xs[0], (xs, keys))
+
+    tape = prepare(plax.make_tape(function)(pnp.ones((32, 32)), pnp.ones((100, 4, 32))), "cpu")
+    assert max(x.type.nbytes for op in tape.ops for x in op.results) < 2**20
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_bytes_wrap_around_before_a_long_extremum(dtype, in_loop):
+    def extrema(x, y):
+        other = "uint8" if dtype == "int8" else "int8"
+        return (x + y).max(1), (x - y).min(1), (x * y).max(0), x.astype(other).max(1)
+
+    def looped(x, y):
+        return lax.map(lambda pair: extrema(*pair), (x, y))
+
+    x, y = np.random.default_rng(0).integers(0, 256, (2, 2, 150, 30)).astype(dtype)
+    results = plax.jit(looped if in_loop else plax.vmap(extrema))(x, y)
+    for result, *expected in zip(results, *map(extrema, x, y), strict=True):
+        np.testing.assert_array_equal(result, expected)

@@ -56,3 +56,12 @@ def test_rewrites_keep_arrays_cut(name, option):
     assert sum(x.bytes for x in tuned.collectives()) <= sum(x.bytes for x in plain.collectives())
     if name != "vocabulary":  # which trades a comparison for a store
         assert tuned.cost_analysis()["flops"] <= 1.01 * plain.cost_analysis()["flops"]
+
+
+@pytest.mark.parametrize("size", [2**14 + 4, 2**15, 2**16 + 4])
+def test_a_loop_that_is_small_only_on_each_device_compiles(size):
+    def function(x):
+        return plax.lax.fori_loop(0, 3, lambda _, x: plax.lax.optimization_barrier(x + 1), x)
+
+    with plax.set_mesh(plax.make_mesh((4,), ("i",))):
+        assert (plax.jit(function)(plax.device_put(pnp.zeros(size), P("i"))) == 3).all()
