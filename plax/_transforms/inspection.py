@@ -10,7 +10,7 @@ from lowering.placement import mesh_of
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding
-from plax._array import Array
+from plax._array import Array, from_literal
 from plax._axes import varying_of
 from plax._boundary import public
 from plax._entry import as_array
@@ -28,6 +28,7 @@ from plax._transforms.arguments import (
 )
 from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
+from plax.tree_util import tree_map
 from txpr.mesh import padded
 from txpr.types import ArrayType
 
@@ -108,7 +109,15 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     (1000000,)
     """
     check_callable(fun, "eval_shape")
-    call = Signature("eval_shape", fun, Selection(), args, kwargs, is_abstract=True)
+
+    def as_zeros(leaf: Any) -> Any:
+        if not isinstance(leaf, ShapeDtypeStruct):
+            return leaf
+        return from_literal(ArrayType(leaf.shape, leaf.dtype), 0, leaf.weak_type)
+
+    # A library may return one in the place of an array, having no values to give.
+    shaped = wrapping(fun, lambda *args, **kwargs: tree_map(as_zeros, fun(*args, **kwargs)))
+    call = Signature("eval_shape", shaped, Selection(), args, kwargs, is_abstract=True)
     return shapes_of(call.trace(), call)
 
 

@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from plax import _effects
+from plax import _effects, debug
 from plax import numpy as xp
 from plax._array import Array
 from plax._boundary import public
@@ -24,7 +24,6 @@ from plax._options import options
 from plax._tracing import Trace
 from plax._transforms.arguments import check_callable, name_of, wrapping
 from plax._transforms.traced import close
-from plax.debug import check
 from plax.errors import ArgumentError, CheckError
 from plax.tree_util import register_dataclass
 from txpr.passes.catch import Sites, catch
@@ -80,6 +79,12 @@ class Error:
     def throw(self) -> None:
         """As `check_error`."""
         check_error(self)
+
+
+@public
+def check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
+    """`plax.debug.check`, with JAX's names for its parameters."""
+    debug.check(pred, msg, *fmt_args, **fmt_kwargs)
 
 
 @public

@@ -70,5 +70,6 @@ def test_a_checked_function_can_be_transformed():
     error, _ = plax.vmap(checkify.checkify(less_one))(np.array([1.0, -2.0, -3.0]))
     assert error.get().startswith("a: -2 in [-2 -2]")
     assert plax.grad(lambda x: checkify.checkify(steep)(x)[1])(2.0) == 5
+    assert checkify.checkify(checkify.check)(pred=False, msg="no")[0].get().startswith("no")
     with pytest.raises(ArgumentError, match="user_checks"):
         checkify.checkify(less_one, "nan")

@@ -53,6 +53,7 @@ IDIOMS = [
     "lib.jit(lambda p: lib.lax.cond(p, (x, 2), lambda a: a[0] * a[1], None, lambda _: x))(True)",
     "lib.lax.cond(False, x, xp.sin, -x, xp.exp)",
     "list(lib.tree_util.default_registry.flatten_one_level({'a': 1})[0])",
+    "str(lib.eval_shape(lambda y: (y, Struct((2,), 'int8')), x))",
     "lib.checking_leaks()(sine)(x), lib.profiler.annotate_function(sine)(x)",
 ]
 
