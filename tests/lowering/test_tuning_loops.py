@@ -196,3 +196,17 @@ def test_bytes_wrap_around_before_a_long_extremum(dtype, in_loop):
     results = plax.jit(looped if in_loop else plax.vmap(extrema))(x, y)
     for result, *expected in zip(results, *map(extrema, x, y), strict=True):
         np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("formula", ["tbw,bw->bt", "bw,tbw->bt", "twb,bw->bt", "bw,wbt->bt"])
+def test_a_batch_of_matrices_is_transposed_before_its_loop(formula):
+    def attend(memory, h):
+        def step(h, _):
+            factors = (h, memory) if formula.startswith("bw,") else (memory, h)
+            return pnp.tanh(pnp.einsum(formula, *factors)), None
+
+        return lax.scan(step, h, length=4)[0].sum()
+
+    _, tape = tuned(plax.grad(attend, (0, 1)), "f64[16,16,16]", "f64[16,16]", tolerance=1e-9)
+    for product in operations(operations(tape, "scan")[0].regions[0], "dot_general"):
+        assert product.params["batch"] == ((0,), (0,))
