@@ -70,6 +70,7 @@ def test_flops_and_bytes(cost, by, rows):
     assert found["kept"] is None and found["collectives"] is None
 
 
+@pytest.mark.cpu
 def test_the_tuned_stage_is_the_program_that_runs(cost):
     name = "m.py:workloads.per_example"
     found = cost(f"{name} --args {name}_args --stage tuned")
