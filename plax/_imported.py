@@ -10,7 +10,8 @@ from plax._dispatch import apply_all, apply_tape
 from plax._options import options
 from plax._promotion import adopt
 from plax._tracing import current_trace
-from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.errors import ArgumentError
+from txpr.errors import mismatch
 from txpr.tape import Tape
 from txpr.types import KEY, describe
 from txpr.values import Value
@@ -46,7 +47,7 @@ def _entered(tape: Tape, position: int, value: Any, input: Value) -> Array:
         value = random.key_data(value)
     x = adopt(value, wanted.dtype, name)
     if x._type is not wanted:
-        raise (DTypeError if x.shape == wanted.shape else ShapeError)(
+        raise mismatch(x.shape, wanted.shape)(
             f"{name} must be {wanted}, got {x._type}.\n"
             + (
                 "Convert it with astype, or plax.from_numpy to keep 64 bits."

@@ -9,8 +9,8 @@ from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._entry import as_arrays
 from plax._promotion import converted
-from plax.errors import DTypeError, ShapeError
 from plax.tree_util import tree_flatten
+from txpr.errors import mismatch
 from txpr.types import ArrayType
 
 __all__ = ["ravel_pytree"]
@@ -34,7 +34,7 @@ class _Unravel:
         x = vector if type(vector) is Array else converted(vector, flat.dtype, "unravel")
         is_mixed = any(type.dtype != flat.dtype for type in types)
         if x.shape != flat.shape or (is_mixed and x.dtype != flat.dtype):
-            error = DTypeError if x.shape == flat.shape else ShapeError
+            error = mismatch(x.shape, flat.shape)
             raise error(f"unravel: expected the vector of a tree, {flat}, got {x._type}.")
         parts = lax.split(x, [type.size for type in types]) if types else []
         return structure.unflatten(

@@ -77,6 +77,11 @@ class ParseError(Error, ValueError):
         return f"line {self.line}, column {self.column}: {self.message}"
 
 
+def mismatch(got: tuple[int, ...], wanted: tuple[int, ...]) -> type[Error]:
+    """The error for a value of the wrong type, given its shape and the right one."""
+    return DTypeError if got == wanted else ShapeError
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's line."""
     source = user_source() or Source("plax", 0)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from txpr.errors import ArgumentError, DTypeError, Error, ShapeError
+from txpr.errors import ArgumentError, Error, mismatch
 from txpr.primitive import Primitive, Types
 from txpr.tape import Op, Params, Region, Tape, kept_on_tape
 from txpr.types import DTYPE_NAMES, ArrayType, NDArray, describe
@@ -54,7 +54,7 @@ def _checked(argument: Any, expected: ArrayType, position: int) -> NDArray:
     number_fits = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}.get(type(argument), "")
     array = np.asarray(argument, expected.dtype if expected.kind in number_fits else None)
     if (array.shape, array.dtype) != (expected.shape, expected.dtype):
-        error = DTypeError if array.shape == expected.shape else ShapeError
+        error = mismatch(array.shape, expected.shape)
         got = f"{DTYPE_NAMES.get(array.dtype, array.dtype)}[{','.join(map(str, array.shape))}]"
         raise error(
             f"interpret: argument {position} must be {expected}, got {got}.\n"

@@ -20,7 +20,8 @@ from plax._promotion import adopt, converted
 from plax._transforms.arguments import check_callable, leaf_names, name_of
 from plax._transforms.signature import is_hashable, static_key
 from plax._transforms.structures import described
-from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.errors import ArgumentError
+from txpr.errors import mismatch
 from txpr.host import HostFunction
 from txpr.lists import chosen, merge, others
 from txpr.primitives.foreign import VmapMethod
@@ -72,7 +73,7 @@ def _as_declared(leaf: Any, type_: ArrayType, subject: str) -> NDArray:
     if x is not leaf and is_wide(x.dtype) and of_kind(x._type.kind, False) == type_.dtype:
         x = converted(leaf, type_.dtype, subject)  # NumPy's 64 bits narrow, here as anywhere
     if x._type is not type_:
-        raise (DTypeError if x.shape == type_.shape else ShapeError)(
+        raise mismatch(x.shape, type_.shape)(
             f"{subject} is {x._type}, but was declared as {type_}.\n"
             "Convert or reshape it in the callback, or correct result_shape_dtypes."
         )

@@ -19,6 +19,7 @@ from plax._shape_types import SymbolicZero
 from plax._tracing import Trace
 from plax._transforms.arguments import leaf_names, name_of
 from plax._transforms.custom_arguments import CustomArguments
+from plax._transforms.structures import is_pair
 from plax._transforms.traced import Traced, close
 from plax.errors import DerivativeError
 from txpr.tape import Rule, Tape
@@ -114,7 +115,7 @@ class CustomCall(NamedTuple):
             ]
             trees = map(arguments.structure.unflatten, (primals, tangents))
             pair = self.rule(*arguments.nondiff, *trees)
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
+            if not is_pair(pair):
                 raise DerivativeError(
                     f"the rule of {self._name} must return a pair (result, tangent), "
                     f"got {pair!r:.60}."

@@ -21,7 +21,7 @@ from plax._transforms.arguments import argument_names, leaf_names, name_of, wrap
 from plax._transforms.callbacks import pure_callback
 from plax._transforms.custom import CustomFunction
 from plax._transforms.differentiable import Side
-from plax._transforms.structures import described, difference
+from plax._transforms.structures import described, difference, is_pair
 from plax._transforms.traced import Traced, close, is_float0
 from plax.errors import ConcretizationTypeError, DerivativeError
 from plax.tree_util import tree_map
@@ -169,7 +169,7 @@ class custom_vjp(CustomFunction):  # noqa: N801
                 tree_map(lambda x: CustomVJPPrimal(x, True), primals) if symbolic_zeros else primals
             )
             pair = fwd(*merge(is_nondiff, nondiff, shown))
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
+            if not is_pair(pair):
                 raise DerivativeError(
                     f"{name_of(fwd)}, the forward rule of {owner}, must return a pair "
                     f"(result, residuals), got {described(pair)}.\nUse None for no residuals."

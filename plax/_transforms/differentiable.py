@@ -21,8 +21,10 @@ from plax._transforms.arguments import (
     leaf_names,
     name_of,
 )
+from plax._transforms.structures import is_pair
 from plax._transforms.traced import Traced, close, is_float0
-from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.errors import ArgumentError, DTypeError
+from txpr.errors import mismatch
 from txpr.lists import cut
 from txpr.tape import Tape
 from txpr.types import ArrayType, Flags
@@ -53,7 +55,7 @@ class Side(NamedTuple):
             x = adopt(leaf, type.dtype, name)
             if x._type is not type or not type.is_inexact:
                 expected = type if type.is_inexact else f"a float0 array, as {type} has no tangents"
-                raise (DTypeError if x.shape == type.shape else ShapeError)(
+                raise mismatch(x.shape, type.shape)(
                     f"{leaf_names([(name, tangents)])[position]} must be {expected}, "
                     f"got {x._type}.\n"
                     "Give it the shape and dtype of the value that it belongs to."
@@ -133,7 +135,7 @@ def trace_at(
             trace.start = moment()
         replaced = dict(zip(positions, tracers, strict=True))
         result = fun(*[replaced.get(i, x) for i, x in enumerate(args)], **kwargs)
-        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        if has_aux and not is_pair(result):
             raise ArgumentError(
                 f"{trace}: with has_aux=True, the function must return a pair (result, aux), "
                 f"got {result!r:.60}."

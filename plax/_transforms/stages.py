@@ -17,7 +17,8 @@ from plax._transforms.arguments import enter_leaves
 from plax._transforms.inspection import described_outputs
 from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
-from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.errors import ArgumentError
+from txpr.errors import mismatch
 
 
 class Stage:
@@ -106,7 +107,7 @@ class Compiled(Stage):
         arrays = enter_leaves(leaves, "jit", lambda: self._names)
         for x, type, name in zip(arrays, self._types, self._names, strict=True):
             if x._type is not type:
-                raise (DTypeError if x.shape == type.shape else ShapeError)(
+                raise mismatch(x.shape, type.shape)(
                     f"this function was compiled for {name}: {type}, got {x._type}.\n"
                     "Call the jitted function, which compiles again for new types."
                 )

@@ -29,6 +29,10 @@ def _shown(leaf: Any) -> Any:
     return Spelled(type(leaf).__name__)
 
 
+def is_pair(result: Any) -> bool:
+    return isinstance(result, tuple | list) and len(result) == 2
+
+
 def described(tree: Any) -> str:
     """`tree`, with types in place of its arrays."""
     leaves, structure = registry.flatten(tree)

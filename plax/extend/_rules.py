@@ -12,6 +12,7 @@ from plax._dtypes import as_dtype, float0
 from plax._promotion import adopt
 from plax._shape_types import ShapedArray
 from plax._tracing import Trace
+from plax._transforms.structures import is_pair
 from plax._transforms.traced import close
 from plax.errors import ArgumentError, MissingRuleError
 from txpr.builder import current
@@ -145,7 +146,7 @@ class UserPrimitive(Primitive):
             xs, dxs = cut(arrays, len(primals))
             none = [np.zeros(x.shape, float0) for x in others(xs, takes)]
             pair = rule(xs, tuple(merge(takes, dxs, none)), **op.params)
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
+            if not is_pair(pair):
                 raise ArgumentError(
                     f"{self.name}: its JVP rule must give a pair (result, tangent)."
                 )

@@ -11,7 +11,8 @@ from plax._tracing import Trace
 from plax._transforms.arguments import enter_leaves, leaf_names, name_of
 from plax._transforms.structures import difference
 from plax._transforms.traced import Traced, close
-from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.errors import ArgumentError
+from txpr.errors import mismatch
 
 
 class Carry(NamedTuple):
@@ -50,7 +51,7 @@ class Carry(NamedTuple):
             if dtype != start.dtype:
                 check_narrowing(start, dtype)
                 return cast(start, dtype, weak)
-        raise (DTypeError if start.shape == after.shape else ShapeError)(
+        raise mismatch(start.shape, after.shape)(
             f"{self.loop}: the carry must keep its type, but {name} is {start._type} "
             f"and becomes {after._type}.\n"
             "Start it with the shape and dtype that the function returns."

@@ -18,6 +18,7 @@ from plax._transforms.traced import Traced, close, share_captures
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.builder import Builder
 from txpr.compose import convert
+from txpr.errors import mismatch
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Tape
 from txpr.types import BITS, I32, DType
@@ -61,7 +62,7 @@ def _agreed(
             )
             if x.shape != column[i].shape or not fits:
                 path = leaf_names([("result", results[0])])[position]
-                error = DTypeError if x.shape == column[i].shape else ShapeError
+                error = mismatch(x.shape, column[i].shape)
                 raise error(disagreement(i, j, path, column[i]._type, x._type))
         agreed.append(result_dtype(name, column))
     return agreed

@@ -18,6 +18,7 @@ from plax._transforms.arguments import (
     first_axis_size,
     leaf_names,
 )
+from plax._transforms.structures import is_pair
 from plax.errors import ArgumentError
 from plax.lax._carry import Carry, enter_carry, trace_body
 from plax.lax._shapes import concatenate
@@ -78,7 +79,7 @@ def scan_from(
             for x, name in zip(rows, names, strict=True)
         ]
         result = f(state, structure.unflatten(row))
-        if not isinstance(result, tuple | list) or len(result) != 2:
+        if not is_pair(result):
             raise ArgumentError(
                 f"scan: the function must return a pair (carry, y), got {result!r:.60}.\n"
                 "Return (carry, None) if there is nothing to stack."

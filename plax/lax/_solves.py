@@ -13,11 +13,12 @@ from plax._transforms.arguments import check_callable, leaf_names, wrapping
 from plax._transforms.autodiff import jvp, linear_transpose, linearize
 from plax._transforms.closures import trace_closed
 from plax._transforms.custom import custom_jvp
-from plax._transforms.structures import described, difference
+from plax._transforms.structures import described, difference, is_pair
 from plax._transforms.traced import share_captures
-from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.errors import ArgumentError, DTypeError
 from plax.lax._elementwise import neg, stop_gradient
 from plax.tree_util import tree_map
+from txpr.errors import mismatch
 
 __all__ = ["custom_linear_solve", "custom_root"]
 
@@ -39,7 +40,7 @@ def _like(
 
     def checked(*args: Any) -> Any:
         whole = fun(*args)
-        if has_aux and not (isinstance(whole, tuple | list) and len(whole) == 2):
+        if has_aux and not is_pair(whole):
             raise ArgumentError(f"{name} must return (solution, aux), got {described(whole)}.")
         result = whole[0] if has_aux else whole
         leaves, returned = registry.flatten(result)
@@ -49,7 +50,7 @@ def _like(
         leaves = [adopt(leaf, x.dtype, name) for leaf, x in zip(leaves, arrays, strict=True)]
         for x, y, path in zip(arrays, leaves, leaf_names([("result", model)]), strict=True):
             if x._type is not y._type:
-                error = DTypeError if x.shape == y.shape else ShapeError
+                error = mismatch(x.shape, y.shape)
                 raise error(f"{name} must return {x._type} as {path}, got {y._type}.")
         result = structure.unflatten(leaves)
         return (result, whole[1]) if has_aux else result

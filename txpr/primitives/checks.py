@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from txpr.errors import DTypeError, ShapeError
-from txpr.types import INTEGER, ArrayType, Axes
+from txpr.types import INTEGER, KINDS, ArrayType, Axes, DType
 
 _KIND_NAMES = {
     "b": "bool",
@@ -39,6 +39,12 @@ def check_same_shape(name: str, x: ArrayType, y: ArrayType) -> None:
             f"{name}: operands must have one shape, got {x} and {y}.\n"
             f"Use lax.broadcast_in_dim on the {smaller}, or plax.numpy, which broadcasts."
         )
+
+
+def check_wider(name: str, x: ArrayType, dtype: DType | None) -> None:
+    """For the `dtype` in which a sum of products is asked for, if it is."""
+    if dtype is not None and (KINDS.get(dtype) != x.kind or dtype.itemsize <= x.dtype.itemsize):
+        raise DTypeError(f"{name}: {dtype} is not a wider dtype of the same kind as {x}.")
 
 
 def check_axes(name: str, role: str, axes: Axes, rank: int) -> None:

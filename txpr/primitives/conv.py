@@ -13,13 +13,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from txpr.builder import bind
 from txpr.compose import convert, move_axis, reshape, transpose
-from txpr.errors import DTypeError, ShapeError
+from txpr.errors import ShapeError
 from txpr.primitive import PRIMITIVES, Simple, primitive
-from txpr.primitives.checks import check_same_dtype
+from txpr.primitives.checks import check_same_dtype, check_wider
 from txpr.primitives.sliding import check_positive, dilated, window_counts
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
-from txpr.types import KINDS, ArrayType, DType, Flags, NDArray, Shape, accumulator
+from txpr.types import ArrayType, DType, Flags, NDArray, Shape, accumulator
 from txpr.values import Literal, Value
 
 # For each axis: how many elements go before the first, and after the last. A negative count crops.
@@ -70,8 +70,7 @@ class Convolution(Simple):
                 "conv: the operands must be [batch, *space, group, in] and "
                 f"[*window, group, in, out], got {x} and {w}."
             )
-        if dtype is not None and (KINDS.get(dtype) != x.kind or dtype.itemsize <= x.dtype.itemsize):
-            raise DTypeError(f"conv: {dtype} is not a wider dtype of the same kind as {x}.")
+        check_wider(self.name, x, dtype)
         window = w.shape[:-3]
         check_positive(self.name, len(window), window=window, strides=strides)
         check_positive(self.name, len(window), x_dilation=x_dilation, w_dilation=w_dilation)

@@ -8,13 +8,13 @@ import numpy as np
 
 from txpr.builder import bind
 from txpr.compose import convert, move_axis, transpose
-from txpr.errors import DTypeError, ShapeError
+from txpr.errors import ShapeError
 from txpr.lists import at, inverse, shifted, without
 from txpr.primitive import Simple, primitive
-from txpr.primitives.checks import check_axes, check_kind, check_same_dtype
+from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_wider
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
-from txpr.types import KINDS, NUMBER, ArrayType, Axes, DType, Flags, NDArray, accumulator
+from txpr.types import NUMBER, ArrayType, Axes, DType, Flags, NDArray, accumulator
 from txpr.values import Value
 
 # Axes of the left operand, and the axes of the right one that they are paired with.
@@ -55,8 +55,7 @@ class DotGeneral(Simple):
                     f"got {at(x.shape, left)} and {at(y.shape, right)}.\n"
                     "Transpose or reshape an operand so that they line up."
                 )
-        if dtype is not None and (KINDS.get(dtype) != x.kind or dtype.itemsize <= x.dtype.itemsize):
-            raise DTypeError(f"dot_general: {dtype} is not a wider dtype of the same kind as {x}.")
+        check_wider(self.name, x, dtype)
         free = [
             at(operand.shape, free_axes(operand.ndim, side, contracting, batch))
             for side, operand in enumerate((x, y))
