@@ -43,6 +43,11 @@ def without(items: Iterable[T], positions: Sequence[int]) -> tuple[T, ...]:
     return tuple(item for i, item in enumerate(items) if i not in positions)
 
 
+def with_ones(shape: Iterable[int], axes: Sequence[int]) -> tuple[int, ...]:
+    """The shape of a reduction over `axes` that keeps them."""
+    return tuple(1 if i in axes else size for i, size in enumerate(shape))
+
+
 def at(items: Sequence[T], positions: Iterable[int]) -> tuple[T, ...]:
     return tuple(items[i] for i in positions)
 

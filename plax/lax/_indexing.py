@@ -17,7 +17,7 @@ from plax.errors import ArgumentError, ShapeError
 from plax.lax._elementwise import select
 from plax.lax._operands import of_one_dtype
 from plax.lax._shapes import stack, unstack
-from txpr.lists import at
+from txpr.lists import at, with_ones
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.checks import check_indices
 from txpr.primitives.windows import Windows, clamped, out_of_range
@@ -195,7 +195,7 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
     vectors = zip(as_arrays(idxs, "index_take"), at(x.shape, axes), strict=True)
     indices = stack([wrapped(vector, size, False) % size for vector, size in vectors], 1)
     numbers = GatherDimensionNumbers(range(1, x.ndim - len(axes) + 1), sorted(axes), axes)
-    return gather(x, indices, numbers, [1 if i in axes else n for i, n in enumerate(x.shape)])
+    return gather(x, indices, numbers, with_ones(x.shape, axes))
 
 
 def wrapped(index: Array, size: int, wraps: bool = True) -> Array:

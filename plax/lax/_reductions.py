@@ -9,6 +9,7 @@ from plax._entry import as_array, as_int, as_ints
 from plax._operation import named_operation, operation
 from plax._placement import placed
 from plax.lax._shapes import reshape
+from txpr.lists import with_ones
 
 __all__ = [
     "argmax",
@@ -34,7 +35,7 @@ def _reduction(primitive: str, summary: str) -> Callable[..., Array]:
         x, reduced = as_array(operand, primitive), tuple(sorted(as_ints(axes, primitive)))
         result = apply(primitive, x, axes=reduced) if reduced else x
         if keepdims:
-            result = reshape(result, [1 if i in reduced else n for i, n in enumerate(x.shape)])
+            result = reshape(result, with_ones(x.shape, reduced))
         return placed(result, primitive, None, out_sharding)
 
     return named_operation(reduce, primitive, summary)

@@ -168,7 +168,7 @@ def nan_to_num(
         return cast(result, part.dtype, part._weak)
 
     array = as_array(x, "nan_to_num")
-    return by_parts(replace, array) if array._type.is_inexact else (array)
+    return by_parts(replace, array) if array._type.is_inexact else array
 
 
 fix = trunc

@@ -7,17 +7,17 @@ from plax import lax
 from plax._array import Array, ArrayLike, from_literal
 from plax._checks import check_in_range, checks_indices
 from plax._dispatch import SMALL, apply
-from plax._entry import as_array, as_arrays, as_axis
+from plax._entry import as_array, as_arrays
 from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, cast, common_shape
 from plax._tracing import current_trace
 from plax.errors import DTypeError, IndexingError, ShapeError
 from plax.lax._indexing import wrapped
+from plax.numpy._along import along
 from plax.numpy._creation import asarray
 from plax.numpy._filled import zeros_like
 from plax.numpy._index import Index, read_index
-from plax.numpy._shapes import ravel
 from txpr.lists import without
 from txpr.types import BITS, BOOL, I32
 
@@ -83,6 +83,14 @@ def _check_picks(picked: Array, size: int, mode: Any) -> None:
         check_in_range(picked, -size, size - 1, size)
 
 
+def check_same_rank(name: str, x: Array, picked: Array) -> None:
+    if picked.ndim != x.ndim:
+        raise ShapeError(
+            f"{name}: the indices {picked._type} must have as many axes as {x._type}.\n"
+            "Add one with indices[..., None]."
+        )
+
+
 def as_indices(values: Any, name: str, role: str = "indices") -> Array:
     """Integers, or a list of them, in 32 bits or more."""
     x = asarray(values, int if isinstance(values, list | tuple) and not values else None)
@@ -105,7 +113,7 @@ def take(
     """The slices at `indices` along an axis, or of the flattened array; filled if out of range."""
     refuse_out("take", out)
     x, picked = as_array(a, "take"), as_indices(indices, "take")
-    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, "take"))
+    x, axis = along(x, axis, "take")
     _check_picks(picked, x.shape[axis], mode)
     if mode == "wrap":
         picked, mode = picked % max(x.shape[axis], 1), "clip"
@@ -126,12 +134,8 @@ def take_along_axis(
     """From each row along `axis`, the elements at that row's `indices`; filled if out of range."""
     name = "take_along_axis"
     x, picked = as_arrays((arr, indices), name)
-    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, name))
-    if picked.ndim != x.ndim:
-        raise ShapeError(
-            f"{name}: the indices {picked._type} must have as many axes as {x._type}.\n"
-            "Add one with indices[..., None]."
-        )
+    x, axis = along(x, axis, name)
+    check_same_rank(name, x, picked)
     rows = common_shape(name, [without(v.shape, [axis]) for v in (x, picked)])
     x, picked = (broadcast(v, (*rows[:axis], v.shape[axis], *rows[axis:])) for v in (x, picked))
     _check_picks(picked, x.shape[axis], mode)

@@ -14,8 +14,9 @@ from plax._placement import refuse_out
 from plax._promotion import cast, common_shape
 from plax.errors import ArgumentError, IntegerOverflowError, ShapeError
 from plax.lax._indexing import wrapped
+from plax.numpy._along import along, laid_along
 from plax.numpy._creation import asarray, copy
-from plax.numpy._indexing import as_indices, take, take_along_axis
+from plax.numpy._indexing import as_indices, check_same_rank, take, take_along_axis
 from plax.numpy._rearranging import resize
 from plax.numpy._shapes import (
     as_matrices,
@@ -85,16 +86,10 @@ def put_along_axis(
             f"{name}: {update!r} is not an update.\nUse one of {', '.join(_UPDATES)}."
         )
     whole, picked = as_array(arr, name), as_indices(indices, name)
-    x, axis = (ravel(whole), 0) if axis is None else (whole, as_axis(axis, whole.ndim, name))
-    if picked.ndim != x.ndim:
-        raise ShapeError(
-            f"{name}: the indices {picked._type} must have as many axes as {x._type}.\n"
-            "Add one with indices[..., None]."
-        )
+    x, axis = along(whole, axis, name)
+    check_same_rank(name, x, picked)
     key = [
-        picked
-        if i == axis
-        else lax.reshape(lax.iota(counter_dtype(n), n), (n, *[1] * (x.ndim - i - 1)))
+        picked if i == axis else laid_along(lax.iota(counter_dtype(n), n), i, x.ndim)
         for i, n in enumerate(x.shape)
     ]
     common_shape(name, [part.shape for part in key])

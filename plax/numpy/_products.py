@@ -194,9 +194,8 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     """The Kronecker product: a block of `b` times each element of `a`."""
     x, y = promote("kron", (a, b))
     x, y = with_rank(x, y.ndim), with_rank(y, x.ndim)
-    blocks = lax.expand_dims(x, range(1, 2 * x.ndim, 2)) * lax.expand_dims(
-        y, range(0, 2 * x.ndim, 2)
-    )
+    axes = range(2 * x.ndim)
+    blocks = lax.expand_dims(x, axes[1::2]) * lax.expand_dims(y, axes[::2])
     return lax.reshape(blocks, [m * n for m, n in zip(x.shape, y.shape, strict=True)])
 
 

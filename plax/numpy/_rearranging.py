@@ -13,6 +13,7 @@ from plax._placement import placed
 from plax._promotion import broadcast
 from plax.errors import ArgumentError, AxisError, ShapeError
 from plax.lax._along import dynamic_slice_in_dim
+from plax.numpy._along import along
 from plax.numpy._filled import zeros, zeros_like
 from plax.numpy._indexing import as_indices, read
 from plax.numpy._shapes import flip, moveaxis, ndim, ravel, swapaxes, with_rank
@@ -55,7 +56,7 @@ def repeat(
     last slice.
     """
     x = placed(as_array(a, "repeat"), "repeat", None, out_sharding)
-    x, axis = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, "repeat"))
+    x, axis = along(x, axis, "repeat")
     counts, size = as_indices(repeats, "repeat", "counts"), x.shape[axis]
     if counts.ndim > 1 or counts.size not in (1, size):
         raise ShapeError(

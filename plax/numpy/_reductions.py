@@ -7,7 +7,7 @@ from typing import Any
 from plax import lax
 from plax._array import Array, ArrayLike
 from plax._dtypes import DTypeLike, as_dtype, default, of_kind
-from plax._entry import as_array, as_axes, as_axis, from_number
+from plax._entry import as_array, as_axes, from_number
 from plax._operation import named_operation, operation
 from plax._options import options
 from plax._placement import refuse_out
@@ -15,8 +15,9 @@ from plax._promotion import cast, converted, promote
 from plax._replay import replayed
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic
-from plax.numpy._shapes import broadcast_to, ndim, ravel, shape
-from txpr.lists import at
+from plax.numpy._along import along
+from plax.numpy._shapes import broadcast_to, ndim, shape
+from txpr.lists import at, with_ones
 from txpr.primitive import PRIMITIVES
 from txpr.types import BITS, BOOL, Axes, accumulator, real_dtype
 
@@ -139,10 +140,9 @@ def _place(name: str, summary: str) -> Callable[..., Array]:
     ) -> Array:
         refuse_out(name, out)
         x = as_array(a, name)
-        searched, along = (ravel(x), 0) if axis is None else (x, as_axis(axis, x.ndim, name))
-        place: Array = getattr(lax, name)(searched, along, default("i"))
+        place: Array = getattr(lax, name)(*along(x, axis, name), default("i"))
         axes = as_axes(axis, x.ndim, name)
-        kept = [1 if i in axes else size for i, size in enumerate(x.shape)]
+        kept = with_ones(x.shape, axes)
         return lax.reshape(place, kept) if keepdims else place
 
     return named_operation(
@@ -221,9 +221,8 @@ def _spread(name: str, summary: str) -> Callable[..., Array]:
         squared = distance.real**2 + distance.imag**2 if x._type.kind == "c" else distance**2
         freedom = _count(x, axes, keepdims, where) - (ddof if correction is None else correction)
         freedom = converted(freedom, squared.dtype, name)
-        result = sum(squared, axes, keepdims=keepdims, where=where) / _logic.where(
-            freedom > 0, freedom, math.nan
-        )
+        total = sum(squared, axes, keepdims=keepdims, where=where)
+        result = total / _logic.where(freedom > 0, freedom, math.nan)
         return cast(
             lax.sqrt(result) if name == "std" else result, as_dtype(dtype, real_dtype(wanted))
         )

@@ -21,7 +21,7 @@ from plax._transforms.inspection import eval_shape
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.tree_util import tree_map
-from txpr.lists import at, moving, without
+from txpr.lists import at, moving, with_ones, without
 from txpr.primitives.checks import check_indices
 from txpr.types import ANY, BOOL, Axes, DType, Shape, counter_dtype
 
@@ -129,7 +129,7 @@ class ufunc:  # noqa: N801
             )
         mask = None if where is None else _spread(converted(where, BOOL, name), x.shape, name)
         result = self._fold(x, axes, start, mask)
-        kept = [1 if i in axes else size for i, size in enumerate(x.shape)]
+        kept = with_ones(x.shape, axes)
         return lax.reshape(result, kept) if keepdims else result
 
     @operation
