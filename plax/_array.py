@@ -101,7 +101,7 @@ class Array:
         return self._device or default_device()
 
     def is_deleted(self) -> bool:
-        """Whether this array has been donated."""
+        """Whether this array has been donated or deleted."""
         return type(self._data) is Donated or (
             self._buffer is not None and self._buffer.is_deleted()
         )
@@ -204,20 +204,20 @@ def check_usable(x: Array) -> None:
     """Raise unless `x` has contents."""
     if x._trace is not None:
         raise x._trace.escaped(x)
-    if x.is_deleted():
-        when = "its memory was donated to a jitted function"
-        if type(x._data) is Donated and not x._data.function:
-            where = f" at {x._data.source}" if x._data.source else ""
-            raise DeletedArrayError(
-                f"this {x._type} has been deleted by its delete(){where}."
-            ) from None
-        if type(x._data) is Donated:
-            when = f"it was donated to {x._data.function}"
-            when += f" at {x._data.source}" if x._data.source else ""
-        raise DeletedArrayError(
-            f"this {x._type} has been deleted: {when}.\n"
-            "Use the function's result in its place, pass a copy, or drop donate_argnums."
-        ) from None
+    if not x.is_deleted():
+        return
+    when = "its memory was donated to a jitted function"
+    if type(x._data) is Donated:
+        function, source = x._data
+        where = f" at {source}" if source else ""
+        if not function:
+            message = f"this {x._type} has been deleted by its delete(){where}."
+            raise DeletedArrayError(message) from None
+        when = f"it was donated to {function}{where}"
+    raise DeletedArrayError(
+        f"this {x._type} has been deleted: {when}.\n"
+        "Use the function's result in its place, pass a copy, or drop donate_argnums."
+    ) from None
 
 
 def to_host(x: Array) -> NDArray:
@@ -247,6 +247,11 @@ def copy_of_buffer(x: Array) -> buffers.Buffer:
     return buffers.put(to_host(x), x.device)
 
 
+def is_same_site(a: Device | Mesh, b: Device | Mesh) -> bool:
+    """Meshes that differ only in the types of their axes are one site."""
+    return getattr(a, "_grid", a) is getattr(b, "_grid", b)
+
+
 def common_site(arrays: Iterable[Array]) -> Device | Mesh | None:
     """The device or the mesh on which any of `arrays` has been put, or None if none has."""
     site: Device | Mesh | None = None
@@ -255,7 +260,7 @@ def common_site(arrays: Iterable[Array]) -> Device | Mesh | None:
             own = place if type(place) is Device else place.mesh  # type: ignore[union-attr]
             if site is None:
                 site = own
-            elif own is not site and getattr(own, "_grid", own) is not getattr(site, "_grid", site):
+            elif own is not site and not is_same_site(own, site):
                 are_devices = isinstance(own, Device) and isinstance(site, Device)
                 raise (ArgumentError if are_devices else ShardingError)(
                     f"the arguments are on different {'devices' if are_devices else 'meshes'}: "

@@ -29,8 +29,7 @@ _INDEXING = set(
 # These only hold or move a NaN, which may be there on purpose.
 _PASSING = set(
     "array asarray full full_like indexing assignment get set reshape ravel flatten transpose "
-    "squeeze "
-    "expand_dims broadcast_to concatenate stack pad where select copy dynamic_slice "
+    "squeeze expand_dims broadcast_to concatenate stack pad where select copy dynamic_slice "
     "dynamic_update_slice".split()
 )
 
@@ -104,9 +103,9 @@ def checks_indices(mode: Any = None) -> bool:
 
 def check_in_range(indices: Array, least: int, greatest: int, size: int) -> None:
     """Raise unless each index, into an axis of `size`, is from `least` to `greatest`."""
-    what = f"an axis of size {size}" + f", where the last start is {greatest}" * (
-        greatest != size - 1
-    )
+    what = f"an axis of size {size}"
+    if greatest != size - 1:
+        what += f", where the last start is {greatest}"
     apply_composition(
         functools.partial(_in_range, options.operation, least, greatest, what), indices
     )
@@ -115,11 +114,9 @@ def check_in_range(indices: Array, least: int, greatest: int, size: int) -> None
 def _in_range(name: str | None, least: int, greatest: int, what: str, indices: Value) -> Values:
     wide = convert(indices, I64)
     ok = (wide >= (max(least, 0) if indices.type.kind == "u" else least)) & (wide <= greatest)
-    format = f"{name}: index {{1}} is out of range for {what}.\n"
-    check_all(
-        ok,
-        f"{format}Correct it, or give a mode that says what it means.",
-        [indices],
-        "index",
+    format = (
+        f"{name}: index {{1}} is out of range for {what}.\n"
+        "Correct it, or give a mode that says what it means."
     )
+    check_all(ok, format, [indices], "index")
     return ()

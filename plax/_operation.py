@@ -65,15 +65,14 @@ def call_watched(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if is_plain or options.operation is not None:
         return function(*args, **kwargs)
     with options.changed(operation=function.__name__):
-        result = (call_checked if options.debug_nans else _call)(function, args, kwargs)
+        if options.debug_nans:
+            result = call_checked(function, args, kwargs)
+        else:
+            result = function(*args, **kwargs)
     if options.default_device is None:
         return result
     leaves, structure = registry.flatten(result)
     return structure.unflatten(map(_placed, leaves))
-
-
-def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    return function(*args, **kwargs)
 
 
 def _placed(x: Any) -> Any:

@@ -153,9 +153,8 @@ def _from_local_data(place: Place, data: Any, global_shape: Sequence[int] | None
     # In each dimension, the tiles that this process holds.
     tiles = _local_indices(name, place, tuple(counts))
     held = [sorted({index[dim].start or 0 for index in tiles}) for dim in range(len(counts))]
-    if len(counts) != local.ndim or any(
-        size % len(own) for size, own in zip(local.shape, held, strict=True)
-    ):
+    is_divisible = all(size % len(own) == 0 for size, own in zip(local.shape, held, strict=False))
+    if len(counts) != local.ndim or not is_divisible:
         raise ShardingError(
             f"{name}: this process holds {[len(own) for own in held]} parts along the dimensions, "
             f"by which its data of shape {local.shape} is not divisible."
@@ -164,9 +163,8 @@ def _from_local_data(place: Place, data: Any, global_shape: Sequence[int] | None
         size // len(own) * count for size, own, count in zip(local.shape, held, counts, strict=True)
     )
     shape = inferred if global_shape is None else as_ints(global_shape, name)
-    if len(shape) != local.ndim or any(
-        size not in pair for size, *pair in zip(shape, inferred, local.shape, strict=True)
-    ):
+    fits = all(size in pair for size, *pair in zip(shape, inferred, local.shape, strict=False))
+    if len(shape) != local.ndim or not fits:
         raise ShardingError(
             f"{name}: data of shape {local.shape} is part of an array of {inferred}, not {shape}."
         )

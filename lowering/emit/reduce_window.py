@@ -11,10 +11,8 @@ from txpr.tape import Op
 
 @spelling("reduce_window")
 def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
-    if emitter.unit.platform in ("cpu", ANY_PLATFORM) or 0 in (
-        op.results[0].type.size,
-        x.type.ndim,
-    ):
+    is_trivial = op.results[0].type.size == 0 or x.type.ndim == 0
+    if emitter.unit.platform in ("cpu", ANY_PLATFORM) or is_trivial:
         # Slices are quicker than the CPU's library kernel, which drops NaN, and which forgets the
         # base dilation that XLA makes of a `pad` before it.
         return emitter.tape(by_slices(x.type, **params), [x])[0]

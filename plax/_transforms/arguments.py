@@ -104,10 +104,8 @@ def placeholder(leaf: Any) -> Any:
     """An array without contents for a leaf that only has a shape and a dtype. Others stay."""
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__"):
         described = ShapeDtypeStruct(leaf.shape, leaf.dtype)
-        type, sharding = (
-            ArrayType(described.shape, described.dtype),
-            getattr(leaf, "sharding", None),
-        )
+        type = ArrayType(described.shape, described.dtype)
+        sharding = getattr(leaf, "sharding", None)
         place = (
             sharding if isinstance(sharding, NamedSharding) and not sharding.mesh.empty else None
         )

@@ -44,13 +44,9 @@ class _Call:
 
     def host_function(self, returns: Any) -> str:
         """`returns` is the structure of the result, or None if that is of no interest."""
-        fun, title, structure, is_array, rest = (
-            self._fun,
-            self._title,
-            self._structure,
-            self._is_array,
-            self._rest,
-        )
+        # Not through `self`, which would keep the operands alive for as long as the tape.
+        fun, title, structure = self._fun, self._title, self._structure
+        is_array, rest = self._is_array, self._rest
 
         def call(types: Sequence[ArrayType], *arrays: NDArray) -> Sequence[NDArray]:
             given = [from_host(x) if x.dtype == KEY else np.array(x) for x in arrays]
@@ -85,9 +81,8 @@ def _checked(title: str, structure: Any, result: Any, types: Sequence[ArrayType]
     names = leaf_names([("result", result)])
     wanted = structure.unflatten(types)
     # As in JAX, a list may stand for a tuple.
-    if returned != structure and not (
-        _is_flat(result) and _is_flat(wanted) and len(leaves) == len(types)
-    ):
+    are_alike = _is_flat(result) and _is_flat(wanted) and len(leaves) == len(types)
+    if returned != structure and not are_alike:
         raise ArgumentError(
             f"{title} returned {described(result)}, but was declared to return {wanted}."
         )

@@ -118,16 +118,15 @@ def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> l
     for x, leaf, path in zip(arrays, leaves, leaf_names([(name, primal)]), strict=True):
         if x._type.is_inexact:
             is_zero = is_float0(leaf) or isinstance(leaf, SymbolicZero)
-            checked.append(from_literal(x._type, 0) if is_zero else adopt(leaf, x.dtype, subject))
-            if checked[-1]._type.kind == x._type.kind:  # a rule may compute in more bits
-                checked[-1] = (
-                    cast(checked[-1], x.dtype) if checked[-1].shape == x.shape else checked[-1]
-                )
-            if checked[-1]._type is not x._type:
+            dx = from_literal(x._type, 0) if is_zero else adopt(leaf, x.dtype, subject)
+            if (dx._type.kind, dx.shape) == (x._type.kind, x.shape):
+                dx = cast(dx, x.dtype)  # a rule may compute in more bits
+            if dx._type is not x._type:
                 raise DerivativeError(
-                    f"{subject} returns {checked[-1]._type} for {path}, which is {x._type}.\n"
+                    f"{subject} returns {dx._type} for {path}, which is {x._type}.\n"
                     "Give each cotangent the shape and dtype of its argument."
                 )
+            checked.append(dx)
     return checked
 
 

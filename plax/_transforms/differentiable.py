@@ -90,9 +90,8 @@ class Differentiable(NamedTuple):
 
     @property
     def differentiated(self) -> Flags:
-        return self.result.inexact + (False,) * (
-            len(self.traced.tape.outputs) - len(self.result.types)
-        )
+        auxiliary = len(self.traced.tape.outputs) - len(self.result.types)
+        return self.result.inexact + (False,) * auxiliary
 
     def run(self, tape: Tape, *more: Array) -> tuple[Any, Any, tuple[Array, ...]]:
         """The result, the auxiliary value, and what a transform of the tape gives after those."""

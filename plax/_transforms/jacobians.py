@@ -17,7 +17,7 @@ from plax._transforms.jit import transform_of
 from plax._transforms.vmap import as_chunk_size, vmap
 from plax.errors import DTypeError
 from txpr.passes.prune import prune
-from txpr.types import ArrayType, counter_dtype
+from txpr.types import ANY, ArrayType, counter_dtype
 
 
 def _over_basis(
@@ -143,9 +143,7 @@ def jacrev(
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """As `jacfwd`, a row at a time: the better way where `fun` has few outputs."""
-    chosen = Argnums.of(
-        "jacrev", fun, argnums, "c" if holomorphic else "biufck" if allow_int else "fc"
-    )
+    chosen = Argnums.of("jacrev", fun, argnums, "c" if holomorphic else ANY if allow_int else "fc")
     return _jacobian("jacrev", fun, chosen, has_aux, chunk_size)
 
 

@@ -55,9 +55,8 @@ class History:
         self._count += 1
         if options.log_compiles:
             log(self._explain(call, now))
-        if self._count == _TOO_OFTEN and not str(getattr(call.fun, "__module__", "")).startswith(
-            "plax."
-        ):
+        is_ours = str(getattr(call.fun, "__module__", "")).startswith("plax.")
+        if self._count == _TOO_OFTEN and not is_ours:
             warn(
                 f"{name_of(call.fun)} has been compiled {_TOO_OFTEN} times. "
                 f"{self._explain(call, now)}\n"
@@ -78,9 +77,8 @@ class History:
             )
             return f"Compiling {name} again: {'; '.join(changes[:5]) or 'its tape was not kept'}."
         listed = ", ".join(map("{}: {}".format, call.names(), now.types))
-        is_new_object = getattr(call.fun, "__code__", None) in _seen and not hasattr(
-            call.fun, "__wrapped__"
-        )
+        is_wrapper = hasattr(call.fun, "__wrapped__")
+        is_new_object = getattr(call.fun, "__code__", None) in _seen and not is_wrapper
         note = " It is a new function with the code of an earlier one: jit it once and keep it."
         return f"Compiling {name}({listed:.500}).{note * is_new_object}"
 

@@ -7,7 +7,7 @@ from lowering.communication import Collectives, collectives_in
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import as_sharding
-from plax._array import common_site
+from plax._array import common_site, is_same_site
 from plax._boundary import public
 from plax._entry import check_choice
 from plax._layouts import moved
@@ -117,9 +117,7 @@ class Compiled(Stage):
                     "Transform the jitted function instead."
                 )
         site, expected = common_site(arrays), self._program.site
-        if site is not None and getattr(site, "_grid", site) is not getattr(
-            expected, "_grid", expected
-        ):
+        if site is not None and not is_same_site(site, expected):
             raise ArgumentError(
                 f"this function was compiled for {expected}, got an argument on {site}.\n"
                 "Move it with plax.device_put, or call the jitted function."

@@ -208,11 +208,7 @@ def _fitted(value: Any, model: Any, name: str) -> Any:
                 f"the argument {name} has integers that {wanted} cannot hold."
             ) from None
         value = plax.from_numpy(value.astype(wanted.dtype))
-    layout = (
-        getattr(model, "sharding", None)
-        if isinstance(model, ShapeDtypeStruct)
-        else getattr(model, "_device", None)
-    )
+    layout = getattr(model, "sharding" if isinstance(model, ShapeDtypeStruct) else "_device", None)
     if isinstance(value, ShapeDtypeStruct):
         return value if value.sharding else value.update(sharding=layout)
     return plax.device_put(value, layout) if isinstance(layout, plax.NamedSharding) else value
@@ -226,8 +222,8 @@ def check_takes(function: Callable[..., Any], args: tuple[Any, ...], remedy: str
             map(str, (x.replace(annotation=x.empty) for x in parameters_of(function) or ()))
         )
         raise UsageError(
-            f"{name_of(function)}({listed}) does not take {len(args)} "
-            f"argument{'s' * (len(args) != 1)}: {error}.\n{remedy}"
+            f"{name_of(function)}({listed}) does not take {plural(len(args), 'argument')}: "
+            f"{error}.\n{remedy}"
         ) from None
     except ValueError:  # it has no signature to check
         pass

@@ -72,9 +72,8 @@ def _hlo(module: Module, tape: Tape, program: Program) -> list[Line]:
     pattern = r"(%v\d+: tensor<\S*?>+(?: \{.*?\}(?= loc|, %|\) ->))?)(?: loc\(.*?\))?"
     text = module._replace(before=re.sub(pattern, named, module.before)).text
     lines = []
-    for line in (
-        compile_text(text, module.callbacks, module.output_types, program.site).text().splitlines()
-    ):
+    compiled = compile_text(text, module.callbacks, module.output_types, program.site)
+    for line in compiled.text().splitlines():
         name = re.search(r'metadata=\{[^}]*?op_name="(.*?)"', line)
         sources = sources_named(name[1], module.sources, False) if name else ()
         lines.append(Line(_METADATA.sub("", line), sources))

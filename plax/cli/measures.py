@@ -22,6 +22,7 @@ def by_xla(program: Program, stage: str) -> dict[str, Any]:
         return {"xla": None, "xla_error": cause, "collective_bytes": None, "collectives": None}
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     collectives = sorted(running.collectives(), key=lambda x: -x.bytes * (x.times or 1))
+    moved = sum(x.bytes * (x.times or 1) for x in collectives)
     records = [
         {
             "kind": x.kind,
@@ -42,8 +43,6 @@ def by_xla(program: Program, stage: str) -> dict[str, Any]:
             "peak_bytes": held - memory.alias_size_in_bytes,
             "argument_bytes": memory.argument_size_in_bytes,
         },
-        "collective_bytes": sum(x.bytes * (x.times or 1) for x in collectives)
-        if is_on_mesh
-        else None,
+        "collective_bytes": moved if is_on_mesh else None,
         "collectives": records if is_on_mesh else None,
     }

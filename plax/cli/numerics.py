@@ -47,13 +47,8 @@ def check_numerics(program: Program, seed: int, tolerance: float | None) -> list
     for op in operations(program.tape()):
         if not op.primitive.has_numpy_rule or op.name == "io_callback":
             cause = "acts on the world" if op.has_effects else "runs only in XLA"
-            return [
-                Verdict(
-                    "numerics",
-                    "skipped",
-                    f"they need many runs of the interpreter, but {op.name} {cause}",
-                )
-            ]
+            message = f"they need many runs of the interpreter, but {op.name} {cause}"
+            return [Verdict("numerics", "skipped", message)]
     with contextlib.redirect_stdout(io.StringIO()):  # the program runs many times
         return list(_verdicts(program, seed, tolerance))
 
@@ -154,11 +149,6 @@ def _disagreement(
             return Fault(message, [step])
         # Looking at the values in between has kept XLA from whatever it did to them.
         last = [op for op in tape.ops if tape.outputs[position] in op.results]
-        return Fault(
-            message,
-            [
-                Step(op, "differs only when compiled together with the operations before it")
-                for op in last
-            ],
-        )
+        remark = "differs only when compiled together with the operations before it"
+        return Fault(message, [Step(op, remark) for op in last])
     return None

@@ -110,11 +110,11 @@ def parse_transforms(text: str) -> list[Transform]:
     for word in filter(None, (word.strip() for word in text.split(","))):
         name, colon, option = word.partition(":")
         is_number = option.isascii() and option.isdecimal() and len(option) < 19
-        if not (
-            (name == "vmap" and is_number)
-            or (name in _WRAPPERS and not colon)
-            or (name in _DERIVATIVES and (is_number or option == "all" or not colon))
-        ):
+        if name in _DERIVATIVES:
+            is_known = is_number or option == "all" or not colon
+        else:
+            is_known = is_number if name == "vmap" else name in _WRAPPERS and not colon
+        if not is_known:
             near = did_you_mean(name, WORDS.split(", "))
             raise UsageError(f"{word!r} is not a transform.{near} Use {WORDS}.")
         found.append(Transform(name, option))

@@ -163,10 +163,8 @@ class UserPrimitive(Primitive):
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         rule, linear = self._rule("transpose"), [not isinstance(x, Value) for x in operands]
-        known, types = (
-            [x for x in operands if isinstance(x, Value)],
-            [x.type for x in chosen(operands, linear)],
-        )
+        known = [x for x in operands if isinstance(x, Value)]
+        types = [x.type for x in chosen(operands, linear)]
 
         def run(*arrays: Array) -> list[Any]:
             values, given = cut(arrays, len(known))

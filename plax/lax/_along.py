@@ -69,10 +69,8 @@ def dynamic_slice_in_dim(
     """`dynamic_slice` along one axis."""
     name = "dynamic_slice_in_dim"
     x = as_array(operand, name)
-    starts, sizes = (
-        _along(axis, start_index, [0] * x.ndim, name),
-        _along(axis, slice_size, x.shape, name),
-    )
+    starts = _along(axis, start_index, [0] * x.ndim, name)
+    sizes = _along(axis, slice_size, x.shape, name)
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 

@@ -80,9 +80,7 @@ def trace_body(
             varying = list(map(varying_of, after)) if trace.walks else None
             traced = close(trace, (carry.structure.unflatten(after), rest))
         pairs = list(zip(carry.arrays, after, strict=True))
-        if varying and any(
-            axes - varying_of(x) for x, axes in zip(carry.arrays, varying, strict=True)
-        ):
+        if varying and any(map(frozenset.difference, varying, map(varying_of, carry.arrays))):
             carry = carry._replace(arrays=list(map(made_varying, carry.arrays, varying)))
             continue
         if all(x._type is y._type for x, y in pairs):

@@ -79,8 +79,7 @@ class _Among:
             raise ShardingError(
                 f"{self.name}: dimension {axis} of {x._type} must be "
                 f"{'divisible by' if tiled else 'of size'} {self.count}, the number of places."
-                + "\nWith tiled=True, it may be any multiple of that."
-                * (not tiled)
+                + ("" if tiled else "\nWith tiled=True, it may be any multiple of that.")
             )
         if tiled:
             x = reshape(x, (*x.shape[:axis], self.count, size // self.count, *x.shape[axis + 1 :]))
@@ -170,10 +169,8 @@ def reduce_scatter(
     tiled: bool = False,
 ) -> Any:
     """As `all_reduce`, where each place gets only its own slice, or if `tiled` its own block."""
-    among, by = (
-        _Among("reduce_scatter", axis_name, axis_index_groups),
-        _as_reduction(op, "reduce_scatter"),
-    )
+    among = _Among("reduce_scatter", axis_name, axis_index_groups)
+    by = _as_reduction(op, "reduce_scatter")
 
     def scatter(x: Array) -> Array:
         parts = among.parts(

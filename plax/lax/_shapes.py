@@ -82,10 +82,8 @@ def full_like(
 ) -> Array:
     """`full`, with the shape, dtype and device of `x` unless others are given."""
     like = as_model(x, "full_like")
-    shape, device = (
-        like.shape if shape is None else shape,
-        sharding or getattr(like, "_device", None),
-    )
+    shape = like.shape if shape is None else shape
+    device = sharding or getattr(like, "_device", None)
     filled = full(shape, fill_value, as_dtype(dtype, like.dtype), sharding=device)
     return alias(filled, weak=dtype is None and getattr(like, "weak_type", False))
 

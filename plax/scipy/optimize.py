@@ -108,10 +108,8 @@ def minimize(
         )
         at = at._replace(nfev=at.nfev + tries, njev=at.njev + tries, nit=at.nit + 1)
         inverse = _updated(at.hess_inv, x - at.x, gradient - at.jac)
-        moved, stuck = (
-            at._replace(x=x, fun=value, jac=gradient, hess_inv=inverse),
-            at._replace(status=_NO_STEP),
-        )
+        moved = at._replace(x=x, fun=value, jac=gradient, hess_inv=inverse)
+        stuck = at._replace(status=_NO_STEP)
         return judged(tree.map(lambda a, b: xp.where(is_good, a, b), moved, stuck))
 
     value, gradient = evaluate(start)

@@ -17,8 +17,7 @@ _JOINS = set("add sub select concatenate pad scatter dynamic_update_slice comple
 # These give zero if a floating operand is zero.
 _SCALINGS = set(
     "mul dot_general conv neg conj real imag broadcast_in_dim reshape transpose rev slice split "
-    "gather "
-    "dynamic_slice reduce_sum cumsum convert_element_type stop_gradient pcast watch".split()
+    "gather dynamic_slice reduce_sum cumsum convert_element_type stop_gradient pcast watch".split()
 )
 
 
@@ -72,10 +71,9 @@ def _results(op: Op, sorts: list[_Sort], tape: Tape) -> list[_Sort]:
             sorts[first : first + count] = grown
     floats = [sort for x, sort in zip(op.operands, sorts, strict=True) if x.type.is_inexact]
     sort = _Sort.LINEAR if _Sort.LINEAR in sorts else _Sort.OTHER
+    is_scaled_zero = op.name in _SCALINGS and _Sort.ZERO in floats
     if op.name in _JOINS and floats:
         sort = _joined(floats, tape, f"its {op.name} takes")
-    elif (op.name in _SCALINGS and _Sort.ZERO in floats) or (
-        op.name == "div" and sorts[0] is _Sort.ZERO
-    ):
+    elif is_scaled_zero or (op.name == "div" and sorts[0] is _Sort.ZERO):
         sort = _Sort.ZERO
     return [sort] * len(op.results)

@@ -69,10 +69,8 @@ class Collective(Simple):
             if axis[0] == name:
                 everyone, place = bind("all_lanes", everyone, index, size=axis[1]), index
             else:
-                everyone, place = (
-                    bind("all_gather", everyone, axes=(axis,)),
-                    bind("axis_index", axes=(axis,)),
-                )
+                everyone = bind("all_gather", everyone, axes=(axis,))
+                place = bind("axis_index", axes=(axis,))
             own, stride = own + place * stride, stride * axis[1]  # type: ignore[assignment]
         everyone = reshape(everyone, (stride, *x.shape))
         if groups is None:

@@ -59,9 +59,8 @@ class Fourier(Simple):
         # Cotangents pair with tangents without a conjugate, and the Fourier matrix is symmetric.
         if kind in ("fft", "ifft"):
             return [bind(self.name, cotangent, kind=kind, lengths=lengths)]
-        if (
-            kind == "rfft"
-        ):  # the first half of the transform of a complex array with no imaginary part
+        if kind == "rfft":
+            # It is the first half of the transform of a complex array with no imaginary part.
             missing = lengths[-1] - cotangent.shape[-1]
             padding = (*[(0, 0, 0)] * (cotangent.ndim - 1), (0, missing, 0))
             zero = Literal(cotangent.type.with_shape(()), 0)

@@ -48,9 +48,8 @@ class Foreign(Primitive):
             pairs = zip(operands, batched, strict=True)
             operands = [x if has else reshape(x, (1, *x.shape)) for x, has in pairs]
         shapes = tuple((size, *shape) for shape in op.params["shapes"])
-        return bind_all(self.name, operands, **{**op.params, "shapes": shapes}), (True,) * len(
-            shapes
-        )
+        results = bind_all(self.name, operands, **{**op.params, "shapes": shapes})
+        return results, (True,) * len(results)
 
     def count_flops(self, op: Op) -> int:
         return 0

@@ -40,9 +40,12 @@ class Comparison(Discrete):
 
 def _shift_right(kind: str) -> Callable[[NDArray, NDArray], Any]:
     """NumPy shifts by the dtype's signedness, and StableHLO by the operation's."""
-    return lambda x, y: (x.astype(f"{kind}{x.itemsize}") >> y.astype(f"{kind}{x.itemsize}")).astype(
-        x.dtype
-    )
+
+    def shift(x: NDArray, y: NDArray) -> Any:
+        dtype = f"{kind}{x.itemsize}"
+        return (x.astype(dtype) >> y.astype(dtype)).astype(x.dtype)
+
+    return shift
 
 
 for _primitive in (

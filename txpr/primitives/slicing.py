@@ -140,9 +140,8 @@ class Concatenate(Movement):
         check_axes(self.name, "axis", (axis,), first.ndim)
         for other in rest:
             check_same_dtype(self.name, first, other)
-            if other.ndim != first.ndim or without(other.shape, [axis]) != without(
-                first.shape, [axis]
-            ):
+            has_rank = other.ndim == first.ndim
+            if not has_rank or without(other.shape, [axis]) != without(first.shape, [axis]):
                 raise ShapeError(
                     f"concatenate: cannot join {first} and {other} along axis {axis}.\n"
                     "The arrays must have one rank, and the same size on every other axis."

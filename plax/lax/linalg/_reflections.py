@@ -71,10 +71,8 @@ def _hessenberg(a: Array) -> tuple[Array, Array]:
         squares = abs(head / scale) ** 2 + xp.sum(abs(tail / scale) ** 2, -1, keepdims=True)
         image = xp.where(head.real < 0, scale, -scale) * xp.sqrt(squares)
         is_done = xp.all(tail == 0, -1, keepdims=True) & (head.imag == 0)
-        tau, tail = (
-            xp.where(is_done, 0, 1 - head / image),
-            xp.where(is_done, 0, tail / (head - image)),
-        )
+        tau = xp.where(is_done, 0, 1 - head / image)
+        tail = xp.where(is_done, 0, tail / (head - image))
         v = xp.where(numbers == k + 1, 1, tail)[..., None]
         a -= product(a, v) * (tau[..., None] * adjoint(v))
         a -= conjugate(tau[..., None]) * v * product(adjoint(v), a)
