@@ -69,8 +69,9 @@ from plax._transforms.inspection import (
     typeof,
 )
 from plax._transforms.jacobians import hessian, jacfwd, jacrev
-from plax._transforms.jit import clear_caches, jit
+from plax._transforms.jit import jit
 from plax._transforms.shard_map import shard_map
+from plax._transforms.tape_cache import clear_caches
 from plax._transforms.vmap import vmap
 
 if TYPE_CHECKING:

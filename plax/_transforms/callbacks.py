@@ -18,7 +18,7 @@ from plax._entry import as_array, as_arrays
 from plax._operation import operation
 from plax._promotion import adopt, converted
 from plax._transforms.arguments import check_callable, leaf_names, name_of
-from plax._transforms.signature import is_hashable, static_key
+from plax._transforms.static_keys import is_hashable, static_key
 from plax._transforms.structures import described
 from plax.errors import ArgumentError
 from txpr.errors import mismatch

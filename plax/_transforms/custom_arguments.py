@@ -11,7 +11,7 @@ from plax._array import Array
 from plax._dispatch import apply
 from plax._tracing import Trace
 from plax._transforms.arguments import Selection, argument_names, enter_leaves, leaf_names, name_of
-from plax._transforms.signature import is_hashable, static_key
+from plax._transforms.static_keys import is_hashable, static_key
 from plax.errors import ArgumentError
 from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others

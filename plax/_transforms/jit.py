@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
 from lowering.runtime.client import Device, devices
-from lowering.runtime.compile import compile_text
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import SingleDeviceSharding
 from plax._boundary import hide_our_frames, public
@@ -27,69 +26,17 @@ from plax._transforms.arguments import (
     wrapping,
 )
 from plax._transforms.inspection import shapes_of
-from plax._transforms.recompiles import History
 from plax._transforms.runs import Run, Runs
-from plax._transforms.signature import Signature, node_keys
+from plax._transforms.signature import Signature
 from plax._transforms.stages import Lowered, Recorded, check_no_compiler_options
+from plax._transforms.tape_cache import TapeCache
 from plax._transforms.traced import Traced
 from plax.errors import ArgumentError
 from txpr.lists import chosen, merge, others
 
-_MAX_SIGNATURES = 2048
-
-
-class _Cache:
-    """The tapes of one function, and of its transforms."""
-
-    def __init__(self) -> None:
-        # Under None, the signatures for which `Signature.key` says too little.
-        self._tapes: dict[Hashable, Traced | None] = {}
-        self.runs: dict[Hashable, Runs] = {}
-        self.transformed: dict[Hashable, _Cache] = {}
-        self._history = History()
-        _all_caches.add(self)
-
-    def __reduce__(self) -> Any:
-        return _Cache, ()
-
-    def clear(self) -> None:
-        self._forget_tapes()
-        self._history = History()
-        for cache in self.transformed.values():
-            cache.clear()
-
-    def _forget_tapes(self) -> None:
-        self._tapes.clear()
-        for runs in list(self.runs.values()):
-            runs.clear()
-
-    def traced(self, call: Signature) -> tuple[Traced, bool]:
-        """The tape for `call`, and whether it is kept for later calls."""
-        key: Hashable = call.key
-        if traced := self._tapes.get(key):
-            return traced, True
-        if key in self._tapes or call.has_numbers_in_nodes():
-            self._tapes[key] = None
-            key = key, node_keys(call.structure)
-        for known in (key, (key, call.layouts())):
-            if traced := self._tapes.get(known):
-                return traced, True
-        traced = call.trace()
-        is_passing = traced.reads_layouts and current_trace() is not None
-        if traced.captured or traced.is_value_dependent or is_passing:
-            return traced, False
-        if len(self._tapes) >= _MAX_SIGNATURES:
-            self._forget_tapes()
-        self._tapes[(key, call.layouts()) if traced.reads_layouts else key] = traced
-        if not ((outer := current_trace()) and outer.stages):
-            self._history.note(call)
-        return traced, True
-
-
-_all_caches: weakref.WeakSet[_Cache] = weakref.WeakSet()
 # So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object. Only for plain
 # functions: two callable objects may be equal and yet compute differently.
-_caches: weakref.WeakKeyDictionary[types.FunctionType, _Cache] = weakref.WeakKeyDictionary()
+_caches: weakref.WeakKeyDictionary[types.FunctionType, TapeCache] = weakref.WeakKeyDictionary()
 
 
 class Jitted:
@@ -100,7 +47,7 @@ class Jitted:
         fun: Callable[..., Any],
         static: Selection,
         donated: Selection,
-        cache: _Cache,
+        cache: TapeCache,
         device: Device | None = None,
     ) -> None:
         self._fun = fun
@@ -174,7 +121,7 @@ class Jitted:
 
     def _cache_size(self) -> int:
         """How many signatures have been traced. Programs ask JAX for it under this name."""
-        return sum(traced is not None for traced in self._cache._tapes.values())
+        return self._cache.count()
 
     def __deepcopy__(self, memo: Any) -> Jitted:
         return self
@@ -206,7 +153,7 @@ def transform_of(
     if not isinstance(fun, Jitted):
         return wrapping(fun, public(wrapper))
     if key not in fun._transforms:
-        cache = fun._cache.transformed.setdefault(key, _Cache())
+        cache = fun._cache.transformed.setdefault(key, TapeCache())
         fun._transforms[key] = Jitted(
             wrapping(fun, wrapper), fun._static, Selection(), cache, fun._device
         )
@@ -231,13 +178,6 @@ def _with_shardings(
         return laid_out(result, outs, "jit: out_shardings", "result")
 
     return wrapping(fun, constrained)
-
-
-def clear_caches() -> None:
-    """Forget every tape and program, so that each function is traced and compiled anew."""
-    for cache in list(_all_caches):
-        cache.clear()
-    compile_text.cache_clear()
 
 
 class _Options(TypedDict, total=False):
@@ -298,11 +238,13 @@ def jit(
             raise ArgumentError(
                 f"jit: the argument {next(iter(both))} cannot be static and donated."
             )
-        cache, place = _Cache(), device or (devices(backend)[0] if backend else None)
+        cache, place = TapeCache(), device or (devices(backend)[0] if backend else None)
         if isinstance(fun, types.FunctionType):
             cache = _caches.setdefault(fun, cache)
         if in_shardings is not None or out_shardings is not None:
-            cache = cache.transformed.setdefault(_key_of((in_shardings, out_shardings)), _Cache())
+            cache = cache.transformed.setdefault(
+                _key_of((in_shardings, out_shardings)), TapeCache()
+            )
             places = registry.flatten((in_shardings, out_shardings))[0]
             single = [x._devices[0] for x in places if isinstance(x, SingleDeviceSharding)]
             place = place or (single[0] if single else None)

@@ -16,7 +16,8 @@ from plax._entry import UNCHANGED, as_array, wide_kinds
 from plax._options import for_running
 from plax._program import Program
 from plax._transforms.arguments import Selection
-from plax._transforms.signature import Signature, node_keys, static_key
+from plax._transforms.signature import Signature
+from plax._transforms.static_keys import node_keys, static_key
 from plax._transforms.traced import Traced
 from txpr.types import ArrayType
 

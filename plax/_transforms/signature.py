@@ -1,6 +1,5 @@
 """What a call must share with an earlier one to reuse its tape, and tracing for such a call."""
 
-import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -21,53 +20,9 @@ from plax._transforms.arguments import (
     named_arguments,
     placeholder,
 )
+from plax._transforms.static_keys import holds_number, is_hashable, node_keys, static_key
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError
-
-_EXACT = frozenset({int, bool, str, type(None)})
-_INEXACT = (float, complex, np.inexact)
-
-
-def static_key(value: Any) -> tuple[Any, ...]:
-    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, at any depth."""
-    if type(value) in _EXACT:
-        return type(value), value
-    if isinstance(value, tuple):
-        return type(value), *map(static_key, value)
-    if isinstance(value, _INEXACT):
-        return type(value), repr(value)
-    if isinstance(value, frozenset):
-        return type(value), frozenset(map(static_key, value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = (getattr(value, f.name) for f in dataclasses.fields(value) if f.compare)
-        return value, *(static_key(x) for x in fields if is_hashable(x))
-    return type(value), value
-
-
-def node_keys(structure: Any) -> tuple[Any, ...]:
-    """The static data of a pytree's nodes, which its structure tells apart only as `==` does."""
-    found = []
-
-    def note(_: Any, static: Any) -> None:
-        if static is not None and type(static) is not list and is_hashable(static):
-            found.append(static_key(static))
-
-    structure.walk(note, bool, [None] * structure.num_leaves)
-    return tuple(found)
-
-
-def _holds_number(key: Any) -> bool:
-    if isinstance(key, tuple | frozenset):
-        return any(map(_holds_number, key))
-    return isinstance(key, type) and issubclass(key, int | float | complex | np.number | np.bool_)
-
-
-def is_hashable(value: Any) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
 
 
 class Signature:
@@ -139,7 +94,7 @@ class Signature:
         return tuple([(place, static_key(value)) for place, value in self.statics.items()])
 
     def has_numbers_in_nodes(self) -> bool:
-        return _holds_number(node_keys(self.structure))
+        return holds_number(node_keys(self.structure))
 
     def names(self) -> list[str]:
         return leaf_names(named_arguments(self.fun, self.args, self.kwargs))

@@ -9,7 +9,7 @@ import numpy as np
 from lowering.runtime.pytrees import registry
 from plax import random
 from plax._array import Array
-from plax._transforms.signature import is_hashable, static_key
+from plax._transforms.static_keys import is_hashable, static_key
 from plax.errors import ArgumentError
 from txpr.lists import chosen, merge, others
 from txpr.types import KEY, Flags
