@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from plax.lax import linalg as linalg
     from plax.lax._along import *
     from plax.lax._apply import *
+    from plax.lax._associative_scan import *
     from plax.lax._barrier import *
     from plax.lax._collectives import *
     from plax.lax._cond import *

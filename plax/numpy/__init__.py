@@ -30,7 +30,9 @@ if TYPE_CHECKING:
     from plax.numpy._diagonals import *
     from plax.numpy._editing import *
     from plax.numpy._exchange import *
+    from plax.numpy._flat_indices import *
     from plax.numpy._floats import *
+    from plax.numpy._from_slices import *
     from plax.numpy._grids import *
     from plax.numpy._histograms import *
     from plax.numpy._integers import *
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from plax.numpy._padding import *
     from plax.numpy._places import *
     from plax.numpy._polynomials import *
+    from plax.numpy._progressions import *
     from plax.numpy._quantiles import *
     from plax.numpy._rearranging import *
     from plax.numpy._searching import *

@@ -1,18 +1,16 @@
-"""Functions that read or write at given places, and conversions between kinds of index."""
+"""Functions that read or write at given places."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
 from plax._array import Array, ArrayLike
 from plax._concrete import value_of
-from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_array, as_axis, as_ints
+from plax._entry import as_array, as_axis
 from plax._operation import operation
 from plax._placement import refuse_out
-from plax._promotion import cast, common_shape
-from plax.errors import ArgumentError, IntegerOverflowError, ShapeError
+from plax._promotion import common_shape
+from plax.errors import ArgumentError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._along import along, laid_along
 from plax.numpy._creation import asarray, copy
@@ -22,16 +20,12 @@ from plax.numpy._shapes import (
     as_matrices,
     as_parts,
     broadcast_to,
-    is_column_major,
     ravel,
     stack,
 )
-from txpr.types import I32, I64, bounds, counter_dtype
+from txpr.types import counter_dtype
 
-__all__ = [
-    "choose", "fill_diagonal", "index_add", "index_select", "put", "put_along_axis",
-    "ravel_multi_index", "unravel_index",
-]  # fmt: skip
+__all__ = ["choose", "fill_diagonal", "index_add", "index_select", "put", "put_along_axis"]
 
 _UPDATES = ("set", "add", "multiply", "mul", "min", "max")
 
@@ -96,7 +90,7 @@ def put_along_axis(
     return lax.reshape(getattr(x.at[*key], update)(values, mode=mode), whole.shape)
 
 
-def _in_range(index: Array, size: int, mode: Any, name: str) -> Array:
+def in_range(index: Array, size: int, mode: Any, name: str) -> Array:
     if mode == "wrap":
         return index % max(size, 1)
     if mode == "clip":
@@ -126,7 +120,7 @@ def put(
     values = asarray(v, x.dtype)
     if x.size == 0 or values.size == 0:
         return copy(x)
-    places = places if mode is None else _in_range(places, x.size, mode, "put")
+    places = places if mode is None else in_range(places, x.size, mode, "put")
     return lax.reshape(ravel(x).at[places].set(resize(values, places.shape), mode="clip"), x.shape)
 
 
@@ -156,48 +150,6 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
     refuse_out("choose", out)
     index, options = as_indices(a, "choose"), as_parts(choices, None, "choose")
     shape = common_shape("choose", [x.shape for x in (index, *options)])
-    index = broadcast_to(_in_range(index, len(options), mode, "choose"), (1, *shape))
+    index = broadcast_to(in_range(index, len(options), mode, "choose"), (1, *shape))
     stacked = stack([broadcast_to(x, shape) for x in options])
     return lax.reshape(take_along_axis(stacked, index, 0, "promise_in_bounds"), shape)
-
-
-@operation
-def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
-    """The coordinates of flat indices. A negative one counts from the end; then it is clamped."""
-    sizes, index = as_ints(shape, "unravel_index"), as_indices(indices, "unravel_index")
-    total = math.prod(sizes)
-    if min(sizes, default=1) <= 0 and index.size:
-        raise ShapeError(f"unravel_index: an array of shape {sizes} has no elements.")
-    rest = wrapped(index, total).clip(0, total - 1)
-    coordinates = []
-    for size in reversed(sizes):
-        coordinates.append(lax.rem(rest, size))
-        rest = lax.div(rest, size)
-    return tuple(reversed(coordinates))
-
-
-@operation
-def ravel_multi_index(
-    multi_index: Sequence[ArrayLike],
-    dims: Any,
-    mode: Any = "raise",
-    order: str = "C",
-    *,
-    dtype: DTypeLike = None,
-) -> Array:
-    """The flat indices of coordinates. They have 64 bits if 32 cannot number the elements."""
-    name = "ravel_multi_index"
-    sizes, coordinates = as_ints(dims, name), [as_indices(x, name) for x in multi_index]
-    modes = [mode] * len(sizes) if isinstance(mode, str) else mode
-    if not len(coordinates) == len(modes) == len(sizes):
-        raise ShapeError(f"{name}: needs a coordinate and a mode for each axis of shape {sizes}.")
-    last = math.prod(sizes) - 1
-    is_wide = any(x.itemsize == 8 for x in coordinates) or last >= bounds(I32)[1]
-    dtype = as_dtype(dtype, I64 if is_wide else default("i"))
-    if last > bounds(dtype)[1]:
-        raise IntegerOverflowError(f"{name}: {dtype} cannot number the elements of shape {sizes}.")
-    axes = list(zip(coordinates, sizes, modes, strict=True))
-    flat = asarray(0, dtype)
-    for index, size, own_mode in reversed(axes) if is_column_major(order, name) else axes:
-        flat = flat * size + cast(_in_range(index, size, own_mode, name), dtype)
-    return flat
