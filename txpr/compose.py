@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from txpr.builder import bind
 from txpr.lists import moving, without
 from txpr.primitive import Values
-from txpr.types import BOOL, Axes, DType, Flags, Shape
+from txpr.types import BOOL, DTYPES, Axes, DType, Flags, Shape
 from txpr.values import Literal, Operand, Value
 
 
@@ -17,6 +17,11 @@ def select(mask: Value, x: Operand, y: Operand, like: Value | None = None) -> Va
 
 def convert(x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else bind("convert_element_type", x, dtype=dtype)
+
+
+def signed_bits(x: Value) -> Value:
+    """The bits of `x`, as a signed integer of its width."""
+    return bind("bitcast_convert_type", x, dtype=DTYPES[f"i{8 * x.dtype.itemsize}"])
 
 
 def reshape(x: Value, shape: Iterable[int]) -> Value:

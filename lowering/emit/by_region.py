@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.indexing import scatter_attributes, signed
-from lowering.emit.syntax import commas
+from lowering.emit.syntax import array_attribute, commas
 from txpr.primitives.slicing import Padding
 from txpr.tape import Op
 from txpr.types import Axes, Shape
@@ -24,13 +24,9 @@ def _with_region(
     return results
 
 
-def _array(name: str, entries: Sequence[int]) -> str:
-    return f"{name} = array<i64{': ' * bool(entries)}{commas(entries)}>"
-
-
 @spelling("reduce_by")
 def _reduce(emitter: Emitter, op: Op, *operands: Ssa, axes: Axes) -> list[Ssa]:
-    return _with_region(emitter, op, "reduce", operands, _array("dimensions", axes))
+    return _with_region(emitter, op, "reduce", operands, array_attribute("dimensions", axes))
 
 
 @spelling("reduce_window_by")
@@ -39,10 +35,10 @@ def _reduce_window(
 ) -> list[Ssa]:
     edges = [[before, after] for before, after, _ in padding]
     attributes = [
-        _array("window_dimensions", geometry["window"]),
-        _array("window_strides", geometry["strides"]),
-        _array("window_dilations", geometry["dilation"]),
-        _array("base_dilations", [between + 1 for *_, between in padding]),
+        array_attribute("window_dimensions", geometry["window"]),
+        array_attribute("window_strides", geometry["strides"]),
+        array_attribute("window_dilations", geometry["dilation"]),
+        array_attribute("base_dilations", [between + 1 for *_, between in padding]),
         f"padding = dense<{edges or ''}> : tensor<{len(edges)}x2xi64>",
     ]
     return _with_region(emitter, op, "reduce_window", operands, commas(attributes))

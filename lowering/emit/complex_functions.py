@@ -11,7 +11,7 @@ import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa
 from txpr.builder import bind
-from txpr.compose import select
+from txpr.compose import select, signed_bits
 from txpr.interpret import evaluate
 from txpr.primitive import PRIMITIVES
 from txpr.values import Literal, Value
@@ -47,8 +47,7 @@ def _parts(z: Value) -> tuple[Value, Value]:
 
 
 def _negated_by(x: Value, sign: Value) -> Value:
-    bits = bind("bitcast_convert_type", sign, dtype=np.dtype(f"i{sign.dtype.itemsize}"))
-    return select(bits < 0, -x, x)
+    return select(signed_bits(sign) < 0, -x, x)
 
 
 def _is(x: Value, number: float) -> Value:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.sharding import uncut
-from lowering.emit.syntax import commas
+from lowering.emit.syntax import array_attribute
 from txpr.builder import bind_all, build
 from txpr.compose import convert, move_axis, select
 from txpr.lists import without
@@ -53,7 +53,7 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
     result, a, b = (emitter.fresh(type) for type in (x.type, scalar, scalar))
     with emitter.region(
         f'{result} = "stablehlo.reduce_window"({x}, {start}) '
-        f"<{{window_dimensions = array<i64: {commas(window)}>, "
+        f"<{{{array_attribute('window_dimensions', window)}, "
         f"padding = dense<{padding}> : tensor<{x.type.ndim}x2xi64>}}> "
         f"({{ ^bb0({declared([a, b])}):",
         f"}}) : ({types_of([x, start])}) -> {result.spelled_type}",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.sharding import uncut
-from lowering.emit.syntax import commas, ints, tensor
+from lowering.emit.syntax import array_attribute, commas, ints, tensor
 from txpr.builder import bind
 from txpr.compose import convert
 from txpr.lists import at, without
@@ -56,7 +56,7 @@ def _gather(emitter: Emitter, op: Op, x: Ssa, indices: Ssa, *, sizes: Shape, **a
     numbers = _dimension_numbers(_GATHER_FIELDS, Windows(**axes), indices)
     return emitter.define(
         f'"stablehlo.gather"({x}, {indices}) <{{dimension_numbers = #stablehlo.gather<{numbers}>, '
-        f"slice_sizes = array<i64{': ' * bool(sizes)}{commas(sizes)}>}}> "
+        f"{array_attribute('slice_sizes', sizes)}}}> "
         f": ({types_of([x, indices])}) -> {tensor(result)}",
         result,
     )

@@ -7,14 +7,10 @@ import numpy as np
 
 from lowering.emit.emitter import SPELLINGS, Emitter, Spelling, Ssa
 from txpr.builder import bind
-from txpr.compose import convert, select
+from txpr.compose import convert, select, signed_bits
 from txpr.tape import Op
 from txpr.types import accumulator
 from txpr.values import Literal, Value
-
-
-def _bits(x: Value) -> Value:
-    return bind("bitcast_convert_type", x, dtype=np.dtype(f"i{x.dtype.itemsize}"))
 
 
 def _exp2(x: Value) -> Value:
@@ -34,8 +30,8 @@ def _exp2(x: Value) -> Value:
 
 def _split(x: Value) -> tuple[Value, Value]:
     """A whole number `k` and a small `r`, with `log(x) = k * log(2) + r`."""
-    limits, bits = np.finfo(x.dtype), _bits(x)
-    above = bits - _bits(Literal(x.type, math.sqrt(0.5)))
+    limits, bits = np.finfo(x.dtype), signed_bits(x)
+    above = bits - signed_bits(Literal(x.type, math.sqrt(0.5)))
     exponent = bind("shift_right_arithmetic", above, Literal(bits.type, limits.nmant))
     exponent = select((x >= float(limits.smallest_normal)) & (x < math.inf), exponent, 0)
     near_one = bind("bitcast_convert_type", bits - (exponent << limits.nmant), dtype=x.dtype)

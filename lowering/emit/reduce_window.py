@@ -3,7 +3,7 @@
 from typing import Any
 
 from lowering.emit.emitter import ANY_PLATFORM, Emitter, Ssa, declared, spelling, types_of
-from lowering.emit.syntax import commas, tensor
+from lowering.emit.syntax import array_attribute, commas, tensor
 from txpr.builder import bind
 from txpr.primitives.reduce_window import by_slices, reduction_of, working_dtype
 from txpr.tape import Op
@@ -23,7 +23,7 @@ def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     start = emitter.filled(scalar, reduction_of(combiner).identity(scalar.dtype))
     names = {"window": "dimensions", "strides": "strides", "dilation": "dilations"}
     attributes = commas(
-        f"window_{spelled} = array<i64: {commas(params[name])}>" for name, spelled in names.items()
+        array_attribute(f"window_{spelled}", params[name]) for name, spelled in names.items()
     )
     pooled, a, b = emitter.fresh(result), emitter.fresh(scalar), emitter.fresh(scalar)
     with emitter.region(

@@ -60,7 +60,7 @@ def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     return results
 
 
-def repeat_while(
+def _repeat_while(
     emitter: Emitter,
     state: Sequence[Ssa],
     goes_on: Callable[[Sequence[Ssa]], Ssa],
@@ -133,7 +133,7 @@ def _while(
 
     if max_steps is not None:
         carry += (emitter.filled(ArrayType((), counter_dtype(max_steps)), max_steps),)
-    return repeat_while(emitter, carry, goes_on, step, op.has_effects)[:carried]
+    return _repeat_while(emitter, carry, goes_on, step, op.has_effects)[:carried]
 
 
 @spelling("scan")
@@ -170,7 +170,7 @@ def _scan(
         return compare(emitter, "GT" if reverse else "LT", state[0], end)
 
     if looped:
-        state = repeat_while(
+        state = _repeat_while(
             emitter, state, goes_on, lambda held: steps(unroll, held), op.has_effects
         )
     return steps(length - looped, state)[1:]

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -34,6 +34,10 @@ def commas(items: Iterable[object]) -> str:
 
 def ints(numbers: Iterable[int]) -> str:
     return f"[{commas(numbers)}]"
+
+
+def array_attribute(name: str, entries: Sequence[int]) -> str:
+    return f"{name} = array<i64{': ' * bool(entries)}{commas(entries)}>"
 
 
 def row_major(types: Iterable[ArrayType | None]) -> str:
