@@ -56,13 +56,13 @@ def pairs(axes: Iterable[Axis]) -> MeshAxes:
     return tuple((axis.name, axis.size) for axis in axes)
 
 
-def tracking() -> Tracking:
+def _tracking() -> Tracking:
     return Tracking(frozenset(pairs(axis for axis in options.axes if axis.is_tracked)))
 
 
 def varying_of(x: Array) -> Varying:
     """The tracked axes along which `x` may differ."""
-    trace, how = x._trace, tracking()
+    trace, how = x._trace, _tracking()
     if trace is None or not how.axes:
         return SAME
     walk, done = trace.walks.get(how) or (Walk(trace.name, how), 0)
@@ -83,5 +83,5 @@ def made_varying(x: Array, axes: Varying) -> Array:
 
 def with_casts(tape: Tape, arrays: Sequence[Array]) -> Tape:
     """`tape`, made ready to be differentiated at `arrays` inside a `shard_map`."""
-    how = tracking()
+    how = _tracking()
     return vary(tape, tuple(map(varying_of, arrays)), how)[0] if how.axes else tape

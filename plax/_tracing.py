@@ -33,7 +33,7 @@ current_trace = _innermost.get
 compiled_in: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
-def identity(x: Array) -> Hashable:
+def contents_key(x: Array) -> Hashable:
     """Equal for arrays that are known to have the same contents."""
     return x._birth if x._trace is None else x._data
 
@@ -163,10 +163,10 @@ class Trace(Builder):
             raise x._trace.escaped(x)
 
     def capture(self, x: Array) -> Value:
-        key = identity(x)
+        key = contents_key(x)
         if key not in self._captures:
             if x._trace is not None or x._birth > self.start:
-                # It may be assigned to later. The copy answers to the same identity.
+                # It may be assigned to later. The copy has the same key.
                 birth, x = x._birth, alias(x, x._weak)
                 x._birth = birth
             value = self._captures[key] = Value(x._type, "captured")
@@ -178,7 +178,9 @@ class Trace(Builder):
         # A NumPy array is copied at each use, since it may have changed. Equal copies are one.
         constant = Constant(x._type, alias(x, False), isinstance(x._device, NamedSharding))
         key = (
-            constant.key if type(x._data) is np.ndarray and not constant.is_sharded else identity(x)
+            constant.key
+            if type(x._data) is np.ndarray and not constant.is_sharded
+            else contents_key(x)
         )
         return self._constants.setdefault(key, constant)
 

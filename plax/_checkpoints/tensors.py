@@ -42,7 +42,7 @@ _SIGNATURES = {
 }
 
 
-def as_stored(type: ArrayType) -> ArrayType:
+def _as_stored(type: ArrayType) -> ArrayType:
     """The type of the tensor that has the same bytes, in a dtype that safetensors knows."""
     if type.dtype in _CODES.values():
         return type
@@ -64,7 +64,7 @@ def write(path: Path, arrays: Mapping[str, NDArray], record: Mapping[str, Any]) 
     contents = {name: bytes_of(array) for name, array in arrays.items()}
     specs, sums = {}, {}
     for name, data in contents.items():
-        type = as_stored(ArrayType(arrays[name].shape, arrays[name].dtype))
+        type = _as_stored(ArrayType(arrays[name].shape, arrays[name].dtype))
         specs[name] = safetensors.TensorSpec(
             dtype=type.dtype.name, shape=type.shape, data_ptr=data.ctypes.data, data_len=data.size
         )
@@ -184,7 +184,7 @@ class TensorFile:
     def read(self, name: str, type: ArrayType, corner: Sequence[int], out: NDArray) -> None:
         """Fill `out` with the box that starts at `corner` of the tensor, which holds a `type`."""
         found = self.tensors[name].type if name in self.tensors else "missing"
-        if found is not as_stored(type):
+        if found is not _as_stored(type):
             raise CheckpointError(
                 f"{self.path} is corrupt: {name!r} should be {type}, but is {found}."
             )

@@ -11,7 +11,7 @@ from plax._dispatch import apply_all, apply_tape
 from plax._dtypes import float0
 from plax._entry import as_array, wide_kinds
 from plax._promotion import check_narrowing
-from plax._tracing import Trace, identity
+from plax._tracing import Trace, contents_key
 from plax._transforms.arguments import Selection, leaf_names
 from plax.errors import ArgumentError
 from txpr.tape import Tape, kept_on_tape
@@ -107,10 +107,10 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
 
 def share_captures(functions: Sequence[Traced]) -> tuple[list[Array], list[Tape]]:
     """All that any of `functions` has captured, and their tapes, each made to take all of it."""
-    captured = {identity(x): x for traced in functions for x in traced.captured}
+    captured = {contents_key(x): x for traced in functions for x in traced.captured}
     tapes = []
     for tape, own, *_ in functions:
-        inputs = dict(zip(map(identity, own), tape.inputs, strict=False))
+        inputs = dict(zip(map(contents_key, own), tape.inputs, strict=False))
         first = [inputs.get(key) or Value(x._type, "captured") for key, x in captured.items()]
         tapes.append(Tape(tape.name, [*first, *tape.inputs[len(own) :]], tape.ops, tape.outputs))
     return list(captured.values()), tapes

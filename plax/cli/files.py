@@ -26,7 +26,7 @@ def is_file(reference: str) -> bool:
     return bool(_REFERENCE.fullmatch(reference))
 
 
-def lines_of(text: str) -> list[str]:
+def _lines_of(text: str) -> list[str]:
     return re.split(r"\r\n?|\n", text)
 
 
@@ -56,13 +56,13 @@ class ProgramFile(Sources):
 
     @functools.cached_property
     def _own_lines(self) -> list[str]:
-        return lines_of(self._text())
+        return _lines_of(self._text())
 
     def _text(self) -> str:
         try:
             return self._data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
-            before = lines_of(error.object[: error.start].decode())
+            before = _lines_of(error.object[: error.start].decode())
             place = len(before), len(before[-1]) + 1
             raise FileError("this is not UTF-8 text.", self.name, *place) from None
 
@@ -89,7 +89,7 @@ class ProgramFile(Sources):
         return tape
 
     def _error(self, message: str, line: int | None, column: int | None) -> FileError:
-        lines = lines_of(self._data.decode("utf-8-sig", "replace")) if line else []
+        lines = _lines_of(self._data.decode("utf-8-sig", "replace")) if line else []
         excerpt = lines[line - 1] if line and line <= len(lines) else ""
         if line and not column:  # the whole line is at fault
             column = len(excerpt) - len(excerpt.lstrip()) + 1

@@ -100,7 +100,7 @@ def _check_windows(x: Array, indices: Array, windows: Windows, sizes: Shape) -> 
     _check_starts(unstack(indices, indices.ndim - 1), at(x.shape, axes), at(sizes, axes))
 
 
-def default_fill(type: ArrayType) -> Any:
+def _default_fill(type: ArrayType) -> Any:
     """A value that is easy to notice: NaN, or an extreme."""
     if type.dtype == KEY:
         return np.array(-1, I64).view(KEY)
@@ -131,12 +131,12 @@ def gather(
     (outside,) = apply_composition(lambda i: [out_of_range(i, last_starts)], indices)
     outside = broadcast(outside, result.shape, windows.index_dims(result.ndim))
     filler = converted(
-        default_fill(x._type) if fill_value is None else fill_value, x.dtype, "gather"
+        _default_fill(x._type) if fill_value is None else fill_value, x.dtype, "gather"
     )
     return select(outside, with_weakness(filler, x._weak), result)
 
 
-def scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:
+def _scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:
     def scatter(
         operand: ArrayLike,
         scatter_indices: ArrayLike,
@@ -165,11 +165,11 @@ def scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:
     )
 
 
-scatter = scatter_with("set", "scatter", "Write a window at each index vector; the last one wins.")
-scatter_add = scatter_with("add", "scatter_add", "Add a window at each index vector.")
-scatter_mul = scatter_with("mul", "scatter_mul", "Multiply by a window at each index vector.")
-scatter_min = scatter_with("min", "scatter_min", "Take the minimum with a window at each vector.")
-scatter_max = scatter_with("max", "scatter_max", "Take the maximum with a window at each vector.")
+scatter = _scatter_with("set", "scatter", "Write a window at each index vector; the last one wins.")
+scatter_add = _scatter_with("add", "scatter_add", "Add a window at each index vector.")
+scatter_mul = _scatter_with("mul", "scatter_mul", "Multiply by a window at each index vector.")
+scatter_min = _scatter_with("min", "scatter_min", "Take the minimum with a window at each vector.")
+scatter_max = _scatter_with("max", "scatter_max", "Take the maximum with a window at each vector.")
 
 
 @operation
