@@ -7,7 +7,7 @@ import numpy as np
 
 from plax._array import Array, from_literal, to_host, with_weakness
 from plax._dispatch import apply
-from plax._dtypes import PYTHON_KINDS, is_wide, of_kind, promote_dtypes
+from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype, is_wide, of_kind, promote_dtypes
 from plax._entry import as_array, check_fits, from_number, number_like, wide_kinds
 from plax._options import options, watching
 from plax.errors import ShapeError
@@ -173,6 +173,11 @@ def adopt(value: Any, dtype: DType, name: str) -> Array:
     if _result([value, model], "b")[0] != dtype:
         return as_array(value, name)
     return _promoted(value, dtype, weak=KINDS[dtype] != "b")
+
+
+def as_array_of(value: Any, dtype: DTypeLike, name: str) -> Array:
+    """`value` as an array, in the dtype of a `dtype=` argument if that was given."""
+    return as_array(value, name) if dtype is None else converted(value, as_dtype(dtype), name)
 
 
 def converted(value: Any, dtype: DType, name: str) -> Array:

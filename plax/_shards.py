@@ -17,7 +17,7 @@ from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_ints
 from plax._layouts import as_place, for_each_leaf, moved
 from plax._options import options
-from plax._promotion import converted
+from plax._promotion import as_array_of
 from plax.errors import ShardingError
 from txpr.mesh import block_type
 from txpr.types import ArrayType, Shape
@@ -121,9 +121,7 @@ def make_array_from_callback(
     for index in indices:
         if _bounds(index) not in made:
             block = data_callback(index)
-            made[_bounds(index)] = (
-                as_array(block, name) if dtype is None else converted(block, as_dtype(dtype), name)
-            )
+            made[_bounds(index)] = as_array_of(block, dtype, name)
     return _from_blocks(name, [made[_bounds(index)] for index in indices], sizes, place)
 
 

@@ -177,11 +177,8 @@ class Trace(Builder):
     def _constant(self, x: Array) -> Constant:
         # A NumPy array is copied at each use, since it may have changed. Equal copies are one.
         constant = Constant(x._type, alias(x, False), isinstance(x._device, NamedSharding))
-        key = (
-            constant.key
-            if type(x._data) is np.ndarray and not constant.is_sharded
-            else contents_key(x)
-        )
+        is_on_host = type(x._data) is np.ndarray and not constant.is_sharded
+        key = constant.key if is_on_host else contents_key(x)
         return self._constants.setdefault(key, constant)
 
     def finish(self, outputs: Iterable[Value]) -> Tape:

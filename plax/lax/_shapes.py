@@ -12,7 +12,7 @@ from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
 from plax._operation import operation
 from plax._placement import placed
-from plax._promotion import common_shape, converted
+from plax._promotion import as_array_of, common_shape
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import of_one_dtype
 from txpr.lists import without
@@ -66,11 +66,7 @@ def full(
     shape: Any, fill_value: ArrayLike, dtype: DTypeLike = None, *, sharding: Any = None
 ) -> Array:
     """An array that is the scalar `fill_value` throughout. `sharding` may be a device."""
-    x = (
-        as_array(fill_value, "full")
-        if dtype is None
-        else converted(fill_value, as_dtype(dtype), "full")
-    )
+    x = as_array_of(fill_value, dtype, "full")
     if x.ndim:
         raise ShapeError(f"full: the value must be a scalar, got {x._type}.\nUse broadcast_in_dim.")
     return placed(broadcast(x, as_ints(shape, "full")), "full", sharding)

@@ -13,6 +13,7 @@ from plax._operation import operation
 from plax._promotion import cast, common_shape, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.nn._classes import logsumexp, softmax
+from plax.numpy._shapes import with_rank
 from txpr.primitives.checks import check_kind
 from txpr.types import FLOAT, I32, INTEGER, Shape, accumulator, describe
 
@@ -21,14 +22,10 @@ __all__ = ["dot_product_attention"]
 _NAME = "dot_product_attention"
 
 
-def _with_four_axes(x: Array) -> Array:
-    return xp.reshape(x, (1,) * (4 - x.ndim) + x.shape)
-
-
 def _checked_heads(*given: Array) -> list[Array]:
     """The query, the key and the value, each with a batch axis."""
     check_kind(_NAME, given[0]._type, FLOAT, "query, key and value")
-    q, k, v = map(_with_four_axes, given)
+    q, k, v = (with_rank(x, 4) for x in given)
     fits = q.ndim == k.ndim == v.ndim == 4 and k.shape[:3] == v.shape[:3]
     if not fits or (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
         raise ShapeError(

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from plax import lax
 from plax._array import Array, ArrayLike
 from plax._dispatch import apply
-from plax._dtypes import DTypeLike, as_dtype, default, of_kind
-from plax._entry import as_array
+from plax._dtypes import DTypeLike, default, of_kind
 from plax._operation import named_operation
 from plax._options import options
 from plax._placement import refuse_out
-from plax._promotion import cast, converted
+from plax._promotion import as_array_of, cast, converted
 from plax.errors import ShapeError
 from plax.numpy._along import along
 from txpr.types import BITS, BOOL
@@ -25,7 +24,7 @@ def _classic(name: str, result: str) -> Callable[..., Array]:
         a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None
     ) -> Array:
         refuse_out(name, out)
-        x = as_array(a, name) if dtype is None else converted(a, as_dtype(dtype), name)
+        x = as_array_of(a, dtype, name)
         is_count = x.dtype == BOOL and dtype is None
         x, axis = along(cast(x, default("i") if is_count else x.dtype), axis, name)
         return apply(_ON_BOOL[name] if x.dtype == BOOL else name, x, axis=axis)
@@ -45,7 +44,7 @@ def _standard(result: str, classic: Callable[..., Array], identity: int) -> Call
         dtype: DTypeLike = None,
         include_initial: bool = False,
     ) -> Array:
-        array = as_array(x, name) if dtype is None else converted(x, as_dtype(dtype), name)
+        array = as_array_of(x, dtype, name)
         if axis is None and array.ndim > 1:
             raise ShapeError(f"{name}: {array._type} has several axes.\nChoose one with axis=.")
         if dtype is None and array._type.kind in BITS:

@@ -85,9 +85,5 @@ class _Joiner:
 
 
 mgrid, ogrid = _Grid("mgrid", sparse=False), _Grid("ogrid", sparse=True)
-
-
 r_, c_ = _Joiner("r_", 0, 1, -1), _Joiner("c_", -1, 2, 0)
-
-
 s_, index_exp = np.s_, np.index_exp

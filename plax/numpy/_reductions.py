@@ -11,7 +11,7 @@ from plax._entry import as_array, as_axes, from_number
 from plax._operation import named_operation, operation
 from plax._options import options
 from plax._placement import refuse_out
-from plax._promotion import cast, converted, promote
+from plax._promotion import as_array_of, cast, converted, promote
 from plax._replay import replayed
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic
@@ -81,7 +81,7 @@ def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Arra
         promote_integers: bool = True,
     ) -> Array:
         refuse_out(name, out)
-        x = as_array(a, name) if dtype is None else converted(a, as_dtype(dtype), name)
+        x = as_array_of(a, dtype, name)
         wanted = x.dtype
         widens = x._type.kind in BITS and dtype is None and (promote_integers or wanted == BOOL)
         if widens or wanted == BOOL:
