@@ -88,7 +88,7 @@ def publish(weights: Weights, losses: list[float], model: str, folder: Path) -> 
     for name in ("config.json", "tokenizer.json"):
         shutil.copyfile(model_file(model, name), folder / name)
     tensors = {f"transformer.{name}": numpy.asarray(x) for name, x in weights.items()}
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    (folder / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.add_subplot(xlabel="step", ylabel="training loss (nats per token)")
     axes.plot(range(1, len(losses) + 1), losses, marker=".")
@@ -117,8 +117,9 @@ def check(args: argparse.Namespace, config: gpt2.Config, tokens: int, devices: i
         raise InputError(f"{args.text} has {tokens} tokens, too few for --length {args.length}.")
     if args.batch % devices:
         raise InputError(f"--batch {args.batch} does not divide among {devices} devices.")
-    if args.out.resolve() == Path(args.model).resolve():
-        raise InputError("--out would overwrite the model. Choose another folder.")
+    is_foreign = (args.out / "config.json").exists() and not (args.out / "checkpoint").exists()
+    if is_foreign or args.out.resolve() == Path(args.model).resolve():
+        raise InputError("--out would overwrite a model. Choose another folder.")
 
 
 @mistakes_explained()

@@ -139,7 +139,8 @@ def test_the_checkpoint_of_another_run_is_refused(arguments, finished, tiny_gpt2
         (arguments(finished, "--model", tiny_gpt2), "cannot be resumed with this model"),
         (arguments(finished, "--model", twin), "of a run on another model"),
         (arguments(finished, text=tmp_path / "other.txt"), "of a run on another text"),
-        (arguments(finished, "--model", finished), "would overwrite the model"),
+        (arguments(finished, "--model", finished), "would overwrite a model"),
+        (arguments(tiny_gpt2), "would overwrite a model"),
     ]:
         with pytest.raises(SystemExit, match=message):
             gpt2_fine_tune.main(command)
