@@ -25,7 +25,9 @@ __all__ = [
 def _above(least: Any, key: Key, shape: Shape, dtype: DType) -> Array:
     """Floats from `least`, which keeps a formula off its pole, up to 1."""
     low = dtype.type(least)
-    return key.fractions(shape, dtype) * float(dtype.type(1) - low) + float(low)
+    scaled = key.fractions(shape, dtype) * float(dtype.type(1) - low) + float(low)
+    # XLA may add a tiny `low` to the 1 that `fractions` subtracts, which loses it.
+    return xp.where(scaled < float(low), float(low), scaled)
 
 
 def _symmetric(key: Key, shape: Shape, dtype: DType) -> Array:

@@ -141,3 +141,14 @@ def test_typed_keys_split_alike_on_both_sides_of_the_packed_cipher(count, way):
     keys = way(lambda key: plax.random.split(key, count))(plax.random.key(2**32 - 1))
     expected = jax.random.split(jax.random.PRNGKey(2**32 - 1), count)
     assert_same(plax.random.key_data(keys), expected)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_the_least_uniform_draw_gives_finite_samples(way):
+    names = "uniform gumbel logistic laplace cauchy normal exponential".split()
+    seed = 780233  # its first draw has a mantissa of zero, as one in 2**23 has
+    got = way(lambda key: [getattr(random, name)(key) for name in names])(random.PRNGKey(seed))
+    want = [getattr(jax.random, name)(jax.random.PRNGKey(seed)) for name in names]
+    assert got[0] == 0
+    assert np.isfinite(got).all()
+    np.testing.assert_allclose(got[:4], want[:4], 1e-5)
