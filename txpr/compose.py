@@ -40,6 +40,14 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
     return transpose(x, moving(x.ndim, [source], [destination]))
 
 
+def merge_first(x: Value, axis: int) -> Value:
+    """Make the first axis the outer part of `axis`, which counts among the others."""
+    size, *shape = x.shape
+    axis %= len(shape)
+    shape[axis] *= size
+    return reshape(move_axis(x, 0, axis), shape)
+
+
 def broadcast(x: Value, shape: Shape, dims: Iterable[int]) -> Value:
     """Broadcast to `shape`, with axis `i` of `x` becoming axis `dims[i]`."""
     dims = tuple(dims)

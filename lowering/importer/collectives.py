@@ -10,7 +10,7 @@ from jaxlib.mlir.dialects import stablehlo
 from lowering.importer.forms import combiner_of
 from lowering.importer.reader import Operation, reading
 from txpr.builder import bind, bind_all
-from txpr.compose import convert, move_axis, reshape
+from txpr.compose import convert, merge_first, move_axis, reshape
 from txpr.errors import ShardingError
 from txpr.mesh import MeshAxes, size_of
 from txpr.primitive import Values
@@ -86,15 +86,8 @@ def _among(op: Operation) -> dict[str, Any] | None:
     return {"axes": axes, "groups": None if places == (tuple(range(size_of(axes))),) else places}
 
 
-def _merged(x: Value, axis: int) -> Value:
-    """Make the first axis the outer part of `axis`, which counts among the others."""
-    count, *shape = x.shape
-    shape[axis] *= count
-    return reshape(move_axis(x, 0, axis), shape)
-
-
 def _parted(x: Value, axis: int, count: int) -> Value:
-    """Undo `_merged`."""
+    """Undo `merge_first`."""
     shape = (*x.shape[:axis], count, x.shape[axis] // count, *x.shape[axis + 1 :])
     return move_axis(reshape(x, shape), axis, 0)
 
@@ -130,7 +123,7 @@ def _replica_sum(op: Operation, x: Value) -> Value:
 def _all_gather(op: Operation, *operands: Value) -> Values:
     if not (among := _among(op)):
         return operands
-    return [_merged(bind("all_gather", x, **among), op["all_gather_dim"]) for x in operands]
+    return [merge_first(bind("all_gather", x, **among), op["all_gather_dim"]) for x in operands]
 
 
 @reading("reduce_scatter")
@@ -149,7 +142,7 @@ def _all_to_all(op: Operation, *operands: Value) -> Values:
     if not (among := _among(op)):
         return operands
     parts = (_parted(x, op["split_dimension"], op["split_count"]) for x in operands)
-    return [_merged(bind("all_to_all", x, **among), op["concat_dimension"]) for x in parts]
+    return [merge_first(bind("all_to_all", x, **among), op["concat_dimension"]) for x in parts]
 
 
 @reading("collective_broadcast")

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowering.importer.reader import READINGS, Operation, Reading, reading
 from txpr.builder import bind
-from txpr.compose import broadcast, convert, select
+from txpr.compose import broadcast, convert, select, signed_bits
 from txpr.primitive import Values
 from txpr.primitives.linalg.matrices import conjugate, real
 from txpr.primitives.sliding import on_elements
@@ -132,9 +132,8 @@ def total_order(x: Value) -> Value:
     """Integers that compare as IEEE's total order has floats: -NaN first, and -0 before 0."""
     if x.type.kind != "f":
         return x
-    signed = DTYPES[f"i{8 * x.dtype.itemsize}"]
-    bits = bind("bitcast_convert_type", x, dtype=signed)
-    return select(bits < 0, bits ^ bounds(signed)[1], bits)
+    bits = signed_bits(x)
+    return select(bits < 0, bits ^ bounds(bits.dtype)[1], bits)
 
 
 @reading("compare")

@@ -92,9 +92,8 @@ def _basis_call(op: Operation) -> Any:
     users = [use.owner.operation for use in op.mlir.results[len(op.types) - 1].uses]
     if len(users) != 1 or users[0].name != "stablehlo.custom_call":
         return None
-    if not re.fullmatch(
-        f"lapack_.(or|un)gqr_ffi|{_MULTIPLY}", users[0].attributes["call_target_name"].value
-    ):
+    target = users[0].attributes["call_target_name"].value
+    if not re.fullmatch(f"lapack_.(or|un)gqr_ffi|{_MULTIPLY}", target):
         return None
     vectors = users[0].operands[0]
     while getattr(vectors.owner, "OPERATION_NAME", "") in ("stablehlo.pad", "stablehlo.slice"):

@@ -14,7 +14,7 @@ from txpr.types import DTYPES, Shape
 from txpr.values import Literal, Value
 
 _U32, _U64 = DTYPES["u32"], DTYPES["u64"]
-# From Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (SC 2011).
+# The constants of Philox-4x32 (Salmon et al., 2011).
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _PHILOX_ROUNDS = 10

@@ -98,9 +98,8 @@ class _Folding(Builder):
 
     def _folded(self) -> tuple[Value, ...]:
         op = self.ops[-1]
-        if all(type(x) is Literal for x in op.operands) and isinstance(
-            op.primitive, Elementwise | Movement
-        ):
+        are_literal = all(type(x) is Literal for x in op.operands)
+        if are_literal and isinstance(op.primitive, Elementwise | Movement):
             simpler = op.primitive.simplify_op(op, op.operands, lambda _: None)
             if simpler is not None and self.ops[-1] is op:
                 self.ops.pop()

@@ -81,9 +81,8 @@ def _place_of_extremum(
         return None
     for name, ahead, worst in zip(("max", "min"), ("gt", "lt"), bounds(x.dtype), strict=True):
         for picks, first in ((_as_jax_picks, 0), (_as_plax_picks, last)):
-            if all(map(is_literal, starts, (worst, first))) and computes(
-                region, functools.partial(picks, ahead)
-            ):
+            starts_so = all(map(is_literal, starts, (worst, first)))
+            if starts_so and computes(region, functools.partial(picks, ahead)):
                 place = bind(f"arg{name}", x, axis=axes[0], dtype=places.dtype)
                 return bind(f"reduce_{name}", x, axes=axes), place
     return None
@@ -92,7 +91,8 @@ def _place_of_extremum(
 def _geometry(op: Operation, rank: int) -> tuple[Padding, dict[str, Shape]]:
     ones = (1,) * rank
     pairs = zip(op.get("padding") or [(0, 0)] * rank, op.get("base_dilations") or ones, strict=True)
-    return tuple((low, high, apart - 1) for (low, high), apart in pairs), {
+    padding = tuple((low, high, apart - 1) for (low, high), apart in pairs)
+    return padding, {
         "window": op.get("window_dimensions") or ones,
         "strides": op.get("window_strides") or ones,
         "dilation": op.get("window_dilations") or ones,

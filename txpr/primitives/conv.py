@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from txpr.builder import bind
-from txpr.compose import convert, move_axis, reshape, transpose
+from txpr.compose import convert, merge_first, move_axis, reshape, transpose
 from txpr.errors import ShapeError
 from txpr.primitive import PRIMITIVES, Simple, primitive
 from txpr.primitives.checks import check_same_dtype, check_wider
@@ -122,13 +122,13 @@ class Convolution(Simple):
         # The new axis joins the groups, or else the batch of `x` or the outputs of `w`.
         if all(batched):
             axis, length = -2, x.shape[-2]
-            x, w = _merged(x, -2), _merged(w, -3)
+            x, w = merge_first(x, -2), merge_first(w, -3)
         elif batched[0]:
             axis, length = 0, x.shape[1]
-            x = _merged(x, 0)
+            x = merge_first(x, 0)
         else:
             axis, length = -1, w.shape[-1]
-            w = _merged(w, -1)
+            w = merge_first(w, -1)
         out = bind(self.name, x, w, **params)
         axis %= out.ndim
         apart = reshape(out, (*out.shape[:axis], size, length, *out.shape[axis + 1 :]))
@@ -231,11 +231,3 @@ def _to_kernel(
         precision=precision,
     )
     return move_axis(product, 0, last - 1)
-
-
-def _merged(x: Value, axis: int) -> Value:
-    """Make the first axis the outer part of `axis`, which counts among the others."""
-    size, *shape = x.shape
-    axis %= len(shape)
-    shape[axis] *= size
-    return reshape(move_axis(x, 0, axis), shape)
