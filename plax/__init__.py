@@ -60,18 +60,13 @@ from plax._transforms.closures import closure_convert
 from plax._transforms.custom import custom_jvp
 from plax._transforms.custom_vjp import custom_gradient, custom_vjp
 from plax._transforms.explicit import reshard
-from plax._transforms.inspection import (
-    ensure_compile_time_eval,
-    eval_shape,
-    make_tape,
-    named_call,
-    named_scope,
-    typeof,
-)
+from plax._transforms.inspection import eval_shape, make_tape
 from plax._transforms.jacobians import hessian, jacfwd, jacrev
 from plax._transforms.jit import jit
+from plax._transforms.scopes import ensure_compile_time_eval, named_call, named_scope
 from plax._transforms.shard_map import shard_map
 from plax._transforms.tape_cache import clear_caches
+from plax._transforms.typeof import typeof
 from plax._transforms.vmap import vmap
 
 if TYPE_CHECKING:

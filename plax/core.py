@@ -8,7 +8,8 @@ from plax._array import Array
 from plax._boundary import public
 from plax._entry import as_array
 from plax._shape_types import ShapedArray
-from plax._transforms.inspection import ensure_compile_time_eval, typeof
+from plax._transforms.scopes import ensure_compile_time_eval
+from plax._transforms.typeof import typeof
 from plax.errors import ConcretizationTypeError, Error
 
 __all__ = [

@@ -8,7 +8,7 @@ from plax._shape_types import SymbolicZero
 from plax._transforms.closures import closure_convert
 from plax._transforms.custom import custom_jvp
 from plax._transforms.custom_vjp import CustomVJPPrimal, custom_gradient, custom_vjp
-from plax._transforms.inspection import typeof
+from plax._transforms.typeof import typeof
 from plax.numpy import zeros_like
 from plax.tree_util import tree_map
 

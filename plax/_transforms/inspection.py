@@ -1,35 +1,26 @@
 """Tracing a function without running it."""
 
-import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.placement import mesh_of
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.partition_spec import spec_of
-from lowering.runtime.sharding import NamedSharding
-from plax._array import Array, from_literal
-from plax._axes import varying_of
+from plax._array import from_literal
 from plax._boundary import public
-from plax._entry import as_array
-from plax._inference import layout_of, result_layouts
+from plax._inference import result_layouts
 from plax._options import options
-from plax._shape_types import ShapedArray, ShapeDtypeStruct
-from plax._tracing import current_trace
+from plax._shape_types import ShapeDtypeStruct
 from plax._transforms.arguments import (
     Selection,
     check_callable,
-    name_of,
-    placeholder,
     select_parameters,
     wrapping,
 )
 from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
 from plax.tree_util import tree_map
-from txpr.mesh import padded
 from txpr.types import ArrayType
 
 
@@ -119,73 +110,3 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     shaped = wrapping(fun, lambda *args, **kwargs: tree_map(as_zeros, fun(*args, **kwargs)))
     call = Signature("eval_shape", shaped, Selection(), args, kwargs, is_abstract=True)
     return shapes_of(call.trace(), call)
-
-
-@contextlib.contextmanager
-def named_scope(name: str) -> Iterator[None]:
-    """Label the operations that are traced inside, as a context or as a decorator."""
-    trace = current_trace()
-    if trace is None:
-        yield
-        return
-    outside = trace.scope
-    trace.scope = f"{outside}/{name}" if outside else name
-    try:
-        yield
-    finally:
-        trace.scope = outside
-
-
-@public
-def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[..., Any]:
-    """`fun`, inside a `named_scope` of `name` or of its own name."""
-    check_callable(fun, "named_call")
-    return wrapping(fun, named_scope(name_of(fun) if name is None else name)(fun))
-
-
-@contextlib.contextmanager
-def ensure_compile_time_eval() -> Iterator[None]:
-    """A context in which work on arrays that are not traced is done at once, even under `jit`."""
-    trace = current_trace()
-    if trace is None:
-        yield
-        return
-    stages, trace.stages = trace.stages, False
-    try:
-        yield
-    finally:
-        trace.stages = stages
-
-
-class _TypeOf(ShapedArray):
-    """Its sharding is worked out only if it is asked for."""
-
-    def __init__(self, x: Array) -> None:
-        super().__init__(x.shape, x.dtype, weak_type=x._weak)
-        del self.__dict__["sharding"]
-        # Of a concrete array, only the place is kept.
-        self.__dict__["_array"] = x if x._trace else Array(x._type, False, None, None, x._device)
-        self.__dict__["vma"] = frozenset(dict(varying_of(x)))
-
-    @functools.cached_property
-    def sharding(self) -> NamedSharding:
-        found = layout_of(self.__dict__["_array"])
-        return NamedSharding(found.mesh, spec_of(padded(found._dims, self.ndim)))
-
-    def update(self, **changes: Any) -> Any:
-        return ShapedArray(self.shape, self.dtype, weak_type=self.weak_type).update(**changes)
-
-    def __str__(self) -> str:
-        names = sorted(self.__dict__["vma"])
-        listed = names[0] if len(names) == 1 else f"({','.join(names)})"
-        return super().__str__() + f"{{V:{listed}}}" * bool(names)
-
-
-@public
-def typeof(x: Any) -> ShapedArray:
-    """The shape, dtype, weakness and `sharding` of an array or a number.
-
-    For a traced array on a mesh, asking for the sharding compiles all that leads to it. Inside a
-    `shard_map`, `vma` has the axes along which the array may differ.
-    """
-    return _TypeOf(as_array(placeholder(x), "typeof"))

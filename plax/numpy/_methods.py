@@ -15,7 +15,7 @@ from plax._entry import as_axis, as_int
 from plax._operation import call_watched, named_operation
 from plax._options import watching
 from plax._placement import placed
-from plax._transforms.inspection import typeof
+from plax._transforms.typeof import typeof
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy import _array_api, _assignment, _bytes, _creation, _shapes, _updates
 from plax.numpy._assignment import as_view
