@@ -1,15 +1,19 @@
 """A transposed convolution, without the zeros between its inputs.
 
 With inputs `d` apart, every `d`th output meets them with the same few taps. So each such phase is a
-plain convolution with a part of the kernel, and the phases are woven together afterwards.
+plain convolution with a part of the kernel, and the phases are woven together afterwards. If
+all phases have as many taps, they are the output channels of a single convolution.
 """
 
 import math
+import operator
+from collections.abc import Iterable
 
+from lowering.tuning import costs
 from lowering.tuning.convolutions import Conv
 from lowering.tuning.frame import local, stored
 from txpr.builder import bind
-from txpr.compose import concatenate, convert, reshape, slice_axis
+from txpr.compose import concatenate, convert, reshape, slice_axis, transpose
 from txpr.primitive import Producers, Values
 from txpr.tape import Op
 from txpr.types import Shape
@@ -17,6 +21,8 @@ from txpr.values import Literal, Value
 
 _MIN_FLOPS = 2**20
 _MAX_PHASES = 16
+# How many times the outputs that are needed a single convolution may compute.
+_MAX_SPARE = 1.2
 
 
 @local("conv")
@@ -26,7 +32,46 @@ def phases(op: Op, operands: Values, producer: Producers) -> Values | None:
         return None
     if {*conv.strides, *conv.w_dilation} != {1}:
         return None
-    return [convert(_woven(conv.widened(), 0), op.results[0].dtype)]
+    conv = conv.widened()
+    merged = _as_channels(conv)
+    return [convert(_woven(conv, 0) if merged is None else merged, op.results[0].dtype)]
+
+
+def _as_channels(conv: Conv) -> Value | None:
+    """All phases at once. As they start at different inputs, a few outputs are spare."""
+    apart, rank = conv.x_dilation, len(conv.window)
+    by_axis = []
+    for axis, step in enumerate(apart):
+        first, skip = divmod(step - 1 - conv.padding[axis][0], step)
+        count, each = -(-(skip + conv.space[axis]) // step), conv.window[axis] // step
+        edges = -first, first + count + each - 1 - conv.x.shape[axis + 1]
+        if conv.window[axis] % step or min(edges) < 0:
+            return None
+        by_axis.append((each, skip, count, edges))
+    taps, skipped, counts, padding = zip(*by_axis, strict=True)
+    is_narrow = conv.w.shape[-1] < costs.SHORT_AXIS  # where a phase alone is four times slower
+    if not is_narrow and math.prod((*counts, *apart)) > _MAX_SPARE * math.prod(conv.space):
+        return None
+
+    batch, (groups, inputs, outputs) = conv.x.shape[0], conv.w.shape[-3:]
+    within = tuple(range(1, 2 * rank, 2))
+    w = reshape(conv.w, (*_paired(taps, apart), groups, inputs, outputs))
+    order = (*range(0, 2 * rank, 2), 2 * rank, 2 * rank + 1, *within, 2 * rank + 2)
+    w = transpose(bind("rev", w, axes=within), order)
+    w = reshape(w, (*taps, groups, inputs, math.prod(apart) * outputs))
+    y = conv._replace(w=w, padding=padding, x_dilation=(1,) * rank).recorded()
+
+    y = reshape(y, (batch, *counts, groups, *apart, outputs))
+    places = _paired(range(1, rank + 1), range(rank + 2, 2 * rank + 2))
+    y = stored(transpose(y, (0, *places, rank + 1, 2 * rank + 2)))
+    y = reshape(y, (batch, *map(operator.mul, counts, apart), groups, outputs))
+    for axis, (skip, size) in enumerate(zip(skipped, conv.space, strict=True), 1):
+        y = slice_axis(y, skip, skip + size, axis)
+    return y
+
+
+def _paired(first: Iterable[int], second: Iterable[int]) -> Shape:
+    return tuple(x for pair in zip(first, second, strict=True) for x in pair)
 
 
 def _with(entries: Shape, axis: int, entry: int) -> Shape:

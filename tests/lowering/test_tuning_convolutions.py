@@ -190,3 +190,22 @@ def test_all_pairs_of_points_have_their_coordinates_first():
     changed, tape = tuned(plax.grad(energy), "f64[90,3]", tolerance=1e-9)
     assert {"axis_order", "short_axes"} <= changed
     assert (90, 90, 3) not in {x.shape for op in tape.ops for x in op.results}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_phases_with_equally_many_taps_are_one_convolution(seed):
+    rng = np.random.default_rng(seed)
+    rank, groups = 1 + seed % 3, 1 + seed % 2
+    apart = np.array([2 + seed % 2, *rng.integers(1, 3, rank - 1)])
+    window = apart * rng.integers(1, 3, rank)
+    padding = (apart[:, None] - 1 + rng.integers(0, 3, (rank, 2))).tolist()
+
+    def layer(x, w):
+        strides, steps = (1,) * rank, apart.tolist()
+        return lax.conv_general_dilated(x, w, strides, padding, steps, None, LAYOUTS[rank], groups)
+
+    x = spec("f64", 8, *[{1: 500, 2: 23, 3: 8}[rank]] * rank, groups * 20)
+    w = spec("f64", *window, 20, groups * 3)
+    changed, tape = tuned(layer, x, w, compiles=seed < 3, tolerance=1e-9)
+    assert "phases" in changed
+    assert len(operations(tape, "conv")) == 1
