@@ -15,6 +15,7 @@ from lowering.tuning.edge_loop import edge_loop
 from lowering.tuning.few_rows import few_rows
 from lowering.tuning.fewer_residuals import fewer_residuals
 from lowering.tuning.frame import Pass, local
+from lowering.tuning.halos import halos
 from lowering.tuning.in_place import in_place
 from lowering.tuning.kernel_gradient import kernel_gradient
 from lowering.tuning.late_widening import late_widening
@@ -57,6 +58,7 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
         "sparse_sums": _Rewrite(sparse_sums),
         "edge_loop": _Rewrite(edge_loop),
         "outer_product": _anywhere(local("dot_general")(outer_product)),
+        "halos": _Rewrite(halos),
         "short_axes": _Rewrite(short_axes),
         "mask_columns": _anywhere(mask_columns),
         "few_rows": _Rewrite(few_rows),

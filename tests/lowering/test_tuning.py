@@ -216,3 +216,19 @@ def test_one_pass_norm_does_not_store_all_pairs(size, branches):
     conds = [op for op in tape.ops if op.name == "cond"]
     assert (changed, len(conds)) == ({"one_pass_norm"}, branches)
     assert all(x.ndim < 3 for op in conds for x in op.operands)
+
+
+@pytest.mark.parametrize("shifts", [(1, -1), (2, 1, 3), (-1, -16), (1, 63, 30, 0)])
+@pytest.mark.parametrize("shape", [(64, 64), (3, 30, 64)])
+def test_rolls_are_read_from_one_wider_copy(shifts, shape):
+    def stencil(x):
+        return sum(i * pnp.roll(x, shift, -1) for i, shift in enumerate(shifts, 1))
+
+    def function(x):
+        twice = stencil(pnp.roll(x, shifts[0], -1)) + pnp.roll(stencil(x), 1, 0)
+        return twice, plax.grad(lambda x: pnp.sin(stencil(x)).sum())(x)
+
+    assert "halos" in tuning.tuned(function, tuning.spec("f64", *shape), tolerance=1e-9)[0]
+    assert len(tuning.operations(tuning.tuned(stencil, tuning.spec("i8", *shape))[1], "split")) == (
+        30 in shifts
+    )
