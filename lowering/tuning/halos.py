@@ -44,16 +44,11 @@ def halos(tape: Tape) -> Tape:
 
 def _rolls(tape: Tape) -> dict[Value, tuple[Value, int]]:
     """For each short roll along the last axis of a large array: that array, and the shift."""
-    halves = {
-        op.results[::-1]: op for op in tape.ops if op.name == "split" and len(op.results) == 2
-    }
+    turned = {op.results[::-1]: op for op in tape.ops if op.name == "split"}
     found = {}
     for op in tape.ops:
-        if (
-            op.name == "concatenate"
-            and len(op.operands) == 2
-            and (split := turned.get(op.operands))
-        ):
+        is_pair = op.name == "concatenate" and len(op.operands) == 2
+        if is_pair and (split := turned.get(op.operands)):
             (x,), (moved, rest) = split.operands, (part.shape[-1] for part in op.operands)
             is_last = op.params["axis"] == split.params["axis"] == x.ndim - 1 > 0
             if is_last and x.type.size >= _MIN_SIZE and 4 * min(moved, rest) <= x.shape[-1]:
