@@ -132,7 +132,7 @@ def draw(rows, path):
 
 
 def main():
-    files = [str(HERE / "workloads.py"), str(HERE / "more_workloads.py")]
+    files = [str(HERE / f"{kind}workloads.py") for kind in ("", "more_", "held_out_")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--workloads", nargs="+", default=files)

@@ -3,8 +3,8 @@
 import itertools
 
 from lowering.emit.emitter import Emitter, Ssa, spelling
-from lowering.emit.sharding import uncut
 from lowering.emit.syntax import ints, tensor
+from txpr.builder import bind
 from txpr.mesh import size_of
 from txpr.primitives.slicing import Padding
 from txpr.tape import Op
@@ -45,24 +45,23 @@ def iota(emitter: Emitter, type: ArrayType, axis: int) -> Ssa:
 
 @spelling("slice")
 def _slice(emitter: Emitter, op: Op, x: Ssa, *, starts: Shape, stops: Shape, strides: Shape) -> Ssa:
+    x = _apart_from_prefix(emitter, x, starts, stops)
     return _sliced(emitter, x, starts, stops, strides, op.results[0].type)
+
+
+def _apart_from_prefix(emitter: Emitter, x: Ssa, starts: Shape, stops: Shape) -> Ssa:
+    """XLA takes a prefix for the whole if their blocks are of one length, unless it is a copy's."""
+    devices = size_of(emitter.unit.mesh)
+    counts = [count for count in range(2, devices + 1) if devices % count == 0]
+    edges = zip(starts, stops, x.type.shape, strict=True)
+    prefixes = [(stop, size) for start, stop, size in edges if start == 0 < stop < size]
+    is_alike = any(-stop // n == -size // n for stop, size in prefixes for n in counts)
+    return emitter.expand(lambda x: [bind("barrier", x)], x)[0] if is_alike else x
 
 
 def _sliced(
     emitter: Emitter, x: Ssa, starts: Shape, stops: Shape, strides: Shape, result: ArrayType
 ) -> Ssa:
-    if emitter.unit.is_partitioned:
-        # XLA mistakes a prefix for the whole if their blocks are of one length.
-        devices = size_of(emitter.unit.mesh)
-        counts = [count for count in range(2, devices + 1) if devices % count == 0]
-        alike = [
-            axis
-            for axis, (start, stop, size) in enumerate(
-                zip(starts, stops, x.type.shape, strict=True)
-            )
-            if start == 0 < stop < size and any(-stop // n == -size // n for n in counts)
-        ]
-        x = uncut(emitter, x, alike)
     spans = ", ".join(map("{}:{}:{}".format, starts, stops, strides))
     return emitter.op("slice", [x], result, f" [{spans}]")
 
@@ -70,9 +69,13 @@ def _sliced(
 @spelling("split")
 def _split(emitter: Emitter, op: Op, x: Ssa, *, sizes: Shape, axis: int) -> list[Ssa]:
     starts, stops, parts = [0] * x.type.ndim, list(x.type.shape), []
+    # One copy for all parts, or XLA would not see that a roll needs only its neighbours' edges.
+    x = _apart_from_prefix(emitter, x, tuple(starts), op.results[0].shape)
     for result, stop in zip(op.results, itertools.accumulate(sizes), strict=True):
         starts[axis], stops[axis] = stop - result.shape[axis], stop
-        parts.append(_sliced(emitter, x, (*starts,), (*stops,), (1,) * x.type.ndim, result.type))
+        parts.append(
+            _sliced(emitter, x, tuple(starts), tuple(stops), (1,) * x.type.ndim, result.type)
+        )
     return parts
 
 
@@ -111,6 +114,7 @@ def _padded_then_cropped(
     wider = _padded(emitter, x, filler, padding, result.with_shape(n + sum(c) for n, c in edges))
     starts = tuple(start for start, _ in crops)
     stops = tuple(start + size for size, (start, _) in edges)
+    wider = _apart_from_prefix(emitter, wider, starts, stops)
     return _sliced(emitter, wider, starts, stops, (1,) * result.ndim, result)
 
 

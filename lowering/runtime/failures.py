@@ -10,7 +10,7 @@ import ctypes
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from lowering.errors import ProcessError
@@ -60,6 +60,24 @@ def _out_of_memory(report: str, nbytes: int | None) -> OutOfMemoryError:
     )
 
 
+@contextlib.contextmanager
+def _halting_at_exit() -> Iterator[None]:
+    """Python ends a thread that asks for the GIL during its exit, and unwinding jaxlib crashes.
+
+    glibc first calls a thread's cleanup handler, which here waits for the process to end.
+    """
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if libc is None or not hasattr(libc, "_pthread_cleanup_push"):
+        yield
+        return
+    record = ctypes.create_string_buffer(64)
+    libc._pthread_cleanup_push(record, libc.pause, None)
+    try:
+        yield
+    finally:
+        libc._pthread_cleanup_pop(record, 0)
+
+
 def interruptibly(function: Callable[[], T]) -> T:
     """Call `function` on another thread, as Python sees no signal while its own is inside XLA."""
     outcome: list[Any] = []
@@ -67,7 +85,8 @@ def interruptibly(function: Callable[[], T]) -> T:
 
     def work() -> None:
         try:
-            outcome.append(function())
+            with _halting_at_exit():
+                outcome.append(function())
         except BaseException as error:
             outcome.append(error)
         done.set()

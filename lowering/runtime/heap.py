@@ -56,7 +56,7 @@ def keeper_for(scratch_bytes: int) -> "Keeper | None":
 class Keeper:
     """Gives memory back when a call has taken a new block although the last one's was free.
 
-    Before 2.38, glibc's aligned allocation leaves splinters beside a block, so that now and then it
+    glibc's aligned allocation can leave splinters beside a block, so that now and then the block
     is just too small for the next call. Unchecked, a dozen such blocks would stay in memory.
     """
 

@@ -28,6 +28,12 @@ def _arranged(factor: Factor, *groups: Axes, merges: bool) -> Value:
     return reshape(x, (*outer, *map(factor.size, groups))) if merges else x
 
 
+def _turned(x: Value, first: int, count: int) -> Value:
+    """With `count` axes from `first` on moved last. XLA would fold that into the product."""
+    order = (*range(first), *range(first + count, x.ndim), *range(first, first + count))
+    return stored(transpose(stored(x), order))
+
+
 def weight_gradient(
     op: Op, operands: Values, producer: Producers, as_matrices: bool = True
 ) -> Values | None:
@@ -62,11 +68,6 @@ def weight_gradient(
         )
         params = {**op.params, "contracting": contracting, "batch": (batch, batch)}
         return stored(bind("dot_general", rows, columns, **params))
-
-    def _turned(x: Value, first: int, count: int) -> Value:
-        """With `count` axes from `first` on moved last. XLA would fold that into the product."""
-        order = (*range(first), *range(first + count, x.ndim), *range(first, first + count))
-        return stored(transpose(stored(x), order))
 
     if moved <= moved_if_swapped:
         return [reshape(product(left, right), result.shape)]

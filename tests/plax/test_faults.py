@@ -42,7 +42,7 @@ INTERRUPTED = """
 
     def compiling():
         def stencil(u):
-            for _ in range(300):
+            for _ in range(100):
                 u = pnp.roll(u, 1) + pnp.roll(u, -1) - u
             return u
         press_once_in("_compiled")
@@ -60,8 +60,8 @@ INTERRUPTED = """
         "calling back from a small loop": lambda: endless(calling_back, 1),
     }
     class SlowToGo:  # so that XLA's threads meet an interpreter that is ending
-        def __del__(self, sleep=time.sleep):
-            sleep(0.3)
+        def __del__(self, sleep=time.sleep, compiles=sys.argv[1:] == ["compiling", "goes on"]):
+            sleep(3 if compiles else 0.3)
 
     np.slow = SlowToGo()
     signal.signal(signal.SIGINT, signal.default_int_handler)
