@@ -10,7 +10,6 @@ from collections.abc import Hashable
 from typing import Any
 
 from lowering.errors import PlatformError, ProcessError
-from lowering.runtime import heap
 from lowering.runtime.coordination import NEVER, Connection, Store
 from lowering.runtime.group import Group
 from lowering.runtime.membership import (
@@ -149,7 +148,6 @@ def _start(backend: str) -> Any:
     if backend == "cpu" and _connection is not None:
         return _connection.cpu_client(_cpu_device_count())
     if backend == "cpu" and joined is None:
-        heap.share_arena()
         return xla.make_cpu_client(asynchronous=True, num_devices=_cpu_device_count())
     if backend != "cpu" and not _has_plugin(backend):
         raise RuntimeError("no plugin for it is installed.")

@@ -3,6 +3,9 @@
 XLA allocates one block for each call. glibc maps a large block afresh each time, and the kernel
 then clears it page by page, which can take as long as the program. The only remedy is `mallopt`,
 which acts on the whole process, so `PLAX_KEEP_HEAP=0` turns all this off.
+
+A thread's own heaps hold 64 MiB each, and both ways past that cost more than they gain: with one
+arena for all threads, XLA compiles 40% longer, and with several blocks it cannot save a program.
 """
 
 import contextlib
@@ -14,14 +17,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
-# On more cores, the compiler's threads might queue for a single arena.
-_MAX_CORES = 8
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_HEAP_BYTES = 2**26
 # A smaller block costs little. Of a larger one, a second copy (see `Keeper`) would cost too much.
-_SIZES = range(2**23, 160 * 2**20)
+_MIN_BYTES, _MAX_BYTES = 2**23, 160 * 2**20
 _STATISTICS = Path("/proc/self/statm")
-
-_threshold = 0
 
 
 @functools.cache
@@ -31,25 +31,19 @@ def _libc() -> Any:
     if not is_glibc or os.environ.get("PLAX_KEEP_HEAP") == "0":
         return None
     libc = ctypes.CDLL(None)
-    is_fit = hasattr(libc, "malloc_trim") and _STATISTICS.exists()
-    return libc if is_fit and len(os.sched_getaffinity(0)) <= _MAX_CORES else None
-
-
-def share_arena() -> None:
-    """Call before XLA starts its threads. Each would have an arena, too small for a large block."""
-    if libc := _libc():
-        libc.mallopt(_ARENA_MAX, 1)
+    return libc if hasattr(libc, "malloc_trim") and _STATISTICS.exists() else None
 
 
 def keeper_for(scratch_bytes: int) -> "Keeper | None":
-    """Let the heap hold a block of this size, if that is worth it."""
-    global _threshold
-    if scratch_bytes not in _SIZES or not (libc := _libc()):
+    """Let the heap hold a block of this size, if it can and that is worth it."""
+    limit = _MAX_BYTES if os.environ.get("MALLOC_ARENA_MAX") == "1" else _HEAP_BYTES
+    if not _MIN_BYTES <= scratch_bytes < limit or not (libc := _libc()):
         return None
-    # These settings end glibc's own adjustment, which goes up to 32 MiB.
-    _threshold = max(_threshold, 2**25, scratch_bytes + 2**20)
-    libc.mallopt(_MMAP_THRESHOLD, _threshold)
-    libc.mallopt(_TRIM_THRESHOLD, 2 * _threshold)
+    libc.malloc_trim(0)  # what the compiler left, in heaps that the program will not use
+    if not libc.mallopt(_MMAP_THRESHOLD, limit):
+        libc.mallopt(_MMAP_THRESHOLD, _HEAP_BYTES // 2)  # the most that an older glibc takes
+    libc.mallopt(_TRIM_THRESHOLD, 2 * limit)
+    libc.mallopt(_TOP_PAD, _HEAP_BYTES)  # or an empty heap is given back
     return Keeper(scratch_bytes)
 
 
@@ -58,6 +52,7 @@ class Keeper:
 
     glibc's aligned allocation can leave splinters beside a block, so that now and then the block
     is just too small for the next call. Unchecked, a dozen such blocks would stay in memory.
+    XLA frees a block just after the results are ready, so one can escape until the next time.
     """
 
     def __init__(self, scratch_bytes: int) -> None:

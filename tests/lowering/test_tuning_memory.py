@@ -108,12 +108,13 @@ def test_the_stacks_of_a_loop_are_not_copies_of_one_another():
 
 
 STEPS = """
-    import resource, plax
-    x, stored = plax.numpy.ones((2**13, 2**10)), plax.lax.optimization_barrier
+    import resource, time, plax
+    x, stored = plax.numpy.ones(({mebibytes}, 2**17)), plax.lax.optimization_barrier
     step = plax.jit(lambda x: (stored(x + 1) * stored(x + 2)).sum())
     faults, peaks = [], []
     for _ in range(30):
         step(x).block_until_ready()
+        time.sleep(0.02)  # XLA frees the block just after the result is ready
         usage = resource.getrusage(resource.RUSAGE_SELF)
         faults.append(usage.ru_minflt), peaks.append(usage.ru_maxrss)
     print(min(b - a for a, b in zip(faults, faults[1:])), (peaks[-1] - peaks[0]) >> 10)
@@ -121,9 +122,13 @@ STEPS = """
 
 
 @on_cpu
-@pytest.mark.skipif(heap._libc() is None, reason="needs glibc and few cores")
-def test_scratch_memory_is_kept_between_calls_and_does_not_pile_up():
-    faults, growth = map(int, python(STEPS).stdout.split())
-    least, _ = map(int, python(STEPS, PLAX_KEEP_HEAP="0").stdout.split())
+@pytest.mark.skipif(heap._libc() is None, reason="needs glibc")
+@pytest.mark.parametrize("mebibytes, arena_max, blocks", [(48, None, 4), (96, "1", 2)])
+def test_scratch_memory_is_kept_between_calls_and_does_not_pile_up(mebibytes, arena_max, blocks):
+    """An arena holds its block, and another until the next call. Each of two threads has one."""
+    program = STEPS.format(mebibytes=mebibytes)
+    settings = {"NPROC": "2", "PLAX_CPU_DEVICES": "1", "MALLOC_ARENA_MAX": arena_max}
+    faults, growth = map(int, python(program, **settings).stdout.split())
+    least, _ = map(int, python(program, PLAX_KEEP_HEAP="0", **settings).stdout.split())
     assert faults < least / 10
-    assert growth < 1.5 * 64  # MiB: at most one more block
+    assert 1 + round(growth / mebibytes) <= blocks
