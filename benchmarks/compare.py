@@ -120,14 +120,16 @@ def draw(rows, path):
     figure, panels = pyplot.subplots(1, 3, sharey=True, figsize=(10, 1 + len(rows) / 4))
     for panel, (column, title) in zip(panels, titles.items(), strict=True):
         ratios = [row[column] for row in rows.values()]
-        bars = panel.barh(list(rows), [x - 1 for x in ratios], left=1, color="#3b6ea5")
-        panel.bar_label(bars, [f"{x:.1f}x" for x in ratios], padding=2, fontsize=8)
+        panel.barh(list(rows), [x - 1 for x in ratios], left=1, color="#3b6ea5")
+        for row, x in enumerate(ratios):
+            panel.text(max(x, 1), row, f" {x:.1f}x", va="center", fontsize=8)
         panel.set(xscale="log", xlim=(0.8, 2.5 * max(ratios)), title=title, xticks=[])
         panel.minorticks_off()
+        panel.tick_params(left=False)
         panel.axvline(1, color="black", linewidth=0.8)
         panel.spines[:].set_visible(False)
-    panels[0].invert_yaxis()
-    figure.supxlabel("JAX's time over plax's, on a logarithmic scale from 1x", fontsize=9)
+    panels[0].set_ylim(len(rows), -1)
+    panels[1].set_xlabel("JAX's time over plax's, on a logarithmic scale from 1x", fontsize=9)
     figure.savefig(path, dpi=90, bbox_inches="tight")
 
 
