@@ -1,4 +1,4 @@
-"""Programs written after the rewrites, in the form of `workloads.py`, to estimate unseen ones."""
+"""Six more kinds of program, in the form of `workloads.py`, written after most rewrites."""
 
 import runpy
 from pathlib import Path
