@@ -20,9 +20,7 @@ def stages(
     yield "inline", (tape := inline(tape))
     yield "simplify", (tape := simplify(tape))
     for name, rewrite in rewrites_for(platform, is_partitioned) if tuned else ():
-        if (rewritten := rewrite(tape)) is not tape:
-            tape = simplify(rewritten)
-        yield name, tape
+        yield name, (tape := rewrite(tape))
     yield "outline", outline(without_overlaps(tape) if platform == "cpu" else tape)
 
 

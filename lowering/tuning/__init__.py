@@ -32,15 +32,23 @@ from lowering.tuning.weight_gradient import weight_gradient
 from lowering.tuning.wide_products import wide_products
 from lowering.tuning.wide_rows import wide_rows
 from txpr.errors import ArgumentError
+from txpr.passes.simplify import simplify
+from txpr.tape import Tape
 
 
 class _Rewrite(NamedTuple):
     alone: Pass
     on_a_mesh: Pass | None = None
+    is_tidy: bool = False  # it leaves nothing to simplify, which saves a pass over the tape
+
+    def apply(self, is_partitioned: bool, tape: Tape) -> Tape:
+        run = self.on_a_mesh if is_partitioned and self.on_a_mesh else self.alone
+        rewritten = run(tape)
+        return rewritten if self.is_tidy or rewritten is tape else simplify(rewritten)
 
 
-def _anywhere(rewrite: Pass) -> _Rewrite:
-    return _Rewrite(rewrite, rewrite)
+def _anywhere(rewrite: Pass, is_tidy: bool = False) -> _Rewrite:
+    return _Rewrite(rewrite, rewrite, is_tidy)
 
 
 _REWRITES: dict[str, dict[str, _Rewrite]] = {
@@ -54,8 +62,8 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
         "after_loop": _Rewrite(after_loop),
         "before_loop": _Rewrite(before_loop),
         "sum_of_rows": _anywhere(local("scatter")(sum_of_rows)),
-        "one_per_row": _anywhere(local("scatter")(one_per_row)),
-        "sparse_sums": _Rewrite(sparse_sums),
+        "one_per_row": _anywhere(local("scatter")(one_per_row), is_tidy=True),
+        "sparse_sums": _Rewrite(sparse_sums, is_tidy=True),
         "edge_loop": _Rewrite(edge_loop),
         "outer_product": _anywhere(local("dot_general")(outer_product)),
         "halos": _Rewrite(halos),
@@ -69,8 +77,8 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
             local("dot_general")(functools.partial(weight_gradient, as_matrices=False)),
         ),
         "one_pass_norm": _anywhere(local("reduce_norm")(one_pass_norm)),
-        "stores": _anywhere(stores),
-        "in_place": _Rewrite(in_place),
+        "stores": _anywhere(stores, is_tidy=True),
+        "in_place": _Rewrite(in_place, is_tidy=True),
     },
 }
 
@@ -88,7 +96,8 @@ def _skipped() -> frozenset[str]:
 
 
 def rewrites_for(platform: str, is_partitioned: bool) -> list[tuple[str, Pass]]:
-    rewrites = [
-        (name, forms[is_partitioned]) for name, forms in _REWRITES.get(platform, {}).items()
+    return [
+        (name, functools.partial(rewrite.apply, is_partitioned))
+        for name, rewrite in _REWRITES.get(platform, {}).items()
+        if name not in _skipped() and (rewrite.on_a_mesh or not is_partitioned)
     ]
-    return [(name, run) for name, run in rewrites if run and name not in _skipped()]

@@ -22,21 +22,23 @@ def rewrite(tape: Tape, rule: Rewrite, rewrite_region: Callable[[Tape], Tape]) -
     replaced: dict[Value, Value] = {}
     producers: dict[Value, Op] = {}
     with Builder(tape.name, tape.inputs) as builder:
+        ops, producer, is_untouched = builder.ops, producers.get, replaced.keys().isdisjoint
         for op in tape.ops:
-            if replaced and not replaced.keys().isdisjoint(op.operands):
-                op = op._replace(operands=tuple([replaced.get(x, x) for x in op.operands]))
+            if replaced and not is_untouched(op.operands):
+                operands = tuple([replaced.get(x, x) for x in op.operands])
+                op = Op(op.primitive, operands, op.params, op.regions, op.results, op.source)
             if op.regions:
                 op = map_regions(op, rewrite_region)
-            builder.source, start = op.source, len(builder.ops)
-            results = rule(op, op.operands, producers.get)
+            builder.source, start = op.source, len(ops)
+            results = rule(op, op.operands, producer)
             if results is None:
-                builder.ops.append(op)
+                ops.append(op)
             else:
                 replaced.update(zip(op.results, results, strict=True))
-            for new in builder.ops[start:]:
+            for new in ops[start:]:
                 for result in new.results:
                     producers[result] = new
-    if not replaced and all(new is old for new, old in zip(builder.ops, tape.ops, strict=True)):
+    if not replaced and all(new is old for new, old in zip(ops, tape.ops, strict=True)):
         return tape
     return prune(builder.finish([replaced.get(x, x) for x in tape.outputs]))
 

@@ -17,7 +17,7 @@ def simplify(tape: Tape) -> Tape:
     computed: dict[Hashable, Values] = {}
 
     def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
-        if op.regions or op.has_effects:
+        if op.regions or op.primitive.has_effect:
             simpler: Values | None = op.primitive.simplify_op(op, operands, producer)
             return simpler
         key = (
