@@ -6,12 +6,10 @@ import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding
 from plax._array import Array, from_host
-from plax._entry import UNCHANGED, as_array, as_int, as_ints, wide_kinds
+from plax._entry import as_array, as_int, as_ints, wide_kinds
 from plax._shape_types import ShapeDtypeStruct
 from plax.errors import ArgumentError, Error, ShapeError
 from plax.tree_util._functions import key_name
@@ -103,17 +101,15 @@ def enter_leaves(
 
 
 def placeholder(leaf: Any) -> Any:
-    """An array without contents for a leaf whose shape and dtype say all. Others stay."""
-    if type(leaf) is np.ndarray and leaf.dtype in UNCHANGED:  # entering would copy it
-        return Array(ArrayType(leaf.shape, leaf.dtype), False, None, None, None)
+    """An array without contents for a leaf that only has a shape and a dtype. Others stay."""
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__"):
         described = ShapeDtypeStruct(leaf.shape, leaf.dtype)
-        array_type = ArrayType(described.shape, described.dtype)
+        type = ArrayType(described.shape, described.dtype)
         sharding = getattr(leaf, "sharding", None)
         place = (
             sharding if isinstance(sharding, NamedSharding) and not sharding.mesh.empty else None
         )
-        return Array(array_type, getattr(leaf, "weak_type", False), None, None, place)
+        return Array(type, getattr(leaf, "weak_type", False), None, None, place)
     return leaf
 
 
