@@ -20,6 +20,7 @@ from txpr.errors import Error
 
 T = TypeVar("T")
 
+_EXHAUSTED = "RESOURCE_EXHAUSTED"
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _SET_TERMINATE = "_ZSt13set_terminatePFvvE"
 
@@ -34,7 +35,7 @@ def explain(error: BaseException, nbytes: int | None = None) -> None:
     """Call with whatever comes out of XLA. Raises a plainer error, if there is one."""
     global _has_abandoned_work
     text = str(error)
-    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in text or "Out of memory" in text:
+    if isinstance(error, MemoryError) or _EXHAUSTED in text or "Out of memory" in text:
         raise _out_of_memory(text, nbytes) from None
     if not isinstance(error, RuntimeError | ValueError):  # it is from the handler of a signal
         _has_abandoned_work = True
@@ -53,10 +54,12 @@ def _out_of_memory(report: str, nbytes: int | None) -> OutOfMemoryError:
     if nbytes:
         power = min((nbytes.bit_length() - 1) // 10, len(_UNITS) - 1)
         amount = f": {nbytes / 1024**power:.4g} {_UNITS[power]} were asked for at once"
+    # Programs look for this status, which XLA drops when a later call has read the failed result.
+    status = "" if _EXHAUSTED in report else f" ({_EXHAUSTED})"
     return OutOfMemoryError(
         f"out of memory{amount}.\n"
         "Use a smaller batch, plax.checkpoint or chunk_size; `plax cost` shows where memory goes.\n"
-        f"XLA reports: {report:.2000}"
+        f"XLA reports: {report:.2000}{status}"
     )
 
 

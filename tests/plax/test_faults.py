@@ -14,6 +14,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.runtime.compile import compile_text
+from lowering.runtime.failures import explain
 from plax import lax
 from plax.errors import JaxRuntimeError, OutOfMemoryError
 from tests.support import assert_same, python
@@ -154,6 +155,12 @@ def test_a_lack_of_memory_says_how_much_and_the_next_call_works(name):
         assert type(caught.value) is OutOfMemoryError and isinstance(caught.value, JaxRuntimeError)
         assert "RESOURCE_EXHAUSTED" in str(caught.value) and "test_faults.py" in str(caught.value)
     assert plax.jit(lambda x: x + 1)(1) == 2
+
+
+def test_a_lack_of_memory_keeps_its_status_when_xla_passes_it_on():
+    passed_on = "INTERNAL: Error dispatching computation: Out of memory allocating 2048 bytes."
+    with pytest.raises(OutOfMemoryError, match=r"(?s)2 KiB.*RESOURCE_EXHAUSTED"):
+        explain(JaxRuntimeError(passed_on))
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux")
