@@ -41,10 +41,10 @@ class _Rewrite(NamedTuple):
     on_a_mesh: Pass | None = None
     is_tidy: bool = False  # it leaves nothing to simplify, which saves a pass over the tape
 
-    def apply(self, is_partitioned: bool, tape: Tape) -> Tape:
-        run = self.on_a_mesh if is_partitioned and self.on_a_mesh else self.alone
-        rewritten = run(tape)
-        return rewritten if self.is_tidy or rewritten is tape else simplify(rewritten)
+
+def _and_simplify(run: Pass, tape: Tape) -> Tape:
+    rewritten = run(tape)
+    return tape if rewritten is tape else simplify(rewritten)
 
 
 def _anywhere(rewrite: Pass, is_tidy: bool = False) -> _Rewrite:
@@ -97,7 +97,8 @@ def _skipped() -> frozenset[str]:
 
 def rewrites_for(platform: str, is_partitioned: bool) -> list[tuple[str, Pass]]:
     return [
-        (name, functools.partial(rewrite.apply, is_partitioned))
+        (name, run if rewrite.is_tidy else functools.partial(_and_simplify, run))
         for name, rewrite in _REWRITES.get(platform, {}).items()
-        if name not in _skipped() and (rewrite.on_a_mesh or not is_partitioned)
+        if (run := rewrite.on_a_mesh if is_partitioned else rewrite.alone)
+        and name not in _skipped()
     ]
