@@ -6,10 +6,12 @@ import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding
 from plax._array import Array, from_host
-from plax._entry import as_array, as_int, as_ints, wide_kinds
+from plax._entry import UNCHANGED, as_array, as_int, as_ints, wide_kinds
 from plax._shape_types import ShapeDtypeStruct
 from plax.errors import ArgumentError, Error, ShapeError
 from plax.tree_util._functions import key_name
@@ -101,15 +103,19 @@ def enter_leaves(
 
 
 def placeholder(leaf: Any) -> Any:
-    """An array without contents for a leaf that only has a shape and a dtype. Others stay."""
-    if hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__"):
+    """An array without contents for a leaf whose shape and dtype are all that counts. Others stay.
+
+    That includes a NumPy array that would enter unchanged, which is thus not copied.
+    """
+    is_bare = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__")
+    if is_bare or (type(leaf) is np.ndarray and leaf.dtype in UNCHANGED):
         described = ShapeDtypeStruct(leaf.shape, leaf.dtype)
-        type = ArrayType(described.shape, described.dtype)
+        array_type = ArrayType(described.shape, described.dtype)
         sharding = getattr(leaf, "sharding", None)
         place = (
             sharding if isinstance(sharding, NamedSharding) and not sharding.mesh.empty else None
         )
-        return Array(type, getattr(leaf, "weak_type", False), None, None, place)
+        return Array(array_type, getattr(leaf, "weak_type", False), None, None, place)
     return leaf
 
 

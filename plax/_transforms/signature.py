@@ -9,9 +9,7 @@ from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from plax._array import Array, common_site
 from plax._axes import varying_of
-from plax._entry import UNCHANGED
 from plax._options import for_tracing, options
-from plax._shape_types import ShapeDtypeStruct
 from plax._tracing import Trace
 from plax._transforms.arguments import (
     Selection,
@@ -69,7 +67,7 @@ class Signature:
         for leaf in leaves:
             if type(leaf) is not Array:
                 remedy = "Close over it" + ", or mark it static" * (transform != "eval_shape") + "."
-                leaves = list(map(_described, leaves)) if is_abstract else leaves
+                leaves = list(map(placeholder, leaves)) if is_abstract else leaves
                 leaves = enter_leaves(leaves, transform, self.names, remedy)
                 break
         self.arrays: list[Array] = leaves
@@ -128,10 +126,3 @@ class Signature:
         ):
             pairs = zip(self.arrays, self.names(), strict=True)
             return close(trace, self.call_with([trace.argument_like(x, name) for x, name in pairs]))
-
-
-def _described(leaf: Any) -> Any:
-    """A leaf of a call that will not run. A NumPy array would otherwise be copied as it enters."""
-    if type(leaf) is np.ndarray and leaf.dtype in UNCHANGED:
-        leaf = ShapeDtypeStruct(leaf.shape, leaf.dtype)
-    return placeholder(leaf)

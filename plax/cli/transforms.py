@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import plax
 from plax._array import Array
 from plax._dispatch import apply_tape
@@ -33,7 +35,9 @@ class Call(NamedTuple):
 
     def arrays(self) -> list[Array]:
         """The leaves. Those that are only described have no contents."""
-        leaves = [placeholder(leaf) for leaf in plax.tree.leaves(self.args)]
+        leaves = [
+            x if type(x) is np.ndarray else placeholder(x) for x in plax.tree.leaves(self.args)
+        ]
         remedy = "Close over it, or mark it static in plax.jit."
         return enter_leaves(leaves, "plax", lambda: leaf_names(named_arguments(*self, {})), remedy)
 

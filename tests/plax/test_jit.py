@@ -207,6 +207,7 @@ def test_a_numpy_argument_is_not_copied_for_its_shape():
     terabytes = np.broadcast_to(np.float32(1), (2**20, 2**20))
     assert plax.eval_shape(lambda x: x.sum(0), terabytes).shape == (2**20,)
     assert "1048576x1048576xf32" in plax.jit(lambda x: x + 1).lower(terabytes).as_text()
+    assert plax.typeof(terabytes).shape == terabytes.shape
 
 
 def test_eval_shape_runs_nothing(capsys):
