@@ -308,3 +308,32 @@ def test_assigning_to_a_result_leaves_the_operand_alone():
     for y in (*results.values(), pnp.maximum.reduce(x, ()), pnp.bitwise_or.accumulate(x)):
         y[0] = 7
     assert x.tolist() == [1]
+
+
+TRANSCENDENTAL = (
+    "expm1 log1p exp2 log2 log10 cbrt tan arcsin arccos arctan sinh cosh arcsinh arctanh"
+)
+
+
+@pytest.mark.parametrize("name", [*TRANSCENDENTAL.split(), "power", "arctan2"])
+def test_eager_results_are_rounded_correctly_on_any_processor(name):
+    operands = np.random.default_rng(0).uniform(0.01, 1, (getattr(np, name).nin, 2000)).astype(f32)
+    assert_same(
+        getattr(pnp, name)(*operands), getattr(np, name)(*operands.astype(float)).astype(f32), 0
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_eager_roots_and_powers_of_whole_numbers_are_exact(dtype):
+    n = pnp.arange(1, 200, dtype=dtype)
+    assert_same([pnp.cbrt(n * n * n), pnp.power(n, pnp.full_like(n, 3))], [n, n * n * n], 0)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_slopes_of_lengths_and_angles_far_away(way):
+    x, y = f32([INF, 2, -INF, 3e38]), f32([5, -INF, INF, 3e38])
+    half = 0.5**0.5
+    length = [f32([1, 0, -half, half]), f32([0, -1, half, half])]
+    for function in (pnp.hypot, lambda x, y: abs(plax.lax.complex(x, y))):
+        assert_same(way(plax.vmap(plax.grad(function, (0, 1))))(x, y), length)
+    assert_same(way(plax.vmap(plax.grad(pnp.arctan2, (0, 1))))(x, y), [f32([0] * 4)] * 2)

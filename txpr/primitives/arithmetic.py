@@ -10,6 +10,7 @@ from txpr.errors import ArgumentError
 from txpr.primitive import Producers, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
+from txpr.primitives.precision import in_float64
 from txpr.tangents import ZERO, Linear, Tangent, through
 from txpr.types import (
     INTEGER,
@@ -163,7 +164,7 @@ class Power(Binary):
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         if KINDS[x.dtype] != "i":
-            return np.power(x, y)
+            return in_float64(np.power)(x, y)
         return np.where(y < 0, np.power(x, y & 1) * (np.abs(x) == 1), np.power(x, np.maximum(y, 0)))
 
     def jvp(self, out: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Tangent:

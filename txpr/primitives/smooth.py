@@ -9,6 +9,7 @@ import numpy as np
 from txpr.builder import bind
 from txpr.primitive import register
 from txpr.primitives.elementwise import Unary
+from txpr.primitives.precision import exact_at_powers, in_float64
 from txpr.tangents import Tangent
 from txpr.types import F32, FLOAT, INEXACT, NDArray, accumulator
 from txpr.values import Literal, Value
@@ -72,7 +73,7 @@ def _erf_inv(x: NDArray) -> Any:
     """In float32, the approximation that XLA uses, so that normal samples agree in the tails."""
     if x.dtype != F32:
         return _special("erfinv")(x)
-    w = np.asarray(-np.log1p(-x * x))
+    w = np.asarray(-np.log1p(-x * x, dtype=np.float64), F32)
     ratio = _polynomial(_ERF_INV_CENTRE, w - 2.5)
     if (is_tail := w >= 5).any():
         tails = _polynomial(_ERF_INV_TAILS, np.sqrt(w[is_tail]) - 3)
@@ -131,28 +132,34 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 for _primitive in (
     Smooth("exp", np.exp, lambda out, x, dx: dx * out),
     # Not out + 1, which is zero long before the slope is.
-    Smooth("expm1", _expm1, lambda out, x, dx: dx * bind("exp", x)),
+    Smooth("expm1", in_float64(_expm1), lambda out, x, dx: dx * bind("exp", x)),
     Smooth("log", np.log, lambda out, x, dx: dx / x),
-    Smooth("log1p", _log1p, lambda out, x, dx: dx / (x + 1)),
-    Smooth("exp2", np.exp2, lambda out, x, dx: dx * (out * math.log(2)), FLOAT),
-    Smooth("log2", np.log2, lambda out, x, dx: dx * (math.log2(math.e) / x), FLOAT),
-    Smooth("log10", np.log10, lambda out, x, dx: dx * (math.log10(math.e) / x), FLOAT),
-    Smooth("cbrt", np.cbrt, lambda out, x, dx: dx / (3 * out * out), FLOAT),
+    Smooth("log1p", in_float64(_log1p), lambda out, x, dx: dx / (x + 1)),
+    Smooth("exp2", exact_at_powers(np.exp2), lambda out, x, dx: dx * (out * math.log(2)), FLOAT),
+    Smooth(
+        "log2", exact_at_powers(np.log2), lambda out, x, dx: dx * (math.log2(math.e) / x), FLOAT
+    ),
+    Smooth(
+        "log10", exact_at_powers(np.log10), lambda out, x, dx: dx * (math.log10(math.e) / x), FLOAT
+    ),
+    Smooth("cbrt", exact_at_powers(np.cbrt), lambda out, x, dx: dx / (3 * out * out), FLOAT),
     Smooth("sqrt", np.sqrt, lambda out, x, dx: dx * (0.5 / out)),
     Smooth("rsqrt", lambda x: 1 / np.sqrt(x), lambda out, x, dx: dx * (-0.5 * (out / x))),
     Smooth("sin", np.sin, lambda out, x, dx: dx * bind("cos", x)),
     Smooth("cos", np.cos, lambda out, x, dx: dx * -bind("sin", x)),
-    Smooth("tan", np.tan, lambda out, x, dx: dx * (1 + out * out)),
-    Smooth("asin", np.arcsin, lambda out, x, dx: dx / _root_of_one_minus_square(x)),
-    Smooth("acos", np.arccos, lambda out, x, dx: dx / -_root_of_one_minus_square(x)),
-    Smooth("atan", np.arctan, lambda out, x, dx: dx / (1 + x * x)),
-    Smooth("sinh", np.sinh, lambda out, x, dx: dx * bind("cosh", x)),
-    Smooth("cosh", np.cosh, lambda out, x, dx: dx * bind("sinh", x)),
-    Smooth("asinh", np.arcsinh, lambda out, x, dx: dx / _root_of_one_plus_square(x)),
+    Smooth("tan", in_float64(np.tan), lambda out, x, dx: dx * (1 + out * out)),
+    Smooth("asin", in_float64(np.arcsin), lambda out, x, dx: dx / _root_of_one_minus_square(x)),
+    Smooth("acos", in_float64(np.arccos), lambda out, x, dx: dx / -_root_of_one_minus_square(x)),
+    Smooth("atan", in_float64(np.arctan), lambda out, x, dx: dx / (1 + x * x)),
+    Smooth("sinh", in_float64(np.sinh), lambda out, x, dx: dx * bind("cosh", x)),
+    Smooth("cosh", in_float64(np.cosh), lambda out, x, dx: dx * bind("sinh", x)),
+    Smooth("asinh", in_float64(np.arcsinh), lambda out, x, dx: dx / _root_of_one_plus_square(x)),
     Smooth(
-        "acosh", np.arccosh, lambda out, x, dx: dx / (bind("sqrt", x - 1) * bind("sqrt", x - -1))
+        "acosh",
+        in_float64(np.arccosh),
+        lambda out, x, dx: dx / (bind("sqrt", x - 1) * bind("sqrt", x - -1)),
     ),
-    Smooth("atanh", np.arctanh, lambda out, x, dx: dx / ((1 - x) * (1 + x))),
+    Smooth("atanh", in_float64(np.arctanh), lambda out, x, dx: dx / ((1 - x) * (1 + x))),
     Smooth("tanh", _tanh, lambda out, x, dx: dx * ((1 + out) * (1 - out))),
     Smooth("logistic", lambda x: 1 / (1 + np.exp(-x)), lambda out, x, dx: dx * (out * (1 - out))),
     Smooth(
