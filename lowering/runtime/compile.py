@@ -8,7 +8,7 @@ from typing import Any
 
 from lowering.errors import PlatformError
 from lowering.hlo import groups_of
-from lowering.runtime import cache, heap
+from lowering.runtime import cache
 from lowering.runtime.buffers import Buffer, result_handler
 from lowering.runtime.cache_key import key_of
 from lowering.runtime.callbacks import original, stopped
@@ -55,25 +55,12 @@ class Executable:
         is_spread = not all(device._is_local for device in devices)
         self._partners = _partners(self.text(), devices) if is_spread else set()
         self._is_new = True
-        self._keeper: heap.Keeper | None = None
-        # XLA is slow to tell the size of its scratch memory, so that waits for a second call.
-        self._calls_until_kept = 2 if devices[0].platform == "cpu" and not is_spread else 0
 
     def run(self, buffers: Sequence[Buffer]) -> list[Buffer]:
-        """Start the program and return its results, which may not be ready yet."""
-        if self._calls_until_kept:
-            self._calls_until_kept -= 1
-            if not self._calls_until_kept:
-                self._keeper = heap.keeper_for(self.memory().temp_size_in_bytes)
-        if self._keeper is None:
-            return self._start(buffers)
-        check_not_forked()
-        self._keeper.before_call()
-        self._keeper.after_call(results := self._start(buffers))
-        return results
+        """Start the program and return its results, which may not be ready yet.
 
-    def _start(self, buffers: Sequence[Buffer]) -> list[Buffer]:
-        """One that calls back is waited for, so that its effects and exceptions come in turn."""
+        One that calls back is waited for, so that its effects and exceptions come in turn.
+        """
         check_not_forked()
         if self._partners and (processes := group()):
             # Gloo connects at the first collective, and gives a slower process only 30 s for it.

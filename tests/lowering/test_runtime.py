@@ -213,3 +213,22 @@ def test_callbacks_are_spelled_for_their_platform():
     assert "python_gpu_callback" in lower(tape, "cuda").text
     with pytest.raises(plax.errors.PlatformError, match="tpu"):
         lower(tape, "tpu")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size from /proc")
+def test_the_users_freed_memory_goes_back_after_a_program_with_much_scratch():
+    done = python("""
+        import pathlib, numpy, plax
+        resident = lambda: int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * 4096
+        x, stored = plax.numpy.ones((36, 2**17)), plax.lax.optimization_barrier
+        step = plax.jit(lambda x: (stored(x + 1) * stored(x + 2)).sum())
+        for _ in range(3):
+            step(x).block_until_ready()
+        before, large, small = resident(), [], []
+        for _ in range(10):
+            large.append(numpy.ones(5_000_000))
+            small.append(large[-1][:100_000].copy())
+        del large
+        print((resident() - before) >> 20)
+    """)
+    assert int(done.stdout) < 40, done.stderr

@@ -1,4 +1,4 @@
-"""The rewrites that decide what is written to memory, and the heap that holds it."""
+"""The rewrites that decide what is written to memory."""
 
 import re
 
@@ -7,9 +7,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from lowering.runtime import heap
 from plax import lax
-from tests.support import python
 from tests.tuning import operations, tuned
 
 on_cpu = pytest.mark.skipif(plax.default_backend() != "cpu", reason="the rewrites are the CPU's")
@@ -105,30 +103,3 @@ def test_the_stacks_of_a_loop_are_not_copies_of_one_another():
 
     text = plax.jit(function).lower(np.ones(1000, "f4")).compile().as_text()
     assert not re.search(r"f32\[10,1000\]\S* copy\(", text)
-
-
-STEPS = """
-    import resource, time, plax
-    x, stored = plax.numpy.ones(({mebibytes}, 2**17)), plax.lax.optimization_barrier
-    step = plax.jit(lambda x: (stored(x + 1) * stored(x + 2)).sum())
-    faults, peaks = [], []
-    for _ in range(30):
-        step(x).block_until_ready()
-        time.sleep(0.02)  # XLA frees the block just after the result is ready
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        faults.append(usage.ru_minflt), peaks.append(usage.ru_maxrss)
-    print(min(b - a for a, b in zip(faults, faults[1:])), (peaks[-1] - peaks[0]) >> 10)
-"""
-
-
-@on_cpu
-@pytest.mark.skipif(heap._libc() is None, reason="needs glibc")
-@pytest.mark.parametrize("mebibytes, arena_max, blocks", [(48, None, 4), (96, "1", 2)])
-def test_scratch_memory_is_kept_between_calls_and_does_not_pile_up(mebibytes, arena_max, blocks):
-    """An arena holds its block, and another until the next call. Each of two threads has one."""
-    program = STEPS.format(mebibytes=mebibytes)
-    settings = {"NPROC": "2", "PLAX_CPU_DEVICES": "1", "MALLOC_ARENA_MAX": arena_max}
-    faults, growth = map(int, python(program, **settings).stdout.split())
-    least, _ = map(int, python(program, PLAX_KEEP_HEAP="0", **settings).stdout.split())
-    assert faults < least / 10
-    assert 1 + round(growth / mebibytes) <= blocks
