@@ -1,11 +1,14 @@
 """Tracing the body of a loop, whose carry must come out as it went in."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array
+from plax._array import Array, alias
 from plax._axes import made_varying, varying_of
+from plax._dispatch import apply_all
+from plax._entry import as_array
 from plax._promotion import adopt, cast, check_narrowing, result_dtype
 from plax._tracing import Trace
 from plax._transforms.arguments import enter_leaves, leaf_names, name_of
@@ -13,6 +16,8 @@ from plax._transforms.structures import difference
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
+from txpr.lists import chosen, cut, merge, others
+from txpr.tape import Tape
 
 
 class Carry(NamedTuple):
@@ -36,6 +41,8 @@ class Carry(NamedTuple):
                 f"and becomes {becomes}.\n"
                 "Return the same containers, with the same keys, as the function is given."
             )
+        # Unlike a number, a Python bool is not weak, and takes no other dtype.
+        leaves = [as_array(x, self.loop) if type(x) is bool else x for x in leaves]
         triples = zip(leaves, self.arrays, self.names, strict=True)
         return [adopt(leaf, x.dtype, f"{self.loop}: {name}") for leaf, x, name in triples]
 
@@ -88,3 +95,29 @@ def trace_body(
             return carry, traced._replace(outputs=traced.outputs._replace(weak=weak))
         # A Python number takes its dtype from the first step, and may pass it on in the next.
         carry = carry.strengthened(after)
+
+
+def run_loop(
+    primitive: str,
+    body: Tape,
+    shared: Sequence[Array],
+    carry: Sequence[Array],
+    rows: Sequence[Array] = (),
+    **params: Any,
+) -> list[Array]:
+    """The final carry and the stacked outputs of a `scan` or a `while`.
+
+    What every step passes on unchanged is shared instead of carried. So it stays unmapped under
+    `vmap`, is not saved for each step, and has its gradient summed in full precision.
+    """
+    shared_inputs, carry_inputs, row_inputs = cut(body.inputs, len(shared), len(carry))
+    carry_outputs, row_outputs = cut(body.outputs, len(carry))
+    is_fixed = list(map(operator.is_, carry_inputs, carry_outputs))
+    fixed, changing = chosen(carry, is_fixed), others(carry, is_fixed)
+    inputs = [*shared_inputs, *chosen(carry_inputs, is_fixed), *others(carry_inputs, is_fixed)]
+    outputs = [*others(carry_outputs, is_fixed), *row_outputs]
+    body = Tape(body.name, [*inputs, *row_inputs], body.ops, outputs)
+    params |= {"shared": len(shared) + len(fixed), "carried": len(changing)}
+    results = apply_all(primitive, [*shared, *fixed, *changing, *rows], (body,), params)
+    final, stacks = cut(results, len(changing))
+    return [*merge(is_fixed, [alias(x, x._weak) for x in fixed], final), *stacks]

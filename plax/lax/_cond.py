@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, ArrayLike, from_literal, to_host
+from plax._array import Array, ArrayLike, alias, from_literal, to_host
 from plax._boundary import public
 from plax._concrete import known_value
 from plax._dispatch import apply_all, apply_tape
@@ -73,6 +73,17 @@ def _returning(tape: Tape, dtypes: Sequence[DType]) -> Tape:
         return builder.finish(list(map(convert, tape.outputs, dtypes)))
 
 
+def _branch(index: Array, tapes: Sequence[Tape], operands: Sequence[Array]) -> list[Array]:
+    """An operand that every branch passes on is its own result, so `vmap` need not map it."""
+    results = apply_all("cond", [cast(index, I32), *operands], tuple(tapes), {})
+    positions = [{x: i for i, x in enumerate(tape.inputs)} for tape in tapes]
+    for i in range(len(results)):
+        source, *rivals = {own.get(t.outputs[i]) for own, t in zip(positions, tapes, strict=True)}
+        if source is not None and not rivals:
+            results[i] = alias(operands[source], weak=False)
+    return results
+
+
 def _choose(
     name: str, index: Array, functions: dict[str, Callable[..., Any]], operands: tuple[Any, ...]
 ) -> Any:
@@ -94,7 +105,7 @@ def _choose(
     if index._trace is None:  # the others were traced only to be checked
         results = apply_tape(taken(tapes, int(to_host(index))), [*captured, *arrays])
     else:
-        results = apply_all("cond", [cast(index, I32), *captured, *arrays], tuple(tapes), {})
+        results = _branch(index, tapes, [*captured, *arrays])
     return branches[0].outputs._replace(weak=tuple(weak for _, weak in agreed)).rebuild(results)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from lowering.runtime.pytrees import registry
 from plax._array import Array
 from plax._boundary import public
-from plax._dispatch import apply_all
 from plax._entry import as_int
 from plax._options import options
 from plax._promotion import promote
@@ -20,7 +19,7 @@ from plax._transforms.arguments import (
 )
 from plax._transforms.structures import is_pair
 from plax.errors import ArgumentError
-from plax.lax._carry import Carry, enter_carry, trace_body
+from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._shapes import concatenate
 from plax.tree_util import tree_map
 
@@ -87,14 +86,8 @@ def scan_from(
         return result[0], result[1]
 
     carry, body = trace_body(f, carry, step)
-    params = {
-        "length": steps,
-        "shared": len(body.captured),
-        "carried": len(carry.arrays),
-        "reverse": bool(reverse),
-        "unroll": at_once,
-    }
-    results = apply_all("scan", [*body.captured, *carry.arrays, *rows], (body.tape,), params)
+    params = {"length": steps, "reverse": bool(reverse), "unroll": at_once}
+    results = run_loop("scan", body.tape, body.captured, carry.arrays, rows, **params)
     final, ys = body.outputs.rebuild(results)
     return final, ys
 

@@ -7,7 +7,7 @@ from lowering.runtime.pytrees import registry
 from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._concrete import known_value
-from plax._dispatch import apply, apply_all, apply_tape
+from plax._dispatch import apply, apply_tape
 from plax._effects import check
 from plax._entry import as_array, as_int
 from plax._options import options
@@ -17,7 +17,7 @@ from plax._transforms.arguments import check_callable, name_of, wrapping
 from plax._transforms.structures import described
 from plax._transforms.traced import Traced, close
 from plax.errors import ArgumentError, DTypeError, ShapeError
-from plax.lax._carry import Carry, enter_carry, trace_body
+from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._scan import scan_from
 from txpr.builder import build, current
 from txpr.lists import cut
@@ -74,9 +74,8 @@ def _loop(
     condition = _trace_condition(goes_on, carry)
     (go,) = apply_tape(condition.tape, [*condition.captured, *carry.arrays])
     shared = [*body.captured, *condition.captured]
-    params = {"shared": len(shared), "carried": 1 + len(carry.arrays), "max_steps": left}
     tape = _step_then_test(body, condition, go)
-    go, *final = apply_all("while", [*shared, go, *carry.arrays], (tape,), params)
+    go, *final = run_loop("while", tape, shared, [go, *carry.arrays], max_steps=left)
     if max_steps is not None and is_checked:
         check(
             apply("not", go),

@@ -170,3 +170,47 @@ def test_bad_input_names_the_leaf_and_both_types(action, message):
     with pytest.raises(errors.Error, match=message) as caught:
         action()
     assert "test_control_flow.py" in str(caught.value)
+
+
+def summed(parts):
+    return parts.astype("float32").sum()
+
+
+def in_while(w, xs):
+    step = lambda c: (c[0] + 1, c[1], c[2] + summed(c[1] * xs[c[0]]))  # noqa: E731
+    return lax.while_loop(lambda c: c[0] < len(xs), step, (0, w, 0.0), max_steps=len(xs))[2]
+
+
+SHARING_A_WEIGHT = {
+    "closed over": lambda w, xs: summed(lax.scan(lambda c, x: (c, w * x), 0, xs)[1]),
+    "carried": lambda w, xs: summed(lax.scan(lambda w, x: (w, w * x), w, xs)[1]),
+    "masked": lambda w, xs: summed(lax.map(lambda x: pnp.where(x > 0, w * x, 0), xs)),
+    "in chunks": lambda w, xs: summed(plax.vmap(lambda x: w * x, chunk_size=1)(xs)),
+    "in a while loop": in_while,
+}
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("loss", SHARING_A_WEIGHT.values(), ids=SHARING_A_WEIGHT)
+def test_the_gradient_of_a_narrow_weight_is_the_sum_over_all_steps(loss, dtype):
+    gradient = plax.jit(plax.grad(loss))(pnp.ones((), dtype), pnp.ones(4096, dtype))
+    assert (gradient.dtype.name, float(gradient)) == (dtype, 4096)
+
+
+def test_the_gradient_of_a_narrow_weight_is_the_sum_over_an_unrolled_loop():
+    def loss(w):
+        return sum(summed(w * 1) for _ in range(512))
+
+    assert float(plax.grad(loss)(pnp.ones((), "bfloat16"))) == 512
+
+
+def test_a_bool_does_not_pass_for_a_float_carry():
+    with pytest.raises(TypeError, match=r"carry is f32\[\] and becomes bool\[\]"):
+        lax.while_loop(lambda x: x < 1, lambda x: True, np.float32(0))
+
+
+def test_what_a_loop_passes_on_unchanged_is_a_new_array():
+    w = pnp.ones(2)
+    result = lax.fori_loop(0, 3, lambda i, w: w, w)
+    result[0] = 5
+    assert w.tolist() == [1, 1]

@@ -7,11 +7,12 @@ import enum
 from collections.abc import Iterable
 
 from txpr.builder import Builder, current
+from txpr.compose import convert
 from txpr.lists import chosen, merge, others
 from txpr.primitive import Cotangents, Operands, Types
 from txpr.tangents import Cotangent, Linear
 from txpr.tape import Op, Tape, kept_on_tape
-from txpr.types import BOOL, Flags
+from txpr.types import BOOL, DType, Flags, accumulator
 from txpr.values import Literal, Value
 
 
@@ -57,22 +58,50 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
             linear_ops.append(op)
             linear.update(op.results)
 
-    totals: dict[Value, Cotangent] = {}
+    totals = _Totals()
 
     def accumulate(values: Iterable[Value], parts: Cotangents) -> None:
         for value, part in zip(values, parts, strict=True):
             if part is not None and value in linear:
-                earlier = totals.get(value)
-                totals[value] = part if earlier is None else earlier.plus(part)
+                totals.add(value, part)
 
     accumulate(tape.outputs, cotangents)
     for op in reversed(linear_ops):
-        incoming = [totals.pop(result, None) for result in op.results]
+        incoming = [totals.pop(result) for result in op.results]
         if any(incoming):
             builder.source = op.source
             stand_ins = [Linear(x.type) if x in linear else known.get(x, x) for x in op.operands]
             accumulate(op.operands, op.primitive.transpose_op(op, stand_ins, incoming))
-    return [totals.get(x) for x in tape.inputs]
+    return [totals.pop(x) for x in tape.inputs]
+
+
+class _Totals:
+    """For each value, the sum of the cotangents from its uses.
+
+    From its third term on, a sum of narrow floats is kept in float32. A weight that an unrolled
+    loop uses a thousand times would otherwise lose most of its gradient to rounding.
+    """
+
+    def __init__(self) -> None:
+        self._sums: dict[Value, Cotangent] = {}
+        self._with_several_terms: set[Value] = set()
+
+    def add(self, value: Value, term: Cotangent) -> None:
+        if (earlier := self._sums.get(value)) is None:
+            self._sums[value] = term
+            return
+        if value in self._with_several_terms:
+            earlier, term = (_converted(x, accumulator(value.dtype)) for x in (earlier, term))
+        self._with_several_terms.add(value)
+        self._sums[value] = earlier.plus(term)
+
+    def pop(self, value: Value) -> Cotangent | None:
+        total = self._sums.pop(value, None)
+        return None if total is None else _converted(total, value.dtype)
+
+
+def _converted(x: Cotangent, dtype: DType) -> Cotangent:
+    return x if x.value.dtype == dtype else x._replace(value=convert(x.value, dtype))
 
 
 def pack(cotangents: Cotangents) -> tuple[list[Value], tuple[Form, ...]]:

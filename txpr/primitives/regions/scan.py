@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from txpr.builder import build, current
-from txpr.compose import move_axis
+from txpr.compose import convert, move_axis
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
@@ -30,7 +30,7 @@ from txpr.primitives.regions.call import call_op, check_takes
 from txpr.primitives.regions.loop import Loop, invariant_part
 from txpr.tangents import Linear, Tangent
 from txpr.tape import Op, Tape
-from txpr.types import BOOL, Flags, NDArray, describe
+from txpr.types import BOOL, Flags, NDArray, accumulator, describe
 from txpr.values import Literal, Value
 
 
@@ -137,7 +137,8 @@ class Scan(Primitive):
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         """Loop the other way, carrying the carry's cotangent and a total for each shared value.
 
-        Masks are carried and scanned beside their cotangents.
+        Masks are carried and scanned beside their cotangents. The totals are at least float32, as
+        a sum in bfloat16 stops growing at 256 times its terms.
         """
         loop = Loop(op)
         shared, carry, xs = loop.inputs([isinstance(x, Linear) for x in operands])
@@ -155,7 +156,8 @@ class Scan(Primitive):
                 break
             carry_forms = grown
         start = pack_as(to_carry, carry_forms, carry_types)
-        zeros = [Literal(x.type, 0) for x in backward.outputs[: sum(shared_forms)]]
+        summed = backward.output_types[: sum(shared_forms)]
+        zeros = [Literal(type.with_dtype(accumulator(type.dtype)), 0) for type in summed]
 
         def step(*values: Value) -> list[Value]:
             counts = len(known_shared), len(zeros), len(start), len(known_xs)
@@ -164,7 +166,7 @@ class Scan(Primitive):
             to_shared, earlier, to_x = cut(parts, len(totals), sum(reached))
             return [
                 *(
-                    a | b if a.dtype == BOOL else a + b
+                    a | b if a.dtype == BOOL else a + convert(b, a.dtype)
                     for a, b in zip(totals, to_shared, strict=True)
                 ),
                 *pack_as(unpack(earlier, reached), carry_forms, carry_types),
@@ -176,7 +178,10 @@ class Scan(Primitive):
         types += [x.type.with_shape(x.shape[1:]) for x in rows]
         body = build(backward.name, types, step, op.source)
         reverse = not op.params["reverse"]
-        results = loop.bind(body, known_shared, [*zeros, *start], rows, reverse=reverse)
+        totals, rest = cut(
+            loop.bind(body, known_shared, [*zeros, *start], rows, reverse=reverse), len(zeros)
+        )
+        results = [*(convert(x, type.dtype) for x, type in zip(totals, summed, strict=True)), *rest]
         return spread(linear, unpack(results, (*shared_forms, *carry_forms, *xs_forms)), None)
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
