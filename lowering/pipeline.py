@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lowering.algebra import as_written
 from lowering.emit import Module, Partition, emit
 from lowering.outline import outline
 from lowering.overlaps import without_overlaps
@@ -21,7 +22,8 @@ def stages(
     yield "simplify", (tape := simplify(tape))
     for name, rewrite in rewrites_for(platform, is_partitioned) if tuned else ():
         yield name, (tape := rewrite(tape))
-    yield "outline", outline(without_overlaps(tape) if platform == "cpu" else tape)
+    tape = without_overlaps(tape) if platform == "cpu" else tape
+    yield "outline", outline(as_written(tape))
 
 
 def prepare(tape: Tape, platform: str, tuned: bool = True, is_partitioned: bool = False) -> Tape:

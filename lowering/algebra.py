@@ -1,0 +1,183 @@
+"""Keep XLA from applying the algebra of real numbers where floats do not obey it.
+
+| written | XLA's form | harm |
+| --- | --- | --- |
+| `1 - p + 1e-9` | `(1 + 1e-9) - p` | the epsilon is rounded away |
+| `x * 1e30 * 1e30` | `x * inf` | overflow |
+| `x / 41`, `x / x.max()` | `x * (1 / 41)` | a whole quotient comes out just too small |
+| `a / b / c` | `a / (b * c)` | overflow |
+| `log(x ** y)` | `y * log(abs(x))` | a number in place of NaN |
+| `y - y.max()`, for a product `y` | a fused multiply-add | the greatest element is not 0 |
+
+No flag turns these off alone, and a barrier would split the kernel. So a value is hidden behind a
+`select` on its own NaN, which changes nothing, fuses, and matches none of XLA's patterns.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import ml_dtypes
+import numpy as np
+
+from lowering.emit.emitter import large_constants
+from txpr.builder import Builder
+from txpr.compose import select
+from txpr.lists import chosen
+from txpr.tape import Op, Tape
+from txpr.types import Flags
+from txpr.values import Fixed, Literal, Value
+
+_SUMS = frozenset({"add", "sub"})
+# XLA's patterns see through these, or it moves them out of the way.
+_TRANSPARENT = frozenset(
+    "reshape transpose broadcast_in_dim rev slice neg stop_gradient sharding_constraint".split()
+)
+# By these, the very bits of an element reach another place.
+_CARRYING = _TRANSPARENT | _SUMS | {"select", "convert_element_type"}
+_CHOOSING = frozenset("reduce_max reduce_min max min gather dynamic_slice reduce_window".split())
+# XLA merges each of these with the operation that made its first operand.
+_MERGED_WITH = {"div": "div", "log": "pow"}
+_MAX_SEARCH = 24
+
+
+def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
+    """`tape`, hiding from XLA the values on which its algebra would change more than rounding."""
+    view = _View(tape, chosen(tape.inputs, constant_inputs) if constant_inputs else ())
+    hidden = {x for op in tape.ops if _is_inexact(op) for x in view.at_risk(op)}
+    new: dict[Value, Value] = {}
+    with Builder(tape.name, tape.inputs) as builder:
+        for old in tape.ops:
+            op, builder.source = old, old.source
+            if not new.keys().isdisjoint(op.operands):
+                op = op._replace(operands=tuple([new.get(x, x) for x in op.operands]))
+            if op.regions:
+                op = op._replace(regions=tuple(view.guarded_regions(old)))
+            elif op.name == "div" and _is_inexact(op) and view.would_invert(old.operands[1]):
+                x, y = op.operands
+                op = op._replace(operands=(x, select(x.differs(x), x, y)))
+            builder.ops.append(op)
+            for x in op.results:
+                if x in hidden:
+                    new[x] = select(x.differs(x), math.nan, x)
+        return builder.finish([new.get(x, x) for x in tape.outputs])
+
+
+def _is_inexact(op: Op) -> bool:
+    return len(op.results) == 1 and op.results[0].type.is_inexact
+
+
+class _View:
+    """What XLA can see of a tape: how each value is made, and which ones it can fold."""
+
+    def __init__(self, tape: Tape, constant_inputs: Iterable[Value]) -> None:
+        self._producers = {x: op for op in tape.ops for x in op.results}
+        self._arguments = set(large_constants(tape))
+        self._folded = set(constant_inputs)
+        for op in tape.ops:
+            if not op.regions and op.operands and all(map(self._is_constant, op.operands)):
+                self._folded.update(op.results)
+
+    def _is_constant(self, x: Value) -> bool:
+        return x in self._folded or (isinstance(x, Fixed) and x not in self._arguments)
+
+    def _maker(self, x: Value) -> Op | None:
+        while (op := self._producers.get(x)) is not None and op.name in _TRANSPARENT:
+            x = op.operands[0]
+        return op
+
+    def guarded_regions(self, op: Op) -> Iterator[Tape]:
+        """XLA moves a constant into a branch, and into a loop that does not change it."""
+        for region in op.regions:
+            if op.name not in ("cond", "scan", "while", "shard_map"):
+                yield region
+                continue
+            operands = op.operands[len(op.operands) - len(region.inputs) :]
+            unchanged = op.params.get("shared", len(operands))
+            is_one_step = op.params.get("length") == 1
+            flags = [
+                self._is_constant(x) and (i < unchanged or is_one_step)
+                for i, x in enumerate(operands)
+            ]
+            yield as_written(region, tuple(flags))
+
+    def would_invert(self, divisor: Value) -> bool:
+        """Whether XLA would multiply by a reciprocal of `divisor` that is not exact."""
+        if isinstance(divisor, Literal):
+            return not _has_exact_reciprocal(divisor)
+        direct, maker = self._producers.get(divisor), self._maker(divisor)
+        while direct is not maker and direct is not None:
+            if direct.name == "broadcast_in_dim":
+                return True
+            direct = self._producers.get(direct.operands[0])
+        return self._is_constant(divisor) or (
+            maker is not None and maker.name in ("div", "exp", "pow")
+        )
+
+    def at_risk(self, op: Op) -> Iterator[Value]:
+        """The values whose making XLA might merge with `op`, to its harm."""
+        if op.name in _SUMS:
+            for x, other in (op.operands, op.operands[::-1]):
+                is_difference = op.name == "sub" or self._is_negated(other)
+                if self._is_constant(other):
+                    yield from self._made_with_constant(x, _SUMS)
+                elif is_difference and self._is_taken_from(other, x):
+                    yield from self._products_in(x)
+        if op.name in ("mul", "div"):
+            for x, other in (op.operands, op.operands[::-1]):
+                maker = self._maker(x)
+                if maker and maker.name == "mul" and any(map(self._is_extreme, maker.operands)):
+                    yield from maker.results
+                elif self._is_extreme(other):
+                    yield from self._made_with_constant(x, ["mul"])
+        if op.name in _MERGED_WITH:
+            maker = self._maker(op.operands[0])
+            if maker and maker.name == _MERGED_WITH[op.name]:
+                yield from maker.results
+
+    def _made_with_constant(self, x: Value, names: Iterable[str]) -> Iterator[Value]:
+        maker = self._maker(x)
+        if maker and maker.name in names and any(map(self._is_constant, maker.operands)):
+            yield from maker.results
+
+    def _is_extreme(self, x: Value) -> bool:
+        """Whether `x` may be a constant that takes a product out of range if it is moved."""
+        if not isinstance(x, Literal):
+            return self._is_constant(x)
+        exponent = math.frexp(abs(complex(x.scalar)))[1]
+        return 8 * abs(exponent) > int(ml_dtypes.finfo(x.dtype).maxexp)
+
+    def _is_negated(self, x: Value) -> bool:
+        while (op := self._producers.get(x)) is not None and op.name in _TRANSPARENT:
+            if op.name == "neg":
+                return True
+            x = op.operands[0]
+        return False
+
+    def _behind(self, x: Value, names: frozenset[str]) -> Iterator[Value]:
+        """`x` and the nearest values that reach it through operations with these `names`."""
+        pending = deque([x])
+        for _ in range(_MAX_SEARCH):
+            if not pending:
+                return
+            yield (value := pending.popleft())
+            if (op := self._producers.get(value)) is not None and op.name in names:
+                pending += (y for y in op.operands if y.type.is_inexact)
+
+    def _is_taken_from(self, part: Value, whole: Value) -> bool:
+        """Whether `part` may hold elements of `whole`, which must then cancel exactly."""
+        same = set(self._behind(whole, _TRANSPARENT))
+        return not same.isdisjoint(self._behind(part, _CARRYING | _CHOOSING))
+
+    def _products_in(self, x: Value) -> Iterator[Value]:
+        for value in self._behind(x, _CARRYING):
+            op = self._producers.get(value)
+            if op is not None and op.name in ("mul", "integer_pow"):
+                yield value
+
+
+def _has_exact_reciprocal(x: Literal) -> bool:
+    if x.type.kind == "c":
+        return False
+    fraction, exponent = np.frexp(abs(float(x.scalar)))
+    return bool(fraction == 0.5 and abs(exponent) < -ml_dtypes.finfo(x.dtype).minexp)
