@@ -4,9 +4,12 @@ import enum
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import ml_dtypes
+import numpy as np
+
 from plax._array import Array, ArrayLike
 from plax._dispatch import apply
-from plax._dtypes import DTypeLike, as_dtype
+from plax._dtypes import DTypeLike, as_dtype, is_wide, of_kind
 from plax._entry import as_ints, from_number
 from plax._operation import operation
 from plax._options import options
@@ -14,7 +17,7 @@ from plax._placement import placed
 from plax._promotion import cast, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import of_one_dtype
-from txpr.types import KINDS
+from txpr.types import INEXACT, KINDS, DType
 
 __all__ = [
     "DotDimensionNumbers",
@@ -76,6 +79,21 @@ def apply_product(
     return product if preferred is None else cast(product, wanted)
 
 
+def _generality(dtype: DType) -> tuple[int, int, int]:
+    """Orders dtypes by their kind, and then by their range."""
+    kind = KINDS[dtype]
+    exponent_bits = ml_dtypes.finfo(dtype).nexp if kind in INEXACT else 0
+    return "buifc".find(kind), exponent_bits, dtype.itemsize
+
+
+def _holding_both(a: DType, b: DType) -> DType:
+    """The dtype in which operands of two dtypes are multiplied, so that no float is rounded."""
+    less, more = sorted((a, b), key=_generality)
+    if np.can_cast(less, more):
+        return more
+    return of_kind(KINDS[more], is_wide(less) or is_wide(more))
+
+
 @operation
 def dot_general(
     lhs: ArrayLike,
@@ -88,7 +106,8 @@ def dot_general(
 ) -> Array:
     """Contract `((lhs axes, rhs axes), (lhs batch axes, rhs batch axes))`.
 
-    The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
+    The result has the batch axes, then the other axes of `lhs`, then those of `rhs`. Of two
+    dtypes it has the more general, unless another is preferred.
     """
     x, y = of_one_dtype("dot_general", (lhs, rhs))
     try:
@@ -100,6 +119,10 @@ def dot_general(
         ) from None
     axes = [as_ints(group, "dot_general") for group in (a, b, c, d)]
     pairs = {"contracting": (axes[0], axes[1]), "batch": (axes[2], axes[3])}
+    if x.dtype != y.dtype:
+        result = as_dtype(preferred_element_type, max(x.dtype, y.dtype, key=_generality))
+        exact = _holding_both(x.dtype, y.dtype)
+        x, y, preferred_element_type = cast(x, exact), cast(y, exact), result
     product = apply_product("dot_general", x, y, precision, preferred_element_type, **pairs)
     return placed(product, "dot_general", None, out_sharding)
 

@@ -12,9 +12,9 @@ from plax._dispatch import apply
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_array, as_int
 from plax._operation import named_operation, operation
-from plax._promotion import cast, converted
+from plax._promotion import as_array_of, cast, converted
 from plax.errors import ArgumentError
-from plax.lax._operands import of_one_dtype, of_one_shape
+from plax.lax._operands import elementwise_operands, of_one_dtype, of_one_shape
 from plax.tree_util import tree_map
 from txpr.primitives.checks import check_kind
 from txpr.types import BITS, BOOL, INTEGER, bounds
@@ -39,7 +39,7 @@ def _strict(name: str, summary: str, arity: int) -> Callable[..., Array]:
         return apply(primitive, as_array(x, primitive))
 
     def binary(x: ArrayLike, y: ArrayLike) -> Array:
-        return apply(primitive, *of_one_shape(of_one_dtype(primitive, (x, y))))
+        return apply(primitive, *elementwise_operands(primitive, x, y))
 
     function: Callable[..., Array] = unary if arity == 1 else binary
     return named_operation(function, name, summary)
@@ -82,7 +82,6 @@ bitwise_not = _strict("bitwise_not", "`~x`.", 1)
 
 add = _strict("add", "`x + y`.", 2)
 sub = _strict("sub", "`x - y`.", 2)
-mul = _strict("mul", "`x * y`.", 2)
 div = _strict("div", "`x / y`. Integers round towards zero, and division by zero sets all bits.", 2)
 rem = _strict("rem", "The remainder of `div`, with the sign of `x`.", 2)
 atan2 = _strict("atan2", "The angle of the point whose coordinates are `y` across and `x` up.", 2)
@@ -101,6 +100,14 @@ bitwise_xor = _strict("bitwise_xor", "`x ^ y`.", 2)
 shift_left = _strict("shift_left", "`x << y`.", 2)
 shift_right_logical = _strict("shift_right_logical", "`x >> y`, filling with zeros.", 2)
 shift_right_arithmetic = _strict("shift_right_arithmetic", "`x >> y`, filling with the top bit.", 2)
+
+
+@operation
+def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike = None) -> Array:
+    """`x * y`, computed in `out_dtype` if that is given."""
+    if out_dtype is not None:
+        x, y = (as_array_of(v, out_dtype, "mul") for v in (x, y))
+    return apply("mul", *elementwise_operands("mul", x, y))
 
 
 @operation
@@ -132,19 +139,19 @@ def conj(x: ArrayLike) -> Array:
 @operation
 def nextafter(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The float next to `x1` in the direction of `x2`."""
-    return apply("nextafter", *of_one_shape(of_one_dtype("nextafter", (x1, x2))))
+    return apply("nextafter", *elementwise_operands("nextafter", x1, x2))
 
 
 @operation
 def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
     """`x`, raised to `min` and then lowered to `max`."""
-    return apply("clamp", *of_one_shape(of_one_dtype("clamp", (min, x, max))))
+    return apply("clamp", *elementwise_operands("clamp", min, x, max))
 
 
 @operation
 def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The upper half of the product of two integers, which `mul` loses."""
-    a, b = of_one_shape(of_one_dtype("mulhi", (x, y)))
+    a, b = elementwise_operands("mulhi", x, y)
     check_kind("mulhi", a._type, INTEGER, "operands")
     half = 4 * a.itemsize
     (a_high, a_low), (b_high, b_low) = ((v >> half, v & (2**half - 1)) for v in (a, b))
@@ -160,7 +167,7 @@ def pow(x: ArrayLike, y: ArrayLike) -> Array:
     base, exponent = of_one_dtype("pow", (x, y))
     if base._type.is_inexact and exponent._type.kind in INTEGER:
         exponent = cast(exponent, base.dtype, weak=True)
-    return apply("pow", *of_one_shape((base, exponent)))
+    return apply("pow", *of_one_shape("pow", (base, exponent)))
 
 
 @operation
@@ -187,7 +194,10 @@ def round(x: ArrayLike, rounding_method: RoundingMethod = RoundingMethod.AWAY_FR
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """`on_true` where `pred`, else `on_false`. The branch not taken adds nothing to a gradient."""
     branches = of_one_dtype("select", (on_true, on_false))
-    return apply("select", *of_one_shape([as_array(pred, "select"), *branches]))
+    condition = as_array(pred, "select")
+    if condition._type.kind in INTEGER:
+        condition = cast(condition, BOOL)
+    return apply("select", *of_one_shape("select", [condition, *branches]))
 
 
 @operation

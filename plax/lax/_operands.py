@@ -1,4 +1,4 @@
-"""The little that `lax` does for its operands: numbers take the dtype, and scalars the shape."""
+"""The little that `lax` does for its operands: numbers take the dtype, and shapes are repeated."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from plax._array import Array
 from plax._dtypes import PYTHON_KINDS
 from plax._entry import as_array, wide_kinds
-from plax._promotion import adopt, broadcast, promote
+from plax._promotion import adopt, broadcast, common_shape, promote
 
 
 def of_one_dtype(name: str, operands: Sequence[Any]) -> list[Array]:
@@ -19,6 +19,16 @@ def of_one_dtype(name: str, operands: Sequence[Any]) -> list[Array]:
     return [adopt(x, strong.dtype, name) for x in entered]
 
 
-def of_one_shape(arrays: Sequence[Array]) -> list[Array]:
-    shape = next((x.shape for x in arrays if x.ndim), ())
-    return [x if x.ndim else broadcast(x, shape) for x in arrays]
+def of_one_shape(name: str, arrays: Sequence[Array]) -> list[Array]:
+    """Scalars and axes of size one are broadcast. The primitive refuses other mismatches."""
+    shapes = {x.shape for x in arrays if x.ndim}
+    shape = max(shapes, default=())
+    if len(shapes) > 1:
+        if len(set(map(len, shapes))) > 1:
+            return list(arrays)
+        shape = common_shape(name, [x.shape for x in arrays])
+    return [broadcast(x, shape) for x in arrays]
+
+
+def elementwise_operands(name: str, *operands: Any) -> list[Array]:
+    return of_one_shape(name, of_one_dtype(name, operands))

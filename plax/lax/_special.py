@@ -5,7 +5,7 @@ from typing import Any
 from plax._array import Array, ArrayLike
 from plax._dispatch import apply
 from plax._operation import operation
-from plax.lax._operands import of_one_dtype, of_one_shape
+from plax.lax._operands import elementwise_operands
 
 __all__ = [
     "bessel_i0e", "bessel_i1e", "betainc", "digamma", "igamma", "igamma_grad_a", "igammac",
@@ -14,7 +14,7 @@ __all__ = [
 
 
 def _strict(name: str, *operands: ArrayLike, **params: Any) -> Array:
-    return apply(name, *of_one_shape(of_one_dtype(name, operands)), **params)
+    return apply(name, *elementwise_operands(name, *operands), **params)
 
 
 @operation
