@@ -4,6 +4,8 @@ Outside `jit`, a transform knows what its inputs stand for, so a value can be wo
 `if` asks for it. Only the operations that it needs are run, each once, and without their effects.
 """
 
+from collections.abc import Iterator
+
 from plax._array import Array, load, to_host
 from plax._dispatch import execute_op
 from plax._tracing import Trace, current_trace
@@ -52,6 +54,7 @@ class _Evaluation:
             elif (op := self.producer(trace, value)) is None:
                 if value not in trace.bound:
                     raise _UnknownError(trace, value)
+                trace.is_value_dependent = True
                 known[value] = _concrete(trace.bound[value])
             elif missing := [x for x in op.operands if x not in known]:
                 pending += missing
@@ -99,8 +102,6 @@ def value_of(
         if trace is x._trace:
             break
         trace.is_value_dependent = True
-    # Its own tape is steered too, unless the value came from constants alone.
-    x._trace.is_value_dependent |= bool(x._trace.bound)
     return result
 
 
@@ -112,29 +113,47 @@ def known_value(x: Array) -> NDArray | None:
         return None
 
 
+def _differentiable_inputs(trace: Trace, result: Value) -> Iterator[Value]:
+    """The inputs of `trace` from which a derivative can flow to `result`."""
+    pending, seen = [result], set()
+    while pending:
+        value = pending.pop()
+        if value in seen or not value.type.is_inexact or isinstance(value, Fixed):
+            continue
+        seen.add(value)
+        if (op := _evaluation(trace).producer(trace, value)) is None:
+            yield value
+        elif op.name != "stop_gradient":
+            pending += op.operands
+
+
 def differentiating_trace(x: Array) -> Trace | None:
     """A transform whose derivative flows through `x`, and would be lost if `x` left plax."""
     trace = x._trace
     if trace is None:
         return None
-    pending, seen, arguments = [x._data], set(), set(trace.inputs)
-    while pending:
-        value = pending.pop()
-        if value in seen or not value.type.is_inexact:
-            continue
-        seen.add(value)
-        op = _evaluation(trace).producer(trace, value)
-        if op is not None:
-            pending += op.operands if op.name != "stop_gradient" else ()
-        elif trace.differentiates and value in arguments:
+    # A rule gives the derivative by its function's arguments, unless the rule is differentiated.
+    is_left_to_rule = trace.transform.startswith("custom_") and not (trace.stages or trace.order)
+    arguments = set(trace.inputs)
+    for value in _differentiable_inputs(trace, x._data):
+        if value in arguments and trace.differentiates:
             return trace
-        elif (
-            trace.transform.startswith("custom_")
-            and not trace.stages
-            and trace.order == 0
-            and value in arguments
-        ):
-            continue  # a rule gives this derivative, and nothing differentiates the rule
-        elif value in trace.bound and (outer := differentiating_trace(trace.bound[value])):
+        if value in arguments and is_left_to_rule:
+            continue
+        if value in trace.bound and (outer := differentiating_trace(trace.bound[value])):
             return outer
     return None
+
+
+def may_be_perturbed(x: Array) -> bool:
+    """Whether any transform, open now or applied to a tape later, could give `x` a tangent."""
+    trace = x._trace
+    if trace is None:
+        return False
+    # Other arguments stand for whatever a later call or step passes.
+    outer = {**trace.bound, **trace.origins} if trace.transform == "vmap" else trace.bound
+    unknown = () if trace.transform == "vmap" else set(trace.inputs)
+    return any(
+        value in unknown or may_be_perturbed(outer[value])
+        for value in _differentiable_inputs(trace, x._data)
+    )

@@ -183,7 +183,7 @@ def _execute(
     # A loop is traced anew at each call, and finds its program by being equal to an earlier one.
     # That must neither trace derivative rules nor keep captured arrays alive.
     regions = tuple(map(inline, regions))
-    make = _tape_of_one.__wrapped__ if any(r.constants for r in regions) else _tape_of_one
+    make = tape_of_one.__wrapped__ if any(r.constants for r in regions) else tape_of_one
     tape = make(primitive, tuple(params.items()), regions, *signature)
     arguments = [
         from_host(x._data.scalar) if literal else x
@@ -207,7 +207,7 @@ def _run(tape: Tape, operands: Sequence[Array], site: Device | Mesh | None) -> l
 
 
 @functools.lru_cache(maxsize=1024)
-def _tape_of_one(
+def tape_of_one(
     primitive: Primitive,
     params: tuple[tuple[str, Any], ...],
     regions: tuple[Region, ...],

@@ -18,6 +18,8 @@ from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, Axes, DType, NDArray,
 from txpr.values import Literal
 
 _PLAIN = (float, int, np.ndarray, type)
+# A wrapper's own word for its array. After a change of imports it may be spelled either way.
+ARRAY_PROTOCOLS = ("__plax_array__", "__jax_array__")
 # A NumPy array of one of these enters as it is, whatever its company.
 UNCHANGED = frozenset(KINDS.keys() - WIDE)
 
@@ -40,8 +42,7 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
     wide = wide_kinds(()) if wide is None else wide
     if kind := PYTHON_KINDS.get(type(value)):
         return from_number(value, of_kind(kind, kind in wide), kind != "b")
-    # A wrapper's own word for its array. After a change of imports it may be spelled either way.
-    for protocol in () if isinstance(value, _PLAIN) else ("__plax_array__", "__jax_array__"):
+    for protocol in () if isinstance(value, _PLAIN) else ARRAY_PROTOCOLS:
         if getattr(value, protocol, None):  # JAX's tracers set it to None
             return as_array(getattr(value, protocol)(), name, wide)
     if hasattr(value, "__array__") and not isinstance(value, type):

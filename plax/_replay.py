@@ -86,6 +86,11 @@ def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
     return entry
 
 
+def forget_plans() -> None:
+    _counts.clear()
+    _plans.clear()
+
+
 def _is_at_hand(x: Array) -> bool:
     return x._type.size <= _TINY and (x._data is not None or x.device.platform == "cpu")
 

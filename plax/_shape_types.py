@@ -105,7 +105,7 @@ class ShapedArray(ShapeDtypeStruct):
 
 
 class SymbolicZero(ShapedArray):
-    """A zero tangent or cotangent that a rule may return. A rule is always given arrays."""
+    """A zero tangent or cotangent that a rule may return, and is given under `symbolic_zeros`."""
 
     def __init__(self, aval: ShapeDtypeStruct) -> None:
         super().__init__(aval.shape, aval.dtype, aval.weak_type)

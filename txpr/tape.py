@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from txpr.source import Source
-from txpr.types import ArrayType
+from txpr.types import ArrayType, Flags
 from txpr.values import Constant, Fixed, Value
 
 P = ParamSpec("P")
@@ -152,12 +152,22 @@ class Tape:
 
 
 class Rule:
-    """A region that is traced when first needed, and then kept. It may refer to itself."""
+    """A region that is traced when first needed, and then kept. It may refer to itself.
 
-    def __init__(self, name: str, trace: Callable[[], Tape]) -> None:
+    A derivative rule that can skip work for tangents that are zero has a way to `specialise`: given
+    which tangents may be nonzero, that gives a tape of the same types.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        trace: Callable[[], Tape],
+        specialise: Callable[[Flags], Tape] | None = None,
+    ) -> None:
         self.name = name
         self._derived: dict[Hashable, Any] = {}
         self._trace = trace
+        self._specialise = specialise
         self.traced: Tape | None = None
 
     def force(self) -> Tape:
@@ -165,9 +175,21 @@ class Rule:
             self.traced = self._trace()
         return self.traced
 
+    def specialised(self, perturbed: Flags) -> Tape:
+        if self._specialise is None:
+            return self.force()
+        if perturbed not in self._derived:
+            self._derived[perturbed] = self._specialise(perturbed)
+        tape: Tape = self._derived[perturbed]
+        return tape
+
     def transformed(self, transform: Callable[..., Tape], *options: Hashable) -> Rule:
         """The rule `transform(tape, *options)`. Asking twice gives one object, so cycles close."""
-        rule = Rule(self.name, lambda: transform(self.force(), *options))
+        rule = Rule(
+            self.name,
+            lambda: transform(self.force(), *options),
+            lambda perturbed: transform(self.specialised(perturbed), *options),
+        )
         kept: Rule = self._derived.setdefault((transform, options), rule)
         return kept
 

@@ -78,7 +78,7 @@ class _LinearMap:
                 f"vjp: the pullback takes one cotangent, got {len(cotangents)}.\n"
                 "For a result that is a tuple, pass one tuple."
             )
-        given = self._result.take(cotangents[0], "vjp: cotangent")
+        given = self._result.take(cotangents[0], "vjp: cotangent", takes_integers=True)
         return self._arguments.give(apply_tape(self._backward, [*saved, *given]))
 
 

@@ -27,18 +27,22 @@ from txpr.lists import chosen, merge, others
 from txpr.primitives.foreign import VmapMethod
 from txpr.types import ANY, KEY, ArrayType, NDArray
 
+_ARRAYS = Array | np.ndarray | np.generic
+_ARRAYS_AND_NUMBERS = _ARRAYS | int | float | complex
 # A loop that is traced again finds its program only if its callbacks have the same names.
 _same_calls: weakref.WeakValueDictionary[Hashable, HostFunction] = weakref.WeakValueDictionary()
 
 
 class _Call:
-    """A function, and its arguments but for the arrays among them."""
+    """A function, and its arguments but for those of a type of `data`, which become operands."""
 
-    def __init__(self, kind: str, fun: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    def __init__(
+        self, kind: str, fun: Callable[..., Any], args: Any, kwargs: Any, data: Any = _ARRAYS
+    ) -> None:
         check_callable(fun, kind)
         self._fun, self._title = fun, f"{kind}: {name_of(fun)}"
         leaves, self._structure = registry.flatten((args, kwargs))
-        self._is_array = [isinstance(x, Array | np.ndarray | np.generic) for x in leaves]
+        self._is_array = [isinstance(x, data) for x in leaves]
         self._rest = others(leaves, self._is_array)
         self.operands = as_arrays(chosen(leaves, self._is_array), kind)
 
@@ -77,6 +81,8 @@ def _as_declared(leaf: Any, type_: ArrayType, subject: str) -> NDArray:
 
 
 def _checked(title: str, structure: Any, result: Any, types: Sequence[ArrayType]) -> list[NDArray]:
+    if result is None and not types:
+        return []
     leaves, returned = registry.flatten(result)
     names = leaf_names([("result", result)])
     wanted = structure.unflatten(types)
@@ -139,7 +145,16 @@ def pure_callback(
     >>> print(plax.jit(lambda x: plax.pure_callback(numpy.cbrt, x, x))(8.0))
     2.0
     """
-    call = _Call("pure_callback", callback, args, kwargs)
+    call = _Call("pure_callback", callback, args, kwargs, _ARRAYS_AND_NUMBERS)
+    return _apply_pure(call, result_shape_dtypes, vmap_method)
+
+
+def call_on_host(callback: Callable[..., Any], result_shape_dtypes: Any, *args: Any) -> Any:
+    """As `pure_callback`, but Python numbers among the arguments stay what they are."""
+    return _apply_pure(_Call("pure_callback", callback, args, {}), result_shape_dtypes, None)
+
+
+def _apply_pure(call: _Call, result_shape_dtypes: Any, vmap_method: str | None) -> Any:
     structure, params = declared("pure_callback", result_shape_dtypes)
     params["function"] = call.host_function(structure)
     params["vmap_method"] = as_vmap_method("pure_callback", vmap_method)
@@ -157,7 +172,7 @@ def io_callback(
     **kwargs: Any,
 ) -> Any:
     """As `pure_callback`, for a function with effects: it is called once, in program order."""
-    call = _Call("io_callback", callback, args, kwargs)
+    call = _Call("io_callback", callback, args, kwargs, _ARRAYS_AND_NUMBERS)
     structure, params = declared("io_callback", result_shape_dtypes)
     function = call.host_function(structure)
     return structure.unflatten(

@@ -11,9 +11,9 @@ from plax._boundary import public
 from plax._dispatch import apply, apply_all
 from plax._entry import as_array, wide_kinds
 from plax._operation import fresh
-from plax._tracing import Trace, current_trace
-from plax._transforms.arguments import check_callable, name_of, select_parameters, wrapping
-from plax._transforms.traced import close
+from plax._tracing import current_trace
+from plax._transforms.arguments import check_callable, select_parameters, wrapping
+from plax._transforms.checkpoint_cache import traced_call
 from plax.errors import ArgumentError
 from plax.tree_util import tree_map
 from txpr.primitives.regions.checkpoint import Policy
@@ -80,13 +80,9 @@ def checkpoint(
         }
         if current_trace() is None:
             return fun(*fresh(args), **fresh(kwargs))
-        # The arguments are captured like any other array, so `fun` sees them as its caller does.
-        with Trace(name_of(fun), "checkpoint") as trace:
-            traced = close(trace, fun(*args, **kwargs))
+        traced, operands = traced_call(fun, args, kwargs)
         params = {"saves": _as_policy(policy, traced.tape).terms, "prevent_cse": bool(prevent_cse)}
-        return traced.outputs.rebuild(
-            apply_all("checkpoint", traced.captured, (traced.tape,), params)
-        )
+        return traced.outputs.rebuild(apply_all("checkpoint", operands, (traced.tape,), params))
 
     return wrapping(fun, public(recomputed))
 

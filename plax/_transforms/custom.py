@@ -33,7 +33,7 @@ class CustomFunction:
         self._fun = fun
         self._nondiff = select_parameters(fun, "nondiff", nondiff_argnums, nondiff_argnames)
         self._rule: Callable[..., Any] | None = None
-        self._rule_is_local = False
+        self._rule_is_local = self._has_symbolic_zeros = False
         wrapping(fun, self)
 
     __class_getitem__: Any = classmethod(types.GenericAlias)
@@ -47,24 +47,29 @@ class CustomFunction:
     def nondiff_argnums(self) -> tuple[int, ...]:
         return tuple(sorted(self._nondiff.positions))
 
-    def _set_rule(self, rule: Callable[..., Any]) -> None:
-        self._rule = rule
+    def _set_rule(self, rule: Callable[..., Any], symbolic_zeros: bool) -> None:
+        self._rule, self._has_symbolic_zeros = rule, symbolic_zeros
         # Defined while tracing, it may close over values and loop variables that do not last.
         self._rule_is_local = current_trace() is not None
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = current_trace()
-        enclosing = trace.enclosing_rule if trace else None
-        inherited = enclosing or Inherited()
+        inherited = (trace.enclosing_rule if trace else None) or Inherited()
         args = by_position(self._fun, args, kwargs)
         arguments = CustomArguments(self._fun, self._nondiff, args, inherited.held)
         if trace is None or not trace.records(arguments.arrays):
             return self._fun(*arguments.with_arrays(fresh(arguments.arrays)))
         call = CustomCall(
-            self._TRANSFORM, self._fun, self._rule or self._no_rule, arguments, inherited
+            self._TRANSFORM,
+            self._fun,
+            self._rule or self._no_rule,
+            arguments,
+            inherited,
+            self._has_symbolic_zeros,
+            self._rule_is_local,
         )
-        body, rule = call.regions(trace.order > 0 or (self._rule_is_local and enclosing is None))
+        body, rule = call.regions(trace)
         operands, params = [*body.captured, *arguments.arrays], {"captured": len(body.captured)}
         return body.outputs.rebuild(apply_all("custom_jvp", operands, (body.tape, rule), params))
 
@@ -95,9 +100,10 @@ class custom_jvp(CustomFunction):  # noqa: N801
     def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
         """Set the rule: `(*nondiff, primals, tangents) -> (result, its tangent)`.
 
-        Tangents are always arrays, which a rule written for `symbolic_zeros` also takes.
+        With `symbolic_zeros`, the tangent of an argument that is not differentiated is a
+        `SymbolicZero`, and not an array of zeros.
         """
-        self._set_rule(jvp)
+        self._set_rule(jvp, symbolic_zeros)
         self.jvp = jvp
         return jvp
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array, from_literal
+from plax._concrete import may_be_perturbed
 from plax._dtypes import float0
 from plax._options import options
 from plax._promotion import adopt
-from plax._shape_types import SymbolicZero
+from plax._shape_types import ShapeDtypeStruct, SymbolicZero
 from plax._tracing import Trace
 from plax._transforms.arguments import leaf_names, name_of
 from plax._transforms.custom_arguments import CustomArguments
@@ -23,6 +24,7 @@ from plax._transforms.structures import is_pair
 from plax._transforms.traced import Traced, close
 from plax.errors import DerivativeError
 from txpr.tape import Rule, Tape
+from txpr.types import Flags
 from txpr.values import Value
 
 
@@ -45,29 +47,39 @@ class CustomCall(NamedTuple):
     rule: Callable[..., Any]
     arguments: CustomArguments
     inherited: Inherited
+    has_symbolic_zeros: bool
+    # Whether the rule was defined while tracing, and so may close over what does not last.
+    is_local: bool
 
     @property
     def _name(self) -> str:
         return name_of(self.fun)
 
-    def regions(self, is_rule_needed_now: bool) -> Regions:
+    def regions(self, trace: Trace) -> Regions:
         key: Hashable = self.fun, self.rule, self.arguments.key
         if key in self.inherited.regions:
             return self.inherited.regions[key]
         body = self._trace_body()
-        if is_rule_needed_now:
+        if self._is_rule_needed_now(trace):
             return self._with_rule_now(body)
 
         settings = options.of_this_thread()
 
-        def trace_later() -> Tape:
+        def trace_later(perturbed: Flags | None = None) -> Tape:
             shared = {} if body.is_value_dependent else {key: regions}
             inherited = Inherited({**self.inherited.regions, **shared}, body.captured)
             with options.changed(**settings):
-                return self._trace_rule(body, inherited, is_late=True).tape
+                return self._trace_rule(body, inherited, perturbed, is_late=True).tape
 
-        regions = Regions(body, Rule(f"{self._name}_jvp", trace_later))
+        specialise = trace_later if self.has_symbolic_zeros else None
+        regions = Regions(body, Rule(f"{self._name}_jvp", trace_later, specialise))
         return regions
+
+    def _is_rule_needed_now(self, trace: Trace) -> bool:
+        if self.is_local:
+            return trace.order > 0 or trace.enclosing_rule is None
+        # Where there are no values to see, a rule may as well wait to learn what is perturbed.
+        return trace.order > 0 and not (self.has_symbolic_zeros and trace.stages)
 
     def _trace_body(self) -> Traced:
         held = [x for x in self.arguments.held if type(x) is Array]
@@ -79,11 +91,17 @@ class CustomCall(NamedTuple):
     def _with_rule_now(self, body: Traced) -> Regions:
         """Traced now, a rule may close over more than its function, which then takes that too."""
         name, known = f"{self._name}_jvp", len(body.captured)
+        arrays = self.arguments.arrays
+        perturbed = tuple(map(may_be_perturbed, arrays)) if self.has_symbolic_zeros else None
+
+        def trace_with(captured: Sequence[Array]) -> Traced:
+            return self._trace_rule(body, self.inherited._replace(captured=captured), perturbed)
+
         try:
-            rule = self._trace_rule(body, self.inherited._replace(captured=body.captured))
+            rule = trace_with(body.captured)
             if len(rule.captured) > known:
                 # Again, so that the calls inside it know all that their own rules will need.
-                rule = self._trace_rule(body, self.inherited._replace(captured=rule.captured))
+                rule = trace_with(rule.captured)
         except Exception as error:  # which matters only if the derivative is needed after all
             failure = error
 
@@ -98,7 +116,9 @@ class CustomCall(NamedTuple):
             body._replace(tape=widened, captured=rule.captured), Rule(name, lambda: tape)
         )
 
-    def _trace_rule(self, body: Traced, inherited: Inherited, is_late: bool = False) -> Traced:
+    def _trace_rule(
+        self, body: Traced, inherited: Inherited, perturbed: Flags | None, is_late: bool = False
+    ) -> Traced:
         arguments, name = self.arguments, f"{self._name}_jvp"
         trace = Trace(
             name, self.transform, stages=is_late, keeps_constants=True, is_detached=is_late
@@ -107,12 +127,18 @@ class CustomCall(NamedTuple):
         trace.enclosing_rule = inherited._replace(held=arguments.held)
         with trace:
             primals = arguments.enter(trace, inherited.captured, with_values=not is_late)
-            tangents = [
+            tangents: list[Any] = [
                 trace.argument_like(x, f"d{x._data.name}")
                 if x._type.is_inexact
                 else np.zeros(x.shape, float0)
                 for x in primals
             ]
+            if self.has_symbolic_zeros:
+                flags = perturbed or [x._type.is_inexact for x in primals]
+                tangents = [
+                    dx if is_perturbed else SymbolicZero(ShapeDtypeStruct(dx.shape, dx.dtype))
+                    for dx, is_perturbed in zip(tangents, flags, strict=True)
+                ]
             trees = map(arguments.structure.unflatten, (primals, tangents))
             pair = self.rule(*arguments.nondiff, *trees)
             if not is_pair(pair):

@@ -4,6 +4,7 @@ Such a function is a `custom_jvp` whose rule runs the forward function, and give
 linear map of which the backward function is the transpose.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from plax._promotion import adopt, cast
 from plax._shape_types import SymbolicZero
 from plax._tracing import Trace
 from plax._transforms.arguments import argument_names, leaf_names, name_of, wrapping
-from plax._transforms.callbacks import pure_callback
+from plax._transforms.callbacks import call_on_host
 from plax._transforms.custom import CustomFunction
 from plax._transforms.differentiable import Side
 from plax._transforms.structures import described, difference, is_pair
@@ -28,11 +29,16 @@ from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others
 
 
-class CustomVJPPrimal(NamedTuple):
+@dataclasses.dataclass
+class CustomVJPPrimal:
     """What the forward function gets for each leaf under `symbolic_zeros=True`."""
 
     value: Any
     perturbed: bool
+
+
+def _with_flag(primal: Array, tangent: Array | SymbolicZero) -> CustomVJPPrimal:
+    return CustomVJPPrimal(primal, not isinstance(tangent, SymbolicZero))
 
 
 def _side(tree: Any, name: str) -> Side:
@@ -78,7 +84,7 @@ class _Backward(NamedTuple):
 
         call.__name__ = name_of(self.bwd)
         like = [x for x in registry.flatten(self.primals)[0] if x._type.is_inexact]
-        results: list[Array] = pure_callback(call, like, self.nondiff, residuals, cotangents)
+        results: list[Array] = call_on_host(call, like, self.nondiff, residuals, cotangents)
         return results
 
     def _checked(self, residuals: Any, cotangents: list[Array]) -> list[Array]:
@@ -164,9 +170,7 @@ class custom_vjp(CustomFunction):  # noqa: N801
             *nondiff, primals, tangents = args
             positions = self._nondiff.among(len(nondiff) + len(primals))
             is_nondiff = [i in positions for i in range(len(nondiff) + len(primals))]
-            shown = (
-                tree_map(lambda x: CustomVJPPrimal(x, True), primals) if symbolic_zeros else primals
-            )
+            shown = tree_map(_with_flag, primals, tangents) if symbolic_zeros else primals
             pair = fwd(*merge(is_nondiff, nondiff, shown))
             if not is_pair(pair):
                 raise DerivativeError(
@@ -178,13 +182,18 @@ class custom_vjp(CustomFunction):  # noqa: N801
             backward = _Backward(
                 bwd, owner, nondiff, names, primals, result, registry.flatten(pair[0])[0]
             ).traced(pair[1])
-            linear = [x for x in registry.flatten(tangents)[0] if type(x) is Array]
+            pairs = zip(registry.flatten(primals)[0], registry.flatten(tangents)[0], strict=True)
+            linear = [
+                dx if type(dx) is Array else from_literal(x._type, 0)
+                for x, dx in pairs
+                if x._type.is_inexact
+            ]
             operands, params = [*backward.captured, *linear], {"known": len(backward.captured)}
             return pair[0], result.give(
                 apply_all("from_transpose", operands, (backward.tape,), params)
             )
 
-        self._set_rule(rule)
+        self._set_rule(rule, symbolic_zeros)
         self.fwd, self.bwd = fwd, bwd
 
 

@@ -41,8 +41,11 @@ class Side(NamedTuple):
     def inexact(self) -> Flags:
         return tuple(type.is_inexact for type in self.types)
 
-    def take(self, tangents: Any, name: str) -> list[Array]:
-        """The user's `tangents` or cotangents for the inexact leaves here, checked."""
+    def take(self, tangents: Any, name: str, takes_integers: bool = False) -> list[Array]:
+        """The user's `tangents` or cotangents for the inexact leaves here, checked.
+
+        For any other leaf they have a float0 array or, if it `takes_integers`, one of its type.
+        """
         leaves, structure = registry.flatten(tangents)
         if structure != self.structure:
             raise ArgumentError(
@@ -53,14 +56,15 @@ class Side(NamedTuple):
             if not type.is_inexact and is_float0(leaf):
                 continue
             x = adopt(leaf, type.dtype, name)
-            if x._type is not type or not type.is_inexact:
+            if x._type is not type or not (type.is_inexact or takes_integers):
                 expected = type if type.is_inexact else f"a float0 array, as {type} has no tangents"
                 raise mismatch(x.shape, type.shape)(
                     f"{leaf_names([(name, tangents)])[position]} must be {expected}, "
                     f"got {x._type}.\n"
                     "Give it the shape and dtype of the value that it belongs to."
                 )
-            taken.append(x)
+            if type.is_inexact:
+                taken.append(x)
         return taken
 
     def give(self, tangents: Sequence[Array]) -> Any:

@@ -28,7 +28,7 @@ _NUMBERS = frozenset({float, int, bool})
 
 
 @functools.lru_cache(maxsize=64, typed=True)
-def _number(value: float, wide: str) -> Array:
+def device_number(value: float, wide: str) -> Array:
     """One that is passed again, such as a rate, is on the device already. Not for 0 or -0."""
     return as_array(value, "", wide)
 
@@ -91,7 +91,7 @@ class Runs:
                     else:
                         wide = wide_kinds(leaves) if wide is None else wide
                         may_keep = type(x) in _NUMBERS and x and not self._donates
-                        x = _number(x, wide) if may_keep else as_array(x, "", wide)
+                        x = device_number(x, wide) if may_keep else as_array(x, "", wide)
                 arrays.append(x)
                 key += x._type, x._weak
                 if x._device is not None:

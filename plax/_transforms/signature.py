@@ -1,5 +1,6 @@
 """What a call must share with an earlier one to reuse its tape, and tracing for such a call."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from plax._array import Array, common_site
 from plax._axes import varying_of
+from plax._dtypes import float0
 from plax._options import for_tracing, options
 from plax._tracing import Trace
 from plax._transforms.arguments import (
@@ -21,14 +23,33 @@ from plax._transforms.arguments import (
     placeholder,
 )
 from plax._transforms.static_keys import holds_number, is_hashable, node_keys, static_key
-from plax._transforms.traced import Traced, close
+from plax._transforms.traced import Traced, close, is_float0
 from plax.errors import ArgumentError
+from plax.tree_util import register_static, tree_map
+from txpr.types import Shape
+
+
+@register_static
+@dataclasses.dataclass(frozen=True)
+class _Float0:
+    """The tangent of integers has no contents, so it passes through `jit` as a static value."""
+
+    shape: Shape
+
+    @staticmethod
+    def hide(leaf: Any) -> Any:
+        return _Float0(leaf.shape) if is_float0(leaf) else leaf
+
+    @staticmethod
+    def show(leaf: Any) -> Any:
+        return np.zeros(leaf.shape, float0) if type(leaf) is _Float0 else leaf
 
 
 class Signature:
     """The arguments of one call, taken apart into arrays and everything else."""
 
     __slots__ = (
+        "_has_float0",
         "args",
         "arrays",
         "fun",
@@ -61,9 +82,13 @@ class Signature:
             args = tuple(None if i in self.statics else x for i, x in enumerate(args))
             kwargs = {name: None if name in self.statics else x for name, x in kwargs.items()}
             static_keys = self._static_keys(len(args))
-        self.args, self.kwargs = args, kwargs
 
         leaves, self.structure = registry.flatten((args, kwargs))
+        self._has_float0 = any(map(is_float0, leaves))
+        if self._has_float0:
+            args, kwargs = tree_map(_Float0.hide, (args, kwargs))
+            leaves, self.structure = registry.flatten((args, kwargs))
+        self.args, self.kwargs = args, kwargs
         for leaf in leaves:
             if type(leaf) is not Array:
                 remedy = "Close over it" + ", or mark it static" * (transform != "eval_shape") + "."
@@ -111,6 +136,10 @@ class Signature:
 
     def call_with(self, arrays: Sequence[Array]) -> Any:
         args, kwargs = self.structure.unflatten(arrays)
+        if self._has_float0:
+            args, kwargs = tree_map(
+                _Float0.show, (args, kwargs), is_leaf=lambda x: type(x) is _Float0
+            )
         args = [self.statics.get(i, x) for i, x in enumerate(args)]
         kwargs = {name: self.statics.get(name, x) for name, x in kwargs.items()}
         return self.fun(*args, **kwargs)

@@ -7,9 +7,12 @@ from collections.abc import Hashable
 from typing import Any
 
 from lowering.runtime.compile import compile_text
+from plax._dispatch import tape_of_one
+from plax._replay import forget_plans
 from plax._tracing import current_trace
+from plax._transforms.checkpoint_cache import forget_checkpoints
 from plax._transforms.recompiles import History
-from plax._transforms.runs import Runs
+from plax._transforms.runs import Runs, device_number
 from plax._transforms.signature import Signature
 from plax._transforms.static_keys import node_keys
 from plax._transforms.traced import Traced
@@ -75,4 +78,7 @@ def clear_caches() -> None:
     """Forget every tape and program, so that each function is traced and compiled anew."""
     for cache in list(_all_caches):
         cache.clear()
-    compile_text.cache_clear()
+    for memo in (compile_text, tape_of_one, device_number):
+        memo.cache_clear()
+    forget_plans()
+    forget_checkpoints()

@@ -11,7 +11,7 @@ from plax._array import Array
 from plax._boundary import hide_our_frames, public
 from plax._devices import devices
 from plax._dtypes import DTypeLike
-from plax._entry import as_axis, as_int
+from plax._entry import ARRAY_PROTOCOLS, as_axis, as_int
 from plax._operation import call_watched, named_operation
 from plax._options import watching
 from plax._placement import placed
@@ -48,7 +48,8 @@ def _is_left_to(other: Any, counterpart: str) -> bool:
     if type(other) in (list, tuple):  # they are refused, where Python would repeat them
         return False
     has_own = getattr(type(other), counterpart, None) is not getattr(object, counterpart, None)
-    return not hasattr(other, "__array__") or (has_own and not hasattr(other, "__dlpack__"))
+    is_array_like = any(hasattr(other, protocol) for protocol in ("__array__", *ARRAY_PROTOCOLS))
+    return not is_array_like or (has_own and not hasattr(other, "__dlpack__"))
 
 
 def _operator(

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from lowering.runtime.pytrees import (
     DictKey,
@@ -82,9 +82,18 @@ def register_dataclass(
     meta_fields: Sequence[str] | None = None,
     drop_fields: Sequence[str] = (),
 ) -> _Class:
-    """Make a dataclass a node. By default, `metadata={"static": True}` marks a meta field."""
+    """Make a dataclass, or a class whose constructor takes the named fields, a node.
+
+    By default, `metadata={"static": True}` marks a meta field.
+    """
     if not dataclasses.is_dataclass(nodetype):
-        raise ArgumentError(f"register_dataclass: {nodetype.__name__} is not a dataclass.")
+        if data_fields is None or meta_fields is None:
+            raise ArgumentError(
+                f"register_dataclass: {nodetype.__name__} is not a dataclass.\n"
+                "Name its data_fields and meta_fields."
+            )
+        registry.register_dataclass_node(nodetype, list(data_fields), list(meta_fields))
+        return nodetype
     fields = [
         field
         for field in dataclasses.fields(nodetype)
@@ -105,6 +114,22 @@ def register_dataclass(
 
 class Partial(functools.partial[Any]):
     """`functools.partial` as a pytree, whose leaves are those of its arguments."""
+
+    def __new__(cls, func: Callable[..., Any], /, *args: Any, **keywords: Any) -> Self:
+        # Python would merge the two, and so make leaves of what a plain partial holds.
+        if isinstance(func, functools.partial) and not isinstance(func, Partial):
+            func = _Opaque(func)
+        return super().__new__(cls, func, *args, **keywords)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Opaque:
+    """A partial function that does not look like one."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
 
 
 register_pytree_node(

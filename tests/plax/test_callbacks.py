@@ -111,3 +111,12 @@ def test_text_cannot_call_a_function_that_is_gone():
     text = str(plax.make_tape(lambda x: pure_callback(np.sin, x, x))(X)).replace("sin#", "sin#0")
     with pytest.raises(errors.Error, match="its text does not hold"):
         txpr.interpret(txpr.parse(text), X)
+
+
+@pytest.mark.parametrize("call", [plax.pure_callback, plax.experimental.io_callback])
+def test_python_numbers_reach_a_callback_as_arrays(call):
+    def total(n, x, mode):
+        assert (n.dtype, x.dtype, mode) == ("int32", "float32", "sum")
+        return np.float32(n + x)
+
+    assert call(total, plax.ShapeDtypeStruct((), "float32"), 2, 0.5, "sum") == 2.5

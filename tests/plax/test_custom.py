@@ -7,6 +7,7 @@ import plax
 import plax.numpy as pnp
 import txpr
 from plax import custom_jvp, grad, jit, jvp, lax, vmap
+from plax.custom_derivatives import SymbolicZero
 from tests.support import assert_same, checked_tape
 from txpr.passes.reverse import value_and_gradient
 
@@ -184,3 +185,63 @@ def test_defjvps_needs_a_term_for_each_argument():
     f.defjvps(lambda dx, result, x, y: dx * y)
     with pytest.raises(plax.errors.DerivativeError, match="2 arguments"):
         grad(f, 1)(1.0, 2.0)
+
+
+def scaled_pair():
+    pair = custom_jvp(lambda x, w: (x * w, 2 * w))
+    pair.defjvp(lambda p, t: (pair(*p), (t[0] * p[1] + p[0] * t[1], 3 * t[1])))
+    return pair
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jit], ids=["eager", "jit"])
+def test_a_result_that_no_mapped_argument_reaches_stays_unmapped(around):
+    mapped = around(vmap(scaled_pair(), (0, None), (0, None)))
+    x = pnp.arange(3.0)
+    assert_same(mapped(x, 2.0), (2 * x, np.float32(4)))
+    assert grad(lambda w: mapped(x, w)[1])(2.0) == 3
+    assert grad(grad(lambda w: mapped(x, w)[1] ** 2))(2.0) == 18
+
+
+def test_a_result_is_mapped_if_only_its_derivative_is():
+    pair = custom_jvp(lambda x, w: (x, w))
+    pair.defjvp(lambda p, t: (pair(*p), (t[0], p[0] * t[1])))
+    x = pnp.arange(3.0)
+    assert_same(jvp(lambda w: vmap(pair, (0, None))(x, w)[1], (2.0,), (1.0,))[1], x)
+
+
+def in_scan(f):
+    return lambda *args: lax.scan(lambda _, __: (None, f(*args)), None, length=1)[1][0]
+
+
+def in_vmap(f):
+    return lambda *args: vmap(f)(*(pnp.asarray(x)[None] for x in args))[0]
+
+
+@pytest.mark.parametrize("argnum", [0, 1])
+@pytest.mark.parametrize("outer", [lambda f: f, jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("inner", [lambda f: f, jit, in_scan, in_vmap])
+@pytest.mark.parametrize("mode", ["jvp", "vjp"])
+def test_a_rule_with_symbolic_zeros_is_told_what_is_perturbed(mode, inner, outer, argnum):
+    seen = set()
+
+    def rule(primals, tangents):
+        flags = tuple(not isinstance(dx, SymbolicZero) for dx in tangents)
+        seen.add(flags)
+        return primals[0] * primals[1], tangents[argnum] * primals[1 - argnum]
+
+    def forward(*primals):
+        seen.add(tuple(x.perturbed for x in primals))
+        x, y, _ = (x.value for x in primals)
+        return x * y, (x, y)
+
+    f = getattr(plax, f"custom_{mode}")(lambda x, y, n: x * y)
+    if mode == "jvp":
+        f.defjvp(rule, symbolic_zeros=True)
+    else:
+        f.defvjp(forward, lambda xy, g: (g * xy[1], g * xy[0], None), symbolic_zeros=True)
+    assert outer(grad(inner(f), argnum))(5.0, 7.0, 3) == (7, 5)[argnum]
+    assert seen == {(argnum == 0, argnum == 1, False)}
+
+
+def test_a_primal_with_its_flag_is_one_leaf():
+    assert len(plax.tree.leaves(plax.custom_derivatives.CustomVJPPrimal(1.0, True))) == 1

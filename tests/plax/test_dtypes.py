@@ -181,3 +181,23 @@ def test_no_digit_is_lost_on_the_way():
     assert pnp.clip(RAW, 0, WIDE).item() == 0.1
     assert pnp.zeros(1, "uint32").at[0].set(np.int64(2**31 + 5)).item() == 2**31 + 5
     assert pnp.full(1, 5, "uint8").at[0].min(pnp.int32(256)).item() == 5
+
+
+@pytest.mark.parametrize(
+    "left, right, result",
+    [
+        ("bfloat16", "float32", "float32"),
+        ("float16", "bfloat16", "bfloat16"),
+        ("float8_e4m3fn", "float8_e5m2", "float8_e5m2"),
+        ("int8", "bfloat16", "bfloat16"),
+        ("uint8", "int8", "int8"),
+        ("float32", "complex64", "complex64"),
+    ],
+)
+def test_a_lax_product_of_two_dtypes_rounds_neither(left, right, result):
+    x, y = pnp.array([1.125, 208 if left != "int8" else 99]).astype(left), pnp.array([3, -2], right)
+    assert plax.lax.dot(x, y).dtype == plax.lax.dot(y, x).dtype == result
+    wide = "complex64" if result == "complex64" else "float32"
+    want = np.asarray(x).astype(wide) @ np.asarray(y).astype(wide)
+    for dot in (plax.lax.dot, plax.jit(plax.lax.dot, static_argnums=(2, 3))):
+        assert dot(x, y, None, wide) == want

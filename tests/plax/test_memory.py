@@ -153,3 +153,27 @@ def test_a_bounded_loop_keeps_nothing_for_each_step_that_is_the_same_in_all():
         return x.sum()
 
     assert_same(jit(grad(loss))(W / 2, X[0]), grad(unrolled)(W / 2, X[0]))
+
+
+def test_a_kept_checkpoint_sees_what_has_changed():
+    scale, weight = 2.0, pnp.ones(())
+    steered = plax.checkpoint(lambda x: 3 * x if x > 0 else -x)
+    steered_within = plax.checkpoint(lambda x: x * plax.grad(lambda y: y if y > 0 else -y)(x))
+    scaled = plax.checkpoint(lambda x: scale * x)
+    weighted = plax.checkpoint(lambda x, w: weight * w * x)
+    assert [plax.grad(steered)(x) for x in (1.0, -1.0)] == [3, -1]
+    assert [plax.grad(steered_within)(x) for x in (1.0, -1.0)] == [1, -1]
+    assert (plax.grad(scaled)(1.0), plax.grad(weighted)(1.0, weight)) == (2, 1)
+    scale, weight = 5.0, 4 * weight
+    assert (plax.grad(scaled)(1.0), plax.grad(weighted)(1.0, pnp.ones(()))) == (5, 4)
+
+
+def test_clear_caches_forgets_eager_programs_and_checkpoints(option, caplog):
+    traces, large = [], pnp.asarray(np.ones(2**18 + 7, "f4"))
+    f = plax.checkpoint(lambda x: (traces.append(x), pnp.sin(x))[1])
+    option("log_compiles", True)
+    for _ in range(2):
+        plax.clear_caches()
+        for _ in range(2):
+            plax.grad(f)(1.0), pnp.sin(large)
+    assert len(traces) == caplog.text.count("Compiling sin") == 2

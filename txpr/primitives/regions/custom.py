@@ -1,21 +1,23 @@
 """A function with a derivative rule of its own."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from txpr.builder import bind_all, current
 from txpr.errors import ShapeError
-from txpr.lists import chosen, cut, spread
+from txpr.lists import chosen, cut, either, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
-from txpr.passes.jvp import nonzero, push_forward
+from txpr.passes.jvp import are_nonzero, nonzero, push_forward
 from txpr.passes.prune import without_effects
 from txpr.passes.vary import varied, vary
 from txpr.primitive import Tracking, Types, Values, Varied, primitive
 from txpr.primitives.regions.call import Call, check_takes
 from txpr.tangents import ZERO, Tangent, instantiate
-from txpr.tape import Op, Rule, Tape
+from txpr.tape import MAX_RULE_DEPTH, Op, Rule, Tape
 from txpr.types import ArrayType, Flags, describe
+
+T = TypeVar("T")
 
 
 @primitive("custom_jvp")
@@ -61,7 +63,8 @@ class CustomJvp(Call):
         if nonzero(own_tangents):
             pairs = zip(primals[captured:], own_tangents, strict=True)
             filled = [instantiate(dx, x.type) for x, dx in pairs if x.type.is_inexact]
-            both = current().replay(op.regions[1].force(), [*primals, *filled])
+            rule = op.regions[1].specialised(are_nonzero(own_tangents))
+            both = current().replay(rule, [*primals, *filled])
             results, given = cut(both, len(op.results))
             out_tangents = spread([x.type.is_inexact for x in results], given, ZERO)
         else:
@@ -75,19 +78,16 @@ class CustomJvp(Call):
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         body, rule = op.regions
-        own = slice(op.params["captured"], None)
-        tangents_batched = chosen(batched[own], [type.is_inexact for type in body.input_types[own]])
+        outputs = _reached_results(op, batched, {})
         regions = (
-            _batch_all_outputs(body, size, batched),
-            rule.transformed(_batch_all_outputs, size, (*batched, *tangents_batched)),
+            _batch_exactly(body, size, batched, outputs),
+            rule.transformed(_batch_exactly, size, *_for_rule(op, batched, outputs)),
         )
-        return bind_all(self.name, operands, regions, **op.params), (True,) * len(op.results)
+        return bind_all(self.name, operands, regions, **op.params), outputs
 
     def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
         body, outputs = vary(op.regions[0], tuple(varying), how)
-        own = slice(op.params["captured"], None)
-        inputs = (*varying, *chosen(varying[own], [x.type.is_inexact for x in op.operands[own]]))
-        wanted = (*outputs, *chosen(outputs, [x.type.is_inexact for x in op.results]))
+        inputs, wanted = _for_rule(op, varying, outputs)
         rule = op.regions[1].transformed(varied, inputs, how, wanted)
         return Varied(op._replace(regions=(body, rule)), varying, outputs)
 
@@ -100,6 +100,61 @@ def _inexact(types: Types) -> list[ArrayType]:
     return [type for type in types if type.is_inexact]
 
 
-def _batch_all_outputs(tape: Tape, size: int, batched: Flags) -> Tape:
-    """A rule may depend on a batched operand that its function ignores, so the two agree on all."""
-    return batch(tape, size, batched, (True,) * len(tape.outputs))[0]
+def _for_rule(
+    op: Op, operands: Sequence[T], results: Sequence[T]
+) -> tuple[tuple[T, ...], tuple[T, ...]]:
+    """Facts about the operands and results, extended to the rule's tangents of them."""
+    own = slice(op.params["captured"], None)
+    return (
+        (*operands, *chosen(operands[own], [x.type.is_inexact for x in op.operands[own]])),
+        (*results, *chosen(results, [x.type.is_inexact for x in op.results])),
+    )
+
+
+# For each rule that is being looked into, and its reached operands, the results that they reach.
+_Assumed = Mapping[tuple[Rule, Flags], Flags]
+
+
+def _reached_results(op: Op, operands: Flags, assumed: _Assumed) -> Flags:
+    """Which results, or their derivatives, may depend on these `operands`.
+
+    A rule may read an operand that its function ignores, and then all results count.
+    """
+    body, rule = op.regions
+    if (rule, operands) in assumed:
+        return assumed[rule, operands]
+    results, everything = _reached(body, operands, assumed), (True,) * len(op.results)
+    if results == everything or len(assumed) > MAX_RULE_DEPTH:
+        return everything
+    try:
+        tape = rule.force()
+    except Exception:  # the user's rule is at fault only once a derivative needs it
+        return everything
+    inputs, allowed = _for_rule(op, operands, results)
+    by_rule = _reached(tape, inputs, {**assumed, (rule, operands): results})
+    return results if either(by_rule, allowed) == allowed else everything
+
+
+def _reached(tape: Tape, inputs: Flags, assumed: _Assumed) -> Flags:
+    reached = set(chosen(tape.inputs, inputs))
+    for op in tape.ops:
+        operands = tuple([x in reached for x in op.operands])
+        if not any(operands):
+            continue
+        if op.name == "custom_jvp":
+            reached.update(chosen(op.results, _reached_results(op, operands, assumed)))
+        elif op.name == "call":
+            reached.update(chosen(op.results, _reached(op.regions[0], operands, assumed)))
+        else:
+            reached.update(op.results)
+    return tuple([x in reached for x in tape.outputs])
+
+
+def _batch_exactly(tape: Tape, size: int, batched: Flags, outputs: Flags) -> Tape:
+    result, have = batch(tape, size, batched, outputs)
+    if have != outputs:
+        raise ShapeError(
+            f"vmap: {tape.name} gives a mapped derivative for a result that is not mapped.\n"
+            "Map all the arguments of its function."
+        )
+    return result
