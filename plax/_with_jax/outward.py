@@ -1,6 +1,5 @@
 """A function of plax as one of JAX: a primitive that holds a tape, with our passes as rules."""
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -17,8 +16,12 @@ from plax._entry import as_arrays
 from plax._shape_types import ShapeDtypeStruct
 from plax._transforms.arguments import check_callable, name_of, wrapping
 from plax._transforms.inspection import make_tape
-from plax._with_jax.trees import Skeleton, taken_apart
-from plax.errors import DTypeError, ShardingError
+from plax._transforms.jit import Jitted
+from plax._with_jax.calls import Flat
+from plax._with_jax.graphs import flatten, is_ref
+from plax._with_jax.jax_runtime import is_outside_transforms
+from plax._with_jax.signatures import Signatures
+from plax.errors import ArgumentError, DTypeError, ShardingError
 from txpr.builder import build, current
 from txpr.lists import chosen, cut, merge, others, spread
 from txpr.passes.batch import batch
@@ -27,8 +30,6 @@ from txpr.primitive import Values
 from txpr.tape import Tape, kept_on_tape
 from txpr.types import Flags, stored
 from txpr.values import Value
-
-_MAX_SIGNATURES = 256
 
 _call = Primitive("plax")
 _call.multiple_results = True
@@ -39,7 +40,7 @@ def to_jax(fun: Callable[..., Any]) -> Callable[..., Any]:
     """A function of plax as one of JAX, which `jax.jit`, `jax.vmap` and JAX's derivatives take.
 
     plax traces `fun` once for each signature, and makes its derivatives and its batched forms.
-    Pytrees are kept, as by `from_jax`.
+    Pytrees and changes to arguments are kept, as by `from_jax`.
 
     >>> import jax, plax
     >>> cube = plax.to_jax(lambda x: x**3)
@@ -48,37 +49,50 @@ def to_jax(fun: Callable[..., Any]) -> Callable[..., Any]:
     """
     check_callable(fun, "to_jax")
 
-    @functools.lru_cache(maxsize=_MAX_SIGNATURES)
-    def traced(skeleton: Skeleton, key: Hashable, specs: tuple[Any, ...]) -> tuple[Tape, Skeleton]:
-        found = []
-
-        def flat(*arrays: Any) -> list[Any]:
-            args, kwargs = skeleton.filled(arrays, random.wrap_key_data)
-            results, shape = taken_apart(fun(*args, **kwargs), "to_jax")
-            found.append(shape)
-            return as_arrays(results, "to_jax")
-
-        tape = make_tape(flat)(*specs)
+    def tracer(flat: Callable[..., list[Any]], specs: tuple[Any, ...]) -> Flat:
+        tape, results = make_tape(lambda *xs: as_arrays(flat(*xs), "to_jax"), return_shape=True)(
+            *specs
+        )
         if mesh_of(tape) or any(x.is_sharded for x in tape.constants):
             raise ShardingError(
                 f"to_jax: {name_of(fun)} uses a mesh of plax, on which JAX cannot run.\n"
                 "Convert the function for one device, and shard that with JAX."
             )
-        return Tape(name_of(fun), tape.inputs, tape.ops, tape.outputs), found[0]
+        named = Tape(name_of(fun), tape.inputs, tape.ops, tape.outputs)
+        return Flat(named, tuple(x.weak_type for x in results))
+
+    signatures = Signatures(fun, "to_jax", random.wrap_key_data, tracer, isinstance(fun, Jitted))
 
     def converted(*args: Any, **kwargs: Any) -> Any:
-        leaves, skeleton = taken_apart((args, kwargs), "to_jax")
-        arrays = list(map(jax.numpy.asarray, leaves))
-        specs = tuple(ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in arrays)
-        tape, shape = traced(skeleton, skeleton.key, specs)
+        given = flatten((args, kwargs))
+        if any(map(is_ref, given.objects)):
+            raise ArgumentError(
+                f"to_jax: {name_of(fun)} is given a jax.Ref, which plax does not have.\n"
+                "Pass ref[...], and store the result."
+            )
+        traced, arrays = signatures.find(given, _entered)
+        tape, weak, _ = traced.flat
+        if not is_outside_transforms():
+            traced.check_pure(given, "to_jax")
         if not jax.enable_x64.value and any(is_wide(x.dtype) for x in tape.outputs):
             raise DTypeError(
                 f"to_jax: {tape.name} returns 64 bits, which JAX does not hold by default.\n"
                 "Convert the result with astype, or call it under jax.enable_x64(True)."
             )
-        return shape.filled(_call.bind(*arrays, tape=tape), jax.random.wrap_key_data)
+        outputs = _call.bind(*arrays, tape=tape)
+        outputs = [_weakened(x) if flag else x for x, flag in zip(outputs, weak, strict=True)]
+        return traced.finish(outputs, jax.random.wrap_key_data, given)
 
     return wrapping(fun, converted)
+
+
+def _entered(leaves: list[Any]) -> tuple[list[Any], Hashable]:
+    arrays = list(map(jax.numpy.asarray, leaves))
+    return arrays, tuple(ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in arrays)
+
+
+def _weakened(x: Any) -> Any:
+    return jax.lax.convert_element_type_p.bind(x, new_dtype=x.dtype, weak_type=True, sharding=None)
 
 
 @kept_on_tape

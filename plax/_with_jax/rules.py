@@ -14,7 +14,6 @@ from jax.interpreters import mlir
 
 from lowering.importer import import_module
 from lowering.importer.reader import Operation
-from lowering.runtime.client import default_device
 from txpr.builder import bind, bind_all, build
 from txpr.errors import DerivativeError
 from txpr.lists import chosen, cut, merge, others
@@ -25,8 +24,13 @@ from txpr.values import Value
 _MARK = "plax_rule"
 
 
-def tape_of(function: Callable[..., Sequence[Any]], specs: Sequence[Any], name: str) -> Tape:
-    """The tape of a flat function of JAX. A typed key is its two words there."""
+def staged(function: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Any:
+    """A flat function of JAX, as JAX has traced it."""
+    return jax.jit(lambda *xs: function(*xs), keep_unused=True).trace(*specs)
+
+
+def tape_of(traced: Any, name: str, platform: str) -> Tape:
+    """The tape of a `staged` function. A typed key is its two words there."""
     meanings: list[Callable[..., Values]] = []
 
     def marked(meaning: Callable[..., Values], results: Sequence[Any], *operands: Any) -> Any:
@@ -45,7 +49,7 @@ def tape_of(function: Callable[..., Sequence[Any]], specs: Sequence[Any], name: 
             return mlir.lower_fun(lambda *xs: refusal(*body(*xs)))(context, *operands)
         if params["call_jaxpr"].effects:
             return mlir.lower_fun(body)(context, *operands)  # for the importer to refuse
-        meaning = _Custom(primitive, params, context.avals_in, context.avals_out).record
+        meaning = _Custom(primitive, params, context.avals_in, context.avals_out, platform).record
         return mlir.lower_fun(functools.partial(marked, meaning, context.avals_out))(
             context, *operands
         )
@@ -59,13 +63,9 @@ def tape_of(function: Callable[..., Sequence[Any]], specs: Sequence[Any], name: 
         (primitives.stop_gradient_p, stopped),
         *((primitive, functools.partial(custom, primitive)) for primitive in customs),
     )
-    lowered = (
-        jax.jit(lambda *xs: function(*xs), keep_unused=True)
-        .trace(*specs)
-        .lower(
-            lowering_platforms=(default_device()._backend,),
-            _private_parameters=mlir.LoweringParameters(overrides, hoist_constants_as_args=False),
-        )
+    lowered = traced.lower(
+        lowering_platforms=(platform,),
+        _private_parameters=mlir.LoweringParameters(overrides, hoist_constants_as_args=False),
     )
     tape = import_module(lowered.compiler_ir(), calls={_MARK: read})
     return Tape(name, tape.inputs, tape.ops, tape.outputs)
@@ -85,8 +85,8 @@ def _refusing(*results: Value) -> Values:
 class _Custom:
     """One call of a function that has a rule. The rule is lowered when a derivative needs it."""
 
-    def __init__(self, primitive: Any, params: Any, takes: Any, gives: Any) -> None:
-        self._primitive, self._params = primitive, params
+    def __init__(self, primitive: Any, params: Any, takes: Any, gives: Any, platform: str) -> None:
+        self._primitive, self._params, self._platform = primitive, params, platform
         self._takes, self._gives = (
             [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in side]
             for side in (takes, gives)
@@ -107,7 +107,7 @@ class _Custom:
 
     def _tape(self, function: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Tape:
         with jax.enable_x64(self._is_64):
-            return tape_of(function, specs, self._name)
+            return tape_of(staged(function, specs), self._name, self._platform)
 
     def _of_moving(self, operands: Sequence[Any]) -> Callable[..., Any]:
         """The call, as a function of the operands that have tangents."""
