@@ -36,6 +36,10 @@ def _custom_call(op: Operation, *operands: Value) -> Value | Values:
     if target in ("AllocateBuffer", "dce_sink"):
         return [Literal(type, 0) for type in op.types]
     if target in ("mhlo.topk", "TopK") and len(operands) == 1 and len(op.types) == 2:
+        if not op.get("mhlo.attributes", {}).get("largest", True):
+            raise ArgumentError(
+                f"@{target} can only take the largest elements.\nSort them instead."
+            )
         return top_k(op, *operands)
     if target in ("mhlo.erf", "mhlo.tan"):
         return READINGS[target.replace("mhlo", "chlo")](op, *operands)

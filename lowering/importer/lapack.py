@@ -4,6 +4,7 @@ A reading gives None for a call that it does not cover, which then runs as it is
 """
 
 import inspect
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -20,15 +21,23 @@ from txpr.primitives.linalg.matrices import (
     column_numbers,
     columns,
     diagonal,
+    on_diagonal,
+    per_matrix,
     per_row,
     resized,
     row_numbers,
 )
+from txpr.tape import Rule
 from txpr.types import I32
 from txpr.values import Literal, Value, is_literal
 
 # XLA's own names for the two halves of a QR factorisation.
 _REFLECT, _MULTIPLY = "Qr", "ProductOfElementaryHouseholderReflectors"
+# The attributes with which each leaves elements where they are.
+_MOVES = {
+    "stablehlo.slice": {"start_indices": 0, "strides": 1},
+    "stablehlo.pad": {"edge_padding_low": 0, "interior_padding": 0},
+}
 
 
 def recognised(op: Operation, target: str, operands: Values) -> Values | None:
@@ -60,15 +69,51 @@ def _is_used(op: Operation, *positions: int) -> bool:
 
 
 def _status(op: Operation, result: Value) -> Value:
-    """Positive for each matrix that failed, which our primitives show by NaN."""
+    """1 for each matrix that failed, which our primitives show by NaN."""
     failed = total(result.differs(result), range(op.types[-1].ndim, result.ndim))
     return convert(failed, I32)
+
+
+def _is_zero(value: Any) -> bool:
+    """Whether a value of the module is a constant 0."""
+    while _maker(value) in ("stablehlo.broadcast_in_dim", "stablehlo.convert"):
+        value = value.owner.operands[0]
+    is_constant = _maker(value) == "stablehlo.constant"
+    return is_constant and str(value.owner.attributes["value"]).startswith("dense<0> ")
+
+
+def _maker(value: Any) -> str:
+    return getattr(value.owner, "OPERATION_NAME", "")
+
+
+def _needs_exact_status(op: Operation) -> bool:
+    """JAX only compares a status with 0."""
+    return not all(
+        use.owner.operation.name == "stablehlo.compare"
+        and _is_zero(use.owner.operands[1 - use.operand_number])
+        for use in op.mlir.results[len(op.types) - 1].uses
+    )
 
 
 def _potrf(op: Operation, a: Value, *, uplo: str) -> Values:
     root = cholesky(a, uplo == "L")
     is_written = bind("ge" if uplo == "L" else "le", row_numbers(a), column_numbers(a))
-    return select(is_written, root, a), _status(op, root)
+    status = _status(op, root)
+    if _needs_exact_status(op):
+        status *= _first_indefinite(op, bind("stop_gradient", a), uplo == "L")
+    return select(is_written, root, a), status
+
+
+def _first_indefinite(op: Operation, a: Value, lower: bool) -> Value:
+    """The order of the smallest leading block that has no Cholesky factor, a bit at a time."""
+    order = bind("max", row_numbers(a), column_numbers(a)) + 1
+    identity = convert(on_diagonal(a), a.dtype)
+    sound: Value = Literal(op.types[-1], 0)
+    for bit in reversed(range((a.shape[-1] - 1).bit_length())):
+        trial = sound + 2**bit
+        block = select(order <= per_matrix(trial, a), a, identity)
+        sound = select(_status(op, cholesky(block, lower)).equals(0), trial, sound)
+    return sound + 1
 
 
 def _trsm(
@@ -96,9 +141,30 @@ def _basis_call(op: Operation) -> Any:
     if not re.fullmatch(f"lapack_.(or|un)gqr_ffi|{_MULTIPLY}", target):
         return None
     vectors = users[0].operands[0]
-    while getattr(vectors.owner, "OPERATION_NAME", "") in ("stablehlo.pad", "stablehlo.slice"):
+    while _keeps_columns(vectors, op.types[-1].shape[-1]):
         vectors = vectors.owner.operands[0]
     return users[0] if vectors == op.mlir.results[0] else None
+
+
+def _keeps_columns(value: Any, count: int) -> bool:
+    """Whether a slice or a pad made `value`, and left the first `count` columns as they were."""
+    if _maker(value) not in _MOVES:
+        return False
+    maker, (*rest, width) = value.owner, value.type.shape
+    is_in_place = all(set(maker.attributes[x]) == {n} for x, n in _MOVES[_maker(value)].items())
+    return is_in_place and width >= count and rest == maker.operands[0].type.shape[:-1]
+
+
+def _without_derivative(x: Value, a: Value) -> Value:
+    """`x`, which depends on `a`, with a tangent of NaN. A `select` that drops it drops that too."""
+    types = [x.type, a.type]
+
+    def rule(x: Value, a: Value, dx: Value, da: Value) -> Values:
+        return _without_derivative(x, a), da * math.nan
+
+    body = build("reflections", types, lambda x, a: [x])
+    regions = body, Rule("no_derivative", lambda: build("no_derivative", types * 2, rule))
+    return bind_all("custom_jvp", [x, a], regions)[0]
 
 
 def _geqrf(op: Operation, a: Value, *held: Value) -> Values | None:
@@ -112,7 +178,8 @@ def _geqrf(op: Operation, a: Value, *held: Value) -> Values | None:
         width = follower.results[0].type.shape[-1]
         mode = "complete" if width > min(a.shape[-2:]) else "reduced"
         q, r, *_ = bind_all("qr", [a], mode=mode, pivoting=pivoting)
-        packed = select(row_numbers(a) > column_numbers(a), packed, resized(r, *a.shape[-2:]))
+        is_vector = row_numbers(a) > column_numbers(a)
+        packed = select(is_vector, _without_derivative(packed, a), resized(r, *a.shape[-2:]))
         op.reader.notes["basis", weights] = columns(q, 0, width)
     return packed, *(x + 1 for x in order), weights
 
