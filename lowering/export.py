@@ -21,6 +21,8 @@ from txpr.values import Value
 
 # Every jaxlib that plax runs on reads it.
 DEFAULT_VERSION = "1.15.0"
+# StableHLO ends the process on a number that it cannot read.
+_VERSION = re.compile(r"[0-9]{1,9}\.[0-9]{1,9}\.[0-9]{1,9}")
 _WORD = DTYPES["u32"]
 _WAYS_OUT = {
     "check": "A debug.check makes one, and so does a while_loop's max_steps. "
@@ -88,7 +90,7 @@ def with_keys_as_words(tape: Tape) -> Tape:
 
 def artifact(text: str, version: str) -> bytes:
     oldest, newest = stablehlo_versions()
-    if not (isinstance(version, str) and re.fullmatch(r"\d+\.\d+\.\d+", version)):
+    if not (isinstance(version, str) and _VERSION.fullmatch(version)):
         raise ArgumentError(f"export: a version is a string such as '1.15.0', got {version!r:.60}.")
     if not as_version(oldest) <= as_version(version) <= as_version(newest):
         raise StableHLOError(

@@ -63,3 +63,7 @@ def import_module(
         return with_rules_restored(sharding.with_layouts(reader, entry))
     except RecursionError:
         raise StableHLOError("calls and regions are nested too deeply to follow.", file) from None
+    except RuntimeError as error:
+        if not str(error).endswith("conversion error!"):  # the bindings have no class for it
+            raise
+        raise StableHLOError("the module is damaged: a name in it is not UTF-8.", file) from None

@@ -12,12 +12,12 @@ from jaxlib.mlir import ir
 from lowering.errors import StableHLOError
 from lowering.importer.attributes import quantised
 from lowering.importer.locations import error_at
-from lowering.runtime.mlir import as_version, deserialize, new_context, stablehlo_versions
+from lowering.runtime.bytecode import as_text
+from lowering.runtime.mlir import as_version, new_context, stablehlo_versions
 from txpr.errors import ArgumentError
 
 _MAGIC = b"ML\xefR"
-_ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
-_BRIEF = {"enable_debug_info": True, "large_elements_limit": 0, "large_resource_limit": 0}
+_ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d{1,9}\.\d{1,9}\.\d{1,9})\0", re.DOTALL)
 _HIGH_BYTE = re.compile(r"\\[89A-Fa-f][0-9A-Fa-f]")
 # Each string that is not the value of an attribute, which may hold any bytes.
 _NAME = re.compile(r'= "(?:[^"\\\n]|\\.)*"|("(?:[^"\\\n]|\\.)*")')
@@ -61,29 +61,24 @@ def contents_of(source: Any) -> tuple[str | bytes, str]:
 
 def parse(contents: str | bytes, file: str) -> Any:
     """The verified module."""
-    context = new_context()
-    header = _ARTIFACT.match(contents) if isinstance(contents, bytes) else None
-    if header:
-        _check_version(header[1].decode(), file)
     try:
-        module = (
-            deserialize(header.string, context) if header else ir.Module.parse(contents, context)
-        )
+        text = as_text(contents) if isinstance(contents, bytes) else contents
+        _check_names(text)
+        module = ir.Module.parse(text, new_context())
         if any(op.operation.name.startswith("vhlo.") for op in module.body.operations):
-            # An artifact from before they named their version, or the text of one.
-            module.operation.write_bytecode(buffer := io.BytesIO())
-            module = deserialize(buffer.getvalue(), context)
-        _check_names(contents if isinstance(contents, str) else module.operation.get_asm(**_BRIEF))
+            module.operation.write_bytecode(artifact := io.BytesIO())  # it is the text of one
+            module = ir.Module.parse(as_text(artifact.getvalue()), new_context())
         return module
     except ir.MLIRError as error:
         cause, location = error.message, None
         for first in error.error_diagnostics[:1]:
-            cause, location = first.message, first.location
+            cause, location = first.message, first.location if isinstance(contents, str) else None
         if cause.startswith('`!"quant"'):  # a dialect that the bindings cannot load for a text
             raise error_at(quantised(cause.split("`")[1]), location, file) from None
     except ValueError as error:
         cause, location = str(error), None
     if isinstance(contents, bytes):
+        _blame_version(contents, cause, file)
         raise StableHLOError(f"the bytecode is cut short or damaged: {cause:.300}", file)
     raise error_at(f"this is not valid StableHLO: {cause:.600}", location, file)
 
@@ -98,13 +93,17 @@ def _check_names(text: str) -> None:
             raise ValueError(f"the name {name:.80} is not UTF-8") from None
 
 
-def _check_version(version: str, file: str) -> None:
-    oldest, newest = stablehlo_versions()
+def _blame_version(bytecode: bytes, cause: str, file: str) -> None:
+    """Only once reading has failed: a newer artifact reads well unless it uses a newer feature."""
+    if not (header := _ARTIFACT.match(bytecode)):
+        return
+    version, (oldest, newest) = header[1].decode(), stablehlo_versions()
     if not as_version(oldest) <= as_version(version) <= as_version(newest):
         age = "new" if as_version(version) > as_version(newest) else "old"
         raise StableHLOError(
-            f"the artifact's StableHLO version, {version}, is too {age}: this jaxlib reads "
-            f"{oldest} to {newest}.\nExport it for one of those versions, or change jaxlib.",
+            f"the artifact's StableHLO version, {version}, is too {age} for this jaxlib, which has "
+            f"{oldest} to {newest}: {cause:.300}\n"
+            "Export it for one of those versions, or change jaxlib.",
             file,
         )
 

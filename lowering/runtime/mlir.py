@@ -6,6 +6,9 @@ from typing import Any
 
 from lowering.runtime.versions import core
 
+# Readers of earlier versions take no other dialect beside StableHLO's.
+_FIRST_WITH_SHARDY = "1.11.0"
+
 
 def new_context() -> Any:
     """One that knows every dialect that a StableHLO program may use."""
@@ -60,17 +63,26 @@ def _explained(context: Any) -> Iterator[None]:
             raise ValueError(said[0] if said else str(error)) from None
 
 
-def deserialize(artifact: bytes, context: Any) -> Any:
-    """The module in a portable artifact. Raises ValueError."""
-    with _explained(context):
-        return core.mlir.deserialize_portable_artifact(artifact, context)
+def read_bytecode(bytecode: bytes) -> bytes:
+    """The text of plain bytecode or of a portable artifact. Raises ValueError.
+
+    Damaged input may end the process instead, so only the worker in `bytecode.py` calls this.
+    """
+    with _explained(context := new_context()):
+        module = core.mlir.deserialize_portable_artifact(bytecode, context).operation
+        return bytes(
+            module.get_asm(binary=True, enable_debug_info=True, print_generic_op_form=True)
+        )
 
 
 def serialize(text: str, version: str) -> bytes:
     """A portable artifact, in which only Shardy's dialect stays as it is. Raises ValueError."""
     module = parse(text)
+    may_mix = as_version(version) >= as_version(_FIRST_WITH_SHARDY)
+    if not may_mix and any(op.operation.name == "sdy.mesh" for op in module.body.operations):
+        raise ValueError(f"a program on a mesh needs {_FIRST_WITH_SHARDY}.")
     with _explained(module.context):
-        return bytes(core.mlir.serialize_portable_artifact(module, version, True))
+        return bytes(core.mlir.serialize_portable_artifact(module, version, may_mix))
 
 
 def functions_of(text: str) -> dict[str, tuple[str, list[str], list[str]]]:

@@ -86,6 +86,8 @@ def test_versions_and_static_arguments():
         (lambda x: plax.debug.check(x[0, 0] > 0, "no"), {"platform": "cpu"}, StableHLOError, "check is a host"),
         (pnp.sin, {"version": "99.0.0"}, StableHLOError, "writes the StableHLO versions 0.9.0 to"),
         (pnp.sin, {"version": 1.2}, ArgumentError, "a version is a string"),
+        (pnp.sin, {"version": "1.15." + "9" * 20}, ArgumentError, "a version is a string"),
+        (pnp.sin, {"version": "1.15.\u0660"}, ArgumentError, "a version is a string"),
         (pnp.sin, {"platform": "abacus"}, ArgumentError, "no platform 'abacus'"),
         (lambda x: x.astype("float8_e3m4"), {"version": "1.0.0"}, StableHLOError, "cannot be written as StableHLO 1.0.0"),
     ],
@@ -131,6 +133,15 @@ def test_a_sharded_program_is_read_with_its_mesh_and_has_a_gradient(maker):
     expected = txpr.interpret(plax.make_tape(plax.value_and_grad(loss))(X), X)
     assert_same(txpr.interpret(tape, X), expected)
     assert_same(plax.jit(gradient)(x), expected)
+
+
+@pytest.mark.cpu
+def test_a_mesh_needs_a_version_that_has_shardy():
+    loss, x = sharded(plax)
+    for function in (loss, pnp.sin):
+        with pytest.raises(StableHLOError, match=r"1\.10\.0: a program on a mesh needs 1\.11\.0"):
+            export(function, x, version="1.10.0")
+    assert "shard_map" in names_in(import_tape(export(loss, x, version="1.11.0")))
 
 
 @pytest.mark.cpu

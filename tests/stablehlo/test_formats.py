@@ -10,11 +10,12 @@ from jax import lax
 from jaxlib.mlir.dialects import stablehlo
 
 import plax
+import txpr
 from lowering.importer import import_tape
 from lowering.runtime.mlir import parse
-from plax.errors import ArgumentError, DTypeError, ShapeError, StableHLOError
+from plax.errors import ArgumentError, DTypeError, PlatformError, ShapeError, StableHLOError
 from tests.stablehlo.programs import module, spelled, text_of
-from tests.support import python
+from tests.support import ROOT, python
 from txpr.tape import definitions
 
 load = plax.stablehlo.load
@@ -32,6 +33,7 @@ def double(x):
 
 
 ARTIFACT = jax.export.export(jax.jit(double))(X).mlir_module_serialized
+NEWER = re.sub(rb"_v1\.\d\d", b"_v9.99", ARTIFACT)
 FORMS = {
     "text": DOUBLE,
     "bytes": DOUBLE.encode(),
@@ -40,6 +42,8 @@ FORMS = {
     "generic": parse(DOUBLE).operation.get_asm(print_generic_op_form=True),
     "bytecode": bytearray(bytecode(DOUBLE)),
     "artifact": ARTIFACT,
+    "newer version": NEWER,
+    "text of an artifact": parse(ARTIFACT).operation.get_asm(),
     "unnamed version": ARTIFACT.replace(b"StableHLO_v", b"MLIRxxx-tru"),
     "accents": DOUBLE.replace(
         ": tensor<2xf32>\n  return", ': tensor<2xf32> loc("\\C3\\A9\\\\FF%FF")\n  return'
@@ -124,7 +128,8 @@ BAD = {
     "only the magic": (ARTIFACT[:4], "cut short or damaged"),
     "not text": (b"\n\xff\xfe", "line 2: .*neither MLIR bytecode nor UTF-8"),
     "wrapped": (b"\xff\0\0" + ARTIFACT, "mlir_module_serialized"),
-    "too new": (re.sub(rb"_v1\.\d\d", b"_v9.99", ARTIFACT), r"9\.99\.\d+, is too new"),
+    "damaged symbol": (DOUBLE + '"func.func"() ({}) {sym_name = "\\FF", sym_visibility = "private", function_type = () -> ()} : () -> ()', "damaged: a name in it is not UTF-8"),
+    "too new": (NEWER.replace(b"add_v1", b"add_v9"), r"9\.99\.\d+, is too new.*add_v9"),
     "dynamic": (with_type("tensor<?x2xf32>"), "line 2: argument 0 of main: .*dynamic shape"),
     "unranked": (with_type("tensor<*xf32>"), "line 2: .*dynamic shape"),
     "located": (with_line(LOCATED), r"(?s)line 3: .*dynamic shape.*made at model.py:7"),
@@ -137,6 +142,7 @@ BAD = {
     "recursion": (with_line("%0 = call @main(%a) : (f32[2]) -> f32[2]"), "line 3: .*calls itself"),
     "elided": (with_line("%0 = $constant dense_resource<__elided__> : f32[2]"), "(?s)line 3: .*eliding"),
     "callback": (text_of(lambda x: jax.pure_callback(np.sin, x, x), X), "python_cpu_callback is a host"),
+    "smallest": (with_line("%0:2 = $custom_call @mhlo.topk(%a) {mhlo.attributes = {largest = false}} : (f32[2]) -> (f32[1], i32[1])"), "only take the largest"),
     "collective": (with_line('%0 = "$collective_permute"(%a) {source_target_pairs = dense<[[0, 1]]> : i64[1,2]} : (f32[2]) -> f32[2]'), "line 3: .*several devices"),
 }  # fmt: skip
 
@@ -147,6 +153,42 @@ def test_bad_input_gives_its_cause_and_line(name, capfd):
     with pytest.raises(StableHLOError, match=message):
         load(source)
     assert capfd.readouterr().err == ""
+
+
+def test_a_flipped_bit_gives_a_program_or_an_error(capfd):
+    sample, causes = (ROOT / "tests/samples/stablehlo-1.15.0.mlirbc").read_bytes(), []
+    for place in range(0, 630, 21):
+        damaged = bytearray(sample)
+        damaged[place] ^= 1 << place % 8
+        try:
+            txpr.verify(import_tape(damaged))
+        except StableHLOError as error:
+            causes.append(error.cause)
+    assert any("reader crashed" in cause for cause in causes)
+    assert load(ARTIFACT)(X)[0].tolist() == [2, 4] and capfd.readouterr().err == ""
+
+
+def test_bytecode_is_read_after_its_worker_has_ended_and_in_threads_and_forks():
+    code = f"""
+        import concurrent.futures, os
+        from lowering.runtime import bytecode
+        artifact = {ARTIFACT!r}
+        text = bytecode.as_text(artifact)
+        if os.fork() == 0:
+            os._exit(bytecode._worker is not None or bytecode.as_text(artifact) != text)
+        bytecode._worker._process.kill()
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            print(set(pool.map(bytecode.as_text, [artifact] * 20)) == {{text}}, os.wait()[1])
+    """
+    done = python(code, PYTHONWARNINGS="always::ResourceWarning")
+    assert (done.stdout, done.stderr) == ("True 0\n", "")
+
+
+def test_a_python_that_does_not_start_is_not_blamed_on_the_file(monkeypatch, tmp_path):
+    monkeypatch.setattr("lowering.runtime.bytecode._worker", None)
+    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
+    with pytest.raises(PlatformError, match="does not start"):
+        load(ARTIFACT)
 
 
 @pytest.mark.parametrize("source", ["model.mlir", None, io.StringIO(DOUBLE)])
