@@ -18,6 +18,7 @@ from txpr.types import ArrayType, DType, Flags, NDArray, Shape
 from txpr.values import Constant, Fixed, Literal
 
 if TYPE_CHECKING:
+    from plax._recipes import Recipe
     from plax._tracing import Trace
 
     _Unary: TypeAlias = Callable[["Array"], "Array"]
@@ -45,7 +46,11 @@ class Array:
     # `_data` is a NumPy array, a `Literal`, a `Value` of `_trace`, or `Donated`; or None while the
     # contents are only in `_buffer`. `_device` is None unless the user chose one.
     # `_birth` is the `moment` at which it got its contents, negated for the result of indexing.
-    __slots__ = ("__weakref__", "_birth", "_buffer", "_data", "_device", "_trace", "_type", "_weak")
+    # `_recipe` is how a weak float was made (`_recipes.py`).
+    __slots__ = (
+        "__weakref__", "_birth", "_buffer", "_data", "_device", "_recipe", "_trace", "_type",
+        "_weak",
+    )  # fmt: skip
 
     __array_priority__ = 100  # so that NumPy leaves `ndarray + Array` to us
 
@@ -65,6 +70,7 @@ class Array:
         self._device = device
         self._trace = trace
         self._birth = moment()
+        self._recipe: Recipe | None = None
 
     @property
     def shape(self) -> Shape:
@@ -175,7 +181,7 @@ def from_buffers(
         x = _blank(Array)
         x._type, x._weak, x._device = type, weak[position], place
         x._buffer, x._birth = results[position], moment()
-        x._data = x._trace = None
+        x._data = x._trace = x._recipe = None
         arrays.append(x)
     return arrays
 
@@ -186,7 +192,9 @@ def from_literal(type: ArrayType, scalar: Any, weak: bool = False) -> Array:
 
 def alias(x: Array, weak: bool) -> Array:
     """Another array with the same contents, in the same memory."""
-    return Array(x._type, weak, x._data, x._buffer, x._device, x._trace)
+    other = Array(x._type, weak, x._data, x._buffer, x._device, x._trace)
+    other._recipe = x._recipe
+    return other
 
 
 def with_weakness(x: Array, weak: bool) -> Array:

@@ -71,6 +71,11 @@ def _evaluation(trace: Trace) -> _Evaluation:
     return evaluation
 
 
+def producer(trace: Trace, value: Value) -> Op | None:
+    """The operation that has made `value`, unless that is an input."""
+    return _evaluation(trace).producer(trace, value)
+
+
 def _concrete(x: Array) -> Array:
     return x if x._trace is None else _evaluation(x._trace).evaluate(x._trace, x._data)
 
@@ -121,7 +126,7 @@ def _differentiable_inputs(trace: Trace, result: Value) -> Iterator[Value]:
         if value in seen or not value.type.is_inexact or isinstance(value, Fixed):
             continue
         seen.add(value)
-        if (op := _evaluation(trace).producer(trace, value)) is None:
+        if (op := producer(trace, value)) is None:
             yield value
         elif op.name != "stop_gradient":
             pending += op.operands

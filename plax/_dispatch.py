@@ -12,12 +12,14 @@ from lowering.runtime.sharding import NamedSharding, replicated
 from plax._array import Array, alias, common_site, from_host, load, to_host
 from plax._options import options
 from plax._program import program_for
+from plax._recipes import are_weak, remember
 from plax._tracing import current_trace
-from txpr.builder import Builder, build
+from txpr.builder import Builder, bind_all, build
 from txpr.compose import broadcast
 from txpr.errors import Error, log
 from txpr.interpret import evaluate, silent, walk
 from txpr.passes.inline import inline
+from txpr.passes.widen import WIDER, has_twin, wide_params, widen
 from txpr.primitive import PRIMITIVES, Primitive, Simple, Types
 from txpr.primitives.regions.call import Call
 from txpr.primitives.regions.cond import taken
@@ -42,7 +44,43 @@ def apply(name: str, /, *operands: Array, **params: Any) -> Array:
             result._weak = x._weak
             if not x._weak:
                 break
+    for x in operands:
+        if x._weak or x._recipe:
+            if result._trace is None and are_weak(operands):
+                remember_operation(result, PRIMITIVES[name], operands, params)
+            break
     return result
+
+
+def remember_operation(
+    result: Array, primitive: Primitive, operands: Sequence[Array], params: Params
+) -> None:
+    """Give a concrete `result` the recipe for its 64 bits."""
+    if result._trace is None and result._type.dtype in WIDER and has_twin(primitive):
+        is_cheap = result._buffer is None  # NumPy has computed it
+        remember(result, functools.partial(_wide_operation, primitive, params), operands, is_cheap)
+
+
+def _wide_operation(primitive: Primitive, params: Params, operands: list[Array]) -> Array:
+    return execute(primitive, list(map(in_64_bits, operands)), wide_params(params))[0]
+
+
+def remember_tape(results: Sequence[Array], tape: Tape, operands: Sequence[Array]) -> None:
+    """As `remember_operation`, for the `results` of a tape."""
+    for position, result in enumerate(results):
+        if result._type.dtype in WIDER and not tape.has_effects:
+            remember(result, functools.partial(wide_output, tape, position), operands, False)
+
+
+def wide_output(tape: Tape, position: int, operands: list[Array]) -> Array:
+    return _run_in_steps(widen(tape, position), list(map(in_64_bits, operands)))[0]
+
+
+def in_64_bits(x: Array) -> Array:
+    """The concrete `x`, converted now if it is float32 or complex64."""
+    if (dtype := WIDER.get(x._type.dtype)) is None:
+        return x
+    return execute(PRIMITIVES["convert_element_type"], [x], {"dtype": dtype})[0]
 
 
 def _in_numpy(name: str, operands: Sequence[Array], params: Params) -> Array | None:
@@ -94,7 +132,12 @@ def apply_all(
         trace.mark_line()
         values = trace.record(primitive, [trace.read(x) for x in operands], params, regions)
         return [trace.wrap(value) for value in values]
-    return execute(primitive, operands, params, regions)
+    results = execute(primitive, operands, params, regions)
+    if (regions or not isinstance(primitive, Simple)) and are_weak(operands):
+        types = [x._type for x in operands]
+        tape = build(name, types, lambda *values: bind_all(name, values, regions, **params))
+        remember_tape(results, tape, operands)
+    return results
 
 
 def apply_tape(tape: Tape, operands: Sequence[Array]) -> list[Array]:
@@ -103,7 +146,10 @@ def apply_tape(tape: Tape, operands: Sequence[Array]) -> list[Array]:
     if trace is not None and trace.records(operands, tape.has_effects):
         outputs = trace.replay(tape, [trace.read(x) for x in operands])
         return [load(x) if isinstance(x, Fixed) else trace.wrap(x) for x in outputs]
-    return _run_in_steps(tape, operands)
+    results = _run_in_steps(tape, operands)
+    if are_weak(operands):
+        remember_tape(results, tape, operands)
+    return results
 
 
 def apply_composition(function: Callable[..., Iterable[Value]], *operands: Array) -> list[Array]:

@@ -77,7 +77,9 @@ def number_like(number: Any, type: ArrayType, weak: bool = False) -> Array:
             raise _does_not_fit(number, type.dtype)
     elif abs(number) > _FITS_EVERY_FLOAT:
         with np.errstate(over="ignore"):
-            number = np.array(number + 0.0).astype(type.dtype)
+            literal = Literal(type, np.array(number + 0.0).astype(type.dtype))
+        literal.written = number + 0.0
+        return Array(type, weak, literal)
     return Array(type, weak, Literal(type, number))
 
 

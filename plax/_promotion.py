@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from plax._array import Array, from_literal, to_host, with_weakness
-from plax._dispatch import apply
+from plax._dispatch import apply, remember_operation
 from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype, is_wide, of_kind, promote_dtypes
 from plax._entry import as_array, check_fits, from_number, number_like, wide_kinds
 from plax._options import options, watching
+from plax._recipes import known
+from plax._weak import widened
 from plax.errors import ShapeError
 from txpr.errors import warn
 from txpr.interpret import evaluate
+from txpr.passes.widen import WIDER
 from txpr.primitive import PRIMITIVES
 from txpr.types import ANY, INTEGER, KINDS, ArrayType, DType, Shape
 from txpr.values import Literal
@@ -27,12 +30,23 @@ def _literal(x: Array) -> Literal | None:
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
     if x._type.dtype == dtype:
-        return with_weakness(x, weak)
+        result = with_weakness(x, weak)
+        if result is not x and dtype in WIDER and _literal(x):
+            result._recipe = known(x._data)
+        return result
+    if x._weak and x._type.dtype in WIDER and dtype in WIDER.values():
+        return cast(widened(x), dtype, weak)
     if literal := _literal(x):
         type, convert = x._type.with_dtype(dtype), PRIMITIVES["convert_element_type"]
         (scalar,) = evaluate(convert, [literal.scalar], {"dtype": dtype}, (), [type])
-        return from_literal(type, scalar, weak)
-    return with_weakness(apply("convert_element_type", x, dtype=dtype), weak)
+        result = from_literal(type, scalar, weak)
+        if (weak or x._weak) and dtype in WIDER and x._type.kind != "c":
+            result._data.written = literal.written
+        return result
+    result = apply("convert_element_type", x, dtype=dtype)
+    if weak and not x._type.is_inexact:  # an integer may have more digits than a float32
+        remember_operation(result, PRIMITIVES["convert_element_type"], [x], {"dtype": dtype})
+    return with_weakness(result, weak)
 
 
 def check_narrowing(x: Array, dtype: DType) -> None:
@@ -54,7 +68,15 @@ def _promoted(x: Any, dtype: DType, weak: bool) -> Array:
         return from_number(x, dtype, weak)
     if x._weak and x._type.dtype != dtype:
         check_narrowing(x, dtype)
-    return cast(x, dtype, weak)
+    return cast(x, dtype, weak) if weak else _typed(x, dtype)
+
+
+def _typed(x: Array, dtype: DType) -> Array:
+    """`x` in a dtype that the user has chosen, after which no more digits can be asked of it."""
+    result = cast(x, dtype)
+    if result is not x:
+        result._recipe = None
+    return result
 
 
 def broadcast(x: Array, shape: Shape, dims: Sequence[int] | None = None) -> Array:
@@ -66,7 +88,7 @@ def broadcast(x: Array, shape: Shape, dims: Sequence[int] | None = None) -> Arra
     params = {"shape": shape, "dims": tuple(dims)}
     if literal := _literal(x):
         (type,) = PRIMITIVES["broadcast_in_dim"].infer_types([x._type], (), **params)
-        return from_literal(type, literal.scalar, x._weak)
+        return Array(type, x._weak, literal.of_type(type))
     return apply("broadcast_in_dim", x, **params)
 
 
@@ -187,4 +209,4 @@ def converted(value: Any, dtype: DType, name: str) -> Array:
     x = as_array(value, name, ANY)
     if x._weak or (x is not value and is_wide(x.dtype)):
         check_narrowing(x, dtype)
-    return cast(x, dtype)
+    return _typed(x, dtype)

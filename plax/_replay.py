@@ -133,6 +133,8 @@ def _planned(
         return None
     if trace.narrowed or result._device is not None or tape.outputs[0].type.size > _TINY:
         return None
+    if result._weak and result._type.is_inexact:  # it must remember how it was made
+        return None
     return _Plan(tape, result._weak) if all(map(_is_for_numpy, tape.ops)) else None
 
 

@@ -7,6 +7,7 @@ for its own.
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from contextvars import ContextVar
@@ -16,12 +17,15 @@ from typing import Any, Self
 import numpy as np
 
 from lowering.runtime.sharding import NamedSharding
-from plax._array import Array, alias, check_usable, moment
+from plax._array import Array, alias, check_usable, moment, to_host
+from plax._recipes import digits_of
 from plax.errors import UnexpectedTracerError
 from txpr.builder import Builder
 from txpr.mesh import Varying
+from txpr.passes.widen import WIDER
+from txpr.primitive import PRIMITIVES
 from txpr.source import user_source
-from txpr.tape import Tape
+from txpr.tape import Op, Tape
 from txpr.types import ArrayType, DType
 from txpr.values import Constant, Literal, Value
 
@@ -38,12 +42,19 @@ def contents_key(x: Array) -> Hashable:
     return x._birth if x._trace is None else x._data
 
 
+def _wide_constant(x: Array) -> Constant:
+    wide = digits_of(x)
+    type = x._type.with_dtype(WIDER[x.dtype])
+    return Constant(type, np.asarray(to_host(wide), type.dtype))
+
+
 class Trace(Builder):
     """A builder that reads and makes `Array`s, for one `transform` of one function.
 
     A trace that `stages` records every operation, as do those inside it. Any other records only
     what depends on a traced array, and lets the rest run at once. One that `keeps_constants` puts
     concrete arrays in its tape; any other captures them, so that its tape can serve for others.
+    One that `widens` may take a weak float in 64 bits, which its caller then has to give so.
     """
 
     def __init__(
@@ -54,6 +65,7 @@ class Trace(Builder):
         stages: bool = False,
         keeps_constants: bool = False,
         differentiates: bool = False,
+        widens: bool = False,
         is_detached: bool = False,
     ) -> None:
         super().__init__(name)
@@ -62,6 +74,7 @@ class Trace(Builder):
         self.stages: bool = stages or (parent is not None and parent.stages)
         self.keeps_constants = keeps_constants
         self.differentiates = differentiates
+        self.widens = widens
         # How many derivatives are going to be taken of what is recorded here, as far as is known.
         self.order: int = differentiates + (parent.order if parent else 0)
         # What a custom rule that is being traced passes on to the custom functions that it calls.
@@ -84,6 +97,9 @@ class Trace(Builder):
         self.is_value_dependent = False
         # Arguments that are weak integers, and the narrower dtypes that they have taken.
         self.narrowed: set[tuple[Value, DType]] = set()
+        # The 64-bit twins of weak floats, and the arguments that must be given in 64 bits.
+        self.twins: dict[Value, Value] = {}
+        self.wide_arguments: set[Value] = set()
         self.has_effects = False
         self.uses_mesh = False
         self.is_open = False
@@ -179,11 +195,20 @@ class Trace(Builder):
         constant = Constant(x._type, alias(x, False), isinstance(x._device, NamedSharding))
         is_on_host = type(x._data) is np.ndarray and not constant.is_sharded
         key = constant.key if is_on_host else contents_key(x)
+        if x._weak and x._recipe:
+            key, constant.twin = x._birth, functools.partial(_wide_constant, alias(x, True))
         return self._constants.setdefault(key, constant)
 
     def finish(self, outputs: Iterable[Value]) -> Tape:
         """The tape, which takes the `captured` arrays and then the arguments."""
-        return Tape(self.name, [*self._captures.values(), *self.inputs], self.ops, outputs)
+        inputs = [self.twins[x] if x in self.wide_arguments else x for x in self.inputs]
+        convert = PRIMITIVES["convert_element_type"]
+        narrowing = [
+            Op(convert, (wide,), {"dtype": x.dtype}, (), (x,), None)
+            for x, wide in zip(self.inputs, inputs, strict=True)
+            if wide is not x
+        ]
+        return Tape(self.name, [*self._captures.values(), *inputs], narrowing + self.ops, outputs)
 
     def escaped(self, x: Array) -> UnexpectedTracerError:
         maker = next((op for op in self.ops if x._data in op.results), None)

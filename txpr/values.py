@@ -95,12 +95,24 @@ class Fixed(Value):
 class Literal(Fixed):
     """An array of any shape that is one number throughout."""
 
-    __slots__ = ("scalar",)
+    __slots__ = ("scalar", "written")
 
     def __init__(self, type: ArrayType, scalar: Any) -> None:
         self.type = type
         self.name = ""
         self.scalar: NDArray = np.array(scalar, type.dtype)
+        # The number before it was rounded. It is no part of the `key`.
+        self.written = scalar if isinstance(scalar, float | complex | int) else self.scalar
+
+    def of_type(self, type: ArrayType) -> Literal:
+        """The same number, in another shape."""
+        other = Literal(type, self.scalar)
+        other.written = self.written
+        return other
+
+    def with_dtype(self, dtype: DType) -> Literal:
+        """The number as it was written, in a wider `dtype`."""
+        return Literal(self.type.with_dtype(dtype), self.written)
 
     def to_numpy(self) -> NDArray:
         # As `np.broadcast_to`, at a fifth of its cost.
@@ -114,12 +126,14 @@ class Literal(Fixed):
 class Constant(Fixed):
     """A captured array. `data` never changes, and may stay on a device until NumPy asks for it."""
 
-    __slots__ = ("_digest", "data", "is_sharded")
+    __slots__ = ("_digest", "data", "is_sharded", "twin")
 
     def __init__(self, type: ArrayType, data: Any, is_sharded: bool = False) -> None:
         super().__init__(type)
         self.data = data
         self.is_sharded = is_sharded
+        # For one that was computed from Python numbers, a way to the same in 64 bits.
+        self.twin: Callable[[], Fixed] | None = None
         self._digest: bytes | None = None
 
     def to_numpy(self) -> NDArray:

@@ -12,6 +12,7 @@ from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding
 from plax._array import Array, from_host
 from plax._entry import UNCHANGED, as_array, as_int, as_ints, wide_kinds
+from plax._recipes import known
 from plax._shape_types import ShapeDtypeStruct
 from plax.errors import ArgumentError, Error, ShapeError
 from plax.tree_util._functions import key_name
@@ -97,8 +98,10 @@ def enter_leaves(
                 message += f"\n{remedy}"
             raise type(error)(message) from None
         # A number that is an argument must not be folded into a program that is kept.
-        is_number = x is not leaf and type(x._data) is Literal
-        arrays.append(from_host(x._data.scalar, x._weak) if is_number else x)
+        if x is not leaf and type(x._data) is Literal:
+            number, x = x._data, from_host(x._data.scalar, x._weak)
+            x._recipe = known(number) if x._type.is_inexact else None
+        arrays.append(x)
     return arrays
 
 

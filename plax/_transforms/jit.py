@@ -78,9 +78,9 @@ class Jitted:
         traced, is_kept = self._cache.traced(call)
         traced.check_integers(call.arrays)
         if current_trace() is not None or traced.captured:
-            operands = [*traced.captured, *call.arrays]
+            operands = [*traced.captured, *traced.operands(call.arrays)]
             return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
-        run = Run(traced, self._program(call, traced))
+        run = Run(traced, self._program(call, traced), call.arrays)
         if is_kept and key is not None:
             self._runs.keep(key, call, run)
         return run.on(call.arrays)

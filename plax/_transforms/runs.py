@@ -5,20 +5,25 @@ So this decides nothing: it only recognises a call, and any that it does not goe
 """
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._array import Array
+from plax._dispatch import wide_output
 from plax._entry import UNCHANGED, as_array, wide_kinds
 from plax._options import for_running
 from plax._program import Program
+from plax._recipes import remember
 from plax._transforms.arguments import Selection
 from plax._transforms.signature import Signature
 from plax._transforms.static_keys import node_keys, static_key
 from plax._transforms.traced import Traced
+from txpr.lists import chosen
+from txpr.passes.prune import keep_inputs, prune, used_inputs
+from txpr.passes.widen import WIDER
 from txpr.types import ArrayType
 
 _MAX_RUNS = 2048
@@ -36,20 +41,41 @@ def device_number(value: float, wide: str) -> Array:
 class Run:
     """A program, and how to make the function's result from its outputs."""
 
-    __slots__ = ("_is_one_array", "_narrows", "_program", "_traced", "_weak")
+    __slots__ = ("_is_one_array", "_is_plain", "_program", "_recipes", "_traced", "_weak")
 
-    def __init__(self, traced: Traced, program: Program) -> None:
+    def __init__(self, traced: Traced, program: Program, arguments: Sequence[Array]) -> None:
         structure, self._weak, untraced = traced.outputs
         self._is_one_array = structure.num_nodes == structure.num_leaves == 1 and not untraced
-        self._narrows = bool(traced.narrowed)
+        self._recipes = list(_weak_outputs(traced, arguments))
+        self._is_plain = not (traced.narrowed or traced.wide or self._recipes)
         self._traced = traced
         self._program = program
 
     def on(self, arrays: Sequence[Array]) -> Any:
-        if self._narrows:
+        if self._is_plain:
+            results = self._program.run(arrays, self._weak)
+        else:
             self._traced.check_integers(arrays)
-        results = self._program.run(arrays, self._weak)
+            arrays = self._traced.operands(arrays)
+            results = self._program.run(arrays, self._weak)
+            for position, run, inputs in self._recipes:
+                remember(results[position], run, [arrays[i] for i in inputs], is_cheap=False)
         return results[0] if self._is_one_array else self._traced.outputs.assemble(results)
+
+
+def _weak_outputs(
+    traced: Traced, arguments: Sequence[Array]
+) -> Iterator[tuple[int, Any, Sequence[int]]]:
+    """Each weak float that comes from numbers and integers alone, with what its recipe needs."""
+    tape, weak = traced.tape, traced.outputs.weak
+    for position, x in enumerate(tape.outputs):
+        if weak[position] and x.dtype in WIDER:
+            own = prune(tape, tuple(i == position for i in range(len(weak))))
+            used = used_inputs(own)
+            is_weak = (y._weak or not y._type.is_inexact for y in chosen(arguments, used))
+            if all(is_weak) and not own.has_effects:
+                run = functools.partial(wide_output, keep_inputs(own, used), 0)
+                yield position, run, chosen(range(len(used)), used)
 
 
 class Runs:

@@ -151,7 +151,13 @@ class Signature:
         # Unless a mesh has been set, a bare PartitionSpec refers to that of the arguments.
         with (
             options.changed(mesh=options.mesh or self.key[-1]),
-            Trace(name_of(self.fun), self.transform, stages=True, keeps_constants=True) as trace,
+            Trace(
+                name_of(self.fun),
+                self.transform,
+                stages=True,
+                keeps_constants=True,
+                widens=self.transform == "jit",
+            ) as trace,
         ):
             pairs = zip(self.arrays, self.names(), strict=True)
             return close(trace, self.call_with([trace.argument_like(x, name) for x, name in pairs]))

@@ -15,6 +15,7 @@ from plax._program import Program
 from plax._shape_types import ShapedArray
 from plax._transforms.arguments import enter_leaves
 from plax._transforms.inspection import described_outputs
+from plax._transforms.runs import Run
 from plax._transforms.signature import Signature
 from plax._transforms.traced import Traced
 from plax.errors import ArgumentError
@@ -94,6 +95,7 @@ class Compiled(Stage):
         self._names = call.names()
         self._types = [x._type for x in call.arrays]
         self._program = program
+        self._run = Run(traced, program, call.arrays)
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -127,9 +129,7 @@ class Compiled(Stage):
                 moved(x, layout) if x._device not in (None, layout) else x
                 for x, layout in zip(arrays, self._program.layouts, strict=False)
             ]
-        self._traced.check_integers(arrays)
-        outputs = self._traced.outputs
-        return outputs.assemble(self._program.run(arrays, outputs.weak))
+        return self._run.on(arrays)
 
     @property
     def input_shardings(self) -> Any:

@@ -13,6 +13,7 @@ from plax._entry import as_array, wide_kinds
 from plax._promotion import check_narrowing
 from plax._tracing import Trace, contents_key
 from plax._transforms.arguments import Selection, leaf_names
+from plax._weak import widened
 from plax.errors import ArgumentError
 from txpr.tape import Tape, kept_on_tape
 from txpr.types import DType, Flags
@@ -46,12 +47,20 @@ class Traced(NamedTuple):
     reads_layouts: bool
     # Arguments that are weak integers, and the narrower dtypes that they must fit.
     narrowed: tuple[tuple[int, DType], ...]
+    # Arguments that are weak floats and have met a 64-bit dtype, which the tape takes in 64 bits.
+    wide: tuple[int, ...]
     # For each choice of arguments that has been donated, the positions of their leaves.
     donations: dict[Selection, tuple[int, ...]]
 
     def check_integers(self, arguments: Sequence[Array]) -> None:
         for position, dtype in self.narrowed:
             check_narrowing(arguments[position], dtype)
+
+    def operands(self, arguments: Sequence[Array]) -> Sequence[Array]:
+        """The `arguments` as the tape takes them."""
+        if not self.wide:
+            return arguments
+        return [widened(x) if i in self.wide else x for i, x in enumerate(arguments)]
 
     def apply(self, transformed: Tape, arguments: Sequence[Array]) -> list[Array]:
         """Apply a transform of the tape, which takes the same captured arrays first."""
@@ -99,9 +108,17 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
     tape = trace.finish([trace.read(x) for x in outputs])
     weak = tuple(x._weak for x in outputs)
     narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in trace.narrowed)
+    wide_arguments = tuple(map(trace.inputs.index, trace.wide_arguments))
     shape = Outputs(structure, weak, untraced)
     return Traced(
-        tape, trace.captured, shape, trace.is_value_dependent, trace.reads_layouts, narrowed, {}
+        tape,
+        trace.captured,
+        shape,
+        trace.is_value_dependent,
+        trace.reads_layouts,
+        narrowed,
+        wide_arguments,
+        {},
     )
 
 

@@ -163,7 +163,7 @@ def vmap(
         size = first_axis_size("vmap", arrays, names, "axis_size", axis_size)
 
         named = [] if axis_name is None else [Axis(axis_name_of(axis_name), size, False, False)]
-        with in_scope(named), Trace(name_of(fun), "vmap", stages=bool(named)) as trace:
+        with in_scope(named), Trace(name_of(fun), "vmap", stages=bool(named), widens=True) as trace:
             slices = [
                 trace.argument_like(x, name, x._type.with_shape(x.shape[1:]))
                 for x, name in zip(arrays, names, strict=True)
@@ -181,7 +181,9 @@ def vmap(
             raise ArgumentError(
                 "vmap: a collective needs the whole axis at once, so it cannot have a chunk_size."
             )
-        results = traced.apply(tape, [_cut_by(spmd_axis_name, x, tape) for x in arrays])
+        results = traced.apply(
+            tape, [_cut_by(spmd_axis_name, x, tape) for x in traced.operands(arrays)]
+        )
         results = [
             _cut_by(spmd_axis_name, y, tape) if is_batched else y
             for y, is_batched in zip(results, batched, strict=True)

@@ -80,12 +80,16 @@ def trace_body(
     Also gives the initial carry in the dtypes that the tape takes.
     """
     while True:
-        with Trace(name_of(fun), carry.loop, stages=True) as trace:
+        with Trace(name_of(fun), carry.loop, stages=True, widens=True) as trace:
             returned, rest = step(trace, carry.enter(trace))
             after = carry.following(returned)
             # A derivative in the body may have gone by how the carry varies over a mesh.
             varying = list(map(varying_of, after)) if trace.walks else None
             traced = close(trace, (carry.structure.unflatten(after), rest))
+        if any(position < len(after) for position in traced.wide):
+            # A number that has met a 64-bit array is carried in 64 bits.
+            carry = carry._replace(arrays=traced.operands(carry.arrays))
+            continue
         pairs = list(zip(carry.arrays, after, strict=True))
         if varying and any(map(frozenset.difference, varying, map(varying_of, carry.arrays))):
             carry = carry._replace(arrays=list(map(made_varying, carry.arrays, varying)))

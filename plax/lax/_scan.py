@@ -87,7 +87,8 @@ def scan_from(
 
     carry, body = trace_body(f, carry, step)
     params = {"length": steps, "reverse": bool(reverse), "unroll": at_once}
-    results = run_loop("scan", body.tape, body.captured, carry.arrays, rows, **params)
+    wide_rows = body.operands([*carry.arrays, *rows])[len(carry.arrays) :]
+    results = run_loop("scan", body.tape, body.captured, carry.arrays, wide_rows, **params)
     final, ys = body.outputs.rebuild(results)
     return final, ys
 

@@ -96,4 +96,5 @@ def set_item(x: Array, key: Any, value: Any) -> None:
         hide_our_frames(error)
         raise
     x._data, x._buffer, x._device, x._trace = new._data, new._buffer, new._device, new._trace
+    x._recipe = new._recipe
     x._weak, x._birth = new._weak, moment()
