@@ -6,6 +6,13 @@ from lowering.pipeline import stages
 from tests.support import assert_same, generator, sample
 
 
+def rewritten(tape):
+    """The rewrites that change `tape`, and the tape that they leave."""
+    names, tapes = zip(*stages(tape, "cpu"), strict=True)
+    txpr.verify(tapes[-1])
+    return {names[i] for i in range(2, len(names) - 1) if tapes[i] is not tapes[i - 1]}, tapes[-1]
+
+
 def tuned(function, *specs, compiles=True, tolerance=2e-4):
     """The rewrites that changed the tape, and the tape that they left, checked.
 
@@ -15,14 +22,12 @@ def tuned(function, *specs, compiles=True, tolerance=2e-4):
     arrays = [sample(spec, rng) for spec in specs]
     args = [plax.from_numpy(x) for x in arrays]
     tape = plax.make_tape(function)(*args)
-    names, tapes = zip(*stages(tape, "cpu"), strict=True)
-    txpr.verify(tapes[-1])
+    changed, last = rewritten(tape)
     expected = txpr.interpret(tape, *arrays)
-    assert_same(txpr.interpret(tapes[-1], *arrays), expected, tolerance)
+    assert_same(txpr.interpret(last, *arrays), expected, tolerance)
     if compiles:
         assert_same(plax.jit(function)(*args), expected, tolerance)
-    changed = {names[i] for i in range(2, len(names) - 1) if tapes[i] is not tapes[i - 1]}
-    return changed, tapes[-1]
+    return changed, last
 
 
 def operations(tape, name):

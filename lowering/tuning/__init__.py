@@ -65,7 +65,10 @@ _REWRITES: dict[str, dict[str, _Rewrite]] = {
         "one_per_row": _anywhere(local("scatter")(one_per_row), is_tidy=True),
         "sparse_sums": _Rewrite(sparse_sums, is_tidy=True),
         "edge_loop": _Rewrite(edge_loop),
-        "outer_product": _anywhere(local("dot_general")(outer_product)),
+        "outer_product": _Rewrite(
+            local("dot_general")(outer_product),
+            local("dot_general")(functools.partial(outer_product, by_rows=False)),
+        ),
         "halos": _Rewrite(halos),
         "short_axes": _Rewrite(short_axes),
         "mask_columns": _anywhere(mask_columns),

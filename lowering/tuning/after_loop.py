@@ -7,16 +7,19 @@ output layer that only feeds the results becomes one product too.
 
 import functools
 import operator
+from collections.abc import Iterator
 
 from lowering.tuning.before_loop import weights_side
 from lowering.tuning.frame import local, uses
 from lowering.tuning.loop_body import CARRIED, SAME, Body, Stacks, is_plain
 from txpr.builder import Builder, bind, current
+from txpr.compose import convert
 from txpr.cost import cost
 from txpr.lists import cut, shifted
 from txpr.passes.prune import prune
 from txpr.primitive import Producers, Values
 from txpr.tape import Op, Tape
+from txpr.types import accumulator
 from txpr.values import Value
 
 # A product whose sums have this many terms runs at full speed inside the loop.
@@ -31,6 +34,10 @@ def after_loop(op: Op, operands: Values, producer: Producers) -> Values | None:
     return plan.recorded(operands) if plan.terms or plan.late else None
 
 
+def _are_summed_alike(x: Value, y: Value) -> bool:
+    return accumulator(x.dtype) == accumulator(y.dtype)
+
+
 class _Plan:
     def __init__(self, body: Body) -> None:
         self.body = body
@@ -38,8 +45,8 @@ class _Plan:
         self._stacks, self._stacked = Stacks(body), {y for y in self.ys if body.level(y) == CARRIED}
         # What the work after the loop reads of each step.
         self._read: list[Value] = []
-        # For each carry that is a running total: the terms that leave, and those that stay.
-        self.terms: dict[int, tuple[list[Value], list[Value]]] = {}
+        # For each carry that is a running total: the terms that leave.
+        self.terms: dict[int, list[Value]] = {}
         # The values that are computed after the loop on the way to its stacked results.
         self.late: set[Value] = set()
         for position in range(len(body.carry)):
@@ -67,22 +74,41 @@ class _Plan:
         is_shallow = cost(op).flops < 2 * _DEEP * x.type.size
         return [op, *way[::-1]] if is_shallow and x.type.size >= 2**8 else []
 
-    def _plan_total(self, position: int) -> None:
-        total, terms, pending = self.body.carry[position], [], [self.next_carry[position]]
+    def _terms(self, result: Value) -> Iterator[tuple[Value, bool]]:
+        """The terms of a sum, and whether each reaches it with all the digits that it has.
+
+        Narrow floats are widened to be added, and such a sum may be narrowed and added again.
+        """
+        pending = [(result, {result.dtype})]
         while pending:
-            x = pending.pop()
-            if (op := self._sole_producer(x)) and op.name == "add":
-                pending.extend(op.operands)
+            x, dtypes = pending.pop()
+            op = self._sole_producer(x)
+            if op and op.name == "add":
+                pending.extend((y, dtypes) for y in op.operands)
+            elif op and op.name == "convert_element_type" and _are_summed_alike(x, *op.operands):
+                pending.append((op.operands[0], dtypes | {op.operands[0].dtype}))
             else:
-                terms.append(x)
-        if total not in terms or uses(self.body.tape)[total] != 1 or not total.type.is_inexact:
+                yield x, dtypes <= {x.dtype, accumulator(x.dtype)}
+
+    def _plan_total(self, position: int) -> None:
+        total, terms = self.body.carry[position], dict(self._terms(self.next_carry[position]))
+        if not terms.get(total) or uses(self.body.tape)[total] != 1 or not total.type.is_inexact:
             return
-        leaving = [
-            x for x in terms if (way := self._way_to_product(x)) and self._admits(way[0].operands)
-        ]
+        ways = {x: self._way_to_product(x) for x, is_intact in terms.items() if is_intact}
+        leaving = [x for x, way in ways.items() if way and self._admits(way[0].operands)]
         if leaving:
-            gone = set(leaving)
-            self.terms[position] = leaving, [x for x in terms if x not in gone]
+            self.terms[position] = leaving
+
+    def _next_carry_without(self, terms: Values) -> list[Value]:
+        """Record the totals without `terms`. The other terms stay grouped as they were written."""
+        left: dict[Value, Value | None] = dict.fromkeys(terms)
+        for op in self.body.tape.ops:
+            if not left.keys().isdisjoint(op.operands):
+                rest = [y for x in op.operands if (y := left.get(x, x)) is not None]
+                if len(rest) == len(op.operands):
+                    rest = list(current().repeat(op, rest))
+                left[op.results[0]] = rest[0] if rest else None
+        return [left.get(x) or x for x in self.next_carry]
 
     def _plan_outputs(self) -> None:
         body = self.body
@@ -109,12 +135,10 @@ class _Plan:
         body = self.body
         carried = [x for x in dict.fromkeys(self._read) if body.level(x) == CARRIED]
         staying = list(dict.fromkeys([*(y for y in self.ys if y not in self.late), *carried]))
+        terms = [x for leaving in self.terms.values() for x in leaving]
         with Builder(body.tape.name, body.tape.inputs, body.tape.ops) as builder:
             builder.source = body.loop.op.source
-            next_carry = [
-                functools.reduce(operator.add, self.terms[i][1]) if i in self.terms else x
-                for i, x in enumerate(self.next_carry)
-            ]
+            next_carry = self._next_carry_without(terms)
             tape = prune(builder.finish([*next_carry, *staying]))
         last, stacked = cut(body.loop.bind(tape, *body.loop.inputs(operands)), len(next_carry))
         stacks = dict(zip(staying, stacked, strict=True))
@@ -122,13 +146,16 @@ class _Plan:
 
         late = [y for y in self.ys if y in self.late]
         stacks.update(zip(late, body.outside(late, known, self.late), strict=True))
-        terms = [x for leaving, _ in self.terms.values() for x in leaving]
         factors = [x for term in terms for x in self._way_to_product(term)[0].operands]
         outside = dict(zip(factors, body.outside(factors, known), strict=True))
         totals = list(last)
-        for position, (leaving, _) in self.terms.items():
-            for term in leaving:
-                totals[position] += self._over_all_steps(term, outside)
+        for position, leaving in self.terms.items():
+            sums = functools.reduce(
+                operator.add, (self._over_all_steps(x, outside) for x in leaving)
+            )
+            totals[position] = convert(
+                convert(last[position], sums.dtype) + sums, last[position].dtype
+            )
         return [*totals, *(stacks[y] for y in self.ys)]
 
     def _over_all_steps(self, term: Value, outside: dict[Value, Value]) -> Value:
@@ -136,7 +163,9 @@ class _Plan:
         contracting = tuple((0, *shifted(axes)) for axes in product.params["contracting"])
         batch = tuple(shifted(axes) for axes in product.params["batch"])
         params = {**product.params, "contracting": contracting, "batch": batch}
+        if (wide := accumulator(term.dtype)) != term.dtype:
+            params["dtype"] = wide
         x = bind("dot_general", *(outside[x] for x in product.operands), **params)
         for op in rearrangements:
-            (x,) = current().repeat(op, [x])
+            x = bind(op.name, x, **op.params)
         return x

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from txpr.builder import bind
+from txpr.compose import select
 from txpr.passes.rewrite import Rewrite, map_regions, rewrite
 from txpr.primitive import Producers
 from txpr.tape import Op, Tape, kept_on_tape
-from txpr.values import Fixed, Value
+from txpr.types import FLOAT
+from txpr.values import Fixed, Literal, Value
 
 Pass: TypeAlias = Callable[[Tape], Tape]
 
@@ -27,6 +29,12 @@ def uses(tape: Tape) -> Counter[Value]:
     return Counter([*(x for op in tape.ops for x in op.operands), *tape.outputs])
 
 
+def with_ops(tape: Tape, ops: list[Op]) -> Tape:
+    """`tape` with these operations in place of its own, and `tape` itself if none is new."""
+    is_same = all(new is old for new, old in zip(ops, tape.ops, strict=True))
+    return tape if is_same else Tape(tape.name, tape.inputs, ops, tape.outputs)
+
+
 def everywhere(*needed: str) -> Callable[[Pass], Pass]:
     """Extend a pass over one tape to its regions, innermost first, where one of `needed` occurs."""
 
@@ -36,9 +44,7 @@ def everywhere(*needed: str) -> Callable[[Pass], Pass]:
             if needed and names_in(tape).isdisjoint(needed):
                 return tape
             ops = [map_regions(op, run) if op.regions else op for op in tape.ops]
-            if any(new is not old for new, old in zip(ops, tape.ops, strict=True)):
-                tape = Tape(tape.name, tape.inputs, ops, tape.outputs)
-            return function(tape)
+            return function(with_ops(tape, ops))
 
         return run
 
@@ -58,6 +64,17 @@ def local(*needed: str) -> Callable[[Rewrite], Pass]:
 def made_by(name: str, x: Value, producer: Producers) -> Op | None:
     op = producer(x)
     return op if op is not None and op.primitive.name == name else None
+
+
+def is_positive_zero(x: Value) -> bool:
+    return isinstance(x, Literal) and not any(x.scalar.tobytes())
+
+
+def from_zero(x: Value) -> Value:
+    """`0 + x`, which XLA would make `x`. A sum starts from 0, and so is never -0."""
+    if x.type.kind == "c":
+        return bind("complex", from_zero(bind("real", x)), from_zero(bind("imag", x)))
+    return select(x.equals(0), 0, x) if x.type.kind == FLOAT else x
 
 
 def stored(x: Value) -> Value:

@@ -12,11 +12,12 @@ import numpy as np
 
 from lowering.tuning import costs
 from lowering.tuning.convolutions import Conv, padded
+from lowering.tuning.fallback import branch, fall_back, recipe
 from lowering.tuning.frame import local, stored
 from txpr.builder import bind, bind_all, build
 from txpr.compose import broadcast, convert, move_axis, reshape, total, transpose
 from txpr.primitive import Producers, Values
-from txpr.tape import Op
+from txpr.tape import Op, Tape
 from txpr.types import I32, ArrayType
 from txpr.values import Constant, Literal, Value
 
@@ -38,12 +39,14 @@ def kernel_gradient(op: Op, operands: Values, producer: Producers) -> Values | N
     if 4 * math.prod((*conv.space, *places, groups, channels)) > _MAX_BYTES:
         return None
     conv = conv.widened()
-    if swapped:
-        flipped = bind("rev", _by_taps(_swapped(conv)), axes=tuple(range(1, len(places) + 1)))
-        result = _ends_exchanged(flipped)
-    else:
-        result = _by_taps(conv)
-    return [convert(result, op.results[0].dtype)]
+    if not swapped:
+        return [convert(_by_taps(conv), op.results[0].dtype)]
+    flipped = bind("rev", _by_taps(_swapped(conv)), axes=tuple(range(1, len(places) + 1)))
+    fast = branch([flipped], lambda: convert(_ends_exchanged(flipped), op.results[0].dtype))
+    # Each pixel now meets all taps, with a zero for those that miss it. An infinite one gives NaN.
+    making = recipe(operands, producer, lambda step: step.name in ("transpose", "reshape"))
+    exact = Tape("conv", making.inputs, [*making.ops, op], op.results)
+    return [fall_back(flipped.differs(flipped), fast, exact)]
 
 
 def _time(places: tuple[int, ...], channels: int, conv: Conv) -> int:

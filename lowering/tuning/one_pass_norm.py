@@ -7,18 +7,18 @@ import functools
 import math
 import operator
 
-from txpr.builder import bind, bind_all, build, current
-from txpr.compose import convert, reshape, slice_axis, total, transpose
+from lowering.tuning.fallback import branch, fall_back, recipe
+from txpr.builder import bind, current
+from txpr.compose import reshape, slice_axis, total, transpose
 from txpr.lists import at, without
 from txpr.primitive import Producers, Values
 from txpr.primitives.elementwise import Elementwise
 from txpr.primitives.norm import rescaled_norm, scale_for
-from txpr.tape import Op, Tape
-from txpr.types import I32, Axes
-from txpr.values import Fixed, Value
+from txpr.tape import Op
+from txpr.types import Axes
+from txpr.values import Value
 
 _MAX_WRITTEN_OUT = 16
-_MAX_RECOMPUTED = 12
 
 
 def one_pass_norm(op: Op, operands: Values, producer: Producers) -> Values | None:
@@ -27,19 +27,15 @@ def one_pass_norm(op: Op, operands: Values, producer: Producers) -> Values | Non
     (x,), axes = operands, op.params["axes"]
     if math.prod(at(x.shape, axes)) <= _MAX_WRITTEN_OUT:
         return [_written_out(x, axes)]
-    squares, recipe = total(x * x, axes), _recipe(x, producer)
-    is_off = total(scale_for(squares).differs(1), range(squares.ndim))
+    squares, making = total(x * x, axes), recipe([x], producer, _fuses)
 
-    def plain(squares: Value, *sources: Value) -> Values:
-        return [bind("sqrt", squares)]
+    def rescaled() -> Value:
+        (x,) = current().replay(making, making.inputs)
+        return rescaled_norm(x, scale_for(squares), axes)
 
-    def rescaled(squares: Value, *sources: Value) -> Values:
-        (x,) = current().replay(recipe, sources)
-        return [rescaled_norm(x, scale_for(squares), axes)]
-
-    types = [squares.type, *recipe.input_types]
-    branches = build("plain", types, plain), build("rescaled", types, rescaled)
-    return bind_all("cond", [convert(is_off, I32), squares, *recipe.inputs], branches)
+    plain = branch([squares], lambda: bind("sqrt", squares))
+    exact = branch([squares, *making.inputs], rescaled)
+    return [fall_back(scale_for(squares).differs(1), plain, exact)]
 
 
 def _written_out(x: Value, axes: Axes) -> Value:
@@ -54,28 +50,6 @@ def _written_out(x: Value, axes: Axes) -> Value:
 
     scale = scale_for(squares(parts))
     return bind("sqrt", squares([part * scale for part in parts])) / scale
-
-
-def _recipe(x: Value, producer: Producers) -> Tape:
-    """The last steps that make `x`. Given to a branch, `x` itself would have to be stored."""
-    ops: list[Op] = []
-    sources: list[Value] = []
-    seen: set[Value] = set()
-
-    def visit(value: Value) -> None:
-        if value in seen or isinstance(value, Fixed):
-            return
-        seen.add(value)
-        op = producer(value)
-        if op is None or len(seen) > _MAX_RECOMPUTED or not _fuses(op):
-            sources.append(value)
-            return
-        for operand in op.operands:
-            visit(operand)
-        ops.append(op)
-
-    visit(x)
-    return Tape("recipe", sources, ops, [x])
 
 
 def _fuses(op: Op) -> bool:

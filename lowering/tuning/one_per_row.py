@@ -8,7 +8,7 @@ import functools
 import operator
 
 from lowering.tuning import costs
-from lowering.tuning.frame import made_by, stored
+from lowering.tuning.frame import from_zero, is_positive_zero, made_by, stored
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, iota, reshape, select, slice_axis, transpose
 from txpr.lists import at, inverse
@@ -39,7 +39,7 @@ def sum_of_rows(op: Op, operands: Values, producer: Producers) -> Values | None:
     dropped = out_of_range(indices, windows.last_starts(base.shape, (1,) * base.ndim))
     dims = _row_axes(windows)
     sums = reshape(select(dropped, 0, reshape(updates, dropped.shape)), at(base.shape, dims))
-    return [transpose(-sums if negation else sums, inverse(dims))]
+    return [transpose(from_zero(-sums if negation else sums), inverse(dims))]
 
 
 def _row_axes(windows: Windows) -> list[int]:
@@ -79,6 +79,8 @@ def _compared(op: Op, windows: Windows) -> Value:
         )
         for entry, axis in enumerate(windows.index_map)
     ]
-    update, new = op.params["update"], along_rows(updates)
-    combined = new if update == "set" else bind(update, base, new)
+    update = op.params["update"]
+    if update == "add" and is_positive_zero(base):
+        update, updates = "set", from_zero(updates)
+    combined = along_rows(updates) if update == "set" else bind(update, base, along_rows(updates))
     return select(functools.reduce(operator.and_, hits), combined, base)

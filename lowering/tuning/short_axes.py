@@ -9,7 +9,7 @@ import itertools
 import math
 
 from lowering.tuning import costs
-from lowering.tuning.frame import local
+from lowering.tuning.frame import from_zero, local
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, reshape
 from txpr.lists import at, without
@@ -34,7 +34,8 @@ def short_axes(op: Op, operands: Values, producer: Producers) -> Values | None:
         if x.type.size < _MIN_SIZE or not 1 < math.prod(at(x.shape, axes)) <= costs.SHORT_AXIS:
             return None
         parts = _parts(convert(x, working_dtype(combiner, x.dtype)), axes)
-        return [convert(functools.reduce(functools.partial(bind, combiner), parts), x.dtype)]
+        result = functools.reduce(functools.partial(bind, combiner), parts)
+        return [convert(from_zero(result) if combiner == "add" else result, x.dtype)]
     if op.name != "dot_general" or op.results[0].type.size < _MIN_SIZE:
         return None
     depth = math.prod(at(operands[0].shape, op.params["contracting"][0]))
@@ -42,7 +43,7 @@ def short_axes(op: Op, operands: Values, producer: Producers) -> Values | None:
         return None
     left, right = (_factors(op, side, x) for side, x in enumerate(operands))
     products = [a * b for a, b in zip(left, right, strict=True)]
-    return [convert(sum(products[1:], products[0]), op.results[0].dtype)]
+    return [convert(from_zero(sum(products[1:], products[0])), op.results[0].dtype)]
 
 
 def _parts(x: Value, axes: Axes) -> list[Value]:

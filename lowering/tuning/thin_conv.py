@@ -11,7 +11,7 @@ import operator
 
 from lowering.tuning import costs
 from lowering.tuning.convolutions import Conv, padded
-from lowering.tuning.frame import local, stored
+from lowering.tuning.frame import from_zero, local, stored
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, reshape
 from txpr.primitive import Producers, Values
@@ -40,7 +40,7 @@ def thin_conv(op: Op, operands: Values, producer: Producers) -> Values | None:
     x, w = padded(stored(conv.x), 1, conv.padding, conv.x_dilation), stored(conv.w)
     taps = itertools.product(*map(range, conv.window), range(inputs))
     summed = functools.reduce(operator.add, (_term(conv, x, w, *tap) for tap in taps))
-    return [stored(convert(summed, op.results[0].dtype))]
+    return [stored(convert(from_zero(summed), op.results[0].dtype))]
 
 
 def _term(conv: Conv, x: Value, w: Value, *tap: int) -> Value:

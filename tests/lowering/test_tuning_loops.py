@@ -210,3 +210,20 @@ def test_a_batch_of_matrices_is_transposed_before_its_loop(formula):
     _, tape = tuned(plax.grad(attend, (0, 1)), "f64[16,16,16]", "f64[16,16]", tolerance=1e-9)
     for product in operations(operations(tape, "scan")[0].regions[0], "dot_general"):
         assert product.params["batch"] == ((0,), (0,))
+
+
+@pytest.mark.parametrize(
+    ("weights", "dtype"), [("bf16", "bfloat16"), ("f16", "float16"), ("f32", "bfloat16")]
+)
+def test_the_gradients_of_narrow_weights_leave_their_loop(weights, dtype):
+    def loss(w, table, tokens):
+        def step(h, i):
+            v = w.astype(dtype)
+            return pnp.tanh(h @ v + table[i].astype(dtype) @ v + pnp.sin(h) @ v.T), None
+
+        return lax.scan(step, table[:4].astype(dtype), tokens)[0].sum()
+
+    specs = spec(weights, 32, 32, limits="-0.1 0.1"), spec(weights, 100, 32), "i32[6,4] 0 9"
+    changed, tape = tuned(plax.grad(loss, (0, 1)), *specs, tolerance=3e-2)
+    assert {"before_loop", "after_loop", "sparse_sums"} <= changed
+    assert products_in_loops(tape) == [2, 2]

@@ -53,9 +53,23 @@ def test_rewrites_keep_arrays_cut(name, option):
 
     tuned, plain = tuned.compile(), plain.compile()
     assert_same(tuned(*args), plain(*args), 2e-4)
-    assert sum(x.bytes for x in tuned.collectives()) <= sum(x.bytes for x in plain.collectives())
+    sent, needed = (sum(x.bytes for x in y.collectives()) for y in (tuned, plain))
+    if function is clipped:
+        # Two branches are counted, of which one runs, and a few numbers that choose it.
+        needed = 2 * needed + 16
+    assert sent <= needed
     if name != "vocabulary":  # which trades a comparison for a store
-        assert tuned.cost_analysis()["flops"] <= 1.01 * plain.cost_analysis()["flops"]
+        # XLA counts the costlier branch, in which each of the two sums builds the products.
+        allowed = 1.4 if function is clipped else 1.01
+        assert tuned.cost_analysis()["flops"] <= allowed * plain.cost_analysis()["flops"]
+
+
+def test_an_overflow_on_one_device_makes_all_fall_back():
+    function = plax.jit(lambda a: (pnp.einsum("ni,nj->nij", a, a[:, ::-1]) ** 2).sum(2))
+    a = pnp.full((4, 128), 1e-20).at[3, 0].set(1e25)
+    with plax.set_mesh(plax.make_mesh((4,), ("i",))):
+        got = function(plax.device_put(a, P("i")))
+    assert_same(got[3, 1:] / 1e10, pnp.ones(127))
 
 
 @pytest.mark.parametrize("size", [2**14 + 4, 2**15, 2**16 + 4])
