@@ -1,0 +1,176 @@
+"""A rewrite may change rounding and the order of a sum, and nothing else.
+
+Set PLAX_TEST_SEEDS to try more random programs than the usual 68.
+"""
+
+import functools
+import os
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+import txpr
+from lowering.runtime.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
+from lowering.tuning import rewrites_for
+from plax import lax
+from tests.error_bounds import bounded, violations
+from tests.large_programs import large_program
+from tests.tuning import operations, rewritten
+
+SEEDS = range(int(os.environ.get("PLAX_TEST_SEEDS", "68")))
+
+
+@functools.cache
+def rewritten_program(seed):
+    function, draw = large_program(seed)
+    tape = plax.make_tape(function)(*draw())
+    return tape, *rewritten(tape)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_programs_differ_from_float64_by_rounding_alone(seed):
+    function, draw = large_program(seed)
+    args, (tape, _, tuned) = draw(), rewritten_program(seed)
+    runs = [txpr.interpret(tuned, *args)]
+    if seed % 5 == 0:
+        runs.append(plax.tree.leaves(plax.jit(function)(*args)))
+    for want, *results in zip(bounded(tape, *args), *runs, strict=True):
+        for got in map(np.asarray, results):
+            is_wrong = violations(got, want)
+            assert not is_wrong.any(), f"{got[is_wrong]} for {want.value[is_wrong]}"
+
+
+def test_the_random_programs_meet_every_rewrite():
+    idle = set(dict(rewrites_for("cpu", False)))
+    idle.difference_update(*(rewritten_program(seed)[1] for seed in SEEDS))
+    assert idle == (set() if CPU_CONVOLUTION_SHARES_ONLY_ROWS else {"wide_rows"})
+
+
+def as_written(rewrite, function, *cases, rtol=1e-5):
+    """Check that `rewrite` applies, and keeps each element's value, sign and class."""
+    tape, compiled = plax.make_tape(function)(*map(plax.from_numpy, cases[0])), plax.jit(function)
+    assert rewrite in rewritten(tape)[0]
+    for arrays in cases:
+        got, (want,) = compiled(*map(plax.from_numpy, arrays)), txpr.interpret(tape, *arrays)
+        np.testing.assert_allclose(got, want, rtol, 200 * np.finfo(want.dtype).tiny)
+        assert not np.any(np.signbit(np.asarray(got)[want == 0]) != np.signbit(want[want == 0]))
+
+
+OUTER_SUMS = {
+    "rows": lambda g, s: g.sum(2),
+    "rows of squares": lambda g, s: (g**2).sum(2),
+    "norms": lambda g, s: (g * g).sum((1, 2)),
+    "mean square": lambda g, s: (g * g).sum(0),
+    "scaled": lambda g, s: (g * s[:, None, None]).sum(0),
+    "divided": lambda g, s: (g / s[:, None, None]).sum((0, 1)),
+}
+# Powers of the greatest float: for one element of each factor, or a whole one, and for the scale.
+POWERS = [(0.65, 0, 0), (0.6, -0.6, 0), (-0.7, 0.4, 0), (0.6, 0.6, -0.5), (0.2, -0.68, -0.4)]
+POWERS += [(0.1, -0.54, 0.1), (-0.3, -0.3, 0.8)]
+
+
+@pytest.mark.parametrize("use", OUTER_SUMS.values(), ids=OUTER_SUMS)
+@pytest.mark.parametrize(("dtype", "size"), [("f4", 80), ("f8", 300)])
+def test_sums_of_outer_products_at_the_ends_of_the_range(use, dtype, size):
+    def arrays(factors, place):
+        a, b, s = np.ones((3, size), dtype), np.ones((3, size), dtype), np.ones(3, dtype)
+        a[place], b[place], s[:] = factors
+        return a, b, s
+
+    extremes = [[float(np.finfo(dtype).max) ** power for power in powers] for powers in POWERS]
+    extremes += [(np.inf, 0, 1), (np.inf, -1, 1), (np.nan, 1, 1), (-0.0, 1, np.inf), (-0.0, 1, 1)]
+    cases = [arrays(factors, place) for factors in extremes for place in [(0, 0), ...]]
+    as_written("outer_product", lambda a, b, s: use(pnp.einsum("ni,nj->nij", a, b), s), *cases)
+
+
+def test_a_sum_that_falls_back_builds_one_example_at_a_time():
+    function = plax.jit(lambda a: (pnp.einsum("ni,nj->nij", a, a) ** 2).sum(0))
+    memory = function.lower(np.ones((64, 256), "f4")).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 8 * 4 * 256 * 256
+
+
+def test_tiny_gradients_need_no_fallback():
+    a = np.float32(10) ** -np.arange(128, dtype="f4")
+    tape = rewritten(plax.make_tape(lambda a: (pnp.einsum("i,j->ij", a, 99 * a) ** 2).sum(1))(a))[1]
+    (choice,) = operations(tape, "cond")
+    index = txpr.Tape("index", tape.inputs, tape.ops, choice.operands[:1])
+    assert txpr.interpret(index, a) == (0,)
+
+
+UPDATES = {
+    "elements": lambda zeros, i: zeros.at[i, 3].add(1),
+    "rows": lambda zeros, i: zeros.at[i].add(1),
+    "one": lambda zeros, i: zeros.at[i[0]].add(2),
+    "slice": lambda zeros, i: lax.dynamic_update_slice(zeros, zeros[:3] + 2, (i[0], i[1])),
+}
+
+
+@pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
+@pytest.mark.parametrize(("dtype", "large"), [("f4", 2**24), ("f8", 2**53)])
+@pytest.mark.parametrize("steps", [0, 3])
+def test_counts_are_finished_before_they_meet_a_large_total(update, dtype, large, steps):
+    def add(total, i):
+        return total + update(pnp.zeros_like(total), i)
+
+    def function(total, i):
+        return (
+            lax.fori_loop(0, steps, lambda k, x: add(x, i + k), total) if steps else add(total, i)
+        )
+
+    total, indices = np.full((2000, 4), large, dtype), np.int32([5, 1999, 5000, 5, -3000] * 40)
+    total[100:110] = -0.0
+    as_written("sparse_sums", function, (total, indices), rtol=0)
+
+
+def test_a_lookup_in_a_loop_copies_no_table():
+    def loss(table, tokens):
+        return lax.scan(lambda h, i: (pnp.sin(h + table[i]), None), table[:4], tokens)[0].sum()
+
+    args = np.ones((5000, 16), "f4"), np.ones((9, 4), "i4")
+    text = plax.jit(plax.grad(loss)).lower(*args).compile().as_text()
+    assert not [x for x in text.splitlines() if "f32[5000,16]" in x and " copy(" in x]
+
+
+def test_terms_that_stay_in_a_loop_keep_their_grouping():
+    def function(total, xs, half):
+        def step(total, x):
+            return (half + (half + x[0])) + total + x.T @ x, None
+
+        return lax.scan(step, total, xs)[0]
+
+    half = np.full((16, 16), 0.6, "f4")
+    args = np.full_like(half, 2**24), np.zeros((50, 2, 16), "f4"), half
+    as_written("after_loop", function, args, rtol=0)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("odd", [np.inf, np.nan])
+def test_a_pixel_reaches_only_the_taps_that_read_it(stride, odd):
+    def gradient(x, w):
+        return plax.grad(lambda w: lax.conv(x, w, (stride, stride), "VALID").sum())(w)
+
+    x, w = np.ones((16, 48, 16, 16), "f4"), np.ones((2, 48, 3, 3), "f4")
+    x[0, 0, -1, -1] = odd
+    as_written("kernel_gradient", gradient, (x, w))
+
+
+def picked(x):
+    labels = pnp.zeros((len(x), 1), int)
+    return plax.grad(lambda y: (pnp.take_along_axis(y, labels, 1) * x[:, :1]).sum())(x)
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "function"),
+    [
+        ("short_axes", lambda x: x.sum(1)),
+        ("short_axes", lambda x: x @ (x[:3] + 1)),
+        ("short_axes", lambda x: lax.complex(x, x).sum(1).imag),
+        ("one_per_row", picked),
+        ("sum_of_rows", lambda x: (-picked(x)).sum(1)),
+        ("thin_conv", lambda x: lax.conv(x[None, None], x[None, None, :9] + 1, (1, 1), "VALID")),
+    ],
+)
+def test_a_sum_of_negative_zeros_is_positive(rewrite, function):
+    as_written(rewrite, function, [np.full((5000, 3), -0.0, "f4")])
