@@ -71,7 +71,7 @@ def take_apart(tree: Any) -> tuple[Any, dict[str, Any]]:
             return None
         found = registry.flatten_one_level_with_keys(node)
         if found is None:
-            name = _free_name(path, leaves)
+            name = free_name(path, leaves)
             leaves[name] = node
             return name
         pairs = list(found[0])
@@ -92,7 +92,7 @@ def take_apart(tree: Any) -> tuple[Any, dict[str, Any]]:
     return outline(tree, ()), leaves
 
 
-def _free_name(path: tuple[Any, ...], taken: Mapping[str, Any]) -> str:
+def free_name(path: tuple[Any, ...], taken: Mapping[str, Any]) -> str:
     dotted = ".".join(map(str, path)).encode(errors="backslashreplace").decode()
     name = stem = dotted or "value"
     count = 1

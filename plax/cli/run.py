@@ -1,6 +1,7 @@
 """`plax run`: run a program, and time it."""
 
 import argparse
+import re
 import statistics
 import time
 from collections.abc import Callable
@@ -10,7 +11,9 @@ import numpy as np
 
 import plax
 from plax._array import Array, to_host
+from plax._checkpoints.trees import free_name
 from plax.cli import target
+from plax.cli.destination import Destination
 from plax.cli.errors import UsageError, writing
 from plax.cli.output import Report, declare_json, in_seconds, plural, table
 from plax.cli.samples import arrays_for, declare_seed
@@ -23,6 +26,12 @@ plax run model.py:loss 'f32[4,2]' 'f32[8,4]' --seed 1
 plax run model.py:loss params.safetensors batch.npy --transform grad -o gradient.npz
 plax run saved.txpr inputs.npz --time
 """
+# How each kind of file starts if this command wrote it. The first array of an archive is a result.
+_STARTS = {
+    ".npy": re.compile(rb"\x93NUMPY"),
+    ".npz": re.compile(rb"PK\x05\x06|PK\x03\x04.{26}result", re.DOTALL),
+    ".safetensors": re.compile(rb'.*\\"tree\\":\{\\"dict\\":\[(\]|\[\\"result)', re.DOTALL),
+}
 _MAX_PRINTED = 8
 _MAX_IN_JSON = 4096
 # Steps are timed until they have taken this long, within these counts.
@@ -41,8 +50,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    if arguments.output and not arguments.output.endswith((".npy", ".npz", ".safetensors")):
-        raise UsageError(f"{arguments.output} must end in .npy, .npz or .safetensors.")
+    destination = _destination(arguments.output) if arguments.output else None
     program = target.load(arguments)
     plax.devices()  # starting XLA is no part of the compile time
     start = time.perf_counter()
@@ -55,8 +63,11 @@ def run(arguments: argparse.Namespace) -> Report:
     def step() -> Any:
         return plax.block_until_ready(compiled(*arrays))
 
-    results = dict(zip(names, plax.tree.leaves(step()), strict=True))
-    if arguments.output:
+    results: dict[str, Array] = {}
+    for name, x in zip(names, plax.tree.leaves(step()), strict=True):
+        results[free_name((name,), results)] = x
+    if destination:
+        destination.check()
         _save(arguments.output, results)
     rows = [(one_line(name), str(x._type), _summary(to_host(x))) for name, x in results.items()]
     lines = [line[2:] for line in table(rows, "<<<")] if rows else []
@@ -119,6 +130,13 @@ def _record(name: str, x: Array) -> dict[str, Any]:
             values = np.where(is_number, values.astype(object), values.astype(str).astype(object))
         record["values"] = values.tolist()
     return record
+
+
+def _destination(file: str) -> Destination:
+    ending = file[file.rfind(".") :]
+    if ending not in _STARTS:
+        raise UsageError(f"{file} must end in .npy, .npz or .safetensors.")
+    return Destination(file, f"a {ending} file of results", _STARTS[ending].match)
 
 
 def _save(file: str, results: dict[str, Array]) -> None:

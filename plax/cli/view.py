@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 
 from plax.cli import target
+from plax.cli.destination import Destination
 from plax.cli.errors import writing
 from plax.cli.output import Report, declare_json, in_bytes
-from plax.cli.page import render
+from plax.cli.page import is_page, render
 
 EXAMPLES = """
 plax view model.py:loss 'f32[4,2]' 'f32[8,4]' --transform grad -o page.html
@@ -23,9 +24,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    page = render(target.load(arguments))
     if arguments.output == "-":
+        page = render(target.load(arguments))
         return Report(page, {"html": page})
+    destination = Destination(arguments.output, "a page of plax view", is_page)
+    page = render(target.load(arguments))
+    destination.check()
     with writing(arguments.output):
         size = Path(arguments.output).write_bytes(page.encode())
     data = {"file": arguments.output, "bytes": size}

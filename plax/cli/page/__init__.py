@@ -16,6 +16,11 @@ from plax.cli.program import Program
 _SCRIPTS = ("listing.js", "layout.js", "graph.js", "page.js")
 
 
+def is_page(head: bytes) -> bool:
+    """Whether a file that starts so was made by `render`."""
+    return b"script-src 'sha256-" in head and b"<title>plax</title>" in head
+
+
 def render(program: Program) -> str:
     def read(name: str) -> str:
         return resources.files(__name__).joinpath(name).read_text("utf-8")

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import plax
 
@@ -17,6 +18,16 @@ def product(w, x):
 
 def make_args():
     return {"w": np.zeros((2, 3)), "b": [np.ones(3)]}, np.zeros((4, 2))
+
+def stored_args():
+    import numpy
+    return numpy.load("w.npy"), numpy.ones((4, 2))
+
+def same(result):
+    return result
+
+def alike(x):
+    return {"a.b": x, "a": {"b": 2 * x}}
 
 def odd(x, key):
     plax.debug.print("ran")
@@ -80,6 +91,46 @@ def test_results_are_saved_summed_up_and_timed(command):
     assert np.load("y.npy").tolist() == plax.load("y.safetensors")["result"].tolist()
     found = json.loads(command("run product.txpr --time --json"))
     assert 0 < found["best_step_seconds"] <= found["step_seconds"] and found["compile_seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("view m.py:product f32[2,3] f32[4,2] -o m.py", "is not a page"),
+        ("view product.txpr -o ./product.txpr", "is not a page"),
+        ("view product.txpr -o index.html", "is not a page"),
+        ("run product.txpr w.npy x.npy -o x.npy", "an input"),
+        ("run product.txpr w.npy x.npy -o link.npy", "an input"),
+        ("run m.py:same result.safetensors -o result.safetensors", "an input"),
+        ("run product.txpr -o params.safetensors", "is not a .safetensors file of results"),
+        ("run product.txpr --args m.py:stored_args -o w.npy", "an input"),
+        ("run product.txpr -o named.npz", "is not a .npz file of results"),
+        ("run product.txpr -o model.safetensors", "is not a .safetensors file of results"),
+        ("run product.txpr -o source.npy", "is not a .npy file"),
+    ],
+)
+def test_an_output_replaces_no_input_and_nothing_unrelated(command, line, cause):
+    Path("index.html").write_text("<!doctype html><title>plax</title>")
+    Path("link.npy").hardlink_to("x.npy")
+    Path("source.npy").symlink_to("m.py")
+    safetensors.numpy.save_file({"w": W}, "model.safetensors")
+    plax.save("result.safetensors", {"result": 1.0})
+    before = (output := Path(line.split()[-1])).read_bytes()
+    assert cause in command(line, 2) and output.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["y.npy", "y.npz", "y.safetensors", "y.html"])
+def test_an_output_replaces_an_empty_file_and_an_earlier_output(command, name):
+    Path(name).touch()
+    verb, seen = "view" if name == "y.html" else "run", set()
+    for rows in (1, 2):
+        command(f"{verb} m.py:product f32[2,3] f32[{rows},2] -o {name}")
+        seen.add(Path(name).read_bytes())
+    assert len(seen) == 2
+
+
+def test_results_whose_names_are_alike_are_all_kept(command):
+    assert values(command, "m.py:alike 1.0") == [2, 1]
 
 
 def test_every_dtype_is_reported_and_only_the_report_is_json(command):
