@@ -8,6 +8,11 @@ from plax._array import Array, Donated, check_usable
 from plax._conversions import to_ndarray
 from plax.errors import ShardingError
 from txpr.source import user_source
+from txpr.types import KEY
+
+
+class _ShardedError(ShardingError, BufferError):
+    """DLPack's standard asks for the second class."""
 
 
 def devices(x: Array) -> set[Device]:
@@ -38,7 +43,7 @@ def delete(x: Array) -> None:
 def _sole_device(x: Array) -> Device:
     found = devices(x)
     if len(found) > 1:
-        raise ShardingError(
+        raise _ShardedError(
             f"DLPack takes an array on one device, not on {x.device}.\nUse device_put."
         )
     return found.pop()
@@ -58,5 +63,12 @@ def to_dlpack(
     copy: bool | None = None,
 ) -> Any:
     """A DLPack capsule. It always holds a copy, so that no other library can change this array."""
+    if copy is False:
+        raise BufferError(
+            "__dlpack__: the other library could change shared memory, so plax copies.\n"
+            "Leave copy as None."
+        )
+    if x.dtype == KEY:
+        raise BufferError("DLPack has no dtype for random keys.\nPass plax.random.key_data(key).")
     device = _sole_device(x) if dl_device is None else dlpack.device_at(dl_device)
-    return dlpack.export(to_ndarray(x), device, stream)
+    return dlpack.export(to_ndarray(x), device, stream, max_version)

@@ -15,6 +15,15 @@ from txpr.types import KEY
 __all__ = ["from_dlpack", "is_supported_dtype"]
 
 
+# The array API's standard asks for the second class of each.
+class _NoProtocolError(ArgumentError, AttributeError):
+    pass
+
+
+class _MustCopyError(ArgumentError, BufferError):
+    pass
+
+
 @public
 def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = None) -> Array:
     """A copy of another library's array with exactly its dtype, on its device or on `device`.
@@ -26,12 +35,12 @@ def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = Non
     if type(external_array) is Array:
         return asarray(alias(external_array, False), copy=copy, device=device)
     if not hasattr(external_array, "__dlpack__"):
-        raise ArgumentError(
+        raise _NoProtocolError(
             f"from_dlpack: {type(external_array).__name__} has no __dlpack__.\n"
             "Pass the array itself, or use plax.numpy.asarray."
         )
     if copy is False:
-        raise ArgumentError(
+        raise _MustCopyError(
             "from_dlpack: the other library could change shared memory, so plax copies.\n"
             "Leave copy as None."
         )

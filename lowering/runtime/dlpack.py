@@ -3,11 +3,13 @@
 Contents are copied both ways, so neither side can change what the other holds.
 """
 
+import contextlib
 import ctypes
 from typing import Any
 
 import numpy as np
 
+from lowering.errors import PlatformError
 from lowering.runtime import buffers
 from lowering.runtime.client import Device, devices
 from lowering.runtime.versions import core
@@ -17,6 +19,8 @@ _DEVICE_KINDS = {"cpu": 1, "cuda": 2, "rocm": 10}
 _PINNED_HOST_KINDS = (3, 11)
 _HOST = (_DEVICE_KINDS["cpu"], 0)
 
+_NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+_NUMPYS_CODES = (0, 1, 2, 5, 6)
 # DLPack's codes for the dtypes that NumPy cannot import, which it is shown as unsigned integers.
 _UNSIGNED = 1
 _FLOAT8 = "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz".split()
@@ -46,14 +50,28 @@ def device_at(address: tuple[int, int]) -> Device:
     """Undo `address_of`."""
     kind, number = _HOST if address[0] in _PINNED_HOST_KINDS else address
     for backend, own in _DEVICE_KINDS.items():
-        for device in devices(backend) if own == kind else ():
-            if address_of(device) == (kind, number):
-                return device
+        with contextlib.suppress(PlatformError):
+            for device in devices(backend) if own == kind else ():
+                if address_of(device) == (kind, number):
+                    return device
     raise BufferError(f"plax has no device that DLPack calls {address}.\nUse the CPU, {_HOST}.")
 
 
-def export(contents: NDArray, device: Device, stream: Any) -> Any:
+def _dtype_code(capsule: Any) -> ctypes.c_uint8:
+    name = _capsule_name(capsule)
+    return ctypes.c_uint8.from_address(_capsule_address(capsule, name) + _CODE_OFFSETS[name])
+
+
+def export(contents: NDArray, device: Device, stream: Any, max_version: Any) -> Any:
     """A capsule that owns a copy of `contents` on `device`."""
+    if max_version and max_version[0] >= 1 and device._backend == "cpu" and _NUMPY_HAS_VERSIONS:
+        # Only the newer form says that the copy may be written to, and jaxlib does not make it.
+        codes = [code for code, dtype in _NARROW_FLOATS.items() if dtype == contents.dtype]
+        plain = np.asarray(contents.view(f"u{contents.itemsize}") if codes else contents, order="C")
+        capsule = plain.__dlpack__(max_version=max_version, copy=True)
+        if codes:
+            _dtype_code(capsule).value = codes[0]
+        return capsule
     buffer = buffers.put(contents, device)
     buffers.wait(buffer)
     return core.buffer_to_dlpack_managed_tensor(buffer, stream=stream)
@@ -70,8 +88,11 @@ class _ForNumPy:
         if self._source.__dlpack_device__()[0] not in (_HOST[0], *_PINNED_HOST_KINDS):
             options["dl_device"] = _HOST
         capsule = self._source.__dlpack__(**options)
-        name = _capsule_name(capsule)
-        code = ctypes.c_uint8.from_address(_capsule_address(capsule, name) + _CODE_OFFSETS[name])
+        code = _dtype_code(capsule)
+        if code.value not in (*_NUMPYS_CODES, *_NARROW_FLOATS):
+            raise BufferError(
+                f"plax has no dtype with DLPack's code {code.value}.\nConvert it first."
+            )
         if code.value in _NARROW_FLOATS:
             self.dtype, code.value = _NARROW_FLOATS[code.value], _UNSIGNED
         return capsule

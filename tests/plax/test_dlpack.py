@@ -7,6 +7,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from tests.support import assert_same, python
+from txpr.types import DTYPES, KEY
 
 NUMPYS = ["bool", "int8", "uint64", "float16", "float64", "complex64"]
 
@@ -36,8 +37,9 @@ def test_neither_side_can_change_the_other():
     data = np.ones(64, "f4")
     x = plax.device_put(pnp.from_dlpack(data))
     data[:] = 2
-    exported = np.from_dlpack(x, copy=False)
-    assert not np.shares_memory(exported, np.asarray(x))
+    exported = np.from_dlpack(x)
+    np.from_dlpack(x, copy=True)[:] = 3
+    assert not np.shares_memory(exported, np.asarray(x)) and (x == 1).all()
     plax.jit(pnp.negative, donate_argnums=0)(x).block_until_ready()
     assert set(exported) == {1}
 
@@ -47,8 +49,46 @@ def test_devices():
     other = plax.devices("cpu")[1]
     x = pnp.from_dlpack(np.ones(2), device=other)
     assert (x.device, pnp.from_dlpack(x).device, x.__dlpack_device__()) == (other, other, (1, 0))
-    with pytest.raises(BufferError, match="no device"):
-        x.__dlpack__(dl_device=(7, 0))
+
+
+class Foreign:
+    """An array of plax as one of another library."""
+
+    def __init__(self, x):
+        self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("dtype", [x for x in DTYPES.values() if x != KEY], ids=str)
+def test_a_capsule_with_a_version_holds_any_dtype(dtype):
+    x = plax.from_numpy(np.arange(6).reshape(2, 3).astype(dtype)).T
+    assert "dltensor_versioned" in repr(x.__dlpack__(max_version=(1, 1)))
+    assert "dltensor_versioned" not in repr(x.__dlpack__())
+    back = pnp.from_dlpack(Foreign(x))
+    assert (back.dtype, back.tolist()) == (x.dtype, x.tolist())
+
+
+def on_mesh():
+    return plax.device_put(pnp.ones(4), plax.NamedSharding(plax.make_mesh((4,), ("i",)), plax.P()))
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: pnp.ones(2).__dlpack__(dl_device=(7, 0)), BufferError, "no device"),
+        (lambda: pnp.ones(2).__dlpack__(dl_device=(10, 0)), BufferError, "no device"),
+        (lambda: np.from_dlpack(pnp.ones(2), copy=False), BufferError, "plax copies"),
+        (lambda: pnp.from_dlpack(np.ones(2), copy=False), BufferError, "plax copies"),
+        (lambda: np.from_dlpack(plax.random.key(0)), BufferError, "random keys"),
+        (lambda: np.from_dlpack(on_mesh()), BufferError, "one device"),
+        (lambda: pnp.from_dlpack(jax.numpy.ones(2, "float8_e8m0fnu")), BufferError, "no dtype"),
+        (lambda: pnp.from_dlpack([1]), AttributeError, "list has no __dlpack__"),
+    ],
+)
+def test_errors_have_the_standards_classes(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
 
 
 @pytest.mark.cpu
