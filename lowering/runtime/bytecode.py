@@ -30,7 +30,7 @@ def as_text(bytecode: bytes) -> str:
     global _worker
     with _lock:
         worker, _worker = _worker, None
-        answer = worker and worker.ask(bytecode)
+        answer = worker.ask(bytecode) if worker else None
         if answer is None:  # only the end of a new worker can be blamed on this input
             worker = _Worker()
             answer = worker.ask(bytecode)
@@ -107,7 +107,7 @@ def serve() -> None:
     answers.flush()
     while True:
         faulthandler.dump_traceback_later(_IDLE, exit=True)
-        if not requests.peek(1):  # type: ignore[attr-defined]
+        if not requests.peek(1):  # type: ignore[union-attr]
             return
         faulthandler.cancel_dump_traceback_later()
         _answer(requests, answers)
