@@ -20,11 +20,16 @@ SHARDS = f"plax-shards-{_TOKEN}"
 
 
 def as_path(path: Any, name: str) -> Path:
+    return Path(os.path.realpath(as_given(path, name)))
+
+
+def as_given(path: Any, name: str) -> Path:
+    """Without following links."""
     if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
         raise ArgumentError(f"{name}: the first argument must be a path, got {path!r:.60}.")
     if re.match(r"\w\w+://", text := os.fsdecode(path)):
         raise ArgumentError(f"{name}: {text} is a URL.\nGive a path on a mounted file system.")
-    return Path(os.path.realpath(os.path.expanduser(text)))
+    return Path(os.path.expanduser(text))
 
 
 def shard_file(shards: Path, process: int) -> Path:

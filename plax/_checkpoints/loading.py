@@ -13,7 +13,7 @@ from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, Place, as_sharding
 from plax._array import Array, from_host, to_host
 from plax._boundary import public
-from plax._checkpoints import folders, trees
+from plax._checkpoints import folders, models, trees
 from plax._checkpoints.leaves import Leaf, corner_of, tile_name
 from plax._checkpoints.tensors import TensorFile, parsing
 from plax._dtypes import PYTHON_KINDS, as_dtype
@@ -28,12 +28,14 @@ from txpr.types import INTEGER, ArrayType, NDArray, Shape
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     """Read the pytree that `save` wrote, or the tensors of any safetensors file as a dict.
 
+    `path` may also be the folder of a model as Hugging Face stores it, or its index of shards.
+
     `like` is a pytree of arrays or of `ShapeDtypeStruct`s with the same leaves. The result has its
     containers and its shardings, whichever mesh and however many processes wrote the checkpoint.
     """
     try:
         with contextlib.ExitStack() as files:
-            checkpoint = _Checkpoint(folders.as_path(path, "load"), files)
+            checkpoint = _Checkpoint(folders.as_given(path, "load"), files)
             return checkpoint.as_saved() if like is None else checkpoint.shaped(like)
     except CheckpointError as error:
         raise CheckpointError(f"load: {error.message}") from None
@@ -41,17 +43,34 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
 
 class _Checkpoint:
     def __init__(self, path: Path, files: contextlib.ExitStack) -> None:
-        self._path, self._files = path, files
-        self._main = main = self._open(folders.main_file(path))
+        self._files = files
+        # In Hugging Face's cache an index is a link, and its shards are beside the link.
+        self._path = path = path if models.is_index(path) else folders.as_path(path, "load")
+        entry = folders.main_file(path)
+        if path.is_dir() and not os.path.lexists(entry):
+            entry = models.entry_in(path, self._open)
         self._shards: dict[int, TensorFile] = {}
         self._leaves: dict[str, Any] = {}  # a `Leaf`, or the value itself if it has no tensor
-        if main.record is None:
-            self._leaves = {x: Leaf.whole(y.type, "array") for x, y in sorted(main.tensors.items())}
-            return
+        self._record: Any = None
+        self._holders: dict[str, TensorFile] = {}  # of each tensor that another tool wrote
+        if models.is_index(entry):
+            self._holders = models.holders(entry, self._open)
+        else:
+            self._main = self._open(entry)
+            self._record = self._main.record
+            if self._record is not None:
+                self._read_record(self._main)
+                return
+            self._holders = dict.fromkeys(self._main.tensors, self._main)
+        for name, file in sorted(self._holders.items()):
+            self._leaves[name] = Leaf.whole(file.tensors[name].type, "array")
+
+    def _read_record(self, main: TensorFile) -> None:
         with parsing(main.path):
             if "process" in main.record:
                 raise CheckpointError(
-                    f"{path} is one process's part of a checkpoint.\nLoad {path.parent.parent}."
+                    f"{main.path} is one process's part of a checkpoint.\n"
+                    f"Load {main.path.parent.parent}."
                 )
             for name, x in main.record["leaves"].items():
                 self._leaves[name] = (
@@ -79,21 +98,21 @@ class _Checkpoint:
 
     def as_saved(self) -> Any:
         leaves = {name: self._as_saved(name) for name in self._leaves}
-        record = self._main.record
+        record = self._record
         return leaves if record is None else trees.put_together(record["tree"], leaves)
 
     def shaped(self, like: Any) -> Any:
-        models = trees.take_apart(like)[1]
+        wanted = trees.take_apart(like)[1]
         sides = [
             f"only {side} has {_listed([name for name in own if name not in other])}"
-            for side, own, other in [("it", self._leaves, models), ("like", models, self._leaves)]
+            for side, own, other in [("it", self._leaves, wanted), ("like", wanted, self._leaves)]
             if own.keys() - other.keys()
         ]
         if sides:
             raise CheckpointError(f"{self._path} has other leaves than like: {'; '.join(sides)}.")
-        for name, model in models.items():  # all of them, before anything is read
+        for name, model in wanted.items():  # all of them, before anything is read
             self._check(name, model)
-        leaves = [self._like(name, model) for name, model in models.items()]
+        leaves = [self._like(name, model) for name, model in wanted.items()]
         return registry.flatten(like)[1].unflatten(leaves)
 
     def _check(self, name: str, model: Any) -> None:
@@ -162,9 +181,10 @@ class _Checkpoint:
         leaf: Leaf = self._leaves[name]
         out = np.empty(shape, leaf.type.dtype)
         for number, corner in leaf.tiles_in(start, shape) if out.size else ():
-            file, tensor = self._main, name
             if leaf.writers:
                 file, tensor = self._shard_file(leaf.writers[number], name), tile_name(name, number)
+            else:
+                file, tensor = self._holders.get(name) or self._main, name
             # Where the tile lies, seen from the box.
             shifts = [x - y for x, y in zip(corner, start, strict=True)]
             cuts = [slice(max(x, 0), x + n) for x, n in zip(shifts, leaf.tile.shape, strict=True)]

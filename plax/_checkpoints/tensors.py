@@ -14,11 +14,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import safetensors
 
 from plax.errors import CheckpointError
-from txpr.types import DTYPES, KEY, ArrayType, NDArray, Shape
+from txpr.types import DTYPES, F32, KEY, MAX_RANK, ArrayType, NDArray, Shape
 
 VERSION = 1
 # A checksum covers this many bytes, so that part of a tensor can be checked without the rest.
@@ -33,6 +34,9 @@ _CODES = {
     "F8_E5M2": DTYPES["f8e5m2"],
     "F8_E5M2FNUZ": DTYPES["f8e5m2fnuz"],
 }
+# The formats of microscaled models, which plax has no dtype for: the bits of an element, and the
+# type whose values are widened to float32.
+_WIDENED = {"F8_E8M0": (8, ml_dtypes.float8_e8m0fnu), "F4": (4, ml_dtypes.float4_e2m1fn)}
 # What other formats start with.
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive, as NumPy's .npz and PyTorch's .pt are",
@@ -81,7 +85,7 @@ def write(path: Path, arrays: Mapping[str, NDArray], record: Mapping[str, Any]) 
 
 def may_be_safetensors(start: bytes) -> bool:
     """Whether a file that starts so is one, or what is left of one."""
-    return start[8:9] in (b"{", b"") and not any(start[4:8])
+    return start[8:9] in b"{ \t\n\r" and not any(start[4:8])
 
 
 @contextlib.contextmanager
@@ -114,6 +118,17 @@ def as_counts(data: Any) -> Shape:
 class Tensor(NamedTuple):
     type: ArrayType
     offset: int
+    # Its dtype in the file.
+    code: str
+
+    @property
+    def bits(self) -> int:
+        """Of an element in the file."""
+        return _WIDENED[self.code][0] if self.code in _WIDENED else 8 * self.type.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return -(-self.type.size * self.bits // 8)
 
 
 class TensorFile:
@@ -158,18 +173,22 @@ class TensorFile:
     def _locate(self, header: Mapping[str, Any], base: int) -> dict[str, Tensor]:
         tensors, end = {}, base
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
-            if entry["dtype"] not in _CODES:
+            if entry["dtype"] not in _CODES.keys() | _WIDENED.keys():
                 raise CheckpointError(
                     f"{name!r} in {self.path} has the dtype {entry['dtype']}, which plax lacks."
                 )
-            type = ArrayType(as_counts(entry["shape"]), _CODES[entry["dtype"]])
-            if entry["data_offsets"] != [end - base, end - base + type.nbytes]:
+            if len(shape := as_counts(entry["shape"])) > MAX_RANK:
+                raise CheckpointError(
+                    f"{name!r} in {self.path} has {len(shape)} axes, and the most is {MAX_RANK}."
+                )
+            type = ArrayType(shape, _CODES.get(entry["dtype"], F32))
+            tensor = tensors[name] = Tensor(type, end, entry["dtype"])
+            if entry["data_offsets"] != [end - base, end - base + tensor.nbytes]:
                 raise CheckpointError(
                     f"{self.path} is corrupt: {name!r} is {type}, which does not fit the bytes "
                     f"{entry['data_offsets']} that it is given."
                 )
-            tensors[name] = Tensor(type, end)
-            end += type.nbytes
+            end += tensor.nbytes
             if end > self._size:
                 raise CheckpointError(
                     f"{self.path} is truncated: it has {self._size} bytes, and {name!r} ends "
@@ -188,7 +207,11 @@ class TensorFile:
             raise CheckpointError(
                 f"{self.path} is corrupt: {name!r} should be {type}, but is {found}."
             )
-        self._read_box(name, 0, (1, *type.shape), (0, *corner), out[None])
+        # Without its axes of size one, it has room for the axis that a scalar needs.
+        axes = [i for i, size in enumerate(type.shape) if size > 1]
+        box = out.squeeze(tuple(i for i in range(type.ndim) if i not in axes))[None]
+        shape, start = (1, *(type.shape[i] for i in axes)), (0, *(corner[i] for i in axes))
+        self._read_box(name, 0, shape, start, box)
         self._latest = None, b""  # as there may be hundreds of files
 
     def _read_box(self, name: str, at: int, shape: Shape, corner: Shape, out: NDArray) -> None:
@@ -201,9 +224,21 @@ class TensorFile:
                 self._read_box(name, start, shape[1:], corner[1:], out[i])
                 continue
             part = out[i : i + step]
-            rows = np.frombuffer(self._read_bytes(name, start, start + len(part) * row), out.dtype)
+            rows = self._read_values(name, start, start + len(part) * row).view(out.dtype)
             box = [slice(x, x + size) for x, size in zip(corner[1:], out.shape[1:], strict=True)]
             part[...] = rows.reshape(-1, *shape[1:])[:, *box]
+
+    def _read_values(self, name: str, start: int, stop: int) -> NDArray:
+        """A range of the bytes that a tensor has once it is widened."""
+        tensor = self.tensors[name]
+        if tensor.code not in _WIDENED:
+            return np.frombuffer(self._read_bytes(name, start, stop), np.uint8)
+        first, last, per_byte = start // F32.itemsize, stop // F32.itemsize, 8 // tensor.bits
+        data = self._read_bytes(name, first // per_byte, -(-last // per_byte))
+        shifts = np.arange(0, 8, tensor.bits, dtype=np.uint8)  # the low bits come first
+        codes = (np.frombuffer(data, np.uint8)[:, None] >> shifts) & (2**tensor.bits - 1)
+        values: NDArray = codes.reshape(-1).view(_WIDENED[tensor.code][1]).astype(F32)
+        return values[first % per_byte :][: last - first]
 
     def _read_bytes(self, name: str, start: int, stop: int) -> bytes:
         starts = range(start - start % _CHUNK, stop, _CHUNK)
@@ -211,9 +246,9 @@ class TensorFile:
 
     def _chunk(self, name: str, start: int) -> memoryview:
         if self._latest[0] != (name, start):
-            type, offset = self.tensors[name]
-            self._file.seek(offset + start)
-            data = self._file.read(min(_CHUNK, type.nbytes - start))
+            tensor = self.tensors[name]
+            self._file.seek(tensor.offset + start)
+            data = self._file.read(min(_CHUNK, tensor.nbytes - start))
             with parsing(self.path):
                 sums = None if self.record is None else self.record["checksums"][name]
                 if sums is not None and checksum(data) != sums[start // _CHUNK]:

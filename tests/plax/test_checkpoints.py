@@ -64,6 +64,7 @@ TREES = {
     "keys that print alike": lambda: collections.OrderedDict([(1, 1), ("1", 2), (False, 3), ("False", 4)]),
     "views": lambda: [GRID.T, GRID[::-1, ::2], np.broadcast_to(GRID[0], (3, 8)), GRID[:, 0], GRID[:0]],
     "literals and buffers": lambda: [xp.ones((2, 3)), xp.full(2, 1.0), plax.jit(xp.transpose)(GRID), xp.zeros((0, 2))],
+    "the most axes": lambda: [np.ones((1,) * 64), GRID.reshape(4, *[1] * 62, 8)],
     "edges of numbers": lambda: [float("nan"), -0.0, float("inf"), 2**63, -(10**300), np.uint64(2**64 - 1), np.True_],
     "scalars of each dtype": lambda: [plax.from_numpy(np.ones((), x)) for x in DTYPES.values() if not x.names],
 }  # fmt: skip
@@ -256,7 +257,7 @@ def with_header(data, old, new):
         (lambda x: x.replace(b"F32", b"I32"), r"'a' should be f32\[4,8\], but is i32\[4,8\]"),
         (lambda x: x.replace(b"F32", b"F64"), r"'a' is f64\[4,8\], which does not fit"),
         (lambda x: x.replace(b'"shape":', b'"shape";'), "header is malformed"),
-        (lambda x: with_header(x, "F32", "F8_E8M0"), "'a' .* has the dtype F8_E8M0"),
+        (lambda x: with_header(x, "F32", "F6_E2M3"), "'a' .* has the dtype F6_E2M3"),
         (lambda x: with_header(x, 'version":"1', 'version":"2'), "version 2, .* up to version 1.\nUpgrade"),
         (lambda x: with_header(x, "numpy", "os.system"), "header is malformed"),
         (lambda x: with_header(x, "dict", "set"), "header is malformed"),
