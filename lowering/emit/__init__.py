@@ -15,8 +15,10 @@ from lowering.emit import (  # noqa: F401
     logarithms,
     reduce,
     regions,
+    scatter,
     shape,
     sharding,
+    slicing,
 )
 from lowering.emit.module import Module, Partition, emit
 

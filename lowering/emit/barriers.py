@@ -1,7 +1,7 @@
 """Keeping XLA from fusing across a value."""
 
 from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
-from lowering.emit.syntax import commas, ints
+from lowering.emit.syntax import commas, row_major
 from lowering.runtime.compile_options import SMALL_LOOP_BYTES
 from txpr.builder import bind_all, build
 from txpr.mesh import size_of
@@ -14,6 +14,16 @@ def through_a_call(x: Value) -> Value:
     return bind_all("call", [x], (build("identity", [x.type], lambda y: [y]),))[0]
 
 
+def in_row_major_order(emitter: Emitter, x: Ssa) -> Ssa:
+    order = row_major([x.type])
+    return emitter.define(
+        f"stablehlo.custom_call @LayoutConstraint({x}) "
+        f"{{operand_layouts = {order}, result_layouts = {order}}} "
+        f": ({x.spelled_type}) -> {x.spelled_type}",
+        x.type,
+    )
+
+
 def _may_be_in_a_small_loop(emitter: Emitter, x: Ssa) -> bool:
     """The CPU makes one kernel of a small loop, and before 0.12 fails on a barrier in that."""
     unit = emitter.unit
@@ -22,11 +32,15 @@ def _may_be_in_a_small_loop(emitter: Emitter, x: Ssa) -> bool:
     return unit.platform == "cpu" and unit.open_loops > 0 and is_small
 
 
-@spelling("barrier")
-def _barrier(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+def behind_a_barrier(emitter: Emitter, x: Ssa) -> Ssa:
     if _may_be_in_a_small_loop(emitter, x):
         return emitter.expand(lambda x: [through_a_call(x)], x)[0]
     return emitter.same("optimization_barrier", x)
+
+
+@spelling("barrier")
+def _barrier(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    return behind_a_barrier(emitter, x)
 
 
 @spelling("store")
@@ -35,13 +49,7 @@ def _store(emitter: Emitter, op: Op, x: Ssa, *earlier: Ssa) -> Ssa:
         return x
     if x.type.ndim > 1 and not emitter.unit.is_partitioned:
         # Free to choose the layout, XLA would put a transposition off until after the barrier.
-        order = f"[dense<{ints(range(x.type.ndim)[::-1])}> : tensor<{x.type.ndim}xindex>]"
-        x = emitter.define(
-            f"stablehlo.custom_call @LayoutConstraint({x}) "
-            f"{{operand_layouts = {order}, result_layouts = {order}}} "
-            f": ({x.spelled_type}) -> {x.spelled_type}",
-            x.type,
-        )
+        x = in_row_major_order(emitter, x)
     held = [x, *earlier]
     text = f"stablehlo.optimization_barrier {commas(held)} : {types_of(held)}"
     return emitter.define_all(text, [y.type for y in held])[0]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
-from lowering.emit.indexing import scatter_attributes, signed
+from lowering.emit.sharding import uncut
 from lowering.emit.syntax import array_attribute, commas
 from txpr.primitives.slicing import Padding
 from txpr.tape import Op
@@ -26,6 +26,8 @@ def _with_region(
 
 @spelling("reduce_by")
 def _reduce(emitter: Emitter, op: Op, *operands: Ssa, axes: Axes) -> list[Ssa]:
+    # Each device would begin with the start, and the collectives know only a few reductions.
+    operands = tuple(uncut(emitter, x, axes if x.type.ndim else ()) for x in operands)
     return _with_region(emitter, op, "reduce", operands, array_attribute("dimensions", axes))
 
 
@@ -33,6 +35,9 @@ def _reduce(emitter: Emitter, op: Op, *operands: Ssa, axes: Axes) -> list[Ssa]:
 def _reduce_window(
     emitter: Emitter, op: Op, *operands: Ssa, padding: Padding, **geometry: Shape
 ) -> list[Ssa]:
+    if emitter.is_automatic:  # where XLA would pad with the start, and mishandle dilations
+        params = {"padding": padding, **geometry}
+        return emitter.expand(lambda *xs: op.primitive.model(*op.regions, *xs, **params), *operands)
     edges = [[before, after] for before, after, _ in padding]
     attributes = [
         array_attribute("window_dimensions", geometry["window"]),
@@ -42,14 +47,6 @@ def _reduce_window(
         f"padding = dense<{edges or ''}> : tensor<{len(edges)}x2xi64>",
     ]
     return _with_region(emitter, op, "reduce_window", operands, commas(attributes))
-
-
-@spelling("scatter_by")
-def _scatter(emitter: Emitter, op: Op, *operands: Ssa, unique: bool, **axes: Axes) -> list[Ssa]:
-    count = len(op.results)
-    indices = signed(emitter, operands[count])
-    operands = (*operands[:count], indices, *operands[count + 1 :])
-    return _with_region(emitter, op, "scatter", operands, scatter_attributes(indices, unique, axes))
 
 
 @spelling("sort_by")

@@ -7,11 +7,10 @@ from lowering.emit.sharding import uncut
 from lowering.emit.syntax import commas, ints, tensor
 from txpr.builder import bind
 from txpr.compose import convert, move_axis, reshape
-from txpr.mesh import size_of
-from txpr.primitives.conv import Edges
+from txpr.primitives.conv import Edges, padded_shape
 from txpr.tape import Op
 from txpr.types import ArrayType, Shape, accumulator
-from txpr.values import Value
+from txpr.values import Literal, Value
 
 
 @spelling("conv")
@@ -19,6 +18,8 @@ def _conv(emitter: Emitter, op: Op, x: Ssa, w: Ssa, **params: Any) -> Ssa:
     result = computed = op.results[0].type
     if 0 in (x.type.size, result.size):
         return emitter.filled(result, 0)
+    if any(edge < 0 for edges in params["padding"] for edge in edges):
+        return emitter.expand(lambda a, b: [_cropped_first(a, b, params)], x, w)[0]
     if result.kind == "c":  # which XLA's libraries do not take
         x, w = emitter.convert(x, result.dtype), emitter.convert(w, result.dtype)
         return emitter.expand(lambda a, b: [_by_parts(a, b, params | {"dtype": None})], x, w)[0]
@@ -40,11 +41,36 @@ def _by_parts(x: Value, w: Value, params: dict[str, Any]) -> Value:
     return bind("complex", ac - bd, ad + bc)
 
 
+def _cropped_first(x: Value, w: Value, params: dict[str, Any]) -> Value:
+    """The convolution without negative padding, with which the CPU reads outside the array."""
+    starts, stops, padding = [0] * x.ndim, list(x.shape), []
+    for axis, (edges, apart) in enumerate(
+        zip(params["padding"], params["x_dilation"], strict=True), 1
+    ):
+        # Whole elements are dropped, each with its gap. What is left of a gap becomes padding.
+        first, last = (max(-(edge // apart), 0) for edge in edges)
+        starts[axis], stops[axis] = first, x.shape[axis] - last
+        padding.append((edges[0] + first * apart, edges[1] + last * apart))
+    if all(start < stop for start, stop in zip(starts, stops, strict=True)):
+        x = bind("slice", x, starts=tuple(starts), stops=tuple(stops), strides=(1,) * x.ndim)
+        return bind("conv", x, w, **params | {"padding": tuple(padding)})
+    space = padded_shape("conv", x.shape[1:-2], params["padding"], params["x_dilation"])
+    zeros = Literal(x.type.with_shape((x.shape[0], *space, *x.shape[-2:])), 0)
+    plain = {"padding": ((0, 0),) * len(space), "x_dilation": (1,) * len(space)}
+    return bind("conv", zeros, w, **params | plain)
+
+
 def _without_groups(x: Value, w: Value) -> list[Value]:
     """StableHLO has the groups within the input's features, and within the kernel's outputs."""
     *window, groups, inputs, outputs = w.shape
     kernel = reshape(move_axis(w, w.ndim - 3, w.ndim - 2), (*window, inputs, groups * outputs))
     return [reshape(x, (*x.shape[:-2], groups * inputs)), kernel]
+
+
+def _may_shard_groups(emitter: Emitter, groups: int, inputs: int) -> bool:
+    """It can share those of a depthwise convolution evenly along one mesh axis."""
+    sizes = [size for name, size in emitter.unit.mesh if size > 1 and name not in emitter.manual]
+    return inputs == 1 and len(sizes) == 1 and groups % sizes[0] == 0
 
 
 def _convolution(
@@ -71,11 +97,10 @@ def _convolution(
     if precision != "default":
         each = f"#stablehlo<precision {precision.upper()}>"
         attributes += f", precision_config = [{each}, {each}]"
-    # XLA gives wrong sums, or aborts, if it cuts the axes along which the window moves, or groups
-    # that the devices do not share evenly. So only the batch and whole features may be cut.
-    is_uneven = groups > 1 and groups % size_of(emitter.unit.mesh) != 0
-    whole = range(1, x.type.ndim - (not is_uneven))
-    x, w = uncut(emitter, x, whole), uncut(emitter, w, range(w.type.ndim) if is_uneven else space)
+    # XLA gives wrong sums, or aborts, if it shards groups or the window's axes.
+    is_whole = groups > 1 and not _may_shard_groups(emitter, groups, w.type.shape[-2])
+    whole = range(1, x.type.ndim - (not is_whole))
+    x, w = uncut(emitter, x, whole), uncut(emitter, w, range(w.type.ndim) if is_whole else space)
     out = emitter.define(
         f"stablehlo.convolution({x}, {w}) dim_numbers = {image}x{kernel}->{image}, "
         f"window = {{{window if strides else ''}}} {{{attributes}}} "

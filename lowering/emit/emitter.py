@@ -32,12 +32,18 @@ ANY_PLATFORM = "every platform"
 class Ssa:
     """A value in the function being written."""
 
-    __slots__ = ("name", "spelled_type", "type")
+    __slots__ = ("name", "origin", "spelled_type", "type")
 
     def __init__(self, name: str, type: ArrayType) -> None:
         self.name = name
         self.type = type
         self.spelled_type = tensor(type)
+        # "pad" or "dynamic_slice", if XLA may see one here and merge it with a slice of this value.
+        self.origin = ""
+
+    def with_origin(self, origin: str) -> Ssa:
+        self.origin = origin
+        return self
 
     def __str__(self) -> str:
         return self.name
@@ -112,6 +118,11 @@ class Emitter:
         self.token: list[Ssa] = []
         # The mesh axes of the `shard_map`s around what is being written.
         self.manual: tuple[str, ...] = ()
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether XLA's partitioner may shard what is being written."""
+        return any(size > 1 and name not in self.manual for name, size in self.unit.mesh)
 
     def fresh(self, type: ArrayType) -> Ssa:
         return Ssa(f"%v{next(self._numbers)}", type)

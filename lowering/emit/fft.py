@@ -1,5 +1,6 @@
 """The discrete Fourier transform."""
 
+from lowering.emit.barriers import in_row_major_order
 from lowering.emit.emitter import Emitter, Ssa, spelling
 from lowering.emit.sharding import uncut
 from lowering.emit.syntax import ints
@@ -9,7 +10,12 @@ from txpr.types import Shape
 
 @spelling("fft")
 def _fft(emitter: Emitter, op: Op, x: Ssa, *, kind: str, lengths: Shape) -> Ssa:
+    def ordered(y: Ssa) -> Ssa:
+        """The CPU's kernel needs row-major order, but would be given that of an all-gather."""
+        is_at_risk = emitter.unit.is_partitioned and emitter.unit.platform == "cpu"
+        return in_row_major_order(emitter, y) if is_at_risk else y
+
     attributes = f", type = {kind.upper()}, length = {ints(lengths)}"
     axes = range(x.type.ndim - len(lengths), x.type.ndim)
-    result = emitter.op("fft", [uncut(emitter, x, axes)], op.results[0].type, attributes)
-    return uncut(emitter, result, axes)
+    result = emitter.op("fft", [ordered(uncut(emitter, x, axes))], op.results[0].type, attributes)
+    return uncut(emitter, ordered(result), axes)

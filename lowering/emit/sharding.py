@@ -12,7 +12,7 @@ from txpr.tape import Op
 def uncut(emitter: Emitter, x: Ssa, axes: Collection[int]) -> Ssa:
     """`x`, of which each device holds all along `axes`, for what XLA partitions wrongly."""
     is_cuttable = any(x.type.shape[axis] > 1 for axis in axes)
-    if not is_cuttable or len(emitter.manual) == len(emitter.unit.mesh):
+    if not is_cuttable or not emitter.is_automatic:
         return x
     return _laid_out(emitter, x, tuple(() if i in axes else None for i in range(x.type.ndim)))
 
@@ -27,9 +27,8 @@ def _laid_out(emitter: Emitter, x: Ssa, dims: OpenDims) -> Ssa:
         return x
     # Inside a `shard_map`, its own axes have cut the array already.
     free = tuple(names and tuple(n for n in names if n not in emitter.manual) for names in dims)
-    return emitter.define(
-        f"sdy.sharding_constraint {x} {layout(free, x.type.ndim)} : {x.spelled_type}", x.type
-    )
+    text = f"sdy.sharding_constraint {x} {layout(free, x.type.ndim)} : {x.spelled_type}"
+    return emitter.define(text, x.type).with_origin(x.origin)
 
 
 @spelling("shard_like")

@@ -6,10 +6,12 @@ import pytest
 import plax
 import plax.numpy as pnp
 from plax import P, lax
-from tests.support import assert_same, generator, sample
+from tests.sharded_programs import RandomProgram, check_on_a_mesh
+from tests.support import WAYS, assert_same, generator, sample
 
 MESH = plax.make_mesh((2, 2), ("x", "y"))
 BOTH = ("x", "y")
+ROWS = P(BOTH)
 
 
 def scatter_add(*numbers):
@@ -24,6 +26,10 @@ def conv(*args, **options):
         return y, pullback(pnp.cos(y))
 
     return both
+
+
+def spread(x, spec=ROWS):
+    return lax.with_sharding_constraint(x, plax.NamedSharding(MESH, spec))
 
 
 def pairs(x, indices):
@@ -78,6 +84,10 @@ CASES = {
         conv((2,), "SAME", feature_group_count=2),
         [("f32[2,4,5]", P(None, BOTH)), ("f32[2,2,3]", P())],
     ),
+    "groups of several features": (
+        conv((1,), "VALID", feature_group_count=8),
+        [("f32[1,32,2]", P(None, ("y", "x"))), ("f32[32,4,1]", P("x"))],
+    ),
     "a Fourier transform along a cut axis": (
         lambda x: plax.reshard(pnp.fft.fft(x, axis=0), plax.NamedSharding(MESH, P("y"))),
         [("f32[6,6,8]", P(None, "x"))],
@@ -85,6 +95,40 @@ CASES = {
     "reductions of bits": (
         lambda x: (lax.reduce_and(x, [0]), lax.reduce_or(x, [0]), lax.reduce_xor(x > 0, [0])),
         [("i8[4,2]", P("x"))],
+    ),
+    "interior padding": (
+        lambda x: [
+            spread(lax.pad(x, 0.0, [edges])) for edges in [(0, -1, 2), (6, 1, 1), (-1, 4, 1)]
+        ],
+        [("f32[5]", P())],
+    ),
+    "dilated windows": (
+        lambda x: spread(lax.reduce_window(x, -np.inf, lax.max, (2,), (1,), [(3, 1)], (3,), (2,))),
+        [("f32[4]", P())],
+    ),
+    "the gradient of an associative scan": (
+        lambda x: spread(plax.grad(lambda x: lax.associative_scan(pnp.add, x) @ x)(x)),
+        [("f32[32]", P(BOTH))],
+    ),
+    "a slice of the padding alone": (
+        lambda x: (pnp.pad(x, (0, 3))[5:6], lax.pad(x, 1.0, [(-5, 3, 0)])),
+        [("f32[4]", P(BOTH))],
+    ),
+    "one index after a constraint": (
+        lambda x, i: [spread(x).at[i].add(2), spread(-x).at[i[0]].set(2), spread(2 * x)[i]],
+        [("f32[8]", P()), (np.int32([4]), P())],
+    ),
+    "one index for each device": (
+        lambda x, i: plax.vmap(lambda row, i: row.at[i].add(2))(spread(x, P("x", "y")), i),
+        [("f32[2,8]", P()), (np.int32([1, 6]), P("x"))],
+    ),
+    "Fourier transforms between transpositions": (
+        lambda x: pnp.fft.irfft2(pnp.fft.rfft2(x, axes=(1, 2)), axes=(1, 2)),
+        [("f32[4,4,4,2]", P(BOTH))],
+    ),
+    "a Fourier transform that is gathered later": (
+        lambda x: spread(spread(pnp.fft.fft(x).real + x, P(None, "x")), P()),
+        [("f32[4,8]", P())],
     ),
     "a shard_map of empty arrays": (
         plax.shard_map(pnp.matmul, mesh=MESH, in_specs=(P("x"), P()), out_specs=P("x")),
@@ -99,7 +143,13 @@ def test_a_mesh_changes_no_value(name):
     rng = generator(name)
     arrays = [pnp.asarray(sample(spec, rng)) for spec, _ in arguments]
     placed = plax.device_put(arrays, [plax.NamedSharding(MESH, spec) for _, spec in arguments])
-    assert_same(plax.jit(function)(*placed), function(*arrays))
+    assert_same(plax.jit(function)(*placed), WAYS["interpreted"](function)(*arrays))
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_a_random_program_gives_what_it_does_on_one_device(seed):
+    """`tests.sharded_sweep` runs more."""
+    check_on_a_mesh(RandomProgram(seed))
 
 
 def test_the_guards_leave_a_batch_cut():

@@ -1,0 +1,136 @@
+"""Writing windows at computed places."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from lowering.emit.barriers import behind_a_barrier
+from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.indexing import dimension_numbers, signed, window_count
+from lowering.emit.sharding import uncut
+from lowering.emit.syntax import commas
+from txpr.compose import add_batch, concatenate, reshape
+from txpr.lists import at, without
+from txpr.mesh import size_of
+from txpr.primitives.windows import Windows
+from txpr.tape import Op
+from txpr.types import Axes, Shape, accumulator
+from txpr.values import Literal, Value
+
+# StableHLO's names for the fields of `Windows`.
+_FIELDS = (
+    "update_window_dims",
+    "inserted_window_dims",
+    "scatter_dims_to_operand_dims",
+    "input_batching_dims",
+    "scatter_indices_batching_dims",
+)
+_COMBINERS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
+
+
+@spelling("scatter")
+def _scatter(
+    emitter: Emitter,
+    op: Op,
+    x: Ssa,
+    indices: Ssa,
+    updates: Ssa,
+    *,
+    update: str,
+    unique: bool,
+    **axes: Axes,
+) -> Ssa:
+    def combine(old: Ssa, new: Ssa) -> Ssa:
+        return new if update == "set" else emitter.same(_COMBINERS[update], old, new)
+
+    if update in ("add", "mul") and not unique:
+        x, updates = (emitter.convert(v, accumulator(v.type.dtype)) for v in (x, updates))
+    result = _written(emitter, x, indices, updates, Windows(**axes), unique, combine)
+    return emitter.convert(result, op.results[0].dtype)
+
+
+@spelling("scatter_by")
+def _scatter_by(
+    emitter: Emitter, op: Op, *operands: Ssa, unique: bool, **axes: Axes
+) -> Sequence[Ssa]:
+    (region,) = op.regions
+    if len(op.results) > 1:  # XLA may keep two equal operands, and so both results, in one buffer
+        return emitter.expand(
+            lambda *xs: op.primitive.model(region, *xs, unique=unique, **axes), *operands
+        )
+
+    def combine(old: Ssa, new: Ssa) -> Ssa:
+        return emitter.tape(region, [old, new])[0]
+
+    # Partial results of devices cannot be joined by a function that may be anything.
+    x, indices, updates = operands
+    indices = uncut(emitter, indices, range(indices.type.ndim))
+    return [_written(emitter, x, indices, updates, Windows(**axes), unique, combine)]
+
+
+def _written(
+    emitter: Emitter,
+    x: Ssa,
+    indices: Ssa,
+    updates: Ssa,
+    windows: Windows,
+    unique: bool,
+    combine: Callable[[Ssa, Ssa], Ssa],
+) -> Ssa:
+    if updates.type.size == 0:
+        return x
+    whole, indices = x.type, signed(emitter, indices)
+    if not windows.index_map:  # with which XLA would keep only the last update
+        windows = windows._replace(
+            collapsed=(*windows.collapsed, whole.ndim), index_map=(whole.ndim,)
+        )
+        (x,) = emitter.expand(lambda x: [reshape(x, (*x.shape, 1))], x)
+        indices = emitter.filled(indices.type.with_shape((*indices.type.shape[:-1], 1)), 0)
+        result = _written(emitter, x, indices, updates, windows, unique, combine)
+        return emitter.op("reshape", [result], whole)
+
+    # XLA drops a lone window that is out of range by writing back what it has read there. If `x` is
+    # a dynamic slice, as a device's block may be, it reads that from the larger array instead.
+    count = window_count(indices)
+    is_one_each = count == math.prod(at(whole.shape, windows.operand_batch))
+    if emitter.is_automatic and is_one_each and count <= size_of(emitter.unit.mesh):
+        indices, updates = emitter.expand(_with_spare_windows, indices, updates)
+        windows = windows.with_batch(operand=False, indices=True)
+    elif count == 1 and x.origin == "dynamic_slice":
+        x = behind_a_barrier(emitter, x)
+
+    of_x, of_indices, of_updates = _not_to_be_cut(windows, whole.shape, updates.type.shape)
+    operands = [
+        uncut(emitter, x, of_x),
+        uncut(emitter, indices, of_indices),
+        uncut(emitter, updates, of_updates),
+    ]
+    numbers = dimension_numbers(_FIELDS, windows, indices)
+    result = emitter.fresh(whole)
+    old, new = (emitter.fresh(whole.with_shape(())) for _ in range(2))
+    with emitter.region(
+        f'{result} = "stablehlo.scatter"({commas(operands)}) '
+        f"<{{scatter_dimension_numbers = #stablehlo.scatter<{numbers}>, "
+        f"unique_indices = {str(unique).lower()}}}> ({{ ^bb0({declared([old, new])}):",
+        f"}}) : ({types_of(operands)}) -> {result.spelled_type}",
+    ):
+        emitter.give([combine(old, new)])
+    return uncut(emitter, result, of_x)
+
+
+def _with_spare_windows(indices: Value, updates: Value) -> list[Value]:
+    """Along a new first axis, each window and then one that is out of range."""
+    indices = add_batch(indices, 1)
+    return [concatenate([indices, Literal(indices.type, -1)], 0), add_batch(updates, 2)]
+
+
+def _not_to_be_cut(windows: Windows, x: Shape, updates: Shape) -> tuple[Axes, Axes, Axes]:
+    """Axes of a scatter's operand, indices and updates, along which XLA would lose updates.
+
+    They are those of an index vector, those that a window covers in part, and where there are batch
+    axes, the other axes of the indices.
+    """
+    pairs = zip(windows.spanned(len(x)), windows.window_dims, strict=True)
+    partial = {axis: dim for axis, dim in pairs if updates[dim] < x[axis]}
+    index_dims = windows.index_dims(len(updates))
+    loose = without(range(len(index_dims)), windows.index_batch) if windows.index_batch else ()
+    return (*partial,), (*loose, len(index_dims)), (*partial.values(), *at(index_dims, loose))
