@@ -68,7 +68,9 @@ def varying_of(x: Array) -> Varying:
     walk, done = trace.walks.get(how) or (Walk(trace.name, how), 0)
     for value, origin in {**trace.bound, **trace.origins}.items():
         if value not in walk.varying:
-            walk.varying[value] = (varying_of(origin) | trace.cut_by.get(value, SAME)) & how.axes
+            # A rule's tangent stands for a primal of the same trace.
+            given = walk.of(origin._data) if origin._trace is trace else varying_of(origin)
+            walk.varying[value] = (given | trace.cut_by.get(value, SAME)) & how.axes
     for op in trace.ops[done:]:
         walk.step(op)
     trace.walks[how] = walk, len(trace.ops)

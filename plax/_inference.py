@@ -11,6 +11,7 @@ from plax._meshes import get_mesh
 from plax._options import options
 from plax._program import mesh_for, program_for
 from txpr.lists import chosen
+from txpr.passes.bind_axis import axes_named
 from txpr.passes.inline import inline
 from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
 from txpr.tape import Tape
@@ -21,21 +22,25 @@ def layout_of(x: Array) -> NamedSharding:
     trace, mesh = x._trace, get_mesh()
     if isinstance(x._device, NamedSharding):
         return x._device
-    if trace is None or mesh.empty or options.axes:
+    if trace is None or mesh.empty or any(axis.is_of_mesh for axis in options.axes):
         return replicated(mesh)
     origin = trace.origins.get(x._data, trace.bound.get(x._data))
     if origin is not None:
         trace.reads_layouts = True
         whole = layout_of(origin)
         # A slice, as in `scan` or `vmap`, has lost the first dimension.
-        return NamedSharding(whole.mesh, spec_of(whole._dims[origin.ndim - x.ndim :]))
+        return NamedSharding(
+            whole.mesh, spec_of(whole._dims[origin.ndim - x.ndim :], whole.spec._marks)
+        )
     tape = trace.finish([x._data])
     if x._data in tape.inputs:
         return replicated(mesh)
     tape = prune(without_effects(prune(tape)))
+    if options.axes and axes_named(tape) & {axis.name for axis in options.axes}:  # of a `vmap`
+        return replicated(mesh)
     inputs = chosen(tape.inputs, used_inputs(tape))
     stand_ins = [Array(v.type, False, None, None, layout_of(trace.wrap(v))) for v in inputs]
-    place = program_for(keep_inputs(tape, used_inputs(tape)), stand_ins, mesh).executable.places[0]
+    place = program_for(keep_inputs(tape, used_inputs(tape)), stand_ins, mesh).places[0]
     assert isinstance(place, NamedSharding)
     return place
 
@@ -62,6 +67,6 @@ def result_layouts(tape: Tape, arguments: Sequence[Array]) -> Callable[[int], Na
         ]
         if all(stated) or not mesh.explicit_axes:
             return stated
-        return program_for(tape, stand_ins, mesh).executable.places  # type: ignore[return-value]
+        return program_for(tape, stand_ins, mesh).places  # type: ignore[return-value]
 
     return lambda position: layouts()[position]

@@ -63,7 +63,7 @@ def constrained(x: Array, sharding: NamedSharding, name: str) -> Array:
         return moved(x, sharding)
     if trace is not None:
         trace.note_mesh()
-    return apply("sharding_constraint", x, dims=sharding.spec._dims, **sharding.mesh._params)
+    return apply("sharding_constraint", x, **sharding._params)
 
 
 def laid_out(tree: Any, shardings: Any, name: str, root: str = "") -> Any:
@@ -101,8 +101,7 @@ def moved(x: Array, place: Place) -> Array:
 
 
 def _resharded(x: Array, sharding: NamedSharding) -> Array:
-    params = {"dims": sharding.spec._dims, **sharding.mesh._params}
-    return execute(PRIMITIVES["sharding_constraint"], [x], params)[0]
+    return execute(PRIMITIVES["sharding_constraint"], [x], sharding._params)[0]
 
 
 def sharded_like(derivatives: Sequence[Array], models: Sequence[Array]) -> list[Array]:

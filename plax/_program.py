@@ -1,5 +1,6 @@
 """A tape, lowered for a device or a mesh, and run on arrays."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,12 +10,13 @@ import numpy as np
 from lowering.emit import Module, Partition
 from lowering.pipeline import lower
 from lowering.placement import mesh_of
+from lowering.result_specs import ResultSpecs
 from lowering.runtime import buffers, client
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile import Executable, compile_text
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.partition_spec import spec_of
-from lowering.runtime.sharding import NamedSharding
+from lowering.runtime.partition_spec import Marks, spec_of
+from lowering.runtime.sharding import NamedSharding, Place
 from plax._array import (
     Array,
     Donated,
@@ -39,6 +41,7 @@ class _OnMesh(NamedTuple):
     mesh: Mesh
     # Of each argument; None for one that has not been put anywhere.
     layouts: tuple[NamedSharding | None, ...]
+    marks: tuple[Marks, ...]
 
 
 class Program:
@@ -61,6 +64,9 @@ class Program:
         self._input_count = len(tape.inputs) + len(self._constants)
         if mesh is not None:
             self.layouts = [NamedSharding(mesh, spec_of(x)) for x in self.module.input_layouts]
+            marks = site.marks if isinstance(site, _OnMesh) else [()] * len(tape.inputs)
+            specs = list(map(spec_of, self.module.input_layouts, marks))
+            self._result_specs = ResultSpecs(tape, specs, mesh._axes)
 
     @property
     def is_compiled(self) -> bool:
@@ -69,6 +75,13 @@ class Program:
     @property
     def executable(self) -> Executable:
         return self._executable or self._compile()
+
+    @property
+    def places(self) -> list[Place]:
+        """Where each result will be."""
+        if not self.is_compiled:
+            self._compile()
+        return [place or self.site for _, place in self._results]  # type: ignore[misc]
 
     def _compile(self) -> Executable:
         def compiled(module: Module) -> Executable:
@@ -88,14 +101,29 @@ class Program:
             whole = [i for i, place in enumerate(executable.places) if place is None]
             self.module = self.module.replicating(whole)
             executable = compiled(self.module)
-        is_on_mesh = isinstance(self.site, Mesh)
-        places = executable.places if is_on_mesh else [self._committed] * len(executable.places)
+        places: Sequence[Place | None] = [self._committed] * len(executable.places)
+        if isinstance(mesh := self.site, Mesh):
+            places = [
+                NamedSharding(mesh, self._result_specs.complete(i, x._dims))  # type: ignore[union-attr]
+                for i, x in enumerate(executable.places)
+            ]
         self._results = list(zip(self.module.output_types, places, strict=True))
         self._executable = executable
         return executable
 
+    @functools.cached_property
+    def _sent_constants(self) -> list[Array]:
+        """The constants where the program reads them, so that only its first run sends them."""
+        if isinstance(self.site, Mesh):
+            pairs = zip(self._constants, self.layouts[-len(self._constants) :], strict=True)
+            return [Array(x._type, False, None, to_buffer(x, place), place) for x, place in pairs]
+        return [
+            Array(x._type, False, None, to_buffer(x, self.site), self._committed)
+            for x in self._constants
+        ]
+
     def run(self, arguments: Sequence[Array], weak: Flags) -> list[Array]:
-        arrays = [*arguments, *self._constants] if self._constants else arguments
+        arrays = [*arguments, *self._sent_constants] if self._constants else arguments
         executable = self._executable or self._compile()
         site, committed = self.site, self._committed
         if type(site) is Device:
@@ -183,7 +211,8 @@ def program_for(
     """The program for `arrays`, whose `common_site` is `site`."""
     if type(site) is Mesh:
         layouts: Any = tuple([x._device and x._device._layout for x in arrays])  # type: ignore[union-attr]
-        return _program(tape, _OnMesh(site, layouts), options.tuning, donated)
+        marks = tuple([x._device.spec._marks if x._device else () for x in arrays])  # type: ignore[union-attr]
+        return _program(tape, _OnMesh(site, layouts, marks), options.tuning, donated)
     if site is None and options.default_device and not mesh_of(tape):
         site = options.default_device
     return _program(tape, site, options.tuning, donated)  # type: ignore[arg-type]

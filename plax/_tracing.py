@@ -170,7 +170,12 @@ class Trace(Builder):
             self.check_visible(x)
             return self.capture(x)
         check_usable(x)
-        return self._constant(x) if self.keeps_constants else self.capture(x)
+        if not self.keeps_constants:
+            return self.capture(x)
+        if isinstance(place := x._device, NamedSharding) and place.spec._marks:
+            constraint = PRIMITIVES["sharding_constraint"]  # as a constant has no marks
+            return self.record(constraint, [self._constant(x)], place._params)[0]
+        return self._constant(x)
 
     def check_visible(self, x: Array) -> None:
         """Raise unless the traced `x` belongs to, or was captured by, a trace on the stack."""

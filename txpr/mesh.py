@@ -1,7 +1,7 @@
 """A mesh, and the layout of an array on it, as the parameters of an operation say them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from txpr.errors import ShardingError
@@ -23,6 +23,10 @@ def size_of(axes: Iterable[tuple[str, int]]) -> int:
 
 def names_in(dims: OpenDims) -> list[str]:
     return [name for names in dims for name in names or ()]
+
+
+def named_axes(names: Collection[str], mesh: MeshAxes) -> Varying:
+    return frozenset(axis for axis in mesh if axis[0] in names)
 
 
 def describe_mesh(axes: MeshAxes) -> str:

@@ -37,6 +37,8 @@ class Tracking(NamedTuple):
 
     axes: Varying
     is_exact: bool = False
+    # Or it follows a mark of sharding constraints, "unreduced" or "reduced", from one to the next.
+    mark: str = ""
 
 
 class Varied(NamedTuple):

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from txpr.errors import ShardingError
 from txpr.mesh import OpenDims
+
+# A spec's "unreduced" axes and its "reduced" ones, where it has any.
+Marks: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 class _Unconstrained(enum.Enum):
@@ -20,8 +23,9 @@ class _Unconstrained(enum.Enum):
 class PartitionSpec:
     """For each dimension of an array: a mesh axis that cuts it, several, or None.
 
-    Dimensions at the end may be left out. `UNCONSTRAINED` leaves one to the compiler. So is the
-    time at which a sum is taken left to it: `unreduced` and `reduced` axes only repeat the array.
+    Dimensions at the end may be left out. `UNCONSTRAINED` leaves one to the compiler. Along
+    `unreduced` axes, a `shard_map` sees terms that add up to the array. Elsewhere the compiler
+    decides when a sum is taken, so these and `reduced` axes only repeat the array.
     """
 
     UNCONSTRAINED = _Unconstrained.UNCONSTRAINED
@@ -30,6 +34,8 @@ class PartitionSpec:
         self, *partitions: Any, unreduced: Iterable[str] = (), reduced: Iterable[str] = ()
     ) -> None:
         self.unreduced, self.reduced = frozenset(unreduced), frozenset(reduced)
+        marks = {"unreduced": self.unreduced, "reduced": self.reduced}
+        self._marks: Marks = tuple((mark, tuple(sorted(x))) for mark, x in marks.items() if x)
         dims = list(map(_as_names, partitions))
         self._partitions = tuple(
             self.UNCONSTRAINED if x is None else x if len(x) > 1 else x[0] if x else None
@@ -69,7 +75,8 @@ class PartitionSpec:
         return hash(self._dims)
 
     def __repr__(self) -> str:
-        return f"P({', '.join(map(repr, self._partitions))})"
+        marks = [f"{mark}={{{', '.join(map(repr, x))}}}" for mark, x in self._marks]
+        return f"P({', '.join([*map(repr, self._partitions), *marks])})"
 
 
 def _as_names(entry: Any) -> tuple[str, ...] | None:
@@ -84,5 +91,6 @@ def _as_names(entry: Any) -> tuple[str, ...] | None:
     return names
 
 
-def spec_of(dims: OpenDims) -> PartitionSpec:
-    return PartitionSpec(*(PartitionSpec.UNCONSTRAINED if x is None else x for x in dims))
+def spec_of(dims: OpenDims, marks: Marks = ()) -> PartitionSpec:
+    entries = (PartitionSpec.UNCONSTRAINED if x is None else x for x in dims)
+    return PartitionSpec(*entries, **dict(marks))

@@ -106,14 +106,19 @@ class NamedSharding(Sharding):
                 f"NamedSharding: needs a Mesh and a PartitionSpec, got {mesh!r:.80} and "
                 f"{spec!r:.60}."
             )
-        check_names("NamedSharding", spec._dims, mesh._axes)
+        check_names("NamedSharding", (*spec._dims, *dict(spec._marks).values()), mesh._axes)
         self.mesh, self.spec, self._devices = mesh, spec, mesh._flat
         self.platform: str = mesh._flat[0].platform
         self._dims: Dims = tuple(names or () for names in spec._dims)
         # One object for all that lay an array out alike, so that they compare by identity.
         self._layout: NamedSharding = self._layouts.setdefault((mesh._grid, spec._dims), self)
-        # Quick to hash, and unlike `==` it tells apart meshes whose axes are of different types.
-        self._key: Hashable = mesh, id(self._layout)
+        # Quick to hash, and unlike `==` it tells apart types of axes, and unreduced arrays.
+        self._key: Hashable = mesh, id(self._layout), spec._marks
+
+    @property
+    def _params(self) -> dict[str, Any]:
+        """Those of a `sharding_constraint`."""
+        return {"dims": self.spec._dims, **self.mesh._params, **dict(self.spec._marks)}
 
     def _counts(self, rank: int) -> list[int]:
         sizes = self.mesh.shape

@@ -10,11 +10,11 @@ from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding
 from plax._array import Array, common_site
-from plax._axes import Axis, in_scope
+from plax._axes import Axis, in_scope, look_up, pairs
 from plax._boundary import public
-from plax._dispatch import apply_all
+from plax._dispatch import apply, apply_all, apply_composition
 from plax._inference import layout_of
-from plax._layouts import for_each_leaf
+from plax._layouts import constrained, for_each_leaf
 from plax._options import options
 from plax._tracing import Trace, current_trace
 from plax._transforms.arguments import (
@@ -27,8 +27,19 @@ from plax._transforms.arguments import (
 )
 from plax._transforms.traced import Traced, close
 from plax.errors import ShardingError
+from txpr.builder import Builder, bind
+from txpr.compose import broadcast, select
 from txpr.lists import chosen, merge, others
-from txpr.mesh import Dims, MeshAxes, Varying, block_type, check_names, describe_mesh, whole_type
+from txpr.mesh import (
+    Dims,
+    MeshAxes,
+    Varying,
+    block_type,
+    check_names,
+    describe_mesh,
+    named_axes,
+    whole_type,
+)
 from txpr.passes.vary import vary
 from txpr.primitive import Tracking
 from txpr.primitives.regions.shard_map import varying_by, with_casts
@@ -38,20 +49,52 @@ from txpr.types import ArrayType
 _INFER: Any = object()
 
 
-def _as_dims(spec: Any, subject: str, mesh: Mesh, manual: MeshAxes) -> Dims:
+def _checked(spec: Any, subject: str, mesh: Mesh, manual: MeshAxes) -> NamedSharding:
     if isinstance(spec, NamedSharding) and spec.mesh._grid is mesh._grid:
         spec = spec.spec
     if not isinstance(spec, PartitionSpec) or None in spec._dims:
         raise ShardingError(
             f"{subject}: expected a PartitionSpec that constrains each dimension, got {spec!r:.80}."
         )
-    if spec.unreduced or spec.reduced:
+    named = (*spec._dims, *dict(spec._marks).values())
+    check_names(subject, named, mesh._axes)
+    check_names(f"{subject}, which may name only axis_names", named, manual)
+    return NamedSharding(mesh, spec)
+
+
+def _inferred_spec(x: Array, name: str, mesh: Mesh, manual: MeshAxes) -> PartitionSpec:
+    with options.changed(mesh=mesh):
+        found, own = layout_of(x), dict(manual).keys()
+    if own & found.spec.reduced:  # whose gradient JAX would make unreduced
         raise ShardingError(
-            f"{subject}: a shard_map takes no unreduced or reduced axes.\nSum with psum inside it."
+            f"shard_map: {name} comes from an array that is reduced along "
+            f"{sorted(found.spec.reduced)}, so its spec cannot be inferred.\nGive it in in_specs."
         )
-    check_names(subject, spec._dims, mesh._axes)
-    check_names(f"{subject}, which may name only axis_names", spec._dims, manual)
-    return tuple(names or () for names in spec._dims)
+    dims = ([n for n in names if n in own] for names in found._dims)
+    return PartitionSpec(*dims, unreduced=own & found.spec.unreduced)
+
+
+def _as_terms(block: Array, unreduced: AbstractSet[str]) -> Array:
+    """An unreduced array is held as its sum: the first device's term is that, the others' zero."""
+    for name in sorted(unreduced):
+        (block,) = apply_composition(
+            lambda x, place: [select(broadcast(place.equals(0), x.shape, ()), x, 0)],
+            block,
+            apply("axis_index", axes=pairs(look_up("shard_map", name))),
+        )
+    return block
+
+
+def _with_sums(tape: Tape, outs: Sequence[NamedSharding], manual: MeshAxes) -> Tape:
+    """`tape`, which adds up the terms of its unreduced results."""
+    with Builder(tape.name, tape.inputs, tape.ops) as builder:
+        sums = [tuple(sorted(named_axes(out.spec.unreduced, manual))) for out in outs]
+        return builder.finish(
+            [
+                bind("all_reduce", x, by="sum", axes=axes) if axes else x
+                for x, axes in zip(tape.outputs, sums, strict=True)
+            ]
+        )
 
 
 def _mesh_and_axes(
@@ -144,14 +187,15 @@ def shard_map(
             chosen(leaves, is_cut), "shard_map", lambda: names, "Give it None in in_specs.", leaves
         )
 
-        ins = []
-        for x, spec, name in zip(arrays, chosen(specs, is_cut), names, strict=True):
-            if spec is _INFER:
-                with options.changed(mesh=on):
-                    spec = PartitionSpec(
-                        *([n for n in names if n in dict(manual)] for names in layout_of(x)._dims)
-                    )
-            ins.append(_as_dims(spec, f"shard_map: in_specs for {name}", on, manual))
+        ins = [
+            _checked(
+                _inferred_spec(x, name, on, manual) if spec is _INFER else spec,
+                f"shard_map: in_specs for {name}",
+                on,
+                manual,
+            )
+            for x, spec, name in zip(arrays, chosen(specs, is_cut), names, strict=True)
+        ]
 
         axes = [Axis(name, size, True, bool(check_vma)) for name, size in manual]
         with (
@@ -160,10 +204,11 @@ def shard_map(
             Trace(name_of(f), "shard_map", stages=True) as trace,
         ):
             blocks = []
-            for x, dims, name in zip(arrays, ins, names, strict=True):
-                type = block_type(f"shard_map: in_specs for {name}", x._type, dims, manual)
-                blocks.append(trace.argument_like(x, name, type))
-                trace.cut_by[blocks[-1]._data] = varying_by(dims, manual)
+            for x, given, name in zip(arrays, ins, names, strict=True):
+                type = block_type(f"shard_map: in_specs for {name}", x._type, given._dims, manual)
+                block = trace.argument_like(x, name, type)
+                trace.cut_by[block._data] = varying_by(given._dims, manual)
+                blocks.append(_as_terms(block, given.spec.unreduced))
             traced = close(
                 trace, f(*structure.unflatten(merge(is_cut, blocks, others(leaves, is_cut))))
             )
@@ -178,22 +223,27 @@ def shard_map(
         outs = []
         for spec, type, name in named:
             if isinstance(type, ArrayType):
-                outs.append(_as_dims(spec, f"shard_map: out_specs for {name}", on, manual))
-                whole_type(f"shard_map: out_specs for {name}", type, outs[-1], manual)
-        ins = [*[()] * len(traced.captured), *ins]
-        body = _body(
-            traced, tuple(varying_by(dims, manual) for dims in ins), outs, manual, check_vma
-        )
+                outs.append(_checked(spec, f"shard_map: out_specs for {name}", on, manual))
+                whole_type(f"shard_map: out_specs for {name}", type, outs[-1]._dims, manual)
+        in_dims = (*[()] * len(traced.captured), *(x._dims for x in ins))
+        out_dims = tuple(x._dims for x in outs)
+        varying = tuple(varying_by(dims, manual) for dims in in_dims)
+        traced = traced._replace(tape=_with_sums(traced.tape, outs, manual))
+        body = _body(traced, varying, out_dims, manual, check_vma)
         if outer := current_trace():
             outer.note_mesh()
         params = {
             **on._params,
             "manual": tuple(dict(manual)),
-            "in_dims": tuple(ins),
-            "out_dims": tuple(outs),
+            "in_dims": in_dims,
+            "out_dims": out_dims,
         }
+        results = apply_all("shard_map", [*traced.captured, *arrays], (body,), params)
         return traced.outputs.rebuild(
-            apply_all("shard_map", [*traced.captured, *arrays], (body,), params)
+            [
+                constrained(y, given, "shard_map") if given.spec._marks else y
+                for y, given in zip(results, outs, strict=True)
+            ]
         )
 
     return wrapping(f, public(mapped))

@@ -145,7 +145,7 @@ class Signature:
         return self.fun(*args, **kwargs)
 
     def layouts(self) -> Hashable:
-        return tuple([x._device for x in self.arrays])
+        return tuple([x._device and x._device._key for x in self.arrays])
 
     def trace(self) -> Traced:
         # Unless a mesh has been set, a bare PartitionSpec refers to that of the arguments.

@@ -141,9 +141,7 @@ class Compiled(Stage):
     @property
     def output_shardings(self) -> Any:
         """The sharding of each result."""
-        return self._traced.outputs.assemble(
-            list(map(as_sharding, self._program.executable.places))
-        )
+        return self._traced.outputs.assemble(list(map(as_sharding, self._program.places)))
 
     def as_text(self) -> str:
         """The HLO that XLA's optimiser made."""

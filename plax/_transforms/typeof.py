@@ -30,7 +30,7 @@ class _TypeOf(ShapedArray):
     @functools.cached_property
     def sharding(self) -> NamedSharding:
         found = layout_of(self.__dict__["_array"])
-        return NamedSharding(found.mesh, spec_of(padded(found._dims, self.ndim)))
+        return NamedSharding(found.mesh, spec_of(padded(found._dims, self.ndim), found.spec._marks))
 
     def update(self, **changes: Any) -> Any:
         return ShapedArray(self.shape, self.dtype, weak_type=self.weak_type).update(**changes)

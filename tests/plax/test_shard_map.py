@@ -286,3 +286,12 @@ def test_a_policy_that_refuses_all_gather_keeps_no_gathered_weights():
 
     assert largest_kept(lambda *_, **params: True) == 4 * 8 * 16
     assert largest_kept(lambda primitive, *_, **params: str(primitive) != "all_gather") == 8 * 16
+
+
+@pytest.mark.parametrize("way", [lambda f: f, jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("like", [0, 1], ids=["primal", "tangent"])
+def test_a_custom_rule_may_make_an_array_like_its_arguments(way, like):
+    double = plax.custom_jvp(lambda x: 2 * x)
+    double.defjvp(lambda xs, dxs: (double(*xs), pnp.full_like((xs, dxs)[like][0], 3) * dxs[0]))
+    mapped = way(shard_map(double, mesh=LINE, in_specs=P("i"), out_specs=P("i")))
+    assert_same(grad(lambda x: mapped(x).sum())(X), np.full_like(X, 3))

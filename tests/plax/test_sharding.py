@@ -8,6 +8,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
+from lowering.runtime import buffers
 from plax import NamedSharding, P, errors, grad, jit, lax, vmap
 from plax.sharding import Mesh
 from tests.support import assert_same, checked_tape, generator, sample
@@ -131,6 +132,83 @@ def test_a_sum_may_be_declared_unreduced():
     with plax.set_mesh(GRID):
         x, w = plax.device_put((A, W), (P(None, "x"), P("x", reduced={"y"})))
         assert_same(plax.reshard(pnp.dot(x, w, out_sharding=P(unreduced={"x"})), P()), A @ W)
+
+
+def unreduced(x):
+    return plax.reshard(x, P(None, "y", unreduced={"x"}))
+
+
+def summed(x, **options):
+    return plax.shard_map(lambda x: lax.psum(x, "x"), out_specs=P(None, "y"), **options)(x)
+
+
+def as_terms(x):
+    specs = {"in_specs": P(None, "y"), "out_specs": P(None, "y", unreduced={"x"})}
+    return plax.shard_map(lambda x: x * (3 * lax.axis_index("x") - 1), **specs)(x)
+
+
+def in_a_loop(x):
+    start = unreduced(pnp.zeros_like(x))
+    return summed(lax.scan(lambda total, _: (total + unreduced(x / 2), ()), start, length=2)[0])
+
+
+# Each is the identity.
+UNREDUCED = {
+    "inferred": lambda x: summed(unreduced(x)),
+    "stated": lambda x: summed(x, in_specs=P(None, "y", unreduced={"x"})),
+    "unchecked": lambda x: summed(unreduced(x), check_vma=False),
+    "after arithmetic": lambda x: summed(unreduced(3 * x) - 2 * unreduced(x)),
+    "an argument": lambda x: jit(summed)(unreduced(x)),
+    "a result": lambda x: summed(jit(unreduced)(x)),
+    "from a shard_map": lambda x: summed(as_terms(x)),
+    "under a named vmap": lambda x: vmap(lambda x: summed(unreduced(x)), axis_name="v")(x[None])[0],
+    "from a loop": in_a_loop,
+    "reduced again": lambda x: summed(plax.reshard(unreduced(x), P(None, "y"))) / 2,
+}
+
+
+@pytest.mark.parametrize("name", UNREDUCED)
+def test_an_unreduced_array_is_counted_once(name):
+    function = UNREDUCED[name]
+    with plax.set_mesh(GRID):
+        assert_same([function(pnp.asarray(A)), jit(function)(A)], [A, A])
+        assert_same(grad(lambda x: (function(x) * A).sum())(A), A)
+
+
+def test_a_jitted_function_tells_unreduced_arrays_from_others():
+    with plax.set_mesh(GRID):
+        terms, copies, function = unreduced(A), plax.reshard(A, P(None, "y")), jit(summed)
+        assert_same([function(x) for x in (terms, copies, terms)], [A, 2 * A, A])
+        assert_same(jit(lambda: summed(2 * terms))(), 2 * A)
+        assert repr((terms + terms).sharding.spec) == "P(None, 'y', unreduced={'x'})"
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (4, 1), (1, 1)])
+def test_a_mesh_axis_of_size_one_stays_in_the_spec(shape):
+    mesh, spec = plax.make_mesh(shape, ("x", "y")), P("x", "y")
+    x = plax.device_put(A, NamedSharding(mesh, spec))
+    results = [
+        plax.shard_map(abs, mesh=mesh, in_specs=spec, out_specs=spec)(A),
+        jit(abs, out_shardings=x.sharding)(A),
+        grad(lambda x: (x * x).sum())(x),
+        jit(lambda x: x - grad(lambda x: (x * x).sum())(x))(x),
+        x + 1,
+    ]
+    assert [y.sharding.spec for y in results] == [spec] * len(results)
+    assert jit(abs, out_shardings=on(mesh=mesh))(x).sharding.spec == P()
+
+
+@pytest.mark.parametrize("place", [on("x"), plax.devices()[0], plax.devices()[1]], ids=str)
+def test_a_large_constant_is_sent_once(place, monkeypatch):
+    table, sent, put = np.ones((1024, 1024), np.float32), [], buffers.put
+    monkeypatch.setattr(buffers, "put", lambda x, place: sent.append(x.shape) or put(x, place))
+    function, x = jit(lambda x: x.sum() * table), plax.device_put(A, place)
+    function(x)
+    assert table.shape in sent
+    sent.clear()
+    for _ in range(9):
+        function(x)
+    assert not sent
 
 
 def test_a_mesh_tells_its_axes_as_jaxs_does():
@@ -271,7 +349,8 @@ BAD = [
     (lambda: Mesh(plax.devices(), ("x", "y")), "name of each axis"),
     (lambda: Mesh(plax.devices()[:1] * 2, "x"), "only one place"),
     (lambda: vmap(lambda x: plax.reshard(x, on()), spmd_axis_name="z")(A), "spmd_axis_name: the axis 'z'"),
-    (lambda: plax.shard_map(abs, mesh=GRID, out_specs=P(unreduced={"x"}))(A), "no unreduced"),
+    (lambda: plax.shard_map(abs, out_specs=P())(plax.reshard(A, NamedSharding(GRID, P(reduced={"x"})))), "Give it in in_specs"),
+    (lambda: NamedSharding(GRID, P("x", unreduced={"x"})), "only one dimension"),
     (lambda: NamedSharding(GRID, P(), memory_kind="pinned_host"), "own memory"),
     (lambda: plax.make_mesh((-1,), ("x",)), "positive size"),
     (lambda: P(0), "a mesh axis's name"),

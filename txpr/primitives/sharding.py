@@ -1,11 +1,21 @@
 """Telling the compiler how a value is to be laid out on a mesh. The value stays what it is."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from txpr.builder import bind
 from txpr.errors import ShapeError
-from txpr.mesh import MeshAxes, OpenDims, block_type, check_mesh
-from txpr.primitive import Cotangents, Operands, Producers, Simple, primitive, sole
+from txpr.mesh import MeshAxes, OpenDims, Varying, block_type, check_mesh, named_axes
+from txpr.primitive import (
+    Cotangents,
+    Operands,
+    Producers,
+    Simple,
+    Tracking,
+    Varied,
+    primitive,
+    sole,
+)
 from txpr.tangents import Tangent
 from txpr.tape import Op
 from txpr.types import ArrayType, Flags, NDArray
@@ -22,10 +32,20 @@ class Hint(Simple):
 
 @primitive("sharding_constraint")
 class Constraint(Hint):
-    """Derivatives are laid out in the same way."""
+    """Derivatives are laid out in the same way.
+
+    Along `unreduced` and `reduced` axes the value is replicated, and only marked for `shard_map`.
+    """
 
     def infer(
-        self, x: ArrayType, *, mesh: MeshAxes, devices: tuple[int, ...], dims: OpenDims
+        self,
+        x: ArrayType,
+        *,
+        mesh: MeshAxes,
+        devices: tuple[int, ...],
+        dims: OpenDims,
+        unreduced: tuple[str, ...] = (),
+        reduced: tuple[str, ...] = (),
     ) -> ArrayType:
         check_mesh(self.name, mesh, devices)
         block_type(self.name, x, dims, mesh)
@@ -36,10 +56,16 @@ class Constraint(Hint):
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         cotangent = sole(cotangents)
-        return [cotangent._replace(value=bind(self.name, cotangent.value, **op.params))]
+        params = {**op.params, "unreduced": ()}
+        return [cotangent._replace(value=bind(self.name, cotangent.value, **params))]
 
     def batch(self, size: int, batched: Flags, x: Value, *, dims: OpenDims, **rest: Any) -> Value:
         return bind(self.name, x, dims=(None, *dims), **rest)
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        if not how.mark:
+            return super().vary_op(op, varying, how, expected)
+        return Varied(op, varying, [named_axes(op.params[how.mark], op.params["mesh"])])
 
 
 @primitive("shard_like")
@@ -62,6 +88,11 @@ class ShardLike(Hint):
 
     def batch(self, *args: Any) -> Value:
         raise AssertionError("the result is batched only if the first operand is")
+
+    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+        if not how.mark:
+            return super().vary_op(op, varying, how, expected)
+        return Varied(op, varying, varying[1:])
 
     def simplify(self, producer: Producers, x: Value, model: Value) -> Value | None:
         return x if isinstance(model, Fixed) else None

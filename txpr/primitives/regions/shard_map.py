@@ -18,6 +18,7 @@ from txpr.mesh import (
     Varying,
     block_type,
     check_mesh,
+    named_axes,
     names_in,
     padded,
     size_of,
@@ -29,7 +30,7 @@ from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import split
 from txpr.passes.transpose import pack, transpose, unpack
-from txpr.passes.vary import vary
+from txpr.passes.vary import SAME, vary
 from txpr.primitive import (
     Cotangents,
     Halves,
@@ -50,7 +51,7 @@ from txpr.values import Value
 
 def varying_by(dims: Dims, mesh: MeshAxes) -> Varying:
     """How the blocks of an array that is cut by `dims` vary."""
-    return frozenset(axis for axis in mesh if axis[0] in names_in(dims))
+    return named_axes(names_in(dims), mesh)
 
 
 def _manual(params: Any) -> MeshAxes:
@@ -214,7 +215,9 @@ class ShardMap(Primitive):
         )
 
     def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
-        """Over the axes of a `shard_map` around this one."""
+        """Over the axes of a `shard_map` around this one. Its results have no marks."""
+        if how.mark:
+            return Varied(op, varying, [SAME] * len(op.results))
         body, outputs = vary(
             op.regions[0], tuple(varying), how._replace(axes=how.axes - set(_manual(op.params)))
         )
