@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from txpr.builder import bind
+from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, convert, iota, reshape, select
 from txpr.errors import ShapeError
 from txpr.primitive import Simple, primitive
 from txpr.primitives.checks import check_kind, check_same_dtype
 from txpr.primitives.windows import Windows, clamp_starts, out_of_range
-from txpr.tangents import Linear, Tangent, instantiate, only_where, through
+from txpr.tangents import ZERO, Linear, Tangent, instantiate, only_where, through
 from txpr.tape import Op
 from txpr.types import (
     ANY,
-    I32,
     NUMBER,
     ORDERED,
     ArrayType,
@@ -218,17 +217,45 @@ def _extremum_tangent(
 def _product_tangent(
     places: Places, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
 ) -> Tangent:
-    """The product rule. Zero factors are set apart, as the others are found by dividing.
+    """The product rule. It divides by nothing, and so is exact at zeros, to any order."""
+    wide = accumulator(x.dtype)
 
-    The product of the zero factors is replaced by its linear part, which keeps second derivatives
-    exact there too.
-    """
-    is_zero = updates.equals(0)
-    nonzero = select(is_zero, 1, updates)
-    own_zero = select(is_zero, updates, 0)
-    product = places.read(places.write("mul", x, nonzero))
-    zeros = places.read(places.collect(convert(is_zero, I32))) - convert(is_zero, I32)
-    linear_part = places.read(places.collect(own_zero)) - own_zero
-    other_zeros = select(zeros.equals(0), 1, select(zeros.equals(1), linear_part, 0))
-    by_updates = through(places.collect, dupdates * (product / nonzero * other_zeros))
-    return dx * places.write("mul", Literal(x.type, 1), updates) + by_updates
+    def by_updates(d: Value) -> Value:
+        others = convert(places.read(x), wide)
+        if not places.unique and updates.type.size:
+            others *= _product_of_others(places, convert(updates, wide))
+        return convert(places.collect(convert(d, wide) * select(places.kept(), others, 0)), x.dtype)
+
+    by_x = through(lambda d: d * places.write("mul", Literal(x.type, 1), updates), dx)
+    return by_x + (through(by_updates, dupdates) if x.type.size else ZERO)
+
+
+def _product_of_others(places: Places, updates: Value) -> Value:
+    """For each update, the product of the others that land on its place."""
+    size, count = places.operand.size, updates.type.size
+    numbers = reshape(iota((size,), 0, counter_dtype(size)), places.operand.shape)
+    targets = reshape(select(places.kept(), places.read(numbers), -1), [count])
+    turns = iota((count,), 0, counter_dtype(count))
+    targets, order = bind_all("sort", [targets, turns], axis=0, keys=1)
+    axes = Windows((), (0,), (0,), (), ())._asdict()
+    order = reshape(order, (count, 1))
+    factors = bind("gather", reshape(updates, [count]), order, sizes=(1,), **axes)
+
+    def neighbours(x: Value, distance: int) -> Value:
+        """The element that lies `distance` before each, or 1 if that has another target."""
+        padding = ((distance, -distance, 0),)
+        shifted, theirs = (
+            bind("pad", v, Literal(v.type.with_shape(()), 1), padding=padding) for v in (x, targets)
+        )
+        return select(theirs.equals(targets), shifted, 1)
+
+    def on_one_side(step: int) -> Value:
+        """Each round doubles how many of its neighbours an element has multiplied."""
+        product = neighbours(factors, step)
+        for bit in range((count - 1).bit_length()):
+            product *= neighbours(product, step << bit)
+        return product
+
+    others = on_one_side(1) * on_one_side(-1)
+    unsorted = bind("scatter", others, order, others, update="set", unique=True, **axes)
+    return reshape(unsorted, updates.shape)
