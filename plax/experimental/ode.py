@@ -86,44 +86,56 @@ def _first_size(limits: _Limits, times: Array) -> Array:
 
 
 @functools.partial(custom_vjp, nondiff_argnums=(0, 1))
-def _solve(fun: Callable[..., Any], limits: _Limits, start: Any, times: Array, args: Any) -> Any:
+def _solve(
+    fun: Callable[..., Any], limits: _Limits, start: Any, times: Array, args: Any, size: Array
+) -> tuple[Any, Array]:
+    """The states at the `times`, from a first step of `size`; and the size for a further step."""
+
     def interval(carry: Any, ends: Any) -> Any:
         (y, size), (begin, end) = carry, ends
         y, size = _advance(lambda y, t: fun(y, t, *args), limits, y, begin, end, size)
         return (y, size), y
 
-    later = lax.scan(interval, (start, _first_size(limits, times)), (times[:-1], times[1:]))[1]
-    return tree.map(lambda y, ys: xp.concatenate([y[None], ys]), start, later)
+    (_, size), later = lax.scan(interval, (start, size), (times[:-1], times[1:]))
+    return tree.map(lambda y, ys: xp.concatenate([y[None], ys]), start, later), size
 
 
-def _forward(fun: Callable[..., Any], limits: _Limits, start: Any, times: Array, args: Any) -> Any:
-    states = _solve(fun, limits, start, times, args)
-    return states, (states, times, args)
+def _forward(
+    fun: Callable[..., Any], limits: _Limits, start: Any, times: Array, args: Any, size: Array
+) -> Any:
+    states, size = _solve(fun, limits, start, times, args, size)
+    return (states, size), (states, times, args)
 
 
 def _backward(fun: Callable[..., Any], limits: _Limits, saved: Any, cotangents: Any) -> Any:
-    """Solve the adjoint equation from each time back to the one before (Chen et al., 2018)."""
-    states, times, args = saved
+    """Solve the adjoint equation from each time back to the one before (Chen et al., 2018).
+
+    `_solve` does that too, so the result has a reverse mode of its own.
+    """
+    (states, times, args), (cotangents, _) = saved, cotangents
     leaves, structure = tree.flatten(args)
     inexact = {i: x for i, x in enumerate(leaves) if x._type.is_inexact}
 
-    def slope(y: Any, t: Array, varied: dict[int, Array]) -> Any:
-        given = structure.unflatten([varied.get(i, x) for i, x in enumerate(leaves)])
+    def slope(y: Any, t: Array, leaves: Sequence[Array]) -> Any:
         flat, unravel = ravel_pytree(y)
-        return unravel(ravel_pytree(fun(y, t, *given))[0].astype(flat.dtype))
+        return unravel(ravel_pytree(fun(y, t, *structure.unflatten(leaves)))[0].astype(flat.dtype))
 
     def along_slope(y: Any, t: Array, cotangent: Any) -> Any:
-        product = ravel_pytree(slope(y, t, inexact))[0] @ ravel_pytree(cotangent)[0]
+        product = ravel_pytree(slope(y, t, leaves))[0] @ ravel_pytree(cotangent)[0]
         return product.real.astype(t.dtype)
 
-    def in_reverse(state: Any, minus_t: Array) -> Any:
-        rate, pullback = vjp(lambda y, varied: slope(y, -minus_t, varied), state[0], inexact)
+    def in_reverse(state: Any, minus_t: Array, *leaves: Array) -> Any:
+        def varying(y: Any, varied: dict[int, Array]) -> Any:
+            return slope(y, -minus_t, [varied.get(i, x) for i, x in enumerate(leaves)])
+
+        rate, pullback = vjp(varying, state[0], {i: leaves[i] for i in inexact})
         return tree.map(xp.negative, rate), *pullback(state[1])
 
     def interval(carry: Any, row: Any) -> Any:
         (adjoint, of_args, size), (y, cotangent, before, t) = carry, row
         state = y, tree.map(xp.add, adjoint, cotangent), of_args
-        (_, adjoint, of_args), size = _advance(in_reverse, limits, state, -t, -before, size)
+        path, size = _solve(in_reverse, limits, state, -xp.stack([t, before]), leaves, size)
+        _, adjoint, of_args = tree.map(lambda x: x[1], path)
         return (adjoint, of_args, size), along_slope(y, t, cotangent)
 
     start, of_start = tree.map(lambda x: x[0], (states, cotangents))
@@ -134,6 +146,7 @@ def _backward(fun: Callable[..., Any], limits: _Limits, saved: Any, cotangents: 
         tree.map(xp.add, adjoint, of_start),
         xp.concatenate([-along_slope(start, times[0], adjoint)[None], of_times]),
         structure.unflatten([of_args.get(i) for i in range(len(leaves))]),
+        None,
     )
 
 
@@ -154,7 +167,8 @@ def odeint(
     """Solve `dy/dt = func(y, t, *args)` for the pytree `y` at the rising times `t`, from `y0`.
 
     Steps are at most `hmax` long. The result is NaN from where the times fall, an interval takes
-    over `mxstep` steps, or no step is small enough. Only reverse mode differentiates it.
+    over `mxstep` steps, or no step is small enough. Only reverse mode differentiates it, to any
+    order.
 
     >>> from plax.experimental.ode import odeint
     >>> print(f"{odeint(lambda y, t: y, 1.0, [0.0, 1.0])[1]:.4f}")
@@ -168,4 +182,6 @@ def odeint(
     if rate.size != size:
         raise ArgumentError(f"odeint: func gives {rate.size} slopes for a state of {size} numbers.")
     converted, captured = closure_convert(func, start, times[0], *args)
-    return _solve(converted, _Limits(rtol, atol, mxstep, hmax), start, times, (*args, *captured))
+    limits = _Limits(rtol, atol, mxstep, hmax)
+    step = _first_size(limits, times)
+    return _solve(converted, limits, start, times, (*args, *captured), step)[0]

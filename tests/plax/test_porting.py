@@ -292,6 +292,17 @@ def test_odeint_and_its_gradients():
     assert_agree(program, 1e-4)
 
 
+def test_odeint_has_higher_derivatives():
+    def end(x):
+        start, rate, time = x
+        times = plax.numpy.stack([0.0, 0.5, time])
+        return odeint(lambda y, t: -rate * y, start, times, rtol=1e-6, atol=1e-6)[-1]
+
+    x = np.float32([2, 0.5, 1.5])
+    want = plax.hessian(lambda x: x[0] * plax.numpy.exp(-x[1] * x[2]))(x)
+    np.testing.assert_allclose(plax.jit(plax.jacrev(plax.grad(end)))(x), want, atol=1e-4)
+
+
 def test_odeint_takes_integers_and_gives_nan_where_it_cannot_go_on():
     assert plax.grad(lambda y: odeint(lambda y, t, n: n * y, y, [0.0, 1.0], 0)[1])(1.0) == 1
     explosion = odeint(lambda y, t: y * y, 1.0, [0.0, 0.5, 2.0, 3.0])
