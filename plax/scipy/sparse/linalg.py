@@ -1,7 +1,8 @@
 """Iterative solvers of `A x = b`, differentiated through the equation and not through their steps.
 
 `A` and the preconditioner `M` are matrices, or functions from a pytree like `b` to another. Each
-stops once the residual is within `max(tol * |b|, atol)`, and returns `(x, None)`.
+stops once the residual is within `max(tol * |b|, atol)`, and returns `(x, None)`. With a `maxiter`,
+`x` is as far as it has come by then. Without one, it is NaN if the method fails to converge.
 """
 
 # ruff: noqa: N803
@@ -19,13 +20,14 @@ from plax._transforms.autodiff import linear_transpose
 from plax._transforms.structures import described
 from plax.errors import ArgumentError, ShapeError
 from plax.flatten_util import ravel_pytree
+from plax.numpy.linalg._norms import norm
 from plax.tree_util import tree_flatten, tree_map
 
 __all__ = ["bicgstab", "cg", "gmres"]
 
 _Map: TypeAlias = Callable[[Array], Array]
-# (product, preconditioner, b, guess, square of the residual that will do, most steps) -> x
-_Method: TypeAlias = Callable[[_Map, _Map, Array, Array, Array, int], Array]
+# (product, preconditioner, b, guess, squared residual that will do, most steps) -> x, residual
+_Method: TypeAlias = Callable[[_Map, _Map, Array, Array, Array, int], tuple[Array, Array]]
 
 
 def _layout(tree: Any) -> tuple[Any, ...]:
@@ -49,20 +51,20 @@ def _ratio(x: Array, y: Array) -> Array:
 
 def _iterate(
     step: Callable[..., tuple[Array, ...]], state: tuple[Array, ...], enough: Array, most: int
-) -> Array:
+) -> tuple[Array, Array]:
     """Repeat `step` on `(x, residual, ...)`."""
 
     def goes_on(carry: tuple[Array, tuple[Array, ...]]) -> Array:
         count, (_, residual, *_) = carry
         return (_squared(residual) > enough) & (count < most)
 
-    x: Array = lax.while_loop(goes_on, lambda c: (c[0] + 1, step(*c[1])), (0, state))[1][0]
-    return x
+    x, residual, *_ = lax.while_loop(goes_on, lambda c: (c[0] + 1, step(*c[1])), (0, state))[1]
+    return x, residual
 
 
 def _conjugate_gradients(
     product: _Map, improve: _Map, b: Array, x: Array, enough: Array, most: int
-) -> Array:
+) -> tuple[Array, Array]:
     def step(x: Array, residual: Array, direction: Array, energy: Array) -> tuple[Array, ...]:
         image = product(direction)
         length = _ratio(energy, xp.real(_dot(direction, image)))
@@ -80,7 +82,7 @@ def _conjugate_gradients(
 
 def _stabilised_biconjugate_gradients(
     product: _Map, improve: _Map, b: Array, x: Array, enough: Array, most: int
-) -> Array:
+) -> tuple[Array, Array]:
     """Van der Vorst's stabilised biconjugate gradients."""
     shadow = b - product(x)
 
@@ -91,7 +93,8 @@ def _stabilised_biconjugate_gradients(
         halfway = residual - length * image
         second = improve(halfway)
         turned = product(second)
-        weight = _ratio(_dot(turned, halfway), _dot(turned, turned))
+        size = norm(turned)  # whose square could leave the range
+        weight = _ratio(_dot(_ratio(turned, size), halfway), size)
         residual = halfway - weight * turned
         following = _dot(shadow, residual)
         kept = _ratio(following, overlap) * _ratio(length, weight)
@@ -103,7 +106,7 @@ def _stabilised_biconjugate_gradients(
 
 def _minimal_residuals(
     restart: int, product: _Map, improve: _Map, b: Array, x: Array, enough: Array, most: int
-) -> Array:
+) -> tuple[Array, Array]:
     """Restarted GMRES in its conjugate-residual form, which needs no least-squares solve."""
     size = min(restart, b.size)
 
@@ -111,12 +114,12 @@ def _minimal_residuals(
         x, residual, directions, images, seed = state
         direction = improve(seed)
         image = product(direction)
-        length = xp.sqrt(_squared(image))
+        length = norm(image)
         for _ in range(2):  # once leaves the images far from orthogonal in float32
             overlaps = xp.matmul(xp.conj(images), image, precision="highest")
             direction = direction - xp.matmul(overlaps, directions, precision="highest")
             image = image - xp.matmul(overlaps, images, precision="highest")
-        left = xp.sqrt(_squared(image))
+        left = norm(image)
         is_new = (left > 16 * float(xp.finfo(b.dtype).eps) * length) & (_squared(residual) > enough)
         direction, image = (xp.where(is_new, v / left, 0) for v in (direction, image))
         along = _dot(image, residual)
@@ -182,8 +185,12 @@ def _solve(
             else xp.where(xp.all(vector == flat(b)), flat(guess) / scale, 0)
         )
         most = 10 * vector.size if maxiter is None else maxiter
-        x = method(on_vectors[0], on_vectors[1], vector / scale, start, enough, most)
-        return unravel(xp.where(xp.isfinite(enough), x * scale, xp.nan))
+        x, residual = method(on_vectors[0], on_vectors[1], vector / scale, start, enough, most)
+        # Rounding may stop a sound solution short of `tol`, but not of half of its digits.
+        bearable = xp.maximum(tol, xp.finfo(vector.dtype).eps) * _squared(vector / scale)
+        limit = xp.maximum(enough, bearable) if maxiter is None else xp.inf
+        is_sound = xp.isfinite(enough) & (_squared(residual) <= limit)
+        return unravel(xp.where(is_sound, x * scale, xp.nan))
 
     def solve_transposed(function: Callable[[Any], Any], right: Any) -> Any:
         return solve(function, right, lambda y: linear_transpose(improve, b)(y)[0])
