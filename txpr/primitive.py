@@ -70,6 +70,10 @@ class Primitive(abc.ABC):
     is_opaque = False
     # Whether its result is so much larger than its operands that it is not worth saving.
     is_expansion = False
+    # Whether the mask of a cotangent passes through its transpose.
+    carries_masks = False
+    # Whether its transpose must know which elements of the result are used at all.
+    needs_masks = False
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,5 +1,6 @@
 """Random vectors and matrices that are made of normal samples."""
 
+import functools
 from typing import Any
 
 from plax import lax
@@ -7,7 +8,9 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._dtypes import DTypeLike, as_dtype
 from plax._entry import as_int, as_ints, check_choice
+from plax._matrices import product, symmetrized
 from plax._promotion import cast, promote
+from plax._transforms.custom import custom_jvp
 from plax.errors import ShapeError
 from plax.random._cipher import as_key
 from plax.random._continuous import normal
@@ -17,10 +20,7 @@ from txpr.types import FLOAT, INEXACT, accumulator
 __all__ = ["multivariate_normal", "orthogonal"]
 
 
-def _root(cov: Array, method: str) -> Array:
-    """A matrix whose product with its transpose is `cov`."""
-    if method == "cholesky":
-        return xp.linalg.cholesky(cov)
+def _axes_and_deviations(cov: Array, method: str) -> tuple[Array, Array]:
     if method == "svd":
         axes, variances, _ = xp.linalg.svd(cov)
     else:
@@ -28,8 +28,29 @@ def _root(cov: Array, method: str) -> Array:
     # Rounding leaves the zero eigenvalues of a singular matrix on either side of zero.
     noise = cov.shape[-1] * float(xp.finfo(cov.dtype).eps) * variances[..., -1:]
     is_zero = (variances <= 0) & (variances >= -noise)
-    factor: Array = axes * xp.where(is_zero, 0, lax.sqrt(variances))[..., None, :]
-    return factor
+    return axes, xp.where(is_zero, 0, lax.sqrt(variances))
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
+def _spectral_root(cov: Array, method: str) -> Array:
+    """A matrix with orthogonal columns whose product with its transpose is `cov`."""
+    axes, deviations = _axes_and_deviations(cov, method)
+    return axes * deviations[..., None, :]
+
+
+@_spectral_root.defjvp
+def _spectral_root_jvp(method: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Axes of equal variance have no derivative, but their turn leaves the distribution as it is.
+
+    Among those the root moves as the symmetric one does, so that expectations get their gradients.
+    """
+    axes, deviations = _axes_and_deviations(*primals, method)
+    change = product(axes.mT, symmetrized(*tangents), axes)
+    row, column = deviations[..., None], deviations[..., None, :]
+    sums, gaps = column + row, column - row
+    is_tied = abs(gaps) <= sums * xp.finfo(axes.dtype).eps ** 0.5
+    shares = xp.where(sums == 0, 0, xp.where(is_tied, 1, column / gaps) / sums)
+    return axes * column, product(axes, change * shares)
 
 
 @placeable
@@ -56,7 +77,8 @@ def multivariate_normal(
     dtype = draw_dtype(name, as_dtype(dtype, mean.dtype), FLOAT)
     shape = draw_shape(name, shape, mean.shape[:-1], cov.shape[:-2])
     noise = normal(as_key(key, name), shape + mean.shape[-1:], dtype)
-    root = _root(cast(cov, accumulator(cov.dtype)), method)
+    cov = cast(cov, accumulator(cov.dtype))
+    root = xp.linalg.cholesky(cov) if method == "cholesky" else _spectral_root(cov, method)
     return cast(mean + xp.einsum("...ij,...j->...i", root, noise), dtype)
 
 

@@ -59,11 +59,15 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
             linear.update(op.results)
 
     totals = _Totals()
+    masked = _wanting_masks(linear_ops)
 
     def accumulate(values: Iterable[Value], parts: Cotangents) -> None:
         for value, part in zip(values, parts, strict=True):
-            if part is not None and value in linear:
-                totals.add(value, part)
+            if part is None or value not in linear:
+                continue
+            if part.mask is None and value in masked:
+                part = Cotangent(part.value, Literal(value.type.with_dtype(BOOL), True), True)
+            totals.add(value, part)
 
     accumulate(tape.outputs, cotangents)
     for op in reversed(linear_ops):
@@ -73,6 +77,28 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
             stand_ins = [Linear(x.type) if x in linear else known.get(x, x) for x in op.operands]
             accumulate(op.operands, op.primitive.transpose_op(op, stand_ins, incoming))
     return [totals.pop(x) for x in tape.inputs]
+
+
+def _wanting_masks(ops: Iterable[Op]) -> set[Value]:
+    """The values from which a mask would reach a primitive that `needs_masks`.
+
+    Their cotangents start with a full mask, so that a slice on the way marks what it leaves out.
+    """
+    values: set[Value] = set()
+    for op in ops:
+        if _needs_masks(op) or (op.primitive.carries_masks and not values.isdisjoint(op.operands)):
+            values.update(op.results)
+    return values
+
+
+def _needs_masks(op: Op) -> bool:
+    tapes = (region for region in op.regions if isinstance(region, Tape))
+    return any(map(_returns_masked, tapes)) if op.regions else op.primitive.needs_masks
+
+
+@kept_on_tape
+def _returns_masked(tape: Tape) -> bool:
+    return not _wanting_masks(tape.ops).isdisjoint(tape.outputs)
 
 
 class _Totals:

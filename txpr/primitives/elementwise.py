@@ -18,6 +18,7 @@ class Elementwise(Simple):
     """Each element of the result depends on the same element of the operands alone."""
 
     kinds = ANY
+    carries_masks = True
 
     def batch(self, size: int, batched: Flags, *operands: Value, **params: Any) -> Value:
         return bind(self.name, *all_batched(operands, batched, size), **params)

@@ -12,6 +12,7 @@ from txpr.values import Literal, Value
 class Rearranging(Simple):
     """A linear primitive whose transpose only moves and adds up, so that a mask can follow it."""
 
+    carries_masks = True
     # Whether an element of an operand may be used twice, so that the transpose adds up.
     repeats = False
 

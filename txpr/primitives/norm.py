@@ -36,7 +36,7 @@ def rescaled_norm(x: Value, scale: Value, axes: Axes) -> Value:
 
 @primitive("reduce_norm")
 class Norm(Simple):
-    """Its derivative at the origin is zero."""
+    """Its derivative at the origin is zero, and the second is NaN."""
 
     def infer(self, x: ArrayType, *, axes: Axes) -> ArrayType:
         if x.kind != FLOAT or x.dtype.itemsize < 4:
@@ -53,7 +53,8 @@ class Norm(Simple):
         return np.squeeze(np.sqrt(squares) / scale, axes)
 
     def jvp(self, out: Value, x: Value, dx: Value, *, axes: Axes) -> Tangent:
-        divisor = select(out.equals(0), math.inf, out)
+        # At the origin the root adds nothing, but makes the next derivative NaN: there is none.
+        divisor = select(out.equals(0), bind("sqrt", out) + 1, out)
         return total(dx * (x / unreduce(divisor, x.shape, axes)), axes)
 
     def batch(self, size: int, batched: Flags, x: Value, *, axes: Axes) -> Value:

@@ -1,5 +1,6 @@
 """Linear algebra: LAPACK on the CPU, and elsewhere a form that every backend of XLA compiles."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,8 @@ from lowering.emit.linalg import lapack, portable
 from lowering.emit.linalg.loops import permutation
 from lowering.errors import PlatformError
 from txpr.builder import bind
-from txpr.compose import convert, iota
-from txpr.primitives.linalg.matrices import on_diagonal, put_rows, take_rows
+from txpr.compose import convert, iota, select, total
+from txpr.primitives.linalg.matrices import on_diagonal, product, put_rows, take_rows
 from txpr.tape import Op
 from txpr.types import ArrayType
 from txpr.values import Literal, Value
@@ -54,3 +55,16 @@ def _lu_solve(emitter: Emitter, op: Op, a: Ssa, *operands: Ssa, transposed: bool
         return [put_rows(x, order) if transposed else x]
 
     return emitter.expand(solve, *operands)
+
+
+@spelling("times_unknown")
+def _times_unknown(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
+    def times_unknown(is_unknown: Value, x: Value) -> list[Value]:
+        return [select(is_unknown & x.differs(0), x * math.nan, x)]
+
+    return emitter.expand(times_unknown, *operands)
+
+
+@spelling("bilinear_forms")
+def _bilinear_forms(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
+    return emitter.expand(lambda x, a, y: [total(x * product(a, y), [a.ndim - 2])], *operands)

@@ -1,10 +1,12 @@
-"""Keeping NaN and infinity out of iterations, and giving NaN for a matrix that failed."""
+"""Keeping NaN, infinity and extreme scales from LAPACK, and giving NaN for a matrix that failed."""
 
 import math
 
+import numpy as np
+
 from lowering.emit.emitter import Emitter, Ssa
 from txpr.builder import bind
-from txpr.compose import select
+from txpr.compose import convert, select, signed_bits
 from txpr.primitives.linalg.matrices import is_finite, per_matrix, triangle
 from txpr.values import Value
 
@@ -18,6 +20,27 @@ def screened(emitter: Emitter, a: Ssa, lower: bool | None = None) -> list[Ssa]:
         return [select(per_matrix(is_sound, a), a, 0), is_sound]
 
     return emitter.expand(screen, a)
+
+
+def within_reach(emitter: Emitter, a: Ssa, reach: int) -> list[Ssa]:
+    """`a` with its largest magnitude within `2 ** ±reach`, and the power of two that undoes it."""
+
+    def scale(a: Value) -> list[Value]:
+        largest = bind("reduce_max", bind("abs", a), axes=(a.ndim - 2, a.ndim - 1))
+        fraction = np.finfo(a.dtype).nmant
+        exponent = signed_bits(largest) & -(1 << fraction)
+        power = bind("bitcast_convert_type", exponent, dtype=largest.dtype)
+        is_small = (power > 0) & (power < 2.0**-reach)
+        is_large = (power < math.inf) & (power > 2.0**reach)
+        excess = select(is_small, power * 2.0**reach, select(is_large, power * 2.0**-reach, 1))
+        return [times(a, 1 / excess), excess]
+
+    return emitter.expand(scale, a)
+
+
+def times(x: Value, factors: Value) -> Value:
+    """`x` times a real factor for each matrix."""
+    return x * per_matrix(convert(factors, x.dtype), x)
 
 
 def nan_unless(is_sound: Value, *results: Value) -> list[Value]:

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from lowering.emit.emitter import Emitter, Ssa, types_of
-from lowering.emit.linalg.failure import nan_unless, screened
+from lowering.emit.linalg.failure import nan_unless, screened, times, within_reach
 from lowering.emit.syntax import commas, ints, tensor
 from lowering.runtime.lapack import load_lapack
 from txpr.builder import bind
+from txpr.compose import select
 from txpr.primitive import Types
 from txpr.primitives.linalg.factorisation import routine_name
-from txpr.primitives.linalg.matrices import resized, rows, triangle
+from txpr.primitives.linalg.matrices import column_numbers, resized, row_numbers, rows, triangle
+from txpr.primitives.linalg.spectra import geev_reach
 from txpr.types import I32, ArrayType
 from txpr.values import Value
 
@@ -87,6 +91,8 @@ def _lu(emitter: Emitter, types: Types, a: Ssa) -> list[Ssa]:
 def _qr(emitter: Emitter, types: Types, a: Ssa, *, mode: str, pivoting: bool) -> list[Ssa]:
     *batch, height, width = a.type.shape
     per_reflection = a.type.with_shape((*batch, min(height, width)))
+    # XLA flushes subnormals, which the reciprocal of a huge column's length would be.
+    a, excess = within_reach(emitter, a, np.finfo(a.type.dtype).maxexp * 3 // 4)
     if pivoting:
         operands = [a, emitter.filled(types[2], 0)]  # no column is held in place
         results = [a.type, types[2], per_reflection]
@@ -94,6 +100,11 @@ def _qr(emitter: Emitter, types: Types, a: Ssa, *, mode: str, pivoting: bool) ->
     else:
         packed, *order, weights = _call(emitter, "geqrf", [a], [a.type, per_reflection])
     order = [_counted_from_zero(emitter, numbers) for numbers in order]
+
+    def unscaled(x: Value, excess: Value) -> list[Value]:
+        return [select(row_numbers(x) > column_numbers(x), x, times(x, excess))]
+
+    (packed,) = emitter.expand(unscaled, packed, excess)
     if mode == "raw":
         return [packed, weights, *order]
     inner = types[0].shape[-1]
@@ -123,11 +134,13 @@ def _svd(emitter: Emitter, types: Types, a: Ssa, *, vectors: bool, full: bool) -
 
 def _eig(emitter: Emitter, types: Types, a: Ssa, *, left: bool, right: bool) -> list[Ssa]:
     a, is_sound = screened(emitter, a)
+    a, excess = within_reach(emitter, a, geev_reach(a.type.dtype))
     results = [*_eigenvalue_parts(a), *[a.type.with_dtype(types[0].dtype)] * 2, _status(a)]
     letters = {"compute_left": "NV"[left], "compute_right": "NV"[right]}
     *w, vl, vr, status = _call(emitter, "geev", [a], results, [], **letters)
     if a.type.kind != "c":
         w = emitter.expand(lambda x, y: [bind("complex", x, y)], *w)
+    w = emitter.expand(lambda w, excess: [times(w, excess)], *w, excess)
     return _unless_failed(emitter, is_sound, status, *w, *[vl] * left, *[vr] * right)
 
 

@@ -8,10 +8,12 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._dispatch import apply, apply_all
 from plax._entry import as_axes, check_choice
-from plax._matrices import as_matrix, widened
+from plax._matrices import as_matrix, conjugate, widened
 from plax._operation import operation
 from plax._promotion import broadcast
+from plax._transforms.custom import custom_jvp
 from plax.errors import ArgumentError, ShapeError
+from plax.lax.linalg._polar import unitary_factor
 from txpr.lists import without
 from txpr.types import Axes
 
@@ -60,16 +62,31 @@ def _vector_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
     return _flat_at_zero(xp.sum(powers, axes) ** (1 / float(order)) * scale)
 
 
+@custom_jvp
+def _nuclear_norm(x: Array) -> Array:
+    """Its rule gives it every derivative at tied singular values, where those have only one."""
+    return xp.sum(apply_all("svd", [x], (), {"vectors": False})[0], -1)
+
+
+@_nuclear_norm.defjvp
+def _nuclear_norm_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    slopes = conjugate(unitary_factor(*primals))
+    norm, tangent = (xp.sum(slopes * x, (-2, -1)).real for x in (*primals, *tangents))
+    return norm, tangent
+
+
 def _matrix_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
     check_choice(name, "the order of a matrix norm", order, _MATRIX_ORDERS)
     if order in (None, "fro", "f"):
         return _vector_norm(name, x, 2, axes)
     x = xp.moveaxis(x, axes, (-2, -1))
-    if order in ("nuc", 2, -2):
+    if order == "nuc":
+        return _flat_at_zero(_nuclear_norm(x))
+    if order in (2, -2):
         (sizes,) = apply_all("svd", [x], (), {"vectors": False})
     else:
         sizes = xp.sum(abs(x), -1 if math.isinf(order) else -2)
-    return _flat_at_zero(xp.sum(sizes, -1) if order == "nuc" else _extreme(sizes, order, -1))
+    return _flat_at_zero(_extreme(sizes, order, -1))
 
 
 @operation

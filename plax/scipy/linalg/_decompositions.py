@@ -17,6 +17,7 @@ from plax._operation import operation
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import _factorisations as strict
 from plax.lax.linalg import _reflections
+from plax.lax.linalg._polar import unitary_factor
 from plax.numpy.linalg import _decompositions as numpy_like
 
 __all__ = [
@@ -220,7 +221,6 @@ def polar(
     check_choice("polar", "side", side, ("right", "left"))
     check_choice("polar", "method", method, ("qdwh", "svd"))
     a, rounded = as_matrix("polar", a)
-    u, _, vh = strict.svd(a, full_matrices=False)
-    unitary = product(u, vh)
+    unitary = unitary_factor(a)
     stretch = product(adjoint(unitary), a) if side == "right" else product(a, adjoint(unitary))
     return rounded(unitary), rounded(symmetrized(stretch))

@@ -3,6 +3,7 @@
 import numpy as np
 
 import plax
+from plax._dispatch import apply
 from tests.txpr.cases.table import case
 
 
@@ -54,3 +55,10 @@ calls("svd", "f32[3,2]", compute_uv=False)
 calls("eig", "f64[2,3,3]", after=lambda y: (y[0], y[1] ** 2, y[2] ** 2))
 calls("eig", "c128[3,3]", compute_left_eigenvectors=False)
 case("schur", lambda lax, a: lax.linalg.schur(lax.stop_gradient(a)), "f64[2,3,3]", is_smooth=False)
+case(
+    "bilinear_forms",
+    lambda _, *operands: apply("bilinear_forms", *operands),
+    *("c64[2,3,2]", "c64[2,3,4]", "c64[2,4,2]"),
+    like_jax=False,
+)
+case("times_unknown", lambda _, x: apply("times_unknown", x > 2, x), "f32[3]", like_jax=False)

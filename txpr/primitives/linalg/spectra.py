@@ -1,9 +1,10 @@
 """Eigenvalues and singular values.
 
-Vectors that share a value have no derivatives of their own, only their span has. The rules leave
-out their turn within that span, which is infinite, and keep the rest.
+Vectors whose values are tied have no derivatives, and their tangents are NaN: see `ties`. Values
+are tied if rounding alone could account for the gap between them.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from txpr.primitives.linalg.matrices import (
     conjugate,
     diagonal,
     hermitian,
+    on_diagonal,
     per_column,
     per_matrix,
     per_row,
@@ -28,11 +30,12 @@ from txpr.primitives.linalg.matrices import (
     row_numbers,
 )
 from txpr.primitives.linalg.solvers import factored
+from txpr.primitives.linalg.ties import unless_lost
 from txpr.tangents import Tangent
-from txpr.types import I32, ArrayType, NDArray, real_dtype
+from txpr.types import I32, ArrayType, DType, NDArray, real_dtype
 from txpr.values import Value
 
-# Values closer than this many roundings of the largest cannot be told apart.
+# Values closer than this many of their own roundings cannot be told apart.
 _NOISE = 8
 
 
@@ -44,16 +47,49 @@ class Spectrum(Factorisation):
         return a.with_shape((*a.shape[:-2], min(a.shape[-2:])))
 
 
-def _reciprocal(x: Value, values: Value, like: Value) -> Value:
-    """`1 / x` in the dtype of `like`, and 0 where `x` is lost in the rounding of `values`."""
-    largest = bind("reduce_max", bind("abs", values), axes=(values.ndim - 1,))
-    is_lost = bind("abs", x) <= per_matrix(largest * (_NOISE * float(np.finfo(x.dtype).eps)), x)
-    return convert(select(is_lost, 0, 1 / x), like.dtype)
+def _eps(x: Value) -> float:
+    return float(np.finfo(x.dtype).eps)
 
 
-def _over_gaps(x: Value, values: Value) -> Value:
-    """`x[i, j] / (values[j] - values[i])`, and 0 where those are equal."""
-    return x * _reciprocal(per_column(values, x) - per_row(values, x), values, x)
+def _reciprocal(x: Value, like: Value) -> Value:
+    """`1 / x` in the dtype of `like`, but 0 for 0."""
+    return convert(select(x.equals(0), 0, 1 / x), like.dtype)
+
+
+def _errors(values: Value, left: Value, a: Value, right: Value) -> Value:
+    """How far rounding may have moved the `values`, which are the diagonal of `left.T @ a @ right`.
+
+    That is the rounding of the elements of `a` that its vectors reach, and the error of the
+    algorithm. So a small value beside a large one is exact if the two are not mixed.
+    """
+    values, left, a, right = (bind("stop_gradient", x) for x in (values, left, a, right))
+    sizes = bind("abs", values)
+    reached = bind("bilinear_forms", *(bind("abs", x) for x in (left, a, right)))
+    largest = per_matrix(bind("reduce_max", sizes, axes=(sizes.ndim - 1,)), sizes)
+    rounding = bind("max", bind("min", reached, largest), sizes * (_NOISE / 2)) * _eps(a)
+    missed = bind("bilinear_forms", left, a, right) - convert(values, a.dtype)
+    return rounding + bind("abs", missed)
+
+
+class _Gaps:
+    """The differences `values[j] - values[i]`, and which values are tied with another."""
+
+    def __init__(self, values: Value, errors: Value, like: Value) -> None:
+        self.gaps = per_column(values, like) - per_row(values, like)
+        reach = per_column(errors, like) + per_row(errors, like)
+        self.is_tied, self.is_repeated = (
+            total(is_close & ~on_diagonal(like), [like.ndim - 2])
+            for is_close in (bind("abs", self.gaps) <= reach, self.gaps.equals(0))
+        )
+
+    def divide(self, x: Value) -> Value:
+        """`x` over the gaps, and 0 where there is none."""
+        return x * _reciprocal(self.gaps, x)
+
+    def checked(self, dvectors: Value) -> Value:
+        """The tangents of vectors, with NaN for those of tied values."""
+        masks = (per_column(x, dvectors) for x in (self.is_tied, self.is_repeated))
+        return unless_lost(dvectors, *masks)
 
 
 @primitive("eigh")
@@ -83,11 +119,12 @@ class Eigh(Spectrum):
         self, a: Value, da: Value, *, lower: bool, vectors: bool
     ) -> tuple[Values, Sequence[Tangent]]:
         w, v = bind_all(self.name, [a], lower=lower)
-        moved = product(hermitian(da, lower), v)
-        dw = real(total(conjugate(v) * moved, [a.ndim - 2]))
+        da = hermitian(da, lower)
+        dw = real(bind("bilinear_forms", conjugate(v), da, v))
         if not vectors:
             return [w], [dw]
-        return [w, v], [dw, product(v, _over_gaps(product(adjoint(v), moved), w))]
+        gaps = _Gaps(w, _errors(w, conjugate(v), hermitian(a, lower), v), v)
+        return [w, v], [dw, gaps.checked(product(v, gaps.divide(product(adjoint(v), da, v))))]
 
 
 @primitive("svd")
@@ -119,33 +156,49 @@ class Svd(Spectrum):
         s, all_u, all_vh = bind_all(self.name, [a], full=full and vectors)
         rank, all_v = s.shape[-1], adjoint(all_vh)
         u, v = columns(all_u, 0, rank), columns(all_v, 0, rank)
-        moved = product(da, v)
-        ds = real(total(conjugate(u) * moved, [a.ndim - 2]))
+        ds = real(bind("bilinear_forms", conjugate(u), da, v))
         if not vectors:
             return [s], [ds]
 
-        # The two bases turn together, and against each other. Only the first turn is lost at equal
-        # values, so `u @ vh` has its true derivative there.
+        # The two bases turn together, and against each other.
+        moved = product(da, v)
         change = product(adjoint(u), moved)
-        together = _over_gaps(change + adjoint(change), s) * 0.5
+        errors = _errors(s, conjugate(u), a, v)
+        gaps = _Gaps(s, errors, change)
+        together = gaps.divide(change + adjoint(change)) * 0.5
         sums = per_column(s, change) + per_row(s, change)
-        apart = (change - adjoint(change)) * _reciprocal(sums, s, a) * 0.5
-        du, dv = product(u, together + apart), product(v, together - apart)
+        apart = (change - adjoint(change)) * _reciprocal(sums, a) * 0.5
+        # Dividing by a value that is only rounding is harmless once, but cancels at second order.
+        held = bind("stop_gradient", s)
+        inverses = _reciprocal(held + bind("times_unknown", s <= errors, s - held), a)
+        du_out = dv_out = None
         if a.shape[-2] > rank:
-            du += (moved - product(u, change)) * per_column(_reciprocal(s, s, a), u)
+            du_out = (moved - product(u, change)) * per_column(inverses, u)
         if a.shape[-1] > rank:
             outside = product(adjoint(da), u) - product(v, adjoint(change))
-            dv += outside * per_column(_reciprocal(s, s, a), v)
-        return [s, all_u, all_vh], [ds, _completed(all_u, du), adjoint(_completed(all_v, dv))]
+            dv_out = outside * per_column(inverses, v)
+        du = _basis_tangent(all_u, together + apart, du_out, s, gaps)
+        dv = _basis_tangent(all_v, together - apart, dv_out, s, gaps)
+        return [s, all_u, all_vh], [ds, du, adjoint(dv)]
 
 
-def _completed(basis: Value, dfirst: Value) -> Value:
-    """The tangent of a basis whose last columns move only to stay orthogonal to the first."""
-    rank = dfirst.shape[-1]
-    if rank == basis.shape[-1]:
-        return dfirst
-    drest = -product(columns(basis, 0, rank), product(adjoint(dfirst), columns(basis, rank)))
-    return concatenate([dfirst, drest], basis.ndim - 1)
+def _basis_tangent(basis: Value, turn: Value, out: Value | None, s: Value, gaps: _Gaps) -> Value:
+    """The first columns `turn` within their span, and may move `out` of it.
+
+    Any others move only to stay orthogonal to those.
+    """
+    rank, is_zero = s.shape[-1], s.equals(0)
+    first, rest = columns(basis, 0, rank), columns(basis, rank)
+    within = product(first, turn)
+    tangent = gaps.checked(within if out is None else within + out)
+    # The vector of a zero is tied with all that lie outside the basis, and with its own phases.
+    if out is not None or basis.type.kind == "c":
+        tangent *= select(per_column(is_zero, first), math.nan, 1, like=first)
+    if out is None or not rest.type.size:
+        return tangent
+    is_lost = per_matrix(total(is_zero, [s.ndim - 1]), rest)
+    drest = unless_lost(-product(first, product(adjoint(out), rest)), is_lost, is_lost)
+    return concatenate([tangent, drest], basis.ndim - 1)
 
 
 @primitive("eig")
@@ -167,7 +220,10 @@ class Eig(Spectrum):
     def factor(self, a: NDArray, *, left: bool, right: bool) -> Sequence[NDArray]:
         options = {"compute_vl": left, "compute_vr": right}
         space = routine("geev_lwork", a.dtype)(len(a), **options)[0].real
-        *parts, vl, vr, failure = routine("geev", a.dtype)(a, lwork=int(space), **options)
+        exponent, reach = int(np.frexp(np.abs(a).max())[1]), geev_reach(a.dtype)
+        excess = 2.0 ** (exponent - min(max(exponent, -reach), reach))
+        *parts, vl, vr, failure = routine("geev", a.dtype)(a / excess, lwork=int(space), **options)
+        parts = [part * excess for part in parts]
         vectors = [*[vl] * left, *[vr] * right]
         if failure or a.dtype.kind == "c":
             return [] if failure else [*parts, *vectors]
@@ -177,10 +233,19 @@ class Eig(Spectrum):
         self, a: Value, da: Value, *, left: bool, right: bool
     ) -> tuple[Values, Sequence[Tangent]]:
         w, *vl, vr = bind_all(self.name, [a], left=left)
-        da = convert(da, w.dtype)
-        dw, dvr = _eigen_tangents(w, vr, da)
-        dvl = [_eigen_tangents(conjugate(w), v, adjoint(da))[1] for v in vl]
+        a, da = convert(a, w.dtype), convert(da, w.dtype)
+        dw, dvr = _eigen_tangents(a, w, vr, da)
+        dvl = [_eigen_tangents(adjoint(a), conjugate(w), v, adjoint(da))[1] for v in vl]
         return [w, *vl, *[vr] * right], [dw, *dvl, *[dvr] * right]
+
+
+def geev_reach(dtype: DType) -> int:
+    """The power of two, up or down, within which a matrix must be brought for LAPACK's `geev`.
+
+    It would scale a larger or smaller one itself, and the build in SciPy 1.17 does not undo that.
+    """
+    info = np.finfo(dtype)
+    return int(-info.minexp // 2 - info.nmant - 2)
 
 
 def _unpacked(vectors: NDArray, imaginary: NDArray) -> NDArray:
@@ -192,16 +257,23 @@ def _unpacked(vectors: NDArray, imaginary: NDArray) -> NDArray:
     return result
 
 
-def _eigen_tangents(w: Value, v: Value, da: Value) -> tuple[Value, Value]:
-    change = bind("lu_solve", *factored(v), product(da, v))
-    dv = product(v, _over_gaps(change, w))
+def _eigen_tangents(a: Value, w: Value, v: Value, da: Value) -> tuple[Value, Value]:
+    system = factored(v)
+    change = bind("lu_solve", *system, product(da, v))
+    duals = bind("lu_solve", *system, convert(on_diagonal(v), v.dtype), transposed=True)
+    gaps = _Gaps(w, _errors(w, duals, a, v), v)
+    dv = product(v, gaps.divide(change))
     # Take away the multiple of each vector that would change its length, or its largest's phase.
     down = v.ndim - 2
     largest = bind("argmax", bind("abs", v), axis=down, dtype=I32)
     is_largest = row_numbers(v).equals(per_column(largest, v))
     top, dtop = (total(select(is_largest, x, 0), [down]) for x in (v, dv))
     drift = bind("complex", real(total(conjugate(v) * dv, [down])), bind("imag", dtop / top))
-    return diagonal(change), dv - v * per_column(drift, v)
+    # Tied values whose vectors are all but parallel are those of a Jordan block, and move as roots.
+    condition = bind("reduce_norm", bind("abs", duals), axes=(down,))
+    is_defective = gaps.is_tied & ~(condition < _eps(w) ** -0.5)
+    dw = unless_lost(diagonal(change), is_defective, is_defective)
+    return dw, gaps.checked(dv - v * per_column(drift, v))
 
 
 @primitive("schur")
