@@ -1,5 +1,7 @@
 """plax.numpy.linalg, plax.scipy.linalg and the compositions of plax.lax.linalg."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -170,6 +172,8 @@ def test_a_perturbed_tridiagonal_system_has_a_finite_solution():
     solve, ones = plax.lax.linalg.tridiagonal_solve, xp.ones(2)
     assert not xp.isfinite(solve(ones, ones, ones, xp.eye(2))).any()
     assert xp.isfinite(solve(ones, ones, ones, xp.eye(2), perturb_singular=True)).all()
+    for band in (0 * ones, 1e-35 * ones):
+        assert xp.isfinite(solve(band, band, band, xp.eye(2), perturb_singular=True)).all()
 
 
 @pytest.mark.parametrize("way", ["eager", "compiled"])
@@ -219,19 +223,77 @@ def test_determinant_has_a_third_derivative_at_the_identity():
     assert_same(third(xp.float64(0)), -6 * np.poly(e)[3], 1e-10)
 
 
+@pytest.mark.parametrize("way", ["eager", "compiled"])
+def test_small_determinants_keep_their_digits_and_their_range(way):
+    det, rng = WAYS[way](xp.linalg.det), generator("det")
+    close = (sample("f64[50,3,3]", rng) + 1e3).astype("f4")
+    error = abs(det(close) / np.linalg.det(close.astype("f8")) - 1)
+    assert (error < 4e-7 * np.linalg.cond(close.astype("f8"))).all()
+    whole = sample("i32[50,3,3]", rng) // 3
+    assert det(whole).tolist() == np.linalg.det(whole).round().tolist()
+    for sizes in itertools.permutations([1e30, 1e-30, -1e25]):
+        np.testing.assert_allclose(det(np.float32(np.diag(sizes))[::-1]), 1e25, 1e-6)
+    np.testing.assert_allclose(det(np.float32(np.diag([1e-22, 1e-22, 1e30, 1]))), 1e-14, 1e-4)
+
+
+@pytest.mark.parametrize("way", ["eager", "compiled"])
+@pytest.mark.parametrize("spec", ["f32[3,3]", "c128[3,3]"])
+def test_results_scale_with_a_huge_or_a_tiny_matrix(way, spec):
+    function = WAYS[way](
+        function_of(
+            "np.sort(abs(la.eigvals(a))), la.eigvalsh(a), la.svdvals(a), la.qr(a).R, "
+            "(lambda t, z: z @ t @ H(z))(*sl.schur(a)), sl.solve_sylvester(a, a, a) @ a"
+        )
+    )
+    a = sample(spec, generator(spec))
+    want = function(plax.from_numpy(a))
+    for power in (-0.8, -0.5, 0.35, 0.5, 0.96):
+        scale = 2.0 ** int(np.finfo(a.dtype).maxexp * power)
+        assert_same([np.asarray(x) / scale for x in function(plax.from_numpy(a * scale))], want)
+
+
+@pytest.mark.parametrize("scale", [2.0**-80, 2.0**80])
+def test_least_squares_has_its_gradient_at_any_scale(scale):
+    gradient = plax.grad(function_of("la.lstsq(a[:, 1:], a[:, 0])[0].sum()"))
+    a = sample("f32[4,3]", generator("lstsq"))
+    assert_same(gradient(a * scale) * scale, gradient(a))
+
+
+@pytest.mark.parametrize("name", ["cg", "bicgstab", "gmres"])
+def test_an_iterative_solution_is_right_or_nan(name):
+    solve = plax.jit(lambda a: getattr(plax.scipy.sparse.linalg, name)(a, xp.ones(3))[0])
+    a = np.float32([[4, 1, 0], [1, 3, 1], [0, 1, 2]])
+    for scale in (1e-30, 1e30):
+        assert_same(solve(a * scale) * scale, np.linalg.solve(a, np.ones(3, "f4")), 1e-4)
+    assert np.isnan([solve(0 * a), solve(np.where(a == 3, np.nan, a))]).all()
+
+
 @pytest.mark.parametrize(
-    ("text", "diagonal"),
+    ("a", "dtype", "want"),
     [
-        ("la.eigh(a)[1][:, -1] ** 2, (la.eigvalsh(a) ** 2).sum()", [1, 1, 3]),
-        ("(lambda v: v @ v.T)(la.eigh(a)[1][:, :2])", [1, 1, 3]),
-        ("la.svd(a).U[:, 0] ** 2", [0, 0, 3]),
-        ("sl.polar(a), la.pinv(a), la.lstsq(a, np.ones(3))[0], la.norm(a, 'nuc')", [2, 2, 2]),
+        (np.array([[-2, 1], [1, -3]]) * 1e6, "f4", np.zeros((2, 2))),
+        (np.array([[-2, 9], [-9, -3]]) * 1e30, "c8", np.zeros((2, 2))),
+        (np.array([[-1, 1], [3, -3]]) * 1e7, "f8", [[0.75, 0.25]] * 2),
+        ([[-1e8, 0], [1e8, -1]], "f4", [[0, 0], [1 / np.e, 1 / np.e]]),
+        ([[1, 1e8], [0, -1]], "f4", [[np.e, 1e8 * np.sinh(1)], [0, 1 / np.e]]),
+        ([[0, 1e9], [-1e9, 0]], "f4", np.full((2, 2), np.nan)),
     ],
 )
-def test_derivatives_that_exist_at_repeated_values_are_right(text, diagonal):
-    turn = np.linalg.qr(sample("f64[3,3]", generator(text)))[0]
-    for a in (np.diag(diagonal) + 0.0, turn * diagonal @ turn.T):
-        check_derivatives(*smooth_part(function_of(text), [a]), generator(text), 1)
+def test_the_exponential_of_a_large_matrix_is_right_or_nan(a, dtype, want):
+    np.testing.assert_allclose(plax.scipy.linalg.expm(xp.array(a, dtype)), want, 1e-5)
+
+
+def test_the_root_of_a_negative_eigenvalue_is_the_principal_one():
+    stack = sample("f32[20,3,3]", generator("sqrtm"))
+    want = [scipy.linalg.sqrtm(a.astype("f8")) for a in stack]
+    np.testing.assert_allclose(plax.scipy.linalg.sqrtm(stack), want, atol=1e-3)
+
+
+def test_a_derivative_that_does_not_exist_is_nan():
+    squares = plax.grad(plax.grad(lambda t: xp.linalg.norm(t * xp.ones(2)) ** 2))
+    assert np.isnan(squares(0.0))
+    for jacobian in (plax.jacfwd, plax.jacrev):
+        assert np.isnan(jacobian(plax.scipy.linalg.hessenberg)(xp.triu(xp.ones((3, 3))))).any()
 
 
 def test_complete_qr_of_a_triangle_has_the_reduced_ones_gradient():

@@ -66,7 +66,8 @@ def _sweep(dl: Array, d: Array, du: Array, b: Array, perturb: bool) -> Array:
     bands = dl.at[..., 0].set(0), d, du.at[..., -1].set(0)
     rows = [xp.moveaxis(x, -2, 0) for x in (*(band[..., None] for band in bands), b)]
     zero = xp.zeros_like(rows[0][0])
-    least = xp.finfo(b.dtype).eps * abs(xp.concatenate(rows[:3])).max(0)
+    info, largest = xp.finfo(b.dtype), abs(xp.concatenate(rows[:3])).max(0)
+    least = xp.maximum(info.eps * xp.where(largest == 0, 1, largest), info.tiny)
 
     def usable(pivot: Array) -> Array:
         return xp.where(abs(pivot) < least, least, pivot) if perturb else pivot

@@ -71,7 +71,10 @@ def _hessenberg(a: Array) -> tuple[Array, Array]:
         squares = abs(head / scale) ** 2 + xp.sum(abs(tail / scale) ** 2, -1, keepdims=True)
         image = xp.where(head.real < 0, scale, -scale) * xp.sqrt(squares)
         is_done = xp.all(tail == 0, -1, keepdims=True) & (head.imag == 0)
-        tau = xp.where(is_done, 0, 1 - head / image)
+        # A column that is done by chance makes the results jump. This root gives them a NaN slope.
+        may_jump = (k < a.shape[-1] - 2) | xp.iscomplexobj(a)
+        jump = xp.where(may_jump, xp.sqrt(xp.sum(abs(tail), -1, keepdims=True) + abs(head.imag)), 0)
+        tau = xp.where(is_done, jump, 1 - head / image)
         tail = xp.where(is_done, 0, tail / (head - image))
         v = xp.where(numbers == k + 1, 1, tail)[..., None]
         a -= product(a, v) * (tau[..., None] * adjoint(v))

@@ -10,13 +10,14 @@ from plax._array import Array, ArrayLike
 from plax._entry import check_choice
 from plax._matrices import adjoint, as_matrix, identity_like, product
 from plax._operation import operation
+from plax._transforms.autodiff import jvp
 from plax._transforms.custom import custom_jvp
 from plax.lax.linalg._factorisations import factor, lu, svd, triangular_solve
 from plax.numpy.linalg._solving import inv
 
 __all__ = ["det", "slogdet"]
 
-# Up to this size, expanding by minors is quicker than factoring.
+# Up to this size, arithmetic on the elements is quicker than a call to factor.
 _SMALL = 3
 
 
@@ -27,11 +28,12 @@ class SlogdetResult(NamedTuple):
 
 @operation
 def det(a: ArrayLike) -> Array:
-    """The determinant. Its first two derivatives are right at a singular matrix too."""
+    """The determinant. Its first two derivatives are right at a singular matrix too.
+
+    Later ones are NaN at a matrix above 3 x 3 that is near singular and has tied singular values.
+    """
     a, rounded = as_matrix("det", a, square=True)
-    if 0 < a.shape[-1] <= _SMALL:
-        return rounded(_by_minors([xp.unstack(row, axis=-1) for row in xp.unstack(a, axis=-2)]))
-    return rounded(_det(a))
+    return rounded((_small_det if 0 < a.shape[-1] <= _SMALL else _det)(a))
 
 
 @operation
@@ -40,6 +42,53 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     check_choice("slogdet", "method", method, (None, "lu", "qr"))
     a, rounded = as_matrix("slogdet", a, square=True)
     return SlogdetResult(*map(rounded, _slogdet(a)))
+
+
+def _elements(a: Array) -> list[Sequence[Array]]:
+    return [xp.unstack(row, axis=-1) for row in xp.unstack(a, axis=-2)]
+
+
+@custom_jvp
+def _small_det(a: Array) -> Array:
+    """Elimination with pivoting, in Bareiss's form: exact for small integers.
+
+    Expanding by minors is as quick, but loses every digit where rows are close.
+    """
+    rows, heads, units = _elements(a), [], []
+    while len(rows) > 1:
+        top, *below = rows
+        for i, row in enumerate(below):
+            is_larger = abs(row[0]) > abs(top[0])
+            pairs = list(zip(row, top, strict=True))
+            top = [xp.where(is_larger, x, y) for x, y in pairs]
+            below[i] = [xp.where(is_larger, -y, x) for x, y in pairs]
+        # The pivot is split into a power of two and the rest, so that products stay in range.
+        unit = _power_of_two(abs(top[0]))
+        head = top[0] / unit
+        rows = [
+            [head * x - row[0] / unit * y for x, y in zip(row[1:], top[1:], strict=True)]
+            for row in below
+        ]
+        heads, units = [*heads, head], [*units, unit]
+    ((result,),) = rows
+    if len(units) < 2:
+        return result * units[0] if units else result
+    result = result / xp.where(heads[0] == 0, 1, heads[0])
+    low, high = xp.minimum(*units), xp.maximum(*units)
+    return xp.where(abs(result) > 1, result * low * high, result * high * low)
+
+
+def _power_of_two(x: Array) -> Array:
+    """The greatest that is at most `x`, or 1 where there is no normal one."""
+    info = xp.finfo(x.dtype)
+    power = (x.view(f"int{info.bits}") & -(1 << info.nmant)).view(x.dtype)
+    return xp.where((power > 0) & (power < math.inf), power, 1)
+
+
+@_small_det.defjvp
+def _small_det_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The cofactors are 2 x 2 at most, and cancel no more than the problem itself does.
+    return _small_det(*primals), jvp(lambda a: _by_minors(_elements(a)), primals, tangents)[1]
 
 
 def _by_minors(rows: Sequence[Sequence[Array]]) -> Array:
@@ -92,8 +141,10 @@ def _slogdet_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[A
 def _det(a: Array) -> Array:
     terms = _signed_diagonal(a)
     plain, (sign, log) = xp.prod(terms, -1), _sign_and_log(terms)
-    # The plain product is the more exact, unless it left the range on the way.
-    return xp.where(xp.isfinite(plain) & (plain != 0), plain, sign * lax.exp(log))
+    # The plain product is the more exact, unless it left the normal range on the way.
+    rough = sign * lax.exp(log)
+    is_sound = abs(plain - rough) <= abs(rough) * xp.finfo(a.dtype).eps ** 0.5
+    return xp.where(is_sound, plain, rough)
 
 
 @_det.defjvp
@@ -132,13 +183,15 @@ def _of_triangle(upper: Array) -> tuple[Array, Array]:
 def _adjugate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (a,), (da,) = primals, tangents
     adjugate = _adjugate(a)
-    u, s, vh = svd(a)
+    s = svd(lax.stop_gradient(a), compute_uv=False)
     # The inverse cancels badly near a singular matrix, but has derivatives of every order.
     is_regular = s[..., None, -1:] > s[..., None, :1] * xp.finfo(a.dtype).eps ** 0.25
     inverse = inv(xp.where(is_regular, a, identity_like(a)))
     growth = _trace_of_product(inverse, da)[..., None, None]
     regular = adjugate * growth - product(adjugate, da, inverse)
-    singular = _adjugate_tangent(u, s, vh, da)
+    # Where it is not used, the SVD is kept from passing on the NaN that a tie gives its tangents.
+    untied = xp.diag(xp.arange(1, a.shape[-1] + 1, dtype=a.dtype))
+    singular = _adjugate_tangent(*svd(xp.where(is_regular, untied, a)), da)
     return adjugate, xp.where(is_regular, regular, singular)
 
 

@@ -68,7 +68,10 @@ def _as_inverse_of(a: Array, inverse: Array) -> Array:
 def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # Golub and Pereyra's formula, which holds while the rank is constant.
     inverse = _as_inverse_of(*primals)
-    a, da, p = primals[0], tangents[0], inverse
+    # It is worked out at a scale at which the square of the inverse stays in range.
+    scale = xp.max(abs(lax.stop_gradient(inverse)), (-2, -1), keepdims=True, initial=0)
+    scale = xp.where(scale > 0, scale, 1)
+    a, da, p = primals[0] * scale, tangents[0] * scale, inverse / scale
     is_wide = a.shape[-2] < a.shape[-1]
     if is_wide:  # so that every square below has the shorter side
         a, da, p = a.mT, da.mT, p.mT
@@ -76,7 +79,7 @@ def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     across = product(adjoint(da), adjoint(p))
     within = across - product(p, a, across) - product(p, da)
     dp = product(within, p) + product(p, adjoint(p), off_range)
-    return inverse, dp.mT if is_wide else dp
+    return inverse, (dp.mT if is_wide else dp) * scale
 
 
 @operation

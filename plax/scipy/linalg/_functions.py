@@ -26,11 +26,17 @@ __all__ = ["expm", "expm_frechet", "solve_sylvester", "sqrtm"]
 # For each width, the degree of a Padé approximant and the norm up to which it is exact to rounding.
 # The values are Higham's (2005).
 _PADE = {32: (7, 3.925724783138660), 64: (13, 5.371920351148152)}
+_FOR_TRIANGLES = 16
 
 
 @operation
 def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:  # noqa: N803
-    """The matrix exponential. It is NaN for a norm above about `2 ** (max_squarings + 3)`."""
+    """The matrix exponential, by scaling and squaring; NaN where rounding would take over.
+
+    Each squaring may double the error. In float32 they serve a norm up to about
+    `2 ** (max_squarings + 3)`. Float64 has the digits for 29 more, and a real triangle gets another
+    16. A matrix of any norm whose exponential has decayed by then gives zeros.
+    """
     a, rounded = as_matrix("expm", A, square=True)
     return rounded(_expm(a, as_int(max_squarings, "expm")))
 
@@ -41,10 +47,17 @@ def _combination(weights: list[float], terms: list[Array]) -> Array:
 
 @functools.partial(jit, static_argnums=1)
 def _expm(a: Array, max_squarings: int) -> Array:
-    degree, reach = _PADE[xp.finfo(a.dtype).bits]
-    excess = xp.log2(matrix_norm(lax.stop_gradient(a), ord=1, keepdims=True) / reach)
-    squarings = xp.clip(xp.ceil(excess), 0, max_squarings)
-    a = a * 2**-squarings
+    info, fixed = xp.finfo(a.dtype), lax.stop_gradient(a)
+    degree, reach = _PADE[info.bits]
+    needed = xp.ceil(xp.log2(matrix_norm(fixed / reach, ord=1, keepdims=True)))
+    squarings = xp.clip(needed, 0, info.maxexp - 2)
+    a = a * xp.ldexp(xp.ones_like(squarings), -squarings.astype("int32"))
+
+    most = max_squarings + 1 + info.nmant - xp.finfo("float32").nmant
+    # The diagonal of a triangle is squared on its own, and soon reaches zero or infinity.
+    extra = 0 if xp.iscomplexobj(a) else _FOR_TRIANGLES
+    sides = (xp.all(side == 0, (-2, -1), keepdims=True) for side in (xp.tril(a, -1), xp.triu(a, 1)))
+    made = xp.minimum(squarings, xp.where(xp.logical_or(*sides), most + extra, most))
 
     powers = [identity_like(a), product(a, a)]
     while len(powers) < 4:
@@ -57,13 +70,29 @@ def _expm(a: Array, max_squarings: int) -> Array:
     weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
     even, odd = even_polynomial(weights[::2]), product(a, even_polynomial(weights[1::2]))
 
-    def square(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, due = state
-        return xp.where(due > 0, product(x, x), x), due - 1
+    growth = solve(even - odd, 2 * odd)
+    start = growth + identity_like(a), _diagonal(growth), made
+    result, *_ = sure_to_end(lambda s: xp.any(s[2] > 0), _square, start, most + extra)
+    has_decayed = xp.all(abs(result) < info.tiny**0.5, (-2, -1), keepdims=True)
+    return result * xp.where(needed <= made, 1, xp.where(has_decayed, 0, math.nan))
 
-    start = solve(even - odd, even + odd), squarings
-    result, _ = sure_to_end(lambda s: xp.any(s[1] > 0), square, start, max_squarings)
-    return xp.where(excess < max_squarings + 1, result, math.nan)
+
+def _diagonal(x: Array) -> Array:
+    return xp.diagonal(x, 0, -2, -1)[..., None]
+
+
+def _square(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    """Square `x` where that is still `due`.
+
+    Its diagonal less 1 is kept beside it. A slow rate in a matrix that was scaled for a fast one
+    would otherwise be lost in the rounding of that 1.
+    """
+    x, growth, due = state
+    is_diagonal = xp.eye(x.shape[-1], dtype=bool)
+    across = xp.sum(xp.where(is_diagonal, 0, x * x.mT), -1, keepdims=True)
+    grown = growth * (2 + growth) + across
+    squared = xp.where(is_diagonal & (abs(grown) < 0.5), 1 + grown, product(x, x))
+    return xp.where(due > 0, squared, x), xp.where(due > 0, grown, growth), due - 1
 
 
 @operation
@@ -128,7 +157,8 @@ def solve_sylvester(
 ) -> Array:
     """The `X` with `A @ X + X @ B = C`; NaN if eigenvalues of the two add up to less than `tol`.
 
-    Either `method` uses Schur forms, and so only the CPU.
+    For matrices with norms below 1, `tol` is relative. Either `method` uses Schur forms, and so
+    only the CPU.
     """
     check_choice("solve_sylvester", "method", method, ("schur", "eigen"))
     (a, b, c), rounded = widened("solve_sylvester", A, B, C)
@@ -143,7 +173,8 @@ def solve_sylvester(
     if not c.size:
         return rounded(broadcast(c, batch + c.shape[-2:]))
     x, gap = _sylvester(*(broadcast(x + 0j, batch + x.shape[-2:]) for x in (a, b, c)))
-    x = xp.where(gap < tol, math.nan, x)
+    size = matrix_norm(a, keepdims=True) + matrix_norm(b, keepdims=True)
+    x = xp.where(gap < tol * xp.minimum(size, 1), math.nan, x)
     return rounded(x if xp.iscomplexobj(c) else x.real)
 
 
@@ -152,7 +183,11 @@ def _sqrtm(a: Array) -> Array:
     """Björck and Hammarling's method: the root of a triangle, a column at a time."""
     t, z = factor("schur", a)
     numbers = xp.arange(a.shape[-1])
-    roots = xp.sqrt(xp.diagonal(t, 0, -2, -1))
+    values = xp.diagonal(t, 0, -2, -1)
+    # A negative value lies on the cut of the root, where rounding may not choose the side.
+    noise = matrix_norm(t)[..., None] * (4 * xp.finfo(a.dtype).eps)
+    is_on_cut = (values.real < 0) & (abs(values.imag) <= xp.minimum(noise, -values.real / 64))
+    roots = xp.where(is_on_cut, 1j * xp.sqrt(-values), xp.sqrt(values))
 
     def root_column(root: Array, j: Array) -> tuple[Array, None]:
         pivots, side = roots + roots[..., j, None], xp.where(numbers < j, t[..., j], 0)
