@@ -44,7 +44,7 @@ def _spectral_root_jvp(method: str, primals: Any, tangents: Any) -> tuple[Array,
 
     Among those the root moves as the symmetric one does, so that expectations get their gradients.
     """
-    axes, deviations = _axes_and_deviations(*primals, method)
+    axes, deviations = _axes_and_deviations(primals[0], method)
     change = product(axes.mT, symmetrized(*tangents), axes)
     row, column = deviations[..., None], deviations[..., None, :]
     sums, gaps = column + row, column - row

@@ -292,8 +292,8 @@ def test_the_root_of_a_negative_eigenvalue_is_the_principal_one():
 def test_a_derivative_that_does_not_exist_is_nan():
     squares = plax.grad(plax.grad(lambda t: xp.linalg.norm(t * xp.ones(2)) ** 2))
     assert np.isnan(squares(0.0))
-    for jacobian in (plax.jacfwd, plax.jacrev):
-        assert np.isnan(jacobian(plax.scipy.linalg.hessenberg)(xp.triu(xp.ones((3, 3))))).any()
+    for text in ("sl.hessenberg(np.triu(a))", "sl.polar(a[:2] / 7)[1]"):
+        assert np.isnan(plax.jvp(function_of(text), [xp.ones((3, 3))], [xp.eye(3)])[1]).any()
 
 
 def test_complete_qr_of_a_triangle_has_the_reduced_ones_gradient():

@@ -22,6 +22,9 @@ def _unitary_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[
     (a,), (da,) = primals, tangents
     q = result = unitary_factor(a)
     u, s, vh = svd(lax.stop_gradient(a), full_matrices=False)
+    # A value that is only the rounding of the elements is a zero, which has no derivative.
+    reached = xp.minimum(xp.sum(abs(u) * product(abs(a), abs(vh.mT)), -2), s[..., :1])
+    s = xp.where(s <= 2 * xp.finfo(a.dtype).eps * reached, 0, s)
     is_wide = a.shape[-2] < a.shape[-1]
     if is_wide:
         a, da, q, vh = adjoint(a), adjoint(da), adjoint(q), adjoint(u)

@@ -54,7 +54,9 @@ def _small_det(a: Array) -> Array:
 
     Expanding by minors is as quick, but loses every digit where rows are close.
     """
-    rows, heads, units = _elements(a), [], []
+    rows = _elements(a)
+    heads: list[Array] = []
+    units: list[Array] = []
     while len(rows) > 1:
         top, *below = rows
         for i, row in enumerate(below):
@@ -191,7 +193,8 @@ def _adjugate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     regular = adjugate * growth - product(adjugate, da, inverse)
     # Where it is not used, the SVD is kept from passing on the NaN that a tie gives its tangents.
     untied = xp.diag(xp.arange(1, a.shape[-1] + 1, dtype=a.dtype))
-    singular = _adjugate_tangent(*svd(xp.where(is_regular, untied, a)), da)
+    u, s, vh = svd(xp.where(is_regular, untied, a))
+    singular = _adjugate_tangent(u, s, vh, da)
     return adjugate, xp.where(is_regular, regular, singular)
 
 

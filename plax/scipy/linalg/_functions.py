@@ -72,7 +72,7 @@ def _expm(a: Array, max_squarings: int) -> Array:
 
     growth = solve(even - odd, 2 * odd)
     start = growth + identity_like(a), _diagonal(growth), made
-    result, *_ = sure_to_end(lambda s: xp.any(s[2] > 0), _square, start, most + extra)
+    result: Array = sure_to_end(lambda s: xp.any(s[2] > 0), _square, start, most + extra)[0]
     has_decayed = xp.all(abs(result) < info.tiny**0.5, (-2, -1), keepdims=True)
     return result * xp.where(needed <= made, 1, xp.where(has_decayed, 0, math.nan))
 

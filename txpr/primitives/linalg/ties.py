@@ -50,9 +50,8 @@ class TimesUnknown(Elementwise):
 
 def unless_lost(tangent: Value, is_unsure: Value, is_infinite: Value) -> Value:
     """NaN where `tangent` was divided by what may be only rounding, or by zero itself."""
-    return bind("times_unknown", is_unsure, tangent) * select(
-        is_infinite, math.nan, 1, like=tangent
-    )
+    factor = select(is_infinite, math.nan, 1, like=tangent)
+    return bind("times_unknown", is_unsure, tangent) * factor
 
 
 @primitive("bilinear_forms")
