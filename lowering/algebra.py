@@ -8,6 +8,7 @@
 | `a / b / c` | `a / (b * c)` | overflow |
 | `log(x ** y)` | `y * log(abs(x))` | a number in place of NaN |
 | `y - y.max()`, for a product `y` | a fused multiply-add | the greatest element is not 0 |
+| `x + y.at[i].add(1)` | `(x + y).at[i].add(1)` | the ones are lost, one by one, in a large `x` |
 
 No flag turns these off alone, and a barrier would split the kernel. So a value is hidden behind a
 `select` on its own NaN, which changes nothing, fuses, and matches none of XLA's patterns.
@@ -123,6 +124,8 @@ class _View:
                     yield from self._made_with_constant(x, _SUMS)
                 elif is_difference and self._is_taken_from(other, x):
                     yield from self._products_in(x)
+                if (maker := self._maker(x)) and _is_scattered_sum(maker):
+                    yield from maker.results
         if op.name in ("mul", "div"):
             for x, other in (op.operands, op.operands[::-1]):
                 maker = self._maker(x)
@@ -174,6 +177,10 @@ class _View:
             op = self._producers.get(value)
             if op is not None and op.name in ("mul", "integer_pow"):
                 yield value
+
+
+def _is_scattered_sum(op: Op) -> bool:
+    return op.name == "scatter" and op.params["update"] == "add" and not op.params["unique"]
 
 
 def _has_exact_reciprocal(x: Literal) -> bool:

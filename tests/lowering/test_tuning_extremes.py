@@ -124,6 +124,21 @@ def test_counts_are_finished_before_they_meet_a_large_total(update, dtype, large
     as_written("sparse_sums", function, (total, indices), rtol=0)
 
 
+@pytest.mark.parametrize("tuning", [True, False])
+@pytest.mark.parametrize(("size", "dtype"), [(8, "f4"), (1024, "f4"), (1024, "f2"), (2**16, "f4")])
+@pytest.mark.parametrize("transform", [lambda f: f, plax.vmap], ids=["plain", "vmap"])
+def test_xla_too_finishes_the_counts_first(transform, size, dtype, tuning, option):
+    def function(total, i):
+        zeros = pnp.zeros(size, dtype)
+        return total + zeros.at[i].add(1), (0 * total).at[i].add(1) + total
+
+    option("tuning", tuning)
+    shape = (2,) * (transform is plax.vmap)
+    total, indices = np.full((*shape, size), 2**24, "f4"), np.zeros((*shape, 2000), "i4")
+    for result in plax.jit(transform(function))(total, indices):
+        assert (result[..., 0] == 2**24 + 2000).all()
+
+
 def test_a_lookup_in_a_loop_copies_no_table():
     def loss(table, tokens):
         return lax.scan(lambda h, i: (pnp.sin(h + table[i]), None), table[:4], tokens)[0].sum()
