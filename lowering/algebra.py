@@ -16,7 +16,7 @@ No flag turns these off alone, and a barrier would split the kernel. So a value 
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import ml_dtypes
 import numpy as np
@@ -37,14 +37,27 @@ _TRANSPARENT = frozenset(
 # By these, the very bits of an element reach another place.
 _CARRYING = _TRANSPARENT | _SUMS | {"select", "convert_element_type"}
 _CHOOSING = frozenset("reduce_max reduce_min max min gather dynamic_slice reduce_window".split())
+# XLA drops these where they do nothing, as for one element or one part, or next to their inverse.
+_MAY_VANISH = _TRANSPARENT | frozenset(
+    """
+    convert_element_type concatenate pad dynamic_slice dynamic_update_slice gather real conj
+    optimization_barrier shard_like reduce_precision
+    """.split()
+)
+# And these, where the other operand is a constant that changes nothing.
+_HAVE_IDENTITY = frozenset("mul div pow max min select".split())
 # XLA merges each of these with the operation that made its first operand.
 _MERGED_WITH = {"div": "div", "log": "pow"}
+_RUN_ON_OPERANDS = frozenset("cond scan while shard_map checkpoint call".split())
 _MAX_SEARCH = 24
 
 
 def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
-    """`tape`, hiding from XLA the values on which its algebra would change more than rounding."""
-    view = _View(tape, chosen(tape.inputs, constant_inputs) if constant_inputs else ())
+    """`tape`, hiding from XLA the values on which its algebra would change more than rounding.
+
+    For a region, `constant_inputs` says which of its inputs XLA may find to be constants.
+    """
+    view = _View(tape, constant_inputs)
     hidden = {x for op in tape.ops if _is_inexact(op) for x in view.at_risk(op)}
     new: dict[Value, Value] = {}
     with Builder(tape.name, tape.inputs) as builder:
@@ -57,11 +70,19 @@ def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
             elif op.name == "div" and _is_inexact(op) and view.would_invert(old.operands[1]):
                 x, y = op.operands
                 op = op._replace(operands=(x, select(x.differs(x), x, y)))
+            elif op.name in _SUMS and _is_inexact(op) and view.would_merge_constants(old):
+                pairs = zip(old.operands, op.operands, strict=True)
+                terms = [y if view.is_constant(x) else _hidden(y) for x, y in pairs]
+                op = op._replace(operands=tuple(terms))
             builder.ops.append(op)
             for x in op.results:
                 if x in hidden:
-                    new[x] = select(x.differs(x), math.nan, x)
+                    new[x] = _hidden(x)
         return builder.finish([new.get(x, x) for x in tape.outputs])
+
+
+def _hidden(x: Value) -> Value:
+    return select(x.differs(x), math.nan, x)
 
 
 def _is_inexact(op: Op) -> bool:
@@ -71,15 +92,16 @@ def _is_inexact(op: Op) -> bool:
 class _View:
     """What XLA can see of a tape: how each value is made, and which ones it can fold."""
 
-    def __init__(self, tape: Tape, constant_inputs: Iterable[Value]) -> None:
+    def __init__(self, tape: Tape, constant_inputs: Flags | None) -> None:
         self._producers = {x: op for op in tape.ops for x in op.results}
         self._arguments = set(large_constants(tape))
-        self._folded = set(constant_inputs)
+        self._is_region = constant_inputs is not None
+        self._folded = set(chosen(tape.inputs, constant_inputs) if constant_inputs else ())
         for op in tape.ops:
-            if not op.regions and op.operands and all(map(self._is_constant, op.operands)):
+            if not op.regions and op.operands and all(map(self.is_constant, op.operands)):
                 self._folded.update(op.results)
 
-    def _is_constant(self, x: Value) -> bool:
+    def is_constant(self, x: Value) -> bool:
         return x in self._folded or (isinstance(x, Fixed) and x not in self._arguments)
 
     def _maker(self, x: Value) -> Op | None:
@@ -90,17 +112,46 @@ class _View:
     def guarded_regions(self, op: Op) -> Iterator[Tape]:
         """XLA moves a constant into a branch, and into a loop that does not change it."""
         for region in op.regions:
-            if op.name not in ("cond", "scan", "while", "shard_map"):
-                yield region
+            if op.name not in _RUN_ON_OPERANDS:
+                yield as_written(region)
                 continue
             operands = op.operands[len(op.operands) - len(region.inputs) :]
             unchanged = op.params.get("shared", len(operands))
             is_one_step = op.params.get("length") == 1
             flags = [
-                self._is_constant(x) and (i < unchanged or is_one_step)
+                self.is_constant(x) and (i < unchanged or is_one_step)
                 for i, x in enumerate(operands)
             ]
             yield as_written(region, tuple(flags))
+
+    def would_merge_constants(self, op: Op) -> bool:
+        """Whether the sum `op` adds a constant to what may be another such sum."""
+        pending = [x for x in op.operands if not self.is_constant(x)]
+        if len(pending) != 1:
+            return False
+        for _ in range(_MAX_SEARCH):
+            if not pending:
+                return False
+            maker = self._producers.get(x := pending.pop())
+            if maker is None:  # XLA may inline a region, and unroll a loop
+                if self._is_region and not self.is_constant(x):
+                    return True
+            elif maker.regions or (maker.name in _SUMS and self._has_constant(maker)):
+                return True
+            elif self._may_vanish(maker):
+                pending += (y for y in maker.operands if y.type.is_inexact)
+        return True
+
+    def _has_constant(self, op: Op) -> bool:
+        return any(map(self.is_constant, op.operands))
+
+    def _may_vanish(self, op: Op) -> bool:
+        if op.name not in _HAVE_IDENTITY:
+            return op.name in _MAY_VANISH
+        return any(
+            abs(x.scalar) in (1, math.inf) if isinstance(x, Literal) else self.is_constant(x)
+            for x in op.operands
+        )
 
     def would_invert(self, divisor: Value) -> bool:
         """Whether XLA would multiply by a reciprocal of `divisor` that is not exact."""
@@ -111,7 +162,7 @@ class _View:
             if direct.name == "broadcast_in_dim":
                 return True
             direct = self._producers.get(direct.operands[0])
-        return self._is_constant(divisor) or (
+        return self.is_constant(divisor) or (
             maker is not None and maker.name in ("div", "exp", "pow")
         )
 
@@ -120,33 +171,26 @@ class _View:
         if op.name in _SUMS:
             for x, other in (op.operands, op.operands[::-1]):
                 is_difference = op.name == "sub" or self._is_negated(other)
-                if self._is_constant(other):
-                    yield from self._made_with_constant(x, _SUMS)
-                elif is_difference and self._is_taken_from(other, x):
+                if is_difference and self._is_taken_from(other, x):
                     yield from self._products_in(x)
                 if (maker := self._maker(x)) and _is_scattered_sum(maker):
                     yield from maker.results
         if op.name in ("mul", "div"):
             for x, other in (op.operands, op.operands[::-1]):
                 maker = self._maker(x)
-                if maker and maker.name == "mul" and any(map(self._is_extreme, maker.operands)):
+                if maker is None or maker.name != "mul" or not self._has_constant(maker):
+                    continue
+                if any(map(self._is_extreme, (other, *maker.operands))):
                     yield from maker.results
-                elif self._is_extreme(other):
-                    yield from self._made_with_constant(x, ["mul"])
         if op.name in _MERGED_WITH:
             maker = self._maker(op.operands[0])
             if maker and maker.name == _MERGED_WITH[op.name]:
                 yield from maker.results
 
-    def _made_with_constant(self, x: Value, names: Iterable[str]) -> Iterator[Value]:
-        maker = self._maker(x)
-        if maker and maker.name in names and any(map(self._is_constant, maker.operands)):
-            yield from maker.results
-
     def _is_extreme(self, x: Value) -> bool:
         """Whether `x` may be a constant that takes a product out of range if it is moved."""
         if not isinstance(x, Literal):
-            return self._is_constant(x)
+            return self.is_constant(x)
         exponent = math.frexp(abs(complex(x.scalar)))[1]
         return 8 * abs(exponent) > int(ml_dtypes.finfo(x.dtype).maxexp)
 

@@ -29,7 +29,7 @@ from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class CustomVJPPrimal:
     """What the forward function gets for each leaf under `symbolic_zeros=True`."""
 

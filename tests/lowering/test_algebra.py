@@ -31,6 +31,13 @@ EXACT = {
     "epsilon after a call": (lambda p: plax.jit(lambda p: 1 - p)(p) + 1e-9, ONES),
     "epsilon in a branch": (in_branch, ONES),
     "epsilon in a loop": (in_loop, ONES),
+    "epsilon in a checkpoint": (
+        plax.grad(lambda p: plax.checkpoint(lambda p: pnp.log(1 - p + 1e-9))(p).sum()),
+        ONES,
+    ),
+    "epsilon in one step": (lambda p: lax.fori_loop(0, 1, lambda i, x: x + 1e-9, 1 - p), ONES),
+    "epsilon after idle steps": (lambda p: pnp.stack([((1 - p) / 1) ** 1.0, p])[0] + 1e-9, ONES),
+    "epsilon after widening": (lambda p: (1 - p).astype("f4") + 1e-9, ONES.astype(pnp.bfloat16)),
     "epsilon of complex numbers": (lambda p: 1 - p + 1e-9, ONES.astype("c8")),
     "epsilon in bfloat16": (lambda p: 1 - p + 1e-4, ONES.astype(pnp.bfloat16)),
     "rounding by a large constant": (lambda x: (x + 2.0**23) - 2.0**23, np.float32([0.3, 2.7])),
