@@ -18,6 +18,7 @@ from plax.errors import ArgumentError
 from txpr.errors import mismatch
 from txpr.lists import chosen, cut, merge, others
 from txpr.tape import Tape
+from txpr.values import Value
 
 
 class Carry(NamedTuple):
@@ -101,6 +102,18 @@ def trace_body(
         carry = carry.strengthened(after)
 
 
+def _sources(tape: Tape) -> list[Value]:
+    """The outputs of `tape`, as they were before any calls that only pass them on."""
+    source: dict[Value, Value] = {}
+    for op in tape.ops:
+        if op.name in ("call", "checkpoint"):
+            operands = dict(zip(op.regions[0].inputs, op.operands, strict=True))
+            for result, inner in zip(op.results, _sources(op.regions[0]), strict=True):
+                if inner in operands:
+                    source[result] = source.get(operands[inner], operands[inner])
+    return [source.get(x, x) for x in tape.outputs]
+
+
 def run_loop(
     primitive: str,
     body: Tape,
@@ -116,7 +129,7 @@ def run_loop(
     """
     shared_inputs, carry_inputs, row_inputs = cut(body.inputs, len(shared), len(carry))
     carry_outputs, row_outputs = cut(body.outputs, len(carry))
-    is_fixed = list(map(operator.is_, carry_inputs, carry_outputs))
+    is_fixed = list(map(operator.is_, carry_inputs, _sources(body)))
     fixed, changing = chosen(carry, is_fixed), others(carry, is_fixed)
     inputs = [*shared_inputs, *chosen(carry_inputs, is_fixed), *others(carry_inputs, is_fixed)]
     outputs = [*others(carry_outputs, is_fixed), *row_outputs]

@@ -35,3 +35,12 @@ def test_float8_is_differentiated_through_and_never_promoted():
     assert plax.jit(plax.grad(loss))(X).tolist() == [[2.0] * 3] * 2
     with pytest.raises(plax.errors.DTypeError, match="astype"):
         pnp.asarray(X.astype(FLOAT8[2])) + X
+
+
+@pytest.mark.parametrize("around", [lambda f: f, plax.jit, plax.checkpoint])
+def test_a_weight_that_rides_in_the_carry_has_its_whole_gradient(around):
+    def total(w):
+        step = around(lambda w, x: (w, w * x))
+        return plax.lax.scan(step, w, pnp.ones(2048, "bfloat16"))[1].astype("float32").sum()
+
+    assert plax.grad(total)(pnp.ones((), "bfloat16")) == 2048
