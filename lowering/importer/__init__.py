@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from lowering.errors import StableHLOError
+from lowering.errors import PlatformError, StableHLOError
 from lowering.importer import (  # noqa: F401
     collectives,
     control,
@@ -38,19 +38,31 @@ def import_tape(source: str | bytes | os.PathLike[str], entry: str = "main") -> 
     """The tape of the function `entry` in text, bytecode, a portable artifact or a file of one."""
     contents, file = contents_of(source)
     try:
-        return import_module(parse(contents, file), entry, file)
+        return _read(contents, entry, file)
     except StableHLOError as error:
         if isinstance(contents, bytes) or error.line is not None or "loc(" not in contents:
             raise
         # MLIR knows an operation's line in the text only if the text gives it no other.
         try:
-            import_module(parse(without_locations(contents), file), entry, file)
+            _read(without_locations(contents), entry, file)
         except StableHLOError as again:
             if again.cause == error.cause:
                 error = StableHLOError(error.cause, file, again.line, error.origin)
                 error.column = again.column
                 raise error from None
         raise
+
+
+def _read(contents: str | bytes, entry: str, file: str) -> Tape:
+    """MLIR verifies only the attributes that an operation must have. The rest may hold anything."""
+    module = parse(contents, file)
+    try:
+        return import_module(module, entry, file)
+    except (PlatformError, StableHLOError):
+        raise
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        cause = f"{type(error).__name__}: {error!s:.200}"
+        raise StableHLOError(f"a name or an attribute is malformed ({cause}).", file) from None
 
 
 @collector_paused()
@@ -63,7 +75,3 @@ def import_module(
         return with_rules_restored(sharding.with_layouts(reader, entry))
     except RecursionError:
         raise StableHLOError("calls and regions are nested too deeply to follow.", file) from None
-    except RuntimeError as error:
-        if not str(error).endswith("conversion error!"):  # the bindings have no class for it
-            raise
-        raise StableHLOError("the module is damaged: a name in it is not UTF-8.", file) from None

@@ -18,6 +18,7 @@ from txpr.errors import ArgumentError
 
 _MAGIC = b"ML\xefR"
 _ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d{1,9}\.\d{1,9}\.\d{1,9})\0", re.DOTALL)
+_BRIEF = {"large_elements_limit": 0, "large_resource_limit": 0}
 _HIGH_BYTE = re.compile(r"\\[89A-Fa-f][0-9A-Fa-f]")
 # Each string that is not the value of an attribute, which may hold any bytes.
 _NAME = re.compile(r'= "(?:[^"\\\n]|\\.)*"|("(?:[^"\\\n]|\\.)*")')
@@ -68,6 +69,8 @@ def parse(contents: str | bytes, file: str) -> Any:
         if any(op.operation.name.startswith("vhlo.") for op in module.body.operations):
             module.operation.write_bytecode(artifact := io.BytesIO())  # it is the text of one
             module = ir.Module.parse(as_text(artifact.getvalue()), new_context())
+        if "loc(" in text:
+            _check_attributes(module)
         return module
     except ir.MLIRError as error:
         cause, location = error.message, None
@@ -91,6 +94,13 @@ def _check_names(text: str) -> None:
             urllib.parse.unquote(spelled, errors="strict")
         except UnicodeDecodeError:
             raise ValueError(f"the name {name:.80} is not UTF-8") from None
+
+
+def _check_attributes(module: Any) -> None:
+    """They also end it if an attribute that they are asked for is a location."""
+    text = module.operation.get_asm(print_generic_op_form=True, **_BRIEF)
+    if "loc(" in text and without_locations(text) != text:
+        raise ValueError("a location stands in the place of an attribute")
 
 
 def _blame_version(bytecode: bytes, cause: str, file: str) -> None:

@@ -128,7 +128,7 @@ BAD = {
     "only the magic": (ARTIFACT[:4], "cut short or damaged"),
     "not text": (b"\n\xff\xfe", "line 2: .*neither MLIR bytecode nor UTF-8"),
     "wrapped": (b"\xff\0\0" + ARTIFACT, "mlir_module_serialized"),
-    "damaged symbol": (DOUBLE + '"func.func"() ({}) {sym_name = "\\FF", sym_visibility = "private", function_type = () -> ()} : () -> ()', "damaged: a name in it is not UTF-8"),
+    "damaged symbol": (DOUBLE + '"func.func"() ({}) {sym_name = "\\FF", sym_visibility = "private", function_type = () -> ()} : () -> ()', "a name or an attribute is malformed"),
     "too new": (NEWER.replace(b"add_v1", b"add_v9"), r"9\.99\.\d+, is too new.*add_v9"),
     "dynamic": (with_type("tensor<?x2xf32>"), "line 2: argument 0 of main: .*dynamic shape"),
     "unranked": (with_type("tensor<*xf32>"), "line 2: .*dynamic shape"),
@@ -142,6 +142,8 @@ BAD = {
     "recursion": (with_line("%0 = call @main(%a) : (f32[2]) -> f32[2]"), "line 3: .*calls itself"),
     "elided": (with_line("%0 = $constant dense_resource<__elided__> : f32[2]"), "(?s)line 3: .*eliding"),
     "callback": (text_of(lambda x: jax.pure_callback(np.sin, x, x), X), "python_cpu_callback is a host"),
+    "a location as an attribute": (bytecode(with_line('%0 = $custom_call @f(%a) {mhlo.backend_config = {a = loc("a":1:1)}} : (f32[2]) -> f32[2]')), "a location stands in"),
+    "an attribute of another kind": (with_line("%0:2 = $custom_call @TopK(%a) {mhlo.attributes = 1} : (f32[2]) -> (f32[1], i32[1])"), "attribute is malformed"),
     "smallest": (with_line("%0:2 = $custom_call @mhlo.topk(%a) {mhlo.attributes = {largest = false}} : (f32[2]) -> (f32[1], i32[1])"), "only take the largest"),
     "collective": (with_line('%0 = "$collective_permute"(%a) {source_target_pairs = dense<[[0, 1]]> : i64[1,2]} : (f32[2]) -> f32[2]'), "line 3: .*several devices"),
 }  # fmt: skip
