@@ -104,13 +104,13 @@ def _qr(emitter: Emitter, types: Types, a: Ssa, *, mode: str, pivoting: bool) ->
     def unscaled(x: Value, excess: Value) -> list[Value]:
         return [select(row_numbers(x) > column_numbers(x), x, times(x, excess))]
 
-    (packed,) = emitter.expand(unscaled, packed, excess)
+    (restored,) = emitter.expand(unscaled, packed, excess)
     if mode == "raw":
-        return [packed, weights, *order]
+        return [restored, weights, *order]
     inner = types[0].shape[-1]
-    vectors, r = emitter.expand(
-        lambda x: [resized(x, height, inner), triangle(rows(x, 0, inner), lower=False)], packed
-    )
+    (r,) = emitter.expand(lambda x: [triangle(rows(x, 0, inner), lower=False)], restored)
+    # Straight from `geqrf`, so that the importer sees one factorisation, which has a derivative.
+    (vectors,) = emitter.expand(lambda x: [resized(x, height, inner)], packed)
     return [*_call(emitter, "orgqr", [vectors, weights], types[:1]), r, *order]
 
 
