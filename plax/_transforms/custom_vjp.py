@@ -178,6 +178,8 @@ class custom_vjp(CustomFunction):  # noqa: N801
                     f"(result, residuals), got {described(pair)}.\nUse None for no residuals."
                 )
             result = _side(pair[0], f"the forward rule of {owner}")
+            if not any(result.inexact):
+                return pair[0], result.give([])
             names = others(argument_names(self._fun, len(is_nondiff)), is_nondiff)
             backward = _Backward(
                 bwd, owner, nondiff, names, primals, result, registry.flatten(pair[0])[0]

@@ -1,5 +1,6 @@
 """Loops that stop when a condition says so."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +24,7 @@ from txpr.builder import build, current
 from txpr.lists import cut
 from txpr.primitive import Values
 from txpr.tape import Tape
-from txpr.types import BOOL, INTEGER
+from txpr.types import BOOL, INTEGER, REAL
 from txpr.values import Value
 
 __all__ = ["fori_loop", "while_loop"]
@@ -116,10 +117,10 @@ def while_loop(
     return _loop(cond_fun, body_fun, enter_carry("while_loop", init_val), max_steps)
 
 
-def _known(bound: ArrayLike) -> int | None:
+def _known(bound: ArrayLike) -> Any:
     x = as_array(bound, "fori_loop", INTEGER)
     value = None if x._trace is not None and x._trace.stages else known_value(x)
-    return None if value is None else int(value)
+    return None if value is None else value.item()
 
 
 @public
@@ -137,9 +138,9 @@ def fori_loop(
     """
     check_callable(body_fun, "fori_loop")
     first, stop = promote("fori_loop", (lower, upper))
-    if first.ndim or stop.ndim or first._type.kind not in INTEGER:
+    if first.ndim or stop.ndim or first._type.kind not in REAL:
         raise (ShapeError if first.ndim or stop.ndim else DTypeError)(
-            f"fori_loop: the bounds must be integer scalars, got {first._type} and {stop._type}."
+            f"fori_loop: the bounds must be real scalars, got {first._type} and {stop._type}."
         )
     value = enter_carry("fori_loop", init_val)
     structure = registry.flatten((0, init_val))[1]
@@ -152,7 +153,8 @@ def fori_loop(
     low, high = _known(lower), _known(upper)
     if low is not None and high is not None:
         scanned = wrapping(body_fun, lambda state, _: (step(state), None))
-        return scan_from(scanned, carry, None, max(high - low, 0), False, unroll or 1)[0][1]
+        steps = max(math.ceil(high - low), 0)
+        return scan_from(scanned, carry, None, steps, False, unroll or 1)[0][1]
     if unroll not in (None, False, 1) or unroll is True:
         raise ArgumentError("fori_loop: only a loop whose bounds are not traced can be unrolled.")
     return _loop(lambda state: state[0] < stop, wrapping(body_fun, step), carry, None)[1]

@@ -122,14 +122,20 @@ class Partial(functools.partial[Any]):
         return super().__new__(cls, func, *args, **keywords)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Opaque:
-    """A partial function that does not look like one."""
+    """A partial function that is no instance of `partial`, and yet equal to it."""
 
     __wrapped__: Callable[..., Any]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ is (other.__wrapped__ if isinstance(other, _Opaque) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
 
 
 register_pytree_node(

@@ -159,7 +159,7 @@ BAD = [
     (lambda: lax.while_loop(lambda x: x, abs, 1), r"must give a bool\[\], got i32\[\]"),
     (lambda: lax.while_loop(lambda x: x > 0, abs, X), r"got bool\[3\]"),
     (lambda: lax.while_loop(lambda x: x > 0, abs, 1, -1), "cannot be negative"),
-    (lambda: lax.fori_loop(0, 2.0, abs, 1), "integer scalars"),
+    (lambda: lax.fori_loop(0, 2j, abs, 1), "real scalars"),
     (lambda: lax.associative_scan(lambda a, b: a.sum(), X), "types that it is given"),
     (lambda: vmap(abs, chunk_size=0), "positive"),
 ]  # fmt: skip
@@ -214,3 +214,11 @@ def test_what_a_loop_passes_on_unchanged_is_a_new_array():
     result = lax.fori_loop(0, 3, lambda i, w: w, w)
     result[0] = 5
     assert w.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("stop, total", [(3.0, 3), (2.5, 3), (-1.0, 0)])
+def test_fori_loop_counts_in_floats_too(stop, total):
+    def add_up(stop):
+        return lax.fori_loop(0.0, stop, lambda i, x: x + i, 0.0)
+
+    assert add_up(stop) == plax.jit(add_up)(stop) == total
