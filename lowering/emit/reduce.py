@@ -9,7 +9,7 @@ from lowering.emit.sharding import uncut
 from lowering.emit.syntax import ints, tensor
 from txpr.builder import bind
 from txpr.compose import select, total
-from txpr.primitives.norm import rescaled_norm, scale_for
+from txpr.primitives.norm import rescaled_norm
 from txpr.tape import Op
 from txpr.types import INTEGER, Axes, DType, accumulator, bounds
 from txpr.values import Value
@@ -60,7 +60,7 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
 
 @spelling("reduce_norm")
 def _norm(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> list[Ssa]:
-    return emitter.expand(lambda x: [rescaled_norm(x, scale_for(total(x * x, axes)), axes)], x)
+    return emitter.expand(lambda x: [rescaled_norm(x, total(x * x, axes), axes)], x)
 
 
 @spelling("argmax", "argmin")

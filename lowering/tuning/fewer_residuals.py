@@ -19,6 +19,8 @@ from txpr.tape import Op, Tape
 from txpr.values import Fixed, Value
 
 _REDONE = costs.CHEAP | costs.MOVEMENT | {"iota"}
+_COMPARISONS = frozenset("eq ne lt le gt ge".split())
+_ROUNDED = frozenset("add sub mul integer_pow convert_element_type".split())
 # Beside its bytes, each stack costs a kernel in each step.
 _BYTES_PER_STACK = 2**10
 _MAX_OPS = 5000
@@ -80,13 +82,13 @@ def _relinked(first: Op, second: Op, tape: Tape) -> tuple[Op, Op]:
 def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[Value], list[Op]]:
     """The values to save, and the operations that make the `wanted` ones of them."""
 
-    given = {*body.shared, *body.xs}
+    given, compared = {*body.shared, *body.xs}, _compared(body)
 
     def made_from(x: Value) -> tuple[Value, ...] | None:
         if isinstance(x, Fixed) or x in given:
             return ()
         op = body.producers.get(x)
-        return op.operands if op and op.name in _REDONE else None
+        return op.operands if op and op.name in _REDONE and x not in compared else None
 
     # Each value is an edge from its start to its end, as wide as its stack.
     widths: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
@@ -115,6 +117,23 @@ def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[V
             else:
                 saved.append(x)
     return saved, [op for op in body.tape.ops if not redone.isdisjoint(op.results)]
+
+
+def _compared(body: Body) -> set[Value]:
+    """The rounded floats whose very bits reach a comparison, and so may not be computed again.
+
+    Another loop may fuse a multiplication and an addition that this one did not. Then no element
+    would equal the maximum that was saved, and its gradient would be lost.
+    """
+    reaching: set[Value] = set()
+    rounded: set[Value] = set()
+    for op in reversed(body.tape.ops):
+        is_reached = not reaching.isdisjoint(op.results)
+        if is_reached and op.name in _ROUNDED:
+            rounded.update(op.results)
+        elif op.name in _COMPARISONS or (is_reached and op.name in _REDONE):
+            reaching.update(x for x in op.operands if x.type.is_inexact)
+    return rounded
 
 
 def _sink_side(widths: defaultdict[Hashable, dict[Hashable, float]]) -> set[Hashable]:

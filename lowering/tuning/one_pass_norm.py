@@ -13,7 +13,7 @@ from txpr.compose import reshape, slice_axis, total, transpose
 from txpr.lists import at, without
 from txpr.primitive import Producers, Values
 from txpr.primitives.elementwise import Elementwise
-from txpr.primitives.norm import rescaled_norm, scale_for
+from txpr.primitives.norm import rescaled_norm, scale_for, unscaled_root
 from txpr.tape import Op
 from txpr.types import Axes
 from txpr.values import Value
@@ -31,7 +31,7 @@ def one_pass_norm(op: Op, operands: Values, producer: Producers) -> Values | Non
 
     def rescaled() -> Value:
         (x,) = current().replay(making, making.inputs)
-        return rescaled_norm(x, scale_for(squares), axes)
+        return rescaled_norm(x, squares, axes)
 
     plain = branch([squares], lambda: bind("sqrt", squares))
     exact = branch([squares, *making.inputs], rescaled)
@@ -48,8 +48,8 @@ def _written_out(x: Value, axes: Axes) -> Value:
         summed: Value = functools.reduce(operator.add, [value * value for value in values])
         return summed
 
-    scale = scale_for(squares(parts))
-    return bind("sqrt", squares([part * scale for part in parts])) / scale
+    scale = scale_for(plain := squares(parts))
+    return unscaled_root(squares([part * scale for part in parts]), scale, plain)
 
 
 def _fuses(op: Op) -> bool:

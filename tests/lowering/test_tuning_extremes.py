@@ -171,6 +171,25 @@ def test_a_pixel_reaches_only_the_taps_that_read_it(stride, odd):
     as_written("kernel_gradient", gradient, (x, w))
 
 
+@pytest.mark.parametrize("extremum", [pnp.max, pnp.min])
+def test_the_winner_of_a_step_still_wins_in_the_backward_loop(extremum):
+    def loss(b, w, xs):
+        def step(total, x):
+            return total + extremum(x * w + b, 1) + pnp.sort(x * w)[:, 0], None
+
+        return lax.scan(step, pnp.zeros(16), xs)[0].sum()
+
+    b, w, *xs = np.random.default_rng(0).normal(size=(7, 16, 64)).astype("f4")
+    assert plax.jit(plax.value_and_grad(loss))(b, w, np.stack(xs))[1].sum() == 5 * 16
+
+
+@pytest.mark.parametrize("shape", [(10, 40), (300, 400), (3000, 4)])
+def test_the_norm_of_what_cancels_is_within_rounding(shape):
+    a, b = np.random.default_rng(0).uniform(1e3, 1e4, (2, *shape)).astype("f4")
+    norms, _ = plax.jit(lambda a, b, c: (pnp.linalg.norm(a * b - c, axis=1), a * b))(a, b, a * b)
+    assert (norms <= 1e-7 * np.linalg.norm(a * b, axis=1)).all()
+
+
 def picked(x):
     labels = pnp.zeros((len(x), 1), int)
     return plax.grad(lambda y: (pnp.take_along_axis(y, labels, 1) * x[:, :1]).sum())(x)

@@ -29,9 +29,18 @@ def scale_for(squares: Value) -> Value:
     return select(squares.equals(math.inf), 1 / large, small_or_not)
 
 
-def rescaled_norm(x: Value, scale: Value, axes: Axes) -> Value:
+def rescaled_norm(x: Value, squares: Value, axes: Axes) -> Value:
+    """The norm of `x`, given the plain sum of its squares."""
+    scale = scale_for(squares)
     scaled = x * unreduce(scale, x.shape, axes)
-    return bind("sqrt", total(scaled * scaled, axes)) / scale
+    return unscaled_root(total(scaled * scaled, axes), scale, squares)
+
+
+def unscaled_root(scaled_squares: Value, scale: Value, squares: Value) -> Value:
+    # XLA may compute the elements anew for the second sum, with other rounding. What cancelled to 0
+    # in the first may then be large enough to overflow, and the first is as good an answer.
+    is_lost = scaled_squares.equals(math.inf)
+    return bind("sqrt", select(is_lost, squares, scaled_squares)) / select(is_lost, 1, scale)
 
 
 @primitive("reduce_norm")
