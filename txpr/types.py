@@ -45,7 +45,8 @@ DTYPES: dict[str, DType] = {name: np.dtype(dtype) for name, dtype, _ in _TABLE}
 DTYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
 KINDS: dict[DType, str] = {DTYPES[name]: kind for name, _, kind in _TABLE}
 
-BOOL, I32, I64, F32 = DTYPES["bool"], DTYPES["i32"], DTYPES["i64"], DTYPES["f32"]
+BOOL, I32, I64 = DTYPES["bool"], DTYPES["i32"], DTYPES["i64"]
+F32, F64 = DTYPES["f32"], DTYPES["f64"]
 KEY = DTYPES["prng_key"]
 
 # Sets of kinds.

@@ -5,13 +5,17 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
+from plax import lax
+from plax import numpy as xp
 from plax._array import Array
 from plax._dispatch import apply
 from plax._operation import operation
 from plax._promotion import align, broadcast, cast, common_shape, promote
 from plax.errors import ArgumentError
 from txpr.primitives.checks import check_kind
-from txpr.types import FLOAT, accumulator
+from txpr.types import F32, F64, FLOAT, INEXACT, accumulator
 
 T = TypeVar("T", Array, tuple[Array, Array])
 
@@ -23,28 +27,54 @@ def inexact_arrays(name: str, *arguments: Any, kinds: str = FLOAT) -> list[Array
     return arrays
 
 
-def evaluate(
-    name: str, formula: Callable[..., T], arguments: Sequence[Any], kinds: str = FLOAT
-) -> T:
-    """Call `formula` on arrays of one inexact dtype, which is float32 at the least.
+def widened(
+    name: str, *arguments: Any, kinds: str = FLOAT
+) -> tuple[list[Array], Callable[[Array], Array]]:
+    """The arguments in one dtype of single precision at the least, and the way back to their own.
 
-    They are not broadcast, so that what depends on a scalar alone is computed once.
+    A count or a Python number is never rounded to the half precision of another argument.
     """
     arrays = inexact_arrays(name, *arguments, kinds=kinds)
-    dtype, weak = arrays[0].dtype, arrays[0]._weak
+    narrowed = functools.partial(cast, dtype=arrays[0].dtype, weak=arrays[0]._weak)
+    if arrays[0].dtype.itemsize < F32.itemsize:
+        arguments = tuple(
+            cast(x, F32) if getattr(given, "dtype", None) == x.dtype else given
+            for given, x in zip(arguments, arrays, strict=True)
+        )
+        arrays = inexact_arrays(name, *arguments)
+    return [cast(x, arrays[0].dtype) for x in arrays], narrowed
+
+
+def evaluate(
+    name: str,
+    formula: Callable[..., T],
+    arguments: Sequence[Any],
+    kinds: str = FLOAT,
+    is_delicate: bool = False,
+) -> T:
+    """Call `formula` on arrays of one inexact dtype, of single precision at the least.
+
+    They are not broadcast, so that what depends on a scalar alone is computed once. `is_delicate`
+    asks for double precision, for the rarer functions whose formulae lose digits, as beside a root.
+    """
+    arrays, narrowed = widened(name, *arguments, kinds=kinds)
     shape = common_shape(name, [x.shape for x in arrays])
 
     def finished(x: Array) -> Array:
-        return broadcast(cast(x, dtype, weak), shape)
+        return broadcast(narrowed(x), shape)
 
-    result = formula(*(cast(x, accumulator(dtype)) for x in arrays))
+    if is_delicate:
+        arrays = [cast(x, np.promote_types(x.dtype, F64)) for x in arrays]
+    result = formula(*arrays)
     if isinstance(result, tuple):
         return finished(result[0]), finished(result[1])
     return finished(result)
 
 
-def elementwise(formula: Callable[..., T]) -> Callable[..., T]:
-    """The public function for a formula, each of whose arguments is a real array."""
+def elementwise(
+    formula: Callable[..., T], kinds: str = FLOAT, is_delicate: bool = False
+) -> Callable[..., T]:
+    """The public function for a formula, each of whose arguments is an array. See `evaluate`."""
     signature = inspect.signature(formula)
 
     @functools.wraps(formula)
@@ -56,9 +86,33 @@ def elementwise(formula: Callable[..., T]) -> Callable[..., T]:
                 raise ArgumentError(f"{formula.__name__}: {error}.") from None
             bound.apply_defaults()
             args = bound.args
-        return evaluate(formula.__name__, formula, args)
+        return evaluate(formula.__name__, formula, args, kinds, is_delicate)
 
     return operation(function)
+
+
+def elementwise_in_double(formula: Callable[..., T]) -> Callable[..., T]:
+    return elementwise(formula, is_delicate=True)
+
+
+def elementwise_or_complex(formula: Callable[..., T]) -> Callable[..., T]:
+    return elementwise(formula, INEXACT)
+
+
+def in_double(formula: Callable[[Array], Array], x: Array) -> Array:
+    """`formula(x)`, worked out in double precision."""
+    return cast(formula(cast(x, np.promote_types(accumulator(x.dtype), F64))), x.dtype)
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """The coefficients start with the constant term."""
+    return functools.reduce(lambda total, c: total * x + c, coefficients[::-1], xp.zeros_like(x))
+
+
+def with_slope_of(value: Array, other: Array) -> Array:
+    """`value`, with the derivatives of `other` added to its own. `other` must be finite."""
+    fixed: Array = lax.stop_gradient(other)
+    return value + (other - fixed)
 
 
 def primitive(name: str, *operands: Any) -> Array:

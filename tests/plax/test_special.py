@@ -182,7 +182,9 @@ LIMITS = {
     "trigamma far below 0": (lambda x: special.polygamma(1, x), [-1e6 - 0.5], math.pi**2 - 1e-6),
     "Riemann's zeta": (special.zeta, [2.0], math.pi**2 / 6),
     "hyp1f1 past an overflow": (special.hyp1f1, [1.0, 2.0, -100.0], 0.01),
-    "hyp1f1 with no digits left": (special.hyp1f1, [-60.5, 1.0, 60.0], NAN),
+    "hyp1f1 where its series cancels": (special.hyp1f1, [-60.5, 1.0, 60.0], -3.101777e11),
+    "entr's slope at 0": (slope(special.entr), [0.0], INF),
+    "the cosine integral at minus infinity": (lambda x: special.sici(x)[1], [-INF], NAN),
 }
 
 
@@ -215,17 +217,28 @@ def test_arguments_that_are_not_arrays():
 
 
 def test_recurrences():
-    z = np.array([0, 1e-9, -2.5, 2.404825557695773, 17])
+    z = np.array([0, 1e-9, -2.5, 2.404825557695773, 17, 45, -1e4])
     expected = scipy.special.jv(np.arange(4)[:, None], z)
     assert_same(special.bessel_jn(*wide(z), v=3), expected)
-    assert np.isnan(special.bessel_jn(45.0, v=3)).all()
 
-    n, m, theta = grid([[0, 1, 4], [-3, -1, 0, 2, 4], [0, 0.7, 3]], "f8")
+    n, m, theta = grid([[0, 1, 4], [-3, -1, 0, 2, 4], [0.7, 3, -2, 4]], "f8")
     n, m, point = n.astype(int), m.astype(int), wide(theta, 0.4)
-    # Its derivatives hold at the pole too.
     check_derivatives(lambda *x: [special.sph_harm_y(n, m, *x)], point, generator("sphere"), 1)
     expected = scipy.special.sph_harm_y(n, m, theta, 0.4)
     assert_same(plax.jit(lambda *x: special.sph_harm_y(*x, n_max=4))(n, m, *point), expected)
+
+
+def test_spherical_harmonics_at_the_pole_and_at_high_degrees():
+    at_pole = plax.grad(lambda theta: special.sph_harm_y(1, 1, theta, 0.0).real)(0.0)
+    assert_same(at_pole, np.float32(-math.sqrt(3 / (8 * math.pi))))
+    n, m, theta = np.array([0, 20, 400, 400]), np.array([0, -3, 140, 0]), np.float32(0.375)
+    assert_same(
+        special.sph_harm_y(n, m, theta, 2.0),
+        scipy.special.sph_harm_y(n, m, 0.375, 2.0).astype("c8"),
+    )
+    # The squares over all orders have a known sum. Some start from under 1e-308.
+    orders = special.sph_harm_y(2500, np.arange(-2500, 2501), theta, 0.0)
+    assert_same(pnp.sum(abs(orders) ** 2), np.float32(5001 / (4 * math.pi)))
 
 
 @pytest.mark.parametrize("name", ["gammainc", "betaln", "xlogy", "owens_t"])
@@ -272,7 +285,7 @@ ERRORS = [
     (DTypeError, "lgamma: the operand must be floating", lambda: lax.lgamma(1)),
     (DTypeError, "i0: the operand must be floating", lambda: pnp.i0(1j)),
     (ShapeError, "betaln: cannot broadcast", lambda: special.betaln(np.ones(2), np.ones(3))),
-    (ShapeError, "igamma: operands must have one", lambda: lax.igamma(np.ones(2), np.ones(3))),
+    (ShapeError, "igamma: cannot broadcast", lambda: lax.igamma(np.ones(2), np.ones(3))),
     (ArgumentError, "factorial: exact=True", lambda: special.factorial(3, exact=True)),
     (ArgumentError, "xlogy: missing", lambda: special.xlogy(1.0)),
 ]

@@ -115,6 +115,17 @@ def test_tails_that_underflow_keep_their_logarithms():
     np.testing.assert_allclose(tails, [-500, -500 - math.log(2), -math.exp(-50)], 1e-6)
 
 
+def test_counts_and_python_numbers_are_not_rounded_to_half_precision():
+    p = plax.numpy.bfloat16(0.5)
+    masses = (
+        stats.binom.logpmf(np.int32([1000, 1001]), 1001, p),
+        stats.geom.logpmf(70_001, np.float16(2**-14)),
+    )
+    assert_same(masses[0], scipy.stats.binom.logpmf([1000, 1001], 1001, 0.5).astype(p.dtype), 0)
+    assert_same(masses[1], scipy.stats.geom.logpmf(70_001, 2**-14).astype("f2"))
+    assert_same(stats.sem(np.resize(np.float16([-300, 300]), 90_000)), np.float16(1))
+
+
 def test_a_distribution_imports_as_a_module():
     code = "import plax.scipy.stats.norm; from plax.scipy.stats.norm import cdf; print(cdf(x=0))"
     assert python(code).stdout == "0.5\n"
@@ -166,6 +177,26 @@ def test_multivariate_normal_takes_a_batch_of_covariances_and_has_derivatives():
     want = [scipy.stats.multivariate_normal.logpdf(x, MEAN, c) for x, c in zip(X, COV, strict=True)]
     assert_same(plax.jit(logpdf)(*point), np.array(want))
     check_derivatives(lambda *args: [logpdf(*args)], point, generator("normal"))
+
+
+def test_shares_that_sum_to_one_only_roughly():
+    """Their rounding must not be multiplied by the total, and they keep their own slopes."""
+    shares, counts = np.array([0.1, 0.3, 0.6]), np.array([1_000_500, 2_999_000, 6_000_500])
+    calls = [
+        (lambda s, p: s.multinomial.logpmf(counts, 10**7, p), counts / shares),
+        (lambda s, x: s.dirichlet.logpdf(x, counts), (counts - 1) / shares),
+    ]
+    for function, slopes in calls:
+        got = plax.value_and_grad(lambda p, function=function: function(stats, p))(shares)
+        assert_same(got, (np.float32(function(scipy.stats, shares)), slopes.astype("f4")), 1e-4)
+
+
+def test_a_kernel_estimate_far_from_zero_and_in_its_upper_tail():
+    data = (X[:, 0] + 1e5).astype("f4")
+    ours, theirs = stats.gaussian_kde(data), scipy.stats.gaussian_kde(data.astype("f8") - 1e5)
+    assert_same(ours.logpdf(1e5 + 1), theirs.logpdf(1).astype("f4"))
+    tail = scipy.stats.norm.sf(8, theirs.dataset, theirs.covariance**0.5).mean()
+    np.testing.assert_allclose(ours.integrate_box_1d(1e5 + 8, INF), tail, 1e-3)
 
 
 def test_a_kernel_estimate_is_a_pytree_and_can_be_sampled():

@@ -9,6 +9,7 @@ from plax.scipy.special._logarithms import *
 from plax.scipy.special._normal import *
 
 if TYPE_CHECKING:
+    from plax.scipy.special._faddeeva import *
     from plax.scipy.special._integrals import *
     from plax.scipy.special._recurrences import *
     from plax.scipy.special._series import *

@@ -8,9 +8,16 @@ from plax._array import Array, ArrayLike
 from plax._entry import as_int
 from plax._operation import operation
 from plax.errors import ArgumentError
-from plax.scipy._elementwise import elementwise, evaluate, primitive
-from txpr.primitives.special.gamma import LARGE, STIRLING
-from txpr.types import INEXACT
+from plax.scipy._elementwise import (
+    elementwise,
+    elementwise_in_double,
+    elementwise_or_complex,
+    evaluate,
+    in_double,
+    polynomial,
+    primitive,
+)
+from txpr.primitives.special.log_gamma import LARGE, STIRLING, terms_about_two
 
 __all__ = [
     "beta", "betainc", "betaincc", "betaln", "comb", "digamma", "factorial", "gamma", "gammainc",
@@ -50,6 +57,11 @@ def _complex_loggamma(z: Array) -> Array:
     result = (far - 0.5) * lax.log(far) - far + math.log(2 * math.pi) / 2
     result += sum(term * (1 / far) ** (2 * k + 1) for k, term in enumerate(STIRLING))
     result -= sum(lax.log(right + k) for k in range(LARGE))
+    # Beside the roots at 1 and 2 those terms cancel.
+    offset = z - xp.where(z.real < 1.5, 1, 2)
+    series = offset * polynomial(terms_about_two(12), offset)
+    series -= xp.where(z.real < 1.5, lax.log1p(offset), 0)
+    result = xp.where(abs(offset) < 0.1, series, result)
     # The logarithm of the sine, in the form that is continuous in each half plane.
     turn = xp.where(xp.signbit(z.imag), -1j, xp.full_like(z, 1j)) * math.pi
     log_sine = lax.log(-lax.expm1(2 * turn * (z - xp.round(z.real)))) - turn * (z - 0.5)
@@ -57,26 +69,20 @@ def _complex_loggamma(z: Array) -> Array:
     return xp.where(_is_pole(z.real) & (z.imag == 0), complex(math.nan, math.nan), result)
 
 
-@operation
-def loggamma(x: ArrayLike) -> Array:
+@elementwise_or_complex
+def loggamma(x: Array) -> Array:
     """The logarithm of `gamma` whose one cut is the negative axis. NaN for a negative real."""
-
-    def formula(x: Array) -> Array:
-        if x._type.kind == "c":
-            return _complex_loggamma(x)
-        return xp.where(x < 0, math.nan, lax.lgamma(x))
-
-    return evaluate("loggamma", formula, (x,), INEXACT)
+    if x._type.kind == "c":
+        return in_double(_complex_loggamma, x)
+    return xp.where(x < 0, math.nan, lax.lgamma(x))
 
 
-@operation
-def gamma(x: ArrayLike) -> Array:
+@elementwise_or_complex
+def gamma(x: Array) -> Array:
     """The gamma function, of a real or a complex argument."""
-
-    def formula(x: Array) -> Array:
-        return lax.exp(_complex_loggamma(x)) if x._type.kind == "c" else primitive("gamma", x)
-
-    return evaluate("gamma", formula, (x,), INEXACT)
+    if x._type.kind == "c":
+        return in_double(lambda z: lax.exp(_complex_loggamma(z)), x)
+    return primitive("gamma", x)
 
 
 @elementwise
@@ -122,18 +128,20 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
     return evaluate("factorial", lambda n: xp.where(n < 0, 0, gamma(n + 1)), (n,))
 
 
-def _log_poch(z: Array, m: Array) -> tuple[Array, Array]:
-    """The logarithm of the magnitude of `poch`, and its sign. Two poles cancel, by reflection."""
-    cancel = _is_pole(z) & _is_pole(z + m)
-    sign = xp.where(cancel, _alternating(m), gammasgn(z + m) * gammasgn(z))
-    size = primitive("log_poch", xp.where(cancel, 1 - z - m, z), m)
-    return size, xp.where(xp.isinf(size), 1, sign)
+def _poch_sign(z: Array, m: Array) -> Array:
+    """Two poles cancel, by reflection."""
+    # From the fractions, as the sum may round to a pole that it only lies beside.
+    whole_z, whole_m = xp.round(z), xp.round(m)
+    below = whole_z + whole_m + xp.floor((z - whole_z) + (m - whole_m))
+    top = xp.where(below < 0, _alternating(below), 1)
+    return xp.where(_is_pole(z) & is_whole(m), _alternating(m), top * gammasgn(z))
 
 
-@elementwise
+@elementwise_in_double
 def poch(z: Array, m: Array) -> Array:
     """The rising factorial, `gamma(z + m) / gamma(z)`."""
-    size, sign = _log_poch(z, m)
+    size = primitive("log_poch", z, m)
+    sign = xp.where(xp.isinf(size), 1, _poch_sign(z, m))
     result = _exact_if(is_whole(z) & is_whole(m) & (m >= 0), sign * lax.exp(size))
     # At a pole of the divisor the result passes through zero with this slope.
     slope = _alternating(z) * gamma(1 - z) * gamma(z + m)
@@ -148,23 +156,16 @@ def _by_size(a: Array, b: Array) -> tuple[Array, Array]:
 @elementwise
 def betaln(a: Array, b: Array) -> Array:
     """`log(abs(beta(a, b)))`, accurate also where one argument dwarfs the other."""
-    less, more = _by_size(a, b)
-    return lax.lgamma(less) - _log_poch(more, less)[0]
+    return primitive("log_beta", a, b)
 
 
-@elementwise
+@elementwise_in_double
 def beta(a: Array, b: Array) -> Array:
     """`gamma(a) * gamma(b) / gamma(a + b)`."""
     less, more = _by_size(a, b)
-    size, sign = _log_poch(more, less)
-    sign = xp.where(_is_pole(less), 1, gammasgn(less) * sign)
-    return sign * lax.exp(lax.lgamma(less) - size)
-
-
-def log_comb(n: Array, k: Array) -> Array:
-    """The logarithm of `n` choose `k`, for `k` from 0 to `n`."""
-    less, more = _by_size(k, n - k)
-    return primitive("log_poch", more + 1, less) - lax.lgamma(less + 1)
+    size = primitive("log_beta", a, b)
+    sign = gammasgn(less) * _poch_sign(more, less)
+    return xp.where(xp.isinf(size), 1, sign) * lax.exp(size)
 
 
 @operation
@@ -174,10 +175,12 @@ def comb(N: ArrayLike, k: ArrayLike, repetition: bool = False) -> Array:  # noqa
     def formula(n: Array, k: Array) -> Array:
         if repetition:
             n = xp.where((n == 0) & (k == 0), 0, n + k - 1)
-        count = _exact_if(is_whole(n) & is_whole(k), lax.exp(log_comb(n, k)))
+        less, more = _by_size(k, n - k)
+        logarithm = primitive("log_poch", more + 1, less) - lax.lgamma(less + 1)
+        count = _exact_if(is_whole(n) & is_whole(k), lax.exp(logarithm))
         return xp.where((k < 0) | (k > n), 0, count)
 
-    return evaluate("comb", formula, (N, k))
+    return evaluate("comb", formula, (N, k), is_delicate=True)
 
 
 @elementwise

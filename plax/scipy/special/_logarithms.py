@@ -8,7 +8,7 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._operation import operation
 from plax.nn import logsumexp
-from plax.scipy._elementwise import elementwise
+from plax.scipy._elementwise import elementwise, elementwise_or_complex, polynomial
 
 __all__ = [
     "boxcox", "boxcox1p", "entr", "expit", "kl_div", "log_softmax", "logit",
@@ -28,13 +28,13 @@ def log_softmax(x: ArrayLike, axis: Any = None) -> Array:
     return nn.log_softmax(x, axis)
 
 
-@elementwise
+@elementwise_or_complex
 def expit(x: Array) -> Array:
     """`1 / (1 + exp(-x))`."""
     return lax.logistic(x)
 
 
-@elementwise
+@elementwise_or_complex
 def logit(x: Array) -> Array:
     """`log(x / (1 - x))`, the inverse of `expit`."""
     return xp.where(abs(x - 0.5) < 0.25, lax.log1p((2 * x - 1) / (1 - x)), lax.log(x / (1 - x)))
@@ -45,13 +45,13 @@ def _times(x: Array, logarithm: Array, y: Array) -> Array:
     return xp.where((x == 0) & ~xp.isfinite(logarithm) & (y == y), 0, x * logarithm)
 
 
-@elementwise
+@elementwise_or_complex
 def xlogy(x: Array, y: Array) -> Array:
     """`x * log(y)`, or 0 where `x` is 0."""
     return _times(x, lax.log(y), y)
 
 
-@elementwise
+@elementwise_or_complex
 def xlog1py(x: Array, y: Array) -> Array:
     """`x * log1p(y)`, or 0 where `x` is 0."""
     return _times(x, lax.log1p(y), y)
@@ -60,7 +60,9 @@ def xlog1py(x: Array, y: Array) -> Array:
 @elementwise
 def entr(x: Array) -> Array:
     """`-x * log(x)`: a term of an entropy. It is 0 at 0, and -inf below."""
-    return xp.where(x < 0, -math.inf, -xlogy(x, x))
+    # At 0 the root is 0 too, and has the infinite slope.
+    at_zero = lax.sqrt(x + 0.0)
+    return xp.where(x < 0, -math.inf, xp.where(x == 0, at_zero, -x * lax.log(x)))
 
 
 @elementwise
@@ -76,7 +78,11 @@ def rel_entr(p: Array, q: Array) -> Array:
 def kl_div(p: Array, q: Array) -> Array:
     """`rel_entr(p, q) - p + q`, which is never negative."""
     term = rel_entr(p, q)
-    return xp.where(term == math.inf, math.inf, term + (q - p))
+    far = xp.where(term == math.inf, math.inf, term + (q - p))
+    # Where the two are close those terms cancel. This is their series in the relative gap.
+    gap = (0.5 * (p - q)) / (0.5 * p + 0.5 * q)
+    series = polynomial([2 / (2 * k + 3) for k in range(gap.dtype.itemsize)], gap * gap)
+    return xp.where((abs(gap) < 0.1) & (p > 0), gap * (p - q + p * gap * gap * series), far)
 
 
 def _box_cox(logarithm: Array, power: Array) -> Array:
@@ -85,17 +91,19 @@ def _box_cox(logarithm: Array, power: Array) -> Array:
     series: Any = 1
     for k in range(14, 1, -1):
         series = 1 + series * exponent / k
-    result = xp.where(abs(exponent) < 0.25, logarithm * series, lax.expm1(exponent) / power)
+    # In halves, as the exponential overflows before the quotient does.
+    half = lax.expm1(0.5 * exponent)
+    result = xp.where(abs(exponent) < 0.25, logarithm * series, half / power * (half + 2))
     return xp.where((power == 0) & xp.isinf(logarithm), logarithm, result)
 
 
-@elementwise
+@elementwise_or_complex
 def boxcox(x: Array, lmbda: Array) -> Array:
     """`(x**lmbda - 1) / lmbda`, or `log(x)` where `lmbda` is 0."""
     return _box_cox(lax.log(x), lmbda)
 
 
-@elementwise
+@elementwise_or_complex
 def boxcox1p(x: Array, lmbda: Array) -> Array:
     """`boxcox(1 + x, lmbda)`, accurate for a small `x`."""
     return _box_cox(lax.log1p(x), lmbda)

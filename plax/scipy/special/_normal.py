@@ -8,7 +8,7 @@ from plax._array import Array, ArrayLike
 from plax._operation import operation
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 
-__all__ = ["erf", "erfc", "erfcx", "erfinv", "log_ndtr", "ndtr", "ndtri"]
+__all__ = ["erf", "erfc", "erfinv", "log_ndtr", "ndtr", "ndtri"]
 
 _ROOT_HALF = math.sqrt(0.5)
 
@@ -26,15 +26,13 @@ def erfc(x: Array) -> Array:
 
 
 @elementwise
-def erfcx(x: Array) -> Array:
-    """`exp(x**2) * erfc(x)`, which does not underflow."""
-    return primitive("erfcx", x)
-
-
-@elementwise
 def erfinv(x: Array) -> Array:
     """The inverse of `erf`."""
-    return lax.erf_inv(x)
+    if x.dtype.itemsize < 8:
+        return lax.erf_inv(x)
+    # XLA's goes through `1 - x * x`, which loses half of the digits near 1.
+    tail = -_ROOT_HALF * xp.sign(x) * ndtri(0.5 * (1 - abs(x)))
+    return xp.where(abs(x) > 0.9, tail, lax.erf_inv(x))
 
 
 @elementwise
@@ -59,7 +57,7 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     """
 
     def formula(x: Array) -> Array:
-        below = lax.log(0.5 * erfcx(x * -_ROOT_HALF)) - 0.5 * x * x
+        below = lax.log(0.5 * primitive("erfcx", x * -_ROOT_HALF)) - 0.5 * x * x
         return xp.where(x < 0, below, lax.log1p(-ndtr(-x)))
 
     return evaluate("log_ndtr", formula, (x,))

@@ -7,6 +7,8 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._entry import as_int
 from plax._operation import operation
+from plax._tracing import current_trace
+from plax._transforms.jit import jit
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 
@@ -15,6 +17,8 @@ __all__ = ["bernoulli", "hyp1f1", "hyp2f1", "zeta"]
 # Later Bernoulli numbers overflow float64.
 _LAST_FINITE = 258
 
+_compiled = jit(primitive, static_argnums=0)
+
 
 @operation
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
@@ -22,16 +26,23 @@ def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
     return evaluate("zeta", lambda x, q: primitive("zeta", x, q), (x, 1 if q is None else q))
 
 
+def _hypergeometric(name: str, *operands: Array) -> Array:
+    # Large parameters take thousands of steps, which are quicker to compile than to interpret.
+    is_long = current_trace() is None and any(xp.any(abs(x) > 100) for x in operands[:-1])
+    result: Array = (_compiled if is_long else primitive)(name, *operands)
+    return result
+
+
 @elementwise
 def hyp1f1(a: Array, b: Array, x: Array) -> Array:
-    """Kummer's function. Where it oscillates its series loses digits, and at last gives NaN."""
-    return primitive("hyp1f1", a, b, x)
+    """Kummer's function. NaN where huge parameters leave its methods without enough digits."""
+    return _hypergeometric("hyp1f1", a, b, x)
 
 
 @elementwise
 def hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
-    """Gauss's function, by its series: slow near 1, and NaN very near it or far below -1000."""
-    return primitive("hyp2f1", a, b, c, x)
+    """Gauss's function. NaN where huge parameters leave its methods without enough digits."""
+    return _hypergeometric("hyp2f1", a, b, c, x)
 
 
 @operation

@@ -7,20 +7,9 @@ from plax import lax
 from plax import numpy as xp
 from plax._array import Array
 from plax.scipy._elementwise import primitive
-from plax.scipy.special import (
-    betainc,
-    betaincc,
-    betaln,
-    gammainc,
-    gammaincc,
-    log_ndtr,
-    logit,
-    ndtr,
-    ndtri,
-    xlog1py,
-    xlogy,
-)
-from plax.scipy.stats._families import INF, Formula, continuous, mirrored
+from plax.scipy.special import betainc, betaincc, gammainc, gammaincc, log_ndtr, logit, ndtr, ndtri
+from plax.scipy.stats._families import INF, continuous, mirrored
+from plax.scipy.stats._normal_mass import log_density_ratio, log_scaled_mass, peak
 
 __all__ = [
     "beta", "cauchy", "chi2", "expon", "gamma", "gennorm", "gumbel_l", "gumbel_r", "laplace",
@@ -55,23 +44,16 @@ norm = continuous(
 )
 
 
-def _log_normal_mass(a: Array, b: Array) -> Array:
-    """`log(ndtr(b) - ndtr(a))`, taken in the lower tail unless the two lie either side of 0."""
-
-    def at(formula: Formula, x: Array, limit: float) -> Array:
-        # An open end has no slope, and must not give what it was computed from a NaN.
-        return xp.where(xp.isinf(x), xp.sign(x) * limit, formula(x))
-
-    low, high = xp.where(a > 0, -b, a), xp.where(a > 0, -a, b)
-    up_to_high = log_ndtr(high)
-    in_tail = up_to_high + _log1mexp(at(log_ndtr, low, INF) - up_to_high)
-    left, right = (at(lambda x: lax.erf(x * math.sqrt(0.5)), x, 1) for x in (low, high))
-    return xp.where(high < -1, in_tail, lax.log(0.5 * (right - left)))
+def _truncnorm_logpdf(x: Array, a: Array, b: Array) -> Array:
+    return log_density_ratio(x, peak(a, b)) - log_scaled_mass(a, b)
 
 
 def _truncnorm_logcdf(x: Array, a: Array, b: Array) -> Array:
-    whole = _log_normal_mass(a, b)
-    below, above = _log_normal_mass(a, x) - whole, _log_normal_mass(x, b) - whole
+    whole, top = log_scaled_mass(a, b), peak(a, b)
+    below, above = (
+        log_density_ratio(peak(*ends), top) + (log_scaled_mass(*ends) - whole)
+        for ends in ((a, x), (x, b))
+    )
     return xp.where(below < above, below, lax.log1p(-lax.exp(above)))
 
 
@@ -81,7 +63,7 @@ truncnorm = continuous(
     "a b",
     support=lambda a, b: (a, b),
     is_valid=lambda a, b: a < b,
-    logpdf=lambda x, a, b: _normal_logpdf(x) - _log_normal_mass(a, b),
+    logpdf=_truncnorm_logpdf,
     logcdf=_truncnorm_logcdf,
     logsf=lambda x, a, b: _truncnorm_logcdf(-x, -b, -a),
 )
@@ -92,11 +74,18 @@ def _from_tails(x: Array, both_tails: Array) -> Array:
     return xp.where(x < 0, 0.5 * both_tails, 1 - 0.5 * both_tails)
 
 
-def _gennorm_cdf(x: Array, beta: Array) -> Array:
+def _gennorm_tail(x: Array, beta: Array, is_log: bool) -> Array:
+    """The `cdf`, or its logarithm."""
     power = abs(x) ** beta
     # Where the power vanishes, the chain rule would multiply its zero slope by an infinite one.
     near = 0.5 + 0.5 * x * lax.exp(-lax.lgamma(1 + 1 / beta))
-    return xp.where((power < 1e-17) | xp.isnan(x), near, _from_tails(x, gammaincc(1 / beta, power)))
+    is_near = (power < 1e-17) | xp.isnan(x)
+    if not is_log:
+        return xp.where(is_near, near, _from_tails(x, gammaincc(1 / beta, power)))
+    log_tail = primitive("log_igammac", 1 / beta, power) - _LOG_2
+    return xp.where(
+        is_near, lax.log(near), xp.where(x < 0, log_tail, lax.log1p(-lax.exp(log_tail)))
+    )
 
 
 gennorm = continuous(
@@ -105,7 +94,8 @@ gennorm = continuous(
     "beta",
     is_symmetric=True,
     logpdf=lambda x, beta: -(abs(x) ** beta) - (_LOG_2 + lax.lgamma(1 + 1 / beta)),
-    cdf=_gennorm_cdf,
+    cdf=lambda x, beta: _gennorm_tail(x, beta, is_log=False),
+    logcdf=lambda x, beta: _gennorm_tail(x, beta, is_log=True),
 )
 
 uniform = continuous(
@@ -130,18 +120,16 @@ expon = continuous(
 )
 
 
-def _gamma_logpdf(x: Array, a: Array) -> Array:
-    return xlogy(a - 1, x) - x - lax.lgamma(a)
-
-
 gamma = continuous(
     "gamma",
     "The gamma distribution of shape `a`.",
     "a",
     support=lambda a: (0, INF),
-    logpdf=_gamma_logpdf,
+    logpdf=lambda x, a: primitive("log_gamma_density", a, x),
     cdf=lambda x, a: gammainc(a, x),
     sf=lambda x, a: gammaincc(a, x),
+    logcdf=lambda x, a: primitive("log_igamma", a, x),
+    logsf=lambda x, a: primitive("log_igammac", a, x),
 )
 
 chi2 = continuous(
@@ -149,9 +137,11 @@ chi2 = continuous(
     "The chi-squared distribution with `df` degrees of freedom.",
     "df",
     support=lambda df: (0, INF),
-    logpdf=lambda x, df: _gamma_logpdf(x / 2, df / 2) - _LOG_2,
+    logpdf=lambda x, df: primitive("log_gamma_density", df / 2, x / 2) - _LOG_2,
     cdf=lambda x, df: gammainc(df / 2, x / 2),
     sf=lambda x, df: gammaincc(df / 2, x / 2),
+    logcdf=lambda x, df: primitive("log_igamma", df / 2, x / 2),
+    logsf=lambda x, df: primitive("log_igammac", df / 2, x / 2),
 )
 
 beta = continuous(
@@ -159,16 +149,16 @@ beta = continuous(
     "The beta distribution of shapes `a` and `b`.",
     "a b",
     support=lambda a, b: (0, 1),
-    logpdf=lambda x, a, b: xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b),
+    logpdf=lambda x, a, b: primitive("log_beta_density", a, b, x),
     cdf=lambda x, a, b: betainc(a, b, x),
     sf=lambda x, a, b: betaincc(a, b, x),
+    logcdf=lambda x, a, b: primitive("log_betainc", a, b, x),
+    logsf=lambda x, a, b: primitive("log_betaincc", a, b, x),
 )
 
 
 def _t_logpdf(x: Array, df: Array) -> Array:
-    height = primitive("log_poch", df / 2, 0.5) - 0.5 * lax.log(math.pi * df)
-    finite = height - 0.5 * (df + 1) * _log1p_square(x / lax.sqrt(df))
-    return xp.where(df == INF, _normal_logpdf(x), finite)
+    return xp.where(df == INF, _normal_logpdf(x), primitive("log_t_density", df, x))
 
 
 t = continuous(
@@ -202,12 +192,21 @@ def _cauchy_ppf(q: Array) -> Array:
     return xp.where(abs(q - 0.5) < 0.25, lax.tan(math.pi * (q - 0.5)), tails)
 
 
+def _cauchy_logcdf(x: Array) -> Array:
+    # Far out, the slope of the tail itself underflows.
+    size = xp.where(x < 0, -x, x)
+    tail = xp.arctan2(1, size) / math.pi
+    log_tail = xp.where(size > 1e9, -lax.log(size) - _LOG_PI, lax.log(tail))
+    return xp.where(x < 0, log_tail, lax.log1p(-tail))
+
+
 cauchy = continuous(
     "cauchy",
     "The Cauchy distribution.",
     is_symmetric=True,
     logpdf=lambda x: -_log1p_square(x) - _LOG_PI,
     cdf=lambda x: xp.arctan2(1, -x) / math.pi,
+    logcdf=_cauchy_logcdf,
     ppf=_cauchy_ppf,
 )
 
@@ -225,7 +224,7 @@ pareto = continuous(
 _GUMBEL: dict[str, Any] = {
     "logpdf": lambda x: xp.where(x == -INF, x, -x - lax.exp(-x)),
     "logcdf": lambda x: -lax.exp(-x),
-    "logsf": lambda x: xp.where(x > 40, -x, _log1mexp(-lax.exp(-x))),
+    "logsf": lambda x: xp.where(x > 40, -x, _log1mexp(-lax.exp(-xp.maximum(x, -7)))),
     "ppf": lambda p: -lax.log(-lax.log(p)),
     "isf": lambda p: -lax.log(-lax.log1p(-p)),
 }

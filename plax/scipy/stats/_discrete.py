@@ -8,8 +8,9 @@ import math
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array
-from plax.scipy.special import betaln, gammainc, gammaincc, xlog1py, xlogy
-from plax.scipy.special._gamma import is_whole, log_comb
+from plax.scipy._elementwise import primitive
+from plax.scipy.special import gammainc, gammaincc, xlog1py, xlogy
+from plax.scipy.special._gamma import is_whole
 from plax.scipy.stats._families import INF, discrete
 
 __all__ = ["bernoulli", "betabinom", "binom", "geom", "nbinom", "poisson"]
@@ -41,7 +42,7 @@ binom = discrete(
     "n p",
     support=lambda n, p: (0, n),
     is_valid=lambda n, p: (n >= 0) & _is_probability(p),
-    logpmf=lambda k, n, p: log_comb(n, k) + _log_trials(k, n - k, p),
+    logpmf=lambda k, n, p: primitive("log_binomial", k, n - k, p),
 )
 
 betabinom = discrete(
@@ -50,8 +51,15 @@ betabinom = discrete(
     "n a b",
     support=lambda n, a, b: (0, n),
     is_valid=lambda n, a, b: (n >= 0) & (a > 0) & (b > 0),
-    logpmf=lambda k, n, a, b: log_comb(n, k) + betaln(k + a, n - k + b) - betaln(a, b),
+    logpmf=lambda k, n, a, b: primitive("log_beta_binomial", k, n - k, a, b),
 )
+
+
+def _nbinom_logpmf(k: Array, n: Array, p: Array) -> Array:
+    # Of the orders of `n` successes and `k` failures, this share ends in a success.
+    log_share = xp.where(k < 1e18 * n, -lax.log1p(k / n), lax.log(n) - lax.log(k))
+    return primitive("log_binomial", n, k, p) + log_share
+
 
 nbinom = discrete(
     "nbinom",
@@ -59,7 +67,7 @@ nbinom = discrete(
     "n p",
     support=lambda n, p: (0, INF),
     is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
-    logpmf=lambda k, n, p: _log_trials(n, k, p) - betaln(n, k + 1) - lax.log(n + k),
+    logpmf=_nbinom_logpmf,
 )
 
 geom = discrete(
@@ -74,7 +82,7 @@ geom = discrete(
 
 
 def _poisson_logpmf(k: Array, mu: Array) -> Array:
-    return xp.where(is_whole(k) | xp.isnan(k), xlogy(k, mu) - mu - lax.lgamma(k + 1), -INF)
+    return xp.where(is_whole(k) | xp.isnan(k), primitive("log_poisson", k, mu), -INF)
 
 
 # The asymptotic series of the entropy in 1 / mu.
@@ -98,5 +106,7 @@ poisson = discrete(
     logpmf=_poisson_logpmf,
     cdf=lambda k, mu: gammaincc(k + 1, mu),
     sf=lambda k, mu: gammainc(k + 1, mu),
+    logcdf=lambda k, mu: primitive("log_igammac", k + 1, mu),
+    logsf=lambda k, mu: primitive("log_igamma", k + 1, mu),
     entropy=_poisson_entropy,
 )

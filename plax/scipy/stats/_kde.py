@@ -9,13 +9,12 @@ from plax._array import Array, ArrayLike
 from plax._boundary import public
 from plax._entry import as_ints
 from plax._operation import operation
-from plax._promotion import promote
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import cholesky
 from plax.nn import logsumexp
-from plax.scipy._elementwise import inexact_arrays
-from plax.scipy.special import ndtr
+from plax.scipy._elementwise import inexact_arrays, widened
 from plax.scipy.stats._multivariate import log_normaliser, whitened
+from plax.scipy.stats._normal_mass import normal_mass
 from plax.tree_util import register_pytree_node_class
 
 __all__ = ["gaussian_kde"]
@@ -23,9 +22,10 @@ __all__ = ["gaussian_kde"]
 
 def _log_mixture(points: Array, centres: Array, weights: Array, covariance: Array) -> Array:
     """The logarithm of a sum of normal densities. Points and centres are columns."""
-    points, centres, covariance = promote("gaussian_kde", (points, centres, covariance))
-    root = cholesky(covariance)
-    gaps = whitened(points.T, root)[:, None] - whitened(centres.T, root)
+    (points, centres, covariance), _ = widened("gaussian_kde", points, centres, covariance)
+    # Data far from zero would lose their differences in the whitening.
+    root, origin = cholesky(covariance), lax.stop_gradient(xp.mean(centres, 1))
+    gaps = whitened(points.T - origin, root)[:, None] - whitened(centres.T - origin, root)
     total: Array = logsumexp(-0.5 * xp.sum(gaps * gaps, -1), 1, weights)
     return total - log_normaliser(root)
 
@@ -36,6 +36,7 @@ class gaussian_kde:  # noqa: N801
 
     The kernel's covariance is that of the data, times the square of a factor. `bw_method` is that
     factor, "scott" (the default), "silverman", or a function from the estimate to the factor.
+    Data in half precision are kept as float32.
     """
 
     dataset: Array
@@ -49,7 +50,7 @@ class gaussian_kde:  # noqa: N801
         bw_method: str | ArrayLike | Callable[[Self], ArrayLike] | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        data, shares = inexact_arrays("gaussian_kde", dataset, 1 if weights is None else weights)
+        (data, shares), _ = widened("gaussian_kde", dataset, 1 if weights is None else weights)
         self.dataset = data = xp.atleast_2d(data)
         if data.ndim > 2 or self.n < 2 or (weights is not None and shares.shape != (self.n,)):
             raise ShapeError(
@@ -58,7 +59,8 @@ class gaussian_kde:  # noqa: N801
             )
         shares = xp.broadcast_to(shares, (self.n,))
         self.weights = shares / xp.sum(shares)
-        centred = data - (data @ self.weights)[:, None]
+        centred = data - lax.stop_gradient(data[:, :1])
+        centred -= (centred @ self.weights)[:, None]
         spread = (centred * self.weights) @ centred.T / (1 - 1 / self.neff)
         self.covariance = spread * self._factor(bw_method) ** 2
 
@@ -164,8 +166,8 @@ class gaussian_kde:  # noqa: N801
         if self.d != 1:
             raise ShapeError(f"gaussian_kde.integrate_box_1d: needs one dimension, got {self.d}.")
         width = lax.sqrt(self.covariance[0, 0])
-        start, end = (ndtr((limit - self.dataset[0]) / width) for limit in (low, high))
-        return xp.sum(self.weights * (end - start))
+        start, end = ((limit - self.dataset[0]) / width for limit in (low, high))
+        return xp.sum(self.weights * normal_mass(start, end))
 
     @operation
     def resample(self, key: Array, shape: Any = ()) -> Array:

@@ -12,8 +12,7 @@ from plax._operation import operation
 from plax._promotion import common_shape
 from plax.errors import ArgumentError, ShapeError
 from plax.lax.linalg import cholesky, triangular_solve
-from plax.scipy._elementwise import inexact_arrays
-from plax.scipy.special import gammaln, xlogy
+from plax.scipy._elementwise import primitive, widened, with_slope_of
 from plax.scipy.stats._families import distribution
 
 __all__ = ["dirichlet", "multinomial", "multivariate_normal"]
@@ -55,11 +54,11 @@ def _normal_logpdf(
         raise ArgumentError(
             f"{name}: a singular covariance is not supported.\nAdd a small number to its diagonal."
         )
-    x, mean, cov = inexact_arrays(name, x, mean, cov)
+    (x, mean, cov), narrowed = widened(name, x, mean, cov)
     shape = common_shape(name, [x.shape, mean.shape])
     if cov.ndim == 0:
         terms = -0.5 * ((x - mean) ** 2 / cov + lax.log(2 * math.pi * cov))
-        return xp.sum(terms, -1) if mean.ndim else terms
+        return narrowed(xp.sum(terms, -1) if mean.ndim else terms)
     if not shape or cov.shape[-2:] != (shape[-1],) * 2:
         raise ShapeError(
             f"{name}: cov must end in a square matrix as wide as x and mean are long, "
@@ -67,12 +66,21 @@ def _normal_logpdf(
             "For a vector of variances, use plax.numpy.diag."
         )
     root = cholesky(cov)
-    return -0.5 * xp.sum(whitened(x - mean, root) ** 2, -1) - log_normaliser(root)
+    return narrowed(-0.5 * xp.sum(whitened(x - mean, root) ** 2, -1) - log_normaliser(root))
+
+
+def _surplus(shares: Array, narrowed: Callable[[Array], Array]) -> Array:
+    """By how much `shares` sum to over 1, or 0 if their rounding explains it."""
+    surplus = xp.sum(shares, -1) - 1
+    eps = float(xp.finfo(narrowed(surplus).dtype).eps)
+    # Whatever their dtype, they may have been rounded to float32.
+    slack = max(1e-6, eps * (2 + math.sqrt(shares.shape[-1])))
+    return xp.where(abs(surplus) > slack, surplus, with_slope_of(xp.zeros_like(surplus), surplus))
 
 
 def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     """The logarithm of the density of vectors along the first axis, which may omit their end."""
-    x, alpha = inexact_arrays("dirichlet.logpdf", x, alpha)
+    (x, alpha), narrowed = widened("dirichlet.logpdf", x, alpha)
     if alpha.ndim != 1 or x.ndim == 0 or len(alpha) - len(x) not in (0, 1):
         raise ShapeError(
             "dirichlet.logpdf: alpha must be a vector, and the first axis of x as long or one "
@@ -82,28 +90,37 @@ def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     if len(x) < len(alpha):
         x = xp.concatenate([x, 1 - xp.sum(x, 0, keepdims=True)])
     x = xp.moveaxis(x, 0, -1)
-    log_beta = xp.sum(gammaln(alpha)) - gammaln(xp.sum(alpha))
-    # The slack admits points that were rounded to float32 or to their own dtype.
-    slack = max(1e-6, float(xp.finfo(x.dtype).eps) * (2 + math.sqrt(len(alpha))))
-    is_outside = xp.any(x < 0, -1) | (abs(xp.sum(x, -1) - 1) > slack)
-    result = xp.where(is_outside, -math.inf, xp.sum(xlogy(alpha - 1, x), -1) - log_beta)
-    return xp.where(xp.all(alpha > 0), result, math.nan)
+    # Independent gamma variables, given their sum. That is free to choose, and near its mean
+    # neither density cancels.
+    total, surplus = xp.sum(alpha), _surplus(x, narrowed)
+    given = lax.stop_gradient(xp.maximum(total, 1))
+    parts = xp.sum(primitive("log_gamma_density", alpha, given * x), -1)
+    result = parts - primitive("log_gamma_density", total, given)
+    result += (len(alpha) - 1) * lax.log(given) + given * surplus
+    result = xp.where(xp.any(x < 0, -1) | (abs(surplus) > 0), -math.inf, result)
+    return narrowed(xp.where(xp.all(alpha > 0), result, math.nan))
 
 
 def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The logarithm of the probability of the counts along the last axis of `x`."""
     name = "multinomial.logpmf"
-    counts, trials, p = inexact_arrays(name, x, n, p)
+    (counts, trials, p), narrowed = widened(name, x, n, p)
     if counts.ndim == 0 or counts.shape[-1:] != p.shape[-1:]:
         raise ShapeError(
             f"{name}: x and p must end in an axis of one length, "
             f"got the shapes {counts.shape} and {p.shape}."
         )
     common_shape(name, [counts.shape[:-1], trials.shape, p.shape[:-1]])
-    result = gammaln(trials + 1) + xp.sum(xlogy(counts, p) - gammaln(counts + 1), -1)
+    # Independent Poisson counts, given their sum, whose masses do not cancel.
+    mean = lax.stop_gradient(xp.maximum(trials, 1))
+    parts = xp.sum(primitive("log_poisson", counts, mean[..., None] * p), -1)
+    result = parts - primitive("log_poisson", trials, mean) + mean * _surplus(p, narrowed)
+    result = with_slope_of(result, (trials - xp.sum(counts, -1)) * lax.log(mean))
     # Integers are added as they came, since floats would round large counts.
     is_possible = (xp.sum(x, -1) == n) & xp.all((counts >= 0) & (xp.floor(counts) == counts), -1)
-    return xp.where(is_possible, result, -math.inf)
+    return narrowed(
+        xp.where(xp.all(p >= 0, -1), xp.where(is_possible, result, -math.inf), math.nan)
+    )
 
 
 multivariate_normal = distribution(

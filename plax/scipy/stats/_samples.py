@@ -12,6 +12,8 @@ from plax._entry import as_array, as_axis
 from plax._operation import operation
 from plax._promotion import promote
 from plax.errors import ArgumentError
+from plax.scipy._elementwise import widened
+from txpr.types import INEXACT
 
 __all__ = ["mode", "rankdata", "sem"]
 
@@ -98,7 +100,8 @@ def sem(
     keepdims: bool = False,
 ) -> Array:
     """The standard error of the mean along `axis`."""
-    (x,) = promote("sem", (a,), "f")
+    (x,), narrowed = widened("sem", a, kinds=INEXACT)
     counted = ~xp.isnan(x) if _omits_nan("sem", nan_policy) else xp.ones(x.shape, bool)
     variance = xp.var(x, axis, ddof=ddof, keepdims=keepdims, where=counted)
-    return lax.sqrt(variance / xp.sum(counted, axis, keepdims=keepdims))
+    error = lax.sqrt(variance / xp.sum(counted, axis, keepdims=keepdims))
+    return error if x._type.kind == "c" else narrowed(error)

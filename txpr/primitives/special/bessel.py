@@ -2,9 +2,10 @@
 
 import math
 
+from txpr.builder import bind
 from txpr.compose import select
 from txpr.primitives.special.rules import special
-from txpr.primitives.special.series import by_width, exp, polynomial, sign, sqrt
+from txpr.primitives.special.series import by_width, exp, polynomial, sign
 from txpr.values import Value
 
 
@@ -22,7 +23,7 @@ def _scaled_bessel(order: int, x: Value) -> Value:
     terms = [1 / math.sqrt(2 * math.pi)]
     for k in range(1, falling):
         terms.append(terms[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
-    far = polynomial(terms, 1 / size) * sqrt(1 / size)
+    far = polynomial(terms, 1 / size) * bind("rsqrt", size)
     if order:
         near, far = near * (0.5 * x), far * sign(x)
     return select(size < limit, near, far)

@@ -1,4 +1,4 @@
-"""The gamma function, its logarithm, and ratios of it that must not be taken by subtracting."""
+"""The gamma function, and ratios of it that must not be taken by subtracting logarithms."""
 
 import math
 from typing import Any
@@ -6,11 +6,19 @@ from typing import Any
 import numpy as np
 
 from txpr.compose import select
-from txpr.primitive import primitive
-from txpr.primitives.elementwise import Unary
+from txpr.primitives.special.log_gamma import (
+    LARGE,
+    LOG_ROOT_TAU,
+    digamma,
+    digamma_step,
+    lgamma,
+    lgamma_of_two_plus,
+    positive_lgamma,
+    stirling,
+    stirling_step,
+)
 from txpr.primitives.special.rules import special
 from txpr.primitives.special.series import (
-    BERNOULLI,
     INF,
     NAN,
     absolute,
@@ -19,70 +27,22 @@ from txpr.primitives.special.series import (
     exp,
     floor,
     is_odd,
+    is_pole,
     is_whole,
-    lgamma,
     log,
     log1p,
     nearest,
     polynomial,
     power,
+    sin_pi,
 )
-from txpr.tangents import Tangent
-from txpr.types import FLOAT, NDArray
+from txpr.types import NDArray
 from txpr.values import Value
-
-# From here up, Stirling's series is exact in double precision.
-LARGE = 8
-STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)]
-
-
-def stirling(x: Value) -> Value:
-    """`log(gamma(x) / (sqrt(2 pi / x) * (x / e)**x))` for a large `x`."""
-    inverse = 1 / x
-    return inverse * polynomial(by_width(x, STIRLING[:3], STIRLING), inverse * inverse)
-
-
-def _sin_pi(x: Value) -> Value:
-    """`sin(pi * x)` within a half of zero, where a polynomial is quicker than XLA's sine."""
-    powers = range(1, by_width(x, 13, 23), 2)
-    terms = [(-1) ** (k // 2) * math.pi**k / math.factorial(k) for k in powers]
-    return x * polynomial(terms, x * x)
 
 
 def gamma_sign(x: Value) -> Value:
     """The sign of the gamma function, away from its poles."""
     return select((x < 0) & is_odd(floor(x)), -1, 1, like=x)
-
-
-@primitive("lgamma")
-class LogGamma(Unary):
-    """Has no formula, as XLA has its own."""
-
-    kinds = FLOAT
-
-    def compute(self, x: NDArray) -> Any:
-        import scipy.special  # slower to import than all of plax
-
-        return np.where(np.isinf(x), INF, scipy.special.gammaln(x.astype(np.float64)))
-
-    def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
-        return dx * digamma(x)
-
-
-@special(lambda scipy, x: scipy.digamma(x))
-def digamma(x: Value) -> Value:
-    # Reflect, then step up to where the asymptotic series holds.
-    z = select(x < 0, 1 - x, x)
-    steps = by_width(x, 5, LARGE + 1)
-    terms = [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)]
-    inverse = 1 / (z + steps)
-    rest = inverse * polynomial(by_width(x, terms[:3], terms), inverse * inverse)
-    total = log(z + steps) - inverse * (0.5 + rest)
-    for step in (*(z + k for k in range(steps - 1, 0, -1)), z):
-        total -= 1 / step
-    offset = x - nearest(x)
-    reflected = total - math.pi * _sin_pi(0.5 - absolute(offset)) / _sin_pi(offset)
-    return select(x < 0, select(is_whole(x), NAN, reflected), total)
 
 
 @special(lambda scipy, x: scipy.gamma(x), x=lambda out, x: out * digamma(x))
@@ -93,7 +53,7 @@ def gamma(x: Value) -> Value:
     steps = select(z < LARGE, math.prod((z + k for k in range(1, LARGE)), start=z), 1)
     root = power(far, 0.5 * far - 0.25)
     rest = root * exp(-far) * (math.sqrt(2 * math.pi) * exp(stirling(far))) / steps
-    reflected = math.pi / (z * rest * _sin_pi(absolute(x - nearest(x)))) / root
+    reflected = math.pi / (z * rest * sin_pi(absolute(x - nearest(x)))) / root
     size = cases(
         (z > by_width(x, 45, 200), select(x < 0, 0, INF, like=x)),
         (x < 0, reflected),
@@ -106,13 +66,107 @@ def gamma(x: Value) -> Value:
     )
 
 
+def by_size(a: Value, b: Value) -> tuple[Value, Value]:
+    """The operand of lesser magnitude, and the other."""
+    is_first_less = absolute(a) < absolute(b)
+    return select(is_first_less, a, b), select(is_first_less, b, a)
+
+
+def curvature(offset: Value) -> Value:
+    """`(offset - log1p(offset)) / offset**2` within a half of zero, by the series for atanh."""
+    inverse = 1 / (2 + offset)
+    ratio = offset * inverse
+    series = polynomial([2 / (2 * k + 3) for k in range(by_width(offset, 7, 16))], ratio * ratio)
+    return (1 - ratio * series * inverse) * inverse
+
+
+def _large_log_poch(z: Value, m: Value) -> Value:
+    """By Stirling's series at both ends."""
+    ratio = m / z
+    growth = log1p(ratio)
+    shortfall = select(absolute(ratio) < 0.5, m * ratio * curvature(ratio), m - z * growth)
+    return m * log(z + m) - (shortfall + 0.5 * growth) + stirling_step(z, m)
+
+
+def positive_log_poch(z: Value, m: Value) -> Value:
+    """`log_poch` for `m` from 0 to a finite `z`, with an error that is small beside 1."""
+    top = z + m
+    far = (z - 0.5) * log1p(m / z) + m * (log(top) - 1) + (stirling(top) - stirling(z))
+    return select(z < LARGE, positive_lgamma(top) - positive_lgamma(z), far)
+
+
+def short_log_poch(z: Value, m: Value) -> Value:
+    """`log_poch` for a positive `z` and an `m` under half of it, however small that is."""
+    # The product of the steps up to where Stirling's series holds, less 1.
+    excess = m / z
+    for k in range(1, LARGE):
+        excess += m / (z + k) * (1 + excess)
+    return _large_log_poch(z + LARGE, m) - log1p(excess)
+
+
 @special()
 def log_poch(z: Value, m: Value) -> Value:
     """`log(abs(gamma(z + m) / gamma(z)))`, also where `z` dwarfs `m`."""
-    top = z + m
-    far = (z - 0.5) * log1p(m / z) + m * (log(top) - 1) + (stirling(top) - stirling(z))
+    # Below zero both ends are reflected. The sines are 0 / 0 where two poles cancel.
+    is_reflected = (z <= 0) & (z + m <= 0)
+    offset = z - nearest(z)
+    moved = offset + (m - nearest(m))
+    sines = sin_pi(offset) / sin_pi(moved - nearest(moved))
+    correction = select(is_pole(z) & is_whole(m), 0, log(absolute(sines)))
+    start, step = select(is_reflected, 1 - z, z), select(is_reflected, -m, m)
+    top = start + step
+    size = cases(
+        (start.equals(INF), select(step.equals(0), 0, step * INF)),
+        (absolute(step) < 0.1 * start, short_log_poch(start, step)),
+        ((start >= LARGE) & (top >= LARGE) & (top < INF), _large_log_poch(start, step)),
+        otherwise=lgamma(top) - lgamma(start),
+    )
+    return select(is_reflected, correction - size, size)
+
+
+def positive_log_beta(a: Value, b: Value) -> Value:
+    """`log_beta` of positive, finite shapes, with an error that is small beside 1."""
+    less, more = by_size(a, b)
+    return positive_lgamma(less) - positive_log_poch(more, less)
+
+
+def _log_beta_by_scipy(scipy: Any, a: NDArray, b: NDArray) -> Any:
+    """SciPy's terms cancel at large shapes and beside the roots."""
+    result = scipy.betaln(a, b)
+    return result if ((a > 0) & (b > 0) & (a + b < 30) & (np.abs(result) > 0.1)).all() else None
+
+
+def _log_beta_slope(a: Value, b: Value) -> Value:
+    """`digamma(a) - digamma(a + b)`. Below zero the poles are placed by the shapes' fractions."""
+    total, left, right = a + b, a - nearest(a), b - nearest(b)
+    offset = (left + right) - nearest(left + right)
+    pole = math.pi / sin_pi(offset)
+    top = digamma(select(total < 0, 1 - total, total))
+    far = digamma(a) - top + select(total < 0, pole * sin_pi(0.5 - absolute(offset)), 0)
+    is_reflected = (a < 0) & (total < 0)
+    start, step = select(is_reflected, 1 - a, a), select(is_reflected, -b, b)
+    poles = select(absolute(left + right) > 0.5, pole, -pole) * (sin_pi(right) / sin_pi(left))
+    near = select(is_reflected, poles, 0) - digamma_step(start, step)
+    return select((start > 0) & (step > -0.5 * start) & (step < INF), near, far)
+
+
+@special(
+    _log_beta_by_scipy,
+    a=lambda out, a, b: _log_beta_slope(a, b),
+    b=lambda out, a, b: _log_beta_slope(b, a),
+)
+def log_beta(a: Value, b: Value) -> Value:
+    """`log(abs(gamma(a) * gamma(b) / gamma(a + b)))`."""
+    less, more = by_size(a, b)
+    ratio = less / more
+    powers = (less - 0.5) * log(ratio) - (less + more - 0.5) * log1p(ratio) - 0.5 * log(more)
+    large = powers + (LOG_ROOT_TAU + stirling(less) - stirling_step(more, less))
+    # About the root at (1, 1), the sum of the shapes would round their last digits away.
+    left, right = less - 1, more - 1
+    ones = lgamma_of_two_plus(left) + lgamma_of_two_plus(right) - lgamma_of_two_plus(left + right)
     return cases(
-        (z.equals(INF), select(m.equals(0), 0, m * INF)),
-        ((z >= LARGE) & (top >= LARGE) & (top < INF), far),
-        otherwise=lgamma(top) - lgamma(z),
+        ((less >= LARGE) & (more > 0) & (ratio > 1e-6), large),
+        (less.equals(INF) & more.equals(INF), -INF),
+        (absolute(left) + absolute(right) < 0.25, ones - log1p(left + right + left * right)),
+        otherwise=lgamma(less) - log_poch(more, less),
     )

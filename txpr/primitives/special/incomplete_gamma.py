@@ -1,18 +1,20 @@
 """The regularised incomplete gamma functions.
 
 Each works out the tail on the side of `x` that is away from the mean, as a weight that may
-underflow times a ratio that does not. The other tail is what that leaves of 1.
+underflow times a ratio that does not. The other tail is what that leaves of 1. The weight is
+the Poisson mass of `a` at the mean `x`.
 """
 
 import functools
 import math
 
 from txpr.compose import select
-from txpr.primitives.special.gamma import LARGE, stirling
+from txpr.primitives.special.densities import log_gamma_density, log_poisson
+from txpr.primitives.special.gamma import curvature
+from txpr.primitives.special.log_gamma import lgamma_of_one_plus, stirling
 from txpr.primitives.special.normal import erfcx
 from txpr.primitives.special.rules import Shortcut, special
 from txpr.primitives.special.series import (
-    EULER,
     INF,
     NAN,
     absolute,
@@ -20,32 +22,14 @@ from txpr.primitives.special.series import (
     cases,
     exp,
     expm1,
-    lgamma,
     log,
     nested,
     polynomial,
-    scaled,
     sqrt,
     with_slope,
 )
+from txpr.primitives.special.tails import Tails
 from txpr.values import Value
-
-
-def _curvature(offset: Value) -> Value:
-    """`(offset - log1p(offset)) / offset**2` within a half of zero, by the series for atanh."""
-    ratio = offset / (2 + offset)
-    series = polynomial([2 / (2 * k + 3) for k in range(by_width(offset, 7, 16))], ratio * ratio)
-    return (1 - ratio * series / (2 + offset)) / (2 + offset)
-
-
-def log_weight(a: Value, x: Value) -> Value:
-    """`log(x**a * exp(-x) / gamma(a + 1))`, whose three terms all but cancel for a large `a`."""
-    offset = (x - a) / a
-    deviance = select(
-        absolute(offset) < 0.5, (x - a) * offset * _curvature(offset), x - a - a * log(x / a)
-    )
-    far = -deviance - 0.5 * log(2 * math.pi * a) - stirling(a)
-    return select(a < LARGE, a * log(x) - x - lgamma(a + 1), far)
 
 
 @functools.cache
@@ -66,7 +50,7 @@ def _is_lower(a: Value, x: Value) -> Value:
 def _ratio_by_temme(a: Value, x: Value) -> Value:
     """Temme's uniform asymptotic expansion."""
     offset = (x - a) / a
-    eta = offset * sqrt(2 * _curvature(offset))
+    eta = offset * sqrt(2 * curvature(offset))
     series = _temme_coefficients(by_width(a, 8, 18))
     terms: list[Value | float] = [*series[1:]]
     for n in reversed(range(len(terms) - 2)):
@@ -82,26 +66,38 @@ def fraction_step(k: Value, inner: Value, top: Value, bottom: Value, upper: Valu
 
 
 def _ratio(a: Value, x: Value) -> Value:
-    """The tail over the weight. The continued fractions of the two tails share one loop."""
+    """The tail over the weight, and for the upper tail over `a` too, which may be tiny.
+
+    The continued fractions of the two tails share one loop.
+    """
     is_lower = _is_lower(a, x)
     top, bottom = select(is_lower, x, a), select(is_lower, a - x, x - a) + 1
     upper = select(is_lower, 0, 1, like=x)
-    fraction = top / (bottom + nested(fraction_step, by_width(a, 24, 96), top, bottom, upper))
+    inverse = 1 / (bottom + nested(fraction_step, by_width(a, 24, 96), top, bottom, upper))
     is_slow = (a > by_width(a, 30, 100)) & (absolute(x - a) < 0.3 * a)
-    return select(is_slow, _ratio_by_temme(a, x), fraction + (1 - upper))
+    by_temme = _ratio_by_temme(a, x) / _ratio_unit(a, x)
+    return select(is_slow, by_temme, select(is_lower, 1 + x * inverse, inverse))
 
 
-def _tail(a: Value, x: Value) -> Value:
+def _ratio_unit(a: Value, x: Value) -> Value:
+    return select(_is_lower(a, x), 1, a)
+
+
+def _far_tail(a: Value, x: Value) -> tuple[Value, Value]:
+    """The tail on the side of `x` that is away from the mean, and its logarithm."""
     is_beyond = x.equals(0) | x.equals(INF) | a.equals(INF)
-    tail = select(is_beyond, 0, exp(log_weight(a, x)) * _ratio(a, x))
     is_undefined = ~((a >= 0) & (x >= 0)) | (is_beyond & x.equals(a))
-    return select(is_undefined, NAN, tail)
+    weight, ratio, unit = log_poisson(a, x), _ratio(a, x), _ratio_unit(a, x)
+    # The weight in two factors, as alone it may underflow where the tail does not.
+    root = exp(0.5 * weight)
+    tail = select(is_beyond, 0, root * (ratio * unit) * root)
+    logarithm = select(is_beyond, -INF, weight + (log(ratio) + log(unit)))
+    return select(is_undefined, NAN, tail), select(is_undefined, NAN, logarithm)
 
 
 def _upper_tail_near_zero(a: Value, x: Value) -> Value:
     """The upper tail for a small `a`, where the lower is nearly 1."""
-    terms = [-EULER, *((-1) ** k * _zeta(k) / k for k in range(2, by_width(a, 9, 18)))]
-    exponent = a * (log(x) - polynomial(terms, a))
+    exponent = a * log(x) - lgamma_of_one_plus(a)
     term, series = -x, -x / (a + 1)
     for n in range(2, by_width(a, 12, 20)):
         term *= x * (-1 / n)
@@ -109,17 +105,15 @@ def _upper_tail_near_zero(a: Value, x: Value) -> Value:
     return -expm1(exponent) - exp(exponent) * a * series
 
 
-@functools.cache
-def _zeta(k: int, last: int = 1000) -> float:
-    """Riemann's zeta function, by the Euler-Maclaurin formula."""
-    rest = last**-k * (last / (k - 1) + 0.5 + k / (12 * last))
-    return math.fsum([rest, *(n**-k for n in range(1, last))])
+def _tails(a: Value, x: Value) -> Tails:
+    far, logarithm = _far_tail(a, x)
+    is_small = (a >= 0) & (a < 0.125) & (x > 0) & _is_lower(a, x)
+    near = select(is_small, _upper_tail_near_zero(a, x), 1 - far)
+    return Tails(_is_lower(a, x), far, logarithm, near)
 
 
 def _density(a: Value, x: Value) -> Value:
-    plain = scaled(a - 1, log(x)) - x - lgamma(a)
-    density = exp(select(a < LARGE + 1, plain, log_weight(a - 1, x)))
-    return select(x.equals(INF), 0, density)
+    return select(x.equals(INF) | a.equals(INF), 0, exp(log_gamma_density(a, x)))
 
 
 def _unless_huge(name: str) -> Shortcut:
@@ -129,23 +123,29 @@ def _unless_huge(name: str) -> Shortcut:
 
 @special(_unless_huge("gammainc"), x=lambda out, a, x: _density(a, x))
 def igamma(a: Value, x: Value) -> Value:
-    tail = _tail(a, x)
-    return select(_is_lower(a, x), tail, 1 - tail)
+    return _tails(a, x).lower()
 
 
 @special(_unless_huge("gammaincc"), x=lambda out, a, x: -_density(a, x))
 def igammac(a: Value, x: Value) -> Value:
-    tail = _tail(a, x)
-    is_small = (a >= 0) & (a < 0.125) & (x > 0)
-    below = select(is_small, _upper_tail_near_zero(a, x), 1 - tail)
-    return select(_is_lower(a, x), below, tail)
+    return _tails(a, x).upper()
+
+
+@special()
+def log_igamma(a: Value, x: Value) -> Value:
+    return _tails(a, x).log_lower()
+
+
+@special()
+def log_igammac(a: Value, x: Value) -> Value:
+    return _tails(a, x).log_upper()
 
 
 @special()
 def random_gamma_grad(a: Value, x: Value) -> Value:
     """The slope of `igamma` in `a` over minus that in `x`, in which the weight cancels."""
-    ratio, slope = with_slope(_ratio, 0, a, x)
-    size = (ratio * with_slope(log_weight, 0, a, x)[1] + slope) * (x / a)
+    ratio, slope = with_slope(lambda a, x: _ratio(a, x) * _ratio_unit(a, x), 0, a, x)
+    size = (ratio * with_slope(log_poisson, 0, a, x)[1] + slope) * (x / a)
     return cases(
         (~((a > 0) & (x >= 0)), NAN),
         (x.equals(0) | x.equals(INF), x),

@@ -1,5 +1,6 @@
 """The exponential integrals."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from txpr.primitives.special.series import (
     EULER,
     INF,
     NAN,
+    beside_root,
     by_width,
     cases,
     exp,
@@ -20,6 +22,8 @@ from txpr.primitives.special.series import (
 )
 from txpr.types import NDArray
 from txpr.values import Literal, Value
+
+_EXPI_ROOT, _EXPI_REACH = (0.3725074107813666, 1.3140183414386028e-17), 0.04
 
 
 def _expn_by_scipy(scipy: Any, n: NDArray, x: NDArray) -> Any:
@@ -50,13 +54,27 @@ def expn(n: Value, x: Value) -> Value:
     )
 
 
-@special(lambda scipy, x: scipy.expi(x), x=lambda out, x: exp(x) / x)
+def _term_about_root(power: int) -> float:
+    """From the product of the series of `exp(x)` and of `1 / x`."""
+    root = _EXPI_ROOT[0]
+    terms = ((-root) ** -k / math.factorial(power - k) for k in range(1, power + 1))
+    return -math.exp(root) * math.fsum(terms) / power
+
+
+def _expi_by_scipy(scipy: Any, x: NDArray) -> Any:
+    """SciPy's error beside the root is small only absolutely."""
+    return None if (np.abs(x - _EXPI_ROOT[0]) < _EXPI_REACH).any() else scipy.expi(x)
+
+
+@special(_expi_by_scipy, x=lambda out, x: exp(x) / x)
 def expi(x: Value) -> Value:
     # The power series, and the asymptotic one where that gets far enough.
     limit, depth = by_width(x, (20, 56), (40, 108))
     near = EULER + log(x) + nested(lambda k, inner, x: x / k * (1 / k + inner), depth, x)
     far = 1 + nested(lambda k, inner, x: k / x * (1 + inner), limit, x)
+    terms = [_term_about_root(k) for k in range(1, by_width(x, 8, 17))]
     return cases(
+        beside_root(_EXPI_ROOT, _EXPI_REACH, terms, x),
         (x < 0, -expn(Literal(x.type, 1), -x)),
         (x < limit, near),
         (x.equals(INF), INF),

@@ -1,6 +1,9 @@
 """The tails of the normal distribution, and its quantiles."""
 
+import functools
 import math
+
+import numpy as np
 
 from txpr.compose import select
 from txpr.primitives.special.rules import special
@@ -9,7 +12,6 @@ from txpr.primitives.special.series import (
     absolute,
     by_width,
     cases,
-    erfc,
     exp,
     log,
     polynomial,
@@ -18,13 +20,26 @@ from txpr.primitives.special.series import (
 from txpr.values import Value
 
 
+@functools.cache
+def weideman(count: int) -> tuple[float, list[float]]:
+    """The scale and the coefficients of J. A. C. Weideman's rational series for `erfcx` (1994)."""
+    scale = math.sqrt(count / math.sqrt(2))
+    angles = np.arange(1 - 2 * count, 2 * count) * (math.pi / (2 * count))
+    squares = (scale * np.tan(angles / 2)) ** 2
+    samples = [math.exp(-square) * (scale**2 + square) for square in squares.tolist()]
+    cosines = np.cos(np.outer(np.arange(1, count + 1), angles))
+    return scale, [math.fsum(row * samples) / (4 * count) for row in cosines]
+
+
 @special(lambda scipy, x: scipy.erfcx(x))
 def erfcx(x: Value) -> Value:
-    # Laplace's continued fraction, from well before erfc underflows.
-    denominator = x
-    for k in range(by_width(x, 6, 18), 0, -1):
-        denominator = x + (k / 2) / denominator
-    return select(x > 5, (1 / math.sqrt(math.pi)) / denominator, exp(x * x) * erfc(x))
+    # Not through erfc, whose product with the exponential has derivatives that cancel.
+    scale, terms = weideman(by_width(x, 20, 40))
+    size = select(x < 0, -x, x)
+    inverse = 1 / (scale + size)
+    series = polynomial(terms, 2 * scale * inverse - 1)
+    positive = inverse * (2 * series * inverse + 1 / math.sqrt(math.pi))
+    return select(x < 0, 2 * exp(x * x) - positive, positive)
 
 
 # Numerators and denominators of Wichura's algorithm AS 241.

@@ -3,10 +3,10 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from txpr.builder import bind, bind_all, build
-from txpr.compose import broadcast, select
+from txpr.compose import broadcast, select, total
 from txpr.passes.jvp import push_forward
 from txpr.tangents import ZERO, instantiate
 from txpr.values import Literal, Operand, Value
@@ -17,9 +17,8 @@ Formula: TypeAlias = Callable[..., Value]
 INF, NAN = math.inf, math.nan
 EULER = 0.5772156649015329
 
-absolute, erfc, exp, expm1, floor, lgamma, log, log1p, power, sign, sqrt = (
-    functools.partial(bind, name)
-    for name in "abs erfc exp expm1 floor lgamma log log1p pow sign sqrt".split()
+absolute, exp, expm1, floor, log, log1p, power, sign, sqrt = (
+    functools.partial(bind, name) for name in "abs exp expm1 floor log log1p pow sign sqrt".split()
 )
 
 # B(2), B(4) and so on.
@@ -45,12 +44,30 @@ def nearest(x: Value) -> Value:
     return bind("round", x, ties="even")
 
 
+def fixed(x: Value) -> Value:
+    """`x`, as a constant to derivatives."""
+    return bind("stop_gradient", x)
+
+
+def maximum(x: Value, y: Operand) -> Value:
+    return select(x > y, x, y)
+
+
+def minimum(x: Value, y: Operand) -> Value:
+    return select(x < y, x, y)
+
+
 def is_nan(x: Value) -> Value:
     return x.differs(x)
 
 
 def is_whole(x: Value) -> Value:
     return floor(x).equals(x)
+
+
+def is_pole(x: Value) -> Value:
+    """Of the gamma function."""
+    return (x <= 0) & is_whole(x)
 
 
 def is_odd(whole: Value) -> Value:
@@ -64,10 +81,31 @@ def scaled(factor: Value, x: Value) -> Value:
 
 def polynomial(coefficients: Sequence[Operand], x: Value) -> Value:
     """The coefficients start with the constant term."""
-    total = x * coefficients[-1] + coefficients[-2]
+    result = x * coefficients[-1] + coefficients[-2]
     for coefficient in reversed(coefficients[:-2]):
-        total = total * x + coefficient
-    return total
+        result = result * x + coefficient
+    return result
+
+
+def sin_pi(x: Value) -> Value:
+    """`sin(pi * x)` within a half of zero, where a polynomial is quicker than XLA's sine."""
+    powers = range(1, by_width(x, 13, 23), 2)
+    terms = [(-1) ** (k // 2) * math.pi**k / math.factorial(k) for k in powers]
+    return x * polynomial(terms, x * x)
+
+
+def beside_root(
+    root: tuple[float, float], reach: float, terms: Sequence[float], x: Value
+) -> tuple[Value, Value]:
+    """Whether `x` is within `reach` of a root, and a Taylor series there from its linear term.
+
+    The root is a float64, and what that leaves over.
+    """
+    rounded = float(x.dtype.type(root[0]))
+    offset = x - rounded
+    is_near = absolute(offset) < reach
+    offset = select(is_near, offset, 0) - (root[0] - rounded + root[1])
+    return is_near, offset * polynomial(terms, offset)
 
 
 def nested(step: Formula, depth: int | Value, *operands: Value) -> Value:
@@ -81,7 +119,7 @@ def nested(step: Formula, depth: int | Value, *operands: Value) -> Value:
     if isinstance(depth, int):
         depth = Literal(type.with_shape(()), depth)
     else:
-        known = select(is_nan(depth), 0, bind("stop_gradient", depth))
+        known = select(is_nan(depth), 0, fixed(depth))
         depth = bind("reduce_max", known, axes=tuple(range(type.ndim)))
 
     def body(*values: Value) -> list[Value]:
@@ -94,6 +132,30 @@ def nested(step: Formula, depth: int | Value, *operands: Value) -> Value:
     inputs = [*operands, start > 0, start, Literal(type, 0)]
     region = build("step", [x.type for x in inputs], body)
     return bind_all("while", inputs, (region,), shared=len(operands), carried=3)[-1]
+
+
+def iterate(
+    step: Callable[..., tuple[Value, Sequence[Value]]],
+    shared: Any,
+    is_active: Value,
+    state: Sequence[Value],
+) -> Sequence[Value]:
+    """Repeat `step(shared, *state) -> (goes on, state)`, for each element until its own end.
+
+    `shared` is a named tuple of whatever the step reads and does not change.
+    """
+    axes = tuple(range(is_active.ndim))
+
+    def body(*values: Value) -> list[Value]:
+        _, was_active, *old = values[len(shared) :]
+        goes_on, new = step(type(shared)(*values[: len(shared)]), *old)
+        goes_on &= was_active
+        kept = [x if x is y else select(was_active, x, y) for x, y in zip(new, old, strict=True)]
+        return [total(goes_on, axes), goes_on, *kept]
+
+    inputs = [*shared, total(is_active, axes), is_active, *state]
+    region = build("step", [x.type for x in inputs], body)
+    return bind_all("while", inputs, (region,), shared=len(shared), carried=2 + len(state))[2:]
 
 
 def with_slope(formula: Formula, position: int, *operands: Value) -> tuple[Value, Value]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from txpr.compose import select
-from txpr.primitives.special.gamma import digamma, gamma
+from txpr.primitives.special.log_gamma import digamma, positive_lgamma
 from txpr.primitives.special.rules import special
 from txpr.primitives.special.series import (
     BERNOULLI,
@@ -21,14 +21,13 @@ from txpr.primitives.special.series import (
     is_whole,
     log1p,
     power,
-    scaled,
 )
 from txpr.types import NDArray
-from txpr.values import Value
+from txpr.values import Operand, Value
 
 
-def _euler_maclaurin(s: Value, q: Value) -> Value:
-    """The sum for a positive `q`, in units of its first term, which may underflow."""
+def _euler_maclaurin(s: Value, q: Value, unit: Operand) -> Value:
+    """For a positive `q`. The sum is taken relative to its first term, which may underflow."""
     direct, terms = by_width(s, (4, BERNOULLI[:4]), (9, BERNOULLI))
     first, *rest, last = (exp(-s * log1p(k / q)) for k in range(1, direct + 1))
     inverse = 1 / (q + direct)
@@ -37,26 +36,26 @@ def _euler_maclaurin(s: Value, q: Value) -> Value:
         total += factor * (b / math.factorial(2 * k))
         factor *= (s + (2 * k - 1)) * inverse * ((s + 2 * k) * inverse)
     total = 1 + sum(rest, first) + select(last.equals(0), 0, last * total)
-    root = power(q, -0.5 * s)
+    root = power(q / unit, -0.5 * s)
     return select(q.equals(INF), 0, root * total * root)
 
 
 def _scipy_suits(s: NDArray, q: NDArray) -> bool:
-    """SciPy adds a term for each unit below zero, and fails at high orders."""
-    return bool((s < 100).all() and not (q < -1000).any())
+    """SciPy adds a term for each unit below zero, and underflows at high orders."""
+    return bool((s < 20).all() and not ((q < -1000) | (q > 1e12)).any())
 
 
 def _zeta_by_scipy(scipy: Any, s: NDArray, q: NDArray) -> Any:
     return scipy.zeta(s, q) if _scipy_suits(s, q) else None
 
 
-@special(_zeta_by_scipy, q=lambda out, x, q: -x * zeta(x + 1, q))
-def zeta(x: Value, q: Value) -> Value:
+def _zeta(x: Value, q: Value, unit: Operand) -> Value:
+    """The sum of `((q + k) / unit) ** -x`."""
     # Below zero the terms are those from the fraction up, and the negative ones, mirrored.
     fraction = q - floor(q)
-    upwards = _euler_maclaurin(x, select(q < 0, fraction, q))
+    upwards = _euler_maclaurin(x, select(q < 0, fraction, q), unit)
     mirror = select(is_odd(x), -1, 1, like=x)
-    near, far = (_euler_maclaurin(x, start) for start in (floor(q) + 1 - q, 1 - q))
+    near, far = (_euler_maclaurin(x, start, unit) for start in (floor(q) + 1 - q, 1 - q))
     return cases(
         (x.equals(1), INF),
         (~(x > 1), NAN),
@@ -64,6 +63,11 @@ def zeta(x: Value, q: Value) -> Value:
         (q < 0, select(is_whole(x), (upwards + mirror * near) - mirror * far, NAN)),
         otherwise=upwards,
     )
+
+
+@special(_zeta_by_scipy, q=lambda out, x, q: -x * zeta(x + 1, q))
+def zeta(x: Value, q: Value) -> Value:
+    return _zeta(x, q, 1)
 
 
 def _polygamma_by_scipy(scipy: Any, m: NDArray, x: NDArray) -> Any:
@@ -74,7 +78,8 @@ def _polygamma_by_scipy(scipy: Any, m: NDArray, x: NDArray) -> Any:
 
 @special(_polygamma_by_scipy, m=None, x=lambda out, m, x: polygamma(m + 1, x))
 def polygamma(m: Value, x: Value) -> Value:
-    size = scaled(zeta(m + 1, x), gamma(m + 1))
+    # The factor m! goes into every term, as alone it overflows where zeta underflows.
+    size = _zeta(m + 1, x, exp(positive_lgamma(m + 1) / (m + 1)))
     return cases(
         ((m < 0) | ~is_whole(m) | is_nan(x), NAN),
         (m.equals(0), digamma(x)),
