@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 SEEDS_PER_WORKER = 500
-SECONDS_PER_SEED = 300
+SECONDS_PER_SEED = 60
 
 
 def _work(seeds, step_names, log):

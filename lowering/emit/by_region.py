@@ -35,9 +35,10 @@ def _reduce(emitter: Emitter, op: Op, *operands: Ssa, axes: Axes) -> list[Ssa]:
 def _reduce_window(
     emitter: Emitter, op: Op, *operands: Ssa, padding: Padding, **geometry: Shape
 ) -> list[Ssa]:
-    if emitter.is_automatic:  # where XLA would pad with the start, and mishandle dilations
-        params = {"padding": padding, **geometry}
-        return emitter.expand(lambda *xs: op.primitive.model(*op.regions, *xs, **params), *operands)
+    # XLA's exchange of edges between devices mishandles dilated and cropped windows.
+    along = zip(geometry["window"], geometry["strides"], padding, strict=True)
+    moving = [axis for axis, form in enumerate(along) if form != (1, 1, (0, 0, 0))]
+    operands = tuple(uncut(emitter, x, moving if x.type.ndim else ()) for x in operands)
     edges = [[before, after] for before, after, _ in padding]
     attributes = [
         array_attribute("window_dimensions", geometry["window"]),
@@ -46,7 +47,8 @@ def _reduce_window(
         array_attribute("base_dilations", [between + 1 for *_, between in padding]),
         f"padding = dense<{edges or ''}> : tensor<{len(edges)}x2xi64>",
     ]
-    return _with_region(emitter, op, "reduce_window", operands, commas(attributes))
+    results = _with_region(emitter, op, "reduce_window", operands, commas(attributes))
+    return [uncut(emitter, y, moving) for y in results]
 
 
 @spelling("sort_by")
