@@ -461,6 +461,13 @@ def in_another_dtype(draw, x):
     return pnp.real(step(draw, narrow)).astype(x.dtype)
 
 
+def with_nonfinite(draw, x):
+    """A step on an array with a few NaNs or infinities, which are small integers again after it."""
+    step = draw.choice([reduce, argmax, cumulative, sort, top_k, scatter, gather, pad, concatenate])
+    odd = pnp.where(x % 7 == 3, draw.choice([np.nan, np.nan, np.inf, -np.inf]), x)
+    return pnp.nan_to_num(step(draw, lax.stop_gradient(odd)), nan=5, posinf=6, neginf=-6)
+
+
 def mapped(draw, x):
     """Slices and updates at a place of each row's own, which `vmap` makes gathers and scatters."""
     rows = pnp.moveaxis(pnp.atleast_2d(x), draw.axis(x), 0)
@@ -481,6 +488,6 @@ STEPS = [
     *[pad_by_mode, flip, roll, repeat, elementwise, where, triangle, dot, fft, linalg],
     *[reduce, reduce_by_function, argmax, cumulative, associative_scan, sort, top_k, searchsorted],
     *[take, take_along_axis, update_at_indices, update_at_indices, update_slice, mapped],
-    *[in_another_dtype, by_region],
+    *[in_another_dtype, with_nonfinite, by_region],
     *[dynamic_slice, dynamic_update_slice, random_bits, scan, cond, while_loop, checkpoint],
 ]

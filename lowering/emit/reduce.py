@@ -1,9 +1,11 @@
 """Reductions."""
 
+import functools
 from typing import Any
 
 from lowering.emit.elementwise import compare, may_drop_nan
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.extrema import on_integers
 from lowering.emit.shape import iota
 from lowering.emit.sharding import uncut
 from lowering.emit.syntax import ints, tensor
@@ -11,7 +13,7 @@ from txpr.builder import bind
 from txpr.compose import select, total
 from txpr.primitives.norm import rescaled_norm
 from txpr.tape import Op
-from txpr.types import INTEGER, Axes, DType, accumulator, bounds
+from txpr.types import FLOAT, INTEGER, Axes, DType, accumulator, bounds
 from txpr.values import Value
 
 # XLA gives smaller reductions to its own kernels.
@@ -36,6 +38,18 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
         x = uncut(emitter, x, axes)  # as the collectives have no bit operations
 
     is_extremum = op.name in ("reduce_max", "reduce_min")
+    is_long = may_drop_nan(emitter, x) and x.type.size >= _MIN_LIBRARY_SIZE
+    if (
+        is_extremum
+        and emitter.is_automatic
+        and x.type.kind == FLOAT
+        and x.type.size
+        and not is_long
+    ):
+        extremum, is_max = functools.partial(bind, op.name, axes=axes), op.name == "reduce_max"
+        (found,) = emitter.expand(lambda x: [on_integers(extremum, [x], is_max)], x)
+        return emitter.convert(found, op.results[0].dtype)
+
     is_library = emitter.unit.platform == "cpu" and x.type.size >= _MIN_LIBRARY_SIZE
     if is_extremum and is_library and x.type.kind in INTEGER and dtype.itemsize == 1:
         # Arithmetic on bytes that the library has fused saturates instead of wrapping around.
@@ -50,7 +64,7 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
         )
 
     reduced = reduce(x, _COMBINERS[op.name], op.primitive.identity(dtype))
-    if is_extremum and may_drop_nan(emitter, x) and x.type.size >= _MIN_LIBRARY_SIZE:
+    if is_extremum and is_long:
         # A sum of magnitudes is NaN exactly if an element is, and two passes of the library are
         # quicker, to compile and to run, than one with a reducer that it does not know.
         size = reduce(emitter.same("abs", x), "add", 0)

@@ -5,15 +5,17 @@ from collections.abc import Callable, Sequence
 
 from lowering.emit.barriers import behind_a_barrier
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.extrema import on_integers
 from lowering.emit.indexing import dimension_numbers, signed, window_count
 from lowering.emit.sharding import uncut
 from lowering.emit.syntax import commas
+from txpr.builder import bind
 from txpr.compose import add_batch, concatenate, reshape
 from txpr.lists import at, without
 from txpr.mesh import size_of
 from txpr.primitives.windows import Windows
 from txpr.tape import Op
-from txpr.types import Axes, Shape, accumulator
+from txpr.types import FLOAT, Axes, Shape, accumulator
 from txpr.values import Literal, Value
 
 # StableHLO's names for the fields of `Windows`.
@@ -42,6 +44,14 @@ def _scatter(
     def combine(old: Ssa, new: Ssa) -> Ssa:
         return new if update == "set" else emitter.same(_COMBINERS[update], old, new)
 
+    def extremum(x: Value, indices: Value, updates: Value) -> list[Value]:
+        def scatter(old: Value, new: Value) -> Value:
+            return bind("scatter", old, indices, new, **op.params)
+
+        return [on_integers(scatter, [x, updates], is_max=update == "max")]
+
+    if update in ("min", "max") and emitter.is_automatic and x.type.kind == FLOAT:
+        return emitter.expand(extremum, x, indices, updates)[0]
     if update in ("add", "mul") and not unique:
         x, updates = (emitter.convert(v, accumulator(v.type.dtype)) for v in (x, updates))
     result = _written(emitter, x, indices, updates, Windows(**axes), unique, combine)

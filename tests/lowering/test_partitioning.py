@@ -146,6 +146,18 @@ def test_a_mesh_changes_no_value(name):
     assert_same(plax.jit(function)(*placed), WAYS["interpreted"](function)(*arrays))
 
 
+@pytest.mark.parametrize("dtype", [pnp.bfloat16, np.float32, np.float64])
+def test_extrema_across_devices_keep_nan(dtype):
+    def extrema(x, rows):
+        start = pnp.full_like(x, -2)
+        return x.max(0), x.min(0), start.at[rows].max(x), start.at[rows].min(x)
+
+    x = pnp.array([[1, -1, np.inf], [2, -3, 0], [np.nan, -0.5, -np.inf], [-4, -2, 1]], dtype)
+    rows = pnp.array([0, 1, 0, 0])
+    placed = plax.device_put((x, rows), plax.NamedSharding(MESH, ROWS))
+    assert_same(plax.jit(extrema)(*placed), extrema(x, rows), tolerance=0)
+
+
 @pytest.mark.parametrize("seed", range(32))
 def test_a_random_program_gives_what_it_does_on_one_device(seed):
     """`tests.sharded_sweep` runs more."""
