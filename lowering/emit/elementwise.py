@@ -9,10 +9,10 @@ from lowering.emit import complex_functions
 from lowering.emit.emitter import ANY_PLATFORM, SPELLINGS, Emitter, Ssa, spelling
 from lowering.runtime.versions import CPU_LIBRARY_DROPS_NAN
 from txpr.builder import bind
-from txpr.compose import select
+from txpr.compose import convert, select
 from txpr.primitives.arithmetic import power_by_squaring
 from txpr.tape import Op
-from txpr.types import BOOL, FLOAT, INTEGER, KINDS, DType, bounds, real_dtype
+from txpr.types import BOOL, FLOAT, INTEGER, KINDS, DType, accumulator, bounds, real_dtype
 from txpr.values import Literal, Value
 
 _SAME_NAME = (
@@ -52,6 +52,8 @@ def _smooth(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
         return complex_functions.smooth(emitter, op.name, x, native)
     if op.name in ("sinh", "cosh") and x.type.dtype.itemsize > 2:
         return emitter.expand(functools.partial(_far_out, op.name), x, native(x))[0]
+    if op.name == "logistic":  # whose exponential XLA would let overflow float16
+        return emitter.convert(native(emitter.convert(x, accumulator(x.type.dtype))), x.type.dtype)
     return native(x)
 
 
@@ -224,5 +226,10 @@ def _integer_power(base: Value, exponent: Value) -> list[Value]:
 def _fixed_power(emitter: Emitter, op: Op, x: Ssa, *, exponent: int) -> Ssa:
     if exponent == 0:
         return emitter.filled(x.type, 1)
-    (power,) = emitter.expand(lambda base: [power_by_squaring(base, abs(exponent))], x)
-    return power if exponent > 0 else emitter.same("divide", emitter.filled(x.type, 1), power)
+
+    def power(base: Value) -> list[Value]:
+        wide = base if exponent == 2 else convert(base, accumulator(base.dtype))
+        product = power_by_squaring(wide, abs(exponent))
+        return [convert(product if exponent > 0 else 1 / product, base.dtype)]
+
+    return emitter.expand(power, x)[0]

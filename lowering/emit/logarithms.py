@@ -9,7 +9,7 @@ from lowering.emit.emitter import SPELLINGS, Emitter, Spelling, Ssa
 from txpr.builder import bind
 from txpr.compose import convert, select, signed_bits
 from txpr.tape import Op
-from txpr.types import accumulator
+from txpr.types import FLOAT, accumulator
 from txpr.values import Literal, Value
 
 
@@ -56,6 +56,13 @@ def _hypot(x: Value, y: Value) -> Value:
     return bind("abs", bind("complex", x, y))
 
 
+def _sech_squared(x: Value) -> Value:
+    """By an exponential that cannot overflow, as the function is even."""
+    size = bind("abs", x) if x.type.kind == FLOAT else select(bind("real", x) < 0, -x, x)
+    decay = bind("exp", -2 * size)
+    return 4 * decay / ((1 + decay) * (1 + decay))
+
+
 def _widened(function: Callable[..., Value]) -> Spelling:
     """The spelling of a composition that needs at least 32 bits."""
 
@@ -70,5 +77,9 @@ def _widened(function: Callable[..., Value]) -> Spelling:
 
 
 SPELLINGS.update(
-    exp2=_widened(_exp2), log2=_widened(_log2), log10=_widened(_log10), hypot=_widened(_hypot)
+    exp2=_widened(_exp2),
+    log2=_widened(_log2),
+    log10=_widened(_log10),
+    hypot=_widened(_hypot),
+    sech_squared=_widened(_sech_squared),
 )

@@ -31,7 +31,9 @@ CHEAP = frozenset(
 )
 MOVEMENT = frozenset("broadcast_in_dim reshape transpose rev slice split pad concatenate".split())
 # What XLA itself stores sooner than compute twice.
-EXPENSIVE = frozenset("div rem pow sqrt rsqrt exp expm1 log log1p tanh logistic erf gather".split())
+EXPENSIVE = frozenset(
+    "div rem pow sqrt rsqrt exp expm1 log log1p tanh sech_squared logistic erf gather".split()
+)
 
 
 def work(op: Op) -> int | None:

@@ -10,17 +10,20 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 
 from lowering.tuning import costs
-from lowering.tuning.frame import everywhere, uses
+from lowering.tuning.frame import everywhere, offered, uses
 from lowering.tuning.loop_body import Body
-from txpr.builder import Builder
+from txpr.builder import Builder, bind
 from txpr.passes.prune import prune
+from txpr.primitive import Producers, Values
 from txpr.primitives.regions.loop import Loop
 from txpr.tape import Op, Tape
 from txpr.values import Fixed, Value
 
-_REDONE = costs.CHEAP | costs.MOVEMENT | {"iota"}
+# A gate and its slope both come from one operand, and take less time to redo than to stack.
+_GATES = frozenset({"tanh", "logistic", "sech_squared"})
+_REDONE = costs.CHEAP | costs.MOVEMENT | _GATES | {"iota"}
 _COMPARISONS = frozenset("eq ne lt le gt ge".split())
-_ROUNDED = frozenset("add sub mul integer_pow convert_element_type".split())
+_ROUNDED = _GATES.union("add sub mul integer_pow convert_element_type".split())
 # Beside its bytes, each stack costs a kernel in each step.
 _BYTES_PER_STACK = 2**10
 _MAX_OPS = 5000
@@ -62,6 +65,7 @@ def _relinked(first: Op, second: Op, tape: Tape) -> tuple[Op, Op]:
     stacks = {y: stack for stack, y in rows.items()}
     added = {y: Value(y.type.stacked(body.length)) for y in saved if y not in stacks}
     longer = Tape(body.tape.name, body.tape.inputs, body.tape.ops, [*body.tape.outputs, *added])
+    longer = _with_gates_stored(longer, set(added))
     first = first._replace(regions=(longer,), results=(*first.results, *added.values()))
 
     redo = Tape("redo", [*body.shared, *body.xs, *saved], redone, read.values())
@@ -77,6 +81,18 @@ def _relinked(first: Op, second: Op, tape: Tape) -> tuple[Op, Op]:
     return first, reader.like(
         shorter, [*outer_shared, *operands[0]], operands[1], xs, second.results
     )
+
+
+def _with_gates_stored(body: Tape, saved: set[Value]) -> Tape:
+    """XLA does not vectorise a kernel that sums the inputs of several gates and applies them."""
+    sums = saved.intersection(op.operands[0] for op in body.ops if op.name == "split")
+
+    def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
+        if op.name != "add" or op.results[0] not in sums:
+            return None
+        return [bind("barrier", operands[0] + operands[1])]
+
+    return offered(body, rule) if sums else body
 
 
 def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[Value], list[Op]]:

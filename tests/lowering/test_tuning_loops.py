@@ -72,7 +72,7 @@ def test_cheap_residuals_are_not_stacked():
 
     _, tape = tuned(plax.grad(loss), "f64[300]", tolerance=1e-9)
     forward = operations(tape, "scan")[0]
-    assert len(forward.results) - forward.params["carried"] == 2  # the input, and its tanh
+    assert len(forward.results) - forward.params["carried"] == 1  # the input alone
 
 
 def test_a_loop_over_chunks_keeps_its_products():

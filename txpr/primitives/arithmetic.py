@@ -19,6 +19,7 @@ from txpr.types import (
     REAL,
     ArrayType,
     NDArray,
+    accumulator,
 )
 from txpr.values import Value, is_literal
 
@@ -151,6 +152,9 @@ class Remainder(Binary):
             return np.mod(x, y)
         return np.where(y == 0, x, np.fmod(x, y)) if KINDS[x.dtype] in INTEGER else np.fmod(x, y)
 
+    def needs_wide_slope(self, **params: Any) -> bool:
+        return True
+
     def jvp(self, out: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Tangent:
         # The quotient that `out` was formed with; x / y may round up to the next integer.
         return dx - dy * bind("round", (x - out) / y, ties="even")
@@ -166,6 +170,9 @@ class Power(Binary):
         if KINDS[x.dtype] != "i":
             return in_float64(np.power)(x, y)
         return np.where(y < 0, np.power(x, y & 1) * (np.abs(x) == 1), np.power(x, np.maximum(y, 0)))
+
+    def needs_wide_slope(self, **params: Any) -> bool:
+        return True
 
     def jvp(self, out: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Tangent:
         # At a zero base, x**0 is flat in x and 0**y is flat in y. Neither may become 0 * inf.
@@ -197,8 +204,11 @@ class IntegerPower(Elementwise):
     def compute(self, x: NDArray, *, exponent: int) -> Any:
         if exponent == 0:
             return np.ones_like(x)
-        power = power_by_squaring(x, abs(exponent))
+        power = power_by_squaring(x.astype(accumulator(x.dtype), copy=False), abs(exponent))
         return power if exponent > 0 else 1 / power
+
+    def needs_wide_slope(self, **params: Any) -> bool:
+        return bool(params["exponent"] != 2)
 
     def jvp(self, out: Value, x: Value, dx: Value, *, exponent: int) -> Tangent:
         if exponent in (0, 1):

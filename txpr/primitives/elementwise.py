@@ -1,16 +1,17 @@
 """What all elementwise primitives have in common."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from txpr.builder import bind
-from txpr.compose import all_batched
+from txpr.compose import all_batched, convert
 from txpr.interpret import evaluate
 from txpr.primitive import Cotangents, Operands, Producers, Simple, Values, sole
 from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
-from txpr.tangents import Cotangent
+from txpr.tangents import Cotangent, Tangent, through
 from txpr.tape import Op
-from txpr.types import ANY, ArrayType, Flags
+from txpr.types import ANY, ArrayType, Flags, accumulator
 from txpr.values import Literal, Value
 
 
@@ -19,6 +20,23 @@ class Elementwise(Simple):
 
     kinds = ANY
     carries_masks = True
+
+    def needs_wide_slope(self, **params: Any) -> bool:
+        """Whether the steps of `jvp` would overflow a narrow float, or magnify its roundings."""
+        return False
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        dtype = op.results[0].dtype
+        if not self.needs_wide_slope(**op.params) or (wide := accumulator(dtype)) == dtype:
+            return super().jvp_op(op, primals, tangents)
+        (out,), (tangent,) = super().jvp_op(
+            op,
+            tuple(convert(x, wide) for x in primals),
+            [through(lambda d: convert(d, wide), dx) for dx in tangents],
+        )
+        return (convert(out, dtype),), (through(lambda d: convert(d, dtype), tangent),)
 
     def batch(self, size: int, batched: Flags, *operands: Value, **params: Any) -> Value:
         return bind(self.name, *all_batched(operands, batched, size), **params)

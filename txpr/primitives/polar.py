@@ -69,6 +69,9 @@ class Angle(Binary):
     def compute(self, y: NDArray, x: NDArray) -> Any:
         return in_float64(np.arctan2)(y, x)
 
+    def needs_wide_slope(self, **params: Any) -> bool:
+        return True
+
     def jvp(self, out: Value, y: Value, x: Value, dy: Tangent, dx: Tangent) -> Tangent:
         # Scaled, so that the squares neither overflow nor vanish.
         scale = bind("stop_gradient", bind("max", bind("abs", x), bind("abs", y)))

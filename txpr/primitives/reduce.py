@@ -81,6 +81,7 @@ class Product(Reduction):
         if count == 0:
             return ZERO
         order = (*axes, *without(range(x.ndim), axes))
+        x, dx = (convert(v, accumulator(out.dtype)) for v in (x, dx))
         x, dx = (reshape(transpose(v, order), (count, *out.shape)) for v in (x, dx))
         while count > 1:
             half = count // 2
@@ -90,7 +91,7 @@ class Product(Reduction):
             if count % 2:
                 x, dx = concatenate([x, odd], 0), concatenate([dx, dodd], 0)
             count -= half
-        return reshape(dx, out.shape)
+        return convert(reshape(dx, out.shape), out.dtype)
 
 
 @primitive("reduce_max", "reduce_min")

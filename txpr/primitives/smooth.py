@@ -31,6 +31,9 @@ class Smooth(Unary):
     def compute(self, x: NDArray) -> Any:
         return self.function(x.astype(accumulator(x.dtype), copy=False))
 
+    def needs_wide_slope(self, **params: Any) -> bool:
+        return self.name in ("atan", "atanh", "erf", "erfc", "erf_inv")
+
     def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
         return self.derivative(out, x, dx)
 
@@ -105,6 +108,12 @@ def _tanh(x: NDArray) -> Any:
     return result
 
 
+def _sech_squared(x: NDArray) -> Any:
+    size = np.where(x.real < 0, -x, x) if x.dtype.kind == "c" else np.abs(x)
+    decay = np.exp(-2 * size)
+    return 4 * decay / np.square(1 + decay)
+
+
 def _log1p(x: NDArray) -> Any:
     result = np.asarray(np.log1p(x))
     if x.dtype.kind == "c":  # of which NumPy rounds 1 + x first
@@ -160,8 +169,14 @@ for _primitive in (
         lambda out, x, dx: dx / (bind("sqrt", x - 1) * bind("sqrt", x - -1)),
     ),
     Smooth("atanh", in_float64(np.arctanh), lambda out, x, dx: dx / ((1 - x) * (1 + x))),
-    Smooth("tanh", _tanh, lambda out, x, dx: dx * ((1 + out) * (1 - out))),
-    Smooth("logistic", lambda x: 1 / (1 + np.exp(-x)), lambda out, x, dx: dx * (out * (1 - out))),
+    # Not through 1 - out, which is zero long before the slope is: in bfloat16, from tanh(3.5) on.
+    Smooth("tanh", _tanh, lambda out, x, dx: dx * bind("sech_squared", x)),
+    Smooth(
+        "logistic",
+        lambda x: 1 / (1 + np.exp(-x)),
+        lambda out, x, dx: dx * (0.25 * bind("sech_squared", 0.5 * x)),
+    ),
+    Smooth("sech_squared", _sech_squared, lambda out, x, dx: dx * (-2 * out * bind("tanh", x))),
     Smooth(
         "erf", _special("erf"), lambda out, x, dx: dx * (_ERF_SLOPE * bind("exp", -(x * x))), FLOAT
     ),

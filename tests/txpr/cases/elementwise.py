@@ -1,6 +1,7 @@
 """Elementwise."""
 
 import plax.numpy as pnp
+from plax._dispatch import apply
 from tests.txpr.cases.table import calls, case, with_options
 
 for name in "exp expm1 sin cos tanh logistic".split():
@@ -84,6 +85,8 @@ with_options("reduce_precision", [3, 2], "f32[12] -20 20", is_smooth=False)
 # JAX has these only in `numpy`.
 for name in ("log2", "log10"):
     case(name, lambda lax, x, name=name: getattr(pnp, name)(x), "f32[4] 0.1 99", like_jax=False)
+for spec in ("f32[4] -9 9", "c128[4] -1 1"):
+    case("sech_squared", lambda lax, x: apply("sech_squared", pnp.asarray(x)), spec, like_jax=False)
 case("hypot", lambda lax, x, y: pnp.hypot(x, y), "f32[4]", "f32[4]", like_jax=False)
 for dtype in ("f32", "i8"):
     case("mod", lambda lax, x, y: x % -y, f"{dtype}[8] -20 20", f"{dtype}[8] 1 5", like_jax=False)
