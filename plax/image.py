@@ -13,6 +13,7 @@ from plax._array import Array, ArrayLike
 from plax._entry import as_array, as_axes, as_ints, check_choice
 from plax._operation import operation
 from plax._promotion import cast, converted, promote
+from plax._widening import rounded, widened
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import DType, Shape, accumulator, real_dtype
 
@@ -130,6 +131,7 @@ def resize(
         (x,) = promote("resize", (x,), "f")
     if 0 in sizes or not x.size:
         return xp.zeros_like(x, shape=sizes)
+    dtype, x = x.dtype, x if method is ResizeMethod.NEAREST else widened(x)
     for axis, (old, new) in enumerate(zip(x.shape, sizes, strict=True)):
         if old != new and method is ResizeMethod.NEAREST:
             x = xp.take(x, (2 * np.arange(new) + 1) * old // (2 * new), axis, mode="clip")
@@ -137,7 +139,7 @@ def resize(
             x = _resampled(
                 x, axis, new, old / new, 0, precision, method=method, antialias=antialias
             )
-    return x
+    return rounded(x, dtype)
 
 
 @operation
@@ -168,7 +170,8 @@ def scale_and_translate(
             f"translation for each, got {scales._type} and {shifts._type}.\n"
             "The other axes keep their sizes."
         )
+    dtype, x = x.dtype, widened(x)
     for axis, by, shift in zip(axes, scales, shifts, strict=True):
         how = {"method": method, "antialias": antialias}
         x = _resampled(x, axis, sizes[axis], 1 / by, shift, precision, **how)
-    return x
+    return rounded(x, dtype)

@@ -8,10 +8,10 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._entry import as_array, as_axis
 from plax._operation import operation
-from plax._promotion import cast, promote
+from plax._promotion import promote
 from plax._replay import replayed
+from plax._widening import promote_widened, rounded, rounding_once, widened
 from plax.errors import ShapeError
-from txpr.types import accumulator
 
 __all__ = [
     "celu", "elu", "gelu", "glu", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh",
@@ -31,8 +31,8 @@ def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
     """`x * gate(x)`, for a gate from 0 to 1. Far out, that would multiply an overflow by 0."""
     if x._type.kind == "c":
         return x * gate(x)
-    far = min(1e3, math.sqrt(xp.finfo(x.dtype).max) / 2)
-    return xp.where(abs(x) > far, relu(x), x * gate(x))
+    wide = widened(x)
+    return rounded(xp.where(abs(wide) > 1e3, relu(wide), wide * gate(wide)), x.dtype)
 
 
 @operation
@@ -72,14 +72,14 @@ def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
 @operation
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x`, or `alpha * (exp(x / alpha) - 1)` where it is not positive."""
-    x, alpha = promote("celu", (x, alpha), "f")
-    return xp.where(x > 0, x, lax.expm1(x / alpha) * alpha)
+    (x, alpha), dtype = promote_widened("celu", (x, alpha))
+    return rounded(xp.where(x > 0, x, lax.expm1(x / alpha) * alpha), dtype)
 
 
 @operation
 def selu(x: ArrayLike) -> Array:
     """`elu`, scaled so that a standard normal input keeps its mean and variance."""
-    return _SELU_SCALE * elu(_inexact(x, "selu"), _SELU_ALPHA)
+    return rounding_once(lambda x: _SELU_SCALE * elu(x, _SELU_ALPHA), _inexact(x, "selu"))
 
 
 @operation
@@ -91,13 +91,13 @@ def sigmoid(x: ArrayLike) -> Array:
 @operation
 def hard_sigmoid(x: ArrayLike) -> Array:
     """`relu6(x + 3) / 6`."""
-    return relu6(_inexact(x, "hard_sigmoid") + 3) / 6
+    return rounding_once(lambda x: relu6(x + 3) / 6, _inexact(x, "hard_sigmoid"))
 
 
 @operation
 def sparse_sigmoid(x: ArrayLike) -> Array:
     """`(x + 1) / 2`, limited to the range from 0 to 1: the slope of `sparse_plus`."""
-    return xp.clip(_inexact(x, "sparse_sigmoid") + 1, 0, 2) / 2
+    return (xp.clip(_inexact(x, "sparse_sigmoid"), -1, 1) + 1) / 2
 
 
 @operation
@@ -110,8 +110,12 @@ def hard_tanh(x: ArrayLike) -> Array:
 @operation
 def soft_sign(x: ArrayLike) -> Array:
     """`x / (abs(x) + 1)`."""
-    x = _inexact(x, "soft_sign")
-    return xp.where(xp.isinf(x), xp.sign(x), x / (abs(x) + 1))
+    given = _inexact(x, "soft_sign")
+    x = widened(given)
+    size = abs(x)
+    # Far out, the slope of the quotient cancels.
+    result = xp.where(size > 1, xp.sign(x) * (1 - 1 / (size + 1)), x / (size + 1))
+    return rounded(result, given.dtype)
 
 
 @operation
@@ -130,11 +134,14 @@ def sparse_plus(x: ArrayLike) -> Array:
 @operation
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """`(x + sqrt(x**2 + b)) / 2`."""
-    x, b = promote("squareplus", (x, b), "f")
-    wide = cast(x, accumulator(x.dtype))
-    root = lax.sqrt(wide**2 + b)
-    # The sum cancels where x is negative.
-    return cast(xp.where(x < 0, b / (root - wide), wide + root) / 2, x.dtype, x._weak)
+    (x, b), dtype = promote_widened("squareplus", (x, b))
+    is_negative = xp.real(x) < 0
+    size = xp.where(is_negative, -x, x)
+    square = size**2
+    total = size + xp.where(xp.isinf(square), size, lax.sqrt(square + b))
+    # As `relu` and what exceeds it, nothing cancels in the value or in its derivatives.
+    excess = xp.where(total == 0, 0, b / 2 / total)
+    return rounded(xp.where(is_negative, 0, x) + excess, dtype)
 
 
 @operation
@@ -146,8 +153,10 @@ def log_sigmoid(x: ArrayLike) -> Array:
 @operation
 def log1mexp(x: ArrayLike) -> Array:
     """`log(1 - exp(-x))`, accurate for small and for large `x`."""
-    x = _inexact(x, "log1mexp")
-    return xp.where(x < math.log(2), lax.log(-lax.expm1(-x)), lax.log1p(-lax.exp(-x)))
+    given = _inexact(x, "log1mexp")
+    x = widened(given)
+    result = xp.where(x < math.log(2), lax.log(-lax.expm1(-x)), lax.log1p(-lax.exp(-x)))
+    return rounded(result, given.dtype)
 
 
 @operation
@@ -175,7 +184,8 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
 
     def gate(x: Array) -> Array:
         if approximate:
-            return 0.5 * (1 + lax.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+            # `logistic(2 * y)` is `(1 + tanh(y)) / 2`, which cancels where x is negative.
+            return lax.logistic(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
         return 0.5 * lax.erfc(x * -math.sqrt(0.5))
 
     return _gated(_inexact(x, "gelu"), gate)
@@ -189,7 +199,7 @@ def glu(x: ArrayLike, axis: int = -1) -> Array:
     if x.shape[axis] % 2:
         raise ShapeError(f"glu: axis {axis} must have an even size to be halved, got {x._type}.")
     values, gates = lax.split(x, [x.shape[axis] // 2] * 2, axis)
-    return values * lax.logistic(gates)
+    return rounded(widened(values) * lax.logistic(widened(gates)), x.dtype)
 
 
 swish, hard_swish, tanh = silu, hard_silu, xp.tanh

@@ -120,8 +120,11 @@ def dot_product_attention(
         floor = float(xp.finfo(wide).min)
         scores = xp.where(functools.reduce(xp.logical_and, allowed), scores, floor)
 
-    weights = cast(softmax(scores), v.dtype).reshape(batch, groups, heads // groups, queries, keys)
-    result = xp.einsum("bkgts,bskv->btkgv", weights, v).reshape(batch, queries, heads, v.shape[3])
+    # Shared among very many keys, float16 weights would underflow.
+    held = wide if keys * float(xp.finfo(v.dtype).tiny) > 1 / 16 else v.dtype
+    weights = cast(softmax(scores), held).reshape(batch, groups, heads // groups, queries, keys)
+    result = cast(xp.einsum("bkgts,bskv->btkgv", weights, cast(v, held)), v.dtype)
+    result = result.reshape(batch, queries, heads, v.shape[3])
     if query_seq_lengths is not None:
         result = xp.where(_is_within(query_seq_lengths, (batch, queries, 1, 1), 1), result, 0)
     per_query = given[0].shape[:-1]

@@ -8,8 +8,8 @@ from plax._array import Array, ArrayLike
 from plax._entry import check_choice
 from plax._operation import operation
 from plax._promotion import cast, converted, promote
+from plax._widening import promote_widened, widened
 from plax.nn._classes import logsumexp
-from txpr.types import accumulator
 
 __all__ = ["logmeanexp", "standardize"]
 
@@ -19,10 +19,9 @@ def logmeanexp(
     x: ArrayLike, axis: Any = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
     """`log(mean(exp(x)))`, without overflow."""
-    (x,) = promote("logmeanexp", (x,), "f")
-    wide = cast(x, accumulator(x.dtype))
+    (wide,), dtype = promote_widened("logmeanexp", (x,))
     count = xp.sum(xp.ones_like(wide), axis, keepdims=keepdims, where=where)
-    return cast(logsumexp(wide, axis, keepdims=keepdims, where=where) - lax.log(count), x.dtype)
+    return cast(logsumexp(wide, axis, keepdims=keepdims, where=where) - lax.log(count), dtype)
 
 
 @operation
@@ -44,7 +43,7 @@ def standardize(
     check_choice("standardize", "algorithm", algorithm, ("fast", "stable"))
     given = [y for y in (mean, variance, epsilon) if y is not None]
     x = promote("standardize", (x, *given), "f")[0]
-    wide = cast(x, accumulator(x.dtype))
+    wide = widened(x)
 
     def average(y: Array) -> Array:
         return xp.mean(y, axis, keepdims=True, where=where)

@@ -10,17 +10,21 @@ from plax._array import Array, ArrayLike
 from plax._dtypes import DTypeLike, as_dtype, default
 from plax._entry import as_axes, as_axis, as_int
 from plax._operation import operation
-from plax._promotion import align, cast, promote
+from plax._promotion import align, cast
 from plax._replay import replayed
 from plax._transforms.custom import custom_jvp
-from txpr.types import Axes
+from plax._widening import promote_widened, rounded, widened
+from plax.numpy._along import as_mask
+from txpr.types import Axes, DType
 
 __all__ = ["log_softmax", "logsumexp", "one_hot", "softmax"]
 
 
-def _scores(x: ArrayLike, where: ArrayLike | None, name: str) -> Array:
-    (scores,) = promote(name, (x,), "f")
-    return scores if where is None else xp.where(where, scores, -math.inf)
+def _scores(x: ArrayLike, where: ArrayLike | None, name: str) -> tuple[Array, DType]:
+    """The scores in at least 32 bits, at -inf where they are left out, and the result's dtype."""
+    (scores,), dtype = promote_widened(name, (x,))
+    mask = as_mask(where, name)
+    return scores if mask is None else xp.where(mask, scores, -math.inf), dtype
 
 
 def _peak(scores: Array, axis: Any) -> Array:
@@ -47,8 +51,8 @@ def _softmax_jvp(axes: Axes, primals: tuple[Array], tangents: tuple[Array]) -> t
 @replayed
 def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
-    scores = _scores(x, where, "softmax")
-    result: Array = _softmax(scores, as_axes(axis, scores.ndim, "softmax"))
+    scores, dtype = _scores(x, where, "softmax")
+    result = rounded(_softmax(scores, as_axes(axis, scores.ndim, "softmax")), dtype)
     return result if where is None else xp.where(where, result, 0)
 
 
@@ -56,9 +60,9 @@ def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Arr
 @replayed
 def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """`log(softmax(x))`, without underflow."""
-    scores = _scores(x, where, "log_softmax")
+    scores, dtype = _scores(x, where, "log_softmax")
     shifted = scores - _peak(scores, axis)
-    result = shifted - lax.log(xp.sum(lax.exp(shifted), axis, keepdims=True))
+    result = rounded(shifted - lax.log(xp.sum(lax.exp(shifted), axis, keepdims=True)), dtype)
     return result if where is None else xp.where(where, result, -math.inf)
 
 
@@ -79,8 +83,9 @@ def logsumexp(
     >>> print(plax.nn.logsumexp(np.array([1000.0, 1000.0]), b=0.5))
     1000.0
     """
-    a, *weights = align("logsumexp", (a,) if b is None else (a, b), "f")
-    scores = _scores(a, where, "logsumexp")
+    operands, dtype = promote_widened("logsumexp", (a,) if b is None else (a, b))
+    a, *weights = align("logsumexp", operands)
+    scores, _ = _scores(a, where, "logsumexp")
     axes = as_axes(axis, scores.ndim, "logsumexp")
     if weights or return_sign or scores._type.kind == "c":
         if where is not None:
@@ -90,7 +95,7 @@ def logsumexp(
         peak = _peak(scores, axes)
         total = lax.log(xp.sum(lax.exp(scores - peak), axes, keepdims=True)) + peak
         results = [xp.where(xp.isinf(peak), peak, total)]
-    results = [x if keepdims else xp.squeeze(x, axes) for x in results]
+    results = [rounded(x if keepdims else xp.squeeze(x, axes), dtype) for x in results]
     return tuple(results) if return_sign else results[0]
 
 
@@ -118,4 +123,4 @@ def one_hot(x: ArrayLike, num_classes: int, *, dtype: DTypeLike = None, axis: in
     axis = as_axis(axis, labels.ndim + 1, "one_hot")
     shape = (*labels.shape[:axis], as_int(num_classes, "one_hot"), *labels.shape[axis:])
     classes = lax.broadcasted_iota(default("i"), shape, axis)
-    return cast(xp.expand_dims(labels, axis) == classes, as_dtype(dtype))
+    return cast(xp.expand_dims(widened(labels), axis) == classes, as_dtype(dtype))

@@ -8,8 +8,9 @@ from lowering.runtime.pytrees import registry
 from plax import lax
 from plax._array import Array
 from plax._entry import as_array, as_axis
-from plax.errors import ShapeError
+from plax.errors import DTypeError, ShapeError
 from plax.numpy._creation import asarray
+from txpr.types import BOOL
 
 
 def along(a: Any, axis: int | None, name: str) -> tuple[Array, int]:
@@ -52,3 +53,15 @@ def resized(x: Array, axis: int, size: int) -> tuple[int, ...]:
 def laid_along(vector: Array, axis: int, rank: int) -> Array:
     """`vector` in a shape that broadcasts along `axis` of an array of this rank."""
     return lax.reshape(vector, (vector.size, *[1] * (rank - 1 - axis)))
+
+
+def as_mask(where: Any, name: str) -> Array | None:
+    """The `where` of a reduction. Numbers are refused, as they may be meant as indices."""
+    if where is None:
+        return None
+    mask = as_array(where, name)
+    if mask.dtype != BOOL:
+        raise DTypeError(
+            f"{name}: where must be bool, got {mask._type}.\nCompare it, as in where=mask != 0."
+        )
+    return mask

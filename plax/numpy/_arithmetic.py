@@ -14,8 +14,9 @@ from plax._placement import refuse_out
 from plax._promotion import align, promote
 from plax._replay import replayed
 from plax._transforms.custom import custom_jvp
+from plax._widening import rounding_once
 from plax.numpy._builtin_ufuncs import as_ufunc
-from plax.numpy._elementwise import binary, by_parts, named, rounding_once, unary, unless
+from plax.numpy._elementwise import binary, by_parts, named, unary, unless
 from plax.numpy._logic import isfinite, isnan, where
 from txpr.primitives.checks import check_kind
 from txpr.types import BITS, FLOAT, INTEGER, ORDERED, REAL, bounds

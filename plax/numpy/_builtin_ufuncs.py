@@ -9,6 +9,7 @@ from plax._array import Array, ArrayLike, from_literal
 from plax._dispatch import apply
 from plax._dtypes import as_dtype, default
 from plax._promotion import broadcast
+from plax._widening import widened
 from plax.numpy._along import sliced
 from plax.numpy._ufunc import in_rows, ufunc
 from txpr.lists import without
@@ -25,6 +26,9 @@ class Builtin(ufunc):
 
     def __reduce__(self) -> str:
         return self.__name__
+
+    def _widened(self, x: Array) -> Array:
+        return widened(x)
 
     if TYPE_CHECKING:
 

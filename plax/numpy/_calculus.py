@@ -9,6 +9,7 @@ from plax._array import Array, ArrayLike
 from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int
 from plax._operation import operation
 from plax._promotion import broadcast, cast, promote
+from plax._widening import promote_widened, rounded, widened
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import laid_along, resized, sliced, unlisted
 from plax.numpy._arithmetic import clip, real
@@ -17,13 +18,15 @@ from plax.numpy._logic import isfinite, where
 from plax.numpy._reductions import sum
 from plax.numpy._searching import searchsorted
 from plax.numpy._shapes import moveaxis, ravel
-from txpr.types import BOOL
+from txpr.types import BOOL, DTYPES, INTEGER, DType
 
 __all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 
 
-def _floats(name: str, given: Sequence[Any]) -> list[Array]:
-    return [cast(x, x.dtype) for x in promote(name, [*map(unlisted, given)], "f")]
+def _operands(name: str, given: Sequence[Any], at_least: str = "f") -> tuple[list[Array], DType]:
+    """Arrays to compute with, none of them weak, and the dtype of the result."""
+    arrays, dtype = promote_widened(name, [*map(unlisted, given)], at_least)
+    return [cast(x, x.dtype) for x in arrays], dtype
 
 
 @operation
@@ -46,10 +49,11 @@ def diff(
         x = lax.concatenate(
             [v if v.ndim else broadcast(v, resized(x, axis, 1)) for v in parts], axis
         )
+    dtype, x = x.dtype, widened(x) if count > 1 else x
     for _ in range(min(count, x.shape[axis])):
         later, earlier = sliced(x, axis, 1), sliced(x, axis, 0, -1)
         x = later != earlier if x.dtype == BOOL else later - earlier
-    return x
+    return rounded(x, dtype)
 
 
 @operation
@@ -91,7 +95,7 @@ def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int | None = None
 ) -> Array | list[Array]:
     """Finite differences along each axis, for a step or for coordinates; by default, steps of 1."""
-    x, *spacings = _floats("gradient", [f, *(varargs or [1])])
+    (x, *spacings), dtype = _operands("gradient", [f, *(varargs or [1])])
     axes = as_axes(axis, x.ndim, "gradient")
     if len(spacings) == 1 and spacings[0].ndim == 0:
         spacings *= len(axes)
@@ -100,7 +104,10 @@ def gradient(
             f"gradient: got {len(spacings)} spacings for {len(axes)} axes, and {edge_order=}.\n"
             "Give one step, or a spacing for each axis. The order at the edges is 1 or 2."
         )
-    slopes = [_slopes(x, i, step, edge_order or 1) for i, step in zip(axes, spacings, strict=True)]
+    slopes = [
+        rounded(_slopes(x, i, step, edge_order or 1), dtype)
+        for i, step in zip(axes, spacings, strict=True)
+    ]
     return slopes[0] if len(slopes) == 1 else slopes
 
 
@@ -109,32 +116,40 @@ def trapezoid(
     y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
 ) -> Array:
     """The integral of `y` by the trapezoidal rule, at the points `x` or else in steps of `dx`."""
-    heights, steps = _floats("trapezoid", (y, dx if x is None else x))
+    (heights, steps), dtype = _operands("trapezoid", (y, dx if x is None else x))
     axis = as_axis(axis, heights.ndim, "trapezoid") - heights.ndim
     if x is not None:
         steps = diff(steps, axis=-1 if steps.ndim == 1 else axis)
     if steps.ndim > 1:
         steps = moveaxis(steps, axis, -1)
     heights = moveaxis(heights, axis, -1)
-    return sum(steps * (heights[..., 1:] + heights[..., :-1]) / 2, -1)
+    return rounded(sum(steps * (heights[..., 1:] + heights[..., :-1]) / 2, -1), dtype)
 
 
 @operation
 def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = math.tau
 ) -> Array:
-    """Add multiples of `period`, to undo each jump of `discont` or half a period, or more."""
-    x, cycle = _floats("unwrap", (p, period))
+    """Add multiples of `period`, to undo each jump of `discont` or half a period, or more.
+
+    Integers with an integer period stay integers.
+    """
+    (x, cycle), dtype = _operands("unwrap", (p, period), "i")
     if x._type.kind == "c":
         raise DTypeError(f"unwrap: the array must be real, got {x._type}.")
     axis = as_axis(axis, x.ndim, "unwrap")
-    jumps = diff(x, axis=axis, prepend=sliced(x, axis, 0, 1))
+    before = sliced(lax.concatenate([sliced(x, axis, 0, 1), x], axis), axis, 0, -1)
+    rises = x > before
+    jumps = where(rises, x - before, before - x)
+    if x._type.kind in INTEGER:  # unsigned, they hold the distance between any two
+        jumps, cycle = (cast(v, DTYPES[f"u{8 * x.itemsize}"]) for v in (jumps, cycle))
     # The nearest whole number of periods; between two, the one nearer to zero.
-    whole, left = abs(jumps) // cycle, abs(jumps) % cycle
-    turns = lax.sign(jumps) * (whole + (left > cycle / 2))
+    left = jumps % cycle
+    turns = jumps // cycle + (left > cycle - left)
     if discont is not None:
-        turns = where(abs(jumps) < discont, 0, turns)
-    return x - cycle * lax.cumsum(turns, axis)
+        turns = where(jumps < discont, 0, turns)
+    excess = cycle * lax.cumsum(where(rises, turns, -turns), axis)
+    return rounded(x - cast(excess, x.dtype), dtype)
 
 
 def between(low: Array, high: Array, share: Array) -> Array:
@@ -178,7 +193,7 @@ def interp(
             f"interp: xp and fp must be vectors of one size, and not empty, "
             f"got {given[1]._type} and {given[2]._type}."
         )
-    at, knots, values = _floats("interp", given)
+    (at, knots, values), dtype = _operands("interp", given)
     at, knots = real(at), real(knots)
     if period is not None:
         cycle = abs(asarray(period, at.dtype))
@@ -198,4 +213,4 @@ def interp(
             raise ArgumentError(
                 f"interp: left and right are numbers or 'extrapolate', got {rule!r}."
             )
-    return result
+    return rounded(result, dtype)

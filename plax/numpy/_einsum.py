@@ -11,13 +11,14 @@ from plax._dtypes import DTypeLike, as_dtype
 from plax._operation import operation
 from plax._placement import placed, refuse_out
 from plax._promotion import cast, promote
+from plax._widening import is_narrow, rounded, widened
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._filled import zeros_like
 from plax.numpy._logic import where
 from plax.numpy._reductions import sum as sum_over
 from plax.numpy._shapes import squeeze
 from txpr.lists import without
-from txpr.types import I32
+from txpr.types import I32, accumulator
 
 __all__ = ["einsum", "einsum_path"]
 
@@ -146,6 +147,13 @@ def _product(
     )
 
 
+def _has_partial_results(terms: Sequence[_Term], output: str) -> bool:
+    """Whether a product or a sum goes on into a further product."""
+    if len(terms) != 2:
+        return len(terms) > 2
+    return not set(terms[0].labels) ^ set(terms[1].labels) <= set(output)
+
+
 def _path(terms: Sequence[_Term], output: str, optimize: Any) -> tuple[list[tuple[int, ...]], Any]:
     import opt_einsum  # needed only for three operands or more
 
@@ -193,6 +201,10 @@ def einsum(
     refuse_out("einsum", out)
     subscripts, arrays = _spelled(subscripts, operands)
     terms, output = _parse(subscripts, promote("einsum", arrays))
+    dtype = as_dtype(preferred_element_type, terms[0].array.dtype)
+    if is_narrow(dtype) and _has_partial_results(terms, output):
+        terms = [_Term(widened(x), labels) for x, labels in terms]
+        preferred_element_type = accumulator(dtype)
     options = {"precision": precision, "preferred_element_type": preferred_element_type}
     for step in _path(terms, output, optimize)[0] if len(terms) > 2 else [tuple(range(len(terms)))]:
         product, *factors = (terms[i] for i in step)
@@ -204,5 +216,5 @@ def einsum(
         terms.append(product)
     x, labels = _summed(terms[0], set(output), preferred_element_type)
     x = x if preferred_element_type is None else cast(x, as_dtype(preferred_element_type))
-    x = lax.transpose(x, [labels.index(label) for label in output])
+    x = lax.transpose(rounded(x, dtype), [labels.index(label) for label in output])
     return placed(x, "einsum", None, out_sharding)

@@ -8,7 +8,7 @@ from plax._entry import as_array
 from plax._operation import named_operation
 from plax._promotion import align, cast, promote
 from txpr.primitives.checks import check_kind
-from txpr.types import BOOL, FLOAT, accumulator
+from txpr.types import BOOL, FLOAT
 
 
 def named(function: Callable[..., Array], name: str, summary: str) -> Callable[..., Array]:
@@ -52,12 +52,6 @@ def as_floats(name: str, *operands: ArrayLike) -> list[Array]:
     arrays = align(name, operands, "f")
     check_kind(name, arrays[0]._type, FLOAT, "each operand")
     return arrays
-
-
-def rounding_once(function: Callable[..., Array], *operands: Array) -> Array:
-    """`function` of operands of one dtype, with its steps taken in at least 32 bits."""
-    dtype, weak = operands[0].dtype, operands[0]._weak
-    return cast(function(*(cast(x, accumulator(dtype)) for x in operands)), dtype, weak)
 
 
 def by_parts(function: Callable[[Array], Array], x: Array) -> Array:

@@ -12,8 +12,9 @@ from plax._entry import as_array
 from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import align, cast, converted, promote
+from plax._widening import rounding_once
 from plax.numpy._arithmetic import ceil, clip, floor, maximum, minimum, round
-from plax.numpy._elementwise import as_floats, by_parts, rounding_once
+from plax.numpy._elementwise import as_floats, by_parts
 from plax.numpy._logic import isfinite, isinf, isnan, where
 from txpr.primitives.checks import check_kind
 from txpr.types import ANY, BITS, FLOAT, I32, ORDERED, accumulator, bounds

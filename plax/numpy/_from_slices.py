@@ -40,6 +40,8 @@ class _Grid:
             return _line(key)
         if not isinstance(key, tuple) or not all(isinstance(span, slice) for span in key):
             raise ArgumentError(f"{self._name}: needs slices, got {key!r:.60}.")
+        if not key:
+            return [] if self._sparse else arange(0)
         grids = crossed(promote(self._name, [*map(_line, key)]), self._sparse, self._name)
         return grids if self._sparse else stack(grids)
 

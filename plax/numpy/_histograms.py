@@ -14,6 +14,7 @@ from plax._dtypes import default
 from plax._entry import as_array, as_int
 from plax._operation import operation
 from plax._promotion import cast, promote
+from plax._widening import is_narrow, promote_widened, rounded, widened
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
 from plax.numpy._arithmetic import maximum, real
@@ -25,7 +26,7 @@ from plax.numpy._reductions import sum
 from plax.numpy._searching import searchsorted
 from plax.numpy._shapes import ndim, ravel, stack
 from txpr.primitives.checks import check_kind
-from txpr.types import BITS, BOOL, DTYPES, I32, REAL, accumulator
+from txpr.types import BITS, BOOL, DTYPES, I32, REAL, DType
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
@@ -102,7 +103,7 @@ def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
         if as_int(bins, name) < 1:
             raise ShapeError(f"{name}: needs at least one bin, got {bins}.")
         return _divided(_limits(x, range, name), as_int(bins, name))
-    edges = promote(name, (x, bins))[1]
+    edges = promote(name, (x, widened(bins) if type(bins) is Array else bins))[1]
     if edges.ndim > 1 or edges.size == 0 or (type(bins) is not Array and any(bins[1:] < bins[:-1])):
         raise ArgumentError(f"{name}: the edges must be a vector that increases, got {bins}.")
     return edges
@@ -121,19 +122,34 @@ def _histogram(
         counts = zeros(shape, weights.dtype).at[tuple(places)].add(weights)
     if not density:
         return counts
-    dtype = columns[0].dtype if weights is None else weights.dtype
-    shares = cast(counts, accumulator(dtype))
+    shares = cast(counts, columns[0].dtype if weights is None else weights.dtype)
     shares /= sum(shares)
     for axis, edge in enumerate(edges):
         shares /= laid_along(diff(cast(edge, shares.dtype)), axis, len(edges))
-    return cast(shares, dtype)
+    return shares
 
 
-def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None]:
+def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None, DType]:
+    """The elements and their weights in at least 32 bits, and the dtype of the results."""
     if weights is None:
-        return promote(name, [a], "f")[0], None
-    x, amounts = promote(name, (a, weights), "f")
-    return real(x) if as_array(a, name)._type.kind != "c" else x, amounts
+        (x,), dtype = promote_widened(name, [a])
+        return x, None, dtype
+    (x, amounts), dtype = promote_widened(name, (a, weights))
+    return real(x) if as_array(a, name)._type.kind != "c" else x, amounts, dtype
+
+
+def _reported(edges: Array, bins: Any, dtype: DType) -> Array:
+    """The edges for elements of `dtype`. Rounded up, a lower edge has the same ones above it."""
+    if not is_narrow(dtype):
+        return edges
+    if not isinstance(bins, str) and ndim(bins := unlisted(bins)):
+        return promote("histogram", (bins, zeros((), dtype)))[0]
+    nearest = cast(edges, dtype)
+    # The barrier keeps XLA from dropping the two conversions.
+    is_below = cast(apply("barrier", nearest), edges.dtype) < edges
+    is_lower = lax.iota(I32, edges.size) < edges.size - 1
+    gap = lax.stop_gradient(nearest)
+    return nearest + where(is_below & is_lower, lax.nextafter(gap, math.inf) - gap, 0)
 
 
 @operation
@@ -141,7 +157,8 @@ def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
 ) -> Array:
     """The edges that `histogram` would use."""
-    return _edges(promote("histogram_bin_edges", [a], "f")[0], bins, range, "histogram_bin_edges")
+    (x,), dtype = promote_widened("histogram_bin_edges", [a])
+    return _reported(_edges(x, bins, range, "histogram_bin_edges"), bins, dtype)
 
 
 @operation
@@ -156,13 +173,13 @@ def histogram(
 
     `bins` is the edges, or how many equal bins divide `range`, which by default spans the elements.
     """
-    x, amounts = _samples(a, weights, "histogram")
+    x, amounts, dtype = _samples(a, weights, "histogram")
     if amounts is not None:
         _check_weights(amounts, x.shape, "histogram")
         amounts = ravel(amounts)
     edges = _edges(x, bins, range, "histogram")
     counts = _histogram([ravel(x)], [edges], amounts, density)
-    return counts if amounts is not None else cast(counts, x.dtype), edges
+    return cast(counts, dtype), _reported(edges, bins, dtype)
 
 
 def _is_many(given: Any) -> bool:
@@ -187,7 +204,7 @@ def histogramdd(
     density: bool | None = None,
 ) -> tuple[Array, list[Array]]:
     """`histogram` of points, one to a row, with `bins` and `range` for each column."""
-    points, amounts = _samples(sample, weights, "histogramdd")
+    points, amounts, dtype = _samples(sample, weights, "histogramdd")
     if points.ndim != 2 or points.shape[1] == 0:
         raise ShapeError(
             f"histogramdd: needs a matrix with a point in each row, got {points._type}."
@@ -197,7 +214,9 @@ def histogramdd(
     columns = list(points.T)
     options = _for_each(bins, len(columns), "bins"), _for_each(range, len(columns), "range")
     edges = [_edges(x, b, r, "histogramdd") for x, b, r in zip(columns, *options, strict=True)]
-    return _histogram(columns, edges, amounts, density), edges
+    counts = _histogram(columns, edges, amounts, density)
+    counts = rounded(counts, dtype) if counts._type.is_inexact else counts
+    return counts, [_reported(x, b, dtype) for x, b in zip(edges, options[0], strict=True)]
 
 
 @operation

@@ -12,7 +12,7 @@ from plax._array import Array, from_host
 from plax._checks import check_in_range, checks_indices
 from plax._concrete import value_of
 from plax._entry import as_array, narrowed
-from plax._promotion import align, broadcast
+from plax._promotion import broadcast, common_shape
 from plax.errors import (
     ConcretizationTypeError,
     IndexingError,
@@ -167,9 +167,10 @@ def read_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> Ind
 def _picks(arrays: dict[int, Array], view_shape: Shape, first_axis: int) -> Picks:
     """The index arrays' own axes come at `first_axis` of the result."""
     try:
-        indices = stack(align("indexing", list(arrays.values())), -1)
+        shape = common_shape("indexing", [x.shape for x in arrays.values()])
     except ShapeError as error:
         raise IndexingError(error.message) from None
+    indices = stack([broadcast(x, shape) for x in arrays.values()], -1)
     axes, own = tuple(arrays), indices.ndim - 1
     rank = len(view_shape) - len(axes) + own
     window_dims = without(range(rank), range(first_axis, first_axis + own))

@@ -14,6 +14,7 @@ from plax._entry import as_array
 from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import align, broadcast, cast, common_shape, converted, promote
+from plax._widening import widened
 from plax.errors import ShapeError
 from plax.numpy._builtin_ufuncs import as_ufunc
 from plax.numpy._elementwise import as_floats, named
@@ -158,6 +159,7 @@ def isclose(
     if x._type.kind in INTEGER:  # which floats may not tell apart
         gap = cast(apply("max", x, y) - apply("min", x, y), np.dtype(f"u{x.itemsize}"))
         return gap <= abs(y * 1.0) * rtol + atol
+    x, y = widened(x), widened(y)
     close = (x == y) | ((abs(x - y) <= abs(y) * rtol + atol) & isfinite(y))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 

@@ -9,11 +9,10 @@ from plax._array import Array, ArrayLike
 from plax._dtypes import DTypeLike
 from plax._entry import as_array
 from plax._operation import named_operation, operation
-from plax._promotion import converted
 from plax.numpy import _cumulative, _logic, _reductions
-from plax.numpy._arithmetic import sqrt
+from plax.numpy._along import as_mask
 from plax.numpy._shapes import broadcast_to
-from txpr.types import BOOL, bounds
+from txpr.types import bounds
 
 __all__ = [
     "nanargmax",
@@ -34,10 +33,8 @@ _Reduction = Callable[..., Array]
 
 def _counts(x: Array, where: ArrayLike | None, name: str) -> Array:
     """Which elements count."""
-    is_number = ~_logic.isnan(x)
-    if where is None:
-        return is_number
-    return is_number & broadcast_to(converted(where, BOOL, name), x.shape)
+    is_number, mask = ~_logic.isnan(x), as_mask(where, name)
+    return is_number if mask is None else is_number & broadcast_to(mask, x.shape)
 
 
 def _replaced(a: ArrayLike, filler: float, name: str) -> Array:
@@ -119,33 +116,24 @@ def nanmean(
     return _reductions.mean(a, axis, dtype, out, keepdims, where=counts)
 
 
-@operation
-def nanvar(
-    a: ArrayLike,
-    axis: Any = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: int = 0,
-    keepdims: bool = False,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-) -> Array:
-    """`var` without NaN, or NaN if there are no more than `ddof` other elements."""
-    counts = _counts(as_array(a, "nanvar"), where, "nanvar")
-    result = _reductions.var(a, axis, dtype, out, ddof, keepdims, where=counts, mean=mean)
-    return _logic.where(_reductions.sum(counts, axis, keepdims=keepdims) > ddof, result, math.nan)
+def _spread(plain: _Reduction) -> _Reduction:
+    name = f"nan{plain.__name__}"
+
+    def spread(
+        a: ArrayLike,
+        axis: Any = None,
+        dtype: DTypeLike = None,
+        out: None = None,
+        ddof: int = 0,
+        keepdims: bool = False,
+        where: ArrayLike | None = None,
+        mean: ArrayLike | None = None,
+    ) -> Array:
+        counts = _counts(as_array(a, name), where, name)
+        return plain(a, axis, dtype, out, ddof, keepdims, where=counts, mean=mean)
+
+    summary = f"`{plain.__name__}` without NaN, or NaN if there are no more than `ddof` others."
+    return named_operation(spread, name, summary)
 
 
-@operation
-def nanstd(
-    a: ArrayLike,
-    axis: Any = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: int = 0,
-    keepdims: bool = False,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-) -> Array:
-    """The square root of `nanvar`."""
-    return sqrt(nanvar(a, axis, dtype, out, ddof, keepdims, where, mean))
+nanvar, nanstd = _spread(_reductions.var), _spread(_reductions.std)

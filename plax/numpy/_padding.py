@@ -13,6 +13,7 @@ from plax._entry import as_array, as_axis
 from plax._operation import operation
 from plax._promotion import broadcast, cast
 from plax._transforms.vmap import vmap
+from plax._widening import widened
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _reductions
 from plax.numpy._along import resized, sliced
@@ -179,7 +180,9 @@ def pad(
     if border is _repeated and (filler := asarray(option, x.dtype)).ndim == 0:
         return lax.pad(x, cast(filler, x.dtype, x._weak), [(a, b, 0) for a, b in widths])
 
-    options, weak = _options(x, role, option), x._weak
+    options, dtype, weak = _options(x, role, option), x.dtype, x._weak
+    if role == "reflect_type" and option == "odd":  # each image is computed from the last
+        x = widened(x)
     for axis, (before, after) in enumerate(widths):
         if not before and not after:
             continue
@@ -192,4 +195,4 @@ def pad(
             mirrored = border(lax.rev(x, [axis]), axis, before, options[axis][0])
             parts.insert(0, lax.rev(mirrored, [axis]))
         x = lax.concatenate(parts, axis)
-    return cast(x, x.dtype, weak)
+    return cast(x, dtype, weak)

@@ -13,6 +13,7 @@ from plax._dtypes import is_wide, of_kind
 from plax._entry import as_array, as_int
 from plax._operation import operation
 from plax._promotion import broadcast, cast, common_shape, promote
+from plax._widening import promote_widened, rounded, widened
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
 from plax.numpy._arithmetic import real, sqrt
@@ -100,7 +101,8 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
 @operation
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
-    left, divisor = _vectors("polydiv", (u, v))
+    given = _vectors("polydiv", (u, v))
+    (left, divisor), dtype = map(widened, given), given[0].dtype
     if divisor.size == 0:
         raise ShapeError("polydiv: the divisor has no coefficients.")
     digits = []
@@ -110,31 +112,33 @@ def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> 
     quotient = lax.concatenate(digits or [zeros(1, left.dtype)], 0)
     left = _padded(left, len(digits))
     if trim_leading_zeros:
-        rounding = math.sqrt(ml_dtypes.finfo(left.dtype).eps)
+        rounding = math.sqrt(ml_dtypes.finfo(dtype).eps)
         left = _trimmed(left, "polydiv", "trim_leading_zeros", rounding)
-    return quotient, left
+    return rounded(quotient, dtype), rounded(left, dtype)
 
 
 @operation
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     """The `m`th derivative of a polynomial."""
-    (result,) = _vectors("polyder", [p])
+    (given,) = _vectors("polyder", [p])
+    result = widened(given)
     for _ in range(min(_count(m, "polyder", "m"), result.size)):
         result = result[:-1] * lax.iota(result.dtype, result.size)[:0:-1]
-    return result
+    return rounded(result, given.dtype)
 
 
 @operation
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     """The `m`th antiderivative of a polynomial, with one constant `k` or one for each turn."""
-    result, constants = _vectors("polyint", [p, 0 if k is None else k])
+    given = _vectors("polyint", [p, 0 if k is None else k])
+    result, constants = map(widened, given)
     turns = _count(m, "polyint", "m")
     if constants.size not in (1, turns):
         raise ShapeError(f"polyint: k must have 1 or {turns} elements, got {constants._type}.")
     for turn in range(turns):
         powers = result.size - lax.iota(result.dtype, result.size)
         result = lax.concatenate([result / powers, constants[turn % constants.size, None]], 0)
-    return result
+    return rounded(result, given[0].dtype)
 
 
 @operation
@@ -145,17 +149,17 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     >>> print(np.polyval(np.array([1, 0, -2]), np.arange(3)))
     [-2 -1  2]
     """
-    coefficients, at = promote("polyval", (unlisted(p), x))
+    (coefficients, at), dtype = promote_widened("polyval", (unlisted(p), x), "b")
     shape = common_shape("polyval", [coefficients.shape[1:], at.shape])
     if len(coefficients) == 0:
-        return zeros(shape, at.dtype)
+        return zeros(shape, dtype)
     value = cast(broadcast(coefficients[0], shape), at.dtype)
     if len(coefficients) > _MAX_UNROLLED:
         value, _ = lax.scan(lambda y, c: (y * at + c, None), value, coefficients[1:], unroll=unroll)
     else:
         for coefficient in coefficients[1:]:
             value = value * at + coefficient
-    return value
+    return rounded(value, dtype)
 
 
 @operation
@@ -176,11 +180,11 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     is_matrix = given.ndim == 2 and given.shape[0] == given.shape[1] != 0
     if given.ndim > 1 and not is_matrix:
         raise ShapeError(f"poly: takes a vector or a square matrix, got {given._type}.")
-    points = eigvals(given) if is_matrix else ravel(given)
+    points = eigvals(given) if is_matrix else widened(ravel(given))
     result = ones(1 if points.size else (), points.dtype)
     for root in points:
         result = _padded(result, 0, 1) - _padded(root * result, 1)
-    return result
+    return result if is_matrix else rounded(result, given.dtype)
 
 
 @operation
@@ -189,7 +193,7 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
 
     `jit` needs `strip_zeros=False`, with which each leading zero gives a NaN at the end.
     """
-    (coefficients,) = _vectors("roots", [p])
+    (coefficients,) = map(widened, _vectors("roots", [p]))
     if strip_zeros:
         coefficients = _trimmed(coefficients, "roots", "strip_zeros")
     degree = coefficients.size - 1
@@ -220,7 +224,7 @@ def polyfit(
     With `full`, also the squared error, the rank, the singular values and `rcond`. Otherwise, with
     `cov`, also the covariance of the coefficients, scaled by the error unless it is "unscaled".
     """
-    points, targets, weights = promote("polyfit", (x, y, 1 if w is None else w), "f")
+    (points, targets, weights), dtype = promote_widened("polyfit", (x, y, 1 if w is None else w))
     count, order = points.size, _count(deg, "polyfit", "deg") + 1
     fits = points.shape == targets.shape[:1] == (count,) and weights.shape in ((), (count,))
     if not fits or count == 0 or targets.ndim > 2:
@@ -236,8 +240,9 @@ def polyfit(
     cutoff = count * float(ml_dtypes.finfo(points.dtype).eps) if rcond is None else rcond
     targets *= laid_along(weights, 0, targets.ndim)
     scaled, errors, rank, singular = lstsq(design, targets, cutoff)
-    coefficients = scaled / laid_along(lengths, 0, scaled.ndim)
+    coefficients = rounded(scaled / laid_along(lengths, 0, scaled.ndim), dtype)
     if full:
+        errors, singular = rounded(errors, dtype), rounded(singular, dtype)
         return coefficients, errors, rank, singular, as_array(cutoff, "polyfit")
     if not cov:
         return coefficients
@@ -245,7 +250,7 @@ def polyfit(
     if targets.ndim == 2:
         covariance = covariance[..., None]
     if cov == "unscaled":
-        return coefficients, covariance
+        return coefficients, rounded(covariance, dtype)
     if count <= order:
         raise ShapeError(f"polyfit: scaling the covariance takes over {order} points, got {count}.")
-    return coefficients, covariance * errors / (count - order)
+    return coefficients, rounded(covariance * errors / (count - order), dtype)

@@ -10,6 +10,7 @@ from plax._operation import operation
 from plax._placement import refuse_out
 from plax._promotion import broadcast, common_shape, promote
 from plax._replay import replayed
+from plax._widening import promote_widened, rounded
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._filled import zeros_like
 from plax.numpy._shapes import as_matrices, moveaxis, ravel, stack, with_rank
@@ -211,7 +212,7 @@ def cross(
     """The cross product of vectors of 3 elements, or 2 and a zero. Of two of 2, only its last."""
     if axis is not None:
         axisa = axisb = axisc = axis
-    x, y = promote("cross", (a, b))
+    (x, y), dtype = promote_widened("cross", (a, b), "b")
     axisa, axisb = as_axis(axisa, x.ndim, "cross"), as_axis(axisb, y.ndim, "cross")
     if not {x.shape[axisa], y.shape[axisb]} <= {2, 3}:
         raise ShapeError(
@@ -221,5 +222,6 @@ def cross(
     zero = zeros_like(x, shape=())
     u, v = ((*parts, zero) for parts in (lax.unstack(x, axisa), lax.unstack(y, axisb)))
     if x.shape[axisa] == y.shape[axisb] == 2:
-        return u[0] * v[1] - u[1] * v[0]
-    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+        return rounded(u[0] * v[1] - u[1] * v[0], dtype)
+    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return rounded(stack(parts, axisc), dtype)

@@ -14,12 +14,11 @@ from plax._array import (
     to_host,
 )
 from plax._concrete import value_of
-from plax._dispatch import apply
-from plax._dtypes import DTypeLike, as_dtype, default, of_kind
+from plax._dtypes import DTypeLike, as_dtype, default, is_wide, of_kind
 from plax._entry import as_array, as_axis, as_int, check_fits
 from plax._operation import operation
 from plax._placement import placed
-from plax._promotion import align, broadcast, cast, result_dtype
+from plax._promotion import align, broadcast, cast, converted, result_dtype
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._creation import asarray
 from plax.numpy._shapes import (
@@ -31,7 +30,6 @@ from txpr.types import (
     INTEGER,
     KINDS,
     DType,
-    accumulator,
 )
 
 __all__ = ["arange", "linspace"]
@@ -95,32 +93,45 @@ def linspace(
     count = as_int(num, "linspace")
     if count < 0:
         raise ShapeError(f"linspace: num must not be negative, got {count}.")
-    first, last = align("linspace", (start, stop), "f")
+    first, _ = align("linspace", (start, stop), "f")
     wanted, steps = as_dtype(dtype, first.dtype), count - bool(endpoint)
-    are_known = not any(type(x) is Array and x._trace is not None for x in (start, stop))
-    if are_known:  # in 64 bits, so that each value is rounded once and whole numbers stay whole
-        wide = of_kind(first._type.kind, wide=True)
+    is_whole = KINDS[wanted] in INTEGER
+    if not any(type(x) is Array and x._trace is not None for x in (start, stop)):
+        wide = of_kind(first._type.kind, wide=True)  # so that each value is rounded once
         ends = [to_host(as_array(x, "linspace", ANY)).astype(wide) for x in (start, stop)]
         with np.errstate(all="ignore"):
             exact, spacing = np.linspace(ends[0], ends[1], count, bool(endpoint), retstep=True)
-        values = from_host(np.floor(exact) if KINDS[wanted] in INTEGER else exact)
+        values = from_host(np.floor(exact) if is_whole else exact)
         step = from_host(np.asarray(spacing))
     else:
-        if KINDS[wanted] in INEXACT and wanted.itemsize > first.itemsize:
-            first, last = align("linspace", [asarray(x, wanted) for x in (start, stop)])
-        first, last = (cast(x, accumulator(x.dtype)) for x in (first, last))
-        step = (last - first) / (steps if steps > 0 else math.nan)
-        values = _interpolated(first, last, count, max(steps, 1))
-        values = apply("floor", values) if KINDS[wanted] in INTEGER else values
+        working = of_kind(first._type.kind, is_whole or is_wide(first.dtype) or is_wide(wanted))
+        low, high = align("linspace", [converted(x, working, "linspace") for x in (start, stop)])
+        values, step = _interpolated(low, high, count, steps, is_whole)
     values = moveaxis(cast(values, wanted), 0, as_axis(axis, values.ndim, "linspace"))
     device = device or common_site(x for x in (start, stop) if type(x) is Array)
     values = placed(values, "linspace", device)
-    return (values, placed(cast(step, wanted), "linspace", device)) if retstep else values
+    if not retstep:
+        return values
+    step = cast(step, wanted if KINDS[wanted] in INEXACT else first.dtype)
+    return values, placed(step, "linspace", device)
 
 
-def _interpolated(first: Array, last: Array, count: int, steps: int) -> Array:
-    """The first `count` points of a walk that reaches `last` exactly, after `steps` steps."""
+def _interpolated(
+    first: Array, last: Array, count: int, steps: int, is_whole: bool
+) -> tuple[Array, Array]:
+    """The first `count` points of a walk that reaches `last` exactly after `steps`, and its step.
+
+    Points that are to be whole are rounded down, for which each operation must round as NumPy's.
+    """
     shape = (count, *first.shape)
-    values = first + lax.broadcasted_iota(first.dtype, shape, 0) * ((last - first) / steps)
+    if steps <= 0:
+        points = broadcast(first, shape)
+        return lax.floor(points) if is_whole else points, asarray(math.nan, first.dtype)
+    step = (last - first) / steps
+    offsets = lax.broadcasted_iota(first.dtype, shape, 0) * step
+    if is_whole:  # the `select` changes nothing, but keeps XLA from a fused multiply-add
+        offsets = lax.select(offsets == offsets, offsets, lax.full_like(offsets, math.nan))
+    points = first + offsets
     is_last = lax.broadcasted_iota(default("i"), shape, 0) == steps
-    return lax.select(is_last, broadcast(last, shape), values)
+    points = lax.select(is_last, broadcast(last, shape), points)
+    return lax.floor(points) if is_whole else points, step

@@ -15,7 +15,7 @@ from plax._promotion import as_array_of, cast, converted, promote
 from plax._replay import replayed
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic
-from plax.numpy._along import along
+from plax.numpy._along import along, as_mask
 from plax.numpy._shapes import broadcast_to, ndim, shape
 from txpr.lists import at, with_ones
 from txpr.primitive import PRIMITIVES
@@ -87,8 +87,9 @@ def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Arra
         if widens or wanted == BOOL:
             wide = x.itemsize == 8 or options.enable_x64
             x = cast(x, of_kind(x._type.kind.replace("b", "i"), wide))
+        x = cast(x, x.dtype if initial is None else accumulator(x.dtype))
         axes = as_axes(axis, x.ndim, name)
-        result = _reduce(primitive, cast(x, x.dtype), axes, keepdims, where, initial)
+        result = _reduce(primitive, x, axes, keepdims, as_mask(where, name), initial)
         return result if widens else cast(result, wanted)
 
     return named_operation(reduce, name, f"{summary} Narrow integers and bool are widened first.")
@@ -111,7 +112,8 @@ def _extremum(name: str, summary: str) -> Callable[..., Array]:
                 f"{name}: there may be no element of {x._type} to choose from.\n"
                 "Say with initial= what the result is then."
             )
-        return _reduce(f"reduce_{name}", cast(x, x.dtype), axes, keepdims, where, initial)
+        mask = as_mask(where, name)
+        return _reduce(f"reduce_{name}", cast(x, x.dtype), axes, keepdims, mask, initial)
 
     return named_operation(
         reduce, name, f"{summary}, or NaN if any is. Ties share the gradient evenly."
@@ -129,7 +131,7 @@ def _quantifier(name: str, primitive: str) -> Callable[..., Array]:
     ) -> Array:
         refuse_out(name, out)
         x = converted(a, BOOL, name)
-        return _reduce(primitive, x, as_axes(axis, x.ndim, name), keepdims, where)
+        return _reduce(primitive, x, as_axes(axis, x.ndim, name), keepdims, as_mask(where, name))
 
     return named_operation(reduce, name, f"Whether {name} of the elements are true.")
 
@@ -170,7 +172,7 @@ def _widened(a: ArrayLike, dtype: DTypeLike, name: str) -> tuple[Array, Any]:
 def _count(x: Array, axes: Axes, keepdims: bool, where: ArrayLike | None) -> Any:
     if where is None:
         return math.prod(at(x.shape, axes))
-    return sum(converted(broadcast_to(where, x.shape), BOOL, "mean"), axes, keepdims=keepdims)
+    return sum(broadcast_to(where, x.shape), axes, keepdims=keepdims)
 
 
 @operation
@@ -187,7 +189,7 @@ def mean(
     """The average of the elements."""
     refuse_out("mean", out)
     x, wanted = _widened(a, dtype, "mean")
-    axes = as_axes(axis, x.ndim, "mean")
+    axes, where = as_axes(axis, x.ndim, "mean"), as_mask(where, "mean")
     return cast(
         sum(x, axes, keepdims=keepdims, where=where) / _count(x, axes, keepdims, where), wanted
     )
@@ -215,7 +217,7 @@ def _spread(name: str, summary: str) -> Callable[..., Array]:
         # A narrower or a real `dtype` is for the result alone: the elements keep all they have.
         models = () if dtype is None else (from_number(0, accumulator(as_dtype(dtype)), False),)
         x, wanted = _widened(promote(name, (a, *models), "f")[0], None, name)
-        axes = as_axes(axis, x.ndim, name)
+        axes, where = as_axes(axis, x.ndim, name), as_mask(where, name)
         centre = _mean(x, axes, keepdims=True, where=where) if mean is None else mean
         distance = x - broadcast_to(converted(centre, x.dtype, name), x.shape)
         squared = distance.real**2 + distance.imag**2 if x._type.kind == "c" else distance**2

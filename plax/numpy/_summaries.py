@@ -6,14 +6,15 @@ from plax._array import Array, ArrayLike
 from plax._entry import as_axes
 from plax._operation import operation
 from plax._placement import refuse_out
-from plax._promotion import broadcast, cast, common_shape, converted, promote
+from plax._promotion import broadcast, cast, common_shape, converted
+from plax._widening import promote_widened
 from plax.errors import ShapeError
 from plax.numpy import _logic
 from plax.numpy._creation import asarray
 from plax.numpy._reductions import all, max, min, sum
 from plax.numpy._shapes import shape
 from txpr.lists import at
-from txpr.types import BOOL, accumulator
+from txpr.types import BOOL
 
 __all__ = ["array_equal", "array_equiv", "average", "count_nonzero", "ptp"]
 
@@ -30,9 +31,8 @@ def average(
 
     The weights have the shape of `a`, or of the axes that are reduced.
     """
-    x, weight = promote("average", (a, True if weights is None else weights), "f")
-    axes, wanted = as_axes(axis, x.ndim, "average"), x.dtype
-    x, weight = (cast(v, accumulator(wanted)) for v in (x, weight))
+    (x, weight), wanted = promote_widened("average", (a, True if weights is None else weights))
+    axes = as_axes(axis, x.ndim, "average")
     if weights is not None and weight.shape not in (x.shape, at(x.shape, axes)):
         raise ShapeError(
             f"average: the weights {weight._type} do not suit {x._type} with axis={axis}.\n"

@@ -8,8 +8,9 @@ from plax._array import Array, ArrayLike
 from plax._dispatch import apply
 from plax._operation import operation
 from plax._promotion import promote
-from plax.numpy._arithmetic import arctan2, log, sin
-from plax.numpy._elementwise import as_floats, by_parts, named, rounding_once, unary
+from plax._widening import rounding_once
+from plax.numpy._arithmetic import arctan2, log, round, sin
+from plax.numpy._elementwise import as_floats, by_parts, named, unary
 from plax.numpy._logic import where
 
 __all__ = [
@@ -85,7 +86,10 @@ def _sinc(x: Array) -> Array:
     series = 1 - square / (14 * 15)
     for n in range(12, 0, -2):
         series = 1 - square * series / (n * (n + 1))
-    return where(abs(angle) < 0.5, series, sin(angle) / angle)
+    # Whole turns are taken off first, since rounding a large angle would lose its sine.
+    turns = round(x.real)
+    sine = sin((x - turns) * math.pi)
+    return where(abs(angle) < 0.5, series, where(turns % 2 == 0, sine, -sine) / angle)
 
 
 @operation

@@ -19,11 +19,13 @@ from plax._shape_types import ShapeDtypeStruct
 from plax._transforms.arguments import check_callable, name_of
 from plax._transforms.inspection import eval_shape
 from plax._transforms.vmap import vmap
+from plax._widening import rounded
 from plax.errors import ArgumentError, IndexingError, ShapeError
+from plax.numpy._along import as_mask
 from plax.tree_util import tree_map
 from txpr.lists import at, moving, with_ones, without
 from txpr.primitives.checks import check_indices
-from txpr.types import ANY, BOOL, Axes, DType, Shape, counter_dtype
+from txpr.types import ANY, Axes, DType, Shape, counter_dtype
 
 __all__ = ["frompyfunc", "ufunc"]
 
@@ -127,8 +129,10 @@ class ufunc:  # noqa: N801
                 f"{name}: there may be no element of {x._type} to start from.\n"
                 "Say with initial= what the result is then."
             )
-        mask = None if where is None else _spread(converted(where, BOOL, name), x.shape, name)
-        result = self._fold(x, axes, start, mask)
+        mask = as_mask(where, name)
+        mask = None if mask is None else _spread(mask, x.shape, name)
+        start = None if start is None else self._widened(start)
+        result = rounded(self._fold(self._widened(x), axes, start, mask), x.dtype)
         kept = with_ones(x.shape, axes)
         return lax.reshape(result, kept) if keepdims else result
 
@@ -139,7 +143,7 @@ class ufunc:  # noqa: N801
         """Every partial result of `reduce`."""
         name, x = self._operand("accumulate", a, dtype, out)
         axis = as_axis(axis, x.ndim, name)
-        return self._running(x, axis) if x.shape[axis] else x
+        return rounded(self._running(self._widened(x), axis), x.dtype) if x.shape[axis] else x
 
     @operation
     def reduceat(
@@ -148,7 +152,7 @@ class ufunc:  # noqa: N801
         """`reduce` from each index to the next, or to the end; of one element if that is none."""
         name, x = self._operand("reduceat", a, dtype, out)
         axis = as_axis(axis, x.ndim, name)
-        rows, size = in_rows(x, (axis,)), x.shape[axis]
+        rows, size = in_rows(self._widened(x), (axis,)), x.shape[axis]
         starts = as_array(np.array(indices) if isinstance(indices, list | tuple) else indices, name)
         check_indices(name, starts._type)
         if starts.ndim != 1:
@@ -163,7 +167,7 @@ class ufunc:  # noqa: N801
             more = self._combine(totals, rows[starts + offset])
             return lax.select(broadcast(offset < lengths, totals.shape), more, totals)
 
-        return _from_rows(lax.fori_loop(1, size, step, rows[starts]), axis)
+        return rounded(_from_rows(lax.fori_loop(1, size, step, rows[starts]), axis), x.dtype)
 
     @operation
     def at(
@@ -200,6 +204,10 @@ class ufunc:  # noqa: N801
     def _working_dtype(self, method: str, dtype: DType) -> DType:
         scalar = ShapeDtypeStruct((), dtype)
         return as_dtype(eval_shape(self, scalar, scalar).dtype)
+
+    def _widened(self, x: Array) -> Array:
+        """`x` in the dtype of the partial results. A user's function is given the user's dtype."""
+        return x
 
     def _identity(self, dtype: DType) -> Array:
         return cast(as_array(self.identity, self.__name__, ANY), dtype)
@@ -240,7 +248,9 @@ class ufunc:  # noqa: N801
             place, *others = update
             return flat.at[place].set(self._combine(flat[place], *others)), None
 
-        return lax.reshape(lax.scan(step, x.ravel(), [places.ravel(), *columns])[0], x.shape)
+        updates = [places.ravel(), *map(self._widened, columns)]
+        flat, _ = lax.scan(step, self._widened(x).ravel(), updates)
+        return rounded(lax.reshape(flat, x.shape), x.dtype)
 
 
 @operation

@@ -11,6 +11,7 @@ from plax._entry import as_array
 from plax._operation import named_operation, operation
 from plax._placement import placed
 from plax._promotion import cast, converted, promote, result_dtype
+from plax._widening import widened
 from plax.errors import DTypeError, ShapeError
 from plax.lax._apply import scatter_apply, to_each
 from plax.numpy._creation import asarray
@@ -31,8 +32,9 @@ class _Update(NamedTuple):
 def _by_factors(combine: Callable[[Array, Array], Array]) -> _Update:
     """An update that, done with one value after another, is done once with their product."""
 
-    def scatter(old: Array, *args: Any, **options: Any) -> Array:
-        return combine(old, lax.scatter_mul(ones_like(old), *args, **options))
+    def scatter(old: Array, indices: Array, new: Array, *args: Any, **options: Any) -> Array:
+        old, new = widened(old), widened(new)
+        return combine(old, lax.scatter_mul(ones_like(old), indices, new, *args, **options))
 
     return _Update(combine, scatter)
 

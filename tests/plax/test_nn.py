@@ -1,6 +1,7 @@
 """Activations, averages and attention."""
 
 import jax
+import mpmath as mp
 import numpy as np
 import pytest
 
@@ -60,8 +61,57 @@ def test_activations_keep_their_dtype_and_have_no_nan_far_out(dtype):
         assert pnp.isnan(f(pnp.asarray(np.nan, dtype))), name
 
 
-def test_squareplus_does_not_cancel():
-    np.testing.assert_allclose(nn.squareplus(-1e6), 1e-6, rtol=1e-6)
+def softplus(x):
+    return mp.log1p(mp.exp(x))
+
+
+FORMULAS = {
+    "celu": (nn.celu, lambda x: x if x > 0 else mp.expm1(x)),
+    "gelu": (
+        nn.gelu,
+        lambda x: x * (1 + mp.tanh(mp.sqrt(2 / mp.pi) * (x + 0.044715 * x**3))) / 2,
+    ),
+    "exact gelu": (lambda x: nn.gelu(x, approximate=False), lambda x: x * mp.ncdf(x)),
+    "log1mexp": (lambda x: nn.log1mexp(abs(x)), lambda x: mp.log1p(-mp.exp(-abs(x)))),
+    "log_sigmoid": (nn.log_sigmoid, lambda x: -softplus(-x)),
+    "logaddexp2": (lambda x: pnp.logaddexp2(0, x), lambda x: mp.log(1 + 2**x, 2)),
+    "mish": (nn.mish, lambda x: x * mp.tanh(softplus(x))),
+    "sigmoid": (nn.sigmoid, mp.sigmoid),
+    "silu": (nn.silu, lambda x: x * mp.sigmoid(x)),
+    "soft_sign": (nn.soft_sign, lambda x: x / (1 + abs(x))),
+    "softplus": (nn.softplus, softplus),
+    "squareplus": (nn.squareplus, lambda x: (x + mp.sqrt(x**2 + 4)) / 2),
+    "tanh": (nn.tanh, mp.tanh),
+}
+
+
+@pytest.mark.parametrize(("function", "formula"), FORMULAS.values(), ids=FORMULAS)
+def test_activations_keep_two_derivatives_far_from_zero(function, formula):
+    x = np.outer([-1, 1], [4, 7, 11, 20, 30, 60, 200, 3e3, 2**20]).ravel()
+    with mp.workdps(120):
+        exact = np.array([[float(y) for y in mp.diffs(formula, mp.mpf(at), 2)] for at in x])
+
+    @plax.vmap
+    def derivatives(x):
+        slope = plax.grad(function)
+        return pnp.stack([function(x), slope(x), plax.grad(slope)(x), plax.jacfwd(slope)(x)])
+
+    for way, dtype, rtol, atol in [
+        ("eager", "float64", 1e-11, 1e-100),
+        ("eager", "float32", 5e-5, 1e-35),
+        ("compiled", "float32", 5e-5, 1e-35),
+    ]:
+        got = WAYS[way](derivatives)(pnp.asarray(x, dtype))
+        np.testing.assert_allclose(got, exact[:, [0, 1, 2, 2]], rtol, atol)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("name", ["gelu", "mish", "silu", "softplus", "squareplus"])
+def test_smooth_ramps_end_as_relu(name, way):
+    function, x = getattr(nn, name), np.float32([-np.inf, -3e38, -1e25, 1e25, 3e38, np.inf])
+    slope = plax.grad(function)
+    got = way(plax.vmap(lambda x: (function(x), slope(x), plax.grad(slope)(x))))(x)
+    assert_same(got, [np.maximum(x, 0), np.float32(x > 0), np.zeros_like(x)])
 
 
 def test_functions_along_an_axis():

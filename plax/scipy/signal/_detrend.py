@@ -8,8 +8,9 @@ from plax._array import Array, ArrayLike
 from plax._entry import as_axis, as_ints
 from plax._operation import operation
 from plax._promotion import cast, promote
+from plax._widening import rounded, widened
 from plax.errors import ArgumentError
-from txpr.types import accumulator, real_dtype
+from txpr.types import real_dtype
 
 __all__ = ["detrend"]
 
@@ -29,14 +30,14 @@ def detrend(
     (x,) = promote("detrend", [data], "f")
     axis = as_axis(axis, x.ndim, "detrend")
     if type in ("constant", "c"):
-        return x - xp.mean(x, axis, keepdims=True)
+        return rounded(widened(x) - xp.mean(widened(x), axis, keepdims=True), x.dtype)
     if type not in ("linear", "l"):
         raise ArgumentError(f'detrend: type must be "linear" or "constant", got {type!r}.')
     length = x.shape[axis]
     breaks = sorted({0, *as_ints(bp, "detrend"), length})
     if (breaks[0], breaks[-1]) != (0, length):
         raise ArgumentError(f"detrend: break points must be from 0 to {length}, got {bp}.")
-    rows = cast(xp.moveaxis(x, axis, -1), accumulator(x.dtype))
+    rows = widened(xp.moveaxis(x, axis, -1))
     parts = [_without_line(rows[..., start:stop]) for start, stop in itertools.pairwise(breaks)]
     return cast(xp.moveaxis(xp.concatenate(parts, -1), -1, axis), x.dtype) if parts else x
 
