@@ -32,9 +32,7 @@ DRAWS = {
         r.key_data(x) for x in (key, r.split(key), r.split(key, (2, 3)), r.fold_in(key, 7))
     ],
     "bits": lambda r, key: [r.bits(key, (2, 3), dtype) for dtype in ("uint8", "uint16", "uint32")],
-    "uniform": lambda r, key: [
-        r.uniform(key, (5,), t, -1, 3) for t in ("float32", "float16", "bfloat16")
-    ],
+    "uniform": lambda r, key: r.uniform(key, (5,), "float32", -1, 3),
     "normal": lambda r, key: (r.normal(key), r.normal(key, (8,), "complex64")),
     "standard": lambda r, key: [
         f(key, (16,)) for f in (r.exponential, r.laplace, r.logistic, r.cauchy, r.gumbel, r.maxwell)
@@ -99,7 +97,7 @@ INITIALIZERS = {
         i.ones(key, (2,)),
         i.constant(SHAPES, "float16")(key, (2, 3)),
         i.uniform(3)(key, (3,)),
-        i.normal()(key, (3,), "bfloat16"),
+        i.normal()(key, (3,), "float32"),
         i.truncated_normal(2, lower=0.5)(key, (3,)),
     ),
     "named": lambda i, key: [

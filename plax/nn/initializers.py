@@ -1,4 +1,4 @@
-"""First values for weights, the same as JAX's for the same key.
+"""First values for weights, the same as JAX's for the same key in 32 and 64 bits.
 
 An initializer is a function `(key, shape, dtype=None)`. `zeros` and `ones` are such functions, and
 the rest make one.
@@ -20,8 +20,9 @@ from plax._entry import as_axes, as_axis, as_ints, check_choice
 from plax._operation import named_operation, operation
 from plax._placement import placed
 from plax._promotion import converted
+from plax._widening import rounded
 from plax.errors import ShapeError
-from txpr.types import KINDS, DType, Shape, real_dtype
+from txpr.types import KINDS, DType, Shape, accumulator, real_dtype
 
 __all__ = [
     "Initializer", "constant", "delta_orthogonal", "glorot_normal", "glorot_uniform", "he_normal",
@@ -47,10 +48,12 @@ def _initializer(name: str, draw: _Draw, dtype: DTypeLike, scale: Any = None) ->
     def initialize(
         key: Any, shape: Any, dtype: DTypeLike = dtype, out_sharding: Any = None
     ) -> Array:
-        weights = draw(key, as_ints(shape, name), as_dtype(dtype))
+        # Narrow floats are drawn and scaled in float32, and so rounded only once.
+        wanted = as_dtype(dtype)
+        weights = draw(key, as_ints(shape, name), wanted if scale is None else accumulator(wanted))
         if scale is not None:
             weights *= converted(scale, weights.dtype, name)
-        return placed(weights, name, out_sharding=out_sharding)
+        return placed(rounded(weights, wanted), name, out_sharding=out_sharding)
 
     return named_operation(initialize, name, "Weights of this shape and dtype.")
 
@@ -154,8 +157,8 @@ def variance_scaling(
         )
         size = (math.prod(shape) or 1) / batch
         deviation = (scale / _FANS[mode](size / outputs, size / inputs)) ** 0.5
-        weights = _OF_UNIT_VARIANCE[distribution](key, shape, dtype)
-        return weights * converted(deviation, dtype, name)
+        weights = _OF_UNIT_VARIANCE[distribution](key, shape, accumulator(dtype))
+        return weights * converted(deviation, weights.dtype, name)
 
     return _initializer(name, draw, dtype)
 

@@ -3,6 +3,9 @@
 Use each key once, and `split` it to get more. Every function takes a typed key, from `key`, or a
 raw one of two uint32 words, from `PRNGKey`.
 
+Where JAX's distribution is off by more than one part in a thousand, the values differ. Above all,
+floats of fewer than 32 bits are those that float32 would give, rounded.
+
 >>> from plax import random
 >>> first, second = random.split(random.key(0))
 >>> print(random.bits(first), random.bits(second))

@@ -8,15 +8,21 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._entry import as_array, as_axis, as_int, as_ints
 from plax._operation import operation
+from plax._promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from plax.random._cipher import WORD, Key, as_key
 from plax.random._continuous import gumbel
 from plax.random._discrete import bits, randint
-from plax.random._sampler import as_real, draw_shape, placeable
+from plax.random._sampler import as_real, draw_shape, placeable, sampler
 from txpr.lists import without
-from txpr.types import Shape
+from txpr.types import DTYPES, F32, DType, Shape
 
 __all__ = ["categorical", "choice", "permutation"]
+
+# Among more classes than this, a float32 fraction misplaces over a thousandth of the probability.
+_MANY = 2**14
+# Added to a logit beyond this, noise keeps too few digits to break ties.
+_LARGE_LOGIT = 2.0**10
 
 
 def _count(x: Array, name: str) -> int:
@@ -56,10 +62,35 @@ def _check_enough(name: str, shape: Shape, count: int, replace: bool) -> None:
         raise ArgumentError(f"{name}: cannot draw {math.prod(shape)} of {count}{how}.{way_out}")
 
 
+@sampler()
+def _fine_gumbel(key: Key, shape: Shape, dtype: DType) -> Array:
+    """`gumbel` of the same fractions with further digits, which seldom change the greatest."""
+    shortfall = 1 - key.fractions(shape, dtype) - key.further_digits(shape)
+    return -lax.log(-lax.log1p(-shortfall))
+
+
+def _perturbed(key: Key, logits: Array, draws: Shape, axis: int, mode: str | None) -> Array:
+    """`logits` plus Gumbel noise, for each of `draws`. The greatest along `axis` is a sample."""
+    shape, peak = draws + logits.shape, lax.reduce_max(logits, [axis], keepdims=True)
+    logits -= xp.where(xp.isfinite(peak) & (abs(peak) > _LARGE_LOGIT), peak, 0)
+    if mode in (None, "low") and logits.dtype == F32 and logits.shape[axis] > _MANY:
+        return logits + _fine_gumbel(key, shape, F32)
+    return logits + gumbel(key, shape, logits.dtype, mode)
+
+
+def _by_weight(key: Key, weights: Array, shape: Shape) -> Array:
+    """Positions drawn with replacement, by where a fraction falls among the running totals."""
+    fractions = key.fractions(shape, weights.dtype)
+    if weights.dtype == F32 and weights.size > _MANY:
+        weights = cast(weights, DTYPES["f64"])
+        fractions = cast(fractions, weights.dtype) + key.further_digits(shape)
+    totals = xp.cumsum(weights)
+    return xp.searchsorted(totals, totals[-1] * (1 - fractions))
+
+
 def _best(key: Key, logits: Array, count: int, axis: int, mode: str | None) -> Array:
     """Positions drawn one after another, along a last axis: the greatest after Gumbel noise."""
-    noisy = logits + gumbel(key, logits.shape, logits.dtype, mode)
-    return lax.top_k(xp.moveaxis(noisy, axis, -1), count)[1]
+    return lax.top_k(xp.moveaxis(_perturbed(key, logits, (), axis, mode), axis, -1), count)[1]
 
 
 @operation
@@ -88,8 +119,7 @@ def choice(
     elif weights is None:
         positions = _shuffled(words, xp.arange(count), 0)[:draws]
     elif replace:
-        totals = xp.cumsum(weights)
-        positions = xp.searchsorted(totals, totals[-1] * (1 - words.fractions(shape, totals.dtype)))
+        positions = _by_weight(words, weights, shape)
     else:
         positions = _best(words, lax.log(weights), draws, 0, mode)
     positions = xp.reshape(positions, shape).astype(int)
@@ -119,7 +149,6 @@ def categorical(
     _check_enough(name, draws, count, replace)
     scores = xp.broadcast_to(scores, (*batch[:axis], count, *batch[axis:]))
     if replace:
-        noise = gumbel(words, draws + scores.shape, scores.dtype, mode)
-        return xp.argmax(scores + noise, len(draws) + axis)
+        return xp.argmax(_perturbed(words, scores, draws, axis, mode), len(draws) + axis)
     positions = _best(words, scores, math.prod(draws), axis, mode)
     return xp.reshape(xp.moveaxis(positions, -1, 0), shape)

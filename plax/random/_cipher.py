@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from plax import lax
@@ -14,7 +13,7 @@ from plax._dispatch import apply, apply_all
 from plax._entry import as_array
 from plax._promotion import align, cast
 from plax.errors import DTypeError, ShapeError
-from txpr.types import DTYPES, KEY, ArrayType, DType, Shape
+from txpr.types import DTYPES, F32, KEY, ArrayType, DType, Shape
 
 WORD, TWO_WORDS = DTYPES["u32"], DTYPES["u64"]
 
@@ -66,13 +65,19 @@ class Key(NamedTuple):
         return _joined(high, low) if dtype == TWO_WORDS else cast(high ^ low, dtype)
 
     def fractions(self, shape: Shape, dtype: DType) -> Array:
-        """Floats from 0 up to 1."""
-        digits, unsigned = ml_dtypes.finfo(dtype).nmant, np.dtype(f"u{dtype.itemsize}")
+        """Floats of 32 bits or more, from 0 up to 1 in steps of their `eps`."""
+        digits, unsigned = np.finfo(dtype).nmant, np.dtype(f"u{dtype.itemsize}")
         # Random digits under the exponent of 1 are a number from 1 up to 2.
-        drawn = self.bits(shape, DTYPES["u8"] if digits < 8 else unsigned)
-        mantissa = cast(drawn, unsigned) >> (8 * drawn.itemsize - digits)
+        mantissa = self.bits(shape, unsigned) >> (8 * dtype.itemsize - digits)
         one = np.ones((), dtype).view(unsigned).item()
         return lax.bitcast_convert_type(mantissa | one, dtype) - 1
+
+    def further_digits(self, shape: Shape) -> Array:
+        """Floats between 0 and one step of the float32 `fractions`, and independent of those.
+
+        They take the other half of the same block of the cipher, and so cost little.
+        """
+        return (cast(self.spawn(shape).low >> 9, F32) + 0.5) * 2.0**-46
 
     def positive_fractions(self, shape: Shape, dtype: DType) -> Array:
         """Floats above 0 and up to 1, which have a finite logarithm."""

@@ -12,8 +12,8 @@ from plax._operation import operation
 from plax._promotion import cast
 from plax.random._cipher import WORD, Key, as_key
 from plax.random._discrete import rademacher
-from plax.random._sampler import as_parameter, draw_dtype, draw_shape, sampler
-from txpr.types import F32, FLOAT, INEXACT, KINDS, DType, Shape, real_dtype
+from plax.random._sampler import as_parameter, draw_dtype, draw_shape, rounded_between, sampler
+from txpr.types import F32, FLOAT, INEXACT, KINDS, DType, Shape, accumulator, real_dtype
 
 __all__ = [
     "cauchy", "double_sided_maxwell", "exponential", "gumbel", "laplace", "logistic", "lognormal",
@@ -35,7 +35,11 @@ def _symmetric(key: Key, shape: Shape, dtype: DType) -> Array:
     return _above(float(xp.finfo(dtype).epsneg) - 1, key, shape, dtype)
 
 
-@sampler("minval maxval")
+def _rounded_uniform(x: Array, dtype: DType, minval: Array, maxval: Array) -> Array:
+    return rounded_between(x, dtype, minval, maxval)
+
+
+@sampler("minval maxval", rounding=_rounded_uniform)
 def uniform(
     key: Key, shape: Shape = (), dtype: DTypeLike = None, minval: Any = 0.0, maxval: Any = 1.0
 ) -> Array:
@@ -58,7 +62,7 @@ def normal(key: Key, shape: Shape = (), dtype: DTypeLike = None) -> Array:
     return math.sqrt(2) * lax.erf_inv(_symmetric(key, shape, dtype))
 
 
-@sampler("lower upper")
+@sampler("lower upper", rounding=rounded_between)
 def rand(
     key: Key, shape: Shape = (), lower: Any = 0.0, upper: Any = 1.0, dtype: DTypeLike = None
 ) -> Array:
@@ -179,10 +183,13 @@ def double_sided_maxwell(
     """`loc` plus or minus `scale * maxwell(...)`. The axes of the parameters follow `shape`."""
     name = "double_sided_maxwell"
     dtype = draw_dtype(name, dtype, FLOAT, (loc, scale))
-    loc, scale = as_parameter(loc, dtype, name), as_parameter(scale, dtype, name)
+    wide = accumulator(dtype)
+    loc, scale = as_parameter(loc, wide, name), as_parameter(scale, wide, name)
     shape = as_ints(shape, name) + draw_shape(name, None, loc.shape, scale.shape)
     for_size, for_sign = as_key(key, name).split()
-    return rademacher(for_sign, shape, dtype) * maxwell(for_size, shape, dtype) * scale + loc
+    return cast(
+        rademacher(for_sign, shape, wide) * maxwell(for_size, shape, wide) * scale + loc, dtype
+    )
 
 
 @sampler("scale concentration")

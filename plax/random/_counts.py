@@ -13,15 +13,17 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._dtypes import DTypeLike, as_dtype, is_wide
 from plax._operation import operation
-from plax._promotion import cast, promote
+from plax._promotion import cast
+from plax._widening import promote_widened
 from plax.errors import ShapeError
 from plax.random._cipher import Key, as_key
 from plax.random._rejection import repeat
 from plax.random._sampler import as_parameter, as_real, draw_dtype, draw_shape, placeable
-from txpr.types import DTYPES, F32, FLOAT, DType, accumulator
+from txpr.types import DTYPES, F32, FLOAT, KINDS, DType
 
 __all__ = ["binomial", "multinomial", "poisson"]
 
+_F64 = DTYPES["f64"]
 _SMALL_MEAN = 10
 _HALF_LOG_TAU = math.log(math.tau) / 2
 # Beyond this many categories, compiling a loop over them is quicker than running it in Python.
@@ -31,9 +33,9 @@ _FEW_CATEGORIES = 32
 def _as_fixed(name: str, dtype: DTypeLike, *parameters: ArrayLike) -> list[Array]:
     """Floats that are wide enough to count in, as far as `dtype`. A count has no derivative."""
     if is_wide(as_dtype(dtype, F32)):
-        parameters = tuple(as_parameter(x, DTYPES["f64"], name) for x in parameters)
-    floats = [lax.stop_gradient(as_real(x, name)) for x in promote(name, parameters, "f")]
-    return [cast(x, accumulator(x.dtype)) for x in floats]
+        parameters = tuple(as_parameter(x, _F64, name) for x in parameters)
+    floats, _ = promote_widened(name, parameters)
+    return [cast(lax.stop_gradient(as_real(x, name)), x.dtype) for x in floats]
 
 
 def _stirling_error(x: Array) -> Array:
@@ -44,7 +46,12 @@ def _stirling_error(x: Array) -> Array:
 
 def _lgamma_excess(x: Array, step: Array) -> Array:
     """`lgamma(x + step)` less Stirling's formula at `x` and `step * log(x)`, which would cancel."""
-    return (x + step - 0.5) * lax.log1p(step / x) - step + _stirling_error(x + step)
+    t = step / x
+    log_ratio = lax.log1p(t)
+    # For a short step the two terms cancel too, and leave this series.
+    series = step * t * (1 / 2 - t * (1 / 6 - t * (1 / 12 - t / 20)))
+    leading = xp.where(abs(t) < 0.01, series, (x + step) * log_ratio - step)
+    return leading - log_ratio / 2 + _stirling_error(x + step)
 
 
 def _arrivals(key: Key, limit: Array, wait: Callable[[Key], tuple[Key, Array]]) -> Array:
@@ -81,7 +88,7 @@ def _under(
         margin = 0.5 - abs(u - 0.5)
         k = lax.floor((2 * hat.a / margin + hat.b) * (u - 0.5) + hat.centre)
         level = lax.log(v * hat.height / (hat.a / margin**2 + hat.b))
-        is_accepted = ((margin >= 0.07) & (v <= hat.squeeze)) | ((k >= 0) & (level <= log_mass(k)))
+        is_accepted = ((margin >= 0.07) & (v <= hat.squeeze)) | (level <= log_mass(k))
         # As in JAX, the last candidate that is accepted stands.
         return key, is_pending & ~is_accepted, xp.where(is_accepted, k, count)
 
@@ -106,16 +113,20 @@ def poisson(key: ArrayLike, lam: ArrayLike, shape: Any = None, dtype: DTypeLike 
     large = xp.where(is_large, mean, 1e5)
     b = 0.931 + 2.53 * lax.sqrt(large)
     height, squeeze = 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2)
-    hat = _Hat(0.02483 * b - 0.059, b, large + 0.43, height, squeeze)
+    # Where floats skip whole numbers, candidates are counted from the mean.
+    origin = xp.where(large > 1 / float(xp.finfo(large.dtype).eps), large, 0)
+    centre = large - origin
+    hat = _Hat(0.02483 * b - 0.059, b, centre + 0.43, height, squeeze)
 
     def log_mass(k: Array) -> Array:
-        return -lax.log(large) / 2 - _HALF_LOG_TAU - _lgamma_excess(large, k - large + 1)
+        excess = _lgamma_excess(large, k - centre + 1)
+        return xp.where(k < -origin, math.nan, -lax.log(large) / 2 - _HALF_LOG_TAU - excess)
 
-    many = _under(words, hat, log_mass, is_large, F32)
+    many = cast(origin, _F64) + _under(words, hat, log_mass, is_large, F32)
     return cast(xp.where(is_large, many, xp.where(mean == math.inf, mean, few)), dtype)
 
 
-def _many_successes(key: Key, n: Array, p: Array, is_needed: Array) -> Array:
+def _many_successes(key: Key, n: Array, p: Array, is_needed: Array, drawn: DType) -> Array:
     deviation = lax.sqrt(n * p * (1 - p))
     b = 1.15 + 2.53 * deviation
     a = 0.0248 * b + 0.01 * p - 0.0873
@@ -128,12 +139,12 @@ def _many_successes(key: Key, n: Array, p: Array, is_needed: Array) -> Array:
     def log_mass(k: Array) -> Array:
         """Relative to that of the mode."""
         excess = _lgamma_excess(won, k - mode) + _lgamma_excess(lost, mode - k)
-        return xp.where(k > n, math.nan, (k - mode) * slope + errors - excess)
+        return xp.where((k < 0) | (k > n), math.nan, (k - mode) * slope + errors - excess)
 
-    return _under(key, hat, log_mass, is_needed, n.dtype)
+    return _under(key, hat, log_mass, is_needed, drawn)
 
 
-def _successes(key: Key, trials: Array, p: Array) -> Array:
+def _successes(key: Key, trials: Array, p: Array, drawn: DType) -> Array:
     """A binomial sample for each element. It counts whichever of the two outcomes is the rarer."""
     n, rare = lax.floor(trials), xp.minimum(p, 1 - p)
     is_valid = (n >= 0) & (rare >= 0)
@@ -143,10 +154,12 @@ def _successes(key: Key, trials: Array, p: Array) -> Array:
 
     def wait(key: Key) -> tuple[Key, Array]:
         for_gap, key = key.split()
-        return key, lax.ceil(lax.log(for_gap.fractions(n.shape, n.dtype)) / log_failure)
+        return key, lax.ceil(lax.log(for_gap.fractions(n.shape, drawn)) / log_failure)
 
     few = _arrivals(key, xp.where(is_counted & ~is_large, n, -1), wait)
-    many = _many_successes(key, xp.where(is_large, n, 1e4), xp.where(is_large, rare, 0.5), is_large)
+    many = _many_successes(
+        key, xp.where(is_large, n, 1e4), xp.where(is_large, rare, 0.5), is_large, drawn
+    )
     count = xp.where(is_large, many, few)
     extreme = xp.where(is_valid, xp.where(p == 0, 0, n), math.nan)
     return xp.where(is_counted, xp.where(p < 0.5, count, n - count), extreme)
@@ -161,7 +174,7 @@ def binomial(
     dtype = draw_dtype("binomial", dtype, FLOAT, [p])
     shape = draw_shape("binomial", shape, n.shape, p.shape)
     n, p = xp.broadcast_to(n, shape), xp.broadcast_to(p, shape)
-    return cast(_successes(as_key(key, "binomial"), n, p), dtype)
+    return cast(_successes(as_key(key, "binomial"), n, p, p.dtype), dtype)
 
 
 @operation
@@ -176,18 +189,21 @@ def multinomial(
 ) -> Array:
     """How many of `n` trials fall in each category along the last axis of `p`, and of `shape`."""
     name = "multinomial"
-    n, p = _as_fixed(name, dtype, n, p)
+    trials, p = _as_fixed(name, dtype, n, p)
     dtype = draw_dtype(name, dtype, "fiu", [p])
+    # Integers must add up to `n` exactly, also where float32 skips some.
+    n = trials if KINDS[dtype] == FLOAT else _as_fixed(name, _F64, n)[0]
     if not p.ndim:
         raise ShapeError(f"{name}: p needs a last axis of categories, got {p._type}.")
     shape = draw_shape(name, shape, (*n.shape, 1), p.shape)
     p = xp.moveaxis(xp.broadcast_to(p, shape), -1, 0)
     # Each category takes its share of the trials that the earlier ones have left.
     shares = xp.where(p == 0, 0, xp.clip(p / lax.cumsum(p, 0, reverse=True), 0, 1))
+    shares = cast(shares, n.dtype)
     left, keys = xp.broadcast_to(n, shape[:-1]), as_key(key, name).spawn(shape[-1:])
 
     def take(left: Array, category: tuple[Key, Array]) -> tuple[Array, Array]:
-        count = _successes(category[0], left, category[1])
+        count = _successes(category[0], left, category[1], p.dtype)
         return left - count, count
 
     if len(p) > _FEW_CATEGORIES or any(x._trace is not None for x in (left, shares, keys.low)):

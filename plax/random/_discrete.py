@@ -4,16 +4,19 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
+from plax._array import Array, ArrayLike, to_host
 from plax._dtypes import DTypeLike, default, of_kind
 from plax._entry import as_array, check_choice, from_number
 from plax._promotion import cast
 from plax.random._cipher import Key, as_key
 from plax.random._sampler import as_real, draw_dtype, draw_shape, placeable, sampler
 from txpr.primitives.checks import check_kind
-from txpr.types import I32, INTEGER, ORDERED, DType, Shape, bounds
+from txpr.types import F32, I32, INTEGER, ORDERED, DType, Shape, bounds
 
 __all__ = ["bernoulli", "bits", "geometric", "rademacher", "randint"]
+
+# A step of a float32 fraction is over a thousandth of any chance below this.
+_RARE = 2.0**-13
 
 
 @sampler(kinds="u")
@@ -27,17 +30,24 @@ def _fractions(key: Key, shape: Shape, dtype: DType) -> Array:
     return key.fractions(shape, dtype)
 
 
+@sampler()
+def _further_digits(key: Key, shape: Shape, dtype: DType) -> Array:
+    return key.further_digits(shape)
+
+
 @placeable
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None, mode: str = "low") -> Array:
-    """Booleans, each true with probability `p`. Mode "high" draws twice the bits, for tiny `p`."""
+    """Booleans, each true with probability `p`. Mode "high" draws twice the bits."""
     check_choice("bernoulli", "mode", mode, ("low", "high"))
     words, chance = as_key(key, "bernoulli"), as_real(p, "bernoulli")
     shape = draw_shape("bernoulli", shape, chance.shape)
-    if mode == "low":
-        return _fractions(words, shape, chance.dtype) < chance
-    coarse, fine = _fractions(words, (2, *shape), chance.dtype)
-    below: Array = fine * float(xp.finfo(chance.dtype).eps) < chance - coarse
-    return below
+    if mode == "high":
+        coarse, fine = _fractions(words, (2, *shape), chance.dtype)
+        return xp.less(fine * float(xp.finfo(chance.dtype).eps), chance - coarse)
+    coarse = _fractions(words, shape, chance.dtype)
+    if chance.dtype != F32 or (chance._trace is None and (to_host(chance) >= _RARE).all()):
+        return coarse < chance
+    return xp.where(chance < _RARE, _further_digits(words, shape, F32), 0) < chance - coarse
 
 
 @sampler(kinds="ifc")
@@ -75,11 +85,30 @@ def randint(
 
 @sampler("span", "u")
 def _below(key: Key, span: Array, shape: Shape, dtype: DType) -> Array:
-    """A number of two words modulo `span`. A `span` of 0 stands for the whole range."""
+    """Integers below `span`, where 0 stands for the whole range.
+
+    JAX's formula is meant to take a number of two words modulo `span`. But if that needs more than
+    half a word, `base` wraps to 0, and only the low word counts.
+    """
     high, low = (part.bits(shape, dtype) for part in key.split())
     base = lax.rem(lax.rem(2 ** (4 * dtype.itemsize), span) ** 2, span)
-    span = xp.broadcast_to(span, shape)
-    return lax.rem(lax.rem(high, span) * base + lax.rem(low, span), span)
+    spans = xp.broadcast_to(span, shape)
+    drawn = lax.rem(lax.rem(high, spans) * base + lax.rem(low, spans), spans)
+
+    # The words past the last whole multiple of `span` make as many results likelier than the rest.
+    surplus = lax.rem(-span, span)
+    is_uneven = xp.minimum(surplus, span - surplus) > 2 ** (8 * dtype.itemsize - 11)
+    if is_uneven._trace is None and not is_uneven.any():
+        return drawn
+    # Those words are replaced, so that all others keep JAX's numbers. Their low half is still even.
+    return xp.where(
+        is_uneven & (low > ~surplus), _share_of(spans, high, low << 4 * dtype.itemsize), drawn
+    )
+
+
+def _share_of(span: Array, high: Array, low: Array) -> Array:
+    """The whole part of `span` times the fraction whose digits are these two words."""
+    return lax.mulhi(high, span) + (lax.mulhi(low, span) > ~(high * span))
 
 
 @placeable

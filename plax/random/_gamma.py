@@ -7,6 +7,7 @@ from plax import numpy as xp
 from plax._array import Array, ArrayLike
 from plax._dtypes import DTypeLike
 from plax._entry import as_int
+from plax._promotion import cast
 from plax._transforms.custom import custom_jvp
 from plax.errors import ShapeError
 from plax.nn._classes import softmax
@@ -15,7 +16,7 @@ from plax.random._continuous import exponential, normal
 from plax.random._discrete import rademacher
 from plax.random._rejection import repeat
 from plax.random._sampler import as_parameter, draw_dtype, draw_shape, placeable, sampler
-from txpr.types import FLOAT, Shape
+from txpr.types import FLOAT, Shape, accumulator
 
 __all__ = [
     "ball", "beta", "chisquare", "dirichlet", "f", "gamma", "generalized_normal", "loggamma", "t",
@@ -45,10 +46,13 @@ def _at_least_one(keys: Key, a: Array) -> Array:
         following, fresh, for_test = trials.key.split(3)
         proposals, for_normal = _either(trials.is_out_of_range, trials.proposals, fresh).split()
         x, u = normal(for_normal, (), a.dtype), for_test.fractions((), a.dtype)
-        root = 1 + x * spread
-        v, is_out = root**3, root <= 0
+        y = x * spread
+        v, is_out = (1 + y) ** 3, y <= -1
+        # For a large `d` the terms cancel, and their series in `y` is all that is left.
+        series = d * y**4 * ((3 / 5 - y / 2) * y - 3 / 4)
+        log_chance = xp.where(abs(y) < 0.02, series, x**2 / 2 + d * (1 - v + lax.log(v)))
         # NaN is not rejected, so that it ends the loop.
-        is_rejected = (u >= 1 - 0.0331 * x**4) & (lax.log(u) >= x**2 / 2 + d * (1 - v + lax.log(v)))
+        is_rejected = (u >= 1 - 0.0331 * x**4) & (lax.log(u) >= log_chance)
         return _Trials(
             _either(is_out, trials.key, following),
             proposals,
@@ -130,11 +134,12 @@ def dirichlet(
 ) -> Array:
     """Probabilities along a new last axis, with the concentrations along that of `alpha`."""
     name = "dirichlet"
-    alpha = as_parameter(alpha, draw_dtype(name, dtype, FLOAT, [alpha]), name)
+    dtype = draw_dtype(name, dtype, FLOAT, [alpha])
+    alpha = as_parameter(alpha, accumulator(dtype), name)
     if not alpha.ndim:
         raise ShapeError(f"{name}: alpha needs a last axis of categories, got {alpha._type}.")
     shape = draw_shape(name, shape, alpha.shape[:-1]) + alpha.shape[-1:]
-    return softmax(loggamma(as_key(key, name), alpha, shape, alpha.dtype))
+    return cast(softmax(loggamma(as_key(key, name), alpha, shape, alpha.dtype)), dtype)
 
 
 @sampler("df")
@@ -147,7 +152,9 @@ def chisquare(key: Key, df: Array, shape: Any = None, dtype: DTypeLike = None) -
 def t(key: Key, df: Array, shape: Any = None, dtype: DTypeLike = None) -> Array:
     """Floats from Student's t distribution with `df` degrees of freedom."""
     above, below = key.split()
-    return normal(above, shape, dtype) * lax.sqrt(df / chisquare(below, df, shape, dtype))
+    # By logarithms, since for a small `df` the divisor underflows long before the result overflows.
+    log_divisor = loggamma(below, df / 2, shape, dtype) - lax.log(df / 2)
+    return normal(above, shape, dtype) * lax.exp(-log_divisor / 2)
 
 
 @sampler("dfnum dfden")

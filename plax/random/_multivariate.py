@@ -76,7 +76,7 @@ def multivariate_normal(
         )
     dtype = draw_dtype(name, as_dtype(dtype, mean.dtype), FLOAT)
     shape = draw_shape(name, shape, mean.shape[:-1], cov.shape[:-2])
-    noise = normal(as_key(key, name), shape + mean.shape[-1:], dtype)
+    noise = normal(as_key(key, name), shape + mean.shape[-1:], accumulator(dtype))
     cov = cast(cov, accumulator(cov.dtype))
     root = xp.linalg.cholesky(cov) if method == "cholesky" else _spectral_root(cov, method)
     return cast(mean + xp.einsum("...ij,...j->...i", root, noise), dtype)

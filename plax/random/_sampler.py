@@ -6,20 +6,23 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from plax import lax
+from plax import numpy as xp
 from plax._array import Array
 from plax._dispatch import SMALL
 from plax._dtypes import DTypeLike, as_dtype, of_kind
 from plax._entry import as_array, as_ints, wide_kinds
 from plax._operation import operation
 from plax._placement import placed
-from plax._promotion import common_shape, converted, promote
+from plax._promotion import cast, common_shape, converted, promote
 from plax._replay import replayed
 from plax._tracing import current_trace
 from plax._transforms.jit import jit
+from plax._widening import is_narrow, widened
 from plax.errors import ArgumentError, ShapeError
 from plax.random._cipher import Key, as_key
 from txpr.primitives.checks import check_kind
-from txpr.types import FLOAT, KINDS, ORDERED, ArrayType, DType, Shape
+from txpr.types import FLOAT, KINDS, ORDERED, ArrayType, DType, Shape, accumulator
 
 Sampler = Callable[..., Array]
 
@@ -53,10 +56,30 @@ def as_parameter(value: Any, dtype: DType, name: str) -> Array:
 
 
 def as_real(value: Any, name: str) -> Array:
-    """A parameter as floats of its own precision."""
+    """A parameter as floats of its own precision, but of at least 32 bits."""
     (x,) = promote(name, (value,), "f")
     check_kind(name, x._type, FLOAT, "a parameter")
-    return x
+    return widened(x)
+
+
+def _nearest(x: Array, dtype: DType, **parameters: Array) -> Array:
+    return cast(x, dtype)
+
+
+def rounded_between(
+    x: Array, dtype: DType, lower: Array, upper: Array, is_open: bool = False
+) -> Array:
+    """`x` in a narrow `dtype`, but not rounded to `upper` or, if `is_open`, to either limit."""
+    least, greatest = (cast(lax.stop_gradient(limit), dtype) for limit in (lower, upper))
+    least, greatest = (
+        lax.nextafter(least, greatest) if is_open else least,
+        xp.where(greatest > least, lax.nextafter(greatest, least), least),
+    )
+    fixed = lax.stop_gradient(x)
+    inside = xp.where(fixed > widened(greatest), widened(greatest), fixed)
+    inside = xp.where(inside < widened(least), widened(least), inside)
+    # The derivative stays that of `x`.
+    return cast(xp.where(inside == fixed, x, x - fixed + inside), dtype)
 
 
 def placeable(function: Sampler) -> Sampler:
@@ -73,11 +96,16 @@ def placeable(function: Sampler) -> Sampler:
     return operation(replayed(entry))
 
 
-def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sampler]:
+def sampler(
+    parameters: str = "", kinds: str = FLOAT, rounding: Sampler = _nearest
+) -> Callable[[Sampler], Sampler]:
     """Publish a function of a `key`, a `shape`, a `dtype` of `kinds`, and some `parameters`.
 
     It is given a `Key`, a tuple, a dtype, and parameters of that dtype that broadcast to the
     shape. A caller that passes a `Key` has seen to all that itself.
+
+    A narrow float has too few digits to draw in: bfloat16 has only 128 evenly spaced fractions. So
+    the function draws in float32, and `rounding` takes its result, the dtype and the parameters.
     """
     names = parameters.split()
 
@@ -96,23 +124,27 @@ def sampler(parameters: str = "", kinds: str = FLOAT) -> Callable[[Sampler], Sam
             key, arrays = given.pop("key"), {x: given.pop(x) for x in names}
             if type(key) is not Key:
                 key = as_key(key, name)
-                dtype = given["dtype"] = draw_dtype(name, given["dtype"], kinds, arrays.values())
-                arrays = {x: as_parameter(value, dtype, name) for x, value in arrays.items()}
+                given["dtype"] = draw_dtype(name, given["dtype"], kinds, arrays.values())
+                wide = accumulator(given["dtype"])
+                arrays = {x: as_parameter(value, wide, name) for x, value in arrays.items()}
                 # Left at its default, even one of (), the shape is that of the parameters.
                 shape = None if given["shape"] is no_shape else given["shape"]
                 given["shape"] = draw_shape(name, shape, *(x.shape for x in arrays.values()))
             # Run an operation at a time, a large draw would compile a dozen programs.
             is_staged = (trace := current_trace()) is not None and trace.stages
             run = _run if is_staged or math.prod(given["shape"]) <= SMALL else _run_compiled
-            return run(draw, tuple(given.items()), key, arrays)
+            return run(draw, rounding, tuple(given.items()), key, arrays)
 
         return placeable(checked)
 
     return decorate
 
 
-def _run(draw: Sampler, static: Any, key: Key, arrays: dict[str, Any]) -> Array:
-    return draw(key, **dict(static), **arrays)
+def _run(draw: Sampler, rounding: Sampler, static: Any, key: Key, arrays: dict[str, Any]) -> Array:
+    given = dict(static)
+    dtype = given.pop("dtype")
+    drawn = draw(key, dtype=accumulator(dtype), **given, **arrays)
+    return rounding(drawn, dtype, **arrays) if is_narrow(dtype) else drawn
 
 
-_run_compiled: Sampler = jit(_run, static_argnums=(0, 1))
+_run_compiled: Sampler = jit(_run, static_argnums=(0, 1, 2))

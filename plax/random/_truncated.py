@@ -3,14 +3,23 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from plax import lax
 from plax import numpy as xp
 from plax._array import Array, ArrayLike, to_host
 from plax._dtypes import DTypeLike
-from plax._promotion import cast
 from plax._transforms.custom import custom_jvp
+from plax._widening import is_narrow
 from plax.random._cipher import Key, as_key
-from plax.random._sampler import as_parameter, draw_dtype, draw_shape, placeable, sampler
+from plax.random._sampler import (
+    as_parameter,
+    draw_dtype,
+    draw_shape,
+    placeable,
+    rounded_between,
+    sampler,
+)
 from txpr.types import FLOAT, DType, Shape, accumulator
 
 __all__ = ["truncated_normal"]
@@ -60,13 +69,15 @@ def _inside(x: Array, lower: Array, upper: Array) -> Array:
 
 
 @sampler("lower upper")
-def _in_tail(key: Key, lower: Array, upper: Array, shape: Shape, dtype: DType) -> Array:
-    wide = accumulator(dtype)
-    u, low, high = (cast(x, wide) for x in (key.fractions(shape, dtype), lower, upper))
-    is_above = low > 0
+def _in_sliver(key: Key, lower: Array, upper: Array, shape: Shape, dtype: DType) -> Array:
+    """Between limits that hold so little of the distribution that `erf` cannot resolve it."""
+    u, is_above = key.fractions(shape, dtype), lower > 0
     from_near = xp.where(is_above | (u == 0), u, 1 - u)
-    x = _beyond(from_near, xp.where(is_above, low, -high), xp.where(is_above, high, -low))
-    return _inside(cast(xp.where(is_above, x, -x), dtype), lower, upper)
+    x = _beyond(from_near, xp.where(is_above, lower, -upper), xp.where(is_above, upper, -lower))
+    width = upper - lower
+    under_line = lower + width * u * (1 - (lower + upper) * width * (1 - u) / 4)
+    x = xp.where(_is_far(lower, upper), xp.where(is_above, x, -x), under_line)
+    return _inside(x, lower, upper)
 
 
 @sampler("lower upper")
@@ -84,18 +95,32 @@ def truncated_normal(
     """Standard normal floats strictly between `lower` and `upper`, however far out those are."""
     name = "truncated_normal"
     dtype = draw_dtype(name, dtype, FLOAT, (lower, upper))
-    low, high = as_parameter(lower, dtype, name), as_parameter(upper, dtype, name)
-    request = as_key(key, name), low, high, draw_shape(name, shape, low.shape, high.shape), dtype
+    wide = accumulator(dtype)
+    low, high = as_parameter(lower, wide, name), as_parameter(upper, wide, name)
+    drawn = _between(as_key(key, name), low, high, draw_shape(name, shape, low.shape, high.shape))
+    return rounded_between(drawn, dtype, low, high, is_open=True) if is_narrow(dtype) else drawn
+
+
+def _between(key: Key, lower: Array, upper: Array, shape: Shape) -> Array:
+    request = key, lower, upper, shape, lower.dtype
     bulk = _in_bulk(*request)
 
-    def with_tails() -> Array:
-        return xp.where(_is_far(low, high), _in_tail(*request), bulk)
+    def with_slivers() -> Array:
+        return xp.where(_is_sliver(lower, upper), _in_sliver(*request), bulk)
 
-    if low._trace is None and high._trace is None:
-        return with_tails() if _is_far(to_host(low), to_host(high)).any() else bulk
-    result: Array = lax.cond(xp.any(_is_far(low, high)), with_tails, lambda: bulk)
+    if lower._trace is None and upper._trace is None:
+        with np.errstate(all="ignore"):
+            has_slivers = _is_sliver(to_host(lower), to_host(upper)).any()
+        return with_slivers() if has_slivers else bulk
+    result: Array = lax.cond(xp.any(_is_sliver(lower, upper)), with_slivers, lambda: bulk)
     return result
 
 
 def _is_far(lower: Any, upper: Any) -> Any:
     return (lower >= _TAIL) | (upper <= -_TAIL)
+
+
+def _is_sliver(lower: Any, upper: Any) -> Any:
+    """Whether the limits are far out, or so close that the density between them is a line."""
+    thin = float(np.finfo(lower.dtype).eps) ** (1 / 3)
+    return _is_far(lower, upper) | (abs(upper - lower) < thin * abs(lower + upper) / 2)

@@ -22,6 +22,12 @@ DISTRIBUTIONS = {
     "upper tail": (lambda: random.truncated_normal(KEY, 30, INF, MANY), stats.truncnorm(30, INF)),
     "lower tail": (lambda: random.truncated_normal(KEY, -7, -6, MANY), stats.truncnorm(-7, -6)),
     "large poisson": (lambda: random.poisson(KEY, 1e7, MANY), stats.poisson(1e7)),
+    "sliver": (
+        lambda: random.truncated_normal(KEY, 2, 2 + 2**-11, MANY),
+        stats.truncnorm(2, 2 + 2**-11),
+    ),
+    "huge gamma": (lambda: random.gamma(KEY, 1e8, MANY), stats.gamma(1e8)),
+    "huge poisson": (lambda: random.poisson(KEY, 2.0**30, MANY), stats.poisson(2**30)),
     "large binomial": (lambda: random.binomial(KEY, 1e7, 0.7, MANY), stats.binom(10**7, 0.7)),
 }
 
@@ -42,9 +48,92 @@ def test_truncated_normal_is_the_quantile_of_a_uniform(dtype, way):
     assert_same(drawn, stats.truncnorm(lower, upper).ppf(levels).astype(dtype))
 
 
-def test_the_ends_of_a_coarse_uniform_give_finite_samples():
-    for draw in (random.rayleigh, lambda key, *rest: random.truncated_normal(key, -INF, *rest)):
-        assert abs(draw(KEY, 1.0, (2000,), "bfloat16")).max() < 6
+# Each sampler of floats, with its parameters. Most of these are not exact in a narrow float.
+OF_FLOATS = {
+    **dict.fromkeys("cauchy exponential gumbel laplace logistic maxwell normal".split(), ()),
+    **dict.fromkeys("chisquare gamma generalized_normal loggamma lognormal".split(), (1.7,)),
+    **dict.fromkeys("pareto rayleigh t wald".split(), (3.3,)),
+    **dict.fromkeys("beta double_sided_maxwell f weibull_min".split(), (0.7, 5.1)),
+    "ball": (3,),
+    "binomial": (3001, 0.3),
+    "dirichlet": (np.float32([0.3, 4.1]),),
+    "multinomial": (3001, np.float32([0.3, 0.7])),
+    "multivariate_normal": (np.float32([0.1, 9]), np.float32([[2, 0.3], [0.3, 1]])),
+    "orthogonal": (2,),
+    "triangular": (0.1, 0.2, 3.3),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", OF_FLOATS)
+def test_narrow_samples_are_those_of_float32_rounded(name, dtype):
+    def draw(dtype):
+        return getattr(random, name)(KEY, *OF_FLOATS[name], shape=(100, 2), dtype=dtype)
+
+    assert_same(draw(dtype), draw("float32").astype(dtype), 0)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_samples_are_not_rounded_onto_an_open_limit(dtype, way):
+    def draw(key):
+        return random.uniform(key, MANY, dtype), random.truncated_normal(key, 1, 2, MANY, dtype)
+
+    uniform, truncated = (np.asarray(x).astype(float) for x in way(draw)(KEY))
+    assert 0 < uniform.min() < 2**-11 and uniform.max() < 1
+    assert truncated.min() > 1 and truncated.max() < 2
+    assert uniform.mean() == pytest.approx(random.uniform(KEY, MANY).mean().item(), abs=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_parameters_draw_what_float32_would(dtype):
+    def draw(p):
+        return [
+            random.bernoulli(KEY, p[0], MANY),
+            random.geometric(KEY, p[0], (99,)),
+            random.poisson(KEY, p[0] * 2**10, (99,)),
+            *(random.categorical(KEY, p, shape=(99,), replace=r) for r in (True, False)),
+            *(random.choice(KEY, p.size, (99,), r, p) for r in (True, False)),
+        ]
+
+    p = pnp.full(3000, 1 / 3000, dtype)
+    assert_same(draw(p), draw(p.astype("float32")))
+
+
+@pytest.mark.parametrize("level", [0, 1e8])
+def test_equal_logits_are_drawn_evenly(level):
+    drawn = random.categorical(KEY, pnp.full(100, level, "bfloat16"), shape=(2000,))
+    assert stats.chisquare(np.bincount(drawn, minlength=100)).pvalue > 0.01
+
+
+def test_chances_finer_than_a_float32_fraction():
+    key, shape = random.key(2468), (2**12,)
+    assert random.uniform(key, shape).min() == 0
+    assert not random.bernoulli(key, 1e-12, shape).any()
+    # In float32, the running total would not notice any of the small weights.
+    weights = pnp.full(2**17, 2.0**-25).at[0].set(1)
+    drawn = np.asarray(random.choice(KEY, weights.size, (10**5,), p=weights))
+    assert stats.chisquare(np.bincount(drawn[drawn > 0] % 8)).pvalue > 0.01
+
+
+@pytest.mark.parametrize("way", ["eager", "compiled"])
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [
+        (0, 1_700_000_000, "int32"),
+        (-(2**31), 10**9, "int32"),
+        (5, 4 * 10**9, "uint32"),
+        (-(2**62), 2**63 - 1, "int64"),
+    ],
+)
+def test_randint_is_even_over_a_wide_range(low, high, dtype, way):
+    draw = WAYS[way](lambda *limits: random.randint(KEY, MANY, *limits, dtype))
+    drawn = np.asarray(draw(pnp.asarray(low, dtype), pnp.asarray(high, dtype)))
+    assert low <= drawn.min() and drawn.max() < high
+    assert (
+        stats.kstest(drawn.astype(float), stats.uniform(low, float(high - low)).cdf).pvalue > 0.01
+    )
+    assert stats.chisquare(np.bincount((drawn % 12).astype(int))).pvalue > 0.001
 
 
 def test_a_singular_covariance_has_a_root():

@@ -81,6 +81,12 @@ def test_arguments_have_jaxs_names_and_order(name):
     assert ours[: len(theirs)] == theirs
 
 
+@pytest.mark.parametrize("span", [70_000, 2**22 - 999, 2**30, 2**31 - 1])
+def test_randint_keeps_jaxs_numbers_where_they_are_even(span):
+    ours, theirs = (r.randint(r.key(0), (20_000,), 0, span) for r in (random, jax.random))
+    assert_same(ours, theirs)
+
+
 def test_a_large_draw_starts_as_a_small_one_does():
     key = random.key(1)
     assert_same(random.normal(key, (600, 600))[0], random.normal(key, (600,)))
