@@ -9,6 +9,7 @@
 | `log(x ** y)` | `y * log(abs(x))` | a number in place of NaN |
 | `y - y.max()`, for a product `y` | a fused multiply-add | the greatest element is not 0 |
 | `x + y.at[i].add(1)` | `(x + y).at[i].add(1)` | the ones are lost, one by one, in a large `x` |
+| `y == y.max()`, in bfloat16 | only one side is rounded | no element is the greatest |
 
 No flag turns these off alone, and a barrier would split the kernel. So a value is hidden behind a
 `select` on its own NaN, which changes nothing, fuses, and matches none of XLA's patterns.
@@ -22,11 +23,11 @@ import ml_dtypes
 import numpy as np
 
 from lowering.emit.emitter import large_constants
-from txpr.builder import Builder
-from txpr.compose import select
+from txpr.builder import Builder, bind
+from txpr.compose import convert, select
 from txpr.lists import chosen
 from txpr.tape import Op, Tape
-from txpr.types import Flags
+from txpr.types import F32, Flags
 from txpr.values import Fixed, Literal, Value
 
 _SUMS = frozenset({"add", "sub"})
@@ -46,6 +47,8 @@ _MAY_VANISH = _TRANSPARENT | frozenset(
 )
 # And these, where the other operand is a constant that changes nothing.
 _HAVE_IDENTITY = frozenset("mul div pow max min select".split())
+# These tell whether two values are the same.
+_MATCHING = frozenset("sub eq ne lt le gt ge".split())
 # XLA merges each of these with the operation that made its first operand.
 _MERGED_WITH = {"div": "div", "log": "pow"}
 _RUN_ON_OPERANDS = frozenset("cond scan while shard_map checkpoint call".split())
@@ -59,6 +62,7 @@ def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
     """
     view = _View(tape, constant_inputs)
     hidden = {x for op in tape.ops if _is_inexact(op) for x in view.at_risk(op)}
+    rounded = {x for op in tape.ops if op.name in _MATCHING for x in view.unrounded(op)}
     new: dict[Value, Value] = {}
     with Builder(tape.name, tape.inputs) as builder:
         for old in tape.ops:
@@ -78,11 +82,19 @@ def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
             for x in op.results:
                 if x in hidden:
                     new[x] = _hidden(x)
+                if x in rounded:
+                    new[x] = _rounded(new.get(x, x))
         return builder.finish([new.get(x, x) for x in tape.outputs])
 
 
 def _hidden(x: Value) -> Value:
     return select(x.differs(x), math.nan, x)
+
+
+def _rounded(x: Value) -> Value:
+    """`x`, with no more digits than bfloat16 has. XLA would drop a mere conversion."""
+    wide = bind("reduce_precision", convert(x, F32), exponent_bits=8, mantissa_bits=7)
+    return convert(wide, x.dtype)
 
 
 def _is_inexact(op: Op) -> bool:
@@ -186,6 +198,16 @@ class _View:
             maker = self._maker(op.operands[0])
             if maker and maker.name == _MERGED_WITH[op.name]:
                 yield from maker.results
+
+    def unrounded(self, op: Op) -> Iterator[Value]:
+        """The bfloat16 values that `op` matches against their own elements.
+
+        A library kernel may hand one on with the digits of the float32 that it was computed in.
+        """
+        for x, other in (op.operands, op.operands[::-1]):
+            for value in self._behind(x, _TRANSPARENT | {"convert_element_type"}):
+                if value.dtype == ml_dtypes.bfloat16 and self._is_taken_from(other, value):
+                    yield value
 
     def _is_extreme(self, x: Value) -> bool:
         """Whether `x` may be a constant that takes a product out of range if it is moved."""

@@ -83,3 +83,24 @@ def test_the_greatest_product_cancels_itself(name, columns):
 def test_harmless_arithmetic_is_left_to_xla():
     text = plax.jit(lambda x, y: (x * 0.9 + y * 0.1) / 2 * 3 + 1).lower(ONES, ONES).as_text()
     assert "select" not in text
+
+
+NARROW = {
+    "sum": lambda x, y: ((x[:, None] - y) ** 2).sum(-1),
+    "product": lambda x, y: x @ y.T,
+    "with a bias": lambda x, y: x @ y.T * 3 + y[:, 0],
+}
+WINNERS = {
+    "slope": lambda z: plax.grad(lambda z: z.min(1).sum())(z) > 0,
+    "at least": lambda z: z >= z.max(1, keepdims=True),
+    "taken": lambda z: z == pnp.take_along_axis(z, z.argmax(1, keepdims=True), 1),
+    "difference": lambda z: z - z.max(1, keepdims=True) == 0,
+    "widened": lambda z: z.astype("float32") == z.max(1, keepdims=True).astype("float32"),
+}
+
+
+@pytest.mark.parametrize("winners", WINNERS.values(), ids=WINNERS)
+@pytest.mark.parametrize("scores", NARROW.values(), ids=NARROW)
+def test_a_bfloat16_extremum_equals_one_of_its_elements(scores, winners):
+    x, y = np.random.default_rng(0).standard_normal((2, 200, 16)).astype("bfloat16")
+    assert plax.jit(lambda x, y: winners(scores(x, y)).any(1))(x, y).all()
