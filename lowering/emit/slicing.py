@@ -5,6 +5,7 @@ several cases. So on a mesh it is given only pads that add zeros at the ends, an
 """
 
 import itertools
+import operator
 from collections.abc import Sequence
 
 from lowering.emit.barriers import behind_a_barrier
@@ -14,6 +15,7 @@ from txpr.builder import bind
 from txpr.compose import broadcast, reshape, select
 from txpr.mesh import size_of
 from txpr.primitives.slicing import Padding
+from txpr.primitives.sliding import dilated
 from txpr.tape import Op
 from txpr.types import BOOL, ArrayType, Shape
 from txpr.values import Literal, Value
@@ -21,8 +23,12 @@ from txpr.values import Literal, Value
 
 @spelling("slice")
 def _slice(emitter: Emitter, op: Op, x: Ssa, *, starts: Shape, stops: Shape, strides: Shape) -> Ssa:
+    result = op.results[0].type
+    if emitter.is_automatic:  # where XLA miscounts a slice that goes on past its last element
+        strides = tuple(s if n > 1 else 1 for s, n in zip(strides, result.shape, strict=True))
+        stops = tuple(map(operator.add, starts, map(dilated, result.shape, strides)))
     x = _guarded(emitter, x, list(zip(starts, stops, x.type.shape, strict=True)))
-    return _sliced(emitter, x, starts, stops, strides, op.results[0].type)
+    return _sliced(emitter, x, starts, stops, strides, result)
 
 
 @spelling("split")

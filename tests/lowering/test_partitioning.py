@@ -114,6 +114,10 @@ CASES = {
         lambda x: (pnp.pad(x, (0, 3))[5:6], lax.pad(x, 1.0, [(-5, 3, 0)])),
         [("f32[4]", P(BOTH))],
     ),
+    "strided slices of few elements": (
+        lambda x: [2 * x[2:3:3], 2 * x[1::2], 2 * x[::3]],
+        [("f32[4]", P(BOTH))],
+    ),
     "one index after a constraint": (
         lambda x, i: [spread(x).at[i].add(2), spread(-x).at[i[0]].set(2), spread(2 * x)[i]],
         [("f32[8]", P()), (np.int32([4]), P())],
