@@ -12,13 +12,13 @@ from plax._operation import operation
 from plax._placement import placed
 from plax._promotion import align, cast, promote
 from plax.lax._shapes import as_model
-from plax.numpy._arithmetic import power
+from plax.numpy._arithmetic import power, round
 from plax.numpy._filled import zeros
 from plax.numpy._logic import where
 from plax.numpy._ranges import arange, linspace
 from plax.numpy._shapes import moveaxis
 from plax.numpy._transcendental import log10
-from txpr.types import INEXACT, KINDS
+from txpr.types import INEXACT, INTEGER, KINDS
 
 __all__ = ["geomspace", "logspace", "ndarange", "ndarange_like"]
 
@@ -45,8 +45,8 @@ def ndarange_like(a: Any, dtype: DTypeLike = None, *, device: Any = None) -> Arr
 
 def _in_precision(name: str, operands: Sequence[Any], dtype: DTypeLike) -> list[Array]:
     """The operands in one inexact dtype, which is as precise as `dtype` and as float32."""
-    is_inexact = dtype is not None and KINDS[as_dtype(dtype)] in INEXACT
-    models = [zeros((), "float32"), zeros((), dtype if is_inexact else None)]
+    is_whole = dtype is not None and KINDS[as_dtype(dtype)] not in INEXACT
+    models = [zeros((), "float32"), zeros((), "float64" if is_whole else dtype)]
     return align(name, (*operands, *models))[: len(operands)]
 
 
@@ -54,6 +54,9 @@ def _result(
     values: Array, name: str, operands: Sequence[Any], dtype: DTypeLike, axis: int
 ) -> Array:
     wanted = promote(name, operands, "f")[0].dtype if dtype is None else as_dtype(dtype)
+    if KINDS[wanted] in INTEGER:  # a whole number that came out just short is not to lose 1
+        nearest = round(values)
+        values = where(abs(values - nearest) <= 1e-13 * abs(nearest), nearest, values)
     return moveaxis(cast(values, wanted), 0, as_axis(axis, values.ndim, name))
 
 

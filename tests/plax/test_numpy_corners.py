@@ -35,6 +35,18 @@ def test_the_step_of_linspace(count, endpoint, dtype, way):
 
 
 @in_every_way
+@pytest.mark.parametrize(("base", "steps"), [(2, 30), (3, 19), (7, 5), (10, 9)])
+def test_whole_powers_stay_whole(base, steps, way):
+    def spaces(power, stop):
+        return (
+            pnp.logspace(0, power, steps + 1, base=base, dtype="int32"),
+            pnp.geomspace(1, stop, steps + 1, dtype="int32"),
+        )
+
+    assert_same(way(spaces)(steps, base**steps), [base ** np.arange(steps + 1, dtype="int32")] * 2)
+
+
+@in_every_way
 @pytest.mark.parametrize("period", [4, 7])
 @pytest.mark.parametrize(("dtype", "offset"), [("int8", 0), ("int32", 2**24), ("int64", 2**60)])
 def test_unwrap_of_integers(dtype, offset, period, way):
