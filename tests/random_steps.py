@@ -49,7 +49,16 @@ class Draw:
         """`values` as an argument of the program, or as a constant in it."""
         if self.chance(chance_of_constant):
             return pnp.asarray(values)
-        self.arguments.append(np.asarray(values))
+        values = np.asarray(values)
+        if values.ndim and values.size and self.chance(0.3):
+            # A part of a larger one: XLA shards it unevenly, with stray elements at the end.
+            margins = [(0, -size % 4 * self.chance(0.7)) for size in values.shape]
+            whole = self._argument(np.pad(values, margins, constant_values=3))
+            return whole[tuple(map(slice, values.shape))]
+        return self._argument(values)
+
+    def _argument(self, values):
+        self.arguments.append(values)
         return pnp.asarray(values) if self._given is None else next(self._given)
 
 

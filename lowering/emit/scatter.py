@@ -7,7 +7,7 @@ from lowering.emit.barriers import behind_a_barrier
 from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
 from lowering.emit.extrema import on_integers
 from lowering.emit.indexing import dimension_numbers, signed, window_count
-from lowering.emit.sharding import uncut
+from lowering.emit.sharding import shard_counts, uncut
 from lowering.emit.syntax import commas
 from txpr.builder import bind
 from txpr.compose import add_batch, concatenate, reshape
@@ -108,7 +108,7 @@ def _written(
     elif count == 1 and x.origin == "dynamic_slice":
         x = behind_a_barrier(emitter, x)
 
-    of_x, of_indices, of_updates = _not_to_be_cut(windows, whole.shape, updates.type.shape)
+    of_x, of_indices, of_updates = _not_to_be_cut(emitter, windows, whole.shape, updates.type.shape)
     operands = [
         uncut(emitter, x, of_x),
         uncut(emitter, indices, of_indices),
@@ -133,14 +133,21 @@ def _with_spare_windows(indices: Value, updates: Value) -> list[Value]:
     return [concatenate([indices, Literal(indices.type, -1)], 0), add_batch(updates, 2)]
 
 
-def _not_to_be_cut(windows: Windows, x: Shape, updates: Shape) -> tuple[Axes, Axes, Axes]:
-    """Axes of a scatter's operand, indices and updates, along which XLA would lose updates.
+def _not_to_be_cut(
+    emitter: Emitter, windows: Windows, x: Shape, updates: Shape
+) -> tuple[Axes, Axes, Axes]:
+    """Axes of a scatter's operand, indices and updates, along which XLA would go wrong.
 
-    They are those of an index vector, those that a window covers in part, and where there are batch
-    axes, the other axes of the indices.
+    It loses updates along an index vector, an axis that a window covers in part, and where there
+    are batch axes, the other axes of the indices. And where only some of the devices share an axis
+    of the indices unevenly, it fills the last block with index 0, which then gets stray updates.
     """
     pairs = zip(windows.spanned(len(x)), windows.window_dims, strict=True)
     partial = {axis: dim for axis, dim in pairs if updates[dim] < x[axis]}
-    index_dims = windows.index_dims(len(updates))
-    loose = without(range(len(index_dims)), windows.index_batch) if windows.index_batch else ()
+    index_dims, counts = windows.index_dims(len(updates)), shard_counts(emitter)[:-1]
+    loose = [
+        axis
+        for axis in without(range(len(index_dims)), windows.index_batch)
+        if windows.index_batch or any(updates[index_dims[axis]] % count for count in counts)
+    ]
     return (*partial,), (*loose, len(index_dims)), (*partial.values(), *at(index_dims, loose))

@@ -5,14 +5,19 @@ from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, spelling
 from lowering.emit.syntax import layout
-from txpr.mesh import OpenDims
+from txpr.mesh import OpenDims, size_of
 from txpr.tape import Op
+
+
+def shard_counts(emitter: Emitter) -> list[int]:
+    """The numbers of parts, from two up, into which XLA may shard an axis, evenly or not."""
+    devices = size_of(axis for axis in emitter.unit.mesh if axis[0] not in emitter.manual)
+    return [count for count in range(2, devices + 1) if devices % count == 0]
 
 
 def uncut(emitter: Emitter, x: Ssa, axes: Collection[int]) -> Ssa:
     """`x`, of which each device holds all along `axes`, for what XLA partitions wrongly."""
-    is_cuttable = any(x.type.shape[axis] > 1 for axis in axes)
-    if not is_cuttable or not emitter.is_automatic:
+    if not axes or not emitter.is_automatic:  # even an axis of size one may be sharded
         return x
     return _laid_out(emitter, x, tuple(() if i in axes else None for i in range(x.type.ndim)))
 

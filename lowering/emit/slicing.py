@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 from lowering.emit.barriers import behind_a_barrier
 from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.sharding import shard_counts
 from lowering.emit.syntax import ints
 from txpr.builder import bind
 from txpr.compose import broadcast, reshape, select
-from txpr.mesh import size_of
 from txpr.primitives.slicing import Padding
 from txpr.primitives.sliding import dilated
 from txpr.tape import Op
@@ -45,15 +45,13 @@ def _split(emitter: Emitter, op: Op, x: Ssa, *, sizes: Shape, axis: int) -> list
 
 def _guarded(emitter: Emitter, x: Ssa, spans: Sequence[tuple[int, int, int]]) -> Ssa:
     """`x`, behind a barrier if XLA could go wrong in taking a span `(start, stop, of size)`."""
-    if not emitter.is_automatic:
+    if not (counts := shard_counts(emitter)):
         return x
-    devices = size_of(emitter.unit.mesh)
-    counts = [count for count in range(2, devices + 1) if devices % count == 0]
     # It takes a prefix for the whole if their blocks are of one length.
     prefixes = [(stop, size) for start, stop, size in spans if start == 0 < stop < size]
     is_alike = any(-stop // n == -size // n for stop, size in prefixes for n in counts)
     # It makes a slice of a pad a pad that crops, and that fails if some devices get nothing of it.
-    is_short = x.origin == "pad" and any(b - a < min(devices, size) for a, b, size in spans)
+    is_short = x.origin == "pad" and any(b - a < min(counts[-1], size) for a, b, size in spans)
     return behind_a_barrier(emitter, x) if is_alike or is_short else x
 
 

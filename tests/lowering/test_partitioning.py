@@ -118,6 +118,10 @@ CASES = {
         lambda x: [2 * x[2:3:3], 2 * x[1::2], 2 * x[::3]],
         [("f32[4]", P(BOTH))],
     ),
+    "indices that are sharded unevenly": (
+        lambda x, i, u: [x.at[i].add(u[:3] + 1), x.at[i[:1]].add(u[:1] + 1)],
+        [("f32[4,2]", P()), (np.int32([1, 2, 3]), P()), ("f32[4,2]", P("x"))],
+    ),
     "one index after a constraint": (
         lambda x, i: [spread(x).at[i].add(2), spread(-x).at[i[0]].set(2), spread(2 * x)[i]],
         [("f32[8]", P()), (np.int32([4]), P())],
