@@ -60,8 +60,8 @@ def xlog1py(x: Array, y: Array) -> Array:
 @elementwise
 def entr(x: Array) -> Array:
     """`-x * log(x)`: a term of an entropy. It is 0 at 0, and -inf below."""
-    # At 0 the root is 0 too, and has the infinite slope.
-    at_zero = lax.sqrt(x + 0.0)
+    # This root is 0 too, and has the infinite slope, also at -0.
+    at_zero = lax.sqrt(x - lax.stop_gradient(x))
     return xp.where(x < 0, -math.inf, xp.where(x == 0, at_zero, -x * lax.log(x)))
 
 
