@@ -126,7 +126,7 @@ def zeta(s, q):
 
 
 def expn(n, x):
-    if x > 5 or n > 30:
+    if x > 20 or n > 1000:
         levels = ((-k * (n + k - 1), x + n + 2 * k) for k in itertools.count(1))
         return mp.exp(-x) / _continued_fraction(x + n, levels)
     value = mp.e1(x) if n else mp.exp(-x) / x
