@@ -6,12 +6,12 @@ from typing import Any
 from plax import lax
 from plax._array import Array, ArrayLike
 from plax._operation import operation
-from plax._promotion import promote
+from plax._promotion import cast, promote
 from plax._transforms.custom import custom_jvp
 from plax.numpy._arithmetic import sign
 from plax.numpy._logic import isinf, where
 from txpr.primitives.checks import check_kind
-from txpr.types import FLOAT
+from txpr.types import FLOAT, accumulator
 
 __all__ = ["i0"]
 
@@ -42,5 +42,4 @@ def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
     (x,) = promote("i0", (x,), "f")
     check_kind("i0", x._type, FLOAT)
-    result: Array = _bessel_i0(x)
-    return result
+    return cast(_bessel_i0(cast(x, accumulator(x.dtype))), x.dtype, x._weak)

@@ -111,18 +111,16 @@ def owens_t(h, a):
     return side * total / (2 * mp.pi)
 
 
-@mp.workprec(250)
 def zeta(s, q):
     """mpmath's error is small only absolutely."""
     if q < 0:
         steps = mp.ceil(-q)
         return zeta(s, q + steps) + (-1) ** int(s) * (zeta(s, 1 - q - steps) - zeta(s, 1 - q))
-    end = q + 60
-    rest = sum(
-        mp.bernoulli(k) / mp.factorial(k) * mp.rf(s, k - 1) / end ** (k - 1)
-        for k in range(2, 50, 2)
-    )
-    return sum((q + k) ** -s for k in range(60)) + end**-s * (end / (s - 1) + 0.5 + rest)
+    with mp.workprec(250):
+        end = q + 60
+        terms = (mp.bernoulli(k) / mp.factorial(k) * mp.rf(s, k - 1) for k in range(2, 50, 2))
+        rest = sum(term / end ** (2 * k + 1) for k, term in enumerate(terms))
+        return sum((q + k) ** -s for k in range(60)) + end**-s * (end / (s - 1) + 0.5 + rest)
 
 
 def expn(n, x):

@@ -414,6 +414,11 @@ def simplex_point(d):
     return *shares[:2], *(1 + round(d.about(total * p, (total * p) ** 0.5, 0, 4e6)) for p in shares)
 
 
+def simplex_floor(p, q, *counts):
+    """An error in the last place of a share moves the result by about the root of the total."""
+    return 1 + mp.sqrt(sum(counts)) / 20
+
+
 def log_multinomial(p, q, *counts):
     terms = (
         k * mp.log(x) - log_gamma(k + 1) for k, x in zip(counts, (p, q, 1 - p - q), strict=True)
@@ -438,7 +443,7 @@ add(
     simplex_point,
     multinomial,
     fixed=(2, 3, 4),
-    floor=lambda *x: 1,
+    floor=simplex_floor,
 )
 add(
     "dirichlet.logpdf",
@@ -448,5 +453,5 @@ add(
     simplex_point,
     dirichlet,
     fixed=(0, 1),
-    floor=lambda *x: 1,
+    floor=simplex_floor,
 )

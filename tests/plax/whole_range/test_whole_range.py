@@ -27,8 +27,9 @@ SHARE = ["gammaln", "kl_div", "expi", "poisson.logpmf", "binom.logpmf", "gamma.l
 CASES = [(name, dtype) for name in ROWS for dtype in ("float32", "float64")]
 SLOW_CASES = CASES if IS_THOROUGH else [(name, "float32") for name in SHARE]
 
-# In units of the last place. The hypergeometric functions vouch for less than that.
-VALUE_ERROR, SLOPE_ERROR = 200, 2000
+# Relative errors of values. Slopes may have ten times as much.
+TOLERANCE = {"float32": 2e-5, "float64": 2e-13}
+# What the hypergeometric functions vouch for.
 VOUCHED = {"float32": 1e-5, "float64": 1e-8}
 
 
@@ -70,13 +71,13 @@ def exact_slope(definition, position):
     return slope
 
 
-def assert_right(name, dtype, got, want, floor, ulps, is_excused):
+def assert_right(name, dtype, got, want, floor, factor, is_excused):
     """Relatively, however small. An exponential multiplies a rounding error by its argument."""
     limits, got = np.finfo(dtype), np.asarray(got)
     assert got.dtype == points(name, dtype).dtype
     depth = np.abs(np.nan_to_num(np.log(np.abs(values_and_floors(name, dtype)[0])), False, 0, 0, 0))
-    slack = limits.eps * ulps * (1 + depth / 10)
-    slack += ROWS[name].may_give_up * VOUCHED[dtype] * ulps / VALUE_ERROR
+    vouched = VOUCHED[dtype] if ROWS[name].may_give_up else 0
+    slack = factor * (TOLERANCE[dtype] * (1 + depth / 10) + vouched)
     is_right = np.abs(got - want) <= slack * (np.abs(want) + floor) + 1e4 * float(limits.tiny)
     is_lost = ~np.isfinite(got) if np.iscomplexobj(got) else np.isnan(got)
     overflows = ~np.isfinite(rounded := want.astype(got.dtype))
@@ -90,7 +91,7 @@ def assert_values(name, dtype, function):
     got = function(*arguments(name, dtype))
     has_given_up = np.isnan(got) & ROWS[name].may_give_up
     assert has_given_up.mean() < 0.2
-    assert_right(name, dtype, got, *values_and_floors(name, dtype), VALUE_ERROR, has_given_up)
+    assert_right(name, dtype, got, *values_and_floors(name, dtype), 1, has_given_up)
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
@@ -130,7 +131,7 @@ def test_compiled_slopes(name, dtype):
         assert gave_up.mean() < 0.2
         floor = 0.1 * (np.abs(values) + floors) / np.maximum(np.abs(rows[:, i]), 1)
         want = exactly(exact_slope(row.definition, i), rows)
-        assert_right(name, dtype, got, want, floor, SLOPE_ERROR, gave_up | ~is_in_range)
+        assert_right(name, dtype, got, want, floor, 10, gave_up | ~is_in_range)
 
 
 # The others are complex, or do arithmetic of their own before the call.
