@@ -7,7 +7,6 @@ just that. Masks have the bound 1 where rounding can change them.
 
 import functools
 import itertools
-import math
 from typing import NamedTuple
 
 import ml_dtypes
@@ -99,7 +98,7 @@ def _of_summing(op, magnitudes, count):
     if op.results[0].type.kind != FLOAT:
         return 0
     limits = np.finfo(accumulator(op.results[0].dtype))
-    error = (2 + math.sqrt(count)) * float(limits.eps) * magnitudes
+    error = count * float(limits.eps) / 2 * magnitudes
     error = error + count * float(limits.tiny) * (magnitudes > 0)
     return np.where(magnitudes > float(limits.max), np.inf, error)
 

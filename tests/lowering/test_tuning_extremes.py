@@ -1,6 +1,6 @@
 """A rewrite may change rounding and the order of a sum, and nothing else.
 
-Set PLAX_TEST_SEEDS to try more random programs than the usual 68.
+Set PLAX_TEST_SEEDS to try more random programs than the usual 68, or 400 with the slow tests.
 """
 
 import functools
@@ -20,6 +20,7 @@ from tests.large_programs import large_program
 from tests.tuning import operations, rewritten
 
 SEEDS = range(int(os.environ.get("PLAX_TEST_SEEDS", "68")))
+SLOW_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(len(SEEDS), 400)]
 
 
 @functools.cache
@@ -29,7 +30,7 @@ def rewritten_program(seed):
     return tape, *rewritten(tape)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *SLOW_SEEDS])
 def test_random_programs_differ_from_float64_by_rounding_alone(seed):
     function, draw = large_program(seed)
     args, (tape, _, tuned) = draw(), rewritten_program(seed)
