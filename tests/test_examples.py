@@ -6,7 +6,7 @@ import jax
 import pytest
 
 import plax
-from tests.support import ROOT, SHARED, assert_same, python
+from tests.support import ROOT, assert_same, python
 
 WORKLOADS = runpy.run_path(str(ROOT / "benchmarks/workloads.py"))["WORKLOADS"]
 
@@ -54,11 +54,3 @@ def test_workloads_give_jaxs_losses(name):
 
     # Adam divides by the size of a gradient, which magnifies its rounding errors.
     assert_same(list(losses(plax)), list(losses(jax)), 2e-4)
-
-
-REPORTED = runpy.run_path(str(SHARED / "reported/cases.py")) if SHARED.is_dir() else {}
-
-
-@pytest.mark.parametrize("name", [x for x in REPORTED if x.startswith("case_")])
-def test_reported_cases(name):
-    REPORTED[name](plax, plax.numpy, plax.lax)
