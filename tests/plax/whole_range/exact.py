@@ -116,7 +116,7 @@ def zeta(s, q):
     if q < 0:
         steps = mp.ceil(-q)
         return zeta(s, q + steps) + (-1) ** int(s) * (zeta(s, 1 - q - steps) - zeta(s, 1 - q))
-    with mp.workprec(250):
+    with mp.workprec(250 + max(0, mp.mag(q))):
         end = q + 60
         terms = (mp.bernoulli(k) / mp.factorial(k) * mp.rf(s, k - 1) for k in range(2, 50, 2))
         rest = sum(term / end ** (2 * k + 1) for k, term in enumerate(terms))

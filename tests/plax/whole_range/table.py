@@ -118,7 +118,8 @@ add(
     each(*[lambda d: d.one_of(d.positive(), d.beside(1))] * 2),
     floor=lambda a, b: 0.1,
 )
-add("beta", mp.beta, each(lambda d: off_poles(d, 1), lambda d: d.positive() * 1.1))
+# Beside a pole, the slope by a tiny second shape is a difference of two poles, good to ten digits.
+add("beta", mp.beta, each(lambda d: d.one_of(d.positive(), -d.between(0, 9)), Draw.positive))
 add("poch", mp.rf, each(lambda d: off_poles(d, 1), lambda d: d.real(2) * 1.1))
 add("comb", mp.binomial, lambda d: ((k := d.count(2)) + 1 + d.count(9), k + 1))
 add("gammainc", lambda *x: exact.gamma_tails(*x)[0], gamma_point)

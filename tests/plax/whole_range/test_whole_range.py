@@ -1,7 +1,7 @@
 """Special functions and distributions against mpmath, at random points of their whole range.
 
 By default a few points are tried eagerly, and a share of the rows is compiled and differentiated.
-`PLAX_TEST_POINTS=200` does all of it to every row, at that many points, in some ten minutes.
+`PLAX_TEST_POINTS=100` does all of it to every row, at that many points, in a quarter of an hour.
 """
 
 import functools
@@ -65,8 +65,9 @@ def exact_slope(definition, position):
     def slope(*args):
         x, moved = args[position], list(args)
         step = min(abs(mp.re(x)) or 1, abs(mp.im(x)) or 1, 1) * mp.mpf(2) ** -90
-        moved[position] += step
-        return (definition(*moved) - definition(*args)) / step
+        with mp.extraprec(max(0, mp.mag(x)) // 64 * 64):
+            moved[position] += step
+            return (definition(*moved) - definition(*args)) / step
 
     return slope
 
