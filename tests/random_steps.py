@@ -381,7 +381,7 @@ def fft(draw, x):
 
 def dot(draw, x):
     order = draw.order(x.ndim)
-    count = draw.between(0, min(x.ndim, 2))
+    count = draw.between(0, x.ndim)
     contracted, batch = order[:count], draw.subset(order[count:])
     shape = [x.shape[axis] for axis in (*contracted, *batch)]
     other = draw.floats([*shape, draw.choice([1, 3, 4, 8])])

@@ -69,7 +69,7 @@ def _without_groups(x: Value, w: Value) -> list[Value]:
 
 def _may_shard_groups(emitter: Emitter, groups: int, inputs: int) -> bool:
     """It can share those of a depthwise convolution evenly along one mesh axis."""
-    sizes = [size for name, size in emitter.unit.mesh if size > 1 and name not in emitter.manual]
+    sizes = emitter.automatic_sizes
     return inputs == 1 and len(sizes) == 1 and groups % sizes[0] == 0
 
 

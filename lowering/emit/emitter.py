@@ -120,9 +120,14 @@ class Emitter:
         self.manual: tuple[str, ...] = ()
 
     @property
+    def automatic_sizes(self) -> list[int]:
+        """The sizes of the mesh axes over which XLA's partitioner may shard."""
+        return [size for name, size in self.unit.mesh if size > 1 and name not in self.manual]
+
+    @property
     def is_automatic(self) -> bool:
         """Whether XLA's partitioner may shard what is being written."""
-        return any(size > 1 and name not in self.manual for name, size in self.unit.mesh)
+        return bool(self.automatic_sizes)
 
     def fresh(self, type: ArrayType) -> Ssa:
         return Ssa(f"%v{next(self._numbers)}", type)

@@ -1,17 +1,18 @@
 """Layouts on a mesh, as Shardy spells them."""
 
+import math
 from collections.abc import Collection
 from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, spelling
 from lowering.emit.syntax import layout
-from txpr.mesh import OpenDims, size_of
+from txpr.mesh import OpenDims
 from txpr.tape import Op
 
 
 def shard_counts(emitter: Emitter) -> list[int]:
     """The numbers of parts, from two up, into which XLA may shard an axis, evenly or not."""
-    devices = size_of(axis for axis in emitter.unit.mesh if axis[0] not in emitter.manual)
+    devices = math.prod(emitter.automatic_sizes)
     return [count for count in range(2, devices + 1) if devices % count == 0]
 
 

@@ -122,6 +122,10 @@ CASES = {
         lambda x, i, u: [x.at[i].add(u[:3] + 1), x.at[i[:1]].add(u[:1] + 1)],
         [("f32[4,2]", P()), (np.int32([1, 2, 3]), P()), ("f32[4,2]", P("x"))],
     ),
+    "a product over three axes": (
+        lambda x, w: pnp.tensordot(x, w, 3),
+        [("f32[4,4,4]", P("x", "y")), ("f32[4,4,4,3]", P("x", None, "y"))],
+    ),
     "one index after a constraint": (
         lambda x, i: [spread(x).at[i].add(2), spread(-x).at[i[0]].set(2), spread(2 * x)[i]],
         [("f32[8]", P()), (np.int32([4]), P())],
