@@ -38,7 +38,7 @@ INTERRUPTED = """
         run = lambda x: plax.lax.while_loop(lambda x: x[0, 0] < 2, lambda x: pnp.sin(step(x)), x)
         x = np.ones((size, size), "f4")
         compiled = plax.jit(run).lower(x).compile()
-        press_once_in("block_until_ready", "_start")
+        press_once_in("endless")
         compiled(x).block_until_ready()
 
     def compiling():

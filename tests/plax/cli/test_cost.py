@@ -3,6 +3,7 @@ import json
 import pytest
 
 import plax
+from plax._options import options
 from tests.support import ROOT, generator, sample
 from tests.txpr.cases import CASES
 from txpr.cost import total_flops
@@ -136,5 +137,7 @@ def test_a_tape_that_xla_cannot_compile_still_has_a_cost(cost, command, tmp_path
 
 @pytest.mark.parametrize("name", ["mlp", "cnn", "gpt", "per_example", "graph", "dropout_mlp"])
 def test_flops_are_within_a_tenth_of_xlas(cost, name):
-    found = cost(f"m.py:workloads.{name} --args m.py:workloads.{name}_args")
+    # The last stage has the guards that XLA is given, and so counts.
+    with options.changed(tuning=False):
+        found = cost(f"m.py:workloads.{name} --args m.py:workloads.{name}_args --stage tuned")
     assert found["flops"] == pytest.approx(found["xla"]["flops"], rel=0.1)
