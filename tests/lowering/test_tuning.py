@@ -176,7 +176,7 @@ def test_one_rewrite_can_be_turned_off():
 
 
 def test_every_rewrite_is_in_the_docs():
-    text = (ROOT / "docs/performance.md").read_text("utf-8").partition("## Rewrites")[2]
+    text = (ROOT / "docs/tuning.md").read_text("utf-8").partition("## Rewrites")[2]
     assert re.findall(r"^\| `(\w+)` \|", text.partition("\n## ")[0], re.M) == [
         *dict(rewrites_for("cpu", False))
     ]
