@@ -24,8 +24,8 @@ os.environ.setdefault("XLA_FLAGS", flags)
 
 # Files that the marker `cpu` cannot serve, as they make a mesh when they load, or are not Python.
 NEEDING_THE_CPU = """
-    docs/*.md plax/_meshes.py plax/_visualize.py plax/_transforms/shard_map.py
-    plax/_transforms/stages.py test_checkpoints.py test_communication.py test_distributed.py
+    docs/*.md plax/_sharding/meshes.py plax/_sharding/visualize.py plax/_transforms/shard_map.py
+    plax/_transforms/jit/stages.py test_checkpoints.py test_communication.py test_distributed.py
     test_parallel_transformer.py test_parser_fuzz.py test_partitioning.py test_shard_map.py
     test_sharding.py test_short_ways.py test_tuning*.py test_visualize.py
 """.split()

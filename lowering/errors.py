@@ -30,4 +30,4 @@ class StableHLOError(Error, ValueError):
         self.column: int | None = None
         # The line of the program that the StableHLO was made from.
         self.origin = origin
-        self._place(None)
+        self.locate(None)

@@ -31,7 +31,7 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
                     f"and {mesh}.\n"
                     "Use one mesh, or move arrays with device_put between two programs."
                 )
-                error._place(op.source)
+                error.locate(op.source)
                 raise error
             found = [mesh]
     return found

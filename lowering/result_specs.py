@@ -28,7 +28,7 @@ class ResultSpecs:
             self._candidates = _candidates(inline(tape), inputs)
         # A mark passes to all that is computed from a value, up to a constraint or a `shard_map`.
         self._marked: dict[str, tuple[Varying, ...]] = {}
-        for mark in _MARKS if any(spec._marks for spec in inputs) or _states_marks(tape) else ():
+        for mark in _MARKS if any(spec.marks for spec in inputs) or _states_marks(tape) else ():
             given = tuple(named_axes(getattr(spec, mark), mesh) for spec in inputs)
             self._marked[mark] = vary(tape, given, Tracking(frozenset(), mark=mark))[1]
 
@@ -49,7 +49,7 @@ class ResultSpecs:
 def _candidates(tape: Tape, inputs: Sequence[PartitionSpec]) -> list[list[Dims]]:
     """For each result, the layout that is stated for it, and then those of arrays of its shape."""
     stated = wanted_layouts(tape)[1]
-    given = (tuple(names or () for names in spec._dims) for spec in inputs)
+    given = (tuple(names or () for names in spec.dims) for spec in inputs)
     by_shape: defaultdict[Shape, dict[Dims, None]] = defaultdict(dict)
     for x, dims in (*zip(tape.inputs, given, strict=True), *stated.items()):
         if any(dims):

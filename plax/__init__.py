@@ -11,26 +11,9 @@ from lowering.runtime.client import Device
 from lowering.runtime.partition_spec import PartitionSpec as P
 from lowering.runtime.sharding import NamedSharding
 from plax import config, errors, lax, numpy, tree, tree_util
-from plax._absent import Explainer, no_attribute
-from plax._array import Array
-from plax._devices import (
-    block_until_ready,
-    default_backend,
-    device_count,
-    device_get,
-    device_put,
-    devices,
-    effects_barrier,
-    from_numpy,
-    local_device_count,
-    local_devices,
-    process_count,
-    process_index,
-    process_indices,
-)
-from plax._dtypes import float0
-from plax._meshes import make_mesh, set_mesh
-from plax._settings import (
+from plax._base.absent import Explainer, no_attribute
+from plax._base.caches import clear_caches
+from plax._base.settings import (
     check_tracer_leaks,
     checking_leaks,
     debug_nans,
@@ -46,27 +29,51 @@ from plax._settings import (
     threefry_partitionable,
     transfer_guard,
 )
-from plax._shape_types import ShapeDtypeStruct
-from plax._shards import (
+from plax._core.abstract import ShapeDtypeStruct
+from plax._core.array import Array
+from plax._core.dtypes import float0
+from plax._sharding.devices import (
+    block_until_ready,
+    default_backend,
+    device_count,
+    device_get,
+    device_put,
+    devices,
+    effects_barrier,
+    from_numpy,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+    process_indices,
+)
+from plax._sharding.explicit import reshard
+from plax._sharding.meshes import make_mesh, set_mesh
+from plax._sharding.shards import (
     Shard,
     make_array_from_callback,
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
 )
-from plax._transforms.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from plax._sharding.typeof import typeof
+from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name
+from plax._transforms.autodiff.grad import (
+    grad,
+    jvp,
+    linear_transpose,
+    linearize,
+    value_and_grad,
+    vjp,
+)
+from plax._transforms.autodiff.jacobians import hessian, jacfwd, jacrev
 from plax._transforms.callbacks import io_callback, pure_callback
-from plax._transforms.checkpoint import checkpoint, checkpoint_name
-from plax._transforms.closures import closure_convert
-from plax._transforms.custom import custom_jvp
-from plax._transforms.custom_vjp import custom_gradient, custom_vjp
-from plax._transforms.explicit import reshard
-from plax._transforms.inspection import eval_shape, make_tape
-from plax._transforms.jacobians import hessian, jacfwd, jacrev
-from plax._transforms.jit import jit
+from plax._transforms.custom.closures import closure_convert
+from plax._transforms.custom.jvp import custom_jvp
+from plax._transforms.custom.vjp import custom_gradient, custom_vjp
+from plax._transforms.jit.inspection import eval_shape, make_tape
+from plax._transforms.jit.jit import jit
 from plax._transforms.scopes import ensure_compile_time_eval, named_call, named_scope
 from plax._transforms.shard_map import shard_map
-from plax._transforms.tape_cache import clear_caches
-from plax._transforms.typeof import typeof
 from plax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
@@ -97,8 +104,8 @@ if TYPE_CHECKING:
         test_util,
         typing,
     )
-    from plax._checkpoints import load, save
-    from plax._with_jax import from_jax, to_jax
+    from plax._interop.jax import from_jax, to_jax
+    from plax._saving import load, save
 
 __version__ = "0.1.0"
 # The release of JAX whose interface plax has: ported code compares this to choose its spelling.
@@ -136,9 +143,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Load the remaining public modules on first use."""
     if name in ("load", "save"):
-        return getattr(importlib.import_module("plax._checkpoints"), name)
+        return getattr(importlib.import_module("plax._saving"), name)
     if name in ("from_jax", "to_jax"):
-        return getattr(importlib.import_module("plax._with_jax"), name)
+        return getattr(importlib.import_module("plax._interop.jax"), name)
     if name in __all__:
         return importlib.import_module(f"plax.{name}")
     raise no_attribute(__name__, name)

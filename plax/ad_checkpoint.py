@@ -3,8 +3,8 @@
 from typing import Any
 
 from plax import checkpoint_policies
-from plax._absent import no_attribute
-from plax._transforms.checkpoint import checkpoint, checkpoint_name
+from plax._base.absent import no_attribute
+from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name
 
 __all__ = ["checkpoint", "checkpoint_name", "checkpoint_policies", "remat"]
 

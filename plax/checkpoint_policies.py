@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from plax._boundary import public
+from plax._base.tracebacks import public
 from plax.errors import ArgumentError
 from txpr.primitives.regions.checkpoint import Policy
 

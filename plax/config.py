@@ -6,10 +6,10 @@ Those that `plax` has as functions, such as `plax.enable_x64()`, set one for a b
 from typing import Any
 
 from lowering.runtime import cache, client
-from plax._absent import no_attribute
-from plax._boundary import public
-from plax._options import options, set_for_process
-from plax._settings import CHECKS, FIXED, IGNORED, one_of
+from plax._base.absent import no_attribute
+from plax._base.options import options, set_for_process
+from plax._base.settings import CHECKS, FIXED, IGNORED, one_of
+from plax._base.tracebacks import public
 from plax.errors import UnknownOptionError
 
 __all__ = ["config_with_absl", "parse_flags_with_absl", "read", "update"]

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from plax._absent import no_attribute
-from plax._array import Array
-from plax._boundary import public
-from plax._entry import as_array
-from plax._shape_types import ShapedArray
+from plax._base.absent import no_attribute
+from plax._base.tracebacks import public
+from plax._core.abstract import ShapedArray
+from plax._core.array import is_traced
+from plax._core.coercion import as_array
+from plax._sharding.typeof import typeof
 from plax._transforms.scopes import ensure_compile_time_eval
-from plax._transforms.typeof import typeof
 from plax.errors import ConcretizationTypeError, Error
 
 __all__ = [
@@ -23,7 +23,7 @@ get_aval = typeof
 
 class _IsTraced(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return type(instance) is Array and instance._trace is not None
+        return is_traced(instance)
 
 
 class Tracer(metaclass=_IsTraced):

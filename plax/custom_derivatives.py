@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from plax._absent import no_attribute
-from plax._boundary import public
-from plax._shape_types import SymbolicZero
-from plax._transforms.closures import closure_convert
-from plax._transforms.custom import custom_jvp
-from plax._transforms.custom_vjp import CustomVJPPrimal, custom_gradient, custom_vjp
-from plax._transforms.typeof import typeof
+from plax._base.absent import no_attribute
+from plax._base.tracebacks import public
+from plax._core.abstract import SymbolicZero
+from plax._sharding.typeof import typeof
+from plax._transforms.custom.closures import closure_convert
+from plax._transforms.custom.jvp import custom_jvp
+from plax._transforms.custom.vjp import CustomVJPPrimal, custom_gradient, custom_vjp
 from plax.numpy import zeros_like
 from plax.tree_util import tree_map
 

@@ -5,14 +5,14 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from plax import _effects
-from plax._absent import no_attribute
-from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._entry import as_array
-from plax._options import options
+from plax._base.absent import no_attribute
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core import effects
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array
+from plax._sharding.visualize import visualize_array_sharding, visualize_sharding
 from plax._transforms.callbacks import debug_callback as callback
-from plax._visualize import visualize_array_sharding, visualize_sharding
 from plax.errors import ArgumentError
 from plax.lax import reduce_and
 from plax.tree_util import tree_flatten
@@ -88,7 +88,7 @@ def print(
     x is 2.0
     """
     text, arrays = _with_fields("debug.print", fmt, args, kwargs)
-    _effects.apply_effect("print", arrays, format=text)
+    effects.apply_effect("print", arrays, format=text)
 
 
 @public
@@ -104,11 +104,11 @@ def check(ok: ArrayLike, message: str, /, *args: Any, **kwargs: Any) -> None:
       at ...
     """
     holds = as_array(ok, "debug.check")
-    check_kind("debug.check", holds._type, "b", "the condition")
+    check_kind("debug.check", holds.type, "b", "the condition")
     if isinstance(message, str) and not args and not kwargs:
         message = message.replace("{", "{{").replace("}", "}}")
     text, arrays = _with_fields("debug.check", message, args, kwargs)
-    _effects.check(reduce_and(holds, range(holds.ndim)), text, *arrays)
+    effects.check(reduce_and(holds, range(holds.ndim)), text, *arrays)
 
 
 def checks() -> contextlib.AbstractContextManager[None]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from lowering.runtime import client
 from lowering.runtime.membership import JOIN_SECONDS, SILENCE_SECONDS, membership
-from plax._boundary import public
-from plax._entry import as_int, as_ints, check_choice
+from plax._base.tracebacks import public
+from plax._core.coercion import as_int, as_ints, check_choice
 from plax.errors import ArgumentError
 
 __all__ = ["initialize", "is_initialized", "shutdown"]

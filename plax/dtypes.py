@@ -4,10 +4,11 @@ from typing import Any
 
 import ml_dtypes
 
-from plax._boundary import public
-from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype, default, float0, is_wide
+from plax._base.tracebacks import public
+from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype, default, float0, is_wide
+from plax._core.promotion import promotion_of
 from plax.errors import DTypeError
-from plax.numpy._dtypes import extended, finfo, iinfo, issubdtype, promotion_of
+from plax.numpy._dtypes import extended, finfo, iinfo, issubdtype
 from txpr.types import KEY, KINDS, DType, prng_key
 
 __all__ = [

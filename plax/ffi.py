@@ -6,10 +6,10 @@ from typing import Any
 
 from lowering.emit.foreign import attributes_text
 from lowering.runtime import kernels
-from plax._absent import no_attribute
-from plax._boundary import public
-from plax._dispatch import apply_all
-from plax._entry import as_arrays
+from plax._base.absent import no_attribute
+from plax._base.tracebacks import public
+from plax._core.coercion import as_arrays
+from plax._core.dispatch import apply_all
 from plax._transforms.callbacks import as_vmap_method, declared
 from plax.errors import ArgumentError
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._entry import as_arrays
-from plax._promotion import converted
+from plax._base.tracebacks import public
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_arrays
+from plax._core.promotion import converted
 from plax.tree_util import tree_flatten
 from txpr.errors import mismatch
 from txpr.types import ArrayType
@@ -35,7 +35,7 @@ class _Unravel:
         is_mixed = any(type.dtype != flat.dtype for type in types)
         if x.shape != flat.shape or (is_mixed and x.dtype != flat.dtype):
             error = mismatch(x.shape, flat.shape)
-            raise error(f"unravel: expected the vector of a tree, {flat}, got {x._type}.")
+            raise error(f"unravel: expected the vector of a tree, {flat}, got {x.type}.")
         parts = lax.split(x, [type.size for type in types]) if types else []
         return structure.unflatten(
             lax.reshape(part.astype(type.dtype) if is_mixed else part, type.shape)
@@ -55,4 +55,4 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
     leaves, structure = tree_flatten(pytree)
     arrays = [x.astype(x.dtype) for x in as_arrays(leaves, "ravel_pytree")]
     vector = xp.concatenate(arrays, axis=None) if arrays else xp.zeros(0)
-    return vector, _Unravel(structure, tuple(x._type for x in arrays), vector._type)
+    return vector, _Unravel(structure, tuple(x.type for x in arrays), vector.type)

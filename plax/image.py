@@ -9,11 +9,11 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_axes, as_ints, check_choice
-from plax._operation import operation
-from plax._promotion import cast, converted, promote
-from plax._widening import rounded, widened
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axes, as_ints, check_choice
+from plax._core.half_precision import rounded, widened
+from plax._core.operation import operation
+from plax._core.promotion import cast, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import DType, Shape, accumulator, real_dtype
 
@@ -103,7 +103,7 @@ def _entered(name: str, image: Any, shape: Any, method: Any) -> tuple[Array, Sha
     x, sizes = as_array(image, name), as_ints(shape, name)
     if len(sizes) != x.ndim or min(sizes, default=0) < 0:
         raise ShapeError(
-            f"{name}: needs a size of 0 or more for each axis of {x._type}, got {sizes}.\n"
+            f"{name}: needs a size of 0 or more for each axis of {x.type}, got {sizes}.\n"
             "Repeat the sizes of the batch and the channels."
         )
     return x, sizes, method if type(method) is ResizeMethod else ResizeMethod.from_string(method)
@@ -166,8 +166,8 @@ def scale_and_translate(
     is_kept = all(x.shape[i] == sizes[i] for i in range(x.ndim) if i not in axes)
     if not is_kept or not scales.shape == shifts.shape == (len(axes),):
         raise ShapeError(
-            f"{name}: from {x._type} to {sizes} along the axes {axes} takes a scale and a "
-            f"translation for each, got {scales._type} and {shifts._type}.\n"
+            f"{name}: from {x.type} to {sizes} along the axes {axes} takes a scale and a "
+            f"translation for each, got {scales.type} and {shifts.type}.\n"
             "The other axes keep their sizes."
         )
     dtype, x = x.dtype, widened(x)

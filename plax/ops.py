@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._concrete import value_of
-from plax._entry import as_arrays, as_int
-from plax._operation import named_operation
-from plax._placement import placed
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_arrays, as_int
+from plax._core.concrete import value_of
+from plax._core.operation import named_operation
+from plax._sharding.keywords import placed
 from plax.errors import ShapeError
 from plax.numpy._filled import full
 from plax.numpy._shapes import concatenate
@@ -32,9 +32,9 @@ def _over_segments(kind: str, scatter: Callable[..., Array], result: str) -> Cal
         out_sharding: None = None,
     ) -> Array:
         x, ids = as_arrays((data, segment_ids), name)
-        check_indices(name, ids._type)
+        check_indices(name, ids.type)
         if ids.ndim == 0 or x.shape[: ids.ndim] != ids.shape:
-            raise ShapeError(f"{name}: needs an id for each row of {x._type}, got {ids._type}.")
+            raise ShapeError(f"{name}: needs an id for each row of {x.type}, got {ids.type}.")
         if num_segments is None:
             remedy = "The size of the result depends on it: fix that with num_segments="
             known = value_of(ids, name, remedy=remedy)

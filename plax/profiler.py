@@ -8,9 +8,9 @@ from typing import Any
 
 from lowering.runtime.client import default_device
 from lowering.runtime.profiler import Session, Span
-from plax._absent import no_attribute
-from plax._boundary import public
-from plax._transforms.arguments import name_of, wrapping
+from plax._base.absent import no_attribute
+from plax._base.tracebacks import public
+from plax._staging.arguments import name_of, wrapping
 from plax.errors import PlatformError
 
 __all__ = [

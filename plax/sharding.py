@@ -5,9 +5,9 @@ from typing import Any
 from lowering.runtime.mesh import AxisType, Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding, Sharding, SingleDeviceSharding
-from plax._absent import no_attribute
-from plax._meshes import AbstractMesh, get_abstract_mesh, get_mesh, set_mesh
-from plax._transforms.explicit import auto_axes, explicit_axes, reshard
+from plax._base.absent import no_attribute
+from plax._sharding.explicit import auto_axes, explicit_axes, reshard
+from plax._sharding.meshes import AbstractMesh, get_abstract_mesh, get_mesh, set_mesh
 
 __all__ = [
     "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding",

@@ -12,13 +12,13 @@ from lowering.export import (
     without_checks,
 )
 from lowering.importer import import_tape
-from plax._array import Array
-from plax._boundary import public
-from plax._imported import function_of
-from plax._program import mesh_for, partition_for
-from plax._transforms.arguments import Selection, check_callable
-from plax._transforms.jit import Jitted
-from plax._transforms.signature import Signature
+from plax._base.tracebacks import public
+from plax._core.array import Array, placement_of
+from plax._core.program import mesh_for, partition_for
+from plax._interop.imported import function_of
+from plax._staging.arguments import Selection, check_callable
+from plax._staging.signature import Signature
+from plax._transforms.jit.jit import Jitted
 from plax.errors import ArgumentError
 
 __all__ = ["export", "load"]
@@ -78,6 +78,6 @@ def export(
         )
     tape, partition = with_keys_as_words(without_checks(tape) if drop_checks else tape), None
     if (mesh := mesh_for(tape, call.site)) is not None:
-        layouts = [getattr(x._device, "_layout", None) for x in call.arrays]
+        layouts = [getattr(placement_of(x), "canonical", None) for x in call.arrays]
         partition = partition_for(tape, mesh, layouts)
     return artifact(standalone_text(tape, platform, partition), version)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from plax._transforms.jit import Jitted as Wrapped
-from plax._transforms.stages import Compiled, Lowered
-from plax._transforms.stages import Recorded as Traced
+from plax._transforms.jit.jit import Jitted as Wrapped
+from plax._transforms.jit.stages import Compiled, Lowered
+from plax._transforms.jit.stages import Recorded as Traced
 
 __all__ = ["Compiled", "CompilerOptions", "Lowered", "Traced", "Wrapped"]
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from ml_dtypes import finfo
 
-from plax._absent import no_attribute
-from plax._array import Array, from_host
-from plax._boundary import public
-from plax._dtypes import float0
-from plax._entry import as_arrays
-from plax._transforms.autodiff import jvp, vjp
+from plax._base.absent import no_attribute
+from plax._base.tracebacks import public
+from plax._core.array import Array, from_host
+from plax._core.coercion import as_arrays
+from plax._core.dtypes import float0
+from plax._transforms.autodiff.grad import jvp, vjp
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten, tree_leaves, tree_map
 from txpr.types import NDArray, real_dtype
@@ -29,11 +29,11 @@ def _arrays(tree: Any) -> Any:
 
 
 def _inexact(tree: Any) -> list[Array]:
-    return [x for x in tree_leaves(tree) if type(x) is Array and x._type.is_inexact]
+    return [x for x in tree_leaves(tree) if type(x) is Array and x.type.is_inexact]
 
 
 def _wide(x: Array) -> NDArray:
-    return np.asarray(x).astype(np.complex128 if x._type.kind == "c" else np.float64)
+    return np.asarray(x).astype(np.complex128 if x.type.kind == "c" else np.float64)
 
 
 class _Checker:
@@ -43,10 +43,10 @@ class _Checker:
 
     def _random_like(self, tree: Any) -> Any:
         def one(x: Array) -> Any:
-            if not x._type.is_inexact:
+            if not x.type.is_inexact:
                 return np.zeros(x.shape, float0)
             real, imaginary = self._generator.standard_normal((2, *x.shape))
-            values = real + 1j * imaginary if x._type.kind == "c" else real
+            values = real + 1j * imaginary if x.type.kind == "c" else real
             return from_host(np.asarray(values).astype(x.dtype))
 
         return tree_map(one, tree)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from plax._array import Array
+from plax._core.array import Array
 
 __all__ = ["ArrayLike", "DTypeLike"]
 

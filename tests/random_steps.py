@@ -7,7 +7,7 @@ import numpy as np
 import plax
 import plax.numpy as pnp
 from plax import lax
-from plax._dispatch import apply_all
+from plax._core.dispatch import apply_all
 from txpr.builder import bind, build
 from txpr.primitives.windows import Windows
 from txpr.types import ArrayType

@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md that a program can check."""
 
 import ast
+import collections
 import graphlib
 
 import pytest
@@ -15,27 +16,84 @@ MODULES = {
 }
 
 
-def imports(node, is_deferred=False):
-    """Each module that `node` imports when it runs, and whether only inside a function."""
+# The folders and public modules of `plax`, from the bottom. Each imports only from rows above its
+# own. A subfolder that is not listed belongs to its parent, and the rest stand on all of these.
+LAYERS = [
+    "errors",
+    "_base",
+    "tree_util",
+    "_core tree",
+    "_staging _conversions",
+    "_sharding",
+    "_transforms",
+    "lax ffi",
+    "numpy",
+    "_linalg flatten_util",
+    "lax.linalg numpy.linalg random extend",
+    "nn",
+    "scipy optim debug _saving _interop checkpoint_policies config",
+]
+LEVELS = {f"plax.{name}": level for level, row in enumerate(LAYERS) for name in row.split()}
+# These use plax as a user's program does, through its root.
+ABOVE_THE_ROOT = ("plax.cli", "plax.__main__")
+IS_FOR_TYPES, IS_DEFERRED, IS_AT_TOP = "for types", "deferred", "at the top"
+
+
+def imports(node, how=IS_AT_TOP):
+    """Each module that `node` imports, and how: at the top, in a function, or only for types."""
     if isinstance(node, ast.Import):
-        yield from ((alias.name, is_deferred) for alias in node.names)
+        yield from ((alias.name, how) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         for alias in node.names:
             inner = f"{node.module}.{alias.name}"
-            yield inner if inner in MODULES else node.module, is_deferred
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+            yield inner if inner in MODULES else node.module, how
+    else:
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            how = IS_FOR_TYPES
+        elif isinstance(node, ast.FunctionDef) and how == IS_AT_TOP:
+            how = IS_DEFERRED
         for child in ast.iter_child_nodes(node):
-            yield from imports(child, is_deferred or isinstance(node, ast.FunctionDef))
+            yield from imports(child, how)
 
 
-IMPORTS = {name: set(imports(ast.parse(path.read_text("utf-8")))) for name, path in MODULES.items()}
+TREES = {name: ast.parse(path.read_text("utf-8")) for name, path in MODULES.items()}
+IMPORTS = {name: set(imports(tree)) for name, tree in TREES.items()}
+
+
+def with_packages(module):
+    """`a.b.c`, `a.b` and `a`: to import a module also runs the `__init__` of each package above."""
+    parts = module.split(".")
+    return [".".join(parts[:end]) for end in range(len(parts), 0, -1)]
+
+
+def room(module):
+    """The entry of `LAYERS` that has `module`, or else its folder or file directly in `plax`."""
+    return next((x for x in with_packages(module) if x in LEVELS), ".".join(module.split(".")[:2]))
+
+
+def folder(module):
+    return module if MODULES[module].name == "__init__.py" else module.rpartition(".")[0]
+
+
+def is_lazy_listing(importer, how):
+    """Whether this import only tells a type checker what a package loads on demand."""
+    return how == IS_FOR_TYPES and MODULES[importer].name == "__init__.py"
+
+
+def plax_imports():
+    """The imports within `plax`, but for those of its root, which gathers the public names."""
+    for importer, found in IMPORTS.items():
+        if importer.startswith("plax.") and not importer.startswith(ABOVE_THE_ROOT):
+            for module, how in found:
+                if module.partition(".")[0] == "plax" and not is_lazy_listing(importer, how):
+                    yield importer, module
 
 
 def importers(prefix):
     return {
         name
         for name, found in IMPORTS.items()
-        if any(f"{x}.".startswith(f"{prefix}.") for x, _ in found)
+        if any(f"{x}.".startswith(f"{prefix}.") for x, how in found if how != IS_FOR_TYPES)
     }
 
 
@@ -48,16 +106,43 @@ def test_imports_go_one_way():
 def test_only_the_runtime_knows_jaxlib_and_jax():
     may = ("lowering.runtime.", "lowering.importer.")
     assert all(name.startswith(may) for name in importers("jaxlib"))
-    assert {x for x in importers("jax") if "._with_jax." not in x} == {"lowering.runtime.client"}
-    assert all(name.startswith("plax._with_jax") for name in importers("plax._with_jax"))
+    assert {x for x in importers("jax") if "._interop.jax." not in x} == {"lowering.runtime.client"}
+    assert all(name.startswith("plax._interop.jax") for name in importers("plax._interop.jax"))
 
 
 def test_no_cycles_and_no_import_deferred_to_dodge_one():
-    graph = {name: {x for x, _ in found if x in MODULES} for name, found in IMPORTS.items()}
+    graph = {
+        name: {x for x, how in found if x in MODULES and how != IS_FOR_TYPES}
+        for name, found in IMPORTS.items()
+    }
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
-    assert not [
-        x for found in IMPORTS.values() for x, is_deferred in found if is_deferred and x in MODULES
+    everything = [pair for found in IMPORTS.values() for pair in found]
+    assert not [x for x, how in everything if how == IS_DEFERRED and x in MODULES]
+
+
+def test_a_folder_imports_only_from_those_below_it():
+    top = len(LAYERS)
+    upward = [
+        (importer, reached)
+        for importer, module in plax_imports()
+        for reached in with_packages(module)[:-1] or ["plax"]
+        if room(reached) != room(importer)
+        and LEVELS.get(room(reached), top) >= LEVELS.get(room(importer), top)
     ]
+    assert upward == []
+
+
+def test_no_cycle_among_the_subfolders_of_a_layer():
+    graph = collections.defaultdict(set)
+    for importer, module in plax_imports():
+        own = folder(importer)
+        if own != "plax" and folder(module) != "plax":
+            graph[own] |= {folder(module)} - {own}
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_at_most_three_private_modules_lie_loose():
+    assert len(list((ROOT / "plax").glob("_[a-z]*.py"))) <= 3
 
 
 def test_heavy_libraries_stay_off_the_import_path():

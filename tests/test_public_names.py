@@ -26,6 +26,12 @@ def test_the_reference_is_current():
     assert lines(REFERENCE["PAGE"].read_text("utf-8")) == lines(REFERENCE["page"]())
 
 
+def test_the_table_of_lazy_names_is_current():
+    """If it is not, run `python tools/lazy_table.py`."""
+    tool = runpy.run_path(str(ROOT / "tools/lazy_table.py"))
+    assert tool["TABLE"].read_text("utf-8") == tool["table"]()
+
+
 def test_every_public_function_has_a_docstring():
     functions = [x for x in REFERENCE["entries"]() if inspect.isfunction(x.value)]
     assert [x.name for x in functions if "." not in x.name and not x.value.__doc__] == []

@@ -17,6 +17,8 @@ PAGE, PINNED = ROOT / "docs/reference.md", ROOT / "tests/samples/public.txt"
 PACKAGES = ("plax", "lowering", "txpr")
 # Classes whose instances only plax makes, so that their constructors are private.
 MADE_BY_PLAX = "Array Compiled Device Error Linear Lowered Tape Traced Tracer Wrapped".split()
+# Members that the three packages share among themselves, and that are no promise to users.
+INTERNAL = "dims locate marks shard_counts tape_params tile_assignment type without_axis_types"
 INTRODUCTION = """\
 # API reference
 
@@ -54,8 +56,9 @@ def entries() -> Iterator[Entry]:
                     if is_ours(base)
                     for x, y in vars(base).items()
                 }
-                for member in sorted(x for x in own if not x.startswith("_")):
-                    yield Entry(path, f"{name}.{member}", own[member])
+                for member in sorted(own.keys() - INTERNAL.split()):
+                    if not member.startswith("_"):
+                        yield Entry(path, f"{name}.{member}", own[member])
 
 
 def parameters(name: str, value: Any) -> str:

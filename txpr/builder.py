@@ -33,7 +33,7 @@ class Builder:
         recorder.reset(self._token)
         if isinstance(error, Error):
             # A pass runs long after the line that it works on has left the call stack.
-            error._place(self.source)
+            error.locate(self.source)
 
     def input(self, type: ArrayType, name: str = "") -> Value:
         value = Value(type, name)

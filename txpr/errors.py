@@ -14,7 +14,7 @@ class Error(Exception):
         self.source = user_source()
         self._is_placed = False
 
-    def _place(self, source: Source | None) -> None:
+    def locate(self, source: Source | None) -> None:
         """Blame `source`, or the line found so far if it is None. The first caller decides."""
         if not self._is_placed:
             self.source = source or self.source

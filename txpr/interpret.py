@@ -71,7 +71,7 @@ def run(tape: Tape, arrays: Sequence[NDArray]) -> list[NDArray]:
         try:
             return evaluate(op.primitive, operands, op.params, op.regions, types)
         except Error as error:
-            error._place(op.source)
+            error.locate(op.source)
             raise
 
     if (runs := _runs.get()) is not None:

@@ -43,7 +43,7 @@ def _verify_body(tape: Tape) -> None:
             define(op.results)
         except Error as cause:
             error = VerifyError(f"operation {position} of {tape.name}: {cause.message}")
-            error._place(op.source)
+            error.locate(op.source)
             raise error from None
     use(tape.outputs)
 

@@ -227,7 +227,7 @@ class Emitter:
             try:
                 results = SPELLINGS[op.primitive.name](self, op, *read(op.operands), **op.params)
             except Error as error:
-                error._place(op.source)
+                error.locate(op.source)
                 raise
             if locates and len(self.lines) > start and not is_located(self.lines[-1]):
                 self.lines[-1] += self._location  # as after a loop's last brace

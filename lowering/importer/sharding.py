@@ -33,7 +33,7 @@ def _mesh(reader: Reader, layout: Any) -> NamedMesh:
 
 
 def _device_ids() -> list[int]:
-    return [device.id for device in client.devices(client.default_device()._backend)]
+    return [device.id for device in client.devices(client.default_device().backend)]
 
 
 def _placed(mesh: NamedMesh) -> dict[str, Any]:

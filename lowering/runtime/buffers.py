@@ -10,7 +10,7 @@ import numpy as np
 from lowering.runtime import client
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.failures import explain
-from lowering.runtime.sharding import Place
+from lowering.runtime.sharding import Placement
 from lowering.runtime.tiling import to_xla
 from lowering.runtime.versions import HANDLER_OPTIONS, read_block, read_buffer, xla
 from txpr.errors import ShardingError
@@ -33,19 +33,19 @@ def _abstract(shape: Shape, dtype: DType) -> _AbstractValue:
     return _AbstractValue(shape, stored(dtype))
 
 
-def _xla_sharding(place: Place, rank: int) -> Any:
-    return place._sharding if isinstance(place, Device) else to_xla(place._layout, rank)
+def _xla_sharding(place: Placement, rank: int) -> Any:
+    return place._sharding if isinstance(place, Device) else to_xla(place.canonical, rank)
 
 
 def part_of(array: NDArray, index: Sequence[slice]) -> NDArray:
     return array[tuple(index)] if index else array
 
 
-def put(array: NDArray, place: Place) -> Buffer:
+def put(array: NDArray, place: Placement) -> Buffer:
     """Copy `array` to a device, or the parts of it that this process holds to a mesh."""
     if isinstance(place, Device):
         check_not_forked()
-        if not place._is_local:
+        if not place.is_local:
             raise _out_of_reach(place)
         abstract = _abstract(array.shape, array.dtype)
         if abstract.dtype is not array.dtype:
@@ -53,7 +53,7 @@ def put(array: NDArray, place: Place) -> Buffer:
         parts = [np.asarray(array, order="C")]
         try:
             return xla.batched_device_put(
-                abstract, place._sharding, parts, [place._handle], force_copy=True, enable_x64=True
+                abstract, place._sharding, parts, [place.handle], force_copy=True, enable_x64=True
             )
         except (RuntimeError, MemoryError, ValueError) as error:
             explain(error, array.nbytes)
@@ -62,7 +62,7 @@ def put(array: NDArray, place: Place) -> Buffer:
     return put_blocks([part_of(array, index) for index in indices], array, place)
 
 
-def put_blocks(blocks: Sequence[NDArray], whole: ArrayType | NDArray, place: Place) -> Buffer:
+def put_blocks(blocks: Sequence[NDArray], whole: ArrayType | NDArray, place: Placement) -> Buffer:
     """Copy one block to each device of `place` that is this process's."""
     if isinstance(place, Device):
         return put(blocks[0], place)
@@ -73,16 +73,16 @@ def put_blocks(blocks: Sequence[NDArray], whole: ArrayType | NDArray, place: Pla
         _abstract(whole.shape, whole.dtype),
         _xla_sharding(place, whole.ndim),
         list(map(put, blocks, devices)),
-        [device._handle for device in devices],
+        [device.handle for device in devices],
         enable_x64=True,
     )
 
 
-def _out_of_reach(place: Place) -> ShardingError:
+def _out_of_reach(place: Placement) -> ShardingError:
     return ShardingError(f"cannot put an array on {place}, where this process has no device.")
 
 
-def get(buffer: Buffer, type: ArrayType, place: Place) -> NDArray:
+def get(buffer: Buffer, type: ArrayType, place: Placement) -> NDArray:
     """Wait for `buffer` and return its contents, which must not be written to."""
     wait(buffer)
     if type.size == 0:
@@ -90,7 +90,7 @@ def get(buffer: Buffer, type: ArrayType, place: Place) -> NDArray:
     if isinstance(place, Device) or place.is_fully_replicated:
         return read_buffer(buffer, type, place.platform == "cpu")
     indices = place.addressable_devices_indices_map(type.shape).values()
-    if len(set(map(repr, indices))) < math.prod(place._counts(0)):
+    if len(set(map(repr, indices))) < math.prod(place.shard_counts(0)):
         raise ShardingError(
             f"other processes hold parts of this {type}, so its value cannot be read here.\n"
             "Read its addressable_shards, or have all processes device_put it with the spec P()."
@@ -133,7 +133,7 @@ def wait(buffer: Buffer) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def result_handler(type: ArrayType, place: Place) -> Any:
+def result_handler(type: ArrayType, place: Placement) -> Any:
     """What turns a result of an executable into a buffer."""
     abstract, sharding = _abstract(type.shape, type.dtype), _xla_sharding(place, type.ndim)
     return xla.array_result_handler(abstract, sharding, committed=True, **HANDLER_OPTIONS)

@@ -20,9 +20,9 @@ def key_of(text: str, options: Any, devices: Sequence[Device]) -> bytes | None:
     flags = [os.environ.get(name, "") for name in _FLAGS]
     if "xla_dump" in flags[0] or os.path.isfile(flags[0]):
         return None  # the user wants to watch the compiler, or the flags are in a file
-    if devices[0].platform != "cpu" and not all(device._is_local for device in devices):
+    if devices[0].platform != "cpu" and not all(device.is_local for device in devices):
         return None  # those processes compile together, and would wait for one that does not
-    client = devices[0]._handle.client
+    client = devices[0].handle.client
     facts = (
         BUILD,
         flags,

@@ -52,7 +52,7 @@ class Callback:
             results = evaluate(self.primitive, arrays, dict(self.params), (), self.results)
         except BaseException as error:
             if isinstance(error, Error):
-                error._place(self.source)
+                error.locate(self.source)
             _raised[number := next(_numbers)] = error
             raise RuntimeError(f"{_MARK}{number}") from None
         return (*token, *(x.view(stored(x.dtype)) for x in results))

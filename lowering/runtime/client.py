@@ -46,13 +46,13 @@ class Device:
     """One processor on which arrays live and programs run."""
 
     def __init__(self, backend: str, handle: Any) -> None:
-        self._backend = backend
-        self._handle = handle
+        self.backend = backend
+        self.handle = handle
         self._sharding = xla.GSPMDSharding([handle], xla.HloSharding.replicate())
-        self._key: Hashable = backend, handle.id
+        self.cache_key: Hashable = backend, handle.id
         self.id: int = handle.id
         self.process_index: int = handle.process_index
-        self._is_local: bool = handle.process_index == handle.client.process_index()
+        self.is_local: bool = handle.process_index == handle.client.process_index()
         self.platform: str = handle.platform
         self.device_kind: str = handle.device_kind
 
@@ -62,13 +62,13 @@ class Device:
 
     def memory_stats(self) -> dict[str, int] | None:
         """The allocator's figures, such as "bytes_in_use". The CPU has none."""
-        return self._handle.memory_stats()  # type: ignore[no-any-return]
+        return self.handle.memory_stats()  # type: ignore[no-any-return]
 
     def __deepcopy__(self, memo: Any) -> "Device":
         return self
 
     def __repr__(self) -> str:
-        return f"{self._backend}:{self.id}"
+        return f"{self.backend}:{self.id}"
 
 
 def devices(platform: str) -> tuple[Device, ...]:
@@ -98,11 +98,11 @@ def devices(platform: str) -> tuple[Device, ...]:
 
 def started() -> list[Any]:
     """jaxlib's client for each platform that is in use."""
-    return [found[0]._handle.client for found in _devices.values()]
+    return [found[0].handle.client for found in _devices.values()]
 
 
 def local_devices(platform: str) -> list[Device]:
-    return [device for device in devices(platform) if device._is_local]
+    return [device for device in devices(platform) if device.is_local]
 
 
 def configure(name: str, value: Any) -> None:
@@ -113,7 +113,7 @@ def configure(name: str, value: Any) -> None:
             if value is not None and value not in _CHOICES:
                 devices(value)
             is_late = default_device.cache_info().currsize > 0 and value is not None
-            differs = is_late and default_device()._backend not in _CHOICES[value]
+            differs = is_late and default_device().backend not in _CHOICES[value]
         else:
             value = _as_count(value, "num_cpu_devices")
             differs = "cpu" in _devices and len(local_devices("cpu")) != value
@@ -135,7 +135,7 @@ def _as_count(value: Any, name: str) -> int:
     return int(value)
 
 
-def _cpu_device_count() -> int | None:
+def cpu_device_count() -> int | None:
     """None leaves it to XLA's own flag."""
     for name in ("PLAX_CPU_DEVICES", "JAX_NUM_CPU_DEVICES"):
         if settings["cpu_devices"] is None and os.environ.get(name):
@@ -146,9 +146,9 @@ def _cpu_device_count() -> int | None:
 
 def _start(backend: str) -> Any:
     if backend == "cpu" and _connection is not None:
-        return _connection.cpu_client(_cpu_device_count())
+        return _connection.cpu_client(cpu_device_count())
     if backend == "cpu" and joined is None:
-        return xla.make_cpu_client(asynchronous=True, num_devices=_cpu_device_count())
+        return xla.make_cpu_client(asynchronous=True, num_devices=cpu_device_count())
     if backend != "cpu" and not _has_plugin(backend):
         raise RuntimeError("no plugin for it is installed.")
     # A plugin imports jax to register itself, so jax may as well find and check it.
@@ -210,14 +210,14 @@ def join(own: Membership) -> None:
                 f"distributed.initialize: {cause} already.\n"
                 "Call it once, before anything is computed or any device or process is asked for."
             )
-        _cpu_device_count()  # a wrong one is better found before the others count on us
+        cpu_device_count()  # a wrong one is better found before the others count on us
         wanted = [settings["platform"], *(os.environ.get(x, "").strip() for x in _VARIABLES)]
         is_on_cpu = _first_platform(next(filter(None, wanted), "")) == "cpu"
         if is_on_cpu or not any(map(_has_plugin, _ACCELERATORS)):
             _connection = Connection(own)
         joined = Group(own, _connection or _joined_by_jax(own))
         # jax has no CPU if JAX_PLATFORMS names an accelerator alone.
-        devices("cpu" if _connection else default_device()._backend)
+        devices("cpu" if _connection else default_device().backend)
 
 
 def _joined_by_jax(own: Membership) -> Store:

@@ -17,7 +17,7 @@ from lowering.runtime.compile_options import compile_options
 from lowering.runtime.failures import explain, interruptibly
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.mlir import parse
-from lowering.runtime.sharding import Place, replicated
+from lowering.runtime.sharding import Placement, replicated
 from lowering.runtime.tiling import from_xla
 from lowering.runtime.versions import xla
 from txpr.errors import ShardingError
@@ -39,7 +39,7 @@ class Executable:
     ) -> None:
         self._loaded = loaded
         # Where each result will be, or None if no sharding of ours can say it.
-        self.places: list[Place | None]
+        self.places: list[Placement | None]
         if isinstance(site, Mesh) and site.size > 1 and output_types:
             pairs = zip(loaded.get_output_shardings(), output_types, strict=True)
             self.places = [from_xla(proto, site, type.ndim) for proto, type in pairs]
@@ -51,8 +51,8 @@ class Executable:
         self._callbacks = callbacks
         # XLA runs a loop with a small body on the caller's thread, however many turns it takes.
         self._may_block = has_loop
-        devices = site._flat if isinstance(site, Mesh) else (site,)
-        is_spread = not all(device._is_local for device in devices)
+        devices = site.device_list if isinstance(site, Mesh) else (site,)
+        is_spread = not all(device.is_local for device in devices)
         self._partners = _partners(self.text(), devices) if is_spread else set()
         self._is_new = True
 
@@ -119,8 +119,8 @@ def _partners(hlo: str, devices: Sequence[Device]) -> set[int]:
                 groups += groups_of(line, len(devices))
             except PlatformError:
                 groups += everyone
-    ours = [x for x in groups if any(devices[i]._is_local for i in x)]
-    return {devices[i].process_index for x in ours for i in x if not devices[i]._is_local}
+    ours = [x for x in groups if any(devices[i].is_local for i in x)]
+    return {devices[i].process_index for x in ours for i in x if not devices[i].is_local}
 
 
 @functools.lru_cache(maxsize=512)
@@ -133,8 +133,8 @@ def compile_text(
 ) -> Executable:
     """Compile a module, unless an equal one was compiled lately, for whichever function."""
     check_not_forked()
-    devices = site._flat if isinstance(site, Mesh) else (site,)
-    if not any(device._is_local for device in devices):
+    devices = site.device_list if isinstance(site, Mesh) else (site,)
+    if not any(device.is_local for device in devices):
         raise ShardingError(f"cannot run a program on {site}, where this process has no device.")
     loaded = _loaded(text, callbacks, devices, compile_options(devices, input_count))
     return Executable(loaded, output_types, site, callbacks, "stablehlo.while" in text)
@@ -142,7 +142,7 @@ def compile_text(
 
 def _loaded(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device], options: Any) -> Any:
     """From the disk cache, or else compiled and kept there."""
-    handles = tuple(device._handle for device in devices)
+    handles = tuple(device.handle for device in devices)
     client, folder = handles[0].client, cache.folder()
     if folder is None or (key := key_of(text, options, devices)) is None:
         return _compiled(text, callbacks, handles, options)

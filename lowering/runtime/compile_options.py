@@ -37,7 +37,7 @@ def compile_options(devices: Sequence[Device], input_count: int = 0) -> Any:
         build.allow_spmd_sharding_propagation_to_output = [True]
     if devices[0].platform == "tpu":
         options.parameter_is_tupled_arguments = input_count > _MAX_TPU_INPUTS
-    if devices[0]._backend == "cuda" and (toolkit := cuda_toolkit()):
+    if devices[0].backend == "cuda" and (toolkit := cuda_toolkit()):
         options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = toolkit
     if devices[0].platform != "cpu":
         return options

@@ -39,11 +39,11 @@ _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 def address_of(device: Device) -> tuple[int, int]:
     """DLPack's name for a device. All CPU devices share one memory."""
-    if device._backend not in _DEVICE_KINDS:
+    if device.backend not in _DEVICE_KINDS:
         raise BufferError(f"DLPack has no name for {device}.\nMove the array to the CPU first.")
-    if device._backend == "cpu":
+    if device.backend == "cpu":
         return _HOST
-    return _DEVICE_KINDS[device._backend], device._handle.local_hardware_id
+    return _DEVICE_KINDS[device.backend], device.handle.local_hardware_id
 
 
 def device_at(address: tuple[int, int]) -> Device:
@@ -64,7 +64,7 @@ def _dtype_code(capsule: Any) -> ctypes.c_uint8:
 
 def export(contents: NDArray, device: Device, stream: Any, max_version: Any) -> Any:
     """A capsule that owns a copy of `contents` on `device`."""
-    if max_version and max_version[0] >= 1 and device._backend == "cpu" and _NUMPY_HAS_VERSIONS:
+    if max_version and max_version[0] >= 1 and device.backend == "cpu" and _NUMPY_HAS_VERSIONS:
         # Only the newer form says that the copy may be written to, and jaxlib does not make it.
         codes = [code for code, dtype in _NARROW_FLOATS.items() if dtype == contents.dtype]
         plain = np.asarray(contents.view(f"u{contents.itemsize}") if codes else contents, order="C")

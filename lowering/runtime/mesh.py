@@ -36,8 +36,7 @@ class Mesh:
     axis_names: tuple[str, ...]
     axis_sizes: Shape
     axis_types: tuple[AxisType, ...]
-    _flat: tuple[Device, ...]
-    _axes: MeshAxes
+    device_list: tuple[Device, ...]
 
     def __new__(cls, devices: Any, axis_names: str | Iterable[str], axis_types: Any = None) -> Self:
         grid = np.array(devices, object)
@@ -48,36 +47,37 @@ class Mesh:
         _check_mesh(flat, grid.shape, names, types)
         new = super().__new__(cls)
         grid.flags.writeable = False
-        new.devices, new._flat, new._axes = grid, flat, tuple(zip(names, grid.shape, strict=True))
+        new.devices, new.device_list = grid, flat
         new.axis_names, new.axis_sizes, new.axis_types = names, grid.shape, types
-        known: Self = cls._known.setdefault((flat, new._axes, types), new)
+        known: Self = cls._known.setdefault((flat, new.shape_tuple, types), new)
         return known
 
     @property
     def shape(self) -> Mapping[str, int]:
         """The size of each axis, by name."""
-        return collections.OrderedDict(self._axes)
+        return collections.OrderedDict(self.shape_tuple)
 
-    @property
+    @functools.cached_property
     def shape_tuple(self) -> MeshAxes:
-        return self._axes
+        """The name and the size of each axis."""
+        return tuple(zip(self.axis_names, self.axis_sizes, strict=True))
 
     @property
     def size(self) -> int:
-        return len(self._flat)
+        return len(self.device_list)
 
     @property
     def empty(self) -> bool:
-        return not self._axes
+        return not self.shape_tuple
 
     @functools.cached_property
     def local_devices(self) -> list[Device]:
         """Those of this process."""
-        return [device for device in self._flat if device._is_local]
+        return [device for device in self.device_list if device.is_local]
 
     @property
     def device_ids(self) -> Any:
-        return np.reshape([device.id for device in self._flat], self.axis_sizes)
+        return np.reshape([device.id for device in self.device_list], self.axis_sizes)
 
     @property
     def is_multi_process(self) -> bool:
@@ -102,14 +102,17 @@ class Mesh:
         return self
 
     @functools.cached_property
-    def _grid(self) -> Mesh:
+    def without_axis_types(self) -> Mesh:
         """Without the axis types, which make no difference to a program."""
         return Mesh(self.devices, self.axis_names)
 
     @functools.cached_property
-    def _params(self) -> dict[str, Any]:
+    def tape_params(self) -> dict[str, Any]:
         """As the operations of a tape name it."""
-        return {"mesh": self._axes, "devices": tuple(device.id for device in self._flat)}
+        return {
+            "mesh": self.shape_tuple,
+            "devices": tuple(device.id for device in self.device_list),
+        }
 
     def __copy__(self) -> Self:
         return self
@@ -118,8 +121,8 @@ class Mesh:
         return self
 
     def __repr__(self) -> str:
-        sizes = "".join(f"{name}={size}, " for name, size in self._axes)
-        return f"Mesh({sizes}devices={list(self._flat)})"
+        sizes = "".join(f"{name}={size}, " for name, size in self.shape_tuple)
+        return f"Mesh({sizes}devices={list(self.device_list)})"
 
 
 def _check_mesh(
@@ -128,7 +131,7 @@ def _check_mesh(
     if (
         not flat
         or not all(isinstance(x, Device) for x in flat)
-        or len({x._backend for x in flat}) > 1
+        or len({x.backend for x in flat}) > 1
     ):
         raise ShardingError(
             f"Mesh: needs an array of devices of one platform, got {list(flat)!r:.80}.\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -34,16 +35,24 @@ class PartitionSpec:
         self, *partitions: Any, unreduced: Iterable[str] = (), reduced: Iterable[str] = ()
     ) -> None:
         self.unreduced, self.reduced = frozenset(unreduced), frozenset(reduced)
-        marks = {"unreduced": self.unreduced, "reduced": self.reduced}
-        self._marks: Marks = tuple((mark, tuple(sorted(x))) for mark, x in marks.items() if x)
-        dims = list(map(_as_names, partitions))
         self._partitions = tuple(
             self.UNCONSTRAINED if x is None else x if len(x) > 1 else x[0] if x else None
-            for x in dims
+            for x in map(_as_names, partitions)
         )
+
+    @functools.cached_property
+    def dims(self) -> OpenDims:
+        """The mesh axes of each dimension, up to the last sharded one. None is unconstrained."""
+        dims = list(map(_as_names, self._partitions))
         while dims and dims[-1] == ():
             dims.pop()
-        self._dims: OpenDims = tuple(dims)
+        return tuple(dims)
+
+    @functools.cached_property
+    def marks(self) -> Marks:
+        """The `unreduced` and the `reduced` axes, by those names, where there are any."""
+        marks = {"unreduced": self.unreduced, "reduced": self.reduced}
+        return tuple((mark, tuple(sorted(x))) for mark, x in marks.items() if x)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._partitions)
@@ -69,13 +78,13 @@ class PartitionSpec:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, tuple):
             return self._partitions == other
-        return isinstance(other, PartitionSpec) and self._dims == other._dims
+        return isinstance(other, PartitionSpec) and self.dims == other.dims
 
     def __hash__(self) -> int:
-        return hash(self._dims)
+        return hash(self.dims)
 
     def __repr__(self) -> str:
-        marks = [f"{mark}={{{', '.join(map(repr, x))}}}" for mark, x in self._marks]
+        marks = [f"{mark}={{{', '.join(map(repr, x))}}}" for mark, x in self.marks]
         return f"P({', '.join([*map(repr, self._partitions), *marks])})"
 
 

@@ -27,7 +27,7 @@ from txpr.types import BOOL, ArrayType, Shape
 class Sharding:
     """Which device holds which part of an array."""
 
-    _devices: tuple[Device, ...]
+    device_list: tuple[Device, ...]
     memory_kind = "device"
 
     def _blocks(self, shape: Shape) -> list[tuple[slice, ...]]:
@@ -35,20 +35,20 @@ class Sharding:
 
     @property
     def device_set(self) -> set[Device]:
-        return set(self._devices)
+        return set(self.device_list)
 
     @property
     def num_devices(self) -> int:
-        return len(self._devices)
+        return len(self.device_list)
 
     @property
     def addressable_devices(self) -> set[Device]:
         """Those of this process."""
-        return {device for device in self._devices if device._is_local}
+        return {device for device in self.device_list if device.is_local}
 
     @property
     def is_fully_addressable(self) -> bool:
-        return all(device._is_local for device in self._devices)
+        return all(device.is_local for device in self.device_list)
 
     @property
     def is_fully_replicated(self) -> bool:
@@ -60,17 +60,17 @@ class Sharding:
 
     def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
         """The part that each device holds."""
-        return dict(zip(self._devices, self._blocks(tuple(global_shape)), strict=True))
+        return dict(zip(self.device_list, self._blocks(tuple(global_shape)), strict=True))
 
     def addressable_devices_indices_map(
         self, global_shape: Sequence[int]
     ) -> dict[Device, tuple[slice, ...]]:
-        return {d: x for d, x in self.devices_indices_map(global_shape).items() if d._is_local}
+        return {d: x for d, x in self.devices_indices_map(global_shape).items() if d.is_local}
 
     def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
         """Whether the two give each device the same part of any array with `ndim` dimensions."""
         shape = (self.num_devices,) * ndim
-        return self._devices == other._devices and self._blocks(shape) == other._blocks(shape)
+        return self.device_list == other.device_list and self._blocks(shape) == other._blocks(shape)
 
 
 class SingleDeviceSharding(Sharding):
@@ -79,16 +79,16 @@ class SingleDeviceSharding(Sharding):
     def __init__(self, device: Device) -> None:
         if not isinstance(device, Device):
             raise ShardingError(f"SingleDeviceSharding: {device!r:.60} is not a device.")
-        self._devices = (device,)
+        self.device_list = (device,)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SingleDeviceSharding) and self._devices == other._devices
+        return isinstance(other, SingleDeviceSharding) and self.device_list == other.device_list
 
     def __hash__(self) -> int:
-        return hash(self._devices)
+        return hash(self.device_list)
 
     def __repr__(self) -> str:
-        return f"SingleDeviceSharding({self._devices[0]})"
+        return f"SingleDeviceSharding({self.device_list[0]})"
 
 
 class NamedSharding(Sharding):
@@ -106,34 +106,36 @@ class NamedSharding(Sharding):
                 f"NamedSharding: needs a Mesh and a PartitionSpec, got {mesh!r:.80} and "
                 f"{spec!r:.60}."
             )
-        check_names("NamedSharding", (*spec._dims, *dict(spec._marks).values()), mesh._axes)
-        self.mesh, self.spec, self._devices = mesh, spec, mesh._flat
-        self.platform: str = mesh._flat[0].platform
-        self._dims: Dims = tuple(names or () for names in spec._dims)
+        check_names("NamedSharding", (*spec.dims, *dict(spec.marks).values()), mesh.shape_tuple)
+        self.mesh, self.spec, self.device_list = mesh, spec, mesh.device_list
+        self.platform: str = mesh.device_list[0].platform
+        self.dims: Dims = tuple(names or () for names in spec.dims)
         # One object for all that lay an array out alike, so that they compare by identity.
-        self._layout: NamedSharding = self._layouts.setdefault((mesh._grid, spec._dims), self)
+        self.canonical: NamedSharding = self._layouts.setdefault(
+            (mesh.without_axis_types, spec.dims), self
+        )
         # Quick to hash, and unlike `==` it tells apart types of axes, and unreduced arrays.
-        self._key: Hashable = mesh, id(self._layout), spec._marks
+        self.cache_key: Hashable = mesh, id(self.canonical), spec.marks
 
     @property
-    def _params(self) -> dict[str, Any]:
+    def tape_params(self) -> dict[str, Any]:
         """Those of a `sharding_constraint`."""
-        return {"dims": self.spec._dims, **self.mesh._params, **dict(self.spec._marks)}
+        return {"dims": self.spec.dims, **self.mesh.tape_params, **dict(self.spec.marks)}
 
-    def _counts(self, rank: int) -> list[int]:
+    def shard_counts(self, rank: int) -> list[int]:
         sizes = self.mesh.shape
-        return [math.prod(sizes[name] for name in names) for names in padded(self._dims, rank)]
+        return [math.prod(sizes[name] for name in names) for names in padded(self.dims, rank)]
 
-    def _tiles(self, rank: int) -> Any:
+    def tile_assignment(self, rank: int) -> Any:
         """The positions of the devices: an axis for each dimension, and a last one for copies."""
-        cutting, names = names_in(self._dims), self.mesh.axis_names
+        cutting, names = names_in(self.dims), self.mesh.axis_names
         order = [*map(names.index, cutting), *(i for i, x in enumerate(names) if x not in cutting)]
         places = np.arange(self.mesh.size).reshape(self.mesh.axis_sizes).transpose(order)
-        return places.reshape(*self._counts(rank), -1)
+        return places.reshape(*self.shard_counts(rank), -1)
 
     def _blocks(self, shape: Shape) -> list[tuple[slice, ...]]:
         sizes, blocks = self.shard_shape(shape), {}
-        for (*tile, _), position in np.ndenumerate(self._tiles(len(shape))):
+        for (*tile, _), position in np.ndenumerate(self.tile_assignment(len(shape))):
             blocks[position] = tuple(
                 slice(None) if size == whole else slice(i * size, (i + 1) * size)
                 for i, size, whole in zip(tile, sizes, shape, strict=True)
@@ -142,11 +144,11 @@ class NamedSharding(Sharding):
 
     @property
     def is_fully_replicated(self) -> bool:
-        return math.prod(self._counts(0)) == 1
+        return math.prod(self.shard_counts(0)) == 1
 
     def shard_shape(self, global_shape: Sequence[int]) -> Shape:
         whole = ArrayType(tuple(global_shape), BOOL)
-        return block_type("NamedSharding", whole, self._dims, self.mesh._axes).shape
+        return block_type("NamedSharding", whole, self.dims, self.mesh.shape_tuple).shape
 
     def update(
         self, *, mesh: Mesh | None = None, spec: PartitionSpec | None = None
@@ -155,16 +157,16 @@ class NamedSharding(Sharding):
         return NamedSharding(mesh or self.mesh, self.spec if spec is None else spec)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, NamedSharding) and self._layout is other._layout
+        return isinstance(other, NamedSharding) and self.canonical is other.canonical
 
     def __hash__(self) -> int:
-        return id(self._layout)
+        return id(self.canonical)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
     def __repr__(self) -> str:
-        return f"NamedSharding(mesh=Mesh{describe_mesh(self.mesh._axes)}, spec={self.spec})"
+        return f"NamedSharding(mesh=Mesh{describe_mesh(self.mesh.shape_tuple)}, spec={self.spec})"
 
 
 @functools.cache
@@ -173,7 +175,7 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 
 # Where an array has been put.
-Place: TypeAlias = Device | NamedSharding
+Placement: TypeAlias = Device | NamedSharding
 
 
 def as_sharding(place: Any) -> Sharding:

@@ -13,7 +13,7 @@ from lowering.runtime.versions import xla
 
 @functools.lru_cache(maxsize=1024)
 def to_xla(sharding: NamedSharding, rank: int) -> Any:
-    proto, tiles = xla.OpSharding(), sharding._tiles(rank)
+    proto, tiles = xla.OpSharding(), sharding.tile_assignment(rank)
     if sharding.is_fully_replicated:
         proto.type = xla.OpSharding.Type.REPLICATED
     else:
@@ -22,7 +22,7 @@ def to_xla(sharding: NamedSharding, rank: int) -> Any:
         proto.tile_assignment_dimensions = tiles.shape if has_copies else tiles.shape[:-1]
         proto.tile_assignment_devices = tiles.ravel().tolist()
         proto.replicate_on_last_tile_dim = has_copies
-    handles = [device._handle for device in sharding._devices]
+    handles = [device.handle for device in sharding.device_list]
     return xla.GSPMDSharding(handles, xla.HloSharding.from_proto(proto))
 
 
@@ -38,7 +38,7 @@ def from_xla(proto: Any, mesh: Mesh, rank: int) -> NamedSharding | None:
         # How far one step along each mesh axis moves in this dimension.
         steps = {
             name: int(tile.take(1, axis).flat[0] - tile.flat[0])
-            for axis, (name, size) in enumerate(mesh._axes)
+            for axis, (name, size) in enumerate(mesh.shape_tuple)
             if size > 1
         }
         dims.append(tuple(sorted(filter(steps.get, steps), key=lambda name: -steps[name])))
@@ -48,7 +48,7 @@ def from_xla(proto: Any, mesh: Mesh, rank: int) -> NamedSharding | None:
     while dims and not dims[-1]:
         dims.pop()
     found = NamedSharding(mesh, spec_of(tuple(dims)))
-    ours = found._tiles(rank)
+    ours = found.tile_assignment(rank)
     is_same = list(ours.shape[:-1]) == list(counts[:rank]) and np.array_equal(
         np.sort(ours), np.sort(np.reshape(tiling.tile_assignment_devices(), ours.shape))
     )

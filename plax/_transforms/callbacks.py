@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, from_host, to_host
-from plax._boundary import public
-from plax._dispatch import apply_all
-from plax._dtypes import PYTHON_KINDS, as_dtype, is_wide, of_kind
-from plax._effects import apply_effect
-from plax._entry import as_array, as_arrays
-from plax._operation import operation
-from plax._promotion import adopt, converted
-from plax._transforms.arguments import check_callable, leaf_names, name_of
-from plax._transforms.static_keys import is_hashable, static_key
-from plax._transforms.structures import described
+from plax._base.tracebacks import public
+from plax._core.array import Array, from_host
+from plax._core.buffers import to_host
+from plax._core.coercion import as_array, as_arrays
+from plax._core.dispatch import apply_all
+from plax._core.dtypes import PYTHON_KINDS, as_dtype, is_wide, of_kind
+from plax._core.effects import apply_effect
+from plax._core.operation import operation
+from plax._core.promotion import adopt, converted
+from plax._staging.arguments import check_callable, leaf_names, name_of
+from plax._staging.static_keys import is_hashable, static_key
+from plax._staging.tree_errors import described
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
 from txpr.host import HostFunction
@@ -70,11 +71,11 @@ def _as_declared(leaf: Any, type_: ArrayType, subject: str) -> NDArray:
         if type(leaf) in PYTHON_KINDS
         else as_array(leaf, subject, ANY)
     )
-    if x is not leaf and is_wide(x.dtype) and of_kind(x._type.kind, False) == type_.dtype:
+    if x is not leaf and is_wide(x.dtype) and of_kind(x.type.kind, False) == type_.dtype:
         x = converted(leaf, type_.dtype, subject)  # NumPy's 64 bits narrow, here as anywhere
-    if x._type is not type_:
+    if x.type is not type_:
         raise mismatch(x.shape, type_.shape)(
-            f"{subject} is {x._type}, but was declared as {type_}.\n"
+            f"{subject} is {x.type}, but was declared as {type_}.\n"
             "Convert or reshape it in the callback, or correct result_shape_dtypes."
         )
     return np.ascontiguousarray(to_host(x)).reshape(x.shape)

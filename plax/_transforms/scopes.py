@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from plax._boundary import public
-from plax._tracing import current_trace
-from plax._transforms.arguments import (
+from plax._base.tracebacks import public
+from plax._core.trace import current_trace
+from plax._staging.arguments import (
     check_callable,
     name_of,
     wrapping,

@@ -9,15 +9,16 @@ from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding
-from plax._array import Array, common_site
-from plax._axes import Axis, in_scope, look_up, pairs
-from plax._boundary import public
-from plax._dispatch import apply, apply_all, apply_composition
-from plax._inference import layout_of
-from plax._layouts import constrained, for_each_leaf
-from plax._options import options
-from plax._tracing import Trace, current_trace
-from plax._transforms.arguments import (
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._core.buffers import common_site
+from plax._core.dispatch import apply, apply_all, apply_composition
+from plax._core.named_axes import Axis, in_scope, look_up, pairs
+from plax._core.trace import Trace, current_trace
+from plax._sharding.constraints import constrained, for_each_leaf
+from plax._sharding.inference import layout_of
+from plax._staging.arguments import (
     check_callable,
     enter_leaves,
     leaf_names,
@@ -25,7 +26,7 @@ from plax._transforms.arguments import (
     named_arguments,
     wrapping,
 )
-from plax._transforms.traced import Traced, close
+from plax._staging.traced import Traced, close
 from plax.errors import ShardingError
 from txpr.builder import Builder, bind
 from txpr.compose import broadcast, select
@@ -50,14 +51,14 @@ _INFER: Any = object()
 
 
 def _checked(spec: Any, subject: str, mesh: Mesh, manual: MeshAxes) -> NamedSharding:
-    if isinstance(spec, NamedSharding) and spec.mesh._grid is mesh._grid:
+    if isinstance(spec, NamedSharding) and spec.mesh.without_axis_types is mesh.without_axis_types:
         spec = spec.spec
-    if not isinstance(spec, PartitionSpec) or None in spec._dims:
+    if not isinstance(spec, PartitionSpec) or None in spec.dims:
         raise ShardingError(
             f"{subject}: expected a PartitionSpec that constrains each dimension, got {spec!r:.80}."
         )
-    named = (*spec._dims, *dict(spec._marks).values())
-    check_names(subject, named, mesh._axes)
+    named = (*spec.dims, *dict(spec.marks).values())
+    check_names(subject, named, mesh.shape_tuple)
     check_names(f"{subject}, which may name only axis_names", named, manual)
     return NamedSharding(mesh, spec)
 
@@ -70,7 +71,7 @@ def _inferred_spec(x: Array, name: str, mesh: Mesh, manual: MeshAxes) -> Partiti
             f"shard_map: {name} comes from an array that is reduced along "
             f"{sorted(found.spec.reduced)}, so its spec cannot be inferred.\nGive it in in_specs."
         )
-    dims = ([n for n in names if n in own] for names in found._dims)
+    dims = ([n for n in names if n in own] for names in found.dims)
     return PartitionSpec(*dims, unreduced=own & found.spec.unreduced)
 
 
@@ -106,14 +107,14 @@ def _mesh_and_axes(
             f"shard_map: needs a mesh, got {mesh!r:.60}.\nPass mesh=, or use plax.set_mesh."
         )
     taken = {axis.name for axis in options.axes if axis.is_of_mesh}
-    check_names("shard_map: axis_names", (tuple(axis_names),), found._axes)
+    check_names("shard_map: axis_names", (tuple(axis_names),), found.shape_tuple)
     manual = tuple(
-        x for x in found._axes if (x[0] in axis_names if axis_names else x[0] not in taken)
+        x for x in found.shape_tuple if (x[0] in axis_names if axis_names else x[0] not in taken)
     )
     if not manual or not taken.isdisjoint(dict(manual)):
         raise ShardingError(
             f"shard_map: another around it has taken the axes {sorted(taken)} of "
-            f"{describe_mesh(found._axes)}.\n"
+            f"{describe_mesh(found.shape_tuple)}.\n"
             "Give each its own with axis_names=."
         )
     return found, manual
@@ -205,9 +206,9 @@ def shard_map(
         ):
             blocks = []
             for x, given, name in zip(arrays, ins, names, strict=True):
-                type = block_type(f"shard_map: in_specs for {name}", x._type, given._dims, manual)
+                type = block_type(f"shard_map: in_specs for {name}", x.type, given.dims, manual)
                 block = trace.argument_like(x, name, type)
-                trace.cut_by[block._data] = varying_by(given._dims, manual)
+                trace.cut_by[block._data] = varying_by(given.dims, manual)
                 blocks.append(_as_terms(block, given.spec.unreduced))
             traced = close(
                 trace, f(*structure.unflatten(merge(is_cut, blocks, others(leaves, is_cut))))
@@ -224,16 +225,16 @@ def shard_map(
         for spec, type, name in named:
             if isinstance(type, ArrayType):
                 outs.append(_checked(spec, f"shard_map: out_specs for {name}", on, manual))
-                whole_type(f"shard_map: out_specs for {name}", type, outs[-1]._dims, manual)
-        in_dims = (*[()] * len(traced.captured), *(x._dims for x in ins))
-        out_dims = tuple(x._dims for x in outs)
+                whole_type(f"shard_map: out_specs for {name}", type, outs[-1].dims, manual)
+        in_dims = (*[()] * len(traced.captured), *(x.dims for x in ins))
+        out_dims = tuple(x.dims for x in outs)
         varying = tuple(varying_by(dims, manual) for dims in in_dims)
         traced = traced._replace(tape=_with_sums(traced.tape, outs, manual))
         body = _body(traced, varying, out_dims, manual, check_vma)
         if outer := current_trace():
             outer.note_mesh()
         params = {
-            **on._params,
+            **on.tape_params,
             "manual": tuple(dict(manual)),
             "in_dims": in_dims,
             "out_dims": out_dims,
@@ -241,7 +242,7 @@ def shard_map(
         results = apply_all("shard_map", [*traced.captured, *arrays], (body,), params)
         return traced.outputs.rebuild(
             [
-                constrained(y, given, "shard_map") if given.spec._marks else y
+                constrained(y, given, "shard_map") if given.spec.marks else y
                 for y, given in zip(results, outs, strict=True)
             ]
         )

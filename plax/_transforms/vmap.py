@@ -8,14 +8,14 @@ import numpy as np
 from lowering.placement import mesh_of
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
-from plax._array import Array
-from plax._axes import Axis, axis_name_of, in_scope
-from plax._boundary import public
-from plax._dispatch import apply
-from plax._entry import as_int
-from plax._promotion import broadcast
-from plax._tracing import Trace
-from plax._transforms.arguments import (
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._core.coercion import as_int
+from plax._core.dispatch import apply
+from plax._core.named_axes import Axis, axis_name_of, in_scope
+from plax._core.promotion import broadcast
+from plax._core.trace import Trace
+from plax._staging.arguments import (
     check_callable,
     enter_leaves,
     first_axis_size,
@@ -23,8 +23,8 @@ from plax._transforms.arguments import (
     name_of,
     named_arguments,
 )
-from plax._transforms.jit import transform_of
-from plax._transforms.traced import Traced, close
+from plax._staging.traced import Traced, close
+from plax._transforms.jit.jit import transform_of
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import chosen, merge, moving, others, without
 from txpr.mesh import block_type
@@ -45,8 +45,8 @@ class _AxisTree:
         leaves, self._structure = registry.flatten(axes, lambda x: x is None)
         if not all(x is None or type(x) is int or isinstance(x, np.integer) for x in leaves):
             raise ArgumentError(f"vmap: {name} must hold integers and None, got {axes!r:.80}.")
-        self._axes = tuple(x if x is None else int(x) for x in leaves)
-        self.key = self._structure, self._axes
+        self.shape_tuple = tuple(x if x is None else int(x) for x in leaves)
+        self.key = self._structure, self.shape_tuple
 
     def for_leaves(self, tree: Any, what: str) -> list[_Axis]:
         try:
@@ -57,7 +57,7 @@ class _AxisTree:
                 f"of structure {registry.flatten(tree)[1]}.\n"
                 "Give one axis or None for each, or a pytree of them with the same containers."
             ) from None
-        pairs = zip(self._axes, subtrees, strict=True)
+        pairs = zip(self.shape_tuple, subtrees, strict=True)
         return [axis for axis, subtree in pairs for _ in registry.flatten(subtree)[0]]
 
 
@@ -109,8 +109,8 @@ def _place_outputs(
 def _cut_by(names: str | tuple[str, ...] | None, x: Array, tape: Tape) -> Array:
     """`x`, with its first axis cut by these axes of the mesh that `tape` uses, if it uses one."""
     for axes, devices in mesh_of(tape) if names else ():
-        dims = PartitionSpec(names, *[PartitionSpec.UNCONSTRAINED] * (x.ndim - 1))._dims
-        block_type("vmap: spmd_axis_name", x._type, dims, axes)
+        dims = PartitionSpec(names, *[PartitionSpec.UNCONSTRAINED] * (x.ndim - 1)).dims
+        block_type("vmap: spmd_axis_name", x.type, dims, axes)
         x = apply("sharding_constraint", x, dims=dims, mesh=axes, devices=devices)
     return x
 
@@ -157,7 +157,7 @@ def vmap(
         names = chosen(leaf_names(named_arguments(fun, args, kwargs)), is_mapped)
         arrays = enter_leaves(chosen(leaves, is_mapped), "vmap", lambda: names, beside=leaves)
         arrays = [
-            _move(x, _checked_axis(axis, x.ndim, "in_axes", f"{name}: {x._type}"), 0)
+            _move(x, _checked_axis(axis, x.ndim, "in_axes", f"{name}: {x.type}"), 0)
             for x, axis, name in zip(arrays, (a for a in axes if a is not None), names, strict=True)
         ]
         size = first_axis_size("vmap", arrays, names, "axis_size", axis_size)
@@ -165,7 +165,7 @@ def vmap(
         named = [] if axis_name is None else [Axis(axis_name_of(axis_name), size, False, False)]
         with in_scope(named), Trace(name_of(fun), "vmap", stages=bool(named), widens=True) as trace:
             slices = [
-                trace.argument_like(x, name, x._type.with_shape(x.shape[1:]))
+                trace.argument_like(x, name, x.type.with_shape(x.shape[1:]))
                 for x, name in zip(arrays, names, strict=True)
             ]
             args, inner_kwargs = structure.unflatten(

@@ -10,11 +10,12 @@ import numpy as np
 
 import plax
 from lowering.runtime.partition_spec import spec_of
-from plax._dtypes import is_wide
-from plax._entry import check_fits
-from plax._options import options
-from plax._shape_types import ShapeDtypeStruct
-from plax._transforms.arguments import leaf_names, name_of, named_arguments, parameters_of
+from plax._base.options import options
+from plax._core.abstract import ShapeDtypeStruct
+from plax._core.array import placement_of
+from plax._core.coercion import check_fits
+from plax._core.dtypes import is_wide
+from plax._staging.arguments import leaf_names, name_of, named_arguments, parameters_of
 from plax.cli.errors import UsageError, did_you_mean, existing
 from plax.cli.output import plural
 from txpr.errors import Error, ParseError
@@ -74,7 +75,7 @@ def _type(word: str) -> ShapeDtypeStruct:
         raise UsageError(f"{word} names a mesh axis, so give the mesh, as in --mesh data=4.")
     dims = tuple(tuple(re.findall(r"\w+", axes)) for axes in _LAID_OUT.findall(sizes))
     try:
-        block_type(word, type, dims, options.mesh._axes)
+        block_type(word, type, dims, options.mesh.shape_tuple)
     except Error as error:
         raise UsageError(error.message) from None
     return described(type, plax.NamedSharding(options.mesh, spec_of(dims)))
@@ -208,7 +209,7 @@ def _fitted(value: Any, model: Any, name: str) -> Any:
                 f"the argument {name} has integers that {wanted} cannot hold."
             ) from None
         value = plax.from_numpy(value.astype(wanted.dtype))
-    layout = getattr(model, "sharding" if isinstance(model, ShapeDtypeStruct) else "_device", None)
+    layout = model.sharding if isinstance(model, ShapeDtypeStruct) else placement_of(model)
     if isinstance(value, ShapeDtypeStruct):
         return value if value.sharding else value.update(sharding=layout)
     return plax.device_put(value, layout) if isinstance(layout, plax.NamedSharding) else value

@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 import plax
-from plax._array import Array, from_host, to_host
-from plax._options import options
+from plax._base.options import options
+from plax._core.array import Array, from_host
+from plax._core.buffers import to_host
 from plax.cli.output import plural
 from plax.cli.program import Program
 from plax.cli.samples import arrays_for

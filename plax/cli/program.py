@@ -9,10 +9,10 @@ import plax
 from lowering import pipeline
 from lowering.emit import Module, Partition, emit
 from lowering.runtime.mesh import Mesh
-from plax._array import common_site
-from plax._options import options
-from plax._program import program_for
-from plax._transforms.stages import Lowered
+from plax._base.options import options
+from plax._core.buffers import common_site
+from plax._core.program import program_for
+from plax._transforms.jit.stages import Lowered
 from plax.cli.errors import UsageError, did_you_mean
 from plax.cli.files import Sources
 from plax.cli.tracing import Traced, as_traced, trace
@@ -115,7 +115,7 @@ class Program:
 
     @property
     def backend(self) -> str:
-        return str((self.site._flat[0] if isinstance(self.site, Mesh) else self.site)._backend)
+        return str((self.site.device_list[0] if isinstance(self.site, Mesh) else self.site).backend)
 
     def lower(self, stage: str = "transformed", is_tuned: bool = True) -> Lowered:
         """A stage's tape as `jit` lowers it. What it compiles to takes flat arrays."""
@@ -129,6 +129,6 @@ class Program:
             module = self._lowered.module
             values = [*tape.inputs, *module.constants]
             partition = Partition(
-                self.site._axes, dict(zip(values, module.input_layouts, strict=True))
+                self.site.shape_tuple, dict(zip(values, module.input_layouts, strict=True))
             )
         return emit(tape, self.backend, (), partition, is_located=True)

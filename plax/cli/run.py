@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 import plax
-from plax._array import Array, to_host
-from plax._checkpoints.trees import free_name
+from plax._core.array import Array
+from plax._core.buffers import to_host
+from plax._saving.trees import free_name
 from plax.cli import target
 from plax.cli.destination import Destination
 from plax.cli.errors import UsageError, writing
@@ -69,7 +70,7 @@ def run(arguments: argparse.Namespace) -> Report:
     if destination:
         destination.check()
         _save(arguments.output, results)
-    rows = [(one_line(name), str(x._type), _summary(to_host(x))) for name, x in results.items()]
+    rows = [(one_line(name), str(x.type), _summary(to_host(x))) for name, x in results.items()]
     lines = [line[2:] for line in table(rows, "<<<")] if rows else []
     data: dict[str, Any] = {"outputs": [_record(name, x) for name, x in results.items()]}
     if arguments.time:
@@ -122,11 +123,11 @@ def _summary(array: NDArray) -> str:
 
 def _record(name: str, x: Array) -> dict[str, Any]:
     array = to_host(x)
-    record = {"name": name, "type": str(x._type), "shape": list(x.shape), **_statistics(array)}
+    record = {"name": name, "type": str(x.type), "shape": list(x.shape), **_statistics(array)}
     if array.size <= _MAX_IN_JSON:
         values = widened(array)
         if is_inexact(array):  # JSON has no NaN, infinity or complex number, so those are strings
-            is_number = np.isfinite(values) & (x._type.kind == "f")
+            is_number = np.isfinite(values) & (x.type.kind == "f")
             values = np.where(is_number, values.astype(object), values.astype(str).astype(object))
         record["values"] = values.tolist()
     return record

@@ -5,7 +5,8 @@ import argparse
 import numpy as np
 
 import plax
-from plax._array import Array, from_host, to_host
+from plax._core.array import Array, from_host, placement_of
+from plax._core.buffers import to_host
 from plax.cli.output import count
 from plax.cli.transforms import Call, Repeated
 from txpr.inspection.values import random_array
@@ -32,8 +33,8 @@ def arrays_for(call: Call, seed: int) -> list[Array]:
             if isinstance(leaf, Repeated):
                 contents = np.array(np.broadcast_to(to_host(leaf.row), x.shape), order="C")
             else:
-                contents = random_array(x._type, np.random.default_rng([seed, i]))
-            place, x = x._device, from_host(contents, x._weak)
+                contents = random_array(x.type, np.random.default_rng([seed, i]))
+            place, x = placement_of(x), from_host(contents, x.weak_type)
             x = x if place is None else plax.device_put(x, place)
         arrays.append(x)
     return arrays

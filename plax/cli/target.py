@@ -11,8 +11,8 @@ from lowering.errors import PlatformError
 from lowering.placement import mesh_of
 from lowering.runtime import client
 from lowering.runtime.mesh import AxisType
-from plax._transforms.arguments import wrapping
-from plax._transforms.jit import Jitted
+from plax._staging.arguments import wrapping
+from plax._transforms.jit.jit import Jitted
 from plax.cli import inputs
 from plax.cli.errors import UsageError, users_code
 from plax.cli.files import ProgramFile, Sources, is_file
@@ -139,7 +139,7 @@ def _mesh(text: str) -> Any:
 def _ask_for_devices(count: int) -> None:
     """A CPU can stand in for a mesh, unless XLA has started with fewer devices."""
     try:
-        if count <= _MAX_CPU_DEVICES and count > (client._cpu_device_count() or 1):
+        if count <= _MAX_CPU_DEVICES and count > (client.cpu_device_count() or 1):
             client.configure("cpu_devices", count)
     except PlatformError:
         pass  # what needs them says so if there are too few

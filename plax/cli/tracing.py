@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import plax
-from plax._options import options
-from plax._tracing import current_trace
-from plax._transforms.arguments import leaf_names
+from plax._base.options import options
+from plax._core.trace import current_trace
+from plax._staging.arguments import leaf_names
 from plax.cli.errors import users_code
 from plax.cli.transforms import Call
 from txpr.passes import reverse

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import plax
-from plax._array import Array
-from plax._dispatch import apply_tape
-from plax._shape_types import ShapeDtypeStruct
-from plax._transforms.arguments import (
+from plax._core.abstract import ShapeDtypeStruct
+from plax._core.array import Array, placement_of
+from plax._core.dispatch import apply_tape
+from plax._staging.arguments import (
     enter_leaves,
     leaf_names,
     named_arguments,
@@ -79,7 +79,7 @@ class Transform(NamedTuple):
         if self.name not in _DERIVATIVES:
             return []
         if self.option == "all":
-            flags = iter([x._type.is_inexact for x in call.arrays()])
+            flags = iter([x.type.is_inexact for x in call.arrays()])
             kinds = [[next(flags) for _ in plax.tree.leaves(arg)] for arg in call.args]
             if not (found := [i for i, own in enumerate(kinds) if own and all(own)]):
                 raise UsageError(f"{self} needs a function with a floating argument.")
@@ -126,7 +126,7 @@ def parse_transforms(text: str) -> list[Transform]:
 
 
 def _like(x: Array, kind: type[ShapeDtypeStruct], *batch: int) -> ShapeDtypeStruct:
-    layout = x._device if isinstance(x._device, plax.NamedSharding) else None
+    layout = where if isinstance(where := placement_of(x), plax.NamedSharding) else None
     if layout and batch:
         layout = plax.NamedSharding(layout.mesh, plax.P(None, *layout.spec))
     return kind((*batch, *x.shape), x.dtype, sharding=layout, weak_type=x.weak_type)

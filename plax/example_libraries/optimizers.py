@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from plax import numpy as xp
 from plax import tree
-from plax._array import Array
-from plax._boundary import public
+from plax._base.tracebacks import public
+from plax._core.array import Array
 from plax.errors import ArgumentError
 from plax.tree_util import register_dataclass
 

@@ -20,9 +20,9 @@ from typing import Any, TypeAlias
 
 from plax import lax, nn, random
 from plax import numpy as xp
-from plax._entry import as_axes
-from plax._shape_types import ShapeDtypeStruct
-from plax._transforms.inspection import eval_shape
+from plax._core.abstract import ShapeDtypeStruct
+from plax._core.coercion import as_axes
+from plax._transforms.jit.inspection import eval_shape
 from plax.errors import ArgumentError
 from plax.nn import elu, gelu, leaky_relu, log_softmax, relu, selu, sigmoid, softmax, softplus
 from plax.nn.initializers import glorot_normal, normal, ones, zeros

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from plax._absent import no_attribute
-from plax._settings import enable_x64
+from plax._base.absent import no_attribute
+from plax._base.settings import enable_x64
 from plax._transforms.callbacks import io_callback
 from plax.experimental import checkify, mesh_utils, multihost_utils, ode, shard_map
 

@@ -15,15 +15,16 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from plax import _effects, debug
+from plax import debug
 from plax import numpy as xp
-from plax._array import Array
-from plax._boundary import public
-from plax._dispatch import apply_tape
-from plax._options import options
-from plax._tracing import Trace
-from plax._transforms.arguments import check_callable, name_of, wrapping
-from plax._transforms.traced import close
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core import effects
+from plax._core.array import Array, is_traced
+from plax._core.dispatch import apply_tape
+from plax._core.trace import Trace
+from plax._staging.arguments import check_callable, name_of, wrapping
+from plax._staging.traced import close
 from plax.errors import ArgumentError, CheckError
 from plax.tree_util import register_dataclass
 from txpr.passes.catch import Sites, catch
@@ -90,9 +91,9 @@ def check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
 @public
 def check_error(error: Error) -> None:
     """Make the checks of `error` again: raise its failure, or pass it to an outer `checkify`."""
-    if xp.asarray(error._number)._trace is not None:
+    if is_traced(xp.asarray(error._number)):
         for ok, format, arrays in error._outcomes():
-            _effects.check(ok, format, *arrays)
+            effects.check(ok, format, *arrays)
     elif (message := error.get()) is not None:
         check(False, message)
 

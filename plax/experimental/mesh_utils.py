@@ -1,5 +1,5 @@
 """Arranging devices for a `Mesh`."""
 
-from plax._meshes import create_device_mesh
+from plax._sharding.meshes import create_device_mesh
 
 __all__ = ["create_device_mesh"]

@@ -11,13 +11,14 @@ from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, replicated
-from plax._array import Array, from_host, to_host
-from plax._boundary import public
-from plax._devices import local_devices, process_indices
-from plax._dispatch import execute
-from plax._entry import as_array
-from plax._layouts import for_each_leaf, moved, put
-from plax._shards import (
+from plax._base.tracebacks import public
+from plax._core.array import Array, from_host, placement_of
+from plax._core.buffers import to_host
+from plax._core.coercion import as_array
+from plax._core.dispatch import execute
+from plax._sharding.constraints import for_each_leaf, moved, put
+from plax._sharding.devices import local_devices, process_indices
+from plax._sharding.shards import (
     local_part,
     make_array_from_callback,
     make_array_from_process_local_data,
@@ -50,7 +51,7 @@ def _stacked(own: NDArray) -> Array:
 
 
 def _whole(x: Array) -> NDArray:
-    place = x._device
+    place = placement_of(x)
     return to_host(moved(x, replicated(place.mesh)) if isinstance(place, NamedSharding) else x)
 
 
@@ -62,7 +63,7 @@ def _agreed(name: str, tree: Any) -> tuple[list[Array], Any]:
     """A collective on arrays of different sizes would abort, or mix up their bytes."""
     leaves, structure = registry.flatten(tree)
     arrays = [as_array(x, name) for x in leaves]
-    found = distributed.share(name, str(structure.unflatten([x._type for x in arrays])))
+    found = distributed.share(name, str(structure.unflatten([x.type for x in arrays])))
     for i, other in enumerate(found):
         if other != found[0]:
             raise ArgumentError(
@@ -119,7 +120,7 @@ def assert_equal(in_tree: Any, fail_message: str = "") -> None:
     """Raise in every process unless all have given the same pytree."""
     for x in _agreed("assert_equal", in_tree)[0]:
         first, *others = rows = _whole(_stacked(to_host(x)))
-        if not all(np.array_equal(first, row, equal_nan=x._type.is_inexact) for row in others):
+        if not all(np.array_equal(first, row, equal_nan=x.type.is_inexact) for row in others):
             raise CheckError(
                 f"assert_equal: the processes differ. {fail_message}\nIn their order: {rows}"
             )

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from plax import lax, tree
 from plax import numpy as xp
-from plax._array import Array
-from plax._boundary import public
-from plax._transforms.autodiff import vjp
-from plax._transforms.closures import closure_convert
-from plax._transforms.custom_vjp import custom_vjp
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._transforms.autodiff.grad import vjp
+from plax._transforms.custom.closures import closure_convert
+from plax._transforms.custom.vjp import custom_vjp
 from plax.errors import ArgumentError
 from plax.flatten_util import ravel_pytree
 
@@ -114,7 +114,7 @@ def _backward(fun: Callable[..., Any], limits: _Limits, saved: Any, cotangents: 
     """
     (states, times, args), (cotangents, _) = saved, cotangents
     leaves, structure = tree.flatten(args)
-    inexact = {i: x for i, x in enumerate(leaves) if x._type.is_inexact}
+    inexact = {i: x for i, x in enumerate(leaves) if x.type.is_inexact}
 
     def slope(y: Any, t: Array, leaves: Sequence[Array]) -> Any:
         flat, unravel = ravel_pytree(y)
@@ -175,8 +175,8 @@ def odeint(
     2.7183
     """
     times = xp.asarray(t)
-    if times.ndim != 1 or times.size == 0 or times._type.kind != "f":
-        raise ArgumentError(f"odeint: the times must be a vector of floats, got {times._type}.")
+    if times.ndim != 1 or times.size == 0 or times.type.kind != "f":
+        raise ArgumentError(f"odeint: the times must be a vector of floats, got {times.type}.")
     start = tree.map(lambda y: xp.asarray(y, xp.result_type(y, 1.0)), y0)
     size, rate = ravel_pytree(start)[0].size, ravel_pytree(func(start, times[0], *args))[0]
     if rate.size != size:

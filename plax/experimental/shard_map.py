@@ -5,7 +5,7 @@ from typing import Any
 
 import plax._transforms.shard_map as current
 from lowering.runtime.mesh import Mesh
-from plax._boundary import public
+from plax._base.tracebacks import public
 
 __all__ = ["shard_map"]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from plax._absent import no_attribute
+from plax._base.absent import no_attribute
 from plax.extend._definition import Primitive, tensor_type
 from plax.extend._rules import Linear
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 from lowering.emit.emitter import SPELLINGS
 from lowering.emit.syntax import tensor
-from plax._boundary import public
-from plax._dispatch import apply_all
-from plax._dtypes import as_dtype
-from plax._entry import as_arrays
-from plax._transforms.arguments import check_callable
+from plax._base.tracebacks import public
+from plax._core.coercion import as_arrays
+from plax._core.dispatch import apply_all
+from plax._core.dtypes import as_dtype
+from plax._staging.arguments import check_callable
 from plax.errors import ArgumentError
 from plax.extend._rules import UserPrimitive
 from plax.ffi import ffi_call, register_ffi_target
@@ -61,7 +61,7 @@ class Primitive:
         arrays = as_arrays(operands, self.name)
         params = {key: as_parameter(f"{self.name}: {key}", value) for key, value in params.items()}
         results = apply_all(self.name, arrays, (), params)
-        described = self._primitive.described([x._type for x in arrays], params)
+        described = self._primitive.described([x.type for x in arrays], params)
         return tuple(results) if isinstance(described, tuple | list) else results[0]
 
     def __repr__(self) -> str:
@@ -115,7 +115,7 @@ class Primitive:
         register_ffi_target(target, handler, platform)
 
         def lowering(*arrays: Any, **params: Any) -> Any:
-            results = self._primitive.described([x._type for x in arrays], params)
+            results = self._primitive.described([x.type for x in arrays], params)
             return ffi_call(target, results)(*arrays, **params)
 
         self.def_lowering(lowering, platform.lower())

@@ -7,13 +7,13 @@ import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa
 from lowering.emit.foreign import call_text
-from plax._array import Array, from_literal
-from plax._dtypes import as_dtype, float0
-from plax._promotion import adopt
-from plax._shape_types import ShapedArray
-from plax._tracing import Trace
-from plax._transforms.structures import is_pair
-from plax._transforms.traced import close
+from plax._core.abstract import ShapedArray
+from plax._core.array import Array, from_literal
+from plax._core.dtypes import as_dtype, float0
+from plax._core.promotion import adopt
+from plax._core.trace import Trace
+from plax._staging.traced import close
+from plax._staging.tree_errors import is_pair
 from plax.errors import ArgumentError, MissingRuleError
 from txpr.builder import current
 from txpr.lists import chosen, cut, merge, others, spread
@@ -126,7 +126,7 @@ class UserPrimitive(Primitive):
                 from_literal(t, 0) if x is None else adopt(x, t.dtype, self.name) for x, t in pairs
             ]
             if len(given) != len(wanted) or any(
-                x._type is not t for x, t in zip(arrays, wanted, strict=True)
+                x.type is not t for x, t in zip(arrays, wanted, strict=True)
             ):
                 raise self._mismatch(rule, [getattr(x, "_type", x) for x in given], wanted)
             return close(trace, arrays).tape

@@ -5,7 +5,7 @@ Operands have one dtype and one shape. Only Python numbers and arrays of rank 0 
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 from plax.lax._dot import *
 from plax.lax._elementwise import *
 from plax.lax._indexing import *

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_axis, as_int, as_ints
-from plax._operation import operation
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axis, as_int, as_ints
+from plax._core.operation import operation
 from plax.errors import IndexingError
 from plax.lax._indexing import dynamic_slice, dynamic_update_slice
 from plax.lax._operands import of_one_dtype
@@ -52,7 +52,7 @@ def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool =
     x, index = as_array(operand, name), as_int(index, name)
     size = x.shape[as_axis(axis, x.ndim, name)]
     if not -size <= index < size:
-        raise IndexingError(f"{name}: index {index} is out of range for axis {axis} of {x._type}.")
+        raise IndexingError(f"{name}: index {index} is out of range for axis {axis} of {x.type}.")
     x = slice_in_dim(x, index % size, index % size + 1, axis=axis)
     return x if keepdims else squeeze(x, [axis])
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plax._array import Array, ArrayLike
-from plax._concrete import known_value
-from plax._entry import as_array, as_ints
-from plax._operation import operation
-from plax._promotion import adopt
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_ints
+from plax._core.concrete import known_value
+from plax._core.operation import operation
+from plax._core.promotion import adopt
 from plax._transforms.vmap import vmap
 from plax.errors import ShapeError
 from plax.lax._elementwise import select
@@ -32,9 +32,9 @@ def to_each(function: Callable[[Array], Array], x: Array) -> Array:
 
     def checked(element: Array) -> Array:
         result = adopt(function(element), x.dtype, "apply")
-        if result._type is not element._type:
+        if result.type is not element.type:
             raise ShapeError(
-                f"apply: the function must keep the type {element._type}, but gives {result._type}."
+                f"apply: the function must keep the type {element.type}, but gives {result.type}."
             )
         return result
 

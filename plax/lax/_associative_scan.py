@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array
-from plax._boundary import public
-from plax._entry import as_arrays, as_axis
-from plax._promotion import adopt
-from plax._transforms.arguments import check_callable
-from plax._transforms.structures import described
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._core.coercion import as_arrays, as_axis
+from plax._core.promotion import adopt
+from plax._staging.arguments import check_callable
+from plax._staging.tree_errors import described
 from plax.errors import ArgumentError, ShapeError
 from plax.lax import _shapes
 
@@ -62,7 +62,7 @@ def associative_scan(
         leaves, returned = registry.flatten(result)
         if returned == structure:
             leaves = [adopt(y, x.dtype, name) for x, y in zip(left, leaves, strict=True)]
-            if all(x._type is y._type for x, y in zip(left, leaves, strict=True)):
+            if all(x.type is y.type for x, y in zip(left, leaves, strict=True)):
                 return list(leaves)
         raise ArgumentError(
             f"{name}: the function must return the types that it is given, "

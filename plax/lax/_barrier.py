@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from plax._dispatch import apply
-from plax._entry import as_arrays
-from plax._operation import operation
+from plax._core.coercion import as_arrays
+from plax._core.dispatch import apply
+from plax._core.operation import operation
 from plax.tree_util import tree_flatten
 
 __all__ = ["optimization_barrier"]

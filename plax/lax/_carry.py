@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, alias
-from plax._axes import made_varying, varying_of
-from plax._dispatch import apply_all
-from plax._entry import as_array
-from plax._promotion import adopt, cast, check_narrowing, result_dtype
-from plax._tracing import Trace
-from plax._transforms.arguments import enter_leaves, leaf_names, name_of
-from plax._transforms.structures import difference
-from plax._transforms.traced import Traced, close
+from plax._core.array import Array, alias
+from plax._core.coercion import as_array
+from plax._core.dispatch import apply_all
+from plax._core.named_axes import made_varying, varying_of
+from plax._core.promotion import adopt, cast, check_narrowing, result_dtype
+from plax._core.trace import Trace
+from plax._staging.arguments import enter_leaves, leaf_names, name_of
+from plax._staging.traced import Traced, close
+from plax._staging.tree_errors import difference
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
 from txpr.lists import chosen, cut, merge, others
@@ -52,16 +52,16 @@ class Carry(NamedTuple):
 
     def _strengthened(self, start: Array, after: Array, name: str) -> Array:
         """A leaf in the dtype that a step gives it, which only a weak one may change to."""
-        if start._type is after._type:
+        if start.type is after.type:
             return start
-        if start._weak and start.shape == after.shape:
+        if start.weak_type and start.shape == after.shape:
             dtype, weak = result_dtype(self.loop, (start, after))
             if dtype != start.dtype:
                 check_narrowing(start, dtype)
                 return cast(start, dtype, weak)
         raise mismatch(start.shape, after.shape)(
-            f"{self.loop}: the carry must keep its type, but {name} is {start._type} "
-            f"and becomes {after._type}.\n"
+            f"{self.loop}: the carry must keep its type, but {name} is {start.type} "
+            f"and becomes {after.type}.\n"
             "Start it with the shape and dtype that the function returns."
         )
 
@@ -95,8 +95,11 @@ def trace_body(
         if varying and any(map(frozenset.difference, varying, map(varying_of, carry.arrays))):
             carry = carry._replace(arrays=list(map(made_varying, carry.arrays, varying)))
             continue
-        if all(x._type is y._type for x, y in pairs):
-            weak = (*(x._weak and y._weak for x, y in pairs), *traced.outputs.weak[len(pairs) :])
+        if all(x.type is y.type for x, y in pairs):
+            weak = (
+                *(x.weak_type and y.weak_type for x, y in pairs),
+                *traced.outputs.weak[len(pairs) :],
+            )
             return carry, traced._replace(outputs=traced.outputs._replace(weak=weak))
         # A Python number takes its dtype from the first step, and may pass it on in the next.
         carry = carry.strengthened(after)
@@ -137,4 +140,4 @@ def run_loop(
     params |= {"shared": len(shared) + len(fixed), "carried": len(changing)}
     results = apply_all(primitive, [*shared, *fixed, *changing, *rows], (body,), params)
     final, stacks = cut(results, len(changing))
-    return [*merge(is_fixed, [alias(x, x._weak) for x in fixed], final), *stacks]
+    return [*merge(is_fixed, [alias(x) for x in fixed], final), *stacks]

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from plax._array import Array
-from plax._axes import look_up, made_varying, pairs
-from plax._dispatch import apply
-from plax._dtypes import PYTHON_KINDS, default
-from plax._entry import as_array, as_axis, as_ints
-from plax._operation import named_operation, operation
-from plax._promotion import cast
+from plax._core.array import Array
+from plax._core.coercion import as_array, as_axis, as_ints
+from plax._core.dispatch import apply
+from plax._core.dtypes import PYTHON_KINDS, default
+from plax._core.named_axes import look_up, made_varying, pairs
+from plax._core.operation import named_operation, operation
+from plax._core.promotion import cast
 from plax.errors import ArgumentError, ShardingError
 from plax.lax._reductions import reduce_prod
 from plax.lax._shapes import reshape, transpose
@@ -77,7 +77,7 @@ class _Among:
         size = x.shape[axis]
         if size % self.count if tiled else size != self.count:
             raise ShardingError(
-                f"{self.name}: dimension {axis} of {x._type} must be "
+                f"{self.name}: dimension {axis} of {x.type} must be "
                 f"{'divisible by' if tiled else 'of size'} {self.count}, the number of places."
                 + ("" if tiled else "\nWith tiled=True, it may be any multiple of that.")
             )

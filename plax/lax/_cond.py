@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, ArrayLike, alias, from_literal, to_host
-from plax._boundary import public
-from plax._concrete import known_value
-from plax._dispatch import apply_all, apply_tape
-from plax._entry import as_array
-from plax._options import options
-from plax._promotion import cast, result_dtype
-from plax._tracing import Trace
-from plax._transforms.arguments import check_callable, enter_leaves, leaf_names, name_of
-from plax._transforms.structures import difference
-from plax._transforms.traced import Traced, close, share_captures
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core.array import Array, ArrayLike, alias, from_literal, is_traced
+from plax._core.buffers import to_host
+from plax._core.coercion import as_array
+from plax._core.concrete import known_value
+from plax._core.dispatch import apply_all, apply_tape
+from plax._core.promotion import cast, result_dtype
+from plax._core.trace import Trace
+from plax._staging.arguments import check_callable, enter_leaves, leaf_names, name_of
+from plax._staging.traced import Traced, close, share_captures
+from plax._staging.tree_errors import difference
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.builder import Builder
 from txpr.compose import convert
@@ -54,16 +55,18 @@ def _agreed(
     for position, column in enumerate(columns):
         if type(column[0]) is not Array:
             continue
-        i = next((i for i, x in enumerate(column) if not x._weak), 0)
+        i = next((i for i, x in enumerate(column) if not x.weak_type), 0)
         for j, x in enumerate(column):
             fits = x.dtype == column[i].dtype or (
-                x._weak
-                and (column[i]._weak or result_dtype(name, (x, column[i]))[0] == column[i].dtype)
+                x.weak_type
+                and (
+                    column[i].weak_type or result_dtype(name, (x, column[i]))[0] == column[i].dtype
+                )
             )
             if x.shape != column[i].shape or not fits:
                 path = leaf_names([("result", results[0])])[position]
                 error = mismatch(x.shape, column[i].shape)
-                raise error(disagreement(i, j, path, column[i]._type, x._type))
+                raise error(disagreement(i, j, path, column[i].type, x.type))
         agreed.append(result_dtype(name, column))
     return agreed
 
@@ -102,7 +105,7 @@ def _choose(
     agreed = _agreed(name, list(functions), branches)
     captured, tapes = share_captures(branches)
     tapes = [_returning(tape, [dtype for dtype, _ in agreed]) for tape in tapes]
-    if index._trace is None:  # the others were traced only to be checked
+    if not is_traced(index):  # the others were traced only to be checked
         results = apply_tape(taken(tapes, int(to_host(index))), [*captured, *arrays])
     else:
         results = _branch(index, tapes, [*captured, *arrays])
@@ -111,10 +114,10 @@ def _choose(
 
 def _scalar(value: ArrayLike, name: str, role: str, kinds: str) -> Array:
     x = as_array(value, f"{name}: {role}")
-    if x.ndim or x._type.kind not in kinds:
+    if x.ndim or x.type.kind not in kinds:
         raise (ShapeError if x.ndim else DTypeError)(
             f"{name}: {role} must be {'an integer' if kinds == BITS else 'a real'} scalar, "
-            f"got {x._type}.\nChoose element by element with plax.numpy.where, or use vmap."
+            f"got {x.type}.\nChoose element by element with plax.numpy.where, or use vmap."
         )
     return x
 
@@ -149,7 +152,7 @@ def cond(
         f, g, operands = false_fun, operands[1], (true_fun, operands[0])
         true_fun, false_fun = (lambda x, _: f(x)), (lambda _, y: g(y))
     x = _scalar(pred, "cond", "the predicate", "biuf")
-    index = x != 0 if x._type.kind != "b" else x
+    index = x != 0 if x.type.kind != "b" else x
     functions = {"false_fun": false_fun, "true_fun": true_fun}
     return _choose("cond", index, functions, _operands("cond", operands, operand))
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike
-from plax._entry import as_int, as_ints
-from plax._operation import operation
-from plax._placement import placed
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_int, as_ints
+from plax._core.dtypes import DTypeLike
+from plax._core.operation import operation
+from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._conv_layout import (
     ConvDimensionNumbers,
@@ -104,14 +104,14 @@ def _grouped(
         )
     if features != inputs * feature_groups:
         raise ShapeError(
-            f"conv_general_dilated: the input {x._type} has {features} features, but the kernel "
-            f"{w._type} takes {inputs}, and feature_group_count is {feature_groups}.\n"
+            f"conv_general_dilated: the input {x.type} has {features} features, but the kernel "
+            f"{w.type} takes {inputs}, and feature_group_count is {feature_groups}.\n"
             f"Check the layout, which is {numbers}."
         )
     if outputs % groups or batch % batch_groups:
         raise ShapeError(
             f"conv_general_dilated: cannot make {groups} equal groups of the {outputs} outputs of "
-            f"the kernel {w._type}" + f" and the batch of {x._type}" * (batch_groups > 1) + "."
+            f"the kernel {w.type}" + f" and the batch of {x.type}" * (batch_groups > 1) + "."
         )
     x = transpose(x, _features_last(numbers.lhs_spec))
     if batch_groups > 1:
@@ -174,7 +174,7 @@ def conv2d(
     if images.ndim != 4 or kernel.ndim != 4:
         raise ShapeError(
             "conv2d: takes images [batch, channels, height, width] and a kernel "
-            f"[outputs, channels, height, width], got {images._type} and {kernel._type}."
+            f"[outputs, channels, height, width], got {images.type} and {kernel.type}."
         )
 
     def pair(sizes: Any) -> tuple[int, ...]:

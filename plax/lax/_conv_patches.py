@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from plax._array import Array, ArrayLike, with_weakness
-from plax._dispatch import apply_composition
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, as_ints
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike, with_weakness
+from plax._core.coercion import as_array, as_ints
+from plax._core.dispatch import apply_composition
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import ShapeError
 from plax.lax._conv import Sizes
 from plax.lax._conv_layout import ConvGeneralDilatedDimensionNumbers, conv_dimension_numbers
@@ -74,7 +74,7 @@ def conv_general_dilated_patches(
 
     (out,) = apply_composition(patches, x)
     if preferred_element_type is None:
-        return with_weakness(out, x._weak)
+        return with_weakness(out, x.weak_type)
     return cast(out, as_dtype(preferred_element_type))
 
 
@@ -103,7 +103,7 @@ def conv_general_dilated_local(
     )
     if at(patches.shape, out[1:]) != at(w.shape, kernel[1:]):
         raise ShapeError(
-            f"{name}: the input features and the space of the kernel {w._type} must be "
+            f"{name}: the input features and the space of the kernel {w.type} must be "
             f"{at(patches.shape, out[1:])}, got {at(w.shape, kernel[1:])}."
         )
     pairs = (out[1:2], kernel[1:2]), (out[2:], kernel[2:])

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._entry import as_array, as_axis
-from plax._operation import named_operation
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axis
+from plax._core.dispatch import apply
+from plax._core.operation import named_operation
 
 __all__ = ["cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum"]
 

@@ -1,20 +1,19 @@
 """The general matrix product."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._dtypes import DTypeLike, as_dtype, is_wide, of_kind
-from plax._entry import as_ints, from_number
-from plax._operation import operation
-from plax._options import options
-from plax._placement import placed
-from plax._promotion import cast, promote
+from plax._base.precision import Precision, PrecisionLike, as_precision
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_ints, from_number
+from plax._core.dispatch import apply
+from plax._core.dtypes import DTypeLike, as_dtype, is_wide, of_kind
+from plax._core.operation import operation
+from plax._core.promotion import cast, promote
+from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import of_one_dtype
 from txpr.types import INEXACT, KINDS, DType
@@ -32,45 +31,14 @@ _Pairs: TypeAlias = tuple[Sequence[int], Sequence[int]]
 DotDimensionNumbers: TypeAlias = tuple[_Pairs, _Pairs]
 
 
-class Precision(enum.Enum):
-    """How many bits of float32 an accelerator multiplies. The CPU always uses all."""
-
-    DEFAULT = 0
-    HIGH = 1
-    HIGHEST = 2
-
-    @classmethod
-    def _missing_(cls, value: object) -> "Precision | None":
-        return cls[_PRECISIONS[value].upper()] if value in _PRECISIONS else None
-
-
-PrecisionLike: TypeAlias = Precision | str | tuple[Precision | str, Precision | str] | None
-
-_PRECISIONS: dict[Any, str] = {
-    **{member: member.name.lower() for member in Precision},
-    **dict.fromkeys((None, "default", "fastest", "bfloat16"), "default"),
-    **dict.fromkeys(("high", "tensorfloat32", "bfloat16_3x"), "high"),
-    **dict.fromkeys(("highest", "float32"), "highest"),
-}
-
-
-def as_precision(precision: Any, name: str) -> str:
-    """Of a pair, one for each operand, the higher serves for both."""
-    precision = options.default_matmul_precision if precision is None else precision
-    given = precision if isinstance(precision, tuple | list) else [precision]
-    if not all(entry in _PRECISIONS for entry in given):
-        raise ArgumentError(f"{name}: {precision!r} is not a precision.\nUse lax.Precision.")
-    return max((_PRECISIONS[entry] for entry in given), key=("default", "high", "highest").index)
-
-
 def apply_product(
     primitive: str, x: Array, y: Array, precision: Any, preferred: DTypeLike, **params: Any
 ) -> Array:
     """A sum of products, in the `preferred` dtype if there is one."""
     wanted = as_dtype(preferred, x.dtype)
-    if KINDS[wanted] != x._type.kind and x.dtype == y.dtype:
+    if KINDS[wanted] != x.type.kind and x.dtype == y.dtype:
         x, y, _ = promote(primitive, (x, y, from_number(0, wanted, False)))
-    is_wider = KINDS[wanted] == x._type.kind and wanted.itemsize > x.dtype.itemsize
+    is_wider = KINDS[wanted] == x.type.kind and wanted.itemsize > x.dtype.itemsize
     params |= {
         "precision": as_precision(precision, primitive),
         "dtype": wanted if is_wider else None,
@@ -142,7 +110,7 @@ def dot(
     if dimension_numbers is None:
         if not {x.ndim, y.ndim} <= {1, 2}:
             raise ShapeError(
-                f"dot: needs vectors or matrices, got {x._type} and {y._type}.\n"
+                f"dot: needs vectors or matrices, got {x.type} and {y.type}.\n"
                 "Give dimension_numbers, or use plax.numpy.matmul."
             )
         dimension_numbers = ((x.ndim - 1,), (0,)), ((), ())
@@ -157,7 +125,7 @@ def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: Any = None) -> Array
     x, y = of_one_dtype("batch_matmul", (lhs, rhs))
     if x.ndim < 2 or x.ndim != y.ndim:
         raise ShapeError(
-            f"batch_matmul: needs stacks of matrices of one rank, got {x._type} and {y._type}.\n"
+            f"batch_matmul: needs stacks of matrices of one rank, got {x.type} and {y.type}.\n"
             "Use plax.numpy.matmul, which broadcasts."
         )
     batch = range(x.ndim - 2)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, as_int
-from plax._operation import named_operation, operation
-from plax._promotion import as_array_of, cast, converted
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.coercion import as_array, as_int
+from plax._core.dispatch import apply
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import named_operation, operation
+from plax._core.promotion import as_array_of, cast, converted
 from plax.errors import ArgumentError
 from plax.lax._operands import elementwise_operands, of_one_dtype, of_one_shape
 from plax.tree_util import tree_map
@@ -114,7 +114,7 @@ def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike = None) -> Array:
 def exp2(x: ArrayLike) -> Array:
     """`2**x`, exact for a whole number."""
     array = as_array(x, "exp2")
-    return exp(array * math.log(2)) if array._type.kind == "c" else apply("exp2", array)
+    return exp(array * math.log(2)) if array.type.kind == "c" else apply("exp2", array)
 
 
 @operation
@@ -133,7 +133,7 @@ def reciprocal(x: ArrayLike) -> Array:
 def conj(x: ArrayLike) -> Array:
     """The complex conjugate, which is complex even if `x` is real."""
     array = as_array(x, "conj")
-    return apply("conj", array) if array._type.kind == "c" else complex(array, 0)
+    return apply("conj", array) if array.type.kind == "c" else complex(array, 0)
 
 
 @operation
@@ -152,7 +152,7 @@ def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
 def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The upper half of the product of two integers, which `mul` loses."""
     a, b = elementwise_operands("mulhi", x, y)
-    check_kind("mulhi", a._type, INTEGER, "operands")
+    check_kind("mulhi", a.type, INTEGER, "operands")
     half = 4 * a.itemsize
     (a_high, a_low), (b_high, b_low) = ((v >> half, v & (2**half - 1)) for v in (a, b))
     # Long multiplication with two digits, in an order in which no partial sum overflows.
@@ -165,7 +165,7 @@ def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
 def pow(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y`. The exponent of an inexact base may be an integer array."""
     base, exponent = of_one_dtype("pow", (x, y))
-    if base._type.is_inexact and exponent._type.kind in INTEGER:
+    if base.type.is_inexact and exponent.type.kind in INTEGER:
         exponent = cast(exponent, base.dtype, weak=True)
     return apply("pow", *of_one_shape("pow", (base, exponent)))
 
@@ -195,7 +195,7 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """`on_true` where `pred`, else `on_false`. The branch not taken adds nothing to a gradient."""
     branches = of_one_dtype("select", (on_true, on_false))
     condition = as_array(pred, "select")
-    if condition._type.kind in INTEGER:
+    if condition.type.kind in INTEGER:
         condition = cast(condition, BOOL)
     return apply("select", *of_one_shape("select", [condition, *branches]))
 
@@ -204,11 +204,11 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """The case that `which` numbers, element by element. A number out of range is clamped."""
     index = as_array(which, "select_n")
-    check_kind("select_n", index._type, BITS, "which")
+    check_kind("select_n", index.type, BITS, "which")
     greatest = bounds(index.dtype)[1]
     if not cases or (index.dtype == BOOL and len(cases) > 2):
         raise ArgumentError(
-            f"select_n: {index._type} cannot choose among {len(cases)} cases.\n"
+            f"select_n: {index.type} cannot choose among {len(cases)} cases.\n"
             "Give at least one, and an integer to choose among more than two."
         )
     result, *others = of_one_dtype("select_n", cases[: greatest + 1])
@@ -249,7 +249,6 @@ def stop_gradient(x: Any) -> Any:
     def stop(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return as_array(leaf, "stop_gradient")
-        is_traced = type(leaf) is Array and leaf._trace is not None
-        return apply("stop_gradient", leaf) if is_traced else leaf
+        return apply("stop_gradient", leaf) if is_traced(leaf) else leaf
 
     return tree_map(stop, x)

@@ -3,12 +3,12 @@
 import enum
 from collections.abc import Sequence
 
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._dtypes import is_wide, of_kind
-from plax._entry import as_array, as_ints
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_ints
+from plax._core.dispatch import apply
+from plax._core.dtypes import is_wide, of_kind
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import ArgumentError, DTypeError
 
 __all__ = ["FftType", "fft"]
@@ -30,8 +30,8 @@ def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Ar
     kind = (fft_type.name if isinstance(fft_type, FftType) else str(fft_type)).lower()
     if kind.upper() not in FftType.__members__:
         raise ArgumentError(f"fft: {fft_type!r} is not a kind of transform.\nUse lax.FftType.")
-    if kind == "rfft" and operand._type.kind == "c":
-        raise DTypeError(f"rfft: the input must be real, got {operand._type}.\nUse fft.")
+    if kind == "rfft" and operand.type.kind == "c":
+        raise DTypeError(f"rfft: the input must be real, got {operand.type}.\nUse fft.")
     dtype = of_kind("f" if kind == "rfft" else "c", is_wide(operand.dtype))
     operand = cast(operand, dtype)
     return apply("fft", operand, kind=kind, lengths=lengths) if lengths else operand

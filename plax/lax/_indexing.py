@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plax._array import Array, ArrayLike, with_weakness
-from plax._checks import check_in_range, checks_indices
-from plax._dispatch import apply, apply_composition
-from plax._dtypes import of_kind
-from plax._entry import as_array, as_arrays, as_axes, as_ints, from_number
-from plax._operation import named_operation, operation
-from plax._promotion import broadcast, cast, converted
+from plax._core.array import Array, ArrayLike, with_weakness
+from plax._core.checks import check_in_range, checks_indices
+from plax._core.coercion import as_array, as_arrays, as_axes, as_ints, from_number
+from plax._core.dispatch import apply, apply_composition
+from plax._core.dtypes import of_kind
+from plax._core.operation import named_operation, operation
+from plax._core.promotion import broadcast, cast, converted
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._elementwise import select
 from plax.lax._operands import of_one_dtype
@@ -131,9 +131,9 @@ def gather(
     (outside,) = apply_composition(lambda i: [out_of_range(i, last_starts)], indices)
     outside = broadcast(outside, result.shape, windows.index_dims(result.ndim))
     filler = converted(
-        _default_fill(x._type) if fill_value is None else fill_value, x.dtype, "gather"
+        _default_fill(x.type) if fill_value is None else fill_value, x.dtype, "gather"
     )
-    return select(outside, with_weakness(filler, x._weak), result)
+    return select(outside, with_weakness(filler, x.weak_type), result)
 
 
 def _scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:
@@ -151,7 +151,7 @@ def _scatter_with(update: str, name: str, summary: str) -> Callable[..., Array]:
         indices, windows = as_array(scatter_indices, name), _windows(dimension_numbers, name)
         params = {"update": update, "unique": bool(unique_indices), **windows._asdict()}
         if as_mode(mode) is GatherScatterMode.CLIP:
-            PRIMITIVES["scatter"].infer_types([x._type, indices._type, new._type], (), **params)
+            PRIMITIVES["scatter"].infer_types([x.type, indices.type, new.type], (), **params)
             last_starts = windows.last_starts(x.shape, windows.sizes(x.shape, new.shape))
             (indices,) = apply_composition(lambda i: [clamped(i, last_starts)], indices)
             params["unique"] = False
@@ -200,9 +200,9 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
 
 def wrapped(index: Array, size: int, wraps: bool = True) -> Array:
     """A signed index of 32 bits or more. If it `wraps`, a negative one counts from `size`."""
-    check_indices("indexing", index._type)
+    check_indices("indexing", index.type)
     dtype = I64 if index.itemsize == 8 else counter_dtype(size)
-    if index._type.kind == "u":
+    if index.type.kind == "u":
         if index.itemsize >= dtype.itemsize:  # or a large one would turn negative
             index = select(index > size, size, index)
         return cast(index, dtype)

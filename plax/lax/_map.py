@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from plax._boundary import public
-from plax._transforms.arguments import check_callable, wrapping
+from plax._base.tracebacks import public
+from plax._staging.arguments import check_callable, wrapping
 from plax._transforms.vmap import vmap
 from plax.lax._scan import scan
 

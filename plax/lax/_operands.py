@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from plax._array import Array
-from plax._dtypes import PYTHON_KINDS
-from plax._entry import as_array, wide_kinds
-from plax._promotion import adopt, broadcast, common_shape, promote
+from plax._core.array import Array
+from plax._core.coercion import as_array, wide_kinds
+from plax._core.dtypes import PYTHON_KINDS
+from plax._core.promotion import adopt, broadcast, common_shape, promote
 
 
 def of_one_dtype(name: str, operands: Sequence[Any]) -> list[Array]:
     """Arrays, the weak ones in the dtype of the others. The primitive refuses other mismatches."""
     wide = wide_kinds(operands)
     entered = [x if type(x) in PYTHON_KINDS else as_array(x, name, wide) for x in operands]
-    strong = next((x for x in entered if type(x) is Array and not x._weak), None)
+    strong = next((x for x in entered if type(x) is Array and not x.weak_type), None)
     if strong is None:
         return promote(name, entered)
     return [adopt(x, strong.dtype, name) for x in entered]

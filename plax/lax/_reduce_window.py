@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plax._array import from_literal
-from plax._dispatch import apply
-from plax._entry import as_ints
-from plax._operation import operation
+from plax._core.array import from_literal
+from plax._core.coercion import as_ints
+from plax._core.dispatch import apply
+from plax._core.operation import operation
 from plax.lax._padding import Padding, as_edges, per_axis
 from plax.lax._reducer import Reducer
 from txpr.primitives import slicing
@@ -48,7 +48,7 @@ def reduce_window(
         (x,) = reducer.arrays
         if any(map(any, spacing)):
             identity = reduction_of(combiner).identity(x.dtype)
-            x = apply("pad", x, from_literal(x._type.with_shape(()), identity), padding=spacing)
+            x = apply("pad", x, from_literal(x.type.with_shape(()), identity), padding=spacing)
         return reducer.finish(apply("reduce_window", x, combiner=combiner, **geometry), combiner)
 
     return reducer.compose(

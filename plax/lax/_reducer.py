@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, to_host, with_weakness
-from plax._dispatch import apply, apply_composition
-from plax._entry import as_arrays, as_ints
-from plax._operation import operation
-from plax._placement import placed
-from plax._promotion import adopt, broadcast
-from plax._tracing import Trace
-from plax._transforms.arguments import check_callable, name_of
-from plax._transforms.traced import close
+from plax._core.array import Array, is_traced, with_weakness
+from plax._core.buffers import to_host
+from plax._core.coercion import as_arrays, as_ints
+from plax._core.dispatch import apply, apply_composition
+from plax._core.operation import operation
+from plax._core.promotion import adopt, broadcast
+from plax._core.trace import Trace
+from plax._sharding.keywords import placed
+from plax._staging.arguments import check_callable, name_of
+from plax._staging.traced import close
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr import compose
 from txpr.lists import at, cut, without
@@ -34,7 +35,7 @@ _NEUTRAL = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf, "or": 0}
 
 
 def _is_neutral(start: Any, combiner: str) -> bool:
-    if type(start) is Array and start._trace is None and start.ndim == 0:
+    if type(start) is Array and not is_traced(start) and start.ndim == 0:
         start = to_host(start)
     is_known = isinstance(start, int | float | np.generic | np.ndarray) and np.ndim(start) == 0
     return is_known and np.asarray(start).item() == _NEUTRAL.get(combiner)
@@ -56,12 +57,12 @@ class Reducer:
         self.arrays = as_arrays(leaves, name)
         self.shape = self.arrays[0].shape
         if any(x.shape != self.shape for x in self.arrays):
-            types = describe(x._type for x in self.arrays)
+            types = describe(x.type for x in self.arrays)
             raise ShapeError(f"{name}: the operands must have one shape, got {types}.")
         self._trace(function)
 
     def _trace(self, function: Callable[..., Any]) -> None:
-        scalars = tuple(x._type.with_shape(()) for x in self.arrays)
+        scalars = tuple(x.type.with_shape(()) for x in self.arrays)
         with Trace(name_of(function), self.name, stages=True) as trace:
             a, b = ([trace.argument(type, False, side) for type in scalars] for side in "ab")
             results = registry.flatten(function(*map(self.structure.unflatten, (a, b))))[0]
@@ -84,7 +85,7 @@ class Reducer:
         (op,) = tape.ops
         is_plain = set(op.operands) == set(tape.inputs) and op.results == tuple(tape.outputs)
         if is_plain and op.name in REDUCTIONS:
-            return op.name if self.arrays[0]._type.kind in reduction_of(op.name).kinds else None
+            return op.name if self.arrays[0].type.kind in reduction_of(op.name).kinds else None
         return None
 
     def _starts(self) -> list[Array]:
@@ -93,8 +94,8 @@ class Reducer:
             starts.append(start := adopt(value, x.dtype, self.name))
             if start.ndim or start.dtype != x.dtype:
                 raise (ShapeError if start.ndim else DTypeError)(
-                    f"{self.name}: the initial value for {x._type} must be a scalar of its dtype, "
-                    f"got {start._type}."
+                    f"{self.name}: the initial value for {x.type} must be a scalar of its dtype, "
+                    f"got {start.type}."
                 )
         return starts
 
@@ -102,7 +103,7 @@ class Reducer:
         """The result, from that of a reduction by `combiner` that started from its identity."""
         if not _is_neutral(self._initial[0], combiner):
             reduced = apply(combiner, broadcast(self._starts()[0], reduced.shape), reduced)
-        return self.structure.unflatten([with_weakness(reduced, self.arrays[0]._weak)])
+        return self.structure.unflatten([with_weakness(reduced, self.arrays[0].weak_type)])
 
     def compose(self, function: Callable[[Combine, Values, Values], Values]) -> Any:
         """The result of a function of the combining function, the operands and initial values."""

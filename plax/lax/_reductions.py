@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, as_int, as_ints
-from plax._operation import named_operation, operation
-from plax._placement import placed
+from plax._core.array import Array, ArrayLike, with_weakness
+from plax._core.coercion import as_array, as_int, as_ints
+from plax._core.dispatch import apply
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import named_operation, operation
+from plax._sharding.keywords import placed
 from plax.lax._shapes import reshape
 from txpr.lists import with_ones
 
@@ -64,5 +64,4 @@ def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
 
 def _place(name: str, operand: ArrayLike, axis: int, dtype: DTypeLike) -> Array:
     result = apply(name, as_array(operand, name), axis=as_int(axis, name), dtype=as_dtype(dtype))
-    result._weak = False
-    return result
+    return with_weakness(result, False)

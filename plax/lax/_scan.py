@@ -5,19 +5,19 @@ from operator import itemgetter
 from typing import Any
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array
-from plax._boundary import public
-from plax._entry import as_int
-from plax._options import options
-from plax._promotion import promote
-from plax._tracing import Trace
-from plax._transforms.arguments import (
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._core.coercion import as_int
+from plax._core.promotion import promote
+from plax._core.trace import Trace
+from plax._staging.arguments import (
     check_callable,
     enter_leaves,
     first_axis_size,
     leaf_names,
 )
-from plax._transforms.structures import is_pair
+from plax._staging.tree_errors import is_pair
 from plax.errors import ArgumentError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._shapes import concatenate
@@ -74,7 +74,7 @@ def scan_from(
 
     def step(trace: Trace, state: Any) -> tuple[Any, Any]:
         row = [
-            trace.argument_like(x, name, x._type.with_shape(x.shape[1:]))
+            trace.argument_like(x, name, x.type.with_shape(x.shape[1:]))
             for x, name in zip(rows, names, strict=True)
         ]
         result = f(state, structure.unflatten(row))

@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from plax import _promotion
-from plax._array import Array, ArrayLike, alias
-from plax._dispatch import apply, apply_all
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
-from plax._operation import operation
-from plax._placement import placed
-from plax._promotion import as_array_of, common_shape
+from plax._core import promotion
+from plax._core.array import Array, ArrayLike, alias, placement_of, with_weakness
+from plax._core.coercion import as_array, as_axes, as_axis, as_int, as_ints
+from plax._core.dispatch import apply, apply_all
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import operation
+from plax._core.promotion import as_array_of, common_shape
+from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import of_one_dtype
 from txpr.lists import without
@@ -68,7 +68,7 @@ def full(
     """An array that is the scalar `fill_value` throughout. `sharding` may be a device."""
     x = as_array_of(fill_value, dtype, "full")
     if x.ndim:
-        raise ShapeError(f"full: the value must be a scalar, got {x._type}.\nUse broadcast_in_dim.")
+        raise ShapeError(f"full: the value must be a scalar, got {x.type}.\nUse broadcast_in_dim.")
     return placed(broadcast(x, as_ints(shape, "full")), "full", sharding)
 
 
@@ -79,7 +79,7 @@ def full_like(
     """`full`, with the shape, dtype and device of `x` unless others are given."""
     like = as_model(x, "full_like")
     shape = like.shape if shape is None else shape
-    device = sharding or getattr(like, "_device", None)
+    device = sharding or placement_of(like)
     filled = full(shape, fill_value, as_dtype(dtype, like.dtype), sharding=device)
     return alias(filled, weak=dtype is None and getattr(like, "weak_type", False))
 
@@ -106,14 +106,14 @@ def broadcast_in_dim(
     """Broadcast to `shape`, with axis `i` becoming axis `broadcast_dimensions[i]`."""
     name = "broadcast_in_dim"
     x, dims = as_array(operand, name), as_ints(broadcast_dimensions, name)
-    return placed(_promotion.broadcast(x, as_ints(shape, name), dims), name, None, out_sharding)
+    return placed(promotion.broadcast(x, as_ints(shape, name), dims), name, None, out_sharding)
 
 
 @operation
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = None) -> Array:
     """Repeat along new first axes of the given sizes."""
     x = as_array(operand, "broadcast")
-    x = _promotion.broadcast(x, as_ints(sizes, "broadcast") + x.shape)
+    x = promotion.broadcast(x, as_ints(sizes, "broadcast") + x.shape)
     return placed(x, "broadcast", None, out_sharding)
 
 
@@ -128,7 +128,7 @@ def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     """Broadcast to the shape of another array."""
     x, like = as_array(arr, "broadcast_like"), as_model(like_arr, "broadcast_like")
-    return _promotion.broadcast(x, like.shape)
+    return promotion.broadcast(x, like.shape)
 
 
 @operation
@@ -145,7 +145,7 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     x, counts = as_array(operand, "tile"), as_ints(reps, "tile")
     if len(counts) != x.ndim or min(counts, default=0) < 0:
         raise ShapeError(
-            f"tile: needs a count of 0 or more for each axis of {x._type}, got {counts}."
+            f"tile: needs a count of 0 or more for each axis of {x.type}, got {counts}."
         )
     pairs = list(zip(counts, x.shape, strict=True))
     spread = broadcast_in_dim(x, [size for pair in pairs for size in pair], range(1, 2 * x.ndim, 2))
@@ -183,7 +183,7 @@ def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     x = as_array(array, "squeeze")
     axes = as_axes(dimensions, x.ndim, "squeeze")
     if any(x.shape[axis] != 1 for axis in axes):
-        raise ShapeError(f"squeeze: axis {dimensions} of {x._type} does not have size 1.")
+        raise ShapeError(f"squeeze: axis {dimensions} of {x.type} does not have size 1.")
     return reshape(x, without(x.shape, axes))
 
 
@@ -193,7 +193,7 @@ def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | Non
     x = as_array(operand, "collapse")
     start, stop, _ = builtins.slice(start_dimension, stop_dimension).indices(x.ndim)
     if stop < start:
-        raise ShapeError(f"collapse: axis {stop} of {x._type} comes before axis {start}.")
+        raise ShapeError(f"collapse: axis {stop} of {x.type} comes before axis {start}.")
     return reshape(x, (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
 
 
@@ -252,9 +252,7 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
     parts = apply_all(
         "split", [x], (), {"sizes": as_ints(sizes, "split"), "axis": as_int(axis, "split")}
     )
-    for part in parts:
-        part._weak = x._weak
-    return parts
+    return [with_weakness(part, x.weak_type) for part in parts]
 
 
 @operation
@@ -266,7 +264,7 @@ def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     other = next((part for part in parts if part.shape != first.shape), None)
     if other is not None:
         raise ShapeError(
-            f"stack: the arrays must have one shape, got {first._type} and {other._type}."
+            f"stack: the arrays must have one shape, got {first.type} and {other.type}."
         )
     axis = as_axis(axis, first.ndim + 1, "stack")
     shape = (*first.shape[:axis], 1, *first.shape[axis:])

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from plax._boundary import public
-from plax._layouts import laid_out
+from plax._base.tracebacks import public
+from plax._sharding.constraints import laid_out
 
 __all__ = ["with_sharding_constraint"]
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array
-from plax._boundary import public
-from plax._dispatch import apply_all
-from plax._entry import as_arrays
-from plax._promotion import adopt
-from plax._transforms.arguments import check_callable, leaf_names, wrapping
-from plax._transforms.autodiff import jvp, linear_transpose, linearize
-from plax._transforms.closures import trace_closed
-from plax._transforms.custom import custom_jvp
-from plax._transforms.structures import described, difference, is_pair
-from plax._transforms.traced import share_captures
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._core.coercion import as_arrays
+from plax._core.dispatch import apply_all
+from plax._core.promotion import adopt
+from plax._staging.arguments import check_callable, leaf_names, wrapping
+from plax._staging.traced import share_captures
+from plax._staging.tree_errors import described, difference, is_pair
+from plax._transforms.autodiff.grad import jvp, linear_transpose, linearize
+from plax._transforms.custom.closures import trace_closed
+from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ArgumentError, DTypeError
 from plax.lax._elementwise import neg, stop_gradient
 from plax.tree_util import tree_map
@@ -26,7 +26,7 @@ __all__ = ["custom_linear_solve", "custom_root"]
 def _arrays(tree: Any, name: str) -> Any:
     leaves, structure = registry.flatten(tree)
     arrays = as_arrays(leaves, name)
-    if not all(x._type.is_inexact for x in arrays):
+    if not all(x.type.is_inexact for x in arrays):
         raise DTypeError(f"{name} must be floating, got {described(structure.unflatten(arrays))}.")
     return structure.unflatten(arrays)
 
@@ -49,9 +49,9 @@ def _like(
             raise ArgumentError(f"{name} must return {wanted} as {path}, got {got}.")
         leaves = [adopt(leaf, x.dtype, name) for leaf, x in zip(leaves, arrays, strict=True)]
         for x, y, path in zip(arrays, leaves, leaf_names([("result", model)]), strict=True):
-            if x._type is not y._type:
+            if x.type is not y.type:
                 error = mismatch(x.shape, y.shape)
-                raise error(f"{name} must return {x._type} as {path}, got {y._type}.")
+                raise error(f"{name} must return {x.type} as {path}, got {y.type}.")
         result = structure.unflatten(leaves)
         return (result, whole[1]) if has_aux else result
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply_all
-from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_array, as_arrays, as_axis, as_int
-from plax._operation import named_operation, operation
+from plax._core.array import Array, ArrayLike, with_weakness
+from plax._core.coercion import as_array, as_arrays, as_axis, as_int
+from plax._core.dispatch import apply_all
+from plax._core.dtypes import DTypeLike, as_dtype, default
+from plax._core.operation import named_operation, operation
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._shapes import broadcasted_iota, rev, transpose
 from txpr.lists import moving
@@ -25,9 +25,7 @@ def sort_together(
         ascending = sort_together([rev(x, [axis]) for x in arrays], axis, keys)
         return [rev(x, [axis]) for x in ascending]
     results = apply_all("sort", arrays, (), {"axis": axis, "keys": keys})
-    for result, x in zip(results, arrays, strict=True):
-        result._weak = x._weak
-    return results
+    return [with_weakness(y, x.weak_type) for y, x in zip(results, arrays, strict=True)]
 
 
 @operation
@@ -69,10 +67,10 @@ def argsort(
     """The indices that would sort `operand` along an axis."""
     x, dtype = as_array(operand, "argsort"), as_dtype(index_dtype, default("i"))
     axis = as_axis(dimension, x.ndim, "argsort")
-    check_kind("argsort", x._type.with_dtype(dtype), INTEGER, "the index dtype")
+    check_kind("argsort", x.type.with_dtype(dtype), INTEGER, "the index dtype")
     if x.shape[axis] > bounds(dtype)[1] + 1:
         raise ShapeError(
-            f"argsort: {dtype} cannot number axis {axis} of {x._type}.\nAsk for a wider dtype."
+            f"argsort: {dtype} cannot number axis {axis} of {x.type}.\nAsk for a wider dtype."
         )
     return sort_together([x, broadcasted_iota(dtype, x.shape, axis)], axis, 1, descending)[1]
 
@@ -89,7 +87,7 @@ def top_k(operand: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> t
     axis, last = as_axis(axis, x.ndim, "top_k"), x.ndim - 1
     params = {"k": as_int(k, "top_k"), "largest": bool(largest)}
     values, places = apply_all("top_k", [transpose(x, moving(x.ndim, [axis], [last]))], (), params)
-    values._weak = x._weak
+    values = with_weakness(values, x.weak_type)
     back = moving(x.ndim, [last], [axis])
     return transpose(values, back), transpose(places, back)
 

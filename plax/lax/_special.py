@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._operation import operation
+from plax._core.array import Array, ArrayLike
+from plax._core.dispatch import apply
+from plax._core.operation import operation
 from plax.lax._operands import elementwise_operands
 
 __all__ = [

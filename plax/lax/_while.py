@@ -5,18 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.runtime.pytrees import registry
-from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._concrete import known_value
-from plax._dispatch import apply, apply_tape
-from plax._effects import check
-from plax._entry import as_array, as_int
-from plax._options import options
-from plax._promotion import promote
-from plax._tracing import Trace
-from plax._transforms.arguments import check_callable, name_of, wrapping
-from plax._transforms.structures import described
-from plax._transforms.traced import Traced, close
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_int
+from plax._core.concrete import is_staged, known_value
+from plax._core.dispatch import apply, apply_tape
+from plax._core.effects import check
+from plax._core.promotion import promote
+from plax._core.trace import Trace
+from plax._staging.arguments import check_callable, name_of, wrapping
+from plax._staging.traced import Traced, close
+from plax._staging.tree_errors import described
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._scan import scan_from
@@ -51,7 +51,7 @@ def _step_then_test(body: Traced, condition: Traced, go: Array) -> Tape:
         after = current().replay(body.tape, [*for_body, *carry])
         return [*current().replay(condition.tape, [*for_condition, *after]), *after]
 
-    types = [x._type for x in (*body.captured, *condition.captured, go)]
+    types = [x.type for x in (*body.captured, *condition.captured, go)]
     return build(body.tape.name, [*types, *body.tape.output_types], step)
 
 
@@ -119,7 +119,7 @@ def while_loop(
 
 def _known(bound: ArrayLike) -> Any:
     x = as_array(bound, "fori_loop", INTEGER)
-    value = None if x._trace is not None and x._trace.stages else known_value(x)
+    value = None if is_staged(x) else known_value(x)
     return None if value is None else value.item()
 
 
@@ -138,9 +138,9 @@ def fori_loop(
     """
     check_callable(body_fun, "fori_loop")
     first, stop = promote("fori_loop", (lower, upper))
-    if first.ndim or stop.ndim or first._type.kind not in REAL:
+    if first.ndim or stop.ndim or first.type.kind not in REAL:
         raise (ShapeError if first.ndim or stop.ndim else DTypeError)(
-            f"fori_loop: the bounds must be real scalars, got {first._type} and {stop._type}."
+            f"fori_loop: the bounds must be real scalars, got {first.type} and {stop.type}."
         )
     value = enter_carry("fori_loop", init_val)
     structure = registry.flatten((0, init_val))[1]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 from plax.nn._activations import *
 from plax.nn._classes import *
 

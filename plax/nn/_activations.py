@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_axis
-from plax._operation import operation
-from plax._promotion import promote
-from plax._replay import replayed
-from plax._widening import promote_widened, rounded, rounding_once, widened
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axis
+from plax._core.half_precision import promote_widened, rounded, rounding_once, widened
+from plax._core.operation import operation
+from plax._core.promotion import promote
+from plax._core.replay import replayed
 from plax.errors import ShapeError
 
 __all__ = [
@@ -29,7 +29,7 @@ def _inexact(x: ArrayLike, name: str) -> Array:
 
 def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
     """`x * gate(x)`, for a gate from 0 to 1. Far out, that would multiply an overflow by 0."""
-    if x._type.kind == "c":
+    if x.type.kind == "c":
         return x * gate(x)
     wide = widened(x)
     return rounded(xp.where(abs(wide) > 1e3, relu(wide), wide * gate(wide)), x.dtype)
@@ -197,7 +197,7 @@ def glu(x: ArrayLike, axis: int = -1) -> Array:
     x = _inexact(x, "glu")
     axis = as_axis(axis, x.ndim, "glu")
     if x.shape[axis] % 2:
-        raise ShapeError(f"glu: axis {axis} must have an even size to be halved, got {x._type}.")
+        raise ShapeError(f"glu: axis {axis} must have an even size to be halved, got {x.type}.")
     values, gates = lax.split(x, [x.shape[axis] // 2] * 2, axis)
     return rounded(widened(values) * lax.logistic(widened(gates)), x.dtype)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_ints, check_choice
-from plax._operation import operation
-from plax._promotion import cast, common_shape, converted, promote
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_ints, check_choice
+from plax._core.operation import operation
+from plax._core.promotion import cast, common_shape, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.nn._classes import logsumexp, softmax
 from plax.numpy._shapes import with_rank
@@ -24,13 +24,13 @@ _NAME = "dot_product_attention"
 
 def _checked_heads(*given: Array) -> list[Array]:
     """The query, the key and the value, each with a batch axis."""
-    check_kind(_NAME, given[0]._type, FLOAT, "query, key and value")
+    check_kind(_NAME, given[0].type, FLOAT, "query, key and value")
     q, k, v = (with_rank(x, 4) for x in given)
     fits = q.ndim == k.ndim == v.ndim == 4 and k.shape[:3] == v.shape[:3]
     if not fits or (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
         raise ShapeError(
             f"{_NAME}: query, key and value must have the shapes [B,T,N,H], [B,S,K,H] and "
-            f"[B,S,K,V], got {describe(x._type for x in given)}.\n"
+            f"[B,S,K,V], got {describe(x.type for x in given)}.\n"
             "Put the heads after the positions. Only B may be left out."
         )
     if not k.shape[2] or q.shape[2] % k.shape[2]:
@@ -44,7 +44,7 @@ def _checked_heads(*given: Array) -> list[Array]:
 def _per_score(x: Array, scores: Shape, role: str) -> Array:
     if common_shape(_NAME, (x.shape, scores)) != scores:
         raise ShapeError(
-            f"{_NAME}: {role} must broadcast to [B,N,T,S], which is {scores}, got {x._type}."
+            f"{_NAME}: {role} must broadcast to [B,N,T,S], which is {scores}, got {x.type}."
         )
     return x
 
@@ -52,10 +52,10 @@ def _per_score(x: Array, scores: Shape, role: str) -> Array:
 def _is_within(lengths: Any, shape: Shape, axis: int) -> Array:
     """Whether each position along `axis` comes before the length of its sequence."""
     lengths = xp.asarray(lengths)
-    check_kind(_NAME, lengths._type, INTEGER, "sequence lengths")
+    check_kind(_NAME, lengths.type, INTEGER, "sequence lengths")
     if lengths.shape != shape[:1]:
         raise ShapeError(
-            f"{_NAME}: needs a length for each of {shape[0]} sequences, got {lengths._type}."
+            f"{_NAME}: needs a length for each of {shape[0]} sequences, got {lengths.type}."
         )
     return xp.less(lax.broadcasted_iota(I32, shape, axis), lengths[:, None, None, None])
 
@@ -112,7 +112,7 @@ def dot_product_attention(
         allowed.append(bias != -math.inf)
     if mask is not None:
         allowed.append(_per_score(as_array(mask, _NAME), shape, "mask"))
-        check_kind(_NAME, allowed[-1]._type, "b", "mask")
+        check_kind(_NAME, allowed[-1].type, "b", "mask")
     if key_value_seq_lengths is not None:
         allowed.append(_is_within(key_value_seq_lengths, (batch, 1, 1, keys), 3))
     if allowed:

@@ -4,11 +4,11 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import check_choice
-from plax._operation import operation
-from plax._promotion import cast, converted, promote
-from plax._widening import promote_widened, widened
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import check_choice
+from plax._core.half_precision import promote_widened, widened
+from plax._core.operation import operation
+from plax._core.promotion import cast, converted, promote
 from plax.nn._classes import logsumexp
 
 __all__ = ["logmeanexp", "standardize"]

@@ -6,14 +6,14 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_axes, as_axis, as_int
-from plax._operation import operation
-from plax._promotion import align, cast
-from plax._replay import replayed
-from plax._transforms.custom import custom_jvp
-from plax._widening import promote_widened, rounded, widened
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_axes, as_axis, as_int
+from plax._core.dtypes import DTypeLike, as_dtype, default
+from plax._core.half_precision import promote_widened, rounded, widened
+from plax._core.operation import operation
+from plax._core.promotion import align, cast
+from plax._core.replay import replayed
+from plax._transforms.custom.jvp import custom_jvp
 from plax.numpy._along import as_mask
 from txpr.types import Axes, DType
 
@@ -87,7 +87,7 @@ def logsumexp(
     a, *weights = align("logsumexp", operands)
     scores, _ = _scores(a, where, "logsumexp")
     axes = as_axes(axis, scores.ndim, "logsumexp")
-    if weights or return_sign or scores._type.kind == "c":
+    if weights or return_sign or scores.type.kind == "c":
         if where is not None:
             weights = [xp.where(where, weight, 0) for weight in weights]
         results = _log_of_signed_sum(scores, weights[0] if weights else None, axes, return_sign)

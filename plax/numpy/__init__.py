@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 from plax.numpy import _methods
 from plax.numpy._arithmetic import *
 from plax.numpy._array_api import *
@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from plax.numpy._ufunc import *
     from plax.numpy._vectorize import *
     from plax.numpy._windows import *
+    from plax.numpy.linalg._polynomials import *
 else:
     __getattr__, __dir__ = on_demand(__name__)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax import lax
-from plax._array import Array
-from plax._entry import as_array, as_axis
+from plax._core.array import Array
+from plax._core.coercion import as_array, as_axis
 from plax.errors import DTypeError, ShapeError
 from plax.numpy._creation import asarray
 from txpr.types import BOOL
@@ -33,7 +33,7 @@ def unlisted(a: Any) -> Any:
 
 def check_vector(x: Array, name: str, role: str) -> None:
     if x.ndim != 1:
-        raise ShapeError(f"{name}: {role} must have one axis, got {x._type}.")
+        raise ShapeError(f"{name}: {role} must have one axis, got {x.type}.")
 
 
 def indexed(x: Array, axis: int, key: Any) -> Array:
@@ -62,6 +62,6 @@ def as_mask(where: Any, name: str) -> Array | None:
     mask = as_array(where, name)
     if mask.dtype != BOOL:
         raise DTypeError(
-            f"{name}: where must be bool, got {mask._type}.\nCompare it, as in where=mask != 0."
+            f"{name}: where must be bool, got {mask.type}.\nCompare it, as in where=mask != 0."
         )
     return mask

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike, from_literal, with_weakness
-from plax._dispatch import apply
-from plax._entry import as_array, as_int
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import align, promote
-from plax._replay import replayed
-from plax._transforms.custom import custom_jvp
-from plax._widening import rounding_once
+from plax._core.array import Array, ArrayLike, from_literal, with_weakness
+from plax._core.coercion import as_array, as_int
+from plax._core.dispatch import apply
+from plax._core.half_precision import rounding_once
+from plax._core.operation import operation
+from plax._core.promotion import align, promote
+from plax._core.replay import replayed
+from plax._sharding.keywords import refuse_out
+from plax._transforms.custom.jvp import custom_jvp
 from plax.numpy._builtin_ufuncs import as_ufunc
 from plax.numpy._elementwise import binary, by_parts, named, unary, unless
 from plax.numpy._logic import isfinite, isnan, where
@@ -70,7 +70,7 @@ invert = unary("invert", "not", "`~x`.", "b")
 def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 >> x2`."""
     x, y = align("right_shift", (x1, x2), "i")
-    return apply("shift_right_arithmetic" if x._type.kind == "i" else "shift_right_logical", x, y)
+    return apply("shift_right_arithmetic" if x.type.kind == "i" else "shift_right_logical", x, y)
 
 
 @operation
@@ -83,9 +83,9 @@ def positive(x: ArrayLike, /) -> Array:
 def imag(val: ArrayLike, /) -> Array:
     """The imaginary part."""
     x = as_array(val, "imag")
-    if x._type.kind != "c":
-        return from_literal(x._type, 0, x._weak)
-    return with_weakness(apply("imag", x), x._weak)
+    if x.type.kind != "c":
+        return from_literal(x.type, 0, x.weak_type)
+    return with_weakness(apply("imag", x), x.weak_type)
 
 
 @operation
@@ -93,7 +93,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to a number of decimal places. A half goes to the even neighbour."""
     refuse_out("round", out)
     x, decimals = as_array(a, "round"), as_int(decimals, "round")
-    if x._type.kind in BITS:
+    if x.type.kind in BITS:
         return x if decimals >= 0 else _nearest_multiple(x, 10**-decimals)
     if decimals == 0:
         return by_parts(lambda part: apply("round", part, ties="even"), x)
@@ -139,7 +139,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The remainder that has the sign of `x1`. An integer's remainder by zero is zero."""
     x, y = align("fmod", (x1, x2), "i")
-    return apply("rem", x, where(y == 0, 1, y) if y._type.kind in INTEGER else y)
+    return apply("rem", x, where(y == 0, 1, y) if y.type.kind in INTEGER else y)
 
 
 def _is_across(left: Array, y: Array) -> Array:
@@ -159,8 +159,8 @@ def _floor_divide_floats(x: Array, y: Array) -> Array:
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 // x2`. It is built from the remainder, since `floor(x1 / x2)` rounds twice."""
     x, y = align("floor_divide", (x1, x2), "i")
-    check_kind("floor_divide", x._type, REAL, "operands")
-    if x._type.kind == FLOAT:
+    check_kind("floor_divide", x.type, REAL, "operands")
+    if x.type.kind == FLOAT:
         return rounding_once(_floor_divide_floats, x, y)
     quotient = apply("div", x, y)
     return where(_is_across(apply("rem", x, y), y), quotient - 1, quotient)
@@ -177,14 +177,14 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
 @replayed
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit to the range from `min` to `max`, either of which may be None."""
-    if type(arr) is Array and arr._type.kind in INTEGER:
+    if type(arr) is Array and arr.type.kind in INTEGER:
         # A limit beyond the dtype's own is no limit, and need not fit.
         least, greatest = bounds(arr.dtype)
         min = least if type(min) is int and min < least else min
         max = greatest if type(max) is int and max > greatest else max
     steps = [(f, limit) for f, limit in ((maximum, min), (minimum, max)) if limit is not None]
     x, *limits = promote("clip", [arr, *(limit for _, limit in steps)])
-    check_kind("clip", x._type, ORDERED, "operands")
+    check_kind("clip", x.type, ORDERED, "operands")
     for (function, _), limit in zip(steps, limits, strict=True):
         x = function(x, limit)
     return x
@@ -205,7 +205,7 @@ def _log_of_sum(name: str, base: float, summary: str) -> Callable[..., Array]:
     @custom_jvp
     def log_of_sum(x: Array, y: Array) -> Array:
         larger = maximum(x, y)
-        if x._type.kind == FLOAT:
+        if x.type.kind == FLOAT:
             return larger + from_nats(log1p(exp(in_nats(-absolute(_gap(x, y))))))
         total = in_nats(larger) + log1p(exp(in_nats(_gap(minimum(x, y), larger))))
         return from_nats(total - round(total.imag / math.tau) * (math.tau * 1j))

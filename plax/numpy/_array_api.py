@@ -5,9 +5,9 @@ from types import ModuleType
 from typing import Any
 
 from lowering.runtime.client import Device, default_device
-from plax._array import Array
-from plax._devices import devices
-from plax._dtypes import default
+from plax._core.array import Array
+from plax._core.dtypes import default
+from plax._sharding.devices import devices
 from plax.errors import ArgumentError
 from plax.numpy._dtypes import isdtype
 from txpr.types import DTYPES, MAX_RANK, DType

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._operation import operation
-from plax._promotion import cast, promote
-from plax._transforms.custom import custom_jvp
+from plax._core.array import Array, ArrayLike
+from plax._core.operation import operation
+from plax._core.promotion import cast, promote
+from plax._transforms.custom.jvp import custom_jvp
 from plax.numpy._arithmetic import sign
 from plax.numpy._logic import isinf, where
 from txpr.primitives.checks import check_kind
@@ -41,5 +41,5 @@ def _bessel_i0_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
     (x,) = promote("i0", (x,), "f")
-    check_kind("i0", x._type, FLOAT)
-    return cast(_bessel_i0(cast(x, accumulator(x.dtype))), x.dtype, x._weak)
+    check_kind("i0", x.type, FLOAT)
+    return cast(_bessel_i0(cast(x, accumulator(x.dtype))), x.dtype, x.weak_type)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plax import lax
-from plax._array import Array, ArrayLike, from_literal
-from plax._dispatch import apply
-from plax._dtypes import as_dtype, default
-from plax._promotion import broadcast
-from plax._widening import widened
+from plax._core.array import Array, ArrayLike, from_literal
+from plax._core.dispatch import apply
+from plax._core.dtypes import as_dtype, default
+from plax._core.half_precision import widened
+from plax._core.promotion import broadcast
 from plax.numpy._along import sliced
 from plax.numpy._ufunc import in_rows, ufunc
 from txpr.lists import without
@@ -66,7 +66,7 @@ class Reorderable(Builtin):
 
     def _methods(self, x: Array) -> _Methods:
         methods = _REORDERABLE[self.__name__]
-        return methods if x._type.kind in methods.kinds else _Methods(self.identity)
+        return methods if x.type.kind in methods.kinds else _Methods(self.identity)
 
     def _working_dtype(self, method: str, dtype: DType) -> DType:
         if self.__name__ not in ("add", "multiply"):

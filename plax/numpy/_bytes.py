@@ -1,9 +1,9 @@
 """The methods that see an array as bytes."""
 
 from plax import lax
-from plax._array import Array, alias
-from plax._dtypes import DTypeLike, as_dtype
-from plax._promotion import cast
+from plax._core.array import Array, alias
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.promotion import cast
 from plax.errors import ShapeError
 from txpr.types import BOOL, DTYPES, KINDS, DType, real_dtype
 
@@ -28,12 +28,12 @@ def view(x: Array, dtype: DTypeLike = None) -> Array:
         return alias(x, False)
     if x.itemsize != dtype.itemsize and (x.ndim == 0 or x.shape[-1] * x.itemsize % dtype.itemsize):
         raise ShapeError(
-            f"view: the last axis of {x._type} does not hold a whole number of {dtype}.\n"
+            f"view: the last axis of {x.type} does not hold a whole number of {dtype}.\n"
             "Reshape it first."
         )
     shape = x.ndim and (*x.shape[:-1], x.shape[-1] * x.itemsize // dtype.itemsize)
     rows = lax.broadcast_to_rank(cast(x, _BYTE) if x.dtype == BOOL else x, 1)
-    if x._type.kind == "c":
+    if x.type.kind == "c":
         rows = lax.collapse(lax.stack([rows.real, rows.imag], -1), -2)
     rows = _bitcast(rows, _BYTE if dtype == BOOL else real_dtype(dtype))
     if KINDS[dtype] == "c":

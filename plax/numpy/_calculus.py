@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int
-from plax._operation import operation
-from plax._promotion import broadcast, cast, promote
-from plax._widening import promote_widened, rounded, widened
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_int
+from plax._core.half_precision import promote_widened, rounded, widened
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, cast, promote
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import laid_along, resized, sliced, unlisted
 from plax.numpy._arithmetic import clip, real
@@ -71,7 +71,7 @@ def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
     count = f.shape[axis]
     if count <= edge_order or spacing.shape not in ((), (count,)):
         raise ShapeError(
-            f"gradient: axis {axis} of {f._type} does not suit the spacing {spacing._type}.\n"
+            f"gradient: axis {axis} of {f.type} does not suit the spacing {spacing.type}.\n"
             f"It needs {edge_order + 1} points, and one step or a coordinate for each point."
         )
     if spacing.ndim:
@@ -135,13 +135,13 @@ def unwrap(
     Integers with an integer period stay integers.
     """
     (x, cycle), dtype = _operands("unwrap", (p, period), "i")
-    if x._type.kind == "c":
-        raise DTypeError(f"unwrap: the array must be real, got {x._type}.")
+    if x.type.kind == "c":
+        raise DTypeError(f"unwrap: the array must be real, got {x.type}.")
     axis = as_axis(axis, x.ndim, "unwrap")
     before = sliced(lax.concatenate([sliced(x, axis, 0, 1), x], axis), axis, 0, -1)
     rises = x > before
     jumps = where(rises, x - before, before - x)
-    if x._type.kind in INTEGER:  # unsigned, they hold the distance between any two
+    if x.type.kind in INTEGER:  # unsigned, they hold the distance between any two
         jumps, cycle = (cast(v, DTYPES[f"u{8 * x.itemsize}"]) for v in (jumps, cycle))
     # The nearest whole number of periods; between two, the one nearer to zero.
     left = jumps % cycle
@@ -186,12 +186,12 @@ def interp(
     Beyond the points it is level, unless `left` or `right` gives a value or says "extrapolate".
     """
     given = as_arrays([unlisted(v) for v in (x, xp, fp)], "interp")
-    if "c" in (given[0]._type.kind, given[1]._type.kind):
-        raise DTypeError(f"interp: x and xp must be real, got {given[0]._type}, {given[1]._type}.")
+    if "c" in (given[0].type.kind, given[1].type.kind):
+        raise DTypeError(f"interp: x and xp must be real, got {given[0].type}, {given[1].type}.")
     if not given[1].shape == given[2].shape == (given[1].size,) != (0,):
         raise ShapeError(
             f"interp: xp and fp must be vectors of one size, and not empty, "
-            f"got {given[1]._type} and {given[2]._type}."
+            f"got {given[1].type} and {given[2].type}."
         )
     (at, knots, values), dtype = _operands("interp", given)
     at, knots = real(at), real(knots)

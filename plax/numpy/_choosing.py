@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plax._array import Array, ArrayLike, from_literal
-from plax._entry import as_array
-from plax._operation import operation
-from plax._promotion import converted, promote
+from plax._core.array import Array, ArrayLike, from_literal
+from plax._core.coercion import as_array
+from plax._core.operation import operation
+from plax._core.promotion import converted, promote
 from plax.errors import ShapeError
 from plax.numpy._logic import where
 from plax.numpy._shapes import broadcast_to
@@ -56,7 +56,7 @@ def piecewise(
     pieces = [
         converted(f(array, *args, **kw) if callable(f) else f, array.dtype, name) for f in funclist
     ]
-    result = pieces.pop() if len(pieces) > len(condlist) else from_literal(array._type, 0)
+    result = pieces.pop() if len(pieces) > len(condlist) else from_literal(array.type, 0)
     for condition, piece in zip(condlist, pieces, strict=True):
         result = where(condition, piece, result)
     return broadcast_to(result, array.shape)

@@ -23,7 +23,7 @@ from numpy import (
 )
 from numpy.exceptions import ComplexWarning
 
-from plax._array import Array
+from plax._core.array import Array
 from plax.numpy._dtypes import bool_ as bool
 
 __all__ = [

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype
-from plax._operation import operation
-from plax._promotion import converted, promote
+from plax._core.array import Array, ArrayLike
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import operation
+from plax._core.promotion import converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._arithmetic import conj
 from plax.numpy._shapes import flip, ravel
@@ -42,7 +42,7 @@ def _convolve(
         x, y = (converted(operand, as_dtype(dtype), name) for operand in (a, v))
     if max(x.ndim, y.ndim) > 1 or 0 in (x.size, y.size):
         raise ShapeError(
-            f"{name}: takes two vectors that are not empty, got {x._type} and {y._type}.\n"
+            f"{name}: takes two vectors that are not empty, got {x.type} and {y.type}.\n"
             f"For more axes use plax.scipy.signal.{name}, or vmap."
         )
     short, long = sorted((x.size, y.size))

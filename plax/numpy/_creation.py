@@ -7,20 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from plax._array import (
-    Array,
-    ArrayLike,
-    alias,
-    check_usable,
-    copy_of_buffer,
-    from_host,
-)
-from plax._boundary import public
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, check_fits
-from plax._operation import operation
-from plax._placement import placed
-from plax._promotion import cast, converted, result_dtype
+from plax._base.tracebacks import public
+from plax._core.array import Array, ArrayLike, alias, from_host
+from plax._core.buffers import separate_copy
+from plax._core.coercion import as_array, check_fits
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import operation
+from plax._core.promotion import cast, converted, result_dtype
+from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._shapes import (
     is_column_major,
@@ -59,7 +53,7 @@ def _from_sequence(items: Any, dtype: DType | None) -> Array:
         dtype = result_dtype("array", [*samples] or [0.0])[0]
     if any(type(leaf) is Array for leaf in samples):
         return stack([asarray(item, dtype) for item in items])
-    kinds = {"i" if type(x) is int else as_array(x, "array", ANY)._type.kind for x in samples}
+    kinds = {"i" if type(x) is int else as_array(x, "array", ANY).type.kind for x in samples}
     try:
         values = np.array(items, np.complex128 if "c" in kinds else np.float64)
     except ValueError:
@@ -70,15 +64,6 @@ def _from_sequence(items: Any, dtype: DType | None) -> Array:
     whole = values if np.all(np.abs(values) < 2**53) else np.array(items, object)
     check_fits(whole, dtype)
     return from_host(whole.astype(dtype))
-
-
-def _separate(x: Array) -> Array:
-    """An equal array that outlives the donation of `x`, and any assignment to it."""
-    if x._trace is None:
-        check_usable(x)
-    if x._buffer is None:  # it will get its own
-        return alias(x, x._weak)
-    return Array(x._type, x._weak, None, copy_of_buffer(x), x._device)
 
 
 @public
@@ -109,7 +94,7 @@ def asarray(
                 "Leave copy as None."
             )
         device = None
-    return placed(_separate(x) if copy else x, "array", device, out_sharding)
+    return placed(separate_copy(x) if copy else x, "array", device, out_sharding)
 
 
 @operation
@@ -138,4 +123,4 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
     """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0."""
     result = cast(as_array(x, "astype", ANY), as_dtype(dtype))
-    return placed(_separate(result) if copy else alias(result, False), "astype", device)
+    return placed(separate_copy(result) if copy else alias(result, False), "astype", device)

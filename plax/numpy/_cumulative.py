@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._dtypes import DTypeLike, default, of_kind
-from plax._operation import named_operation
-from plax._options import options
-from plax._placement import refuse_out
-from plax._promotion import as_array_of, cast, converted
+from plax._base.options import options
+from plax._core.array import Array, ArrayLike
+from plax._core.dispatch import apply
+from plax._core.dtypes import DTypeLike, default, of_kind
+from plax._core.operation import named_operation
+from plax._core.promotion import as_array_of, cast, converted
+from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
 from plax.numpy._along import along
 from txpr.types import BITS, BOOL
@@ -46,10 +46,10 @@ def _standard(result: str, classic: Callable[..., Array], identity: int) -> Call
     ) -> Array:
         array = as_array_of(x, dtype, name)
         if axis is None and array.ndim > 1:
-            raise ShapeError(f"{name}: {array._type} has several axes.\nChoose one with axis=.")
-        if dtype is None and array._type.kind in BITS:
+            raise ShapeError(f"{name}: {array.type} has several axes.\nChoose one with axis=.")
+        if dtype is None and array.type.kind in BITS:
             wide = array.itemsize == 8 or options.enable_x64
-            array = cast(array, of_kind(array._type.kind.replace("b", "i"), wide))
+            array = cast(array, of_kind(array.type.kind.replace("b", "i"), wide))
         array, axis = along(array, axis, name)
         totals = classic(array, axis, array.dtype)
         if not include_initial:

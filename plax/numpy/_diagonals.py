@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._concrete import value_of
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, as_axes, as_int, as_ints
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import broadcast, cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axes, as_int, as_ints
+from plax._core.concrete import value_of
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, cast
+from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
 from plax.numpy._creation import asarray
 from plax.numpy._filled import ones, zeros_like
@@ -69,9 +69,7 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
     """The `k`th diagonal of a matrix, or a matrix with a vector on that diagonal."""
     x = as_array(v, "diag")
     if x.ndim not in (1, 2):
-        raise ShapeError(
-            f"diag: needs a vector or a matrix, got {x._type}.\nUse diagonal, or vmap."
-        )
+        raise ShapeError(f"diag: needs a vector or a matrix, got {x.type}.\nUse diagonal, or vmap.")
     return diagflat(x, k) if x.ndim == 1 else _diagonal(x, k, (0, 1), "diag")
 
 
@@ -110,7 +108,7 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     """The indices of the main diagonal of `arr`."""
     x = as_matrices(arr, "diag_indices_from")
     if len(set(x.shape)) > 1:
-        raise ShapeError(f"diag_indices_from: the axes must have one size, got {x._type}.")
+        raise ShapeError(f"diag_indices_from: the axes must have one size, got {x.type}.")
     return diag_indices(len(x), x.ndim)
 
 

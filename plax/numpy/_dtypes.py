@@ -1,27 +1,23 @@
 """Scalar types, and questions about dtypes."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from plax._array import Array
-from plax._boundary import public
-from plax._dtypes import (
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._core.dtypes import (
     PYTHON_KINDS,
     DTypeLike,
     as_dtype,
     default,
-    float0,
-    names_float0,
     promote_dtypes,
 )
-from plax._options import options
-from plax._promotion import result_dtype
+from plax._core.promotion import promotion_of
 from plax.errors import ArgumentError, DTypeError
 from plax.numpy._creation import asarray
-from plax.numpy._filled import zeros, zeros_like
 from txpr.types import DTYPES, INEXACT, INTEGER, KEY, KINDS, DType, prng_key
 
 __all__ = [
@@ -195,23 +191,6 @@ def iscomplexobj(x: Any) -> bool:
 def isrealobj(x: Any) -> bool:
     """Whether `x` does not have a complex dtype."""
     return not iscomplexobj(x)
-
-
-def _stand_in(value: Any) -> Any:
-    if isinstance(value, type) and value in PYTHON_KINDS:
-        return value()
-    if isinstance(value, type | np.dtype | str | None):
-        return zeros((), value)
-    is_description = hasattr(value, "dtype") and not hasattr(value, "__array__")
-    return zeros_like(value, shape=()) if is_description else value
-
-
-def promotion_of(args: Sequence[Any]) -> tuple[DType, bool]:
-    if not args:
-        raise ArgumentError("result_type: needs at least one array, number or dtype.")
-    if all(names_float0(getattr(value, "dtype", value)) for value in args):
-        return float0, False
-    return result_dtype("result_type", [_stand_in(value) for value in args])
 
 
 @public

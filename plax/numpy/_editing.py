@@ -3,10 +3,11 @@
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike, to_host
-from plax._entry import as_array
-from plax._operation import operation
-from plax._promotion import cast, converted
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.buffers import to_host
+from plax._core.coercion import as_array
+from plax._core.operation import operation
+from plax._core.promotion import cast, converted
 from plax.errors import IndexingError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._along import along, indexed, resized, sliced
@@ -31,12 +32,12 @@ def _indices(obj: Any, size: int, last: int, name: str) -> Array:
         return selection(indices, None, name).places
     if indices.size == 0:
         return cast(indices, counter_dtype(size))
-    if indices._type.kind not in INTEGER:
+    if indices.type.kind not in INTEGER:
         raise IndexingError(
-            f"{name}: cannot index an axis of size {size} with {indices._type}.\n"
+            f"{name}: cannot index an axis of size {size} with {indices.type}.\n"
             "Use a slice, integers, or a mask of that size."
         )
-    if indices._trace is None:
+    if not is_traced(indices):
         for index in (int(to_host(indices).min()), int(to_host(indices).max())):
             if not -size <= index <= last:
                 raise IndexingError(f"{name}: index {index} is out of range for size {size}.")
@@ -50,7 +51,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     size, new = x.shape[axis], array(values, x.dtype, ndmin=x.ndim)
     indices = _indices(obj, size, size, "insert")
     if indices.ndim > 1:
-        raise ShapeError(f"insert: the indices may have one axis at most, got {indices._type}.")
+        raise ShapeError(f"insert: the indices may have one axis at most, got {indices.type}.")
     if indices.ndim == 0:  # the first axis of the values then counts the slices
         new = moveaxis(new, 0, axis)
     count = new.shape[axis] if indices.size == 1 else indices.size
@@ -88,8 +89,8 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     new = ravel(asarray(vals, x.dtype))
     if is_set.size != x.size or new.size == 0 < x.size:
         raise ShapeError(
-            f"place: {x._type} needs a mask of its size and at least one value, "
-            f"got {is_set._type} and {new._type}."
+            f"place: {x.type} needs a mask of its size and at least one value, "
+            f"got {is_set.type} and {new.type}."
         )
     turns = (lax.cumsum(cast(is_set, counter_dtype(x.size))) - 1) % max(new.size, 1)
     return lax.reshape(where(is_set, new[turns], ravel(x)), x.shape)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from plax import lax
-from plax._array import Array
-from plax._dtypes import DTypeLike, as_dtype
-from plax._operation import operation
-from plax._placement import placed, refuse_out
-from plax._promotion import cast, promote
-from plax._widening import is_narrow, rounded, widened
+from plax._core.array import Array
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.half_precision import is_narrow, rounded, widened
+from plax._core.operation import operation
+from plax._core.promotion import cast, promote
+from plax._sharding.keywords import placed, refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._filled import zeros_like
 from plax.numpy._logic import where
@@ -58,7 +58,7 @@ def _spelled(first: Any, rest: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 
 def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
     def fail(reason: str) -> ShapeError:
-        types = ", ".join(str(x._type) for x in arrays)
+        types = ", ".join(str(x.type) for x in arrays)
         return ShapeError(f"einsum: {subscripts!r} does not describe {types}: {reason}.")
 
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -74,7 +74,7 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
         terms.append(_Term(x, group.replace("...", _hidden_labels(hidden))))
         most_hidden = max(most_hidden, hidden)
         if len(terms[-1].labels) != x.ndim:
-            raise fail(f"{group!r} does not have one label for each axis of {x._type}")
+            raise fail(f"{group!r} does not have one label for each axis of {x.type}")
     if not arrow:
         counts = collections.Counter(written)
         output = "..." + "".join(sorted(x for x in counts if counts[x] == 1))
@@ -82,7 +82,7 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
     sizes: dict[str, int] = {}
     for x, labels in terms:
         if len(set(zip(labels, x.shape, strict=True))) > len(set(labels)):
-            raise fail(f"a label that is repeated in {x._type} has two sizes")
+            raise fail(f"a label that is repeated in {x.type} has two sizes")
         for label, size in zip(labels, x.shape, strict=True):
             if sizes.get(label, 1) == 1:
                 sizes[label] = size

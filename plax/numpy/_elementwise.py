@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._entry import as_array
-from plax._operation import named_operation
-from plax._promotion import align, cast, promote
+from plax._core.array import Array, ArrayLike, with_weakness
+from plax._core.coercion import as_array
+from plax._core.dispatch import apply
+from plax._core.operation import named_operation
+from plax._core.promotion import align, cast, promote
 from txpr.primitives.checks import check_kind
 from txpr.types import BOOL, FLOAT
 
@@ -28,11 +28,9 @@ def unless(kinds: str, name: str, primitive: str, summary: str) -> Callable[...,
 
     def function(x: ArrayLike, /) -> Array:
         array = as_array(x, name)
-        if array._type.kind in kinds:
+        if array.type.kind in kinds:
             return array
-        result = apply(primitive, array)
-        result._weak = array._weak
-        return result
+        return with_weakness(apply(primitive, array), array.weak_type)
 
     return named(function, name, summary)
 
@@ -42,7 +40,7 @@ def binary(
 ) -> Callable[..., Array]:
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         x, y = align(name, (x1, x2), at_least)
-        return apply(on_bool if on_bool and x._type.dtype is BOOL else primitive, x, y)
+        return apply(on_bool if on_bool and x.type.dtype is BOOL else primitive, x, y)
 
     return named(function, name, summary)
 
@@ -50,12 +48,12 @@ def binary(
 def as_floats(name: str, *operands: ArrayLike) -> list[Array]:
     """The operands in one real floating dtype and one shape."""
     arrays = align(name, operands, "f")
-    check_kind(name, arrays[0]._type, FLOAT, "each operand")
+    check_kind(name, arrays[0].type, FLOAT, "each operand")
     return arrays
 
 
 def by_parts(function: Callable[[Array], Array], x: Array) -> Array:
     """`function` of a real array, or of each part of a complex one."""
-    if x._type.kind != "c":
+    if x.type.kind != "c":
         return function(x)
-    return cast(apply("complex", function(x.real), function(x.imag)), x.dtype, x._weak)
+    return cast(apply("complex", function(x.real), function(x.imag)), x.dtype, x.weak_type)

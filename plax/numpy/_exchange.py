@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from numpy import get_printoptions, printoptions, set_printoptions
 
-from plax._array import Array
-from plax._boundary import public
-from plax._devices import from_numpy
-from plax._dtypes import PYTHON_KINDS, DTypeLike, as_dtype
-from plax.dlpack import from_dlpack
+from lowering.runtime import dlpack
+from lowering.runtime.client import default_device
+from plax._base.tracebacks import public
+from plax._core.array import Array, alias, from_host
+from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype
+from plax._sharding.devices import from_numpy
+from plax._sharding.keywords import placed
+from plax.errors import ArgumentError
 from plax.numpy._creation import asarray
 from txpr.types import DTYPES
 
@@ -61,3 +64,38 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
         return loaded
     # NumPy's format has no name for bfloat16, and stores it as pairs of bytes.
     return asarray(loaded.view(DTYPES["bf16"]) if loaded.dtype == "V2" else loaded)
+
+
+# The array API's standard asks for the second class of each.
+class _NoProtocolError(ArgumentError, AttributeError):
+    pass
+
+
+class _MustCopyError(ArgumentError, BufferError):
+    pass
+
+
+@public
+def from_dlpack(external_array: Any, device: Any = None, copy: bool | None = None) -> Array:
+    """A copy of another library's array with exactly its dtype, on its device or on `device`.
+
+    >>> import numpy, plax.numpy as np
+    >>> np.from_dlpack(numpy.array([0.1]))
+    Array([0.1], dtype=float64)
+    """
+    if type(external_array) is Array:
+        return asarray(alias(external_array, False), copy=copy, device=device)
+    if not hasattr(external_array, "__dlpack__"):
+        raise _NoProtocolError(
+            f"from_dlpack: {type(external_array).__name__} has no __dlpack__.\n"
+            "Pass the array itself, or use plax.numpy.asarray."
+        )
+    if copy is False:
+        raise _MustCopyError(
+            "from_dlpack: the other library could change shared memory, so plax copies.\n"
+            "Leave copy as None."
+        )
+    if device is None:
+        home = dlpack.device_at(external_array.__dlpack_device__())
+        device = None if home is default_device() else home
+    return placed(from_host(dlpack.read(external_array)), "from_dlpack", device)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
-from plax._array import Array
-from plax._entry import as_axes, as_int, as_ints
+from plax._core.array import Array
+from plax._core.coercion import as_axes, as_int, as_ints
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import at
 from txpr.types import Axes, Shape
@@ -41,7 +41,7 @@ def extent(name: str, x: Array, s: Any, axes: Any, is_halved: bool = False) -> t
     elif is_halved and axes:
         lengths = (*lengths[:-1], 2 * (lengths[-1] - 1))
     if any(length < 1 for length in lengths):
-        raise ShapeError(f"{name}: the lengths must be positive, got {lengths} for {x._type}.")
+        raise ShapeError(f"{name}: the lengths must be positive, got {lengths} for {x.type}.")
     return axes, lengths
 
 

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from plax._array import (
+from plax._core.array import (
     Array,
     ArrayLike,
     alias,
     from_literal,
+    with_weakness,
 )
-from plax._dtypes import DTypeLike, as_dtype, float0, names_float0
-from plax._entry import as_ints
-from plax._operation import named_operation, operation
-from plax._placement import placed, placed_like
+from plax._core.coercion import as_ints
+from plax._core.dtypes import DTypeLike, as_dtype, float0, names_float0
+from plax._core.operation import named_operation, operation
+from plax._sharding.keywords import placed, placed_like
 from plax.lax._shapes import as_model
 from plax.numpy._creation import asarray
 from plax.numpy._shapes import (
@@ -38,7 +39,7 @@ def full(
 ) -> Array:
     """An array that is `fill_value` throughout."""
     x = broadcast_to(asarray(fill_value, dtype), shape)
-    return placed(alias(x, x._weak), "full", device, out_sharding)
+    return placed(alias(x), "full", device, out_sharding)
 
 
 @operation
@@ -54,7 +55,7 @@ def full_like(
     """`full`, with the shape, dtype and device of `a` unless others are given."""
     like = as_model(a, "full_like")
     x = full(like.shape if shape is None else shape, fill_value, as_dtype(dtype, like.dtype))
-    x._weak = dtype is None and getattr(like, "weak_type", False)
+    x = with_weakness(x, dtype is None and getattr(like, "weak_type", False))
     return placed_like(x, "full_like", like, device, out_sharding)
 
 
@@ -80,7 +81,7 @@ def _fillers(name: str, value: int, what: str) -> tuple[Callable[..., Array], Ca
             return fill(np.shape(a) if shape is None else shape, dtype, device=device)
         like = as_model(a, f"{name}_like")
         x = fill(like.shape if shape is None else shape, as_dtype(dtype, like.dtype))
-        x._weak = dtype is None and getattr(like, "weak_type", False)
+        x = with_weakness(x, dtype is None and getattr(like, "weak_type", False))
         return placed_like(x, f"{name}_like", like, device, out_sharding)
 
     return (

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_ints
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_ints
+from plax._core.dtypes import DTypeLike, as_dtype, default
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import IntegerOverflowError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._creation import asarray

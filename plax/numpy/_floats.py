@@ -6,13 +6,13 @@ import ml_dtypes
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._entry import as_array
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import align, cast, converted, promote
-from plax._widening import rounding_once
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array
+from plax._core.dispatch import apply
+from plax._core.half_precision import rounding_once
+from plax._core.operation import operation
+from plax._core.promotion import align, cast, converted, promote
+from plax._sharding.keywords import refuse_out
 from plax.numpy._arithmetic import ceil, clip, floor, maximum, minimum, round
 from plax.numpy._elementwise import as_floats, by_parts
 from plax.numpy._logic import isfinite, isinf, isnan, where
@@ -33,8 +33,8 @@ def _bits(x: Array) -> Array:
 def signbit(x: ArrayLike, /) -> Array:
     """Whether the sign bit is set, as it is in -0.0."""
     array = as_array(x, "signbit")
-    check_kind("signbit", array._type, ORDERED)
-    return (_bits(array) if array._type.kind == FLOAT else array) < 0
+    check_kind("signbit", array.type, ORDERED)
+    return (_bits(array) if array.type.kind == FLOAT else array) < 0
 
 
 @operation
@@ -67,8 +67,8 @@ def rint(x: ArrayLike, /) -> Array:
 def trunc(x: ArrayLike) -> Array:
     """Round towards zero."""
     array = as_array(x, "trunc")
-    check_kind("trunc", array._type, ORDERED)
-    return floor(array) if array._type.kind in BITS else where(array < 0, ceil(array), floor(array))
+    check_kind("trunc", array.type, ORDERED)
+    return floor(array) if array.type.kind in BITS else where(array < 0, ceil(array), floor(array))
 
 
 @operation
@@ -76,7 +76,7 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """The fractional and the whole part, each with the sign of `x`."""
     refuse_out("modf", out)
     (array,) = as_floats("modf", x)
-    sign = cast(where(signbit(array), -1, 1), array.dtype, array._weak)
+    sign = cast(where(signbit(array), -1, 1), array.dtype, array.weak_type)
     size = sign * array
     return sign * where(isinf(size), 0, size - floor(size)), trunc(array)
 
@@ -123,7 +123,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2**x2` for an integer `x2`, rounded once."""
     (x,), power = as_floats("ldexp", x1), as_array(x2, "ldexp", ANY)
-    check_kind("ldexp", power._type, BITS, "the exponent")
+    check_kind("ldexp", power.type, BITS, "the exponent")
     power = cast(clip(cast(power, np.dtype("f4")), -(2**16), 2**16), I32)
 
     def scale(x: Array) -> Array:
@@ -166,10 +166,10 @@ def nan_to_num(
             (part == -math.inf, -greatest if neginf is None else neginf),
         ):
             result = where(is_met, converted(number, part.dtype, "nan_to_num"), result)
-        return cast(result, part.dtype, part._weak)
+        return cast(result, part.dtype, part.weak_type)
 
     array = as_array(x, "nan_to_num")
-    return by_parts(replace, array) if array._type.is_inexact else array
+    return by_parts(replace, array) if array.type.is_inexact else array
 
 
 fix = trunc

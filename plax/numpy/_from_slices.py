@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array
-from plax._entry import as_axis
-from plax._operation import operation
-from plax._promotion import promote
+from plax._core.array import Array
+from plax._core.coercion import as_axis
+from plax._core.operation import operation
+from plax._core.promotion import promote
 from plax.errors import ArgumentError
 from plax.numpy._creation import asarray
 from plax.numpy._grids import crossed

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_arrays, as_ints
-from plax._operation import operation
-from plax._promotion import broadcast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_arrays, as_ints
+from plax._core.dtypes import DTypeLike, as_dtype, default
+from plax._core.operation import operation
+from plax._core.promotion import broadcast
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._creation import asarray
@@ -26,7 +26,7 @@ def crossed(lines: Sequence[Array], sparse: bool, name: str) -> list[Array]:
     """Each vector along an axis of its own."""
     for line in lines:
         if line.ndim != 1:
-            raise ShapeError(f"{name}: needs vectors, got {line._type}.\nFlatten it with ravel.")
+            raise ShapeError(f"{name}: needs vectors, got {line.type}.\nFlatten it with ravel.")
     shape = tuple(map(len, lines))
     if sparse:
         return [

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._concrete import value_of
-from plax._dispatch import apply
-from plax._dtypes import default
-from plax._entry import as_array, as_int
-from plax._operation import operation
-from plax._promotion import cast, promote
-from plax._widening import is_narrow, promote_widened, rounded, widened
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.coercion import as_array, as_int
+from plax._core.concrete import value_of
+from plax._core.dispatch import apply
+from plax._core.dtypes import default
+from plax._core.half_precision import is_narrow, promote_widened, rounded, widened
+from plax._core.operation import operation
+from plax._core.promotion import cast, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
 from plax.numpy._arithmetic import maximum, real
@@ -36,7 +36,7 @@ _F64 = DTYPES["f64"]
 
 def _check_weights(weights: Array, shape: tuple[int, ...], name: str) -> None:
     if weights.shape != shape:
-        raise ShapeError(f"{name}: the weights must have shape {shape}, got {weights._type}.")
+        raise ShapeError(f"{name}: the weights must have shape {shape}, got {weights.type}.")
 
 
 @operation
@@ -53,7 +53,7 @@ def bincount(
     `jit` needs a `length`, from which on the integers are dropped.
     """
     bins = as_array(x, "bincount")
-    check_kind("bincount", bins._type, BITS)
+    check_kind("bincount", bins.type, BITS)
     check_vector(bins, "bincount", "the array")
     bins, least = cast(bins, I32) if bins.dtype == BOOL else bins, as_int(minlength, "bincount")
     if least < 0:
@@ -74,8 +74,8 @@ def _limits(x: Array, range: Any, name: str) -> Array:
         range = (x.min(), x.max()) if x.size else (0, 1)
     limits = asarray(range, x.dtype)
     if limits.shape != (2,):
-        raise ShapeError(f"{name}: a range must be a pair (lower, upper), got {limits._type}.")
-    if limits._trace is None and not -math.inf < limits.item(0) <= limits.item(1) < math.inf:
+        raise ShapeError(f"{name}: a range must be a pair (lower, upper), got {limits.type}.")
+    if not is_traced(limits) and not -math.inf < limits.item(0) <= limits.item(1) < math.inf:
         raise ArgumentError(
             f"{name}: cannot divide the range {limits} into bins.\n"
             "Give a range= that is finite and in order."
@@ -92,7 +92,7 @@ def _divided(limits: Array, count: int) -> Array:
 
 
 def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
-    check_kind(name, x._type, REAL)
+    check_kind(name, x.type, REAL)
     if isinstance(bins, str):
         contents = value_of(x, name, remedy="The number of bins depends on it: give that instead")
         try:
@@ -135,7 +135,7 @@ def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None, DTyp
         (x,), dtype = promote_widened(name, [a])
         return x, None, dtype
     (x, amounts), dtype = promote_widened(name, (a, weights))
-    return real(x) if as_array(a, name)._type.kind != "c" else x, amounts, dtype
+    return real(x) if as_array(a, name).type.kind != "c" else x, amounts, dtype
 
 
 def _reported(edges: Array, bins: Any, dtype: DType) -> Array:
@@ -207,7 +207,7 @@ def histogramdd(
     points, amounts, dtype = _samples(sample, weights, "histogramdd")
     if points.ndim != 2 or points.shape[1] == 0:
         raise ShapeError(
-            f"histogramdd: needs a matrix with a point in each row, got {points._type}."
+            f"histogramdd: needs a matrix with a point in each row, got {points.type}."
         )
     if amounts is not None:
         _check_weights(amounts, points.shape[:1], "histogramdd")
@@ -215,7 +215,7 @@ def histogramdd(
     options = _for_each(bins, len(columns), "bins"), _for_each(range, len(columns), "range")
     edges = [_edges(x, b, r, "histogramdd") for x, b, r in zip(columns, *options, strict=True)]
     counts = _histogram(columns, edges, amounts, density)
-    counts = rounded(counts, dtype) if counts._type.is_inexact else counts
+    counts = rounded(counts, dtype) if counts.type.is_inexact else counts
     return counts, [_reported(x, b, dtype) for x, b in zip(edges, options[0], strict=True)]
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plax._array import Array, from_host
-from plax._checks import check_in_range, checks_indices
-from plax._concrete import value_of
-from plax._entry import as_array, narrowed
-from plax._promotion import broadcast, common_shape
+from plax._core.array import Array, from_host
+from plax._core.checks import check_in_range, checks_indices
+from plax._core.coercion import as_array, narrowed
+from plax._core.concrete import value_of
+from plax._core.promotion import broadcast, common_shape
 from plax.errors import (
     ConcretizationTypeError,
     IndexingError,
@@ -57,8 +57,8 @@ def _entry(item: Any) -> Any:
         array = as_array(item, "indexing")
     else:
         array = None
-    if array is None or array._type.kind not in BITS:
-        got = f"{item!r:.40}" if array is None else array._type
+    if array is None or array.type.kind not in BITS:
+        got = f"{item!r:.40}" if array is None else array.type
         raise IndexingError(
             f"cannot index with {got}.\n"
             "Use integers, slices, None, ..., or arrays of integers or bool."
@@ -87,7 +87,7 @@ def _span(entry: slice, size: int) -> range:
 def _true_places(mask: Array, shape: Shape) -> list[Array]:
     if any(own not in (0, size) for own, size in zip(mask.shape, shape, strict=True)):
         raise IndexingError(
-            f"a mask {mask._type} cannot index axes of shape {shape}.\nGive it that shape."
+            f"a mask {mask.type} cannot index axes of shape {shape}.\nGive it that shape."
         )
     remedy = (
         "The size of the result would depend on it: use plax.numpy.where, or nonzero with size="

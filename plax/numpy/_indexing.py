@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike, from_literal
-from plax._checks import check_in_range, checks_indices
-from plax._dispatch import SMALL, apply
-from plax._entry import as_array, as_arrays
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import broadcast, cast, common_shape
-from plax._tracing import current_trace
+from plax._core.array import Array, ArrayLike, from_literal, is_only_on_device
+from plax._core.checks import check_in_range, checks_indices
+from plax._core.coercion import as_array, as_arrays
+from plax._core.dispatch import SMALL, apply
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, cast, common_shape
+from plax._core.trace import current_trace
+from plax._sharding.keywords import refuse_out
 from plax.errors import DTypeError, IndexingError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._along import along
@@ -37,7 +37,7 @@ def view_of(x: Array, index: Index) -> Array:
     sizes = tuple(map(len, spans))
     if sizes != x.shape:
         starts, stops, steps = zip(*[(s.start, s.stop, s.step) for s in spans], strict=True)
-        may_compile = x._data is None or x.size > SMALL
+        may_compile = is_only_on_device(x) or x.size > SMALL
         if may_compile and current_trace() is None and set(steps) == {1}:
             x = lax.dynamic_slice(x, starts, sizes)  # one program serves every offset
         else:
@@ -56,17 +56,17 @@ def with_view(x: Array, index: Index, view: Array) -> Array:
     if all(span.step == 1 for span in spans):
         return lax.dynamic_update_slice(x, block, [span.start for span in spans])
     padding = [(s.start, size - s.stop, s.step - 1) for s, size in zip(spans, x.shape, strict=True)]
-    is_new = lax.pad(from_literal(block._type.with_dtype(BOOL), True), False, padding)
+    is_new = lax.pad(from_literal(block.type.with_dtype(BOOL), True), False, padding)
     return lax.select(is_new, lax.pad(block, zeros_like(block, shape=()), padding), x)
 
 
 def _check_not_empty(x: Array, axes: tuple[int, ...]) -> None:
     if any(x.shape[axis] == 0 for axis in axes):
-        raise IndexingError(f"cannot read an element from an empty axis of {x._type}.")
+        raise IndexingError(f"cannot read an element from an empty axis of {x.type}.")
 
 
 def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bool = True) -> Array:
-    index = read_index(key, x._type, mode, wraps)
+    index = read_index(key, x.type, mode, wraps)
     view = view_of(x, index)
     if index.picks is None:
         return view
@@ -86,7 +86,7 @@ def _check_picks(picked: Array, size: int, mode: Any) -> None:
 def check_same_rank(name: str, x: Array, picked: Array) -> None:
     if picked.ndim != x.ndim:
         raise ShapeError(
-            f"{name}: the indices {picked._type} must have as many axes as {x._type}.\n"
+            f"{name}: the indices {picked.type} must have as many axes as {x.type}.\n"
             "Add one with indices[..., None]."
         )
 
@@ -94,8 +94,8 @@ def check_same_rank(name: str, x: Array, picked: Array) -> None:
 def as_indices(values: Any, name: str, role: str = "indices") -> Array:
     """Integers, or a list of them, in 32 bits or more."""
     x = asarray(values, int if isinstance(values, list | tuple) and not values else None)
-    if x._type.kind not in BITS:
-        raise DTypeError(f"{name}: the {role} must be integers, got {x._type}.\nUse astype.")
+    if x.type.kind not in BITS:
+        raise DTypeError(f"{name}: the {role} must be integers, got {x.type}.\nUse astype.")
     return cast(x, I32) if x.itemsize < 4 else x
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._operation import operation
-from plax._promotion import align, cast
+from plax._core.array import Array, ArrayLike
+from plax._core.operation import operation
+from plax._core.promotion import align, cast
 from plax.numpy._logic import where
 from txpr.primitives.checks import check_kind
 from txpr.types import INTEGER
@@ -24,7 +24,7 @@ def _euclid(x: Array, y: Array) -> Array:
 
 def _integers(name: str, *operands: ArrayLike) -> list[Array]:
     arrays = align(name, operands, "i")
-    check_kind(name, arrays[0]._type, INTEGER, "each operand")
+    check_kind(name, arrays[0].type, INTEGER, "each operand")
     return arrays
 
 

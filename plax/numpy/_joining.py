@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike
-from plax._entry import as_array, as_axis, as_int
-from plax._operation import named_operation, operation
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axis, as_int
+from plax._core.dtypes import DTypeLike
+from plax._core.operation import named_operation, operation
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._shapes import as_parts, atleast_3d, concatenate, ndim, split, with_rank
 
@@ -89,7 +89,7 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
         return split(x, indices_or_sections, axis)
     axis, count = as_axis(axis, x.ndim, "array_split"), as_int(indices_or_sections, "array_split")
     if count <= 0:
-        raise ShapeError(f"array_split: cannot cut {x._type} into {count} parts.")
+        raise ShapeError(f"array_split: cannot cut {x.type} into {count} parts.")
     size, longer = divmod(x.shape[axis], count)
     return lax.split(x, [size + (i < longer) for i in range(count)], axis)
 

@@ -7,14 +7,14 @@ from typing import Any, overload
 
 import numpy as np
 
-from plax._array import Array, ArrayLike, from_literal
-from plax._dispatch import apply
-from plax._dtypes import of_kind
-from plax._entry import as_array
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import align, broadcast, cast, common_shape, converted, promote
-from plax._widening import widened
+from plax._core.array import Array, ArrayLike, from_literal
+from plax._core.coercion import as_array
+from plax._core.dispatch import apply
+from plax._core.dtypes import of_kind
+from plax._core.half_precision import widened
+from plax._core.operation import operation
+from plax._core.promotion import align, broadcast, cast, common_shape, converted, promote
+from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
 from plax.numpy._builtin_ufuncs import as_ufunc
 from plax.numpy._elementwise import as_floats, named
@@ -46,13 +46,13 @@ def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
             return apply(primitive, *align(name, (x, y)))
         # Every element compares as zero does.
         answer = compare(0, number) if array is x else compare(number, 0)
-        return from_literal(array._type.with_dtype(BOOL), answer)
-    if {x._type.kind, y._type.kind} != {"i", "u"}:
+        return from_literal(array.type.with_dtype(BOOL), answer)
+    if {x.type.kind, y.type.kind} != {"i", "u"}:
         dtype = np.promote_types(x.dtype, y.dtype)
         return apply(primitive, *align(name, (cast(x, dtype), cast(y, dtype))))
     unsigned = of_kind("u", 8 in (x.itemsize, y.itemsize))
     as_unsigned = apply(primitive, *align(name, (cast(x, unsigned), cast(y, unsigned))))
-    signed, if_negative = (x, compare(-1, 0)) if x._type.kind == "i" else (y, compare(0, -1))
+    signed, if_negative = (x, compare(-1, 0)) if x.type.kind == "i" else (y, compare(0, -1))
     return where(signed < 0, if_negative, as_unsigned)
 
 
@@ -104,7 +104,7 @@ def isnan(x: ArrayLike, /) -> Array:
 def isinf(x: ArrayLike, /) -> Array:
     """Whether each element is infinite."""
     (array,) = promote("isinf", (x,), "f")
-    if array._type.kind == "c":
+    if array.type.kind == "c":
         return isinf(apply("real", array)) | isinf(apply("imag", array))
     return abs(array) == math.inf
 
@@ -113,7 +113,7 @@ def isinf(x: ArrayLike, /) -> Array:
 def isfinite(x: ArrayLike, /) -> Array:
     """Whether each element is neither infinite nor NaN."""
     (array,) = promote("isfinite", (x,), "f")
-    if array._type.kind == "c":
+    if array.type.kind == "c":
         return isfinite(array.real) & isfinite(array.imag)
     return apply("is_finite", array)
 
@@ -154,9 +154,9 @@ def isclose(
 ) -> Array:
     """Whether `|a - b| <= atol + rtol * |b|`, or the two are the same infinity."""
     x, y = align("isclose", (a, b), "i")
-    if x._type.kind == "k":
+    if x.type.kind == "k":
         return x == y
-    if x._type.kind in INTEGER:  # which floats may not tell apart
+    if x.type.kind in INTEGER:  # which floats may not tell apart
         gap = cast(apply("max", x, y) - apply("min", x, y), np.dtype(f"u{x.itemsize}"))
         return gap <= abs(y * 1.0) * rtol + atol
     x, y = widened(x), widened(y)

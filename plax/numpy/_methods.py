@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from plax import _conversions, _shards, _storage
-from plax._array import Array
-from plax._boundary import hide_our_frames, public
-from plax._devices import devices
-from plax._dtypes import DTypeLike
-from plax._entry import ARRAY_PROTOCOLS, as_axis, as_int
-from plax._operation import call_watched, named_operation
-from plax._options import watching
-from plax._placement import placed
-from plax._transforms.typeof import typeof
+from plax._base.options import watching
+from plax._base.tracebacks import hide_our_frames, public
+from plax._conversions import reduce_for_pickle
+from plax._core import conversions, memory
+from plax._core.array import Array, placement_of
+from plax._core.assignment import as_view
+from plax._core.coercion import ARRAY_PROTOCOLS, as_axis, as_int
+from plax._core.dtypes import DTypeLike
+from plax._core.operation import call_watched, named_operation
+from plax._sharding import shards
+from plax._sharding.devices import devices
+from plax._sharding.keywords import placed
+from plax._sharding.typeof import typeof
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy import _array_api, _assignment, _bytes, _creation, _shapes, _updates
-from plax.numpy._assignment import as_view
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic)
 
@@ -73,7 +75,7 @@ def _operator(
 
 def _length(x: Array) -> int:
     if x.ndim == 0:
-        raise ShapeError(f"a scalar {x._type} has no length, and cannot be iterated over.")
+        raise ShapeError(f"a scalar {x.type} has no length, and cannot be iterated over.")
     return x.shape[0]
 
 
@@ -131,7 +133,7 @@ def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
     first = start + size * (start < 0)
     if not 0 <= first <= first + length <= size:
         raise IndexingError(
-            f"narrow: axis {axis} of {x._type} has no {length} slices from {start} on."
+            f"narrow: axis {axis} of {x.type} has no {length} slices from {start} on."
         )
     return as_view(x[*[slice(None)] * (axis % x.ndim), first : first + length])
 
@@ -189,54 +191,54 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__reversed__": lambda x: map(x.__getitem__, reversed(range(_length(x)))),
     "__len__": _length,
     "__iter__": _iterate,
-    "__bool__": _conversions.to_bool,
-    "__index__": _conversions.to_index,
-    "__int__": _conversions.to_int,
-    "__float__": _conversions.to_float,
-    "__complex__": _conversions.to_complex,
-    "__array__": _conversions.to_ndarray,
-    "__repr__": _conversions.to_repr,
-    "__str__": _conversions.to_str,
-    "__format__": _conversions.to_format,
-    "__reduce__": _conversions.reduce_for_pickle,
+    "__bool__": conversions.to_bool,
+    "__index__": conversions.to_index,
+    "__int__": conversions.to_int,
+    "__float__": conversions.to_float,
+    "__complex__": conversions.to_complex,
+    "__array__": conversions.to_ndarray,
+    "__repr__": conversions.to_repr,
+    "__str__": conversions.to_str,
+    "__format__": conversions.to_format,
+    "__reduce__": reduce_for_pickle,
     "__copy__": _creation.copy,
     "__deepcopy__": lambda x, memo: _creation.copy(x),
-    "__dlpack__": _storage.to_dlpack,
-    "__dlpack_device__": _storage.dlpack_device,
+    "__dlpack__": memory.to_dlpack,
+    "__dlpack_device__": memory.dlpack_device,
     "__array_namespace__": _array_api.namespace_of,
     "addressable_data": lambda x, index: x.addressable_shards[index].data,
     "astype": _astype,
-    "block_until_ready": _conversions.block_until_ready,
+    "block_until_ready": conversions.block_until_ready,
     "byteswap": _bytes.byteswap,
     "compress": _compress,
-    "copy_to_host_async": _storage.copy_to_host_async,
-    "delete": _storage.delete,
-    "devices": _storage.devices,
+    "copy_to_host_async": memory.copy_to_host_async,
+    "delete": memory.delete,
+    "devices": memory.devices,
     "flatten": _flatten,
-    "is_ready": _storage.is_ready,
-    "item": _conversions.item,
+    "is_ready": memory.is_ready,
+    "item": conversions.item,
     "narrow": _narrow,
     "on_device_size_in_bytes": lambda x: x.nbytes,
     "permute": _transpose,
     "reshape": _reshape,
     "to": _to,
     "to_device": _to_device,
-    "to_numpy": _conversions.to_numpy,
-    "tobytes": _conversions.tobytes,
-    "tolist": _conversions.tolist,
+    "to_numpy": conversions.to_numpy,
+    "tobytes": conversions.tobytes,
+    "tolist": conversions.tolist,
     "transpose": _transpose,
     "view": _bytes.view,
 }
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "T": _transpose,
     "mT": lambda x: as_view(_shapes.matrix_transpose(x)),
-    "addressable_shards": _shards.addressable_shards,
-    "is_fully_addressable": lambda x: _shards.sharding_of(x).is_fully_addressable,
+    "addressable_shards": shards.addressable_shards,
+    "is_fully_addressable": lambda x: shards.sharding_of(x).is_fully_addressable,
     "is_fully_replicated": lambda x: x.sharding.is_fully_replicated,
-    "sharding": _shards.shown_sharding,
+    "sharding": shards.shown_sharding,
     "aval": typeof,
     "at": _updates.At,
-    "committed": lambda x: x._device is not None,
+    "committed": lambda x: placement_of(x) is not None,
     "real": _method("real"),
     "imag": _method("imag"),
 }

@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike
-from plax._entry import as_array
-from plax._operation import named_operation, operation
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array
+from plax._core.dtypes import DTypeLike
+from plax._core.operation import named_operation, operation
 from plax.numpy import _cumulative, _logic, _reductions
 from plax.numpy._along import as_mask
 from plax.numpy._shapes import broadcast_to
@@ -39,7 +39,7 @@ def _counts(x: Array, where: ArrayLike | None, name: str) -> Array:
 
 def _replaced(a: ArrayLike, filler: float, name: str) -> Array:
     x = as_array(a, name)
-    return _logic.where(_logic.isnan(x), filler, x) if x._type.is_inexact else x
+    return _logic.where(_logic.isnan(x), filler, x) if x.type.is_inexact else x
 
 
 def _with_identity(plain: _Reduction, identity: int) -> _Reduction:
@@ -64,7 +64,7 @@ def _extremum(plain: _Reduction, worst: int) -> _Reduction:
         where: ArrayLike | None = None,
     ) -> Array:
         x = as_array(a, name)
-        if not x._type.is_inexact:
+        if not x.type.is_inexact:
             return plain(x, axis, out, keepdims, initial, where)
         numbers = _replaced(x, bounds(x.dtype)[worst], name)
         result = plain(numbers, axis, out, keepdims, initial, where)

@@ -1,10 +1,10 @@
 """Bits, eight to a byte."""
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._entry import as_int
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_int
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import along
 from plax.numpy._shapes import moveaxis
@@ -31,7 +31,7 @@ def _lengthened(rows: Array, extra: int) -> Array:
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
     """The truth of the elements along an axis, as the bits of uint8. Zeros fill the last byte."""
     x, axis = along(a, axis, "packbits")
-    check_kind("packbits", x._type, BITS)
+    check_kind("packbits", x.type, BITS)
     bits = _lengthened(moveaxis(cast(cast(x, BOOL), _BYTE), axis, -1), -x.shape[axis] % 8)
     octets = lax.reshape(bits, (*bits.shape[:-1], bits.shape[-1] // 8, 8))
     return moveaxis(lax.reduce_or(octets << _shifts(bitorder, "packbits"), [x.ndim]), -1, axis)
@@ -44,7 +44,7 @@ def unpackbits(
     """Undo `packbits`, and keep `count` bits or, if that is negative, drop so many."""
     x, axis = along(a, axis, "unpackbits")
     if x.dtype != _BYTE:
-        raise DTypeError(f"unpackbits: the array must be uint8, got {x._type}.")
+        raise DTypeError(f"unpackbits: the array must be uint8, got {x.type}.")
     octets = (moveaxis(x, axis, -1)[..., None] >> _shifts(bitorder, "unpackbits")) & 1
     size = 8 * x.shape[axis]
     count = size if count is None else as_int(count, "unpackbits")

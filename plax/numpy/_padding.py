@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import is_wide, of_kind
-from plax._entry import as_array, as_axis
-from plax._operation import operation
-from plax._promotion import broadcast, cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axis
+from plax._core.dtypes import is_wide, of_kind
+from plax._core.half_precision import widened
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, cast
 from plax._transforms.vmap import vmap
-from plax._widening import widened
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _reductions
 from plax.numpy._along import resized, sliced
@@ -38,8 +38,8 @@ def _edge(x: Array, axis: int, width: int, _: None) -> Array:
 
 
 def _ramp(x: Array, axis: int, width: int, end: Array) -> Array:
-    is_whole = x._type.kind in BITS
-    dtype = of_kind("c" if x._type.kind == "c" else "f", is_wide(x.dtype))
+    is_whole = x.type.kind in BITS
+    dtype = of_kind("c" if x.type.kind == "c" else "f", is_wide(x.dtype))
     edge, end = cast(sliced(x, axis, -1), dtype), cast(end, dtype)
     left = width - 1 - lax.broadcasted_iota(dtype, resized(x, axis, width), axis)
     if is_whole:
@@ -178,18 +178,16 @@ def pad(
         raise ArgumentError(f"pad: mode {mode!r} does not take {', '.join(sorted(unknown))}.")
     option = kwargs.get(role or "", option)
     if border is _repeated and (filler := asarray(option, x.dtype)).ndim == 0:
-        return lax.pad(x, cast(filler, x.dtype, x._weak), [(a, b, 0) for a, b in widths])
+        return lax.pad(x, cast(filler, x.dtype, x.weak_type), [(a, b, 0) for a, b in widths])
 
-    options, dtype, weak = _options(x, role, option), x.dtype, x._weak
+    options, dtype, weak = _options(x, role, option), x.dtype, x.weak_type
     if role == "reflect_type" and option == "odd":  # each image is computed from the last
         x = widened(x)
     for axis, (before, after) in enumerate(widths):
         if not before and not after:
             continue
         if x.shape[axis] == 0 and border is not _repeated:
-            raise ShapeError(
-                f"pad: mode {mode!r} cannot extend the empty axis {axis} of {x._type}."
-            )
+            raise ShapeError(f"pad: mode {mode!r} cannot extend the empty axis {axis} of {x.type}.")
         parts = [x, border(x, axis, after, options[axis][1])] if after else [x]
         if before:
             mirrored = border(lax.rev(x, [axis]), axis, before, options[axis][0])

@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._concrete import value_of
-from plax._entry import as_array, as_axis
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import common_shape
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axis
+from plax._core.concrete import value_of
+from plax._core.operation import operation
+from plax._core.promotion import common_shape
+from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._along import along, laid_along
@@ -135,7 +135,7 @@ def fill_diagonal(
     refuse_inplace("fill_diagonal", inplace)
     x = as_matrices(a, "fill_diagonal")
     if x.ndim > 2 and len(set(x.shape)) > 1:
-        raise ShapeError(f"fill_diagonal: the axes must have one size, got {x._type}.")
+        raise ShapeError(f"fill_diagonal: the axes must have one size, got {x.type}.")
     step = sum(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
     places = range(x.size)[: None if wrap else min(x.shape) * step : step]
     values = asarray(val, x.dtype)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike
-from plax._entry import as_axes, as_axis, as_int
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import broadcast, common_shape, promote
-from plax._replay import replayed
-from plax._widening import promote_widened, rounded
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_axes, as_axis, as_int
+from plax._core.dtypes import DTypeLike
+from plax._core.half_precision import promote_widened, rounded
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, common_shape, promote
+from plax._core.replay import replayed
+from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._filled import zeros_like
 from plax.numpy._shapes import as_matrices, moveaxis, ravel, stack, with_rank
@@ -33,7 +33,7 @@ __all__ = [
 def _check_inner(name: str, x: Array, y: Array, y_axis: int) -> None:
     if x.shape[-1] != y.shape[y_axis]:
         raise ShapeError(
-            f"{name}: cannot multiply {x._type} by {y._type}: the inner sizes "
+            f"{name}: cannot multiply {x.type} by {y.type}: the inner sizes "
             f"{x.shape[-1]} and {y.shape[y_axis]} differ.\n"
             "Transpose or reshape an operand so that they are equal."
         )
@@ -52,7 +52,7 @@ def matmul(
     """`a @ b`: the product of matrices in the last two axes. The other axes broadcast."""
     x, y = promote("matmul", (a, b))
     if x.ndim == 0 or y.ndim == 0:
-        raise ShapeError(f"matmul: an operand is a scalar, got {x._type} and {y._type}.\nUse *.")
+        raise ShapeError(f"matmul: an operand is a scalar, got {x.type} and {y.type}.\nUse *.")
     _check_inner("matmul", x, y, max(y.ndim - 2, 0))
     batch: tuple[int, ...] = ()
     if x.ndim > 1 and y.ndim > 2:
@@ -105,7 +105,7 @@ def tensordot(
     if not isinstance(axes, tuple | list):
         count = as_int(axes, "tensordot")
         if not 0 <= count <= min(x.ndim, y.ndim):
-            raise ShapeError(f"tensordot: cannot contract {count} axes of {x._type} and {y._type}.")
+            raise ShapeError(f"tensordot: cannot contract {count} axes of {x.type} and {y.type}.")
         axes = range(-count, 0), range(count)
     if len(axes) != 2:
         raise ArgumentError(f"tensordot: needs a count, or the axes of each operand, got {axes}.")
@@ -167,7 +167,7 @@ def vecdot(
 
 def _check_vectors(name: str, x: Array) -> None:
     if x.ndim == 0:
-        raise ShapeError(f"{name}: needs a vector or a stack of them, got {x._type}.")
+        raise ShapeError(f"{name}: needs a vector or a stack of them, got {x.type}.")
 
 
 @operation
@@ -216,8 +216,8 @@ def cross(
     axisa, axisb = as_axis(axisa, x.ndim, "cross"), as_axis(axisb, y.ndim, "cross")
     if not {x.shape[axisa], y.shape[axisb]} <= {2, 3}:
         raise ShapeError(
-            f"cross: the vectors must have 2 or 3 elements, got axis {axisa} of {x._type} "
-            f"and axis {axisb} of {y._type}."
+            f"cross: the vectors must have 2 or 3 elements, got axis {axisa} of {x.type} "
+            f"and axis {axisb} of {y.type}."
         )
     zero = zeros_like(x, shape=())
     u, v = ((*parts, zero) for parts in (lax.unstack(x, axisa), lax.unstack(y, axisb)))

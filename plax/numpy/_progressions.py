@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_axis, as_ints
-from plax._operation import operation
-from plax._placement import placed
-from plax._promotion import align, cast, promote
+from plax._core.array import Array, ArrayLike, placement_of
+from plax._core.coercion import as_axis, as_ints
+from plax._core.dtypes import DTypeLike, as_dtype, default
+from plax._core.operation import operation
+from plax._core.promotion import align, cast, promote
+from plax._sharding.keywords import placed
 from plax.lax._shapes import as_model
 from plax.numpy._arithmetic import power, round
 from plax.numpy._filled import zeros
@@ -40,7 +40,7 @@ def ndarange_like(a: Any, dtype: DTypeLike = None, *, device: Any = None) -> Arr
     """`ndarange`, with the shape, dtype and device of `a` unless others are given."""
     like = as_model(a, "ndarange_like")
     x = ndarange(like.shape, as_dtype(dtype, like.dtype))
-    return placed(x, "ndarange_like", device or getattr(like, "_device", None))
+    return placed(x, "ndarange_like", device or placement_of(like))
 
 
 def _in_precision(name: str, operands: Sequence[Any], dtype: DTypeLike) -> list[Array]:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike, from_host, to_host
-from plax._dtypes import of_kind
-from plax._entry import as_array, as_axes
-from plax._operation import named_operation
-from plax._placement import placed, refuse_out
-from plax._promotion import broadcast, cast, promote
+from plax._core.array import Array, ArrayLike, from_host, is_traced
+from plax._core.buffers import to_host
+from plax._core.coercion import as_array, as_axes
+from plax._core.dtypes import of_kind
+from plax._core.operation import named_operation
+from plax._core.promotion import broadcast, cast, promote
+from plax._sharding.keywords import placed, refuse_out
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import unlisted
 from plax.numpy._arithmetic import ceil, clip, floor, round
@@ -52,10 +53,10 @@ _POSITIONS: dict[str, Callable[[Array, Array], Array]] = {
 def _fractions(q: Any, whole: int, name: str) -> Array:
     """`q / whole`. Python's numbers keep their 64 bits, which may decide between two elements."""
     given = as_array(unlisted(q), name, ANY)
-    if given._type.kind == "c":
-        raise DTypeError(f"{name}: q must be real, got {given._type}.")
+    if given.type.kind == "c":
+        raise DTypeError(f"{name}: q must be real, got {given.type}.")
     dtype = of_kind("f", given.itemsize == 8)
-    if given._trace is not None:
+    if is_traced(given):
         given = cast(given, dtype)
         return where((given >= 0) & (given <= whole), given / whole, math.nan)
     values = to_host(given).astype(dtype)
@@ -101,7 +102,7 @@ def _weights_like(x: Array, weights: Any, axes: Axes, method: str, name: str) ->
         return _as_rows(w, axes)
     if w.shape != at(x.shape, axes):
         raise ShapeError(
-            f"{name}: the weights {w._type} need the shape of {x._type}, or of its axes {axes}."
+            f"{name}: the weights {w.type} need the shape of {x.type}, or of its axes {axes}."
         )
     return broadcast(lax.reshape(w, (w.size,)), (*without(x.shape, axes), w.size))
 
@@ -112,8 +113,8 @@ def _quantiles(
     if method not in _POSITIONS:
         raise ArgumentError(f"{name}: {method!r} is not a method.\nUse {', '.join(_POSITIONS)}.")
     (given,) = promote(name, [as_array(a, name)], "f")
-    if given._type.kind == "c":
-        raise DTypeError(f"{name}: the array must be real, got {given._type}.")
+    if given.type.kind == "c":
+        raise DTypeError(f"{name}: the array must be real, got {given.type}.")
     x, axes = cast(given, accumulator(given.dtype)), as_axes(axis, given.ndim, name)
     kept = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
     if x.size == 0:

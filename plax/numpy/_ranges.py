@@ -6,19 +6,14 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import (
-    Array,
-    ArrayLike,
-    common_site,
-    from_host,
-    to_host,
-)
-from plax._concrete import value_of
-from plax._dtypes import DTypeLike, as_dtype, default, is_wide, of_kind
-from plax._entry import as_array, as_axis, as_int, check_fits
-from plax._operation import operation
-from plax._placement import placed
-from plax._promotion import align, broadcast, cast, converted, result_dtype
+from plax._core.array import Array, ArrayLike, from_host, is_traced
+from plax._core.buffers import common_site, to_host
+from plax._core.coercion import as_array, as_axis, as_int, check_fits
+from plax._core.concrete import value_of
+from plax._core.dtypes import DTypeLike, as_dtype, default, is_wide, of_kind
+from plax._core.operation import operation
+from plax._core.promotion import align, broadcast, cast, converted, result_dtype
+from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._creation import asarray
 from plax.numpy._shapes import (
@@ -96,15 +91,15 @@ def linspace(
     first, _ = align("linspace", (start, stop), "f")
     wanted, steps = as_dtype(dtype, first.dtype), count - bool(endpoint)
     is_whole = KINDS[wanted] in INTEGER
-    if not any(type(x) is Array and x._trace is not None for x in (start, stop)):
-        wide = of_kind(first._type.kind, wide=True)  # so that each value is rounded once
+    if not any(is_traced(x) for x in (start, stop)):
+        wide = of_kind(first.type.kind, wide=True)  # so that each value is rounded once
         ends = [to_host(as_array(x, "linspace", ANY)).astype(wide) for x in (start, stop)]
         with np.errstate(all="ignore"):
             exact, spacing = np.linspace(ends[0], ends[1], count, bool(endpoint), retstep=True)
         values = from_host(np.floor(exact) if is_whole else exact)
         step = from_host(np.asarray(spacing))
     else:
-        working = of_kind(first._type.kind, is_whole or is_wide(first.dtype) or is_wide(wanted))
+        working = of_kind(first.type.kind, is_whole or is_wide(first.dtype) or is_wide(wanted))
         low, high = align("linspace", [converted(x, working, "linspace") for x in (start, stop)])
         values, step = _interpolated(low, high, count, steps, is_whole)
     values = moveaxis(cast(values, wanted), 0, as_axis(axis, values.ndim, "linspace"))

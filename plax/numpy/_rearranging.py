@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike, from_host
-from plax._concrete import value_of
-from plax._entry import as_array, as_axes, as_axis, as_int, as_ints
-from plax._operation import operation
-from plax._placement import placed
-from plax._promotion import broadcast
+from plax._core.array import Array, ArrayLike, from_host
+from plax._core.coercion import as_array, as_axes, as_axis, as_int, as_ints
+from plax._core.concrete import value_of
+from plax._core.operation import operation
+from plax._core.promotion import broadcast
+from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, AxisError, ShapeError
 from plax.lax._along import dynamic_slice_in_dim
 from plax.numpy._along import along
@@ -60,8 +60,8 @@ def repeat(
     counts, size = as_indices(repeats, "repeat", "counts"), x.shape[axis]
     if counts.ndim > 1 or counts.size not in (1, size):
         raise ShapeError(
-            f"repeat: needs one count, or one for each slice along axis {axis} of {x._type}, "
-            f"got {counts._type}."
+            f"repeat: needs one count, or one for each slice along axis {axis} of {x.type}, "
+            f"got {counts.type}."
         )
     if total_repeat_length is not None:
         sources = _sources(broadcast(counts, (size,)), as_int(total_repeat_length, "repeat"))
@@ -113,7 +113,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     x, start = as_array(a, "rollaxis"), as_int(start, "rollaxis")
     axis = as_axis(axis, x.ndim, "rollaxis")
     if abs(start) > x.ndim:
-        raise AxisError(f"rollaxis: start {start} is out of range for {x._type}.")
+        raise AxisError(f"rollaxis: start {start} is out of range for {x.type}.")
     start += x.ndim * (start < 0)
     return moveaxis(x, axis, start - (axis < start))
 

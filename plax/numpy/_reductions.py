@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype, default, of_kind
-from plax._entry import as_array, as_axes, from_number
-from plax._operation import named_operation, operation
-from plax._options import options
-from plax._placement import refuse_out
-from plax._promotion import as_array_of, cast, converted, promote
-from plax._replay import replayed
+from plax._base.options import options
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axes, from_number
+from plax._core.dtypes import DTypeLike, as_dtype, default, of_kind
+from plax._core.operation import named_operation, operation
+from plax._core.promotion import as_array_of, cast, converted, promote
+from plax._core.replay import replayed
+from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic
 from plax.numpy._along import along, as_mask
@@ -50,7 +50,7 @@ def _reduce(
     primitive: str, x: Array, axes: Axes, keepdims: bool, where: Any = None, initial: Any = None
 ) -> Array:
     result: Array
-    if x._type.kind == "c" and primitive in ("reduce_max", "reduce_min"):
+    if x.type.kind == "c" and primitive in ("reduce_max", "reduce_min"):
         # The real parts decide, and the imaginary parts break their ties.
         real = _reduce(primitive, x.real, axes, True, where)
         ties = _logic.logical_and((x.real == real) | (x.real != x.real), where is None or where)
@@ -83,10 +83,10 @@ def _accumulation(name: str, primitive: str, summary: str) -> Callable[..., Arra
         refuse_out(name, out)
         x = as_array_of(a, dtype, name)
         wanted = x.dtype
-        widens = x._type.kind in BITS and dtype is None and (promote_integers or wanted == BOOL)
+        widens = x.type.kind in BITS and dtype is None and (promote_integers or wanted == BOOL)
         if widens or wanted == BOOL:
             wide = x.itemsize == 8 or options.enable_x64
-            x = cast(x, of_kind(x._type.kind.replace("b", "i"), wide))
+            x = cast(x, of_kind(x.type.kind.replace("b", "i"), wide))
         x = cast(x, x.dtype if initial is None else accumulator(x.dtype))
         axes = as_axes(axis, x.ndim, name)
         result = _reduce(primitive, x, axes, keepdims, as_mask(where, name), initial)
@@ -109,7 +109,7 @@ def _extremum(name: str, summary: str) -> Callable[..., Array]:
         axes = as_axes(axis, x.ndim, name)
         if initial is None and (where is not None or 0 in at(x.shape, axes)):
             raise ShapeError(
-                f"{name}: there may be no element of {x._type} to choose from.\n"
+                f"{name}: there may be no element of {x.type} to choose from.\n"
                 "Say with initial= what the result is then."
             )
         mask = as_mask(where, name)
@@ -220,7 +220,7 @@ def _spread(name: str, summary: str) -> Callable[..., Array]:
         axes, where = as_axes(axis, x.ndim, name), as_mask(where, name)
         centre = _mean(x, axes, keepdims=True, where=where) if mean is None else mean
         distance = x - broadcast_to(converted(centre, x.dtype, name), x.shape)
-        squared = distance.real**2 + distance.imag**2 if x._type.kind == "c" else distance**2
+        squared = distance.real**2 + distance.imag**2 if x.type.kind == "c" else distance**2
         freedom = _count(x, axes, keepdims, where) - (ddof if correction is None else correction)
         freedom = converted(freedom, squared.dtype, name)
         total = sum(squared, axes, keepdims=keepdims, where=where)

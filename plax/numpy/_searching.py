@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike, from_host
-from plax._concrete import value_of
-from plax._dispatch import apply
-from plax._dtypes import default
-from plax._entry import as_array, as_arrays, as_axes, as_int
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import cast, converted, promote
+from plax._core.array import Array, ArrayLike, from_host
+from plax._core.coercion import as_array, as_arrays, as_axes, as_int
+from plax._core.concrete import value_of
+from plax._core.dispatch import apply
+from plax._core.dtypes import default
+from plax._core.operation import operation
+from plax._core.promotion import cast, converted, promote
+from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy._along import (
     along,
@@ -60,7 +60,7 @@ class Selection(NamedTuple):
         """`x`, which has a slice for each place, with `fill_value` in those of the padding."""
         if self.is_found is None:
             return x
-        filler = cast(asarray(fill_value, x.dtype), x.dtype, x._weak)
+        filler = cast(asarray(fill_value, x.dtype), x.dtype, x.weak_type)
         return where(laid_along(self.is_found, axis, x.ndim), x, filler)
 
     def take(self, x: Array, fill_value: Any, axis: int = 0) -> Array:
@@ -153,7 +153,7 @@ def compress(
         and mask.size > length
         and selection(mask[length:], None, "compress").places.size
     ):
-        raise IndexingError(f"compress: the condition holds beyond axis {axis} of {x._type}.")
+        raise IndexingError(f"compress: the condition holds beyond axis {axis} of {x.type}.")
     return selection(mask[:length], size, "compress").take(x, fill_value, axis)
 
 
@@ -183,7 +183,7 @@ def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> Array:
 def _comparable(a: Any, b: Any, name: str) -> list[Array]:
     """In one dtype. Integers keep their values, where promotion would wrap or refuse them."""
     x, y = as_arrays((a, b), name)
-    if x._type.kind in INTEGER and y._type.kind in INTEGER:
+    if x.type.kind in INTEGER and y.type.kind in INTEGER:
         return [cast(v, np.promote_types(x.dtype, y.dtype)) for v in (x, y)]
     return promote(name, (a, b))
 
@@ -213,7 +213,7 @@ def searchsorted(
     if sorter is not None:
         order = as_array(sorter, "searchsorted")
         if order.shape != table.shape:
-            raise ShapeError(f"searchsorted: the sorter {order._type} does not fit {table._type}.")
+            raise ShapeError(f"searchsorted: the sorter {order.type} does not fit {table.type}.")
         table = table[order]
     places = apply("searchsorted", table, ravel(queries), side=side, method=method)
     return lax.reshape(cast(places, places.dtype), queries.shape)

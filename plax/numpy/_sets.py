@@ -4,11 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import default
-from plax._entry import as_array, as_arrays
-from plax._operation import operation
-from plax._promotion import cast, promote
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_arrays
+from plax._core.dtypes import default
+from plax._core.operation import operation
+from plax._core.promotion import cast, promote
 from plax.errors import ArgumentError
 from plax.lax._sort import sort_together
 from plax.numpy._along import along, unlisted
@@ -59,7 +59,7 @@ def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     rows, order = lax.reshape(x, (count, width)), lax.iota(default("i"), count)
     if count == 0 or width == 0:
         return order, order == 0
-    if x._type.kind == "c":  # whichever part is NaN
+    if x.type.kind == "c":  # whichever part is NaN
         rows = where(isnan(rows), complex(math.nan, math.nan), rows)
     order = sort_together([*(rows[:, i] for i in range(width)), order], 0, width)[-1]
     rows = rows[order]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike, alias
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int, as_ints
-from plax._operation import named_operation, operation
-from plax._placement import placed, refuse_out
-from plax._promotion import broadcast, common_shape, converted, promote
+from plax._core.array import Array, ArrayLike, alias
+from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_int, as_ints
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import named_operation, operation
+from plax._core.promotion import broadcast, common_shape, converted, promote
+from plax._sharding.keywords import placed, refuse_out
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import at, moving
 from txpr.types import Shape
@@ -83,14 +83,14 @@ def reshape(
         known = math.prod(size for size in sizes if size != -1)
         if sizes.count(-1) > 1 or known <= 0 or x.size % known:
             raise ShapeError(
-                f"reshape: cannot reshape {x._type}, which has {x.size} elements, to {sizes}.\n"
+                f"reshape: cannot reshape {x.type}, which has {x.size} elements, to {sizes}.\n"
                 "One size may be -1, if the product of the others divides the number of elements."
             )
         sizes = tuple(x.size // known if size == -1 else size for size in sizes)
     if is_column_major(order, "reshape"):
         x = transpose(lax.reshape(transpose(x), sizes[::-1]))
     x = lax.reshape(x, sizes)
-    return placed(alias(x, x._weak) if copy else x, "reshape", None, out_sharding)
+    return placed(alias(x) if copy else x, "reshape", None, out_sharding)
 
 
 @operation
@@ -118,7 +118,7 @@ def permute_dims(a: ArrayLike, /, axes: Sequence[int]) -> Array:
 def as_matrices(a: ArrayLike, name: str) -> Array:
     x = as_array(a, name)
     if x.ndim < 2:
-        raise ShapeError(f"{name}: needs a matrix or a stack of them, got {x._type}.")
+        raise ShapeError(f"{name}: needs a matrix or a stack of them, got {x.type}.")
     return x
 
 
@@ -166,7 +166,7 @@ def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: None = None) -> 
     """Repeat along new first axes, and along axes of size 1."""
     x, sizes = as_array(array, "broadcast_to"), as_ints(shape, "broadcast_to")
     if common_shape("broadcast_to", (x.shape, sizes)) != sizes:
-        raise ShapeError(f"broadcast_to: cannot broadcast {x._type} to the smaller shape {sizes}.")
+        raise ShapeError(f"broadcast_to: cannot broadcast {x.type} to the smaller shape {sizes}.")
     return placed(broadcast(x, sizes), "broadcast_to", None, out_sharding)
 
 
@@ -271,7 +271,7 @@ def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array
         count = as_int(indices_or_sections, "split")
         if count <= 0 or size % count:
             raise ShapeError(
-                f"split: cannot cut axis {axis} of {x._type} into {count} equal parts.\n"
+                f"split: cannot cut axis {axis} of {x.type} into {count} equal parts.\n"
                 "Use array_split, whose parts may differ in size."
             )
         return lax.split(x, [size // count] * count, axis)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, default, is_wide, of_kind
-from plax._entry import as_array, as_arrays, as_axis, as_ints
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_arrays, as_axis, as_ints
+from plax._core.dtypes import DTypeLike, default, is_wide, of_kind
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._sort import sort_together
 from plax.numpy._along import along
@@ -85,7 +85,7 @@ def sort_complex(a: ArrayLike) -> Array:
 def _partitioned(a: ArrayLike, kth: Any, axis: int | None, name: str) -> tuple[Array, int]:
     x, axis = along(a, axis, name)
     if not all(-x.shape[axis] <= k < x.shape[axis] for k in as_ints(kth, name)):
-        raise ShapeError(f"{name}: kth={kth} is out of range for axis {axis} of {x._type}.")
+        raise ShapeError(f"{name}: kth={kth} is out of range for axis {axis} of {x.type}.")
     return x, axis
 
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike, to_host
-from plax._dtypes import DTypeLike, as_dtype
-from plax._operation import operation
-from plax._promotion import cast, converted, promote
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.buffers import to_host
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import operation
+from plax._core.promotion import cast, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._arithmetic import clip, conjugate, maximum, sqrt
 from plax.numpy._creation import asarray
@@ -26,9 +27,9 @@ def _variables(m: Any, y: Any, rowvar: bool, dtype: DTypeLike, name: str) -> Arr
         parts = promote(name, given, "f")
     else:
         parts = [converted(x, as_dtype(dtype), name) for x in given]
-    check_kind(name, parts[0]._type, INEXACT, "the dtype")
+    check_kind(name, parts[0].type, INEXACT, "the dtype")
     if any(x.ndim > 2 for x in parts):
-        raise ShapeError(f"{name}: takes vectors or matrices, got {[x._type for x in parts]}.")
+        raise ShapeError(f"{name}: takes vectors or matrices, got {[x.type for x in parts]}.")
     rows = [lax.reshape(x, (1, x.size)) if x.ndim < 2 else x if rowvar else x.T for x in parts]
     if rows[0].shape[1] != rows[-1].shape[1]:
         raise ShapeError(
@@ -41,8 +42,8 @@ def _variables(m: Any, y: Any, rowvar: bool, dtype: DTypeLike, name: str) -> Arr
 def _weights(given: Any, x: Array, role: str) -> Array:
     weights = asarray(ones(x.shape[1:]) if given is None else given, real_dtype(x.dtype))
     if weights.shape != x.shape[1:]:
-        raise ShapeError(f"cov: {role} must have shape {x.shape[1:]}, got {weights._type}.")
-    if weights._trace is None and (to_host(weights) < 0).any():
+        raise ShapeError(f"cov: {role} must have shape {x.shape[1:]}, got {weights.type}.")
+    if not is_traced(weights) and (to_host(weights) < 0).any():
         raise ArgumentError(f"cov: {role} must not be negative.")
     return weights
 
@@ -92,7 +93,7 @@ def corrcoef(
     matrix = _covariance(rows, 0)
     deviations = sqrt(matrix.diagonal().real)
     matrix = matrix / deviations[:, None] / deviations
-    if matrix._type.kind == "c":
+    if matrix.type.kind == "c":
         matrix = lax.complex(clip(matrix.real, -1, 1), clip(matrix.imag, -1, 1))
     else:
         matrix = clip(matrix, -1, 1)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from plax._array import Array, ArrayLike
-from plax._entry import as_axes
-from plax._operation import operation
-from plax._placement import refuse_out
-from plax._promotion import broadcast, cast, common_shape, converted
-from plax._widening import promote_widened
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_axes
+from plax._core.half_precision import promote_widened
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, cast, common_shape, converted
+from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
 from plax.numpy import _logic
 from plax.numpy._creation import asarray
@@ -35,7 +35,7 @@ def average(
     axes = as_axes(axis, x.ndim, "average")
     if weights is not None and weight.shape not in (x.shape, at(x.shape, axes)):
         raise ShapeError(
-            f"average: the weights {weight._type} do not suit {x._type} with axis={axis}.\n"
+            f"average: the weights {weight.type} do not suit {x.type} with axis={axis}.\n"
             "Give them the shape of the array, or of the axes that are reduced."
         )
     weight = broadcast(weight, x.shape, None if weight.shape in (x.shape, ()) else axes)

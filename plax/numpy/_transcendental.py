@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply
-from plax._operation import operation
-from plax._promotion import promote
-from plax._widening import rounding_once
+from plax._core.array import Array, ArrayLike
+from plax._core.dispatch import apply
+from plax._core.half_precision import rounding_once
+from plax._core.operation import operation
+from plax._core.promotion import promote
 from plax.numpy._arithmetic import arctan2, log, round, sin
 from plax.numpy._elementwise import as_floats, by_parts, named, unary
 from plax.numpy._logic import where
@@ -57,7 +57,7 @@ def _logarithm(base: int) -> Callable[..., Array]:
 
     def function(x: ArrayLike, /) -> Array:
         (array,) = promote(name, (x,), "f")
-        if array._type.kind == "c":
+        if array.type.kind == "c":
             return by_parts(lambda part: part / math.log(base), log(array))
         return apply(name, array)
 

@@ -3,15 +3,15 @@
 from typing import Any
 
 from plax import lax
-from plax._array import (
+from plax._core.array import (
     Array,
     ArrayLike,
 )
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_int, as_ints
-from plax._operation import operation
-from plax._placement import placed
-from plax._promotion import broadcast, cast
+from plax._core.coercion import as_int, as_ints
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, cast
+from plax._sharding.keywords import placed
 from plax.numpy._filled import zeros_like
 from plax.numpy._shapes import (
     as_matrices,
@@ -47,7 +47,7 @@ def eye(
 
 def as_offset(k: Any, name: str) -> int | Array:
     """The number of a diagonal, which may be traced."""
-    is_traced_integer = type(k) is Array and k._type.kind in INTEGER and k.ndim == 0
+    is_traced_integer = type(k) is Array and k.type.kind in INTEGER and k.ndim == 0
     return k if is_traced_integer else as_int(k, name)
 
 

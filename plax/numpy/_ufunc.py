@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._boundary import hide_our_frames
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_array, as_arrays, as_axes, as_axis, as_int
-from plax._operation import call_watched, operation
-from plax._options import watching
-from plax._placement import refuse_out
-from plax._promotion import adopt, broadcast, cast, common_shape, converted
-from plax._shape_types import ShapeDtypeStruct
-from plax._transforms.arguments import check_callable, name_of
-from plax._transforms.inspection import eval_shape
+from plax._base.options import watching
+from plax._base.tracebacks import hide_our_frames
+from plax._core.abstract import ShapeDtypeStruct
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_int
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.half_precision import rounded
+from plax._core.operation import call_watched, operation
+from plax._core.promotion import adopt, broadcast, cast, common_shape, converted
+from plax._sharding.keywords import refuse_out
+from plax._staging.arguments import check_callable, name_of
+from plax._transforms.jit.inspection import eval_shape
 from plax._transforms.vmap import vmap
-from plax._widening import rounded
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy._along import as_mask
 from plax.tree_util import tree_map
@@ -42,7 +42,7 @@ def _from_rows(rows: Array, axis: int) -> Array:
 
 def _spread(x: Array, shape: Shape, name: str) -> Array:
     if common_shape(name, [x.shape, shape]) != shape:
-        raise ShapeError(f"{name}: cannot broadcast {x._type} to the shape {shape}.")
+        raise ShapeError(f"{name}: cannot broadcast {x.type} to the shape {shape}.")
     return broadcast(x, shape)
 
 
@@ -126,7 +126,7 @@ class ufunc:  # noqa: N801
             start = self._identity(x.dtype)
         if start is None and may_be_empty:
             raise ShapeError(
-                f"{name}: there may be no element of {x._type} to start from.\n"
+                f"{name}: there may be no element of {x.type} to start from.\n"
                 "Say with initial= what the result is then."
             )
         mask = as_mask(where, name)
@@ -154,11 +154,11 @@ class ufunc:  # noqa: N801
         axis = as_axis(axis, x.ndim, name)
         rows, size = in_rows(self._widened(x), (axis,)), x.shape[axis]
         starts = as_array(np.array(indices) if isinstance(indices, list | tuple) else indices, name)
-        check_indices(name, starts._type)
+        check_indices(name, starts.type)
         if starts.ndim != 1:
-            raise ShapeError(f"{name}: the indices must have one axis, got {starts._type}.")
-        if starts._trace is None and not all(0 <= start < size for start in starts.tolist()):
-            raise IndexingError(f"{name}: an index is out of range for axis {axis} of {x._type}.")
+            raise ShapeError(f"{name}: the indices must have one axis, got {starts.type}.")
+        if not is_traced(starts) and not all(0 <= start < size for start in starts.tolist()):
+            raise IndexingError(f"{name}: an index is out of range for axis {axis} of {x.type}.")
         starts = cast(starts, counter_dtype(2 * size))
         stops = lax.pad(starts, size, [(-1, 1, 0)])
         lengths = lax.reshape(stops - starts, (starts.size, *[1] * (x.ndim - 1)))

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from plax import lax
-from plax._array import Array, ArrayLike, alias
-from plax._dtypes import PYTHON_KINDS, is_wide, of_kind
-from plax._entry import as_array
-from plax._operation import named_operation, operation
-from plax._placement import placed
-from plax._promotion import cast, converted, promote, result_dtype
-from plax._widening import widened
+from plax._core.array import Array, ArrayLike, alias, placement_of
+from plax._core.coercion import as_array
+from plax._core.dtypes import PYTHON_KINDS, is_wide, of_kind
+from plax._core.half_precision import widened
+from plax._core.operation import named_operation, operation
+from plax._core.promotion import cast, converted, promote, result_dtype
+from plax._sharding.keywords import placed
 from plax.errors import DTypeError, ShapeError
 from plax.lax._apply import scatter_apply, to_each
 from plax.numpy._creation import asarray
@@ -58,20 +58,20 @@ _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 def _as_new(values: Any, x: Array, name: str) -> Array:
     """`values` in the dtype in which they meet `x`."""
     is_number = type(values) in PYTHON_KINDS
-    if is_number and x._type.kind in BITS and values in (0, 1):
+    if is_number and x.type.kind in BITS and values in (0, 1):
         values = bool(values)  # which suits every dtype
-    given = PYTHON_KINDS[type(values)] if is_number else as_array(values, name, ANY)._type.kind
-    if "k" in (given, x._type.kind):
+    given = PYTHON_KINDS[type(values)] if is_number else as_array(values, name, ANY).type.kind
+    if "k" in (given, x.type.kind):
         return promote(name, (x, values))[1]
-    if _KIND_RANKS[given] > _KIND_RANKS[x._type.kind]:
-        if not (type(values) is float and values.is_integer() and x._type.kind in INTEGER):
+    if _KIND_RANKS[given] > _KIND_RANKS[x.type.kind]:
+        if not (type(values) is float and values.is_integer() and x.type.kind in INTEGER):
             raise DTypeError(
-                f"{name}: cannot put {values!r:.40} into {x._type} without losing part of it.\n"
+                f"{name}: cannot put {values!r:.40} into {x.type} without losing part of it.\n"
                 "Convert the array or the values with astype."
             )
         values = int(values)
-    if name == "set" or type(values) is not Array or values._weak:
-        is_weak = x._weak and (is_number or getattr(values, "weak_type", False))
+    if name == "set" or type(values) is not Array or values.weak_type:
+        is_weak = x.weak_type and (is_number or getattr(values, "weak_type", False))
         return cast(converted(values, x.dtype, name), x.dtype, is_weak)
     return cast(values, result_dtype(name, (cast(x, x.dtype), values))[0])
 
@@ -83,7 +83,7 @@ def _fitted(new: Array, shape: Shape, name: str) -> Array:
         return broadcast_to(lax.squeeze(new, range(spare)), shape)
     except ShapeError:
         raise ShapeError(
-            f"{name}: cannot broadcast the values {new._type} to the selected shape {shape}.\n"
+            f"{name}: cannot broadcast the values {new.type} to the selected shape {shape}.\n"
             "Counting from the last axis, each size must be equal to that, or 1."
         ) from None
 
@@ -93,12 +93,12 @@ def _updated(
 ) -> Array:
     if isinstance(values, list | tuple):  # whose numbers keep their digits beside 64 bits
         listed = asarray(values)
-        values = asarray(values, of_kind(listed._type.kind, True)) if is_wide(x.dtype) else listed
+        values = asarray(values, of_kind(listed.type.kind, True)) if is_wide(x.dtype) else listed
     if name in _PROMOTING:
         x = promote(name, (x, values), _PROMOTING[name])[0]
     entries, new = entries_of(key), _as_new(values, x, name)
     combine, scatter = _UPDATES[_ON_BOOL.get(name, name) if new.dtype == BOOL else name]
-    masked = as_masked(entries, x._type, mode, wraps)
+    masked = as_masked(entries, x.type, mode, wraps)
     if masked and set(new.shape[::-1][len(masked.inner_shape) :]) <= {1}:
         # Every selected place gets the same, so which they are need not be known.
         index = masked.slices
@@ -106,16 +106,16 @@ def _updated(
         old = cast(view_of(x, index), new.dtype)
         view = lax.select(masked.mask, combine(old, new), old)
     else:
-        index = read_index(entries, x._type, mode, wraps)
+        index = read_index(entries, x.type, mode, wraps)
         new = _fitted(new, index.result_shape, name)
         if new.size == 0 or x.size == 0:
-            return alias(x, x._weak)
+            return alias(x)
         old = cast(view_of(x, index), new.dtype) if name != "set" or index.picks else new
         if index.picks:
             view = _scattered(scatter, old, index.picks, new, unique, mode)
         else:
             view = combine(old, new)
-    return alias(with_view(x, index, cast(view, x.dtype)), x._weak and new._weak)
+    return alias(with_view(x, index, cast(view, x.dtype)), x.weak_type and new.weak_type)
 
 
 def _scattered(
@@ -140,7 +140,7 @@ def _method(name: str, summary: str) -> Callable[..., Array]:
         x = _updated(
             self._array, self._key, values, name, unique_indices, mode, wrap_negative_indices
         )
-        return placed(x, name, self._array._device, out_sharding)
+        return placed(x, name, placement_of(self._array), out_sharding)
 
     return named_operation(update, name, summary)
 
@@ -188,15 +188,15 @@ class IndexedArray:
     ) -> Array:
         """Apply a function of a scalar, once for each occurrence."""
         x, entries, wraps = self._array, entries_of(self._key), wrap_negative_indices
-        masked = as_masked(entries, x._type, mode, wraps)
-        index = masked.slices if masked else read_index(entries, x._type, mode, wraps)
+        masked = as_masked(entries, x.type, mode, wraps)
+        index = masked.slices if masked else read_index(entries, x.type, mode, wraps)
         view = view_of(x, index)
         if index.picks:
             scatter = functools.partial(scatter_apply, update_shape=index.result_shape)
             view = _scattered(scatter, view, index.picks, func, unique_indices, mode)
         else:
             view = lax.select(masked.mask if masked else True, to_each(func, view), view)
-        return alias(with_view(x, index, view), x._weak)
+        return alias(with_view(x, index, view), x.weak_type)
 
 
 class At:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._entry import as_array, as_arrays, as_axis, as_ints
-from plax._promotion import common_shape
+from plax._base.tracebacks import public
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_arrays, as_axis, as_ints
+from plax._core.promotion import common_shape
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._creation import asarray
@@ -45,9 +45,7 @@ def _outer_shape(x: Array, core: _Core, sizes: dict[str, int]) -> Shape:
         known = "".join(
             f", {name} = {sizes[name]}" for name in dict.fromkeys(core) if name in sizes
         )
-        raise ShapeError(
-            f"vectorize: {x._type} does not end in the axes ({','.join(core)}){known}."
-        )
+        raise ShapeError(f"vectorize: {x.type} does not end in the axes ({','.join(core)}){known}.")
     return x.shape[:outer]
 
 
@@ -58,7 +56,7 @@ def _checked(results: Any, cores: Sequence[_Core], sizes: dict[str, int]) -> Any
     for x, core in zip(as_arrays(parts, "vectorize"), cores, strict=True):
         if _outer_shape(x, core, sizes):
             raise ShapeError(
-                f"vectorize: the result {x._type} has more axes than ({','.join(core)})."
+                f"vectorize: the result {x.type} has more axes than ({','.join(core)})."
             )
     return results
 
@@ -152,8 +150,8 @@ def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Any) -> Arra
         result = as_array(func(x, as_axis(axis, x.ndim, "apply_over_axes")), "apply_over_axes")
         if x.ndim - result.ndim not in (0, 1):
             raise ShapeError(
-                f"apply_over_axes: the function may drop one axis of {x._type}, "
-                f"but gives {result._type}."
+                f"apply_over_axes: the function may drop one axis of {x.type}, "
+                f"but gives {result.type}."
             )
         x = result if result.ndim == x.ndim else expand_dims(result, axis)
     return x

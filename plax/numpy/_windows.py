@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from plax import lax
-from plax._array import Array, ArrayLike, from_host
-from plax._dtypes import default
-from plax._entry import as_int
-from plax._operation import named_operation, operation
-from plax._promotion import promote
+from plax._core.array import Array, ArrayLike, from_host
+from plax._core.coercion import as_int
+from plax._core.dtypes import default
+from plax._core.operation import named_operation, operation
+from plax._core.promotion import promote
 from txpr.types import NDArray
 
 __all__ = ["bartlett", "blackman", "hamming", "hanning", "kaiser"]

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax import lax
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype, is_wide, of_kind
-from plax._entry import as_array, as_axes, as_int
-from plax._operation import named_operation, operation
-from plax._placement import placed
-from plax._promotion import cast, converted
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axes, as_int
+from plax._core.dtypes import DTypeLike, as_dtype, is_wide, of_kind
+from plax._core.operation import named_operation, operation
+from plax._core.promotion import cast, converted
+from plax._sharding.keywords import placed
 from plax.errors import DTypeError, ShapeError
 from plax.numpy._arithmetic import conj
 from plax.numpy._fft_arguments import divided_power, extent, resized, single
@@ -41,8 +41,8 @@ def _along(x: Array, kind: str, axes: Axes, lengths: Shape) -> Array:
 
 def _transform(name: str, kind: str, a: ArrayLike, s: Any, axes: Any, norm: str | None) -> Array:
     x, power = as_array(a, name), divided_power(name, norm)
-    if kind == "rfft" and x._type.kind == "c":
-        raise DTypeError(f"{name}: the input must be real, got {x._type}.\nUse fft or fftn.")
+    if kind == "rfft" and x.type.kind == "c":
+        raise DTypeError(f"{name}: the input must be real, got {x.type}.\nUse fft or fftn.")
     x = cast(x, of_kind("f" if kind == "rfft" else "c", is_wide(x.dtype)))
     axes, lengths = extent(name, x, s, axes, kind == "irfft")
 

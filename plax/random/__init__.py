@@ -14,7 +14,7 @@ floats of fewer than 32 bits are those that float32 would give, rounded.
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 from plax.random._continuous import *
 from plax.random._discrete import *
 from plax.random._keys import *

@@ -5,10 +5,10 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_axis, as_int, as_ints
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axis, as_int, as_ints
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from plax.random._cipher import WORD, Key, as_key
 from plax.random._continuous import gumbel
@@ -109,7 +109,7 @@ def choice(
     _check_enough("choice", shape, count, replace)
     weights = None if p is None else lax.stop_gradient(as_real(p, "choice"))
     if weights is not None and weights.shape != (count,):
-        raise ShapeError(f"choice: p needs a weight for each of {count}, got {weights._type}.")
+        raise ShapeError(f"choice: p needs a weight for each of {count}, got {weights.type}.")
 
     draws = math.prod(shape)
     if not draws:

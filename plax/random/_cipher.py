@@ -8,10 +8,10 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
-from plax._dispatch import apply, apply_all
-from plax._entry import as_array
-from plax._promotion import align, cast
+from plax._core.array import Array
+from plax._core.coercion import as_array
+from plax._core.dispatch import apply, apply_all
+from plax._core.promotion import align, cast
 from plax.errors import DTypeError, ShapeError
 from txpr.types import DTYPES, F32, KEY, ArrayType, DType, Shape
 
@@ -91,7 +91,7 @@ def as_keys(value: Any, name: str) -> Array:
     if keys.dtype == KEY or (keys.dtype == WORD and keys.shape[-1:] == (2,)):
         return keys
     raise (ShapeError if keys.dtype == WORD else DTypeError)(
-        f"{name}: expected a key, typed or u32[2], got {keys._type}.\n"
+        f"{name}: expected a key, typed or u32[2], got {keys.type}.\n"
         "Make one from a seed with random.key or random.PRNGKey."
     )
 
@@ -103,7 +103,7 @@ def as_key(value: Any, name: str) -> Key:
     key = as_keys(value, name)
     if key.ndim > (key.dtype == WORD):
         raise ShapeError(
-            f"{name}: expected one key, got the array of keys {key._type}.\n"
+            f"{name}: expected one key, got the array of keys {key.type}.\n"
             "Take one of them, or map over them with vmap."
         )
     return Key.of(key)

@@ -5,11 +5,11 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike
-from plax._entry import as_array, as_ints, check_choice
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_ints, check_choice
+from plax._core.dtypes import DTypeLike
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.random._cipher import WORD, Key, as_key
 from plax.random._discrete import rademacher
 from plax.random._sampler import as_parameter, draw_dtype, draw_shape, rounded_between, sampler
@@ -79,7 +79,7 @@ def randn(
 
 
 def _layout(x: ArrayLike, dtype: DTypeLike, name: str) -> dict[str, Any]:
-    model = as_array(x, name)._type
+    model = as_array(x, name).type
     return {
         "shape": model.shape,
         "dtype": model.dtype if dtype is None and model.is_inexact else dtype,

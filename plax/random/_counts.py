@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype, is_wide
-from plax._operation import operation
-from plax._promotion import cast
-from plax._widening import promote_widened
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.dtypes import DTypeLike, as_dtype, is_wide
+from plax._core.half_precision import promote_widened
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import ShapeError
 from plax.random._cipher import Key, as_key
 from plax.random._rejection import repeat
@@ -194,7 +194,7 @@ def multinomial(
     # Integers must add up to `n` exactly, also where float32 skips some.
     n = trials if KINDS[dtype] == FLOAT else _as_fixed(name, _F64, n)[0]
     if not p.ndim:
-        raise ShapeError(f"{name}: p needs a last axis of categories, got {p._type}.")
+        raise ShapeError(f"{name}: p needs a last axis of categories, got {p.type}.")
     shape = draw_shape(name, shape, (*n.shape, 1), p.shape)
     p = xp.moveaxis(xp.broadcast_to(p, shape), -1, 0)
     # Each category takes its share of the trials that the earlier ones have left.
@@ -206,7 +206,7 @@ def multinomial(
         count = _successes(category[0], left, category[1], p.dtype)
         return left - count, count
 
-    if len(p) > _FEW_CATEGORIES or any(x._trace is not None for x in (left, shares, keys.low)):
+    if len(p) > _FEW_CATEGORIES or any(is_traced(x) for x in (left, shares, keys.low)):
         _, counts = lax.scan(take, left, (keys, shares), unroll=unroll)
     else:
         counts = xp.zeros_like(shares)

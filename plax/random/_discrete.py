@@ -4,10 +4,11 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike, to_host
-from plax._dtypes import DTypeLike, default, of_kind
-from plax._entry import as_array, check_choice, from_number
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.buffers import to_host
+from plax._core.coercion import as_array, check_choice, from_number
+from plax._core.dtypes import DTypeLike, default, of_kind
+from plax._core.promotion import cast
 from plax.random._cipher import Key, as_key
 from plax.random._sampler import as_real, draw_dtype, draw_shape, placeable, sampler
 from txpr.primitives.checks import check_kind
@@ -45,7 +46,7 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None, mode: str =
         coarse, fine = _fractions(words, (2, *shape), chance.dtype)
         return xp.less(fine * float(xp.finfo(chance.dtype).eps), chance - coarse)
     coarse = _fractions(words, shape, chance.dtype)
-    if chance.dtype != F32 or (chance._trace is None and (to_host(chance) >= _RARE).all()):
+    if chance.dtype != F32 or (not is_traced(chance) and (to_host(chance) >= _RARE).all()):
         return coarse < chance
     return xp.where(chance < _RARE, _further_digits(words, shape, F32), 0) < chance - coarse
 
@@ -62,8 +63,8 @@ def _limit(value: Any, dtype: DType) -> tuple[Array, Any]:
     if type(value) is int:
         return from_number(min(max(value, least), greatest), dtype, False), value > greatest
     x = as_array(value, "randint", ORDERED)
-    check_kind("randint", x._type, ORDERED, "a limit")
-    if x._type.kind not in INTEGER:
+    check_kind("randint", x.type, ORDERED, "a limit")
+    if x.type.kind not in INTEGER:
         return cast(x, dtype), x >= float(greatest + 1)
     own_least, own_greatest = bounds(x.dtype)
     return cast(xp.clip(x, max(least, own_least), min(greatest, own_greatest)), dtype), x > greatest
@@ -98,7 +99,7 @@ def _below(key: Key, span: Array, shape: Shape, dtype: DType) -> Array:
     # The words past the last whole multiple of `span` make as many results likelier than the rest.
     surplus = lax.rem(-span, span)
     is_uneven = xp.minimum(surplus, span - surplus) > 2 ** (8 * dtype.itemsize - 11)
-    if is_uneven._trace is None and not is_uneven.any():
+    if not is_traced(is_uneven) and not is_uneven.any():
         return drawn
     # Those words are replaced, so that all others keep JAX's numbers. Their low half is still even.
     return xp.where(

@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike
-from plax._entry import as_int
-from plax._promotion import cast
-from plax._transforms.custom import custom_jvp
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_int
+from plax._core.dtypes import DTypeLike
+from plax._core.promotion import cast
+from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ShapeError
-from plax.nn._classes import softmax
 from plax.random._cipher import Key, as_key
 from plax.random._continuous import exponential, normal
 from plax.random._discrete import rademacher
@@ -137,9 +136,11 @@ def dirichlet(
     dtype = draw_dtype(name, dtype, FLOAT, [alpha])
     alpha = as_parameter(alpha, accumulator(dtype), name)
     if not alpha.ndim:
-        raise ShapeError(f"{name}: alpha needs a last axis of categories, got {alpha._type}.")
+        raise ShapeError(f"{name}: alpha needs a last axis of categories, got {alpha.type}.")
     shape = draw_shape(name, shape, alpha.shape[:-1]) + alpha.shape[-1:]
-    return cast(softmax(loggamma(as_key(key, name), alpha, shape, alpha.dtype)), dtype)
+    logs = loggamma(as_key(key, name), alpha, shape, alpha.dtype)
+    weights = lax.exp(logs - xp.max(lax.stop_gradient(logs), -1, keepdims=True))
+    return cast(weights / xp.sum(weights, -1, keepdims=True), dtype)
 
 
 @sampler("df")

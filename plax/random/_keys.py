@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_ints
-from plax._operation import operation
-from plax._options import options
-from plax._promotion import cast
-from plax._replay import replayed
+from plax._base.options import options
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_ints
+from plax._core.operation import operation
+from plax._core.promotion import cast
+from plax._core.replay import replayed
 from plax.errors import ArgumentError, DTypeError
 from plax.random._cipher import WORD, Key, as_key, as_keys
 from txpr.types import BITS, INTEGER, KEY, DType
@@ -39,9 +39,9 @@ def _check_generator(name: str, *choices: Any) -> None:
 
 def _integer_scalar(value: ArrayLike, name: str) -> Array:
     x = as_array(value, name, INTEGER)
-    if x.ndim or x._type.kind not in BITS:
+    if x.ndim or x.type.kind not in BITS:
         way_out = "\nMap over several with vmap." if x.ndim else ""
-        raise ArgumentError(f"{name}: expected an integer scalar, got {x._type}.{way_out}")
+        raise ArgumentError(f"{name}: expected an integer scalar, got {x.type}.{way_out}")
     return x
 
 
@@ -98,7 +98,7 @@ def wrap_key_data(key_bits_array: ArrayLike, *, impl: Any = None, dtype: Any = N
     _check_generator("wrap_key_data", impl, dtype)
     words = as_keys(key_bits_array, "wrap_key_data")
     if words.dtype == KEY:
-        raise DTypeError(f"wrap_key_data: expected uint32 words, got the keys {words._type}.")
+        raise DTypeError(f"wrap_key_data: expected uint32 words, got the keys {words.type}.")
     return Key.of(words).typed()
 
 

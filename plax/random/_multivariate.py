@@ -5,12 +5,12 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype
-from plax._entry import as_int, as_ints, check_choice
-from plax._matrices import product, symmetrized
-from plax._promotion import cast, promote
-from plax._transforms.custom import custom_jvp
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_int, as_ints, check_choice
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.promotion import cast, promote
+from plax._linalg.matrices import product, symmetrized
+from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ShapeError
 from plax.random._cipher import as_key
 from plax.random._continuous import normal
@@ -72,7 +72,7 @@ def multivariate_normal(
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
         raise ShapeError(
             f"{name}: mean and cov must have the shapes [...,n] and [...,n,n], "
-            f"got {mean._type} and {cov._type}."
+            f"got {mean.type} and {cov.type}."
         )
     dtype = draw_dtype(name, as_dtype(dtype, mean.dtype), FLOAT)
     shape = draw_shape(name, shape, mean.shape[:-1], cov.shape[:-2])

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
-from plax._dispatch import SMALL
+from plax._core.array import Array, is_traced
+from plax._core.dispatch import SMALL
 from plax.tree_util import tree_leaves
 
 State = TypeVar("State")
@@ -16,9 +16,9 @@ def repeat(
     step: Callable[[State], State], pending: Callable[[State], Array], state: State
 ) -> State:
     """Take steps while any element is `pending`: in Python, if then nothing need be compiled."""
-    while all(x._trace is None and x.size <= SMALL for x in tree_leaves(state)):
+    while all(not is_traced(x) and x.size <= SMALL for x in tree_leaves(state)):
         remains = xp.any(pending(state))
-        if remains._trace is not None:
+        if is_traced(remains):
             break
         if not remains:
             return state

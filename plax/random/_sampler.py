@@ -8,17 +8,17 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
-from plax._dispatch import SMALL
-from plax._dtypes import DTypeLike, as_dtype, of_kind
-from plax._entry import as_array, as_ints, wide_kinds
-from plax._operation import operation
-from plax._placement import placed
-from plax._promotion import cast, common_shape, converted, promote
-from plax._replay import replayed
-from plax._tracing import current_trace
-from plax._transforms.jit import jit
-from plax._widening import is_narrow, widened
+from plax._core.array import Array
+from plax._core.coercion import as_array, as_ints, wide_kinds
+from plax._core.dispatch import SMALL
+from plax._core.dtypes import DTypeLike, as_dtype, of_kind
+from plax._core.half_precision import is_narrow, widened
+from plax._core.operation import operation
+from plax._core.promotion import cast, common_shape, converted, promote
+from plax._core.replay import replayed
+from plax._core.trace import current_trace
+from plax._sharding.keywords import placed
+from plax._transforms.jit.jit import jit
 from plax.errors import ArgumentError, ShapeError
 from plax.random._cipher import Key, as_key
 from txpr.primitives.checks import check_kind
@@ -51,14 +51,14 @@ def draw_shape(name: str, shape: Any, *of_parameters: Shape) -> Shape:
 def as_parameter(value: Any, dtype: DType, name: str) -> Array:
     """A parameter in `dtype`, which must not drop an imaginary part."""
     if KINDS[dtype] != "c":
-        check_kind(name, as_array(value, name, ORDERED)._type, ORDERED, "a parameter")
+        check_kind(name, as_array(value, name, ORDERED).type, ORDERED, "a parameter")
     return converted(value, dtype, name)
 
 
 def as_real(value: Any, name: str) -> Array:
     """A parameter as floats of its own precision, but of at least 32 bits."""
     (x,) = promote(name, (value,), "f")
-    check_kind(name, x._type, FLOAT, "a parameter")
+    check_kind(name, x.type, FLOAT, "a parameter")
     return widened(x)
 
 

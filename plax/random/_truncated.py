@@ -7,10 +7,11 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike, to_host
-from plax._dtypes import DTypeLike
-from plax._transforms.custom import custom_jvp
-from plax._widening import is_narrow
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.buffers import to_host
+from plax._core.dtypes import DTypeLike
+from plax._core.half_precision import is_narrow
+from plax._transforms.custom.jvp import custom_jvp
 from plax.random._cipher import Key, as_key
 from plax.random._sampler import (
     as_parameter,
@@ -108,7 +109,7 @@ def _between(key: Key, lower: Array, upper: Array, shape: Shape) -> Array:
     def with_slivers() -> Array:
         return xp.where(_is_sliver(lower, upper), _in_sliver(*request), bulk)
 
-    if lower._trace is None and upper._trace is None:
+    if not is_traced(lower) and not is_traced(upper):
         with np.errstate(all="ignore"):
             has_slivers = _is_sliver(to_host(lower), to_host(upper)).any()
         return with_slivers() if has_slivers else bulk

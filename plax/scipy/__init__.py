@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 
 if TYPE_CHECKING:
     from plax.scipy import fft as fft

@@ -9,10 +9,10 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
-from plax._dispatch import apply
-from plax._operation import operation
-from plax._promotion import align, broadcast, cast, common_shape, promote
+from plax._core.array import Array
+from plax._core.dispatch import apply
+from plax._core.operation import operation
+from plax._core.promotion import align, broadcast, cast, common_shape, promote
 from plax.errors import ArgumentError
 from txpr.primitives.checks import check_kind
 from txpr.types import F32, F64, FLOAT, INEXACT, accumulator
@@ -23,7 +23,7 @@ T = TypeVar("T", Array, tuple[Array, Array])
 def inexact_arrays(name: str, *arguments: Any, kinds: str = FLOAT) -> list[Array]:
     """The arguments in one dtype, which is real unless `kinds` allows more."""
     arrays = promote(name, arguments, "f")
-    check_kind(name, arrays[0]._type, kinds, "arguments")
+    check_kind(name, arrays[0].type, kinds, "arguments")
     return arrays
 
 
@@ -35,7 +35,7 @@ def widened(
     A count or a Python number is never rounded to the half precision of another argument.
     """
     arrays = inexact_arrays(name, *arguments, kinds=kinds)
-    narrowed = functools.partial(cast, dtype=arrays[0].dtype, weak=arrays[0]._weak)
+    narrowed = functools.partial(cast, dtype=arrays[0].dtype, weak=arrays[0].weak_type)
     if arrays[0].dtype.itemsize < F32.itemsize:
         arguments = tuple(
             cast(x, F32) if getattr(given, "dtype", None) == x.dtype else given

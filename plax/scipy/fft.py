@@ -10,11 +10,11 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike, from_host
-from plax._dtypes import is_wide, of_kind
-from plax._entry import as_array
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike, from_host
+from plax._core.coercion import as_array
+from plax._core.dtypes import is_wide, of_kind
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
 from plax.numpy._fft_arguments import divided_power, extent, resized, single
@@ -49,7 +49,7 @@ def _unscaled(x: Array, type: int) -> Array:
 
 def _along_last(x: Array, type: int, power: float) -> Array:
     """The transform, divided by a `power` of its period."""
-    if x._type.kind == "c":
+    if x.type.kind == "c":
         return lax.complex(_along_last(x.real, type, power), _along_last(x.imag, type, power))
     count = x.shape[-1]
     scale: float = (2 * (count - (type == 1))) ** -power
@@ -69,7 +69,7 @@ def _transform(
         raise ArgumentError(f"{name}: type must be 1, 2, 3 or 4, got {type!r}.")
     if name.startswith("i"):
         type, power = _INVERSES[type], 1 - power
-    x = cast(x, of_kind("c" if x._type.kind == "c" else "f", is_wide(x.dtype)))
+    x = cast(x, of_kind("c" if x.type.kind == "c" else "f", is_wide(x.dtype)))
     axes, lengths = extent(name, x, s, axes)
     if type == 1 and 1 in lengths:
         raise ShapeError(f"{name}: type 1 needs at least two samples, got lengths {lengths}.")

@@ -11,10 +11,10 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_arrays, as_int
-from plax._operation import operation
-from plax._promotion import cast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_arrays, as_int
+from plax._core.operation import operation
+from plax._core.promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import ANY, FLOAT, INTEGER, KINDS, DType, accumulator, counter_dtype
 
@@ -41,7 +41,7 @@ _ALIASES = {"grid-constant": "constant", "grid-wrap": "wrap", "grid-mirror": "re
 def _neighbours(coordinate: Array, order: int, size: int) -> list[tuple[Array, Any]]:
     """The indices along one axis that a coordinate reads, with their weights."""
     dtype = counter_dtype(2 * size)
-    if not coordinate._type.is_inexact:
+    if not coordinate.type.is_inexact:
         return [(cast(coordinate, xp.promote_types(coordinate.dtype, dtype)), 1)]
     coordinate = cast(coordinate, accumulator(coordinate.dtype))
     if order == 0:
@@ -52,7 +52,7 @@ def _neighbours(coordinate: Array, order: int, size: int) -> list[tuple[Array, A
 
 
 def _stored(x: Array, dtype: DType) -> Array:
-    is_rounded = x._type.kind == FLOAT and KINDS[dtype] in INTEGER
+    is_rounded = x.type.kind == FLOAT and KINDS[dtype] in INTEGER
     return cast(lax.round(x) if is_rounded else x, dtype)
 
 
@@ -79,7 +79,7 @@ def map_coordinates(
     if len(places) != x.ndim or x.size == 0:
         raise ShapeError(
             f"{name}: needs an array that is not empty, and coordinates for each of its axes, "
-            f"got {x._type} and {len(places)}."
+            f"got {x.type} and {len(places)}."
         )
     if as_int(order, name) not in (0, 1) or mode not in _MODES:
         raise ArgumentError(

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from plax import lax, tree
 from plax import numpy as xp
-from plax._array import Array
-from plax._boundary import public
-from plax._entry import check_choice
-from plax._transforms.autodiff import value_and_grad
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._core.coercion import check_choice
+from plax._transforms.autodiff.grad import value_and_grad
 from plax.errors import ShapeError
 
 __all__ = ["OptimizeResults", "minimize"]
@@ -90,7 +90,7 @@ def minimize(
     check_choice("minimize", "method", str(method).upper(), ["BFGS"])
     start = xp.asarray(x0)
     if start.ndim != 1:
-        raise ShapeError(f"minimize: x0 must be a vector, got {start._type}.\nUse ravel_pytree.")
+        raise ShapeError(f"minimize: x0 must be a vector, got {start.type}.\nUse ravel_pytree.")
     settings: dict[str, Any] = {"gtol": 1e-5 if tol is None else tol, "norm": math.inf}
     settings |= {"maxiter": 200 * start.size, "line_search_maxiter": 50}
     for key, value in (options or {}).items():

@@ -8,7 +8,7 @@ from lowering.runtime.pytrees import (
     PyTreeDef,
     registry,
 )
-from plax._boundary import public
+from plax._base.tracebacks import public
 from plax.errors import ArgumentError
 
 _IsLeaf: TypeAlias = Callable[..., bool] | None

@@ -10,7 +10,7 @@ from lowering.runtime.pytrees import (
     DictKey,
     registry,
 )
-from plax._boundary import public
+from plax._base.tracebacks import public
 from plax.errors import ArgumentError
 
 _Class = TypeVar("_Class", bound=type)

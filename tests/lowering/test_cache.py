@@ -37,7 +37,7 @@ def compiles(folder, monkeypatch):
     """Run `function` as a new process would, and count how often XLA compiles."""
     calls, compiled = [], compile._compiled
     monkeypatch.setattr(compile, "_compiled", lambda *args: calls.append(1) or compiled(*args))
-    monkeypatch.setattr("plax._program.compile_text", compile.compile_text.__wrapped__)
+    monkeypatch.setattr("plax._core.program.compile_text", compile.compile_text.__wrapped__)
 
     def count(function=lambda x: x * x + 1, x=X, expected=X * X + 1):
         calls.clear()

@@ -172,7 +172,7 @@ class TestPlatform:
     def plugin(self, monkeypatch):
         """A stand-in for jax with a CUDA plugin, whose devices are really the CPU's."""
         backend = types.SimpleNamespace(
-            get_backend=lambda _: client.devices("cpu")[0]._handle.client
+            get_backend=lambda _: client.devices("cpu")[0].handle.client
         )
         jax = types.SimpleNamespace(extend=types.SimpleNamespace(backend=backend))
         for name in ("jax", "jax.extend", "jax.extend.backend"):

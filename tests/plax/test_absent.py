@@ -5,7 +5,7 @@ import importlib
 import jax
 import pytest
 
-from plax._absent import _LACKING, _LEFT_OUT
+from plax._base.absent import _LACKING, _LEFT_OUT
 
 MODULES = """
     ad_checkpoint custom_derivatives debug distributed dlpack dtypes experimental ffi flatten_util

@@ -5,7 +5,8 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from plax import _concrete, grad, jit, jvp, lax, vjp, vmap
+from plax import grad, jit, jvp, lax, vjp, vmap
+from plax._core import concrete
 from tests.support import WAYS, assert_same
 
 
@@ -73,10 +74,8 @@ class TestPythonControlFlow:
         assert mode(mode(f))(3.0) == 108
 
     def test_each_value_is_worked_out_once(self, monkeypatch):
-        ran, run = [], _concrete.execute_op
-        monkeypatch.setattr(
-            _concrete, "execute_op", lambda op, x: ran.append(op.name) or run(op, x)
-        )
+        ran, run = [], concrete.execute_op
+        monkeypatch.setattr(concrete, "execute_op", lambda op, x: ran.append(op.name) or run(op, x))
 
         def f(x):
             pnp.exp(x)

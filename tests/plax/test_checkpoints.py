@@ -20,7 +20,7 @@ import safetensors.numpy
 import plax
 import plax.numpy as xp
 from plax import P, ShapeDtypeStruct
-from plax._checkpoints import tensors
+from plax._saving import tensors
 from plax.errors import ArgumentError, CheckpointError, ShardingError
 from tests.checkpoints import GRID, SAMPLES, contents, copy_sample, version1
 from tests.support import assert_same, python

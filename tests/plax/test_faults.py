@@ -172,7 +172,7 @@ def test_no_room_for_an_argument():
         print(first(x[:2]))
         taken = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (taken + 2**29, -1))
-        for put in (compiled, plax.device_put, lambda x: plax._array.buffers.put(x, plax.devices()[0])):
+        for put in (compiled, plax.device_put, lambda x: plax._core.array.buffers.put(x, plax.devices()[0])):
             try:
                 put(x)
             except MemoryError as error:

@@ -10,7 +10,8 @@ import plax.numpy as pnp
 import txpr
 from lowering import outline
 from lowering.pipeline import prepare
-from plax import _program, lax
+from plax import lax
+from plax._core import program
 from tests.support import assert_same
 
 
@@ -65,7 +66,7 @@ def test_pieces_of_a_gradient_hand_over_few_residuals(monkeypatch):
 
 
 def test_very_many_arguments_get_a_warning(monkeypatch):
-    monkeypatch.setattr(_program, "_MANY_ARRAYS", 20)
+    monkeypatch.setattr(program, "_MANY_ARRAYS", 20)
     with pytest.warns(UserWarning, match="takes or gives 21 arrays"):
         assert plax.jit(sum)([1] * 21) == 21
 

@@ -8,7 +8,7 @@ import safetensors
 import safetensors.numpy
 
 import plax
-from plax._checkpoints import tensors
+from plax._saving import tensors
 from plax.errors import CheckpointError
 from tests.support import assert_same
 

@@ -9,8 +9,9 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from plax import NamedSharding, P, _promotion, _replay, jit, nn, random
-from plax._transforms.jit import Jitted
+from plax import NamedSharding, P, jit, nn, random
+from plax._core import promotion, replay
+from plax._transforms.jit.jit import Jitted
 from plax.errors import ArgumentError, DeletedArrayError, DTypeError, IntegerOverflowError, NaNError
 from plax.sharding import AxisType
 from tests.support import assert_same
@@ -149,9 +150,9 @@ def test_an_evident_type_is_the_one_that_promotion_gives():
     count = 0
     for x, other, at_least in itertools.product(arrays, (None, True, 1, 1.0, 1j), "bif"):
         operands = (x, x if other is None else other)
-        if common := _promotion._evident_type(operands, at_least):
+        if common := promotion._evident_type(operands, at_least):
             count += 1
-            assert _promotion._result(operands, at_least) == (common.dtype, False)
+            assert promotion._result(operands, at_least) == (common.dtype, False)
     assert count > 100
 
 
@@ -196,12 +197,12 @@ def test_a_function_gives_the_same_bits_however_often_it_is_called(name, monkeyp
 
     def results(calls_before_planning):
         for attribute in ("_plans", "_counts"):
-            monkeypatch.setattr(_replay, attribute, {})
-        monkeypatch.setattr(_replay, "_CALLS_BEFORE_PLANNING", calls_before_planning)
-        return [(y._type, y.weak_type, y.tobytes()) for y in itertools.starmap(function, inputs)]
+            monkeypatch.setattr(replay, attribute, {})
+        monkeypatch.setattr(replay, "_CALLS_BEFORE_PLANNING", calls_before_planning)
+        return [(y.type, y.weak_type, y.tobytes()) for y in itertools.starmap(function, inputs)]
 
     assert results(100) == results(1)
-    assert any(_replay._plans.values()) or name in NOT_REPLAYED
+    assert any(replay._plans.values()) or name in NOT_REPLAYED
 
 
 def test_a_replayed_function_still_answers_to_its_arguments_and_the_options():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import plax
-from plax._with_jax import inward
+from plax._interop.jax import inward
 from plax.errors import ArgumentError, DeletedArrayError
 from tests.support import assert_same
 

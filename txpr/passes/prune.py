@@ -53,7 +53,7 @@ def silenced(op: Op) -> Op:
             f"{op.name}: this transform needs its result twice, but it may run only once.\n"
             "Use pure_callback, or put the whole computation under jit."
         )
-        error._place(op.source)
+        error.locate(op.source)
         raise error
     regions = tuple(
         without_effects(region) if isinstance(region, Tape) else region.transformed(without_effects)

@@ -5,11 +5,11 @@ Half precision is computed in float32. Where a factorisation fails, its results 
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
-from plax.lax.linalg._factorisations import *
+from plax._base.lazy import on_demand
 
 if TYPE_CHECKING:
-    from plax.lax.linalg._compositions import *
-    from plax.lax.linalg._reflections import *
+    from plax._linalg.compositions import *
+    from plax._linalg.factorisations import *
+    from plax._linalg.reflections import *
 else:
     __getattr__, __dir__ = on_demand(__name__)

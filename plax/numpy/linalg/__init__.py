@@ -5,7 +5,7 @@ Where NumPy raises `LinAlgError` for a matrix's values, the result is NaN or inf
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 from plax.numpy.linalg._norms import *
 
 if TYPE_CHECKING:

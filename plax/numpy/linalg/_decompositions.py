@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import check_choice
-from plax._matrices import adjoint, as_matrix
-from plax._operation import operation
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import check_choice
+from plax._core.operation import operation
+from plax._linalg import factorisations as strict
+from plax._linalg.matrices import adjoint, as_matrix
 from plax.errors import ArgumentError
-from plax.lax.linalg import _factorisations as strict
 
 __all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"]
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import check_choice
-from plax._matrices import adjoint, as_matrix, identity_like, product
-from plax._operation import operation
-from plax._transforms.autodiff import jvp
-from plax._transforms.custom import custom_jvp
-from plax.lax.linalg._factorisations import factor, lu, svd, triangular_solve
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import check_choice
+from plax._core.operation import operation
+from plax._linalg.factorisations import factor, lu, svd, triangular_solve
+from plax._linalg.matrices import adjoint, as_matrix, identity_like, product
+from plax._transforms.autodiff.grad import jvp
+from plax._transforms.custom.jvp import custom_jvp
 from plax.numpy.linalg._solving import inv
 
 __all__ = ["det", "slogdet"]

@@ -5,15 +5,15 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply, apply_all
-from plax._entry import as_axes, check_choice
-from plax._matrices import as_matrix, conjugate, widened
-from plax._operation import operation
-from plax._promotion import broadcast
-from plax._transforms.custom import custom_jvp
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_axes, check_choice
+from plax._core.dispatch import apply, apply_all
+from plax._core.operation import operation
+from plax._core.promotion import broadcast
+from plax._linalg.matrices import as_matrix, conjugate, widened
+from plax._linalg.polar import unitary_factor
+from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ArgumentError, ShapeError
-from plax.lax.linalg._polar import unitary_factor
 from txpr.lists import without
 from txpr.types import Axes
 
@@ -27,7 +27,7 @@ def _spread(reduced: Array, x: Array, axes: Axes) -> Array:
 
 
 def _length(x: Array, axes: Axes) -> Array:
-    if x._type.kind == "c":  # whose arithmetic would turn an infinite element into NaN
+    if x.type.kind == "c":  # whose arithmetic would turn an infinite element into NaN
         x, axes = lax.stack([x.real, x.imag], x.ndim), (*axes, x.ndim)
     return apply("reduce_norm", x, axes=axes)
 
@@ -101,7 +101,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False
     axes = as_axes(axis, x.ndim, "norm")
     if len(axes) not in (1, 2) and (axis is not None or ord is not None):
         raise ShapeError(
-            f"norm: needs one axis or two, got {list(axes)} of {x._type}.\n"
+            f"norm: needs one axis or two, got {list(axes)} of {x.type}.\n"
             "Give an axis, or use vector_norm, which takes any number."
         )
     result = (_matrix_norm if len(axes) == 2 else _vector_norm)("norm", x, ord, axes)

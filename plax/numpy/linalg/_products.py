@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike
-from plax._entry import as_array, as_arrays, as_axis, as_int
-from plax._matrices import identity_like
-from plax._operation import operation
-from plax._promotion import promote
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_arrays, as_axis, as_int
+from plax._core.dtypes import DTypeLike
+from plax._core.operation import operation
+from plax._core.promotion import promote
+from plax._linalg.matrices import identity_like
 from plax.errors import ShapeError
 from plax.numpy._products import matmul, tensordot, vecdot
 from plax.numpy._shapes import matrix_transpose
@@ -28,7 +28,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """The cross product of vectors of three elements along `axis`."""
     x, y = as_arrays((x1, x2), "cross")
     if any(v.shape[as_axis(axis, v.ndim, "cross")] != 3 for v in (x, y)):
-        raise ShapeError(f"cross: axis {axis} must have size 3, got {x._type} and {y._type}.")
+        raise ShapeError(f"cross: axis {axis} must have size 3, got {x.type} and {y.type}.")
     return xp.cross(x, y, axis=axis)
 
 
@@ -38,7 +38,7 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x, y = as_arrays((x1, x2), "outer")
     if (x.ndim, y.ndim) != (1, 1):
         raise ShapeError(
-            f"outer: expected two vectors, got {x._type} and {y._type}.\n"
+            f"outer: expected two vectors, got {x.type} and {y.type}.\n"
             "Use plax.numpy.outer, which flattens."
         )
     return xp.outer(x, y)
@@ -60,7 +60,7 @@ def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Array
 def matrix_power(a: ArrayLike, n: int) -> Array:
     """A square matrix to an integer power, by repeated squaring."""
     square, power = as_array(a, "matrix_power"), as_int(n, "matrix_power")
-    check_matrix("matrix_power", square._type, square=True)
+    check_matrix("matrix_power", square.type, square=True)
     if power == 0:
         return identity_like(square)
     result = square = inv(square) if power < 0 else square

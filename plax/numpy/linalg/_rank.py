@@ -5,12 +5,12 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import default
-from plax._matrices import adjoint, as_matrix, product, symmetrized, widened
-from plax._operation import operation
-from plax._promotion import broadcast, cast, converted
-from plax._transforms.custom import custom_jvp
+from plax._core.array import Array, ArrayLike
+from plax._core.dtypes import default
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, cast, converted
+from plax._linalg.matrices import adjoint, as_matrix, product, symmetrized, widened
+from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy.linalg._decompositions import svd, svdvals
 from plax.numpy.linalg._norms import matrix_norm
@@ -112,8 +112,8 @@ def lstsq(
     columns = b[:, None] if is_vector else b
     if min(a.ndim, columns.ndim) < 2 or a.shape[-2] != columns.shape[-2]:
         raise ShapeError(
-            f"lstsq: expected a matrix, and a vector or a matrix with as many rows, got {a._type} "
-            f"and {b._type}."
+            f"lstsq: expected a matrix, and a vector or a matrix with as many rows, got {a.type} "
+            f"and {b.type}."
         )
     rtol = _tolerance("lstsq", a, rcond)
     rtol = xp.where(rtol < 0, xp.finfo(a.dtype).eps, rtol)
@@ -134,7 +134,7 @@ def cond(x: ArrayLike, p: Any = None) -> Array:
     is_spectral = p in (None, 2, -2)
     a, rounded = as_matrix("cond", x, square=not is_spectral)
     if 0 in a.shape[-2:]:
-        raise ShapeError(f"cond: an empty matrix has no condition number, got {a._type}.")
+        raise ShapeError(f"cond: an empty matrix has no condition number, got {a.type}.")
     if is_spectral:
         s = svdvals(a)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dispatch import apply_composition
-from plax._entry import as_axes, as_int
-from plax._matrices import as_matrix, check_system, identity_like, solved, widened
-from plax._operation import operation
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_axes, as_int
+from plax._core.dispatch import apply_composition
+from plax._core.operation import operation
+from plax._linalg.matrices import as_matrix, check_system, identity_like, solved, widened
 from plax.errors import ShapeError
 from txpr.primitives.linalg.solvers import factored
 
@@ -47,7 +47,7 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     first, last = a.shape[:cut], a.shape[cut:]
     if cut <= 0 or math.prod(first) != math.prod(last):
         raise ShapeError(
-            f"tensorinv: the first {ind} axes of {a._type} must have as many elements as the rest."
+            f"tensorinv: the first {ind} axes of {a.type} must have as many elements as the rest."
         )
     return rounded(inv(a.reshape(math.prod(first), math.prod(last))).reshape(last + first))
 
@@ -62,7 +62,7 @@ def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Any = None) -> Array:
     shape = a.shape[b.ndim :]
     if a.shape[: b.ndim] != b.shape or math.prod(shape) != b.size:
         raise ShapeError(
-            f"tensorsolve: {a._type} must start with the axes of {b._type}, and its other axes "
+            f"tensorsolve: {a.type} must start with the axes of {b.type}, and its other axes "
             "must have as many elements."
         )
     return rounded(solve(a.reshape(b.size, b.size), b.ravel()).reshape(shape))

@@ -6,7 +6,7 @@ No operand is overwritten or checked for NaN, whatever the options say. Where Sc
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 
 if TYPE_CHECKING:
     from plax.scipy.linalg._decompositions import *

@@ -3,9 +3,12 @@
 from typing import Any
 
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_ints, check_choice
-from plax._matrices import (
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_ints, check_choice
+from plax._core.operation import operation
+from plax._linalg import factorisations as strict
+from plax._linalg import reflections
+from plax._linalg.matrices import (
     adjoint,
     as_matrix,
     identity_like,
@@ -13,11 +16,8 @@ from plax._matrices import (
     symmetrized,
     widened,
 )
-from plax._operation import operation
+from plax._linalg.polar import unitary_factor
 from plax.errors import ArgumentError, ShapeError
-from plax.lax.linalg import _factorisations as strict
-from plax.lax.linalg import _reflections
-from plax.lax.linalg._polar import unitary_factor
 from plax.numpy.linalg import _decompositions as numpy_like
 
 __all__ = [
@@ -172,8 +172,8 @@ def eigh_tridiagonal(
     (d, e), rounded = widened("eigh_tridiagonal", d, e)
     if d.ndim != 1 or e.shape != (d.size - 1,):
         raise ShapeError(
-            f"eigh_tridiagonal: expected vectors of n and n - 1 elements, got {d._type} and "
-            f"{e._type}."
+            f"eigh_tridiagonal: expected vectors of n and n - 1 elements, got {d.type} and "
+            f"{e.type}."
         )
     below = xp.diag(e, -1)
     subset = select_range if select == "i" else None
@@ -197,11 +197,11 @@ def hessenberg(
     a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     """`h`, with one diagonal below the main one; with `calc_q`, also `q` with `q @ h @ q.H = a`."""
-    packed, taus = _reflections.hessenberg(a)
+    packed, taus = reflections.hessenberg(a)
     h = xp.triu(packed, -1)
     if not calc_q:
         return h
-    rest = _reflections.householder_product(packed[..., 1:, :-1], taus)
+    rest = reflections.householder_product(packed[..., 1:, :-1], taus)
     return h, identity_like(h).at[..., 1:, 1:].set(rest)
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_int, check_choice
-from plax._matrices import adjoint, as_matrix, identity_like, product, widened
-from plax._operation import operation
-from plax._promotion import broadcast, common_shape
-from plax._transforms.autodiff import jvp
-from plax._transforms.custom import custom_jvp
-from plax._transforms.jit import jit
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_int, check_choice
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, common_shape
+from plax._linalg.factorisations import factor, triangular_solve
+from plax._linalg.matrices import adjoint, as_matrix, identity_like, product, widened
+from plax._transforms.autodiff.grad import jvp
+from plax._transforms.custom.jvp import custom_jvp
+from plax._transforms.jit.jit import jit
 from plax.errors import ShapeError
 from plax.lax._while import sure_to_end
-from plax.lax.linalg._factorisations import factor, triangular_solve
 from plax.numpy.linalg._norms import matrix_norm
 from plax.numpy.linalg._solving import solve
 from txpr.primitives.linalg.factorisation import check_matrix
@@ -105,9 +105,9 @@ def expm_frechet(
 ) -> Any:
     """`expm(A)` and its derivative in the direction `E`; or without `compute_expm`, the latter."""
     (a, e), rounded = widened("expm_frechet", A, E)
-    check_matrix("expm_frechet", a._type, square=True)
+    check_matrix("expm_frechet", a.type, square=True)
     if a.shape[-2:] != e.shape[-2:]:
-        raise ShapeError(f"expm_frechet: {a._type} and {e._type} must be matrices of one size.")
+        raise ShapeError(f"expm_frechet: {a.type} and {e.type} must be matrices of one size.")
     shape = common_shape("expm_frechet", [a.shape, e.shape])
     result, derivative = map(rounded, jvp(expm, [broadcast(a, shape)], [broadcast(e, shape)]))
     return (result, derivative) if compute_expm else derivative
@@ -163,11 +163,10 @@ def solve_sylvester(
     check_choice("solve_sylvester", "method", method, ("schur", "eigen"))
     (a, b, c), rounded = widened("solve_sylvester", A, B, C)
     for x in (a, b):
-        check_matrix("solve_sylvester", x._type, square=True)
+        check_matrix("solve_sylvester", x.type, square=True)
     if c.shape[-2:] != (a.shape[-1], b.shape[-1]):
         raise ShapeError(
-            f"solve_sylvester: {c._type} must have the rows of {a._type} and the columns of "
-            f"{b._type}."
+            f"solve_sylvester: {c.type} must have the rows of {a.type} and the columns of {b.type}."
         )
     batch = common_shape("solve_sylvester", [x.shape[:-2] for x in (a, b, c)])
     if not c.size:

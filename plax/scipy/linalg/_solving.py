@@ -5,13 +5,13 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import check_choice
-from plax._matrices import adjoint, check_system, conjugate, solved, widened
-from plax._operation import operation
-from plax._promotion import broadcast
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import check_choice
+from plax._core.operation import operation
+from plax._core.promotion import broadcast
+from plax._linalg.factorisations import lu_pivots_to_permutation
+from plax._linalg.matrices import adjoint, check_system, conjugate, solved, widened
 from plax.errors import ShapeError
-from plax.lax.linalg._factorisations import lu_pivots_to_permutation
 from plax.numpy.linalg import _determinants, _solving
 from plax.scipy.linalg._decompositions import cholesky
 
@@ -87,7 +87,7 @@ def lu_solve(
     form = _form("lu_solve", trans)
     order = lu_pivots_to_permutation(lu_and_piv[1], factors.shape[-1])
     if order.shape != factors.shape[:-1]:
-        raise ShapeError(f"lu_solve: the pivots are not those of the factors {factors._type}.")
+        raise ShapeError(f"lu_solve: the pivots are not those of the factors {factors.type}.")
 
     def reordered(x: Array, order: Array) -> Array:
         x, order = xp.broadcast_arrays(x, order[..., None])

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import DTypeLike, as_dtype, default
-from plax._entry import as_int, check_choice
-from plax._matrices import conjugate
-from plax._operation import operation
-from plax._promotion import broadcast, common_shape, promote
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_int, check_choice
+from plax._core.dtypes import DTypeLike, as_dtype, default
+from plax._core.operation import operation
+from plax._core.promotion import broadcast, common_shape, promote
+from plax._linalg.matrices import conjugate
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import DType
 
@@ -78,7 +78,7 @@ def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
     (a,), width = _vectors("convolution_matrix", a), _size("convolution_matrix", n)
     shorter = min(a.shape[-1], width)
     if not shorter:
-        raise ShapeError(f"convolution_matrix: nothing may be empty, got {a._type} and n={n}.")
+        raise ShapeError(f"convolution_matrix: nothing may be empty, got {a.type} and n={n}.")
     column = xp.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, width - 1)])
     cut = {"full": 0, "same": shorter - 1, "valid": 2 * (shorter - 1)}[mode]
     full = toeplitz(column, xp.zeros(width, a.dtype))
@@ -91,7 +91,7 @@ def leslie(f: ArrayLike, s: ArrayLike) -> Array:
     f, s = _vectors("leslie", f, s)
     size = f.shape[-1]
     if s.shape[-1] != size - 1:
-        raise ShapeError(f"leslie: {s._type} must be one element shorter than {f._type}.")
+        raise ShapeError(f"leslie: {s.type} must be one element shorter than {f.type}.")
     below = xp.where(xp.eye(size - 1, size, dtype=bool), s[..., None], 0)
     return xp.concatenate([f[..., None, :], below], -2)
 
@@ -101,7 +101,7 @@ def companion(a: ArrayLike) -> Array:
     """The matrix whose eigenvalues are the roots of a polynomial, highest coefficient first."""
     (a,) = _vectors("companion", a, at_least="f")
     if a.shape[-1] < 2:
-        raise ShapeError(f"companion: expected two coefficients or more, got {a._type}.")
+        raise ShapeError(f"companion: expected two coefficients or more, got {a.type}.")
     return leslie(-a[..., 1:] / a[..., :1], xp.ones(a.shape[-1] - 2, a.dtype))
 
 
@@ -110,7 +110,7 @@ def fiedler(a: ArrayLike) -> Array:
     """The distances `abs(a[i] - a[j])`."""
     (a,) = _vectors("fiedler", a)
     x, y = a[..., :, None], a[..., None, :]
-    return xp.maximum(x, y) - xp.minimum(x, y) if a._type.kind == "u" else abs(x - y)
+    return xp.maximum(x, y) - xp.minimum(x, y) if a.type.kind == "u" else abs(x - y)
 
 
 def _size(name: str, n: Any) -> int:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 from plax.scipy.signal._convolution import *
 from plax.scipy.signal._detrend import *
 from plax.scipy.signal._spectra import *

@@ -5,10 +5,10 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_axes
-from plax._operation import operation
-from plax._promotion import cast, common_shape, promote
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_axes
+from plax._core.operation import operation
+from plax._core.promotion import cast, common_shape, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
 from plax.numpy._convolve import check_mode, part_of_convolution
@@ -23,7 +23,7 @@ def _operands(name: str, in1: ArrayLike, in2: ArrayLike, rank: int | None = None
     if x.ndim != y.ndim or rank not in (None, x.ndim) or 0 in (x.size, y.size):
         raise ShapeError(
             f"{name}: takes two arrays of {'one rank' if rank is None else f'rank {rank}'} "
-            f"that are not empty, got {x._type} and {y._type}."
+            f"that are not empty, got {x.type} and {y.type}."
         )
     return [x, y]
 
@@ -62,7 +62,7 @@ def fftconvolve(
         zip(along, _spans(name, at(x.shape, along), at(y.shape, along), mode), strict=True)
     )
     lengths = [_quick_length(x.shape[axis] + y.shape[axis] - 1) for axis in along]
-    is_real = x._type.kind != "c" and along
+    is_real = x.type.kind != "c" and along
     forward, inverse = (fft.rfftn, fft.irfftn) if is_real else (fft.fftn, fft.ifftn)
     full = inverse(forward(x, lengths, along) * forward(y, lengths, along), lengths, along)
     kept = [spans.get(axis, range(size)) for axis, size in enumerate(full.shape)]

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Sequence
 
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_axis, as_ints
-from plax._operation import operation
-from plax._promotion import cast, promote
-from plax._widening import rounded, widened
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_axis, as_ints
+from plax._core.half_precision import rounded, widened
+from plax._core.operation import operation
+from plax._core.promotion import cast, promote
 from plax.errors import ArgumentError
 from txpr.types import real_dtype
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike, to_host
-from plax._dtypes import is_wide, of_kind
-from plax._entry import as_axes, as_axis, as_int
-from plax._operation import operation
-from plax._promotion import cast, converted, promote
+from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.buffers import to_host
+from plax._core.coercion import as_axes, as_axis, as_int
+from plax._core.dtypes import is_wide, of_kind
+from plax._core.operation import operation
+from plax._core.promotion import cast, converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
 from plax.scipy.signal import _detrend
@@ -83,7 +84,7 @@ def _window(name: str, window: Any, length: int | None, available: int, dtype: D
     if weights.ndim != 1 or length not in (None, weights.size) or weights.size > available:
         raise ShapeError(
             f"{name}: the window must be a vector of nperseg={length} weights, and no longer than "
-            f"the {available} samples of the signal, got {weights._type}."
+            f"the {available} samples of the signal, got {weights.type}."
         )
     return weights
 
@@ -124,7 +125,7 @@ def stft(
     """
     (signal,) = _signals("stft", axis, x)
     weights = _window("stft", window, nperseg, signal.shape[-1], signal.dtype)
-    plan = _plan("stft", weights, noverlap, nfft, return_onesided and signal._type.kind != "c")
+    plan = _plan("stft", weights, noverlap, nfft, return_onesided and signal.type.kind != "c")
     length = weights.size
     if boundary is not None:
         if boundary not in _EXTENSIONS:
@@ -164,7 +165,7 @@ def istft(
         nfft = length if input_onesided and length == implied + 1 else implied
     weights = _window("istft", window, length, length, spectra.dtype)
     plan = _plan("istft", weights, noverlap, nfft, input_onesided)
-    if weights._trace is None:
+    if not is_traced(weights):
         _check_covers(to_host(weights), plan.step)
 
     segments = (fft.irfft if input_onesided else fft.ifft)(spectra, plan.nfft)[..., :length]
@@ -215,7 +216,7 @@ def csd(
     signals = _signals(name, axis, *([x] if y is None else [x, y]))
     size, first = max(s.shape[-1] for s in signals), signals[0]
     weights = _window(name, window, nperseg, size, first.dtype)
-    plan = _plan(name, weights, noverlap, nfft, return_onesided and first._type.kind != "c")
+    plan = _plan(name, weights, noverlap, nfft, return_onesided and first.type.kind != "c")
     spectra = [plan.spectra(_extended(s, 0, size - s.shape[-1]), detrend) for s in signals]
     products = xp.conj(spectra[0]) * spectra[-1]
     power = xp.mean(products, -2) if average == "mean" else _unbiased_median(products)

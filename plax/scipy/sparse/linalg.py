@@ -13,11 +13,11 @@ from typing import Any, TypeAlias
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
-from plax._operation import operation
-from plax._promotion import promote
-from plax._transforms.autodiff import linear_transpose
-from plax._transforms.structures import described
+from plax._core.array import Array
+from plax._core.operation import operation
+from plax._core.promotion import promote
+from plax._staging.tree_errors import described
+from plax._transforms.autodiff.grad import linear_transpose
 from plax.errors import ArgumentError, ShapeError
 from plax.flatten_util import ravel_pytree
 from plax.numpy.linalg._norms import norm

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 from plax.scipy.special._bessel import *
 from plax.scipy.special._gamma import *
 from plax.scipy.special._logarithms import *

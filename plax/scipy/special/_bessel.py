@@ -1,7 +1,7 @@
 """Bessel functions."""
 
 from plax import lax
-from plax._array import Array
+from plax._core.array import Array
 from plax.numpy._bessel import bessel_i1, i0
 from plax.scipy._elementwise import elementwise
 

@@ -4,9 +4,9 @@ import math
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._operation import operation
-from plax._promotion import promote
+from plax._core.array import Array, ArrayLike
+from plax._core.operation import operation
+from plax._core.promotion import promote
 from plax.scipy._elementwise import (
     elementwise_in_double,
     elementwise_or_complex,
@@ -70,7 +70,7 @@ def wofz(z: ArrayLike) -> Array:
 @elementwise_or_complex
 def erfcx(x: Array) -> Array:
     """`exp(x**2) * erfc(x)`, which does not underflow."""
-    if x._type.kind == "c":
+    if x.type.kind == "c":
         return in_double(lambda z: _wofz(lax.complex(-z.imag, z.real)), x)
     return primitive("erfcx", x)
 

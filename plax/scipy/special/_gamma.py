@@ -4,9 +4,9 @@ import math
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_int
-from plax._operation import operation
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_int
+from plax._core.operation import operation
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import (
     elementwise,
@@ -72,7 +72,7 @@ def _complex_loggamma(z: Array) -> Array:
 @elementwise_or_complex
 def loggamma(x: Array) -> Array:
     """The logarithm of `gamma` whose one cut is the negative axis. NaN for a negative real."""
-    if x._type.kind == "c":
+    if x.type.kind == "c":
         return in_double(_complex_loggamma, x)
     return xp.where(x < 0, math.nan, lax.lgamma(x))
 
@@ -80,7 +80,7 @@ def loggamma(x: Array) -> Array:
 @elementwise_or_complex
 def gamma(x: Array) -> Array:
     """The gamma function, of a real or a complex argument."""
-    if x._type.kind == "c":
+    if x.type.kind == "c":
         return in_double(lambda z: lax.exp(_complex_loggamma(z)), x)
     return primitive("gamma", x)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
-from plax._transforms.custom import custom_jvp
+from plax._core.array import Array
+from plax._transforms.custom.jvp import custom_jvp
 from plax.scipy._elementwise import elementwise, elementwise_in_double, polynomial, primitive
 from plax.scipy.special._normal import ndtr
 from txpr.primitives.special.series import BERNOULLI, EULER

@@ -5,8 +5,8 @@ from typing import Any
 
 from plax import lax, nn
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._operation import operation
+from plax._core.array import Array, ArrayLike
+from plax._core.operation import operation
 from plax.nn import logsumexp
 from plax.scipy._elementwise import elementwise, elementwise_or_complex, polynomial
 

@@ -4,8 +4,8 @@ import math
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._operation import operation
+from plax._core.array import Array, ArrayLike
+from plax._core.operation import operation
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 
 __all__ = ["erf", "erfc", "erfinv", "log_ndtr", "ndtr", "ndtri"]

@@ -7,11 +7,11 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_array, as_int
-from plax._operation import operation
-from plax._promotion import cast, common_shape
-from plax._transforms.custom import custom_jvp
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_int
+from plax._core.operation import operation
+from plax._core.promotion import cast, common_shape
+from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import in_double, inexact_arrays, polynomial, widened
 from txpr.primitives.checks import check_kind
@@ -150,7 +150,7 @@ def sph_harm_y(
     n_max = as_int(xp.max(n, initial=0) if n_max is None else n_max, f"{name}: n_max")
     n, m = as_array(n, name), as_array(m, name)
     for whole in (n, m):
-        check_kind(name, whole._type, INTEGER, "n and m")
+        check_kind(name, whole.type, INTEGER, "n and m")
     theta, phi = widened(name, theta, phi)[0]
     shape = common_shape(name, [n.shape, m.shape, theta.shape, phi.shape])
     dtype = np.promote_types(theta.dtype, np.complex64)

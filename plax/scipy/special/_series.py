@@ -4,11 +4,11 @@ import math
 from fractions import Fraction
 
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._entry import as_int
-from plax._operation import operation
-from plax._tracing import current_trace
-from plax._transforms.jit import jit
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_int
+from plax._core.operation import operation
+from plax._core.trace import current_trace
+from plax._transforms.jit.jit import jit
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import elementwise, evaluate, primitive
 

@@ -7,7 +7,7 @@
 
 from typing import TYPE_CHECKING
 
-from plax._namespace import on_demand
+from plax._base.lazy import on_demand
 from plax.scipy.stats._continuous import *
 from plax.scipy.stats._discrete import *
 from plax.scipy.stats._multivariate import *

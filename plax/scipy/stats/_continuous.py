@@ -5,7 +5,7 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
+from plax._core.array import Array
 from plax.scipy._elementwise import primitive
 from plax.scipy.special import betainc, betaincc, gammainc, gammaincc, log_ndtr, logit, ndtr, ndtri
 from plax.scipy.stats._families import INF, continuous, mirrored

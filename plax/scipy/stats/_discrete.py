@@ -7,7 +7,7 @@ import math
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
+from plax._core.array import Array
 from plax.scipy._elementwise import primitive
 from plax.scipy.special import gammainc, gammaincc, xlog1py, xlogy
 from plax.scipy.special._gamma import is_whole

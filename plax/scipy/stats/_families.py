@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array
+from plax._core.array import Array
 from plax.scipy._elementwise import elementwise
 
 Formula: TypeAlias = Callable[..., Array]

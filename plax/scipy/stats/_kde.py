@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from plax import lax, random
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._boundary import public
-from plax._entry import as_ints
-from plax._operation import operation
+from plax._base.tracebacks import public
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_ints
+from plax._core.operation import operation
+from plax._linalg.factorisations import cholesky
 from plax.errors import ArgumentError, ShapeError
-from plax.lax.linalg import cholesky
 from plax.nn import logsumexp
 from plax.scipy._elementwise import inexact_arrays, widened
 from plax.scipy.stats._multivariate import log_normaliser, whitened

@@ -7,11 +7,11 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._operation import operation
-from plax._promotion import common_shape
+from plax._core.array import Array, ArrayLike
+from plax._core.operation import operation
+from plax._core.promotion import common_shape
+from plax._linalg.factorisations import cholesky, triangular_solve
 from plax.errors import ArgumentError, ShapeError
-from plax.lax.linalg import cholesky, triangular_solve
 from plax.scipy._elementwise import primitive, widened, with_slope_of
 from plax.scipy.stats._families import distribution
 

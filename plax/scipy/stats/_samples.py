@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from plax import lax
 from plax import numpy as xp
-from plax._array import Array, ArrayLike
-from plax._dtypes import default
-from plax._entry import as_array, as_axis
-from plax._operation import operation
-from plax._promotion import promote
+from plax._core.array import Array, ArrayLike
+from plax._core.coercion import as_array, as_axis
+from plax._core.dtypes import default
+from plax._core.operation import operation
+from plax._core.promotion import promote
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import widened
 from txpr.types import INEXACT
@@ -104,4 +104,4 @@ def sem(
     counted = ~xp.isnan(x) if _omits_nan("sem", nan_policy) else xp.ones(x.shape, bool)
     variance = xp.var(x, axis, ddof=ddof, keepdims=keepdims, where=counted)
     error = lax.sqrt(variance / xp.sum(counted, axis, keepdims=keepdims))
-    return error if x._type.kind == "c" else narrowed(error)
+    return error if x.type.kind == "c" else narrowed(error)

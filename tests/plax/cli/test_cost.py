@@ -3,7 +3,7 @@ import json
 import pytest
 
 import plax
-from plax._options import options
+from plax._base.options import options
 from tests.support import ROOT, generator, sample
 from tests.txpr.cases import CASES
 from txpr.cost import total_flops

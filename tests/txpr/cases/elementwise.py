@@ -1,7 +1,7 @@
 """Elementwise."""
 
 import plax.numpy as pnp
-from plax._dispatch import apply
+from plax._core.dispatch import apply
 from tests.txpr.cases.table import calls, case, with_options
 
 for name in "exp expm1 sin cos tanh logistic".split():

@@ -3,7 +3,7 @@
 import numpy as np
 
 import plax
-from plax._dispatch import apply
+from plax._core.dispatch import apply
 from tests.txpr.cases.table import case
 
 

@@ -130,5 +130,5 @@ def _forward(region: Tape, known: int) -> Tape:
             f"{region.name} is not linear in its cotangent ({cause.message.partition(':')[0]}).\n"
             "Use reverse mode, or give the function a rule with custom_jvp."
         )
-        error._place(cause.source)
+        error.locate(cause.source)
         raise error from None

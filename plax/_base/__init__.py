@@ -1,0 +1,1 @@
+"""What needs no array: options, tracebacks, and the loading of public names."""

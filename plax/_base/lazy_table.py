@@ -1,0 +1,433 @@
+"""For each package that loads on demand, the modules that hold its names.
+
+`python tools/lazy_table.py` writes this file. A package is listed as the home of its submodules.
+"""
+
+# fmt: off
+NAMES = {
+    "plax.lax": {
+        "plax.lax": """
+            linalg
+        """,
+        "plax.lax._along": """
+            dynamic_index_in_dim dynamic_slice_in_dim dynamic_update_index_in_dim
+            dynamic_update_slice_in_dim index_in_dim slice_in_dim
+        """,
+        "plax.lax._apply": """
+            scatter_apply
+        """,
+        "plax.lax._associative_scan": """
+            associative_scan
+        """,
+        "plax.lax._barrier": """
+            optimization_barrier
+        """,
+        "plax.lax._collectives": """
+            all_gather all_reduce all_to_all axis_index axis_size pcast pmax pmean pmin ppermute
+            pshuffle psum psum_scatter pswapaxes pvary reduce_scatter
+        """,
+        "plax.lax._cond": """
+            cond switch
+        """,
+        "plax.lax._conv": """
+            conv conv2d conv_general_dilated conv_transpose conv_with_general_padding
+        """,
+        "plax.lax._conv_layout": """
+            ConvDimensionNumbers ConvGeneralDilatedDimensionNumbers conv_dimension_numbers
+            conv_general_permutations conv_general_shape_tuple conv_shape_tuple
+            conv_transpose_shape_tuple
+        """,
+        "plax.lax._conv_patches": """
+            conv_general_dilated_local conv_general_dilated_patches
+        """,
+        "plax.lax._cumulative": """
+            cumlogsumexp cummax cummin cumprod cumsum
+        """,
+        "plax.lax._dot": """
+            DotDimensionNumbers Precision PrecisionLike batch_matmul dot dot_general
+        """,
+        "plax.lax._elementwise": """
+            RoundingMethod abs acos acosh add asin asinh atan atan2 atanh bitcast_convert_type
+            bitwise_and bitwise_not bitwise_or bitwise_xor cbrt ceil clamp clz complex conj
+            convert_element_type cos cosh div eq erf erf_inv erfc exp exp2 expm1 floor ge gt imag
+            integer_pow is_finite le log log1p logistic lt max min mul mulhi ne neg nextafter
+            population_count pow real reciprocal reduce_precision rem round rsqrt select select_n
+            shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square
+            stop_gradient sub tan tanh
+        """,
+        "plax.lax._fft": """
+            FftType fft
+        """,
+        "plax.lax._indexing": """
+            GatherDimensionNumbers GatherScatterMode ScatterDimensionNumbers dynamic_slice
+            dynamic_update_slice gather index_take scatter scatter_add scatter_max scatter_min
+            scatter_mul scatter_sub
+        """,
+        "plax.lax._map": """
+            map
+        """,
+        "plax.lax._padding": """
+            padtype_to_pads
+        """,
+        "plax.lax._queries": """
+            dtype platform_dependent
+        """,
+        "plax.lax._reduce_window": """
+            reduce_window reduce_window_shape_tuple
+        """,
+        "plax.lax._reducer": """
+            reduce
+        """,
+        "plax.lax._reductions": """
+            argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum
+            reduce_xor
+        """,
+        "plax.lax._scan": """
+            scan
+        """,
+        "plax.lax._shapes": """
+            broadcast broadcast_in_dim broadcast_like broadcast_shapes broadcast_to_rank
+            broadcasted_iota collapse concatenate empty expand_dims full full_like iota pad reshape
+            rev slice split squeeze stack tile transpose unstack
+        """,
+        "plax.lax._sharding": """
+            with_sharding_constraint
+        """,
+        "plax.lax._solves": """
+            custom_linear_solve custom_root
+        """,
+        "plax.lax._sort": """
+            approx_max_k approx_min_k argsort sort sort_key_val top_k
+        """,
+        "plax.lax._special": """
+            bessel_i0e bessel_i1e betainc digamma igamma igamma_grad_a igammac lgamma polygamma
+            random_gamma_grad zeta
+        """,
+        "plax.lax._while": """
+            fori_loop while_loop
+        """,
+    },
+    "plax.lax.linalg": {
+        "plax._linalg.compositions": """
+            cholesky_update symmetric_product tridiagonal_solve
+        """,
+        "plax._linalg.factorisations": """
+            EigImplementation EighImplementation SvdAlgorithm cholesky eig eigh lu
+            lu_pivots_to_permutation qr schur svd triangular_solve
+        """,
+        "plax._linalg.reflections": """
+            hessenberg householder_product ormqr tridiagonal
+        """,
+    },
+    "plax.nn": {
+        "plax.nn": """
+            initializers
+        """,
+        "plax.nn._activations": """
+            celu elu gelu glu hard_sigmoid hard_silu hard_swish hard_tanh identity leaky_relu
+            log1mexp log_sigmoid mish relu relu6 selu sigmoid silu soft_sign softplus sparse_plus
+            sparse_sigmoid squareplus swish tanh
+        """,
+        "plax.nn._attention": """
+            dot_product_attention
+        """,
+        "plax.nn._averages": """
+            logmeanexp standardize
+        """,
+        "plax.nn._classes": """
+            log_softmax logsumexp one_hot softmax
+        """,
+    },
+    "plax.numpy": {
+        "plax.numpy": """
+            fft linalg
+        """,
+        "plax.numpy._arithmetic": """
+            abs absolute add arctan2 around atan2 bitwise_and bitwise_invert bitwise_left_shift
+            bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clip conj conjugate cos
+            divide divmod exp expm1 float_power floor floor_divide fmod imag invert left_shift log
+            log1p logaddexp logaddexp2 maximum minimum mod multiply negative positive pow power real
+            reciprocal remainder right_shift round sign sin sqrt square subtract tan tanh
+            true_divide
+        """,
+        "plax.numpy._array_api": """
+            __array_api_version__ __array_namespace_info__
+        """,
+        "plax.numpy._bessel": """
+            i0
+        """,
+        "plax.numpy._calculus": """
+            diff ediff1d gradient interp trapezoid unwrap
+        """,
+        "plax.numpy._choosing": """
+            piecewise select
+        """,
+        "plax.numpy._constants": """
+            ComplexWarning bool character complexfloating dtype e euler_gamma flexible floating
+            generic inexact inf integer iterable nan ndarray newaxis number object_ pi signedinteger
+            unsignedinteger
+        """,
+        "plax.numpy._convolve": """
+            convolve correlate
+        """,
+        "plax.numpy._creation": """
+            array asarray astype copy
+        """,
+        "plax.numpy._cumulative": """
+            cumprod cumsum cumulative_prod cumulative_sum
+        """,
+        "plax.numpy._diagonals": """
+            diag diag_indices diag_indices_from diagflat diagonal identity mask_indices trace tri
+            tril_indices tril_indices_from triu_indices triu_indices_from
+        """,
+        "plax.numpy._dtypes": """
+            bfloat16 bool_ can_cast cdouble complex128 complex64 complex_ csingle double finfo
+            float16 float32 float64 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn
+            float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float_ iinfo int16 int32 int64 int8 int_
+            iscomplexobj isdtype isrealobj isscalar issubdtype promote_types result_type single uint
+            uint16 uint32 uint64 uint8
+        """,
+        "plax.numpy._editing": """
+            delete insert place
+        """,
+        "plax.numpy._einsum": """
+            einsum einsum_path
+        """,
+        "plax.numpy._exchange": """
+            array_repr array_str from_dlpack frombuffer fromfile fromiter fromstring
+            get_printoptions load printoptions save savez set_printoptions
+        """,
+        "plax.numpy._filled": """
+            empty empty_like full full_like ones ones_like zeros zeros_like
+        """,
+        "plax.numpy._flat_indices": """
+            ravel_multi_index unravel_index
+        """,
+        "plax.numpy._floats": """
+            copysign fabs fix fmax fmin frexp heaviside ldexp modf nan_to_num nextafter rint signbit
+            spacing trunc
+        """,
+        "plax.numpy._from_slices": """
+            c_ index_exp mgrid ogrid r_ s_
+        """,
+        "plax.numpy._grids": """
+            fromfunction indices ix_ meshgrid
+        """,
+        "plax.numpy._histograms": """
+            bincount histogram histogram2d histogram_bin_edges histogramdd
+        """,
+        "plax.numpy._indexing": """
+            take take_along_axis
+        """,
+        "plax.numpy._integers": """
+            bitwise_count gcd lcm
+        """,
+        "plax.numpy._joining": """
+            append array_split block column_stack dsplit dstack hsplit hstack unstack vsplit vstack
+        """,
+        "plax.numpy._logic": """
+            equal greater greater_equal isclose iscomplex isfinite isinf isnan isneginf isposinf
+            isreal less less_equal logical_and logical_not logical_or logical_xor not_equal where
+        """,
+        "plax.numpy._nan": """
+            nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum
+            nanvar
+        """,
+        "plax.numpy._packing": """
+            packbits unpackbits
+        """,
+        "plax.numpy._padding": """
+            pad
+        """,
+        "plax.numpy._places": """
+            choose fill_diagonal index_add index_select put put_along_axis
+        """,
+        "plax.numpy._polynomials": """
+            polyadd polyder polydiv polyint polymul polysub polyval vander
+        """,
+        "plax.numpy._products": """
+            cross dot inner kron matmul matvec outer tensordot vdot vecdot vecmat
+        """,
+        "plax.numpy._progressions": """
+            geomspace logspace ndarange ndarange_like
+        """,
+        "plax.numpy._quantiles": """
+            median nanmedian nanpercentile nanquantile percentile quantile
+        """,
+        "plax.numpy._ranges": """
+            arange linspace
+        """,
+        "plax.numpy._rearranging": """
+            fliplr flipud repeat resize roll rollaxis rot90 tile
+        """,
+        "plax.numpy._reductions": """
+            all allclose amax amin any argmax argmin max mean min prod std sum var
+        """,
+        "plax.numpy._searching": """
+            argwhere compress digitize extract flatnonzero nonzero searchsorted trim_zeros
+        """,
+        "plax.numpy._sets": """
+            intersect1d isin setdiff1d setxor1d union1d unique unique_all unique_counts
+            unique_inverse unique_values
+        """,
+        "plax.numpy._shapes": """
+            atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes broadcast_to concat
+            concatenate expand_dims flip matrix_transpose moveaxis ndim permute_dims ravel reshape
+            shape size split squeeze stack swapaxes transpose
+        """,
+        "plax.numpy._sorting": """
+            argpartition argsort lexsort partition sort sort_complex
+        """,
+        "plax.numpy._statistics": """
+            corrcoef cov
+        """,
+        "plax.numpy._summaries": """
+            array_equal array_equiv average count_nonzero ptp
+        """,
+        "plax.numpy._transcendental": """
+            acos acosh angle arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh cbrt
+            cosh deg2rad degrees exp2 hypot log10 log2 rad2deg radians sinc sinh
+        """,
+        "plax.numpy._triangles": """
+            eye tril triu
+        """,
+        "plax.numpy._ufunc": """
+            frompyfunc ufunc
+        """,
+        "plax.numpy._vectorize": """
+            apply_along_axis apply_over_axes vectorize
+        """,
+        "plax.numpy._windows": """
+            bartlett blackman hamming hanning kaiser
+        """,
+        "plax.numpy.linalg._polynomials": """
+            poly polyfit roots
+        """,
+    },
+    "plax.numpy.linalg": {
+        "plax.numpy.linalg._decompositions": """
+            cholesky eig eigh eigvals eigvalsh qr svd svdvals
+        """,
+        "plax.numpy.linalg._determinants": """
+            det slogdet
+        """,
+        "plax.numpy.linalg._norms": """
+            matrix_norm norm vector_norm
+        """,
+        "plax.numpy.linalg._products": """
+            cross diagonal matmul matrix_power matrix_transpose multi_dot outer tensordot trace
+            vecdot
+        """,
+        "plax.numpy.linalg._rank": """
+            cond lstsq matrix_rank pinv
+        """,
+        "plax.numpy.linalg._solving": """
+            inv solve tensorinv tensorsolve
+        """,
+    },
+    "plax.random": {
+        "plax.random._choices": """
+            categorical choice permutation
+        """,
+        "plax.random._continuous": """
+            cauchy double_sided_maxwell exponential gumbel laplace logistic lognormal maxwell normal
+            pareto rand rand_like randn randn_like rayleigh triangular uniform wald weibull_min
+        """,
+        "plax.random._counts": """
+            binomial multinomial poisson
+        """,
+        "plax.random._discrete": """
+            bernoulli bits geometric rademacher randint
+        """,
+        "plax.random._gamma": """
+            ball beta chisquare dirichlet f gamma generalized_normal loggamma t
+        """,
+        "plax.random._keys": """
+            PRNGKey clone fold_in key key_data key_dtype key_impl split wrap_key_data
+        """,
+        "plax.random._multivariate": """
+            multivariate_normal orthogonal
+        """,
+        "plax.random._truncated": """
+            truncated_normal
+        """,
+    },
+    "plax.scipy": {
+        "plax.scipy": """
+            fft integrate linalg ndimage optimize signal sparse special stats
+        """,
+    },
+    "plax.scipy.linalg": {
+        "plax.scipy.linalg._decompositions": """
+            cho_factor cholesky eigh eigh_tridiagonal hessenberg lu lu_factor polar qr qr_multiply
+            schur svd
+        """,
+        "plax.scipy.linalg._functions": """
+            expm expm_frechet solve_sylvester sqrtm
+        """,
+        "plax.scipy.linalg._solving": """
+            cho_solve det inv lu_solve solve solve_triangular
+        """,
+        "plax.scipy.linalg._special": """
+            block_diag circulant companion convolution_matrix dft fiedler hadamard hankel helmert
+            hilbert invhilbert invpascal leslie pascal toeplitz
+        """,
+    },
+    "plax.scipy.signal": {
+        "plax.scipy.signal._convolution": """
+            convolve convolve2d correlate correlate2d fftconvolve
+        """,
+        "plax.scipy.signal._detrend": """
+            detrend
+        """,
+        "plax.scipy.signal._spectra": """
+            csd istft stft welch
+        """,
+    },
+    "plax.scipy.special": {
+        "plax.scipy.special._bessel": """
+            i0 i0e i1 i1e
+        """,
+        "plax.scipy.special._faddeeva": """
+            dawsn erfcx fresnel wofz
+        """,
+        "plax.scipy.special._gamma": """
+            beta betainc betaincc betaln comb digamma factorial gamma gammainc gammaincc gammaln
+            gammasgn loggamma multigammaln poch polygamma
+        """,
+        "plax.scipy.special._integrals": """
+            exp1 expi expn owens_t sici spence
+        """,
+        "plax.scipy.special._logarithms": """
+            boxcox boxcox1p entr expit kl_div log_softmax logit logsumexp rel_entr softmax xlog1py
+            xlogy
+        """,
+        "plax.scipy.special._normal": """
+            erf erfc erfinv log_ndtr ndtr ndtri
+        """,
+        "plax.scipy.special._recurrences": """
+            bessel_jn sph_harm_y
+        """,
+        "plax.scipy.special._series": """
+            bernoulli hyp1f1 hyp2f1 zeta
+        """,
+    },
+    "plax.scipy.stats": {
+        "plax.scipy.stats._continuous": """
+            beta cauchy chi2 expon gamma gennorm gumbel_l gumbel_r laplace logistic norm pareto t
+            truncnorm uniform vonmises wrapcauchy
+        """,
+        "plax.scipy.stats._discrete": """
+            bernoulli betabinom binom geom nbinom poisson
+        """,
+        "plax.scipy.stats._kde": """
+            gaussian_kde
+        """,
+        "plax.scipy.stats._multivariate": """
+            dirichlet multinomial multivariate_normal
+        """,
+        "plax.scipy.stats._samples": """
+            mode rankdata sem
+        """,
+    },
+}

@@ -1,0 +1,1 @@
+"""An array, and what one operation on it does: it is recorded on a trace, or runs at once."""

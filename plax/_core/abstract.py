@@ -1,0 +1,115 @@
+"""Describing an array without having one."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Self
+
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import NamedSharding
+from plax._base.options import options
+from plax._core.coercion import as_ints
+from plax._core.dtypes import as_dtype, float0, names_float0
+from plax.errors import ShapeError
+from txpr.types import BOOL, INEXACT, KINDS, ArrayType, DType, Shape
+
+
+class ShapeDtypeStruct:
+    """The shape and dtype of an array, where its contents are not needed."""
+
+    shape: Shape
+    dtype: DType
+    weak_type: bool
+    sharding: Any
+
+    def __init__(
+        self, shape: Iterable[int], dtype: Any, *, sharding: Any = None, weak_type: bool = False
+    ) -> None:
+        shape = ArrayType(as_ints(shape, "ShapeDtypeStruct"), BOOL).shape
+        dtype = float0 if names_float0(dtype) else as_dtype(dtype)
+        if isinstance(sharding, PartitionSpec):
+            sharding = NamedSharding(options.mesh, sharding)
+        self.__dict__.update(shape=shape, dtype=dtype, weak_type=weak_type, sharding=sharding)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a ShapeDtypeStruct cannot be changed.\nUse .update({name}=...).")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def _key(self) -> tuple[Any, ...]:
+        """A sharding that cuts nothing does not count."""
+        is_cut = self.sharding is not None and not self.sharding.is_fully_replicated
+        return self.shape, self.dtype, self.weak_type, self.sharding if is_cut else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __repr__(self) -> str:
+        sharding = f", sharding={self.sharding}" * (self.sharding is not None)
+        weak = ", weak_type=True" * self.weak_type
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self._dtype_name}{sharding}{weak})"
+
+    @property
+    def _dtype_name(self) -> str:
+        return self.dtype.names[0] if self.dtype.names else self.dtype.name
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ShapeError("a scalar has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def update(self, **changes: Any) -> Self:
+        """A copy with another `shape`, `dtype` or `weak_type`."""
+        return type(self)(**{**vars(self), **changes})
+
+
+class ShapedArray(ShapeDtypeStruct):
+    """What `typeof` gives."""
+
+    def __init__(
+        self, shape: Iterable[int], dtype: Any, weak_type: bool = False, *, sharding: Any = None
+    ) -> None:
+        super().__init__(shape, dtype, sharding=sharding, weak_type=weak_type)
+
+    def to_tangent_aval(self) -> "ShapedArray":
+        """The type of a tangent, whose dtype is `float0` unless this one is inexact."""
+        return self if KINDS.get(self.dtype, "b") in INEXACT else ShapedArray(self.shape, float0)
+
+    def strip_weak_type(self) -> "ShapedArray":
+        return self.update(weak_type=False)
+
+    def str_short(self) -> str:
+        return str(self).removeprefix("~")
+
+    def __repr__(self) -> str:
+        return f"ShapedArray({self.str_short()}{', weak_type=True' * self.weak_type})"
+
+    def __str__(self) -> str:
+        sizes = list(map(str, self.shape))
+        for dim, names in enumerate(getattr(self.sharding, "dims", ())):
+            sizes[dim] += (
+                f"@{names[0]}" if len(names) == 1 else f"@({','.join(names)})" * bool(names)
+            )
+        return f"{'~' * self.weak_type}{self._dtype_name}[{','.join(sizes)}]"
+
+
+class SymbolicZero(ShapedArray):
+    """A zero tangent or cotangent that a rule may return, and is given under `symbolic_zeros`."""
+
+    def __init__(self, aval: ShapeDtypeStruct) -> None:
+        super().__init__(aval.shape, aval.dtype, aval.weak_type)
+
+    @property
+    def aval(self) -> ShapedArray:
+        return ShapedArray(self.shape, self.dtype, self.weak_type)

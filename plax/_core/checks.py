@@ -1,0 +1,122 @@
+"""What `debug.checks` adds to a program.
+
+NaN is looked for in the results of the functions that the user calls, not in their primitives: many
+make a NaN on purpose in a branch that they then drop.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._base.options import options
+from plax._core.array import Array
+from plax._core.coercion import as_array
+from plax._core.dispatch import apply, apply_composition
+from txpr.compose import broadcast, convert
+from txpr.primitive import Values
+from txpr.primitives.watch import at_index, check_all
+from txpr.types import BITS, I64, INTEGER
+from txpr.values import Literal, Value
+
+_DIVISIONS = {"div", "rem", "floor_divide", "remainder", "fmod", "divmod"}
+_INDEXING = set(
+    "indexing assignment get set add subtract multiply divide power min max apply gather take "
+    "take_along_axis put_along_axis index_select index_add".split()
+)
+# These only hold or move a NaN, which may be there on purpose.
+_PASSING = set(
+    "array asarray full full_like indexing assignment get set reshape ravel flatten transpose "
+    "squeeze expand_dims broadcast_to concatenate stack pad where select copy dynamic_slice "
+    "dynamic_update_slice".split()
+)
+
+
+def watched(tree: Any, operation: str, side: str) -> Any:
+    def watch(x: Any) -> Any:
+        is_traced = type(x) is Array and x._trace is not None and x._type.is_inexact
+        return apply("watch", x, operation=operation, side=side) if is_traced else x
+
+    leaves, structure = registry.flatten(tree)
+    return structure.unflatten(map(watch, leaves))
+
+
+def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = function.__name__
+    operands, kwargs = watched((args, kwargs), name, "operand")
+    result = function(*operands, **kwargs)
+    results = [x for x in registry.flatten(result)[0] if type(x) is Array]
+    if name in _DIVISIONS and len(args) == 2 and results[0]._type.kind in BITS:
+        _check_divisor(name, *(as_array(x, name, INTEGER) for x in args))
+    for x in results:
+        if x._type.is_inexact and name not in _PASSING:
+            _check_not_nan(name, x, args)
+    return watched(result, name, "result")
+
+
+def _spread(x: Value, like: Value) -> Value:
+    return broadcast(x, like.shape, range(like.ndim - x.ndim, like.ndim))
+
+
+def _check_not_nan(name: str, result: Array, args: Sequence[Any]) -> None:
+    """Arguments that line up with the result are shown by their elements at the NaN."""
+    arrays: list[Array] = []
+    given = []
+    for arg in args:
+        if isinstance(arg, Array | np.ndarray | np.generic):
+            x = as_array(arg, name)
+            pairs = zip(x.shape[::-1], result.shape[::-1], strict=False)
+            if x.ndim <= result.ndim and all(a in (1, b) for a, b in pairs):
+                arrays.append(x)
+            given.append(f"{{{len(arrays)}}}" if arrays and arrays[-1] is x else str(x._type))
+        elif isinstance(arg, int | float | complex):
+            given.append(repr(arg))
+
+    def check(x: Value, *beside: Value) -> Values:
+        format = f"{name}: the result, {x.type}, is NaN{at_index(x)}"
+        format += f", given {' and '.join(given)}." if given else "."
+        check_all(x.equals(x), format, [_spread(y, x) for y in beside], "invalid")
+        return ()
+
+    apply_composition(check, result, *arrays)
+
+
+def _check_divisor(name: str, dividend: Array, divisor: Array) -> None:
+    def check(x: Value, y: Value) -> Values:
+        like = Literal(y.type.with_shape(np.broadcast_shapes(x.shape, y.shape)), 0)
+        format = f"{name}: integer division by zero: {{1}} is divided by 0{at_index(like)}."
+        check_all(_spread(y, like).differs(like), format, [_spread(x, like)], "division")
+        return ()
+
+    apply_composition(check, dividend, divisor)
+
+
+def checks_indices(mode: Any = None) -> bool:
+    """Whether the indices at hand are the user's own, with no `mode` that excuses them."""
+    if not options.debug_nans or mode not in (None, "promise_in_bounds"):
+        return False
+    name = options.operation or ""
+    return name in _INDEXING or name.startswith(("scatter", "dynamic_"))
+
+
+def check_in_range(indices: Array, least: int, greatest: int, size: int) -> None:
+    """Raise unless each index, into an axis of `size`, is from `least` to `greatest`."""
+    what = f"an axis of size {size}"
+    if greatest != size - 1:
+        what += f", where the last start is {greatest}"
+    apply_composition(
+        functools.partial(_in_range, options.operation, least, greatest, what), indices
+    )
+
+
+def _in_range(name: str | None, least: int, greatest: int, what: str, indices: Value) -> Values:
+    wide = convert(indices, I64)
+    ok = (wide >= (max(least, 0) if indices.type.kind == "u" else least)) & (wide <= greatest)
+    format = (
+        f"{name}: index {{1}} is out of range for {what}.\n"
+        "Correct it, or give a mode that says what it means."
+    )
+    check_all(ok, format, [indices], "index")
+    return ()

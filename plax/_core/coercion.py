@@ -1,0 +1,156 @@
+"""How Python numbers and NumPy arrays become plax arrays.
+
+They are always copied, and they narrow to 32 bits unless the same operation or call has a 64-bit
+plax array of their sort, floating or integer.
+"""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plax._base.options import options
+from plax._core.array import Array, from_host
+from plax._core.dtypes import PYTHON_KINDS, WIDE, as_dtype, is_wide, of_kind
+from plax.errors import ArgumentError, AxisError, Error, IntegerOverflowError
+from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, Axes, DType, NDArray, Shape, bounds
+from txpr.values import Literal
+
+_PLAIN = (float, int, np.ndarray, type)
+# A wrapper's own word for its array. After a change of imports it may be spelled either way.
+ARRAY_PROTOCOLS = ("__plax_array__", "__jax_array__")
+# A NumPy array of one of these enters as it is, whatever its company.
+UNCHANGED = frozenset(KINDS.keys() - WIDE)
+
+
+def wide_kinds(values: Iterable[Any]) -> str:
+    """The kinds of dtype that keep 64 bits in the company of `values`."""
+    if options.enable_x64:
+        return INTEGER + INEXACT
+    kinds = ""
+    for x in values:
+        if type(x) is Array and x._type.dtype in WIDE and x._type.kind not in kinds:
+            kinds += INTEGER if x._type.kind in INTEGER else INEXACT
+    return kinds
+
+
+def as_array(value: Any, name: str, wide: str | None = None) -> Array:
+    """`value` as an array, for the operation or the argument `name`."""
+    if type(value) is Array:
+        return value
+    wide = wide_kinds(()) if wide is None else wide
+    if kind := PYTHON_KINDS.get(type(value)):
+        return from_number(value, of_kind(kind, kind in wide), kind != "b")
+    for protocol in () if isinstance(value, _PLAIN) else ARRAY_PROTOCOLS:
+        if getattr(value, protocol, None):  # JAX's tracers set it to None
+            return as_array(getattr(value, protocol)(), name, wide)
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+            raise ArgumentError(f"{name}: a masked array would lose its mask.\nUse its .filled().")
+        return from_host(narrowed(np.asarray(value), wide))
+    for python_type, kind in PYTHON_KINDS.items():
+        if isinstance(value, python_type):
+            return from_number(value, of_kind(kind, kind in wide), weak=kind != "b")
+    is_sequence = isinstance(value, list | tuple)
+    raise ArgumentError(
+        f"{name}: expected an array or a number, got {value!r:.60} of type {type(value).__name__}."
+        + "\nConvert it with plax.numpy.array." * is_sequence
+    )
+
+
+def as_arrays(values: Sequence[Any], name: str) -> list[Array]:
+    """The operands of one operation, as arrays."""
+    wide = wide_kinds(values)
+    return [as_array(value, name, wide) for value in values]
+
+
+def from_number(number: Any, dtype: DType, weak: bool, shape: Shape = ()) -> Array:
+    """A Python number as an array of a dtype that can hold its kind."""
+    return number_like(number, ArrayType(shape, dtype), weak)
+
+
+def number_like(number: Any, type: ArrayType, weak: bool = False) -> Array:
+    if type.kind in INTEGER:
+        least, greatest = bounds(type.dtype)
+        if not least <= number <= greatest:
+            raise _does_not_fit(number, type.dtype)
+    elif abs(number) > _FITS_EVERY_FLOAT:
+        with np.errstate(over="ignore"):
+            literal = Literal(type, np.array(number + 0.0).astype(type.dtype))
+        literal.written = number + 0.0
+        return Array(type, weak, literal)
+    return Array(type, weak, Literal(type, number))
+
+
+_FITS_EVERY_FLOAT = float(np.finfo(np.float16).max)
+
+
+def narrowed(array: NDArray, wide: str) -> NDArray:
+    """A copy of `array` in native byte order, in 32 bits unless its kind is among `wide`."""
+    if array.dtype in UNCHANGED:
+        return np.array(array, ArrayType((), array.dtype).dtype, order="C")
+    dtype = as_dtype(array.dtype)
+    if is_wide(dtype) and KINDS[dtype] not in wide:
+        dtype = of_kind(KINDS[dtype], False)
+        check_fits(array, dtype)
+    with np.errstate(over="ignore"):
+        return np.array(array, dtype, order="C")
+
+
+def check_fits(array: NDArray, dtype: DType) -> None:
+    """Raise if converting the integers in `array` to an integer `dtype` would wrap."""
+    if KINDS[dtype] in INTEGER and array.size:
+        least, greatest = bounds(dtype)
+        for extreme in (int(array.min()), int(array.max())):
+            if not least <= extreme <= greatest:
+                raise _does_not_fit(extreme, dtype)
+
+
+def _does_not_fit(number: complex, dtype: DType) -> IntegerOverflowError:
+    return IntegerOverflowError(
+        f"the integer {number} does not fit in {dtype}.\n"
+        "Ask for a wider dtype with dtype=, astype or plax.from_numpy."
+    )
+
+
+def as_int(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except Error:
+        raise
+    except TypeError:
+        raise ArgumentError(f"{name}: expected an integer, got {value!r:.60}.") from None
+
+
+def as_ints(values: Any, name: str) -> tuple[int, ...]:
+    """A shape or a list of axes, for which one integer may stand."""
+    if type(values) is int:
+        return (values,)
+    is_many = values.ndim > 0 if hasattr(values, "ndim") else isinstance(values, Iterable)
+    return tuple([as_int(value, name) for value in (values if is_many else [values])])
+
+
+def as_axis(axis: Any, rank: int, name: str) -> int:
+    """An axis counted from 0, where a negative one counts from the end."""
+    position = as_int(axis, name)
+    if not -rank <= position < rank:
+        raise AxisError(f"{name}: axis {axis} is out of range for an array with {rank} axes.")
+    return position % rank
+
+
+def as_axes(axes: Any, rank: int, name: str) -> Axes:
+    """Distinct axes, where None stands for all."""
+    if axes is None:
+        return tuple(range(rank))
+    positions = tuple([as_axis(axis, rank, name) for axis in as_ints(axes, name)])
+    if len(set(positions)) < len(positions):
+        raise AxisError(f"{name}: an axis is repeated in {axes}.")
+    return positions
+
+
+def check_choice(name: str, keyword: str, given: Any, choices: Sequence[Any]) -> None:
+    if given not in choices:
+        raise ArgumentError(
+            f"{name}: {keyword} cannot be {given!r}.\nUse one of {', '.join(map(repr, choices))}."
+        )

@@ -1,0 +1,171 @@
+"""The methods through which an array's contents reach Python and NumPy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime import buffers
+from plax._core.array import Array, Donated
+from plax._core.buffers import check_usable
+from plax._core.concrete import differentiating_trace, known_value, value_of
+from plax.errors import (
+    ConcretizationTypeError,
+    DTypeError,
+    ShapeError,
+    TracerArrayConversionError,
+    TracerBoolConversionError,
+    TracerIntegerConversionError,
+    UnexpectedTracerError,
+)
+from txpr.types import INTEGER, KEY, NDArray, accumulator
+
+
+def _detached(
+    x: Array, use: str, error: type[ConcretizationTypeError] = ConcretizationTypeError
+) -> NDArray:
+    """The contents of `x`, for Python to compute with. No derivative can follow them there."""
+    contents = value_of(x, use, error)
+    if trace := differentiating_trace(x):
+        raise error(
+            f"{use} would cut a traced {x._type} off from the derivative that {trace} takes.\n"
+            "Compute with plax.numpy functions, or cut it on purpose with lax.stop_gradient."
+        )
+    return contents
+
+
+def _check_not_key(x: Array, use: str) -> None:
+    if x.dtype == KEY:
+        raise DTypeError(
+            f"{use} needs numbers, got the key {x._type}.\nGet its own with random.key_data."
+        )
+
+
+def _check_scalar(x: Array, use: str) -> None:
+    _check_not_key(x, use)
+    if x.ndim:
+        raise ShapeError(f"{use} needs a scalar, got {x._type}.\nIndex it, or reduce it first.")
+
+
+def to_bool(x: Array) -> bool:
+    _check_not_key(x, "bool()")
+    if x.size != 1:
+        raise ShapeError(
+            f"the truth value of {x._type} is ambiguous, as it has {x.size} elements.\n"
+            "Use .any() or .all()."
+        )
+    use, remedy = "a Python `if`, `while` or bool()", "Choose with plax.numpy.where"
+    return bool(value_of(x, use, TracerBoolConversionError, remedy))
+
+
+def to_index(x: Array) -> int:
+    if x._type.kind not in INTEGER or x.ndim:
+        raise DTypeError(f"only an integer scalar can be a size or a Python index, got {x._type}.")
+    use, remedy = "a size or a Python index", "Use sizes from .shape, and index plax arrays"
+    return int(value_of(x, use, TracerIntegerConversionError, remedy))
+
+
+def to_int(x: Array) -> int:
+    _check_scalar(x, "int()")
+    return int(value_of(x, "int()").item())
+
+
+def to_float(x: Array) -> float:
+    _check_scalar(x, "float()")
+    return float(_detached(x, "float()").item())
+
+
+def to_complex(x: Array) -> complex:
+    _check_scalar(x, "complex()")
+    return complex(_detached(x, "complex()").item())
+
+
+def item(x: Array, *index: int) -> Any:
+    """One element, as a Python number. Derivatives do not follow it."""
+    _check_not_key(x, "item()")
+    if not index and x.size != 1:
+        raise ShapeError(f"item: {x._type} has {x.size} elements.\nSay which one, or use tolist.")
+    return value_of(x, "item()").item(*index)
+
+
+def tolist(x: Array) -> Any:
+    """The elements, as nested lists of Python numbers."""
+    _check_not_key(x, "tolist()")
+    return _detached(x, "tolist()").tolist()
+
+
+def to_ndarray(x: Array, dtype: Any = None, copy: bool | None = None) -> NDArray:
+    if dtype is None or dtype != KEY:  # a tape asks for its constants in their own dtypes
+        _check_not_key(x, "conversion to NumPy")
+    view = _detached(x, "conversion to NumPy", TracerArrayConversionError).view()
+    view.flags.writeable = False
+    return np.array(view, dtype, copy=copy, order="K" if copy is False else "C")
+
+
+def to_numpy(x: Array) -> NDArray:
+    """The contents, as a new NumPy array of the same dtype."""
+    return np.array(_detached(x, "conversion to NumPy", TracerArrayConversionError), order="C")
+
+
+def tobytes(x: Array, order: Any = "C") -> bytes:
+    """The bytes of the elements."""
+    return to_ndarray(x).tobytes(order)
+
+
+def block_until_ready(x: Array) -> Array:
+    """Wait until the array has been computed, and return it."""
+    if x._buffer is not None:
+        try:
+            buffers.wait(x._buffer)
+        except (RuntimeError, ValueError):
+            check_usable(x)  # which may have a better explanation than XLA's
+            raise
+    elif type(x._data) is Donated:
+        check_usable(x)
+    return x
+
+
+def wait_for_leaves(leaves: Sequence[Any]) -> None:
+    pending = []
+    for x in leaves:
+        if type(x) is Array:
+            if x._buffer is None:
+                block_until_ready(x)
+            else:
+                pending.append(x._buffer)
+    if pending and not buffers.wait_all(pending):
+        for x in leaves:
+            if type(x) is Array:
+                block_until_ready(x)
+
+
+def _shown(x: Array) -> NDArray | None:
+    try:
+        return None if x.is_deleted() else known_value(x)
+    except UnexpectedTracerError:
+        return None
+
+
+def to_repr(x: Array) -> str:
+    contents = _shown(x)
+    if contents is None:
+        return f"Array(<{'deleted' if x._trace is None else 'traced'} {x._type}>)"
+    if x.dtype == KEY:
+        words = contents.view(np.uint64)[..., None] >> np.array([32, 0], np.uint64)
+        return f"Array({x.shape}, dtype=key<fry>) overlaying:\n{words.astype(np.uint32)}"
+    numbers = np.array2string(contents, prefix="Array(", separator=", ")
+    shape = f", shape={x.shape}" if x.size == 0 and x.ndim > 1 else ""
+    return f"Array({numbers}{shape}, dtype={x.dtype}{', weak_type=True' * x._weak})"
+
+
+def to_str(x: Array) -> str:
+    contents = _shown(x)
+    return to_repr(x) if contents is None or x.dtype == KEY else str(contents)
+
+
+def to_format(x: Array, spec: str) -> str:
+    if not spec:
+        return to_str(x)
+    _check_scalar(x, f"the format {spec!r}")
+    contents = value_of(x, "formatting", remedy="Print it with plax.debug.print")
+    return format(contents.astype(accumulator(x.dtype)), spec)

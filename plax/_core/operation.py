@@ -1,0 +1,82 @@
+"""The edge of the array library: what each of its functions does around its own work."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from lowering.runtime.pytrees import registry
+from plax._base.options import options, watching
+from plax._base.tracebacks import hide_our_frames
+from plax._core.array import Array, alias, moment
+from plax._core.buffers import to_host
+from plax._core.checks import call_checked
+from txpr.source import is_library_frame
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def operation(function: Callable[P, T]) -> Callable[P, T]:
+    """`public`, for a function that computes arrays.
+
+    It answers to `debug.checks` and `default_device`. It never hands the user's own array back,
+    since an assignment to the result would then change both.
+    """
+
+    @functools.wraps(function)
+    def entry(*args: P.args, **kwargs: P.kwargs) -> Any:
+        start = moment()
+        try:
+            result = (
+                call_watched(function, args, kwargs)
+                if watching.is_on
+                else function(*args, **kwargs)
+            )
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+        if type(result) is Array:
+            is_new = result._birth > start
+        else:
+            is_new = not isinstance(result, tuple | list)
+        return result if is_new or is_library_frame(sys._getframe(1)) else fresh(result)
+
+    return entry
+
+
+def fresh(tree: Any) -> Any:
+    """`tree`, with arrays that can be assigned to without changing those that it has."""
+    leaves, structure = registry.flatten(tree)
+    return structure.unflatten([alias(x) if type(x) is Array else x for x in leaves])
+
+
+def named_operation(function: Callable[P, T], name: str, summary: str) -> Callable[P, T]:
+    """`operation`, for a function that a table or a factory made."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = summary
+    return operation(function)
+
+
+def call_watched(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    is_plain = (
+        not (options.debug_nans or options.default_device)
+        and options.numpy_rank_promotion == "allow"
+    )
+    if is_plain or options.operation is not None:
+        return function(*args, **kwargs)
+    with options.changed(operation=function.__name__):
+        if options.debug_nans:
+            result = call_checked(function, args, kwargs)
+        else:
+            result = function(*args, **kwargs)
+    if options.default_device is None:
+        return result
+    leaves, structure = registry.flatten(result)
+    return structure.unflatten(map(_placed, leaves))
+
+
+def _placed(x: Any) -> Any:
+    if type(x) is not Array or x._trace is not None or x._device is not None:
+        return x
+    return Array(x._type, x._weak, to_host(x), None, options.default_device)

@@ -1,0 +1,144 @@
+"""Sparing an eager loop the Python of a library function that is made of many small operations.
+
+Once such a function has been called a few times with one signature, its tape is kept, and later
+calls run the NumPy rules on that. These are the rules that it ran itself, so no bit changes.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from plax._base.caches import on_clear_caches
+from plax._base.options import for_running, options
+from plax._core.array import Array
+from plax._core.buffers import to_host
+from plax._core.trace import Trace, current_trace
+from txpr.errors import Error
+from txpr.interpret import silent
+from txpr.passes.inline import inline
+from txpr.tape import Op, Tape
+from txpr.types import NDArray
+from txpr.values import Fixed, Value
+
+P = ParamSpec("P")
+
+# Past this many elements the work outweighs the Python, and a plan's constants would take memory.
+_TINY = 2**12
+_CALLS_BEFORE_PLANNING = 3
+_MAX_SIGNATURES = 512
+
+_counts: dict[Hashable, int] = {}
+# None for a signature whose tape needs more than NumPy.
+_plans: dict[Hashable, "_Plan | None"] = {}
+on_clear_caches(_counts.clear)
+on_clear_caches(_plans.clear)
+
+
+class _Plan:
+    """A tape with one output, as NumPy rules that read and extend one list of arrays."""
+
+    def __init__(self, tape: Tape, weak: bool) -> None:
+        (output,) = tape.outputs
+        read = [*(x for op in tape.ops for x in op.operands), output]
+        fixed = list(dict.fromkeys(x for x in read if isinstance(x, Fixed)))
+        order: list[Value] = [*fixed, *tape.inputs, *(x for op in tape.ops for x in op.results)]
+        positions = {x: i for i, x in enumerate(order)}
+        self._fixed = [x.to_numpy() for x in fixed]
+        self._steps = [
+            (
+                functools.partial(op.primitive.evaluate, **op.params),
+                [positions[x] for x in op.operands],
+                [x.dtype for x in op.results],
+            )
+            for op in tape.ops
+        ]
+        self._output, self._type, self._weak = positions[output], output.type, weak
+
+    def run(self, inputs: Sequence[NDArray]) -> Array:
+        held = [*self._fixed, *inputs]
+        for rule, operands, dtypes in self._steps:
+            held += map(np.asarray, rule([held[i] for i in operands], ()), dtypes)
+        return Array(self._type, self._weak, held[self._output])
+
+
+def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
+    """For a function that does the same to traced arrays as to concrete ones, and nothing else."""
+
+    @functools.wraps(function)
+    def entry(*args: P.args, **kwargs: P.kwargs) -> Array:
+        if current_trace() is not None or options.operation is not None:  # it is being checked
+            return function(*args, **kwargs)
+        parts, inputs = [function, for_running(), *kwargs], []
+        for x in (*args, *kwargs.values()) if kwargs else args:
+            if type(x) is Array and x._device is None and _is_at_hand(x):
+                parts += x._type, x._weak
+                inputs.append(to_host(x))
+            elif (static := _static(x)) is not None:
+                parts.append(static)
+            else:
+                return function(*args, **kwargs)
+        key = tuple(parts)
+        if (plan := _plans.get(key)) is not None:
+            return silent().run(plan.run, inputs)
+        result = function(*args, **kwargs)
+        if key not in _plans and _is_frequent(key):
+            _keep(_plans, key, _planned(function, args, kwargs))
+        return result
+
+    return entry
+
+
+def _is_at_hand(x: Array) -> bool:
+    return x._type.size <= _TINY and (x._data is not None or x.device.platform == "cpu")
+
+
+def _static(x: Any) -> Hashable:
+    """A key for a value that cannot change, or else None."""
+    if x is None or isinstance(x, int | str | type | np.dtype):
+        return type(x), x
+    if type(x) is float:
+        return float, x.hex()
+    if type(x) is tuple and all(type(size) is int for size in x):
+        return tuple, x
+    return None
+
+
+def _keep(table: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    if len(table) >= _MAX_SIGNATURES:
+        table.clear()
+    table[key] = value
+
+
+def _is_frequent(key: Hashable) -> bool:
+    _keep(_counts, key, count := _counts.get(key, 0) + 1)
+    return count >= _CALLS_BEFORE_PLANNING
+
+
+def _planned(
+    function: Callable[..., Array], args: Sequence[Any], kwargs: dict[str, Any]
+) -> _Plan | None:
+    try:
+        with Trace(function.__name__, "replay", keeps_constants=True) as trace:
+
+            def traced(x: Any) -> Any:
+                return trace.argument(x._type, x._weak, "") if type(x) is Array else x
+
+            args = [traced(x) for x in args]
+            result = function(*args, **{name: traced(x) for name, x in kwargs.items()})
+            tape = inline(trace.finish([trace.read(result)]))
+    except Error:  # it needs a value
+        return None
+    if trace.narrowed or result._device is not None or tape.outputs[0].type.size > _TINY:
+        return None
+    if result._weak and result._type.is_inexact:  # it must remember how it was made
+        return None
+    return _Plan(tape, result._weak) if all(map(_is_for_numpy, tape.ops)) else None
+
+
+def _is_for_numpy(op: Op) -> bool:
+    rule = op.primitive
+    is_plain = rule.has_numpy_rule and not (op.regions or rule.is_on_host or rule.has_effect)
+    is_tiny = all(x.type.size <= _TINY for x in (*op.operands, *op.results))
+    return is_plain and is_tiny and op.name != "sharding_constraint"

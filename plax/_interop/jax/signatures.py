@@ -1,0 +1,75 @@
+"""Tracing a function once for each signature, and deciding which integers are part of that."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from plax._interop.jax.calls import Flat, Traced, trace
+from plax._interop.jax.graphs import Graph, is_mutable, is_node
+from plax._interop.jax.leaves import array_flags, in_class, taken_apart, with_integers
+from plax._interop.jax.snapshots import Snapshot
+from txpr.types import Flags
+
+_MAX_SIGNATURES = 256
+
+
+class Signatures:
+    """Those of `fun`, for the bridge called `name`.
+
+    `tracer` records a flat function for some types, and `as_keys` makes keys of words there.
+    """
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        name: str,
+        as_keys: Callable[[Any], Any],
+        tracer: Callable[[Callable[..., list[Any]], Any], Flat],
+        is_jitted: bool,
+    ) -> None:
+        self._fun, self._name, self._as_keys, self._tracer = fun, name, as_keys, tracer
+        self._is_jitted = is_jitted
+        # A model that is called, or whose method is, may be trained in place between calls.
+        owner = getattr(fun, "__self__", fun)
+        self._model = owner if is_node(owner) and is_mutable(owner) else None
+        # None where the function needed the value of an integer that was traced.
+        self._known: dict[Hashable, tuple[Traced | None, Snapshot]] = {}
+
+    def find(
+        self, given: Graph, enter: Callable[[list[Any]], tuple[list[Any], Hashable]]
+    ) -> tuple[Traced, list[Any]]:
+        """The function for these arguments, and its inputs. `enter` gives those and their types."""
+        choices = self._choices(given)
+        for is_array in choices:
+            leaves, skeleton = taken_apart(given, is_array, self._name)
+            arrays, types = enter(leaves)
+            key, is_last = (skeleton.key, types), is_array is choices[-1]
+            traced, statics = self._known.get(key, (None, None))
+            if statics is None or statics.changed() is not None or (traced is None and is_last):
+                try:
+                    traced = trace(
+                        self._fun, self._name, skeleton, self._as_keys, self._tracer, types
+                    )
+                except Exception:
+                    if is_last:
+                        raise
+                    traced = None
+                if len(self._known) >= _MAX_SIGNATURES:
+                    self._known.pop(next(iter(self._known)), None)
+                self._known[key] = traced, Snapshot([*skeleton.static, self._model])
+            if traced is not None:
+                return traced, arrays
+        raise AssertionError("the last choice returns or raises")
+
+    def _choices(self, given: Graph) -> list[Flags]:
+        """Which leaves to trace, best first.
+
+        An integer in a registered class, such as a count of steps, is data unless the function
+        needs its value. So is any that a jitted function would trace in any case.
+        """
+        always = array_flags(given)
+        if int not in map(type, given.leaves):
+            return [always]
+        choices = [with_integers(given, always, in_class), always]
+        if self._is_jitted:
+            choices.insert(0, with_integers(given, always, lambda _: True))
+        return list(dict.fromkeys(choices))

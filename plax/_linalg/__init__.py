@@ -1,0 +1,1 @@
+"""The factorisations and solvers on which `lax.linalg`, `numpy.linalg` and `scipy.linalg` stand."""

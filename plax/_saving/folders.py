@@ -1,0 +1,126 @@
+"""Where a checkpoint's files are, and how a new one takes the place of the old.
+
+All is written to a fresh folder and flushed, and then one rename makes it the checkpoint.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any
+
+from plax._saving.tensors import TensorFile, may_be_safetensors
+from plax.errors import ArgumentError, CheckpointError
+
+MAIN = "checkpoint.safetensors"
+_TOKEN = "[0-9a-f]{16}"
+SHARDS = f"plax-shards-{_TOKEN}"
+
+
+def as_path(path: Any, name: str) -> Path:
+    return Path(os.path.realpath(as_given(path, name)))
+
+
+def as_given(path: Any, name: str) -> Path:
+    """Without following links."""
+    if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
+        raise ArgumentError(f"{name}: the first argument must be a path, got {path!r:.60}.")
+    if re.match(r"\w\w+://", text := os.fsdecode(path)):
+        raise ArgumentError(f"{name}: {text} is a URL.\nGive a path on a mounted file system.")
+    return Path(os.path.expanduser(text))
+
+
+def shard_file(shards: Path, process: int) -> Path:
+    return shards / f"process-{process}.safetensors"
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    names = os.listdir(folder) if folder.is_dir() else []
+    return [folder / name for name in names if re.fullmatch(pattern, name)]
+
+
+def _drafts(path: Path) -> list[Path]:
+    return _matching(path.parent, re.escape(f".{path.name}.plax-") + _TOKEN)
+
+
+def _stranded(path: Path) -> Path | None:
+    """A new folder, if `commit` was killed after it removed the file that was in the way."""
+    return None if path.exists() else next((x for x in _drafts(path) if (x / MAIN).exists()), None)
+
+
+def main_file(path: Path) -> Path:
+    path = _stranded(path) or path
+    return path / MAIN if path.is_dir() else path
+
+
+def begin(path: Path) -> Path:
+    """A new folder for a save's files: inside `path` if that is a folder, or else beside it."""
+    if (old := main_file(path)).exists() and not _may_be_replaced(old):
+        raise CheckpointError(f"{old} exists and is not a safetensors file.\nChoose another path.")
+    tidy(path)
+    token = secrets.token_hex(8)
+    root = path if path.is_dir() else path.with_name(f".{path.name}.plax-{token}")
+    shards = root / f"plax-shards-{token}"
+    new = [x for x in (shards, *shards.parents) if not x.exists()]
+    shards.mkdir(parents=True)
+    for folder in new:
+        _flush(folder.parent)
+    return shards
+
+
+def _may_be_replaced(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return may_be_safetensors(file.read(9))
+
+
+def seal(file: Path, path: Path) -> None:
+    """Put a new file on the disk, with the permissions of the checkpoint that it replaces."""
+    old = main_file(path)
+    _flush(file)
+    file.chmod((old if old.exists() else file.parent).stat().st_mode & 0o666)
+    _flush(file.parent)
+
+
+def commit(path: Path, shards: Path, is_one_file: bool) -> None:
+    """Make the main file in `shards` the checkpoint at `path`."""
+    root = shards.parent
+    target = path if is_one_file and root != path else root / MAIN
+    os.replace(shards / MAIN, target)
+    _flush(target.parent)
+    if path not in (root, target):
+        path.unlink(missing_ok=True)
+        os.replace(root, path)
+        _flush(path.parent)
+
+
+def tidy(path: Path) -> None:
+    """Remove what earlier saves to `path` have left, and the checkpoint does not need."""
+    if stranded := _stranded(path):
+        os.replace(stranded, path)
+    litter = _drafts(path)
+    with contextlib.suppress(CheckpointError):  # a file that we cannot read may need any of them
+        needed = _shards_in_use(path)
+        litter += [x for x in _matching(path, SHARDS) if x.name != needed]
+    for folder in litter:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _shards_in_use(path: Path) -> Any:
+    if not (path / MAIN).exists():
+        return None
+    with (path / MAIN).open("rb") as file:
+        return (TensorFile(path / MAIN, file).record or {}).get("shards")
+
+
+def _flush(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():  # which Windows cannot open
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

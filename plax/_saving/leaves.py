@@ -1,0 +1,76 @@
+"""What a checkpoint says of each leaf."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+from plax._saving.tensors import as_counts
+from txpr.types import DTYPE_NAMES, DTYPES, ArrayType, Shape
+
+_FORMS = ("array", "weak", "numpy", "numpy_scalar", "python")
+
+
+class Leaf(NamedTuple):
+    """An array or a number, cut into equal tiles.
+
+    `form` is what it was in Python, and `grid` the number of tiles along each dimension. `writers`
+    has the process whose file holds each tile, row by row, or nothing if the main file has it all.
+    """
+
+    type: ArrayType
+    form: str
+    grid: Shape
+    writers: tuple[int, ...] = ()
+
+    @classmethod
+    def whole(cls, type: ArrayType, form: str) -> Self:
+        return cls(type, form, (1,) * type.ndim)
+
+    @property
+    def tile(self) -> ArrayType:
+        return self.type.with_shape(x // n for x, n in zip(self.type.shape, self.grid, strict=True))
+
+    def tiles_in(self, start: Sequence[int], shape: Shape) -> Iterator[tuple[int, Shape]]:
+        """The number and the first index of each tile that meets a box, which is not empty."""
+        sizes = self.tile.shape
+        spans = [
+            range(x // n, -(-(x + m) // n)) for x, m, n in zip(start, shape, sizes, strict=True)
+        ]
+        for place in itertools.product(*spans):
+            corner = tuple(i * size for i, size in zip(place, sizes, strict=True))
+            yield self.number_at(corner), corner
+
+    def number_at(self, corner: Sequence[int]) -> int:
+        """The number of the tile that starts at `corner`."""
+        number = 0
+        for x, size, count in zip(corner, self.tile.shape, self.grid, strict=True):
+            number = number * count + x // (size or 1)
+        return number
+
+    def encode(self) -> dict[str, Any]:
+        data = {"dtype": DTYPE_NAMES[self.type.dtype], "shape": self.type.shape, "form": self.form}
+        return {**data, "grid": self.grid, "writers": self.writers} if self.writers else data
+
+    @classmethod
+    def decode(cls, data: Any) -> Self:
+        type = ArrayType(as_counts(data["shape"]), DTYPES[data["dtype"]])
+        leaf = cls.whole(type, data["form"])
+        if "writers" in data:
+            leaf = leaf._replace(grid=as_counts(data["grid"]), writers=as_counts(data["writers"]))
+        is_covered = leaf.tile.size * math.prod(leaf.grid) == type.size
+        if (
+            leaf.form not in _FORMS
+            or not is_covered
+            or math.prod(leaf.grid) != (len(leaf.writers) or 1)
+        ):
+            raise ValueError(f"no leaf is {data}")
+        return leaf
+
+
+def tile_name(name: str, number: int) -> str:
+    return f"{name}#{number}"
+
+
+def corner_of(index: Sequence[slice]) -> Shape:
+    return tuple(cut.start or 0 for cut in index)

@@ -1,0 +1,1 @@
+"""Where arrays are: devices, meshes and shardings, and how a program asks for them."""

@@ -1,0 +1,123 @@
+"""Making a mesh, and making it the current one."""
+
+import abc
+import math
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime import client
+from lowering.runtime.client import Device, default_device
+from lowering.runtime.mesh import AxisType, Mesh
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core.coercion import as_ints
+from plax.errors import ShardingError
+
+
+@public
+def create_device_mesh(
+    mesh_shape: Sequence[int],
+    devices: Sequence[Device] | None = None,
+    *,
+    contiguous_submeshes: bool = False,
+    allow_split_physical_axes: bool = False,
+) -> Any:
+    """The first devices, as a NumPy array of this shape. Those of one process are neighbours.
+
+    The links between devices are not looked at, so the two options change nothing.
+    """
+    shape = as_ints(mesh_shape, "the mesh's shape")
+    found = (
+        client.devices(default_device().backend)
+        if devices is None
+        else np.ravel(np.array(devices, object))
+    )
+    if min(shape, default=1) < 1:
+        raise ShardingError(f"each axis of a mesh needs a positive size, got {shape}.")
+    if math.prod(shape) > len(found):
+        raise ShardingError(
+            f"a mesh of shape {shape} needs {math.prod(shape)} devices, but there are "
+            f"{len(found)}.\n"
+            "Make a smaller one. On a CPU, PLAX_CPU_DEVICES sets the number of devices."
+        )
+    return np.array(found[: math.prod(shape)], object).reshape(shape)
+
+
+@public
+def make_mesh(
+    axis_shapes: Sequence[int],
+    axis_names: Sequence[str],
+    axis_types: Sequence[AxisType] | None = None,
+    *,
+    devices: Sequence[Device] | None = None,
+) -> Mesh:
+    """A mesh of the first devices, with these sizes and names for its axes.
+
+    >>> import plax
+    >>> dict(plax.make_mesh((2, 1), ("data", "model")).shape)
+    {'data': 2, 'model': 1}
+    """
+    grid = create_device_mesh(axis_shapes, devices)
+    return Mesh(
+        grid, axis_names, (AxisType.Explicit,) * grid.ndim if axis_types is None else axis_types
+    )
+
+
+class AbstractMesh(abc.ABC):  # noqa: B024
+    """A `Mesh` serves wherever JAX takes an abstract one. This makes one of the first devices."""
+
+    def __new__(
+        cls, axis_sizes: Sequence[int], axis_names: Sequence[str], axis_types: Any = None
+    ) -> Any:
+        return Mesh(create_device_mesh(axis_sizes), axis_names, axis_types)
+
+
+AbstractMesh.register(Mesh)
+
+
+class set_mesh:  # noqa: N801
+    """Have this thread's `PartitionSpec`s refer to `mesh`: from now on, or for a block."""
+
+    @public
+    def __init__(self, mesh: Mesh | None) -> None:
+        if mesh is not None and not isinstance(mesh, Mesh):
+            raise ShardingError(f"set_mesh: expected a Mesh, got {mesh!r:.60}.")
+        self._before, options.mesh = options.mesh, None if mesh is None or mesh.empty else mesh
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        options.mesh = self._before
+
+
+def get_mesh() -> Mesh:
+    """The current mesh, or one that is `empty`."""
+    mesh: Mesh = options.mesh or Mesh(default_device(), ())
+    return mesh
+
+
+def get_abstract_mesh() -> Mesh:
+    """As `get_mesh`, where the axes that a `shard_map` has taken are `Manual`."""
+    mesh = get_mesh()
+    taken = {axis.name for axis in options.axes if axis.is_of_mesh} & set(mesh.axis_names)
+    return mesh.update_axis_types(dict.fromkeys(taken, AxisType.Manual))
+
+
+# `with mesh:` is JAX's older spelling.
+def _enter(mesh: Mesh) -> Mesh:
+    vars(options).setdefault("entered_meshes", []).append(set_mesh(mesh))
+    return mesh
+
+
+def _exit(mesh: Mesh, *exception: Any) -> None:
+    vars(options)["entered_meshes"].pop().__exit__(*exception)
+
+
+for _name, _method in {"__enter__": _enter, "__exit__": _exit}.items():
+    setattr(Mesh, _name, _method)

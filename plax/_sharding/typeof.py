@@ -1,0 +1,51 @@
+"""The type of an array as a program sees it, traced or not."""
+
+import functools
+from typing import Any
+
+from lowering.runtime.partition_spec import spec_of
+from lowering.runtime.sharding import NamedSharding
+from plax._base.tracebacks import public
+from plax._core.abstract import ShapedArray
+from plax._core.array import Array
+from plax._core.coercion import as_array
+from plax._core.named_axes import varying_of
+from plax._sharding.inference import layout_of
+from plax._staging.arguments import (
+    placeholder,
+)
+from txpr.mesh import padded
+
+
+class _TypeOf(ShapedArray):
+    """Its sharding is worked out only if it is asked for."""
+
+    def __init__(self, x: Array) -> None:
+        super().__init__(x.shape, x.dtype, weak_type=x.weak_type)
+        del self.__dict__["sharding"]
+        # Of a concrete array, only the place is kept.
+        self.__dict__["_array"] = x if x._trace else Array(x.type, False, None, None, x._device)
+        self.__dict__["vma"] = frozenset(dict(varying_of(x)))
+
+    @functools.cached_property
+    def sharding(self) -> NamedSharding:
+        found = layout_of(self.__dict__["_array"])
+        return NamedSharding(found.mesh, spec_of(padded(found.dims, self.ndim), found.spec.marks))
+
+    def update(self, **changes: Any) -> Any:
+        return ShapedArray(self.shape, self.dtype, weak_type=self.weak_type).update(**changes)
+
+    def __str__(self) -> str:
+        names = sorted(self.__dict__["vma"])
+        listed = names[0] if len(names) == 1 else f"({','.join(names)})"
+        return super().__str__() + f"{{V:{listed}}}" * bool(names)
+
+
+@public
+def typeof(x: Any) -> ShapedArray:
+    """The shape, dtype, weakness and `sharding` of an array or a number.
+
+    For a traced array on a mesh, asking for the sharding compiles all that leads to it. Inside a
+    `shard_map`, `vma` has the axes along which the array may differ.
+    """
+    return _TypeOf(as_array(placeholder(x), "typeof"))

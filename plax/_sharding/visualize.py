@@ -1,0 +1,108 @@
+"""Drawing which devices hold which block of an array."""
+
+import itertools
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from lowering.runtime.sharding import Sharding
+from plax._base.tracebacks import public
+from plax._core.array import Array
+from plax._core.coercion import as_ints
+from plax._sharding.inference import layout_of
+from plax.errors import ArgumentError, ShapeError
+from txpr.types import Shape
+
+_Block = tuple[tuple[int, int], ...]
+
+
+def _holders(shape: Shape, sharding: Sharding) -> dict[_Block, list[int]]:
+    """The ids of the devices that have each block, which is a start and a stop by dimension."""
+    holders = defaultdict(list)
+    for device, index in sharding.devices_indices_map(shape).items():
+        block = tuple(x.indices(size)[:2] for x, size in zip(index, shape, strict=True))
+        holders[block].append(device.id)
+    return holders
+
+
+def _label(block: _Block) -> str:
+    return ", ".join(f"{start}:{stop}" for start, stop in block)
+
+
+def _grid(shape: Shape, sharding: Sharding, max_width: int) -> str:
+    """The last dimension runs across, and the others down."""
+    holders, platform = _holders(shape, sharding), sharding.device_list[0].platform.upper()
+    split = max(len(shape) - 1, 0)
+    rows, columns = sorted({x[:split] for x in holders}), sorted({x[split:] for x in holders})
+    margin = max(len(_label(row)) for row in rows)
+    margin += bool(margin)
+    texts = {x: f"{platform} {', '.join(map(str, sorted(ids)))}" for x, ids in holders.items()}
+    needed = [*texts.values(), *map(_label, columns)]
+    longest_word = max(len(word) for text in needed for word in text.split())
+    room = (max_width - margin - 1) // len(columns) - 3
+    width = max(min(max(map(len, needed)), room), longest_word)
+
+    def line(label: str, cells: Sequence[str], edge: str) -> str:
+        return label.ljust(margin) + edge.join(["", *(f" {x:^{width}} " for x in cells), ""])
+
+    rule = " " * margin + "+".join(["", *["-" * (width + 2)] * len(columns), ""])
+    lines = [line("", list(map(_label, columns)), " ").rstrip()] * bool(shape) + [rule]
+    for row in rows:
+        wrapped = [textwrap.wrap(texts[row + column], width) for column in columns]
+        for i, cells in enumerate(itertools.zip_longest(*wrapped, fillvalue="")):
+            lines.append(line("" if i else _label(row), cells, "|"))
+        lines.append(rule)
+    return "\n".join(lines)
+
+
+@public
+def visualize_sharding(
+    shape: Sequence[int],
+    sharding: Sharding,
+    *,
+    use_color: bool = True,
+    scale: float = 1.0,
+    min_width: int = 9,
+    max_width: int = 80,
+    color_map: Any = None,
+) -> None:
+    """Print which devices would hold which block of an array of `shape`.
+
+    The last dimension runs across and the others down. It is plain text, so of the options only
+    `max_width` has an effect.
+
+    >>> import plax
+    >>> mesh = plax.make_mesh((2, 2), ("x", "y"))
+    >>> plax.debug.visualize_sharding((8, 6), plax.NamedSharding(mesh, plax.P("x")))
+            0:6
+        +----------+
+    0:4 | CPU 0, 1 |
+        +----------+
+    4:8 | CPU 2, 3 |
+        +----------+
+    """
+    if not isinstance(sharding, Sharding):
+        raise ArgumentError(
+            f"visualize_sharding: {sharding!r:.60} is not a sharding.\n"
+            "Pass an array's .sharding, or make a plax.NamedSharding."
+        )
+    sizes = as_ints(shape, "visualize_sharding")
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"visualize_sharding: sizes cannot be negative, got {sizes}.")
+    print(_grid(sizes, sharding, max_width))
+
+
+@public
+def visualize_array_sharding(arr: Array, **kwargs: Any) -> None:
+    """Print which devices hold which block of `arr`, as `visualize_sharding` does.
+
+    A traced array is shown while it is traced, with the sharding that `plax.typeof` gives it.
+    """
+    if not isinstance(arr, Array):
+        raise ArgumentError(
+            f"visualize_array_sharding: needs a plax array, got a {type(arr).__name__}.\n"
+            "Put it on devices with plax.device_put."
+        )
+    sharding = arr.sharding if arr._trace is None else layout_of(arr)
+    visualize_sharding(arr.shape, sharding, **kwargs)

@@ -1,0 +1,164 @@
+"""What a call must share with an earlier one to reuse its tape, and tracing for such a call."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.pytrees import registry
+from plax._base.options import for_tracing, options
+from plax._core.array import Array
+from plax._core.buffers import common_site
+from plax._core.dtypes import float0
+from plax._core.named_axes import varying_of
+from plax._core.trace import Trace
+from plax._staging.arguments import (
+    Selection,
+    argument_names,
+    enter_leaves,
+    leaf_names,
+    name_of,
+    named_arguments,
+    placeholder,
+)
+from plax._staging.static_keys import holds_number, is_hashable, node_keys, static_key
+from plax._staging.traced import Traced, close, is_float0
+from plax.errors import ArgumentError
+from plax.tree_util import register_static, tree_map
+from txpr.types import Shape
+
+
+@register_static
+@dataclasses.dataclass(frozen=True)
+class _Float0:
+    """The tangent of integers has no contents, so it passes through `jit` as a static value."""
+
+    shape: Shape
+
+    @staticmethod
+    def hide(leaf: Any) -> Any:
+        return _Float0(leaf.shape) if is_float0(leaf) else leaf
+
+    @staticmethod
+    def show(leaf: Any) -> Any:
+        return np.zeros(leaf.shape, float0) if type(leaf) is _Float0 else leaf
+
+
+class Signature:
+    """The arguments of one call, taken apart into arrays and everything else."""
+
+    __slots__ = (
+        "_has_float0",
+        "args",
+        "arrays",
+        "fun",
+        "key",
+        "kwargs",
+        "site",
+        "statics",
+        "structure",
+        "transform",
+    )
+
+    def __init__(
+        self,
+        transform: str,
+        fun: Callable[..., Any],
+        static: Selection,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        is_abstract: bool = False,
+    ) -> None:
+        self.transform, self.fun = transform, fun
+        # By position or by name. None, which has no leaves, takes the place of each.
+        self.statics: dict[Any, Any] = {}
+        static_keys: Hashable = None
+        if static.positions or static.names:
+            self.statics = {i: args[i] for i in sorted(static.among(len(args)))}
+            self.statics.update(
+                (name, kwargs[name]) for name in sorted(static.names & kwargs.keys())
+            )
+            args = tuple(None if i in self.statics else x for i, x in enumerate(args))
+            kwargs = {name: None if name in self.statics else x for name, x in kwargs.items()}
+            static_keys = self._static_keys(len(args))
+
+        leaves, self.structure = registry.flatten((args, kwargs))
+        self._has_float0 = any(map(is_float0, leaves))
+        if self._has_float0:
+            args, kwargs = tree_map(_Float0.hide, (args, kwargs))
+            leaves, self.structure = registry.flatten((args, kwargs))
+        self.args, self.kwargs = args, kwargs
+        for leaf in leaves:
+            if type(leaf) is not Array:
+                remedy = "Close over it" + ", or mark it static" * (transform != "eval_shape") + "."
+                leaves = list(map(placeholder, leaves)) if is_abstract else leaves
+                leaves = enter_leaves(leaves, transform, self.names, remedy)
+                break
+        self.arrays: list[Array] = leaves
+        types, weak = tuple([x.type for x in leaves]), tuple([x.weak_type for x in leaves])
+        self.site = common_site(leaves)
+        mesh = self.site if type(self.site) is Mesh else None
+        varying = tuple(map(varying_of, leaves)) if options.axes else None
+        self.key = (self.structure, types, weak, static_keys, for_tracing(options), varying, mesh)
+
+    def _static_keys(self, count: int) -> Hashable:
+        for place, value in self.statics.items():
+            if not is_hashable(value):
+                name = place if isinstance(place, str) else argument_names(self.fun, count)[place]
+                is_array = isinstance(value, Array | np.ndarray)
+                raise ArgumentError(
+                    f"{self.transform}: the static argument {name} must be hashable, but this "
+                    f"{type(value).__name__} is unhashable: {value!r:.60}.\n"
+                    + (
+                        "Pass an array as an ordinary argument, or make it a tuple."
+                        if is_array
+                        else "Use a tuple or a frozen dataclass, or do not mark it static."
+                    )
+                )
+        return tuple([(place, static_key(value)) for place, value in self.statics.items()])
+
+    def has_numbers_in_nodes(self) -> bool:
+        return holds_number(node_keys(self.structure))
+
+    def names(self) -> list[str]:
+        return leaf_names(named_arguments(self.fun, self.args, self.kwargs))
+
+    def leaf_positions(self, selection: Selection) -> tuple[int, ...]:
+        """Which of the arrays belong to the selected arguments."""
+        places: list[Any] = [*range(len(self.args)), *sorted(self.kwargs)]
+        selected = {*selection.among(len(self.args)), *selection.names}
+        trees = [tree for group in self.structure.children() for tree in group.children()]
+        owners = [
+            place for place, tree in zip(places, trees, strict=True) for _ in range(tree.num_leaves)
+        ]
+        return tuple(i for i, place in enumerate(owners) if place in selected)
+
+    def call_with(self, arrays: Sequence[Array]) -> Any:
+        args, kwargs = self.structure.unflatten(arrays)
+        if self._has_float0:
+            args, kwargs = tree_map(
+                _Float0.show, (args, kwargs), is_leaf=lambda x: type(x) is _Float0
+            )
+        args = [self.statics.get(i, x) for i, x in enumerate(args)]
+        kwargs = {name: self.statics.get(name, x) for name, x in kwargs.items()}
+        return self.fun(*args, **kwargs)
+
+    def layouts(self) -> Hashable:
+        return tuple([x._device and x._device.cache_key for x in self.arrays])
+
+    def trace(self) -> Traced:
+        # Unless a mesh has been set, a bare PartitionSpec refers to that of the arguments.
+        with (
+            options.changed(mesh=options.mesh or self.key[-1]),
+            Trace(
+                name_of(self.fun),
+                self.transform,
+                stages=True,
+                keeps_constants=True,
+                widens=self.transform == "jit",
+            ) as trace,
+        ):
+            pairs = zip(self.arrays, self.names(), strict=True)
+            return close(trace, self.call_with([trace.argument_like(x, name) for x, name in pairs]))

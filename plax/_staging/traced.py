@@ -1,0 +1,133 @@
+"""A traced function: its tape, and how to make its Python result from the tape's outputs."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._core.array import Array, with_weakness
+from plax._core.coercion import as_array, wide_kinds
+from plax._core.dispatch import apply_all, apply_tape
+from plax._core.dtypes import float0
+from plax._core.promotion import check_narrowing
+from plax._core.trace import Trace, contents_key
+from plax._core.weak import widened
+from plax._staging.arguments import Selection, leaf_names
+from plax.errors import ArgumentError
+from txpr.tape import Tape, kept_on_tape
+from txpr.types import DType, Flags
+from txpr.values import Value
+
+
+class Outputs(NamedTuple):
+    structure: Any
+    weak: Flags
+    # Leaves that are not on the tape, by their position among all leaves.
+    untraced: dict[int, Any]
+
+    def rebuild(self, arrays: Iterable[Array]) -> Any:
+        return self.assemble([with_weakness(*pair) for pair in zip(arrays, self.weak, strict=True)])
+
+    def assemble(self, leaves: list[Any]) -> Any:
+        """As `rebuild`, for leaves that are just as they should be."""
+        if self.untraced:
+            for position, leaf in self.untraced.items():
+                leaves.insert(position, leaf)
+        return self.structure.unflatten(leaves)
+
+
+class Traced(NamedTuple):
+    # (*captured, *arguments) -> outputs
+    tape: Tape
+    captured: list[Array]
+    outputs: Outputs
+    is_value_dependent: bool
+    # Whether the function has asked how its arguments are laid out.
+    reads_layouts: bool
+    # Arguments that are weak integers, and the narrower dtypes that they must fit.
+    narrowed: tuple[tuple[int, DType], ...]
+    # Arguments that are weak floats and have met a 64-bit dtype, which the tape takes in 64 bits.
+    wide: tuple[int, ...]
+    # For each choice of arguments that has been donated, the positions of their leaves.
+    donations: dict[Selection, tuple[int, ...]]
+
+    def check_integers(self, arguments: Sequence[Array]) -> None:
+        for position, dtype in self.narrowed:
+            check_narrowing(arguments[position], dtype)
+
+    def operands(self, arguments: Sequence[Array]) -> Sequence[Array]:
+        """The `arguments` as the tape takes them."""
+        if not self.wide:
+            return arguments
+        return [widened(x) if i in self.wide else x for i, x in enumerate(arguments)]
+
+    def apply(self, transformed: Tape, arguments: Sequence[Array]) -> list[Array]:
+        """Apply a transform of the tape, which takes the same captured arrays first."""
+        operands, ops = [*self.captured, *arguments], self.tape.ops
+        if (
+            len(ops) == 1
+            and ops[0].name == "call"
+            and set(self.tape.inputs) >= set(ops[0].operands)
+        ):
+            # The function only called a jitted one, whose tape can keep the whole as one program.
+            whole = _first_equal(ops[0].regions[0], transformed)
+            return apply_all("call", operands, (whole,), {})
+        return apply_tape(transformed, operands)
+
+
+@kept_on_tape
+def _first_equal(keeper: Tape, tape: Tape) -> Tape:
+    """The first tape equal to `tape` that `keeper` was shown, which has its program already."""
+    return tape
+
+
+def is_float0(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype == float0
+
+
+def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
+    """End `trace` with `result`. Past the first `arrays` leaves, any object is let through."""
+    leaves, structure = registry.flatten(result)
+    wide = wide_kinds(leaves)
+    outputs, untraced = [], {}
+    for position, leaf in enumerate(leaves):
+        if type(leaf) is Array:
+            outputs.append(leaf)
+        elif is_float0(leaf) or (arrays is not None and position >= arrays):
+            untraced[position] = leaf
+        else:
+            try:
+                outputs.append(as_array(leaf, "", wide))
+            except ArgumentError:
+                raise ArgumentError(
+                    f"{trace}: {leaf_names([('result', result)])[position]} is {leaf!r:.60} "
+                    f"of type {type(leaf).__name__}, which is not an array.\n"
+                    "Return arrays and numbers in tuples, lists, dicts or registered classes."
+                ) from None
+    tape = trace.finish([trace.read(x) for x in outputs])
+    weak = tuple(x.weak_type for x in outputs)
+    narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in trace.narrowed)
+    wide_arguments = tuple(map(trace.inputs.index, trace.wide_arguments))
+    shape = Outputs(structure, weak, untraced)
+    return Traced(
+        tape,
+        trace.captured,
+        shape,
+        trace.is_value_dependent,
+        trace.reads_layouts,
+        narrowed,
+        wide_arguments,
+        {},
+    )
+
+
+def share_captures(functions: Sequence[Traced]) -> tuple[list[Array], list[Tape]]:
+    """All that any of `functions` has captured, and their tapes, each made to take all of it."""
+    captured = {contents_key(x): x for traced in functions for x in traced.captured}
+    tapes = []
+    for tape, own, *_ in functions:
+        inputs = dict(zip(map(contents_key, own), tape.inputs, strict=False))
+        first = [inputs.get(key) or Value(x.type, "captured") for key, x in captured.items()]
+        tapes.append(Tape(tape.name, [*first, *tape.inputs[len(own) :]], tape.ops, tape.outputs))
+    return list(captured.values()), tapes

@@ -1,0 +1,1 @@
+"""Derivatives: `jvp`, `vjp`, `grad` and whole Jacobians."""

@@ -1,0 +1,129 @@
+"""Functions with a derivative rule of their own."""
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from plax._base.tracebacks import public
+from plax._core.array import from_literal
+from plax._core.dispatch import apply_all
+from plax._core.operation import fresh
+from plax._core.trace import current_trace
+from plax._staging.arguments import check_callable, name_of, select_parameters, wrapping
+from plax._transforms.custom.arguments import CustomArguments, by_position
+from plax._transforms.custom.rules import CustomCall, Inherited
+from plax.errors import ArgumentError, DerivativeError
+from plax.tree_util import tree_map
+
+
+class CustomFunction:
+    """A function, and a rule `(*nondiff, primals, tangents) -> (result, its tangent)`."""
+
+    _TRANSFORM: ClassVar[str]
+    _SETTER: ClassVar[str]
+
+    @public
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        nondiff_argnums: Sequence[int] = (),
+        nondiff_argnames: Sequence[str] = (),
+    ) -> None:
+        check_callable(fun, self._TRANSFORM)
+        self._fun = fun
+        self._nondiff = select_parameters(fun, "nondiff", nondiff_argnums, nondiff_argnames)
+        self._rule: Callable[..., Any] | None = None
+        self._rule_is_local = self._has_symbolic_zeros = False
+        wrapping(fun, self)
+
+    __class_getitem__: Any = classmethod(types.GenericAlias)
+
+    @property
+    def fun(self) -> Callable[..., Any]:
+        """The function without its rule."""
+        return self._fun
+
+    @property
+    def nondiff_argnums(self) -> tuple[int, ...]:
+        return tuple(sorted(self._nondiff.positions))
+
+    def _set_rule(self, rule: Callable[..., Any], symbolic_zeros: bool) -> None:
+        self._rule, self._has_symbolic_zeros = rule, symbolic_zeros
+        # Defined while tracing, it may close over values and loop variables that do not last.
+        self._rule_is_local = current_trace() is not None
+
+    @public
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace = current_trace()
+        inherited = (trace.enclosing_rule if trace else None) or Inherited()
+        args = by_position(self._fun, args, kwargs)
+        arguments = CustomArguments(self._fun, self._nondiff, args, inherited.held)
+        if trace is None or not trace.records(arguments.arrays):
+            return self._fun(*arguments.with_arrays(fresh(arguments.arrays)))
+        call = CustomCall(
+            self._TRANSFORM,
+            self._fun,
+            self._rule or self._no_rule,
+            arguments,
+            inherited,
+            self._has_symbolic_zeros,
+            self._rule_is_local,
+        )
+        body, rule = call.regions(trace)
+        operands, params = [*body.captured, *arguments.arrays], {"captured": len(body.captured)}
+        return body.outputs.rebuild(apply_all("custom_jvp", operands, (body.tape, rule), params))
+
+    def _no_rule(self, *args: Any) -> Any:
+        raise DerivativeError(
+            f"{name_of(self._fun)} has no derivative rule.\nGive it one with {self._SETTER}."
+        )
+
+
+class custom_jvp(CustomFunction):  # noqa: N801
+    """A function whose derivative is given by a rule, in forward and in reverse mode.
+
+    Arguments at `nondiff_argnums` may be any Python values, and are not differentiated.
+
+    >>> import plax, plax.numpy as np
+    >>> @plax.custom_jvp
+    ... def softplus(x):
+    ...     return np.log1p(np.exp(x))
+    >>> @softplus.defjvp
+    ... def softplus_jvp(primals, tangents):
+    ...     return softplus(*primals), tangents[0] * plax.nn.sigmoid(*primals)
+    >>> print(plax.grad(softplus)(100.0))
+    1.0
+    """
+
+    _TRANSFORM, _SETTER = "custom_jvp", "defjvp"
+
+    def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
+        """Set the rule: `(*nondiff, primals, tangents) -> (result, its tangent)`.
+
+        With `symbolic_zeros`, the tangent of an argument that is not differentiated is a
+        `SymbolicZero`, and not an array of zeros.
+        """
+        self._set_rule(jvp, symbolic_zeros)
+        self.jvp = jvp
+        return jvp
+
+    @public
+    def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
+        """Set the rule as a term `(tangent, result, *primals)`, or None, for each argument."""
+        if self._nondiff:
+            raise ArgumentError("defjvps does not go with nondiff_argnums.\nUse defjvp.")
+
+        def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            if len(jvps) != len(primals):
+                raise DerivativeError(
+                    f"{name_of(self._fun)} has {len(primals)} arguments, but defjvps was given "
+                    f"{len(jvps)} terms.\nGive None for an argument that adds nothing."
+                )
+            result = self(*primals)
+            terms = [
+                jvp(dx, result, *primals) for jvp, dx in zip(jvps, tangents, strict=True) if jvp
+            ]
+            terms = terms or [tree_map(lambda x: from_literal(x.type, 0), result)]
+            return result, tree_map(lambda first, *rest: sum(rest, first), *terms)
+
+        self.defjvp(rule)

@@ -1,0 +1,216 @@
+"""Functions with a reverse-mode rule of their own.
+
+Such a function is a `custom_jvp` whose rule runs the forward function, and gives as the tangent the
+linear map of which the backward function is the transpose.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._base.tracebacks import public
+from plax._core.abstract import SymbolicZero
+from plax._core.array import Array, from_host, from_literal
+from plax._core.coercion import as_arrays
+from plax._core.dispatch import apply_all
+from plax._core.promotion import adopt, cast
+from plax._core.trace import Trace
+from plax._staging.arguments import argument_names, leaf_names, name_of, wrapping
+from plax._staging.traced import Traced, close, is_float0
+from plax._staging.tree_errors import described, difference, is_pair
+from plax._transforms.autodiff.differentiable import Side
+from plax._transforms.callbacks import call_on_host
+from plax._transforms.custom.jvp import CustomFunction
+from plax.errors import ConcretizationTypeError, DerivativeError
+from plax.tree_util import tree_map
+from txpr.lists import chosen, merge, others
+
+
+@dataclasses.dataclass(slots=True)
+class CustomVJPPrimal:
+    """What the forward function gets for each leaf under `symbolic_zeros=True`."""
+
+    value: Any
+    perturbed: bool
+
+
+def _with_flag(primal: Array, tangent: Array | SymbolicZero) -> CustomVJPPrimal:
+    return CustomVJPPrimal(primal, not isinstance(tangent, SymbolicZero))
+
+
+def _side(tree: Any, name: str) -> Side:
+    leaves, structure = registry.flatten(tree)
+    arrays = as_arrays(leaves, name)
+    return Side(structure, tuple(x.type for x in arrays), tuple(x.weak_type for x in arrays))
+
+
+class _Backward(NamedTuple):
+    """The backward function of one call."""
+
+    bwd: Callable[..., Any]
+    owner: str
+    nondiff: Sequence[Any]
+    names: Sequence[str]
+    primals: tuple[Any, ...]
+    result: Side
+    leaves: Sequence[Any]
+
+    def traced(self, residuals: Any) -> Traced:
+        """The tape from cotangents of the inexact results to those of the inexact arguments."""
+        try:
+            return self._trace(self._checked, residuals)
+        except ConcretizationTypeError:
+            if self._new_trace().stages:
+                raise
+        # Outside `jit` a backward function may use the cotangent's value, so call it on that.
+        return self._trace(self._on_host, residuals)
+
+    def _new_trace(self) -> Trace:
+        return Trace(name_of(self.bwd), "custom_vjp", keeps_constants=True)
+
+    def _trace(self, run: Callable[[Any, list[Array]], list[Array]], residuals: Any) -> Traced:
+        with self._new_trace() as trace:
+            results = chosen(as_arrays(self.leaves, self.owner), self.result.inexact)
+            cotangents = [trace.argument_like(x, "cotangent") for x in results]
+            return close(trace, run(residuals, cotangents))
+
+    def _on_host(self, residuals: Any, cotangents: list[Array]) -> list[Array]:
+        def call(*trees: Any) -> list[Array]:
+            nondiff, *rest = tree_map(lambda x: from_host(x) if type(x) is np.ndarray else x, trees)
+            return self._replace(nondiff=nondiff)._checked(*rest)
+
+        call.__name__ = name_of(self.bwd)
+        like = [x for x in registry.flatten(self.primals)[0] if x.type.is_inexact]
+        results: list[Array] = call_on_host(call, like, self.nondiff, residuals, cotangents)
+        return results
+
+    def _checked(self, residuals: Any, cotangents: list[Array]) -> list[Array]:
+        given = self.bwd(*self.nondiff, residuals, self.result.give(cotangents))
+        subject = f"{name_of(self.bwd)}, the backward rule of {self.owner},"
+        if not isinstance(given, tuple | list) or len(given) != len(self.primals):
+            raise DerivativeError(
+                f"{subject} must return a tuple with a cotangent for each of "
+                f"({', '.join(self.names)}), that is {described(self.primals)}, "
+                f"but returns {described(given)}.\nWrite (x,) for one, and None for a zero."
+            )
+        triples = zip(self.names, self.primals, given, strict=True)
+        return [x for triple in triples for x in _cotangent_leaves(subject, *triple)]
+
+
+def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> list[Array]:
+    """The cotangent of each inexact leaf of `primal`. None stands for a subtree of zeros."""
+    arrays, structure = registry.flatten(primal)
+    given, prefix = registry.flatten(cotangent, lambda x: x is None)
+    try:
+        parts = prefix.flatten_up_to(primal)
+    except ValueError:
+        parts = None
+    if parts is not None:
+        zeros = [tree_map(lambda x: from_literal(x.type, 0), part) for part in parts]
+        cotangent = prefix.unflatten(
+            [z if x is None else x for x, z in zip(given, zeros, strict=True)]
+        )
+    leaves, returned = registry.flatten(cotangent)
+    if returned != structure:
+        path, wanted, got = difference(name, primal, cotangent)
+        raise DerivativeError(
+            f"{subject} returns {got} for {path}, which is {wanted}.\n"
+            "Give each cotangent the structure of its argument."
+        )
+    checked = []
+    for x, leaf, path in zip(arrays, leaves, leaf_names([(name, primal)]), strict=True):
+        if x.type.is_inexact:
+            is_zero = is_float0(leaf) or isinstance(leaf, SymbolicZero)
+            dx = from_literal(x.type, 0) if is_zero else adopt(leaf, x.dtype, subject)
+            if (dx.type.kind, dx.shape) == (x.type.kind, x.shape):
+                dx = cast(dx, x.dtype)  # a rule may compute in more bits
+            if dx.type is not x.type:
+                raise DerivativeError(
+                    f"{subject} returns {dx.type} for {path}, which is {x.type}.\n"
+                    "Give each cotangent the shape and dtype of its argument."
+                )
+            checked.append(dx)
+    return checked
+
+
+class custom_vjp(CustomFunction):  # noqa: N801
+    """A function whose reverse-mode derivative is given by a rule.
+
+    If the rule is linear in its cotangent, it gives forward mode too. Arguments at
+    `nondiff_argnums` may be any Python values, and are not differentiated.
+
+    >>> import plax, plax.numpy as np
+    >>> @plax.custom_vjp
+    ... def clip_gradient(x):
+    ...     return x
+    >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
+    >>> print(plax.grad(lambda x: 5 * clip_gradient(x))(2.0))
+    1.0
+    """
+
+    _TRANSFORM, _SETTER = "custom_vjp", "defvjp"
+
+    def defvjp(
+        self,
+        fwd: Callable[..., Any],
+        bwd: Callable[..., Any],
+        symbolic_zeros: bool = False,
+        optimize_remat: bool = False,
+    ) -> None:
+        """Set `fwd(*args) -> (result, residuals)` and `bwd(*nondiff, residuals, cotangent)`.
+
+        `bwd` gives a tuple with a cotangent, or None, for each other argument.
+        """
+        owner = name_of(self._fun)
+
+        def rule(*args: Any) -> tuple[Any, Any]:
+            *nondiff, primals, tangents = args
+            positions = self._nondiff.among(len(nondiff) + len(primals))
+            is_nondiff = [i in positions for i in range(len(nondiff) + len(primals))]
+            shown = tree_map(_with_flag, primals, tangents) if symbolic_zeros else primals
+            pair = fwd(*merge(is_nondiff, nondiff, shown))
+            if not is_pair(pair):
+                raise DerivativeError(
+                    f"{name_of(fwd)}, the forward rule of {owner}, must return a pair "
+                    f"(result, residuals), got {described(pair)}.\nUse None for no residuals."
+                )
+            result = _side(pair[0], f"the forward rule of {owner}")
+            if not any(result.inexact):
+                return pair[0], result.give([])
+            names = others(argument_names(self._fun, len(is_nondiff)), is_nondiff)
+            backward = _Backward(
+                bwd, owner, nondiff, names, primals, result, registry.flatten(pair[0])[0]
+            ).traced(pair[1])
+            pairs = zip(registry.flatten(primals)[0], registry.flatten(tangents)[0], strict=True)
+            linear = [
+                dx if type(dx) is Array else from_literal(x.type, 0)
+                for x, dx in pairs
+                if x.type.is_inexact
+            ]
+            operands, params = [*backward.captured, *linear], {"known": len(backward.captured)}
+            return pair[0], result.give(
+                apply_all("from_transpose", operands, (backward.tape,), params)
+            )
+
+        self._set_rule(rule, symbolic_zeros)
+        self.fwd, self.bwd = fwd, bwd
+
+
+@public
+def custom_gradient(fun: Callable[..., Any]) -> custom_vjp:
+    """A `custom_vjp` from one function that returns `(result, backward function)`."""
+
+    def backward(residuals: tuple[Callable[[Any], Any], int], cotangent: Any) -> Any:
+        given = residuals[0](cotangent)
+        return given if residuals[1] > 1 or (type(given) is tuple and len(given) == 1) else (given,)
+
+    def forward(*args: Any) -> tuple[Any, Any]:
+        result, pullback = fun(*args)
+        return result, (pullback, len(args))
+
+    function = custom_vjp(wrapping(fun, lambda *args: fun(*args)[0]))
+    function.defvjp(forward, backward)
+    return function

@@ -1,0 +1,158 @@
+"""The short way from a call of a jitted function to the program that an earlier call ran.
+
+A small program runs in a few microseconds, and each step of Python around it adds a tenth of that.
+So this decides nothing: it only recognises a call, and any that it does not goes the long way.
+"""
+
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._base.caches import on_clear_caches
+from plax._base.options import for_running
+from plax._core.array import Array
+from plax._core.coercion import UNCHANGED, as_array, wide_kinds
+from plax._core.dispatch import wide_output
+from plax._core.program import Program
+from plax._core.recipes import remember
+from plax._staging.arguments import Selection
+from plax._staging.signature import Signature
+from plax._staging.static_keys import node_keys, static_key
+from plax._staging.traced import Traced
+from txpr.lists import chosen
+from txpr.passes.prune import keep_inputs, prune, used_inputs
+from txpr.passes.widen import WIDER
+from txpr.types import ArrayType
+
+_MAX_RUNS = 2048
+# Arguments of these types alone need no flattening.
+_LEAVES = frozenset({Array, np.ndarray, float, int})
+_NUMBERS = frozenset({float, int, bool})
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def device_number(value: float, wide: str) -> Array:
+    """One that is passed again, such as a rate, is on the device already. Not for 0 or -0."""
+    return as_array(value, "", wide)
+
+
+on_clear_caches(device_number.cache_clear)
+
+
+class Run:
+    """A program, and how to make the function's result from its outputs."""
+
+    __slots__ = ("_is_one_array", "_is_plain", "_program", "_recipes", "_traced", "_weak")
+
+    def __init__(self, traced: Traced, program: Program, arguments: Sequence[Array]) -> None:
+        structure, self._weak, untraced = traced.outputs
+        self._is_one_array = structure.num_nodes == structure.num_leaves == 1 and not untraced
+        self._recipes = list(_weak_outputs(traced, arguments))
+        self._is_plain = not (traced.narrowed or traced.wide or self._recipes)
+        self._traced = traced
+        self._program = program
+
+    def on(self, arrays: Sequence[Array]) -> Any:
+        if self._is_plain:
+            results = self._program.run(arrays, self._weak)
+        else:
+            self._traced.check_integers(arrays)
+            arrays = self._traced.operands(arrays)
+            results = self._program.run(arrays, self._weak)
+            for position, run, inputs in self._recipes:
+                remember(results[position], run, [arrays[i] for i in inputs], is_cheap=False)
+        return results[0] if self._is_one_array else self._traced.outputs.assemble(results)
+
+
+def _weak_outputs(
+    traced: Traced, arguments: Sequence[Array]
+) -> Iterator[tuple[int, Any, Sequence[int]]]:
+    """Each weak float that comes from numbers and integers alone, with what its recipe needs."""
+    tape, weak = traced.tape, traced.outputs.weak
+    for position, x in enumerate(tape.outputs):
+        if weak[position] and x.dtype in WIDER:
+            own = prune(tape, tuple(i == position for i in range(len(weak))))
+            used = used_inputs(own)
+            is_weak = (y.weak_type or not y.type.is_inexact for y in chosen(arguments, used))
+            if all(is_weak) and not own.has_effects:
+                run = functools.partial(wide_output, keep_inputs(own, used), 0)
+                yield position, run, chosen(range(len(used)), used)
+
+
+class Runs:
+    """Those of one function, for one choice of static and donated arguments and of a device."""
+
+    def __init__(self, static: Selection, donated: Selection) -> None:
+        self._static = static or None
+        self._donates = bool(donated)
+        self._known: dict[Hashable, Run] = {}
+        # Whether a pytree's node has held a number, which equality would confuse with another.
+        self._reads_nodes = False
+
+    def find(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Any, Run | None, Sequence[Array]]:
+        """The key of a call, its run if it has one, and the arrays to give that at once.
+
+        The key is None for a call that is at fault.
+        """
+        key: list[Any] = [None, for_running()]
+        try:
+            if self._static is not None:
+                args, kwargs = _without_statics(self._static, args, kwargs, key)
+            leaves, is_flat = args, not kwargs
+            for x in args:
+                if type(x) not in _LEAVES:
+                    is_flat = False
+            if not is_flat:
+                leaves, structure = registry.flatten((args, kwargs))
+                key.append(structure)
+                if self._reads_nodes:
+                    key[0] = node_keys(structure)
+            arrays, wide = [], None
+            for x in leaves:
+                if type(x) is not Array:
+                    if type(x) is np.ndarray and x.dtype in UNCHANGED:
+                        # Not copied, as it is on a device before the caller can change it.
+                        x = Array(ArrayType(x.shape, x.dtype), False, x)
+                    else:
+                        wide = wide_kinds(leaves) if wide is None else wide
+                        may_keep = type(x) in _NUMBERS and x and not self._donates
+                        x = device_number(x, wide) if may_keep else as_array(x, "", wide)
+                arrays.append(x)
+                key += x.type, x.weak_type
+                if x._device is not None:
+                    key.append(x._device.cache_key)
+            whole = tuple(key)
+            return whole, self._known.get(whole), arrays
+        except Exception:  # the long way says what is wrong
+            return None, None, ()
+
+    def keep(self, key: Any, call: Signature, run: Run) -> None:
+        if key[0] is None and call.has_numbers_in_nodes():
+            self._reads_nodes = True
+            return
+        if len(self._known) >= _MAX_RUNS:
+            self.clear()
+        self._known[key] = run
+
+    def clear(self) -> None:
+        self._known.clear()
+
+
+def _without_statics(
+    static: Selection, args: Sequence[Any], kwargs: dict[str, Any], key: list[Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The other arguments. The static ones are added to `key`."""
+    others = list(args)
+    for position in static.last_first(len(args)):
+        key.append((position, static_key(others.pop(position))))
+    if kwargs:
+        kwargs = dict(kwargs)
+        for name in static.names:
+            if name in kwargs:
+                key.append((name, static_key(kwargs.pop(name))))
+    return others, kwargs

@@ -1,0 +1,112 @@
+"""Tracing a function without running it."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lowering.placement import mesh_of
+from lowering.runtime.mesh import Mesh
+from plax._base.options import options
+from plax._base.tracebacks import public
+from plax._core.abstract import ShapeDtypeStruct
+from plax._core.array import from_literal
+from plax._sharding.inference import result_layouts
+from plax._staging.arguments import (
+    Selection,
+    check_callable,
+    select_parameters,
+    wrapping,
+)
+from plax._staging.signature import Signature
+from plax._staging.traced import Traced
+from plax.tree_util import tree_map
+from txpr.types import ArrayType
+
+
+class _Result(ShapeDtypeStruct):
+    """Its sharding is worked out only if it is asked for."""
+
+    def __init__(self, type: ArrayType, weak: bool, find: Callable[[], Any]) -> None:
+        super().__init__(type.shape, type.dtype, weak_type=weak)
+        del self.__dict__["sharding"]
+        self.__dict__["_find"] = find
+
+    @functools.cached_property
+    def sharding(self) -> Any:
+        return self.__dict__["_find"]()
+
+    def update(self, **changes: Any) -> Any:
+        known = ShapeDtypeStruct(self.shape, self.dtype, weak_type=self.weak_type)
+        return known.update(**{"sharding": self.sharding, **changes})
+
+    def __reduce__(self) -> Any:
+        return copy.copy, (self.update(),)
+
+
+def described_outputs(traced: Traced) -> Any:
+    pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
+    return traced.outputs.assemble(
+        [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in pairs]
+    )
+
+
+def shapes_of(traced: Traced, call: Signature) -> Any:
+    is_on_mesh = options.mesh or type(call.site) is Mesh or mesh_of(traced.tape)
+    if traced.captured or options.axes or not is_on_mesh:
+        return described_outputs(traced)
+    pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
+    layout = result_layouts(traced.tape, call.arrays)
+    return traced.outputs.assemble(
+        [_Result(*pair, functools.partial(layout, i)) for i, pair in enumerate(pairs)]
+    )
+
+
+@public
+def make_tape(
+    fun: Callable[..., Any], static_argnums: int | Sequence[int] = (), *, return_shape: bool = False
+) -> Callable[..., Any]:
+    """A function that gives the `txpr.Tape` of `fun`, over the leaves of its arguments.
+
+    With `return_shape`, it also gives what `eval_shape` would.
+
+    >>> import plax
+    >>> tape = plax.make_tape(lambda x: plax.numpy.sin(x) * 2)(1.0)
+    >>> [op.name for op in tape.ops]
+    ['sin', 'mul']
+    """
+    check_callable(fun, "make_tape")
+    static = select_parameters(fun, "static", static_argnums, None)
+
+    @public
+    def tape_of(*args: Any, **kwargs: Any) -> Any:
+        call = Signature("make_tape", fun, static, args, kwargs, is_abstract=True)
+        traced = call.trace()
+        return (traced.tape, shapes_of(traced, call)) if return_shape else traced.tape
+
+    return wrapping(fun, tape_of)
+
+
+@public
+def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The result of `fun` as a pytree of `ShapeDtypeStruct`s, which may also stand for arguments.
+
+    On a mesh, each has the `sharding` that `fun` gives it. Where `fun` states none and the mesh is
+    explicit, asking for it compiles `fun`.
+
+    >>> import plax
+    >>> x = plax.ShapeDtypeStruct((10**6, 10**6), "float32")
+    >>> plax.eval_shape(lambda x: x.sum(0), x).shape
+    (1000000,)
+    """
+    check_callable(fun, "eval_shape")
+
+    def as_zeros(leaf: Any) -> Any:
+        if not isinstance(leaf, ShapeDtypeStruct):
+            return leaf
+        return from_literal(ArrayType(leaf.shape, leaf.dtype), 0, leaf.weak_type)
+
+    # A library may return one in the place of an array, having no values to give.
+    shaped = wrapping(fun, lambda *args, **kwargs: tree_map(as_zeros, fun(*args, **kwargs)))
+    call = Signature("eval_shape", shaped, Selection(), args, kwargs, is_abstract=True)
+    return shapes_of(call.trace(), call)

@@ -1,0 +1,254 @@
+"""Compiling a function: trace it once for each signature, and keep the tape and its program."""
+
+from __future__ import annotations
+
+import sys
+import types
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack, overload
+
+from lowering.runtime.client import Device, devices
+from lowering.runtime.pytrees import registry
+from lowering.runtime.sharding import SingleDeviceSharding
+from plax._base.options import options
+from plax._base.tracebacks import hide_our_frames, public
+from plax._core.dispatch import apply_all
+from plax._core.operation import fresh
+from plax._core.program import Program, program_for
+from plax._core.trace import current_trace
+from plax._sharding.constraints import laid_out
+from plax._staging.arguments import (
+    Selection,
+    check_callable,
+    name_of,
+    select_parameters,
+    wrapping,
+)
+from plax._staging.signature import Signature
+from plax._staging.traced import Traced
+from plax._transforms.jit.cache import TapeCache
+from plax._transforms.jit.fast_path import Run, Runs
+from plax._transforms.jit.inspection import shapes_of
+from plax._transforms.jit.stages import Lowered, Recorded, check_no_compiler_options
+from plax.errors import ArgumentError
+from txpr.lists import chosen, merge, others
+
+# So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object. Only for plain
+# functions: two callable objects may be equal and yet compute differently.
+_caches: weakref.WeakKeyDictionary[types.FunctionType, TapeCache] = weakref.WeakKeyDictionary()
+
+
+class Jitted:
+    """A function that is compiled on its first call with each signature."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        static: Selection,
+        donated: Selection,
+        cache: TapeCache,
+        device: Device | None = None,
+    ) -> None:
+        self._fun = fun
+        self._static = static
+        self._donated = donated
+        self._cache = cache
+        self._device = device
+        self._runs = cache.runs.setdefault((static, donated, device), Runs(static, donated))
+        self._transforms: dict[Hashable, Jitted] = {}
+        wrapping(fun, self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            key = None
+            if current_trace() is None:
+                key, run, arrays = self._runs.find(args, kwargs)
+                if run is not None:
+                    return run.on(arrays)
+            return self._call_anew(Signature("jit", self._fun, self._static, args, kwargs), key)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+
+    def _call_anew(self, call: Signature, key: Hashable) -> Any:
+        """Find or make the tape. Record a call of it, or else run it and keep that under `key`."""
+        if options.disable_jit:
+            return call.call_with(fresh(call.arrays))
+        traced, is_kept = self._cache.traced(call)
+        traced.check_integers(call.arrays)
+        if current_trace() is not None or traced.captured:
+            operands = [*traced.captured, *traced.operands(call.arrays)]
+            return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
+        run = Run(traced, self._program(call, traced), call.arrays)
+        if is_kept and key is not None:
+            self._runs.keep(key, call, run)
+        return run.on(call.arrays)
+
+    def _program(self, call: Signature, traced: Traced) -> Program:
+        """The program for `call`. A tape has one structure, so its donated leaves are kept."""
+        donated = traced.donations.get(self._donated)
+        if donated is None:
+            donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
+        return program_for(traced.tape, call.arrays, self._device or call.site, donated)
+
+    @public
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Trace and lower for these arguments, for which `ShapeDtypeStruct`s may stand."""
+        return self.trace(*args, **kwargs).lower()
+
+    @public
+    def trace(self, /, *args: Any, **kwargs: Any) -> Recorded:
+        """The first half of `lower`."""
+        call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
+        traced, _ = self._cache.traced(call)
+        if traced.captured:
+            raise ArgumentError(
+                f"lower: {traced.tape.name} closes over a value that is being traced.\n"
+                "Pass that value as an argument."
+            )
+        return Recorded(call, traced, lambda: self._program(call, traced))
+
+    @public
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As `plax.eval_shape`, with the static arguments left as they are."""
+        call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
+        return shapes_of(self._cache.traced(call)[0], call)
+
+    def clear_cache(self) -> None:
+        """Forget the tapes and programs of this function."""
+        self._cache.clear()
+
+    def _cache_size(self) -> int:
+        """How many signatures have been traced. Programs ask JAX for it under this name."""
+        return self._cache.count()
+
+    def __deepcopy__(self, memo: Any) -> Jitted:
+        return self
+
+    def __reduce__(self) -> Any:
+        """By its name if that can be imported, and otherwise as its function, without programs."""
+        name = getattr(self, "__qualname__", "")
+        found: Any = None if self.__module__ == "__main__" else sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return Jitted, (self._fun, self._static, self._donated, self._cache, self._device)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"jit({name_of(self._fun)})"
+
+
+def transform_of(
+    fun: Callable[..., Any], wrapper: Callable[..., Any], key: Hashable
+) -> Callable[..., Any]:
+    """`wrapper`, the transform of `fun` that `key` describes; jitted if `fun` is.
+
+    This is what makes `grad(jit(f))` one executable: it is `jit(grad(jit(f)))`.
+    """
+    if not isinstance(fun, Jitted):
+        return wrapping(fun, public(wrapper))
+    if key not in fun._transforms:
+        cache = fun._cache.transformed.setdefault(key, TapeCache())
+        fun._transforms[key] = Jitted(
+            wrapping(fun, wrapper), fun._static, Selection(), cache, fun._device
+        )
+    return fun._transforms[key]
+
+
+def _key_of(shardings: Any) -> Hashable:
+    leaves, structure = registry.flatten(shardings)
+    return tuple(leaves), structure
+
+
+def _with_shardings(
+    fun: Callable[..., Any], static: Selection, ins: Any, outs: Any
+) -> Callable[..., Any]:
+    """Constraints on the arguments and the result, which the program then has at its edges."""
+    ins = tuple(ins) if isinstance(ins, list) else ins
+
+    def constrained(*args: Any, **kwargs: Any) -> Any:
+        is_static = [i in static.among(len(args)) for i in range(len(args))]
+        arrays = laid_out(tuple(others(args, is_static)), ins, "jit: in_shardings", "args")
+        result = fun(*merge(is_static, chosen(args, is_static), arrays), **kwargs)
+        return laid_out(result, outs, "jit: out_shardings", "result")
+
+    return wrapping(fun, constrained)
+
+
+class _Options(TypedDict, total=False):
+    in_shardings: Any
+    out_shardings: Any
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Iterable[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Iterable[str] | None
+    inline: bool
+    keep_unused: bool
+    device: Device | None
+    backend: str | None
+    compiler_options: Mapping[str, Any] | None
+
+
+@overload
+def jit(fun: Callable[..., Any], **options: Unpack[_Options]) -> Jitted: ...
+@overload
+def jit(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Jitted]: ...
+@public
+def jit(
+    fun: Callable[..., Any] | None = None,
+    *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    inline: bool = False,
+    keep_unused: bool = False,
+    device: Device | None = None,
+    backend: str | None = None,
+    compiler_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Compile `fun` with XLA, once for each combination of shapes, dtypes and static values.
+
+    Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
+    give their memory to the results, and cannot be used afterwards. It runs where its arguments
+    are, unless `device`, `backend` or shardings say where: `in_shardings` for the positional
+    arguments that are not static, and `out_shardings` for the result. Without `fun`, gives a
+    decorator. `inline` and `keep_unused` change nothing: XLA is always given inner calls
+    inlined, and all arguments.
+
+    >>> import plax
+    >>> power = plax.jit(lambda x, n: x**n, static_argnums=1)
+    >>> print(power(2.0, 3))
+    8.0
+    """
+
+    def decorate(fun: Callable[..., Any]) -> Jitted:
+        check_callable(fun, "jit")
+        check_no_compiler_options("jit", compiler_options)
+        static = select_parameters(fun, "static", static_argnums, static_argnames)
+        donated = select_parameters(fun, "donate", donate_argnums, donate_argnames)
+        if both := (static.names & donated.names) or (static.positions & donated.positions):
+            raise ArgumentError(
+                f"jit: the argument {next(iter(both))} cannot be static and donated."
+            )
+        cache, place = TapeCache(), device or (devices(backend)[0] if backend else None)
+        if isinstance(fun, types.FunctionType):
+            cache = _caches.setdefault(fun, cache)
+        if in_shardings is not None or out_shardings is not None:
+            cache = cache.transformed.setdefault(
+                _key_of((in_shardings, out_shardings)), TapeCache()
+            )
+            places = registry.flatten((in_shardings, out_shardings))[0]
+            single = [x.device_list[0] for x in places if isinstance(x, SingleDeviceSharding)]
+            place = place or (single[0] if single else None)
+            fun = _with_shardings(fun, static, in_shardings, out_shardings)
+        return Jitted(fun, static, donated, cache, place)
+
+    return public(decorate) if fun is None else decorate(fun)

@@ -1,0 +1,174 @@
+"""The stages of `jit`, for looking at: `jit(f).lower(*args).compile()`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lowering.communication import Collectives, collectives_in
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.pytrees import registry
+from lowering.runtime.sharding import as_sharding
+from plax._base.tracebacks import public
+from plax._core.abstract import ShapedArray
+from plax._core.buffers import common_site, is_same_site
+from plax._core.coercion import check_choice
+from plax._core.program import Program
+from plax._sharding.constraints import moved
+from plax._staging.arguments import enter_leaves
+from plax._staging.signature import Signature
+from plax._staging.traced import Traced
+from plax._transforms.jit.fast_path import Run
+from plax._transforms.jit.inspection import described_outputs
+from plax.errors import ArgumentError
+from txpr.errors import mismatch
+
+
+class Stage:
+    """What is known of a function once it has been traced for one signature."""
+
+    def __init__(self, call: Signature, traced: Traced) -> None:
+        args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
+        kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
+        self.in_tree = registry.flatten((args, kwargs))[1]
+        self.out_tree = traced.outputs.structure
+        self.in_avals = self.in_tree.unflatten(
+            [ShapedArray(x.shape, x.dtype, x.weak_type) for x in call.arrays]
+        )
+        self._traced = traced
+
+    @property
+    def out_info(self) -> Any:
+        """The result, as a pytree of `ShapeDtypeStruct`s."""
+        return described_outputs(self._traced)
+
+
+class Recorded(Stage):
+    """A function as a `tape`, for one signature."""
+
+    def __init__(self, call: Signature, traced: Traced, program: Callable[[], Program]) -> None:
+        super().__init__(call, traced)
+        self.tape = self.jaxpr = traced.tape
+        self._lowered: Callable[[], Lowered] = lambda: Lowered(call, traced, program())
+
+    @public
+    def lower(self) -> "Lowered":
+        return self._lowered()
+
+
+class Lowered(Stage):
+    """A function as StableHLO, for one signature."""
+
+    def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
+        super().__init__(call, traced)
+        self._compiled = Compiled(call, traced, program)
+        self._program = program
+
+    @public
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The StableHLO that XLA is given, whatever `debug_info` says."""
+        check_choice("as_text", "dialect", dialect, (None, "stablehlo"))
+        return self._program.module.text
+
+    @public
+    def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
+        check_no_compiler_options("compile", compiler_options)
+        _ = self._program.executable
+        return self._compiled
+
+    def cost_analysis(self) -> dict[str, float]:
+        """That of the executable, which is compiled for it."""
+        return self.compile().cost_analysis()
+
+
+def check_no_compiler_options(name: str, given: Mapping[str, Any] | None) -> None:
+    if given:
+        raise ArgumentError(
+            f"{name}: plax does not pass compiler_options on.\n"
+            "Set them for the whole process, in the environment variable XLA_FLAGS."
+        )
+
+
+class Compiled(Stage):
+    """An executable. It takes arguments of the types that it was lowered for, less the static."""
+
+    def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
+        super().__init__(call, traced)
+        self._names = call.names()
+        self._types = [x.type for x in call.arrays]
+        self._program = program
+        self._run = Run(traced, program, call.arrays)
+
+    @public
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves, structure = registry.flatten((args, kwargs))
+        if structure != self.in_tree:
+            raise ArgumentError(
+                f"this function was compiled for (args, kwargs) of {self.in_tree}, "
+                f"got {structure}.\n"
+                "Pass the arguments as they were given to lower, without the static ones."
+            )
+        arrays = enter_leaves(leaves, "jit", lambda: self._names)
+        for x, type, name in zip(arrays, self._types, self._names, strict=True):
+            if x.type is not type:
+                raise mismatch(x.shape, type.shape)(
+                    f"this function was compiled for {name}: {type}, got {x.type}.\n"
+                    "Call the jitted function, which compiles again for new types."
+                )
+            if x._trace is not None and x._trace.is_open:
+                raise ArgumentError(
+                    f"a compiled function cannot be traced by {x._trace}.\n"
+                    "Transform the jitted function instead."
+                )
+        site, expected = common_site(arrays), self._program.site
+        if site is not None and not is_same_site(site, expected):
+            raise ArgumentError(
+                f"this function was compiled for {expected}, got an argument on {site}.\n"
+                "Move it with plax.device_put, or call the jitted function."
+            )
+        if isinstance(expected, Mesh):
+            arrays = [
+                moved(x, layout) if x._device not in (None, layout) else x
+                for x, layout in zip(arrays, self._program.layouts, strict=False)
+            ]
+        return self._run.on(arrays)
+
+    @property
+    def input_shardings(self) -> Any:
+        """The sharding of each argument, as `(args, kwargs)`."""
+        site, count = self._program.site, len(self._types)
+        places = self._program.layouts[:count] if isinstance(site, Mesh) else [site] * count
+        return self.in_tree.unflatten(map(as_sharding, places))
+
+    @property
+    def output_shardings(self) -> Any:
+        """The sharding of each result."""
+        return self._traced.outputs.assemble(list(map(as_sharding, self._program.places)))
+
+    def as_text(self) -> str:
+        """The HLO that XLA's optimiser made."""
+        return self._program.executable.text()
+
+    @public
+    def collectives(self) -> Collectives:
+        """Each exchange between devices, those that the compiler has inserted too, as they run.
+
+        A record has a `kind`, the mesh `axes`, the `bytes` of its result on one device, how many
+        `times` it runs, and the `file` and `line` that cause it: the first of its `sources`.
+
+        >>> import plax, plax.numpy as np
+        >>> rows = plax.NamedSharding(plax.make_mesh((2,), ("i",)), plax.P("i"))
+        >>> x = plax.device_put(np.ones((8, 3)), rows)
+        >>> plax.jit(lambda x: x.sum(0)).lower(x).compile().collectives()
+        all_reduce over i: 12 bytes, at ...
+        """
+        site = self._program.site
+        if not isinstance(site, Mesh) or site.size == 1:
+            return Collectives()
+        return collectives_in(self.as_text(), site.shape_tuple, self._program.module.sources)
+
+    def cost_analysis(self) -> dict[str, float]:
+        """XLA's estimates, such as "flops" and "bytes accessed"."""
+        return self._program.executable.cost()
+
+    def memory_analysis(self) -> Any:
+        """XLA's figures, such as `temp_size_in_bytes` and `alias_size_in_bytes`."""
+        return self._program.executable.memory()

@@ -1,6 +1,0 @@
-"""Functions of JAX in plax, and of plax in JAX. Nothing else imports this package, or jax by it."""
-
-from plax._with_jax.inward import from_jax
-from plax._with_jax.outward import to_jax
-
-__all__ = ["from_jax", "to_jax"]
