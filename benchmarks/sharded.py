@@ -114,7 +114,9 @@ class Side:
         self.losses.append(float(loss))
 
     def figures(self):
-        from lowering.communication import collectives_in  # once the devices have been asked for
+        from lowering.inspection.communication import (
+            collectives_in,  # once the devices have been asked for
+        )
 
         found = collectives_in(self.compiled.as_text(), ((AXIS, self.mesh.size),), ())
         return {

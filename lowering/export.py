@@ -8,8 +8,8 @@ from lowering.emit.emitter import ANY_PLATFORM
 from lowering.emit.module import emit
 from lowering.errors import StableHLOError
 from lowering.pipeline import prepare
+from lowering.runtime.bindings.mlir import as_version, serialize, stablehlo_versions
 from lowering.runtime.callbacks import Callback
-from lowering.runtime.mlir import as_version, serialize, stablehlo_versions
 from txpr.builder import Builder, bind
 from txpr.errors import ArgumentError
 from txpr.memory import collector_paused

@@ -5,7 +5,8 @@ Those that `plax` has as functions, such as `plax.enable_x64()`, set one for a b
 
 from typing import Any
 
-from lowering.runtime import cache, client
+from lowering.runtime import client
+from lowering.runtime.compile import cache
 from plax._base.absent import no_attribute
 from plax._base.options import options, set_for_process
 from plax._base.settings import CHECKS, FIXED, IGNORED, one_of

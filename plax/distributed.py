@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Sequence
 
 from lowering.runtime import client
-from lowering.runtime.membership import JOIN_SECONDS, SILENCE_SECONDS, membership
+from lowering.runtime.distributed.membership import JOIN_SECONDS, SILENCE_SECONDS, membership
 from plax._base.tracebacks import public
 from plax._core.coercion import as_int, as_ints, check_choice
 from plax.errors import ArgumentError

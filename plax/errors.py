@@ -7,8 +7,8 @@ fault.
 import numpy as np
 
 from lowering.errors import DeletedArrayError, PlatformError, ProcessError, StableHLOError
+from lowering.runtime.bindings.versions import core
 from lowering.runtime.failures import OutOfMemoryError
-from lowering.runtime.versions import core
 from txpr.errors import (
     ArgumentError,
     CheckError,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.emit.foreign import attributes_text
-from lowering.runtime import kernels
+from lowering.runtime.bindings import kernels
 from plax._base.absent import no_attribute
 from plax._base.tracebacks import public
 from plax._core.coercion import as_arrays

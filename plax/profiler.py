@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from lowering.runtime.bindings.profiler import Session, Span
 from lowering.runtime.client import default_device
-from lowering.runtime.profiler import Session, Span
 from plax._base.absent import no_attribute
 from plax._base.tracebacks import public
 from plax._staging.arguments import name_of, wrapping

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import plax
-from lowering.runtime.group import ENDED_BY_PEER
+from lowering.runtime.distributed.group import ENDED_BY_PEER
 from plax import P
 from txpr.types import DTYPES, KEY
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import plax
 import plax.numpy as xp
-from lowering.runtime.distributed import share
+from lowering.runtime.processes import share
 from plax import NamedSharding, P, lax
 from plax.errors import ArgumentError, CheckError, ProcessError, ShardingError
 from plax.experimental import multihost_utils as multihost

@@ -2,7 +2,7 @@
 
 from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
 from lowering.emit.syntax import commas, row_major
-from lowering.runtime.compile_options import SMALL_LOOP_BYTES
+from lowering.runtime.compile.options import SMALL_LOOP_BYTES
 from txpr.builder import bind_all, build
 from txpr.mesh import size_of
 from txpr.tape import Op

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowering.emit import complex_functions
 from lowering.emit.emitter import ANY_PLATFORM, SPELLINGS, Emitter, Ssa, spelling
-from lowering.runtime.versions import CPU_LIBRARY_DROPS_NAN
+from lowering.runtime.bindings.versions import CPU_LIBRARY_DROPS_NAN
 from txpr.builder import bind
 from txpr.compose import convert, select
 from txpr.primitives.arithmetic import power_by_squaring

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from lowering.emit.locations import Locations, is_located
 from lowering.emit.syntax import commas, dense, ints, tensor
 from lowering.errors import PlatformError
+from lowering.inspection.locations import Locations, is_located
 from txpr.builder import build
 from txpr.errors import Error
 from txpr.mesh import MeshAxes, size_of

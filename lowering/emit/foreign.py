@@ -8,8 +8,8 @@ import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
 from lowering.emit.syntax import commas, dense, element_type, number, row_major, string, tensor
-from lowering.runtime.lapack import load_lapack
-from lowering.runtime.mlir import functions_of
+from lowering.runtime.bindings.lapack import load_lapack
+from lowering.runtime.bindings.mlir import functions_of
 from txpr.errors import ArgumentError
 from txpr.tape import Op
 from txpr.types import KINDS, REAL, ArrayType

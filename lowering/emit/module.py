@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared, large_constants
 from lowering.emit.syntax import commas, dense, layout, string, tensor
-from lowering.placement import wanted_layouts
+from lowering.partitioning.annotations import wanted_layouts
 from txpr.mesh import Dims, MeshAxes
 from txpr.source import Source
 from txpr.tape import Tape

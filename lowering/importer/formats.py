@@ -12,8 +12,8 @@ from jaxlib.mlir import ir
 from lowering.errors import StableHLOError
 from lowering.importer.attributes import quantised
 from lowering.importer.locations import error_at
-from lowering.runtime.bytecode import as_text
-from lowering.runtime.mlir import as_version, new_context, stablehlo_versions
+from lowering.runtime.bindings.bytecode import as_text
+from lowering.runtime.bindings.mlir import as_version, new_context, stablehlo_versions
 from txpr.errors import ArgumentError
 
 _MAGIC = b"ML\xefR"

@@ -11,7 +11,7 @@ from jaxlib.mlir.dialects import sdy
 
 from lowering.importer.control import function_tape
 from lowering.importer.reader import Operation, Reader, reading
-from lowering.placement import NamedMesh
+from lowering.partitioning.annotations import NamedMesh
 from lowering.runtime import client
 from txpr.builder import Builder, bind, bind_all
 from txpr.errors import ShardingError

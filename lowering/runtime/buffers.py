@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lowering.runtime import client
+from lowering.runtime.bindings.versions import HANDLER_OPTIONS, read_block, read_buffer, xla
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.failures import explain
 from lowering.runtime.sharding import Placement
 from lowering.runtime.tiling import to_xla
-from lowering.runtime.versions import HANDLER_OPTIONS, read_block, read_buffer, xla
 from txpr.errors import ShardingError
 from txpr.types import ArrayType, DType, NDArray, Shape, stored
 

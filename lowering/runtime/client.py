@@ -10,16 +10,16 @@ from collections.abc import Hashable
 from typing import Any
 
 from lowering.errors import PlatformError, ProcessError
-from lowering.runtime.coordination import NEVER, Connection, Store
-from lowering.runtime.group import Group
-from lowering.runtime.membership import (
+from lowering.runtime.bindings.versions import xla
+from lowering.runtime.distributed.coordination import NEVER, Connection, Store
+from lowering.runtime.distributed.group import Group
+from lowering.runtime.distributed.membership import (
     Membership,
     check_free,
     is_launched,
     membership,
     without_proxy,
 )
-from lowering.runtime.versions import xla
 
 # What a user may ask for, and the platforms that would do.
 _CHOICES = {

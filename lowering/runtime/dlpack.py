@@ -11,8 +11,8 @@ import numpy as np
 
 from lowering.errors import PlatformError
 from lowering.runtime import buffers
+from lowering.runtime.bindings.versions import core
 from lowering.runtime.client import Device, devices
-from lowering.runtime.versions import core
 from txpr.types import DTYPES, DType, NDArray
 
 _DEVICE_KINDS = {"cpu": 1, "cuda": 2, "rocm": 10}

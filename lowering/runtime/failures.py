@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from lowering.errors import ProcessError
 from lowering.runtime import client
-from lowering.runtime.versions import core
+from lowering.runtime.bindings.versions import core
 from txpr.errors import Error
 
 T = TypeVar("T")

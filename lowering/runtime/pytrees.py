@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lowering.runtime.versions import core
+from lowering.runtime.bindings.versions import core
 
 registry: Any = core.pytree.PyTreeRegistry()
 # A pickled structure refers to its registry by name.

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime.bindings.versions import xla
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding
-from lowering.runtime.versions import xla
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,7 +4,7 @@ The library kernel gives each thread a stretch of a row or a block of output cha
 image. With small images and few channels, it runs on one core.
 """
 
-from lowering.runtime.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
+from lowering.runtime.bindings.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
 from lowering.tuning.convolutions import Conv, padded
 from lowering.tuning.frame import local
 from txpr.compose import convert, reshape, slice_axis, transpose

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.emit import Module, Partition
+from lowering.partitioning.annotations import mesh_of
+from lowering.partitioning.result_specs import ResultSpecs
 from lowering.pipeline import lower
-from lowering.placement import mesh_of
-from lowering.result_specs import ResultSpecs
 from lowering.runtime import buffers, client
 from lowering.runtime.client import Device, default_device
-from lowering.runtime.compile import Executable, compile_text
+from lowering.runtime.compile.executable import Executable, compile_text
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import Marks, spec_of
 from lowering.runtime.sharding import NamedSharding, Placement

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime import buffers
-from lowering.runtime.distributed import process_count, process_index, share
+from lowering.runtime.processes import process_count, process_index, share
 from lowering.runtime.sharding import NamedSharding
 from plax._base.tracebacks import public
 from plax._core.array import Array

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.runtime import client, distributed
+from lowering.runtime import client, processes
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
@@ -54,19 +54,19 @@ def local_device_count(backend: str | None = None) -> int:
 @public
 def process_index(backend: str | None = None) -> int:
     """The number of this process in its group, from 0. It is the same on every platform."""
-    return distributed.process_index()
+    return processes.process_index()
 
 
 @public
 def process_count(backend: str | None = None) -> int:
     """The number of processes in the group: 1, unless `plax.distributed` has formed one."""
-    return distributed.process_count()
+    return processes.process_count()
 
 
 @public
 def process_indices(backend: str | None = None) -> list[int]:
     """The `process_index` of every process."""
-    return list(range(distributed.process_count()))
+    return list(range(processes.process_count()))
 
 
 @public

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from lowering.placement import wanted_layouts
+from lowering.partitioning.annotations import wanted_layouts
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding, replicated
 from plax._base.options import options

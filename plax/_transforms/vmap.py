@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.placement import mesh_of
+from lowering.partitioning.annotations import mesh_of
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
 from plax._base.tracebacks import public

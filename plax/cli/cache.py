@@ -2,7 +2,7 @@
 
 import argparse
 
-from lowering.runtime import cache
+from lowering.runtime.compile import cache
 from plax.cli.errors import UsageError
 from plax.cli.output import Report, declare_json, in_bytes, plural
 from txpr.errors import ArgumentError

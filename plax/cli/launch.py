@@ -14,8 +14,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from lowering.runtime.group import ENDED_BY_PEER
-from lowering.runtime.membership import LAUNCHER, VARIABLES
+from lowering.runtime.distributed.group import ENDED_BY_PEER
+from lowering.runtime.distributed.membership import LAUNCHER, VARIABLES
 from plax.cli.errors import UsageError
 
 EXAMPLES = """

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering.emit import Module
-from lowering.emit.locations import sources_named
-from lowering.runtime.compile import compile_text
+from lowering.inspection.locations import sources_named
+from lowering.runtime.compile.executable import compile_text
 from plax.cli.program import Program
 from txpr.source import Source
 from txpr.tape import Tape

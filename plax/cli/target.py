@@ -8,7 +8,7 @@ from typing import Any
 
 import plax
 from lowering.errors import PlatformError
-from lowering.placement import mesh_of
+from lowering.partitioning.annotations import mesh_of
 from lowering.runtime import client
 from lowering.runtime.mesh import AxisType
 from plax._staging.arguments import wrapping

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.runtime import distributed
+from lowering.runtime import processes
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
@@ -46,7 +46,7 @@ def _by_process() -> NamedSharding:
 
 def _stacked(own: NDArray) -> Array:
     """An array with one row in each process."""
-    shape = (distributed.process_count(), *own.shape)
+    shape = (processes.process_count(), *own.shape)
     return make_array_from_callback(shape, _by_process(), lambda index: from_host(own[None]))
 
 
@@ -63,7 +63,7 @@ def _agreed(name: str, tree: Any) -> tuple[list[Array], Any]:
     """A collective on arrays of different sizes would abort, or mix up their bytes."""
     leaves, structure = registry.flatten(tree)
     arrays = [as_array(x, name) for x in leaves]
-    found = distributed.share(name, str(structure.unflatten([x.type for x in arrays])))
+    found = processes.share(name, str(structure.unflatten([x.type for x in arrays])))
     for i, other in enumerate(found):
         if other != found[0]:
             raise ArgumentError(
@@ -83,7 +83,7 @@ def _gathered(x: Array, tiled: bool) -> NDArray:
 @public
 def sync_global_devices(name: str) -> None:
     """Wait until every process has called this with the same `name`."""
-    distributed.barrier(str(name))
+    processes.barrier(str(name))
 
 
 @public
@@ -101,8 +101,8 @@ def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
     """The pytree of the one process that `is_source`, by default process 0, as NumPy arrays."""
     name = "broadcast_one_to_all"
     arrays, structure = _agreed(name, in_tree)
-    gives = distributed.process_index() == 0 if is_source is None else bool(is_source)
-    sources = [i for i, x in enumerate(distributed.share(name, "yes" * gives)) if x]
+    gives = processes.process_index() == 0 if is_source is None else bool(is_source)
+    sources = [i for i, x in enumerate(processes.share(name, "yes" * gives)) if x]
     if len(sources) != 1:
         raise ArgumentError(f"{name}: is_source must hold in one process, but does in {sources}.")
 

@@ -11,8 +11,8 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from lowering.runtime import cache, cache_key, compile
-from lowering.runtime.compile_options import compile_options
+from lowering.runtime.compile import cache, cache_key, executable
+from lowering.runtime.compile.options import compile_options
 from plax import NamedSharding, P
 from plax.errors import ArgumentError
 from tests.support import assert_same, python
@@ -35,9 +35,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(folder, monkeypatch):
     """Run `function` as a new process would, and count how often XLA compiles."""
-    calls, compiled = [], compile._compiled
-    monkeypatch.setattr(compile, "_compiled", lambda *args: calls.append(1) or compiled(*args))
-    monkeypatch.setattr("plax._core.program.compile_text", compile.compile_text.__wrapped__)
+    calls, compiled = [], executable._compiled
+    monkeypatch.setattr(executable, "_compiled", lambda *args: calls.append(1) or compiled(*args))
+    monkeypatch.setattr("plax._core.program.compile_text", executable.compile_text.__wrapped__)
 
     def count(function=lambda x: x * x + 1, x=X, expected=X * X + 1):
         calls.clear()
@@ -49,7 +49,10 @@ def compiles(folder, monkeypatch):
 
 def test_the_tests_leave_the_users_cache_alone():
     assert cache.folder() is None
-    assert python("from lowering.runtime import cache; print(cache.folder())").stdout == "None\n"
+    assert (
+        python("from lowering.runtime.compile import cache; print(cache.folder())").stdout
+        == "None\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,7 +126,7 @@ def test_a_loaded_program_has_its_shardings_donation_and_analyses(compiles, monk
         return *found, step.output_shardings, step.collectives(), x.is_deleted()
 
     first = observed()
-    monkeypatch.setattr(compile, "_compiled", None)
+    monkeypatch.setattr(executable, "_compiled", None)
     assert observed() == first
 
 
@@ -256,7 +259,7 @@ def test_readers_never_see_half_an_entry(folder):
 PROLOGUE = """
 import sys, plax, plax.numpy as np
 if sys.argv[1:]:
-    sys.modules["lowering.runtime.compile"]._compiled = None
+    sys.modules["lowering.runtime.compile.executable"]._compiled = None
 """
 
 
@@ -294,7 +297,7 @@ def test_processes_of_a_group_need_not_hit_together(folder, tmp_path):
     script.write_text("""
 import sys, plax, numpy as np
 if str(plax.process_index()) in sys.argv[1:]:
-    sys.modules["lowering.runtime.compile"]._compiled = None
+    sys.modules["lowering.runtime.compile.executable"]._compiled = None
 elif sys.argv[1:]:
     plax.config.update("enable_compilation_cache", False)
 x = plax.device_put(np.arange(4), plax.NamedSharding(plax.make_mesh((2,), ("i",)), plax.P("i")))

@@ -8,7 +8,7 @@ import plax.numpy as xp
 from lowering.pipeline import lower
 from lowering.runtime import buffers
 from lowering.runtime.client import devices
-from lowering.runtime.compile import compile_text
+from lowering.runtime.compile.executable import compile_text
 from plax.errors import PlatformError
 from plax.lax import linalg
 from tests.support import assert_same, generator, sample

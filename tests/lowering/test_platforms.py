@@ -10,7 +10,9 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.pipeline import lower
-from lowering.runtime import client, compile_options, mlir
+from lowering.runtime import client
+from lowering.runtime.bindings import mlir
+from lowering.runtime.compile.options import compile_options
 from plax.errors import PlatformError
 from plax.scipy import linalg, special
 from tests.support import generator, sample
@@ -91,7 +93,7 @@ def test_a_callback_asks_for_numpys_layout(platform):
 
 def options_for(backend, platform, input_count=1):
     device = types.SimpleNamespace(id=0, _backend=backend, platform=platform)
-    return compile_options.compile_options([device], input_count)
+    return compile_options([device], input_count)
 
 
 def test_the_compiler_is_told_what_each_accelerator_needs(monkeypatch):

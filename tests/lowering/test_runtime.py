@@ -11,7 +11,7 @@ import plax
 import plax.numpy as pnp
 from lowering.pipeline import lower
 from lowering.runtime import client
-from lowering.runtime.compile import compile_text
+from lowering.runtime.compile.executable import compile_text
 from plax import lax
 from tests.support import assert_same, generator, python, sample
 from txpr.types import DTYPES

@@ -5,7 +5,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from lowering.runtime.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
+from lowering.runtime.bindings.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
 from plax import lax
 from tests.tuning import operations, spec, tuned
 

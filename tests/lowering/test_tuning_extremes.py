@@ -12,7 +12,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 import txpr
-from lowering.runtime.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
+from lowering.runtime.bindings.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
 from lowering.tuning import rewrites_for
 from plax import lax
 from tests.error_bounds import bounded, violations

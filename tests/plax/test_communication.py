@@ -8,12 +8,12 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from lowering.communication import collectives_in
 from lowering.emit import Partition
 from lowering.errors import PlatformError
-from lowering.hlo import groups_of
+from lowering.inspection.communication import collectives_in
+from lowering.inspection.hlo import groups_of
 from lowering.pipeline import lower
-from lowering.runtime.mlir import parse
+from lowering.runtime.bindings.mlir import parse
 from plax import P, lax
 from tests.support import generator, sample
 from tests.txpr import cases

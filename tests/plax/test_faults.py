@@ -13,7 +13,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from lowering.runtime.compile import compile_text
+from lowering.runtime.compile.executable import compile_text
 from lowering.runtime.failures import explain
 from plax import lax
 from plax.errors import JaxRuntimeError, OutOfMemoryError

@@ -8,8 +8,8 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from lowering.runtime.compile import Executable
-from lowering.runtime.versions import core
+from lowering.runtime.bindings.versions import core
+from lowering.runtime.compile.executable import Executable
 from plax import grad, jit, vmap
 from tests.support import assert_same
 

@@ -6,7 +6,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from lowering.runtime.compile import compile_text
+from lowering.runtime.compile.executable import compile_text
 from plax import P, errors, grad, jit, lax, shard_map, vmap
 from tests.derivatives import check_derivatives
 from tests.support import WAYS, assert_same, generator, sample

@@ -12,7 +12,7 @@ from jaxlib.mlir.dialects import stablehlo
 import plax
 import txpr
 from lowering.importer import import_tape
-from lowering.runtime.mlir import parse
+from lowering.runtime.bindings.mlir import parse
 from plax.errors import ArgumentError, DTypeError, PlatformError, ShapeError, StableHLOError
 from tests.stablehlo.programs import module, spelled, text_of
 from tests.support import ROOT, python
@@ -187,7 +187,7 @@ def test_bytecode_is_read_after_its_worker_has_ended_and_in_threads_and_forks():
 
 
 def test_a_python_that_does_not_start_is_not_blamed_on_the_file(monkeypatch, tmp_path):
-    monkeypatch.setattr("lowering.runtime.bytecode._worker", None)
+    monkeypatch.setattr("lowering.runtime.bindings.bytecode._worker", None)
     monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
     with pytest.raises(PlatformError, match="does not start"):
         load(ARTIFACT)

@@ -7,7 +7,7 @@ import numpy as np
 from lowering.emit.emitter import Emitter, Ssa, types_of
 from lowering.emit.linalg.failure import nan_unless, screened, times, within_reach
 from lowering.emit.syntax import commas, ints, tensor
-from lowering.runtime.lapack import load_lapack
+from lowering.runtime.bindings.lapack import load_lapack
 from txpr.builder import bind
 from txpr.compose import select
 from txpr.primitive import Types

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from lowering.placement import mesh_of
+from lowering.partitioning.annotations import mesh_of
 from lowering.runtime.client import Device, default_device
 from plax import random
 from plax._base.options import options

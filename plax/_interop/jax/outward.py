@@ -8,7 +8,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from lowering.export import standalone_text
-from lowering.placement import mesh_of
+from lowering.partitioning.annotations import mesh_of
 from plax import random
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapeDtypeStruct

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lowering.placement import mesh_of
+from lowering.partitioning.annotations import mesh_of
 from lowering.runtime.mesh import Mesh
 from plax._base.options import options
 from plax._base.tracebacks import public

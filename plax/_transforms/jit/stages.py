@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lowering.communication import Collectives, collectives_in
+from lowering.inspection.communication import Collectives, collectives_in
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import as_sharding

@@ -99,7 +99,7 @@ def test_stablehlo_is_a_target_like_any_other(command, monkeypatch):
     Path("loss.mlir").write_text(text)
     assert "# loss.mlir:4" in command("show loss.mlir:main")
     assert "same" in command(f"diff loss.mlir {LOSS} --transform grad")
-    from lowering.runtime.mlir import parse
+    from lowering.runtime.bindings.mlir import parse
 
     with open("loss.mlirbc", "wb") as file:
         parse(text).operation.write_bytecode(file)
@@ -216,7 +216,7 @@ def test_devices_and_versions(command):
 
 
 def test_the_cache_is_measured_and_cleared(command, monkeypatch, tmp_path):
-    from lowering.runtime import cache
+    from lowering.runtime.compile import cache
 
     monkeypatch.setitem(cache.settings, "folder", str(tmp_path))
     cache.write(tmp_path, cache.digest(b"key"), b"x" * 2000)

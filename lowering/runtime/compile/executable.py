@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.errors import PlatformError
-from lowering.hlo import groups_of
-from lowering.runtime import cache
+from lowering.inspection.hlo import groups_of
+from lowering.runtime.bindings.mlir import parse
+from lowering.runtime.bindings.versions import xla
 from lowering.runtime.buffers import Buffer, result_handler
-from lowering.runtime.cache_key import key_of
 from lowering.runtime.callbacks import original, stopped
 from lowering.runtime.client import Device, check_not_forked, group
-from lowering.runtime.compile_options import compile_options
+from lowering.runtime.compile import cache
+from lowering.runtime.compile.cache_key import key_of
+from lowering.runtime.compile.options import compile_options
 from lowering.runtime.failures import explain, interruptibly
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.mlir import parse
 from lowering.runtime.sharding import Placement, replicated
 from lowering.runtime.tiling import from_xla
-from lowering.runtime.versions import xla
 from txpr.errors import ShardingError
 from txpr.types import ArrayType
 

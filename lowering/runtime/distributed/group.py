@@ -16,9 +16,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple, NoReturn
 
 from lowering.errors import ProcessError
-from lowering.runtime.coordination import Store, attempts, delay_aborts
-from lowering.runtime.membership import Membership, is_closed
-from lowering.runtime.versions import core
+from lowering.runtime.bindings.versions import core
+from lowering.runtime.distributed.coordination import Store, attempts, delay_aborts
+from lowering.runtime.distributed.membership import Membership, is_closed
 
 # The status of a process that ends because of another: EX_TEMPFAIL.
 ENDED_BY_PEER = 75

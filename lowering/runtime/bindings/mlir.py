@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from lowering.runtime.versions import core
+from lowering.runtime.bindings.versions import core
 
 # Readers of earlier versions take no other dialect beside StableHLO's.
 _FIRST_WITH_SHARDY = "1.11.0"

@@ -4,7 +4,7 @@ import ctypes
 import os
 from typing import Any
 
-from lowering.runtime.versions import xla
+from lowering.runtime.bindings.versions import xla
 
 _new_capsule = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p

@@ -6,7 +6,7 @@ Those are mesh axes of size one, and the marks `unreduced` and `reduced`.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lowering.placement import wanted_layouts
+from lowering.partitioning.annotations import wanted_layouts
 from lowering.runtime.partition_spec import PartitionSpec, spec_of
 from txpr.mesh import Dims, MeshAxes, Varying, named_axes, names_in
 from txpr.passes.inline import inline

@@ -14,8 +14,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from lowering.errors import ProcessError
-from lowering.runtime.membership import Membership, check_free, own_host_towards, without_proxy
-from lowering.runtime.versions import core, xla
+from lowering.runtime.bindings.versions import core, xla
+from lowering.runtime.distributed.membership import (
+    Membership,
+    check_free,
+    own_host_towards,
+    without_proxy,
+)
 
 NEVER = 10**7  # seconds
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowering.emit.locations import sources_named
-from lowering.hlo import Instruction, computations, groups_of
+from lowering.inspection.hlo import Instruction, computations, groups_of
+from lowering.inspection.locations import sources_named
 from txpr.mesh import MeshAxes, size_of
 from txpr.source import Source
 

@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.runtime.cache import digest
+from lowering.runtime.bindings.versions import BUILD, core
 from lowering.runtime.client import Device
-from lowering.runtime.versions import BUILD, core
+from lowering.runtime.compile.cache import digest
 
 _FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 # The lines of /proc/cpuinfo that say which instructions there are, on x86, ARM, POWER and RISC-V.

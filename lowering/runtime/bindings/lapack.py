@@ -2,7 +2,7 @@
 
 import functools
 
-from lowering.runtime.versions import xla
+from lowering.runtime.bindings.versions import xla
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from lowering.errors import PlatformError
-from lowering.runtime.mlir import new_context, read_bytecode
+from lowering.runtime.bindings.mlir import new_context, read_bytecode
 
 _READY = b"plax: ready\n"
 _BYTECODE, _TEXT, _FAULT = b"B", b"T", b"F"
@@ -45,7 +45,7 @@ def as_text(bytecode: bytes) -> str:
 
 class _Worker:
     def __init__(self) -> None:
-        folders = [str(Path(__file__).parents[2]), *filter(os.path.isabs, map(str, sys.path))]
+        folders = [str(Path(__file__).parents[3]), *filter(os.path.isabs, map(str, sys.path))]
         try:
             self._process = subprocess.Popen(
                 [sys.executable or "", "-P", "-c", _START, *folders],

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime.bindings.versions import xla
 from lowering.runtime.client import Device, cuda_toolkit
-from lowering.runtime.versions import xla
 
 # Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
 _CPU_FLAGS = {"xla_disable_hlo_passes": "cse_barrier_expander"}

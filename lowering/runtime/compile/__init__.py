@@ -1,0 +1,1 @@
+"""From StableHLO text to an executable, through the disk cache."""

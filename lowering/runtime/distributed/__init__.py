@@ -1,0 +1,1 @@
+"""How processes find each other, meet, and notice that one of them has failed."""
