@@ -16,7 +16,7 @@ from txpr.memory import collector_paused
 from txpr.mesh import size_of
 from txpr.passes.rewrite import rewrite
 from txpr.tape import Tape
-from txpr.types import DTYPES, KEY, ArrayType, stored
+from txpr.types import DTYPES, KEY, ArrayType, storage_dtype
 from txpr.values import Value
 
 # Every jaxlib that plax runs on reads it.
@@ -66,12 +66,12 @@ def with_keys_as_words(tape: Tape) -> Tape:
         halves = bind("rev", words, axes=(words.ndim - 1,))  # the high word is the first
         return bind(
             "bitcast_convert_type",
-            bind("bitcast_convert_type", halves, dtype=stored(KEY)),
+            bind("bitcast_convert_type", halves, dtype=storage_dtype(KEY)),
             dtype=KEY,
         )
 
     def as_words(keys: Value) -> Value:
-        bits = bind("bitcast_convert_type", keys, dtype=stored(KEY))
+        bits = bind("bitcast_convert_type", keys, dtype=storage_dtype(KEY))
         return bind("rev", bind("bitcast_convert_type", bits, dtype=_WORD), axes=(keys.ndim,))
 
     if all(x.dtype != KEY for x in (*tape.inputs, *tape.outputs)):

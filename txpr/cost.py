@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.values import Literal
 
 
@@ -17,6 +17,6 @@ def cost(op: Op) -> Cost:
     return Cost(op.primitive.count_flops(op), sum(touched))
 
 
-@kept_on_tape
+@cached_on_tape
 def total_flops(tape: Tape) -> int:
     return sum(op.primitive.count_flops(op) for op in tape.ops)

@@ -8,7 +8,7 @@ import numpy as np
 
 from txpr.errors import ArgumentError, Error, mismatch
 from txpr.primitive import Primitive, Types
-from txpr.tape import Op, Params, Region, Tape, kept_on_tape
+from txpr.tape import Op, Params, Region, Tape, cached_on_tape
 from txpr.types import DTYPE_NAMES, ArrayType, NDArray, describe
 from txpr.values import Fixed, Value
 
@@ -134,7 +134,7 @@ def walk(
     return read(tape.outputs)
 
 
-@kept_on_tape
+@cached_on_tape
 def _last_uses(tape: Tape) -> list[set[Value]]:
     needed_later = set(tape.outputs)
     last_uses = []

@@ -29,7 +29,7 @@ def spread(flags: Iterable[bool], flagged: Iterable[T], filler: U) -> list[T | U
     return merge(flags, flagged, itertools.repeat(filler))
 
 
-def cut(items: Sequence[T], *counts: int) -> list[tuple[T, ...]]:
+def split_list(items: Sequence[T], *counts: int) -> list[tuple[T, ...]]:
     """Consecutive groups of the given lengths, and a last one with the rest."""
     edges = [0, *itertools.accumulate(counts), len(items)]
     return [tuple(items[start:stop]) for start, stop in itertools.pairwise(edges)]

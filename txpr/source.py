@@ -21,11 +21,11 @@ class Source(NamedTuple):
     scope: str = ""
 
     @property
-    def place(self) -> str:
+    def file_and_line(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line}"
 
     def __str__(self) -> str:
-        return f"{self.place} in {self.function}" if self.function else self.place
+        return f"{self.file_and_line} in {self.function}" if self.function else self.file_and_line
 
 
 @functools.lru_cache(maxsize=1024)

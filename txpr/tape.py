@@ -221,7 +221,7 @@ def definitions(tape: Tape) -> list[tuple[Region, Tape | None]]:
     return list(found.values())
 
 
-def kept_on_tape(derive: Callable[Concatenate[Tape, P], T]) -> Callable[Concatenate[Tape, P], T]:
+def cached_on_tape(derive: Callable[Concatenate[Tape, P], T]) -> Callable[Concatenate[Tape, P], T]:
     """Keep a function's result on its tape, so that a region is transformed once for all uses."""
 
     @functools.wraps(derive)

@@ -153,7 +153,7 @@ def bounds(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype == BOOL else (-math.inf, math.inf)
 
 
-def stored(dtype: DType) -> DType:
+def storage_dtype(dtype: DType) -> DType:
     """The dtype as which XLA, or a file, holds `dtype`."""
     return DTYPES["u64"] if dtype == KEY else dtype
 

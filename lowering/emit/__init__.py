@@ -1,7 +1,7 @@
 """Tape to StableHLO text, a file per family of primitives.
 
 Text is written directly: that is several times quicker than MLIR's Python bindings, and spares
-importing them. `SPELLINGS` loads on demand the families that are not imported here.
+importing them. `LOWERING_RULES` loads on demand the families that are not imported here.
 """
 
 from lowering.emit import (  # noqa: F401

@@ -1,6 +1,6 @@
 """Keeping XLA from fusing across a value."""
 
-from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.syntax import commas, row_major
 from lowering.runtime.compile.options import SMALL_LOOP_BYTES
 from txpr.builder import bind_all, build
@@ -19,7 +19,7 @@ def in_row_major_order(emitter: Emitter, x: Ssa) -> Ssa:
     return emitter.define(
         f"stablehlo.custom_call @LayoutConstraint({x}) "
         f"{{operand_layouts = {order}, result_layouts = {order}}} "
-        f": ({x.spelled_type}) -> {x.spelled_type}",
+        f": ({x.mlir_type}) -> {x.mlir_type}",
         x.type,
     )
 
@@ -38,12 +38,12 @@ def behind_a_barrier(emitter: Emitter, x: Ssa) -> Ssa:
     return emitter.same("optimization_barrier", x)
 
 
-@spelling("barrier")
+@lowering_rule("barrier")
 def _barrier(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     return behind_a_barrier(emitter, x)
 
 
-@spelling("store")
+@lowering_rule("store")
 def _store(emitter: Emitter, op: Op, x: Ssa, *earlier: Ssa) -> Ssa:
     if _may_be_in_a_small_loop(emitter, x):
         return x

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.sharding import uncut
 from lowering.emit.syntax import array_attribute, commas
 from txpr.primitives.slicing import Padding
@@ -24,14 +24,14 @@ def _with_region(
     return results
 
 
-@spelling("reduce_by")
+@lowering_rule("reduce_by")
 def _reduce(emitter: Emitter, op: Op, *operands: Ssa, axes: Axes) -> list[Ssa]:
     # Each device would begin with the start, and the collectives know only a few reductions.
     operands = tuple(uncut(emitter, x, axes if x.type.ndim else ()) for x in operands)
     return _with_region(emitter, op, "reduce", operands, array_attribute("dimensions", axes))
 
 
-@spelling("reduce_window_by")
+@lowering_rule("reduce_window_by")
 def _reduce_window(
     emitter: Emitter, op: Op, *operands: Ssa, padding: Padding, **geometry: Shape
 ) -> list[Ssa]:
@@ -51,6 +51,6 @@ def _reduce_window(
     return [uncut(emitter, y, moving) for y in results]
 
 
-@spelling("sort_by")
+@lowering_rule("sort_by")
 def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int) -> list[Ssa]:
     return _with_region(emitter, op, "sort", operands, f"dimension = {axis}, is_stable = true")

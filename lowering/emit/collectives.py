@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lowering.emit.elementwise import compare
-from lowering.emit.emitter import Emitter, Ssa, declared, large_constants, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, declared, large_constants, lowering_rule, types_of
 from lowering.emit.syntax import commas, layout, names, tensor
 from txpr.errors import ShardingError
 from txpr.lists import chosen, merge, others
@@ -17,7 +17,7 @@ from txpr.types import DTYPES, FLOAT, I32, ArrayType, NDArray, accumulator
 _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
-@spelling("shard_map")
+@lowering_rule("shard_map")
 def _shard_map(
     emitter: Emitter,
     op: Op,
@@ -92,7 +92,7 @@ def _exchange(
     """Without a channel of its own, XLA would take it to be between replicas, or abort."""
     channel = f"#stablehlo.channel_handle<handle = {next(emitter.unit.numbers)}, type = 1>"
     opening = f'"stablehlo.{name}"({x}) <{{channel_handle = {channel}, {attributes}}}>'
-    signature = f": ({x.spelled_type}) -> {tensor(result)}"
+    signature = f": ({x.mlir_type}) -> {tensor(result)}"
     if not by:
         return emitter.define(f"{opening} {signature}", result)
     y, (a, b) = emitter.fresh(result), (emitter.fresh(result.with_shape(())) for _ in "ab")
@@ -105,7 +105,7 @@ def _among(groups: NDArray) -> str:
     return f"{_table('replica_groups', groups)}, use_global_device_ids"
 
 
-@spelling("all_reduce")
+@lowering_rule("all_reduce")
 def _all_reduce(emitter: Emitter, op: Op, x: Ssa, *, by: str, **params: Any) -> Ssa:
     groups, dtype = _groups(emitter, op), x.type.dtype
     if groups.shape[1] == 1 or x.type.size == 0:
@@ -122,7 +122,7 @@ def _all_reduce(emitter: Emitter, op: Op, x: Ssa, *, by: str, **params: Any) -> 
     return emitter.convert(y, dtype)
 
 
-@spelling("all_gather")
+@lowering_rule("all_gather")
 def _all_gather(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     groups, result = _groups(emitter, op), op.results[0].type
     if result.size == 0:
@@ -135,7 +135,7 @@ def _all_gather(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     )
 
 
-@spelling("reduce_scatter")
+@lowering_rule("reduce_scatter")
 def _reduce_scatter(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     groups, result = _groups(emitter, op), op.results[0].type
     if result.size == 0:
@@ -147,7 +147,7 @@ def _reduce_scatter(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     return emitter.op("reshape", [emitter.convert(x, result.dtype)], result)
 
 
-@spelling("all_to_all")
+@lowering_rule("all_to_all")
 def _all_to_all(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     groups = _groups(emitter, op)
     if groups.shape[1] == 1 or x.type.size == 0:
@@ -156,7 +156,7 @@ def _all_to_all(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     return _exchange(emitter, op.name, x, x.type, f"{along}, {_table('replica_groups', groups)}")
 
 
-@spelling("ppermute")
+@lowering_rule("ppermute")
 def _permute(emitter: Emitter, op: Op, x: Ssa, *, axes: MeshAxes, pairs: Any) -> Ssa:
     places = _places(emitter, op)
     if not pairs or x.type.size == 0:
@@ -167,17 +167,17 @@ def _permute(emitter: Emitter, op: Op, x: Ssa, *, axes: MeshAxes, pairs: Any) ->
     return _exchange(emitter, "collective_permute", x, x.type, routes)
 
 
-@spelling("pcast")
+@lowering_rule("pcast")
 def _cast(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     return x
 
 
-@spelling("all_lanes")
+@lowering_rule("all_lanes")
 def _all_lanes(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Any:
     return op.primitive.compute()
 
 
-@spelling("axis_index")
+@lowering_rule("axis_index")
 def _axis_index(emitter: Emitter, op: Op, *, axes: MeshAxes) -> Ssa:
     places, scalar = _places(emitter, op), op.results[0].type
     if places.shape[1] == 1:
@@ -199,7 +199,7 @@ def _axis_index(emitter: Emitter, op: Op, *, axes: MeshAxes) -> Ssa:
     with emitter.region(
         f"{result} = sdy.manual_computation() in_shardings=[] out_shardings=[{layout((), 0)}] "
         f"manual_axes={names(free)} () {{",
-        f"}} : () -> {result.spelled_type}",
+        f"}} : () -> {result.mlir_type}",
     ):
         emitter.give([index()], "sdy.return")
     return result

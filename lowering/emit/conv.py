@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.sharding import uncut
 from lowering.emit.syntax import commas, ints, tensor
 from txpr.builder import bind
@@ -13,7 +13,7 @@ from txpr.types import ArrayType, Shape, accumulator
 from txpr.values import Literal, Value
 
 
-@spelling("conv")
+@lowering_rule("conv")
 def _conv(emitter: Emitter, op: Op, x: Ssa, w: Ssa, **params: Any) -> Ssa:
     result = computed = op.results[0].type
     if 0 in (x.type.size, result.size):

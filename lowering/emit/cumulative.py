@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.sharding import uncut
 from lowering.emit.syntax import array_attribute
 from txpr.builder import bind_all, build
@@ -11,7 +11,7 @@ from txpr.compose import convert, move_axis, select
 from txpr.lists import without
 from txpr.primitive import Values
 from txpr.primitives.cumulative import delayed, scaled, widest
-from txpr.primitives.sort import places_along
+from txpr.primitives.sort import indices_along
 from txpr.tape import Op
 from txpr.types import accumulator
 from txpr.values import Literal, Value
@@ -34,7 +34,7 @@ def _looped(
     return move_axis(bind_all("scan", inputs, (tape,), shared=0, carried=1, **loop)[1], 0, axis)
 
 
-@spelling("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp")
+@lowering_rule("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp")
 def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -> Ssa:
     """A window as long as the axis, which XLA rewrites as a tree of windows of 16."""
     if x.type.size == 0:
@@ -56,13 +56,13 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
         f"<{{{array_attribute('window_dimensions', window)}, "
         f"padding = dense<{padding}> : tensor<{x.type.ndim}x2xi64>}}> "
         f"({{ ^bb0({declared([a, b])}):",
-        f"}}) : ({types_of([x, start])}) -> {result.spelled_type}",
+        f"}}) : ({types_of([x, start])}) -> {result.mlir_type}",
     ):
         emitter.give(emitter.expand(lambda a, b: [combine(a, b)], a, b))
     return emitter.convert(uncut(emitter, result, [axis]), op.results[0].dtype)
 
 
-@spelling("recurrence")
+@lowering_rule("recurrence")
 def _recurrence(emitter: Emitter, op: Op, a: Ssa, b: Ssa, *, axis: int, reverse: bool) -> Ssa:
     """On the CPU a loop is the quickest, to compile and to run; an accelerator needs few steps."""
     if b.type.size == 0:
@@ -70,12 +70,12 @@ def _recurrence(emitter: Emitter, op: Op, a: Ssa, b: Ssa, *, axis: int, reverse:
     length = b.type.shape[axis]
 
     def in_turn(a: Value, b: Value) -> list[Value]:
-        a = select(places_along(a, axis).equals(length - 1 if reverse else 0), 0, a)
+        a = select(indices_along(a, axis).equals(length - 1 if reverse else 0), 0, a)
         return [_looped(lambda h, a, b: scaled(a, h) + b, 0, [a, b], axis, reverse)]
 
     def by_doubling(a: Value, b: Value) -> list[Value]:
         a, h = (convert(x, accumulator(x.dtype)) for x in (a, b))
-        places = places_along(a, axis)
+        places = indices_along(a, axis)
         for bit in range((length - 1).bit_length()):
             reach = 1 << bit
             has_source = places < length - reach if reverse else places >= reach

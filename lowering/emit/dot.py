@@ -1,6 +1,6 @@
 """The general matrix product."""
 
-from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule
 from lowering.emit.sharding import shard_counts, uncut
 from lowering.emit.syntax import ints
 from txpr.primitives.dot import Pairs
@@ -8,7 +8,7 @@ from txpr.tape import Op
 from txpr.types import DType, accumulator
 
 
-@spelling("dot_general")
+@lowering_rule("dot_general")
 def _dot_general(
     emitter: Emitter,
     op: Op,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lowering.emit.emitter import ANY_PLATFORM, TOKEN, Emitter, Ssa, spelling, types_of
+from lowering.emit.emitter import ANY_PLATFORM, TOKEN, Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.regions import one_of
 from lowering.emit.syntax import commas, layout, row_major, tensor
 from lowering.errors import PlatformError
@@ -13,7 +13,7 @@ from txpr.types import I32
 _TARGETS = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", ANY_PLATFORM: "cpu"}
 
 
-@spelling("print", "debug_callback", "pure_callback", "io_callback")
+@lowering_rule("print", "debug_callback", "pure_callback", "io_callback")
 def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
     unit = emitter.unit
     if unit.platform not in _TARGETS:
@@ -52,7 +52,7 @@ def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[S
     return results
 
 
-@spelling("check")
+@lowering_rule("check")
 def _check(emitter: Emitter, op: Op, ok: Ssa, *shown: Ssa, **params: Any) -> list[Ssa]:
     """Python is called only to raise."""
     branches = [lambda: call_back(emitter, op, ok, *shown), list]

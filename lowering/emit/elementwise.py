@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lowering.emit import complex_functions
-from lowering.emit.emitter import ANY_PLATFORM, SPELLINGS, Emitter, Ssa, spelling
+from lowering.emit.emitter import ANY_PLATFORM, LOWERING_RULES, Emitter, Ssa, lowering_rule
 from lowering.runtime.bindings.versions import CPU_LIBRARY_DROPS_NAN
 from txpr.builder import bind
 from txpr.compose import convert, select
@@ -40,10 +40,10 @@ def _same_type(name: str) -> Callable[..., Ssa]:
     return lambda emitter, op, *operands: emitter.same(name, *operands)
 
 
-SPELLINGS.update({name: _same_type(spelled) for name, spelled in _SAME_TYPE.items()})
+LOWERING_RULES.update({name: _same_type(spelled) for name, spelled in _SAME_TYPE.items()})
 
 
-@spelling(*_SMOOTH, *"asin acos atan sinh cosh asinh acosh atanh".split())
+@lowering_rule(*_SMOOTH, *"asin acos atan sinh cosh asinh acosh atanh".split())
 def _smooth(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     def native(x: Ssa) -> Ssa:
         return emitter.same(_SMOOTH[op.name], x) if op.name in _SMOOTH else _chlo(emitter, op, x)
@@ -66,7 +66,7 @@ def _far_out(name: str, x: Value, near: Value) -> list[Value]:
     return [select(size > 4, far, near)]
 
 
-@spelling("abs")
+@lowering_rule("abs")
 def _absolute(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     size = _other_type(emitter, op, x)
     return (
@@ -76,31 +76,31 @@ def _absolute(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     )
 
 
-@spelling("real", "imag", "complex", "select", "is_finite")
+@lowering_rule("real", "imag", "complex", "select", "is_finite")
 def _other_type(emitter: Emitter, op: Op, *operands: Ssa) -> Ssa:
     return emitter.op(op.name, operands, op.results[0].type)
 
 
-@spelling("conj", "erf", "erfc", "erf_inv")
+@lowering_rule("conj", "erf", "erfc", "erf_inv")
 def _chlo(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
-    return emitter.define(f"chlo.{op.name} {x} : {x.spelled_type} -> {x.spelled_type}", x.type)
+    return emitter.define(f"chlo.{op.name} {x} : {x.mlir_type} -> {x.mlir_type}", x.type)
 
 
-@spelling("nextafter")
+@lowering_rule("nextafter")
 def _next_after(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
-    type = x.spelled_type
+    type = x.mlir_type
     return emitter.define(f"chlo.next_after {x}, {y} : {type}, {type} -> {type}", x.type)
 
 
-@spelling("reduce_precision")
+@lowering_rule("reduce_precision")
 def _reduce_precision(
     emitter: Emitter, op: Op, x: Ssa, *, exponent_bits: int, mantissa_bits: int
 ) -> Ssa:
     format = f"format = e{exponent_bits}m{mantissa_bits}"
-    return emitter.define(f"stablehlo.reduce_precision {x}, {format} : {x.spelled_type}", x.type)
+    return emitter.define(f"stablehlo.reduce_precision {x}, {format} : {x.mlir_type}", x.type)
 
 
-@spelling("stop_gradient")
+@lowering_rule("stop_gradient")
 def _identity(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     return x
 
@@ -113,7 +113,7 @@ def may_drop_nan(emitter: Emitter, x: Ssa) -> bool:
     return x.type.kind == FLOAT and emitter.unit.platform in _DROPPING_NAN
 
 
-@spelling("max", "min")
+@lowering_rule("max", "min")
 def _extremum(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
     if x.type.kind == "c":
         return emitter.expand(functools.partial(complex_functions.extremum, op.name), x, y)[0]
@@ -126,12 +126,12 @@ def _extremum(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
     return result
 
 
-@spelling("clamp")
+@lowering_rule("clamp")
 def _clamp(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     return emitter.expand(lambda low, x, high: [bind("min", bind("max", x, low), high)], *operands)
 
 
-@spelling("sign")
+@lowering_rule("sign")
 def _sign(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     if x.type.kind == "u":
         return emitter.same("minimum", x, emitter.filled(x.type, 1))
@@ -142,12 +142,12 @@ def _sign(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     )
 
 
-@spelling("round")
+@lowering_rule("round")
 def _round(emitter: Emitter, op: Op, x: Ssa, *, ties: str) -> Ssa:
     return emitter.same("round_nearest_even" if ties == "even" else "round_nearest_afz", x)
 
 
-@spelling("eq", "ne", "lt", "le", "gt", "ge")
+@lowering_rule("eq", "ne", "lt", "le", "gt", "ge")
 def _comparison(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
     if x.type.kind == "c" and op.name not in ("eq", "ne"):
         return emitter.expand(functools.partial(complex_functions.order, op.name), x, y)[0]
@@ -158,7 +158,7 @@ def compare(emitter: Emitter, direction: str, x: Ssa, y: Ssa) -> Ssa:
     return emitter.op(f"compare {direction},", [x, y], x.type.with_dtype(BOOL))
 
 
-@spelling("convert_element_type")
+@lowering_rule("convert_element_type")
 def _convert(emitter: Emitter, op: Op, x: Ssa, *, dtype: DType) -> Ssa:
     if x.type.kind == "c" and KINDS[dtype] != "c":
         if dtype == BOOL:  # XLA looks at the real part alone
@@ -167,12 +167,12 @@ def _convert(emitter: Emitter, op: Op, x: Ssa, *, dtype: DType) -> Ssa:
     return emitter.convert(x, dtype)
 
 
-@spelling("bitcast_convert_type")
+@lowering_rule("bitcast_convert_type")
 def _bitcast(emitter: Emitter, op: Op, x: Ssa, *, dtype: DType) -> Ssa:
     return emitter.op("bitcast_convert", [x], op.results[0].type)
 
 
-@spelling("div", "rem")
+@lowering_rule("div", "rem")
 def _divide(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
     name = "divide" if op.name == "div" else "remainder"
     divisor = op.operands[1]
@@ -191,7 +191,7 @@ def _divide(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
     return emitter.op("select", [by_zero, at_zero, emitter.same(name, x, safe)], x.type)
 
 
-@spelling("mod")
+@lowering_rule("mod")
 def _modulo(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     def floored(x: Value, y: Value) -> list[Value]:
         left = bind("rem", x, y)
@@ -203,7 +203,7 @@ def _modulo(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     return emitter.expand(floored, *operands)
 
 
-@spelling("pow")
+@lowering_rule("pow")
 def _power(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
     if x.type.kind in INTEGER:
         return emitter.expand(_integer_power, x, y)[0]
@@ -222,7 +222,7 @@ def _integer_power(base: Value, exponent: Value) -> list[Value]:
     return [result]
 
 
-@spelling("integer_pow")
+@lowering_rule("integer_pow")
 def _fixed_power(emitter: Emitter, op: Op, x: Ssa, *, exponent: int) -> Ssa:
     if exponent == 0:
         return emitter.filled(x.type, 1)

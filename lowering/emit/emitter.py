@@ -32,12 +32,12 @@ ANY_PLATFORM = "every platform"
 class Ssa:
     """A value in the function being written."""
 
-    __slots__ = ("name", "origin", "spelled_type", "type")
+    __slots__ = ("mlir_type", "name", "origin", "type")
 
     def __init__(self, name: str, type: ArrayType) -> None:
         self.name = name
         self.type = type
-        self.spelled_type = tensor(type)
+        self.mlir_type = tensor(type)
         # "pad" or "dynamic_slice", if XLA may see one here and merge it with a slice of this value.
         self.origin = ""
 
@@ -53,29 +53,29 @@ class Ssa:
 TOKEN: Any = None
 
 # (emitter, op, *operands, **params) -> the result, or a list of them
-Spelling: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
-SPELLINGS: Registry[Spelling] = Registry(
+LoweringRule: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
+LOWERING_RULES: Registry[LoweringRule] = Registry(
     "lowering.emit",
     on_demand="random cumulative sort conv reduce_window fft special linalg by_region",
 )
 
-_Spelling = TypeVar("_Spelling", bound=Spelling)
+_LoweringRule = TypeVar("_LoweringRule", bound=LoweringRule)
 
 
-def spelling(*names: str) -> Callable[[_Spelling], _Spelling]:
-    def register(function: _Spelling) -> _Spelling:
-        SPELLINGS.update(dict.fromkeys(names, function))
+def lowering_rule(*names: str) -> Callable[[_LoweringRule], _LoweringRule]:
+    def register(function: _LoweringRule) -> _LoweringRule:
+        LOWERING_RULES.update(dict.fromkeys(names, function))
         return function
 
     return register
 
 
 def types_of(values: Iterable[Ssa]) -> str:
-    return ", ".join(value.spelled_type for value in values)
+    return ", ".join(value.mlir_type for value in values)
 
 
 def declared(values: Iterable[Ssa]) -> str:
-    return ", ".join(f"{value}: {value.spelled_type}" for value in values)
+    return ", ".join(f"{value}: {value.mlir_type}" for value in values)
 
 
 def large_constants(tape: Tape) -> tuple[Constant, ...]:
@@ -158,9 +158,7 @@ class Emitter:
     def same(self, name: str, *operands: Ssa) -> Ssa:
         """A StableHLO operation whose operands and result have one type."""
         first = operands[0]
-        return self.define(
-            f"stablehlo.{name} {commas(operands)} : {first.spelled_type}", first.type
-        )
+        return self.define(f"stablehlo.{name} {commas(operands)} : {first.mlir_type}", first.type)
 
     def convert(self, x: Ssa, dtype: DType) -> Ssa:
         return x if x.type.dtype == dtype else self.op("convert", [x], x.type.with_dtype(dtype))
@@ -225,7 +223,9 @@ class Emitter:
                 self._location = self.unit.locations.of(op.source) if op.source else outside
                 start = len(self.lines)
             try:
-                results = SPELLINGS[op.primitive.name](self, op, *read(op.operands), **op.params)
+                results = LOWERING_RULES[op.primitive.name](
+                    self, op, *read(op.operands), **op.params
+                )
             except Error as error:
                 error.locate(op.source)
                 raise

@@ -1,14 +1,14 @@
 """The discrete Fourier transform."""
 
 from lowering.emit.barriers import in_row_major_order
-from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule
 from lowering.emit.sharding import uncut
 from lowering.emit.syntax import ints
 from txpr.tape import Op
 from txpr.types import Shape
 
 
-@spelling("fft")
+@lowering_rule("fft")
 def _fft(emitter: Emitter, op: Op, x: Ssa, *, kind: str, lengths: Shape) -> Ssa:
     def ordered(y: Ssa) -> Ssa:
         """The CPU's kernel needs row-major order, but would be given that of an all-gather."""

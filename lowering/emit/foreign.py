@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.syntax import commas, dense, element_type, number, row_major, string, tensor
 from lowering.runtime.bindings.lapack import load_lapack
 from lowering.runtime.bindings.mlir import functions_of
@@ -36,7 +36,7 @@ def attributes_text(values: Mapping[str, Any]) -> str:
     return commas(f"{string(name)} = {spelled(name, x)}" for name, x in sorted(values.items()))
 
 
-@spelling("custom_call")
+@lowering_rule("custom_call")
 def _custom_call(
     emitter: Emitter, op: Op, *operands: Ssa, function: str, attributes: str, **params: Any
 ) -> list[Ssa]:
@@ -51,7 +51,7 @@ def _custom_call(
     )
 
 
-@spelling("verbatim", "verbatim_effect")
+@lowering_rule("verbatim", "verbatim_effect")
 def _verbatim(
     emitter: Emitter, op: Op, *operands: Ssa, operation: str, attributes: str, **params: Any
 ) -> list[Ssa]:

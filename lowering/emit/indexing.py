@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from lowering.emit.emitter import Emitter, Ssa, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.sharding import uncut
 from lowering.emit.syntax import array_attribute, commas, ints, tensor
 from txpr.builder import bind
@@ -40,7 +40,7 @@ def signed(emitter: Emitter, indices: Ssa) -> Ssa:
     return indices if indices.type.dtype in (I32, I64) else emitter.expand(widen, indices)[0]
 
 
-@spelling("gather")
+@lowering_rule("gather")
 def _gather(emitter: Emitter, op: Op, x: Ssa, indices: Ssa, *, sizes: Shape, **axes: Axes) -> Ssa:
     result = op.results[0].type
     if result.size == 0:
@@ -64,7 +64,7 @@ def window_count(indices: Ssa) -> int:
     return math.prod(indices.type.shape[:-1])
 
 
-@spelling("dynamic_slice")
+@lowering_rule("dynamic_slice")
 def _dynamic_slice(emitter: Emitter, op: Op, x: Ssa, *starts: Ssa, sizes: Shape) -> Ssa:
     if not starts:
         return x
@@ -74,7 +74,7 @@ def _dynamic_slice(emitter: Emitter, op: Op, x: Ssa, *starts: Ssa, sizes: Shape)
     return result.with_origin("dynamic_slice")
 
 
-@spelling("dynamic_update_slice")
+@lowering_rule("dynamic_update_slice")
 def _dynamic_update_slice(emitter: Emitter, op: Op, x: Ssa, update: Ssa, *starts: Ssa) -> Ssa:
     if not starts:
         return update

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lowering.emit.emitter import SPELLINGS, Emitter, Spelling, Ssa
+from lowering.emit.emitter import LOWERING_RULES, Emitter, LoweringRule, Ssa
 from txpr.builder import bind
 from txpr.compose import convert, select, signed_bits
 from txpr.tape import Op
@@ -63,7 +63,7 @@ def _sech_squared(x: Value) -> Value:
     return 4 * decay / ((1 + decay) * (1 + decay))
 
 
-def _widened(function: Callable[..., Value]) -> Spelling:
+def _widened(function: Callable[..., Value]) -> LoweringRule:
     """The spelling of a composition that needs at least 32 bits."""
 
     def composition(*operands: Value) -> list[Value]:
@@ -76,7 +76,7 @@ def _widened(function: Callable[..., Value]) -> Spelling:
     return spell
 
 
-SPELLINGS.update(
+LOWERING_RULES.update(
     exp2=_widened(_exp2),
     log2=_widened(_log2),
     log10=_widened(_log10),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared, large_constants
 from lowering.emit.syntax import commas, dense, layout, string, tensor
-from lowering.partitioning.annotations import wanted_layouts
+from lowering.partitioning.annotations import stated_shardings
 from txpr.mesh import Dims, MeshAxes
 from txpr.source import Source
 from txpr.tape import Tape
@@ -31,21 +31,23 @@ class Module(NamedTuple):
     callbacks: tuple[Callable[..., Any], ...]
     output_types: tuple[ArrayType, ...]
     # On a mesh: of the inputs and constants, and of the outputs that are not left to XLA.
-    input_layouts: Sequence[Dims]
-    output_layouts: Mapping[int, Dims]
+    input_shardings: Sequence[Dims]
+    output_shardings: Mapping[int, Dims]
     # The lines that the operations of a partitioned program name, by number.
     sources: tuple[Source, ...]
 
     @property
     def text(self) -> str:
         results = (
-            f"{tensor(type)}{_attributes(_laid_out(self.output_layouts.get(i), type))}"
+            f"{tensor(type)}{_attributes(_laid_out(self.output_shardings.get(i), type))}"
             for i, type in enumerate(self.output_types)
         )
         return f"{self.before}{commas(results)}{self.after}"
 
     def replicating(self, outputs: Iterable[int]) -> "Module":
-        return self._replace(output_layouts={**self.output_layouts, **dict.fromkeys(outputs, ())})
+        return self._replace(
+            output_shardings={**self.output_shardings, **dict.fromkeys(outputs, ())}
+        )
 
 
 def _laid_out(dims: Dims | None, type: ArrayType) -> list[str]:
@@ -71,7 +73,7 @@ def emit(
     if holds_constants:
         for constant, name in emitter.constants.items():
             emitter.line(
-                f"{name} = stablehlo.constant {dense(constant.to_numpy())} : {name.spelled_type}"
+                f"{name} = stablehlo.constant {dense(constant.to_numpy())} : {name.mlir_type}"
             )
         constants = ()
     emitter.token = emitter.first_token(tape)
@@ -81,19 +83,19 @@ def emit(
     attributes: list[list[str]] = [[] for _ in arguments]
     places = [""] * len(arguments)
     opening = [f"module @jit_{re.sub(r'[^0-9A-Za-z]+', '_', tape.name)} {{"]
-    input_layouts, output_layouts = [], {}
+    input_shardings, output_shardings = [], {}
     if partition:
-        asked, made = wanted_layouts(tape)
-        input_layouts = [
+        asked, made = stated_shardings(tape)
+        input_shardings = [
             partition.given.get(x, asked.get(x, ())) for x in (*tape.inputs, *constants)
         ]
     if unit.is_partitioned:
         opening.append(f"  sdy.mesh @mesh = <[{commas(f'{string(x)}={n}' for x, n in unit.mesh)}]>")
         if unit.callbacks:
             opening.append("  sdy.mesh @first = <[], device_ids=[0]>\n  sdy.mesh @each = <[]>")
-        output_layouts = {i: made[x] for i, x in enumerate(tape.outputs) if x in made}
+        output_shardings = {i: made[x] for i, x in enumerate(tape.outputs) if x in made}
         attributes = [
-            _laid_out(dims, x.type) for dims, x in zip(input_layouts, arguments, strict=True)
+            _laid_out(dims, x.type) for dims, x in zip(input_shardings, arguments, strict=True)
         ]
         first_uses = {x: op.source for op in reversed(tape.ops) for x in op.operands}
         places = [unit.locations.of_argument(first_uses.get(x)) for x in (*tape.inputs, *constants)]
@@ -112,8 +114,8 @@ def emit(
         constants,
         tuple(unit.callbacks),
         tape.output_types,
-        input_layouts,
-        output_layouts,
+        input_shardings,
+        output_shardings,
         unit.locations.sources,
     )
 

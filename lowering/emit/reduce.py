@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from lowering.emit.elementwise import compare, may_drop_nan
-from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.extrema import on_integers
 from lowering.emit.shape import iota
 from lowering.emit.sharding import uncut
@@ -30,7 +30,7 @@ _COMBINERS = {
 }
 
 
-@spelling(*_COMBINERS)
+@lowering_rule(*_COMBINERS)
 def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
     dtype = accumulator(x.type.dtype)
     x, result = emitter.convert(x, dtype), op.results[0].type.with_dtype(dtype)
@@ -72,12 +72,12 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
     return emitter.convert(reduced, op.results[0].dtype)
 
 
-@spelling("reduce_norm")
+@lowering_rule("reduce_norm")
 def _norm(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> list[Ssa]:
     return emitter.expand(lambda x: [rescaled_norm(x, total(x * x, axes), axes)], x)
 
 
-@spelling("argmax", "argmin")
+@lowering_rule("argmax", "argmin")
 def _place_of_extremum(emitter: Emitter, op: Op, x: Ssa, *, axis: int, dtype: DType) -> Ssa:
     def better(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
         a_is_nan, b_is_nan = a.differs(a), b.differs(b)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from lowering.emit.emitter import ANY_PLATFORM, Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.emitter import ANY_PLATFORM, Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.syntax import array_attribute, commas, tensor
 from txpr.builder import bind
 from txpr.primitives.reduce_window import by_slices, reduction_of, working_dtype
 from txpr.tape import Op
 
 
-@spelling("reduce_window")
+@lowering_rule("reduce_window")
 def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     is_trivial = op.results[0].type.size == 0 or x.type.ndim == 0
     if emitter.unit.platform in ("cpu", ANY_PLATFORM) or is_trivial:

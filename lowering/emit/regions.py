@@ -5,24 +5,32 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lowering.emit.elementwise import compare
-from lowering.emit.emitter import TOKEN, Emitter, Ssa, declared, large_constants, spelling, types_of
+from lowering.emit.emitter import (
+    TOKEN,
+    Emitter,
+    Ssa,
+    declared,
+    large_constants,
+    lowering_rule,
+    types_of,
+)
 from lowering.emit.syntax import commas, ints
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.tape import Op, Tape
 from txpr.types import NUMBER, ArrayType, counter_dtype
 
 
-@spelling("call_as", "custom_jvp", "from_transpose", "linear_solve")
+@lowering_rule("call_as", "custom_jvp", "from_transpose", "linear_solve")
 def _wrapper(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
     return emitter.tape(op.primitive.inlined(op), operands)
 
 
-@spelling("name", "watch")
+@lowering_rule("name", "watch")
 def _label(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     return x
 
 
-@spelling("checkpoint")
+@lowering_rule("checkpoint")
 def _checkpoint(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
     """Recompute no sooner than the cotangents are there, and share nothing with the first time."""
     if emitter.unit.platform == "cpu":  # whose compiler drops barriers too early before 0.12
@@ -32,7 +40,7 @@ def _checkpoint(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list
     return emitter.tape(op.regions[0], held)
 
 
-@spelling("call")
+@lowering_rule("call")
 def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     """A call that is still on the tape is there to stop fusion, so XLA may not inline it."""
     body: Tape = op.regions[0]
@@ -101,23 +109,23 @@ def one_of(
         with emitter.region(", {" if number else "{", "}"):
             emitter.token = outside if has_effects else []
             emitter.give([*branch(), *emitter.token])
-    emitter.line(f") : ({index.spelled_type}) -> ({types_of(results)})")
+    emitter.line(f") : ({index.mlir_type}) -> ({types_of(results)})")
     emitter.token = results[len(types) :] or outside
     return results[: len(types)]
 
 
-@spelling("cond")
+@lowering_rule("cond")
 def _cond(emitter: Emitter, op: Op, index: Ssa, *operands: Ssa) -> list[Ssa]:
     index = emitter.same("maximum", index, emitter.filled(index.type, 0))
     branches = [functools.partial(emitter.tape, branch, operands) for branch in op.regions]
     return one_of(emitter, index, branches, [x.type for x in op.results], op.has_effects)
 
 
-@spelling("while")
+@lowering_rule("while")
 def _while(
     emitter: Emitter, op: Op, *operands: Ssa, shared: int, carried: int, max_steps: int | None
 ) -> list[Ssa]:
-    fixed, carry = cut(operands, shared)
+    fixed, carry = split_list(operands, shared)
 
     def step(state: Sequence[Ssa]) -> list[Ssa]:
         left = [emitter.same("subtract", x, emitter.filled(x.type, 1)) for x in state[carried:]]
@@ -136,7 +144,7 @@ def _while(
     return _repeat_while(emitter, carry, goes_on, step, op.has_effects)[:carried]
 
 
-@spelling("scan")
+@lowering_rule("scan")
 def _scan(
     emitter: Emitter,
     op: Op,
@@ -147,15 +155,15 @@ def _scan(
     reverse: bool,
     unroll: int,
 ) -> list[Ssa]:
-    fixed, carry, xs = cut(operands, shared, carried)
+    fixed, carry, xs = split_list(operands, shared, carried)
     counter = ArrayType((), counter_dtype(length))
 
     def steps(count: int, state: Sequence[Ssa]) -> list[Ssa]:
         """Advance `(index, *carry, *stacks)` by `count` steps."""
         for _ in range(count):
-            (index,), carry, stacks = cut(state, 1, carried)
+            (index,), carry, stacks = split_list(state, 1, carried)
             rows = [_read_row(emitter, x, index) for x in xs]
-            carry, ys = cut(emitter.tape(op.regions[0], [*fixed, *carry, *rows]), carried)
+            carry, ys = split_list(emitter.tape(op.regions[0], [*fixed, *carry, *rows]), carried)
             filled = [_write_row(emitter, *pair, index) for pair in zip(stacks, ys, strict=True)]
             following = emitter.same("add", index, emitter.filled(counter, -1 if reverse else 1))
             state = [following, *carry, *filled]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from lowering.emit.barriers import behind_a_barrier
-from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.extrema import on_integers
 from lowering.emit.indexing import dimension_numbers, signed, window_count
 from lowering.emit.sharding import shard_counts, uncut
@@ -29,7 +29,7 @@ _FIELDS = (
 _COMBINERS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
 
 
-@spelling("scatter")
+@lowering_rule("scatter")
 def _scatter(
     emitter: Emitter,
     op: Op,
@@ -58,7 +58,7 @@ def _scatter(
     return emitter.convert(result, op.results[0].dtype)
 
 
-@spelling("scatter_by")
+@lowering_rule("scatter_by")
 def _scatter_by(
     emitter: Emitter, op: Op, *operands: Ssa, unique: bool, **axes: Axes
 ) -> Sequence[Ssa]:
@@ -121,7 +121,7 @@ def _written(
         f'{result} = "stablehlo.scatter"({commas(operands)}) '
         f"<{{scatter_dimension_numbers = #stablehlo.scatter<{numbers}>, "
         f"unique_indices = {str(unique).lower()}}}> ({{ ^bb0({declared([old, new])}):",
-        f"}}) : ({types_of(operands)}) -> {result.spelled_type}",
+        f"}}) : ({types_of(operands)}) -> {result.mlir_type}",
     ):
         emitter.give([combine(old, new)])
     return uncut(emitter, result, of_x)

@@ -1,33 +1,33 @@
 """Primitives that move elements about."""
 
-from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule
 from lowering.emit.syntax import ints, tensor
 from txpr.tape import Op
 from txpr.types import ArrayType, Axes, DType, Shape, counter_dtype
 
 
-@spelling("broadcast_in_dim")
+@lowering_rule("broadcast_in_dim")
 def _broadcast(emitter: Emitter, op: Op, x: Ssa, *, shape: Shape, dims: Axes) -> Ssa:
     return emitter.op("broadcast_in_dim", [x], op.results[0].type, f", dims = {ints(dims)}")
 
 
-@spelling("reshape")
+@lowering_rule("reshape")
 def _reshape(emitter: Emitter, op: Op, x: Ssa, *, shape: Shape) -> Ssa:
     return emitter.op("reshape", [x], op.results[0].type).with_origin(x.origin)
 
 
-@spelling("transpose")
+@lowering_rule("transpose")
 def _transpose(emitter: Emitter, op: Op, x: Ssa, *, permutation: Axes) -> Ssa:
     result = emitter.op("transpose", [x], op.results[0].type, f", dims = {ints(permutation)}")
     return result.with_origin(x.origin)
 
 
-@spelling("rev")
+@lowering_rule("rev")
 def _reverse(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
     return emitter.op("reverse", [x], x.type, f", dims = {ints(axes)}") if axes else x
 
 
-@spelling("iota")
+@lowering_rule("iota")
 def _iota(emitter: Emitter, op: Op, *, shape: Shape, axis: int, dtype: DType) -> Ssa:
     return iota(emitter, op.results[0].type, axis)
 
@@ -38,6 +38,6 @@ def iota(emitter: Emitter, type: ArrayType, axis: int) -> Ssa:
     return emitter.convert(indices, type.dtype)
 
 
-@spelling("concatenate")
+@lowering_rule("concatenate")
 def _concatenate(emitter: Emitter, op: Op, *parts: Ssa, axis: int) -> Ssa:
     return emitter.op("concatenate", parts, op.results[0].type, f", dim = {axis}")

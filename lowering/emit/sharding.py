@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule
 from lowering.emit.syntax import layout
 from txpr.mesh import OpenDims
 from txpr.tape import Op
@@ -23,7 +23,7 @@ def uncut(emitter: Emitter, x: Ssa, axes: Collection[int]) -> Ssa:
     return _laid_out(emitter, x, tuple(() if i in axes else None for i in range(x.type.ndim)))
 
 
-@spelling("sharding_constraint")
+@lowering_rule("sharding_constraint")
 def _constraint(emitter: Emitter, op: Op, x: Ssa, *, dims: OpenDims, **params: Any) -> Ssa:
     return _laid_out(emitter, x, dims)
 
@@ -33,16 +33,16 @@ def _laid_out(emitter: Emitter, x: Ssa, dims: OpenDims) -> Ssa:
         return x
     # Inside a `shard_map`, its own axes have cut the array already.
     free = tuple(names and tuple(n for n in names if n not in emitter.manual) for names in dims)
-    text = f"sdy.sharding_constraint {x} {layout(free, x.type.ndim)} : {x.spelled_type}"
+    text = f"sdy.sharding_constraint {x} {layout(free, x.type.ndim)} : {x.mlir_type}"
     return emitter.define(text, x.type).with_origin(x.origin)
 
 
-@spelling("shard_like")
+@lowering_rule("shard_like")
 def _shard_like(emitter: Emitter, op: Op, x: Ssa, model: Ssa) -> Ssa:
     if emitter.unit.is_partitioned and not emitter.manual:
         # A value of its own, as groups that share one are merged: two gradients may be one value.
         x = _laid_out(emitter, x, (None,) * x.type.ndim)
         group = next(emitter.unit.numbers)
         for value in (x, model):
-            emitter.line(f"sdy.sharding_group {value} group_id={group} : {value.spelled_type}")
+            emitter.line(f"sdy.sharding_group {value} group_id={group} : {value.mlir_type}")
     return x

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Sequence
 
 from lowering.emit.barriers import behind_a_barrier
-from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule
 from lowering.emit.sharding import shard_counts
 from lowering.emit.syntax import ints
 from txpr.builder import bind
@@ -21,7 +21,7 @@ from txpr.types import BOOL, ArrayType, Shape
 from txpr.values import Literal, Value
 
 
-@spelling("slice")
+@lowering_rule("slice")
 def _slice(emitter: Emitter, op: Op, x: Ssa, *, starts: Shape, stops: Shape, strides: Shape) -> Ssa:
     result = op.results[0].type
     if emitter.is_automatic:  # where XLA miscounts a slice that goes on past its last element
@@ -31,7 +31,7 @@ def _slice(emitter: Emitter, op: Op, x: Ssa, *, starts: Shape, stops: Shape, str
     return _sliced(emitter, x, starts, stops, strides, result)
 
 
-@spelling("split")
+@lowering_rule("split")
 def _split(emitter: Emitter, op: Op, x: Ssa, *, sizes: Shape, axis: int) -> list[Ssa]:
     starts, stops, parts = [0] * x.type.ndim, list(x.type.shape), []
     edges = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
@@ -67,7 +67,7 @@ def _sliced(
     return emitter.op("slice", [x], result, f" [{spans}]")
 
 
-@spelling("pad")
+@lowering_rule("pad")
 def _pad(emitter: Emitter, op: Op, x: Ssa, filler: Ssa, *, padding: Padding) -> Ssa:
     if emitter.is_automatic:
         given = op.operands[1]

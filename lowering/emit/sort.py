@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lowering.emit.emitter import Emitter, Ssa, declared, spelling, types_of
+from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.syntax import commas, tensor
 from txpr.builder import bind, bind_all, build
 from txpr.compose import (
@@ -23,7 +23,7 @@ from txpr.compose import (
     total,
 )
 from txpr.primitive import Values
-from txpr.primitives.sort import SearchMethod, Side, places_along, take_along
+from txpr.primitives.sort import SearchMethod, Side, indices_along, take_along
 from txpr.tape import Op
 from txpr.types import BITS, F32, FLOAT, I32, I64, DType, accumulator, bounds, counter_dtype
 from txpr.values import Literal, Value
@@ -76,7 +76,7 @@ def _sorted(
     return results
 
 
-@spelling("sort")
+@lowering_rule("sort")
 def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Sequence[Ssa]:
     first = operands[0].type
     if first.size == 0:
@@ -91,7 +91,7 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
     # The CPU sorts a lone array of integers without a call for each comparison, several times
     # faster. So each rank carries its place in its low half.
     def pack(rank: Value) -> list[Value]:
-        return [convert(rank, I64) << 32 | convert(places_along(rank, axis), I64)]
+        return [convert(rank, I64) << 32 | convert(indices_along(rank, axis), I64)]
 
     def reorder(packed: Value, *arrays: Value) -> list[Value]:
         places = convert(packed & (2**32 - 1), I32)
@@ -101,7 +101,7 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
     return emitter.expand(reorder, packed, *operands)
 
 
-@spelling("top_k")
+@lowering_rule("top_k")
 def _top_k(emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool) -> list[Ssa]:
     values, places = (result.type for result in op.results)
     if values.size == 0:
@@ -123,7 +123,7 @@ def _top_k(emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool) -> list[S
     best = rows.type.with_shape((values.size // k, k))
     types = best, best.with_dtype(I32)
     _, found = emitter.define_all(
-        f"chlo.top_k({rows}, k = {k}) : {rows.spelled_type} -> ({commas(map(tensor, types))})",
+        f"chlo.top_k({rows}, k = {k}) : {rows.mlir_type} -> ({commas(map(tensor, types))})",
         types,
     )
     return emitter.expand(read, x, found)
@@ -166,7 +166,7 @@ def _by_sorting(table: Value, queries: Value, side: Side) -> Value:
     axis, count = table.ndim - 1, queries.shape[-1]
     joined = concatenate([queries, table] if side == "left" else [table, queries], axis)
     start = 0 if side == "left" else table.shape[-1]
-    _, order = bind_all("sort", [joined, places_along(joined, axis)], axis=axis, keys=1)
+    _, order = bind_all("sort", [joined, indices_along(joined, axis)], axis=axis, keys=1)
     in_table = (order < start) | (order >= start + count)
     passed = bind("cumsum", convert(in_table, counter_dtype(table.shape[-1])), axis=axis)
     _, unsorted = bind_all("sort", [order, passed], axis=axis, keys=1)
@@ -181,7 +181,7 @@ _SEARCHES: dict[SearchMethod, Callable[[Value, Value, Side], Value]] = {
 }
 
 
-@spelling("searchsorted")
+@lowering_rule("searchsorted")
 def _search(
     emitter: Emitter, op: Op, table: Ssa, queries: Ssa, *, side: Side, method: SearchMethod
 ) -> Ssa:

@@ -5,12 +5,12 @@ zero, its zeta underflows early, and its digamma has no poles.
 """
 
 from lowering.algebra import as_written
-from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.special.rules import Special, expansion
 from txpr.tape import Op
 
 
-@spelling(*(name for name, primitive in PRIMITIVES.items() if isinstance(primitive, Special)))
+@lowering_rule(*(name for name, primitive in PRIMITIVES.items() if isinstance(primitive, Special)))
 def _formula(emitter: Emitter, op: Op, *operands: Ssa, by: tuple[int, ...]) -> list[Ssa]:
     return emitter.tape(as_written(expansion(op.primitive, operands[0].type, by)), operands)

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from txpr.mesh import OpenDims
-from txpr.types import DTYPE_NAMES, KINDS, ArrayType, DType, NDArray, real_dtype, stored
+from txpr.types import DTYPE_NAMES, KINDS, ArrayType, DType, NDArray, real_dtype, storage_dtype
 
 _IRREGULAR = {"bool": "i1", "c64": "complex<f32>", "c128": "complex<f64>"}
 
 
 def element_type(dtype: DType) -> str:
-    name = DTYPE_NAMES[stored(dtype)]
+    name = DTYPE_NAMES[storage_dtype(dtype)]
     if name.startswith("f8"):
         return f"f8{name[2:].upper()}"
     return f"ui{name[1:]}" if name.startswith("u") else _IRREGULAR.get(name, name)
@@ -66,7 +66,7 @@ def dense(array: NDArray) -> str:
     if array.size == 0:
         return "dense<>"
     if array.size == 1:
-        return f"dense<{number(array.reshape(()).view(stored(array.dtype)))}>"
+        return f"dense<{number(array.reshape(()).view(storage_dtype(array.dtype)))}>"
     if array.dtype == np.bool_:  # whose packing in hexadecimal differs between versions
         return f"dense<{str(array.tolist()).lower()}>"
     return f'dense<"0x{array.tobytes().hex()}">'

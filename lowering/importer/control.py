@@ -6,7 +6,7 @@ from txpr.builder import bind_all, current
 from txpr.compose import convert, select
 from txpr.errors import ArgumentError
 from txpr.primitive import Values
-from txpr.tape import Tape, kept_on_tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.types import I32
 from txpr.values import Literal, Value
 
@@ -28,7 +28,7 @@ def function_tape(reader: Reader, name: str, given: dict[int, Literal] | None = 
     return tape
 
 
-@kept_on_tape
+@cached_on_tape
 def _has_open_loop(tape: Tape) -> bool:
     bodies = (x for op in tape.ops for x in op.regions if isinstance(x, Tape))
     return any(op.name == "while" for op in tape.ops) or any(map(_has_open_loop, bodies))

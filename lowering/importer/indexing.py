@@ -10,7 +10,7 @@ from lowering.importer.forms import combiner_of
 from lowering.importer.reader import Operation, known, reading
 from txpr.builder import bind, bind_all
 from txpr.compose import convert, move_axis, reshape
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.primitive import Values
 from txpr.primitives.windows import Windows
 from txpr.tape import Tape
@@ -78,7 +78,7 @@ def _named_update(region: Tape) -> str | None:
 
 @reading("scatter")
 def _scatter(op: Operation, *operands: Value) -> Values:
-    arrays, (indices,), updates = cut(operands, len(op.types), 1)
+    arrays, (indices,), updates = split_list(operands, len(op.types), 1)
     arrays, updates = (
         tuple(convert(x, type.dtype) for x, type in zip(group, op.types, strict=True))
         for group in (arrays, updates)

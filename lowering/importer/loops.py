@@ -9,7 +9,7 @@ from lowering.importer.reader import Operation, Reader, closed, free_values, rea
 from lowering.importer.rows import Counter, scan
 from txpr.builder import Builder, bind_all, current
 from txpr.compose import move_axis
-from txpr.lists import cut, merge, others
+from txpr.lists import merge, others, split_list
 from txpr.primitive import Values
 from txpr.tape import Tape
 from txpr.types import BOOL, ArrayType, bounds
@@ -124,8 +124,8 @@ def _scan(op: Operation, *operands: Value) -> Values:
     """Its region takes a slice of each array and then the carry, and gives them in that order."""
     body, axis = op.reader.region(op.block(), "body"), op["dimension"]
     count = sum(x.ndim > y.ndim for x, y in zip(operands, body.inputs, strict=True))
-    (xs, start), (rows, carry) = cut(operands, count), cut(body.inputs, count)
-    ys, after = cut(body.outputs, len(body.outputs) - len(carry))
+    (xs, start), (rows, carry) = split_list(operands, count), split_list(body.inputs, count)
+    ys, after = split_list(body.outputs, len(body.outputs) - len(carry))
     step = Tape(body.name, [*carry, *rows], body.ops, [*after, *ys])
     free, length = free_values([step]), xs[0].shape[axis] if xs else op["scan_dim_size"]
     operands = (*free, *start, *(move_axis(x, axis, 0) for x in xs))
@@ -135,5 +135,7 @@ def _scan(op: Operation, *operands: Value) -> Values:
         "carried": len(carry),
         "reverse": op.get("is_reverse", False),
     }
-    final, stacks = cut(bind_all("scan", operands, (closed(step, free),), **params), len(carry))
+    final, stacks = split_list(
+        bind_all("scan", operands, (closed(step, free),), **params), len(carry)
+    )
     return [*(move_axis(y, 0, axis) for y in stacks), *final]

@@ -9,7 +9,7 @@ from txpr.builder import bind
 from txpr.compose import select
 from txpr.passes.rewrite import rewrite
 from txpr.primitive import Producers, Values
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.values import Value, is_literal
 
 
@@ -68,6 +68,6 @@ def _is_same(x: Value, y: Value) -> bool:
     return bool(getattr(x, "key", x) == getattr(y, "key", y))
 
 
-@kept_on_tape
+@cached_on_tape
 def with_rules_restored(tape: Tape) -> Tape:
     return rewrite(tape, _restored, with_rules_restored)

@@ -13,7 +13,7 @@ from lowering.importer.indexing import scatter
 from lowering.importer.reader import Operation, reading
 from txpr.builder import bind, bind_all, build, current
 from txpr.compose import broadcast, convert, iota, reshape, select
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.primitive import PRIMITIVES, Values
 from txpr.primitives.reduce_window import REDUCTIONS
 from txpr.primitives.slicing import Padding
@@ -28,7 +28,7 @@ _RUNNING = {"add": "cumsum", "mul": "cumprod", "max": "cummax", "min": "cummin"}
 def _operands(op: Operation, operands: Values) -> list[tuple[Value, ...]]:
     """The arrays and their initial values, in the dtypes that the region takes."""
     dtypes = [type.dtype for type in op.types] * 2
-    return cut(list(map(convert, operands, dtypes)), len(op.types))
+    return split_list(list(map(convert, operands, dtypes)), len(op.types))
 
 
 def _named(region: Tape, names: dict[str, str]) -> tuple[str, Any] | None:

@@ -14,7 +14,7 @@ from lowering.importer.reader import closed, free_values
 from txpr.builder import Builder, bind, bind_all
 from txpr.compose import reshape
 from txpr.interpret import evaluate
-from txpr.lists import cut, merge, others
+from txpr.lists import merge, others, split_list
 from txpr.passes.prune import prune
 from txpr.primitive import Values
 from txpr.primitives.elementwise import Elementwise
@@ -107,5 +107,7 @@ def scan(body: Tape, start: Values, length: int, counters: Sequence[Counter]) ->
     free, carry = free_values([step]), others(start, is_filled)
     operands = [*free, *carry, *(aligned(*key) for key in xs)]
     params = {"length": length, "shared": len(free), "carried": len(carry), "reverse": reverse}
-    final, stacks = cut(bind_all("scan", operands, (closed(step, free),), **params), len(carry))
+    final, stacks = split_list(
+        bind_all("scan", operands, (closed(step, free),), **params), len(carry)
+    )
     return merge(is_filled, map(aligned, stacks, (way for _, way in filled)), final)

@@ -44,7 +44,7 @@ class Collective(NamedTuple):
 
     def __repr__(self) -> str:
         times = {1: "", None: ", in a loop"}.get(self.times, f", {self.times} times")
-        places = ", ".join(dict.fromkeys(source.place for source in self.sources))
+        places = ", ".join(dict.fromkeys(source.file_and_line for source in self.sources))
         return (
             f"{self.kind} over {', '.join(self.axes) or 'no axis'}: {self.bytes:,} bytes{times}"
             f"{places and f', at {places}'}"

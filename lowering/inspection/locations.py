@@ -19,7 +19,7 @@ class Locations:
 
     def _name(self, source: Source) -> str:
         if source not in self._names:
-            place = re.sub(r"[^\w.:]", "_", source.place, flags=re.ASCII)
+            place = re.sub(r"[^\w.:]", "_", source.file_and_line, flags=re.ASCII)
             self._names[source] = f"{place}#{len(self._names)}"
         return self._names[source]
 

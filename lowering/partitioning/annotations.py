@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from txpr.errors import ShardingError
 from txpr.mesh import Dims, MeshAxes, describe_mesh
-from txpr.tape import Tape, kept_on_tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.values import Value
 
 
@@ -16,7 +16,7 @@ class NamedMesh(NamedTuple):
         return f"{describe_mesh(self.axes)} of the devices {list(self.devices)}"
 
 
-@kept_on_tape
+@cached_on_tape
 def mesh_of(tape: Tape) -> list[NamedMesh]:
     """The mesh that operations of `tape` name, if any does."""
     found: list[NamedMesh] = []
@@ -37,7 +37,7 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
     return found
 
 
-def wanted_layouts(tape: Tape) -> tuple[dict[Value, Dims], dict[Value, Dims]]:
+def stated_shardings(tape: Tape) -> tuple[dict[Value, Dims], dict[Value, Dims]]:
     """The layouts that operations first ask of operands, and those that they give results."""
     asked: dict[Value, Dims] = {}
     made: dict[Value, Dims] = {}

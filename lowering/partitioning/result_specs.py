@@ -6,13 +6,13 @@ Those are mesh axes of size one, and the marks `unreduced` and `reduced`.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lowering.partitioning.annotations import wanted_layouts
+from lowering.partitioning.annotations import stated_shardings
 from lowering.runtime.partition_spec import PartitionSpec, spec_of
 from txpr.mesh import Dims, MeshAxes, Varying, named_axes, names_in
 from txpr.passes.inline import inline
 from txpr.passes.vary import vary
 from txpr.primitive import Tracking
-from txpr.tape import Tape, kept_on_tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.types import Shape
 
 _MARKS = ("unreduced", "reduced")
@@ -48,7 +48,7 @@ class ResultSpecs:
 
 def _candidates(tape: Tape, inputs: Sequence[PartitionSpec]) -> list[list[Dims]]:
     """For each result, the layout that is stated for it, and then those of arrays of its shape."""
-    stated = wanted_layouts(tape)[1]
+    stated = stated_shardings(tape)[1]
     given = (tuple(names or () for names in spec.dims) for spec in inputs)
     by_shape: defaultdict[Shape, dict[Dims, None]] = defaultdict(dict)
     for x, dims in (*zip(tape.inputs, given, strict=True), *stated.items()):
@@ -57,7 +57,7 @@ def _candidates(tape: Tape, inputs: Sequence[PartitionSpec]) -> list[list[Dims]]
     return [[stated[y]] if y in stated else list(by_shape[y.shape]) for y in tape.outputs]
 
 
-@kept_on_tape
+@cached_on_tape
 def _states_marks(tape: Tape) -> bool:
     return any(
         any(map(op.params.get, _MARKS))

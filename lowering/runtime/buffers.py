@@ -14,7 +14,7 @@ from lowering.runtime.failures import explain
 from lowering.runtime.sharding import Placement
 from lowering.runtime.tiling import to_xla
 from txpr.errors import ShardingError
-from txpr.types import ArrayType, DType, NDArray, Shape, stored
+from txpr.types import ArrayType, DType, NDArray, Shape, storage_dtype
 
 # jaxlib's array. It cannot be subclassed and jax patches it on import, so it stays behind ours.
 Buffer: TypeAlias = Any
@@ -30,7 +30,7 @@ class _AbstractValue(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _abstract(shape: Shape, dtype: DType) -> _AbstractValue:
-    return _AbstractValue(shape, stored(dtype))
+    return _AbstractValue(shape, storage_dtype(dtype))
 
 
 def _xla_sharding(place: Placement, rank: int) -> Any:

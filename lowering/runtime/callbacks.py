@@ -14,7 +14,7 @@ from txpr.interpret import evaluate
 from txpr.primitive import Primitive
 from txpr.source import Source
 from txpr.tape import Op
-from txpr.types import ArrayType, DType, stored
+from txpr.types import ArrayType, DType, storage_dtype
 
 # XLA keeps only the text of an exception, so the text says where the exception waits.
 _raised: dict[int, BaseException] = {}
@@ -55,7 +55,7 @@ class Callback:
                 error.locate(self.source)
             _raised[number := next(_numbers)] = error
             raise RuntimeError(f"{_MARK}{number}") from None
-        return (*token, *(x.view(stored(x.dtype)) for x in results))
+        return (*token, *(x.view(storage_dtype(x.dtype)) for x in results))
 
 
 def original(error: BaseException) -> BaseException:

@@ -15,7 +15,7 @@ from lowering.tuning.loop_body import CARRIED, SAME, Body, Stacks, is_plain
 from txpr.builder import Builder, bind, current
 from txpr.compose import convert
 from txpr.cost import cost
-from txpr.lists import cut, shifted
+from txpr.lists import shifted, split_list
 from txpr.passes.prune import prune
 from txpr.primitive import Producers, Values
 from txpr.tape import Op, Tape
@@ -140,7 +140,9 @@ class _Plan:
             builder.source = body.loop.op.source
             next_carry = self._next_carry_without(terms)
             tape = prune(builder.finish([*next_carry, *staying]))
-        last, stacked = cut(body.loop.bind(tape, *body.loop.inputs(operands)), len(next_carry))
+        last, stacked = split_list(
+            body.loop.bind(tape, *body.loop.inputs(operands)), len(next_carry)
+        )
         stacks = dict(zip(staying, stacked, strict=True))
         known = {x: stacks[x] for x in carried}
 

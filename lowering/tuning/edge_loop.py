@@ -8,7 +8,7 @@ from lowering.tuning import costs
 from lowering.tuning.frame import everywhere, offered, uses
 from txpr.builder import bind, bind_all, build, current
 from txpr.compose import broadcast, reshape, select, slice_axis
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.primitive import Producers, Values
 from txpr.primitives.windows import Windows, out_of_range
 from txpr.tape import Op, Tape
@@ -74,7 +74,7 @@ def _looped(chain: list[Op]) -> Value:
     tables = list(dict.fromkeys(op.operands[0] for op in chain if op.name == "gather"))
 
     def one_edge(*values: Value) -> Values:
-        whole, (total,), parts = cut(values, len(tables), 1)
+        whole, (total,), parts = split_list(values, len(tables), 1)
         new = {x: reshape(part, (1, *part.shape)) for x, part in zip(rows, parts, strict=True)}
 
         def rows_for(op: Op) -> list[Value]:

@@ -9,21 +9,21 @@ from txpr.builder import bind
 from txpr.compose import select
 from txpr.passes.rewrite import Rewrite, map_regions, rewrite
 from txpr.primitive import Producers
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import FLOAT
 from txpr.values import Fixed, Literal, Value
 
 Pass: TypeAlias = Callable[[Tape], Tape]
 
 
-@kept_on_tape
+@cached_on_tape
 def names_in(tape: Tape) -> frozenset[str]:
     """The primitives that running `tape` uses, by which a pass knows when it has no work."""
     inner = (names_in(r) for op in tape.ops for r in op.regions if isinstance(r, Tape))
     return frozenset({op.primitive.name for op in tape.ops}).union(*inner)
 
 
-@kept_on_tape
+@cached_on_tape
 def uses(tape: Tape) -> Counter[Value]:
     """How often each value is read. One that a rule has just made counts as read by nothing."""
     return Counter([*(x for op in tape.ops for x in op.operands), *tape.outputs])

@@ -24,7 +24,7 @@ from plax._core.buffers import check_usable, common_site, copy_of_buffer, to_buf
 from plax.errors import ShardingError
 from txpr.errors import warn
 from txpr.source import user_source
-from txpr.tape import Tape, kept_on_tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.types import Flags
 
 _MANY_ARRAYS = 10_000
@@ -58,9 +58,9 @@ class Program:
         self._constants = [load(constant) for constant in self.module.constants]
         self._input_count = len(tape.inputs) + len(self._constants)
         if mesh is not None:
-            self.layouts = [NamedSharding(mesh, spec_of(x)) for x in self.module.input_layouts]
+            self.layouts = [NamedSharding(mesh, spec_of(x)) for x in self.module.input_shardings]
             marks = site.marks if isinstance(site, _OnMesh) else [()] * len(tape.inputs)
-            specs = list(map(spec_of, self.module.input_layouts, marks))
+            specs = list(map(spec_of, self.module.input_shardings, marks))
             self._result_specs = ResultSpecs(tape, specs, mesh.shape_tuple)
 
     @property
@@ -92,15 +92,15 @@ class Program:
             )
 
         executable = compiled(self.module)
-        if None in executable.places:  # XLA chose a layout that no PartitionSpec can say
-            whole = [i for i, place in enumerate(executable.places) if place is None]
+        if None in executable.placements:  # XLA chose a layout that no PartitionSpec can say
+            whole = [i for i, place in enumerate(executable.placements) if place is None]
             self.module = self.module.replicating(whole)
             executable = compiled(self.module)
-        places: Sequence[Placement | None] = [self._committed] * len(executable.places)
+        places: Sequence[Placement | None] = [self._committed] * len(executable.placements)
         if isinstance(mesh := self.site, Mesh):
             places = [
                 NamedSharding(mesh, self._result_specs.complete(i, x.dims))  # type: ignore[union-attr]
-                for i, x in enumerate(executable.places)
+                for i, x in enumerate(executable.placements)
             ]
         self._results = list(zip(self.module.output_types, places, strict=True))
         self._executable = executable
@@ -202,7 +202,7 @@ def mesh_for(tape: Tape, site: Device | Mesh | None) -> Mesh | None:
     return meshes[0] if meshes else None
 
 
-@kept_on_tape
+@cached_on_tape
 def _program(
     tape: Tape, site: Device | _OnMesh | None, tuned: bool, donated: tuple[int, ...]
 ) -> Program:

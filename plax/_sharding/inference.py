@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from lowering.partitioning.annotations import wanted_layouts
+from lowering.partitioning.annotations import stated_shardings
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding, replicated
 from plax._base.options import options
@@ -62,7 +62,7 @@ def result_layouts(tape: Tape, arguments: Sequence[Array]) -> Callable[[int], Na
         if mesh is None:
             return [None] * len(tape.outputs)
         flat = inline(tape)
-        made = wanted_layouts(flat)[1]
+        made = stated_shardings(flat)[1]
         stated = [
             NamedSharding(mesh, spec_of(made[x])) if x in made else None for x in flat.outputs
         ]

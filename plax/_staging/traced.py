@@ -15,7 +15,7 @@ from plax._core.trace import Trace, contents_key
 from plax._core.weak import widened
 from plax._staging.arguments import Selection, leaf_names
 from plax.errors import ArgumentError
-from txpr.tape import Tape, kept_on_tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.types import DType, Flags
 from txpr.values import Value
 
@@ -76,7 +76,7 @@ class Traced(NamedTuple):
         return apply_tape(transformed, operands)
 
 
-@kept_on_tape
+@cached_on_tape
 def _first_equal(keeper: Tape, tape: Tape) -> Tape:
     """The first tape equal to `tape` that `keeper` was shown, which has its program already."""
     return tape

@@ -95,7 +95,7 @@ def _rows(tape: Tape, by: str) -> Iterator[dict[str, Any]]:
             return op.name if by == "primitive" else "(unknown)", None
         if by == "scope":  # the function stands in for a named scope
             return op.source.scope or op.source.function or "(none)", None
-        return op.source.place, Source(op.source.file, op.source.line)
+        return op.source.file_and_line, Source(op.source.file, op.source.line)
 
     totals: defaultdict[tuple[str, Source | None], Counter[str]] = defaultdict(Counter)
     for op, _, flops, moved in entries(tape):
@@ -188,7 +188,7 @@ class _Printer:
             source = Source(x["file"], x["line"]) if x.get("file") else None
             code = self._sources.code(source)
             code = code if len(code) <= _MAX_CODE else f"{code[: _MAX_CODE - 3]}..."
-            name = one_line(x.get("name") or (source.place if source else ""))
+            name = one_line(x.get("name") or (source.file_and_line if source else ""))
             rows.append([*(cell(x) for _, cell in columns), name, code])
         if records:
             yield from table(rows, f"{sides}<<")

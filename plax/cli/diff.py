@@ -147,7 +147,7 @@ def _nodes(lines: Sequence[Line]) -> list[Node]:
         kind = _NAME.sub(lambda x: "%" if x[1] else x[0], re.sub(r"^HloModule [^,]*", "", text))
         # Braces and returns say to which region the lines between them belong.
         is_plain = re.match(r"\s*%[^=]* = ", text) and not text.endswith("{")
-        nodes.append(Node(kind, uses, None, tuple(x.place for x in sources), not is_plain))
+        nodes.append(Node(kind, uses, None, tuple(x.file_and_line for x in sources), not is_plain))
     return nodes
 
 

@@ -24,7 +24,7 @@ from txpr.inspection.origins import find_not_finite
 from txpr.inspection.slopes import Slopes
 from txpr.inspection.values import Fault, Step, at, number, random_array
 from txpr.interpret import run
-from txpr.lists import chosen, cut
+from txpr.lists import chosen, split_list
 from txpr.passes.inline import inline, without_calls
 from txpr.passes.prune import prune
 from txpr.passes.reverse import backward, linearize
@@ -109,7 +109,7 @@ def _gradient(tape: Tape, perturbed: Flags) -> Tape:
     """`(*inputs, *cotangents of the inexact outputs) -> cotangents of the perturbed inputs`."""
     inexact = tuple(x.type.is_inexact for x in tape.outputs)
     forward, linear, reread = linearize(tape, perturbed, inexact)
-    saved = [*cut(forward.outputs, len(inexact))[1], *chosen(forward.inputs, reread)]
+    saved = [*split_list(forward.outputs, len(inexact))[1], *chosen(forward.inputs, reread)]
     with Builder(tape.name, forward.inputs, forward.ops) as builder:
         cotangents = [builder.input(x.type) for x in linear.outputs]
         return prune(

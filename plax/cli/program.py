@@ -129,6 +129,6 @@ class Program:
             module = self._lowered.module
             values = [*tape.inputs, *module.constants]
             partition = Partition(
-                self.site.shape_tuple, dict(zip(values, module.input_layouts, strict=True))
+                self.site.shape_tuple, dict(zip(values, module.input_shardings, strict=True))
             )
         return emit(tape, self.backend, (), partition, is_located=True)

@@ -20,7 +20,7 @@ from plax.cli.output import Report, declare_json, in_seconds, plural, table
 from plax.cli.samples import arrays_for, declare_seed
 from txpr.inspection.values import is_inexact, widened
 from txpr.text.printer import one_line
-from txpr.types import NDArray, accumulator, stored
+from txpr.types import NDArray, accumulator, storage_dtype
 
 EXAMPLES = """
 plax run model.py:loss 'f32[4,2]' 'f32[8,4]' --seed 1
@@ -94,7 +94,7 @@ def _timed(step: Callable[[], Any]) -> list[float]:
 
 def _plain(array: NDArray) -> NDArray:
     """In a dtype that NumPy itself has, which the narrow floats are not."""
-    array = array.view(stored(array.dtype))
+    array = array.view(storage_dtype(array.dtype))
     return array if array.dtype.isbuiltin == 1 else array.astype(accumulator(array.dtype))
 
 

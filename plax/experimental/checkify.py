@@ -27,7 +27,7 @@ from plax._staging.arguments import check_callable, name_of, wrapping
 from plax._staging.traced import close
 from plax.errors import ArgumentError, CheckError
 from plax.tree_util import register_dataclass
-from txpr.passes.catch import Sites, catch
+from txpr.passes.catch import CaughtChecks, catch
 from txpr.primitives.effects import render
 
 __all__ = [
@@ -54,7 +54,7 @@ class Error:
 
     _number: Array
     _shown: list[Array]
-    _sites: Sites = dataclasses.field(metadata={"static": True})
+    _sites: CaughtChecks = dataclasses.field(metadata={"static": True})
 
     def _outcomes(self) -> Iterator[tuple[Array, str, list[Array]]]:
         """For each check: whether it held, its format and its arrays.

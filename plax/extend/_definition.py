@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from lowering.emit.emitter import SPELLINGS
+from lowering.emit.emitter import LOWERING_RULES
 from lowering.emit.syntax import tensor
 from plax._base.tracebacks import public
 from plax._core.coercion import as_arrays
@@ -54,7 +54,7 @@ class Primitive:
         )
         self._primitive = UserPrimitive(self.name)
         register(self._primitive)
-        SPELLINGS[self.name] = self._primitive.spell
+        LOWERING_RULES[self.name] = self._primitive.spell
 
     @public
     def __call__(self, /, *operands: Any, **params: Any) -> Any:

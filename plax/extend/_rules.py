@@ -16,7 +16,7 @@ from plax._staging.traced import close
 from plax._staging.tree_errors import is_pair
 from plax.errors import ArgumentError, MissingRuleError
 from txpr.builder import current
-from txpr.lists import chosen, cut, merge, others, spread
+from txpr.lists import chosen, merge, others, split_list, spread
 from txpr.passes.inline import inline
 from txpr.primitive import Cotangents, Operands, Primitive, Types, Values
 from txpr.tangents import ZERO, Cotangent, Tangent, instantiate
@@ -143,7 +143,7 @@ class UserPrimitive(Primitive):
         takes, gives = [x.type.is_inexact for x in primals], [type.is_inexact for type in types]
 
         def run(*arrays: Array) -> list[Any]:
-            xs, dxs = cut(arrays, len(primals))
+            xs, dxs = split_list(arrays, len(primals))
             none = [np.zeros(x.shape, float0) for x in others(xs, takes)]
             pair = rule(xs, tuple(merge(takes, dxs, none)), **op.params)
             if not is_pair(pair):
@@ -167,7 +167,7 @@ class UserPrimitive(Primitive):
         types = [x.type for x in chosen(operands, linear)]
 
         def run(*arrays: Array) -> list[Any]:
-            values, given = cut(arrays, len(known))
+            values, given = split_list(arrays, len(known))
             args = merge(linear, [Linear(type.shape, type.dtype) for type in types], values)
             parts = _leaves(rule(self._packed(op, given), *args, **op.params))
             return (

@@ -16,7 +16,7 @@ from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import difference
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
-from txpr.lists import chosen, cut, merge, others
+from txpr.lists import chosen, merge, others, split_list
 from txpr.tape import Tape
 from txpr.values import Value
 
@@ -130,8 +130,8 @@ def run_loop(
     What every step passes on unchanged is shared instead of carried. So it stays unmapped under
     `vmap`, is not saved for each step, and has its gradient summed in full precision.
     """
-    shared_inputs, carry_inputs, row_inputs = cut(body.inputs, len(shared), len(carry))
-    carry_outputs, row_outputs = cut(body.outputs, len(carry))
+    shared_inputs, carry_inputs, row_inputs = split_list(body.inputs, len(shared), len(carry))
+    carry_outputs, row_outputs = split_list(body.outputs, len(carry))
     is_fixed = list(map(operator.is_, carry_inputs, _sources(body)))
     fixed, changing = chosen(carry, is_fixed), others(carry, is_fixed)
     inputs = [*shared_inputs, *chosen(carry_inputs, is_fixed), *others(carry_inputs, is_fixed)]
@@ -139,5 +139,5 @@ def run_loop(
     body = Tape(body.name, [*inputs, *row_inputs], body.ops, outputs)
     params |= {"shared": len(shared) + len(fixed), "carried": len(changing)}
     results = apply_all(primitive, [*shared, *fixed, *changing, *rows], (body,), params)
-    final, stacks = cut(results, len(changing))
+    final, stacks = split_list(results, len(changing))
     return [*merge(is_fixed, [alias(x) for x in fixed], final), *stacks]

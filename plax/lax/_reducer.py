@@ -19,7 +19,7 @@ from plax._staging.arguments import check_callable, name_of
 from plax._staging.traced import close
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr import compose
-from txpr.lists import at, cut, without
+from txpr.lists import at, split_list, without
 from txpr.passes.simplify import simplify
 from txpr.primitive import Values
 from txpr.primitives.checks import check_axes
@@ -110,7 +110,7 @@ class Reducer:
         shared, count = len(self._captured), len(self.arrays)
 
         def composition(*values: Value) -> Values:
-            captured, operands, starts = cut(values, shared, count)
+            captured, operands, starts = split_list(values, shared, count)
 
             def combine(earlier: Values, later: Values) -> Values:
                 return on_elements(self._tape, captured, [*earlier, *later])

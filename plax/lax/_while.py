@@ -21,7 +21,7 @@ from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._scan import scan_from
 from txpr.builder import build, current
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.primitive import Values
 from txpr.tape import Tape
 from txpr.types import BOOL, INTEGER, REAL
@@ -47,7 +47,7 @@ def _step_then_test(body: Traced, condition: Traced, go: Array) -> Tape:
     counts = len(body.captured), len(condition.captured), 1
 
     def step(*values: Value) -> Values:
-        for_body, for_condition, _, carry = cut(values, *counts)
+        for_body, for_condition, _, carry = split_list(values, *counts)
         after = current().replay(body.tape, [*for_body, *carry])
         return [*current().replay(condition.tape, [*for_condition, *after]), *after]
 

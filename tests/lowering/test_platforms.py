@@ -92,7 +92,7 @@ def test_a_callback_asks_for_numpys_layout(platform):
 
 
 def options_for(backend, platform, input_count=1):
-    device = types.SimpleNamespace(id=0, _backend=backend, platform=platform)
+    device = types.SimpleNamespace(id=0, backend=backend, platform=platform)
     return compile_options([device], input_count)
 
 

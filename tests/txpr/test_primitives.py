@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import plax
-from lowering.emit.emitter import SPELLINGS
+from lowering.emit.emitter import LOWERING_RULES
 from tests.derivatives import check_derivatives, random_like, smooth_part
 from tests.support import WAYS, assert_same, checked_tape, generator, is_inexact, sample
 from tests.txpr.cases import CASES
@@ -131,7 +131,7 @@ def test_vmap_matches_a_loop_whichever_operands_are_mapped(case):
 @pytest.mark.parametrize("name", PRIMITIVES.complete())
 def test_every_primitive_has_all_its_rules(name):
     assert not inspect.isabstract(type(PRIMITIVES[name]))
-    assert name in SPELLINGS.complete()
+    assert name in LOWERING_RULES.complete()
 
 
 def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():

@@ -9,7 +9,7 @@ from txpr.passes.inline import inline
 from txpr.passes.prune import prune
 from txpr.passes.simplify import simplify
 from txpr.source import Source
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.values import Fixed, Value
 
 
@@ -121,7 +121,7 @@ def _is_view(op: Op) -> bool:
 _VIEWS = {"reshape", "name", "stop_gradient", "sharding_constraint", "shard_like"}
 
 
-@kept_on_tape
+@cached_on_tape
 def peak(tape: Tape) -> Peak:
     owners: dict[Value, Value] = {}
     born: dict[Value, int] = {}

@@ -93,7 +93,9 @@ def _nodes(block: Block, listing: Listing, by_position: bool) -> list[Node]:
         contents = tuple(listing.blocks[id(region)].tape for region in op.regions)
         made.update((x, (len(nodes), i)) for i, x in enumerate(op.results))
         kind = op.name, _params(op), fixed, types
-        nodes.append(Node(kind, uses, contents, op.source and op.source.place, op.has_effects))
+        nodes.append(
+            Node(kind, uses, contents, op.source and op.source.file_and_line, op.has_effects)
+        )
     fixed, uses = read(block.tape.outputs)
     return [*nodes, Node(("return", fixed), uses)]
 

@@ -9,7 +9,7 @@ import numpy as np
 from txpr.interpret import evaluate
 from txpr.primitives.elementwise import Elementwise
 from txpr.tape import Op, Tape
-from txpr.types import INEXACT, KINDS, ArrayType, DType, NDArray, real_dtype, stored
+from txpr.types import INEXACT, KINDS, ArrayType, DType, NDArray, real_dtype, storage_dtype
 from txpr.values import Fixed, Value
 
 
@@ -51,7 +51,7 @@ def is_inexact(array: NDArray) -> bool:
 def widened(array: NDArray) -> NDArray:
     """In a dtype in which NumPy computes, and without rounding of its own."""
     if not is_inexact(array):
-        return array.view(stored(array.dtype))
+        return array.view(storage_dtype(array.dtype))
     return array.astype(np.complex128 if KINDS[array.dtype] == "c" else np.float64)
 
 

@@ -8,12 +8,12 @@ from txpr.builder import Builder, current
 from txpr.compose import add_batch
 from txpr.lists import chosen, either
 from txpr.primitive import Values
-from txpr.tape import Tape, kept_on_tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.types import Flags
 from txpr.values import Value
 
 
-@kept_on_tape
+@cached_on_tape
 def batch(tape: Tape, size: int, batched: Flags, wanted: Flags | None = None) -> tuple[Tape, Flags]:
     """The tape whose `batched` inputs have a new first axis, and which of its outputs have it.
 

@@ -7,11 +7,11 @@ its own. That index is passed down to it as one more value, which is batched lik
 from txpr.builder import Builder
 from txpr.compose import iota
 from txpr.passes.batch import batch
-from txpr.tape import Op, Tape, definitions, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape, definitions
 from txpr.types import I32, ArrayType, Flags
 
 
-@kept_on_tape
+@cached_on_tape
 def batch_over(
     tape: Tape, name: str, size: int, batched: Flags, wanted: Flags | None = None
 ) -> tuple[Tape, Flags]:
@@ -22,7 +22,7 @@ def batch_over(
         return builder.finish(builder.replay(body, [iota((size,), 0, I32), *inputs])), flags
 
 
-@kept_on_tape
+@cached_on_tape
 def axes_named(tape: Tape) -> frozenset[str]:
     """The axes that collectives name anywhere in `tape`, its derivative rules included."""
     ops = (op for _, body in definitions(tape) if body for op in body.ops)
@@ -37,7 +37,7 @@ def _names(op: Op, name: str) -> bool:
     return (op.regions or op.primitive.is_collective) and name in axes_named(Tape("", (), [op], ()))
 
 
-@kept_on_tape
+@cached_on_tape
 def _with_index(tape: Tape, name: str) -> Tape:
     """`tape`, with the index along the axis as its first input."""
     with Builder(tape.name) as builder:

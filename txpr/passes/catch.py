@@ -13,12 +13,12 @@ from txpr.compose import broadcast, select
 from txpr.passes.prune import prune, without_effects
 from txpr.primitive import Values
 from txpr.source import Source
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import I32, ArrayType
 from txpr.values import Literal, Value
 
 
-class Site(NamedTuple):
+class CaughtCheck(NamedTuple):
     """A check, whose `format` shows arrays of these `types`."""
 
     format: str
@@ -26,17 +26,17 @@ class Site(NamedTuple):
     types: tuple[ArrayType, ...]
 
 
-Sites = tuple[Site, ...]
+CaughtChecks = tuple[CaughtCheck, ...]
 _NONE = Literal(ArrayType((), I32), -1)
 
 
-@kept_on_tape
-def catch(tape: Tape, faults: frozenset[str]) -> tuple[Tape, Sites]:
+@cached_on_tape
+def catch(tape: Tape, faults: frozenset[str]) -> tuple[Tape, CaughtChecks]:
     """Catch the checks for `faults`, and drop the others. Those in a `shard_map` still raise."""
     new: dict[Value, Value] = {}
     first: Value = _NONE
     shown: list[Value] = []
-    sites: Sites = ()
+    sites: CaughtChecks = ()
     with Builder(tape.name, tape.inputs) as builder:
         for op in tape.ops:
             builder.source = op.source
@@ -53,17 +53,17 @@ def _renumbered(number: Value, offset: int) -> Value:
     return select(number >= 0, number + offset, number)
 
 
-def _blanks(sites: Sites) -> list[Value]:
+def _blanks(sites: CaughtChecks) -> list[Value]:
     return [Literal(type, 0) for site in sites for type in site.types]
 
 
-def _record(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, Sites]:
+def _record(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, CaughtChecks]:
     """The results of `op`, followed by its failure if it has any sites."""
     if op.name == "watch":  # which would add checks to a derivative
         return operands, ()
     if op.name == "check":
         ok, *shown = operands
-        site = Site(op.params["format"], op.source, tuple(x.type for x in shown))
+        site = CaughtCheck(op.params["format"], op.source, tuple(x.type for x in shown))
         return [select(ok, _NONE, 0), *shown], (site,) * (op.params["fault"] in faults)
     if op.regions and op.has_effects:
         if op.name == "cond":
@@ -78,7 +78,7 @@ def _record(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, S
     return current().repeat(op, operands), ()
 
 
-def _branches(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, Sites]:
+def _branches(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, CaughtChecks]:
     caught = [catch(branch, faults) for branch in op.regions]
     sites = tuple(site for _, own in caught for site in own)
     branches, start, count = [], 0, len(op.results)
@@ -92,7 +92,7 @@ def _branches(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values,
     return bind_all("cond", operands, tuple(branches)), sites
 
 
-def _loop(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, Sites]:
+def _loop(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, CaughtChecks]:
     body, sites = catch(op.regions[0], faults)
     none, carried, count = [_NONE, *_blanks(sites)], op.params["carried"], len(op.results)
     place = op.params["shared"] + carried
@@ -116,7 +116,7 @@ def _loop(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, Sit
     return [*results[:carried], *results[end:], *results[carried:end]], sites
 
 
-def _beside(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, Sites]:
+def _beside(op: Op, operands: Values, faults: frozenset[str]) -> tuple[Values, CaughtChecks]:
     """Keep `op`, and with it its derivative rule, and make its checks on a copy of its body."""
     body, sites = catch(op.regions[0], faults)
     is_result = tuple(i < len(op.results) for i in range(len(body.outputs)))

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 from txpr.builder import Builder, bind, bind_all, build, current
 from txpr.compose import concatenate, reshape, slice_axis
-from txpr.lists import chosen, cut, merge, others, spread
+from txpr.lists import chosen, merge, others, split_list, spread
 from txpr.passes.batch import batch
 from txpr.passes.inline import without_calls
 from txpr.primitive import Values
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import ArrayType, Flags, counter_dtype
 from txpr.values import Fixed, Literal, Value
 
 
-@kept_on_tape
+@cached_on_tape
 def batch_in_chunks(tape: Tape, size: int, batched: Flags, chunk: int) -> tuple[Tape, Flags]:
     """As `batch`. What is the same for the whole batch is still done once."""
     if size <= chunk:
@@ -64,7 +64,7 @@ class _Chunks(NamedTuple):
 
     def stacked(self, *operands: Value) -> Values:
         """Its transpose is as cheap as itself, but it copies whole operands and results."""
-        shared, xs = cut(operands, self.mapped.count(False))
+        shared, xs = split_list(operands, self.mapped.count(False))
         count, whole = self.size // self.chunk, self.size - self.size % self.chunk
         rows = [reshape(slice_axis(x, 0, whole, 0), (count, self.chunk, *x.shape[1:])) for x in xs]
         params = {"length": count, "shared": len(shared), "carried": 0}
@@ -75,7 +75,7 @@ class _Chunks(NamedTuple):
         return [concatenate(pair, 0) for pair in zip(ys, self._rest(shared, xs), strict=True)]
 
     def in_place(self, *operands: Value) -> Values:
-        shared, xs = cut(operands, self.mapped.count(False))
+        shared, xs = split_list(operands, self.mapped.count(False))
         counter = ArrayType((), counter_dtype(self.size))
 
         def corner(start: Value, x: Value) -> list[Value]:
@@ -86,7 +86,7 @@ class _Chunks(NamedTuple):
             return [bind("dynamic_update_slice", y, part, *corner(start, y)) for y, part in pairs]
 
         def step(*values: Value) -> Values:
-            fixed, whole, (start,), ys = cut(values, len(shared), len(xs), 1)
+            fixed, whole, (start,), ys = split_list(values, len(shared), len(xs), 1)
             rows = [
                 bind("dynamic_slice", x, *corner(start, x), sizes=(self.chunk, *x.shape[1:]))
                 for x in whole

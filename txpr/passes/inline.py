@@ -6,11 +6,11 @@ Functions with custom derivatives are opened too, so differentiate first and inl
 from txpr.builder import Builder
 from txpr.passes.rewrite import map_regions
 from txpr.primitive import Values
-from txpr.tape import Tape, kept_on_tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.values import Value
 
 
-@kept_on_tape
+@cached_on_tape
 def inline(tape: Tape) -> Tape:
     if not any(op.regions for op in tape.ops):
         return tape
@@ -33,7 +33,7 @@ def _record_inlined(builder: Builder, tape: Tape, inputs: Values) -> list[Value]
     return [new.get(x, x) for x in tape.outputs]
 
 
-@kept_on_tape
+@cached_on_tape
 def without_calls(tape: Tape) -> Tape:
     """`tape` with its plain calls opened, which keeps every derivative rule."""
     new: dict[Value, Value] = {}

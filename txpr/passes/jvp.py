@@ -9,12 +9,12 @@ from txpr.builder import Builder, current
 from txpr.lists import chosen, spread
 from txpr.primitive import Values
 from txpr.tangents import ZERO, Tangent, Zero, instantiate
-from txpr.tape import Tape, kept_on_tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.types import Flags
 from txpr.values import Value
 
 
-@kept_on_tape
+@cached_on_tape
 def jvp(tape: Tape, perturbed: Flags, wanted: Flags | None = None) -> tuple[Tape, Flags]:
     """The tape `(*inputs, *tangents) -> (*outputs, *tangents)`, and which outputs have a tangent.
 

@@ -2,11 +2,11 @@
 
 from txpr.errors import DerivativeError
 from txpr.lists import chosen
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import Flags
 
 
-@kept_on_tape
+@cached_on_tape
 def prune(tape: Tape, used: Flags | None = None) -> Tape:
     """`tape` with all its inputs, only its `used` outputs, and only the work that they need."""
     outputs = tape.outputs if used is None else chosen(tape.outputs, used)
@@ -22,19 +22,19 @@ def prune(tape: Tape, used: Flags | None = None) -> Tape:
     return Tape(tape.name, tape.inputs, reversed(kept), outputs)
 
 
-@kept_on_tape
+@cached_on_tape
 def used_inputs(tape: Tape) -> Flags:
     used = {x for op in tape.ops for x in op.operands}.union(tape.outputs)
     return tuple(x in used for x in tape.inputs)
 
 
-@kept_on_tape
+@cached_on_tape
 def keep_inputs(tape: Tape, kept: Flags) -> Tape:
     """`tape` without some inputs that it does not use."""
     return tape if all(kept) else Tape(tape.name, chosen(tape.inputs, kept), tape.ops, tape.outputs)
 
 
-@kept_on_tape
+@cached_on_tape
 def without_effects(tape: Tape) -> Tape:
     """The same values, for a tape that runs a second time and must not repeat its effects."""
     used = {x for op in tape.ops for x in op.operands}.union(tape.outputs)

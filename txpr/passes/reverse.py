@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from txpr.builder import Builder
 from txpr.errors import DerivativeError
-from txpr.lists import chosen, cut
+from txpr.lists import chosen, split_list
 from txpr.memory import collector_paused
 from txpr.passes.jvp import jvp
 from txpr.passes.prune import prune
@@ -66,7 +66,7 @@ def value_and_gradient(tape: Tape, perturbed: Flags) -> Tape:
     """The tape `inputs -> (*outputs, *gradients)`, for the first output, which is a scalar."""
     count = len(tape.outputs)
     forward, linear, reread = linearize(tape, perturbed, (True,) + (False,) * (count - 1))
-    outputs, residuals = cut(forward.outputs, count)
+    outputs, residuals = split_list(forward.outputs, count)
     with Builder(f"grad_{tape.name}", forward.inputs, forward.ops) as builder:
         saved = [*residuals, *chosen(forward.inputs, reread)]
         gradients = _pull_back(linear, saved, [Literal(outputs[0].type, 1)])

@@ -8,11 +8,11 @@ from collections.abc import Hashable
 from txpr.passes.prune import prune
 from txpr.passes.rewrite import rewrite
 from txpr.primitive import Producers, Values
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.values import Literal
 
 
-@kept_on_tape
+@cached_on_tape
 def simplify(tape: Tape) -> Tape:
     computed: dict[Hashable, Values] = {}
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from txpr.lists import chosen, either, others
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import Flags
 from txpr.values import Fixed, Value
 
@@ -32,7 +32,7 @@ def unless_expansion(op: Op) -> bool:
     return not op.primitive.is_expansion
 
 
-@kept_on_tape
+@cached_on_tape
 def split(
     tape: Tape,
     unknown: Flags,

@@ -11,7 +11,7 @@ from txpr.compose import convert
 from txpr.lists import chosen, merge, others
 from txpr.primitive import Cotangents, Operands, Types
 from txpr.tangents import Cotangent, Linear
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import BOOL, DType, Flags, accumulator
 from txpr.values import Literal, Value
 
@@ -24,7 +24,7 @@ class Form(enum.IntEnum):
     MASKED = 2
 
 
-@kept_on_tape
+@cached_on_tape
 def transpose(tape: Tape, linear: Flags, forms: tuple[Form, ...]) -> tuple[Tape, tuple[Form, ...]]:
     """The tape `(*other inputs, *output cotangents) -> cotangents of the linear inputs`.
 
@@ -96,7 +96,7 @@ def _needs_masks(op: Op) -> bool:
     return any(map(_returns_masked, tapes)) if op.regions else op.primitive.needs_masks
 
 
-@kept_on_tape
+@cached_on_tape
 def _returns_masked(tape: Tape) -> bool:
     return not _wanting_masks(tape.ops).isdisjoint(tape.outputs)
 

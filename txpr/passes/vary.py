@@ -9,13 +9,13 @@ know of meshes.
 from txpr.builder import Builder
 from txpr.mesh import Varying
 from txpr.primitive import PRIMITIVES, Tracking
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.values import Fixed, Value
 
 SAME: Varying = frozenset()
 
 
-@kept_on_tape
+@cached_on_tape
 def vary(
     tape: Tape,
     inputs: tuple[Varying, ...],

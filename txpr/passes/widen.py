@@ -10,10 +10,10 @@ import numpy as np
 
 from txpr.builder import Builder, bind, bind_all, current
 from txpr.compose import convert, select
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.passes.prune import prune, without_effects
 from txpr.primitive import Primitive, Values
-from txpr.tape import Op, Params, Tape, kept_on_tape
+from txpr.tape import Op, Params, Tape, cached_on_tape
 from txpr.types import DType
 from txpr.values import Constant, Literal, Value
 
@@ -94,12 +94,12 @@ def _twins_among(values: Sequence[Value], both: Values) -> dict[Value, Value]:
 def _recounted(op: Op) -> Params:
     if "carried" not in op.params:
         return op.params
-    groups = cut(op.operands, op.params["shared"], op.params["carried"])
+    groups = split_list(op.operands, op.params["shared"], op.params["carried"])
     shared, carried, _ = (len(_with_twins(group, lambda x: x)) for group in groups)
     return {**op.params, "shared": shared, "carried": carried}
 
 
-@kept_on_tape
+@cached_on_tape
 def twinned(tape: Tape) -> Tape:
     """`tape`, with its twin after each narrow input and each narrow output."""
     twins = {x: Value(x.type.with_dtype(WIDER[x.dtype])) for x in tape.inputs if x.dtype in WIDER}
@@ -115,7 +115,7 @@ def twinned(tape: Tape) -> Tape:
         return builder.finish(_with_twins(tape.outputs, twin))
 
 
-@kept_on_tape
+@cached_on_tape
 def widen(tape: Tape, output: int) -> Tape:
     """The tape from wide inputs, in place of the narrow ones, to the twin of one `output`."""
     with Builder(tape.name) as builder:

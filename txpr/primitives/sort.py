@@ -37,7 +37,7 @@ SearchMethod: TypeAlias = typing.Literal["scan", "scan_unrolled", "sort", "compa
 _SORTABLE = ORDERED + "c"
 
 
-def places_along(x: Value, axis: int) -> Value:
+def indices_along(x: Value, axis: int) -> Value:
     return iota(x.shape, axis, counter_dtype(x.shape[axis]))
 
 
@@ -90,7 +90,7 @@ class Sort(Primitive):
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         axis = op.params["axis"]
-        places = places_along(primals[0], axis)
+        places = indices_along(primals[0], axis)
         *results, order = bind_all(self.name, [*primals, places], **op.params)
         return results, [through(lambda d: take_along(d, order, axis), dx) for dx in tangents]
 

@@ -88,7 +88,9 @@ def _clusters(scopes: dict[tuple[str, ...], list[str]], prefix: str) -> Iterator
 def _label(op: Op, block: Block) -> str:
     literals = [format_scalar(x.scalar) for x in op.operands if isinstance(x, Literal)]
     results = ", ".join(f"{block.names[x]}: {x.type}" for x in op.results)
-    return _quoted(" ".join([op.name, *literals]), results, op.source.place if op.source else "")
+    return _quoted(
+        " ".join([op.name, *literals]), results, op.source.file_and_line if op.source else ""
+    )
 
 
 def _quoted(*lines: str) -> str:

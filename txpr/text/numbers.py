@@ -4,7 +4,7 @@ import base64
 
 import numpy as np
 
-from txpr.types import KINDS, ArrayType, DType, NDArray, accumulator, stored
+from txpr.types import KINDS, ArrayType, DType, NDArray, accumulator, storage_dtype
 
 # Larger constants are written as bytes, which is shorter and far quicker.
 MAX_LISTED = 64
@@ -12,7 +12,7 @@ MAX_LISTED = 64
 
 def format_scalar(scalar: NDArray) -> str:
     """The shortest decimal that reads back as `scalar`, or its bits if there is none."""
-    scalar = scalar.view(stored(scalar.dtype))
+    scalar = scalar.view(storage_dtype(scalar.dtype))
     kind = KINDS[scalar.dtype]
     if kind in "biu":
         return str(scalar).lower()
@@ -28,7 +28,7 @@ def parse_scalar(text: str, dtype: DType) -> NDArray:
     if kind == "b":
         return np.array(("false", "true").index(text), dtype)
     if kind in "iuk":
-        return np.array(int(text), stored(dtype)).view(dtype)
+        return np.array(int(text), storage_dtype(dtype)).view(dtype)
     if text.startswith("0x"):
         return np.frombuffer(int(text, 16).to_bytes(dtype.itemsize, "little"), dtype).reshape(())
     with np.errstate(over="ignore"):

@@ -162,7 +162,9 @@ def one_line(text: str) -> str:
 
 
 def comment(source: Source) -> str:
-    return one_line(f"{source.place} in {source.scope}" if source.scope else source.place)
+    return one_line(
+        f"{source.file_and_line} in {source.scope}" if source.scope else source.file_and_line
+    )
 
 
 def print_tape(tape: Tape) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.emit.emitter import Emitter, Ssa, spelling
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule
 from lowering.emit.linalg import lapack, portable
 from lowering.emit.linalg.loops import permutation
 from lowering.errors import PlatformError
@@ -16,7 +16,7 @@ from txpr.types import ArrayType
 from txpr.values import Literal, Value
 
 
-@spelling(*lapack.FORMS)
+@lowering_rule(*lapack.FORMS)
 def _by_platform(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Sequence[Ssa]:
     platform = emitter.unit.platform
     forms = lapack.FORMS if platform == "cpu" else portable.FORMS
@@ -41,12 +41,12 @@ def _identity(type: ArrayType) -> Value:
     return iota(type.shape, type.ndim - 1, type.dtype)
 
 
-@spelling("pivots_to_permutation")
+@lowering_rule("pivots_to_permutation")
 def _pivots_to_permutation(emitter: Emitter, op: Op, pivots: Ssa, *, size: int) -> list[Ssa]:
     return emitter.expand(lambda pivots: [permutation(pivots, size)], pivots)
 
 
-@spelling("lu_solve")
+@lowering_rule("lu_solve")
 def _lu_solve(emitter: Emitter, op: Op, a: Ssa, *operands: Ssa, transposed: bool) -> list[Ssa]:
     def solve(factors: Value, order: Value, b: Value) -> list[Value]:
         x = b if transposed else take_rows(b, order)
@@ -57,7 +57,7 @@ def _lu_solve(emitter: Emitter, op: Op, a: Ssa, *operands: Ssa, transposed: bool
     return emitter.expand(solve, *operands)
 
 
-@spelling("times_unknown")
+@lowering_rule("times_unknown")
 def _times_unknown(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     def times_unknown(is_unknown: Value, x: Value) -> list[Value]:
         return [select(is_unknown & x.differs(0), x * math.nan, x)]
@@ -65,6 +65,6 @@ def _times_unknown(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     return emitter.expand(times_unknown, *operands)
 
 
-@spelling("bilinear_forms")
+@lowering_rule("bilinear_forms")
 def _bilinear_forms(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     return emitter.expand(lambda x, a, y: [total(x * product(a, y), [a.ndim - 2])], *operands)

@@ -34,7 +34,7 @@ def _triangular_solve(
     way = f"#stablehlo<transpose {'TRANSPOSE' if transposed else 'NO_TRANSPOSE'}>"
     return emitter.define_all(
         f'"stablehlo.triangular_solve"({a}, {b}) {{{flags}, transpose_a = {way}}} '
-        f": ({types_of([a, b])}) -> {b.spelled_type}",
+        f": ({types_of([a, b])}) -> {b.mlir_type}",
         types,
     )
 
@@ -42,7 +42,7 @@ def _triangular_solve(
 def _cholesky(emitter: Emitter, types: Types, a: Ssa) -> list[Ssa]:
     # XLA's expansion reads the imaginary part of the diagonal, which LAPACK ignores.
     (a,) = emitter.expand(lambda a: [hermitian(a, lower=True)], a)
-    root = emitter.define(f"stablehlo.cholesky {a}, lower = true : {a.spelled_type}", a.type)
+    root = emitter.define(f"stablehlo.cholesky {a}, lower = true : {a.mlir_type}", a.type)
     return emitter.expand(lambda root: [triangle(root, lower=True)], root)
 
 

@@ -39,14 +39,17 @@ class Executable:
     ) -> None:
         self._loaded = loaded
         # Where each result will be, or None if no sharding of ours can say it.
-        self.places: list[Placement | None]
+        self.placements: list[Placement | None]
         if isinstance(site, Mesh) and site.size > 1 and output_types:
             pairs = zip(loaded.get_output_shardings(), output_types, strict=True)
-            self.places = [from_xla(proto, site, type.ndim) for proto, type in pairs]
+            self.placements = [from_xla(proto, site, type.ndim) for proto, type in pairs]
         else:
-            self.places = [replicated(site) if isinstance(site, Mesh) else site] * len(output_types)
+            self.placements = [replicated(site) if isinstance(site, Mesh) else site] * len(
+                output_types
+            )
         self._handlers = [
-            x and result_handler(type, x) for type, x in zip(output_types, self.places, strict=True)
+            x and result_handler(type, x)
+            for type, x in zip(output_types, self.placements, strict=True)
         ]
         self._callbacks = callbacks
         # XLA runs a loop with a small body on the caller's thread, however many turns it takes.

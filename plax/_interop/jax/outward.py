@@ -23,12 +23,12 @@ from plax._transforms.jit.inspection import make_tape
 from plax._transforms.jit.jit import Jitted
 from plax.errors import ArgumentError, DTypeError, ShardingError
 from txpr.builder import build, current
-from txpr.lists import chosen, cut, merge, others, spread
+from txpr.lists import chosen, merge, others, split_list, spread
 from txpr.passes.batch import batch
 from txpr.passes.reverse import Linearized, backward, linearize
 from txpr.primitive import Values
-from txpr.tape import Tape, kept_on_tape
-from txpr.types import Flags, stored
+from txpr.tape import Tape, cached_on_tape
+from txpr.types import Flags, storage_dtype
 from txpr.values import Value
 
 _call = Primitive("plax")
@@ -95,7 +95,7 @@ def _weakened(x: Any) -> Any:
     return jax.lax.convert_element_type_p.bind(x, new_dtype=x.dtype, weak_type=True, sharding=None)
 
 
-@kept_on_tape
+@cached_on_tape
 def _jitted(tape: Tape) -> Any:
     return jax.jit(lambda *arrays: _call.bind(*arrays, tape=tape))
 
@@ -124,16 +124,16 @@ def _lower(context: Any, *operands: Any, tape: Tape) -> Any:
     ).results
 
 
-@kept_on_tape
+@cached_on_tape
 def _linearized(tape: Tape, perturbed: Flags) -> Linearized:
     parts = linearize(tape, perturbed, tuple(x.is_inexact for x in tape.output_types))
     count = len(tape.outputs)
-    if not any(is_wide(stored(x.dtype)) for x in parts.forward.outputs[count:]):
+    if not any(is_wide(storage_dtype(x.dtype)) for x in parts.forward.outputs[count:]):
         return parts
 
     # JAX may not hold a key of ours, or 64 bits, so they are computed again where they are needed.
     def whole(*values: Value) -> Values:
-        primals, tangents = cut(values, len(tape.inputs))
+        primals, tangents = split_list(values, len(tape.inputs))
         residuals = current().replay(parts.forward, primals)[count:]
         return current().replay(
             parts.linear, [*residuals, *chosen(primals, parts.reread), *tangents]
@@ -147,7 +147,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, tape: Tape) -> tupl
     pairs = zip(tape.input_types, tangents, strict=True)
     perturbed = tuple(x.is_inexact and type(tangent) is not ad.Zero for x, tangent in pairs)
     forward, linear, reread = _linearized(tape, perturbed)
-    results, residuals = cut(_call.bind(*primals, tape=forward), len(tape.outputs))
+    results, residuals = split_list(_call.bind(*primals, tape=forward), len(tape.outputs))
     given = _call.bind(
         *residuals, *chosen(primals, reread), *chosen(tangents, perturbed), tape=linear
     )
@@ -156,7 +156,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, tape: Tape) -> tupl
     return list(results), merge(has_tangent, given, zeros)
 
 
-@kept_on_tape
+@cached_on_tape
 def _transposed(tape: Tape, linear: Flags) -> Tape:
     known = others(tape.inputs, linear)
     inputs = [*known, *chosen(tape.inputs, linear)]

@@ -16,7 +16,7 @@ from lowering.importer import import_module
 from lowering.importer.reader import Operation
 from txpr.builder import bind, bind_all, build
 from txpr.errors import DerivativeError
-from txpr.lists import chosen, cut, merge, others
+from txpr.lists import chosen, merge, others, split_list
 from txpr.primitive import Values
 from txpr.tape import Rule, Tape
 from txpr.values import Value
@@ -120,7 +120,7 @@ class _Custom:
 
     def _forward(self) -> Tape:
         def rule(*values: Any) -> list[Any]:
-            operands, tangents = cut(values, len(self._takes))
+            operands, tangents = split_list(values, len(self._takes))
             moving = tuple(chosen(operands, self._moves))
             results, given = jax.jvp(self._of_moving(operands), moving, tangents)
             return [*results, *chosen(given, self._has_tangent)]
@@ -129,7 +129,7 @@ class _Custom:
 
     def _from_backward(self) -> Tape:
         def backward(*values: Any) -> Any:
-            operands, cotangents = cut(values, len(self._takes))
+            operands, cotangents = split_list(values, len(self._takes))
             call = self._of_moving(operands)
             _, pull_back = jax.vjp(
                 lambda *xs: tuple(chosen(call(*xs), self._has_tangent)),

@@ -25,7 +25,7 @@ from plax._staging.traced import Traced, close, is_float0
 from plax._staging.tree_errors import is_pair
 from plax.errors import ArgumentError, DTypeError
 from txpr.errors import mismatch
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.tape import Tape
 from txpr.types import ArrayType, Flags
 
@@ -99,7 +99,7 @@ class Differentiable(NamedTuple):
 
     def run(self, tape: Tape, *more: Array) -> tuple[Any, Any, tuple[Array, ...]]:
         """The result, the auxiliary value, and what a transform of the tape gives after those."""
-        outputs, rest = cut(
+        outputs, rest = split_list(
             self.traced.apply(tape, [*self.primals, *more]), len(self.traced.tape.outputs)
         )
         result, aux = self.traced.outputs.rebuild(outputs)

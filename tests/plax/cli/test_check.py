@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import plax
-from lowering.emit.emitter import SPELLINGS
+from lowering.emit.emitter import LOWERING_RULES
 from tests.support import generator, sample
 from tests.txpr.cases import CASES
 from txpr.inspection.slopes import Slopes
@@ -104,7 +104,7 @@ def test_the_first_operation_at_fault_is_named(command, function, check, operati
 
 
 def test_a_fault_of_the_compiler_is_found_inside_a_loop(command, monkeypatch):
-    monkeypatch.setitem(SPELLINGS, "cbrt", lambda emitter, op, x: emitter.same("tanh", x))
+    monkeypatch.setitem(LOWERING_RULES, "cbrt", lambda emitter, op, x: emitter.same("tanh", x))
     line = "check m.py:miscompiled f32[6,4] --numerics"
     text = command(line, 1)
     assert "FAILED  XLA" in text and " cbrt gives " in text and f"m.py:{line_of('cbrt')}" in text

@@ -10,7 +10,7 @@ from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, reshape, select
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
-from txpr.lists import cut, shifted, without
+from txpr.lists import shifted, split_list, without
 from txpr.primitive import PRIMITIVES, Types, Values, primitive
 from txpr.primitives.by_region.model import Modelled, check_alike, check_region, scalars
 from txpr.primitives.checks import check_axes
@@ -38,7 +38,7 @@ class Folding(Modelled):
         """The parameters for arrays with a new first axis."""
 
     def arrays(self, types: Types, region: Tape) -> Types:
-        arrays, starts = cut(types, len(types) // 2)
+        arrays, starts = split_list(types, len(types) // 2)
         check_alike(self.name, arrays)
         if list(starts) != scalars(arrays):
             raise ShapeError(f"{self.name}: {describe(starts)} do not start {describe(arrays)}.")
@@ -74,7 +74,7 @@ class ReduceWindowBy(Folding):
         return [x.with_shape(counts) for x in arrays]
 
     def model(self, region: Tape, *operands: Value, padding: Padding, **geometry: Shape) -> Values:
-        arrays, starts = cut(operands, len(operands) // 2)
+        arrays, starts = split_list(operands, len(operands) // 2)
         return _fold(region, arrays, starts, padding, **geometry)
 
     def with_batch(self, **params: Any) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class ReduceBy(Folding):
         return [x.with_shape(without(x.shape, axes)) for x in arrays]
 
     def model(self, region: Tape, *operands: Value, axes: Axes) -> Values:
-        arrays, starts = cut(operands, len(operands) // 2)
+        arrays, starts = split_list(operands, len(operands) // 2)
         shape, ones = arrays[0].shape, (1,) * arrays[0].ndim
         if 0 in shape:
             return [broadcast(x, without(shape, axes), range(x.ndim)) for x in starts]

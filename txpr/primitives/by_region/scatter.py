@@ -3,7 +3,7 @@
 from txpr.builder import bind, bind_all, build, current
 from txpr.compose import all_batched, iota, reshape, select, transpose
 from txpr.cost import total_flops
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.primitive import PRIMITIVES, Types, Values, primitive
 from txpr.primitives.by_region.model import Modelled, check_alike, check_region, scalars
 from txpr.primitives.scatter import Places
@@ -32,7 +32,7 @@ class ScatterBy(Modelled):
         operand_batch: Axes = (),
         index_batch: Axes = (),
     ) -> Types:
-        arrays, indices, updates = cut(types, len(types) // 2, 1)
+        arrays, indices, updates = split_list(types, len(types) // 2, 1)
         for group in (arrays, updates):
             check_alike(self.name, group)
         check_region(self.name, regions[0], scalars([*arrays, *updates]), scalars(updates))
@@ -43,7 +43,7 @@ class ScatterBy(Modelled):
         return arrays
 
     def model(self, region: Tape, *operands: Value, unique: bool, **axes: Axes) -> Values:
-        arrays, (indices,), updates = cut(operands, len(operands) // 2, 1)
+        arrays, (indices,), updates = split_list(operands, len(operands) // 2, 1)
         places = Places(arrays[0].type, indices, updates[0].type, Windows(**axes), unique)
         if unique:
             combined = on_elements(region, (), [*map(places.read, arrays), *updates])
@@ -74,7 +74,7 @@ def _one_at_a_time(region: Tape, places: Places, arrays: Values, updates: Values
     flat = [reshape(x, [size]) for x in arrays]
 
     def step(*values: Value) -> Values:
-        held, (place, is_kept), given = cut(values, len(flat), 2)
+        held, (place, is_kept), given = split_list(values, len(flat), 2)
         old = [reshape(bind("dynamic_slice", x, place, sizes=(1,)), ()) for x in held]
         new = current().replay(region, [*old, *given])
         return [

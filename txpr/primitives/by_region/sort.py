@@ -14,7 +14,7 @@ from txpr.primitives.checks import check_axes
 from txpr.primitives.sliding import (
     on_elements,
 )
-from txpr.primitives.sort import places_along, take_along
+from txpr.primitives.sort import indices_along, take_along
 from txpr.tangents import Tangent, through
 from txpr.tape import Op, Tape
 from txpr.types import BOOL, ArrayType, Flags, NDArray
@@ -61,7 +61,7 @@ class SortBy(Primitive):
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         (region,), axis = op.regions, op.params["axis"]
-        places = places_along(primals[0], axis)
+        places = indices_along(primals[0], axis)
         ignored = [Value(places.type.with_shape(())) for _ in range(2)]
         region = Tape(region.name, [*region.inputs, *ignored], region.ops, region.outputs)
         *results, order = bind_all(self.name, [*primals, places], (region,), axis=axis)

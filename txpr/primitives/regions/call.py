@@ -7,7 +7,7 @@ from txpr.builder import bind_all
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
-from txpr.lists import chosen, cut, others, spread
+from txpr.lists import chosen, others, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
@@ -79,7 +79,7 @@ class Call(Primitive):
     ) -> tuple[Values, Sequence[Tangent]]:
         body, has_tangent = jvp(op.regions[0], are_nonzero(tangents))
         both = self.again(op, body, [*primals, *nonzero(tangents)])
-        results, out_tangents = cut(both, len(op.results))
+        results, out_tangents = split_list(both, len(op.results))
         return results, spread(has_tangent, out_tangents, ZERO)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:

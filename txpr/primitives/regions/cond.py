@@ -15,7 +15,7 @@ from txpr.compose import broadcast, convert, total
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
-from txpr.lists import chosen, cut, either, others, spread
+from txpr.lists import chosen, either, others, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
@@ -74,7 +74,7 @@ class Cond(Primitive):
         wanted = _in_any(jvp(branch, perturbed)[1] for branch in op.regions)
         branches = tuple(jvp(branch, perturbed, wanted)[0] for branch in op.regions)
         both = bind_all(self.name, [*primals, *nonzero(tangents)], branches)
-        results, out_tangents = cut(both, len(op.results))
+        results, out_tangents = split_list(both, len(op.results))
         return results, spread(wanted, out_tangents, ZERO)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:

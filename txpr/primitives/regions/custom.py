@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from txpr.builder import bind_all, current
 from txpr.errors import ShapeError
-from txpr.lists import chosen, cut, either, spread
+from txpr.lists import chosen, either, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, nonzero, push_forward
@@ -58,14 +58,14 @@ class CustomJvp(Call):
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         body, captured = op.regions[0], op.params["captured"]
-        closure_tangents, own_tangents = cut(tangents, captured)
+        closure_tangents, own_tangents = split_list(tangents, captured)
         out_tangents: Sequence[Tangent] = [ZERO] * len(op.results)
         if nonzero(own_tangents):
             pairs = zip(primals[captured:], own_tangents, strict=True)
             filled = [instantiate(dx, x.type) for x, dx in pairs if x.type.is_inexact]
             rule = op.regions[1].specialised(are_nonzero(own_tangents))
             both = current().replay(rule, [*primals, *filled])
-            results, given = cut(both, len(op.results))
+            results, given = split_list(both, len(op.results))
             out_tangents = spread([x.type.is_inexact for x in results], given, ZERO)
         else:
             results = current().repeat(op, primals)

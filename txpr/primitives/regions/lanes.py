@@ -12,12 +12,12 @@ from txpr.primitive import Values
 from txpr.primitives.elementwise import Elementwise
 from txpr.primitives.movement import Rearranging
 from txpr.primitives.regions.pullback import is_linear
-from txpr.tape import Op, Tape, definitions, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape, definitions
 from txpr.types import I32, Flags
 from txpr.values import Literal, Value
 
 
-@kept_on_tape
+@cached_on_tape
 def is_harmless(tape: Tape) -> bool:
     """Whether idle lanes may run `tape` as they are, since a mask keeps them out of gradients."""
     return all(
@@ -28,7 +28,7 @@ def is_harmless(tape: Tape) -> bool:
     )
 
 
-@kept_on_tape
+@cached_on_tape
 def acts(tape: Tape) -> bool:
     """Whether an idle lane would show: by an effect, or a backward rule that is not linear."""
     return any(

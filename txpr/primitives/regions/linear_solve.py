@@ -8,7 +8,7 @@ from txpr.compose import all_batched
 from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import nonzero, push_forward
@@ -67,8 +67,8 @@ class LinearSolve(Primitive):
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         """A dx = db - dA x."""
-        shared, b = cut(primals, op.params["shared"])
-        dshared, db = cut(tangents, len(shared))
+        shared, b = split_list(primals, op.params["shared"])
+        dshared, db = split_list(tangents, len(shared))
         results = bind_all(self.name, primals, op.regions, **op.params)
         held = [*dshared, *[ZERO] * len(b)]
         product = without_effects(op.regions[0])
@@ -99,14 +99,14 @@ class LinearSolve(Primitive):
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         count = op.params["shared"]
-        shared, b = cut(operands, count)
+        shared, b = split_list(operands, count)
         flags = (*batched[:count], *[True] * len(b))
         regions = tuple(batch(r, size, flags, (True,) * len(r.outputs))[0] for r in op.regions)
         operands = [*shared, *all_batched(b, batched[count:], size)]
         return bind_all(self.name, operands, regions, shared=count), (True,) * len(op.results)
 
     def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
-        shared, vector = cut(varying, op.params["shared"])
+        shared, vector = split_list(varying, op.params["shared"])
         while True:
             outputs = [vary(region, (*shared, *vector), how)[1] for region in op.regions]
             grown = tuple(SAME.union(*column) for column in zip(vector, *outputs, strict=False))

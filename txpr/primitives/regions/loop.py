@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from txpr.builder import bind_all
 from txpr.compose import add_batch
-from txpr.lists import chosen, cut, either, spread
+from txpr.lists import chosen, either, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.jvp import are_nonzero, jvp
 from txpr.passes.prune import keep_inputs, prune, used_inputs
@@ -35,11 +35,11 @@ class Loop(NamedTuple):
 
     def inputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
         """Shared values, carry and xs."""
-        return cut(items, self.op.params["shared"], self.op.params["carried"])
+        return split_list(items, self.op.params["shared"], self.op.params["carried"])
 
     def outputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
         """Carry and ys."""
-        return cut(items, self.op.params["carried"])
+        return split_list(items, self.op.params["carried"])
 
     def stable(self, flags: Flags, step: Callable[[Flags], Flags]) -> tuple[Flags, Flags]:
         """Grow the inputs' `flags` until `step` gives the carry no more.
@@ -88,15 +88,15 @@ class Loop(NamedTuple):
         in_counts = [sum(group) for group in self.inputs(perturbed)]
 
         def paired(primal: Values, tangent: Values) -> list[tuple[Value, ...]]:
-            groups = zip(self.inputs(primal), cut(tangent, *in_counts[:2]), strict=True)
+            groups = zip(self.inputs(primal), split_list(tangent, *in_counts[:2]), strict=True)
             return [values + more for values, more in groups]
 
-        outputs, out_tangents = cut(body.outputs, len(self.op.results))
-        (carry, ys), (dcarry, dys) = self.outputs(outputs), cut(out_tangents, in_counts[1])
-        inputs = sum(paired(*cut(body.inputs, len(primals))), ())
+        outputs, out_tangents = split_list(body.outputs, len(self.op.results))
+        (carry, ys), (dcarry, dys) = self.outputs(outputs), split_list(out_tangents, in_counts[1])
+        inputs = sum(paired(*split_list(body.inputs, len(primals))), ())
         body = Tape(body.name, inputs, body.ops, [*carry, *dcarry, *ys, *dys])
         both = self.bind(body, *paired(primals, filled))
-        carry, dcarry, ys, dys = cut(both, len(carry), len(dcarry), len(ys))
+        carry, dcarry, ys, dys = split_list(both, len(carry), len(dcarry), len(ys))
         return [*carry, *ys], spread(has_tangent, [*dcarry, *dys], ZERO)
 
     def varied(self, varying: Sequence[Varying], how: Tracking, has_condition: bool) -> Varied:

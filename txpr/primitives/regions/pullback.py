@@ -8,7 +8,7 @@ from txpr.compose import all_batched
 from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
-from txpr.lists import cut
+from txpr.lists import split_list
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import push_forward
@@ -28,7 +28,7 @@ from txpr.primitive import (
 )
 from txpr.primitives.elementwise import Elementwise
 from txpr.tangents import Cotangent, Linear, Tangent
-from txpr.tape import Op, Params, Tape, kept_on_tape
+from txpr.tape import Op, Params, Tape, cached_on_tape
 from txpr.types import Flags, NDArray, describe
 from txpr.values import Literal
 
@@ -88,14 +88,14 @@ class FromTranspose(Primitive):
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         (region,), count = op.regions, op.params["known"]
-        (known, tangents), flags = cut(operands, count), (True,) * len(op.results)
+        (known, tangents), flags = split_list(operands, count), (True,) * len(op.results)
         region = batch(region, size, (*batched[:count], *flags), (True,) * len(tangents))[0]
         operands = [*known, *all_batched(tangents, batched[count:], size)]
         return bind_all(self.name, operands, (region,), known=count), flags
 
     def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
         """A tangent is cast if its cotangent comes out varying, so that this is summed."""
-        known, tangents = cut(varying, op.params["known"])
+        known, tangents = split_list(varying, op.params["known"])
         results = [SAME.union(*varying) if axes is None else axes for axes in expected]
         region, needs = vary(op.regions[0], (*known, *results), how, tangents)
         return Varied(op._replace(regions=(region,)), (*known, *needs), results)
@@ -118,7 +118,7 @@ def is_linear(op: Op) -> bool:
         return False
 
 
-@kept_on_tape
+@cached_on_tape
 def _forward(region: Tape, known: int) -> Tape:
     linear = prune(without_effects(region))
     try:

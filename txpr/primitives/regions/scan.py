@@ -10,7 +10,7 @@ from txpr.compose import convert, move_axis
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
-from txpr.lists import chosen, cut, others, spread
+from txpr.lists import chosen, others, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.split import split
@@ -55,13 +55,13 @@ class Scan(Primitive):
                 f"scan: length={length}, shared={shared}, carried={carried} and unroll={unroll} "
                 f"do not describe a loop over {len(types)} operands."
             )
-        shared_types, carry, xs = cut(types, shared, carried)
+        shared_types, carry, xs = split_list(types, shared, carried)
         if any(x.shape[:1] != (length,) for x in xs):
             raise ShapeError(f"scan: the first axes of {describe(xs)} must have length {length}.")
         check_takes(
             self.name, body, [*shared_types, *carry, *(x.with_shape(x.shape[1:]) for x in xs)]
         )
-        out_carry, ys = cut(body.output_types, carried)
+        out_carry, ys = split_list(body.output_types, carried)
         if out_carry != carry:
             raise ShapeError(f"scan: the carry {describe(carry)} becomes {describe(out_carry)}.")
         return [*carry, *(y.stacked(length) for y in ys)]
@@ -78,10 +78,10 @@ class Scan(Primitive):
         unroll: int,
     ) -> Sequence[NDArray]:
         (body,) = regions
-        fixed, carry, xs = cut(arrays, shared, carried)
+        fixed, carry, xs = split_list(arrays, shared, carried)
         stacks = [np.empty((length, *y.shape), y.dtype) for y in body.outputs[carried:]]
         for i in reversed(range(length)) if reverse else range(length):
-            carry, ys = cut(run(body, [*fixed, *carry, *(x[i, ...] for x in xs)]), carried)
+            carry, ys = split_list(run(body, [*fixed, *carry, *(x[i, ...] for x in xs)]), carried)
             for stack, y in zip(stacks, ys, strict=True):
                 stack[i] = y
         return [*carry, *stacks]
@@ -151,7 +151,7 @@ class Scan(Primitive):
         carry_forms, (from_ys, ys_forms) = pack(to_carry)[1], pack(to_ys)
         while True:
             backward, forms = transpose(loop.body, linear, (*carry_forms, *ys_forms))
-            shared_forms, reached, xs_forms = cut(forms, sum(shared), len(carry))
+            shared_forms, reached, xs_forms = split_list(forms, sum(shared), len(carry))
             if (grown := tuple(map(max, carry_forms, reached))) == carry_forms:
                 break
             carry_forms = grown
@@ -161,9 +161,9 @@ class Scan(Primitive):
 
         def step(*values: Value) -> list[Value]:
             counts = len(known_shared), len(zeros), len(start), len(known_xs)
-            fixed, totals, later, row, from_y = cut(values, *counts)
+            fixed, totals, later, row, from_y = split_list(values, *counts)
             parts = current().replay(backward, [*fixed, *row, *later, *from_y])
-            to_shared, earlier, to_x = cut(parts, len(totals), sum(reached))
+            to_shared, earlier, to_x = split_list(parts, len(totals), sum(reached))
             return [
                 *(
                     a | b if a.dtype == BOOL else a + convert(b, a.dtype)
@@ -178,7 +178,7 @@ class Scan(Primitive):
         types += [x.type.with_shape(x.shape[1:]) for x in rows]
         body = build(backward.name, types, step, op.source)
         reverse = not op.params["reverse"]
-        totals, rest = cut(
+        totals, rest = split_list(
             loop.bind(body, known_shared, [*zeros, *start], rows, reverse=reverse), len(zeros)
         )
         results = [*(convert(x, type.dtype) for x, type in zip(totals, summed, strict=True)), *rest]

@@ -11,7 +11,7 @@ from txpr.compose import reshape
 from txpr.cost import total_flops
 from txpr.errors import ShardingError
 from txpr.interpret import run
-from txpr.lists import chosen, cut, inverse, others, spread
+from txpr.lists import chosen, inverse, others, split_list, spread
 from txpr.mesh import (
     Dims,
     MeshAxes,
@@ -126,7 +126,7 @@ class ShardMap(Primitive):
         ins, outs, perturbed = op.params["in_dims"], op.params["out_dims"], are_nonzero(tangents)
         body, has_tangent = jvp(op.regions[0], perturbed)
         ins, outs = [*ins, *chosen(ins, perturbed)], [*outs, *chosen(outs, has_tangent)]
-        results, given = cut(
+        results, given = split_list(
             _bind(op, body, [*primals, *nonzero(tangents)], ins, outs), len(op.results)
         )
         return results, spread(has_tangent, given, ZERO)

@@ -13,7 +13,7 @@ from txpr.compose import total
 from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
-from txpr.lists import cut, others
+from txpr.lists import others, split_list
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.prune import prune, silenced
@@ -34,7 +34,7 @@ from txpr.primitives.regions.cond import only_if
 from txpr.primitives.regions.lanes import acts, by_lane, for_all, in_turn, is_harmless, shadowing
 from txpr.primitives.regions.loop import Loop, invariant_part
 from txpr.tangents import Tangent
-from txpr.tape import Op, Tape, kept_on_tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import BOOL, Flags, NDArray, describe
 from txpr.values import Value
 
@@ -139,7 +139,7 @@ class While(Primitive):
         is_safe = is_harmless(loop.body) or not (has_gradient or _may_not_return(loop.body))
 
         def step(*values: Value) -> Values:
-            fixed, _, before = cut(values, count, 1)
+            fixed, _, before = split_list(values, count, 1)
             active, inputs = before[0], [*fixed, *before]
             inputs = inputs if is_safe else shadowing(active, inputs, grown)
             pairs = zip(for_all(loop.body, inputs, grown, size), before, strict=True)
@@ -162,7 +162,7 @@ class While(Primitive):
         return steps * total_flops(op.regions[0])
 
 
-@kept_on_tape
+@cached_on_tape
 def _as_scan(body: Tape, shared: int, steps: int) -> Tape:
     """The loop as `steps` steps, of which those after the last do nothing.
 
