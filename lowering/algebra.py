@@ -17,7 +17,7 @@ No flag turns these off alone, and a barrier would split the kernel. So a value 
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import ml_dtypes
 import numpy as np
@@ -31,24 +31,15 @@ from txpr.types import F32, Flags
 from txpr.values import Fixed, Literal, Value
 
 _SUMS = frozenset({"add", "sub"})
-# XLA's patterns see through these, or it moves them out of the way.
-_TRANSPARENT = frozenset(
-    "reshape transpose broadcast_in_dim rev slice neg stop_gradient sharding_constraint".split()
-)
-# By these, the very bits of an element reach another place.
-_CARRYING = _TRANSPARENT | _SUMS | {"select", "convert_element_type"}
-_CHOOSING = frozenset("reduce_max reduce_min max min gather dynamic_slice reduce_window".split())
-# XLA drops these where they do nothing, as for one element or one part, or next to their inverse.
-_MAY_VANISH = _TRANSPARENT | frozenset(
+# XLA drops these where the other operand is a constant that changes nothing.
+_HAVE_IDENTITY = frozenset("mul div pow max min select".split())
+# And these, beside movements, where they do nothing, as for one element or next to their inverse.
+_MAY_VANISH = frozenset(
     """
-    convert_element_type concatenate pad dynamic_slice dynamic_update_slice gather real conj
-    optimization_barrier shard_like reduce_precision
+    convert_element_type dynamic_slice dynamic_update_slice gather real conj barrier shard_like
+    reduce_precision
     """.split()
 )
-# And these, where the other operand is a constant that changes nothing.
-_HAVE_IDENTITY = frozenset("mul div pow max min select".split())
-# These tell whether two values are the same.
-_MATCHING = frozenset("sub eq ne lt le gt ge".split())
 # XLA merges each of these with the operation that made its first operand.
 _MERGED_WITH = {"div": "div", "log": "pow"}
 _RUN_ON_OPERANDS = frozenset("cond scan while shard_map checkpoint call".split())
@@ -62,7 +53,7 @@ def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
     """
     view = _View(tape, constant_inputs)
     hidden = {x for op in tape.ops if _is_inexact(op) for x in view.at_risk(op)}
-    rounded = {x for op in tape.ops if op.name in _MATCHING for x in view.unrounded(op)}
+    rounded = {x for op in tape.ops if _is_matching(op) for x in view.unrounded(op)}
     new: dict[Value, Value] = {}
     with Builder(tape.name, tape.inputs) as builder:
         for old in tape.ops:
@@ -101,6 +92,29 @@ def _is_inexact(op: Op) -> bool:
     return len(op.results) == 1 and op.results[0].type.is_inexact
 
 
+def _is_transparent(op: Op) -> bool:
+    """Whether XLA's patterns see through `op`, or it moves `op` out of their way."""
+    return op.primitive.is_view or op.name in ("rev", "slice", "neg")
+
+
+def _converts_or_moves(op: Op) -> bool:
+    return _is_transparent(op) or op.name == "convert_element_type"
+
+
+def _carries(op: Op) -> bool:
+    """Whether the very bits of an element may reach another place through `op`."""
+    return _converts_or_moves(op) or op.name in _SUMS or op.name == "select"
+
+
+def _carries_or_selects(op: Op) -> bool:
+    return _carries(op) or op.primitive.is_selection
+
+
+def _is_matching(op: Op) -> bool:
+    """Whether `op` tells if two values are the same."""
+    return op.primitive.is_comparison or op.name == "sub"
+
+
 class _View:
     """What XLA can see of a tape: how each value is made, and which ones it can fold."""
 
@@ -117,7 +131,7 @@ class _View:
         return x in self._folded or (isinstance(x, Fixed) and x not in self._arguments)
 
     def _maker(self, x: Value) -> Op | None:
-        while (op := self._producers.get(x)) is not None and op.name in _TRANSPARENT:
+        while (op := self._producers.get(x)) is not None and _is_transparent(op):
             x = op.operands[0]
         return op
 
@@ -159,7 +173,7 @@ class _View:
 
     def _may_vanish(self, op: Op) -> bool:
         if op.name not in _HAVE_IDENTITY:
-            return op.name in _MAY_VANISH
+            return _is_transparent(op) or op.primitive.is_movement or op.name in _MAY_VANISH
         return any(
             abs(x.scalar) in (1, math.inf) if isinstance(x, Literal) else self.is_constant(x)
             for x in op.operands
@@ -205,7 +219,7 @@ class _View:
         A library kernel may hand one on with the digits of the float32 that it was computed in.
         """
         for x, other in (op.operands, op.operands[::-1]):
-            for value in self._behind(x, _TRANSPARENT | {"convert_element_type"}):
+            for value in self._behind(x, _converts_or_moves):
                 if value.dtype == ml_dtypes.bfloat16 and self._is_taken_from(other, value):
                     yield value
 
@@ -217,29 +231,29 @@ class _View:
         return 8 * abs(exponent) > int(ml_dtypes.finfo(x.dtype).maxexp)
 
     def _is_negated(self, x: Value) -> bool:
-        while (op := self._producers.get(x)) is not None and op.name in _TRANSPARENT:
+        while (op := self._producers.get(x)) is not None and _is_transparent(op):
             if op.name == "neg":
                 return True
             x = op.operands[0]
         return False
 
-    def _behind(self, x: Value, names: frozenset[str]) -> Iterator[Value]:
-        """`x` and the nearest values that reach it through operations with these `names`."""
+    def _behind(self, x: Value, passes: Callable[[Op], bool]) -> Iterator[Value]:
+        """`x` and the nearest values that reach it through operations that `passes` accepts."""
         pending = deque([x])
         for _ in range(_MAX_SEARCH):
             if not pending:
                 return
             yield (value := pending.popleft())
-            if (op := self._producers.get(value)) is not None and op.name in names:
+            if (op := self._producers.get(value)) is not None and passes(op):
                 pending += (y for y in op.operands if y.type.is_inexact)
 
     def _is_taken_from(self, part: Value, whole: Value) -> bool:
         """Whether `part` may hold elements of `whole`, which must then cancel exactly."""
-        same = set(self._behind(whole, _TRANSPARENT))
-        return not same.isdisjoint(self._behind(part, _CARRYING | _CHOOSING))
+        same = set(self._behind(whole, _is_transparent))
+        return not same.isdisjoint(self._behind(part, _carries_or_selects))
 
     def _products_in(self, x: Value) -> Iterator[Value]:
-        for value in self._behind(x, _CARRYING):
+        for value in self._behind(x, _carries):
             op = self._producers.get(value)
             if op is not None and op.name in ("mul", "integer_pow"):
                 yield value

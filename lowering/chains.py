@@ -6,10 +6,10 @@ goes where a chain passes from one band to the next. A value that is read much l
 backward pass, gets none, since XLA can compute it again from the start of its band.
 """
 
-from lowering.tuning import costs
 from txpr.builder import bind, current
 from txpr.passes.rewrite import rewrite
 from txpr.primitive import Producers, Values
+from txpr.primitives.dynamic_slice import DynamicWindow
 from txpr.tape import Op, Tape
 from txpr.values import Value
 
@@ -18,7 +18,6 @@ _DEEPEST, _BAND = 400, 100
 # An operation adds 1 to the depth. These add more, as XLA is slow to follow a value along several
 # ways: one that joins two branches of a chain, and one that reads elements at other places.
 _JOIN, _MOVE = 4, 12
-_MOVES = frozenset("slice split pad concatenate rev dynamic_slice dynamic_update_slice".split())
 
 
 def cut_chains(tape: Tape) -> Tape:
@@ -35,8 +34,13 @@ def cut_chains(tape: Tape) -> Tape:
 
 def is_link(op: Op) -> bool:
     """Whether XLA fuses `op` with its neighbours however many there are."""
-    name = op.primitive.name
-    return name in _MOVES or (costs.work(op) is not None and name != "threefry2x32")
+    return op.primitive.expense is not None or op.name in ("dynamic_update_slice", "reduce_window")
+
+
+def _shifts(op: Op) -> bool:
+    """Whether `op` reads its elements at an offset from where it writes them."""
+    is_dynamic = isinstance(op.primitive, DynamicWindow)
+    return is_dynamic or (op.primitive.is_movement and not op.primitive.is_view)
 
 
 def _is_near(earlier: int, later: int) -> bool:
@@ -48,7 +52,7 @@ def _depths(tape: Tape) -> dict[Value, int]:
     for op in filter(is_link, tape.ops):
         *others, deepest = sorted([depths[x] for x in set(op.operands) if x in depths]) or [0]
         is_join = bool(others) and _is_near(others[-1], deepest)
-        step = _MOVE if op.primitive.name in _MOVES else _JOIN if is_join else 1
+        step = _MOVE if _shifts(op) else _JOIN if is_join else 1
         for x in op.results:
             depths[x] = deepest + step
     return depths

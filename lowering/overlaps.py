@@ -14,9 +14,7 @@ from txpr.primitives.elementwise import Elementwise
 from txpr.tape import Op
 from txpr.values import Fixed, Value
 
-# XLA may keep the result of these in the memory of their operand.
-_VIEWS = ("reshape", "transpose", "broadcast_in_dim", "stop_gradient", "sharding_constraint")
-# It fuses these into nothing.
+# XLA fuses these into nothing.
 _STORED = ("conv", "sort")
 # Past so many operations behind an update, it is taken to read the array.
 _MAX_SEARCH = 100
@@ -38,7 +36,7 @@ def without_overlaps(op: Op, operands: Values, producer: Producers) -> Values | 
 
 
 def _owner(x: Value, producer: Producers) -> Value:
-    while (op := producer(x)) and op.name in _VIEWS:
+    while (op := producer(x)) and op.primitive.is_view:
         x = op.operands[0]
     return x
 

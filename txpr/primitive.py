@@ -7,6 +7,7 @@ whose rules take operands and parameters by name and read like their mathematics
 from __future__ import annotations
 
 import abc
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -49,6 +50,15 @@ class Varied(NamedTuple):
     results: Sequence[Varying]
 
 
+class Expense(enum.Enum):
+    """What one element of a result takes, in a loop that fuses neighbouring operations."""
+
+    FREE = "only the choice of an index"
+    CHEAP = "an instruction or two"
+    MODERATE = "a division, a lookup or a short polynomial"
+    HIGH = "a long polynomial, or a call of the C library"
+
+
 class Primitive(abc.ABC):
     """A strict operation, with all its rules.
 
@@ -74,6 +84,17 @@ class Primitive(abc.ABC):
     carries_masks = False
     # Whether its transpose must know which elements of the result are used at all.
     needs_masks = False
+
+    # What one element takes, or None if the primitive is a kernel of its own, as a product is.
+    expense: Expense | None = None
+    # Whether its results are elements of its operands, at places that its parameters fix.
+    is_movement = False
+    # Whether its result is all of its one operand, and so can share that operand's memory.
+    is_view = False
+    # Whether its result may be elements of its operands that their values or indices pick.
+    is_selection = False
+    is_comparison = False
+    is_commutative = False
 
     def __init__(self, name: str) -> None:
         self.name = name

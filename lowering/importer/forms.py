@@ -8,7 +8,6 @@ from txpr.primitive import Values
 from txpr.tape import Tape
 from txpr.values import Fixed, Value
 
-_COMMUTATIVE = frozenset("add mul max min and or xor eq ne".split())
 _MIRRORED = {"gt": "lt", "ge": "le"}
 
 
@@ -34,7 +33,7 @@ def _expressions(tape: Tape, numbers: dict[Hashable, int]) -> list[int]:
     found = {x: number(position) for position, x in enumerate(tape.inputs)}
     for op in tape.ops:
         name, operands = op.name, list(map(of, op.operands))
-        if name in _COMMUTATIVE:
+        if op.primitive.is_commutative:
             operands.sort()
         elif name in _MIRRORED:
             name, operands = _MIRRORED[name], operands[::-1]
@@ -47,5 +46,5 @@ def combiner_of(region: Tape) -> str | None:
     """The primitive that a region of two scalars is, if it is a commutative one."""
     makers = [op for op in region.ops if op.results == region.outputs]
     if len(region.inputs) == 2 and makers and set(makers[0].operands) == set(region.inputs):
-        return makers[0].name if makers[0].name in _COMMUTATIVE else None
+        return makers[0].name if makers[0].primitive.is_commutative else None
     return None

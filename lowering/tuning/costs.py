@@ -6,7 +6,7 @@ does three FLOPs in that time.
 
 import math
 
-from txpr.primitives.elementwise import Elementwise
+from txpr.primitive import Expense
 from txpr.tape import Op
 
 # Reading or writing four bytes that are in the last cache.
@@ -22,32 +22,23 @@ CACHE_BYTES = 2**21
 # A library reduction pays for each row, so a shorter axis is better written out.
 SHORT_AXIS = 8
 
-CHEAP = frozenset(
-    """
-    add sub mul neg conj abs sign max min clamp select integer_pow floor ceil round stop_gradient
-    eq ne lt le gt ge is_finite and or xor not shift_left shift_right_logical shift_right_arithmetic
-    convert_element_type bitcast_convert_type real imag complex name
-    """.split()
-)
-MOVEMENT = frozenset("broadcast_in_dim reshape transpose rev slice split pad concatenate".split())
-# What XLA itself stores sooner than compute twice.
-EXPENSIVE = frozenset(
-    "div rem pow sqrt rsqrt exp expm1 log log1p tanh sech_squared logistic erf gather".split()
-)
+_WORK = {Expense.FREE: 0, Expense.CHEAP: 1, Expense.MODERATE: 16, Expense.HIGH: 48}
 
 
 def work(op: Op) -> int | None:
     """The time for one element of an operation that XLA fuses, and None for any other."""
-    name = op.primitive.name
-    if name in CHEAP or name == "iota":
-        return 1
-    if name in MOVEMENT or name == "dynamic_slice":
-        return 0
-    if name == "reduce_window":  # which is emitted as slices
+    if (expense := op.primitive.expense) is not None:
+        return _WORK[expense]
+    if op.name == "reduce_window":  # which is emitted as slices
         return 2 * math.prod(op.params["window"])
-    if name == "threefry2x32":
-        return 120
-    if name in EXPENSIVE:
-        return 16
-    # The others are long polynomials, or calls of the C library.
-    return 48 if isinstance(op.primitive, Elementwise) and name != "barrier" else None
+    return 120 if op.name == "threefry2x32" else None
+
+
+def is_cheap(op: Op) -> bool:
+    """Whether `op` makes each element from its operands' with an instruction or two."""
+    return op.primitive.expense is Expense.CHEAP and bool(op.operands)
+
+
+def is_kept_by_xla(op: Op) -> bool:
+    """Whether XLA itself stores the result of `op` sooner than compute it twice."""
+    return op.primitive.expense is Expense.MODERATE

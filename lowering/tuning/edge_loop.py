@@ -53,7 +53,7 @@ def _is_by_rows(op: Op) -> bool:
     if op.name in ("reshape", "broadcast_in_dim"):
         keeps_rows = op.operands[0].shape[:1] == op.results[0].shape[:1]
         return keeps_rows and (op.name == "reshape" or op.params["dims"][0] == 0)
-    return op.name in costs.CHEAP
+    return costs.is_cheap(op)
 
 
 def _rows_of(op: Op) -> Values:

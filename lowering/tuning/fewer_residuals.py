@@ -9,20 +9,17 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 
-from lowering.tuning import costs
 from lowering.tuning.frame import everywhere, offered, uses
 from lowering.tuning.loop_body import Body
 from txpr.builder import Builder, bind
 from txpr.passes.prune import prune
-from txpr.primitive import Producers, Values
+from txpr.primitive import Expense, Producers, Values
 from txpr.primitives.regions.loop import Loop
 from txpr.tape import Op, Tape
 from txpr.values import Fixed, Value
 
 # A gate and its slope both come from one operand, and take less time to redo than to stack.
 _GATES = frozenset({"tanh", "logistic", "sech_squared"})
-_REDONE = costs.CHEAP | costs.MOVEMENT | _GATES | {"iota"}
-_COMPARISONS = frozenset("eq ne lt le gt ge".split())
 _ROUNDED = _GATES.union("add sub mul integer_pow convert_element_type".split())
 # Beside its bytes, each stack costs a kernel in each step.
 _BYTES_PER_STACK = 2**10
@@ -104,7 +101,7 @@ def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[V
         if isinstance(x, Fixed) or x in given:
             return ()
         op = body.producers.get(x)
-        return op.operands if op and op.name in _REDONE and x not in compared else None
+        return op.operands if op and _is_redone(op) and x not in compared else None
 
     # Each value is an edge from its start to its end, as wide as its stack.
     widths: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
@@ -135,6 +132,11 @@ def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[V
     return saved, [op for op in body.tape.ops if not redone.isdisjoint(op.results)]
 
 
+def _is_redone(op: Op) -> bool:
+    """Whether `op` takes less time to compute again than to stack."""
+    return op.primitive.expense is Expense.CHEAP or op.primitive.is_movement or op.name in _GATES
+
+
 def _compared(body: Body) -> set[Value]:
     """The rounded floats whose very bits reach a comparison, and so may not be computed again.
 
@@ -147,7 +149,7 @@ def _compared(body: Body) -> set[Value]:
         is_reached = not reaching.isdisjoint(op.results)
         if is_reached and op.name in _ROUNDED:
             rounded.update(op.results)
-        elif op.name in _COMPARISONS or (is_reached and op.name in _REDONE):
+        elif op.primitive.is_comparison or (is_reached and _is_redone(op)):
             reaching.update(x for x in op.operands if x.type.is_inexact)
     return rounded
 

@@ -33,7 +33,7 @@ def in_place(tape: Tape) -> Tape:
                 wholes[op.results[0]] = wholes[x]
             elif op.name in _READERS:
                 last_read[wholes[x]] = [op.results[0]]
-            elif op.name in costs.CHEAP and op.results[0] in outputs and last_read[x]:
+            elif costs.is_cheap(op) and op.results[0] in outputs and last_read[x]:
                 waits[op.results[0]] = x, last_read[x]
 
     numbers = itertools.count(1)

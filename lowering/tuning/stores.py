@@ -66,7 +66,7 @@ class _Plan:
                 if x in self._in_memory:
                     readers[x] = size
                 repeats = sum(readers.values()) - size
-                if repeats > 0 and op.name in costs.EXPENSIVE:
+                if repeats > 0 and costs.is_kept_by_xla(op):
                     readers = {x: size}
                 elif repeats > 0 and self._is_worth_storing(x, repeats):
                     found.add(x)
@@ -87,7 +87,7 @@ class _Plan:
             if x not in self._fused:
                 continue
             readers = self._readers.setdefault(x, {})
-            if all(x.shape == y.shape for y in op.results) and op.name not in costs.MOVEMENT:
+            if all(x.shape == y.shape for y in op.results) and not op.primitive.is_movement:
                 readers.update(asked)
             else:
                 readers[number, position] = int(sum(asked.values()) * _share(op, position))
@@ -125,7 +125,7 @@ class _Plan:
                     continue
                 seen.add(y)
                 is_read = y not in self._fused or y in self._in_memory
-                if is_read or self._fused[y][0].name in costs.EXPENSIVE:
+                if is_read or costs.is_kept_by_xla(self._fused[y][0]):
                     time += _access(y)
                 else:
                     pending.append(y)

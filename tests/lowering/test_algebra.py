@@ -6,6 +6,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from plax import lax, nn
+from plax.ad_checkpoint import checkpoint_name
 
 ONES = np.float32([0.5, 1])
 EPSILONS = np.float32([1e-9, 1e-10])
@@ -28,6 +29,7 @@ EXACT = {
     "epsilon computed": (lambda p: 1 - p + pnp.exp(-20.0), ONES),
     "epsilon after a reshape": (lambda p: (1 - p)[:, None] + 1e-9, ONES),
     "epsilon after a negation": (lambda p: -(p - 1) + 1e-9, ONES),
+    "epsilon after a name": (lambda p: checkpoint_name(1 - p, "rest") + 1e-9, ONES),
     "epsilon after a call": (lambda p: plax.jit(lambda p: 1 - p)(p) + 1e-9, ONES),
     "epsilon in a branch": (in_branch, ONES),
     "epsilon in a loop": (in_loop, ONES),

@@ -7,7 +7,7 @@ import numpy as np
 from txpr.builder import bind
 from txpr.compose import select
 from txpr.errors import ArgumentError
-from txpr.primitive import Producers, primitive
+from txpr.primitive import Expense, Producers, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.primitives.precision import in_float64
@@ -29,6 +29,7 @@ T = TypeVar("T", Value, NDArray)
 @primitive("neg")
 class Negate(Unary):
     kinds = NUMBER
+    expense = Expense.CHEAP
 
     def compute(self, x: NDArray) -> Any:
         return np.negative(x)
@@ -46,6 +47,7 @@ class Negate(Unary):
 @primitive("conj")
 class Conjugate(Unary):
     kinds = "c"
+    expense = Expense.CHEAP
 
     def compute(self, x: NDArray) -> Any:
         return np.conjugate(x)
@@ -63,6 +65,8 @@ class Conjugate(Unary):
 @primitive("add")
 class Add(Binary):
     kinds = NUMBER
+    expense = Expense.CHEAP
+    is_commutative = True
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return x + y
@@ -77,6 +81,7 @@ class Add(Binary):
 @primitive("sub")
 class Subtract(Binary):
     kinds = NUMBER
+    expense = Expense.CHEAP
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return x - y
@@ -93,6 +98,8 @@ class Subtract(Binary):
 @primitive("mul")
 class Multiply(Binary):
     kinds = NUMBER
+    expense = Expense.CHEAP
+    is_commutative = True
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return x * y
@@ -120,6 +127,7 @@ class Divide(Binary):
     """Integers round towards zero, and division by zero sets every bit."""
 
     kinds = NUMBER
+    expense = Expense.MODERATE
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         if KINDS[x.dtype] not in INTEGER:
@@ -146,6 +154,7 @@ class Remainder(Binary):
     """
 
     kinds = REAL
+    expense = Expense.MODERATE
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         if self.name == "mod":
@@ -165,6 +174,7 @@ class Power(Binary):
     """Integer powers wrap, and negative ones round towards zero."""
 
     kinds = NUMBER
+    expense = Expense.MODERATE
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         if KINDS[x.dtype] != "i":
@@ -192,6 +202,8 @@ def power_by_squaring(x: T, exponent: int) -> T:
 
 @primitive("integer_pow")
 class IntegerPower(Elementwise):
+    expense = Expense.CHEAP
+
     def infer(self, x: ArrayType, *, exponent: int) -> ArrayType:
         check_kind(self.name, x, NUMBER)
         if exponent < 0 and not x.is_inexact:

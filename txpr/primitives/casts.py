@@ -7,7 +7,7 @@ import numpy as np
 from txpr.builder import bind
 from txpr.compose import convert
 from txpr.errors import DTypeError, ShapeError
-from txpr.primitive import Producers, Values, primitive
+from txpr.primitive import Expense, Producers, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, instantiate
@@ -30,6 +30,8 @@ from txpr.values import Literal, Value
 @primitive("convert_element_type")
 class Convert(Elementwise):
     """Floats saturate on the way to integers, and NaN becomes 0."""
+
+    expense = Expense.CHEAP
 
     def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
         result = x.with_dtype(dtype)
@@ -66,6 +68,8 @@ class Convert(Elementwise):
 class Bitcast(Elementwise):
     """The narrower of two dtypes has an extra last axis, with the least significant piece first."""
 
+    expense = Expense.CHEAP
+
     def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
         result = x.with_dtype(dtype)
         for type in (x, result):
@@ -98,6 +102,8 @@ class Bitcast(Elementwise):
 
 @primitive("real", "imag")
 class Part(Elementwise):
+    expense = Expense.CHEAP
+
     def infer(self, x: ArrayType) -> ArrayType:
         check_kind(self.name, x, "c")
         return x.with_dtype(real_dtype(x.dtype))
@@ -118,6 +124,7 @@ class Part(Elementwise):
 @primitive("complex")
 class Complex(Binary):
     kinds = FLOAT
+    expense = Expense.CHEAP
 
     def infer(self, x: ArrayType, y: ArrayType) -> ArrayType:
         if super().infer(x, y).dtype.itemsize < 4:
@@ -149,6 +156,9 @@ class Identity(Unary):
 
 @primitive("stop_gradient")
 class StopGradient(Identity):
+    expense = Expense.CHEAP
+    is_view = True
+
     def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
         return ZERO
 
@@ -156,6 +166,8 @@ class StopGradient(Identity):
 @primitive("barrier")
 class Barrier(Identity):
     """The identity, across which XLA moves and fuses nothing."""
+
+    expense = None
 
     def jvp(self, out: Value, x: Value, dx: Value) -> Tangent:
         return dx

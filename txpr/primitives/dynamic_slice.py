@@ -5,7 +5,7 @@ from typing import Any
 from txpr.builder import bind
 from txpr.compose import all_batched, concatenate, reshape
 from txpr.errors import ShapeError
-from txpr.primitive import Operands, Simple, Types, Values, primitive
+from txpr.primitive import Expense, Operands, Simple, Types, Values, primitive
 from txpr.primitives.checks import check_indices, check_one_per_axis, check_same_dtype
 from txpr.primitives.windows import Windows, clamped
 from txpr.tangents import Linear, Tangent, instantiate
@@ -55,6 +55,9 @@ def _whole_window(rank: int) -> Windows:
 
 @primitive("dynamic_slice")
 class DynamicSlice(DynamicWindow):
+    expense = Expense.FREE
+    is_selection = True
+
     def infer(self, x: ArrayType, *starts: ArrayType, sizes: Shape) -> ArrayType:
         self.check(x, starts, sizes)
         return x.with_shape(sizes)

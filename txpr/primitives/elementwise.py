@@ -7,7 +7,7 @@ from typing import Any
 from txpr.builder import bind
 from txpr.compose import all_batched, convert
 from txpr.interpret import evaluate
-from txpr.primitive import Cotangents, Operands, Producers, Simple, Values, sole
+from txpr.primitive import Cotangents, Expense, Operands, Producers, Simple, Values, sole
 from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
 from txpr.tangents import Cotangent, Tangent, through
 from txpr.tape import Op
@@ -20,6 +20,7 @@ class Elementwise(Simple):
 
     kinds = ANY
     carries_masks = True
+    expense: Expense | None = Expense.HIGH
 
     def needs_wide_slope(self, **params: Any) -> bool:
         """Whether the steps of `jvp` would overflow a narrow float, or magnify its roundings."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from txpr.builder import bind
-from txpr.primitive import Simple, primitive
+from txpr.primitive import Expense, Simple, primitive
 from txpr.primitives.windows import Windows, clamp_starts, clamped
 from txpr.tangents import Linear, Tangent
 from txpr.tape import Op
@@ -16,6 +16,9 @@ from txpr.values import Literal, Value
 @primitive("gather")
 class Gather(Simple):
     """Each start is clamped so that its window fits. See `Windows` for the axes."""
+
+    expense = Expense.MODERATE
+    is_selection = True
 
     def infer(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from txpr.builder import bind
-from txpr.primitive import Cotangents, Operands, Producers, primitive, register, sole
+from txpr.primitive import Cotangents, Expense, Operands, Producers, primitive, register, sole
 from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, instantiate
@@ -19,10 +19,19 @@ from txpr.values import Literal, Value
 class Discrete(Binary):
     """A function of two operands whose result is never inexact."""
 
-    def __init__(self, name: str, function: Callable[[NDArray, NDArray], Any], kinds: str) -> None:
+    expense = Expense.CHEAP
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[NDArray, NDArray], Any],
+        kinds: str,
+        is_commutative: bool = False,
+    ) -> None:
         super().__init__(name)
         self.function = function
         self.kinds = kinds
+        self.is_commutative = is_commutative
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return self.function(x, y)
@@ -33,6 +42,8 @@ class Discrete(Binary):
 
 class Comparison(Discrete):
     """Complex numbers are ordered by their real parts, and then by their imaginary ones."""
+
+    is_comparison = True
 
     def infer(self, x: ArrayType, y: ArrayType) -> ArrayType:
         return super().infer(x, y).with_dtype(BOOL)
@@ -49,15 +60,15 @@ def _shift_right(kind: str) -> Callable[[NDArray, NDArray], Any]:
 
 
 for _primitive in (
-    Comparison("eq", operator.eq, ANY),
-    Comparison("ne", operator.ne, ANY),
+    Comparison("eq", operator.eq, ANY, is_commutative=True),
+    Comparison("ne", operator.ne, ANY, is_commutative=True),
     Comparison("lt", np.less, ORDERED + "c"),
     Comparison("le", np.less_equal, ORDERED + "c"),
     Comparison("gt", np.greater, ORDERED + "c"),
     Comparison("ge", np.greater_equal, ORDERED + "c"),
-    Discrete("and", np.bitwise_and, BITS),
-    Discrete("or", np.bitwise_or, BITS),
-    Discrete("xor", np.bitwise_xor, BITS),
+    Discrete("and", np.bitwise_and, BITS, is_commutative=True),
+    Discrete("or", np.bitwise_or, BITS, is_commutative=True),
+    Discrete("xor", np.bitwise_xor, BITS, is_commutative=True),
     Discrete("shift_left", np.left_shift, INTEGER),
     Discrete("shift_right_logical", _shift_right("u"), INTEGER),
     Discrete("shift_right_arithmetic", _shift_right("i"), INTEGER),
@@ -68,6 +79,7 @@ for _primitive in (
 @primitive("not")
 class Not(Unary):
     kinds = BITS
+    expense = Expense.CHEAP
 
     def compute(self, x: NDArray) -> Any:
         return np.invert(x)
@@ -82,6 +94,7 @@ class Not(Unary):
 @primitive("is_finite")
 class IsFinite(Unary):
     kinds = FLOAT
+    expense = Expense.CHEAP
 
     def infer(self, x: ArrayType) -> ArrayType:
         return super().infer(x).with_dtype(BOOL)
@@ -113,6 +126,8 @@ class CountBits(Unary):
 
 @primitive("select")
 class Select(Elementwise):
+    expense = Expense.CHEAP
+
     def infer(self, mask: ArrayType, x: ArrayType, y: ArrayType) -> ArrayType:
         check_kind(self.name, mask, "b", "the condition")
         check_same_dtype(self.name, x, y)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from txpr.builder import bind
-from txpr.primitive import Cotangents, Operands, Producers, Simple, Values, sole
+from txpr.primitive import Cotangents, Expense, Operands, Producers, Simple, Values, sole
 from txpr.tangents import Cotangent, Tangent, instantiate
 from txpr.tape import Op
 from txpr.values import Literal, Value
@@ -37,6 +37,9 @@ class Rearranging(Simple):
 
 class Movement(Rearranging):
     """Each element of the result is an element of an operand."""
+
+    expense = Expense.FREE
+    is_movement = True
 
     def count_flops(self, op: Op) -> int:
         return 0

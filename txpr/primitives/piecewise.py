@@ -9,7 +9,7 @@ import numpy as np
 from txpr.builder import bind
 from txpr.compose import select
 from txpr.errors import ArgumentError
-from txpr.primitive import primitive
+from txpr.primitive import Expense, primitive
 from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, only_where, through
@@ -30,6 +30,9 @@ class Extremum(Binary):
     """NaN wins, and -0 is below 0. Tied operands share the derivative evenly."""
 
     kinds = ORDERED + "c"
+    expense = Expense.CHEAP
+    is_commutative = True
+    is_selection = True
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return _extremum(self.name, x, y)
@@ -44,6 +47,8 @@ class Extremum(Binary):
 @primitive("clamp")
 class Clamp(Elementwise):
     """`min(max(x, low), high)`, except that a limit which `x` touches has all the derivative."""
+
+    expense = Expense.CHEAP
 
     def infer(self, low: ArrayType, x: ArrayType, high: ArrayType) -> ArrayType:
         for limit in (low, high):
@@ -64,6 +69,8 @@ class Clamp(Elementwise):
 class Staircase(Elementwise):
     """Flat between its jumps."""
 
+    expense = Expense.CHEAP
+
     def jvp(self, *args: Any, **params: Any) -> Tangent:
         return ZERO
 
@@ -71,6 +78,7 @@ class Staircase(Elementwise):
 @primitive("sign")
 class Sign(Unary):
     kinds = NUMBER
+    expense = Expense.CHEAP
 
     def compute(self, x: NDArray) -> Any:
         return np.where(x == 0, x, np.sign(x)) if KINDS[x.dtype] == FLOAT else np.sign(x)

@@ -7,7 +7,7 @@ import numpy as np
 
 from txpr.builder import bind
 from txpr.compose import select
-from txpr.primitive import primitive
+from txpr.primitive import Expense, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise
 from txpr.primitives.precision import in_float64
@@ -38,6 +38,8 @@ def _outwards(radius: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Ta
 
 @primitive("abs")
 class Absolute(Elementwise):
+    expense = Expense.CHEAP
+
     def infer(self, x: ArrayType) -> ArrayType:
         check_kind(self.name, x, "ifc")
         return x.with_dtype(real_dtype(x.dtype))

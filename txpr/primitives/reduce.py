@@ -99,6 +99,7 @@ class Extremum(Reduction):
     """NaN wins. Tied elements share the derivative evenly."""
 
     kinds = ORDERED
+    is_selection = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)

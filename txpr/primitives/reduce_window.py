@@ -50,6 +50,7 @@ class ReduceWindow(Rearranging):
     """
 
     repeats = True
+    is_selection = True
 
     def infer(
         self, x: ArrayType, *, combiner: Combiner, window: Shape, strides: Shape, dilation: Shape

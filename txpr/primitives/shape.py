@@ -9,7 +9,7 @@ from txpr.builder import bind
 from txpr.compose import broadcast, reshape, total, transpose
 from txpr.errors import ShapeError
 from txpr.lists import at, inverse, shifted, without
-from txpr.primitive import Producers, Simple, primitive
+from txpr.primitive import Expense, Producers, Simple, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_one_per_axis
 from txpr.primitives.movement import Movement
 from txpr.tangents import Linear, Tangent
@@ -24,6 +24,7 @@ class Broadcast(Movement):
 
     repeats = True
     is_expansion = True
+    is_view = True
 
     def infer(self, x: ArrayType, *, shape: Shape, dims: Axes) -> ArrayType:
         check_one_per_axis(self.name, "dims", dims, x)
@@ -62,6 +63,8 @@ class Broadcast(Movement):
 
 @primitive("reshape")
 class Reshape(Movement):
+    is_view = True
+
     def infer(self, x: ArrayType, *, shape: Shape) -> ArrayType:
         if math.prod(shape) != x.size:
             raise ShapeError(
@@ -88,6 +91,8 @@ class Reshape(Movement):
 
 @primitive("transpose")
 class Transpose(Movement):
+    is_view = True
+
     def infer(self, x: ArrayType, *, permutation: Axes) -> ArrayType:
         check_one_per_axis(self.name, "the permutation", permutation, x)
         check_axes(self.name, "the permutation", permutation, x.ndim)
@@ -130,6 +135,7 @@ class Iota(Simple):
     """Each element is its own index along `axis`."""
 
     is_expansion = True
+    expense = Expense.CHEAP
 
     def infer(self, *, shape: Shape, axis: int, dtype: DType) -> ArrayType:
         result = ArrayType(shape, dtype)

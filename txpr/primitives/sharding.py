@@ -37,6 +37,8 @@ class Constraint(Hint):
     Along `unreduced` and `reduced` axes the value is replicated, and only marked for `shard_map`.
     """
 
+    is_view = True
+
     def infer(
         self,
         x: ArrayType,

@@ -10,7 +10,16 @@ from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, concatenate, select, total
 from txpr.errors import ShapeError
 from txpr.lists import without
-from txpr.primitive import Cotangents, Operands, Primitive, Producers, Types, Values, primitive
+from txpr.primitive import (
+    Cotangents,
+    Expense,
+    Operands,
+    Primitive,
+    Producers,
+    Types,
+    Values,
+    primitive,
+)
 from txpr.primitives.checks import check_axes, check_one_per_axis, check_same_dtype
 from txpr.primitives.movement import Movement
 from txpr.tangents import Cotangent, Linear, Tangent, instantiate
@@ -162,6 +171,9 @@ class Concatenate(Movement):
 @primitive("split")
 class Split(Primitive):
     """Consecutive slices, whose cotangents are joined once instead of each being padded."""
+
+    expense = Expense.FREE
+    is_movement = True
 
     def infer_types(self, types: Types, regions: tuple[()], *, sizes: Shape, axis: int) -> Types:
         if len(types) != 1:

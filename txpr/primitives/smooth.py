@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from txpr.builder import bind
-from txpr.primitive import register
+from txpr.primitive import Expense, register
 from txpr.primitives.elementwise import Unary
 from txpr.primitives.precision import exact_at_powers, in_float64
 from txpr.tangents import Tangent
@@ -22,11 +22,13 @@ class Smooth(Unary):
         function: Callable[[NDArray], Any],
         derivative: Callable[[Value, Value, Value], Value],
         kinds: str = INEXACT,
+        expense: Expense = Expense.HIGH,
     ) -> None:
         super().__init__(name)
         self.function = function
         self.derivative = derivative
         self.kinds = kinds
+        self.expense = expense
 
     def compute(self, x: NDArray) -> Any:
         return self.function(x.astype(accumulator(x.dtype), copy=False))
@@ -139,11 +141,16 @@ def _root_of_one_plus_square(x: Value) -> Value:
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 for _primitive in (
-    Smooth("exp", np.exp, lambda out, x, dx: dx * out),
+    Smooth("exp", np.exp, lambda out, x, dx: dx * out, expense=Expense.MODERATE),
     # Not out + 1, which is zero long before the slope is.
-    Smooth("expm1", in_float64(_expm1), lambda out, x, dx: dx * bind("exp", x)),
-    Smooth("log", np.log, lambda out, x, dx: dx / x),
-    Smooth("log1p", in_float64(_log1p), lambda out, x, dx: dx / (x + 1)),
+    Smooth(
+        "expm1",
+        in_float64(_expm1),
+        lambda out, x, dx: dx * bind("exp", x),
+        expense=Expense.MODERATE,
+    ),
+    Smooth("log", np.log, lambda out, x, dx: dx / x, expense=Expense.MODERATE),
+    Smooth("log1p", in_float64(_log1p), lambda out, x, dx: dx / (x + 1), expense=Expense.MODERATE),
     Smooth("exp2", exact_at_powers(np.exp2), lambda out, x, dx: dx * (out * math.log(2)), FLOAT),
     Smooth(
         "log2", exact_at_powers(np.log2), lambda out, x, dx: dx * (math.log2(math.e) / x), FLOAT
@@ -152,8 +159,13 @@ for _primitive in (
         "log10", exact_at_powers(np.log10), lambda out, x, dx: dx * (math.log10(math.e) / x), FLOAT
     ),
     Smooth("cbrt", exact_at_powers(np.cbrt), lambda out, x, dx: dx / (3 * out * out), FLOAT),
-    Smooth("sqrt", np.sqrt, lambda out, x, dx: dx * (0.5 / out)),
-    Smooth("rsqrt", lambda x: 1 / np.sqrt(x), lambda out, x, dx: dx * (-0.5 * (out / x))),
+    Smooth("sqrt", np.sqrt, lambda out, x, dx: dx * (0.5 / out), expense=Expense.MODERATE),
+    Smooth(
+        "rsqrt",
+        lambda x: 1 / np.sqrt(x),
+        lambda out, x, dx: dx * (-0.5 * (out / x)),
+        expense=Expense.MODERATE,
+    ),
     Smooth("sin", np.sin, lambda out, x, dx: dx * bind("cos", x)),
     Smooth("cos", np.cos, lambda out, x, dx: dx * -bind("sin", x)),
     Smooth("tan", in_float64(np.tan), lambda out, x, dx: dx * (1 + out * out)),
@@ -170,15 +182,27 @@ for _primitive in (
     ),
     Smooth("atanh", in_float64(np.arctanh), lambda out, x, dx: dx / ((1 - x) * (1 + x))),
     # Not through 1 - out, which is zero long before the slope is: in bfloat16, from tanh(3.5) on.
-    Smooth("tanh", _tanh, lambda out, x, dx: dx * bind("sech_squared", x)),
+    Smooth(
+        "tanh", _tanh, lambda out, x, dx: dx * bind("sech_squared", x), expense=Expense.MODERATE
+    ),
     Smooth(
         "logistic",
         lambda x: 1 / (1 + np.exp(-x)),
         lambda out, x, dx: dx * (0.25 * bind("sech_squared", 0.5 * x)),
+        expense=Expense.MODERATE,
     ),
-    Smooth("sech_squared", _sech_squared, lambda out, x, dx: dx * (-2 * out * bind("tanh", x))),
     Smooth(
-        "erf", _special("erf"), lambda out, x, dx: dx * (_ERF_SLOPE * bind("exp", -(x * x))), FLOAT
+        "sech_squared",
+        _sech_squared,
+        lambda out, x, dx: dx * (-2 * out * bind("tanh", x)),
+        expense=Expense.MODERATE,
+    ),
+    Smooth(
+        "erf",
+        _special("erf"),
+        lambda out, x, dx: dx * (_ERF_SLOPE * bind("exp", -(x * x))),
+        FLOAT,
+        expense=Expense.MODERATE,
     ),
     Smooth(
         "erfc",

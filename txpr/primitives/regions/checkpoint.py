@@ -6,7 +6,7 @@ from typing import Any
 
 from txpr.passes.inline import without_calls
 from txpr.passes.split import split
-from txpr.primitive import Halves, Types, primitive
+from txpr.primitive import Expense, Halves, Types, primitive
 from txpr.primitives.casts import Identity
 from txpr.primitives.regions.call import Call, halves
 from txpr.tangents import Tangent
@@ -84,6 +84,9 @@ class Checkpoint(Call):
 @primitive("name")
 class Name(Identity):
     """The identity, with a label for a `Policy` to go by."""
+
+    expense = Expense.CHEAP
+    is_view = True
 
     def infer(self, x: ArrayType, *, label: str) -> ArrayType:  # type: ignore[override]
         return x
