@@ -11,7 +11,7 @@ from plax._core.operation import named_operation
 from plax._sharding.keywords import placed
 from plax.errors import ShapeError
 from plax.numpy._filled import full
-from plax.numpy._shapes import concatenate
+from plax.numpy._joining import concatenate
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.checks import check_indices
 

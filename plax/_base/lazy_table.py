@@ -160,7 +160,7 @@ NAMES = {
             diff ediff1d gradient interp trapezoid unwrap
         """,
         "plax.numpy._choosing": """
-            piecewise select
+            choose piecewise select
         """,
         "plax.numpy._constants": """
             ComplexWarning bool character complexfloating dtype e euler_gamma flexible floating
@@ -188,7 +188,7 @@ NAMES = {
             uint16 uint32 uint64 uint8
         """,
         "plax.numpy._editing": """
-            delete insert place
+            delete fill_diagonal index_add insert place put put_along_axis
         """,
         "plax.numpy._einsum": """
             einsum einsum_path
@@ -217,13 +217,13 @@ NAMES = {
             bincount histogram histogram2d histogram_bin_edges histogramdd
         """,
         "plax.numpy._indexing": """
-            take take_along_axis
+            index_select take take_along_axis
         """,
         "plax.numpy._integers": """
             bitwise_count gcd lcm
         """,
         "plax.numpy._joining": """
-            append array_split block column_stack dsplit dstack hsplit hstack unstack vsplit vstack
+            append block column_stack concat concatenate dstack hstack stack vstack
         """,
         "plax.numpy._logic": """
             equal greater greater_equal isclose iscomplex isfinite isinf isnan isneginf isposinf
@@ -233,14 +233,14 @@ NAMES = {
             nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum
             nanvar
         """,
+        "plax.numpy._nonzero": """
+            argwhere compress extract flatnonzero nonzero trim_zeros
+        """,
         "plax.numpy._packing": """
             packbits unpackbits
         """,
         "plax.numpy._padding": """
             pad
-        """,
-        "plax.numpy._places": """
-            choose fill_diagonal index_add index_select put put_along_axis
         """,
         "plax.numpy._polynomials": """
             polyadd polyder polydiv polyint polymul polysub polyval vander
@@ -258,25 +258,28 @@ NAMES = {
             arange linspace
         """,
         "plax.numpy._rearranging": """
-            fliplr flipud repeat resize roll rollaxis rot90 tile
+            flip fliplr flipud repeat resize roll rollaxis rot90 tile
         """,
         "plax.numpy._reductions": """
             all allclose amax amin any argmax argmin max mean min prod std sum var
         """,
         "plax.numpy._searching": """
-            argwhere compress digitize extract flatnonzero nonzero searchsorted trim_zeros
+            digitize searchsorted
         """,
         "plax.numpy._sets": """
             intersect1d isin setdiff1d setxor1d union1d unique unique_all unique_counts
             unique_inverse unique_values
         """,
         "plax.numpy._shapes": """
-            atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes broadcast_to concat
-            concatenate expand_dims flip matrix_transpose moveaxis ndim permute_dims ravel reshape
-            shape size split squeeze stack swapaxes transpose
+            atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes broadcast_to
+            expand_dims matrix_transpose moveaxis ndim permute_dims ravel reshape shape size squeeze
+            swapaxes transpose
         """,
         "plax.numpy._sorting": """
             argpartition argsort lexsort partition sort sort_complex
+        """,
+        "plax.numpy._splitting": """
+            array_split dsplit hsplit split unstack vsplit
         """,
         "plax.numpy._statistics": """
             corrcoef cov

@@ -12,6 +12,7 @@ from plax.numpy._dtypes import *
 from plax.numpy._einsum import *
 from plax.numpy._filled import *
 from plax.numpy._indexing import *
+from plax.numpy._joining import *
 from plax.numpy._logic import *
 from plax.numpy._products import *
 from plax.numpy._ranges import *
@@ -36,11 +37,10 @@ if TYPE_CHECKING:
     from plax.numpy._grids import *
     from plax.numpy._histograms import *
     from plax.numpy._integers import *
-    from plax.numpy._joining import *
     from plax.numpy._nan import *
+    from plax.numpy._nonzero import *
     from plax.numpy._packing import *
     from plax.numpy._padding import *
-    from plax.numpy._places import *
     from plax.numpy._polynomials import *
     from plax.numpy._progressions import *
     from plax.numpy._quantiles import *
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from plax.numpy._searching import *
     from plax.numpy._sets import *
     from plax.numpy._sorting import *
+    from plax.numpy._splitting import *
     from plax.numpy._statistics import *
     from plax.numpy._summaries import *
     from plax.numpy._transcendental import *

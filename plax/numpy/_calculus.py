@@ -152,7 +152,7 @@ def unwrap(
     return rounded(x - cast(excess, x.dtype), dtype)
 
 
-def between(low: Array, high: Array, share: Array) -> Array:
+def lerp(low: Array, high: Array, share: Array) -> Array:
     """The point at `share` of the way from `low` to `high`.
 
     It is exact at both ends and between equals, and an infinity that has no share stays out.
@@ -204,7 +204,7 @@ def interp(
     above = clip(searchsorted(knots, at, "right"), 1, knots.size - 1)
     start, width = knots[above - 1], knots[above] - knots[above - 1]
     share = where((width == 0) & (at == at), 1, (at - start) / width)
-    result = between(values[above - 1], values[above], share)
+    result = lerp(values[above - 1], values[above], share)
     for rule, is_beyond, edge in ((left, at < knots[0], 0), (right, at > knots[-1], -1)):
         if not isinstance(rule, str):
             level = values[edge] if rule is None else asarray(rule, values.dtype)

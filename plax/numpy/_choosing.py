@@ -3,15 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from plax import lax
 from plax._core.array import Array, ArrayLike, from_literal
 from plax._core.coercion import as_array
 from plax._core.operation import operation
-from plax._core.promotion import converted, promote
+from plax._core.promotion import common_shape, converted, promote
+from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
+from plax.numpy._indexing import as_indices, in_range, take_along_axis
+from plax.numpy._joining import as_parts, stack
 from plax.numpy._logic import where
 from plax.numpy._shapes import broadcast_to
 
-__all__ = ["piecewise", "select"]
+__all__ = ["choose", "piecewise", "select"]
 
 
 @operation
@@ -60,3 +64,14 @@ def piecewise(
     for condition, piece in zip(condlist, pieces, strict=True):
         result = where(condition, piece, result)
     return broadcast_to(result, array.shape)
+
+
+@operation
+def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
+    """At each place, the element of the choice that `a` numbers. All of them broadcast."""
+    refuse_out("choose", out)
+    index, options = as_indices(a, "choose"), as_parts(choices, None, "choose")
+    shape = common_shape("choose", [x.shape for x in (index, *options)])
+    index = broadcast_to(in_range(index, len(options), mode, "choose"), (1, *shape))
+    stacked = stack([broadcast_to(x, shape) for x in options])
+    return lax.reshape(take_along_axis(stacked, index, 0, "promise_in_bounds"), shape)

@@ -10,7 +10,8 @@ from plax._core.operation import operation
 from plax._core.promotion import converted, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._arithmetic import conj
-from plax.numpy._shapes import flip, ravel
+from plax.numpy._rearranging import flip
+from plax.numpy._shapes import ravel
 
 __all__ = ["convolve", "correlate"]
 

@@ -16,11 +16,8 @@ from plax._core.operation import operation
 from plax._core.promotion import cast, converted, result_dtype
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
-from plax.numpy._shapes import (
-    is_column_major,
-    stack,
-    with_rank,
-)
+from plax.numpy._joining import stack
+from plax.numpy._shapes import is_column_major, with_rank
 from txpr.types import (
     ANY,
     BITS,

@@ -1,26 +1,31 @@
 """Inserting, deleting and replacing elements. Each gives a new array."""
 
+import math
 from typing import Any
 
 from plax import lax
 from plax._core.array import Array, ArrayLike, is_traced
 from plax._core.buffers import to_host
-from plax._core.coercion import as_array
+from plax._core.coercion import as_array, as_axis
 from plax._core.operation import operation
-from plax._core.promotion import cast, converted
-from plax.errors import IndexingError, ShapeError
+from plax._core.promotion import cast, common_shape, converted
+from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.lax._indexing import wrapped
-from plax.numpy._along import along, indexed, resized, sliced
-from plax.numpy._creation import array, asarray
+from plax.numpy._along import along, indexed, laid_along, resized, sliced
+from plax.numpy._creation import array, asarray, copy
 from plax.numpy._filled import ones
+from plax.numpy._indexing import as_indices, check_same_rank, in_range
 from plax.numpy._logic import where
-from plax.numpy._places import refuse_inplace
+from plax.numpy._nonzero import selection
 from plax.numpy._ranges import arange
-from plax.numpy._searching import selection
-from plax.numpy._shapes import broadcast_to, moveaxis, ravel
+from plax.numpy._rearranging import resize
+from plax.numpy._shapes import as_matrices, broadcast_to, moveaxis, ravel
 from txpr.types import BOOL, INTEGER, counter_dtype
 
-__all__ = ["delete", "insert", "place"]
+__all__ = ["delete", "fill_diagonal", "index_add", "insert", "place", "put", "put_along_axis"]
+
+
+_UPDATES = ("set", "add", "multiply", "mul", "min", "max")
 
 
 def _indices(obj: Any, size: int, last: int, name: str) -> Array:
@@ -81,6 +86,11 @@ def delete(
     return indexed(x, axis, selection(is_kept, left, "delete", "assume_unique_indices=True").places)
 
 
+def refuse_inplace(name: str, inplace: bool) -> None:
+    if inplace:
+        raise ArgumentError(f"{name}: gives a new array.\nPass inplace=False, and use the result.")
+
+
 @operation
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
     """Put `vals` in turn, and again from the start, where `mask` holds. Needs `inplace=False`."""
@@ -94,3 +104,86 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
         )
     turns = (lax.cumsum(cast(is_set, counter_dtype(x.size))) - 1) % max(new.size, 1)
     return lax.reshape(where(is_set, new[turns], ravel(x)), x.shape)
+
+
+@operation
+def put(
+    a: ArrayLike, ind: Any, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+) -> Array:
+    """A new array with the values `v`, repeated as needed, at the flat indices `ind`.
+
+    Without a `mode`, a negative index counts from the end; then it is clamped.
+    """
+    refuse_inplace("put", inplace)
+    x, places = as_array(a, "put"), ravel(as_indices(ind, "put"))
+    values = asarray(v, x.dtype)
+    if x.size == 0 or values.size == 0:
+        return copy(x)
+    places = places if mode is None else in_range(places, x.size, mode, "put")
+    return lax.reshape(ravel(x).at[places].set(resize(values, places.shape), mode="clip"), x.shape)
+
+
+@operation
+def put_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    update: str = "set",
+    *,
+    inplace: bool = False,
+    mode: Any = None,
+) -> Array:
+    """A new array in which each row along `axis` is updated at that row's `indices`.
+
+    `update` is "set", "add", "multiply", "min" or "max".
+    """
+    name = "put_along_axis"
+    refuse_inplace(name, inplace)
+    if update not in _UPDATES:
+        raise ArgumentError(
+            f"{name}: {update!r} is not an update.\nUse one of {', '.join(_UPDATES)}."
+        )
+    whole, picked = as_array(arr, name), as_indices(indices, name)
+    x, axis = along(whole, axis, name)
+    check_same_rank(name, x, picked)
+    key = [
+        picked if i == axis else laid_along(lax.iota(counter_dtype(n), n), i, x.ndim)
+        for i, n in enumerate(x.shape)
+    ]
+    common_shape(name, [part.shape for part in key])
+    return lax.reshape(getattr(x.at[*key], update)(values, mode=mode), whole.shape)
+
+
+@operation
+def index_add(x: ArrayLike, indices: Any, src: ArrayLike, axis: int = 0) -> Array:
+    """`x` with the slices of `src` along an axis added at `indices`, which may repeat.
+
+    >>> import plax.numpy as np
+    >>> np.index_add(np.zeros(3), [2, 0, 2], np.array([1.0, 2, 3])).tolist()
+    [2.0, 0.0, 4.0]
+    """
+    array = as_array(x, "index_add")
+    before = [slice(None)] * as_axis(axis, array.ndim, "index_add")
+    added: Array = array.at[*before, as_indices(indices, "index_add")].add(src)
+    return added
+
+
+@operation
+def fill_diagonal(
+    a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
+) -> Array:
+    """A new array with the values `val`, repeated as needed, on its main diagonal.
+
+    With `wrap`, the diagonal of a tall matrix starts again after a row's gap.
+    """
+    refuse_inplace("fill_diagonal", inplace)
+    x = as_matrices(a, "fill_diagonal")
+    if x.ndim > 2 and len(set(x.shape)) > 1:
+        raise ShapeError(f"fill_diagonal: the axes must have one size, got {x.type}.")
+    step = sum(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
+    places = range(x.size)[: None if wrap else min(x.shape) * step : step]
+    values = asarray(val, x.dtype)
+    if values.size == 0:
+        return copy(x)
+    return lax.reshape(ravel(x).at[: places.stop : step].set(resize(values, len(places))), x.shape)

@@ -13,21 +13,25 @@ from txpr.types import Axes, Shape
 _POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 
 
-def divided_power(name: str, norm: str | None) -> float:
+def norm_exponent(name: str, norm: str | None) -> float:
     """The power of the length by which a forward transform divides."""
     if norm not in _POWERS:
         raise ArgumentError(f'{name}: norm must be "backward", "ortho" or "forward", got {norm!r}.')
     return _POWERS[norm]
 
 
-def single(name: str, n: int | None, axis: int) -> tuple[Sequence[int] | None, Sequence[int]]:
+def as_lengths_and_axes(
+    name: str, n: int | None, axis: int
+) -> tuple[Sequence[int] | None, Sequence[int]]:
     """`n` and `axis` as `s` and `axes`."""
     if n is not None and as_int(n, name) < 1:
         raise ShapeError(f"{name}: the length must be positive, got {n}.")
     return None if n is None else [n], [as_int(axis, name)]
 
 
-def extent(name: str, x: Array, s: Any, axes: Any, is_halved: bool = False) -> tuple[Axes, Shape]:
+def axes_and_lengths(
+    name: str, x: Array, s: Any, axes: Any, is_halved: bool = False
+) -> tuple[Axes, Shape]:
     """The axes to transform, and the signal's length along each. A length of -1 is that of `x`."""
     given = None if s is None else as_ints(s, name)
     axes = as_axes(
@@ -45,7 +49,7 @@ def extent(name: str, x: Array, s: Any, axes: Any, is_halved: bool = False) -> t
     return axes, lengths
 
 
-def resized(x: Array, axes: Axes, sizes: Shape) -> Array:
+def cropped_or_padded(x: Array, axes: Axes, sizes: Shape) -> Array:
     """Crop the end of each of `axes`, or pad it with zeros."""
     missing = {axis: size - x.shape[axis] for axis, size in zip(axes, sizes, strict=True)}
     if not any(missing.values()):

@@ -13,8 +13,7 @@ from plax._core.promotion import cast
 from plax.errors import IntegerOverflowError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._creation import asarray
-from plax.numpy._indexing import as_indices
-from plax.numpy._places import in_range
+from plax.numpy._indexing import as_indices, in_range
 from plax.numpy._shapes import (
     is_column_major,
 )

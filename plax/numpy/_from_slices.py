@@ -12,8 +12,9 @@ from plax._core.promotion import promote
 from plax.errors import ArgumentError
 from plax.numpy._creation import asarray
 from plax.numpy._grids import crossed
+from plax.numpy._joining import concatenate, stack
 from plax.numpy._ranges import arange, linspace
-from plax.numpy._shapes import concatenate, expand_dims, stack, with_rank
+from plax.numpy._shapes import expand_dims, with_rank
 
 __all__ = ["c_", "index_exp", "mgrid", "ogrid", "r_", "s_"]
 

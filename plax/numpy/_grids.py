@@ -15,7 +15,8 @@ from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._creation import asarray
 from plax.numpy._filled import zeros
-from plax.numpy._shapes import expand_dims, stack
+from plax.numpy._joining import stack
+from plax.numpy._shapes import expand_dims
 from txpr.lists import moving
 from txpr.types import BOOL
 

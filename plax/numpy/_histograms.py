@@ -21,10 +21,11 @@ from plax.numpy._arithmetic import maximum, real
 from plax.numpy._calculus import diff
 from plax.numpy._creation import asarray
 from plax.numpy._filled import ones, zeros
+from plax.numpy._joining import stack
 from plax.numpy._logic import where
 from plax.numpy._reductions import sum
 from plax.numpy._searching import searchsorted
-from plax.numpy._shapes import ndim, ravel, stack
+from plax.numpy._shapes import ndim, ravel
 from txpr.primitives.checks import check_kind
 from txpr.types import BITS, BOOL, DTYPES, I32, REAL, DType
 

@@ -6,22 +6,23 @@ from typing import Any
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_literal, is_only_on_device
 from plax._core.checks import check_in_range, checks_indices
-from plax._core.coercion import as_array, as_arrays
+from plax._core.coercion import as_array, as_arrays, as_axis
+from plax._core.concrete import value_of
 from plax._core.dispatch import SMALL, apply
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, common_shape
 from plax._core.trace import current_trace
 from plax._sharding.keywords import refuse_out
-from plax.errors import DTypeError, IndexingError, ShapeError
+from plax.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._along import along
 from plax.numpy._creation import asarray
 from plax.numpy._filled import zeros_like
-from plax.numpy._index import Index, read_index
+from plax.numpy._index_parsing import Index, parse_index
 from txpr.lists import without
 from txpr.types import BITS, BOOL, I32
 
-__all__ = ["take", "take_along_axis"]
+__all__ = ["index_select", "take", "take_along_axis"]
 
 
 def _ascending(index: Index) -> tuple[list[range], list[int]]:
@@ -66,7 +67,7 @@ def _check_not_empty(x: Array, axes: tuple[int, ...]) -> None:
 
 
 def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bool = True) -> Array:
-    index = read_index(key, x.type, mode, wraps)
+    index = parse_index(key, x.type, mode, wraps)
     view = view_of(x, index)
     if index.picks is None:
         return view
@@ -147,3 +148,29 @@ def take_along_axis(
     batch = without(range(x.ndim), [axis])
     numbers = lax.GatherDimensionNumbers((), (axis,), (axis,), batch, batch)
     return lax.gather(x, starts, numbers, (1,) * x.ndim, mode=mode or "fill", fill_value=fill_value)
+
+
+@operation
+def index_select(x: ArrayLike, indices: Any, axis: int = 0) -> Array:
+    """The slices at `indices` along an axis, as `take` gives them."""
+    array = as_array(x, "index_select")
+    return take(
+        array, as_indices(indices, "index_select"), as_axis(axis, array.ndim, "index_select")
+    )
+
+
+def in_range(index: Array, size: int, mode: Any, name: str) -> Array:
+    if mode == "wrap":
+        return index % max(size, 1)
+    if mode == "clip":
+        clipped: Array = wrapped(index, size, wraps=False).clip(0, size - 1)
+        return clipped
+    if mode != "raise":
+        raise ArgumentError(f"{name}: {mode!r} is not a mode.\nUse 'raise', 'wrap' or 'clip'.")
+    known = value_of(index, f"{name} with mode='raise'", remedy="Use mode='clip' or 'wrap'")
+    if (outside := known[(known < 0) | (known >= size)]).size:
+        raise ArgumentError(
+            f"{name}: index {outside[0]} is out of range for size {size}.\n"
+            "Use mode='clip' or 'wrap'."
+        )
+    return index

@@ -1,20 +1,72 @@
-"""The many spellings of joining arrays, and of cutting them."""
+"""Joining several arrays into one."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axis, as_int
-from plax._core.dtypes import DTypeLike
-from plax._core.operation import named_operation, operation
+from plax._core.coercion import as_array, as_axis
+from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.operation import operation
+from plax._core.promotion import converted, promote
+from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
-from plax.numpy._shapes import as_parts, atleast_3d, concatenate, ndim, split, with_rank
+from plax.numpy._shapes import atleast_3d, moveaxis, ravel, with_rank
 
 __all__ = [
-    "append", "array_split", "block", "column_stack", "dsplit", "dstack", "hsplit", "hstack",
-    "unstack", "vsplit", "vstack",
+    "append", "block", "column_stack", "concat", "concatenate", "dstack", "hstack", "stack",
+    "vstack",
 ]  # fmt: skip
+
+
+def as_parts(arrays: Any, dtype: DTypeLike, name: str) -> list[Array]:
+    """Arrays that are to be joined, in one dtype."""
+    parts = list(arrays)
+    if not parts:
+        raise ArgumentError(f"{name}: needs at least one array.")
+    if dtype is None:
+        return promote(name, parts)
+    return [converted(part, as_dtype(dtype), name) for part in parts]
+
+
+def _is_stacked(arrays: Any) -> bool:
+    """Whether the parts are the rows of one array, which it would be slow to take apart."""
+    return isinstance(arrays, Array | np.ndarray) and arrays.ndim > 1 and len(arrays) > 0
+
+
+@operation
+def concatenate(arrays: Any, axis: int | None = 0, dtype: DTypeLike = None) -> Array:
+    """Join along an axis, or with None, flattened."""
+    if _is_stacked(arrays):
+        (x,) = as_parts([arrays], dtype, "concatenate")
+        if axis is None:
+            return ravel(x)
+        axis = as_axis(axis, x.ndim - 1, "concatenate")
+        return lax.collapse(moveaxis(x, 0, axis), axis, axis + 2)
+    parts = as_parts(arrays, dtype, "concatenate")
+    if axis is None:
+        parts, axis = [ravel(part) for part in parts], 0
+    if parts[0].ndim == 0:
+        raise ShapeError("concatenate: a scalar has no axis to be joined along.\nUse stack.")
+    return lax.concatenate(parts, as_axis(axis, parts[0].ndim, "concatenate"))
+
+
+@operation
+def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
+    """The Array API's name for `concatenate`."""
+    return concatenate(arrays, axis)
+
+
+@operation
+def stack(arrays: Any, axis: int = 0, out: None = None, dtype: DTypeLike = None) -> Array:
+    """Join arrays of one shape along a new axis."""
+    refuse_out("stack", out)
+    if _is_stacked(arrays):
+        (x,) = as_parts([arrays], dtype, "stack")
+        return moveaxis(x, 0, as_axis(axis, x.ndim, "stack"))
+    return lax.stack(as_parts(arrays, dtype, "stack"), axis)
 
 
 @operation
@@ -73,36 +125,3 @@ def block(arrays: Any) -> Array:
         return concatenate([with_rank(x, rank) for x in parts], -depth)
 
     return assemble(arrays, _depth(arrays))
-
-
-@operation
-def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """Undo `stack`."""
-    return lax.unstack(x, axis)
-
-
-@operation
-def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    """As `split`, but the first parts are one longer if equal ones are not possible."""
-    x = as_array(ary, "array_split")
-    if ndim(indices_or_sections):
-        return split(x, indices_or_sections, axis)
-    axis, count = as_axis(axis, x.ndim, "array_split"), as_int(indices_or_sections, "array_split")
-    if count <= 0:
-        raise ShapeError(f"array_split: cannot cut {x.type} into {count} parts.")
-    size, longer = divmod(x.shape[axis], count)
-    return lax.split(x, [size + (i < longer) for i in range(count)], axis)
-
-
-def _splitter(name: str, axis: int, summary: str) -> Callable[..., list[Array]]:
-    def cut(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
-        x = as_array(ary, name)
-        along = 0 if (axis, x.ndim) == (1, 1) else as_axis(axis, x.ndim, name)
-        return split(x, indices_or_sections, along)
-
-    return named_operation(cut, name, summary)
-
-
-vsplit = _splitter("vsplit", 0, "`split` along the first axis.")
-hsplit = _splitter("hsplit", 1, "`split` along the second axis, or along a vector.")
-dsplit = _splitter("dsplit", 2, "`split` along the third axis.")

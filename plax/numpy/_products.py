@@ -13,7 +13,8 @@ from plax._core.replay import replayed
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._filled import zeros_like
-from plax.numpy._shapes import as_matrices, moveaxis, ravel, stack, with_rank
+from plax.numpy._joining import stack
+from plax.numpy._shapes import as_matrices, moveaxis, ravel, with_rank
 
 __all__ = [
     "cross",

@@ -17,7 +17,7 @@ from plax._sharding.keywords import placed, refuse_out
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import unlisted
 from plax.numpy._arithmetic import ceil, clip, floor, round
-from plax.numpy._calculus import between
+from plax.numpy._calculus import lerp
 from plax.numpy._creation import asarray
 from plax.numpy._filled import full
 from plax.numpy._indexing import take_along_axis
@@ -83,7 +83,7 @@ def _interpolated(rows: Array, count: Array, q: Array, method: str) -> Array:
     position = where(position < 0, 0, where(position > count - 1, count - 1, position))
     below = clip(floor(position), 0, clip(count - 2, 0))
     share = cast(position - below, rows.dtype)
-    return between(_read(rows, below), _read(rows, clip(below + 1, 0, count - 1)), share)
+    return lerp(_read(rows, below), _read(rows, clip(below + 1, 0, count - 1)), share)
 
 
 def _weighted(rows: Array, weights: Array, q: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Repeating, rolling and turning."""
+"""Repeating, rolling, flipping and rotating."""
 
 from typing import Any
 
@@ -16,11 +16,11 @@ from plax.lax._along import dynamic_slice_in_dim
 from plax.numpy._along import along
 from plax.numpy._filled import zeros, zeros_like
 from plax.numpy._indexing import as_indices, read
-from plax.numpy._shapes import flip, moveaxis, ndim, ravel, swapaxes, with_rank
+from plax.numpy._shapes import moveaxis, ndim, ravel, swapaxes, with_rank
 from txpr.lists import without
 from txpr.types import counter_dtype
 
-__all__ = ["fliplr", "flipud", "repeat", "resize", "roll", "rollaxis", "rot90", "tile"]
+__all__ = ["flip", "fliplr", "flipud", "repeat", "resize", "roll", "rollaxis", "rot90", "tile"]
 
 
 @operation
@@ -116,6 +116,13 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
         raise AxisError(f"rollaxis: start {start} is out of range for {x.type}.")
     start += x.ndim * (start < 0)
     return moveaxis(x, axis, start - (axis < start))
+
+
+@operation
+def flip(m: ArrayLike, axis: Any = None) -> Array:
+    """Reverse along some axes; by default, along all."""
+    x = as_array(m, "flip")
+    return lax.rev(x, as_axes(axis, x.ndim, "flip"))
 
 
 @operation

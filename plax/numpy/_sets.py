@@ -14,7 +14,8 @@ from plax.lax._sort import sort_together
 from plax.numpy._along import along, unlisted
 from plax.numpy._filled import zeros
 from plax.numpy._logic import isnan, where
-from plax.numpy._searching import Selection, searchsorted, selection
+from plax.numpy._nonzero import Selection, selection
+from plax.numpy._searching import searchsorted
 from plax.numpy._shapes import moveaxis, ravel
 from txpr.types import BOOL
 

@@ -1,6 +1,5 @@
-"""Reshaping, reordering and broadcasting, and the basic ways to join and to cut."""
+"""Reshaping, transposing and broadcasting."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,40 +8,19 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike, alias
-from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_int, as_ints
-from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_ints
 from plax._core.operation import named_operation, operation
-from plax._core.promotion import broadcast, common_shape, converted, promote
-from plax._sharding.keywords import placed, refuse_out
+from plax._core.promotion import broadcast, common_shape
+from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import at, moving
 from txpr.types import Shape
 
 __all__ = [
-    "atleast_1d",
-    "atleast_2d",
-    "atleast_3d",
-    "broadcast_arrays",
-    "broadcast_shapes",
-    "broadcast_to",
-    "concat",
-    "concatenate",
-    "expand_dims",
-    "flip",
-    "matrix_transpose",
-    "moveaxis",
-    "ndim",
-    "permute_dims",
-    "ravel",
-    "reshape",
-    "shape",
-    "size",
-    "split",
-    "squeeze",
-    "stack",
-    "swapaxes",
-    "transpose",
-]
+    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes",
+    "broadcast_to", "expand_dims", "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel",
+    "reshape", "shape", "size", "squeeze", "swapaxes", "transpose",
+]  # fmt: skip
 
 
 def shape(a: Any) -> Shape:
@@ -204,78 +182,3 @@ def _at_least(rank: int) -> Callable[..., Any]:
 
 
 atleast_1d, atleast_2d, atleast_3d = map(_at_least, (1, 2, 3))
-
-
-@operation
-def flip(m: ArrayLike, axis: Any = None) -> Array:
-    """Reverse along some axes; by default, along all."""
-    x = as_array(m, "flip")
-    return lax.rev(x, as_axes(axis, x.ndim, "flip"))
-
-
-def as_parts(arrays: Any, dtype: DTypeLike, name: str) -> list[Array]:
-    """Arrays that are to be joined, in one dtype."""
-    parts = list(arrays)
-    if not parts:
-        raise ArgumentError(f"{name}: needs at least one array.")
-    if dtype is None:
-        return promote(name, parts)
-    return [converted(part, as_dtype(dtype), name) for part in parts]
-
-
-def _is_stacked(arrays: Any) -> bool:
-    """Whether the parts are the rows of one array, which it would be slow to take apart."""
-    return isinstance(arrays, Array | np.ndarray) and arrays.ndim > 1 and len(arrays) > 0
-
-
-@operation
-def concatenate(arrays: Any, axis: int | None = 0, dtype: DTypeLike = None) -> Array:
-    """Join along an axis, or with None, flattened."""
-    if _is_stacked(arrays):
-        (x,) = as_parts([arrays], dtype, "concatenate")
-        if axis is None:
-            return ravel(x)
-        axis = as_axis(axis, x.ndim - 1, "concatenate")
-        return lax.collapse(moveaxis(x, 0, axis), axis, axis + 2)
-    parts = as_parts(arrays, dtype, "concatenate")
-    if axis is None:
-        parts, axis = [ravel(part) for part in parts], 0
-    if parts[0].ndim == 0:
-        raise ShapeError("concatenate: a scalar has no axis to be joined along.\nUse stack.")
-    return lax.concatenate(parts, as_axis(axis, parts[0].ndim, "concatenate"))
-
-
-@operation
-def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
-    """The Array API's name for `concatenate`."""
-    return concatenate(arrays, axis)
-
-
-@operation
-def stack(arrays: Any, axis: int = 0, out: None = None, dtype: DTypeLike = None) -> Array:
-    """Join arrays of one shape along a new axis."""
-    refuse_out("stack", out)
-    if _is_stacked(arrays):
-        (x,) = as_parts([arrays], dtype, "stack")
-        return moveaxis(x, 0, as_axis(axis, x.ndim, "stack"))
-    return lax.stack(as_parts(arrays, dtype, "stack"), axis)
-
-
-@operation
-def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    """Cut into a number of equal parts, or at the given indices."""
-    x = as_array(ary, "split")
-    axis = as_axis(axis, x.ndim, "split")
-    size = x.shape[axis]
-    if ndim(indices_or_sections) == 0:
-        count = as_int(indices_or_sections, "split")
-        if count <= 0 or size % count:
-            raise ShapeError(
-                f"split: cannot cut axis {axis} of {x.type} into {count} equal parts.\n"
-                "Use array_split, whose parts may differ in size."
-            )
-        return lax.split(x, [size // count] * count, axis)
-    cuts = [slice(i).indices(size)[1] for i in as_ints(indices_or_sections, "split")]
-    if cuts != sorted(cuts):
-        raise ShapeError(f"split: the indices must not decrease, got {indices_or_sections}.")
-    return lax.split(x, [b - a for a, b in itertools.pairwise([0, *cuts, size])], axis)

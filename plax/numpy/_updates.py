@@ -16,7 +16,7 @@ from plax.errors import DTypeError, ShapeError
 from plax.lax._apply import scatter_apply, to_each
 from plax.numpy._creation import asarray
 from plax.numpy._filled import ones_like
-from plax.numpy._index import Picks, as_masked, entries_of, read_index
+from plax.numpy._index_parsing import Picks, as_masked, entries_of, parse_index
 from plax.numpy._indexing import read, view_of, with_view
 from plax.numpy._shapes import broadcast_to
 from txpr.types import ANY, BITS, BOOL, INTEGER, Shape
@@ -106,7 +106,7 @@ def _updated(
         old = cast(view_of(x, index), new.dtype)
         view = lax.select(masked.mask, combine(old, new), old)
     else:
-        index = read_index(entries, x.type, mode, wraps)
+        index = parse_index(entries, x.type, mode, wraps)
         new = _fitted(new, index.result_shape, name)
         if new.size == 0 or x.size == 0:
             return alias(x)
@@ -189,7 +189,7 @@ class IndexedArray:
         """Apply a function of a scalar, once for each occurrence."""
         x, entries, wraps = self._array, entries_of(self._key), wrap_negative_indices
         masked = as_masked(entries, x.type, mode, wraps)
-        index = masked.slices if masked else read_index(entries, x.type, mode, wraps)
+        index = masked.slices if masked else parse_index(entries, x.type, mode, wraps)
         view = view_of(x, index)
         if index.picks:
             scatter = functools.partial(scatter_apply, update_shape=index.result_shape)

@@ -18,7 +18,12 @@ from plax._core.promotion import cast, converted
 from plax._sharding.keywords import placed
 from plax.errors import DTypeError, ShapeError
 from plax.numpy._arithmetic import conj
-from plax.numpy._fft_arguments import divided_power, extent, resized, single
+from plax.numpy._fft_arguments import (
+    as_lengths_and_axes,
+    axes_and_lengths,
+    cropped_or_padded,
+    norm_exponent,
+)
 from plax.numpy._ranges import arange
 from plax.numpy._rearranging import roll
 from plax.numpy._shapes import moveaxis
@@ -35,16 +40,16 @@ _Ints = Sequence[int] | None
 
 def _along(x: Array, kind: str, axes: Axes, lengths: Shape) -> Array:
     sizes = (*lengths[:-1], lengths[-1] // 2 + 1) if kind == "irfft" else lengths
-    x, last = resized(x, axes, sizes), range(-len(axes), 0)
+    x, last = cropped_or_padded(x, axes, sizes), range(-len(axes), 0)
     return moveaxis(lax.fft(moveaxis(x, axes, last), kind, lengths), last, axes)
 
 
 def _transform(name: str, kind: str, a: ArrayLike, s: Any, axes: Any, norm: str | None) -> Array:
-    x, power = as_array(a, name), divided_power(name, norm)
+    x, power = as_array(a, name), norm_exponent(name, norm)
     if kind == "rfft" and x.type.kind == "c":
         raise DTypeError(f"{name}: the input must be real, got {x.type}.\nUse fft or fftn.")
     x = cast(x, of_kind("f" if kind == "rfft" else "c", is_wide(x.dtype)))
-    axes, lengths = extent(name, x, s, axes, kind == "irfft")
+    axes, lengths = axes_and_lengths(name, x, s, axes, kind == "irfft")
 
     # The last axis is the halved one, so it goes first from a real signal, and last back to one.
     groups = [slice(max(stop - MAX_AXES, 0), stop) for stop in range(len(axes), 0, -MAX_AXES)]
@@ -60,7 +65,7 @@ def _transform(name: str, kind: str, a: ArrayLike, s: Any, axes: Any, norm: str 
 
 def _family(kind: str, summary: str) -> tuple[Callable[..., Array], ...]:
     def one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-        return _transform(kind, kind, a, *single(kind, n, axis), norm)
+        return _transform(kind, kind, a, *as_lengths_and_axes(kind, n, axis), norm)
 
     def two(
         a: ArrayLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None
@@ -86,13 +91,15 @@ irfft, irfft2, irfftn = _family("irfft", "The inverse of `rfft`. By default `n` 
 @operation
 def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The real spectrum of a Hermitian signal, of which `a` is the first half."""
-    return _transform("hfft", "irfft", conj(as_array(a, "hfft")), *single("hfft", n, axis), norm)
+    return _transform(
+        "hfft", "irfft", conj(as_array(a, "hfft")), *as_lengths_and_axes("hfft", n, axis), norm
+    )
 
 
 @operation
 def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The inverse of `hfft`."""
-    return conj(_transform("ihfft", "rfft", a, *single("ihfft", n, axis), norm))
+    return conj(_transform("ihfft", "rfft", a, *as_lengths_and_axes("ihfft", n, axis), norm))
 
 
 def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike, device: Any) -> Array:

@@ -17,7 +17,12 @@ from plax._core.operation import operation
 from plax._core.promotion import cast
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
-from plax.numpy._fft_arguments import divided_power, extent, resized, single
+from plax.numpy._fft_arguments import (
+    as_lengths_and_axes,
+    axes_and_lengths,
+    cropped_or_padded,
+    norm_exponent,
+)
 from txpr.types import NDArray
 
 __all__ = ["dct", "dctn", "idct", "idctn"]
@@ -64,16 +69,16 @@ def _along_last(x: Array, type: int, power: float) -> Array:
 def _transform(
     name: str, a: ArrayLike, type: int, s: _Ints, axes: _Ints, norm: str | None
 ) -> Array:
-    x, power = as_array(a, name), divided_power(name, norm)
+    x, power = as_array(a, name), norm_exponent(name, norm)
     if type not in _INVERSES:
         raise ArgumentError(f"{name}: type must be 1, 2, 3 or 4, got {type!r}.")
     if name.startswith("i"):
         type, power = _INVERSES[type], 1 - power
     x = cast(x, of_kind("c" if x.type.kind == "c" else "f", is_wide(x.dtype)))
-    axes, lengths = extent(name, x, s, axes)
+    axes, lengths = axes_and_lengths(name, x, s, axes)
     if type == 1 and 1 in lengths:
         raise ShapeError(f"{name}: type 1 needs at least two samples, got lengths {lengths}.")
-    x = resized(x, axes, lengths)
+    x = cropped_or_padded(x, axes, lengths)
     for axis in axes:
         x = xp.moveaxis(_along_last(xp.moveaxis(x, axis, -1), type, power), -1, axis)
     return x
@@ -84,7 +89,7 @@ def dct(
     x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
 ) -> Array:
     """The cosine transform. Type 2 is the sum of `2 x[j] cos(pi k (2 j + 1) / (2 n))` over `j`."""
-    return _transform("dct", x, type, *single("dct", n, axis), norm)
+    return _transform("dct", x, type, *as_lengths_and_axes("dct", n, axis), norm)
 
 
 @operation
@@ -92,7 +97,7 @@ def idct(
     x: ArrayLike, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
 ) -> Array:
     """The inverse of `dct`."""
-    return _transform("idct", x, type, *single("idct", n, axis), norm)
+    return _transform("idct", x, type, *as_lengths_and_axes("idct", n, axis), norm)
 
 
 @operation

@@ -21,7 +21,7 @@ from plax.errors import (
 )
 from plax.lax._indexing import as_mode, wrapped
 from plax.numpy._creation import asarray
-from plax.numpy._shapes import stack
+from plax.numpy._joining import stack
 from txpr.lists import without
 from txpr.primitives.windows import Windows
 from txpr.types import BITS, BOOL, ArrayType, Shape
@@ -100,7 +100,7 @@ def entries_of(key: Any) -> tuple[Any, ...]:
     return tuple([_entry(item) for item in (key if isinstance(key, tuple) else (key,))])
 
 
-def read_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> Index:
+def parse_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> Index:
     """Out of range, a Python int is an error unless there is a `mode`; a NumPy one is an array.
 
     A negative integer counts from the end if the index `wraps`, and is out of range if not.
@@ -138,7 +138,7 @@ def read_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> Ind
                     )
                 else:
                     entries[place] = as_array(entry, "indexing")
-                    return read_index(tuple(entries), type_, mode, wraps)
+                    return parse_index(tuple(entries), type_, mode, wraps)
             if not has_arrays:
                 spans.append(range(entry, entry + 1))
                 continue
@@ -194,7 +194,7 @@ def as_masked(entries: tuple[Any, ...], type_: ArrayType, mode: Any, wraps: bool
     if len(places) != 1 or not _is_mask(mask := entries[places[0]]):
         return None
     before, after = entries[: places[0]], entries[places[0] + 1 :]
-    index = read_index((*before, *[slice(None)] * mask.ndim, *after), type_, mode, wraps)
+    index = parse_index((*before, *[slice(None)] * mask.ndim, *after), type_, mode, wraps)
     spare = type_.ndim - sum(map(_axes_used, entries))
     first = sum(spare if x is ... else x is None or isinstance(x, slice) for x in before)
     end, shape = first + mask.ndim, index.view_shape
