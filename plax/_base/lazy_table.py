@@ -9,25 +9,15 @@ NAMES = {
         "plax.lax": """
             linalg
         """,
-        "plax.lax._along": """
-            dynamic_index_in_dim dynamic_slice_in_dim dynamic_update_index_in_dim
-            dynamic_update_slice_in_dim index_in_dim slice_in_dim
-        """,
-        "plax.lax._apply": """
-            scatter_apply
-        """,
-        "plax.lax._associative_scan": """
-            associative_scan
-        """,
-        "plax.lax._barrier": """
-            optimization_barrier
-        """,
         "plax.lax._collectives": """
             all_gather all_reduce all_to_all axis_index axis_size pcast pmax pmean pmin ppermute
             pshuffle psum psum_scatter pswapaxes pvary reduce_scatter
         """,
         "plax.lax._cond": """
             cond switch
+        """,
+        "plax.lax._constraints": """
+            optimization_barrier with_sharding_constraint
         """,
         "plax.lax._conv": """
             conv conv2d conv_general_dilated conv_transpose conv_with_general_padding
@@ -41,7 +31,7 @@ NAMES = {
             conv_general_dilated_local conv_general_dilated_patches
         """,
         "plax.lax._cumulative": """
-            cumlogsumexp cummax cummin cumprod cumsum
+            associative_scan cumlogsumexp cummax cummin cumprod cumsum
         """,
         "plax.lax._dot": """
             DotDimensionNumbers Precision PrecisionLike batch_matmul dot dot_general
@@ -57,6 +47,10 @@ NAMES = {
         """,
         "plax.lax._fft": """
             FftType fft
+        """,
+        "plax.lax._in_dim": """
+            dynamic_index_in_dim dynamic_slice_in_dim dynamic_update_index_in_dim
+            dynamic_update_slice_in_dim index_in_dim slice_in_dim
         """,
         "plax.lax._indexing": """
             GatherDimensionNumbers GatherScatterMode ScatterDimensionNumbers dynamic_slice
@@ -85,13 +79,13 @@ NAMES = {
         "plax.lax._scan": """
             scan
         """,
+        "plax.lax._scatter_apply": """
+            scatter_apply
+        """,
         "plax.lax._shapes": """
             broadcast broadcast_in_dim broadcast_like broadcast_shapes broadcast_to_rank
             broadcasted_iota collapse concatenate empty expand_dims full full_like iota pad reshape
             rev slice split squeeze stack tile transpose unstack
-        """,
-        "plax.lax._sharding": """
-            with_sharding_constraint
         """,
         "plax.lax._solves": """
             custom_linear_solve custom_root

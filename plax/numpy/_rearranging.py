@@ -12,7 +12,7 @@ from plax._core.operation import operation
 from plax._core.promotion import broadcast
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, AxisError, ShapeError
-from plax.lax._along import dynamic_slice_in_dim
+from plax.lax._in_dim import dynamic_slice_in_dim
 from plax.numpy._along import along
 from plax.numpy._filled import zeros, zeros_like
 from plax.numpy._indexing import as_indices, read

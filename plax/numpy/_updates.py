@@ -13,7 +13,7 @@ from plax._core.operation import named_operation, operation
 from plax._core.promotion import cast, converted, promote, result_dtype
 from plax._sharding.keywords import placed
 from plax.errors import DTypeError, ShapeError
-from plax.lax._apply import scatter_apply, to_each
+from plax.lax._scatter_apply import scatter_apply, to_each
 from plax.numpy._creation import asarray
 from plax.numpy._filled import ones_like
 from plax.numpy._index_parsing import Picks, as_masked, entries_of, parse_index
