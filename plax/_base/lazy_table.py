@@ -137,12 +137,9 @@ NAMES = {
             fft linalg
         """,
         "plax.numpy._arithmetic": """
-            abs absolute add arctan2 around atan2 bitwise_and bitwise_invert bitwise_left_shift
-            bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clip conj conjugate cos
-            divide divmod exp expm1 float_power floor floor_divide fmod imag invert left_shift log
-            log1p logaddexp logaddexp2 maximum minimum mod multiply negative positive pow power real
-            reciprocal remainder right_shift round sign sin sqrt square subtract tan tanh
-            true_divide
+            abs absolute add around ceil clip conj conjugate divide divmod float_power floor
+            floor_divide fmod imag maximum minimum mod multiply negative positive pow power real
+            reciprocal remainder round sign sqrt square subtract true_divide
         """,
         "plax.numpy._array_api": """
             __array_api_version__ __array_namespace_info__
@@ -214,7 +211,8 @@ NAMES = {
             index_select take take_along_axis
         """,
         "plax.numpy._integers": """
-            bitwise_count gcd lcm
+            bitwise_and bitwise_count bitwise_invert bitwise_left_shift bitwise_not bitwise_or
+            bitwise_right_shift bitwise_xor gcd invert lcm left_shift right_shift
         """,
         "plax.numpy._joining": """
             append block column_stack concat concatenate dstack hstack stack vstack
@@ -282,8 +280,9 @@ NAMES = {
             array_equal array_equiv average count_nonzero ptp
         """,
         "plax.numpy._transcendental": """
-            acos acosh angle arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh cbrt
-            cosh deg2rad degrees exp2 hypot log10 log2 rad2deg radians sinc sinh
+            acos acosh angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan
+            atan2 atanh cbrt cos cosh deg2rad degrees exp exp2 expm1 hypot log log10 log1p log2
+            logaddexp logaddexp2 rad2deg radians sin sinc sinh tan tanh
         """,
         "plax.numpy._triangles": """
             eye tril triu

@@ -12,12 +12,14 @@ from plax.numpy._dtypes import *
 from plax.numpy._einsum import *
 from plax.numpy._filled import *
 from plax.numpy._indexing import *
+from plax.numpy._integers import *
 from plax.numpy._joining import *
 from plax.numpy._logic import *
 from plax.numpy._products import *
 from plax.numpy._ranges import *
 from plax.numpy._reductions import *
 from plax.numpy._shapes import *
+from plax.numpy._transcendental import *
 from plax.numpy._triangles import *
 
 if TYPE_CHECKING:
@@ -36,7 +38,6 @@ if TYPE_CHECKING:
     from plax.numpy._from_slices import *
     from plax.numpy._grids import *
     from plax.numpy._histograms import *
-    from plax.numpy._integers import *
     from plax.numpy._nan import *
     from plax.numpy._nonzero import *
     from plax.numpy._packing import *
@@ -51,7 +52,6 @@ if TYPE_CHECKING:
     from plax.numpy._splitting import *
     from plax.numpy._statistics import *
     from plax.numpy._summaries import *
-    from plax.numpy._transcendental import *
     from plax.numpy._ufunc import *
     from plax.numpy._vectorize import *
     from plax.numpy._windows import *

@@ -1,9 +1,8 @@
-"""Elementwise arithmetic, which promotes and broadcasts."""
+"""Elementwise arithmetic, rounding and the parts of complex numbers."""
+
+from __future__ import annotations
 
 import builtins
-import math
-from collections.abc import Callable
-from typing import Any
 
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_literal, with_weakness
@@ -11,77 +10,216 @@ from plax._core.coercion import as_array, as_int
 from plax._core.dispatch import apply
 from plax._core.half_precision import rounding_once
 from plax._core.operation import operation
-from plax._core.promotion import align, promote
+from plax._core.promotion import align, cast, promote
 from plax._core.replay import replayed
 from plax._sharding.keywords import refuse_out
-from plax._transforms.custom.jvp import custom_jvp
 from plax.numpy._builtin_ufuncs import as_ufunc
-from plax.numpy._elementwise import binary, by_parts, named, unary, unless
+from plax.numpy._elementwise import by_parts
 from plax.numpy._logic import isfinite, isnan, where
 from txpr.primitives.checks import check_kind
-from txpr.types import BITS, FLOAT, INTEGER, ORDERED, REAL, bounds
+from txpr.types import BITS, BOOL, FLOAT, INTEGER, ORDERED, REAL, bounds
 
 __all__ = [
-    "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
-    "clip", "conj", "conjugate", "cos", "divide", "divmod", "exp", "expm1", "float_power", "floor",
-    "floor_divide", "fmod", "imag", "invert", "left_shift", "log", "log1p", "logaddexp",
-    "logaddexp2", "maximum", "minimum", "mod", "multiply", "negative", "positive", "pow", "power",
-    "real", "reciprocal", "remainder", "right_shift", "round", "sign", "sin", "sqrt", "square",
-    "subtract", "tan", "tanh", "true_divide",
+    "abs", "absolute", "add", "around", "ceil", "clip", "conj", "conjugate", "divide", "divmod",
+    "float_power", "floor", "floor_divide", "fmod", "imag", "maximum", "minimum", "mod", "multiply",
+    "negative", "positive", "pow", "power", "real", "reciprocal", "remainder", "round", "sign",
+    "sqrt", "square", "subtract", "true_divide",
 ]  # fmt: skip
 
 
-negative = as_ufunc(unary("negative", "neg", "`-x`.", "b"))
-exp = unary("exp", "exp", "`e**x`.")
-expm1 = unary("expm1", "expm1", "`e**x - 1`, accurate near 0.")
-log = unary("log", "log", "The natural logarithm.")
-log1p = unary("log1p", "log1p", "`log(1 + x)`, accurate near 0.")
-sqrt = unary("sqrt", "sqrt", "The square root.")
-sin = unary("sin", "sin", "The sine.")
-cos = unary("cos", "cos", "The cosine.")
-tan = unary("tan", "tan", "The tangent.")
-tanh = unary("tanh", "tanh", "The hyperbolic tangent.")
+@as_ufunc
+def add(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Add two arrays element by element, as `x1 + x2` does.
 
-absolute = unless("bu", "absolute", "abs", "The absolute value.")
-floor = unless(BITS, "floor", "floor", "Round down.")
-ceil = unless(BITS, "ceil", "ceil", "Round up.")
-real = unless("biuf", "real", "real", "The real part.")
-conjugate = unless("biuf", "conjugate", "conj", "The complex conjugate.")
-sign = unary("sign", "sign", "`x / abs(x)`, or `x` itself if it is zero.", "b")
+    This is a `ufunc`, so it also has `reduce`, `accumulate`, `reduceat`, `outer` and `at`.
 
-add = as_ufunc(binary("add", "add", "`x1 + x2`.", on_bool="or"))
-subtract = as_ufunc(binary("subtract", "sub", "`x1 - x2`."))
-multiply = as_ufunc(binary("multiply", "mul", "`x1 * x2`.", on_bool="and"))
-divide = binary("divide", "div", "`x1 / x2`.", "f")
-remainder = binary("remainder", "mod", "`x1 % x2`, which has the sign of `x2`.", "i")
-float_power = binary("float_power", "pow", "`x1 ** x2`, in floats even for integers.", "f")
-maximum = as_ufunc(binary("maximum", "max", "The greater, or NaN if either is."))
-minimum = as_ufunc(binary("minimum", "min", "The lesser, or NaN if either is."))
-arctan2 = binary("arctan2", "atan2", "The angle of the point `(x2, x1)`.", "f")
-bitwise_and = as_ufunc(binary("bitwise_and", "and", "`x1 & x2`."))
-bitwise_or = as_ufunc(binary("bitwise_or", "or", "`x1 | x2`."))
-bitwise_xor = as_ufunc(binary("bitwise_xor", "xor", "`x1 ^ x2`."))
-left_shift = binary("left_shift", "shift_left", "`x1 << x2`.", "i")
-invert = unary("invert", "not", "`~x`.", "b")
+    Args:
+        x1, x2: The terms. They are broadcast together and promoted to one dtype.
+
+    Returns:
+        The sums. Integers wrap on overflow, and two bools give their `or`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.add(np.array([[10], [20]]), np.array([1, 2, 3]))
+        Array([[11, 12, 13],
+               [21, 22, 23]], dtype=int32)
+        >>> np.add.accumulate(np.array([1, 2, 3]))
+        Array([1, 3, 6], dtype=int32)
+    """
+    x, y = align("add", (x1, x2))
+    return apply("or" if x.type.dtype is BOOL else "add", x, y)
+
+
+@as_ufunc
+def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Subtract one array from another element by element, as `x1 - x2` does. It is a `ufunc`.
+
+    Args:
+        x1: The values to subtract from.
+        x2: The values to subtract. The two are broadcast together and promoted to one dtype, which
+            must not be bool.
+
+    Returns:
+        The differences. Integers wrap, so unsigned ones never go below zero.
+    """
+    return apply("sub", *align("subtract", (x1, x2)))
+
+
+@as_ufunc
+def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Multiply two arrays element by element, as `x1 * x2` does. It is a `ufunc`.
+
+    Args:
+        x1, x2: The factors. They are broadcast together and promoted to one dtype.
+
+    Returns:
+        The products. Integers wrap on overflow, and two bools give their `and`.
+    """
+    x, y = align("multiply", (x1, x2))
+    return apply("and" if x.type.dtype is BOOL else "mul", x, y)
 
 
 @operation
-def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 >> x2`."""
-    x, y = align("right_shift", (x1, x2), "i")
-    return apply("shift_right_arithmetic" if x.type.kind == "i" else "shift_right_logical", x, y)
+def divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Divide one array by another element by element, as `x1 / x2` does.
+
+    Args:
+        x1: The dividends.
+        x2: The divisors. The two are broadcast together and promoted to one dtype. Integers and
+            bools are converted to floats.
+
+    Returns:
+        The quotients. Division by zero gives an infinity, or NaN for `0 / 0`, without a warning.
+    """
+    return apply("div", *align("divide", (x1, x2), "f"))
+
+
+@as_ufunc
+def negative(x: ArrayLike, /) -> Array:
+    """Change the sign of each element, as `-x` does. It is a `ufunc`.
+
+    Args:
+        x: Numbers of any dtype but bool, for which there is `logical_not`.
+
+    Returns:
+        An array with the shape and dtype of `x`. Unsigned integers wrap.
+    """
+    return apply("neg", *promote("negative", (x,)))
 
 
 @operation
 def positive(x: ArrayLike, /) -> Array:
-    """`+x`."""
+    """Leave each element as it is, as `+x` does.
+
+    Args:
+        x: An array or a number of any dtype.
+
+    Returns:
+        An array equal to `x`.
+    """
     return as_array(x, "positive")
 
 
 @operation
+def absolute(x: ArrayLike, /) -> Array:
+    """The absolute value of each element, as `abs(x)` gives.
+
+    Args:
+        x: Real or complex numbers. For real ones, the derivative at 0 is taken as 1.
+
+    Returns:
+        An array with the dtype of `x`, or the matching real dtype if `x` is complex. The most
+        negative value of a signed integer dtype has no positive counterpart, and stays as it is.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.abs(np.array([-2, 0, 3]))
+        Array([2, 0, 3], dtype=int32)
+        >>> np.abs(np.array([3 + 4j])).round(3)
+        Array([5.], dtype=float32)
+    """
+    array = as_array(x, "absolute")
+    if array.type.kind in "bu":
+        return array
+    return with_weakness(apply("abs", array), array.weak_type)
+
+
+@operation
+def sign(x: ArrayLike, /) -> Array:
+    """The sign of each element: -1, 0 or 1, or `x / abs(x)` for a complex number other than zero.
+
+    Args:
+        x: Numbers of any dtype but bool.
+
+    Returns:
+        An array with the shape and dtype of `x`. NaN stays NaN, and -0.0 stays -0.0.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.sign(np.array([-2.5, 0.0, 7.0]))
+        Array([-1.,  0.,  1.], dtype=float32)
+    """
+    return apply("sign", *promote("sign", (x,)))
+
+
+@operation
+def conjugate(x: ArrayLike, /) -> Array:
+    """The complex conjugate of each element.
+
+    Args:
+        x: Complex numbers. Real ones are left as they are.
+
+    Returns:
+        An array with the shape and dtype of `x`, whose imaginary parts are negated.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.conj(np.array([1 + 2j, 3 - 4j]))
+        Array([1.-2.j, 3.+4.j], dtype=complex64)
+    """
+    array = as_array(x, "conjugate")
+    if array.type.kind in "biuf":
+        return array
+    return with_weakness(apply("conj", array), array.weak_type)
+
+
+@operation
+def real(x: ArrayLike, /) -> Array:
+    """The real part of each element.
+
+    Args:
+        x: Complex numbers. Real ones are left as they are.
+
+    Returns:
+        An array with the shape of `x`: float32 for complex64, and float64 for complex128.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.real(np.array([1 + 2j, 3 - 4j]))
+        Array([1., 3.], dtype=float32)
+    """
+    array = as_array(x, "real")
+    if array.type.kind in "biuf":
+        return array
+    return with_weakness(apply("real", array), array.weak_type)
+
+
+@operation
 def imag(val: ArrayLike, /) -> Array:
-    """The imaginary part."""
+    """The imaginary part of each element.
+
+    Args:
+        val: Complex numbers. Real ones give zeros of their own dtype.
+
+    Returns:
+        An array with the shape of `val`: float32 for complex64, and float64 for complex128.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.imag(np.array([1 + 2j, 3 - 4j]))
+        Array([ 2., -4.], dtype=float32)
+    """
     x = as_array(val, "imag")
     if x.type.kind != "c":
         return from_literal(x.type, 0, x.weak_type)
@@ -89,8 +227,57 @@ def imag(val: ArrayLike, /) -> Array:
 
 
 @operation
+def floor(x: ArrayLike, /) -> Array:
+    """Round each element down to a whole number. The derivative is zero.
+
+    Args:
+        x: Real numbers. Integers and bools are left as they are.
+
+    Returns:
+        An array with the shape and dtype of `x`, so floats stay floats.
+    """
+    array = as_array(x, "floor")
+    if array.type.kind in BITS:
+        return array
+    return with_weakness(apply("floor", array), array.weak_type)
+
+
+@operation
+def ceil(x: ArrayLike, /) -> Array:
+    """Round each element up to a whole number. The derivative is zero.
+
+    Args:
+        x: Real numbers. Integers and bools are left as they are.
+
+    Returns:
+        An array with the shape and dtype of `x`, so floats stay floats.
+    """
+    array = as_array(x, "ceil")
+    if array.type.kind in BITS:
+        return array
+    return with_weakness(apply("ceil", array), array.weak_type)
+
+
+@operation
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
-    """Round to a number of decimal places. A half goes to the even neighbour."""
+    """Round to a number of decimal places. A half goes to the even neighbour.
+
+    Args:
+        a: The numbers to round. The two parts of a complex one are rounded separately.
+        decimals: How many places to keep after the point. -1 rounds to tens, -2 to hundreds, and so
+            on. It must be static under `jit`.
+        out: Must be None. plax does not write results into existing arrays.
+
+    Returns:
+        An array with the shape and dtype of `a`. Its derivative is zero.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.round(np.array([0.5, 1.5, 2.5, 2.6]))
+        Array([0., 2., 2., 3.], dtype=float32)
+        >>> np.round(np.array([149, 150, 250]), -2)
+        Array([100, 200, 200], dtype=int32)
+    """
     refuse_out("round", out)
     x, decimals = as_array(a, "round"), as_int(decimals, "round")
     if x.type.kind in BITS:
@@ -110,73 +297,264 @@ def _to_places(x: Array, decimals: int) -> Array:
 
 
 def _nearest_multiple(x: Array, step: int) -> Array:
+    """The multiple of `step` nearest to each integer. A tie goes to the even multiple."""
     below, past = x // step, x % step
     is_nearer_above = (past > step - past) | ((past == step - past) & (below % 2 == 1))
-    return (below + is_nearer_above) * step
+    return (below + cast(is_nearer_above, below.dtype, below.weak_type)) * step
 
 
 @operation
 def square(x: ArrayLike, /) -> Array:
-    """`x * x`."""
+    """Multiply each element by itself.
+
+    Args:
+        x: Real or complex numbers. Bools are converted to integers.
+
+    Returns:
+        The squares, in the shape of `x`. Integers stay integers, and wrap on overflow.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.square(np.array([-3, 4]))
+        Array([ 9, 16], dtype=int32)
+    """
     return lax.square(*promote("square", (x,), "i"))
 
 
 @operation
+def sqrt(x: ArrayLike, /) -> Array:
+    """The square root of each element. Its derivative at 0 is infinite.
+
+    Args:
+        x: Real or complex numbers. Integers and bools are converted to floats.
+
+    Returns:
+        The roots, in the shape of `x` and a floating or complex dtype. A negative real number gives
+        NaN, and a complex one the root whose real part is not negative.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.sqrt(np.array([0, 4, 9, -1]))
+        Array([ 0.,  2.,  3., nan], dtype=float32)
+    """
+    return apply("sqrt", *promote("sqrt", (x,), "f"))
+
+
+@operation
 def reciprocal(x: ArrayLike, /) -> Array:
-    """`1 / x`."""
+    """One divided by each element.
+
+    Args:
+        x: Real or complex numbers. Integers are converted to floats, where NumPy keeps them whole.
+
+    Returns:
+        `1 / x`, in the shape of `x` and a floating or complex dtype. Zero gives an infinity.
+    """
     return apply("div", *align("reciprocal", (True, x), "f"))
 
 
 @operation
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 ** x2`."""
+    """Raise each element to a power, as `x1 ** x2` does.
+
+    A Python int as the exponent is computed by multiplying, so it is fast and its derivative holds
+    for bases of any sign.
+
+    Args:
+        x1: The bases.
+        x2: The exponents. The two are broadcast together and promoted to one dtype. With integer
+            bases, a negative Python int is an error, and a negative element of an array gives 0
+            unless the base is 1 or -1.
+
+    Returns:
+        The powers. Integers wrap on overflow, `0 ** 0` is 1, and a negative real base with a
+        fractional exponent gives NaN.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.power(np.array([1, 2, 3]), 2)
+        Array([1, 4, 9], dtype=int32)
+        >>> np.power(2, np.arange(4))
+        Array([1, 2, 4, 8], dtype=int32)
+    """
     if type(x2) is int and -(2**31) < x2 < 2**31:
         return lax.integer_pow(promote("power", (x1,), "i")[0], x2)
     return apply("pow", *align("power", (x1, x2), "i"))
 
 
 @operation
+def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Raise each element to a power, in floating point even if both operands are integers.
+
+    Args:
+        x1: The bases.
+        x2: The exponents. The two are broadcast together and promoted to one floating or complex
+            dtype, which is not widened to 64 bits as it is in NumPy.
+
+    Returns:
+        The powers. A negative real base with a fractional exponent gives NaN.
+    """
+    return apply("pow", *align("float_power", (x1, x2), "f"))
+
+
+@operation
+def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The remainder of floor division, as `x1 % x2` gives. It has the sign of the divisor.
+
+    Args:
+        x1: The dividends.
+        x2: The divisors. The two are broadcast together and promoted to one real dtype.
+
+    Returns:
+        `x1 - x2 * (x1 // x2)`. A divisor of zero gives 0 for integers and NaN for floats.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.remainder(np.array([7, -7]), 3)
+        Array([1, 2], dtype=int32)
+    """
+    return apply("mod", *align("remainder", (x1, x2), "i"))
+
+
+@operation
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The remainder that has the sign of `x1`. An integer's remainder by zero is zero."""
+    """The remainder of division that rounds towards zero, as in C. It has the sign of the dividend.
+
+    Args:
+        x1: The dividends.
+        x2: The divisors. The two are broadcast together and promoted to one real dtype.
+
+    Returns:
+        The remainders. A divisor of zero gives 0 for integers and NaN for floats.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.fmod(np.array([7, -7]), 3)
+        Array([ 1, -1], dtype=int32)
+    """
     x, y = align("fmod", (x1, x2), "i")
     return apply("rem", x, where(y == 0, 1, y) if y.type.kind in INTEGER else y)
 
 
-def _is_across(left: Array, y: Array) -> Array:
-    """From the truncated remainder by `y`: whether flooring differs from truncating."""
-    return (left != 0) & ((left < 0) != (y < 0))
+def _is_rounded_up(rest: Array, y: Array) -> Array:
+    """Whether a truncating division by `y` that left `rest` gave one more than the floor."""
+    return (rest != 0) & ((rest < 0) != (y < 0))
 
 
 def _floor_divide_floats(x: Array, y: Array) -> Array:
-    left, rough = apply("rem", x, y), floor(x / y)
-    whole = round((x - left) / y)
-    quotient = where(_is_across(left, y), whole - 1, whole)
-    # The rough one knows the infinities, and the sign of a zero.
-    return where(isnan(left) | (x == 0), rough, where(quotient == 0, 0, quotient))
+    rest, rough = apply("rem", x, y), floor(x / y)
+    whole = round((x - rest) / y)
+    quotient = where(_is_rounded_up(rest, y), whole - 1, whole)
+    # `floor(x / y)` is right for the infinities, and for the sign of a zero.
+    return where(isnan(rest) | (x == 0), rough, where(quotient == 0, 0, quotient))
 
 
 @operation
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 // x2`. It is built from the remainder, since `floor(x1 / x2)` rounds twice."""
+    """Divide and round down, as `x1 // x2` does.
+
+    Args:
+        x1: The dividends.
+        x2: The divisors. The two are broadcast together and promoted to one real dtype.
+
+    Returns:
+        Whole numbers in that dtype. A divisor of zero raises no error: floats give an infinity or
+        NaN, and integers a value that means nothing.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.floor_divide(np.array([7, -7]), 2)
+        Array([ 3, -4], dtype=int32)
+    """
     x, y = align("floor_divide", (x1, x2), "i")
     check_kind("floor_divide", x.type, REAL, "operands")
-    if x.type.kind == FLOAT:
+    if x.type.kind == FLOAT:  # from the remainder, since `floor(x / y)` rounds twice
         return rounding_once(_floor_divide_floats, x, y)
     quotient = apply("div", x, y)
-    return where(_is_across(apply("rem", x, y), y), quotient - 1, quotient)
+    return where(_is_rounded_up(apply("rem", x, y), y), quotient - 1, quotient)
 
 
 @operation
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
-    """`x1 // x2` and `x1 % x2`."""
+    """The quotient and the remainder of floor division.
+
+    Args:
+        x1: The dividends.
+        x2: The divisors. The two are broadcast together and promoted to one real dtype.
+
+    Returns:
+        The pair `(floor_divide(x1, x2), remainder(x1, x2))`.
+    """
     x, y = align("divmod", (x1, x2), "i")
     return floor_divide(x, y), remainder(x, y)
+
+
+@as_ufunc
+def maximum(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The greater of each pair of elements. It is a `ufunc`.
+
+    Where the two are equal, each gets half of the gradient. For the greatest element of one array,
+    use `max`.
+
+    Args:
+        x1, x2: The values to compare. They are broadcast together and promoted to one dtype.
+            Complex numbers are ordered by their real parts first.
+
+    Returns:
+        The greater values, or NaN where either is NaN. `fmax` ignores NaN instead.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.maximum(np.array([-1.0, 2.0, np.nan]), 0)
+        Array([ 0.,  2., nan], dtype=float32)
+    """
+    return apply("max", *align("maximum", (x1, x2)))
+
+
+@as_ufunc
+def minimum(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The lesser of each pair of elements. It is a `ufunc`.
+
+    Where the two are equal, each gets half of the gradient. For the least element of one array, use
+    `min`.
+
+    Args:
+        x1, x2: The values to compare. They are broadcast together and promoted to one dtype.
+            Complex numbers are ordered by their real parts first.
+
+    Returns:
+        The lesser values, or NaN where either is NaN. `fmin` ignores NaN instead.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.minimum(np.array([1, 5, 3]), np.array([4, 2, 3]))
+        Array([1, 2, 3], dtype=int32)
+    """
+    return apply("min", *align("minimum", (x1, x2)))
 
 
 @operation
 @replayed
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
-    """Limit to the range from `min` to `max`, either of which may be None."""
+    """Limit each element to the range from `min` to `max`.
+
+    The derivative with respect to `arr` is 1 inside the range, 0 outside it, and 1/2 on a limit.
+
+    Args:
+        arr: Real numbers. They are broadcast and promoted together with the limits.
+        min: The lower limit, or None for none.
+        max: The upper limit, or None for none. Where it is less than `min`, it wins.
+
+    Returns:
+        `minimum(maximum(arr, min), max)`. NaN stays NaN.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.clip(np.array([-5, 2, 9]), 0, 6)
+        Array([0, 2, 6], dtype=int32)
+        >>> np.clip(np.array([-5, 2, 9]), max=0)
+        Array([-5,  0,  0], dtype=int32)
+    """
     if type(arr) is Array and arr.type.kind in INTEGER:
         # A limit beyond the dtype's own is no limit, and need not fit.
         least, greatest = bounds(arr.dtype)
@@ -190,41 +568,4 @@ def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None 
     return x
 
 
-def _gap(x: Array, y: Array) -> Array:
-    """`x - y`, taken as 0 between equal infinities."""
-    return where((x == y) & (absolute(x) == math.inf), 0, x - y)
-
-
-def _log_of_sum(name: str, base: float, summary: str) -> Callable[..., Array]:
-    def in_nats(x: Array) -> Array:
-        return x if base == math.e else x * math.log(base)
-
-    def from_nats(x: Array) -> Array:
-        return x if base == math.e else x / math.log(base)
-
-    @custom_jvp
-    def log_of_sum(x: Array, y: Array) -> Array:
-        larger = maximum(x, y)
-        if x.type.kind == FLOAT:
-            return larger + from_nats(log1p(exp(in_nats(-absolute(_gap(x, y))))))
-        total = in_nats(larger) + log1p(exp(in_nats(_gap(minimum(x, y), larger))))
-        return from_nats(total - round(total.imag / math.tau) * (math.tau * 1j))
-
-    @log_of_sum.defjvp
-    def rule(primals: Any, tangents: Any) -> tuple[Array, Array]:
-        # The formula has a kink where x == y, and the function does not.
-        gap, (dx, dy) = in_nats(_gap(*primals)), tangents
-        return log_of_sum(*primals), dx * lax.logistic(gap) + dy * lax.logistic(-gap)
-
-    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        return rounding_once(log_of_sum, *align(name, (x1, x2), "f"))
-
-    return named(function, name, f"{summary}, without overflow.")
-
-
-logaddexp = as_ufunc(_log_of_sum("logaddexp", math.e, "`log(exp(x1) + exp(x2))`"))
-logaddexp2 = as_ufunc(_log_of_sum("logaddexp2", 2, "`log2(2**x1 + 2**x2)`"))
-
-abs, around, atan2, conj, mod, pow = absolute, round, arctan2, conjugate, remainder, power
-bitwise_invert = bitwise_not = invert
-bitwise_left_shift, bitwise_right_shift, true_divide = left_shift, right_shift, divide
+abs, around, conj, mod, pow, true_divide = absolute, round, conjugate, remainder, power, divide

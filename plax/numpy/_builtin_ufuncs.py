@@ -1,8 +1,8 @@
-"""The ufuncs of this package, which know quicker ways than a loop over the elements."""
+"""The ufuncs of `plax.numpy`, whose methods use primitives instead of a loop over elements."""
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_literal
@@ -17,12 +17,16 @@ from txpr.types import BITS, BOOL, FLOAT, NUMBER, REAL, ArrayType, Axes, DType
 
 
 class Builtin(ufunc):
-    """A function of this package, which is made for arrays already."""
+    """A ufunc whose function takes whole arrays, and so needs no `vmap`."""
 
-    def __init__(self, function: Any, identity: Any) -> None:
-        direct = function.__wrapped__
-        super().__init__(function, direct.__code__.co_argcount, 1, identity=identity, call=direct)
-        self.__module__ = "plax.numpy"
+    def __init__(self, function: Callable[..., Array], identity: ArrayLike | None) -> None:
+        nin = function.__code__.co_argcount
+        super().__init__(function, nin, 1, identity=identity, call=function)
+        self.__module__ = "plax.numpy"  # where pickle looks for it
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        # `help` shows the parameters of an object only if it has this method. It binds nothing.
+        return self
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -36,13 +40,13 @@ class Builtin(ufunc):
 
 
 class _Methods(NamedTuple):
-    """What reduces, accumulates and updates by a function, for operands of some kinds."""
+    """The fast paths of a ufunc's methods. An empty name means that there is none."""
 
-    identity: Any
-    kinds: str = ""
-    reduction: str = ""
-    cumulative: str = ""
-    update: str = ""
+    identity: ArrayLike | None
+    kinds: str = ""  # the kinds of dtype for which the fast paths hold
+    reduction: str = ""  # the primitive for `reduce`
+    cumulative: str = ""  # the primitive for `accumulate`
+    update: str = ""  # the method of `x.at[]` for `at`
 
 
 _REORDERABLE = {
@@ -62,7 +66,7 @@ _REORDERABLE = {
 
 
 class Reorderable(Builtin):
-    """An associative and commutative function. Without a primitive it takes `log(n)` steps."""
+    """An associative and commutative ufunc. Without a primitive, it reduces in `log(n)` steps."""
 
     def _methods(self, x: Array) -> _Methods:
         methods = _REORDERABLE[self.__name__]
@@ -78,7 +82,7 @@ class Reorderable(Builtin):
 
     def _fold(self, x: Array, axes: Axes, start: Array | None, mask: Array | None) -> Array:
         if mask is not None:
-            # Those without an identity are extrema, which may meet `start` any number of times.
+            # Only `maximum` and `minimum` lack an identity, and repeating `start` is harmless.
             neutral = start if self.identity is None else self._identity(x.dtype)
             assert neutral is not None
             x = lax.select(mask, x, neutral)
@@ -99,6 +103,7 @@ class Reorderable(Builtin):
     def _running(self, x: Array, axis: int) -> Array:
         if cumulative := self._methods(x).cumulative:
             return apply(cumulative, x, axis=axis, reverse=False)
+        # The prefix scan of Hillis and Steele.
         for doubling in range((x.shape[axis] - 1).bit_length()):
             reach = 2**doubling
             joined = self._combine(sliced(x, axis, 0, -reach), sliced(x, axis, reach))
@@ -113,6 +118,6 @@ class Reorderable(Builtin):
 
 
 def as_ufunc(function: Callable[..., Array]) -> Builtin:
-    """A public function of this package, with the methods."""
+    """Use in place of `operation` to give an elementwise function the methods of a ufunc."""
     methods = _REORDERABLE.get(function.__name__)
     return Reorderable(function, methods.identity) if methods else Builtin(function, None)

@@ -1,5 +1,7 @@
 """The parts of a float, its neighbours, and the floats that are not numbers."""
 
+from __future__ import annotations
+
 import math
 
 import ml_dtypes
@@ -26,12 +28,20 @@ __all__ = [
 
 
 def _bits(x: Array) -> Array:
+    """The bits of a float, as a signed integer of the same width."""
     return lax.bitcast_convert_type(x, np.dtype(f"i{x.itemsize}"))
 
 
 @operation
 def signbit(x: ArrayLike, /) -> Array:
-    """Whether the sign bit is set, as it is in -0.0."""
+    """Whether the sign bit of each element is set. Unlike `x < 0`, it is true for -0.0.
+
+    Args:
+        x: Real numbers.
+
+    Returns:
+        A bool array with the shape of `x`.
+    """
     array = as_array(x, "signbit")
     check_kind("signbit", array.type, ORDERED)
     return (_bits(array) if array.type.kind == FLOAT else array) < 0
@@ -39,33 +49,71 @@ def signbit(x: ArrayLike, /) -> Array:
 
 @operation
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1` with the sign bit of `x2`."""
+    """The size of `x1` with the sign of `x2`, element by element.
+
+    Args:
+        x1: Real numbers that give the sizes.
+        x2: Real numbers that give the signs, of which -0.0 is negative. The two are broadcast
+            together and promoted to one floating dtype.
+
+    Returns:
+        `abs(x1)` or `-abs(x1)`, in that dtype.
+    """
     x, y = as_floats("copysign", x1, x2)
     return where(signbit(x) == signbit(y), x, -x)
 
 
 @operation
 def fabs(x: ArrayLike, /) -> Array:
-    """The absolute value, as a float."""
+    """The absolute value of each element, as a float.
+
+    Args:
+        x: Real numbers. For complex ones, use `abs`.
+
+    Returns:
+        Floats in the shape of `x`, even if `x` has integers.
+    """
     return abs(*as_floats("fabs", x))
 
 
 @operation
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
+    """The step function: 0 below zero, and 1 above it.
+
+    Args:
+        x1: Real numbers at which to evaluate it.
+        x2: Its value where `x1` is zero, often 0.5. The two are broadcast together.
+
+    Returns:
+        Floats of the broadcast shape, which are NaN where `x1` is.
+    """
     x, at_zero = as_floats("heaviside", x1, x2)
     return where(x == 0, at_zero, where(x < 0, 0, lax.sign(x)))
 
 
 @operation
 def rint(x: ArrayLike, /) -> Array:
-    """The nearest whole number, as a float. A half goes to the even neighbour."""
+    """Round each element to the nearest whole number. A half goes to the even neighbour.
+
+    Args:
+        x: Real or complex numbers. Integers and bools are converted to floats.
+
+    Returns:
+        Whole numbers, in the shape of `x` and a floating or complex dtype.
+    """
     return round(promote("rint", (x,), "f")[0])
 
 
 @operation
 def trunc(x: ArrayLike) -> Array:
-    """Round towards zero."""
+    """Round each element towards zero.
+
+    Args:
+        x: Real numbers. Integers and bools are left as they are.
+
+    Returns:
+        An array with the shape and dtype of `x`, so floats stay floats.
+    """
     array = as_array(x, "trunc")
     check_kind("trunc", array.type, ORDERED)
     return floor(array) if array.type.kind in BITS else where(array < 0, ceil(array), floor(array))
@@ -73,7 +121,21 @@ def trunc(x: ArrayLike) -> Array:
 
 @operation
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
-    """The fractional and the whole part, each with the sign of `x`."""
+    """Split each element into its fractional part and its whole part.
+
+    Args:
+        x: Real numbers. Integers and bools are converted to floats.
+        out: Must be None. plax does not write results into existing arrays.
+
+    Returns:
+        The pair `(fraction, whole)` of floats, both with the sign of `x`. The fraction of an
+        infinity is zero.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.modf(np.array([2.5, -1.25]))
+        (Array([ 0.5 , -0.25], dtype=float32), Array([ 2., -1.], dtype=float32))
+    """
     refuse_out("modf", out)
     (array,) = as_floats("modf", x)
     sign = cast(where(signbit(array), -1, 1), array.dtype, array.weak_type)
@@ -83,13 +145,30 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
 
 @operation
 def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """The float next to `x` in the direction of `y`."""
+    """The float next to `x` in the direction of `y`.
+
+    Args:
+        x: Real numbers to step from.
+        y: Real numbers to step towards. The two are broadcast together and promoted to one floating
+            dtype, which decides the size of the step.
+
+    Returns:
+        The neighbours, or `y` where the two are equal.
+    """
     return apply("nextafter", *as_floats("nextafter", x, y))
 
 
 @operation
 def spacing(x: ArrayLike, /) -> Array:
-    """The step from `x` to the next float away from zero."""
+    """The step from each element to the next float away from zero.
+
+    Args:
+        x: Real numbers, whose dtype decides the size of the step. Integers are converted to floats.
+
+    Returns:
+        The steps, which are negative where `x` is, and NaN where it is not finite. Their derivative
+        is zero.
+    """
     array = lax.stop_gradient(*as_floats("spacing", x))
     size = abs(array)
     step = nextafter(size, bounds(array.dtype)[1]) - size
@@ -104,6 +183,7 @@ def _scaled(x: Array, exponent: Array) -> Array:
 
 
 def _exponent(x: Array) -> Array:
+    """The exponent that `frexp` gives, read from the bits of `x`."""
     limits, bits = np.finfo(x.dtype), _bits(abs(x))
     field = bits >> limits.nmant
     # A subnormal number is smaller by as many bits as its mantissa has leading zeros.
@@ -113,7 +193,21 @@ def _exponent(x: Array) -> Array:
 
 @operation
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
-    """A mantissa of size from 0.5 to below 1, and the power of 2 that scales it to `x`."""
+    """Split each element into a mantissa and a power of 2. `ldexp` is the inverse.
+
+    Args:
+        x: Real numbers. Integers and bools are converted to floats.
+
+    Returns:
+        The pair `(mantissa, exponent)`, where `x = mantissa * 2**exponent`. The mantissa has a size
+        from 0.5 to below 1, and the exponent is int32. Zero, the infinities and NaN are their own
+        mantissas, with the exponent 0.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.frexp(np.array([8.0, -3.0]))
+        (Array([ 0.5 , -0.75], dtype=float32), Array([4, 2], dtype=int32))
+    """
     (array,) = as_floats("frexp", x)
     exponent = _exponent(cast(array, accumulator(array.dtype)))
     return rounding_once(lambda v: _scaled(v, -exponent), array), exponent
@@ -121,7 +215,15 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
 
 @operation
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 * 2**x2` for an integer `x2`, rounded once."""
+    """`x1 * 2**x2`, even where the power alone would overflow. `frexp` is the inverse.
+
+    Args:
+        x1: Real numbers to scale. Integers are converted to floats.
+        x2: Integer exponents, which broadcast with `x1`.
+
+    Returns:
+        Floats in the dtype of `x1`, which are exact unless they overflow or underflow.
+    """
     (x,), power = as_floats("ldexp", x1), as_array(x2, "ldexp", ANY)
     check_kind("ldexp", power.type, BITS, "the exponent")
     power = cast(clip(cast(power, np.dtype("f4")), -(2**16), 2**16), I32)
@@ -135,14 +237,28 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @operation
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """The greater, where any number beats NaN."""
+    """The greater of each pair of elements, ignoring NaN.
+
+    Args:
+        x1, x2: The values to compare. They are broadcast together and promoted to one dtype.
+
+    Returns:
+        The greater values. Where one is NaN it is the other, so it is NaN only where both are.
+    """
     x, y = align("fmax", (x1, x2))
     return where(isnan(y), x, where(isnan(x), y, maximum(x, y)))
 
 
 @operation
 def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """The lesser, where any number beats NaN."""
+    """The lesser of each pair of elements, ignoring NaN.
+
+    Args:
+        x1, x2: The values to compare. They are broadcast together and promoted to one dtype.
+
+    Returns:
+        The lesser values. Where one is NaN it is the other, so it is NaN only where both are.
+    """
     x, y = align("fmin", (x1, x2))
     return where(isnan(y), x, where(isnan(x), y, minimum(x, y)))
 
@@ -155,7 +271,24 @@ def nan_to_num(
     posinf: ArrayLike | None = None,
     neginf: ArrayLike | None = None,
 ) -> Array:
-    """Replace NaN and the infinities, by default with zero and the extreme finite numbers."""
+    """Replace NaN and the infinities by finite numbers.
+
+    Args:
+        x: The array to clean. The two parts of a complex number are treated separately, and
+            integers are left as they are.
+        copy: Ignored, as `x` is never changed.
+        nan: What replaces NaN.
+        posinf: What replaces `inf`. By default, the greatest finite number of the dtype.
+        neginf: What replaces `-inf`. By default, the least finite number of the dtype.
+
+    Returns:
+        An array with the shape and dtype of `x`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.nan_to_num(np.array([1.0, np.nan, np.inf]), posinf=99)
+        Array([ 1.,  0., 99.], dtype=float32)
+    """
 
     def replace(part: Array) -> Array:
         greatest = float(ml_dtypes.finfo(part.dtype).max)

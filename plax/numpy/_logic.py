@@ -1,8 +1,9 @@
 """Comparing, testing and choosing, element by element."""
 
+from __future__ import annotations
+
 import math
 import operator
-from collections.abc import Callable
 from typing import Any, overload
 
 import numpy as np
@@ -17,7 +18,7 @@ from plax._core.promotion import align, broadcast, cast, common_shape, converted
 from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
 from plax.numpy._builtin_ufuncs import as_ufunc
-from plax.numpy._elementwise import as_floats, named
+from plax.numpy._elementwise import as_floats
 from txpr.types import BITS, BOOL, INTEGER, bounds
 
 __all__ = [
@@ -27,13 +28,14 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _is_integral(value: Any) -> bool:
+def _is_integral(value: object) -> bool:
+    """Whether `value` is a Python int, or an array of integers or bools."""
     kind = getattr(getattr(value, "dtype", None), "kind", "")
     return type(value) is int or (kind != "" and kind in BITS)
 
 
 def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
-    """Compare by value, where promotion alone would wrap or refuse."""
+    """Compare integers by value, even where promoting them would wrap or raise."""
     compare = getattr(operator, primitive)
     if type(x1) is int and type(x2) is int:
         return as_array(compare(x1, x2), name)
@@ -44,7 +46,7 @@ def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
         least, greatest = bounds(array.dtype)
         if least <= number <= greatest:
             return apply(primitive, *align(name, (x, y)))
-        # Every element compares as zero does.
+        # The number is out of the dtype's range, so every element compares with it as 0 does.
         answer = compare(0, number) if array is x else compare(number, 0)
         return from_literal(array.type.with_dtype(BOOL), answer)
     if {x.type.kind, y.type.kind} != {"i", "u"}:
@@ -56,53 +58,209 @@ def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
     return where(signed < 0, if_negative, as_unsigned)
 
 
-def _comparison(name: str, primitive: str, symbol: str) -> Callable[[Any, Any], Array]:
-    def compare(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        if _is_integral(x1) and _is_integral(x2):
-            return _compare_integers(name, primitive, x1, x2)
-        return apply(primitive, *align(name, (x1, x2)))
+@operation
+def equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether each pair of elements is equal, as `x1 == x2` gives.
 
-    return named(
-        compare, name, f"`x1 {symbol} x2`. Integers compare by value, whatever their dtypes."
-    )
+    Args:
+        x1, x2: The values to compare, which are broadcast together. Integers compare by value,
+            whatever their dtypes.
 
-
-equal = _comparison("equal", "eq", "==")
-not_equal = _comparison("not_equal", "ne", "!=")
-less = _comparison("less", "lt", "<")
-less_equal = _comparison("less_equal", "le", "<=")
-greater = _comparison("greater", "gt", ">")
-greater_equal = _comparison("greater_equal", "ge", ">=")
+    Returns:
+        A bool array of the broadcast shape. NaN equals nothing, not even itself.
+    """
+    if _is_integral(x1) and _is_integral(x2):
+        return _compare_integers("equal", "eq", x1, x2)
+    return apply("eq", *align("equal", (x1, x2)))
 
 
-def _logical(name: str, primitive: str) -> Callable[..., Array]:
-    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        return apply(primitive, *align(name, [converted(x, BOOL, name) for x in (x1, x2)]))
+@operation
+def not_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether each pair of elements differs, as `x1 != x2` gives.
 
-    return named(function, name, f"`{primitive}` of the truth of each pair of elements.")
+    Args:
+        x1, x2: The values to compare, which are broadcast together. Integers compare by value,
+            whatever their dtypes.
+
+    Returns:
+        A bool array of the broadcast shape, which is true where either is NaN.
+    """
+    if _is_integral(x1) and _is_integral(x2):
+        return _compare_integers("not_equal", "ne", x1, x2)
+    return apply("ne", *align("not_equal", (x1, x2)))
 
 
-logical_and = as_ufunc(_logical("logical_and", "and"))
-logical_or = as_ufunc(_logical("logical_or", "or"))
-logical_xor = as_ufunc(_logical("logical_xor", "xor"))
+@operation
+def less(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether `x1 < x2`, element by element.
+
+    Args:
+        x1, x2: The values to compare, which are broadcast together. Integers compare by value,
+            whatever their dtypes, and complex numbers by their real parts first.
+
+    Returns:
+        A bool array of the broadcast shape, which is false where either is NaN.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.less(np.array([-1, 1], np.int32), np.array(0, np.uint32))
+        Array([ True, False], dtype=bool)
+    """
+    if _is_integral(x1) and _is_integral(x2):
+        return _compare_integers("less", "lt", x1, x2)
+    return apply("lt", *align("less", (x1, x2)))
+
+
+@operation
+def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether `x1 <= x2`, element by element.
+
+    Args:
+        x1, x2: The values to compare, which are broadcast together. Integers compare by value,
+            whatever their dtypes, and complex numbers by their real parts first.
+
+    Returns:
+        A bool array of the broadcast shape, which is false where either is NaN.
+    """
+    if _is_integral(x1) and _is_integral(x2):
+        return _compare_integers("less_equal", "le", x1, x2)
+    return apply("le", *align("less_equal", (x1, x2)))
+
+
+@operation
+def greater(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether `x1 > x2`, element by element.
+
+    Args:
+        x1, x2: The values to compare, which are broadcast together. Integers compare by value,
+            whatever their dtypes, and complex numbers by their real parts first.
+
+    Returns:
+        A bool array of the broadcast shape, which is false where either is NaN.
+    """
+    if _is_integral(x1) and _is_integral(x2):
+        return _compare_integers("greater", "gt", x1, x2)
+    return apply("gt", *align("greater", (x1, x2)))
+
+
+@operation
+def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether `x1 >= x2`, element by element.
+
+    Args:
+        x1, x2: The values to compare, which are broadcast together. Integers compare by value,
+            whatever their dtypes, and complex numbers by their real parts first.
+
+    Returns:
+        A bool array of the broadcast shape, which is false where either is NaN.
+    """
+    if _is_integral(x1) and _is_integral(x2):
+        return _compare_integers("greater_equal", "ge", x1, x2)
+    return apply("ge", *align("greater_equal", (x1, x2)))
+
+
+@as_ufunc
+def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether both elements of each pair are true. It is a `ufunc`.
+
+    Use it, or `&` on bools, where Python's `and` would need the truth of a whole array.
+
+    Args:
+        x1, x2: Arrays of any dtype, which are broadcast together. Whatever is not zero is true.
+
+    Returns:
+        A bool array of the broadcast shape.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.arange(5)
+        >>> np.logical_and(x > 0, x < 3)
+        Array([False,  True,  True, False, False], dtype=bool)
+    """
+    x, y = converted(x1, BOOL, "logical_and"), converted(x2, BOOL, "logical_and")
+    return apply("and", *align("logical_and", (x, y)))
+
+
+@as_ufunc
+def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether at least one element of each pair is true. It is a `ufunc`.
+
+    Args:
+        x1, x2: Arrays of any dtype, which are broadcast together. Whatever is not zero is true.
+
+    Returns:
+        A bool array of the broadcast shape.
+    """
+    x, y = converted(x1, BOOL, "logical_or"), converted(x2, BOOL, "logical_or")
+    return apply("or", *align("logical_or", (x, y)))
+
+
+@as_ufunc
+def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Whether exactly one element of each pair is true. It is a `ufunc`.
+
+    Args:
+        x1, x2: Arrays of any dtype, which are broadcast together. Whatever is not zero is true.
+
+    Returns:
+        A bool array of the broadcast shape.
+    """
+    x, y = converted(x1, BOOL, "logical_xor"), converted(x2, BOOL, "logical_xor")
+    return apply("xor", *align("logical_xor", (x, y)))
 
 
 @operation
 def logical_not(x: ArrayLike, /) -> Array:
-    """Whether each element is false."""
+    """Whether each element is false.
+
+    Args:
+        x: An array of any dtype. Whatever is not zero is true, NaN included.
+
+    Returns:
+        A bool array with the shape of `x`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.logical_not(np.array([0, 1, 2]))
+        Array([ True, False, False], dtype=bool)
+    """
     return apply("not", converted(x, BOOL, "logical_not"))
 
 
 @operation
 def isnan(x: ArrayLike, /) -> Array:
-    """Whether each element is NaN."""
+    """Whether each element is NaN, which `x == nan` cannot tell.
+
+    Args:
+        x: Numbers of any dtype. A complex one is NaN if either part is.
+
+    Returns:
+        A bool array with the shape of `x`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.isnan(np.array([1.0, np.nan, np.inf]))
+        Array([False,  True, False], dtype=bool)
+    """
     array = as_array(x, "isnan")
     return array != array
 
 
 @operation
 def isinf(x: ArrayLike, /) -> Array:
-    """Whether each element is infinite."""
+    """Whether each element is infinite, of either sign.
+
+    Args:
+        x: Numbers of any dtype. A complex one is infinite if either part is.
+
+    Returns:
+        A bool array with the shape of `x`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.isinf(np.array([1.0, np.nan, -np.inf]))
+        Array([False, False,  True], dtype=bool)
+    """
     (array,) = promote("isinf", (x,), "f")
     if array.type.kind == "c":
         return isinf(apply("real", array)) | isinf(apply("imag", array))
@@ -111,7 +269,19 @@ def isinf(x: ArrayLike, /) -> Array:
 
 @operation
 def isfinite(x: ArrayLike, /) -> Array:
-    """Whether each element is neither infinite nor NaN."""
+    """Whether each element is neither infinite nor NaN.
+
+    Args:
+        x: Numbers of any dtype. A complex one is finite if both parts are.
+
+    Returns:
+        A bool array with the shape of `x`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.isfinite(np.array([1.0, np.nan, np.inf]))
+        Array([ True, False, False], dtype=bool)
+    """
     (array,) = promote("isfinite", (x,), "f")
     if array.type.kind == "c":
         return isfinite(array.real) & isfinite(array.imag)
@@ -120,27 +290,58 @@ def isfinite(x: ArrayLike, /) -> Array:
 
 @operation
 def isposinf(x: ArrayLike, /, out: None = None) -> Array:
-    """Whether each element is positive infinity."""
+    """Whether each element is positive infinity.
+
+    Args:
+        x: Real numbers. Complex ones are refused.
+        out: Must be None. plax does not write results into existing arrays.
+
+    Returns:
+        A bool array with the shape of `x`.
+    """
     refuse_out("isposinf", out)
     return as_floats("isposinf", x)[0] == math.inf
 
 
 @operation
 def isneginf(x: ArrayLike, /, out: None = None) -> Array:
-    """Whether each element is negative infinity."""
+    """Whether each element is negative infinity.
+
+    Args:
+        x: Real numbers. Complex ones are refused.
+        out: Must be None. plax does not write results into existing arrays.
+
+    Returns:
+        A bool array with the shape of `x`.
+    """
     refuse_out("isneginf", out)
     return as_floats("isneginf", x)[0] == -math.inf
 
 
 @operation
 def isreal(x: ArrayLike) -> Array:
-    """Whether each imaginary part is zero."""
+    """Whether the imaginary part of each element is zero. To ask about the dtype, use `isrealobj`.
+
+    Args:
+        x: Numbers of any dtype.
+
+    Returns:
+        A bool array with the shape of `x`.
+    """
     return equal(as_array(x, "isreal").imag, 0)
 
 
 @operation
 def iscomplex(x: ArrayLike) -> Array:
-    """Whether each imaginary part is other than zero."""
+    """Whether each element has an imaginary part other than zero. To ask about the dtype, use
+    `iscomplexobj`.
+
+    Args:
+        x: Numbers of any dtype.
+
+    Returns:
+        A bool array with the shape of `x`.
+    """
     return not_equal(as_array(x, "iscomplex").imag, 0)
 
 
@@ -152,7 +353,23 @@ def isclose(
     atol: ArrayLike = 1e-8,
     equal_nan: bool = False,
 ) -> Array:
-    """Whether `|a - b| <= atol + rtol * |b|`, or the two are the same infinity."""
+    """Whether each pair of elements is equal within a tolerance: `|a - b| <= atol + rtol * |b|`.
+
+    Args:
+        a: The values to check.
+        b: The values to check against. The two are broadcast together.
+        rtol: The tolerance as a fraction of `|b|`.
+        atol: The absolute tolerance, which decides near zero.
+        equal_nan: Whether NaN is close to NaN.
+
+    Returns:
+        A bool array of the broadcast shape. An infinity is close only to itself.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.isclose(np.array([1000.001, 0.001]), np.array([1000.0, 0.0]))
+        Array([ True, False], dtype=bool)
+    """
     x, y = align("isclose", (a, b), "i")
     if x.type.kind == "k":
         return x == y
@@ -180,13 +397,36 @@ def where(
     size: int | None = None,
     fill_value: Any = None,
 ) -> Any:
-    """`x` where `condition` holds, else `y`. Without the two, `nonzero(condition)`.
+    """Choose each element from `x` where `condition` is true, and from `y` where it is false.
 
-    The branch that is not taken adds nothing to a gradient, even where it is NaN:
+    This is the elementwise `if`, and works on traced values. Both `x` and `y` are computed in full.
+    The one that is not chosen adds nothing to the gradient, even where it is NaN, unless the NaN
+    has come through a matrix product, an index array or a dynamic slice.
 
-    >>> import plax, plax.numpy as np
-    >>> print(plax.grad(lambda x: np.where(x > 0, np.sqrt(x), 2 * x))(-4.0))
-    2.0
+    With `condition` alone, it is `nonzero(condition)`.
+
+    Args:
+        condition: An array of any dtype. Whatever is not zero is true.
+        x, y: The values to choose between. They are promoted to one dtype, and broadcast together
+            with `condition`. Give both or neither.
+        size: Only without `x` and `y`: how many indices to give. `jit` needs it, as the count would
+            otherwise depend on the values.
+        fill_value: Only with `size`: the index that pads the result if too few are true. It is 0 by
+            default.
+
+    Returns:
+        An array of the broadcast shape. Without `x` and `y`, a tuple with the indices of the true
+        elements along each axis.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> x = np.array([-2, 0, 3])
+        >>> np.where(x > 0, x, 10 * x)
+        Array([-20,   0,   3], dtype=int32)
+        >>> np.where(x != 0)
+        (Array([0, 2], dtype=int32),)
+        >>> print(plax.grad(lambda x: np.where(x > 0, np.sqrt(x), 2 * x))(-4.0))
+        2.0
     """
     if x is None and y is None:
         return as_array(condition, "where").nonzero(size=size, fill_value=fill_value)

@@ -1,7 +1,9 @@
-"""Elementwise functions that can also reduce, accumulate and update in places."""
+"""Elementwise functions that can also reduce, accumulate and update at indices."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,18 +42,34 @@ def _from_rows(rows: Array, axis: int) -> Array:
     return lax.transpose(rows, moving(rows.ndim, [0], [axis]))
 
 
-def _spread(x: Array, shape: Shape, name: str) -> Array:
+def _broadcast_to(x: Array, shape: Shape, name: str) -> Array:
+    """`x` broadcast to `shape`, or an error that names the operation."""
     if common_shape(name, [x.shape, shape]) != shape:
         raise ShapeError(f"{name}: cannot broadcast {x.type} to the shape {shape}.")
     return broadcast(x, shape)
 
 
 class ufunc:  # noqa: N801
-    """An elementwise function with NumPy's methods. Make one with `frompyfunc`.
+    """An elementwise function that can also `reduce`, `accumulate`, `reduceat`, `outer` and `at`.
 
-    >>> import plax.numpy as np
-    >>> print(np.maximum.accumulate(np.array([1, 3, 2])), np.add.reduceat(np.arange(5), [0, 2]))
-    [1 3 3] [1 9]
+    `add`, `subtract`, `multiply`, `negative`, `maximum`, `minimum`, `logaddexp`, `logaddexp2`, and
+    the bitwise and logical `and`, `or` and `xor` are ufuncs. `frompyfunc` makes others. A call
+    takes `nin` arrays, which are broadcast together. NumPy's `out` and `where` must be None.
+
+    Args:
+        func: A traceable function of `nin` scalars.
+        nin: How many operands it takes.
+        nout: How many results it gives.
+        name: The name that errors show. By default, that of `func`.
+        nargs: The value of the attribute `nargs`, which nothing else reads. By default, `nin`.
+        identity: The result of reducing no elements, or None if there is none. To give one also
+            promises that the order of the elements does not matter.
+        call: A version of `func` for whole arrays. By default, `func` is mapped with `vmap`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.maximum.accumulate(np.array([1, 3, 2]))
+        Array([1, 3, 3], dtype=int32)
     """
 
     def __init__(
@@ -63,10 +81,9 @@ class ufunc:  # noqa: N801
         *,
         name: str | None = None,
         nargs: int | None = None,
-        identity: Any = None,
+        identity: ArrayLike | None = None,
         call: Callable[..., Any] | None = None,
     ) -> None:
-        """`func` takes scalars. `call`, if given, does the same for arrays."""
         check_callable(func, "ufunc")
         self.nin, self.nout = as_int(nin, "ufunc: nin"), as_int(nout, "ufunc: nout")
         self.nargs, self.identity = nargs or self.nin, identity
@@ -75,6 +92,8 @@ class ufunc:  # noqa: N801
         self.__wrapped__ = call or self._mapped(func)
 
     def _mapped(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        """`func`, which takes scalars, as a function of arrays that broadcast."""
+
         def function(*args: ArrayLike) -> Any:
             if len(args) != self.nin:
                 raise ArgumentError(f"{self.__name__}: takes {self.nin} arrays, got {len(args)}.")
@@ -102,7 +121,21 @@ class ufunc:  # noqa: N801
 
     @operation
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Any:  # noqa: N803
-        """The function of each element of `A` with each element of `B`."""
+        """Apply the function to every element of `A` with every element of `B`.
+
+        Args:
+            A: The first operands.
+            B: The second operands.
+
+        Returns:
+            An array of shape `A.shape + B.shape`.
+
+        Examples:
+            >>> import plax.numpy as np
+            >>> np.subtract.outer(np.array([10, 20]), np.array([1, 2, 3]))
+            Array([[ 9,  8,  7],
+                   [19, 18, 17]], dtype=int32)
+        """
         x, y = as_arrays((A, B), self._check_binary("outer"))
         return self(lax.reshape(x, (*x.shape, *[1] * y.ndim)), y)
 
@@ -110,17 +143,42 @@ class ufunc:  # noqa: N801
     def reduce(
         self,
         a: ArrayLike,
-        axis: Any = 0,
+        axis: int | Sequence[int] | None = 0,
         dtype: DTypeLike = None,
         out: None = None,
         keepdims: bool = False,
         initial: ArrayLike | None = None,
         where: ArrayLike | None = None,
     ) -> Array:
-        """Combine the elements along an axis from left to right, starting from `initial`."""
+        """Combine the elements along an axis with the function, from first to last.
+
+        Args:
+            a: The array to reduce.
+            axis: The axis to reduce, which unlike that of `sum` is 0 by default. Several axes, or
+                None for all, need a function for which the order does not matter.
+            dtype: The dtype of the computation and the result. By default, that which the function
+                gives for elements of `a`; `add` and `multiply` widen as `sum` does.
+            out: Must be None. plax does not write results into existing arrays.
+            keepdims: Whether the reduced axes stay with size 1, so that the result broadcasts
+                against `a`.
+            initial: A scalar to start from. A function without an identity needs one if an axis is
+                empty or `where` is given.
+            where: A bool mask that broadcasts to the shape of `a`. Only elements where it is true
+                count.
+
+        Returns:
+            An array with the shape of `a` without the reduced axes.
+
+        Examples:
+            >>> import plax.numpy as np
+            >>> np.subtract.reduce(np.array([10, 1, 2]))
+            Array(7, dtype=int32)
+        """
         name, x = self._operand("reduce", a, dtype, out)
         axes = tuple(sorted(as_axes(axis, x.ndim, name)))
-        start = None if initial is None else _spread(converted(initial, x.dtype, name), (), name)
+        start = (
+            None if initial is None else _broadcast_to(converted(initial, x.dtype, name), (), name)
+        )
         may_be_empty = where is not None or 0 in at(x.shape, axes)
         if start is None and self.identity is not None and may_be_empty:
             start = self._identity(x.dtype)
@@ -130,7 +188,7 @@ class ufunc:  # noqa: N801
                 "Say with initial= what the result is then."
             )
         mask = as_mask(where, name)
-        mask = None if mask is None else _spread(mask, x.shape, name)
+        mask = None if mask is None else _broadcast_to(mask, x.shape, name)
         start = None if start is None else self._widened(start)
         result = rounded(self._fold(self._widened(x), axes, start, mask), x.dtype)
         kept = with_ones(x.shape, axes)
@@ -140,16 +198,51 @@ class ufunc:  # noqa: N801
     def accumulate(
         self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None
     ) -> Array:
-        """Every partial result of `reduce`."""
+        """Combine the elements along an axis with the function, and keep every partial result.
+
+        Args:
+            a: The array to run over.
+            axis: The axis to run along.
+            dtype: The dtype of the computation and the result. By default, that which the function
+                gives for elements of `a`; `add` and `multiply` take bools as integers.
+            out: Must be None. plax does not write results into existing arrays.
+
+        Returns:
+            An array with the shape of `a`, whose element `i` along the axis combines those up to
+            `i`.
+        """
         name, x = self._operand("accumulate", a, dtype, out)
         axis = as_axis(axis, x.ndim, name)
         return rounded(self._running(self._widened(x), axis), x.dtype) if x.shape[axis] else x
 
     @operation
     def reduceat(
-        self, a: ArrayLike, indices: Any, axis: int = 0, dtype: DTypeLike = None, out: None = None
+        self,
+        a: ArrayLike,
+        indices: ArrayLike | Sequence[int],
+        axis: int = 0,
+        dtype: DTypeLike = None,
+        out: None = None,
     ) -> Array:
-        """`reduce` from each index to the next, or to the end; of one element if that is none."""
+        """Reduce consecutive slices of an axis, which start at `indices`.
+
+        Args:
+            a: The array to reduce.
+            indices: A vector of positions from 0 to below the size of the axis. Each slice ends
+                where the next starts, and the last at the end. A slice that would be empty or run
+                backwards is the one element at its start.
+            axis: The axis to slice.
+            dtype: The dtype of the computation and the result, with the default of `accumulate`.
+            out: Must be None. plax does not write results into existing arrays.
+
+        Returns:
+            An array like `a`, with one element along the axis for each index.
+
+        Examples:
+            >>> import plax.numpy as np
+            >>> np.add.reduceat(np.arange(5), [0, 2])
+            Array([1, 9], dtype=int32)
+        """
         name, x = self._operand("reduceat", a, dtype, out)
         axis = as_axis(axis, x.ndim, name)
         rows, size = in_rows(self._widened(x), (axis,)), x.shape[axis]
@@ -173,7 +266,26 @@ class ufunc:  # noqa: N801
     def at(
         self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True
     ) -> Array:
-        """`a` with the function applied at `indices`, once for each time that they name a place."""
+        """Apply the function to the elements of `a` at `indices`, once for each time an index
+        occurs.
+
+        Args:
+            a: The array to start from, which is not changed.
+            indices: Any index that `a[indices]` takes. Those of an index array that are out of
+                range are skipped.
+            b: The second operands, if the function takes two. They broadcast to the shape of
+                `a[indices]`.
+            inplace: Must be given as False, to acknowledge that `a` is not updated as it is in
+                NumPy.
+
+        Returns:
+            An updated copy of `a`.
+
+        Examples:
+            >>> import plax.numpy as np
+            >>> np.add.at(np.zeros(3), np.array([0, 0, 2]), 1, inplace=False)
+            Array([2., 0., 1.], dtype=float32)
+        """
         name = f"{self.__name__}.at"
         if inplace:
             raise ArgumentError(f"{name}: arrays are immutable.\nPass inplace=False.")
@@ -185,6 +297,7 @@ class ufunc:  # noqa: N801
         return self._update(as_array(a, name), indices, operands)
 
     def _check_binary(self, method: str) -> str:
+        """The name of `method` for errors, once it is known that the function can be folded."""
         name = f"{self.__name__}.{method}"
         if (self.nin, self.nout) != (2, 1):
             raise ShapeError(
@@ -194,6 +307,7 @@ class ufunc:  # noqa: N801
         return name
 
     def _operand(self, method: str, a: ArrayLike, dtype: DTypeLike, out: None) -> tuple[str, Array]:
+        """The name of `method` for errors, and `a` in the dtype of that method's result."""
         name = self._check_binary(method)
         refuse_out(name, out)
         if dtype is not None:
@@ -216,6 +330,7 @@ class ufunc:  # noqa: N801
         return cast(self(x, *others), x.dtype)
 
     def _fold(self, x: Array, axes: Axes, start: Array | None, mask: Array | None) -> Array:
+        """The work of `reduce`, as a `scan`. A subclass may have a fast path."""
         if len(axes) > 1 and self.identity is None:
             raise ShapeError(
                 f"{self.__name__}.reduce: the order of the elements may matter, so it takes one "
@@ -234,26 +349,50 @@ class ufunc:  # noqa: N801
         return total
 
     def _running(self, x: Array, axis: int) -> Array:
+        """The work of `accumulate`, as a `scan`."""
         rows = in_rows(x, (axis,))
         _, totals = lax.scan(lambda total, row: (self._combine(total, row),) * 2, rows[0], rows[1:])
         return _from_rows(lax.concatenate([rows[:1], totals], 0), axis)
 
     def _update(self, x: Array, indices: Any, operands: list[ArrayLike]) -> Array:
+        """The work of `at`, as a `scan` over the indexed elements."""
         name = f"{self.__name__}.at"
         numbered = lax.reshape(lax.iota(counter_dtype(x.size), x.size), x.shape)
-        places = numbered.at[indices].get(mode="fill", fill_value=x.size)
-        columns = [_spread(adopt(b, x.dtype, name), places.shape, name).ravel() for b in operands]
+        positions = numbered.at[indices].get(mode="fill", fill_value=x.size)
+        columns = [
+            _broadcast_to(adopt(b, x.dtype, name), positions.shape, name).ravel() for b in operands
+        ]
 
         def step(flat: Array, update: list[Array]) -> tuple[Array, None]:
-            place, *others = update
-            return flat.at[place].set(self._combine(flat[place], *others)), None
+            position, *others = update
+            return flat.at[position].set(self._combine(flat[position], *others)), None
 
-        updates = [places.ravel(), *map(self._widened, columns)]
+        updates = [positions.ravel(), *map(self._widened, columns)]
         flat, _ = lax.scan(step, self._widened(x).ravel(), updates)
         return rounded(lax.reshape(flat, x.shape), x.dtype)
 
 
 @operation
-def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
-    """A `ufunc` from a traceable function of `nin` scalars that has `nout` results."""
+def frompyfunc(
+    func: Callable[..., Any], /, nin: int, nout: int, *, identity: ArrayLike | None = None
+) -> ufunc:
+    """Make a `ufunc` from a function of scalars.
+
+    Args:
+        func: A function that plax can trace. It is mapped with `vmap`, not called for each element.
+        nin: How many operands it takes.
+        nout: How many results it gives.
+        identity: The result of reducing no elements, or None if there is none. To give one also
+            promises that the order of the elements does not matter.
+
+    Returns:
+        A `ufunc`, which broadcasts its operands. All its methods work if `nin` is 2 and `nout` is
+        1.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> append_digit = np.frompyfunc(lambda number, digit: 10 * number + digit, 2, 1)
+        >>> append_digit.accumulate(np.array([1, 2, 3]))
+        Array([  1,  12, 123], dtype=int32)
+    """
     return ufunc(func, nin, nout, identity=identity)
