@@ -10,7 +10,7 @@ from lowering.runtime.bindings.profiler import Session, Span
 from lowering.runtime.client import default_device
 from plax._base.absent import no_attribute
 from plax._base.tracebacks import public
-from plax._staging.arguments import name_of, wrapping
+from plax._staging.functions import name_of, wrapping
 from plax.errors import PlatformError
 
 __all__ = [

@@ -13,10 +13,11 @@ from lowering.export import (
 )
 from lowering.importer import import_tape
 from plax._base.tracebacks import public
-from plax._core.array import Array, placement_of
-from plax._core.program import mesh_for, partition_for
+from plax._core.array import Array
+from plax._core.program import mesh_for, partition_for, sharding_on_mesh
 from plax._interop.imported import function_of
-from plax._staging.arguments import Selection, check_callable
+from plax._staging.functions import check_callable
+from plax._staging.selection import Selection
 from plax._staging.signature import Signature
 from plax._transforms.jit.jit import Jitted
 from plax.errors import ArgumentError
@@ -77,7 +78,6 @@ def export(
             "Pass that value as an argument."
         )
     tape, partition = with_keys_as_words(without_checks(tape) if drop_checks else tape), None
-    if (mesh := mesh_for(tape, call.site)) is not None:
-        layouts = [getattr(placement_of(x), "canonical", None) for x in call.arrays]
-        partition = partition_for(tape, mesh, layouts)
+    if (mesh := mesh_for(tape, call.device_or_mesh)) is not None:
+        partition = partition_for(tape, mesh, list(map(sharding_on_mesh, call.arrays)))
     return artifact(standalone_text(tape, platform, partition), version)

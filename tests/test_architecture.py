@@ -6,6 +6,7 @@ import graphlib
 
 import pytest
 
+import plax
 from tests.support import ROOT, python
 
 PACKAGES = ["txpr", "lowering", "plax"]
@@ -170,3 +171,67 @@ def test_importing_leaves_the_collector_as_it_was(before):
         f"import gc; {before}; {state}; import plax; {state}"
     ).stdout.splitlines()
     assert first == second
+
+
+def private_attributes(tree):
+    """The underscored attributes that a module reads or sets on anything but its own objects."""
+    return {
+        node.attr
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute)
+        and node.attr.startswith("_")
+        and not node.attr.startswith("__")
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+    }
+
+
+def test_few_files_touch_the_inside_of_an_array():
+    owners = {
+        f"plax._core.{name}" for name in ("array", "assignment", "buffers", "recipes", "trace")
+    }
+    # Every eager operation or jitted call passes through these, where a property would show.
+    fast_paths = {
+        *(f"plax._core.{x}" for x in "dispatch eager operation program promotion replay".split()),
+        "plax._transforms.jit.fast_path",
+    }
+    inside = set(plax.Array.__slots__)
+    touching = {
+        name
+        for name, tree in TREES.items()
+        if name.startswith("plax") and private_attributes(tree) & inside
+    }
+    assert touching <= owners | fast_paths
+
+
+def test_plax_reads_no_private_attribute_of_the_packages_below():
+    def defined(packages):
+        return {
+            getattr(node, "attr", None) or getattr(node, "name", None) or node.id
+            for name, tree in TREES.items()
+            if name.startswith(packages)
+            for node in ast.walk(tree)
+            if isinstance(node, ast.FunctionDef) or isinstance(getattr(node, "ctx", 0), ast.Store)
+            if isinstance(node, ast.FunctionDef | ast.Attribute | ast.Name)
+        }
+
+    theirs = defined(("lowering", "txpr")) - defined("plax")
+    read = {
+        name: private_attributes(tree) for name, tree in TREES.items() if name.startswith("plax")
+    }
+    assert {name: found & theirs for name, found in read.items() if found & theirs} == {}
+
+
+def test_the_methods_of_an_array_are_declared_just_as_they_are_installed():
+    """There is no `__getattr__` to fall back on, so mypy finds a misspelt one."""
+
+    def members(module, name):
+        (body,) = (x.body for x in TREES[module].body if getattr(x, "name", "") == name)
+        nodes = [y for x in body for y in (x.body if isinstance(x, ast.If) else [x])]
+        return {x.name for x in nodes if isinstance(x, ast.FunctionDef)} | {
+            x.target.id for x in nodes if isinstance(x, ast.AnnAssign)
+        }
+
+    own = members("plax._core.array", "Array") | {*plax.Array.__slots__, "__array_priority__"}
+    installed = vars(plax.Array).keys() - own - {*vars(object), "__module__", "__slots__"}
+    declared = members("plax._core.array_methods", "ArrayMethods") - {*vars(object)}
+    assert {x for x in installed if callable(vars(plax.Array)[x]) or x[0] != "_"} == declared

@@ -137,3 +137,8 @@ def result_handler(type: ArrayType, place: Placement) -> Any:
     """What turns a result of an executable into a buffer."""
     abstract, sharding = _abstract(type.shape, type.dtype), _xla_sharding(place, type.ndim)
     return xla.array_result_handler(abstract, sharding, committed=True, **HANDLER_OPTIONS)
+
+
+def start_get(buffer: Buffer) -> None:
+    """Start copying a buffer on one device to the host, so that `get` waits less."""
+    buffer._copy_single_device_array_to_host_async()

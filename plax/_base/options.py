@@ -7,6 +7,9 @@ import threading
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
+from lowering.runtime.client import Device
+from lowering.runtime.mesh import Mesh
+
 
 def _flag(name: str, default: bool) -> bool:
     """An option's first value, from PLAX_<NAME> or JAX_<NAME> in the environment."""
@@ -23,14 +26,12 @@ class Options(threading.local):
     disable_jit: bool = _flag("disable_jit", False)
     debug_nans: bool = _flag("debug_nans", False)
     numpy_rank_promotion: str = "allow"
-    default_matmul_precision: Any = None
-    default_device: Any = None
+    default_matmul_precision: str | None = None
+    default_device: Device | None = None
     # To which a bare PartitionSpec refers.
-    mesh: Any = None
-    # The named axes in scope.
-    axes: tuple[Any, ...] = ()
-    # Not an option: the function of the array library that the user has called, if any is running.
-    # It is kept only for the options that need it.
+    mesh: Mesh | None = None
+    # The function of the array library that the user has called, while it runs. The options that
+    # act on the user's calls alone, and not on the library's own, set it and go by it.
     operation: str | None = None
 
     def of_this_thread(self) -> dict[str, Any]:
@@ -52,7 +53,10 @@ class Options(threading.local):
 
 
 class _Watching:
-    """Whether any thread has ever set an option that each operation must look at."""
+    """Whether any thread has ever set an option that each operation must look at.
+
+    Until one has, an operation reads this flag alone, which is quicker than a thread's options.
+    """
 
     def __init__(self) -> None:
         self.is_on = Options.debug_nans
@@ -64,13 +68,12 @@ class _Watching:
 options = Options()
 watching = _Watching()
 
-# What a traced function may depend on.
+# The options on which a trace may depend, and which are therefore part of its key in a cache.
 TRACED = (
     "enable_x64",
     "debug_nans",
     "operation",
     "mesh",
-    "axes",
     "numpy_rank_promotion",
     "default_matmul_precision",
 )
@@ -80,7 +83,7 @@ _of_process = _for_running(Options)
 
 
 def for_running() -> Hashable:
-    """The options on which it depends what a jitted function runs."""
+    """The values of all options that decide which program a jitted function runs."""
     return _for_running(options) if options.__dict__ else _of_process
 
 

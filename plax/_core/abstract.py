@@ -9,7 +9,7 @@ from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._core.coercion import as_ints
 from plax._core.dtypes import as_dtype, float0, names_float0
-from plax.errors import ShapeError
+from plax.errors import ShapeError, ShardingError
 from txpr.types import BOOL, INEXACT, KINDS, ArrayType, DType, Shape
 
 
@@ -27,6 +27,11 @@ class ShapeDtypeStruct:
         shape = ArrayType(as_ints(shape, "ShapeDtypeStruct"), BOOL).shape
         dtype = float0 if names_float0(dtype) else as_dtype(dtype)
         if isinstance(sharding, PartitionSpec):
+            if options.mesh is None:
+                raise ShardingError(
+                    f"ShapeDtypeStruct: there is no mesh for {sharding} to refer to.\n"
+                    "Set one with plax.set_mesh, or pass NamedSharding(mesh, spec)."
+                )
             sharding = NamedSharding(options.mesh, sharding)
         self.__dict__.update(shape=shape, dtype=dtype, weak_type=weak_type, sharding=sharding)
 
@@ -42,9 +47,9 @@ class ShapeDtypeStruct:
         return math.prod(self.shape)
 
     def _key(self) -> tuple[Any, ...]:
-        """A sharding that cuts nothing does not count."""
-        is_cut = self.sharding is not None and not self.sharding.is_fully_replicated
-        return self.shape, self.dtype, self.weak_type, self.sharding if is_cut else None
+        """What equality goes by. A sharding that only replicates counts as none."""
+        is_sharded = self.sharding is not None and not self.sharding.is_fully_replicated
+        return self.shape, self.dtype, self.weak_type, self.sharding if is_sharded else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ShapeDtypeStruct) and self._key() == other._key()
@@ -53,8 +58,8 @@ class ShapeDtypeStruct:
         return hash((self.shape, self.dtype))
 
     def __repr__(self) -> str:
-        sharding = f", sharding={self.sharding}" * (self.sharding is not None)
-        weak = ", weak_type=True" * self.weak_type
+        sharding = "" if self.sharding is None else f", sharding={self.sharding}"
+        weak = ", weak_type=True" if self.weak_type else ""
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self._dtype_name}{sharding}{weak})"
 
     @property
@@ -93,15 +98,14 @@ class ShapedArray(ShapeDtypeStruct):
         return str(self).removeprefix("~")
 
     def __repr__(self) -> str:
-        return f"ShapedArray({self.str_short()}{', weak_type=True' * self.weak_type})"
+        return f"ShapedArray({self.str_short()}{', weak_type=True' if self.weak_type else ''})"
 
     def __str__(self) -> str:
         sizes = list(map(str, self.shape))
         for dim, names in enumerate(getattr(self.sharding, "dims", ())):
-            sizes[dim] += (
-                f"@{names[0]}" if len(names) == 1 else f"@({','.join(names)})" * bool(names)
-            )
-        return f"{'~' * self.weak_type}{self._dtype_name}[{','.join(sizes)}]"
+            if names:
+                sizes[dim] += f"@{names[0]}" if len(names) == 1 else f"@({','.join(names)})"
+        return f"{'~' if self.weak_type else ''}{self._dtype_name}[{','.join(sizes)}]"
 
 
 class SymbolicZero(ShapedArray):

@@ -1,53 +1,69 @@
-"""The array that users hold, and where its contents are."""
+"""The array that users hold, and the states that it can be in.
+
+An array is in exactly one of these:
+
+| state | what it holds |
+| --- | --- |
+| concrete | its elements: as a `Literal`, in NumPy, in a device's buffer, or in two of those |
+| traced | a `Tracer`, the value that stands for it on a tape that is being recorded |
+| abstract | nothing; it lends its type and its placement to a function that is only traced |
+| deleted | a `Deletion`, from which an error can say what became of it |
+
+Only a few files, which `tests/test_architecture.py` lists, touch the underscored attributes. The
+rest of plax uses the properties and the functions here.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lowering.runtime import buffers
+from lowering.runtime.buffers import Buffer
 from lowering.runtime.client import default_device
 from lowering.runtime.sharding import Placement
+from plax._core.array_methods import ArrayMethods
 from txpr.source import Source
 from txpr.types import ArrayType, DType, Flags, NDArray, Shape
-from txpr.values import Constant, Fixed, Literal
+from txpr.values import Constant, Fixed, Literal, Value
 
 if TYPE_CHECKING:
     from plax._core.recipes import Recipe
     from plax._core.trace import Trace
 
-    _Unary: TypeAlias = Callable[["Array"], "Array"]
-    _Binary: TypeAlias = Callable[["Array", Any], "Array"]
+# Each call gives a greater number. So a version identifies an array's contents, and also tells
+# whether the array was made before or after some other event, such as the start of a trace.
+next_version = itertools.count(1).__next__
+_allocate = object.__new__
 
 
-# A greater number at each call.
-moment = itertools.count(1).__next__
-_blank = object.__new__
+@dataclasses.dataclass(slots=True)
+class Tracer:
+    """What a traced array has in place of elements: a `value` on the tape of a `trace`."""
+
+    trace: Trace
+    value: Value
 
 
-class Donated(NamedTuple):
-    """What is left of an array that was given to a jitted `function`, or to none and deleted."""
+class Deletion(NamedTuple):
+    """Where an array lost its elements, and to which jitted function, if it was donated."""
 
-    function: str
     source: Source | None
+    donated_to: str | None = None
 
 
-class Array:
+class Array(ArrayMethods):
     """An n-dimensional array, with NumPy's operators and methods. No other shares its elements.
 
     Make one with `plax.numpy`, `plax.from_numpy` or `plax.device_put`.
     """
 
-    # `_data` is a NumPy array, a `Literal`, a `Value` of `_trace`, or `Donated`; or None while the
-    # contents are only in `_buffer`. `_device` is None unless the user chose one.
-    # `_birth` is the `moment` at which it got its contents, negated for the result of indexing.
-    # `_recipe` is how a weak float was made (`_recipes.py`).
     __slots__ = (
-        "__weakref__", "_birth", "_buffer", "_data", "_device", "_recipe", "_trace", "_type",
-        "_weak",
+        "__weakref__", "_buffer", "_deletion", "_host", "_is_view", "_literal", "_placement",
+        "_recipe", "_tracer", "_type", "_version", "_weak",
     )  # fmt: skip
 
     __array_priority__ = 100  # so that NumPy leaves `ndarray + Array` to us
@@ -56,18 +72,25 @@ class Array:
         self,
         type: ArrayType,
         weak: bool,
-        data: Any,
-        buffer: buffers.Buffer = None,
-        device: Placement | None = None,
-        trace: Trace | None = None,
+        host: NDArray | None = None,
+        literal: Literal | None = None,
+        buffer: Buffer | None = None,
+        placement: Placement | None = None,
+        tracer: Tracer | None = None,
     ) -> None:
         self._type = type
         self._weak = weak
-        self._data = data
+        self._host = host
+        self._literal = literal
         self._buffer = buffer
-        self._device = device
-        self._trace = trace
-        self._birth = moment()
+        # None unless the user has chosen a device or a sharding.
+        self._placement = placement
+        self._tracer = tracer
+        self._deletion: Deletion | None = None
+        self._version = next_version()
+        # Whether NumPy would have made it a view of another array, which forbids assignment.
+        self._is_view = False
+        # For a weak float: how to compute it again in 64 bits.
         self._recipe: Recipe | None = None
 
     @property
@@ -77,26 +100,32 @@ class Array:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._type.shape
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
         return self._type.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._type.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._type.size
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return self._type.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all elements, however many devices hold them."""
         return self._type.nbytes
 
     @property
@@ -107,62 +136,13 @@ class Array:
     @property
     def device(self) -> Placement:
         """The device that holds the array, or its sharding if it is on a mesh."""
-        return self._device or default_device()
+        return self._placement or default_device()
 
     def is_deleted(self) -> bool:
         """Whether this array has been donated or deleted."""
-        return type(self._data) is Donated or (
+        return self._deletion is not None or (
             self._buffer is not None and self._buffer.is_deleted()
         )
-
-    if TYPE_CHECKING:  # plax.numpy installs the rest
-        __neg__: ClassVar[_Unary]
-        __invert__: ClassVar[_Unary]
-        __add__: ClassVar[_Binary]
-        __radd__: ClassVar[_Binary]
-        __sub__: ClassVar[_Binary]
-        __rsub__: ClassVar[_Binary]
-        __mul__: ClassVar[_Binary]
-        __rmul__: ClassVar[_Binary]
-        __truediv__: ClassVar[_Binary]
-        __rtruediv__: ClassVar[_Binary]
-        __floordiv__: ClassVar[_Binary]
-        __rfloordiv__: ClassVar[_Binary]
-        __mod__: ClassVar[_Binary]
-        __rmod__: ClassVar[_Binary]
-        __pow__: ClassVar[_Binary]
-        __rpow__: ClassVar[_Binary]
-        __matmul__: ClassVar[_Binary]
-        __rmatmul__: ClassVar[_Binary]
-        __and__: ClassVar[_Binary]
-        __or__: ClassVar[_Binary]
-        __xor__: ClassVar[_Binary]
-        __lshift__: ClassVar[_Binary]
-        __rshift__: ClassVar[_Binary]
-        __lt__: ClassVar[_Binary]
-        __le__: ClassVar[_Binary]
-        __gt__: ClassVar[_Binary]
-        __ge__: ClassVar[_Binary]
-        __getitem__: ClassVar[_Binary]
-        __rand__: ClassVar[_Binary]
-        __ror__: ClassVar[_Binary]
-
-        T: ClassVar[Array]
-        mT: ClassVar[Array]  # noqa: N815
-        real: ClassVar[Array]
-        imag: ClassVar[Array]
-        astype: ClassVar[Callable[..., Array]]
-        reshape: ClassVar[Callable[..., Array]]
-
-        def __eq__(self, other: object) -> Array: ...  # type: ignore[override]
-        def __ne__(self, other: object) -> Array: ...  # type: ignore[override]
-        def __abs__(self) -> Array: ...
-        def __float__(self) -> float: ...
-        def __int__(self) -> int: ...
-        def __len__(self) -> int: ...
-        def __iter__(self) -> Any: ...
-        def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray: ...
-        def __getattr__(self, name: str) -> Any: ...
 
 
 Array.__module__ = "plax"
@@ -170,52 +150,57 @@ Array.__module__ = "plax"
 ArrayLike: TypeAlias = Array | NDArray | np.generic | complex
 
 
-def from_host(array: NDArray, weak: bool = False) -> Array:
+def from_host(array: NDArray, weak: bool = False, placement: Placement | None = None) -> Array:
     """Wrap a NumPy array that nobody else will write to."""
-    return Array(ArrayType(array.shape, array.dtype), weak, array)
+    return Array(ArrayType(array.shape, array.dtype), weak, array, None, None, placement)
+
+
+def from_literal(type: ArrayType, scalar: object, weak: bool = False) -> Array:
+    """An array that is one number throughout, and takes no memory."""
+    return Array(type, weak, None, Literal(type, scalar))
+
+
+def from_buffer(buffer: Buffer, type: ArrayType, weak: bool, placement: Placement | None) -> Array:
+    """Wrap a buffer that is at `placement`, or for None on the default device."""
+    return Array(type, weak, None, None, buffer, placement)
 
 
 def from_buffers(
-    results: Sequence[buffers.Buffer],
-    kinds: Sequence[tuple[ArrayType, Placement | None]],
-    weak: Flags,
+    buffers: Sequence[Buffer], kinds: Sequence[tuple[ArrayType, Placement | None]], weak: Flags
 ) -> list[Array]:
-    """The results of a program. To call `Array` for each would take twice as long."""
+    """`from_buffer` for all the results of a program, in half the time of a call for each."""
     arrays: list[Array] = []
-    for position, (type, place) in enumerate(kinds):
-        x = _blank(Array)
-        x._type, x._weak, x._device = type, weak[position], place
-        x._buffer, x._birth = results[position], moment()
-        x._data = x._trace = x._recipe = None
+    for position, (type, placement) in enumerate(kinds):
+        x = _allocate(Array)
+        x._type, x._weak, x._placement = type, weak[position], placement
+        x._buffer, x._version, x._is_view = buffers[position], next_version(), False
+        x._host = x._literal = x._tracer = x._deletion = x._recipe = None
         arrays.append(x)
     return arrays
 
 
-def from_literal(type: ArrayType, scalar: Any, weak: bool = False) -> Array:
-    return Array(type, weak, Literal(type, scalar))
+def from_fixed(value: Fixed) -> Array:
+    """A literal or a constant of a tape, as an array."""
+    if isinstance(value, Literal):
+        return Array(value.type, False, None, value)
+    if isinstance(value, Constant) and type(value.data) is Array:
+        return alias(value.data, False)
+    return from_host(value.to_numpy())
 
 
-def is_traced(x: object) -> bool:
-    """Whether `x` is an array that stands for a value on a tape, and has no contents of its own."""
-    return type(x) is Array and x._trace is not None
-
-
-def placement_of(x: object) -> Placement | None:
-    """The device or sharding that the user chose for `x`; None if none, or if `x` is no array."""
-    return x._device if type(x) is Array else None
-
-
-def is_only_on_device(x: Array) -> bool:
-    """Whether the host must fetch the contents of `x` before it can read them."""
-    return x._data is None
+def abstract_array(type: ArrayType, weak: bool, placement: Placement | None) -> Array:
+    """An array without elements, for which a function can be traced and compiled but not run."""
+    return Array(type, weak, placement=placement)
 
 
 def alias(x: Array, weak: bool | None = None) -> Array:
-    """Another array with the same contents, in the same memory. By default it is as weak as `x`."""
-    other = Array(
-        x._type, x._weak if weak is None else weak, x._data, x._buffer, x._device, x._trace
-    )
-    other._recipe = x._recipe
+    """Another array with the same elements in the same memory, by default as weak as `x`.
+
+    An assignment to either leaves the other as it is.
+    """
+    weak = x._weak if weak is None else weak
+    other = Array(x._type, weak, x._host, x._literal, x._buffer, x._placement, x._tracer)
+    other._deletion, other._recipe = x._deletion, x._recipe
     return other
 
 
@@ -223,8 +208,36 @@ def with_weakness(x: Array, weak: bool) -> Array:
     return x if x._weak == weak else alias(x, weak)
 
 
-def load(value: Fixed) -> Array:
-    """A literal or a constant of a tape, as an array."""
-    if not isinstance(value, Constant):
-        return Array(value.type, False, value)
-    return alias(value.data, False) if type(value.data) is Array else from_host(value.to_numpy())
+def is_traced(x: object) -> bool:
+    """Whether `x` is an array that stands for a value on a tape, and has no elements of its own."""
+    return type(x) is Array and x._tracer is not None
+
+
+def tracer_of(x: Array) -> Tracer | None:
+    return x._tracer
+
+
+def traced_value(x: Array) -> Value:
+    """The value that the traced `x` is on the tape of its own trace."""
+    assert x._tracer is not None
+    return x._tracer.value
+
+
+def literal_of(x: Array) -> Literal | None:
+    """The one number that `x` is throughout, if that is how it is held."""
+    return x._literal
+
+
+def placement_of(x: object) -> Placement | None:
+    """The device or sharding that the user chose for `x`; None if none, or if `x` is no array."""
+    return x._placement if type(x) is Array else None
+
+
+def has_buffer(x: Array) -> bool:
+    """Whether the elements of `x` have been sent to a device, or were computed there."""
+    return x._buffer is not None
+
+
+def is_only_on_device(x: Array) -> bool:
+    """Whether the host must fetch the elements of `x` before it can read them."""
+    return x._buffer is not None and x._host is None and x._literal is None

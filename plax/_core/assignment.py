@@ -1,35 +1,40 @@
-"""Giving an array other contents, for `x[key] = value`."""
+"""`x[key] = value`: when it is allowed, and how `x` gets its new elements.
 
-from plax._core.array import Array, alias, moment
-from plax._core.trace import compiled_in, current_trace
+An assignment changes `x` and no other array. It is refused where that would mean one thing
+eagerly and another when compiled, or another in NumPy.
+"""
+
+from plax._core.array import Array, alias, next_version
+from plax._core.trace import captured_by_jit, current_trace
 from plax.errors import ArgumentError
 
 
 def as_view(x: Array) -> Array:
-    """`x`, marked as an array that NumPy would let write through to another."""
+    """`x`, marked as an array through which NumPy would write to another."""
     view = alias(x)
-    view._birth *= -1
+    view._is_view = True
     return view
 
 
 def check_assignable(x: Array, is_temporary: bool) -> None:
-    if x._birth < 0 or is_temporary:
+    """`is_temporary` says that the program has no name for `x`, as in `f(y)[0] = 1`."""
+    if x._is_view or is_temporary:
         raise ArgumentError(
             f"cannot assign to this {x._type}, the result of indexing, transposing or a call: "
             "the array that it came from would not change.\n"
             "Index once, as in x[i, j] = value, or assign to its .copy()."
         )
     trace = current_trace()
-    if trace is not None and x._birth < trace.start:
+    if trace is not None and x._version < trace.start_version:
         what = "an array from outside"
-        if x._trace is trace:
-            what = f"{x._data.name}, an argument of"
+        if x._tracer is not None and x._tracer.trace is trace:
+            what = f"{x._tracer.value.name}, an argument of"
         raise ArgumentError(
             f"cannot assign to {what} {trace}: a transformed function changes only arrays "
             "that it has made.\n"
             "Write x = x.at[key].set(value) and return x, or assign to its .copy()."
         )
-    if x._birth in compiled_in:
+    if x._version in captured_by_jit:
         raise ArgumentError(
             f"cannot assign to this {x._type}: a jitted function has captured it, and would go on "
             "with the old values.\n"
@@ -38,7 +43,7 @@ def check_assignable(x: Array, is_temporary: bool) -> None:
 
 
 def rebind(x: Array, new: Array) -> None:
-    """Give `x` the contents of `new`. No alias of `x` changes."""
-    x._data, x._buffer, x._device, x._trace = new._data, new._buffer, new._device, new._trace
-    x._recipe = new._recipe
-    x._weak, x._birth = new._weak, moment()
+    """Give `x` the elements of `new`, which has its shape and dtype."""
+    x._host, x._literal, x._buffer, x._tracer = new._host, new._literal, new._buffer, new._tracer
+    x._weak, x._placement, x._recipe = new._weak, new._placement, new._recipe
+    x._deletion, x._version = new._deletion, next_version()

@@ -1,92 +1,170 @@
-"""Moving the contents of an array between the host and devices."""
+"""The memory of a concrete array: moving it between host and devices, waiting, and deleting."""
 
-from collections.abc import Iterable
-
-import numpy as np
+from collections.abc import Iterable, Sequence
 
 from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding, Placement
-from plax._core.array import Array, Donated, alias
+from plax._core.array import Array, Deletion, alias, from_buffer, is_only_on_device
 from plax.errors import ArgumentError, DeletedArrayError, ShardingError
+from txpr.source import user_source
 from txpr.types import NDArray
-from txpr.values import Literal
 
 
 def check_usable(x: Array) -> None:
-    """Raise unless `x` has contents."""
-    if x._trace is not None:
-        raise x._trace.escaped(x)
+    """Raise if `x` is traced or deleted, and so has no elements to compute with."""
+    if x._tracer is not None:
+        raise x._tracer.trace.escaped(x._tracer.value)
     if not x.is_deleted():
         return
-    when = "its memory was donated to a jitted function"
-    if type(x._data) is Donated:
-        function, source = x._data
+    cause = "its memory was donated to a jitted function"
+    if x._deletion is not None:
+        source, function = x._deletion
         where = f" at {source}" if source else ""
-        if not function:
+        if function is None:
             message = f"this {x._type} has been deleted by its delete(){where}."
             raise DeletedArrayError(message) from None
-        when = f"it was donated to {function}{where}"
+        cause = f"it was donated to {function}{where}"
     raise DeletedArrayError(
-        f"this {x._type} has been deleted: {when}.\n"
+        f"this {x._type} has been deleted: {cause}.\n"
         "Use the function's result in its place, pass a copy, or drop donate_argnums."
     ) from None
 
 
 def to_host(x: Array) -> NDArray:
-    """The contents of `x`, which must not be written to."""
-    data = x._data
-    if type(data) is np.ndarray:
-        return data
-    if type(data) is Literal and x._trace is None:
-        return data.to_numpy()
+    """The elements of `x`, which must not be written to. Once fetched, they stay with `x`."""
+    if x._host is not None:
+        return x._host
+    if x._literal is not None:
+        return x._literal.to_numpy()
+    x._host = peek(x)
+    return x._host
+
+
+def peek(x: Array) -> NDArray:
+    """As `to_host`, but `x` does not keep a second copy of its elements alive."""
+    if x._host is not None or x._literal is not None:
+        return to_host(x)
     check_usable(x)
-    contents = x._data = buffers.get(x._buffer, x._type, x.device)
-    return contents
+    return buffers.get(x._buffer, x._type, x.device)
 
 
-def to_buffer(x: Array, place: Placement) -> buffers.Buffer:
-    own = x._device or default_device()
-    if place is not own and place != own:
-        return buffers.put(to_host(x), place)
+def to_buffer(x: Array, placement: Placement) -> buffers.Buffer:
+    """The elements of `x` at `placement`. If that is its own, they are sent only once."""
+    own = x._placement or default_device()
+    if placement is not own and placement != own:
+        return buffers.put(to_host(x), placement)
     if x._buffer is None:
-        x._buffer = buffers.put(to_host(x), place)
+        x._buffer = buffers.put(to_host(x), placement)
     return x._buffer
 
 
 def copy_of_buffer(x: Array) -> buffers.Buffer:
-    if isinstance(x._device, NamedSharding):
-        return buffers.put_blocks(buffers.get_blocks(x._buffer, x._type), x._type, x._device)
+    if isinstance(x._placement, NamedSharding):
+        return buffers.put_blocks(buffers.get_blocks(x._buffer, x._type), x._type, x._placement)
     return buffers.put(to_host(x), x.device)
-
-
-def is_same_site(a: Device | Mesh, b: Device | Mesh) -> bool:
-    """Meshes that differ only in the types of their axes are one site."""
-    return getattr(a, "without_axis_types", a) is getattr(b, "without_axis_types", b)
-
-
-def common_site(arrays: Iterable[Array]) -> Device | Mesh | None:
-    """The device or the mesh on which any of `arrays` has been put, or None if none has."""
-    site: Device | Mesh | None = None
-    for x in arrays:
-        if (place := x._device) is not None:
-            own = place if type(place) is Device else place.mesh  # type: ignore[union-attr]
-            if site is None:
-                site = own
-            elif own is not site and not is_same_site(own, site):
-                are_devices = isinstance(own, Device) and isinstance(site, Device)
-                raise (ArgumentError if are_devices else ShardingError)(
-                    f"the arguments are on different {'devices' if are_devices else 'meshes'}: "
-                    f"{site}, {own}.\nMove them to one with plax.device_put."
-                )
-    return site
 
 
 def separate_copy(x: Array) -> Array:
     """An equal array that outlives the donation of `x`, and any assignment to it."""
-    if x._trace is None:
+    if x._tracer is None:
         check_usable(x)
-    if x._buffer is None:  # it will get its own
+    if x._buffer is None:  # the alias will get a buffer of its own
         return alias(x)
-    return Array(x._type, x._weak, None, copy_of_buffer(x), x._device)
+    return from_buffer(copy_of_buffer(x), x._type, x._weak, x._placement)
+
+
+def with_placement(x: Array, placement: Placement) -> Array:
+    """The array `x`, which has no buffer yet, as one that is sent to `placement` when needed."""
+    placed = alias(x)
+    placed._placement, placed._recipe = placement, None
+    return placed
+
+
+def prepare_donation(x: Array, buffer: buffers.Buffer) -> None:
+    """Drop the host's view of `buffer`, as XLA does not overwrite memory that has one."""
+    if x._buffer is buffer:
+        x._host = x._literal = None
+
+
+def mark_deleted(x: Array, deletion: Deletion) -> None:
+    x._deletion = deletion
+    x._host = x._literal = x._buffer = None
+
+
+def delete(x: Array) -> None:
+    """Give up the array's memory. Using the array afterwards is an error."""
+    if x._tracer is None and not x.is_deleted():
+        mark_deleted(x, Deletion(user_source()))
+
+
+def is_ready(x: Array) -> bool:
+    """Whether the array has been computed."""
+    check_usable(x)
+    return x._buffer is None or bool(x._buffer.is_ready())
+
+
+def block_until_ready(x: Array) -> Array:
+    """Wait until the array has been computed, and return it."""
+    if x._buffer is not None:
+        try:
+            buffers.wait(x._buffer)
+        except (RuntimeError, ValueError):
+            check_usable(x)  # which may have a better explanation than XLA's
+            raise
+    elif x._deletion is not None:
+        check_usable(x)
+    return x
+
+
+def wait_for_leaves(leaves: Sequence[object]) -> None:
+    """`block_until_ready` for each array among `leaves`, with one call into XLA if all is well."""
+    pending = []
+    for x in leaves:
+        if type(x) is Array:
+            if x._buffer is None:
+                block_until_ready(x)
+            else:
+                pending.append(x._buffer)
+    if pending and not buffers.wait_all(pending):
+        for x in leaves:
+            if type(x) is Array:
+                block_until_ready(x)
+
+
+def copy_to_host_async(x: Array) -> None:
+    """Start copying from an accelerator, so that a later conversion to NumPy waits less."""
+    check_usable(x)
+    if is_only_on_device(x) and isinstance(x.device, Device) and x.device.platform != "cpu":
+        buffers.start_get(x._buffer)
+
+
+def devices(x: Array) -> set[Device]:
+    """The devices that hold this array."""
+    placement = x.device
+    return {placement} if isinstance(placement, Device) else placement.device_set
+
+
+def are_same_devices(a: Device | Mesh, b: Device | Mesh) -> bool:
+    """Whether `a` and `b` are one device, or meshes that differ at most in their axis types."""
+    if isinstance(a, Mesh) and isinstance(b, Mesh):
+        return a.without_axis_types is b.without_axis_types
+    return a is b
+
+
+def common_device_or_mesh(arrays: Iterable[Array]) -> Device | Mesh | None:
+    """The one device or mesh on which the user has put any of `arrays`; None if there is none."""
+    common: Device | Mesh | None = None
+    for x in arrays:
+        if (placement := x._placement) is not None:
+            own = placement if isinstance(placement, Device) else placement.mesh
+            if common is None:
+                common = own
+            elif own is not common and not are_same_devices(own, common):
+                are_devices = isinstance(own, Device) and isinstance(common, Device)
+                raise (ArgumentError if are_devices else ShardingError)(
+                    f"the arguments are on different {'devices' if are_devices else 'meshes'}: "
+                    f"{common}, {own}.\nMove them to one with plax.device_put."
+                )
+    return common

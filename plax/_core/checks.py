@@ -12,7 +12,7 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
-from plax._core.array import Array
+from plax._core.array import Array, is_traced
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply, apply_composition
 from txpr.compose import broadcast, convert
@@ -35,23 +35,26 @@ _PASSING = set(
 
 
 def watched(tree: Any, operation: str, side: str) -> Any:
+    """`tree`, with its derivatives checked for NaN as they pass this `side` of `operation`."""
+
     def watch(x: Any) -> Any:
-        is_traced = type(x) is Array and x._trace is not None and x._type.is_inexact
-        return apply("watch", x, operation=operation, side=side) if is_traced else x
+        has_derivative = is_traced(x) and x.type.is_inexact
+        return apply("watch", x, operation=operation, side=side) if has_derivative else x
 
     leaves, structure = registry.flatten(tree)
     return structure.unflatten(map(watch, leaves))
 
 
 def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a library function, and check its results, its divisor and its derivatives."""
     name = function.__name__
     operands, kwargs = watched((args, kwargs), name, "operand")
     result = function(*operands, **kwargs)
     results = [x for x in registry.flatten(result)[0] if type(x) is Array]
-    if name in _DIVISIONS and len(args) == 2 and results[0]._type.kind in BITS:
+    if name in _DIVISIONS and len(args) == 2 and results[0].type.kind in BITS:
         _check_divisor(name, *(as_array(x, name, INTEGER) for x in args))
     for x in results:
-        if x._type.is_inexact and name not in _PASSING:
+        if x.type.is_inexact and name not in _PASSING:
             _check_not_nan(name, x, args)
     return watched(result, name, "result")
 
@@ -70,7 +73,7 @@ def _check_not_nan(name: str, result: Array, args: Sequence[Any]) -> None:
             pairs = zip(x.shape[::-1], result.shape[::-1], strict=False)
             if x.ndim <= result.ndim and all(a in (1, b) for a, b in pairs):
                 arrays.append(x)
-            given.append(f"{{{len(arrays)}}}" if arrays and arrays[-1] is x else str(x._type))
+            given.append(f"{{{len(arrays)}}}" if arrays and arrays[-1] is x else str(x.type))
         elif isinstance(arg, int | float | complex):
             given.append(repr(arg))
 

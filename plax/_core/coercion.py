@@ -18,20 +18,20 @@ from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, Axes, DType, NDArray,
 from txpr.values import Literal
 
 _PLAIN = (float, int, np.ndarray, type)
-# A wrapper's own word for its array. After a change of imports it may be spelled either way.
+# The methods by which an object that wraps an array hands it over. Ported code may have either.
 ARRAY_PROTOCOLS = ("__plax_array__", "__jax_array__")
-# A NumPy array of one of these enters as it is, whatever its company.
+# A NumPy array of one of these keeps its dtype, whatever the other operands are.
 UNCHANGED = frozenset(KINDS.keys() - WIDE)
 
 
 def wide_kinds(values: Iterable[Any]) -> str:
-    """The kinds of dtype that keep 64 bits in the company of `values`."""
+    """The kinds of dtype that keep 64 bits when they enter beside `values`."""
     if options.enable_x64:
         return INTEGER + INEXACT
     kinds = ""
     for x in values:
-        if type(x) is Array and x._type.dtype in WIDE and x._type.kind not in kinds:
-            kinds += INTEGER if x._type.kind in INTEGER else INEXACT
+        if type(x) is Array and (own := x.type).dtype in WIDE and own.kind not in kinds:
+            kinds += INTEGER if own.kind in INTEGER else INEXACT
     return kinds
 
 
@@ -55,7 +55,7 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
     is_sequence = isinstance(value, list | tuple)
     raise ArgumentError(
         f"{name}: expected an array or a number, got {value!r:.60} of type {type(value).__name__}."
-        + "\nConvert it with plax.numpy.array." * is_sequence
+        + ("\nConvert it with plax.numpy.array." if is_sequence else "")
     )
 
 
@@ -79,8 +79,8 @@ def number_like(number: Any, type: ArrayType, weak: bool = False) -> Array:
         with np.errstate(over="ignore"):
             literal = Literal(type, np.array(number + 0.0).astype(type.dtype))
         literal.written = number + 0.0
-        return Array(type, weak, literal)
-    return Array(type, weak, Literal(type, number))
+        return Array(type, weak, None, literal)
+    return Array(type, weak, None, Literal(type, number))
 
 
 _FITS_EVERY_FLOAT = float(np.finfo(np.float16).max)

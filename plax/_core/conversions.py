@@ -1,18 +1,20 @@
-"""The methods through which an array's contents reach Python and NumPy."""
+"""The methods through which an array's elements reach Python, NumPy and other libraries."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lowering.runtime import buffers
-from plax._core.array import Array, Donated
-from plax._core.buffers import check_usable
-from plax._core.concrete import differentiating_trace, known_value, value_of
+from lowering.runtime import dlpack
+from lowering.runtime.client import Device
+from plax._core.array import Array, is_traced
+from plax._core.buffers import devices
+from plax._core.concrete import known_value, value_of
+from plax._core.perturbation import differentiating_trace
 from plax.errors import (
     ConcretizationTypeError,
     DTypeError,
     ShapeError,
+    ShardingError,
     TracerArrayConversionError,
     TracerBoolConversionError,
     TracerIntegerConversionError,
@@ -28,7 +30,7 @@ def _detached(
     contents = value_of(x, use, error)
     if trace := differentiating_trace(x):
         raise error(
-            f"{use} would cut a traced {x._type} off from the derivative that {trace} takes.\n"
+            f"{use} would cut a traced {x.type} off from the derivative that {trace} takes.\n"
             "Compute with plax.numpy functions, or cut it on purpose with lax.stop_gradient."
         )
     return contents
@@ -37,21 +39,21 @@ def _detached(
 def _check_not_key(x: Array, use: str) -> None:
     if x.dtype == KEY:
         raise DTypeError(
-            f"{use} needs numbers, got the key {x._type}.\nGet its own with random.key_data."
+            f"{use} needs numbers, got the key {x.type}.\nGet its own with random.key_data."
         )
 
 
 def _check_scalar(x: Array, use: str) -> None:
     _check_not_key(x, use)
     if x.ndim:
-        raise ShapeError(f"{use} needs a scalar, got {x._type}.\nIndex it, or reduce it first.")
+        raise ShapeError(f"{use} needs a scalar, got {x.type}.\nIndex it, or reduce it first.")
 
 
 def to_bool(x: Array) -> bool:
     _check_not_key(x, "bool()")
     if x.size != 1:
         raise ShapeError(
-            f"the truth value of {x._type} is ambiguous, as it has {x.size} elements.\n"
+            f"the truth value of {x.type} is ambiguous, as it has {x.size} elements.\n"
             "Use .any() or .all()."
         )
     use, remedy = "a Python `if`, `while` or bool()", "Choose with plax.numpy.where"
@@ -59,8 +61,8 @@ def to_bool(x: Array) -> bool:
 
 
 def to_index(x: Array) -> int:
-    if x._type.kind not in INTEGER or x.ndim:
-        raise DTypeError(f"only an integer scalar can be a size or a Python index, got {x._type}.")
+    if x.type.kind not in INTEGER or x.ndim:
+        raise DTypeError(f"only an integer scalar can be a size or a Python index, got {x.type}.")
     use, remedy = "a size or a Python index", "Use sizes from .shape, and index plax arrays"
     return int(value_of(x, use, TracerIntegerConversionError, remedy))
 
@@ -84,7 +86,7 @@ def item(x: Array, *index: int) -> Any:
     """One element, as a Python number. Derivatives do not follow it."""
     _check_not_key(x, "item()")
     if not index and x.size != 1:
-        raise ShapeError(f"item: {x._type} has {x.size} elements.\nSay which one, or use tolist.")
+        raise ShapeError(f"item: {x.type} has {x.size} elements.\nSay which one, or use tolist.")
     return value_of(x, "item()").item(*index)
 
 
@@ -112,33 +114,6 @@ def tobytes(x: Array, order: Any = "C") -> bytes:
     return to_ndarray(x).tobytes(order)
 
 
-def block_until_ready(x: Array) -> Array:
-    """Wait until the array has been computed, and return it."""
-    if x._buffer is not None:
-        try:
-            buffers.wait(x._buffer)
-        except (RuntimeError, ValueError):
-            check_usable(x)  # which may have a better explanation than XLA's
-            raise
-    elif type(x._data) is Donated:
-        check_usable(x)
-    return x
-
-
-def wait_for_leaves(leaves: Sequence[Any]) -> None:
-    pending = []
-    for x in leaves:
-        if type(x) is Array:
-            if x._buffer is None:
-                block_until_ready(x)
-            else:
-                pending.append(x._buffer)
-    if pending and not buffers.wait_all(pending):
-        for x in leaves:
-            if type(x) is Array:
-                block_until_ready(x)
-
-
 def _shown(x: Array) -> NDArray | None:
     try:
         return None if x.is_deleted() else known_value(x)
@@ -149,13 +124,14 @@ def _shown(x: Array) -> NDArray | None:
 def to_repr(x: Array) -> str:
     contents = _shown(x)
     if contents is None:
-        return f"Array(<{'deleted' if x._trace is None else 'traced'} {x._type}>)"
+        return f"Array(<{'traced' if is_traced(x) else 'deleted'} {x.type}>)"
     if x.dtype == KEY:
         words = contents.view(np.uint64)[..., None] >> np.array([32, 0], np.uint64)
         return f"Array({x.shape}, dtype=key<fry>) overlaying:\n{words.astype(np.uint32)}"
     numbers = np.array2string(contents, prefix="Array(", separator=", ")
     shape = f", shape={x.shape}" if x.size == 0 and x.ndim > 1 else ""
-    return f"Array({numbers}{shape}, dtype={x.dtype}{', weak_type=True' * x._weak})"
+    weak = ", weak_type=True" if x.weak_type else ""
+    return f"Array({numbers}{shape}, dtype={x.dtype}{weak})"
 
 
 def to_str(x: Array) -> str:
@@ -169,3 +145,41 @@ def to_format(x: Array, spec: str) -> str:
     _check_scalar(x, f"the format {spec!r}")
     contents = value_of(x, "formatting", remedy="Print it with plax.debug.print")
     return format(contents.astype(accumulator(x.dtype)), spec)
+
+
+class _ShardedError(ShardingError, BufferError):
+    """DLPack's standard asks for the second class."""
+
+
+def _sole_device(x: Array) -> Device:
+    found = devices(x)
+    if len(found) > 1:
+        raise _ShardedError(
+            f"DLPack takes an array on one device, not on {x.device}.\nUse device_put."
+        )
+    return found.pop()
+
+
+def dlpack_device(x: Array) -> tuple[int, int]:
+    """DLPack's numbers for the kind of device that holds this array, and for which one."""
+    return dlpack.address_of(_sole_device(x))
+
+
+def to_dlpack(
+    x: Array,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """A DLPack capsule. It always holds a copy, so that no other library can change this array."""
+    if copy is False:
+        raise BufferError(
+            "__dlpack__: the other library could change shared memory, so plax copies.\n"
+            "Leave copy as None."
+        )
+    if x.dtype == KEY:
+        raise BufferError("DLPack has no dtype for random keys.\nPass plax.random.key_data(key).")
+    device = _sole_device(x) if dl_device is None else dlpack.device_at(dl_device)
+    return dlpack.export(to_ndarray(x), device, stream, max_version)

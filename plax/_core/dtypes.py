@@ -53,7 +53,8 @@ is_wide = WIDE.__contains__
 @functools.cache
 def of_kind(kind: str, wide: bool) -> DType:
     """The 32-bit or the 64-bit dtype of a kind."""
-    return BOOL if kind == "b" else np.dtype(f"{kind}{(8 if wide else 4) * (1 + (kind == 'c'))}")
+    size = 8 if wide else 4
+    return BOOL if kind == "b" else np.dtype(f"{kind}{2 * size if kind == 'c' else size}")
 
 
 def default(kind: str) -> DType:

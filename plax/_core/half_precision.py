@@ -19,7 +19,7 @@ def is_narrow(dtype: DType) -> bool:
 
 def widened(x: Array) -> Array:
     """`x`, in float32 if it is a narrow float."""
-    return cast(x, accumulator(x.dtype), x._weak)
+    return cast(x, accumulator(x.dtype), x.weak_type)
 
 
 def promote_widened(
@@ -43,5 +43,5 @@ def rounded(x: Array, dtype: DType) -> Array:
 
 def rounding_once(function: Callable[..., Array], *operands: Array) -> Array:
     """`function` of operands of one dtype, with its steps taken in at least 32 bits."""
-    dtype, weak = operands[0].dtype, operands[0]._weak
+    dtype, weak = operands[0].dtype, operands[0].weak_type
     return cast(function(*(cast(x, accumulator(dtype)) for x in operands)), dtype, weak)

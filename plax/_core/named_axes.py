@@ -1,12 +1,16 @@
-"""The named axes that `shard_map` and `vmap` put in scope, and how arrays vary along them."""
+"""The named axes that `shard_map` and `vmap` put in scope, and how arrays vary along them.
 
-import contextlib
+An array varies along an axis if it may differ from one device, or one slice, to the next. The
+derivative of a collective depends on that.
+"""
+
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from plax._base.options import options
-from plax._core.array import Array
+from plax._core.array import Array, tracer_of
 from plax._core.dispatch import apply
+from plax._core.trace import Trace, current_context
+from plax._core.trace_state import Axis
 from plax.errors import UnboundAxisError
 from txpr.mesh import MeshAxes, Varying, describe_mesh
 from txpr.passes.vary import SAME, Walk, vary
@@ -14,34 +18,38 @@ from txpr.primitive import Tracking
 from txpr.tape import Tape
 
 
-class Axis(NamedTuple):
-    name: str
-    size: int
-    is_of_mesh: bool
-    # Whether a value may count as the same all along it. If not, a sum transposes to a sum.
-    is_tracked: bool
-
-
 def axis_name_of(name: Hashable) -> str:
-    """A `vmap` may name its axis by any hashable object."""
+    """The name on the tape. A `vmap` may name its axis by any hashable object."""
     return name if isinstance(name, str) else repr(name)
 
 
-def in_scope(axes: Iterable[Axis]) -> contextlib.AbstractContextManager[None]:
-    """A context in which `axes` can be named. They hide outer ones of their names."""
+def axes_in_scope() -> tuple[Axis, ...]:
+    return current_context().named_axes
+
+
+def manual_axis_names() -> set[str]:
+    """The mesh axes that enclosing `shard_map`s have taken."""
+    return {axis.name for axis in axes_in_scope() if axis.is_of_mesh}
+
+
+def bind_axes(trace: Trace, axes: Iterable[Axis]) -> None:
+    """Let collectives inside `trace` name `axes`, which hide outer ones of the same names."""
     new = {axis.name: axis for axis in axes}
-    return options.changed(axes=(*(x for x in options.axes if x.name not in new), *new.values()))
+    context = trace.context
+    context.named_axes = (*(x for x in context.named_axes if x.name not in new), *new.values())
+    context.is_staging = True  # a collective cannot run by itself, even on concrete operands
 
 
 def look_up(operation: str, names: Any) -> list[Axis]:
-    known = {axis.name: axis for axis in options.axes}
+    """The axes in scope that have `names`: one name, or a collection of them."""
+    known = {axis.name: axis for axis in axes_in_scope()}
     wanted = list(
         map(axis_name_of, names if isinstance(names, tuple | list | set | frozenset) else [names])
     )
     for name in wanted:
         if name not in known:
             around = (
-                f"The axes here are {describe_mesh(pairs(options.axes))}"
+                f"The axes here are {describe_mesh(pairs(known.values()))}"
                 if known
                 else "There is no axis here"
             )
@@ -53,37 +61,42 @@ def look_up(operation: str, names: Any) -> list[Axis]:
 
 
 def pairs(axes: Iterable[Axis]) -> MeshAxes:
+    """The name and the size of each axis, as the parameters of a primitive hold them."""
     return tuple((axis.name, axis.size) for axis in axes)
 
 
 def _tracking() -> Tracking:
-    return Tracking(frozenset(pairs(axis for axis in options.axes if axis.is_tracked)))
+    return Tracking(frozenset(pairs(axis for axis in axes_in_scope() if axis.is_tracked)))
 
 
 def varying_of(x: Array) -> Varying:
     """The tracked axes along which `x` may differ."""
-    trace, how = x._trace, _tracking()
-    if trace is None or not how.axes:
+    tracer, tracking = tracer_of(x), _tracking()
+    if tracer is None or not tracking.axes:
         return SAME
-    walk, done = trace.walks.get(how) or (Walk(trace.name, how), 0)
-    for value, origin in {**trace.bound, **trace.origins}.items():
-        if value not in walk.varying:
-            # A rule's tangent stands for a primal of the same trace.
-            given = walk.of(origin._data) if origin._trace is trace else varying_of(origin)
-            walk.varying[value] = (given | trace.cut_by.get(value, SAME)) & how.axes
+    trace = tracer.trace
+    walk, done = trace.memos.variance.get(tracking) or (Walk(trace.name, tracking), 0)
+    for input, origin in trace.origins.items():
+        if input not in walk.varying:
+            outer = tracer_of(origin.array)
+            if outer is not None and outer.trace is trace:  # a rule's tangent, like its primal
+                inherited = walk.of(outer.value)
+            else:
+                inherited = varying_of(origin.array)
+            walk.varying[input] = (inherited | origin.sharded_along) & tracking.axes
     for op in trace.ops[done:]:
         walk.step(op)
-    trace.walks[how] = walk, len(trace.ops)
-    varying: Varying = walk.of(x._data)
-    return varying
+    trace.memos.variance[tracking] = walk, len(trace.ops)
+    return walk.of(tracer.value)
 
 
 def made_varying(x: Array, axes: Varying) -> Array:
+    """`x`, cast so that it counts as varying along all of `axes`."""
     missing = axes - varying_of(x)
     return apply("pcast", x, axes=tuple(sorted(missing))) if missing else x
 
 
 def with_casts(tape: Tape, arrays: Sequence[Array]) -> Tape:
-    """`tape`, made ready to be differentiated at `arrays` inside a `shard_map`."""
-    how = _tracking()
-    return vary(tape, tuple(map(varying_of, arrays)), how)[0] if how.axes else tape
+    """`tape`, with the casts that it needs to be differentiated at `arrays` in a `shard_map`."""
+    tracking = _tracking()
+    return vary(tape, tuple(map(varying_of, arrays)), tracking)[0] if tracking.axes else tape

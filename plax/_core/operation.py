@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from lowering.runtime.pytrees import registry
 from plax._base.options import options, watching
 from plax._base.tracebacks import hide_our_frames
-from plax._core.array import Array, alias, moment
+from plax._core.array import Array, alias, from_host, is_traced, next_version, placement_of
 from plax._core.buffers import to_host
 from plax._core.checks import call_checked
 from txpr.source import is_library_frame
@@ -26,7 +26,7 @@ def operation(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def entry(*args: P.args, **kwargs: P.kwargs) -> Any:
-        start = moment()
+        start = next_version()
         try:
             result = (
                 call_watched(function, args, kwargs)
@@ -37,7 +37,7 @@ def operation(function: Callable[P, T]) -> Callable[P, T]:
             hide_our_frames(error)
             raise
         if type(result) is Array:
-            is_new = result._birth > start
+            is_new = result._version > start and not result._is_view
         else:
             is_new = not isinstance(result, tuple | list)
         return result if is_new or is_library_frame(sys._getframe(1)) else fresh(result)
@@ -59,6 +59,7 @@ def named_operation(function: Callable[P, T], name: str, summary: str) -> Callab
 
 
 def call_watched(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call a library function under the options that act on each of the user's calls."""
     is_plain = (
         not (options.debug_nans or options.default_device)
         and options.numpy_rank_promotion == "allow"
@@ -73,10 +74,10 @@ def call_watched(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if options.default_device is None:
         return result
     leaves, structure = registry.flatten(result)
-    return structure.unflatten(map(_placed, leaves))
+    return structure.unflatten(map(_on_default_device, leaves))
 
 
-def _placed(x: Any) -> Any:
-    if type(x) is not Array or x._trace is not None or x._device is not None:
+def _on_default_device(x: Any) -> Any:
+    if type(x) is not Array or is_traced(x) or placement_of(x) is not None:
         return x
-    return Array(x._type, x._weak, to_host(x), None, options.default_device)
+    return from_host(to_host(x), x.weak_type, options.default_device)

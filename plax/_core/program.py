@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,16 @@ from lowering.runtime.partition_spec import Marks, spec_of
 from lowering.runtime.sharding import NamedSharding, Placement
 from plax._base.caches import on_clear_caches
 from plax._base.options import options
-from plax._core.array import Array, Donated, from_buffers, load
-from plax._core.buffers import check_usable, common_site, copy_of_buffer, to_buffer
+from plax._core.array import Array, Deletion, from_buffer, from_buffers, from_fixed
+from plax._core.buffers import (
+    are_same_devices,
+    check_usable,
+    common_device_or_mesh,
+    copy_of_buffer,
+    mark_deleted,
+    prepare_donation,
+    to_buffer,
+)
 from plax.errors import ShardingError
 from txpr.errors import warn
 from txpr.source import user_source
@@ -32,36 +40,51 @@ _MANY_ARRAYS = 10_000
 on_clear_caches(compile_text.cache_clear)
 
 
-class _OnMesh(NamedTuple):
+class _ShardedArguments(NamedTuple):
+    """The mesh of a call's arguments, and how each lies on it."""
+
     mesh: Mesh
-    # Of each argument; None for one that has not been put anywhere.
-    layouts: tuple[NamedSharding | None, ...]
+    # None for an argument that has no placement, and whose sharding the program chooses.
+    shardings: tuple[NamedSharding | None, ...]
     marks: tuple[Marks, ...]
 
 
 class Program:
-    """`site` is None for the default device. Callers check the arguments' types."""
+    """A tape that is lowered at once, and compiled when it first runs.
+
+    `where` says where the arguments are, with None for the default device. The arguments at
+    `donated` give their memory to the results. Callers check the arguments' types.
+    """
 
     def __init__(
-        self, tape: Tape, site: Device | _OnMesh | None, tuned: bool, donated: tuple[int, ...]
+        self,
+        tape: Tape,
+        where: Device | _ShardedArguments | None,
+        tuned: bool,
+        donated: tuple[int, ...],
     ) -> None:
         self._name = tape.name
         self._donated = donated
         self._executable: Executable | None = None
-        self._committed = site if isinstance(site, Device) else None
-        mesh = mesh_for(tape, site.mesh if isinstance(site, _OnMesh) else site)
-        self.site: Device | Mesh = mesh or self._committed or default_device()
-        layouts = site.layouts if isinstance(site, _OnMesh) else [None] * len(tape.inputs)
-        partition = None if mesh is None else partition_for(tape, mesh, layouts)
-        backend = (mesh.device_list[0] if mesh else self._committed or default_device()).backend
-        self.module = lower(tape, backend, donated, tuned, partition)
-        self._constants = [load(constant) for constant in self.module.constants]
-        self._input_count = len(tape.inputs) + len(self._constants)
-        if mesh is not None:
-            self.layouts = [NamedSharding(mesh, spec_of(x)) for x in self.module.input_shardings]
-            marks = site.marks if isinstance(site, _OnMesh) else [()] * len(tape.inputs)
-            specs = list(map(spec_of, self.module.input_shardings, marks))
+        self._chosen_device = where if isinstance(where, Device) else None
+        mesh = mesh_for(tape, where.mesh if isinstance(where, _ShardedArguments) else where)
+        self.device_or_mesh: Device | Mesh = mesh or self._chosen_device or default_device()
+        backend = _first_device(self.device_or_mesh).backend
+        if mesh is None:
+            self.module = lower(tape, backend, donated, tuned, None)
+        else:
+            count = len(tape.inputs)
+            if not isinstance(where, _ShardedArguments):
+                where = _ShardedArguments(mesh, (None,) * count, ((),) * count)
+            partition = partition_for(tape, mesh, where.shardings)
+            self.module = lower(tape, backend, donated, tuned, partition)
+            dims = self.module.input_shardings
+            # Of the arguments, and then of the constants.
+            self.input_shardings = [NamedSharding(mesh, spec_of(x)) for x in dims]
+            specs = list(map(spec_of, dims, where.marks))
             self._result_specs = ResultSpecs(tape, specs, mesh.shape_tuple)
+        self._constants = [from_fixed(constant) for constant in self.module.constants]
+        self._input_count = len(tape.inputs) + len(self._constants)
 
     @property
     def is_compiled(self) -> bool:
@@ -72,16 +95,18 @@ class Program:
         return self._executable or self._compile()
 
     @property
-    def places(self) -> list[Placement]:
-        """Where each result will be."""
+    def result_placements(self) -> list[Placement]:
+        """Where each result will be. On a mesh XLA decides, so asking compiles the program."""
         if not self.is_compiled:
             self._compile()
-        return [place or self.site for _, place in self._results]  # type: ignore[misc]
+        return [placement or default_device() for _, placement in self._results]
 
     def _compile(self) -> Executable:
+        where = self.device_or_mesh
+
         def compiled(module: Module) -> Executable:
             return compile_text(
-                module.text, module.callbacks, module.output_types, self.site, self._input_count
+                module.text, module.callbacks, module.output_types, where, self._input_count
             )
 
         if (count := max(self._input_count, len(self.module.output_types))) > _MANY_ARRAYS:
@@ -92,44 +117,46 @@ class Program:
             )
 
         executable = compiled(self.module)
-        if None in executable.placements:  # XLA chose a layout that no PartitionSpec can say
-            whole = [i for i, place in enumerate(executable.placements) if place is None]
-            self.module = self.module.replicating(whole)
+        if None in executable.placements:  # XLA chose a sharding that no PartitionSpec can say
+            unnamed = [i for i, x in enumerate(executable.placements) if x is None]
+            self.module = self.module.replicating(unnamed)
             executable = compiled(self.module)
-        places: Sequence[Placement | None] = [self._committed] * len(executable.placements)
-        if isinstance(mesh := self.site, Mesh):
-            places = [
-                NamedSharding(mesh, self._result_specs.complete(i, x.dims))  # type: ignore[union-attr]
+        placements: Sequence[Placement | None] = [self._chosen_device] * len(executable.placements)
+        if isinstance(where, Mesh):
+            placements = [
+                NamedSharding(where, self._result_specs.complete(i, x.dims))  # type: ignore[union-attr]
                 for i, x in enumerate(executable.placements)
             ]
-        self._results = list(zip(self.module.output_types, places, strict=True))
+        self._results = list(zip(self.module.output_types, placements, strict=True))
         self._executable = executable
         return executable
 
     @functools.cached_property
     def _sent_constants(self) -> list[Array]:
         """The constants where the program reads them, so that only its first run sends them."""
-        if isinstance(self.site, Mesh):
-            pairs = zip(self._constants, self.layouts[-len(self._constants) :], strict=True)
-            return [Array(x._type, False, None, to_buffer(x, place), place) for x, place in pairs]
+        where = self.device_or_mesh
+        if isinstance(where, Mesh):
+            pairs = zip(self._constants, self.input_shardings[-len(self._constants) :], strict=True)
+            return [from_buffer(to_buffer(x, own), x.type, False, own) for x, own in pairs]
         return [
-            Array(x._type, False, None, to_buffer(x, self.site), self._committed)
+            from_buffer(to_buffer(x, where), x.type, False, self._chosen_device)
             for x in self._constants
         ]
 
     def run(self, arguments: Sequence[Array], weak: Flags) -> list[Array]:
+        """Start the program. Its results may not be ready yet; `weak` says which are weak."""
         arrays = [*arguments, *self._sent_constants] if self._constants else arguments
         executable = self._executable or self._compile()
-        site, committed = self.site, self._committed
-        if type(site) is Device:
+        where, chosen = self.device_or_mesh, self._chosen_device
+        if type(where) is Device:
             inputs = []
             for x in arrays:
-                is_there = x._buffer is not None and x._device is committed
-                inputs.append(x._buffer if is_there else to_buffer(x, site))
+                is_there = x._buffer is not None and x._placement is chosen
+                inputs.append(x._buffer if is_there else to_buffer(x, where))
         else:
-            inputs = list(map(to_buffer, arrays, self.layouts))
+            inputs = list(map(to_buffer, arrays, self.input_shardings))
         if self._donated:
-            self._unshare(arrays, inputs)
+            self._unshare_donated(arrays, inputs)
         try:
             results = executable.run(inputs)
         except (RuntimeError, ValueError):
@@ -137,10 +164,13 @@ class Program:
                 check_usable(x)  # which may have a better explanation than XLA's
             raise
         if self._donated:
-            self._retire(arrays)
+            # Even those that XLA had no use for, so that a program fails alike on every platform.
+            deletion = Deletion(user_source(), self._name)
+            for i in self._donated:
+                mark_deleted(arrays[i], deletion)
         return from_buffers(results, self._results, weak)
 
-    def _unshare(self, arrays: Sequence[Array], inputs: list[buffers.Buffer]) -> None:
+    def _unshare_donated(self, arrays: Sequence[Array], inputs: list[buffers.Buffer]) -> None:
         """Let XLA overwrite the donated buffers: nothing else may read or view them."""
         if len(set(map(id, inputs))) < len(inputs):
             counts = Counter(map(id, inputs))
@@ -149,74 +179,73 @@ class Program:
                     counts[id(inputs[i])] -= 1
                     inputs[i] = copy_of_buffer(arrays[i])
         for i in self._donated:
-            if arrays[i]._buffer is inputs[i]:
-                arrays[i]._data = None
-
-    def _retire(self, arrays: Sequence[Array]) -> None:
-        # Even those that XLA had no use for, so that a program fails alike on every platform.
-        remains = Donated(self._name, user_source())
-        for i in self._donated:
-            arrays[i]._data, arrays[i]._buffer = remains, None
+            if arrays[i]._host is not None:
+                prepare_donation(arrays[i], inputs[i])
 
 
-def partition_for(tape: Tape, mesh: Mesh, layouts: Sequence[NamedSharding | None]) -> Partition:
-    given = dict(zip(tape.inputs, layouts, strict=True))
-    given |= {x: load(x)._device for x in tape.constants if x.is_sharded}  # type: ignore[misc]
-    return Partition(mesh.shape_tuple, {x: y.dims for x, y in given.items() if y})
+def _first_device(device_or_mesh: Device | Mesh) -> Device:
+    return device_or_mesh.device_list[0] if isinstance(device_or_mesh, Mesh) else device_or_mesh
 
 
-def mesh_for(tape: Tape, site: Device | Mesh | None) -> Mesh | None:
-    """The one mesh of the arguments, and of the constants and the operations of `tape`."""
-    constants = common_site(load(x) for x in tape.constants if x.is_sharded)
-    sites = [x for x in (site, constants) if x is not None]
+def partition_for(tape: Tape, mesh: Mesh, shardings: Sequence[NamedSharding | None]) -> Partition:
+    """How the inputs and the constants of `tape` are sharded, as lowering takes it."""
+    given = dict(zip(tape.inputs, shardings, strict=True))
+    given |= {x: sharding_on_mesh(from_fixed(x)) for x in tape.constants if x.is_sharded}
+    return Partition(mesh.shape_tuple, {x: own.dims for x, own in given.items() if own})
+
+
+def sharding_on_mesh(x: Array) -> NamedSharding | None:
+    return x._placement if isinstance(x._placement, NamedSharding) else None
+
+
+def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
+    """The one mesh of the arguments, the constants and the operations of `tape`, if any has one."""
+    of_constants = common_device_or_mesh(from_fixed(x) for x in tape.constants if x.is_sharded)
+    found = [x for x in (of_arguments, of_constants) if x is not None]
     for axes, ids in mesh_of(tape):
-        first = sites[0] if sites else default_device()
-        known = {
-            d.id: d
-            for d in client.devices(
-                (first.device_list[0] if isinstance(first, Mesh) else first).backend
-            )
-        }
+        backend = _first_device(found[0] if found else default_device()).backend
+        known = {device.id: device for device in client.devices(backend)}
         if not known.keys() >= set(ids):
             raise ShardingError(
                 f"{tape.name} needs the devices {list(ids)}, but there are {[*known]}."
             )
         grid = np.array([known[i] for i in ids], object).reshape([size for _, size in axes])
-        sites.append(Mesh(grid, [name for name, _ in axes]))
-    meshes = [x for x in sites if isinstance(x, Mesh)]
-    for other in sites if meshes else ():
-        if (
-            not isinstance(other, Mesh)
-            or other.without_axis_types is not meshes[0].without_axis_types
-        ):
+        found.append(Mesh(grid, [name for name, _ in axes]))
+    mesh = next((x for x in found if isinstance(x, Mesh)), None)
+    if mesh is None:
+        return None
+    for other in found:
+        if not are_same_devices(other, mesh):
             raise ShardingError(
                 f"{tape.name} and its arguments are on different meshes or devices: "
-                f"{other} and {meshes[0]}.\nMove the arrays to one mesh with plax.device_put."
+                f"{other} and {mesh}.\nMove the arrays to one mesh with plax.device_put."
             )
-    if (
-        meshes
-        and options.mesh is not None
-        and options.mesh.without_axis_types is meshes[0].without_axis_types
-    ):
-        return options.mesh if meshes[0] is meshes[0].without_axis_types else meshes[0]
-    return meshes[0] if meshes else None
+    # A tape does not record the types of axes, so take those of the current mesh.
+    if options.mesh is not None and options.mesh.without_axis_types is mesh:
+        return options.mesh
+    return mesh
 
 
 @cached_on_tape
 def _program(
-    tape: Tape, site: Device | _OnMesh | None, tuned: bool, donated: tuple[int, ...]
+    tape: Tape, where: Device | _ShardedArguments | None, tuned: bool, donated: tuple[int, ...]
 ) -> Program:
-    return Program(tape, site, tuned, donated)
+    return Program(tape, where, tuned, donated)
 
 
 def program_for(
-    tape: Tape, arrays: Sequence[Array], site: Device | Mesh | None, donated: tuple[int, ...] = ()
+    tape: Tape,
+    arrays: Sequence[Array],
+    device_or_mesh: Device | Mesh | None,
+    donated: tuple[int, ...] = (),
 ) -> Program:
-    """The program for `arrays`, whose `common_site` is `site`."""
-    if type(site) is Mesh:
-        layouts: Any = tuple([x._device and x._device.canonical for x in arrays])  # type: ignore[union-attr]
-        marks = tuple([x._device.spec.marks if x._device else () for x in arrays])  # type: ignore[union-attr]
-        return _program(tape, _OnMesh(site, layouts, marks), options.tuning, donated)
-    if site is None and options.default_device and not mesh_of(tape):
-        site = options.default_device
-    return _program(tape, site, options.tuning, donated)  # type: ignore[arg-type]
+    """The program, kept with `tape`, that runs it on `arrays`, which are on `device_or_mesh`."""
+    if isinstance(device_or_mesh, Mesh):
+        given = list(map(sharding_on_mesh, arrays))
+        shardings = tuple([x and x.canonical for x in given])
+        marks = tuple([x.spec.marks if x else () for x in given])
+        where = _ShardedArguments(device_or_mesh, shardings, marks)
+        return _program(tape, where, options.tuning, donated)
+    if device_or_mesh is None and options.default_device and not mesh_of(tape):
+        device_or_mesh = options.default_device
+    return _program(tape, device_or_mesh, options.tuning, donated)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from plax._base.options import options, watching
-from plax._core.array import Array, from_literal, with_weakness
+from plax._core.array import Array, with_weakness
 from plax._core.buffers import to_host
 from plax._core.coercion import as_array, check_fits, from_number, number_like, wide_kinds
-from plax._core.dispatch import apply, remember_operation
+from plax._core.dispatch import apply
 from plax._core.dtypes import (
     PYTHON_KINDS,
     DTypeLike,
@@ -21,7 +21,7 @@ from plax._core.dtypes import (
     promote_dtypes,
 )
 from plax._core.recipes import known
-from plax._core.weak import widened
+from plax._core.weak import remember_operation, widened
 from plax.errors import ArgumentError, ShapeError
 from txpr.errors import warn
 from txpr.interpret import evaluate
@@ -35,24 +35,26 @@ _KINDS_FROM = {"b": "biufc", "i": "iufc", "f": "fc", "c": "c"}
 
 
 def _literal(x: Array) -> Literal | None:
-    return x._data if type(x._data) is Literal and x._device is None else None
+    """The one number that `x` is, if arithmetic on it can be done now and anywhere."""
+    return x._literal if x._placement is None else None
 
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
+    """`x` converted to `dtype`, with the given weakness."""
     if x._type.dtype == dtype:
         result = with_weakness(x, weak)
-        if result is not x and dtype in WIDER and _literal(x):
-            result._recipe = known(x._data)
+        if result is not x and dtype in WIDER and (literal := _literal(x)):
+            result._recipe = known(literal)
         return result
     if x._weak and x._type.dtype in WIDER and dtype in WIDER.values():
         return cast(widened(x), dtype, weak)
     if literal := _literal(x):
         type, convert = x._type.with_dtype(dtype), PRIMITIVES["convert_element_type"]
         (scalar,) = evaluate(convert, [literal.scalar], {"dtype": dtype}, (), [type])
-        result = from_literal(type, scalar, weak)
+        rounded = Literal(type, scalar)
         if (weak or x._weak) and dtype in WIDER and x._type.kind != "c":
-            result._data.written = literal.written
-        return result
+            rounded.written = literal.written
+        return Array(type, weak, literal=rounded)
     result = apply("convert_element_type", x, dtype=dtype)
     if weak and not x._type.is_inexact:  # an integer may have more digits than a float32
         remember_operation(result, PRIMITIVES["convert_element_type"], [x], {"dtype": dtype})
@@ -63,13 +65,12 @@ def check_narrowing(x: Array, dtype: DType) -> None:
     """Raise if integers in `x` do not fit `dtype`. A jitted argument is checked at each call."""
     if x._type.kind not in INTEGER or KINDS[dtype] not in INTEGER or np.can_cast(x.dtype, dtype):
         return
-    trace = x._trace
-    if trace is None:
+    if (tracer := x._tracer) is None:
         check_fits(literal.scalar if (literal := _literal(x)) else to_host(x), dtype)
-    elif x._data in trace.bound:
-        check_narrowing(trace.bound[x._data], dtype)
-    elif x._data in trace.inputs:
-        trace.narrowed.add((x._data, dtype))
+    elif (outer := tracer.trace.value_outside(tracer.value)) is not None:
+        check_narrowing(outer, dtype)
+    elif tracer.value in tracer.trace.inputs:
+        tracer.trace.findings.narrowed.add((tracer.value, dtype))
 
 
 def _promoted(x: Any, dtype: DType, weak: bool) -> Array:
@@ -98,11 +99,12 @@ def broadcast(x: Array, shape: Shape, dims: Sequence[int] | None = None) -> Arra
     params = {"shape": shape, "dims": tuple(dims)}
     if literal := _literal(x):
         (type,) = PRIMITIVES["broadcast_in_dim"].infer_types([x._type], (), **params)
-        return Array(type, x._weak, literal.of_type(type))
+        return Array(type, x._weak, None, literal.of_type(type))
     return apply("broadcast_in_dim", x, **params)
 
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
+    """The shape to which `shapes` broadcast, by NumPy's rule."""
     common: Shape = ()
     for shape in shapes:
         if not common or shape == common:
@@ -134,11 +136,12 @@ def _result(operands: Sequence[Any], at_least: str) -> tuple[DType, bool]:
 
 
 def result_dtype(name: str, operands: Sequence[Any]) -> tuple[DType, bool]:
+    """The dtype to which `operands` promote, and whether it is weak."""
     return _result(_entered(name, operands), "b")
 
 
 def _evident_type(operands: Sequence[Any], at_least: str) -> ArrayType | None:
-    """The one type of the arrays, if none is weak and they need neither promotion nor broadcast."""
+    """The fast path: the one type of the arrays, if none is weak or needs to be converted."""
     common, kinds = None, _KINDS_FROM[at_least]
     for x in operands:
         if type(x) is Array:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from plax._core.array import Array, alias, load
+from plax._core.array import Array, alias, from_fixed, from_host
 from txpr.passes.widen import WIDER
 from txpr.values import Literal
 
@@ -26,7 +26,7 @@ class Recipe:
     run: Callable[[list[Array]], Array]
     operands: Sequence[Recipe | Literal | Array]
     depth: int
-    # The size of each array that is kept alive, by its birth.
+    # The size of each array that is kept alive, by its version.
     held: dict[int, int]
     # Whether working it out costs about as much as the narrow result did.
     is_cheap: bool
@@ -41,7 +41,7 @@ def are_weak(operands: Sequence[Array]) -> bool:
     for x in operands:
         if x._weak or x._recipe:
             found = True
-        elif x._type.is_inexact and type(x._data) is not Literal:
+        elif x._type.is_inexact and x._literal is None:
             return False
     return found
 
@@ -49,6 +49,7 @@ def are_weak(operands: Sequence[Array]) -> bool:
 def remember(
     result: Array, run: Callable[[list[Array]], Array], operands: Sequence[Array], is_cheap: bool
 ) -> None:
+    """Give `result` the recipe of applying `run` to `operands`, if that holds little enough."""
     parts: list[Recipe | Literal | Array] = []
     depth, held = 0, _NOTHING
     for x in operands:
@@ -56,12 +57,12 @@ def remember(
             parts.append(part)
             depth, is_cheap = max(depth, part.depth), is_cheap and part.is_cheap
             held = held | part.held if part.held else held
-        elif type(x._data) is Literal:
-            parts.append(x._data)
+        elif x._literal is not None:
+            parts.append(x._literal)
         else:
             parts.append(alias(x, False))  # which a later assignment does not change
             if x._type.nbytes > _NEGLIGIBLE:
-                held = held | {x._birth: x._type.nbytes}
+                held = held | {x._version: x._type.nbytes}
     recipe = Recipe(run, parts, depth + 1, held, is_cheap)
     if depth < _MAX_DEPTH and (not held or sum(held.values()) <= 2 * result._type.nbytes):
         result._recipe = recipe
@@ -75,6 +76,15 @@ def known(source: Literal | Array) -> Recipe:
     return Recipe(_first, (source,), 0, _NOTHING, True)
 
 
+def without_literal(x: Array) -> Array:
+    """The Python number `x` as an array on the host, which no tape can mistake for a constant."""
+    if x._literal is None:
+        return x
+    held = from_host(x._literal.scalar, x._weak)
+    held._recipe = known(x._literal) if x._type.is_inexact else None
+    return held
+
+
 def _first(operands: list[Array]) -> Array:
     return operands[0]
 
@@ -82,7 +92,7 @@ def _first(operands: list[Array]) -> Array:
 def _worked_out(part: Recipe | Literal | Array, done: dict[int, Array | None]) -> Array | None:
     """None if an array that it needs has been deleted since."""
     if isinstance(part, Literal):
-        return load(part.with_dtype(WIDER[part.dtype]) if part.dtype in WIDER else part)
+        return from_fixed(part.with_dtype(WIDER[part.dtype]) if part.dtype in WIDER else part)
     if isinstance(part, Array):
         return None if part.is_deleted() else part
     if id(part) not in done:
@@ -94,5 +104,5 @@ def _worked_out(part: Recipe | Literal | Array, done: dict[int, Array | None]) -
 
 def digits_of(x: Array) -> Array:
     """The concrete `x` in 64 bits, or as it is if no more is known of it."""
-    wide = _worked_out(x._recipe or (x._data if type(x._data) is Literal else x), {})
+    wide = _worked_out(x._recipe or x._literal or x, {})
     return x if wide is None else wide

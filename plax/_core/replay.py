@@ -12,9 +12,10 @@ import numpy as np
 
 from plax._base.caches import on_clear_caches
 from plax._base.options import for_running, options
-from plax._core.array import Array
+from plax._core.array import Array, is_only_on_device
 from plax._core.buffers import to_host
 from plax._core.trace import Trace, current_trace
+from plax._core.trace_state import Kind
 from txpr.errors import Error
 from txpr.interpret import silent
 from txpr.passes.inline import inline
@@ -72,7 +73,7 @@ def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
             return function(*args, **kwargs)
         parts, inputs = [function, for_running(), *kwargs], []
         for x in (*args, *kwargs.values()) if kwargs else args:
-            if type(x) is Array and x._device is None and _is_at_hand(x):
+            if type(x) is Array and _is_at_hand(x):
                 parts += x._type, x._weak
                 inputs.append(to_host(x))
             elif (static := _static(x)) is not None:
@@ -91,7 +92,10 @@ def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
 
 
 def _is_at_hand(x: Array) -> bool:
-    return x._type.size <= _TINY and (x._data is not None or x.device.platform == "cpu")
+    """Whether `x` is tiny, has no placement, and can be read without a transfer."""
+    if x._placement is not None or x._type.size > _TINY:
+        return False
+    return not is_only_on_device(x) or x.device.platform == "cpu"
 
 
 def _static(x: Any) -> Hashable:
@@ -120,7 +124,7 @@ def _planned(
     function: Callable[..., Array], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> _Plan | None:
     try:
-        with Trace(function.__name__, "replay", keeps_constants=True) as trace:
+        with Trace(function.__name__, "replay", Kind.REPLAY) as trace:
 
             def traced(x: Any) -> Any:
                 return trace.argument(x._type, x._weak, "") if type(x) is Array else x
@@ -130,7 +134,11 @@ def _planned(
             tape = inline(trace.finish([trace.read(result)]))
     except Error:  # it needs a value
         return None
-    if trace.narrowed or result._device is not None or tape.outputs[0].type.size > _TINY:
+    if (
+        trace.findings.narrowed
+        or result._placement is not None
+        or tape.outputs[0].type.size > _TINY
+    ):
         return None
     if result._weak and result._type.is_inexact:  # it must remember how it was made
         return None

@@ -12,100 +12,69 @@ import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from lowering.runtime.sharding import NamedSharding
-from plax._core.array import Array, alias, moment
+from plax._core.array import Array, Tracer, alias, next_version
 from plax._core.buffers import check_usable, to_host
 from plax._core.recipes import digits_of
+from plax._core.trace_state import Context, Findings, Kind, Memos, Origin, Relation
 from plax.errors import UnexpectedTracerError
 from txpr.builder import Builder
 from txpr.mesh import Varying
+from txpr.passes.vary import SAME
 from txpr.passes.widen import WIDER
 from txpr.primitive import PRIMITIVES
 from txpr.source import user_source
 from txpr.tape import Op, Tape
-from txpr.types import ArrayType, DType
-from txpr.values import Constant, Literal, Value
+from txpr.types import ArrayType
+from txpr.values import Constant, Value
 
 _innermost: ContextVar[Trace | None] = ContextVar("trace", default=None)
 current_trace = _innermost.get
+_OUTERMOST = Context()
+
+# The arrays that a jitted function has closed over, by version. They cannot be assigned to.
+captured_by_jit: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
-# By birth, the arrays that a jitted function has closed over.
-compiled_in: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+def current_context() -> Context:
+    trace = _innermost.get()
+    return _OUTERMOST if trace is None else trace.context
 
 
 def contents_key(x: Array) -> Hashable:
-    """Equal for arrays that are known to have the same contents."""
-    return x._birth if x._trace is None else x._data
-
-
-def _wide_constant(x: Array) -> Constant:
-    wide = digits_of(x)
-    type = x._type.with_dtype(WIDER[x.dtype])
-    return Constant(type, np.asarray(to_host(wide), type.dtype))
+    """Equal for arrays that are known to have the same elements."""
+    return x._version if x._tracer is None else x._tracer.value
 
 
 class Trace(Builder):
-    """A builder that reads and makes `Array`s, for one `transform` of one function.
+    """A builder of a tape that reads and makes `Array`s, while one function runs.
 
-    A trace that `stages` records every operation, as do those inside it. Any other records only
-    what depends on a traced array, and lets the rest run at once. One that `keeps_constants` puts
-    concrete arrays in its tape; any other captures them, so that its tape can serve for others.
-    One that `widens` may take a weak float in 64 bits, which its caller then has to give so.
+    `transform` is the name that the user called, such as "jacfwd", and serves only for messages.
+    A trace that is given a `context` stands alone, and sees nothing of those that are open.
     """
 
     def __init__(
-        self,
-        name: str,
-        transform: str,
-        *,
-        stages: bool = False,
-        keeps_constants: bool = False,
-        differentiates: bool = False,
-        widens: bool = False,
-        is_detached: bool = False,
+        self, name: str, transform: str, kind: Kind, context: Context | None = None
     ) -> None:
         super().__init__(name)
-        parent = self.parent = None if is_detached else current_trace()
         self.transform = transform
-        self.stages: bool = stages or (parent is not None and parent.stages)
-        self.keeps_constants = keeps_constants
-        self.differentiates = differentiates
-        self.widens = widens
-        # How many derivatives are going to be taken of what is recorded here, as far as is known.
-        self.order: int = differentiates + (parent.order if parent else 0)
-        # What a custom rule that is being traced passes on to the custom functions that it calls.
-        self.enclosing_rule: Any = parent.enclosing_rule if parent else None
-        self.scope: str = parent.scope if parent and not keeps_constants else ""
-
-        self.captured: list[Array] = []
+        self.kind = kind
+        self.parent = current_trace() if context is None else None
+        self.context = (context or current_context()).inside(kind)
+        # For each input that comes from an array outside.
+        self.origins: dict[Value, Origin] = {}
+        self.findings = Findings()
+        self.memos = Memos()
+        self.is_open = False
+        # Arrays of a later version are the function's own, and only those can be assigned to.
+        self.start_version = next_version()
+        # By `contents_key`, so that an array that is read twice enters once.
         self._captures: dict[Hashable, Value] = {}
         self._constants: dict[Hashable, Constant] = {}
-        # The outer array that an input stands for, where it stands for just one.
-        self.bound: dict[Value, Array] = {}
-        # The outer array from which an argument comes, and on which its layout depends.
-        self.origins: dict[Value, Array] = {}
-        self.reads_layouts = False
-        # Inside a `shard_map`: the axes that cut each of its arguments, and what `_axes` has found.
-        self.cut_by: dict[Value, Varying] = {}
-        self.walks: dict[Any, tuple[Any, int]] = {}
-        # Values that Python has asked for. A tape that was steered by one is good for one call.
-        self.evaluation: Any = None
-        self.is_value_dependent = False
-        # Arguments that are weak integers, and the narrower dtypes that they have taken.
-        self.narrowed: set[tuple[Value, DType]] = set()
-        # The 64-bit twins of weak floats, and the arguments that must be given in 64 bits.
-        self.twins: dict[Value, Value] = {}
-        self.wide_arguments: set[Value] = set()
-        self.has_effects = False
-        self.uses_mesh = False
-        self.is_open = False
-        # Arrays born later are the function's own, and only those can be assigned to.
-        self.start = moment()
 
     def __enter__(self) -> Self:
         self._outer = _innermost.set(self)
@@ -124,90 +93,117 @@ class Trace(Builder):
         return f"{self.transform}({self.name})"
 
     def stack(self) -> Iterator[Trace]:
-        """This trace and those around it."""
+        """This trace and those around it, from the inside out."""
         trace: Trace | None = self
         while trace is not None:
             yield trace
             trace = trace.parent
 
     def records(self, operands: Iterable[Array], has_effects: bool = False) -> bool:
-        """Whether work on `operands` goes on the tape. An effect does, to keep its turn."""
-        self.has_effects |= has_effects
-        return self.stages or has_effects or any(x._trace is not None for x in operands)
+        """Whether work on `operands` goes on the tape. An effect always does, to keep its turn."""
+        if has_effects:
+            self.findings.has_effects = True
+            return True
+        return self.context.is_staging or any(x._tracer is not None for x in operands)
 
     def note_mesh(self) -> None:
         for trace in self.stack():
-            trace.uses_mesh = True
+            trace.findings.uses_mesh = True
 
     def mark_line(self) -> None:
-        self.source = user_source(self.scope)
+        """Attribute the next operations to the line of the user's program that is running."""
+        self.source = user_source(self.context.named_scope)
 
-    def argument(self, type: ArrayType, weak: bool, name: str, bound: Array | None = None) -> Array:
-        value = self.input(type, name)
-        if bound is not None:
-            self.bound[value] = bound
-        x, self.start = self.wrap(value, weak), moment()
+    def argument(self, type: ArrayType, weak: bool, name: str) -> Array:
+        """A new input of the tape, as an array to call the function with."""
+        x = self.wrap(self.input(type, name), weak)
+        self.start_version = next_version()
         return x
 
     def argument_like(
-        self, origin: Array, name: str, type: ArrayType | None = None, is_bound: bool = False
+        self, origin: Array, name: str, type: ArrayType | None = None, sharded_along: Varying = SAME
     ) -> Array:
-        """An argument that stands for `origin`, or with a `type`, for slices of it."""
-        x = self.argument(type or origin._type, origin._weak, name, origin if is_bound else None)
-        self.origins[x._data] = origin
+        """An argument for any array like `origin` or, given a `type`, for each of its parts."""
+        x = self.argument(type or origin._type, origin._weak, name)
+        self.origins[self.inputs[-1]] = Origin(origin, Relation.LIKE, sharded_along)
         return x
 
+    def argument_equal_to(self, origin: Array, name: str) -> Array:
+        """An argument that has the value of `origin`, should Python ask for it."""
+        x = self.argument(origin._type, origin._weak, name)
+        self.origins[self.inputs[-1]] = Origin(origin, Relation.EQUAL)
+        return x
+
+    def value_outside(self, input: Value) -> Array | None:
+        """The one array that `input` stands for, if there is one."""
+        origin = self.origins.get(input)
+        return None if origin is None or origin.relation is Relation.LIKE else origin.array
+
+    @property
+    def captured(self) -> list[Array]:
+        """The arrays that the function has closed over, in the order of the tape's first inputs."""
+        return [self.origins[value].array for value in self._captures.values()]
+
     def wrap(self, value: Value, weak: bool = False) -> Array:
-        return Array(value.type, weak, value, None, None, self)
+        """A value of this tape, as a traced array."""
+        return Array(value.type, weak, None, None, None, None, Tracer(self, value))
 
     def read(self, x: Array) -> Value:
-        """The value that stands for `x` on this tape."""
-        data = x._data
-        if x._trace is None and 0 < x._birth < self.start and self.transform == "jit":
-            compiled_in[x._birth] = x
-        if x._trace is self or (x._trace is None and type(data) is Literal):
-            return data  # type: ignore[no-any-return]
-        if x._trace is not None:
-            self.check_visible(x)
+        """The value that stands for `x` on this tape. It undoes `wrap`, and takes any array."""
+        if (tracer := x._tracer) is not None:
+            if tracer.trace is self:
+                return tracer.value
+            self.check_visible(tracer)
             return self.capture(x)
+        if x._version < self.start_version and self.kind is Kind.JIT and not x._is_view:
+            captured_by_jit[x._version] = x
+        if x._literal is not None:
+            return x._literal
         check_usable(x)
-        if not self.keeps_constants:
+        if not self.kind.embeds_constants:
             return self.capture(x)
-        if isinstance(place := x._device, NamedSharding) and place.spec.marks:
-            constraint = PRIMITIVES["sharding_constraint"]  # as a constant has no marks
-            return self.record(constraint, [self._constant(x)], place.tape_params)[0]
+        if isinstance(sharding := x._placement, NamedSharding) and sharding.spec.marks:
+            constraint = PRIMITIVES["sharding_constraint"]  # a constant alone is never unreduced
+            return self.record(constraint, [self._constant(x)], sharding.tape_params)[0]
         return self._constant(x)
 
-    def check_visible(self, x: Array) -> None:
-        """Raise unless the traced `x` belongs to, or was captured by, a trace on the stack."""
-        assert x._trace is not None
-        if not any(trace is x._trace or x._data in trace._captures for trace in self.stack()):
-            raise x._trace.escaped(x)
+    def check_visible(self, tracer: Tracer) -> None:
+        """Raise unless `tracer` belongs to, or was captured by, a trace on the stack."""
+        if not any(x is tracer.trace or tracer.value in x._captures for x in self.stack()):
+            raise tracer.trace.escaped(tracer.value)
 
     def capture(self, x: Array) -> Value:
+        """The input of this tape through which it takes `x`, an array from outside."""
         key = contents_key(x)
         if key not in self._captures:
-            if x._trace is not None or x._birth > self.start:
-                # It may be assigned to later. The copy has the same key.
-                birth, x = x._birth, alias(x)
-                x._birth = birth
+            if x._tracer is not None or x._version > self.start_version:
+                # It may be assigned to later, so keep an alias, and one that has the same key.
+                version, x = x._version, alias(x)
+                x._version = version
             value = self._captures[key] = Value(x._type, "captured")
-            self.bound[value] = x
-            self.captured.append(x)
+            self.origins[value] = Origin(x, Relation.CAPTURED)
         return self._captures[key]
 
     def _constant(self, x: Array) -> Constant:
         # A NumPy array is copied at each use, since it may have changed. Equal copies are one.
-        constant = Constant(x._type, alias(x, False), isinstance(x._device, NamedSharding))
-        is_on_host = type(x._data) is np.ndarray and not constant.is_sharded
+        constant = Constant(x._type, alias(x, False), isinstance(x._placement, NamedSharding))
+        is_on_host = x._host is not None and not constant.is_sharded
         key = constant.key if is_on_host else contents_key(x)
         if x._weak and x._recipe:
-            key, constant.twin = x._birth, functools.partial(_wide_constant, alias(x, True))
+            key, constant.twin = x._version, functools.partial(_wide_constant, alias(x))
         return self._constants.setdefault(key, constant)
+
+    def producer(self, value: Value) -> Op | None:
+        """The operation that has made `value`, unless that is an input."""
+        memos = self.memos
+        for op in self.ops[memos.indexed_ops :]:
+            memos.producers.update(dict.fromkeys(op.results, op))
+        memos.indexed_ops = len(self.ops)
+        return memos.producers.get(value)
 
     def finish(self, outputs: Iterable[Value]) -> Tape:
         """The tape, which takes the `captured` arrays and then the arguments."""
-        inputs = [self.twins[x] if x in self.wide_arguments else x for x in self.inputs]
+        inputs = [self.memos.twins[x] if x in self.findings.widened else x for x in self.inputs]
         convert = PRIMITIVES["convert_element_type"]
         narrowing = [
             Op(convert, (wide,), {"dtype": x.dtype}, (), (x,), None)
@@ -216,14 +212,29 @@ class Trace(Builder):
         ]
         return Tape(self.name, [*self._captures.values(), *inputs], narrowing + self.ops, outputs)
 
-    def escaped(self, x: Array) -> UnexpectedTracerError:
-        maker = next((op for op in self.ops if x._data in op.results), None)
+    def escaped(self, value: Value) -> UnexpectedTracerError:
+        """The error for a `value` of this trace that is used where the trace is not open."""
+        maker = next((op for op in self.ops if value in op.results), None)
         origin = f"made at {maker.source}" if maker and maker.source else "made"
-        if x._data in self.inputs:
-            origin = f"the argument {x._data.name}"
+        if value in self.inputs:
+            origin = f"the argument {value.name}"
         when = "by another thread" if self.is_open else "after that trace has ended"
         return UnexpectedTracerError(
-            f"a traced {x._type} has escaped: it was {origin} while tracing {self}, "
+            f"a traced {value.type} has escaped: it was {origin} while tracing {self}, "
             f"and is used {when}.\n"
             "Return it from the function instead of keeping it in a global, a list or an attribute."
         )
+
+
+def trace_that_sees(tracer: Tracer) -> Trace:
+    """The innermost trace. Raises if there is none, or if `tracer` is not visible from it."""
+    innermost = current_trace()
+    if innermost is None:
+        raise tracer.trace.escaped(tracer.value)
+    innermost.check_visible(tracer)
+    return innermost
+
+
+def _wide_constant(x: Array) -> Constant:
+    type = x._type.with_dtype(WIDER[x.dtype])
+    return Constant(type, np.asarray(to_host(digits_of(x)), type.dtype))

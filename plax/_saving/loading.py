@@ -12,14 +12,14 @@ from lowering.runtime import buffers
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, Placement, as_sharding
 from plax._base.tracebacks import public
-from plax._core.array import Array, from_host
+from plax._core.array import Array, from_buffer, from_host, placement_of
 from plax._core.buffers import to_host
 from plax._core.coercion import from_number
 from plax._core.dtypes import PYTHON_KINDS, as_dtype
 from plax._saving import folders, models, trees
 from plax._saving.leaves import Leaf, corner_of, tile_name
 from plax._saving.tensors import TensorFile, parsing
-from plax._sharding.constraints import as_place
+from plax._sharding.constraints import as_placement
 from plax.errors import CheckpointError, Error
 from txpr.mesh import block_type
 from txpr.types import INTEGER, ArrayType, NDArray, Shape
@@ -175,7 +175,7 @@ class _Checkpoint:
         )
         blocks = {x: part(x, sharding.shard_shape(type.shape)) for x in dict.fromkeys(corners)}
         buffer = buffers.put_blocks([blocks[x] for x in corners], type, place)
-        return Array(type, is_weak, None, buffer, place)
+        return from_buffer(buffer, type, is_weak, place)
 
     def _read(self, name: str, start: Shape, shape: Shape) -> NDArray:
         """The box of a leaf that has this `start` and `shape`."""
@@ -204,11 +204,11 @@ def _type_of(model: Any, name: str) -> ArrayType | None:
 
 def _place_of(model: Any, name: str) -> Placement | None:
     if type(model) is Array:
-        return model._device
+        return placement_of(model)
     where = getattr(model, "sharding", None)
     if where is None or (isinstance(where, NamedSharding) and where.mesh.empty):
         return None
-    return as_place(where, f"load: the sharding of {name}")
+    return as_placement(where, f"load: the sharding of {name}")
 
 
 def _is_scalar(type: ArrayType, kind: str | None) -> bool:

@@ -15,8 +15,8 @@ from lowering.runtime import buffers
 from lowering.runtime.processes import process_count, process_index, share
 from lowering.runtime.sharding import NamedSharding
 from plax._base.tracebacks import public
-from plax._core.array import Array
-from plax._core.buffers import check_usable, to_host
+from plax._core.array import Array, is_traced, placement_of
+from plax._core.buffers import check_usable, peek, to_buffer
 from plax._core.dtypes import PYTHON_KINDS, as_dtype, of_kind
 from plax._saving import folders, tensors, trees
 from plax._saving.leaves import Leaf, corner_of, tile_name
@@ -104,9 +104,9 @@ class _Save:
         """A leaf's entry in the record, and a checksum if every process has a value of its own."""
         if type(x) in (str, bytes) or (type(x) is int and not -(2**63) <= x < 2**63):
             return {"value": trees.encode_value(x)}, ""
-        if type(x) is Array and x._trace is not None:
+        if is_traced(x):
             raise CheckpointError("a traced array has no contents.\nSave outside jit and grad.")
-        place = x._device if type(x) is Array else None
+        place = placement_of(x)
         if isinstance(place, NamedSharding) and not place.is_fully_addressable:
             return self._add_tiles(name, x, place).encode(), ""
         array, form = _on_host(x)
@@ -123,7 +123,7 @@ class _Save:
         if x.size == 0:
             return self._assign(name, leaf, {0: {0: np.empty(x.shape, x.dtype)}})
         leaf = leaf._replace(grid=tuple(place.shard_counts(x.ndim)))
-        blocks = iter(buffers.get_blocks(x._buffer, x.type))
+        blocks = iter(buffers.get_blocks(to_buffer(x, place), x.type))
         holders = collections.defaultdict[int, dict[int, Any]](dict)
         for device, index in place.devices_indices_map(x.shape).items():
             block = next(blocks) if device.is_local else None
@@ -168,9 +168,7 @@ def _on_host(x: Any) -> tuple[NDArray, str]:
     """A leaf's contents in full precision, and its form."""
     if type(x) is Array:
         check_usable(x)
-        # `to_host` would keep a copy of each array for as long as that lives.
-        array = buffers.get(x._buffer, x.type, x.device) if x._data is None else to_host(x)
-        return array, "weak" if x.weak_type else "array"
+        return peek(x), "weak" if x.weak_type else "array"
     if type(x) in PYTHON_KINDS:
         return np.array(x, of_kind(PYTHON_KINDS[type(x)], True)), "python"
     if not hasattr(x, "__array__") or hasattr(x, "mask"):

@@ -1,4 +1,4 @@
-"""Reading the user's word for a place, and giving an array that place."""
+"""Giving an array a device or a sharding: by a transfer, or on a tape by a constraint."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,19 +9,32 @@ from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, Placement, SingleDeviceSharding, replicated
 from plax._base.options import options
-from plax._core.array import Array, alias
-from plax._core.buffers import check_usable, to_buffer
+from plax._core.array import (
+    Array,
+    alias,
+    from_buffer,
+    has_buffer,
+    is_traced,
+    placement_of,
+    tracer_of,
+)
+from plax._core.buffers import are_same_devices, check_usable, to_buffer
 from plax._core.coercion import as_array, wide_kinds
-from plax._core.dispatch import apply, execute
+from plax._core.dispatch import apply
+from plax._core.eager import execute
+from plax._core.named_axes import manual_axis_names
 from plax._core.trace import current_trace
-from plax._staging.arguments import leaf_names
+from plax._staging.functions import leaf_names
 from plax.errors import ArgumentError, ShardingError
 from txpr.mesh import block_type
 from txpr.primitive import PRIMITIVES
 
 
-def as_place(where: Any, name: str, beside: Array | None = None) -> Placement:
-    """A bare `PartitionSpec` is on the current mesh, or else on that of the array `beside` it."""
+def as_placement(where: Any, name: str, beside: Array | None = None) -> Placement:
+    """The device or sharding that the user means by `where`.
+
+    A bare `PartitionSpec` is on the current mesh, or else on that of the array `beside` it.
+    """
     if isinstance(where, Device | NamedSharding):
         return where
     if isinstance(where, SingleDeviceSharding):
@@ -33,7 +46,7 @@ def as_place(where: Any, name: str, beside: Array | None = None) -> Placement:
             f"{name}: {where!r:.60} is not a device, a sharding or a PartitionSpec.\n"
             "Pick one of plax.devices(), or make a plax.NamedSharding."
         )
-    mesh = options.mesh or getattr(getattr(beside, "_device", None), "mesh", None)
+    mesh = options.mesh or getattr(placement_of(beside), "mesh", None)
     if mesh is None:
         raise ShardingError(
             f"{name}: there is no mesh for {where} to refer to.\n"
@@ -43,7 +56,7 @@ def as_place(where: Any, name: str, beside: Array | None = None) -> Placement:
 
 
 def for_each_leaf(given: Any, tree: Any, name: str) -> list[Any]:
-    """For each leaf of `tree`, what stands over it in `given`, in which None is a leaf."""
+    """The entry for each leaf of `tree` in `given`, a prefix of it in which None is a leaf."""
     entries, structure = registry.flatten(given, lambda x: x is None)
     try:
         subtrees = structure.flatten_up_to(tree)
@@ -57,7 +70,7 @@ def for_each_leaf(given: Any, tree: Any, name: str) -> list[Any]:
 
 
 def constrained(x: Array, sharding: NamedSharding, name: str) -> Array:
-    """`x`, laid out as `sharding` says, whether it is traced or not."""
+    """`x` with this `sharding`: moved now if it is concrete, and otherwise constrained."""
     block_type(name, x.type, sharding.spec.dims, sharding.mesh.shape_tuple)
     trace = current_trace()
     if None not in sharding.spec.dims and not (trace and trace.records([x])):
@@ -67,41 +80,41 @@ def constrained(x: Array, sharding: NamedSharding, name: str) -> Array:
     return apply("sharding_constraint", x, **sharding.tape_params)
 
 
-def laid_out(tree: Any, shardings: Any, name: str, root: str = "") -> Any:
-    """`tree`, with each leaf `constrained` by what stands over it in `shardings`, if anything."""
+def with_shardings(tree: Any, shardings: Any, name: str, root: str = "") -> Any:
+    """`tree`, with each leaf put where the prefix tree `shardings` says. None leaves one alone."""
     leaves, structure = registry.flatten(tree)
     names = leaf_names([(root or "the array", tree)])
     for i, where in enumerate(for_each_leaf(shardings, tree, name)):
         if where is not None:
             x = as_array(leaves[i], name, wide_kinds(leaves))
-            leaves[i] = put(x, as_place(where, name, x), f"{name}: {names[i]}")
+            leaves[i] = put(x, as_placement(where, name, x), f"{name}: {names[i]}")
     return structure.unflatten(leaves)
 
 
-def put(x: Array, place: Placement, name: str) -> Array:
-    """`x` in `place`. Inside a transform, its arguments decide on which device it runs."""
-    if isinstance(place, NamedSharding):
-        return constrained(x, place, name)
+def put(x: Array, placement: Placement, name: str) -> Array:
+    """`x` in `placement`. Inside a transform, its arguments decide on which device it runs."""
+    if isinstance(placement, NamedSharding):
+        return constrained(x, placement, name)
     trace = current_trace()
-    if x._trace is not None and trace is not None:
-        trace.check_visible(x)
+    if (tracer := tracer_of(x)) is not None and trace is not None:
+        trace.check_visible(tracer)
         return alias(x)
-    return moved(x, place)
+    return moved(x, placement)
 
 
-def moved(x: Array, place: Placement) -> Array:
-    """A concrete array in another place."""
+def moved(x: Array, placement: Placement) -> Array:
+    """The concrete array `x`, transferred to `placement`."""
     check_usable(x)
-    source = x._device
-    if isinstance(source, NamedSharding) and x._buffer is not None and source != place:
-        if (
-            isinstance(place, NamedSharding)
-            and place.mesh.without_axis_types is source.mesh.without_axis_types
-        ):
-            return Array(x.type, x.weak_type, None, _resharded(x, place)._buffer, place)
+    source = placement_of(x)
+    if isinstance(source, NamedSharding) and has_buffer(x) and source != placement:
+        if isinstance(placement, NamedSharding) and are_same_devices(placement.mesh, source.mesh):
+            resharded = _resharded(x, placement)
+            return from_buffer(
+                to_buffer(resharded, resharded.device), x.type, x.weak_type, placement
+            )
         if not source.is_fully_addressable:  # every process needs what only others may have
             x = _resharded(x, replicated(source.mesh))
-    return Array(x.type, x.weak_type, None, to_buffer(x, place), place)
+    return from_buffer(to_buffer(x, placement), x.type, x.weak_type, placement)
 
 
 def _resharded(x: Array, sharding: NamedSharding) -> Array:
@@ -109,15 +122,15 @@ def _resharded(x: Array, sharding: NamedSharding) -> Array:
 
 
 def sharded_like(derivatives: Sequence[Array], models: Sequence[Array]) -> list[Array]:
-    """Each of the `derivatives`, laid out as its model is, if a mesh is in use."""
-    if any(axis.is_of_mesh for axis in options.axes):
+    """Each of the `derivatives` with the sharding of its model, if a mesh is in use."""
+    if manual_axis_names():
         return list(derivatives)
     trace = current_trace()
-    uses_mesh = trace and (options.mesh or any(outer.uses_mesh for outer in trace.stack()))
+    uses_mesh = trace and (options.mesh or any(outer.findings.uses_mesh for outer in trace.stack()))
 
     def one(x: Array, model: Array) -> Array:
-        if isinstance(model._device, NamedSharding):
-            return constrained(x, model._device, "grad")
-        return apply("shard_like", x, model) if uses_mesh and model._trace is not None else x
+        if isinstance(sharding := placement_of(model), NamedSharding):
+            return constrained(x, sharding, "grad")
+        return apply("shard_like", x, model) if uses_mesh and is_traced(model) else x
 
     return list(map(one, derivatives, models))

@@ -10,13 +10,12 @@ from lowering.runtime.client import Device, default_device
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._base.tracebacks import hide_our_frames, public
-from plax._core.array import Array, from_host
-from plax._core.buffers import check_usable, to_buffer
+from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of, tracer_of
+from plax._core.buffers import block_until_ready as wait_for
+from plax._core.buffers import check_usable, to_buffer, wait_for_leaves
 from plax._core.coercion import as_array, as_arrays, narrowed
-from plax._core.conversions import block_until_ready as wait_for
-from plax._core.conversions import wait_for_leaves
-from plax._sharding.constraints import as_place, for_each_leaf, put
-from plax._staging.arguments import leaf_names
+from plax._sharding.constraints import as_placement, for_each_leaf, put
+from plax._staging.functions import leaf_names
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten
 from txpr.types import ANY
@@ -95,13 +94,13 @@ def device_put(
 
 
 def _put(x: Array, where: Any, name: str) -> Array:
-    where = where if where is not None else x._device or options.default_device
+    where = where if where is not None else placement_of(x) or options.default_device
     if where is not None:
-        return put(x, as_place(where, "device_put", x), f"device_put: {name}")
-    if x._trace is not None:
+        return put(x, as_placement(where, "device_put", x), f"device_put: {name}")
+    if is_traced(x):
         return put(x, default_device(), name)
     check_usable(x)
-    return Array(x.type, x.weak_type, None, to_buffer(x, x.device))
+    return from_buffer(to_buffer(x, x.device), x.type, x.weak_type, None)
 
 
 @public
@@ -109,8 +108,9 @@ def device_get(x: Any) -> Any:
     """The pytree `x`, with its arrays copied to NumPy. Those being traced stay as they are."""
 
     def fetched(leaf: Any) -> Any:
-        stays = type(leaf) is not Array or (leaf._trace is not None and leaf._trace.is_open)
-        return leaf if stays else leaf.to_numpy()
+        if type(leaf) is not Array or ((tracer := tracer_of(leaf)) and tracer.trace.is_open):
+            return leaf
+        return leaf.to_numpy()
 
     leaves, structure = tree_flatten(x)
     return structure.unflatten(map(fetched, leaves))

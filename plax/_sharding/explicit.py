@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from plax._base.tracebacks import public
-from plax._sharding.constraints import laid_out
-from plax._staging.arguments import check_callable, wrapping
+from plax._sharding.constraints import with_shardings
+from plax._staging.functions import check_callable, wrapping
 
 
 @public
 def reshard(xs: Any, out_shardings: Any) -> Any:
     """The pytree `xs`, laid out as `out_shardings` say."""
-    return laid_out(xs, out_shardings, "reshard")
+    return with_shardings(xs, out_shardings, "reshard")
 
 
 @public
@@ -25,7 +25,7 @@ def auto_axes(
     check_callable(f, "auto_axes")
 
     def call(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
-        return laid_out(f(*args, **kwargs), out_sharding, "auto_axes: out_sharding")
+        return with_shardings(f(*args, **kwargs), out_sharding, "auto_axes: out_sharding")
 
     return wrapping(f, public(call))
 
@@ -40,6 +40,6 @@ def explicit_axes(
     check_callable(f, "explicit_axes")
 
     def call(*args: Any, in_sharding: Any = in_sharding, **kwargs: Any) -> Any:
-        return f(*laid_out(args, in_sharding, "explicit_axes: in_sharding"), **kwargs)
+        return f(*with_shardings(args, in_sharding, "explicit_axes: in_sharding"), **kwargs)
 
     return wrapping(f, public(call))

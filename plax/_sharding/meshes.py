@@ -14,6 +14,7 @@ from lowering.runtime.mesh import AxisType, Mesh
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.coercion import as_ints
+from plax._core.named_axes import manual_axis_names
 from plax.errors import ShardingError
 
 
@@ -105,11 +106,11 @@ def get_mesh() -> Mesh:
 def get_abstract_mesh() -> Mesh:
     """As `get_mesh`, where the axes that a `shard_map` has taken are `Manual`."""
     mesh = get_mesh()
-    taken = {axis.name for axis in options.axes if axis.is_of_mesh} & set(mesh.axis_names)
+    taken = manual_axis_names() & set(mesh.axis_names)
     return mesh.update_axis_types(dict.fromkeys(taken, AxisType.Manual))
 
 
-# `with mesh:` is JAX's older spelling.
+# `with mesh:` does what `with set_mesh(mesh):` does. `Mesh` itself lies below the options.
 def _enter(mesh: Mesh) -> Mesh:
     vars(options).setdefault("entered_meshes", []).append(set_mesh(mesh))
     return mesh

@@ -13,12 +13,12 @@ from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, Placement, Sharding, as_sharding, replicated
 from plax._base.options import options
 from plax._base.tracebacks import public
-from plax._core.array import Array, from_host
+from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of
 from plax._core.buffers import check_usable, to_buffer, to_host
 from plax._core.coercion import as_array, as_ints
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.promotion import as_array_of
-from plax._sharding.constraints import as_place, for_each_leaf, moved
+from plax._sharding.constraints import as_placement, for_each_leaf, moved
 from plax.errors import ShardingError
 from txpr.mesh import block_type
 from txpr.types import ArrayType, Shape
@@ -36,7 +36,7 @@ class Shard:
 
 def sharding_of(x: Array) -> Sharding:
     """Which device holds which part."""
-    if x._trace is not None:
+    if is_traced(x):
         raise AttributeError(
             "a traced array has no sharding until it is compiled. See plax.typeof."
         )
@@ -45,8 +45,9 @@ def sharding_of(x: Array) -> Sharding:
 
 def shown_sharding(x: Array) -> Sharding:
     """Which device holds which part. An array that is put nowhere is on all of the current mesh."""
-    is_free = x._device is None and x._trace is None and options.mesh is not None
-    return replicated(options.mesh) if is_free else sharding_of(x)
+    if options.mesh is not None and placement_of(x) is None and not is_traced(x):
+        return replicated(options.mesh)
+    return sharding_of(x)
 
 
 def _bounds(index: Sequence[slice]) -> tuple[tuple[int, int], ...]:
@@ -57,13 +58,15 @@ def addressable_shards(x: Array) -> list[Shard]:
     """The parts that the devices of this process hold."""
     check_usable(x)
     sharding = sharding_of(x)
-    is_cut = isinstance(sharding, NamedSharding)
-    blocks = iter(buffers.get_blocks(to_buffer(x, x.device), x.type) if is_cut else [to_host(x)])
+    is_on_mesh = isinstance(sharding, NamedSharding)
+    blocks = iter(
+        buffers.get_blocks(to_buffer(x, x.device), x.type) if is_on_mesh else [to_host(x)]
+    )
     shards, seen = [], collections.Counter[Any]()
     for device, index in sharding.devices_indices_map(x.shape).items():
         if device.is_local:
             block = np.array(next(blocks))  # as its memory may be donated later
-            data = Array(ArrayType(block.shape, x.dtype), x.weak_type, block, None, device)
+            data = from_host(block, x.weak_type, device)
             shards.append(Shard(device, index, seen[_bounds(index)], data))
         seen[_bounds(index)] += 1
     return shards
@@ -71,7 +74,7 @@ def addressable_shards(x: Array) -> list[Shard]:
 
 def local_part(x: Array) -> Array:
     """The distinct parts that this process holds, joined in their order."""
-    parts = {tuple(cut.start or 0 for cut in s.index): s.data for s in addressable_shards(x)}
+    parts = {tuple(span.start or 0 for span in s.index): s.data for s in addressable_shards(x)}
 
     def nested(corner: tuple[int, ...]) -> Any:
         if len(corner) == x.ndim:
@@ -81,29 +84,28 @@ def local_part(x: Array) -> Array:
     return from_host(np.block(nested(())))
 
 
-def _from_blocks(name: str, blocks: Sequence[Array], shape: Shape, place: Placement) -> Array:
+def _from_blocks(name: str, blocks: Sequence[Array], shape: Shape, placement: Placement) -> Array:
     type = ArrayType(shape, blocks[0].dtype)
     wanted = (
         type
-        if isinstance(place, Device)
-        else block_type(name, type, place.dims, place.mesh.shape_tuple)
+        if isinstance(placement, Device)
+        else block_type(name, type, placement.dims, placement.mesh.shape_tuple)
     )
     for block in blocks:
         if block.type is not wanted:
             raise ShardingError(
-                f"{name}: each part of {type} on {place} must be {wanted}, got {block.type}."
+                f"{name}: each part of {type} on {placement} must be {wanted}, got {block.type}."
             )
-    if isinstance(place, Device):
-        return moved(blocks[0], place)
-    return Array(
-        type, False, None, buffers.put_blocks(list(map(to_host, blocks)), type, place), place
-    )
+    if isinstance(placement, Device):
+        return moved(blocks[0], placement)
+    buffer = buffers.put_blocks(list(map(to_host, blocks)), type, placement)
+    return from_buffer(buffer, type, False, placement)
 
 
-def _local_indices(name: str, place: Placement, shape: Shape) -> list[tuple[slice, ...]]:
-    indices = list(as_sharding(place).addressable_devices_indices_map(shape).values())
+def _local_indices(name: str, placement: Placement, shape: Shape) -> list[tuple[slice, ...]]:
+    indices = list(as_sharding(placement).addressable_devices_indices_map(shape).values())
     if not indices:
-        raise ShardingError(f"{name}: this process has none of the devices of {place}.")
+        raise ShardingError(f"{name}: this process has none of the devices of {placement}.")
     return indices
 
 
@@ -119,13 +121,13 @@ def make_array_from_callback(
     That is called once for each part that this process holds, so none needs to have the whole.
     """
     name, sizes = "make_array_from_callback", as_ints(shape, "make_array_from_callback")
-    place, made = as_place(sharding, name), dict[Any, Array]()
-    indices = _local_indices(name, place, sizes)
+    placement, made = as_placement(sharding, name), dict[Any, Array]()
+    indices = _local_indices(name, placement, sizes)
     for index in indices:
         if _bounds(index) not in made:
             block = data_callback(index)
             made[_bounds(index)] = as_array_of(block, dtype, name)
-    return _from_blocks(name, [made[_bounds(index)] for index in indices], sizes, place)
+    return _from_blocks(name, [made[_bounds(index)] for index in indices], sizes, placement)
 
 
 @public
@@ -134,8 +136,8 @@ def make_array_from_single_device_arrays(
 ) -> Array:
     """An array from its parts, one on each of this process's devices of `sharding`."""
     name = "make_array_from_single_device_arrays"
-    place = as_place(sharding, name)
-    local = [place] if isinstance(place, Device) else place.mesh.local_devices
+    placement = as_placement(sharding, name)
+    local = [placement] if isinstance(placement, Device) else placement.mesh.local_devices
     by_device = {as_array(x, name).device: as_array(x, name) for x in arrays}
     if len(arrays) != len(local) or by_device.keys() != set(local):
         raise ShardingError(
@@ -144,15 +146,17 @@ def make_array_from_single_device_arrays(
     blocks = [by_device[x] for x in local]
     if blocks and dtype is not None and blocks[0].dtype != as_dtype(dtype):
         raise ShardingError(f"{name}: the parts are {blocks[0].type}, not of {as_dtype(dtype)}.")
-    return _from_blocks(name, blocks, as_ints(shape, name), place)
+    return _from_blocks(name, blocks, as_ints(shape, name), placement)
 
 
-def _from_local_data(place: Placement, data: Any, global_shape: Sequence[int] | None) -> Array:
+def _from_local_data(placement: Placement, data: Any, global_shape: Sequence[int] | None) -> Array:
     name = "make_array_from_process_local_data"
     local = to_host(as_array(data, name))
-    counts = [1] * local.ndim if isinstance(place, Device) else place.shard_counts(local.ndim)
+    counts = (
+        [1] * local.ndim if isinstance(placement, Device) else placement.shard_counts(local.ndim)
+    )
     # In each dimension, the tiles that this process holds.
-    tiles = _local_indices(name, place, tuple(counts))
+    tiles = _local_indices(name, placement, tuple(counts))
     held = [sorted({index[dim].start or 0 for index in tiles}) for dim in range(len(counts))]
     is_divisible = all(size % len(own) == 0 for size, own in zip(local.shape, held, strict=False))
     if len(counts) != local.ndim or not is_divisible:
@@ -172,14 +176,14 @@ def _from_local_data(place: Placement, data: Any, global_shape: Sequence[int] | 
 
     def part(index: Sequence[slice]) -> Array:
         own = list(index)
-        for dim, cut in enumerate(index):
+        for dim, span in enumerate(index):
             if local.shape[dim] != shape[dim]:  # or else the data is whole in this dimension
-                size = cut.stop - cut.start
-                start = held[dim].index(cut.start // size) * size
+                size = span.stop - span.start
+                start = held[dim].index(span.start // size) * size
                 own[dim] = slice(start, start + size)
         return from_host(buffers.part_of(local, own))
 
-    return make_array_from_callback(shape, place, part)
+    return make_array_from_callback(shape, placement, part)
 
 
 @public
@@ -192,8 +196,8 @@ def make_array_from_process_local_data(
     """
     name = "make_array_from_process_local_data"
     leaves, structure = registry.flatten(local_data)
-    places = [
-        as_place(x, name) for x in for_each_leaf(sharding, local_data, f"{name}: the sharding")
+    placements = [
+        as_placement(x, name) for x in for_each_leaf(sharding, local_data, f"{name}: the sharding")
     ]
     shapes = [None] * len(leaves) if global_shape is None else structure.flatten_up_to(global_shape)
-    return structure.unflatten(map(_from_local_data, places, leaves, shapes))
+    return structure.unflatten(map(_from_local_data, placements, leaves, shapes))

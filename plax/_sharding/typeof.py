@@ -7,10 +7,10 @@ from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
-from plax._core.array import Array
+from plax._core.array import Array, abstract_array, is_traced, placement_of
 from plax._core.coercion import as_array
 from plax._core.named_axes import varying_of
-from plax._sharding.inference import layout_of
+from plax._sharding.inference import inferred_sharding
 from plax._staging.arguments import (
     placeholder,
 )
@@ -23,13 +23,15 @@ class _TypeOf(ShapedArray):
     def __init__(self, x: Array) -> None:
         super().__init__(x.shape, x.dtype, weak_type=x.weak_type)
         del self.__dict__["sharding"]
-        # Of a concrete array, only the place is kept.
-        self.__dict__["_array"] = x if x._trace else Array(x.type, False, None, None, x._device)
+        # Of a concrete array, only the placement is kept.
+        self.__dict__["_array"] = (
+            x if is_traced(x) else abstract_array(x.type, False, placement_of(x))
+        )
         self.__dict__["vma"] = frozenset(dict(varying_of(x)))
 
     @functools.cached_property
     def sharding(self) -> NamedSharding:
-        found = layout_of(self.__dict__["_array"])
+        found = inferred_sharding(self.__dict__["_array"])
         return NamedSharding(found.mesh, spec_of(padded(found.dims, self.ndim), found.spec.marks))
 
     def update(self, **changes: Any) -> Any:
@@ -38,7 +40,7 @@ class _TypeOf(ShapedArray):
     def __str__(self) -> str:
         names = sorted(self.__dict__["vma"])
         listed = names[0] if len(names) == 1 else f"({','.join(names)})"
-        return super().__str__() + f"{{V:{listed}}}" * bool(names)
+        return f"{super().__str__()}{{V:{listed}}}" if names else super().__str__()
 
 
 @public

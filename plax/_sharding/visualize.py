@@ -8,9 +8,9 @@ from typing import Any
 
 from lowering.runtime.sharding import Sharding
 from plax._base.tracebacks import public
-from plax._core.array import Array
+from plax._core.array import Array, is_traced
 from plax._core.coercion import as_ints
-from plax._sharding.inference import layout_of
+from plax._sharding.inference import inferred_sharding
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import Shape
 
@@ -35,8 +35,8 @@ def _grid(shape: Shape, sharding: Sharding, max_width: int) -> str:
     holders, platform = _holders(shape, sharding), sharding.device_list[0].platform.upper()
     split = max(len(shape) - 1, 0)
     rows, columns = sorted({x[:split] for x in holders}), sorted({x[split:] for x in holders})
-    margin = max(len(_label(row)) for row in rows)
-    margin += bool(margin)
+    longest_label = max(len(_label(row)) for row in rows)
+    margin = longest_label + 1 if longest_label else 0
     texts = {x: f"{platform} {', '.join(map(str, sorted(ids)))}" for x, ids in holders.items()}
     needed = [*texts.values(), *map(_label, columns)]
     longest_word = max(len(word) for text in needed for word in text.split())
@@ -47,7 +47,7 @@ def _grid(shape: Shape, sharding: Sharding, max_width: int) -> str:
         return label.ljust(margin) + edge.join(["", *(f" {x:^{width}} " for x in cells), ""])
 
     rule = " " * margin + "+".join(["", *["-" * (width + 2)] * len(columns), ""])
-    lines = [line("", list(map(_label, columns)), " ").rstrip()] * bool(shape) + [rule]
+    lines = [line("", list(map(_label, columns)), " ").rstrip(), rule] if shape else [rule]
     for row in rows:
         wrapped = [textwrap.wrap(texts[row + column], width) for column in columns]
         for i, cells in enumerate(itertools.zip_longest(*wrapped, fillvalue="")):
@@ -104,5 +104,5 @@ def visualize_array_sharding(arr: Array, **kwargs: Any) -> None:
             f"visualize_array_sharding: needs a plax array, got a {type(arr).__name__}.\n"
             "Put it on devices with plax.device_put."
         )
-    sharding = arr.sharding if arr._trace is None else layout_of(arr)
+    sharding = inferred_sharding(arr) if is_traced(arr) else arr.sharding
     visualize_sharding(arr.shape, sharding, **kwargs)

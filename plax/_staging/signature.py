@@ -9,20 +9,15 @@ import numpy as np
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from plax._base.options import for_tracing, options
-from plax._core.array import Array
-from plax._core.buffers import common_site
+from plax._core.array import Array, placement_of
+from plax._core.buffers import common_device_or_mesh
 from plax._core.dtypes import float0
-from plax._core.named_axes import varying_of
+from plax._core.named_axes import axes_in_scope, varying_of
 from plax._core.trace import Trace
-from plax._staging.arguments import (
-    Selection,
-    argument_names,
-    enter_leaves,
-    leaf_names,
-    name_of,
-    named_arguments,
-    placeholder,
-)
+from plax._core.trace_state import Kind
+from plax._staging.arguments import enter_leaves, placeholder
+from plax._staging.functions import argument_names, leaf_names, name_of, named_arguments
+from plax._staging.selection import Selection
 from plax._staging.static_keys import holds_number, is_hashable, node_keys, static_key
 from plax._staging.traced import Traced, close, is_float0
 from plax.errors import ArgumentError
@@ -47,16 +42,20 @@ class _Float0:
 
 
 class Signature:
-    """The arguments of one call, taken apart into arrays and everything else."""
+    """The arguments of one call, taken apart into `arrays` and everything else.
+
+    Calls with an equal `key` can share a tape. `static` is None for a transform that has no static
+    arguments. If the call `is_abstract`, descriptions of arrays may stand for arrays.
+    """
 
     __slots__ = (
         "_has_float0",
         "args",
         "arrays",
+        "device_or_mesh",
         "fun",
         "key",
         "kwargs",
-        "site",
         "statics",
         "structure",
         "transform",
@@ -66,7 +65,7 @@ class Signature:
         self,
         transform: str,
         fun: Callable[..., Any],
-        static: Selection,
+        static: Selection | None,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         is_abstract: bool = False,
@@ -75,7 +74,7 @@ class Signature:
         # By position or by name. None, which has no leaves, takes the place of each.
         self.statics: dict[Any, Any] = {}
         static_keys: Hashable = None
-        if static.positions or static.names:
+        if static:
             self.statics = {i: args[i] for i in sorted(static.among(len(args)))}
             self.statics.update(
                 (name, kwargs[name]) for name in sorted(static.names & kwargs.keys())
@@ -92,21 +91,26 @@ class Signature:
         self.args, self.kwargs = args, kwargs
         for leaf in leaves:
             if type(leaf) is not Array:
-                remedy = "Close over it" + ", or mark it static" * (transform != "eval_shape") + "."
+                remedy = "Close over it." if static is None else "Close over it, or mark it static."
                 leaves = list(map(placeholder, leaves)) if is_abstract else leaves
                 leaves = enter_leaves(leaves, transform, self.names, remedy)
                 break
         self.arrays: list[Array] = leaves
         types, weak = tuple([x.type for x in leaves]), tuple([x.weak_type for x in leaves])
-        self.site = common_site(leaves)
-        mesh = self.site if type(self.site) is Mesh else None
-        varying = tuple(map(varying_of, leaves)) if options.axes else None
-        self.key = (self.structure, types, weak, static_keys, for_tracing(options), varying, mesh)
+        self.device_or_mesh = common_device_or_mesh(leaves)
+        axes = axes_in_scope()
+        varying = tuple(map(varying_of, leaves)) if axes else None
+        surroundings = for_tracing(options), axes, self._mesh
+        self.key = self.structure, types, weak, varying, static_keys, surroundings
+
+    @property
+    def _mesh(self) -> Mesh | None:
+        return self.device_or_mesh if isinstance(self.device_or_mesh, Mesh) else None
 
     def _static_keys(self, count: int) -> Hashable:
-        for place, value in self.statics.items():
+        for slot, value in self.statics.items():
             if not is_hashable(value):
-                name = place if isinstance(place, str) else argument_names(self.fun, count)[place]
+                name = slot if isinstance(slot, str) else argument_names(self.fun, count)[slot]
                 is_array = isinstance(value, Array | np.ndarray)
                 raise ArgumentError(
                     f"{self.transform}: the static argument {name} must be hashable, but this "
@@ -117,9 +121,10 @@ class Signature:
                         else "Use a tuple or a frozen dataclass, or do not mark it static."
                     )
                 )
-        return tuple([(place, static_key(value)) for place, value in self.statics.items()])
+        return tuple([(slot, static_key(value)) for slot, value in self.statics.items()])
 
     def has_numbers_in_nodes(self) -> bool:
+        """Whether `key` may be too coarse: structures that hold 1, 1.0 or True are equal."""
         return holds_number(node_keys(self.structure))
 
     def names(self) -> list[str]:
@@ -127,15 +132,16 @@ class Signature:
 
     def leaf_positions(self, selection: Selection) -> tuple[int, ...]:
         """Which of the arrays belong to the selected arguments."""
-        places: list[Any] = [*range(len(self.args)), *sorted(self.kwargs)]
+        slots: list[Any] = [*range(len(self.args)), *sorted(self.kwargs)]
         selected = {*selection.among(len(self.args)), *selection.names}
         trees = [tree for group in self.structure.children() for tree in group.children()]
         owners = [
-            place for place, tree in zip(places, trees, strict=True) for _ in range(tree.num_leaves)
+            slot for slot, tree in zip(slots, trees, strict=True) for _ in range(tree.num_leaves)
         ]
-        return tuple(i for i, place in enumerate(owners) if place in selected)
+        return tuple(i for i, slot in enumerate(owners) if slot in selected)
 
     def call_with(self, arrays: Sequence[Array]) -> Any:
+        """Call the function with other `arrays` in the place of this call's."""
         args, kwargs = self.structure.unflatten(arrays)
         if self._has_float0:
             args, kwargs = tree_map(
@@ -145,20 +151,16 @@ class Signature:
         kwargs = {name: self.statics.get(name, x) for name, x in kwargs.items()}
         return self.fun(*args, **kwargs)
 
-    def layouts(self) -> Hashable:
-        return tuple([x._device and x._device.cache_key for x in self.arrays])
+    def placements_key(self) -> Hashable:
+        """Equal for calls whose arrays are on the same devices, with the same shardings."""
+        return tuple([x and x.cache_key for x in map(placement_of, self.arrays)])
 
-    def trace(self) -> Traced:
+    def trace(self, kind: Kind = Kind.PROGRAM) -> Traced:
+        """Call the function on traced arrays of this call's types."""
         # Unless a mesh has been set, a bare PartitionSpec refers to that of the arguments.
         with (
-            options.changed(mesh=options.mesh or self.key[-1]),
-            Trace(
-                name_of(self.fun),
-                self.transform,
-                stages=True,
-                keeps_constants=True,
-                widens=self.transform == "jit",
-            ) as trace,
+            options.changed(mesh=options.mesh or self._mesh),
+            Trace(name_of(self.fun), self.transform, kind) as trace,
         ):
             pairs = zip(self.arrays, self.names(), strict=True)
             return close(trace, self.call_with([trace.argument_like(x, name) for x, name in pairs]))

@@ -13,7 +13,8 @@ from plax._core.dtypes import float0
 from plax._core.promotion import check_narrowing
 from plax._core.trace import Trace, contents_key
 from plax._core.weak import widened
-from plax._staging.arguments import Selection, leaf_names
+from plax._staging.functions import leaf_names
+from plax._staging.selection import Selection
 from plax.errors import ArgumentError
 from txpr.tape import Tape, cached_on_tape
 from txpr.types import DType, Flags
@@ -21,16 +22,19 @@ from txpr.values import Value
 
 
 class Outputs(NamedTuple):
+    """What a function's result has besides the values that its tape gives."""
+
     structure: Any
     weak: Flags
     # Leaves that are not on the tape, by their position among all leaves.
     untraced: dict[int, Any]
 
     def rebuild(self, arrays: Iterable[Array]) -> Any:
+        """The function's result, from the outputs of its tape."""
         return self.assemble([with_weakness(*pair) for pair in zip(arrays, self.weak, strict=True)])
 
     def assemble(self, leaves: list[Any]) -> Any:
-        """As `rebuild`, for leaves that are just as they should be."""
+        """As `rebuild`, for leaves that have the right weakness already, or are no arrays."""
         if self.untraced:
             for position, leaf in self.untraced.items():
                 leaves.insert(position, leaf)
@@ -38,13 +42,14 @@ class Outputs(NamedTuple):
 
 
 class Traced(NamedTuple):
+    """A function as a tape, with what its caller must know. See `Findings` for the details."""
+
     # (*captured, *arguments) -> outputs
     tape: Tape
     captured: list[Array]
     outputs: Outputs
     is_value_dependent: bool
-    # Whether the function has asked how its arguments are laid out.
-    reads_layouts: bool
+    reads_shardings: bool
     # Arguments that are weak integers, and the narrower dtypes that they must fit.
     narrowed: tuple[tuple[int, DType], ...]
     # Arguments that are weak floats and have met a 64-bit dtype, which the tape takes in 64 bits.
@@ -70,15 +75,16 @@ class Traced(NamedTuple):
             and ops[0].name == "call"
             and set(self.tape.inputs) >= set(ops[0].operands)
         ):
-            # The function only called a jitted one, whose tape can keep the whole as one program.
-            whole = _first_equal(ops[0].regions[0], transformed)
+            # The function did nothing but call a jitted one, as in `vjp(jit(f), x)`. So run the
+            # transform as one program too, which lives as long as the jitted function's tape.
+            whole = _interned(ops[0].regions[0], transformed)
             return apply_all("call", operands, (whole,), {})
         return apply_tape(transformed, operands)
 
 
 @cached_on_tape
-def _first_equal(keeper: Tape, tape: Tape) -> Tape:
-    """The first tape equal to `tape` that `keeper` was shown, which has its program already."""
+def _interned(owner: Tape, tape: Tape) -> Tape:
+    """One object for all tapes equal to `tape`, so that they share one compiled program."""
     return tape
 
 
@@ -106,16 +112,15 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
                     "Return arrays and numbers in tuples, lists, dicts or registered classes."
                 ) from None
     tape = trace.finish([trace.read(x) for x in outputs])
-    weak = tuple(x.weak_type for x in outputs)
-    narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in trace.narrowed)
-    wide_arguments = tuple(map(trace.inputs.index, trace.wide_arguments))
-    shape = Outputs(structure, weak, untraced)
+    weak, findings = tuple(x.weak_type for x in outputs), trace.findings
+    narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in findings.narrowed)
+    wide_arguments = tuple(map(trace.inputs.index, findings.widened))
     return Traced(
         tape,
         trace.captured,
-        shape,
-        trace.is_value_dependent,
-        trace.reads_layouts,
+        Outputs(structure, weak, untraced),
+        findings.is_value_dependent,
+        findings.reads_shardings,
         narrowed,
         wide_arguments,
         {},

@@ -15,18 +15,20 @@ def _children(tree: Any) -> tuple[list[tuple[tuple[Any, ...], Any]], Any]:
     return pairs, structure
 
 
-class Spelled(str):
-    """A leaf that shows as this text."""
+class Verbatim(str):
+    """A leaf whose `repr` is this text, without quotes."""
 
     __repr__ = str.__str__
 
 
 def _shown(leaf: Any) -> Any:
-    if type(leaf) is Array or type(leaf) is Spelled:
-        return getattr(leaf, "_type", leaf)
+    if type(leaf) is Verbatim:
+        return leaf
+    if type(leaf) is Array:
+        return leaf.type
     if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype in KINDS:
         return ArrayType(leaf.shape, leaf.dtype)
-    return Spelled(type(leaf).__name__)
+    return Verbatim(type(leaf).__name__)
 
 
 def is_pair(result: Any) -> bool:

@@ -18,7 +18,7 @@ from plax._core.dtypes import PYTHON_KINDS, as_dtype, is_wide, of_kind
 from plax._core.effects import apply_effect
 from plax._core.operation import operation
 from plax._core.promotion import adopt, converted
-from plax._staging.arguments import check_callable, leaf_names, name_of
+from plax._staging.functions import check_callable, leaf_names, name_of
 from plax._staging.static_keys import is_hashable, static_key
 from plax._staging.tree_errors import described
 from plax.errors import ArgumentError

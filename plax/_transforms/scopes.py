@@ -6,11 +6,7 @@ from typing import Any
 
 from plax._base.tracebacks import public
 from plax._core.trace import current_trace
-from plax._staging.arguments import (
-    check_callable,
-    name_of,
-    wrapping,
-)
+from plax._staging.functions import check_callable, name_of, wrapping
 
 
 @contextlib.contextmanager
@@ -20,12 +16,12 @@ def named_scope(name: str) -> Iterator[None]:
     if trace is None:
         yield
         return
-    outside = trace.scope
-    trace.scope = f"{outside}/{name}" if outside else name
+    outside = trace.context.named_scope
+    trace.context.named_scope = f"{outside}/{name}" if outside else name
     try:
         yield
     finally:
-        trace.scope = outside
+        trace.context.named_scope = outside
 
 
 @public
@@ -42,8 +38,8 @@ def ensure_compile_time_eval() -> Iterator[None]:
     if trace is None:
         yield
         return
-    stages, trace.stages = trace.stages, False
+    was_staging, trace.context.is_staging = trace.context.is_staging, False
     try:
         yield
     finally:
-        trace.stages = stages
+        trace.context.is_staging = was_staging

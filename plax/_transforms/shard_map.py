@@ -1,4 +1,4 @@
-"""Writing the program of one device, with its communication spelled out."""
+"""Writing the program of one device, with its communication written out."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,20 +12,15 @@ from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
-from plax._core.buffers import common_site
+from plax._core.buffers import common_device_or_mesh
 from plax._core.dispatch import apply, apply_all, apply_composition
-from plax._core.named_axes import Axis, in_scope, look_up, pairs
+from plax._core.named_axes import bind_axes, look_up, manual_axis_names, pairs
 from plax._core.trace import Trace, current_trace
+from plax._core.trace_state import Axis, Kind
 from plax._sharding.constraints import constrained, for_each_leaf
-from plax._sharding.inference import layout_of
-from plax._staging.arguments import (
-    check_callable,
-    enter_leaves,
-    leaf_names,
-    name_of,
-    named_arguments,
-    wrapping,
-)
+from plax._sharding.inference import inferred_sharding
+from plax._staging.arguments import enter_leaves
+from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments, wrapping
 from plax._staging.traced import Traced, close
 from plax.errors import ShardingError
 from txpr.builder import Builder, bind
@@ -65,7 +60,7 @@ def _checked(spec: Any, subject: str, mesh: Mesh, manual: MeshAxes) -> NamedShar
 
 def _inferred_spec(x: Array, name: str, mesh: Mesh, manual: MeshAxes) -> PartitionSpec:
     with options.changed(mesh=mesh):
-        found, own = layout_of(x), dict(manual).keys()
+        found, own = inferred_sharding(x), dict(manual).keys()
     if own & found.spec.reduced:  # whose gradient JAX would make unreduced
         raise ShardingError(
             f"shard_map: {name} comes from an array that is reduced along "
@@ -79,7 +74,7 @@ def _as_terms(block: Array, unreduced: AbstractSet[str]) -> Array:
     """An unreduced array is held as its sum: the first device's term is that, the others' zero."""
     for name in sorted(unreduced):
         (block,) = apply_composition(
-            lambda x, place: [select(broadcast(place.equals(0), x.shape, ()), x, 0)],
+            lambda x, index: [select(broadcast(index.equals(0), x.shape, ()), x, 0)],
             block,
             apply("axis_index", axes=pairs(look_up("shard_map", name))),
         )
@@ -101,12 +96,12 @@ def _with_sums(tape: Tape, outs: Sequence[NamedSharding], manual: MeshAxes) -> T
 def _mesh_and_axes(
     mesh: Mesh | None, axis_names: AbstractSet[str], leaves: Sequence[Any]
 ) -> tuple[Mesh, MeshAxes]:
-    found = mesh or options.mesh or common_site(x for x in leaves if type(x) is Array)
+    found = mesh or options.mesh or common_device_or_mesh(x for x in leaves if type(x) is Array)
     if not isinstance(found, Mesh) or found.empty:
         raise ShardingError(
             f"shard_map: needs a mesh, got {mesh!r:.60}.\nPass mesh=, or use plax.set_mesh."
         )
-    taken = {axis.name for axis in options.axes if axis.is_of_mesh}
+    taken = manual_axis_names()
     check_names("shard_map: axis_names", (tuple(axis_names),), found.shape_tuple)
     manual = tuple(
         x for x in found.shape_tuple if (x[0] in axis_names if axis_names else x[0] not in taken)
@@ -182,10 +177,14 @@ def shard_map(
         on, manual = _mesh_and_axes(mesh, axis_names, leaves)
         given = tuple(in_specs) if isinstance(in_specs, list) else in_specs
         specs = for_each_leaf(given, args, "shard_map: in_specs")
-        is_cut = [spec is not None for spec in specs]
-        names = chosen(leaf_names(named_arguments(f, args, {})), is_cut)
+        is_sharded = [spec is not None for spec in specs]
+        names = chosen(leaf_names(named_arguments(f, args, {})), is_sharded)
         arrays = enter_leaves(
-            chosen(leaves, is_cut), "shard_map", lambda: names, "Give it None in in_specs.", leaves
+            chosen(leaves, is_sharded),
+            "shard_map",
+            lambda: names,
+            "Give it None in in_specs.",
+            leaves,
         )
 
         ins = [
@@ -195,23 +194,20 @@ def shard_map(
                 on,
                 manual,
             )
-            for x, spec, name in zip(arrays, chosen(specs, is_cut), names, strict=True)
+            for x, spec, name in zip(arrays, chosen(specs, is_sharded), names, strict=True)
         ]
 
         axes = [Axis(name, size, True, bool(check_vma)) for name, size in manual]
-        with (
-            options.changed(mesh=on),
-            in_scope(axes),
-            Trace(name_of(f), "shard_map", stages=True) as trace,
-        ):
+        with options.changed(mesh=on), Trace(name_of(f), "shard_map", Kind.REGION) as trace:
+            bind_axes(trace, axes)
             blocks = []
             for x, given, name in zip(arrays, ins, names, strict=True):
                 type = block_type(f"shard_map: in_specs for {name}", x.type, given.dims, manual)
-                block = trace.argument_like(x, name, type)
-                trace.cut_by[block._data] = varying_by(given.dims, manual)
+                block = trace.argument_like(x, name, type, varying_by(given.dims, manual))
                 blocks.append(_as_terms(block, given.spec.unreduced))
             traced = close(
-                trace, f(*structure.unflatten(merge(is_cut, blocks, others(leaves, is_cut))))
+                trace,
+                f(*structure.unflatten(merge(is_sharded, blocks, others(leaves, is_sharded)))),
             )
 
         result = traced.outputs.assemble(list(traced.tape.output_types))

@@ -12,19 +12,15 @@ from plax._base.tracebacks import public
 from plax._core.array import Array
 from plax._core.coercion import as_int
 from plax._core.dispatch import apply
-from plax._core.named_axes import Axis, axis_name_of, in_scope
+from plax._core.named_axes import axis_name_of, bind_axes
 from plax._core.promotion import broadcast
 from plax._core.trace import Trace
-from plax._staging.arguments import (
-    check_callable,
-    enter_leaves,
-    first_axis_size,
-    leaf_names,
-    name_of,
-    named_arguments,
-)
+from plax._core.trace_state import Axis, Kind
+from plax._staging.arguments import enter_leaves
+from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments
 from plax._staging.traced import Traced, close
 from plax._transforms.jit.jit import transform_of
+from plax._transforms.mapped_axes import AxisTree, checked_axis, first_axis_size
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import chosen, merge, moving, others, without
 from txpr.mesh import block_type
@@ -33,33 +29,6 @@ from txpr.passes.chunk import batch_in_chunks
 from txpr.tape import Tape
 from txpr.types import Flags
 
-_Axis = int | None
-
-
-class _AxisTree:
-    """`in_axes` or `out_axes`: a pytree in which an axis, or None, may stand for a subtree."""
-
-    def __init__(self, name: str, axes: Any) -> None:
-        self._name = name
-        self._given = axes
-        leaves, self._structure = registry.flatten(axes, lambda x: x is None)
-        if not all(x is None or type(x) is int or isinstance(x, np.integer) for x in leaves):
-            raise ArgumentError(f"vmap: {name} must hold integers and None, got {axes!r:.80}.")
-        self.shape_tuple = tuple(x if x is None else int(x) for x in leaves)
-        self.key = self._structure, self.shape_tuple
-
-    def for_leaves(self, tree: Any, what: str) -> list[_Axis]:
-        try:
-            subtrees = self._structure.flatten_up_to(tree)
-        except ValueError:
-            raise ArgumentError(
-                f"vmap: {self._name}={self._given!r} does not match {what}, "
-                f"of structure {registry.flatten(tree)[1]}.\n"
-                "Give one axis or None for each, or a pytree of them with the same containers."
-            ) from None
-        pairs = zip(self.shape_tuple, subtrees, strict=True)
-        return [axis for axis, subtree in pairs for _ in registry.flatten(subtree)[0]]
-
 
 def _move(x: Array, source: int, destination: int) -> Array:
     if source == destination:
@@ -67,17 +36,8 @@ def _move(x: Array, source: int, destination: int) -> Array:
     return apply("transpose", x, permutation=moving(x.ndim, [source], [destination]))
 
 
-def _checked_axis(axis: int, rank: int, role: str, what: str) -> int:
-    if not -rank <= axis < rank:
-        raise ShapeError(
-            f"vmap: {role} has axis {axis} for {what}, which is out of range for rank {rank}.\n"
-            "Choose an axis that it has, or None for a value that is not mapped."
-        )
-    return axis % rank
-
-
-def _place_outputs(
-    traced: Traced, results: Sequence[Array], batched: Flags, size: int, out_axes: _AxisTree
+def _with_batch_axes(
+    traced: Traced, results: Sequence[Array], batched: Flags, size: int, out_axes: AxisTree
 ) -> Any:
     """Give each result the batch axis where `out_axes` wants it."""
     tree = traced.outputs.rebuild(results)
@@ -94,7 +54,7 @@ def _place_outputs(
                 "but it differs across the batch.\nGive it an axis."
             )
         if axis is not None:
-            axis = _checked_axis(axis, x.ndim + (not is_batched), "out_axes", "a result")
+            axis = checked_axis(axis, x.ndim if is_batched else x.ndim + 1, "out_axes", "a result")
             shape = (*x.shape[:axis], size, *x.shape[axis:])
             if is_batched:
                 x = _move(x, 0, axis)
@@ -106,8 +66,8 @@ def _place_outputs(
     return structure.unflatten(placed)
 
 
-def _cut_by(names: str | tuple[str, ...] | None, x: Array, tape: Tape) -> Array:
-    """`x`, with its first axis cut by these axes of the mesh that `tape` uses, if it uses one."""
+def _sharded_by(names: str | tuple[str, ...] | None, x: Array, tape: Tape) -> Array:
+    """`x`, with its first axis sharded over these axes of the mesh of `tape`, if that has one."""
     for axes, devices in mesh_of(tape) if names else ():
         dims = PartitionSpec(names, *[PartitionSpec.UNCONSTRAINED] * (x.ndim - 1)).dims
         block_type("vmap: spmd_axis_name", x.type, dims, axes)
@@ -146,8 +106,8 @@ def vmap(
     """
     check_callable(fun, "vmap")
     chunk_size = as_chunk_size(chunk_size, "vmap")
-    given_in = _AxisTree("in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes)
-    given_out = _AxisTree("out_axes", out_axes)
+    given_in = AxisTree("in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes)
+    given_out = AxisTree("out_axes", out_axes)
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = registry.flatten((args, kwargs))
@@ -157,13 +117,15 @@ def vmap(
         names = chosen(leaf_names(named_arguments(fun, args, kwargs)), is_mapped)
         arrays = enter_leaves(chosen(leaves, is_mapped), "vmap", lambda: names, beside=leaves)
         arrays = [
-            _move(x, _checked_axis(axis, x.ndim, "in_axes", f"{name}: {x.type}"), 0)
+            _move(x, checked_axis(axis, x.ndim, "in_axes", f"{name}: {x.type}"), 0)
             for x, axis, name in zip(arrays, (a for a in axes if a is not None), names, strict=True)
         ]
         size = first_axis_size("vmap", arrays, names, "axis_size", axis_size)
 
         named = [] if axis_name is None else [Axis(axis_name_of(axis_name), size, False, False)]
-        with in_scope(named), Trace(name_of(fun), "vmap", stages=bool(named), widens=True) as trace:
+        with Trace(name_of(fun), "vmap", Kind.VMAP) as trace:
+            if named:
+                bind_axes(trace, named)
             slices = [
                 trace.argument_like(x, name, x.type.with_shape(x.shape[1:]))
                 for x, name in zip(arrays, names, strict=True)
@@ -182,13 +144,13 @@ def vmap(
                 "vmap: a collective needs the whole axis at once, so it cannot have a chunk_size."
             )
         results = traced.apply(
-            tape, [_cut_by(spmd_axis_name, x, tape) for x in traced.operands(arrays)]
+            tape, [_sharded_by(spmd_axis_name, x, tape) for x in traced.operands(arrays)]
         )
         results = [
-            _cut_by(spmd_axis_name, y, tape) if is_batched else y
+            _sharded_by(spmd_axis_name, y, tape) if is_batched else y
             for y, is_batched in zip(results, batched, strict=True)
         ]
-        return _place_outputs(traced, results, batched, size, given_out)
+        return _with_batch_axes(traced, results, batched, size, given_out)
 
     return transform_of(
         fun,

@@ -15,7 +15,7 @@ from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import placement_of
 from plax._core.coercion import check_fits
 from plax._core.dtypes import is_wide
-from plax._staging.arguments import leaf_names, name_of, named_arguments, parameters_of
+from plax._staging.functions import leaf_names, name_of, named_arguments, parameters_of
 from plax.cli.errors import UsageError, did_you_mean, existing
 from plax.cli.output import plural
 from txpr.errors import Error, ParseError

@@ -72,7 +72,7 @@ def _hlo(module: Module, tape: Tape, program: Program) -> list[Line]:
     pattern = r"(%v\d+: tensor<\S*?>+(?: \{.*?\}(?= loc|, %|\) ->))?)(?: loc\(.*?\))?"
     text = module._replace(before=re.sub(pattern, named, module.before)).text
     lines = []
-    compiled = compile_text(text, module.callbacks, module.output_types, program.site)
+    compiled = compile_text(text, module.callbacks, module.output_types, program.device_or_mesh)
     for line in compiled.text().splitlines():
         name = re.search(r'metadata=\{[^}]*?op_name="(.*?)"', line)
         sources = sources_named(name[1], module.sources, False) if name else ()

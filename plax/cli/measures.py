@@ -13,7 +13,7 @@ def by_xla(program: Program, stage: str) -> dict[str, Any]:
     try:
         is_tuned = program.resolve(stage) == program.resolve("tuned")
         compiled = (program.lower() if is_tuned else program.lower(stage, is_tuned=False)).compile()
-        is_on_mesh = isinstance(compiled._program.site, Mesh)
+        is_on_mesh = isinstance(compiled._program.device_or_mesh, Mesh)
         is_last = program.resolve(stage) == program.last_step
         running = program.lower().compile() if is_on_mesh and is_last else compiled
         figures, memory = compiled.cost_analysis(), compiled.memory_analysis()

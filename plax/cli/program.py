@@ -10,7 +10,7 @@ from lowering import pipeline
 from lowering.emit import Module, Partition, emit
 from lowering.runtime.mesh import Mesh
 from plax._base.options import options
-from plax._core.buffers import common_site
+from plax._core.buffers import common_device_or_mesh
 from plax._core.program import program_for
 from plax._transforms.jit.stages import Lowered
 from plax.cli.errors import UsageError, did_you_mean
@@ -60,7 +60,7 @@ class Program:
     @functools.cached_property
     def passes(self) -> dict[str, Tape]:
         """The tape after each pass of the pipeline."""
-        is_partitioned = isinstance(self.site, Mesh) and self.site.size > 1
+        is_partitioned = isinstance(self.device_or_mesh, Mesh) and self.device_or_mesh.size > 1
         found = list(pipeline.stages(self.tape(), self.backend, options.tuning, is_partitioned))
         return dict(zip(_distinct(name for name, _ in found), (x for _, x in found), strict=True))
 
@@ -106,16 +106,22 @@ class Program:
     @functools.cached_property
     def _lowered(self) -> Any:
         arrays = self.call.arrays()
-        return program_for(self.tape(), arrays, common_site(arrays))
+        return program_for(self.tape(), arrays, common_device_or_mesh(arrays))
 
     @property
-    def site(self) -> Any:
+    def device_or_mesh(self) -> Any:
         """The device or the mesh on which it would run."""
-        return self._lowered.site
+        return self._lowered.device_or_mesh
 
     @property
     def backend(self) -> str:
-        return str((self.site.device_list[0] if isinstance(self.site, Mesh) else self.site).backend)
+        return str(
+            (
+                self.device_or_mesh.device_list[0]
+                if isinstance(self.device_or_mesh, Mesh)
+                else self.device_or_mesh
+            ).backend
+        )
 
     def lower(self, stage: str = "transformed", is_tuned: bool = True) -> Lowered:
         """A stage's tape as `jit` lowers it. What it compiles to takes flat arrays."""
@@ -125,10 +131,11 @@ class Program:
     def emit(self, tape: Tape) -> Module:
         """The StableHLO of the last pass's `tape`, in which each operation names its source."""
         partition = None
-        if isinstance(self.site, Mesh):
+        if isinstance(self.device_or_mesh, Mesh):
             module = self._lowered.module
             values = [*tape.inputs, *module.constants]
             partition = Partition(
-                self.site.shape_tuple, dict(zip(values, module.input_shardings, strict=True))
+                self.device_or_mesh.shape_tuple,
+                dict(zip(values, module.input_shardings, strict=True)),
             )
         return emit(tape, self.backend, (), partition, is_located=True)

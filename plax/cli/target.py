@@ -11,7 +11,7 @@ from lowering.errors import PlatformError
 from lowering.partitioning.annotations import mesh_of
 from lowering.runtime import client
 from lowering.runtime.mesh import AxisType
-from plax._staging.arguments import wrapping
+from plax._staging.functions import wrapping
 from plax._transforms.jit.jit import Jitted
 from plax.cli import inputs
 from plax.cli.errors import UsageError, users_code

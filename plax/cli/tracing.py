@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 import plax
-from plax._base.options import options
+from plax._core.named_axes import axes_in_scope
 from plax._core.trace import current_trace
-from plax._staging.arguments import leaf_names
+from plax._core.trace_state import Kind, Relation
+from plax._staging.functions import leaf_names
 from plax.cli.errors import users_code
 from plax.cli.transforms import Call
 from txpr.passes import reverse
@@ -49,9 +50,11 @@ def trace(call: Call) -> Traced:
 
 def _copies() -> int:
     """The lanes of each `vmap` around what is being traced, times the devices of a `shard_map`."""
-    sizes = [axis.size for axis in options.axes if axis.is_of_mesh]
+    sizes = [axis.size for axis in axes_in_scope() if axis.is_of_mesh]
     innermost = current_trace()
     for outer in innermost.stack() if innermost else ():
-        if outer.transform == "vmap":
-            sizes += [x.shape[0] for x in outer.origins.values()][:1]
+        if outer.kind is Kind.VMAP:
+            sizes += [
+                x.array.shape[0] for x in outer.origins.values() if x.relation is Relation.LIKE
+            ][:1]
     return math.prod(sizes)

@@ -10,13 +10,8 @@ import plax
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array, placement_of
 from plax._core.dispatch import apply_tape
-from plax._staging.arguments import (
-    enter_leaves,
-    leaf_names,
-    named_arguments,
-    placeholder,
-    wrapping,
-)
+from plax._staging.arguments import enter_leaves, placeholder
+from plax._staging.functions import leaf_names, named_arguments, wrapping
 from plax.cli.errors import UsageError, did_you_mean
 from txpr.tape import Tape
 from txpr.text.printer import input_names

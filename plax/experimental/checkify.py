@@ -23,7 +23,8 @@ from plax._core import effects
 from plax._core.array import Array, is_traced
 from plax._core.dispatch import apply_tape
 from plax._core.trace import Trace
-from plax._staging.arguments import check_callable, name_of, wrapping
+from plax._core.trace_state import Kind
+from plax._staging.functions import check_callable, name_of, wrapping
 from plax._staging.traced import close
 from plax.errors import ArgumentError, CheckError
 from plax.tree_util import register_dataclass
@@ -115,7 +116,7 @@ def checkify(
 
     def checked(*args: Any, **kwargs: Any) -> tuple[Error, Any]:
         watching = {"debug_nans": True} if errors & automatic_checks else {}
-        with options.changed(**watching), Trace(name_of(f), "checkify", stages=True) as trace:
+        with options.changed(**watching), Trace(name_of(f), "checkify", Kind.REGION) as trace:
             traced = close(trace, f(*args, **kwargs))
         tape, sites = catch(traced.tape, frozenset(errors))
         values, count = apply_tape(tape, traced.captured), len(traced.tape.outputs)

@@ -15,7 +15,7 @@ from plax._base.tracebacks import public
 from plax._core.array import Array, from_host, placement_of
 from plax._core.buffers import to_host
 from plax._core.coercion import as_array
-from plax._core.dispatch import execute
+from plax._core.eager import execute
 from plax._sharding.constraints import for_each_leaf, moved, put
 from plax._sharding.devices import local_devices, process_indices
 from plax._sharding.shards import (

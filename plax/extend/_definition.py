@@ -11,7 +11,7 @@ from plax._base.tracebacks import public
 from plax._core.coercion import as_arrays
 from plax._core.dispatch import apply_all
 from plax._core.dtypes import as_dtype
-from plax._staging.arguments import check_callable
+from plax._staging.functions import check_callable
 from plax.errors import ArgumentError
 from plax.extend._rules import UserPrimitive
 from plax.ffi import ffi_call, register_ffi_target

@@ -10,8 +10,10 @@ from lowering.emit.foreign import call_text
 from plax._core.abstract import ShapedArray
 from plax._core.array import Array, from_literal
 from plax._core.dtypes import as_dtype, float0
+from plax._core.named_axes import axes_in_scope
 from plax._core.promotion import adopt
 from plax._core.trace import Trace
+from plax._core.trace_state import Context, Kind
 from plax._staging.traced import close
 from plax._staging.tree_errors import is_pair
 from plax.errors import ArgumentError, MissingRuleError
@@ -117,9 +119,8 @@ class UserPrimitive(Primitive):
         self, rule: str, run: Callable[..., list[Any]], types: Types, wanted: Types
     ) -> Tape:
         """The tape of a rule that is written with plax arrays."""
-        with Trace(
-            f"{self.name}_{rule}", "extend", stages=True, keeps_constants=True, is_detached=True
-        ) as trace:
+        alone = Context(named_axes=axes_in_scope())
+        with Trace(f"{self.name}_{rule}", "extend", Kind.PROGRAM, alone) as trace:
             given = run(*(trace.argument(type, False, "") for type in types))
             pairs = zip(given, wanted, strict=False)
             arrays = [
@@ -128,7 +129,9 @@ class UserPrimitive(Primitive):
             if len(given) != len(wanted) or any(
                 x.type is not t for x, t in zip(arrays, wanted, strict=True)
             ):
-                raise self._mismatch(rule, [getattr(x, "_type", x) for x in given], wanted)
+                raise self._mismatch(
+                    rule, [x.type if type(x) is Array else x for x in given], wanted
+                )
             return close(trace, arrays).tape
 
     def _record(

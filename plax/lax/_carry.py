@@ -11,7 +11,9 @@ from plax._core.dispatch import apply_all
 from plax._core.named_axes import made_varying, varying_of
 from plax._core.promotion import adopt, cast, check_narrowing, result_dtype
 from plax._core.trace import Trace
-from plax._staging.arguments import enter_leaves, leaf_names, name_of
+from plax._core.trace_state import Kind
+from plax._staging.arguments import enter_leaves
+from plax._staging.functions import leaf_names, name_of
 from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import difference
 from plax.errors import ArgumentError
@@ -81,11 +83,11 @@ def trace_body(
     Also gives the initial carry in the dtypes that the tape takes.
     """
     while True:
-        with Trace(name_of(fun), carry.loop, stages=True, widens=True) as trace:
+        with Trace(name_of(fun), carry.loop, Kind.LOOP) as trace:
             returned, rest = step(trace, carry.enter(trace))
             after = carry.following(returned)
             # A derivative in the body may have gone by how the carry varies over a mesh.
-            varying = list(map(varying_of, after)) if trace.walks else None
+            varying = list(map(varying_of, after)) if trace.memos.variance else None
             traced = close(trace, (carry.structure.unflatten(after), rest))
         if any(position < len(after) for position in traced.wide):
             # A number that has met a 64-bit array is carried in 64 bits.

@@ -13,7 +13,9 @@ from plax._core.concrete import known_value
 from plax._core.dispatch import apply_all, apply_tape
 from plax._core.promotion import cast, result_dtype
 from plax._core.trace import Trace
-from plax._staging.arguments import check_callable, enter_leaves, leaf_names, name_of
+from plax._core.trace_state import Kind
+from plax._staging.arguments import enter_leaves
+from plax._staging.functions import check_callable, leaf_names, name_of
 from plax._staging.traced import Traced, close, share_captures
 from plax._staging.tree_errors import difference
 from plax.errors import ArgumentError, DTypeError, ShapeError
@@ -98,7 +100,7 @@ def _choose(
     branches = []
     for fun in functions.values():
         check_callable(fun, name)
-        with Trace(name_of(fun), name, stages=True) as trace:
+        with Trace(name_of(fun), name, Kind.BRANCH) as trace:
             pairs = zip(arrays, names, strict=True)
             arguments = [trace.argument_like(x, leaf) for x, leaf in pairs]
             branches.append(close(trace, fun(*structure.unflatten(arguments))))

@@ -6,7 +6,7 @@ from plax._base.tracebacks import public
 from plax._core.coercion import as_arrays
 from plax._core.dispatch import apply
 from plax._core.operation import operation
-from plax._sharding.constraints import laid_out
+from plax._sharding.constraints import with_shardings
 from plax.tree_util import tree_flatten
 
 __all__ = ["optimization_barrier", "with_sharding_constraint"]
@@ -26,4 +26,4 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
 
     Each is a `NamedSharding`, a `PartitionSpec` on the current mesh, or None for no constraint.
     """
-    return laid_out(x, shardings, "with_sharding_constraint")
+    return with_shardings(x, shardings, "with_sharding_constraint")

@@ -10,7 +10,7 @@ from plax._core.coercion import as_array, as_arrays, as_axis
 from plax._core.dispatch import apply
 from plax._core.operation import operation
 from plax._core.promotion import adopt
-from plax._staging.arguments import check_callable
+from plax._staging.functions import check_callable
 from plax._staging.tree_errors import described
 from plax.errors import ArgumentError, ShapeError
 from plax.lax import _shapes

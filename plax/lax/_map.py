@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plax._base.tracebacks import public
-from plax._staging.arguments import check_callable, wrapping
+from plax._staging.functions import check_callable, wrapping
 from plax._transforms.vmap import vmap
 from plax.lax._scan import scan
 

@@ -14,8 +14,9 @@ from plax._core.dispatch import apply, apply_composition
 from plax._core.operation import operation
 from plax._core.promotion import adopt, broadcast
 from plax._core.trace import Trace
+from plax._core.trace_state import Kind
 from plax._sharding.keywords import placed
-from plax._staging.arguments import check_callable, name_of
+from plax._staging.functions import check_callable, name_of
 from plax._staging.traced import close
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr import compose
@@ -63,7 +64,7 @@ class Reducer:
 
     def _trace(self, function: Callable[..., Any]) -> None:
         scalars = tuple(x.type.with_shape(()) for x in self.arrays)
-        with Trace(name_of(function), self.name, stages=True) as trace:
+        with Trace(name_of(function), self.name, Kind.REGION) as trace:
             a, b = ([trace.argument(type, False, side) for type in scalars] for side in "ab")
             results = registry.flatten(function(*map(self.structure.unflatten, (a, b))))[0]
             if len(results) == len(a):

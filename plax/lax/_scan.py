@@ -11,13 +11,10 @@ from plax._core.array import Array
 from plax._core.coercion import as_int
 from plax._core.promotion import promote
 from plax._core.trace import Trace
-from plax._staging.arguments import (
-    check_callable,
-    enter_leaves,
-    first_axis_size,
-    leaf_names,
-)
+from plax._staging.arguments import enter_leaves
+from plax._staging.functions import check_callable, leaf_names
 from plax._staging.tree_errors import is_pair
+from plax._transforms.mapped_axes import first_axis_size
 from plax.errors import ArgumentError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._shapes import concatenate

@@ -9,7 +9,7 @@ from plax._core.array import Array
 from plax._core.coercion import as_arrays
 from plax._core.dispatch import apply_all
 from plax._core.promotion import adopt
-from plax._staging.arguments import check_callable, leaf_names, wrapping
+from plax._staging.functions import check_callable, leaf_names, wrapping
 from plax._staging.traced import share_captures
 from plax._staging.tree_errors import described, difference, is_pair
 from plax._transforms.autodiff.grad import jvp, linear_transpose, linearize

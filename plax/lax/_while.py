@@ -14,7 +14,8 @@ from plax._core.dispatch import apply, apply_tape
 from plax._core.effects import check
 from plax._core.promotion import promote
 from plax._core.trace import Trace
-from plax._staging.arguments import check_callable, name_of, wrapping
+from plax._core.trace_state import Kind
+from plax._staging.functions import check_callable, name_of, wrapping
 from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import described
 from plax.errors import ArgumentError, DTypeError, ShapeError
@@ -31,7 +32,7 @@ __all__ = ["fori_loop", "while_loop"]
 
 
 def _trace_condition(fun: Callable[[Any], Any], carry: Carry) -> Traced:
-    with Trace(name_of(fun), carry.loop, stages=True) as trace:
+    with Trace(name_of(fun), carry.loop, Kind.REGION) as trace:
         result = fun(carry.enter(trace))
         is_leaf = registry.flatten(result)[1] == registry.flatten(0)[1]
         go = as_array(result, f"{carry.loop}: the condition") if is_leaf else None

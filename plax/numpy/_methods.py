@@ -9,7 +9,7 @@ import numpy as np
 from plax._base.options import watching
 from plax._base.tracebacks import hide_our_frames, public
 from plax._conversions import reduce_for_pickle
-from plax._core import conversions, memory
+from plax._core import buffers, conversions
 from plax._core.array import Array, placement_of
 from plax._core.assignment import as_view
 from plax._core.coercion import ARRAY_PROTOCOLS, as_axis, as_int
@@ -203,19 +203,19 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__reduce__": reduce_for_pickle,
     "__copy__": _creation.copy,
     "__deepcopy__": lambda x, memo: _creation.copy(x),
-    "__dlpack__": memory.to_dlpack,
-    "__dlpack_device__": memory.dlpack_device,
+    "__dlpack__": conversions.to_dlpack,
+    "__dlpack_device__": conversions.dlpack_device,
     "__array_namespace__": _array_api.namespace_of,
     "addressable_data": lambda x, index: x.addressable_shards[index].data,
     "astype": _astype,
-    "block_until_ready": conversions.block_until_ready,
+    "block_until_ready": buffers.block_until_ready,
     "byteswap": _bytes.byteswap,
     "compress": _compress,
-    "copy_to_host_async": memory.copy_to_host_async,
-    "delete": memory.delete,
-    "devices": memory.devices,
+    "copy_to_host_async": buffers.copy_to_host_async,
+    "delete": buffers.delete,
+    "devices": buffers.devices,
     "flatten": _flatten,
-    "is_ready": memory.is_ready,
+    "is_ready": buffers.is_ready,
     "item": conversions.item,
     "narrow": _narrow,
     "on_device_size_in_bytes": lambda x: x.nbytes,

@@ -7,7 +7,7 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host, is_traced
-from plax._core.buffers import common_site, to_host
+from plax._core.buffers import common_device_or_mesh, to_host
 from plax._core.coercion import as_array, as_axis, as_int, check_fits
 from plax._core.concrete import value_of
 from plax._core.dtypes import DTypeLike, as_dtype, default, is_wide, of_kind
@@ -103,7 +103,7 @@ def linspace(
         low, high = align("linspace", [converted(x, working, "linspace") for x in (start, stop)])
         values, step = _interpolated(low, high, count, steps, is_whole)
     values = moveaxis(cast(values, wanted), 0, as_axis(axis, values.ndim, "linspace"))
-    device = device or common_site(x for x in (start, stop) if type(x) is Array)
+    device = device or common_device_or_mesh(x for x in (start, stop) if type(x) is Array)
     values = placed(values, "linspace", device)
     if not retstep:
         return values

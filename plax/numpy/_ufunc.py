@@ -19,7 +19,7 @@ from plax._core.half_precision import rounded
 from plax._core.operation import call_watched, operation
 from plax._core.promotion import adopt, broadcast, cast, common_shape, converted
 from plax._sharding.keywords import refuse_out
-from plax._staging.arguments import check_callable, name_of
+from plax._staging.functions import check_callable, name_of
 from plax._transforms.jit.inspection import eval_shape
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, IndexingError, ShapeError

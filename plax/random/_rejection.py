@@ -6,7 +6,7 @@ from typing import TypeVar
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, is_traced
-from plax._core.dispatch import SMALL
+from plax._core.eager import SMALL
 from plax.tree_util import tree_leaves
 
 State = TypeVar("State")

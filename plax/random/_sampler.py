@@ -10,13 +10,13 @@ from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array
 from plax._core.coercion import as_array, as_ints, wide_kinds
-from plax._core.dispatch import SMALL
 from plax._core.dtypes import DTypeLike, as_dtype, of_kind
+from plax._core.eager import SMALL
 from plax._core.half_precision import is_narrow, widened
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape, converted, promote
 from plax._core.replay import replayed
-from plax._core.trace import current_trace
+from plax._core.trace import current_context
 from plax._sharding.keywords import placed
 from plax._transforms.jit.jit import jit
 from plax.errors import ArgumentError, ShapeError
@@ -131,7 +131,7 @@ def sampler(
                 shape = None if given["shape"] is no_shape else given["shape"]
                 given["shape"] = draw_shape(name, shape, *(x.shape for x in arrays.values()))
             # Run an operation at a time, a large draw would compile a dozen programs.
-            is_staged = (trace := current_trace()) is not None and trace.stages
+            is_staged = current_context().is_staging
             run = _run if is_staged or math.prod(given["shape"]) <= SMALL else _run_compiled
             return run(draw, rounding, tuple(given.items()), key, arrays)
 

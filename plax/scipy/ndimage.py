@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,7 @@ def map_coordinates(
     [15. 10.]
     """
     name, mode = "map_coordinates", _ALIASES.get(mode, mode)
-    given = coordinates if np.iterable(coordinates) else []
+    given: Iterable[Any] = coordinates if np.iterable(coordinates) else []
     x, *places = as_arrays([input, *(np.array(c) if type(c) is list else c for c in given)], name)
     if len(places) != x.ndim or x.size == 0:
         raise ShapeError(

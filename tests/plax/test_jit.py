@@ -170,7 +170,7 @@ def test_a_dead_function_takes_its_constants_with_it(use):
     def make():
         table = pnp.asarray(np.arange(1000.0))
         plax.block_until_ready(use(lambda x: (x * table).sum()))
-        return weakref.ref(table._data)
+        return weakref.ref(table._host)
 
     table = make()
     gc.collect()

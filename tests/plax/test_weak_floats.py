@@ -102,7 +102,7 @@ def test_derivatives_pass_through(around):
 
 def test_a_large_operand_is_not_kept_alive_for_a_scalar():
     mask = pnp.asarray(np.ones(10**5, bool))
-    contents = weakref.ref(mask._data)
+    contents = weakref.ref(mask._host)
     share = pnp.where(mask, 0.1, 0.0)[0]
     del mask
     gc.collect()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from plax._interop.jax.changes import Change, Watch, overwrite
 from plax._interop.jax.graphs import Graph, flatten, is_node
 from plax._interop.jax.leaves import Skeleton, array_flags, in_class_of_jax, taken_apart
-from plax._staging.arguments import name_of
+from plax._staging.functions import name_of
 from plax.errors import ArgumentError
 from txpr.lists import chosen
 from txpr.passes.inline import inline

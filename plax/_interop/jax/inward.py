@@ -22,7 +22,7 @@ from plax._interop.jax.graphs import Graph, flatten, is_ref
 from plax._interop.jax.leaves import in_class_of_jax
 from plax._interop.jax.rules import staged, tape_of
 from plax._interop.jax.signatures import Signatures
-from plax._staging.arguments import check_callable, name_of, wrapping
+from plax._staging.functions import check_callable, name_of, wrapping
 from plax.errors import ArgumentError
 from txpr.types import INEXACT, INTEGER, ArrayType
 

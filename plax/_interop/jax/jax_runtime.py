@@ -15,8 +15,8 @@ import jax.extend.backend
 
 from lowering.runtime import buffers
 from lowering.runtime.client import Device
-from plax._core.array import Array
-from plax._core.buffers import to_host
+from plax._core.array import Array, from_buffer, placement_of
+from plax._core.buffers import to_buffer, to_host
 from plax._core.coercion import as_array
 from plax._core.program import program_for
 from plax._interop.jax.calls import Flat
@@ -78,12 +78,12 @@ def viewed(x: Any, device: Device, wide: str) -> Array:
         return as_array(x, "from_jax", wide)
     if not x.committed and x.sharding != _sharding(device):
         x = jax.device_put(x, device.handle)
-    return Array(ArrayType(x.shape, x.dtype), x.weak_type, None, x, device)
+    return from_buffer(x, ArrayType(x.shape, x.dtype), x.weak_type, device)
 
 
 def handed_over(x: Array, device: Device, is_committed: bool) -> Any:
     """A result as an array of JAX, in the same memory if it is on `device`."""
-    buffer = x._buffer if x._device is device else buffers.put(to_host(x), device)
+    buffer = to_buffer(x, device) if placement_of(x) is device else buffers.put(to_host(x), device)
     abstract = _abstract(x.shape, x.dtype, x.weak_type)
     return type(buffer)(abstract, _sharding(device), [buffer], is_committed, True)
 

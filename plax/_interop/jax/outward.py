@@ -18,7 +18,7 @@ from plax._interop.jax.calls import Flat
 from plax._interop.jax.graphs import flatten, is_ref
 from plax._interop.jax.jax_runtime import is_outside_transforms
 from plax._interop.jax.signatures import Signatures
-from plax._staging.arguments import check_callable, name_of, wrapping
+from plax._staging.functions import check_callable, name_of, wrapping
 from plax._transforms.jit.inspection import make_tape
 from plax._transforms.jit.jit import Jitted
 from plax.errors import ArgumentError, DTypeError, ShardingError

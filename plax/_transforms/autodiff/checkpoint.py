@@ -12,7 +12,8 @@ from plax._core.coercion import as_array, wide_kinds
 from plax._core.dispatch import apply, apply_all
 from plax._core.operation import fresh
 from plax._core.trace import current_trace
-from plax._staging.arguments import check_callable, select_parameters, wrapping
+from plax._staging.functions import check_callable, wrapping
+from plax._staging.selection import select_parameters
 from plax._transforms.autodiff.checkpoint_cache import traced_call
 from plax.errors import ArgumentError
 from plax.tree_util import tree_map

@@ -15,7 +15,8 @@ from plax._base.caches import on_clear_caches
 from plax._base.options import for_tracing, options
 from plax._core.array import Array
 from plax._core.trace import Trace, contents_key
-from plax._staging.arguments import leaf_names, name_of, named_arguments
+from plax._core.trace_state import Kind
+from plax._staging.functions import leaf_names, name_of, named_arguments
 from plax._staging.static_keys import node_keys, static_key
 from plax._staging.traced import Traced, close
 from txpr.lists import chosen, merge, others
@@ -31,7 +32,7 @@ def traced_call(
     fun: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Traced, list[Array]]:
     """The tape of a call, and its operands."""
-    trace = Trace(name_of(fun), "checkpoint")
+    trace = Trace(name_of(fun), "checkpoint", Kind.CHECKPOINT)
     leaves, structure = registry.flatten((args, kwargs))
     is_array = [type(x) is Array for x in leaves]
     arrays, rest = chosen(leaves, is_array), others(leaves, is_array)
@@ -40,10 +41,11 @@ def traced_call(
             traced = close(trace, fun(*args, **kwargs))
         return traced, traced.captured
 
+    context = trace.context
     signature = (
         (structure, node_keys(structure), tuple(is_array), static_key(tuple(rest))),
         tuple((x.type, x.weak_type) for x in arrays),
-        (for_tracing(options), trace.stages, trace.order, trace.scope),
+        (for_tracing(options), context.is_staging, context.derivative_order, context.named_scope),
     )
     kept = _tapes.setdefault(fun, {})
     if known := kept.get((signature, _free_variables(fun))):
@@ -51,10 +53,13 @@ def traced_call(
     names = chosen(leaf_names(named_arguments(fun, args, kwargs)), is_array)
     with trace:
         pairs = zip(arrays, names, strict=True)
-        inputs = [trace.argument_like(x, name, is_bound=True) for x, name in pairs]
+        inputs = [trace.argument_equal_to(x, name) for x, name in pairs]
         args, by_name = structure.unflatten(merge(is_array, inputs, rest))
         traced = close(trace, fun(*args, **{name: by_name[name] for name in kwargs}))
-    if not (traced.captured or trace.is_value_dependent or trace.reads_layouts or trace.uses_mesh):
+    found = trace.findings
+    if not (
+        traced.captured or found.is_value_dependent or found.reads_shardings or found.uses_mesh
+    ):
         if len(kept) >= _MAX_SIGNATURES:
             kept.clear()
         kept[signature, _free_variables(fun)] = traced  # as the function has left them
@@ -62,12 +67,13 @@ def traced_call(
 
 
 def _may_keep(fun: Any, trace: Trace, arrays: Sequence[Array], rest: Sequence[Any]) -> bool:
-    """Not for an object, whose attributes may change, nor for an integer that must be checked."""
+    """Whether the tape may be cached: not for an object, whose attributes may change, nor for a
+    weak integer, which must be checked at each call."""
     return (
         isinstance(fun, types.FunctionType)
         and all(isinstance(x, _IMMUTABLE) for x in rest)
         and not any(x.weak_type and not x.type.is_inexact for x in arrays)
-        and not (options.axes or options.operation or trace.enclosing_rule)
+        and not (trace.context.named_axes or options.operation or trace.context.enclosing_rule)
     )
 
 

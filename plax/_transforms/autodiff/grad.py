@@ -12,7 +12,9 @@ from plax._sharding.constraints import sharded_like
 from plax._staging.arguments import (
     placeholder,
 )
-from plax._transforms.autodiff.differentiable import Argnums, Differentiable, Side, trace_at
+from plax._transforms.autodiff.argnums import Argnums
+from plax._transforms.autodiff.differentiable import Differentiable, trace_at
+from plax._transforms.autodiff.tangent_space import TangentSpace
 from plax._transforms.jit.jit import transform_of
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.tree_util import Partial
@@ -48,15 +50,16 @@ def jvp(
             "Write jvp(f, (x,), (dx,))."
         )
     point = trace_at("jvp", fun, primals, {}, range(len(primals)), has_aux)
-    directions = point.arguments.take(tuple(tangents), "jvp: tangents")
+    directions = point.arguments.flatten_tangents(tuple(tangents), "jvp: tangents")
     result, aux, out_tangents = point.run(jvp_tape(point), *directions)
-    return (result, point.result.give(out_tangents), aux)[: 2 + has_aux]
+    tangent = point.result.unflatten_tangents(out_tangents)
+    return (result, tangent, aux) if has_aux else (result, tangent)
 
 
 class _LinearMap:
     """The static part of what `linearize` and `vjp` return. Its tape first takes saved values."""
 
-    def __init__(self, linear: Tape, arguments: Side, result: Side) -> None:
+    def __init__(self, linear: Tape, arguments: TangentSpace, result: TangentSpace) -> None:
         self._linear = linear
         self._arguments = arguments
         self._result = result
@@ -68,8 +71,8 @@ class _LinearMap:
 
     @public
     def push_forward(self, saved: Sequence[Array], *tangents: Any) -> Any:
-        given = self._arguments.take(tangents, "linearize: tangents")
-        return self._result.give(apply_tape(self._linear, [*saved, *given]))
+        given = self._arguments.flatten_tangents(tangents, "linearize: tangents")
+        return self._result.unflatten_tangents(apply_tape(self._linear, [*saved, *given]))
 
     @public
     def pull_back(self, saved: Sequence[Array], *cotangents: Any) -> Any:
@@ -78,8 +81,8 @@ class _LinearMap:
                 f"vjp: the pullback takes one cotangent, got {len(cotangents)}.\n"
                 "For a result that is a tuple, pass one tuple."
             )
-        given = self._result.take(cotangents[0], "vjp: cotangent", takes_integers=True)
-        return self._arguments.give(apply_tape(self._backward, [*saved, *given]))
+        given = self._result.flatten_tangents(cotangents[0], "vjp: cotangent", takes_integers=True)
+        return self._arguments.unflatten_tangents(apply_tape(self._backward, [*saved, *given]))
 
 
 def _linearized(point: Differentiable) -> tuple[Any, Any, _LinearMap, list[Array]]:
@@ -110,7 +113,8 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
     """
     point = trace_at("linearize", fun, primals, {}, range(len(primals)), has_aux)
     result, aux, linear, saved = _linearized(point)
-    return (result, Partial(linear.push_forward, saved), aux)[: 2 + has_aux]
+    derivative = Partial(linear.push_forward, saved)
+    return (result, derivative, aux) if has_aux else (result, derivative)
 
 
 @public
@@ -124,7 +128,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Partial:
     leaves, structure = registry.flatten(primals)
     described = structure.unflatten(map(placeholder, leaves))
     point = trace_at(
-        "linear_transpose", fun, described, {}, range(len(primals)), False, stages=True
+        "linear_transpose", fun, described, {}, range(len(primals)), False, is_abstract=True
     )
     if not all(point.arguments.inexact):
         raise DTypeError(
@@ -153,7 +157,7 @@ def vjp(
     _check_no_axes("vjp", reduce_axes)
     point = trace_at("vjp", fun, primals, {}, range(len(primals)), has_aux)
     result, aux, pullback = pull_back_at(point)
-    return (result, pullback, aux)[: 2 + has_aux]
+    return (result, pullback, aux) if has_aux else (result, pullback)
 
 
 def _check_no_axes(transform: str, reduce_axes: Sequence[Any]) -> None:
@@ -198,7 +202,7 @@ def _gradient(
         tape = reverse_mode.value_and_gradient(point.traced.tape, point.perturbed)
         value, aux, arrays = point.run(tape)
         gradients = wrt.shaped(
-            point.arguments.give(
+            point.arguments.unflatten_tangents(
                 sharded_like(arrays, chosen(point.primals, point.arguments.inexact))
             )
         )

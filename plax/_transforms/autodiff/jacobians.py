@@ -11,8 +11,10 @@ from plax._base.tracebacks import public
 from plax._core.array import Array, from_host
 from plax._core.dispatch import apply, apply_tape
 from plax._core.promotion import cast
-from plax._transforms.autodiff.differentiable import Argnums, Differentiable, Side
+from plax._transforms.autodiff.argnums import Argnums
+from plax._transforms.autodiff.differentiable import Differentiable
 from plax._transforms.autodiff.grad import jvp_tape, pull_back_at, push_forward_at
+from plax._transforms.autodiff.tangent_space import TangentSpace
 from plax._transforms.jit.jit import transform_of
 from plax._transforms.vmap import as_chunk_size, vmap
 from plax.errors import DTypeError
@@ -21,19 +23,21 @@ from txpr.types import ANY, ArrayType, counter_dtype
 
 
 def _over_basis(
-    linear: Callable[[Any], Any], side: Side, chunk_size: int | None
+    linear: Callable[[Any], Any], space: TangentSpace, chunk_size: int | None
 ) -> list[list[Any]]:
-    """For each leaf that `linear` gives, its values along the basis of each leaf of `side`."""
-    starts = [0, *itertools.accumulate(type.size for type in side.types)]
+    """For each leaf that `linear` gives, its values along the basis of each leaf of `space`."""
+    starts = [0, *itertools.accumulate(type.size for type in space.types)]
     counter = counter_dtype(starts[-1])
 
-    def along(place: Array) -> Any:
-        # Made from its place, so that the whole basis is never in memory.
+    def along(index: Array) -> Any:
+        # Made from its index, so that the whole basis is never in memory.
         def unit(type: ArrayType, start: int) -> Array:
-            places = apply("iota", shape=(type.size,), axis=0, dtype=counter)
-            return apply("reshape", cast(places == place - start, type.dtype), shape=type.shape)
+            indices = apply("iota", shape=(type.size,), axis=0, dtype=counter)
+            return apply("reshape", cast(indices == index - start, type.dtype), shape=type.shape)
 
-        return registry.flatten(linear(side.structure.unflatten(map(unit, side.types, starts))))[0]
+        return registry.flatten(linear(space.structure.unflatten(map(unit, space.types, starts))))[
+            0
+        ]
 
     stacks = vmap(along, chunk_size=chunk_size)(from_host(np.arange(starts[-1], dtype=counter)))
     return [[x[a:b] for a, b in itertools.pairwise(starts)] for x in stacks]
@@ -104,7 +108,7 @@ def _by_jvp(point: Differentiable) -> Callable[..., Any]:
 
     def push_forward(*tangents: Any) -> Any:
         operands = [*point.traced.captured, *point.primals, *registry.flatten(tangents)[0]]
-        return point.result.give(apply_tape(tape, operands))
+        return point.result.unflatten_tangents(apply_tape(tape, operands))
 
     return push_forward
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.pytrees import registry
-from plax._core.array import Array
+from plax._core.array import Array, is_traced
 from plax._core.dispatch import apply
 from plax._core.trace import Trace
-from plax._staging.arguments import Selection, argument_names, enter_leaves, leaf_names, name_of
+from plax._staging.arguments import enter_leaves
+from plax._staging.functions import argument_names, leaf_names, name_of
+from plax._staging.selection import Selection
 from plax._staging.static_keys import is_hashable, static_key
 from plax.errors import ArgumentError
 from plax.tree_util import tree_map
@@ -65,7 +67,7 @@ class CustomArguments:
                 self.held.append(leaf)
             elif isinstance(leaf, np.ndarray):
                 self.held.append(leaf.copy())
-            elif type(leaf) is Array and leaf._trace is not None:
+            elif is_traced(leaf):
                 self.held.append(apply("stop_gradient", leaf))
             else:
                 return leaf
@@ -93,7 +95,5 @@ class CustomArguments:
         """Make the inputs of `trace`: first the `captured`, then one for each of the arrays."""
         for x in captured:
             trace.capture(x)
-        return [
-            trace.argument_like(x, name, is_bound=with_values)
-            for x, name in zip(self.arrays, self._names(), strict=True)
-        ]
+        argument = trace.argument_equal_to if with_values else trace.argument_like
+        return list(map(argument, self.arrays, self._names()))

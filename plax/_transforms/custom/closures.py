@@ -9,13 +9,9 @@ from plax._core.array import Array
 from plax._core.dispatch import apply_tape
 from plax._core.promotion import adopt
 from plax._core.trace import Trace
-from plax._staging.arguments import (
-    check_callable,
-    enter_leaves,
-    leaf_names,
-    name_of,
-    named_arguments,
-)
+from plax._core.trace_state import Kind
+from plax._staging.arguments import enter_leaves
+from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments
 from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import described
 from plax.errors import ArgumentError
@@ -50,7 +46,7 @@ def trace_closed(transform: str, fun: Callable[..., Any], *args: Any) -> Closed:
     leaves, structure = registry.flatten(args)
     names = leaf_names(named_arguments(fun, args, {}))
     pairs = zip(enter_leaves(leaves, transform, lambda: names), names, strict=True)
-    with Trace(name_of(fun), transform, stages=True, keeps_constants=True) as trace:
+    with Trace(name_of(fun), transform, Kind.PROGRAM) as trace:
         arguments = structure.unflatten([trace.argument_like(x, name) for x, name in pairs])
         return Closed(close(trace, fun(*arguments)), structure)
 

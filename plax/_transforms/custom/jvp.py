@@ -8,10 +8,12 @@ from plax._base.tracebacks import public
 from plax._core.array import from_literal
 from plax._core.dispatch import apply_all
 from plax._core.operation import fresh
-from plax._core.trace import current_trace
-from plax._staging.arguments import check_callable, name_of, select_parameters, wrapping
+from plax._core.trace import current_context, current_trace
+from plax._core.trace_state import EnclosingRule
+from plax._staging.functions import check_callable, name_of, wrapping
+from plax._staging.selection import select_parameters
 from plax._transforms.custom.arguments import CustomArguments, by_position
-from plax._transforms.custom.rules import CustomCall, Inherited
+from plax._transforms.custom.rules import CustomCall
 from plax.errors import ArgumentError, DerivativeError
 from plax.tree_util import tree_map
 
@@ -55,7 +57,7 @@ class CustomFunction:
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = current_trace()
-        inherited = (trace.enclosing_rule if trace else None) or Inherited()
+        inherited = current_context().enclosing_rule or EnclosingRule()
         args = by_position(self._fun, args, kwargs)
         arguments = CustomArguments(self._fun, self._nondiff, args, inherited.held)
         if trace is None or not trace.records(arguments.arrays):

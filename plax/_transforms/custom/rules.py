@@ -5,7 +5,7 @@ pass asks for it, which may be long after. Rules usually call their own function
 rule, such a call reuses the function's regions, so that a tape and its rules stay finite.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ import numpy as np
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._core.abstract import ShapeDtypeStruct, SymbolicZero
-from plax._core.array import Array, from_literal
-from plax._core.concrete import may_be_perturbed
+from plax._core.array import Array, from_literal, traced_value
 from plax._core.dtypes import float0
+from plax._core.perturbation import may_be_perturbed
 from plax._core.promotion import adopt
 from plax._core.trace import Trace
-from plax._staging.arguments import leaf_names, name_of
+from plax._core.trace_state import Context, EnclosingRule, Kind
+from plax._staging.functions import leaf_names, name_of
 from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import is_pair
 from plax._transforms.custom.arguments import CustomArguments
@@ -33,20 +34,12 @@ class Regions(NamedTuple):
     rule: Rule
 
 
-class Inherited(NamedTuple):
-    """What the calls inside a rule take over from it."""
-
-    regions: Mapping[Hashable, Regions] = {}
-    captured: Sequence[Array] = ()
-    held: Sequence[Any] = ()
-
-
 class CustomCall(NamedTuple):
     transform: str
     fun: Callable[..., Any]
     rule: Callable[..., Any]
     arguments: CustomArguments
-    inherited: Inherited
+    inherited: EnclosingRule
     has_symbolic_zeros: bool
     # Whether the rule was defined while tracing, and so may close over what does not last.
     is_local: bool
@@ -58,33 +51,35 @@ class CustomCall(NamedTuple):
     def regions(self, trace: Trace) -> Regions:
         key: Hashable = self.fun, self.rule, self.arguments.key
         if key in self.inherited.regions:
-            return self.inherited.regions[key]
+            known: Regions = self.inherited.regions[key]
+            return known
         body = self._trace_body()
-        if self._is_rule_needed_now(trace):
+        if self._is_rule_needed_now(trace.context):
             return self._with_rule_now(body)
 
         settings = options.of_this_thread()
+        late = Context(is_staging=True, named_axes=trace.context.named_axes)
 
         def trace_later(perturbed: Flags | None = None) -> Tape:
             shared = {} if body.is_value_dependent else {key: regions}
-            inherited = Inherited({**self.inherited.regions, **shared}, body.captured)
+            inherited = EnclosingRule({**self.inherited.regions, **shared}, body.captured)
             with options.changed(**settings):
-                return self._trace_rule(body, inherited, perturbed, is_late=True).tape
+                return self._trace_rule(body, inherited, perturbed, late).tape
 
         specialise = trace_later if self.has_symbolic_zeros else None
         regions = Regions(body, Rule(f"{self._name}_jvp", trace_later, specialise))
         return regions
 
-    def _is_rule_needed_now(self, trace: Trace) -> bool:
+    def _is_rule_needed_now(self, context: Context) -> bool:
         if self.is_local:
-            return trace.order > 0 or trace.enclosing_rule is None
+            return context.derivative_order > 0 or context.enclosing_rule is None
         # Where there are no values to see, a rule may as well wait to learn what is perturbed.
-        return trace.order > 0 and not (self.has_symbolic_zeros and trace.stages)
+        return context.derivative_order > 0 and not (self.has_symbolic_zeros and context.is_staging)
 
     def _trace_body(self) -> Traced:
         held = [x for x in self.arguments.held if type(x) is Array]
-        with Trace(self._name, self.transform, keeps_constants=True) as trace:
-            trace.order = 0  # the body's own derivative is not wanted
+        with Trace(self._name, self.transform, Kind.CUSTOM) as trace:
+            trace.context.derivative_order = 0  # the body's own derivative is not wanted
             inputs = self.arguments.enter(trace, [*self.inherited.captured, *held], True)
             return close(trace, self.fun(*self.arguments.with_arrays(inputs)))
 
@@ -117,18 +112,21 @@ class CustomCall(NamedTuple):
         )
 
     def _trace_rule(
-        self, body: Traced, inherited: Inherited, perturbed: Flags | None, is_late: bool = False
+        self,
+        body: Traced,
+        inherited: EnclosingRule,
+        perturbed: Flags | None,
+        late: Context | None = None,
     ) -> Traced:
+        """Trace the rule inside the open traces or, long after the call, in a `late` context."""
         arguments, name = self.arguments, f"{self._name}_jvp"
-        trace = Trace(
-            name, self.transform, stages=is_late, keeps_constants=True, is_detached=is_late
-        )
-        trace.order = max(trace.order - 1, 0)
-        trace.enclosing_rule = inherited._replace(held=arguments.held)
+        trace = Trace(name, self.transform, Kind.CUSTOM, late)
+        trace.context.derivative_order = max(trace.context.derivative_order - 1, 0)
+        trace.context.enclosing_rule = inherited._replace(held=arguments.held)
         with trace:
-            primals = arguments.enter(trace, inherited.captured, with_values=not is_late)
+            primals = arguments.enter(trace, inherited.captured, with_values=late is None)
             tangents: list[Any] = [
-                trace.argument_like(x, f"d{x._data.name}")
+                trace.argument_like(x, f"d{traced_value(x).name}")
                 if x.type.is_inexact
                 else np.zeros(x.shape, float0)
                 for x in primals

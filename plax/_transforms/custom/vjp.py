@@ -17,11 +17,12 @@ from plax._core.array import Array, from_host, from_literal
 from plax._core.coercion import as_arrays
 from plax._core.dispatch import apply_all
 from plax._core.promotion import adopt, cast
-from plax._core.trace import Trace
-from plax._staging.arguments import argument_names, leaf_names, name_of, wrapping
+from plax._core.trace import Trace, current_context
+from plax._core.trace_state import Kind
+from plax._staging.functions import argument_names, leaf_names, name_of, wrapping
 from plax._staging.traced import Traced, close, is_float0
 from plax._staging.tree_errors import described, difference, is_pair
-from plax._transforms.autodiff.differentiable import Side
+from plax._transforms.autodiff.tangent_space import TangentSpace
 from plax._transforms.callbacks import call_on_host
 from plax._transforms.custom.jvp import CustomFunction
 from plax.errors import ConcretizationTypeError, DerivativeError
@@ -41,10 +42,12 @@ def _with_flag(primal: Array, tangent: Array | SymbolicZero) -> CustomVJPPrimal:
     return CustomVJPPrimal(primal, not isinstance(tangent, SymbolicZero))
 
 
-def _side(tree: Any, name: str) -> Side:
+def _tangent_space(tree: Any, name: str) -> TangentSpace:
     leaves, structure = registry.flatten(tree)
     arrays = as_arrays(leaves, name)
-    return Side(structure, tuple(x.type for x in arrays), tuple(x.weak_type for x in arrays))
+    return TangentSpace(
+        structure, tuple(x.type for x in arrays), tuple(x.weak_type for x in arrays)
+    )
 
 
 class _Backward(NamedTuple):
@@ -55,7 +58,7 @@ class _Backward(NamedTuple):
     nondiff: Sequence[Any]
     names: Sequence[str]
     primals: tuple[Any, ...]
-    result: Side
+    result: TangentSpace
     leaves: Sequence[Any]
 
     def traced(self, residuals: Any) -> Traced:
@@ -63,16 +66,13 @@ class _Backward(NamedTuple):
         try:
             return self._trace(self._checked, residuals)
         except ConcretizationTypeError:
-            if self._new_trace().stages:
+            if current_context().is_staging:
                 raise
         # Outside `jit` a backward function may use the cotangent's value, so call it on that.
         return self._trace(self._on_host, residuals)
 
-    def _new_trace(self) -> Trace:
-        return Trace(name_of(self.bwd), "custom_vjp", keeps_constants=True)
-
     def _trace(self, run: Callable[[Any, list[Array]], list[Array]], residuals: Any) -> Traced:
-        with self._new_trace() as trace:
+        with Trace(name_of(self.bwd), "custom_vjp", Kind.CUSTOM) as trace:
             results = chosen(as_arrays(self.leaves, self.owner), self.result.inexact)
             cotangents = [trace.argument_like(x, "cotangent") for x in results]
             return close(trace, run(residuals, cotangents))
@@ -88,7 +88,7 @@ class _Backward(NamedTuple):
         return results
 
     def _checked(self, residuals: Any, cotangents: list[Array]) -> list[Array]:
-        given = self.bwd(*self.nondiff, residuals, self.result.give(cotangents))
+        given = self.bwd(*self.nondiff, residuals, self.result.unflatten_tangents(cotangents))
         subject = f"{name_of(self.bwd)}, the backward rule of {self.owner},"
         if not isinstance(given, tuple | list) or len(given) != len(self.primals):
             raise DerivativeError(
@@ -177,9 +177,9 @@ class custom_vjp(CustomFunction):  # noqa: N801
                     f"{name_of(fwd)}, the forward rule of {owner}, must return a pair "
                     f"(result, residuals), got {described(pair)}.\nUse None for no residuals."
                 )
-            result = _side(pair[0], f"the forward rule of {owner}")
+            result = _tangent_space(pair[0], f"the forward rule of {owner}")
             if not any(result.inexact):
-                return pair[0], result.give([])
+                return pair[0], result.unflatten_tangents([])
             names = others(argument_names(self._fun, len(is_nondiff)), is_nondiff)
             backward = _Backward(
                 bwd, owner, nondiff, names, primals, result, registry.flatten(pair[0])[0]
@@ -191,7 +191,7 @@ class custom_vjp(CustomFunction):  # noqa: N801
                 if x.type.is_inexact
             ]
             operands, params = [*backward.captured, *linear], {"known": len(backward.captured)}
-            return pair[0], result.give(
+            return pair[0], result.unflatten_tangents(
                 apply_all("from_transpose", operands, (backward.tape,), params)
             )
 

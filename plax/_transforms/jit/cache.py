@@ -8,6 +8,7 @@ from typing import Any
 
 from plax._base.caches import on_clear_caches
 from plax._core.trace import current_trace
+from plax._core.trace_state import Kind
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys
 from plax._staging.traced import Traced
@@ -53,17 +54,17 @@ class TapeCache:
         if key in self._tapes or call.has_numbers_in_nodes():
             self._tapes[key] = None
             key = key, node_keys(call.structure)
-        for known in (key, (key, call.layouts())):
+        for known in (key, (key, call.placements_key())):
             if traced := self._tapes.get(known):
                 return traced, True
-        traced = call.trace()
-        is_passing = traced.reads_layouts and current_trace() is not None
+        traced = call.trace(Kind.JIT)
+        is_passing = traced.reads_shardings and current_trace() is not None
         if traced.captured or traced.is_value_dependent or is_passing:
             return traced, False
         if len(self._tapes) >= _MAX_SIGNATURES:
             self._forget_tapes()
-        self._tapes[(key, call.layouts()) if traced.reads_layouts else key] = traced
-        if not ((outer := current_trace()) and outer.stages):
+        self._tapes[(key, call.placements_key()) if traced.reads_shardings else key] = traced
+        if not ((outer := current_trace()) and outer.context.is_staging):
             self._history.note(call)
         return traced, True
 

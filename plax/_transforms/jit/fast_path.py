@@ -15,10 +15,10 @@ from plax._base.caches import on_clear_caches
 from plax._base.options import for_running
 from plax._core.array import Array
 from plax._core.coercion import UNCHANGED, as_array, wide_kinds
-from plax._core.dispatch import wide_output
 from plax._core.program import Program
 from plax._core.recipes import remember
-from plax._staging.arguments import Selection
+from plax._core.weak import wide_output
+from plax._staging.selection import Selection
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys, static_key
 from plax._staging.traced import Traced
@@ -123,9 +123,9 @@ class Runs:
                         may_keep = type(x) in _NUMBERS and x and not self._donates
                         x = device_number(x, wide) if may_keep else as_array(x, "", wide)
                 arrays.append(x)
-                key += x.type, x.weak_type
-                if x._device is not None:
-                    key.append(x._device.cache_key)
+                key += x._type, x._weak
+                if x._placement is not None:
+                    key.append(x._placement.cache_key)
             whole = tuple(key)
             return whole, self._known.get(whole), arrays
         except Exception:  # the long way says what is wrong

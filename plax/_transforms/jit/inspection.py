@@ -11,13 +11,10 @@ from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import from_literal
-from plax._sharding.inference import result_layouts
-from plax._staging.arguments import (
-    Selection,
-    check_callable,
-    select_parameters,
-    wrapping,
-)
+from plax._core.named_axes import axes_in_scope
+from plax._sharding.inference import result_shardings
+from plax._staging.functions import check_callable, wrapping
+from plax._staging.selection import select_parameters
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
 from plax.tree_util import tree_map
@@ -52,13 +49,13 @@ def described_outputs(traced: Traced) -> Any:
 
 
 def shapes_of(traced: Traced, call: Signature) -> Any:
-    is_on_mesh = options.mesh or type(call.site) is Mesh or mesh_of(traced.tape)
-    if traced.captured or options.axes or not is_on_mesh:
+    is_on_mesh = options.mesh or type(call.device_or_mesh) is Mesh or mesh_of(traced.tape)
+    if traced.captured or axes_in_scope() or not is_on_mesh:
         return described_outputs(traced)
     pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
-    layout = result_layouts(traced.tape, call.arrays)
+    sharding_at = result_shardings(traced.tape, call.arrays)
     return traced.outputs.assemble(
-        [_Result(*pair, functools.partial(layout, i)) for i, pair in enumerate(pairs)]
+        [_Result(*pair, functools.partial(sharding_at, i)) for i, pair in enumerate(pairs)]
     )
 
 
@@ -108,5 +105,5 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
     # A library may return one in the place of an array, having no values to give.
     shaped = wrapping(fun, lambda *args, **kwargs: tree_map(as_zeros, fun(*args, **kwargs)))
-    call = Signature("eval_shape", shaped, Selection(), args, kwargs, is_abstract=True)
+    call = Signature("eval_shape", shaped, None, args, kwargs, is_abstract=True)
     return shapes_of(call.trace(), call)

@@ -17,14 +17,9 @@ from plax._core.dispatch import apply_all
 from plax._core.operation import fresh
 from plax._core.program import Program, program_for
 from plax._core.trace import current_trace
-from plax._sharding.constraints import laid_out
-from plax._staging.arguments import (
-    Selection,
-    check_callable,
-    name_of,
-    select_parameters,
-    wrapping,
-)
+from plax._sharding.constraints import with_shardings
+from plax._staging.functions import check_callable, name_of, wrapping
+from plax._staging.selection import Selection, select_parameters
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
 from plax._transforms.jit.cache import TapeCache
@@ -90,7 +85,7 @@ class Jitted:
         donated = traced.donations.get(self._donated)
         if donated is None:
             donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
-        return program_for(traced.tape, call.arrays, self._device or call.site, donated)
+        return program_for(traced.tape, call.arrays, self._device or call.device_or_mesh, donated)
 
     @public
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -173,9 +168,9 @@ def _with_shardings(
 
     def constrained(*args: Any, **kwargs: Any) -> Any:
         is_static = [i in static.among(len(args)) for i in range(len(args))]
-        arrays = laid_out(tuple(others(args, is_static)), ins, "jit: in_shardings", "args")
+        arrays = with_shardings(tuple(others(args, is_static)), ins, "jit: in_shardings", "args")
         result = fun(*merge(is_static, chosen(args, is_static), arrays), **kwargs)
-        return laid_out(result, outs, "jit: out_shardings", "result")
+        return with_shardings(result, outs, "jit: out_shardings", "result")
 
     return wrapping(fun, constrained)
 
@@ -238,17 +233,17 @@ def jit(
             raise ArgumentError(
                 f"jit: the argument {next(iter(both))} cannot be static and donated."
             )
-        cache, place = TapeCache(), device or (devices(backend)[0] if backend else None)
+        cache, chosen_device = TapeCache(), device or (devices(backend)[0] if backend else None)
         if isinstance(fun, types.FunctionType):
             cache = _caches.setdefault(fun, cache)
         if in_shardings is not None or out_shardings is not None:
             cache = cache.transformed.setdefault(
                 _key_of((in_shardings, out_shardings)), TapeCache()
             )
-            places = registry.flatten((in_shardings, out_shardings))[0]
-            single = [x.device_list[0] for x in places if isinstance(x, SingleDeviceSharding)]
-            place = place or (single[0] if single else None)
+            shardings = registry.flatten((in_shardings, out_shardings))[0]
+            single = [x.device_list[0] for x in shardings if isinstance(x, SingleDeviceSharding)]
+            chosen_device = chosen_device or (single[0] if single else None)
             fun = _with_shardings(fun, static, in_shardings, out_shardings)
-        return Jitted(fun, static, donated, cache, place)
+        return Jitted(fun, static, donated, cache, chosen_device)
 
     return public(decorate) if fun is None else decorate(fun)

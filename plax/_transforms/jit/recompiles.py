@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from lowering.runtime.pytrees import registry
 from plax._base.options import TRACED, for_tracing, options
-from plax._staging.arguments import argument_names, leaf_names, name_of
+from plax._staging.functions import argument_names, leaf_names, name_of
 from plax._staging.signature import Signature
-from plax._staging.tree_errors import Spelled, difference
+from plax._staging.tree_errors import Verbatim, difference
 from plax.errors import RecompilationWarning
 from txpr.errors import log, warn
 
@@ -23,7 +23,7 @@ class _Summary(NamedTuple):
     """A call without its arrays."""
 
     structure: Any
-    types: list[Spelled]
+    types: list[Verbatim]
     statics: dict[Any, Any]
     settings: dict[str, Any]
 
@@ -33,8 +33,8 @@ class _Summary(NamedTuple):
         kwargs = {name: self._static(name, x) for name, x in kwargs.items()}
         return {**dict(zip(argument_names(fun, len(args)), args, strict=True)), **kwargs}
 
-    def _static(self, place: Any, otherwise: Any) -> Any:
-        return Spelled(f"{self.statics[place]!r:.80}") if place in self.statics else otherwise
+    def _static(self, slot: Any, otherwise: Any) -> Any:
+        return Verbatim(f"{self.statics[slot]!r:.80}") if slot in self.statics else otherwise
 
 
 class History:
@@ -45,10 +45,10 @@ class History:
         self._count = 0
 
     def note(self, call: Signature) -> None:
-        spelled = [Spelled(f"{'weak ' * x.weak_type}{x.type}") for x in call.arrays]
+        described = [Verbatim(f"weak {x.type}" if x.weak_type else x.type) for x in call.arrays]
         now = _Summary(
             call.structure,
-            spelled,
+            described,
             call.statics,
             dict(zip(TRACED, for_tracing(options), strict=True)),
         )
@@ -80,7 +80,7 @@ class History:
         is_wrapper = hasattr(call.fun, "__wrapped__")
         is_new_object = getattr(call.fun, "__code__", None) in _seen and not is_wrapper
         note = " It is a new function with the code of an earlier one: jit it once and keep it."
-        return f"Compiling {name}({listed:.500}).{note * is_new_object}"
+        return f"Compiling {name}({listed:.500}).{note if is_new_object else ''}"
 
 
 def _changes(fun: Any, old: _Summary, new: _Summary) -> list[str]:

@@ -9,7 +9,8 @@ from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import as_sharding
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
-from plax._core.buffers import common_site, is_same_site
+from plax._core.array import placement_of, tracer_of
+from plax._core.buffers import are_same_devices, common_device_or_mesh
 from plax._core.coercion import check_choice
 from plax._core.program import Program
 from plax._sharding.constraints import moved
@@ -113,35 +114,39 @@ class Compiled(Stage):
                     f"this function was compiled for {name}: {type}, got {x.type}.\n"
                     "Call the jitted function, which compiles again for new types."
                 )
-            if x._trace is not None and x._trace.is_open:
+            if (tracer := tracer_of(x)) is not None and tracer.trace.is_open:
                 raise ArgumentError(
-                    f"a compiled function cannot be traced by {x._trace}.\n"
+                    f"a compiled function cannot be traced by {tracer.trace}.\n"
                     "Transform the jitted function instead."
                 )
-        site, expected = common_site(arrays), self._program.site
-        if site is not None and not is_same_site(site, expected):
+        where, expected = common_device_or_mesh(arrays), self._program.device_or_mesh
+        if where is not None and not are_same_devices(where, expected):
             raise ArgumentError(
-                f"this function was compiled for {expected}, got an argument on {site}.\n"
+                f"this function was compiled for {expected}, got an argument on {where}.\n"
                 "Move it with plax.device_put, or call the jitted function."
             )
         if isinstance(expected, Mesh):
             arrays = [
-                moved(x, layout) if x._device not in (None, layout) else x
-                for x, layout in zip(arrays, self._program.layouts, strict=False)
+                moved(x, sharding) if placement_of(x) not in (None, sharding) else x
+                for x, sharding in zip(arrays, self._program.input_shardings, strict=False)
             ]
         return self._run.on(arrays)
 
     @property
     def input_shardings(self) -> Any:
         """The sharding of each argument, as `(args, kwargs)`."""
-        site, count = self._program.site, len(self._types)
-        places = self._program.layouts[:count] if isinstance(site, Mesh) else [site] * count
-        return self.in_tree.unflatten(map(as_sharding, places))
+        where, count = self._program.device_or_mesh, len(self._types)
+        placements = (
+            self._program.input_shardings[:count] if isinstance(where, Mesh) else [where] * count
+        )
+        return self.in_tree.unflatten(map(as_sharding, placements))
 
     @property
     def output_shardings(self) -> Any:
         """The sharding of each result."""
-        return self._traced.outputs.assemble(list(map(as_sharding, self._program.places)))
+        return self._traced.outputs.assemble(
+            list(map(as_sharding, self._program.result_placements))
+        )
 
     def as_text(self) -> str:
         """The HLO that XLA's optimiser made."""
@@ -160,10 +165,10 @@ class Compiled(Stage):
         >>> plax.jit(lambda x: x.sum(0)).lower(x).compile().collectives()
         all_reduce over i: 12 bytes, at ...
         """
-        site = self._program.site
-        if not isinstance(site, Mesh) or site.size == 1:
+        where = self._program.device_or_mesh
+        if not isinstance(where, Mesh) or where.size == 1:
             return Collectives()
-        return collectives_in(self.as_text(), site.shape_tuple, self._program.module.sources)
+        return collectives_in(self.as_text(), where.shape_tuple, self._program.module.sources)
 
     def cost_analysis(self) -> dict[str, float]:
         """XLA's estimates, such as "flops" and "bytes accessed"."""

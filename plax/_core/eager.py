@@ -1,0 +1,207 @@
+"""Running an operation at once: by its NumPy rule if it is small, and otherwise through XLA."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.client import Device
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.sharding import NamedSharding, replicated
+from plax._base.caches import on_clear_caches
+from plax._base.options import options
+from plax._core.array import Array, alias, from_fixed, from_host, is_only_on_device
+from plax._core.buffers import common_device_or_mesh, to_host
+from plax._core.program import program_for
+from txpr.builder import Builder
+from txpr.compose import broadcast
+from txpr.errors import Error, log
+from txpr.interpret import evaluate, silent, walk
+from txpr.passes.inline import inline
+from txpr.primitive import PRIMITIVES, Primitive, Simple, Types
+from txpr.primitives.regions.call import Call
+from txpr.primitives.regions.cond import taken
+from txpr.tape import Op, Params, Region, Tape
+from txpr.types import ArrayType, DType, NDArray, describe
+
+# Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
+SMALL = 2**18
+# These read no more than they return, however large their operand.
+_READS = frozenset({"slice", "dynamic_slice", "gather"})
+# This puts its result on a mesh, which NumPy cannot.
+_SHARDS = "sharding_constraint"
+
+
+def try_numpy(name: str, operands: Sequence[Array], params: Params) -> Array | None:
+    """The fast path of `execute`, for small host arrays without a placement; otherwise None."""
+    arrays, types = [], []
+    for x in operands:
+        if x._placement is not None:
+            return None
+        if x._host is not None:
+            arrays.append(x._host)
+        elif x._literal is not None:
+            arrays.append(x._literal.to_numpy())
+        else:
+            return None
+        types.append(x._type)
+    if (rule := _small_rule(name, *types, **params)) is None:
+        return None
+    compute, result = rule
+    return Array(result, False, silent().run(_computed, compute, arrays, params, result.dtype))
+
+
+def _computed(
+    compute: Callable[..., Any], arrays: Sequence[NDArray], params: Params, dtype: DType
+) -> NDArray:
+    return np.asarray(compute(*arrays, **params), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _small_rule(
+    name: str, /, *types: ArrayType, **params: Any
+) -> tuple[Callable[..., Any], ArrayType] | None:
+    """The NumPy rule and the type of the result, if that rule is the one to run on such types."""
+    primitive = PRIMITIVES[name]
+    if not isinstance(primitive, Simple) or not primitive.has_numpy_rule or name == _SHARDS:
+        return None
+    result = primitive.infer(*types, **params)
+    if any(type.size > SMALL for type in (*types, result)):
+        return None
+    if primitive.defaults:
+        return functools.partial(primitive.compute, **primitive.defaults), result
+    return primitive.compute, result
+
+
+def execute(
+    primitive: Primitive,
+    operands: Sequence[Array],
+    params: Params,
+    regions: tuple[Region, ...] = (),
+) -> list[Array]:
+    """Run a primitive now, even while tracing."""
+    if primitive.defaults:
+        params = {**primitive.defaults, **params}
+    types = primitive.infer_types([x._type for x in operands], regions, **params)
+    return _execute(primitive, operands, params, regions, types)
+
+
+def execute_op(op: Op, operands: Sequence[Array]) -> list[Array]:
+    """Run an operation of a tape now, even while tracing."""
+    try:
+        return _execute(op.primitive, operands, op.params, op.regions, [x.type for x in op.results])
+    except Error as error:
+        error.locate(op.source)
+        raise
+
+
+def run_in_steps(tape: Tape, operands: Sequence[Array]) -> list[Array]:
+    """Run the operations of `tape` one by one, without compiling it as a whole."""
+    # Each output is an array of its own, even one that is an input or occurs twice.
+    return [alias(x) for x in walk(tape, operands, execute_op, from_fixed)]
+
+
+def _execute(
+    primitive: Primitive,
+    operands: Sequence[Array],
+    params: Params,
+    regions: tuple[Any, ...],
+    types: Types,
+) -> list[Array]:
+    device_or_mesh = common_device_or_mesh(operands)
+    if not regions:
+        if primitive.is_on_host or _suits_numpy(primitive, operands, types, device_or_mesh):
+            return _in_numpy(primitive, operands, params, types, device_or_mesh)
+    elif type(primitive) is Call:
+        return _in_xla(regions[0], operands, device_or_mesh)
+    elif (body := primitive.body(regions, params)) is not None:  # nobody asked to compile it
+        return run_in_steps(body, operands)
+    elif primitive.name == "cond":
+        return run_in_steps(taken(regions, int(to_host(operands[0]))), operands[1:])
+    return _in_xla(*_as_program(primitive, operands, params, regions), device_or_mesh)
+
+
+def _suits_numpy(
+    primitive: Primitive,
+    operands: Sequence[Array],
+    types: Types,
+    device_or_mesh: Device | Mesh | None,
+) -> bool:
+    """Whether the work is small, and its operands are within the host's reach."""
+    if not primitive.has_numpy_rule or type(device_or_mesh) is Mesh or primitive.name == _SHARDS:
+        return False
+    for x in operands:
+        if x._type.size > SMALL and primitive.name not in _READS:
+            return False
+        if x._host is None and is_only_on_device(x) and x.device.platform != "cpu":
+            return False
+    return all(type.size <= SMALL for type in types)
+
+
+def _in_numpy(
+    primitive: Primitive,
+    operands: Sequence[Array],
+    params: Params,
+    types: Types,
+    device_or_mesh: Device | Mesh | None,
+) -> list[Array]:
+    results = evaluate(primitive, [to_host(x) for x in operands], params, (), types)
+    for x in operands:
+        if x._type.size > SMALL:  # a view would keep the whole operand alive
+            results = [np.array(result) for result in results]
+            break
+    placement = replicated(device_or_mesh) if isinstance(device_or_mesh, Mesh) else device_or_mesh
+    return [Array(t, False, y, None, None, placement) for t, y in zip(types, results, strict=True)]
+
+
+def _in_xla(
+    tape: Tape, operands: Sequence[Array], device_or_mesh: Device | Mesh | None
+) -> list[Array]:
+    program = program_for(tape, operands, device_or_mesh)
+    if options.log_compiles and not program.is_compiled:
+        log(
+            f"Compiling {tape.name}{describe(tape.input_types)} on its own, as it is not under jit."
+        )
+    return program.run(operands, (False,) * len(tape.outputs))
+
+
+def _as_program(
+    primitive: Primitive, operands: Sequence[Array], params: Params, regions: tuple[Any, ...]
+) -> tuple[Tape, list[Array]]:
+    """A tape of this one operation, and its arguments."""
+    # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.
+    arguments = [
+        x
+        if x._literal is None or isinstance(x._placement, NamedSharding)
+        else from_host(x._literal.scalar)
+        for x in operands
+    ]
+    is_literal = tuple([x is not y for x, y in zip(operands, arguments, strict=True)])
+    types = tuple([x._type for x in operands])
+    # A loop is traced anew at each call, and finds its program by being equal to an earlier one.
+    # That must neither trace derivative rules nor keep captured arrays alive.
+    regions = tuple(map(inline, regions))
+    make = _tape_of_one.__wrapped__ if any(r.constants for r in regions) else _tape_of_one
+    return make(primitive, tuple(params.items()), regions, types, is_literal), arguments
+
+
+@functools.lru_cache(maxsize=1024)
+def _tape_of_one(
+    primitive: Primitive,
+    params: tuple[tuple[str, Any], ...],
+    regions: tuple[Region, ...],
+    types: tuple[ArrayType, ...],
+    is_literal: tuple[bool, ...],
+) -> Tape:
+    with Builder(primitive.name) as builder:
+        operands = [
+            broadcast(builder.input(type.with_shape(())), type.shape, ())
+            if literal
+            else builder.input(type)
+            for type, literal in zip(types, is_literal, strict=True)
+        ]
+        return builder.finish(builder.record(primitive, operands, dict(params), regions))
+
+
+on_clear_caches(_tape_of_one.cache_clear)

@@ -1,0 +1,69 @@
+"""The function that a transform is given: its name, and the names of its arguments' leaves."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from lowering.runtime.pytrees import registry
+from plax.errors import ArgumentError
+from plax.tree_util._functions import key_name
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def check_callable(fun: Any, transform: str) -> None:
+    if not callable(fun):
+        raise ArgumentError(
+            f"{transform}: expected a function, got {fun!r:.60}.\n"
+            f"Write {transform}(f)(x), not {transform}(f(x))."
+        )
+
+
+def name_of(fun: Any) -> str:
+    while isinstance(fun, functools.partial):
+        fun = fun.func
+    return str(getattr(fun, "__name__", type(fun).__name__)).strip("<>")
+
+
+def wrapping(fun: Callable[..., Any], wrapper: F) -> F:
+    """Give `wrapper` the name, the docstring, the signature and the attributes of `fun`."""
+    functools.update_wrapper(wrapper, fun, updated=())
+    wrapper.__name__ = getattr(fun, "__name__", None) or name_of(fun)
+    if type(fun) is types.FunctionType:
+        for name, value in vars(fun).items():
+            if not hasattr(wrapper, name):
+                setattr(wrapper, name, value)
+    return wrapper
+
+
+def parameters_of(fun: Callable[..., Any]) -> list[inspect.Parameter] | None:
+    try:
+        return list(inspect.signature(fun).parameters.values())
+    except (TypeError, ValueError):  # some built-in functions have no signature
+        return None
+
+
+def argument_names(fun: Callable[..., Any], count: int) -> list[str]:
+    names = [p.name for p in parameters_of(fun) or () if p.kind in POSITIONAL]
+    return [*names[:count], *(f"arg{i}" for i in range(len(names), count))]
+
+
+def leaf_names(trees: Iterable[tuple[str, Any]]) -> list[str]:
+    """A name such as `params.layers.0` for each leaf of some named pytrees."""
+    return [
+        ".".join([name, *map(key_name, path)])
+        for name, tree in trees
+        for path, _ in registry.flatten_with_path(tree)[0]
+    ]
+
+
+def named_arguments(
+    fun: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[tuple[str, Any]]:
+    """Each argument with its name, in the order in which `(args, kwargs)` flattens."""
+    return [*zip(argument_names(fun, len(args)), args, strict=True), *sorted(kwargs.items())]

@@ -1,0 +1,53 @@
+"""Choosing among a function's parameters, as `static_argnums` and `donate_argnames` do."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from plax._core.coercion import as_ints
+from plax._staging.functions import POSITIONAL, name_of, parameters_of
+from plax.errors import ArgumentError
+
+
+class Selection(NamedTuple):
+    """Some of a function's parameters, whether they are passed by position or by name."""
+
+    positions: frozenset[int] = frozenset()
+    names: frozenset[str] = frozenset()
+
+    def __bool__(self) -> bool:
+        return bool(self.positions or self.names)
+
+    def among(self, count: int) -> set[int]:
+        """The chosen positions in a call with `count` positional arguments."""
+        return {i % count for i in self.positions if -count <= i < count}
+
+    @functools.lru_cache(maxsize=1024)  # noqa: B019
+    def last_first(self, count: int) -> tuple[int, ...]:
+        """The positions of `among`, in the order in which they can be popped from a list."""
+        return tuple(sorted(self.among(count), reverse=True))
+
+
+def select_parameters(fun: Callable[..., Any], role: str, numbers: Any, names: Any) -> Selection:
+    """Read a pair of arguments such as `static_argnums` and `static_argnames`."""
+    positions = set(() if numbers is None else as_ints(numbers, f"{role}_argnums"))
+    chosen = {names} if isinstance(names, str) else set(names or ())
+    parameters = parameters_of(fun) if positions or chosen else None
+    if parameters is not None:
+        kinds = {p.kind for p in parameters}
+        ordered = [p.name for p in parameters if p.kind in POSITIONAL]
+        missing: list[Any] = []
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:
+            missing += [i for i in positions if not -len(ordered) <= i < len(ordered)]
+            positions = {i % len(ordered) for i in positions if i not in missing}
+        if inspect.Parameter.VAR_KEYWORD not in kinds:
+            missing += chosen - {p.name for p in parameters}
+        if missing:
+            raise ArgumentError(
+                f"{role}_argnums or {role}_argnames names {missing[0]!r}, but the parameters of "
+                f"{name_of(fun)} are ({', '.join(p.name for p in parameters)})."
+            )
+        positions |= {i for i, name in enumerate(ordered) if name in chosen}
+        chosen |= {name for i, name in enumerate(ordered) if i in positions}
+    return Selection(frozenset(positions), frozenset(chosen))

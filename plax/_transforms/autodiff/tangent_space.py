@@ -1,0 +1,71 @@
+"""Tangents and cotangents, between the user's pytrees and the flat arrays of a tape."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering.runtime.pytrees import registry
+from plax._core.array import Array, with_weakness
+from plax._core.dtypes import float0
+from plax._core.promotion import adopt
+from plax._staging.functions import leaf_names
+from plax._staging.traced import is_float0
+from plax.errors import ArgumentError
+from txpr.errors import mismatch
+from txpr.types import ArrayType, Flags
+
+
+class TangentSpace(NamedTuple):
+    """The structure and the types of a function's differentiated arguments, or of its result.
+
+    Only inexact leaves, those with a floating or a complex dtype, have a tangent on a tape.
+    """
+
+    structure: Any
+    types: tuple[ArrayType, ...]
+    weak: Flags
+
+    @property
+    def inexact(self) -> Flags:
+        return tuple(type.is_inexact for type in self.types)
+
+    def flatten_tangents(
+        self, tangents: Any, name: str, takes_integers: bool = False
+    ) -> list[Array]:
+        """The user's `tangents` or cotangents for the inexact leaves here, checked.
+
+        For any other leaf they have a float0 array or, if it `takes_integers`, one of its type.
+        """
+        leaves, structure = registry.flatten(tangents)
+        if structure != self.structure:
+            raise ArgumentError(
+                f"{name} must have the structure {self.structure}, got {structure}."
+            )
+        taken = []
+        for position, (leaf, type) in enumerate(zip(leaves, self.types, strict=True)):
+            if not type.is_inexact and is_float0(leaf):
+                continue
+            x = adopt(leaf, type.dtype, name)
+            if x.type is not type or not (type.is_inexact or takes_integers):
+                expected = type if type.is_inexact else f"a float0 array, as {type} has no tangents"
+                raise mismatch(x.shape, type.shape)(
+                    f"{leaf_names([(name, tangents)])[position]} must be {expected}, "
+                    f"got {x.type}.\n"
+                    "Give it the shape and dtype of the value that it belongs to."
+                )
+            if type.is_inexact:
+                taken.append(x)
+        return taken
+
+    def unflatten_tangents(self, tangents: Sequence[Array]) -> Any:
+        """The user's pytree, from a tangent for each inexact leaf. The others get float0 zeros."""
+        remaining = iter(tangents)
+        return self.structure.unflatten(
+            [
+                with_weakness(next(remaining), weak)
+                if type.is_inexact
+                else np.zeros(type.shape, float0)
+                for type, weak in zip(self.types, self.weak, strict=True)
+            ]
+        )
