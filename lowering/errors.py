@@ -22,9 +22,9 @@ class StableHLOError(Error, ValueError):
     def __init__(
         self, cause: str, file: str = "", line: int | None = None, origin: Source | None = None
     ) -> None:
-        place = ", ".join(filter(None, [file, line and f"line {line}"]))  # type: ignore[list-item]
-        made = f"\n  in the operation made at {origin}" if origin else ""
-        super().__init__(f"{place}{': ' * bool(place)}{cause}{made}")
+        location = ", ".join(filter(None, [file, f"line {line}" if line else ""]))
+        message = f"{location}: {cause}" if location else cause
+        super().__init__(f"{message}\n  in the operation made at {origin}" if origin else message)
         self.cause = cause
         self.line = line
         self.column: int | None = None

@@ -33,7 +33,7 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 @collector_paused()
 def standalone_text(tape: Tape, platform: str | None, partition: Partition | None = None) -> str:
-    """The module for one platform, or with None, for any."""
+    """The StableHLO text of `tape` for one platform, or with None, for any."""
     if platform is not None and platform not in _PLATFORMS:
         raise ArgumentError(
             f"export: there is no platform {platform!r}.\n"
@@ -56,6 +56,7 @@ def standalone_text(tape: Tape, platform: str | None, partition: Partition | Non
 
 
 def without_checks(tape: Tape) -> Tape:
+    """`tape` without its `check` operations, which would call back to Python."""
     return rewrite(tape, lambda op, *_: () if op.name == "check" else None, without_checks)
 
 
@@ -89,6 +90,7 @@ def with_keys_as_words(tape: Tape) -> Tape:
 
 
 def artifact(text: str, version: str) -> bytes:
+    """The module `text` as a portable artifact of a StableHLO `version`."""
     oldest, newest = stablehlo_versions()
     if not (isinstance(version, str) and _VERSION.fullmatch(version)):
         raise ArgumentError(f"export: a version is a string such as '1.15.0', got {version!r:.60}.")

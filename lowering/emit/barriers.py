@@ -15,6 +15,7 @@ def through_a_call(x: Value) -> Value:
 
 
 def in_row_major_order(emitter: Emitter, x: Ssa) -> Ssa:
+    """`x`, constrained to lie in memory with its last axis varying fastest."""
     order = row_major([x.type])
     return emitter.define(
         f"stablehlo.custom_call @LayoutConstraint({x}) "
@@ -25,7 +26,10 @@ def in_row_major_order(emitter: Emitter, x: Ssa) -> Ssa:
 
 
 def _may_be_in_a_small_loop(emitter: Emitter, x: Ssa) -> bool:
-    """The CPU makes one kernel of a small loop, and before 0.12 fails on a barrier in that."""
+    """Whether `x` may be in a loop that XLA's CPU backend compiles to one kernel.
+
+    Before jaxlib 0.12, a barrier in such a loop is an error.
+    """
     unit = emitter.unit
     # Each device may have only its share of the array.
     is_small = x.type.nbytes <= SMALL_LOOP_BYTES * size_of(unit.mesh)
@@ -33,6 +37,7 @@ def _may_be_in_a_small_loop(emitter: Emitter, x: Ssa) -> bool:
 
 
 def behind_a_barrier(emitter: Emitter, x: Ssa) -> Ssa:
+    """`x`, such that XLA fuses nothing that makes it with anything that uses it."""
     if _may_be_in_a_small_loop(emitter, x):
         return emitter.expand(lambda x: [through_a_call(x)], x)[0]
     return emitter.same("optimization_barrier", x)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
-from lowering.emit.sharding import uncut
+from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import array_attribute, commas
 from txpr.primitives.slicing import Padding
 from txpr.tape import Op
@@ -27,7 +27,7 @@ def _with_region(
 @lowering_rule("reduce_by")
 def _reduce(emitter: Emitter, op: Op, *operands: Ssa, axes: Axes) -> list[Ssa]:
     # Each device would begin with the start, and the collectives know only a few reductions.
-    operands = tuple(uncut(emitter, x, axes if x.type.ndim else ()) for x in operands)
+    operands = tuple(replicated_along(emitter, x, axes if x.type.ndim else ()) for x in operands)
     return _with_region(emitter, op, "reduce", operands, array_attribute("dimensions", axes))
 
 
@@ -38,7 +38,7 @@ def _reduce_window(
     # XLA's exchange of edges between devices mishandles dilated and cropped windows.
     along = zip(geometry["window"], geometry["strides"], padding, strict=True)
     moving = [axis for axis, form in enumerate(along) if form != (1, 1, (0, 0, 0))]
-    operands = tuple(uncut(emitter, x, moving if x.type.ndim else ()) for x in operands)
+    operands = tuple(replicated_along(emitter, x, moving if x.type.ndim else ()) for x in operands)
     edges = [[before, after] for before, after, _ in padding]
     attributes = [
         array_attribute("window_dimensions", geometry["window"]),
@@ -48,7 +48,7 @@ def _reduce_window(
         f"padding = dense<{edges or ''}> : tensor<{len(edges)}x2xi64>",
     ]
     results = _with_region(emitter, op, "reduce_window", operands, commas(attributes))
-    return [uncut(emitter, y, moving) for y in results]
+    return [replicated_along(emitter, y, moving) for y in results]
 
 
 @lowering_rule("sort_by")

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowering.emit.elementwise import compare
 from lowering.emit.emitter import Emitter, Ssa, declared, large_constants, lowering_rule, types_of
-from lowering.emit.syntax import commas, layout, names, tensor
+from lowering.emit.syntax import commas, names, sharding_attribute, tensor
 from txpr.errors import ShardingError
 from txpr.lists import chosen, merge, others
 from txpr.mesh import Dims, MeshAxes, describe_mesh, size_of
@@ -40,10 +40,14 @@ def _shard_map(
     blocks = [emitter.fresh(type) for type in chosen(body.input_types, is_full)]
     arguments = [*chosen(operands, is_full), *map(emitter.constants.__getitem__, constants)]
     results = [emitter.fresh(x.type) for x in op.results]
-    takes = _layouts(emitter, [*chosen(in_dims, is_full), *[()] * len(constants)], arguments)
+    takes = _sharding_attributes(
+        emitter, [*chosen(in_dims, is_full), *[()] * len(constants)], arguments
+    )
+    gives = _sharding_attributes(emitter, out_dims, results)
+    assigned = f"{commas(results)} = " if results else ""
     with emitter.region(
-        f"{commas(results)}{' = ' * bool(results)}sdy.manual_computation({commas(arguments)}) "
-        f"in_shardings=[{takes}] out_shardings=[{_layouts(emitter, out_dims, results)}] "
+        f"{assigned}sdy.manual_computation({commas(arguments)}) "
+        f"in_shardings=[{takes}] out_shardings=[{gives}] "
         f"manual_axes={_in_mesh_order(emitter, manual)} "
         f"({declared([*blocks, *constants.values()])}) {{",
         f"}} : ({types_of(arguments)}) -> ({types_of(results)})",
@@ -59,14 +63,15 @@ def _in_mesh_order(emitter: Emitter, axes: Sequence[str]) -> str:
     return names(name for name, _ in emitter.unit.mesh if name in axes)
 
 
-def _layouts(emitter: Emitter, layouts: Sequence[Dims], values: Sequence[Ssa]) -> str:
+def _sharding_attributes(emitter: Emitter, shardings: Sequence[Dims], values: Sequence[Ssa]) -> str:
     is_open = len(emitter.manual) < len(emitter.unit.mesh)
     return commas(
-        layout(dims, x.type.ndim, is_open) for dims, x in zip(layouts, values, strict=True)
+        sharding_attribute(dims, x.type.ndim, is_open)
+        for dims, x in zip(shardings, values, strict=True)
     )
 
 
-def _places(emitter: Emitter, op: Op) -> NDArray:
+def _device_positions(emitter: Emitter, op: Op) -> NDArray:
     """The devices' positions: a row for each set that differs only along the axes of `op`."""
     axes, mesh = op.params["axes"], emitter.unit.mesh
     if not all(axis in mesh and axis[0] in emitter.manual for axis in axes):
@@ -78,8 +83,9 @@ def _places(emitter: Emitter, op: Op) -> NDArray:
 
 
 def _groups(emitter: Emitter, op: Op) -> NDArray:
-    places, groups = _places(emitter, op), op.params["groups"]
-    return places if groups is None else places[:, groups].reshape(-1, len(groups[0]))
+    """The positions of the devices that work together in `op`, a row for each group."""
+    positions, groups = _device_positions(emitter, op), op.params["groups"]
+    return positions if groups is None else positions[:, groups].reshape(-1, len(groups[0]))
 
 
 def _table(name: str, rows: NDArray) -> str:
@@ -89,7 +95,10 @@ def _table(name: str, rows: NDArray) -> str:
 def _exchange(
     emitter: Emitter, name: str, x: Ssa, result: ArrayType, attributes: str, by: str = ""
 ) -> Ssa:
-    """Without a channel of its own, XLA would take it to be between replicas, or abort."""
+    """Write the collective `name` of `x`, which reduces `by` a combiner if one is given.
+
+    It gets a channel of its own, or XLA would take it to be between replicas, or abort.
+    """
     channel = f"#stablehlo.channel_handle<handle = {next(emitter.unit.numbers)}, type = 1>"
     opening = f'"stablehlo.{name}"({x}) <{{channel_handle = {channel}, {attributes}}}>'
     signature = f": ({x.mlir_type}) -> {tensor(result)}"
@@ -158,12 +167,12 @@ def _all_to_all(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
 
 @lowering_rule("ppermute")
 def _permute(emitter: Emitter, op: Op, x: Ssa, *, axes: MeshAxes, pairs: Any) -> Ssa:
-    places = _places(emitter, op)
+    positions = _device_positions(emitter, op)
     if not pairs or x.type.size == 0:
         return emitter.filled(x.type, 0)
     if size_of(axes) == 1:
         return x
-    routes = _table("source_target_pairs", places[:, pairs].reshape(-1, 2))
+    routes = _table("source_target_pairs", positions[:, pairs].reshape(-1, 2))
     return _exchange(emitter, "collective_permute", x, x.type, routes)
 
 
@@ -179,8 +188,8 @@ def _all_lanes(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Any:
 
 @lowering_rule("axis_index")
 def _axis_index(emitter: Emitter, op: Op, *, axes: MeshAxes) -> Ssa:
-    places, scalar = _places(emitter, op), op.results[0].type
-    if places.shape[1] == 1:
+    positions, scalar = _device_positions(emitter, op), op.results[0].type
+    if positions.shape[1] == 1:
         return emitter.filled(scalar, 0)
     own = scalar.with_dtype(DTYPES["u32"])
 
@@ -188,16 +197,17 @@ def _axis_index(emitter: Emitter, op: Op, *, axes: MeshAxes) -> Ssa:
         position = emitter.convert(
             emitter.define(f"stablehlo.partition_id : {tensor(own)}", own), I32
         )
-        steps = emitter.same("divide", position, emitter.filled(scalar, places[0, 1]))
-        return emitter.same("remainder", steps, emitter.filled(scalar, places.shape[1]))
+        steps = emitter.same("divide", position, emitter.filled(scalar, positions[0, 1]))
+        return emitter.same("remainder", steps, emitter.filled(scalar, positions.shape[1]))
 
     free = [name for name, _ in emitter.unit.mesh if name not in emitter.manual]
     if not free:
         return index()
     # A device can be asked for its position only where all axes are manual.
     result = emitter.fresh(scalar)
+    replicated = sharding_attribute((), 0)
     with emitter.region(
-        f"{result} = sdy.manual_computation() in_shardings=[] out_shardings=[{layout((), 0)}] "
+        f"{result} = sdy.manual_computation() in_shardings=[] out_shardings=[{replicated}] "
         f"manual_axes={names(free)} () {{",
         f"}} : () -> {result.mlir_type}",
     ):

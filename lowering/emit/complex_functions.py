@@ -1,7 +1,7 @@
 """Functions of a complex number, with the special values and the branch cuts of the NumPy rules.
 
-XLA often ignores the sign of a zero, which says on what side of a cut a number lies. So each
-function is computed in the first quadrant or the upper half plane, and reflected from there.
+XLA often ignores the sign of a zero, which says on what side of a branch cut a number lies. So
+each function is computed in the first quadrant or the upper half plane, and reflected from there.
 """
 
 import math
@@ -61,7 +61,7 @@ def _rotated(name: str, z: Value) -> list[Value]:
 
 
 def _hyperbolic(name: str, z: Value) -> list[Value]:
-    """XLA subtracts two exponentials, which loses the digits of a small result."""
+    """`sinh` or `cosh` by parts. XLA subtracts two exponentials, and so loses small results."""
     a, b = _parts(z)
     other = "cosh" if name == "sinh" else "sinh"
     imag = select(b.equals(0), b, bind(other, a) * bind("sin", b))

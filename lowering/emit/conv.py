@@ -3,7 +3,7 @@
 from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
-from lowering.emit.sharding import uncut
+from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import commas, ints, tensor
 from txpr.builder import bind
 from txpr.compose import convert, move_axis, reshape
@@ -36,6 +36,7 @@ def _conv(emitter: Emitter, op: Op, x: Ssa, w: Ssa, **params: Any) -> Ssa:
 
 
 def _by_parts(x: Value, w: Value, params: dict[str, Any]) -> Value:
+    """A complex convolution as four real ones."""
     (a, b), (c, d) = ([bind(part, z) for part in ("real", "imag")] for z in (x, w))
     ac, bd, ad, bc = (bind("conv", *pair, **params) for pair in ((a, c), (b, d), (a, d), (b, c)))
     return bind("complex", ac - bd, ad + bc)
@@ -61,14 +62,14 @@ def _cropped_first(x: Value, w: Value, params: dict[str, Any]) -> Value:
 
 
 def _without_groups(x: Value, w: Value) -> list[Value]:
-    """StableHLO has the groups within the input's features, and within the kernel's outputs."""
+    """Merge the axis of groups into the input's features, and into the kernel's outputs."""
     *window, groups, inputs, outputs = w.shape
     kernel = reshape(move_axis(w, w.ndim - 3, w.ndim - 2), (*window, inputs, groups * outputs))
     return [reshape(x, (*x.shape[:-2], groups * inputs)), kernel]
 
 
 def _may_shard_groups(emitter: Emitter, groups: int, inputs: int) -> bool:
-    """It can share those of a depthwise convolution evenly along one mesh axis."""
+    """Whether XLA shards the groups rightly: only depthwise ones, evenly along one mesh axis."""
     sizes = emitter.automatic_sizes
     return inputs == 1 and len(sizes) == 1 and groups % sizes[0] == 0
 
@@ -99,12 +100,15 @@ def _convolution(
         attributes += f", precision_config = [{each}, {each}]"
     # XLA gives wrong sums, or aborts, if it shards groups or the window's axes.
     is_whole = groups > 1 and not _may_shard_groups(emitter, groups, w.type.shape[-2])
-    whole = range(1, x.type.ndim - (not is_whole))
-    x, w = uncut(emitter, x, whole), uncut(emitter, w, range(w.type.ndim) if is_whole else space)
+    whole = range(1, x.type.ndim if is_whole else x.type.ndim - 1)
+    x, w = (
+        replicated_along(emitter, x, whole),
+        replicated_along(emitter, w, range(w.type.ndim) if is_whole else space),
+    )
     out = emitter.define(
         f"stablehlo.convolution({x}, {w}) dim_numbers = {image}x{kernel}->{image}, "
         f"window = {{{window if strides else ''}}} {{{attributes}}} "
         f": ({types_of([x, w])}) -> {tensor(result)}",
         result,
     )
-    return uncut(emitter, out, whole)
+    return replicated_along(emitter, out, whole)

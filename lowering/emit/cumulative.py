@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
-from lowering.emit.sharding import uncut
+from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import array_attribute
 from txpr.builder import bind_all, build
 from txpr.compose import convert, move_axis, select
@@ -36,7 +36,7 @@ def _looped(
 
 @lowering_rule("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp")
 def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -> Ssa:
-    """A window as long as the axis, which XLA rewrites as a tree of windows of 16."""
+    """Write it as a window as long as the axis, which XLA rewrites as a tree of windows of 16."""
     if x.type.size == 0:
         return x
     combine, identity = op.primitive.combine, op.primitive.identity(accumulator(x.type.dtype))
@@ -44,8 +44,8 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
         # The windows would take 16 logarithms for each element.
         return emitter.expand(lambda x: [_looped(combine, identity, [x], axis, reverse)], x)[0]
 
-    # Along a cut axis, XLA would pad two such windows over one array with the first's identity.
-    x = uncut(emitter, emitter.convert(x, accumulator(x.type.dtype)), [axis])
+    # Along a sharded axis, XLA pads two such windows over one array with the first's identity.
+    x = replicated_along(emitter, emitter.convert(x, accumulator(x.type.dtype)), [axis])
     scalar, length = x.type.with_shape(()), x.type.shape[axis]
     start = emitter.filled(scalar, identity)
     window, padding = [1] * x.type.ndim, [[0, 0]] * x.type.ndim
@@ -59,7 +59,7 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
         f"}}) : ({types_of([x, start])}) -> {result.mlir_type}",
     ):
         emitter.give(emitter.expand(lambda a, b: [combine(a, b)], a, b))
-    return emitter.convert(uncut(emitter, result, [axis]), op.results[0].dtype)
+    return emitter.convert(replicated_along(emitter, result, [axis]), op.results[0].dtype)
 
 
 @lowering_rule("recurrence")
@@ -69,18 +69,18 @@ def _recurrence(emitter: Emitter, op: Op, a: Ssa, b: Ssa, *, axis: int, reverse:
         return b
     length = b.type.shape[axis]
 
-    def in_turn(a: Value, b: Value) -> list[Value]:
+    def by_loop(a: Value, b: Value) -> list[Value]:
         a = select(indices_along(a, axis).equals(length - 1 if reverse else 0), 0, a)
         return [_looped(lambda h, a, b: scaled(a, h) + b, 0, [a, b], axis, reverse)]
 
     def by_doubling(a: Value, b: Value) -> list[Value]:
         a, h = (convert(x, accumulator(x.dtype)) for x in (a, b))
-        places = indices_along(a, axis)
+        indices = indices_along(a, axis)
         for bit in range((length - 1).bit_length()):
             reach = 1 << bit
-            has_source = places < length - reach if reverse else places >= reach
+            has_source = indices < length - reach if reverse else indices >= reach
             h += select(has_source, scaled(a, delayed(h, 0, axis, reverse, reach)), 0)
             a = scaled(a, delayed(a, 0, axis, reverse, reach))
         return [convert(h, b.dtype)]
 
-    return emitter.expand(in_turn if emitter.unit.platform == "cpu" else by_doubling, a, b)[0]
+    return emitter.expand(by_loop if emitter.unit.platform == "cpu" else by_doubling, a, b)[0]

@@ -1,7 +1,7 @@
 """The general matrix product."""
 
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule
-from lowering.emit.sharding import shard_counts, uncut
+from lowering.emit.sharding import replicated_along, shard_counts
 from lowering.emit.syntax import ints
 from txpr.primitives.dot import Pairs
 from txpr.tape import Op
@@ -30,7 +30,9 @@ def _dot_general(
         # takes three of those, or two on a mesh of three axes.
         kept = 1 if len(emitter.automatic_sizes) > 2 else 2
         pairs = sorted(zip(*contracting, strict=True), key=lambda pair: x.type.shape[pair[0]] == 1)
-        x, y = (uncut(emitter, z, [p[i] for p in pairs[kept:]]) for i, z in enumerate((x, y)))
+        x, y = (
+            replicated_along(emitter, z, [p[i] for p in pairs[kept:]]) for i, z in enumerate((x, y))
+        )
     attributes = f", batching_dims = {ints(batch[0])} x {ints(batch[1])}" if batch[0] else ""
     attributes += f", contracting_dims = {ints(contracting[0])} x {ints(contracting[1])}"
     if precision != "default":

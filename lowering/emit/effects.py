@@ -4,7 +4,7 @@ from typing import Any
 
 from lowering.emit.emitter import ANY_PLATFORM, TOKEN, Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.regions import one_of
-from lowering.emit.syntax import commas, layout, row_major, tensor
+from lowering.emit.syntax import commas, row_major, sharding_attribute, tensor
 from lowering.errors import PlatformError
 from lowering.runtime.callbacks import Callback
 from txpr.tape import Op
@@ -15,6 +15,7 @@ _TARGETS = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", ANY_PLATFORM: "cpu"}
 
 @lowering_rule("print", "debug_callback", "pure_callback", "io_callback")
 def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
+    """Write a custom call that runs the NumPy rule of `op` in Python."""
     unit = emitter.unit
     if unit.platform not in _TARGETS:
         raise PlatformError(
@@ -31,7 +32,7 @@ def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[S
                 f"{op.name}: XLA cannot call back from a shard_map over only some of a mesh's axes."
             )
         entries = (
-            [layout((), x.ndim if x else 0).replace("@mesh", "@each") for x in types]
+            [sharding_attribute((), x.ndim if x else 0).replace("@mesh", "@each") for x in types]
             if emitter.manual
             else ["<@first, []>"]
         )
@@ -54,6 +55,6 @@ def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[S
 
 @lowering_rule("check")
 def _check(emitter: Emitter, op: Op, ok: Ssa, *shown: Ssa, **params: Any) -> list[Ssa]:
-    """Python is called only to raise."""
+    """Test the condition on the device, and call Python only to raise the error."""
     branches = [lambda: call_back(emitter, op, ok, *shown), list]
     return one_of(emitter, emitter.convert(ok, I32), branches, (), has_effects=True)  # type: ignore[arg-type]

@@ -40,7 +40,7 @@ def _same_type(name: str) -> Callable[..., Ssa]:
     return lambda emitter, op, *operands: emitter.same(name, *operands)
 
 
-LOWERING_RULES.update({name: _same_type(spelled) for name, spelled in _SAME_TYPE.items()})
+LOWERING_RULES.update({name: _same_type(theirs) for name, theirs in _SAME_TYPE.items()})
 
 
 @lowering_rule(*_SMOOTH, *"asin acos atan sinh cosh asinh acosh atanh".split())
@@ -58,7 +58,10 @@ def _smooth(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
 
 
 def _far_out(name: str, x: Value, near: Value) -> list[Value]:
-    """XLA takes `exp(x - log(2))`, where rounding the exponent costs up to nine bits."""
+    """`sinh` or `cosh` of `x`, from XLA's result `near` zero and by a formula further out.
+
+    XLA takes `exp(x - log(2))`, where rounding the exponent costs up to nine bits.
+    """
     size = bind("abs", x)
     root = bind("exp", size * 0.5)
     half = root * 0.5 * root
@@ -106,10 +109,11 @@ def _identity(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
 
 
 # A module for any platform may meet any jaxlib too.
-_DROPPING_NAN = (ANY_PLATFORM, *["cpu"] * CPU_LIBRARY_DROPS_NAN)
+_DROPPING_NAN = (ANY_PLATFORM, "cpu") if CPU_LIBRARY_DROPS_NAN else (ANY_PLATFORM,)
 
 
 def may_drop_nan(emitter: Emitter, x: Ssa) -> bool:
+    """Whether XLA's `max` and `min` of `x` may lose a NaN on this platform."""
     return x.type.kind == FLOAT and emitter.unit.platform in _DROPPING_NAN
 
 
@@ -211,7 +215,7 @@ def _power(emitter: Emitter, op: Op, x: Ssa, y: Ssa) -> Ssa:
 
 
 def _integer_power(base: Value, exponent: Value) -> list[Value]:
-    """XLA reads only six bits of the exponent."""
+    """Exponentiation by squaring, as XLA's own reads only six bits of the exponent."""
     result: Value = Literal(base.type, 1)
     square = base
     for bit in range(8 * base.dtype.itemsize):

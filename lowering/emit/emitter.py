@@ -1,4 +1,4 @@
-"""Writing the body of one function. A spelling turns one operation into lines of it."""
+"""Writing the body of one function. A lowering rule turns one operation into lines of it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ ANY_PLATFORM = "every platform"
 
 
 class Ssa:
-    """A value in the function being written."""
+    """An MLIR value in the function being written: its name, such as `%v3`, and its type."""
 
     __slots__ = ("mlir_type", "name", "origin", "type")
 
@@ -63,6 +63,8 @@ _LoweringRule = TypeVar("_LoweringRule", bound=LoweringRule)
 
 
 def lowering_rule(*names: str) -> Callable[[_LoweringRule], _LoweringRule]:
+    """Register the decorated function as the lowering rule of the primitives `names`."""
+
     def register(function: _LoweringRule) -> _LoweringRule:
         LOWERING_RULES.update(dict.fromkeys(names, function))
         return function
@@ -71,20 +73,23 @@ def lowering_rule(*names: str) -> Callable[[_LoweringRule], _LoweringRule]:
 
 
 def types_of(values: Iterable[Ssa]) -> str:
+    """The MLIR types of `values`, with commas between them."""
     return ", ".join(value.mlir_type for value in values)
 
 
 def declared(values: Iterable[Ssa]) -> str:
+    """`values` as the parameters of a function or a block: `%v0: tensor<f32>, ...`."""
     return ", ".join(f"{value}: {value.mlir_type}" for value in values)
 
 
 def large_constants(tape: Tape) -> tuple[Constant, ...]:
+    """The constants of `tape` that XLA gets as arguments, as they are too large for the text."""
     return tuple(x for x in tape.constants if x.is_sharded or x.type.nbytes > _MAX_EMBEDDED_BYTES)
 
 
 @dataclass
 class Unit:
-    """What the functions of one module share."""
+    """The state that all functions of one module share."""
 
     platform: str
     mesh: MeshAxes = ()
@@ -104,6 +109,8 @@ class Unit:
 
 
 class Emitter:
+    """Collects the lines of one StableHLO function. Lowering rules write through its methods."""
+
     def __init__(self, unit: Unit, constants: Sequence[Constant]) -> None:
         self.unit = unit
         self.lines: list[str] = []
@@ -130,9 +137,11 @@ class Emitter:
         return bool(self.automatic_sizes)
 
     def fresh(self, type: ArrayType) -> Ssa:
+        """A value with an unused name, for the caller to define."""
         return Ssa(f"%v{next(self._numbers)}", type)
 
     def first_token(self, tape: Tape) -> list[Ssa]:
+        """Create the token that starts the chain of effects, if `tape` has any."""
         if not tape.has_effects:
             return []
         return [self.define("stablehlo.create_token : !stablehlo.token", TOKEN)]
@@ -141,11 +150,13 @@ class Emitter:
         self.lines.append(self._indent + text)
 
     def define(self, text: str, type: ArrayType) -> Ssa:
+        """Write the operation `text`, which has one result, and return that."""
         result = self.fresh(type)
         self.lines.append(f"{self._indent}{result.name} = {text}{self._location}")
         return result
 
     def define_all(self, text: str, types: Iterable[ArrayType]) -> list[Ssa]:
+        """Write the operation `text`, which has a result for each of `types`, and return those."""
         results = [self.fresh(type) for type in types]
         self.line(f"{commas(results)} = {text}" if results else text)
         return results
@@ -208,10 +219,11 @@ class Emitter:
         self.line(closing + self._location if " -> " in closing else closing)
 
     def give(self, values: Sequence[Ssa], keyword: str = "stablehlo.return") -> None:
+        """Write the operation that returns `values` from a region or a function."""
         self.line(f"{keyword} {commas(values)} : {types_of(values)}" if values else keyword)
 
     def tape(self, tape: Tape, operands: Sequence[Ssa]) -> list[Ssa]:
-        """Write the operations of `tape` here."""
+        """Write the operations of `tape` on `operands`, each by its lowering rule."""
         names = dict(zip(tape.inputs, operands, strict=True))
 
         def read(values: tuple[Value, ...]) -> list[Ssa]:

@@ -22,5 +22,8 @@ def on_integers(extremum: Callable[..., Value], floats: Sequence[Value], is_max:
 
 
 def _mirrored(bits: Value) -> Value:
-    """A negative float has its magnitude in the low bits, and so counts the wrong way."""
+    """Turn the bits of floats into integers in the same order, or back.
+
+    A negative float has its magnitude in the low bits, and so counts the wrong way.
+    """
     return select(bits < 0, bind("xor", bits, Literal(bits.type, bounds(bits.dtype)[1])), bits)

@@ -2,7 +2,7 @@
 
 from lowering.emit.barriers import in_row_major_order
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule
-from lowering.emit.sharding import uncut
+from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import ints
 from txpr.tape import Op
 from txpr.types import Shape
@@ -17,5 +17,7 @@ def _fft(emitter: Emitter, op: Op, x: Ssa, *, kind: str, lengths: Shape) -> Ssa:
 
     attributes = f", type = {kind.upper()}, length = {ints(lengths)}"
     axes = range(x.type.ndim - len(lengths), x.type.ndim)
-    result = emitter.op("fft", [ordered(uncut(emitter, x, axes))], op.results[0].type, attributes)
-    return uncut(emitter, ordered(result), axes)
+    result = emitter.op(
+        "fft", [ordered(replicated_along(emitter, x, axes))], op.results[0].type, attributes
+    )
+    return replicated_along(emitter, ordered(result), axes)

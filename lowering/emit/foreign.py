@@ -18,7 +18,7 @@ from txpr.types import KINDS, REAL, ArrayType
 def attributes_text(values: Mapping[str, Any]) -> str:
     """A kernel's attributes. Each keeps its NumPy dtype; Python's numbers have 64 bits."""
 
-    def spelled(name: str, value: Any) -> str:
+    def as_attribute(name: str, value: Any) -> str:
         if isinstance(value, str | bool | np.bool_):
             return string(value) if isinstance(value, str) else str(value).lower()
         if isinstance(value, Mapping):
@@ -33,7 +33,7 @@ def attributes_text(values: Mapping[str, Any]) -> str:
             return f"{dense(array)} : {tensor(ArrayType(array.shape, array.dtype))}"
         return f"{number(array)} : {element_type(array.dtype)}"
 
-    return commas(f"{string(name)} = {spelled(name, x)}" for name, x in sorted(values.items()))
+    return commas(f"{string(name)} = {as_attribute(name, x)}" for name, x in sorted(values.items()))
 
 
 @lowering_rule("custom_call")

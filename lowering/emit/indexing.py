@@ -1,10 +1,10 @@
-"""Gathers, and slices at computed places."""
+"""Gathers, and slices at computed indices."""
 
 import math
 from collections.abc import Sequence
 
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
-from lowering.emit.sharding import uncut
+from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import array_attribute, commas, ints, tensor
 from txpr.builder import bind
 from txpr.compose import convert
@@ -30,7 +30,10 @@ def dimension_numbers(fields: tuple[str, ...], windows: Windows, indices: Ssa) -
 
 
 def signed(emitter: Emitter, indices: Ssa) -> Ssa:
-    """XLA keeps an axis's size in the indices' dtype, and reads a huge index as negative."""
+    """`indices` as int32 or int64.
+
+    XLA keeps an axis's size in the indices' dtype, and reads a huge unsigned index as negative.
+    """
 
     def widen(x: Value) -> list[Value]:
         if x.dtype.itemsize == I64.itemsize:
@@ -50,7 +53,7 @@ def _gather(emitter: Emitter, op: Op, x: Ssa, indices: Ssa, *, sizes: Shape, **a
         # XLA makes one window on a device a dynamic slice, which needs a clamp as those below do.
         last_starts = windows.last_starts(x.type.shape, sizes)
         (indices,) = emitter.expand(lambda starts: [clamped(starts, last_starts)], indices)
-    indices = uncut(emitter, indices, [indices.type.ndim - 1])
+    indices = replicated_along(emitter, indices, [indices.type.ndim - 1])
     numbers = dimension_numbers(_GATHER_FIELDS, windows, indices)
     return emitter.define(
         f'"stablehlo.gather"({x}, {indices}) <{{dimension_numbers = #stablehlo.gather<{numbers}>, '

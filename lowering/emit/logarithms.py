@@ -57,23 +57,23 @@ def _hypot(x: Value, y: Value) -> Value:
 
 
 def _sech_squared(x: Value) -> Value:
-    """By an exponential that cannot overflow, as the function is even."""
+    """`1 / cosh(x)**2`, by an exponential that cannot overflow, as the function is even."""
     size = bind("abs", x) if x.type.kind == FLOAT else select(bind("real", x) < 0, -x, x)
     decay = bind("exp", -2 * size)
     return 4 * decay / ((1 + decay) * (1 + decay))
 
 
 def _widened(function: Callable[..., Value]) -> LoweringRule:
-    """The spelling of a composition that needs at least 32 bits."""
+    """The lowering rule for a composition that must be computed in at least 32 bits."""
 
     def composition(*operands: Value) -> list[Value]:
         dtype = operands[0].dtype
         return [convert(function(*(convert(x, accumulator(dtype)) for x in operands)), dtype)]
 
-    def spell(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
+    def rule(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
         return emitter.expand(composition, *operands)
 
-    return spell
+    return rule
 
 
 LOWERING_RULES.update(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared, large_constants
-from lowering.emit.syntax import commas, dense, layout, string, tensor
+from lowering.emit.syntax import commas, dense, sharding_attribute, string, tensor
 from lowering.partitioning.annotations import stated_shardings
 from txpr.mesh import Dims, MeshAxes
 from txpr.source import Source
@@ -16,13 +16,15 @@ from txpr.values import Constant, Value
 
 
 class Partition(NamedTuple):
-    """A program's mesh, and the layouts of those inputs and constants that have one."""
+    """A program's mesh, and the shardings of those inputs and constants that have one."""
 
     mesh: MeshAxes
     given: Mapping[Value, Dims]
 
 
 class Module(NamedTuple):
+    """The StableHLO for a tape, and what is needed to compile and call it."""
+
     # The text is `before`, the entry function's result types, and `after`.
     before: str
     after: str
@@ -30,7 +32,7 @@ class Module(NamedTuple):
     constants: tuple[Constant, ...]
     callbacks: tuple[Callable[..., Any], ...]
     output_types: tuple[ArrayType, ...]
-    # On a mesh: of the inputs and constants, and of the outputs that are not left to XLA.
+    # On a mesh: one for each input and constant, and for those outputs that are not left to XLA.
     input_shardings: Sequence[Dims]
     output_shardings: Mapping[int, Dims]
     # The lines that the operations of a partitioned program name, by number.
@@ -38,20 +40,26 @@ class Module(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The whole module."""
         results = (
-            f"{tensor(type)}{_attributes(_laid_out(self.output_shardings.get(i), type))}"
+            f"{tensor(type)}{_attributes(_sharding_entry(self.output_shardings.get(i), type))}"
             for i, type in enumerate(self.output_types)
         )
         return f"{self.before}{commas(results)}{self.after}"
 
     def replicating(self, outputs: Iterable[int]) -> "Module":
+        """The same module, with the outputs at these positions replicated over the mesh."""
         return self._replace(
             output_shardings={**self.output_shardings, **dict.fromkeys(outputs, ())}
         )
 
 
-def _laid_out(dims: Dims | None, type: ArrayType) -> list[str]:
-    return [] if dims is None else [f"sdy.sharding = #sdy.sharding{layout(dims, type.ndim)}"]
+def _sharding_entry(dims: Dims | None, type: ArrayType) -> list[str]:
+    return (
+        []
+        if dims is None
+        else [f"sdy.sharding = #sdy.sharding{sharding_attribute(dims, type.ndim)}"]
+    )
 
 
 def _attributes(entries: Sequence[str]) -> str:
@@ -66,6 +74,16 @@ def emit(
     holds_constants: bool = False,
     is_located: bool = False,
 ) -> Module:
+    """Write `tape` as a StableHLO module, one operation after another and with no rewriting.
+
+    Args:
+        tape: What the entry function computes.
+        platform: "cpu", "cuda", "rocm", "tpu" or `ANY_PLATFORM`.
+        donated: The positions of the inputs whose memory the outputs may take.
+        partition: The mesh and the inputs' shardings, or None on one device.
+        holds_constants: Whether large constants are written into the text, and not passed in.
+        is_located: Whether operations name their source lines even on one device.
+    """
     unit = Unit(platform, partition.mesh if partition else (), is_located)
     constants = large_constants(tape)
     emitter = Emitter(unit, constants)
@@ -81,7 +99,7 @@ def emit(
 
     arguments = [*inputs, *(emitter.constants[x] for x in constants)]
     attributes: list[list[str]] = [[] for _ in arguments]
-    places = [""] * len(arguments)
+    locations = [""] * len(arguments)
     opening = [f"module @jit_{re.sub(r'[^0-9A-Za-z]+', '_', tape.name)} {{"]
     input_shardings, output_shardings = [], {}
     if partition:
@@ -95,18 +113,21 @@ def emit(
             opening.append("  sdy.mesh @first = <[], device_ids=[0]>\n  sdy.mesh @each = <[]>")
         output_shardings = {i: made[x] for i, x in enumerate(tape.outputs) if x in made}
         attributes = [
-            _laid_out(dims, x.type) for dims, x in zip(input_shardings, arguments, strict=True)
+            _sharding_entry(dims, x.type)
+            for dims, x in zip(input_shardings, arguments, strict=True)
         ]
         first_uses = {x: op.source for op in reversed(tape.ops) for x in op.operands}
-        places = [unit.locations.of_argument(first_uses.get(x)) for x in (*tape.inputs, *constants)]
-        for position in donated:  # XLA pairs them with outputs once it knows the layouts
+        locations = [
+            unit.locations.of_argument(first_uses.get(x)) for x in (*tape.inputs, *constants)
+        ]
+        for position in donated:  # XLA pairs them with outputs once it knows the shardings
             attributes[position].append("jax.buffer_donor = true")
     else:
         for position, output in _aliases(tape, donated).items():
             attributes[position].append(f"tf.aliasing_output = {output} : i32")
     parameters = commas(
-        declared([x]) + _attributes(entries) + place
-        for x, entries, place in zip(arguments, attributes, places, strict=True)
+        declared([x]) + _attributes(entries) + location
+        for x, entries, location in zip(arguments, attributes, locations, strict=True)
     )
     return Module(
         "\n".join([*opening, f"  func.func public @main({parameters}) -> ("]),

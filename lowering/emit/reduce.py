@@ -7,7 +7,7 @@ from lowering.emit.elementwise import compare, may_drop_nan
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.extrema import on_integers
 from lowering.emit.shape import iota
-from lowering.emit.sharding import uncut
+from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import ints, tensor
 from txpr.builder import bind
 from txpr.compose import select, total
@@ -35,7 +35,7 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
     dtype = accumulator(x.type.dtype)
     x, result = emitter.convert(x, dtype), op.results[0].type.with_dtype(dtype)
     if op.name == "reduce_xor" or (op.name in ("reduce_and", "reduce_or") and x.type.kind != "b"):
-        x = uncut(emitter, x, axes)  # as the collectives have no bit operations
+        x = replicated_along(emitter, x, axes)  # as the collectives have no bit operations
 
     is_extremum = op.name in ("reduce_max", "reduce_min")
     is_long = may_drop_nan(emitter, x) and x.type.size >= _MIN_LIBRARY_SIZE
@@ -78,7 +78,7 @@ def _norm(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> list[Ssa]:
 
 
 @lowering_rule("argmax", "argmin")
-def _place_of_extremum(emitter: Emitter, op: Op, x: Ssa, *, axis: int, dtype: DType) -> Ssa:
+def _index_of_extremum(emitter: Emitter, op: Op, x: Ssa, *, axis: int, dtype: DType) -> Ssa:
     def better(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
         a_is_nan, b_is_nan = a.differs(a), b.differs(b)
         is_tie = a.equals(b) | (a_is_nan & b_is_nan)
@@ -86,18 +86,20 @@ def _place_of_extremum(emitter: Emitter, op: Op, x: Ssa, *, axis: int, dtype: DT
         wins = is_ahead | (is_tie & (i < j))
         return [select(wins, a, b), select(wins, i, j)]
 
-    places = iota(emitter, x.type.with_dtype(dtype), axis)
-    scalars = [x.type.with_shape(()), places.type.with_shape(())]
+    indices = iota(emitter, x.type.with_dtype(dtype), axis)
+    scalars = [x.type.with_shape(()), indices.type.with_shape(())]
     # The start loses to every element, even to one that is just as bad.
-    worst = emitter.filled(scalars[0], bounds(x.type.dtype)[op.name == "argmin"])
+    least, greatest = bounds(x.type.dtype)
+    worst = emitter.filled(scalars[0], least if op.name == "argmax" else greatest)
     last = emitter.filled(scalars[1], bounds(dtype)[1])
     results = [op.results[0].type.with_dtype(x.type.dtype), op.results[0].type]
-    _, place = emitter.define_all(
-        f"stablehlo.reduce({x} init: {worst}), ({places} init: {last}) across dimensions = [{axis}]"
-        f" : ({types_of([x, places, worst, last])}) -> ({', '.join(map(tensor, results))})",
+    _, index = emitter.define_all(
+        f"stablehlo.reduce({x} init: {worst}), ({indices} init: {last}) "
+        f"across dimensions = [{axis}] "
+        f": ({types_of([x, indices, worst, last])}) -> ({', '.join(map(tensor, results))})",
         results,
     )
     a, i, b, j = (emitter.fresh(type) for type in scalars * 2)
     with emitter.region(f"reducer({declared([a, b])}) ({declared([i, j])}) {{", "}"):
         emitter.give(emitter.expand(better, a, i, b, j))
-    return place
+    return index

@@ -23,7 +23,7 @@ def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     start = emitter.filled(scalar, reduction_of(combiner).identity(scalar.dtype))
     names = {"window": "dimensions", "strides": "strides", "dilation": "dilations"}
     attributes = commas(
-        array_attribute(f"window_{spelled}", params[name]) for name, spelled in names.items()
+        array_attribute(f"window_{theirs}", params[name]) for name, theirs in names.items()
     )
     pooled, a, b = emitter.fresh(result), emitter.fresh(scalar), emitter.fresh(scalar)
     with emitter.region(

@@ -42,7 +42,7 @@ def _checkpoint(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list
 
 @lowering_rule("call")
 def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
-    """A call that is still on the tape is there to stop fusion, so XLA may not inline it."""
+    """Write a function that XLA may not inline, as a call is left on a tape only to stop fusion."""
     body: Tape = op.regions[0]
     token = emitter.token if body.has_effects else []
     callee = Emitter(emitter.unit, large_constants(body))
@@ -101,9 +101,9 @@ def one_of(
     types: Sequence[ArrayType],
     has_effects: bool,
 ) -> list[Ssa]:
-    """Write a choice. An index out of range takes the last branch."""
+    """Write a `stablehlo.case` of `branches`. An index out of range takes the last."""
     outside = emitter.token
-    results = [emitter.fresh(type) for type in (*types, *[TOKEN] * has_effects)]
+    results = [emitter.fresh(type) for type in ([*types, TOKEN] if has_effects else types)]
     emitter.line(f'{commas(results)} = "stablehlo.case"({index}) (')
     for number, branch in enumerate(branches):
         with emitter.region(", {" if number else "{", "}"):

@@ -1,4 +1,4 @@
-"""Writing windows at computed places."""
+"""Writing windows at computed indices."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from lowering.emit.barriers import behind_a_barrier
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.extrema import on_integers
 from lowering.emit.indexing import dimension_numbers, signed, window_count
-from lowering.emit.sharding import shard_counts, uncut
+from lowering.emit.sharding import replicated_along, shard_counts
 from lowering.emit.syntax import commas
 from txpr.builder import bind
 from txpr.compose import add_batch, concatenate, reshape
@@ -73,7 +73,7 @@ def _scatter_by(
 
     # Partial results of devices cannot be joined by a function that may be anything.
     x, indices, updates = operands
-    indices = uncut(emitter, indices, range(indices.type.ndim))
+    indices = replicated_along(emitter, indices, range(indices.type.ndim))
     return [_written(emitter, x, indices, updates, Windows(**axes), unique, combine)]
 
 
@@ -86,6 +86,7 @@ def _written(
     unique: bool,
     combine: Callable[[Ssa, Ssa], Ssa],
 ) -> Ssa:
+    """Write a `stablehlo.scatter` whose region is `combine`, around the faults of XLA's own."""
     if updates.type.size == 0:
         return x
     whole, indices = x.type, signed(emitter, indices)
@@ -108,11 +109,13 @@ def _written(
     elif count == 1 and x.origin == "dynamic_slice":
         x = behind_a_barrier(emitter, x)
 
-    of_x, of_indices, of_updates = _not_to_be_cut(emitter, windows, whole.shape, updates.type.shape)
+    of_x, of_indices, of_updates = _axes_to_replicate(
+        emitter, windows, whole.shape, updates.type.shape
+    )
     operands = [
-        uncut(emitter, x, of_x),
-        uncut(emitter, indices, of_indices),
-        uncut(emitter, updates, of_updates),
+        replicated_along(emitter, x, of_x),
+        replicated_along(emitter, indices, of_indices),
+        replicated_along(emitter, updates, of_updates),
     ]
     numbers = dimension_numbers(_FIELDS, windows, indices)
     result = emitter.fresh(whole)
@@ -124,7 +127,7 @@ def _written(
         f"}}) : ({types_of(operands)}) -> {result.mlir_type}",
     ):
         emitter.give([combine(old, new)])
-    return uncut(emitter, result, of_x)
+    return replicated_along(emitter, result, of_x)
 
 
 def _with_spare_windows(indices: Value, updates: Value) -> list[Value]:
@@ -133,7 +136,7 @@ def _with_spare_windows(indices: Value, updates: Value) -> list[Value]:
     return [concatenate([indices, Literal(indices.type, -1)], 0), add_batch(updates, 2)]
 
 
-def _not_to_be_cut(
+def _axes_to_replicate(
     emitter: Emitter, windows: Windows, x: Shape, updates: Shape
 ) -> tuple[Axes, Axes, Axes]:
     """Axes of a scatter's operand, indices and updates, along which XLA would go wrong.

@@ -1,11 +1,11 @@
-"""Layouts on a mesh, as Shardy spells them."""
+"""Sharding constraints, in Shardy's dialect."""
 
 import math
 from collections.abc import Collection
 from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule
-from lowering.emit.syntax import layout
+from lowering.emit.syntax import sharding_attribute
 from txpr.mesh import OpenDims
 from txpr.tape import Op
 
@@ -16,24 +16,24 @@ def shard_counts(emitter: Emitter) -> list[int]:
     return [count for count in range(2, devices + 1) if devices % count == 0]
 
 
-def uncut(emitter: Emitter, x: Ssa, axes: Collection[int]) -> Ssa:
-    """`x`, of which each device holds all along `axes`, for what XLA partitions wrongly."""
+def replicated_along(emitter: Emitter, x: Ssa, axes: Collection[int]) -> Ssa:
+    """`x`, constrained not to be sharded along `axes`, which XLA would partition wrongly."""
     if not axes or not emitter.is_automatic:  # even an axis of size one may be sharded
         return x
-    return _laid_out(emitter, x, tuple(() if i in axes else None for i in range(x.type.ndim)))
+    return _constrained(emitter, x, tuple(() if i in axes else None for i in range(x.type.ndim)))
 
 
 @lowering_rule("sharding_constraint")
 def _constraint(emitter: Emitter, op: Op, x: Ssa, *, dims: OpenDims, **params: Any) -> Ssa:
-    return _laid_out(emitter, x, dims)
+    return _constrained(emitter, x, dims)
 
 
-def _laid_out(emitter: Emitter, x: Ssa, dims: OpenDims) -> Ssa:
+def _constrained(emitter: Emitter, x: Ssa, dims: OpenDims) -> Ssa:
     if not emitter.unit.is_partitioned:
         return x
-    # Inside a `shard_map`, its own axes have cut the array already.
+    # Inside a `shard_map`, its own axes have sharded the array already.
     free = tuple(names and tuple(n for n in names if n not in emitter.manual) for names in dims)
-    text = f"sdy.sharding_constraint {x} {layout(free, x.type.ndim)} : {x.mlir_type}"
+    text = f"sdy.sharding_constraint {x} {sharding_attribute(free, x.type.ndim)} : {x.mlir_type}"
     return emitter.define(text, x.type).with_origin(x.origin)
 
 
@@ -41,7 +41,7 @@ def _laid_out(emitter: Emitter, x: Ssa, dims: OpenDims) -> Ssa:
 def _shard_like(emitter: Emitter, op: Op, x: Ssa, model: Ssa) -> Ssa:
     if emitter.unit.is_partitioned and not emitter.manual:
         # A value of its own, as groups that share one are merged: two gradients may be one value.
-        x = _laid_out(emitter, x, (None,) * x.type.ndim)
+        x = _constrained(emitter, x, (None,) * x.type.ndim)
         group = next(emitter.unit.numbers)
         for value in (x, model):
             emitter.line(f"sdy.sharding_group {value} group_id={group} : {value.mlir_type}")

@@ -89,18 +89,21 @@ def _with_zeros(x: Value, padding: Sequence[tuple[int, int, int]]) -> Value:
 
 
 def _by_select(x: Value, filler: Value, padding: Padding) -> Value:
-    """XLA would give two like pads of one array the filler of the first."""
+    """A pad with any `filler`, from pads with zeros.
+
+    XLA would give two like pads of one array the filler of the first.
+    """
     is_inside = _with_zeros(Literal(x.type.with_dtype(BOOL), True), padding)
     return select(is_inside, _with_zeros(x, padding), broadcast(filler, is_inside.shape, ()))
 
 
 def _by_reshape(x: Value, padding: Padding) -> Value:
-    """Each element gets the zeros that follow it along a new axis, which no device shares."""
+    """Interior padding: each element gets its zeros along a new axis, which is not sharded."""
     edges = []
     for axis, (before, after, interior) in enumerate(padding):
         outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         if interior and size > 1:
-            gaps = [(0, interior * (i == axis + 1), 0) for i in range(x.ndim + 1)]
+            gaps = [(0, interior if i == axis + 1 else 0, 0) for i in range(x.ndim + 1)]
             spaced = _with_zeros(reshape(x, (*outer, size, 1, *inner)), gaps)
             x, after = reshape(spaced, (*outer, size * (interior + 1), *inner)), after - interior
         edges.append((before, after, 0))
@@ -108,6 +111,7 @@ def _by_reshape(x: Value, padding: Padding) -> Value:
 
 
 def _by_slice(x: Value, padding: Padding) -> Value:
+    """Negative padding, as a pad that only adds and then a slice."""
     wider = _with_zeros(x, [(max(before, 0), max(after, 0), 0) for before, after, _ in padding])
     starts = tuple(max(-before, 0) for before, _, _ in padding)
     stops = tuple(n + min(after, 0) for n, (_, after, _) in zip(wider.shape, padding, strict=True))

@@ -53,7 +53,7 @@ def _ranks(*keys: Value) -> list[Value]:
 
 
 def _precedes(these: Values, those: Values) -> Value:
-    """The lexicographic order."""
+    """Whether `these` come before `those` in lexicographic order."""
     precedes = these[-1] < those[-1]
     for this, that in zip(these[-2::-1], those[-2::-1], strict=True):
         precedes = (this < that) | (this.equals(that) & precedes)
@@ -89,13 +89,13 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
         return _sorted(emitter, [*ranks, *operands], axis, len(ranks), stable=True)[len(ranks) :]
 
     # The CPU sorts a lone array of integers without a call for each comparison, several times
-    # faster. So each rank carries its place in its low half.
+    # faster. So each rank carries its index in its low half.
     def pack(rank: Value) -> list[Value]:
         return [convert(rank, I64) << 32 | convert(indices_along(rank, axis), I64)]
 
     def reorder(packed: Value, *arrays: Value) -> list[Value]:
-        places = convert(packed & (2**32 - 1), I32)
-        return [take_along(x, places, axis) for x in arrays]
+        indices = convert(packed & (2**32 - 1), I32)
+        return [take_along(x, indices, axis) for x in arrays]
 
     (packed,) = _sorted(emitter, emitter.expand(pack, *ranks), axis, 1, stable=False)
     return emitter.expand(reorder, packed, *operands)
@@ -103,9 +103,9 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
 
 @lowering_rule("top_k")
 def _top_k(emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool) -> list[Ssa]:
-    values, places = (result.type for result in op.results)
+    values, indices = (result.type for result in op.results)
     if values.size == 0:
-        return [emitter.filled(values, 0), emitter.filled(places, 0)]
+        return [emitter.filled(values, 0), emitter.filled(indices, 0)]
 
     def scores(x: Value) -> list[Value]:
         rank = reshape(_rank(x) if largest else ~_rank(x), (values.size // k, x.shape[-1]))
@@ -116,7 +116,7 @@ def _top_k(emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool) -> list[S
         return [_bits(select(rank < 0, rank ^ bounds(I32)[1], rank), F32)]
 
     def read(x: Value, found: Value) -> list[Value]:
-        found = convert(reshape(found, places.shape), places.dtype)
+        found = convert(reshape(found, indices.shape), indices.dtype)
         return [take_along(x, found, x.ndim - 1), found]
 
     (rows,) = emitter.expand(scores, x)
@@ -136,15 +136,15 @@ def _comes_before(element: Value, query: Value, side: Side) -> Value:
 
 
 def _by_halving(table: Value, queries: Value, side: Side, *, unrolled: bool) -> Value:
-    """Find the bits of each place, from the highest."""
+    """Binary search, which finds the bits of each index from the highest."""
     size = table.shape[-1]
     bits, counts = size.bit_length(), queries.type.with_dtype(counter_dtype(size))
 
-    def step(table: Value, queries: Value, place: Value, bit: Value) -> list[Value]:
-        trial = place + broadcast(bit, place.shape, ())
+    def step(table: Value, queries: Value, index: Value, bit: Value) -> list[Value]:
+        trial = index + broadcast(bit, index.shape, ())
         last = take_along(table, trial - 1, table.ndim - 1)
         return [
-            select((trial <= size) & _comes_before(last, queries, side), trial, place),
+            select((trial <= size) & _comes_before(last, queries, side), trial, index),
             bit >> 1,
         ]
 

@@ -1,4 +1,4 @@
-"""How MLIR spells types, numbers and lists."""
+"""MLIR's syntax for types, numbers, lists and shardings."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ def element_type(dtype: DType) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def tensor(type: ArrayType | None) -> str:
-    """The spelling of a type, where None stands for the token that orders effects."""
+    """The MLIR type for an array type, where None stands for the token that orders effects."""
     if type is None:
         return "!stablehlo.token"
     return f"tensor<{''.join(f'{size}x' for size in type.shape)}{element_type(type.dtype)}>"
@@ -37,11 +37,11 @@ def ints(numbers: Iterable[int]) -> str:
 
 
 def array_attribute(name: str, entries: Sequence[int]) -> str:
-    return f"{name} = array<i64{': ' * bool(entries)}{commas(entries)}>"
+    return f"{name} = array<i64: {commas(entries)}>" if entries else f"{name} = array<i64>"
 
 
 def row_major(types: Iterable[ArrayType | None]) -> str:
-    """NumPy's layout, for each operand or each result of a custom call."""
+    """The row-major layout of each operand, or each result, of a custom call."""
     ranks = (0 if type is None else type.ndim for type in types)
     layouts = (f"dense<{list(range(n))[::-1] or ''}> : tensor<{n}xindex>" for n in ranks)
     return f"[{commas(layouts)}]"
@@ -73,6 +73,7 @@ def dense(array: NDArray) -> str:
 
 
 def string(text: str) -> str:
+    """`text` as an MLIR string, with its quotes and escapes."""
     return (
         '"' + re.sub(rb"[^ !#-\[\]-~]", lambda m: b"\\%02X" % m[0][0], text.encode()).decode() + '"'
     )
@@ -82,10 +83,11 @@ def names(axes: Iterable[str]) -> str:
     return f"{{{commas(map(string, axes))}}}"
 
 
-def layout(dims: OpenDims, rank: int, is_open: bool = False) -> str:
-    """How an array is cut over the module's mesh. XLA may cut an open dimension further."""
-    entries = [
-        [*map(string, axes or ()), *"?" * (is_open or axes is None)]
-        for axes in (*dims, *[()] * (rank - len(dims)))
-    ]
-    return f"<@mesh, [{commas(f'{{{commas(entry)}}}' for entry in entries)}]>"
+def sharding_attribute(dims: OpenDims, rank: int, is_open: bool = False) -> str:
+    """Shardy's text for a sharding on the module's mesh. XLA may shard open dimensions further."""
+
+    def dimension(axes: tuple[str, ...] | None) -> str:
+        entries = list(map(string, axes or ()))
+        return f"{{{commas([*entries, '?'] if is_open or axes is None else entries)}}}"
+
+    return f"<@mesh, [{commas(map(dimension, (*dims, *[()] * (rank - len(dims)))))}]>"

@@ -27,7 +27,7 @@ from lowering.importer import (  # noqa: F401
 )
 from lowering.importer.formats import contents_of, parse, without_locations
 from lowering.importer.lost_rules import with_rules_restored
-from lowering.importer.reader import Reader, Reading
+from lowering.importer.reader import ImportRule, Reader
 from txpr.memory import collector_paused
 from txpr.tape import Tape
 
@@ -54,7 +54,7 @@ def import_tape(source: str | bytes | os.PathLike[str], entry: str = "main") -> 
 
 
 def _read(contents: str | bytes, entry: str, file: str) -> Tape:
-    """MLIR verifies only the attributes that an operation must have. The rest may hold anything."""
+    """Parse and import. MLIR verifies only required attributes, so the rest may be malformed."""
     module = parse(contents, file)
     try:
         return import_module(module, entry, file)
@@ -67,11 +67,11 @@ def _read(contents: str | bytes, entry: str, file: str) -> Tape:
 
 @collector_paused()
 def import_module(
-    module: Any, entry: str = "main", file: str = "", calls: Mapping[str, Reading] | None = None
+    module: Any, entry: str = "main", file: str = "", calls: Mapping[str, ImportRule] | None = None
 ) -> Tape:
     """As `import_tape`, for a parsed module. `calls` gives a meaning to more custom calls."""
     try:
         reader = Reader(module, file, calls or {})
-        return with_rules_restored(sharding.with_layouts(reader, entry))
+        return with_rules_restored(sharding.with_shardings(reader, entry))
     except RecursionError:
         raise StableHLOError("calls and regions are nested too deeply to follow.", file) from None

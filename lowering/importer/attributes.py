@@ -24,12 +24,12 @@ def arrays_in(type: Any) -> tuple[ArrayType, ...]:
         return sum((arrays_in(type.get_type(i)) for i in range(type.num_types)), ())
     if isinstance(type, ir.ShapedType):
         return (_array_type(type),)
-    spelled = str(type)
-    if spelled == "!stablehlo.token":
+    text = str(type)
+    if text == "!stablehlo.token":
         return ()
-    if future := re.fullmatch(r"!stablehlo\.future(<.*>)", spelled):
+    if future := re.fullmatch(r"!stablehlo\.future(<.*>)", text):
         return arrays_in(ir.Type.parse(f"tuple{future[1]}", type.context))
-    raise DTypeError(f"the type {spelled} is not a tensor, a tuple or a token.")
+    raise DTypeError(f"the type {text} is not a tensor, a tuple or a token.")
 
 
 def _array_type(type: Any) -> ArrayType:
@@ -47,6 +47,7 @@ def _array_type(type: Any) -> ArrayType:
 
 
 def quantised(type: object) -> str:
+    """The message that refuses a quantised type."""
     return (
         f"{type} is a quantised (quantized) type, which plax does not have.\n"
         "Export the program in floating point, or with integers and explicit scales."
@@ -84,7 +85,7 @@ def fixed(dense: Any) -> Fixed:
 
 
 def texts(attributes: Any) -> dict[str, str]:
-    """The spelling of each attribute, even of complex elements, which the bindings cannot give."""
+    """The text of each attribute, even of complex elements, which the bindings cannot give."""
     entries = map(attributes.__getitem__, range(len(attributes)))
     return {x.name: repr(x)[len(f"NamedAttribute({x.name}=") : -1] for x in entries}
 
@@ -98,7 +99,10 @@ def from_elements(type: ArrayType, elements: NDArray) -> Fixed:
 
 
 def from_text(type: ArrayType, text: str) -> Fixed:
-    """MLIR prints many elements as their bytes, and few as numbers that round back to them."""
+    """The value of a `dense<...>` attribute from its text.
+
+    MLIR prints many elements as their bytes, and few as numbers that round back to them.
+    """
     if type.size == 0:
         return Literal(type, 0)
     body, dtype = text[len("dense<") : text.index(">")], type.dtype

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlib.mlir.dialects import stablehlo
 
 from lowering.importer.forms import combiner_of
-from lowering.importer.reader import Operation, reading
+from lowering.importer.reader import Operation, import_rule
 from txpr.builder import bind, bind_all
 from txpr.compose import convert, merge_first, move_axis, reshape
 from txpr.errors import ShardingError
@@ -41,20 +41,20 @@ def _arrangements(op: Operation) -> Iterator[tuple[MeshAxes, NDArray]]:
 
 
 def _along_axes(op: Operation, lists: Any) -> tuple[MeshAxes, Any]:
-    """Axes, and the lists of places along them that stand for the `lists` of devices."""
+    """Mesh axes, and the lists of indices along them that stand for the `lists` of devices."""
     found = []
     for axes, rows in _arrangements(op):
-        first = {device: place for place, device in enumerate(rows[0].tolist())}
-        places = tuple(tuple(map(first.get, x)) for x in lists if first.keys() >= set(x))
-        if {tuple(row[list(x)].tolist()) for row in rows for x in places} == set(lists):
-            found.append((axes, places))
+        first = {device: index for index, device in enumerate(rows[0].tolist())}
+        indices = tuple(tuple(map(first.get, x)) for x in lists if first.keys() >= set(x))
+        if {tuple(row[list(x)].tolist()) for row in rows for x in indices} == set(lists):
+            found.append((axes, indices))
     if not found:
         raise ShardingError(f"the devices {lists} do not lie along the manual axes of the mesh.")
     return next((x for x in found if x[1] == (tuple(range(size_of(x[0]))),)), found[0])
 
 
 def _is_across_partitions(op: Operation) -> bool:
-    """Without a channel, a collective is among replicas, of which there is one."""
+    """Whether `op` is among a mesh's devices. Without a channel it is among the one replica."""
     _check_one_program(op, "replicas")
     if op.reader.mesh is None:
         _check_one_program(op, "partitions")
@@ -62,7 +62,7 @@ def _is_across_partitions(op: Operation) -> bool:
 
 
 def _named_axes(op: Operation, groups: Any) -> MeshAxes:
-    """In newer versions a collective may name its axes too."""
+    """The mesh axes of `groups`, which newer versions of StableHLO may give by name."""
     axes = list(map(stablehlo.AxisRefAttr, stablehlo.ReplicaGroupMeshAxesAttr(groups).axes))
     if any(axis.name not in op.reader.manual or axis.sub_axis_info is not None for axis in axes):
         raise ShardingError("it must be over whole axes of a sdy.manual_computation around it.")
@@ -82,12 +82,12 @@ def _among(op: Operation) -> dict[str, Any] | None:
     lists_devices = op.name in ("all_to_all", "collective_broadcast")
     if not groups or not (lists_devices or "use_global_device_ids" in op.attributes):
         groups = (op.reader.mesh.devices,)
-    axes, places = _along_axes(op, groups)
-    return {"axes": axes, "groups": None if places == (tuple(range(size_of(axes))),) else places}
+    axes, indices = _along_axes(op, groups)
+    return {"axes": axes, "groups": None if indices == (tuple(range(size_of(axes))),) else indices}
 
 
-def _parted(x: Value, axis: int, count: int) -> Value:
-    """Undo `merge_first`."""
+def _split_off(x: Value, axis: int, count: int) -> Value:
+    """Divide `axis` into `count` parts along a new first axis. The inverse of `merge_first`."""
     shape = (*x.shape[:axis], count, x.shape[axis] // count, *x.shape[axis + 1 :])
     return move_axis(reshape(x, shape), axis, 0)
 
@@ -106,52 +106,52 @@ def _reduced(op: Operation, x: Value, among: dict[str, Any]) -> Value:
     return reshape(result, x.shape)
 
 
-@reading("all_reduce")
+@import_rule("all_reduce")
 def _all_reduce(op: Operation, *operands: Value) -> Values:
     among = _among(op)
     arrays = [convert(x, type.dtype) for x, type in zip(operands, op.types, strict=True)]
     return [_reduced(op, x, among) for x in arrays] if among else arrays
 
 
-@reading("cross-replica-sum")
+@import_rule("cross-replica-sum")
 def _replica_sum(op: Operation, x: Value) -> Value:
     _among(op)
     return x
 
 
-@reading("all_gather")
+@import_rule("all_gather")
 def _all_gather(op: Operation, *operands: Value) -> Values:
     if not (among := _among(op)):
         return operands
     return [merge_first(bind("all_gather", x, **among), op["all_gather_dim"]) for x in operands]
 
 
-@reading("reduce_scatter")
+@import_rule("reduce_scatter")
 def _reduce_scatter(op: Operation, x: Value) -> Value:
     x, axis = convert(x, op.type.dtype), op["scatter_dimension"]
     if not (among := _among(op)) or not x.type.size:
         return reshape(x, op.type.shape)
-    parts = _parted(x, axis, x.shape[axis] // op.type.shape[axis])
+    parts = _split_off(x, axis, x.shape[axis] // op.type.shape[axis])
     if combiner_of(op.scalar_function()) == "add":
         return bind("reduce_scatter", parts, **among)
     return row(bind("all_to_all", _reduced(op, parts, among), **among), _index(0))
 
 
-@reading("all_to_all")
+@import_rule("all_to_all")
 def _all_to_all(op: Operation, *operands: Value) -> Values:
     if not (among := _among(op)):
         return operands
-    parts = (_parted(x, op["split_dimension"], op["split_count"]) for x in operands)
+    parts = (_split_off(x, op["split_dimension"], op["split_count"]) for x in operands)
     return [merge_first(bind("all_to_all", x, **among), op["concat_dimension"]) for x in parts]
 
 
-@reading("collective_broadcast")
+@import_rule("collective_broadcast")
 def _broadcast(op: Operation, x: Value) -> Value:
     among = _among(op)
     return row(bind("all_gather", x, **among), _index(0)) if among else x
 
 
-@reading("collective_permute")
+@import_rule("collective_permute")
 def _permute(op: Operation, x: Value) -> Value:
     pairs = op["source_target_pairs"]
     if not pairs:
@@ -160,31 +160,31 @@ def _permute(op: Operation, x: Value) -> Value:
         if pairs != ((0, 0),):
             raise ShardingError("it is among several devices, but in no sdy.manual_computation.")
         return x
-    axes, places = _along_axes(op, pairs)
-    return bind("ppermute", x, axes=axes, pairs=places)
+    axes, indices = _along_axes(op, pairs)
+    return bind("ppermute", x, axes=axes, pairs=indices)
 
 
 def _index(number: int) -> Value:
     return Literal(ArrayType((), I32), number)
 
 
-@reading("replica_id")
+@import_rule("replica_id")
 def _replica(op: Operation) -> Value:
     _check_one_program(op, "replicas")
     return Literal(op.type, 0)
 
 
-@reading("partition_id")
+@import_rule("partition_id")
 def _partition(op: Operation) -> Value:
-    mesh, place = op.reader.mesh, _index(0)
+    mesh, index = op.reader.mesh, _index(0)
     if mesh is None:
         _check_one_program(op, "partitions")
         return Literal(op.type, 0)
     for name, size in mesh.axes:
-        place *= size
+        index *= size
         if name in op.reader.manual:
-            place += bind("axis_index", axes=((name, size),))
+            index += bind("axis_index", axes=((name, size),))
     if mesh.devices != tuple(range(len(mesh.devices))):
         ids = np.array(mesh.devices, I32)
-        place = row(Constant(ArrayType(ids.shape, I32), ids), place)
-    return convert(place, op.type.dtype)
+        index = row(Constant(ArrayType(ids.shape, I32), ids), index)
+    return convert(index, op.type.dtype)

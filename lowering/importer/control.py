@@ -1,7 +1,14 @@
 """Calls and branches."""
 
 from lowering.importer.lost_rules import as_relu
-from lowering.importer.reader import READINGS, Operation, Reader, closed, free_values, reading
+from lowering.importer.reader import (
+    IMPORT_RULES,
+    Operation,
+    Reader,
+    closed,
+    free_values,
+    import_rule,
+)
 from txpr.builder import bind_all, current
 from txpr.compose import convert, select
 from txpr.errors import ArgumentError
@@ -30,6 +37,7 @@ def function_tape(reader: Reader, name: str, given: dict[int, Literal] | None = 
 
 @cached_on_tape
 def _has_open_loop(tape: Tape) -> bool:
+    """Whether `tape` has a loop whose number of steps is not known."""
     bodies = (x for op in tape.ops for x in op.regions if isinstance(x, Tape))
     return any(op.name == "while" for op in tape.ops) or any(map(_has_open_loop, bodies))
 
@@ -49,23 +57,25 @@ def call(reader: Reader, name: str, operands: Values) -> Values:
     return as_relu(body, operands) or current().replay(body, operands)
 
 
-@reading("call", dialect="func")
+@import_rule("call", dialect="func")
 def _call(op: Operation, *operands: Value) -> Values:
     return call(op.reader, op["callee"], operands)
 
 
-@reading("composite")
+@import_rule("composite")
 def _composite(op: Operation, *operands: Value) -> Value | Values:
     """An artifact holds a CHLO operation as a composite of its name."""
     name = op["name"]
-    if name.startswith("chlo.") and name in READINGS:
+    if name.startswith("chlo.") and name in IMPORT_RULES:
         attributes = op.attributes.get("composite_attributes") or {}
-        return READINGS[name](Operation(op.reader, op.mlir, name, op.types, attributes), *operands)
+        return IMPORT_RULES[name](
+            Operation(op.reader, op.mlir, name, op.types, attributes), *operands
+        )
     return call(op.reader, op["decomposition"], operands)
 
 
-@reading("async_start")
-@reading("named_computation", dialect="sdy")
+@import_rule("async_start")
+@import_rule("named_computation", dialect="sdy")
 def _block(op: Operation, *operands: Value) -> Values:
     return op.reader.inline(op.block(), operands)
 
@@ -76,12 +86,12 @@ def _choice(op: Operation, index: Value, order: list[int]) -> Values:
     return bind_all("cond", [index, *free], tuple(closed(branch, free) for branch in branches))
 
 
-@reading("if")
+@import_rule("if")
 def _if(op: Operation, condition: Value) -> Values:
     return _choice(op, convert(condition, I32), [1, 0])
 
 
-@reading("case")
+@import_rule("case")
 def _case(op: Operation, index: Value) -> Values:
     count = len(op.mlir.regions)
     return _choice(op, select(index < 0, count - 1, index), list(range(count)))

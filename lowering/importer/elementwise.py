@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.importer.reader import READINGS, Operation, Reading, reading
+from lowering.importer.reader import IMPORT_RULES, ImportRule, Operation, import_rule
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, select, signed_bits
 from txpr.primitive import Values
@@ -40,62 +40,62 @@ _CHLO_SAME_NAME = """
 _CHLO = {**{name: name for name in _CHLO_SAME_NAME.split()}, "next_after": "nextafter"}
 
 
-def _as(name: str) -> Reading:
+def _as(name: str) -> ImportRule:
     return lambda op, *operands: bind(name, *operands)
 
 
-READINGS.update({f"stablehlo.{theirs}": _as(ours) for theirs, ours in _STABLEHLO.items()})
-READINGS.update({f"chlo.{theirs}": _as(ours) for theirs, ours in _CHLO.items()})
+IMPORT_RULES.update({f"stablehlo.{theirs}": _as(ours) for theirs, ours in _STABLEHLO.items()})
+IMPORT_RULES.update({f"chlo.{theirs}": _as(ours) for theirs, ours in _CHLO.items()})
 
 
-@reading("add")
+@import_rule("add")
 def _add(op: Operation, x: Value, y: Value) -> Value:
     return x | y if x.type.kind == "b" else x + y
 
 
-@reading("multiply")
+@import_rule("multiply")
 def _multiply(op: Operation, x: Value, y: Value) -> Value:
     return x & y if x.type.kind == "b" else x * y
 
 
-@reading("fma")
+@import_rule("fma")
 def _multiply_add(op: Operation, x: Value, y: Value, z: Value) -> Value:
     return x * y + z
 
 
-@reading("atan2")
+@import_rule("atan2")
 def _angle(op: Operation, y: Value, x: Value) -> Value:
     if x.type.kind != "c":
         return bind("atan2", y, x)
     return -1j * bind("log", (x + 1j * y) / bind("sqrt", x * x + y * y))
 
 
-@reading("cbrt")
+@import_rule("cbrt")
 def _cube_root(op: Operation, x: Value) -> Value:
     return bind("pow", x, Literal(x.type, 1 / 3)) if x.type.kind == "c" else bind("cbrt", x)
 
 
-@reading("real")
+@import_rule("real")
 def _real(op: Operation, x: Value) -> Value:
     return real(x)
 
 
-@reading("imag")
+@import_rule("imag")
 def _imaginary(op: Operation, x: Value) -> Value:
     return bind("imag", x) if x.type.kind == "c" else Literal(x.type, 0)
 
 
-@reading("round_nearest_even", "round_nearest_afz")
+@import_rule("round_nearest_even", "round_nearest_afz")
 def _round(op: Operation, x: Value) -> Value:
     return bind("round", x, ties="even" if op.name.endswith("even") else "away")
 
 
-@reading("reduce_precision")
+@import_rule("reduce_precision")
 def _reduce_precision(op: Operation, x: Value) -> Value:
     return bind(op.name, x, exponent_bits=op["exponent_bits"], mantissa_bits=op["mantissa_bits"])
 
 
-@reading("convert")
+@import_rule("convert")
 def _convert(op: Operation, x: Value) -> Value:
     return converted(x, op.type.dtype)
 
@@ -105,7 +105,7 @@ def converted(x: Value, dtype: DType) -> Value:
     return convert(real(x) if dtype.kind == "b" else x, dtype)
 
 
-@reading("bitcast_convert")
+@import_rule("bitcast_convert")
 def _bitcast(op: Operation, x: Value) -> Value:
     return x if x.type is op.type else bind("bitcast_convert_type", x, dtype=op.type.dtype)
 
@@ -115,12 +115,12 @@ def _spread(x: Value, like: Value) -> Value:
     return x if x.ndim else broadcast(x, like.shape, ())
 
 
-@reading("select")
+@import_rule("select")
 def _select(op: Operation, mask: Value, x: Value, y: Value) -> Value:
     return select(_spread(mask, x), x, y)
 
 
-@reading("clamp")
+@import_rule("clamp")
 def _clamp(op: Operation, low: Value, x: Value, high: Value) -> Value:
     low, high = _spread(low, x), _spread(high, x)
     if x.type.kind == "c":
@@ -136,7 +136,7 @@ def total_order(x: Value) -> Value:
     return select(bits < 0, bits ^ bounds(bits.dtype)[1], bits)
 
 
-@reading("compare")
+@import_rule("compare")
 def _compare(op: Operation, x: Value, y: Value) -> Value:
     if x.type.kind == "b" and is_literal(y, 0) and op["comparison_direction"] == "NE":
         return x  # as JAX converts a weak bool, which would hide a loop's bound
@@ -145,33 +145,33 @@ def _compare(op: Operation, x: Value, y: Value) -> Value:
     return bind(op["comparison_direction"].lower(), x, y)
 
 
-@reading("map")
+@import_rule("map")
 def _map(op: Operation, *operands: Value) -> Values:
     return on_elements(op.scalar_function(), (), operands)
 
 
-@reading("conj", dialect="chlo")
+@import_rule("conj", dialect="chlo")
 def _conjugate(op: Operation, x: Value) -> Value:
     return conjugate(x)
 
 
-@reading("square", dialect="chlo")
+@import_rule("square", dialect="chlo")
 def _square(op: Operation, x: Value) -> Value:
     return bind("integer_pow", x, exponent=2)
 
 
-@reading("is_inf", "is_pos_inf", "is_neg_inf", dialect="chlo")
+@import_rule("is_inf", "is_pos_inf", "is_neg_inf", dialect="chlo")
 def _is_infinite(op: Operation, x: Value) -> Value:
     signed = bind("abs", x) if op.name == "is_inf" else -x if op.name == "is_neg_inf" else x
     return signed.equals(math.inf)
 
 
-@reading("constant_like", dialect="chlo")
+@import_rule("constant_like", dialect="chlo")
 def _constant_like(op: Operation, x: Value) -> Value:
     return Literal(op.type, np.array(op["value"]).astype(op.type.dtype))
 
 
-@reading("mulhi", dialect="chlo")
+@import_rule("mulhi", dialect="chlo")
 def _high_product(op: Operation, x: Value, y: Value) -> Value:
     """The upper half of the product in twice the width."""
     bits = 8 * x.dtype.itemsize
@@ -190,7 +190,7 @@ _BROADCASTING = """
     remainder select shift_left shift_right_arithmetic shift_right_logical subtract xor zeta"""
 
 
-@reading(*(f"broadcast_{name}" for name in _BROADCASTING.split()), dialect="chlo")
+@import_rule(*(f"broadcast_{name}" for name in _BROADCASTING.split()), dialect="chlo")
 def _broadcasting(op: Operation, *operands: Value) -> Any:
     shape, dims = op.type.shape, op.get("broadcast_dimensions")
 
@@ -199,5 +199,5 @@ def _broadcasting(op: Operation, *operands: Value) -> Any:
         return broadcast(x, shape, dims if is_placed else range(len(shape) - x.ndim, len(shape)))
 
     name = op.name.removeprefix("broadcast_")
-    read = READINGS.get(f"stablehlo.{name}") or READINGS[f"chlo.{name}"]
+    read = IMPORT_RULES.get(f"stablehlo.{name}") or IMPORT_RULES[f"chlo.{name}"]
     return read(op, *map(spread, operands))

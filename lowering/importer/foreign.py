@@ -4,7 +4,7 @@ import re
 
 from lowering.importer.control import function_tape
 from lowering.importer.lapack import recognised
-from lowering.importer.reader import READINGS, Operation, reading
+from lowering.importer.reader import IMPORT_RULES, Operation, import_rule
 from lowering.importer.sort import sort, top_k
 from lowering.importer.verbatim import verbatim
 from txpr.builder import bind_all
@@ -20,13 +20,13 @@ _KERNEL = re.compile(rf"(?:cpu|cu|hip)_({'|'.join(_OPERANDS)})_ffi")
 _HINTS = """
     Sharding LayoutConstraint annotate_device_placement MoveToDevice MoveToHost
     xla.sdy.FuncResultSharding xla.sdy.PropagationBarrier""".split()
-# How the partitioner before Shardy, and Shardy inside an older artifact, spell a shard_map.
+# How the partitioner before Shardy, and Shardy inside an older artifact, write a shard_map.
 _BLOCKS = """
     SPMDFullToShardShape SPMDShardToFullShape xla.sdy.GlobalToLocalShape
     xla.sdy.LocalToGlobalShape""".split()
 
 
-@reading("custom_call")
+@import_rule("custom_call")
 def _custom_call(op: Operation, *operands: Value) -> Value | Values:
     target = op["call_target_name"]
     if target in op.reader.calls:
@@ -42,7 +42,7 @@ def _custom_call(op: Operation, *operands: Value) -> Value | Values:
             )
         return top_k(op, *operands)
     if target in ("mhlo.erf", "mhlo.tan"):
-        return READINGS[target.replace("mhlo", "chlo")](op, *operands)
+        return IMPORT_RULES[target.replace("mhlo", "chlo")](op, *operands)
     if (kernel := _KERNEL.fullmatch(target)) and len(operands) == _OPERANDS[kernel[1]]:
         return bind_all(kernel[1], operands)
     if target == "ApproxTopK":
@@ -61,7 +61,7 @@ def _check_runnable(op: Operation, target: str) -> None:
         )
     if target in _BLOCKS:
         raise ArgumentError(
-            f"@{target} is an older spelling of shard_map.\nExport it with the Shardy partitioner."
+            f"@{target} is an older form of shard_map.\nExport it with the Shardy partitioner."
         )
     values = (*op.mlir.operands, *op.mlir.results)
     if op.get("called_computations") or any(not op.reader.arrays_in(x.type) for x in values):
@@ -69,14 +69,14 @@ def _check_runnable(op: Operation, target: str) -> None:
 
 
 def _nearly_top_k(op: Operation, operands: Values) -> Values:
-    """The exact answer, which meets any target of recall."""
+    """`ApproxTopK` as an exact top k, which meets any target of recall."""
     axis = op["mhlo.backend_config"]["reduction_dim"]
     comparator = function_tape(op.reader, op["called_computations"][0])
     ordered = sort(comparator, operands[: len(op.types)], axis)
     return [slice_axis(x, 0, op.type.shape[axis], axis) for x in ordered]
 
 
-@reading("infeed", "outfeed", "send", "recv")
+@import_rule("infeed", "outfeed", "send", "recv")
 def _transfer(op: Operation, *operands: Value) -> Values:
     raise ArgumentError(
         "it is a transfer to or from another program, such as a host callback.\n"

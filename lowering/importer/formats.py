@@ -87,24 +87,27 @@ def parse(contents: str | bytes, file: str) -> Any:
 
 
 def _check_names(text: str) -> None:
-    """The bindings end the process if a location that they are asked for is not UTF-8."""
+    """Raise if a name is not UTF-8. The bindings end the process on such a location."""
     for name in _NAME.findall(text) if _HIGH_BYTE.search(text) else ():
-        spelled = re.sub(r"\\([0-9A-Fa-f]{2})", r"%\1", name.replace("%", "").replace("\\\\", ""))
+        quoted = re.sub(r"\\([0-9A-Fa-f]{2})", r"%\1", name.replace("%", "").replace("\\\\", ""))
         try:
-            urllib.parse.unquote(spelled, errors="strict")
+            urllib.parse.unquote(quoted, errors="strict")
         except UnicodeDecodeError:
             raise ValueError(f"the name {name:.80} is not UTF-8") from None
 
 
 def _check_attributes(module: Any) -> None:
-    """They also end it if an attribute that they are asked for is a location."""
+    """Raise if an attribute is a location. The bindings end the process on being asked for it."""
     text = module.operation.get_asm(print_generic_op_form=True, **_BRIEF)
     if "loc(" in text and without_locations(text) != text:
         raise ValueError("a location stands in the place of an attribute")
 
 
 def _blame_version(bytecode: bytes, cause: str, file: str) -> None:
-    """Only once reading has failed: a newer artifact reads well unless it uses a newer feature."""
+    """Raise if `bytecode`, which could not be read, is an artifact of an unsupported version.
+
+    This is not checked first, as a newer artifact reads well unless it uses a newer feature.
+    """
     if not (header := _ARTIFACT.match(bytecode)):
         return
     version, (oldest, newest) = header[1].decode(), stablehlo_versions()
@@ -123,7 +126,10 @@ def without_locations(text: str) -> str:
     kept, start, depth = [], 0, 0
     for token in _TOKEN.finditer(text):
         if depth:
-            depth += token[0].endswith("(") - (token[0] == ")")
+            if token[0].endswith("("):
+                depth += 1
+            elif token[0] == ")":
+                depth -= 1
             start = token.end()
         elif token[0].endswith("loc("):
             kept.append(text[start : token.start()])

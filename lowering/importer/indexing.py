@@ -1,4 +1,4 @@
-"""Reading and writing at computed places."""
+"""Reading and writing at computed indices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from lowering.importer.attributes import as_tuples
 from lowering.importer.forms import combiner_of
-from lowering.importer.reader import Operation, known, reading
+from lowering.importer.reader import Operation, import_rule, known
 from txpr.builder import bind, bind_all
 from txpr.compose import convert, move_axis, reshape
 from txpr.lists import split_list
@@ -17,12 +17,12 @@ from txpr.tape import Tape
 from txpr.values import Literal, Value
 
 
-@reading("dynamic_slice")
+@import_rule("dynamic_slice")
 def _dynamic_slice(op: Operation, x: Value, *starts: Value) -> Value:
     return bind(op.name, x, *starts, sizes=op.type.shape)
 
 
-@reading("dynamic_update_slice")
+@import_rule("dynamic_update_slice")
 def _dynamic_update_slice(op: Operation, x: Value, update: Value, *starts: Value) -> Value:
     return bind(op.name, x, update, *starts)
 
@@ -34,12 +34,12 @@ def _addressing(
     windows = Windows(*map(tuple, fields))
     if vector_axis == indices.ndim:
         return reshape(indices, (*indices.shape, 1)), windows._asdict()
-    index_batch = tuple(axis - (axis > vector_axis) for axis in windows.index_batch)
+    index_batch = tuple(axis - 1 if axis > vector_axis else axis for axis in windows.index_batch)
     indices = move_axis(indices, vector_axis, indices.ndim - 1)
     return indices, windows._replace(index_batch=index_batch)._asdict()
 
 
-@reading("gather", "dynamic_gather")
+@import_rule("gather", "dynamic_gather")
 def _gather(op: Operation, x: Value, indices: Value, *sizes: Value) -> Value:
     if 0 in (op.type.size, x.type.size):
         return Literal(op.type, 0)
@@ -57,7 +57,7 @@ def _gather(op: Operation, x: Value, indices: Value, *sizes: Value) -> Value:
     return bind("gather", x, indices, sizes=window, **axes)
 
 
-@reading("torch_index_select")
+@import_rule("torch_index_select")
 def _index_select(op: Operation, x: Value, indices: Value) -> Value:
     axis, batch = op["dim"] % x.ndim, tuple(range(op["batch_dims"]))
     after = axis + indices.ndim - len(batch)
@@ -76,7 +76,7 @@ def _named_update(region: Tape) -> str | None:
     return name if name in ("add", "mul") or (name in ("min", "max") and kind != "c") else None
 
 
-@reading("scatter")
+@import_rule("scatter")
 def _scatter(op: Operation, *operands: Value) -> Values:
     arrays, (indices,), updates = split_list(operands, len(op.types), 1)
     arrays, updates = (

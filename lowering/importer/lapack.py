@@ -1,6 +1,6 @@
 """JAX's calls of LAPACK, as the primitives that have their derivatives and run on any platform.
 
-A reading gives None for a call that it does not cover, which then runs as it is.
+A rule gives None for a call that it does not cover, which then runs as it is.
 """
 
 import inspect
@@ -87,7 +87,7 @@ def _maker(value: Any) -> str:
 
 
 def _needs_exact_status(op: Operation) -> bool:
-    """JAX only compares a status with 0."""
+    """Whether the module does more with the call's status than JAX does: compare it with 0."""
     return not all(
         use.owner.operation.name == "stablehlo.compare"
         and _is_zero(use.owner.operands[1 - use.operand_number])
@@ -121,7 +121,7 @@ def _trsm(
 ) -> Values:
     for factor in scale:
         b *= broadcast(factor, b.shape, ())
-    return [solve(a, b, left=side == "L", lower=uplo == "L", unit=diag == "U", turn=trans_x)]
+    return [solve(a, b, left=side == "L", lower=uplo == "L", unit=diag == "U", trans=trans_x)]
 
 
 def _getrf(op: Operation, a: Value) -> Values:
@@ -168,7 +168,7 @@ def _without_derivative(x: Value, a: Value) -> Value:
 
 
 def _geqrf(op: Operation, a: Value, *held: Value) -> Values | None:
-    """Reflections have no derivative, but the `q` and `r` that a pair of calls makes of them do."""
+    """QR as reflections. They have no derivative, but the `q` and `r` made from them do."""
     if not all(is_literal(x, 0) for x in held):
         return None
     follower, pivoting = _basis_call(op), bool(held)
@@ -219,7 +219,7 @@ def _gees(op: Operation, a: Value, *, mode: str, sort: str) -> Values | None:
 
 
 def _gtsv(op: Operation, *operands: Value) -> Values | None:
-    """LAPACK still solves it, and the derivative comes from the equation."""
+    """A tridiagonal solve, which LAPACK still does. Its derivative comes from the equation."""
     if len(operands) != 4 or _is_used(op, 0, 1, 2):
         return None
     axis = operands[0].ndim - 1

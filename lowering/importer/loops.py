@@ -5,7 +5,7 @@ If it only also stops by such a count, that is its `max_steps`, which gives it o
 
 from typing import NamedTuple
 
-from lowering.importer.reader import Operation, Reader, closed, free_values, reading
+from lowering.importer.reader import Operation, Reader, closed, free_values, import_rule
 from lowering.importer.rows import Counter, scan
 from txpr.builder import Builder, bind_all, current
 from txpr.compose import move_axis
@@ -19,6 +19,8 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "ne": "ne"}
 
 
 class _Loop(NamedTuple):
+    """A `stablehlo.while`: its condition, its body, and the first values of its carry."""
+
     reader: Reader
     test: Tape
     body: Tape
@@ -76,7 +78,7 @@ def _unchanged(op: Operation) -> list[bool]:
     return [old == new for old, new in pairs for _ in op.reader.arrays_in(old.type)]
 
 
-@reading("while")
+@import_rule("while")
 def _while(op: Operation, *state: Value) -> Values:
     is_fixed = _unchanged(op)
     given = {i: x for i, x in enumerate(state) if is_fixed[i]}
@@ -89,7 +91,11 @@ def _while(op: Operation, *state: Value) -> Values:
 
 
 def _record(loop: _Loop, may_open: bool = True) -> Values:
-    """Some exporters make the whole body one call, behind which the counter is to be found."""
+    """Record `loop`, as a `scan` if its number of steps can be found.
+
+    Some exporters make the whole body one call. If it `may_open` that, it looks for the counter
+    there.
+    """
     is_fixed = [x is y for x, y in zip(loop.body.inputs, loop.body.outputs, strict=True)]
     length = None if loop.test.has_effects else loop.length(loop.test.outputs[0])
     opens = may_open and length is None and any(op.name == "call" for op in loop.body.ops)
@@ -106,7 +112,7 @@ def _record(loop: _Loop, may_open: bool = True) -> Values:
 
 
 def _open_ended(loop: _Loop) -> Values:
-    """Our `while` carries its condition, so the test runs once before and then after each step."""
+    """Record `loop` as a `while`, whose test runs once before it and then after each step."""
     free = free_values([loop.test, loop.body])
     test, body = closed(loop.test, free), closed(loop.body, free)
     with Builder(body.name) as builder:
@@ -119,7 +125,7 @@ def _open_ended(loop: _Loop) -> Values:
     return bind_all("while", [*free, *carry], (step,), **params)[1:]
 
 
-@reading("scan", dialect="chlo")
+@import_rule("scan", dialect="chlo")
 def _scan(op: Operation, *operands: Value) -> Values:
     """Its region takes a slice of each array and then the carry, and gives them in that order."""
     body, axis = op.reader.region(op.block(), "body"), op["dimension"]

@@ -1,6 +1,6 @@
 """Functions whose makers give them a derivative rule, which StableHLO does not carry.
 
-Each gets a spelling with the same values whose own derivative is that rule.
+Each is rewritten to a form with the same values whose own derivative is that rule.
 """
 
 import re
@@ -14,7 +14,7 @@ from txpr.values import Value, is_literal
 
 
 def as_relu(function: Tape, operands: Values) -> Values | None:
-    """A function named `relu` is flat at zero, where a maximum would have half a slope."""
+    """The results of `function` with a slope of 0 at zero, if it is a `relu`, or else None."""
     if not re.fullmatch(r"relu(_\d+)?", function.name) or len(function.ops) != 1:
         return None
     (op,) = function.ops
@@ -38,7 +38,7 @@ def _behind(x: Value, producer: Producers, *names: str) -> Value | None:
 
 
 def _logistic(one: Value, divisor: Value, producer: Producers) -> Values | None:
-    """The slope of `1 / (1 + exp(-x))` is NaN where the exponential overflows."""
+    """`1 / (1 + exp(-x))` as `logistic`, whose slope is not NaN where the exponential overflows."""
     total = producer(divisor)
     if not is_literal(one, 1) or not total or total.name != "add" or one.type.kind != "f":
         return None

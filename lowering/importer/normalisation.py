@@ -1,8 +1,8 @@
-"""Batch normalisation, as the specification spells it out."""
+"""Batch normalisation, as the specification defines it."""
 
 from collections.abc import Callable
 
-from lowering.importer.reader import Operation, reading
+from lowering.importer.reader import Operation, import_rule
 from txpr.builder import bind
 from txpr.compose import broadcast, total
 from txpr.lists import without
@@ -21,7 +21,7 @@ def _by_feature(op: Operation, x: Value) -> tuple[Callable[[Value], Value], ...]
     )
 
 
-@reading("batch_norm_inference")
+@import_rule("batch_norm_inference")
 def _inference(
     op: Operation, x: Value, scale: Value, offset: Value, mean: Value, variance: Value
 ) -> Value:
@@ -30,7 +30,7 @@ def _inference(
     return (x - spread(mean)) * spread(gain) + spread(offset)
 
 
-@reading("batch_norm_training")
+@import_rule("batch_norm_training")
 def _training(op: Operation, x: Value, scale: Value, offset: Value) -> Values:
     spread, _, average = _by_feature(op, x)
     mean = average(x)
@@ -39,7 +39,7 @@ def _training(op: Operation, x: Value, scale: Value, offset: Value) -> Values:
     return _inference(op, x, scale, offset, mean, variance), mean, variance
 
 
-@reading("batch_norm_grad")
+@import_rule("batch_norm_grad")
 def _gradient(
     op: Operation, x: Value, scale: Value, mean: Value, variance: Value, cotangent: Value
 ) -> Values:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlib.mlir.dialects import chlo, stablehlo
 
 from lowering.importer.attributes import as_tuples
-from lowering.importer.reader import Operation, known, reading
+from lowering.importer.reader import Operation, import_rule, known
 from txpr.builder import bind
 from txpr.compose import (
     add_batch,
@@ -57,7 +57,7 @@ def _dot_general(op: Operation, x: Value, y: Value, **axes: Any) -> Value:
     return _product(op, x, y, lambda x, y, **options: bind("dot_general", x, y, **axes, **options))
 
 
-@reading("dot_general")
+@import_rule("dot_general")
 def _general(op: Operation, x: Value, y: Value) -> Value:
     axes = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
     contracting = tuple(axes.lhs_contracting_dimensions), tuple(axes.rhs_contracting_dimensions)
@@ -65,7 +65,7 @@ def _general(op: Operation, x: Value, y: Value) -> Value:
     return _dot_general(op, x, y, contracting=contracting, batch=batch)
 
 
-@reading("ragged_dot", dialect="chlo")
+@import_rule("ragged_dot", dialect="chlo")
 def _ragged(op: Operation, x: Value, y: Value, sizes: Value) -> Value:
     """A product with a copy of `x` for each group, which is zero outside that group."""
     axes = chlo.RaggedDotDimensionNumbers(op.attributes["ragged_dot_dimension_numbers"])
@@ -78,19 +78,19 @@ def _ragged(op: Operation, x: Value, y: Value, sizes: Value) -> Value:
     outer = (*batch, *alike[: alike.index(ragged)])[: sizes.ndim - 1]
     shape, ends = (sizes.shape[-1], *x.shape), bind("cumsum", sizes, axis=sizes.ndim - 1)
     start, stop = (broadcast(v, shape, (*shifted(outer), 0)) for v in (ends - sizes, ends))
-    places = iota(shape, ragged + 1, sizes.dtype)
-    copies = select((start <= places) & (places < stop), add_batch(x, shape[0]), 0)
+    positions = iota(shape, ragged + 1, sizes.dtype)
+    copies = select((start <= positions) & (positions < stop), add_batch(x, shape[0]), 0)
     contracting = (*shifted(summed), *[0] * len(groups)), (*y_summed, *groups)
     product = _dot_general(op, copies, y, contracting=contracting, batch=(shifted(batch), y_batch))
     return product if groups else move_axis(product, len(batch), 0)
 
 
-@reading("dot")
+@import_rule("dot")
 def _dot(op: Operation, x: Value, y: Value) -> Value:
     return _dot_general(op, x, y, contracting=((x.ndim - 1,), (0,)))
 
 
-@reading("einsum", "unary_einsum")
+@import_rule("einsum", "unary_einsum")
 def _einsum(op: Operation, *operands: Value) -> Value:
     inputs, _, out = op["einsum_config"].replace(" ", "").partition("->")
     if len(operands) == 1:
@@ -116,7 +116,7 @@ def _einsum(op: Operation, *operands: Value) -> Value:
     return transpose(product, map(order.index, out))
 
 
-@reading("convolution", "dynamic_conv")
+@import_rule("convolution", "dynamic_conv")
 def _convolution(op: Operation, x: Value, w: Value, *padding: Value) -> Value:
     if 0 in (x.type.size, w.type.size, op.type.size):
         return Literal(op.type, 0)
@@ -129,7 +129,7 @@ def _convolution(op: Operation, x: Value, w: Value, *padding: Value) -> Value:
     if flipped := tuple(i for i, flips in enumerate(op.get("window_reversal", ())) if flips):
         w = bind("rev", w, axes=flipped)
 
-    # Either count of groups cuts the kernel's outputs; they differ in which axis of `x` they cut.
+    # Either count of groups divides the kernel's outputs, but each another axis of `x`.
     by_batch, by_feature = op["batch_group_count"], op["feature_group_count"]
     groups = by_batch * by_feature
     if by_batch > 1:
@@ -147,9 +147,9 @@ def _convolution(op: Operation, x: Value, w: Value, *padding: Value) -> Value:
     }
     y = _product(op, x, w, lambda x, w, **options: bind("conv", x, w, **geometry, **options))
     y = reshape(y, (*y.shape[:-2], groups * y.shape[-1]))
-    places = (
+    positions = (
         axes.output_batch_dimension,
         *axes.output_spatial_dimensions,
         axes.output_feature_dimension,
     )
-    return transpose(y, inverse(places))
+    return transpose(y, inverse(positions))

@@ -1,10 +1,10 @@
-"""Random bits, laid out just as XLA's own generators lay them out."""
+"""Random bits, in just the order in which XLA's own generators give them."""
 
 import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from lowering.importer.reader import Operation, reading
+from lowering.importer.reader import Operation, import_rule
 from lowering.importer.verbatim import verbatim
 from txpr.builder import bind, bind_all
 from txpr.compose import broadcast, concatenate, convert, iota, reshape, slice_axis
@@ -24,7 +24,7 @@ _Generator: TypeAlias = Callable[[Values, Shape, bool], tuple[Value, Values]]
 
 
 def _halves(x: Value) -> tuple[Value, Value]:
-    """The low one first."""
+    """The low and the high 32 bits of `x`."""
     return convert(x, _U32), convert(x >> 32, _U32)
 
 
@@ -56,7 +56,7 @@ def _threefry(state: Values, shape: Shape, is_wide: bool) -> tuple[Value, Values
 
 
 def _philox(state: Values, shape: Shape, is_wide: bool) -> tuple[Value, Values]:
-    """The counter has 128 bits. A state of two words takes its high half from the key."""
+    """Philox-4x32. A state of two words takes the high half of its counter from the key."""
     key, low, high = (*state, state[0])[:3]
     size = math.prod(shape)
     count = -(-size // (2 if is_wide else 4))
@@ -78,7 +78,7 @@ def _philox(state: Values, shape: Shape, is_wide: bool) -> tuple[Value, Values]:
     return _interleaved(words, (size,), 0), following[: len(state)]
 
 
-@reading("rng_bit_generator")
+@import_rule("rng_bit_generator")
 def _bits(op: Operation, state: Value) -> Values:
     """The default algorithm is that of XLA's CPU, on every platform."""
     if state.dtype != _U64 or state.shape not in ((2,), (3,)):
@@ -94,7 +94,7 @@ def _bits(op: Operation, state: Value) -> Values:
     )
 
 
-@reading("rng")
+@import_rule("rng")
 def _draw(op: Operation, *operands: Value) -> Values:
     """Its state is XLA's own, so each draw is an effect."""
     return verbatim(op, operands, "stablehlo.rng", has_effect=True)

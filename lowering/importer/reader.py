@@ -1,7 +1,7 @@
-"""Walking a module. A reading records one operation's primitives on the current builder.
+"""Walking a module. An import rule records one operation's primitives on the current builder.
 
-Readings see only arrays: a tuple is its elements, and a token is nothing, since the order of a tape
-is the order of its effects.
+Import rules see only arrays: a tuple is its elements, and a token is nothing, since the order of a
+tape is the order of its effects.
 """
 
 from __future__ import annotations
@@ -23,15 +23,17 @@ from txpr.types import ArrayType, describe
 from txpr.values import Fixed, Literal, Value
 
 # (operation, *operands) -> the result, or a sequence of them
-Reading: TypeAlias = Callable[..., Value | Values]
-READINGS: dict[str, Reading] = {}
-_Reading = TypeVar("_Reading", bound=Reading)
+ImportRule: TypeAlias = Callable[..., Value | Values]
+IMPORT_RULES: dict[str, ImportRule] = {}
+_ImportRule = TypeVar("_ImportRule", bound=ImportRule)
 _REQUIRED: Any = object()
 
 
-def reading(*names: str, dialect: str = "stablehlo") -> Callable[[_Reading], _Reading]:
-    def register(function: _Reading) -> _Reading:
-        READINGS.update({f"{dialect}.{name}": function for name in names})
+def import_rule(*names: str, dialect: str = "stablehlo") -> Callable[[_ImportRule], _ImportRule]:
+    """Register the decorated function as the import rule of the operations `names`."""
+
+    def register(function: _ImportRule) -> _ImportRule:
+        IMPORT_RULES.update({f"{dialect}.{name}": function for name in names})
         return function
 
     return register
@@ -76,7 +78,7 @@ class Operation:
 
 
 class _Folding(Builder):
-    """Works out what literals give, so that a loop's bounds and a reduction's start can be seen."""
+    """A builder that folds constants, so that a loop's bounds and a reduction's start show."""
 
     def __init__(self, name: str, producers: dict[Value, Op]) -> None:
         super().__init__(name)
@@ -110,9 +112,9 @@ class _Folding(Builder):
 
 
 class Reader:
-    """What is known while one module is read."""
+    """The state of reading one module: its symbols, and the tape values for its MLIR values."""
 
-    def __init__(self, module: Any, file: str, calls: Mapping[str, Reading]) -> None:
+    def __init__(self, module: Any, file: str, calls: Mapping[str, ImportRule]) -> None:
         top = list(module.body.operations)
         while len(top) == 1 and top[0].operation.name == "builtin.module":
             top = list(top[0].operation.regions[0].blocks[0].operations)
@@ -125,7 +127,7 @@ class Reader:
             if "sym_name" in op.attributes
         }
         self.producers: dict[Value, Op] = {}
-        # What readings keep for one another, each under keys of its own.
+        # What import rules keep for one another, each under keys of its own.
         self.notes: dict[Hashable, Any] = {}
         # The mesh of the `manual_computation`s around what is being read, and their axes.
         self.mesh: Any = None
@@ -137,10 +139,9 @@ class Reader:
         """The `func.func` of this name, which has a body."""
         if name not in self.symbols or self.symbols[name].name != "func.func":
             names = [f"@{key}" for key, op in self.symbols.items() if op.name == "func.func"]
+            shown = ", ".join([*names[:12], "..."] if len(names) > 12 else names) or "none"
             raise StableHLOError(
-                f"there is no function @{name}. The module has {', '.join(names[:12]) or 'none'}"
-                f"{', ...' * (len(names) > 12)}.",
-                self.file,
+                f"there is no function @{name}. The module has {shown}.", self.file
             )
         function = self.symbols[name]
         if len(function.regions[0].blocks) != 1:
@@ -167,7 +168,7 @@ class Reader:
             return builder.finish(self.inline(block, values))
 
     def again(self, tape: Tape, given: Mapping[int, Value], opens_calls: bool) -> Tape:
-        """A `region` once more of its inputs are known, perhaps with its own calls written out."""
+        """Record a `region` anew with more inputs `given`, and perhaps with its calls inlined."""
         with _Folding(tape.name, self.producers) as builder:
             new = {
                 x: given.get(i) or builder.input(x.type, x.name) for i, x in enumerate(tape.inputs)
@@ -204,9 +205,9 @@ class Reader:
     def _read(self, mlir: Any, operands: Values) -> None:
         name, results = mlir.name, list(mlir.results)
         types = [type for result in results for type in self.arrays_in(result.type)]
-        if name not in READINGS:
+        if name not in IMPORT_RULES:
             raise ArgumentError("plax cannot import this operation.")
-        values = READINGS[name](Operation(self, mlir, name, types, mlir.attributes), *operands)
+        values = IMPORT_RULES[name](Operation(self, mlir, name, types, mlir.attributes), *operands)
         values = [values] if isinstance(values, Value) else values
         if [x.type for x in values] != types:
             raise ShapeError(f"gives {describe(x.type for x in values)}, not {describe(types)}.")

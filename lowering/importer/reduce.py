@@ -10,7 +10,7 @@ from typing import Any
 
 from lowering.importer.forms import combiner_of, computes
 from lowering.importer.indexing import scatter
-from lowering.importer.reader import Operation, reading
+from lowering.importer.reader import Operation, import_rule
 from txpr.builder import bind, bind_all, build, current
 from txpr.compose import broadcast, convert, iota, reshape, select
 from txpr.lists import split_list
@@ -46,13 +46,13 @@ def _started(result: Value, start: Value, combiner: str, identity: Any) -> Value
     return [bind(combiner, broadcast(start, result.shape, ()), result)]
 
 
-@reading("reduce")
+@import_rule("reduce")
 def _reduce(op: Operation, *operands: Value) -> Values:
     (arrays, starts), axes = _operands(op, operands), tuple(sorted(op["dimensions"]))
     region = op.scalar_function()
     if named := _named(region, _REDUCTIONS):
         return _started(bind(_REDUCTIONS[named[0]], *arrays, axes=axes), starts[0], *named)
-    found = _place_of_extremum(op, region, arrays, starts, axes) if len(arrays) == 2 else None
+    found = _index_of_extremum(op, region, arrays, starts, axes) if len(arrays) == 2 else None
     return found or bind_all("reduce_by", [*arrays, *starts], (region,), axes=axes)
 
 
@@ -67,24 +67,24 @@ def _as_plax_picks(ahead: str, a: Value, i: Value, b: Value, j: Value) -> Values
     return select(wins, a, b), select(wins, i, j)
 
 
-def _place_of_extremum(
+def _index_of_extremum(
     op: Operation, region: Tape, arrays: Values, starts: Values, axes: Axes
 ) -> Values | None:
     """An argmax or an argmin: a reduction of pairs whose second halves count along the axis."""
-    (x, places), maker = arrays, op.reader.producers.get(arrays[1])
+    (x, indices), maker = arrays, op.reader.producers.get(arrays[1])
     if not maker or maker.name != "iota" or axes != (maker.params["axis"],):
         return None
-    if x.type.kind == "c" or places.type.kind not in "iu":
+    if x.type.kind == "c" or indices.type.kind not in "iu":
         return None
-    last = bounds(places.dtype)[1]
+    last = bounds(indices.dtype)[1]
     if not 0 < x.shape[axes[0]] <= last:
         return None
     for name, ahead, worst in zip(("max", "min"), ("gt", "lt"), bounds(x.dtype), strict=True):
         for picks, first in ((_as_jax_picks, 0), (_as_plax_picks, last)):
             starts_so = all(map(is_literal, starts, (worst, first)))
             if starts_so and computes(region, functools.partial(picks, ahead)):
-                place = bind(f"arg{name}", x, axis=axes[0], dtype=places.dtype)
-                return bind(f"reduce_{name}", x, axes=axes), place
+                index = bind(f"arg{name}", x, axis=axes[0], dtype=indices.dtype)
+                return bind(f"reduce_{name}", x, axes=axes), index
     return None
 
 
@@ -100,7 +100,7 @@ def _geometry(op: Operation, rank: int) -> tuple[Padding, dict[str, Shape]]:
 
 
 def _running(shape: Shape, padding: Padding, geometry: dict[str, Shape]) -> dict[str, Any] | None:
-    """The axis and the direction, if each window holds all of one axis up to its own place."""
+    """The axis and the direction, if each window holds all of one axis up to its own index."""
     long = [axis for axis, size in enumerate(geometry["window"]) if size > 1]
     if len(long) != 1 or {*geometry["strides"], *geometry["dilation"]} != {1}:
         return None
@@ -118,7 +118,7 @@ def _log_add_exp(x: Value, y: Value) -> Values:
     return [select(gap.differs(gap), x + y, smooth)]
 
 
-@reading("reduce_window")
+@import_rule("reduce_window")
 def _reduce_window(op: Operation, *operands: Value) -> Values:
     if op.type.size == 0:
         return [Literal(type, 0) for type in op.types]
@@ -137,22 +137,22 @@ def _reduce_window(op: Operation, *operands: Value) -> Values:
     return bind_all("reduce_window_by", [*arrays, *starts], (region,), padding=padding, **geometry)
 
 
-@reading("select_and_scatter")
+@import_rule("select_and_scatter")
 def _select_and_scatter(op: Operation, x: Value, source: Value, start: Value) -> Values:
-    """Find the place that each window selects, and scatter to it. An empty window has place -1."""
+    """Find the index that each window selects, and scatter to it. An empty window has index -1."""
     source, start = convert(source, op.type.dtype), convert(start, op.type.dtype)
     if 0 in (x.type.size, source.type.size):
         return [broadcast(start, x.shape, ())]
     stays, (padding, geometry) = op.scalar_function(0), _geometry(op, x.ndim)
-    element, place = x.type.with_shape(()), ArrayType((), counter_dtype(x.type.size))
+    element, index = x.type.with_shape(()), ArrayType((), counter_dtype(x.type.size))
 
     def choose(a: Value, i: Value, b: Value, j: Value) -> Values:
         keeps = (j < 0) | ((i >= 0) & current().replay(stays, [a, b])[0])
         return select(keeps, a, b), select(keeps, i, j)
 
-    region = build("choose", [element, place] * 2, choose, current().source)
-    places = reshape(iota((x.type.size,), 0, place.dtype), x.shape)
-    operands = [bind("stop_gradient", x), places, Literal(element, 0), Literal(place, -1)]
+    region = build("choose", [element, index] * 2, choose, current().source)
+    indices = reshape(iota((x.type.size,), 0, index.dtype), x.shape)
+    operands = [bind("stop_gradient", x), indices, Literal(element, 0), Literal(index, -1)]
     _, chosen = bind_all("reduce_window_by", operands, (region,), padding=padding, **geometry)
     (flat,) = scatter(
         op.scalar_function(1),

@@ -5,7 +5,7 @@ import math
 
 from lowering.importer.elementwise import total_order
 from lowering.importer.forms import computes
-from lowering.importer.reader import Operation, reading
+from lowering.importer.reader import Operation, import_rule
 from txpr.builder import bind, bind_all
 from txpr.compose import convert, select
 from txpr.primitive import Values
@@ -39,16 +39,16 @@ def sort(comparator: Tape, operands: Values, axis: int) -> Values:
     return bind_all("sort_by", operands, (comparator,), axis=axis)
 
 
-@reading("sort")
+@import_rule("sort")
 def _sort(op: Operation, *operands: Value) -> Values:
     return sort(op.scalar_function(), operands, op.get("dimension", -1) % op.type.ndim)
 
 
-@reading("top_k", dialect="chlo")
+@import_rule("top_k", dialect="chlo")
 def top_k(op: Operation, x: Value) -> Values:
     """XLA's goes by the total order, in which a NaN with a minus sign is the least of all."""
     ranks = total_order(x)
     if x.type.kind == "f" and ranks.dtype.itemsize < I32.itemsize:
         ranks = convert(ranks, I32)
-    _, places = bind_all("top_k", [ranks], k=op.type.shape[-1], largest=True)
-    return take_along(x, places, x.ndim - 1), convert(places, op.types[1].dtype)
+    _, indices = bind_all("top_k", [ranks], k=op.type.shape[-1], largest=True)
+    return take_along(x, indices, x.ndim - 1), convert(indices, op.types[1].dtype)

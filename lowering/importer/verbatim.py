@@ -8,7 +8,7 @@ from txpr.primitive import Values
 
 
 def verbatim(op: Operation, operands: Values, function: str, has_effect: bool) -> Values:
-    """`op` as it is, but for its place on a mesh, which names what a tape does not hold."""
+    """`op` as it is, less its sharding, which names a mesh that the tape does not hold."""
     attributes = commas(
         f"{string(name)} = {text}"
         for name, text in texts(op.attributes).items()

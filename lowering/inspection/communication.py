@@ -25,41 +25,46 @@ class Collective(NamedTuple):
     """One exchange between devices."""
 
     kind: str
-    # Those along which the devices that take part together differ.
+    # The mesh axes along which the devices that take part together differ.
     axes: tuple[str, ...]
-    # Of the result on one device, each time.
+    # The size of the result on one device, each time.
     bytes: int
-    # In one run, with every branch taken. None in a loop whose length XLA does not know.
+    # How often it runs if every branch is taken. None in a loop whose length XLA does not know.
     times: int | None
-    # Several if XLA has combined collectives.
+    # The lines that it comes from: several if XLA has combined collectives.
     sources: tuple[Source, ...]
 
     @property
     def file(self) -> str | None:
+        """The file of the first of the `sources`, if there is one."""
         return self.sources[0].file if self.sources else None
 
     @property
     def line(self) -> int | None:
+        """The line of the first of the `sources`, if there is one."""
         return self.sources[0].line if self.sources else None
 
     def __repr__(self) -> str:
         times = {1: "", None: ", in a loop"}.get(self.times, f", {self.times} times")
-        places = ", ".join(dict.fromkeys(source.file_and_line for source in self.sources))
+        lines = ", ".join(dict.fromkeys(source.file_and_line for source in self.sources))
         return (
             f"{self.kind} over {', '.join(self.axes) or 'no axis'}: {self.bytes:,} bytes{times}"
-            f"{places and f', at {places}'}"
+            f"{lines and f', at {lines}'}"
         )
 
 
 class Collectives(list[Collective]):
-    """A list that prints a line for each."""
+    """A list of collectives that prints a line for each."""
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, self)) or "[]"
 
 
 def collectives_in(hlo: str, mesh: MeshAxes, sources: Sequence[Source]) -> Collectives:
-    """In the order in which they run. `sources` are those of the module that was compiled."""
+    """The collectives in the text of an executable, in the order in which they run.
+
+    `sources` are the `Module.sources` of the module that was compiled.
+    """
     bodies = computations(hlo)
 
     def walk(body: list[Instruction], times: int | None) -> Iterator[Collective]:
@@ -75,10 +80,14 @@ def collectives_in(hlo: str, mesh: MeshAxes, sources: Sequence[Source]) -> Colle
 
 
 def _runs(caller: Instruction, callee: str) -> int | None:
+    """How often one run of `caller` runs the computation `callee`, or None if that is unknown."""
     if caller.opcode != "while":
         return 1
     steps = caller.find(r'"known_trip_count":\{"n":"(\d+)"')
-    return int(steps) + (caller.find(r"condition=%([\w.-]+)") == callee) if steps else None
+    if not steps:
+        return None
+    is_condition = caller.find(r"condition=%([\w.-]+)") == callee
+    return int(steps) + 1 if is_condition else int(steps)
 
 
 def _axes(collective: Instruction, mesh: MeshAxes) -> tuple[str, ...]:
@@ -98,7 +107,7 @@ def _bytes(collective: Instruction) -> int:
 def _sources(
     collective: Instruction, body: list[Instruction], sources: Sequence[Source]
 ) -> tuple[Source, ...]:
-    """Its own, or if XLA has dropped them, those of the nearest operation before or after it."""
+    """The source lines of a collective, or if XLA has dropped them, of the nearest operation."""
     for loosely in (False, True):
         for x in _outwards(collective, body):
             if found := sources_named(x.find(r'op_name="(.*?)"'), sources, loosely):

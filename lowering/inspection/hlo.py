@@ -15,6 +15,8 @@ _NAME = re.compile(r"%([\w.-]+)")
 
 
 class Instruction(NamedTuple):
+    """One line of HLO. `operands` are the names of other instructions."""
+
     name: str
     type: str
     opcode: str
@@ -40,7 +42,7 @@ class Instruction(NamedTuple):
 
 
 def computations(text: str) -> dict[str, list[Instruction]]:
-    """By name. Each comes before its callers, so the entry is last."""
+    """The instructions of each computation, by name. Callees come first, so the entry is last."""
     found: dict[str, list[Instruction]] = {}
     for line in text.splitlines():
         if header := _COMPUTATION.match(line):
@@ -65,7 +67,7 @@ def _order(text: str) -> NDArray:
 
 
 def _along_axes(mesh: str, devices: str, axes: str) -> NDArray:
-    """Groups along axes of a mesh of XLA's. `'x':(2)4` is 4 of x's places, after a factor of 2."""
+    """Groups along axes of a mesh of XLA's. `'x':(2)4` is 4 of x's indices, after a factor of 2."""
     sizes = {name: int(size) for name, size in re.findall(r"'(.*?)'=(\d+)", mesh)}
     count = math.prod(sizes.values())
     offsets = np.zeros((), int)
@@ -93,5 +95,5 @@ def groups_of(attributes: str, count: int) -> list[list[int]]:
         return [list(range(count))]
     raise PlatformError(
         f"collectives: cannot read which devices take part, from {text!r:.80}.\n"
-        "This jaxlib spells that in a new way; see compiled.as_text()."
+        "This jaxlib writes that in a new way; see compiled.as_text()."
     )

@@ -1,4 +1,4 @@
-"""What a tape itself says of where it runs, and of how its inputs and outputs are laid out."""
+"""The mesh that a tape's operations name, and the shardings that they state for values."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from txpr.values import Value
 
 
 class NamedMesh(NamedTuple):
+    """A mesh as the parameters of an operation give it: its axes, and its devices' ids."""
+
     axes: MeshAxes
     devices: tuple[int, ...]
 
@@ -18,7 +20,7 @@ class NamedMesh(NamedTuple):
 
 @cached_on_tape
 def mesh_of(tape: Tape) -> list[NamedMesh]:
-    """The mesh that operations of `tape` name, if any does."""
+    """The mesh that operations of `tape` name, in a list that is empty if none does."""
     found: list[NamedMesh] = []
     for op in tape.ops:
         meshes = [x for region in op.regions if isinstance(region, Tape) for x in mesh_of(region)]
@@ -38,7 +40,10 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
 
 
 def stated_shardings(tape: Tape) -> tuple[dict[Value, Dims], dict[Value, Dims]]:
-    """The layouts that operations first ask of operands, and those that they give results."""
+    """The sharding that an operation first asks of each operand, and that of each result.
+
+    Only a `sharding_constraint` or a `shard_map` that leaves nothing to the compiler states one.
+    """
     asked: dict[Value, Dims] = {}
     made: dict[Value, Dims] = {}
     for op in tape.ops:

@@ -19,7 +19,7 @@ _MARKS = ("unreduced", "reduced")
 
 
 class ResultSpecs:
-    """What a tape and the specs of its inputs say of its results, besides their layouts."""
+    """Completes the shardings that XLA chooses for a tape's results to whole `PartitionSpec`s."""
 
     def __init__(self, tape: Tape, inputs: Sequence[PartitionSpec], mesh: MeshAxes) -> None:
         self._sizes = dict(mesh)
@@ -33,7 +33,7 @@ class ResultSpecs:
             self._marked[mark] = vary(tape, given, Tracking(frozenset(), mark=mark))[1]
 
     def complete(self, position: int, chosen: Dims) -> PartitionSpec:
-        """The spec of a result that XLA has laid out as `chosen`."""
+        """The spec of the result at `position`, which XLA has sharded as `chosen`."""
         alike = (x for x in self._candidates[position] if self._effective(x) == spec_of(chosen))
         dims, marks = next(alike, chosen), {}
         taken = set(names_in(dims))
@@ -43,11 +43,12 @@ class ResultSpecs:
         return spec_of(dims, tuple(marks.items()))
 
     def _effective(self, dims: Dims) -> PartitionSpec:
+        """The spec of `dims` without the mesh axes of size one."""
         return spec_of(tuple(tuple(x for x in names if self._sizes[x] > 1) for names in dims))
 
 
 def _candidates(tape: Tape, inputs: Sequence[PartitionSpec]) -> list[list[Dims]]:
-    """For each result, the layout that is stated for it, and then those of arrays of its shape."""
+    """For each result, the sharding that is stated for it, or else those of arrays of its shape."""
     stated = stated_shardings(tape)[1]
     given = (tuple(names or () for names in spec.dims) for spec in inputs)
     by_shape: defaultdict[Shape, dict[Dims, None]] = defaultdict(dict)
@@ -59,6 +60,7 @@ def _candidates(tape: Tape, inputs: Sequence[PartitionSpec]) -> list[list[Dims]]
 
 @cached_on_tape
 def _states_marks(tape: Tape) -> bool:
+    """Whether an operation in `tape` or its regions marks a value as unreduced or reduced."""
     return any(
         any(map(op.params.get, _MARKS))
         or any(_states_marks(region) for region in op.regions if isinstance(region, Tape))

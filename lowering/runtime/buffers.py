@@ -21,7 +21,7 @@ Buffer: TypeAlias = Any
 
 
 class _AbstractValue(NamedTuple):
-    """All that jaxlib reads of a type."""
+    """The attributes that jaxlib reads from the type of an array."""
 
     shape: Shape
     dtype: DType
@@ -33,64 +33,74 @@ def _abstract(shape: Shape, dtype: DType) -> _AbstractValue:
     return _AbstractValue(shape, storage_dtype(dtype))
 
 
-def _xla_sharding(place: Placement, rank: int) -> Any:
-    return place._sharding if isinstance(place, Device) else to_xla(place.canonical, rank)
+def _xla_sharding(placement: Placement, rank: int) -> Any:
+    return (
+        placement._sharding if isinstance(placement, Device) else to_xla(placement.canonical, rank)
+    )
 
 
 def part_of(array: NDArray, index: Sequence[slice]) -> NDArray:
+    """`array[index]`, which stays an array if it has no dimensions."""
     return array[tuple(index)] if index else array
 
 
-def put(array: NDArray, place: Placement) -> Buffer:
+def put(array: NDArray, placement: Placement) -> Buffer:
     """Copy `array` to a device, or the parts of it that this process holds to a mesh."""
-    if isinstance(place, Device):
+    if isinstance(placement, Device):
         check_not_forked()
-        if not place.is_local:
-            raise _out_of_reach(place)
+        if not placement.is_local:
+            raise _out_of_reach(placement)
         abstract = _abstract(array.shape, array.dtype)
         if abstract.dtype is not array.dtype:
             array = array.view(abstract.dtype)
         parts = [np.asarray(array, order="C")]
         try:
             return xla.batched_device_put(
-                abstract, place._sharding, parts, [place.handle], force_copy=True, enable_x64=True
+                abstract,
+                placement._sharding,
+                parts,
+                [placement.handle],
+                force_copy=True,
+                enable_x64=True,
             )
         except (RuntimeError, MemoryError, ValueError) as error:
             explain(error, array.nbytes)
             raise
-    indices = place.addressable_devices_indices_map(array.shape).values()
-    return put_blocks([part_of(array, index) for index in indices], array, place)
+    indices = placement.addressable_devices_indices_map(array.shape).values()
+    return put_blocks([part_of(array, index) for index in indices], array, placement)
 
 
-def put_blocks(blocks: Sequence[NDArray], whole: ArrayType | NDArray, place: Placement) -> Buffer:
-    """Copy one block to each device of `place` that is this process's."""
-    if isinstance(place, Device):
-        return put(blocks[0], place)
-    if not (devices := place.mesh.local_devices):
-        raise _out_of_reach(place)
+def put_blocks(
+    blocks: Sequence[NDArray], whole: ArrayType | NDArray, placement: Placement
+) -> Buffer:
+    """Copy one block to each device of `placement` that belongs to this process."""
+    if isinstance(placement, Device):
+        return put(blocks[0], placement)
+    if not (devices := placement.mesh.local_devices):
+        raise _out_of_reach(placement)
     # One by one, as jaxlib 0.10.2 fails on blocks of which only some are the same memory.
     return xla.batched_device_put(
         _abstract(whole.shape, whole.dtype),
-        _xla_sharding(place, whole.ndim),
+        _xla_sharding(placement, whole.ndim),
         list(map(put, blocks, devices)),
         [device.handle for device in devices],
         enable_x64=True,
     )
 
 
-def _out_of_reach(place: Placement) -> ShardingError:
-    return ShardingError(f"cannot put an array on {place}, where this process has no device.")
+def _out_of_reach(placement: Placement) -> ShardingError:
+    return ShardingError(f"cannot put an array on {placement}, where this process has no device.")
 
 
-def get(buffer: Buffer, type: ArrayType, place: Placement) -> NDArray:
+def get(buffer: Buffer, type: ArrayType, placement: Placement) -> NDArray:
     """Wait for `buffer` and return its contents, which must not be written to."""
     wait(buffer)
     if type.size == 0:
         return np.empty(type.shape, type.dtype)
-    if isinstance(place, Device) or place.is_fully_replicated:
-        return read_buffer(buffer, type, place.platform == "cpu")
-    indices = place.addressable_devices_indices_map(type.shape).values()
-    if len(set(map(repr, indices))) < math.prod(place.shard_counts(0)):
+    if isinstance(placement, Device) or placement.is_fully_replicated:
+        return read_buffer(buffer, type, placement.platform == "cpu")
+    indices = placement.addressable_devices_indices_map(type.shape).values()
+    if len(set(map(repr, indices))) < math.prod(placement.shard_counts(0)):
         raise ShardingError(
             f"other processes hold parts of this {type}, so its value cannot be read here.\n"
             "Read its addressable_shards, or have all processes device_put it with the spec P()."
@@ -102,13 +112,13 @@ def get(buffer: Buffer, type: ArrayType, place: Placement) -> NDArray:
 
 
 def get_blocks(buffer: Buffer, type: ArrayType) -> list[NDArray]:
-    """What each device of this process holds, which must not be written to."""
+    """The shard on each device of this process. They must not be written to."""
     wait(buffer)
     return [read_block(block).view(type.dtype) for block in buffer._arrays]
 
 
 def wait_all(buffers: Sequence[Buffer]) -> bool:
-    """Wait for many at once. If that has not gone well, `wait` for each tells why."""
+    """Wait for many buffers at once, and say whether all went well. If not, `wait` tells why."""
     if client.is_forked:
         return False
     try:
@@ -133,9 +143,9 @@ def wait(buffer: Buffer) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def result_handler(type: ArrayType, place: Placement) -> Any:
-    """What turns a result of an executable into a buffer."""
-    abstract, sharding = _abstract(type.shape, type.dtype), _xla_sharding(place, type.ndim)
+def result_handler(type: ArrayType, placement: Placement) -> Any:
+    """jaxlib's function that turns a result of an executable into a buffer."""
+    abstract, sharding = _abstract(type.shape, type.dtype), _xla_sharding(placement, type.ndim)
     return xla.array_result_handler(abstract, sharding, committed=True, **HANDLER_OPTIONS)
 
 

@@ -16,11 +16,11 @@ from txpr.source import Source
 from txpr.tape import Op
 from txpr.types import ArrayType, DType, storage_dtype
 
-# XLA keeps only the text of an exception, so the text says where the exception waits.
+# XLA keeps only the text of an exception, so the text has the exception's key in this table.
 _raised: dict[int, BaseException] = {}
 _numbers = itertools.count()
 _MARK = "a callback of plax raised exception number "
-# The callbacks of a program that nobody waits for any more, which end it when it next calls one.
+# The callbacks of programs that Ctrl-C has interrupted. Calling one ends its program.
 stopped: set[Callback] = set()
 
 
@@ -41,8 +41,7 @@ class Callback:
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         token, given = (
-            arguments[: self.primitive.has_effect],
-            arguments[self.primitive.has_effect :],
+            (arguments[:1], arguments[1:]) if self.primitive.has_effect else ((), arguments)
         )
         if stopped and self in stopped:
             raise RuntimeError("the program was interrupted")

@@ -35,7 +35,7 @@ _VARIABLES = ("PLAX_PLATFORM", "JAX_PLATFORMS")
 _lock = threading.RLock()
 _devices: dict[str, tuple["Device", ...]] = {}
 is_forked = False
-# What the program has asked for, which goes before what the environment says.
+# The options set through `plax.config`, which take precedence over environment variables.
 settings: dict[str, Any] = {"platform": None, "cpu_devices": None}
 # The processes that this one has joined, and its link to them unless jax keeps that.
 joined: Group | None = None
@@ -43,7 +43,18 @@ _connection: Connection | None = None
 
 
 class Device:
-    """One processor on which arrays live and programs run."""
+    """One processor on which arrays live and programs run. Get them from `plax.devices()`.
+
+    Attributes:
+        id: Its number, which is unique on its platform across all processes.
+        platform: "cpu", "gpu" or "tpu".
+        device_kind: The model, as the driver names it, such as "NVIDIA H100".
+        process_index: The process that it belongs to.
+        is_local: Whether that is this process.
+        backend: The plugin behind it, which tells "cuda" from "rocm". For use within plax.
+        handle: jaxlib's own object for it. For use within plax.
+        cache_key: Stands for it in the keys of compiled programs. For use within plax.
+    """
 
     def __init__(self, backend: str, handle: Any) -> None:
         self.backend = backend
@@ -58,10 +69,11 @@ class Device:
 
     @property
     def host_id(self) -> int:
+        """An older name of `process_index`."""
         return self.process_index
 
     def memory_stats(self) -> dict[str, int] | None:
-        """The allocator's figures, such as "bytes_in_use". The CPU has none."""
+        """The allocator's figures in a dict, such as "bytes_in_use", or None on the CPU."""
         return self.handle.memory_stats()  # type: ignore[no-any-return]
 
     def __deepcopy__(self, memo: Any) -> "Device":
@@ -102,11 +114,12 @@ def started() -> list[Any]:
 
 
 def local_devices(platform: str) -> list[Device]:
+    """The devices of this process on a platform."""
     return [device for device in devices(platform) if device.is_local]
 
 
 def configure(name: str, value: Any) -> None:
-    """Change one of the `settings`. Once XLA has started, only to what is so already."""
+    """Change one of the `settings`. Once XLA has started, any other value is an error."""
     with _lock:
         if name == "platform":
             value = _first_platform(value or "") or None
@@ -136,7 +149,7 @@ def _as_count(value: Any, name: str) -> int:
 
 
 def cpu_device_count() -> int | None:
-    """None leaves it to XLA's own flag."""
+    """How many CPU devices the user has asked for. None leaves that to XLA's own flag."""
     for name in ("PLAX_CPU_DEVICES", "JAX_NUM_CPU_DEVICES"):
         if settings["cpu_devices"] is None and os.environ.get(name):
             return _as_count(os.environ[name], name)
@@ -145,6 +158,7 @@ def cpu_device_count() -> int | None:
 
 
 def _start(backend: str) -> Any:
+    """Make jaxlib's client for a backend. Raises RuntimeError if it is not available."""
     if backend == "cpu" and _connection is not None:
         return _connection.cpu_client(cpu_device_count())
     if backend == "cpu" and joined is None:
@@ -158,7 +172,7 @@ def _start(backend: str) -> Any:
 
 
 def cuda_toolkit() -> str | None:
-    """Where pip has put ptxas and libdevice, unless the user has told XLA of a place."""
+    """Where pip has put ptxas and libdevice, or None if `XLA_FLAGS` names a folder for them."""
     import jax._src.lib
 
     is_named = "xla_gpu_cuda_data_dir" in os.environ.get("XLA_FLAGS", "")
@@ -175,7 +189,7 @@ def _has_plugin(backend: str) -> bool:
 
 @functools.cache
 def default_device() -> Device:
-    """The first device of the platform that the environment insists on, or else of the best one."""
+    """The first local device of the platform that the user has chosen, or else of the best one."""
     if settings["platform"] is not None:
         return local_devices(settings["platform"])[0]
     variable = next((name for name in _VARIABLES if os.environ.get(name, "").strip()), None)
@@ -193,14 +207,17 @@ def default_device() -> Device:
 
 
 def group() -> Group | None:
-    """The group of this process. One that `plax launch` started joins when it first asks."""
+    """The group that this process has joined, if any.
+
+    A process that `plax launch` started joins on the first call.
+    """
     with _lock:
         if joined is None and not _devices and is_launched():
             join(membership())
         return joined
 
 
-def join(own: Membership) -> None:
+def join(member: Membership) -> None:
     """Join a group, and start XLA now, which none of its processes can do without the others."""
     global joined, _connection
     with _lock:
@@ -214,33 +231,34 @@ def join(own: Membership) -> None:
         wanted = [settings["platform"], *(os.environ.get(x, "").strip() for x in _VARIABLES)]
         is_on_cpu = _first_platform(next(filter(None, wanted), "")) == "cpu"
         if is_on_cpu or not any(map(_has_plugin, _ACCELERATORS)):
-            _connection = Connection(own)
-        joined = Group(own, _connection or _joined_by_jax(own))
+            _connection = Connection(member)
+        joined = Group(member, _connection or _joined_by_jax(member))
         # jax has no CPU if JAX_PLATFORMS names an accelerator alone.
         devices("cpu" if _connection else default_device().backend)
 
 
-def _joined_by_jax(own: Membership) -> Store:
-    """jax starts the accelerators, so it has to know of the other processes."""
+def _joined_by_jax(member: Membership) -> Store:
+    """Join a group through jax, which starts the accelerators and so must know of the group."""
     import jax._src.distributed
 
-    if own.index == 0:
-        check_free(own.bind_address)
-    with without_proxy(own.address):
+    if member.index == 0:
+        check_free(member.bind_address)
+    with without_proxy(member.address):
         jax.distributed.initialize(
-            own.address,
-            own.count,
-            own.index,
-            own.local_device_ids,
+            member.address,
+            member.count,
+            member.index,
+            member.local_device_ids,
             cluster_detection_method="deactivate",
-            initialization_timeout=math.ceil(own.join_seconds),
+            initialization_timeout=math.ceil(member.join_seconds),
             heartbeat_timeout_seconds=NEVER,
-            coordinator_bind_address=own.bind_address,
+            coordinator_bind_address=member.bind_address,
         )
     return Store(jax._src.distributed.global_state.client)
 
 
 def check_not_forked() -> None:
+    """Raise if this process is a fork of one in which XLA had started."""
     if is_forked:
         raise PlatformError(
             "XLA was started before this process was forked, and would hang here.\n"

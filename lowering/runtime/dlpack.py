@@ -47,7 +47,7 @@ def address_of(device: Device) -> tuple[int, int]:
 
 
 def device_at(address: tuple[int, int]) -> Device:
-    """Undo `address_of`."""
+    """The device that DLPack calls `address`. The inverse of `address_of`."""
     kind, number = _HOST if address[0] in _PINNED_HOST_KINDS else address
     for backend, own in _DEVICE_KINDS.items():
         with contextlib.suppress(PlatformError):
@@ -58,6 +58,7 @@ def device_at(address: tuple[int, int]) -> Device:
 
 
 def _dtype_code(capsule: Any) -> ctypes.c_uint8:
+    """The byte of a capsule that has its dtype's code, which may be written to."""
     name = _capsule_name(capsule)
     return ctypes.c_uint8.from_address(_capsule_address(capsule, name) + _CODE_OFFSETS[name])
 

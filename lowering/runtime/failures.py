@@ -32,7 +32,10 @@ class OutOfMemoryError(Error, MemoryError, core.JaxRuntimeError):  # type: ignor
 
 
 def explain(error: BaseException, nbytes: int | None = None) -> None:
-    """Call with whatever comes out of XLA. Raises a plainer error, if there is one."""
+    """Raise a plainer error in place of one that has come out of XLA, if there is one.
+
+    `nbytes` is the size of the allocation that was tried, for when XLA does not report it.
+    """
     global _has_abandoned_work
     text = str(error)
     if isinstance(error, MemoryError) or _EXHAUSTED in text or "Out of memory" in text:
@@ -109,9 +112,10 @@ def interruptibly(function: Callable[[], T]) -> T:
 
 @atexit.register
 def _spare_destructors() -> None:
-    """A client's would wait for abandoned work, and XLA's static ones would crash it.
+    """Skip XLA's destructors at exit, if a program was interrupted or the process is a fork.
 
-    In a fork they would wait for threads that are not there. Python's own cleanup still runs.
+    A client's destructor would wait for abandoned work, and XLA's static ones would crash it. In a
+    fork they would wait for threads that are not there. Python's own cleanup still runs.
     """
     is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     if not (client.started() and (_has_abandoned_work or is_interrupted or client.is_forked)):

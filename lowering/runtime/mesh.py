@@ -13,11 +13,15 @@ import numpy as np
 from lowering.runtime.client import Device
 from txpr.errors import ShardingError
 from txpr.mesh import MeshAxes
-from txpr.types import Shape
+from txpr.types import NDArray, Shape
 
 
 class AxisType(enum.Enum):
-    """How JAX would treat a mesh axis. plax leaves all but manual ones to the compiler."""
+    """Who decides how arrays are sharded along a mesh axis.
+
+    Along a `Manual` axis, a `shard_map` does. plax leaves `Auto` and `Explicit` axes alike to the
+    compiler.
+    """
 
     Auto = enum.auto()
     Explicit = enum.auto()
@@ -28,7 +32,31 @@ class AxisType(enum.Enum):
 
 
 class Mesh:
-    """An n-dimensional array of devices, with a name for each axis. Equal meshes are one object."""
+    """An n-dimensional array of devices, with a name for each axis.
+
+    A `PartitionSpec` shards arrays by these names, and collectives communicate along them. Equal
+    meshes are one object. `plax.make_mesh` makes one from a shape, and `with mesh:` sets it as
+    `plax.set_mesh` does.
+
+    Args:
+        devices: Distinct devices of one platform, as a NumPy array or nested lists.
+        axis_names: A different string for each axis of `devices`, or one string for a single axis.
+        axis_types: An `AxisType` for each axis. None makes them all `Auto`.
+
+    Attributes:
+        devices: The devices, as a read-only NumPy array.
+        device_list: The same as a tuple, in row-major order.
+        axis_sizes: The shape of `devices`.
+
+    Examples:
+        >>> import numpy, plax
+        >>> from plax.sharding import Mesh
+        >>> mesh = Mesh(numpy.reshape(plax.devices()[:4], (2, 2)), ("data", "model"))
+        >>> dict(mesh.shape)
+        {'data': 2, 'model': 2}
+        >>> mesh.device_ids.tolist()
+        [[0, 1], [2, 3]]
+    """
 
     _known: ClassVar[dict[Any, Any]] = {}
 
@@ -64,35 +92,57 @@ class Mesh:
 
     @property
     def size(self) -> int:
+        """The number of devices."""
         return len(self.device_list)
 
     @property
     def empty(self) -> bool:
+        """Whether the mesh has no axes, as the one that stands for no mesh has."""
         return not self.shape_tuple
 
     @functools.cached_property
     def local_devices(self) -> list[Device]:
-        """Those of this process."""
+        """The devices that belong to this process, in row-major order."""
         return [device for device in self.device_list if device.is_local]
 
     @property
-    def device_ids(self) -> Any:
+    def device_ids(self) -> NDArray:
+        """The `id` of each device, as a NumPy array of the mesh's shape."""
         return np.reshape([device.id for device in self.device_list], self.axis_sizes)
 
     @property
     def is_multi_process(self) -> bool:
+        """Whether some device belongs to another process."""
         return len(self.local_devices) < self.size
 
     def _axes_of(self, wanted: AxisType) -> tuple[str, ...]:
         pairs = zip(self.axis_names, self.axis_types, strict=True)
         return tuple(name for name, type in pairs if type is wanted)
 
-    auto_axes = property(lambda self: self._axes_of(AxisType.Auto))
-    explicit_axes = property(lambda self: self._axes_of(AxisType.Explicit))
-    manual_axes = property(lambda self: self._axes_of(AxisType.Manual))
+    @property
+    def auto_axes(self) -> tuple[str, ...]:
+        """The names of the axes of type `Auto`."""
+        return self._axes_of(AxisType.Auto)
+
+    @property
+    def explicit_axes(self) -> tuple[str, ...]:
+        """The names of the axes of type `Explicit`."""
+        return self._axes_of(AxisType.Explicit)
+
+    @property
+    def manual_axes(self) -> tuple[str, ...]:
+        """The names of the axes of type `Manual`."""
+        return self._axes_of(AxisType.Manual)
 
     def update_axis_types(self, name_to_type: Mapping[str, AxisType]) -> Mesh:
-        """This mesh, with other types for some of its axes."""
+        """This mesh, with other types for some of its axes.
+
+        Args:
+            name_to_type: The type for each axis that is to change, by its name.
+
+        Returns:
+            A mesh with the same devices and axis names.
+        """
         types = dict(zip(self.axis_names, self.axis_types, strict=True)) | dict(name_to_type)
         return Mesh(self.devices, self.axis_names, types.values())
 
@@ -103,12 +153,12 @@ class Mesh:
 
     @functools.cached_property
     def without_axis_types(self) -> Mesh:
-        """Without the axis types, which make no difference to a program."""
+        """This mesh with all axes `Auto`. Axis types make no difference to a compiled program."""
         return Mesh(self.devices, self.axis_names)
 
     @functools.cached_property
     def tape_params(self) -> dict[str, Any]:
-        """As the operations of a tape name it."""
+        """The parameters `mesh` and `devices`, by which an operation on a tape names this mesh."""
         return {
             "mesh": self.shape_tuple,
             "devices": tuple(device.id for device in self.device_list),
@@ -138,10 +188,9 @@ def _check_mesh(
             "Take them from plax.devices(), or use plax.make_mesh."
         )
     if len(set(flat)) < len(flat):
-        raise ShardingError(f"Mesh: a device can have only one place, got {list(flat)}.")
-    if not all(isinstance(x, str) for x in names) or not len(set(names)) == len(names) == len(
-        shape
-    ):
+        raise ShardingError(f"Mesh: a device can appear only once, got {list(flat)}.")
+    are_strings = all(isinstance(x, str) for x in names)
+    if not (are_strings and len(set(names)) == len(names) == len(shape)):
         raise ShardingError(
             f"Mesh: devices of shape {shape} need a different string as the name of each axis, "
             f"got {names}.\nReshape the devices, or use plax.make_mesh."

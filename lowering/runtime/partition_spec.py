@@ -1,4 +1,4 @@
-"""Saying which mesh axes cut which dimensions of an array."""
+"""Saying along which mesh axes each dimension of an array is sharded."""
 
 from __future__ import annotations
 
@@ -22,11 +22,30 @@ class _Unconstrained(enum.Enum):
 
 
 class PartitionSpec:
-    """For each dimension of an array: a mesh axis that cuts it, several, or None.
+    """For each dimension of an array, the mesh axes along which it is sharded.
 
-    Dimensions at the end may be left out. `UNCONSTRAINED` leaves one to the compiler. Along
-    `unreduced` axes, a `shard_map` sees terms that add up to the array. Elsewhere the compiler
-    decides when a sum is taken, so these and `reduced` axes only repeat the array.
+    The array is replicated along the mesh axes that are not named. A spec can be indexed, iterated
+    and joined with `+` as a tuple can. Two specs are equal if they differ only by Nones at the end,
+    or in `unreduced` and `reduced`.
+
+    Args:
+        *partitions: An entry for each dimension: the name of a mesh axis, a tuple of names with
+            the coarsest first, None to keep the dimension whole, or `UNCONSTRAINED` to leave it to
+            the compiler. Dimensions that are left out at the end are kept whole.
+        unreduced: Mesh axes along which a `shard_map` sees terms that add up to the array.
+            Elsewhere the compiler decides when a sum is taken, and the array is replicated.
+        reduced: Mesh axes along which the array is replicated, and marked as the counterpart of an
+            unreduced one.
+
+    Examples:
+        >>> import plax
+        >>> mesh = plax.make_mesh((2, 2), ("data", "model"))
+        >>> def shard_shape(spec):
+        ...     return plax.NamedSharding(mesh, spec).shard_shape((8, 6))
+        >>> shard_shape(plax.P("data")), shard_shape(plax.P(None, "model"))
+        ((4, 6), (8, 3))
+        >>> shard_shape(plax.P(("data", "model")))
+        (2, 6)
     """
 
     UNCONSTRAINED = _Unconstrained.UNCONSTRAINED
@@ -64,9 +83,25 @@ class PartitionSpec:
         return self._partitions[index]
 
     def index(self, entry: Any) -> int:
+        """The first dimension that has `entry`.
+
+        Args:
+            entry: A mesh axis's name, a tuple of names, or None. It must match a whole entry.
+
+        Returns:
+            The number of that dimension. If there is none, ValueError is raised.
+        """
         return self._partitions.index(entry)
 
     def count(self, entry: Any) -> int:
+        """How many dimensions have `entry`.
+
+        Args:
+            entry: A mesh axis's name, a tuple of names, or None. It must match a whole entry.
+
+        Returns:
+            The count among the entries that were written, so without those left out at the end.
+        """
         return self._partitions.count(entry)
 
     def __add__(self, other: Iterable[Any]) -> PartitionSpec:
@@ -89,6 +124,7 @@ class PartitionSpec:
 
 
 def _as_names(entry: Any) -> tuple[str, ...] | None:
+    """The mesh axes in one entry of a spec, or None for `UNCONSTRAINED`."""
     if entry is PartitionSpec.UNCONSTRAINED:
         return None
     names = () if entry is None else tuple(entry) if isinstance(entry, tuple | list) else (entry,)
@@ -101,5 +137,6 @@ def _as_names(entry: Any) -> tuple[str, ...] | None:
 
 
 def spec_of(dims: OpenDims, marks: Marks = ()) -> PartitionSpec:
+    """The spec that has these `dims` and `marks`."""
     entries = (PartitionSpec.UNCONSTRAINED if x is None else x for x in dims)
     return PartitionSpec(*entries, **dict(marks))

@@ -1,16 +1,16 @@
-"""What the processes of a group do together outside a program. A lone process is a group too."""
+"""What processes do together outside a compiled program. A lone process is a group of one."""
 
 from lowering.runtime import client
 
 
 def process_index() -> int:
     group = client.group()
-    return 0 if group is None else group.own.index
+    return 0 if group is None else group.member.index
 
 
 def process_count() -> int:
     group = client.group()
-    return 1 if group is None else group.own.count
+    return 1 if group is None else group.member.count
 
 
 def share(name: str, text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The ways in which an array can be laid out on devices."""
+"""The ways in which an array can be spread over devices."""
 
 from __future__ import annotations
 
@@ -25,56 +25,101 @@ from txpr.types import BOOL, ArrayType, Shape
 
 
 class Sharding:
-    """Which device holds which part of an array."""
+    """Which device holds which part of an array.
+
+    This is the base of `NamedSharding` and `SingleDeviceSharding`, one of which is the `sharding`
+    of any array. `memory_kind` is always "device".
+    """
 
     device_list: tuple[Device, ...]
     memory_kind = "device"
 
     def _blocks(self, shape: Shape) -> list[tuple[slice, ...]]:
+        """The index of each device's shard, in the order of `device_list`."""
         return [(slice(None),) * len(shape)]
 
     @property
     def device_set(self) -> set[Device]:
+        """The devices of all processes that hold a shard."""
         return set(self.device_list)
 
     @property
     def num_devices(self) -> int:
+        """How many devices hold a shard, counting those that hold copies."""
         return len(self.device_list)
 
     @property
     def addressable_devices(self) -> set[Device]:
-        """Those of this process."""
+        """The devices of this process that hold a shard."""
         return {device for device in self.device_list if device.is_local}
 
     @property
     def is_fully_addressable(self) -> bool:
+        """Whether all the devices belong to this process."""
         return all(device.is_local for device in self.device_list)
 
     @property
     def is_fully_replicated(self) -> bool:
+        """Whether each device holds the whole array."""
         return True
 
     def shard_shape(self, global_shape: Sequence[int]) -> Shape:
-        """The shape of the part that each device holds."""
+        """The shape of the shard that each device holds.
+
+        Args:
+            global_shape: The shape of the whole array. The size of a sharded dimension must be a
+                multiple of its number of shards, or `ShardingError` is raised.
+
+        Returns:
+            That shape, with each size divided by the number of shards along it.
+        """
         return tuple(global_shape)
 
     def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
-        """The part that each device holds."""
+        """The part of an array that each device holds.
+
+        Args:
+            global_shape: The shape of the whole array.
+
+        Returns:
+            A dict from each device, of any process, to a tuple with a slice for each dimension.
+            The slice of a dimension that is kept whole is `slice(None)`.
+        """
         return dict(zip(self.device_list, self._blocks(tuple(global_shape)), strict=True))
 
     def addressable_devices_indices_map(
         self, global_shape: Sequence[int]
     ) -> dict[Device, tuple[slice, ...]]:
+        """The part of an array that each device of this process holds.
+
+        Args:
+            global_shape: The shape of the whole array.
+
+        Returns:
+            The entries of `devices_indices_map` for the devices of this process.
+        """
         return {d: x for d, x in self.devices_indices_map(global_shape).items() if d.is_local}
 
     def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
-        """Whether the two give each device the same part of any array with `ndim` dimensions."""
+        """Whether two shardings give each device the same part of an array.
+
+        Args:
+            other: A sharding of any kind. Its mesh may have another shape and other axis names.
+            ndim: The number of dimensions of the arrays in question.
+
+        Returns:
+            True if the two have the same devices in the same order, each with the same part.
+        """
         shape = (self.num_devices,) * ndim
         return self.device_list == other.device_list and self._blocks(shape) == other._blocks(shape)
 
 
 class SingleDeviceSharding(Sharding):
-    """All of an array on one device."""
+    """All of an array on one device.
+
+    Args:
+        device: One of `plax.devices()`.
+    """
 
     def __init__(self, device: Device) -> None:
         if not isinstance(device, Device):
@@ -92,9 +137,25 @@ class SingleDeviceSharding(Sharding):
 
 
 class NamedSharding(Sharding):
-    """An array cut over a `mesh` as `spec` says, and repeated along the mesh's other axes."""
+    """An array sharded over a mesh as a spec says, and replicated along the mesh's other axes.
 
-    _layouts: ClassVar[dict[Any, NamedSharding]] = {}
+    Two are equal if their specs are, and their meshes differ at most in the types of their axes.
+
+    Args:
+        mesh: The devices, and the names of their axes.
+        spec: The mesh axes that shard each dimension. It may name each axis once at most.
+        memory_kind: None or "device", as arrays always live in their devices' own memory.
+
+    Examples:
+        >>> import plax
+        >>> import plax.numpy as np
+        >>> mesh = plax.make_mesh((4,), ("data",))
+        >>> x = plax.device_put(np.arange(8), plax.NamedSharding(mesh, plax.P("data")))
+        >>> [shard.data.tolist() for shard in x.addressable_shards]
+        [[0, 1], [2, 3], [4, 5], [6, 7]]
+    """
+
+    _canonical: ClassVar[dict[Any, NamedSharding]] = {}
 
     def __init__(self, mesh: Mesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
         if memory_kind not in (None, self.memory_kind):
@@ -110,8 +171,8 @@ class NamedSharding(Sharding):
         self.mesh, self.spec, self.device_list = mesh, spec, mesh.device_list
         self.platform: str = mesh.device_list[0].platform
         self.dims: Dims = tuple(names or () for names in spec.dims)
-        # One object for all that lay an array out alike, so that they compare by identity.
-        self.canonical: NamedSharding = self._layouts.setdefault(
+        # One object stands for all equal shardings, so that they compare by identity.
+        self.canonical: NamedSharding = self._canonical.setdefault(
             (mesh.without_axis_types, spec.dims), self
         )
         # Quick to hash, and unlike `==` it tells apart types of axes, and unreduced arrays.
@@ -119,19 +180,20 @@ class NamedSharding(Sharding):
 
     @property
     def tape_params(self) -> dict[str, Any]:
-        """Those of a `sharding_constraint`."""
+        """The parameters of the `sharding_constraint` operation that asks for this sharding."""
         return {"dims": self.spec.dims, **self.mesh.tape_params, **dict(self.spec.marks)}
 
     def shard_counts(self, rank: int) -> list[int]:
+        """Into how many shards each dimension is divided, for at least `rank` dimensions."""
         sizes = self.mesh.shape
         return [math.prod(sizes[name] for name in names) for names in padded(self.dims, rank)]
 
     def tile_assignment(self, rank: int) -> Any:
         """The positions of the devices: an axis for each dimension, and a last one for copies."""
-        cutting, names = names_in(self.dims), self.mesh.axis_names
-        order = [*map(names.index, cutting), *(i for i, x in enumerate(names) if x not in cutting)]
-        places = np.arange(self.mesh.size).reshape(self.mesh.axis_sizes).transpose(order)
-        return places.reshape(*self.shard_counts(rank), -1)
+        sharded, names = names_in(self.dims), self.mesh.axis_names
+        order = [*map(names.index, sharded), *(i for i, x in enumerate(names) if x not in sharded)]
+        positions = np.arange(self.mesh.size).reshape(self.mesh.axis_sizes).transpose(order)
+        return positions.reshape(*self.shard_counts(rank), -1)
 
     def _blocks(self, shape: Shape) -> list[tuple[slice, ...]]:
         sizes, blocks = self.shard_shape(shape), {}
@@ -153,7 +215,15 @@ class NamedSharding(Sharding):
     def update(
         self, *, mesh: Mesh | None = None, spec: PartitionSpec | None = None
     ) -> NamedSharding:
-        """A copy with another mesh or spec."""
+        """A copy with another mesh or spec.
+
+        Args:
+            mesh: The mesh of the copy. None keeps this one's.
+            spec: The spec of the copy. None keeps this one's.
+
+        Returns:
+            A `NamedSharding`, which is checked as a fresh one is.
+        """
         return NamedSharding(mesh or self.mesh, self.spec if spec is None else spec)
 
     def __eq__(self, other: object) -> bool:
@@ -171,12 +241,14 @@ class NamedSharding(Sharding):
 
 @functools.cache
 def replicated(mesh: Mesh) -> NamedSharding:
+    """The sharding in which each device of `mesh` holds the whole array."""
     return NamedSharding(mesh, PartitionSpec())
 
 
-# Where an array has been put.
+# Where an array is: whole on one device, or spread over a mesh.
 Placement: TypeAlias = Device | NamedSharding
 
 
-def as_sharding(place: Any) -> Sharding:
-    return SingleDeviceSharding(place) if isinstance(place, Device) else place
+def as_sharding(placement: Any) -> Sharding:
+    """A placement as users see it: a device becomes a `SingleDeviceSharding`."""
+    return SingleDeviceSharding(placement) if isinstance(placement, Device) else placement

@@ -13,6 +13,7 @@ from lowering.runtime.sharding import NamedSharding
 
 @functools.lru_cache(maxsize=1024)
 def to_xla(sharding: NamedSharding, rank: int) -> Any:
+    """XLA's form of `sharding`, for an array with `rank` dimensions."""
     proto, tiles = xla.OpSharding(), sharding.tile_assignment(rank)
     if sharding.is_fully_replicated:
         proto.type = xla.OpSharding.Type.REPLICATED
@@ -27,14 +28,14 @@ def to_xla(sharding: NamedSharding, rank: int) -> Any:
 
 
 def from_xla(proto: Any, mesh: Mesh, rank: int) -> NamedSharding | None:
-    """The sharding that XLA has chosen, unless it cuts by only a part of some mesh axis."""
+    """The sharding that XLA has chosen, or None if it uses only a part of some mesh axis."""
     tiling = xla.HloSharding.from_proto(proto)
     if tiling.is_replicated():
         return NamedSharding(mesh, spec_of(()))
     counts = tiling.tile_assignment_dimensions()
-    places = np.argsort(tiling.tile_assignment_devices()).reshape(mesh.axis_sizes)
+    positions = np.argsort(tiling.tile_assignment_devices()).reshape(mesh.axis_sizes)
     dims = []
-    for tile in np.unravel_index(places, counts)[:rank]:
+    for tile in np.unravel_index(positions, counts)[:rank]:
         # How far one step along each mesh axis moves in this dimension.
         steps = {
             name: int(tile.take(1, axis).flat[0] - tile.flat[0])

@@ -347,7 +347,7 @@ BAD = [
     (lambda: plax.device_put(A, P("x")), "no mesh"),
     (lambda: plax.make_mesh((4, 2), ("x", "y")), "needs 8 devices"),
     (lambda: Mesh(plax.devices(), ("x", "y")), "name of each axis"),
-    (lambda: Mesh(plax.devices()[:1] * 2, "x"), "only one place"),
+    (lambda: Mesh(plax.devices()[:1] * 2, "x"), "appear only once"),
     (lambda: vmap(lambda x: plax.reshard(x, on()), spmd_axis_name="z")(A), "spmd_axis_name: the axis 'z'"),
     (lambda: plax.shard_map(abs, out_specs=P())(plax.reshard(A, NamedSharding(GRID, P(reduced={"x"})))), "Give it in in_specs"),
     (lambda: NamedSharding(GRID, P("x", unreduced={"x"})), "only one dimension"),

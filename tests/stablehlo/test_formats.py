@@ -173,7 +173,7 @@ def test_a_flipped_bit_gives_a_program_or_an_error(capfd):
 def test_bytecode_is_read_after_its_worker_has_ended_and_in_threads_and_forks():
     code = f"""
         import concurrent.futures, os
-        from lowering.runtime import bytecode
+        from lowering.runtime.bindings import bytecode
         artifact = {ARTIFACT!r}
         text = bytecode.as_text(artifact)
         if os.fork() == 0:

@@ -16,11 +16,11 @@ from txpr.types import ArrayType
 from txpr.values import Literal, Value
 
 
-@lowering_rule(*lapack.FORMS)
+@lowering_rule(*lapack.RULES)
 def _by_platform(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Sequence[Ssa]:
     platform = emitter.unit.platform
-    forms = lapack.FORMS if platform == "cpu" else portable.FORMS
-    if op.name not in forms:
+    rules = lapack.RULES if platform == "cpu" else portable.RULES
+    if op.name not in rules:
         raise PlatformError(
             f"{op.name}: only the CPU has it, not {platform}.\n"
             'Move the matrix there with plax.device_put(a, plax.devices("cpu")[0]), or use eigh '
@@ -29,7 +29,7 @@ def _by_platform(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Seq
     types = [result.type for result in op.results]
     if not operands[-1].type.size:
         return emitter.expand(lambda: [_identity(type) for type in types])
-    return forms[op.name](emitter, types, *operands, **params)
+    return rules[op.name](emitter, types, *operands, **params)
 
 
 def _identity(type: ArrayType) -> Value:

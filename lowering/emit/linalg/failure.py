@@ -12,7 +12,10 @@ from txpr.values import Value
 
 
 def screened(emitter: Emitter, a: Ssa, lower: bool | None = None) -> list[Ssa]:
-    """`a`, or one triangle of it, with zeros for each matrix that is not finite; and which are."""
+    """`a` with zeros for each matrix that is not finite, and a mask of those that are finite.
+
+    With `lower`, only that triangle of `a` is kept.
+    """
 
     def screen(a: Value) -> list[Value]:
         a = a if lower is None else triangle(a, lower)

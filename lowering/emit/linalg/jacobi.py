@@ -40,7 +40,7 @@ class _Rotations(NamedTuple):
     sin: Value
     is_needed: Value
 
-    def turn(self, x: Value) -> Value:
+    def rotate(self, x: Value) -> Value:
         """Rotate each pair of columns, and move them on."""
         first, second = _halves(x)
         cos, sin = per_column(self.cos, first), per_column(self.sin, first)
@@ -58,7 +58,7 @@ def _halves(x: Value) -> tuple[Value, Value]:
 
 
 def _rotations(p: Value, q: Value, c: Value, roundings: float) -> _Rotations:
-    """What makes each Hermitian matrix `[[p, c], [conj(c), q]]` diagonal."""
+    """The Jacobi rotations that make each Hermitian matrix `[[p, c], [conj(c), q]]` diagonal."""
     eps = float(np.finfo(c.dtype).eps)
     size = bind("abs", c)
     mean = bind("sqrt", bind("abs", p)) * bind("sqrt", bind("abs", q))
@@ -79,7 +79,7 @@ def _sweeps(a: Value, step: Callable[[Value], tuple[Value, _Rotations]]) -> tupl
 
     def one_round(is_moving: Value, a: Value, v: Value, _: Value) -> list[Value]:
         a, rotations = step(a)
-        return [is_moving | total(rotations.is_needed, range(a.ndim - 1)), a, rotations.turn(v)]
+        return [is_moving | total(rotations.is_needed, range(a.ndim - 1)), a, rotations.rotate(v)]
 
     def sweep(_: Value, a: Value, v: Value) -> tuple[Value, ...]:
         return for_each(one_round, even - 1, [Literal(ArrayType((), BOOL), False), a, v])
@@ -107,7 +107,7 @@ def eigh(a: Value) -> list[Value]:
         (first, second), half = _halves(a), a.shape[-1] // 2
         p, q, c = map(diagonal, (rows(first, 0, half), rows(second, half), rows(second, 0, half)))
         rotations = _rotations(real(p), real(q), c, 1)
-        return rotations.turn(adjoint(rotations.turn(a))), rotations
+        return rotations.rotate(adjoint(rotations.rotate(a))), rotations
 
     a, scale = scaled(a)
     a, v = _sweeps(a, step)
@@ -130,16 +130,18 @@ def svd(a: Value, full: bool) -> list[Value]:
         rotations = _rotations(
             real(_inner(x, x)), real(_inner(y, y)), _inner(x, y), math.sqrt(width)
         )
-        return rotations.turn(a), rotations
+        return rotations.rotate(a), rotations
 
     a, scale = scaled(a)
     q, r = bind_all("qr", [a], mode="complete" if full else "reduced")
-    turned, v = _sweeps(rows(r, 0, width), step)
+    rotated, v = _sweeps(rows(r, 0, width), step)
     stretch = bind("sqrt", real(_inner(v, v)))
     v /= per_column(convert(stretch, v.dtype), v)
-    negated, turned, v = _sorted(-bind("sqrt", real(_inner(turned, turned))) / stretch, turned, v)
+    negated, rotated, v = _sorted(
+        -bind("sqrt", real(_inner(rotated, rotated))) / stretch, rotated, v
+    )
     # QR gives the columns length 1, and finds directions for those that have none.
-    u, lengths = bind_all("qr", [turned])
+    u, lengths = bind_all("qr", [rotated])
     u = select(per_column(real(diagonal(lengths)) < 0, u), -u, u)
     u = concatenate([product(columns(q, 0, width), u), columns(q, width)], a.ndim - 1)
     return [-negated * per_matrix(scale, negated), u, adjoint(v)]

@@ -10,6 +10,7 @@ from lowering.emit.syntax import commas, ints, tensor
 from lowering.runtime.bindings.lapack import load_lapack
 from txpr.builder import bind
 from txpr.compose import select
+from txpr.lists import chosen
 from txpr.primitive import Types
 from txpr.primitives.linalg.factorisation import routine_name
 from txpr.primitives.linalg.matrices import column_numbers, resized, row_numbers, rows, triangle
@@ -26,7 +27,10 @@ def _call(
     overwritten: Sequence[int] = (0,),
     **letters: str,
 ) -> list[Ssa]:
-    """The first results take the memory of the `overwritten` operands. Options are `letters`."""
+    """Call a LAPACK `routine`, with the one-letter options `letters`.
+
+    The first results take the memory of the `overwritten` operands.
+    """
     load_lapack()
     first = operands[0].type
 
@@ -37,8 +41,9 @@ def _call(
         return f"dense<{ints(fastest_first) if type.ndim else ''}> : tensor<{type.ndim}xindex>"
 
     options = commas(f"{name} = {ord(letter)} : ui8" for name, letter in letters.items())
+    is_tuple = len(results) > 1
     aliases = commas(
-        f"#stablehlo.output_operand_alias<output_tuple_indices = {[result] * (len(results) > 1)}, "
+        f"#stablehlo.output_operand_alias<output_tuple_indices = {[result] if is_tuple else []}, "
         f"operand_index = {operand}, operand_tuple_indices = []>"
         for result, operand in enumerate(overwritten)
     )
@@ -69,11 +74,19 @@ def _counted_from_zero(emitter: Emitter, numbers: Ssa) -> Ssa:
     return emitter.same("subtract", numbers, emitter.filled(numbers.type, 1))
 
 
+def _uplo(lower: bool) -> str:
+    return "L" if lower else "U"
+
+
+def _job(computes_vectors: bool) -> str:
+    return "V" if computes_vectors else "N"
+
+
 def _triangular_solve(
     emitter: Emitter, types: Types, a: Ssa, b: Ssa, *, lower: bool, unit: bool, transposed: bool
 ) -> list[Ssa]:
-    letters = {"side": "L", "uplo": "UL"[lower], "diag": "NU"[unit], "trans_x": "NT"[transposed]}
-    return _call(emitter, "trsm", [a, b], types, [1], **letters)
+    letters = {"diag": "U" if unit else "N", "trans_x": "T" if transposed else "N"}
+    return _call(emitter, "trsm", [a, b], types, [1], side="L", uplo=_uplo(lower), **letters)
 
 
 def _cholesky(emitter: Emitter, types: Types, a: Ssa) -> list[Ssa]:
@@ -117,8 +130,8 @@ def _qr(emitter: Emitter, types: Types, a: Ssa, *, mode: str, pivoting: bool) ->
 def _eigh(emitter: Emitter, types: Types, a: Ssa, *, lower: bool, vectors: bool) -> list[Ssa]:
     a, is_sound = screened(emitter, a, lower)
     results = [a.type, types[0], _status(a)]
-    v, w, status = _call(emitter, "syevd", [a], results, mode="NV"[vectors], uplo="UL"[lower])
-    return _unless_failed(emitter, is_sound, status, w, *[v] * vectors)
+    v, w, status = _call(emitter, "syevd", [a], results, mode=_job(vectors), uplo=_uplo(lower))
+    return _unless_failed(emitter, is_sound, status, *([w, v] if vectors else [w]))
 
 
 def _svd(emitter: Emitter, types: Types, a: Ssa, *, vectors: bool, full: bool) -> list[Ssa]:
@@ -128,7 +141,8 @@ def _svd(emitter: Emitter, types: Types, a: Ssa, *, vectors: bool, full: bool) -
     # The wrapper wants room for the bases even if they are not asked for.
     bases = types[1:] or [a.type.with_shape((*batch, *s)) for s in [(height, rank), (rank, width)]]
     results = [a.type, types[0], *bases, _status(a)]
-    _, *parts, status = _call(emitter, "gesdd", [a], results, mode="SA"[full] if vectors else "N")
+    mode = "N" if not vectors else "A" if full else "S"
+    _, *parts, status = _call(emitter, "gesdd", [a], results, mode=mode)
     return _unless_failed(emitter, is_sound, status, *parts[: len(types)])
 
 
@@ -136,12 +150,12 @@ def _eig(emitter: Emitter, types: Types, a: Ssa, *, left: bool, right: bool) -> 
     a, is_sound = screened(emitter, a)
     a, excess = within_reach(emitter, a, geev_reach(a.type.dtype))
     results = [*_eigenvalue_parts(a), *[a.type.with_dtype(types[0].dtype)] * 2, _status(a)]
-    letters = {"compute_left": "NV"[left], "compute_right": "NV"[right]}
+    letters = {"compute_left": _job(left), "compute_right": _job(right)}
     *w, vl, vr, status = _call(emitter, "geev", [a], results, [], **letters)
     if a.type.kind != "c":
         w = emitter.expand(lambda x, y: [bind("complex", x, y)], *w)
     w = emitter.expand(lambda w, excess: [times(w, excess)], *w, excess)
-    return _unless_failed(emitter, is_sound, status, *w, *[vl] * left, *[vr] * right)
+    return _unless_failed(emitter, is_sound, status, *w, *chosen([vl, vr], [left, right]))
 
 
 def _schur(emitter: Emitter, types: Types, a: Ssa) -> list[Ssa]:
@@ -156,7 +170,7 @@ def _eigenvalue_parts(a: Ssa) -> list[ArrayType]:
     return [a.type.with_shape(a.type.shape[:-1])] * (1 if a.type.kind == "c" else 2)
 
 
-FORMS: dict[str, Callable[..., list[Ssa]]] = {
+RULES: dict[str, Callable[..., list[Ssa]]] = {
     "triangular_solve": _triangular_solve,
     "cholesky": _cholesky,
     "lu": _lu,

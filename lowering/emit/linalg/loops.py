@@ -74,15 +74,15 @@ def eliminate(a: Value) -> tuple[Value, ...]:
 
 
 def longest_columns_first(a: Value) -> Value:
-    """The order in which each column is the farthest from the span of those before it."""
+    """The order of QR with column pivoting: each is the farthest from the span of those before."""
     *batch, height, width = a.shape
     down = a.ndim - 2
 
     def step(a: Value, order: Value, k: Value) -> list[Value]:
         lengths = total(real(conjugate(a) * a), [down])
         is_free = iota(order.shape, down, I32) >= per_matrix(k, order)
-        place = bind("argmax", select(is_free, _taken(lengths, order), -1), axis=down, dtype=I32)
-        order = _taken(order, _exchanged(iota(order.shape, down, I32), k, place))
+        position = bind("argmax", select(is_free, _taken(lengths, order), -1), axis=down, dtype=I32)
+        order = _taken(order, _exchanged(iota(order.shape, down, I32), k, position))
         is_chosen = column_numbers(a).equals(per_matrix(_line(order, k, down), a))
         chosen = per_row(total(select(is_chosen, a, 0), [down + 1]), a)
         length = total(conjugate(chosen) * chosen, [down])

@@ -1,4 +1,4 @@
-"""Forms that need no library: StableHLO's operations, XLA's own expansion of QR, and loops."""
+"""Linear algebra without a library: StableHLO's operations, XLA's expansion of QR, and loops."""
 
 from collections.abc import Callable
 
@@ -88,7 +88,7 @@ def _svd(emitter: Emitter, types: Types, a: Ssa, *, vectors: bool, full: bool) -
     return emitter.expand(decompose, *screened(emitter, a))
 
 
-FORMS: dict[str, Callable[..., list[Ssa]]] = {
+RULES: dict[str, Callable[..., list[Ssa]]] = {
     "triangular_solve": _triangular_solve,
     "cholesky": _cholesky,
     "lu": _lu,

@@ -26,7 +26,7 @@ _START = f"import sys; sys.path[:0] = sys.argv[1:]; import {__name__} as worker;
 
 
 def as_text(bytecode: bytes) -> str:
-    """The module in plain bytecode or in a portable artifact. Raises ValueError."""
+    """The text of a module in plain bytecode or in a portable artifact. Raises ValueError."""
     global _worker
     with _lock:
         worker, _worker = _worker, None
@@ -44,6 +44,8 @@ def as_text(bytecode: bytes) -> str:
 
 
 class _Worker:
+    """A child process that runs `serve`, and the pipes to it."""
+
     def __init__(self) -> None:
         folders = [str(Path(__file__).parents[3]), *filter(os.path.isabs, map(str, sys.path))]
         try:
@@ -99,7 +101,7 @@ def _receive(pipe: IO[bytes]) -> tuple[bytes, bytes] | None:
 
 
 def serve() -> None:
-    """The worker's own program."""
+    """Answer requests on standard input until it ends or falls idle. This runs in the worker."""
     requests, answers = sys.stdin.buffer, sys.stdout.buffer
     new_context()  # which loads MLIR
     print(flush=True)
@@ -124,7 +126,7 @@ def _answer(requests: IO[bytes], answers: IO[bytes]) -> None:
 
 
 def _limit(size: int) -> None:
-    """A damaged count may ask for any amount of time and memory. A sound file needs far less."""
+    """Bound the time and memory for reading `size` bytes, as a damaged count may ask for any."""
     if sys.platform != "win32":
         import resource
 

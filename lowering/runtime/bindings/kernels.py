@@ -13,6 +13,7 @@ _XLA_NAMES = {"cuda": "CUDA", "rocm": "ROCM"}
 
 
 def include_dir() -> str:
+    """The folder of XLA's C headers, against which a kernel is compiled."""
     return os.path.join(os.path.dirname(xla.__file__), "include")
 
 
@@ -22,6 +23,7 @@ def capsule(function: Any) -> Any:
 
 
 def register(name: str, handler: Any, platform: str) -> None:
+    """Let custom calls of `name` on `platform` run the kernel in the capsule `handler`."""
     xla.register_custom_call_target(
         name, handler, _XLA_NAMES.get(platform, platform), api_version=1
     )

@@ -11,7 +11,7 @@ _FIRST_WITH_SHARDY = "1.11.0"
 
 
 def new_context() -> Any:
-    """One that knows every dialect that a StableHLO program may use."""
+    """An MLIR context that knows every dialect that a StableHLO program may use."""
     from jaxlib.mlir import ir
     from jaxlib.mlir._mlir_libs import _jax_mlir_ext
     from jaxlib.mlir.dialects import chlo, sdy, stablehlo
@@ -26,7 +26,7 @@ def new_context() -> Any:
 
 
 def parse(text: str) -> Any:
-    """The module that `text` spells. Raises ValueError."""
+    """MLIR's module for `text`. Raises ValueError."""
     from jaxlib.mlir import ir
 
     try:
@@ -91,6 +91,6 @@ def functions_of(text: str) -> dict[str, tuple[str, list[str], list[str]]]:
     for op in parse(text).body.operations:
         if op.operation.name == "func.func":
             type = op.attributes["function_type"].value
-            spelled = list(map(str, type.inputs)), list(map(str, type.results))
-            functions[op.attributes["sym_name"].value] = str(op), *spelled
+            signature = list(map(str, type.inputs)), list(map(str, type.results))
+            functions[op.attributes["sym_name"].value] = str(op), *signature
     return functions

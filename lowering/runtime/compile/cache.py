@@ -27,7 +27,7 @@ _MAX_ENTRIES = 8192
 # The part of the limit that a process writes before it looks at what the others have written.
 _SLACK = 1 / 16
 
-# What the program has asked for, which goes before what the environment says.
+# The options set through `plax.config`, which take precedence over environment variables.
 settings: dict[str, Any] = {"is_on": True, "folder": None, "limit": None}
 # For a folder and a limit, how many bytes this process may write before it lists the folder again.
 _room: dict[tuple[Path, int], float] = {}
@@ -81,6 +81,7 @@ def limit() -> int:
 
 
 def usage() -> Usage:
+    """How many entries there are, and how many bytes they take."""
     entries = _entries(folder())
     return Usage(len(entries), sum(status.st_size for _, status in entries))
 
@@ -94,6 +95,7 @@ def clear() -> Usage:
 
 
 def digest(*parts: bytes) -> bytes:
+    """The SHA-256 of `parts`, which also depends on where one ends and the next begins."""
     import hashlib  # which loads OpenSSL
 
     summary = hashlib.sha256()
@@ -103,10 +105,11 @@ def digest(*parts: bytes) -> bytes:
     return summary.digest()
 
 
-def read(place: Path, key: bytes) -> bytes | None:
-    path = place / f"{key.hex()}{_SUFFIX}"
+def read(directory: Path, key: bytes) -> bytes | None:
+    """The contents of the entry for `key`, or None if it is missing, damaged or not trusted."""
+    path = directory / f"{key.hex()}{_SUFFIX}"
     try:
-        if not _is_safe(place):
+        if not _is_safe(directory):
             return None
         with open(path, "rb", opener=_open) as file:
             # The file's own status, since a folder above it may have been swapped meanwhile.
@@ -123,14 +126,14 @@ def read(place: Path, key: bytes) -> bytes | None:
     return contents
 
 
-def write(place: Path, key: bytes, contents: bytes) -> None:
+def write(directory: Path, key: bytes, contents: bytes) -> None:
     """Keep an entry if that is possible. A reader finds either all of it or none."""
     parts = _HEADER, digest(key, contents), contents
-    path = place / f"{key.hex()}{_SUFFIX}"
+    path = directory / f"{key.hex()}{_SUFFIX}"
     partial = Path(f"{path}.{os.urandom(8).hex()}")
     try:
-        place.mkdir(0o700, parents=True, exist_ok=True)
-        if _is_safe(place) and _make_room(place, sum(map(len, parts))):
+        directory.mkdir(0o700, parents=True, exist_ok=True)
+        if _is_safe(directory) and _make_room(directory, sum(map(len, parts))):
             with open(partial, "xb", opener=_open) as file:
                 file.writelines(parts)
             partial.replace(path)
@@ -153,12 +156,12 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def problem(place: Path) -> str | None:
-    """Why the cache will not use a folder that exists."""
-    if not os.path.isdir(place) or _is_private(place.stat()):
+def problem(directory: Path) -> str | None:
+    """Why the cache will not use a folder that exists, or None if it will."""
+    if not os.path.isdir(directory) or _is_private(directory.stat()):
         return None
     return (
-        f"plax keeps no compiled programs in {place}, as other users can write there. "
+        f"plax keeps no compiled programs in {directory}, as other users can write there. "
         "Use a folder of your own, after chmod go-w, or turn the cache off with PLAX_CACHE_DIR=''."
     )
 
@@ -166,17 +169,17 @@ def problem(place: Path) -> str | None:
 _log_once = functools.cache(log)
 
 
-def _is_safe(place: Path) -> bool:
-    if message := problem(place):
+def _is_safe(directory: Path) -> bool:
+    if message := problem(directory):
         _log_once(message)
     return message is None
 
 
-def _entries(place: Path | None) -> list[tuple[str, os.stat_result]]:
-    """The path and the status of each, the one that was used longest ago first."""
+def _entries(directory: Path | None) -> list[tuple[str, os.stat_result]]:
+    """The path and the status of each entry, the least recently used first."""
     found = []
-    if place is not None:
-        with contextlib.suppress(OSError), os.scandir(place) as files:
+    if directory is not None:
+        with contextlib.suppress(OSError), os.scandir(directory) as files:
             for file in files:
                 if _OURS.fullmatch(file.name) and not file.is_dir(follow_symlinks=False):
                     with contextlib.suppress(FileNotFoundError):  # another process was quicker
@@ -184,7 +187,7 @@ def _entries(place: Path | None) -> list[tuple[str, os.stat_result]]:
     return sorted(found, key=lambda entry: entry[1].st_mtime_ns)
 
 
-def _make_room(place: Path, size: int) -> bool:
+def _make_room(directory: Path, size: int) -> bool:
     """Drop old entries until one of `size` bytes fits, and say whether it does."""
     most = limit()
     if most < 0 or size > most:
@@ -193,15 +196,15 @@ def _make_room(place: Path, size: int) -> bool:
     def charge(size: int) -> int:
         return max(size, most // _MAX_ENTRIES)
 
-    room = _room.get((place, most), 0)
+    room = _room.get((directory, most), 0)
     if room < charge(size):
         room = min(charge(size) + most * _SLACK, most)
-        entries = _entries(place)
+        entries = _entries(directory)
         taken = sum(charge(status.st_size) for _, status in entries)
         for path, status in entries:
             if taken + room <= most:
                 break
             Path(path).unlink(missing_ok=True)
             taken -= charge(status.st_size)
-    _room[place, most] = room - charge(size)
+    _room[directory, most] = room - charge(size)
     return True

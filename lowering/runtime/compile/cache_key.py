@@ -1,4 +1,8 @@
-"""All that an executable depends on. XLA loads one without asking whether it was made for here."""
+"""The key of an executable in the disk cache.
+
+It covers all that the executable depends on, as XLA loads one without checking that it was made for
+this machine.
+"""
 
 import functools
 import itertools
@@ -16,7 +20,7 @@ _CPU_FACTS = ("model name", "flags", "Features", "CPU implementer", "CPU part", 
 
 
 def key_of(text: str, options: Any, devices: Sequence[Device]) -> bytes | None:
-    """None for a program that has to be compiled every time."""
+    """The key for the StableHLO `text`, or None for a program that must be compiled every time."""
     flags = [os.environ.get(name, "") for name in _FLAGS]
     if "xla_dump" in flags[0] or os.path.isfile(flags[0]):
         return None  # the user wants to watch the compiler, or the flags are in a file
@@ -47,7 +51,7 @@ def _topology(client: Any) -> int | None:
 
 @functools.cache
 def _processor() -> tuple[Any, ...]:
-    """Its features, and its cores, among which XLA divides a loop when it compiles."""
+    """The CPU's features and its number of cores, among which XLA divides a loop as it compiles."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
         with open("/proc/cpuinfo", "rb") as file:

@@ -27,34 +27,40 @@ _PROMPT_SECONDS = 0.02
 
 
 class Executable:
-    """A compiled program. It checks only its arguments' byte sizes: callers check the types."""
+    """A compiled program. It checks only its arguments' byte sizes: callers check the types.
+
+    Attributes:
+        placements: Where each result will be, or None for one that XLA has sharded in a way that
+            no `PartitionSpec` can say.
+    """
 
     def __init__(
         self,
         loaded: Any,
         output_types: Sequence[ArrayType],
-        site: Device | Mesh,
+        device_or_mesh: Device | Mesh,
         callbacks: tuple[Any, ...],
         has_loop: bool,
     ) -> None:
         self._loaded = loaded
-        # Where each result will be, or None if no sharding of ours can say it.
         self.placements: list[Placement | None]
-        if isinstance(site, Mesh) and site.size > 1 and output_types:
+        if isinstance(device_or_mesh, Mesh) and device_or_mesh.size > 1 and output_types:
             pairs = zip(loaded.get_output_shardings(), output_types, strict=True)
-            self.placements = [from_xla(proto, site, type.ndim) for proto, type in pairs]
+            self.placements = [from_xla(proto, device_or_mesh, type.ndim) for proto, type in pairs]
         else:
-            self.placements = [replicated(site) if isinstance(site, Mesh) else site] * len(
-                output_types
-            )
+            self.placements = [
+                replicated(device_or_mesh) if isinstance(device_or_mesh, Mesh) else device_or_mesh
+            ] * len(output_types)
         self._handlers = [
             x and result_handler(type, x)
             for type, x in zip(output_types, self.placements, strict=True)
         ]
         self._callbacks = callbacks
-        # XLA runs a loop with a small body on the caller's thread, however many turns it takes.
+        # XLA runs a loop with a small body on the caller's thread, however many steps it takes.
         self._may_block = has_loop
-        devices = site.device_list if isinstance(site, Mesh) else (site,)
+        devices = (
+            device_or_mesh.device_list if isinstance(device_or_mesh, Mesh) else (device_or_mesh,)
+        )
         is_spread = not all(device.is_local for device in devices)
         self._partners = _partners(self.text(), devices) if is_spread else set()
         self._is_new = True
@@ -62,7 +68,7 @@ class Executable:
     def run(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         """Start the program and return its results, which may not be ready yet.
 
-        One that calls back is waited for, so that its effects and exceptions come in turn.
+        A program with callbacks is waited for, so that its effects and exceptions come in order.
         """
         check_not_forked()
         if self._partners and (processes := group()):
@@ -72,7 +78,9 @@ class Executable:
         try:
             if self._callbacks:
                 return self._run_to_end(buffers)
-            execute = self._execute_aside if self._may_block else self._loaded.execute_sharded
+            execute = (
+                self._execute_interruptibly if self._may_block else self._loaded.execute_sharded
+            )
             outputs: list[Buffer] = execute(buffers).consume_with_handlers(self._handlers)
             return outputs
         except BaseException as error:
@@ -81,14 +89,18 @@ class Executable:
                 raise
         raise failure
 
-    def _execute_aside(self, buffers: Sequence[Buffer]) -> Any:
-        """Within reach of Ctrl-C, until a call has been so prompt that a thread would show."""
+    def _execute_interruptibly(self, buffers: Sequence[Buffer]) -> Any:
+        """Start the program from another thread, so that Ctrl-C ends the wait for it.
+
+        Once a call returns so promptly that the cost of a thread would show, later ones are direct.
+        """
         began = time.perf_counter()
         results = interruptibly(lambda: self._loaded.execute_sharded(buffers))
         self._may_block = time.perf_counter() - began > _PROMPT_SECONDS
         return results
 
     def _run_to_end(self, buffers: Sequence[Buffer]) -> list[Buffer]:
+        """Run a program that has callbacks, and wait until the last of them has returned."""
         if stopped:
             stopped.difference_update(self._callbacks)
         try:
@@ -106,16 +118,18 @@ class Executable:
         return str(self._loaded.get_hlo_text())
 
     def cost(self) -> dict[str, float]:
+        """XLA's estimates, such as "flops" and "bytes accessed"."""
         return dict(self._loaded.cost_analysis())
 
     def memory(self) -> Any:
+        """XLA's figures for the memory of the arguments, the results and the temporaries."""
         return self._loaded.get_compiled_memory_stats()
 
 
 def _partners(hlo: str, devices: Sequence[Device]) -> set[int]:
     """The other processes that take part in some collective together with this one."""
     everyone = [list(range(len(devices)))]
-    groups = everyone * ("source_target_pairs=" in hlo)
+    groups = [*everyone] if "source_target_pairs=" in hlo else []
     for line in hlo.splitlines():
         if "replica_groups=" in line:
             try:
@@ -131,20 +145,22 @@ def compile_text(
     text: str,
     callbacks: tuple[Any, ...],
     output_types: tuple[ArrayType, ...],
-    site: Device | Mesh,
+    device_or_mesh: Device | Mesh,
     input_count: int = 0,
 ) -> Executable:
     """Compile a module, unless an equal one was compiled lately, for whichever function."""
     check_not_forked()
-    devices = site.device_list if isinstance(site, Mesh) else (site,)
+    devices = device_or_mesh.device_list if isinstance(device_or_mesh, Mesh) else (device_or_mesh,)
     if not any(device.is_local for device in devices):
-        raise ShardingError(f"cannot run a program on {site}, where this process has no device.")
+        raise ShardingError(
+            f"cannot run a program on {device_or_mesh}, where this process has no device."
+        )
     loaded = _loaded(text, callbacks, devices, compile_options(devices, input_count))
-    return Executable(loaded, output_types, site, callbacks, "stablehlo.while" in text)
+    return Executable(loaded, output_types, device_or_mesh, callbacks, "stablehlo.while" in text)
 
 
 def _loaded(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device], options: Any) -> Any:
-    """From the disk cache, or else compiled and kept there."""
+    """XLA's executable from the disk cache, or else compiled and kept there."""
     handles = tuple(device.handle for device in devices)
     client, folder = handles[0].client, cache.folder()
     if folder is None or (key := key_of(text, options, devices)) is None:

@@ -27,13 +27,14 @@ _BUILD_OPTIONS, _DEBUG_OPTIONS, _BACKEND_OPTIONS, _KEY, _VALUE = 3, 3, 500, 1, 2
 
 
 def compile_options(devices: Sequence[Device], input_count: int = 0) -> Any:
+    """XLA's options for a program on `devices` that has `input_count` inputs."""
     options = xla.CompileOptions()
     options.device_assignment = xla.DeviceAssignment.create(np.array([[x.id for x in devices]]))
     if len(devices) > 1:
         options.num_partitions = len(devices)
         build = options.executable_build_options
         build.use_spmd_partitioning = build.use_shardy_partitioner = True
-        # Only the outputs that have no layout yet are changed by this.
+        # Only the outputs that have no sharding yet are changed by this.
         build.allow_spmd_sharding_propagation_to_output = [True]
     if devices[0].platform == "tpu":
         options.parameter_is_tupled_arguments = input_count > _MAX_TPU_INPUTS
@@ -46,9 +47,10 @@ def compile_options(devices: Sequence[Device], input_count: int = 0) -> Any:
 
 
 def _with_backend_options(options: Any, values: dict[str, str]) -> Any:
-    """jaxlib has no setter for these, and XLA_FLAGS would change them for jax as well.
+    """`options` with `values` among its `xla_backend_extra_options`.
 
-    Protocol buffers merge when they are joined, so append a message that holds only them.
+    jaxlib has no setter for these, and XLA_FLAGS would change them for jax as well. Protocol
+    buffers merge when they are joined, so this appends a message that holds only them.
     """
     _ = options.executable_build_options.debug_options  # which fills in XLA's defaults
     entries = b"".join(
@@ -60,6 +62,7 @@ def _with_backend_options(options: Any, values: dict[str, str]) -> Any:
 
 
 def _field(number: int, payload: bytes) -> bytes:
+    """A length-delimited field of a protocol buffer."""
     length_delimited = 2
     return _varint(number << 3 | length_delimited) + _varint(len(payload)) + payload
 

@@ -26,7 +26,7 @@ NEVER = 10**7  # seconds
 
 
 def attempts(seconds: float = math.inf) -> Iterator[None]:
-    """Turns of a polling loop, further and further apart, until the time is up."""
+    """The iterations of a polling loop, further and further apart, until the time is up."""
     deadline, pause = time.monotonic() + seconds, 0.0005
     while time.monotonic() < deadline:
         yield
@@ -35,7 +35,10 @@ def attempts(seconds: float = math.inf) -> Iterator[None]:
 
 
 class Store:
-    """Texts that every process can read, through a `link` that somebody else closes."""
+    """A key-value store of strings that all processes share, through XLA's client `link`.
+
+    Whoever made the link closes it.
+    """
 
     def __init__(self, link: Any) -> None:
         self._link = link
@@ -55,35 +58,40 @@ class Store:
 
 
 class Connection(Store):
-    """A link of our own, made when all processes have come. Process 0 runs the service."""
+    """A store with a link of its own, made once all processes have come.
 
-    def __init__(self, own: Membership) -> None:
-        self._own, self._service = own, None
+    Process 0 also runs the service.
+    """
+
+    def __init__(self, member: Membership) -> None:
+        self._member, self._service = member, None
         # Never freed: after a failure, the destructors of what it holds would hang or abort.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        if own.index == 0:
-            check_free(own.bind_address)
+        if member.index == 0:
+            check_free(member.bind_address)
             self._service = core.get_distributed_runtime_service(
-                own.bind_address, own.count, heartbeat_timeout=NEVER
+                member.bind_address, member.count, heartbeat_timeout=NEVER
             )
-        deadline = time.monotonic() + own.join_seconds
-        hosts = (own_host_towards(own.address) for _ in attempts(own.join_seconds))
+        deadline = time.monotonic() + member.join_seconds
+        hosts = (own_host_towards(member.address) for _ in attempts(member.join_seconds))
         self._host = next(filter(None, hosts), None)
         if self._host is None:
-            raise self._timed_out(f"process 0 did not answer at {own.address}")
-        with without_proxy(own.address):
+            raise self._timed_out(f"process 0 did not answer at {member.address}")
+        with without_proxy(member.address):
             self._link = core.get_distributed_runtime_client(
-                own.address, own.index, init_timeout=NEVER, heartbeat_timeout=NEVER
+                member.address, member.index, init_timeout=NEVER, heartbeat_timeout=NEVER
             )
         connecting = threading.Thread(target=self._link.connect, daemon=True)
         connecting.start()
         connecting.join(max(deadline - time.monotonic(), 1))
         if connecting.is_alive():
-            raise self._timed_out(f"not all of the {own.count} processes came to {own.address}")
+            raise self._timed_out(
+                f"not all of the {member.count} processes came to {member.address}"
+            )
 
     def _timed_out(self, what: str) -> ProcessError:
         return ProcessError(
-            f"distributed.initialize: {what} within {self._own.join_seconds:g} s.\n"
+            f"distributed.initialize: {what} within {self._member.join_seconds:g} s.\n"
             "Start each with that address, the same num_processes and a process_id of its own, "
             "or raise initialization_timeout."
         )
@@ -94,8 +102,8 @@ class Connection(Store):
             asynchronous=True,
             num_devices=device_count,
             distributed_client=self._link,
-            node_id=self._own.index,
-            num_nodes=self._own.count,
+            node_id=self._member.index,
+            num_nodes=self._member.count,
             collectives=core.make_gloo_tcp_collectives(self._link, hostname=self._host),
         )
         return self._client

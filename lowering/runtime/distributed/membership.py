@@ -23,6 +23,8 @@ _NAME = "distributed.initialize"
 
 @dataclass(frozen=True)
 class Membership:
+    """Where the coordinator is, which process of the group this is, and how long it waits."""
+
     address: str
     count: int
     index: int
@@ -48,7 +50,10 @@ def membership(
     leave_seconds: float | None = None,
     local_device_ids: tuple[int, ...] | None = None,
 ) -> Membership:
-    """The first three come from the environment if they are None."""
+    """Check the arguments of `distributed.initialize`.
+
+    `address`, `count` and `index` come from the environment if they are None.
+    """
     address = _given("coordinator_address", address)
     count, index = _whole("num_processes", count), _whole("process_id", index)
     if not 0 <= index < count:
@@ -100,16 +105,19 @@ def _resolved(address: str) -> list[tuple[int, Any]]:
         found = socket.getaddrinfo(*host_and_port(address), type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         raise ProcessError(f"{_NAME}: cannot find the host of {address}: {error}.") from None
-    return sorted((family, place) for family, *_, place in found)  # IPv4 first
+    return sorted((family, endpoint) for family, *_, endpoint in found)  # IPv4 first
 
 
 def check_free(address: str) -> None:
-    """gRPC shares a port with another coordinator, and crashes on one that it cannot have."""
+    """Raise unless this process can listen on `address`.
+
+    gRPC would share the port with another coordinator, or crash on one that it cannot have.
+    """
     import socket
 
-    family, place = _resolved(address)[0]
+    family, endpoint = _resolved(address)[0]
     try:
-        socket.create_server(place, family=family).close()
+        socket.create_server(endpoint, family=family).close()
     except OSError as error:
         raise ProcessError(
             f"{_NAME}: process 0 cannot listen on {address}: {os.strerror(error.errno or 0)}.\n"
@@ -121,10 +129,10 @@ def own_host_towards(address: str) -> str | None:
     """The address from which this machine reaches `address`, or None if nothing listens there."""
     import socket
 
-    for family, place in _resolved(address):
+    for family, endpoint in _resolved(address):
         with contextlib.suppress(OSError), socket.socket(family) as probe:
             probe.settimeout(2)
-            probe.connect(place)
+            probe.connect(endpoint)
             if probe.getsockname() != probe.getpeername():  # TCP lets a socket answer itself
                 return str(probe.getsockname()[0])
     return None
