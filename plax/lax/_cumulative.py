@@ -25,42 +25,102 @@ def _accumulate(primitive: str, operand: ArrayLike, axis: int, reverse: bool) ->
 
 @operation
 def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
-    """The running sum along an axis."""
+    """The running sum along an axis: element `i` is the sum of the elements up to and including
+    `i`.
+
+    Args:
+        operand: Numbers of any dtype but bool.
+        axis: The axis to run along. A negative one counts from the end.
+        reverse: Whether to run from the last element towards the first.
+
+    Returns:
+        An array with the shape and dtype of `operand`.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> x = np.array([1, 2, 3])
+        >>> print(lax.cumsum(x), lax.cumsum(x, reverse=True))
+        [1 3 6] [6 5 3]
+    """
     return _accumulate("cumsum", operand, axis, reverse)
 
 
 @operation
 def cumprod(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
-    """The running product along an axis."""
+    """The running product along an axis, up to and including each element.
+
+    Args:
+        operand: Numbers of any dtype but bool.
+        axis: The axis to run along. A negative one counts from the end.
+        reverse: Whether to run from the last element towards the first.
+
+    Returns:
+        An array with the shape and dtype of `operand`.
+    """
     return _accumulate("cumprod", operand, axis, reverse)
 
 
 @operation
 def cummax(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
-    """The running maximum along an axis."""
+    """The running maximum along an axis, up to and including each element.
+
+    Tied elements share the derivative evenly.
+
+    Args:
+        operand: Real numbers or booleans.
+        axis: The axis to run along. A negative one counts from the end.
+        reverse: Whether to run from the last element towards the first.
+
+    Returns:
+        An array with the shape and dtype of `operand`. From a NaN on, it is NaN.
+    """
     return _accumulate("cummax", operand, axis, reverse)
 
 
 @operation
 def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
-    """The running minimum along an axis."""
+    """The running minimum along an axis, up to and including each element.
+
+    Tied elements share the derivative evenly.
+
+    Args:
+        operand: Real numbers or booleans.
+        axis: The axis to run along. A negative one counts from the end.
+        reverse: Whether to run from the last element towards the first.
+
+    Returns:
+        An array with the shape and dtype of `operand`. From a NaN on, it is NaN.
+    """
     return _accumulate("cummin", operand, axis, reverse)
 
 
 @operation
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
-    """The running `logsumexp` along an axis."""
+    """`log(cumsum(exp(operand)))` along an axis, computed so that the exponentials cannot overflow.
+
+    Args:
+        operand: Real floats.
+        axis: The axis to run along. A negative one counts from the end.
+        reverse: Whether to run from the last element towards the first.
+
+    Returns:
+        An array with the shape and dtype of `operand`.
+    """
     return _accumulate("cumlogsumexp", operand, axis, reverse)
 
 
 def _every_other(x: Array, start: int, stop: int, axis: int) -> Array:
+    """The elements `start:stop:2` along `axis`."""
     starts, stops, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
     starts[axis], stops[axis], steps[axis] = start, stop, 2
     return _shapes.slice(x, starts, stops, steps)
 
 
 def _interleave(evens: Array, odds: Array, axis: int) -> Array:
-    """Stacked and flattened: adding padded arrays would turn -0 into 0, and needs numbers."""
+    """The elements of `evens` and `odds` in turn along `axis`. `evens` may have one more.
+
+    They are stacked and flattened: adding padded arrays would turn -0 into 0, and needs numbers.
+    """
     count, shape = odds.shape[axis], odds.shape
     first, rest = _shapes.split(evens, (count, evens.shape[axis] - count), axis)
     paired = (*shape[:axis], count, 1, *shape[axis + 1 :])
@@ -73,13 +133,35 @@ def _interleave(evens: Array, odds: Array, axis: int) -> Array:
 def associative_scan(
     fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
 ) -> Any:
-    """The running combinations of `elems` by the associative `fn`, in logarithmic depth.
+    """The running combinations `a, fn(a, b), fn(fn(a, b), c), ...` along an axis, found in
+    parallel.
 
-    `fn` is given whole pytrees of slices along `axis`, so it must work on many at once.
+    Where `scan` takes `n` steps in turn, this takes about `2 * log2(n)`, for twice the work.
 
-    >>> import plax, plax.numpy as np
-    >>> print(plax.lax.associative_scan(np.add, np.arange(5)))
-    [ 0  1  3  6 10]
+    Args:
+        fn: An associative function of two pytrees like `elems`, the earlier first, that returns a
+            third of the same types. It need not be commutative. It is given many elements at once,
+            along `axis`, and must combine them pair by pair.
+        elems: An array, or a pytree of arrays that have one size along `axis`.
+        reverse: Whether to run from the last element towards the first. `fn` then gets the later
+            elements as its first argument.
+        axis: The axis to run along. A negative one counts from the end.
+
+    Returns:
+        A pytree with the structure, shapes and dtypes of `elems`.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(lax.associative_scan(np.add, np.arange(5)))
+        [ 0  1  3  6 10]
+
+        The recurrence `h = a * h + b`, by composing its steps:
+
+        >>> def compose(first, second):
+        ...     (a1, b1), (a2, b2) = first, second
+        ...     return a2 * a1, a2 * b1 + b2
+        >>> print(lax.associative_scan(compose, (np.full(4, 2), np.ones(4, int)))[1])
+        [ 1  3  7 15]
     """
     name = "associative_scan"
     check_callable(fn, name)
@@ -107,7 +189,7 @@ def associative_scan(
         )
 
     def prefixes(xs: list[Array]) -> list[Array]:
-        """Combine neighbours, find the prefixes of those, and fill in the places between."""
+        """Combine neighbours, find the prefixes of those, and fill in the elements between."""
         size = xs[0].shape[axes[0]] if xs else 0
         if size < 2:
             return xs

@@ -15,7 +15,7 @@ __all__ = ["FftType", "fft"]
 
 
 class FftType(enum.IntEnum):
-    """Complex to complex and its inverse; real to complex and its inverse."""
+    """The kinds of `fft`: complex to complex and its inverse, and real to complex and its inverse."""
 
     FFT = 0
     IFFT = 1
@@ -25,7 +25,27 @@ class FftType(enum.IntEnum):
 
 @operation
 def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
-    """Transform up to three last axes, along which the signal has `fft_lengths`."""
+    """The discrete Fourier transform over the last one, two or three axes.
+
+    An inverse transform divides by the number of points. Nothing is padded or cropped, as it is by
+    `plax.numpy.fft`.
+
+    Args:
+        x: The signal, or for an inverse its spectrum. It is converted to 32-bit parts, unless it
+            has 64. For "rfft" it must be real.
+        fft_type: An `FftType`, or its name: "fft", "ifft", "rfft" or "irfft".
+        fft_lengths: The sizes of the signal along the transformed axes. They are the last sizes of
+            `x`, except that "irfft" takes `n // 2 + 1` elements for a last length `n`.
+
+    Returns:
+        A complex array with the shape of `x`, except that "rfft" keeps `n // 2 + 1` elements of the
+        last axis, and "irfft" gives `n` real ones.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(abs(lax.fft(np.ones(4), "rfft", [4])))
+        [4. 0. 0.]
+    """
     operand, lengths = as_array(x, "fft"), as_ints(fft_lengths, "fft")
     kind = (fft_type.name if isinstance(fft_type, FftType) else str(fft_type)).lower()
     if kind.upper() not in FftType.__members__:

@@ -1,4 +1,4 @@
-"""The little that `lax` does for its operands: numbers take the dtype, and shapes are repeated."""
+"""How `lax` prepares operands: weak ones take the dtype of the others, and some shapes broadcast."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,4 +31,5 @@ def of_one_shape(name: str, arrays: Sequence[Array]) -> list[Array]:
 
 
 def elementwise_operands(name: str, *operands: Any) -> list[Array]:
+    """The operands of the elementwise operation `name`, as arrays of one dtype and one shape."""
     return of_one_shape(name, of_one_dtype(name, operands))

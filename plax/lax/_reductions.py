@@ -1,12 +1,12 @@
 """Reductions over given axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from plax._core.array import Array, ArrayLike, with_weakness
 from plax._core.coercion import as_array, as_int, as_ints
 from plax._core.dispatch import apply
 from plax._core.dtypes import DTypeLike, as_dtype
-from plax._core.operation import named_operation, operation
+from plax._core.operation import operation
 from plax._sharding.keywords import placed
 from plax.lax._shapes import reshape
 from txpr.lists import with_ones
@@ -24,44 +24,197 @@ __all__ = [
 ]
 
 
-def _reduction(primitive: str, summary: str) -> Callable[..., Array]:
-    def reduce(
-        operand: ArrayLike,
-        axes: Sequence[int],
-        *,
-        keepdims: bool = False,
-        out_sharding: None = None,
-    ) -> Array:
-        x, reduced = as_array(operand, primitive), tuple(sorted(as_ints(axes, primitive)))
-        result = apply(primitive, x, axes=reduced) if reduced else x
-        if keepdims:
-            result = reshape(result, with_ones(x.shape, reduced))
-        return placed(result, primitive, None, out_sharding)
-
-    return named_operation(reduce, primitive, summary)
+def _reduce(
+    primitive: str, operand: ArrayLike, axes: Sequence[int], keepdims: bool, out_sharding: None
+) -> Array:
+    x, reduced = as_array(operand, primitive), tuple(sorted(as_ints(axes, primitive)))
+    result = apply(primitive, x, axes=reduced) if reduced else x
+    if keepdims:
+        result = reshape(result, with_ones(x.shape, reduced))
+    return placed(result, primitive, None, out_sharding)
 
 
-reduce_sum = _reduction("reduce_sum", "The sum over `axes`, in float32 for the narrow floats.")
-reduce_prod = _reduction("reduce_prod", "The product over `axes`.")
-reduce_max = _reduction("reduce_max", "The greatest element over `axes`, or NaN if any is.")
-reduce_min = _reduction("reduce_min", "The least element over `axes`, or NaN if any is.")
-reduce_and = _reduction("reduce_and", "The bits that are set in all elements over `axes`.")
-reduce_or = _reduction("reduce_or", "The bits that are set in any element over `axes`.")
-reduce_xor = _reduction("reduce_xor", "The bits that are set an odd number of times over `axes`.")
+@operation
+def reduce_sum(
+    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+) -> Array:
+    """The sum of the elements over some axes.
+
+    Floats of under 32 bits are summed in float32 and rounded once. Integers keep their dtype, and
+    wrap.
+
+    Args:
+        operand: Numbers of any dtype but bool.
+        axes: The axes to reduce, counted from 0.
+        keepdims: Whether they stay, with size 1.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the dtype of `operand` and its other axes. The sum of no elements is 0.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(lax.reduce_sum(np.array([[1, 2, 3], [4, 5, 6]]), [1]))
+        [ 6 15]
+    """
+    return _reduce("reduce_sum", operand, axes, keepdims, out_sharding)
+
+
+@operation
+def reduce_prod(
+    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+) -> Array:
+    """The product of the elements over some axes.
+
+    The derivative is right even where elements are 0.
+
+    Args:
+        operand: Numbers of any dtype but bool.
+        axes: The axes to reduce, counted from 0.
+        keepdims: Whether they stay, with size 1.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the dtype of `operand` and its other axes. The product of no elements is 1.
+    """
+    return _reduce("reduce_prod", operand, axes, keepdims, out_sharding)
+
+
+@operation
+def reduce_max(
+    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+) -> Array:
+    """The greatest element over some axes, or NaN if any is.
+
+    Tied elements share the derivative evenly.
+
+    Args:
+        operand: Real numbers or booleans.
+        axes: The axes to reduce, counted from 0.
+        keepdims: Whether they stay, with size 1.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the dtype of `operand` and its other axes. Of no elements it is -inf, or the
+        least value of the dtype.
+    """
+    return _reduce("reduce_max", operand, axes, keepdims, out_sharding)
+
+
+@operation
+def reduce_min(
+    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+) -> Array:
+    """The least element over some axes, or NaN if any is.
+
+    Tied elements share the derivative evenly.
+
+    Args:
+        operand: Real numbers or booleans.
+        axes: The axes to reduce, counted from 0.
+        keepdims: Whether they stay, with size 1.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the dtype of `operand` and its other axes. Of no elements it is inf, or the
+        greatest value of the dtype.
+    """
+    return _reduce("reduce_min", operand, axes, keepdims, out_sharding)
+
+
+@operation
+def reduce_and(
+    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+) -> Array:
+    """The bits that are set in all elements over some axes. For booleans this is `all`.
+
+    Args:
+        operand: Integers or booleans.
+        axes: The axes to reduce, counted from 0.
+        keepdims: Whether they stay, with size 1.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the dtype of `operand` and its other axes. Of no elements it has every bit
+        set.
+    """
+    return _reduce("reduce_and", operand, axes, keepdims, out_sharding)
+
+
+@operation
+def reduce_or(
+    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+) -> Array:
+    """The bits that are set in any element over some axes. For booleans this is `any`.
+
+    Args:
+        operand: Integers or booleans.
+        axes: The axes to reduce, counted from 0.
+        keepdims: Whether they stay, with size 1.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the dtype of `operand` and its other axes. Of no elements it has no bit set.
+    """
+    return _reduce("reduce_or", operand, axes, keepdims, out_sharding)
+
+
+@operation
+def reduce_xor(
+    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+) -> Array:
+    """The bits that are set in an odd number of the elements over some axes.
+
+    Args:
+        operand: Integers or booleans.
+        axes: The axes to reduce, counted from 0.
+        keepdims: Whether they stay, with size 1.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the dtype of `operand` and its other axes. Of no elements it has no bit set.
+    """
+    return _reduce("reduce_xor", operand, axes, keepdims, out_sharding)
 
 
 @operation
 def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
-    """The index along `axis` of the first NaN, or else of the first greatest element."""
-    return _place("argmax", operand, axis, index_dtype)
+    """The index of the greatest element along an axis. The first of tied ones wins, and NaN beats
+    all.
+
+    Args:
+        operand: Real numbers or booleans.
+        axis: The axis to search, counted from 0. It must not be empty.
+        index_dtype: An integer dtype that can number that axis.
+
+    Returns:
+        Indices of `index_dtype`, with the shape of `operand` without `axis`.
+    """
+    return _index_of_extreme("argmax", operand, axis, index_dtype)
 
 
 @operation
 def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
-    """The index along `axis` of the first NaN, or else of the first least element."""
-    return _place("argmin", operand, axis, index_dtype)
+    """The index of the least element along an axis. The first of tied ones wins, and NaN beats all.
+
+    Args:
+        operand: Real numbers or booleans.
+        axis: The axis to search, counted from 0. It must not be empty.
+        index_dtype: An integer dtype that can number that axis.
+
+    Returns:
+        Indices of `index_dtype`, with the shape of `operand` without `axis`.
+    """
+    return _index_of_extreme("argmin", operand, axis, index_dtype)
 
 
-def _place(name: str, operand: ArrayLike, axis: int, dtype: DTypeLike) -> Array:
+def _index_of_extreme(name: str, operand: ArrayLike, axis: int, dtype: DTypeLike) -> Array:
     result = apply(name, as_array(operand, name), axis=as_int(axis, name), dtype=as_dtype(dtype))
     return with_weakness(result, False)

@@ -49,7 +49,24 @@ __all__ = [
 def broadcasted_iota(
     dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: None = None
 ) -> Array:
-    """An array in which each element is its own index along `dimension`."""
+    """An array in which each element is its own index along one axis.
+
+    Args:
+        dtype: The numeric dtype of the result.
+        shape: The shape of the result.
+        dimension: The axis along which the values rise, counted from 0.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array that counts from 0 along `dimension`, and is constant along the other axes.
+
+    Examples:
+        >>> from plax import lax
+        >>> print(lax.broadcasted_iota("int32", (2, 3), 1))
+        [[0 1 2]
+         [0 1 2]]
+    """
     axis = as_int(dimension, "iota")
     x = apply("iota", shape=as_ints(shape, "iota"), axis=axis, dtype=as_dtype(dtype))
     return placed(x, "iota", None, out_sharding)
@@ -57,15 +74,38 @@ def broadcasted_iota(
 
 @operation
 def iota(dtype: DTypeLike, size: int) -> Array:
-    """0 to `size - 1`."""
+    """The numbers from 0 to `size - 1`.
+
+    Args:
+        dtype: The numeric dtype of the result.
+        size: How many numbers.
+
+    Returns:
+        A vector of length `size`.
+    """
     return broadcasted_iota(dtype, (size,), 0)
 
 
 @operation
 def full(
-    shape: Any, fill_value: ArrayLike, dtype: DTypeLike = None, *, sharding: Any = None
+    shape: int | Sequence[int],
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    sharding: Any = None,
 ) -> Array:
-    """An array that is the scalar `fill_value` throughout. `sharding` may be a device."""
+    """An array that has one value throughout.
+
+    Args:
+        shape: The shape of the result. An integer gives a vector.
+        fill_value: A scalar, which may be traced.
+        dtype: The dtype of the result. None keeps that of `fill_value`, which is weak for a Python
+            number.
+        sharding: A device, a sharding, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        An array of `shape` in which every element is `fill_value`.
+    """
     x = as_array_of(fill_value, dtype, "full")
     if x.ndim:
         raise ShapeError(f"full: the value must be a scalar, got {x.type}.\nUse broadcast_in_dim.")
@@ -74,9 +114,25 @@ def full(
 
 @operation
 def full_like(
-    x: Any, fill_value: ArrayLike, dtype: DTypeLike = None, shape: Any = None, sharding: Any = None
+    x: Any,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    shape: int | Sequence[int] | None = None,
+    sharding: Any = None,
 ) -> Array:
-    """`full`, with the shape, dtype and device of `x` unless others are given."""
+    """An array that has one value throughout, and otherwise takes after `x`.
+
+    Args:
+        x: An array, or anything with a `shape` and a `dtype`, such as a `ShapeDtypeStruct`.
+        fill_value: A scalar, which is converted to the dtype of the result.
+        dtype: A dtype to use instead of that of `x`.
+        shape: A shape to use instead of that of `x`.
+        sharding: A device or a sharding to use instead of that of `x`.
+
+    Returns:
+        An array in which every element is `fill_value`. It is weak if `x` is and no `dtype` is
+        given.
+    """
     like = as_model(x, "full_like")
     shape = like.shape if shape is None else shape
     device = sharding or placement_of(like)
@@ -85,13 +141,25 @@ def full_like(
 
 
 def as_model(x: Any, name: str) -> Any:
-    """An array, or a description of one such as `eval_shape` gives."""
+    """The first argument of a `*_like` function: an array, or a description such as `eval_shape`
+    gives.
+    """
     return x if hasattr(x, "dtype") and not hasattr(x, "__array__") else as_array(x, name)
 
 
 @operation
-def empty(shape: Any, dtype: DTypeLike, *, out_sharding: None = None) -> Array:
-    """An array whose values do not matter. They are zeros."""
+def empty(shape: int | Sequence[int], dtype: DTypeLike, *, out_sharding: None = None) -> Array:
+    """An array whose values do not matter. In plax they are zeros.
+
+    Args:
+        shape: The shape of the result. An integer gives a vector.
+        dtype: The dtype of the result.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array of `shape` and `dtype`.
+    """
     return placed(full(shape, False, as_dtype(dtype)), "empty", None, out_sharding)
 
 
@@ -103,7 +171,25 @@ def broadcast_in_dim(
     *,
     out_sharding: None = None,
 ) -> Array:
-    """Broadcast to `shape`, with axis `i` becoming axis `broadcast_dimensions[i]`."""
+    """Broadcast to a shape, saying which axis of the result each axis of the operand becomes.
+
+    Args:
+        operand: The array to repeat.
+        shape: The shape of the result.
+        broadcast_dimensions: For each axis of `operand`, a different axis of the result, counted
+            from 0. The two must have one size, unless that of `operand` is 1.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array of `shape`, in which `operand` is repeated along the other axes.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(lax.broadcast_in_dim(np.array([1, 2]), (2, 3), [0]))
+        [[1 1 1]
+         [2 2 2]]
+    """
     name = "broadcast_in_dim"
     x, dims = as_array(operand, name), as_ints(broadcast_dimensions, name)
     return placed(promotion.broadcast(x, as_ints(shape, name), dims), name, None, out_sharding)
@@ -111,7 +197,17 @@ def broadcast_in_dim(
 
 @operation
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = None) -> Array:
-    """Repeat along new first axes of the given sizes."""
+    """Repeat an array along new first axes.
+
+    Args:
+        operand: The array to repeat.
+        sizes: The sizes of the new axes only.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array of shape `(*sizes, *operand.shape)`.
+    """
     x = as_array(operand, "broadcast")
     x = promotion.broadcast(x, as_ints(sizes, "broadcast") + x.shape)
     return placed(x, "broadcast", None, out_sharding)
@@ -119,21 +215,45 @@ def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = 
 
 @operation
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
-    """Add first axes of size 1 until there are `rank`."""
+    """Add first axes of size 1 until an array has a given rank.
+
+    Args:
+        x: An array of any shape.
+        rank: How many axes the result has. If `x` has more, it stays as it is.
+
+    Returns:
+        The elements of `x`, with ones before its shape.
+    """
     array = as_array(x, "broadcast_to_rank")
     return broadcast(array, (1,) * (as_int(rank, "broadcast_to_rank") - array.ndim))
 
 
 @operation
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
-    """Broadcast to the shape of another array."""
+    """Broadcast an array to the shape of another, by NumPy's rule.
+
+    Args:
+        arr: The array to repeat. Its axes line up with the last ones of `like_arr`.
+        like_arr: An array or a `ShapeDtypeStruct`, of which only the shape is used.
+
+    Returns:
+        An array with the shape of `like_arr` and the dtype of `arr`.
+    """
     x, like = as_array(arr, "broadcast_like"), as_model(like_arr, "broadcast_like")
     return promotion.broadcast(x, like.shape)
 
 
 @operation
-def broadcast_shapes(*shapes: Any) -> Shape:
-    """The shape to which arrays of these shapes broadcast."""
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
+    """The shape to which arrays of the given shapes broadcast, by NumPy's rule.
+
+    Args:
+        *shapes: Shapes, which are lined up at their last axes. Along each axis, the sizes other
+            than 1 must agree.
+
+    Returns:
+        A tuple as long as the longest of them.
+    """
     return common_shape(
         "broadcast_shapes", [as_ints(shape, "broadcast_shapes") for shape in shapes]
     )
@@ -141,7 +261,15 @@ def broadcast_shapes(*shapes: Any) -> Shape:
 
 @operation
 def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
-    """Lay `reps[i]` copies end to end along each axis `i`."""
+    """Repeat a whole array, with the copies end to end along each axis.
+
+    Args:
+        operand: The array to repeat.
+        reps: The number of copies along each axis: exactly one count for each, from 0.
+
+    Returns:
+        An array whose axis `i` has size `reps[i] * operand.shape[i]`.
+    """
     x, counts = as_array(operand, "tile"), as_ints(reps, "tile")
     if len(counts) != x.ndim or min(counts, default=0) < 0:
         raise ShapeError(
@@ -160,7 +288,19 @@ def reshape(
     *,
     out_sharding: None = None,
 ) -> Array:
-    """The same elements in another shape, after a `transpose` by `dimensions` if there are any."""
+    """The same elements, in row-major order, in another shape.
+
+    Args:
+        operand: An array of any shape.
+        new_sizes: The shape of the result, with as many elements. Unlike in `plax.numpy.reshape`,
+            no size may be -1.
+        dimensions: A permutation by which `operand` is transposed first.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array of shape `new_sizes`.
+    """
     x = as_array(operand, "reshape") if dimensions is None else transpose(operand, dimensions)
     shape = as_ints(new_sizes, "reshape")
     x = x if x.shape == shape else apply("reshape", x, shape=shape)
@@ -169,17 +309,34 @@ def reshape(
 
 @operation
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
-    """Add axes of size 1, at the places that they are to have."""
+    """Add axes of size 1.
+
+    Args:
+        array: An array of any shape.
+        dimensions: The positions that the new axes have in the result. A negative one counts from
+            its end.
+
+    Returns:
+        The elements of `array`, with `len(dimensions)` more axes.
+    """
     x, new = as_array(array, "expand_dims"), as_ints(dimensions, "expand_dims")
     sizes = list(x.shape)
-    for place in sorted(as_axes(new, x.ndim + len(new), "expand_dims")):
-        sizes.insert(place, 1)
+    for axis in sorted(as_axes(new, x.ndim + len(new), "expand_dims")):
+        sizes.insert(axis, 1)
     return reshape(x, sizes)
 
 
 @operation
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
-    """Remove axes of size 1."""
+    """Remove axes of size 1.
+
+    Args:
+        array: An array of any shape.
+        dimensions: The axes to remove, each of size 1. A negative one counts from the end.
+
+    Returns:
+        The elements of `array`, without those axes.
+    """
     x = as_array(array, "squeeze")
     axes = as_axes(dimensions, x.ndim, "squeeze")
     if any(x.shape[axis] != 1 for axis in axes):
@@ -189,7 +346,17 @@ def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
 
 @operation
 def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
-    """Merge a range of axes into one."""
+    """Merge a range of neighbouring axes into one, in row-major order.
+
+    Args:
+        operand: An array of any shape.
+        start_dimension: The first axis to merge. A negative one counts from the end, as in a slice.
+        stop_dimension: The axis after the last one to merge. None merges all the rest.
+
+    Returns:
+        The elements of `operand`, with one axis in place of the range. An empty range adds an axis
+        of size 1.
+    """
     x = as_array(operand, "collapse")
     start, stop, _ = builtins.slice(start_dimension, stop_dimension).indices(x.ndim)
     if stop < start:
@@ -199,14 +366,30 @@ def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | Non
 
 @operation
 def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
-    """Axis `i` of the result is axis `permutation[i]` of the operand."""
+    """Reorder the axes of an array.
+
+    Args:
+        operand: An array of any shape.
+        permutation: Each of its axes once, counted from 0.
+
+    Returns:
+        An array whose axis `i` is axis `permutation[i]` of `operand`.
+    """
     x, order = as_array(operand, "transpose"), as_ints(permutation, "transpose")
     return x if order == tuple(range(x.ndim)) else apply("transpose", x, permutation=order)
 
 
 @operation
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
-    """Reverse the order of the elements along some axes."""
+    """Reverse the order of the elements along some axes.
+
+    Args:
+        operand: An array of any shape.
+        dimensions: The axes to reverse, counted from 0.
+
+    Returns:
+        An array with the shape and dtype of `operand`.
+    """
     x, axes = as_array(operand, "rev"), as_ints(dimensions, "rev")
     return apply("rev", x, axes=axes) if axes else x
 
@@ -218,7 +401,19 @@ def slice(
     limit_indices: Sequence[int],
     strides: Sequence[int] | None = None,
 ) -> Array:
-    """A block at a fixed place, which must lie inside the operand."""
+    """A block of an array at a static position. `dynamic_slice` takes a traced one.
+
+    Each axis needs `0 <= start <= limit <= size`: nothing is clamped or counted from the end.
+
+    Args:
+        operand: The array to read from.
+        start_indices: The first index along each axis.
+        limit_indices: The index before which to stop along each axis.
+        strides: The positive step along each axis. None means 1.
+
+    Returns:
+        `operand[start:limit:stride, ...]`, with as many axes as `operand`.
+    """
     x = as_array(operand, "slice")
     starts, stops = as_ints(start_indices, "slice"), as_ints(limit_indices, "slice")
     steps = (1,) * x.ndim if strides is None else as_ints(strides, "slice")
@@ -229,7 +424,22 @@ def slice(
 def pad(
     operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[tuple[int, int, int]]
 ) -> Array:
-    """Pad each axis by `(before, after, between)` elements. Negative padding at an edge crops."""
+    """Add a value before, after and between the elements along each axis.
+
+    Args:
+        operand: The array to pad.
+        padding_value: A scalar in the dtype of `operand`.
+        padding_config: For each axis, the counts `(before, after, between)`. A negative `before` or
+            `after` crops, once the values between are in.
+
+    Returns:
+        An array in which an axis of size `n > 0` has grown by `before + after + (n - 1) * between`.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(lax.pad(np.array([1, 2, 3]), 0, [(2, -1, 1)]))
+        [0 0 1 0 2 0]
+    """
     padding = tuple(as_ints(entry, "pad") for entry in padding_config)
     if any(len(entry) != 3 for entry in padding):
         raise ArgumentError(f"pad: each axis takes (before, after, between), got {padding}.")
@@ -238,7 +448,15 @@ def pad(
 
 @operation
 def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
-    """Join arrays along an axis."""
+    """Join arrays along an axis that they have.
+
+    Args:
+        operands: At least one array. They have one dtype, and one shape apart from `dimension`.
+        dimension: The axis to join along, counted from 0.
+
+    Returns:
+        An array whose size along `dimension` is the sum of theirs.
+    """
     if len(operands) == 0:
         raise ArgumentError("concatenate: needs at least one array.")
     parts = of_one_dtype("concatenate", list(operands))
@@ -247,7 +465,17 @@ def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
 
 @operation
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
-    """Cut into consecutive parts of the given sizes."""
+    """Split an array into consecutive parts of given sizes.
+
+    Args:
+        operand: The array to split.
+        sizes: The size of each part, not the indices that `plax.numpy.split` takes. They must add
+            up to the size of the axis.
+        axis: The axis to split, counted from 0.
+
+    Returns:
+        A list with an array for each of `sizes`.
+    """
     x = as_array(operand, "split")
     parts = apply_all(
         "split", [x], (), {"sizes": as_ints(sizes, "split"), "axis": as_int(axis, "split")}
@@ -257,7 +485,15 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
 
 @operation
 def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
-    """Join arrays of one shape along a new axis."""
+    """Join arrays along a new axis.
+
+    Args:
+        operands: At least one array. They have one shape and one dtype.
+        axis: The position of the new axis in the result. A negative one counts from its end.
+
+    Returns:
+        An array whose slice `i` along `axis` is `operands[i]`.
+    """
     if len(operands) == 0:
         raise ArgumentError("stack: needs at least one array.")
     first, *_ = parts = of_one_dtype("stack", list(operands))
@@ -273,7 +509,15 @@ def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
 
 @operation
 def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
-    """The slices along an axis, which they lose."""
+    """Split an array into its slices along an axis. This undoes `stack`.
+
+    Args:
+        x: An array with at least one axis.
+        axis: The axis to split. A negative one counts from the end.
+
+    Returns:
+        A tuple of `x.shape[axis]` arrays, which lack that axis.
+    """
     array = as_array(x, "unstack")
     axis = as_axis(axis, array.ndim, "unstack")
     parts = split(array, [1] * array.shape[axis], axis) if array.shape[axis] else []

@@ -1,13 +1,13 @@
 """Sorting and selecting. NaN comes after every number, -0 equals 0, and ties keep their order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from plax._core.array import Array, ArrayLike, with_weakness
 from plax._core.coercion import as_array, as_arrays, as_axis, as_int
 from plax._core.dispatch import apply_all
 from plax._core.dtypes import DTypeLike, as_dtype, default
-from plax._core.operation import named_operation, operation
+from plax._core.operation import operation
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._shapes import broadcasted_iota, rev, transpose
 from txpr.lists import moving
@@ -20,7 +20,7 @@ __all__ = ["approx_max_k", "approx_min_k", "argsort", "sort", "sort_key_val", "t
 def sort_together(
     arrays: Sequence[Array], axis: int, keys: int = 1, descending: bool = False
 ) -> list[Array]:
-    """Reorder `arrays` by the first `keys` of them."""
+    """Reorder `arrays` alike along `axis`, comparing the first `keys` of them in turn."""
     if descending:  # reversed twice, so that ties keep their order
         ascending = sort_together([rev(x, [axis]) for x in arrays], axis, keys)
         return [rev(x, [axis]) for x in ascending]
@@ -37,7 +37,27 @@ def sort(
     *,
     descending: bool = False,
 ) -> Any:
-    """Sort an array, or a sequence of them by the first `num_keys`. The sort is always stable."""
+    """Sort an array along an axis, or reorder several arrays alike.
+
+    Ties keep their order. NaN is greater than every number, and -0 equals 0. Complex numbers are
+    ordered by the real part, then by the imaginary.
+
+    Args:
+        operand: An array, or a sequence of arrays of one shape and any dtypes.
+        dimension: The axis to sort along. A negative one counts from the end.
+        is_stable: Ignored, since the sort is always stable.
+        num_keys: How many of the arrays are compared. The first decides, the second breaks its
+            ties, and so on; the rest only move along.
+        descending: Whether the greatest comes first. Ties still keep their order.
+
+    Returns:
+        The sorted array, or for a sequence a tuple of the reordered arrays.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(*lax.sort((np.array([2, 1, 2, 1]), np.array([9, 8, 7, 6])), num_keys=2))
+        [1 1 2 2] [6 8 7 9]
+    """
     is_many = isinstance(operand, Sequence)
     arrays = as_arrays(operand if isinstance(operand, Sequence) else [operand], "sort")
     if not arrays:
@@ -51,7 +71,17 @@ def sort(
 def sort_key_val(
     keys: ArrayLike, values: ArrayLike, dimension: int = -1, is_stable: bool = True
 ) -> tuple[Array, Array]:
-    """Sort `keys`, and reorder `values` with them."""
+    """Sort `keys` along an axis, and reorder `values` with them.
+
+    Args:
+        keys: The array to sort, in the rising order of `sort`.
+        values: An array of the same shape and any dtype.
+        dimension: The axis to sort along. A negative one counts from the end.
+        is_stable: Ignored, since the sort is always stable.
+
+    Returns:
+        The pair of the sorted keys and the reordered values.
+    """
     first, second = sort((keys, values), dimension)
     return first, second
 
@@ -64,7 +94,19 @@ def argsort(
     *,
     descending: bool = False,
 ) -> Array:
-    """The indices that would sort `operand` along an axis."""
+    """The indices that would sort an array along an axis. Ties keep their order, and NaN is
+    greatest.
+
+    Args:
+        operand: The array whose elements are compared.
+        dimension: The axis to sort along. A negative one counts from the end.
+        index_dtype: An integer dtype that can number the axis. None means int32, or int64 with
+            `enable_x64`.
+        descending: Whether the greatest comes first. Ties still keep their order.
+
+    Returns:
+        Indices along `dimension`, with the shape of `operand`.
+    """
     x, dtype = as_array(operand, "argsort"), as_dtype(index_dtype, default("i"))
     axis = as_axis(dimension, x.ndim, "argsort")
     check_kind("argsort", x.type.with_dtype(dtype), INTEGER, "the index dtype")
@@ -77,34 +119,78 @@ def argsort(
 
 @operation
 def top_k(operand: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Array, Array]:
-    """The `k` largest or smallest along an axis, the most extreme first, and their indices.
+    """The `k` largest or smallest elements along an axis, and their indices.
 
-    >>> import plax
-    >>> print(*plax.lax.top_k(plax.numpy.array([3, 9, 1, 9]), 3))
-    [9 9 3] [1 3 0]
+    Of tied elements the earlier comes first. NaN is greater than every number.
+
+    Args:
+        operand: Real numbers, with at least one axis.
+        k: How many to take, from 0 to the size of the axis. It is static under `jit`.
+        axis: The axis to search. A negative one counts from the end.
+        largest: False takes the smallest instead.
+
+    Returns:
+        `(values, indices)`, with the most extreme first. Both have the shape of `operand`, but for
+        `k` along `axis`. The indices are int32.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(*lax.top_k(np.array([3, 9, 1, 9]), 3))
+        [9 9 3] [1 3 0]
     """
     x = as_array(operand, "top_k")
     axis, last = as_axis(axis, x.ndim, "top_k"), x.ndim - 1
     params = {"k": as_int(k, "top_k"), "largest": bool(largest)}
-    values, places = apply_all("top_k", [transpose(x, moving(x.ndim, [axis], [last]))], (), params)
+    values, indices = apply_all("top_k", [transpose(x, moving(x.ndim, [axis], [last]))], (), params)
     values = with_weakness(values, x.weak_type)
     back = moving(x.ndim, [last], [axis])
-    return transpose(values, back), transpose(places, back)
+    return transpose(values, back), transpose(indices, back)
 
 
-def _approximate(name: str, *, largest: bool) -> Callable[..., tuple[Array, Array]]:
-    def select(
-        operand: ArrayLike,
-        k: int,
-        reduction_dimension: int = -1,
-        recall_target: float = 0.95,
-        reduction_input_size_override: int = -1,
-        aggregate_to_topk: bool = True,
-    ) -> tuple[Array, Array]:
-        return top_k(operand, k, reduction_dimension, largest)
+@operation
+def approx_max_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """The `k` largest elements along an axis, and their indices. In plax this is the exact `top_k`.
 
-    return named_operation(select, name, f"`top_k` with `largest={largest}`. The result is exact.")
+    Args:
+        operand: Real numbers, with at least one axis.
+        k: How many to take, from 0 to the size of the axis. It is static under `jit`.
+        reduction_dimension: The axis to search. A negative one counts from the end.
+        recall_target, reduction_input_size_override, aggregate_to_topk: Ignored. They tune an
+            approximation that JAX makes on a TPU.
+
+    Returns:
+        `(values, indices)`, with the largest first, and size `k` along the axis.
+    """
+    return top_k(operand, k, reduction_dimension, largest=True)
 
 
-approx_max_k = _approximate("approx_max_k", largest=True)
-approx_min_k = _approximate("approx_min_k", largest=False)
+@operation
+def approx_min_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """The `k` smallest elements along an axis, and their indices. In plax this is the exact
+    `top_k`.
+
+    Args:
+        operand: Real numbers, with at least one axis.
+        k: How many to take, from 0 to the size of the axis. It is static under `jit`.
+        reduction_dimension: The axis to search. A negative one counts from the end.
+        recall_target, reduction_input_size_override, aggregate_to_topk: Ignored. They tune an
+            approximation that JAX makes on a TPU.
+
+    Returns:
+        `(values, indices)`, with the smallest first, and size `k` along the axis.
+    """
+    return top_k(operand, k, reduction_dimension, largest=False)
