@@ -1,7 +1,6 @@
 """Products and solvers that are made of other operations."""
 
 import functools
-from typing import Any
 
 from plax import lax
 from plax import numpy as xp
@@ -18,7 +17,19 @@ __all__ = ["cholesky_update", "symmetric_product", "tridiagonal_solve"]
 
 @operation
 def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
-    """The upper Cholesky factor of `r.T @ r + outer(w, w)`."""
+    """The upper Cholesky factor of `r.T @ r + outer(w, w)`, from the factor `r`.
+
+    It is found by a QR factorisation, so it costs about as much as factoring afresh, but never
+    forms the product.
+
+    Args:
+        r_matrix: Upper triangles of shape `(..., n, n)`. What is below the diagonal is not read.
+        w_vector: Vectors of shape `(..., n)`. For complex numbers, the matrix that is factored is
+            `r.conj().T @ r + outer(w.conj(), w)`.
+
+    Returns:
+        An upper triangle with the shape of `r_matrix`, whose diagonal is not negative.
+    """
     (r, w), rounded = widened("cholesky_update", r_matrix, w_vector)
     check_matrix("cholesky_update", r.type, square=True)
     if w.shape != r.shape[:-1]:
@@ -36,7 +47,18 @@ def symmetric_product(
     beta: float = 0.0,
     symmetrize_output: bool = False,
 ) -> Array:
-    """`alpha * a @ a.T + beta * c`; with `symmetrize_output`, its lower triangle mirrored."""
+    """The symmetric rank-k update `alpha * a @ a.T + beta * c`, in full precision.
+
+    Args:
+        a_matrix: Matrices of shape `(..., n, k)`. Complex ones are not conjugated.
+        c_matrix: Matrices of shape `(..., n, n)`.
+        alpha: The factor of the product.
+        beta: The factor of `c_matrix`.
+        symmetrize_output: Whether to mirror the lower triangle of the result into the upper.
+
+    Returns:
+        An array of shape `(..., n, n)`. Both triangles are always computed.
+    """
     (a, c), rounded = widened("symmetric_product", a_matrix, c_matrix)
     check_matrix("symmetric_product", a.type)
     result = alpha * product(a, a.mT) + beta * c
@@ -47,9 +69,20 @@ def symmetric_product(
 def tridiagonal_solve(
     dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
 ) -> Array:
-    """Solve `a @ x = b`, where row `i` of `a` has `dl[i], d[i], du[i]` around the diagonal.
+    """Solve `a @ x == b` for a tridiagonal matrix, by Gaussian elimination with partial pivoting.
 
-    With `perturb_singular`, a pivot that is lost in rounding is replaced by a tiny one.
+    Row `i` of `a` has `dl[i], d[i], du[i]` around the diagonal.
+
+    Args:
+        dl: The diagonal below the main one, of shape `(..., n)`. Its first element is not read.
+        d: The main diagonal, of the same shape.
+        du: The diagonal above it, of the same shape. Its last element is not read.
+        b: Right-hand sides of shape `(..., n, k)`.
+        perturb_singular: Whether a pivot that is lost in rounding is replaced by a tiny one, as
+            inverse iteration needs. Otherwise a singular matrix gives infinities or NaN.
+
+    Returns:
+        The solution `x`, with the shape of `b`.
     """
     (*bands, b), rounded = widened("tridiagonal_solve", dl, d, du, b)
     if b.ndim < 2 or any(band.shape != b.shape[:-1] for band in bands):
@@ -57,11 +90,11 @@ def tridiagonal_solve(
             f"tridiagonal_solve: the diagonals {', '.join(str(x.type) for x in bands)} must have "
             f"the shape of the right-hand side {b.type} without its last axis."
         )
-    return rounded(_sweep(*bands, b, bool(perturb_singular)) if b.size else b)
+    return rounded(_solve_tridiagonal(*bands, b, bool(perturb_singular)) if b.size else b)
 
 
 @functools.partial(jit, static_argnums=4)
-def _sweep(dl: Array, d: Array, du: Array, b: Array, perturb: bool) -> Array:
+def _solve_tridiagonal(dl: Array, d: Array, du: Array, b: Array, perturb: bool) -> Array:
     """Gaussian elimination with pivoting. A row is three coefficients and a right-hand side."""
     bands = dl.at[..., 0].set(0), d, du.at[..., -1].set(0)
     rows = [xp.moveaxis(x, -2, 0) for x in (*(band[..., None] for band in bands), b)]
@@ -72,7 +105,7 @@ def _sweep(dl: Array, d: Array, du: Array, b: Array, perturb: bool) -> Array:
     def usable(pivot: Array) -> Array:
         return xp.where(abs(pivot) < least, least, pivot) if perturb else pivot
 
-    def eliminate(current: Any, following: Any) -> Any:
+    def eliminate(current: list[Array], following: list[Array]) -> tuple[list[Array], list[Array]]:
         is_larger = abs(following[0]) > abs(current[0])
         pairs = list(zip(following, current, strict=True))
         pivot = [xp.where(is_larger, x, y) for x, y in pairs]
@@ -81,7 +114,9 @@ def _sweep(dl: Array, d: Array, du: Array, b: Array, perturb: bool) -> Array:
         first, second, side = (x - multiple * y for x, y in zip(other[1:], pivot[1:], strict=True))
         return [first, second, zero, side], pivot
 
-    def substitute(known: Any, row: Any) -> Any:
+    def substitute(
+        known: tuple[Array, Array], row: list[Array]
+    ) -> tuple[tuple[Array, Array], Array]:
         x = (row[3] - row[1] * known[0] - row[2] * known[1]) / usable(row[0])
         return (x, known[0]), x
 

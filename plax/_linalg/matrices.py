@@ -16,13 +16,17 @@ Rounding = Callable[[Array], Array]
 
 
 def widened(name: str, *operands: ArrayLike) -> tuple[list[Array], Rounding]:
-    """The operands in one inexact dtype of 32 bits or more, and the way back for a result."""
+    """The operands in one inexact dtype of 32 bits or more, and a function for the results.
+
+    That function rounds a result back to the dtype that the operands had, if it was narrower.
+    """
     arrays = promote(name, operands, "f")
     given, wide = arrays[0].dtype, accumulator(arrays[0].dtype)
     return [cast(x, wide) for x in arrays], lambda y: cast(y, given) if y.dtype == wide else y
 
 
 def as_matrix(name: str, a: ArrayLike, square: bool = False) -> tuple[Array, Rounding]:
+    """`widened`, for one operand that must be a matrix or a stack of them."""
     (x,), rounded = widened(name, a)
     check_matrix(name, x.type, square)
     return x, rounded
@@ -33,10 +37,12 @@ def conjugate(x: Array) -> Array:
 
 
 def adjoint(x: Array) -> Array:
+    """The conjugate transpose of each matrix."""
     return conjugate(x.mT)
 
 
 def symmetrized(x: Array) -> Array:
+    """The Hermitian part of each matrix: the mean of it and its adjoint."""
     half = x * 0.5  # first, as the sum could overflow
     return half + adjoint(half)
 
@@ -65,7 +71,10 @@ def check_system(name: str, a: Array, b: Array, axis: int) -> None:
 
 
 def solved(solver: str, system: Sequence[Array], b: Array, **params: bool) -> Array:
-    """Apply a solver to the columns of `b`, broadcasting it with the stack of systems."""
+    """Apply the primitive `solver` to the columns of `b`, which is broadcast with the systems.
+
+    `system` holds the primitive's other operands, such as a triangle, or factors and pivots.
+    """
     own = system[0].shape[:-2]
     batch, (height, width) = common_shape(solver, [own, b.shape[:-2]]), b.shape[-2:]
     if batch and math.prod(own) == 1:  # one system serves the whole stack, as more columns

@@ -1,8 +1,9 @@
 """Convolution in any layout. As in all neural-network libraries, the kernel is not flipped."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_int, as_ints
 from plax._core.dtypes import DTypeLike
@@ -37,20 +38,64 @@ def conv_general_dilated(
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     feature_group_count: int = 1,
     batch_group_count: int = 1,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     out_sharding: None = None,
 ) -> Array:
-    """Slide the kernel `rhs` over `lhs`, along any number of axes.
+    """Slide a kernel over an input along any number of spatial axes, summing the products.
 
-    `padding` is "SAME", "SAME_LOWER", "VALID" or a pair for each axis of space. With groups, the
-    features or the batch of `lhs` are cut into parts, each with its own share of the outputs.
+    As in other neural-network libraries the kernel is not flipped, so strictly this is a
+    cross-correlation. Whatever is given for each spatial axis is in the order that those axes have
+    in the kernel.
 
-    >>> from plax import lax, numpy as np
-    >>> x, w = np.ones((8, 32, 32, 3)), np.ones((5, 5, 3, 16))
-    >>> layout = "NHWC", "HWIO", "NHWC"
-    >>> lax.conv_general_dilated(x, w, (2, 2), "SAME", dimension_numbers=layout).shape
-    (8, 16, 16, 16)
+    Args:
+        lhs: The input, with an axis for the batch, one for the features, and the spatial axes.
+        rhs: The kernel, with the rank and dtype of `lhs`: an axis for the output features, one for
+            the input features, and the axes of the window.
+        window_strides: The step between windows along each spatial axis.
+        padding: The zeros around the input: a pair `(before, after)` for each spatial axis, in
+            which a negative number crops, or a name. "VALID" adds none. "SAME" adds enough for
+            `ceil(size / stride)` windows, with an odd zero after the input; "SAME_LOWER" puts it
+            before.
+        lhs_dilation: The spacing of the input's elements along each spatial axis: `d` puts `d - 1`
+            zeros between them, as a transposed convolution does. None means 1. Any other spacing
+            needs `padding` in pairs.
+        rhs_dilation: The spacing of the kernel's elements along each spatial axis, which widens the
+            window without adding weights. None means 1.
+        dimension_numbers: The order of the axes of the input, the kernel and the result: three
+            strings such as `("NHWC", "HWIO", "NHWC")`, or a `ConvDimensionNumbers`. N is the batch,
+            C the features, I and O the kernel's input and output features, and any other letter a
+            spatial axis. None means `("NCHW", "OIHW", "NCHW")`, at any rank.
+        feature_group_count: Into how many groups the input and output features are split, each
+            convolved on its own. The kernel has the input features of one group. As many groups as
+            input features make a depthwise convolution.
+        batch_group_count: Into how many groups the batch and the output features are split, which
+            divides the batch of the result. Only one of the two counts may be above 1.
+        precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
+            "highest", or a pair, of which the higher is used. None takes the option
+            `default_matmul_precision`. The CPU always uses all bits.
+        preferred_element_type: The dtype of the result. If it is wider than the operands, the
+            products are summed in it.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the batch, the output features, and along each spatial axis
+        `(size - window) // stride + 1` elements, where `size` and `window` are those after dilation
+        and padding.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> signal, kernel = np.array([[[1, 2, 4, 8]]]), np.array([[[-1, 1]]])
+        >>> print(lax.conv_general_dilated(signal, kernel, (1,), "VALID"))
+        [[[1 2 4]]]
+
+        Images with their 3 channels last, through a 5 x 5 kernel to 16 channels at half the size:
+
+        >>> x, w = np.ones((8, 32, 32, 3)), np.ones((5, 5, 3, 16))
+        >>> layout = "NHWC", "HWIO", "NHWC"
+        >>> lax.conv_general_dilated(x, w, (2, 2), "SAME", dimension_numbers=layout).shape
+        (8, 16, 16, 16)
     """
     name = "conv_general_dilated"
     x, w = of_one_dtype(name, (lhs, rhs))
@@ -93,7 +138,10 @@ def _features_last(spec: Sequence[int]) -> tuple[int, ...]:
 def _grouped(
     x: Array, w: Array, numbers: ConvDimensionNumbers, feature_groups: int, batch_groups: int
 ) -> tuple[Array, Array]:
-    """The operands as the primitive takes them, with an axis for the groups."""
+    """The input and the kernel as the primitive takes them, with an axis for the groups.
+
+    That is `(batch, *space, groups, inputs)` and `(*window, groups, inputs, outputs)`.
+    """
     batch, features, *space = at(x.shape, numbers.lhs_spec)
     outputs, inputs, *window = at(w.shape, numbers.rhs_spec)
     groups, rank = feature_groups * batch_groups, x.ndim + 1
@@ -109,9 +157,10 @@ def _grouped(
             f"Check the layout, which is {numbers}."
         )
     if outputs % groups or batch % batch_groups:
+        also = f" and the batch of {x.type}" if batch_groups > 1 else ""
         raise ShapeError(
             f"conv_general_dilated: cannot make {groups} equal groups of the {outputs} outputs of "
-            f"the kernel {w.type}" + f" and the batch of {x.type}" * (batch_groups > 1) + "."
+            f"the kernel {w.type}{also}."
         )
     x = transpose(x, _features_last(numbers.lhs_spec))
     if batch_groups > 1:
@@ -135,13 +184,43 @@ def conv_with_general_padding(
     padding: Padding,
     lhs_dilation: Sizes,
     rhs_dilation: Sizes,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
-    """`conv_general_dilated` of an NCHW input and an OIHW kernel."""
-    options = {"precision": precision, "preferred_element_type": preferred_element_type}
-    dilations = lhs_dilation, rhs_dilation
-    return conv_general_dilated(lhs, rhs, window_strides, padding, *dilations, **options)
+    """`conv_general_dilated` with the features before the spatial axes, and without groups.
+
+    Args:
+        lhs: The input, of shape `(batch, features, *space)`.
+        rhs: The kernel, of shape `(output features, features, *window)`, in the dtype of `lhs`.
+        window_strides: The step between windows along each spatial axis.
+        padding: The zeros around the input: a pair `(before, after)` for each spatial axis, in
+            which a negative number crops, or a name. "VALID" adds none. "SAME" adds enough for
+            `ceil(size / stride)` windows, with an odd zero after the input; "SAME_LOWER" puts it
+            before.
+        lhs_dilation: The spacing of the input's elements along each spatial axis: `d` puts `d - 1`
+            zeros between them, as a transposed convolution does. None means 1. Any other spacing
+            needs `padding` in pairs.
+        rhs_dilation: The spacing of the kernel's elements along each spatial axis, which widens the
+            window without adding weights. None means 1.
+        precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
+            "highest", or a pair, of which the higher is used. None takes the option
+            `default_matmul_precision`. The CPU always uses all bits.
+        preferred_element_type: The dtype of the result. If it is wider than the operands, the
+            products are summed in it.
+
+    Returns:
+        An array of shape `(batch, output features, *space)`, with an element for each window.
+    """
+    return conv_general_dilated(
+        lhs,
+        rhs,
+        window_strides,
+        padding,
+        lhs_dilation,
+        rhs_dilation,
+        precision=precision,
+        preferred_element_type=preferred_element_type,
+    )
 
 
 @operation
@@ -150,12 +229,36 @@ def conv(
     rhs: ArrayLike,
     window_strides: Sequence[int],
     padding: Padding,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
-    """`conv_general_dilated` of an NCHW input and an OIHW kernel, without dilation."""
-    options = {"precision": precision, "preferred_element_type": preferred_element_type}
-    return conv_general_dilated(lhs, rhs, window_strides, padding, **options)
+    """`conv_general_dilated` with the features before the spatial axes, and no dilation or groups.
+
+    Args:
+        lhs: The input, of shape `(batch, features, *space)`.
+        rhs: The kernel, of shape `(output features, features, *window)`, in the dtype of `lhs`.
+        window_strides: The step between windows along each spatial axis.
+        padding: The zeros around the input: a pair `(before, after)` for each spatial axis, in
+            which a negative number crops, or a name. "VALID" adds none. "SAME" adds enough for
+            `ceil(size / stride)` windows, with an odd zero after the input; "SAME_LOWER" puts it
+            before.
+        precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
+            "highest", or a pair, of which the higher is used. None takes the option
+            `default_matmul_precision`. The CPU always uses all bits.
+        preferred_element_type: The dtype of the result. If it is wider than the operands, the
+            products are summed in it.
+
+    Returns:
+        An array of shape `(batch, output features, *space)`, with an element for each window.
+    """
+    return conv_general_dilated(
+        lhs,
+        rhs,
+        window_strides,
+        padding,
+        precision=precision,
+        preferred_element_type=preferred_element_type,
+    )
 
 
 @operation
@@ -165,10 +268,23 @@ def conv2d(
     stride: int | Sequence[int] = 1,
     padding: int | Sequence[int] | Padding = 0,
 ) -> Array:
-    """Convolve NCHW images with an OIHW kernel.
+    """Slide a kernel over a batch of images whose channels come first. The kernel is not flipped.
 
-    `stride` and `padding` are one number, or one for each axis. `padding` may also be "SAME",
-    "VALID", or a pair (before, after) for each axis.
+    Args:
+        x: Images of shape `(batch, channels, height, width)`.
+        w: A kernel of shape `(outputs, channels, kernel height, kernel width)`, in the dtype of
+            `x`.
+        stride: The step between windows: one number, or one for each of the two axes.
+        padding: The zeros on each side: one number, one for each axis, a pair `(before, after)` for
+            each axis, "VALID", "SAME" or "SAME_LOWER".
+
+    Returns:
+        An array of shape `(batch, outputs, rows of windows, columns of windows)`.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> lax.conv2d(np.ones((8, 3, 32, 32)), np.ones((16, 3, 3, 3)), stride=2, padding=1).shape
+        (8, 16, 16, 16)
     """
     images, kernel = of_one_dtype("conv2d", (x, w))
     if images.ndim != 4 or kernel.ndim != 4:
@@ -177,7 +293,7 @@ def conv2d(
             f"[outputs, channels, height, width], got {images.type} and {kernel.type}."
         )
 
-    def pair(sizes: Any) -> tuple[int, ...]:
+    def pair(sizes: object) -> tuple[int, ...]:
         given = as_ints(sizes, "conv2d")
         return given * 2 if len(given) == 1 else given
 
@@ -196,14 +312,44 @@ def conv_transpose(
     rhs_dilation: Sizes = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
     transpose_kernel: bool = False,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     use_consistent_padding: bool = False,
 ) -> Array:
-    """A convolution that enlarges its input by `strides`. The default layout is NHWC and HWIO.
+    """A convolution that enlarges its input, by spreading its elements apart first.
 
-    With `transpose_kernel` it is the gradient of the convolution by the same kernel. Pairs in
-    `padding` pad the spread-out input or, with `use_consistent_padding`, are that convolution's.
+    Unlike in the other convolutions, the features come last by default.
+
+    Args:
+        lhs: The input, by default of shape `(batch, *space, features)`.
+        rhs: The kernel, by default of shape `(*window, features, output features)`, in the dtype of
+            `lhs`.
+        strides: By how much each spatial axis is enlarged.
+        padding: "SAME" or "SAME_LOWER" gives `size * stride` elements along an axis, and "VALID"
+            gives `size * stride + max(window - stride, 0)`. Pairs `(before, after)` pad the
+            spread-out input.
+        rhs_dilation: The spacing of the kernel's elements along each spatial axis, which widens the
+            window without adding weights. None means 1.
+        dimension_numbers: The order of the axes, as `conv_general_dilated` takes it. None means
+            `("NHWC", "HWIO", "NHWC")`, at any rank.
+        transpose_kernel: Whether to flip the window and exchange the kernel's input and output
+            features. That makes this the gradient of a strided convolution by the same kernel.
+        precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
+            "highest", or a pair, of which the higher is used. None takes the option
+            `default_matmul_precision`. The CPU always uses all bits.
+        preferred_element_type: The dtype of the result. If it is wider than the operands, the
+            products are summed in it.
+        use_consistent_padding: Whether pairs in `padding` are instead those of the convolution that
+            this transposes, so that more padding gives a smaller result.
+
+    Returns:
+        An array with the batch of `lhs`, the enlarged spatial axes and the output features.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> x, w = np.array([1, 2, 3]).reshape(1, 3, 1), np.ones((2, 1, 1), int)
+        >>> print(lax.conv_transpose(x, w, (2,), "SAME").ravel())
+        [1 1 2 2 3 3]
     """
     name = "conv_transpose"
     x, w = of_one_dtype(name, (lhs, rhs))
@@ -219,7 +365,14 @@ def conv_transpose(
     if transpose_kernel:
         w, numbers = rev(w, axes), numbers._replace(rhs_spec=(inputs, outputs, *axes))
     edges = transposed_edges(padding, window, strides, dilation, use_consistent_padding)
-    options = {"precision": precision, "preferred_element_type": preferred_element_type}
     return conv_general_dilated(
-        x, w, (1,) * len(axes), edges, strides, dilation, numbers, **options
+        x,
+        w,
+        (1,) * len(axes),
+        edges,
+        strides,
+        dilation,
+        numbers,
+        precision=precision,
+        preferred_element_type=preferred_element_type,
     )

@@ -24,9 +24,13 @@ __all__ = [
 
 
 class ConvDimensionNumbers(NamedTuple):
-    """The axes of the input, the kernel and the result of a convolution.
+    """Which axis is which in the input, the kernel and the result of a convolution.
 
-    They are (batch, feature, *space), and for the kernel (output feature, input feature, *space).
+    Attributes:
+        lhs_spec: The input's axis for the batch, that for the features, and then its spatial axes.
+        rhs_spec: The kernel's axis for the output features, that for the input features, and then
+            its spatial axes.
+        out_spec: The result's axis for the batch, that for the features, and then its spatial axes.
     """
 
     lhs_spec: Sequence[int]
@@ -39,10 +43,15 @@ ConvGeneralDilatedDimensionNumbers: TypeAlias = tuple[str, str, str] | ConvDimen
 
 @operation
 def conv_general_permutations(dimension_numbers: Sequence[str]) -> ConvDimensionNumbers:
-    """The axes that names such as `("NHWC", "HWIO", "NHWC")` stand for.
+    """The axes that strings such as `("NHWC", "HWIO", "NHWC")` stand for.
 
-    N is the batch, C the features, and O and I the kernel's. Any other letter is an axis of space,
-    and these are in the kernel's order.
+    Args:
+        dimension_numbers: A string each for the input, the kernel and the result. N is the batch, C
+            the features, and I and O the kernel's input and output features. Any other letter is a
+            spatial axis, and must be in all three.
+
+    Returns:
+        A `ConvDimensionNumbers`, whose spatial axes are in the order that they have in the kernel.
     """
     names = dimension_numbers
     if isinstance(names, tuple | list) and [type(name) for name in names] == [str] * 3:
@@ -63,7 +72,24 @@ def conv_dimension_numbers(
     rhs_shape: Sequence[int],
     dimension_numbers: ConvGeneralDilatedDimensionNumbers,
 ) -> ConvDimensionNumbers:
-    """Dimension numbers from names. None stands for `("NCHW", "OIHW", "NCHW")`, at any rank."""
+    """Any form of a convolution's dimension numbers as a `ConvDimensionNumbers`, checked.
+
+    Args:
+        lhs_shape, rhs_shape: The shapes of the input and of the kernel. Only their ranks are used,
+            which must be equal and at least 2.
+        dimension_numbers: The order of the axes of the input, the kernel and the result: three
+            strings such as `("NHWC", "HWIO", "NHWC")`, or a `ConvDimensionNumbers`. N is the batch,
+            C the features, I and O the kernel's input and output features, and any other letter a
+            spatial axis. None means `("NCHW", "OIHW", "NCHW")`, at any rank.
+
+    Returns:
+        The axes of the input, the kernel and the result.
+
+    Examples:
+        >>> from plax import lax
+        >>> lax.conv_dimension_numbers((8, 32, 3), (5, 3, 16), ("NWC", "WIO", "NWC"))
+        ConvDimensionNumbers(lhs_spec=(0, 2, 1), rhs_spec=(2, 1, 0), out_spec=(0, 2, 1))
+    """
     axes = tuple(range(len(lhs_shape)))
     if len(rhs_shape) != len(axes) or len(axes) < 2:
         raise ShapeError(
@@ -87,18 +113,23 @@ def conv_dimension_numbers(
 def transposed_edges(
     padding: Padding, window: Shape, strides: Shape, dilation: Shape, of_forward: bool
 ) -> Edges:
-    """The padding of a transposed convolution. With `of_forward`, pairs are its adjoint's."""
+    """The padding before and after each axis of the spread-out input of a transposed convolution.
+
+    With `of_forward`, pairs in `padding` are those of the convolution that is transposed.
+    """
     # "SAME" pads alike all sizes that the stride divides, so the stride can stand for the size.
     given = as_edges("conv_transpose", padding, strides, window, strides, dilation)
     is_named = isinstance(padding, str)
     if not (is_named or of_forward):
         return given
-    spans = map(dilated, window, dilation)
-    # Under a name, a kernel that is shorter than the stride still gives a whole stride of output.
-    return tuple(
-        (span - 1 - before, span - 1 - after + is_named * max(stride - span, 0))
-        for span, stride, (before, after) in zip(spans, strides, given, strict=True)
-    )
+    edges = []
+    for span, stride, (before, after) in zip(
+        map(dilated, window, dilation), strides, given, strict=True
+    ):
+        # Under a name, a kernel shorter than the stride still gives a whole stride of output.
+        extra = max(stride - span, 0) if is_named else 0
+        edges.append((span - 1 - before, span - 1 - after + extra))
+    return tuple(edges)
 
 
 @operation
@@ -109,7 +140,18 @@ def conv_shape_tuple(
     pads: Padding,
     batch_group_count: int = 1,
 ) -> Shape:
-    """The shape of the result of `conv`, whose layout is NCHW."""
+    """The shape of the result of `conv`, without computing it.
+
+    Args:
+        lhs_shape: The input's `(batch, features, *space)`.
+        rhs_shape: The kernel's `(output features, features, *window)`.
+        strides: The step between windows along each spatial axis.
+        pads: "VALID", "SAME", "SAME_LOWER", or a pair `(before, after)` for each spatial axis.
+        batch_group_count: The number of groups by which the batch is divided.
+
+    Returns:
+        `(batch, output features, *space)`, with the number of windows along each spatial axis.
+    """
     x, w = as_ints(lhs_shape, "conv"), as_ints(rhs_shape, "conv")
     window, steps, ones = per_axis("conv", len(x) - 2, window=w[2:], strides=strides, dilation=None)
     space = padded_shape("conv", x[2:], as_edges("conv", pads, x[2:], window, steps, ones), ones)
@@ -124,7 +166,17 @@ def conv_general_shape_tuple(
     padding: Padding,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers,
 ) -> Shape:
-    """The shape of the result of `conv_general_dilated`, without dilation."""
+    """The shape of the result of `conv_general_dilated` without dilation or batch groups.
+
+    Args:
+        lhs_shape, rhs_shape: The shapes of the input and of the kernel.
+        window_strides: The step between windows along each spatial axis.
+        padding: "VALID", "SAME", "SAME_LOWER", or a pair `(before, after)` for each spatial axis.
+        dimension_numbers: The order of the axes, as `conv_general_dilated` takes it.
+
+    Returns:
+        A shape in the order that `dimension_numbers` gives the result.
+    """
     lhs, rhs, out = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
     shape = conv_shape_tuple(at(lhs_shape, lhs), at(rhs_shape, rhs), window_strides, padding)
     return at(shape, inverse(out))
@@ -138,7 +190,18 @@ def conv_transpose_shape_tuple(
     padding: Padding,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers,
 ) -> Shape:
-    """The shape of the result of `conv_transpose`, without dilation."""
+    """The shape of the result of `conv_transpose` without dilation.
+
+    Args:
+        lhs_shape, rhs_shape: The shapes of the input and of the kernel.
+        window_strides: By how much each spatial axis is enlarged.
+        padding: A name or pairs, as `conv_transpose` takes them by default.
+        dimension_numbers: The order of the axes, as `conv_general_dilated` takes it. So None puts
+            the features before the spatial axes, unlike in `conv_transpose`.
+
+    Returns:
+        A shape in the order that `dimension_numbers` gives the result.
+    """
     lhs, rhs, out = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
     x, w = at(lhs_shape, lhs), at(rhs_shape, rhs)
     window, strides, ones = per_axis(

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
+from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike, with_weakness
 from plax._core.coercion import as_array, as_ints
 from plax._core.dispatch import apply_composition
@@ -36,12 +36,34 @@ def conv_general_dilated_patches(
     lhs_dilation: Sizes = None,
     rhs_dilation: Sizes = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
-    """What a convolution would multiply: for each place, the window of each feature in turn.
+    """The windows that a convolution would multiply by its kernel, laid along the feature axis.
 
-    Elements are only moved, so `precision` makes no difference.
+    This is often called im2col.
+
+    Args:
+        lhs: The input, with an axis for the batch, one for the features, and the spatial axes.
+        filter_shape: The size of a window along each spatial axis.
+        window_strides: The step between windows along each spatial axis.
+        padding: "VALID", "SAME", "SAME_LOWER", or a pair `(before, after)` for each spatial axis.
+        lhs_dilation, rhs_dilation: The spacing of the elements of the input and of a window, along
+            each spatial axis. None means 1.
+        dimension_numbers: The order of the axes, as `conv_general_dilated` takes it.
+        precision: Ignored, since elements are only moved.
+        preferred_element_type: A dtype to which the result is converted.
+
+    Returns:
+        An array shaped as the result of the convolution, with `features * prod(filter_shape)`
+        features: the window of the first feature in row-major order, then that of the second, and
+        so on.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(lax.conv_general_dilated_patches(np.array([[[1, 2, 3, 4]]]), (2,), (1,), "VALID"))
+        [[[1 2 3]
+          [2 3 4]]]
     """
     name = "conv_general_dilated_patches"
     x, window = as_array(lhs, name), as_ints(filter_shape, name)
@@ -88,12 +110,26 @@ def conv_general_dilated_local(
     lhs_dilation: Sizes = None,
     rhs_dilation: Sizes = None,
     dimension_numbers: ConvGeneralDilatedDimensionNumbers = None,
-    precision: Any = None,
+    precision: PrecisionLike = None,
 ) -> Array:
-    """A convolution with a kernel for each place of the result.
+    """A convolution with a separate kernel for each window: a locally connected layer.
 
-    The axes of space of `rhs` are those of the result, and its input features are those of
-    `conv_general_dilated_patches`.
+    Args:
+        lhs: The input, with an axis for the batch, one for the features, and the spatial axes.
+        rhs: The kernels. Their spatial axes have the sizes of the result's, and their input
+            features are the `features * prod(filter_shape)` of `conv_general_dilated_patches`.
+        window_strides: The step between windows along each spatial axis.
+        padding: "VALID", "SAME", "SAME_LOWER", or a pair `(before, after)` for each spatial axis.
+        filter_shape: The size of a window along each spatial axis.
+        lhs_dilation, rhs_dilation: The spacing of the elements of the input and of a window, along
+            each spatial axis. None means 1.
+        dimension_numbers: The order of the axes, as `conv_general_dilated` takes it.
+        precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
+            "highest", or a pair, of which the higher is used. None takes the option
+            `default_matmul_precision`. The CPU always uses all bits.
+
+    Returns:
+        An array with the batch of `lhs`, and the output features and spatial sizes of `rhs`.
     """
     name = "conv_general_dilated_local"
     x, w = of_one_dtype(name, (lhs, rhs))

@@ -25,8 +25,7 @@ def _accumulate(primitive: str, operand: ArrayLike, axis: int, reverse: bool) ->
 
 @operation
 def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
-    """The running sum along an axis: element `i` is the sum of the elements up to and including
-    `i`.
+    """The running sum along an axis, up to and including each element.
 
     Args:
         operand: Numbers of any dtype but bool.
@@ -133,8 +132,7 @@ def _interleave(evens: Array, odds: Array, axis: int) -> Array:
 def associative_scan(
     fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0
 ) -> Any:
-    """The running combinations `a, fn(a, b), fn(fn(a, b), c), ...` along an axis, found in
-    parallel.
+    """The running combinations `a, fn(a, b), fn(fn(a, b), c), ...` along an axis, in parallel.
 
     Where `scan` takes `n` steps in turn, this takes about `2 * log2(n)`, for twice the work.
 

@@ -32,9 +32,14 @@ DotDimensionNumbers: TypeAlias = tuple[_Pairs, _Pairs]
 
 
 def apply_product(
-    primitive: str, x: Array, y: Array, precision: Any, preferred: DTypeLike, **params: Any
+    primitive: str,
+    x: Array,
+    y: Array,
+    precision: PrecisionLike,
+    preferred: DTypeLike,
+    **params: Any,
 ) -> Array:
-    """A sum of products, in the `preferred` dtype if there is one."""
+    """Apply `dot_general` or `conv`, with the result in the `preferred` dtype if there is one."""
     wanted = as_dtype(preferred, x.dtype)
     if KINDS[wanted] != x.type.kind and x.dtype == y.dtype:
         x, y, _ = promote(primitive, (x, y, from_number(0, wanted, False)))
@@ -67,15 +72,49 @@ def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
     dimension_numbers: DotDimensionNumbers,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     *,
     out_sharding: None = None,
 ) -> Array:
-    """Contract `((lhs axes, rhs axes), (lhs batch axes, rhs batch axes))`.
+    """Multiply two arrays and sum over pairs of axes: the general form of a matrix product.
 
-    The result has the batch axes, then the other axes of `lhs`, then those of `rhs`. Of two
-    dtypes it has the more general, unless another is preferred.
+    `plax.numpy.einsum` says the same with letters.
+
+    Args:
+        lhs, rhs: The factors. If their dtypes differ, they are multiplied in one that rounds
+            neither's floats.
+        dimension_numbers: `((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch))`, four
+            sequences of axes that count from 0. The `i`th axis of `lhs` in a pair goes with the
+            `i`th of `rhs`, and has its size. Contracting axes are summed over. Along batch axes, a
+            separate product is taken at each index.
+        precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
+            "highest", or a pair, of which the higher is used. None takes the option
+            `default_matmul_precision`. The CPU always uses all bits.
+        preferred_element_type: The dtype of the result. If it is wider than the operands, the
+            products are summed in it.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        An array with the batch axes, then the remaining axes of `lhs`, then those of `rhs`. Unless
+        a dtype is preferred, it has that of the factors. Of two it has the more general, in the
+        order unsigned, signed, floating, complex, and within a kind the one with the wider range.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> a, b = np.array([[1, 2], [3, 4]]), np.array([[1, 0], [1, 1]])
+        >>> print(lax.dot_general(a, b, (([1], [0]), ([], []))))  # a @ b
+        [[3 2]
+         [7 4]]
+
+        Attention scores, "bqd,bkd->bqk", from bfloat16 into float32:
+
+        >>> q, k = np.ones((8, 5, 64), "bfloat16"), np.ones((8, 7, 64), "bfloat16")
+        >>> axes = ([2], [2]), ([0], [0])
+        >>> scores = lax.dot_general(q, k, axes, preferred_element_type="float32")
+        >>> print(scores.shape, scores.dtype)
+        (8, 5, 7) float32
     """
     x, y = of_one_dtype("dot_general", (lhs, rhs))
     try:
@@ -99,13 +138,31 @@ def dot_general(
 def dot(
     lhs: ArrayLike,
     rhs: ArrayLike,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     *,
     dimension_numbers: DotDimensionNumbers | None = None,
     out_sharding: None = None,
 ) -> Array:
-    """The product of vectors or matrices; or with `dimension_numbers`, `dot_general`."""
+    """The product of two vectors or matrices, or with `dimension_numbers`, `dot_general`.
+
+    Args:
+        lhs, rhs: Arrays of rank 1 or 2. The last axis of `lhs` is contracted with the first of
+            `rhs`.
+        precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
+            "highest", or a pair, of which the higher is used. None takes the option
+            `default_matmul_precision`. The CPU always uses all bits.
+        preferred_element_type: The dtype of the result. If it is wider than the operands, the
+            products are summed in it.
+        dimension_numbers: The contracting and batch axes, as `dot_general` takes them. With these,
+            the factors may have any rank.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+            None leaves the choice to the compiler.
+
+    Returns:
+        A scalar for two vectors, a vector for a matrix and a vector, and a matrix for two matrices.
+        Its dtype is as in `dot_general`.
+    """
     x, y = of_one_dtype("dot", (lhs, rhs))
     if dimension_numbers is None:
         if not {x.ndim, y.ndim} <= {1, 2}:
@@ -120,8 +177,19 @@ def dot(
 
 
 @operation
-def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: Any = None) -> Array:
-    """The products of matrices in the last two axes. The other axes must be equal."""
+def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None) -> Array:
+    """The matrix products of two stacks of matrices, which are not broadcast.
+
+    Args:
+        lhs: An array of shape `(..., m, k)`.
+        rhs: An array of shape `(..., k, n)`, with the same first sizes.
+        precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
+            "highest", or a pair, of which the higher is used. None takes the option
+            `default_matmul_precision`. The CPU always uses all bits.
+
+    Returns:
+        An array of shape `(..., m, n)`.
+    """
     x, y = of_one_dtype("batch_matmul", (lhs, rhs))
     if x.ndim < 2 or x.ndim != y.ndim:
         raise ShapeError(

@@ -1027,7 +1027,7 @@ def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
         *cases: At least one array. All have one dtype.
 
     Returns:
-        An array with the dtype and shape of the cases.
+        An array with the dtype of the cases, and their shape after broadcasting with `which`.
 
     Examples:
         >>> from plax import lax, numpy as np

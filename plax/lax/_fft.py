@@ -15,7 +15,7 @@ __all__ = ["FftType", "fft"]
 
 
 class FftType(enum.IntEnum):
-    """The kinds of `fft`: complex to complex and its inverse, and real to complex and its inverse."""
+    """The kinds of `fft`: complex to complex, real to complex, and their inverses."""
 
     FFT = 0
     IFFT = 1

@@ -1,4 +1,4 @@
-"""How `lax` prepares operands: weak ones take the dtype of the others, and some shapes broadcast."""
+"""How `lax` prepares operands: weak ones take the others' dtype, and some shapes broadcast."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,7 @@
 """What pooling and convolution take alike: sizes for each axis, and padding by name or in pairs."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from plax._core.coercion import as_ints
 from plax._core.operation import operation
@@ -15,7 +15,7 @@ __all__ = ["padtype_to_pads"]
 Padding: TypeAlias = str | Sequence[Sequence[int]]
 
 
-def per_axis(name: str, count: int, **settings: Any) -> list[Shape]:
+def per_axis(name: str, count: int, **settings: Sequence[int] | None) -> list[Shape]:
     """Each setting as `count` positive integers. None stands for ones."""
     sizes = {
         role: (1,) * count if entries is None else as_ints(entries, f"{name}: {role}")
@@ -49,7 +49,7 @@ def as_edges(
         max((whole - 1) // stride * stride + span - whole, 0)
         for whole, span, stride in zip(shape, map(dilated, window, dilation), strides, strict=True)
     ]
-    befores = [(total + (style == "SAME_LOWER")) // 2 for total in totals]
+    befores = [total // 2 if style == "SAME" else total - total // 2 for total in totals]
     return tuple((before, total - before) for before, total in zip(befores, totals, strict=True))
 
 
@@ -60,9 +60,22 @@ def padtype_to_pads(
     window_strides: Sequence[int],
     padding: str,
 ) -> list[tuple[int, int]]:
-    """The pairs that "SAME", "SAME_LOWER" or "VALID" stands for.
+    """The padding, in numbers, that a name such as "SAME" stands for in a convolution or a pool.
 
-    An odd element goes after the array in "SAME", and before it in "SAME_LOWER".
+    Args:
+        in_shape: The sizes of the axes along which the window slides.
+        window_shape: The size of the window along each of them, after any dilation.
+        window_strides: The step between windows along each of them.
+        padding: "VALID" for none, or "SAME" for enough to give `ceil(size / stride)` windows, with
+            an odd element after the array. "SAME_LOWER" puts it before.
+
+    Returns:
+        A pair `(before, after)` for each axis.
+
+    Examples:
+        >>> from plax import lax
+        >>> lax.padtype_to_pads((8, 8), (3, 3), (1, 2), "SAME")
+        [(1, 1), (0, 1)]
     """
     name, shape = "padtype_to_pads", as_ints(in_shape, "padtype_to_pads")
     sizes = per_axis(

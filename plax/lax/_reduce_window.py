@@ -1,4 +1,4 @@
-"""Pooling."""
+"""Reductions over sliding windows, as in pooling."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,14 +31,43 @@ def reduce_window(
     base_dilation: _Sizes = None,
     window_dilation: _Sizes = None,
 ) -> Any:
-    """Reduce each window by an associative function of two scalars, or of two pytrees of them.
+    """Reduce each position of a sliding window to one element, as max and average pooling do.
 
-    `init_value` is used once for each window; padding and the holes of `base_dilation` add nothing.
-    Of tied elements in a `max` or a `min`, the first gets the whole derivative.
+    Padding and the holes of `base_dilation` add nothing to a window. Of tied elements in a `max` or
+    a `min`, the first gets the whole derivative.
 
-    >>> from plax import lax, numpy as np
-    >>> print(lax.reduce_window(np.array([1, 5, 2, 4, 3]), 0, lax.add, (2,), (2,), "SAME"))
-    [6 6 3]
+    Args:
+        operand: An array, or a pytree of arrays of one shape.
+        init_value: A scalar for each array, with which every window starts: usually 0 for a sum,
+            and -inf for a maximum.
+        computation: An associative function of two scalars, or of two pytrees of them, that returns
+            the same types. `lax.add`, `lax.max` and `lax.min` are recognised, and become one
+            primitive.
+        window_dimensions: The size of the window along every axis, with 1 for a batch or a feature
+            axis.
+        window_strides: The step between windows along every axis. None means 1.
+        padding: A pair `(before, after)` for every axis, or a name. "VALID" adds none. "SAME" adds
+            enough for `ceil(size / stride)` windows, with an odd element after the array;
+            "SAME_LOWER" puts it before.
+        base_dilation: The spacing of the operand's elements along every axis: `d` puts `d - 1`
+            holes between them. None means 1.
+        window_dilation: The spacing of the window's elements along every axis. None means 1.
+
+    Returns:
+        A pytree like `operand`. Along each axis it has `(size - window) // stride + 1` elements,
+        where `size` and `window` are those after dilation and padding.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(lax.reduce_window(np.array([1, 5, 2, 4, 3]), 0, lax.add, (2,), (2,), "SAME"))
+        [6 6 3]
+
+        Max pooling over blocks of 2 x 2:
+
+        >>> image = np.arange(16.0).reshape(4, 4)
+        >>> print(lax.reduce_window(image, -np.inf, lax.max, (2, 2), (2, 2)))
+        [[ 5.  7.]
+         [13. 15.]]
     """
     reducer = Reducer("reduce_window", operand, init_value, computation)
     sizes = window_dimensions, window_strides, padding, base_dilation, window_dilation
@@ -91,7 +120,23 @@ def reduce_window_shape_tuple(
     base_dilation: _Sizes = None,
     window_dilation: _Sizes = None,
 ) -> Shape:
-    """The shape of the result of `reduce_window`. A size of -1, for "any", counts as 0."""
+    """The shape of the result of `reduce_window`, without computing it.
+
+    Args:
+        operand_shape: The shape of the operand. A size of -1, for "any", counts as 0.
+        window_dimensions: The size of the window along every axis, with 1 for a batch or a feature
+            axis.
+        window_strides: The step between windows along every axis. None means 1.
+        padding: A pair `(before, after)` for every axis, or a name. "VALID" adds none. "SAME" adds
+            enough for `ceil(size / stride)` windows, with an odd element after the array;
+            "SAME_LOWER" puts it before.
+        base_dilation: The spacing of the operand's elements along every axis: `d` puts `d - 1`
+            holes between them. None means 1.
+        window_dilation: The spacing of the window's elements along every axis. None means 1.
+
+    Returns:
+        The number of windows along each axis.
+    """
     shape = tuple(max(size, 0) for size in as_ints(operand_shape, "reduce_window"))
     sizes = window_dimensions, window_strides, padding, base_dilation, window_dilation
     padded, _, geometry = _geometry(shape, *sizes)

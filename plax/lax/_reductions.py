@@ -186,8 +186,7 @@ def reduce_xor(
 
 @operation
 def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
-    """The index of the greatest element along an axis. The first of tied ones wins, and NaN beats
-    all.
+    """The index along an axis of the first NaN, or else of the first greatest element.
 
     Args:
         operand: Real numbers or booleans.
@@ -202,7 +201,7 @@ def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
 
 @operation
 def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
-    """The index of the least element along an axis. The first of tied ones wins, and NaN beats all.
+    """The index along an axis of the first NaN, or else of the first least element.
 
     Args:
         operand: Real numbers or booleans.

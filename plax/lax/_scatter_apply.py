@@ -1,4 +1,4 @@
-"""Applying a function at computed places."""
+"""A scatter that applies a function to the elements that it reaches."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ __all__ = ["scatter_apply"]
 
 
 def to_each(function: Callable[[Array], Array], x: Array) -> Array:
-    """A function of a scalar, applied to each element."""
+    """Apply `function`, which takes a scalar and must keep its type, to each element of `x`."""
 
     def checked(element: Array) -> Array:
         result = adopt(function(element), x.dtype, "apply")
@@ -53,7 +53,29 @@ def scatter_apply(
     unique_indices: bool = False,
     mode: str | GatherScatterMode | None = None,
 ) -> Array:
-    """Apply a function of a scalar to each element of a window, once for each index vector."""
+    """A copy of an array with a function applied in a window at each of many positions.
+
+    An element that `n` windows cover has the function applied `n` times. Under `jit`, reverse mode
+    therefore needs `unique_indices`, or indices that are not traced. `x.at[indices].apply(func)` is
+    a simpler way to the common cases.
+
+    Args:
+        operand: The array to start from.
+        scatter_indices: Integers whose last axis holds the index vectors, each of which says where
+            a window starts. A negative index is out of range.
+        func: A function of a scalar that returns a scalar of the same dtype.
+        dimension_numbers: Which axis is which: see `ScatterDimensionNumbers`.
+        update_shape: The shape that the updates of a `scatter` into the same windows would have.
+        indices_are_sorted: Ignored.
+        unique_indices: A promise that no windows overlap, which can save work. If it is broken, the
+            result and its derivatives are undefined there.
+        mode: What becomes of a window that does not lie wholly in `operand`. "clip" moves it
+            inside. None, "drop", "fill" and "promise_in_bounds" drop all of it, but with the first
+            and the last `debug.checks` reports it. A `GatherScatterMode` serves too.
+
+    Returns:
+        An array with the shape and dtype of `operand`.
+    """
     x, shape = as_array(operand, "scatter_apply"), as_ints(update_shape, "scatter_apply")
     if x.size == 0 or 0 in shape:
         return x
@@ -65,8 +87,8 @@ def scatter_apply(
     sizes = Windows(*map(tuple, dimension_numbers)).sizes(x.shape, shape)
     values, turns = (gather(v, scatter_indices, numbers, sizes) for v in (x, hits))
 
-    # Each occurrence of a place takes all of that place's turns, so any of them may be written.
-    def step(turn: Any, values: Array) -> Array:
+    # Every window that covers an element takes all of its turns, so any of them may be written.
+    def step(turn: ArrayLike, values: Array) -> Array:
         return select(turn < turns, to_each(func, values), values)
 
     if unique_indices and mode not in ("clip", GatherScatterMode.CLIP):

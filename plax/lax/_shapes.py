@@ -141,9 +141,7 @@ def full_like(
 
 
 def as_model(x: Any, name: str) -> Any:
-    """The first argument of a `*_like` function: an array, or a description such as `eval_shape`
-    gives.
-    """
+    """What a `*_like` function imitates: an array, or a description such as `eval_shape` gives."""
     return x if hasattr(x, "dtype") and not hasattr(x, "__array__") else as_array(x, name)
 
 

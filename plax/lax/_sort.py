@@ -94,8 +94,7 @@ def argsort(
     *,
     descending: bool = False,
 ) -> Array:
-    """The indices that would sort an array along an axis. Ties keep their order, and NaN is
-    greatest.
+    """The indices that would sort an array along an axis, in the stable order of `sort`.
 
     Args:
         operand: The array whose elements are compared.
@@ -124,7 +123,7 @@ def top_k(operand: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> t
     Of tied elements the earlier comes first. NaN is greater than every number.
 
     Args:
-        operand: Real numbers, with at least one axis.
+        operand: Real numbers or booleans, with at least one axis.
         k: How many to take, from 0 to the size of the axis. It is static under `jit`.
         axis: The axis to search. A negative one counts from the end.
         largest: False takes the smallest instead.
@@ -156,10 +155,10 @@ def approx_max_k(
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
-    """The `k` largest elements along an axis, and their indices. In plax this is the exact `top_k`.
+    """The `k` largest elements along an axis, and their indices. In plax they are exact.
 
     Args:
-        operand: Real numbers, with at least one axis.
+        operand: Real numbers or booleans, with at least one axis.
         k: How many to take, from 0 to the size of the axis. It is static under `jit`.
         reduction_dimension: The axis to search. A negative one counts from the end.
         recall_target, reduction_input_size_override, aggregate_to_topk: Ignored. They tune an
@@ -180,11 +179,10 @@ def approx_min_k(
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
-    """The `k` smallest elements along an axis, and their indices. In plax this is the exact
-    `top_k`.
+    """The `k` smallest elements along an axis, and their indices. In plax they are exact.
 
     Args:
-        operand: Real numbers, with at least one axis.
+        operand: Real numbers or booleans, with at least one axis.
         k: How many to take, from 0 to the size of the axis. It is static under `jit`.
         reduction_dimension: The axis to search. A negative one counts from the end.
         recall_target, reduction_input_size_override, aggregate_to_topk: Ignored. They tune an

@@ -76,8 +76,7 @@ def zeta(x: ArrayLike, q: ArrayLike) -> Array:
 
 @operation
 def igamma(a: ArrayLike, x: ArrayLike) -> Array:
-    """The regularised lower incomplete gamma function, the distribution function of a gamma
-    variable.
+    """The regularised lower incomplete gamma function, which is the gamma distribution's CDF.
 
     It is the integral of `t**(a - 1) * exp(-t)` from 0 to `x`, divided by `gamma(a)`.
 
@@ -93,8 +92,7 @@ def igamma(a: ArrayLike, x: ArrayLike) -> Array:
 
 @operation
 def igammac(a: ArrayLike, x: ArrayLike) -> Array:
-    """The regularised upper incomplete gamma function `1 - igamma(a, x)`, accurate where it is
-    tiny.
+    """The regularised upper incomplete gamma function `1 - igamma(a, x)`, accurate if tiny.
 
     Args:
         a: The shape parameter, as positive floats.
@@ -139,7 +137,7 @@ def random_gamma_grad(a: ArrayLike, x: ArrayLike) -> Array:
 
 @operation
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
-    """The regularised incomplete beta function, the distribution function of a beta variable.
+    """The regularised incomplete beta function, which is the beta distribution's CDF.
 
     It is the integral of `t**(a - 1) * (1 - t)**(b - 1)` from 0 to `x`, divided by that from 0 to
     1. It has derivatives by all three arguments.

@@ -1,6 +1,7 @@
 """Factorisations and solvers, for matrices in the last two axes.
 
-Half precision is computed in float32. Where a factorisation fails, its results are NaN.
+Any axes before those hold a stack of matrices. Integers become floats, and half precision is
+computed in float32 and rounded back. Where a factorisation fails, its results are NaN.
 """
 
 from typing import TYPE_CHECKING
