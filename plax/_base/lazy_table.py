@@ -128,7 +128,7 @@ NAMES = {
         "plax.nn._averages": """
             logmeanexp standardize
         """,
-        "plax.nn._classes": """
+        "plax.nn._softmax": """
             log_softmax logsumexp one_hot softmax
         """,
     },

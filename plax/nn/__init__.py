@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from plax._base.lazy import on_demand
 from plax.nn._activations import *
-from plax.nn._classes import *
+from plax.nn._softmax import *
 
 if TYPE_CHECKING:
     from plax.nn import initializers as initializers

@@ -12,7 +12,7 @@ from plax._core.coercion import as_array, as_ints, check_choice
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape, converted, promote
 from plax.errors import ArgumentError, ShapeError
-from plax.nn._classes import logsumexp, softmax
+from plax.nn._softmax import logsumexp, softmax
 from plax.numpy._shapes import with_rank
 from txpr.primitives.checks import check_kind
 from txpr.types import FLOAT, I32, INTEGER, Shape, accumulator, describe
@@ -23,7 +23,7 @@ _NAME = "dot_product_attention"
 
 
 def _checked_heads(*given: Array) -> list[Array]:
-    """The query, the key and the value, each with a batch axis."""
+    """The query, the key and the value, each with a batch axis, once their shapes are checked."""
     check_kind(_NAME, given[0].type, FLOAT, "query, key and value")
     q, k, v = (with_rank(x, 4) for x in given)
     fits = q.ndim == k.ndim == v.ndim == 4 and k.shape[:3] == v.shape[:3]
@@ -41,7 +41,8 @@ def _checked_heads(*given: Array) -> list[Array]:
     return [q, k, v]
 
 
-def _per_score(x: Array, scores: Shape, role: str) -> Array:
+def _check_broadcasts(x: Array, scores: Shape, role: str) -> Array:
+    """`x`, a bias or a mask, which must broadcast to the shape of the scores."""
     if common_shape(_NAME, (x.shape, scores)) != scores:
         raise ShapeError(
             f"{_NAME}: {role} must broadcast to [B,N,T,S], which is {scores}, got {x.type}."
@@ -49,7 +50,7 @@ def _per_score(x: Array, scores: Shape, role: str) -> Array:
     return x
 
 
-def _is_within(lengths: Any, shape: Shape, axis: int) -> Array:
+def _length_mask(lengths: ArrayLike, shape: Shape, axis: int) -> Array:
     """Whether each position along `axis` comes before the length of its sequence."""
     lengths = xp.asarray(lengths)
     check_kind(_NAME, lengths.type, INTEGER, "sequence lengths")
@@ -60,7 +61,10 @@ def _is_within(lengths: Any, shape: Shape, axis: int) -> Array:
     return xp.less(lax.broadcasted_iota(I32, shape, axis), lengths[:, None, None, None])
 
 
-def _in_window(scores: Shape, is_causal: bool, window: Any) -> Iterator[Array]:
+def _position_masks(
+    scores: Shape, is_causal: bool, window: int | tuple[int, int] | None
+) -> Iterator[Array]:
+    """The masks of shape [T,S] for causal attention and for a local window, where asked for."""
     query, key = (lax.broadcasted_iota(I32, scores[2:], axis) for axis in range(2))
     if is_causal:
         yield key <= query
@@ -87,13 +91,41 @@ def dot_product_attention(
     implementation: str | None = None,
     return_residual: bool = False,
 ) -> Any:
-    """`softmax(query @ key.T * scale + bias) @ value` for each head; `scale` is `H**-0.5`.
+    """Multi-head attention: `softmax(scale * query @ key.T + bias) @ value` for each head.
 
-    The query is [B,T,N,H] and the key and value [B,S,K,H], where B may be left out and each group
-    of N / K query heads shares a head of the others. `bias` and `mask` broadcast to [B,N,T,S].
-    A query sees the keys that `mask`, `is_causal`, the window and the lengths all allow. If that
-    is none, it gets the mean of the values; past its sequence's length, zeros. The residual is
-    the `logsumexp` of each query's scores, and has no derivative.
+    In the shapes below, B is the batch, which may be left out, T and S are the numbers of queries
+    and of keys, and N and K are their numbers of heads. Each group of N / K query heads shares one
+    key head: K = 1 is multi-query attention.
+
+    A query attends to the keys that `mask`, `is_causal`, the window and the lengths all allow. If
+    they allow none, it gets the mean of the values. The scores and the softmax are computed in at
+    least 32 bits.
+
+    Args:
+        query: Floats of shape [B,T,N,H].
+        key: Floats of shape [B,S,K,H], where K divides N.
+        value: Floats of shape [B,S,K,V]. V may differ from H.
+        bias: Added to the scaled scores. It broadcasts to [B,N,T,S], and -inf masks a key.
+        mask: Booleans that broadcast to [B,N,T,S], true where a query may attend to a key.
+        scale: The factor on the scores, by default `1 / sqrt(H)`.
+        is_causal: Whether query `i` attends only to keys `0` to `i`, also where T and S differ.
+        query_seq_lengths: Integers of shape [B]. Queries past a sequence's length give zeros.
+        key_value_seq_lengths: Integers of shape [B]. Keys past a sequence's length are masked.
+        local_window_size: `(left, right)` lets query `i` attend to keys `i - left` to `i + right`.
+            One integer serves for both sides.
+        implementation: None or "xla", which are the same. "cudnn" is refused.
+        return_residual: Whether to return the `logsumexp` of each query's scores too.
+
+    Returns:
+        An array of shape [B,T,N,V]. With `return_residual`, a pair of that and the residual, which
+        has shape [B,T,N] and no derivative.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> query = key = np.zeros((2, 1, 4))  # two positions, one head, equal scores
+        >>> value = np.array([10.0, 20.0]).reshape(2, 1, 1)
+        >>> print(plax.nn.dot_product_attention(query, key, value, is_causal=True).ravel())
+        [10. 15.]
     """
     check_choice(_NAME, "implementation", implementation, (None, "xla"))
     given = promote(_NAME, (query, key, value), "f")
@@ -105,28 +137,30 @@ def dot_product_attention(
     scores = xp.einsum("btkgh,bskh->bkgts", q, k, preferred_element_type=wide).reshape(shape)
     scores *= converted(max(depth, 1) ** -0.5 if scale is None else scale, wide, _NAME)
 
-    allowed = list(_in_window(shape, is_causal, local_window_size))
+    allowed = list(_position_masks(shape, is_causal, local_window_size))
     if bias is not None:
-        bias = _per_score(converted(bias, wide, _NAME), shape, "bias")
+        bias = _check_broadcasts(converted(bias, wide, _NAME), shape, "bias")
         scores += bias
         allowed.append(bias != -math.inf)
     if mask is not None:
-        allowed.append(_per_score(as_array(mask, _NAME), shape, "mask"))
+        allowed.append(_check_broadcasts(as_array(mask, _NAME), shape, "mask"))
         check_kind(_NAME, allowed[-1].type, "b", "mask")
     if key_value_seq_lengths is not None:
-        allowed.append(_is_within(key_value_seq_lengths, (batch, 1, 1, keys), 3))
+        allowed.append(_length_mask(key_value_seq_lengths, (batch, 1, 1, keys), 3))
     if allowed:
         # A finite floor, as a row of -inf has no softmax.
         floor = float(xp.finfo(wide).min)
         scores = xp.where(functools.reduce(xp.logical_and, allowed), scores, floor)
 
     # Shared among very many keys, float16 weights would underflow.
-    held = wide if keys * float(xp.finfo(v.dtype).tiny) > 1 / 16 else v.dtype
-    weights = cast(softmax(scores), held).reshape(batch, groups, heads // groups, queries, keys)
-    result = cast(xp.einsum("bkgts,bskv->btkgv", weights, cast(v, held)), v.dtype)
+    weights_dtype = wide if keys * float(xp.finfo(v.dtype).tiny) > 1 / 16 else v.dtype
+    weights = cast(softmax(scores), weights_dtype).reshape(
+        batch, groups, heads // groups, queries, keys
+    )
+    result = cast(xp.einsum("bkgts,bskv->btkgv", weights, cast(v, weights_dtype)), v.dtype)
     result = result.reshape(batch, queries, heads, v.shape[3])
     if query_seq_lengths is not None:
-        result = xp.where(_is_within(query_seq_lengths, (batch, queries, 1, 1), 1), result, 0)
+        result = xp.where(_length_mask(query_seq_lengths, (batch, queries, 1, 1), 1), result, 0)
     per_query = given[0].shape[:-1]
     result = result.reshape(*per_query, v.shape[3])
     if not return_residual:
