@@ -1,10 +1,12 @@
 """Random numbers as pure functions of a key, with the same values as JAX's for the same seed.
 
-Use each key once, and `split` it to get more. Every function takes a typed key, from `key`, or a
-raw one of two uint32 words, from `PRNGKey`.
+The same key always gives the same numbers. So use each key once, and `split` it to get more. Every
+function takes a typed key, from `key`, or a raw one of two uint32 words, from `PRNGKey`. A sampler
+takes one key: use `vmap` for an array of them. Shapes and dtypes are static under `jit`, and the
+default dtypes are 64 bits wide under `enable_x64`.
 
-Where JAX's distribution is off by more than one part in a thousand, the values differ. Above all,
-floats of fewer than 32 bits are those that float32 would give, rounded.
+The values differ from JAX's where its distribution is off by more than one part in a thousand.
+Above all, floats of fewer than 32 bits are drawn in float32 and then rounded.
 
 >>> from plax import random
 >>> first, second = random.split(random.key(0))

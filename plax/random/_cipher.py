@@ -1,4 +1,8 @@
-"""From a key to its bits: element `i` of a draw is the counter `i`, encrypted with the key."""
+"""Random bits from a key, by the Threefry block cipher in counter mode (Salmon et al., 2011).
+
+Element `i` of a draw is the counter `i`, encrypted with the key. So no element depends on another,
+and a sharded draw has the same values as an unsharded one.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,10 @@ def _joined(high: Array, low: Array) -> Array:
 
 
 class Key(NamedTuple):
-    """The two words of a key. If they are arrays of keys, their axes come last in each draw."""
+    """A key as its two uint32 words, which is the form that samplers compute with.
+
+    The words may be arrays, for many keys at once. Their axes then come last in each draw.
+    """
 
     high: Array
     low: Array
@@ -42,11 +49,12 @@ class Key(NamedTuple):
     def typed(self) -> Array:
         return apply("bitcast_convert_type", _joined(*self), dtype=KEY)
 
-    def encrypt(self, high: Any, low: Any) -> Key:
+    def encrypt(self, high: Array | int, low: Array | int) -> Key:
+        """The encryption of the 64-bit counter with these two words. It is itself a fresh key."""
         return Key(*apply_all("threefry2x32", align("random", (*self, high, low)), (), {}))
 
     def spawn(self, shape: Shape) -> Key:
-        """An array of new keys."""
+        """An array of fresh keys of this shape, from the counters 0, 1, 2 and so on."""
         size = ArrayType(shape, WORD).size
         if not shape:
             return self.encrypt(0, 0)
@@ -73,9 +81,9 @@ class Key(NamedTuple):
         return lax.bitcast_convert_type(mantissa | one, dtype) - 1
 
     def further_digits(self, shape: Shape) -> Array:
-        """Floats between 0 and one step of the float32 `fractions`, and independent of those.
+        """Floats below one step of the float32 `fractions`, to extend those by 23 random bits.
 
-        They take the other half of the same block of the cipher, and so cost little.
+        They come from the same block of the cipher, and so cost little, but are independent.
         """
         return (cast(self.spawn(shape).low >> 9, F32) + 0.5) * 2.0**-46
 
@@ -97,11 +105,12 @@ def as_keys(value: Any, name: str) -> Array:
 
 
 def as_key(value: Any, name: str) -> Key:
-    """The words of one key."""
+    """`value`, which must be a single key, as a `Key`."""
     if type(value) is Key:
         return value
     key = as_keys(value, name)
-    if key.ndim > (key.dtype == WORD):
+    rank_of_one = 1 if key.dtype == WORD else 0
+    if key.ndim > rank_of_one:
         raise ShapeError(
             f"{name}: expected one key, got the array of keys {key.type}.\n"
             "Take one of them, or map over them with vmap."

@@ -1,6 +1,6 @@
-"""Bits, booleans and integers that take one draw each."""
+"""Bits, booleans and integers, from samplers that need no rejection loop."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from plax import lax
 from plax import numpy as xp
@@ -8,9 +8,9 @@ from plax._core.array import Array, ArrayLike, is_traced
 from plax._core.buffers import to_host
 from plax._core.coercion import as_array, check_choice, from_number
 from plax._core.dtypes import DTypeLike, default, of_kind
-from plax._core.promotion import cast
+from plax._core.promotion import cast, converted
 from plax.random._cipher import Key, as_key
-from plax.random._sampler import as_real, draw_dtype, draw_shape, placeable, sampler
+from plax.random._sampler import as_real, draw_dtype, draw_shape, sampler, with_out_sharding
 from txpr.primitives.checks import check_kind
 from txpr.types import F32, I32, INTEGER, ORDERED, DType, Shape, bounds
 
@@ -22,7 +22,17 @@ _RARE = 2.0**-13
 
 @sampler(kinds="u")
 def bits(key: Key, shape: Shape = (), dtype: DTypeLike = None) -> Array:
-    """Uniformly random unsigned integers."""
+    """Sample unsigned integers in which every bit is random.
+
+    Args:
+        key: A random key.
+        shape: The shape of the result. Static under `jit`.
+        dtype: An unsigned integer dtype, by default uint32.
+        out_sharding: How to shard the result. It does not change the values.
+
+    Returns:
+        Independent samples, uniform over the whole range of `dtype`.
+    """
     return key.bits(shape, dtype)
 
 
@@ -36,9 +46,28 @@ def _further_digits(key: Key, shape: Shape, dtype: DType) -> Array:
     return key.further_digits(shape)
 
 
-@placeable
-def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None, mode: str = "low") -> Array:
-    """Booleans, each true with probability `p`. Mode "high" draws twice the bits."""
+@with_out_sharding
+def bernoulli(
+    key: ArrayLike, p: ArrayLike = 0.5, shape: Sequence[int] | None = None, mode: str = "low"
+) -> Array:
+    """Sample booleans that are each true with probability `p`.
+
+    Args:
+        key: A random key.
+        p: The probability of True, which may be an array. A very small one is still honoured.
+        shape: The shape of the result, by default that of `p`, which must broadcast to it.
+        mode: "low" compares `p` with one uniform float. "high" draws twice the bits, to resolve `p`
+            more finely, and gives other samples.
+        out_sharding: How to shard the result. It does not change the values.
+
+    Returns:
+        Independent booleans, such as a mask for dropout.
+
+    Examples:
+        >>> from plax import random
+        >>> print(random.bernoulli(random.key(0), 0.5, (4,)))
+        [False False  True  True]
+    """
     check_choice("bernoulli", "mode", mode, ("low", "high"))
     words, chance = as_key(key, "bernoulli"), as_real(p, "bernoulli")
     shape = draw_shape("bernoulli", shape, chance.shape)
@@ -53,11 +82,21 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None, mode: str =
 
 @sampler(kinds="ifc")
 def rademacher(key: Key, shape: Shape = (), dtype: DTypeLike = None) -> Array:
-    """1 or -1, with equal probability."""
+    """Sample random signs.
+
+    Args:
+        key: A random key.
+        shape: The shape of the result. Static under `jit`.
+        dtype: A signed integer, floating or complex dtype, by default int32.
+        out_sharding: How to shard the result. It does not change the values.
+
+    Returns:
+        Independent samples that are 1 or -1, with equal probability.
+    """
     return cast(xp.where(key.fractions(shape, default("f")) < 0.5, 1, -1), dtype)
 
 
-def _limit(value: Any, dtype: DType) -> tuple[Array, Any]:
+def _clamped_limit(value: ArrayLike, dtype: DType) -> tuple[Array, Array | bool]:
     """The integer of `dtype` nearest to `value`, and whether `value` lies above them all."""
     least, greatest = bounds(dtype)
     if type(value) is int:
@@ -70,17 +109,40 @@ def _limit(value: Any, dtype: DType) -> tuple[Array, Any]:
     return cast(xp.clip(x, max(least, own_least), min(greatest, own_greatest)), dtype), x > greatest
 
 
-@placeable
+@with_out_sharding
 def randint(
-    key: ArrayLike, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: DTypeLike = None
+    key: ArrayLike,
+    shape: Sequence[int],
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: DTypeLike = None,
 ) -> Array:
-    """Integers from `minval` up to `maxval`, as far as `dtype` goes; `minval` if there are none."""
+    """Sample integers uniformly from `minval` up to, but not including, `maxval`.
+
+    Args:
+        key: A random key.
+        shape: The shape of the result, to which the limits must broadcast. Static under `jit`.
+        minval, maxval: The limits, which may be arrays. They are clamped to the range of `dtype`,
+            and a `maxval` beyond it lets its greatest value be drawn.
+        dtype: An integer dtype. The default is int32, or int64 if a limit is a 64-bit plax array.
+        out_sharding: How to shard the result. It does not change the values.
+
+    Returns:
+        Independent samples. Where `maxval` is not above `minval`, the result is `minval`.
+
+    Examples:
+        >>> from plax import random
+        >>> print(random.randint(random.key(0), (5,), 1, 7))
+        [2 1 3 2 6]
+    """
     dtype = draw_dtype("randint", dtype, INTEGER, (minval, maxval))
-    (low, _), (high, is_beyond) = _limit(minval, dtype), _limit(maxval, dtype)
+    (low, _), (high, is_beyond) = _clamped_limit(minval, dtype), _clamped_limit(maxval, dtype)
     shape = draw_shape("randint", shape, low.shape, high.shape)
     unsigned = of_kind("u", dtype.itemsize > I32.itemsize)
     start = cast(low, unsigned)
-    span = xp.where(high > low, cast(high, unsigned) - start + is_beyond, 1)
+    # If `maxval` lies beyond the dtype, then `high`, its greatest value, can be drawn too.
+    end = cast(high, unsigned) + converted(is_beyond, unsigned, "randint")
+    span = xp.where(high > low, end - start, 1)
     return cast(start + _below(as_key(key, "randint"), span, shape, unsigned), dtype)
 
 
@@ -103,18 +165,34 @@ def _below(key: Key, span: Array, shape: Shape, dtype: DType) -> Array:
         return drawn
     # Those words are replaced, so that all others keep JAX's numbers. Their low half is still even.
     return xp.where(
-        is_uneven & (low > ~surplus), _share_of(spans, high, low << 4 * dtype.itemsize), drawn
+        is_uneven & (low > ~surplus),
+        _scaled_fraction(spans, high, low << 4 * dtype.itemsize),
+        drawn,
     )
 
 
-def _share_of(span: Array, high: Array, low: Array) -> Array:
+def _scaled_fraction(span: Array, high: Array, low: Array) -> Array:
     """The whole part of `span` times the fraction whose digits are these two words."""
-    return lax.mulhi(high, span) + (lax.mulhi(low, span) > ~(high * span))
+    carry = cast(lax.mulhi(low, span) > ~(high * span), span.dtype)
+    return lax.mulhi(high, span) + carry
 
 
-@placeable
-def geometric(key: ArrayLike, p: ArrayLike, shape: Any = None, dtype: DTypeLike = None) -> Array:
-    """How many trials it takes to succeed, if each does with probability `p`."""
+@with_out_sharding
+def geometric(
+    key: ArrayLike, p: ArrayLike, shape: Sequence[int] | None = None, dtype: DTypeLike = None
+) -> Array:
+    """Sample from the geometric distribution: the number of trials up to the first success.
+
+    Args:
+        key: A random key.
+        p: The probability that each trial succeeds, above 0 and at most 1.
+        shape: The shape of the result, by default that of `p`, which must broadcast to it.
+        dtype: An integer dtype, by default int32.
+        out_sharding: How to shard the result. It does not change the values.
+
+    Returns:
+        Counts from 1 up, since the success itself is counted. Their mean is `1 / p`.
+    """
     words, chance = as_key(key, "geometric"), as_real(p, "geometric")
     u = words.positive_fractions(draw_shape("geometric", shape, chance.shape), chance.dtype)
     failures = lax.floor(lax.log(u) / lax.log1p(-chance))

@@ -1,12 +1,12 @@
-"""Making keys, and more keys from one."""
+"""Making keys from seeds and from other keys, and converting between typed and raw keys."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from plax import numpy as xp
 from plax._base.options import options
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_ints
+from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
 from plax._core.promotion import cast
 from plax._core.replay import replayed
@@ -29,7 +29,7 @@ __all__ = [
 _GENERATOR = "threefry2x32"
 
 
-def _check_generator(name: str, *choices: Any) -> None:
+def _check_generator(name: str, *choices: object) -> None:
     for choice in choices:
         if choice not in (None, _GENERATOR) and choice is not KEY:
             raise ArgumentError(
@@ -40,8 +40,8 @@ def _check_generator(name: str, *choices: Any) -> None:
 def _integer_scalar(value: ArrayLike, name: str) -> Array:
     x = as_array(value, name, INTEGER)
     if x.ndim or x.type.kind not in BITS:
-        way_out = "\nMap over several with vmap." if x.ndim else ""
-        raise ArgumentError(f"{name}: expected an integer scalar, got {x.type}.{way_out}")
+        hint = "\nMap over several with vmap." if x.ndim else ""
+        raise ArgumentError(f"{name}: expected an integer scalar, got {x.type}.{hint}")
     return x
 
 
@@ -52,20 +52,55 @@ def _seeded(seed: ArrayLike, name: str) -> Key:
     return Key(xp.zeros((), WORD), cast(x, WORD))
 
 
-def _like(model: ArrayLike, keys: Key) -> Array:
+def _typed_like(model: ArrayLike, keys: Key) -> Array:
+    """`keys` as raw keys if `model` is raw, and otherwise as typed keys."""
     return keys.raw() if as_array(model, "key").dtype == WORD else keys.typed()
 
 
 @operation
-def key(seed: ArrayLike, *, impl: Any = None, dtype: Any = None) -> Array:
-    """The key for an integer seed: its low 32 bits, as in JAX, unless it is a 64-bit plax array."""
+def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike = None) -> Array:
+    """Make a random key from an integer seed.
+
+    Args:
+        seed: An integer scalar, which may be traced. As in JAX only its low 32 bits count, unless
+            it is a 64-bit plax array or `enable_x64` is on.
+        impl: The generator: None or "threefry2x32", which is the only one.
+        dtype: None or `key_dtype()`, which is the only dtype of keys.
+
+    Returns:
+        A typed key: an array of shape `()` on which arithmetic is refused. `key_data` shows its
+        bits.
+
+    Examples:
+        >>> from plax import random
+        >>> key = random.key(42)
+        >>> print(key.shape, random.key_data(key))
+        () [ 0 42]
+        >>> print(random.normal(key) == random.normal(key))
+        True
+    """
     _check_generator("key", impl, dtype)
     return _seeded(seed, "key").typed()
 
 
 @operation
-def PRNGKey(seed: ArrayLike, *, impl: Any = None) -> Array:  # noqa: N802
-    """The same key as `key` gives, as two uint32 words."""
+def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:  # noqa: N802
+    """Make a raw random key from an integer seed. It gives the same numbers as `key(seed)`.
+
+    Prefer `key`, whose result cannot be mistaken for an array of numbers.
+
+    Args:
+        seed: An integer scalar, read as by `key`.
+        impl: The generator: None or "threefry2x32", which is the only one.
+
+    Returns:
+        The two words of the key, as a uint32 array of shape `(2,)`.
+
+    Examples:
+        >>> from plax import random
+        >>> random.PRNGKey(42)
+        Array([ 0, 42], dtype=uint32)
+    """
     _check_generator("PRNGKey", impl)
     return _seeded(seed, "PRNGKey").raw()
 
@@ -73,28 +108,79 @@ def PRNGKey(seed: ArrayLike, *, impl: Any = None) -> Array:  # noqa: N802
 @operation
 @replayed
 def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
-    """`num` new keys, typed if `key` is."""
-    return _like(key, as_key(key, "split").spawn(as_ints(num, "split")))
+    """Derive several independent keys from one.
+
+    Args:
+        key: One key. Do not draw from it afterwards.
+        num: The number of keys, or the shape of an array of them. Static under `jit`.
+
+    Returns:
+        An array of keys of that shape, which can be unpacked. If `key` is raw they are too, and
+        have a last axis of size 2.
+
+    Examples:
+        >>> from plax import random
+        >>> key, subkey = random.split(random.key(0))
+        >>> print(random.uniform(key) == random.uniform(subkey))
+        False
+        >>> random.split(key, (2, 3)).shape
+        (2, 3)
+    """
+    return _typed_like(key, as_key(key, "split").spawn(as_ints(num, "split")))
 
 
 @operation
 @replayed
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
-    """A new key that depends on the low 32 bits of the integer `data`, such as a step number."""
+    """Derive a key from a key and an integer, such as the number of a step or of a device.
+
+    `fold_in(key, i)` is `split(key, n)[i]`, so do not use both on one key.
+
+    Args:
+        key: One key. It may be used again with other `data`.
+        data: An integer scalar, which may be traced. Only its low 32 bits count.
+
+    Returns:
+        One key, which is typed if `key` is.
+
+    Examples:
+        >>> from plax import random
+        >>> key = random.key(0)
+        >>> [int(random.randint(random.fold_in(key, step), (), 0, 100)) for step in range(3)]
+        [91, 22, 59]
+    """
     counter = cast(_integer_scalar(data, "fold_in"), WORD)
-    return _like(key, as_key(key, "fold_in").encrypt(0, counter))
+    return _typed_like(key, as_key(key, "fold_in").encrypt(0, counter))
 
 
 @operation
 def key_data(keys: ArrayLike) -> Array:
-    """The two uint32 words of each key, along a new last axis. Raw keys are that already."""
+    """The bits of keys as plain integers, to store or to inspect. `wrap_key_data` is the inverse.
+
+    Args:
+        keys: A key or an array of keys. Raw keys are returned as they are.
+
+    Returns:
+        A uint32 array with a last axis of size 2 for the two words of each key.
+    """
     keys = as_keys(keys, "key_data")
     return keys if keys.dtype == WORD else Key.of(keys).raw()
 
 
 @operation
-def wrap_key_data(key_bits_array: ArrayLike, *, impl: Any = None, dtype: Any = None) -> Array:
-    """The typed keys whose `key_data` this is."""
+def wrap_key_data(
+    key_bits_array: ArrayLike, *, impl: str | None = None, dtype: DTypeLike = None
+) -> Array:
+    """Make typed keys from their bits. It is the inverse of `key_data`.
+
+    Args:
+        key_bits_array: A uint32 array whose last axis has size 2, such as raw keys.
+        impl: The generator: None or "threefry2x32", which is the only one.
+        dtype: None or `key_dtype()`, which is the only dtype of keys.
+
+    Returns:
+        Typed keys, in the shape of the other axes.
+    """
     _check_generator("wrap_key_data", impl, dtype)
     words = as_keys(key_bits_array, "wrap_key_data")
     if words.dtype == KEY:
@@ -104,19 +190,40 @@ def wrap_key_data(key_bits_array: ArrayLike, *, impl: Any = None, dtype: Any = N
 
 @operation
 def key_impl(keys: ArrayLike) -> str:
-    """The name of the generator behind `keys`, which is always "threefry2x32"."""
+    """The name of the generator behind some keys.
+
+    Args:
+        keys: A key or an array of keys, typed or raw. Anything else is an error.
+
+    Returns:
+        "threefry2x32", which is the only generator.
+    """
     as_keys(keys, "key_impl")
     return _GENERATOR
 
 
 @operation
-def key_dtype(impl_spec: Any = None) -> DType:
-    """The dtype of typed keys."""
+def key_dtype(impl_spec: str | None = None) -> DType:
+    """The dtype of typed keys, for a `ShapeDtypeStruct` or a comparison.
+
+    Args:
+        impl_spec: The generator: None or "threefry2x32", which is the only one.
+
+    Returns:
+        The dtype that the result of `key` has.
+    """
     _check_generator("key_dtype", impl_spec)
     return KEY
 
 
 @operation
 def clone(key: ArrayLike) -> Array:
-    """The same key. It tells a reader that the key is used again on purpose."""
+    """The same key again. It tells a reader that a key is reused on purpose.
+
+    Args:
+        key: A key or an array of keys, typed or raw.
+
+    Returns:
+        Equal keys, which give the same numbers.
+    """
     return as_keys(key, "clone")

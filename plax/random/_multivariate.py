@@ -1,7 +1,7 @@
 """Random vectors and matrices that are made of normal samples."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 from plax import lax
 from plax import numpy as xp
@@ -14,13 +14,14 @@ from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ShapeError
 from plax.random._cipher import as_key
 from plax.random._continuous import normal
-from plax.random._sampler import as_parameter, draw_dtype, draw_shape, placeable
+from plax.random._sampler import as_parameter, draw_dtype, draw_shape, with_out_sharding
 from txpr.types import FLOAT, INEXACT, accumulator
 
 __all__ = ["multivariate_normal", "orthogonal"]
 
 
 def _axes_and_deviations(cov: Array, method: str) -> tuple[Array, Array]:
+    """The principal axes of a covariance, as columns, and the standard deviation along each."""
     if method == "svd":
         axes, variances, _ = xp.linalg.svd(cov)
     else:
@@ -39,10 +40,14 @@ def _spectral_root(cov: Array, method: str) -> Array:
 
 
 @_spectral_root.defjvp
-def _spectral_root_jvp(method: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """Axes of equal variance have no derivative, but their turn leaves the distribution as it is.
+def _spectral_root_jvp(
+    method: str, primals: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[Array, Array]:
+    """A derivative that stays finite where eigenvalues are equal.
 
-    Among those the root moves as the symmetric one does, so that expectations get their gradients.
+    There the eigenvectors have no derivative, but rotating them leaves the distribution unchanged.
+    So within such a group the root moves as the symmetric square root does, which gives
+    expectations their right gradients.
     """
     axes, deviations = _axes_and_deviations(primals[0], method)
     change = product(axes.mT, symmetrized(*tangents), axes)
@@ -53,16 +58,31 @@ def _spectral_root_jvp(method: str, primals: Any, tangents: Any) -> tuple[Array,
     return axes * column, product(axes, change * shares)
 
 
-@placeable
+@with_out_sharding
 def multivariate_normal(
     key: ArrayLike,
     mean: ArrayLike,
     cov: ArrayLike,
-    shape: Any = None,
+    shape: Sequence[int] | None = None,
     dtype: DTypeLike = None,
     method: str = "cholesky",
 ) -> Array:
-    """Normal vectors along a new last axis. A singular `cov` needs the method "svd" or "eigh"."""
+    """Sample vectors from a normal distribution with a given mean and covariance.
+
+    Args:
+        key: A random key.
+        mean: The mean, of shape [...,n].
+        cov: The symmetric covariance, of shape [...,n,n].
+        shape: The shape of the batch, without the last axis. By default it is that of the leading
+            axes of `mean` and `cov`, which must broadcast to it.
+        dtype: A floating dtype, by default the one to which `mean` and `cov` promote.
+        method: How `cov` is factored. "cholesky" is fastest, but gives NaN unless `cov` is positive
+            definite. "svd" and "eigh" allow a singular one. Each gives other samples.
+        out_sharding: How to shard the result. It does not change the values.
+
+    Returns:
+        An array of shape `(*shape, n)`, which is differentiable in `mean` and `cov`.
+    """
     name = "multivariate_normal"
     check_choice(name, "method", method, ("cholesky", "svd", "eigh"))
     if dtype is not None:
@@ -82,11 +102,24 @@ def multivariate_normal(
     return cast(mean + xp.einsum("...ij,...j->...i", root, noise), dtype)
 
 
-@placeable
+@with_out_sharding
 def orthogonal(
-    key: ArrayLike, n: int, shape: Any = (), dtype: DTypeLike = None, m: int | None = None
+    key: ArrayLike, n: int, shape: Sequence[int] = (), dtype: DTypeLike = None, m: int | None = None
 ) -> Array:
-    """Evenly drawn `n` by `m` matrices with orthonormal rows or columns, whichever are fewer."""
+    """Sample orthogonal or unitary matrices uniformly, by the Haar measure.
+
+    Args:
+        key: A random key.
+        n: The number of rows. Static under `jit`.
+        shape: The shape of the batch of matrices.
+        dtype: A floating dtype, by default float32, or a complex one for unitary matrices.
+        m: The number of columns, by default `n`.
+        out_sharding: How to shard the result. It does not change the values.
+
+    Returns:
+        An array of shape `(*shape, n, m)`. Each matrix has orthonormal rows or columns, whichever
+        are fewer.
+    """
     name = "orthogonal"
     dtype = draw_dtype(name, dtype, INEXACT)
     rows, columns = as_int(n, name), as_int(n if m is None else m, name)

@@ -1,4 +1,4 @@
-"""The loop of a sampler that tries again: one for the whole array, until no element is pending."""
+"""The loop of a rejection sampler: one for the whole array, until every element is accepted."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,10 +12,13 @@ from plax.tree_util import tree_leaves
 State = TypeVar("State")
 
 
-def repeat(
+def while_pending(
     step: Callable[[State], State], pending: Callable[[State], Array], state: State
 ) -> State:
-    """Take steps while any element is `pending`: in Python, if then nothing need be compiled."""
+    """Apply `step` to `state` for as long as any element of `pending(state)` is true.
+
+    Small concrete arrays loop in Python, which compiles nothing. Others use `while_loop`.
+    """
     while all(not is_traced(x) and x.size <= SMALL for x in tree_leaves(state)):
         remains = xp.any(pending(state))
         if is_traced(remains):

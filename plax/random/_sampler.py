@@ -1,14 +1,14 @@
-"""What all samplers share: the checks of their arguments, and the way that they are run."""
+"""What all samplers share: checking their arguments, and running them eagerly or compiled."""
 
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from plax import lax
 from plax import numpy as xp
-from plax._core.array import Array
+from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_ints, wide_kinds
 from plax._core.dtypes import DTypeLike, as_dtype, of_kind
 from plax._core.eager import SMALL
@@ -28,15 +28,18 @@ Sampler = Callable[..., Array]
 
 
 def draw_dtype(name: str, dtype: DTypeLike, kinds: str, parameters: Iterable[Any] = ()) -> DType:
-    """The dtype asked for, or else one of the first of `kinds` as wide as the `parameters`."""
+    """The dtype of a draw, which must be of one of `kinds`.
+
+    For None it is of the first kind, with 64 bits if a parameter of that kind has them, else 32.
+    """
     chosen = as_dtype(dtype, of_kind(kinds[0], kinds[0] in wide_kinds(parameters)))
     check_kind(name, ArrayType((), chosen), kinds, "the dtype")
     return chosen
 
 
-def draw_shape(name: str, shape: Any, *of_parameters: Shape) -> Shape:
-    """The shape asked for, to which the parameters must broadcast, or else their own."""
-    common = common_shape(name, of_parameters)
+def draw_shape(name: str, shape: Sequence[int] | None, *parameter_shapes: Shape) -> Shape:
+    """The shape of a draw, to which the parameters must broadcast. For None it is their own."""
+    common = common_shape(name, parameter_shapes)
     if shape is None:
         return common
     asked = as_ints(shape, name)
@@ -49,7 +52,7 @@ def draw_shape(name: str, shape: Any, *of_parameters: Shape) -> Shape:
 
 
 def as_parameter(value: Any, dtype: DType, name: str) -> Array:
-    """A parameter in `dtype`, which must not drop an imaginary part."""
+    """A parameter of a distribution, converted to `dtype`. A complex one needs a complex dtype."""
     if KINDS[dtype] != "c":
         check_kind(name, as_array(value, name, ORDERED).type, ORDERED, "a parameter")
     return converted(value, dtype, name)
@@ -69,7 +72,7 @@ def _nearest(x: Array, dtype: DType, **parameters: Array) -> Array:
 def rounded_between(
     x: Array, dtype: DType, lower: Array, upper: Array, is_open: bool = False
 ) -> Array:
-    """`x` in a narrow `dtype`, but not rounded to `upper` or, if `is_open`, to either limit."""
+    """`x` rounded to a narrow `dtype`, but kept below `upper` and, if `is_open`, above `lower`."""
     least, greatest = (cast(lax.stop_gradient(limit), dtype) for limit in (lower, upper))
     least, greatest = (
         lax.nextafter(least, greatest) if is_open else least,
@@ -82,8 +85,8 @@ def rounded_between(
     return cast(xp.where(inside == fixed, x, x - fixed + inside), dtype)
 
 
-def placeable(function: Sampler) -> Sampler:
-    """`public`, for a function that is to take the keyword `out_sharding` too."""
+def with_out_sharding(function: Sampler) -> Sampler:
+    """Make a public operation of a sampler, and give it the keyword `out_sharding`."""
 
     @functools.wraps(function)
     def entry(*args: Any, out_sharding: Any = None, **kwargs: Any) -> Array:
@@ -99,19 +102,25 @@ def placeable(function: Sampler) -> Sampler:
 def sampler(
     parameters: str = "", kinds: str = FLOAT, rounding: Sampler = _nearest
 ) -> Callable[[Sampler], Sampler]:
-    """Publish a function of a `key`, a `shape`, a `dtype` of `kinds`, and some `parameters`.
+    """Make a public sampler of a function `draw(key, shape, dtype, ...)`.
 
-    It is given a `Key`, a tuple, a dtype, and parameters of that dtype that broadcast to the
-    shape. A caller that passes a `Key` has seen to all that itself.
+    Users pass any key, shape and dtype. `draw` receives a `Key`, a tuple, a dtype, and parameters
+    of that dtype that broadcast to the shape. A caller that passes a `Key` is another sampler,
+    whose arguments are in that form already and are not checked again.
 
     A narrow float has too few digits to draw in: bfloat16 has only 128 evenly spaced fractions. So
-    the function draws in float32, and `rounding` takes its result, the dtype and the parameters.
+    `draw` is asked for float32, and its result is rounded.
+
+    Args:
+        parameters: The names of the distribution's parameters, separated by spaces.
+        kinds: The kinds of dtype that may be asked for. The first is the default.
+        rounding: `rounding(sample, dtype, **parameters)` rounds a sample to a narrow dtype.
     """
     names = parameters.split()
 
     def decorate(draw: Sampler) -> Sampler:
         name, signature = draw.__name__, inspect.signature(draw)
-        no_shape = signature.parameters["shape"].default
+        default_shape = signature.parameters["shape"].default
 
         @functools.wraps(draw)
         def checked(*args: Any, **kwargs: Any) -> Array:
@@ -128,16 +137,26 @@ def sampler(
                 wide = accumulator(given["dtype"])
                 arrays = {x: as_parameter(value, wide, name) for x, value in arrays.items()}
                 # Left at its default, even one of (), the shape is that of the parameters.
-                shape = None if given["shape"] is no_shape else given["shape"]
+                shape = None if given["shape"] is default_shape else given["shape"]
                 given["shape"] = draw_shape(name, shape, *(x.shape for x in arrays.values()))
-            # Run an operation at a time, a large draw would compile a dozen programs.
+            # A large eager draw is jitted, or each of its operations would be compiled apart.
             is_staged = current_context().is_staging
             run = _run if is_staged or math.prod(given["shape"]) <= SMALL else _run_compiled
             return run(draw, rounding, tuple(given.items()), key, arrays)
 
-        return placeable(checked)
+        checked.__signature__ = _as_users_see_it(signature, names)  # type: ignore[attr-defined]
+        return with_out_sharding(checked)
 
     return decorate
+
+
+def _as_users_see_it(signature: inspect.Signature, names: list[str]) -> inspect.Signature:
+    """The signature for `help`: with the types that users pass, not those that `draw` receives."""
+    types = dict.fromkeys(["key", *names], ArrayLike) | {"shape": Sequence[int] | None}
+    own = signature.parameters.values()
+    return signature.replace(
+        parameters=[x.replace(annotation=types.get(x.name, x.annotation)) for x in own]
+    )
 
 
 def _run(draw: Sampler, rounding: Sampler, static: Any, key: Key, arrays: dict[str, Any]) -> Array:

@@ -1,6 +1,7 @@
 """The normal distribution between limits, by inverting its distribution function."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ from plax.random._sampler import (
     as_parameter,
     draw_dtype,
     draw_shape,
-    placeable,
     rounded_between,
     sampler,
+    with_out_sharding,
 )
 from txpr.types import FLOAT, DType, Shape, accumulator
 
@@ -38,8 +39,8 @@ def _hazard(x: Array) -> Array:
 
 
 @custom_jvp
-def _beyond(u: Array, near: Array, far: Array) -> Array:
-    """The quantile `u` between two limits above `_TAIL`, by Newton's method on its logarithm."""
+def _tail_quantile(u: Array, near: Array, far: Array) -> Array:
+    """The quantile `u` between two limits above `_TAIL`, by Newton's method on the log mass."""
     first_hazard = _hazard(near)
 
     def log_share_above(x: Array, hazard: Array) -> Array:
@@ -54,16 +55,16 @@ def _beyond(u: Array, near: Array, far: Array) -> Array:
     return x
 
 
-@_beyond.defjvp
-def _beyond_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+@_tail_quantile.defjvp
+def _tail_quantile_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     # The mass below x is a weighted mean of those below the limits.
-    (u, near, far), x = primals, _beyond(*primals)
+    (u, near, far), x = primals, _tail_quantile(*primals)
     by_near, by_far = (lax.exp((x - limit) * (x + limit) / 2) for limit in (near, far))
     by_far = xp.where(far == math.inf, 0, by_far)
     return x, (1 - u) * by_near * tangents[1] + u * by_far * tangents[2]
 
 
-def _inside(x: Array, lower: Array, upper: Array) -> Array:
+def _strictly_inside(x: Array, lower: Array, upper: Array) -> Array:
     least = lax.nextafter(lax.stop_gradient(lower), math.inf)
     greatest = lax.nextafter(lax.stop_gradient(upper), -math.inf)
     return xp.where(x > greatest, greatest, xp.where(x < least, least, x))
@@ -71,29 +72,51 @@ def _inside(x: Array, lower: Array, upper: Array) -> Array:
 
 @sampler("lower upper")
 def _in_sliver(key: Key, lower: Array, upper: Array, shape: Shape, dtype: DType) -> Array:
-    """Between limits that hold so little of the distribution that `erf` cannot resolve it."""
+    """Samples between limits that hold too little of the distribution for `erf` to resolve."""
     u, is_above = key.fractions(shape, dtype), lower > 0
     from_near = xp.where(is_above | (u == 0), u, 1 - u)
-    x = _beyond(from_near, xp.where(is_above, lower, -upper), xp.where(is_above, upper, -lower))
+    x = _tail_quantile(
+        from_near, xp.where(is_above, lower, -upper), xp.where(is_above, upper, -lower)
+    )
     width = upper - lower
     under_line = lower + width * u * (1 - (lower + upper) * width * (1 - u) / 4)
-    x = xp.where(_is_far(lower, upper), xp.where(is_above, x, -x), under_line)
-    return _inside(x, lower, upper)
+    x = xp.where(_is_in_tail(lower, upper), xp.where(is_above, x, -x), under_line)
+    return _strictly_inside(x, lower, upper)
 
 
 @sampler("lower upper")
 def _in_bulk(key: Key, lower: Array, upper: Array, shape: Shape, dtype: DType) -> Array:
+    """Samples by `erf_inv` of a uniform float between the `erf` of each limit."""
     low, high = (lax.erf(x / math.sqrt(2)) for x in (lower, upper))
     edge = 1 - float(xp.finfo(dtype).epsneg)
     level = xp.clip(key.fractions(shape, dtype) * (high - low) + low, -edge, edge)
-    return _inside(math.sqrt(2) * lax.erf_inv(level), lower, upper)
+    return _strictly_inside(math.sqrt(2) * lax.erf_inv(level), lower, upper)
 
 
-@placeable
+@with_out_sharding
 def truncated_normal(
-    key: ArrayLike, lower: ArrayLike, upper: ArrayLike, shape: Any = None, dtype: DTypeLike = None
+    key: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike = None,
 ) -> Array:
-    """Standard normal floats strictly between `lower` and `upper`, however far out those are."""
+    """Sample from the standard normal distribution, restricted to an interval.
+
+    Samples stay accurate however far into a tail the interval lies, and are differentiable in both
+    limits.
+
+    Args:
+        key: A random key.
+        lower, upper: The limits, in standard deviations. Either may be infinite.
+        shape: The shape of the result, by default that of the parameters, which must broadcast to
+            it.
+        dtype: A floating dtype. The default is float32, or float64 if a parameter is.
+        out_sharding: How to shard the result. It does not change the values.
+
+    Returns:
+        Independent samples strictly between `lower` and `upper`.
+    """
     name = "truncated_normal"
     dtype = draw_dtype(name, dtype, FLOAT, (lower, upper))
     wide = accumulator(dtype)
@@ -103,6 +126,7 @@ def truncated_normal(
 
 
 def _between(key: Key, lower: Array, upper: Array, shape: Shape) -> Array:
+    """Samples by `_in_bulk` or `_in_sliver`. The second runs only if some limits need it."""
     request = key, lower, upper, shape, lower.dtype
     bulk = _in_bulk(*request)
 
@@ -117,11 +141,11 @@ def _between(key: Key, lower: Array, upper: Array, shape: Shape) -> Array:
     return result
 
 
-def _is_far(lower: Any, upper: Any) -> Any:
+def _is_in_tail(lower: Any, upper: Any) -> Any:
     return (lower >= _TAIL) | (upper <= -_TAIL)
 
 
 def _is_sliver(lower: Any, upper: Any) -> Any:
     """Whether the limits are far out, or so close that the density between them is a line."""
     thin = float(np.finfo(lower.dtype).eps) ** (1 / 3)
-    return _is_far(lower, upper) | (abs(upper - lower) < thin * abs(lower + upper) / 2)
+    return _is_in_tail(lower, upper) | (abs(upper - lower) < thin * abs(lower + upper) / 2)
