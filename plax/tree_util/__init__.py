@@ -1,4 +1,9 @@
-"""Pytrees: nested tuples, lists, dicts and registered classes. Anything else is a leaf."""
+"""Pytrees: nested tuples, lists, dicts and registered classes. Anything else is a leaf.
+
+Every transform takes and returns pytrees of arrays. None is a node without leaves. Named tuples,
+`OrderedDict` and `defaultdict` are nodes, but other subclasses of the containers are leaves until
+they are registered. A tree's structure, its `PyTreeDef`, is all of it but the leaves.
+"""
 
 from typing import Any
 
