@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from lowering.runtime.pytrees import registry
 from plax.errors import ArgumentError
-from plax.tree_util._functions import key_name
+from plax.tree_util._traversal import key_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 

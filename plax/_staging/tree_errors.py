@@ -6,7 +6,7 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._core.array import Array
-from plax.tree_util._functions import key_name
+from plax.tree_util._traversal import key_name
 from txpr.types import KINDS, ArrayType
 
 

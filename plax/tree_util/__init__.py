@@ -9,7 +9,17 @@ from typing import Any
 
 from lowering.runtime.pytrees import DictKey, FlattenedIndexKey, GetAttrKey, PyTreeDef, SequenceKey
 from lowering.runtime.pytrees import registry as default_registry
-from plax.tree_util._functions import (
+from plax.tree_util._nodes import (
+    Partial,
+    is_tree_node,
+    register_dataclass,
+    register_pytree_node,
+    register_pytree_node_class,
+    register_pytree_with_keys,
+    register_pytree_with_keys_class,
+    register_static,
+)
+from plax.tree_util._traversal import (
     all_leaves,
     flatten_one_level,
     flatten_one_level_with_keys,
@@ -30,16 +40,6 @@ from plax.tree_util._functions import (
     treedef_children,
     treedef_is_leaf,
     treedef_tuple,
-)
-from plax.tree_util._nodes import (
-    Partial,
-    is_tree_node,
-    register_dataclass,
-    register_pytree_node,
-    register_pytree_node_class,
-    register_pytree_with_keys,
-    register_pytree_with_keys_class,
-    register_static,
 )
 
 __all__ = [
