@@ -27,7 +27,7 @@ NEEDING_THE_CPU = """
     docs/*.md plax/_sharding/meshes.py plax/_sharding/visualize.py plax/_transforms/shard_map.py
     plax/_transforms/jit/stages.py test_checkpoints.py test_communication.py test_distributed.py
     test_parallel_transformer.py test_parser_fuzz.py test_partitioning.py test_shard_map.py
-    test_sharding.py test_short_ways.py test_tuning*.py test_visualize.py
+    test_sharding.py test_fast_paths.py test_tuning*.py test_visualize.py
 """.split()
 REASON = "needs the CPU platform, or its four devices"
 

@@ -234,4 +234,4 @@ def test_the_methods_of_an_array_are_declared_just_as_they_are_installed():
     own = members("plax._core.array", "Array") | {*plax.Array.__slots__, "__array_priority__"}
     installed = vars(plax.Array).keys() - own - {*vars(object), "__module__", "__slots__"}
     declared = members("plax._core.array_methods", "ArrayMethods") - {*vars(object)}
-    assert {x for x in installed if callable(vars(plax.Array)[x]) or x[0] != "_"} == declared
+    assert {x for x in installed if x[0] != "_" or callable(vars(plax.Array)[x])} == declared

@@ -58,7 +58,9 @@ def entries() -> Iterator[Entry]:
                 }
                 for member in sorted(own.keys() - INTERNAL.split()):
                     if not member.startswith("_"):
-                        yield Entry(path, f"{name}.{member}", own[member])
+                        getattr(value, member, None)  # a method of `Array` loads on first use
+                        found = inspect.getattr_static(value, member)
+                        yield Entry(path, f"{name}.{member}", found)
 
 
 def parameters(name: str, value: Any) -> str:

@@ -12,6 +12,8 @@ from plax.errors import ArgumentError
 
 
 def one_of(*choices: Any) -> Callable[[str, Any], Any]:
+    """A check of an option's name and value, which gives the choice that equals the value."""
+
     def checked(name: str, value: Any) -> Any:
         if value not in choices:
             listed = " or ".join(map(repr, choices))
@@ -57,48 +59,139 @@ IGNORED: dict[str, Any] = dict.fromkeys(
 )
 
 
-def _without_effect(name: str) -> Callable[..., contextlib.AbstractContextManager[None]]:
-    def accept(new_val: Any = True) -> contextlib.AbstractContextManager[None]:
+_Context = contextlib.AbstractContextManager[None]
+
+
+def _documented(
+    function: Callable[..., _Context], name: str, summary: str, value: str
+) -> Callable[..., _Context]:
+    doc = (
+        f"{summary}\n\nArgs:\n    new_val: {value}\n\n"
+        "Returns:\n    A context manager, which holds for this thread."
+    )
+    return published(function, name, doc)
+
+
+def _without_effect(name: str) -> Callable[..., _Context]:
+    """A context of JAX's, for an option of which plax has only one behaviour."""
+
+    def accept(new_val: Any = True) -> _Context:
         if name in FIXED:
             one_of(FIXED[name])(name, new_val)
         return options.changed()
 
-    what = f"takes only {FIXED[name]!r}" if name in FIXED else "changes nothing"
-    return published(accept, name, f"A context of JAX's, which here {what}.")
+    summary = "A context that programs written for JAX may enter. It changes nothing."
+    value = f"Must be {FIXED[name]!r}, which is how plax works." if name in FIXED else "Ignored."
+    return _documented(accept, name, summary, value)
 
 
-(
-    check_tracer_leaks, checking_leaks, default_prng_impl, enable_checks, numpy_dtype_promotion,
-    threefry_partitionable, transfer_guard,
-) = map(
-    _without_effect,
-    """check_tracer_leaks checking_leaks default_prng_impl enable_checks numpy_dtype_promotion
-    threefry_partitionable transfer_guard""".split(),
-)  # fmt: skip
+check_tracer_leaks = _without_effect("check_tracer_leaks")
+checking_leaks = _without_effect("checking_leaks")
+default_prng_impl = _without_effect("default_prng_impl")
+enable_checks = _without_effect("enable_checks")
+numpy_dtype_promotion = _without_effect("numpy_dtype_promotion")
+threefry_partitionable = _without_effect("threefry_partitionable")
+transfer_guard = _without_effect("transfer_guard")
 
 
-def _for_a_block(name: str, summary: str) -> Callable[..., contextlib.AbstractContextManager[None]]:
-    def change(new_val: Any = True) -> contextlib.AbstractContextManager[None]:
-        return options.changed(**{name: CHECKS[name](name, new_val)})
-
-    return published(change, name, f"A context in which {summary}.")
-
-
-enable_x64 = _for_a_block("enable_x64", "64 bits are the default")
-log_compiles = _for_a_block("log_compiles", "each compilation is logged with its reason")
-debug_nans = _for_a_block("debug_nans", "the checks of `debug.checks` are made")
-numpy_rank_promotion = _for_a_block(
-    "numpy_rank_promotion", 'broadcasting to more axes is let pass ("allow"), or not'
-)
-default_matmul_precision = _for_a_block(
-    "default_matmul_precision", "products and convolutions have this precision"
-)
-default_device = _for_a_block(
-    "default_device", "work on arrays that were not put anywhere goes to this device"
-)
+def _for_a_block(name: str, value: Any) -> _Context:
+    return options.changed(**{name: CHECKS[name](name, value)})
 
 
 @public
-def disable_jit(disable: bool = True) -> contextlib.AbstractContextManager[None]:
-    """A context in which jitted functions, branches and loops run as plain Python."""
-    return options.changed(disable_jit=_FLAG("disable_jit", disable))
+def enable_x64(new_val: bool = True) -> _Context:
+    """Make float64 and int64 the default dtypes, and let NumPy's 64 bits enter as they are.
+
+    Args:
+        new_val: False makes 32 bits the default, inside a block or a process that has 64.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("enable_x64", new_val)
+
+
+@public
+def log_compiles(new_val: bool = True) -> _Context:
+    """Log each compilation with its reason, such as the argument whose shape has changed.
+
+    Args:
+        new_val: Whether to log.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("log_compiles", new_val)
+
+
+@public
+def debug_nans(new_val: bool = True) -> _Context:
+    """Raise at the first NaN, division by zero or index out of range, as `debug.checks` does.
+
+    Args:
+        new_val: Whether to check.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("debug_nans", new_val)
+
+
+@public
+def numpy_rank_promotion(new_val: Any = True) -> _Context:
+    """Choose what happens when broadcasting adds axes to an operand that is no scalar.
+
+    Args:
+        new_val: "allow", "warn" or "raise". It must be given.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("numpy_rank_promotion", new_val)
+
+
+@public
+def default_matmul_precision(new_val: Any = True) -> _Context:
+    """Choose the precision of those products and convolutions that do not state one.
+
+    It says how many bits of float32 an accelerator multiplies. The CPU always uses all.
+
+    Args:
+        new_val: "default", "high", "highest" or a `lax.Precision`. It must be given.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("default_matmul_precision", new_val)
+
+
+@public
+def default_device(new_val: Any = True) -> _Context:
+    """Choose the device for work on arrays that were not put anywhere.
+
+    Args:
+        new_val: A device; a platform such as "cpu", for its first; or None. It must be given.
+
+    Returns:
+        A context manager, which holds for this thread.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> with plax.default_device(plax.devices("cpu")[0]):
+        ...     print(np.ones(3).device)
+        cpu:0
+    """
+    return _for_a_block("default_device", new_val)
+
+
+@public
+def disable_jit(disable: bool = True) -> _Context:
+    """Run jitted functions, branches and loops as plain Python, for `print` and a debugger.
+
+    Args:
+        disable: False compiles again, inside a block that does not.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("disable_jit", disable)

@@ -14,7 +14,22 @@ from txpr.types import BOOL, INEXACT, KINDS, ArrayType, DType, Shape
 
 
 class ShapeDtypeStruct:
-    """The shape and dtype of an array, where its contents are not needed."""
+    """The shape and dtype of an array, where its elements are not needed.
+
+    It may stand for an argument of `eval_shape`, `make_tape` or `jit(f).lower`.
+
+    Args:
+        shape: The size of each axis.
+        dtype: The dtype.
+        sharding: A sharding, a `PartitionSpec` on the current mesh, or None.
+        weak_type: Whether it is like a Python number, which takes the dtype of what it meets.
+
+    Examples:
+        >>> import plax
+        >>> batch = plax.ShapeDtypeStruct((32, 784), "float32")
+        >>> plax.eval_shape(lambda x: x.argmax(1), batch)
+        ShapeDtypeStruct(shape=(32,), dtype=int32)
+    """
 
     shape: Shape
     dtype: DType
@@ -40,10 +55,12 @@ class ShapeDtypeStruct:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def _key(self) -> tuple[Any, ...]:
@@ -75,12 +92,26 @@ class ShapeDtypeStruct:
         return True
 
     def update(self, **changes: Any) -> Self:
-        """A copy with another `shape`, `dtype` or `weak_type`."""
+        """A copy with some fields changed.
+
+        Args:
+            **changes: Any of `shape`, `dtype`, `sharding` and `weak_type`.
+
+        Returns:
+            A new description. This one stays as it is.
+        """
         return type(self)(**{**vars(self), **changes})
 
 
 class ShapedArray(ShapeDtypeStruct):
-    """What `typeof` gives."""
+    """The type of an array, as `typeof` gives it and as the rules of a primitive see it.
+
+    Args:
+        shape: The size of each axis.
+        dtype: The dtype.
+        weak_type: Whether it is like a Python number, which takes the dtype of what it meets.
+        sharding: A sharding, or None.
+    """
 
     def __init__(
         self, shape: Iterable[int], dtype: Any, weak_type: bool = False, *, sharding: Any = None
@@ -92,9 +123,11 @@ class ShapedArray(ShapeDtypeStruct):
         return self if KINDS.get(self.dtype, "b") in INEXACT else ShapedArray(self.shape, float0)
 
     def strip_weak_type(self) -> "ShapedArray":
+        """The same type, but not weak."""
         return self.update(weak_type=False)
 
     def str_short(self) -> str:
+        """The dtype and the shape as text, such as "float32[2,3]"."""
         return str(self).removeprefix("~")
 
     def __repr__(self) -> str:
@@ -109,11 +142,16 @@ class ShapedArray(ShapeDtypeStruct):
 
 
 class SymbolicZero(ShapedArray):
-    """A zero tangent or cotangent that a rule may return, and is given under `symbolic_zeros`."""
+    """A zero tangent or cotangent that a rule may return, and is given under `symbolic_zeros`.
+
+    Args:
+        aval: The shape and dtype of the array of zeros that it stands for.
+    """
 
     def __init__(self, aval: ShapeDtypeStruct) -> None:
         super().__init__(aval.shape, aval.dtype, aval.weak_type)
 
     @property
     def aval(self) -> ShapedArray:
+        """The type of the array of zeros that it stands for."""
         return ShapedArray(self.shape, self.dtype, self.weak_type)

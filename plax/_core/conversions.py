@@ -83,7 +83,15 @@ def to_complex(x: Array) -> complex:
 
 
 def item(x: Array, *index: int) -> Any:
-    """One element, as a Python number. Derivatives do not follow it."""
+    """One element, as a Python number. Derivatives do not follow it.
+
+    Args:
+        *index: Nothing for an array of one element; a position in the flattened array; or one
+            position for each axis.
+
+    Returns:
+        A bool, an int, a float or a complex number.
+    """
     _check_not_key(x, "item()")
     if not index and x.size != 1:
         raise ShapeError(f"item: {x.type} has {x.size} elements.\nSay which one, or use tolist.")
@@ -110,7 +118,14 @@ def to_numpy(x: Array) -> NDArray:
 
 
 def tobytes(x: Array, order: Any = "C") -> bytes:
-    """The bytes of the elements."""
+    """The elements as raw bytes.
+
+    Args:
+        order: "C" has the last axis run fastest, and "F" the first.
+
+    Returns:
+        A `bytes` of length `nbytes`, in the machine's byte order.
+    """
     return to_ndarray(x).tobytes(order)
 
 

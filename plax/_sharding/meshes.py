@@ -26,9 +26,16 @@ def create_device_mesh(
     contiguous_submeshes: bool = False,
     allow_split_physical_axes: bool = False,
 ) -> Any:
-    """The first devices, as a NumPy array of this shape. Those of one process are neighbours.
+    """Arrange devices in a grid for a `Mesh`. Those of one process are neighbours.
 
-    The links between devices are not looked at, so the two options change nothing.
+    Args:
+        mesh_shape: The size of each axis of the grid.
+        devices: The devices, of which the first are taken. By default, `plax.devices()`.
+        contiguous_submeshes, allow_split_physical_axes: These change nothing, as the links between
+            devices are not looked at.
+
+    Returns:
+        A NumPy array of `Device`s with that shape.
     """
     shape = as_ints(mesh_shape, "the mesh's shape")
     found = (
@@ -55,11 +62,22 @@ def make_mesh(
     *,
     devices: Sequence[Device] | None = None,
 ) -> Mesh:
-    """A mesh of the first devices, with these sizes and names for its axes.
+    """Arrange devices in a grid with named axes, over which arrays can be sharded.
 
-    >>> import plax
-    >>> dict(plax.make_mesh((2, 1), ("data", "model")).shape)
-    {'data': 2, 'model': 1}
+    Args:
+        axis_shapes: The size of each axis. Their product is the number of devices used.
+        axis_names: A different name for each axis, for `PartitionSpec`s and collectives to refer
+            to.
+        axis_types: An `AxisType` for each axis. By default all are `Explicit`.
+        devices: The devices, of which the first are taken. By default, `plax.devices()`.
+
+    Returns:
+        A `Mesh`.
+
+    Examples:
+        >>> import plax
+        >>> dict(plax.make_mesh((2, 1), ("data", "model")).shape)
+        {'data': 2, 'model': 1}
     """
     grid = create_device_mesh(axis_shapes, devices)
     return Mesh(
@@ -68,7 +86,13 @@ def make_mesh(
 
 
 class AbstractMesh(abc.ABC):  # noqa: B024
-    """A `Mesh` serves wherever JAX takes an abstract one. This makes one of the first devices."""
+    """A `Mesh` of the first devices. In plax, a `Mesh` serves wherever JAX takes an abstract one.
+
+    Args:
+        axis_sizes: The size of each axis.
+        axis_names: A different name for each axis.
+        axis_types: An `AxisType` for each axis. By default all are `Auto`.
+    """
 
     def __new__(
         cls, axis_sizes: Sequence[int], axis_names: Sequence[str], axis_types: Any = None
@@ -80,7 +104,20 @@ AbstractMesh.register(Mesh)
 
 
 class set_mesh:  # noqa: N801
-    """Have this thread's `PartitionSpec`s refer to `mesh`: from now on, or for a block."""
+    """Choose the mesh to which this thread's bare `PartitionSpec`s refer.
+
+    It holds from the call on or, in a `with` statement, for that block.
+
+    Args:
+        mesh: The mesh, or None for none.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> with plax.set_mesh(plax.make_mesh((2,), ("data",))):
+        ...     x = plax.device_put(np.ones((8, 3)), plax.P("data"))
+        >>> x.sharding.shard_shape(x.shape)
+        (4, 3)
+    """
 
     @public
     def __init__(self, mesh: Mesh | None) -> None:
@@ -98,13 +135,21 @@ class set_mesh:  # noqa: N801
 
 
 def get_mesh() -> Mesh:
-    """The current mesh, or one that is `empty`."""
+    """The mesh that `set_mesh` has chosen for this thread.
+
+    Returns:
+        That `Mesh` or, if there is none, one without axes, whose `empty` is true.
+    """
     mesh: Mesh = options.mesh or Mesh(default_device(), ())
     return mesh
 
 
 def get_abstract_mesh() -> Mesh:
-    """As `get_mesh`, where the axes that a `shard_map` has taken are `Manual`."""
+    """The current mesh, as the code that is running sees it.
+
+    Returns:
+        The mesh of `get_mesh`, in which the axes that a `shard_map` has taken are `Manual`.
+    """
     mesh = get_mesh()
     taken = manual_axis_names() & set(mesh.axis_names)
     return mesh.update_axis_types(dict.fromkeys(taken, AxisType.Manual))

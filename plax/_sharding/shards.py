@@ -26,7 +26,14 @@ from txpr.types import ArrayType, Shape
 
 @dataclass(frozen=True)
 class Shard:
-    """The part `x[index]` of an array, and which of its copies this is."""
+    """The part of an array that one device holds.
+
+    Args:
+        device: The device.
+        index: The slices of the whole array that the part is.
+        replica_id: Which of the copies of that part this is, from 0.
+        data: The part, as an array on that device.
+    """
 
     device: Device
     index: tuple[slice, ...]
@@ -116,9 +123,17 @@ def make_array_from_callback(
     data_callback: Callable[[Any], Any],
     dtype: DTypeLike = None,
 ) -> Array:
-    """An array whose part `x[index]` is `data_callback(index)`.
+    """Make a sharded array part by part, so that no process needs to have the whole.
 
-    That is called once for each part that this process holds, so none needs to have the whole.
+    Args:
+        shape: The shape of the whole array.
+        sharding: Its sharding, or a device.
+        data_callback: A function from a tuple of slices, `index`, to the part `x[index]`. It is
+            called once for each distinct part that this process holds.
+        dtype: The dtype to which parts are converted. By default they keep their own.
+
+    Returns:
+        The whole array.
     """
     name, sizes = "make_array_from_callback", as_ints(shape, "make_array_from_callback")
     placement, made = as_placement(sharding, name), dict[Any, Array]()
@@ -134,7 +149,17 @@ def make_array_from_callback(
 def make_array_from_single_device_arrays(
     shape: Sequence[int], sharding: Any, arrays: Sequence[Array], *, dtype: DTypeLike = None
 ) -> Array:
-    """An array from its parts, one on each of this process's devices of `sharding`."""
+    """Make a sharded array from its parts, each of which is on its device already.
+
+    Args:
+        shape: The shape of the whole array.
+        sharding: Its sharding, or a device.
+        arrays: One part on each of this process's devices of `sharding`, in any order.
+        dtype: The dtype that the parts must have, if it is given.
+
+    Returns:
+        The whole array.
+    """
     name = "make_array_from_single_device_arrays"
     placement = as_placement(sharding, name)
     local = [placement] if isinstance(placement, Device) else placement.mesh.local_devices
@@ -190,9 +215,26 @@ def _from_local_data(placement: Placement, data: Any, global_shape: Sequence[int
 def make_array_from_process_local_data(
     sharding: Any, local_data: Any, global_shape: Any = None
 ) -> Any:
-    """An array, or a pytree of them, of which each process gives the parts that its devices hold.
+    """Make a sharded array of which each process gives the share that its devices hold.
 
-    Processes that hold the same part must give the same data.
+    This is how each process loads only its own rows of a batch. Processes that hold the same part
+    must give the same data.
+
+    Args:
+        sharding: The sharding of the whole array, or a pytree prefix of shardings.
+        local_data: This process's parts, joined in their order; or a pytree of such arrays.
+        global_shape: The shape of the whole array. By default it follows from the share. Along a
+            dimension in which the two are equal, `local_data` is taken to be whole.
+
+    Returns:
+        The whole array, or a pytree of them like `local_data`.
+
+    Examples:
+        >>> import numpy, plax
+        >>> rows = plax.NamedSharding(plax.make_mesh((2,), ("data",)), plax.P("data"))
+        >>> batch = plax.make_array_from_process_local_data(rows, numpy.zeros((8, 3), "float32"))
+        >>> batch.shape  # of two such processes, each would give four rows
+        (8, 3)
     """
     name = "make_array_from_process_local_data"
     leaves, structure = registry.flatten(local_data)

@@ -18,7 +18,7 @@ from txpr.mesh import padded
 
 
 class _TypeOf(ShapedArray):
-    """Its sharding is worked out only if it is asked for."""
+    """The type of one array, whose sharding is worked out only if it is asked for."""
 
     def __init__(self, x: Array) -> None:
         super().__init__(x.shape, x.dtype, weak_type=x.weak_type)
@@ -45,9 +45,19 @@ class _TypeOf(ShapedArray):
 
 @public
 def typeof(x: Any) -> ShapedArray:
-    """The shape, dtype, weakness and `sharding` of an array or a number.
+    """The type of an array, traced or not.
 
-    For a traced array on a mesh, asking for the sharding compiles all that leads to it. Inside a
-    `shard_map`, `vma` has the axes along which the array may differ.
+    Args:
+        x: An array, a number or a `ShapeDtypeStruct`.
+
+    Returns:
+        A `ShapedArray`, with `shape`, `dtype`, `weak_type` and `sharding`. For a traced array on a
+        mesh, asking for the sharding compiles all that leads to it. Inside a `shard_map`, its `vma`
+        has the mesh axes along which the array may differ.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> print(plax.typeof(np.ones((2, 3))))
+        float32[2,3]
     """
     return _TypeOf(as_array(placeholder(x), "typeof"))

@@ -67,20 +67,26 @@ def visualize_sharding(
     max_width: int = 80,
     color_map: Any = None,
 ) -> None:
-    """Print which devices would hold which block of an array of `shape`.
+    """Print which devices would hold which block of an array.
 
-    The last dimension runs across and the others down. It is plain text, so of the options only
-    `max_width` has an effect.
+    The last dimension runs across, and the others down.
 
-    >>> import plax
-    >>> mesh = plax.make_mesh((2, 2), ("x", "y"))
-    >>> plax.debug.visualize_sharding((8, 6), plax.NamedSharding(mesh, plax.P("x")))
-            0:6
-        +----------+
-    0:4 | CPU 0, 1 |
-        +----------+
-    4:8 | CPU 2, 3 |
-        +----------+
+    Args:
+        shape: The shape of the array.
+        sharding: Its sharding.
+        use_color, scale, min_width, color_map: These change nothing, as the drawing is plain text.
+        max_width: The width in characters past which the text in a block is wrapped.
+
+    Examples:
+        >>> import plax
+        >>> mesh = plax.make_mesh((2, 2), ("x", "y"))
+        >>> plax.debug.visualize_sharding((8, 6), plax.NamedSharding(mesh, plax.P("x")))
+                0:6
+            +----------+
+        0:4 | CPU 0, 1 |
+            +----------+
+        4:8 | CPU 2, 3 |
+            +----------+
     """
     if not isinstance(sharding, Sharding):
         raise ArgumentError(
@@ -95,9 +101,21 @@ def visualize_sharding(
 
 @public
 def visualize_array_sharding(arr: Array, **kwargs: Any) -> None:
-    """Print which devices hold which block of `arr`, as `visualize_sharding` does.
+    """Print which devices hold which block of an array.
 
-    A traced array is shown while it is traced, with the sharding that `plax.typeof` gives it.
+    Args:
+        arr: The array. A traced one is shown while it is traced, with the sharding of
+            `plax.typeof`.
+        **kwargs: The options of `visualize_sharding`.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> columns = plax.NamedSharding(plax.make_mesh((2,), ("i",)), plax.P(None, "i"))
+        >>> plax.debug.visualize_array_sharding(plax.device_put(np.ones((4, 6)), columns))
+               0:3     3:6
+            +-------+-------+
+        0:4 | CPU 0 | CPU 1 |
+            +-------+-------+
     """
     if not isinstance(arr, Array):
         raise ArgumentError(

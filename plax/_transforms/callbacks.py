@@ -35,7 +35,7 @@ _same_calls: weakref.WeakValueDictionary[Hashable, HostFunction] = weakref.WeakV
 
 
 class _Call:
-    """A function, and its arguments but for those of a type of `data`, which become operands."""
+    """A call of a Python function. Leaves of the types `data` become `operands`; the rest stay."""
 
     def __init__(
         self, kind: str, fun: Callable[..., Any], args: Any, kwargs: Any, data: Any = _ARRAYS
@@ -48,7 +48,10 @@ class _Call:
         self.operands = as_arrays(chosen(leaves, self._is_array), kind)
 
     def host_function(self, returns: Any) -> str:
-        """`returns` is the structure of the result, or None if that is of no interest."""
+        """The name by which a tape refers to this call.
+
+        `returns` is the structure of the result, or None if the result is dropped.
+        """
         # Not through `self`, which would keep the operands alive for as long as the tape.
         fun, title, structure = self._fun, self._title, self._structure
         is_array, rest = self._is_array, self._rest
@@ -136,15 +139,28 @@ def pure_callback(
     sharding: None = None,
     **kwargs: Any,
 ) -> Any:
-    """`callback(*args, **kwargs)`, called on NumPy arrays when the program runs.
+    """Call a pure Python function on NumPy arrays when the program runs.
 
-    It must be pure, as it may be skipped or repeated, and return the types that
-    `result_shape_dtypes` describes. Under `vmap` it is called for each element, or once for the
-    batch if `vmap_method` is "expand_dims" or "broadcast_all".
+    The call may be skipped or repeated. It has no derivative but from a `custom_jvp` or a
+    `custom_vjp` around it.
 
-    >>> import numpy, plax
-    >>> print(plax.jit(lambda x: plax.pure_callback(numpy.cbrt, x, x))(8.0))
-    2.0
+    Args:
+        callback: The function. It gets a NumPy array for each array or number among its arguments.
+        result_shape_dtypes: A pytree like its result, of `ShapeDtypeStruct`s or arrays. What it
+            returns is checked against this.
+        *args, **kwargs: Its arguments, as pytrees.
+        vmap_method: How `vmap` calls it. "sequential", the default, calls it for each element.
+            "expand_dims" calls it once, with a first axis of size 1 on each argument that is not
+            mapped, and "broadcast_all" with those broadcast along the batch.
+        sharding: Changes nothing.
+
+    Returns:
+        The result of `callback`, as plax arrays.
+
+    Examples:
+        >>> import numpy, plax
+        >>> print(plax.jit(lambda x: plax.pure_callback(numpy.cbrt, x, x))(8.0))
+        2.0
     """
     call = _Call("pure_callback", callback, args, kwargs, _ARRAYS_AND_NUMBERS)
     return _apply_pure(call, result_shape_dtypes, vmap_method)
@@ -172,7 +188,19 @@ def io_callback(
     sharding: None = None,
     **kwargs: Any,
 ) -> Any:
-    """As `pure_callback`, for a function with effects: it is called once, in program order."""
+    """Call a Python function that has effects when the program runs: once, and in program order.
+
+    It has no derivative. Under `vmap` it is called for each element.
+
+    Args:
+        callback: The function. It gets a NumPy array for each array or number among its arguments.
+        result_shape_dtypes: A pytree like its result, of `ShapeDtypeStruct`s or arrays; or None.
+        *args, **kwargs: Its arguments, as pytrees.
+        ordered, sharding: These change nothing: calls are always in order.
+
+    Returns:
+        The result of `callback`, as plax arrays.
+    """
     call = _Call("io_callback", callback, args, kwargs, _ARRAYS_AND_NUMBERS)
     structure, params = declared("io_callback", result_shape_dtypes)
     function = call.host_function(structure)
@@ -190,9 +218,14 @@ def debug_callback(
     partitioned: bool = False,
     **kwargs: Any,
 ) -> None:
-    """Call `callback(*args, **kwargs)` on NumPy arrays when the program runs, under any transform.
+    """Call a Python function on NumPy arrays when the program runs, under any transform.
 
-    Calls come once each and in program order, and under `vmap` once per element.
+    Calls come once each and in program order, and under `vmap` once for each element.
+
+    Args:
+        callback: The function. Its result is dropped.
+        *args, **kwargs: Its arguments, as pytrees. Leaves that are no arrays arrive as they are.
+        ordered, partitioned: These change nothing.
     """
     call = _Call("debug.callback", callback, args, kwargs)
     apply_effect("debug_callback", call.operands, function=call.host_function(None))

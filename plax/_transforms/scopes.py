@@ -11,7 +11,24 @@ from plax._staging.functions import check_callable, name_of, wrapping
 
 @contextlib.contextmanager
 def named_scope(name: str) -> Iterator[None]:
-    """Label the operations that are traced inside, as a context or as a decorator."""
+    """Label the operations that are traced inside, those of their derivatives too.
+
+    The labels show on a printed tape and in `plax cost --by scope`. Nested ones are joined by "/".
+
+    Args:
+        name: The label.
+
+    Returns:
+        A context manager, which is also a decorator.
+
+    Examples:
+        >>> import plax
+        >>> def layer(x):
+        ...     with plax.named_scope("hidden"):
+        ...         return x * 2
+        >>> plax.make_tape(layer)(1.0).ops[0].source.scope
+        'hidden'
+    """
     trace = current_trace()
     if trace is None:
         yield
@@ -26,14 +43,42 @@ def named_scope(name: str) -> Iterator[None]:
 
 @public
 def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[..., Any]:
-    """`fun`, inside a `named_scope` of `name` or of its own name."""
+    """A function whose operations are labelled, as by a `named_scope` around each call.
+
+    Args:
+        fun: The function.
+        name: The label. By default, the function's own name.
+
+    Returns:
+        A function with the parameters and the result of `fun`.
+
+    Examples:
+        >>> import plax
+        >>> double = plax.named_call(lambda x: x * 2, name="double")
+        >>> plax.make_tape(double)(1.0).ops[0].source.scope
+        'double'
+    """
     check_callable(fun, "named_call")
     return wrapping(fun, named_scope(name_of(fun) if name is None else name)(fun))
 
 
 @contextlib.contextmanager
 def ensure_compile_time_eval() -> Iterator[None]:
-    """A context in which work on arrays that are not traced is done at once, even under `jit`."""
+    """Do work on arrays that are not traced at once, even under `jit`, so that Python can read it.
+
+    Returns:
+        A context manager.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> @plax.jit
+        ... def head(x):
+        ...     with plax.ensure_compile_time_eval():
+        ...         count = int(np.sqrt(4.0))
+        ...     return x[:count]
+        >>> print(head(np.arange(5)))
+        [0 1]
+    """
     trace = current_trace()
     if trace is None:
         yield

@@ -147,19 +147,34 @@ def shard_map(
     axis_names: AbstractSet[str] = frozenset(),
     check_vma: bool = True,
 ) -> Callable[..., Any]:
-    """A function that runs `f` on each device, on its blocks of the arguments.
+    """Run a function on each device of a mesh, on that device's blocks of the arguments.
 
-    `in_specs` says how the arguments are cut, by default as they are already; None passes one on
-    as it is. `out_specs` says how the blocks that `f` returns are joined. Inside, collectives such
-    as `lax.psum` name the mesh's axes, or those in `axis_names`. Without `f`, gives a decorator.
+    Nothing passes between devices but by the collectives that `f` calls, such as `lax.psum`, which
+    name the axes of the mesh.
 
-    >>> import plax, plax.numpy as np
-    >>> mesh = plax.make_mesh((2,), ("i",))
-    >>> @plax.shard_map(mesh=mesh, in_specs=plax.P("i"), out_specs=plax.P())
-    ... def total(block):
-    ...     return plax.lax.psum(block.sum(), "i")
-    >>> print(total(np.arange(4)))
-    6
+    Args:
+        f: The function of one device's blocks. Without it, `shard_map` gives a decorator.
+        out_specs: A `PartitionSpec` for each result, or a pytree prefix of them, that says how the
+            blocks are joined. Along a mesh axis that a spec leaves out, all blocks must be equal.
+        in_specs: Likewise, how the arguments are split into blocks. None passes an argument on as
+            it is. By default they are split as they are sharded already.
+        mesh: The mesh. By default it is the current one, or else that of the arguments.
+        axis_names: The mesh axes to map over. By default, all that no enclosing `shard_map` has
+            taken. The compiler shards over the rest.
+        check_vma: Whether to track along which axes each value varies, and refuse a result that may
+            differ where its spec says that it does not.
+
+    Returns:
+        A function of whole, sharded arrays.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> mesh = plax.make_mesh((2,), ("i",))
+        >>> @plax.shard_map(mesh=mesh, in_specs=plax.P("i"), out_specs=plax.P())
+        ... def total(block):
+        ...     return plax.lax.psum(block.sum(), "i")
+        >>> print(total(np.arange(4)))
+        6
     """
     if f is None:
         return functools.partial(

@@ -92,17 +92,30 @@ def vmap(
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """A function that applies `fun` to each slice along `in_axes`, and stacks along `out_axes`.
+    """Turn a function of one example into a function of a batch, without a Python loop.
 
-    Each is an axis, None for a value that is not mapped, or a pytree of those. Keyword arguments
-    are mapped along their first axis. `axis_size` is needed only when no argument is mapped.
-    Collectives such as `lax.psum` can refer to the mapped axis by its `axis_name`.
-    `spmd_axis_name` has the mesh axes that cut it, in a `fun` that has shardings of its own.
-    With `chunk_size`, that many slices are worked on at once, which bounds the scratch memory.
+    Args:
+        fun: The function to apply to each slice.
+        in_axes: The axis of the positional arguments to map over. None passes an argument whole to
+            every slice. A tuple has an entry for each argument, and an entry may be a pytree that
+            is a prefix of it. Keyword arguments are mapped over their first axis.
+        out_axes: Where the mapped axis goes in the results, in the same forms. None is for a result
+            that is the same for all slices.
+        axis_name: Any hashable name, by which collectives such as `lax.psum` refer to the mapped
+            axis.
+        axis_size: The size of the mapped axis. It is needed only when no argument is mapped.
+        spmd_axis_name: The mesh axes over which the mapped axis is sharded, for a `fun` that has
+            sharding constraints of its own.
+        chunk_size: How many slices are worked on at once, which bounds the scratch memory. None
+            means all. It does not go with collectives over `axis_name`.
 
-    >>> import plax, plax.numpy as np
-    >>> print(plax.vmap(np.dot, in_axes=(0, None))(np.ones((2, 3)), np.arange(3.0)))
-    [3. 3.]
+    Returns:
+        A function that gives the results of `fun` for all slices, stacked along `out_axes`.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> print(plax.vmap(np.dot, in_axes=(0, None))(np.ones((2, 3)), np.arange(3.0)))
+        [3. 3.]
     """
     check_callable(fun, "vmap")
     chunk_size = as_chunk_size(chunk_size, "vmap")

@@ -20,7 +20,15 @@ from plax._sharding.devices import devices
 from plax._sharding.keywords import placed
 from plax._sharding.typeof import typeof
 from plax.errors import ArgumentError, IndexingError, ShapeError
-from plax.numpy import _array_api, _assignment, _bytes, _creation, _shapes, _updates
+from plax.numpy import (
+    _arithmetic,
+    _array_api,
+    _assignment,
+    _bytes,
+    _creation,
+    _shapes,
+    _updates,
+)
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic)
 
@@ -29,16 +37,19 @@ def _function(name: str) -> Any:
     return getattr(sys.modules["plax.numpy"], name)
 
 
-def _method(name: str) -> Callable[..., Any]:
-    """A function as a method. It is looked up when called, as its module may load on demand."""
+class _FunctionAsMethod:
+    """Becomes the function of its name when it is first used, as that may load on demand."""
 
-    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
-        return _function(name)(self, *args, **kwargs)
+    def __init__(self, name: str) -> None:
+        self._name = name
 
-    return named_operation(method, name, f"`plax.numpy.{name}` of this array.")
+    def __get__(self, x: Array | None, owner: type) -> Any:
+        setattr(Array, self._name, _function(self._name))
+        return getattr(Array if x is None else x, self._name)
 
 
 def _computing(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`operation`, under the method's public name."""
     return named_operation(method, method.__name__.strip("_"), method.__doc__ or "")
 
 
@@ -91,13 +102,31 @@ def _contains(x: Array, value: Any) -> bool:
 
 @_computing
 def _astype(x: Array, dtype: DTypeLike, copy: bool = False, device: Any = None) -> Array:
-    """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0."""
+    """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0.
+
+    Args:
+        dtype: The dtype. A 64-bit one is given in full, whatever `enable_x64` says.
+        copy: Whether the result must have memory of its own, which outlives a donation of this
+            array.
+        device: A device or a sharding for the result. By default, that of this array.
+
+    Returns:
+        An array of the same shape, which is not weak.
+    """
     return _creation.astype(x, dtype, copy=copy, device=device)
 
 
 @_computing
 def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
-    """This array on a device. Operations on it then run there."""
+    """This array on a device. Operations on it then run there.
+
+    Args:
+        device: A device or a sharding.
+        stream: Must be None.
+
+    Returns:
+        An array with the same values.
+    """
     if stream is not None:
         raise ArgumentError("to_device: XLA chooses the stream.\nLeave it as None.")
     return placed(x, "to_device", device)
@@ -105,32 +134,73 @@ def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
 
 @_computing
 def _to(x: Array, device: Any) -> Array:
-    """This array on a device, or on the first of a platform such as "cpu"."""
+    """This array on a device, as `to_device` gives it.
+
+    Args:
+        device: A device, a sharding, or a platform such as "cpu", which means its first device.
+
+    Returns:
+        An array with the same values.
+    """
     return placed(x, "to", devices(device)[0] if isinstance(device, str) else device)
 
 
 @_computing
 def _reshape(x: Array, *shape: Any, **options: Any) -> Array:
-    """The same elements in another shape, given as a tuple or as several sizes."""
+    """The same elements in another shape.
+
+    Args:
+        *shape: The sizes, as a tuple or one by one. One may be -1, and then follows from the
+            others.
+        **options: The keywords of `plax.numpy.reshape`, such as `order`.
+
+    Returns:
+        An array of that shape.
+    """
     return _shapes.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
 
 
 @_computing
 def _flatten(x: Array, order: str = "C", *, out_sharding: None = None) -> Array:
-    """The elements along one axis, as a new array."""
+    """The elements along one axis.
+
+    Args:
+        order: "C" has the last axis run fastest, and "F" the first.
+        out_sharding: A sharding for the result.
+
+    Returns:
+        A new array of shape `(size,)`.
+    """
     return _shapes.ravel(x, order, out_sharding=out_sharding)
 
 
 def _transpose(x: Array, *axes: Any) -> Array:
-    """Permute the axes, given as a tuple or one by one; by default, reverse them."""
+    """Permute the axes.
+
+    Args:
+        *axes: For each axis of the result, the axis of this array that it is; as a tuple or one by
+            one. By default the axes are reversed.
+
+    Returns:
+        The permuted array. As NumPy would give a view, it cannot be assigned to.
+    """
     return as_view(_shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None))
 
 
 def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
-    """`length` slices along an axis from `start` on, all of which must exist."""
+    """Some consecutive slices along an axis, all of which must exist.
+
+    Args:
+        axis: The axis.
+        start: The first slice. A negative one counts from the end.
+        length: How many slices.
+
+    Returns:
+        An array whose `axis` has size `length`.
+    """
     size = x.shape[as_axis(axis, x.ndim, "narrow")]
     start, length = as_int(start, "narrow"), as_int(length, "narrow")
-    first = start + size * (start < 0)
+    first = start + size if start < 0 else start
     if not 0 <= first <= first + length <= size:
         raise IndexingError(
             f"narrow: axis {axis} of {x.type} has no {length} slices from {start} on."
@@ -140,13 +210,74 @@ def _narrow(x: Array, axis: int, start: int, length: int) -> Array:
 
 @_computing
 def _compress(x: Array, condition: Any, *args: Any, **kwargs: Any) -> Any:
-    """`plax.numpy.compress` of this array."""
+    """The slices of this array for which a condition holds.
+
+    Args:
+        condition: A vector of booleans, one for each slice.
+        *args, **kwargs: The further arguments of `plax.numpy.compress`, such as `axis`.
+
+    Returns:
+        The chosen slices, in order.
+    """
     return _function("compress")(condition, x, *args, **kwargs)
+
+
+@_computing
+def _negative(x: Array) -> Array:
+    return _arithmetic.negative(x)
+
+
+@_computing
+def _invert(x: Array) -> Array:
+    inverted: Array = _function("invert")(x)
+    return inverted
 
 
 def _round(x: Array, digits: int | None = None) -> Array:
     rounded: Array = x.round(digits or 0).astype(int if digits is None else x.dtype)
     return rounded
+
+
+def _addressable_data(x: Array, index: int) -> Array:
+    """The part that one device of this process holds.
+
+    Args:
+        index: A position in `addressable_shards`.
+
+    Returns:
+        That shard's `data`.
+    """
+    return shards.addressable_shards(x)[index].data
+
+
+def _size_in_bytes(x: Array) -> int:
+    """The same as `nbytes`."""
+    return x.nbytes
+
+
+def _reversed_axes(x: Array) -> Array:
+    """This array with its axes in reverse order: for a matrix, its transpose."""
+    return _transpose(x)
+
+
+def _matrix_transpose(x: Array) -> Array:
+    """This array with its last two axes exchanged: the transpose of each matrix in a stack."""
+    return as_view(_shapes.matrix_transpose(x))
+
+
+def _is_fully_addressable(x: Array) -> bool:
+    """Whether all devices that hold this array belong to this process."""
+    return shards.sharding_of(x).is_fully_addressable
+
+
+def _is_fully_replicated(x: Array) -> bool:
+    """Whether each device that holds this array holds all of it."""
+    return x.sharding.is_fully_replicated
+
+
+def _is_committed(x: Array) -> bool:
+    """Whether this array was put on a device or a mesh, where work on it then runs."""
+    return placement_of(x) is not None
 
 
 _BINARY = {
@@ -179,11 +310,10 @@ _FUNCTIONS = """
     searchsorted sort squeeze std sum swapaxes take trace var
 """.split()
 _METHODS: dict[str, Callable[..., Any]] = {
-    **{name: _method(name) for name in _FUNCTIONS},
-    "__neg__": _method("negative"),
-    "__pos__": _method("positive"),
-    "__abs__": _method("absolute"),
-    "__invert__": _method("invert"),
+    "__neg__": _negative,
+    "__pos__": _arithmetic.positive,
+    "__abs__": _arithmetic.absolute,
+    "__invert__": _invert,
     "__round__": _round,
     "__divmod__": lambda x, y: (x // y, x % y),
     "__rdivmod__": lambda x, y: (y // x, y % x),
@@ -206,7 +336,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__dlpack__": conversions.to_dlpack,
     "__dlpack_device__": conversions.dlpack_device,
     "__array_namespace__": _array_api.namespace_of,
-    "addressable_data": lambda x, index: x.addressable_shards[index].data,
+    "addressable_data": _addressable_data,
     "astype": _astype,
     "block_until_ready": buffers.block_until_ready,
     "byteswap": _bytes.byteswap,
@@ -218,7 +348,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "is_ready": buffers.is_ready,
     "item": conversions.item,
     "narrow": _narrow,
-    "on_device_size_in_bytes": lambda x: x.nbytes,
+    "on_device_size_in_bytes": _size_in_bytes,
     "permute": _transpose,
     "reshape": _reshape,
     "to": _to,
@@ -230,21 +360,22 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "view": _bytes.view,
 }
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
-    "T": _transpose,
-    "mT": lambda x: as_view(_shapes.matrix_transpose(x)),
+    "T": _reversed_axes,
+    "mT": _matrix_transpose,
     "addressable_shards": shards.addressable_shards,
-    "is_fully_addressable": lambda x: shards.sharding_of(x).is_fully_addressable,
-    "is_fully_replicated": lambda x: x.sharding.is_fully_replicated,
+    "is_fully_addressable": _is_fully_addressable,
+    "is_fully_replicated": _is_fully_replicated,
     "sharding": shards.shown_sharding,
     "aval": typeof,
     "at": _updates.At,
-    "committed": lambda x: placement_of(x) is not None,
-    "real": _method("real"),
-    "imag": _method("imag"),
+    "committed": _is_committed,
+    "real": _arithmetic.real,
+    "imag": _arithmetic.imag,
 }
 
 
 def install() -> None:
+    """Give `Array` the members that `plax/_core/array_methods.py` declares."""
     members: dict[str, Any] = {"__hash__": None}
     for name, function in {**_BINARY, **_COMPARISONS}.items():
         members[f"__{name}__"] = _operator(function, f"__{_MIRRORED.get(name, 'r' + name)}__")
@@ -254,6 +385,7 @@ def install() -> None:
     members.update(
         {name: f if hasattr(f, "__wrapped__") else public(f) for name, f in _METHODS.items()}
     )
+    members.update({name: _FunctionAsMethod(name) for name in _FUNCTIONS})
     members.update({name: property(getter) for name, getter in _PROPERTIES.items()})
     for name, member in members.items():
         setattr(Array, name, member)

@@ -44,14 +44,26 @@ def checkpoint(
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
 ) -> Callable[..., Any]:
-    """`fun`, whose inner values reverse mode computes again instead of keeping them.
+    """A function whose inner values reverse mode computes again, instead of keeping them.
 
-    A `policy` from `plax.checkpoint_policies` names values to keep after all. `prevent_cse` stops
-    XLA from undoing that, and is not needed for the body of a loop.
+    This trades time for memory, and changes no result.
 
-    >>> import plax, plax.numpy as np
-    >>> print(plax.grad(plax.checkpoint(lambda x: np.sin(np.sin(x))))(0.0))
-    1.0
+    Args:
+        fun: The function. Without it, `checkpoint` gives a decorator.
+        prevent_cse: Whether to stop XLA from merging the second computation with the first, which
+            would keep the values after all. The body of a loop does not need it.
+        policy: One of `plax.checkpoint_policies`, which names values to keep. None keeps only the
+            arguments.
+        static_argnums, static_argnames: The positions and the names of arguments that `fun` gets as
+            they are. Elsewhere, floats and NumPy arrays become plax arrays.
+
+    Returns:
+        A function with the parameters and the result of `fun`.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> print(plax.grad(plax.checkpoint(lambda x: np.sin(np.sin(x))))(0.0))
+        1.0
     """
     if fun is None:
         return functools.partial(
@@ -90,7 +102,15 @@ def checkpoint(
 
 @public
 def checkpoint_name(x: Any, name: str) -> Any:
-    """The pytree `x`, labelled for a policy such as `save_only_these_names`."""
+    """Label values, so that a policy such as `save_only_these_names` can keep them.
+
+    Args:
+        x: A pytree of arrays, inside a function under `checkpoint`.
+        name: The label.
+
+    Returns:
+        `x`, with the same values.
+    """
     if not isinstance(name, str):
         raise ArgumentError(f"checkpoint_name: the name must be a string, got {name!r:.60}.")
     return tree_map(lambda leaf: apply("name", as_array(leaf, "checkpoint_name"), label=name), x)

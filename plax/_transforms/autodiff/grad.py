@@ -38,11 +38,22 @@ def jvp_tape(point: Differentiable) -> Tape:
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """`fun(*primals)` and its derivative along `tangents`; with `has_aux`, also the second result.
+    """The result of `fun`, and its derivative along one direction: forward mode.
 
-    >>> import plax
-    >>> print(*plax.jvp(lambda x: x**3, (2.0,), (1.0,)))
-    8.0 12.0
+    Args:
+        fun: A function of positional pytrees of arrays.
+        primals: A tuple with each argument of `fun`: the point at which to differentiate.
+        tangents: A tuple like `primals`, with the same shapes and dtypes: the direction. The
+            tangent of an integer array is a NumPy array of dtype `float0`.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        `(result, tangent of the result)`, with `aux` as a third item if `has_aux`.
+
+    Examples:
+        >>> import plax
+        >>> print(*plax.jvp(lambda x: x**3, (2.0,), (1.0,)))
+        8.0 12.0
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentError(
@@ -107,9 +118,25 @@ def pull_back_at(point: Differentiable) -> tuple[Any, Any, Partial]:
 
 @public
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and its derivative there as a function of tangents.
+    """The result of `fun`, and its derivative there as a function of tangents.
 
-    Unlike `jvp`, that function does not compute `fun` again, and keeps the values that it needs.
+    That function gives what `jvp` would. It keeps the values that it needs, and so does not compute
+    `fun` again for each direction.
+
+    Args:
+        fun: A function of positional pytrees of arrays.
+        *primals: Its arguments: the point at which to differentiate.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        `(result, derivative)`, with `aux` as a third item if `has_aux`. `derivative` takes a
+        tangent for each of `primals`, and gives that of the result.
+
+    Examples:
+        >>> import plax
+        >>> y, derivative = plax.linearize(lambda x: x**3, 2.0)
+        >>> print(y, derivative(1.0), derivative(0.5))
+        8.0 12.0 6.0
     """
     point = trace_at("linearize", fun, primals, {}, range(len(primals)), has_aux)
     result, aux, linear, saved = _linearized(point)
@@ -119,11 +146,20 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
 
 @public
 def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Partial:
-    """The transpose of the linear function `fun`. Only the types of `primals` count.
+    """The transpose of a linear function, found without calling it on any values.
 
-    >>> import plax
-    >>> print(*plax.linear_transpose(lambda x, y: 2 * x - y, 0.0, 0.0)(1.0))
-    2.0 -1.0
+    Args:
+        fun: A function that is linear in all its arguments. Any other is refused.
+        *primals: Floating or complex arguments, of which only the shapes and dtypes count. A
+            `ShapeDtypeStruct` may stand for an array.
+
+    Returns:
+        A function from a pytree like the result of `fun` to a tuple like `primals`.
+
+    Examples:
+        >>> import plax
+        >>> print(*plax.linear_transpose(lambda x, y: 2 * x - y, 0.0, 0.0)(1.0))
+        2.0 -1.0
     """
     leaves, structure = registry.flatten(primals)
     described = structure.unflatten(map(placeholder, leaves))
@@ -145,14 +181,24 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Partial:
 def vjp(
     fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_axes: Sequence[Any] = ()
 ) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from its cotangent to a cotangent for each of `primals`.
+    """The result of `fun`, and its derivative from the result back to the arguments: reverse mode.
 
-    That function is a pytree of the values that it needs, so it can pass through `jit` and `vmap`.
+    Args:
+        fun: A function of positional pytrees of arrays.
+        *primals: Its arguments: the point at which to differentiate.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+        reduce_axes: Must be empty. Sum over a named axis with `lax.psum`.
 
-    >>> import plax
-    >>> y, pullback = plax.vjp(lambda a, b: a * b, 2.0, 3.0)
-    >>> print(*pullback(1.0))
-    3.0 2.0
+    Returns:
+        `(result, pullback)`, with `aux` as a third item if `has_aux`. `pullback` takes a cotangent
+        like the result, and gives a tuple with one for each of `primals`. It is a pytree of the
+        values that it keeps, so it can pass through `jit` and `vmap`.
+
+    Examples:
+        >>> import plax
+        >>> y, pullback = plax.vjp(lambda a, b: a * b, 2.0, 3.0)
+        >>> print(*pullback(1.0))
+        3.0 2.0
     """
     _check_no_axes("vjp", reduce_axes)
     point = trace_at("vjp", fun, primals, {}, range(len(primals)), has_aux)
@@ -222,14 +268,33 @@ def grad(
     allow_int: bool = False,
     reduce_axes: Sequence[Any] = (),
 ) -> Callable[..., Any]:
-    """The gradient of the scalar function `fun`, with respect to the arguments at `argnums`.
+    """The gradient of a function that returns one scalar.
 
-    With `has_aux`, `fun` returns `(scalar, aux)` and the result is `(gradient, aux)`. `holomorphic`
-    promises that a complex function is so. `allow_int` gives integer leaves a `float0` gradient.
+    Outside `jit`, `fun` may branch and loop on its values in plain Python. If `fun` is jitted, so
+    is its gradient.
 
-    >>> import plax
-    >>> print(plax.grad(lambda x: x**2 if x > 0 else -x)(3.0))
-    6.0
+    Args:
+        fun: A function that returns a real floating scalar.
+        argnums: The position of the argument to differentiate by, or a tuple of positions. Each
+            such argument is a pytree of floating or complex arrays.
+        has_aux: Whether `fun` returns a pair `(scalar, aux)`, of which `aux` is not differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and its result must then be
+            complex.
+        allow_int: Whether an integer leaf is accepted, and gets a gradient of dtype `float0`.
+        reduce_axes: Must be empty. Sum over a named axis with `lax.psum`.
+
+    Returns:
+        A function with the parameters of `fun`. It gives a gradient with the structure, shapes and
+        dtypes of the argument; or a tuple of them, if `argnums` is one. With `has_aux` it gives
+        `(gradient, aux)`.
+
+    Examples:
+        >>> import plax
+        >>> print(plax.grad(lambda x: x**2 if x > 0 else -x)(3.0))
+        6.0
+        >>> loss = lambda params, x: (params["w"] * x - 1) ** 2
+        >>> print(plax.grad(loss)({"w": 2.0}, 3.0)["w"])
+        30.0
     """
     _check_no_axes("grad", reduce_axes)
     return _gradient("grad", fun, argnums, has_aux, holomorphic, allow_int)
@@ -244,6 +309,26 @@ def value_and_grad(
     allow_int: bool = False,
     reduce_axes: Sequence[Any] = (),
 ) -> Callable[..., Any]:
-    """As `grad`, giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    """A function that returns one scalar, together with its gradient, for the cost of `grad`.
+
+    Args:
+        fun: A function that returns a real floating scalar.
+        argnums: The position of the argument to differentiate by, or a tuple of positions. Each
+            such argument is a pytree of floating or complex arrays.
+        has_aux: Whether `fun` returns a pair `(scalar, aux)`, of which `aux` is not differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and its result must then be
+            complex.
+        allow_int: Whether an integer leaf is accepted, and gets a gradient of dtype `float0`.
+        reduce_axes: Must be empty. Sum over a named axis with `lax.psum`.
+
+    Returns:
+        A function with the parameters of `fun` that gives `(value, gradient)`, or with `has_aux`
+        `((value, aux), gradient)`. The gradient is that of `grad`.
+
+    Examples:
+        >>> import plax
+        >>> print(*plax.value_and_grad(lambda x: x**2)(3.0))
+        9.0 6.0
+    """
     _check_no_axes("value_and_grad", reduce_axes)
     return _gradient("value_and_grad", fun, argnums, has_aux, holomorphic, allow_int)

@@ -122,15 +122,26 @@ def jacfwd(
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """The Jacobian of `fun`, a column at a time: the better way where it has few inputs.
+    """The Jacobian of `fun` by forward mode, a column at a time: best where it has few inputs.
 
-    It is a pytree like the result, of pytrees like the arguments at `argnums`. Each leaf has the
-    axes of a result and then of an argument. `chunk_size` columns are in memory at once.
+    Args:
+        fun: A function of pytrees of arrays.
+        argnums: The position of the argument to differentiate by, or a tuple of positions.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and results must then be
+            complex; otherwise the arguments must be real.
+        chunk_size: How many columns are computed at once, which bounds the memory. None means all.
 
-    >>> import plax, plax.numpy as np
-    >>> print(plax.jacfwd(lambda x: x * x[0])(np.array([2.0, 3.0])))
-    [[4. 0.]
-     [3. 2.]]
+    Returns:
+        A function with the parameters of `fun`. It gives a pytree like the result, of pytrees like
+        the arguments. Each leaf has the axes of a result and then those of an argument. With
+        `has_aux` it gives `(jacobian, aux)`.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> print(plax.jacfwd(lambda x: x * x[0])(np.array([2.0, 3.0])))
+        [[4. 0.]
+         [3. 2.]]
     """
     chosen = Argnums.of("jacfwd", fun, argnums, "c" if holomorphic else "f")
     return _jacobian("jacfwd", fun, chosen, has_aux, chunk_size)
@@ -146,7 +157,28 @@ def jacrev(
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """As `jacfwd`, a row at a time: the better way where `fun` has few outputs."""
+    """The Jacobian of `fun` by reverse mode, a row at a time: best where it has few outputs.
+
+    Args:
+        fun: A function of pytrees of arrays.
+        argnums: The position of the argument to differentiate by, or a tuple of positions.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its arguments and results must then be
+            complex; otherwise the results must be real.
+        allow_int: Whether an integer leaf is accepted, and gets a derivative of dtype `float0`.
+        chunk_size: How many rows are computed at once, which bounds the memory. None means all.
+
+    Returns:
+        A function with the parameters of `fun`. It gives a pytree like the result, of pytrees like
+        the arguments. Each leaf has the axes of a result and then those of an argument. With
+        `has_aux` it gives `(jacobian, aux)`.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> print(plax.jacrev(lambda x: x[:2] * x[2])(np.array([2.0, 3.0, 5.0])))
+        [[5. 0. 2.]
+         [0. 5. 3.]]
+    """
     chosen = Argnums.of("jacrev", fun, argnums, "c" if holomorphic else ANY if allow_int else "fc")
     return _jacobian("jacrev", fun, chosen, has_aux, chunk_size)
 
@@ -160,6 +192,24 @@ def hessian(
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """The second derivatives of `fun`: `jacfwd` of `jacrev`."""
+    """The second derivatives of `fun`: `jacfwd` of `jacrev`.
+
+    Args:
+        fun: A function of pytrees of arrays.
+        argnums: The position of the argument to differentiate by, or a tuple of positions.
+        has_aux: Whether `fun` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+        holomorphic: A promise that `fun` is holomorphic, with complex arguments and results.
+        chunk_size: How many rows and columns are computed at once. None means all.
+
+    Returns:
+        A function with the parameters of `fun`. Each leaf that it gives has the axes of a result,
+        and then twice those of an argument. With `has_aux` it gives `(hessian, aux)`.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> print(plax.hessian(lambda x: x[0] ** 2 * x[1])(np.array([3.0, 1.0])))
+        [[2. 6.]
+         [6. 0.]]
+    """
     inner = jacrev(fun, argnums, has_aux, holomorphic, chunk_size=chunk_size)
     return jacfwd(inner, argnums, has_aux, holomorphic, chunk_size=chunk_size)

@@ -55,6 +55,16 @@ def trace_closed(transform: str, fun: Callable[..., Any], *args: Any) -> Closed:
 def closure_convert(
     fun: Callable[..., Any], *example_args: Any
 ) -> tuple[Callable[..., Any], list[Array]]:
-    """A function of `(*args, *values)`, and the traced `values` that `fun` closes over."""
+    """Turn the traced arrays that a function closes over into arguments.
+
+    A `custom_vjp` can then give cotangents for them.
+
+    Args:
+        fun: The function.
+        *example_args: Arguments of the shapes and dtypes that it will be called with.
+
+    Returns:
+        `(converted, values)`, such that `converted(*args, *values)` is `fun(*args)`.
+    """
     closed, count = trace_closed("closure_convert", fun, *example_args), len(example_args)
     return public(lambda *args: closed(args[count:], *args[:count])), list(closed.captured)

@@ -84,26 +84,39 @@ class CustomFunction:
 class custom_jvp(CustomFunction):  # noqa: N801
     """A function whose derivative is given by a rule, in forward and in reverse mode.
 
-    Arguments at `nondiff_argnums` may be any Python values, and are not differentiated.
+    Give it the rule with `defjvp` or `defjvps`.
 
-    >>> import plax, plax.numpy as np
-    >>> @plax.custom_jvp
-    ... def softplus(x):
-    ...     return np.log1p(np.exp(x))
-    >>> @softplus.defjvp
-    ... def softplus_jvp(primals, tangents):
-    ...     return softplus(*primals), tangents[0] * plax.nn.sigmoid(*primals)
-    >>> print(plax.grad(softplus)(100.0))
-    1.0
+    Args:
+        fun: The function. It takes no keyword-only arguments.
+        nondiff_argnums, nondiff_argnames: The positions and the names of arguments that are not
+            differentiated, and may be any Python values.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> @plax.custom_jvp
+        ... def softplus(x):
+        ...     return np.log1p(np.exp(x))
+        >>> @softplus.defjvp
+        ... def softplus_jvp(primals, tangents):
+        ...     return softplus(*primals), tangents[0] * plax.nn.sigmoid(*primals)
+        >>> print(plax.grad(softplus)(100.0))
+        1.0
     """
 
     _TRANSFORM, _SETTER = "custom_jvp", "defjvp"
 
     def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
-        """Set the rule: `(*nondiff, primals, tangents) -> (result, its tangent)`.
+        """Set the derivative rule. This also serves as a decorator.
 
-        With `symbolic_zeros`, the tangent of an argument that is not differentiated is a
-        `SymbolicZero`, and not an array of zeros.
+        Args:
+            jvp: A function `(*nondiff, primals, tangents) -> (result, tangent of the result)`,
+                where `primals` and `tangents` are tuples over the other arguments. It must be
+                linear in `tangents`, so that reverse mode can transpose it.
+            symbolic_zeros: Whether the tangent of an argument that is not being differentiated is a
+                `SymbolicZero`, and not an array of zeros.
+
+        Returns:
+            `jvp` itself.
         """
         self._set_rule(jvp, symbolic_zeros)
         self.jvp = jvp
@@ -111,7 +124,12 @@ class custom_jvp(CustomFunction):  # noqa: N801
 
     @public
     def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
-        """Set the rule as a term `(tangent, result, *primals)`, or None, for each argument."""
+        """Set the derivative rule as a sum, with one term for each argument.
+
+        Args:
+            *jvps: For each argument, a function `(tangent, result, *primals)` that gives its share
+                of the result's tangent; or None if it has none.
+        """
         if self._nondiff:
             raise ArgumentError("defjvps does not go with nondiff_argnums.\nUse defjvp.")
 

@@ -30,11 +30,15 @@ from txpr.values import Value
 
 
 class Regions(NamedTuple):
+    """The two regions of a `custom_jvp` operation."""
+
     body: Traced
     rule: Rule
 
 
 class CustomCall(NamedTuple):
+    """One call of a function that has a rule of its own, under a trace."""
+
     transform: str
     fun: Callable[..., Any]
     rule: Callable[..., Any]

@@ -32,7 +32,12 @@ from txpr.lists import chosen, merge, others
 
 @dataclasses.dataclass(slots=True)
 class CustomVJPPrimal:
-    """What the forward function gets for each leaf under `symbolic_zeros=True`."""
+    """What the forward function gets for each leaf under `symbolic_zeros=True`.
+
+    Args:
+        value: The leaf.
+        perturbed: Whether it is being differentiated.
+    """
 
     value: Any
     perturbed: bool
@@ -139,16 +144,21 @@ def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> l
 class custom_vjp(CustomFunction):  # noqa: N801
     """A function whose reverse-mode derivative is given by a rule.
 
-    If the rule is linear in its cotangent, it gives forward mode too. Arguments at
-    `nondiff_argnums` may be any Python values, and are not differentiated.
+    Give it the rule with `defvjp`. If that is linear in its cotangent, it gives forward mode too.
 
-    >>> import plax, plax.numpy as np
-    >>> @plax.custom_vjp
-    ... def clip_gradient(x):
-    ...     return x
-    >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
-    >>> print(plax.grad(lambda x: 5 * clip_gradient(x))(2.0))
-    1.0
+    Args:
+        fun: The function. It takes no keyword-only arguments.
+        nondiff_argnums, nondiff_argnames: The positions and the names of arguments that are not
+            differentiated, and may be any Python values.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> @plax.custom_vjp
+        ... def clip_gradient(x):
+        ...     return x
+        >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
+        >>> print(plax.grad(lambda x: 5 * clip_gradient(x))(2.0))
+        1.0
     """
 
     _TRANSFORM, _SETTER = "custom_vjp", "defvjp"
@@ -160,9 +170,16 @@ class custom_vjp(CustomFunction):  # noqa: N801
         symbolic_zeros: bool = False,
         optimize_remat: bool = False,
     ) -> None:
-        """Set `fwd(*args) -> (result, residuals)` and `bwd(*nondiff, residuals, cotangent)`.
+        """Set the two halves of the derivative rule.
 
-        `bwd` gives a tuple with a cotangent, or None, for each other argument.
+        Args:
+            fwd: A function with the parameters of this one. It returns `(result, residuals)`, where
+                the residuals are whatever `bwd` needs.
+            bwd: A function `(*nondiff, residuals, cotangent)`. It returns a tuple with a cotangent,
+                or None for zero, for each argument that is not among `nondiff`.
+            symbolic_zeros: Whether `fwd` gets each leaf as a `CustomVJPPrimal`, which says whether
+                it is being differentiated.
+            optimize_remat: Changes nothing.
         """
         owner = name_of(self._fun)
 
@@ -201,7 +218,21 @@ class custom_vjp(CustomFunction):  # noqa: N801
 
 @public
 def custom_gradient(fun: Callable[..., Any]) -> custom_vjp:
-    """A `custom_vjp` from one function that returns `(result, backward function)`."""
+    """A `custom_vjp`, from one function that returns its result and its backward function.
+
+    Args:
+        fun: A function that returns `(result, backward)`. `backward` takes a cotangent of the
+            result, and gives one for the argument, or a tuple of them for several arguments.
+
+    Returns:
+        A function that gives the result alone, and has that gradient.
+
+    Examples:
+        >>> import plax
+        >>> reverse_gradient = plax.custom_gradient(lambda x: (x, lambda g: -g))
+        >>> print(plax.grad(reverse_gradient)(3.0))
+        -1.0
+    """
 
     def backward(residuals: tuple[Callable[[Any], Any], int], cotangent: Any) -> Any:
         given = residuals[0](cotangent)

@@ -12,7 +12,7 @@ from plax._core.trace_state import Kind
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys
 from plax._staging.traced import Traced
-from plax._transforms.jit.fast_path import Runs
+from plax._transforms.jit.fast_path import FastPath
 from plax._transforms.jit.recompiles import History
 
 _MAX_SIGNATURES = 2048
@@ -22,9 +22,11 @@ class TapeCache:
     """The tapes of one function, and of its transforms."""
 
     def __init__(self) -> None:
-        # Under None, the signatures for which `Signature.key` says too little.
+        # By `Signature.key`. None marks a key that says too little, and must be made longer.
         self._tapes: dict[Hashable, Traced | None] = {}
-        self.runs: dict[Hashable, Runs] = {}
+        # By the static arguments, the donated ones and the device that `jit` was given.
+        self.fast_paths: dict[Hashable, FastPath] = {}
+        # The caches of its gradient and its other transforms, by their options.
         self.transformed: dict[Hashable, TapeCache] = {}
         self._history = History()
         _all_caches.add(self)
@@ -43,8 +45,8 @@ class TapeCache:
 
     def _forget_tapes(self) -> None:
         self._tapes.clear()
-        for runs in list(self.runs.values()):
-            runs.clear()
+        for fast_path in list(self.fast_paths.values()):
+            fast_path.clear()
 
     def traced(self, call: Signature) -> tuple[Traced, bool]:
         """The tape for `call`, and whether it is kept for later calls."""

@@ -1,7 +1,8 @@
-"""The short way from a call of a jitted function to the program that an earlier call ran.
+"""The fast path of `jit`: from the arguments of a call to the program that an earlier call ran.
 
 A small program runs in a few microseconds, and each step of Python around it adds a tenth of that.
-So this decides nothing: it only recognises a call, and any that it does not goes the long way.
+So this path traces nothing and reports no errors. It looks a call up by the types and placements
+of its arguments, and leaves any that it does not find to the slow path in `jit.py`.
 """
 
 import functools
@@ -27,7 +28,7 @@ from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.widen import WIDER
 from txpr.types import ArrayType
 
-_MAX_RUNS = 2048
+_MAX_RUNNERS = 2048
 # Arguments of these types alone need no flattening.
 _LEAVES = frozenset({Array, np.ndarray, float, int})
 _NUMBERS = frozenset({float, int, bool})
@@ -35,14 +36,17 @@ _NUMBERS = frozenset({float, int, bool})
 
 @functools.lru_cache(maxsize=64, typed=True)
 def device_number(value: float, wide: str) -> Array:
-    """One that is passed again, such as a rate, is on the device already. Not for 0 or -0."""
+    """A Python number as an array, cached so that a learning rate, say, is sent only once.
+
+    Not for zeros, since the cache would take -0.0 for 0.0.
+    """
     return as_array(value, "", wide)
 
 
 on_clear_caches(device_number.cache_clear)
 
 
-class Run:
+class Runner:
     """A program, and how to make the function's result from its outputs."""
 
     __slots__ = ("_is_one_array", "_is_plain", "_program", "_recipes", "_traced", "_weak")
@@ -55,7 +59,7 @@ class Run:
         self._traced = traced
         self._program = program
 
-    def on(self, arrays: Sequence[Array]) -> Any:
+    def run(self, arrays: Sequence[Array]) -> Any:
         if self._is_plain:
             results = self._program.run(arrays, self._weak)
         else:
@@ -82,24 +86,25 @@ def _weak_outputs(
                 yield position, run, chosen(range(len(used)), used)
 
 
-class Runs:
-    """Those of one function, for one choice of static and donated arguments and of a device."""
+class FastPath:
+    """The runner for each kind of call that one jitted function has had."""
 
     def __init__(self, static: Selection, donated: Selection) -> None:
         self._static = static or None
         self._donates = bool(donated)
-        self._known: dict[Hashable, Run] = {}
-        # Whether a pytree's node has held a number, which equality would confuse with another.
+        self._known: dict[Hashable, Runner] = {}
+        # Whether keys must include the static data of pytree nodes. Structures are equal if they
+        # differ only as 1 does from 1.0, so this is set once a node has held a number.
         self._reads_nodes = False
 
     def find(
         self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Any, Run | None, Sequence[Array]]:
-        """The key of a call, its run if it has one, and the arrays to give that at once.
+    ) -> tuple[Any, Runner | None, Sequence[Array]]:
+        """The key of a call, its runner if there is one, and the arrays to run that on at once.
 
-        The key is None for a call that is at fault.
+        The key is None for a call whose arguments are wrong.
         """
-        key: list[Any] = [None, for_running()]
+        key: list[Any] = [None, for_running()]  # the first item is for the data of nodes
         try:
             if self._static is not None:
                 args, kwargs = _without_statics(self._static, args, kwargs, key)
@@ -128,16 +133,17 @@ class Runs:
                     key.append(x._placement.cache_key)
             whole = tuple(key)
             return whole, self._known.get(whole), arrays
-        except Exception:  # the long way says what is wrong
+        except Exception:  # the slow path says what is wrong
             return None, None, ()
 
-    def keep(self, key: Any, call: Signature, run: Run) -> None:
+    def remember(self, key: Any, call: Signature, runner: Runner) -> None:
+        """Have `find` give `runner` for later calls with this `key`."""
         if key[0] is None and call.has_numbers_in_nodes():
             self._reads_nodes = True
             return
-        if len(self._known) >= _MAX_RUNS:
+        if len(self._known) >= _MAX_RUNNERS:
             self.clear()
-        self._known[key] = run
+        self._known[key] = runner
 
     def clear(self) -> None:
         self._known.clear()

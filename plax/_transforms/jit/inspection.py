@@ -22,7 +22,7 @@ from txpr.types import ArrayType
 
 
 class _Result(ShapeDtypeStruct):
-    """Its sharding is worked out only if it is asked for."""
+    """A description of a result, whose sharding is worked out only if it is asked for."""
 
     def __init__(self, type: ArrayType, weak: bool, find: Callable[[], Any]) -> None:
         super().__init__(type.shape, type.dtype, weak_type=weak)
@@ -42,6 +42,7 @@ class _Result(ShapeDtypeStruct):
 
 
 def described_outputs(traced: Traced) -> Any:
+    """The function's result, with a `ShapeDtypeStruct` for each array."""
     pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
     return traced.outputs.assemble(
         [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in pairs]
@@ -49,6 +50,7 @@ def described_outputs(traced: Traced) -> Any:
 
 
 def shapes_of(traced: Traced, call: Signature) -> Any:
+    """As `described_outputs`, with shardings where the call is on a mesh."""
     is_on_mesh = options.mesh or type(call.device_or_mesh) is Mesh or mesh_of(traced.tape)
     if traced.captured or axes_in_scope() or not is_on_mesh:
         return described_outputs(traced)
@@ -63,14 +65,23 @@ def shapes_of(traced: Traced, call: Signature) -> Any:
 def make_tape(
     fun: Callable[..., Any], static_argnums: int | Sequence[int] = (), *, return_shape: bool = False
 ) -> Callable[..., Any]:
-    """A function that gives the `txpr.Tape` of `fun`, over the leaves of its arguments.
+    """Record what a function does as a tape of primitives, without running it.
 
-    With `return_shape`, it also gives what `eval_shape` would.
+    Args:
+        fun: A function of pytrees of arrays and numbers.
+        static_argnums: The positions of arguments that stay ordinary Python values, as in `jit`.
+        return_shape: Whether to give the shapes of the result too, as `eval_shape` does.
 
-    >>> import plax
-    >>> tape = plax.make_tape(lambda x: plax.numpy.sin(x) * 2)(1.0)
-    >>> [op.name for op in tape.ops]
-    ['sin', 'mul']
+    Returns:
+        A function with the parameters of `fun`, where a `ShapeDtypeStruct` may stand for an array.
+        It gives a `txpr.Tape` over the leaves of the arguments, which `print` shows; or with
+        `return_shape`, `(tape, shapes)`.
+
+    Examples:
+        >>> import plax
+        >>> tape = plax.make_tape(lambda x: plax.numpy.sin(x) * 2)(1.0)
+        >>> [op.name for op in tape.ops]
+        ['sin', 'mul']
     """
     check_callable(fun, "make_tape")
     static = select_parameters(fun, "static", static_argnums, None)
@@ -86,15 +97,23 @@ def make_tape(
 
 @public
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The result of `fun` as a pytree of `ShapeDtypeStruct`s, which may also stand for arguments.
+    """The shapes and dtypes of a function's result, found without computing anything.
 
-    On a mesh, each has the `sharding` that `fun` gives it. Where `fun` states none and the mesh is
-    explicit, asking for it compiles `fun`.
+    On a mesh, each also has the `sharding` that `fun` gives it. Where `fun` states none and the
+    mesh is explicit, asking for it compiles `fun`.
 
-    >>> import plax
-    >>> x = plax.ShapeDtypeStruct((10**6, 10**6), "float32")
-    >>> plax.eval_shape(lambda x: x.sum(0), x).shape
-    (1000000,)
+    Args:
+        fun: A function of pytrees of arrays and numbers.
+        *args, **kwargs: Its arguments. A `ShapeDtypeStruct` may stand for an array.
+
+    Returns:
+        The result of `fun`, with a `ShapeDtypeStruct` for each array.
+
+    Examples:
+        >>> import plax
+        >>> x = plax.ShapeDtypeStruct((10**6, 10**6), "float32")
+        >>> plax.eval_shape(lambda x: x.sum(0), x).shape
+        (1000000,)
     """
     check_callable(fun, "eval_shape")
 

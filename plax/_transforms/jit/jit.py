@@ -23,7 +23,7 @@ from plax._staging.selection import Selection, select_parameters
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
 from plax._transforms.jit.cache import TapeCache
-from plax._transforms.jit.fast_path import Run, Runs
+from plax._transforms.jit.fast_path import FastPath, Runner
 from plax._transforms.jit.inspection import shapes_of
 from plax._transforms.jit.stages import Lowered, Recorded, check_no_compiler_options
 from plax.errors import ArgumentError
@@ -50,7 +50,9 @@ class Jitted:
         self._donated = donated
         self._cache = cache
         self._device = device
-        self._runs = cache.runs.setdefault((static, donated, device), Runs(static, donated))
+        self._fast_path = cache.fast_paths.setdefault(
+            (static, donated, device), FastPath(static, donated)
+        )
         self._transforms: dict[Hashable, Jitted] = {}
         wrapping(fun, self)
 
@@ -58,16 +60,19 @@ class Jitted:
         try:
             key = None
             if current_trace() is None:
-                key, run, arrays = self._runs.find(args, kwargs)
-                if run is not None:
-                    return run.on(arrays)
-            return self._call_anew(Signature("jit", self._fun, self._static, args, kwargs), key)
+                key, runner, arrays = self._fast_path.find(args, kwargs)
+                if runner is not None:
+                    return runner.run(arrays)
+            return self._slow_path(Signature("jit", self._fun, self._static, args, kwargs), key)
         except Exception as error:
             hide_our_frames(error)
             raise
 
-    def _call_anew(self, call: Signature, key: Hashable) -> Any:
-        """Find or make the tape. Record a call of it, or else run it and keep that under `key`."""
+    def _slow_path(self, call: Signature, key: Hashable) -> Any:
+        """Find or make the tape, and record a call of it or else run it.
+
+        The fast path will then know the call by `key`.
+        """
         if options.disable_jit:
             return call.call_with(fresh(call.arrays))
         traced, is_kept = self._cache.traced(call)
@@ -75,13 +80,13 @@ class Jitted:
         if current_trace() is not None or traced.captured:
             operands = [*traced.captured, *traced.operands(call.arrays)]
             return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
-        run = Run(traced, self._program(call, traced), call.arrays)
+        runner = Runner(traced, self._program(call, traced), call.arrays)
         if is_kept and key is not None:
-            self._runs.keep(key, call, run)
-        return run.on(call.arrays)
+            self._fast_path.remember(key, call, runner)
+        return runner.run(call.arrays)
 
     def _program(self, call: Signature, traced: Traced) -> Program:
-        """The program for `call`. A tape has one structure, so its donated leaves are kept."""
+        """The program that runs `traced` on the arrays of `call`."""
         donated = traced.donations.get(self._donated)
         if donated is None:
             donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
@@ -89,12 +94,27 @@ class Jitted:
 
     @public
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
-        """Trace and lower for these arguments, for which `ShapeDtypeStruct`s may stand."""
+        """Trace and lower the function, without compiling or running it.
+
+        Args:
+            *args, **kwargs: The arguments of a call. A `ShapeDtypeStruct` may stand for an array.
+
+        Returns:
+            A `Lowered`, whose `as_text` gives the StableHLO and whose `compile` gives the
+            executable.
+        """
         return self.trace(*args, **kwargs).lower()
 
     @public
     def trace(self, /, *args: Any, **kwargs: Any) -> Recorded:
-        """The first half of `lower`."""
+        """Trace the function: the first half of `lower`.
+
+        Args:
+            *args, **kwargs: The arguments of a call. A `ShapeDtypeStruct` may stand for an array.
+
+        Returns:
+            A `Traced`, which has the `tape`.
+        """
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
         traced, _ = self._cache.traced(call)
         if traced.captured:
@@ -106,7 +126,15 @@ class Jitted:
 
     @public
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
-        """As `plax.eval_shape`, with the static arguments left as they are."""
+        """The shapes and dtypes of the result, without computing it.
+
+        Args:
+            *args, **kwargs: The arguments of a call, the static ones too. A `ShapeDtypeStruct` may
+                stand for an array.
+
+        Returns:
+            The result, with a `ShapeDtypeStruct` for each array.
+        """
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
         return shapes_of(self._cache.traced(call)[0], call)
 
@@ -209,19 +237,37 @@ def jit(
     backend: str | None = None,
     compiler_options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Compile `fun` with XLA, once for each combination of shapes, dtypes and static values.
+    """Compile a function with XLA, once for each combination of shapes, dtypes and static values.
 
-    Static arguments are ordinary hashable Python values while `fun` is traced. Donated arguments
-    give their memory to the results, and cannot be used afterwards. It runs where its arguments
-    are, unless `device`, `backend` or shardings say where: `in_shardings` for the positional
-    arguments that are not static, and `out_shardings` for the result. Without `fun`, gives a
-    decorator. `inline` and `keep_unused` change nothing: XLA is always given inner calls
-    inlined, and all arguments.
+    The Python of `fun` runs only when it is traced, on arrays that have a shape and a dtype but no
+    values. So it cannot branch on them with `if`, and its side effects happen only then. The
+    program runs where its arguments are, unless `device`, `backend` or shardings say otherwise.
 
-    >>> import plax
-    >>> power = plax.jit(lambda x, n: x**n, static_argnums=1)
-    >>> print(power(2.0, 3))
-    8.0
+    Args:
+        fun: A function of pytrees of arrays and numbers. Without it, `jit` gives a decorator.
+        in_shardings: Shardings for the positional arguments that are not static: one for all, or a
+            pytree prefix. None leaves an argument as it is.
+        out_shardings: Likewise for the result. None leaves the choice to the compiler.
+        static_argnums, static_argnames: The positions and the names of arguments that stay ordinary
+            Python values while `fun` is traced. They must be hashable, and each new value compiles
+            again.
+        donate_argnums, donate_argnames: The positions and the names of arguments that give their
+            memory to the results. Using one after the call is an error.
+        inline, keep_unused: These change nothing: XLA always gets inner calls inlined, and all
+            arguments.
+        device: The device to run on.
+        backend: A platform, such as "cpu", on whose first device to run.
+        compiler_options: Must be empty. Set XLA's options in the environment variable `XLA_FLAGS`.
+
+    Returns:
+        A function with the parameters and the result of `fun`. Its method `lower` shows what is
+        compiled.
+
+    Examples:
+        >>> import plax
+        >>> power = plax.jit(lambda x, n: x**n, static_argnums=1)
+        >>> print(power(2.0, 3))
+        8.0
     """
 
     def decorate(fun: Callable[..., Any]) -> Jitted:

@@ -17,7 +17,7 @@ from plax._sharding.constraints import moved
 from plax._staging.arguments import enter_leaves
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
-from plax._transforms.jit.fast_path import Run
+from plax._transforms.jit.fast_path import Runner
 from plax._transforms.jit.inspection import described_outputs
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
@@ -52,6 +52,7 @@ class Recorded(Stage):
 
     @public
     def lower(self) -> "Lowered":
+        """The function as StableHLO: a `Lowered`."""
         return self._lowered()
 
 
@@ -65,12 +66,30 @@ class Lowered(Stage):
 
     @public
     def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
-        """The StableHLO that XLA is given, whatever `debug_info` says."""
+        """The StableHLO that XLA is given.
+
+        Args:
+            dialect: None or "stablehlo". For what XLA makes of it, use `compile().as_text()`.
+            debug_info: Changes nothing. `plax show --stage stablehlo` gives the text with source
+                lines.
+
+        Returns:
+            The text of the module.
+        """
         check_choice("as_text", "dialect", dialect, (None, "stablehlo"))
         return self._program.module.text
 
     @public
     def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
+        """Compile the function now.
+
+        Args:
+            compiler_options: Must be empty. Set XLA's options in the environment variable
+                `XLA_FLAGS`.
+
+        Returns:
+            A `Compiled`, which can be called and inspected.
+        """
         check_no_compiler_options("compile", compiler_options)
         _ = self._program.executable
         return self._compiled
@@ -96,7 +115,7 @@ class Compiled(Stage):
         self._names = call.names()
         self._types = [x.type for x in call.arrays]
         self._program = program
-        self._run = Run(traced, program, call.arrays)
+        self._runner = Runner(traced, program, call.arrays)
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -130,7 +149,7 @@ class Compiled(Stage):
                 moved(x, sharding) if placement_of(x) not in (None, sharding) else x
                 for x, sharding in zip(arrays, self._program.input_shardings, strict=False)
             ]
-        return self._run.on(arrays)
+        return self._runner.run(arrays)
 
     @property
     def input_shardings(self) -> Any:

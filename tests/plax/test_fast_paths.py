@@ -1,4 +1,4 @@
-"""The short ways, for repeated calls and for small eager operations, give what the long ones do."""
+"""The fast paths, for repeated calls and for small eager operations, give what the long ones do."""
 
 import dataclasses
 import itertools
@@ -59,7 +59,7 @@ def test_a_repeated_call_runs_what_the_first_did(monkeypatch):
     first = [observed(*call) for call in table]
     assert [observed(*call) for call in table] == first
     assert [observed(*call) for call in table] == first
-    monkeypatch.setattr(Jitted, "_call_anew", None)
+    monkeypatch.setattr(Jitted, "_slow_path", None)
     assert [observed(*call) for call in table] == first
 
 
@@ -129,7 +129,7 @@ def test_clearing_lets_go_of_what_a_function_has_captured():
         scale = [np.full(1000, 2.0)]
         f = jit(lambda x, scale=scale: x * scale[0])
         f(1.0), f(1.0)
-        program = weakref.ref(next(iter(f._runs._known.values()))._program)
+        program = weakref.ref(next(iter(f._fast_path._known.values()))._program)
         scale[0] = np.full(1000, 3.0)
         clear(f)
         assert (f(1.0)[0], program()) == (3, None)
