@@ -1,5 +1,6 @@
 """A user's primitive as the passes see it: each of its rules runs one that the user wrote."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -80,7 +81,17 @@ class UserPrimitive(Primitive):
 
     def described(self, types: Types, params: Params) -> Any:
         """What the type rule gives: one description, or several."""
-        return self._rule("type")(*(ShapedArray(t.shape, t.dtype) for t in types), **params)
+        rule, operands = self._rule("type"), [ShapedArray(t.shape, t.dtype) for t in types]
+        try:
+            return rule(*operands, **params)
+        except TypeError:
+            try:
+                inspect.signature(self.rules["type"]).bind(*operands, **params)
+            except TypeError as misfit:
+                raise ArgumentError(
+                    f"{self.name}: the call does not fit its type rule: {misfit}."
+                ) from None
+            raise
 
     def _packed(self, op: Op, items: Sequence[Any]) -> Any:
         """One item for each result of `op`, as the user's rules take them."""

@@ -88,6 +88,14 @@ def test_a_missing_rule_is_named(names, use, message):
         use(with_rules(*names.split()))
 
 
+def test_a_parameter_that_the_type_rule_lacks_is_refused_in_a_call_and_in_a_file():
+    with pytest.raises(errors.ArgumentError, match="unexpected keyword argument 'shape'"):
+        spread(X, by=2.0, shape=(3,))
+    text = str(plax.make_tape(lambda x: spread(x, by=2.0))(X))
+    with pytest.raises(txpr.ParseError, match="unexpected keyword argument 'shape'"):
+        txpr.parse(text.replace("by=", "shape=[3] by="))
+
+
 def test_either_way_of_computing_serves_for_any_size():
     for rule in ("numpy", "lowering"):
         assert with_rules("type", rule)(pnp.ones(2**19))[-1] == with_rules("type", rule)(1.0) == 2
