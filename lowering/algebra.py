@@ -137,7 +137,7 @@ class _View:
 
     def guarded_regions(self, op: Op) -> Iterator[Tape]:
         """XLA moves a constant into a branch, and into a loop that does not change it."""
-        for region in op.regions:
+        for region in op.tapes:
             if op.name not in _RUN_ON_OPERANDS:
                 yield as_written(region)
                 continue

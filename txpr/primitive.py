@@ -1,20 +1,22 @@
 """What a primitive must answer, and the registry through which rules find one another.
 
-Passes know only `Primitive`. Most primitives have one result and no region; they extend `Simple`,
-whose rules take operands and parameters by name and read like their mathematics.
+Passes know only `Primitive`: they read its traits and call its rules, and never test its name. Most
+primitives have one result and no region; they extend `Simple`, whose rules take operands and
+parameters by name and read like their mathematics.
 """
 
 from __future__ import annotations
 
 import abc
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from txpr.errors import DerivativeError
 from txpr.mesh import Varying
 from txpr.registry import Registry
-from txpr.tangents import Cotangent, Linear, Tangent
+from txpr.source import Source
+from txpr.tangents import Cotangent, Dependence, Linear, Tangent, joined
 from txpr.tape import Op, Params, Tape
 from txpr.types import ArrayType, Flags, NDArray
 from txpr.values import Value, recorder
@@ -23,22 +25,29 @@ Values: TypeAlias = Sequence[Value]
 Types: TypeAlias = Sequence[ArrayType]
 Operands: TypeAlias = Sequence[Value | Linear]
 Cotangents: TypeAlias = Sequence[Cotangent | None]
+# The tapes and rules of an operation. Each primitive declares which it takes, as a tuple type.
+Regions: TypeAlias = tuple[Any, ...]
+# Gives the operation that made a value, or None for an input or a constant.
 Producers: TypeAlias = Callable[[Value], Op | None]
+# For each result, the mesh axes along which the rest of its tape says that it varies, if it does.
+Expected: TypeAlias = Sequence[Varying | None]
 
 
 class Halves(NamedTuple):
-    """An operation cut into the part that can run now and the part that needs unknown values."""
+    """An operation split into the part that can run now and the part that needs unknown values."""
 
     known: Sequence[Op]
     unknown: Sequence[Op]
 
 
 class Tracking(NamedTuple):
-    """The mesh axes that `vary` follows, by values alone or by what they count as."""
+    """What the pass `vary` follows through a tape."""
 
+    # The mesh axes along which it asks whether a value varies.
     axes: Varying
+    # Whether to go by the values alone, and so ignore a `pcast` that only calls one varying.
     is_exact: bool = False
-    # Or it follows a mark of sharding constraints, "unreduced" or "reduced", from one to the next.
+    # If set, it follows this mark of sharding constraints instead: "unreduced" or "reduced".
     mark: str = ""
 
 
@@ -48,6 +57,33 @@ class Varied(NamedTuple):
     op: Op
     operands: Sequence[Varying]
     results: Sequence[Varying]
+
+
+class CaughtCheck(NamedTuple):
+    """A check that gives a value instead of raising. Its `format` shows arrays of these `types`."""
+
+    format: str
+    source: Source | None
+    types: tuple[ArrayType, ...]
+
+
+CaughtChecks: TypeAlias = tuple[CaughtCheck, ...]
+
+
+class Caught(NamedTuple):
+    """An operation after `catch`: its results, and the checks in it that no longer raise."""
+
+    results: Values
+    checks: CaughtChecks = ()
+    # The position in `checks` of the first that failed, or -1, and then the arrays that each shows.
+    failure: Values = ()
+
+
+class Linearity(enum.Enum):
+    """How a result is linear in the floating operands, for telling linear from affine."""
+
+    JOINT = "in all together, as a sum is"
+    SEPARATE = "in each by itself, as a product is"
 
 
 class Expense(enum.Enum):
@@ -67,23 +103,33 @@ class Primitive(abc.ABC):
     current builder.
     """
 
+    # Whether it acts on the world, and so must run in tape order even if its results are not used.
     has_effect = False
     # Whether its effect is the same however often it happens, as that of a check is.
     is_repeatable = False
     # Whether it is a call of Python even in a compiled program.
     is_on_host = False
+    # Whether `evaluate` can run it, so that an eager call need not compile.
     has_numpy_rule = True
-    is_collective = False
-    # The parameter that counts the first operands, which every region takes as they are.
-    shared_parameter = ""
     # Whether it runs code that plax cannot see, which may fail on values that it was not meant for.
     is_opaque = False
+    # Whether it communicates along the named axes in its parameter `axes`.
+    is_collective = False
+    # Whether it only runs its one region, so that any pass may put that in its place.
+    is_plain_call = False
+    # The parameter that counts the first operands, which every region takes as they are.
+    shared_parameter = ""
+
     # Whether its result is so much larger than its operands that it is not worth saving.
     is_expansion = False
     # Whether the mask of a cotangent passes through its transpose.
     carries_masks = False
     # Whether its transpose must know which elements of the result are used at all.
     needs_masks = False
+    # None for a primitive that is not linear, or need not give zero for zero.
+    linearity: Linearity | None = None
+    # Whether it would mean something else on wider floats, as a bitcast would.
+    depends_on_width = False
 
     # What one element takes, or None if the primitive is a kernel of its own, as a product is.
     expense: Expense | None = None
@@ -102,68 +148,109 @@ class Primitive(abc.ABC):
 
     @property
     def type_rule(self) -> Callable[..., Any]:
+        """The method whose signature declares the parameters."""
         return self.infer_types
 
-    @abc.abstractmethod
-    def infer_types(self, *args: Any, **params: Any) -> Types:
-        """`(types, regions, **params)`: the result types, or an error that says what is wrong."""
+    # The rules that every primitive has. In the first two, `*args` is always empty: beside
+    # `**params`, it tells a type checker that an override may declare parameters of its own.
 
     @abc.abstractmethod
-    def evaluate(self, *args: Any, **params: Any) -> Sequence[NDArray]:
-        """`(arrays, regions, **params)`: the results by NumPy. The caller rounds them to type."""
+    def infer_types(self, types: Types, regions: Regions, /, *args: Any, **params: Any) -> Types:
+        """The result types for operands of these `types`, or an error that says what is wrong."""
+
+    @abc.abstractmethod
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: Regions, /, *args: Any, **params: Any
+    ) -> Sequence[NDArray]:
+        """The results by NumPy. The caller rounds them to their dtypes."""
 
     @abc.abstractmethod
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
-        """The results and their tangents. Some tangent is not zero."""
+        """Record the results and their tangents. Some tangent of an operand is not zero."""
 
     @abc.abstractmethod
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
-        """The results for operands of which some have a new first axis, and which results do."""
+        """Record `op` on operands of which some have a batch axis, and say which results do."""
 
     @abc.abstractmethod
     def count_flops(self, op: Op) -> int:
         """The arithmetic operations that `op` takes."""
 
+    # The rules that some have.
+
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
-        """A cotangent for each `Linear` operand. Some result has one."""
+        """Record a cotangent for each `Linear` operand. Some result has one."""
         raise self.not_linear()
 
+    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
+        """Record a cheaper way to exactly the same results and derivatives, if there is one."""
+        return None
+
+    def unbind_op(self, op: Op, operands: Values, axis: str, index: Value) -> Values:
+        """For a collective: record it without the named `axis`, along which this is at `index`."""
+        raise NotImplementedError(f"{self.name} is not a collective")
+
+    # The hooks through which passes reach into regions. Each default treats an operation as a unit.
+
     def split_op(self, op: Op, unknown: Flags) -> Halves:
-        """Cut `op`, some of whose operands are unknown. The halves define the same results."""
+        """Split `op`, some of whose operands are unknown. The halves define the same results."""
         return Halves((), (op,))
 
     def prune_op(self, op: Op, used: Flags) -> Op:
         """`op` without the results, operands and inner work that are not used."""
         return op
 
-    def body(self, regions: tuple[Any, ...], params: Params) -> Tape | None:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
+        """Along which mesh axes the results vary, given those of the operands."""
+        union: Varying = frozenset().union(*varying)
+        return Varied(op, [union] * len(varying), [union] * len(op.results))
+
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught | None:
+        """Record `op` with its checks for `faults` as values. None keeps it, and lets it raise."""
+        return None
+
+    def dependence_op(self, op: Op, operands: Sequence[Dependence]) -> Sequence[Dependence]:
+        """How each result depends on a tape's linear inputs, given how the operands do."""
+        floats = [own for x, own in zip(op.operands, operands, strict=True) if x.type.is_inexact]
+        if self.linearity is Linearity.JOINT and floats:
+            result = joined(floats, f"its {self.name} takes")
+        elif self.linearity is Linearity.SEPARATE and Dependence.ZERO in floats:
+            result = Dependence.ZERO
+        else:
+            result = Dependence.LINEAR if Dependence.LINEAR in operands else Dependence.OTHER
+        return [result] * len(op.results)
+
+    def twinned_params(self, op: Op) -> Params | None:
+        """The parameters of `op` once `widen` has put a 64-bit twin after each 32-bit operand.
+
+        None if the twins cannot simply pass through its regions beside the operands.
+        """
+        return None
+
+    def decomposition(self, regions: Regions, params: Params) -> Tape | None:
         """A tape that computes the results from the operands, if this is only a wrapper."""
         return None
 
     def inlined(self, op: Op) -> Tape | None:
-        """What to put in the place of `op` once no transform is left to apply."""
-        return self.body(op.regions, op.params)
+        """The tape that replaces `op` once no transform is left to apply, or None to keep it."""
+        return self.decomposition(op.regions, op.params)
 
-    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
-        """A cheaper way to exactly the same results and derivatives, if there is one."""
-        return None
+    def bound_axes(self, op: Op) -> Collection[str]:
+        """The named axes that `op` itself binds, which hide any of the same names outside it."""
+        return ()
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Sequence[Varying | None]
-    ) -> Varied:
-        """`expected` has how a result is known to vary, where the rest of the tape says so."""
-        union: Varying = frozenset().union(*varying)
-        return Varied(op, [union] * len(varying), [union] * len(op.results))
-
-    def sharing(self, op: Op, value: Value) -> Op:
+    def with_shared_operand(self, op: Op, value: Value) -> Op:
         """`op` with one more operand, which its regions take before all others."""
         name = self.shared_parameter
         params = {**op.params, name: op.params[name] + 1} if name else op.params
         return op._replace(operands=(value, *op.operands), params=params)
 
     def not_linear(self) -> DerivativeError:
+        """The error for a transpose rule to raise where the primitive is not linear."""
         return DerivativeError(
             f"{self.name}: a tangent is used in a way that is not linear, so reverse mode cannot "
             "transpose it.\nMake the custom_jvp rule's tangent output linear in its tangents."
@@ -246,6 +333,7 @@ _Class = TypeVar("_Class", bound=type[Primitive])
 
 
 def register(primitive: Primitive) -> None:
+    """Add `primitive` to `PRIMITIVES`, under a name that no other has."""
     if PRIMITIVES.setdefault(primitive.name, primitive) is not primitive:
         raise ValueError(f"there is a primitive named {primitive.name} already")
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import enum
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from txpr.types import ArrayType
@@ -83,3 +84,22 @@ class Cotangent(NamedTuple):
         if self.mask is None or other.mask is None:
             return Cotangent(total)
         return Cotangent(total, self.mask | other.mask, is_settled=True)
+
+
+class Dependence(enum.Enum):
+    """How a value depends on the inputs in which a tape should be linear."""
+
+    ZERO = "it is zero whatever they are"
+    LINEAR = "it is computed from them"
+    OTHER = "it does not depend on them, and may not be zero"
+
+
+class AffineError(Exception):
+    """A constant is added to a linear value. `check_linear` turns this into the user's error."""
+
+
+def joined(terms: Sequence[Dependence], where: str) -> Dependence:
+    """The dependence of a sum of `terms`, or of a choice among them. `where` opens the error."""
+    if Dependence.LINEAR in terms and Dependence.OTHER in terms:
+        raise AffineError(f"{where} a constant that may not be zero")
+    return next((term for term in terms if term is not Dependence.ZERO), Dependence.ZERO)

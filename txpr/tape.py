@@ -9,11 +9,23 @@ from __future__ import annotations
 import functools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Concatenate,
+    NamedTuple,
+    ParamSpec,
+    TypeAlias,
+    TypeVar,
+)
 
 from txpr.source import Source
 from txpr.types import ArrayType, Flags
 from txpr.values import Constant, Fixed, Value
+
+if TYPE_CHECKING:  # an operation names its primitive, whose rules take operations
+    from txpr.primitive import Primitive
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,27 +40,38 @@ MAX_RULE_DEPTH = 8
 class Op(NamedTuple):
     """One use of a primitive."""
 
-    primitive: Any  # a Primitive, whose rules are written in terms of this module
+    primitive: Primitive
     operands: tuple[Value, ...]
     params: Params
-    regions: tuple[Any, ...]  # each a Tape or a Rule, as the primitive lays down
+    regions: tuple[Region, ...]
     results: tuple[Value, ...]
     source: Source | None
 
     @property
     def name(self) -> str:
-        name: str = self.primitive.name
-        return name
+        return self.primitive.name
+
+    @property
+    def body(self) -> Tape:
+        """The first region, which is a tape in every operation that has one."""
+        body = self.regions[0]
+        assert isinstance(body, Tape)
+        return body
+
+    @property
+    def tapes(self) -> tuple[Tape, ...]:
+        """The regions that may run: all but the derivative rules."""
+        return tuple([x for x in self.regions if isinstance(x, Tape)]) if self.regions else ()
 
     @property
     def has_effects(self) -> bool:
         return has_effects(self.primitive, self.regions)
 
 
-def has_effects(primitive: Any, regions: tuple[Region, ...]) -> bool:
+def has_effects(primitive: Primitive, regions: tuple[Region, ...]) -> bool:
     if regions and any(isinstance(region, Tape) and region.has_effects for region in regions):
         return True
-    return bool(primitive.has_effect)
+    return primitive.has_effect
 
 
 class Tape:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
+from lowering.emit.scatter import write_scatter
 from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import array_attribute, commas
+from txpr.primitives.by_region.model import Modelled
 from txpr.primitives.slicing import Padding
+from txpr.primitives.windows import Windows
 from txpr.tape import Op
 from txpr.types import Axes, Shape
 
@@ -14,13 +17,13 @@ def _with_region(
     emitter: Emitter, op: Op, name: str, operands: Sequence[Ssa], attributes: str
 ) -> list[Ssa]:
     results = [emitter.fresh(x.type) for x in op.results]
-    scalars = [emitter.fresh(type) for type in op.regions[0].input_types]
+    scalars = [emitter.fresh(type) for type in op.body.input_types]
     with emitter.region(
         f'{commas(results)} = "stablehlo.{name}"({commas(operands)}) <{{{attributes}}}> '
         f"({{ ^bb0({declared(scalars)}):",
         f"}}) : ({types_of(operands)}) -> ({types_of(results)})",
     ):
-        emitter.give(emitter.tape(op.regions[0], scalars))
+        emitter.give(emitter.tape(op.body, scalars))
     return results
 
 
@@ -54,3 +57,23 @@ def _reduce_window(
 @lowering_rule("sort_by")
 def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int) -> list[Ssa]:
     return _with_region(emitter, op, "sort", operands, f"dimension = {axis}, is_stable = true")
+
+
+@lowering_rule("scatter_by")
+def _scatter_by(
+    emitter: Emitter, op: Op, *operands: Ssa, unique: bool, **axes: Axes
+) -> Sequence[Ssa]:
+    region, primitive = op.body, op.primitive
+    assert isinstance(primitive, Modelled)
+    if len(op.results) > 1:  # XLA may keep two equal operands, and so both results, in one buffer
+        return emitter.expand(
+            lambda *xs: primitive.model(region, *xs, unique=unique, **axes), *operands
+        )
+
+    def combine(old: Ssa, new: Ssa) -> Ssa:
+        return emitter.tape(region, [old, new])[0]
+
+    # Partial results of devices cannot be joined by a function that may be anything.
+    x, indices, updates = operands
+    indices = replicated_along(emitter, indices, range(indices.type.ndim))
+    return [write_scatter(emitter, x, indices, updates, Windows(**axes), unique, combine)]

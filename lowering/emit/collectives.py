@@ -1,7 +1,7 @@
 """`shard_map`, and the collectives inside it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from lowering.emit.syntax import commas, names, sharding_attribute, tensor
 from txpr.errors import ShardingError
 from txpr.lists import chosen, merge, others
 from txpr.mesh import Dims, MeshAxes, describe_mesh, size_of
+from txpr.primitives.collectives import collective_in_a_loop_over_lanes
 from txpr.tape import Op
 from txpr.types import DTYPES, FLOAT, I32, ArrayType, NDArray, accumulator
 
@@ -27,7 +28,7 @@ def _shard_map(
     out_dims: Sequence[Dims],
     **params: Any,
 ) -> list[Ssa]:
-    body, outside = op.regions[0], (emitter.manual, emitter.constants, emitter.token)
+    body, outside = op.body, (emitter.manual, emitter.constants, emitter.token)
     emitter.manual += manual
     if not emitter.unit.is_partitioned:
         results = emitter.tape(body, operands)
@@ -182,8 +183,8 @@ def _cast(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
 
 
 @lowering_rule("all_lanes")
-def _all_lanes(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Any:
-    return op.primitive.compute()
+def _all_lanes(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> NoReturn:
+    raise collective_in_a_loop_over_lanes()
 
 
 @lowering_rule("axis_index")

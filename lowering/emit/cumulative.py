@@ -10,7 +10,7 @@ from txpr.builder import bind_all, build
 from txpr.compose import convert, move_axis, select
 from txpr.lists import without
 from txpr.primitive import Values
-from txpr.primitives.cumulative import delayed, scaled, widest
+from txpr.primitives.cumulative import Cumulative, delayed, scaled, widest
 from txpr.primitives.sort import indices_along
 from txpr.tape import Op
 from txpr.types import accumulator
@@ -39,6 +39,7 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
     """Write it as a window as long as the axis, which XLA rewrites as a tree of windows of 16."""
     if x.type.size == 0:
         return x
+    assert isinstance(op.primitive, Cumulative)
     combine, identity = op.primitive.combine, op.primitive.identity(accumulator(x.type.dtype))
     if op.name == "cumlogsumexp" and emitter.unit.platform == "cpu":
         # The windows would take 16 logarithms for each element.

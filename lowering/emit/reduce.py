@@ -12,6 +12,7 @@ from lowering.emit.syntax import ints, tensor
 from txpr.builder import bind
 from txpr.compose import select, total
 from txpr.primitives.norm import rescaled_norm
+from txpr.primitives.reduce import Reduction
 from txpr.tape import Op
 from txpr.types import FLOAT, INTEGER, Axes, DType, accumulator, bounds
 from txpr.values import Value
@@ -63,6 +64,7 @@ def _reduce(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
             result,
         )
 
+    assert isinstance(op.primitive, Reduction)
     reduced = reduce(x, _COMBINERS[op.name], op.primitive.identity(dtype))
     if is_extremum and is_long:
         # A sum of magnitudes is NaN exactly if an element is, and two passes of the library are

@@ -16,13 +16,15 @@ from lowering.emit.emitter import (
 )
 from lowering.emit.syntax import commas, ints
 from txpr.lists import split_list
-from txpr.tape import Op, Tape
+from txpr.tape import Op
 from txpr.types import NUMBER, ArrayType, counter_dtype
 
 
 @lowering_rule("call_as", "custom_jvp", "from_transpose", "linear_solve")
 def _wrapper(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
-    return emitter.tape(op.primitive.inlined(op), operands)
+    body = op.primitive.inlined(op)
+    assert body is not None
+    return emitter.tape(body, operands)
 
 
 @lowering_rule("name", "watch")
@@ -37,13 +39,13 @@ def _checkpoint(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list
         return _call(emitter, op, *operands)
     text = f"stablehlo.optimization_barrier {commas(operands)} : {types_of(operands)}"
     held = emitter.define_all(text, [x.type for x in operands]) if operands else []
-    return emitter.tape(op.regions[0], held)
+    return emitter.tape(op.body, held)
 
 
 @lowering_rule("call")
 def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     """Write a function that XLA may not inline, as a call is left on a tape only to stop fusion."""
-    body: Tape = op.regions[0]
+    body = op.body
     token = emitter.token if body.has_effects else []
     callee = Emitter(emitter.unit, large_constants(body))
     callee.manual = emitter.manual
@@ -117,7 +119,7 @@ def one_of(
 @lowering_rule("cond")
 def _cond(emitter: Emitter, op: Op, index: Ssa, *operands: Ssa) -> list[Ssa]:
     index = emitter.same("maximum", index, emitter.filled(index.type, 0))
-    branches = [functools.partial(emitter.tape, branch, operands) for branch in op.regions]
+    branches = [functools.partial(emitter.tape, branch, operands) for branch in op.tapes]
     return one_of(emitter, index, branches, [x.type for x in op.results], op.has_effects)
 
 
@@ -129,7 +131,7 @@ def _while(
 
     def step(state: Sequence[Ssa]) -> list[Ssa]:
         left = [emitter.same("subtract", x, emitter.filled(x.type, 1)) for x in state[carried:]]
-        return [*emitter.tape(op.regions[0], [*fixed, *state[:carried]]), *left]
+        return [*emitter.tape(op.body, [*fixed, *state[:carried]]), *left]
 
     def goes_on(state: Sequence[Ssa]) -> Ssa:
         if max_steps is None:
@@ -163,7 +165,7 @@ def _scan(
         for _ in range(count):
             (index,), carry, stacks = split_list(state, 1, carried)
             rows = [_read_row(emitter, x, index) for x in xs]
-            carry, ys = split_list(emitter.tape(op.regions[0], [*fixed, *carry, *rows]), carried)
+            carry, ys = split_list(emitter.tape(op.body, [*fixed, *carry, *rows]), carried)
             filled = [_write_row(emitter, *pair, index) for pair in zip(stacks, ys, strict=True)]
             following = emitter.same("add", index, emitter.filled(counter, -1 if reverse else 1))
             state = [following, *carry, *filled]

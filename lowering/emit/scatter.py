@@ -1,7 +1,7 @@
 """Writing windows at computed indices."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from lowering.emit.barriers import behind_a_barrier
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
@@ -54,30 +54,11 @@ def _scatter(
         return emitter.expand(extremum, x, indices, updates)[0]
     if update in ("add", "mul") and not unique:
         x, updates = (emitter.convert(v, accumulator(v.type.dtype)) for v in (x, updates))
-    result = _written(emitter, x, indices, updates, Windows(**axes), unique, combine)
+    result = write_scatter(emitter, x, indices, updates, Windows(**axes), unique, combine)
     return emitter.convert(result, op.results[0].dtype)
 
 
-@lowering_rule("scatter_by")
-def _scatter_by(
-    emitter: Emitter, op: Op, *operands: Ssa, unique: bool, **axes: Axes
-) -> Sequence[Ssa]:
-    (region,) = op.regions
-    if len(op.results) > 1:  # XLA may keep two equal operands, and so both results, in one buffer
-        return emitter.expand(
-            lambda *xs: op.primitive.model(region, *xs, unique=unique, **axes), *operands
-        )
-
-    def combine(old: Ssa, new: Ssa) -> Ssa:
-        return emitter.tape(region, [old, new])[0]
-
-    # Partial results of devices cannot be joined by a function that may be anything.
-    x, indices, updates = operands
-    indices = replicated_along(emitter, indices, range(indices.type.ndim))
-    return [_written(emitter, x, indices, updates, Windows(**axes), unique, combine)]
-
-
-def _written(
+def write_scatter(
     emitter: Emitter,
     x: Ssa,
     indices: Ssa,
@@ -96,7 +77,7 @@ def _written(
         )
         (x,) = emitter.expand(lambda x: [reshape(x, (*x.shape, 1))], x)
         indices = emitter.filled(indices.type.with_shape((*indices.type.shape[:-1], 1)), 0)
-        result = _written(emitter, x, indices, updates, windows, unique, combine)
+        result = write_scatter(emitter, x, indices, updates, windows, unique, combine)
         return emitter.op("reshape", [result], whole)
 
     # XLA drops a lone window that is out of range by writing back what it has read there. If `x` is

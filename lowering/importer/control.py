@@ -38,7 +38,7 @@ def function_tape(reader: Reader, name: str, given: dict[int, Literal] | None = 
 @cached_on_tape
 def _has_open_loop(tape: Tape) -> bool:
     """Whether `tape` has a loop whose number of steps is not known."""
-    bodies = (x for op in tape.ops for x in op.regions if isinstance(x, Tape))
+    bodies = (x for op in tape.ops for x in op.tapes)
     return any(op.name == "while" for op in tape.ops) or any(map(_has_open_loop, bodies))
 
 

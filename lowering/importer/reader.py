@@ -177,9 +177,7 @@ class Reader:
                 operands = [new.get(x, x) for x in op.operands]
                 is_opened = opens_calls and op.name == "call"
                 results = (
-                    builder.replay(op.regions[0], operands)
-                    if is_opened
-                    else builder.repeat(op, operands)
+                    builder.replay(op.body, operands) if is_opened else builder.repeat(op, operands)
                 )
                 new.update(zip(op.results, results, strict=True))
             return builder.finish([new.get(x, x) for x in tape.outputs])

@@ -23,7 +23,7 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
     """The mesh that operations of `tape` name, in a list that is empty if none does."""
     found: list[NamedMesh] = []
     for op in tape.ops:
-        meshes = [x for region in op.regions if isinstance(region, Tape) for x in mesh_of(region)]
+        meshes = [x for region in op.tapes for x in mesh_of(region)]
         if op.name in ("sharding_constraint", "shard_map"):
             meshes.append(NamedMesh(op.params["mesh"], op.params["devices"]))
         for mesh in meshes:

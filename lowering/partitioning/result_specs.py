@@ -62,7 +62,5 @@ def _candidates(tape: Tape, inputs: Sequence[PartitionSpec]) -> list[list[Dims]]
 def _states_marks(tape: Tape) -> bool:
     """Whether an operation in `tape` or its regions marks a value as unreduced or reduced."""
     return any(
-        any(map(op.params.get, _MARKS))
-        or any(_states_marks(region) for region in op.regions if isinstance(region, Tape))
-        for op in tape.ops
+        any(map(op.params.get, _MARKS)) or any(map(_states_marks, op.tapes)) for op in tape.ops
     )

@@ -115,7 +115,9 @@ def _execute(
             return _in_numpy(primitive, operands, params, types, device_or_mesh)
     elif type(primitive) is Call:
         return _in_xla(regions[0], operands, device_or_mesh)
-    elif (body := primitive.body(regions, params)) is not None:  # nobody asked to compile it
+    elif (
+        body := primitive.decomposition(regions, params)
+    ) is not None:  # nobody asked to compile it
         return run_in_steps(body, operands)
     elif primitive.name == "cond":
         return run_in_steps(taken(regions, int(to_host(operands[0]))), operands[1:])

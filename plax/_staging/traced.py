@@ -77,7 +77,7 @@ class Traced(NamedTuple):
         ):
             # The function did nothing but call a jitted one, as in `vjp(jit(f), x)`. So run the
             # transform as one program too, which lives as long as the jitted function's tape.
-            whole = _interned(ops[0].regions[0], transformed)
+            whole = _interned(ops[0].body, transformed)
             return apply_all("call", operands, (whole,), {})
         return apply_tape(transformed, operands)
 

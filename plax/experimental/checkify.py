@@ -28,7 +28,8 @@ from plax._staging.functions import check_callable, name_of, wrapping
 from plax._staging.traced import close
 from plax.errors import ArgumentError, CheckError
 from plax.tree_util import register_dataclass
-from txpr.passes.catch import CaughtChecks, catch
+from txpr.passes.catch import catch
+from txpr.primitive import CaughtChecks
 from txpr.primitives.effects import render
 
 __all__ = [

@@ -112,8 +112,8 @@ def _sources(tape: Tape) -> list[Value]:
     source: dict[Value, Value] = {}
     for op in tape.ops:
         if op.name in ("call", "checkpoint"):
-            operands = dict(zip(op.regions[0].inputs, op.operands, strict=True))
-            for result, inner in zip(op.results, _sources(op.regions[0]), strict=True):
+            operands = dict(zip(op.body.inputs, op.operands, strict=True))
+            for result, inner in zip(op.results, _sources(op.body), strict=True):
                 if inner in operands:
                     source[result] = source.get(operands[inner], operands[inner])
     return [source.get(x, x) for x in tape.outputs]

@@ -31,6 +31,10 @@ PROGRAMS = {
     "scan": (lambda x: lax.scan(lambda c, y: (less_one(c), y), x, np.ones(3))[0], "a: -1"),
     "while": (lambda x: lax.while_loop(lambda c: abs(c) % 3 != 0, less_one, x), "a: -1"),
     "vmap": (lambda x: plax.vmap(less_one)(x - np.array([-2, 1, 2])).sum(), "a: -2"),
+    "vmap in chunks": (
+        lambda x: plax.vmap(less_one, chunk_size=2)(x - np.array([-2, 1, 2])).sum(),
+        "a: -2",
+    ),
     "grad": (plax.grad(less_one), "a: -1"),
     "checkpoint": (plax.checkpoint(less_one), "a: -1"),
     "custom rule": (steep, "a: -1"),

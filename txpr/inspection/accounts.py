@@ -49,16 +49,14 @@ def region_run(op: Op) -> tuple[Tape, int] | None:
         return None
     match op.name:
         case "scan":
-            return op.regions[0], op.params["length"]
+            return op.body, op.params["length"]
         case "while":
-            return op.regions[0], op.params["max_steps"] or 1
+            return op.body, op.params["max_steps"] or 1
         case "cond":
-            return max(op.regions, key=total_flops), 1
+            return max(op.tapes, key=total_flops), 1
         case "shard_map":
-            return op.regions[0], size_of(
-                x for x in op.params["mesh"] if x[0] in op.params["manual"]
-            )
-    body = op.primitive.body(op.regions, op.params)
+            return op.body, size_of(x for x in op.params["mesh"] if x[0] in op.params["manual"])
+    body = op.primitive.decomposition(op.regions, op.params)
     return None if body is None else (body, 1)
 
 
@@ -86,8 +84,8 @@ def operations(tape: Tape) -> Iterator[Op]:
     while pending:
         for op in pending.pop().ops:
             yield op
-            for region in op.regions:
-                if isinstance(region, Tape) and id(region) not in seen:
+            for region in op.tapes:
+                if id(region) not in seen:
                     seen.add(id(region))
                     pending.append(region)
 
@@ -154,7 +152,7 @@ def peak(tape: Tape) -> Peak:
 def _held_inside(op: Op) -> list[Held]:
     if (inner := region_run(op)) is None:
         return []
-    body = max(op.regions, key=lambda x: peak(x).bytes) if op.name == "cond" else inner[0]
+    body = max(op.tapes, key=lambda x: peak(x).bytes) if op.name == "cond" else inner[0]
     copies = inner[1] if op.name == "shard_map" else 1
     # What the region returns is counted already, as the results.
     outputs = set(body.outputs)
@@ -165,7 +163,7 @@ def maker(op: Op, result: Value) -> Op:
     """The operation that computes a result of `op`: inside its regions, if it has any."""
     position = op.results.index(result)
     inner = region_run(op)
-    for body in op.regions if op.name == "cond" else inner[:1] if inner else ():
+    for body in op.tapes if op.name == "cond" else inner[:1] if inner else ():
         wanted = body.outputs[position]
         for candidate in reversed(body.ops):
             if wanted in candidate.results:

@@ -42,6 +42,7 @@ def record_batched(
     has_batch = set(chosen(tape.inputs, batched))
     for op in tape.ops:
         operands = [new.get(x, x) for x in op.operands]
+        results: Values
         if has_batch.isdisjoint(op.operands):
             results = builder.repeat(op, operands)
         else:

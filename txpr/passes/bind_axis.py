@@ -7,6 +7,7 @@ its own. That index is passed down to it as one more value, which is batched lik
 from txpr.builder import Builder
 from txpr.compose import iota
 from txpr.passes.batch import batch
+from txpr.primitive import Values
 from txpr.tape import Op, Tape, cached_on_tape, definitions
 from txpr.types import I32, ArrayType, Flags
 
@@ -31,10 +32,11 @@ def axes_named(tape: Tape) -> frozenset[str]:
     )
 
 
-def _names(op: Op, name: str) -> bool:
-    if op.name == "shard_map" and name in op.params["manual"]:  # which is another axis
+def _names_axis(op: Op, name: str) -> bool:
+    """Whether `op` is a collective over the axis `name`, or has one in its regions."""
+    if not (op.regions or op.primitive.is_collective) or name in op.primitive.bound_axes(op):
         return False
-    return (op.regions or op.primitive.is_collective) and name in axes_named(Tape("", (), [op], ()))
+    return name in axes_named(Tape("", (), [op], ()))
 
 
 @cached_on_tape
@@ -45,7 +47,8 @@ def _with_index(tape: Tape, name: str) -> Tape:
         new = {x: builder.input(x.type, x.name) for x in tape.inputs}
         for op in tape.ops:
             operands, builder.source = [new.get(x, x) for x in op.operands], op.source
-            if not _names(op, name):
+            results: Values
+            if not _names_axis(op, name):
                 results = builder.repeat(op, operands)
             elif op.regions:
                 regions = tuple(
@@ -54,11 +57,11 @@ def _with_index(tape: Tape, name: str) -> Tape:
                     else r.transformed(_with_index, name)
                     for r in op.regions
                 )
-                op = op.primitive.sharing(
+                op = op.primitive.with_shared_operand(
                     op._replace(operands=tuple(operands), regions=regions), index
                 )
                 results = builder.repeat(op, op.operands)
             else:
-                results = (op.primitive.unbound(name, index, *operands, **op.params),)
+                results = op.primitive.unbind_op(op, operands, name, index)
             new.update(zip(op.results, results, strict=True))
         return builder.finish([new.get(x, x) for x in tape.outputs])

@@ -41,8 +41,8 @@ def without_calls(tape: Tape) -> Tape:
     for op in tape.ops:
         operands = [new.get(x, x) for x in op.operands]
         results: Values
-        if op.name == "call":
-            results = builder.replay(without_calls(op.regions[0]), operands)
+        if op.primitive.is_plain_call:
+            results = builder.replay(without_calls(op.body), operands)
         else:
             results = builder.repeat(op, operands)
         new.update(zip(op.results, results, strict=True))

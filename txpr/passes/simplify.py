@@ -18,8 +18,7 @@ def simplify(tape: Tape) -> Tape:
 
     def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
         if op.regions or op.primitive.has_effect:
-            simpler: Values | None = op.primitive.simplify_op(op, operands, producer)
-            return simpler
+            return op.primitive.simplify_op(op, operands, producer)
         key = (
             op.primitive,
             frozenset(op.params.items()) if op.params else None,

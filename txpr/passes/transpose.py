@@ -92,8 +92,7 @@ def _wanting_masks(ops: Iterable[Op]) -> set[Value]:
 
 
 def _needs_masks(op: Op) -> bool:
-    tapes = (region for region in op.regions if isinstance(region, Tape))
-    return any(map(_returns_masked, tapes)) if op.regions else op.primitive.needs_masks
+    return any(map(_returns_masked, op.tapes)) if op.regions else op.primitive.needs_masks
 
 
 @cached_on_tape

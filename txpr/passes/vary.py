@@ -63,7 +63,7 @@ class Walk(Builder):
         self.source = op.source
         self.ops.append(op._replace(operands=tuple(map(self.cast, op.operands, needs))))
         self.varying.update(zip(op.results, results, strict=True))
-        if op.name == "broadcast_in_dim":
+        if op.primitive.is_expansion and op.operands:
             self._broadcasts[op.results[0]] = op
 
     def cast(self, x: Value, axes: Varying) -> Value:

@@ -10,7 +10,6 @@ import numpy as np
 
 from txpr.builder import Builder, bind, bind_all, current
 from txpr.compose import convert, select
-from txpr.lists import split_list
 from txpr.passes.prune import prune, without_effects
 from txpr.primitive import Primitive, Values
 from txpr.tape import Op, Params, Tape, cached_on_tape
@@ -21,15 +20,11 @@ WIDER: dict[DType, DType] = {
     np.dtype(np.float32): np.dtype(np.float64),
     np.dtype(np.complex64): np.dtype(np.complex128),
 }
-# What these give depends on the width itself.
-_OF_ONE_WIDTH = frozenset({"bitcast_convert_type", "nextafter", "reduce_precision", "ffi_call"})
 
 
 def has_twin(primitive: Primitive) -> bool:
     """Whether a primitive without regions means the same on wide operands."""
-    is_ours = type(primitive).__module__.startswith("txpr.")
-    is_pure = not (primitive.has_effect or primitive.is_on_host)
-    return is_ours and is_pure and primitive.name not in _OF_ONE_WIDTH
+    return not (primitive.has_effect or primitive.is_opaque or primitive.depends_on_width)
 
 
 def wide_params(params: Params) -> Params:
@@ -65,11 +60,11 @@ def record_twins(op: Op, twin: Callable[[Value], Value]) -> dict[Value, Value]:
         return {x: convert(y, WIDER[x.dtype]) for x, y in pairs if x.dtype in WIDER}
     if op.has_effects or not op.regions:
         return {x: converted(x) for x in narrow}
-    if op.name in ("call", "cond", "scan", "while"):
-        regions = tuple(map(twinned, op.regions))
-        both = bind_all(op.name, _with_twins(op.operands, twin), regions, **_recounted(op))
+    if (params := op.primitive.twinned_params(op)) is not None:
+        regions = tuple(map(twinned, op.tapes))
+        both = bind_all(op.name, _with_twins(op.operands, twin), regions, **params)
         return _twins_among(op.results, both)
-    if (body := op.primitive.body(op.regions, op.params)) is None:
+    if (body := op.primitive.decomposition(op.regions, op.params)) is None:
         return {x: converted(x) for x in narrow}
     # Its derivative is not that of its body, or should not be taken so.
     operands = [_constant(x) for x in _with_twins(op.operands, twin)]
@@ -91,12 +86,9 @@ def _twins_among(values: Sequence[Value], both: Values) -> dict[Value, Value]:
     return {x: y for x, y in pairs if x.dtype in WIDER}
 
 
-def _recounted(op: Op) -> Params:
-    if "carried" not in op.params:
-        return op.params
-    groups = split_list(op.operands, op.params["shared"], op.params["carried"])
-    shared, carried, _ = (len(_with_twins(group, lambda x: x)) for group in groups)
-    return {**op.params, "shared": shared, "carried": carried}
+def count_with_twins(values: Sequence[Value]) -> int:
+    """How many `values` there are once each narrow one has its twin."""
+    return len(_with_twins(values, lambda x: x))
 
 
 @cached_on_tape

@@ -1,5 +1,6 @@
 """Arithmetic. Where NumPy and XLA disagree, these rules give XLA's values."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from txpr.builder import bind
 from txpr.compose import select
 from txpr.errors import ArgumentError
-from txpr.primitive import Expense, Producers, primitive
+from txpr.primitive import Expense, Linearity, Producers, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.primitives.precision import in_float64
-from txpr.tangents import ZERO, Linear, Tangent, through
+from txpr.tangents import ZERO, Dependence, Linear, Tangent, through
+from txpr.tape import Op
 from txpr.types import (
     INTEGER,
     KINDS,
@@ -30,6 +32,7 @@ T = TypeVar("T", Value, NDArray)
 class Negate(Unary):
     kinds = NUMBER
     expense = Expense.CHEAP
+    linearity = Linearity.SEPARATE
 
     def compute(self, x: NDArray) -> Any:
         return np.negative(x)
@@ -48,6 +51,7 @@ class Negate(Unary):
 class Conjugate(Unary):
     kinds = "c"
     expense = Expense.CHEAP
+    linearity = Linearity.SEPARATE
 
     def compute(self, x: NDArray) -> Any:
         return np.conjugate(x)
@@ -67,6 +71,7 @@ class Add(Binary):
     kinds = NUMBER
     expense = Expense.CHEAP
     is_commutative = True
+    linearity = Linearity.JOINT
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return x + y
@@ -82,6 +87,7 @@ class Add(Binary):
 class Subtract(Binary):
     kinds = NUMBER
     expense = Expense.CHEAP
+    linearity = Linearity.JOINT
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return x - y
@@ -100,6 +106,7 @@ class Multiply(Binary):
     kinds = NUMBER
     expense = Expense.CHEAP
     is_commutative = True
+    linearity = Linearity.SEPARATE
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return x * y
@@ -144,6 +151,10 @@ class Divide(Binary):
         if isinstance(y, Linear):
             raise self.not_linear()
         return [cotangent / y, None]
+
+    def dependence_op(self, op: Op, operands: Sequence[Dependence]) -> Sequence[Dependence]:
+        is_zero = operands[0] is Dependence.ZERO
+        return [Dependence.ZERO] if is_zero else super().dependence_op(op, operands)
 
 
 @primitive("rem", "mod")

@@ -7,7 +7,7 @@ import numpy as np
 from txpr.builder import bind
 from txpr.compose import convert
 from txpr.errors import DTypeError, ShapeError
-from txpr.primitive import Expense, Producers, Values, primitive
+from txpr.primitive import Expense, Linearity, Producers, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, instantiate
@@ -32,6 +32,7 @@ class Convert(Elementwise):
     """Floats saturate on the way to integers, and NaN becomes 0."""
 
     expense = Expense.CHEAP
+    linearity = Linearity.SEPARATE
 
     def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
         result = x.with_dtype(dtype)
@@ -69,6 +70,7 @@ class Bitcast(Elementwise):
     """The narrower of two dtypes has an extra last axis, with the least significant piece first."""
 
     expense = Expense.CHEAP
+    depends_on_width = True
 
     def infer(self, x: ArrayType, *, dtype: DType) -> ArrayType:
         result = x.with_dtype(dtype)
@@ -103,6 +105,7 @@ class Bitcast(Elementwise):
 @primitive("real", "imag")
 class Part(Elementwise):
     expense = Expense.CHEAP
+    linearity = Linearity.SEPARATE
 
     def infer(self, x: ArrayType) -> ArrayType:
         check_kind(self.name, x, "c")
@@ -125,6 +128,7 @@ class Part(Elementwise):
 class Complex(Binary):
     kinds = FLOAT
     expense = Expense.CHEAP
+    linearity = Linearity.JOINT
 
     def infer(self, x: ArrayType, y: ArrayType) -> ArrayType:
         if super().infer(x, y).dtype.itemsize < 4:
@@ -144,6 +148,8 @@ class Complex(Binary):
 
 
 class Identity(Unary):
+    linearity = Linearity.SEPARATE
+
     def compute(self, x: NDArray) -> Any:
         return x
 

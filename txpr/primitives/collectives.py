@@ -14,7 +14,7 @@ from txpr.builder import bind
 from txpr.compose import add_batch, convert, move_axis, reshape, select, total
 from txpr.errors import ShapeError, ShardingError
 from txpr.mesh import MeshAxes, Varying, describe_mesh, size_of
-from txpr.primitive import Simple, Tracking, Values, Varied, primitive
+from txpr.primitive import Expected, Linearity, Simple, Tracking, Values, Varied, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.regions.lanes import row
 from txpr.tangents import Linear, Tangent, only_where, through
@@ -48,6 +48,9 @@ class Collective(Simple):
     """Linear, unless it says otherwise. It makes its operand vary over its axes."""
 
     is_collective = True
+
+    def unbind_op(self, op: Op, operands: Values, axis: str, index: Value) -> Values:
+        return (self.unbound(axis, index, *operands, **op.params),)
 
     def locally(self, everyone: Value, own: Value, **params: Any) -> Value:
         """The result at the place `own` of a group, from the operands of all its places."""
@@ -103,7 +106,9 @@ class Collective(Simple):
         """Whether the result is the same all along the axes."""
         return False
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         own = how.axes.intersection(op.params["axes"])
         needs = own.union(*varying)
         return Varied(
@@ -171,6 +176,8 @@ class AllReduce(Collective):
 class Cast(Collective):
     """The identity, which makes a value count as varying, or as the same all along the axes."""
 
+    linearity = Linearity.SEPARATE
+
     def infer(
         self, x: ArrayType, *, axes: MeshAxes, to: typing.Literal["varying", "same"] = "varying"
     ) -> ArrayType:
@@ -190,7 +197,9 @@ class Cast(Collective):
         # Any one of the equal values would do, so each gets its share.
         return [bind(self.name, cotangent / size_of(axes), axes=axes)]
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         own = how.axes.intersection(op.params["axes"])
         if op.params["to"] == "same":
             return Varied(op, [varying[0] | own], [varying[0] - own])
@@ -300,6 +309,14 @@ class AxisIndex(Collective):
         return index
 
 
+def collective_in_a_loop_over_lanes() -> ShardingError:
+    """The error for an `all_lanes` that is still on a tape when that is run or compiled."""
+    return ShardingError(
+        "a collective cannot be in a branch or a loop that runs for one element of its vmap at "
+        "a time, as one with effects does.\nMove the collective or the effect out of it."
+    )
+
+
 @primitive("all_lanes")
 class AllLanes(Simple):
     """The first operand at every `index`. It lives only until `batch_over` has batched that."""
@@ -311,10 +328,7 @@ class AllLanes(Simple):
         return [operands[0] if batched[0] else add_batch(operands[0], size)], (False,)
 
     def compute(self, *args: Any, **params: Any) -> Any:
-        raise ShardingError(
-            "a collective cannot be in a branch or a loop that runs for one element of its vmap at "
-            "a time, as one with effects does.\nMove the collective or the effect out of it."
-        )
+        raise collective_in_a_loop_over_lanes()
 
     jvp = batch = compute
 

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from txpr.builder import bind
 from txpr.compose import convert, merge_first, move_axis, reshape, transpose
 from txpr.errors import ShapeError
-from txpr.primitive import PRIMITIVES, Simple, primitive
+from txpr.primitive import PRIMITIVES, Linearity, Simple, primitive
 from txpr.primitives.checks import check_same_dtype, check_wider
 from txpr.primitives.sliding import check_positive, dilated, window_counts
 from txpr.tangents import Linear, Tangent, through
@@ -51,6 +51,8 @@ class Convolution(Simple):
     The result is `[batch, *space, group, out]`. `dtype` names one that is wider than the operands.
     Narrow floats accumulate in float32.
     """
+
+    linearity = Linearity.SEPARATE
 
     def infer(
         self,

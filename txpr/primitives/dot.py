@@ -10,7 +10,7 @@ from txpr.builder import bind
 from txpr.compose import convert, move_axis, transpose
 from txpr.errors import ShapeError
 from txpr.lists import at, inverse, shifted, without
-from txpr.primitive import Simple, primitive
+from txpr.primitive import Linearity, Simple, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_wider
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
@@ -32,6 +32,8 @@ class DotGeneral(Simple):
 
     `dtype` names a result that is wider than the operands. Narrow floats accumulate in float32.
     """
+
+    linearity = Linearity.SEPARATE
 
     def infer(
         self,

@@ -5,7 +5,7 @@ from typing import Any
 from txpr.builder import bind
 from txpr.compose import all_batched, concatenate, reshape
 from txpr.errors import ShapeError
-from txpr.primitive import Expense, Operands, Simple, Types, Values, primitive
+from txpr.primitive import Expense, Linearity, Operands, Simple, Types, Values, primitive
 from txpr.primitives.checks import check_indices, check_one_per_axis, check_same_dtype
 from txpr.primitives.windows import Windows, clamped
 from txpr.tangents import Linear, Tangent, instantiate
@@ -57,6 +57,7 @@ def _whole_window(rank: int) -> Windows:
 class DynamicSlice(DynamicWindow):
     expense = Expense.FREE
     is_selection = True
+    linearity = Linearity.SEPARATE
 
     def infer(self, x: ArrayType, *starts: ArrayType, sizes: Shape) -> ArrayType:
         self.check(x, starts, sizes)
@@ -88,6 +89,8 @@ class DynamicSlice(DynamicWindow):
 
 @primitive("dynamic_update_slice")
 class DynamicUpdateSlice(DynamicWindow):
+    linearity = Linearity.JOINT
+
     def infer(self, x: ArrayType, update: ArrayType, *starts: ArrayType) -> ArrayType:
         check_same_dtype(self.name, x, update)
         self.check(x, starts, update.shape)

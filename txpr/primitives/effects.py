@@ -7,7 +7,7 @@ import typing
 from collections.abc import Sequence
 
 from txpr.builder import bind, current
-from txpr.compose import all_batched
+from txpr.compose import all_batched, select
 from txpr.errors import (
     ArgumentError,
     CheckError,
@@ -16,7 +16,8 @@ from txpr.errors import (
     IndexOutOfRangeError,
     NaNError,
 )
-from txpr.primitive import Primitive, Producers, Types, Values, primitive
+from txpr.passes.catch import NO_FAILURE
+from txpr.primitive import Caught, CaughtCheck, Primitive, Producers, Types, Values, primitive
 from txpr.primitives.regions.lanes import in_turn, row
 from txpr.tangents import Tangent
 from txpr.tape import Op
@@ -102,6 +103,13 @@ class Check(Report):
 
     def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
         return () if is_literal(operands[0], True) else None
+
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
+        if op.params["fault"] not in faults:
+            return Caught(())
+        ok, *shown = operands
+        check = CaughtCheck(op.params["format"], op.source, tuple(x.type for x in shown))
+        return Caught((), (check,), [select(ok, NO_FAILURE, 0), *shown])
 
 
 def _check_format(name: str, format: str, types: Types) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from txpr.builder import bind
-from txpr.primitive import Expense, Simple, primitive
+from txpr.primitive import Expense, Linearity, Simple, primitive
 from txpr.primitives.windows import Windows, clamp_starts, clamped
 from txpr.tangents import Linear, Tangent
 from txpr.tape import Op
@@ -19,6 +19,7 @@ class Gather(Simple):
 
     expense = Expense.MODERATE
     is_selection = True
+    linearity = Linearity.SEPARATE
 
     def infer(
         self,

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from txpr.builder import bind
-from txpr.primitive import Cotangents, Expense, Operands, Producers, primitive, register, sole
+from txpr.primitive import (
+    Cotangents,
+    Expense,
+    Linearity,
+    Operands,
+    Producers,
+    primitive,
+    register,
+    sole,
+)
 from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, instantiate
@@ -127,6 +136,7 @@ class CountBits(Unary):
 @primitive("select")
 class Select(Elementwise):
     expense = Expense.CHEAP
+    linearity = Linearity.JOINT
 
     def infer(self, mask: ArrayType, x: ArrayType, y: ArrayType) -> ArrayType:
         check_kind(self.name, mask, "b", "the condition")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from txpr.builder import bind
-from txpr.primitive import Cotangents, Expense, Operands, Producers, Simple, Values, sole
+from txpr.primitive import Cotangents, Expense, Linearity, Operands, Producers, Simple, Values, sole
 from txpr.tangents import Cotangent, Tangent, instantiate
 from txpr.tape import Op
 from txpr.values import Literal, Value
@@ -15,6 +15,7 @@ class Rearranging(Simple):
     carries_masks = True
     # Whether an element of an operand may be used twice, so that the transpose adds up.
     repeats = False
+    linearity = Linearity.SEPARATE
 
     def jvp(self, out: Value, *pairs: Any, **params: Any) -> Tangent:
         primals, tangents = pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]

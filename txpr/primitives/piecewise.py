@@ -117,6 +117,7 @@ class NextAfter(Binary):
     """The neighbour of `x` that is nearer to `y`. It moves as `x` does."""
 
     kinds = FLOAT
+    depends_on_width = True
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         return np.where(x == y, y, np.nextafter(x, y))
@@ -128,6 +129,8 @@ class NextAfter(Binary):
 @primitive("reduce_precision")
 class ReducePrecision(Elementwise):
     """Round as a narrower format without subnormals would. Tangents are rounded alike."""
+
+    depends_on_width = True
 
     def infer(self, x: ArrayType, *, exponent_bits: int, mantissa_bits: int) -> ArrayType:
         check_kind(self.name, x, FLOAT)

@@ -9,7 +9,7 @@ import numpy as np
 from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, convert, iota, reshape, select
 from txpr.errors import ShapeError
-from txpr.primitive import Simple, primitive
+from txpr.primitive import Linearity, Simple, primitive
 from txpr.primitives.checks import check_kind, check_same_dtype
 from txpr.primitives.windows import Windows, clamp_starts, out_of_range
 from txpr.tangents import ZERO, Linear, Tangent, instantiate, only_where, through
@@ -43,6 +43,8 @@ class Scatter(Simple):
     Where windows overlap they are all combined; under "set" the last one wins. `unique` promises
     that none overlap.
     """
+
+    linearity = Linearity.JOINT
 
     def infer(
         self,

@@ -8,6 +8,7 @@ from txpr.errors import ShapeError
 from txpr.mesh import MeshAxes, OpenDims, Varying, block_type, check_mesh, named_axes
 from txpr.primitive import (
     Cotangents,
+    Expected,
     Operands,
     Producers,
     Simple,
@@ -64,7 +65,9 @@ class Constraint(Hint):
     def batch(self, size: int, batched: Flags, x: Value, *, dims: OpenDims, **rest: Any) -> Value:
         return bind(self.name, x, dims=(None, *dims), **rest)
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         if not how.mark:
             return super().vary_op(op, varying, how, expected)
         return Varied(op, varying, [named_axes(op.params[how.mark], op.params["mesh"])])
@@ -91,7 +94,9 @@ class ShardLike(Hint):
     def batch(self, *args: Any) -> Value:
         raise AssertionError("the result is batched only if the first operand is")
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         if not how.mark:
             return super().vary_op(op, varying, how, expected)
         return Varied(op, varying, varying[1:])

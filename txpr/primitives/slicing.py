@@ -13,6 +13,7 @@ from txpr.lists import without
 from txpr.primitive import (
     Cotangents,
     Expense,
+    Linearity,
     Operands,
     Primitive,
     Producers,
@@ -82,6 +83,7 @@ class Pad(Movement):
     """Negative padding at an edge crops."""
 
     repeats = True
+    linearity = Linearity.JOINT
 
     def infer(self, x: ArrayType, filler: ArrayType, *, padding: Padding) -> ArrayType:
         check_same_dtype(self.name, x, filler)
@@ -145,6 +147,8 @@ def _filled_places(shape: Shape, padding: Padding) -> Value:
 
 @primitive("concatenate")
 class Concatenate(Movement):
+    linearity = Linearity.JOINT
+
     def infer(self, first: ArrayType, *rest: ArrayType, axis: int) -> ArrayType:
         check_axes(self.name, "axis", (axis,), first.ndim)
         for other in rest:
@@ -174,6 +178,7 @@ class Split(Primitive):
 
     expense = Expense.FREE
     is_movement = True
+    linearity = Linearity.SEPARATE
 
     def infer_types(self, types: Types, regions: tuple[()], *, sizes: Shape, axis: int) -> Types:
         if len(types) != 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 from txpr.builder import bind, bind_all
 from txpr.compose import concatenate, reshape
-from txpr.primitive import Cotangents, Operands, primitive, sole
+from txpr.primitive import Caught, Cotangents, Operands, Values, primitive, sole
 from txpr.primitives.casts import Identity
 from txpr.primitives.regions.lanes import row
 from txpr.tangents import Tangent
@@ -62,6 +62,10 @@ class Watch(Identity):
             format = f"{operation}: in forward mode, the tangent of the result, {x.type}, is NaN"
             check_all(dx.equals(dx), f"{format}{at_index(x)}, where that is {{1}}.", [x], "invalid")
         return bind(self.name, dx, operation=operation, side=side)
+
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
+        """Drop it, as it would add checks that raise to a later derivative."""
+        return Caught(operands)
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         if op.params["side"] == "operand":

@@ -21,7 +21,7 @@ def as_dot(tape: Tape) -> str:
     reached = {id(tape)}
     for key, block in listing.blocks.items():  # each comes after one that refers to it
         if block.tape is not None and key in reached:
-            reached.update(id(x) for op in block.tape.ops for x in _tapes(op))
+            reached.update(id(x) for op in block.tape.ops for x in op.tapes)
     for key, block in listing.blocks.items():
         if key in reached:
             nodes, edges = _block(block, f"t{numbers[key]}", listing, numbers)
@@ -30,11 +30,6 @@ def as_dot(tape: Tape) -> str:
                 nodes = [title, *nodes, "}"]
             lines += [*nodes, *edges]
     return "\n  ".join(lines) + "\n}\n"
-
-
-def _tapes(op: Op) -> Iterator[Tape]:
-    """Derivative rules do not run, so they are left out."""
-    return (region for region in op.regions if isinstance(region, Tape))
 
 
 def _block(
@@ -65,7 +60,7 @@ def _block(
         makers.update(dict.fromkeys(op.results, node))
         path = tuple(op.source.scope.split("/")) if op.source and op.source.scope else ()
         scopes.setdefault(path, []).append(f"{node} [label={_label(op, block)}];")
-        for number in (numbers[id(region)] for region in _tapes(op)):
+        for number in (numbers[id(region)] for region in op.tapes):
             edges.append(f"t{number}_return -> {node} [style=dashed, ltail=cluster_t{number}];")
     connect(block.tape.outputs, f"{prefix}_return")
     nodes.append(f'{prefix}_return [shape=ellipse, label="return"];')

@@ -52,7 +52,8 @@ class _Definition:
     is_rule: bool
     is_available: bool = True
     inputs: list[Value] = field(default_factory=list)
-    ops: list[tuple[Line, Op]] = field(default_factory=list)
+    # Each operation, still without regions, with its line and the names of its regions.
+    ops: list[tuple[Line, Op, list[str]]] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
 
 
@@ -131,7 +132,7 @@ class _Parser:
         line.end()
 
         while not (line := self._next_line(name)).skip("return"):
-            definition.ops.append((line, self._op(line, scope)))
+            definition.ops.append((line, *self._op(line, scope)))
         if line.peek():
             definition.outputs = line.separated(lambda: self._operand(line, scope, None))
         line.end()
@@ -150,7 +151,7 @@ class _Parser:
             raise ParseError(f"the text ends inside {name}.", self._last_line)
         return line
 
-    def _op(self, line: Line, scope: dict[str, Value]) -> Op:
+    def _op(self, line: Line, scope: dict[str, Value]) -> tuple[Op, list[str]]:
         declared = []
         if line.peek(1) == ":":
             declared = line.separated(lambda: _declaration(line))
@@ -179,7 +180,7 @@ class _Parser:
         results = _define(line, declared, scope)
         params = {**primitive.defaults, **params}
         source = _source(line) or (Source(self._file, line.number) if self._file else None)
-        return Op(primitive, tuple(operands), params, tuple(regions), tuple(results), source)
+        return Op(primitive, tuple(operands), params, (), tuple(results), source), regions
 
     def _operand(self, line: Line, scope: dict[str, Value], implied: ArrayType | None) -> Value:
         token = line.peek()
@@ -207,8 +208,8 @@ class _Parser:
             if definition.is_rule:
                 regions[name] = _rule(name, tapes)
             needs[name] = set()
-            for line, op in definition.ops:
-                for inner in op.regions:
+            for line, _, names in definition.ops:
+                for inner in names:
                     if inner not in self._definitions:
                         raise line.error(f"@{inner} is not defined.")
                     if not self._definitions[inner].is_rule:
@@ -225,10 +226,10 @@ class _Parser:
         for name in order:
             definition = self._definitions[name]
             ops = [
-                op._replace(regions=tuple(regions[r] for r in op.regions))
-                for _, op in definition.ops
+                op._replace(regions=tuple(regions[r] for r in names))
+                for _, op, names in definition.ops
             ]
-            linked += zip((line for line, _ in definition.ops), ops, strict=True)
+            linked += zip((line for line, *_ in definition.ops), ops, strict=True)
             if definition.is_available:
                 tapes[name] = Tape(name, definition.inputs, ops, definition.outputs)
                 region = regions.setdefault(name, tapes[name])

@@ -55,8 +55,8 @@ class Modelled(Primitive):
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
-        model = self._tape([x.type for x in primals], op.regions[0], op.params, op.source)
+        model = self._tape([x.type for x in primals], op.body, op.params, op.source)
         return push_forward(model, primals, tangents)
 
     def count_flops(self, op: Op) -> int:
-        return op.operands[0].type.size * total_flops(op.regions[0])
+        return op.operands[0].type.size * total_flops(op.body)

@@ -49,7 +49,7 @@ class Folding(Modelled):
         count, params = len(op.results), self.with_batch(**op.params)
         operands = [*all_batched(operands[:count], batched[:count], size), *operands[count:]]
         if any(batched[count:]):  # XLA starts every result from one scalar
-            return self.model(op.regions[0], *operands, **params), (True,) * count
+            return self.model(op.body, *operands, **params), (True,) * count
         return bind_all(self.name, operands, op.regions, **params), (True,) * count
 
 
@@ -81,7 +81,7 @@ class ReduceWindowBy(Folding):
         return {name: ((0, 0, 0) if name == "padding" else 1, *x) for name, x in params.items()}
 
     def count_flops(self, op: Op) -> int:
-        return op.results[0].type.size * math.prod(op.params["window"]) * total_flops(op.regions[0])
+        return op.results[0].type.size * math.prod(op.params["window"]) * total_flops(op.body)
 
 
 @primitive("reduce_by")

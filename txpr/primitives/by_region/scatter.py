@@ -59,7 +59,7 @@ class ScatterBy(Modelled):
         return bind_all(self.name, operands, op.regions, **params), (True,) * count
 
     def count_flops(self, op: Op) -> int:
-        return op.operands[-1].type.size * total_flops(op.regions[0])
+        return op.operands[-1].type.size * total_flops(op.body)
 
 
 def _one_at_a_time(region: Tape, places: Places, arrays: Values, updates: Values) -> Values:

@@ -60,7 +60,7 @@ class SortBy(Primitive):
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
-        (region,), axis = op.regions, op.params["axis"]
+        region, axis = op.body, op.params["axis"]
         places = indices_along(primals[0], axis)
         ignored = [Value(places.type.with_shape(())) for _ in range(2)]
         region = Tape(region.name, [*region.inputs, *ignored], region.ops, region.outputs)
@@ -73,4 +73,4 @@ class SortBy(Primitive):
 
     def count_flops(self, op: Op) -> int:
         x = op.operands[0]
-        return x.type.size * x.shape[op.params["axis"]].bit_length() * total_flops(op.regions[0])
+        return x.type.size * x.shape[op.params["axis"]].bit_length() * total_flops(op.body)

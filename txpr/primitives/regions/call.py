@@ -3,21 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-from txpr.builder import bind_all
+from txpr.builder import bind, bind_all, current
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, others, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
+from txpr.passes.catch import catch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
-from txpr.passes.prune import keep_inputs, prune, used_inputs
+from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
 from txpr.passes.split import Split, split
 from txpr.passes.transpose import pack, transpose, unpack
 from txpr.passes.vary import vary
 from txpr.primitive import (
     PRIMITIVES,
+    Caught,
     Cotangents,
+    Expected,
     Halves,
     Operands,
     Primitive,
@@ -57,9 +60,11 @@ def halves(op: Op, unknown: Flags, parts: Split) -> Halves:
     )
 
 
-@primitive("call")
-class Call(Primitive):
-    """Each rule is the pass of the same name. The body keeps the result for its next call."""
+class Wrapper(Primitive):
+    """A primitive whose results are those of its body, run once on its operands.
+
+    Each rule applies the pass of the same name to the body, which caches the outcome.
+    """
 
     def again(self, op: Op, body: Tape, operands: Values) -> Values:
         """Record a call like `op`, of a transform of its body."""
@@ -77,45 +82,79 @@ class Call(Primitive):
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
-        body, has_tangent = jvp(op.regions[0], are_nonzero(tangents))
+        body, has_tangent = jvp(op.body, are_nonzero(tangents))
         both = self.again(op, body, [*primals, *nonzero(tangents)])
         results, out_tangents = split_list(both, len(op.results))
         return results, spread(has_tangent, out_tangents, ZERO)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:
-        return halves(op, unknown, split(op.regions[0], unknown))
+        return halves(op, unknown, split(op.body, unknown))
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         linear = tuple(isinstance(x, Linear) for x in operands)
         packed, forms = pack(cotangents)
-        body, out_forms = transpose(op.regions[0], linear, forms)
+        body, out_forms = transpose(op.body, linear, forms)
         known = [x for x in operands if isinstance(x, Value)]
         results = self.again(op, body, [*known, *packed])
         return spread(linear, unpack(results, out_forms), None)
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
-        body, out_batched = batch(op.regions[0], size, batched)
+        body, out_batched = batch(op.body, size, batched)
         return self.again(op, body, operands), out_batched
 
     def prune_op(self, op: Op, used: Flags) -> Op:
-        body = prune(op.regions[0], used)
+        body = prune(op.body, used)
         needed = used_inputs(body)
         operands, results = tuple(chosen(op.operands, needed)), tuple(chosen(op.results, used))
         return op._replace(operands=operands, regions=(keep_inputs(body, needed),), results=results)
 
-    def body(self, regions: tuple[Tape, ...], params: Params) -> Tape:
+    def decomposition(self, regions: tuple[Tape, ...], params: Params) -> Tape:
         return regions[0]
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
-        body, outputs = vary(op.regions[0], tuple(varying), how)
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
+        body, outputs = vary(op.body, tuple(varying), how)
         return Varied(op._replace(regions=(body, *op.regions[1:])), varying, outputs)
 
     def count_flops(self, op: Op) -> int:
-        return total_flops(op.regions[0])
+        return total_flops(op.body)
+
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught | None:
+        """Keep `op`, and with it its derivative rule, and make its checks on a copy of its body."""
+        if self.inlined(op) is not op.body:
+            return None
+        body, checks = catch(op.body, faults)
+        is_result = tuple(i < len(op.results) for i in range(len(body.outputs)))
+        regions = prune(body, is_result), *op.regions[1:]
+        results = bind_all(self.name, operands, regions, **op.params)
+        checking = prune(without_effects(body), tuple(not flag for flag in is_result))
+        constants = [bind("stop_gradient", x) for x in operands]
+        return Caught(results, checks, current().replay(checking, constants))
+
+
+@primitive("call")
+class Call(Wrapper):
+    """A call with nothing more to it, as that of a jitted function is."""
+
+    is_plain_call = True
+
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
+        return _caught_inline(op, operands, faults)
+
+    def twinned_params(self, op: Op) -> Params:
+        return op.params
+
+
+def _caught_inline(op: Op, operands: Values, faults: frozenset[str]) -> Caught:
+    """Record the body of `op` in its place, with its checks caught."""
+    body, checks = catch(op.body, faults)
+    results, failure = split_list(current().replay(body, operands), len(op.results))
+    return Caught(results, checks, failure)
 
 
 @primitive("call_as")
-class CallAs(Call):
+class CallAs(Wrapper):
     """A call of two tapes of the same results. Transforms go by the first; the second runs."""
 
     def infer_types(self, types: Types, regions: tuple[Tape, Tape]) -> Types:  # type: ignore[override]
@@ -131,9 +170,11 @@ class CallAs(Call):
         return bind_all("call", operands, (body,))
 
     def prune_op(self, op: Op, used: Flags) -> Op:
-        regions = tuple(prune(tape, used) for tape in op.regions)
+        regions = tuple(prune(tape, used) for tape in op.tapes)
         return op._replace(regions=regions, results=tuple(chosen(op.results, used)))
 
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
+        return _caught_inline(op, operands, faults)
+
     def inlined(self, op: Op) -> Tape:
-        runs: Tape = op.regions[1]
-        return runs
+        return op.tapes[1]

@@ -8,7 +8,7 @@ from txpr.passes.inline import without_calls
 from txpr.passes.split import split
 from txpr.primitive import Expense, Halves, Types, primitive
 from txpr.primitives.casts import Identity
-from txpr.primitives.regions.call import Call, halves
+from txpr.primitives.regions.call import Wrapper, halves
 from txpr.tangents import Tangent
 from txpr.tape import Op, Params, Tape
 from txpr.types import ArrayType, Flags
@@ -51,7 +51,7 @@ class Policy:
 
 
 @primitive("checkpoint")
-class Checkpoint(Call):
+class Checkpoint(Wrapper):
     """`saves` has the terms of a `Policy`.
 
     The half that `recomputes` stays a unit for XLA, which would otherwise merge it with the first.
@@ -69,16 +69,14 @@ class Checkpoint(Call):
         return super().infer_types(types, regions)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:
-        parts = split(
-            without_calls(op.regions[0]), unknown, is_saved=Policy(op.params["saves"]).saves
-        )
+        parts = split(without_calls(op.body), unknown, is_saved=Policy(op.params["saves"]).saves)
         known, (late,) = halves(op, unknown, parts)
         return Halves(
             known, [late._replace(primitive=self, params={**op.params, "recomputes": True})]
         )
 
     def inlined(self, op: Op) -> Tape | None:
-        return None if op.params["recomputes"] and op.params["prevent_cse"] else op.regions[0]
+        return None if op.params["recomputes"] and op.params["prevent_cse"] else op.body
 
 
 @primitive("name")

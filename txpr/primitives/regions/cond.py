@@ -8,9 +8,9 @@ import functools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from txpr.builder import bind_all, build, current
+from txpr.builder import Builder, bind_all, build, current
 from txpr.compose import broadcast, convert, total
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
@@ -18,13 +18,17 @@ from txpr.interpret import run
 from txpr.lists import chosen, either, others, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
+from txpr.passes.catch import blanks, catch, renumbered
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
+from txpr.passes.linearity import dependences
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import Split, split
 from txpr.passes.transpose import Form, pack, pack_as, transpose, unpack
 from txpr.passes.vary import varied, vary
 from txpr.primitive import (
+    Caught,
     Cotangents,
+    Expected,
     Halves,
     Operands,
     Primitive,
@@ -37,8 +41,8 @@ from txpr.primitive import (
 )
 from txpr.primitives.regions.call import check_takes
 from txpr.primitives.regions.lanes import acts, by_lane, for_all, in_turn, is_harmless, shadowing
-from txpr.tangents import ZERO, Cotangent, Linear, Tangent
-from txpr.tape import Op, Tape
+from txpr.tangents import ZERO, Cotangent, Dependence, Linear, Tangent, joined
+from txpr.tape import Op, Params, Tape
 from txpr.types import I32, ArrayType, Flags, NDArray, describe
 from txpr.values import Literal, Value
 
@@ -71,8 +75,8 @@ class Cond(Primitive):
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         perturbed = are_nonzero(tangents[1:])
-        wanted = _in_any(jvp(branch, perturbed)[1] for branch in op.regions)
-        branches = tuple(jvp(branch, perturbed, wanted)[0] for branch in op.regions)
+        wanted = _in_any(jvp(branch, perturbed)[1] for branch in op.tapes)
+        branches = tuple(jvp(branch, perturbed, wanted)[0] for branch in op.tapes)
         both = bind_all(self.name, [*primals, *nonzero(tangents)], branches)
         results, out_tangents = split_list(both, len(op.results))
         return results, spread(wanted, out_tangents, ZERO)
@@ -82,13 +86,13 @@ class Cond(Primitive):
         if unknown[0]:
             return super().split_op(op, unknown)
         index, operands, unknown = op.operands[0], op.operands[1:], unknown[1:]
-        deferred = _in_any(split(branch, unknown).unknown_outputs for branch in op.regions)
-        halves = [split(branch, unknown, deferred) for branch in op.regions]
+        deferred = _in_any(split(branch, unknown).unknown_outputs for branch in op.tapes)
+        halves = [split(branch, unknown, deferred) for branch in op.tapes]
         reread = _in_any(parts.reread for parts in halves)
         residuals = {slot: Value(slot[0]) for parts in halves for slot in _slotted(parts)}
 
         early, late = [], []
-        for branch, parts in zip(op.regions, halves, strict=True):
+        for branch, parts in zip(op.tapes, halves, strict=True):
             own, first, second = _slotted(parts), parts.known, parts.unknown
             outputs = others(branch.outputs, deferred)
             outputs += [own.get(slot, Literal(slot[0], 0)) for slot in residuals]
@@ -110,7 +114,7 @@ class Cond(Primitive):
             raise self.not_linear()
         linear = tuple(isinstance(x, Linear) for x in rest)
         packed, forms = pack(cotangents)
-        backwards = [transpose(branch, linear, forms) for branch in op.regions]
+        backwards = [transpose(branch, linear, forms) for branch in op.tapes]
         columns = list(zip(*(own for _, own in backwards), strict=True))
         shared = tuple(map(max, columns))
         types = [x.type for x in chosen(rest, linear)]
@@ -131,21 +135,21 @@ class Cond(Primitive):
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         if not batched[0]:
-            wanted = _in_any(batch(branch, size, batched[1:])[1] for branch in op.regions)
-            branches = tuple(batch(branch, size, batched[1:], wanted)[0] for branch in op.regions)
+            wanted = _in_any(batch(branch, size, batched[1:])[1] for branch in op.tapes)
+            branches = tuple(batch(branch, size, batched[1:], wanted)[0] for branch in op.tapes)
             return bind_all(self.name, operands, branches), wanted
-        if size == 0 or any(map(acts, op.regions)):
+        if size == 0 or any(map(acts, op.tapes)):
             return in_turn(op, operands, batched, size)
         results: Values = ()
-        for number, branch in enumerate(op.regions):
-            active = _takes(operands[0], number, len(op.regions))
+        for number, branch in enumerate(op.tapes):
+            active = _takes(operands[0], number, len(op.tapes))
             own = _where_active(active, branch, operands[1:], batched[1:])
             pairs = zip(own, results, strict=True)
             results = [by_lane(active, *pair) for pair in pairs] if number else own
         return results, (True,) * len(results)
 
     def prune_op(self, op: Op, used: Flags) -> Op:
-        branches = [prune(branch, used) for branch in op.regions]
+        branches = [prune(branch, used) for branch in op.tapes]
         needed = _in_any(map(used_inputs, branches))
         branches = [keep_inputs(branch, needed) for branch in branches]
         return _like(op, chosen(op.operands, (True, *needed)), branches, chosen(op.results, used))
@@ -154,21 +158,46 @@ class Cond(Primitive):
         index, *rest = operands
         if not isinstance(index, Literal):
             return None
-        return current().replay(taken(op.regions, int(index.scalar)), rest)
+        return current().replay(taken(op.tapes, int(index.scalar)), rest)
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         # Cast outside: a sum over devices cannot be in a branch that only some of them take.
         inputs = tuple(axes | varying[0] for axes in varying[1:])
-        columns = zip(*(vary(branch, inputs, how)[1] for branch in op.regions), strict=True)
+        columns = zip(*(vary(branch, inputs, how)[1] for branch in op.tapes), strict=True)
         outputs = tuple(varying[0].union(*column) for column in columns)
-        branches = tuple(varied(branch, inputs, how, outputs) for branch in op.regions)
+        branches = tuple(varied(branch, inputs, how, outputs) for branch in op.tapes)
         return Varied(op._replace(regions=branches), (varying[0], *inputs), outputs)
 
-    def sharing(self, op: Op, value: Value) -> Op:
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
+        """Each branch gives blanks for the checks of the others."""
+        caught = [catch(branch, faults) for branch in op.tapes]
+        checks = tuple(check for _, own in caught for check in own)
+        branches, start, count = [], 0, len(op.results)
+        for branch, own in caught:
+            with Builder(branch.name, branch.inputs, branch.ops) as builder:
+                outputs, (number,), shown = split_list(branch.outputs, count, 1)
+                before, after = blanks(checks[:start]), blanks(checks[start + len(own) :])
+                branches.append(
+                    builder.finish([*outputs, renumbered(number, start), *before, *shown, *after])
+                )
+            start += len(own)
+        results, failure = split_list(bind_all(self.name, operands, tuple(branches)), count)
+        return Caught(results, checks, failure)
+
+    def dependence_op(self, op: Op, operands: Sequence[Dependence]) -> Sequence[Dependence]:
+        columns = zip(*(dependences(branch, operands[1:]) for branch in op.tapes), strict=True)
+        return [joined(column, "a branch returns") for column in columns]
+
+    def twinned_params(self, op: Op) -> Params:
+        return op.params
+
+    def with_shared_operand(self, op: Op, value: Value) -> Op:
         return op._replace(operands=(op.operands[0], value, *op.operands[1:]))
 
     def count_flops(self, op: Op) -> int:
-        return max(map(total_flops, op.regions))
+        return max(map(total_flops, op.tapes))
 
 
 def taken(branches: Sequence[T], index: int) -> T:

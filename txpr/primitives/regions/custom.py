@@ -1,7 +1,7 @@
 """A function with a derivative rule of its own."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from txpr.builder import bind_all, current
 from txpr.errors import ShapeError
@@ -11,8 +11,8 @@ from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, nonzero, push_forward
 from txpr.passes.prune import without_effects
 from txpr.passes.vary import varied, vary
-from txpr.primitive import Tracking, Types, Values, Varied, primitive
-from txpr.primitives.regions.call import Call, check_takes
+from txpr.primitive import Expected, Tracking, Types, Values, Varied, primitive
+from txpr.primitives.regions.call import Wrapper, check_takes
 from txpr.tangents import ZERO, Tangent, instantiate
 from txpr.tape import MAX_RULE_DEPTH, Op, Rule, Tape
 from txpr.types import ArrayType, Flags, describe
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 @primitive("custom_jvp")
-class CustomJvp(Call):
+class CustomJvp(Wrapper):
     """The regions are the function and its rule. Split or transposed, it is a plain call.
 
     The first `captured` operands are values that the two close over. The rule takes all operands
@@ -57,13 +57,13 @@ class CustomJvp(Call):
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
-        body, captured = op.regions[0], op.params["captured"]
+        body, captured = op.body, op.params["captured"]
         closure_tangents, own_tangents = split_list(tangents, captured)
         out_tangents: Sequence[Tangent] = [ZERO] * len(op.results)
         if nonzero(own_tangents):
             pairs = zip(primals[captured:], own_tangents, strict=True)
             filled = [instantiate(dx, x.type) for x, dx in pairs if x.type.is_inexact]
-            rule = op.regions[1].specialised(are_nonzero(own_tangents))
+            rule = _rule_of(op).specialised(are_nonzero(own_tangents))
             both = current().replay(rule, [*primals, *filled])
             results, given = split_list(both, len(op.results))
             out_tangents = spread([x.type.is_inexact for x in results], given, ZERO)
@@ -77,7 +77,7 @@ class CustomJvp(Call):
         return results, out_tangents
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
-        body, rule = op.regions
+        body, rule = op.body, _rule_of(op)
         outputs = _reached_results(op, batched, {})
         regions = (
             _batch_exactly(body, size, batched, outputs),
@@ -85,15 +85,23 @@ class CustomJvp(Call):
         )
         return bind_all(self.name, operands, regions, **op.params), outputs
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
-        body, outputs = vary(op.regions[0], tuple(varying), how)
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
+        body, outputs = vary(op.body, tuple(varying), how)
         inputs, wanted = _for_rule(op, varying, outputs)
-        rule = op.regions[1].transformed(varied, inputs, how, wanted)
+        rule = _rule_of(op).transformed(varied, inputs, how, wanted)
         return Varied(op._replace(regions=(body, rule)), varying, outputs)
 
     def prune_op(self, op: Op, used: Flags) -> Op:
         # The rule, perhaps not traced yet, may need what the body does not.
         return op
+
+
+def _rule_of(op: Op) -> Rule:
+    rule = op.regions[1]
+    assert isinstance(rule, Rule)
+    return rule
 
 
 def _inexact(types: Types) -> list[ArrayType]:
@@ -120,7 +128,7 @@ def _reached_results(op: Op, operands: Flags, assumed: _Assumed) -> Flags:
 
     A rule may read an operand that its function ignores, and then all results count.
     """
-    body, rule = op.regions
+    body, rule = op.body, _rule_of(op)
     if (rule, operands) in assumed:
         return assumed[rule, operands]
     results, everything = _reached(body, operands, assumed), (True,) * len(op.results)
@@ -143,8 +151,8 @@ def _reached(tape: Tape, inputs: Flags, assumed: _Assumed) -> Flags:
             continue
         if op.name == "custom_jvp":
             reached.update(chosen(op.results, _reached_results(op, operands, assumed)))
-        elif op.name == "call":
-            reached.update(chosen(op.results, _reached(op.regions[0], operands, assumed)))
+        elif op.primitive.is_plain_call:
+            reached.update(chosen(op.results, _reached(op.body, operands, assumed)))
         else:
             reached.update(op.results)
     return tuple([x in reached for x in tape.outputs])

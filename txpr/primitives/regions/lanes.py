@@ -21,8 +21,8 @@ from txpr.values import Literal, Value
 def is_harmless(tape: Tape) -> bool:
     """Whether idle lanes may run `tape` as they are, since a mask keeps them out of gradients."""
     return all(
-        is_harmless(op.regions[0])
-        if op.name == "call"
+        is_harmless(op.body)
+        if op.primitive.is_plain_call
         else isinstance(op.primitive, Elementwise | Rearranging) or op.primitive.is_expansion
         for op in tape.ops
     )

@@ -1,7 +1,6 @@
 """Solving `A x = b` by a given method, with derivatives that come from the equation alone."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from txpr.builder import bind_all
 from txpr.compose import all_batched
@@ -17,6 +16,7 @@ from txpr.passes.reverse import backward
 from txpr.passes.vary import SAME, varied, vary
 from txpr.primitive import (
     Cotangents,
+    Expected,
     Operands,
     Primitive,
     Tracking,
@@ -60,7 +60,7 @@ class LinearSolve(Primitive):
     ) -> Sequence[NDArray]:
         return run(regions[1], arrays)
 
-    def body(self, regions: tuple[Tape, ...], params: Params) -> Tape:
+    def decomposition(self, regions: tuple[Tape, ...], params: Params) -> Tape:
         return regions[1]
 
     def jvp_op(
@@ -69,15 +69,15 @@ class LinearSolve(Primitive):
         """A dx = db - dA x."""
         shared, b = split_list(primals, op.params["shared"])
         dshared, db = split_list(tangents, len(shared))
-        results = bind_all(self.name, primals, op.regions, **op.params)
+        results = bind_all(self.name, primals, op.tapes, **op.params)
         held = [*dshared, *[ZERO] * len(b)]
-        product = without_effects(op.regions[0])
+        product = without_effects(op.body)
         _, by_matrix = push_forward(product, [*shared, *results[: len(b)]], held)
         right = [d - term for d, term in zip(db, by_matrix, strict=True)]
         if not nonzero(right):
             return results, [ZERO] * len(results)
         filled = [instantiate(d, x.type) for d, x in zip(right, b, strict=True)]
-        dx = bind_all(self.name, [*shared, *filled], op.regions, **op.params)[: len(b)]
+        dx = bind_all(self.name, [*shared, *filled], op.tapes, **op.params)[: len(b)]
         return results, [*dx, *[ZERO] * (len(results) - len(b))]
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
@@ -85,12 +85,12 @@ class LinearSolve(Primitive):
         shared, b = [x for x in operands[:count] if not isinstance(x, Linear)], op.operands[count:]
         if len(shared) < count:
             raise self.not_linear()
-        if len(op.regions) < 3:
+        if len(op.tapes) < 3:
             raise DerivativeError(
                 "custom_linear_solve: reverse mode must solve with the transposed matrix.\n"
                 "Give transpose_solve, or symmetric=True."
             )
-        product, solver, transposed = op.regions
+        product, solver, transposed = op.tapes
         pairs = zip(cotangents[: len(b)], b, strict=True)
         given = [Literal(x.type, 0) if part is None else part.settled() for part, x in pairs]
         regions = backward(product, count), transposed, solver
@@ -101,23 +101,25 @@ class LinearSolve(Primitive):
         count = op.params["shared"]
         shared, b = split_list(operands, count)
         flags = (*batched[:count], *[True] * len(b))
-        regions = tuple(batch(r, size, flags, (True,) * len(r.outputs))[0] for r in op.regions)
+        regions = tuple(batch(r, size, flags, (True,) * len(r.outputs))[0] for r in op.tapes)
         operands = [*shared, *all_batched(b, batched[count:], size)]
         return bind_all(self.name, operands, regions, shared=count), (True,) * len(op.results)
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         shared, vector = split_list(varying, op.params["shared"])
         while True:
-            outputs = [vary(region, (*shared, *vector), how)[1] for region in op.regions]
+            outputs = [vary(region, (*shared, *vector), how)[1] for region in op.tapes]
             grown = tuple(SAME.union(*column) for column in zip(vector, *outputs, strict=False))
             if grown == vector:
                 break
             vector = grown
         wanted = [(*vector, *own[len(vector) :]) for own in outputs]
         regions = tuple(
-            varied(r, (*shared, *vector), how, w) for r, w in zip(op.regions, wanted, strict=True)
+            varied(r, (*shared, *vector), how, w) for r, w in zip(op.tapes, wanted, strict=True)
         )
         return Varied(op._replace(regions=regions), (*shared, *vector), wanted[1])
 
     def count_flops(self, op: Op) -> int:
-        return total_flops(op.regions[1])
+        return total_flops(op.tapes[1])

@@ -7,16 +7,18 @@ it must have in all, so each rule starts by growing that set until it is stable.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from txpr.builder import bind_all
-from txpr.compose import add_batch
+from txpr.builder import bind_all, build, current
+from txpr.compose import add_batch, broadcast, select
 from txpr.lists import chosen, either, split_list, spread
 from txpr.mesh import Varying
+from txpr.passes.catch import NO_FAILURE, blanks, catch
 from txpr.passes.jvp import are_nonzero, jvp
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.vary import varied, vary
-from txpr.primitive import Tracking, Values, Varied
+from txpr.passes.widen import count_with_twins
+from txpr.primitive import Caught, Primitive, Tracking, Values, Varied
 from txpr.tangents import ZERO, Tangent, instantiate
-from txpr.tape import Op, Tape
+from txpr.tape import Op, Params, Tape
 from txpr.types import Flags
 from txpr.values import Value
 
@@ -30,8 +32,7 @@ class Loop(NamedTuple):
 
     @property
     def body(self) -> Tape:
-        body: Tape = self.op.regions[0]
-        return body
+        return self.op.body
 
     def inputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
         """Shared values, carry and xs."""
@@ -124,6 +125,44 @@ class Loop(NamedTuple):
         kept = [chosen(*group) for group in groups]
         body = keep_inputs(body, (*shared, *carried, *xs))
         return self.like(body, kept[0], kept[1], kept[2], chosen(self.op.results, (*carried, *ys)))
+
+
+class LoopPrimitive(Primitive):
+    """The rules that are the same for `scan` and `while`."""
+
+    shared_parameter = "shared"
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        return Loop(op).jvp(primals, tangents)
+
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
+        """The first failure is carried to the end, after the loop's own carry."""
+        loop = Loop(op)
+        body, checks = catch(op.body, faults)
+        shared, carry, xs = loop.inputs(operands)
+        no_failure = [NO_FAILURE, *blanks(checks)]
+
+        def step(*inputs: Value) -> Values:
+            state, before, rows = split_list(inputs, len(shared) + len(carry), len(no_failure))
+            outputs, now = split_list(current().replay(body, [*state, *rows]), len(op.results))
+            has_failed = before[0] >= 0
+            pairs = zip(before, now, strict=True)
+            after = [select(broadcast(has_failed, old.shape, ()), old, new) for old, new in pairs]
+            next_carry, ys = loop.outputs(outputs)
+            return [*next_carry, *after, *ys]
+
+        types = [x.type for x in (*shared, *carry, *no_failure, *loop.inputs(body.inputs)[2])]
+        both = loop.bind(
+            build(body.name, types, step, op.source), shared, [*carry, *no_failure], xs
+        )
+        last_carry, failure, ys = split_list(both, len(carry), len(no_failure))
+        return Caught([*last_carry, *ys], checks, failure)
+
+    def twinned_params(self, op: Op) -> Params:
+        shared, carried, _ = map(count_with_twins, Loop(op).inputs(op.operands))
+        return {**op.params, "shared": shared, "carried": carried}
 
 
 def invariant_part(body: Tape, shared: Values) -> Tape:

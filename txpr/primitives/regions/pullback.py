@@ -1,7 +1,6 @@
 """A linear function that is known by its transpose: the derivative that `custom_vjp` gives."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from txpr.builder import bind_all, current
 from txpr.compose import all_batched
@@ -18,6 +17,7 @@ from txpr.passes.reverse import backward
 from txpr.passes.vary import SAME, vary
 from txpr.primitive import (
     Cotangents,
+    Expected,
     Operands,
     Primitive,
     Tracking,
@@ -57,13 +57,13 @@ class FromTranspose(Primitive):
     ) -> Sequence[NDArray]:
         return run(_forward(regions[0], known), arrays)
 
-    def body(self, regions: tuple[Tape, ...], params: Params) -> Tape:
+    def decomposition(self, regions: tuple[Tape, ...], params: Params) -> Tape:
         return _forward(regions[0], params["known"])
 
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
-        return push_forward(self.body(op.regions, op.params), primals, tangents)
+        return push_forward(self.decomposition(op.tapes, op.params), primals, tangents)
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         known = [x for x in operands[: op.params["known"]] if not isinstance(x, Linear)]
@@ -71,7 +71,7 @@ class FromTranspose(Primitive):
             raise self.not_linear()
         pairs = zip(cotangents, op.results, strict=True)
         given = [Literal(y.type, 0) if x is None else x.settled() for x, y in pairs]
-        results = current().replay(op.regions[0], [*known, *given])
+        results = current().replay(op.body, [*known, *given])
         first = cotangents[0]
         mask = (
             first.mask if first and first.mask and len(given) == 1 and _passes_masks(op) else None
@@ -87,33 +87,33 @@ class FromTranspose(Primitive):
         ]
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
-        (region,), count = op.regions, op.params["known"]
+        region, count = op.body, op.params["known"]
         (known, tangents), flags = split_list(operands, count), (True,) * len(op.results)
         region = batch(region, size, (*batched[:count], *flags), (True,) * len(tangents))[0]
         operands = [*known, *all_batched(tangents, batched[count:], size)]
         return bind_all(self.name, operands, (region,), known=count), flags
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         """A tangent is cast if its cotangent comes out varying, so that this is summed."""
         known, tangents = split_list(varying, op.params["known"])
         results = [SAME.union(*varying) if axes is None else axes for axes in expected]
-        region, needs = vary(op.regions[0], (*known, *results), how, tangents)
+        region, needs = vary(op.body, (*known, *results), how, tangents)
         return Varied(op._replace(regions=(region,)), (*known, *needs), results)
 
     def count_flops(self, op: Op) -> int:
-        return total_flops(op.regions[0])
+        return total_flops(op.body)
 
 
 def _passes_masks(op: Op) -> bool:
-    return all(
-        isinstance(inner.primitive, Elementwise) for inner in op.regions[0].ops
-    ) and is_linear(op)
+    return all(isinstance(inner.primitive, Elementwise) for inner in op.body.ops) and is_linear(op)
 
 
 def is_linear(op: Op) -> bool:
     """Whether the region is linear in its cotangents, and so gives zeros for zeros."""
     try:
-        return bool(_forward(op.regions[0], op.params["known"]))
+        return bool(_forward(op.body, op.params["known"]))
     except DerivativeError:
         return False
 

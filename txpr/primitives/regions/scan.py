@@ -1,7 +1,6 @@
 """A loop of fixed length over the first axis of its operands."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from txpr.interpret import run
 from txpr.lists import chosen, others, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
+from txpr.passes.linearity import dependences
 from txpr.passes.split import split
 from txpr.passes.transpose import pack, pack_as, transpose, unpack
 from txpr.primitive import (
     Cotangents,
+    Expected,
     Halves,
     Operands,
-    Primitive,
     Tracking,
     Types,
     Values,
@@ -27,16 +27,16 @@ from txpr.primitive import (
     primitive,
 )
 from txpr.primitives.regions.call import call_op, check_takes
-from txpr.primitives.regions.loop import Loop, invariant_part
-from txpr.tangents import Linear, Tangent
+from txpr.primitives.regions.loop import Loop, LoopPrimitive, invariant_part
+from txpr.tangents import Dependence, Linear, joined
 from txpr.tape import Op, Tape
 from txpr.types import BOOL, Flags, NDArray, accumulator, describe
 from txpr.values import Literal, Value
 
 
 @primitive("scan")
-class Scan(Primitive):
-    shared_parameter = "shared"
+class Scan(LoopPrimitive):
+    """Run the body on each row of the `xs`, and stack its `ys`. See `loop.py` for the operands."""
 
     def infer_types(
         self,
@@ -86,13 +86,8 @@ class Scan(Primitive):
                 stack[i] = y
         return [*carry, *stacks]
 
-    def jvp_op(
-        self, op: Op, primals: Values, tangents: Sequence[Tangent]
-    ) -> tuple[Values, Sequence[Tangent]]:
-        return Loop(op).jvp(primals, tangents)
-
     def split_op(self, op: Op, unknown: Flags) -> Halves:
-        loop, body = Loop(op), op.regions[0]
+        loop, body = Loop(op), op.body
         unknown, deferred = loop.stable(unknown, lambda flags: split(body, flags).unknown_outputs)
         parts = split(body, unknown, deferred)
         shared, carry, xs = loop.inputs(body.inputs)
@@ -196,12 +191,24 @@ class Scan(Primitive):
     def prune_op(self, op: Op, used: Flags) -> Op:
         return Loop(op).pruned(used)
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         return Loop(op).varied(varying, how, has_condition=False)
+
+    def dependence_op(self, op: Op, operands: Sequence[Dependence]) -> Sequence[Dependence]:
+        loop = Loop(op)
+        shared, carry, xs = loop.inputs(operands)
+        while True:
+            after, ys = loop.outputs(dependences(op.body, [*shared, *carry, *xs]))
+            grown = tuple(joined(pair, "a loop carries") for pair in zip(carry, after, strict=True))
+            if grown == carry:
+                return [*carry, *ys]
+            carry = grown
 
     def count_flops(self, op: Op) -> int:
         length: int = op.params["length"]
-        return length * total_flops(op.regions[0])
+        return length * total_flops(op.body)
 
 
 def _swap_first_axes(values: Values, flags: Flags) -> list[Value]:

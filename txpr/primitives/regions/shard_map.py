@@ -3,7 +3,7 @@
 The body has been through `vary`, so each rule is the pass of the same name.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from txpr.builder import Builder, bind, bind_all
@@ -33,6 +33,7 @@ from txpr.passes.transpose import pack, transpose, unpack
 from txpr.passes.vary import SAME, vary
 from txpr.primitive import (
     Cotangents,
+    Expected,
     Halves,
     Operands,
     Primitive,
@@ -124,7 +125,7 @@ class ShardMap(Primitive):
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         ins, outs, perturbed = op.params["in_dims"], op.params["out_dims"], are_nonzero(tangents)
-        body, has_tangent = jvp(op.regions[0], perturbed)
+        body, has_tangent = jvp(op.body, perturbed)
         ins, outs = [*ins, *chosen(ins, perturbed)], [*outs, *chosen(outs, has_tangent)]
         results, given = split_list(
             _bind(op, body, [*primals, *nonzero(tangents)], ins, outs), len(op.results)
@@ -134,7 +135,7 @@ class ShardMap(Primitive):
     def split_op(self, op: Op, unknown: Flags) -> Halves:
         """Each residual stays on its device, along a new first axis that is cut as it varies."""
         ins, outs, axes = op.params["in_dims"], op.params["out_dims"], _manual(op.params)
-        parts = split(op.regions[0], unknown)
+        parts = split(op.body, unknown)
         first, second, late = parts.known, parts.unknown, parts.unknown_outputs
         inputs = tuple(varying_by(dims, axes) for dims in others(ins, unknown))
         varying = vary(first, inputs, Tracking(frozenset(axes)))[1][late.count(False) :]
@@ -181,7 +182,7 @@ class ShardMap(Primitive):
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         linear, ins = tuple(isinstance(x, Linear) for x in operands), op.params["in_dims"]
         packed, forms = pack(cotangents)
-        body, out_forms = transpose(op.regions[0], linear, forms)
+        body, out_forms = transpose(op.body, linear, forms)
 
         def for_each(layouts: Sequence[Dims], forms: Sequence[int]) -> list[Dims]:
             return [dims for dims, form in zip(layouts, forms, strict=True) for _ in range(form)]
@@ -194,7 +195,7 @@ class ShardMap(Primitive):
         return spread(linear, unpack(results, out_forms), None)
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
-        body, out_batched = batch(op.regions[0], size, batched)
+        body, out_batched = batch(op.body, size, batched)
         ins, outs = (
             [((), *dims) if has else dims for dims, has in zip(op.params[side], flags, strict=True)]
             for side, flags in (("in_dims", batched), ("out_dims", out_batched))
@@ -202,7 +203,7 @@ class ShardMap(Primitive):
         return _bind(op, body, operands, ins, outs), out_batched
 
     def prune_op(self, op: Op, used: Flags) -> Op:
-        body = prune(op.regions[0], used)
+        body = prune(op.body, used)
         needed = used_inputs(body)
         ins, outs = chosen(op.params["in_dims"], needed), chosen(op.params["out_dims"], used)
         return _like(
@@ -214,19 +215,25 @@ class ShardMap(Primitive):
             outs,
         )
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         """Over the axes of a `shard_map` around this one. Its results have no marks."""
         if how.mark:
             return Varied(op, varying, [SAME] * len(op.results))
         body, outputs = vary(
-            op.regions[0], tuple(varying), how._replace(axes=how.axes - set(_manual(op.params)))
+            op.body, tuple(varying), how._replace(axes=how.axes - set(_manual(op.params)))
         )
         return Varied(op._replace(regions=(body,)), varying, outputs)
 
-    def sharing(self, op: Op, value: Value) -> Op:
+    def bound_axes(self, op: Op) -> Collection[str]:
+        manual: tuple[str, ...] = op.params["manual"]
+        return manual
+
+    def with_shared_operand(self, op: Op, value: Value) -> Op:
         return _like(
             op,
-            op.regions[0],
+            op.body,
             (value, *op.operands),
             [(), *op.params["in_dims"]],
             op.results,
@@ -234,7 +241,7 @@ class ShardMap(Primitive):
         )
 
     def count_flops(self, op: Op) -> int:
-        return size_of(_manual(op.params)) * total_flops(op.regions[0])
+        return size_of(_manual(op.params)) * total_flops(op.body)
 
 
 def _unfolding(block: Shape, dims: Dims, axes: MeshAxes) -> tuple[list[int], list[int]]:

@@ -6,7 +6,6 @@ Carrying the condition leaves one region, so the rules are those of a `scan` wit
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from txpr.builder import bind_all, build, current
 from txpr.compose import total
@@ -20,9 +19,9 @@ from txpr.passes.prune import prune, silenced
 from txpr.passes.split import split
 from txpr.primitive import (
     Cotangents,
+    Expected,
     Halves,
     Operands,
-    Primitive,
     Tracking,
     Types,
     Values,
@@ -32,8 +31,7 @@ from txpr.primitive import (
 from txpr.primitives.regions.call import check_takes, halves
 from txpr.primitives.regions.cond import only_if
 from txpr.primitives.regions.lanes import acts, by_lane, for_all, in_turn, is_harmless, shadowing
-from txpr.primitives.regions.loop import Loop, invariant_part
-from txpr.tangents import Tangent
+from txpr.primitives.regions.loop import Loop, LoopPrimitive, invariant_part
 from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import BOOL, Flags, NDArray, describe
 from txpr.values import Value
@@ -43,10 +41,8 @@ _MANY = 64
 
 
 @primitive("while")
-class While(Primitive):
+class While(LoopPrimitive):
     """With `max_steps` it has a reverse mode, and may stop with the condition still true."""
-
-    shared_parameter = "shared"
 
     def infer_types(
         self,
@@ -87,11 +83,6 @@ class While(Primitive):
                 break
             carry = run(regions[0], [*fixed, *carry])
         return carry
-
-    def jvp_op(
-        self, op: Op, primals: Values, tangents: Sequence[Tangent]
-    ) -> tuple[Values, Sequence[Tangent]]:
-        return Loop(op).jvp(primals, tangents)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:
         loop, steps = Loop(op), op.params["max_steps"]
@@ -153,13 +144,15 @@ class While(Primitive):
     def prune_op(self, op: Op, used: Flags) -> Op:
         return Loop(op).pruned((True, *used[1:]))
 
-    def vary_op(self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Any) -> Varied:
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
         return Loop(op).varied(varying, how, has_condition=True)
 
     def count_flops(self, op: Op) -> int:
         """For `max_steps`, or for one step."""
         steps: int = op.params["max_steps"] or 1
-        return steps * total_flops(op.regions[0])
+        return steps * total_flops(op.body)
 
 
 @cached_on_tape
@@ -207,6 +200,6 @@ def _may_not_return(tape: Tape) -> bool:
         op.name == "while"
         or op.primitive.is_opaque
         or op.has_effects
-        or any(isinstance(region, Tape) and _may_not_return(region) for region in op.regions)
+        or any(map(_may_not_return, op.tapes))
         for op in tape.ops
     )
