@@ -1,14 +1,19 @@
-"""Ordinary differential equations, by Dormand and Prince's pair of orders 5 and 4."""
+"""Ordinary differential equations, by Dormand and Prince's Runge-Kutta pair of orders 5 and 4.
+
+The symbols are those of Hairer, Norsett and Wanner, "Solving Ordinary Differential Equations I":
+section II.5 has the tableau, and section II.4 the control of the step size.
+"""
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from plax import lax, tree
 from plax import numpy as xp
 from plax._base.tracebacks import public
-from plax._core.array import Array
+from plax._core.array import Array, ArrayLike
 from plax._transforms.autodiff.grad import vjp
 from plax._transforms.custom.closures import closure_convert
 from plax._transforms.custom.vjp import custom_vjp
@@ -17,8 +22,11 @@ from plax.flatten_util import ravel_pytree
 
 __all__ = ["odeint"]
 
-# A stage's weights for the slopes before it. The last stage is at the end of the step.
-_STAGES = (
+PyTree: TypeAlias = Any
+
+# The Butcher tableau `a[i][j]`, from the second stage on. A row sums to its stage's node `c[i]`.
+# The last row is also the weights `b` of order 5, so a step's last stage is the next step's first.
+_A = (
     (1 / 5,),
     (3 / 40, 9 / 40),
     (44 / 45, -56 / 15, 32 / 9),
@@ -26,153 +34,191 @@ _STAGES = (
     (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
     (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
 )
-# The weights of order 5 less those of order 4.
-_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+# `b - b_hat`: the weights of order 5 less those of order 4.
+_E = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+# The next step is `_FAC * err ** (-1 / 5)` times the last, but within these bounds.
+_FAC, _FAC_MIN, _FAC_MAX = 0.9, 0.2, 10
 
 
-class _Limits(NamedTuple):
-    rtol: Any
-    atol: Any
-    steps: Any
-    size: Any
+class _Options(NamedTuple):
+    """The keywords of `odeint`."""
+
+    rtol: ArrayLike
+    atol: ArrayLike
+    mxstep: ArrayLike
+    hmax: ArrayLike
 
 
-def _weighted(weights: Sequence[float], slopes: Sequence[Array]) -> Any:
-    return sum(weight * slope for weight, slope in zip(weights, slopes, strict=True) if weight)
+def _weighted_sum(weights: Sequence[float], k: Sequence[Array]) -> Array:
+    terms = (weight * k_j for weight, k_j in zip(weights, k, strict=True) if weight)
+    return functools.reduce(operator.add, terms)
 
 
-def _advance(
-    fun: Callable[..., Any], limits: _Limits, start: Any, begin: Array, end: Array, size: Array
-) -> tuple[Any, Array]:
-    """The state at the time `end`, and the size with which to try the next step."""
-    first, unravel = ravel_pytree(start)
-    span = end - begin
+def _dormand_prince_step(
+    f: Callable[[Array, Array], Array], y0: Array, t: Array, h: Array, k1: Array
+) -> tuple[Array, Array, Array]:
+    """From `y0` and `k1 = f(y0, t)`: `y1` at `t + h`, `f` there, and an estimate of the error."""
+    k, h_like_y = [k1], h.astype(y0.dtype)
+    for a in _A:
+        y, c = y0 + h_like_y * _weighted_sum(a, k), math.fsum(a)
+        k.append(f(y, t + c * h))
+    return y, k[-1], h_like_y * _weighted_sum(_E, k)
 
-    # Time is counted from `begin`, so that small steps still count at a great time.
-    def slope_at(y: Array, time: Array) -> Any:
-        return ravel_pytree(fun(unravel(y), begin + time))[0].astype(y.dtype)
 
-    def attempt(carry: Any) -> Any:
-        count, time, y, slope, size = carry
-        is_last, slopes = size >= span - time, [slope]
-        step = xp.minimum(size, span - time)
-        length = step.astype(y.dtype)
-        for weights in _STAGES:
-            ahead = y + length * _weighted(weights, slopes)
-            slopes.append(slope_at(ahead, time + math.fsum(weights) * step))
-        allowed = limits.atol + limits.rtol * xp.maximum(abs(y), abs(ahead))
-        error = xp.sqrt(xp.mean(xp.square(abs(length * _weighted(_ERROR, slopes)) / allowed)))
-        is_good = error <= 1
-        factor = xp.where(xp.isnan(error), 0.2, xp.clip(0.9 * error**-0.2, 0.2, 10))
-        proposed = xp.minimum(step * factor.astype(step.dtype), limits.size)
-        # A step that was cut short to meet `end` says little about the next.
-        size = xp.where(is_good & is_last, xp.maximum(size, proposed), proposed)
-        taken = xp.where(is_last, span, time + step), ahead, slopes[-1]
-        kept = tree.map(functools.partial(xp.where, is_good), taken, (time, y, slope))
-        return count + 1, *kept, size
+def _integrate_interval(
+    fun: Callable[..., PyTree], options: _Options, y0: PyTree, t0: Array, t1: Array, h: Array
+) -> tuple[PyTree, Array]:
+    """The state at `t1`, by adaptive steps from a first of size `h`; and the size to try next."""
+    flat_y0, unravel = ravel_pytree(y0)
+    span = t1 - t0
 
-    def goes_on(carry: Any) -> Any:
-        count, time, *_, size = carry
-        return (time < span) & (count < limits.steps) & (time + size > time)
+    # Here `t` is counted from `t0`, so that a small step still counts when `t0` is large.
+    def f(y: Array, t: Array) -> Array:
+        return ravel_pytree(fun(unravel(y), t0 + t))[0].astype(y.dtype)
+
+    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, t, y, k1, h_wanted = carry
+        is_last = h_wanted >= span - t
+        h = xp.minimum(h_wanted, span - t)
+        y1, k7, error = _dormand_prince_step(f, y, t, h, k1)
+        sc = options.atol + options.rtol * xp.maximum(abs(y), abs(y1))
+        err = xp.sqrt(xp.mean(xp.square(abs(error) / sc)))
+        is_accepted = err <= 1
+        factor = xp.where(xp.isnan(err), _FAC_MIN, xp.clip(_FAC * err**-0.2, _FAC_MIN, _FAC_MAX))
+        h_new = xp.minimum(h * factor.astype(h.dtype), options.hmax)
+        # A step that was shortened to meet `t1` says little about the next.
+        h_new = xp.where(is_accepted & is_last, xp.maximum(h_wanted, h_new), h_new)
+        advanced = xp.where(is_last, span, t + h), y1, k7
+        t, y, k1 = tree.map(functools.partial(xp.where, is_accepted), advanced, (t, y, k1))
+        return count + 1, t, y, k1, h_new
+
+    def should_continue(carry: tuple[Array, ...]) -> Array:
+        count, t, *_, h = carry
+        return (t < span) & (count < options.mxstep) & (t + h > t)
 
     zero = xp.zeros_like(span)
-    initial = 0, zero, first, slope_at(first, zero), size
-    _, time, y, _, size = lax.while_loop(goes_on, attempt, initial)
-    return unravel(xp.where(time == span, y, math.nan)), size
+    initial = 0, zero, flat_y0, f(flat_y0, zero), h
+    _, t, y, _, h = lax.while_loop(should_continue, attempt, initial)
+    return unravel(xp.where(t == span, y, math.nan)), h
 
 
-def _first_size(limits: _Limits, times: Array) -> Array:
-    return xp.minimum((times[-1] - times[0]) / 100, limits.size)
+def _initial_step_size(options: _Options, ts: Array) -> Array:
+    return xp.minimum((ts[-1] - ts[0]) / 100, options.hmax)
 
 
 @functools.partial(custom_vjp, nondiff_argnums=(0, 1))
 def _solve(
-    fun: Callable[..., Any], limits: _Limits, start: Any, times: Array, args: Any, size: Array
-) -> tuple[Any, Array]:
-    """The states at the `times`, from a first step of `size`; and the size for a further step."""
+    fun: Callable[..., PyTree], options: _Options, y0: PyTree, ts: Array, args: PyTree, h: Array
+) -> tuple[PyTree, Array]:
+    """The states at the times `ts`, from a first step of size `h`; and the size to try next."""
 
-    def interval(carry: Any, ends: Any) -> Any:
-        (y, size), (begin, end) = carry, ends
-        y, size = _advance(lambda y, t: fun(y, t, *args), limits, y, begin, end, size)
-        return (y, size), y
+    def interval(carry: tuple[PyTree, Array], ends: tuple[Array, Array]) -> PyTree:
+        (y, h), (t0, t1) = carry, ends
+        y, h = _integrate_interval(lambda y, t: fun(y, t, *args), options, y, t0, t1, h)
+        return (y, h), y
 
-    (_, size), later = lax.scan(interval, (start, size), (times[:-1], times[1:]))
-    return tree.map(lambda y, ys: xp.concatenate([y[None], ys]), start, later), size
-
-
-def _forward(
-    fun: Callable[..., Any], limits: _Limits, start: Any, times: Array, args: Any, size: Array
-) -> Any:
-    states, size = _solve(fun, limits, start, times, args, size)
-    return (states, size), (states, times, args)
+    (_, h), later = lax.scan(interval, (y0, h), (ts[:-1], ts[1:]))
+    return tree.map(lambda y, ys: xp.concatenate([y[None], ys]), y0, later), h
 
 
-def _backward(fun: Callable[..., Any], limits: _Limits, saved: Any, cotangents: Any) -> Any:
-    """Solve the adjoint equation from each time back to the one before (Chen et al., 2018).
+def _solve_forward(
+    fun: Callable[..., PyTree], options: _Options, y0: PyTree, ts: Array, args: PyTree, h: Array
+) -> PyTree:
+    ys, h = _solve(fun, options, y0, ts, args, h)
+    return (ys, h), (ys, ts, args)
 
-    `_solve` does that too, so the result has a reverse mode of its own.
+
+def _solve_backward(
+    fun: Callable[..., PyTree], options: _Options, residuals: PyTree, cotangents: PyTree
+) -> PyTree:
+    """The adjoint method of Chen et al., "Neural Ordinary Differential Equations" (2018).
+
+    The adjoint `a` is the cotangent of `y(t)`, and `a_theta` that of the parameters `theta`, which
+    are the inexact leaves of `args`. From each time back to the one before, it solves
+
+        dy/dt = f,    da/dt = -a df/dy,    da_theta/dt = -a df/dtheta
+
+    in the variable `s = -t`. It does so by `_solve`, so the result has a reverse mode of its own.
     """
-    (states, times, args), (cotangents, _) = saved, cotangents
+    (ys, ts, args), (ys_bar, _) = residuals, cotangents
     leaves, structure = tree.flatten(args)
-    inexact = {i: x for i, x in enumerate(leaves) if x.type.is_inexact}
+    theta = {i: x for i, x in enumerate(leaves) if x.type.is_inexact}
 
-    def slope(y: Any, t: Array, leaves: Sequence[Array]) -> Any:
+    def f(y: PyTree, t: Array, leaves: Sequence[Array]) -> PyTree:
         flat, unravel = ravel_pytree(y)
         return unravel(ravel_pytree(fun(y, t, *structure.unflatten(leaves)))[0].astype(flat.dtype))
 
-    def along_slope(y: Any, t: Array, cotangent: Any) -> Any:
-        product = ravel_pytree(slope(y, t, leaves))[0] @ ravel_pytree(cotangent)[0]
+    def time_cotangent(y: PyTree, t: Array, y_bar: PyTree) -> Array:
+        product = ravel_pytree(f(y, t, leaves))[0] @ ravel_pytree(y_bar)[0]
         return product.real.astype(t.dtype)
 
-    def in_reverse(state: Any, minus_t: Array, *leaves: Array) -> Any:
-        def varying(y: Any, varied: dict[int, Array]) -> Any:
-            return slope(y, -minus_t, [varied.get(i, x) for i, x in enumerate(leaves)])
+    def augmented_dynamics(state: PyTree, s: Array, *leaves: Array) -> PyTree:
+        def f_at_s(y: PyTree, theta: dict[int, Array]) -> PyTree:
+            return f(y, -s, [theta.get(i, x) for i, x in enumerate(leaves)])
 
-        rate, pullback = vjp(varying, state[0], {i: leaves[i] for i in inexact})
-        return tree.map(xp.negative, rate), *pullback(state[1])
+        y, a, _ = state
+        dy_dt, pullback = vjp(f_at_s, y, {i: leaves[i] for i in theta})
+        return tree.map(xp.negative, dy_dt), *pullback(a)
 
-    def interval(carry: Any, row: Any) -> Any:
-        (adjoint, of_args, size), (y, cotangent, before, t) = carry, row
-        state = y, tree.map(xp.add, adjoint, cotangent), of_args
-        path, size = _solve(in_reverse, limits, state, -xp.stack([t, before]), leaves, size)
-        _, adjoint, of_args = tree.map(lambda x: x[1], path)
-        return (adjoint, of_args, size), along_slope(y, t, cotangent)
+    def interval(carry: PyTree, row: PyTree) -> PyTree:
+        (a, a_theta, h), (y, y_bar, t0, t1) = carry, row
+        state = y, tree.map(xp.add, a, y_bar), a_theta
+        path, h = _solve(augmented_dynamics, options, state, -xp.stack([t1, t0]), leaves, h)
+        _, a, a_theta = tree.map(lambda x: x[1], path)
+        return (a, a_theta, h), time_cotangent(y, t1, y_bar)
 
-    start, of_start = tree.map(lambda x: x[0], (states, cotangents))
-    rows = *tree.map(lambda x: x[1:], (states, cotangents)), times[:-1], times[1:]
-    initial = *tree.map(xp.zeros_like, (start, inexact)), _first_size(limits, times)
-    (adjoint, of_args, _), of_times = lax.scan(interval, initial, rows, reverse=True)
+    y0, y0_bar = tree.map(lambda x: x[0], (ys, ys_bar))
+    rows = *tree.map(lambda x: x[1:], (ys, ys_bar)), ts[:-1], ts[1:]
+    initial = *tree.map(xp.zeros_like, (y0, theta)), _initial_step_size(options, ts)
+    (a, a_theta, _), ts_bar = lax.scan(interval, initial, rows, reverse=True)
     return (
-        tree.map(xp.add, adjoint, of_start),
-        xp.concatenate([-along_slope(start, times[0], adjoint)[None], of_times]),
-        structure.unflatten([of_args.get(i) for i in range(len(leaves))]),
+        tree.map(xp.add, a, y0_bar),
+        xp.concatenate([-time_cotangent(y0, ts[0], a)[None], ts_bar]),
+        structure.unflatten([a_theta.get(i) for i in range(len(leaves))]),
         None,
     )
 
 
-_solve.defvjp(_forward, _backward)
+_solve.defvjp(_solve_forward, _solve_backward)
 
 
 @public
 def odeint(
-    func: Callable[..., Any],
-    y0: Any,
-    t: Any,
-    *args: Any,
-    rtol: Any = 1.4e-8,
-    atol: Any = 1.4e-8,
-    mxstep: Any = math.inf,
-    hmax: Any = math.inf,
-) -> Any:
-    """Solve `dy/dt = func(y, t, *args)` for the pytree `y` at the rising times `t`, from `y0`.
+    func: Callable[..., PyTree],
+    y0: PyTree,
+    t: ArrayLike | Sequence[float],
+    *args: PyTree,
+    rtol: ArrayLike = 1.4e-8,
+    atol: ArrayLike = 1.4e-8,
+    mxstep: ArrayLike = math.inf,
+    hmax: ArrayLike = math.inf,
+) -> PyTree:
+    """Solve the initial value problem `dy/dt = func(y, t, *args)`, with adaptive steps.
 
-    Steps are at most `hmax` long. The result is NaN from where the times fall, an interval takes
-    over `mxstep` steps, or no step is small enough. Only reverse mode differentiates it, to any
-    order.
+    The method is explicit, and so slow for a stiff equation. It steps to each of the times, and
+    does not interpolate. Reverse mode differentiates it to any order, by `y0`, `t`, `args` and the
+    arrays that `func` closes over, by solving the adjoint equation backwards. Forward mode does not
+    work.
 
-    >>> from plax.experimental.ode import odeint
-    >>> print(f"{odeint(lambda y, t: y, 1.0, [0.0, 1.0])[1]:.4f}")
-    2.7183
+    Args:
+        func: Gives the rate of change, with the structure of `y`, from the state and a scalar time.
+        y0: The state at `t[0]`: an array or a pytree, real or complex. Integers become floats.
+        t: A vector of floats that does not fall: the times at which the state is wanted.
+        *args: Further arrays or pytrees for `func`.
+        rtol, atol: A step is accepted if its estimated error, in units of `atol + rtol * abs(y)`,
+            has a root mean square of at most 1.
+        mxstep: The most steps from one time to the next, the rejected ones included.
+        hmax: The longest step.
+
+    Returns:
+        A pytree like `y0`, each of whose leaves has a new first axis for the times. It is NaN from
+        where the times fall, `mxstep` is used up, or no step is small enough.
+
+    Examples:
+        >>> from plax.experimental.ode import odeint
+        >>> ys = odeint(lambda y, t, rate: rate * y, 1.0, [0.0, 1.0], 1.0)
+        >>> print(f"{ys[1]:.4f}")
+        2.7183
     """
     times = xp.asarray(t)
     if times.ndim != 1 or times.size == 0 or times.type.kind != "f":
@@ -182,6 +228,6 @@ def odeint(
     if rate.size != size:
         raise ArgumentError(f"odeint: func gives {rate.size} slopes for a state of {size} numbers.")
     converted, captured = closure_convert(func, start, times[0], *args)
-    limits = _Limits(rtol, atol, mxstep, hmax)
-    step = _first_size(limits, times)
-    return _solve(converted, limits, start, times, (*args, *captured), step)[0]
+    options = _Options(rtol, atol, mxstep, hmax)
+    h = _initial_step_size(options, times)
+    return _solve(converted, options, start, times, (*args, *captured), h)[0]

@@ -1,24 +1,45 @@
-"""Minimising a smooth function, inside one compiled loop."""
+"""Minimising a smooth function, inside one compiled loop.
+
+The method is BFGS, with the symbols and equation numbers of Nocedal and Wright, "Numerical
+Optimization" (second edition, 2006), algorithm 6.1.
+"""
+
+# ruff: noqa: N803, N806
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from plax import lax, tree
 from plax import numpy as xp
 from plax._base.tracebacks import public
-from plax._core.array import Array
+from plax._core.array import Array, ArrayLike
 from plax._core.coercion import check_choice
 from plax._transforms.autodiff.grad import value_and_grad
 from plax.errors import ShapeError
 
 __all__ = ["OptimizeResults", "minimize"]
 
-_CONVERGED, _OUT_OF_ITERATIONS, _NO_STEP = 0, 1, 3
+_CONVERGED, _OUT_OF_ITERATIONS, _LINE_SEARCH_FAILED = 0, 1, 3
+# The constants of the Wolfe conditions: for sufficient decrease, and for curvature.
+_C1, _C2 = 1e-4, 0.9
+# What stands for `_C1` in the approximate Wolfe conditions.
+_DELTA = 0.1
 
 
 class OptimizeResults(NamedTuple):
-    """`status` is 0 on success, 1 after `maxiter` iterations, and 3 if no step went downhill."""
+    """Where `minimize` stopped, and why. Every field is an array.
+
+    Attributes:
+        x: The last point that was accepted.
+        success: Whether the gradient there is within the tolerance.
+        status: 0 on success, 1 after `maxiter` iterations, and 3 if the line search found no step.
+        fun, jac: The function's value and its gradient at `x`.
+        hess_inv: The estimate of the inverse of the Hessian at `x`.
+        nfev, njev: How often the function and its gradient were evaluated, which is always
+            together.
+        nit: The number of iterations.
+    """
 
     x: Array
     success: Any
@@ -31,61 +52,96 @@ class OptimizeResults(NamedTuple):
     nit: Any
 
 
+class _Search(NamedTuple):
+    """The state of a line search: its latest trial point, and bounds on the step length."""
+
+    trials: Array | int
+    is_accepted: Array | bool
+    x: Array
+    f: Array
+    g: Array
+    alpha_lo: Array
+    alpha_hi: Array
+
+
 def _line_search(
-    evaluate: Callable[..., Any], at: OptimizeResults, direction: Array, tries: int
-) -> Any:
-    """Double or bisect a step until it meets Wolfe's conditions.
+    f_and_g: Callable[[Array], tuple[Array, Array]], start: OptimizeResults, p: Array, maxiter: int
+) -> _Search:
+    """Find a step length `alpha` along `p` that meets the weak Wolfe conditions (equation 3.6).
 
-    Gives the count of tries, whether the last was good, and its point, value and gradient.
+    With `phi(alpha) = f(x + alpha p)`, they are `phi(alpha) <= phi(0) + c1 alpha phi'(0)` and
+    `phi'(alpha) >= c2 phi'(0)`. From 1, `alpha` doubles until it is bracketed, and then the bracket
+    is bisected (Lewis and Overton, 2013).
     """
-    slope = at.jac @ direction
-    rounding = 4 * float(xp.finfo(at.fun.dtype).eps) * abs(at.fun)
+    phi0, dphi0 = start.fun, start.jac @ p
+    epsilon = 4 * float(xp.finfo(phi0.dtype).eps) * abs(phi0)
 
-    def attempt(carry: Any) -> Any:
-        (count, *_), short, long = carry
-        step = xp.where(xp.isinf(long), xp.maximum(2 * short, 1), (short + long) / 2)
-        x = at.x + step * direction
-        value, gradient = evaluate(x)
-        new_slope = gradient @ direction
-        # Where rounding hides the fall, the slopes show it.
-        falls = (value < at.fun + 1e-4 * step * slope) | (
-            (value <= at.fun + rounding) & (new_slope <= -0.8 * slope)
-        )
-        trial = count + 1, falls & (new_slope >= 0.9 * slope), x, value, gradient
-        return trial, xp.where(falls, step, short), xp.where(falls, long, step)
+    def trial(search: _Search) -> _Search:
+        lo, hi = search.alpha_lo, search.alpha_hi
+        alpha = xp.where(xp.isinf(hi), xp.maximum(2 * lo, 1), (lo + hi) / 2)
+        x = start.x + alpha * p
+        phi, g = f_and_g(x)
+        dphi = g @ p
+        armijo = phi < phi0 + _C1 * alpha * dphi0
+        # Where rounding hides the decrease, the slopes show it (Hager and Zhang, 2005).
+        approximate_armijo = (phi <= phi0 + epsilon) & (dphi <= (2 * _DELTA - 1) * dphi0)
+        decreases = armijo | approximate_armijo
+        is_accepted = decreases & (dphi >= _C2 * dphi0)
+        lo, hi = xp.where(decreases, alpha, lo), xp.where(decreases, hi, alpha)
+        return _Search(search.trials + 1, is_accepted, x, phi, g, lo, hi)
 
-    zero = xp.zeros_like(slope)
-    initial = (0, False, at.x, at.fun, at.jac), zero, zero + math.inf
-    return lax.while_loop(lambda carry: (carry[0][0] < tries) & ~carry[0][1], attempt, initial)[0]
+    zero = xp.zeros_like(dphi0)
+    initial = _Search(0, False, start.x, start.fun, start.jac, zero, zero + math.inf)
+    last: _Search = lax.while_loop(lambda s: (s.trials < maxiter) & ~s.is_accepted, trial, initial)
+    return last
 
 
-def _updated(inverse: Array, step: Array, change: Array) -> Array:
-    """The inverse Hessian, made to take the `change` of the gradient to the `step`."""
-    curvature, image = step @ change, inverse @ change
-    mixed = xp.outer(step, image)
-    correction = (1 + change @ image / curvature) * xp.outer(step, step) - mixed - mixed.T
-    return xp.where(curvature > 0, inverse + correction / curvature, inverse)
+def _bfgs_update(H: Array, s: Array, y: Array) -> Array:
+    """The next inverse Hessian, for a step `s` that changed the gradient by `y`.
+
+    This is equation 6.17, `(I - rho s y') H (I - rho y s') + rho s s'` with `rho = 1 / (s' y)`,
+    multiplied out. Unless `s' y > 0` it would not be positive definite, and `H` is kept.
+    """
+    sy, Hy = s @ y, H @ y
+    sHy = xp.outer(s, Hy)
+    correction = (1 + y @ Hy / sy) * xp.outer(s, s) - sHy - sHy.T
+    return xp.where(sy > 0, H + correction / sy, H)
 
 
 @public
 def minimize(
     fun: Callable[..., Any],
-    x0: Any,
+    x0: ArrayLike | Sequence[float],
     args: tuple[Any, ...] = (),
     *,
     method: str,
     tol: float | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> OptimizeResults:
-    """A local minimum of `fun(x, *args)` over the vector `x`, by the `method` "BFGS".
+    """Find a local minimum of a scalar function of a vector, by the BFGS method.
 
-    It stops once the gradient's norm is at most `tol`. `options` may have `gtol` for the same,
-    `norm`, `maxiter` and `line_search_maxiter`. Reverse mode does not differentiate it.
+    It works under `jit` and `vmap`. Forward mode differentiates its iterations, and reverse mode
+    does not work. It keeps a square matrix as wide as `x0`, so for a large model use `plax.optim`.
 
-    >>> import plax
-    >>> found = plax.scipy.optimize.minimize(lambda x: (x[0] - 3) ** 2, [0.0], method="BFGS")
-    >>> print(found.x, found.success)
-    [3.] True
+    Args:
+        fun: The function, called as `fun(x, *args)`. It must give a real scalar, and its gradient
+            is found by `plax.grad`.
+        x0: The vector of floats to start from. For a pytree, use `plax.flatten_util.ravel_pytree`.
+        args: Further arguments for `fun`, which stay fixed.
+        method: "BFGS", in either case. There is no other.
+        tol: It succeeds once the norm of the gradient is at most this. None means 1e-5.
+        options: Any of "gtol", which overrides `tol`; "norm", the order of that norm (infinity);
+            "maxiter", the most iterations (200 for each unknown); and "line_search_maxiter", the
+            most trial steps in one iteration (50).
+
+    Returns:
+        An `OptimizeResults`. A failure raises no error, so look at its `success`.
+
+    Examples:
+        >>> from plax.scipy.optimize import minimize
+        >>> result = minimize(lambda x: (x[0] - 3) ** 2, [0.0], method="BFGS")
+        >>> print(result.x, result.success)
+        [3.] True
     """
     check_choice("minimize", "method", str(method).upper(), ["BFGS"])
     start = xp.asarray(x0)
@@ -96,28 +152,31 @@ def minimize(
     for key, value in (options or {}).items():
         check_choice("minimize", "an option", key, list(settings))
         settings[key] = settings[key] if value is None else value
-    evaluate = value_and_grad(lambda x: fun(x, *args))
+    f_and_g = value_and_grad(lambda x: fun(x, *args))
 
-    def judged(at: OptimizeResults) -> OptimizeResults:
-        is_level = xp.linalg.norm(at.jac, settings["norm"]) <= settings["gtol"]
-        return at._replace(success=is_level, status=xp.where(is_level, _CONVERGED, at.status))
+    def test_convergence(state: OptimizeResults) -> OptimizeResults:
+        success = xp.linalg.norm(state.jac, settings["norm"]) <= settings["gtol"]
+        return state._replace(success=success, status=xp.where(success, _CONVERGED, state.status))
 
-    def iterate(at: OptimizeResults) -> OptimizeResults:
-        tries, is_good, x, value, gradient = _line_search(
-            evaluate, at, -at.hess_inv @ at.jac, settings["line_search_maxiter"]
+    def step(state: OptimizeResults) -> OptimizeResults:
+        p = -state.hess_inv @ state.jac
+        search = _line_search(f_and_g, state, p, settings["line_search_maxiter"])
+        state = state._replace(
+            nfev=state.nfev + search.trials, njev=state.njev + search.trials, nit=state.nit + 1
         )
-        at = at._replace(nfev=at.nfev + tries, njev=at.njev + tries, nit=at.nit + 1)
-        inverse = _updated(at.hess_inv, x - at.x, gradient - at.jac)
-        moved = at._replace(x=x, fun=value, jac=gradient, hess_inv=inverse)
-        stuck = at._replace(status=_NO_STEP)
-        return judged(tree.map(lambda a, b: xp.where(is_good, a, b), moved, stuck))
+        H = _bfgs_update(state.hess_inv, s=search.x - state.x, y=search.g - state.jac)
+        moved = state._replace(x=search.x, fun=search.f, jac=search.g, hess_inv=H)
+        failed = state._replace(status=_LINE_SEARCH_FAILED)
+        state = tree.map(lambda a, b: xp.where(search.is_accepted, a, b), moved, failed)
+        return test_convergence(state)
 
-    value, gradient = evaluate(start)
-    identity = xp.eye(start.size, dtype=start.dtype)
-    first = OptimizeResults(start, False, _OUT_OF_ITERATIONS, value, gradient, identity, 1, 1, 0)
-    found: OptimizeResults = lax.while_loop(
-        lambda at: (at.status == _OUT_OF_ITERATIONS) & (at.nit < settings["maxiter"]),
-        iterate,
-        judged(first),
+    f0, g0 = f_and_g(start)
+    H0 = xp.eye(start.size, dtype=start.dtype)
+    # The status is that of running out of iterations, until something else ends the loop.
+    initial = OptimizeResults(start, False, _OUT_OF_ITERATIONS, f0, g0, H0, nfev=1, njev=1, nit=0)
+    result: OptimizeResults = lax.while_loop(
+        lambda state: (state.status == _OUT_OF_ITERATIONS) & (state.nit < settings["maxiter"]),
+        step,
+        test_convergence(initial),
     )
-    return found
+    return result

@@ -30,7 +30,25 @@ __all__ = [
 def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
-    """The upper triangle `u` with `u.H @ u = a`, or its adjoint. Reads that triangle of `a`."""
+    """The Cholesky factor of a Hermitian, positive definite matrix: by default, the upper one.
+
+    Args:
+        a: A square matrix, or a stack of them in the last two axes. Only the triangle that `lower`
+            names is read.
+        lower: Whether to give the lower triangular `l` with `l @ l.H = a`, and not the upper
+            triangular `u` with `u.H @ u = a`. `.H` is the conjugate transpose.
+        overwrite_a, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        The factor, with zeros in its other triangle. It has NaNs unless `a` is positive definite.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import linalg
+        >>> print(linalg.cholesky(np.array([[4.0, 2.0], [2.0, 10.0]])))
+        [[2. 1.]
+         [0. 3.]]
+    """
     return numpy_like.cholesky(a, upper=not lower, symmetrize_input=False)
 
 
@@ -38,7 +56,17 @@ def cholesky(
 def cho_factor(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
-    """`cholesky`, in the form that `cho_solve` takes."""
+    """The Cholesky factor of a positive definite matrix, in the form that `cho_solve` takes.
+
+    Args:
+        a: A square matrix, or a stack of them in the last two axes. Only the triangle that `lower`
+            names is read.
+        lower: Whether the factor is the lower triangular one, and not the upper.
+        overwrite_a, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        `(cholesky(a, lower), lower)`.
+    """
     return cholesky(a, lower), lower
 
 
@@ -46,7 +74,17 @@ def cho_factor(
 def lu_factor(
     a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
-    """Both triangles in one matrix, and the pivots: the form that `lu_solve` takes."""
+    """The LU factorisation with partial pivoting, in the packed form that `lu_solve` takes.
+
+    Args:
+        a: A matrix of shape `(..., m, n)`.
+        overwrite_a, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        `(lu, piv)`. `lu` has `u` in its upper triangle, and below that `l` without its diagonal of
+        ones. `piv` has `min(m, n)` int32 pivots: row `i`, in turn, changed places with row
+        `piv[i]`.
+    """
     return strict.factor("lu", a)
 
 
@@ -54,7 +92,18 @@ def lu_factor(
 def lu(
     a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
-    """`(p, l, u)` with `p @ l @ u = a`; or with `permute_l`, `(p @ l, u)`."""
+    """The LU factorisation with partial pivoting, `a = p @ l @ u`.
+
+    Args:
+        a: A matrix of shape `(..., m, n)`.
+        permute_l: Whether to multiply `p` into `l`.
+        overwrite_a, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        `(p, l, u)`, or with `permute_l`, `(p @ l, u)`. With `k = min(m, n)`, `p` is an `m` by `m`
+        permutation matrix, `l` is `m` by `k` and lower triangular with ones on its diagonal, and
+        `u` is `k` by `n` and upper triangular.
+    """
     factors, _, order = strict.lu(a)
     height, rank = factors.shape[-2], min(factors.shape[-2:])
     lower = xp.tril(factors[..., :rank], -1) + xp.eye(height, rank, dtype=factors.dtype)
@@ -67,12 +116,24 @@ def lu(
 def qr(
     a: ArrayLike,
     overwrite_a: bool = False,
-    lwork: Any = None,
+    lwork: int | None = None,
     mode: str = "full",
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> tuple[Array, ...]:
-    """`(q, r)`, without `q` in mode "r", and with `pivoting` the order of the columns too."""
+    """The factorisation `a = q @ r`, with orthonormal columns in `q` and an upper triangle `r`.
+
+    Args:
+        a: A matrix of shape `(..., m, n)`.
+        overwrite_a, lwork, check_finite: Ignored.
+        mode: "full" gives a square `q`, and `r` in the shape of `a`. "economic" keeps only
+            `min(m, n)` columns of `q` and rows of `r`. "r" gives the full `r` without `q`.
+        pivoting: Whether to reorder the columns so that the diagonal of `r` falls in magnitude.
+
+    Returns:
+        `(q, r)`, or `(r,)` in mode "r". With `pivoting`, the integers `p` follow, and
+        `q @ r = a[:, p]`.
+    """
     check_choice("qr", "mode", mode, ("full", "economic", "r"))
     if mode == "r":  # whose square `q` could be huge
         a, rounded = as_matrix("qr", a)
@@ -92,7 +153,19 @@ def qr_multiply(
     overwrite_a: bool = False,
     overwrite_c: bool = False,
 ) -> tuple[Array, ...]:
-    """The economic `qr(a)`, with `c @ q` in the place of `q`; or on the "left", `q @ c`."""
+    """The product of a matrix with the `q` of the economic factorisation `a = q @ r`.
+
+    Args:
+        a: A matrix of shape `(..., m, n)`.
+        c: The matrix or vector to multiply with `q`, which is `m` by `min(m, n)`.
+        mode: The side on which `q` stands: "right" for `c @ q`, or "left" for `q @ c`.
+        pivoting: Whether to reorder the columns of `a`, as `qr` does.
+        conjugate: Whether to multiply by the complex conjugate of `q`, which is not transposed.
+        overwrite_a, overwrite_c: Ignored: no operand is overwritten.
+
+    Returns:
+        `(product, r)`, and with `pivoting` the order of the columns too.
+    """
     check_choice("qr_multiply", "mode", mode, ("right", "left"))
     (a, c), rounded = widened("qr_multiply", a, c)
     q, r, *order = strict.qr(a, pivoting=pivoting, full_matrices=False)
@@ -109,12 +182,24 @@ def svd(
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
-    """`(u, s, vh)` with `u * s @ vh = a` and `s` falling; or without `compute_uv`, `s` alone."""
+    """The singular value decomposition, `a = u @ diag(s) @ vh`.
+
+    Args:
+        a: A matrix of shape `(..., m, n)`.
+        full_matrices: Whether `u` and `vh` are square. Otherwise they have only the `min(m, n)`
+            columns and rows that meet `s`.
+        compute_uv: Whether to find the singular vectors too.
+        overwrite_a, check_finite, lapack_driver: Ignored.
+
+    Returns:
+        `(u, s, vh)`, or without `compute_uv`, `s` alone. `s` has the `min(m, n)` singular values,
+        largest first. The columns of `u` and the rows of `vh` are orthonormal.
+    """
     return strict.svd(a, full_matrices=full_matrices, compute_uv=compute_uv)
 
 
-def _inclusive(name: str, edges: Any, count: int) -> slice:
-    """SciPy names a subset by its first and its last index."""
+def _inclusive_slice(name: str, edges: tuple[int, int] | None, count: int) -> slice:
+    """The slice from the first index in `edges` to the last, which it includes. None takes all."""
     ends = (0, count - 1) if edges is None else as_ints(edges, name)
     if edges is not None and (len(ends) != 2 or not 0 <= ends[0] <= ends[1] < count):
         raise ArgumentError(
@@ -136,23 +221,47 @@ def eigh(
     type: int = 1,
     check_finite: bool = True,
 ) -> Any:
-    """The rising `w` and the columns `v` with `a @ v = w * (b @ v)`, for a positive definite `b`.
+    """The eigenvalues and eigenvectors of a Hermitian matrix: `a @ v = w * (b @ v)`.
 
-    `eigvals` is the first and the last index to keep.
+    Args:
+        a: A square matrix, or a stack of them in the last two axes. Its Hermitian part is used, so
+            both triangles count, where SciPy reads only one.
+        b: A Hermitian, positive definite matrix of the same size. None means the identity.
+        lower: Which triangle of that Hermitian part the solver is given. It can change only the
+            rounding, and the choice among equally valid eigenvectors.
+        eigvals_only: Whether to leave out the eigenvectors.
+        overwrite_a, overwrite_b, turbo, check_finite: Ignored.
+        eigvals: The first and the last index of the eigenvalues to keep, as Python ints. None keeps
+            all.
+        type: Must be 1. SciPy's problems 2 and 3 are not supported.
+
+    Returns:
+        `(w, v)`, or with `eigvals_only`, `w` alone. `w` is real and rises. Column `i` of `v`
+        belongs to `w[i]`, and `v.H @ b @ v` is the identity.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import linalg
+        >>> print(linalg.eigh(np.array([[2.0, 1.0], [1.0, 2.0]]), eigvals_only=True).round(3))
+        [1. 3.]
     """
     check_choice("eigh", "type", type, [1])
-    (a, *metric), rounded = widened("eigh", a, *([] if b is None else [b]))
-    roots = [strict.cholesky(x) for x in metric]
-    for root in roots:
-        half = strict.triangular_solve(root, a, left_side=True, lower=True)
-        a = strict.triangular_solve(root, adjoint(half), left_side=True, lower=True)
+    factor_b = None
+    if b is None:
+        (a,), rounded = widened("eigh", a)
+    else:
+        # With b = L @ L.H, this is the standard problem for inv(L) @ a @ inv(L.H), in L.H @ v.
+        (a, b), rounded = widened("eigh", a, b)
+        factor_b = strict.cholesky(b)
+        half = strict.triangular_solve(factor_b, a, left_side=True, lower=True)
+        a = strict.triangular_solve(factor_b, adjoint(half), left_side=True, lower=True)
     w, *vectors = strict.factor("eigh", a, True, lower=bool(lower), vectors=not eigvals_only)
-    kept = _inclusive("eigh", eigvals, w.shape[-1])
+    kept = _inclusive_slice("eigh", eigvals, w.shape[-1])
     if eigvals_only:
         return rounded(w[..., kept])
     v = vectors[0][..., kept]
-    for root in roots:
-        v = strict.triangular_solve(adjoint(root), v, left_side=True)
+    if factor_b is not None:
+        v = strict.triangular_solve(adjoint(factor_b), v, left_side=True)
     return rounded(w[..., kept]), rounded(v)
 
 
@@ -165,9 +274,25 @@ def eigh_tridiagonal(
     select: str = "a",
     select_range: tuple[int, int] | None = None,
     tol: float | None = None,
-    key: Any = None,
+    key: Array | None = None,
 ) -> Any:
-    """`eigh` of the matrix with the diagonal `d`, and `e` below it. It is formed in full."""
+    """The eigenvalues and eigenvectors of a Hermitian tridiagonal matrix.
+
+    The matrix is formed in full, so this costs as much as `eigh`.
+
+    Args:
+        d: The diagonal, a vector of `n` elements.
+        e: The `n - 1` elements below the diagonal. Their conjugates are above it.
+        eigvals_only: Whether to leave out the eigenvectors.
+        select: "a" for all eigenvalues, or "i" for those in `select_range`. SciPy's "v" is refused,
+            as the shape of its result would depend on the values.
+        select_range: With "i", the first and the last index to keep, as Python ints.
+        tol, key: Ignored: the method has no tolerance, and draws no random numbers.
+
+    Returns:
+        `(w, v)`, with the rising eigenvalues in `w` and the eigenvectors as the columns of `v`; or
+        with `eigvals_only`, `w` alone.
+    """
     check_choice("eigh_tridiagonal", "select", select, ("a", "i"))
     (d, e), rounded = widened("eigh_tridiagonal", d, e)
     if d.ndim != 1 or e.shape != (d.size - 1,):
@@ -183,9 +308,15 @@ def eigh_tridiagonal(
 
 @operation
 def schur(a: ArrayLike, output: str = "real") -> tuple[Array, ...]:
-    """`(t, z)` with `z @ t @ z.H = a`. Only on the CPU, and without a derivative.
+    """The Schur decomposition `a = z @ t @ z.H`. Only on the CPU, and without a derivative.
 
-    `t` is upper triangular, but a "real" one has a 2 x 2 block for each complex pair of values.
+    Args:
+        a: A square matrix, or a stack of them in the last two axes.
+        output: "real" keeps the factors of a real matrix real, and "complex" makes them complex.
+
+    Returns:
+        `(t, z)`, where `z` is unitary and `t` is upper triangular, with the eigenvalues on its
+        diagonal. A real `t` has a 2 by 2 block there for each pair of complex eigenvalues.
     """
     check_choice("schur", "output", output, ("real", "complex"))
     a, rounded = as_matrix("schur", a)
@@ -196,7 +327,16 @@ def schur(a: ArrayLike, output: str = "real") -> tuple[Array, ...]:
 def hessenberg(
     a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    """`h`, with one diagonal below the main one; with `calc_q`, also `q` with `q @ h @ q.H = a`."""
+    """The Hessenberg form `h` with `a = q @ h @ q.H`, which is zero below its subdiagonal.
+
+    Args:
+        a: A square matrix, or a stack of them in the last two axes.
+        calc_q: Whether to return the unitary `q` too.
+        overwrite_a, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        `h`, or with `calc_q`, `(h, q)`. Both have the shape of `a`.
+    """
     packed, taus = reflections.hessenberg(a)
     h = xp.triu(packed, -1)
     if not calc_q:
@@ -214,13 +354,21 @@ def polar(
     eps: float | None = None,
     max_iterations: int | None = None,
 ) -> tuple[Array, Array]:
-    """A unitary `u` and a positive semidefinite `p` with `u @ p = a`, or on the left `p @ u = a`.
+    """The polar decomposition of a matrix, into a unitary factor and a positive semidefinite one.
 
-    Either `method` uses the SVD.
+    Args:
+        a: A matrix of shape `(..., m, n)`.
+        side: Where the positive factor stands: "right" for `a = u @ p`, or "left" for `a = p @ u`.
+        method: "qdwh" or "svd". Both use the singular value decomposition.
+        eps, max_iterations: Ignored.
+
+    Returns:
+        `(u, p)`. `u` has the shape of `a`, and orthonormal columns, or rows if it is wide. `p` is
+        Hermitian: `n` by `n` on the right, and `m` by `m` on the left.
     """
     check_choice("polar", "side", side, ("right", "left"))
     check_choice("polar", "method", method, ("qdwh", "svd"))
     a, rounded = as_matrix("polar", a)
     unitary = unitary_factor(a)
-    stretch = product(adjoint(unitary), a) if side == "right" else product(a, adjoint(unitary))
-    return rounded(unitary), rounded(symmetrized(stretch))
+    positive = product(adjoint(unitary), a) if side == "right" else product(a, adjoint(unitary))
+    return rounded(unitary), rounded(symmetrized(positive))

@@ -1,4 +1,6 @@
-"""Functions of a matrix, and the equation that gives their derivatives."""
+"""Functions of a matrix, and Sylvester's equation, which gives the derivative of `sqrtm`."""
+
+# ruff: noqa: N803, N806
 
 import functools
 import math
@@ -23,87 +25,118 @@ from txpr.primitives.linalg.factorisation import check_matrix
 
 __all__ = ["expm", "expm_frechet", "solve_sylvester", "sqrtm"]
 
-# For each width, the degree of a Padé approximant and the norm up to which it is exact to rounding.
-# The values are Higham's (2005).
+# For floats of 32 and 64 bits: the degree `m` of the Padé approximant, and the 1-norm `theta_m` up
+# to which it is exact to rounding.
 _PADE = {32: (7, 3.925724783138660), 64: (13, 5.371920351148152)}
-_FOR_TRIANGLES = 16
+_EXTRA_SQUARINGS_IF_TRIANGULAR = 16
 
 
 @operation
-def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:  # noqa: N803
-    """The matrix exponential, by scaling and squaring; NaN where rounding would take over.
+def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
+    """The matrix exponential, the sum of `A**k / k!` over matrix powers, by scaling and squaring.
 
-    Each squaring may double the error. In float32 they serve a norm up to about
-    `2 ** (max_squarings + 3)`. Float64 has the digits for 29 more, and a real triangle gets another
-    16. A matrix of any norm whose exponential has decayed by then gives zeros.
+    Args:
+        A: A square matrix, or a stack of them in the last two axes.
+        upper_triangular: Ignored: a triangular matrix is recognised by its values.
+        max_squarings: A Python int that limits the squarings, each of which may double the error.
+            In float32 they serve a 1-norm up to about `2 ** (max_squarings + 3)`. Float64 has the
+            digits for 29 more, and a real triangular matrix gets another 16.
+
+    Returns:
+        A matrix with the shape of `A`. Beyond that norm it is NaN, or zero if the exponential has
+        decayed by the last squaring.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import linalg
+        >>> print(linalg.expm(np.array([[0.0, 2.0], [0.0, 0.0]])))
+        [[1. 2.]
+         [0. 1.]]
     """
     a, rounded = as_matrix("expm", A, square=True)
     return rounded(_expm(a, as_int(max_squarings, "expm")))
 
 
-def _combination(weights: list[float], terms: list[Array]) -> Array:
-    return functools.reduce(xp.add, (w * x for w, x in zip(weights, terms, strict=True)))
+def _linear_combination(coefficients: list[float], terms: list[Array]) -> Array:
+    return functools.reduce(xp.add, (c * x for c, x in zip(coefficients, terms, strict=True)))
+
+
+def _pade_minus_identity(A: Array, m: int) -> Array:
+    """`r_m(A) - I`, where `r_m` is the Padé approximant of `exp` whose two degrees are `m`.
+
+    With `U` and `V` the odd and the even terms of its numerator, `(V - U) r_m = V + U`.
+    """
+    b = [math.comb(m, j) / math.perm(2 * m, j) for j in range(m + 1)]
+    A2 = product(A, A)
+    A4 = product(A2, A2)
+    A6 = product(A4, A2)
+
+    def polynomial_in_square(c: list[float]) -> Array:
+        low = _linear_combination(c[:4], [identity_like(A), A2, A4, A6])
+        return low + product(A6, _linear_combination(c[4:], [A2, A4, A6])) if c[4:] else low
+
+    V = polynomial_in_square(b[::2])
+    U = product(A, polynomial_in_square(b[1::2]))
+    return solve(V - U, 2 * U)
 
 
 @functools.partial(jit, static_argnums=1)
-def _expm(a: Array, max_squarings: int) -> Array:
-    info, fixed = xp.finfo(a.dtype), lax.stop_gradient(a)
-    degree, reach = _PADE[info.bits]
-    needed = xp.ceil(xp.log2(matrix_norm(fixed / reach, ord=1, keepdims=True)))
-    squarings = xp.clip(needed, 0, info.maxexp - 2)
-    a = a * xp.ldexp(xp.ones_like(squarings), -squarings.astype("int32"))
+def _expm(A: Array, max_squarings: int) -> Array:
+    """`r_m(A / 2**s)`, squared `s` times.
 
-    most = max_squarings + 1 + info.nmant - xp.finfo("float32").nmant
-    # The diagonal of a triangle is squared on its own, and soon reaches zero or infinity.
-    extra = 0 if xp.iscomplexobj(a) else _FOR_TRIANGLES
-    sides = (xp.all(side == 0, (-2, -1), keepdims=True) for side in (xp.tril(a, -1), xp.triu(a, 1)))
-    made = xp.minimum(squarings, xp.where(xp.logical_or(*sides), most + extra, most))
+    See Higham, "The scaling and squaring method for the matrix exponential revisited" (2005). Here
+    the degree `m` depends on the dtype alone.
+    """
+    info = xp.finfo(A.dtype)
+    m, theta_m = _PADE[info.bits]
+    s_needed = xp.ceil(xp.log2(matrix_norm(lax.stop_gradient(A) / theta_m, ord=1, keepdims=True)))
+    s = xp.clip(s_needed, 0, info.maxexp - 2)
+    A = A * xp.ldexp(xp.ones_like(s), -s.astype("int32"))
 
-    powers = [identity_like(a), product(a, a)]
-    while len(powers) < 4:
-        powers.append(product(powers[-1], powers[1]))
+    limit = max_squarings + 1 + info.nmant - xp.finfo("float32").nmant
+    # The diagonal of a triangular matrix is squared on its own, and soon reaches zero or infinity.
+    extra = 0 if xp.iscomplexobj(A) else _EXTRA_SQUARINGS_IF_TRIANGULAR
+    is_upper = xp.all(xp.tril(A, -1) == 0, (-2, -1), keepdims=True)
+    is_lower = xp.all(xp.triu(A, 1) == 0, (-2, -1), keepdims=True)
+    s_done = xp.minimum(s, xp.where(is_upper | is_lower, limit + extra, limit))
 
-    def even_polynomial(weights: list[float]) -> Array:
-        low, high = _combination(weights[:4], powers), weights[4:]
-        return low + product(powers[3], _combination(high, powers[1:])) if high else low
-
-    weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
-    even, odd = even_polynomial(weights[::2]), product(a, even_polynomial(weights[1::2]))
-
-    growth = solve(even - odd, 2 * odd)
-    start = growth + identity_like(a), _diagonal(growth), made
-    result: Array = sure_to_end(lambda s: xp.any(s[2] > 0), _square, start, most + extra)[0]
-    has_decayed = xp.all(abs(result) < info.tiny**0.5, (-2, -1), keepdims=True)
-    return result * xp.where(needed <= made, 1, xp.where(has_decayed, 0, math.nan))
-
-
-def _diagonal(x: Array) -> Array:
-    return xp.diagonal(x, 0, -2, -1)[..., None]
+    F = _pade_minus_identity(A, m)
+    start = F + identity_like(A), xp.diagonal(F, 0, -2, -1)[..., None], s_done
+    X: Array = sure_to_end(lambda state: xp.any(state[2] > 0), _square, start, limit + extra)[0]
+    has_decayed = xp.all(abs(X) < info.tiny**0.5, (-2, -1), keepdims=True)
+    return X * xp.where(s_needed <= s_done, 1, xp.where(has_decayed, 0, math.nan))
 
 
 def _square(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-    """Square `x` where that is still `due`.
+    """Square each matrix of the stack `X` that has a count `s` of squarings still to do.
 
-    Its diagonal less 1 is kept beside it. A slow rate in a matrix that was scaled for a fast one
-    would otherwise be lost in the rounding of that 1.
+    `d` is the diagonal of `X - I`. It is carried apart, since a slow rate in a matrix that was
+    scaled for a fast one would be lost in the rounding of `1 + d`.
     """
-    x, growth, due = state
-    is_diagonal = xp.eye(x.shape[-1], dtype=bool)
-    across = xp.sum(xp.where(is_diagonal, 0, x * x.mT), -1, keepdims=True)
-    grown = growth * (2 + growth) + across
-    squared = xp.where(is_diagonal & (abs(grown) < 0.5), 1 + grown, product(x, x))
-    return xp.where(due > 0, squared, x), xp.where(due > 0, grown, growth), due - 1
+    X, d, s = state
+    is_diagonal = xp.eye(X.shape[-1], dtype=bool)
+    off_diagonal_terms = xp.sum(xp.where(is_diagonal, 0, X * X.mT), -1, keepdims=True)
+    d_next = d * (2 + d) + off_diagonal_terms
+    X_next = xp.where(is_diagonal & (abs(d_next) < 0.5), 1 + d_next, product(X, X))
+    return xp.where(s > 0, X_next, X), xp.where(s > 0, d_next, d), s - 1
 
 
 @operation
 def expm_frechet(
-    A: ArrayLike,  # noqa: N803
-    E: ArrayLike,  # noqa: N803
-    *,
-    method: str | None = None,
-    compute_expm: bool = True,
+    A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True
 ) -> Any:
-    """`expm(A)` and its derivative in the direction `E`; or without `compute_expm`, the latter."""
+    """The matrix exponential, and its Fréchet derivative in one direction.
+
+    Args:
+        A: A square matrix, or a stack of them in the last two axes.
+        E: The direction: matrices of the same size. The two stacks are broadcast.
+        method: Ignored: the derivative is always `plax.jvp` of `expm`.
+        compute_expm: Whether to return the exponential too.
+
+    Returns:
+        `(expm(A), derivative)`, or without `compute_expm` the derivative alone. It is that of
+        `expm(A + t * E)` by `t`, at 0.
+    """
     (a, e), rounded = widened("expm_frechet", A, E)
     check_matrix("expm_frechet", a.type, square=True)
     if a.shape[-2:] != e.shape[-2:]:
@@ -113,52 +146,62 @@ def expm_frechet(
     return (result, derivative) if compute_expm else derivative
 
 
-def _substituted(upper: Array, diagonal: Array, b: Array) -> Array:
-    """Solve for a triangle with another diagonal."""
-    is_diagonal = xp.eye(upper.shape[-1], dtype=bool)
-    return triangular_solve(xp.where(is_diagonal, diagonal[..., None], upper), b, left_side=True)
+def _back_substitute(U: Array, diagonal: Array, b: Array) -> Array:
+    """Solve `U x = b` for the upper triangle of `U`, with `diagonal` in place of its own."""
+    is_diagonal = xp.eye(U.shape[-1], dtype=bool)
+    return triangular_solve(xp.where(is_diagonal, diagonal[..., None], U), b, left_side=True)
 
 
-def _between_triangles(left: tuple[Array, ...], right: tuple[Array, ...], c: Array) -> Array:
-    """Bartels and Stewart's method: with Schur forms, each column follows from those before."""
-    (s, u), (t, v) = left, right
-    sides = product(adjoint(u), c, v)
+def _bartels_stewart(schur_a: tuple[Array, ...], schur_b: tuple[Array, ...], C: Array) -> Array:
+    """Solve `A X + X B = C`, given the complex Schur forms `A = U R U.H` and `B = V S V.H`.
 
-    def solve_column(x: Array, j: Array) -> tuple[Array, None]:
-        side = sides[..., j] - product(x, t[..., j, None])[..., 0]
-        pivots = xp.diagonal(s, 0, -2, -1) + t[..., j, j, None]
-        return x.at[..., j].set(_substituted(s, pivots, side)), None
+    Then `Y = U.H X V` solves `R Y + Y S = F` with `F = U.H C V`, and each column of `Y` follows
+    from those before it by back substitution (Bartels and Stewart, 1972).
+    """
+    (R, U), (S, V) = schur_a, schur_b
+    F = product(adjoint(U), C, V)
 
-    x, _ = lax.scan(solve_column, xp.zeros_like(c), xp.arange(c.shape[-1]))
-    return product(u, x, adjoint(v))
+    def solve_column(Y: Array, j: Array) -> tuple[Array, None]:
+        rhs = F[..., j] - product(Y, S[..., j, None])[..., 0]
+        diagonal = xp.diagonal(R, 0, -2, -1) + S[..., j, j, None]
+        return Y.at[..., j].set(_back_substitute(R, diagonal, rhs)), None
+
+    Y, _ = lax.scan(solve_column, xp.zeros_like(C), xp.arange(C.shape[-1]))
+    return product(U, Y, adjoint(V))
 
 
-def _sylvester(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
-    """The solution, and the least magnitude of a sum of eigenvalues by which it was divided."""
-    left, right = (factor("schur", lax.stop_gradient(x)) for x in (a, b))
-    solution = lax.custom_linear_solve(
-        lambda x: product(a, x) + product(x, b),
-        c,
-        lambda _, y: _between_triangles(left, right, y),
-        lambda _, y: _between_triangles(right, left, y.mT).mT,
+def _sylvester(A: Array, B: Array, C: Array) -> tuple[Array, Array]:
+    """The `X` with `A X + X B = C`, differentiated through that equation; and the gap.
+
+    The gap is the least `abs(lambda + mu)` for eigenvalues of `A` and `B`. At 0, `X` is not unique.
+    """
+    schur_a, schur_b = (factor("schur", lax.stop_gradient(x)) for x in (A, B))
+    X = lax.custom_linear_solve(
+        lambda X: product(A, X) + product(X, B),
+        C,
+        lambda _, rhs: _bartels_stewart(schur_a, schur_b, rhs),
+        lambda _, rhs: _bartels_stewart(schur_b, schur_a, rhs.mT).mT,
     )
-    v, w = (xp.diagonal(triangle, 0, -2, -1) for triangle, _ in (left, right))
-    return solution, abs(v[..., None] + w[..., None, :]).min((-2, -1), keepdims=True)
+    lambdas, mus = (xp.diagonal(triangle, 0, -2, -1) for triangle, _ in (schur_a, schur_b))
+    return X, abs(lambdas[..., None] + mus[..., None, :]).min((-2, -1), keepdims=True)
 
 
 @operation
 def solve_sylvester(
-    A: ArrayLike,  # noqa: N803
-    B: ArrayLike,  # noqa: N803
-    C: ArrayLike,  # noqa: N803
-    *,
-    method: str = "schur",
-    tol: float = 1e-8,
+    A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "schur", tol: float = 1e-8
 ) -> Array:
-    """The `X` with `A @ X + X @ B = C`; NaN if eigenvalues of the two add up to less than `tol`.
+    """Solve Sylvester's equation, `A @ X + X @ B = C`. Only on the CPU.
 
-    For matrices with norms below 1, `tol` is relative. Either `method` uses Schur forms, and so
-    only the CPU.
+    Args:
+        A: A matrix of shape `(..., m, m)`.
+        B: A matrix of shape `(..., n, n)`.
+        C: The right-hand side, of shape `(..., m, n)`. The three stacks are broadcast.
+        method: "schur" or "eigen". Both use Schur forms.
+        tol: The equation counts as singular if the sum of an eigenvalue of `A` and one of `B` has a
+            magnitude under this. If their norms add up to less than 1, it is relative to that sum.
+
+    Returns:
+        `X`, of shape `(..., m, n)`, and real if all three are. It is NaN for a singular equation.
     """
     check_choice("solve_sylvester", "method", method, ("schur", "eigen"))
     (a, b, c), rounded = widened("solve_sylvester", A, B, C)
@@ -178,37 +221,54 @@ def solve_sylvester(
 
 
 @custom_jvp
-def _sqrtm(a: Array) -> Array:
-    """Björck and Hammarling's method: the root of a triangle, a column at a time."""
-    t, z = factor("schur", a)
-    numbers = xp.arange(a.shape[-1])
-    values = xp.diagonal(t, 0, -2, -1)
-    # A negative value lies on the cut of the root, where rounding may not choose the side.
-    noise = matrix_norm(t)[..., None] * (4 * xp.finfo(a.dtype).eps)
-    is_on_cut = (values.real < 0) & (abs(values.imag) <= xp.minimum(noise, -values.real / 64))
-    roots = xp.where(is_on_cut, 1j * xp.sqrt(-values), xp.sqrt(values))
+def _sqrtm(A: Array) -> Array:
+    """The Schur method (Björck and Hammarling, 1983): if `A = Q T Q.H`, the root is `Q U Q.H`.
 
-    def root_column(root: Array, j: Array) -> tuple[Array, None]:
-        pivots, side = roots + roots[..., j, None], xp.where(numbers < j, t[..., j], 0)
-        above = _substituted(root, xp.where(pivots == 0, 1, pivots), side)
-        return root.at[..., j].set(xp.where(numbers == j, roots, above)), None
+    `U` is the triangular root of `T`. Its diagonal is the roots of the eigenvalues, and above that
+    its column `j` solves `(U + u_jj I) u = t`, for column `j` of `T` and the columns of `U` so far.
+    """
+    T, Q = factor("schur", A)
+    i = xp.arange(A.shape[-1])
+    t_ii = xp.diagonal(T, 0, -2, -1)
+    # A negative eigenvalue lies on the root's branch cut, where rounding must not choose the side.
+    noise = matrix_norm(T)[..., None] * (4 * xp.finfo(A.dtype).eps)
+    is_on_cut = (t_ii.real < 0) & (abs(t_ii.imag) <= xp.minimum(noise, -t_ii.real / 64))
+    u_ii = xp.where(is_on_cut, 1j * xp.sqrt(-t_ii), xp.sqrt(t_ii))
 
-    root, _ = lax.scan(root_column, xp.zeros_like(t), numbers)
-    # A pivot of zero is harmless only where there was nothing to divide.
-    error, size = (matrix_norm(x, keepdims=True) for x in (product(root, root) - t, t))
-    is_root = error <= size * xp.finfo(a.dtype).eps ** 0.5
-    return xp.where(is_root, product(z, root, adjoint(z)), math.nan)
+    def solve_column(U: Array, j: Array) -> tuple[Array, None]:
+        diagonal, t = u_ii + u_ii[..., j, None], xp.where(i < j, T[..., j], 0)
+        u = _back_substitute(U, xp.where(diagonal == 0, 1, diagonal), t)
+        return U.at[..., j].set(xp.where(i == j, u_ii, u)), None
+
+    U, _ = lax.scan(solve_column, xp.zeros_like(T), i)
+    # A zero on that diagonal is harmless only where there was nothing to divide.
+    error, size = (matrix_norm(x, keepdims=True) for x in (product(U, U) - T, T))
+    is_root = error <= size * xp.finfo(A.dtype).eps ** 0.5
+    return xp.where(is_root, product(Q, U, adjoint(Q)), math.nan)
 
 
 @_sqrtm.defjvp
-def _sqrtm_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    root = _sqrtm(*primals)
-    return root, _sylvester(root, root, *tangents)[0]
+def _sqrtm_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # From X X = A follows X dX + dX X = dA.
+    (A,), (dA,) = primals, tangents
+    X = _sqrtm(A)
+    return X, _sylvester(X, X, dA)[0]
 
 
 @operation
-def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:  # noqa: N803
-    """The principal square root, which is complex; NaN if there is none. Only on the CPU."""
+def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
+    """The principal square root of a matrix. Only on the CPU.
+
+    That is the `X` with `X @ X = A` whose eigenvalues have no negative real part.
+
+    Args:
+        A: A square matrix, or a stack of them in the last two axes.
+        blocksize: Ignored.
+
+    Returns:
+        A complex matrix, even for a real `A`; NaN if `A` has no root. The root of a negative
+        eigenvalue is on the positive imaginary axis.
+    """
     a = as_matrix("sqrtm", A, square=True)[0] + 0j
     root: Array = _sqrtm(a) if a.size else a
     return root

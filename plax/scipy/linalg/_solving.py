@@ -1,7 +1,6 @@
-"""Square systems. A right-hand side is a stack of vectors if it has one axis fewer than `a`."""
+"""Square linear systems, inverses and determinants."""
 
 from collections.abc import Callable
-from typing import Any
 
 from plax import lax
 from plax import numpy as xp
@@ -23,14 +22,15 @@ _STRUCTURES = ("gen", "general", "sym", "symmetric", "her", "hermitian", "pos", 
 def _as_columns(
     name: str, a: ArrayLike, b: ArrayLike
 ) -> tuple[Array, Array, Callable[[Array], Array]]:
-    """`a`, the columns of `b`, and the way back from the columns of a solution."""
+    """`a`, `b` as a matrix, and a function that gives a solution the rank and dtype of `b`."""
     (a, b), rounded = widened(name, a, b)
     is_vector = b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape[-1:] == a.shape[-1:])
     check_system(name, a, b, -1 if is_vector else -2)
     return (a, b[..., None], lambda x: rounded(x[..., 0])) if is_vector else (a, b, rounded)
 
 
-def _form(name: str, trans: int | str) -> dict[str, bool]:
+def _transposition(name: str, trans: int | str) -> dict[str, bool]:
+    """SciPy's `trans` as the flags of `_substitute`."""
     check_choice(name, "trans", trans, (0, 1, 2, "N", "T", "C"))
     return {"transpose_a": trans not in (0, "N"), "conjugate_a": trans in (2, "C")}
 
@@ -43,18 +43,42 @@ def solve_triangular(
     lower: bool = False,
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
-    debug: Any = None,
+    debug: bool | None = None,
     check_finite: bool = True,
 ) -> Array:
-    """Solve `a @ x = b` for one triangle of `a`. `trans` 1 transposes it, and 2 conjugates too."""
+    """Solve `a @ x = b` for a triangular `a`, by substitution.
+
+    Args:
+        a: A square matrix, or a stack of them in the last two axes. Only the triangle that `lower`
+            names is read.
+        b: One vector of shape `(n,)`, columns of shape `(..., n, k)`, or vectors of shape
+            `(..., n)` with one axis fewer than the matrix. Stacks are broadcast.
+        trans: 0 or "N" solves with `a`, 1 or "T" with its transpose, and 2 or "C" with its
+            conjugate transpose.
+        lower: Whether `a` is lower triangular, and not upper.
+        unit_diagonal: Whether to take the diagonal to be ones, without reading it.
+        overwrite_b, debug, check_finite: Ignored.
+
+    Returns:
+        `x`, with a vector or a column for each one of `b`. A zero on the diagonal gives infinities
+        or NaNs.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import linalg
+        >>> a = np.array([[2.0, 0.0], [1.0, 1.0]])
+        >>> print(linalg.solve_triangular(a, np.array([2.0, 4.0]), lower=True))
+        [1. 3.]
+    """
     a, b, restored = _as_columns("solve_triangular", a, b)
-    form = _form("solve_triangular", trans)
-    return restored(_substituted(a, b, lower, unit_diagonal, **form))
+    transposition = _transposition("solve_triangular", trans)
+    return restored(_substitute(a, b, lower, unit_diagonal, **transposition))
 
 
-def _substituted(
+def _substitute(
     a: Array, b: Array, lower: bool, unit: bool, transpose_a: bool, conjugate_a: bool
 ) -> Array:
+    """Solve a triangular system for the columns of `b`. `unit` takes the diagonal to be ones."""
     flags = {"lower": bool(lower), "unit": bool(unit), "transposed": transpose_a}
     return solved("triangular_solve", [conjugate(a) if conjugate_a else a], b, **flags)
 
@@ -66,11 +90,29 @@ def cho_solve(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    """Solve `a @ x = b`, given `cho_factor(a)`."""
-    root, lower = c_and_lower
-    root, x, restored = _as_columns("cho_solve", root, b)
+    """Solve `a @ x = b`, given the Cholesky factor of `a`.
+
+    Args:
+        c_and_lower: What `cho_factor(a)` returns: the factor, and a Python bool that says whether
+            it is the lower one.
+        b: One vector of shape `(n,)`, columns of shape `(..., n, k)`, or vectors of shape
+            `(..., n)` with one axis fewer than the matrix. Stacks are broadcast.
+        overwrite_b, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        `x`, with a vector or a column for each one of `b`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import linalg
+        >>> factor = linalg.cho_factor(np.array([[4.0, 2.0], [2.0, 5.0]]))
+        >>> print(linalg.cho_solve(factor, np.array([8.0, 12.0])))
+        [1. 2.]
+    """
+    factor, lower = c_and_lower
+    factor, x, restored = _as_columns("cho_solve", factor, b)
     for is_adjoint in (not lower, bool(lower)):
-        x = _substituted(root, x, lower, False, is_adjoint, is_adjoint)
+        x = _substitute(factor, x, lower, False, is_adjoint, is_adjoint)
     return restored(x)
 
 
@@ -82,9 +124,21 @@ def lu_solve(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    """Solve `a @ x = b`, given `lu_factor(a)`. `trans` 1 transposes `a`, and 2 conjugates too."""
+    """Solve `a @ x = b`, given the LU factorisation of a square `a`.
+
+    Args:
+        lu_and_piv: What `lu_factor(a)` returns: the packed factors and the pivots.
+        b: One vector of shape `(n,)`, columns of shape `(..., n, k)`, or vectors of shape
+            `(..., n)` with one axis fewer than the matrix. Stacks are broadcast.
+        trans: 0 or "N" solves with `a`, 1 or "T" with its transpose, and 2 or "C" with its
+            conjugate transpose.
+        overwrite_b, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        `x`, with a vector or a column for each one of `b`. A singular `a` gives infinities or NaNs.
+    """
     factors, x, restored = _as_columns("lu_solve", lu_and_piv[0], b)
-    form = _form("lu_solve", trans)
+    transposition = _transposition("lu_solve", trans)
     order = lu_pivots_to_permutation(lu_and_piv[1], factors.shape[-1])
     if order.shape != factors.shape[:-1]:
         raise ShapeError(f"lu_solve: the pivots are not those of the factors {factors.type}.")
@@ -93,10 +147,10 @@ def lu_solve(
         x, order = xp.broadcast_arrays(x, order[..., None])
         return xp.take_along_axis(x, order[..., :1], -2)
 
-    is_transposed = form["transpose_a"]
+    is_transposed = transposition["transpose_a"]
     x = x if is_transposed else reordered(x, order)
     for lower in (not is_transposed, is_transposed):
-        x = _substituted(factors, x, lower, lower, **form)
+        x = _substitute(factors, x, lower, lower, **transposition)
     return restored(reordered(x, xp.argsort(order)) if is_transposed else x)
 
 
@@ -111,27 +165,65 @@ def solve(
     check_finite: bool = True,
     assume_a: str = "gen",
 ) -> Array:
-    """Solve `a @ x = b`. With `assume_a="pos"`, by the Cholesky factor of one triangle of `a`."""
+    """Solve `a @ x = b` for a square `a`.
+
+    Args:
+        a: A square matrix, or a stack of them in the last two axes.
+        b: One vector of shape `(n,)`, or columns of shape `(..., n, k)`. Stacks are broadcast. For
+            a stack of vectors, pass `b[..., None]`.
+        lower: For a positive definite `a`, whether its lower triangle is factorised, and not the
+            upper.
+        overwrite_a, overwrite_b, debug, check_finite: Ignored.
+        assume_a: "pos" or "positive definite" uses the Cholesky factor, which is cheaper. "gen",
+            "sym", "her" and their long forms "general", "symmetric" and "hermitian" all use the LU
+            factorisation of the whole matrix.
+
+    Returns:
+        `x`, with a vector or a column for each one of `b`. It has infinities or NaNs if `a` is
+        singular, or is wrongly said to be positive definite.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import linalg
+        >>> print(linalg.solve(np.array([[2.0, 1.0], [0.0, 4.0]]), np.array([4.0, 8.0])))
+        [1. 2.]
+    """
     check_choice("solve", "assume_a", assume_a, _STRUCTURES)
     if not assume_a.startswith("pos"):
         return _solving.solve(a, b)
     a, b, restored = _as_columns("solve", a, b)
-    # Rescaled, the two roots are an LU factorisation, and the derivative need not go through them.
-    root = cholesky(lax.stop_gradient(a), lower)
-    root = root if lower else adjoint(root)
-    pivots = xp.diagonal(root, 0, -2, -1)[..., None, :]
-    factors = xp.tril(root / pivots, -1) + adjoint(root * pivots)
+    # Rescaled, the Cholesky factors are LU factors, and the derivative need not go through them.
+    factor = cholesky(lax.stop_gradient(a), lower)
+    factor = factor if lower else adjoint(factor)
+    pivots = xp.diagonal(factor, 0, -2, -1)[..., None, :]
+    factors = xp.tril(factor / pivots, -1) + adjoint(factor * pivots)
     order = broadcast(xp.arange(a.shape[-1], dtype="int32"), a.shape[:-1])
     return restored(solved("lu_solve", [a, factors, order], b))
 
 
 @operation
 def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    """The inverse of a square matrix."""
+    """The inverse of a square matrix. To multiply by it, `solve` is faster and more accurate.
+
+    Args:
+        a: A square matrix, or a stack of them in the last two axes.
+        overwrite_a, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        A matrix with the shape of `a`. A singular `a` gives infinities or NaNs.
+    """
     return _solving.inv(a)
 
 
 @operation
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    """The determinant of a square matrix."""
+    """The determinant of a square matrix.
+
+    Args:
+        a: A square matrix, or a stack of them in the last two axes.
+        overwrite_a, check_finite: Ignored: no operand is overwritten, or checked for NaN.
+
+    Returns:
+        A number for each matrix. If it may overflow, use `plax.numpy.linalg.slogdet`.
+    """
     return _determinants.det(a)
