@@ -1,4 +1,4 @@
-"""Reading an array between its elements."""
+"""Interpolating an array between its elements."""
 
 import functools
 import itertools
@@ -22,12 +22,12 @@ __all__ = ["map_coordinates"]
 
 
 def _folded(index: Array, period: int, mirror: int) -> Array:
-    """An index that repeats with `period`, and turns back halfway to `mirror`."""
+    """`index` modulo `period`, reflected about `mirror / 2` where it is beyond that."""
     index = index % max(period, 1)
     return xp.minimum(index, mirror - index)
 
 
-# From an index and the size of the axis, to the element that stands there.
+# For each mode: from any index and the size of the axis, to the index in range that is read.
 _MODES: dict[str, Callable[[Array, int], Array]] = {
     "constant": lambda index, size: xp.clip(index, 0, size - 1),
     "nearest": lambda index, size: xp.clip(index, 0, size - 1),
@@ -51,7 +51,8 @@ def _neighbours(coordinate: Array, order: int, size: int) -> list[tuple[Array, A
     return [(cast(below, dtype), 1 - fraction), (cast(below + 1, dtype), fraction)]
 
 
-def _stored(x: Array, dtype: DType) -> Array:
+def _round_to(x: Array, dtype: DType) -> Array:
+    """`x` in `dtype`. A float is rounded to the nearest integer, and not truncated."""
     is_rounded = x.type.kind == FLOAT and KINDS[dtype] in INTEGER
     return cast(lax.round(x) if is_rounded else x, dtype)
 
@@ -64,14 +65,30 @@ def map_coordinates(
     mode: str = "constant",
     cval: ArrayLike = 0.0,
 ) -> Array:
-    """`input` at `coordinates`, one array for each axis: the nearest (order 0), or linear (1).
+    """Interpolate an array at fractional indices.
 
-    Beyond its edges, `input` goes on as `cval` ("constant"), its "nearest" element, itself again
-    ("wrap"), or its reflection about the last element ("mirror") or about the edge ("reflect").
+    Args:
+        input: The array to read, which must not be empty. Its element `i` is at the coordinate `i`.
+        coordinates: An array of coordinates for each axis of `input`. They broadcast together.
+        order: 0 takes the nearest element, and rounds a half away from zero. 1 interpolates
+            linearly along each axis, and has a derivative by the coordinates. There are no higher
+            orders.
+        mode: How `input` goes on beyond its edges: as `cval` ("constant"), as its "nearest"
+            element, as itself again ("wrap"), or reflected about its last element ("mirror") or
+            about its edge ("reflect"). "constant" and "wrap" interpolate across the edge, as
+            SciPy's "grid-constant" and "grid-wrap" do. Those names work too, as does "grid-mirror"
+            for "reflect".
+        cval: The value outside `input` in mode "constant".
 
-    >>> import plax
-    >>> print(plax.scipy.ndimage.map_coordinates(plax.numpy.array([10.0, 20.0]), [[0.5, 1.5]], 1))
-    [15. 10.]
+    Returns:
+        An array with the shape of the coordinates and the dtype of `input`. Integers are rounded to
+        the nearest.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy.ndimage import map_coordinates
+        >>> print(map_coordinates(np.array([10.0, 20.0]), [[0.5, 1.5]], order=1))
+        [15. 10.]
     """
     name, mode = "map_coordinates", _ALIASES.get(mode, mode)
     given: Iterable[Any] = coordinates if np.iterable(coordinates) else []
@@ -88,7 +105,7 @@ def map_coordinates(
         )
 
     if order == 0:  # nothing is computed, so nothing need pass through a floating dtype
-        cval = _stored(as_array(cval, name, ANY), x.dtype)
+        cval = _round_to(as_array(cval, name, ANY), x.dtype)
     terms = []
     for corner in itertools.product(*map(_neighbours, places, [order] * x.ndim, x.shape)):
         indices = [index for index, _ in corner]
@@ -97,8 +114,8 @@ def map_coordinates(
         if mode == "constant":
             for index, clipped in zip(indices, inside, strict=True):
                 value = xp.where(index == clipped, value, cval)
-        if order:  # a point on the grid is not spoilt by a neighbour that is NaN or infinite
+        if order == 1:  # a point on the grid is not spoilt by a neighbour that is NaN or infinite
             weight = math.prod(weight for _, weight in corner)
             value = weight * xp.where(xp.equal(weight, 0) & ~xp.isfinite(value), 0, value)
         terms.append(value)
-    return _stored(functools.reduce(operator.add, terms), x.dtype)
+    return _round_to(functools.reduce(operator.add, terms), x.dtype)

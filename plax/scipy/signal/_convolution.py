@@ -1,10 +1,10 @@
 """Convolution and correlation along any number of axes. Integers give floats."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from plax import lax
 from plax import numpy as xp
+from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_axes
 from plax._core.operation import operation
@@ -28,14 +28,20 @@ def _operands(name: str, in1: ArrayLike, in2: ArrayLike, rank: int | None = None
     return [x, y]
 
 
-def _spans(name: str, first: Shape, second: Shape, mode: str, late: bool = False) -> list[range]:
-    """What `mode` keeps of the full convolution. `late` breaks a tie for the middle upwards."""
+def _spans(
+    name: str, first: Shape, second: Shape, mode: str, rounds_up: bool = False
+) -> list[range]:
+    """For each axis, the indices of the full convolution of two shapes that `mode` keeps.
+
+    Where "same" has two equally central choices, `rounds_up` takes the later.
+    """
     check_mode(name, mode)
     pairs = list(zip(first, second, strict=True))
     if mode == "full":
         return [range(m + n - 1) for m, n in pairs]
     if mode == "same":
-        return [range((n - 1 + late) // 2, (n - 1 + late) // 2 + m) for m, n in pairs]
+        starts = [n // 2 if rounds_up else (n - 1) // 2 for n in second]
+        return [range(start, start + m) for start, m in zip(starts, first, strict=True)]
     if any(m < n for m, n in pairs) and any(m > n for m, n in pairs):
         raise ShapeError(
             f'{name}: in mode "valid" one input must be at least as large as the other on every '
@@ -44,7 +50,7 @@ def _spans(name: str, first: Shape, second: Shape, mode: str, late: bool = False
     return [range(min(m, n) - 1, max(m, n)) for m, n in pairs]
 
 
-def _quick_length(least: int) -> int:
+def _fast_fft_length(least: int) -> int:
     """A length not far above `least` that has only small factors."""
     return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
 
@@ -53,7 +59,20 @@ def _quick_length(least: int) -> int:
 def fftconvolve(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: int | Sequence[int] | None = None
 ) -> Array:
-    """`convolve` along `axes`, by Fourier transforms. The other axes are broadcast."""
+    """The convolution of two arrays by fast Fourier transforms, which is quicker if both are large.
+
+    Its rounding error is relative to the largest element, and one NaN spreads to the whole result.
+
+    Args:
+        in1, in2: Arrays of one rank that are not empty, of sizes `m` and `n` along an axis.
+        mode: "full" keeps all `m + n - 1` overlaps, "same" the middle `m`, and "valid" the
+            `abs(m - n) + 1` complete ones. For "valid", one input must be at least as large as the
+            other along every axis.
+        axes: The axes to convolve along. None means all. The other axes are broadcast.
+
+    Returns:
+        An array of the inputs' rank, in their promoted dtype. Integers give floats.
+    """
     name = "fftconvolve"
     x, y = _operands(name, in1, in2)
     along = as_axes(axes, x.ndim, name)
@@ -61,7 +80,7 @@ def fftconvolve(
     spans = dict(
         zip(along, _spans(name, at(x.shape, along), at(y.shape, along), mode), strict=True)
     )
-    lengths = [_quick_length(x.shape[axis] + y.shape[axis] - 1) for axis in along]
+    lengths = [_fast_fft_length(x.shape[axis] + y.shape[axis] - 1) for axis in along]
     is_real = x.type.kind != "c" and along
     forward, inverse = (fft.rfftn, fft.irfftn) if is_real else (fft.fftn, fft.ifftn)
     full = inverse(forward(x, lengths, along) * forward(y, lengths, along), lengths, along)
@@ -69,7 +88,9 @@ def fftconvolve(
     return cast(lax.slice(full, [s.start for s in kept], [s.stop for s in kept]), x.dtype)
 
 
-def _convolve(name: str, x: Array, y: Array, mode: str, method: str, precision: Any) -> Array:
+def _convolve(
+    name: str, x: Array, y: Array, mode: str, method: str, precision: PrecisionLike
+) -> Array:
     if method not in ("auto", "direct", "fft"):
         raise ArgumentError(f'{name}: method must be "auto", "direct" or "fft", got {method!r}.')
     spans = _spans(name, x.shape, y.shape, mode)
@@ -80,12 +101,31 @@ def _convolve(name: str, x: Array, y: Array, mode: str, method: str, precision: 
 
 @operation
 def convolve(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: PrecisionLike = None,
 ) -> Array:
-    """The convolution of two arrays of one rank; directly, unless `method` is "fft".
+    """The convolution of two arrays along all axes: the sum over `j` of `in1[j] * in2[k - j]`.
 
-    `mode` keeps every overlap ("full"), the middle in the shape of `in1` ("same"), or only the
-    complete overlaps ("valid").
+    Args:
+        in1, in2: Arrays of one rank that are not empty, of sizes `m` and `n` along an axis.
+        mode: "full" keeps all `m + n - 1` overlaps, "same" the middle `m`, and "valid" the
+            `abs(m - n) + 1` complete ones. For "valid", one input must be at least as large as the
+            other along every axis.
+        method: "direct" and "auto" sum the products, and "fft" uses `fftconvolve`.
+        precision: A `lax.Precision` for the direct products on an accelerator. None is the default
+            one.
+
+    Returns:
+        An array of the inputs' rank, in their promoted dtype. Integers give floats.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy.signal import convolve
+        >>> print(convolve(np.array([1, 2, 3]), np.array([1, 10])))
+        [ 1. 12. 23. 30.]
     """
     x, y = _operands("convolve", in1, in2)
     return _convolve("convolve", x, y, mode, method, precision)
@@ -93,19 +133,43 @@ def convolve(
 
 @operation
 def correlate(
-    in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto", precision: Any = None
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: PrecisionLike = None,
 ) -> Array:
-    """`convolve` with the flipped conjugate of `in2`."""
+    """The cross-correlation of two arrays: `convolve` with the flipped conjugate of `in2`.
+
+    Args:
+        in1, in2: Arrays of one rank that are not empty, of sizes `m` and `n` along an axis.
+        mode: "full" keeps all `m + n - 1` overlaps, "same" the middle `m`, and "valid" the
+            `abs(m - n) + 1` complete ones. For "valid", one input must be at least as large as the
+            other along every axis.
+        method: "direct" and "auto" sum the products, and "fft" uses `fftconvolve`.
+        precision: A `lax.Precision` for the direct products on an accelerator. None is the default
+            one.
+
+    Returns:
+        An array of the inputs' rank, in their promoted dtype. Integers give floats. In mode "full",
+        the lag 0 is at the index `n - 1`.
+    """
     x, y = _operands("correlate", in1, in2)
     return _convolve("correlate", x, xp.conj(xp.flip(y)), mode, method, precision)
 
 
-def _planar(
-    name: str, x: Array, y: Array, mode: str, boundary: str, fillvalue: ArrayLike, precision: Any
+def _convolve2d(
+    name: str,
+    x: Array,
+    y: Array,
+    mode: str,
+    boundary: str,
+    fillvalue: ArrayLike,
+    precision: PrecisionLike,
 ) -> Array:
     if boundary not in ("fill", "wrap", "symm"):
         raise ArgumentError(f'{name}: boundary must be "fill", "wrap" or "symm", got {boundary!r}.')
-    spans = _spans(name, x.shape, y.shape, mode, late=name == "correlate2d")
+    spans = _spans(name, x.shape, y.shape, mode, rounds_up=name == "correlate2d")
     is_zero = boundary == "fill" and isinstance(fillvalue, int | float) and fillvalue == 0
     if mode != "valid" and not is_zero:
         margins = [size - 1 for size in y.shape]
@@ -125,11 +189,27 @@ def convolve2d(
     mode: str = "full",
     boundary: str = "fill",
     fillvalue: ArrayLike = 0,
-    precision: Any = None,
+    precision: PrecisionLike = None,
 ) -> Array:
-    """`convolve` of matrices. Beyond `in1` is `fillvalue`, itself again ("wrap") or its mirror."""
+    """The convolution of two matrices, with a choice of what lies beyond the edges of the first.
+
+    Args:
+        in1: The image, a matrix that is not empty, of size `m` along an axis.
+        in2: The kernel, a matrix that is not empty, of size `n` along that axis.
+        mode: "full" keeps all `m + n - 1` overlaps, "same" the middle `m`, and "valid" the
+            `abs(m - n) + 1` complete ones. For "valid", one input must be at least as large as the
+            other along every axis.
+        boundary: How `in1` goes on beyond its edges: as `fillvalue` ("fill"), as itself again
+            ("wrap"), or as its mirror image, which repeats the edge ("symm").
+        fillvalue: The scalar beyond the edges, if `boundary` is "fill".
+        precision: A `lax.Precision` for the direct products on an accelerator. None is the default
+            one.
+
+    Returns:
+        An array of the inputs' rank, in their promoted dtype. Integers give floats.
+    """
     x, y = _operands("convolve2d", in1, in2, 2)
-    return _planar("convolve2d", x, y, mode, boundary, fillvalue, precision)
+    return _convolve2d("convolve2d", x, y, mode, boundary, fillvalue, precision)
 
 
 @operation
@@ -139,8 +219,27 @@ def correlate2d(
     mode: str = "full",
     boundary: str = "fill",
     fillvalue: ArrayLike = 0,
-    precision: Any = None,
+    precision: PrecisionLike = None,
 ) -> Array:
-    """`convolve2d` with the flipped conjugate of `in2`."""
+    """The cross-correlation of two matrices, with a choice of what lies beyond the first.
+
+    It slides the conjugate of `in2` over `in1` without flipping it. Along an axis where `in2` has
+    an even size, mode "same" starts one element later than in `correlate`, as it does in SciPy.
+
+    Args:
+        in1: The image, a matrix that is not empty, of size `m` along an axis.
+        in2: The kernel, a matrix that is not empty, of size `n` along that axis.
+        mode: "full" keeps all `m + n - 1` overlaps, "same" the middle `m`, and "valid" the
+            `abs(m - n) + 1` complete ones. For "valid", one input must be at least as large as the
+            other along every axis.
+        boundary: How `in1` goes on beyond its edges: as `fillvalue` ("fill"), as itself again
+            ("wrap"), or as its mirror image, which repeats the edge ("symm").
+        fillvalue: The scalar beyond the edges, if `boundary` is "fill".
+        precision: A `lax.Precision` for the direct products on an accelerator. None is the default
+            one.
+
+    Returns:
+        An array of the inputs' rank, in their promoted dtype. Integers give floats.
+    """
     x, y = _operands("correlate2d", in1, in2, 2)
-    return _planar("correlate2d", x, xp.conj(xp.flip(y)), mode, boundary, fillvalue, precision)
+    return _convolve2d("correlate2d", x, xp.conj(xp.flip(y)), mode, boundary, fillvalue, precision)

@@ -23,9 +23,24 @@ def detrend(
     bp: int | Sequence[int] = 0,
     overwrite_data: None = None,
 ) -> Array:
-    """Subtract the mean ("constant"), or the best line between each two break points ("linear").
+    """Subtract from a signal its mean, or the straight line that fits it best by least squares.
 
-    Arrays never change, so `overwrite_data` makes no difference.
+    Args:
+        data: The signal, sampled at equal intervals.
+        axis: The axis of time.
+        type: "linear" (also "l") subtracts a line, and "constant" (also "c") the mean.
+        bp: Break points, as Python ints from 0 to the length. Each starts a part with a line of its
+            own. Only "linear" uses them.
+        overwrite_data: Ignored: no operand is overwritten.
+
+    Returns:
+        What is left, with the shape of `data`. Integers give floats.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy.signal import detrend
+        >>> print(detrend(np.array([0.0, 4.0, 2.0])))
+        [-1.  2. -1.]
     """
     (x,) = promote("detrend", [data], "f")
     axis = as_axis(axis, x.ndim, "detrend")
@@ -43,6 +58,7 @@ def detrend(
 
 
 def _without_line(x: Array) -> Array:
+    """`x` less its least-squares line along the last axis."""
     # Time that is counted from the middle is orthogonal to a constant, so each is fitted alone.
     count = x.shape[-1]
     time = xp.arange(count, dtype=real_dtype(x.dtype)) - (count - 1) / 2
