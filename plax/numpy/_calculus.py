@@ -144,22 +144,22 @@ def unwrap(
     if x.type.kind in INTEGER:  # unsigned, they hold the distance between any two
         jumps, cycle = (cast(v, DTYPES[f"u{8 * x.itemsize}"]) for v in (jumps, cycle))
     # The nearest whole number of periods; between two, the one nearer to zero.
-    left = jumps % cycle
-    turns = jumps // cycle + (left > cycle - left)
+    turns, rest = jumps // cycle, jumps % cycle
+    turns = where(rest > cycle - rest, turns + 1, turns)
     if discont is not None:
         turns = where(jumps < discont, 0, turns)
     excess = cycle * lax.cumsum(where(rises, turns, -turns), axis)
     return rounded(x - cast(excess, x.dtype), dtype)
 
 
-def lerp(low: Array, high: Array, share: Array) -> Array:
+def lerp(a: Array, b: Array, t: Array) -> Array:
     """The point at `share` of the way from `low` to `high`.
 
     It is exact at both ends and between equals, and an infinity that has no share stays out.
     """
-    gap = high - low
-    stepped = where(share < 0.5, low + gap * share, high - gap * (1 - share))
-    blended = where(share == 1, 0, low * (1 - share)) + where(share == 0, 0, high * share)
+    gap = b - a
+    stepped = where(t < 0.5, a + gap * t, b - gap * (1 - t))
+    blended = where(t == 1, 0, a * (1 - t)) + where(t == 0, 0, b * t)
     return where(isfinite(gap), stepped, blended)
 
 
@@ -188,7 +188,7 @@ def interp(
     given = as_arrays([unlisted(v) for v in (x, xp, fp)], "interp")
     if "c" in (given[0].type.kind, given[1].type.kind):
         raise DTypeError(f"interp: x and xp must be real, got {given[0].type}, {given[1].type}.")
-    if not given[1].shape == given[2].shape == (given[1].size,) != (0,):
+    if given[1].ndim != 1 or given[1].size == 0 or given[1].shape != given[2].shape:
         raise ShapeError(
             f"interp: xp and fp must be vectors of one size, and not empty, "
             f"got {given[1].type} and {given[2].type}."
@@ -203,8 +203,8 @@ def interp(
 
     above = clip(searchsorted(knots, at, "right"), 1, knots.size - 1)
     start, width = knots[above - 1], knots[above] - knots[above - 1]
-    share = where((width == 0) & (at == at), 1, (at - start) / width)
-    result = lerp(values[above - 1], values[above], share)
+    t = where((width == 0) & (at == at), 1, (at - start) / width)
+    result = lerp(values[above - 1], values[above], t)
     for rule, is_beyond, edge in ((left, at < knots[0], 0), (right, at > knots[-1], -1)):
         if not isinstance(rule, str):
             level = values[edge] if rule is None else asarray(rule, values.dtype)

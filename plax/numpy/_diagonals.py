@@ -155,5 +155,5 @@ def mask_indices(
 ) -> tuple[Array, ...]:
     """The indices that a function such as `triu` keeps, cut or padded with zeros to any `size`."""
     mask = value_of(as_array(mask_func(ones((n, n)), k), "mask_indices"), "mask_indices")
-    places = np.nonzero(mask)
-    return tuple(asarray(x if size is None else np.pad(x, (0, size))[:size]) for x in places)
+    positions = np.nonzero(mask)
+    return tuple(asarray(x if size is None else np.pad(x, (0, size))[:size]) for x in positions)

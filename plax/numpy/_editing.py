@@ -28,13 +28,13 @@ __all__ = ["delete", "fill_diagonal", "index_add", "insert", "place", "put", "pu
 _UPDATES = ("set", "add", "multiply", "mul", "min", "max")
 
 
-def _indices(obj: Any, size: int, last: int, name: str) -> Array:
+def _as_positions(obj: Any, size: int, last: int, name: str) -> Array:
     """What `obj` picks from an axis of `size`, counted from 0. Known indices go up to `last`."""
     if isinstance(obj, slice):
         return arange(*obj.indices(size), dtype=counter_dtype(size))
     indices = asarray(obj)
     if indices.dtype == BOOL and indices.shape == (size,):
-        return selection(indices, None, name).places
+        return selection(indices, None, name).positions
     if indices.size == 0:
         return cast(indices, counter_dtype(size))
     if indices.type.kind not in INTEGER:
@@ -54,7 +54,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     """Put `values` before the given indices of an axis, or of the flattened array."""
     x, axis = along(arr, axis, "insert")
     size, new = x.shape[axis], array(values, x.dtype, ndmin=x.ndim)
-    indices = _indices(obj, size, size, "insert")
+    indices = _as_positions(obj, size, size, "insert")
     if indices.ndim > 1:
         raise ShapeError(f"insert: the indices may have one axis at most, got {indices.type}.")
     if indices.ndim == 0:  # the first axis of the values then counts the slices
@@ -78,12 +78,13 @@ def delete(
     """
     x, axis = along(arr, axis, "delete")
     size = x.shape[axis]
-    indices = _indices(obj, size, size - 1, "delete")
+    indices = _as_positions(obj, size, size - 1, "delete")
     if type(obj) is int:
         return lax.concatenate([sliced(x, axis, 0, obj), sliced(x, axis, obj % size + 1)], axis)
     is_kept = ones(size, BOOL).at[indices].set(False)
-    left = size - indices.size if assume_unique_indices or indices.size <= 1 else None
-    return indexed(x, axis, selection(is_kept, left, "delete", "assume_unique_indices=True").places)
+    kept_count = size - indices.size if assume_unique_indices or indices.size <= 1 else None
+    kept = selection(is_kept, kept_count, "delete", "assume_unique_indices=True")
+    return indexed(x, axis, kept.positions)
 
 
 def refuse_inplace(name: str, inplace: bool) -> None:
@@ -97,13 +98,13 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     refuse_inplace("place", inplace)
     x, is_set = as_array(arr, "place"), ravel(converted(mask, BOOL, "place"))
     new = ravel(asarray(vals, x.dtype))
-    if is_set.size != x.size or new.size == 0 < x.size:
+    if is_set.size != x.size or (new.size == 0 and x.size > 0):
         raise ShapeError(
             f"place: {x.type} needs a mask of its size and at least one value, "
             f"got {is_set.type} and {new.type}."
         )
-    turns = (lax.cumsum(cast(is_set, counter_dtype(x.size))) - 1) % max(new.size, 1)
-    return lax.reshape(where(is_set, new[turns], ravel(x)), x.shape)
+    value_indices = (lax.cumsum(cast(is_set, counter_dtype(x.size))) - 1) % max(new.size, 1)
+    return lax.reshape(where(is_set, new[value_indices], ravel(x)), x.shape)
 
 
 @operation
@@ -115,12 +116,13 @@ def put(
     Without a `mode`, a negative index counts from the end; then it is clamped.
     """
     refuse_inplace("put", inplace)
-    x, places = as_array(a, "put"), ravel(as_indices(ind, "put"))
+    x, positions = as_array(a, "put"), ravel(as_indices(ind, "put"))
     values = asarray(v, x.dtype)
     if x.size == 0 or values.size == 0:
         return copy(x)
-    places = places if mode is None else in_range(places, x.size, mode, "put")
-    return lax.reshape(ravel(x).at[places].set(resize(values, places.shape), mode="clip"), x.shape)
+    positions = positions if mode is None else in_range(positions, x.size, mode, "put")
+    flat = ravel(x).at[positions].set(resize(values, positions.shape), mode="clip")
+    return lax.reshape(flat, x.shape)
 
 
 @operation
@@ -144,15 +146,15 @@ def put_along_axis(
         raise ArgumentError(
             f"{name}: {update!r} is not an update.\nUse one of {', '.join(_UPDATES)}."
         )
-    whole, picked = as_array(arr, name), as_indices(indices, name)
-    x, axis = along(whole, axis, name)
-    check_same_rank(name, x, picked)
+    given, index = as_array(arr, name), as_indices(indices, name)
+    x, axis = along(given, axis, name)
+    check_same_rank(name, x, index)
     key = [
-        picked if i == axis else laid_along(lax.iota(counter_dtype(n), n), i, x.ndim)
+        index if i == axis else laid_along(lax.iota(counter_dtype(n), n), i, x.ndim)
         for i, n in enumerate(x.shape)
     ]
     common_shape(name, [part.shape for part in key])
-    return lax.reshape(getattr(x.at[*key], update)(values, mode=mode), whole.shape)
+    return lax.reshape(getattr(x.at[*key], update)(values, mode=mode), given.shape)
 
 
 @operation
@@ -182,8 +184,9 @@ def fill_diagonal(
     if x.ndim > 2 and len(set(x.shape)) > 1:
         raise ShapeError(f"fill_diagonal: the axes must have one size, got {x.type}.")
     step = sum(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
-    places = range(x.size)[: None if wrap else min(x.shape) * step : step]
+    positions = range(x.size)[: None if wrap else min(x.shape) * step : step]
     values = asarray(val, x.dtype)
     if values.size == 0:
         return copy(x)
-    return lax.reshape(ravel(x).at[: places.stop : step].set(resize(values, len(places))), x.shape)
+    flat = ravel(x).at[: positions.stop : step].set(resize(values, len(positions)))
+    return lax.reshape(flat, x.shape)

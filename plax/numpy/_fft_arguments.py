@@ -10,14 +10,14 @@ from plax.errors import ArgumentError, ShapeError
 from txpr.lists import at
 from txpr.types import Axes, Shape
 
-_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
+_EXPONENTS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 
 
 def norm_exponent(name: str, norm: str | None) -> float:
     """The power of the length by which a forward transform divides."""
-    if norm not in _POWERS:
+    if norm not in _EXPONENTS:
         raise ArgumentError(f'{name}: norm must be "backward", "ortho" or "forward", got {norm!r}.')
-    return _POWERS[norm]
+    return _EXPONENTS[norm]
 
 
 def as_lengths_and_axes(

@@ -19,12 +19,12 @@ from plax.numpy._shapes import expand_dims, with_rank
 __all__ = ["c_", "index_exp", "mgrid", "ogrid", "r_", "s_"]
 
 
-def _line(span: slice) -> Array:
+def _slice_values(span: slice) -> Array:
     """The values of `start:stop:step`, where an imaginary step is a count that includes `stop`."""
     start = 0 if span.start is None else span.start
     if isinstance(span.step, complex | np.complexfloating):
-        line: Array = linspace(start, span.stop, int(abs(complex(span.step))))
-        return line
+        values: Array = linspace(start, span.stop, int(abs(complex(span.step))))
+        return values
     return arange(start, span.stop, span.step)
 
 
@@ -38,25 +38,25 @@ class _Grid:
     @operation
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            return _line(key)
+            return _slice_values(key)
         if not isinstance(key, tuple) or not all(isinstance(span, slice) for span in key):
             raise ArgumentError(f"{self._name}: needs slices, got {key!r:.60}.")
         if not key:
             return [] if self._sparse else arange(0)
-        grids = crossed(promote(self._name, [*map(_line, key)]), self._sparse, self._name)
+        grids = crossed(promote(self._name, [*map(_slice_values, key)]), self._sparse, self._name)
         return grids if self._sparse else stack(grids)
 
 
-class _Joiner:
+class _Concatenator:
     """`r_[a, 0:3]` joins arrays and ranges along the first axis, and `c_` as columns.
 
     A first entry "axis,ndmin,place" sets the axis, the least number of axes, and where the axes
     of a smaller array begin. "r" and "c" make a row or a column.
     """
 
-    def __init__(self, name: str, axis: int, ndmin: int, place: int) -> None:
+    def __init__(self, name: str, axis: int, ndmin: int, start: int) -> None:
         self._name = name
-        self._settings = [axis, ndmin, place]
+        self._settings = [axis, ndmin, start]
 
     @operation
     def __getitem__(self, key: Any) -> Array:
@@ -64,29 +64,35 @@ class _Joiner:
         directive = items.pop(0) if items and isinstance(items[0], str) else ""
         try:
             given = [] if directive in ("", "r", "c") else [int(x) for x in directive.split(",")]
-            axis, ndmin, place = given + self._settings[len(given) :]
+            axis, ndmin, start = given + self._settings[len(given) :]
         except ValueError:
             raise ArgumentError(
-                f"{self._name}: cannot read {directive!r}.\nUse 'r', 'c' or 'axis,ndmin,place'."
+                f"{self._name}: cannot read {directive!r}.\nUse 'r', 'c' or 'axis,ndmin,start'."
             ) from None
 
-        def raised(x: Array) -> Array:
-            spare = ndmin - x.ndim
-            if spare <= 0:
+        def with_min_rank(x: Array) -> Array:
+            missing = ndmin - x.ndim
+            if missing <= 0:
                 return x
-            before = as_axis(place, spare + 1, self._name)
-            return lax.reshape(x, (1,) * before + x.shape + (1,) * (spare - before))
+            before = as_axis(start, missing + 1, self._name)
+            return lax.reshape(x, (1,) * before + x.shape + (1,) * (missing - before))
 
         parts = [
-            _line(x) if isinstance(x, slice) else asarray(x) if isinstance(x, list | tuple) else x
+            _slice_values(x)
+            if isinstance(x, slice)
+            else asarray(x)
+            if isinstance(x, list | tuple)
+            else x
             for x in items
         ]
-        joined = concatenate([raised(x) for x in promote(self._name, parts)] if parts else [], axis)
+        joined = concatenate(
+            [with_min_rank(x) for x in promote(self._name, parts)] if parts else [], axis
+        )
         if directive in ("r", "c") and joined.ndim == 1:
             return with_rank(joined, 2) if directive == "r" else expand_dims(joined, 1)
         return joined
 
 
 mgrid, ogrid = _Grid("mgrid", sparse=False), _Grid("ogrid", sparse=True)
-r_, c_ = _Joiner("r_", 0, 1, -1), _Joiner("c_", -1, 2, 0)
+r_, c_ = _Concatenator("r_", 0, 1, -1), _Concatenator("c_", -1, 2, 0)
 s_, index_exp = np.s_, np.index_exp

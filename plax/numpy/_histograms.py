@@ -62,7 +62,7 @@ def bincount(
     if length is None:
         remedy = "The size of the result depends on it: fix that with length="
         contents = value_of(bins, "bincount", remedy=remedy)
-        length = max(least, int(contents.max(initial=0)) + (bins.size > 0))
+        length = max(least, int(contents.max(initial=0)) + 1) if bins.size else least
     amounts = ones(bins.shape, int) if weights is None else promote("bincount", [weights], "i")[0]
     _check_weights(amounts, bins.shape, "bincount")
     start = zeros(length, amounts.dtype, out_sharding=out_sharding)
@@ -84,7 +84,7 @@ def _limits(x: Array, range: Any, name: str) -> Array:
     return where(limits[0] == limits[1], limits + asarray([-0.5, 0.5], x.dtype), limits)
 
 
-def _divided(limits: Array, count: int) -> Array:
+def _even_edges(limits: Array, count: int) -> Array:
     """Evenly spaced edges, each rounded once: an element on an edge must not slip below it."""
     (lower, upper), steps = cast(limits, _F64), lax.iota(_F64, count)[1:]
     divisor = apply("barrier", asarray(count, _F64))  # or XLA multiplies by a rounded reciprocal
@@ -103,7 +103,7 @@ def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
     if ndim(bins := unlisted(bins)) == 0:
         if as_int(bins, name) < 1:
             raise ShapeError(f"{name}: needs at least one bin, got {bins}.")
-        return _divided(_limits(x, range, name), as_int(bins, name))
+        return _even_edges(_limits(x, range, name), as_int(bins, name))
     edges = promote(name, (x, widened(bins) if type(bins) is Array else bins))[1]
     if edges.ndim > 1 or edges.size == 0 or (type(bins) is not Array and any(bins[1:] < bins[:-1])):
         raise ArgumentError(f"{name}: the edges must be a vector that increases, got {bins}.")
@@ -113,21 +113,21 @@ def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
 def _histogram(
     columns: Sequence[Array], edges: Sequence[Array], weights: Array | None, density: Any
 ) -> Array:
-    shape, places = [edge.size - 1 for edge in edges], []
+    shape, positions = [edge.size - 1 for edge in edges], []
     for x, edge in zip(columns, edges, strict=True):
         is_inside = (x >= edge[0]) & (x <= edge[-1])
-        places.append(where(is_inside, searchsorted(edge[1:-1], x, "right"), edge.size))
+        positions.append(where(is_inside, searchsorted(edge[1:-1], x, "right"), edge.size))
     if weights is None:
-        counts: Array = zeros(shape, default("i")).at[tuple(places)].add(1)
+        counts: Array = zeros(shape, default("i")).at[tuple(positions)].add(1)
     else:
-        counts = zeros(shape, weights.dtype).at[tuple(places)].add(weights)
+        counts = zeros(shape, weights.dtype).at[tuple(positions)].add(weights)
     if not density:
         return counts
-    shares = cast(counts, columns[0].dtype if weights is None else weights.dtype)
-    shares /= sum(shares)
+    densities = cast(counts, columns[0].dtype if weights is None else weights.dtype)
+    densities /= sum(densities)
     for axis, edge in enumerate(edges):
-        shares /= laid_along(diff(cast(edge, shares.dtype)), axis, len(edges))
-    return shares
+        densities /= laid_along(diff(cast(edge, densities.dtype)), axis, len(edges))
+    return densities
 
 
 def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None, DType]:
@@ -139,7 +139,7 @@ def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None, DTyp
     return real(x) if as_array(a, name).type.kind != "c" else x, amounts, dtype
 
 
-def _reported(edges: Array, bins: Any, dtype: DType) -> Array:
+def _narrowed_edges(edges: Array, bins: Any, dtype: DType) -> Array:
     """The edges for elements of `dtype`. Rounded up, a lower edge has the same ones above it."""
     if not is_narrow(dtype):
         return edges
@@ -159,7 +159,7 @@ def histogram_bin_edges(
 ) -> Array:
     """The edges that `histogram` would use."""
     (x,), dtype = promote_widened("histogram_bin_edges", [a])
-    return _reported(_edges(x, bins, range, "histogram_bin_edges"), bins, dtype)
+    return _narrowed_edges(_edges(x, bins, range, "histogram_bin_edges"), bins, dtype)
 
 
 @operation
@@ -180,15 +180,15 @@ def histogram(
         amounts = ravel(amounts)
     edges = _edges(x, bins, range, "histogram")
     counts = _histogram([ravel(x)], [edges], amounts, density)
-    return cast(counts, dtype), _reported(edges, bins, dtype)
+    return cast(counts, dtype), _narrowed_edges(edges, bins, dtype)
 
 
-def _is_many(given: Any) -> bool:
+def _is_sequence(given: Any) -> bool:
     return isinstance(given, list | tuple) or ndim(given) > 0
 
 
-def _for_each(given: Any, count: int, role: str) -> list[Any]:
-    entries = list(given) if _is_many(given) else [given] * count
+def _per_column(given: Any, count: int, role: str) -> list[Any]:
+    entries = list(given) if _is_sequence(given) else [given] * count
     if len(entries) != count:
         raise ShapeError(
             f"histogramdd: {role} needs an entry for each of {count} columns, got {len(entries)}."
@@ -213,11 +213,11 @@ def histogramdd(
     if amounts is not None:
         _check_weights(amounts, points.shape[:1], "histogramdd")
     columns = list(points.T)
-    options = _for_each(bins, len(columns), "bins"), _for_each(range, len(columns), "range")
+    options = _per_column(bins, len(columns), "bins"), _per_column(range, len(columns), "range")
     edges = [_edges(x, b, r, "histogramdd") for x, b, r in zip(columns, *options, strict=True)]
     counts = _histogram(columns, edges, amounts, density)
     counts = rounded(counts, dtype) if counts.type.is_inexact else counts
-    return counts, [_reported(x, b, dtype) for x, b in zip(edges, options[0], strict=True)]
+    return counts, [_narrowed_edges(x, b, dtype) for x, b in zip(edges, options[0], strict=True)]
 
 
 @operation
@@ -230,7 +230,7 @@ def histogram2d(
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     """`histogramdd` of the points `(x, y)`. One vector of edges may serve both."""
-    if _is_many(bins) and len(bins) != 2:
+    if _is_sequence(bins) and len(bins) != 2:
         bins = [bins, bins]
     counts, (x_edges, y_edges) = histogramdd(stack([x, y], -1), bins, range, weights, density)
     return counts, x_edges, y_edges

@@ -27,7 +27,7 @@ from txpr.primitives.windows import Windows
 from txpr.types import BITS, BOOL, ArrayType, Shape
 
 
-class Picks(NamedTuple):
+class AdvancedIndex(NamedTuple):
     """How index arrays address the view."""
 
     indices: Array
@@ -36,15 +36,19 @@ class Picks(NamedTuple):
 
 
 class Index(NamedTuple):
-    # For each axis of the array, the positions that the view has.
+    """A parsed index."""
+
+    # For each axis of the array, the positions that the view keeps.
     spans: list[range]
-    # With an axis added for each None and, without index arrays, one dropped for each integer.
+    # The shape of the view: an axis is added for each None and, without index arrays, one is
+    # dropped for each integer.
     view_shape: Shape
-    picks: Picks | None
+    # None if there is no index array, and the view is the result.
+    advanced: AdvancedIndex | None
     result_shape: Shape
 
 
-def _entry(item: Any) -> Any:
+def _as_entry(item: Any) -> Any:
     """One entry of an index: None, Ellipsis, a slice, an int, or an array of integers or bool."""
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
@@ -66,6 +70,10 @@ def _entry(item: Any) -> Any:
     return array
 
 
+def _is_integer(entry: Any) -> bool:
+    return isinstance(entry, int | np.integer)
+
+
 def _is_mask(entry: Any) -> bool:
     return type(entry) is Array and entry.dtype == BOOL
 
@@ -79,13 +87,15 @@ def _span(entry: slice, size: int) -> range:
         return range(size)[entry]
     except ConcretizationTypeError as error:
         cause = error.message.partition("\n")[0]
-        raise type(error)(f"{cause}\nA slice has a fixed place: use lax.dynamic_slice.") from None
+        raise type(error)(
+            f"{cause}\nThe bounds of a slice must be static: use lax.dynamic_slice."
+        ) from None
     except (TypeError, ValueError) as error:
         raise IndexingError(f"cannot index with {entry}: {error}.") from None
 
 
-def _true_places(mask: Array, shape: Shape) -> list[Array]:
-    if any(own not in (0, size) for own, size in zip(mask.shape, shape, strict=True)):
+def _true_indices(mask: Array, shape: Shape) -> list[Array]:
+    if any(n not in (0, size) for n, size in zip(mask.shape, shape, strict=True)):
         raise IndexingError(
             f"a mask {mask.type} cannot index axes of shape {shape}.\nGive it that shape."
         )
@@ -93,11 +103,11 @@ def _true_places(mask: Array, shape: Shape) -> list[Array]:
         "The size of the result would depend on it: use plax.numpy.where, or nonzero with size="
     )
     contents = value_of(mask, "indexing with a mask", NonConcreteBooleanIndexError, remedy)
-    return [from_host(narrowed(places, "")) for places in np.nonzero(np.atleast_1d(contents))]
+    return [from_host(narrowed(indices, "")) for indices in np.nonzero(np.atleast_1d(contents))]
 
 
 def entries_of(key: Any) -> tuple[Any, ...]:
-    return tuple([_entry(item) for item in (key if isinstance(key, tuple) else (key,))])
+    return tuple([_as_entry(item) for item in (key if isinstance(key, tuple) else (key,))])
 
 
 def parse_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> Index:
@@ -107,37 +117,41 @@ def parse_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> In
     """
     as_mode(mode)
     entries = list(entries_of(key))
-    spare = type_.ndim - sum(map(_axes_used, entries))
+    used = sum(map(_axes_used, entries))
+    ellipsis_rank = type_.ndim - used
     ellipses = sum(entry is Ellipsis for entry in entries)
-    if spare < 0 or ellipses > 1:
-        fault = "more than one ellipsis" if ellipses > 1 else f"{type_.ndim - spare} indices"
+    if ellipsis_rank < 0 or ellipses > 1:
+        fault = "more than one ellipsis" if ellipses > 1 else f"{used} indices"
         raise IndexingError(f"too many indices: {type_} has {type_.ndim} axes, but got {fault}.")
     has_arrays = any(type(entry) is Array for entry in entries)
 
     spans: list[range] = []
     view_shape: list[int] = []
     arrays: dict[int, Array] = {}  # by axis of the view
-    places: list[int] = []  # of the entries that count as index arrays
-    for place, entry in enumerate(entries if ellipses else [*entries, ...]):
+    array_positions: list[int] = []  # of the entries that count as index arrays
+    for position, entry in enumerate(entries if ellipses else [*entries, ...]):
         sizes = type_.shape[len(spans) :]
         if entry is None:
             view_shape.append(1)
         elif entry is Ellipsis or isinstance(entry, slice):
             new = (
-                [range(n) for n in sizes[:spare]] if entry is Ellipsis else [_span(entry, sizes[0])]
+                [range(n) for n in sizes[:ellipsis_rank]]
+                if entry is Ellipsis
+                else [_span(entry, sizes[0])]
             )
             spans += new
             view_shape += map(len, new)
         else:
             if type(entry) is not Array:
-                if -sizes[0] * wraps <= int(entry) < sizes[0]:
+                least = -sizes[0] if wraps else 0
+                if least <= int(entry) < sizes[0]:
                     entry = int(entry) % sizes[0]
                 elif isinstance(entry, int) and mode is None and wraps:
                     raise IndexingError(
                         f"index {entry} is out of range for axis {len(spans)} of {type_}."
                     )
                 else:
-                    entries[place] = as_array(entry, "indexing")
+                    entries[position] = as_array(entry, "indexing")
                     return parse_index(tuple(entries), type_, mode, wraps)
             if not has_arrays:
                 spans.append(range(entry, entry + 1))
@@ -146,58 +160,60 @@ def parse_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> In
             if isinstance(entry, int):
                 indices = [as_array(entry, "indexing")]
             elif _is_mask(entry):
-                indices = _true_places(entry, sizes)
+                indices = _true_indices(entry, sizes)
             else:
                 if checks_indices(mode):
-                    check_in_range(entry, -sizes[0] * wraps, sizes[0] - 1, sizes[0])
+                    check_in_range(entry, -sizes[0] if wraps else 0, sizes[0] - 1, sizes[0])
                 indices = [wrapped(entry, sizes[0], wraps)]
             arrays.update(enumerate(indices, len(view_shape)))
-            places.append(place)
+            array_positions.append(position)
             spans += map(range, sizes)
             view_shape += sizes or [1]  # a scalar mask picks from a new axis
     if not has_arrays:
         return Index(spans, tuple(view_shape), None, tuple(view_shape))
-    are_adjacent = places[-1] - places[0] == len(places) - 1
-    picks = _picks(arrays, tuple(view_shape), min(arrays) if are_adjacent else 0)
-    return Index(
-        spans, tuple(view_shape), picks, picks.windows.shape(picks.indices.shape, picks.sizes)
-    )
+    are_adjacent = array_positions[-1] - array_positions[0] == len(array_positions) - 1
+    advanced = _advanced_index(arrays, tuple(view_shape), min(arrays) if are_adjacent else 0)
+    result_shape = advanced.windows.shape(advanced.indices.shape, advanced.sizes)
+    return Index(spans, tuple(view_shape), advanced, result_shape)
 
 
-def _picks(arrays: dict[int, Array], view_shape: Shape, first_axis: int) -> Picks:
+def _advanced_index(arrays: dict[int, Array], view_shape: Shape, first_axis: int) -> AdvancedIndex:
     """The index arrays' own axes come at `first_axis` of the result."""
     try:
         shape = common_shape("indexing", [x.shape for x in arrays.values()])
     except ShapeError as error:
         raise IndexingError(error.message) from None
     indices = stack([broadcast(x, shape) for x in arrays.values()], -1)
-    axes, own = tuple(arrays), indices.ndim - 1
-    rank = len(view_shape) - len(axes) + own
-    window_dims = without(range(rank), range(first_axis, first_axis + own))
+    axes, index_rank = tuple(arrays), indices.ndim - 1
+    rank = len(view_shape) - len(axes) + index_rank
+    window_dims = without(range(rank), range(first_axis, first_axis + index_rank))
     sizes = tuple(1 if axis in arrays else size for axis, size in enumerate(view_shape))
-    return Picks(indices, Windows(window_dims, axes, axes), sizes)
+    return AdvancedIndex(indices, Windows(window_dims, axes, axes), sizes)
 
 
-class Masked(NamedTuple):
+class MaskedIndex(NamedTuple):
     """An index whose only array is a mask, with whole slices in the place of that mask."""
 
     slices: Index
-    # In the shape of the view.
+    # Broadcast to the shape of the view.
     mask: Array
     # The shape of the axes of the view that follow those of the mask.
     inner_shape: Shape
 
 
-def as_masked(entries: tuple[Any, ...], type_: ArrayType, mode: Any, wraps: bool) -> Masked | None:
+def as_masked(
+    entries: tuple[Any, ...], type_: ArrayType, mode: Any, wraps: bool
+) -> MaskedIndex | None:
     """Such an index can be written to without knowing the values of the mask."""
-    places = [i for i, entry in enumerate(entries) if type(entry) is Array]
-    if len(places) != 1 or not _is_mask(mask := entries[places[0]]):
+    array_positions = [i for i, entry in enumerate(entries) if type(entry) is Array]
+    if len(array_positions) != 1 or not _is_mask(mask := entries[array_positions[0]]):
         return None
-    before, after = entries[: places[0]], entries[places[0] + 1 :]
+    before, after = entries[: array_positions[0]], entries[array_positions[0] + 1 :]
     index = parse_index((*before, *[slice(None)] * mask.ndim, *after), type_, mode, wraps)
-    spare = type_.ndim - sum(map(_axes_used, entries))
-    first = sum(spare if x is ... else x is None or isinstance(x, slice) for x in before)
+    ellipsis_rank = type_.ndim - sum(map(_axes_used, entries))
+    # An integer drops its axis from the view, and every other entry has one or more there.
+    first = sum(ellipsis_rank if x is ... else 1 for x in before if not _is_integer(x))
     end, shape = first + mask.ndim, index.view_shape
-    if index.picks or shape[first:end] != mask.shape:
+    if index.advanced or shape[first:end] != mask.shape:
         return None
-    return Masked(index, broadcast(mask, shape, range(first, end)), shape[end:])
+    return MaskedIndex(index, broadcast(mask, shape, range(first, end)), shape[end:])

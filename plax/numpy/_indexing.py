@@ -70,9 +70,9 @@ def _check_not_empty(x: Array, axes: tuple[int, ...]) -> None:
 def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bool = True) -> Array:
     index = parse_index(key, x.type, mode, wraps)
     view = view_of(x, index)
-    if index.picks is None:
+    if index.advanced is None:
         return view
-    indices, windows, sizes = index.picks
+    indices, windows, sizes = index.advanced
     if math.prod(index.result_shape) == 0:
         return zeros_like(x, shape=index.result_shape)
     _check_not_empty(view, windows.index_map)
@@ -80,15 +80,15 @@ def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bo
     return lax.gather(view, indices, numbers, sizes, mode=mode, fill_value=fill_value)
 
 
-def _check_picks(picked: Array, size: int, mode: Any) -> None:
+def _check_indices(positions: Array, size: int, mode: Any) -> None:
     if checks_indices(mode):
-        check_in_range(picked, -size, size - 1, size)
+        check_in_range(positions, -size, size - 1, size)
 
 
-def check_same_rank(name: str, x: Array, picked: Array) -> None:
-    if picked.ndim != x.ndim:
+def check_same_rank(name: str, x: Array, positions: Array) -> None:
+    if positions.ndim != x.ndim:
         raise ShapeError(
-            f"{name}: the indices {picked.type} must have as many axes as {x.type}.\n"
+            f"{name}: the indices {positions.type} must have as many axes as {x.type}.\n"
             "Add one with indices[..., None]."
         )
 
@@ -114,12 +114,12 @@ def take(
 ) -> Array:
     """The slices at `indices` along an axis, or of the flattened array; filled if out of range."""
     refuse_out("take", out)
-    x, picked = as_array(a, "take"), as_indices(indices, "take")
+    x, positions = as_array(a, "take"), as_indices(indices, "take")
     x, axis = along(x, axis, "take")
-    _check_picks(picked, x.shape[axis], mode)
+    _check_indices(positions, x.shape[axis], mode)
     if mode == "wrap":
-        picked, mode = picked % max(x.shape[axis], 1), "clip"
-    key = (*[slice(None)] * axis, picked)
+        positions, mode = positions % max(x.shape[axis], 1), "clip"
+    key = (*[slice(None)] * axis, positions)
     return read(x, key, mode or "fill", fill_value, wraps=mode != "clip")
 
 
@@ -135,16 +135,18 @@ def take_along_axis(
 ) -> Array:
     """From each row along `axis`, the elements at that row's `indices`; filled if out of range."""
     name = "take_along_axis"
-    x, picked = as_arrays((arr, indices), name)
+    x, positions = as_arrays((arr, indices), name)
     x, axis = along(x, axis, name)
-    check_same_rank(name, x, picked)
-    rows = common_shape(name, [without(v.shape, [axis]) for v in (x, picked)])
-    x, picked = (broadcast(v, (*rows[:axis], v.shape[axis], *rows[axis:])) for v in (x, picked))
-    _check_picks(picked, x.shape[axis], mode)
-    starts = wrapped(picked, x.shape[axis], wraps=wrap_negative_indices is not False)
-    starts = lax.reshape(starts, (*picked.shape, 1))
-    if picked.size == 0:
-        return zeros_like(x, shape=picked.shape)
+    check_same_rank(name, x, positions)
+    rows = common_shape(name, [without(v.shape, [axis]) for v in (x, positions)])
+    x, positions = (
+        broadcast(v, (*rows[:axis], v.shape[axis], *rows[axis:])) for v in (x, positions)
+    )
+    _check_indices(positions, x.shape[axis], mode)
+    starts = wrapped(positions, x.shape[axis], wraps=wrap_negative_indices is not False)
+    starts = lax.reshape(starts, (*positions.shape, 1))
+    if positions.size == 0:
+        return zeros_like(x, shape=positions.shape)
     _check_not_empty(x, (axis,))
     batch = without(range(x.ndim), [axis])
     numbers = lax.GatherDimensionNumbers((), (axis,), (axis,), batch, batch)

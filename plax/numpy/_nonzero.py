@@ -32,7 +32,7 @@ __all__ = ["argwhere", "compress", "extract", "flatnonzero", "nonzero", "trim_ze
 class Selection(NamedTuple):
     """The places at which a vector is true."""
 
-    places: Array
+    positions: Array
     # False where `places` is only padding, which is 0; None if there is none.
     is_found: Array | None
 
@@ -46,9 +46,9 @@ class Selection(NamedTuple):
     def take(self, x: Array, fill_value: Any, axis: int = 0) -> Array:
         """The slices of `x` at these places. Without a `fill_value`, the first is repeated."""
         if x.shape[axis] == 0:
-            shape = resized(x, axis, self.places.size)
+            shape = resized(x, axis, self.positions.size)
             return full(shape, 0 if fill_value is None else fill_value, x.dtype)
-        taken = indexed(x, axis, self.places)
+        taken = indexed(x, axis, self.positions)
         if fill_value is None:
             fill_value = sliced(taken, axis, 0, 1)
         return self.padded(taken, fill_value, axis)
@@ -65,8 +65,8 @@ def selection(mask: Array, size: int | None, name: str, option: str = "size=") -
         raise ShapeError(f"{name}: size must not be negative, got {size}.")
     ones = cast(mask, dtype)
     slots = where(mask, lax.cumsum(ones) - 1, size)
-    places = zeros(size, dtype).at[slots].set(lax.iota(dtype, mask.size))
-    return Selection(places, lax.iota(dtype, size) < lax.reduce_sum(ones, [0]))
+    positions = zeros(size, dtype).at[slots].set(lax.iota(dtype, mask.size))
+    return Selection(positions, lax.iota(dtype, size) < lax.reduce_sum(ones, [0]))
 
 
 def _coordinates(a: ArrayLike, size: int | None, fill_value: Any, name: str) -> tuple[Array, ...]:
@@ -81,7 +81,7 @@ def _coordinates(a: ArrayLike, size: int | None, fill_value: Any, name: str) -> 
             f"{mask.shape}, got {fill_value}."
         )
     found = selection(ravel(mask), size, name)
-    flat, coordinates = found.places, []
+    flat, coordinates = found.positions, []
     for length in mask.shape[:0:-1]:
         coordinates.append(lax.rem(flat, max(length, 1)))
         flat = lax.div(flat, max(length, 1))
@@ -131,7 +131,7 @@ def compress(
     if (
         size is None
         and mask.size > length
-        and selection(mask[length:], None, "compress").places.size
+        and selection(mask[length:], None, "compress").positions.size
     ):
         raise IndexingError(f"compress: the condition holds beyond axis {axis} of {x.type}.")
     return selection(mask[:length], size, "compress").take(x, fill_value, axis)

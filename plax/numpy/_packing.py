@@ -16,13 +16,13 @@ __all__ = ["packbits", "unpackbits"]
 _BYTE = DTYPES["u8"]
 
 
-def _shifts(bitorder: str, name: str) -> Array:
+def _bit_positions(bitorder: str, name: str) -> Array:
     if bitorder not in ("big", "little"):
         raise ArgumentError(f"{name}: bitorder must be 'big' or 'little', got {bitorder!r}.")
     return lax.iota(_BYTE, 8) if bitorder == "little" else 7 - lax.iota(_BYTE, 8)
 
 
-def _lengthened(rows: Array, extra: int) -> Array:
+def _padded_rows(rows: Array, extra: int) -> Array:
     """`rows` with `extra` zeros at the end of each, or cropped if that is negative."""
     return lax.pad(rows, 0, [*[(0, 0, 0)] * (rows.ndim - 1), (0, extra, 0)])
 
@@ -32,9 +32,11 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     """The truth of the elements along an axis, as the bits of uint8. Zeros fill the last byte."""
     x, axis = along(a, axis, "packbits")
     check_kind("packbits", x.type, BITS)
-    bits = _lengthened(moveaxis(cast(cast(x, BOOL), _BYTE), axis, -1), -x.shape[axis] % 8)
+    bits = _padded_rows(moveaxis(cast(cast(x, BOOL), _BYTE), axis, -1), -x.shape[axis] % 8)
     octets = lax.reshape(bits, (*bits.shape[:-1], bits.shape[-1] // 8, 8))
-    return moveaxis(lax.reduce_or(octets << _shifts(bitorder, "packbits"), [x.ndim]), -1, axis)
+    return moveaxis(
+        lax.reduce_or(octets << _bit_positions(bitorder, "packbits"), [x.ndim]), -1, axis
+    )
 
 
 @operation
@@ -45,10 +47,10 @@ def unpackbits(
     x, axis = along(a, axis, "unpackbits")
     if x.dtype != _BYTE:
         raise DTypeError(f"unpackbits: the array must be uint8, got {x.type}.")
-    octets = (moveaxis(x, axis, -1)[..., None] >> _shifts(bitorder, "unpackbits")) & 1
+    octets = (moveaxis(x, axis, -1)[..., None] >> _bit_positions(bitorder, "unpackbits")) & 1
     size = 8 * x.shape[axis]
     count = size if count is None else as_int(count, "unpackbits")
     if count < -size:
         raise ShapeError(f"unpackbits: cannot drop {-count} of {size} bits.")
     bits = lax.reshape(octets, (*octets.shape[:-2], size))
-    return moveaxis(_lengthened(bits, count if count < 0 else count - size), -1, axis)
+    return moveaxis(_padded_rows(bits, count if count < 0 else count - size), -1, axis)

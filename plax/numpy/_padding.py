@@ -25,26 +25,27 @@ from txpr.types import BITS
 
 __all__ = ["pad"]
 
-# (x, axis, width, option) -> what follows `x` along `axis`
+# `border(x, axis, width, option)` gives the `width` slices that follow `x` along `axis`. Those that
+# come before it are the border of the reversed array, reversed.
 _Border = Callable[[Array, int, int, Any], Array]
 
 
-def _repeated(x: Array, axis: int, width: int, filler: Array) -> Array:
+def _constant(x: Array, axis: int, width: int, filler: Array) -> Array:
     return broadcast(filler, resized(x, axis, width))
 
 
 def _edge(x: Array, axis: int, width: int, _: None) -> Array:
-    return _repeated(x, axis, width, sliced(x, axis, -1))
+    return _constant(x, axis, width, sliced(x, axis, -1))
 
 
 def _ramp(x: Array, axis: int, width: int, end: Array) -> Array:
-    is_whole = x.type.kind in BITS
+    is_integer = x.type.kind in BITS
     dtype = of_kind("c" if x.type.kind == "c" else "f", is_wide(x.dtype))
     edge, end = cast(sliced(x, axis, -1), dtype), cast(end, dtype)
-    left = width - 1 - lax.broadcasted_iota(dtype, resized(x, axis, width), axis)
-    if is_whole:
-        return cast(floor(end + (edge - end) * left // width), x.dtype)
-    return cast(end + (edge - end) * left / width, x.dtype)
+    steps_to_end = width - 1 - lax.broadcasted_iota(dtype, resized(x, axis, width), axis)
+    if is_integer:
+        return cast(floor(end + (edge - end) * steps_to_end // width), x.dtype)
+    return cast(end + (edge - end) * steps_to_end / width, x.dtype)
 
 
 def _statistic(reduce: Callable[..., Array]) -> _Border:
@@ -53,7 +54,7 @@ def _statistic(reduce: Callable[..., Array]) -> _Border:
             raise ShapeError("pad: a stat_length of 0 leaves nothing to pad with.")
         value = reduce(x if length is None else sliced(x, axis, -length), axis, keepdims=True)
         is_fraction = value.dtype != x.dtype
-        return _repeated(x, axis, width, cast(round(value), x.dtype) if is_fraction else value)
+        return _constant(x, axis, width, cast(round(value), x.dtype) if is_fraction else value)
 
     return border
 
@@ -83,10 +84,10 @@ def _mirror(skipped: int) -> _Border:
     return border
 
 
-# For each mode: its border, its one option, and the default of that.
+# For each mode: its border, the one keyword that it takes, and that keyword's default.
 _MODES: dict[str, tuple[_Border, str | None, Any]] = {
-    "constant": (_repeated, "constant_values", 0),
-    "empty": (_repeated, None, 0),
+    "constant": (_constant, "constant_values", 0),
+    "empty": (_constant, None, 0),
     "edge": (_edge, None, None),
     "wrap": (_wrap, None, None),
     "reflect": (_mirror(1), "reflect_type", "even"),
@@ -99,46 +100,46 @@ _MODES: dict[str, tuple[_Border, str | None, Any]] = {
 }
 
 
-def _check_pairs(shape: tuple[int, ...], rank: int, role: str) -> None:
+def _check_pairs(shape: tuple[int, ...], rank: int, keyword: str) -> None:
     if shape not in ((), (1,), (2,), (1, 1), (1, 2), (rank, 1), (rank, 2)):
         raise ShapeError(
-            f"pad: {role} has shape {shape}, which does not suit an array with {rank} axes.\n"
+            f"pad: {keyword} has shape {shape}, which does not suit an array with {rank} axes.\n"
             "Give one number, one pair (before, after), or a pair for each axis."
         )
 
 
-def _counts(given: Any, rank: int, role: str) -> list[list[int]]:
+def _as_widths(given: Any, rank: int, keyword: str) -> list[list[int]]:
     """`[before, after]` for each axis."""
     if isinstance(given, Mapping):
         by_axis = {as_axis(axis, rank, "pad"): pair for axis, pair in given.items()}
-        return [_counts(by_axis.get(axis, 0), 1, role)[0] for axis in range(rank)]
+        return [_as_widths(by_axis.get(axis, 0), 1, keyword)[0] for axis in range(rank)]
     try:
         counts = np.asarray(given)
     except ValueError:
-        raise ShapeError(f"pad: {role} must not mix numbers and pairs, got {given}.") from None
+        raise ShapeError(f"pad: {keyword} must not mix numbers and pairs, got {given}.") from None
     if counts.size and (counts.dtype.kind not in "iu" or counts.min() < 0):
         raise ArgumentError(
-            f"pad: {role} must hold integers of 0 or more, got {given}.\nTo crop, use lax.pad."
+            f"pad: {keyword} must hold integers of 0 or more, got {given}.\nTo crop, use lax.pad."
         )
-    _check_pairs(counts.shape, rank, role)
+    _check_pairs(counts.shape, rank, keyword)
     pairs: list[list[int]] = np.broadcast_to(counts, (rank, 2)).tolist()
     return pairs
 
 
-def _options(x: Array, role: str | None, given: Any) -> Any:
+def _option_pairs(x: Array, keyword: str | None, given: Any) -> Any:
     """`[before, after]` for each axis."""
-    if role == "reflect_type" and given not in ("even", "odd"):
+    if keyword == "reflect_type" and given not in ("even", "odd"):
         raise ArgumentError(f"pad: reflect_type must be 'even' or 'odd', got {given!r}.")
-    if role == "stat_length" and given is not None:
-        return _counts(given, x.ndim, role)
-    if role not in ("constant_values", "end_values"):
+    if keyword == "stat_length" and given is not None:
+        return _as_widths(given, x.ndim, keyword)
+    if keyword not in ("constant_values", "end_values"):
         return [[given, given]] * x.ndim
     values = asarray(given, x.dtype)
-    _check_pairs(values.shape, x.ndim, role)
+    _check_pairs(values.shape, x.ndim, keyword)
     return broadcast(values, (x.ndim, 2))
 
 
-def _by_function(
+def _pad_with_function(
     x: Array, widths: list[list[int]], function: Callable[..., Array], options: dict[str, Any]
 ) -> Array:
     x = pad(x, widths)
@@ -168,25 +169,25 @@ def pad(
     x = as_array(array, "pad")
     if x.ndim == 0:
         return x
-    widths = _counts(pad_width, x.ndim, "pad_width")
+    widths = _as_widths(pad_width, x.ndim, "pad_width")
     if callable(mode):
-        return _by_function(x, widths, mode, kwargs)
+        return _pad_with_function(x, widths, mode, kwargs)
     if mode not in _MODES:
         raise ArgumentError(f"pad: {mode!r} is not a mode.\nUse one of {', '.join(_MODES)}.")
-    border, role, option = _MODES[mode]
-    if unknown := kwargs.keys() - {role}:
+    border, keyword, option = _MODES[mode]
+    if unknown := kwargs.keys() - {keyword}:
         raise ArgumentError(f"pad: mode {mode!r} does not take {', '.join(sorted(unknown))}.")
-    option = kwargs.get(role or "", option)
-    if border is _repeated and (filler := asarray(option, x.dtype)).ndim == 0:
+    option = kwargs.get(keyword or "", option)
+    if border is _constant and (filler := asarray(option, x.dtype)).ndim == 0:
         return lax.pad(x, cast(filler, x.dtype, x.weak_type), [(a, b, 0) for a, b in widths])
 
-    options, dtype, weak = _options(x, role, option), x.dtype, x.weak_type
-    if role == "reflect_type" and option == "odd":  # each image is computed from the last
+    options, dtype, weak = _option_pairs(x, keyword, option), x.dtype, x.weak_type
+    if keyword == "reflect_type" and option == "odd":  # each image is computed from the last
         x = widened(x)
     for axis, (before, after) in enumerate(widths):
         if not before and not after:
             continue
-        if x.shape[axis] == 0 and border is not _repeated:
+        if x.shape[axis] == 0 and border is not _constant:
             raise ShapeError(f"pad: mode {mode!r} cannot extend the empty axis {axis} of {x.type}.")
         parts = [x, border(x, axis, after, options[axis][1])] if after else [x]
         if before:

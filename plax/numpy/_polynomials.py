@@ -60,7 +60,7 @@ def without_leading_zeros(p: Array, name: str, option: str, tolerance: float = 0
     return p[int(is_leading.cumprod().sum()) :]
 
 
-def _of_one_size(name: str, a1: ArrayLike, a2: ArrayLike) -> list[Array]:
+def _padded_alike(name: str, a1: ArrayLike, a2: ArrayLike) -> list[Array]:
     pair = as_polynomials(name, (a1, a2), "b")
     return [zero_padded(p, max(map(len, pair)) - len(p)) for p in pair]
 
@@ -68,14 +68,14 @@ def _of_one_size(name: str, a1: ArrayLike, a2: ArrayLike) -> list[Array]:
 @operation
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The sum of two polynomials."""
-    p, q = _of_one_size("polyadd", a1, a2)
+    p, q = _padded_alike("polyadd", a1, a2)
     return p + q
 
 
 @operation
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The difference of two polynomials."""
-    p, q = _of_one_size("polysub", a1, a2)
+    p, q = _padded_alike("polysub", a1, a2)
     return p - q
 
 
@@ -92,19 +92,21 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
     """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
     given = as_polynomials("polydiv", (u, v))
-    (left, divisor), dtype = map(widened, given), given[0].dtype
+    (remainder, divisor), dtype = map(widened, given), given[0].dtype
     if divisor.size == 0:
         raise ShapeError("polydiv: the divisor has no coefficients.")
-    digits = []
-    while len(left) >= len(divisor):
-        digits.append(left[:1] / divisor[0])
-        left = left[1:] - zero_padded(digits[-1] * divisor[1:], 0, len(left) - len(divisor))
-    quotient = lax.concatenate(digits or [zeros(1, left.dtype)], 0)
-    left = zero_padded(left, len(digits))
+    terms = []
+    while len(remainder) >= len(divisor):
+        terms.append(remainder[:1] / divisor[0])
+        remainder = remainder[1:] - zero_padded(
+            terms[-1] * divisor[1:], 0, len(remainder) - len(divisor)
+        )
+    quotient = lax.concatenate(terms or [zeros(1, remainder.dtype)], 0)
+    remainder = zero_padded(remainder, len(terms))
     if trim_leading_zeros:
         rounding = math.sqrt(ml_dtypes.finfo(dtype).eps)
-        left = without_leading_zeros(left, "polydiv", "trim_leading_zeros", rounding)
-    return rounded(quotient, dtype), rounded(left, dtype)
+        remainder = without_leading_zeros(remainder, "polydiv", "trim_leading_zeros", rounding)
+    return rounded(quotient, dtype), rounded(remainder, dtype)
 
 
 @operation
@@ -122,12 +124,12 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
     """The `m`th antiderivative of a polynomial, with one constant `k` or one for each turn."""
     given = as_polynomials("polyint", [p, 0 if k is None else k])
     result, constants = map(widened, given)
-    turns = as_count(m, "polyint", "m")
-    if constants.size not in (1, turns):
-        raise ShapeError(f"polyint: k must have 1 or {turns} elements, got {constants.type}.")
-    for turn in range(turns):
+    count = as_count(m, "polyint", "m")
+    if constants.size not in (1, count):
+        raise ShapeError(f"polyint: k must have 1 or {count} elements, got {constants.type}.")
+    for i in range(count):
         powers = result.size - lax.iota(result.dtype, result.size)
-        result = lax.concatenate([result / powers, constants[turn % constants.size, None]], 0)
+        result = lax.concatenate([result / powers, constants[i % constants.size, None]], 0)
     return rounded(result, given[0].dtype)
 
 

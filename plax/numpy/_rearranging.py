@@ -64,20 +64,22 @@ def repeat(
             f"got {counts.type}."
         )
     if total_repeat_length is not None:
-        sources = _sources(broadcast(counts, (size,)), as_int(total_repeat_length, "repeat"))
+        indices = _repeated_indices(
+            broadcast(counts, (size,)), as_int(total_repeat_length, "repeat")
+        )
     else:
         known = value_of(counts, "repeat", remedy="Give total_repeat_length")
         if np.any(known < 0):
             raise ShapeError(f"repeat: the counts must not be negative, got {known.min()}.")
         if known.size == 1:
             shape = (*x.shape[: axis + 1], known.item(), *x.shape[axis + 1 :])
-            spread = broadcast(x, shape, without(range(len(shape)), [axis + 1]))
-            return lax.collapse(spread, axis, axis + 2)
-        sources = from_host(np.arange(size, dtype=counter_dtype(size)).repeat(known.astype(int)))
-    return read(x, (*[slice(None)] * axis, sources))
+            copies = broadcast(x, shape, without(range(len(shape)), [axis + 1]))
+            return lax.collapse(copies, axis, axis + 2)
+        indices = from_host(np.arange(size, dtype=counter_dtype(size)).repeat(known.astype(int)))
+    return read(x, (*[slice(None)] * axis, indices))
 
 
-def _sources(counts: Array, total: int) -> Array:
+def _repeated_indices(counts: Array, total: int) -> Array:
     """For each of `total` places, how many runs of the lengths `counts` have ended before it."""
     ends = lax.cumsum(counts[:-1])
     return lax.cumsum(zeros(total, counter_dtype(counts.size)).at[ends].add(1))
@@ -114,8 +116,9 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     axis = as_axis(axis, x.ndim, "rollaxis")
     if abs(start) > x.ndim:
         raise AxisError(f"rollaxis: start {start} is out of range for {x.type}.")
-    start += x.ndim * (start < 0)
-    return moveaxis(x, axis, start - (axis < start))
+    if start < 0:
+        start += x.ndim
+    return moveaxis(x, axis, start - 1 if axis < start else start)
 
 
 @operation

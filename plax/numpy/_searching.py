@@ -60,8 +60,8 @@ def searchsorted(
         if order.shape != table.shape:
             raise ShapeError(f"searchsorted: the sorter {order.type} does not fit {table.type}.")
         table = table[order]
-    places = apply("searchsorted", table, ravel(queries), side=side, method=method)
-    return lax.reshape(cast(places, places.dtype), queries.shape)
+    positions = apply("searchsorted", table, ravel(queries), side=side, method=method)
+    return lax.reshape(cast(positions, positions.dtype), queries.shape)
 
 
 @operation
@@ -75,5 +75,5 @@ def digitize(
         return zeros(values.shape, "int32")
     falls = edges[-1] < edges[0]
     rising = where(falls, edges[::-1], edges)
-    places = searchsorted(rising, values, "left" if right else "right", method=method or "scan")
-    return where(falls, edges.size - places, places)
+    positions = searchsorted(rising, values, "left" if right else "right", method=method or "scan")
+    return where(falls, edges.size - positions, positions)

@@ -32,7 +32,7 @@ __all__ = [
     "unique_values",
 ]
 
-# Up to this many elements, comparing with each is quicker than sorting them and halving.
+# Up to this many elements, comparing with each is quicker than a sort and a binary search.
 _MAX_COMPARED = 32
 _SEARCHES = {"auto": "scan", "binary_search": "scan", "sort": "sort", "compare_all": "compare_all"}
 
@@ -54,13 +54,13 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
-def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
+def _sorted_runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     """The order that sorts the slices of `x`, and where in it each run of equal ones starts."""
     count, width = x.shape[0], math.prod(x.shape[1:])
     rows, order = lax.reshape(x, (count, width)), lax.iota(default("i"), count)
     if count == 0 or width == 0:
         return order, order == 0
-    if x.type.kind == "c":  # whichever part is NaN
+    if x.type.kind == "c":  # all complex NaNs are alike, whichever part is NaN
         rows = where(isnan(rows), complex(math.nan, math.nan), rows)
     order = sort_together([*(rows[:, i] for i in range(width)), order], 0, width)[-1]
     rows = rows[order]
@@ -70,7 +70,7 @@ def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     return order, lax.pad(differs.any(1), True, [(1, 0, 0)])
 
 
-def _first_of(order: Array, is_kept: Array, size: int | None, name: str) -> Selection:
+def _select_in_order(order: Array, is_kept: Array, size: int | None, name: str) -> Selection:
     """The elements at some places of a sorted order."""
     found = selection(is_kept, size, name)
     return Selection(found.take(order, None), found.is_found)
@@ -100,18 +100,18 @@ def unique(
     given = as_array(ar, "unique")
     x, dimension = along(given, axis, "unique")
     x = moveaxis(x, dimension, 0)
-    order, is_first = _runs(x, equal_nan)
-    first = _first_of(order, is_first, size, "unique")
+    order, is_first = _sorted_runs(x, equal_nan)
+    first = _select_in_order(order, is_first, size, "unique")
     results = [moveaxis(first.take(x, fill_value), 0, dimension)]
     if return_index:
-        results.append(first.places)
+        results.append(first.positions)
     if return_inverse or return_counts:
         run = lax.cumsum(cast(is_first, order.dtype)) - 1
     if return_inverse:
         inverse = zeros(run.shape, run.dtype).at[order].set(run, unique_indices=True)
         results.append(lax.reshape(inverse, given.shape) if axis is None else inverse)
     if return_counts:
-        results.append(zeros(first.places.shape, run.dtype).at[run].add(1))
+        results.append(zeros(first.positions.shape, run.dtype).at[run].add(1))
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -190,7 +190,7 @@ def union1d(
 ) -> Array:
     """The distinct elements that are in either array, in order. By default the least one pads."""
     joined = lax.concatenate(_vectors(ar1, ar2, "union1d"), 0)
-    return _first_of(*_runs(joined), size, "union1d").take(joined, fill_value)
+    return _select_in_order(*_sorted_runs(joined), size, "union1d").take(joined, fill_value)
 
 
 @operation
@@ -208,13 +208,13 @@ def intersect1d(
     It can also give where they first occur in each array, padded with the size of that array.
     """
     x, y = _vectors(ar1, ar2, "intersect1d")
-    order, is_first = _runs(x)
-    shared = _first_of(order, is_first & isin(x, y)[order], size, "intersect1d")
+    order, is_first = _sorted_runs(x)
+    shared = _select_in_order(order, is_first & isin(x, y)[order], size, "intersect1d")
     values = shared.take(x, fill_value)
     if not return_indices:
         return values
-    in_y = _lookup(values, y) if y.size else shared.places
-    return values, shared.padded(shared.places, x.size), shared.padded(in_y, y.size)
+    in_y = _lookup(values, y) if y.size else shared.positions
+    return values, shared.padded(shared.positions, x.size), shared.padded(in_y, y.size)
 
 
 @operation
@@ -235,8 +235,8 @@ def setdiff1d(
     if assume_unique:
         kept = selection(is_kept, size, "setdiff1d")
     else:
-        order, is_first = _runs(x)
-        kept = _first_of(order, is_first & is_kept[order], size, "setdiff1d")
+        order, is_first = _sorted_runs(x)
+        kept = _select_in_order(order, is_first & is_kept[order], size, "setdiff1d")
     return kept.take(x, 0 if fill_value is None else fill_value)
 
 
@@ -252,5 +252,7 @@ def setxor1d(
     """The distinct elements that just one array has, in order. By default the least one pads."""
     x, y = _vectors(ar1, ar2, "setxor1d")
     joined, is_shared = lax.concatenate([x, y], 0), lax.concatenate([isin(x, y), isin(y, x)], 0)
-    order, is_first = _runs(joined)
-    return _first_of(order, is_first & ~is_shared[order], size, "setxor1d").take(joined, fill_value)
+    order, is_first = _sorted_runs(joined)
+    return _select_in_order(order, is_first & ~is_shared[order], size, "setxor1d").take(
+        joined, fill_value
+    )

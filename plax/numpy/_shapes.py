@@ -1,7 +1,7 @@
 """Reshaping, transposing and broadcasting."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from plax import lax
 from plax._core.array import Array, ArrayLike, alias
 from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_ints
-from plax._core.operation import named_operation, operation
+from plax._core.operation import operation
 from plax._core.promotion import broadcast, common_shape
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
@@ -118,10 +118,10 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
 def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     """Move axes to new places, and keep the others in order."""
     x = as_array(a, "moveaxis")
-    sources, places = (as_axes(axes, x.ndim, "moveaxis") for axes in (source, destination))
-    if len(sources) != len(places):
+    sources, destinations = (as_axes(axes, x.ndim, "moveaxis") for axes in (source, destination))
+    if len(sources) != len(destinations):
         raise ArgumentError(f"moveaxis: cannot move the axes {source} to {destination}.")
-    return lax.transpose(x, moving(x.ndim, sources, places))
+    return lax.transpose(x, moving(x.ndim, sources, destinations))
 
 
 @operation
@@ -164,21 +164,25 @@ def with_rank(x: Array, rank: int) -> Array:
     return lax.reshape(x, (1,) * (rank - x.ndim) + x.shape)
 
 
-def _at_least(rank: int) -> Callable[..., Any]:
-    name = f"atleast_{rank}d"
-
-    def raised(x: Array) -> Array:
-        if rank == 3 and x.ndim < 3:  # a matrix is an image, which gains an axis of colours
-            return expand_dims(with_rank(x, 2), -1)
-        return with_rank(x, rank)
-
-    def at_least(*arys: ArrayLike) -> Any:
-        arrays = [raised(x) for x in as_arrays(arys, name)]
-        return arrays[0] if len(arrays) == 1 else arrays
-
-    return named_operation(
-        at_least, name, f"An array with {rank} axes or more, or a list of several."
-    )
+@operation
+def atleast_1d(*arys: ArrayLike) -> Any:
+    """."""
+    arrays = [with_rank(x, 1) for x in as_arrays(arys, "atleast_1d")]
+    return arrays[0] if len(arrays) == 1 else arrays
 
 
-atleast_1d, atleast_2d, atleast_3d = map(_at_least, (1, 2, 3))
+@operation
+def atleast_2d(*arys: ArrayLike) -> Any:
+    """."""
+    arrays = [with_rank(x, 2) for x in as_arrays(arys, "atleast_2d")]
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+@operation
+def atleast_3d(*arys: ArrayLike) -> Any:
+    """."""
+    arrays = [
+        x if x.ndim >= 3 else expand_dims(with_rank(x, 2), -1)
+        for x in as_arrays(arys, "atleast_3d")
+    ]
+    return arrays[0] if len(arrays) == 1 else arrays

@@ -71,8 +71,8 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
     if arrays[0].ndim == 0:
         return cast(as_array(0, "lexsort"), default("i"))
     axis = as_axis(axis, arrays[0].ndim, "lexsort")
-    places = lax.broadcasted_iota(default("i"), arrays[0].shape, axis)
-    return sort_together([*arrays, places], axis, len(arrays))[-1]
+    positions = lax.broadcasted_iota(default("i"), arrays[0].shape, axis)
+    return sort_together([*arrays, positions], axis, len(arrays))[-1]
 
 
 @operation
@@ -82,7 +82,7 @@ def sort_complex(a: ArrayLike) -> Array:
     return cast(x, of_kind("c", is_wide(x.dtype)))
 
 
-def _partitioned(a: ArrayLike, kth: Any, axis: int | None, name: str) -> tuple[Array, int]:
+def _partition_operands(a: ArrayLike, kth: Any, axis: int | None, name: str) -> tuple[Array, int]:
     x, axis = along(a, axis, name)
     if not all(-x.shape[axis] <= k < x.shape[axis] for k in as_ints(kth, name)):
         raise ShapeError(f"{name}: kth={kth} is out of range for axis {axis} of {x.type}.")
@@ -92,10 +92,10 @@ def _partitioned(a: ArrayLike, kth: Any, axis: int | None, name: str) -> tuple[A
 @operation
 def partition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Array:
     """An order with each `kth` element where `sort` puts it, and no greater element before it."""
-    return sort(*_partitioned(a, kth, axis, "partition"))
+    return sort(*_partition_operands(a, kth, axis, "partition"))
 
 
 @operation
 def argpartition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Array:
     """The indices that would `partition` the array."""
-    return argsort(*_partitioned(a, kth, axis, "argpartition"))
+    return argsort(*_partition_operands(a, kth, axis, "argpartition"))

@@ -23,14 +23,14 @@ def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array
         count = as_int(indices_or_sections, "split")
         if count <= 0 or size % count:
             raise ShapeError(
-                f"split: cannot cut axis {axis} of {x.type} into {count} equal parts.\n"
+                f"split: cannot split axis {axis} of {x.type} into {count} equal parts.\n"
                 "Use array_split, whose parts may differ in size."
             )
         return lax.split(x, [size // count] * count, axis)
-    cuts = [slice(i).indices(size)[1] for i in as_ints(indices_or_sections, "split")]
-    if cuts != sorted(cuts):
+    boundaries = [slice(i).indices(size)[1] for i in as_ints(indices_or_sections, "split")]
+    if boundaries != sorted(boundaries):
         raise ShapeError(f"split: the indices must not decrease, got {indices_or_sections}.")
-    return lax.split(x, [b - a for a, b in itertools.pairwise([0, *cuts, size])], axis)
+    return lax.split(x, [b - a for a, b in itertools.pairwise([0, *boundaries, size])], axis)
 
 
 @operation
@@ -41,9 +41,9 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
         return split(x, indices_or_sections, axis)
     axis, count = as_axis(axis, x.ndim, "array_split"), as_int(indices_or_sections, "array_split")
     if count <= 0:
-        raise ShapeError(f"array_split: cannot cut {x.type} into {count} parts.")
+        raise ShapeError(f"array_split: cannot split {x.type} into {count} parts.")
     size, longer = divmod(x.shape[axis], count)
-    return lax.split(x, [size + (i < longer) for i in range(count)], axis)
+    return lax.split(x, [size + 1] * longer + [size] * (count - longer), axis)
 
 
 @operation

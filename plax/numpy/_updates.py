@@ -9,14 +9,14 @@ from plax._core.array import Array, ArrayLike, alias, placement_of
 from plax._core.coercion import as_array
 from plax._core.dtypes import PYTHON_KINDS, is_wide, of_kind
 from plax._core.half_precision import widened
-from plax._core.operation import named_operation, operation
+from plax._core.operation import operation
 from plax._core.promotion import cast, converted, promote, result_dtype
 from plax._sharding.keywords import placed
 from plax.errors import DTypeError, ShapeError
 from plax.lax._scatter_apply import scatter_apply, to_each
 from plax.numpy._creation import asarray
 from plax.numpy._filled import ones_like
-from plax.numpy._index_parsing import Picks, as_masked, entries_of, parse_index
+from plax.numpy._index_parsing import AdvancedIndex, as_masked, entries_of, parse_index
 from plax.numpy._indexing import read, view_of, with_view
 from plax.numpy._shapes import broadcast_to
 from txpr.types import ANY, BITS, BOOL, INTEGER, Shape
@@ -29,7 +29,7 @@ class _Update(NamedTuple):
     scatter: Callable[..., Array]
 
 
-def _by_factors(combine: Callable[[Array, Array], Array]) -> _Update:
+def _by_product(combine: Callable[[Array, Array], Array]) -> _Update:
     """An update that, done with one value after another, is done once with their product."""
 
     def scatter(old: Array, indices: Array, new: Array, *args: Any, **options: Any) -> Array:
@@ -44,22 +44,22 @@ _UPDATES = {
     "add": _Update(lax.add, lax.scatter_add),
     "subtract": _Update(lax.sub, lax.scatter_sub),
     "multiply": _Update(lax.mul, lax.scatter_mul),
-    "divide": _by_factors(lax.div),
-    "power": _by_factors(lambda old, new: old**new),
+    "divide": _by_product(lax.div),
+    "power": _by_product(lambda old, new: old**new),
     "min": _Update(lax.min, lax.scatter_min),
     "max": _Update(lax.max, lax.scatter_max),
 }
 _ON_BOOL = {"add": "max", "multiply": "min"}
-# These may change the dtype, to at least this kind, as the operators do.
+# These updates promote the array to at least this kind of dtype, as `/` and `**` do.
 _PROMOTING = {"divide": "f", "power": "i"}
 _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
-def _as_new(values: Any, x: Array, name: str) -> Array:
+def _as_update_values(values: Any, x: Array, name: str) -> Array:
     """`values` in the dtype in which they meet `x`."""
     is_number = type(values) in PYTHON_KINDS
     if is_number and x.type.kind in BITS and values in (0, 1):
-        values = bool(values)  # which suits every dtype
+        values = bool(values)  # so that 0 and 1 can go into an array of bool too
     given = PYTHON_KINDS[type(values)] if is_number else as_array(values, name, ANY).type.kind
     if "k" in (given, x.type.kind):
         return promote(name, (x, values))[1]
@@ -76,11 +76,11 @@ def _as_new(values: Any, x: Array, name: str) -> Array:
     return cast(values, result_dtype(name, (cast(x, x.dtype), values))[0])
 
 
-def _fitted(new: Array, shape: Shape, name: str) -> Array:
+def _broadcast_values(new: Array, shape: Shape, name: str) -> Array:
     """Broadcast to the shape of the selection, where first axes of size 1 may be spare."""
-    spare = max(new.ndim - len(shape), 0)
+    extra = max(new.ndim - len(shape), 0)
     try:
-        return broadcast_to(lax.squeeze(new, range(spare)), shape)
+        return broadcast_to(lax.squeeze(new, range(extra)), shape)
     except ShapeError:
         raise ShapeError(
             f"{name}: cannot broadcast the values {new.type} to the selected shape {shape}.\n"
@@ -88,61 +88,17 @@ def _fitted(new: Array, shape: Shape, name: str) -> Array:
         ) from None
 
 
-def _updated(
-    x: Array, key: Any, values: Any, name: str, unique: bool, mode: Any, wraps: bool
-) -> Array:
-    if isinstance(values, list | tuple):  # whose numbers keep their digits beside 64 bits
-        listed = asarray(values)
-        values = asarray(values, of_kind(listed.type.kind, True)) if is_wide(x.dtype) else listed
-    if name in _PROMOTING:
-        x = promote(name, (x, values), _PROMOTING[name])[0]
-    entries, new = entries_of(key), _as_new(values, x, name)
-    combine, scatter = _UPDATES[_ON_BOOL.get(name, name) if new.dtype == BOOL else name]
-    masked = as_masked(entries, x.type, mode, wraps)
-    if masked and set(new.shape[::-1][len(masked.inner_shape) :]) <= {1}:
-        # Every selected place gets the same, so which they are need not be known.
-        index = masked.slices
-        new = broadcast_to(_fitted(new, masked.inner_shape, name), index.view_shape)
-        old = cast(view_of(x, index), new.dtype)
-        view = lax.select(masked.mask, combine(old, new), old)
-    else:
-        index = parse_index(entries, x.type, mode, wraps)
-        new = _fitted(new, index.result_shape, name)
-        if new.size == 0 or x.size == 0:
-            return alias(x)
-        old = cast(view_of(x, index), new.dtype) if name != "set" or index.picks else new
-        if index.picks:
-            view = _scattered(scatter, old, index.picks, new, unique, mode)
-        else:
-            view = combine(old, new)
-    return alias(with_view(x, index, cast(view, x.dtype)), x.weak_type and new.weak_type)
-
-
 def _scattered(
-    scatter: Callable[..., Array], old: Array, picks: Picks, new: Any, unique: bool, mode: Any
+    scatter: Callable[..., Array],
+    old: Array,
+    advanced: AdvancedIndex,
+    new: Any,
+    unique: bool,
+    mode: Any,
 ) -> Array:
-    indices, windows, _ = picks
+    indices, windows, _ = advanced
     numbers, is_unique = lax.ScatterDimensionNumbers(*windows), unique or indices.ndim == 1
     return scatter(old, indices, new, numbers, unique_indices=is_unique, mode=mode)
-
-
-def _method(name: str, summary: str) -> Callable[..., Array]:
-    def update(
-        self: "IndexedArray",
-        values: ArrayLike,
-        *,
-        indices_are_sorted: bool = False,
-        unique_indices: bool = False,
-        mode: Any = None,
-        out_sharding: None = None,
-        wrap_negative_indices: bool = True,
-    ) -> Array:
-        x = _updated(
-            self._array, self._key, values, name, unique_indices, mode, wrap_negative_indices
-        )
-        return placed(x, name, placement_of(self._array), out_sharding)
-
-    return named_operation(update, name, summary)
 
 
 class IndexedArray:
@@ -167,14 +123,135 @@ class IndexedArray:
         x = read(self._array, self._key, mode, fill_value, wrap_negative_indices)
         return placed(x, "get", None, out_sharding)
 
-    set = _method("set", "Replace. The last of several wins.")
-    add = _method("add", "Add, once for each occurrence.")
-    subtract = _method("subtract", "Subtract, once for each occurrence.")
-    multiply = mul = _method("multiply", "Multiply, once for each occurrence.")
-    divide = _method("divide", "Divide, once for each occurrence. Integers become floats.")
-    power = _method("power", "Raise to a power, once for each occurrence.")
-    min = _method("min", "Keep the least.")
-    max = _method("max", "Keep the greatest.")
+    @operation
+    def set(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """."""
+        return self._update(
+            "set", values, unique_indices, mode, out_sharding, wrap_negative_indices
+        )
+
+    @operation
+    def add(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """."""
+        return self._update(
+            "add", values, unique_indices, mode, out_sharding, wrap_negative_indices
+        )
+
+    @operation
+    def subtract(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """."""
+        return self._update(
+            "subtract", values, unique_indices, mode, out_sharding, wrap_negative_indices
+        )
+
+    @operation
+    def multiply(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """."""
+        return self._update(
+            "multiply", values, unique_indices, mode, out_sharding, wrap_negative_indices
+        )
+
+    mul = multiply
+
+    @operation
+    def divide(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """."""
+        return self._update(
+            "divide", values, unique_indices, mode, out_sharding, wrap_negative_indices
+        )
+
+    @operation
+    def power(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """."""
+        return self._update(
+            "power", values, unique_indices, mode, out_sharding, wrap_negative_indices
+        )
+
+    @operation
+    def min(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """."""
+        return self._update(
+            "min", values, unique_indices, mode, out_sharding, wrap_negative_indices
+        )
+
+    @operation
+    def max(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """."""
+        return self._update(
+            "max", values, unique_indices, mode, out_sharding, wrap_negative_indices
+        )
 
     @operation
     def apply(
@@ -191,12 +268,46 @@ class IndexedArray:
         masked = as_masked(entries, x.type, mode, wraps)
         index = masked.slices if masked else parse_index(entries, x.type, mode, wraps)
         view = view_of(x, index)
-        if index.picks:
+        if index.advanced:
             scatter = functools.partial(scatter_apply, update_shape=index.result_shape)
-            view = _scattered(scatter, view, index.picks, func, unique_indices, mode)
+            view = _scattered(scatter, view, index.advanced, func, unique_indices, mode)
         else:
             view = lax.select(masked.mask if masked else True, to_each(func, view), view)
         return alias(with_view(x, index, view), x.weak_type)
+
+    def _update(
+        self, name: str, values: Any, unique: bool, mode: Any, out_sharding: Any, wraps: bool
+    ) -> Array:
+        """The array with `values` combined into the selection by the update called `name`."""
+        x, placement = self._array, placement_of(self._array)
+        if isinstance(values, list | tuple):  # for a 64-bit array, read the numbers in 64 bits
+            listed = asarray(values)
+            values = (
+                asarray(values, of_kind(listed.type.kind, True)) if is_wide(x.dtype) else listed
+            )
+        if name in _PROMOTING:
+            x = promote(name, (x, values), _PROMOTING[name])[0]
+        entries, new = entries_of(self._key), _as_update_values(values, x, name)
+        combine, scatter = _UPDATES[_ON_BOOL.get(name, name) if new.dtype == BOOL else name]
+        masked = as_masked(entries, x.type, mode, wraps)
+        if masked and set(new.shape[::-1][len(masked.inner_shape) :]) <= {1}:
+            # Every selected element gets the same value, so the mask may be traced.
+            index = masked.slices
+            new = broadcast_to(_broadcast_values(new, masked.inner_shape, name), index.view_shape)
+            old = cast(view_of(x, index), new.dtype)
+            view = lax.select(masked.mask, combine(old, new), old)
+        else:
+            index = parse_index(entries, x.type, mode, wraps)
+            new = _broadcast_values(new, index.result_shape, name)
+            if new.size == 0 or x.size == 0:
+                return placed(alias(x), name, placement, out_sharding)
+            old = cast(view_of(x, index), new.dtype) if name != "set" or index.advanced else new
+            if index.advanced:
+                view = _scattered(scatter, old, index.advanced, new, unique, mode)
+            else:
+                view = combine(old, new)
+        result = alias(with_view(x, index, cast(view, x.dtype)), x.weak_type and new.weak_type)
+        return placed(result, name, placement, out_sharding)
 
 
 class At:

@@ -6,14 +6,14 @@
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_axes, as_int
 from plax._core.dtypes import DTypeLike, as_dtype, is_wide, of_kind
-from plax._core.operation import named_operation, operation
+from plax._core.operation import operation
 from plax._core.promotion import cast, converted
 from plax._sharding.keywords import placed
 from plax.errors import DTypeError, ShapeError
@@ -38,14 +38,14 @@ __all__ = [
 _Ints = Sequence[int] | None
 
 
-def _along(x: Array, kind: str, axes: Axes, lengths: Shape) -> Array:
+def _transform_axes(x: Array, kind: str, axes: Axes, lengths: Shape) -> Array:
     sizes = (*lengths[:-1], lengths[-1] // 2 + 1) if kind == "irfft" else lengths
     x, last = cropped_or_padded(x, axes, sizes), range(-len(axes), 0)
     return moveaxis(lax.fft(moveaxis(x, axes, last), kind, lengths), last, axes)
 
 
 def _transform(name: str, kind: str, a: ArrayLike, s: Any, axes: Any, norm: str | None) -> Array:
-    x, power = as_array(a, name), norm_exponent(name, norm)
+    x, exponent = as_array(a, name), norm_exponent(name, norm)
     if kind == "rfft" and x.type.kind == "c":
         raise DTypeError(f"{name}: the input must be real, got {x.type}.\nUse fft or fftn.")
     x = cast(x, of_kind("f" if kind == "rfft" else "c", is_wide(x.dtype)))
@@ -55,37 +55,86 @@ def _transform(name: str, kind: str, a: ArrayLike, s: Any, axes: Any, norm: str 
     groups = [slice(max(stop - MAX_AXES, 0), stop) for stop in range(len(axes), 0, -MAX_AXES)]
     steps = [(kind.replace("r", "") if i else kind, group) for i, group in enumerate(groups)]
     for step, group in steps[::-1] if kind == "irfft" else steps:
-        x = _along(x, step, axes[group], lengths[group])
+        x = _transform_axes(x, step, axes[group], lengths[group])
 
-    # The primitive divides in its own inverses, and hfft is a forward transform by one of those.
-    wanted = 1 - power if name.startswith("i") else power
-    scale = math.prod(lengths) ** (kind.startswith("i") - wanted)
+    # The primitive's inverse kinds divide by the length themselves. The name and the kind can
+    # differ in direction: hfft is a forward transform that is computed by an inverse one.
+    wanted = 1 - exponent if name.startswith("i") else exponent
+    applied = 1 if kind.startswith("i") else 0
+    scale = math.prod(lengths) ** (applied - wanted)
     return x if scale == 1 else x * scale
 
 
-def _family(kind: str, summary: str) -> tuple[Callable[..., Array], ...]:
-    def one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-        return _transform(kind, kind, a, *as_lengths_and_axes(kind, n, axis), norm)
-
-    def two(
-        a: ArrayLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None
-    ) -> Array:
-        return _transform(f"{kind}2", kind, a, s, axes, norm)
-
-    def many(a: ArrayLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None) -> Array:
-        return _transform(f"{kind}n", kind, a, s, axes, norm)
-
-    return (
-        named_operation(one, kind, summary),
-        named_operation(two, f"{kind}2", f"`{kind}n`, by default over the last two axes."),
-        named_operation(many, f"{kind}n", f"`{kind}` over several axes; by default, over all."),
-    )
+@operation
+def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """."""
+    return _transform("fft", "fft", a, *as_lengths_and_axes("fft", n, axis), norm)
 
 
-fft, fft2, fftn = _family("fft", "The spectrum along an axis, in the order of `fftfreq`.")
-ifft, ifft2, ifftn = _family("ifft", "The inverse of `fft`.")
-rfft, rfft2, rfftn = _family("rfft", "The first `n // 2 + 1` entries of a real signal's spectrum.")
-irfft, irfft2, irfftn = _family("irfft", "The inverse of `rfft`. By default `n` is taken as even.")
+@operation
+def fft2(a: ArrayLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None) -> Array:
+    """."""
+    return _transform("fft2", "fft", a, s, axes, norm)
+
+
+@operation
+def fftn(a: ArrayLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None) -> Array:
+    """."""
+    return _transform("fftn", "fft", a, s, axes, norm)
+
+
+@operation
+def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """."""
+    return _transform("ifft", "ifft", a, *as_lengths_and_axes("ifft", n, axis), norm)
+
+
+@operation
+def ifft2(a: ArrayLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None) -> Array:
+    """."""
+    return _transform("ifft2", "ifft", a, s, axes, norm)
+
+
+@operation
+def ifftn(a: ArrayLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None) -> Array:
+    """."""
+    return _transform("ifftn", "ifft", a, s, axes, norm)
+
+
+@operation
+def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """."""
+    return _transform("rfft", "rfft", a, *as_lengths_and_axes("rfft", n, axis), norm)
+
+
+@operation
+def rfft2(a: ArrayLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None) -> Array:
+    """."""
+    return _transform("rfft2", "rfft", a, s, axes, norm)
+
+
+@operation
+def rfftn(a: ArrayLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None) -> Array:
+    """."""
+    return _transform("rfftn", "rfft", a, s, axes, norm)
+
+
+@operation
+def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """."""
+    return _transform("irfft", "irfft", a, *as_lengths_and_axes("irfft", n, axis), norm)
+
+
+@operation
+def irfft2(a: ArrayLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: str | None = None) -> Array:
+    """."""
+    return _transform("irfft2", "irfft", a, s, axes, norm)
+
+
+@operation
+def irfftn(a: ArrayLike, s: _Ints = None, axes: _Ints = None, norm: str | None = None) -> Array:
+    """."""
+    return _transform("irfftn", "irfft", a, s, axes, norm)
 
 
 @operation

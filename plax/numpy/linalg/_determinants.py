@@ -17,7 +17,7 @@ from plax.numpy.linalg._solving import inv
 
 __all__ = ["det", "slogdet"]
 
-# Up to this size, arithmetic on the elements is quicker than a call to factor.
+# Up to this size, arithmetic on the elements is quicker than an LU factorisation.
 _SMALL = 3
 
 
@@ -55,8 +55,8 @@ def _small_det(a: Array) -> Array:
     Expanding by minors is as quick, but loses every digit where rows are close.
     """
     rows = _elements(a)
-    heads: list[Array] = []
-    units: list[Array] = []
+    mantissas: list[Array] = []
+    scales: list[Array] = []
     while len(rows) > 1:
         top, *below = rows
         for i, row in enumerate(below):
@@ -65,18 +65,18 @@ def _small_det(a: Array) -> Array:
             top = [xp.where(is_larger, x, y) for x, y in pairs]
             below[i] = [xp.where(is_larger, -y, x) for x, y in pairs]
         # The pivot is split into a power of two and the rest, so that products stay in range.
-        unit = _power_of_two(abs(top[0]))
-        head = top[0] / unit
+        scale = _power_of_two(abs(top[0]))
+        mantissa = top[0] / scale
         rows = [
-            [head * x - row[0] / unit * y for x, y in zip(row[1:], top[1:], strict=True)]
+            [mantissa * x - row[0] / scale * y for x, y in zip(row[1:], top[1:], strict=True)]
             for row in below
         ]
-        heads, units = [*heads, head], [*units, unit]
+        mantissas, scales = [*mantissas, mantissa], [*scales, scale]
     ((result,),) = rows
-    if len(units) < 2:
-        return result * units[0] if units else result
-    result = result / xp.where(heads[0] == 0, 1, heads[0])
-    low, high = xp.minimum(*units), xp.maximum(*units)
+    if len(scales) < 2:
+        return result * scales[0] if scales else result
+    result = result / xp.where(mantissas[0] == 0, 1, mantissas[0])
+    low, high = xp.minimum(*scales), xp.maximum(*scales)
     return xp.where(abs(result) > 1, result * low * high, result * high * low)
 
 
@@ -90,15 +90,18 @@ def _power_of_two(x: Array) -> Array:
 @_small_det.defjvp
 def _small_det_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # The cofactors are 2 x 2 at most, and cancel no more than the problem itself does.
-    return _small_det(*primals), jvp(lambda a: _by_minors(_elements(a)), primals, tangents)[1]
+    return _small_det(*primals), jvp(lambda a: _laplace_expansion(_elements(a)), primals, tangents)[
+        1
+    ]
 
 
-def _by_minors(rows: Sequence[Sequence[Array]]) -> Array:
+def _laplace_expansion(rows: Sequence[Sequence[Array]]) -> Array:
     top, *below = rows
     if not below:
         return top[0]
     first, *rest = (
-        x * _by_minors([[*row[:i], *row[i + 1 :]] for row in below]) for i, x in enumerate(top)
+        x * _laplace_expansion([[*row[:i], *row[i + 1 :]] for row in below])
+        for i, x in enumerate(top)
     )
     return sum((term if i % 2 else -term for i, term in enumerate(rest)), first)
 
@@ -114,16 +117,16 @@ def _exchanges(pivots: Array) -> Array:
 
 def _signed_diagonal(a: Array) -> Array:
     """Numbers whose product is the determinant."""
-    # Cut off as `solve` does it, so that a program that needs both factors once.
+    # `solve` stops the gradient here too, so a program that calls both factorises only once.
     factors, pivots = factor("lu", lax.stop_gradient(a))
     diagonal = xp.diagonal(factors, 0, -2, -1)
     return xp.where(_exchanges(pivots), -diagonal, diagonal)
 
 
 def _sign_and_log(terms: Array) -> tuple[Array, Array]:
-    sizes = abs(terms)
-    sign = xp.prod(xp.where(sizes == math.inf, xp.sign(terms.real), terms / sizes), -1)
-    return xp.where(xp.any(sizes == 0, -1), 0, sign), xp.sum(lax.log(sizes), -1)
+    magnitudes = abs(terms)
+    sign = xp.prod(xp.where(magnitudes == math.inf, xp.sign(terms.real), terms / magnitudes), -1)
+    return xp.where(xp.any(magnitudes == 0, -1), 0, sign), xp.sum(lax.log(magnitudes), -1)
 
 
 @custom_jvp
@@ -134,19 +137,19 @@ def _slogdet(a: Array) -> tuple[Array, Array]:
 @_slogdet.defjvp
 def _slogdet_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
     sign, log = _slogdet(*primals)
-    growth = _trace_of_product(inv(*primals), *tangents)
-    dsign = sign * 1j * growth.imag if xp.iscomplexobj(sign) else xp.zeros_like(sign)
-    return (sign, log), (dsign, growth.real)
+    dlogdet = _trace_of_product(inv(*primals), *tangents)  # Jacobi's formula
+    dsign = sign * 1j * dlogdet.imag if xp.iscomplexobj(sign) else xp.zeros_like(sign)
+    return (sign, log), (dsign, dlogdet.real)
 
 
 @custom_jvp
 def _det(a: Array) -> Array:
     terms = _signed_diagonal(a)
-    plain, (sign, log) = xp.prod(terms, -1), _sign_and_log(terms)
-    # The plain product is the more exact, unless it left the normal range on the way.
-    rough = sign * lax.exp(log)
-    is_sound = abs(plain - rough) <= abs(rough) * xp.finfo(a.dtype).eps ** 0.5
-    return xp.where(is_sound, plain, rough)
+    direct, (sign, log) = xp.prod(terms, -1), _sign_and_log(terms)
+    # The direct product is the more exact, unless it left the normal range on the way.
+    from_logs = sign * lax.exp(log)
+    is_sound = abs(direct - from_logs) <= abs(from_logs) * xp.finfo(a.dtype).eps ** 0.5
+    return xp.where(is_sound, direct, from_logs)
 
 
 @_det.defjvp
@@ -160,13 +163,15 @@ def _adjugate(a: Array) -> Array:
     if not a.size:
         return a
     factors, pivots, order = lu(lax.stop_gradient(a))
-    exchange = (order[..., None] == xp.arange(a.shape[-1])).astype(a.dtype)
-    undo = triangular_solve(factors, exchange, left_side=True, lower=True, unit_diagonal=True)
-    result = product(_of_triangle(xp.triu(factors))[0], undo)
+    permutation = (order[..., None] == xp.arange(a.shape[-1])).astype(a.dtype)
+    l_inverse_p = triangular_solve(
+        factors, permutation, left_side=True, lower=True, unit_diagonal=True
+    )
+    result = product(_triangular_adjugate(xp.triu(factors))[0], l_inverse_p)
     return xp.where(xp.sum(_exchanges(pivots), -1)[..., None, None] % 2 == 1, -result, result)
 
 
-def _of_triangle(upper: Array) -> tuple[Array, Array]:
+def _triangular_adjugate(upper: Array) -> tuple[Array, Array]:
     """The adjugate and the determinant of a triangle, from those of its two halves as one stack."""
     size = upper.shape[-1]
     if size == 1:
@@ -175,7 +180,7 @@ def _of_triangle(upper: Array) -> tuple[Array, Array]:
         upper = xp.pad(upper, [(0, 0)] * (upper.ndim - 2) + [(0, 1)] * 2).at[..., -1, -1].set(1)
     half = upper.shape[-1] // 2
     halves = xp.stack([upper[..., :half, :half], upper[..., half:, half:]])
-    (first, last), (first_det, last_det) = _of_triangle(halves)
+    (first, last), (first_det, last_det) = _triangular_adjugate(halves)
     corner = -product(first, upper[..., :half, half:], last)
     whole = xp.block([[first * last_det, corner], [xp.zeros_like(corner), last * first_det]])
     return whole[..., :size, :size], first_det * last_det
@@ -189,8 +194,8 @@ def _adjugate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     # The inverse cancels badly near a singular matrix, but has derivatives of every order.
     is_regular = s[..., None, -1:] > s[..., None, :1] * xp.finfo(a.dtype).eps ** 0.25
     inverse = inv(xp.where(is_regular, a, identity_like(a)))
-    growth = _trace_of_product(inverse, da)[..., None, None]
-    regular = adjugate * growth - product(adjugate, da, inverse)
+    dlogdet = _trace_of_product(inverse, da)[..., None, None]
+    regular = adjugate * dlogdet - product(adjugate, da, inverse)
     # Where it is not used, the SVD is kept from passing on the NaN that a tie gives its tangents.
     untied = xp.diag(xp.arange(1, a.shape[-1] + 1, dtype=a.dtype))
     u, s, vh = svd(xp.where(is_regular, untied, a))

@@ -22,19 +22,23 @@ __all__ = ["matrix_norm", "norm", "vector_norm"]
 _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
-def _spread(reduced: Array, x: Array, axes: Axes) -> Array:
+def _broadcast_back(reduced: Array, x: Array, axes: Axes) -> Array:
     return broadcast(reduced, x.shape, without(range(x.ndim), axes))
 
 
-def _length(x: Array, axes: Axes) -> Array:
+def _euclidean_norm(x: Array, axes: Axes) -> Array:
     if x.type.kind == "c":  # whose arithmetic would turn an infinite element into NaN
         x, axes = lax.stack([x.real, x.imag], x.ndim), (*axes, x.ndim)
     return apply("reduce_norm", x, axes=axes)
 
 
-def _extreme(sizes: Array, order: float, axes: Any) -> Array:
+def _extreme(magnitudes: Array, order: float, axes: Any) -> Array:
     """The largest of `sizes` for a positive `order`, and otherwise the least."""
-    return xp.max(sizes, axes, initial=0) if order > 0 else xp.min(sizes, axes, initial=math.inf)
+    return (
+        xp.max(magnitudes, axes, initial=0)
+        if order > 0
+        else xp.min(magnitudes, axes, initial=math.inf)
+    )
 
 
 def _flat_at_zero(result: Array) -> Array:
@@ -48,17 +52,17 @@ def _vector_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
             "Use a number or inf, or give two axes for a matrix norm."
         )
     if order is None or order == 2:
-        return _length(x, axes)
-    sizes = abs(x)
+        return _euclidean_norm(x, axes)
+    magnitudes = abs(x)
     if order == 0:
-        return xp.sum(x != 0, axes, sizes.dtype)
+        return xp.sum(x != 0, axes, magnitudes.dtype)
     if order == 1:
-        return _flat_at_zero(xp.sum(sizes, axes))
-    extreme = _extreme(sizes, order, axes)
+        return _flat_at_zero(xp.sum(magnitudes, axes))
+    extreme = _extreme(magnitudes, order, axes)
     if math.isinf(order):
         return _flat_at_zero(extreme)
     scale = lax.stop_gradient(xp.where((extreme > 0) & (extreme < math.inf), extreme, 1))
-    powers = (sizes / _spread(scale, x, axes)) ** float(order)
+    powers = (magnitudes / _broadcast_back(scale, x, axes)) ** float(order)
     return _flat_at_zero(xp.sum(powers, axes) ** (1 / float(order)) * scale)
 
 
@@ -83,10 +87,10 @@ def _matrix_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
     if order == "nuc":
         return _flat_at_zero(_nuclear_norm(x))
     if order in (2, -2):
-        (sizes,) = apply_all("svd", [x], (), {"vectors": False})
+        (magnitudes,) = apply_all("svd", [x], (), {"vectors": False})
     else:
-        sizes = xp.sum(abs(x), -1 if math.isinf(order) else -2)
-    return _flat_at_zero(_extreme(sizes, order, -1))
+        magnitudes = xp.sum(abs(x), -1 if math.isinf(order) else -2)
+    return _flat_at_zero(_extreme(magnitudes, order, -1))
 
 
 @operation

@@ -61,13 +61,13 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     if degree < 1:
         return zeros(0, of_kind("c", is_wide(coefficients.dtype)))
     # Moving the leading zeros to the end adds a root at exactly 0 for each.
-    places = lax.iota("int32", degree + 1)
-    lacking = sum(lax.cummin(coefficients[:-1] == 0))
-    moved = coefficients[(places + lacking) % (degree + 1)]
-    first_row = where(lacking == degree, 0, -moved[1:] / moved[0])
-    found = eigvals(eye(degree, k=-1, dtype=moved.dtype).at[0].set(first_row))
+    positions = lax.iota("int32", degree + 1)
+    leading_zeros = sum(lax.cummin(coefficients[:-1] == 0))
+    shifted = coefficients[(positions + leading_zeros) % (degree + 1)]
+    first_row = where(leading_zeros == degree, 0, -shifted[1:] / shifted[0])
+    found = eigvals(eye(degree, k=-1, dtype=shifted.dtype).at[0].set(first_row))
     found = lax.sort((found == 0, found))[1]
-    return where(places[:-1] < degree - lacking, found, complex(math.nan, math.nan))
+    return where(positions[:-1] < degree - leading_zeros, found, complex(math.nan, math.nan))
 
 
 @operation

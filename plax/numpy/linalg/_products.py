@@ -87,15 +87,15 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
         """The least work for `chain[start:stop]`, and where to cut it for that."""
         ends = sizes[start] * sizes[stop]
         ways = (
-            (cheapest(start, cut)[0] + cheapest(cut, stop)[0] + ends * sizes[cut], cut)
-            for cut in range(start + 1, stop)
+            (cheapest(start, split)[0] + cheapest(split, stop)[0] + ends * sizes[split], split)
+            for split in range(start + 1, stop)
         )
         return min(ways, default=(0, start))
 
     def multiplied(start: int, stop: int) -> Array:
         if stop - start == 1:
             return chain[start]
-        _, cut = cheapest(start, stop)
-        return matmul(multiplied(start, cut), multiplied(cut, stop), precision=precision)
+        _, split = cheapest(start, stop)
+        return matmul(multiplied(start, split), multiplied(split, stop), precision=precision)
 
     return multiplied(0, len(chain))

@@ -27,7 +27,7 @@ def _tolerance(name: str, a: Array, given: ArrayLike | None, roundings: int = 1)
     return converted(given, real_dtype(a.dtype), name)
 
 
-def _counts(s: Array, rtol: Array) -> Array:
+def _is_above_cutoff(s: Array, rtol: Array) -> Array:
     return s > rtol[..., None] * s[..., :1]
 
 
@@ -47,27 +47,29 @@ def matrix_rank(
         return cast(xp.any(a != 0), default("i"))
     s = svd(a, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        return xp.sum(_counts(s, _tolerance("matrix_rank", a, rtol)), -1)
+        return xp.sum(_is_above_cutoff(s, _tolerance("matrix_rank", a, rtol)), -1)
     return xp.sum(s > _tolerance("matrix_rank", a, tol)[..., None], -1)
 
 
 def _pinv(a: Array, rtol: Array) -> tuple[Array, Array]:
     """The pseudo-inverse, and the singular values."""
     u, s, vh = svd(a, full_matrices=False)
-    inverse = product(adjoint(vh) * xp.where(_counts(s, rtol), 1 / s, 0)[..., None, :], adjoint(u))
-    return _as_inverse_of(broadcast(a, inverse.mT.shape), lax.stop_gradient(inverse)), s
+    inverse = product(
+        adjoint(vh) * xp.where(_is_above_cutoff(s, rtol), 1 / s, 0)[..., None, :], adjoint(u)
+    )
+    return _with_pinv_derivative(broadcast(a, inverse.mT.shape), lax.stop_gradient(inverse)), s
 
 
 @custom_jvp
-def _as_inverse_of(a: Array, inverse: Array) -> Array:
+def _with_pinv_derivative(a: Array, inverse: Array) -> Array:
     """Gives `inverse` its derivative, which the SVD's would lose at equal singular values."""
     return inverse
 
 
-@_as_inverse_of.defjvp
-def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+@_with_pinv_derivative.defjvp
+def _pinv_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # Golub and Pereyra's formula, which holds while the rank is constant.
-    inverse = _as_inverse_of(*primals)
+    inverse = _with_pinv_derivative(*primals)
     # It is worked out at a scale at which the square of the inverse stays in range.
     scale = xp.max(abs(lax.stop_gradient(inverse)), (-2, -1), keepdims=True, initial=0)
     scale = xp.where(scale > 0, scale, 1)
@@ -121,11 +123,11 @@ def lstsq(
     x = product(inverse, columns)
     # This adds only what multiplying by an inverse lost to rounding.
     x += product(inverse, columns - product(a, x))
-    squares = xp.sum(abs(columns - product(a, x)) ** 2, -2)
-    rank = xp.sum(_counts(s, rtol), -1)
+    residuals = xp.sum(abs(columns - product(a, x)) ** 2, -2)
+    rank = xp.sum(_is_above_cutoff(s, rtol), -1)
     if numpy_resid and (a.shape[-2] <= a.shape[-1] or xp.any(rank < a.shape[-1])):
-        squares = squares[..., :0]
-    return rounded(x[..., 0] if is_vector else x), rounded(squares), rank, rounded(s)
+        residuals = residuals[..., :0]
+    return rounded(x[..., 0] if is_vector else x), rounded(residuals), rank, rounded(s)
 
 
 @operation

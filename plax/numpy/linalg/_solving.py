@@ -43,9 +43,9 @@ def inv(a: ArrayLike) -> Array:
 def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     """The inverse of `a` for `tensordot` over `ind` axes."""
     (a,), rounded = widened("tensorinv", a)
-    cut = as_int(ind, "tensorinv")
-    first, last = a.shape[:cut], a.shape[cut:]
-    if cut <= 0 or math.prod(first) != math.prod(last):
+    count = as_int(ind, "tensorinv")
+    first, last = a.shape[:count], a.shape[count:]
+    if count <= 0 or math.prod(first) != math.prod(last):
         raise ShapeError(
             f"tensorinv: the first {ind} axes of {a.type} must have as many elements as the rest."
         )
