@@ -306,7 +306,7 @@ def reshape(
 
 
 @operation
-def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+def expand_dims(array: ArrayLike, dimensions: int | Sequence[int]) -> Array:
     """Add axes of size 1.
 
     Args:
@@ -325,7 +325,7 @@ def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
 
 
 @operation
-def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+def squeeze(array: ArrayLike, dimensions: int | Sequence[int]) -> Array:
     """Remove axes of size 1.
 
     Args:

@@ -37,7 +37,25 @@ def diff(
     prepend: ArrayLike | None = None,
     append: ArrayLike | None = None,
 ) -> Array:
-    """The differences between neighbours along an axis, taken `n` times."""
+    """The differences between neighbours along an axis: `a[i + 1] - a[i]`.
+
+    Args:
+        a: An array with at least one axis. For bool, a difference tells whether the two are
+            unequal.
+        n: How many times to take differences. 0 gives `a` as it is. Static under `jit`.
+        axis: The axis along which elements are neighbours.
+        prepend, append: Values to join to the start and to the end of `a` first: a scalar, or an
+            array whose shape agrees with that of `a` on every other axis.
+
+    Returns:
+        An array that is `n` shorter along `axis` than what was joined, or empty if that is too
+        short.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.diff(np.array([1, 4, 9, 16]), prepend=0)
+        Array([1, 3, 5, 7], dtype=int32)
+    """
     x, count = as_array(a, "diff"), as_int(n, "diff")
     if count < 0:
         raise ArgumentError(f"diff: n must not be negative, got {count}.")
@@ -60,7 +78,16 @@ def diff(
 def ediff1d(
     ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
 ) -> Array:
-    """`diff` of the flattened array, between `to_begin` and `to_end`."""
+    """The differences between consecutive elements of the flattened array.
+
+    Args:
+        ary: An array of any shape.
+        to_end, to_begin: Values to put after and before the differences. They are flattened, and
+            converted to the dtype of `ary`.
+
+    Returns:
+        A vector of `to_begin`, the `ary.size - 1` differences, and `to_end`.
+    """
     steps = diff(ravel(as_array(ary, "ediff1d")))
     parts = [ravel(asarray(v, steps.dtype)) for v in (to_begin, steps, to_end) if v is not None]
     return lax.concatenate(parts, 0)
@@ -92,9 +119,33 @@ def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
 
 @operation
 def gradient(
-    f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int | None = None
+    f: ArrayLike,
+    *varargs: ArrayLike,
+    axis: int | Sequence[int] | None = None,
+    edge_order: int | None = None,
 ) -> Array | list[Array]:
-    """Finite differences along each axis, for a step or for coordinates; by default, steps of 1."""
+    """Estimate the derivatives of a sampled function by finite differences.
+
+    Inner points use central differences, which are of second order on an uneven grid too, and the
+    ends use one-sided ones. To differentiate a Python function, use `plax.grad`.
+
+    Args:
+        f: The samples, on a grid with an axis for each variable.
+        *varargs: The spacing of the grid: one step for all the axes, or for each axis a step or a
+            vector of coordinates. By default the step is 1.
+        axis: The axis or axes to differentiate along. None means all.
+        edge_order: The order of accuracy at the ends: 1, the default, or 2. An axis needs one point
+            more than that.
+
+    Returns:
+        For each axis, an array of floats in the shape of `f`: a list of them, or the array itself
+        if there is one axis.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.gradient(np.array([0, 1, 4, 9]))
+        Array([1., 2., 4., 5.], dtype=float32)
+    """
     (x, *spacings), dtype = _operands("gradient", [f, *(varargs or [1])])
     axes = as_axes(axis, x.ndim, "gradient")
     if len(spacings) == 1 and spacings[0].ndim == 0:
@@ -115,7 +166,23 @@ def gradient(
 def trapezoid(
     y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
 ) -> Array:
-    """The integral of `y` by the trapezoidal rule, at the points `x` or else in steps of `dx`."""
+    """Integrate a sampled function by the trapezoidal rule.
+
+    Args:
+        y: The values of the function.
+        x: The points at which it was sampled: a vector, or an array that broadcasts with `y`. Where
+            they decrease, the integral counts as negative.
+        dx: The distance between samples, if there is no `x`.
+        axis: The axis to integrate along.
+
+    Returns:
+        An array of floats in the shape of `y` without `axis`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> print(np.trapezoid(np.array([0, 2, 2]), x=np.array([0, 1, 4])))
+        7.0
+    """
     (heights, steps), dtype = _operands("trapezoid", (y, dx if x is None else x))
     axis = as_axis(axis, heights.ndim, "trapezoid") - heights.ndim
     if x is not None:
@@ -130,9 +197,22 @@ def trapezoid(
 def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = math.tau
 ) -> Array:
-    """Add multiples of `period`, to undo each jump of `discont` or half a period, or more.
+    """Remove the jumps from a sequence of phases, by adding multiples of their period.
 
-    Integers with an integer period stay integers.
+    Args:
+        p: Real phases; by default, angles in radians.
+        discont: Jumps smaller than this are left alone. Those of up to half a period always are.
+        axis: The axis along which the phases follow each other.
+        period: The period of the phases; by default 2 pi.
+
+    Returns:
+        An array in the shape of `p`, with the same first elements. Integers with an integer period
+        stay integers.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.unwrap(np.array([340, 350, 0, 10]), period=360)
+        Array([340, 350, 360, 370], dtype=int32)
     """
     (x, cycle), dtype = _operands("unwrap", (p, period), "i")
     if x.type.kind == "c":
@@ -153,9 +233,10 @@ def unwrap(
 
 
 def lerp(a: Array, b: Array, t: Array) -> Array:
-    """The point at `share` of the way from `low` to `high`.
+    """Linear interpolation: `a + t * (b - a)`.
 
-    It is exact at both ends and between equals, and an infinity that has no share stays out.
+    It is exact at both ends and where `a` equals `b`, and an infinite end with a weight of 0 does
+    not make it NaN.
     """
     gap = b - a
     stepped = where(t < 0.5, a + gap * t, b - gap * (1 - t))
@@ -164,7 +245,7 @@ def lerp(a: Array, b: Array, t: Array) -> Array:
 
 
 def _one_period(knots: Array, values: Array, period: Array) -> tuple[Array, Array]:
-    """The points in order within a period, and one more on each side."""
+    """The knots and their values, sorted within one period, with one more on each side."""
     knots, values = lax.sort((knots % period, values))
     return (
         lax.concatenate([knots[-1:] - period, knots, knots[:1] + period], 0),
@@ -181,9 +262,28 @@ def interp(
     right: ArrayLike | str | None = None,
     period: ArrayLike | None = None,
 ) -> Array:
-    """The broken line through the points `(xp, fp)` at `x`, where `xp` increases.
+    """Interpolate linearly between the points `(xp, fp)`.
 
-    Beyond the points it is level, unless `left` or `right` gives a value or says "extrapolate".
+    At a point of `xp` that has a segment on each side, the derivative in `x` is the slope of the
+    right one.
+
+    Args:
+        x: Where to evaluate: real numbers in any shape.
+        xp: A vector of real coordinates, which must not decrease. This is not checked.
+        fp: The value, real or complex, at each of `xp`.
+        left, right: The result below `xp[0]` and above `xp[-1]`: a number, or "extrapolate" to
+            continue the nearest segment. By default it is the value at that end.
+        period: A period of the coordinates. With one, `xp` may be in any order, and `left` and
+            `right` are ignored.
+
+    Returns:
+        An array of floats in the shape of `x`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> xp, fp = np.array([0, 2]), np.array([10, 20])
+        >>> np.interp(np.array([-1, 1, 4]), xp, fp, right="extrapolate")
+        Array([10., 15., 30.], dtype=float32)
     """
     given = as_arrays([unlisted(v) for v in (x, xp, fp)], "interp")
     if "c" in (given[0].type.kind, given[1].type.kind):

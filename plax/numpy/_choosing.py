@@ -22,7 +22,25 @@ __all__ = ["choose", "piecewise", "select"]
 def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
 ) -> Array:
-    """For each element, the choice whose condition is the first to hold, or else `default`."""
+    """For each element, the choice that belongs to the first condition that holds.
+
+    A choice adds nothing to a gradient where it is not taken, as in `where`.
+
+    Args:
+        condlist: One or more conditions, in order of priority.
+        choicelist: An array or a number for each condition.
+        default: The value where no condition holds.
+
+    Returns:
+        An array in the shape to which all of them broadcast, and in the common dtype of the choices
+        and `default`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.array([-5, 5, 50])
+        >>> np.select([x < 0, x < 10], [-x, 2 * x], default=0)
+        Array([ 5, 10,  0], dtype=int32)
+    """
     if len(condlist) != len(choicelist) or len(condlist) == 0:
         raise ShapeError(
             "select: there must be one or more conditions and as many choices, "
@@ -42,10 +60,26 @@ def piecewise(
     *args: Any,
     **kw: Any,
 ) -> Array:
-    """For each element, the piece whose condition is the last to hold, in the dtype of `x`.
+    """Evaluate a function that is defined piece by piece.
 
-    A piece is a number, or an elementwise function of `(x, *args, **kw)`. One more piece than there
-    are conditions serves where none holds; without it, the result is zero there.
+    Every piece is evaluated on all of `x`, but adds nothing to a gradient where it is not taken.
+
+    Args:
+        x: The points at which to evaluate it.
+        condlist: Where each piece applies: one condition, or several. Where more than one holds the
+            last wins, unlike in `select`.
+        funclist: For each condition, a number or an elementwise function of `x`. One more at the
+            end applies where no condition holds; without it, the result is 0 there.
+        *args, **kw: Further arguments for each of the functions.
+
+    Returns:
+        An array with the shape and the dtype of `x`, so integers in `x` truncate the pieces.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.array([-4.0, 9.0])
+        >>> np.piecewise(x, [x > 0], [np.sqrt, -1])
+        Array([-1.,  3.], dtype=float32)
     """
     name = "piecewise"
     array = as_array(x, name)
@@ -68,7 +102,25 @@ def piecewise(
 
 @operation
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
-    """At each place, the element of the choice that `a` numbers. All of them broadcast."""
+    """For each element, take the value from the array that an index names.
+
+    Args:
+        a: Integers from 0 to `len(choices) - 1`.
+        choices: The arrays to choose among, or one array with them along its first axis.
+        out: Must be None: a result cannot be written into an existing array.
+        mode: What becomes of an index out of range, which a negative one is. "raise" refuses it,
+            and cannot be used on traced indices. "clip" takes the nearest end, and "wrap" takes it
+            modulo the number of choices.
+
+    Returns:
+        An array in the shape to which `a` and the choices broadcast, and in the common dtype of the
+        choices.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.choose(np.array([1, 0, 1]), [np.array([1, 2, 3]), np.array([10, 20, 30])])
+        Array([10,  2, 30], dtype=int32)
+    """
     refuse_out("choose", out)
     index, options = as_indices(a, "choose"), as_parts(choices, None, "choose")
     shape = common_shape("choose", [x.shape for x in (index, *options)])

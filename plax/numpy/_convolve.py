@@ -1,9 +1,9 @@
-"""Convolution of two signals, in which one is flipped."""
+"""Convolution and cross-correlation of two signals."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from plax import lax
+from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
@@ -21,7 +21,9 @@ def check_mode(name: str, mode: str) -> None:
         raise ArgumentError(f'{name}: mode must be "full", "same" or "valid", got {mode!r}.')
 
 
-def part_of_convolution(x: Array, y: Array, spans: Sequence[range], precision: Any) -> Array:
+def part_of_convolution(
+    x: Array, y: Array, spans: Sequence[range], precision: PrecisionLike
+) -> Array:
     """The entries of the full convolution that are in `spans`, without computing the others."""
     signal, kernel = (x, y) if x.size >= y.size else (y, x)
     padding = [
@@ -34,8 +36,9 @@ def part_of_convolution(x: Array, y: Array, spans: Sequence[range], precision: A
 
 
 def _convolve(
-    name: str, a: ArrayLike, v: ArrayLike, mode: str, precision: Any, dtype: DTypeLike
+    name: str, a: ArrayLike, v: ArrayLike, mode: str, precision: PrecisionLike, dtype: DTypeLike
 ) -> Array:
+    """`convolve` or `correlate`, whichever `name` says."""
     check_mode(name, mode)
     if dtype is None:
         x, y = promote(name, (a, v), "f")
@@ -64,17 +67,28 @@ def convolve(
     v: ArrayLike,
     mode: str = "full",
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
-    """The convolution of two vectors. Integers give floats, unless another dtype is preferred.
+    """The discrete convolution of two vectors: the sum over `n` of `a[n] * v[k - n]`, for each `k`.
 
-    `mode` keeps every overlap ("full"), as many as the longer has elements ("same"), or only the
-    complete ones ("valid").
+    Args:
+        a, v: Vectors that are not empty. For more axes, use `plax.scipy.signal.convolve`.
+        mode: Which entries to keep. "full" keeps all `len(a) + len(v) - 1`, "same" as many from the
+            middle as the longer vector has, and "valid" those for which one vector lies wholly
+            within the other.
+        precision: A `lax.Precision` or its name: how exactly an accelerator multiplies float32. It
+            has no effect on the CPU.
+        preferred_element_type: The dtype to convert both vectors to, and so that of the result. By
+            default they are promoted, and integers become floats.
 
-    >>> import plax.numpy as np
-    >>> print(np.convolve(np.array([1, 2, 3]), np.array([1, 10])))
-    [ 1. 12. 23. 30.]
+    Returns:
+        A vector of the length that `mode` gives.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.convolve(np.array([1, 2, 3]), np.array([1, 10]))
+        Array([ 1., 12., 23., 30.], dtype=float32)
     """
     return _convolve("convolve", a, v, mode, precision, preferred_element_type)
 
@@ -85,8 +99,28 @@ def correlate(
     v: ArrayLike,
     mode: str = "valid",
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
-    """The sum of `a[n + k] * conj(v[n])` for each lag `k`. See `convolve` for `mode`."""
+    """The cross-correlation of two vectors: the sum over `n` of `a[n + k] * conj(v[n])`, for each
+    `k`.
+
+    Args:
+        a, v: Vectors that are not empty. For more axes, use `plax.scipy.signal.correlate`.
+        mode: Which lags `k` to keep. "valid" keeps those for which one vector lies wholly within
+            the other, "same" as many from the middle as the longer vector has, and "full" all
+            `len(a) + len(v) - 1`.
+        precision: A `lax.Precision` or its name: how exactly an accelerator multiplies float32. It
+            has no effect on the CPU.
+        preferred_element_type: The dtype to convert both vectors to, and so that of the result. By
+            default they are promoted, and integers become floats.
+
+    Returns:
+        A vector with an entry for each of those lags, in increasing order.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.correlate(np.array([1, 2, 3]), np.array([1, 10]))
+        Array([21., 32.], dtype=float32)
+    """
     return _convolve("correlate", a, v, mode, precision, preferred_element_type)

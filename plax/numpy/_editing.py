@@ -1,6 +1,7 @@
 """Inserting, deleting and replacing elements. Each gives a new array."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
@@ -10,7 +11,7 @@ from plax._core.coercion import as_array, as_axis
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape, converted
 from plax.errors import ArgumentError, IndexingError, ShapeError
-from plax.lax._indexing import wrapped
+from plax.lax._indexing import GatherScatterMode, wrapped
 from plax.numpy._along import along, indexed, laid_along, resized, sliced
 from plax.numpy._creation import array, asarray, copy
 from plax.numpy._filled import ones
@@ -29,7 +30,10 @@ _UPDATES = ("set", "add", "multiply", "mul", "min", "max")
 
 
 def _as_positions(obj: Any, size: int, last: int, name: str) -> Array:
-    """What `obj` picks from an axis of `size`, counted from 0. Known indices go up to `last`."""
+    """The slice, mask or integers `obj`, as indices from 0 into an axis of `size`.
+
+    An index that is not traced must be from `-size` to `last`.
+    """
     if isinstance(obj, slice):
         return arange(*obj.indices(size), dtype=counter_dtype(size))
     indices = asarray(obj)
@@ -50,8 +54,31 @@ def _as_positions(obj: Any, size: int, last: int, name: str) -> Array:
 
 
 @operation
-def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
-    """Put `values` before the given indices of an axis, or of the flattened array."""
+def insert(
+    arr: ArrayLike,
+    obj: slice | ArrayLike | Sequence[int],
+    values: ArrayLike,
+    axis: int | None = None,
+) -> Array:
+    """Insert values before given indices.
+
+    Args:
+        arr: The array to insert into.
+        obj: An index, a vector of them, a slice or a mask. They refer to `arr` as it is before any
+            insertion, and the size of the axis means its end. An index out of range is an error,
+            unless it is traced, when it counts as the nearest end.
+        values: What to insert, converted to the dtype of `arr`: a slice for each index, to which it
+            broadcasts, or any number of slices for a single index.
+        axis: The axis to insert along. None flattens `arr` first.
+
+    Returns:
+        A new array that is longer along `axis`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.insert(np.array([10, 20, 30]), [1, 3], np.array([-1, -2]))
+        Array([10, -1, 20, 30, -2], dtype=int32)
+    """
     x, axis = along(arr, axis, "insert")
     size, new = x.shape[axis], array(values, x.dtype, ndmin=x.ndim)
     indices = _as_positions(obj, size, size, "insert")
@@ -70,11 +97,29 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
 
 @operation
 def delete(
-    arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
+    arr: ArrayLike,
+    obj: slice | ArrayLike | Sequence[int],
+    axis: int | None = None,
+    *,
+    assume_unique_indices: bool = False,
 ) -> Array:
-    """Leave out the given indices of an axis, or of the flattened array.
+    """Remove the elements, or the slices along an axis, at given indices.
 
-    Under `jit`, several traced indices need `assume_unique_indices`, which fixes the size.
+    Args:
+        arr: The array to remove from.
+        obj: An index, an array of them, a slice or a mask. An index out of range is an error, but a
+            traced one is not checked. A mask must be static under `jit`.
+        axis: The axis to remove along. None flattens `arr` first.
+        assume_unique_indices: A promise that no index repeats. It fixes the size of the result, so
+            `jit` needs it for several traced indices.
+
+    Returns:
+        A new array that is shorter along `axis`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.delete(np.array([10, 20, 30, 40]), [0, -1])
+        Array([20, 30], dtype=int32)
     """
     x, axis = along(arr, axis, "delete")
     size = x.shape[axis]
@@ -94,7 +139,25 @@ def refuse_inplace(name: str, inplace: bool) -> None:
 
 @operation
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
-    """Put `vals` in turn, and again from the start, where `mask` holds. Needs `inplace=False`."""
+    """Replace the elements where a mask is true with successive values.
+
+    Args:
+        arr: The array to start from.
+        mask: As many elements as `arr` has, true where one is to be replaced. It may be traced.
+        vals: The new values, converted to the dtype of `arr`. They are used in order, starting over
+            if there are too few.
+        inplace: Must be passed as False, to acknowledge that the argument is left unchanged, where
+            NumPy would modify it.
+
+    Returns:
+        A new array with the shape and dtype of `arr`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.arange(5)
+        >>> np.place(x, x % 2 == 0, np.array([-1, -2]), inplace=False)
+        Array([-1,  1, -2,  3, -1], dtype=int32)
+    """
     refuse_inplace("place", inplace)
     x, is_set = as_array(arr, "place"), ravel(converted(mask, BOOL, "place"))
     new = ravel(asarray(vals, x.dtype))
@@ -109,11 +172,28 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
 
 @operation
 def put(
-    a: ArrayLike, ind: Any, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+    a: ArrayLike,
+    ind: ArrayLike | Sequence[int],
+    v: ArrayLike,
+    mode: str | None = None,
+    *,
+    inplace: bool = True,
 ) -> Array:
-    """A new array with the values `v`, repeated as needed, at the flat indices `ind`.
+    """Replace the elements at given indices of the flattened array.
 
-    Without a `mode`, a negative index counts from the end; then it is clamped.
+    Args:
+        a: The array to start from.
+        ind: Integers of any shape, which index `a` in row-major order.
+        v: The new values, converted to the dtype of `a`. They are used in order, starting over if
+            there are too few.
+        mode: What becomes of an index out of range. By default a negative one counts from the end,
+            and any that is still outside goes to the nearest end. "clip" sends every negative one
+            to 0, "wrap" takes it modulo the size, and "raise" refuses it, and needs static indices.
+        inplace: Must be passed as False, to acknowledge that the argument is left unchanged, where
+            NumPy would modify it.
+
+    Returns:
+        A new array with the shape and dtype of `a`.
     """
     refuse_inplace("put", inplace)
     x, positions = as_array(a, "put"), ravel(as_indices(ind, "put"))
@@ -134,11 +214,31 @@ def put_along_axis(
     update: str = "set",
     *,
     inplace: bool = False,
-    mode: Any = None,
+    mode: str | GatherScatterMode | None = None,
 ) -> Array:
-    """A new array in which each row along `axis` is updated at that row's `indices`.
+    """Update each row along an axis at that row's own indices: the counterpart of
+    `take_along_axis`.
 
-    `update` is "set", "add", "multiply", "min" or "max".
+    Args:
+        arr: The array to start from.
+        indices: Integers, with as many axes as `arr`. On every axis but `axis` they broadcast
+            against it.
+        values: What to write or combine, which broadcasts against `indices`.
+        axis: The axis that is indexed. None indexes the flattened array, by a vector of indices.
+        update: The method of `arr.at[...]` to use: "set", "add", "multiply" (or "mul"), "min" or
+            "max".
+        inplace: Must be False: `arr` is left unchanged, where NumPy would modify it.
+        mode: What becomes of an index out of range: by default or with "drop" that update is
+            skipped, and "clip" moves it to the nearest end.
+
+    Returns:
+        A new array with the shape and dtype of `arr`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.put_along_axis(np.zeros((2, 3), int), np.array([[2], [0]]), 1, axis=1)
+        Array([[0, 0, 1],
+               [1, 0, 0]], dtype=int32)
     """
     name = "put_along_axis"
     refuse_inplace(name, inplace)
@@ -158,12 +258,25 @@ def put_along_axis(
 
 
 @operation
-def index_add(x: ArrayLike, indices: Any, src: ArrayLike, axis: int = 0) -> Array:
-    """`x` with the slices of `src` along an axis added at `indices`, which may repeat.
+def index_add(
+    x: ArrayLike, indices: ArrayLike | Sequence[int], src: ArrayLike, axis: int = 0
+) -> Array:
+    """Add slices to an array at given indices along an axis. JAX has no such function.
 
-    >>> import plax.numpy as np
-    >>> np.index_add(np.zeros(3), [2, 0, 2], np.array([1.0, 2, 3])).tolist()
-    [2.0, 0.0, 4.0]
+    Args:
+        x: The array to start from.
+        indices: For each slice of `src`, the index to add it at. An index that repeats receives the
+            sum, and one out of range is skipped.
+        src: The slices to add. It broadcasts to the shape of `index_select(x, indices, axis)`.
+        axis: The axis that is indexed.
+
+    Returns:
+        A new array with the shape and dtype of `x`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.index_add(np.zeros(3), [2, 0, 2], np.array([1.0, 2.0, 3.0]))
+        Array([2., 0., 4.], dtype=float32)
     """
     array = as_array(x, "index_add")
     before = [slice(None)] * as_axis(axis, array.ndim, "index_add")
@@ -175,9 +288,19 @@ def index_add(x: ArrayLike, indices: Any, src: ArrayLike, axis: int = 0) -> Arra
 def fill_diagonal(
     a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
 ) -> Array:
-    """A new array with the values `val`, repeated as needed, on its main diagonal.
+    """Replace the main diagonal, where all the indices are equal.
 
-    With `wrap`, the diagonal of a tall matrix starts again after a row's gap.
+    Args:
+        a: A matrix, or an array with more axes that all have the same size.
+        val: The new values, converted to the dtype of `a`. They are used in order, starting over if
+            there are too few.
+        wrap: Whether the diagonal of a tall matrix starts again from the first column, after a gap
+            of one row.
+        inplace: Must be passed as False, to acknowledge that the argument is left unchanged, where
+            NumPy would modify it.
+
+    Returns:
+        A new array with the shape and dtype of `a`.
     """
     refuse_inplace("fill_diagonal", inplace)
     x = as_matrices(a, "fill_diagonal")

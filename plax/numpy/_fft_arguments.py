@@ -14,7 +14,7 @@ _EXPONENTS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 
 
 def norm_exponent(name: str, norm: str | None) -> float:
-    """The power of the length by which a forward transform divides."""
+    """The power of the signal's length by which a forward transform with this `norm` divides."""
     if norm not in _EXPONENTS:
         raise ArgumentError(f'{name}: norm must be "backward", "ortho" or "forward", got {norm!r}.')
     return _EXPONENTS[norm]
@@ -23,7 +23,7 @@ def norm_exponent(name: str, norm: str | None) -> float:
 def as_lengths_and_axes(
     name: str, n: int | None, axis: int
 ) -> tuple[Sequence[int] | None, Sequence[int]]:
-    """`n` and `axis` as `s` and `axes`."""
+    """The `n` and `axis` of a transform along one axis, as the `s` and `axes` of several."""
     if n is not None and as_int(n, name) < 1:
         raise ShapeError(f"{name}: the length must be positive, got {n}.")
     return None if n is None else [n], [as_int(axis, name)]
@@ -32,7 +32,10 @@ def as_lengths_and_axes(
 def axes_and_lengths(
     name: str, x: Array, s: Any, axes: Any, is_halved: bool = False
 ) -> tuple[Axes, Shape]:
-    """The axes to transform, and the signal's length along each. A length of -1 is that of `x`."""
+    """The axes to transform, and the signal's length along each. A length of -1 is that of `x`.
+
+    If `is_halved`, `x` holds only the non-negative frequencies along the last of the axes.
+    """
     given = None if s is None else as_ints(s, name)
     axes = as_axes(
         range(-len(given), 0) if axes is None and given is not None else axes, x.ndim, name
@@ -50,7 +53,7 @@ def axes_and_lengths(
 
 
 def cropped_or_padded(x: Array, axes: Axes, sizes: Shape) -> Array:
-    """Crop the end of each of `axes`, or pad it with zeros."""
+    """`x` with these `sizes` along `axes`, each cropped at its end or padded there with zeros."""
     missing = {axis: size - x.shape[axis] for axis, size in zip(axes, sizes, strict=True)}
     if not any(missing.values()):
         return x

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
@@ -23,8 +22,25 @@ __all__ = ["ravel_multi_index", "unravel_index"]
 
 
 @operation
-def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
-    """The coordinates of flat indices. A negative one counts from the end; then it is clamped."""
+def unravel_index(
+    indices: ArrayLike | Sequence[int], shape: int | Sequence[int]
+) -> tuple[Array, ...]:
+    """Convert indices of a flattened array into coordinates, in row-major order.
+
+    Args:
+        indices: Integers of any shape. A negative one counts from the end. One out of range goes to
+            the nearest end, where NumPy would raise.
+        shape: The shape of the array that they index. Static under `jit`.
+
+    Returns:
+        A tuple with an array of coordinates for each axis, each in the shape of `indices`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.array([[1, 2, 3], [9, 5, 6]])
+        >>> print(*np.unravel_index(np.argmax(x), x.shape))
+        1 0
+    """
     sizes, index = as_ints(shape, "unravel_index"), as_indices(indices, "unravel_index")
     total = math.prod(sizes)
     if min(sizes, default=1) <= 0 and index.size:
@@ -40,13 +56,33 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
 @operation
 def ravel_multi_index(
     multi_index: Sequence[ArrayLike],
-    dims: Any,
-    mode: Any = "raise",
+    dims: int | Sequence[int],
+    mode: str | Sequence[str] = "raise",
     order: str = "C",
     *,
     dtype: DTypeLike = None,
 ) -> Array:
-    """The flat indices of coordinates. They have 64 bits if 32 cannot number the elements."""
+    """Convert coordinates into indices of the flattened array. This undoes `unravel_index`.
+
+    Args:
+        multi_index: An array of integer coordinates for each axis. They broadcast together.
+        dims: The shape of the array that they index. Static under `jit`.
+        mode: What becomes of a coordinate out of range, for all the axes or for each. "raise"
+            refuses it, and cannot be used on traced coordinates. "clip" takes the nearest end, and
+            "wrap" takes it modulo the size.
+        order: How the array is flattened: "C" for row-major order, in which the last index changes
+            fastest, or "F" for column-major. "A" and "K" mean "C".
+        dtype: The dtype of the result. By default it has 64 bits if a coordinate does, or if 32
+            cannot number the elements, and is otherwise the default integer.
+
+    Returns:
+        An array of indices, in the shape to which the coordinates broadcast.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.ravel_multi_index((np.array([0, 1]), np.array([2, 0])), (2, 3))
+        Array([2, 3], dtype=int32)
+    """
     name = "ravel_multi_index"
     sizes, coordinates = as_ints(dims, name), [as_indices(x, name) for x in multi_index]
     modes = [mode] * len(sizes) if isinstance(mode, str) else mode

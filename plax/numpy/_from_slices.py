@@ -1,4 +1,4 @@
-"""The objects that make arrays out of slices."""
+"""`mgrid`, `ogrid`, `r_` and `c_`, which build arrays from slice notation."""
 
 from typing import Any
 
@@ -29,7 +29,21 @@ def _slice_values(span: slice) -> Array:
 
 
 class _Grid:
-    """`mgrid[0:2, 0:1:5j]` gives the stacked coordinates of a grid, and `ogrid` sparse ones."""
+    """The coordinates of a grid, from a slice for each axis: `mgrid[...]` and `ogrid[...]`.
+
+    A slice `start:stop:step` gives the values of `arange`. An imaginary step such as `5j` is a
+    number of evenly spaced points instead, which include `stop`. A single slice gives a vector.
+
+    For several slices, `mgrid` stacks the full arrays of coordinates along a new first axis.
+    `ogrid` gives a list of arrays that broadcast to them.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.mgrid[0:1:3j]
+        Array([0. , 0.5, 1. ], dtype=float32)
+        >>> np.mgrid[0:2, 0:3].shape, [x.shape for x in np.ogrid[0:2, 0:3]]
+        ((2, 2, 3), [(2, 1), (1, 3)])
+    """
 
     def __init__(self, name: str, sparse: bool) -> None:
         self._name = name
@@ -48,10 +62,21 @@ class _Grid:
 
 
 class _Concatenator:
-    """`r_[a, 0:3]` joins arrays and ranges along the first axis, and `c_` as columns.
+    """Arrays, numbers and ranges, joined along the first axis by `r_[...]`, or as columns by
+    `c_[...]`.
 
-    A first entry "axis,ndmin,place" sets the axis, the least number of axes, and where the axes
-    of a smaller array begin. "r" and "c" make a row or a column.
+    A slice stands for its values, as in `mgrid`. The first entry may be a string. "r" or "c" makes
+    a row or a column of a result that is a vector. "axis,ndmin,start", of which the last one or two
+    may be left out, gives the axis to join along, the least number of axes of each entry, and where
+    the axes of an entry that has fewer begin.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.r_[0:3, 9, np.array([7, 8])]
+        Array([0, 1, 2, 9, 7, 8], dtype=int32)
+        >>> np.c_[0:2, 5:7]
+        Array([[0, 5],
+               [1, 6]], dtype=int32)
     """
 
     def __init__(self, name: str, axis: int, ndmin: int, start: int) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import NamedSharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, is_traced
 from plax._core.coercion import as_array, as_int
@@ -47,11 +49,27 @@ def bincount(
     minlength: int = 0,
     *,
     length: int | None = None,
-    out_sharding: None = None,
+    out_sharding: NamedSharding | PartitionSpec | None = None,
 ) -> Array:
-    """How often each integer occurs, or the sum of its weights. A negative one counts as 0.
+    """How often each integer from 0 upwards occurs, or the sum of its weights.
 
-    `jit` needs a `length`, from which on the integers are dropped.
+    Args:
+        x: A vector of integers or bool. A negative one counts as 0, where NumPy would raise.
+        weights: What each element adds to its bin, in place of 1. It has the shape of `x`.
+        minlength: The least number of bins. It is ignored if there is a `length`.
+        length: The exact number of bins; integers beyond the last are left out. Required if `x` is
+            traced, as by default it is `max(x) + 1`.
+        out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
+
+    Returns:
+        A vector with an entry for each bin: integers, or with `weights`, in their dtype.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.bincount(np.array([0, 2, 2, 3]))
+        Array([1, 0, 2, 1], dtype=int32)
+        >>> np.bincount(np.array([0, 2, 2, 3]), np.array([1.0, 0.5, 2.0, 9.0]), length=3)
+        Array([1. , 0. , 2.5], dtype=float32)
     """
     bins = as_array(x, "bincount")
     check_kind("bincount", bins.type, BITS)
@@ -71,6 +89,7 @@ def bincount(
 
 
 def _limits(x: Array, range: Any, name: str) -> Array:
+    """The outermost edges: `range`, or else the extremes of `x`, moved apart if they are equal."""
     if range is None:
         range = (x.min(), x.max()) if x.size else (0, 1)
     limits = asarray(range, x.dtype)
@@ -93,6 +112,7 @@ def _even_edges(limits: Array, count: int) -> Array:
 
 
 def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
+    """The edges that `bins`, which is a count, the name of a rule or a vector, stands for."""
     check_kind(name, x.type, REAL)
     if isinstance(bins, str):
         contents = value_of(x, name, remedy="The number of bins depends on it: give that instead")
@@ -113,6 +133,7 @@ def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
 def _histogram(
     columns: Sequence[Array], edges: Sequence[Array], weights: Array | None, density: Any
 ) -> Array:
+    """The counts, weights or densities in a grid, from the coordinates and edges of each axis."""
     shape, positions = [edge.size - 1 for edge in edges], []
     for x, edge in zip(columns, edges, strict=True):
         is_inside = (x >= edge[0]) & (x <= edge[-1])
@@ -140,7 +161,10 @@ def _samples(a: Any, weights: Any, name: str) -> tuple[Array, Array | None, DTyp
 
 
 def _narrowed_edges(edges: Array, bins: Any, dtype: DType) -> Array:
-    """The edges for elements of `dtype`. Rounded up, a lower edge has the same ones above it."""
+    """Edges that were computed in 32 bits, in the `dtype` of the elements if that is narrower.
+
+    A lower edge is rounded up, so that the same elements lie at or above it.
+    """
     if not is_narrow(dtype):
         return edges
     if not isinstance(bins, str) and ndim(bins := unlisted(bins)):
@@ -157,7 +181,18 @@ def _narrowed_edges(edges: Array, bins: Any, dtype: DType) -> Array:
 def histogram_bin_edges(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
 ) -> Array:
-    """The edges that `histogram` would use."""
+    """The edges of the bins that `histogram` would use.
+
+    Args:
+        a: Real samples, in any shape.
+        bins: A number of equal bins, the name of one of NumPy's rules for choosing that number,
+            such as "auto", or the edges themselves. A rule cannot be used on traced samples.
+        range: The lowest and the highest edge of equal bins; by default the extremes of `a`.
+        weights: Accepted for compatibility, and ignored.
+
+    Returns:
+        A vector of floats, one longer than the number of bins.
+    """
     (x,), dtype = promote_widened("histogram_bin_edges", [a])
     return _narrowed_edges(_edges(x, bins, range, "histogram_bin_edges"), bins, dtype)
 
@@ -170,9 +205,30 @@ def histogram(
     weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, Array]:
-    """The count or the weight in each bin, as floats, and the edges.
+    """Count how many samples fall into each of a row of bins.
 
-    `bins` is the edges, or how many equal bins divide `range`, which by default spans the elements.
+    A bin includes its lower edge, and the last one its upper edge too. Samples outside the bins,
+    and NaN, are not counted.
+
+    Args:
+        a: Real samples, in any shape.
+        bins: A number of equal bins, the name of one of NumPy's rules for choosing that number,
+            such as "auto", or a vector of increasing edges. A number must be static under `jit`,
+            and a rule cannot be used on traced samples.
+        range: The lowest and the highest edge of equal bins, which must be finite. By default they
+            are the extremes of `a`.
+        weights: What each sample adds to its bin, in place of 1. It has the shape of `a`.
+        density: Whether to divide by the total and by the width of each bin, so that the histogram
+            integrates to 1.
+
+    Returns:
+        The value of each bin, as floats where NumPy gives integers, and the edges, of which there
+        is one more.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> print(*np.histogram(np.array([0, 1, 1, 3, 4]), bins=2))
+        [3. 2.] [0. 2. 4.]
     """
     x, amounts, dtype = _samples(a, weights, "histogram")
     if amounts is not None:
@@ -188,6 +244,7 @@ def _is_sequence(given: Any) -> bool:
 
 
 def _per_column(given: Any, count: int, role: str) -> list[Any]:
+    """`given` as a list with an entry for each of `count` columns. A scalar serves them all."""
     entries = list(given) if _is_sequence(given) else [given] * count
     if len(entries) != count:
         raise ShapeError(
@@ -204,7 +261,22 @@ def histogramdd(
     weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, list[Array]]:
-    """`histogram` of points, one to a row, with `bins` and `range` for each column."""
+    """Count how many points fall into each cell of a grid, in any number of dimensions.
+
+    Args:
+        sample: A matrix of shape `(n, d)`, with a point in each row.
+        bins: A number of equal bins for every dimension, or a sequence of `d` entries, each a
+            number or a vector of increasing edges. Numbers must be static under `jit`.
+        range: For each dimension, a pair of the lowest and the highest edge of equal bins, or None
+            for the extremes of the points.
+        weights: A vector of what each point adds to its cell, in place of 1.
+        density: Whether to divide by the total and by the volume of each cell, so that the
+            histogram integrates to 1.
+
+    Returns:
+        An array with `d` axes, of integers unless there are `weights` or `density`, and a list of
+        the edges along each.
+    """
     points, amounts, dtype = _samples(sample, weights, "histogramdd")
     if points.ndim != 2 or points.shape[1] == 0:
         raise ShapeError(
@@ -229,7 +301,22 @@ def histogram2d(
     weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
-    """`histogramdd` of the points `(x, y)`. One vector of edges may serve both."""
+    """Count how many points fall into each cell of a grid in the plane.
+
+    Args:
+        x, y: The coordinates of the points: two vectors of one length.
+        bins: A number of equal bins or a vector of edges for both dimensions, or a pair with one of
+            those for each. A sequence of two numbers is taken as such a pair.
+        range: `[(x_low, x_high), (y_low, y_high)]`, the outermost edges of equal bins. By default
+            they are the extremes of the points.
+        weights: A vector of what each point adds to its cell, in place of 1.
+        density: Whether to divide by the total and by the area of each cell, so that the histogram
+            integrates to 1.
+
+    Returns:
+        A matrix with `x` along its first axis, of integers unless there are `weights` or `density`,
+        then the edges along `x`, and those along `y`.
+    """
     if _is_sequence(bins) and len(bins) != 2:
         bins = [bins, bins]
     counts, (x_edges, y_edges) = histogramdd(stack([x, y], -1), bins, range, weights, density)

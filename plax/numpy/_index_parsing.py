@@ -1,7 +1,8 @@
-"""Reading an index as NumPy does.
+"""Parsing the key of `x[key]` by NumPy's rules.
 
-An index is applied in two steps. Slices, and integers where there is no index array, cut a view at
-fixed places. Index arrays then pick from that view, with a gather or a scatter.
+An index is applied in two steps. Slices, and integers where there is no index array, select a view
+with static bounds: NumPy's basic indexing. Index arrays then address that view, with a gather or a
+scatter: its advanced indexing.
 """
 
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from plax.errors import (
     NonConcreteBooleanIndexError,
     ShapeError,
 )
-from plax.lax._indexing import as_mode, wrapped
+from plax.lax._indexing import GatherScatterMode, as_mode, wrapped
 from plax.numpy._creation import asarray
 from plax.numpy._joining import stack
 from txpr.lists import without
@@ -28,7 +29,7 @@ from txpr.types import BITS, BOOL, ArrayType, Shape
 
 
 class AdvancedIndex(NamedTuple):
-    """How index arrays address the view."""
+    """The index arrays of a key, as the indices, dimension numbers and slice sizes of a gather."""
 
     indices: Array
     windows: Windows
@@ -79,10 +80,12 @@ def _is_mask(entry: Any) -> bool:
 
 
 def _axes_used(entry: Any) -> int:
+    """How many axes of the array an entry indexes. Those of an ellipsis are counted apart."""
     return 0 if entry is None or entry is Ellipsis else entry.ndim if _is_mask(entry) else 1
 
 
 def _span(entry: slice, size: int) -> range:
+    """The positions that a slice selects from an axis of `size`."""
     try:
         return range(size)[entry]
     except ConcretizationTypeError as error:
@@ -95,6 +98,7 @@ def _span(entry: slice, size: int) -> range:
 
 
 def _true_indices(mask: Array, shape: Shape) -> list[Array]:
+    """For each axis of a mask, which must not be traced, the indices at which it is true."""
     if any(n not in (0, size) for n, size in zip(mask.shape, shape, strict=True)):
         raise IndexingError(
             f"a mask {mask.type} cannot index axes of shape {shape}.\nGive it that shape."
@@ -107,13 +111,18 @@ def _true_indices(mask: Array, shape: Shape) -> list[Array]:
 
 
 def entries_of(key: Any) -> tuple[Any, ...]:
+    """The entries of a key, each checked, and with lists converted to arrays."""
     return tuple([_as_entry(item) for item in (key if isinstance(key, tuple) else (key,))])
 
 
-def parse_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> Index:
-    """Out of range, a Python int is an error unless there is a `mode`; a NumPy one is an array.
+def parse_index(
+    key: Any, type_: ArrayType, mode: str | GatherScatterMode | None, wraps: bool = True
+) -> Index:
+    """What `key` selects from an array of the type `type_`.
 
-    A negative integer counts from the end if the index `wraps`, and is out of range if not.
+    A negative integer counts from the end if `wraps`, and is otherwise out of range. A Python int
+    out of range is an error, unless there is a `mode` or `wraps` is false. Any other integer out of
+    range is treated as an index array, so that the gather or the scatter deals with it.
     """
     as_mode(mode)
     entries = list(entries_of(key))
@@ -178,7 +187,10 @@ def parse_index(key: Any, type_: ArrayType, mode: Any, wraps: bool = True) -> In
 
 
 def _advanced_index(arrays: dict[int, Array], view_shape: Shape, first_axis: int) -> AdvancedIndex:
-    """The index arrays' own axes come at `first_axis` of the result."""
+    """The gather for index arrays, given by the axis of the view that each indexes.
+
+    The axes to which they broadcast begin at `first_axis` of the result.
+    """
     try:
         shape = common_shape("indexing", [x.shape for x in arrays.values()])
     except ShapeError as error:
@@ -192,7 +204,7 @@ def _advanced_index(arrays: dict[int, Array], view_shape: Shape, first_axis: int
 
 
 class MaskedIndex(NamedTuple):
-    """An index whose only array is a mask, with whole slices in the place of that mask."""
+    """An index whose only array is a mask, split into that mask and the index of the view."""
 
     slices: Index
     # Broadcast to the shape of the view.
@@ -202,9 +214,12 @@ class MaskedIndex(NamedTuple):
 
 
 def as_masked(
-    entries: tuple[Any, ...], type_: ArrayType, mode: Any, wraps: bool
+    entries: tuple[Any, ...], type_: ArrayType, mode: str | GatherScatterMode | None, wraps: bool
 ) -> MaskedIndex | None:
-    """Such an index can be written to without knowing the values of the mask."""
+    """The entries as a `MaskedIndex`, or None if they are not of that form.
+
+    An update at such an index can be a `select`, which works with a traced mask.
+    """
     array_positions = [i for i, entry in enumerate(entries) if type(entry) is Array]
     if len(array_positions) != 1 or not _is_mask(mask := entries[array_positions[0]]):
         return None

@@ -1,6 +1,7 @@
-"""Reading by index."""
+"""Reading by index: `x[key]`, `take` and `take_along_axis`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
@@ -15,7 +16,7 @@ from plax._core.promotion import broadcast, cast, common_shape
 from plax._core.trace import current_trace
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, DTypeError, IndexingError, ShapeError
-from plax.lax._indexing import wrapped
+from plax.lax._indexing import GatherScatterMode, wrapped
 from plax.numpy._along import along
 from plax.numpy._creation import asarray
 from plax.numpy._filled import zeros_like
@@ -35,6 +36,7 @@ def _ascending(index: Index) -> tuple[list[range], list[int]]:
 
 
 def view_of(x: Array, index: Index) -> Array:
+    """The part of `x` that the slices and integers of `index` select, before any index array."""
     spans, reversed_axes = _ascending(index)
     sizes = tuple(map(len, spans))
     if sizes != x.shape:
@@ -50,7 +52,7 @@ def view_of(x: Array, index: Index) -> Array:
 
 
 def with_view(x: Array, index: Index, view: Array) -> Array:
-    """Undo `view_of`."""
+    """`x`, with `view` in place of the part that `view_of(x, index)` reads."""
     spans, reversed_axes = _ascending(index)
     block = lax.rev(lax.reshape(view, [len(span) for span in spans]), reversed_axes)
     if block.shape == x.shape:
@@ -68,6 +70,7 @@ def _check_not_empty(x: Array, axes: tuple[int, ...]) -> None:
 
 
 def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bool = True) -> Array:
+    """`x[key]`, with the options of `x.at[key].get`."""
     index = parse_index(key, x.type, mode, wraps)
     view = view_of(x, index)
     if index.advanced is None:
@@ -81,6 +84,7 @@ def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bo
 
 
 def _check_indices(positions: Array, size: int, mode: Any) -> None:
+    """Under `debug.checks`, raise for a position out of range, unless `mode` gives it a meaning."""
     if checks_indices(mode):
         check_in_range(positions, -size, size - 1, size)
 
@@ -94,7 +98,7 @@ def check_same_rank(name: str, x: Array, positions: Array) -> None:
 
 
 def as_indices(values: Any, name: str, role: str = "indices") -> Array:
-    """Integers, or a list of them, in 32 bits or more."""
+    """Integers or bools, or a list of them, as an integer array of 32 bits or more."""
     x = asarray(values, int if isinstance(values, list | tuple) and not values else None)
     if x.type.kind not in BITS:
         raise DTypeError(f"{name}: the {role} must be integers, got {x.type}.\nUse astype.")
@@ -107,12 +111,37 @@ def take(
     indices: ArrayLike,
     axis: int | None = None,
     out: None = None,
-    mode: Any = None,
+    mode: str | GatherScatterMode | None = None,
     unique_indices: bool = False,
     indices_are_sorted: bool = False,
-    fill_value: Any = None,
+    fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The slices at `indices` along an axis, or of the flattened array; filled if out of range."""
+    """The elements, or the slices along an axis, at given indices.
+
+    Args:
+        a: The array to read from.
+        indices: Integers of any shape. A negative one counts from the end, except with "clip".
+        axis: The axis to index. None reads from the flattened array.
+        out: Must be None: a result cannot be written into an existing array.
+        mode: What an index out of range gives. "fill", the default, gives `fill_value`. "clip"
+            gives the nearest end, which is the first element for every negative index. "wrap" takes
+            the index modulo the size. "promise_in_bounds" adds no check. NumPy's "raise" is
+            refused; use `plax.debug.checks` to find such an index.
+        unique_indices, indices_are_sorted: Accepted for compatibility with JAX, and ignored.
+        fill_value: The value for "fill". By default it is NaN for floats, the least value for
+            signed integers, the greatest for unsigned ones, and True for bool.
+
+    Returns:
+        An array with the dtype of `a`, in whose shape that of `indices` replaces `axis`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.array([10.0, 20.0, 30.0])
+        >>> np.take(x, np.array([2, 0, -1, 7]))
+        Array([30., 10., 30., nan], dtype=float32)
+        >>> np.take(np.zeros((100, 16)), np.zeros((4, 5), int), axis=0).shape
+        (4, 5, 16)
+    """
     refuse_out("take", out)
     x, positions = as_array(a, "take"), as_indices(indices, "take")
     x, axis = along(x, axis, "take")
@@ -128,12 +157,37 @@ def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
     axis: int | None = -1,
-    mode: Any = None,
-    fill_value: Any = None,
+    mode: str | GatherScatterMode | None = None,
+    fill_value: ArrayLike | None = None,
     *,
     wrap_negative_indices: bool | None = None,
 ) -> Array:
-    """From each row along `axis`, the elements at that row's `indices`; filled if out of range."""
+    """From each row along an axis, the elements at that row's own indices.
+
+    It applies the result of `argsort`, or that of `argmax` with `keepdims=True`.
+
+    Args:
+        arr: The array to read from.
+        indices: Integers, with as many axes as `arr`. On every axis but `axis` the two broadcast.
+        axis: The axis to index. None reads from the flattened array, by a vector of indices.
+        mode: What an index out of range gives: "fill", the default, gives `fill_value`, and "clip"
+            the nearest end. "promise_in_bounds" adds no check.
+        fill_value: The value for "fill". By default it is NaN for floats, the least value for
+            signed integers, the greatest for unsigned ones, and True for bool.
+        wrap_negative_indices: Whether a negative index counts from the end. If False it is out of
+            range. None means True.
+
+    Returns:
+        An array with the dtype of `arr`, as long as `indices` along `axis`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> scores = np.array([[1, 2, 3], [4, 5, 6]])
+        >>> labels = np.array([2, 0])
+        >>> np.take_along_axis(scores, labels[:, None], axis=1)
+        Array([[3],
+               [4]], dtype=int32)
+    """
     name = "take_along_axis"
     x, positions = as_arrays((arr, indices), name)
     x, axis = along(x, axis, name)
@@ -154,8 +208,20 @@ def take_along_axis(
 
 
 @operation
-def index_select(x: ArrayLike, indices: Any, axis: int = 0) -> Array:
-    """The slices at `indices` along an axis, as `take` gives them."""
+def index_select(x: ArrayLike, indices: ArrayLike | Sequence[int], axis: int = 0) -> Array:
+    """The slices along an axis at given indices: `take`, with the first axis as its default.
+
+    JAX has no such function.
+
+    Args:
+        x: The array to read from.
+        indices: Integers, as an array or a list. A negative one counts from the end, and one out of
+            range gives the default fill value of `take`.
+        axis: The axis to index.
+
+    Returns:
+        An array with the dtype of `x`, in whose shape that of `indices` replaces `axis`.
+    """
     array = as_array(x, "index_select")
     return take(
         array, as_indices(indices, "index_select"), as_axis(axis, array.ndim, "index_select")
@@ -163,6 +229,7 @@ def index_select(x: ArrayLike, indices: Any, axis: int = 0) -> Array:
 
 
 def in_range(index: Array, size: int, mode: Any, name: str) -> Array:
+    """`index` brought into `range(size)` by NumPy's `mode`: "wrap", "clip" or "raise"."""
     if mode == "wrap":
         return index % max(size, 1)
     if mode == "clip":

@@ -29,7 +29,23 @@ def _padded_rows(rows: Array, extra: int) -> Array:
 
 @operation
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
-    """The truth of the elements along an axis, as the bits of uint8. Zeros fill the last byte."""
+    """Pack truth values into the bits of bytes.
+
+    Args:
+        a: An array of bool or integers. Each element that is not zero gives a bit of 1.
+        axis: The axis to pack along. None flattens `a` first.
+        bitorder: "big" puts the first of eight elements in the most significant bit, and "little"
+            in the least.
+
+    Returns:
+        An array of uint8 that is an eighth as long along `axis`, rounded up. Zeros fill the last
+        byte.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.packbits(np.array([1, 0, 0, 0, 0, 0, 0, 1, 1]))
+        Array([129, 128], dtype=uint8)
+    """
     x, axis = along(a, axis, "packbits")
     check_kind("packbits", x.type, BITS)
     bits = _padded_rows(moveaxis(cast(cast(x, BOOL), _BYTE), axis, -1), -x.shape[axis] % 8)
@@ -43,7 +59,18 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
 def unpackbits(
     a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> Array:
-    """Undo `packbits`, and keep `count` bits or, if that is negative, drop so many."""
+    """Unpack bytes into their bits. This undoes `packbits`.
+
+    Args:
+        a: An array of uint8.
+        axis: The axis to unpack along. None flattens `a` first.
+        count: How many bits to keep along the axis, with zeros after the last. A negative count
+            drops that many from the end, and None keeps all. Static under `jit`.
+        bitorder: "big" gives the most significant bit of each byte first, and "little" the least.
+
+    Returns:
+        An array of uint8 that holds zeros and ones.
+    """
     x, axis = along(a, axis, "unpackbits")
     if x.dtype != _BYTE:
         raise DTypeError(f"unpackbits: the array must be uint8, got {x.type}.")

@@ -39,6 +39,7 @@ def _edge(x: Array, axis: int, width: int, _: None) -> Array:
 
 
 def _ramp(x: Array, axis: int, width: int, end: Array) -> Array:
+    """A border that goes linearly from the edge of `x` to `end`. Integers are rounded down."""
     is_integer = x.type.kind in BITS
     dtype = of_kind("c" if x.type.kind == "c" else "f", is_wide(x.dtype))
     edge, end = cast(sliced(x, axis, -1), dtype), cast(end, dtype)
@@ -49,6 +50,8 @@ def _ramp(x: Array, axis: int, width: int, end: Array) -> Array:
 
 
 def _statistic(reduce: Callable[..., Array]) -> _Border:
+    """The border that repeats `reduce` of the last `length` slices, or of all."""
+
     def border(x: Array, axis: int, width: int, length: int | None) -> Array:
         if length == 0:
             raise ShapeError("pad: a stat_length of 0 leaves nothing to pad with.")
@@ -66,7 +69,7 @@ def _wrap(x: Array, axis: int, width: int, _: None) -> Array:
 
 
 def _mirror(skipped: int) -> _Border:
-    """A reflection that leaves out `skipped` elements at the edge."""
+    """The border that reflects the array, leaving out `skipped` slices at its edge."""
 
     def border(x: Array, axis: int, width: int, reflect_type: str) -> Array:
         size = x.shape[axis]
@@ -109,7 +112,7 @@ def _check_pairs(shape: tuple[int, ...], rank: int, keyword: str) -> None:
 
 
 def _as_widths(given: Any, rank: int, keyword: str) -> list[list[int]]:
-    """`[before, after]` for each axis."""
+    """A number, a pair, several pairs or a dict of them, as `[before, after]` for each axis."""
     if isinstance(given, Mapping):
         by_axis = {as_axis(axis, rank, "pad"): pair for axis, pair in given.items()}
         return [_as_widths(by_axis.get(axis, 0), 1, keyword)[0] for axis in range(rank)]
@@ -127,7 +130,7 @@ def _as_widths(given: Any, rank: int, keyword: str) -> list[list[int]]:
 
 
 def _option_pairs(x: Array, keyword: str | None, given: Any) -> Any:
-    """`[before, after]` for each axis."""
+    """The value of a mode's keyword, as `[before, after]` for each axis."""
     if keyword == "reflect_type" and given not in ("even", "odd"):
         raise ArgumentError(f"pad: reflect_type must be 'even' or 'odd', got {given!r}.")
     if keyword == "stat_length" and given is not None:
@@ -157,14 +160,42 @@ def _pad_with_function(
 def pad(
     array: ArrayLike, pad_width: Any, mode: str | Callable[..., Array] = "constant", **kwargs: Any
 ) -> Array:
-    """Add `pad_width` elements before and after each axis, in any of NumPy's modes.
+    """Add a border to the ends of each axis.
 
-    The width is a number, a pair, a pair for each axis, or a dict of them by axis. A function
-    `mode(row, (before, after), axis, kwargs)` gets each row padded with zeros, and returns it.
+    Axes are padded one after another, so a corner continues the borders of the earlier axes. The
+    modes, with what each makes of `1 2 3` for a width of 2:
 
-    >>> import plax.numpy as np
-    >>> print(np.pad(np.array([1, 2, 3]), (2, 1), "reflect"))
-    [3 2 1 2 3 2]
+        "constant"       0 0 | 1 2 3 | 0 0     or `constant_values`
+        "empty"          0 0 | 1 2 3 | 0 0
+        "edge"           1 1 | 1 2 3 | 3 3
+        "wrap"           2 3 | 1 2 3 | 1 2
+        "reflect"        3 2 | 1 2 3 | 2 1     takes `reflect_type`
+        "symmetric"      2 1 | 1 2 3 | 3 2     takes `reflect_type`
+        "linear_ramp"    from the edge to `end_values`, in equal steps
+        "maximum", "minimum", "mean", "median"     of the nearest `stat_length` elements
+
+    Args:
+        array: The array to pad. A scalar is returned as it is.
+        pad_width: How many elements to add: one number for every side, one pair `(before, after)`
+            for every axis, a pair for each axis, or a dict from axis to number or pair. Widths must
+            not be negative; `lax.pad` can crop. Static under `jit`.
+        mode: One of the names above, or a function `mode(row, (before, after), axis, kwargs)`. That
+            is given each row along each axis, padded with zeros, and must return the filled row.
+        **kwargs: The one option of the mode, if it has one. `constant_values` and `end_values` (0
+            by default) and `stat_length` (by default the whole axis) take a number, a pair, or a
+            pair for each axis. `reflect_type="odd"` also reflects the values, about the value at
+            the edge.
+
+    Returns:
+        An array with the dtype of `array`, in which each axis has grown by its two widths.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.array([1, 2, 3])
+        >>> np.pad(x, (2, 1), constant_values=9)
+        Array([9, 9, 1, 2, 3, 9], dtype=int32)
+        >>> np.pad(np.ones((2, 3)), ((0, 0), (1, 1))).shape
+        (2, 5)
     """
     x = as_array(array, "pad")
     if x.ndim == 0:

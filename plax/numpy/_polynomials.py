@@ -36,6 +36,7 @@ _MAX_UNROLLED = 64
 
 
 def as_polynomials(name: str, given: Sequence[Any], at_least: str = "f") -> list[Array]:
+    """Vectors of coefficients in one dtype, whose kind is `at_least` or higher."""
     vectors = [atleast_1d(x) for x in promote(name, [*map(unlisted, given)], at_least)]
     for x in vectors:
         check_vector(x, name, "a polynomial")
@@ -61,27 +62,56 @@ def without_leading_zeros(p: Array, name: str, option: str, tolerance: float = 0
 
 
 def _padded_alike(name: str, a1: ArrayLike, a2: ArrayLike) -> list[Array]:
+    """Two polynomials in one dtype, with leading zeros added to the shorter."""
     pair = as_polynomials(name, (a1, a2), "b")
     return [zero_padded(p, max(map(len, pair)) - len(p)) for p in pair]
 
 
 @operation
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The sum of two polynomials."""
+    """Add two polynomials.
+
+    Args:
+        a1, a2: Vectors of coefficients, highest power first. Their lengths may differ.
+
+    Returns:
+        The coefficients of the sum, as many as the longer has. Leading zeros are kept.
+    """
     p, q = _padded_alike("polyadd", a1, a2)
     return p + q
 
 
 @operation
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The difference of two polynomials."""
+    """Subtract one polynomial from another.
+
+    Args:
+        a1, a2: Vectors of coefficients, highest power first. Their lengths may differ.
+
+    Returns:
+        The coefficients of `a1 - a2`, as many as the longer has. Leading zeros are kept.
+    """
     p, q = _padded_alike("polysub", a1, a2)
     return p - q
 
 
 @operation
 def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
-    """The product of two polynomials."""
+    """Multiply two polynomials.
+
+    Args:
+        a1, a2: Vectors of coefficients, highest power first.
+        trim_leading_zeros: Whether to drop the leading zeros of both first, as NumPy does. The
+            coefficients must then be static under `jit`.
+
+    Returns:
+        The `len(a1) + len(a2) - 1` coefficients of the product, as floats.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.polymul(np.array([1, 1]), np.array([1, -1]))
+        Array([ 1.,  0., -1.], dtype=float32)
+    """
     pair = [p if p.size else zero_padded(p, 1) for p in as_polynomials("polymul", (a1, a2))]
     if trim_leading_zeros:
         pair = [without_leading_zeros(p, "polymul", "trim_leading_zeros") for p in pair]
@@ -90,7 +120,24 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
 
 @operation
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
-    """The quotient and the remainder, which is as long as `u` unless it is trimmed."""
+    """Divide one polynomial by another, with a remainder.
+
+    Args:
+        u: The dividend: a vector of coefficients, highest power first.
+        v: The divisor, whose first coefficient must not be zero.
+        trim_leading_zeros: Whether to drop those leading coefficients of the remainder that are
+            near zero, up to the square root of the dtype's epsilon. The coefficients must then be
+            static under `jit`.
+
+    Returns:
+        The quotient and the remainder, as floats. Unless it is trimmed, the remainder is as long as
+        `u`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> print(*np.polydiv(np.array([1, 0, 1]), np.array([1, -1])))
+        [1. 1.] [0. 0. 2.]
+    """
     given = as_polynomials("polydiv", (u, v))
     (remainder, divisor), dtype = map(widened, given), given[0].dtype
     if divisor.size == 0:
@@ -111,7 +158,15 @@ def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> 
 
 @operation
 def polyder(p: ArrayLike, m: int = 1) -> Array:
-    """The `m`th derivative of a polynomial."""
+    """Differentiate a polynomial.
+
+    Args:
+        p: A vector of coefficients, highest power first.
+        m: The order of the derivative, 0 or more. Static under `jit`.
+
+    Returns:
+        The coefficients of the derivative, as floats: `m` fewer than `p` has, or none.
+    """
     (given,) = as_polynomials("polyder", [p])
     result = widened(given)
     for _ in range(min(as_count(m, "polyder", "m"), result.size)):
@@ -121,7 +176,17 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
 
 @operation
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
-    """The `m`th antiderivative of a polynomial, with one constant `k` or one for each turn."""
+    """Integrate a polynomial.
+
+    Args:
+        p: A vector of coefficients, highest power first.
+        m: How many times to integrate, 0 or more. Static under `jit`.
+        k: The constant of integration: one for every time, or `m` of them in the order in which
+            they are used. By default 0.
+
+    Returns:
+        The coefficients of the antiderivative, as floats: `m` more than `p` has.
+    """
     given = as_polynomials("polyint", [p, 0 if k is None else k])
     result, constants = map(widened, given)
     count = as_count(m, "polyint", "m")
@@ -135,11 +200,23 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
 
 @operation
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
-    """The polynomial at `x`. Further axes of `p` broadcast with `x`.
+    """Evaluate a polynomial, by Horner's rule.
 
-    >>> import plax.numpy as np
-    >>> print(np.polyval(np.array([1, 0, -2]), np.arange(3)))
-    [-2 -1  2]
+    Args:
+        p: The coefficients, highest power first, along the first axis. Any further axes hold
+            several polynomials, and broadcast with `x`.
+        x: The points at which to evaluate it.
+        unroll: How many steps each iteration of the loop takes, for more than 64 coefficients. With
+            fewer there is no loop. It affects only speed.
+
+    Returns:
+        An array in the common dtype of `p` and `x`, and in the shape to which `p[0]` and `x`
+        broadcast.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.polyval(np.array([1, 0, -2]), np.arange(3))
+        Array([-2, -1,  2], dtype=int32)
     """
     (coefficients, at), dtype = promote_widened("polyval", (unlisted(p), x), "b")
     shape = common_shape("polyval", [coefficients.shape[1:], at.shape])
@@ -156,7 +233,22 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
 
 @operation
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:  # noqa: N803
-    """A row for each element, with its first `N` powers: the highest first unless `increasing`."""
+    """The Vandermonde matrix, in which each row has the powers of one number.
+
+    Args:
+        x: A vector of those numbers.
+        N: How many powers, from the 0th; by default `len(x)`. Static under `jit`.
+        increasing: Whether the 0th power comes first. By default it comes last.
+
+    Returns:
+        A matrix of shape `(len(x), N)`. Integers stay integers.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.vander(np.array([2, 3]), 3)
+        Array([[4, 2, 1],
+               [9, 3, 1]], dtype=int32)
+    """
     (points,) = promote("vander", [x], "i")
     check_vector(points, "vander", "x")
     count = points.size if N is None else as_count(N, "vander", "N")

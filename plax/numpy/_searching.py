@@ -26,7 +26,7 @@ __all__ = ["digitize", "searchsorted"]
 
 
 def _comparable(a: Any, b: Any, name: str) -> list[Array]:
-    """In one dtype. Integers keep their values, where promotion would wrap or refuse them."""
+    """Both in one dtype. Integers keep their values, where promotion would wrap or refuse them."""
     x, y = as_arrays((a, b), name)
     if x.type.kind in INTEGER and y.type.kind in INTEGER:
         return [cast(v, np.promote_types(x.dtype, y.dtype)) for v in (x, y)]
@@ -42,10 +42,27 @@ def searchsorted(
     *,
     method: str = "scan",
 ) -> Array:
-    """Where each of `v` would go in the sorted vector `a`: "left" or "right" of its equals.
+    """The indices at which values would be inserted into a sorted vector to keep it sorted.
 
-    The `method` decides only the speed under `jit`: "scan" and "scan_unrolled" halve the range,
-    "sort" suits many queries on an accelerator, and "compare_all" a short `a`.
+    Args:
+        a: A vector in ascending order, with any NaN last, as `sort` gives it. This is not checked.
+        v: The values to look up, in any shape.
+        side: Where a value goes among elements equal to it: "left" before them, or "right" after.
+        sorter: The indices that sort `a`, as from `argsort`, if `a` itself is not sorted.
+        method: The algorithm, which affects only the speed of compiled code. "scan" and
+            "scan_unrolled" are binary searches, "sort" suits many values on an accelerator, and
+            "compare_all" a short `a`.
+
+    Returns:
+        Integers from 0 to `len(a)`, in the shape of `v`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> a = np.array([1, 2, 2, 5])
+        >>> np.searchsorted(a, np.array([0, 2, 9]))
+        Array([0, 1, 4], dtype=int32)
+        >>> np.searchsorted(a, 2, side="right")
+        Array(3, dtype=int32)
     """
     methods = typing.get_args(SearchMethod)
     if side not in ("left", "right") or method not in methods:
@@ -68,7 +85,24 @@ def searchsorted(
 def digitize(
     x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
 ) -> Array:
-    """The index of the bin of each element, for edges that increase or that decrease."""
+    """The index of the bin into which each element falls.
+
+    Args:
+        x: The values to put in bins, in any shape.
+        bins: A vector of edges that increase, or that decrease. Their order is not checked.
+        right: Whether a value on an edge belongs to the bin of smaller values, and not to that of
+            greater ones.
+        method: The algorithm of the search, as in `searchsorted`; by default "scan".
+
+    Returns:
+        Integers in the shape of `x`: `i` for a value between `bins[i - 1]` and `bins[i]`, 0 before
+        the first edge, and `len(bins)` after the last.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.digitize(np.array([5, 10, 15, 25]), np.array([10, 20]))
+        Array([0, 1, 1, 2], dtype=int32)
+    """
     values, edges = _comparable(x, unlisted(bins), "digitize")
     check_vector(edges, "digitize", "bins")
     if edges.size == 0:

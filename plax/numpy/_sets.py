@@ -71,7 +71,7 @@ def _sorted_runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
 
 
 def _select_in_order(order: Array, is_kept: Array, size: int | None, name: str) -> Selection:
-    """The elements at some places of a sorted order."""
+    """The entries of `order`, the indices that sort an array, at which `is_kept` is true."""
     found = selection(is_kept, size, name)
     return Selection(found.take(order, None), found.is_found)
 
@@ -89,13 +89,32 @@ def unique(
     fill_value: ArrayLike | None = None,
     sorted: bool = True,
 ) -> Any:
-    """The distinct elements, or slices along an axis, in order. By default the least one pads.
+    """The distinct elements of an array, or its distinct slices along an axis, in sorted order.
 
-    It can also give where each first occurs, the indices that rebuild the array, and the counts.
+    Args:
+        ar: The array to search.
+        return_index: Whether to give also the index in `ar` at which each value first occurs.
+        return_inverse: Whether to give also the indices into the values that rebuild `ar`. They
+            have the shape of `ar`, or with an `axis` are a vector.
+        return_counts: Whether to give also how often each value occurs. Padding has a count of 0.
+        axis: The axis whose slices are compared, in lexicographic order. None flattens `ar` first.
+        equal_nan: Whether all NaNs count as one value.
+        size: The number of values, which are truncated or padded to it. Required under `jit` and
+            `vmap`, where it cannot depend on `ar`.
+        fill_value: What pads the values up to `size`. By default the least of them does.
+        sorted: Has no effect: the values are always sorted.
 
-    >>> import plax.numpy as np
-    >>> print(*np.unique(np.array([5, 2, 5]), return_counts=True, size=3, fill_value=-1))
-    [ 2  5 -1] [1 2 0]
+    Returns:
+        The values. If more is asked for, a tuple of the values and then those of the indices, the
+        inverse and the counts that are wanted.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.array([5, 2, 5])
+        >>> np.unique(x)
+        Array([2, 5], dtype=int32)
+        >>> print(*np.unique(x, return_counts=True, size=3, fill_value=-1))
+        [ 2  5 -1] [1 2 0]
     """
     given = as_array(ar, "unique")
     x, dimension = along(given, axis, "unique")
@@ -119,7 +138,17 @@ def unique(
 def unique_all(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueAllResult:
-    """`unique` with all its results. Each NaN is distinct."""
+    """The distinct elements of an array, with their indices, inverse indices and counts.
+
+    Args:
+        x: An array of any shape, which is flattened. Each NaN in it is distinct.
+        size: The number of values, which are truncated or padded to it. Required under `jit`.
+        fill_value: What pads the values up to `size`. By default the least of them does.
+
+    Returns:
+        A named tuple of the sorted `values`, the flat `indices` at which each first occurs, the
+        `inverse_indices` with which `values[inverse_indices]` is `x`, and the `counts`.
+    """
     results = unique(x, True, True, True, equal_nan=False, size=size, fill_value=fill_value)
     return UniqueAllResult(*results)
 
@@ -128,7 +157,16 @@ def unique_all(
 def unique_counts(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueCountsResult:
-    """`unique` with the counts. Each NaN is distinct."""
+    """The distinct elements of an array, and how often each occurs.
+
+    Args:
+        x: An array of any shape, which is flattened. Each NaN in it is distinct.
+        size: The number of values, which are truncated or padded to it. Required under `jit`.
+        fill_value: What pads the values up to `size`. By default the least of them does.
+
+    Returns:
+        A named tuple of the sorted `values` and their `counts`, which are 0 for the padding.
+    """
     results = unique(x, return_counts=True, equal_nan=False, size=size, fill_value=fill_value)
     return UniqueCountsResult(*results)
 
@@ -137,7 +175,17 @@ def unique_counts(
 def unique_inverse(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueInverseResult:
-    """`unique` with the indices that rebuild `x`. Each NaN is distinct."""
+    """The distinct elements of an array, and the indices that rebuild it from them.
+
+    Args:
+        x: An array of any shape. Each NaN in it is distinct.
+        size: The number of values, which are truncated or padded to it. Required under `jit`.
+        fill_value: What pads the values up to `size`. By default the least of them does.
+
+    Returns:
+        A named tuple of the sorted `values` and the `inverse_indices`, such that
+        `values[inverse_indices]` is `x`.
+    """
     results = unique(x, return_inverse=True, equal_nan=False, size=size, fill_value=fill_value)
     return UniqueInverseResult(*results)
 
@@ -146,13 +194,22 @@ def unique_inverse(
 def unique_values(
     x: ArrayLike, /, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
-    """`unique`, for which each NaN is distinct."""
+    """The distinct elements of an array. Unlike in `unique`, each NaN is distinct.
+
+    Args:
+        x: An array of any shape, which is flattened.
+        size: The number of values, which are truncated or padded to it. Required under `jit`.
+        fill_value: What pads the values up to `size`. By default the least of them does.
+
+    Returns:
+        A sorted vector with the dtype of `x`.
+    """
     values: Array = unique(x, equal_nan=False, size=size, fill_value=fill_value)
     return values
 
 
 def _lookup(x: Array, table: Array, method: str = "scan") -> Array:
-    """For each element, the first place at which `table` holds it, if it does at all."""
+    """For each element of `x`, its first index in `table`; an arbitrary one if it is not there."""
     keys, order = sort_together([table, lax.iota(default("i"), table.size)], 0)
     return order[searchsorted(keys, x, method=method)]
 
@@ -166,7 +223,25 @@ def isin(
     *,
     method: str = "auto",
 ) -> Array:
-    """Whether each element equals one of `test_elements`."""
+    """Whether each element of an array is among some values. NaN is never found.
+
+    Args:
+        element: The elements to look for.
+        test_elements: The values to look among: a list, or an array of any shape.
+        assume_unique: Accepted for compatibility, and ignored.
+        invert: Whether to tell instead which elements are absent.
+        method: The algorithm, which affects only speed: "compare_all" compares every pair, and
+            "binary_search" and "sort" sort the values first. "auto" compares with up to 32 values,
+            and otherwise searches.
+
+    Returns:
+        An array of bool in the shape of `element`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.isin(np.array([1, 2, 3]), [3, 1, 8])
+        Array([ True, False,  True], dtype=bool)
+    """
     if method not in _SEARCHES:
         raise ArgumentError(f"isin: {method!r} is not a method.\nUse {', '.join(_SEARCHES)}.")
     x, table = as_arrays((element, unlisted(test_elements)), "isin")
@@ -188,7 +263,17 @@ def _vectors(ar1: ArrayLike, ar2: ArrayLike, name: str) -> list[Array]:
 def union1d(
     ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: ArrayLike | None = None
 ) -> Array:
-    """The distinct elements that are in either array, in order. By default the least one pads."""
+    """The distinct elements that are in either of two arrays.
+
+    Args:
+        ar1, ar2: Arrays of any shapes, which are flattened. All their NaNs count as one value.
+        size: The length of the result, which is truncated or padded to it. Required under `jit` and
+            `vmap`, where the length cannot depend on values.
+        fill_value: What pads the result up to `size`. By default its least element does.
+
+    Returns:
+        A sorted vector in their common dtype.
+    """
     joined = lax.concatenate(_vectors(ar1, ar2, "union1d"), 0)
     return _select_in_order(*_sorted_runs(joined), size, "union1d").take(joined, fill_value)
 
@@ -203,9 +288,21 @@ def intersect1d(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
 ) -> Any:
-    """The distinct elements that are in both arrays, in order. By default the least one pads.
+    """The distinct elements that are in both of two arrays. NaN is never among them.
 
-    It can also give where they first occur in each array, padded with the size of that array.
+    Args:
+        ar1, ar2: Arrays of any shapes, which are flattened.
+        assume_unique: Accepted for compatibility, and ignored.
+        return_indices: Whether to give also the flat indices at which each value first occurs in
+            the two arrays. Those are padded with the size of their array.
+        size: The length of the result, which is truncated or padded to it. Required under `jit` and
+            `vmap`, where the length cannot depend on values.
+        fill_value: What pads the result up to `size`. By default its least element does, or if it
+            has none, the least of `ar1`.
+
+    Returns:
+        A sorted vector in their common dtype, or with `return_indices`, a tuple of that, its
+        indices in `ar1` and its indices in `ar2`.
     """
     x, y = _vectors(ar1, ar2, "intersect1d")
     order, is_first = _sorted_runs(x)
@@ -226,9 +323,19 @@ def setdiff1d(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The distinct elements of `ar1` that `ar2` lacks: in order, unless `assume_unique`.
+    """The distinct elements of one array that are not in another.
 
-    By default 0 pads.
+    Args:
+        ar1: The elements to keep, in any shape.
+        ar2: The elements to remove, in any shape.
+        assume_unique: If True, the elements of `ar1` stay in their order, and repeats are not
+            removed.
+        size: The length of the result, which is truncated or padded to it. Required under `jit` and
+            `vmap`, where the length cannot depend on values.
+        fill_value: What pads the result up to `size`; by default 0.
+
+    Returns:
+        A vector with the dtype of `ar1`, which is sorted unless `assume_unique`.
     """
     x, y = (ravel(v) for v in as_arrays((ar1, ar2), "setdiff1d"))
     is_kept = ~isin(x, y)
@@ -249,7 +356,19 @@ def setxor1d(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The distinct elements that just one array has, in order. By default the least one pads."""
+    """The distinct elements that are in exactly one of two arrays.
+
+    Args:
+        ar1, ar2: Arrays of any shapes, which are flattened.
+        assume_unique: Accepted for compatibility, and ignored.
+        size: The length of the result, which is truncated or padded to it. Required under `jit` and
+            `vmap`, where the length cannot depend on values.
+        fill_value: What pads the result up to `size`. By default its least element does, or if it
+            has none, the least of the two arrays.
+
+    Returns:
+        A sorted vector in their common dtype.
+    """
     x, y = _vectors(ar1, ar2, "setxor1d")
     joined, is_shared = lax.concatenate([x, y], 0), lax.concatenate([isin(x, y), isin(y, x)], 0)
     order, is_first = _sorted_runs(joined)

@@ -33,7 +33,27 @@ def sort(
     stable: bool = True,
     descending: bool = False,
 ) -> Array:
-    """The elements in order along an axis, or with None, flattened. The sort is always stable."""
+    """Sort an array along an axis.
+
+    NaN counts as greater than every number, and -0 as equal to 0. Complex numbers are ordered by
+    their real parts, and then by their imaginary parts.
+
+    Args:
+        a: The array to sort.
+        axis: The axis to sort along. None sorts the flattened array.
+        kind: One of NumPy's names of an algorithm, such as "quicksort". It has no effect.
+        order: Must be None, as arrays have no fields.
+        stable: Has no effect: ties always keep their order.
+        descending: Whether the greatest comes first.
+
+    Returns:
+        A new array with the dtype of `a`, and with its shape unless `axis` is None.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.sort(np.array([3.0, np.nan, 1.0, 2.0]))
+        Array([ 1.,  2.,  3., nan], dtype=float32)
+    """
     _check_options("sort", kind, order)
     x, axis = along(a, axis, "sort")
     return sort_together([x], axis, descending=descending)[0]
@@ -50,11 +70,24 @@ def argsort(
     descending: bool = False,
     dtype: DTypeLike = None,
 ) -> Array:
-    """The indices that would `sort` the array.
+    """The indices that would sort an array along an axis, in the order that `sort` uses.
 
-    >>> import plax.numpy as np
-    >>> print(np.argsort(np.array([2, np.nan, 1, 2]), descending=True))
-    [1 0 3 2]
+    Args:
+        a: The array whose order is wanted.
+        axis: The axis to sort along. None gives indices into the flattened array.
+        kind: One of NumPy's names of an algorithm, such as "quicksort". It has no effect.
+        order: Must be None, as arrays have no fields.
+        stable: Has no effect: ties always keep their order.
+        descending: Whether the greatest comes first. Ties keep their order even then.
+        dtype: The integer dtype of the result; by default int32, or int64 with `enable_x64`.
+
+    Returns:
+        Indices such that `take_along_axis(a, indices, axis)` is sorted.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.argsort(np.array([2, np.nan, 1, 2]), descending=True)
+        Array([1, 0, 3, 2], dtype=int32)
     """
     _check_options("argsort", kind, order)
     return lax.argsort(*along(a, axis, "argsort"), dtype, descending=descending)
@@ -62,7 +95,22 @@ def argsort(
 
 @operation
 def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
-    """The indices that sort by the last key, with ties broken by the one before, and so on."""
+    """The indices that sort by several keys, of which the last is the most significant.
+
+    Args:
+        keys: One or more arrays of one shape, or a single array with the keys along its first axis.
+            Ties in a key are broken by the key before it.
+        axis: The axis of each key to sort along.
+
+    Returns:
+        Indices in the shape of a key. Elements that tie in every key keep their order.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> minor, major = np.array([2, 1, 0]), np.array([5, 5, 7])
+        >>> np.lexsort([minor, major])
+        Array([1, 0, 2], dtype=int32)
+    """
     given = keys if isinstance(keys, Sequence) else list(as_array(keys, "lexsort"))
     arrays = as_arrays(given, "lexsort")[::-1]
     if len({x.shape for x in arrays}) != 1:
@@ -77,7 +125,14 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
 
 @operation
 def sort_complex(a: ArrayLike) -> Array:
-    """`sort`, as complex numbers."""
+    """Sort along the last axis by real part and then by imaginary part, as complex numbers.
+
+    Args:
+        a: A real or complex array with at least one axis.
+
+    Returns:
+        The sorted array, as complex64, or complex128 for input in double precision.
+    """
     x = sort(a)
     return cast(x, of_kind("c", is_wide(x.dtype)))
 
@@ -91,11 +146,33 @@ def _partition_operands(a: ArrayLike, kth: Any, axis: int | None, name: str) -> 
 
 @operation
 def partition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Array:
-    """An order with each `kth` element where `sort` puts it, and no greater element before it."""
+    """Arrange an array so that a given position has the element that sorting would put there.
+
+    No element before that position is greater, and none after it is less. plax does this by
+    sorting, so it is no faster than `sort`; see `lax.top_k` for the greatest few.
+
+    Args:
+        a: The array to arrange.
+        kth: The position, or several. A negative one counts from the end. Static under `jit`.
+        axis: The axis to arrange along. None flattens `a` first.
+
+    Returns:
+        The elements of `a` in such an order.
+    """
     return sort(*_partition_operands(a, kth, axis, "partition"))
 
 
 @operation
 def argpartition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Array:
-    """The indices that would `partition` the array."""
+    """The indices that would `partition` an array. It is no faster than `argsort`.
+
+    Args:
+        a: The array whose order is wanted.
+        kth: The position that gets the element that sorting would put there, or several. A negative
+            one counts from the end. Static under `jit`.
+        axis: The axis to arrange along. None gives indices into the flattened array.
+
+    Returns:
+        Indices such that `take_along_axis(a, indices, axis)` is partitioned.
+    """
     return argsort(*_partition_operands(a, kth, axis, "argpartition"))

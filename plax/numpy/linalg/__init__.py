@@ -1,6 +1,8 @@
 """NumPy's linear algebra, for matrices in the last two axes.
 
-Where NumPy raises `LinAlgError` for a matrix's values, the result is NaN or infinite.
+Leading axes hold a stack of matrices. Factorisations, solvers and norms convert integers to floats,
+and compute in float32 for narrower floats. Where NumPy raises `LinAlgError` for a matrix's values,
+the result is NaN or infinite.
 """
 
 from typing import TYPE_CHECKING

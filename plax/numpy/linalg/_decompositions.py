@@ -36,9 +36,26 @@ class SVDResult(NamedTuple):
 
 @operation
 def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
-    """The triangle `l` with `l @ l.H = a`, or its adjoint; NaN unless `a` is positive definite.
+    """The Cholesky factor of a positive definite matrix: the lower triangle `L` with
+    `L @ L.T == a`.
 
-    Without `symmetrize_input`, only that triangle of `a` is read.
+    For a complex matrix, the transposes are conjugated.
+
+    Args:
+        a: Symmetric or Hermitian positive definite matrices, of shape `(..., n, n)`.
+        upper: Whether to give the upper triangle `U` with `U.T @ U == a` instead.
+        symmetrize_input: Whether to use the mean of `a` and its conjugate transpose, which also
+            makes the gradient Hermitian. If False, only the triangle that `upper` names is read.
+
+    Returns:
+        Triangular matrices in the shape of `a`. For a matrix that is not positive definite the
+        triangle is NaN, and no error is raised.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.linalg.cholesky(np.array([[4.0, 2.0], [2.0, 10.0]]))
+        Array([[2., 0.],
+               [1., 3.]], dtype=float32)
     """
     a, rounded = as_matrix("cholesky", a, square=True)
     root = strict.cholesky(adjoint(a) if upper else a, symmetrize_input=symmetrize_input)
@@ -47,9 +64,22 @@ def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True
 
 @operation
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
-    """`Q` with orthonormal columns and an upper triangular `R`, whose product is `a`.
+    """Factorise a matrix as `Q @ R`, where `Q` has orthonormal columns and `R` is upper triangular.
 
-    A "complete" `Q` is square, "r" gives `R` alone, and "raw" gives Householder's reflections.
+    Args:
+        a: A matrix, or a stack of them, of shape `(..., m, n)`. Below, `k` is `min(m, n)`.
+        mode: "reduced" (or "full") gives a `Q` of `(m, k)` and an `R` of `(k, n)`. "complete" gives
+            `(m, m)` and `(m, n)`. "r" gives only the reduced `R`. "raw" gives the Householder
+            reflectors, of `(n, m)`, and their `k` scale factors, and has no derivative.
+
+    Returns:
+        A named tuple `(Q, R)`, or for "r" a single array. The diagonal of `R` may be negative.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> q, r = np.linalg.qr(np.ones((5, 2)))
+        >>> q.shape, r.shape
+        ((5, 2), (2, 2))
     """
     check_choice("qr", "mode", mode, ("reduced", "complete", "r", "raw", "full"))
     if mode not in ("raw", "complete"):
@@ -66,29 +96,74 @@ def _is_lower(name: str, side: str | None) -> bool:
 
 @operation
 def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:  # noqa: N803
-    """The rising eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
+    """The eigenvalues and eigenvectors of a symmetric or Hermitian matrix.
 
-    Without `symmetrize_input`, only the triangle `UPLO` is read.
+    Where eigenvalues are equal to within rounding, their eigenvectors have NaN derivatives.
+
+    Args:
+        a: A square matrix, or a stack of them, of shape `(..., n, n)`.
+        UPLO: The triangle that is read if `symmetrize_input` is False: "L" or None for the lower,
+            and "U" for the upper.
+        symmetrize_input: Whether to use the mean of `a` and its conjugate transpose, which also
+            makes the gradient Hermitian. NumPy reads one triangle instead.
+
+    Returns:
+        A named tuple of the real `eigenvalues`, in ascending order, and the orthonormal
+        `eigenvectors`, as the columns of a matrix. The sign or phase of each is arbitrary.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.linalg.eigh(np.array([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.round(3)
+        Array([1., 3.], dtype=float32)
     """
     return EighResult(*strict.factor("eigh", a, symmetrize_input, lower=_is_lower("eigh", UPLO)))
 
 
 @operation
 def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:  # noqa: N803
-    """The rising eigenvalues of a Hermitian matrix."""
+    """The eigenvalues of a symmetric or Hermitian matrix, without its eigenvectors.
+
+    Args:
+        a: A square matrix, or a stack of them, of shape `(..., n, n)`.
+        UPLO: The triangle that is read if `symmetrize_input` is False: "L" or None for the lower,
+            and "U" for the upper.
+        symmetrize_input: Whether to use the mean of `a` and its conjugate transpose, which also
+            makes the gradient Hermitian. NumPy reads one triangle instead.
+
+    Returns:
+        The real eigenvalues in ascending order, of shape `(..., n)`.
+    """
     lower = _is_lower("eigvalsh", UPLO)
     return strict.factor("eigh", a, symmetrize_input, lower=lower, vectors=False)[0]
 
 
 @operation
 def eig(a: ArrayLike) -> EigResult:
-    """The complex eigenvalues of a square matrix, and its right eigenvectors. Only on the CPU."""
+    """The eigenvalues and right eigenvectors of a general square matrix. Only on the CPU.
+
+    Where eigenvalues are equal to within rounding, their eigenvectors have NaN derivatives. For a
+    symmetric or Hermitian matrix, `eigh` is faster and works on every platform.
+
+    Args:
+        a: A square matrix, or a stack of them, of shape `(..., n, n)`.
+
+    Returns:
+        A named tuple of the `eigenvalues`, in no particular order, and the `eigenvectors`, as
+        columns of length 1. Both are always complex, even where NumPy would give real ones.
+    """
     return EigResult(*strict.factor("eig", a))
 
 
 @operation
 def eigvals(a: ArrayLike) -> Array:
-    """The complex eigenvalues of a square matrix. Only on the CPU."""
+    """The eigenvalues of a general square matrix, without its eigenvectors. Only on the CPU.
+
+    Args:
+        a: A square matrix, or a stack of them, of shape `(..., n, n)`.
+
+    Returns:
+        The eigenvalues, of shape `(..., n)` and in no particular order. They are always complex.
+    """
     return strict.factor("eig", a, right=False)[0]
 
 
@@ -100,7 +175,33 @@ def svd(
     hermitian: bool = False,
     subset_by_index: tuple[int, int] | None = None,
 ) -> Any:
-    """`U, S, Vh` with `U * S @ Vh = a` and `S` falling; or without `compute_uv`, `S` alone."""
+    """The singular value decomposition: `a == U * S @ Vh`, with orthonormal `U` and `Vh`.
+
+    That product needs `full_matrices=False` unless `a` is square. Where singular values are equal
+    to within rounding, their vectors have NaN derivatives.
+
+    Args:
+        a: A matrix, or a stack of them, of shape `(..., m, n)`. Below, `k` is `min(m, n)`.
+        full_matrices: Whether `U` is `(m, m)` and `Vh` is `(n, n)`. If False they are `(m, k)` and
+            `(k, n)`.
+        compute_uv: If False, only the singular values are computed.
+        hermitian: A promise that `a` is symmetric or Hermitian, so that `eigh` can be used.
+        subset_by_index: A pair `(start, stop)`: keep only those singular values and their vectors.
+            All are still computed. It cannot be used with `hermitian`.
+
+    Returns:
+        A named tuple `(U, S, Vh)`, or without `compute_uv` only `S`. The `k` singular values `S`
+        are real and descending. The singular vectors are the columns of `U` and the rows of `Vh`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> a = np.array([[0.0, 2.0], [3.0, 0.0], [0.0, 0.0]])
+        >>> u, s, vh = np.linalg.svd(a, full_matrices=False)
+        >>> s.round(3)
+        Array([3., 2.], dtype=float32)
+        >>> print(np.allclose(u * s @ vh, a, atol=1e-5))
+        True
+    """
     if not hermitian:
         result = strict.svd(
             a, full_matrices=full_matrices, compute_uv=compute_uv, subset_by_index=subset_by_index
@@ -118,5 +219,12 @@ def svd(
 
 @operation
 def svdvals(x: ArrayLike, /) -> Array:
-    """The falling singular values."""
+    """The singular values of a matrix, without its singular vectors.
+
+    Args:
+        x: A matrix, or a stack of them, of shape `(..., m, n)`.
+
+    Returns:
+        The `min(m, n)` singular values of each matrix, which are real and in descending order.
+    """
     return strict.factor("svd", x, vectors=False)[0]

@@ -28,9 +28,22 @@ class SlogdetResult(NamedTuple):
 
 @operation
 def det(a: ArrayLike) -> Array:
-    """The determinant. Its first two derivatives are right at a singular matrix too.
+    """The determinant of a square matrix.
 
-    Later ones are NaN at a matrix above 3 x 3 that is near singular and has tied singular values.
+    Its first two derivatives are right at a singular matrix too. Higher ones are NaN at a matrix
+    above 3 x 3 that is nearly singular and has tied singular values.
+
+    Args:
+        a: A square matrix, or a stack of them, of shape `(..., n, n)`.
+
+    Returns:
+        The determinant of each matrix, as a float or a complex number. That of a large matrix
+        easily overflows or underflows: use `slogdet` then.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> print(np.linalg.det(np.array([[1, 2], [3, 4]])))
+        -2.0
     """
     a, rounded = as_matrix("det", a, square=True)
     return rounded((_small_det if 0 < a.shape[-1] <= _SMALL else _det)(a))
@@ -38,21 +51,38 @@ def det(a: ArrayLike) -> Array:
 
 @operation
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
-    """The sign of the determinant and the logarithm of its magnitude; if singular, 0 and -inf."""
+    """The sign of a determinant and the logarithm of its magnitude, which does not overflow.
+
+    Args:
+        a: A square matrix, or a stack of them, of shape `(..., n, n)`.
+        method: None, "lu" or "qr". It has no effect: an LU factorisation is always used.
+
+    Returns:
+        A named tuple `(sign, logabsdet)`, with which the determinant is `sign * exp(logabsdet)`.
+        For a complex matrix the sign is a complex number of magnitude 1. A singular matrix gives 0
+        and -inf.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> sign, log = np.linalg.slogdet(1e30 * np.eye(4))
+        >>> print(sign, log.round())
+        1.0 276.0
+    """
     check_choice("slogdet", "method", method, (None, "lu", "qr"))
     a, rounded = as_matrix("slogdet", a, square=True)
     return SlogdetResult(*map(rounded, _slogdet(a)))
 
 
 def _elements(a: Array) -> list[Sequence[Array]]:
+    """A stack of matrices as a list of rows, each of which has an array for each column."""
     return [xp.unstack(row, axis=-1) for row in xp.unstack(a, axis=-2)]
 
 
 @custom_jvp
 def _small_det(a: Array) -> Array:
-    """Elimination with pivoting, in Bareiss's form: exact for small integers.
+    """The determinant by Bareiss's elimination with pivoting, which is exact for small integers.
 
-    Expanding by minors is as quick, but loses every digit where rows are close.
+    Laplace's expansion is as quick, but loses every digit where rows are close.
     """
     rows = _elements(a)
     mantissas: list[Array] = []
@@ -81,7 +111,7 @@ def _small_det(a: Array) -> Array:
 
 
 def _power_of_two(x: Array) -> Array:
-    """The greatest that is at most `x`, or 1 where there is no normal one."""
+    """The greatest power of two that is at most `x`, or 1 if `x` is not a normal number."""
     info = xp.finfo(x.dtype)
     power = (x.view(f"int{info.bits}") & -(1 << info.nmant)).view(x.dtype)
     return xp.where((power > 0) & (power < math.inf), power, 1)
@@ -96,6 +126,7 @@ def _small_det_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
 
 
 def _laplace_expansion(rows: Sequence[Sequence[Array]]) -> Array:
+    """The determinant, expanded by the minors of the first row."""
     top, *below = rows
     if not below:
         return top[0]
@@ -116,7 +147,7 @@ def _exchanges(pivots: Array) -> Array:
 
 
 def _signed_diagonal(a: Array) -> Array:
-    """Numbers whose product is the determinant."""
+    """The diagonal of the LU factorisation, signed so that its product is the determinant."""
     # `solve` stops the gradient here too, so a program that calls both factorises only once.
     factors, pivots = factor("lu", lax.stop_gradient(a))
     diagonal = xp.diagonal(factors, 0, -2, -1)
@@ -124,6 +155,7 @@ def _signed_diagonal(a: Array) -> Array:
 
 
 def _sign_and_log(terms: Array) -> tuple[Array, Array]:
+    """The sign of the product of `terms`, and the logarithm of its magnitude."""
     magnitudes = abs(terms)
     sign = xp.prod(xp.where(magnitudes == math.inf, xp.sign(terms.real), terms / magnitudes), -1)
     return xp.where(xp.any(magnitudes == 0, -1), 0, sign), xp.sum(lax.log(magnitudes), -1)
@@ -204,7 +236,10 @@ def _adjugate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
 
 
 def _adjugate_tangent(u: Array, s: Array, vh: Array, da: Array) -> Array:
-    """In the bases of its singular vectors a matrix is diagonal, and its minors are products."""
+    """The derivative of the adjugate of `u * s @ vh` along `da`, without dividing by `s`.
+
+    In the bases of its singular vectors a matrix is diagonal, and its minors are products.
+    """
     is_same = xp.eye(s.shape[-1], dtype=bool)
     # Element [i, j] of `minors` is the product of all the values but those two.
     others = xp.where(is_same, 1, s[..., None, :])

@@ -1,6 +1,7 @@
-"""Norms. None overflows or underflows before its result does, and each is flat at the origin."""
+"""Norms. None overflows or underflows before its result does, and each has a gradient of 0 at 0."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
@@ -23,6 +24,7 @@ _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
 def _broadcast_back(reduced: Array, x: Array, axes: Axes) -> Array:
+    """The result of reducing `x` over `axes`, broadcast to the shape of `x`."""
     return broadcast(reduced, x.shape, without(range(x.ndim), axes))
 
 
@@ -33,7 +35,7 @@ def _euclidean_norm(x: Array, axes: Axes) -> Array:
 
 
 def _extreme(magnitudes: Array, order: float, axes: Any) -> Array:
-    """The largest of `sizes` for a positive `order`, and otherwise the least."""
+    """The largest of `magnitudes` for a positive `order`, and otherwise the least."""
     return (
         xp.max(magnitudes, axes, initial=0)
         if order > 0
@@ -42,6 +44,7 @@ def _extreme(magnitudes: Array, order: float, axes: Any) -> Array:
 
 
 def _flat_at_zero(result: Array) -> Array:
+    """The same values, but with a derivative of 0 where they are 0."""
     return xp.where(result == 0, 0, result)
 
 
@@ -68,7 +71,11 @@ def _vector_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
 
 @custom_jvp
 def _nuclear_norm(x: Array) -> Array:
-    """Its rule gives it every derivative at tied singular values, where those have only one."""
+    """The sum of the singular values.
+
+    It has a rule of its own because, where they tie, they have only a first derivative, but their
+    sum has all.
+    """
     return xp.sum(apply_all("svd", [x], (), {"vectors": False})[0], -1)
 
 
@@ -94,12 +101,40 @@ def _matrix_norm(name: str, x: Array, order: Any, axes: Axes) -> Array:
 
 
 @operation
-def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    """A vector norm over one axis, or a matrix norm over two. By default, the length of all of `x`.
+def norm(
+    x: ArrayLike,
+    ord: float | str | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+) -> Array:
+    """The norm of vectors along one axis, or of matrices in two.
 
-    >>> import plax, plax.numpy as np
-    >>> print(np.linalg.norm(np.array([3e30, 4e30])), plax.grad(np.linalg.norm)(np.zeros(2)))
-    5e+30 [0. 0.]
+    It does not overflow unless the result does, and its gradient at zero is 0, where JAX gives NaN.
+
+    Args:
+        x: A real or complex array.
+        ord: Which norm; None means 2 for vectors, and "fro" for matrices. For vectors, 2 is the
+            Euclidean length, `inf` the greatest magnitude, `-inf` the least, 0 the number of
+            elements that are not zero, and any other `p` gives `sum(abs(x) ** p) ** (1 / p)`. For
+            matrices, "fro" is the root of the sum of squares, "nuc" the sum of the singular values,
+            2 the greatest singular value, 1 the greatest sum of magnitudes in a column, and `inf`
+            that in a row. -2, -1 and `-inf` take the least instead. Static under `jit`.
+        axis: One axis for a vector norm, or the axes of the rows and the columns for a matrix norm.
+            None means all, of which there may be more than two only if `ord` is None as well.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        An array of real floats, in the shape of `x` without those axes.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> x = np.array([[3.0, 4.0], [0.0, -1.0]])
+        >>> np.linalg.norm(x, axis=1)
+        Array([5., 1.], dtype=float32)
+        >>> np.linalg.norm(x, ord=1, axis=1)
+        Array([7., 1.], dtype=float32)
+        >>> print(np.linalg.norm(np.array([3e30, 4e30])), plax.grad(np.linalg.norm)(np.zeros(2)))
+        5e+30 [0. 0.]
     """
     (x,), rounded = widened("norm", x)
     axes = as_axes(axis, x.ndim, "norm")
@@ -114,9 +149,28 @@ def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False
 
 @operation
 def vector_norm(
-    x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+    ord: float = 2,
 ) -> Array:
-    """`sum(abs(x) ** ord) ** (1 / ord)` over any axes. Order 0 counts what is not zero."""
+    """The norm of an array, taken as vectors along any number of axes.
+
+    It does not overflow unless the result does, and its gradient at zero is 0.
+
+    Args:
+        x: A real or complex array.
+        axis: The axis or axes whose elements form a vector. None means all.
+        keepdims: Whether the reduced axes stay, with size 1.
+        ord: Which norm: 2 is the Euclidean length, `inf` the greatest magnitude, `-inf` the least,
+            0 the number of elements that are not zero, and any other `p` gives
+            `sum(abs(x) ** p) ** (1 / p)`. Static under `jit`.
+
+    Returns:
+        An array of real floats, in the shape of `x` without those axes.
+    """
     (x,), rounded = widened("vector_norm", x)
     axes = as_axes(axis, x.ndim, "vector_norm")
     result = _vector_norm("vector_norm", x, ord, axes)
@@ -124,8 +178,27 @@ def vector_norm(
 
 
 @operation
-def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
-    """The norm of each matrix: "fro", "nuc", or an operator norm 1, 2 or inf, or its negative."""
+def matrix_norm(
+    x: ArrayLike, /, *, keepdims: bool = False, ord: float | str | None = "fro"
+) -> Array:
+    """The norm of a matrix, or of each matrix of a stack.
+
+    Args:
+        x: A real or complex array of shape `(..., m, n)`.
+        keepdims: Whether the reduced axes stay, with size 1.
+        ord: Which norm: "fro" is the root of the sum of squares, "nuc" the sum of the singular
+            values, 2 the greatest singular value, 1 the greatest sum of magnitudes in a column, and
+            `inf` that in a row. -2, -1 and `-inf` take the least instead. Static under `jit`.
+
+    Returns:
+        An array of real floats, with a norm for each matrix.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.array([[1.0, -2.0], [2.0, 4.0]])
+        >>> print(np.linalg.matrix_norm(x), np.linalg.matrix_norm(x, ord=1))
+        5.0 6.0
+    """
     x, rounded = as_matrix("matrix_norm", x)
     result = _matrix_norm("matrix_norm", x, ord, (x.ndim - 2, x.ndim - 1))
     return rounded(result[..., None, None] if keepdims else result)

@@ -36,7 +36,21 @@ __all__ = ["poly", "polyfit", "roots"]
 
 @operation
 def poly(seq_of_zeros: ArrayLike) -> Array:
-    """The polynomial that has the given roots, or the characteristic one of a square matrix."""
+    """The polynomial with given roots, or the characteristic polynomial of a matrix.
+
+    Args:
+        seq_of_zeros: A vector of roots, or a square matrix whose eigenvalues are the roots. A
+            matrix works only on the CPU.
+
+    Returns:
+        The coefficients, highest power first, of which the first is 1. They are complex for complex
+        roots and for a matrix, even where NumPy would find them to be real.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.poly(np.array([1, 2]))
+        Array([ 1., -3.,  2.], dtype=float32)
+    """
     (given,) = promote("poly", [unlisted(seq_of_zeros)], "f")
     is_matrix = given.ndim == 2 and given.shape[0] == given.shape[1] != 0
     if given.ndim > 1 and not is_matrix:
@@ -50,9 +64,20 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
 @operation
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
-    """The complex roots of a polynomial: the eigenvalues of its companion matrix.
+    """The roots of a polynomial, as the eigenvalues of its companion matrix. Only on the CPU.
 
-    `jit` needs `strip_zeros=False`, with which each leading zero gives a NaN at the end.
+    Args:
+        p: A vector of coefficients, highest power first.
+        strip_zeros: Whether to drop leading zeros, which cannot be done to traced coefficients. If
+            False, as `jit` needs, each leading zero gives a NaN at the end of the result.
+
+    Returns:
+        A complex vector with each root as often as its multiplicity, in no particular order.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.sort(np.roots(np.array([1, -3, 2])).real).round(3)
+        Array([1., 2.], dtype=float32)
     """
     (coefficients,) = map(widened, as_polynomials("roots", [p]))
     if strip_zeros:
@@ -80,10 +105,30 @@ def polyfit(
     w: ArrayLike | None = None,
     cov: bool | str = False,
 ) -> Any:
-    """The polynomial that fits the points best, with errors weighted by `w`; one for each column.
+    """Fit a polynomial to points by least squares.
 
-    With `full`, also the squared error, the rank, the singular values and `rcond`. Otherwise, with
-    `cov`, also the covariance of the coefficients, scaled by the error unless it is "unscaled".
+    Args:
+        x: A vector of the points' coordinates.
+        y: The value at each point: a vector, or a matrix whose columns are fitted separately.
+        deg: The degree of the polynomial. Static under `jit`.
+        rcond: Singular values up to this fraction of the largest count as zero. By default it is
+            `len(x)` times the epsilon of the dtype.
+        full: Whether to give also the details of the least-squares problem.
+        w: A weight for each point, which multiplies its residual before that is squared: so 1 /
+            sigma for errors with a standard deviation of sigma.
+        cov: Whether to give also the covariance of the coefficients. True scales it by the variance
+            that the residuals suggest, and "unscaled" does not. It is ignored with `full`.
+
+    Returns:
+        The `deg + 1` coefficients, highest power first, with a column for each of `y`. With `full`,
+        a tuple of those, the sums of squared residuals, the rank and the singular values of the
+        scaled Vandermonde matrix, and `rcond`. With `cov`, a tuple of the coefficients and their
+        covariance.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.polyfit(np.array([0, 1, 2]), np.array([1, 3, 5]), deg=1).round(3)
+        Array([2., 1.], dtype=float32)
     """
     (points, targets, weights), dtype = promote_widened("polyfit", (x, y, 1 if w is None else w))
     count, order = points.size, as_count(deg, "polyfit", "deg") + 1

@@ -1,4 +1,4 @@
-"""What depends on which singular values count as zero."""
+"""Rank, pseudo-inverse, least squares and condition number, all from singular values."""
 
 import math
 from typing import Any
@@ -21,13 +21,14 @@ __all__ = ["cond", "lstsq", "matrix_rank", "pinv"]
 
 
 def _tolerance(name: str, a: Array, given: ArrayLike | None, roundings: int = 1) -> Array:
-    """By default, a rounding for each row or column."""
+    """`given` as an array, or else `roundings` epsilons for each row or column of `a`."""
     if given is None:
         given = roundings * max(a.shape[-2:]) * float(xp.finfo(a.dtype).eps)
     return converted(given, real_dtype(a.dtype), name)
 
 
 def _is_above_cutoff(s: Array, rtol: Array) -> Array:
+    """Which of the descending singular values `s` exceed `rtol` times the largest."""
     return s > rtol[..., None] * s[..., :1]
 
 
@@ -39,7 +40,24 @@ def matrix_rank(
     hermitian: bool = False,
     tol: ArrayLike | None = None,
 ) -> Array:
-    """How many singular values are above `rtol` times the largest, or above `tol`."""
+    """The numerical rank of a matrix: how many of its singular values are above a tolerance.
+
+    Args:
+        M: A matrix, or a stack of them, of shape `(..., m, n)`. A vector or a scalar has a rank of
+            1 unless it is all zero.
+        rtol: The tolerance, as a fraction of the largest singular value: one for all the matrices,
+            or one for each. By default it is `max(m, n)` times the epsilon of the dtype.
+        hermitian: A promise that `M` is symmetric or Hermitian, so that `eigvalsh` can be used.
+        tol: An absolute tolerance, in place of `rtol`.
+
+    Returns:
+        An array of integers, with a rank for each matrix.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> print(np.linalg.matrix_rank(np.array([[1, 2], [2, 4]])))
+        1
+    """
     (a,), _ = widened("matrix_rank", M)
     if rtol is not None and tol is not None:
         raise ArgumentError("matrix_rank: got both rtol and tol.\nLeave one out.")
@@ -62,7 +80,10 @@ def _pinv(a: Array, rtol: Array) -> tuple[Array, Array]:
 
 @custom_jvp
 def _with_pinv_derivative(a: Array, inverse: Array) -> Array:
-    """Gives `inverse` its derivative, which the SVD's would lose at equal singular values."""
+    """`inverse`, with the derivative of the pseudo-inverse of `a`.
+
+    Differentiating through the SVD would give NaN at equal singular values.
+    """
     return inverse
 
 
@@ -92,7 +113,23 @@ def pinv(
     *,
     rcond: ArrayLike | None = None,
 ) -> Array:
-    """The pseudo-inverse. Singular values up to `rtol`, or `rcond`, times the largest are zero."""
+    """The Moore-Penrose pseudo-inverse of a matrix.
+
+    Its derivative is that at constant rank, and is finite at equal singular values too.
+
+    Args:
+        a: A matrix, or a stack of them, of shape `(..., m, n)`.
+        rtol: Singular values up to this fraction of the largest count as zero: one for all the
+            matrices, or one for each. By default it is `10 * max(m, n)` times the epsilon of the
+            dtype.
+        hermitian: Whether to use the mean of `a`, which must then be square, and its conjugate
+            transpose.
+        rcond: Another name for `rtol`. Give only one of them.
+
+    Returns:
+        An array of shape `(..., n, m)`, which is the inverse if `a` has one and no singular value
+        is cut off.
+    """
     a, rounded = as_matrix("pinv", a, square=hermitian)
     if rtol is not None and rcond is not None:
         raise ArgumentError("pinv: got both rtol and rcond, which mean the same.\nLeave one out.")
@@ -104,10 +141,25 @@ def pinv(
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None, *, numpy_resid: bool = False
 ) -> tuple[Array, Array, Array, Array]:
-    """The shortest `x` that minimises `|b - a @ x|`, those squares, the rank, the singular values.
+    """Solve `a @ x = b` by least squares. Of several best solutions, the shortest is given.
 
-    With `numpy_resid` the squares are empty unless `a` is tall and of full rank, which `jit`
-    cannot know.
+    Args:
+        a: A matrix, or a stack of them, of shape `(..., m, n)`. It may be of any rank.
+        b: One vector of shape `(m,)`, or right-hand sides as columns, of shape `(..., m, k)`.
+        rcond: Singular values up to this fraction of the largest count as zero. By default it is
+            `max(m, n)` times the epsilon of the dtype, and a negative one means that epsilon.
+        numpy_resid: Whether the residuals are empty unless `a` is tall and of full rank, as in
+            NumPy. That depends on values, so it cannot be used for a tall `a` under `jit`.
+
+    Returns:
+        A tuple of the solution `x`, of shape `(..., n)` or `(..., n, k)`, the sum of squared
+        residuals for each right-hand side, the rank of `a`, and its singular values.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> a, b = np.array([[1, 0], [1, 1], [1, 2]]), np.array([1, 3, 5])
+        >>> np.linalg.lstsq(a, b)[0].round(3)
+        Array([1., 2.], dtype=float32)
     """
     (a, b), rounded = widened("lstsq", a, b)
     is_vector = b.ndim == 1
@@ -131,8 +183,19 @@ def lstsq(
 
 
 @operation
-def cond(x: ArrayLike, p: Any = None) -> Array:
-    """The condition number in the matrix norm `p`, by default 2. It is infinite if singular."""
+def cond(x: ArrayLike, p: float | str | None = None) -> Array:
+    """The condition number of a matrix: its norm times that of its inverse.
+
+    Args:
+        x: A matrix, or a stack of them, of shape `(..., m, n)`. It must not be empty, and must be
+            square unless `p` is None, 2 or -2.
+        p: The norm, as `ord` in `matrix_norm`. None means 2, which gives the ratio of the greatest
+            singular value to the least.
+
+    Returns:
+        An array of real floats, with a number for each matrix. For a singular one it is infinite,
+        or through rounding merely huge, unless `p` is negative.
+    """
     is_spectral = p in (None, 2, -2)
     a, rounded = as_matrix("cond", x, square=not is_spectral)
     if 0 in a.shape[-2:]:
