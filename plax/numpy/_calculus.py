@@ -24,7 +24,7 @@ __all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 
 
 def _operands(name: str, given: Sequence[Any], at_least: str = "f") -> tuple[list[Array], DType]:
-    """Arrays to compute with, none of them weak, and the dtype of the result."""
+    """The operands in 32 bits or more, none of them weakly typed, and the dtype of the result."""
     arrays, dtype = promote_widened(name, [*map(unlisted, given)], at_least)
     return [cast(x, x.dtype) for x in arrays], dtype
 

@@ -33,7 +33,7 @@ class Selection(NamedTuple):
     """The positions at which a vector is true, perhaps padded to a fixed size."""
 
     positions: Array
-    # False where `places` is only padding, which is 0; None if there is none.
+    # False where `positions` has only padding, which is 0. None if nothing is padded.
     is_found: Array | None
 
     def padded(self, x: Array, fill_value: Any, axis: int = 0) -> Array:

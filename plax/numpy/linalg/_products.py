@@ -144,7 +144,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: PrecisionLike = None) -
 
     @functools.cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
-        """The least work for `chain[start:stop]`, and where to cut it for that."""
+        """The least work for `chain[start:stop]`, and where to split it for that."""
         ends = sizes[start] * sizes[stop]
         ways = (
             (cheapest(start, split)[0] + cheapest(split, stop)[0] + ends * sizes[split], split)
