@@ -8,6 +8,9 @@ same on a second run: plax has its cache, and JAX its default, which is none. "p
 process's largest resident memory. "rate" is the FLOPs of plax's products and convolutions in its
 step time, as a share of the rate of one large matrix product. Each figure is the least of the
 rounds; use at least two, as the first may write bytecode.
+
+Each file of workloads has a mean of its own. That of `untuned_workloads.py` estimates what a new
+program gains; the rewrites were tuned on the others.
 """
 
 import argparse
@@ -109,7 +112,7 @@ def compare(name, workloads, rounds, rate):
         ratios[column] = other / mine
         cells.append(f"{column} {other:6.3g} / {mine:6.3g} {unit} = {other / mine:5.2f}x")
     share = ours[0]["flops"] / min(run["step"] for run in ours) / rate
-    print(f"{name:12}", *cells, f"rate {share:4.0%}", sep="  ", flush=True)
+    print(f"{name:16}", *cells, f"rate {share:4.0%}", sep="  ", flush=True)
     return ratios
 
 
@@ -134,7 +137,7 @@ def draw(rows, path):
 
 
 def main():
-    files = [str(HERE / f"{kind}workloads.py") for kind in ("", "more_", "held_out_")]
+    files = [str(HERE / f"{kind}workloads.py") for kind in ("untuned_", "", "more_", "mixed_")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--workloads", nargs="+", default=files)

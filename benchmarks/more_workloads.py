@@ -1,4 +1,7 @@
-"""Other kinds of program, in the form of `workloads.py`, to see how far the rewrites carry."""
+"""Twelve more models and simulations, in the form of `workloads.py`.
+
+Rewrites have been tuned on them.
+"""
 
 import runpy
 from pathlib import Path

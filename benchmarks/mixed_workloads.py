@@ -1,4 +1,7 @@
-"""Six more kinds of program, in the form of `workloads.py`, written after most rewrites."""
+"""Six programs that each mix several kinds of layer or solver, in the form of `workloads.py`.
+
+Rewrites have been tuned on them.
+"""
 
 import runpy
 from pathlib import Path
