@@ -24,6 +24,7 @@ CACHE_BYTES = 2**24
 
 
 def repeated(count, work):
+    """Call `work` `count` times, and report the resident memory after each fifth of the calls."""
     sizes = []
     for i in range(count):
         work(i)
@@ -44,6 +45,8 @@ def steps(count):
 
 
 def closures_over_arrays(count):
+    """Each closure is the same program, with a different array as its constant."""
+
     def work(i):
         table = np.arange(i, i + 25_000, dtype="f4")
         assert plax.jit(lambda x: (x * table).min())(1.0) == i
@@ -52,7 +55,7 @@ def closures_over_arrays(count):
 
 
 def closures_over_numbers(count):
-    """Each is another program, which is compiled and goes to both caches."""
+    """Each closure is a different program, which is compiled and cached in memory and on disk."""
 
     def work(i):
         assert plax.jit(lambda x: x + i)(0) == i

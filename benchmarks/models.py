@@ -40,7 +40,7 @@ def some_tokens(config, rows, length):
     return np.random.default_rng(0).integers(config.vocab_size, size=shape, dtype="int32")
 
 
-# A case gives a function of nothing, whose first result is compared.
+# A case returns a function of no arguments to time. The result of its first call is compared.
 def gpt2_logits(px, args):
     gpt2 = importlib.import_module("gpt2")
     weights, config = gpt2.load(args.gpt2)

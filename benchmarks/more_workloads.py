@@ -212,11 +212,11 @@ def vae(px, xp, lax):
         def dense(x, layer):
             return x @ params[layer][0] + params[layer][1]
 
-        mean, spread = xp.split(dense(px.nn.relu(dense(x, 0)), 1), 2, -1)
-        z = mean + xp.exp(spread / 2) * px.random.normal(px.random.key(seed), mean.shape)
+        mean, log_var = xp.split(dense(px.nn.relu(dense(x, 0)), 1), 2, -1)
+        z = mean + xp.exp(log_var / 2) * px.random.normal(px.random.key(seed), mean.shape)
         logits = dense(px.nn.relu(dense(z, 2)), 3)
         fit = xp.sum(px.nn.softplus(logits) - x * logits, -1)
-        return xp.mean(fit + xp.sum(mean**2 + xp.exp(spread) - spread - 1, -1) / 2)
+        return xp.mean(fit + xp.sum(mean**2 + xp.exp(log_var) - log_var - 1, -1) / 2)
 
     batch = ((normal(256, 784) > 0).astype(np.float32), np.int32(1))
     return *adam(px, xp, px.value_and_grad(loss), params), batch
@@ -281,11 +281,11 @@ def kalman(px, xp, lax):
 
     def loss(dynamics, readings):
         def update(state, reading):
-            mean, spread = state
-            mean, spread = dynamics @ mean, dynamics @ spread @ dynamics.T + xp.eye(6)
-            error, variance = reading - mean[0], spread[0, 0] + 1
-            gain = spread[:, 0] / variance
-            state = mean + gain * error, spread - xp.outer(gain, gain) * variance
+            mean, cov = state
+            mean, cov = dynamics @ mean, dynamics @ cov @ dynamics.T + xp.eye(6)
+            error, variance = reading - mean[0], cov[0, 0] + 1
+            gain = cov[:, 0] / variance
+            state = mean + gain * error, cov - xp.outer(gain, gain) * variance
             return state, error**2 / variance + xp.log(variance)
 
         return lax.scan(update, (xp.zeros(6), xp.eye(6)), readings)[1].mean()

@@ -30,8 +30,8 @@ LAYER = {
     "up": (WIDTH, 4 * WIDTH),
     "down": (4 * WIDTH, WIDTH),
 }
-# Which dimension of which array is cut. Only the pipeline stacks its layers.
-CUTS = {
+# Which dimension of which array is sharded. Only the pipeline stacks its layers.
+SHARDED_DIMS = {
     "data": {"batch": 0},
     "fsdp": dict.fromkeys(["batch", *OUTER, *LAYER], 0),
     "tensor": {"qkv": 1, "out": 0, "up": 1, "down": 0},
@@ -40,12 +40,12 @@ CUTS = {
 
 
 def transformer(px, xp, lax, mesh, strategy):
-    """As a workload, with the state and the batch laid out on `mesh`."""
+    """A workload as in `workloads.py`, with the state and the batch sharded on `mesh`."""
     normal, integers = initialiser()
 
     def sharding(name):
-        cuts = CUTS[strategy]
-        return px.NamedSharding(mesh, px.P(*[None] * cuts[name], AXIS) if name in cuts else px.P())
+        dims = SHARDED_DIMS[strategy]
+        return px.NamedSharding(mesh, px.P(*[None] * dims[name], AXIS) if name in dims else px.P())
 
     def norm(x):
         return x * lax.rsqrt(xp.mean(x * x, axis=-1, keepdims=True) + 1e-5)
@@ -58,7 +58,7 @@ def transformer(px, xp, lax, mesh, strategy):
         x = x + mixed.reshape(x.shape) @ weights["out"]
         return x + px.nn.gelu(norm(x) @ weights["up"]) @ weights["down"]
 
-    def in_turn(layers, x):
+    def sequential(layers, x):
         for weights in layers:
             x = layer(lax.with_sharding_constraint(x, sharding("batch")), weights)
         return x
@@ -79,7 +79,7 @@ def transformer(px, xp, lax, mesh, strategy):
 
     def loss(params, tokens):
         x = params["tokens"][tokens[:, :-1]] + params["positions"]
-        x = (pipelined if strategy == "pipeline" else in_turn)(params["layers"], x)
+        x = (pipelined if strategy == "pipeline" else sequential)(params["layers"], x)
         return cross_entropy(px, xp, norm(x) @ params["head"], tokens[:, 1:])
 
     layers = [{name: normal(*shape) for name, shape in LAYER.items()} for _ in range(LAYERS)]
@@ -87,9 +87,9 @@ def transformer(px, xp, lax, mesh, strategy):
         layers = px.tree.map(lambda *weights: np.stack(weights), *layers)
     params = {"layers": layers, **{name: normal(*shape) for name, shape in OUTER.items()}}
     step, state = adam(px, xp, px.value_and_grad(loss), params)
-    layouts = px.tree.map_with_path(lambda path, _: sharding(getattr(path[-1], "key", "")), state)
+    shardings = px.tree.map_with_path(lambda path, _: sharding(getattr(path[-1], "key", "")), state)
     batch = px.device_put(integers(VOCAB, BATCH, LENGTH + 1), sharding("batch"))
-    return step, px.device_put(state, layouts), batch
+    return step, px.device_put(state, shardings), batch
 
 
 class Side:
@@ -99,8 +99,8 @@ class Side:
         self.px, xp, lax = load(system)
         self.mesh = self.px.sharding.Mesh(np.array(self.px.devices("cpu")[:devices]), (AXIS,))
         step, self.state, self.batch = workload(self.px, xp, lax, self.mesh, strategy)
-        layouts = self.px.tree.map(lambda x: x.sharding, self.state)
-        self.step = self.px.jit(step, donate_argnums=0, out_shardings=(layouts, None))
+        shardings = self.px.tree.map(lambda x: x.sharding, self.state)
+        self.step = self.px.jit(step, donate_argnums=0, out_shardings=(shardings, None))
         began = time.perf_counter()
         self.compiled = self.step.lower(self.state, self.batch).compile()
         self.compiling = time.perf_counter() - began
@@ -148,18 +148,18 @@ def compare(strategy, args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("strategies", nargs="*", help=", ".join(CUTS))
+    parser.add_argument("strategies", nargs="*", help=", ".join(SHARDED_DIMS))
     parser.add_argument("--devices", type=int, default=4, choices=(1, 2, 4))
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--subject", default="plax", help="'jax' shows the noise of the method")
     args = parser.parse_args()
-    if unknown := set(args.strategies) - set(CUTS):
+    if unknown := set(args.strategies) - set(SHARDED_DIMS):
         parser.error(f"there is no strategy {unknown.pop()}")
     os.environ["PLAX_CPU_DEVICES"] = os.environ["JAX_NUM_CPU_DEVICES"] = str(args.devices)
     os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
     os.environ["PLAX_CACHE_DIR"] = ""
 
-    ratios = [compare(strategy, args) for strategy in args.strategies or CUTS]
+    ratios = [compare(strategy, args) for strategy in args.strategies or SHARDED_DIMS]
     mean = math.prod(ratios) ** (1 / len(ratios))
     print(f"geometric mean: step {mean:.2f}x, slowest step {min(ratios):.2f}x")
 

@@ -147,7 +147,8 @@ def gaussian_process(px, xp, lax):
         kernel = xp.exp(params["amplitude"] - squared / 2)
         factor = xp.linalg.cholesky(kernel + xp.exp(params["noise"]) * xp.eye(points))
         whitened = lax.linalg.triangular_solve(factor, y[:, None], left_side=True, lower=True)
-        return (xp.sum(whitened**2) / 2 + xp.sum(xp.log(xp.diag(factor)))) / points
+        log_det = 2 * xp.sum(xp.log(xp.diag(factor)))
+        return ((xp.sum(whitened**2) + log_det) / points + np.log(2 * np.pi)) / 2
 
     x = normal(points, features) * 12
     batch = (x, np.sin(x.sum(axis=1)) + normal(points))

@@ -17,7 +17,7 @@ RNG = np.random.default_rng(0)
 
 
 def publish(path):
-    """What the model's authors did. It gives the weights, in the order that the file takes them."""
+    """Export a model from JAX to `path`, and return its weights in the order of its inputs."""
     import jax
 
     def predict(weights, series):

@@ -13,21 +13,23 @@ TOLERANCE = 1e-3
 
 
 def solve(field, y, duration):
-    """Where `dy/dt = field(y)` leads, by the Bogacki-Shampine method of order 3(2)."""
+    """Integrate `dy/dt = field(y)` for `duration`, by the Bogacki-Shampine method of order 3(2)."""
 
     def attempt(state):
-        left, y, size = state
-        size = np.minimum(size, left)
+        remaining, y, h = state
+        h = np.minimum(h, remaining)
         k1 = field(y)
-        k2 = field(y + size / 2 * k1)
-        k3 = field(y + 3 * size / 4 * k2)
-        ahead = y + size * (2 * k1 + 3 * k2 + 4 * k3) / 9
-        error = size * (-5 * k1 + 6 * k2 + 8 * k3 - 9 * field(ahead)) / 72
+        k2 = field(y + h / 2 * k1)
+        k3 = field(y + 3 * h / 4 * k2)
+        y_next = y + h * (2 * k1 + 3 * k2 + 4 * k3) / 9
+        error = h * (-5 * k1 + 6 * k2 + 8 * k3 - 9 * field(y_next)) / 72
         # The choice of steps is no part of the solution, so no derivative follows it.
-        excess = lax.stop_gradient(np.linalg.norm(error) / TOLERANCE)
-        following = size * np.clip(0.9 * excess ** (-1 / 3), 0.2, 5)
+        error_ratio = lax.stop_gradient(np.linalg.norm(error) / TOLERANCE)
+        h_next = h * np.clip(0.9 * error_ratio ** (-1 / 3), 0.2, 5)
         return lax.cond(
-            excess <= 1, lambda: (left - size, ahead, following), lambda: (left, y, following)
+            error_ratio <= 1,
+            lambda: (remaining - h, y_next, h_next),
+            lambda: (remaining, y, h_next),
         )
 
     return lax.while_loop(lambda state: state[0] > 0, attempt, (duration, y, 0.1), max_steps=12)[1]

@@ -33,8 +33,8 @@ SHAPES = {
 }
 IN_LAYERS = ("qkv", "out", "up", "down")
 
-# A strategy is little more than this: which dimension of which array is cut over the devices.
-CUTS: dict[str, dict[str, int]] = {
+# A strategy is little more than a choice of the dimension along which each array is sharded.
+SHARDED_DIMS: dict[str, dict[str, int]] = {
     "single": {},
     "data": {"batch": 0},
     "fsdp": {"batch": 0, **dict.fromkeys(SHAPES, 1)},
@@ -47,8 +47,8 @@ OPTIMISER = plax.optim.adam(3e-3)
 
 
 def spec(strategy: str, name: str) -> P:
-    cuts = CUTS[strategy]
-    return P(*[None] * cuts[name], AXIS) if name in cuts else P()
+    dims = SHARDED_DIMS[strategy]
+    return P(*[None] * dims[name], AXIS) if name in dims else P()
 
 
 def norm(x: Array) -> Array:
@@ -62,7 +62,7 @@ def layer(x: Array, weights: Params) -> Array:
     return x + plax.nn.gelu(norm(x) @ weights["up"]) @ weights["down"]
 
 
-def in_turn(layers: Params, x: Array) -> Array:
+def sequential(layers: Params, x: Array) -> Array:
     return lax.scan(lambda x, weights: (layer(x, weights), None), x, layers)[0]
 
 
@@ -73,7 +73,7 @@ def pipelined(layers: Params, x: Array) -> Array:
     micro = lax.pcast(x.reshape(MICRO_BATCHES, -1, LENGTH, WIDTH), AXIS, to="varying")
 
     def tick(received: Array, fresh: Array) -> tuple[Array, Array]:
-        y = in_turn(layers, pnp.where(stage == 0, fresh, received))
+        y = sequential(layers, pnp.where(stage == 0, fresh, received))
         return lax.ppermute(y, AXIS, [(i, i + 1) for i in range(stages - 1)]), y
 
     # The last micro-batch needs `stages - 1` more ticks to reach the end.
@@ -85,7 +85,7 @@ def pipelined(layers: Params, x: Array) -> Array:
 def loss(params: Params, tokens: Array, strategy: str) -> Array:
     x = params["tokens"][tokens[:, :-1]] + params["positions"]
     x = lax.with_sharding_constraint(x, spec(strategy, "batch"))
-    run = pipelined if strategy == "pipeline" else in_turn
+    run = pipelined if strategy == "pipeline" else sequential
     x = run({name: params[name] for name in IN_LAYERS}, x)
     scores = plax.nn.log_softmax(norm(x) @ params["head"])
     return -pnp.take_along_axis(scores, tokens[:, 1:, None], axis=-1).mean()
@@ -108,7 +108,7 @@ def initial_state(strategy: str) -> Any:
         for key, (name, shape) in zip(keys, SHAPES.items(), strict=True)
     }
     state = {"params": params, "moments": OPTIMISER.init(params), "step": pnp.int32(0)}
-    # A parameter's moments have its name, and so are cut as it is.
+    # A parameter's moments have its name, and so are sharded as it is.
     specs = plax.tree.map_with_path(
         lambda path, _: spec(strategy, getattr(path[-1], "key", "")), state
     )
@@ -124,7 +124,7 @@ def batch_for(step: int, sharding: NamedSharding) -> Array:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--strategy", choices=CUTS, default="data")
+    parser.add_argument("--strategy", choices=SHARDED_DIMS, default="data")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--checkpoint", metavar="PATH")
     args = parser.parse_args()

@@ -11,7 +11,7 @@ EXAMPLES, FEATURES, CLASSES, WRONG = 2000, 20, 4, 20
 
 
 def loss(weights, x, label):
-    """Of one example."""
+    """The cross-entropy of one example."""
     return -nn.log_softmax(np.tanh(x @ weights[0]) @ weights[1])[label]
 
 

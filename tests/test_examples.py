@@ -8,7 +8,10 @@ import pytest
 import plax
 from tests.support import ROOT, assert_same, python
 
-WORKLOADS = runpy.run_path(str(ROOT / "benchmarks/workloads.py"))["WORKLOADS"]
+WORKLOADS, UNTUNED = (
+    runpy.run_path(str(ROOT / "benchmarks" / file))["WORKLOADS"]
+    for file in ("workloads.py", "untuned_workloads.py")
+)
 
 
 @pytest.mark.cpu
@@ -43,10 +46,12 @@ def test_the_native_kernel_has_the_gradient_of_a_scan(capsys):
     assert kernel.split()[1:] == scan.split()[1:] != []
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    "name", [*WORKLOADS, *(pytest.param(x, marks=pytest.mark.slow) for x in UNTUNED)]
+)
 def test_workloads_give_jaxs_losses(name):
     def losses(px):
-        step, state, batch = WORKLOADS[name](px, px.numpy, px.lax)
+        step, state, batch = (WORKLOADS | UNTUNED)[name](px, px.numpy, px.lax)
         step = px.jit(step, donate_argnums=0)
         for _ in range(3):
             state, loss = step(state, batch)

@@ -48,8 +48,8 @@ def train_step(
     return (optim.apply_updates(weights, updates), moments), value
 
 
-def cut(x: Any, mesh: Any) -> NamedSharding:
-    """A matrix is cut over the devices along the first axis that they divide."""
+def sharding_for(x: Any, mesh: Any) -> NamedSharding:
+    """Shard a matrix along the first axis that the mesh divides, and replicate all else."""
     axes = [axis for axis, size in enumerate(x.shape) if x.ndim > 1 and size % mesh.size == 0]
     return NamedSharding(mesh, P(*[None] * axes[0], AXIS) if axes else P())
 
@@ -136,7 +136,7 @@ def main(argv: list[str] | None = None) -> None:
     def start(weights: Weights) -> State:
         return weights, optimiser(args.rate).init(weights)
 
-    shardings = plax.tree.map(lambda x: cut(x, mesh), plax.eval_shape(start, weights))
+    shardings = plax.tree.map(lambda x: sharding_for(x, mesh), plax.eval_shape(start, weights))
     weights = plax.device_put(weights, shardings[0])
     state = plax.jit(start, out_shardings=shardings, donate_argnums=0)(weights)
     checkpoint, origin = args.out / "checkpoint", fingerprints(args.model, text)

@@ -1,4 +1,4 @@
-"""What these examples read: a model's files, text and numbers. Each mistake gets a sentence."""
+"""Reading a model's files, text and numbers, with a one-line error for each mistake."""
 
 import argparse
 import contextlib
@@ -15,7 +15,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 class InputError(Exception):
-    """The user can mend this, and needs no traceback to."""
+    """A mistake in the user's input, which is reported without a traceback."""
 
 
 @contextlib.contextmanager

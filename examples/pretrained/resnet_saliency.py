@@ -71,10 +71,10 @@ def main(argv: list[str] | None = None) -> None:
     picture = read_picture(args.picture, recipe["input_size"][-1], recipe["crop_pct"])
     images = ((picture - recipe["mean"]) / recipe["std"]).transpose(2, 0, 1)[None]
 
-    chances = plax.nn.softmax(resnet.logits(weights, images)[0])
-    chances, best = plax.lax.top_k(chances, min(5, len(names)))
-    for chance, number in zip(chances, best, strict=True):
-        print(f"{chance:6.1%}  {names[number]}")
+    probabilities = plax.nn.softmax(resnet.logits(weights, images)[0])
+    probabilities, best = plax.lax.top_k(probabilities, min(5, len(names)))
+    for probability, number in zip(probabilities, best, strict=True):
+        print(f"{probability:6.1%}  {names[number]}")
     saliency = numpy.asarray(resnet.saliency(weights, images, best[:1])[0])
     draw(picture, saliency, names[best[0]], args.out)
     print(f"the saliency map is in {args.out}")

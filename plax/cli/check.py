@@ -82,6 +82,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def _verified(program: Program) -> Verdict:
+    """Verify the tape before and after each transform, and describe the last one's types."""
     for step in program.steps:
         txpr.verify(program.tape(step))
     tape = program.tape()
@@ -96,7 +97,7 @@ def _verified(program: Program) -> Verdict:
 def _lines(verdict: Verdict, program: Program) -> list[str]:
     lines = [f"{verdict.state:8}{verdict.name}: {verdict.message}"]
     for i, (op, remark) in enumerate(verdict.steps):
-        lines.append(f"{'':8}{'after ' * bool(i)}{_title(op)} {remark}")
+        lines.append(f"{'':8}{'after ' if i > 0 else ''}{_title(op)} {remark}")
         if op.source:
             code = program.sources.code(op.source)
             lines.append(f"{'':10}at {comment(op.source)}{code and f': {code}'}")
@@ -104,11 +105,13 @@ def _lines(verdict: Verdict, program: Program) -> list[str]:
 
 
 def _title(op: Op) -> str:
-    """A function with a rule of its own is known by its name."""
+    """What a report calls `op`: its primitive, or for a custom rule, the user's function."""
     return one_line(op.regions[0].name) if op.name == "custom_jvp" else op.name
 
 
 def _record(verdict: Verdict) -> dict[str, Any]:
+    """A failed check as an entry of `errors` in the JSON report."""
+
     def located(step: Step | None) -> dict[str, Any]:
         source = step and step.op.source
         return {

@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> Report:
     program = target.load(arguments)
     stage = program.resolve(arguments.stage)
     tape = program.tape(stage)
-    if stage in program.steps:  # no compiler would do a thing twice, or for nothing
+    if stage in program.steps:  # leave out repeated and unused operations, as any compiler would
         tape = simplify(inline(tape))
     passes = program.traced(arguments.stage).forward_passes
     kept = [x for forward, *counts in passes for x in residuals(attributed(forward), *counts)]
@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> Report:
     }
     if arguments.mesh is not None and data["xla"] and data["collectives"] is None:
         raise UsageError(
-            "nothing in this program is laid out on a mesh.\n"
+            "nothing in this program is sharded on a mesh.\n"
             "Write a type as f32[8@data,128] with --mesh data=4, or use plax.device_put in --args."
         )
     printer = _Printer(data, program.sources, arguments.top or None)
@@ -85,11 +85,13 @@ def run(arguments: argparse.Namespace) -> Report:
     return Report("\n".join([title, *printer.lines(tape)]), data, colours=HEADINGS)
 
 
-def _place(source: Source | None) -> dict[str, Any]:
+def _location(source: Source | None) -> dict[str, Any]:
     return {"file": source and shown(source.file), "line": source and source.line}
 
 
 def _rows(tape: Tape, by: str) -> Iterator[dict[str, Any]]:
+    """The FLOPs, bytes and peak memory of `tape`, totalled `by` line, scope or primitive."""
+
     def key(op: Op) -> tuple[str, Source | None]:
         if by == "primitive" or op.source is None:
             return op.name if by == "primitive" else "(unknown)", None
@@ -104,11 +106,11 @@ def _rows(tape: Tape, by: str) -> Iterator[dict[str, Any]]:
         totals[key(held.op)].update(peak_bytes=held.bytes)
     for (name, source), total in totals.items():
         figures = {x: total[x] for x in ("operations", *_COLUMNS.values())}
-        yield {"name": name, **(_place(source) if by == "line" else {}), **figures}
+        yield {"name": name, **(_location(source) if by == "line" else {}), **figures}
 
 
 def _kept(values: list[Held]) -> list[dict[str, Any]]:
-    """Values of one type from one operation on one line are one record, the largest first."""
+    """The values saved for the backward pass, grouped by line, primitive and type."""
     groups: defaultdict[Any, list[Held]] = defaultdict(list)
     for x in values:
         groups[x.op.name, x.value.type, x.op.source and x.op.source[:2]].append(x)
@@ -118,7 +120,7 @@ def _kept(values: list[Held]) -> list[dict[str, Any]]:
             "type": str(type),
             "count": sum(x.copies for x in group),
             "bytes": sum(x.bytes for x in group),
-            **_place(group[0].op.source),
+            **_location(group[0].op.source),
         }
         for (name, type, _), group in groups.items()
     ]
@@ -126,6 +128,8 @@ def _kept(values: list[Held]) -> list[dict[str, Any]]:
 
 
 class _Printer:
+    """Writes the data of the JSON report as tables, each of at most `top` rows."""
+
     def __init__(self, data: dict[str, Any], sources: Sources, top: int | None) -> None:
         self._data, self._sources, self._top = data, sources, top
 
@@ -180,9 +184,9 @@ class _Printer:
             yield f"  XLA gives no figures: {data['xla_error']}"
 
     def _table(
-        self, records: list[dict[str, Any]], columns: list[Any], sides: str
+        self, records: list[dict[str, Any]], columns: list[Any], alignments: str
     ) -> Iterator[str]:
-        """The `columns` of each record, and then what or where it is."""
+        """A table of `records`: a cell for each `(title, format)` column, then name and source."""
         rows = [[*(title for title, _ in columns), "", ""]]
         for x in records[: self._top]:
             source = Source(x["file"], x["line"]) if x.get("file") else None
@@ -191,6 +195,6 @@ class _Printer:
             name = one_line(x.get("name") or (source.file_and_line if source else ""))
             rows.append([*(cell(x) for _, cell in columns), name, code])
         if records:
-            yield from table(rows, f"{sides}<<")
+            yield from table(rows, f"{alignments}<<")
         if len(records) >= len(rows):
             yield f"  and {plural(len(records) + 1 - len(rows), 'more row')}; --top 0 shows all"

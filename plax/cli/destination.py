@@ -14,10 +14,11 @@ _opened: set[str | bytes] = set()
 
 
 class Destination:
-    """Make it before the program loads, and `check` it again before writing.
+    """A file to write, which raises `UsageError` if writing it would destroy something.
 
-    A file that exists may be replaced if `is_own` takes its first bytes for those of `kind`, and
-    the command has not read it.
+    Make it before the program loads, and call `check` just before writing. An existing file may be
+    replaced only if `is_own` recognises its first bytes and the command has not read it. `kind`
+    describes such a file in the error.
     """
 
     def __init__(self, name: str, kind: str, is_own: Callable[[bytes], object]) -> None:
@@ -40,7 +41,7 @@ class Destination:
 
 
 def _watch() -> None:
-    """The user's own code may read any file, as the function of `--args` often does."""
+    """Start recording the files that are opened, since the user's code may read any as an input."""
     _install_hook()
     _opened.clear()
 

@@ -27,6 +27,8 @@ _NAME = re.compile(r'"(?:[^"\\]|\\.)*+"|([%@][\w.-]+|(?<=[( /])[\w.-]+(?=: [a-z(
 
 
 class _Part(NamedTuple):
+    """A section of the diff. Each of `rows` pairs a line of `old` with one of `new`, or None."""
+
     title: str
     old: Sequence[str]
     new: Sequence[str]
@@ -80,13 +82,15 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def _sides(arguments: argparse.Namespace) -> list[tuple[Program, str, str]]:
+    """The program, the stage and the title of each of the two things to compare."""
     words: list[str] = arguments.words
-    cuts = [i for i, x in enumerate(words) if is_file(x) or (":" in x and not is_input(x))]
+    # The position of the second target among the words, if there is one.
+    second = [i for i, x in enumerate(words) if is_file(x) or (":" in x and not is_input(x))]
     stages = [name for names in arguments.stage for name in names.split(",")]
-    if len(cuts) > 1 or len(stages) > 2:
+    if len(second) > 1 or len(stages) > 2:
         raise UsageError("diff compares two things: give at most two targets and two stages.")
     loader = target.Loader(arguments, is_attributed=False)
-    if not cuts:
+    if not second:
         program = loader.load(arguments.target, words)
         if len(stages) == 1:
             names = program.stage_names()
@@ -95,7 +99,8 @@ def _sides(arguments: argparse.Namespace) -> list[tuple[Program, str, str]]:
             stages.insert(0, "transformed" if stages[0] == "tuned" else names[position - 1])
         return [(program, program.resolve(x), x) for x in stages or ("transformed", "tuned")]
 
-    targets, own = (arguments.target, words[cuts[0]]), (words[: cuts[0]], words[cuts[0] + 1 :])
+    (at,) = second
+    targets, own = (arguments.target, words[at]), (words[:at], words[at + 1 :])
     if targets == ("-", "-"):
         raise UsageError("only one of the two can be standard input.")
     sides = []
@@ -115,10 +120,10 @@ def _of_tapes(old: Tape, new: Tape) -> list[_Part]:
         {x.key: constant_line(x, name)[:_MAX_CONSTANT] for x, name in listing.constants.items()}
         for listing in listings
     )
-    gone, come = (
+    removed, added = (
         [x[key] for key in x if key not in y] for x, y in ((before, after), (after, before))
     )
-    parts = [_Part("constants", gone, come, merged({}, len(gone), len(come)))]
+    parts = [_Part("constants", removed, added, merged({}, len(removed), len(added)))]
     for a, b, rows in compare(*listings):
         names = dict.fromkeys(block.name for block in (a, b) if block)
         parts.append(
@@ -134,7 +139,7 @@ def _of_text(title: str, old: Sequence[Line], new: Sequence[Line]) -> _Part:
 
 
 def _nodes(lines: Sequence[Line]) -> list[Node]:
-    """A name belongs to the line on which it first occurs, in MLIR and in HLO alike."""
+    """Lines of MLIR or HLO as a dataflow graph, where a name is defined on its first line."""
     nodes: list[Node] = []
     known: dict[str, Use] = {}
     for text, sources in lines:
@@ -156,6 +161,7 @@ def _text(part: _Part, i: int | None, j: int | None) -> str:
 
 
 def _hunks(part: _Part, context: int) -> Iterator[str]:
+    """The changed lines of `part` in the unified diff format, with `context` lines around them."""
     last = -1
     for position in (n for n, row in enumerate(part.rows) if None in row):
         start = max(position - context, last + 1)

@@ -1,4 +1,4 @@
-"""What goes wrong in a command, told briefly and without our frames."""
+"""The errors of a command, and how they are reported without plax's own frames."""
 
 import contextlib
 import difflib
@@ -36,11 +36,13 @@ class ExitError(Exception):
 
 
 class Problem(NamedTuple):
+    """An error as it is reported: its message, and where in the user's files it is."""
+
     message: str
     file: str | None
     line: int | None
     column: int | None
-    # All of it, for a person.
+    # The whole report, with the location and the user's frames, as it is printed.
     text: str
 
 
@@ -49,6 +51,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def existing(name: str) -> Path:
+    """The path `name`, or a `UsageError` that suggests a similar name if there is no such file."""
     path = Path(name)
     if os.path.isdir(path):
         raise UsageError(f"cannot read {name}: it is a folder.")
@@ -70,7 +73,7 @@ def writing(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def users_code() -> Iterator[None]:
-    """Its exit status must not pass for the command's."""
+    """Run the user's code, turning its `sys.exit` into an error of the command."""
     try:
         yield
     except SystemExit as exit:
@@ -82,8 +85,8 @@ def users_code() -> Iterator[None]:
 
 def explain(error: Exception) -> Problem:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        place = shown(error.filename), error.lineno, error.offset or 1
-        error = FileError(f"{type(error).__name__}: {error.msg}", *place, error.text or "")
+        location = shown(error.filename), error.lineno, error.offset or 1
+        error = FileError(f"{type(error).__name__}: {error.msg}", *location, error.text or "")
     if isinstance(error, FileError):
         message, file, line, column, _ = problem = error.problem
         pointer = _pointer(error.excerpt, column or 1)
@@ -113,7 +116,7 @@ def explain(error: Exception) -> Problem:
 
 
 def _calls(frames: list[tuple[str, int, str]]) -> Iterator[str]:
-    """The innermost first, each once however deep a recursion."""
+    """A short traceback of `frames`, innermost first, in which a recursive call appears once."""
     for i, (file, line, function) in enumerate([*dict.fromkeys(frames)][:_MAX_FRAMES]):
         where = f"{os.path.basename(file)}:{line}{function and f' in {function}'}"
         yield f"  {'called from' if i else 'at'} {one_line(where)}"
@@ -123,7 +126,7 @@ def _calls(frames: list[tuple[str, int, str]]) -> Iterator[str]:
 
 
 def _pointer(line: str, column: int) -> str:
-    """The line, or its part around `column`, over a caret."""
+    """`line`, shortened if it is long, and below it a caret that points at `column`."""
     start = max(0, column - _EXCERPT)
     part = "".join(x if x.isprintable() else " " for x in line[start : start + 2 * _EXCERPT])
     return f"\n  {part.rstrip()}\n  {' ' * (column - 1 - start)}^" if part.strip() else ""

@@ -42,6 +42,8 @@ class Sources:
 
 
 class ProgramFile(Sources):
+    """A program given as a tape or as StableHLO, in a file or on standard input."""
+
     def __init__(self, reference: str) -> None:
         parts = _REFERENCE.fullmatch(reference)
         assert parts is not None
@@ -63,11 +65,11 @@ class ProgramFile(Sources):
             return self._data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             before = _lines_of(error.object[: error.start].decode())
-            place = len(before), len(before[-1]) + 1
-            raise FileError("this is not UTF-8 text.", self.name, *place) from None
+            location = len(before), len(before[-1]) + 1
+            raise FileError("this is not UTF-8 text.", self.name, *location) from None
 
     def tape(self, with_own_lines: bool) -> Tape:
-        """`with_own_lines`, an operation that names no source has its line in this file for one."""
+        """Parse the file. If `with_own_lines`, an operation with no source gets its line here."""
         if not self._is_tape:
             return self._imported()
         if self._entry:

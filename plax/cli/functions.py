@@ -16,7 +16,7 @@ FORMS = "file.py:function, module:function, a .txpr, .mlir or .mlirbc file, or -
 
 
 class Finder:
-    """It runs each file once, as a second run would define other classes."""
+    """Finds functions by reference. It runs each file once, so that its classes stay the same."""
 
     def __init__(self) -> None:
         self._files: dict[Path, SimpleNamespace] = {}
@@ -80,7 +80,7 @@ def _module(name: str) -> Any:
 
 @contextlib.contextmanager
 def _without_our_arguments() -> Iterator[None]:
-    """For a script that reads its own flags as it loads."""
+    """Hide the command's arguments from a script that parses `sys.argv` when it is imported."""
     before, sys.argv = sys.argv, sys.argv[:1]
     try:
         yield

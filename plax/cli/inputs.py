@@ -25,7 +25,7 @@ from txpr.types import DTYPES, KINDS, ArrayType
 
 _ARCHIVES = (".npz", ".safetensors")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf|nan", re.ASCII | re.IGNORECASE)
-_LAID_OUT = re.compile(r"\d+(?:@(\w+|\([\w, ]*\)))?")
+_DIMENSION = re.compile(r"\d+(?:@(\w+|\([\w, ]*\)))?")
 
 
 def is_input(word: str) -> bool:
@@ -37,6 +37,7 @@ def described(type: ArrayType, sharding: Any = None) -> ShapeDtypeStruct:
 
 
 def _read(word: str) -> Any:
+    """The number, the type or the contents of the file that one word of the command stands for."""
     if _NUMBER.fullmatch(word):
         return int(word) if word.lstrip("+-").isdecimal() else float(word)
     if not is_input(word):
@@ -63,17 +64,17 @@ def _supported(array: Any) -> Any:
 
 
 def _type(word: str) -> ShapeDtypeStruct:
-    """`f32[8,128]`, or `f32[8@data,128]` for one whose rows are cut along a mesh axis."""
+    """`f32[8,128]`, or `f32[8@data,128]` for one whose rows are sharded along a mesh axis."""
     name, bracket, sizes = word.partition("[")
     try:
-        type = parse_type(name + bracket + _LAID_OUT.sub(lambda x: x[0].partition("@")[0], sizes))
+        type = parse_type(name + bracket + _DIMENSION.sub(lambda x: x[0].partition("@")[0], sizes))
     except ParseError as error:
-        raise UsageError(f"{word!r} is not a type: {error.message}{_respelled(word)}") from None
+        raise UsageError(f"{word!r} is not a type: {error.message}{_type_hint(word)}") from None
     if "@" not in sizes:
         return described(type)
     if options.mesh is None:
         raise UsageError(f"{word} names a mesh axis, so give the mesh, as in --mesh data=4.")
-    dims = tuple(tuple(re.findall(r"\w+", axes)) for axes in _LAID_OUT.findall(sizes))
+    dims = tuple(tuple(re.findall(r"\w+", axes)) for axes in _DIMENSION.findall(sizes))
     try:
         block_type(word, type, dims, options.mesh.shape_tuple)
     except Error as error:
@@ -81,19 +82,20 @@ def _type(word: str) -> ShapeDtypeStruct:
     return described(type, plax.NamedSharding(options.mesh, spec_of(dims)))
 
 
-def _respelled(word: str) -> str:
+def _type_hint(word: str) -> str:
+    """A suggestion of the type that `word` was meant to be, or the empty string."""
     name, rest = re.fullmatch(r"(\w*)(.*)", word, re.DOTALL).groups()  # type: ignore[union-attr]
     known = {dtype.name: short for short, dtype in DTYPES.items()} | {x: x for x in DTYPES}
     known |= {"float": "f32", "int": "i32", "double": "f64", "fp32": "f32", "fp16": "f16"}
     sizes = ",".join(re.findall(r"\d+", rest))
     if name.lower() in known:
         fixed = f"{known[name.lower()]}[{sizes}]"
-        return f" Did you mean {fixed}?" * (fixed != word and "-" not in rest)
+        return f" Did you mean {fixed}?" if fixed != word and "-" not in rest else ""
     return did_you_mean(f"{name}[{sizes}]", (f"{x}[{sizes}]" for x in DTYPES)) if rest else ""
 
 
 def for_parameters(function: Callable[..., Any], words: Sequence[str]) -> tuple[Any, ...]:
-    """Each word is one argument, unless it is an archive that names several parameters."""
+    """The arguments of `function`: one for each word, or several from one archive."""
     parameters = [x.name for x in parameters_of(function) or ()]
     positional: list[Any] = []
     named: dict[str, Any] = {}
@@ -123,7 +125,7 @@ def _numbered(entries: dict[str, Any]) -> list[Any]:
 
 
 def _nested(entries: dict[Any, Any]) -> Any:
-    """Names such as `params.0.w` as the dicts and lists that they spell."""
+    """Turn a flat dict with keys such as `params.0.w` into nested dicts and lists."""
     groups: dict[Any, dict[str, Any]] = {}
     for name, value in entries.items():
         first, dot, rest = str(name).partition(".")
@@ -145,7 +147,11 @@ def filled(
     words: Sequence[str],
     first: Sequence[Any] = (),
 ) -> tuple[Any, ...]:
-    """`args`, with leaves replaced: by name from archives, and in order by `first` and the rest."""
+    """`args` with leaves replaced by the values that `words` give.
+
+    An archive's arrays replace the leaves that they name. The values of `first`, then those
+    of the other words, replace the remaining leaves in order.
+    """
     leaves, structure = plax.tree.flatten(args)
     names = leaf_names(named_arguments(function, args, {}))
     given: dict[int, Any] = {}
@@ -172,11 +178,11 @@ def filled(
 
 
 def _listed(items: list[str]) -> str:
-    return ", ".join(items[:8]) + ", ..." * (len(items) > 8)
+    return ", ".join([*items[:8], "..."] if len(items) > 8 else items)
 
 
 def _position(name: str, names: list[str], file: str) -> int:
-    """A file of one argument's leaves, such as a checkpoint, leaves that argument's name out."""
+    """The index in `names` of the leaf `name`, which may omit its argument's name."""
     found = [i for i, x in enumerate(names) if x == name]
     found = found or [i for i, x in enumerate(names) if x.partition(".")[2] == name]
     if len(found) != 1:
@@ -191,7 +197,7 @@ def _type_of(leaf: Any) -> ArrayType:
 
 
 def _fitted(value: Any, model: Any, name: str) -> Any:
-    """`value` with the type and the layout of `model`. As ever, NumPy's 64 bits may narrow."""
+    """`value` with the type and the sharding of `model`. NumPy's 64-bit dtypes may narrow to it."""
     wanted = _type_of(model)
     if isinstance(value, int | float) and (wanted.is_inexact or isinstance(value, int)):
         value = np.asarray(value, float if wanted.is_inexact else None)
@@ -209,10 +215,10 @@ def _fitted(value: Any, model: Any, name: str) -> Any:
                 f"the argument {name} has integers that {wanted} cannot hold."
             ) from None
         value = plax.from_numpy(value.astype(wanted.dtype))
-    layout = model.sharding if isinstance(model, ShapeDtypeStruct) else placement_of(model)
+    sharding = model.sharding if isinstance(model, ShapeDtypeStruct) else placement_of(model)
     if isinstance(value, ShapeDtypeStruct):
-        return value if value.sharding else value.update(sharding=layout)
-    return plax.device_put(value, layout) if isinstance(layout, plax.NamedSharding) else value
+        return value if value.sharding else value.update(sharding=sharding)
+    return plax.device_put(value, sharding) if isinstance(sharding, plax.NamedSharding) else value
 
 
 def check_takes(function: Callable[..., Any], args: tuple[Any, ...], remedy: str) -> None:

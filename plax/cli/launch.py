@@ -102,7 +102,7 @@ def _environment(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def _start(command: Sequence[str], environment: dict[str, str]) -> _Process:
-    """In a session of its own, so that a signal reaches it once, and its children too."""
+    """Start a process in its own session, so that a signal reaches it and its children once."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
     return subprocess.Popen(
         command,
@@ -120,7 +120,7 @@ _writing = threading.Lock()
 
 
 def _relay(index: int, source: IO[bytes], target: IO[str]) -> None:
-    """Copy lines until the source ends or nobody reads them, which the process then learns."""
+    """Copy lines, labelled with `index`. If `target` closes, so does the process's pipe."""
     with source, contextlib.suppress(BrokenPipeError):
         for line in _without_greetings(source):
             labelled = b"[%d] %s\n" % (index, line.removesuffix(b"\n"))
@@ -147,7 +147,7 @@ def _signal(processes: Sequence[_Process], number: int) -> None:
 
 
 def _supervise(processes: Sequence[_Process], received: Sequence[int]) -> _Process | None:
-    """Wait until all have ended, or see to it after a failure. Return the one that caused it."""
+    """Wait for all processes, ending the rest if one fails. Return the one at fault, if any."""
     ended: list[_Process] = []
 
     def running() -> bool:

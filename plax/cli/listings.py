@@ -33,7 +33,7 @@ def lines_at(program: Program, stage: str) -> list[Line]:
 
 
 def stablehlo(module: Module, tape: Tape) -> list[Line]:
-    """The module of `tape`. It is still StableHLO, and the same program."""
+    """The lines of `module`, emitted from `tape`, with its arguments named as the tape's are."""
     taken = set(_STRING_OR_VALUE.findall(module.text))
     arguments = re.findall(r"(%v\d+): ", module.before)
     wishes = zip(arguments, input_names(tape), strict=False)
@@ -50,7 +50,10 @@ def stablehlo(module: Module, tape: Tape) -> list[Line]:
 
 
 def _with_openings(lines: list[Line]) -> list[Line]:
-    """An operation with regions has its location at its end, but a reader looks at its start."""
+    """Give each line without a source that of the next line at its depth.
+
+    MLIR writes the location of an operation with regions at its end, but readers look at its start.
+    """
     coming: dict[int, Sequence[Source]] = {}
     for i in reversed(range(len(lines))):
         text, sources = lines[i]
@@ -62,6 +65,7 @@ def _with_openings(lines: list[Line]) -> list[Line]:
 
 
 def _hlo(module: Module, tape: Tape, program: Program) -> list[Line]:
+    """The lines of the optimised HLO that XLA compiles `module` to."""
     # XLA names a parameter after its location.
     names = iter(input_names(tape))
 

@@ -70,8 +70,8 @@ def _verdicts(program: Program, seed: int, tolerance: float | None) -> Iterator[
     if not subjects:
         tape = program.tape()
         perturbed = tuple(x.type.is_inexact for x in tape.inputs)
-        if excuse := _excuse(program, values[0]):
-            yield Verdict("derivatives", "skipped", excuse)
+        if reason := _reason_to_skip(program, values[0]):
+            yield Verdict("derivatives", "skipped", reason)
             return
         subjects = [("transformed", perturbed)]
         try:
@@ -95,8 +95,8 @@ def _verdicts(program: Program, seed: int, tolerance: float | None) -> Iterator[
         yield _verdict("derivatives", fault, fine)
 
 
-def _excuse(program: Program, finite: Verdict) -> str | None:
-    """Why a derivative that nobody has asked for is not worth checking."""
+def _reason_to_skip(program: Program, finite: Verdict) -> str | None:
+    """Why not to check derivatives that `--transform` did not ask for, or None to check them."""
     tape = program.tape()
     if not all(any(x.is_inexact for x in types) for types in (tape.input_types, tape.output_types)):
         return "no floating result depends on a floating input"
@@ -120,6 +120,7 @@ def _gradient(tape: Tape, perturbed: Flags) -> Tape:
 def _values(
     tape: Tape, arrays: Sequence[Array], names: Sequence[str], tolerance: float | None, prefix: str
 ) -> Iterator[Verdict]:
+    """Check that the results of `tape` are finite, and that XLA agrees with the interpreter."""
     tape, inputs = prune(inline(tape)), list(map(to_host, arrays))
     fault = find_not_finite(tape, inputs, run(tape, inputs), names)
     yield _verdict(f"{prefix}finite", fault, "no NaN, and no infinity made of finite numbers")
@@ -136,6 +137,7 @@ def _by_xla(tape: Tape, arrays: Sequence[Array | NDArray], is_tuned: bool) -> li
 def _disagreement(
     tape: Tape, arrays: Sequence[Array], names: Sequence[str], tolerance: float | None
 ) -> Fault | None:
+    """The first result on which XLA and the interpreter differ, and the operation at fault."""
     inputs, got = list(map(to_host, arrays)), _by_xla(tape, arrays, True)
     for position, index, want in mismatches(tape, inputs, got, tolerance):
         message = (
@@ -144,11 +146,12 @@ def _disagreement(
         )
         untuned = mismatches(tape, inputs, _by_xla(tape, arrays, False), tolerance)
         is_tuned = all(other != position for other, _, _ in untuned)
-        message += " Without tuning they agree." * is_tuned
+        if is_tuned:
+            message += " Without tuning they agree."
         runner = functools.partial(_by_xla, is_tuned=is_tuned)
         if step := first_difference(tape, inputs, position, runner, tolerance):
             return Fault(message, [step])
-        # Looking at the values in between has kept XLA from whatever it did to them.
+        # Returning the intermediate values changed how XLA fused them, which hid the difference.
         last = [op for op in tape.ops if tape.outputs[position] in op.results]
         remark = "differs only when compiled together with the operations before it"
         return Fault(message, [Step(op, remark) for op in last])

@@ -1,4 +1,4 @@
-"""What a command answers, and the habits by which that is written."""
+"""A command's report, and its formatting: JSON, colours, tables and units."""
 
 import argparse
 import json
@@ -47,7 +47,7 @@ def write(report: Report, as_json: bool) -> None:
         text = json.dumps(report.data, indent=2, allow_nan=False)
     else:
         text = _painted(report.text, report.colours) if report.colours else report.text
-    sys.stdout.write(text + "\n" * (text[-1:] not in ("", "\n")))
+    sys.stdout.write(f"{text}\n" if text and not text.endswith("\n") else text)
 
 
 def _painted(text: str, colours: Colours) -> str:
@@ -59,7 +59,7 @@ def _painted(text: str, colours: Colours) -> str:
 
 
 def table(rows: Iterable[Sequence[str]], alignments: str) -> list[str]:
-    """Indented lines, with a `<` or a `>` for each column."""
+    """`rows` as indented lines. `alignments` has a `<` (left) or a `>` (right) for each column."""
     rows = list(rows)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     cells = (zip(row, alignments, widths, strict=True) for row in rows)
@@ -87,4 +87,4 @@ def in_seconds(seconds: float) -> str:
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

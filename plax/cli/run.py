@@ -93,13 +93,16 @@ def _timed(step: Callable[[], Any]) -> list[float]:
 
 
 def _plain(array: NDArray) -> NDArray:
-    """In a dtype that NumPy itself has, which the narrow floats are not."""
+    """`array` in a dtype that NumPy itself has: narrow floats widen, and keys become integers."""
     array = array.view(storage_dtype(array.dtype))
     return array if array.dtype.isbuiltin == 1 else array.astype(accumulator(array.dtype))
 
 
 def _statistics(array: NDArray) -> dict[str, Any]:
-    """Of the finite elements; for complex ones, of their magnitudes."""
+    """The counts of NaN and infinities, and the min, mean and max of the finite elements.
+
+    Complex elements count by their magnitudes.
+    """
     values = widened(array)
     counts = {"nan": int(np.isnan(values).sum()), "infinite": int(np.isinf(values).sum())}
     finite = values[np.isfinite(values)]

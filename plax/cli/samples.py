@@ -26,7 +26,10 @@ def is_random(call: Call) -> bool:
 
 
 def arrays_for(call: Call, seed: int) -> list[Array]:
-    """Each leaf has a stream of its own, so giving one changes no other."""
+    """The leaves of the arguments, with random contents for those that have only a type.
+
+    Each leaf has a random stream of its own, so supplying one does not change the others.
+    """
     arrays = []
     for i, (leaf, x) in enumerate(zip(plax.tree.leaves(call.args), call.arrays(), strict=True)):
         if isinstance(leaf, plax.ShapeDtypeStruct):
@@ -34,7 +37,7 @@ def arrays_for(call: Call, seed: int) -> list[Array]:
                 contents = np.array(np.broadcast_to(to_host(leaf.row), x.shape), order="C")
             else:
                 contents = random_array(x.type, np.random.default_rng([seed, i]))
-            place, x = placement_of(x), from_host(contents, x.weak_type)
-            x = x if place is None else plax.device_put(x, place)
+            placement, x = placement_of(x), from_host(contents, x.weak_type)
+            x = x if placement is None else plax.device_put(x, placement)
         arrays.append(x)
     return arrays

@@ -54,7 +54,10 @@ def load(arguments: argparse.Namespace, is_attributed: bool = True) -> Program:
 
 
 class Loader:
-    """If programs are `is_attributed`, every operation gets the best source that can be found."""
+    """Loads programs as the command's flags say.
+
+    If `is_attributed`, an operation with no source line gets that of its caller or its file.
+    """
 
     def __init__(self, arguments: argparse.Namespace, is_attributed: bool) -> None:
         self._transforms = parse_transforms(arguments.transform)
@@ -107,7 +110,10 @@ class Loader:
 
 
 def _opened(jitted: Jitted, args: tuple[Any, ...]) -> Call:
-    """The function inside, which says more than a call of it, less its static arguments."""
+    """A call of the function that `jitted` wraps, with its static arguments bound.
+
+    Its tape shows the operations, where that of `jitted` would be a single `call`.
+    """
     is_static = [i in jitted._static.among(len(args)) for i in range(len(args))]
     if not any(is_static):
         return Call(jitted._fun, args)
@@ -137,9 +143,9 @@ def _mesh(text: str) -> Any:
 
 
 def _ask_for_devices(count: int) -> None:
-    """A CPU can stand in for a mesh, unless XLA has started with fewer devices."""
+    """Ask for `count` CPU devices, to stand in for a mesh. Ignored once XLA has started."""
     try:
         if count <= _MAX_CPU_DEVICES and count > (client.cpu_device_count() or 1):
             client.configure("cpu_devices", count)
     except PlatformError:
-        pass  # what needs them says so if there are too few
+        pass  # if there are too few, making the mesh reports it

@@ -1,4 +1,4 @@
-"""Tracing a function, and noting what its tape does not say."""
+"""Tracing a function, with the names of its results and the forward pass of each gradient."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,11 @@ from txpr.tape import Tape
 
 
 class ForwardPass(NamedTuple):
-    """Of one reverse mode. After its own `outputs`, the tape gives what is kept."""
+    """The forward half of one reverse-mode derivative.
+
+    The first `outputs` results of `tape` are the function's, and the rest are saved for the
+    backward pass. `vmap` and `shard_map` around it make `copies` of each.
+    """
 
     tape: Tape
     outputs: int
@@ -49,7 +53,7 @@ def trace(call: Call) -> Traced:
 
 
 def _copies() -> int:
-    """The lanes of each `vmap` around what is being traced, times the devices of a `shard_map`."""
+    """The product of the sizes of the `vmap`s and `shard_map`s around what is being traced."""
     sizes = [axis.size for axis in axes_in_scope() if axis.is_of_mesh]
     innermost = current_trace()
     for outer in innermost.stack() if innermost else ():

@@ -23,13 +23,13 @@ WORDS = ", ".join([*_DERIVATIVES, "vmap:SIZE", *_WRAPPERS])
 
 
 class Call(NamedTuple):
-    """A function, and arguments of which some may be only described."""
+    """A function and its arguments, of which some may be `ShapeDtypeStruct`s."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
 
     def arrays(self) -> list[Array]:
-        """The leaves. Those that are only described have no contents."""
+        """The leaves of the arguments as arrays, with placeholders for those without contents."""
         leaves = [
             x if type(x) is np.ndarray else placeholder(x) for x in plax.tree.leaves(self.args)
         ]
@@ -44,6 +44,8 @@ class Repeated(ShapeDtypeStruct):
 
 
 def function_of(tape: Tape) -> Callable[..., Any]:
+    """`tape` as a Python function of flat arrays, with its inputs' names as parameters."""
+
     def function(*arrays: Any) -> Any:
         outputs = apply_tape(tape, arrays)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -121,14 +123,15 @@ def parse_transforms(text: str) -> list[Transform]:
 
 
 def _like(x: Array, kind: type[ShapeDtypeStruct], *batch: int) -> ShapeDtypeStruct:
-    layout = where if isinstance(where := placement_of(x), plax.NamedSharding) else None
-    if layout and batch:
-        layout = plax.NamedSharding(layout.mesh, plax.P(None, *layout.spec))
-    return kind((*batch, *x.shape), x.dtype, sharding=layout, weak_type=x.weak_type)
+    """A `kind` with the type and the sharding of `x`, and with the `batch` axes in front."""
+    sharding = placement if isinstance(placement := placement_of(x), plax.NamedSharding) else None
+    if sharding and batch:
+        sharding = plax.NamedSharding(sharding.mesh, plax.P(None, *sharding.spec))
+    return kind((*batch, *x.shape), x.dtype, sharding=sharding, weak_type=x.weak_type)
 
 
 def _with_tangents(call: Call, positions: list[int]) -> Call:
-    """The tangents come after all the arguments."""
+    """The JVP of `call` by the arguments at `positions`, with the tangents as last arguments."""
     count = len(call.args)
     described = plax.tree.structure(call.args).unflatten(
         [_like(x, ShapeDtypeStruct) for x in call.arrays()]
@@ -152,6 +155,7 @@ def _with_tangents(call: Call, positions: list[int]) -> Call:
 
 
 def _stacked(call: Call, size: int) -> tuple[Any, ...]:
+    """The arguments of `call` with a leading axis of `size`, for `vmap`."""
     leaves, structure = plax.tree.flatten(call.args)
     stacked = []
     for leaf, x in zip(leaves, call.arrays(), strict=True):

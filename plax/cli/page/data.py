@@ -106,7 +106,7 @@ class _Stage:
             "type": _short(", ".join(str(x.type) for x in op.results)),
             "flops": times * flops,
             "bytes": times * moved,
-            "size": sum(x.type.nbytes for x in op.results) * bool(times),
+            "size": sum(x.type.nbytes for x in op.results) if times else 0,
         }
         if op.source:
             facts["place"] = self._places.setdefault(op.source, len(self._places))
@@ -115,7 +115,11 @@ class _Stage:
         return facts
 
     def changes(self, before: "_Stage") -> dict[str, Any]:
-        """Each row's number before, or -1; and `[after row, row before]` for each that is gone."""
+        """How this stage differs from the stage `before`.
+
+        `previous` has each row's number in that stage, or -1 if the row is new. `removed` has a
+        pair for each row that is gone: the row here that it would follow, and its number there.
+        """
         previous, gone, last = [-1] * len(self.rows), {}, len(self.rows) - 1
         for old, new, rows in compare(before.listing, self.listing):
             old_start = before.starts[id(old.region)] if old else 0
@@ -131,7 +135,10 @@ class _Stage:
 
 
 def _mlir(program: Program, last: _Stage) -> list[dict[str, Any]]:
-    """Each operation is emitted with its row for a source, so its lines can be told apart."""
+    """The StableHLO lines of the `last` stage, each with the row of the operation behind it.
+
+    To find those, the tape is emitted with row numbers in place of source lines.
+    """
     numbered: dict[int, Tape] = {}
 
     def with_rows(tape: Tape) -> Tape:

@@ -126,7 +126,7 @@ def test_collectives(cost, command):
         "file": "m.py",
         "line": 27,
     }
-    assert "nothing in this program is laid out" in command("cost m.py:gram f32[8,6] --mesh a=2", 2)
+    assert "nothing in this program is sharded" in command("cost m.py:gram f32[8,6] --mesh a=2", 2)
 
 
 def test_a_tape_that_xla_cannot_compile_still_has_a_cost(cost, command, tmp_path):
