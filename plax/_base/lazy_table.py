@@ -14,7 +14,7 @@ NAMES = {
             pshuffle psum psum_scatter pswapaxes pvary reduce_scatter
         """,
         "plax.lax._cond": """
-            cond switch
+            cond platform_dependent switch
         """,
         "plax.lax._constraints": """
             optimization_barrier with_sharding_constraint
@@ -57,14 +57,11 @@ NAMES = {
             dynamic_update_slice gather index_take scatter scatter_add scatter_max scatter_min
             scatter_mul scatter_sub
         """,
-        "plax.lax._map": """
-            map
+        "plax.lax._operands": """
+            dtype
         """,
         "plax.lax._padding": """
             padtype_to_pads
-        """,
-        "plax.lax._queries": """
-            dtype platform_dependent
         """,
         "plax.lax._reduce_window": """
             reduce_window reduce_window_shape_tuple
@@ -77,7 +74,7 @@ NAMES = {
             reduce_xor
         """,
         "plax.lax._scan": """
-            scan
+            map scan
         """,
         "plax.lax._scatter_apply": """
             scatter_apply

@@ -15,6 +15,7 @@ from plax._base.lazy import on_demand
 from plax.lax._dot import *
 from plax.lax._elementwise import *
 from plax.lax._indexing import *
+from plax.lax._operands import *
 from plax.lax._reductions import *
 from plax.lax._shapes import *
 
@@ -29,9 +30,7 @@ if TYPE_CHECKING:
     from plax.lax._cumulative import *
     from plax.lax._fft import *
     from plax.lax._in_dim import *
-    from plax.lax._map import *
     from plax.lax._padding import *
-    from plax.lax._queries import *
     from plax.lax._reduce_window import *
     from plax.lax._reducer import *
     from plax.lax._scan import *

@@ -24,17 +24,27 @@ from txpr.values import Value
 
 
 class Carry(NamedTuple):
+    """The state that a loop passes from step to step, flattened.
+
+    Attributes:
+        loop: The function that the user called, such as "scan", for errors.
+        structure: The pytree structure of the state.
+        names: The path of each leaf, for errors and for the tape.
+        arrays: The leaves.
+    """
+
     loop: str
     structure: Any
     names: Sequence[str]
     arrays: Sequence[Array]
 
     def enter(self, trace: Trace) -> Any:
+        """The state as a pytree of new arguments of `trace`."""
         pairs = zip(self.arrays, self.names, strict=True)
         return self.structure.unflatten([trace.argument_like(x, n) for x, n in pairs])
 
     def following(self, returned: Any) -> list[Array]:
-        """The leaves of what a step `returned` as its carry."""
+        """The leaves of the carry that a step `returned`, which must have kept its structure."""
         leaves, structure = registry.flatten(returned)
         if structure != self.structure:
             before = self.structure.unflatten(self.arrays)
@@ -50,6 +60,7 @@ class Carry(NamedTuple):
         return [adopt(leaf, x.dtype, f"{self.loop}: {name}") for leaf, x, name in triples]
 
     def strengthened(self, after: Sequence[Array]) -> "Carry":
+        """This carry, with its weak leaves in the dtypes that they have `after` a step."""
         return self._replace(arrays=list(map(self._strengthened, self.arrays, after, self.names)))
 
     def _strengthened(self, start: Array, after: Array, name: str) -> Array:
@@ -69,6 +80,10 @@ class Carry(NamedTuple):
 
 
 def enter_carry(loop: str, init: Any, beside: Any = None) -> Carry:
+    """The user's initial state as a `Carry`.
+
+    A 64-bit array in the pytree `beside` keeps NumPy's 64-bit leaves from narrowing.
+    """
     leaves, structure = registry.flatten(init)
     names = leaf_names([("carry", init)])
     arrays = enter_leaves(leaves, loop, lambda: names, beside=registry.flatten(beside)[0])
@@ -78,9 +93,10 @@ def enter_carry(loop: str, init: Any, beside: Any = None) -> Carry:
 def trace_body(
     fun: Callable[..., Any], carry: Carry, step: Callable[[Trace, Any], tuple[Any, Any]]
 ) -> tuple[Carry, Traced]:
-    """Trace `step`, which calls `fun` and gives `(carry, anything else)`.
+    """Trace a loop's body, and again until the types of the carry stop changing.
 
-    Also gives the initial carry in the dtypes that the tape takes.
+    `step` calls the user's `fun`, and gives `(carry, anything else)`. The results are the initial
+    carry, in the dtypes that the tape takes, and the traced body.
     """
     while True:
         with Trace(name_of(fun), carry.loop, Kind.LOOP) as trace:

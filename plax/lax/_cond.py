@@ -1,8 +1,9 @@
-"""Choosing a function by a value that may be traced."""
+"""Choosing among functions: by a value that may be traced, or by the platform."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lowering.runtime.client import default_device
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._base.tracebacks import public
@@ -26,7 +27,7 @@ from txpr.primitives.regions.cond import taken
 from txpr.tape import Tape
 from txpr.types import BITS, I32, DType
 
-__all__ = ["cond", "switch"]
+__all__ = ["cond", "platform_dependent", "switch"]
 
 _NOT_GIVEN: Any = object()
 
@@ -36,10 +37,13 @@ def _stand_ins(traced: Traced) -> Any:
     return traced.outputs.rebuild(from_literal(type, 0) for type in traced.tape.output_types)
 
 
-def _agreed(
+def _common_dtypes(
     name: str, labels: Sequence[str], branches: Sequence[Traced]
 ) -> list[tuple[DType, bool]]:
-    """The dtype and weakness of each leaf of the result. Only a weak leaf may change its dtype."""
+    """The dtype and weakness of each leaf of the result, on which the branches must agree.
+
+    Only a weak leaf may change its dtype. `labels` names the branches in errors.
+    """
     results = list(map(_stand_ins, branches))
 
     def disagreement(i: int, j: int, path: str, a: object, b: object) -> str:
@@ -73,13 +77,18 @@ def _agreed(
     return agreed
 
 
-def _returning(tape: Tape, dtypes: Sequence[DType]) -> Tape:
+def _converting_outputs(tape: Tape, dtypes: Sequence[DType]) -> Tape:
+    """`tape`, with its outputs converted to `dtypes`."""
     with Builder(tape.name, tape.inputs, tape.ops) as builder:
         return builder.finish(list(map(convert, tape.outputs, dtypes)))
 
 
-def _branch(index: Array, tapes: Sequence[Tape], operands: Sequence[Array]) -> list[Array]:
-    """An operand that every branch passes on is its own result, so `vmap` need not map it."""
+def _apply_cond(index: Array, tapes: Sequence[Tape], operands: Sequence[Array]) -> list[Array]:
+    """Apply the `cond` primitive, whose branches are `tapes`.
+
+    Where all of them return one operand unchanged, the result is that operand, so that `vmap` need
+    not map it.
+    """
     results = apply_all("cond", [cast(index, I32), *operands], tuple(tapes), {})
     positions = [{x: i for i, x in enumerate(tape.inputs)} for tape in tapes]
     for i in range(len(results)):
@@ -92,6 +101,7 @@ def _branch(index: Array, tapes: Sequence[Tape], operands: Sequence[Array]) -> l
 def _choose(
     name: str, index: Array, functions: dict[str, Callable[..., Any]], operands: tuple[Any, ...]
 ) -> Any:
+    """Trace all `functions`, keyed by their names for errors, and apply the one at `index`."""
     leaves, structure = registry.flatten(operands)
     names = leaf_names((f"operand{i}", x) for i, x in enumerate(operands))
     arrays = enter_leaves(leaves, name, lambda: names, "Close over it.")
@@ -104,17 +114,18 @@ def _choose(
             pairs = zip(arrays, names, strict=True)
             arguments = [trace.argument_like(x, leaf) for x, leaf in pairs]
             branches.append(close(trace, fun(*structure.unflatten(arguments))))
-    agreed = _agreed(name, list(functions), branches)
+    agreed = _common_dtypes(name, list(functions), branches)
     captured, tapes = share_captures(branches)
-    tapes = [_returning(tape, [dtype for dtype, _ in agreed]) for tape in tapes]
+    tapes = [_converting_outputs(tape, [dtype for dtype, _ in agreed]) for tape in tapes]
     if not is_traced(index):  # the others were traced only to be checked
         results = apply_tape(taken(tapes, int(to_host(index))), [*captured, *arrays])
     else:
-        results = _branch(index, tapes, [*captured, *arrays])
+        results = _apply_cond(index, tapes, [*captured, *arrays])
     return branches[0].outputs._replace(weak=tuple(weak for _, weak in agreed)).rebuild(results)
 
 
 def _scalar(value: ArrayLike, name: str, role: str, kinds: str) -> Array:
+    """`value` as an array, which must be a scalar of one of `kinds`. `role` names it in errors."""
     x = as_array(value, f"{name}: {role}")
     if x.ndim or x.type.kind not in kinds:
         raise (ShapeError if x.ndim else DTypeError)(
@@ -125,6 +136,7 @@ def _scalar(value: ArrayLike, name: str, role: str, kinds: str) -> Array:
 
 
 def _operands(name: str, operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
+    """The operands of the branches, whether they were given by position or as `operand=`."""
     if operand is _NOT_GIVEN:
         return operands
     if operands:
@@ -140,14 +152,36 @@ def cond(
     *operands: Any,
     operand: Any = _NOT_GIVEN,
 ) -> Any:
-    """`true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Both are traced.
+    """Call `true_fun` or `false_fun`, according to a predicate that may be traced.
 
-    Under `vmap`, the branch that an element does not take has no effect and adds no NaN:
+    Both functions are traced, even if `pred` is known, but only the chosen one runs. If `vmap` maps
+    `pred`, both run for the whole batch. Even so, the branch that an element does not take has no
+    effect for it, and adds no NaN to its gradient.
 
-    >>> import plax, plax.numpy as np
-    >>> root = plax.vmap(lambda x: plax.lax.cond(x > 0, np.sqrt, lambda x: 3 * x, x))
-    >>> print(plax.grad(lambda x: root(x).sum())(np.array([-4.0, 4.0])))
-    [3.   0.25]
+    Args:
+        pred: A boolean scalar, or a real one that is true unless it is 0. To choose element by
+            element, use `plax.numpy.where`.
+        true_fun, false_fun: Functions of `operands` that return the same structure, shapes and
+            dtypes. A Python number takes the dtype that the other function gives.
+        *operands: Arrays or pytrees that the chosen function is called with, as traced values. The
+            functions may also close over arrays, and must close over anything else.
+        operand: One operand, by keyword, instead of `operands`.
+
+    Returns:
+        `true_fun(*operands)` if `pred` is true, and otherwise `false_fun(*operands)`.
+
+    Examples:
+        >>> import plax
+        >>> from plax import lax, numpy as np
+        >>> collatz = plax.jit(lambda n: lax.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1))
+        >>> print(collatz(6), collatz(7))
+        3 22
+
+        The root of -4 is not taken, so its NaN stays out of the gradient:
+
+        >>> root = plax.vmap(lambda x: lax.cond(x > 0, np.sqrt, lambda x: 3 * x, x))
+        >>> print(plax.grad(lambda x: root(x).sum())(np.array([-4.0, 4.0])))
+        [3.   0.25]
     """
     if len(operands) == 2 and callable(operands[1]) and not callable(true_fun):
         # JAX's first form, `cond(pred, x, f, y, g)`, which libraries still use.
@@ -166,7 +200,29 @@ def switch(
     *operands: Any,
     operand: Any = _NOT_GIVEN,
 ) -> Any:
-    """`branches[index](*operands)`, with `index` clamped to their range. All are traced."""
+    """Call one of several functions, according to an index that may be traced.
+
+    All are traced, but only the chosen one runs, unless `vmap` maps `index`. See `cond`.
+
+    Args:
+        index: An integer or boolean scalar. It is clamped to the range of `branches`, so a negative
+            one takes the first.
+        branches: At least one function of `operands`. All return the same structure, shapes and
+            dtypes.
+        *operands: Arrays or pytrees that the chosen function is called with, as traced values. The
+            functions may also close over arrays, and must close over anything else.
+        operand: One operand, by keyword, instead of `operands`.
+
+    Returns:
+        `branches[index](*operands)`.
+
+    Examples:
+        >>> import plax
+        >>> from plax import lax, numpy as np
+        >>> step = plax.jit(lambda i, x: lax.switch(i, [np.negative, np.square, np.sign], x))
+        >>> print(step(0, 3), step(1, 3), step(7, 3))
+        -3 9 1
+    """
     x = _scalar(index, "switch", "the index", BITS)
     functions = {f"branch {i}": branch for i, branch in enumerate(branches)}
     if not functions:
@@ -174,3 +230,29 @@ def switch(
     if x.itemsize >= I32.itemsize and x.dtype != I32:  # which would wrap on the way to int32
         x = x.clip(0, len(functions))
     return _choose("switch", x, functions, _operands("switch", operands, operand))
+
+
+@public
+def platform_dependent(
+    *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
+) -> Any:
+    """Call the function that is meant for the platform of the default device.
+
+    The choice is made while tracing, and the other functions are not traced. So a tape or an
+    exported program holds only one of them.
+
+    Args:
+        *args: What the chosen function is called with.
+        default: The function for a platform that has none of its own. Without it, that is an error.
+        **per_platform: Functions for `cpu`, `cuda`, `rocm` or `tpu`.
+
+    Returns:
+        Whatever the chosen function returns.
+    """
+    platform = (options.default_device or default_device()).backend
+    function = per_platform.get(platform, default)
+    if function is None:
+        raise ArgumentError(
+            f"platform_dependent: there is no function for {platform}.\nGive one, or a default."
+        )
+    return function(*args)

@@ -17,7 +17,7 @@ from plax.lax._conv_layout import (
     transposed_edges,
 )
 from plax.lax._dot import apply_product
-from plax.lax._operands import of_one_dtype
+from plax.lax._operands import OutSharding, of_one_dtype
 from plax.lax._padding import Padding, as_edges, per_axis
 from plax.lax._shapes import reshape, rev, transpose
 from txpr.lists import at, inverse, moving
@@ -40,7 +40,7 @@ def conv_general_dilated(
     batch_group_count: int = 1,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Slide a kernel over an input along any number of spatial axes, summing the products.
 

@@ -15,7 +15,7 @@ from plax._core.operation import operation
 from plax._core.promotion import cast, promote
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
-from plax.lax._operands import of_one_dtype
+from plax.lax._operands import OutSharding, of_one_dtype
 from txpr.types import INEXACT, KINDS, DType
 
 __all__ = [
@@ -75,7 +75,7 @@ def dot_general(
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     *,
-    out_sharding: None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Multiply two arrays and sum over pairs of axes: the general form of a matrix product.
 
@@ -142,7 +142,7 @@ def dot(
     preferred_element_type: DTypeLike = None,
     *,
     dimension_numbers: DotDimensionNumbers | None = None,
-    out_sharding: None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The product of two vectors or matrices, or with `dimension_numbers`, `dot_general`.
 

@@ -1,12 +1,21 @@
 """How `lax` prepares operands: weak ones take the others' dtype, and some shapes broadcast."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import NamedSharding
+from plax._base.tracebacks import public
 from plax._core.array import Array
 from plax._core.coercion import as_array, wide_kinds
 from plax._core.dtypes import PYTHON_KINDS
-from plax._core.promotion import adopt, broadcast, common_shape, promote
+from plax._core.promotion import adopt, broadcast, common_shape, promote, promotion_of
+from txpr.types import DType
+
+__all__ = ["dtype"]
+
+# What the keyword `out_sharding` takes.
+OutSharding: TypeAlias = NamedSharding | PartitionSpec | None
 
 
 def of_one_dtype(name: str, operands: Sequence[Any]) -> list[Array]:
@@ -33,3 +42,17 @@ def of_one_shape(name: str, arrays: Sequence[Array]) -> list[Array]:
 def elementwise_operands(name: str, *operands: Any) -> list[Array]:
     """The operands of the elementwise operation `name`, as arrays of one dtype and one shape."""
     return of_one_shape(name, of_one_dtype(name, operands))
+
+
+@public
+def dtype(x: Any) -> DType:
+    """The dtype that a value has as an operand of plax.
+
+    Args:
+        x: An array, a NumPy array or a Python number.
+
+    Returns:
+        A NumPy dtype. Python's numbers and NumPy's 64-bit arrays give one of 32 bits, unless
+        `enable_x64` is on.
+    """
+    return promotion_of([x])[0]

@@ -19,6 +19,7 @@ from plax._sharding.keywords import placed
 from plax._staging.functions import check_callable, name_of
 from plax._staging.traced import close
 from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.lax._operands import OutSharding
 from txpr import compose
 from txpr.lists import at, split_list, without
 from txpr.passes.simplify import simplify
@@ -36,6 +37,7 @@ _NEUTRAL = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf, "or": 0}
 
 
 def _is_neutral(start: Any, combiner: str) -> bool:
+    """Whether the initial value `start` is known to be the identity of `combiner`."""
     if type(start) is Array and not is_traced(start) and start.ndim == 0:
         start = to_host(start)
     is_known = isinstance(start, int | float | np.generic | np.ndarray) and np.ndim(start) == 0
@@ -43,7 +45,10 @@ def _is_neutral(start: Any, combiner: str) -> bool:
 
 
 class Reducer:
-    """A pytree of arrays of one shape, an initial value for each, and a function that combines."""
+    """The checked arguments of `reduce` or `reduce_window`, with the combining function traced.
+
+    They are a pytree of arrays of one shape, and a pytree with an initial value for each.
+    """
 
     def __init__(self, name: str, operands: Any, initial: Any, function: Callable[..., Any]):
         check_callable(function, name)
@@ -63,6 +68,7 @@ class Reducer:
         self._trace(function)
 
     def _trace(self, function: Callable[..., Any]) -> None:
+        """Record `function` as a tape from two pytrees of scalars to a third."""
         scalars = tuple(x.type.with_shape(()) for x in self.arrays)
         with Trace(name_of(function), self.name, Kind.REGION) as trace:
             a, b = ([trace.argument(type, False, side) for type in scalars] for side in "ab")
@@ -79,7 +85,7 @@ class Reducer:
 
     @property
     def combiner(self) -> str | None:
-        """The primitive that the function is, if there is a reduction by it."""
+        """The one primitive that the function applies, if that has a built-in reduction."""
         tape = self._tape
         if len(tape.ops) != 1:
             return None
@@ -90,6 +96,7 @@ class Reducer:
         return None
 
     def _starts(self) -> list[Array]:
+        """The initial values, as scalars in the dtypes of the arrays."""
         starts = []
         for x, value in zip(self.arrays, self._initial, strict=True):
             starts.append(start := adopt(value, x.dtype, self.name))
@@ -101,13 +108,16 @@ class Reducer:
         return starts
 
     def finish(self, reduced: Array, combiner: str) -> Any:
-        """The result, from that of a reduction by `combiner` that started from its identity."""
+        """The user's result: the built-in reduction `reduced`, combined with the initial value."""
         if not _is_neutral(self._initial[0], combiner):
             reduced = apply(combiner, broadcast(self._starts()[0], reduced.shape), reduced)
         return self.structure.unflatten([with_weakness(reduced, self.arrays[0].weak_type)])
 
     def compose(self, function: Callable[[Combine, Values, Values], Values]) -> Any:
-        """The result of a function of the combining function, the operands and initial values."""
+        """The user's result, for a combining function that has no built-in reduction.
+
+        `function(combine, operands, starts)` builds it from elementwise applications of `combine`.
+        """
         shared, count = len(self._captured), len(self.arrays)
 
         def composition(*values: Value) -> Values:
@@ -128,15 +138,39 @@ def reduce(
     init_values: Any,
     computation: Callable[[Any, Any], Any],
     dimensions: Sequence[int],
-    out_sharding: None = None,
+    out_sharding: OutSharding = None,
 ) -> Any:
-    """Reduce `dimensions` by an associative function of two scalars, or of two pytrees of them.
+    """Reduce axes of an array, or of several arrays together, by a function of your own.
 
-    Elements are combined in row-major order, after the initial value, which is used once.
+    Elements are combined in row-major order, after the initial value, which is used once. So
+    `computation` need not be commutative, nor the initial value its identity. The result can be
+    differentiated if `computation` can.
 
-    >>> import plax
-    >>> print(plax.lax.reduce(plax.numpy.array([1, 3, 4]), 0, plax.lax.bitwise_xor, [0]))
-    6
+    Args:
+        operands: An array, or a pytree of arrays of one shape.
+        init_values: A scalar for each array, in its dtype and in the same structure.
+        computation: An associative function of two scalars, or of two pytrees of them, that returns
+            the same types. One such as `lax.add` or `lax.max` is recognised, and becomes one
+            primitive.
+        dimensions: The axes to reduce, counted from 0.
+        out_sharding: A `NamedSharding` for each array of the result, or a `PartitionSpec` on the
+            current mesh. None leaves the choice to the compiler.
+
+    Returns:
+        A pytree like `operands`, whose arrays lack `dimensions`. Over no elements they hold the
+        initial values.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(lax.reduce(np.array([1, 3, 4]), 0, lax.bitwise_xor, [0]))
+        6
+
+        The greatest element and its index together:
+
+        >>> def better(a, b):
+        ...     return lax.max(a[0], b[0]), lax.select(a[0] >= b[0], a[1], b[1])
+        >>> print(*lax.reduce((np.array([2, 9, 4]), np.arange(3)), (0, -1), better, [0]))
+        9 1
     """
     reducer = Reducer("reduce", operands, init_values, computation)
     shape, axes = reducer.shape, tuple(sorted(as_ints(dimensions, "reduce")))

@@ -8,6 +8,7 @@ from plax._core.dispatch import apply
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._sharding.keywords import placed
+from plax.lax._operands import OutSharding
 from plax.lax._shapes import reshape
 from txpr.lists import with_ones
 
@@ -25,7 +26,11 @@ __all__ = [
 
 
 def _reduce(
-    primitive: str, operand: ArrayLike, axes: Sequence[int], keepdims: bool, out_sharding: None
+    primitive: str,
+    operand: ArrayLike,
+    axes: Sequence[int],
+    keepdims: bool,
+    out_sharding: OutSharding,
 ) -> Array:
     x, reduced = as_array(operand, primitive), tuple(sorted(as_ints(axes, primitive)))
     result = apply(primitive, x, axes=reduced) if reduced else x
@@ -36,7 +41,11 @@ def _reduce(
 
 @operation
 def reduce_sum(
-    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+    operand: ArrayLike,
+    axes: Sequence[int],
+    *,
+    keepdims: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The sum of the elements over some axes.
 
@@ -63,7 +72,11 @@ def reduce_sum(
 
 @operation
 def reduce_prod(
-    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+    operand: ArrayLike,
+    axes: Sequence[int],
+    *,
+    keepdims: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The product of the elements over some axes.
 
@@ -84,7 +97,11 @@ def reduce_prod(
 
 @operation
 def reduce_max(
-    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+    operand: ArrayLike,
+    axes: Sequence[int],
+    *,
+    keepdims: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The greatest element over some axes, or NaN if any is.
 
@@ -106,7 +123,11 @@ def reduce_max(
 
 @operation
 def reduce_min(
-    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+    operand: ArrayLike,
+    axes: Sequence[int],
+    *,
+    keepdims: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The least element over some axes, or NaN if any is.
 
@@ -128,7 +149,11 @@ def reduce_min(
 
 @operation
 def reduce_and(
-    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+    operand: ArrayLike,
+    axes: Sequence[int],
+    *,
+    keepdims: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The bits that are set in all elements over some axes. For booleans this is `all`.
 
@@ -148,7 +173,11 @@ def reduce_and(
 
 @operation
 def reduce_or(
-    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+    operand: ArrayLike,
+    axes: Sequence[int],
+    *,
+    keepdims: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The bits that are set in any element over some axes. For booleans this is `any`.
 
@@ -167,7 +196,11 @@ def reduce_or(
 
 @operation
 def reduce_xor(
-    operand: ArrayLike, axes: Sequence[int], *, keepdims: bool = False, out_sharding: None = None
+    operand: ArrayLike,
+    axes: Sequence[int],
+    *,
+    keepdims: bool = False,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The bits that are set in an odd number of the elements over some axes.
 

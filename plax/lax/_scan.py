@@ -1,4 +1,4 @@
-"""A loop that is traced once, however long it runs."""
+"""Loops along the first axis of arrays, whose body is traced once however long they run."""
 
 from collections.abc import Callable
 from operator import itemgetter
@@ -12,15 +12,16 @@ from plax._core.coercion import as_int
 from plax._core.promotion import promote
 from plax._core.trace import Trace
 from plax._staging.arguments import enter_leaves
-from plax._staging.functions import check_callable, leaf_names
+from plax._staging.functions import check_callable, leaf_names, wrapping
 from plax._staging.tree_errors import is_pair
 from plax._transforms.mapped_axes import first_axis_size
+from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._shapes import concatenate
 from plax.tree_util import tree_map
 
-__all__ = ["scan"]
+__all__ = ["map", "scan"]
 
 
 @public
@@ -31,19 +32,84 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
-    _split_transpose: bool = False,  # a hint to JAX, which libraries pass on
+    _split_transpose: bool = False,
 ) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` along the first axis of `xs`; give the last carry and the `y`s.
+    """Loop over the first axis of `xs`, carrying a state and stacking an output from each step.
 
-    All three may be pytrees. `unroll` is how many steps XLA sees at once, or True for all.
+    It computes what this Python does, for pytrees too:
 
-    >>> import plax
-    >>> total, sums = plax.lax.scan(lambda c, x: (c + x, c + x), 0, plax.numpy.arange(4))
-    >>> print(total, sums)
-    6 [0 1 3 6]
+        carry, ys = init, []
+        for x in xs:
+            carry, y = f(carry, x)
+            ys.append(y)
+        return carry, np.stack(ys)
+
+    But `f` is traced and compiled once, not once for each step, so a long loop compiles as quickly
+    as a short one. It sees traced values, and its Python side effects happen only while it is
+    traced. Every transform works; reverse mode stores values from each step, and fewer if `f` is a
+    `plax.checkpoint`.
+
+    Args:
+        f: A function `f(carry, x)` that returns a pair `(carry, y)`. The carry must keep its
+            structure, shapes and dtypes. `y` is any pytree, or None if there is nothing to stack.
+        init: The first carry: an array or a pytree. A Python number takes the dtype that `f` gives
+            it.
+        xs: An array, or a pytree of arrays whose first axes have one size. With None, `f` gets None
+            at each step, and `length` is needed.
+        length: The number of steps, static under `jit`. If there are `xs`, it must agree with them.
+        reverse: Whether to go from the last slice to the first. Each `y` still stands at the index
+            of its `x`.
+        unroll: How many steps XLA sees in one turn of its loop, or True for all. More can run
+            faster, and take longer to compile.
+        _split_transpose: Ignored. It is a hint to JAX, which libraries pass on.
+
+    Returns:
+        `(carry, ys)`: the last carry, and a pytree like `y` in which each array has a new first
+        axis for the steps.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> total, sums = lax.scan(lambda c, x: (c + x, c + x), 0, np.arange(4))
+        >>> print(total, sums)
+        6 [0 1 3 6]
+
+        A pair as the carry, and no `xs`:
+
+        >>> def fibonacci(pair, _):
+        ...     a, b = pair
+        ...     return (b, a + b), a
+        >>> print(lax.scan(fibonacci, (0, 1), length=8)[1])
+        [ 0  1  1  2  3  5  8 13]
     """
     check_callable(f, "scan")
     return scan_from(f, enter_carry("scan", init, xs), xs, length, reverse, unroll)
+
+
+@public
+def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
+    """Apply `f` to each slice along the first axis of `xs` in a loop, and stack the results.
+
+    It gives what `vmap(f)(xs)` does, but holds the intermediates of only one slice or batch at a
+    time.
+
+    Args:
+        f: A function of one slice, which returns any pytree of arrays.
+        xs: An array, or a pytree of arrays whose first axes have one size.
+        batch_size: How many slices each step takes together, through `vmap`. It need not divide
+            their number. None takes one at a time, and 0 takes all at once.
+
+    Returns:
+        A pytree like the result of `f`, in which each array has a new first axis for the slices.
+
+    Examples:
+        >>> from plax import lax, numpy as np
+        >>> print(lax.map(np.sum, np.arange(6).reshape(3, 2), batch_size=2))
+        [1 5 9]
+    """
+    check_callable(f, "map")
+    if batch_size is None:
+        return scan(wrapping(f, lambda _, x: (None, f(x))), None, xs)[1]
+    return vmap(f, chunk_size=batch_size or None)(xs)
 
 
 def scan_from(
@@ -54,6 +120,7 @@ def scan_from(
     reverse: bool,
     unroll: int | bool,
 ) -> tuple[Any, Any]:
+    """`scan`, from a `Carry` that is already made, whose `loop` is the name that errors give."""
     leaves, structure = registry.flatten(xs)
     names = leaf_names([("xs", xs)])
     rows = enter_leaves(leaves, "scan", lambda: names, beside=carry.arrays)
@@ -65,9 +132,8 @@ def scan_from(
         )
 
     if options.disable_jit and steps:
-        return _in_python(
-            f, carry, structure.unflatten(rows), range(steps)[:: -1 if reverse else 1]
-        )
+        order = range(steps)[::-1] if reverse else range(steps)
+        return _in_python(f, carry, structure.unflatten(rows), order)
 
     def step(trace: Trace, state: Any) -> tuple[Any, Any]:
         row = [
@@ -93,6 +159,7 @@ def scan_from(
 def _in_python(
     f: Callable[[Any, Any], Any], carry: Carry, xs: Any, order: range
 ) -> tuple[Any, Any]:
+    """`scan` as a Python loop over the indices in `order`, for `disable_jit`."""
     ys = {}
     for i in order:
         state, ys[i] = f(carry.structure.unflatten(carry.arrays), tree_map(itemgetter(i), xs))
@@ -101,4 +168,4 @@ def _in_python(
     def stack(*rows: Any) -> Array:
         return concatenate([x[None] for x in promote("scan", rows)], 0)
 
-    return carry.structure.unflatten(carry.arrays), tree_map(stack, *map(ys.get, sorted(ys)))
+    return carry.structure.unflatten(carry.arrays), tree_map(stack, *(ys[i] for i in sorted(ys)))

@@ -14,7 +14,7 @@ from plax._core.operation import operation
 from plax._core.promotion import as_array_of, common_shape
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
-from plax.lax._operands import of_one_dtype
+from plax.lax._operands import OutSharding, of_one_dtype
 from txpr.lists import without
 from txpr.types import Shape
 
@@ -47,7 +47,7 @@ __all__ = [
 
 @operation
 def broadcasted_iota(
-    dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: None = None
+    dtype: DTypeLike, shape: Sequence[int], dimension: int, *, out_sharding: OutSharding = None
 ) -> Array:
     """An array in which each element is its own index along one axis.
 
@@ -146,7 +146,9 @@ def as_model(x: Any, name: str) -> Any:
 
 
 @operation
-def empty(shape: int | Sequence[int], dtype: DTypeLike, *, out_sharding: None = None) -> Array:
+def empty(
+    shape: int | Sequence[int], dtype: DTypeLike, *, out_sharding: OutSharding = None
+) -> Array:
     """An array whose values do not matter. In plax they are zeros.
 
     Args:
@@ -167,7 +169,7 @@ def broadcast_in_dim(
     shape: Sequence[int],
     broadcast_dimensions: Sequence[int],
     *,
-    out_sharding: None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Broadcast to a shape, saying which axis of the result each axis of the operand becomes.
 
@@ -194,7 +196,9 @@ def broadcast_in_dim(
 
 
 @operation
-def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: None = None) -> Array:
+def broadcast(
+    operand: ArrayLike, sizes: Sequence[int], *, out_sharding: OutSharding = None
+) -> Array:
     """Repeat an array along new first axes.
 
     Args:
@@ -284,7 +288,7 @@ def reshape(
     new_sizes: Sequence[int],
     dimensions: Sequence[int] | None = None,
     *,
-    out_sharding: None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The same elements, in row-major order, in another shape.
 

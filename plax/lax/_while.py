@@ -1,4 +1,4 @@
-"""Loops that stop when a condition says so."""
+"""Loops that end when a condition fails, or when a counter reaches its bound."""
 
 import math
 from collections.abc import Callable
@@ -32,6 +32,7 @@ __all__ = ["fori_loop", "while_loop"]
 
 
 def _trace_condition(fun: Callable[[Any], Any], carry: Carry) -> Traced:
+    """Trace the loop's condition `fun`, which must give a boolean scalar for the carry."""
     with Trace(name_of(fun), carry.loop, Kind.REGION) as trace:
         result = fun(carry.enter(trace))
         is_leaf = registry.flatten(result)[1] == registry.flatten(0)[1]
@@ -45,6 +46,10 @@ def _trace_condition(fun: Callable[[Any], Any], carry: Carry) -> Traced:
 
 
 def _step_then_test(body: Traced, condition: Traced, go: Array) -> Tape:
+    """The body of the `while` primitive: one step, and then the condition on its result.
+
+    The condition's value, of which `go` is the first, is carried before the user's leaves.
+    """
     counts = len(body.captured), len(condition.captured), 1
 
     def step(*values: Value) -> Values:
@@ -57,27 +62,29 @@ def _step_then_test(body: Traced, condition: Traced, go: Array) -> Tape:
 
 
 def _loop(
-    goes_on: Callable[[Any], Any],
+    cond_fun: Callable[[Any], Any],
     fun: Callable[[Any], Any],
     carry: Carry,
     max_steps: int | None,
     is_checked: bool = True,
 ) -> Any:
-    left = max_steps
-    while options.disable_jit and left != 0:  # for as long as the condition has a value
+    """The last carry of a `while_loop`. If `is_checked`, needing over `max_steps` is an error."""
+    steps_left = max_steps
+    while options.disable_jit and steps_left != 0:  # for as long as the condition has a value
         state = carry.structure.unflatten(carry.arrays)
-        known = known_value(as_array(goes_on(state), carry.loop))
+        known = known_value(as_array(cond_fun(state), carry.loop))
         if known is None or known.ndim:
             break
         if not known:
             return state
-        carry, left = carry._replace(arrays=carry.following(fun(state))), left and left - 1
+        carry = carry._replace(arrays=carry.following(fun(state)))
+        steps_left = None if steps_left is None else steps_left - 1
     carry, body = trace_body(fun, carry, lambda trace, state: (fun(state), None))
-    condition = _trace_condition(goes_on, carry)
+    condition = _trace_condition(cond_fun, carry)
     (go,) = apply_tape(condition.tape, [*condition.captured, *carry.arrays])
     shared = [*body.captured, *condition.captured]
     tape = _step_then_test(body, condition, go)
-    go, *final = run_loop("while", tape, shared, [go, *carry.arrays], max_steps=left)
+    go, *final = run_loop("while", tape, shared, [go, *carry.arrays], max_steps=steps_left)
     if max_steps is not None and is_checked:
         check(
             apply("not", go),
@@ -88,10 +95,13 @@ def _loop(
 
 
 def sure_to_end(
-    goes_on: Callable[[Any], Any], fun: Callable[[Any], Any], start: Any, max_steps: int
+    cond_fun: Callable[[Any], Any], fun: Callable[[Any], Any], start: Any, max_steps: int
 ) -> Any:
-    """A bounded `while_loop` without its check, which a TPU or an exported program cannot run."""
-    return _loop(goes_on, fun, enter_carry("while_loop", start), max_steps, is_checked=False)
+    """A `while_loop` that is known to end within `max_steps`.
+
+    It leaves out the check of that, which a TPU or an exported program cannot run.
+    """
+    return _loop(cond_fun, fun, enter_carry("while_loop", start), max_steps, is_checked=False)
 
 
 @public
@@ -101,15 +111,42 @@ def while_loop(
     init_val: Any,
     max_steps: int | None = None,
 ) -> Any:
-    """Run `value = body_fun(value)` while `cond_fun(value)`, from the pytree `init_val`.
+    """Repeat `value = body_fun(value)` for as long as `cond_fun(value)` holds.
 
-    Reverse mode needs `max_steps`, and keeps values for that many. Needing more is an error.
+    Unlike Python's `while`, it works under `jit` when the condition depends on traced values: the
+    functions are traced, and the loop runs in the compiled program. Under `vmap` it goes on until
+    every element is done, and those that are done keep their values. Forward mode always works, and
+    reverse mode needs `max_steps`.
 
-    >>> import plax
-    >>> def double_up(x):
-    ...     return plax.lax.while_loop(lambda y: y < 10, lambda y: 2 * y, x, max_steps=8)
-    >>> print(*plax.value_and_grad(double_up)(1.5))
-    12.0 8.0
+    Args:
+        cond_fun: A function of the value that returns a boolean scalar. It is tested before each
+            step.
+        body_fun: A function from the value to the next, which must keep its structure, shapes and
+            dtypes.
+        init_val: The first value: an array or a pytree. A Python number takes the dtype that
+            `body_fun` gives it.
+        max_steps: A static bound on the number of steps. Reverse mode keeps room for the values of
+            that many. If the condition still holds after them, a `CheckError` is raised. None sets
+            no bound.
+
+    Returns:
+        The first value for which `cond_fun` is false, which may be `init_val` itself.
+
+    Examples:
+        >>> import plax
+        >>> from plax import lax
+        >>> def euclid(pair):
+        ...     a, b = pair
+        ...     return b, a % b
+        >>> print(lax.while_loop(lambda pair: pair[1] != 0, euclid, (84, 30))[0])
+        6
+
+        With a bound, it has a gradient:
+
+        >>> def double_up(x):
+        ...     return lax.while_loop(lambda y: y < 10, lambda y: 2 * y, x, max_steps=8)
+        >>> print(*plax.value_and_grad(double_up)(1.5))
+        12.0 8.0
     """
     check_callable(cond_fun, "while_loop")
     check_callable(body_fun, "while_loop")
@@ -118,7 +155,8 @@ def while_loop(
     return _loop(cond_fun, body_fun, enter_carry("while_loop", init_val), max_steps)
 
 
-def _known(bound: ArrayLike) -> Any:
+def _static_value(bound: ArrayLike) -> float | None:
+    """A bound of a `fori_loop` as a Python number, or None if it is not known while tracing."""
     x = as_array(bound, "fori_loop", INTEGER)
     value = None if is_staged(x) else known_value(x)
     return None if value is None else value.item()
@@ -133,9 +171,37 @@ def fori_loop(
     *,
     unroll: int | bool | None = None,
 ) -> Any:
-    """Run `value = body_fun(i, value)` for `i` in `range(lower, upper)`.
+    """Repeat `value = body_fun(i, value)` for each `i` in `range(lower, upper)`.
 
-    Unless a bound is traced, this is a `scan`, and has reverse mode.
+    If the bounds are known while tracing, this is a `scan`, and every transform works. If one is
+    traced by `jit` or mapped by `vmap`, it is a `while_loop`, and has no reverse mode.
+
+    Args:
+        lower: The first `i`: a real scalar, usually an integer.
+        upper: The bound that `i` stays below. If it is not above `lower`, no step runs.
+        body_fun: A function of `i` and the value that returns the next value, with the same
+            structure, shapes and dtypes. `i` is traced, so it can index an array but not a Python
+            list.
+        init_val: The first value: an array or a pytree. A Python number takes the dtype that
+            `body_fun` gives it.
+        unroll: How many steps XLA sees in one turn of its loop, or True for all. None means 1, and
+            more needs bounds that are known.
+
+    Returns:
+        The value after the last step.
+
+    Examples:
+        >>> import plax
+        >>> from plax import lax, numpy as np
+        >>> print(lax.fori_loop(1, 6, lambda i, product: product * i, 1))
+        120
+
+        With a traced bound, one compiled program serves any number of steps:
+
+        >>> x = np.array([3, 1, 4, 1, 5])
+        >>> sum_of_first = plax.jit(lambda n: lax.fori_loop(0, n, lambda i, s: s + x[i], 0))
+        >>> print(sum_of_first(2), sum_of_first(5))
+        4 14
     """
     check_callable(body_fun, "fori_loop")
     first, stop = promote("fori_loop", (lower, upper))
@@ -151,7 +217,7 @@ def fori_loop(
         i, before = state
         return i + 1, value.structure.unflatten(value.following(body_fun(i, before)))
 
-    low, high = _known(lower), _known(upper)
+    low, high = _static_value(lower), _static_value(upper)
     if low is not None and high is not None:
         scanned = wrapping(body_fun, lambda state, _: (step(state), None))
         steps = max(math.ceil(high - low), 0)
