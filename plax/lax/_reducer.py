@@ -20,6 +20,7 @@ from plax._staging.functions import check_callable, name_of
 from plax._staging.traced import close
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.lax._operands import OutSharding
+from plax.tree_util import tree_map
 from txpr import compose
 from txpr.lists import at, split_list, without
 from txpr.passes.simplify import simplify
@@ -175,9 +176,6 @@ def reduce(
     reducer = Reducer("reduce", operands, init_values, computation)
     shape, axes = reducer.shape, tuple(sorted(as_ints(dimensions, "reduce")))
     check_axes("reduce", "dimensions", axes, len(shape))
-    placed(reducer.arrays[0], "reduce", out_sharding=out_sharding)
-    if combiner := reducer.combiner:
-        return reducer.finish(apply(REDUCTIONS[combiner], *reducer.arrays, axes=axes), combiner)
 
     def whole_axes(combine: Combine, arrays: Values, starts: Values) -> Values:
         kept, ones = without(shape, axes), (1,) * len(shape)
@@ -188,4 +186,8 @@ def reduce(
         folded = fold_windows(combine, arrays, window, ones, ones)
         return combine(starts, [compose.reshape(x, kept) for x in folded])
 
-    return reducer.compose(whole_axes)
+    if combiner := reducer.combiner:
+        result = reducer.finish(apply(REDUCTIONS[combiner], *reducer.arrays, axes=axes), combiner)
+    else:
+        result = reducer.compose(whole_axes)
+    return tree_map(lambda x: placed(x, "reduce", out_sharding=out_sharding), result)

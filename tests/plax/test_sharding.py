@@ -279,6 +279,17 @@ def test_random_bits_do_not_depend_on_the_mesh():
     assert_same(vmap(plax.random.bits)(keys), vmap(plax.random.bits)(plax.random.split(key, 4)))
 
 
+@pytest.mark.parametrize("add", [lax.add, lambda a, b: a - -b * 1], ids=["primitive", "composed"])
+def test_reduce_gives_out_sharding_to_its_result(add):
+    def column_sums(x):  # the operand's three rows could not be sharded so
+        return lax.reduce(x, 0.0, add, [0], out_sharding=on("x"))
+
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    for f in (column_sums, jit(column_sums)):
+        assert f(x).sharding == on("x")
+        assert_same(f(x), x.sum(0))
+
+
 def test_programs_in_the_explicit_style():
     seen = []
 
