@@ -379,7 +379,7 @@ NAMES = {
     },
     "plax.scipy.special": {
         "plax.scipy.special._bessel": """
-            i0 i0e i1 i1e
+            bessel_jn i0 i0e i1 i1e
         """,
         "plax.scipy.special._faddeeva": """
             dawsn erfcx fresnel wofz
@@ -398,11 +398,11 @@ NAMES = {
         "plax.scipy.special._normal": """
             erf erfc erfinv log_ndtr ndtr ndtri
         """,
-        "plax.scipy.special._recurrences": """
-            bessel_jn sph_harm_y
-        """,
         "plax.scipy.special._series": """
             bernoulli hyp1f1 hyp2f1 zeta
+        """,
+        "plax.scipy.special._spherical_harmonics": """
+            sph_harm_y
         """,
     },
     "plax.scipy.stats": {

@@ -1,4 +1,4 @@
-"""How the functions of `special` and `stats` take their arguments."""
+"""How the functions of `special` and `stats` promote their arguments, and their helpers."""
 
 import functools
 import inspect
@@ -30,7 +30,7 @@ def inexact_arrays(name: str, *arguments: Any, kinds: str = FLOAT) -> list[Array
 def widened(
     name: str, *arguments: Any, kinds: str = FLOAT
 ) -> tuple[list[Array], Callable[[Array], Array]]:
-    """The arguments in one dtype of single precision at the least, and the way back to their own.
+    """The arguments in one dtype of 32 bits or more, and a function that casts a result back.
 
     A count or a Python number is never rounded to the half precision of another argument.
     """
@@ -50,12 +50,13 @@ def evaluate(
     formula: Callable[..., T],
     arguments: Sequence[Any],
     kinds: str = FLOAT,
-    is_delicate: bool = False,
+    needs_double: bool = False,
 ) -> T:
-    """Call `formula` on arrays of one inexact dtype, of single precision at the least.
+    """Call `formula` on the arguments as arrays of one inexact dtype, of at least single precision.
 
-    They are not broadcast, so that what depends on a scalar alone is computed once. `is_delicate`
-    asks for double precision, for the rarer functions whose formulae lose digits, as beside a root.
+    They are not broadcast, so that what depends on a scalar alone is computed once. `needs_double`
+    is for the rarer functions whose formulae lose digits, as beside a root. The result has the
+    arguments' common shape and dtype.
     """
     arrays, narrowed = widened(name, *arguments, kinds=kinds)
     shape = common_shape(name, [x.shape for x in arrays])
@@ -63,7 +64,7 @@ def evaluate(
     def finished(x: Array) -> Array:
         return broadcast(narrowed(x), shape)
 
-    if is_delicate:
+    if needs_double:
         arrays = [cast(x, np.promote_types(x.dtype, F64)) for x in arrays]
     result = formula(*arrays)
     if isinstance(result, tuple):
@@ -72,7 +73,7 @@ def evaluate(
 
 
 def elementwise(
-    formula: Callable[..., T], kinds: str = FLOAT, is_delicate: bool = False
+    formula: Callable[..., T], kinds: str = FLOAT, needs_double: bool = False
 ) -> Callable[..., T]:
     """The public function for a formula, each of whose arguments is an array. See `evaluate`."""
     signature = inspect.signature(formula)
@@ -86,16 +87,18 @@ def elementwise(
                 raise ArgumentError(f"{formula.__name__}: {error}.") from None
             bound.apply_defaults()
             args = bound.args
-        return evaluate(formula.__name__, formula, args, kinds, is_delicate)
+        return evaluate(formula.__name__, formula, args, kinds, needs_double)
 
     return operation(function)
 
 
 def elementwise_in_double(formula: Callable[..., T]) -> Callable[..., T]:
-    return elementwise(formula, is_delicate=True)
+    """`elementwise`, for a formula that needs double precision whatever its arguments have."""
+    return elementwise(formula, needs_double=True)
 
 
 def elementwise_or_complex(formula: Callable[..., T]) -> Callable[..., T]:
+    """`elementwise`, for a formula that takes complex arguments too."""
     return elementwise(formula, INEXACT)
 
 
@@ -105,7 +108,7 @@ def in_double(formula: Callable[[Array], Array], x: Array) -> Array:
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    """The coefficients start with the constant term."""
+    """A polynomial at `x`, by Horner's rule. The coefficients start with the constant term."""
     return functools.reduce(lambda total, c: total * x + c, coefficients[::-1], xp.zeros_like(x))
 
 

@@ -223,3 +223,8 @@ ERRORS = [
 def test_error(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_check_for_nan_gives_the_public_name():
+    with plax.debug.checks(), pytest.raises(plax.errors.NaNError, match=r"^dirichlet\.pdf: "):
+        stats.dirichlet.pdf(np.array([0.5, 0.5]), np.array([-1.0, 1.0]))

@@ -38,19 +38,28 @@ def _alternating(whole: Array) -> Array:
     return xp.where(is_whole(0.5 * whole), 1, -xp.ones_like(whole))
 
 
-def _exact_if(is_integer: Array, x: Array) -> Array:
-    """Take away the rounding error of what must be a whole number, and keep its derivative."""
+def _round_where(is_integer: Array, x: Array) -> Array:
+    """`x`, rounded where it must be a whole number, and with its own derivative."""
     error: Array = lax.stop_gradient(xp.where(is_integer & xp.isfinite(x), x - xp.round(x), 0))
     return x - error
 
 
 @elementwise
 def gammaln(x: Array) -> Array:
-    """`log(abs(gamma(x)))`."""
+    """The logarithm of the gamma function's magnitude, which is finite where that overflows.
+
+    Args:
+        x: Real numbers. For complex ones, use `loggamma`.
+
+    Returns:
+        `log(abs(gamma(x)))`, which is inf at 0 and the negative integers. `gammasgn` gives the
+        sign.
+    """
     return lax.lgamma(x)
 
 
 def _complex_loggamma(z: Array) -> Array:
+    """By Stirling's series, the recurrence `gamma(z + 1) = z gamma(z)`, and Euler's reflection."""
     # Reflect, then step up to where Stirling's series holds.
     right = xp.where(z.real < 0, 1 - z, z)
     far = right + LARGE
@@ -63,15 +72,26 @@ def _complex_loggamma(z: Array) -> Array:
     series -= xp.where(z.real < 1.5, lax.log1p(offset), 0)
     result = xp.where(abs(offset) < 0.1, series, result)
     # The logarithm of the sine, in the form that is continuous in each half plane.
-    turn = xp.where(xp.signbit(z.imag), -1j, xp.full_like(z, 1j)) * math.pi
-    log_sine = lax.log(-lax.expm1(2 * turn * (z - xp.round(z.real)))) - turn * (z - 0.5)
+    i_pi = xp.where(xp.signbit(z.imag), -1j, xp.full_like(z, 1j)) * math.pi
+    log_sine = lax.log(-lax.expm1(2 * i_pi * (z - xp.round(z.real)))) - i_pi * (z - 0.5)
     result = xp.where(z.real < 0, math.log(2 * math.pi) - log_sine - result, result)
     return xp.where(_is_pole(z.real) & (z.imag == 0), complex(math.nan, math.nan), result)
 
 
 @elementwise_or_complex
 def loggamma(x: Array) -> Array:
-    """The logarithm of `gamma` whose one cut is the negative axis. NaN for a negative real."""
+    """The principal branch of the logarithm of the gamma function.
+
+    Its one branch cut is the negative real axis, so it may differ from `log(gamma(x))` by a
+    multiple of `2j * pi`.
+
+    Args:
+        x: Real or complex numbers.
+
+    Returns:
+        Values that are real for a real `x`, and then NaN below 0. Complex ones are NaN at the
+        poles.
+    """
     if x.type.kind == "c":
         return in_double(_complex_loggamma, x)
     return xp.where(x < 0, math.nan, lax.lgamma(x))
@@ -79,7 +99,15 @@ def loggamma(x: Array) -> Array:
 
 @elementwise_or_complex
 def gamma(x: Array) -> Array:
-    """The gamma function, of a real or a complex argument."""
+    """The gamma function, which is `(x - 1)!` at a positive integer.
+
+    Args:
+        x: Real or complex numbers.
+
+    Returns:
+        The integral of `t**(x - 1) * exp(-t)` over positive `t`, continued to all `x`. It is NaN at
+        the negative integers, infinite at a real 0, and overflows float32 just above 35.
+    """
     if x.type.kind == "c":
         return in_double(lambda z: lax.exp(_complex_loggamma(z)), x)
     return primitive("gamma", x)
@@ -87,26 +115,56 @@ def gamma(x: Array) -> Array:
 
 @elementwise
 def gammasgn(x: Array) -> Array:
-    """The sign of `gamma(x)`."""
+    """The sign of the gamma function, which `gammaln` leaves out.
+
+    Args:
+        x: Real numbers.
+
+    Returns:
+        1 or -1, as floats, and NaN at the negative integers. A zero gives its own sign.
+    """
     sign = xp.where(x < 0, _alternating(xp.floor(x)), xp.where(1 / x < 0, -1, 1))
     return xp.where(((x < 0) & is_whole(x)) | xp.isnan(x), math.nan, sign)
 
 
 @elementwise
 def digamma(x: Array) -> Array:
-    """The derivative of `gammaln`."""
+    """The digamma function, psi: the derivative of `gammaln`.
+
+    Args:
+        x: Real numbers.
+
+    Returns:
+        `gamma'(x) / gamma(x)`, which is NaN at the negative integers and infinite at 0.
+    """
     return lax.digamma(x)
 
 
 @elementwise
 def polygamma(n: Array, x: Array) -> Array:
-    """The `n`th derivative of `digamma`."""
+    """The polygamma function: the `n`th derivative of `digamma`.
+
+    Args:
+        n: The order, a whole number from 0 up. There is no derivative by it.
+        x: Real numbers.
+
+    Returns:
+        The derivative at `x`, or NaN if the order is negative or a fraction.
+    """
     return primitive("polygamma", n, x)
 
 
 @operation
 def multigammaln(a: ArrayLike, d: int) -> Array:
-    """The logarithm of the gamma function of dimension `d`."""
+    """The logarithm of the multivariate gamma function, which normalises a Wishart density.
+
+    Args:
+        a: Real numbers above `(d - 1) / 2`. That is not checked.
+        d: The dimension, a Python int.
+
+    Returns:
+        `d * (d - 1) / 4 * log(pi)`, plus the sum of `gammaln(a - j / 2)` for `j` from 0 to `d - 1`.
+    """
     d = as_int(d, "multigammaln")
     if d < 0:
         raise ArgumentError(f"multigammaln: the dimension must not be negative, got {d}.")
@@ -120,7 +178,15 @@ def multigammaln(a: ArrayLike, d: int) -> Array:
 
 @operation
 def factorial(n: ArrayLike, exact: bool = False) -> Array:
-    """`gamma(n + 1)`, or 0 for a negative `n`."""
+    """The factorial, as a float.
+
+    Args:
+        n: Real numbers, which need not be whole.
+        exact: Must be False. For an exact integer, use `math.factorial`.
+
+    Returns:
+        `gamma(n + 1)`, or 0 for a negative `n`. Float32 overflows from 35 on.
+    """
     if exact:
         raise ArgumentError(
             "factorial: exact=True needs integers of any size.\nUse math.factorial on a Python int."
@@ -129,7 +195,7 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
 
 
 def _poch_sign(z: Array, m: Array) -> Array:
-    """Two poles cancel, by reflection."""
+    """The sign of `gamma(z + m) / gamma(z)`. Where both are poles, it is that of the limit."""
     # From the fractions, as the sum may round to a pole that it only lies beside.
     whole_z, whole_m = xp.round(z), xp.round(m)
     below = whole_z + whole_m + xp.floor((z - whole_z) + (m - whole_m))
@@ -139,30 +205,56 @@ def _poch_sign(z: Array, m: Array) -> Array:
 
 @elementwise_in_double
 def poch(z: Array, m: Array) -> Array:
-    """The rising factorial, `gamma(z + m) / gamma(z)`."""
+    """Pochhammer's symbol, the rising factorial: `z * (z + 1) * ... * (z + m - 1)` for a whole `m`.
+
+    Args:
+        z: The first factor, any real number.
+        m: The number of factors, which may be negative or a fraction.
+
+    Returns:
+        `gamma(z + m) / gamma(z)`, also where each of those overflows. Where both have a pole, it is
+        their limit.
+    """
     size = primitive("log_poch", z, m)
     sign = xp.where(xp.isinf(size), 1, _poch_sign(z, m))
-    result = _exact_if(is_whole(z) & is_whole(m) & (m >= 0), sign * lax.exp(size))
+    result = _round_where(is_whole(z) & is_whole(m) & (m >= 0), sign * lax.exp(size))
     # At a pole of the divisor the result passes through zero with this slope.
     slope = _alternating(z) * gamma(1 - z) * gamma(z + m)
     return xp.where(_is_pole(z) & xp.isfinite(slope), (z - lax.stop_gradient(z)) * slope, result)
 
 
-def _by_size(a: Array, b: Array) -> tuple[Array, Array]:
+def _by_magnitude(a: Array, b: Array) -> tuple[Array, Array]:
+    """The one of lesser magnitude and the other, at each position."""
     is_first_less = abs(a) < abs(b)
     return xp.where(is_first_less, a, b), xp.where(is_first_less, b, a)
 
 
 @elementwise
 def betaln(a: Array, b: Array) -> Array:
-    """`log(abs(beta(a, b)))`, accurate also where one argument dwarfs the other."""
+    """The logarithm of the magnitude of the beta function.
+
+    Args:
+        a, b: Real numbers, in either order.
+
+    Returns:
+        `log(abs(beta(a, b)))`. Unlike a sum of `gammaln`s, it is accurate where one argument dwarfs
+        the other.
+    """
     return primitive("log_beta", a, b)
 
 
 @elementwise_in_double
 def beta(a: Array, b: Array) -> Array:
-    """`gamma(a) * gamma(b) / gamma(a + b)`."""
-    less, more = _by_size(a, b)
+    """The beta function, `gamma(a) * gamma(b) / gamma(a + b)`.
+
+    Args:
+        a, b: Real numbers, in either order.
+
+    Returns:
+        For positive arguments, the integral of `t**(a - 1) * (1 - t)**(b - 1)` from 0 to 1. It is
+        inf at a pole.
+    """
+    less, more = _by_magnitude(a, b)
     size = primitive("log_beta", a, b)
     sign = gammasgn(less) * _poch_sign(more, less)
     return xp.where(xp.isinf(size), 1, sign) * lax.exp(size)
@@ -170,38 +262,88 @@ def beta(a: Array, b: Array) -> Array:
 
 @operation
 def comb(N: ArrayLike, k: ArrayLike, repetition: bool = False) -> Array:  # noqa: N803
-    """The number of ways to choose `k` of `N` things, each once or with `repetition`."""
+    """The binomial coefficient: the number of ways to choose `k` of `N` things, in any order.
+
+    Args:
+        N: How many there are to choose from. The gamma function extends it to fractions.
+        k: How many are chosen.
+        repetition: Whether a thing may be chosen again, which gives `comb(N + k - 1, k)`.
+
+    Returns:
+        The count as a float, which is 0 if the choice is impossible or `k` is negative.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import special
+        >>> print(special.comb(4, np.arange(6)))
+        [1. 4. 6. 4. 1. 0.]
+    """
 
     def formula(n: Array, k: Array) -> Array:
         if repetition:
             n = xp.where((n == 0) & (k == 0), 0, n + k - 1)
-        less, more = _by_size(k, n - k)
+        less, more = _by_magnitude(k, n - k)
         logarithm = primitive("log_poch", more + 1, less) - lax.lgamma(less + 1)
-        count = _exact_if(is_whole(n) & is_whole(k), lax.exp(logarithm))
+        count = _round_where(is_whole(n) & is_whole(k), lax.exp(logarithm))
         return xp.where((k < 0) | (k > n), 0, count)
 
-    return evaluate("comb", formula, (N, k), is_delicate=True)
+    return evaluate("comb", formula, (N, k), needs_double=True)
 
 
 @elementwise
 def gammainc(a: Array, x: Array) -> Array:
-    """The regularised lower incomplete gamma function."""
+    """The regularised lower incomplete gamma function, P: the gamma distribution's `cdf`.
+
+    Args:
+        a: The shape, which is positive. There is a derivative by it too.
+        x: The upper limit of the integral, from 0 up.
+
+    Returns:
+        The integral of `t**(a - 1) * exp(-t) / gamma(a)` from 0 to `x`, or NaN for a negative
+        argument.
+    """
     return primitive("igamma", a, x)
 
 
 @elementwise
 def gammaincc(a: Array, x: Array) -> Array:
-    """`1 - gammainc(a, x)`, accurate where that is small."""
+    """The regularised upper incomplete gamma function, Q: `1 - gammainc`, accurate where small.
+
+    Args:
+        a: The shape, which is positive. There is a derivative by it too.
+        x: The lower limit of the integral, from 0 up.
+
+    Returns:
+        The integral of `t**(a - 1) * exp(-t) / gamma(a)` from `x` up, or NaN for a negative
+        argument.
+    """
     return primitive("igammac", a, x)
 
 
 @elementwise
 def betainc(a: Array, b: Array, x: Array) -> Array:
-    """The regularised incomplete beta function."""
+    """The regularised incomplete beta function: the beta distribution's `cdf`.
+
+    Args:
+        a, b: The shapes, which are positive. There are derivatives by them too.
+        x: The upper limit of the integral, from 0 to 1.
+
+    Returns:
+        The integral of `t**(a - 1) * (1 - t)**(b - 1) / beta(a, b)` from 0 to `x`, or NaN for an
+        argument out of range.
+    """
     return primitive("betainc", a, b, x)
 
 
 @elementwise
 def betaincc(a: Array, b: Array, x: Array) -> Array:
-    """`1 - betainc(a, b, x)`, accurate where that is small."""
+    """The complement of the regularised incomplete beta function, accurate where it is small.
+
+    Args:
+        a, b: The shapes, which are positive. There are derivatives by them too.
+        x: The lower limit of the integral, from 0 to 1.
+
+    Returns:
+        `1 - betainc(a, b, x)`, or NaN for an argument out of range.
+    """
     return primitive("betaincc", a, b, x)

@@ -1,7 +1,6 @@
-"""Integrals that have names."""
+"""The exponential, sine and cosine integrals, the dilogarithm, and Owen's T."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -18,25 +17,55 @@ __all__ = ["exp1", "expi", "expn", "owens_t", "sici", "spence"]
 
 @elementwise
 def expn(n: Array, x: Array) -> Array:
-    """The integral of `exp(-x * t) / t**n` over t from 1, for a whole number `n`."""
+    """The generalised exponential integral E_n: that of `exp(-x * t) / t**n` over `t` from 1 up.
+
+    Args:
+        n: The order, a whole number from 0 up. There is no derivative by it.
+        x: Numbers from 0 up.
+
+    Returns:
+        The integral, or NaN for an argument out of range. At 0 it is `1 / (n - 1)`, or inf if `n`
+        is under 2.
+    """
     return primitive("expn", n, x)
 
 
 @elementwise
 def exp1(x: Array) -> Array:
-    """`expn(1, x)`."""
+    """The exponential integral E_1: that of `exp(-t) / t` from `x` up.
+
+    Args:
+        x: The lower limit, a real number from 0 up.
+
+    Returns:
+        `expn(1, x)`, which is inf at 0 and NaN below it.
+    """
     return primitive("expn", 1, x)
 
 
 @elementwise
 def expi(x: Array) -> Array:
-    """The principal value of the integral of `exp(t) / t` up to `x`."""
+    """The exponential integral Ei: the principal value of that of `exp(t) / t` from -inf to `x`.
+
+    Args:
+        x: The upper limit, a real number.
+
+    Returns:
+        The integral, which is -inf at 0, and `-exp1(-x)` below it.
+    """
     return primitive("expi", x)
 
 
 @elementwise
 def spence(x: Array) -> Array:
-    """The dilogarithm of `1 - x`."""
+    """Spence's function: the integral of `log(t) / (1 - t)` from 1 to `x`.
+
+    Args:
+        x: The upper limit, a real number from 0 up.
+
+    Returns:
+        The dilogarithm of `1 - x`: `pi**2 / 6` at 0, 0 at 1, and NaN for a negative `x`.
+    """
     # Reflection and inversion lead to a series in a logarithm under log(2).
     log = lax.log(x)
     u = xp.where(x < 0.5, -lax.log1p(-x), xp.where(x > 2, -lax.log1p(-1 / x), -log))
@@ -49,6 +78,7 @@ def spence(x: Array) -> Array:
 
 @custom_jvp
 def _sici(x: Array) -> tuple[Array, Array]:
+    """By Taylor series below 4, and above it from `exp1(ix) = -Ci(x) + i (Si(x) - pi / 2)`."""
     size = abs(x)
     terms = [(-1) ** (k // 2) / (math.factorial(k) * k) for k in range(1, 33)]
     sine = x * polynomial(terms[::2], x * x)
@@ -68,7 +98,9 @@ def _sici(x: Array) -> tuple[Array, Array]:
 
 
 @_sici.defjvp
-def _sici_jvp(primals: Any, tangents: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+def _sici_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     (x,), (dx,) = primals, tangents
     near = polynomial([(-1) ** k / math.factorial(2 * k + 1) for k in range(9)], x * x)
     angle = xp.where(xp.isinf(x), 0, x)
@@ -77,24 +109,43 @@ def _sici_jvp(primals: Any, tangents: Any) -> tuple[tuple[Array, Array], tuple[A
 
 @elementwise_in_double
 def sici(x: Array) -> tuple[Array, Array]:
-    """The sine integral, and the real part of the cosine integral."""
+    """The sine integral Si and the cosine integral Ci.
+
+    Args:
+        x: Real numbers.
+
+    Returns:
+        `(si, ci)`: the integral of `sin(t) / t` from 0 to `x`, and minus that of `cos(t) / t` from
+        `abs(x)` up. For a negative `x`, that is the real part of Ci.
+    """
     integrals: tuple[Array, Array] = _sici(x)
     return integrals
 
 
 def _owens_integral(h: Array, a: Array) -> Array:
-    """By Gauss-Legendre quadrature, for `a` up to 1, as far as the integrand counts."""
+    """Owen's T for `a` up to 1, by Gauss-Legendre quadrature over where the integrand matters."""
     count, reach = (28, 8.5) if a.dtype.itemsize == 8 else (14, 6)
     nodes, weights = (xp.asarray(x, a.dtype) for x in np.polynomial.legendre.leggauss(count))
     end = xp.where(h * a > reach, reach / h, a)
-    spread = 1 + (end[..., None] * (nodes + 1) / 2) ** 2
-    values = lax.exp(-0.5 * (h * h)[..., None] * spread) / spread
+    one_plus_t2 = 1 + (end[..., None] * (nodes + 1) / 2) ** 2
+    values = lax.exp(-0.5 * (h * h)[..., None] * one_plus_t2) / one_plus_t2
     return xp.sum(values * weights, -1) * end / (4 * math.pi)
 
 
 @elementwise
 def owens_t(h: Array, a: Array) -> Array:
-    """Owen's T: the probability that two standard normals have `x > h` and `0 < y < a * x`."""
+    """Owen's T function, which gives probabilities of the bivariate normal distribution.
+
+    It is the integral of `exp(-h**2 * (1 + t**2) / 2) / (1 + t**2) / (2 * pi)` from 0 to `a`.
+
+    Args:
+        h: Real numbers, whose sign makes no difference.
+        a: The upper limit, which may be infinite. The result has its sign.
+
+    Returns:
+        For positive arguments, the probability that two independent standard normal draws have
+        `x > h` and `0 < y < a * x`.
+    """
     # Beyond 40 the result underflows.
     h, slope = xp.minimum(abs(h), 40), xp.where(a < 0, -a, a)
     # A steep line is a shallow one with the axes exchanged.

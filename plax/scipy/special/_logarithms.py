@@ -1,6 +1,7 @@
 """Functions of logarithms and exponentials, with their removable singularities filled in."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from plax import lax, nn
@@ -17,49 +18,110 @@ __all__ = [
 
 
 @operation
-def softmax(x: ArrayLike, axis: Any = None) -> Array:
-    """`exp(x)`, scaled to sum to 1 along `axis`, or over all of `x`."""
+def softmax(x: ArrayLike, axis: int | Sequence[int] | None = None) -> Array:
+    """`exp(x)`, scaled to sum to 1, and without overflow.
+
+    Args:
+        x: Logarithms of unnormalised probabilities.
+        axis: The axis or axes to normalise over. None means all, whereas `plax.nn` defaults to the
+            last.
+
+    Returns:
+        Probabilities with the shape of `x`. They are NaN where all along `axis` are -inf.
+    """
     return nn.softmax(x, axis)
 
 
 @operation
-def log_softmax(x: ArrayLike, axis: Any = None) -> Array:
-    """`log(softmax(x))`, without underflow."""
+def log_softmax(x: ArrayLike, axis: int | Sequence[int] | None = None) -> Array:
+    """The logarithm of `softmax`, which stays finite where that underflows.
+
+    Args:
+        x: Logarithms of unnormalised probabilities.
+        axis: The axis or axes to normalise over. None means all, whereas `plax.nn` defaults to the
+            last.
+
+    Returns:
+        `x - logsumexp(x, axis, keepdims=True)`: logarithms of probabilities, with the shape of `x`.
+    """
     return nn.log_softmax(x, axis)
 
 
 @elementwise_or_complex
 def expit(x: Array) -> Array:
-    """`1 / (1 + exp(-x))`."""
+    """The logistic sigmoid, `1 / (1 + exp(-x))`: the inverse of `logit`.
+
+    Args:
+        x: Log-odds, real or complex.
+
+    Returns:
+        For a real `x`, a probability from 0 to 1.
+    """
     return lax.logistic(x)
 
 
 @elementwise_or_complex
 def logit(x: Array) -> Array:
-    """`log(x / (1 - x))`, the inverse of `expit`."""
+    """The log-odds, `log(x / (1 - x))`: the inverse of `expit`.
+
+    Args:
+        x: Probabilities, or complex numbers.
+
+    Returns:
+        For a real `x`, values from -inf at 0 to inf at 1, and NaN beyond them.
+    """
     return xp.where(abs(x - 0.5) < 0.25, lax.log1p((2 * x - 1) / (1 - x)), lax.log(x / (1 - x)))
 
 
-def _times(x: Array, logarithm: Array, y: Array) -> Array:
+def _times_logarithm(x: Array, logarithm: Array, y: Array) -> Array:
     """`x` times a logarithm of `y`. A zero `x` keeps its derivative where that is finite."""
     return xp.where((x == 0) & ~xp.isfinite(logarithm) & (y == y), 0, x * logarithm)
 
 
 @elementwise_or_complex
 def xlogy(x: Array, y: Array) -> Array:
-    """`x * log(y)`, or 0 where `x` is 0."""
-    return _times(x, lax.log(y), y)
+    """`x * log(y)`, with `0 * log(0)` taken as 0, as an entropy or a likelihood needs.
+
+    Args:
+        x: The weights, real or complex.
+        y: The numbers whose logarithm is taken.
+
+    Returns:
+        The product, which is 0 wherever `x` is 0, unless `y` is NaN.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import special
+        >>> print(special.xlogy(np.array([0.0, 1.0]), 0.0))
+        [  0. -inf]
+    """
+    return _times_logarithm(x, lax.log(y), y)
 
 
 @elementwise_or_complex
 def xlog1py(x: Array, y: Array) -> Array:
-    """`x * log1p(y)`, or 0 where `x` is 0."""
-    return _times(x, lax.log1p(y), y)
+    """`x * log(1 + y)`, accurate for a small `y`, and with `0 * log(0)` taken as 0.
+
+    Args:
+        x: The weights, real or complex.
+        y: The numbers whose `log1p` is taken.
+
+    Returns:
+        The product, which is 0 wherever `x` is 0, unless `y` is NaN.
+    """
+    return _times_logarithm(x, lax.log1p(y), y)
 
 
 @elementwise
 def entr(x: Array) -> Array:
-    """`-x * log(x)`: a term of an entropy. It is 0 at 0, and -inf below."""
+    """`-x * log(x)`, whose sum over a distribution is its entropy in nats.
+
+    Args:
+        x: Probabilities.
+
+    Returns:
+        The terms of that sum: 0 at 0, where the slope is infinite, and -inf for a negative `x`.
+    """
     # This root is 0 too, and has the infinite slope, also at -0.
     at_zero = lax.sqrt(x - lax.stop_gradient(x))
     return xp.where(x < 0, -math.inf, xp.where(x == 0, at_zero, -x * lax.log(x)))
@@ -67,7 +129,15 @@ def entr(x: Array) -> Array:
 
 @elementwise
 def rel_entr(p: Array, q: Array) -> Array:
-    """`p * log(p / q)`: a term of a relative entropy. It is 0 where `p` is, and inf below 0."""
+    """`p * log(p / q)`, whose sum is the Kullback-Leibler divergence of `p` from `q`.
+
+    Args:
+        p: The probabilities under which the mean is taken.
+        q: The probabilities that they are compared with.
+
+    Returns:
+        The terms of that sum: 0 where `p` is 0, and inf where only `q` is 0 or either is negative.
+    """
     is_close = abs(p - q) < 0.5 * q
     term = p * xp.where(is_close, lax.log1p((p - q) / q), lax.log(p) - lax.log(q))
     is_outside = ((p < 0) | (q < 0)) & (p == p) & (q == q)
@@ -76,7 +146,16 @@ def rel_entr(p: Array, q: Array) -> Array:
 
 @elementwise
 def kl_div(p: Array, q: Array) -> Array:
-    """`rel_entr(p, q) - p + q`, which is never negative."""
+    """`p * log(p / q) - p + q`: a term of the Kullback-Leibler divergence of any weights.
+
+    Args:
+        p: The weights under which the sum is taken.
+        q: The weights that they are compared with.
+
+    Returns:
+        Terms that are never negative: `q` where `p` is 0, and inf where only `q` is 0 or either is
+        negative.
+    """
     term = rel_entr(p, q)
     far = xp.where(term == math.inf, math.inf, term + (q - p))
     # Where the two are close those terms cancel. This is their series in the relative gap.
@@ -86,6 +165,7 @@ def kl_div(p: Array, q: Array) -> Array:
 
 
 def _box_cox(logarithm: Array, power: Array) -> Array:
+    """`expm1(power * logarithm) / power`, with its limit where `power` is 0."""
     # The series keeps the derivatives by `power` where that is 0, or nearly.
     exponent = power * logarithm
     series: Any = 1
@@ -99,11 +179,27 @@ def _box_cox(logarithm: Array, power: Array) -> Array:
 
 @elementwise_or_complex
 def boxcox(x: Array, lmbda: Array) -> Array:
-    """`(x**lmbda - 1) / lmbda`, or `log(x)` where `lmbda` is 0."""
+    """The Box-Cox power transform, `(x**lmbda - 1) / lmbda`.
+
+    Args:
+        x: Positive or complex numbers. A negative real one gives NaN.
+        lmbda: The power. The result and its derivatives are smooth as it passes through 0.
+
+    Returns:
+        The transformed values, which are `log(x)` where `lmbda` is 0.
+    """
     return _box_cox(lax.log(x), lmbda)
 
 
 @elementwise_or_complex
 def boxcox1p(x: Array, lmbda: Array) -> Array:
-    """`boxcox(1 + x, lmbda)`, accurate for a small `x`."""
+    """The Box-Cox power transform of `1 + x`, accurate for a small `x`.
+
+    Args:
+        x: Numbers above -1, or complex ones. A real one below -1 gives NaN.
+        lmbda: The power. The result and its derivatives are smooth as it passes through 0.
+
+    Returns:
+        `((1 + x)**lmbda - 1) / lmbda`, or `log1p(x)` where `lmbda` is 0.
+    """
     return _box_cox(lax.log1p(x), lmbda)

@@ -15,19 +15,40 @@ _ROOT_HALF = math.sqrt(0.5)
 
 @elementwise
 def erf(x: Array) -> Array:
-    """The error function."""
+    """The error function: `2 / sqrt(pi)` times the integral of `exp(-t**2)` from 0 to `x`.
+
+    Args:
+        x: Real numbers. For complex ones, see `wofz`.
+
+    Returns:
+        Values that rise from -1 to 1.
+    """
     return lax.erf(x)
 
 
 @elementwise
 def erfc(x: Array) -> Array:
-    """`1 - erf(x)`, accurate where that is small."""
+    """The complementary error function, `1 - erf(x)`, accurate where that is small.
+
+    Args:
+        x: Real numbers.
+
+    Returns:
+        Values that fall from 2 to 0. They underflow for a large `x`, where `erfcx` does not.
+    """
     return lax.erfc(x)
 
 
 @elementwise
 def erfinv(x: Array) -> Array:
-    """The inverse of `erf`."""
+    """The inverse of the error function.
+
+    Args:
+        x: Numbers from -1 to 1.
+
+    Returns:
+        The `y` with `erf(y) = x`: infinite at -1 and 1, and NaN beyond them.
+    """
     if x.dtype.itemsize < 8:
         return lax.erf_inv(x)
     # XLA's goes through `1 - x * x`, which loses half of the digits near 1.
@@ -37,23 +58,51 @@ def erfinv(x: Array) -> Array:
 
 @elementwise
 def ndtr(x: Array) -> Array:
-    """The distribution function of the standard normal distribution."""
+    """The cumulative distribution function of the standard normal distribution.
+
+    Args:
+        x: Real numbers, in standard deviations from the mean.
+
+    Returns:
+        The probability of a draw up to `x`, accurate in the lower tail. For the upper, use
+        `ndtr(-x)`.
+    """
     return 0.5 * lax.erfc(x * -_ROOT_HALF)
 
 
 @elementwise
 def ndtri(p: Array) -> Array:
-    """The inverse of `ndtr`."""
+    """The quantile function of the standard normal distribution: the inverse of `ndtr`.
+
+    Args:
+        p: Probabilities.
+
+    Returns:
+        The `x` with `ndtr(x) = p`: -inf at 0, inf at 1, and NaN beyond them.
+
+    Examples:
+        >>> from plax.scipy import special
+        >>> print(f"{special.ndtri(0.975):.2f}")
+        1.96
+    """
     return primitive("ndtri", p)
 
 
 @operation
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
-    """`log(ndtr(x))`, to full precision in both tails, whatever `series_order` is.
+    """The logarithm of the standard normal distribution function, accurate in both tails.
 
-    >>> import plax
-    >>> print(f"{plax.scipy.special.log_ndtr(-40.0):.3f}")
-    -804.608
+    Args:
+        x: Real numbers, in standard deviations from the mean.
+        series_order: Ignored: no asymptotic series is used.
+
+    Returns:
+        `log(ndtr(x))`, which stays finite where `ndtr(x)` underflows.
+
+    Examples:
+        >>> from plax.scipy import special
+        >>> print(f"{special.log_ndtr(-40.0):.3f}")
+        -804.608
     """
 
     def formula(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Functions that are defined by a series, and the Bernoulli numbers."""
+"""The zeta and hypergeometric functions, which are defined by series, and the Bernoulli numbers."""
 
 import math
 from fractions import Fraction
@@ -22,7 +22,16 @@ _compiled = jit(primitive, static_argnums=0)
 
 @operation
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
-    """The sum of `(q + k) ** -x` over k from 0, where `q` is 1 by default. NaN for `x` under 1."""
+    """Hurwitz's zeta function: the sum of `(q + k) ** -x` over `k` from 0 up.
+
+    Args:
+        x: The exponent, above 1.
+        q: The offset. None means 1, which gives Riemann's function. It may be negative only if `x`
+            is a whole number.
+
+    Returns:
+        The sum. It is inf where `x` is 1, and NaN below that: the function is not continued there.
+    """
     return evaluate("zeta", lambda x, q: primitive("zeta", x, q), (x, 1 if q is None else q))
 
 
@@ -35,19 +44,56 @@ def _hypergeometric(name: str, *operands: Array) -> Array:
 
 @elementwise
 def hyp1f1(a: Array, b: Array, x: Array) -> Array:
-    """Kummer's function. NaN where huge parameters leave its methods without enough digits."""
+    """Kummer's confluent hypergeometric function, 1F1.
+
+    It is the sum of `poch(a, k) / poch(b, k) * x**k / k!` over `k` from 0 up.
+
+    Args:
+        a: The parameter of the numerator.
+        b: The parameter of the denominator. The function has poles at 0 and the negative integers.
+        x: Real numbers.
+
+    Returns:
+        The function's value, with derivatives by every argument. It is NaN where huge parameters
+        leave too few correct digits.
+    """
     return _hypergeometric("hyp1f1", a, b, x)
 
 
 @elementwise
 def hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
-    """Gauss's function. NaN where huge parameters leave its methods without enough digits."""
+    """Gauss's hypergeometric function, 2F1.
+
+    It is the sum of `poch(a, k) * poch(b, k) / poch(c, k) * x**k / k!` over `k` from 0 up.
+
+    Args:
+        a, b: The parameters of the numerator, in either order.
+        c: The parameter of the denominator. The function has poles at 0 and the negative integers.
+        x: Real numbers up to 1. Below -1 the sum is continued analytically. Above 1 the result is
+            inf, unless the series ends and so is a polynomial.
+
+    Returns:
+        The function's value, with derivatives by every argument. It is NaN where huge parameters
+        leave too few correct digits.
+    """
     return _hypergeometric("hyp2f1", a, b, c, x)
 
 
 @operation
 def bernoulli(n: int) -> Array:
-    """The Bernoulli numbers up to the `n`th, of which the first after 1 is -1/2."""
+    """The Bernoulli numbers, from B_0 to B_n, with the convention that B_1 is -1/2.
+
+    Args:
+        n: The last index, a Python int from 0 up.
+
+    Returns:
+        A vector of `n + 1` numbers in the default floating dtype. Float32 overflows from B_66 on.
+
+    Examples:
+        >>> from plax.scipy import special
+        >>> print((30 * special.bernoulli(4)).round())
+        [ 30. -15.   5.   0.  -1.]
+    """
     n = as_int(n, "bernoulli")
     if n < 0:
         raise ArgumentError(f"bernoulli: n must not be negative, got {n}.")

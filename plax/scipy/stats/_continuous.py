@@ -8,6 +8,7 @@ from plax import numpy as xp
 from plax._core.array import Array
 from plax.scipy._elementwise import primitive
 from plax.scipy.special import betainc, betaincc, gammainc, gammaincc, log_ndtr, logit, ndtr, ndtri
+from plax.scipy.stats._description import Description
 from plax.scipy.stats._families import INF, continuous, mirrored
 from plax.scipy.stats._normal_mass import log_density_ratio, log_scaled_mass, peak
 
@@ -16,7 +17,7 @@ __all__ = [
     "logistic", "norm", "pareto", "t", "truncnorm", "uniform", "vonmises", "wrapcauchy",
 ]  # fmt: skip
 
-_LOG_2, _LOG_PI, _LOG_TURN = math.log(2), math.log(math.pi), math.log(2 * math.pi)
+_LOG_2, _LOG_PI, _LOG_2PI = math.log(2), math.log(math.pi), math.log(2 * math.pi)
 
 
 def _log1mexp(x: Array) -> Array:
@@ -30,12 +31,24 @@ def _log1p_square(x: Array) -> Array:
 
 
 def _normal_logpdf(x: Array) -> Array:
-    return -0.5 * (x * x + _LOG_TURN)
+    return -0.5 * (x * x + _LOG_2PI)
 
 
 norm = continuous(
     "norm",
-    "The normal distribution.",
+    Description(
+        "the normal distribution",
+        "f(z) = exp(-z**2 / 2) / sqrt(2 pi)",
+        loc="The mean.",
+        scale="The standard deviation.",
+        examples={
+            "logpdf": """
+            >>> from plax.scipy.stats import norm
+            >>> print(f"{norm.logpdf(1.0, loc=1.0, scale=2.0):.4f}")
+            -1.6121
+            """
+        },
+    ),
     is_symmetric=True,
     logpdf=_normal_logpdf,
     cdf=ndtr,
@@ -59,8 +72,16 @@ def _truncnorm_logcdf(x: Array, a: Array, b: Array) -> Array:
 
 truncnorm = continuous(
     "truncnorm",
-    "The normal distribution, cut to between `a` and `b` standard deviations from `loc`.",
-    "a b",
+    Description(
+        "the truncated normal distribution",
+        "f(z) = exp(-z**2 / 2) / sqrt(2 pi) / (ndtr(b) - ndtr(a)),  for a <= z <= b",
+        {
+            "a": "The lower bound, in units of `scale` from `loc`. It may be -inf.",
+            "b": "The upper bound, in the same units. It is above `a`, and may be inf.",
+        },
+        loc="The mean before truncation.",
+        scale="The standard deviation before truncation.",
+    ),
     support=lambda a, b: (a, b),
     is_valid=lambda a, b: a < b,
     logpdf=_truncnorm_logpdf,
@@ -74,7 +95,7 @@ def _from_tails(x: Array, both_tails: Array) -> Array:
     return xp.where(x < 0, 0.5 * both_tails, 1 - 0.5 * both_tails)
 
 
-def _gennorm_tail(x: Array, beta: Array, is_log: bool) -> Array:
+def _gennorm_cdf(x: Array, beta: Array, is_log: bool) -> Array:
     """The `cdf`, or its logarithm."""
     power = abs(x) ** beta
     # Where the power vanishes, the chain rule would multiply its zero slope by an infinite one.
@@ -90,17 +111,27 @@ def _gennorm_tail(x: Array, beta: Array, is_log: bool) -> Array:
 
 gennorm = continuous(
     "gennorm",
-    "The generalised normal distribution, whose density goes as `exp(-abs(x) ** beta)`.",
-    "beta",
+    Description(
+        "the generalised normal distribution",
+        "f(z) = beta / (2 gamma(1 / beta)) exp(-abs(z)**beta)",
+        {"beta": "The positive exponent. 1 gives a Laplace distribution, and 2 a normal one."},
+        loc="The mean.",
+        scale="The factor by which the distribution is stretched.",
+    ),
     is_symmetric=True,
     logpdf=lambda x, beta: -(abs(x) ** beta) - (_LOG_2 + lax.lgamma(1 + 1 / beta)),
-    cdf=lambda x, beta: _gennorm_tail(x, beta, is_log=False),
-    logcdf=lambda x, beta: _gennorm_tail(x, beta, is_log=True),
+    cdf=lambda x, beta: _gennorm_cdf(x, beta, is_log=False),
+    logcdf=lambda x, beta: _gennorm_cdf(x, beta, is_log=True),
 )
 
 uniform = continuous(
     "uniform",
-    "The uniform distribution from `loc` to `loc + scale`.",
+    Description(
+        "the uniform distribution",
+        "f(z) = 1,  for 0 <= z <= 1",
+        loc="The lower end of the interval.",
+        scale="The interval's width, and not its upper end.",
+    ),
     support=lambda: (0, 1),
     logpdf=lambda x: xp.where(xp.isnan(x), x, 0),
     cdf=lambda x: x,
@@ -111,7 +142,12 @@ uniform = continuous(
 
 expon = continuous(
     "expon",
-    "The exponential distribution, whose mean is `loc + scale`.",
+    Description(
+        "the exponential distribution",
+        "f(z) = exp(-z),  for z >= 0",
+        loc="The lower end of the support.",
+        scale="The mean distance from `loc`, which is one over the rate.",
+    ),
     support=lambda: (0, INF),
     logpdf=lambda x: -x,
     logsf=lambda x: -x,
@@ -122,8 +158,13 @@ expon = continuous(
 
 gamma = continuous(
     "gamma",
-    "The gamma distribution of shape `a`.",
-    "a",
+    Description(
+        "the gamma distribution",
+        "f(z) = z**(a - 1) exp(-z) / gamma(a),  for z >= 0",
+        {"a": "The positive shape. The mean is `loc + a * scale`."},
+        loc="The lower end of the support.",
+        scale="One over the rate.",
+    ),
     support=lambda a: (0, INF),
     logpdf=lambda x, a: primitive("log_gamma_density", a, x),
     cdf=lambda x, a: gammainc(a, x),
@@ -134,8 +175,13 @@ gamma = continuous(
 
 chi2 = continuous(
     "chi2",
-    "The chi-squared distribution with `df` degrees of freedom.",
-    "df",
+    Description(
+        "the chi-squared distribution",
+        "f(z) = z**(df / 2 - 1) exp(-z / 2) / (2**(df / 2) gamma(df / 2)),  for z >= 0",
+        {"df": "The degrees of freedom, positive and not necessarily whole."},
+        loc="The lower end of the support.",
+        scale="The factor by which the distribution is stretched.",
+    ),
     support=lambda df: (0, INF),
     logpdf=lambda x, df: primitive("log_gamma_density", df / 2, x / 2) - _LOG_2,
     cdf=lambda x, df: gammainc(df / 2, x / 2),
@@ -146,8 +192,16 @@ chi2 = continuous(
 
 beta = continuous(
     "beta",
-    "The beta distribution of shapes `a` and `b`.",
-    "a b",
+    Description(
+        "the beta distribution",
+        "f(z) = z**(a - 1) (1 - z)**(b - 1) / beta(a, b),  for 0 <= z <= 1",
+        {
+            "a": "The positive shape that draws the mass towards the upper end.",
+            "b": "The positive shape that draws the mass towards the lower end.",
+        },
+        loc="The lower end of the support.",
+        scale="The width of the support.",
+    ),
     support=lambda a, b: (0, 1),
     logpdf=lambda x, a, b: primitive("log_beta_density", a, b, x),
     cdf=lambda x, a, b: betainc(a, b, x),
@@ -162,12 +216,25 @@ def _t_logpdf(x: Array, df: Array) -> Array:
 
 
 t = continuous(
-    "t", "Student's t distribution with `df` degrees of freedom.", "df", logpdf=_t_logpdf
+    "t",
+    Description(
+        "Student's t distribution",
+        "f(z) = (1 + z**2 / df)**(-(df + 1) / 2) / (sqrt(df) beta(1 / 2, df / 2))",
+        {"df": "The positive degrees of freedom. Infinity gives the normal distribution."},
+        loc="The median.",
+        scale="The factor by which the distribution is stretched.",
+    ),
+    logpdf=_t_logpdf,
 )
 
 laplace = continuous(
     "laplace",
-    "The Laplace distribution.",
+    Description(
+        "the Laplace distribution",
+        "f(z) = exp(-abs(z)) / 2",
+        loc="The mean.",
+        scale="The mean distance from `loc`.",
+    ),
     is_symmetric=True,
     logpdf=lambda x: -abs(x) - _LOG_2,
     cdf=lambda x: _from_tails(x, lax.exp(-abs(x))),
@@ -177,7 +244,12 @@ laplace = continuous(
 
 logistic = continuous(
     "logistic",
-    "The logistic distribution.",
+    Description(
+        "the logistic distribution",
+        "f(z) = exp(-z) / (1 + exp(-z))**2",
+        loc="The mean.",
+        scale="The standard deviation times `sqrt(3) / pi`.",
+    ),
     is_symmetric=True,
     probability="x",
     logpdf=lambda x: -abs(x) - 2 * lax.log1p(lax.exp(-abs(x))),
@@ -202,7 +274,12 @@ def _cauchy_logcdf(x: Array) -> Array:
 
 cauchy = continuous(
     "cauchy",
-    "The Cauchy distribution.",
+    Description(
+        "the Cauchy distribution",
+        "f(z) = 1 / (pi (1 + z**2))",
+        loc="The median.",
+        scale="The distance from the median to each quartile.",
+    ),
     is_symmetric=True,
     logpdf=lambda x: -_log1p_square(x) - _LOG_PI,
     cdf=lambda x: xp.arctan2(1, -x) / math.pi,
@@ -212,8 +289,13 @@ cauchy = continuous(
 
 pareto = continuous(
     "pareto",
-    "The Pareto distribution of index `b`, which starts at `loc + scale`.",
-    "b",
+    Description(
+        "the Pareto distribution",
+        "f(z) = b / z**(b + 1),  for z >= 1",
+        {"b": "The positive tail index. The lower it is, the heavier the tail."},
+        loc="A shift: the support starts at `loc + scale`.",
+        scale="The least value, before that shift.",
+    ),
     support=lambda b: (1, INF),
     logpdf=lambda x, b: lax.log(b) - (b + 1) * lax.log(x),
     logsf=lambda x, b: -b * lax.log(x),
@@ -228,36 +310,64 @@ _GUMBEL: dict[str, Any] = {
     "ppf": lambda p: -lax.log(-lax.log(p)),
     "isf": lambda p: -lax.log(-lax.log1p(-p)),
 }
-gumbel_r, gumbel_l = (
-    continuous(name, f"The Gumbel distribution of {extreme}.", probability="p", **formulae)
-    for name, extreme, formulae in [
-        ("gumbel_r", "a maximum", _GUMBEL),
-        ("gumbel_l", "a minimum", mirrored(_GUMBEL)),
-    ]
+gumbel_r = continuous(
+    "gumbel_r",
+    Description(
+        "the Gumbel distribution of a maximum",
+        "f(z) = exp(-z - exp(-z))",
+        loc="The mode.",
+        scale="The standard deviation times `sqrt(6) / pi`.",
+    ),
+    probability="p",
+    **_GUMBEL,
+)
+
+_MIRRORED_GUMBEL: dict[str, Any] = mirrored(_GUMBEL)
+gumbel_l = continuous(
+    "gumbel_l",
+    Description(
+        "the Gumbel distribution of a minimum",
+        "f(z) = exp(z - exp(z))",
+        loc="The mode.",
+        scale="The standard deviation times `sqrt(6) / pi`.",
+    ),
+    probability="p",
+    **_MIRRORED_GUMBEL,
 )
 
 
 def _vonmises_logpdf(x: Array, kappa: Array) -> Array:
     # At 0 the scaled Bessel function has a kink, and its slope from above is wanted.
-    height = xp.where(kappa == 0, kappa * (kappa / 4 - 1), lax.log(lax.bessel_i0e(kappa)))
-    return -2 * kappa * lax.sin(x / 2) ** 2 - (height + _LOG_TURN)
+    log_i0e = xp.where(kappa == 0, kappa * (kappa / 4 - 1), lax.log(lax.bessel_i0e(kappa)))
+    return -2 * kappa * lax.sin(x / 2) ** 2 - (log_i0e + _LOG_2PI)
 
 
 vonmises = continuous(
     "vonmises",
-    "The von Mises distribution of an angle, with concentration `kappa`.",
-    "kappa",
+    Description(
+        "the von Mises distribution",
+        "f(z) = exp(kappa cos(z)) / (2 pi i0(kappa))",
+        {"kappa": "The concentration, from 0 up. At 0 all angles are equally likely."},
+        loc="The mean angle, in radians.",
+        scale="The period divided by `2 pi`.",
+        note="It repeats along the whole line, and integrates to 1 over each period.",
+    ),
     is_valid=lambda kappa: kappa >= 0,
     logpdf=_vonmises_logpdf,
 )
 
 wrapcauchy = continuous(
     "wrapcauchy",
-    "The Cauchy distribution, wrapped around the angles from 0 to 2 pi.",
-    "c",
+    Description(
+        "the wrapped Cauchy distribution",
+        "f(z) = (1 - c**2) / (2 pi (1 + c**2 - 2 c cos(z))),  for 0 <= z <= 2 pi",
+        {"c": "The concentration at the two ends, strictly between 0 and 1."},
+        loc="The lower end of the support.",
+        scale="The width of the support divided by `2 pi`.",
+    ),
     support=lambda c: (0, 2 * math.pi),
     is_valid=lambda c: (c > 0) & (c < 1),
     logpdf=lambda x, c: (
-        lax.log((1 - c) * (1 + c) / ((1 - c) ** 2 + 4 * c * lax.sin(x / 2) ** 2)) - _LOG_TURN
+        lax.log((1 - c) * (1 + c) / ((1 - c) ** 2 + 4 * c * lax.sin(x / 2) ** 2)) - _LOG_2PI
     ),
 )

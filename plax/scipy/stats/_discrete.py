@@ -11,9 +11,12 @@ from plax._core.array import Array
 from plax.scipy._elementwise import primitive
 from plax.scipy.special import gammainc, gammaincc, xlog1py, xlogy
 from plax.scipy.special._gamma import is_whole
+from plax.scipy.stats._description import Description
 from plax.scipy.stats._families import INF, discrete
 
 __all__ = ["bernoulli", "betabinom", "binom", "geom", "nbinom", "poisson"]
+
+_FRACTIONS = "Between the integers, `pmf` and `logpmf` continue that formula, where SciPy gives 0."
 
 
 def _is_probability(p: Array) -> Array:
@@ -26,8 +29,12 @@ def _log_trials(successes: Array | int, failures: Array, p: Array) -> Array:
 
 bernoulli = discrete(
     "bernoulli",
-    "One trial, which gives 1 with probability `p`.",
-    "p",
+    Description(
+        "the Bernoulli distribution",
+        "f(j) = p**j (1 - p)**(1 - j),  for j = 0, 1",
+        {"p": "The probability of 1, from 0 to 1."},
+        note=_FRACTIONS,
+    ),
     support=lambda p: (0, 1),
     is_valid=_is_probability,
     logpmf=lambda k, p: _log_trials(k, 1 - k, p),
@@ -38,8 +45,15 @@ bernoulli = discrete(
 
 binom = discrete(
     "binom",
-    "The successes in `n` trials of probability `p`.",
-    "n p",
+    Description(
+        "the binomial distribution",
+        "f(j) = comb(n, j) p**j (1 - p)**(n - j),  for j = 0, 1, ..., n",
+        {
+            "n": "The number of trials, from 0 up.",
+            "p": "The probability that a trial succeeds, from 0 to 1.",
+        },
+        note=f"It counts the successes in `n` independent trials.\n{_FRACTIONS}",
+    ),
     support=lambda n, p: (0, n),
     is_valid=lambda n, p: (n >= 0) & _is_probability(p),
     logpmf=lambda k, n, p: primitive("log_binomial", k, n - k, p),
@@ -47,8 +61,18 @@ binom = discrete(
 
 betabinom = discrete(
     "betabinom",
-    "The successes in `n` trials, whose one probability is drawn from `beta(a, b)`.",
-    "n a b",
+    Description(
+        "the beta-binomial distribution",
+        "f(j) = comb(n, j) beta(j + a, n - j + b) / beta(a, b),  for j = 0, 1, ..., n",
+        {
+            "n": "The number of trials, from 0 up.",
+            "a": "The positive shape of the beta distribution that favours success.",
+            "b": "Its positive shape that favours failure.",
+        },
+        note=(
+            f"It counts successes whose one probability is drawn from `beta(a, b)`.\n{_FRACTIONS}"
+        ),
+    ),
     support=lambda n, a, b: (0, n),
     is_valid=lambda n, a, b: (n >= 0) & (a > 0) & (b > 0),
     logpmf=lambda k, n, a, b: primitive("log_beta_binomial", k, n - k, a, b),
@@ -63,8 +87,15 @@ def _nbinom_logpmf(k: Array, n: Array, p: Array) -> Array:
 
 nbinom = discrete(
     "nbinom",
-    "The failures before the `n`th success, in trials of probability `p`.",
-    "n p",
+    Description(
+        "the negative binomial distribution",
+        "f(j) = comb(j + n - 1, j) p**n (1 - p)**j,  for j = 0, 1, ...",
+        {
+            "n": "The number of successes to wait for, positive and not necessarily whole.",
+            "p": "The probability that a trial succeeds, above 0 and up to 1.",
+        },
+        note=f"It counts the failures before the `n`th success.\n{_FRACTIONS}",
+    ),
     support=lambda n, p: (0, INF),
     is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     logpmf=_nbinom_logpmf,
@@ -72,8 +103,12 @@ nbinom = discrete(
 
 geom = discrete(
     "geom",
-    "The trials of probability `p` up to the first success.",
-    "p",
+    Description(
+        "the geometric distribution",
+        "f(j) = (1 - p)**(j - 1) p,  for j = 1, 2, ...",
+        {"p": "The probability that a trial succeeds, above 0 and up to 1."},
+        note=f"It counts the trials up to and including the first success.\n{_FRACTIONS}",
+    ),
     support=lambda p: (1, INF),
     is_valid=lambda p: (p > 0) & (p <= 1),
     logpmf=lambda k, p: _log_trials(1, k - 1, p),
@@ -99,8 +134,12 @@ def _poisson_entropy(mu: Array) -> Array:
 
 poisson = discrete(
     "poisson",
-    "The Poisson distribution of mean `mu`.",
-    "mu",
+    Description(
+        "the Poisson distribution",
+        "f(j) = mu**j exp(-mu) / j!,  for j = 0, 1, ...",
+        {"mu": "The mean before the shift, which is also the variance, from 0 up."},
+        note="A fraction has the probability 0.",
+    ),
     support=lambda mu: (0, INF),
     is_valid=lambda mu: mu >= 0,
     logpmf=_poisson_logpmf,

@@ -1,6 +1,6 @@
 """Kernel density estimates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from plax import lax, random
@@ -32,11 +32,30 @@ def _log_mixture(points: Array, centres: Array, weights: Array, covariance: Arra
 
 @register_pytree_node_class
 class gaussian_kde:  # noqa: N801
-    """A density made of one normal kernel at each column of `dataset`. It is a pytree.
+    """A kernel density estimate: a mixture of normal densities, with one at each data point.
 
-    The kernel's covariance is that of the data, times the square of a factor. `bw_method` is that
-    factor, "scott" (the default), "silverman", or a function from the estimate to the factor.
-    Data in half precision are kept as float32.
+    The kernels' covariance is that of the data, times the square of a bandwidth factor. Calling the
+    estimate evaluates it. It is a pytree, so it can pass through `jit`, `grad` and `vmap`.
+
+    Args:
+        dataset: Two or more points as the columns of a matrix of shape `(d, n)`, or a vector for
+            one dimension. Half precision is kept as float32. A singular covariance gives NaN
+            densities.
+        bw_method: The bandwidth factor: "scott" or None for `neff ** (-1 / (d + 4))`, "silverman"
+            for the same with `neff * (d + 2) / 4`, a number, or a function from the estimate to
+            one.
+        weights: A weight for each point, which are scaled to sum to 1. None makes them equal.
+
+    Attributes:
+        dataset, weights: The points, of shape `(d, n)`, and their scaled weights.
+        covariance: The covariance of each kernel, of shape `(d, d)`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy.stats import gaussian_kde
+        >>> kde = gaussian_kde(np.array([-1.0, 1.0]))
+        >>> print(f"{kde.integrate_box_1d(0.0, np.inf):.2f}")
+        0.50
     """
 
     dataset: Array
@@ -62,9 +81,9 @@ class gaussian_kde:  # noqa: N801
         centred = data - lax.stop_gradient(data[:, :1])
         centred -= (centred @ self.weights)[:, None]
         spread = (centred * self.weights) @ centred.T / (1 - 1 / self.neff)
-        self.covariance = spread * self._factor(bw_method) ** 2
+        self.covariance = spread * self._bandwidth_factor(bw_method) ** 2
 
-    def _factor(self, method: Any) -> Array:
+    def _bandwidth_factor(self, method: Any) -> Array:
         if method is None or isinstance(method, str):
             multiple = {None: 1, "scott": 1, "silverman": (self.d + 2) / 4}.get(method)
             if multiple:
@@ -79,10 +98,20 @@ class gaussian_kde:  # noqa: N801
         )
 
     def tree_flatten(self) -> tuple[tuple[Array, ...], None]:
+        """The arrays of the estimate as a pytree's children, and None for its static part."""
         return (self.dataset, self.weights, self.covariance), None
 
     @classmethod
     def tree_unflatten(cls, static: None, children: tuple[Array, ...]) -> Self:
+        """Rebuild an estimate from what `tree_flatten` gave, without fitting it again.
+
+        Args:
+            static: None, as an estimate has no static part.
+            children: The dataset, the weights and the covariance.
+
+        Returns:
+            An estimate that holds them unchecked, as a transform may put anything in their place.
+        """
         estimate = cls.__new__(cls)
         estimate.dataset, estimate.weights, estimate.covariance = children
         return estimate
@@ -99,7 +128,7 @@ class gaussian_kde:  # noqa: N801
 
     @property
     def neff(self) -> Array:
-        """The number of equally weighted points that would say as much."""
+        """The effective number of points, `1 / sum(weights**2)`, which is `n` for equal weights."""
         return 1 / xp.sum(self.weights**2)
 
     @property
@@ -109,6 +138,7 @@ class gaussian_kde:  # noqa: N801
         return xp.matmul(half, half.T)
 
     def _columns(self, name: str, points: ArrayLike) -> Array:
+        """`points` as a matrix of `d` rows. A vector of `d` elements is one point."""
         columns: Array = xp.atleast_2d(inexact_arrays(name, points, self.dataset)[0])
         if columns.shape == (1, self.d):
             return xp.transpose(columns)
@@ -121,24 +151,56 @@ class gaussian_kde:  # noqa: N801
 
     @operation
     def logpdf(self, x: ArrayLike) -> Array:
-        """The logarithm of the density at each column of `x`."""
+        """The logarithm of the estimated density, which stays finite far from the data.
+
+        Args:
+            x: Points as the columns of a matrix of shape `(d, m)`. A vector is one point, or in one
+                dimension, `m` of them.
+
+        Returns:
+            A vector with the logarithm at each point.
+        """
         return _log_mixture(self._columns("logpdf", x), self.dataset, self.weights, self.covariance)
 
     @operation
     def pdf(self, x: ArrayLike) -> Array:
-        """The density at each column of `x`."""
+        """The estimated density.
+
+        Args:
+            x: Points as the columns of a matrix of shape `(d, m)`. A vector is one point, or in one
+                dimension, `m` of them.
+
+        Returns:
+            A vector with the density at each point.
+        """
         return lax.exp(self.logpdf(x))
 
     @operation
     def evaluate(self, points: ArrayLike) -> Array:
-        """The density at each column of `points`."""
+        """The estimated density: the same as `pdf`, and as calling the estimate.
+
+        Args:
+            points: Points as the columns of a matrix of shape `(d, m)`. A vector is one point, or
+                in one dimension, `m` of them.
+
+        Returns:
+            A vector with the density at each point.
+        """
         return self.pdf(points)
 
     __call__ = evaluate
 
     @operation
     def integrate_gaussian(self, mean: ArrayLike, cov: ArrayLike) -> Array:
-        """The integral of this density times a normal one."""
+        """The integral, over all of space, of the estimated density times a normal one.
+
+        Args:
+            mean: The normal density's mean, of shape `(d,)`.
+            cov: Its covariance, of shape `(d, d)`. In one dimension, both may be scalars.
+
+        Returns:
+            A scalar, which is exact and needs no quadrature.
+        """
         name = "integrate_gaussian"
         centre, spread = self._columns(name, mean), inexact_arrays(name, cov, self.dataset)[0]
         if (centre.shape[1], *xp.atleast_2d(spread).shape) != (1, self.d, self.d):
@@ -151,7 +213,15 @@ class gaussian_kde:  # noqa: N801
 
     @operation
     def integrate_kde(self, other: Self) -> Array:
-        """The integral of this density times another."""
+        """The integral, over all of space, of the product of two estimated densities.
+
+        Args:
+            other: An estimate in as many dimensions.
+
+        Returns:
+            A scalar, whose cost is that of comparing every point of one with every point of the
+            other.
+        """
         if other.d != self.d:
             raise ShapeError(
                 f"gaussian_kde.integrate_kde: the dimensions differ: {self.d} and {other.d}."
@@ -162,7 +232,15 @@ class gaussian_kde:  # noqa: N801
 
     @operation
     def integrate_box_1d(self, low: ArrayLike, high: ArrayLike) -> Array:
-        """The probability of an interval, in one dimension."""
+        """The estimated probability of an interval, for an estimate in one dimension.
+
+        Args:
+            low, high: The scalar ends of the interval, which may be infinite.
+
+        Returns:
+            The integral of the density from `low` to `high`, which is negative if they are
+            reversed.
+        """
         if self.d != 1:
             raise ShapeError(f"gaussian_kde.integrate_box_1d: needs one dimension, got {self.d}.")
         width = lax.sqrt(self.covariance[0, 0])
@@ -170,8 +248,16 @@ class gaussian_kde:  # noqa: N801
         return xp.sum(self.weights * normal_mass(start, end))
 
     @operation
-    def resample(self, key: Array, shape: Any = ()) -> Array:
-        """Random points, whose coordinates lie along a new first axis."""
+    def resample(self, key: Array, shape: int | Sequence[int] = ()) -> Array:
+        """Draw random points from the estimated density.
+
+        Args:
+            key: A random key.
+            shape: The shape of the sample, as Python ints. The default draws one point.
+
+        Returns:
+            An array of shape `(d, *shape)`, whose first axis has the coordinates.
+        """
         shape, dtype = as_ints(shape, "gaussian_kde.resample"), self.dataset.dtype
         for_kernels, for_noise = random.split(key)
         kernels = random.choice(for_kernels, self.n, shape, p=self.weights)

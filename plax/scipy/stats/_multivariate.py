@@ -1,6 +1,5 @@
 """Distributions of vectors."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,17 +17,8 @@ from plax.scipy.stats._families import distribution
 __all__ = ["dirichlet", "multinomial", "multivariate_normal"]
 
 
-def _with_exponential(key: str, logarithm: Callable[..., Array]) -> dict[str, Any]:
-    @functools.wraps(logarithm)
-    def function(*args: Any, **kwargs: Any) -> Array:
-        return lax.exp(logarithm(*args, **kwargs))
-
-    function.__doc__ = f"`exp(log{key})`."
-    return {key: operation(function), f"log{key}": operation(logarithm)}
-
-
 def whitened(rows: Array, root: Array) -> Array:
-    """Vectors along the last axis, in coordinates where the covariance `root @ root.T` is 1."""
+    """Vectors along the last axis, in coordinates where their covariance `root @ root.T` is I."""
     size = root.shape[-1]
     if root.ndim == 2:  # one solve for all
         shape, matrix = rows.shape, xp.reshape(rows, (math.prod(rows.shape[:-1]), size))
@@ -40,7 +30,7 @@ def whitened(rows: Array, root: Array) -> Array:
 
 
 def log_normaliser(root: Array) -> Array:
-    """Minus the logarithm of a normal density at its mean."""
+    """Minus the logarithm of a normal density at its mean, from the Cholesky factor `root`."""
     log_volume = xp.sum(lax.log(xp.diagonal(root, 0, -2, -1)), -1)
     return log_volume + root.shape[-1] / 2 * math.log(2 * math.pi)
 
@@ -48,7 +38,29 @@ def log_normaliser(root: Array) -> Array:
 def _normal_logpdf(
     x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None
 ) -> Array:
-    """The logarithm of the density of vectors along the last axis. `cov` may be one variance."""
+    """The logarithm of the probability density of the multivariate normal distribution.
+
+    In `k` dimensions, with `d = x - mean`, the density is
+
+        exp(-d @ inv(cov) @ d / 2) / sqrt((2 pi)**k det(cov))
+
+    Args:
+        x: Points of shape `(..., k)`.
+        mean: The mean, of shape `(..., k)`.
+        cov: The positive definite covariance, of shape `(..., k, k)`, or one variance for all the
+            coordinates. If `mean` is a scalar too, each element of `x` is a point of its own.
+        allow_singular: Must be None or False. Add a small number to a singular matrix's diagonal.
+
+    Returns:
+        A value for each point, with the leading axes broadcast. It is NaN unless `cov` is positive
+        definite.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy.stats import multivariate_normal
+        >>> print(f"{multivariate_normal.logpdf(np.ones(2), np.zeros(2), np.eye(2)):.4f}")
+        -2.8379
+    """
     name = "multivariate_normal.logpdf"
     if allow_singular:
         raise ArgumentError(
@@ -69,6 +81,29 @@ def _normal_logpdf(
     return narrowed(-0.5 * xp.sum(whitened(x - mean, root) ** 2, -1) - log_normaliser(root))
 
 
+def _normal_pdf(
+    x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None
+) -> Array:
+    """The probability density of the multivariate normal distribution.
+
+    In `k` dimensions, with `d = x - mean`, the density is
+
+        exp(-d @ inv(cov) @ d / 2) / sqrt((2 pi)**k det(cov))
+
+    Args:
+        x: Points of shape `(..., k)`.
+        mean: The mean, of shape `(..., k)`.
+        cov: The positive definite covariance, of shape `(..., k, k)`, or one variance for all the
+            coordinates. If `mean` is a scalar too, each element of `x` is a point of its own.
+        allow_singular: Must be None or False. Add a small number to a singular matrix's diagonal.
+
+    Returns:
+        A value for each point, with the leading axes broadcast. It is NaN unless `cov` is positive
+        definite.
+    """
+    return lax.exp(_normal_logpdf(x, mean, cov, allow_singular))
+
+
 def _surplus(shares: Array, narrowed: Callable[[Array], Array]) -> Array:
     """By how much `shares` sum to over 1, or 0 if their rounding explains it."""
     surplus = xp.sum(shares, -1) - 1
@@ -79,7 +114,21 @@ def _surplus(shares: Array, narrowed: Callable[[Array], Array]) -> Array:
 
 
 def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
-    """The logarithm of the density of vectors along the first axis, which may omit their end."""
+    """The logarithm of the probability density of the Dirichlet distribution.
+
+    For positive shares `x` that sum to 1, the density is
+
+        gamma(sum(alpha)) prod(x**(alpha - 1) / gamma(alpha))
+
+    Args:
+        x: The shares of `k` classes along the first axis, and not the last. With only `k - 1`, the
+            last is what they leave of 1.
+        alpha: A vector of `k` positive concentrations. For a batch of them, use `plax.vmap`.
+
+    Returns:
+        An array of shape `x.shape[1:]`. It is -inf where a share is negative or their sum is
+        further from 1 than rounding explains, and NaN unless `alpha` is positive.
+    """
     (x, alpha), narrowed = widened("dirichlet.logpdf", x, alpha)
     if alpha.ndim != 1 or x.ndim == 0 or len(alpha) - len(x) not in (0, 1):
         raise ShapeError(
@@ -90,8 +139,8 @@ def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     if len(x) < len(alpha):
         x = xp.concatenate([x, 1 - xp.sum(x, 0, keepdims=True)])
     x = xp.moveaxis(x, 0, -1)
-    # Independent gamma variables, given their sum. That is free to choose, and near its mean
-    # neither density cancels.
+    # This is the density of independent gamma variables, given their sum. Any sum will do, and
+    # with one near its mean the logarithms of the densities do not cancel.
     total, surplus = xp.sum(alpha), _surplus(x, narrowed)
     given = lax.stop_gradient(xp.maximum(total, 1))
     parts = xp.sum(primitive("log_gamma_density", alpha, given * x), -1)
@@ -101,8 +150,42 @@ def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     return narrowed(xp.where(xp.all(alpha > 0), result, math.nan))
 
 
+def _dirichlet_pdf(x: ArrayLike, alpha: ArrayLike) -> Array:
+    """The probability density of the Dirichlet distribution.
+
+    For positive shares `x` that sum to 1, the density is
+
+        gamma(sum(alpha)) prod(x**(alpha - 1) / gamma(alpha))
+
+    Args:
+        x: The shares of `k` classes along the first axis, and not the last. With only `k - 1`, the
+            last is what they leave of 1.
+        alpha: A vector of `k` positive concentrations. For a batch of them, use `plax.vmap`.
+
+    Returns:
+        An array of shape `x.shape[1:]`. It is 0 where a share is negative or their sum is further
+        from 1 than rounding explains, and NaN unless `alpha` is positive.
+    """
+    return lax.exp(_dirichlet_logpdf(x, alpha))
+
+
 def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
-    """The logarithm of the probability of the counts along the last axis of `x`."""
+    """The logarithm of the probability mass of the multinomial distribution.
+
+    For whole counts `x` that sum to `n`, the probability is
+
+        n! prod(p**x / x!)
+
+    Args:
+        x: How many trials fell in each class, of shape `(..., k)`.
+        n: The number of trials.
+        p: The probability of each class, of shape `(..., k)`. They are used as given: that they sum
+            to 1 is neither checked nor enforced.
+
+    Returns:
+        A value for each vector of counts, with the leading axes broadcast. It is -inf for
+        impossible counts, and NaN if a probability is negative.
+    """
     name = "multinomial.logpmf"
     (counts, trials, p), narrowed = widened(name, x, n, p)
     if counts.ndim == 0 or counts.shape[-1:] != p.shape[-1:]:
@@ -123,18 +206,48 @@ def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     )
 
 
-multivariate_normal = distribution(
+def _multinomial_pmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
+    """The probability mass of the multinomial distribution.
+
+    For whole counts `x` that sum to `n`, the probability is
+
+        n! prod(p**x / x!)
+
+    Args:
+        x: How many trials fell in each class, of shape `(..., k)`.
+        n: The number of trials.
+        p: The probability of each class, of shape `(..., k)`. They are used as given: that they sum
+            to 1 is neither checked nor enforced.
+
+    Returns:
+        A value for each vector of counts, with the leading axes broadcast. It is 0 for impossible
+        counts, and NaN if a probability is negative.
+    """
+    return lax.exp(_multinomial_logpmf(x, n, p))
+
+
+def _multivariate(name: str, docstring: str, **functions: Callable[..., Array]) -> Any:
+    """The module of a distribution, whose functions go by their public names in errors."""
+    for key, function in functions.items():
+        function.__name__ = f"{name}.{key}"
+    return distribution(name, docstring, **{key: operation(f) for key, f in functions.items()})
+
+
+multivariate_normal = _multivariate(
     "multivariate_normal",
     "The normal distribution of vectors.",
-    **_with_exponential("pdf", _normal_logpdf),
+    pdf=_normal_pdf,
+    logpdf=_normal_logpdf,
 )
-dirichlet = distribution(
+dirichlet = _multivariate(
     "dirichlet",
     "The Dirichlet distribution of vectors that sum to 1.",
-    **_with_exponential("pdf", _dirichlet_logpdf),
+    pdf=_dirichlet_pdf,
+    logpdf=_dirichlet_logpdf,
 )
-multinomial = distribution(
+multinomial = _multivariate(
     "multinomial",
     "How many of `n` trials fall in each class, given the classes' probabilities `p`.",
-    **_with_exponential("pmf", _multinomial_logpmf),
+    pmf=_multinomial_pmf,
+    logpmf=_multinomial_logpmf,
 )

@@ -24,17 +24,23 @@ def log_density_ratio(x: Array, y: Array) -> Array:
     return (y - x) * (0.5 * x + 0.5 * y)
 
 
-def _narrow(low: Array, high: Array) -> Array:
-    """The Taylor series about the middle, whose coefficients are Hermite's polynomials."""
-    half = 0.5 * (high - low)
-    tilt, bend = (low + half) * half, half * half
-    even, odd, total = xp.ones_like(half), tilt, xp.zeros_like(half)
-    for n in range(2, 22 if half.dtype.itemsize == 8 else 12, 2):
-        even = tilt * odd - (n - 1) * bend * even
-        odd = tilt * even - n * bend * odd
+def _log_narrow_mass(low: Array, high: Array) -> Array:
+    """`log_scaled_mass` of a narrow interval `c - h` to `c + h`, by the Taylor series about `c`.
+
+    The mass is `2 h pdf(c)` times the sum of `h**n He(n, c) / (n + 1)!` over even `n`, where `He`
+    are the probabilists' Hermite polynomials.
+    """
+    h = 0.5 * (high - low)
+    c = low + h
+    ch, hh = c * h, h * h
+    # `even` and `odd` are h**n He(n, c), by He(n, c) = c He(n - 1, c) - (n - 1) He(n - 2, c).
+    even, odd, total = xp.ones_like(h), ch, xp.zeros_like(h)
+    for n in range(2, 22 if h.dtype.itemsize == 8 else 12, 2):
+        even = ch * odd - (n - 1) * hh * even
+        odd = ch * even - n * hh * odd
         total += even / float(math.factorial(n + 1))
-    to_middle = xp.where(low > 0, half * (low + 0.5 * half), 0.5 * (low + half) ** 2)
-    return lax.log(high - low) + lax.log1p(total) - to_middle
+    log_peak_over_middle = xp.where(low > 0, h * (low + 0.5 * h), 0.5 * c**2)
+    return lax.log(high - low) + lax.log1p(total) - log_peak_over_middle
 
 
 def log_scaled_mass(a: Array, b: Array) -> Array:
@@ -48,7 +54,7 @@ def log_scaled_mass(a: Array, b: Array) -> Array:
     left = xp.where(low == -math.inf, -1, lax.erf(low * _ROOT_HALF))
     across = xp.where(is_open, 1, lax.erf(high * _ROOT_HALF)) - left
     wide = lax.log(xp.where(low > 0, in_tail, across) * math.sqrt(math.pi / 2))
-    return xp.where((high - low) * high < 0.5, _narrow(low, high), wide)
+    return xp.where((high - low) * high < 0.5, _log_narrow_mass(low, high), wide)
 
 
 def normal_mass(a: Array, b: Array) -> Array:

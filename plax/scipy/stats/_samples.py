@@ -19,6 +19,8 @@ __all__ = ["mode", "rankdata", "sem"]
 
 
 class ModeResult(NamedTuple):
+    """The commonest value, and how often it occurs."""
+
     mode: Array
     count: Array  # type: ignore[assignment]
 
@@ -37,7 +39,7 @@ def _along_last(name: str, x: Array, axis: int | None) -> Array:
 
 
 def _runs(ordered: Array) -> tuple[Array, Array, Array]:
-    """Whether each element opens a run of equal ones, and the run's first and last positions."""
+    """For sorted rows: whether each element starts a run of equals, and its run's two ends."""
     axis, size = ordered.ndim - 1, ordered.shape[-1]
     positions, before = xp.arange(size), xp.roll(ordered, 1, -1)
     opens = (positions == 0) | ((ordered != before) & ~xp.isnan(before))
@@ -50,7 +52,23 @@ def _runs(ordered: Array) -> tuple[Array, Array, Array]:
 def mode(
     a: ArrayLike, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False
 ) -> ModeResult:
-    """The least of the commonest values along `axis`, and how often it occurs."""
+    """The commonest value along an axis, and how often it occurs. Of several, it is the least.
+
+    Args:
+        a: The sample.
+        axis: The axis to reduce. None takes all the elements as one sample.
+        nan_policy: "propagate" counts all NaNs as one value, and "omit" leaves them out.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A named tuple `(mode, count)`. An empty sample gives NaN and 0.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import stats
+        >>> print(*stats.mode(np.array([3, 1, 3, 1, 2])))
+        1 2
+    """
     omits, x = _omits_nan("mode", nan_policy), xp.atleast_1d(as_array(a, "mode"))
     ordered = xp.sort(_along_last("mode", x, axis))
     if ordered.shape[-1] == 0:
@@ -70,7 +88,26 @@ def mode(
 def rankdata(
     a: ArrayLike, method: str = "average", *, axis: int | None = None, nan_policy: str = "propagate"
 ) -> Array:
-    """Ranks from 1. Ties get their "average", "min" or "max" rank, or "dense" or "ordinal" ones."""
+    """The rank of each element in its sample, from 1 for the least.
+
+    Args:
+        a: The sample.
+        method: What equal elements get: the "average", the "min" or the "max" of their ranks; one
+            rank with no gap after it ("dense"); or distinct ranks in the order they come
+            ("ordinal").
+        axis: The axis to rank along. None ranks the flattened array.
+        nan_policy: With "propagate", one NaN makes all the ranks in its sample NaN. With "omit",
+            only its own is.
+
+    Returns:
+        Floats, whatever the method, with the shape of `a`, or as a vector if `axis` is None.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> from plax.scipy import stats
+        >>> print(stats.rankdata(np.array([30, 10, 30])))
+        [2.5 1.  2.5]
+    """
     omits, x = _omits_nan("rankdata", nan_policy), as_array(a, "rankdata")
     rows, dtype = _along_last("rankdata", x, axis), xp.result_type(x, default("f"))
     order = xp.argsort(rows)
@@ -99,7 +136,18 @@ def sem(
     *,
     keepdims: bool = False,
 ) -> Array:
-    """The standard error of the mean along `axis`."""
+    """The standard error of the mean: the standard deviation of a sample over the root of its size.
+
+    Args:
+        a: The sample, real or complex.
+        axis: The axis to reduce. None takes all the elements as one sample.
+        ddof: What is subtracted from the size in the divisor of the variance.
+        nan_policy: With "propagate" a NaN gives NaN, and with "omit" it is not counted.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A real number for each sample. With the default `ddof`, a sample of one gives NaN.
+    """
     (x,), narrowed = widened("sem", a, kinds=INEXACT)
     counted = ~xp.isnan(x) if _omits_nan("sem", nan_policy) else xp.ones(x.shape, bool)
     variance = xp.var(x, axis, ddof=ddof, keepdims=keepdims, where=counted)
