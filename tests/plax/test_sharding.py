@@ -11,7 +11,7 @@ import plax.numpy as pnp
 from lowering.runtime import buffers
 from plax import NamedSharding, P, errors, grad, jit, lax, vmap
 from plax.sharding import Mesh
-from tests.support import assert_same, checked_tape, generator, sample
+from tests.support import assert_same, checked_tape, generator, python, sample
 
 GRID = plax.make_mesh((2, 2), ("x", "y"))
 BACKWARDS = Mesh(np.array(plax.devices()[::-1]), "x")
@@ -374,3 +374,16 @@ def test_bad_input(action, message):
     with pytest.raises(errors.ShardingError, match=message) as caught:
         action()
     assert "test_sharding.py" in str(caught.value)
+
+
+def test_a_long_loop_of_sharded_steps_need_not_wait_for_any():
+    """XLA aborts the process if it is given more of them than it can queue."""
+    done = python("""
+        import plax, plax.numpy as np
+        x = plax.device_put(np.ones(8), plax.NamedSharding(plax.make_mesh((4,), "x"), plax.P("x")))
+        step, total = plax.jit(lambda total, x: total + x.sum()), 0.0
+        for _ in range(2000):
+            total = step(total, x)
+        print(total)
+    """)
+    assert done.stdout == "16000.0\n", done.stderr

@@ -1,5 +1,6 @@
 """Compiling StableHLO, and running the result."""
 
+import collections
 import contextlib
 import functools
 import time
@@ -24,6 +25,8 @@ from txpr.errors import ShardingError
 from txpr.types import ArrayType
 
 _PROMPT_SECONDS = 0.02
+# The completion tokens of the latest programs on several CPU devices: see `_execute_throttled`.
+_in_flight: collections.deque[Any] = collections.deque(maxlen=8)
 
 
 class Executable:
@@ -64,6 +67,7 @@ class Executable:
         is_spread = not all(device.is_local for device in devices)
         self._partners = _partners(self.text(), devices) if is_spread else set()
         self._is_new = True
+        self._shares_threads = len([x for x in devices if x.is_local and x.backend == "cpu"]) > 1
 
     def run(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         """Start the program and return its results, which may not be ready yet.
@@ -78,6 +82,8 @@ class Executable:
         try:
             if self._callbacks:
                 return self._run_to_end(buffers)
+            if self._shares_threads:
+                return self._execute_throttled(buffers)
             execute = (
                 self._execute_interruptibly if self._may_block else self._loaded.execute_sharded
             )
@@ -89,13 +95,27 @@ class Executable:
                 raise
         raise failure
 
-    def _execute_interruptibly(self, buffers: Sequence[Buffer]) -> Any:
+    def _execute_throttled(self, buffers: Sequence[Buffer]) -> list[Buffer]:
+        """Start a program on several CPU devices, once few enough earlier ones are unfinished.
+
+        XLA lets 32 programs wait on a device. The next one blocks a thread of the pool that an
+        earlier program's collective needs, and XLA aborts on the deadlock.
+        """
+        if len(_in_flight) == _in_flight.maxlen:
+            with contextlib.suppress(RuntimeError):  # a failure is raised by its own results
+                _in_flight[0].block_until_ready()
+        execute = self._execute_interruptibly if self._may_block else self._loaded.execute_sharded
+        results = execute(buffers, True)
+        _in_flight.append(results.consume_token())
+        return list(results.consume_with_handlers(self._handlers))
+
+    def _execute_interruptibly(self, buffers: Sequence[Buffer], with_token: bool = False) -> Any:
         """Start the program from another thread, so that Ctrl-C ends the wait for it.
 
         Once a call returns so promptly that the cost of a thread would show, later ones are direct.
         """
         began = time.perf_counter()
-        results = interruptibly(lambda: self._loaded.execute_sharded(buffers))
+        results = interruptibly(lambda: self._loaded.execute_sharded(buffers, with_token))
         self._may_block = time.perf_counter() - began > _PROMPT_SECONDS
         return results
 
