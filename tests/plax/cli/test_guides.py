@@ -8,21 +8,19 @@ import pytest
 
 from tests.support import ROOT
 
-SESSIONS = [
-    session
-    for page in ("command-line.md", "finding-faults.md")
-    for session in re.findall(
-        r"^\$ plax (?!launch)(.*)\n((?:(?!\$ |```).*\n)*)",
-        (ROOT / "docs" / page).read_text("utf-8"),
-        re.MULTILINE,
-    )
-]
+PAGES = "command-line.md", "finding-faults.md", "tutorial.md"
+TEXT = "".join((ROOT / "docs" / page).read_text("utf-8") for page in PAGES)
+SESSIONS = re.findall(r"^\$ plax (?!launch)(.*)\n((?:(?!\$ |```).*\n)*)", TEXT, re.MULTILINE)
+# The files that the reader is told to save, each of which starts with its name in a comment.
+FILES = re.findall(r"```python\n(# (\w+\.py)\n.*?)```", TEXT, re.DOTALL)
 
 
 @pytest.mark.cpu
 @pytest.mark.parametrize(("line", "shown"), SESSIONS, ids=[line for line, _ in SESSIONS])
 def test_a_command_prints_what_is_shown(command, line, shown):
     Path("examples").symlink_to(ROOT / "examples")
+    for code, name in FILES:
+        Path(name).write_text(code, "utf-8")
     printed = command(line, status=int("FAILED" in shown or shown.startswith("---")))
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     assert doctest.OutputChecker().check_output(shown, printed, flags), printed
