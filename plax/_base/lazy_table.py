@@ -169,11 +169,8 @@ NAMES = {
             tril_indices tril_indices_from triu_indices triu_indices_from
         """,
         "plax.numpy._dtypes": """
-            bfloat16 bool_ can_cast cdouble complex128 complex64 complex_ csingle double finfo
-            float16 float32 float64 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn
-            float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float_ iinfo int16 int32 int64 int8 int_
-            iscomplexobj isdtype isrealobj isscalar issubdtype promote_types result_type single uint
-            uint16 uint32 uint64 uint8
+            can_cast finfo iinfo iscomplexobj isdtype isrealobj isscalar issubdtype promote_types
+            result_type
         """,
         "plax.numpy._editing": """
             delete fill_diagonal index_add insert place put put_along_axis
@@ -237,20 +234,24 @@ NAMES = {
         "plax.numpy._products": """
             cross dot inner kron matmul matvec outer tensordot vdot vecdot vecmat
         """,
-        "plax.numpy._progressions": """
-            geomspace logspace ndarange ndarange_like
-        """,
         "plax.numpy._quantiles": """
             median nanmedian nanpercentile nanquantile percentile quantile
         """,
         "plax.numpy._ranges": """
-            arange linspace
+            arange geomspace linspace logspace ndarange ndarange_like
         """,
         "plax.numpy._rearranging": """
             flip fliplr flipud repeat resize roll rollaxis rot90 tile
         """,
         "plax.numpy._reductions": """
-            all allclose amax amin any argmax argmin max mean min prod std sum var
+            all allclose amax amin any argmax argmin array_equal array_equiv count_nonzero max mean
+            min prod std sum var
+        """,
+        "plax.numpy._scalar_types": """
+            bfloat16 bool_ cdouble complex128 complex64 complex_ csingle double float16 float32
+            float64 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz
+            float8_e5m2 float8_e5m2fnuz float_ int16 int32 int64 int8 int_ single uint uint16 uint32
+            uint64 uint8
         """,
         "plax.numpy._searching": """
             digitize searchsorted
@@ -271,10 +272,7 @@ NAMES = {
             array_split dsplit hsplit split unstack vsplit
         """,
         "plax.numpy._statistics": """
-            corrcoef cov
-        """,
-        "plax.numpy._summaries": """
-            array_equal array_equiv average count_nonzero ptp
+            average corrcoef cov ptp
         """,
         "plax.numpy._transcendental": """
             acos acosh angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan

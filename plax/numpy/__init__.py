@@ -18,6 +18,7 @@ from plax.numpy._logic import *
 from plax.numpy._products import *
 from plax.numpy._ranges import *
 from plax.numpy._reductions import *
+from plax.numpy._scalar_types import *
 from plax.numpy._shapes import *
 from plax.numpy._transcendental import *
 from plax.numpy._triangles import *
@@ -43,7 +44,6 @@ if TYPE_CHECKING:
     from plax.numpy._packing import *
     from plax.numpy._padding import *
     from plax.numpy._polynomials import *
-    from plax.numpy._progressions import *
     from plax.numpy._quantiles import *
     from plax.numpy._rearranging import *
     from plax.numpy._searching import *
@@ -51,7 +51,6 @@ if TYPE_CHECKING:
     from plax.numpy._sorting import *
     from plax.numpy._splitting import *
     from plax.numpy._statistics import *
-    from plax.numpy._summaries import *
     from plax.numpy._ufunc import *
     from plax.numpy._vectorize import *
     from plax.numpy._windows import *

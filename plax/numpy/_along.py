@@ -1,4 +1,4 @@
-"""Working along one axis of an array."""
+"""Small helpers for functions that work along an axis, and for reading their arguments."""
 
 from typing import Any
 
@@ -14,13 +14,13 @@ from txpr.types import BOOL
 
 
 def along(a: Any, axis: int | None, name: str) -> tuple[Array, int]:
-    """An array and one of its axes. For None, the array is flattened."""
+    """`a` as an array, and `axis` counted from 0. For None, the flattened array and 0."""
     x = as_array(a, name)
     return (lax.reshape(x, (x.size,)), 0) if axis is None else (x, as_axis(axis, x.ndim, name))
 
 
 def unlisted(a: Any) -> Any:
-    """A list or a tuple as an array. Its Python numbers stay whole until promotion decides."""
+    """A list or a tuple as an array. Python's numbers keep 64 bits until promotion decides."""
     if not isinstance(a, list | tuple | range):
         return a
     if any(type(leaf) is Array for leaf in registry.flatten(a)[0]):
@@ -42,6 +42,7 @@ def indexed(x: Array, axis: int, key: Any) -> Array:
 
 
 def sliced(x: Array, axis: int, start: int | None, stop: int | None = None) -> Array:
+    """`x[start:stop]` on `axis`."""
     return indexed(x, axis, slice(start, stop))
 
 

@@ -350,6 +350,7 @@ def reciprocal(x: ArrayLike, /) -> Array:
     Returns:
         `1 / x`, in the shape of `x` and a floating or complex dtype. Zero gives an infinity.
     """
+    # `True` is the one that has no say in the dtype.
     return apply("div", *align("reciprocal", (True, x), "f"))
 
 

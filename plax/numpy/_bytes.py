@@ -1,5 +1,7 @@
 """The methods that see an array as bytes."""
 
+from __future__ import annotations
+
 from plax import lax
 from plax._core.array import Array, alias
 from plax._core.dtypes import DTypeLike, as_dtype
@@ -11,7 +13,7 @@ _BYTE = DTYPES["u8"]
 
 
 def _bitcast(x: Array, dtype: DType) -> Array:
-    """Between real dtypes. The last axis grows or shrinks with the width."""
+    """The bytes of `x` as another real dtype. The last axis grows or shrinks with the width."""
     if x.dtype == dtype:
         return x
     if x.itemsize < dtype.itemsize:
@@ -22,7 +24,20 @@ def _bitcast(x: Array, dtype: DType) -> Array:
 
 
 def view(x: Array, dtype: DTypeLike = None) -> Array:
-    """The same bytes as another dtype. If its width differs, so does the last axis."""
+    """The same bytes read as another dtype. Unlike NumPy's, the result shares no changes.
+
+    Args:
+        dtype: The dtype to read them as. If its width differs, the last axis must hold a whole
+            number of it.
+
+    Returns:
+        An array of that dtype, whose last axis is longer or shorter by the ratio of the widths.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.array([1.0, -2.0]).view(np.uint32) >> 31
+        Array([0, 1], dtype=uint32)
+    """
     dtype = as_dtype(dtype, x.dtype)
     if dtype == x.dtype:
         return alias(x, False)
@@ -31,14 +46,14 @@ def view(x: Array, dtype: DTypeLike = None) -> Array:
             f"view: the last axis of {x.type} does not hold a whole number of {dtype}.\n"
             "Reshape it first."
         )
-    shape = x.ndim and (*x.shape[:-1], x.shape[-1] * x.itemsize // dtype.itemsize)
+    shape = (*x.shape[:-1], x.shape[-1] * x.itemsize // dtype.itemsize) if x.ndim else ()
     rows = lax.broadcast_to_rank(cast(x, _BYTE) if x.dtype == BOOL else x, 1)
     if x.type.kind == "c":
         rows = lax.collapse(lax.stack([rows.real, rows.imag], -1), -2)
     rows = _bitcast(rows, _BYTE if dtype == BOOL else real_dtype(dtype))
     if KINDS[dtype] == "c":
         rows = lax.complex(rows[..., 0::2], rows[..., 1::2])
-    return lax.reshape(cast(rows, dtype), shape or ())
+    return lax.reshape(cast(rows, dtype), shape)
 
 
 def byteswap(x: Array) -> Array:

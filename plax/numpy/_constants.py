@@ -1,4 +1,4 @@
-"""What needs no function: NumPy's constants and abstract types, and the array class."""
+"""The constants and abstract scalar types that are NumPy's own, and `ndarray`."""
 
 from numpy import (
     character,
@@ -24,7 +24,7 @@ from numpy import (
 from numpy.exceptions import ComplexWarning
 
 from plax._core.array import Array
-from plax.numpy._dtypes import bool_ as bool
+from plax.numpy._scalar_types import bool_ as bool
 
 __all__ = [
     "ComplexWarning",

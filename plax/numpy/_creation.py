@@ -1,4 +1,6 @@
-"""Making an array of data that exists."""
+"""Making arrays from existing data: numbers, nested sequences and other arrays."""
+
+from __future__ import annotations
 
 import array as standard_array
 import collections
@@ -7,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime.client import Device
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import Sharding
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike, alias, from_host
 from plax._core.buffers import separate_copy
@@ -18,13 +23,7 @@ from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._joining import stack
 from plax.numpy._shapes import is_column_major, with_rank
-from txpr.types import (
-    ANY,
-    BITS,
-    INTEGER,
-    KINDS,
-    DType,
-)
+from txpr.types import ANY, BITS, INTEGER, KINDS, DType
 
 __all__ = ["array", "asarray", "astype", "copy"]
 
@@ -41,6 +40,7 @@ def _leaves(items: Any) -> Iterator[Any]:
 
 
 def _from_sequence(items: Any, dtype: DType | None) -> Array:
+    """An array from nested sequences, whose leaves are numbers or arrays."""
     # One leaf of each sort decides the dtype: a NumPy scalar is stronger than a Python number.
     samples = {
         (type(leaf), getattr(leaf, "dtype", None), getattr(leaf, "weak_type", None)): leaf
@@ -70,12 +70,33 @@ def asarray(
     order: str | None = None,
     *,
     copy: bool | None = None,
-    device: Any = None,
-    out_sharding: None = None,
+    device: Device | Sharding | None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
 ) -> Array:
-    """`a` as an array: a number, nested sequences, or an array of any library, which is copied.
+    """Convert a value to an array, without copying one that already is.
 
-    Without `dtype`, NumPy's 64-bit data narrows to 32 bits; `plax.from_numpy` keeps it whole.
+    Args:
+        a: A number, nested sequences of numbers or arrays, a buffer, or an array of any library.
+            All but plax's own arrays are copied.
+        dtype: The dtype of the result. By default it is that of the data, with 64 bits narrowed to
+            32 unless `a` is a plax array or `enable_x64` is on. `plax.from_numpy` keeps all 64.
+        order: "C", "F", "A", "K" or None. It has no effect, as XLA chooses the layout in memory.
+        copy: True always copies, None copies only if it must, and False raises an error if it must.
+        device: The device or sharding to put the result on. Inside a transform, a sharding is a
+            constraint and a single device is ignored.
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+            It overrides `device`.
+
+    Returns:
+        An array with the values of `a`. A Python number without a `dtype` gives a weak one, which
+        takes the dtype of the arrays that it is combined with.
+
+    Examples:
+        >>> import numpy, plax.numpy as np
+        >>> np.asarray(numpy.array([0.5, 1.5]))
+        Array([0.5, 1.5], dtype=float32)
+        >>> np.asarray([1, 2], dtype=np.float16)
+        Array([1., 2.], dtype=float16)
     """
     is_column_major(order, "array")  # which makes no difference: XLA chooses the layout
     dtype = None if dtype is None else as_dtype(dtype)
@@ -102,22 +123,90 @@ def array(
     order: str | None = "K",
     ndmin: int = 0,
     *,
-    device: Any = None,
-    out_sharding: None = None,
+    device: Device | Sharding | None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
 ) -> Array:
-    """As `asarray`, with at least `ndmin` axes. A copy outlives the donation of its original."""
+    """Make an array from a number, nested sequences or another array.
+
+    Most functions of `plax.numpy` refuse lists, so convert them with this first.
+
+    Args:
+        object: The data. Sequences may hold numbers or arrays, traced ones too, and must nest to
+            one shape.
+        dtype: The dtype of the result. By default it is that of the data, with 64 bits narrowed to
+            32 unless they are a plax array's or `enable_x64` is on. A Python integer that does not
+            fit is an error.
+        copy: Whether a plax array gets memory of its own, so that the result outlives its donation.
+            Other data is always copied.
+        order: "C", "F", "A", "K" or None. It has no effect, as XLA chooses the layout in memory.
+        ndmin: The least number of axes. Any that are missing are added in front, with size 1.
+        device: The device or sharding to put the result on. Inside a transform, a sharding is a
+            constraint and a single device is ignored.
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+            It overrides `device`.
+
+    Returns:
+        A new array. A Python number without a `dtype` gives a weak one, which takes the dtype of
+        the arrays that it is combined with.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.array([[1, 2], [3, 4]])
+        Array([[1, 2],
+               [3, 4]], dtype=int32)
+        >>> np.array([1, 2.5])
+        Array([1. , 2.5], dtype=float32)
+        >>> np.array([1, 2], dtype=np.float64)
+        Array([1., 2.], dtype=float64)
+    """
     x = asarray(object, dtype, order, copy=copy or None, device=device, out_sharding=out_sharding)
     return with_rank(x, ndmin)
 
 
 @operation
 def copy(a: ArrayLike, order: str | None = None) -> Array:
-    """An equal array that outlives the donation of `a`, and any assignment to it."""
+    """Copy an array, so that it can be assigned to, or kept when the original is donated.
+
+    Args:
+        a: The array to copy.
+        order: "C", "F", "A", "K" or None. It has no effect, as XLA chooses the layout in memory.
+
+    Returns:
+        An equal array with memory of its own.
+    """
     return asarray(as_array(a, "copy"), None, order, copy=True)
 
 
 @operation
-def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:
-    """Convert to another dtype. Floats saturate on the way to integers, and NaN becomes 0."""
+def astype(
+    x: ArrayLike,
+    dtype: DTypeLike,
+    /,
+    *,
+    copy: bool = False,
+    device: Device | Sharding | None = None,
+) -> Array:
+    """Convert an array to another dtype.
+
+    A float becomes an integer by rounding towards zero; it saturates at the ends of the range, and
+    NaN becomes 0. An integer that does not fit a narrower one wraps. A complex number loses its
+    imaginary part. Whatever is not zero becomes True.
+
+    Args:
+        x: The array to convert.
+        dtype: The dtype to convert to, which may have 64 bits. Python's `int` and `float` mean the
+            default dtypes.
+        copy: Whether the result must have memory of its own even if the dtype does not change.
+        device: The device or sharding to put the result on. Inside a transform, a sharding is a
+            constraint and a single device is ignored.
+
+    Returns:
+        An array with the shape of `x`, which is never weak.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.astype(np.array([-1.7, 2.7, 300.0, np.nan]), np.int8)
+        Array([ -1,   2, 127,   0], dtype=int8)
+    """
     result = cast(as_array(x, "astype", ANY), as_dtype(dtype))
     return placed(separate_copy(result) if copy else alias(result, False), "astype", device)

@@ -1,4 +1,6 @@
-"""Scalar types, and questions about dtypes."""
+"""Questions about dtypes: their limits, their kinds and how they promote."""
+
+from __future__ import annotations
 
 from typing import Any
 
@@ -8,78 +10,15 @@ import numpy as np
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
-from plax._core.dtypes import (
-    PYTHON_KINDS,
-    DTypeLike,
-    as_dtype,
-    default,
-    promote_dtypes,
-)
+from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype, promote_dtypes
 from plax._core.promotion import promotion_of
 from plax.errors import ArgumentError, DTypeError
-from plax.numpy._creation import asarray
-from txpr.types import DTYPES, INEXACT, INTEGER, KEY, KINDS, DType, prng_key
+from txpr.types import INEXACT, INTEGER, KEY, KINDS, DType, prng_key
 
 __all__ = [
-    "bfloat16", "bool_", "can_cast", "cdouble", "complex64", "complex128", "complex_", "csingle",
-    "double", "finfo", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn",
-    "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float16", "float32", "float64", "float_",
-    "iinfo", "int8", "int16", "int32", "int64", "int_", "iscomplexobj", "isdtype", "isrealobj",
-    "isscalar", "issubdtype", "promote_types", "result_type", "single", "uint", "uint8", "uint16",
-    "uint32", "uint64",
+    "can_cast", "finfo", "iinfo", "iscomplexobj", "isdtype", "isrealobj", "isscalar", "issubdtype",
+    "promote_types", "result_type",
 ]  # fmt: skip
-
-
-class ScalarType(type):
-    """A name for a dtype. Calling it makes an array, as `float32(1)` does."""
-
-    _names: str  # a dtype, or a kind whose default is meant
-
-    @property
-    def dtype(cls) -> DType:
-        return DTYPES[cls._names] if cls._names in DTYPES else default(cls._names)
-
-    def __call__(cls, value: Any) -> Array:
-        return asarray(value, cls.dtype)
-
-    def __eq__(cls, other: object) -> bool:
-        return (
-            cls is other
-            or other is cls.dtype.type
-            or (isinstance(other, np.dtype) and other == cls.dtype)
-            or (isinstance(other, ScalarType) and other.dtype == cls.dtype)
-        )
-
-    def __ne__(cls, other: object) -> bool:
-        return not cls == other
-
-    def __hash__(cls) -> int:
-        return hash(cls.dtype.type)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, cls.dtype.type)
-
-
-def _scalar_type(names: str, name: str = "") -> Any:
-    members = {"_names": names, "__module__": "plax.numpy"}
-    return ScalarType(name or DTYPES[names].name, (), members)
-
-
-bool_ = _scalar_type("bool", "bool_")
-int8, int16, int32, int64 = map(_scalar_type, ("i8", "i16", "i32", "i64"))
-uint8, uint16, uint32, uint64 = map(_scalar_type, ("u8", "u16", "u32", "u64"))
-bfloat16, float16, float32, float64 = map(_scalar_type, ("bf16", "f16", "f32", "f64"))
-complex64, complex128 = map(_scalar_type, ("c64", "c128"))
-float8_e3m4 = _scalar_type("f8e3m4")
-float8_e4m3 = _scalar_type("f8e4m3")
-float8_e4m3fn = _scalar_type("f8e4m3fn")
-float8_e4m3fnuz = _scalar_type("f8e4m3fnuz")
-float8_e4m3b11fnuz = _scalar_type("f8e4m3b11fnuz")
-float8_e5m2 = _scalar_type("f8e5m2")
-float8_e5m2fnuz = _scalar_type("f8e5m2fnuz")
-single, double, csingle, cdouble = float32, float64, complex64, complex128
-# These have the default width.
-int_, uint, float_, complex_ = map(_scalar_type, "iufc", ("int_", "uint", "float_", "complex_"))
 
 
 class extended(np.generic):  # noqa: N801
@@ -118,6 +57,7 @@ def _dtype_of(value: Any) -> DType:
 
 
 def _of_kinds(value: Any, kinds: str, name: str, other: str) -> DType:
+    """The dtype of `value`, which must be of one of `kinds`. `other` is advice for the error."""
     # Python's own types have 64 bits, as they do for NumPy and JAX.
     dtype = _dtype_of(np.dtype(value) if isinstance(value, type) else value)
     if KINDS[dtype] not in kinds:
@@ -127,19 +67,64 @@ def _of_kinds(value: Any, kinds: str, name: str, other: str) -> DType:
 
 @public
 def finfo(dtype: DTypeLike) -> Any:
-    """The limits of a floating dtype, or of an array's."""
+    """The limits of a floating dtype, including bfloat16 and the float8 dtypes.
+
+    Args:
+        dtype: A floating dtype, or an array or number of one. A complex dtype stands for that of
+            its parts. Python's type `float` means float64 here.
+
+    Returns:
+        An object with attributes such as `eps` (the gap above 1), `max`, `min` (the most negative
+        number), `smallest_normal`, `bits` and `nmant` (the bits of the mantissa).
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> print(np.finfo(np.float16).bits, float(np.finfo(np.float16).max))
+        16 65504.0
+        >>> float(np.finfo(np.ones(3, np.bfloat16)).eps)
+        0.0078125
+    """
     return ml_dtypes.finfo(_of_kinds(dtype, INEXACT, "finfo", "an integer dtype, use iinfo"))
 
 
 @public
-def iinfo(int_type: DTypeLike) -> Any:
-    """The limits of an integer dtype, or of an array's."""
+def iinfo(int_type: DTypeLike) -> np.iinfo[Any]:
+    """The limits of an integer dtype.
+
+    Args:
+        int_type: An integer dtype, or an array or number of one. Python's type `int` means int64
+            here.
+
+    Returns:
+        An object with the attributes `min`, `max`, `bits` and `dtype`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.iinfo(np.int8).min, np.iinfo(np.int8).max
+        (-128, 127)
+    """
     return np.iinfo(_of_kinds(int_type, INTEGER, "iinfo", "a floating dtype, use finfo"))
 
 
 @public
 def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
-    """Whether a dtype is `arg2` or of its sort, such as `floating`, of which bfloat16 is one."""
+    """Whether a dtype is a given one, or belongs to a family such as `floating` or `integer`.
+
+    Unlike NumPy, it counts bfloat16 and the float8 dtypes as `floating`.
+
+    Args:
+        arg1: The dtype to ask about, or a family.
+        arg2: A dtype, or one of the families `generic`, `number`, `integer`, `signedinteger`,
+            `unsignedinteger`, `inexact`, `floating` and `complexfloating`.
+
+    Returns:
+        A Python bool.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.issubdtype(np.bfloat16, np.floating), np.issubdtype(np.int32, np.inexact)
+        (True, False)
+    """
     if arg1 is prng_key:
         arg1 = KEY
     is_abstract = isinstance(arg1, type) and arg1 in _ABSTRACT
@@ -150,7 +135,16 @@ def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
 
 @public
 def isdtype(dtype: DTypeLike, kind: Any) -> bool:
-    """Whether `dtype` is `kind`: a dtype, words such as "real floating", or one of a tuple."""
+    """Whether a dtype is of a kind, in the words of the Array API standard.
+
+    Args:
+        dtype: The dtype to ask about.
+        kind: A dtype; or "bool", "signed integer", "unsigned integer", "integral", "real floating",
+            "complex floating" or "numeric"; or a tuple of these, of which any may match.
+
+    Returns:
+        A Python bool.
+    """
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)
     if not isinstance(kind, str):
@@ -162,26 +156,71 @@ def isdtype(dtype: DTypeLike, kind: Any) -> bool:
 
 @public
 def can_cast(from_: Any, to: DTypeLike, casting: Any = "safe") -> bool:
-    """Whether NumPy's rule `casting` allows converting a dtype, or an array's, to another."""
+    """Whether one dtype may be converted to another under one of NumPy's casting rules.
+
+    These are not the rules of promotion: int32 with float32 promotes to float32, but that cast is
+    not safe.
+
+    Args:
+        from_: A dtype, or an array or number whose dtype is meant.
+        to: The dtype to convert to.
+        casting: "safe" if every value must be kept, "same_kind" to allow narrowing too, "unsafe" to
+            allow anything, and "no" or "equiv" to allow only the same dtype.
+
+    Returns:
+        A Python bool.
+    """
     return np.can_cast(_dtype_of(from_), as_dtype(to), casting)
 
 
 @public
 def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
-    """The least dtype to which both promote. Python's own types are weak."""
+    """The dtype in which arithmetic on two dtypes is done.
+
+    Args:
+        a, b: Dtypes. Python's `int`, `float` and `complex` are weak, so they yield to any dtype of
+            their own kind.
+
+    Returns:
+        The least dtype to which both promote. Unlike in NumPy, an integer never widens a float.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.promote_types(np.int32, np.float16), np.promote_types(np.uint8, np.int8)
+        (dtype('float16'), dtype('int16'))
+    """
     pairs = [(as_dtype(x), any(x is weak for weak in (int, float, complex))) for x in (a, b)]
     return promote_dtypes(tuple(pairs), "b", options.enable_x64)[0]
 
 
 @public
-def isscalar(element: Any) -> bool:
-    """Whether `element` is a number or an array without axes."""
+def isscalar(element: object) -> bool:
+    """Whether a value is a scalar. Unlike in NumPy, an array without axes is one.
+
+    Args:
+        element: Any object. Python's and NumPy's numbers and strings are scalars.
+
+    Returns:
+        A Python bool, which does not depend on traced values.
+    """
     return np.isscalar(element) or (isinstance(element, Array | np.ndarray) and element.ndim == 0)
 
 
 @public
 def iscomplexobj(x: Any) -> bool:
-    """Whether `x` has a complex dtype, whatever its values."""
+    """Whether a value has a complex dtype, even if all its imaginary parts are zero.
+
+    Args:
+        x: An array, a number, or a list or tuple of those, of which any may be complex.
+
+    Returns:
+        A Python bool, which an `if` may test under `jit`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.iscomplexobj(np.array([1 + 0j])), np.iscomplexobj(1.0)
+        (True, False)
+    """
     if isinstance(x, list | tuple):
         return any(map(iscomplexobj, x))
     return bool(np.iscomplexobj(x))
@@ -189,11 +228,31 @@ def iscomplexobj(x: Any) -> bool:
 
 @public
 def isrealobj(x: Any) -> bool:
-    """Whether `x` does not have a complex dtype."""
+    """Whether a value has a dtype that is not complex.
+
+    Args:
+        x: An array, a number, or a list or tuple of those, of which none may be complex.
+
+    Returns:
+        A Python bool, which an `if` may test under `jit`.
+    """
     return not iscomplexobj(x)
 
 
 @public
 def result_type(*args: Any) -> DType:
-    """The dtype in which arithmetic on these arrays, numbers or dtypes is done."""
+    """The dtype in which arithmetic on some operands is done.
+
+    Args:
+        *args: One or more arrays, numbers or dtypes. Python's numbers and weak arrays yield to any
+            dtype of their own kind.
+
+    Returns:
+        The dtype to which they all promote.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.result_type(np.ones(2, np.float16), 2.0), np.result_type(np.int8, 2.0)
+        (dtype('float16'), dtype('float32'))
+    """
     return promotion_of(args)[0]

@@ -1,11 +1,16 @@
 """Einstein summation, as a series of products of pairs."""
 
+from __future__ import annotations
+
 import collections
 import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import Sharding
 from plax import lax
+from plax._base.precision import PrecisionLike
 from plax._core.array import Array
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.half_precision import is_narrow, rounded, widened
@@ -38,25 +43,28 @@ def _hidden_labels(count: int) -> str:
     return "".join(chr(_HIDDEN + i) for i in reversed(range(count)))
 
 
-def _spelled(first: Any, rest: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """The subscripts and the operands, also of the form `einsum(a, [0, 1], b, [1], [0])`."""
+def _as_subscripts(first: Any, rest: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """The subscripts as text, and the operands, also for `einsum(a, [0, 1], b, [1], [0])`."""
     if isinstance(first, str) and rest:
         return first, rest
     arguments = [first, *rest]
-    lists = arguments[1::2] + arguments[-1:] * (len(arguments) % 2)
+    has_output = len(arguments) % 2 == 1
+    lists = [*arguments[1::2], arguments[-1]] if has_output else arguments[1::2]
     if not rest or not all(isinstance(group, list | tuple | range) for group in lists):
         raise ArgumentError(
             'einsum: expected subscripts and arrays, as in einsum("ij,j->i", a, b).'
         )
     labels = sorted({label for group in lists for label in group} - {...})
     letters = [*sorted(string.ascii_letters), *(chr(_NUMBERED + i) for i in range(len(labels)))]
-    spelling = {...: "...", **dict(zip(labels, letters, strict=False))}
-    groups = ["".join(spelling[label] for label in group) for group in lists]
-    output = f"->{groups.pop()}" if len(arguments) % 2 else ""
+    letter_of = {...: "...", **dict(zip(labels, letters, strict=False))}
+    groups = ["".join(letter_of[label] for label in group) for group in lists]
+    output = f"->{groups.pop()}" if has_output else ""
     return ",".join(groups) + output, arguments[:-1:2]
 
 
 def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[_Term], str]:
+    """Each operand with its labels, and the labels of the result. Ellipses are written out."""
+
     def fail(reason: str) -> ShapeError:
         types = ", ".join(str(x.type) for x in arrays)
         return ShapeError(f"einsum: {subscripts!r} does not describe {types}: {reason}.")
@@ -110,7 +118,7 @@ def _summed(term: _Term, needed: set[str], dtype: DTypeLike) -> _Term:
         first, again = (
             lax.broadcasted_iota(I32, x.shape, axis) for axis in (labels.index(labels[i]), i)
         )
-        x = where(first == again, x, False)
+        x = where(first == again, x, False)  # a zero that has no say in the dtype
     axes = [i for i, label in enumerate(labels) if i in repeats or label not in needed]
     return _Term(
         sum_over(x, axes, as_dtype(dtype, x.dtype)) if axes else x, "".join(without(labels, axes))
@@ -125,6 +133,7 @@ def _product(
     multiply: Callable[..., Array],
     **options: Any,
 ) -> _Term:
+    """Multiply two terms with one `dot_general`, and sum over the labels that are not `needed`."""
     dtype = options["preferred_element_type"]
     a, b = _summed(a, needed | set(b.labels), dtype), _summed(b, needed | set(a.labels), dtype)
     shared = [label for label in a.labels if label in b.labels]
@@ -155,6 +164,7 @@ def _has_partial_results(terms: Sequence[_Term], output: str) -> bool:
 
 
 def _path(terms: Sequence[_Term], output: str, optimize: Any) -> tuple[list[tuple[int, ...]], Any]:
+    """The positions of the terms to multiply at each step, and opt_einsum's report."""
     import opt_einsum  # needed only for three operands or more
 
     if isinstance(optimize, list | tuple):  # NumPy's paths open with a word
@@ -176,12 +186,28 @@ def _path(terms: Sequence[_Term], output: str, optimize: Any) -> tuple[list[tupl
 
 
 @operation
-def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[Any, Any]:
-    """Which operands `einsum` multiplies at each step, and a printable report of the cost.
+def einsum_path(
+    subscripts: Any, /, *operands: Any, optimize: Any = "auto"
+) -> tuple[list[tuple[int, ...]], Any]:
+    """The order in which `einsum` would multiply its operands, and what that would cost.
 
-    The product of a step goes to the end of the list of operands.
+    Args:
+        subscripts: The subscripts, in either form that `einsum` takes.
+        *operands: Arrays or `ShapeDtypeStruct`s, of which only the shapes matter.
+        optimize: The strategy of the search: "auto", "greedy", "optimal" or another of opt_einsum.
+
+    Returns:
+        A pair of the path, which `einsum` takes as `optimize`, and a report to print. Each step of
+        the path has the positions of the operands to multiply, whose product then goes to the end
+        of the list.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> a, b, v = np.ones((50, 50)), np.ones((50, 50)), np.ones(50)
+        >>> np.einsum_path("ij,jk,k->i", a, b, v)[0]
+        [(1, 2), (0, 1)]
     """
-    subscripts, arrays = _spelled(subscripts, operands)
+    subscripts, arrays = _as_subscripts(subscripts, operands)
     return _path(*_parse(subscripts, [zeros_like(x) for x in arrays]), optimize)
 
 
@@ -192,14 +218,57 @@ def einsum(
     *operands: Any,
     out: None = None,
     optimize: Any = "auto",
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     _dot_general: Callable[..., Array] = lax.dot_general,
-    out_sharding: None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
 ) -> Array:
-    """Multiply the operands and sum over every label that the result lacks, as in `"ij,jk->ik"`."""
+    """Multiply arrays and sum over some of their axes, as written in Einstein's notation.
+
+    The subscripts give each axis of each operand a letter, and after `->` the letters of the
+    result. Axes with the same letter are matched, so they must have one size, or size 1 to
+    broadcast. Letters that the result lacks are summed over. A letter that is repeated in one
+    operand takes a diagonal, and `...` stands for any further axes, which broadcast. Without `->`,
+    the result has the axes of `...` and then the letters that occur once, in alphabetical order.
+
+    Lists of integers may stand in for letters: `einsum(a, [0, 1], b, [1], [0])` is
+    `einsum("ij,j->i", a, b)`.
+
+    Args:
+        subscripts: The letters of the operands, with commas between them, and optionally `->` and
+            those of the result.
+        *operands: The arrays, which are promoted to one dtype.
+        out: Must be None. plax does not write results into existing arrays.
+        optimize: How to order the products of three or more operands: "auto", "greedy", "optimal"
+            or another strategy of opt_einsum, False for no search, or a path from `einsum_path`.
+        precision: How many bits of float32 an accelerator multiplies: "default", "high", "highest"
+            or a `lax.Precision`. None follows the option `default_matmul_precision`. The CPU uses
+            all bits.
+        preferred_element_type: The dtype of the result, if not that of the promoted operands. A
+            wider one is also used to accumulate the sums.
+        _dot_general: A function to call in place of `lax.dot_general` for each product, such as a
+            quantised one.
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        An array with an axis for each letter of the result.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> a, v = np.array([[1, 2], [3, 4]]), np.array([10, 1])
+        >>> np.einsum("ij,j->i", a, v)  # a @ v
+        Array([12, 34], dtype=int32)
+        >>> np.einsum("ii", a)  # the trace
+        Array(5, dtype=int32)
+        >>> np.einsum("ij->ji", a)  # the transpose
+        Array([[1, 3],
+               [2, 4]], dtype=int32)
+        >>> queries, keys = np.ones((8, 5, 16)), np.ones((8, 7, 16))
+        >>> np.einsum("...qd,...kd->...qk", queries, keys).shape
+        (8, 5, 7)
+    """
     refuse_out("einsum", out)
-    subscripts, arrays = _spelled(subscripts, operands)
+    subscripts, arrays = _as_subscripts(subscripts, operands)
     terms, output = _parse(subscripts, promote("einsum", arrays))
     dtype = as_dtype(preferred_element_type, terms[0].array.dtype)
     if is_narrow(dtype) and _has_partial_results(terms, output):

@@ -1,5 +1,7 @@
 """Coordinates on a grid."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +26,7 @@ __all__ = ["fromfunction", "indices", "ix_", "meshgrid"]
 
 
 def crossed(lines: Sequence[Array], sparse: bool, name: str) -> list[Array]:
-    """Each vector along an axis of its own."""
+    """Each vector laid along an axis of its own, and unless `sparse`, broadcast along the rest."""
     for line in lines:
         if line.ndim != 1:
             raise ShapeError(f"{name}: needs vectors, got {line.type}.\nFlatten it with ravel.")
@@ -40,7 +42,25 @@ def crossed(lines: Sequence[Array], sparse: bool, name: str) -> list[Array]:
 def meshgrid(
     *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Array, ...]:
-    """The coordinates of a grid. With "xy" the first varies along a row; with "ij", a column."""
+    """The coordinates of every point of a grid, from the coordinates along each of its axes.
+
+    Args:
+        *xi: One vector for each axis.
+        copy: Ignored, as the results never share changes with the vectors.
+        sparse: Whether each result keeps size 1 on the other axes, and is left to broadcast.
+        indexing: With "ij", the axes of the results are in the order of the vectors. With "xy", the
+            first two are swapped, so that x runs along each row as it does in a plot.
+
+    Returns:
+        A tuple with one array for each vector, in that vector's dtype.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x, y = np.meshgrid(np.array([1, 2, 3]), np.array([10, 20]))
+        >>> x + y
+        Array([[11, 12, 13],
+               [21, 22, 23]], dtype=int32)
+    """
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")
     lines = as_arrays(xi, "meshgrid")
@@ -51,7 +71,22 @@ def meshgrid(
 
 @operation
 def indices(dimensions: Sequence[int], dtype: DTypeLike = None, sparse: bool = False) -> Any:
-    """Each element's own index along each axis: stacked, or if `sparse`, a tuple."""
+    """The index of each element of a shape, along each axis.
+
+    Args:
+        dimensions: The shape, which must be static under `jit`.
+        dtype: The dtype of the indices. By default int32, or int64 under `enable_x64`.
+        sparse: Whether to give arrays that have size 1 on all axes but their own.
+
+    Returns:
+        An array of shape `(len(dimensions), *dimensions)`, whose slice `k` has the indices along
+        axis `k`. With `sparse`, a tuple of one array for each axis.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.indices((2, 3)).tolist()
+        [[[0, 0, 0], [1, 1, 1]], [[0, 1, 2], [0, 1, 2]]]
+    """
     dtype = as_dtype(dtype, default("i"))
     grids = crossed([lax.iota(dtype, n) for n in as_ints(dimensions, "indices")], sparse, "indices")
     if sparse:
@@ -61,9 +96,31 @@ def indices(dimensions: Sequence[int], dtype: DTypeLike = None, sparse: bool = F
 
 @operation
 def fromfunction(
-    function: Callable[..., Any], shape: Any, *, dtype: DTypeLike = float, **kwargs: Any
+    function: Callable[..., Any],
+    shape: int | Sequence[int],
+    *,
+    dtype: DTypeLike = float,
+    **kwargs: Any,
 ) -> Any:
-    """`function(i, j, ...)` at each index of a shape."""
+    """An array made by evaluating a function at each index of a shape.
+
+    Args:
+        function: A traceable function that takes one scalar index for each axis. It is mapped with
+            `vmap`, where NumPy calls it with whole arrays of indices.
+        shape: The size of each axis, or one integer for a vector. It must be static under `jit`.
+        dtype: The dtype of the indices, which are floats by default.
+        **kwargs: Passed on to `function`.
+
+    Returns:
+        The results, with `shape` in front of the shape of each. A pytree of results gives a pytree
+        of such arrays.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.fromfunction(lambda i, j: 10 * i + j, (2, 3), dtype=int)
+        Array([[ 0,  1,  2],
+               [10, 11, 12]], dtype=int32)
+    """
     sizes = as_ints(shape, "fromfunction")
 
     def mapped(*known: Array) -> Any:
@@ -76,7 +133,20 @@ def fromfunction(
 
 @operation
 def ix_(*args: Any) -> tuple[Array, ...]:
-    """Index arrays that select every combination of the given indices, one list for each axis."""
+    """Index arrays that select every combination of some indices, such as certain rows and columns.
+
+    Args:
+        *args: One vector or list of integers for each axis. Masks are refused.
+
+    Returns:
+        A tuple of arrays, each with size 1 on all axes but its own, to use as `a[ix_(...)]`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.arange(9).reshape(3, 3)[np.ix_([0, 2], [1, 2])]
+        Array([[1, 2],
+               [7, 8]], dtype=int32)
+    """
     lines = [asarray(x, None if np.size(x) else int) for x in args]
     if any(line.dtype == BOOL for line in lines):
         raise DTypeError("ix_: needs integers, got a mask.\nConvert it with flatnonzero.")

@@ -1,8 +1,14 @@
 """Products of vectors, matrices and tensors. Most are `dot_general` underneath."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import Any
 
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import Sharding
 from plax import lax
+from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_axes, as_axis, as_int
 from plax._core.dtypes import DTypeLike
@@ -46,11 +52,36 @@ def matmul(
     a: ArrayLike,
     b: ArrayLike,
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
 ) -> Array:
-    """`a @ b`: the product of matrices in the last two axes. The other axes broadcast."""
+    """The matrix product, as `a @ b` gives, of two matrices or of two stacks of them.
+
+    The matrices are in the last two axes, and the axes before those broadcast. A vector is taken as
+    a row on the left and as a column on the right, and that axis is left out of the result.
+
+    Args:
+        a: The left operand, of shape `(..., m, k)` or `(k,)`.
+        b: The right operand, of shape `(..., k, n)` or `(k,)`. The two are promoted to one dtype.
+        precision: How many bits of float32 an accelerator multiplies: "default", "high", "highest"
+            or a `lax.Precision`. None follows the option `default_matmul_precision`. The CPU uses
+            all bits.
+        preferred_element_type: The dtype of the result, if not that of the promoted operands. A
+            wider one is also used to accumulate the sums.
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        An array of shape `(..., m, n)`, without `m` or `n` where that operand is a vector.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> a = np.array([[1, 2], [3, 4]])
+        >>> np.matmul(a, np.array([10, 1]))
+        Array([12, 34], dtype=int32)
+        >>> np.matmul(np.ones((5, 2, 3)), np.ones((3, 4))).shape
+        (5, 2, 4)
+    """
     x, y = promote("matmul", (a, b))
     if x.ndim == 0 or y.ndim == 0:
         raise ShapeError(f"matmul: an operand is a scalar, got {x.type} and {y.type}.\nUse *.")
@@ -71,11 +102,38 @@ def dot(
     a: ArrayLike,
     b: ArrayLike,
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
 ) -> Array:
-    """Contract the last axis of `a` with the last but one of `b`, or its only one."""
+    """The inner product of vectors, or the product of matrices.
+
+    In general it sums over the last axis of `a` and the second to last of `b`, or its only one. If
+    either is a scalar, it multiplies. Unlike `matmul` it does not broadcast stacks of matrices, but
+    pairs each of `a` with each of `b`. Unlike `vdot`, it does not conjugate.
+
+    Args:
+        a: The left operand, of shape `(..., k)`.
+        b: The right operand, of shape `(..., k, n)` or `(k,)`. The two are promoted to one dtype.
+        precision: How many bits of float32 an accelerator multiplies: "default", "high", "highest"
+            or a `lax.Precision`. None follows the option `default_matmul_precision`. The CPU uses
+            all bits.
+        preferred_element_type: The dtype of the result, if not that of the promoted operands. A
+            wider one is also used to accumulate the sums.
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        An array with the other axes of `a`, and then the other axes of `b`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.dot(np.array([1, 2, 3]), np.array([4, 5, 6]))
+        Array(32, dtype=int32)
+        >>> np.dot(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
+        Array([12, 34], dtype=int32)
+        >>> np.dot(np.ones((5, 2, 3)), np.ones((7, 3, 4))).shape
+        (5, 2, 7, 4)
+    """
     x, y = promote("dot", (a, b))
     axes: Any = 0
     if x.ndim and y.ndim:
@@ -95,13 +153,37 @@ def dot(
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
-    axes: Any = 2,
+    axes: int | Sequence[int | Sequence[int]] = 2,
     *,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
 ) -> Array:
-    """Contract a pair of lists of axes, or the last `axes` of `a` with the first of `b`."""
+    """Multiply two arrays and sum over chosen pairs of their axes.
+
+    Args:
+        a, b: The operands, which are promoted to one dtype.
+        axes: A count `n`, for the last `n` axes of `a` with the first `n` of `b`; 0 gives the outer
+            product. Or a pair `(axes of a, axes of b)`, each an axis or a sequence of them. Paired
+            axes must have equal sizes.
+        precision: How many bits of float32 an accelerator multiplies: "default", "high", "highest"
+            or a `lax.Precision`. None follows the option `default_matmul_precision`. The CPU uses
+            all bits.
+        preferred_element_type: The dtype of the result, if not that of the promoted operands. A
+            wider one is also used to accumulate the sums.
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        An array with the other axes of `a`, and then the other axes of `b`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> a = np.array([[1, 2], [3, 4]])
+        >>> np.tensordot(a, a)
+        Array(30, dtype=int32)
+        >>> np.tensordot(np.ones((2, 3, 4)), np.ones((5, 3)), axes=(1, 1)).shape
+        (2, 4, 5)
+    """
     x, y = promote("tensordot", (a, b))
     if not isinstance(axes, tuple | list):
         count = as_int(axes, "tensordot")
@@ -118,7 +200,21 @@ def tensordot(
 
 @operation
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
-    """Each element of `a` times each element of `b`, as a matrix."""
+    """The outer product: every element of `a` times every element of `b`.
+
+    Args:
+        a, b: The operands, which are flattened and promoted to one dtype.
+        out: Must be None. plax does not write results into existing arrays.
+
+    Returns:
+        A matrix of shape `(a.size, b.size)`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.outer(np.array([1, 10]), np.array([1, 2, 3]))
+        Array([[ 1,  2,  3],
+               [10, 20, 30]], dtype=int32)
+    """
     refuse_out("outer", out)
     x, y = promote("outer", (a, b))
     return ravel(x)[:, None] * ravel(y)
@@ -126,9 +222,26 @@ def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
 
 @operation
 def inner(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike = None,
 ) -> Array:
-    """Contract the last axes of `a` and `b`, without a conjugate."""
+    """Multiply two arrays and sum over the last axis of each, without conjugating.
+
+    Args:
+        a, b: Operands whose last axes have one size. They are promoted to one dtype. If either is a
+            scalar, they are just multiplied.
+        precision: How many bits of float32 an accelerator multiplies: "default", "high", "highest"
+            or a `lax.Precision`. None follows the option `default_matmul_precision`. The CPU uses
+            all bits.
+        preferred_element_type: The dtype of the result, if not that of the promoted operands. A
+            wider one is also used to accumulate the sums.
+
+    Returns:
+        An array of shape `a.shape[:-1] + b.shape[:-1]`.
+    """
     x, y = promote("inner", (a, b))
     axes: Any = 0
     if x.ndim and y.ndim:
@@ -139,9 +252,34 @@ def inner(
 
 @operation
 def vdot(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike = None,
 ) -> Array:
-    """The sum of the products of the conjugates of `a` with `b`, both flattened."""
+    """The inner product of two arrays as flat vectors, with the first conjugated.
+
+    Args:
+        a: The operand that is conjugated if it is complex.
+        b: An operand with as many elements, in any shape. The two are promoted to one dtype.
+        precision: How many bits of float32 an accelerator multiplies: "default", "high", "highest"
+            or a `lax.Precision`. None follows the option `default_matmul_precision`. The CPU uses
+            all bits.
+        preferred_element_type: The dtype of the result, if not that of the promoted operands. A
+            wider one is also used to accumulate the sums.
+
+    Returns:
+        The scalar `sum(conj(a) * b)`, so that `vdot(a, a)` is the squared norm of `a`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> a = np.array([[1, 2], [3, 4]])
+        >>> np.vdot(a, a)
+        Array(30, dtype=int32)
+        >>> np.vdot(np.array([3 + 4j]), np.array([3 + 4j]))
+        Array(25.+0.j, dtype=complex64)
+    """
     x, y = map(ravel, promote("vdot", (a, b)))
     _check_inner("vdot", x, y, 0)
     return lax.dot(x.conj(), y, precision, preferred_element_type)
@@ -154,10 +292,24 @@ def vecdot(
     /,
     *,
     axis: int = -1,
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
 ) -> Array:
-    """`vdot` of the vectors along an axis. The other axes broadcast."""
+    """The inner products of vectors that lie along an axis, with the first conjugated.
+
+    Args:
+        x1: The vectors that are conjugated if they are complex.
+        x2: Vectors of the same length. The other axes of the two broadcast.
+        axis: The axis of each operand that holds the vectors.
+        precision: How many bits of float32 an accelerator multiplies: "default", "high", "highest"
+            or a `lax.Precision`. None follows the option `default_matmul_precision`. The CPU uses
+            all bits.
+        preferred_element_type: The dtype of the result, if not that of the promoted operands. A
+            wider one is also used to accumulate the sums.
+
+    Returns:
+        `sum(conj(x1) * x2, axis)`.
+    """
     x, y = (moveaxis(v, as_axis(axis, v.ndim, "vecdot"), -1) for v in promote("vecdot", (x1, x2)))
     _check_inner("vecdot", x, y, -1)
     shape = common_shape("vecdot", (x.shape, y.shape))
@@ -173,7 +325,15 @@ def _check_vectors(name: str, x: Array) -> None:
 
 @operation
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Matrices in the last two axes times vectors in the last. The other axes broadcast."""
+    """Multiply matrices by vectors. Unlike `matmul`, it takes a stack of vectors as such.
+
+    Args:
+        x1: Matrices of shape `(..., m, n)`.
+        x2: Vectors of shape `(..., n)`. The leading axes of the two broadcast.
+
+    Returns:
+        Vectors of shape `(..., m)`.
+    """
     matrices, vectors = promote("matvec", (x1, x2))
     _check_vectors("matvec", vectors)
     _check_inner("matvec", as_matrices(matrices, "matvec"), vectors, -1)
@@ -184,7 +344,15 @@ def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @operation
 def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The conjugates of vectors in the last axis times matrices. The other axes broadcast."""
+    """Multiply vectors, conjugated if they are complex, by matrices.
+
+    Args:
+        x1: Vectors of shape `(..., m)`.
+        x2: Matrices of shape `(..., m, n)`. The leading axes of the two broadcast.
+
+    Returns:
+        Vectors of shape `(..., n)`.
+    """
     vectors, matrices = promote("vecmat", (x1, x2))
     _check_vectors("vecmat", vectors)
     _check_inner("vecmat", vectors, as_matrices(matrices, "vecmat"), -2)
@@ -193,7 +361,20 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @operation
 def kron(a: ArrayLike, b: ArrayLike) -> Array:
-    """The Kronecker product: a block of `b` times each element of `a`."""
+    """The Kronecker product: a block for each element of `a`, which is that element times `b`.
+
+    Args:
+        a, b: The operands, which are promoted to one dtype. The one with fewer axes gets leading
+            axes of size 1.
+
+    Returns:
+        An array whose size along each axis is the product of the sizes of the two.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.kron(np.array([1, 10]), np.array([1, 2, 3]))
+        Array([ 1,  2,  3, 10, 20, 30], dtype=int32)
+    """
     x, y = promote("kron", (a, b))
     x, y = with_rank(x, y.ndim), with_rank(y, x.ndim)
     axes = range(2 * x.ndim)
@@ -210,7 +391,25 @@ def cross(
     axisc: int = -1,
     axis: int | None = None,
 ) -> Array:
-    """The cross product of vectors of 3 elements, or 2 and a zero. Of two of 2, only its last."""
+    """The cross product of vectors in space, or of vectors in the plane.
+
+    Args:
+        a, b: Vectors of 3 elements, or of 2 with the third taken as zero. Their other axes
+            broadcast.
+        axisa: The axis of `a` that holds the vectors.
+        axisb: The axis of `b` that holds the vectors.
+        axisc: The axis of the result that holds the vectors.
+        axis: One axis for all three, which overrides them.
+
+    Returns:
+        Vectors of 3 elements. If both operands have 2, only the third element, without an axis for
+        it.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.cross(np.array([1, 0, 0]), np.array([0, 1, 0]))
+        Array([0, 0, 1], dtype=int32)
+    """
     if axis is not None:
         axisa = axisb = axisc = axis
     (x, y), dtype = promote_widened("cross", (a, b), "b")

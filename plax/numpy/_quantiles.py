@@ -1,17 +1,21 @@
 """Quantiles, by the definitions of R. Hyndman and Y. Fan (1996) and NumPy's four others."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.sharding import Sharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host, is_traced
 from plax._core.buffers import to_host
 from plax._core.coercion import as_array, as_axes
 from plax._core.dtypes import of_kind
-from plax._core.operation import named_operation
+from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, promote
 from plax._sharding.keywords import placed, refuse_out
 from plax.errors import ArgumentError, DTypeError, ShapeError
@@ -29,6 +33,7 @@ __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", 
 
 
 def _continuous(alpha: float, beta: float) -> Callable[[Array, Array], Array]:
+    """The definition in which the `k`th of `n` is at `(k - alpha) / (n + 1 - alpha - beta)`."""
     return lambda q, n: q * (n + (1 - alpha - beta)) + (alpha - 1)
 
 
@@ -72,9 +77,12 @@ def _as_rows(x: Array, axes: Axes) -> Array:
     return lax.reshape(lax.transpose(x, (*kept, *axes)), shape)
 
 
-def _read(rows: Array, places: Array) -> Array:
-    places = cast(places, counter_dtype(rows.shape[-1]))
-    return take_along_axis(rows, broadcast(places, rows.shape[:-1] + places.shape[-1:]), -1, "clip")
+def _read(rows: Array, indices: Array) -> Array:
+    """The elements of each row at `indices`, which may be whole floats."""
+    indices = cast(indices, counter_dtype(rows.shape[-1]))
+    return take_along_axis(
+        rows, broadcast(indices, rows.shape[:-1] + indices.shape[-1:]), -1, "clip"
+    )
 
 
 def _interpolated(rows: Array, count: Array, q: Array, method: str) -> Array:
@@ -95,6 +103,7 @@ def _weighted(rows: Array, weights: Array, q: Array) -> Array:
 
 
 def _weights_like(x: Array, weights: Any, axes: Axes, method: str, name: str) -> Array:
+    """A weight for each element of `x`, in the shape that `_as_rows` gives `x`."""
     if method != "inverted_cdf":
         raise ArgumentError(f"{name}: weights need method='inverted_cdf', got {method!r}.")
     w = asarray(weights, x.dtype)
@@ -108,8 +117,16 @@ def _weights_like(x: Array, weights: Any, axes: Axes, method: str, name: str) ->
 
 
 def _quantiles(
-    name: str, a: ArrayLike, q: Array, axis: Any, method: str, keepdims: bool, weights: Any = None
+    name: str,
+    a: ArrayLike,
+    q: Array,
+    axis: int | Sequence[int] | None,
+    method: str,
+    keepdims: bool,
+    weights: ArrayLike | None = None,
+    skips_nan: bool = False,
 ) -> Array:
+    """The quantiles of `a` at the fractions `q`, whose axes come first in the result."""
     if method not in _POSITIONS:
         raise ArgumentError(f"{name}: {method!r} is not a method.\nUse {', '.join(_POSITIONS)}.")
     (given,) = promote(name, [as_array(a, name)], "f")
@@ -120,7 +137,7 @@ def _quantiles(
     if x.size == 0:
         return full((*q.shape, *kept), math.nan, given.dtype)
 
-    rows, skips_nan = _as_rows(x, axes), name.startswith("nan")
+    rows = _as_rows(x, axes)
     is_long = rows.shape[-1] > 2**24  # too long for float32 to number
     flat = cast(lax.reshape(q, (q.size,)), of_kind("f", is_long or 8 in (q.itemsize, x.itemsize)))
     if weights is None:
@@ -137,45 +154,230 @@ def _quantiles(
     return cast(lax.reshape(result, (*q.shape, *kept)), given.dtype)
 
 
-def _remark(name: str) -> str:
-    return "NaN is left out." if name.startswith("nan") else "With a NaN, it is NaN."
+@operation
+def quantile(
+    a: ArrayLike,
+    q: ArrayLike | Sequence[float],
+    axis: int | Sequence[int] | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
+) -> Array:
+    """The value below which a given fraction of the elements lie.
+
+    Args:
+        a: Real numbers. Integers and bools are converted to floats.
+        q: Fractions from 0 to 1, as a number, a list or an array. One out of range is an error, or
+            gives NaN if it is traced.
+        axis: The axis or axes to reduce. None reduces them all. It must be static under `jit`.
+        out: Must be None. plax does not write results into existing arrays.
+        overwrite_input: Ignored, as `a` is never changed.
+        method: How to get a value that lies between two elements. "linear" interpolates at
+            `q * (n - 1)` among the `n` sorted elements, and "lower", "higher", "nearest" and
+            "midpoint" take the neighbours of that position. The other definitions of Hyndman and
+            Fan are "inverted_cdf", "averaged_inverted_cdf", "closest_observation",
+            "interpolated_inverted_cdf", "hazen", "weibull", "median_unbiased" and
+            "normal_unbiased".
+        keepdims: Whether the reduced axes stay with size 1, so that the result broadcasts against
+            `a`.
+        weights: How much each element counts, in the shape of `a` or of the reduced axes. They must
+            not be negative, and need the method "inverted_cdf".
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        Floats, whose axes are those of `q` and then those of `a` that are not reduced. One NaN
+        among the elements makes their quantiles NaN, and so does having no elements.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> x = np.array([4, 1, 3, 2])
+        >>> np.quantile(x, [0, 0.5, 0.75])
+        Array([1.  , 2.5 , 3.25], dtype=float32)
+        >>> np.quantile(x, 0.5, method="lower")
+        Array(2., dtype=float32)
+    """
+    refuse_out("quantile", out)
+    fractions = _fractions(q, 1, "quantile")
+    result = _quantiles("quantile", a, fractions, axis, method, keepdims, weights)
+    return placed(result, "quantile", out_sharding=out_sharding)
 
 
-def _quantile(name: str, whole: int) -> Callable[..., Array]:
-    def reduce(
-        a: ArrayLike,
-        q: Any,
-        axis: Any = None,
-        out: None = None,
-        overwrite_input: bool = False,
-        method: str = "linear",
-        keepdims: bool = False,
-        *,
-        weights: ArrayLike | None = None,
-        out_sharding: None = None,
-    ) -> Array:
-        refuse_out(name, out)
-        result = _quantiles(name, a, _fractions(q, whole, name), axis, method, keepdims, weights)
-        return placed(result, name, out_sharding=out_sharding)
+@operation
+def percentile(
+    a: ArrayLike,
+    q: ArrayLike | Sequence[float],
+    axis: int | Sequence[int] | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
+) -> Array:
+    """The value below which a given percentage of the elements lie: `quantile` at `q / 100`.
 
-    summary = f"The value below which lie `q` in {whole} of the elements. {_remark(name)}"
-    return named_operation(reduce, name, summary)
+    Args:
+        a: Real numbers. Integers and bools are converted to floats.
+        q: Percentages from 0 to 100, as a number, a list or an array. One out of range is an error,
+            or gives NaN if it is traced.
+        axis: The axis or axes to reduce. None reduces them all. It must be static under `jit`.
+        out: Must be None. plax does not write results into existing arrays.
+        overwrite_input: Ignored, as `a` is never changed.
+        method: How to get a value that lies between two elements. `quantile` lists the choices.
+        keepdims: Whether the reduced axes stay with size 1, so that the result broadcasts against
+            `a`.
+        weights: How much each element counts, in the shape of `a` or of the reduced axes. They must
+            not be negative, and need the method "inverted_cdf".
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        Floats, whose axes are those of `q` and then those of `a` that are not reduced. One NaN
+        among the elements makes their percentiles NaN.
+    """
+    refuse_out("percentile", out)
+    fractions = _fractions(q, 100, "percentile")
+    result = _quantiles("percentile", a, fractions, axis, method, keepdims, weights)
+    return placed(result, "percentile", out_sharding=out_sharding)
 
 
-def _median(name: str) -> Callable[..., Array]:
-    def reduce(
-        a: ArrayLike,
-        axis: Any = None,
-        out: None = None,
-        overwrite_input: bool = False,
-        keepdims: bool = False,
-    ) -> Array:
-        refuse_out(name, out)
-        return _quantiles(name, a, asarray(0.5), axis, "linear", keepdims)
+@operation
+def median(
+    a: ArrayLike,
+    axis: int | Sequence[int] | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Array:
+    """The middle one of the sorted elements, or the mean of the middle two.
 
-    return named_operation(reduce, name, f"The middle element, or the mean of two. {_remark(name)}")
+    Args:
+        a: Real numbers. Integers and bools are converted to floats.
+        axis: The axis or axes to reduce. None reduces them all. It must be static under `jit`.
+        out: Must be None. plax does not write results into existing arrays.
+        overwrite_input: Ignored, as `a` is never changed.
+        keepdims: Whether the reduced axes stay with size 1, so that the result broadcasts against
+            `a`.
+
+    Returns:
+        Floats, in the shape of `a` without the reduced axes. One NaN among the elements makes their
+        median NaN, and so does having no elements.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.median(np.array([[9, 1, 2, 4], [5, 5, 0, 7]]), axis=1)
+        Array([3., 5.], dtype=float32)
+    """
+    refuse_out("median", out)
+    return _quantiles("median", a, asarray(0.5), axis, "linear", keepdims)
 
 
-quantile, nanquantile = _quantile("quantile", 1), _quantile("nanquantile", 1)
-percentile, nanpercentile = _quantile("percentile", 100), _quantile("nanpercentile", 100)
-median, nanmedian = _median("median"), _median("nanmedian")
+@operation
+def nanquantile(
+    a: ArrayLike,
+    q: ArrayLike | Sequence[float],
+    axis: int | Sequence[int] | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
+) -> Array:
+    """The value below which a given fraction of the elements lie, ignoring NaN.
+
+    Args:
+        a: Real numbers. Integers and bools are converted to floats.
+        q: Fractions from 0 to 1, as a number, a list or an array. One out of range is an error, or
+            gives NaN if it is traced.
+        axis: The axis or axes to reduce. None reduces them all. It must be static under `jit`.
+        out: Must be None. plax does not write results into existing arrays.
+        overwrite_input: Ignored, as `a` is never changed.
+        method: How to get a value that lies between two elements. `quantile` lists the choices.
+        keepdims: Whether the reduced axes stay with size 1, so that the result broadcasts against
+            `a`.
+        weights: How much each element counts, in the shape of `a` or of the reduced axes. They must
+            not be negative, and need the method "inverted_cdf".
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        Floats, whose axes are those of `q` and then those of `a` that are not reduced. They are NaN
+        where all elements are.
+    """
+    refuse_out("nanquantile", out)
+    fractions = _fractions(q, 1, "nanquantile")
+    result = _quantiles(
+        "nanquantile", a, fractions, axis, method, keepdims, weights, skips_nan=True
+    )
+    return placed(result, "nanquantile", out_sharding=out_sharding)
+
+
+@operation
+def nanpercentile(
+    a: ArrayLike,
+    q: ArrayLike | Sequence[float],
+    axis: int | Sequence[int] | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+    out_sharding: Sharding | PartitionSpec | None = None,
+) -> Array:
+    """The value below which a given percentage of the elements lie, ignoring NaN.
+
+    Args:
+        a: Real numbers. Integers and bools are converted to floats.
+        q: Percentages from 0 to 100, as a number, a list or an array. One out of range is an error,
+            or gives NaN if it is traced.
+        axis: The axis or axes to reduce. None reduces them all. It must be static under `jit`.
+        out: Must be None. plax does not write results into existing arrays.
+        overwrite_input: Ignored, as `a` is never changed.
+        method: How to get a value that lies between two elements. `quantile` lists the choices.
+        keepdims: Whether the reduced axes stay with size 1, so that the result broadcasts against
+            `a`.
+        weights: How much each element counts, in the shape of `a` or of the reduced axes. They must
+            not be negative, and need the method "inverted_cdf".
+        out_sharding: A `NamedSharding`, or a `PartitionSpec` on the current mesh, for the result.
+
+    Returns:
+        Floats, whose axes are those of `q` and then those of `a` that are not reduced. They are NaN
+        where all elements are.
+    """
+    refuse_out("nanpercentile", out)
+    fractions = _fractions(q, 100, "nanpercentile")
+    result = _quantiles(
+        "nanpercentile", a, fractions, axis, method, keepdims, weights, skips_nan=True
+    )
+    return placed(result, "nanpercentile", out_sharding=out_sharding)
+
+
+@operation
+def nanmedian(
+    a: ArrayLike,
+    axis: int | Sequence[int] | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Array:
+    """The median of the elements that are not NaN.
+
+    Args:
+        a: Real numbers. Integers and bools are converted to floats.
+        axis: The axis or axes to reduce. None reduces them all. It must be static under `jit`.
+        out: Must be None. plax does not write results into existing arrays.
+        overwrite_input: Ignored, as `a` is never changed.
+        keepdims: Whether the reduced axes stay with size 1, so that the result broadcasts against
+            `a`.
+
+    Returns:
+        Floats, in the shape of `a` without the reduced axes. They are NaN where all elements are.
+    """
+    refuse_out("nanmedian", out)
+    return _quantiles("nanmedian", a, asarray(0.5), axis, "linear", keepdims, skips_nan=True)

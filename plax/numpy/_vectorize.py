@@ -1,5 +1,7 @@
 """Mapping a function of small arrays over larger ones, with `vmap` in the place of a loop."""
 
+from __future__ import annotations
+
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -26,6 +28,7 @@ _GROUPS = f"{_GROUP}(?:,{_GROUP})*"
 
 
 def _parse(signature: str) -> list[list[_Core]]:
+    """The core axes of each argument, and those of each result."""
     text = signature.replace(" ", "")
     if not re.fullmatch(f"{_GROUPS}->{_GROUPS}", text):
         raise ArgumentError(
@@ -50,6 +53,7 @@ def _outer_shape(x: Array, core: _Core, sizes: dict[str, int]) -> Shape:
 
 
 def _checked(results: Any, cores: Sequence[_Core], sizes: dict[str, int]) -> Any:
+    """`results`, once their shapes are known to be those that the signature gives them."""
     parts = results if isinstance(results, tuple) else (results,)
     if len(parts) != len(cores):
         raise ShapeError(f"vectorize: the signature has {len(cores)} results, got {len(parts)}.")
@@ -83,14 +87,27 @@ def vectorize(
     excluded: Collection[int | str] = frozenset(),
     signature: str | None = None,
 ) -> Callable[..., Any]:
-    """A function that broadcasts its arguments and maps `pyfunc` over them.
+    """Turn a function of scalars, or of small arrays, into one that broadcasts over larger ones.
 
-    `pyfunc` gets scalars, or the last axes that a `signature` names. It gets keyword arguments,
-    None, and the arguments at the `excluded` positions as they are.
+    It uses `vmap`, so the function is called once with traced values, not once for each element.
 
-    >>> import plax.numpy as np
-    >>> np.vectorize(np.dot, signature="(n),(n)->()")(np.ones((2, 3)), np.arange(3)).tolist()
-    [3.0, 3.0]
+    Args:
+        pyfunc: A function that plax can trace.
+        excluded: The positions of arguments to pass on as they are. Keyword arguments and None
+            always are.
+        signature: The last axes of each argument and result that `pyfunc` handles itself, such as
+            "(m,n),(n)->(m)". Axes with the same name must have one size. By default it takes
+            scalars.
+
+    Returns:
+        A function that broadcasts the other, leading axes of its arguments together, and gives
+        results with those axes in front.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> cross_2d = np.vectorize(lambda u, v: u[0] * v[1] - u[1] * v[0], signature="(n),(n)->()")
+        >>> cross_2d(np.array([[1, 0], [0, 1], [2, 2]]), np.array([0, 1]))
+        Array([1, 0, 2], dtype=int32)
     """
     if not all(isinstance(x, str) or (isinstance(x, int) and x >= 0) for x in excluded):
         raise ArgumentError(
@@ -128,7 +145,22 @@ def vectorize(
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> Any:
-    """Call `func1d` on each vector along an axis. The axes of its result take that one's place."""
+    """Apply a function to each vector that lies along an axis. It is mapped with `vmap`.
+
+    Args:
+        func1d: A traceable function of a vector.
+        axis: The axis along which the vectors lie.
+        arr: The array to take them from.
+        *args, **kwargs: Further arguments of `func1d`, the same for every vector.
+
+    Returns:
+        The results, in the shape of `arr` with the axes of one result in place of `axis`.
+
+    Examples:
+        >>> import plax.numpy as np
+        >>> np.apply_along_axis(lambda v: v[-1] - v[0], 1, np.array([[1, 2, 4], [0, 5, 9]]))
+        Array([3, 9], dtype=int32)
+    """
     x = as_array(arr, "apply_along_axis")
     axis = as_axis(axis, x.ndim, "apply_along_axis")
 
@@ -143,8 +175,17 @@ def apply_along_axis(
 
 
 @public
-def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Any) -> Array:
-    """Call `func(a, axis)` for one axis after another, and put back each axis that it drops."""
+def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: int | Sequence[int]) -> Array:
+    """Apply a function such as `sum` over several axes, one after another.
+
+    Args:
+        func: A function called as `func(a, axis)`. It may keep that axis or drop it.
+        a: The array to start from.
+        axes: The axes, in the order in which to apply it.
+
+    Returns:
+        An array with as many axes as `a`. Each axis that `func` drops is put back with size 1.
+    """
     x = as_array(a, "apply_over_axes")
     for axis in as_ints(axes, "apply_over_axes"):
         result = as_array(func(x, as_axis(axis, x.ndim, "apply_over_axes")), "apply_over_axes")
