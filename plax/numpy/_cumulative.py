@@ -23,9 +23,9 @@ _ON_BOOL = {"cumsum": "cummax", "cumprod": "cummin"}
 def _running(name: str, a: ArrayLike, axis: int | None, dtype: DTypeLike) -> Array:
     """The work of `cumsum` or `cumprod`, whose primitives have the same names."""
     x = as_array_of(a, dtype, name)
-    is_count = x.dtype == BOOL and dtype is None
-    x, axis = along(cast(x, default("i") if is_count else x.dtype), axis, name)
-    return apply(_ON_BOOL[name] if x.dtype == BOOL else name, x, axis=axis)
+    wanted = default("i") if dtype is None and x.dtype == BOOL else x.dtype
+    x, axis = along(cast(x, wanted), axis, name)
+    return apply(_ON_BOOL[name] if wanted == BOOL else name, x, axis=axis)
 
 
 @operation

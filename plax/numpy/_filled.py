@@ -112,7 +112,7 @@ def _constant_like(
     """`value` throughout, with the shape, dtype and sharding of `a` where none are given."""
     if names_float0(getattr(a, "dtype", None) if dtype is None else dtype):
         return _of_float0(np.shape(a) if shape is None else shape, name)
-    if names_float0(getattr(a, "dtype", None)):
+    if names_float0(getattr(a, "dtype", None)):  # no plax array can have it, so only describe one
         a = ShapeDtypeStruct(np.shape(a), as_dtype(dtype))
     like = as_model(a, name)
     sizes = as_ints(like.shape if shape is None else shape, name)

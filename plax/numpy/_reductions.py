@@ -195,8 +195,9 @@ def _max_or_min(
             f"{name}: there may be no element of {x.type} to choose from.\n"
             "Say with initial= what the result is then."
         )
-    mask = as_mask(where, name)
-    return _reduce(f"reduce_{name}", cast(x, x.dtype), axes, keepdims, mask, initial)
+    if x.weak_type:  # the result of a reduction is never weak
+        x = cast(x, x.dtype)
+    return _reduce(f"reduce_{name}", x, axes, keepdims, as_mask(where, name), initial)
 
 
 @operation

@@ -156,8 +156,8 @@ def cov(
             round.
         bias: Whether to divide by the number of observations, rather than by one less.
         ddof: What to subtract from the number of observations before dividing. It overrides `bias`.
-        fweights: For each observation, how many times it was made. None may be negative.
-        aweights: For each observation, how reliable it is relative to the others. None may be
+        fweights: For each observation, how many times it was made. They must not be negative.
+        aweights: For each observation, how reliable it is relative to the others. They must not be
             negative.
         dtype: The floating or complex dtype of the result. By default, that to which the data
             promotes.

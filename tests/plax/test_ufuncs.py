@@ -1,6 +1,7 @@
 """The methods of ufuncs, against NumPy's."""
 
 import functools
+import pydoc
 
 import jax
 import numpy as np
@@ -111,3 +112,16 @@ def test_methods_have_derivatives_and_batch():
 def test_bad_input(action, words):
     with pytest.raises(plax.errors.Error, match=words):
         action(pnp.ones((2, 2)))
+
+
+def test_help_shows_the_parameters_of_a_ufunc():
+    text = pydoc.plain(pydoc.render_doc(pnp.add))
+    assert "add(x1: 'ArrayLike', x2: 'ArrayLike', /)" in text
+    assert "Returns:" in text
+
+
+def test_a_ufunc_in_a_class_is_no_method():
+    class Layer:
+        combine = pnp.add
+
+    assert Layer().combine is Layer.combine is pnp.add
