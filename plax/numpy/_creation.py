@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.client import Device
-from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import Sharding
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike, alias, from_host
@@ -21,6 +20,7 @@ from plax._core.operation import operation
 from plax._core.promotion import cast, converted, result_dtype
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
+from plax.lax._operands import OutSharding
 from plax.numpy._joining import stack
 from plax.numpy._shapes import is_column_major, with_rank
 from txpr.types import ANY, BITS, INTEGER, KINDS, DType
@@ -71,7 +71,7 @@ def asarray(
     *,
     copy: bool | None = None,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Convert a value to an array, without copying one that already is.
 
@@ -124,7 +124,7 @@ def array(
     ndmin: int = 0,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Make an array from a number, nested sequences or another array.
 

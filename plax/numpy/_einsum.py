@@ -7,8 +7,6 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from lowering.runtime.partition_spec import PartitionSpec
-from lowering.runtime.sharding import Sharding
 from plax import lax
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array
@@ -18,6 +16,7 @@ from plax._core.operation import operation
 from plax._core.promotion import cast, promote
 from plax._sharding.keywords import placed, refuse_out
 from plax.errors import ArgumentError, ShapeError
+from plax.lax._operands import OutSharding
 from plax.numpy._filled import zeros_like
 from plax.numpy._logic import where
 from plax.numpy._reductions import sum as sum_over
@@ -221,7 +220,7 @@ def einsum(
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
     _dot_general: Callable[..., Array] = lax.dot_general,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Multiply arrays and sum over some of their axes, as written in Einstein's notation.
 

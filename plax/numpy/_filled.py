@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.client import Device
-from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import Sharding
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array, ArrayLike, alias, from_literal, with_weakness
@@ -16,6 +15,7 @@ from plax._core.coercion import as_ints
 from plax._core.dtypes import DTypeLike, as_dtype, float0, names_float0
 from plax._core.operation import operation
 from plax._sharding.keywords import placed, placed_like
+from plax.lax._operands import OutSharding
 from plax.lax._shapes import as_model
 from plax.numpy._creation import asarray
 from plax.numpy._shapes import broadcast_to
@@ -31,7 +31,7 @@ def full(
     dtype: DTypeLike = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array with one value throughout.
 
@@ -66,7 +66,7 @@ def full_like(
     shape: int | Sequence[int] | None = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array with one value throughout, and the shape, dtype and sharding of another.
 
@@ -107,7 +107,7 @@ def _constant_like(
     dtype: DTypeLike,
     shape: int | Sequence[int] | None,
     device: Device | Sharding | None,
-    out_sharding: Sharding | PartitionSpec | None,
+    out_sharding: OutSharding,
 ) -> Array:
     """`value` throughout, with the shape, dtype and sharding of `a` where none are given."""
     if names_float0(getattr(a, "dtype", None) if dtype is None else dtype):
@@ -127,7 +127,7 @@ def zeros(
     dtype: DTypeLike = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array of zeros. It takes no memory until something needs it.
 
@@ -163,7 +163,7 @@ def zeros_like(
     shape: int | Sequence[int] | None = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array of zeros with the shape, dtype and sharding of another.
 
@@ -193,7 +193,7 @@ def ones(
     dtype: DTypeLike = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array of ones. It takes no memory until something needs it.
 
@@ -229,7 +229,7 @@ def ones_like(
     shape: int | Sequence[int] | None = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array of ones with the shape, dtype and sharding of another.
 
@@ -259,7 +259,7 @@ def empty(
     dtype: DTypeLike = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array whose values do not matter. They are zeros, so it is no faster than `zeros`.
 
@@ -287,7 +287,7 @@ def empty_like(
     shape: int | Sequence[int] | None = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array with the shape, dtype and sharding of another, whose values do not matter. They are
     zeros.

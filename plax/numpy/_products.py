@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.runtime.partition_spec import PartitionSpec
-from lowering.runtime.sharding import Sharding
 from plax import lax
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
@@ -18,6 +16,7 @@ from plax._core.promotion import broadcast, common_shape, promote
 from plax._core.replay import replayed
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
+from plax.lax._operands import OutSharding
 from plax.numpy._filled import zeros_like
 from plax.numpy._joining import stack
 from plax.numpy._shapes import as_matrices, moveaxis, ravel, with_rank
@@ -54,7 +53,7 @@ def matmul(
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The matrix product, as `a @ b` gives, of two matrices or of two stacks of them.
 
@@ -104,7 +103,7 @@ def dot(
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The inner product of vectors, or the product of matrices.
 
@@ -157,7 +156,7 @@ def tensordot(
     *,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Multiply two arrays and sum over chosen pairs of their axes.
 

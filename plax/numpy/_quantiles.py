@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lowering.runtime.partition_spec import PartitionSpec
-from lowering.runtime.sharding import Sharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host, is_traced
 from plax._core.buffers import to_host
@@ -19,6 +17,7 @@ from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, promote
 from plax._sharding.keywords import placed, refuse_out
 from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.lax._operands import OutSharding
 from plax.numpy._along import unlisted
 from plax.numpy._arithmetic import ceil, clip, floor, round
 from plax.numpy._calculus import lerp
@@ -165,7 +164,7 @@ def quantile(
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The value below which a given fraction of the elements lie.
 
@@ -217,7 +216,7 @@ def percentile(
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The value below which a given percentage of the elements lie: `quantile` at `q / 100`.
 
@@ -287,7 +286,7 @@ def nanquantile(
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The value below which a given fraction of the elements lie, ignoring NaN.
 
@@ -328,7 +327,7 @@ def nanpercentile(
     keepdims: bool = False,
     *,
     weights: ArrayLike | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """The value below which a given percentage of the elements lie, ignoring NaN.
 

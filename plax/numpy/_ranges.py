@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.client import Device
-from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import Sharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host, is_traced, placement_of
@@ -21,6 +20,7 @@ from plax._core.operation import operation
 from plax._core.promotion import align, broadcast, cast, converted, promote, result_dtype
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
+from plax.lax._operands import OutSharding
 from plax.lax._shapes import as_model
 from plax.numpy._arithmetic import power, round
 from plax.numpy._creation import asarray
@@ -41,7 +41,7 @@ def arange(
     dtype: DTypeLike = None,
     *,
     device: Device | Sharding | None = None,
-    out_sharding: Sharding | PartitionSpec | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Evenly spaced values from `start` up to `stop`, which is left out, as Python's `range` gives.
 
