@@ -1,4 +1,4 @@
-"""`checkpoint` and its names, where JAX keeps them."""
+"""`checkpoint`, `checkpoint_name` and the policies, where JAX keeps them."""
 
 from typing import Any
 

@@ -14,43 +14,89 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _of_names(kind: str, names: tuple[str, ...]) -> Policy:
+def _policy(kind: str, names: tuple[str, ...]) -> Policy:
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"a policy takes names as strings, one by one, got {names!r:.60}.")
     return Policy(((kind, *names),))
 
 
-nothing_saveable = Policy()
-everything_saveable = _of_names("all_but", ())
-dots_saveable = checkpoint_dots = _of_names("primitive", ("dot_general", "conv"))
-dots_with_no_batch_dims_saveable = checkpoint_dots_with_no_batch_dims = _of_names(
-    "unbatched_dot", ()
+def _documented(policy: Policy, kept: str) -> Policy:
+    """`policy`, with a docstring of its own for `help`."""
+    doc = f"""The `policy` for `plax.checkpoint` that keeps {kept}.
+
+    Args:
+        primitive: The primitive of the operation that `checkpoint` asks about.
+        *types, **params: The types of its operands, and its parameters.
+
+    Returns:
+        Whether its results are kept for the backward pass, and not computed again.
+    """
+    object.__setattr__(policy, "__doc__", doc)  # a policy is frozen
+    return policy
+
+
+nothing_saveable = _documented(Policy(), "nothing but the function's inputs")
+everything_saveable = _documented(_policy("all_but", ()), "every value, and so saves no memory")
+dots_saveable = checkpoint_dots = _documented(
+    _policy("primitive", ("dot_general", "conv")), "matrix products and convolutions"
+)
+dots_with_no_batch_dims_saveable = checkpoint_dots_with_no_batch_dims = _documented(
+    _policy("unbatched_dot", ()), "matrix products without batch axes, such as those with weights"
 )
 
 
 @public
 def save_only_these_names(*names: str) -> Policy:
-    """Keep the values that `checkpoint_name` gave one of `names`."""
-    return _of_names("named", names)
+    """Make a policy that keeps only the values with certain names.
+
+    Args:
+        *names: Names that `checkpoint_name` has given to values.
+
+    Returns:
+        A `policy` for `plax.checkpoint`, which recomputes every other value.
+    """
+    return _policy("named", names)
 
 
 @public
 def save_any_names_but_these(*names: str) -> Policy:
-    """Keep the values that `checkpoint_name` gave another name."""
-    return _of_names("named_but", names)
+    """Make a policy that keeps the named values, except those with certain names.
+
+    Args:
+        *names: Names from `checkpoint_name` whose values are to be recomputed.
+
+    Returns:
+        A `policy` for `plax.checkpoint`, which also recomputes every value that has no name.
+    """
+    return _policy("named_but", names)
 
 
 @public
 def save_anything_except_these_names(*names: str) -> Policy:
-    """Keep every value but those that `checkpoint_name` gave one of `names`."""
-    return _of_names("all_but", names)
+    """Make a policy that keeps every value, except those with certain names.
+
+    Args:
+        *names: Names from `checkpoint_name` whose values are to be recomputed.
+
+    Returns:
+        A `policy` for `plax.checkpoint`, which also keeps the values that have no name.
+    """
+    return _policy("all_but", names)
 
 
 @public
 def save_from_both_policies(
     policy_1: Callable[..., bool], policy_2: Callable[..., bool]
 ) -> Callable[..., bool]:
-    """Keep what either policy does."""
+    """Combine two policies.
+
+    Args:
+        policy_1, policy_2: Policies of this module, or functions `(primitive, *types, **params)`
+            that say whether to keep an operation's results.
+
+    Returns:
+        A `policy` for `plax.checkpoint`, which keeps a value if either of them does.
+    """
     if isinstance(policy_1, Policy) and isinstance(policy_2, Policy):
         return Policy(policy_1.terms + policy_2.terms)
     return lambda *args, **params: policy_1(*args, **params) or policy_2(*args, **params)

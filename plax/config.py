@@ -1,6 +1,6 @@
-"""Options. `update` sets one for the process; docs/differences.md lists them.
+"""Options for the whole process, which `update` sets and `read` returns.
 
-Those that `plax` has as functions, such as `plax.enable_x64()`, set one for a block of one thread.
+Most can also be set for a block of one thread, as in `with plax.enable_x64():`.
 """
 
 from typing import Any
@@ -17,34 +17,65 @@ __all__ = ["config_with_absl", "parse_flags_with_absl", "read", "update"]
 
 
 # Options of the runtime, which must be set before it starts.
-_AT_START = {"platforms": "platform", "platform_name": "platform", "num_cpu_devices": "cpu_devices"}
-_OF_CACHE = {
+_STARTUP_OPTIONS = {
+    "platforms": "platform",
+    "platform_name": "platform",
+    "num_cpu_devices": "cpu_devices",
+}
+_CACHE_OPTIONS = {
     "enable_compilation_cache": "is_on",
     "compilation_cache_dir": "folder",
     "compilation_cache_max_size": "limit",
 }
-_TABLES = CHECKS, _AT_START, _OF_CACHE, FIXED, IGNORED
+_TABLES = CHECKS, _STARTUP_OPTIONS, _CACHE_OPTIONS, FIXED, IGNORED
 
 
 def _resolve(name: str) -> str:
     short = str(name).removeprefix("jax_")
     if not any(short in table for table in _TABLES):
-        known = ", ".join([*CHECKS, *_AT_START, *_OF_CACHE])
+        known = ", ".join([*CHECKS, *_STARTUP_OPTIONS, *_CACHE_OPTIONS])
         raise UnknownOptionError(f"config: there is no option {name!r}.\nUse one of {known}.")
     return short
 
 
 @public
 def update(name: str, value: Any) -> None:
-    """Set an option for the whole process. The name may have JAX's prefix `jax_`."""
+    """Set an option for the whole process.
+
+    - `enable_x64`: whether the default dtypes have 64 bits.
+    - `debug_nans`: whether the checks of `debug.checks` are made.
+    - `disable_jit`: whether jitted functions, branches and loops run as plain Python.
+    - `log_compiles`: whether each compilation is logged with its reason.
+    - `tuning`: whether programs are rewritten for speed before XLA compiles them.
+    - `numpy_rank_promotion`: "allow", "warn" or "raise", for broadcasting that adds axes.
+    - `default_matmul_precision`: the `precision` of products and convolutions.
+    - `default_device`: the device, or platform, for work on arrays that are committed to none.
+    - `platforms`, `num_cpu_devices`: the devices to use. Set them before anything is computed.
+    - `enable_compilation_cache`, `compilation_cache_dir`, `compilation_cache_max_size`: whether
+      compiled programs are kept on disk, where, and in how many bytes.
+
+    Of JAX's other options, those that change no result are accepted and ignored, and those such as
+    `threefry_partitionable` take only their default.
+
+    Args:
+        name: The option, with or without JAX's prefix `jax_`. An unknown one is an error.
+        value: Its value from now on, except inside a context that sets the same option.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> plax.config.update("enable_x64", True)
+        >>> print(np.ones(2).dtype)
+        float64
+        >>> plax.config.update("enable_x64", False)
+    """
     name = _resolve(name)
     if name in CHECKS:
         set_for_process(name, CHECKS[name](name, value))
-    elif name in _AT_START:
-        client.configure(_AT_START[name], value)
-    elif name in _OF_CACHE:
-        value = one_of(True, False)(name, value) if _OF_CACHE[name] == "is_on" else value
-        cache.configure(_OF_CACHE[name], value, name)
+    elif name in _STARTUP_OPTIONS:
+        client.configure(_STARTUP_OPTIONS[name], value)
+    elif name in _CACHE_OPTIONS:
+        value = one_of(True, False)(name, value) if _CACHE_OPTIONS[name] == "is_on" else value
+        cache.configure(_CACHE_OPTIONS[name], value, name)
     elif name in FIXED:
         one_of(FIXED[name])(name, value)
     else:
@@ -53,17 +84,25 @@ def update(name: str, value: Any) -> None:
 
 @public
 def read(name: str) -> Any:
-    """The value of an option. It is also an attribute, as in `config.jax_enable_x64`."""
+    """The value of an option. Each is also an attribute, as in `config.jax_enable_x64`.
+
+    Args:
+        name: One of the options of `update`, with or without JAX's prefix `jax_`.
+
+    Returns:
+        The value in effect on this thread: that of the innermost context that sets it, or else that
+        of the process.
+    """
     name = _resolve(name)
-    if name in _AT_START:
-        return client.settings[_AT_START[name]]
-    if name in _OF_CACHE:
-        return cache.settings[_OF_CACHE[name]]
+    if name in _STARTUP_OPTIONS:
+        return client.settings[_STARTUP_OPTIONS[name]]
+    if name in _CACHE_OPTIONS:
+        return cache.settings[_CACHE_OPTIONS[name]]
     return getattr(options, name) if name in CHECKS else {**FIXED, **IGNORED}[name]
 
 
 def parse_flags_with_absl() -> None:
-    """Does nothing: plax takes its options from `update` and the environment, never from flags."""
+    """Do nothing: plax takes its options from `update` and the environment, never from flags."""
 
 
 config_with_absl = parse_flags_with_absl

@@ -31,20 +31,44 @@ class Tracer(metaclass=_IsTraced):
 
 
 def is_concrete(x: Any) -> bool:
-    """Whether `x` is anything but a traced array."""
+    """Whether a value is known now, and is not a placeholder that a transform is tracing.
+
+    Args:
+        x: Any object. A pytree is not looked into.
+
+    Returns:
+        False for a traced array, and True for anything else.
+    """
     return not isinstance(x, Tracer)
 
 
 @public
 def concrete_or_error(force: Callable[[Any], Any] | None, val: Any, context: str = "") -> Any:
-    """`force(val)`, or `val`. A traced array is an error, which `context` explains."""
+    """Insist that a value is not traced, and convert it.
+
+    Args:
+        force: A conversion such as `int`, or None for none.
+        val: The value. A traced array raises `ConcretizationTypeError`.
+        context: A sentence for that error, on why the value is needed.
+
+    Returns:
+        `force(val)`, or `val` itself if `force` is None.
+    """
     if isinstance(val, Tracer):
         raise ConcretizationTypeError(f"a value is needed, got a traced {typeof(val)}.\n{context}")
     return val if force is None else force(val)
 
 
 def valid_jaxtype(x: Any) -> bool:
-    """Whether `x` can be a leaf of a jitted function's arguments."""
+    """Whether a value can be a leaf of a jitted function's arguments.
+
+    Args:
+        x: Any object.
+
+    Returns:
+        True for plax and NumPy arrays of a supported dtype, and for Python numbers that fit one.
+        False for strings, lists and other objects.
+    """
     try:
         as_array(x, "valid_jaxtype")
     except Error:

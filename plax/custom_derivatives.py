@@ -1,4 +1,4 @@
-"""Custom rules, and the types that those written for `symbolic_zeros` name."""
+"""Custom derivative rules, and the types that rules with `symbolic_zeros=True` receive."""
 
 from typing import Any
 
@@ -25,7 +25,15 @@ __all__ = [
 
 @public
 def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
-    """The zero tangent of the pytree `val`, in which an integer's has the dtype `float0`."""
+    """The zero tangent of a value, for a custom rule to return.
+
+    Args:
+        val: A pytree of arrays and numbers.
+        symbolic_zeros: Whether to give a `SymbolicZero`, which takes no memory, for each leaf.
+
+    Returns:
+        A pytree like `val`, of zeros. The tangent of an integer has the dtype `float0`.
+    """
 
     def zero(x: Any) -> Any:
         described = typeof(x).to_tangent_aval()

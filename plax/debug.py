@@ -1,4 +1,4 @@
-"""Looking inside transformed functions."""
+"""Printing and checking values inside transformed functions."""
 
 import contextlib
 import string
@@ -25,20 +25,21 @@ _OPEN, _CLOSE = "\0(", "\0)"
 
 
 class _Field:
-    """Stands for an array while the rest of a message is formatted."""
+    """A placeholder for an array, which formats as a field to fill in when the program runs."""
 
     def __init__(self, position: int) -> None:
         self._position = position
 
     def __format__(self, spec: str) -> str:
-        return f"{_OPEN}{self._position}{':' * bool(spec)}{spec}{_CLOSE}"
+        suffix = f":{spec}" if spec else ""
+        return f"{_OPEN}{self._position}{suffix}{_CLOSE}"
 
     def __repr__(self) -> str:
         return format(self)
 
 
 class _Formatter(string.Formatter):
-    """Formats all but the arrays, and collects those."""
+    """A formatter that leaves a `_Field` in place of each array, and collects the arrays."""
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
@@ -50,18 +51,18 @@ class _Formatter(string.Formatter):
     def convert_field(self, value: Any, conversion: str | None) -> Any:
         leaves, structure = tree_flatten(value)
         if any(isinstance(leaf, Array) for leaf in leaves):
-            value = structure.unflatten([self._stand_in(leaf) for leaf in leaves])
+            value = structure.unflatten([self._placeholder(leaf) for leaf in leaves])
         return super().convert_field(value, conversion)
 
-    def _stand_in(self, leaf: Any) -> Any:
+    def _placeholder(self, leaf: Any) -> Any:
         if not isinstance(leaf, Array):
             return leaf
         self.arrays.append(leaf)
         return _Field(len(self.arrays) - 1)
 
 
-def _with_fields(name: str, fmt: str, args: Any, kwargs: Any) -> tuple[str, list[Array]]:
-    """A format in which only arrays are left to fill in, and those arrays."""
+def _format_all_but_arrays(name: str, fmt: str, args: Any, kwargs: Any) -> tuple[str, list[Array]]:
+    """`fmt` with all but its arrays filled in, and those arrays in the order of their fields."""
     if not isinstance(fmt, str):
         raise ArgumentError(f'{name}: the message must be a format, as in "x is {{}}", x.')
     formatter = _Formatter()
@@ -79,50 +80,71 @@ def _with_fields(name: str, fmt: str, args: Any, kwargs: Any) -> tuple[str, list
 def print(
     fmt: str, *args: Any, ordered: bool = True, partitioned: bool = False, **kwargs: Any
 ) -> None:
-    """Print `fmt.format(*args, **kwargs)` when the program runs, with the values that arrays have.
+    """Print a message when the program runs, with the values that its arrays have then.
 
-    Lines always come in program order, whatever `ordered` says, and under `vmap` once per element.
+    Under a transform Python's `print` runs only while tracing, and shows no values. This prints at
+    every call, at every step of a loop, and under `vmap` once for each element.
 
-    >>> import plax
-    >>> _ = plax.jit(lambda x: plax.debug.print("x is {x:.1f}", x=x))(2.0)
-    x is 2.0
+    Args:
+        fmt: A format as for `str.format`. An f-string would be filled in too early.
+        *args, **kwargs: The values of its fields: arrays, pytrees of them, or any other objects,
+            which are formatted while tracing. One that no field shows is an error.
+        ordered: Ignored, since lines always come in program order.
+        partitioned: Ignored. A sharded array is printed whole.
+
+    Examples:
+        >>> import plax
+        >>> _ = plax.jit(lambda x: plax.debug.print("x is {x:.1f}", x=x))(2.0)
+        x is 2.0
     """
-    text, arrays = _with_fields("debug.print", fmt, args, kwargs)
+    text, arrays = _format_all_but_arrays("debug.print", fmt, args, kwargs)
     effects.apply_effect("print", arrays, format=text)
 
 
 @public
 def check(ok: ArrayLike, message: str, /, *args: Any, **kwargs: Any) -> None:
-    """Raise `plax.errors.CheckError` when the program runs, unless all of `ok` is true.
+    """An assertion that works under every transform, and is tested when the program runs.
 
-    The message is filled in as by `print`.
+    Args:
+        ok: Booleans of any shape, all of which must be true.
+        message: The text of the error. If values follow, it is a format as for `print`.
+        *args, **kwargs: The values of its fields, which may be traced arrays.
 
-    >>> import plax
-    >>> plax.jit(lambda x: plax.debug.check(x > 0, "{x} is not positive", x=x))(-1.0)
-    Traceback (most recent call last):
-    txpr.errors.CheckError: -1.0 is not positive
-      at ...
+    Raises:
+        CheckError: If an element of `ok` is false. It names the line of the check.
+
+    Examples:
+        >>> import plax
+        >>> plax.jit(lambda x: plax.debug.check(x > 0, "{x} is not positive", x=x))(-1.0)
+        Traceback (most recent call last):
+        txpr.errors.CheckError: -1.0 is not positive
+          at ...
     """
     holds = as_array(ok, "debug.check")
     check_kind("debug.check", holds.type, "b", "the condition")
     if isinstance(message, str) and not args and not kwargs:
         message = message.replace("{", "{{").replace("}", "}}")
-    text, arrays = _with_fields("debug.check", message, args, kwargs)
+    text, arrays = _format_all_but_arrays("debug.check", message, args, kwargs)
     effects.check(reduce_and(holds, range(holds.ndim)), text, *arrays)
 
 
 def checks() -> contextlib.AbstractContextManager[None]:
-    """A context that raises at the first NaN, integer division by zero or index out of range.
+    """Make a context that raises at the first NaN, integer division by zero or bad index.
 
     It works under every transform, and in the backward pass. Jitted functions are compiled again
     for it, so outside it the checks cost nothing.
 
-    >>> import plax, plax.numpy as np
-    >>> with plax.debug.checks():
-    ...     plax.jit(lambda x: np.log(x - 2))(np.array([3.0, 1.0]))
-    Traceback (most recent call last):
-    txpr.errors.NaNError: log: the result, f32[2], is NaN at index [1], given -1.0.
-      at ...
+    Returns:
+        A context manager, which holds for the current thread. Within it those faults raise
+        `NaNError`, `DivisionByZeroError` and `IndexOutOfRangeError`.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> with plax.debug.checks():
+        ...     plax.jit(lambda x: np.log(x - 2))(np.array([3.0, 1.0]))
+        Traceback (most recent call last):
+        txpr.errors.NaNError: log: the result, f32[2], is NaN at index [1], given -1.0.
+          at ...
     """
     return options.changed(debug_nans=True)
 

@@ -28,14 +28,24 @@ def initialize(
 ) -> None:
     """Join a group of processes, wait for the rest of it, and start XLA. Call this first.
 
-    Process 0 listens at `coordinator_address`, "host:port", or at `coordinator_bind_address` if
-    that is given. Whoever can reach it is trusted. The first three arguments default to
-    PLAX_COORDINATOR_ADDRESS, PLAX_NUM_PROCESSES and PLAX_PROCESS_ID, which `plax launch` sets.
-    `local_device_ids` chooses among a machine's GPUs.
+    Afterwards `plax.devices()` lists the devices of all the processes. One of them ends with status
+    75 when another fails, falls silent, or finishes while it is needed.
 
-    A process ends with status 75 when another fails, finishes while it is needed, or is silent for
-    `heartbeat_timeout_seconds`. One that finishes waits for the rest: as long as they live, or for
-    `shutdown_timeout_seconds`.
+    Args:
+        coordinator_address: The "host:port" at which process 0 is reached, by default
+            PLAX_COORDINATOR_ADDRESS. `plax launch` sets that variable and the next two. Whoever can
+            reach the address is trusted.
+        num_processes: The size of the group, by default PLAX_NUM_PROCESSES.
+        process_id: The number of this process, from 0, by default PLAX_PROCESS_ID.
+        local_device_ids: Which of this machine's GPUs this process uses. None takes all.
+        cluster_detection_method: None or "deactivate", since plax never looks for a cluster.
+        initialization_timeout: How many seconds to wait for the others to join.
+        heartbeat_timeout_seconds: How long another process may be silent before it counts as
+            failed.
+        shutdown_timeout_seconds: How long a process that has finished waits for the rest. None
+            waits as long as they live.
+        coordinator_bind_address: The "host:port" on which process 0 listens, if that is not
+            `coordinator_address`.
     """
     check_choice(_NAME, "cluster_detection_method", cluster_detection_method, (None, "deactivate"))
     leave_seconds = shutdown_timeout_seconds
@@ -62,7 +72,11 @@ def _seconds(name: str, value: object) -> float:
 
 @public
 def is_initialized() -> bool:
-    """Whether this process has joined a group, and has not left it."""
+    """Whether this process is in a group.
+
+    Returns:
+        True between `initialize` and `shutdown`.
+    """
     return client.joined is not None and not client.joined.has_left
 
 

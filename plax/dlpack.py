@@ -10,5 +10,12 @@ __all__ = ["from_dlpack", "is_supported_dtype"]
 
 @public
 def is_supported_dtype(dtype: DTypeLike) -> bool:
-    """Whether arrays of a dtype can be exchanged: all but random keys can."""
+    """Whether arrays of a dtype can be exchanged by DLPack.
+
+    Args:
+        dtype: A dtype, its name, or a Python type such as `float`.
+
+    Returns:
+        True for every dtype of plax but that of random keys. The other library may have fewer.
+    """
     return as_dtype(dtype) != KEY

@@ -1,4 +1,4 @@
-"""Questions about dtypes, random keys' included."""
+"""Queries about dtypes, including that of random keys."""
 
 from typing import Any
 
@@ -22,7 +22,17 @@ TypePromotionError = DTypeError
 
 @public
 def canonicalize_dtype(dtype: DTypeLike, allow_extended_dtype: bool = False) -> DType:
-    """The dtype that NumPy data of `dtype` takes on entry: at most 32 bits, unless `enable_x64`."""
+    """The dtype that NumPy data takes when it enters plax: at most 32 bits, unless `enable_x64`.
+
+    Args:
+        dtype: A dtype, its name, or a Python type such as `float`.
+        allow_extended_dtype: Whether the dtype of random keys is accepted. Otherwise it is an
+            error.
+
+    Returns:
+        float32 for float64, int32 for int64 and so on, and any narrower dtype as it is. A plax
+        array may still have 64 bits, if `dtype=` or `astype` asked for them.
+    """
     if dtype == float0:
         return float0
     named = as_dtype(dtype)
@@ -33,20 +43,42 @@ def canonicalize_dtype(dtype: DTypeLike, allow_extended_dtype: bool = False) -> 
 
 @public
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
-    """As `plax.numpy.result_type`; with the flag, also whether the result is weak."""
+    """The dtype to which operands promote, as for `plax.numpy.result_type`.
+
+    Args:
+        *args: Arrays, dtypes and Python numbers. The numbers are weak: they adapt to the rest.
+        return_weak_type_flag: Whether to say also if the result is weak.
+
+    Returns:
+        The dtype or, with the flag, a pair of the dtype and a bool.
+    """
     dtype, weak = promotion_of(args)
     return (dtype, weak) if return_weak_type_flag else dtype
 
 
 @public
 def itemsize_bits(dtype: DTypeLike) -> int:
-    """The number of bits in one element."""
+    """The number of bits that one element takes in memory.
+
+    Args:
+        dtype: A dtype, its name, or a Python type such as `float`.
+
+    Returns:
+        Eight times its size in bytes, so 8 for bool and 64 for a random key.
+    """
     return 8 * as_dtype(dtype).itemsize
 
 
 @public
 def scalar_type_of(x: Any) -> type:
-    """The Python type of the elements of `x`: bool, int, float or complex."""
+    """The Python type that corresponds to the elements of an array.
+
+    Args:
+        x: An array, a dtype or a Python number. A random key is an error.
+
+    Returns:
+        One of `bool`, `int`, `float` and `complex`.
+    """
     kind = KINDS[result_type(x)].replace("u", "i")
     if kind == "k":
         raise DTypeError("scalar_type_of: a key is no number.\nGet its own with random.key_data.")

@@ -17,7 +17,10 @@ __all__ = ["ravel_pytree"]
 
 
 class _Unravel:
-    """Equal for trees of equal types, so that it can be a static argument."""
+    """The function from a vector to a pytree that `ravel_pytree` returns.
+
+    It is a class so that those for trees of equal types are equal, and can be static arguments.
+    """
 
     def __init__(self, structure: Any, types: tuple[ArrayType, ...], flat: ArrayType) -> None:
         self._key = structure, types, flat
@@ -45,12 +48,22 @@ class _Unravel:
 
 @public
 def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
-    """The elements of all leaves in one vector, and the function that makes a tree of such a one.
+    """Join all the leaves of a pytree into one vector, as for an optimiser that wants one.
 
-    >>> import plax, plax.numpy as np
-    >>> vector, unravel = plax.flatten_util.ravel_pytree({"w": np.ones((1, 2)), "b": 3.0})
-    >>> print(vector, unravel(2 * vector)["w"])
-    [3. 1. 1.] [[2. 2.]]
+    Args:
+        pytree: A pytree of arrays and numbers.
+
+    Returns:
+        A pair of the vector and a function `unravel`. The vector has the leaves' elements in the
+        order of `tree_flatten`, in the dtype to which they promote. `unravel` makes a tree of the
+        same shapes from such a vector. If the leaves differ in dtype it restores theirs, and
+        otherwise it keeps the dtype of the vector that it is given.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> vector, unravel = plax.flatten_util.ravel_pytree({"w": np.ones((1, 2)), "b": 3.0})
+        >>> print(vector, unravel(2 * vector)["w"])
+        [3. 1. 1.] [[2. 2.]]
     """
     leaves, structure = tree_flatten(pytree)
     arrays = [x.astype(x.dtype) for x in as_arrays(leaves, "ravel_pytree")]

@@ -25,7 +25,11 @@ _running: list[tuple[Any, str]] = []
 
 @public
 def start_trace(log_dir: str | os.PathLike[str]) -> None:
-    """Start a profile of the whole process, which `stop_trace` writes under `log_dir`."""
+    """Start a profile of the whole process, for `stop_trace` to write. Only one runs at a time.
+
+    Args:
+        log_dir: The folder to write to, which is also the one to give TensorBoard or XProf.
+    """
     folder = os.fspath(log_dir)
     default_device()  # only a platform that has started is profiled
     with _lock:
@@ -46,7 +50,16 @@ def stop_trace() -> None:
 
 @contextlib.contextmanager
 def trace(log_dir: str | os.PathLike[str]) -> Iterator[None]:
-    """A context between `start_trace` and `stop_trace`."""
+    """Profile a block, as between `start_trace` and `stop_trace`.
+
+    Work that is still running at the end is missed, so finish with `plax.block_until_ready`.
+
+    Args:
+        log_dir: The folder to write to, which is also the one to give TensorBoard or XProf.
+
+    Returns:
+        A context manager, which writes the profile even if the block raises.
+    """
     start_trace(log_dir)
     try:
         yield
@@ -55,11 +68,23 @@ def trace(log_dir: str | os.PathLike[str]) -> Iterator[None]:
 
 
 class TraceAnnotation(Span):  # type: ignore[misc]
-    """`TraceAnnotation(name, **details)` is a context that shows as a span of the timeline."""
+    """A context manager whose block shows as a span on the timeline of a profile.
+
+    It times the host. To name operations inside a jitted function, use `plax.named_scope`.
+
+    Args:
+        name: The label of the span, given by position.
+        **details: Values to show with it.
+    """
 
 
 class StepTraceAnnotation(TraceAnnotation):
-    """A span that the viewers count as one step, given its `step_num`."""
+    """A `TraceAnnotation` that the viewers count as one step of training.
+
+    Args:
+        name: The label of the span.
+        **details: Values to show with it. `step_num` numbers the step.
+    """
 
     def __init__(self, name: str, **details: Any) -> None:
         super().__init__(name, _r=1, **details)  # XLA's mark of a step
@@ -68,7 +93,16 @@ class StepTraceAnnotation(TraceAnnotation):
 def annotate_function(
     func: Callable[..., Any], name: str | None = None, **details: Any
 ) -> Callable[..., Any]:
-    """`func`, each call of which shows as a span."""
+    """Make each call of a function show as a span on the timeline of a profile.
+
+    Args:
+        func: The function to wrap. With no other argument this works as a decorator.
+        name: The label of the span, by default the function's name.
+        **details: Values to show with it.
+
+    Returns:
+        A function with the same arguments and results.
+    """
 
     def annotated(*args: Any, **kwargs: Any) -> Any:
         with TraceAnnotation(name or name_of(func), **details):

@@ -1,4 +1,4 @@
-"""Meshes of devices, and the ways in which arrays are laid out on them. See docs/sharding.md."""
+"""Meshes of devices, and the ways in which arrays are sharded over them. See docs/sharding.md."""
 
 from typing import Any
 

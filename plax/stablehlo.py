@@ -29,20 +29,28 @@ __all__ = ["export", "load"]
 def load(
     source: str | bytes | os.PathLike[str], entry: str = "main"
 ) -> Callable[..., tuple[Array, ...]]:
-    """The function `entry` of a StableHLO program, which works under every transform.
+    """Import a StableHLO program as a function that works under every transform.
 
-    `source` is text, bytecode or a portable artifact, or the `Path` of a file of one. The function
-    takes flat arrays of the types that the program declares, and returns a tuple. A program with
-    custom calls is native code: load only one that you would trust as such.
+    A program with custom calls is native code: load only one that you would trust as such.
 
-    >>> import plax
-    >>> square = plax.stablehlo.load('''
-    ...   func.func @main(%x: tensor<f32>) -> tensor<f32> {
-    ...     %y = stablehlo.multiply %x, %x : tensor<f32>
-    ...     return %y : tensor<f32>
-    ...   }''')
-    >>> print(plax.grad(lambda x: square(x)[0])(3.0))
-    6.0
+    Args:
+        source: The program as text, bytecode or a portable artifact, or the `Path` of a file of
+            one. A `str` is always taken as text.
+        entry: The name of the function in it to import.
+
+    Returns:
+        A function that takes flat arrays, of exactly the types that the program declares, and
+        returns a tuple of arrays. Python numbers take the declared dtypes.
+
+    Examples:
+        >>> import plax
+        >>> square = plax.stablehlo.load('''
+        ...   func.func @main(%x: tensor<f32>) -> tensor<f32> {
+        ...     %y = stablehlo.multiply %x, %x : tensor<f32>
+        ...     return %y : tensor<f32>
+        ...   }''')
+        >>> print(plax.grad(lambda x: square(x)[0])(3.0))
+        6.0
     """
     return function_of(import_tape(source, entry))
 
@@ -56,17 +64,27 @@ def export(
     platform: str | None = None,
     drop_checks: bool = False,
 ) -> bytes:
-    """`fun` as a portable artifact of a StableHLO `version`, which runs without plax.
+    """Write a function as a portable StableHLO artifact, which runs without plax.
 
-    Its `@main` takes the leaves of `args`, for which `ShapeDtypeStruct`s may stand, and gives the
-    leaves of the result. Arrays that `fun` closes over are in it. It runs on any platform, unless
-    `platform` names one to tune it for. Host callbacks are refused, and so are checks unless
-    `drop_checks` leaves them out.
+    Args:
+        fun: The function to trace. Arrays that it closes over become constants of the program, and
+            so do its static arguments if it is jitted. Host callbacks are refused.
+        *args: Example arguments, of which only the types and shardings count. A `ShapeDtypeStruct`
+            may stand for an array.
+        version: The version of StableHLO to write. The default is one that every supported jaxlib
+            reads.
+        platform: A platform to tune the program for, such as "cpu". With None it runs on any.
+        drop_checks: Whether to leave out calls of `debug.check`, which are otherwise refused.
 
-    >>> import plax
-    >>> slope = plax.stablehlo.export(plax.grad(plax.numpy.sin), 0.0)
-    >>> print(*plax.stablehlo.load(slope)(0.0))
-    1.0
+    Returns:
+        The artifact's bytes. Its `@main` takes the leaves of `args` and gives the leaves of the
+        result. A random key is two uint32 words there.
+
+    Examples:
+        >>> import plax
+        >>> slope = plax.stablehlo.export(plax.grad(plax.numpy.sin), 0.0)
+        >>> print(*plax.stablehlo.load(slope)(0.0))
+        1.0
     """
     check_callable(fun, "export")
     static = fun._static if isinstance(fun, Jitted) else Selection()

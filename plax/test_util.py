@@ -18,12 +18,12 @@ from txpr.types import NDArray, real_dtype
 
 __all__ = ["check_grads"]
 
-# By the bytes of a real number: the step of a difference, and the error that it leaves.
+# The step of a finite difference and the error that it leaves, by the size of a float in bytes.
 _STEPS = {1: 0.25, 2: 5e-2, 4: 2e-3, 8: 1e-5}
 _TOLERANCES = {1: 0.5, 2: 0.1, 4: 2e-3, 8: 1e-5}
 
 
-def _arrays(tree: Any) -> Any:
+def _as_arrays(tree: Any) -> Any:
     leaves, structure = tree_flatten(tree)
     return structure.unflatten(as_arrays(leaves, "check_grads"))
 
@@ -32,7 +32,7 @@ def _inexact(tree: Any) -> list[Array]:
     return [x for x in tree_leaves(tree) if type(x) is Array and x.type.is_inexact]
 
 
-def _wide(x: Array) -> NDArray:
+def _in_double(x: Array) -> NDArray:
     return np.asarray(x).astype(np.complex128 if x.type.kind == "c" else np.float64)
 
 
@@ -54,21 +54,22 @@ class _Checker:
     def check(
         self, f: Callable[..., Any], args: Any, modes: Sequence[str], order: int, title: str
     ) -> None:
-        result = _arrays(f(*args))
+        result = _as_arrays(f(*args))
         width = min((real_dtype(x.dtype).itemsize for x in _inexact((args, result))), default=8)
         step = self._eps or _STEPS[width]
         atol, rtol = (_TOLERANCES[width] if x is None else x for x in (self._atol, self._rtol))
 
-        # A direction that happens to be level shows nothing but rounding, so take the steeper.
+        # Along a direction where `f` happens to be flat only rounding shows, so take the steeper.
         directions = (self._random_like(args) for _ in range(2))
         direction, slopes = max(
-            ((d, _slopes(f, args, d, step)) for d in directions), key=lambda pair: _norm(pair[1])
+            ((d, _finite_differences(f, args, d, step)) for d in directions),
+            key=lambda pair: _norm(pair[1]),
         )
 
-        # What rounding the function's values does to a difference.
+        # The error in a finite difference that comes from rounding the function's values.
         noise = max(
             (
-                np.abs(_wide(y)).max(initial=0) * float(finfo(y.dtype).eps) / step
+                np.abs(_in_double(y)).max(initial=0) * float(finfo(y.dtype).eps) / step
                 for y in _inexact(result)
             ),
             default=0,
@@ -82,7 +83,9 @@ class _Checker:
 
         if "fwd" in modes:
             for tangent, slope in zip(_inexact(jvp(f, args, direction)[1]), slopes, strict=True):
-                compare(_wide(tangent), slope, np.abs(slope).max(initial=0), f"the jvp of {title}")
+                compare(
+                    _in_double(tangent), slope, np.abs(slope).max(initial=0), f"the jvp of {title}"
+                )
             if order > 1:
                 forward = lambda *x: _inexact(jvp(f, x, direction)[1])  # noqa: E731
                 self.check(forward, args, modes, order - 1, f"the jvp of {title}")
@@ -94,20 +97,24 @@ class _Checker:
             def backward(*x: Any) -> list[Array]:
                 return _inexact(vjp(f, *x)[1](weights))
 
-            got = _inner(list(map(_wide, backward(*args))), direction)
+            got = _inner(list(map(_in_double, backward(*args))), direction)
             # The norm is what a projection on random weights usually comes to.
             compare(got, _inner(slopes, weights), _norm(slopes), f"the vjp of {title}")
             if order > 1:
                 self.check(backward, args, modes, order - 1, f"the vjp of {title}")
 
 
-def _slopes(f: Callable[..., Any], args: Any, direction: Any, step: float) -> list[NDArray]:
+def _finite_differences(
+    f: Callable[..., Any], args: Any, direction: Any, step: float
+) -> list[NDArray]:
+    """The central difference of each floating result of `f`, along `direction`."""
+
     def at(shift: float) -> list[Array]:
         moved = tree_map(lambda x, d: x + shift * d if type(d) is Array else x, args, direction)
-        return _inexact(_arrays(f(*moved)))
+        return _inexact(_as_arrays(f(*moved)))
 
     pairs = zip(at(step), at(-step), strict=True)
-    return [(_wide(ahead) - _wide(behind)) / (2 * step) for ahead, behind in pairs]
+    return [(_in_double(ahead) - _in_double(behind)) / (2 * step) for ahead, behind in pairs]
 
 
 def _norm(arrays: Sequence[NDArray]) -> float:
@@ -115,8 +122,9 @@ def _norm(arrays: Sequence[NDArray]) -> float:
 
 
 def _inner(arrays: Sequence[NDArray], tree: Any) -> float:
+    """The real part of the inner product of `arrays` with the floating leaves of `tree`."""
     return float(
-        sum(np.sum(x * _wide(y)).real for x, y in zip(arrays, _inexact(tree), strict=True))
+        sum(np.sum(x * _in_double(y)).real for x, y in zip(arrays, _inexact(tree), strict=True))
     )
 
 
@@ -130,13 +138,26 @@ def check_grads(
     rtol: float | None = None,
     eps: float | None = None,
 ) -> None:
-    """Raise AssertionError unless the derivatives of `f` at `args` match finite differences.
+    """Test the derivatives of a function against finite differences, as for a custom rule.
 
-    Every mixture of `modes` is tried up to `order`, along seeded random directions. The step `eps`
-    and the tolerances suit the narrowest dtype unless they are given.
+    The test is along seeded random directions, so it gives the same answer each time. It is
+    sharpest in float64.
 
-    >>> import plax
-    >>> plax.test_util.check_grads(plax.numpy.tanh, (0.5,), order=2)
+    Args:
+        f: A function of pytrees, with any pytree as its result. Integers are held fixed.
+        args: A tuple of the arguments at which to test it.
+        order: The highest order of derivative to test, at least 1.
+        modes: "fwd" tests `jvp`, and "rev" tests `vjp`. Higher orders try every mixture of them.
+        atol, rtol: The absolute and relative tolerances. The defaults suit the narrowest dtype:
+            2e-3 for float32 and 1e-5 for float64. `atol` is scaled up for derivatives above 1.
+        eps: The step of the central differences, with the same defaults for those two dtypes.
+
+    Raises:
+        AssertionError: If a derivative differs. The message says which.
+
+    Examples:
+        >>> import plax
+        >>> plax.test_util.check_grads(plax.numpy.tanh, (0.5,), order=2)
     """
     modes = [modes] if isinstance(modes, str) else modes
     if not modes or not set(modes) <= {"fwd", "rev"} or order < 1:
@@ -144,7 +165,7 @@ def check_grads(
             f'check_grads: needs modes among "fwd" and "rev" and a positive order, '
             f"got {modes} and {order}."
         )
-    _Checker(atol, rtol, eps).check(f, _arrays(tuple(args)), modes, order, "f")
+    _Checker(atol, rtol, eps).check(f, _as_arrays(tuple(args)), modes, order, "f")
 
 
 def __getattr__(name: str) -> Any:

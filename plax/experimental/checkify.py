@@ -52,27 +52,29 @@ all_checks = automatic_checks | user_checks
 @register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Error:
-    """The first check that failed, if any did. It is a pytree."""
+    """The outcome of a checkified call: the first check that failed, if any did. It is a pytree."""
 
+    # The position among `_sites` of the check that failed, or -1.
     _number: Array
+    # The arrays that the messages of all the checks show.
     _shown: list[Array]
     _sites: CaughtChecks = dataclasses.field(metadata={"static": True})
 
     def _outcomes(self) -> Iterator[tuple[Array, str, list[Array]]]:
-        """For each check: whether it held, its format and its arrays.
+        """For each check: whether it held, the format of its message, and the arrays to show.
 
-        Of a batch, those of the first element that failed.
+        If the error is batched by `vmap`, these are for the first element that failed.
         """
-        lane = xp.unravel_index(xp.argmax(self._number >= 0), self._number.shape)
-        number, shown = xp.asarray(self._number)[lane], map(xp.asarray, self._shown)
+        element = xp.unravel_index(xp.argmax(self._number >= 0), self._number.shape)
+        number, shown = xp.asarray(self._number)[element], map(xp.asarray, self._shown)
         for position, site in enumerate(self._sites):
-            place = f"\n  at {site.source}".replace("{", "{{").replace("}", "}}")
-            format = site.format + place * (site.source is not None)
-            yield number != position, format, [next(shown)[lane] for _ in site.types]
+            location = "" if site.source is None else f"\n  at {site.source}"
+            format = site.format + location.replace("{", "{{").replace("}", "}}")
+            yield number != position, format, [next(shown)[element] for _ in site.types]
 
     @public
     def get(self) -> str | None:
-        """The message, or None if every check held."""
+        """The message of the failure, or None if every check held. Call it outside transforms."""
         if (self._number < 0).all():
             return None
         format, arrays = next((format, arrays) for ok, format, arrays in self._outcomes() if not ok)
@@ -80,19 +82,31 @@ class Error:
 
     @public
     def throw(self) -> None:
-        """As `check_error`."""
+        """Raise `CheckError` if a check failed, as `check_error` does."""
         check_error(self)
 
 
 @public
 def check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
-    """`plax.debug.check`, with JAX's names for its parameters."""
+    """An assertion that `checkify` can catch: `plax.debug.check`, with JAX's parameter names.
+
+    Outside `checkify` a failure raises `CheckError`, under `jit` too.
+
+    Args:
+        pred: Booleans of any shape, all of which must be true.
+        msg: The text of the failure. If values follow, it is a format as for `str.format`.
+        *fmt_args, **fmt_kwargs: The values of its fields, which may be traced arrays.
+    """
     debug.check(pred, msg, *fmt_args, **fmt_kwargs)
 
 
 @public
 def check_error(error: Error) -> None:
-    """Make the checks of `error` again: raise its failure, or pass it to an outer `checkify`."""
+    """Raise the failure that an `Error` holds, or pass it on to an enclosing `checkify`.
+
+    Args:
+        error: The first result of a checkified function. If no check failed, nothing happens.
+    """
     if is_traced(xp.asarray(error._number)):
         for ok, format, arrays in error._outcomes():
             effects.check(ok, format, *arrays)
@@ -104,10 +118,19 @@ def check_error(error: Error) -> None:
 def checkify(
     f: Callable[..., Any], errors: frozenset[ErrorCategory] = user_checks
 ) -> Callable[..., tuple[Error, Any]]:
-    """A function that gives `(error, result)`, where `f` would raise for one of `errors`.
+    """Make a function return the failure of a check as a value, where it would raise.
 
-    The automatic checks are those of `plax.debug.checks`. Checks that are not among `errors` are
-    dropped. Those inside a `shard_map` still raise.
+    Checks inside a `shard_map` still raise.
+
+    Args:
+        f: A function of pytrees. It is traced at each call, so apply `jit` to the result.
+        errors: What to catch, as a union by `|` of `user_checks` for calls of `check`,
+            `nan_checks`, `div_checks` and `index_checks`. `float_checks`, `automatic_checks` and
+            `all_checks` are such unions. Checks that are not among them are dropped.
+
+    Returns:
+        A function of the same arguments that gives `(error, result)`, where `error` is an `Error`.
+        After a failure `f` runs on, so the result may be meaningless.
     """
     check_callable(f, "checkify")
     if not isinstance(errors, set | frozenset) or not errors <= all_checks:

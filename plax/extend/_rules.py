@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,17 @@ _NEEDED_BY = {
 
 
 class Linear(ShapedArray):
-    """Stands, in a transpose rule, for an operand in which the primitive is linear."""
+    """What a transpose rule gets for an operand in which the primitive is linear.
+
+    It has the operand's `shape` and `dtype`, but no value. The rule returns a cotangent for it.
+    """
+
+
+class Lowering(NamedTuple):
+    """A user's lowering rule, which either gives StableHLO text or computes with plax."""
+
+    rule: Callable[..., Any]
+    gives_text: bool
 
 
 def _leaves(result: Any) -> list[Any]:
@@ -51,13 +61,15 @@ def _with_plain_parameters(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class UserPrimitive(Primitive):
+    """The primitive behind a `plax.extend.Primitive`. It runs the user's rules and checks them."""
+
     is_opaque = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.rules: dict[str, Callable[..., Any]] = {}
-        # By platform, or under None for all: whether it gives text, and the rule.
-        self.lowerings: dict[str | None, tuple[bool, Callable[..., Any]]] = {}
+        # By platform, or under None for all of them.
+        self.lowerings: dict[str | None, Lowering] = {}
 
     @property
     def has_numpy_rule(self) -> bool:  # type: ignore[override]
@@ -79,8 +91,8 @@ class UserPrimitive(Primitive):
             raise self._missing(rule)
         return _with_plain_parameters(self.rules[rule])
 
-    def described(self, types: Types, params: Params) -> Any:
-        """What the type rule gives: one description, or several."""
+    def run_type_rule(self, types: Types, params: Params) -> Any:
+        """What the user's type rule returns: one shape and dtype, or a sequence of them."""
         rule, operands = self._rule("type"), [ShapedArray(t.shape, t.dtype) for t in types]
         try:
             return rule(*operands, **params)
@@ -94,12 +106,12 @@ class UserPrimitive(Primitive):
             raise
 
     def _packed(self, op: Op, items: Sequence[Any]) -> Any:
-        """One item for each result of `op`, as the user's rules take them."""
-        is_many = isinstance(self.described([x.type for x in op.operands], op.params), tuple | list)
-        return tuple(items) if is_many else items[0]
+        """One item for each result of `op`: in a tuple if the type rule gives one, else bare."""
+        described = self.run_type_rule([x.type for x in op.operands], op.params)
+        return tuple(items) if isinstance(described, tuple | list) else items[0]
 
     def infer_types(self, types: Types, regions: tuple[()], **params: Any) -> Types:
-        results = _leaves(self.described(types, params))
+        results = _leaves(self.run_type_rule(types, params))
         if not all(hasattr(x, "shape") and hasattr(x, "dtype") for x in results):
             raise ArgumentError(
                 f"{self.name}: its type rule must give ShapeDtypeStructs, got {results!r:.60}."
@@ -148,32 +160,37 @@ class UserPrimitive(Primitive):
     def _record(
         self, rule: str, run: Callable[..., list[Any]], values: Values, wanted: Types
     ) -> list[Value]:
+        """Trace a rule, and add its operations on `values` to the tape that is being built."""
         return current().replay(self._traced(rule, run, [x.type for x in values], wanted), values)
 
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         rule, types = self._rule("JVP"), [x.type for x in op.results]
-        takes, gives = [x.type.is_inexact for x in primals], [type.is_inexact for type in types]
+        in_has_tangent = [x.type.is_inexact for x in primals]
+        out_has_tangent = [type.is_inexact for type in types]
 
         def run(*arrays: Array) -> list[Any]:
             xs, dxs = split_list(arrays, len(primals))
-            none = [np.zeros(x.shape, float0) for x in others(xs, takes)]
-            pair = rule(xs, tuple(merge(takes, dxs, none)), **op.params)
+            zeros = [np.zeros(x.shape, float0) for x in others(xs, in_has_tangent)]
+            pair = rule(xs, tuple(merge(in_has_tangent, dxs, zeros)), **op.params)
             if not is_pair(pair):
                 raise ArgumentError(
                     f"{self.name}: its JVP rule must give a pair (result, tangent)."
                 )
             return [
                 *_leaves(pair[0]),
-                *(x for x, has in zip(_leaves(pair[1]), gives, strict=False) if has),
+                *(x for x, has in zip(_leaves(pair[1]), out_has_tangent, strict=False) if has),
             ]
 
         filled = [
-            instantiate(dx, x.type) for x, dx in chosen(zip(primals, tangents, strict=True), takes)
+            instantiate(dx, x.type)
+            for x, dx in chosen(zip(primals, tangents, strict=True), in_has_tangent)
         ]
-        both = self._record("JVP", run, [*primals, *filled], [*types, *chosen(types, gives)])
-        return both[: len(types)], spread(gives, both[len(types) :], ZERO)
+        both = self._record(
+            "JVP", run, [*primals, *filled], [*types, *chosen(types, out_has_tangent)]
+        )
+        return both[: len(types)], spread(out_has_tangent, both[len(types) :], ZERO)
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         rule, linear = self._rule("transpose"), [not isinstance(x, Value) for x in operands]
@@ -204,13 +221,14 @@ class UserPrimitive(Primitive):
     def count_flops(self, op: Op) -> int:
         return 0
 
-    def spell(self, emitter: Emitter, op: Op, /, *operands: Ssa, **params: Any) -> list[Ssa]:
+    def lower(self, emitter: Emitter, op: Op, /, *operands: Ssa, **params: Any) -> list[Ssa]:
+        """Emit `op` by the user's lowering rule for the platform that is being compiled for."""
         platform, types = emitter.unit.platform, [x.type for x in operands]
         found = self.lowerings.get(platform) or self.lowerings.get(None)
         if found is None:
             raise self._missing("lowering", f" for {platform}")
-        gives_text, rule = found[0], _with_plain_parameters(found[1])
-        if gives_text:
+        rule = _with_plain_parameters(found.rule)
+        if found.gives_text:
             text = rule(*(ShapedArray(t.shape, t.dtype) for t in types), **params)
             return call_text(emitter, op, operands, text)
         wanted = [x.type for x in op.results]
