@@ -18,6 +18,8 @@ from txpr.values import Value
 
 
 def function_of(tape: Tape) -> Callable[..., tuple[Array, ...]]:
+    """`tape` as a function that checks the types of its flat arguments and returns a tuple."""
+
     def imported(*args: Any) -> tuple[Array, ...]:
         if len(args) != len(tape.inputs):
             raise ArgumentError(
@@ -25,7 +27,7 @@ def function_of(tape: Tape) -> Callable[..., tuple[Array, ...]]:
                 f"got {len(args)}.\nPass the leaves of a pytree one by one."
             )
         pairs = enumerate(zip(args, tape.inputs, strict=True))
-        return tuple(call(tape, [_entered(tape, i, *pair) for i, pair in pairs]))
+        return tuple(call(tape, [_as_input(tape, i, *pair) for i, pair in pairs]))
 
     summary = f"An imported program, {describe(tape.input_types)} -> {describe(tape.output_types)}."
     return published(imported, tape.name, summary)
@@ -39,9 +41,14 @@ def call(tape: Tape, arrays: Sequence[Array]) -> list[Array]:
     return apply_all("call", arrays, (tape,), {})
 
 
-def _entered(tape: Tape, position: int, value: Any, input: Value) -> Array:
-    """A Python number takes the declared dtype, and a NumPy array keeps 64 bits for one."""
-    name = f"{tape.name}: argument {position}{f' ({input.name})' * bool(input.name)}"
+def _as_input(tape: Tape, position: int, value: Any, input: Value) -> Array:
+    """An argument as an array of the type that `tape` declares for it.
+
+    A Python number takes the declared dtype, and a NumPy array keeps 64 bits if that has them.
+    """
+    name = f"{tape.name}: argument {position}"
+    if input.name:
+        name += f" ({input.name})"
     wanted = input.type
     if type(value) is Array and value.dtype == KEY and wanted.shape == (*value.shape, 2):
         value = random.key_data(value)

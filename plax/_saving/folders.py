@@ -1,6 +1,6 @@
-"""Where a checkpoint's files are, and how a new one takes the place of the old.
+"""Where a checkpoint's files are, and how a new checkpoint replaces the old atomically.
 
-All is written to a fresh folder and flushed, and then one rename makes it the checkpoint.
+Everything is written to a draft folder and flushed, and then one rename makes it the checkpoint.
 """
 
 import contextlib
@@ -20,11 +20,12 @@ SHARDS = f"plax-shards-{_TOKEN}"
 
 
 def as_path(path: Any, name: str) -> Path:
-    return Path(os.path.realpath(as_given(path, name)))
+    """The user's `path`, checked, made absolute, and with its symbolic links followed."""
+    return Path(os.path.realpath(as_unresolved_path(path, name)))
 
 
-def as_given(path: Any, name: str) -> Path:
-    """Without following links."""
+def as_unresolved_path(path: Any, name: str) -> Path:
+    """The user's `path`, checked and with `~` expanded, but with its symbolic links kept."""
     if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
         raise ArgumentError(f"{name}: the first argument must be a path, got {path!r:.60}.")
     if re.match(r"\w\w+://", text := os.fsdecode(path)):
@@ -42,16 +43,18 @@ def _matching(folder: Path, pattern: str) -> list[Path]:
 
 
 def _drafts(path: Path) -> list[Path]:
+    """The hidden folders beside `path` that saves to it are writing, or have left behind."""
     return _matching(path.parent, re.escape(f".{path.name}.plax-") + _TOKEN)
 
 
-def _stranded(path: Path) -> Path | None:
-    """A new folder, if `commit` was killed after it removed the file that was in the way."""
+def _interrupted_commit(path: Path) -> Path | None:
+    """The finished draft, if `commit` was killed between removing the old file and its rename."""
     return None if path.exists() else next((x for x in _drafts(path) if (x / MAIN).exists()), None)
 
 
 def main_file(path: Path) -> Path:
-    path = _stranded(path) or path
+    """The file that holds the tree of the checkpoint at `path`, which is a file or a folder."""
+    path = _interrupted_commit(path) or path
     return path / MAIN if path.is_dir() else path
 
 
@@ -59,14 +62,14 @@ def begin(path: Path) -> Path:
     """A new folder for a save's files: inside `path` if that is a folder, or else beside it."""
     if (old := main_file(path)).exists() and not _may_be_replaced(old):
         raise CheckpointError(f"{old} exists and is not a safetensors file.\nChoose another path.")
-    tidy(path)
+    remove_leftovers(path)
     token = secrets.token_hex(8)
     root = path if path.is_dir() else path.with_name(f".{path.name}.plax-{token}")
     shards = root / f"plax-shards-{token}"
     new = [x for x in (shards, *shards.parents) if not x.exists()]
     shards.mkdir(parents=True)
     for folder in new:
-        _flush(folder.parent)
+        _fsync(folder.parent)
     return shards
 
 
@@ -77,12 +80,12 @@ def _may_be_replaced(path: Path) -> bool:
         return may_be_safetensors(file.read(9))
 
 
-def seal(file: Path, path: Path) -> None:
-    """Put a new file on the disk, with the permissions of the checkpoint that it replaces."""
+def sync_file(file: Path, path: Path) -> None:
+    """Flush a new file to the disk, with the permissions of the checkpoint that it replaces."""
     old = main_file(path)
-    _flush(file)
+    _fsync(file)
     file.chmod((old if old.exists() else file.parent).stat().st_mode & 0o666)
-    _flush(file.parent)
+    _fsync(file.parent)
 
 
 def commit(path: Path, shards: Path, is_one_file: bool) -> None:
@@ -90,33 +93,34 @@ def commit(path: Path, shards: Path, is_one_file: bool) -> None:
     root = shards.parent
     target = path if is_one_file and root != path else root / MAIN
     os.replace(shards / MAIN, target)
-    _flush(target.parent)
+    _fsync(target.parent)
     if path not in (root, target):
         path.unlink(missing_ok=True)
         os.replace(root, path)
-        _flush(path.parent)
+        _fsync(path.parent)
 
 
-def tidy(path: Path) -> None:
-    """Remove what earlier saves to `path` have left, and the checkpoint does not need."""
-    if stranded := _stranded(path):
+def remove_leftovers(path: Path) -> None:
+    """Finish an interrupted commit to `path`, and delete the drafts and shards no longer needed."""
+    if stranded := _interrupted_commit(path):
         os.replace(stranded, path)
-    litter = _drafts(path)
+    leftovers = _drafts(path)
     with contextlib.suppress(CheckpointError):  # a file that we cannot read may need any of them
         needed = _shards_in_use(path)
-        litter += [x for x in _matching(path, SHARDS) if x.name != needed]
-    for folder in litter:
+        leftovers += [x for x in _matching(path, SHARDS) if x.name != needed]
+    for folder in leftovers:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _shards_in_use(path: Path) -> Any:
+def _shards_in_use(path: Path) -> object:
+    """The name of the folder of shards that the checkpoint at `path` refers to, if any."""
     if not (path / MAIN).exists():
         return None
     with (path / MAIN).open("rb") as file:
         return (TensorFile(path / MAIN, file).record or {}).get("shards")
 
 
-def _flush(path: Path) -> None:
+def _fsync(path: Path) -> None:
     if os.name == "nt" and path.is_dir():  # which Windows cannot open
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)

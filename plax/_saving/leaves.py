@@ -1,4 +1,4 @@
-"""What a checkpoint says of each leaf."""
+"""What a checkpoint records about each leaf: its type, and which files hold which parts."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ _FORMS = ("array", "weak", "numpy", "numpy_scalar", "python")
 
 
 class Leaf(NamedTuple):
-    """An array or a number, cut into equal tiles.
+    """An array or a number, divided into equal tiles.
 
     `form` is what it was in Python, and `grid` the number of tiles along each dimension. `writers`
     has the process whose file holds each tile, row by row, or nothing if the main file has it all.
@@ -29,16 +29,17 @@ class Leaf(NamedTuple):
 
     @property
     def tile(self) -> ArrayType:
+        """The type of one tile."""
         return self.type.with_shape(x // n for x, n in zip(self.type.shape, self.grid, strict=True))
 
     def tiles_in(self, start: Sequence[int], shape: Shape) -> Iterator[tuple[int, Shape]]:
-        """The number and the first index of each tile that meets a box, which is not empty."""
+        """The number and first index of each tile that overlaps a non-empty block of the leaf."""
         sizes = self.tile.shape
         spans = [
             range(x // n, -(-(x + m) // n)) for x, m, n in zip(start, shape, sizes, strict=True)
         ]
-        for place in itertools.product(*spans):
-            corner = tuple(i * size for i, size in zip(place, sizes, strict=True))
+        for position in itertools.product(*spans):
+            corner = tuple(i * size for i, size in zip(position, sizes, strict=True))
             yield self.number_at(corner), corner
 
     def number_at(self, corner: Sequence[int]) -> int:
@@ -73,4 +74,4 @@ def tile_name(name: str, number: int) -> str:
 
 
 def corner_of(index: Sequence[slice]) -> Shape:
-    return tuple(cut.start or 0 for cut in index)
+    return tuple(part.start or 0 for part in index)

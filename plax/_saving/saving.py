@@ -26,27 +26,48 @@ from txpr.types import ArrayType, NDArray
 
 @public
 def save(path: str | os.PathLike[str], tree: Any) -> None:
-    """Write a pytree of arrays, numbers and strings to `path`, for `load` to read.
+    """Write a pytree to disk in the safetensors format, for `load` to read.
 
-    One process writes one safetensors file. Several must all call this, and write a folder in
-    which each has its own shards. Until the new checkpoint is whole and on the disk, the old stays.
+    A checkpoint that is already at `path` stays until the new one is whole and on the disk. In a
+    group of processes all must call this, and each writes its own shards.
+
+    Args:
+        path: Where to write, on a file system that all processes share. One process writes one
+            file, and several write a folder. Missing parent folders are made.
+        tree: A pytree of arrays, random keys, Python numbers, strings and bytes. Classes and their
+            static data are not stored: `load` takes them from its `like`.
+
+    Raises:
+        CheckpointError: If a leaf is traced or of another type, if the processes disagree, or if
+            `path` is a file of another format.
+        OSError: If writing fails, in every process.
+
+    Examples:
+        >>> import tempfile
+        >>> import plax, plax.numpy as np
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     plax.save(f"{folder}/state", {"w": np.ones(2), "step": 7})
+        ...     plax.load(f"{folder}/state")
+        {'w': Array([1., 1.], dtype=float32), 'step': 7}
     """
     job = _Save(path, tree)
     is_first = process_index() == 0
-    _check_alike(_together(job.plan))
+    _check_alike(_in_all_processes(job.plan))
     try:
-        shards = Path(_together(lambda: str(folders.begin(job.path)) if is_first else None)[0])
-        _together(lambda: job.write_shards(shards))
-        _together(lambda: job.commit(shards) if is_first else None)
+        shards = Path(
+            _in_all_processes(lambda: str(folders.begin(job.path)) if is_first else None)[0]
+        )
+        _in_all_processes(lambda: job.write_shards(shards))
+        _in_all_processes(lambda: job.commit(shards) if is_first else None)
     except BaseException:
         if is_first:
             with contextlib.suppress(OSError):
-                folders.tidy(job.path)
+                folders.remove_leftovers(job.path)
         raise
 
 
-def _together(step: Callable[[], Any]) -> list[Any]:
-    """What `step` returns in each process. If it fails in one, it fails in all."""
+def _in_all_processes(step: Callable[[], Any]) -> list[Any]:
+    """Run `step`, and list what it returns in each process. If it fails in one, it fails in all."""
     failure, report = None, dict[str, Any]()
     try:
         report["result"] = step()
@@ -77,6 +98,8 @@ def _check_alike(plans: list[dict[str, str]]) -> None:
 
 
 class _Save:
+    """One process's part in a save: `plan`, `write_shards`, and in process 0 `commit`."""
+
     def __init__(self, path: Any, tree: Any) -> None:
         self._given, self._tree = path, tree
         self._record: dict[str, Any] = {"tree": None, "leaves": {}}
@@ -88,9 +111,9 @@ class _Save:
         return folders.as_path(self._given, "save")
 
     def plan(self) -> dict[str, str]:
-        """Decide who writes what, and return checksums of all in which the processes must agree."""
+        """Decide who writes what. Returns checksums of everything that must be equal everywhere."""
         agreed = {"the path": str(self.path)}
-        self._record["tree"], leaves = trees.take_apart(self._tree)
+        self._record["tree"], leaves = trees.flatten_named(self._tree)
         for name, x in leaves.items():
             try:
                 entry, contents = self._add(name, x)
@@ -101,14 +124,17 @@ class _Save:
         return agreed
 
     def _add(self, name: str, x: Any) -> tuple[Any, str]:
-        """A leaf's entry in the record, and a checksum if every process has a value of its own."""
+        """Plan one leaf. Returns its entry in the record, and a checksum of its contents.
+
+        The checksum is empty unless several processes each hold a copy, which must then be equal.
+        """
         if type(x) in (str, bytes) or (type(x) is int and not -(2**63) <= x < 2**63):
             return {"value": trees.encode_value(x)}, ""
         if is_traced(x):
             raise CheckpointError("a traced array has no contents.\nSave outside jit and grad.")
-        place = placement_of(x)
-        if isinstance(place, NamedSharding) and not place.is_fully_addressable:
-            return self._add_tiles(name, x, place).encode(), ""
+        placement = placement_of(x)
+        if isinstance(placement, NamedSharding) and not placement.is_fully_addressable:
+            return self._add_tiles(name, x, placement).encode(), ""
         array, form = _on_host(x)
         leaf = Leaf.whole(ArrayType(array.shape, array.dtype), form)
         if process_count() == 1:
@@ -117,21 +143,22 @@ class _Save:
         leaf = self._assign(name, leaf, {0: dict.fromkeys(range(process_count()), array)})
         return leaf.encode(), tensors.checksum(tensors.bytes_of(array))
 
-    def _add_tiles(self, name: str, x: Array, place: NamedSharding) -> Leaf:
+    def _add_tiles(self, name: str, x: Array, placement: NamedSharding) -> Leaf:
+        """Plan a leaf that is sharded over several processes, with a tile for each shard."""
         check_usable(x)
         leaf = Leaf.whole(x.type, "weak" if x.weak_type else "array")
         if x.size == 0:
             return self._assign(name, leaf, {0: {0: np.empty(x.shape, x.dtype)}})
-        leaf = leaf._replace(grid=tuple(place.shard_counts(x.ndim)))
-        blocks = iter(buffers.get_blocks(to_buffer(x, place), x.type))
+        leaf = leaf._replace(grid=tuple(placement.shard_counts(x.ndim)))
+        blocks = iter(buffers.get_blocks(to_buffer(x, placement), x.type))
         holders = collections.defaultdict[int, dict[int, Any]](dict)
-        for device, index in place.devices_indices_map(x.shape).items():
+        for device, index in placement.devices_indices_map(x.shape).items():
             block = next(blocks) if device.is_local else None
             holders[leaf.number_at(corner_of(index))][device.process_index] = block
         return self._assign(name, leaf, holders)
 
     def _assign(self, name: str, leaf: Leaf, holders: dict[int, dict[int, Any]]) -> Leaf:
-        """Give each tile to the one with the least to write, of the processes that hold it."""
+        """Give each tile to the process with the least to write, among those that hold it."""
         writers = []
         for number, copies in sorted(holders.items()):
             writers.append(writer := min(copies, key=self._loads.__getitem__))
@@ -157,15 +184,15 @@ class _Save:
         else:
             self._write(shards / folders.MAIN, {}, {**self._record, "shards": shards.name})
         folders.commit(self.path, shards, is_alone)
-        folders.tidy(self.path)
+        folders.remove_leftovers(self.path)
 
     def _write(self, file: Path, arrays: dict[str, NDArray], record: dict[str, Any]) -> None:
         tensors.write(file, arrays, record)
-        folders.seal(file, self.path)
+        folders.sync_file(file, self.path)
 
 
 def _on_host(x: Any) -> tuple[NDArray, str]:
-    """A leaf's contents in full precision, and its form."""
+    """A leaf as a NumPy array in full precision, and its `Leaf.form`."""
     if type(x) is Array:
         check_usable(x)
         return peek(x), "weak" if x.weak_type else "array"

@@ -1,7 +1,7 @@
 """One safetensors file, with our own record and checksums in its metadata.
 
 The library writes it. We read it, as the library cannot slice float8, and refuses a truncated
-file without saying which tensor is cut.
+file without saying which tensor is incomplete.
 """
 
 import contextlib
@@ -46,7 +46,7 @@ _SIGNATURES = {
 }
 
 
-def _as_stored(type: ArrayType) -> ArrayType:
+def _storage_type(type: ArrayType) -> ArrayType:
     """The type of the tensor that has the same bytes, in a dtype that safetensors knows."""
     if type.dtype in _CODES.values():
         return type
@@ -56,7 +56,7 @@ def _as_stored(type: ArrayType) -> ArrayType:
 
 
 def bytes_of(array: NDArray) -> NDArray:
-    """A view, if the array is contiguous."""
+    """The bytes of `array` as a uint8 vector, which is a view if the array is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
@@ -65,10 +65,11 @@ def checksum(data: Any) -> str:
 
 
 def write(path: Path, arrays: Mapping[str, NDArray], record: Mapping[str, Any]) -> None:
+    """Write `arrays` as a safetensors file, with `record` and checksums in its metadata."""
     contents = {name: bytes_of(array) for name, array in arrays.items()}
     specs, sums = {}, {}
     for name, data in contents.items():
-        type = _as_stored(ArrayType(arrays[name].shape, arrays[name].dtype))
+        type = _storage_type(ArrayType(arrays[name].shape, arrays[name].dtype))
         specs[name] = safetensors.TensorSpec(
             dtype=type.dtype.name, shape=type.shape, data_ptr=data.ctypes.data, data_len=data.size
         )
@@ -84,13 +85,13 @@ def write(path: Path, arrays: Mapping[str, NDArray], record: Mapping[str, Any]) 
 
 
 def may_be_safetensors(start: bytes) -> bool:
-    """Whether a file that starts so is one, or what is left of one."""
+    """Whether a file with these first bytes is a safetensors file, perhaps a truncated one."""
     return start[8:9] in b"{ \t\n\r" and not any(start[4:8])
 
 
 @contextlib.contextmanager
 def parsing(path: Path) -> Iterator[None]:
-    """Blame the file for JSON that is not as the format says."""
+    """Turn the Python errors of reading a malformed header into a `CheckpointError`."""
     try:
         yield
     except CheckpointError:
@@ -116,6 +117,8 @@ def as_counts(data: Any) -> Shape:
 
 
 class Tensor(NamedTuple):
+    """Where a tensor starts in its file, and the type that it has once it is read."""
+
     type: ArrayType
     offset: int
     # Its dtype in the file.
@@ -123,7 +126,7 @@ class Tensor(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """Of an element in the file."""
+        """The size of one element in the file, which is less than in memory if it is widened."""
         return _WIDENED[self.code][0] if self.code in _WIDENED else 8 * self.type.dtype.itemsize
 
     @property
@@ -137,7 +140,7 @@ class TensorFile:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self._file = path, file
         self._size = os.fstat(file.fileno()).st_size
-        self._latest: tuple[Any, bytes] = None, b""  # the chunk read last, after its place
+        self._last_chunk: tuple[Any, bytes] = None, b""  # (name, offset), and the bytes
         with parsing(path):
             header = json.loads(self._read_header())
             self.record = self._read_record(header.pop("__metadata__", None) or {})
@@ -171,6 +174,7 @@ class TensorFile:
         return json.loads(metadata["plax.record"])
 
     def _locate(self, header: Mapping[str, Any], base: int) -> dict[str, Tensor]:
+        """The tensors that `header` lists, which must exactly fill the file from byte `base` on."""
         tensors, end = {}, base
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             if entry["dtype"] not in _CODES.keys() | _WIDENED.keys():
@@ -201,9 +205,12 @@ class TensorFile:
         return tensors
 
     def read(self, name: str, type: ArrayType, corner: Sequence[int], out: NDArray) -> None:
-        """Fill `out` with the box that starts at `corner` of the tensor, which holds a `type`."""
+        """Fill `out` with the block of tensor `name` that starts at the index `corner`.
+
+        The tensor must hold an array of `type`.
+        """
         found = self.tensors[name].type if name in self.tensors else "missing"
-        if found is not _as_stored(type):
+        if found is not _storage_type(type):
             raise CheckpointError(
                 f"{self.path} is corrupt: {name!r} should be {type}, but is {found}."
             )
@@ -212,10 +219,13 @@ class TensorFile:
         box = out.squeeze(tuple(i for i in range(type.ndim) if i not in axes))[None]
         shape, start = (1, *(type.shape[i] for i in axes)), (0, *(corner[i] for i in axes))
         self._read_box(name, 0, shape, start, box)
-        self._latest = None, b""  # as there may be hundreds of files
+        self._last_chunk = None, b""  # as there may be hundreds of files
 
     def _read_box(self, name: str, at: int, shape: Shape, corner: Shape, out: NDArray) -> None:
-        """A chunk's worth of rows at a time, of an array of `shape` that starts at byte `at`."""
+        """Fill `out` with a block of the array of `shape` that starts at byte `at` of a tensor.
+
+        About one chunk is in memory at a time: several rows, or by recursion part of a long one.
+        """
         row = math.prod(shape[1:]) * out.itemsize
         step = _CHUNK // row
         for i in range(0, len(out), step or 1):
@@ -245,7 +255,8 @@ class TensorFile:
         return b"".join(self._chunk(name, x)[max(start - x, 0) : stop - x] for x in starts)
 
     def _chunk(self, name: str, start: int) -> memoryview:
-        if self._latest[0] != (name, start):
+        """The chunk of a tensor that starts at byte `start`, once it has passed its checksum."""
+        if self._last_chunk[0] != (name, start):
             tensor = self.tensors[name]
             self._file.seek(tensor.offset + start)
             data = self._file.read(min(_CHUNK, tensor.nbytes - start))
@@ -253,5 +264,5 @@ class TensorFile:
                 sums = None if self.record is None else self.record["checksums"][name]
                 if sums is not None and checksum(data) != sums[start // _CHUNK]:
                     raise CheckpointError(f"{self.path} is corrupt: {name!r} fails its checksum.")
-            self._latest = (name, start), data
-        return memoryview(self._latest[1])
+            self._last_chunk = (name, start), data
+        return memoryview(self._last_chunk[1])

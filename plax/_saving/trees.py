@@ -22,7 +22,7 @@ _AS_TEXT: dict[type, tuple[str, Any, Any]] = {
 
 
 def encode_value(value: Any) -> Any:
-    """A key of a dict, or a leaf that is not a tensor."""
+    """The JSON for a key of a dict, or for a leaf that is not a tensor."""
     if type(value) is tuple:
         return list(map(encode_value, value))
     if type(value) in _AS_TEXT:
@@ -41,7 +41,7 @@ def decode_value(data: Any) -> Any:
 
 
 def _plain(key: Any) -> Any:
-    """A key that can be made again without its class."""
+    """`key` as a built-in value, which `load` can make again without importing its class."""
     if key is None or type(key) in (bool, str, *_AS_TEXT):
         return key
     if isinstance(key, tuple):
@@ -58,12 +58,12 @@ def _plain(key: Any) -> Any:
 
 
 def _key_in(entry: Any) -> Any:
-    """What one step of a path holds."""
+    """The index, dict key or attribute name in one entry of a key path."""
     return next((getattr(entry, x) for x in ("idx", "key", "name") if hasattr(entry, x)), entry)
 
 
-def take_apart(tree: Any) -> tuple[Any, dict[str, Any]]:
-    """The outline of `tree`, and its leaves by their distinct names, in flattening order."""
+def flatten_named(tree: Any) -> tuple[Any, dict[str, Any]]:
+    """The containers of `tree` as JSON, and its leaves by distinct names, in flattening order."""
     leaves: dict[str, Any] = {}
 
     def outline(node: Any, path: tuple[Any, ...]) -> Any:
@@ -93,6 +93,7 @@ def take_apart(tree: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def free_name(path: tuple[Any, ...], taken: Mapping[str, Any]) -> str:
+    """The dotted name for the leaf at `path`, with a suffix if that name is `taken`."""
     dotted = ".".join(map(str, path)).encode(errors="backslashreplace").decode()
     name = stem = dotted or "value"
     count = 1
@@ -102,13 +103,13 @@ def free_name(path: tuple[Any, ...], taken: Mapping[str, Any]) -> str:
     return name
 
 
-def put_together(outline: Any, leaves: Mapping[str, Any]) -> Any:
-    """The tree of plain containers that `outline` describes."""
+def unflatten_named(outline: Any, leaves: Mapping[str, Any]) -> Any:
+    """The tree of built-in containers that an `outline` from `flatten_named` describes."""
     if outline is None:
         return None
     if isinstance(outline, str):
         return leaves[outline]
     [(tag, parts)] = outline.items()
     if tag in _SEQUENCES:
-        return _SEQUENCES[tag](put_together(part, leaves) for part in parts)
-    return _MAPPINGS[tag]((decode_value(key), put_together(part, leaves)) for key, part in parts)
+        return _SEQUENCES[tag](unflatten_named(part, leaves) for part in parts)
+    return _MAPPINGS[tag]((decode_value(key), unflatten_named(part, leaves)) for key, part in parts)

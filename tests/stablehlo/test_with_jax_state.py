@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import plax
-from plax._interop.jax import inward
+from plax._interop.jax import jax_in_plax
 from plax.errors import ArgumentError, DeletedArrayError
 from tests.support import assert_same
 
@@ -130,7 +130,7 @@ def test_the_integers_that_a_jitted_function_traces_are_traced():
     power = plax.from_jax(jax.jit(lambda x, n: x**n, static_argnums=1))
     assert [power(jnp.float32(2), n) for n in (2, 3)] == [4, 8]
     plus = plax.from_jax(jax.jit(lambda x, n: x + n))
-    with unittest.mock.patch.object(inward, "tape_of", wraps=inward.tape_of) as imports:
+    with unittest.mock.patch.object(jax_in_plax, "tape_of", wraps=jax_in_plax.tape_of) as imports:
         assert [plus(jnp.float32(1), n) for n in range(3)] == [1, 2, 3]
     assert imports.call_count == 1
 

@@ -33,7 +33,10 @@ Step: TypeAlias = Any
 
 
 class Graph(NamedTuple):
-    """A pytree in post-order. Each step has its object, and numbers follow any known objects."""
+    """A pytree as the steps that rebuild it, in post-order, with the object that each step makes.
+
+    A reference is a position in `objects`, counted after any objects that were known beforehand.
+    """
 
     steps: list[Step]
     objects: list[Any]
@@ -57,7 +60,7 @@ def is_mutable(node: Any) -> bool:
 
 
 def children_of(node: Any) -> tuple[list[Any], Step]:
-    """The children of a node, and the structure that makes a like node of others."""
+    """The children of a node, and the structure that rebuilds such a node from other children."""
     if is_ref(node):
         return [node[...]], _REF
     owner = registry if registry.is_node(type(node)) else jax.tree_util.default_registry
@@ -67,7 +70,10 @@ def children_of(node: Any) -> tuple[list[Any], Step]:
 
 
 def flatten(tree: Any, known: Mapping[int, int] | None = None, first: int = 0) -> Graph:
-    """`known` gives the numbers, all below `first`, of objects by their `id`."""
+    """The graph of `tree`, whose own objects are numbered from `first`.
+
+    `known` maps the `id` of earlier objects to their numbers. Those become references.
+    """
     graph = Graph([], [], [], [])
     _visit(tree, (), graph, dict(known or {}), first)
     return graph

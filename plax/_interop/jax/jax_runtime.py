@@ -19,7 +19,7 @@ from plax._core.array import Array, from_buffer, placement_of
 from plax._core.buffers import to_buffer, to_host
 from plax._core.coercion import as_array
 from plax._core.program import program_for
-from plax._interop.jax.calls import Flat
+from plax._interop.jax.flat_functions import FlatFunction
 from txpr.types import ArrayType, DType, Shape
 
 
@@ -29,15 +29,15 @@ def is_outside_transforms() -> bool:
 
 
 def tracing_options() -> Hashable:
-    """Those of JAX's options that can change what it traces."""
+    """The current values of the options of JAX that can change what it traces."""
     options: Hashable = jax._src.config.trace_context()
     return options
 
 
 def sole_device(arrays: Sequence[Any]) -> tuple[Device, bool] | None:
-    """Where JAX would run on its `arrays`, and whether the user chose that.
+    """The one device on which JAX would run for `arrays`, and whether they are committed to it.
 
-    None on a mesh, or in another memory than the device's own.
+    None if they are on a mesh, or in another memory than the device's own.
     """
     shardings = {x.sharding for x in arrays if x.committed}
     is_committed = bool(shardings)
@@ -52,7 +52,7 @@ def sole_device(arrays: Sequence[Any]) -> tuple[Device, bool] | None:
 
 
 def first_device() -> tuple[Device, bool]:
-    """As `sole_device`, for arrays that were put nowhere."""
+    """JAX's default device in the form of `sole_device`, for uncommitted arrays."""
     return _device(jax.local_devices()[0]), False
 
 
@@ -72,7 +72,7 @@ def _abstract(shape: Shape, dtype: DType, weak: bool) -> Any:
     return jax.core.ShapedArray(shape, dtype, weak_type=weak)
 
 
-def viewed(x: Any, device: Device, wide: str) -> Array:
+def as_plax_array(x: Any, device: Device, wide: str) -> Array:
     """An argument as an array of plax. One of JAX's keeps its memory if it is on `device`."""
     if not isinstance(x, jax.Array):
         return as_array(x, "from_jax", wide)
@@ -81,20 +81,22 @@ def viewed(x: Any, device: Device, wide: str) -> Array:
     return from_buffer(x, ArrayType(x.shape, x.dtype), x.weak_type, device)
 
 
-def handed_over(x: Array, device: Device, is_committed: bool) -> Any:
+def as_jax_array(x: Array, device: Device, is_committed: bool) -> Any:
     """A result as an array of JAX, in the same memory if it is on `device`."""
     buffer = to_buffer(x, device) if placement_of(x) is device else buffers.put(to_host(x), device)
     abstract = _abstract(x.shape, x.dtype, x.weak_type)
     return type(buffer)(abstract, _sharding(device), [buffer], is_committed, True)
 
 
-def run(flat: Flat, arrays: Sequence[Array], device: Device, is_committed: bool) -> list[Any]:
+def run(
+    flat: FlatFunction, arrays: Sequence[Array], device: Device, is_committed: bool
+) -> list[Any]:
     results = program_for(flat.tape, arrays, device, flat.donated).run(arrays, flat.weak)
-    return [handed_over(x, device, is_committed) for x in results]
+    return [as_jax_array(x, device, is_committed) for x in results]
 
 
 def donated_inputs(jaxpr: Any) -> tuple[int, ...]:
-    """Those that go straight to a `jax.jit` as donated arguments, and are not needed again."""
+    """The positions of the inputs whose last use is as a donated argument of a `jax.jit`."""
     positions = {id(x): i for i, x in enumerate(jaxpr.invars)}
     is_donated: dict[int, bool] = {}
     for equation in jaxpr.eqns:

@@ -17,7 +17,7 @@ _OPAQUE = (*SCALARS, *ARRAYS, *_SHARED, types.NoneType)
 
 
 def attributes_of(x: Any) -> dict[str, Any]:
-    """Those in its `__dict__` and in its slots."""
+    """The attributes that `x` has in its `__dict__` and in its slots."""
     found = dict(getattr(x, "__dict__", ()))
     for name, slot in _slots(type(x)).items():
         with contextlib.suppress(AttributeError):
@@ -36,7 +36,7 @@ def _slots(kind: type) -> dict[str, Any]:
 
 
 def set_attributes(x: Any, values: dict[str, Any], removed: Iterable[str]) -> None:
-    """Go round any `__setattr__`, whose work was done when the values were first set."""
+    """Set and delete attributes without calling `__setattr__`, which already ran while tracing."""
     slots = _slots(type(x))
     for name in attributes_of(x).keys() & removed if removed else ():
         if name in slots:
@@ -51,11 +51,12 @@ def set_attributes(x: Any, values: dict[str, Any], removed: Iterable[str]) -> No
 
 
 def is_same(a: Any, b: Any) -> bool:
+    """Whether two values are one object, or are scalars of the same type and value."""
     return a is b or (type(a) is type(b) and isinstance(a, SCALARS) and repr(a) == repr(b))
 
 
 def _parts(x: Any) -> list[Any]:
-    """All that `x` refers to. A cached property only remembers, so it does not count."""
+    """All that `x` refers to, except cached properties, whose filling in is no change of state."""
     if isinstance(x, types.MethodType):
         return [x.__self__]
     if isinstance(x, dict):
@@ -71,7 +72,7 @@ def _parts(x: Any) -> list[Any]:
 
 
 class Snapshot:
-    """What some objects hold now, and what those hold in turn."""
+    """A record of what some objects refer to, directly or not, to detect a later mutation."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._entries: dict[int, tuple[Any, list[Any]]] = {}
@@ -83,7 +84,7 @@ class Snapshot:
                 pending += parts
 
     def changed(self) -> Any | None:
-        """An object that is no longer as it was."""
+        """An object that has been mutated since the snapshot, or None."""
         for x, before in self._entries.values():
             now = _parts(x)
             if len(now) != len(before) or not all(map(is_same, now, before)):

@@ -1,4 +1,4 @@
-"""What a function does to its arguments.
+"""Finding how a function mutates its arguments, and repeating that at each call.
 
 It is traced on a copy of them. Each node that it changes there is an extra result of the tape, and
 after every call the caller's own node takes on the contents of that result.
@@ -14,12 +14,12 @@ from plax.errors import ArgumentError
 
 
 class Change(NamedTuple):
-    """The new state of the node that has this number among the arguments' objects."""
+    """The contents of a mutated node. `number` is its position in `Graph.objects`."""
 
     number: int
     graph: Graph
     removed_attributes: frozenset[str]
-    # If only arrays took the place of arrays, the old ones.
+    # The old arrays, if the whole change is that other arrays replaced them.
     replaced: list[Any] | None
 
 
@@ -34,8 +34,8 @@ def _read(x: Any) -> _Node:
     return _Node(x, *children_of(x), attributes_of(x))
 
 
-class Watch:
-    """The arguments of a function, from before it is called."""
+class ArgumentWatch:
+    """The state of a function's arguments before a call, to compare with theirs after it."""
 
     def __init__(self, arguments: Any, name: str) -> None:
         self._name = name
@@ -50,7 +50,7 @@ class Watch:
         self._outside = Snapshot([*graph.leaves, *static_data])
 
     def changes(self) -> list[Change]:
-        """Raises for one that cannot be made again."""
+        """The nodes that have been mutated since. A change outside the pytree is an error."""
         if (changed := self._outside.changed()) is not None:
             raise self._refusal(f"a {type(changed).__name__}")
         found = []
@@ -59,28 +59,28 @@ class Watch:
                 continue
             now = _read(before.value)
             self._check_attributes(before, now)
-            if not self._is_like(before, now):
+            if not self._is_unchanged(before, now):
                 others = {key: n for key, n in self.numbers.items() if key != identity}
                 graph = flatten(now.value, others, len(self.graph.objects))
                 removed = frozenset(before.attributes.keys() - now.attributes.keys())
                 found.append(Change(self.numbers[identity], graph, removed, _replaced(before, now)))
         return found
 
-    def _is_like(self, before: _Node, now: _Node) -> bool:
+    def _is_unchanged(self, before: _Node, now: _Node) -> bool:
         return before.structure == now.structure and all(
-            map(self._stands_for, now.children, before.children)
+            map(self._is_equivalent, now.children, before.children)
         )
 
-    def _stands_for(self, new: Any, old: Any) -> bool:
-        """A class may make new containers each time that it is flattened."""
+    def _is_equivalent(self, new: Any, old: Any) -> bool:
+        """Whether a child is as it was, allowing for classes that flatten to fresh containers."""
         if is_same(new, old):
             return True
         if id(new) in self.numbers or not is_node(new) or not is_node(old):
             return False
-        return self._is_like(_read(old), _read(new))
+        return self._is_unchanged(_read(old), _read(new))
 
     def _check_attributes(self, before: _Node, now: _Node) -> None:
-        """A class may leave an attribute out when it is flattened."""
+        """Raise if an attribute has changed that the node's class leaves out when it flattens."""
         for name, value in now.attributes.items():
             is_new = not is_same(value, before.attributes.get(name))
             if is_new and isinstance(value, (*ARRAYS, *SCALARS)):

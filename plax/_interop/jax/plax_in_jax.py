@@ -14,10 +14,10 @@ from plax._base.tracebacks import public
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.coercion import as_arrays
 from plax._core.dtypes import is_wide
-from plax._interop.jax.calls import Flat
+from plax._interop.jax.flat_functions import FlatFunction
 from plax._interop.jax.graphs import flatten, is_ref
 from plax._interop.jax.jax_runtime import is_outside_transforms
-from plax._interop.jax.signatures import Signatures
+from plax._interop.jax.trace_cache import TraceCache
 from plax._staging.functions import check_callable, name_of, wrapping
 from plax._transforms.jit.inspection import make_tape
 from plax._transforms.jit.jit import Jitted
@@ -37,19 +37,27 @@ _call.multiple_results = True
 
 @public
 def to_jax(fun: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of plax as one of JAX, which `jax.jit`, `jax.vmap` and JAX's derivatives take.
+    """Convert a function written in plax to one that `jax.jit`, `jax.vmap` and `jax.grad` take.
 
-    plax traces `fun` once for each signature, and makes its derivatives and its batched forms.
-    Pytrees and changes to arguments are kept, as by `from_jax`.
+    plax traces `fun` once for each signature, and makes its derivatives and its batched forms. What
+    `fun` mutates in its arguments is mutated at every call, which is refused under a transform.
 
-    >>> import jax, plax
-    >>> cube = plax.to_jax(lambda x: x**3)
-    >>> print(jax.grad(jax.grad(cube))(2.0))
-    12.0
+    Args:
+        fun: A function of pytrees, whose leaves are traced as by `from_jax`. It must not use a mesh
+            of plax, and may return 64 bits only under `jax.enable_x64`.
+
+    Returns:
+        A function with the same arguments, which returns JAX's arrays.
+
+    Examples:
+        >>> import jax, plax
+        >>> cube = plax.to_jax(lambda x: x**3)
+        >>> print(jax.grad(jax.grad(cube))(2.0))
+        12.0
     """
     check_callable(fun, "to_jax")
 
-    def tracer(flat: Callable[..., list[Any]], specs: tuple[Any, ...]) -> Flat:
+    def tracer(flat: Callable[..., list[Any]], specs: tuple[Any, ...]) -> FlatFunction:
         tape, results = make_tape(lambda *xs: as_arrays(flat(*xs), "to_jax"), return_shape=True)(
             *specs
         )
@@ -59,9 +67,9 @@ def to_jax(fun: Callable[..., Any]) -> Callable[..., Any]:
                 "Convert the function for one device, and shard that with JAX."
             )
         named = Tape(name_of(fun), tape.inputs, tape.ops, tape.outputs)
-        return Flat(named, tuple(x.weak_type for x in results))
+        return FlatFunction(named, tuple(x.weak_type for x in results))
 
-    signatures = Signatures(fun, "to_jax", random.wrap_key_data, tracer, isinstance(fun, Jitted))
+    cache = TraceCache(fun, "to_jax", random.wrap_key_data, tracer, isinstance(fun, Jitted))
 
     def converted(*args: Any, **kwargs: Any) -> Any:
         given = flatten((args, kwargs))
@@ -70,7 +78,7 @@ def to_jax(fun: Callable[..., Any]) -> Callable[..., Any]:
                 f"to_jax: {name_of(fun)} is given a jax.Ref, which plax does not have.\n"
                 "Pass ref[...], and store the result."
             )
-        traced, arrays = signatures.find(given, _entered)
+        traced, arrays = cache.find(given, _as_inputs)
         tape, weak, _ = traced.flat
         if not is_outside_transforms():
             traced.check_pure(given, "to_jax")
@@ -86,7 +94,7 @@ def to_jax(fun: Callable[..., Any]) -> Callable[..., Any]:
     return wrapping(fun, converted)
 
 
-def _entered(leaves: list[Any]) -> tuple[list[Any], Hashable]:
+def _as_inputs(leaves: list[Any]) -> tuple[list[Any], Hashable]:
     arrays = list(map(jax.numpy.asarray, leaves))
     return arrays, tuple(ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in arrays)
 
@@ -110,6 +118,7 @@ def _types(*avals: Any, tape: Tape) -> list[Any]:
 
 
 def _lower(context: Any, *operands: Any, tape: Tape) -> Any:
+    """JAX's lowering rule: add the StableHLO of `tape` to JAX's module, and call it."""
     outer = context.module_context
     platforms = context.platforms or outer.platforms
     module = mlir.ir.Module.parse(
@@ -126,6 +135,7 @@ def _lower(context: Any, *operands: Any, tape: Tape) -> Any:
 
 @cached_on_tape
 def _linearized(tape: Tape, perturbed: Flags) -> Linearized:
+    """The forward and linear halves of `tape`, with only such residuals as JAX can hold."""
     parts = linearize(tape, perturbed, tuple(x.is_inexact for x in tape.output_types))
     count = len(tape.outputs)
     if not any(is_wide(storage_dtype(x.dtype)) for x in parts.forward.outputs[count:]):

@@ -24,13 +24,13 @@ from txpr.values import Value
 _MARK = "plax_rule"
 
 
-def staged(function: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Any:
-    """A flat function of JAX, as JAX has traced it."""
+def trace_in_jax(function: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Any:
+    """Have JAX trace a flat function for inputs like `specs`, keeping the unused ones."""
     return jax.jit(lambda *xs: function(*xs), keep_unused=True).trace(*specs)
 
 
 def tape_of(traced: Any, name: str, platform: str) -> Tape:
-    """The tape of a `staged` function. A typed key is its two words there."""
+    """The tape of a function from `trace_in_jax`. A typed key is its two words there."""
     meanings: list[Callable[..., Values]] = []
 
     def marked(meaning: Callable[..., Values], results: Sequence[Any], *operands: Any) -> Any:
@@ -49,7 +49,9 @@ def tape_of(traced: Any, name: str, platform: str) -> Tape:
             return mlir.lower_fun(lambda *xs: refusal(*body(*xs)))(context, *operands)
         if params["call_jaxpr"].effects:
             return mlir.lower_fun(body)(context, *operands)  # for the importer to refuse
-        meaning = _Custom(primitive, params, context.avals_in, context.avals_out, platform).record
+        meaning = _CustomCall(
+            primitive, params, context.avals_in, context.avals_out, platform
+        ).record
         return mlir.lower_fun(functools.partial(marked, meaning, context.avals_out))(
             context, *operands
         )
@@ -72,6 +74,8 @@ def tape_of(traced: Any, name: str, platform: str) -> Tape:
 
 
 def _refusing(*results: Value) -> Values:
+    """`results` unchanged, behind a derivative rule that raises when it is needed."""
+
     def refuse() -> Tape:
         raise DerivativeError(
             "from_jax: a custom_jvp or custom_vjp rule inside JAX's shard_map cannot be imported.\n"
@@ -82,21 +86,26 @@ def _refusing(*results: Value) -> Values:
     return bind_all("custom_jvp", results, (identity, Rule("refusal", refuse)))
 
 
-class _Custom:
-    """One call of a function that has a rule. The rule is lowered when a derivative needs it."""
+class _CustomCall:
+    """One call of a `jax.custom_jvp` or `jax.custom_vjp` function.
 
-    def __init__(self, primitive: Any, params: Any, takes: Any, gives: Any, platform: str) -> None:
+    Its body is imported at once, and its rule only when a derivative needs it.
+    """
+
+    def __init__(
+        self, primitive: Any, params: Any, in_avals: Any, out_avals: Any, platform: str
+    ) -> None:
         self._primitive, self._params, self._platform = primitive, params, platform
-        self._takes, self._gives = (
+        self._in_specs, self._out_specs = (
             [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in side]
-            for side in (takes, gives)
+            for side in (in_avals, out_avals)
         )
         self._is_64 = jax.enable_x64.value
         self._name = params["call_jaxpr"].jaxpr.debug_info.func_name
-        self._body = self._tape(jaxpr_as_fun(params["call_jaxpr"]), self._takes)
+        self._body = self._tape(jaxpr_as_fun(params["call_jaxpr"]), self._in_specs)
         is_jvp = primitive is primitives.custom_jvp_call_p
-        self._rule = Rule(f"{self._name}_rule", self._forward if is_jvp else self._from_backward)
-        self._moves = [
+        self._rule = Rule(f"{self._name}_rule", self._jvp if is_jvp else self._jvp_from_vjp)
+        self._is_differentiated = [
             x.is_inexact and i >= params["num_consts"] for i, x in enumerate(self._body.input_types)
         ]
         self._has_tangent = [x.is_inexact for x in self._body.output_types]
@@ -107,41 +116,51 @@ class _Custom:
 
     def _tape(self, function: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Tape:
         with jax.enable_x64(self._is_64):
-            return tape_of(staged(function, specs), self._name, self._platform)
+            return tape_of(trace_in_jax(function, specs), self._name, self._platform)
 
-    def _of_moving(self, operands: Sequence[Any]) -> Callable[..., Any]:
+    def _as_function_of_differentiated(self, operands: Sequence[Any]) -> Callable[..., Any]:
         """The call, as a function of the operands that have tangents."""
 
-        def call(*moving: Any) -> Any:
-            arguments = merge(self._moves, moving, others(operands, self._moves))
+        def call(*differentiated: Any) -> Any:
+            arguments = merge(
+                self._is_differentiated, differentiated, others(operands, self._is_differentiated)
+            )
             return self._primitive.bind(*arguments, **self._primitive.get_bind_params(self._params))
 
         return call
 
-    def _forward(self) -> Tape:
+    def _jvp(self) -> Tape:
+        """The tape of a `custom_jvp` rule: from primals and tangents to results and theirs."""
+
         def rule(*values: Any) -> list[Any]:
-            operands, tangents = split_list(values, len(self._takes))
-            moving = tuple(chosen(operands, self._moves))
-            results, given = jax.jvp(self._of_moving(operands), moving, tangents)
+            operands, tangents = split_list(values, len(self._in_specs))
+            differentiated = tuple(chosen(operands, self._is_differentiated))
+            results, given = jax.jvp(
+                self._as_function_of_differentiated(operands), differentiated, tangents
+            )
             return [*results, *chosen(given, self._has_tangent)]
 
-        return self._tape(rule, [*self._takes, *chosen(self._takes, self._moves)])
+        return self._tape(rule, [*self._in_specs, *chosen(self._in_specs, self._is_differentiated)])
 
-    def _from_backward(self) -> Tape:
+    def _jvp_from_vjp(self) -> Tape:
+        """As `_jvp` for a `custom_vjp` rule, whose backward function is the tangents' transpose."""
+
         def backward(*values: Any) -> Any:
-            operands, cotangents = split_list(values, len(self._takes))
-            call = self._of_moving(operands)
+            operands, cotangents = split_list(values, len(self._in_specs))
+            call = self._as_function_of_differentiated(operands)
             _, pull_back = jax.vjp(
                 lambda *xs: tuple(chosen(call(*xs), self._has_tangent)),
-                *chosen(operands, self._moves),
+                *chosen(operands, self._is_differentiated),
             )
             return pull_back(cotangents)
 
-        transposed = self._tape(backward, [*self._takes, *chosen(self._gives, self._has_tangent)])
+        transposed = self._tape(
+            backward, [*self._in_specs, *chosen(self._out_specs, self._has_tangent)]
+        )
         types = self._body.input_types
 
         def rule(*values: Value) -> Values:
             tangents = bind_all("from_transpose", values, (transposed,), known=len(types))
             return [*self.record(*values[: len(types)]), *tangents]
 
-        return build(self._rule.name, [*types, *chosen(types, self._moves)], rule)
+        return build(self._rule.name, [*types, *chosen(types, self._is_differentiated)], rule)

@@ -3,19 +3,24 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from plax._interop.jax.calls import Flat, Traced, trace
+from plax._interop.jax.flat_functions import FlatFunction, Traced, trace
 from plax._interop.jax.graphs import Graph, is_mutable, is_node
-from plax._interop.jax.leaves import array_flags, in_class, taken_apart, with_integers
+from plax._interop.jax.leaves import array_flags, in_registered_class, split_arrays, with_integers
 from plax._interop.jax.snapshots import Snapshot
 from txpr.types import Flags
 
 _MAX_SIGNATURES = 256
 
 
-class Signatures:
-    """Those of `fun`, for the bridge called `name`.
+class TraceCache:
+    """The traces of `fun`, one for each signature of its arguments.
 
-    `tracer` records a flat function for some types, and `as_keys` makes keys of words there.
+    Args:
+        fun: The function that is being converted.
+        name: "from_jax" or "to_jax", for error messages.
+        as_keys: Makes typed keys of uint32 words, in the library that `fun` is written in.
+        tracer: Records a flat function for some input types, with that library.
+        is_jitted: Whether `fun` is jitted, and so would trace its integer arguments anyway.
     """
 
     def __init__(
@@ -23,7 +28,7 @@ class Signatures:
         fun: Callable[..., Any],
         name: str,
         as_keys: Callable[[Any], Any],
-        tracer: Callable[[Callable[..., list[Any]], Any], Flat],
+        tracer: Callable[[Callable[..., list[Any]], Any], FlatFunction],
         is_jitted: bool,
     ) -> None:
         self._fun, self._name, self._as_keys, self._tracer = fun, name, as_keys, tracer
@@ -37,10 +42,13 @@ class Signatures:
     def find(
         self, given: Graph, enter: Callable[[list[Any]], tuple[list[Any], Hashable]]
     ) -> tuple[Traced, list[Any]]:
-        """The function for these arguments, and its inputs. `enter` gives those and their types."""
+        """The trace for the `given` arguments, made if need be, and its input arrays.
+
+        `enter` converts the traced leaves to those arrays, and gives a key for their types.
+        """
         choices = self._choices(given)
         for is_array in choices:
-            leaves, skeleton = taken_apart(given, is_array, self._name)
+            leaves, skeleton = split_arrays(given, is_array, self._name)
             arrays, types = enter(leaves)
             key, is_last = (skeleton.key, types), is_array is choices[-1]
             traced, statics = self._known.get(key, (None, None))
@@ -69,7 +77,7 @@ class Signatures:
         always = array_flags(given)
         if int not in map(type, given.leaves):
             return [always]
-        choices = [with_integers(given, always, in_class), always]
+        choices = [with_integers(given, always, in_registered_class), always]
         if self._is_jitted:
             choices.insert(0, with_integers(given, always, lambda _: True))
         return list(dict.fromkeys(choices))

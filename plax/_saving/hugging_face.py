@@ -25,7 +25,7 @@ def is_index(path: Path) -> bool:
 
 
 def entry_in(folder: Path, open_file: Opener) -> Path:
-    """The file or the index of the model in a folder that has no checkpoint of `save`."""
+    """The file or index to read in a model's folder, which has no checkpoint of `plax.save`."""
     names = sorted(x for x in os.listdir(folder) if not x.startswith("."))
     if usual := [x for x in _USUAL if x in names]:
         return folder / usual[0]

@@ -1,12 +1,15 @@
-"""A function of pytrees, which may change them, as a tape of flat arrays. Both bridges use it."""
+"""Tracing a function of pytrees, which may mutate them, to a tape of flat arrays.
+
+`from_jax` and `to_jax` both do this, and differ only in whose tracer records the flat function.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from plax._interop.jax.changes import Change, Watch, overwrite
 from plax._interop.jax.graphs import Graph, flatten, is_node
-from plax._interop.jax.leaves import Skeleton, array_flags, in_class_of_jax, taken_apart
+from plax._interop.jax.leaves import Skeleton, array_flags, in_jax_only_class, split_arrays
+from plax._interop.jax.mutations import ArgumentWatch, Change, overwrite
 from plax._staging.functions import name_of
 from plax.errors import ArgumentError
 from txpr.lists import chosen
@@ -16,37 +19,40 @@ from txpr.tape import Tape
 from txpr.types import Flags
 
 
-class Flat(NamedTuple):
-    """What a library's tracer makes of a flat function."""
+class FlatFunction(NamedTuple):
+    """A function from arrays to arrays, as the tracer of plax or of JAX has recorded it."""
 
     tape: Tape
-    # Of the outputs.
+    # Whether each output is weakly typed.
     weak: Flags
-    # The positions of the inputs that the function gives away.
+    # The positions of the inputs that the function donates.
     donated: tuple[int, ...] = ()
 
 
 class _Write(NamedTuple):
-    """A `Change`, without its arrays."""
+    """A `Change` to make after each call, with the arrays that the tape then gives for it."""
 
     number: int
     skeleton: Skeleton
     removed_attributes: frozenset[str]
-    # For each array, the input that it replaces. None unless that is all that changes.
+    # For each array, the position of the input that it replaces. None if more than arrays change.
     replaces: list[int] | None
 
 
 class Traced(NamedTuple):
-    """A function for one signature. The outputs are the result's arrays, then each write's."""
+    """A function of pytrees, traced for one signature.
 
-    flat: Flat
+    The outputs of its tape are the arrays of the result, and then those of each write.
+    """
+
+    flat: FlatFunction
     result: Skeleton
     writes: list[_Write]
     # Whether a class that only JAX knows is among what the function returns or changes.
-    gives_class_of_jax: bool
+    returns_jax_only_class: bool
 
     def finish(self, outputs: Sequence[Any], as_keys: Callable[[Any], Any], given: Graph) -> Any:
-        """Change the `given` arguments as the function does, and give its result."""
+        """From the tape's `outputs`, mutate the `given` arguments and build the result."""
         remaining = iter(outputs)
 
         def filled(skeleton: Skeleton) -> Any:
@@ -59,7 +65,10 @@ class Traced(NamedTuple):
         return result
 
     def check_pure(self, given: Graph, name: str) -> None:
-        """A transform would make the change once, to its own copy, or with its traced arrays."""
+        """Raise if the function mutates its arguments, which is not allowed under a transform.
+
+        The change would be made only once, to the transform's own copy, or with traced arrays.
+        """
         if self.writes:
             node = given.objects[self.writes[0].number]
             raise ArgumentError(
@@ -74,17 +83,20 @@ def trace(
     name: str,
     arguments: Skeleton,
     as_keys: Callable[[Any], Any],
-    tracer: Callable[[Callable[..., list[Any]], Any], Flat],
+    tracer: Callable[[Callable[..., list[Any]], Any], FlatFunction],
     types: Any,
 ) -> Traced:
-    """Have `tracer` record `fun` for inputs of some `types`, for the bridge called `name`."""
+    """Record `fun` with `tracer`, on a copy of the `arguments` whose arrays have these `types`.
+
+    `as_keys` makes the tracing library's keys of uint32 words, and `name` is for error messages.
+    """
     skeletons: list[Skeleton] = []
     writes: list[_Write] = []
     classes: list[bool] = []
 
     def flat(*arrays: Any) -> list[Any]:
         args, kwargs = copy = arguments.filled(arrays, as_keys)
-        watch = Watch(copy, f"{name}: {name_of(fun)}")
+        watch = ArgumentWatch(copy, f"{name}: {name_of(fun)}")
         result = fun(*args, **kwargs)
         changes = watch.changes()
         inputs = {id(x): i for i, x in enumerate(chosen(watch.graph.leaves, arguments.is_array))}
@@ -93,15 +105,15 @@ def trace(
         returned = flatten(result, nodes, len(watch.graph.objects)) if changes else flatten(result)
         outputs = []
         for graph in (returned, *(change.graph for change in changes)):
-            found, skeleton = taken_apart(graph, array_flags(graph), name)
+            found, skeleton = split_arrays(graph, array_flags(graph), name)
             outputs += found
             skeletons.append(skeleton)
-            classes.extend(map(in_class_of_jax, graph.ancestors))
+            classes.extend(map(in_jax_only_class, graph.ancestors))
         writes.extend(_write(*pair, inputs) for pair in zip(changes, skeletons[1:], strict=True))
         return outputs
 
     recorded = tracer(flat, types)
-    return _without_idle_writes(Traced(recorded, skeletons[0], writes, any(classes)))
+    return _without_noop_writes(Traced(recorded, skeletons[0], writes, any(classes)))
 
 
 def _write(change: Change, skeleton: Skeleton, inputs: dict[int, int]) -> _Write:
@@ -112,8 +124,8 @@ def _write(change: Change, skeleton: Skeleton, inputs: dict[int, int]) -> _Write
     )
 
 
-def _without_idle_writes(traced: Traced) -> Traced:
-    """`nnx.jit` sets every variable, if only to the value that it had."""
+def _without_noop_writes(traced: Traced) -> Traced:
+    """Drop the writes that only put an input back, as `nnx.jit` does for every variable."""
     if not traced.writes:
         return traced
     tape, weak, donated = traced.flat
@@ -122,12 +134,12 @@ def _without_idle_writes(traced: Traced) -> Traced:
     for write in traced.writes:
         count = len(write.skeleton.is_key)
         outputs = plain.outputs[len(is_kept) : len(is_kept) + count]
-        is_idle = write.replaces is not None and all(
+        is_noop = write.replaces is not None and all(
             output is plain.inputs[i] and i not in donated
             for output, i in zip(outputs, write.replaces, strict=True)
         )
-        is_kept += [not is_idle] * count
-        if not is_idle:
+        is_kept += [not is_noop] * count
+        if not is_noop:
             writes.append(write)
-    flat = Flat(prune(tape, tuple(is_kept)), tuple(chosen(weak, is_kept)), donated)
+    flat = FlatFunction(prune(tape, tuple(is_kept)), tuple(chosen(weak, is_kept)), donated)
     return traced._replace(flat=flat, writes=writes)
