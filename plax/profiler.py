@@ -73,9 +73,12 @@ class TraceAnnotation(Span):  # type: ignore[misc]
     It times the host. To name operations inside a jitted function, use `plax.named_scope`.
 
     Args:
-        name: The label of the span, given by position.
+        name: The label of the span.
         **details: Values to show with it.
     """
+
+    def __init__(self, name: str, **details: Any) -> None:
+        super().__init__(name, **details)  # spelt out, as `help` cannot read a native signature
 
 
 class StepTraceAnnotation(TraceAnnotation):

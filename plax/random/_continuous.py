@@ -51,8 +51,7 @@ def uniform(
 
     Args:
         key: A random key.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         dtype: A floating dtype. The default is float32, or float64 if a parameter is.
         minval, maxval: The limits, which may be arrays. Where `maxval` is not above `minval`, the
             result is `minval`.
@@ -102,8 +101,7 @@ def rand(
 
     Args:
         key: A random key.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         lower, upper: The limits, which may be arrays.
         dtype: A floating dtype. The default is float32, or float64 if a parameter is.
         out_sharding: How to shard the result. It does not change the values.
@@ -122,8 +120,7 @@ def randn(
 
     Args:
         key: A random key.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         mean, std: The mean and the standard deviation, which may be arrays.
         dtype: A floating or complex dtype. The default is float32, or float64 if a parameter is.
         out_sharding: How to shard the result. It does not change the values.
@@ -396,8 +393,7 @@ def weibull_min(
         key: A random key.
         scale: The positive factor on each sample.
         concentration: The positive shape parameter. With 1 the distribution is exponential.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         dtype: A floating dtype. The default is float32, or float64 if a parameter is.
         out_sharding: How to shard the result. It does not change the values.
 
@@ -417,8 +413,7 @@ def triangular(
         key: A random key.
         left, right: The least and the greatest value, at which the density is 0.
         mode: Where the density peaks, between those two.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         dtype: A floating dtype. The default is float32, or float64 if a parameter is.
         out_sharding: How to shard the result. It does not change the values.
 

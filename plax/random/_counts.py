@@ -202,8 +202,7 @@ def binomial(
         key: A random key.
         n: The number of trials, rounded down if it is a float.
         p: The probability that each succeeds.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         dtype: A floating dtype. The default is float32, or float64 if `p` is.
 
     Returns:

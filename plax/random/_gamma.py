@@ -162,8 +162,7 @@ def beta(key: Key, a: Array, b: Array, shape: Any = None, dtype: DTypeLike = Non
     Args:
         key: A random key.
         a, b: The positive shape parameters. The mean is `a / (a + b)`.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         dtype: A floating dtype. The default is float32, or float64 if a parameter is.
         out_sharding: How to shard the result. It does not change the values.
 
@@ -248,8 +247,7 @@ def f(key: Key, dfnum: Array, dfden: Array, shape: Any = None, dtype: DTypeLike 
     Args:
         key: A random key.
         dfnum, dfden: The positive degrees of freedom of the numerator and of the denominator.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         dtype: A floating dtype. The default is float32, or float64 if a parameter is.
         out_sharding: How to shard the result. It does not change the values.
 

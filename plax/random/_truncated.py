@@ -109,8 +109,7 @@ def truncated_normal(
     Args:
         key: A random key.
         lower, upper: The limits, in standard deviations. Either may be infinite.
-        shape: The shape of the result, by default that of the parameters, which must broadcast to
-            it.
+        shape: The shape of the result, to which the parameters must broadcast. By default theirs.
         dtype: A floating dtype. The default is float32, or float64 if a parameter is.
         out_sharding: How to shard the result. It does not change the values.
 
