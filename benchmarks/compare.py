@@ -65,9 +65,10 @@ def measure(system, workload, steps_too):
 def product_flops(step, *args):
     import plax
     from lowering.pipeline import prepare
+    from lowering.target import target_for
     from txpr.inspection.accounts import entries
 
-    tuned = prepare(plax.make_tape(step)(*args), plax.default_backend())
+    tuned = prepare(plax.make_tape(step)(*args), target_for(plax.default_backend()))
     return sum(x.flops for x in entries(tuned) if x.op.name in ("dot_general", "conv"))
 
 

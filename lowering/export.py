@@ -10,6 +10,7 @@ from lowering.errors import StableHLOError
 from lowering.pipeline import prepare
 from lowering.runtime.bindings.mlir import as_version, serialize, stablehlo_versions
 from lowering.runtime.callbacks import Callback
+from lowering.target import Target
 from txpr.builder import Builder, bind
 from txpr.errors import ArgumentError
 from txpr.memory import collector_paused
@@ -40,7 +41,7 @@ def standalone_text(tape: Tape, platform: str | None, partition: Partition | Non
             f"Use one of {', '.join(_PLATFORMS)}, or None for all."
         )
     platform, devices = platform or ANY_PLATFORM, size_of(partition.mesh) if partition else 1
-    prepared = prepare(tape, platform, tuned=False)
+    prepared = prepare(tape, Target(platform), tuned=False)
     module = emit(prepared, platform, partition=partition, holds_constants=True)
     if module.callbacks:
         callback = typing.cast(Callback, module.callbacks[0])

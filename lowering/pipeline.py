@@ -1,34 +1,20 @@
 """The stages between a traced tape and StableHLO."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from lowering.algebra import as_written
 from lowering.emit import Module, Partition, emit
-from lowering.outline import outline
-from lowering.overlaps import without_overlaps
-from lowering.tuning import rewrites_for
+from lowering.legalize.algebra import as_written
+from lowering.legalize.outline import outline
+from lowering.legalize.overlaps import without_overlaps
+from lowering.target import Target, target_for
+from lowering.tuning import phases_for
+from lowering.tuning.driver import Decision, run_phase
+from lowering.tuning.rules import Rewrite
 from txpr.memory import collector_paused
 from txpr.mesh import size_of
 from txpr.passes.inline import inline
 from txpr.passes.simplify import simplify
 from txpr.tape import Tape
-
-
-def stages(
-    tape: Tape, platform: str, tuned: bool = True, is_partitioned: bool = False
-) -> Iterator[tuple[str, Tape]]:
-    """The name and the result of each pass. The last tape is the one to emit."""
-    yield "inline", (tape := inline(tape))
-    yield "simplify", (tape := simplify(tape))
-    for name, rewrite in rewrites_for(platform, is_partitioned) if tuned else ():
-        yield name, (tape := rewrite(tape))
-    tape = without_overlaps(tape) if platform == "cpu" else tape
-    yield "outline", outline(as_written(tape))
-
-
-def prepare(tape: Tape, platform: str, tuned: bool = True, is_partitioned: bool = False) -> Tape:
-    *_, (_, last) = stages(tape, platform, tuned, is_partitioned)
-    return last
 
 
 @collector_paused()
@@ -41,4 +27,43 @@ def lower(
 ) -> Module:
     """StableHLO for `tape`, which may overwrite the inputs at the positions `donated`."""
     is_partitioned = partition is not None and size_of(partition.mesh) > 1
-    return emit(prepare(tape, platform, tuned, is_partitioned), platform, donated, partition)
+    prepared = prepare(tape, target_for(platform, is_partitioned), tuned)
+    return emit(prepared, platform, donated, partition)
+
+
+def prepare(
+    tape: Tape, target: Target, tuned: bool = True, log: list[Decision] | None = None
+) -> Tape:
+    """The tape to emit, which is the last of the `stages`. Tuning adds its decisions to `log`."""
+    tape = simplify(inline(tape))
+    for rewrites in phases_for(target) if tuned else ():
+        tape = run_phase(tape, rewrites, target, log)
+    return _legalized(tape, target)
+
+
+def _legalized(tape: Tape, target: Target) -> Tape:
+    return outline(as_written(without_overlaps(tape) if target.platform == "cpu" else tape))
+
+
+def stages(tape: Tape, target: Target, tuned: bool = True) -> Iterator[tuple[str, Tape]]:
+    """The name and the result of each pass and each rewrite."""
+    yield "inline", (tape := inline(tape))
+    yield "simplify", (tape := simplify(tape))
+    for rewrites in phases_for(target) if tuned else ():
+        decisions: list[Decision] = []
+        before, tape = tape, run_phase(tape, rewrites, target, decisions)
+        applied = {x.rewrite for x in decisions if x.verdict == "applied"}
+        yield from _within_phase(before, tape, rewrites, applied, target)
+    yield "outline", _legalized(tape, target)
+
+
+def _within_phase(
+    before: Tape, after: Tape, rewrites: Sequence[Rewrite], applied: set[str], target: Target
+) -> Iterator[tuple[str, Tape]]:
+    """The rewrites share one walk, so the stage of each is that walk without the ones after it."""
+    tape = before
+    for count, rewrite in enumerate(rewrites, 1):
+        if rewrite.name in applied:
+            is_last = applied.isdisjoint(x.name for x in rewrites[count:])
+            tape = after if is_last else run_phase(before, rewrites[:count], target)
+        yield rewrite.name, tape

@@ -71,6 +71,44 @@ def _clipped_gradients(rng):
     return function, [(12, 40), (12, 36), (40, 36)]
 
 
+def _moved_outer_products(rng):
+    """Outer products that are transposed, flattened or joined on the way to their reduction."""
+    moves = [
+        lambda g: g,
+        lambda g: g[:, None],
+        lambda g: g.reshape(len(g), -1),
+        lambda g: pnp.concatenate([g.reshape(len(g), -1), g[:, 0].reshape(len(g), -1)], 1),
+        lambda g: pnp.split(pnp.concatenate([g, -g], 1), 2, 1)[1],
+    ]
+    scalings = [
+        lambda g, s: g / s,
+        lambda g, s: abs(g) * (pnp.broadcast_to(s, g.shape) + 1),
+        lambda g, s: pnp.where(s > 0, g * s, g),
+        lambda g, s: pnp.where(s > 0, 0, g),
+        lambda g, s: g**2 + 0,
+    ]
+    first, second, scaling = rng.choice(moves), rng.choice(moves[1:]), rng.choice(scalings)
+    reduction = _one_of(
+        rng,
+        lambda g, s: pnp.tensordot(s, g, 1),
+        lambda g, s: plax.vmap(pnp.vdot)(g, g),
+        lambda g, s: plax.vmap(pnp.linalg.norm)(g),
+        lambda g, s: pnp.linalg.norm(g),
+    )
+    outer = _one_of(
+        rng,
+        plax.vmap(pnp.outer),
+        lambda a, b: (a[:, :, None] @ b[:, None]).mT,
+        lambda a, b: (a[:, :, None] @ b[:, None]).mT[:, None].swapaxes(0, 1)[0],
+    )
+
+    def function(a, b, s):
+        g = first(outer(a, b))
+        return reduction(second(scaling(g, s.reshape(-1, *[1] * (g.ndim - 1)))), s)
+
+    return function, [(12, 40), (12, 36), (12,)]
+
+
 def _counts(rng):
     count, update = _one_of(
         rng,
@@ -162,6 +200,14 @@ def _convolution(rng):
     return function, [(batch, groups * inputs, *space), (groups * outputs, inputs, *window)]
 
 
+def _transposed_convolution(rng):
+    window, padding = rng.integers(2, 5, 2).tolist(), _one_of(rng, "SAME", "VALID")
+    return lambda x, w: lax.conv_transpose(x, w, (2, 2), padding), [
+        (4, 9, 10, 12),
+        (*window, 12, 10),
+    ]
+
+
 def _small_images(rng):
     padding, width = rng.integers(0, 3, (2, 2)).tolist(), int(rng.integers(15, 20))
     layout = "NHWC", "HWIO", "NHWC"
@@ -216,6 +262,11 @@ def _product(rng):
     return lambda x, w: pnp.einsum(formula, abs(x), w), shapes
 
 
+def _transposed_product(rng):
+    rows = int(rng.integers(130, 150))
+    return lambda x, w: (abs(x) @ w).T, [(rows, 40), (40, 130)]
+
+
 def _decoding(rng):
     count = _one_of(rng, 1, 4, 40)
     return lambda table, w, i: table[i] @ w.T, [(512, 512), (512, 512), Indices((count,), 512)]
@@ -256,6 +307,9 @@ MOTIFS = [
     _decoding,
     _outer_products,
     _convolution,
+    *[_moved_outer_products] * 3,
+    _transposed_product,
+    _transposed_convolution,
 ]
 
 

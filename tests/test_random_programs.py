@@ -8,6 +8,7 @@ import pytest
 import plax
 import txpr
 from lowering.pipeline import stages
+from lowering.target import Target
 from tests.derivatives import check_derivatives
 from tests.programs import random_program
 from tests.support import WAYS, assert_same, generator
@@ -32,7 +33,7 @@ def test_nested_regions_agree_with_jax_and_with_finite_differences(seed):
         expected = jax.jit(program(jax))(*arrays)
     for way in WAYS.values():
         assert_same(way(program(plax))(*point), expected, 1e-9)
-    for _, tape in stages(plax.make_tape(program(plax))(*point), "cpu"):
+    for _, tape in stages(plax.make_tape(program(plax))(*point), Target("cpu")):
         assert txpr.parse(str(tape)) == tape
     if seed % 4 < 3:
         function = plax.jit(lambda *x: [program(plax)(*x)])

@@ -4,8 +4,8 @@ CHLO's are not used: its lgamma loses its digits beside the roots, its polygamma
 zero, its zeta underflows early, and its digamma has no poles.
 """
 
-from lowering.algebra import as_written
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule
+from lowering.legalize.algebra import as_written
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.special.rules import Special, expansion
 from txpr.tape import Op

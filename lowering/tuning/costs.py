@@ -1,7 +1,8 @@
-"""The cost model: what things take on a CPU, as measured on x86 with XLA's own kernels.
+"""The cost model: what things take in XLA's kernels for the CPU, relative to one another.
 
-The unit of time is one cheap elementwise operation on one element, about 0.03 ns. A matrix product
-does three FLOPs in that time.
+The unit of time is one cheap elementwise operation on one element, about 0.03 ns on the reference
+machine. A matrix product does three FLOPs in that time. These ratios are facts of XLA. A rewrite
+takes what depends on the processor from its `Target`.
 """
 
 import math
@@ -17,8 +18,6 @@ KERNEL = 2**16
 STRIDED = 8
 # With less arithmetic for each element, a transposition costs a product more than it saves.
 FLOPS_PER_MOVED = 128
-# Work on this many bytes stays in a core's own cache.
-CACHE_BYTES = 2**21
 # A library reduction pays for each row, so a shorter axis is better written out.
 SHORT_AXIS = 8
 

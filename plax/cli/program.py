@@ -9,6 +9,8 @@ import plax
 from lowering import pipeline
 from lowering.emit import Module, Partition, emit
 from lowering.runtime.mesh import Mesh
+from lowering.target import Target, target_for
+from lowering.tuning.driver import Decision
 from plax._base.options import options
 from plax._core.buffers import common_device_or_mesh
 from plax._core.program import program_for
@@ -60,9 +62,14 @@ class Program:
     @functools.cached_property
     def passes(self) -> dict[str, Tape]:
         """The tape after each pass of the pipeline."""
-        is_partitioned = isinstance(self.device_or_mesh, Mesh) and self.device_or_mesh.size > 1
-        found = list(pipeline.stages(self.tape(), self.backend, options.tuning, is_partitioned))
+        found = list(pipeline.stages(self.tape(), self.target, options.tuning))
         return dict(zip(_distinct(name for name, _ in found), (x for _, x in found), strict=True))
+
+    def decisions(self) -> list[Decision]:
+        """What became of each operation that a rewrite matched."""
+        log: list[Decision] = []
+        pipeline.prepare(self.tape(), self.target, options.tuning, log)
+        return log
 
     def stage_names(self) -> list[str]:
         return [*self.steps, *self.passes, *TEXT_STAGES]
@@ -114,14 +121,15 @@ class Program:
         return self._lowered.device_or_mesh
 
     @property
+    def target(self) -> Target:
+        where = self.device_or_mesh
+        if isinstance(where, Mesh):
+            return target_for(where.device_list[0].backend, is_partitioned=where.size > 1)
+        return target_for(where.backend)
+
+    @property
     def backend(self) -> str:
-        return str(
-            (
-                self.device_or_mesh.device_list[0]
-                if isinstance(self.device_or_mesh, Mesh)
-                else self.device_or_mesh
-            ).backend
-        )
+        return self.target.platform
 
     def lower(self, stage: str = "transformed", is_tuned: bool = True) -> Lowered:
         """A stage's tape as `jit` lowers it. What it compiles to takes flat arrays."""

@@ -1,4 +1,4 @@
-"""`plax show`: print a program at one stage."""
+"""`plax show`: print a program at one stage, its stages, or what tuning does to it."""
 
 import argparse
 
@@ -6,12 +6,14 @@ from plax.cli import target
 from plax.cli.listings import lines_at
 from plax.cli.output import CODE, Report, declare_json, plural, table
 from plax.cli.program import TEXT_STAGES, Program
+from plax.cli.rewrites import explained
 from txpr.inspection.accounts import operations
 from txpr.text.dot import as_dot
 
 EXAMPLES = """
 plax show model.py:loss 'f32[4,2]' 'f32[8,4]'
 plax show model.py:loss --args model.py:make_args --transform grad,vmap:16 --stage grad
+plax show model.py:loss --args model.py:make_args --transform grad --rewrites
 plax show saved.txpr --stage stablehlo
 plax show saved.txpr --format dot | dot -Tsvg > graph.svg
 """
@@ -24,7 +26,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
         default="transformed",
         help="traced, a transform, transformed (the default), a pass, tuned, stablehlo or hlo",
     )
-    parser.add_argument("--list-stages", action="store_true", help="list this program's stages")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--list-stages", action="store_true", help="list this program's stages")
+    instead.add_argument(
+        "--rewrites", action="store_true", help="say which rewrites apply, and why others do not"
+    )
     parser.add_argument(
         "--format", choices=("text", "dot"), default="text", help="dot is a graph for Graphviz"
     )
@@ -35,6 +41,8 @@ def run(arguments: argparse.Namespace) -> Report:
     program = target.load(arguments, is_attributed=arguments.format == "dot")
     if arguments.list_stages:
         return _stages(program)
+    if arguments.rewrites:
+        return explained(program)
     stage, colours = program.resolve(arguments.stage), None
     if arguments.format == "dot":
         text = as_dot(program.tape(stage))

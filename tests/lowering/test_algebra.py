@@ -30,6 +30,7 @@ EXACT = {
     "epsilon after a reshape": (lambda p: (1 - p)[:, None] + 1e-9, ONES),
     "epsilon after a negation": (lambda p: -(p - 1) + 1e-9, ONES),
     "epsilon after a name": (lambda p: checkpoint_name(1 - p, "rest") + 1e-9, ONES),
+    "epsilon after a split in one": (lambda p: pnp.split(1 - p, 1)[0] + 1e-9, ONES),
     "epsilon after a call": (lambda p: plax.jit(lambda p: 1 - p)(p) + 1e-9, ONES),
     "epsilon in a branch": (in_branch, ONES),
     "epsilon in a loop": (in_loop, ONES),

@@ -103,7 +103,7 @@ def test_large_constants_are_inputs():
 
 
 def test_a_long_chain_is_cut_into_functions(capsys, monkeypatch):
-    monkeypatch.setattr("lowering.outline._LONGEST_CHAIN", 2000)
+    monkeypatch.setattr("lowering.legalize.outline._LONGEST_CHAIN", 2000)
     offsets = np.zeros(1000, "f4")
 
     def chain(x):

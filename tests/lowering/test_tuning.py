@@ -8,7 +8,8 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.pipeline import prepare
-from lowering.tuning import rewrites_for
+from lowering.target import Target
+from lowering.tuning import REWRITES
 from plax import lax
 from tests import tuning
 from tests.support import ROOT, assert_same, python
@@ -128,7 +129,8 @@ def test_outer_products_are_never_built(use):
     changed, tape = tuned(
         lambda a, b, s: use(outer_products(a, b), s), *["f64[32,32]"] * 2, "f64[32] 1 2"
     )
-    assert changed == {"outer_product"}
+    canonical = {"square_as_product"} if use is OUTER_USES["squares"] else set()
+    assert changed == {"outer_product", *canonical}
     assert max(x.type.size for op in tape.ops for x in op.results) == 32 * 32
 
 
@@ -161,7 +163,8 @@ def test_clipped_gradients_of_examples():
 def test_tuning_is_for_the_cpu_and_can_be_turned_off(option):
     args = np.ones((128, 384), "f4"), np.ones((300, 128), "f4")
     tape = plax.make_tape(layer_gradient)(*args)
-    assert prepare(tape, "cuda") == prepare(tape, "cpu", tuned=False) != prepare(tape, "cpu")
+    cpu = Target("cpu")
+    assert prepare(tape, Target("cuda")) == prepare(tape, cpu, tuned=False) != prepare(tape, cpu)
     jitted = plax.jit(layer_gradient)
     assert ("barrier" in jitted.lower(*args).as_text()) == (plax.default_backend() == "cpu")
     option("tuning", False)
@@ -169,16 +172,20 @@ def test_tuning_is_for_the_cpu_and_can_be_turned_off(option):
 
 
 def test_one_rewrite_can_be_turned_off():
-    code = "from lowering.tuning import rewrites_for; print(*dict(rewrites_for('cpu', False)))"
+    code = """
+        from lowering.tuning import Target, rewrites_for
+        print(*(x.name for x in rewrites_for(Target("cpu"))))
+    """
     names = python(code, PLAX_SKIP_REWRITES="stores, phases").stdout.split()
-    assert set(dict(rewrites_for("cpu", False))) - set(names) == {"stores", "phases"}
+    assert {x.name for x in REWRITES["cpu"]} - set(names) == {"stores", "phases"}
     assert "no rewrite store.\nUse some of" in python(code, PLAX_SKIP_REWRITES="store").stderr
 
 
 def test_every_rewrite_is_in_the_docs():
     text = (ROOT / "docs/tuning.md").read_text("utf-8").partition("## Rewrites")[2]
-    assert re.findall(r"^\| `(\w+)` \|", text.partition("\n## ")[0], re.M) == [
-        *dict(rewrites_for("cpu", False))
+    rows = re.findall(r"^\| `(\w+)` \| (\w+) \| (\w*) \|", text.partition("\n## ")[0], re.M)
+    assert rows == [
+        (x.name, x.phase.name.lower(), "yes" if x.on_mesh else "") for x in REWRITES["cpu"]
     ]
 
 

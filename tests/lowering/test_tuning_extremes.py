@@ -1,6 +1,6 @@
 """A rewrite may change rounding and the order of a sum, and nothing else.
 
-Set PLAX_TEST_SEEDS to try more random programs than the usual 68, or 400 with the slow tests.
+Set PLAX_TEST_SEEDS to try more random programs than the usual 88, or 400 with the slow tests.
 """
 
 import functools
@@ -13,30 +13,31 @@ import plax
 import plax.numpy as pnp
 import txpr
 from lowering.runtime.bindings.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
-from lowering.tuning import rewrites_for
+from lowering.tuning import REWRITES
 from plax import lax
 from tests.error_bounds import bounded, violations
 from tests.large_programs import large_program
-from tests.tuning import operations, rewritten
+from tests.tuning import NO_THRESHOLDS, REFERENCE, compiled, operations, rewritten
 
-SEEDS = range(int(os.environ.get("PLAX_TEST_SEEDS", "68")))
+SEEDS = range(int(os.environ.get("PLAX_TEST_SEEDS", "88")))
 SLOW_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(len(SEEDS), 400)]
 
 
 @functools.cache
-def rewritten_program(seed):
+def rewritten_program(seed, target):
     function, draw = large_program(seed)
     tape = plax.make_tape(function)(*draw())
-    return tape, *rewritten(tape)
+    return tape, *rewritten(tape, target)
 
 
 @pytest.mark.parametrize("seed", [*SEEDS, *SLOW_SEEDS])
-def test_random_programs_differ_from_float64_by_rounding_alone(seed):
+@pytest.mark.parametrize("target", [REFERENCE, NO_THRESHOLDS], ids=["reference", "no_thresholds"])
+def test_random_programs_differ_from_float64_by_rounding_alone(seed, target):
     function, draw = large_program(seed)
-    args, (tape, _, tuned) = draw(), rewritten_program(seed)
+    args, (tape, _, tuned) = draw(), rewritten_program(seed, target)
     runs = [txpr.interpret(tuned, *args)]
-    if seed % 5 == 0:
-        runs.append(plax.tree.leaves(plax.jit(function)(*args)))
+    if seed % 5 == 0 and target is REFERENCE:
+        runs.append(plax.tree.leaves(compiled(function, *args)(*args)))
     for want, *results in zip(bounded(tape, *args), *runs, strict=True):
         for got in map(np.asarray, results):
             is_wrong = violations(got, want)
@@ -44,17 +45,18 @@ def test_random_programs_differ_from_float64_by_rounding_alone(seed):
 
 
 def test_the_random_programs_meet_every_rewrite():
-    idle = set(dict(rewrites_for("cpu", False)))
-    idle.difference_update(*(rewritten_program(seed)[1] for seed in SEEDS))
+    idle = {x.name for x in REWRITES["cpu"]}
+    idle.difference_update(*(rewritten_program(seed, REFERENCE)[1] for seed in SEEDS))
     assert idle == (set() if CPU_CONVOLUTION_SHARES_ONLY_ROWS else {"wide_rows"})
 
 
 def as_written(rewrite, function, *cases, rtol=1e-5):
     """Check that `rewrite` applies, and keeps each element's value, sign and class."""
-    tape, compiled = plax.make_tape(function)(*map(plax.from_numpy, cases[0])), plax.jit(function)
+    examples = [plax.from_numpy(x) for x in cases[0]]
+    tape, run = plax.make_tape(function)(*examples), compiled(function, *examples)
     assert rewrite in rewritten(tape)[0]
     for arrays in cases:
-        got, (want,) = compiled(*map(plax.from_numpy, arrays)), txpr.interpret(tape, *arrays)
+        got, (want,) = run(*map(plax.from_numpy, arrays)), txpr.interpret(tape, *arrays)
         np.testing.assert_allclose(got, want, rtol, 200 * np.finfo(want.dtype).tiny)
         assert not np.any(np.signbit(np.asarray(got)[want == 0]) != np.signbit(want[want == 0]))
 

@@ -6,6 +6,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.pipeline import prepare
+from lowering.target import Target
 from plax import lax
 from tests.tuning import operations, spec, tuned
 
@@ -178,7 +179,9 @@ def test_large_intermediates_stay_in_their_loop(step):
         keys = plax.random.split(plax.random.key(0), len(xs))
         return lax.scan(lambda h, row: step(w, h, *row), xs[0], (xs, keys))
 
-    tape = prepare(plax.make_tape(function)(pnp.ones((32, 32)), pnp.ones((100, 4, 32))), "cpu")
+    tape = prepare(
+        plax.make_tape(function)(pnp.ones((32, 32)), pnp.ones((100, 4, 32))), Target("cpu")
+    )
     assert max(x.type.nbytes for op in tape.ops for x in op.results) < 2**20
 
 

@@ -8,8 +8,9 @@ import pytest
 import plax
 import plax.numpy as pnp
 import txpr
-from lowering import outline
+from lowering.legalize import outline
 from lowering.pipeline import prepare
+from lowering.target import Target
 from plax import lax
 from plax._core import program
 from tests.support import assert_same
@@ -33,7 +34,7 @@ def test_an_unrolled_loop_is_cut_into_a_few_kernels(is_in_loop):
 
     s = np.ones((2, 3), "f4")
     tape = plax.make_tape(function)(s)
-    assert 10 < count("barrier", prepare(tape, "cpu")) < 60
+    assert 10 < count("barrier", prepare(tape, Target("cpu"))) < 60
     assert_same(plax.jit(function)(s), txpr.interpret(tape, s))
 
 
@@ -44,7 +45,7 @@ def test_a_deep_network_is_not_cut():
         return x.sum()
 
     tape = plax.make_tape(plax.grad(network))(np.ones((4, 4), "f4"), np.ones((2, 4), "f4"))
-    prepared = prepare(tape, "cpu")
+    prepared = prepare(tape, Target("cpu"))
     assert count("barrier", prepared) < 10 and count("call", prepared) == 0
 
 
@@ -59,7 +60,7 @@ def test_pieces_of_a_gradient_hand_over_few_residuals(monkeypatch):
 
     x = np.float32(0.1)
     tape = plax.make_tape(plax.value_and_grad(chain))(x)
-    txpr.verify(prepared := prepare(tape, "cpu"))
+    txpr.verify(prepared := prepare(tape, Target("cpu")))
     assert {op.name for op in prepared.ops} == {"call"}
     assert sum(len(op.results) for op in prepared.ops) < 40
     assert txpr.interpret(prepared, x) == txpr.interpret(tape, x)

@@ -1,0 +1,1 @@
+"""Rewrites that move work into and out of a `scan`."""

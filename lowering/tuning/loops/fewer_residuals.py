@@ -1,0 +1,198 @@
+"""Stack less between a forward `scan` and its backward one, and redo the cheap steps.
+
+Reverse mode saves every factor of every derivative, though most are a multiplication away from
+another. The least that has to be saved is a minimum cut between the values that are expensive to
+make and those that the second loop reads.
+"""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable
+
+from lowering.tuning.graph import Graph, use_counts
+from lowering.tuning.loops.body import Body
+from lowering.tuning.patterns import made_by
+from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
+from txpr.builder import Builder, bind, current
+from txpr.passes.rewrite import rewrite as rewrite_each
+from txpr.primitive import Expense, Producers, Values
+from txpr.primitives.regions.loop import Loop
+from txpr.tape import Op, Tape
+from txpr.values import Fixed, Value
+
+# A gate and its slope both come from one operand, and take less time to redo than to stack.
+_GATES = frozenset({"tanh", "logistic", "sech_squared"})
+_ROUNDED = _GATES.union("add sub mul integer_pow convert_element_type".split())
+# Beside its bytes, each stack costs a kernel in each step.
+_BYTES_PER_STACK = 2**10
+# The time to find a minimum cut grows faster than the body does.
+_MAX_OPS = 5000
+
+
+@rewrite(made_by("scan"), Phase.RESIDUALS, on_mesh=True)
+def fewer_residuals(match: Match) -> Outcome:
+    relinked = match.graph.survey(_relinked_loops).get(match.op.results)
+    if relinked is None:
+        return None
+
+    def record() -> Values:
+        # As it is, since the second loop of a pair reads results that the first one has gained.
+        current().ops.append(relinked)
+        return match.op.results
+
+    return Proposal(record)
+
+
+def _relinked_loops(graph: Graph) -> dict[Values, Op]:
+    """For each loop that changes, by its results: a loop that has those results, and maybe more."""
+    loops = [op for op in graph.tape.ops if op.name == "scan"]
+    new = list(loops)
+    # For each stack, the place of the loop that makes it.
+    made: dict[Value, int] = {}
+    for late, op in enumerate(loops):
+        for early in dict.fromkeys(made[x] for x in Loop(op).inputs(op.operands)[2] if x in made):
+            new[early], new[late] = _relinked(new[early], new[late], graph)
+        made.update(dict.fromkeys(Loop(op).outputs(op.results)[1], late))
+    return {old.results: op for old, op in zip(loops, new, strict=True) if op is not old}
+
+
+def _relinked(first: Op, second: Op, graph: Graph) -> tuple[Op, Op]:
+    """The two loops, with the least that will do stacked by the first for the second."""
+    body, reader = Body(first, graph.target), Loop(second)
+    rows = dict(
+        zip(*(body.loop.outputs(x)[1] for x in (first.results, body.tape.outputs)), strict=True)
+    )
+    inputs, operands = reader.inputs(reader.body.inputs), reader.inputs(second.operands)
+    read = {
+        x: rows[stack] for x, stack in zip(inputs[2], operands[2], strict=True) if stack in rows
+    }
+    if len(body.tape.ops) > _MAX_OPS:
+        return first, second
+    reads = Counter(second.operands)
+    free = {y for stack, y in rows.items() if use_counts(graph.tape)[stack] > reads[stack]}
+    saved, redone = _cheapest(body, list(read.values()), free)
+    if len(saved) == len(read) and set(saved) == set(read.values()):
+        return first, second
+
+    stacks = {y: stack for stack, y in rows.items()}
+    added = {y: Value(y.type.stacked(body.length)) for y in saved if y not in stacks}
+    longer = Tape(body.tape.name, body.tape.inputs, body.tape.ops, [*body.tape.outputs, *added])
+    longer = _with_gates_stored(longer, set(added))
+    first = first._replace(regions=(longer,), results=(*first.results, *added.values()))
+
+    redo = Tape("redo", [*body.shared, *body.xs, *saved], redone, read.values())
+    kept = {x: stack for x, stack in zip(inputs[2], operands[2], strict=True) if x not in read}
+    shared, others = ([Value(x.type) for x in group] for group in (body.shared, (*body.xs, *saved)))
+    with Builder(reader.body.name, [*shared, *inputs[0], *inputs[1], *kept, *others]) as builder:
+        again = dict(zip(read, builder.replay(redo, [*shared, *others]), strict=True))
+        shorter = builder.finish(
+            builder.replay(reader.body, [again.get(x, x) for x in reader.body.inputs])
+        )
+    outer_shared, _, outer_xs = body.loop.inputs(first.operands)
+    xs = [*kept.values(), *outer_xs, *map((stacks | added).__getitem__, saved)]
+    return first, reader.like(
+        shorter, [*outer_shared, *operands[0]], operands[1], xs, second.results
+    )
+
+
+def _with_gates_stored(body: Tape, saved: set[Value]) -> Tape:
+    """XLA does not vectorise a kernel that sums the inputs of several gates and applies them."""
+    sums = saved.intersection(op.operands[0] for op in body.ops if op.name == "split")
+
+    def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
+        if op.name != "add" or op.results[0] not in sums:
+            return None
+        return [bind("barrier", operands[0] + operands[1])]
+
+    return rewrite_each(body, rule, lambda region: region) if sums else body
+
+
+def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[Value], list[Op]]:
+    """The values to save, and the operations that make the `wanted` ones of them."""
+
+    given, compared = {*body.shared, *body.xs}, _compared(body)
+
+    def made_from(x: Value) -> tuple[Value, ...] | None:
+        if isinstance(x, Fixed) or x in given:
+            return ()
+        op = body.producers.get(x)
+        return op.operands if op and _is_redone(op) and x not in compared else None
+
+    # Each value is an edge from its start to its end, as wide as its stack.
+    widths: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+    pending, seen = list(wanted), set(wanted)
+    while pending:
+        x = pending.pop()
+        widths[x, "start"][x, "end"] = 0 if x in free else x.type.nbytes + _BYTES_PER_STACK
+        sources = made_from(x)
+        for source in ["source"] if sources is None else [(y, "end") for y in sources]:
+            widths[source][x, "start"] = math.inf
+        pending.extend(y for y in dict.fromkeys(sources or ()) if y not in seen)
+        seen.update(sources or ())
+    for x in wanted:
+        widths[x, "end"]["sink"] = math.inf
+    beyond = _sink_side(widths)
+
+    saved: list[Value] = []
+    redone: set[Value] = set()
+    pending, seen = wanted[::-1], set()
+    while pending:
+        if (x := pending.pop()) not in seen:
+            seen.add(x)
+            if (x, "start") in beyond or made_from(x) == ():
+                redone.add(x)
+                pending.extend(made_from(x) or ())
+            else:
+                saved.append(x)
+    return saved, [op for op in body.tape.ops if not redone.isdisjoint(op.results)]
+
+
+def _is_redone(op: Op) -> bool:
+    """Whether `op` takes less time to compute again than to stack."""
+    return op.primitive.expense is Expense.CHEAP or op.primitive.is_movement or op.name in _GATES
+
+
+def _compared(body: Body) -> set[Value]:
+    """The rounded floats whose very bits reach a comparison, and so may not be computed again.
+
+    Another loop may fuse a multiplication and an addition that this one did not. Then no element
+    would equal the maximum that was saved, and its gradient would be lost.
+    """
+    reaching: set[Value] = set()
+    rounded: set[Value] = set()
+    for op in reversed(body.tape.ops):
+        is_reached = not reaching.isdisjoint(op.results)
+        if is_reached and op.name in _ROUNDED:
+            rounded.update(op.results)
+        elif op.primitive.is_comparison or (is_reached and _is_redone(op)):
+            reaching.update(x for x in op.operands if x.type.is_inexact)
+    return rounded
+
+
+def _sink_side(widths: defaultdict[Hashable, dict[Hashable, float]]) -> set[Hashable]:
+    """The nodes after the minimum cut that lies nearest to the sink, by augmenting paths."""
+    # Searching from the sink, so the edges are kept by their heads.
+    into: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+    for tail, edges in widths.items():
+        for head, width in edges.items():
+            into[head][tail] = width
+    while True:
+        toward: dict[Hashable, Hashable] = {"sink": None}
+        queue: deque[Hashable] = deque(toward)
+        while queue and "source" not in toward:
+            head = queue.popleft()
+            for tail, width in into[head].items():
+                if width > 0 and tail not in toward:
+                    toward[tail] = head
+                    queue.append(tail)
+        if "source" not in toward:
+            return set(toward)
+        path: list[tuple[Hashable, Hashable]] = []
+        tail = "source"
+        while toward[tail] is not None:
+            path.append((tail, toward[tail]))
+            tail = toward[tail]
+        flow = min(into[head][tail] for tail, head in path)
+        for tail, head in path:
+            into[head][tail] -= flow
+            into[tail][head] = into[tail].get(head, 0) + flow

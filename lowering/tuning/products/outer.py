@@ -1,0 +1,134 @@
+"""Recognising outer products, and what is made from them by scaling and moving."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lowering.tuning.graph import Graph
+from lowering.tuning.shapes import Spread, spread, spread_of
+from txpr.lists import at
+from txpr.primitive import Producers, Values
+from txpr.primitives.dot import free_axes
+from txpr.tape import Op
+from txpr.types import BOOL, FLOAT, Axes
+from txpr.values import Value, is_literal
+
+# A smaller product costs less than the kernels that its factors would need.
+MIN_SIZE = 2**14
+# How many operations may lie between an outer product and its reduction.
+MAX_STEPS = 16
+# The same with the movements among them.
+_MAX_SEARCH = 2 * MAX_STEPS
+
+
+class Outer(NamedTuple):
+    """A product with no sum. Both factors have its batch axes, and each has some of the others."""
+
+    left: Spread
+    right: Spread
+
+    @property
+    def sides(self) -> tuple[Axes, Axes]:
+        return self.left.axes, self.right.axes
+
+
+def outer_of(op: Op, producer: Producers) -> Outer | None:
+    """The factors of `op`, if it is an outer product of floats that is larger than they are."""
+    if op.name == "dot_general":
+        factors = _factors_of_dot(op)
+    elif op.name == "mul":
+        spreads = (spread_of(x, producer(x)) for x in op.operands)
+        factors = [x for x in spreads if x is not None]
+    else:
+        return None
+    (result,) = op.results
+    if len(factors) != 2 or result.type.kind != FLOAT:
+        return None
+    left, right = sorted(factors, key=lambda factor: factor.axes)
+    sizes = [math.prod(at(result.shape, axes)) for axes in (left.axes, right.axes)]
+    is_covered = math.prod(at(result.shape, {*left.axes, *right.axes})) == result.type.size
+    return Outer(left, right) if is_covered and result.type.size > sum(sizes) else None
+
+
+def _factors_of_dot(op: Op) -> list[Spread]:
+    contracting, batch = op.params["contracting"], op.params["batch"]
+    if math.prod(at(op.operands[0].shape, contracting[0])) != 1:
+        return []
+    factors, start = [], len(batch[0])
+    for side, x in enumerate(op.operands):
+        free = free_axes(x.ndim, side, contracting, batch)
+        places = [*enumerate(batch[side]), *enumerate(free, start)]
+        factors.append(spread(x, {axis: place for place, axis in places}))
+        start += len(free)
+    return factors
+
+
+def is_scaling(op: Op) -> bool:
+    """Whether `op` may keep the form of an outer product, given such products and small scales."""
+    if op.name == "add":
+        return any(is_literal(x, 0) for x in op.operands)
+    return op.name in ("mul", "div", "neg", "abs", "select", "stop_gradient", "name")
+
+
+def _passes_on(op: Op, is_from_outer: Callable[[Value], bool], producer: Producers) -> bool:
+    """Whether the results of `op` are outer products that have only been scaled and moved."""
+    if op.primitive.is_movement:
+        is_copied = op.primitive.is_expansion and op.results[0].type.size > op.operands[0].type.size
+        return not is_copied and any(map(is_from_outer, op.operands))
+    if not is_scaling(op) and op.name not in ("integer_pow", "pow"):
+        return False
+    large = [x for x in op.operands if x.dtype != BOOL and not spread_of(x, producer(x))]
+    return bool(large) and all(map(is_from_outer, large))
+
+
+def reduces_outer_product(graph: Graph) -> bool:
+    """Whether a large outer product reaches a sum, a norm or a product with a vector."""
+    if not graph.target.has_thresholds:
+        return True
+    found: set[Value] = set()
+    for op in graph.tape.ops:
+        name = op.primitive.name
+        if found and not found.isdisjoint(op.operands):
+            is_dot_with_vector = name == "dot_general" and vector_side(op) is not None
+            if is_dot_with_vector or name in ("reduce_sum", "reduce_norm"):
+                return True
+            if _passes_on(op, found.__contains__, graph.producer):
+                found.update(op.results)
+        elif name in ("dot_general", "mul") and _is_large_outer(op, graph.producer):
+            found.update(op.results)
+    return False
+
+
+def _is_large_outer(op: Op, producer: Producers) -> bool:
+    return op.results[0].type.size >= MIN_SIZE and outer_of(op, producer) is not None
+
+
+def vector_side(product: Op) -> int | None:
+    """The operand of a `dot_general` whose free axes all have size 1, if there is one."""
+    contracting, batch = product.params["contracting"], product.params["batch"]
+    for side in (1, 0):
+        x = product.operands[side]
+        if set(at(x.shape, free_axes(x.ndim, side, contracting, batch))) <= {1}:
+            return side
+    return None
+
+
+def unless_from_outer_product(values: Values, graph: Graph) -> str | None:
+    """The objection to a canonical form of `values`, unless all come from large outer products."""
+    known = graph.survey(_no_answers)
+
+    def is_from_outer(x: Value, depth: int = 0) -> bool:
+        if x not in known:
+            op = graph.producer(x) if depth < _MAX_SEARCH and x.type.size >= MIN_SIZE else None
+            known[x] = op is not None and (
+                _is_large_outer(op, graph.producer)
+                or _passes_on(op, lambda y: is_from_outer(y, depth + 1), graph.producer)
+            )
+        return known[x]
+
+    return None if all(map(is_from_outer, values)) else "it is not made from a large outer product"
+
+
+def _no_answers(graph: Graph) -> dict[Value, bool]:
+    """Where a walk notes which values come from outer products, as it finds that out."""
+    return {}

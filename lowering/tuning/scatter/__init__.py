@@ -1,0 +1,1 @@
+"""Rewrites of scatters, which are mostly the gradients of lookups."""
