@@ -15,7 +15,10 @@ from txpr.values import Value, recorder
 
 
 class Builder:
-    """Collects type-checked operations. Each gets the source line that is in `source` then."""
+    """Collects the operations of a tape, and checks their types. Use it in a `with` block.
+
+    Each operation gets the source line that the attribute `source` has when it is recorded.
+    """
 
     def __init__(self, name: str, inputs: Iterable[Value] = (), ops: Iterable[Op] = ()) -> None:
         self.name = name
@@ -36,6 +39,7 @@ class Builder:
             error.locate(self.source)
 
     def input(self, type: ArrayType, name: str = "") -> Value:
+        """Add an input to the tape."""
         value = Value(type, name)
         self.inputs.append(value)
         return value
@@ -47,6 +51,7 @@ class Builder:
         params: Params,
         regions: tuple[Region, ...] = (),
     ) -> tuple[Value, ...]:
+        """Add an operation, and return its results, whose types come from the type rule."""
         if primitive.defaults:
             params = {**primitive.defaults, **params}
         types = primitive.infer_types([x.type for x in operands], regions, **params)
@@ -74,10 +79,12 @@ class Builder:
         return [new.get(x, x) for x in tape.outputs]
 
     def finish(self, outputs: Iterable[Value]) -> Tape:
+        """The tape of all that has been recorded, with these `outputs`."""
         return Tape(self.name, self.inputs, self.ops, outputs)
 
 
 def current() -> Builder:
+    """The innermost open builder."""
     return cast(Builder, recorder.get())
 
 

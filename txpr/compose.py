@@ -86,6 +86,7 @@ def iota(shape: Shape, axis: int, dtype: DType) -> Value:
 
 
 def add_batch(x: Value, size: int) -> Value:
+    """`size` copies of `x` along a new first axis."""
     return broadcast(x, (size, *x.shape), range(1, x.ndim + 1))
 
 

@@ -19,4 +19,5 @@ def cost(op: Op) -> Cost:
 
 @cached_on_tape
 def total_flops(tape: Tape) -> int:
+    """The arithmetic of all operations of `tape`, those in regions included."""
     return sum(op.primitive.count_flops(op) for op in tape.ops)

@@ -6,19 +6,26 @@ from txpr.source import Source, user_source
 
 
 class Error(Exception):
-    """The base of every error that plax raises on purpose."""
+    """The base of every error that plax raises on purpose.
+
+    Its text gives the cause, the way out where there is one, and the user's line.
+
+    Attributes:
+        message: The text without that line.
+        source: The user's `file`, `line` and `function`, or None if none is known.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.message = message
         self.source = user_source()
-        self._is_placed = False
+        self._is_located = False
 
     def locate(self, source: Source | None) -> None:
         """Blame `source`, or the line found so far if it is None. The first caller decides."""
-        if not self._is_placed:
+        if not self._is_located:
             self.source = source or self.source
-            self._is_placed = True
+            self._is_located = True
 
     def __str__(self) -> str:
         return f"{self.message}\n  at {self.source}" if self.source else self.message
@@ -38,7 +45,7 @@ class ArgumentError(Error, TypeError, ValueError):
 
 
 class ShardingError(Error, ValueError):
-    """A mesh, a layout on it or a collective does not fit the rest."""
+    """A mesh, a sharding or a collective does not fit the rest."""
 
 
 class DerivativeError(Error, TypeError, ValueError):
@@ -62,11 +69,15 @@ class IndexOutOfRangeError(CheckError, IndexError):
 
 
 class VerifyError(Error, ValueError):
-    """A tape is not well formed."""
+    """A tape is not well formed. The message says which operation is at fault, and why."""
 
 
 class ParseError(Error, ValueError):
-    """A text is not a well-formed tape. `line` and `column` count from 1."""
+    """A text is not a well-formed tape.
+
+    Attributes:
+        line, column: Where the mistake is, both counted from 1.
+    """
 
     def __init__(self, message: str, line: int = 1, column: int = 1) -> None:
         super().__init__(message)
@@ -89,6 +100,7 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 def log(message: str) -> None:
+    """Write a warning to the logger "plax"."""
     import logging  # which most programs can start without
 
     logging.getLogger("plax").warning(message)

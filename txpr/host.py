@@ -16,7 +16,7 @@ Function: TypeAlias = Callable[..., Sequence[NDArray]]
 
 
 class HostFunction(str):
-    """A name that no other function has in any process, and that keeps its own alive."""
+    """A name for a Python function, unique across processes, that keeps the function alive."""
 
     function: Function
 
@@ -31,11 +31,12 @@ _alive: weakref.WeakValueDictionary[str, HostFunction] = weakref.WeakValueDictio
 
 
 def revived(name: str) -> str:
-    """The living function of this name, if there is one."""
+    """The `HostFunction` of this name if it is still alive, and otherwise just the name."""
     return _alive.get(name, name)
 
 
 def resolve(name: str) -> Function:
+    """The function that a tape calls by `name`."""
     if (found := _alive.get(name)) is None:
         raise ArgumentError(
             f"the tape calls the Python function {name}, which its text does not hold.\n"

@@ -26,17 +26,27 @@ _runs: contextvars.ContextVar[list[Run] | None] = contextvars.ContextVar("runs",
 
 
 def interpret(tape: Tape, *arrays: Any) -> tuple[NDArray, ...]:
-    """Run `tape` on `arrays` without XLA, and return its outputs as new NumPy arrays.
+    """Run a tape with NumPy alone, one operation after another.
 
-    Arrays must have the types of the tape's inputs. A Python number takes its input's dtype.
+    Nothing is compiled. Effects such as prints and checks happen in tape order, and NumPy's
+    warnings about overflow and NaN are silenced, as XLA gives none.
 
-    >>> import txpr
-    >>> tape = txpr.parse('''tape double(x: f32[]) -> (f32[]) {
-    ...   %0: f32[] = add x, x
-    ...   return %0
-    ... }''')
-    >>> txpr.interpret(tape, 1.5)
-    (array(3., dtype=float32),)
+    Args:
+        tape: The program, from `plax.make_tape` or `txpr.parse`.
+        *arrays: One for each input of the tape, of just its shape and dtype: nothing is promoted or
+            broadcast. A Python number takes its input's dtype, if it is of a kind that fits.
+
+    Returns:
+        A tuple with a NumPy array for each output. They share no memory with the arguments.
+
+    Examples:
+        >>> import txpr
+        >>> tape = txpr.parse('''tape double(x: f32[]) -> (f32[]) {
+        ...   %0: f32[] = add x, x
+        ...   return %0
+        ... }''')
+        >>> txpr.interpret(tape, 1.5)
+        (array(3., dtype=float32),)
     """
     if len(arrays) != len(tape.inputs):
         raise ArgumentError(
@@ -80,9 +90,9 @@ def run(tape: Tape, arrays: Sequence[NDArray]) -> list[NDArray]:
 
 
 def runs_inside(op: Op, operands: Sequence[NDArray]) -> list[Run]:
-    """What `op` does with its regions: the steps of a loop, the branch that is taken, and so on.
+    """Run `op`, and list the runs of its regions: the steps of a loop, or the branch taken.
 
-    Each operation in them gets a new context, so its own regions are not among these.
+    Each operation in them gets a new context, so the runs of its own regions are not listed.
     """
     runs: list[Run] = []
     context = silent()
@@ -98,7 +108,7 @@ def evaluate(
     regions: tuple[Region, ...],
     types: Types,
 ) -> list[NDArray]:
-    """Run one NumPy rule, silently."""
+    """Run the NumPy rule of one primitive without warnings, and round its results to `types`."""
     return silent().run(_rounded, primitive, arrays, params, regions, types)
 
 
@@ -121,7 +131,7 @@ def walk(
     step: Callable[[Op, list[T]], Sequence[T]],
     load: Callable[[Fixed], T],
 ) -> list[T]:
-    """Run `step` on each operation in turn, letting go of every value after its last use."""
+    """Run `step` on each operation in order, letting go of every value after its last use."""
     held: dict[Value, T] = dict(zip(tape.inputs, inputs, strict=True))
 
     def read(values: tuple[Value, ...]) -> list[T]:
@@ -136,6 +146,7 @@ def walk(
 
 @cached_on_tape
 def _last_uses(tape: Tape) -> list[set[Value]]:
+    """For each operation, the values that nothing after it needs."""
     needed_later = set(tape.outputs)
     last_uses = []
     for op in reversed(tape.ops):

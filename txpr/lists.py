@@ -11,10 +11,12 @@ U = TypeVar("U")
 
 
 def chosen(items: Iterable[T], flags: Iterable[bool]) -> list[T]:
+    """The items whose flag is true."""
     return [item for item, flag in zip(items, flags, strict=True) if flag]
 
 
 def others(items: Iterable[T], flags: Iterable[bool]) -> list[T]:
+    """The items whose flag is false."""
     return [item for item, flag in zip(items, flags, strict=True) if not flag]
 
 
@@ -25,7 +27,7 @@ def merge(flags: Iterable[bool], flagged: Iterable[T], rest: Iterable[U]) -> lis
 
 
 def spread(flags: Iterable[bool], flagged: Iterable[T], filler: U) -> list[T | U]:
-    """Undo `chosen`, with `filler` in the other places."""
+    """Undo `chosen`, with `filler` at the other positions."""
     return merge(flags, flagged, itertools.repeat(filler))
 
 
@@ -36,10 +38,12 @@ def split_list(items: Sequence[T], *counts: int) -> list[tuple[T, ...]]:
 
 
 def either(a: Iterable[bool], b: Iterable[bool]) -> Flags:
+    """The elementwise `or` of two lists of flags."""
     return tuple(x or y for x, y in zip(a, b, strict=True))
 
 
 def without(items: Iterable[T], positions: Sequence[int]) -> tuple[T, ...]:
+    """The items that are not at `positions`."""
     return tuple(item for i, item in enumerate(items) if i not in positions)
 
 
@@ -49,18 +53,20 @@ def with_ones(shape: Iterable[int], axes: Sequence[int]) -> tuple[int, ...]:
 
 
 def at(items: Sequence[T], positions: Iterable[int]) -> tuple[T, ...]:
+    """The items at `positions`."""
     return tuple(items[i] for i in positions)
 
 
 def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that undoes this one."""
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
 
 
-def moving(rank: int, sources: Sequence[int], places: Sequence[int]) -> tuple[int, ...]:
-    """The permutation that takes axes to new places, and keeps the others in order."""
+def moving(rank: int, sources: Sequence[int], destinations: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that takes axes to their `destinations`, and keeps the others in order."""
     order = list(without(range(rank), sources))
-    for place, axis in sorted(zip(places, sources, strict=True)):
-        order.insert(place, axis)
+    for destination, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(destination, axis)
     return tuple(order)
 
 

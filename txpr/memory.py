@@ -7,7 +7,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Operations form no cycles, yet the collector would spend a quarter of a pass walking them."""
+    """Turn Python's cycle collector off within the block.
+
+    Operations form no cycles, yet it would spend a quarter of a pass walking them.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""A mesh, and the layout of an array on it, as the parameters of an operation say them."""
+"""A mesh, and the sharding of an array on it, as the parameters of an operation give them."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -9,7 +9,7 @@ from txpr.types import ArrayType
 
 # The name and the size of each axis.
 MeshAxes: TypeAlias = tuple[tuple[str, int], ...]
-# For each dimension of an array, the mesh axes that cut it, the coarsest first.
+# For each dimension of an array, the mesh axes that shard it, the coarsest first.
 Dims: TypeAlias = tuple[tuple[str, ...], ...]
 # As `Dims`, where None leaves a dimension to the compiler.
 OpenDims: TypeAlias = tuple[tuple[str, ...] | None, ...]
@@ -18,14 +18,17 @@ Varying: TypeAlias = frozenset[tuple[str, int]]
 
 
 def size_of(axes: Iterable[tuple[str, int]]) -> int:
+    """The number of devices along these axes."""
     return math.prod(size for _, size in axes)
 
 
 def names_in(dims: OpenDims) -> list[str]:
+    """The mesh axes that shard any dimension."""
     return [name for names in dims for name in names or ()]
 
 
 def named_axes(names: Collection[str], mesh: MeshAxes) -> Varying:
+    """The axes of `mesh` that have these `names`, each with its size."""
     return frozenset(axis for axis in mesh if axis[0] in names)
 
 
@@ -38,8 +41,8 @@ def check_mesh(subject: str, mesh: MeshAxes, devices: tuple[int, ...]) -> None:
     is_sound = len(sizes) == len(mesh) and min(sizes.values(), default=1) > 0
     if not is_sound or not len(devices) == len(set(devices)) == size_of(mesh):
         raise ShardingError(
-            f"{subject}: the mesh {describe_mesh(mesh)} needs distinct names and one device for "
-            f"each place, got the devices {list(devices)}."
+            f"{subject}: the mesh {describe_mesh(mesh)} needs distinct names and as many "
+            f"distinct devices as its size, got the devices {list(devices)}."
         )
 
 
@@ -49,19 +52,19 @@ def check_names(subject: str, dims: OpenDims, mesh: MeshAxes) -> None:
         if name not in dict(mesh):
             raise ShardingError(
                 f"{subject}: the axis {name!r} is not in the mesh {describe_mesh(mesh)}.\n"
-                "Name one of its axes, or None for a dimension that is not cut."
+                "Name one of its axes, or None for a dimension that is not sharded."
             )
         if names.count(name) > 1:
-            raise ShardingError(f"{subject}: the mesh axis {name!r} can cut only one dimension.")
+            raise ShardingError(f"{subject}: the mesh axis {name!r} can shard only one dimension.")
 
 
 def block_type(subject: str, type: ArrayType, dims: OpenDims, mesh: MeshAxes) -> ArrayType:
-    """The type of the part that one device holds. Dimensions past `dims` are not cut."""
+    """The type of the part that one device holds. Dimensions past `dims` are whole."""
     check_names(subject, dims, mesh)
     if len(dims) > type.ndim:
         raise ShardingError(
             f"{subject}: the PartitionSpec has {len(dims)} entries, but {type} has {type.ndim} "
-            "dimensions.\nGive a scalar, or an array that is not cut, the spec P()."
+            "dimensions.\nGive a scalar, or an array that is not sharded, the spec P()."
         )
     sizes, shape = dict(mesh), list(type.shape)
     for dim, names in enumerate(dims):
@@ -71,7 +74,7 @@ def block_type(subject: str, type: ArrayType, dims: OpenDims, mesh: MeshAxes) ->
                 f"{subject}: dimension {dim} of {type} has size {shape[dim]}, which is not "
                 f"divisible by {count}, the size of the mesh axis "
                 f"{' by '.join(map(repr, names or ()))}.\n"
-                "Pad the array, or cut another dimension."
+                "Pad the array, or shard another dimension."
             )
         shape[dim] //= count
     return type.with_shape(shape)
@@ -88,4 +91,5 @@ def whole_type(subject: str, block: ArrayType, dims: Dims, mesh: MeshAxes) -> Ar
 
 
 def padded(dims: Dims, rank: int) -> Dims:
+    """`dims` with an entry for each of `rank` dimensions."""
     return (*dims, *[()] * (rank - len(dims)))

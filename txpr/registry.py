@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class Registry(dict[str, T]):
-    """A missing name is looked for in the modules of `on_demand`, which few programs need."""
+    """A table that imports the modules `on_demand`, which few programs need, for a missing name."""
 
     def __init__(self, package: str, on_demand: str) -> None:
         super().__init__()

@@ -22,6 +22,7 @@ class Source(NamedTuple):
 
     @property
     def file_and_line(self) -> str:
+        """As `model.py:12`, without the folder."""
         return f"{os.path.basename(self.file)}:{self.line}"
 
     def __str__(self) -> str:
@@ -34,6 +35,7 @@ def _is_library(module: str | None) -> bool:
 
 
 def is_library_frame(frame: FrameType) -> bool:
+    """Whether `frame` runs our code, or that of a library through which a user's call comes."""
     return _is_library(frame.f_globals.get("__name__"))
 
 

@@ -35,6 +35,7 @@ Tangent: TypeAlias = Value | Zero
 
 
 def instantiate(tangent: Tangent, type: ArrayType) -> Value:
+    """A tangent as a value: an array of zeros in the place of `ZERO`."""
     return Literal(type, 0) if isinstance(tangent, Zero) else tangent
 
 
@@ -74,9 +75,11 @@ class Cotangent(NamedTuple):
         return recorder.get().bind("select", (self.mask, self.value, zero), {})
 
     def restricted(self, mask: Value) -> Cotangent:
+        """The same cotangent, of which only the elements within `mask` count."""
         return Cotangent(self.value, mask if self.mask is None else self.mask & mask)
 
     def plus(self, other: Cotangent) -> Cotangent:
+        """The sum, in which an element counts if it does in either term."""
         if self.mask is other.mask:
             are_settled = self.is_settled and other.is_settled
             return Cotangent(self.value + other.value, self.mask, are_settled)

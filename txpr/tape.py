@@ -38,7 +38,16 @@ MAX_RULE_DEPTH = 8
 
 
 class Op(NamedTuple):
-    """One use of a primitive."""
+    """One use of a primitive.
+
+    Attributes:
+        primitive: What it does.
+        operands: The values that it reads.
+        params: Its static parameters by name, all hashable, with the defaults filled in.
+        regions: The tapes that it runs, such as a loop's body, and any derivative rule.
+        results: The values that it defines.
+        source: The user's line that it comes from.
+    """
 
     primitive: Primitive
     operands: tuple[Value, ...]
@@ -49,6 +58,7 @@ class Op(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The name of the primitive."""
         return self.primitive.name
 
     @property
@@ -65,10 +75,12 @@ class Op(NamedTuple):
 
     @property
     def has_effects(self) -> bool:
+        """Whether it acts on the world, itself or in a region that it runs."""
         return has_effects(self.primitive, self.regions)
 
 
 def has_effects(primitive: Primitive, regions: tuple[Region, ...]) -> bool:
+    """As `Op.has_effects`, for an operation that is yet to be recorded."""
     if regions and any(isinstance(region, Tape) and region.has_effects for region in regions):
         return True
     return primitive.has_effect
@@ -77,8 +89,23 @@ def has_effects(primitive: Primitive, regions: tuple[Region, ...]) -> bool:
 class Tape:
     """A function of arrays, as a list of strict operations. `str` gives its text.
 
-    Tapes are equal when they do the same operations on the same constants; names and source lines
-    do not count.
+    `plax.make_tape` makes one from a Python function, and `txpr.parse` from text. A tape never
+    changes. Two are equal when they do the same operations on the same constants; names and source
+    lines do not count.
+
+    Attributes:
+        name: What its text and error messages call it.
+        inputs: The values that it takes, each with a `type` and perhaps a `name`.
+        ops: Its operations in order. Each has a `name`, `operands`, `params`, `regions`, `results`
+            and a `source`.
+        outputs: The values that it gives.
+
+    Examples:
+        >>> import plax
+        >>> import plax.numpy as np
+        >>> tape = plax.make_tape(lambda x: np.sin(x) * x)(np.ones(3))
+        >>> [op.name for op in tape.ops], tape.output_types
+        (['sin', 'mul'], (f32[3],))
     """
 
     # The printers are written in terms of this class, so they install themselves.
@@ -96,14 +123,17 @@ class Tape:
 
     @property
     def input_types(self) -> tuple[ArrayType, ...]:
+        """The type of each input, which has a `shape` and a `dtype`."""
         return tuple(value.type for value in self.inputs)
 
     @property
     def output_types(self) -> tuple[ArrayType, ...]:
+        """The type of each output, which has a `shape` and a `dtype`."""
         return tuple(value.type for value in self.outputs)
 
     @functools.cached_property
     def has_effects(self) -> bool:
+        """Whether running it does more than give outputs, as a print or a check does."""
         return any(op.has_effects for op in self.ops)
 
     @functools.cached_property
@@ -155,7 +185,8 @@ class Tape:
             if left is right or (id(left), id(right)) in seen:
                 continue
             seen.add((id(left), id(right)))
-            depth += isinstance(left, Rule)
+            if isinstance(left, Rule):
+                depth += 1
             a, b = _contents(left, depth), _contents(right, depth)
             if a is None or b is None:
                 if a is not b:
@@ -175,10 +206,10 @@ class Tape:
 
 
 class Rule:
-    """A region that is traced when first needed, and then kept. It may refer to itself.
+    """A custom derivative rule: a region that is traced when first needed, and then kept.
 
-    A derivative rule that can skip work for tangents that are zero has a way to `specialise`: given
-    which tangents may be nonzero, that gives a tape of the same types.
+    It may refer to itself. One that can skip work for tangents that are zero has a way to
+    `specialise`: given which tangents may be nonzero, that gives a tape of the same types.
     """
 
     def __init__(
@@ -194,11 +225,13 @@ class Rule:
         self.traced: Tape | None = None
 
     def force(self) -> Tape:
+        """The rule's tape, which the first call traces."""
         if self.traced is None:
             self.traced = self._trace()
         return self.traced
 
     def specialised(self, perturbed: Flags) -> Tape:
+        """The rule's tape for when only the `perturbed` operands have tangents."""
         if self._specialise is None:
             return self.force()
         if perturbed not in self._derived:
@@ -236,7 +269,8 @@ def definitions(tape: Tape) -> list[tuple[Region, Tape | None]]:
     while pending:
         region, depth = pending.popleft()
         if id(region) not in found:
-            depth += isinstance(region, Rule)
+            if isinstance(region, Rule):
+                depth += 1
             contents = _contents(region, depth)
             found[id(region)] = region, contents
             if contents is not None:
@@ -245,7 +279,7 @@ def definitions(tape: Tape) -> list[tuple[Region, Tape | None]]:
 
 
 def cached_on_tape(derive: Callable[Concatenate[Tape, P], T]) -> Callable[Concatenate[Tape, P], T]:
-    """Keep a function's result on its tape, so that a region is transformed once for all uses."""
+    """Cache a function's result on its tape, so that a region is transformed once for all uses."""
 
     @functools.wraps(derive)
     def remembering(tape: Tape, /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -61,7 +61,10 @@ ANY = "biufck"
 
 
 class ArrayType:
-    """The type of an array. Equal types are one object, so they compare and hash by identity."""
+    """The type of an array. Equal types are one object, so they compare and hash by identity.
+
+    `kind` is NumPy's letter for the dtype: "b", "i", "u", "f" or "c", or "k" for a random key.
+    """
 
     __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "size")
 
@@ -164,4 +167,5 @@ def counter_dtype(count: int) -> DType:
 
 
 def describe(types: Iterable[ArrayType]) -> str:
+    """Types as a message shows them: `(f32[3], i32[])`."""
     return f"({', '.join(map(str, types))})"

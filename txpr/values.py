@@ -84,6 +84,7 @@ class Fixed(Value):
     __slots__ = ()
 
     def to_numpy(self) -> NDArray:
+        """The contents, which must not be written to."""
         raise NotImplementedError
 
     @property
@@ -132,7 +133,7 @@ class Constant(Fixed):
         super().__init__(type)
         self.data = data
         self.is_sharded = is_sharded
-        # For one that was computed from Python numbers, a way to the same in 64 bits.
+        # If it was computed from Python numbers: a function that computes it again in 64 bits.
         self.twin: Callable[[], Fixed] | None = None
         self._digest: bytes | None = None
 
@@ -152,4 +153,5 @@ class Constant(Fixed):
 
 
 def is_literal(value: Value, number: float) -> bool:
+    """Whether `value` is known to be `number` throughout."""
     return isinstance(value, Literal) and bool(value.scalar == number)

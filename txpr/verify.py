@@ -15,7 +15,23 @@ from txpr.values import Fixed, Value
 
 
 def verify(tape: Tape) -> None:
-    """Raise `VerifyError` unless `tape` and all its regions are well formed."""
+    """Raise `VerifyError` unless a tape and all its regions are well formed.
+
+    Each value must be defined once and before it is used, and each operation must have the
+    operands, parameters, regions and result types that its primitive's type rule lays down.
+
+    Args:
+        tape: The tape to check. Its custom derivative rules are traced and checked too, except
+            for one that raises when it is traced.
+
+    Examples:
+        >>> import plax, txpr
+        >>> tape = plax.make_tape(lambda x: -(x * x))(1.0)
+        >>> txpr.verify(tape)
+        >>> txpr.verify(txpr.Tape("broken", tape.inputs, tape.ops[1:], tape.outputs))
+        Traceback (most recent call last):
+        txpr.errors.VerifyError: operation 0 of broken: a value of type f32[] is used but not yet...
+    """
     for _, contents in definitions(tape):
         if contents is not None:
             _verify_body(contents)
@@ -91,6 +107,7 @@ def _signature(primitive: Primitive) -> inspect.Signature:
 
 
 def _conforms(value: Any, annotation: Any) -> bool:
+    """Whether `value` is of the type that an `annotation` in a type rule declares."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         return any(_conforms(value, option) for option in arguments)

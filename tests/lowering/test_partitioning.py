@@ -36,7 +36,7 @@ def pairs(x, indices):
     return lax.gather(x, indices, lax.GatherDimensionNumbers((), (0, 1), (0, 1)), (1, 1))
 
 
-# A function, and each of its arguments with the way in which it is cut.
+# A function, and each of its arguments with the way in which it is sharded.
 CASES = {
     "an update that is moved in range": (
         lambda x, i: lax.dynamic_update_slice(x, 2 * x[:1], (i, 0)),
@@ -68,11 +68,11 @@ CASES = {
         scatter_add((), (1,), (1,), (0,), (0,)),
         [("f32[4,4]", P(None, BOTH)), ("i32[4,8,8,1] 0 4", P("y", "x")), ("f32[4,8,8]", P())],
     ),
-    "a gather whose index vectors are cut": (
+    "a gather whose index vectors are sharded": (
         pairs,
         [("f32[4,4]", P("y")), ("i32[2] 0 4", P("x"))],
     ),
-    "a convolution along a cut axis": (
+    "a convolution along a sharded axis": (
         conv((1,), [(1, 1)]),
         [("f32[3,1,8]", P(None, None, "x")), ("f32[1,1,3]", P())],
     ),
@@ -88,7 +88,7 @@ CASES = {
         conv((1,), "VALID", feature_group_count=8),
         [("f32[1,32,2]", P(None, ("y", "x"))), ("f32[32,4,1]", P("x"))],
     ),
-    "a Fourier transform along a cut axis": (
+    "a Fourier transform along a sharded axis": (
         lambda x: plax.reshard(pnp.fft.fft(x, axis=0), plax.NamedSharding(MESH, P("y"))),
         [("f32[6,6,8]", P(None, "x"))],
     ),
@@ -176,7 +176,7 @@ def test_a_random_program_gives_what_it_does_on_one_device(seed):
     check_on_a_mesh(RandomProgram(seed))
 
 
-def test_the_guards_leave_a_batch_cut():
+def test_the_guards_leave_a_batch_sharded():
     def loss(w, x, labels):
         y = lax.conv_general_dilated(x, w, (2,), "SAME")
         y = pnp.cumsum(y, 2)

@@ -208,7 +208,7 @@ class TestPlatform:
             self.chosen()
 
 
-def test_callbacks_are_spelled_for_their_platform():
+def test_callbacks_are_lowered_for_their_platform():
     tape = plax.make_tape(lambda x: plax.debug.print("{}", x))(1.0)
     assert "python_gpu_callback" in lower(tape, "cuda").text
     with pytest.raises(plax.errors.PlatformError, match="tpu"):
@@ -220,8 +220,8 @@ def test_the_users_freed_memory_goes_back_after_a_program_with_much_scratch():
     done = python("""
         import pathlib, numpy, plax
         resident = lambda: int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * 4096
-        x, stored = plax.numpy.ones((36, 2**17)), plax.lax.optimization_barrier
-        step = plax.jit(lambda x: (stored(x + 1) * stored(x + 2)).sum())
+        x, barrier = plax.numpy.ones((36, 2**17)), plax.lax.optimization_barrier
+        step = plax.jit(lambda x: (barrier(x + 1) * barrier(x + 2)).sum())
         for _ in range(3):
             step(x).block_until_ready()
         before, large, small = resident(), [], []

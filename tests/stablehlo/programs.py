@@ -13,7 +13,7 @@ from txpr.text.parser import parse_type
 _TYPE = r"\b(?:bool|[iufc]\d+\w*|bf16)\[[\d,]*\]"
 
 
-def spelled(text):
+def with_mlir_types(text):
     """`text` with a tape's types as MLIR's, and `$op` for `stablehlo.op`."""
     return re.sub(_TYPE, lambda found: tensor(parse_type(found[0])), text).replace(
         "$", "stablehlo."
@@ -26,7 +26,9 @@ def module(specs, body, functions=""):
         f"%{name}: {spec.split()[0]}" for name, spec in zip("abcdef", specs, strict=False)
     )
     results = body.rpartition("return")[2].partition(":")[2].strip()
-    return spelled(f"func.func @main({arguments}) -> ({results}) {{\n{body}\n}}\n{functions}")
+    return with_mlir_types(
+        f"func.func @main({arguments}) -> ({results}) {{\n{body}\n}}\n{functions}"
+    )
 
 
 def on_xla(program, *arrays):

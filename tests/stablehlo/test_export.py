@@ -99,7 +99,7 @@ def test_what_cannot_be_exported_is_named(function, options, error, message, cap
 
 
 def sharded(px):
-    """A loss with a layout and every collective, written for either library."""
+    """A loss with a sharding and every collective, written for either library."""
     auto = {"axis_types": (jax.sharding.AxisType.Auto,) * 2} if px is jax else {}
     mesh, lax = px.make_mesh((2, 2), ("i", "j"), **auto), px.lax
 
@@ -170,7 +170,7 @@ def test_a_sharded_artifact_runs_on_bare_jaxlib(tmp_path):
 
 
 @pytest.mark.cpu
-def test_layouts_on_a_larger_mesh_than_there_is_are_left_out():
+def test_shardings_on_a_larger_mesh_than_there_is_are_left_out():
     mesh = jax.make_mesh((4,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
     text = text_of(lambda x: x * 2, jax.device_put(X, jax.NamedSharding(mesh, jax.P("i"))))
     assert load(text)(X)[0].sharding.spec == plax.P("i")
@@ -183,9 +183,9 @@ def test_collectives_in_groups_and_by_other_regions():
             {{replica_groups = dense<{groups}> : i64[2,2], use_global_device_ids,
              channel_handle = #$channel_handle<handle = {number}, type = 1>}} : (f32[1]) -> f32[1]"""
 
-    layout = '<@mesh, [{"i"}]>'
+    sharding = '<@mesh, [{"i"}]>'
     body = f"""
-        %0:3 = sdy.manual_computation(%a) in_shardings=[{layout}] out_shardings=[{layout}, {layout}, {layout}]
+        %0:3 = sdy.manual_computation(%a) in_shardings=[{sharding}] out_shardings=[{sharding}, {sharding}, {sharding}]
           manual_axes={{"i"}} (%x: f32[1]) {{
             {reduced(1, "add", [[0, 3], [1, 2]])}
             {reduced(2, "multiply", [[0, 1], [2, 3]])}

@@ -14,7 +14,7 @@ import txpr
 from lowering.importer import import_tape
 from lowering.runtime.bindings.mlir import parse
 from plax.errors import ArgumentError, DTypeError, PlatformError, ShapeError, StableHLOError
-from tests.stablehlo.programs import module, spelled, text_of
+from tests.stablehlo.programs import module, text_of, with_mlir_types
 from tests.support import ROOT, python
 from txpr.tape import definitions
 
@@ -159,9 +159,9 @@ def test_bad_input_gives_its_cause_and_line(name, capfd):
 
 def test_a_flipped_bit_gives_a_program_or_an_error(capfd):
     sample, causes = (ROOT / "tests/samples/stablehlo-1.15.0.mlirbc").read_bytes(), []
-    for place in range(0, 630, 21):
+    for position in range(0, 630, 21):
         damaged = bytearray(sample)
-        damaged[place] ^= 1 << place % 8
+        damaged[position] ^= 1 << position % 8
         try:
             txpr.verify(import_tape(damaged))
         except StableHLOError as error:
@@ -226,7 +226,7 @@ def test_wrong_arguments(args, error, message):
 def test_jax_is_not_imported():
     code = f"""
         import sys, plax
-        f = plax.stablehlo.load(plax.stablehlo.export(plax.stablehlo.load({spelled(DOUBLE)!r}), plax.numpy.ones(2)))
+        f = plax.stablehlo.load(plax.stablehlo.export(plax.stablehlo.load({with_mlir_types(DOUBLE)!r}), plax.numpy.ones(2)))
         print(f(plax.numpy.ones(2))[0], "jax" in sys.modules)
     """
     assert python(code).stdout == "[2. 2.] False\n"

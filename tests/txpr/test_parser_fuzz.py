@@ -1,4 +1,4 @@
-"""Damaged text is read, or refused with a place. PLAX_FUZZ_SEEDS=100 makes the search longer."""
+"""Damaged text is read, or refused with a line. PLAX_FUZZ_SEEDS=100 makes the search longer."""
 
 import functools
 import os
@@ -49,8 +49,8 @@ def mutated(text, rng):
     i, row = rng.randrange(len(tokens)), rng.randrange(len(lines))
 
     def replace_one(pattern, choices):
-        places = [i for i, token in enumerate(tokens) if re.fullmatch(pattern, token)]
-        tokens[rng.choice(places or [i])] = str(rng.choice(choices))
+        positions = [i for i, token in enumerate(tokens) if re.fullmatch(pattern, token)]
+        tokens[rng.choice(positions or [i])] = str(rng.choice(choices))
         return "".join(tokens)
 
     def replace_in_parameter(choices):
@@ -82,7 +82,7 @@ def mutated(text, rng):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PLAX_FUZZ_SEEDS", "1"))))
-def test_damaged_text_is_read_or_refused_with_a_place(seed):
+def test_damaged_text_is_read_or_refused_with_a_line(seed):
     rng, read = random.Random(seed), 0
     for _ in range(MUTANTS):
         text = rng.choice(corpus())

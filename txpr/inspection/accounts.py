@@ -70,6 +70,7 @@ class Entry(NamedTuple):
 
 
 def entries(tape: Tape, times: int = 1) -> Iterator[Entry]:
+    """An entry for each operation that `tape` runs, looking inside loops, branches and calls."""
     for op in tape.ops:
         if inner := region_run(op):
             yield from entries(inner[0], times * inner[1])
@@ -79,7 +80,7 @@ def entries(tape: Tape, times: int = 1) -> Iterator[Entry]:
 
 
 def operations(tape: Tape) -> Iterator[Op]:
-    """Those of `tape` and of the regions that it may run, each region once."""
+    """The operations of `tape` and of the regions that it may run, each region once."""
     pending, seen = [tape], {id(tape)}
     while pending:
         for op in pending.pop().ops:
@@ -121,6 +122,7 @@ _VIEWS = {"reshape", "name", "stop_gradient", "sharding_constraint", "shard_like
 
 @cached_on_tape
 def peak(tape: Tape) -> Peak:
+    """The most memory that the values of `tape` hold at once, and what holds it."""
     owners: dict[Value, Value] = {}
     born: dict[Value, int] = {}
     last: dict[Value, int] = {}
@@ -150,6 +152,7 @@ def peak(tape: Tape) -> Peak:
 
 
 def _held_inside(op: Op) -> list[Held]:
+    """What the region of `op` holds at its own peak, beside the results."""
     if (inner := region_run(op)) is None:
         return []
     body = max(op.tapes, key=lambda x: peak(x).bytes) if op.name == "cond" else inner[0]

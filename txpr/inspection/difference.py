@@ -53,7 +53,7 @@ def compare(old: Listing, new: Listing) -> list[Section]:
 
 
 def _section(a: Block, b: Block, old: Listing, new: Listing) -> tuple[Section, list[tuple[Op, Op]]]:
-    """Also the operations that are paired."""
+    """The section for two blocks, and the pairs of their operations that match."""
     if a.tape is None or b.tape is None:
         same = {0: 0} if a.tape is b.tape else {}
         return Section(a, b, merged(same, len(a.lines), len(b.lines))), []
@@ -71,7 +71,7 @@ def _section(a: Block, b: Block, old: Listing, new: Listing) -> tuple[Section, l
 
 
 def _nodes(block: Block, listing: Listing, by_position: bool) -> list[Node]:
-    """One for each input and each operation, and one for the return."""
+    """The dataflow graph of a block: a node for each input and operation, and for the return."""
     assert block.tape is not None
     nodes: list[Node] = []
     made: dict[Value, Use] = {}
@@ -102,8 +102,7 @@ def _nodes(block: Block, listing: Listing, by_position: bool) -> list[Node]:
 
 def _params(op: Op) -> Hashable:
     params = dict(op.params)
-    if (
-        op.primitive.is_on_host and "function" in params
-    ):  # whose name ends differently in each trace
+    # The name of a Python function ends differently in each trace.
+    if op.primitive.is_on_host and "function" in params:
         params["function"] = params["function"].rpartition("#")[0]
     return frozenset(params.items())

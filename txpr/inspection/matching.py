@@ -22,18 +22,19 @@ class Node(NamedTuple):
     contents: Hashable = None
     # Decides between nodes that would do equally well.
     hint: Hashable = None
-    # Whether its turn among other such nodes counts.
+    # Whether its order among other such nodes counts, as that of an effect does.
     is_ordered: bool = False
 
 
 class Matching(NamedTuple):
     # For a new node, the old one.
     pairs: dict[int, int]
-    # New nodes that have a pair, but other operands or another turn.
+    # New nodes that have a pair, but other operands or another position in that order.
     rewired: set[int]
 
 
 def match(old: Sequence[Node], new: Sequence[Node]) -> Matching:
+    """Pair the nodes of the `new` graph with those of the `old`."""
     matcher = _Matcher(old, new)
     return Matching(matcher.pairs, matcher.rewired())
 
@@ -95,12 +96,12 @@ class _Matcher:
                 self._pair_by(key, self._users[0][i], self._users[1][j])
 
     def rewired(self) -> set[int]:
-        found, turn = set(), -1
+        found, latest = set(), -1
         for j, i in sorted(self.pairs.items()):
             old, new = self._nodes[0][i], self._nodes[1][j]
             is_same = len(old.uses) == len(new.uses) and all(map(self._agree, old.uses, new.uses))
             if new.is_ordered:
-                is_same, turn = is_same and i > turn, max(turn, i)
+                is_same, latest = is_same and i > latest, max(latest, i)
             if not is_same:
                 found.add(j)
         return found

@@ -70,7 +70,7 @@ def _follow(record: Record, x: Value, index: tuple[int, ...], test: _Test) -> _O
             return _Origin(inside)
         culprit = _culprit(op, operands, index, test)
         if culprit is None or isinstance(op.operands[culprit[0]], Fixed):
-            if culprit is not None and test is np.isinf:  # which the program itself spells out
+            if culprit is not None and test is np.isinf:  # which the program itself asks for
                 return _Origin([])
             remark = f"gives {number(record[x], index)}{at(index)}{given(op, operands, index)}"
             # As 0 * inf and inf - inf are NaN, the infinity may be what is wrong.
@@ -97,13 +97,13 @@ def _culprit(
 def _inside(op: Op, operands: Sequence[NDArray], position: int, test: _Test) -> list[Step]:
     """The origin in the first run of a region that makes one for itself."""
     runs = runs_inside(op, operands)
-    for turn, (body, arrays) in enumerate(runs):
+    for step_number, (body, arrays) in enumerate(runs):
         outputs = run(body, arrays)
         # In a loop, it may pass from one carried value to another.
         others = range(len(outputs)) if len(runs) > 1 else ()
         for i in (i for i in dict.fromkeys([position, *others]) if _has(test, outputs[i])):
             index = first_true(test(widened(outputs[i])))
             if steps := _follow(Record(body, arrays), body.outputs[i], index, test).steps:
-                when = f", in step {turn} of the {op.name}" if len(runs) > 1 else ""
+                when = f", in step {step_number} of the {op.name}" if len(runs) > 1 else ""
                 return [step._replace(remark=step.remark + when) for step in steps]
     return []

@@ -97,10 +97,10 @@ class Slopes:
         return None
 
     def _regions(self, op: Op, operands: Sequence[NDArray], flags: Flags) -> Step | None:
-        """Of a loop, the first, the middle and the last step stand for all."""
+        """Check the regions of `op`: of a loop, the first, the middle and the last step."""
         runs = runs_inside(op, operands)
-        for turn in sorted({0, len(runs) // 2, len(runs) - 1}) if runs else ():
-            body, arrays = runs[turn]
+        for step_number in sorted({0, len(runs) // 2, len(runs) - 1}) if runs else ():
+            body, arrays = runs[step_number]
             moving = list(flags[len(flags) - len(arrays) :])  # a branch does not take the index
             if "carried" in op.params:
                 for i in range(op.params["shared"], op.params["shared"] + op.params["carried"]):
@@ -120,7 +120,8 @@ class Slopes:
         if not directions or not any(inexact):
             return None
         quotients = _quotients(tape, arrays, perturbed, directions, inexact)
-        self.checked += op is not None and any(x.is_believed.any() for x in quotients)
+        if op is not None and any(x.is_believed.any() for x in quotients):
+            self.checked += 1
 
         with contextlib.suppress(DerivativeError):  # a rule that is not linear has no forward mode
             both = jvp(tape, perturbed, inexact)[0]
@@ -146,7 +147,10 @@ class Slopes:
         directions: Sequence[NDArray],
         quotients: Sequence["_Quotient"],
     ) -> str | None:
-        """The cotangent follows the slopes, so that their terms add up and do not cancel."""
+        """What is wrong with reverse mode, if anything.
+
+        The cotangent follows the slopes, so that their terms add up and do not cancel.
+        """
         inexact = tuple(x.type.is_inexact for x in tape.outputs)
         slopes = [np.where(x.is_believed, x.value, 0) for x in quotients]
         weights = [
@@ -170,7 +174,7 @@ class Slopes:
         return None
 
     def _direction(self, x: Value, array: NDArray) -> NDArray:
-        """In proportion to each element, so that a step crosses neither zero nor its scale."""
+        """A random direction in proportion to each element, so that no step crosses zero."""
         noise, sizes = widened(random_array(x.type, self._rng)), np.abs(widened(array))
         sizes = np.where(np.isfinite(sizes), np.where(sizes == 0, 1, sizes), 0)
         return np.asarray(np.sign(noise) * (0.5 + np.abs(noise) % 1) * sizes, x.dtype)

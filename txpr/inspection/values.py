@@ -49,7 +49,7 @@ def is_inexact(array: NDArray) -> bool:
 
 
 def widened(array: NDArray) -> NDArray:
-    """In a dtype in which NumPy computes, and without rounding of its own."""
+    """`array` in a dtype in which NumPy computes without rounding of its own."""
     if not is_inexact(array):
         return array.view(storage_dtype(array.dtype))
     return array.astype(np.complex128 if KINDS[array.dtype] == "c" else np.float64)

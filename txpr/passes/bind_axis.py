@@ -1,7 +1,7 @@
 """Batch a tape over the axis that its collectives name, which leaves none of them.
 
-Each collective says what it gives from the operands of all places along the axis, and the index of
-its own. That index is passed down to it as one more value, which is batched like any other.
+Each collective says what it gives from the operands at all indices along the axis, and from its own
+index. That index is passed down to it as one more value, which is batched like any other.
 """
 
 from txpr.builder import Builder

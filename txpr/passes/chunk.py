@@ -47,7 +47,7 @@ def batch_in_chunks(tape: Tape, size: int, batched: Flags, chunk: int) -> tuple[
 
 
 class _Chunks(NamedTuple):
-    """Two ways to run `each` over all chunks and then over what is left."""
+    """Two ways to run the tape `each` over all whole chunks, and then over the remainder."""
 
     each: Tape
     mapped: Flags
@@ -63,7 +63,7 @@ class _Chunks(NamedTuple):
         return current().replay(self._for(left), [*shared, *rows])
 
     def stacked(self, *operands: Value) -> Values:
-        """Its transpose is as cheap as itself, but it copies whole operands and results."""
+        """A `scan` over the chunks. Its transpose is cheap, but it copies operands and results."""
         shared, xs = split_list(operands, self.mapped.count(False))
         count, whole = self.size // self.chunk, self.size - self.size % self.chunk
         rows = [reshape(slice_axis(x, 0, whole, 0), (count, self.chunk, *x.shape[1:])) for x in xs]
@@ -75,6 +75,7 @@ class _Chunks(NamedTuple):
         return [concatenate(pair, 0) for pair in zip(ys, self._rest(shared, xs), strict=True)]
 
     def in_place(self, *operands: Value) -> Values:
+        """A loop that reads each chunk where it lies, and writes its results into place."""
         shared, xs = split_list(operands, self.mapped.count(False))
         counter = ArrayType((), counter_dtype(self.size))
 

@@ -1,6 +1,6 @@
 """Replace calls by their bodies, for a tape that is about to be compiled.
 
-Functions with custom derivatives are opened too, so differentiate first and inline last.
+Functions with custom derivatives are inlined too, so differentiate first and inline last.
 """
 
 from txpr.builder import Builder
@@ -12,6 +12,7 @@ from txpr.values import Value
 
 @cached_on_tape
 def inline(tape: Tape) -> Tape:
+    """`tape` with every wrapper replaced by the operations that it runs, in regions too."""
     if not any(op.regions for op in tape.ops):
         return tape
     builder = Builder(tape.name, tape.inputs)
@@ -35,7 +36,7 @@ def _record_inlined(builder: Builder, tape: Tape, inputs: Values) -> list[Value]
 
 @cached_on_tape
 def without_calls(tape: Tape) -> Tape:
-    """`tape` with its plain calls opened, which keeps every derivative rule."""
+    """`tape` with its plain calls inlined, which keeps every derivative rule."""
     new: dict[Value, Value] = {}
     builder = Builder(tape.name, tape.inputs)
     for op in tape.ops:

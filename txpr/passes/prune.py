@@ -24,6 +24,7 @@ def prune(tape: Tape, used: Flags | None = None) -> Tape:
 
 @cached_on_tape
 def used_inputs(tape: Tape) -> Flags:
+    """For each input of `tape`, whether an operation or an output reads it."""
     used = {x for op in tape.ops for x in op.operands}.union(tape.outputs)
     return tuple(x in used for x in tape.inputs)
 

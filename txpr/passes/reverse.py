@@ -20,10 +20,13 @@ from txpr.values import Literal, Value
 
 
 class Linearized(NamedTuple):
+    """A tape as a forward pass, and a linear tape that reads what that has saved."""
+
     # inputs -> (*outputs, *residuals)
     forward: Tape
     # (*residuals, *reread inputs, *tangents) -> the tangents of the chosen outputs
     linear: Tape
+    # Which inputs the linear tape reads itself.
     reread: Flags
 
 

@@ -14,6 +14,7 @@ from txpr.values import Literal
 
 @cached_on_tape
 def simplify(tape: Tape) -> Tape:
+    """`tape` without dead code, repeated operations, and those that their primitives can fold."""
     computed: dict[Hashable, Values] = {}
 
     def rule(op: Op, operands: Values, producer: Producers) -> Values | None:

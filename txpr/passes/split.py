@@ -1,4 +1,4 @@
-"""Cut a tape into what its known inputs determine, and the rest.
+"""Partial evaluation: split a tape into what its known inputs determine, and the rest.
 
 Applied to a JVP with the tangents unknown, this gives the forward pass and a linear tape. The known
 values that the second part reads are its residuals. Both parts reuse the operations of the
@@ -29,6 +29,7 @@ class Split(NamedTuple):
 
 
 def unless_expansion(op: Op) -> bool:
+    """The default policy for residuals: save every result but a broadcast or an iota."""
     return not op.primitive.is_expansion
 
 
@@ -76,6 +77,7 @@ def split(
 
 
 def _sort_ops(tape: Tape, unknown: Flags) -> tuple[list[Op], list[Op], set[Value]]:
+    """The operations that are known, those that are not, and the values that are not."""
     unknown_values = set(chosen(tape.inputs, unknown))
     known_ops: list[Op] = []
     unknown_ops: list[Op] = []

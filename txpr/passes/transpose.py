@@ -130,7 +130,7 @@ def _converted(x: Cotangent, dtype: DType) -> Cotangent:
 
 
 def pack(cotangents: Cotangents) -> tuple[list[Value], tuple[Form, ...]]:
-    """Lay cotangents out as values, to pass them into or out of a tape."""
+    """Flatten cotangents and their masks to values, to pass them into or out of a tape."""
     forms = tuple(
         Form.ZERO if x is None else Form.PLAIN if x.mask is None else Form.MASKED
         for x in cotangents

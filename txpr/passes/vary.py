@@ -38,6 +38,7 @@ def vary(
 def varied(
     tape: Tape, inputs: tuple[Varying, ...], how: Tracking, wanted: tuple[Varying, ...]
 ) -> Tape:
+    """As `vary`, but only the tape."""
     return vary(tape, inputs, how, wanted)[0]
 
 
@@ -53,9 +54,11 @@ class Walk(Builder):
         self._broadcasts: dict[Value, Op] = {}
 
     def of(self, x: Value) -> Varying:
+        """The mesh axes along which `x` varies."""
         return self.varying.get(x, SAME)
 
     def step(self, op: Op) -> None:
+        """Record `op`, after casting those of its operands that must vary more than they do."""
         expected = [self.expected.get(x) for x in op.results]
         op, needs, results = op.primitive.vary_op(
             op, tuple(map(self.of, op.operands)), self._how, expected
@@ -67,6 +70,7 @@ class Walk(Builder):
             self._broadcasts[op.results[0]] = op
 
     def cast(self, x: Value, axes: Varying) -> Value:
+        """`x`, made to vary along `axes` at least."""
         missing = axes - self.of(x)
         if not missing or not x.type.is_inexact or isinstance(x, Fixed):
             return x

@@ -23,7 +23,7 @@ class DebugCallback(Report):
 
 @primitive("pure_callback", "io_callback")
 class Callback(Foreign):
-    """The function is told the types that it must return, and answers for them."""
+    """Call a Python function, which is told the types that it must return, and checks them."""
 
     is_on_host = True
 

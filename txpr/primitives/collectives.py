@@ -1,6 +1,6 @@
-"""Operations between the places along named axes, of a mesh or of a `vmap`.
+"""Communication among the participants along named axes: a mesh's devices, or a `vmap`'s lanes.
 
-The places along several axes are numbered in row-major order. `groups` lists those that work
+The participants along several axes are numbered in row-major order. `groups` lists those that work
 together, if not all do. What is gathered or scattered lies along the first dimension.
 """
 
@@ -38,14 +38,14 @@ def group_size(name: str, axes: MeshAxes, groups: Groups) -> int:
         return count
     if len(set(map(len, groups))) != 1 or sorted(sum(groups, ())) != list(range(count)):
         raise ShardingError(
-            f"{name}: axis_index_groups must cut the indices from 0 to {count - 1} into groups of "
-            f"one size, got {[list(group) for group in groups]}."
+            f"{name}: axis_index_groups must split the indices from 0 to {count - 1} into groups "
+            f"of one size, got {[list(group) for group in groups]}."
         )
     return len(groups[0])
 
 
 class Collective(Simple):
-    """Linear, unless it says otherwise. It makes its operand vary over its axes."""
+    """An operation over named `axes`, along which it makes its operand vary. Most are linear."""
 
     is_collective = True
 
@@ -53,7 +53,7 @@ class Collective(Simple):
         return (self.unbound(axis, index, *operands, **op.params),)
 
     def locally(self, everyone: Value, own: Value, **params: Any) -> Value:
-        """The result at the place `own` of a group, from the operands of all its places."""
+        """The result for participant `own` of a group, from the operands of all in the group."""
         raise NotImplementedError
 
     def unbound(
@@ -66,15 +66,15 @@ class Collective(Simple):
         groups: Groups = None,
         **params: Any,
     ) -> Value:
-        """The result without the axis `name`, along which this is the place `index`."""
+        """The result without the axis `name`, along which this participant has `index`."""
         everyone, own, stride = x, Literal(index.type, 0), 1
         for axis in reversed(axes):
             if axis[0] == name:
-                everyone, place = bind("all_lanes", everyone, index, size=axis[1]), index
+                everyone, position = bind("all_lanes", everyone, index, size=axis[1]), index
             else:
                 everyone = bind("all_gather", everyone, axes=(axis,))
-                place = bind("axis_index", axes=(axis,))
-            own, stride = own + place * stride, stride * axis[1]  # type: ignore[assignment]
+                position = bind("axis_index", axes=(axis,))
+            own, stride = own + position * stride, stride * axis[1]  # type: ignore[assignment]
         everyone = reshape(everyone, (stride, *x.shape))
         if groups is None:
             return self.locally(everyone, own, **params)
@@ -208,7 +208,7 @@ class Cast(Collective):
 
 @primitive("all_gather")
 class AllGather(Collective):
-    """The result counts as varying, so that the transpose adds up what each place did with it."""
+    """The result counts as varying, so that the transpose adds up what each device did with it."""
 
     def infer(self, x: ArrayType, *, axes: MeshAxes, groups: Groups = None) -> ArrayType:
         return x.stacked(group_size(self.name, axes, groups))
@@ -230,7 +230,7 @@ def _check_one_for_each(name: str, x: ArrayType, axes: MeshAxes, groups: Groups)
     count = group_size(name, axes, groups)
     if x.shape[:1] != (count,):
         raise ShapeError(
-            f"{name}: the first dimension of {x} must have one part for each of {count} places."
+            f"{name}: the first dimension of {x} must have one part for each of {count} devices."
         )
 
 
@@ -256,7 +256,7 @@ class ReduceScatter(Collective):
 
 @primitive("all_to_all")
 class AllToAll(Collective):
-    """Part `j` of place `i` becomes part `i` of place `j`."""
+    """Part `j` of participant `i` becomes part `i` of participant `j`."""
 
     def infer(self, x: ArrayType, *, axes: MeshAxes, groups: Groups = None) -> ArrayType:
         _check_one_for_each(self.name, x, axes, groups)
@@ -274,7 +274,7 @@ class AllToAll(Collective):
 
 @primitive("ppermute")
 class Permute(Collective):
-    """Send along each pair `(source, target)`. A place that is no target gets zeros."""
+    """Send along each pair `(source, target)`. A participant that is no target gets zeros."""
 
     def infer(
         self, x: ArrayType, *, axes: MeshAxes, pairs: tuple[tuple[int, int], ...]

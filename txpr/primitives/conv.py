@@ -1,4 +1,4 @@
-"""Convolution, in one layout. Others are transpositions around it, which XLA folds away.
+"""Convolution, with one order of axes. XLA folds in the transpositions for others.
 
 With the groups on an axis of their own, both derivatives and every way of batching are the same
 primitive again.

@@ -40,7 +40,7 @@ def widest(dtype: DType) -> DType:
 
 
 def delayed(x: Value, first: Any, axis: int, reverse: bool, by: int = 1) -> Value:
-    """`x` moved on along `axis`, with `first` in the places that it leaves."""
+    """`x` moved on along `axis`, with `first` at the positions that it leaves."""
     padding = [(0, 0, 0)] * x.ndim
     if x.shape[axis]:
         padding[axis] = (-by, by, 0) if reverse else (by, -by, 0)
@@ -148,7 +148,8 @@ class Extremum(Nonlinear):
         self.is_max = name == "cummax"
 
     def identity(self, dtype: DType) -> Any:
-        return bounds(dtype)[not self.is_max]
+        least, greatest = bounds(dtype)
+        return least if self.is_max else greatest
 
     def combine(self, x: Value, y: Value) -> Value:
         return bind("max" if self.is_max else "min", x, y)

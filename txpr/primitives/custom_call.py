@@ -11,7 +11,7 @@ from txpr.types import DType, NDArray, Shape
 
 @primitive("custom_call")
 class CustomCall(Foreign):
-    """`attributes` is the kernel's configuration, as MLIR spells a dictionary's entries."""
+    """`attributes` is the kernel's configuration, as MLIR writes a dictionary's entries."""
 
     has_numpy_rule = False
 

@@ -105,22 +105,22 @@ class DotGeneral(Simple):
         start = count + (len(own_free) if side == 0 else 0)
 
         own_contracted = at(contracting[side], inverse(contracting[1 - side]))
-        # The cotangent takes the linear operand's place, unless the other spares a transposition.
+        # The cotangent takes the linear operand's side, unless the other spares a transposition.
         orders = batch[side] + own_free + own_contracted, batch[side] + own_contracted + own_free
         in_order = tuple(range(linear.type.ndim))
-        place = 1 - side if orders[1 - side] == in_order != orders[side] else side
+        new_side = 1 - side if orders[1 - side] == in_order != orders[side] else side
 
-        def placed(for_cotangent: Any, for_known: Any) -> Any:
-            return (for_cotangent, for_known) if place == 0 else (for_known, for_cotangent)
+        def ordered(for_cotangent: Any, for_known: Any) -> Any:
+            return (for_cotangent, for_known) if new_side == 0 else (for_known, for_cotangent)
 
         product = bind(
             self.name,
-            *placed(cotangent, convert(known, cotangent.dtype)),
-            contracting=placed(tuple(range(start, start + len(known_free))), known_free),
-            batch=placed(tuple(range(count)), batch[1 - side]),
+            *ordered(cotangent, convert(known, cotangent.dtype)),
+            contracting=ordered(tuple(range(start, start + len(known_free))), known_free),
+            batch=ordered(tuple(range(count)), batch[1 - side]),
             precision=precision,
         )
-        result = convert(transpose(product, inverse(orders[place])), linear.type.dtype)
+        result = convert(transpose(product, inverse(orders[new_side])), linear.type.dtype)
         return [None, result] if side else [result, None]
 
     def batch(
@@ -134,20 +134,21 @@ class DotGeneral(Simple):
         batch: Pairs,
         **rest: Any,
     ) -> Value:
-        rows = len(free_axes(x.ndim - batched[0], 0, contracting, batch))
+        x_shift, y_shift = (1 if has else 0 for has in batched)
+        rows = len(free_axes(x.ndim - x_shift, 0, contracting, batch))
         contracting, batch = (
-            (shifted(left, batched[0]), shifted(right, batched[1]))
+            (shifted(left, x_shift), shifted(right, y_shift))
             for left, right in (contracting, batch)
         )
         if all(batched):
-            batch, place = ((0, *batch[0]), (0, *batch[1])), 0
+            batch, batch_axis = ((0, *batch[0]), (0, *batch[1])), 0
         elif batched[1] and not batch[0] and y.ndim == len(contracting[1]) + 1:
             # A batch of vectors goes on the left, where its axis comes first with no transposition.
-            x, y, contracting, place = y, x, contracting[::-1], 0
+            x, y, contracting, batch_axis = y, x, contracting[::-1], 0
         else:  # the new axis is the first free axis of its operand
-            place = len(batch[0]) + (rows if batched[1] else 0)
+            batch_axis = len(batch[0]) + (rows if batched[1] else 0)
         product = bind(self.name, x, y, contracting=contracting, batch=batch, **rest)
-        return move_axis(product, place, 0)
+        return move_axis(product, batch_axis, 0)
 
     def count_flops(self, op: Op) -> int:
         depth = math.prod(at(op.operands[0].shape, op.params["contracting"][0]))

@@ -1,4 +1,4 @@
-"""Reading and writing one window at a computed place. Starts are clamped so that it fits."""
+"""Reading and writing one window at a computed start. Starts are clamped so that it fits."""
 
 from typing import Any
 

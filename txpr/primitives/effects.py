@@ -18,7 +18,7 @@ from txpr.errors import (
 )
 from txpr.passes.catch import NO_FAILURE
 from txpr.primitive import Caught, CaughtCheck, Primitive, Producers, Types, Values, primitive
-from txpr.primitives.regions.lanes import in_turn, row
+from txpr.primitives.regions.lanes import batch_sequentially, row
 from txpr.tangents import Tangent
 from txpr.tape import Op
 from txpr.types import BOOL, I32, Flags, NDArray, accumulator, describe
@@ -36,7 +36,7 @@ class Report(Primitive):
         return current().repeat(op, primals), ()
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
-        return in_turn(op, operands, batched, size)
+        return batch_sequentially(op, operands, batched, size)
 
     def count_flops(self, op: Op) -> int:
         return 0
@@ -113,7 +113,7 @@ class Check(Report):
 
 
 def _check_format(name: str, format: str, types: Types) -> None:
-    """Try it on zeros now, since a mistake found at run time would have no line to point at."""
+    """Try `format` on zeros, since a mistake found at run time would have no line to point at."""
     try:
         for _, field, spec, _ in string.Formatter().parse(format):
             if field is not None and (not field.isdecimal() or "{" in (spec or "")):

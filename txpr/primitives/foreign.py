@@ -8,7 +8,7 @@ from txpr.builder import bind_all
 from txpr.compose import all_batched, reshape
 from txpr.errors import DerivativeError, ShapeError
 from txpr.primitive import Primitive, Types, Values
-from txpr.primitives.regions.lanes import in_turn
+from txpr.primitives.regions.lanes import batch_sequentially
 from txpr.tangents import Tangent
 from txpr.tape import Op
 from txpr.types import ArrayType, DType, Flags, Shape
@@ -27,7 +27,7 @@ def declared_types(name: str, shapes: Sequence[Shape], dtypes: Sequence[DType]) 
 
 
 class Foreign(Primitive):
-    """It has a `function`, the results' `shapes` and `dtypes`, and a `vmap_method`."""
+    """A call whose parameters give a `function`, a `vmap_method`, and `shapes` and `dtypes`."""
 
     is_opaque = True
 
@@ -41,7 +41,7 @@ class Foreign(Primitive):
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         if op.params["vmap_method"] == "sequential":
-            return in_turn(op, operands, batched, size)
+            return batch_sequentially(op, operands, batched, size)
         if op.params["vmap_method"] == "broadcast_all":
             operands = all_batched(operands, batched, size)
         else:

@@ -1,4 +1,4 @@
-"""Reading windows at computed places."""
+"""Reading windows at computed indices."""
 
 from typing import Any
 

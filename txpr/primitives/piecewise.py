@@ -87,8 +87,8 @@ class Sign(Unary):
         if x.type.kind == FLOAT:
             return ZERO
         # It goes round the unit circle as fast as the angle of `x` turns.
-        turn = only_where(x.differs(0), bind("imag", dx / x))
-        return through(lambda d: out * bind("complex", Literal(d.type, 0), d), turn)
+        dangle = only_where(x.differs(0), bind("imag", dx / x))
+        return through(lambda d: out * bind("complex", Literal(d.type, 0), d), dangle)
 
 
 @primitive("floor", "ceil")

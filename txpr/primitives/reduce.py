@@ -138,7 +138,7 @@ class Logical(Reduction):
 
 
 @primitive("argmax", "argmin")
-class PlaceOfExtremum(Simple):
+class IndexOfExtremum(Simple):
     """The index of the first NaN or, if there is none, of the first extremum."""
 
     def infer(self, x: ArrayType, *, axis: int, dtype: DType) -> ArrayType:

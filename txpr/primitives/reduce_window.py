@@ -78,10 +78,10 @@ class ReduceWindow(Rearranging):
 
         is_tiled = _are_tiles(**geometry)
         # Within a tile, only the axes that it spans tell its elements apart.
-        places = _places(x.shape, [size > 1 or not is_tiled for size in geometry["window"]])
-        _, winners = fold_windows(better, [x, places], **geometry)
+        positions = _positions(x.shape, [size > 1 or not is_tiled for size in geometry["window"]])
+        _, winners = fold_windows(better, [x, positions], **geometry)
         if is_tiled:  # no element is in two windows, so a mask spares a scatter
-            wins = places.equals(_untiled(winners, geometry["window"], x.shape))
+            wins = positions.equals(_untiled(winners, geometry["window"], x.shape))
             return bind(self.name, select(wins, dx, 0), combiner="add", **geometry)
         flat, indices = reshape(dx, [x.type.size]), reshape(winners, (*out.shape, 1))
         return bind("gather", flat, indices, sizes=(1,), collapsed=(0,), index_map=(0,))
@@ -135,13 +135,13 @@ def _product_rule(earlier: Values, later: Values) -> Values:
     return a * b, da * b + db * a
 
 
-def _places(shape: Shape, counted: Sequence[bool]) -> Value:
+def _positions(shape: Shape, counted: Sequence[bool]) -> Value:
     """The row-major position of each element along the `counted` axes."""
     dtype = counter_dtype(math.prod(shape))
-    places: Value = Literal(ArrayType(shape, dtype), 0)
+    positions: Value = Literal(ArrayType(shape, dtype), 0)
     for axis in chosen(range(len(shape)), counted):
-        places = places * shape[axis] + iota(shape, axis, dtype)
-    return places
+        positions = positions * shape[axis] + iota(shape, axis, dtype)
+    return positions
 
 
 def _are_tiles(window: Shape, strides: Shape, dilation: Shape) -> bool:

@@ -1,4 +1,4 @@
-"""Writing windows at computed places."""
+"""Writing windows at computed indices."""
 
 import math
 import typing
@@ -89,17 +89,17 @@ class Scatter(Simple):
         starts = clamp_starts(indices, windows.last_starts(x.shape, sizes))
         fits = np.all(starts == indices, axis=-1)
         updates = np.moveaxis(updates, windows.window_dims, range(fits.ndim, updates.ndim))
-        places = np.zeros(updates.shape, np.intp)
+        targets = np.zeros(updates.shape, np.intp)
         for axis, coordinate in enumerate(windows.coordinates(starts, sizes)):
-            places += coordinate * math.prod(x.shape[axis + 1 :])
+            targets += coordinate * math.prod(x.shape[axis + 1 :])
         # Flat and in the order of the indices, in which NumPy lets the last write win.
-        places, updates = places[fits].ravel(), updates[fits].ravel()
+        targets, updates = targets[fits].ravel(), updates[fits].ravel()
         result = x.flatten()
         if update == "set":
-            result[places] = updates
+            result[targets] = updates
         else:
             result = result.astype(accumulator(x.dtype), copy=False)
-            _UFUNCS[update].at(result, places, updates.astype(result.dtype, copy=False))
+            _UFUNCS[update].at(result, targets, updates.astype(result.dtype, copy=False))
         return result.reshape(x.shape)
 
     def jvp(
@@ -116,12 +116,12 @@ class Scatter(Simple):
         unique: bool,
         **axes: Axes,
     ) -> Tangent:
-        places = Places(x.type, indices, updates.type, Windows(**axes), unique)
+        targets = Targets(x.type, indices, updates.type, Windows(**axes), unique)
         if update == "mul":
-            return _product_tangent(places, x, updates, dx, dupdates)
+            return _product_tangent(targets, x, updates, dx, dupdates)
         if update in ("min", "max"):
-            return _extremum_tangent(places, out, x, updates, dx, dupdates)
-        return places.write(update, instantiate(dx, x.type), instantiate(dupdates, updates.type))
+            return _extremum_tangent(targets, out, x, updates, dx, dupdates)
+        return targets.write(update, instantiate(dx, x.type), instantiate(dupdates, updates.type))
 
     def transpose(
         self,
@@ -136,14 +136,14 @@ class Scatter(Simple):
     ) -> list[Value | None]:
         if isinstance(indices, Linear) or update not in ("set", "add"):
             raise self.not_linear()
-        places = Places(x.type, indices, updates.type, Windows(**axes), unique)
+        targets = Targets(x.type, indices, updates.type, Windows(**axes), unique)
         to_x = cotangent
         if update == "set" and isinstance(x, Linear):
-            to_x = places.write("set", cotangent, Literal(updates.type, 0))
+            to_x = targets.write("set", cotangent, Literal(updates.type, 0))
         if not isinstance(updates, Linear):
             return [to_x, None, None]
-        shows = places.winners() if update == "set" and not unique else places.kept()
-        return [to_x, None, select(shows, places.read(cotangent), 0)]
+        shows = targets.winners() if update == "set" and not unique else targets.kept()
+        return [to_x, None, select(shows, targets.read(cotangent), 0)]
 
     def batch(
         self,
@@ -159,14 +159,14 @@ class Scatter(Simple):
     ) -> Value:
         x, updates = all_batched((x, updates), batched[::2], size)
         windows = Windows(**axes).with_batch(True, batched[1])
-        return Places(x.type, indices, updates.type, windows, unique).write(update, x, updates)
+        return Targets(x.type, indices, updates.type, windows, unique).write(update, x, updates)
 
     def count_flops(self, op: Op) -> int:
         return 0 if op.params["update"] == "set" else op.operands[2].type.size
 
 
-class Places(NamedTuple):
-    """The places that one scatter writes, for reading and writing other arrays there."""
+class Targets(NamedTuple):
+    """The elements that one scatter writes, for reading and writing other arrays there."""
 
     operand: ArrayType
     indices: Value
@@ -196,49 +196,51 @@ class Places(NamedTuple):
         return self._for_each_update(~out_of_range(self.indices, last_starts))
 
     def winners(self) -> Value:
-        """Which updates are the last to be written to their place."""
+        """Which updates are the last to be written to their element."""
         shape = self.indices.shape[:-1]
         dtype = counter_dtype(math.prod(shape))
-        turns = self._for_each_update(reshape(iota((math.prod(shape),), 0, dtype), shape))
-        last = self.write("max", Literal(self.operand.with_dtype(dtype), -1), turns)
-        return self.read(last).equals(turns)
+        ranks = self._for_each_update(reshape(iota((math.prod(shape),), 0, dtype), shape))
+        last = self.write("max", Literal(self.operand.with_dtype(dtype), -1), ranks)
+        return self.read(last).equals(ranks)
 
 
 def _extremum_tangent(
-    places: Places, out: Value, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
+    targets: Targets, out: Value, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
 ) -> Tangent:
     """The mean tangent of all that tie for the result, the operand included."""
     wide = accumulator(x.dtype)
     x_wins = x.equals(out) | x.differs(x)
-    update_wins = updates.equals(places.read(out)) | updates.differs(updates)
-    ties = places.write("add", convert(x_wins, wide), convert(update_wins, wide))
-    tangent = only_where(x_wins, dx) + through(places.collect, only_where(update_wins, dupdates))
+    update_wins = updates.equals(targets.read(out)) | updates.differs(updates)
+    ties = targets.write("add", convert(x_wins, wide), convert(update_wins, wide))
+    tangent = only_where(x_wins, dx) + through(targets.collect, only_where(update_wins, dupdates))
     return through(lambda d: convert(convert(d, wide) / ties, x.dtype), tangent)
 
 
 def _product_tangent(
-    places: Places, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
+    targets: Targets, x: Value, updates: Value, dx: Tangent, dupdates: Tangent
 ) -> Tangent:
     """The product rule. It divides by nothing, and so is exact at zeros, to any order."""
     wide = accumulator(x.dtype)
 
     def by_updates(d: Value) -> Value:
-        others = convert(places.read(x), wide)
-        if not places.unique and updates.type.size:
-            others *= _product_of_others(places, convert(updates, wide))
-        return convert(places.collect(convert(d, wide) * select(places.kept(), others, 0)), x.dtype)
+        others = convert(targets.read(x), wide)
+        if not targets.unique and updates.type.size:
+            others *= _product_of_others(targets, convert(updates, wide))
+        return convert(
+            targets.collect(convert(d, wide) * select(targets.kept(), others, 0)), x.dtype
+        )
 
-    by_x = through(lambda d: d * places.write("mul", Literal(x.type, 1), updates), dx)
+    by_x = through(lambda d: d * targets.write("mul", Literal(x.type, 1), updates), dx)
     return by_x + (through(by_updates, dupdates) if x.type.size else ZERO)
 
 
-def _product_of_others(places: Places, updates: Value) -> Value:
-    """For each update, the product of the others that land on its place."""
-    size, count = places.operand.size, updates.type.size
-    numbers = reshape(iota((size,), 0, counter_dtype(size)), places.operand.shape)
-    targets = reshape(select(places.kept(), places.read(numbers), -1), [count])
-    turns = iota((count,), 0, counter_dtype(count))
-    targets, order = bind_all("sort", [targets, turns], axis=0, keys=1)
+def _product_of_others(targets: Targets, updates: Value) -> Value:
+    """For each update, the product of the others that land on the same element."""
+    size, count = targets.operand.size, updates.type.size
+    numbers = reshape(iota((size,), 0, counter_dtype(size)), targets.operand.shape)
+    landings = reshape(select(targets.kept(), targets.read(numbers), -1), [count])
+    ranks = iota((count,), 0, counter_dtype(count))
+    landings, order = bind_all("sort", [landings, ranks], axis=0, keys=1)
     axes = Windows((), (0,), (0,), (), ())._asdict()
     order = reshape(order, (count, 1))
     factors = bind("gather", reshape(updates, [count]), order, sizes=(1,), **axes)
@@ -247,9 +249,10 @@ def _product_of_others(places: Places, updates: Value) -> Value:
         """The element that lies `distance` before each, or 1 if that has another target."""
         padding = ((distance, -distance, 0),)
         shifted, theirs = (
-            bind("pad", v, Literal(v.type.with_shape(()), 1), padding=padding) for v in (x, targets)
+            bind("pad", v, Literal(v.type.with_shape(()), 1), padding=padding)
+            for v in (x, landings)
         )
-        return select(theirs.equals(targets), shifted, 1)
+        return select(theirs.equals(landings), shifted, 1)
 
     def on_one_side(step: int) -> Value:
         """Each round doubles how many of its neighbours an element has multiplied."""

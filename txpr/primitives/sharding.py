@@ -1,4 +1,4 @@
-"""Telling the compiler how a value is to be laid out on a mesh. The value stays what it is."""
+"""Telling the compiler how a value is to be sharded on a mesh. The value stays what it is."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,7 @@ class Hint(Simple):
 
 @primitive("sharding_constraint")
 class Constraint(Hint):
-    """Derivatives are laid out in the same way.
+    """The identity, whose result is to be sharded as `dims` say. So are its derivatives.
 
     Along `unreduced` and `reduced` axes the value is replicated, and only marked for `shard_map`.
     """
@@ -75,7 +75,7 @@ class Constraint(Hint):
 
 @primitive("shard_like")
 class ShardLike(Hint):
-    """The first operand, laid out as the second is."""
+    """The first operand, sharded as the second is."""
 
     def infer(self, x: ArrayType, model: ArrayType) -> ArrayType:
         if x.shape != model.shape:

@@ -1,4 +1,4 @@
-"""Cutting and joining at fixed places. Pad transposes slice, and concatenate split."""
+"""Slicing and joining at fixed positions. Pad is the transpose of slice, concatenate of split."""
 
 import itertools
 from collections.abc import Sequence

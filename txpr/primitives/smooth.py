@@ -125,7 +125,7 @@ def _log1p(x: NDArray) -> Any:
 
 
 def _root_of_one_minus_square(x: Value) -> Value:
-    """In factors, which keep their digits near 1."""
+    """`sqrt(1 - x**2)`, in factors that keep their digits near 1."""
     if x.type.kind == FLOAT:
         return bind("sqrt", (1 - x) * (1 + x))
     # Subtracting keeps the sign of a zero imaginary part, and so the side of the cut.

@@ -41,13 +41,13 @@ def indices_along(x: Value, axis: int) -> Value:
     return iota(x.shape, axis, counter_dtype(x.shape[axis]))
 
 
-def take_along(x: Value, places: Value, axis: int) -> Value:
-    """From each row along `axis`, the elements at that row's `places`."""
-    if places.type.size == 0:
-        return Literal(x.type.with_shape(places.shape), 0)
+def take_along(x: Value, indices: Value, axis: int) -> Value:
+    """From each row along `axis`, the elements at that row's `indices`."""
+    if indices.type.size == 0:
+        return Literal(x.type.with_shape(indices.shape), 0)
     rows = without(range(x.ndim), [axis])
     windows = Windows((), (axis,), (axis,), rows, rows)
-    starts = reshape(places, (*places.shape, 1))
+    starts = reshape(indices, (*indices.shape, 1))
     return bind("gather", x, starts, sizes=(1,) * x.ndim, **windows._asdict())
 
 
@@ -90,8 +90,8 @@ class Sort(Primitive):
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         axis = op.params["axis"]
-        places = indices_along(primals[0], axis)
-        *results, order = bind_all(self.name, [*primals, places], **op.params)
+        indices = indices_along(primals[0], axis)
+        *results, order = bind_all(self.name, [*primals, indices], **op.params)
         return results, [through(lambda d: take_along(d, order, axis), dx) for dx in tangents]
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
@@ -105,7 +105,7 @@ class Sort(Primitive):
 
 @primitive("top_k")
 class TopK(Primitive):
-    """The `k` largest or smallest of each row, the most extreme first, and their places."""
+    """The `k` largest or smallest of each row, the most extreme first, and their indices."""
 
     def infer_types(self, types: Types, regions: tuple[()], *, k: int, largest: bool) -> Types:
         if len(types) != 1:
@@ -133,9 +133,9 @@ class TopK(Primitive):
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
-        values, places = bind_all(self.name, primals, **op.params)
-        tangent = through(lambda d: take_along(d, places, places.ndim - 1), tangents[0])
-        return (values, places), (tangent, ZERO)
+        values, indices = bind_all(self.name, primals, **op.params)
+        tangent = through(lambda d: take_along(d, indices, indices.ndim - 1), tangents[0])
+        return (values, indices), (tangent, ZERO)
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         return bind_all(self.name, operands, **op.params), (True, True)
@@ -162,10 +162,10 @@ class Search(Simple):
 
     def compute(self, table: NDArray, queries: NDArray, *, side: Side, method: str) -> Any:
         table, queries = _comparable(table), _comparable(queries)
-        places = np.empty(queries.shape, np.intp)
+        indices = np.empty(queries.shape, np.intp)
         for row in np.ndindex(table.shape[:-1]):
-            places[row] = np.searchsorted(table[row], queries[row], side)
-        return places
+            indices[row] = np.searchsorted(table[row], queries[row], side)
+        return indices
 
     def jvp(self, *args: Any, **params: Any) -> Tangent:
         return ZERO
@@ -178,8 +178,8 @@ class Search(Simple):
         # The rows of the table are not copied: each is searched for more queries.
         *rows, count = queries.shape[1:]
         merged = reshape(move_axis(queries, 0, len(rows)), (*rows, size * count))
-        places = reshape(bind(self.name, table, merged, **params), (*rows, size, count))
-        return move_axis(places, len(rows), 0)
+        indices = reshape(bind(self.name, table, merged, **params), (*rows, size, count))
+        return move_axis(indices, len(rows), 0)
 
     def count_flops(self, op: Op) -> int:
         return _comparisons(op.operands[1], op.operands[0].shape[-1])

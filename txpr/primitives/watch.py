@@ -26,14 +26,14 @@ def check_all(ok: Value, format: str, beside: Sequence[Value], fault: str) -> No
     if size == 0:
         return
     flat = reshape(bind("stop_gradient", ok), [size])
-    place = bind("argmin", flat, axis=0, dtype=counter_dtype(size))
+    position = bind("argmin", flat, axis=0, dtype=counter_dtype(size))
     digits = [
-        reshape(bind("rem", place / math.prod(ok.shape[axis + 1 :]), place * 0 + extent), [1])
+        reshape(bind("rem", position / math.prod(ok.shape[axis + 1 :]), position * 0 + extent), [1])
         for axis, extent in enumerate(ok.shape)
     ]
-    index = concatenate(digits, 0) if digits else place
-    shown = [row(reshape(bind("stop_gradient", x), [size]), place) for x in beside]
-    bind_all("check", [row(flat, place), index, *shown], format=format, fault=fault)
+    index = concatenate(digits, 0) if digits else position
+    shown = [row(reshape(bind("stop_gradient", x), [size]), position) for x in beside]
+    bind_all("check", [row(flat, position), index, *shown], format=format, fault=fault)
 
 
 def at_index(x: Value) -> str:

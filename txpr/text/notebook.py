@@ -37,7 +37,7 @@ def _block(block: Block, room: int, is_open: bool) -> str:
         for line, count in zip(lines, [*flops, 0], strict=False)
     ]
     summary = f'<summary style="cursor:pointer;display:list-item">{escaped(header)}</summary>'
-    return f"<details{' open' * is_open}>{summary}{''.join(rows)}</details>"
+    return f"<details{' open' if is_open else ''}>{summary}{''.join(rows)}</details>"
 
 
 Tape._repr_html_ = as_html

@@ -33,7 +33,21 @@ _MAX_PARAM_DEPTH = 8
 
 
 def parse(text: str) -> Tape:
-    """Read a tape from its text. A `ParseError` gives the line and column of a mistake."""
+    """Read a tape from its text, as `str(tape)` writes it, and verify it.
+
+    Args:
+        text: The tape with its constants and regions, in the format of docs/tape-format.md. The
+            version line may be left out. A mistake raises `ParseError`, with its line and column.
+
+    Returns:
+        The first tape that the text defines. The others are its regions.
+
+    Examples:
+        >>> import plax, txpr
+        >>> tape = plax.make_tape(plax.grad(lambda x: x * x))(3.0)
+        >>> txpr.parse(str(tape)) == tape
+        True
+    """
     if not isinstance(text, str):
         raise ArgumentError(f"parse: expected the text of a tape, got a {type(text).__name__}.")
     return _Parser(text).parse()

@@ -1,4 +1,4 @@
-"""Cutting the text of a tape into tokens, a line at a time."""
+"""Splitting the text of a tape into tokens, a line at a time."""
 
 import re
 from collections.abc import Callable
@@ -39,7 +39,8 @@ class Line:
 
     def skip(self, token: str) -> bool:
         found = self.peek() == token
-        self.position += found
+        if found:
+            self.position += 1
         return found
 
     def require(self, token: str) -> None:

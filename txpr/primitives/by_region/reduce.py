@@ -113,7 +113,7 @@ def _fold(
     strides: Shape,
     dilation: Shape,
 ) -> Values:
-    """Each start is a scalar, or has one for each place along the first axes."""
+    """Reduce each window by `region`. A start is a scalar, or an array over the first axes."""
 
     def combine(earlier: Values, later: Values) -> Values:
         return on_elements(region, (), [*earlier, *later])

@@ -6,7 +6,7 @@ from txpr.cost import total_flops
 from txpr.lists import split_list
 from txpr.primitive import PRIMITIVES, Types, Values, primitive
 from txpr.primitives.by_region.model import Modelled, check_alike, check_region, scalars
-from txpr.primitives.scatter import Places
+from txpr.primitives.scatter import Targets
 from txpr.primitives.sliding import (
     on_elements,
 )
@@ -44,11 +44,11 @@ class ScatterBy(Modelled):
 
     def model(self, region: Tape, *operands: Value, unique: bool, **axes: Axes) -> Values:
         arrays, (indices,), updates = split_list(operands, len(operands) // 2, 1)
-        places = Places(arrays[0].type, indices, updates[0].type, Windows(**axes), unique)
+        targets = Targets(arrays[0].type, indices, updates[0].type, Windows(**axes), unique)
         if unique:
-            combined = on_elements(region, (), [*map(places.read, arrays), *updates])
-            return [places.write("set", *pair) for pair in zip(arrays, combined, strict=True)]
-        return _one_at_a_time(region, places, arrays, updates)
+            combined = on_elements(region, (), [*map(targets.read, arrays), *updates])
+            return [targets.write("set", *pair) for pair in zip(arrays, combined, strict=True)]
+        return _one_at_a_time(region, targets, arrays, updates)
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         count, params = len(op.results), dict(op.params)
@@ -62,27 +62,27 @@ class ScatterBy(Modelled):
         return op.operands[-1].type.size * total_flops(op.body)
 
 
-def _one_at_a_time(region: Tape, places: Places, arrays: Values, updates: Values) -> Values:
+def _one_at_a_time(region: Tape, targets: Targets, arrays: Values, updates: Values) -> Values:
     """A loop over the elements of the updates, window after window."""
-    size, length, windows = places.operand.size, places.updates.size, places.windows
-    numbers = reshape(iota((size,), 0, counter_dtype(size)), places.operand.shape)
-    order = (*windows.index_dims(places.updates.ndim), *windows.window_dims)
+    size, length, windows = targets.operand.size, targets.updates.size, targets.windows
+    numbers = reshape(iota((size,), 0, counter_dtype(size)), targets.operand.shape)
+    order = (*windows.index_dims(targets.updates.ndim), *windows.window_dims)
     rows = [
         reshape(transpose(x, order), [length])
-        for x in (places.read(numbers), places.kept(), *updates)
+        for x in (targets.read(numbers), targets.kept(), *updates)
     ]
     flat = [reshape(x, [size]) for x in arrays]
 
     def step(*values: Value) -> Values:
-        held, (place, is_kept), given = split_list(values, len(flat), 2)
-        old = [reshape(bind("dynamic_slice", x, place, sizes=(1,)), ()) for x in held]
+        held, (position, is_kept), given = split_list(values, len(flat), 2)
+        old = [reshape(bind("dynamic_slice", x, position, sizes=(1,)), ()) for x in held]
         new = current().replay(region, [*old, *given])
         return [
-            bind("dynamic_update_slice", x, reshape(select(is_kept, after, before), [1]), place)
+            bind("dynamic_update_slice", x, reshape(select(is_kept, after, before), [1]), position)
             for x, after, before in zip(held, new, old, strict=True)
         ]
 
     types = [*(x.type for x in flat), *scalars([x.type for x in rows])]
     body = build("update", types, step, current().source)
     results = bind_all("scan", [*flat, *rows], (body,), length=length, shared=0, carried=len(flat))
-    return [reshape(x, places.operand.shape) for x in results]
+    return [reshape(x, targets.operand.shape) for x in results]

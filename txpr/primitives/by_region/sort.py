@@ -35,7 +35,7 @@ class SortBy(Primitive):
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[Tape], *, axis: int
     ) -> Sequence[NDArray]:
-        """A merge sort of all rows at once. Each element searches the other run for its place."""
+        """A merge sort of all rows at once. Each element searches the other run for its rank."""
         rows = [np.moveaxis(x, axis, -1) for x in arrays]
         shape = rows[0].shape
         types = [ArrayType(shape, x.dtype) for x in rows for _ in range(2)]
@@ -61,10 +61,10 @@ class SortBy(Primitive):
         self, op: Op, primals: Values, tangents: Sequence[Tangent]
     ) -> tuple[Values, Sequence[Tangent]]:
         region, axis = op.body, op.params["axis"]
-        places = indices_along(primals[0], axis)
-        ignored = [Value(places.type.with_shape(())) for _ in range(2)]
+        indices = indices_along(primals[0], axis)
+        ignored = [Value(indices.type.with_shape(())) for _ in range(2)]
         region = Tape(region.name, [*region.inputs, *ignored], region.ops, region.outputs)
-        *results, order = bind_all(self.name, [*primals, places], (region,), axis=axis)
+        *results, order = bind_all(self.name, [*primals, indices], (region,), axis=axis)
         return results, [through(lambda d: take_along(d, order, axis), dx) for dx in tangents]
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:

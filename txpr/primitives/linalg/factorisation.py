@@ -38,9 +38,9 @@ def routine(name: str, dtype: DType) -> Any:
 
 def check_matrix(name: str, x: ArrayType, square: bool = False) -> None:
     if x.ndim < 2 or (square and x.shape[-2] != x.shape[-1]):
+        matrix = "square matrix" if square else "matrix"
         raise ShapeError(
-            f"{name}: expected a {'square ' * square}matrix, or a stack of them in the last two "
-            f"axes, got {x}."
+            f"{name}: expected a {matrix}, or a stack of them in the last two axes, got {x}."
         )
 
 

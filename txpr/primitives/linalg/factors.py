@@ -144,7 +144,8 @@ class Qr(Factorisation):
         inner = height if mode == "complete" else min(height, width)
         shapes = [(height, width), (inner,)] if mode == "raw" else [(height, inner), (inner, width)]
         order = a.with_shape((*batch, width)).with_dtype(I32)
-        return [*(a.with_shape((*batch, *shape)) for shape in shapes), *[order] * pivoting]
+        factors = [a.with_shape((*batch, *shape)) for shape in shapes]
+        return [*factors, order] if pivoting else factors
 
     def factor(self, a: NDArray, *, mode: str, pivoting: bool) -> Sequence[NDArray]:
         height, width = a.shape
@@ -170,19 +171,19 @@ class Qr(Factorisation):
         rank = min(a.shape[-2:])
         basis, top = columns(q, 0, rank), rows(r, 0, rank)
 
-        # The first columns alone decide q. Its turn within its own span is skew-Hermitian, and is
-        # what keeps r triangular, with a real diagonal.
+        # The first columns alone decide q. Its rotation within its own span, omega = q.H @ dq, is
+        # skew-Hermitian, and is what keeps r triangular, with a real diagonal.
         moved = divide_right(columns(da, 0, rank), columns(top, 0, rank), lower=False)
         within = product(adjoint(basis), moved)
         below = triangle(within, lower=True, strict=True)
-        turn = below - adjoint(below)
+        omega = below - adjoint(below)
         if a.type.kind == "c":
-            turn = select(on_diagonal(turn), within - convert(real(within), a.dtype), turn)
-        dq = moved + product(basis, turn - within)
-        dr = triangle(product(adjoint(basis), da) - product(turn, top), lower=False)
+            omega = select(on_diagonal(omega), within - convert(real(within), a.dtype), omega)
+        dq = moved + product(basis, omega - within)
+        dr = triangle(product(adjoint(basis), da) - product(omega, top), lower=False)
         if q.shape[-1] > rank:
             dq = concatenate([dq, _complement_tangent(basis, columns(q, rank), dq)], a.ndim - 1)
-        return [q, r, *order], [dq, resized(dr, *r.shape[-2:]), *[ZERO] * pivoting]
+        return [q, r, *order], [dq, resized(dr, *r.shape[-2:]), *[ZERO] * len(order)]
 
 
 def _complement_tangent(basis: Value, rest: Value, dbasis: Value) -> Value:
@@ -197,5 +198,5 @@ def _complement_tangent(basis: Value, rest: Value, dbasis: Value) -> Value:
     # Where a column needed no reflection, the rest jumps, and only its span has a derivative.
     mix = select(is_finite(mix), mix, 0)
     change = adjoint(rows(dbasis, rank)) - product(adjoint(rows(dbasis, 0, rank)), mix)
-    turn = product(adjoint(rest), dbasis, mix) - product(adjoint(mix), change)
-    return product(rest, turn) - product(basis, product(adjoint(dbasis), rest))
+    omega = product(adjoint(rest), dbasis, mix) - product(adjoint(mix), change)
+    return product(rest, omega) - product(basis, product(adjoint(dbasis), rest))

@@ -50,7 +50,7 @@ def columns(x: Value, start: int, stop: int | None = None) -> Value:
 
 
 def resized(x: Value, height: int, width: int) -> Value:
-    """Cut, or filled with zeros, below and to the right."""
+    """`x` cropped, or filled with zeros, below and to the right."""
     if x.shape[-2:] == (height, width):
         return x
     growth = (*[0] * (x.ndim - 2), height - x.shape[-2], width - x.shape[-1])

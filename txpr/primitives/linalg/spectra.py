@@ -13,6 +13,7 @@ import numpy as np
 from txpr.builder import bind, bind_all
 from txpr.compose import concatenate, convert, select, total
 from txpr.errors import DerivativeError
+from txpr.lists import chosen
 from txpr.primitive import Types, Values, primitive
 from txpr.primitives.linalg.factorisation import Factorisation, routine
 from txpr.primitives.linalg.matrices import (
@@ -102,11 +103,12 @@ class Eigh(Spectrum):
         self, types: Types, regions: tuple[()], *, lower: bool = True, vectors: bool = True
     ) -> Types:
         a = self.operand(types)
-        return [self.values(a).with_dtype(real_dtype(a.dtype)), *[a] * vectors]
+        w = self.values(a).with_dtype(real_dtype(a.dtype))
+        return [w, a] if vectors else [w]
 
     def factor(self, a: NDArray, *, lower: bool, vectors: bool) -> Sequence[NDArray]:
-        *results, failure = routine("syevd", a.dtype)(a, compute_v=vectors, lower=lower)
-        return [] if failure else results[: 1 + vectors]
+        w, v, failure = routine("syevd", a.dtype)(a, compute_v=vectors, lower=lower)
+        return [] if failure else [w, v] if vectors else [w]
 
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[()], **params: Any
@@ -141,14 +143,15 @@ class Svd(Spectrum):
         *batch, height, width = a.shape
         left, right = (height, width) if full else [min(height, width)] * 2
         bases = [a.with_shape((*batch, height, left)), a.with_shape((*batch, right, width))]
-        return [self.values(a).with_dtype(real_dtype(a.dtype)), *bases * vectors]
+        s = self.values(a).with_dtype(real_dtype(a.dtype))
+        return [s, *bases] if vectors else [s]
 
     def factor(self, a: NDArray, *, vectors: bool, full: bool) -> Sequence[NDArray]:
         options = {"compute_uv": vectors, "full_matrices": full}
         # The size of the workspace chooses the algorithm. As a float32, it may have been rounded.
         space = routine("gesdd_lwork", a.dtype)(*a.shape, **options)[0].real * (1 + 2**-22)
         u, s, vh, failure = routine("gesdd", a.dtype)(a, lwork=int(space), **options)
-        return [] if failure else [s, *[u, vh] * vectors]
+        return [] if failure else [s, u, vh] if vectors else [s]
 
     def jvp(
         self, a: Value, da: Value, *, vectors: bool, full: bool
@@ -160,7 +163,7 @@ class Svd(Spectrum):
         if not vectors:
             return [s], [ds]
 
-        # The two bases turn together, and against each other.
+        # The two bases rotate together, and against each other.
         moved = product(da, v)
         change = product(adjoint(u), moved)
         errors = _errors(s, conjugate(u), a, v)
@@ -182,14 +185,14 @@ class Svd(Spectrum):
         return [s, all_u, all_vh], [ds, du, adjoint(dv)]
 
 
-def _basis_tangent(basis: Value, turn: Value, out: Value | None, s: Value, gaps: _Gaps) -> Value:
-    """The first columns `turn` within their span, and may move `out` of it.
+def _basis_tangent(basis: Value, omega: Value, out: Value | None, s: Value, gaps: _Gaps) -> Value:
+    """The tangent of a basis whose first columns rotate by `omega`, and move `out` of their span.
 
-    Any others move only to stay orthogonal to those.
+    Any other columns move only to stay orthogonal to those.
     """
     rank, is_zero = s.shape[-1], s.equals(0)
     first, rest = columns(basis, 0, rank), columns(basis, rank)
-    within = product(first, turn)
+    within = product(first, omega)
     tangent = gaps.checked(within if out is None else within + out)
     # The vector of a zero is tied with all that lie outside the basis, and with its own phases.
     if out is not None or basis.type.kind == "c":
@@ -215,7 +218,7 @@ class Eig(Spectrum):
     ) -> Types:
         a = self.operand(types)
         a = a.with_dtype(np.result_type(a.dtype, np.complex64))
-        return [self.values(a), *[a] * (left + right)]
+        return [self.values(a), *chosen([a, a], [left, right])]
 
     def factor(self, a: NDArray, *, left: bool, right: bool) -> Sequence[NDArray]:
         options = {"compute_vl": left, "compute_vr": right}
@@ -224,7 +227,7 @@ class Eig(Spectrum):
         excess = 2.0 ** (exponent - min(max(exponent, -reach), reach))
         *parts, vl, vr, failure = routine("geev", a.dtype)(a / excess, lwork=int(space), **options)
         parts = [part * excess for part in parts]
-        vectors = [*[vl] * left, *[vr] * right]
+        vectors = chosen([vl, vr], [left, right])
         if failure or a.dtype.kind == "c":
             return [] if failure else [*parts, *vectors]
         return [parts[0] + 1j * parts[1], *(_unpacked(v, parts[1]) for v in vectors)]
@@ -236,7 +239,7 @@ class Eig(Spectrum):
         a, da = convert(a, w.dtype), convert(da, w.dtype)
         dw, dvr = _eigen_tangents(a, w, vr, da)
         dvl = [_eigen_tangents(adjoint(a), conjugate(w), v, adjoint(da))[1] for v in vl]
-        return [w, *vl, *[vr] * right], [dw, *dvl, *[dvr] * right]
+        return ([w, *vl, vr], [dw, *dvl, dvr]) if right else ([w, *vl], [dw, *dvl])
 
 
 def geev_reach(dtype: DType) -> int:

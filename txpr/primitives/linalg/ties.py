@@ -1,10 +1,10 @@
 """What keeps the derivatives of a spectrum right, or else NaN, where some of its values are tied.
 
-A vector whose value is tied may turn by any angle under the least change of the matrix, so its
+A vector whose value is tied may rotate by any angle under the least change of the matrix, so its
 tangent is NaN. That must not reach a result that uses only the other vectors or only the values.
 In reverse mode an unused vector is known by the mask of its cotangent, which both primitives here
 ask for. A zero does not say as much: in `v * log(w) @ v.T` at the identity, the cotangent of `v` is
-zero, and yet the turn of `v` is most of the derivative.
+zero, and yet the rotation of `v` is most of the derivative.
 """
 
 import math

@@ -38,6 +38,7 @@ from txpr.values import Value
 
 
 def check_takes(name: str, tape: Tape, types: Types) -> None:
+    """Raise unless the region `tape` of the primitive `name` has inputs of these `types`."""
     if tape.input_types != tuple(types):
         raise ShapeError(
             f"{name}: {tape.name} takes {describe(tape.input_types)}, got {describe(types)}."
@@ -45,6 +46,7 @@ def check_takes(name: str, tape: Tape, types: Types) -> None:
 
 
 def call_op(body: Tape, operands: Values, results: Values, source: Source | None) -> Op:
+    """A plain call of `body` that defines these `results`."""
     return Op(PRIMITIVES["call"], tuple(operands), {}, (body,), tuple(results), source)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from txpr.passes.inline import without_calls
 from txpr.passes.split import split
-from txpr.primitive import Expense, Halves, Types, primitive
+from txpr.primitive import Expense, Halves, Primitive, Types, primitive
 from txpr.primitives.casts import Identity
 from txpr.primitives.regions.call import Wrapper, halves
 from txpr.tangents import Tangent
@@ -17,15 +17,24 @@ from txpr.values import Value
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
-    """Which results are kept: those of an operation that any of the `terms` describes.
+    """Which results `plax.checkpoint` saves. Called on an operation, it says whether to save it.
 
-    A term is a kind and names: of primitives for "primitive", of labels for "named", "named_but"
-    and "all_but", and none for "unbatched_dot".
+    It saves those of an operation that any of its `terms` describes. A term is a kind and names: of
+    primitives for "primitive", of labels for "named", "named_but" and "all_but", and none for
+    "unbatched_dot".
+
+    Args:
+        primitive: The primitive of the operation.
+        *types: The types of its operands, which are ignored.
+        **params: Its parameters.
+
+    Returns:
+        True to keep the results for the backward pass, and False to compute them again there.
     """
 
     terms: tuple[tuple[str, ...], ...] = ()
 
-    def __call__(self, primitive: Any, /, *types: Any, **params: Any) -> bool:
+    def __call__(self, primitive: Primitive, /, *types: Any, **params: Any) -> bool:
         return any(
             self._describes(primitive, params, term[0], term[1:]) for term in self.terms if term
         )
@@ -34,7 +43,7 @@ class Policy:
         return self(op.primitive, **op.params)
 
     @staticmethod
-    def _describes(primitive: Any, params: Params, kind: str, names: Sequence[str]) -> bool:
+    def _describes(primitive: Primitive, params: Params, kind: str, names: Sequence[str]) -> bool:
         label = params["label"] if primitive.name == "name" else None
         match kind:
             case "primitive":
@@ -52,7 +61,7 @@ class Policy:
 
 @primitive("checkpoint")
 class Checkpoint(Wrapper):
-    """`saves` has the terms of a `Policy`.
+    """A call that saves only the residuals that the `Policy` with the terms `saves` chooses.
 
     The half that `recomputes` stays a unit for XLA, which would otherwise merge it with the first.
     """

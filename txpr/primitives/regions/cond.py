@@ -40,7 +40,14 @@ from txpr.primitive import (
     primitive,
 )
 from txpr.primitives.regions.call import check_takes
-from txpr.primitives.regions.lanes import acts, by_lane, for_all, in_turn, is_harmless, shadowing
+from txpr.primitives.regions.lanes import (
+    batch_sequentially,
+    by_lane,
+    for_all,
+    has_visible_effects,
+    is_harmless,
+    shadowing,
+)
 from txpr.tangents import ZERO, Cotangent, Dependence, Linear, Tangent, joined
 from txpr.tape import Op, Params, Tape
 from txpr.types import I32, ArrayType, Flags, NDArray, describe
@@ -82,7 +89,7 @@ class Cond(Primitive):
         return results, spread(wanted, out_tangents, ZERO)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:
-        """The branches share places for residuals, and put zeros in those they do not use."""
+        """The branches share slots for residuals, and put zeros in those that they do not use."""
         if unknown[0]:
             return super().split_op(op, unknown)
         index, operands, unknown = op.operands[0], op.operands[1:], unknown[1:]
@@ -138,8 +145,8 @@ class Cond(Primitive):
             wanted = _in_any(batch(branch, size, batched[1:])[1] for branch in op.tapes)
             branches = tuple(batch(branch, size, batched[1:], wanted)[0] for branch in op.tapes)
             return bind_all(self.name, operands, branches), wanted
-        if size == 0 or any(map(acts, op.tapes)):
-            return in_turn(op, operands, batched, size)
+        if size == 0 or any(map(has_visible_effects, op.tapes)):
+            return batch_sequentially(op, operands, batched, size)
         results: Values = ()
         for number, branch in enumerate(op.tapes):
             active = _takes(operands[0], number, len(op.tapes))
@@ -201,10 +208,12 @@ class Cond(Primitive):
 
 
 def taken(branches: Sequence[T], index: int) -> T:
+    """The branch that `index` chooses, once it is clamped."""
     return branches[min(max(index, 0), len(branches) - 1)]
 
 
 def only_if(condition: Value, tape: Tape, operands: Values, otherwise: Tape) -> Values:
+    """Record a choice that runs `tape` if `condition` holds, and `otherwise` if not."""
     return bind_all("cond", [convert(condition, I32), *operands], (otherwise, tape))
 
 
@@ -229,13 +238,9 @@ def _takes(index: Value, number: int, count: int) -> Value:
     """Whether `index` chooses the branch `number` of `count`."""
     if count == 1:
         return index.equals(index)
-    return (
-        index <= 0
-        if number == 0
-        else index >= number
-        if number == count - 1
-        else index.equals(number)
-    )
+    if number == 0:
+        return index <= 0
+    return index >= number if number == count - 1 else index.equals(number)
 
 
 def _from_some(x: Cotangent | None, index: Value, forms: Sequence[Form]) -> Cotangent | None:

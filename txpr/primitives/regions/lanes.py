@@ -29,7 +29,7 @@ def is_harmless(tape: Tape) -> bool:
 
 
 @cached_on_tape
-def acts(tape: Tape) -> bool:
+def has_visible_effects(tape: Tape) -> bool:
     """Whether an idle lane would show: by an effect, or a backward rule that is not linear."""
     return any(
         (op.primitive.has_effect and not op.primitive.is_repeatable)
@@ -39,7 +39,7 @@ def acts(tape: Tape) -> bool:
     )
 
 
-def in_turn(op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+def batch_sequentially(op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
     """Batch `op` by running it for one lane after another."""
     shared = others(operands, batched)
 
@@ -59,11 +59,13 @@ def for_all(tape: Tape, operands: Values, batched: Flags, size: int) -> list[Val
 
 
 def row(x: Value, lane: Value) -> Value:
+    """`x[lane]`, for a traced index."""
     starts = [lane, *[Literal(lane.type, 0)] * (x.ndim - 1)]
     return reshape(bind("dynamic_slice", x, *starts, sizes=(1, *x.shape[1:])), x.shape[1:])
 
 
 def by_lane(active: Value, x: Value, y: Value) -> Value:
+    """`x` in the `active` lanes, and `y` in the others."""
     return select(broadcast(active, x.shape, [0]), x, y)
 
 

@@ -35,11 +35,11 @@ class Loop(NamedTuple):
         return self.op.body
 
     def inputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
-        """Shared values, carry and xs."""
+        """Split a list with an item for each input into the shared values, the carry and the xs."""
         return split_list(items, self.op.params["shared"], self.op.params["carried"])
 
     def outputs(self, items: Sequence[T]) -> list[tuple[T, ...]]:
-        """Carry and ys."""
+        """Split a list with an item for each output into the carry and the ys."""
         return split_list(items, self.op.params["carried"])
 
     def stable(self, flags: Flags, step: Callable[[Flags], Flags]) -> tuple[Flags, Flags]:
@@ -59,10 +59,12 @@ class Loop(NamedTuple):
         return {**self.op.params, "shared": len(shared), "carried": len(carry), **changes}
 
     def bind(self, body: Tape, shared: Values, carry: Values, xs: Values, **changes: Any) -> Values:
+        """Record a loop like this one, with another body, operands and perhaps parameters."""
         params = self._params(shared, carry, changes)
         return bind_all(self.op.name, [*shared, *carry, *xs], (body,), **params)
 
     def like(self, body: Tape, shared: Values, carry: Values, xs: Values, results: Values) -> Op:
+        """As `bind`, but the operation is returned unrecorded, and defines these `results`."""
         operands, params = (*shared, *carry, *xs), self._params(shared, carry, {})
         return Op(self.op.primitive, operands, params, (body,), tuple(results), self.op.source)
 
@@ -101,7 +103,7 @@ class Loop(NamedTuple):
         return [*carry, *ys], spread(has_tangent, [*dcarry, *dys], ZERO)
 
     def varied(self, varying: Sequence[Varying], how: Tracking, has_condition: bool) -> Varied:
-        """If devices may stop at different steps, everything varies as the condition does."""
+        """The loop after `vary`. If it `has_condition`, everything varies as that does too."""
         inputs = tuple(varying)
         while True:
             shared, carry, xs = self.inputs(inputs)
@@ -114,6 +116,7 @@ class Loop(NamedTuple):
             inputs = grown
 
     def pruned(self, used: Flags) -> Op:
+        """The loop without the carries, xs and ys that the `used` results do not need."""
         carried, ys = self.outputs(used)
         while True:
             body = prune(self.body, (*carried, *ys))

@@ -212,5 +212,5 @@ class Scan(LoopPrimitive):
 
 
 def _swap_first_axes(values: Values, flags: Flags) -> list[Value]:
-    """Between the batch first, as the pass has it, and time first, as the loop needs it."""
+    """Go between the batch axis first, as `batch` has it, and time first, as the loop needs it."""
     return [move_axis(x, 0, 1) if flag else x for x, flag in zip(values, flags, strict=True)]

@@ -51,7 +51,7 @@ from txpr.values import Value
 
 
 def varying_by(dims: Dims, mesh: MeshAxes) -> Varying:
-    """How the blocks of an array that is cut by `dims` vary."""
+    """How the blocks of an array that is sharded as `dims` vary."""
     return named_axes(names_in(dims), mesh)
 
 
@@ -76,7 +76,7 @@ def _bind(
 
 @primitive("shard_map")
 class ShardMap(Primitive):
-    """The body sees blocks along the `manual` axes. The compiler lays them out along the others."""
+    """The body sees blocks along the `manual` axes. The compiler shards them along the others."""
 
     def infer_types(
         self,
@@ -93,7 +93,7 @@ class ShardMap(Primitive):
         check_mesh(self.name, mesh, devices)
         if (len(axes), len(in_dims), len(out_dims)) != (len(manual), len(types), len(body.outputs)):
             raise ShardingError(
-                f"{self.name}: needs axes of its mesh, and a layout for each operand and result."
+                f"{self.name}: needs axes of its mesh, and a sharding for each operand and result."
             )
         check_takes(
             self.name,
@@ -133,7 +133,7 @@ class ShardMap(Primitive):
         return results, spread(has_tangent, given, ZERO)
 
     def split_op(self, op: Op, unknown: Flags) -> Halves:
-        """Each residual stays on its device, along a new first axis that is cut as it varies."""
+        """Each residual stays on its device, along a new first axis, sharded as it varies."""
         ins, outs, axes = op.params["in_dims"], op.params["out_dims"], _manual(op.params)
         parts = split(op.body, unknown)
         first, second, late = parts.known, parts.unknown, parts.unknown_outputs
@@ -184,8 +184,8 @@ class ShardMap(Primitive):
         packed, forms = pack(cotangents)
         body, out_forms = transpose(op.body, linear, forms)
 
-        def for_each(layouts: Sequence[Dims], forms: Sequence[int]) -> list[Dims]:
-            return [dims for dims, form in zip(layouts, forms, strict=True) for _ in range(form)]
+        def for_each(shardings: Sequence[Dims], forms: Sequence[int]) -> list[Dims]:
+            return [dims for dims, form in zip(shardings, forms, strict=True) for _ in range(form)]
 
         known = [x for x in operands if isinstance(x, Value)]
         takes = [*others(ins, linear), *for_each(op.params["out_dims"], forms)]

@@ -30,7 +30,14 @@ from txpr.primitive import (
 )
 from txpr.primitives.regions.call import check_takes, halves
 from txpr.primitives.regions.cond import only_if
-from txpr.primitives.regions.lanes import acts, by_lane, for_all, in_turn, is_harmless, shadowing
+from txpr.primitives.regions.lanes import (
+    batch_sequentially,
+    by_lane,
+    for_all,
+    has_visible_effects,
+    is_harmless,
+    shadowing,
+)
 from txpr.primitives.regions.loop import Loop, LoopPrimitive, invariant_part
 from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import BOOL, Flags, NDArray, describe
@@ -42,7 +49,7 @@ _MANY = 64
 
 @primitive("while")
 class While(LoopPrimitive):
-    """With `max_steps` it has a reverse mode, and may stop with the condition still true."""
+    """Repeat the body. With `max_steps` it has a reverse mode, and may stop before its end."""
 
     def infer_types(
         self,
@@ -119,8 +126,8 @@ class While(LoopPrimitive):
         if not wanted[0]:
             body = batch(loop.body, size, grown, wanted)[0]
             return loop.bind(body, *loop.batched(operands, batched, grown, size)), wanted
-        if size == 0 or acts(loop.body):
-            return in_turn(op, operands, batched, size)
+        if size == 0 or has_visible_effects(loop.body):
+            return batch_sequentially(op, operands, batched, size)
 
         # Go on while any lane does, and hold the carry of the others.
         count = op.params["shared"]
@@ -150,7 +157,7 @@ class While(LoopPrimitive):
         return Loop(op).varied(varying, how, has_condition=True)
 
     def count_flops(self, op: Op) -> int:
-        """For `max_steps`, or for one step."""
+        """The work of `max_steps` steps, or without that bound, of one."""
         steps: int = op.params["max_steps"] or 1
         return steps * total_flops(op.body)
 

@@ -86,7 +86,7 @@ def _while_small(plain: Shortcut) -> Shortcut:
 
 
 def _slope_of_power(exponent: Value, x: Value) -> Value:
-    """Of `exponent * log(x)`."""
+    """The derivative of `exponent * log(x)` by `x`."""
     return select(exponent.equals(0), 0, exponent / x)
 
 
@@ -105,7 +105,7 @@ def log_poisson(k: Value, mu: Value) -> Value:
 
 
 def _gamma_slope(a: Value, x: Value) -> Value:
-    """By the shape."""
+    """The derivative of the gamma distribution's log density by its shape `a`."""
     is_central = (a >= LARGE) & (absolute(x - a) < 0.5 * a)
     return select(is_central, log1p((x - a) / a) + digamma_gap(a), log(x) - digamma(a))
 
@@ -130,7 +130,7 @@ def _binomial_by_scipy(scipy: Any, k: NDArray, j: NDArray, p: NDArray) -> Any:
 
 
 def _trials_slope(k: Value, j: Value, p: Value) -> Value:
-    """Of `k * log(p) + j * log(1 - p)`, by `p`."""
+    """The derivative of `k * log(p) + j * log(1 - p)` by `p`."""
     central = -mean_excess(k, j, p) / (p * (1 - p))
     plain = _slope_of_power(k, p) - _slope_of_power(j, 1 - p)
     return select((k > 0) & (j > 0) & (p > 0) & (p < 1), central, plain)
@@ -138,7 +138,7 @@ def _trials_slope(k: Value, j: Value, p: Value) -> Value:
 
 @special(_while_small(_binomial_by_scipy), p=lambda out, k, j, p: _trials_slope(k, j, p))
 def log_binomial(k: Value, j: Value, p: Value) -> Value:
-    """Of `k` successes and `j` failures in any order, in trials of probability `p`."""
+    """The log probability of `k` successes and `j` failures, in trials of probability `p`."""
     less, more = by_size(k, j)
     ways = positive_log_poch(more + 1, less) - positive_lgamma(less + 1)
     plain = ways + (scaled(k, log(p)) + scaled(j, log1p(-p)))
@@ -146,7 +146,7 @@ def log_binomial(k: Value, j: Value, p: Value) -> Value:
 
 
 def _beta_slope(a: Value, b: Value, log_x: Value, excess: Value) -> Value:
-    """By the shape `a`, where `excess` is `(a + b) * x - a`."""
+    """The derivative of the beta log density by `a`, where `excess` is `(a + b) * x - a`."""
     central = log1p(excess / a) + (digamma_gap(a) - digamma_gap(a + b))
     is_central = (a >= LARGE) & (b >= 1) & (absolute(excess) < 0.5 * a)
     return select(is_central, central, log_x + digamma_step(a, b))
@@ -182,7 +182,7 @@ def _log_growth(x: Value, step: Value) -> Value:
 
 @special()
 def log_beta_binomial(k: Value, j: Value, a: Value, b: Value) -> Value:
-    """Of `k` successes and `j` failures, whose one probability is drawn from `beta(a, b)`.
+    """The log probability of `k` successes and `j` failures at a rate drawn from `beta(a, b)`.
 
     The deviance is that of the table with the rows `(k + 1, j + 1)` and `(a + 1, b + 1)`.
     """
@@ -213,7 +213,7 @@ def _t_by_scipy(scipy: Any, df: NDArray, x: NDArray) -> Any:
 
 @special(_while_small(_t_by_scipy))
 def log_t_density(df: Value, x: Value) -> Value:
-    """At a large `df` it is the normal density and a correction, which keeps the slope by `df`."""
+    """Student's log density. At a large `df` it is the normal one and a small correction."""
     half, size = 0.5 * df, absolute(x)
     ratio = x * x / df
     spread = select(ratio < 1e18, log1p(ratio), 2 * log(size) - log(df))

@@ -81,7 +81,7 @@ def curvature(offset: Value) -> Value:
 
 
 def _large_log_poch(z: Value, m: Value) -> Value:
-    """By Stirling's series at both ends."""
+    """`log_poch` for large arguments, by Stirling's series at both ends."""
     ratio = m / z
     growth = log1p(ratio)
     shortfall = select(absolute(ratio) < 0.5, m * ratio * curvature(ratio), m - z * growth)
@@ -131,7 +131,7 @@ def positive_log_beta(a: Value, b: Value) -> Value:
 
 
 def _log_beta_by_scipy(scipy: Any, a: NDArray, b: NDArray) -> Any:
-    """SciPy's terms cancel at large shapes and beside the roots."""
+    """SciPy's `betaln`, except at large shapes and beside the roots, where its terms cancel."""
     result = scipy.betaln(a, b)
     return result if ((a > 0) & (b > 0) & (a + b < 30) & (np.abs(result) > 0.1)).all() else None
 

@@ -120,7 +120,7 @@ def hyp1f1(a: Value, b: Value, x: Value) -> Value:
 
 
 def _degree(a: Value, rest: Value | None = None) -> Value:
-    """Of the polynomial that this upper parameter makes, or inf."""
+    """The degree of the polynomial that the upper parameter `a` makes of the series, or inf."""
     return select(is_pole(a) if rest is None else is_pole(a) & rest.equals(0), -a, INF)
 
 
@@ -149,7 +149,7 @@ def _transformed(a: Value, b: Value, c: Value, x: Value) -> tuple[Gauss, Value]:
 
 
 def _at_one(a: Value, b: Value, c: Value) -> Value:
-    """Gauss's sum."""
+    """`2F1(a, b; c; 1)`, by Gauss's summation theorem."""
     gap = c - a - b
     signs = gamma_sign(c) * gamma_sign(c - a) * gamma_sign(c - b)
     diverged = gamma_sign(a) * gamma_sign(b) * gamma_sign(c) * INF

@@ -57,7 +57,7 @@ class Gauss(NamedTuple):
         return z + step, w - step
 
     def distance(self, z: Value, w: Value) -> Value:
-        """From that point to this function's own."""
+        """The distance from the point `z`, where `w` is `1 - z`, to this function's argument."""
         return select(self.z < 0.5, self.z - z, w - self.w)
 
     def is_polynomial(self) -> Value:
@@ -220,7 +220,7 @@ def _taylor_step(f: Gauss, z: Value, w: Value, reach: Value) -> _Matrix:
 
 
 def by_continuation(f: Gauss, is_wanted: Value) -> Estimate:
-    """For a positive `z` and `w`."""
+    """Follow the differential equation out from near zero, for a positive `z` and `w`."""
     zero = Literal(f.z.type, 0)
     stiffness = fixed((absolute(f.a) + 1) * (absolute(f.b) + 1))
 
@@ -244,7 +244,10 @@ def by_continuation(f: Gauss, is_wanted: Value) -> Estimate:
 
 
 def by_degree(f: Gauss, is_wanted: Value) -> Estimate:
-    """For a polynomial. The slope is its difference from that of the degree before."""
+    """Evaluate a polynomial by the recurrence in its degree.
+
+    The slope is its difference from the polynomial of the degree before.
+    """
 
     def step(f: Gauss, k: Value, *solution: Value) -> tuple[Value, list[Value]]:
         pull, carried = -f.b * f.z / (f.c + k), k * f.w / (f.c + k)

@@ -104,7 +104,7 @@ def _density(a: Value, b: Value, x: Value) -> Value:
 
 
 def _unless_degenerate(name: str) -> Shortcut:
-    """What SciPy gives for a shape of 0 or inf depends on its version."""
+    """SciPy's function `name`, except at a shape of 0 or inf, where its versions differ."""
 
     def shortcut(scipy: Any, a: NDArray, b: NDArray, x: NDArray) -> Any:
         is_regular = (np.minimum(a, b) > 0) & (a + b < _NORMAL)

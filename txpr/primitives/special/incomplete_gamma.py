@@ -117,7 +117,7 @@ def _density(a: Value, x: Value) -> Value:
 
 
 def _unless_huge(name: str) -> Shortcut:
-    """For a huge `a`, SciPy cuts its series short a few deviations below the mean."""
+    """SciPy's function `name`, except at a huge `a`, where it ends its series too early."""
     return lambda scipy, a, x: None if (a > 1e4).any() else getattr(scipy, name)(a, x)
 
 

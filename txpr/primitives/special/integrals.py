@@ -27,7 +27,7 @@ _EXPI_ROOT, _EXPI_REACH = (0.3725074107813666, 1.3140183414386028e-17), 0.04
 
 
 def _expn_by_scipy(scipy: Any, n: NDArray, x: NDArray) -> Any:
-    """SciPy takes the order as a machine integer."""
+    """SciPy's `expn`, where the order fits the machine integer that it takes."""
     return scipy.expn(n.astype(int), x) if ((n == np.floor(n)) & (abs(n) < 1e9)).all() else None
 
 
@@ -55,14 +55,14 @@ def expn(n: Value, x: Value) -> Value:
 
 
 def _term_about_root(power: int) -> float:
-    """From the product of the series of `exp(x)` and of `1 / x`."""
+    """A Taylor coefficient about the root of `expi`, from the series of `exp(x)` and `1 / x`."""
     root = _EXPI_ROOT[0]
     terms = ((-root) ** -k / math.factorial(power - k) for k in range(1, power + 1))
     return -math.exp(root) * math.fsum(terms) / power
 
 
 def _expi_by_scipy(scipy: Any, x: NDArray) -> Any:
-    """SciPy's error beside the root is small only absolutely."""
+    """SciPy's `expi`, except beside the root, where its error is small only absolutely."""
     return None if (np.abs(x - _EXPI_ROOT[0]) < _EXPI_REACH).any() else scipy.expi(x)
 
 

@@ -91,7 +91,7 @@ def digamma_step(x: Value, step: Value) -> Value:
 
 @functools.cache
 def _taylor_coefficient(power: int, centre: float) -> float:
-    """Of `lgamma` about `centre`: a sum over the poles, ended by the Euler-Maclaurin formula."""
+    """A Taylor coefficient of `lgamma` about `centre`: an Euler-Maclaurin sum over the poles."""
     count = 1000
     last = centre + count
     integral = -math.log(last) if power == 1 else last ** (1 - power) / (power - 1)
@@ -106,12 +106,12 @@ def terms_about_two(count: int) -> list[float]:
 
 
 def lgamma_of_two_plus(offset: Value) -> Value:
-    """Within a half of 2."""
+    """`lgamma(2 + offset)`, for an offset of at most a half."""
     return offset * polynomial(terms_about_two(by_width(offset, 11, 26)), offset)
 
 
 def lgamma_of_one_plus(offset: Value) -> Value:
-    """Within a half of 1."""
+    """`lgamma(1 + offset)`, for an offset of at most a half."""
     return lgamma_of_two_plus(offset) - log1p(offset)
 
 
@@ -130,7 +130,7 @@ def positive_lgamma(x: Value) -> Value:
 
 
 def _lgamma_by_scipy(scipy: Any, x: NDArray) -> Any:
-    """SciPy's error beside the roots is small only absolutely."""
+    """SciPy's `gammaln`, except beside the roots, where its error is small only absolutely."""
     result = np.where(np.isinf(x), INF, scipy.gammaln(x))
     is_near = np.abs(result) < 0.02
     if is_near.any():

@@ -66,7 +66,7 @@ def is_whole(x: Value) -> Value:
 
 
 def is_pole(x: Value) -> Value:
-    """Of the gamma function."""
+    """Whether `x` is a pole of the gamma function."""
     return (x <= 0) & is_whole(x)
 
 
@@ -80,7 +80,7 @@ def scaled(factor: Value, x: Value) -> Value:
 
 
 def polynomial(coefficients: Sequence[Operand], x: Value) -> Value:
-    """The coefficients start with the constant term."""
+    """A polynomial at `x`, whose `coefficients` start with the constant term."""
     result = x * coefficients[-1] + coefficients[-2]
     for coefficient in reversed(coefficients[:-2]):
         result = result * x + coefficient

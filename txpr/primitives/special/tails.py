@@ -8,7 +8,7 @@ from txpr.values import Value
 
 
 class Tails(NamedTuple):
-    """The far tail lies on the side of the point that is away from the mean, and may underflow."""
+    """The two tails at a point. The far one lies away from the mean, and may underflow."""
 
     is_lower_far: Value
     far: Value
@@ -28,7 +28,7 @@ class Tails(NamedTuple):
         return select(~self.is_lower_far, *self._logarithms())
 
     def _logarithms(self) -> tuple[Value, Value]:
-        """Of the far tail and the near one. The greater is taken from the lesser."""
+        """The logarithms of the far tail and the near one, the greater taken from the lesser."""
         is_far_less = self.far < 0.5
         return (
             select(is_far_less, self.log_far, log1p(-self.near)),

@@ -27,7 +27,10 @@ from txpr.values import Operand, Value
 
 
 def _euler_maclaurin(s: Value, q: Value, unit: Operand) -> Value:
-    """For a positive `q`. The sum is taken relative to its first term, which may underflow."""
+    """Hurwitz's zeta by the Euler-Maclaurin formula, for a positive `q`.
+
+    The sum is taken relative to its first term, which may underflow.
+    """
     direct, terms = by_width(s, (4, BERNOULLI[:4]), (9, BERNOULLI))
     first, *rest, last = (exp(-s * log1p(k / q)) for k in range(1, direct + 1))
     inverse = 1 / (q + direct)
@@ -41,7 +44,7 @@ def _euler_maclaurin(s: Value, q: Value, unit: Operand) -> Value:
 
 
 def _scipy_suits(s: NDArray, q: NDArray) -> bool:
-    """SciPy adds a term for each unit below zero, and underflows at high orders."""
+    """Whether to use SciPy, which adds a term for each unit below zero and underflows early."""
     return bool((s < 20).all() and not ((q < -1000) | (q > 1e12)).any())
 
 
