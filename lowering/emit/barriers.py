@@ -2,16 +2,10 @@
 
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.syntax import commas, row_major
+from lowering.legalize.overlaps import through_a_call
 from lowering.runtime.compile.options import SMALL_LOOP_BYTES
-from txpr.builder import bind_all, build
 from txpr.mesh import size_of
 from txpr.tape import Op
-from txpr.values import Value
-
-
-def through_a_call(x: Value) -> Value:
-    """`x`, from a function that XLA may not inline, and so fuses with nothing."""
-    return bind_all("call", [x], (build("identity", [x.type], lambda y: [y]),))[0]
 
 
 def in_row_major_order(emitter: Emitter, x: Ssa) -> Ssa:

@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lowering.emit.elementwise import compare
-from lowering.emit.emitter import Emitter, Ssa, declared, large_constants, lowering_rule, types_of
+from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.syntax import commas, names, sharding_attribute, tensor
+from lowering.legalize.constants import large_constants
 from txpr.errors import ShardingError
 from txpr.lists import chosen, merge, others
 from txpr.mesh import Dims, MeshAxes, describe_mesh, size_of

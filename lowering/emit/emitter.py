@@ -21,8 +21,6 @@ from txpr.tape import Tape
 from txpr.types import ArrayType, DType, NDArray
 from txpr.values import Constant, Fixed, Literal, Value
 
-# XLA needs ten times a literal's size to compile it, so larger constants are inputs.
-_MAX_EMBEDDED_BYTES = 1024
 # Deeper nests of regions overflow XLA's stack.
 _MAX_NESTING = 64
 # The platform of a module that is to run on all of them.
@@ -80,11 +78,6 @@ def types_of(values: Iterable[Ssa]) -> str:
 def declared(values: Iterable[Ssa]) -> str:
     """`values` as the parameters of a function or a block: `%v0: tensor<f32>, ...`."""
     return ", ".join(f"{value}: {value.mlir_type}" for value in values)
-
-
-def large_constants(tape: Tape) -> tuple[Constant, ...]:
-    """The constants of `tape` that XLA gets as arguments, as they are too large for the text."""
-    return tuple(x for x in tape.constants if x.is_sharded or x.type.nbytes > _MAX_EMBEDDED_BYTES)
 
 
 @dataclass

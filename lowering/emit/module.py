@@ -5,8 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lowering.emit.emitter import Emitter, Unit, declared, large_constants
+from lowering.emit.emitter import Emitter, Unit, declared
 from lowering.emit.syntax import commas, dense, sharding_attribute, string, tensor
+from lowering.legalize.constants import large_constants
 from lowering.partitioning.annotations import stated_shardings
 from txpr.mesh import Dims, MeshAxes
 from txpr.source import Source

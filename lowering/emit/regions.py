@@ -5,16 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lowering.emit.elementwise import compare
-from lowering.emit.emitter import (
-    TOKEN,
-    Emitter,
-    Ssa,
-    declared,
-    large_constants,
-    lowering_rule,
-    types_of,
-)
+from lowering.emit.emitter import TOKEN, Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.syntax import commas, ints
+from lowering.legalize.constants import large_constants
 from txpr.lists import split_list
 from txpr.tape import Op
 from txpr.types import NUMBER, ArrayType, counter_dtype

@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterator
 import ml_dtypes
 import numpy as np
 
-from lowering.emit.emitter import large_constants
+from lowering.legalize.constants import large_constants
 from txpr.builder import Builder, bind
 from txpr.compose import convert, select
 from txpr.lists import chosen

@@ -6,8 +6,7 @@ read elements that it has replaced. XLA fuses nothing across a call that it may 
 
 import math
 
-from lowering.emit.barriers import through_a_call
-from txpr.builder import current
+from txpr.builder import bind_all, build, current
 from txpr.passes.rewrite import rewrite
 from txpr.primitive import Producers, Values
 from txpr.primitives.elementwise import Elementwise
@@ -61,3 +60,8 @@ def _reads(update: Value, x: Value, starts: Values | None, producer: Producers) 
         is_aligned &= isinstance(op.primitive, Elementwise)
         pending += [(operand, is_aligned) for operand in op.operands]
     return False
+
+
+def through_a_call(x: Value) -> Value:
+    """`x`, from a function that XLA may not inline, and so fuses with nothing."""
+    return bind_all("call", [x], (build("identity", [x.type], lambda y: [y]),))[0]
