@@ -104,6 +104,7 @@ if TYPE_CHECKING:
         test_util,
         typing,
     )
+    from plax._as_jax import as_jax
     from plax._interop.jax import from_jax, to_jax
     from plax._saving import load, save
 
@@ -120,6 +121,7 @@ remat = checkpoint
 
 __all__ = [
     "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "ad_checkpoint",
+    "as_jax",
     "block_until_ready", "check_tracer_leaks", "checking_leaks", "checkpoint", "checkpoint_name",
     "checkpoint_policies", "clear_caches", "closure_convert", "config", "core",
     "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug", "debug_nans",
@@ -146,6 +148,8 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module("plax._saving"), name)
     if name in ("from_jax", "to_jax"):
         return getattr(importlib.import_module("plax._interop.jax"), name)
+    if name == "as_jax":
+        return getattr(importlib.import_module("plax._as_jax"), name)
     if name in __all__:
         return importlib.import_module(f"plax.{name}")
     raise no_attribute(__name__, name)

@@ -26,6 +26,7 @@ _COMMANDS = {
     "view": "write a page on which to explore a program",
     "devices": "list the devices and versions that are found",
     "cache": "show or clear the cache of compiled programs",
+    "python": "run Python with jax served by plax, so that a JAX program runs as it is",
     "launch": "run a script in a group of processes on this machine",
 }
 _EXAMPLES = """
@@ -45,7 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     status = FINE
     try:
         try:
-            arguments = _parse(sys.argv[1:] if argv is None else list(argv))
+            words = sys.argv[1:] if argv is None else list(argv)
+            if words[:1] == ["python"] and words[1:2] not in (["-h"], ["--help"]):
+                # The rest is for Python to parse.
+                return int(importlib.import_module(f"{__name__}.python").start(words[1:]))
+            arguments = _parse(words)
             with contextlib.ExitStack() as arguments.cleanup:
                 if not arguments.prints or getattr(arguments, "json", False):
                     # What the user's code prints must not get into the report.
@@ -98,7 +103,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         if command == name:  # the others are not loaded, so that this one starts sooner
             own, module = inner, importlib.import_module(f"{__name__}.{command}")
             own.epilog = _epilog(module.EXAMPLES)
-            own.set_defaults(run=module.run, prints=False)
+            own.set_defaults(run=getattr(module, "run", None), prints=False)
             module.declare(own)
     arguments, rest = parser.parse_known_args(words)
     # argparse leaves the positional words that follow an option.

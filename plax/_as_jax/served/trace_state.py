@@ -1,0 +1,31 @@
+"""Which trace is open. Flax and Haiku ask, to find state that a transform would lose."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from plax._as_jax.registry import serve
+from plax._core.trace import Trace, current_trace
+
+_CORE = "jax.core", "jax.extend.core", "jax._src.core"
+
+
+@dataclasses.dataclass(frozen=True)
+class _TraceState:
+    """Equal for two moments at which the same trace was the innermost."""
+
+    trace: Trace | None
+
+
+@serve(*_CORE)
+def get_opaque_trace_state(convention: str | None = None) -> _TraceState:
+    return _TraceState(current_trace())
+
+
+@serve(*_CORE)
+def find_top_trace(arrays: Iterable[object]) -> Trace | None:
+    return current_trace()
+
+
+@serve(*_CORE)
+def trace_state_clean() -> bool:
+    return current_trace() is None
