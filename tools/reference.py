@@ -6,11 +6,15 @@ With --pin, also record the public names and their parameters in tests/samples/p
 import enum
 import importlib
 import inspect
+import re
 import sys
 import types
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 ROOT = Path(__file__).parents[1]
 PAGE, PINNED = ROOT / "docs/reference.md", ROOT / "tests/samples/public.txt"
@@ -19,11 +23,38 @@ PACKAGES = ("plax", "lowering", "txpr")
 MADE_BY_PLAX = "Array Compiled Device Error Linear Lowered Tape Traced Tracer Wrapped".split()
 # Members that the three packages share among themselves, and that are no promise to users.
 INTERNAL = "dims locate marks shard_counts tape_params tile_assignment type without_axis_types"
+# For names without a docstring of ours: constants, enums, and the classes of other libraries.
+NOTES = {
+    "ComplexWarning": "NumPy's warning that a conversion drops an imaginary part.",
+    "DictKey": "In a path to a leaf, the `key` of a dict.",
+    "EigImplementation": "The values of `eig`'s `implementation`.",
+    "EighImplementation": "The values of `eigh`'s `implementation`.",
+    "ErrorCategory": "The type of the members of the sets of checks.",
+    "FlattenedIndexKey": "In a path to a leaf, the position `key` of a child that has no name.",
+    "GetAttrKey": "In a path to a leaf, the `name` of an attribute.",
+    "JaxRuntimeError": "jaxlib's error for a failure in XLA.",
+    "P.UNCONSTRAINED": "An entry that leaves the sharding of its dimension to the compiler.",
+    "PyTreeDef": "The structure of a pytree, without its leaves.",
+    "SequenceKey": "In a path to a leaf, the index `idx` in a list or a tuple.",
+    "Sharding.memory_kind": 'Always "device".',
+    "SingleDeviceSharding.memory_kind": 'Always "device".',
+    "SvdAlgorithm": "The values of `svd`'s `algorithm`.",
+    "all_checks": "`automatic_checks` and `user_checks`.",
+    "automatic_checks": "`float_checks` and `index_checks`.",
+    "default_registry": "jaxlib's registry of the classes that are pytree nodes in plax.",
+    "div_checks": "The check for an integer division by zero.",
+    "float0": "The dtype of the tangent of an integer or a bool, which holds nothing.",
+    "float_checks": "`nan_checks` and `div_checks`.",
+    "index_checks": "The check for an index out of range.",
+    "nan_checks": "The check for a result that is NaN.",
+    "user_checks": "The assertions made with `check`.",
+}
 INTRODUCTION = """\
 # API reference
 
-Every public name, with its parameters and the opening of its docstring; `help()` shows the rest.
-Whatever is not listed here is private. `python tools/reference.py` writes this page.
+Every public name, with its parameters and the first paragraph of its docstring. For a function,
+`help()` also explains each argument and the result. Whatever is not listed here is private.
+`python tools/reference.py` writes this page.
 """
 
 
@@ -88,37 +119,69 @@ def parameters(name: str, value: Any) -> str:
     return str(inspect.Signature(shown)).replace("Ellipsis", "...")
 
 
-def summary(value: Any) -> str:
-    function = getattr(value, "fget", getattr(value, "func", value))
+def opening(doc: str | None) -> str:
+    """The first paragraph of a docstring, on one line."""
+    return " ".join((doc or "").strip().partition("\n\n")[0].split())
+
+
+def own_doc(value: Any) -> str | None:
+    """The docstring of a function, class or property, if this project wrote it."""
+    function = getattr(value, "fget", getattr(value, "func", None))
+    return value.__doc__ if is_ours(value) or is_ours(function) else None
+
+
+def member_summary(owner: type, name: str) -> str:
+    """A member's docstring, which it may inherit, or else its entry in the class's docstring."""
+    for base in owner.__mro__:
+        if name in vars(base) and (doc := own_doc(vars(base)[name])):
+            return opening(doc)
+    # Such as "    x, y: The coordinates." under "Attributes:", with any lines that continue it.
+    pattern = rf"^    (?:\w+, )*{name}(?:, \w+)*: (.*(?:\n {{8}}.*)*)"
+    found = re.search(pattern, inspect.getdoc(owner) or "", re.MULTILINE)
+    if found:
+        return opening(found[1])
+    if isinstance(vars(owner).get(name), owner):
+        return "One of its values."
+    return "A field." if name in getattr(owner, "_fields", ()) else ""
+
+
+def summary(entry: Entry) -> str:
+    """What the page says of an entry: its docstring, or for what has none of ours, what it is."""
+    module, name, value = entry
+    if "." in name:
+        owner, _, member = name.partition(".")
+        return member_summary(getattr(sys.modules[module], owner), member)
     if isinstance(value, types.ModuleType):
         return f"The module `{value.__name__}`."
-    if not is_ours(function):
-        return ""
-    return " ".join((value.__doc__ or "").strip().partition("\n\n")[0].split())
+    if typing.get_origin(value) or value is Any:
+        return "A type, for annotations."
+    if doc := own_doc(value):
+        return opening(doc)
+    if module == "plax.numpy" and getattr(np, name, ...) is value:
+        return f"NumPy's `numpy.{name}`."
+    if module.endswith(".stax") and isinstance(value, tuple):
+        return "A layer that takes no options, so it is used without being called."
+    return f"`{value!r}`." if isinstance(value, str | int | float) else ""
 
 
 def page() -> str:
     modules: dict[str, list[str]] = {}
     first_names: dict[int, str] = {}
-    for module, name, value in entries():
+    for entry in entries():
+        module, name, value = entry
         first = first_names.setdefault(id(value), f"{module}.{name}")
         if first != f"{module}.{name}" and callable(value) and "." not in name:
             line = f"`{name}`: the same as `{first}`."
         else:
-            line = f"`{name}{parameters(name, value)}`" + (
-                f": {x}" if (x := summary(value)) else ""
-            )
-        modules.setdefault(module, []).append(f"{'  ' * ('.' in name)}- {line}")
+            line = f"`{name}{parameters(name, value)}`: {summary(entry) or NOTES.get(name, '')}"
+            line = line.removesuffix(": ")
+        modules.setdefault(module, []).append(f"  - {line}" if "." in name else f"- {line}")
     contents = ", ".join(f"[{x}](#{x.replace('.', '')})" for x in sorted(modules))
     sections = (
-        "\n".join([f"## {x}", "", summary_of_module(x), "", *modules[x], ""])
+        "\n".join([f"## {x}", "", opening(sys.modules[x].__doc__), "", *modules[x], ""])
         for x in sorted(modules)
     )
     return "\n".join([INTRODUCTION, contents, "", *sections])
-
-
-def summary_of_module(path: str) -> str:
-    return " ".join((sys.modules[path].__doc__ or "").partition("\n\n")[0].split())
 
 
 def surface() -> str:
