@@ -8,7 +8,7 @@ import pytest
 from plax.cli import main
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = [
     c
     for page in PAGES
@@ -28,5 +28,17 @@ def test_commands_run(command, monkeypatch, capsys):
 def test_links_and_paths_exist(page):
     text = page.read_text("utf-8")
     links = [page.parent / link for link in re.findall(r"\]\(([^)#]+\.md)", text)]
-    paths = re.findall(r"[` ]((?:txpr|lowering|plax|tests|benchmarks|examples)/[\w/.]*)", text)
+    paths = re.findall(r"[` ]((?:txpr|lowering|plax|tests|benchmarks|examples)/[\w/.-]*)", text)
     assert [x for x in (*links, *(ROOT / path for path in paths)) if not x.exists()] == []
+
+
+def anchors(page):
+    """The names by which a link reaches the headings of a page, as GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_reach_their_headings(page):
+    links = re.findall(r"\]\(([\w/.-]*)#([^)]+)\)", page.read_text("utf-8"))
+    assert [(x, to) for x, to in links if to not in anchors(page.parent / x if x else page)] == []
