@@ -7,7 +7,7 @@ With `--checkpoint PATH` it saves as it goes, and resumes from there, under any 
 """
 
 import argparse
-import os
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -132,8 +132,9 @@ def main() -> None:
     mesh = plax.make_mesh((1 if args.strategy == "single" else plax.device_count(),), (AXIS,))
     with plax.set_mesh(mesh):
         state = initial_state(args.strategy)
-        if args.checkpoint and os.path.exists(args.checkpoint):
-            state = plax.load(args.checkpoint, like=state)
+        if args.checkpoint:
+            with contextlib.suppress(FileNotFoundError):
+                state = plax.load(args.checkpoint, like=state)
         for step in range(int(state["step"]), args.steps):
             tokens = batch_for(step, NamedSharding(mesh, spec(args.strategy, "batch")))
             state, value = train_step(state, tokens, args.strategy)

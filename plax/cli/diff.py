@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> Report:
         for i, j in part.rows
         if i is None or j is None
     ]
-    added = sum(x["change"] == "added" for x in changes)
+    added = sum(1 for x in changes if x["change"] == "added")
     removed = len(changes) - added
     data = {"same": not changes, "removed": removed, "added": added, "changes": changes}
     if not changes:
