@@ -72,6 +72,8 @@ class Trace(Builder):
         self.is_open = False
         # Arrays of a later version are the function's own, and only those can be assigned to.
         self.start_version = next_version()
+        if kind is Kind.CLOSURE:
+            self.context.closure_version = self.start_version
         # By `contents_key`, so that an array that is read twice enters once.
         self._captures: dict[Hashable, Value] = {}
         self._constants: dict[Hashable, Constant] = {}
@@ -157,7 +159,7 @@ class Trace(Builder):
             return self.capture(x)
         if x._version < self.start_version and self.kind is Kind.JIT and not x._is_view:
             captured_by_jit[x._version] = x
-        if x._literal is not None:
+        if x._literal is not None and x._version > self.context.closure_version:
             return x._literal
         check_usable(x)
         if not self.kind.embeds_constants:

@@ -20,6 +20,7 @@ class Kind(enum.Enum):
 
     JIT = enum.auto()  # a program that is compiled and kept
     PROGRAM = enum.auto()  # any other tape that stands alone, as for `make_tape`
+    CLOSURE = enum.auto()  # a tape that must serve for other values of all that it closes over
     LOOP = enum.auto()  # the body of `scan`, `while_loop` or `fori_loop`
     BRANCH = enum.auto()  # a branch of `cond` or `switch`
     REGION = enum.auto()  # any other region, such as the body of `shard_map`
@@ -32,7 +33,7 @@ class Kind(enum.Enum):
     @functools.cached_property
     def is_staging(self) -> bool:
         """Whether every operation is recorded. If not, one without traced operands runs at once."""
-        return self in (Kind.JIT, Kind.PROGRAM, Kind.LOOP, Kind.BRANCH, Kind.REGION)
+        return self in (Kind.JIT, Kind.PROGRAM, Kind.CLOSURE, Kind.LOOP, Kind.BRANCH, Kind.REGION)
 
     @functools.cached_property
     def embeds_constants(self) -> bool:
@@ -95,6 +96,8 @@ class Context:
     named_scope: str = ""
     named_axes: tuple[Axis, ...] = ()
     enclosing_rule: EnclosingRule | None = None
+    # Under `Kind.CLOSURE`, arrays of an earlier version are captured even if they are literals.
+    closure_version: int = 0
 
     def inside(self, kind: Kind) -> "Context":
         """The context of a trace of this `kind` that opens here."""
@@ -104,6 +107,7 @@ class Context:
             "" if kind.embeds_constants else self.named_scope,  # such a tape serves in any scope
             self.named_axes,
             self.enclosing_rule,
+            0 if kind.embeds_constants else self.closure_version,
         )
 
 

@@ -33,7 +33,9 @@ class Suite:
         environment = {
             **os.environ,
             **self._settings.get("environment", {}),
-            **{"JAX_PLATFORMS": "cpu", "PYTHONPATH": path, **variables},
+            "JAX_PLATFORMS": "cpu",
+            "PYTHONPATH": path,
+            **variables,
         }
         command = [*PYTHONS[system], "-m", "pytest", "-q", "-p", "record_outcomes", *words]
         command += ["--continue-on-collection-errors", f"--timeout={self._timeout}", "--tb=short"]
