@@ -29,7 +29,7 @@ LAYERS = [
 ]
 LEVELS = {f"plax.{name}": level for level, row in enumerate(LAYERS) for name in row.split()}
 # These use plax as a user's program does, through its root.
-ABOVE_THE_ROOT = ("plax.cli", "plax.__main__")
+ABOVE_THE_ROOT = ("plax.cli", "plax.__main__", "plax._as_jax")
 
 
 def room(module):

@@ -20,7 +20,9 @@ ROOT = Path(__file__).parents[1]
 PAGE, PINNED = ROOT / "docs/reference.md", ROOT / "tests/samples/public.txt"
 PACKAGES = ("plax", "lowering", "txpr")
 # Classes whose instances only plax makes, so that their constructors are private.
-MADE_BY_PLAX = "Array Compiled Device Error Linear Lowered Tape Traced Tracer Wrapped".split()
+MADE_BY_PLAX = (
+    "Array Compiled Device Error Linear Lowered Tape Traced Tracer Wrapped ndarray".split()
+)
 # Members that the three packages share among themselves, and that are no promise to users.
 INTERNAL = "dims locate marks shard_counts tape_params tile_assignment type without_axis_types"
 # For names without a docstring of ours: constants, enums, and the classes of other libraries.
@@ -188,7 +190,13 @@ def surface() -> str:
     return "".join(f"{x.module}.{x.name}{parameters(x.name, x.value)}\n" for x in entries())
 
 
+def pinned_with_additions() -> str:
+    """The pinned lines, none of which ever goes, and those that are new."""
+    lines = PINNED.read_text("utf-8").splitlines(keepends=True)
+    return "".join(dict.fromkeys([*lines, *surface().splitlines(keepends=True)]))
+
+
 if __name__ == "__main__":
     PAGE.write_text(page(), "utf-8")
     if "--pin" in sys.argv:
-        PINNED.write_text(surface(), "utf-8")
+        PINNED.write_text(pinned_with_additions(), "utf-8")

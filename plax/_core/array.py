@@ -63,7 +63,7 @@ class Array(ArrayMethods):
 
     __slots__ = (
         "__weakref__", "_buffer", "_deletion", "_host", "_is_view", "_literal", "_placement",
-        "_recipe", "_tracer", "_type", "_version", "_weak",
+        "_recipe", "_tracer", "_version", "_weak", "type",
     )  # fmt: skip
 
     __array_priority__ = 100  # so that NumPy leaves `ndarray + Array` to us
@@ -78,7 +78,8 @@ class Array(ArrayMethods):
         placement: Placement | None = None,
         tracer: Tracer | None = None,
     ) -> None:
-        self._type = type
+        # The shape and the dtype together. It is no property, as every operation reads it.
+        self.type = type
         self._weak = weak
         self._host = host
         self._literal = literal
@@ -94,39 +95,34 @@ class Array(ArrayMethods):
         self._recipe: Recipe | None = None
 
     @property
-    def type(self) -> ArrayType:
-        """The shape and the dtype together. They print as on a tape: `f32[3,4]`."""
-        return self._type
-
-    @property
     def shape(self) -> Shape:
         """The size of each axis."""
-        return self._type.shape
+        return self.type.shape
 
     @property
     def dtype(self) -> DType:
         """The NumPy dtype of the elements."""
-        return self._type.dtype
+        return self.type.dtype
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return self._type.ndim
+        return self.type.ndim
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._type.size
+        return self.type.size
 
     @property
     def itemsize(self) -> int:
         """The bytes of one element."""
-        return self._type.dtype.itemsize
+        return self.type.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
         """The bytes of all elements, however many devices hold them."""
-        return self._type.nbytes
+        return self.type.nbytes
 
     @property
     def weak_type(self) -> bool:
@@ -172,7 +168,7 @@ def from_buffers(
     arrays: list[Array] = []
     for position, (type, placement) in enumerate(kinds):
         x = _allocate(Array)
-        x._type, x._weak, x._placement = type, weak[position], placement
+        x.type, x._weak, x._placement = type, weak[position], placement
         x._buffer, x._version, x._is_view = buffers[position], next_version(), False
         x._host = x._literal = x._tracer = x._deletion = x._recipe = None
         arrays.append(x)
@@ -199,7 +195,7 @@ def alias(x: Array, weak: bool | None = None) -> Array:
     An assignment to either leaves the other as it is.
     """
     weak = x._weak if weak is None else weak
-    other = Array(x._type, weak, x._host, x._literal, x._buffer, x._placement, x._tracer)
+    other = Array(x.type, weak, x._host, x._literal, x._buffer, x._placement, x._tracer)
     other._deletion, other._recipe = x._deletion, x._recipe
     return other
 

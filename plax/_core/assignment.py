@@ -20,7 +20,7 @@ def check_assignable(x: Array, is_temporary: bool) -> None:
     """`is_temporary` says that the program has no name for `x`, as in `f(y)[0] = 1`."""
     if x._is_view or is_temporary:
         raise ArgumentError(
-            f"cannot assign to this {x._type}, the result of indexing, transposing or a call: "
+            f"cannot assign to this {x.type}, the result of indexing, transposing or a call: "
             "the array that it came from would not change.\n"
             "Index once, as in x[i, j] = value, or assign to its .copy()."
         )
@@ -36,7 +36,7 @@ def check_assignable(x: Array, is_temporary: bool) -> None:
         )
     if x._version in captured_by_jit:
         raise ArgumentError(
-            f"cannot assign to this {x._type}: a jitted function has captured it, and would go on "
+            f"cannot assign to this {x.type}: a jitted function has captured it, and would go on "
             "with the old values.\n"
             "Pass it as an argument, write x = x.at[key].set(value), or assign to its .copy()."
         )

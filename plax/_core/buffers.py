@@ -23,11 +23,11 @@ def check_usable(x: Array) -> None:
         source, function = x._deletion
         where = f" at {source}" if source else ""
         if function is None:
-            message = f"this {x._type} has been deleted by its delete(){where}."
+            message = f"this {x.type} has been deleted by its delete(){where}."
             raise DeletedArrayError(message) from None
         cause = f"it was donated to {function}{where}"
     raise DeletedArrayError(
-        f"this {x._type} has been deleted: {cause}.\n"
+        f"this {x.type} has been deleted: {cause}.\n"
         "Use the function's result in its place, pass a copy, or drop donate_argnums."
     ) from None
 
@@ -47,7 +47,7 @@ def peek(x: Array) -> NDArray:
     if x._host is not None or x._literal is not None:
         return to_host(x)
     check_usable(x)
-    return buffers.get(x._buffer, x._type, x.device)
+    return buffers.get(x._buffer, x.type, x.device)
 
 
 def to_buffer(x: Array, placement: Placement) -> buffers.Buffer:
@@ -62,7 +62,7 @@ def to_buffer(x: Array, placement: Placement) -> buffers.Buffer:
 
 def copy_of_buffer(x: Array) -> buffers.Buffer:
     if isinstance(x._placement, NamedSharding):
-        return buffers.put_blocks(buffers.get_blocks(x._buffer, x._type), x._type, x._placement)
+        return buffers.put_blocks(buffers.get_blocks(x._buffer, x.type), x.type, x._placement)
     return buffers.put(to_host(x), x.device)
 
 
@@ -72,7 +72,7 @@ def separate_copy(x: Array) -> Array:
         check_usable(x)
     if x._buffer is None:  # the alias will get a buffer of its own
         return alias(x)
-    return from_buffer(copy_of_buffer(x), x._type, x._weak, x._placement)
+    return from_buffer(copy_of_buffer(x), x.type, x._weak, x._placement)
 
 
 def with_placement(x: Array, placement: Placement) -> Array:

@@ -23,7 +23,7 @@ def apply(name: str, /, *operands: Array, **params: Any) -> Array:
         (result,) = apply_all(name, operands, (), params)
     # These are loops, and not `all` and `any`, because every eager operation passes here.
     for x in operands:
-        if x._type.dtype is result._type.dtype:
+        if x.type.dtype is result.type.dtype:
             result._weak = x._weak
             if not x._weak:
                 break
@@ -47,7 +47,7 @@ def apply_all(
         return [trace.wrap(value) for value in values]
     results = execute(primitive, operands, params, regions)
     if (regions or not isinstance(primitive, Simple)) and are_weak(operands):
-        types = [x._type for x in operands]
+        types = [x.type for x in operands]
         tape = build(name, types, lambda *values: bind_all(name, values, regions, **params))
         remember_tape(results, tape, operands)
     return results
@@ -72,4 +72,4 @@ def apply_composition(function: Callable[..., Iterable[Value]], *operands: Array
     if trace is not None:
         trace.mark_line()
         source = trace.source
-    return apply_tape(build("composition", [x._type for x in operands], function, source), operands)
+    return apply_tape(build("composition", [x.type for x in operands], function, source), operands)

@@ -45,7 +45,7 @@ def try_numpy(name: str, operands: Sequence[Array], params: Params) -> Array | N
             arrays.append(x._literal.to_numpy())
         else:
             return None
-        types.append(x._type)
+        types.append(x.type)
     if (rule := _small_rule(name, *types, **params)) is None:
         return None
     compute, result = rule
@@ -83,7 +83,7 @@ def execute(
     """Run a primitive now, even while tracing."""
     if primitive.defaults:
         params = {**primitive.defaults, **params}
-    types = primitive.infer_types([x._type for x in operands], regions, **params)
+    types = primitive.infer_types([x.type for x in operands], regions, **params)
     return _execute(primitive, operands, params, regions, types)
 
 
@@ -134,7 +134,7 @@ def _suits_numpy(
     if not primitive.has_numpy_rule or type(device_or_mesh) is Mesh or primitive.name == _SHARDS:
         return False
     for x in operands:
-        if x._type.size > SMALL and primitive.name not in _READS:
+        if x.type.size > SMALL and primitive.name not in _READS:
             return False
         if x._host is None and is_only_on_device(x) and x.device.platform != "cpu":
             return False
@@ -150,7 +150,7 @@ def _in_numpy(
 ) -> list[Array]:
     results = evaluate(primitive, [to_host(x) for x in operands], params, (), types)
     for x in operands:
-        if x._type.size > SMALL:  # a view would keep the whole operand alive
+        if x.type.size > SMALL:  # a view would keep the whole operand alive
             results = [np.array(result) for result in results]
             break
     placement = replicated(device_or_mesh) if isinstance(device_or_mesh, Mesh) else device_or_mesh
@@ -180,7 +180,7 @@ def _as_program(
         for x in operands
     ]
     is_literal = tuple([x is not y for x, y in zip(operands, arguments, strict=True)])
-    types = tuple([x._type for x in operands])
+    types = tuple([x.type for x in operands])
     # A loop is traced anew at each call, and finds its program by being equal to an earlier one.
     # That must neither trace derivative rules nor keep captured arrays alive.
     regions = tuple(map(inline, regions))

@@ -41,29 +41,29 @@ def _literal(x: Array) -> Literal | None:
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
     """`x` converted to `dtype`, with the given weakness."""
-    if x._type.dtype == dtype:
+    if x.type.dtype == dtype:
         result = with_weakness(x, weak)
         if result is not x and dtype in WIDER and (literal := _literal(x)):
             result._recipe = known(literal)
         return result
-    if x._weak and x._type.dtype in WIDER and dtype in WIDER.values():
+    if x._weak and x.type.dtype in WIDER and dtype in WIDER.values():
         return cast(widened(x), dtype, weak)
     if literal := _literal(x):
-        type, convert = x._type.with_dtype(dtype), PRIMITIVES["convert_element_type"]
+        type, convert = x.type.with_dtype(dtype), PRIMITIVES["convert_element_type"]
         (scalar,) = evaluate(convert, [literal.scalar], {"dtype": dtype}, (), [type])
         rounded = Literal(type, scalar)
-        if (weak or x._weak) and dtype in WIDER and x._type.kind != "c":
+        if (weak or x._weak) and dtype in WIDER and x.type.kind != "c":
             rounded.written = literal.written
         return Array(type, weak, literal=rounded)
     result = apply("convert_element_type", x, dtype=dtype)
-    if weak and not x._type.is_inexact:  # an integer may have more digits than a float32
+    if weak and not x.type.is_inexact:  # an integer may have more digits than a float32
         remember_operation(result, PRIMITIVES["convert_element_type"], [x], {"dtype": dtype})
     return with_weakness(result, weak)
 
 
 def check_narrowing(x: Array, dtype: DType) -> None:
     """Raise if integers in `x` do not fit `dtype`. A jitted argument is checked at each call."""
-    if x._type.kind not in INTEGER or KINDS[dtype] not in INTEGER or np.can_cast(x.dtype, dtype):
+    if x.type.kind not in INTEGER or KINDS[dtype] not in INTEGER or np.can_cast(x.dtype, dtype):
         return
     if (tracer := x._tracer) is None:
         check_fits(literal.scalar if (literal := _literal(x)) else to_host(x), dtype)
@@ -77,7 +77,7 @@ def _promoted(x: Any, dtype: DType, weak: bool) -> Array:
     """An array or a Python number in the dtype that promotion chose. No weak integer wraps."""
     if type(x) is not Array:
         return from_number(x, dtype, weak)
-    if x._weak and x._type.dtype != dtype:
+    if x._weak and x.type.dtype != dtype:
         check_narrowing(x, dtype)
     return cast(x, dtype, weak) if weak else _typed(x, dtype)
 
@@ -93,12 +93,12 @@ def _typed(x: Array, dtype: DType) -> Array:
 def broadcast(x: Array, shape: Shape, dims: Sequence[int] | None = None) -> Array:
     """Broadcast to `shape`. Without `dims`, the axes of `x` are the last ones."""
     if dims is None:
-        if x._type.shape == shape:
+        if x.type.shape == shape:
             return x
-        dims = range(len(shape) - x._type.ndim, len(shape))
+        dims = range(len(shape) - x.type.ndim, len(shape))
     params = {"shape": shape, "dims": tuple(dims)}
     if literal := _literal(x):
-        (type,) = PRIMITIVES["broadcast_in_dim"].infer_types([x._type], (), **params)
+        (type,) = PRIMITIVES["broadcast_in_dim"].infer_types([x.type], (), **params)
         return Array(type, x._weak, None, literal.of_type(type))
     return apply("broadcast_in_dim", x, **params)
 
@@ -131,7 +131,7 @@ def _entered(name: str, operands: Sequence[Any]) -> Sequence[Any]:
 
 
 def _result(operands: Sequence[Any], at_least: str) -> tuple[DType, bool]:
-    dtypes = [(x._type.dtype, x._weak) if type(x) is Array else _NUMBERS[type(x)] for x in operands]
+    dtypes = [(x.type.dtype, x._weak) if type(x) is Array else _NUMBERS[type(x)] for x in operands]
     return promote_dtypes(tuple(dtypes), at_least, options.enable_x64)
 
 
@@ -145,9 +145,9 @@ def _evident_type(operands: Sequence[Any], at_least: str) -> ArrayType | None:
     common, kinds = None, _KINDS_FROM[at_least]
     for x in operands:
         if type(x) is Array:
-            if x._weak or (common is not None and x._type is not common):
+            if x._weak or (common is not None and x.type is not common):
                 return None
-            common = x._type
+            common = x.type
         elif type(x) not in PYTHON_KINDS:
             return None
         elif len(fitting := _KINDS_FROM[PYTHON_KINDS[type(x)]]) < len(kinds):
@@ -184,7 +184,7 @@ def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array
         return arrays
     operands = _entered(name, operands)
     dtype, weak = _result(operands, at_least)
-    shapes = [x._type.shape for x in operands if type(x) is Array]
+    shapes = [x.type.shape for x in operands if type(x) is Array]
     shape = common_shape(name, shapes)
     if watching.is_on and options.numpy_rank_promotion != "allow" and options.operation == name:
         _report_rank_promotion(name, shapes)
@@ -198,7 +198,7 @@ def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array
 
 def adopt(value: Any, dtype: DType, name: str) -> Array:
     """`value` as an array, which is of `dtype` if it is weak and promotion would give that."""
-    if type(value) is Array and value._type.dtype == dtype:
+    if type(value) is Array and value.type.dtype == dtype:
         return value
     model = from_number(0, dtype, False)
     if type(value) not in _NUMBERS:

@@ -41,7 +41,7 @@ def are_weak(operands: Sequence[Array]) -> bool:
     for x in operands:
         if x._weak or x._recipe:
             found = True
-        elif x._type.is_inexact and x._literal is None:
+        elif x.type.is_inexact and x._literal is None:
             return False
     return found
 
@@ -61,10 +61,10 @@ def remember(
             parts.append(x._literal)
         else:
             parts.append(alias(x, False))  # which a later assignment does not change
-            if x._type.nbytes > _NEGLIGIBLE:
-                held = held | {x._version: x._type.nbytes}
+            if x.type.nbytes > _NEGLIGIBLE:
+                held = held | {x._version: x.type.nbytes}
     recipe = Recipe(run, parts, depth + 1, held, is_cheap)
-    if depth < _MAX_DEPTH and (not held or sum(held.values()) <= 2 * result._type.nbytes):
+    if depth < _MAX_DEPTH and (not held or sum(held.values()) <= 2 * result.type.nbytes):
         result._recipe = recipe
     elif is_cheap and result._weak:
         wide = _worked_out(recipe, {})
@@ -81,7 +81,7 @@ def without_literal(x: Array) -> Array:
     if x._literal is None:
         return x
     held = from_host(x._literal.scalar, x._weak)
-    held._recipe = known(x._literal) if x._type.is_inexact else None
+    held._recipe = known(x._literal) if x.type.is_inexact else None
     return held
 
 

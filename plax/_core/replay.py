@@ -55,13 +55,13 @@ class _Plan:
             )
             for op in tape.ops
         ]
-        self._output, self._type, self._weak = positions[output], output.type, weak
+        self._output, self.type, self._weak = positions[output], output.type, weak
 
     def run(self, inputs: Sequence[NDArray]) -> Array:
         held = [*self._fixed, *inputs]
         for rule, operands, dtypes in self._steps:
             held += map(np.asarray, rule([held[i] for i in operands], ()), dtypes)
-        return Array(self._type, self._weak, held[self._output])
+        return Array(self.type, self._weak, held[self._output])
 
 
 def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
@@ -74,7 +74,7 @@ def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
         parts, inputs = [function, for_running(), *kwargs], []
         for x in (*args, *kwargs.values()) if kwargs else args:
             if type(x) is Array and _is_at_hand(x):
-                parts += x._type, x._weak
+                parts += x.type, x._weak
                 inputs.append(to_host(x))
             elif (static := _static(x)) is not None:
                 parts.append(static)
@@ -93,7 +93,7 @@ def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
 
 def _is_at_hand(x: Array) -> bool:
     """Whether `x` is tiny, has no placement, and can be read without a transfer."""
-    if x._placement is not None or x._type.size > _TINY:
+    if x._placement is not None or x.type.size > _TINY:
         return False
     return not is_only_on_device(x) or x.device.platform == "cpu"
 
@@ -127,7 +127,7 @@ def _planned(
         with Trace(function.__name__, "replay", Kind.REPLAY) as trace:
 
             def traced(x: Any) -> Any:
-                return trace.argument(x._type, x._weak, "") if type(x) is Array else x
+                return trace.argument(x.type, x._weak, "") if type(x) is Array else x
 
             args = [traced(x) for x in args]
             result = function(*args, **{name: traced(x) for name, x in kwargs.items()})
@@ -140,7 +140,7 @@ def _planned(
         or tape.outputs[0].type.size > _TINY
     ):
         return None
-    if result._weak and result._type.is_inexact:  # it must remember how it was made
+    if result._weak and result.type.is_inexact:  # it must remember how it was made
         return None
     return _Plan(tape, result._weak) if all(map(_is_for_numpy, tape.ops)) else None
 

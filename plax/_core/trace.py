@@ -126,13 +126,13 @@ class Trace(Builder):
         self, origin: Array, name: str, type: ArrayType | None = None, sharded_along: Varying = SAME
     ) -> Array:
         """An argument for any array like `origin` or, given a `type`, for each of its parts."""
-        x = self.argument(type or origin._type, origin._weak, name)
+        x = self.argument(type or origin.type, origin._weak, name)
         self.origins[self.inputs[-1]] = Origin(origin, Relation.LIKE, sharded_along)
         return x
 
     def argument_equal_to(self, origin: Array, name: str) -> Array:
         """An argument that has the value of `origin`, should Python ask for it."""
-        x = self.argument(origin._type, origin._weak, name)
+        x = self.argument(origin.type, origin._weak, name)
         self.origins[self.inputs[-1]] = Origin(origin, Relation.EQUAL)
         return x
 
@@ -182,13 +182,13 @@ class Trace(Builder):
                 # It may be assigned to later, so keep an alias, and one that has the same key.
                 version, x = x._version, alias(x)
                 x._version = version
-            value = self._captures[key] = Value(x._type, "captured")
+            value = self._captures[key] = Value(x.type, "captured")
             self.origins[value] = Origin(x, Relation.CAPTURED)
         return self._captures[key]
 
     def _constant(self, x: Array) -> Constant:
         # A NumPy array is copied at each use, since it may have changed. Equal copies are one.
-        constant = Constant(x._type, alias(x, False), isinstance(x._placement, NamedSharding))
+        constant = Constant(x.type, alias(x, False), isinstance(x._placement, NamedSharding))
         is_on_host = x._host is not None and not constant.is_sharded
         key = constant.key if is_on_host else contents_key(x)
         if x._weak and x._recipe:
@@ -238,5 +238,5 @@ def trace_that_sees(tracer: Tracer) -> Trace:
 
 
 def _wide_constant(x: Array) -> Constant:
-    type = x._type.with_dtype(WIDER[x.dtype])
+    type = x.type.with_dtype(WIDER[x.dtype])
     return Constant(type, np.asarray(to_host(digits_of(x)), type.dtype))

@@ -128,7 +128,7 @@ class FastPath:
                         may_keep = type(x) in _NUMBERS and x and not self._donates
                         x = device_number(x, wide) if may_keep else as_array(x, "", wide)
                 arrays.append(x)
-                key += x._type, x._weak
+                key += x.type, x._weak
                 if x._placement is not None:
                     key.append(x._placement.cache_key)
             whole = tuple(key)
