@@ -10,6 +10,8 @@ from typing import NamedTuple
 _LIBRARIES = frozenset({"txpr", "lowering", "plax", "numpy", "contextlib", "functools", "runpy"})
 # Outside this module there is only the script that launched it.
 _COMMAND_LINE = "plax.cli"
+# Files and folders of other libraries, whose lines are not the user's either.
+_passed_over: tuple[str, ...] = ()
 
 
 class Source(NamedTuple):
@@ -43,6 +45,12 @@ def is_library_frame(frame: FrameType) -> bool:
 _shared_source = functools.lru_cache(maxsize=4096)(Source)
 
 
+def pass_over(path: str) -> None:
+    """Have `user_source` look past the file or folder `path`, to the line that has called it."""
+    global _passed_over
+    _passed_over = (*_passed_over, path)
+
+
 def user_source(scope: str = "") -> Source | None:
     """Return the innermost line on the call stack that is the user's."""
     frame: FrameType | None = sys._getframe(1)
@@ -52,6 +60,7 @@ def user_source(scope: str = "") -> Source | None:
             break
         if not _is_library(module):
             code = frame.f_code
-            return _shared_source(code.co_filename, frame.f_lineno, code.co_name, scope)
+            if not (_passed_over and code.co_filename.startswith(_passed_over)):
+                return _shared_source(code.co_filename, frame.f_lineno, code.co_name, scope)
         frame = frame.f_back
     return None

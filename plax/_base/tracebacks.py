@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import ParamSpec, TypeVar
 
 from txpr.errors import Error
@@ -15,6 +15,13 @@ T = TypeVar("T")
 _NOTE = "Set PLAX_FULL_TRACEBACK=1 to see the frames inside plax."
 _TOO_DEEP = "a pytree contains itself, or is nested more deeply than Python's recursion limit."
 _DEEPER = "If this nesting is meant, allow it with sys.setrecursionlimit."
+
+# Files and folders of other libraries, which have asked to be left out of tracebacks as we are.
+hidden_paths: list[str] = []
+
+
+def is_hidden(frame: FrameType) -> bool:
+    return is_library_frame(frame) or frame.f_code.co_filename.startswith(tuple(hidden_paths))
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
@@ -56,6 +63,6 @@ def hide_our_frames(error: Exception) -> None:
         error.add_note(_NOTE)
     kept = None
     for entry in reversed(entries):
-        if not is_library_frame(entry.tb_frame):
+        if not is_hidden(entry.tb_frame):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = kept

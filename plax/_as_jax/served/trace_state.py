@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
+from plax._as_jax.placeholders import serve_placeholders
 from plax._as_jax.registry import serve
 from plax._core.trace import Trace, current_trace
 
@@ -29,3 +30,8 @@ def find_top_trace(arrays: Iterable[object]) -> Trace | None:
 @serve(*_CORE)
 def trace_state_clean() -> bool:
     return current_trace() is None
+
+
+# plax records tapes, and has no interpreter that a library could replace by its own.
+serve_placeholders("jax.core", "Trace")
+serve_placeholders("jax.extend.core", "TraceTag set_current_trace take_current_trace")
