@@ -1,5 +1,6 @@
 """Finding a platform and its devices."""
 
+import dataclasses
 import functools
 import importlib.util
 import math
@@ -72,6 +73,19 @@ class Device:
         """An older name of `process_index`."""
         return self.process_index
 
+    @property
+    def client(self) -> "Backend":
+        """The platform that it belongs to."""
+        return _backend(self.backend)
+
+    def default_memory(self) -> "Memory":
+        """The memory in which its arrays live, whose `kind` is "device"."""
+        return Memory(self)
+
+    def addressable_memories(self) -> list["Memory"]:
+        """The memories that can hold its arrays, in a list: only `default_memory()`."""
+        return [self.default_memory()]
+
     def memory_stats(self) -> dict[str, int] | None:
         """The allocator's figures in a dict, such as "bytes_in_use", or None on the CPU."""
         return self.handle.memory_stats()  # type: ignore[no-any-return]
@@ -81,6 +95,42 @@ class Device:
 
     def __repr__(self) -> str:
         return f"{self.backend}:{self.id}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """A device's own memory."""
+
+    device: Device
+    kind = "device"
+
+
+class Backend:
+    """A platform that has been started, with its devices."""
+
+    def __init__(self, name: str) -> None:
+        self._name, first = name, devices(name)[0]
+        self.platform: str = first.platform
+        self.platform_version: str = first.handle.client.platform_version
+        self.runtime_type: str = first.handle.client.runtime_type
+
+    def devices(self) -> list[Device]:
+        return list(devices(self._name))
+
+    def local_devices(self) -> list[Device]:
+        return local_devices(self._name)
+
+    def device_count(self) -> int:
+        return len(self.devices())
+
+    def local_device_count(self) -> int:
+        return len(self.local_devices())
+
+    def process_index(self) -> int:
+        return self.local_devices()[0].process_index
+
+
+_backend = functools.cache(Backend)
 
 
 def devices(platform: str) -> tuple[Device, ...]:

@@ -38,6 +38,33 @@ class Sharding:
         """The index of each device's shard, in the order of `device_list`."""
         return [(slice(None),) * len(shape)]
 
+    def _check_memory_kind(self, kind: str | None) -> None:
+        if kind not in (None, self.memory_kind):
+            raise ShardingError(
+                f"{type(self).__name__}: arrays live in their devices' own memory, not in {kind!r}."
+            )
+
+    def with_memory_kind(self, kind: str) -> Self:
+        """This sharding in a kind of memory.
+
+        Args:
+            kind: "device". Any other is refused, as arrays live in their devices' own memory.
+
+        Returns:
+            The sharding itself.
+        """
+        self._check_memory_kind(kind)
+        return self
+
+    # Libraries read these two of JAX's shardings.
+    @property
+    def _device_assignment(self) -> tuple[Device, ...]:
+        return self.device_list
+
+    @property
+    def _addressable_device_assignment(self) -> tuple[Device, ...]:
+        return tuple(device for device in self.device_list if device.is_local)
+
     @property
     def device_set(self) -> set[Device]:
         """The devices of all processes that hold a shard."""
@@ -119,9 +146,11 @@ class SingleDeviceSharding(Sharding):
 
     Args:
         device: One of `plax.devices()`.
+        memory_kind: None or "device", as arrays always live in their devices' own memory.
     """
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, *, memory_kind: str | None = None) -> None:
+        self._check_memory_kind(memory_kind)
         if not isinstance(device, Device):
             raise ShardingError(f"SingleDeviceSharding: {device!r:.60} is not a device.")
         self.device_list = (device,)
@@ -158,10 +187,7 @@ class NamedSharding(Sharding):
     _canonical: ClassVar[dict[Any, NamedSharding]] = {}
 
     def __init__(self, mesh: Mesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
-        if memory_kind not in (None, self.memory_kind):
-            raise ShardingError(
-                f"NamedSharding: arrays live in their devices' own memory, not in {memory_kind!r}."
-            )
+        self._check_memory_kind(memory_kind)
         if not isinstance(mesh, Mesh) or not isinstance(spec, PartitionSpec):
             raise ShardingError(
                 f"NamedSharding: needs a Mesh and a PartitionSpec, got {mesh!r:.80} and "

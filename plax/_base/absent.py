@@ -35,7 +35,7 @@ _LACKING = {
     "plax.core": "Atom Trace eval_context eval_jaxpr max_dim min_dim",
     "plax.experimental": """
         EArray array_serialization compilation_cache cur_qdd custom_partitioning hijax
-        jet layout primal_tangent_dtype sparse""",
+        jet primal_tangent_dtype sparse""",
     "plax.extend": "backend mlir random source_info_util",
     "plax.ffi": """
         build_ffi_lowering_function ffi_lowering register_ffi_target_as_batch_partitionable

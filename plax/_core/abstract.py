@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, Self
 
+from lowering.runtime.formats import Format, without_layout
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
@@ -41,6 +42,7 @@ class ShapeDtypeStruct:
     ) -> None:
         shape = ArrayType(as_ints(shape, "ShapeDtypeStruct"), BOOL).shape
         dtype = float0 if names_float0(dtype) else as_dtype(dtype)
+        sharding = without_layout(sharding, "ShapeDtypeStruct")
         if isinstance(sharding, PartitionSpec):
             if options.mesh is None:
                 raise ShardingError(
@@ -62,6 +64,11 @@ class ShapeDtypeStruct:
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
+
+    @property
+    def format(self) -> Format:
+        """The sharding, in a `Format` that leaves the layout open."""
+        return Format(None, self.sharding)
 
     def _key(self) -> tuple[Any, ...]:
         """What equality goes by. A sharding that only replicates counts as none."""

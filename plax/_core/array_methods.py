@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from lowering.runtime.client import Device
+from lowering.runtime.formats import Format
 from lowering.runtime.sharding import Sharding
 from txpr.types import NDArray
 
@@ -138,6 +139,7 @@ class ArrayMethods:
         at: ClassVar[_At]
         aval: ClassVar[ShapedArray]
         sharding: ClassVar[Sharding]
+        format: ClassVar[Format]
         addressable_shards: ClassVar[list[Any]]
         committed: ClassVar[bool]
         is_fully_addressable: ClassVar[bool]

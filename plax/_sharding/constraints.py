@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.runtime.client import Device
+from lowering.runtime.formats import Format, without_layout
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
@@ -39,6 +40,8 @@ def as_placement(where: Any, name: str, beside: Array | None = None) -> Placemen
         return where
     if isinstance(where, SingleDeviceSharding):
         return where.device_list[0]
+    if isinstance(where, Format):
+        return as_placement(without_layout(where, name), name, beside)
     if isinstance(where, Mesh):
         return replicated(where)
     if not isinstance(where, PartitionSpec):

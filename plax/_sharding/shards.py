@@ -9,6 +9,7 @@ import numpy as np
 
 from lowering.runtime import buffers
 from lowering.runtime.client import Device
+from lowering.runtime.formats import Format, row_major
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, Placement, Sharding, as_sharding, replicated
 from plax._base.options import options
@@ -55,6 +56,11 @@ def shown_sharding(x: Array) -> Sharding:
     if options.mesh is not None and placement_of(x) is None and not is_traced(x):
         return replicated(options.mesh)
     return sharding_of(x)
+
+
+def format_of(x: Array) -> Format:
+    """The sharding of this array together with its layout, which is row-major."""
+    return Format(row_major(x.ndim), shown_sharding(x))
 
 
 def _bounds(index: Sequence[slice]) -> tuple[tuple[int, int], ...]:

@@ -366,6 +366,7 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "is_fully_addressable": _is_fully_addressable,
     "is_fully_replicated": _is_fully_replicated,
     "sharding": shards.shown_sharding,
+    "format": shards.format_of,
     "aval": typeof,
     "at": _updates.At,
     "committed": _is_committed,

@@ -3,11 +3,13 @@
 from plax._as_jax.served import (  # noqa: F401
     diagnostics,
     jaxpr,
+    left_out,
     linear_util,
     monitoring,
     partial_eval,
     private_names,
     pytrees,
     references,
+    runtime,
     trace_state,
 )
