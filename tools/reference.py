@@ -43,6 +43,7 @@ NOTES = {
     "SvdAlgorithm": "The values of `svd`'s `algorithm`.",
     "all_checks": "`automatic_checks` and `user_checks`.",
     "automatic_checks": "`float_checks` and `index_checks`.",
+    "bfloat16": "The NumPy scalar type of bfloat16, from ml_dtypes.",
     "default_registry": "jaxlib's registry of the classes that are pytree nodes in plax.",
     "div_checks": "The check for an integer division by zero.",
     "float0": "The dtype of the tangent of an integer or a bool, which holds nothing.",
