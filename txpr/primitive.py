@@ -133,7 +133,7 @@ class Primitive(abc.ABC):
 
     # What one element takes, or None if the primitive is a kernel of its own, as a product is.
     expense: Expense | None = None
-    # Whether its results are elements of its operands, at places that its parameters fix.
+    # Whether its results are elements of its operands, at positions that its parameters fix.
     is_movement = False
     # Whether its result is all of its one operand, and so can share that operand's memory.
     is_view = False

@@ -127,7 +127,7 @@ def _open_ended(loop: _Loop) -> Values:
 
 @import_rule("scan", dialect="chlo")
 def _scan(op: Operation, *operands: Value) -> Values:
-    """Its region takes a slice of each array and then the carry, and gives them in that order."""
+    """CHLO's scan, whose region takes and gives a slice of each array first, and the carry last."""
     body, axis = op.reader.region(op.block(), "body"), op["dimension"]
     count = sum(x.ndim > y.ndim for x, y in zip(operands, body.inputs, strict=True))
     (xs, start), (rows, carry) = split_list(operands, count), split_list(body.inputs, count)

@@ -47,7 +47,7 @@ def _logistic(one: Value, divisor: Value, producer: Producers) -> Values | None:
 
 
 def _log_add_exp(larger: Value, rest: Value, producer: Producers) -> Values | None:
-    """In `max(x, y) + log1p(exp(-abs(x - y)))`, two kinks cancel only if they break a tie alike."""
+    """Rewrite `max(x, y) + log1p(exp(-abs(x - y)))` so that its two kinks cancel at a tie."""
     maximum, gap = producer(larger), _behind(rest, producer, "log1p", "exp", "neg", "abs")
     if not (maximum and maximum.name == "max" and gap and gap.type.kind == "f"):
         return None

@@ -96,5 +96,5 @@ def _bits(op: Operation, state: Value) -> Values:
 
 @import_rule("rng")
 def _draw(op: Operation, *operands: Value) -> Values:
-    """Its state is XLA's own, so each draw is an effect."""
+    """Keep `stablehlo.rng` as it is. Its state is XLA's own, so each draw is an effect."""
     return verbatim(op, operands, "stablehlo.rng", has_effect=True)

@@ -46,7 +46,7 @@ def _sort(op: Operation, *operands: Value) -> Values:
 
 @import_rule("top_k", dialect="chlo")
 def top_k(op: Operation, x: Value) -> Values:
-    """XLA's goes by the total order, in which a NaN with a minus sign is the least of all."""
+    """XLA's top k, by the total order, in which a NaN with a minus sign is the least of all."""
     ranks = total_order(x)
     if x.type.kind == "f" and ranks.dtype.itemsize < I32.itemsize:
         ranks = convert(ranks, I32)

@@ -42,7 +42,7 @@ def check_same_shape(name: str, x: ArrayType, y: ArrayType) -> None:
 
 
 def check_wider(name: str, x: ArrayType, dtype: DType | None) -> None:
-    """For the `dtype` in which a sum of products is asked for, if it is."""
+    """Raise unless the result's `dtype` is None, or of the same kind as `x` and wider."""
     if dtype is not None and (KINDS.get(dtype) != x.kind or dtype.itemsize <= x.dtype.itemsize):
         raise DTypeError(f"{name}: {dtype} is not a wider dtype of the same kind as {x}.")
 

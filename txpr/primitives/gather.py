@@ -15,7 +15,7 @@ from txpr.values import Literal, Value
 
 @primitive("gather")
 class Gather(Simple):
-    """Each start is clamped so that its window fits. See `Windows` for the axes."""
+    """Read a window at each index vector, clamped so that it fits. See `Windows` for the axes."""
 
     expense = Expense.MODERATE
     is_selection = True

@@ -59,7 +59,7 @@ class Comparison(Discrete):
 
 
 def _shift_right(kind: str) -> Callable[[NDArray, NDArray], Any]:
-    """NumPy shifts by the dtype's signedness, and StableHLO by the operation's."""
+    """A right shift as for integers of `kind`. NumPy's own goes by the operand's dtype."""
 
     def shift(x: NDArray, y: NDArray) -> Any:
         dtype = f"{kind}{x.itemsize}"

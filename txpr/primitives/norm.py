@@ -45,7 +45,7 @@ def unscaled_root(scaled_squares: Value, scale: Value, squares: Value) -> Value:
 
 @primitive("reduce_norm")
 class Norm(Simple):
-    """Its derivative at the origin is zero, and the second is NaN."""
+    """The Euclidean norm. At the origin its derivative is zero, and the second is NaN."""
 
     def infer(self, x: ArrayType, *, axes: Axes) -> ArrayType:
         if x.kind != FLOAT or x.dtype.itemsize < 4:

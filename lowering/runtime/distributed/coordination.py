@@ -115,7 +115,7 @@ class Connection(Store):
 
 
 def delay_aborts() -> None:
-    """XLA aborts the moment that the service goes. Leave our own threads time to say why, and exit.
+    """Hold up XLA's abort when the service goes, so that our threads can say why and exit.
 
     As a handler, C's `sleep` holds up the aborting thread alone, for the signal's number of
     seconds: six. Any other abort then takes its course.

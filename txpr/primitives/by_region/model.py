@@ -1,4 +1,8 @@
-"""XLA runs a region as it is. The interpreter and the JVP go by a model in other primitives."""
+"""What the primitives that apply a region to scalars have in common.
+
+XLA runs the region as it is. The interpreter and the JVP use an equivalent in other primitives, the
+model.
+"""
 
 import abc
 import functools
