@@ -45,8 +45,8 @@ def at_index(x: Value) -> str:
 class Watch(Identity):
     """The identity, on an operand or a result of the user's `operation`.
 
-    It checks the tangent of a result and the cotangent of an operand, so that a NaN is blamed on the
-    operation whose derivative made it.
+    It checks the tangent of a result and the cotangent of an operand, so that a NaN is blamed on
+    the operation whose derivative made it.
     """
 
     def infer(  # type: ignore[override]
