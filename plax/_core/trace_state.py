@@ -26,6 +26,7 @@ class Kind(enum.Enum):
     REGION = enum.auto()  # any other region, such as the body of `shard_map`
     DERIVATIVE = enum.auto()  # `grad`, `jvp` and their like, at one point
     VMAP = enum.auto()
+    PARTIAL = enum.auto()  # a function of which some arguments have a value, and some only a type
     CHECKPOINT = enum.auto()
     CUSTOM = enum.auto()  # a function that has a derivative rule of its own, or that rule
     REPLAY = enum.auto()  # a function of the array library, for `replay.py`

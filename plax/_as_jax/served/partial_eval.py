@@ -1,5 +1,109 @@
-"""Partial evaluation: computing what can be, when only the types of some arguments are known."""
+"""Partial evaluation: computing what can be, when only the types of some arguments are known.
 
-from plax._as_jax.placeholders import serve_placeholders
+Flax finds out in this way which variables are the same at every step of a loop.
+"""
 
-serve_placeholders("jax.interpreters.partial_eval", "PartialVal trace_to_jaxpr_nounits")
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from plax._as_jax.registry import serve
+from plax._as_jax.served.jaxpr import Jaxpr
+from plax._as_jax.served.linear_util import WrappedFun
+from plax._base.tracebacks import public
+from plax._core.abstract import ShapedArray
+from plax._core.array import Array, is_traced, with_weakness
+from plax._core.dispatch import apply_tape
+from plax._core.trace import Trace
+from plax._core.trace_state import Kind
+from plax._sharding.typeof import typeof
+from plax._staging.traced import close
+from txpr.lists import chosen
+from txpr.passes.split import split
+from txpr.types import ArrayType
+
+_MODULES = "jax.interpreters.partial_eval", "jax._src.interpreters.partial_eval"
+
+
+@serve(*_MODULES)
+class PartialVal(NamedTuple):
+    """A value that is known, or else its type."""
+
+    aval: ShapedArray | None
+    const: Any
+
+    @classmethod
+    def known(cls, const: Any) -> "PartialVal":
+        return cls(None, const)
+
+    @classmethod
+    def unknown(cls, aval: ShapedArray) -> "PartialVal":
+        return cls(aval, None)
+
+    def is_known(self) -> bool:
+        return self.aval is None
+
+    def get_known(self) -> Any:
+        return self.const
+
+    def get_aval(self) -> ShapedArray:
+        return typeof(self.const) if self.aval is None else self.aval
+
+
+def _argument(trace: Trace, aval: ShapedArray) -> Array:
+    return trace.argument(ArrayType(aval.shape, aval.dtype), aval.weak_type, "")
+
+
+def _weak_inputs(consts: Sequence[Array], avals: Sequence[ShapedArray]) -> tuple[bool, ...]:
+    return (*(x.weak_type for x in consts), *(aval.weak_type for aval in avals))
+
+
+@serve(*_MODULES)
+@public
+def trace_to_jaxpr_nounits(
+    fun: WrappedFun, pvals: Sequence[PartialVal], instantiate: bool | Sequence[bool] = False
+) -> tuple[Jaxpr, list[PartialVal], list[Array]]:
+    """Call `fun`, and compute all that does not depend on its unknown arguments.
+
+    Returns a jaxpr from those arguments to the unknown results, all the results, and the values of
+    the jaxpr's `constvars`. A result for which `instantiate` is true counts as unknown.
+    """
+    with Trace(fun.__name__, "partial_eval", Kind.PARTIAL) as trace:
+        arguments = [x if aval is None else _argument(trace, aval) for aval, x in pvals]
+        results = list(fun.call_wrapped(*arguments))
+        forced = [instantiate] * len(results) if isinstance(instantiate, bool) else instantiate
+        # Any other result is known, and stays the object that it is.
+        positions = [i for i, x in enumerate(results) if forced[i] or is_traced(x)]
+        traced = close(trace, [results[i] for i in positions])
+
+    tape, captured, weak = traced.tape, traced.captured, traced.outputs.weak
+    is_argument = tuple(i >= len(captured) for i in range(len(tape.inputs)))
+    parts = split(tape, is_argument, tuple(forced[i] for i in positions))
+    computed = iter(apply_tape(parts.known, captured))
+    partial = [PartialVal.known(x) for x in results]
+    for i, type, is_weak, is_unknown in zip(
+        positions, tape.output_types, weak, parts.unknown_outputs, strict=True
+    ):
+        if is_unknown:
+            partial[i] = PartialVal.unknown(ShapedArray(type.shape, type.dtype, is_weak))
+        else:
+            partial[i] = PartialVal.known(with_weakness(next(computed), is_weak))
+
+    consts = [*computed, *chosen(captured, parts.reread[: len(captured)])]
+    weak_inputs = _weak_inputs(consts, [aval for aval, _ in pvals if aval is not None])
+    weak_outputs = tuple(chosen(weak, parts.unknown_outputs))
+    return Jaxpr(parts.unknown, len(consts), weak_inputs, weak_outputs), partial, consts
+
+
+@serve(*_MODULES)
+@public
+def trace_to_jaxpr_dynamic(
+    fun: WrappedFun, in_avals: Sequence[ShapedArray]
+) -> tuple[Jaxpr, list[ShapedArray], list[Array]]:
+    """All that `fun` does as a jaxpr, the types of its results, and what it has closed over."""
+    with Trace(fun.__name__, "trace_to_jaxpr_dynamic", Kind.CLOSURE) as trace:
+        results = list(fun.call_wrapped(*(_argument(trace, aval) for aval in in_avals)))
+        out_avals = [typeof(x) for x in results]
+        traced = close(trace, results)
+    consts = traced.captured
+    jaxpr = Jaxpr(traced.tape, len(consts), _weak_inputs(consts, in_avals), traced.outputs.weak)
+    return jaxpr, out_avals, consts
