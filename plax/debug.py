@@ -1,5 +1,7 @@
 """Printing and checking values inside transformed functions."""
 
+from __future__ import annotations
+
 import contextlib
 import string
 from collections.abc import Sequence

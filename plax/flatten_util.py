@@ -1,5 +1,7 @@
 """A pytree as one vector."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Resampling along any axes. Pixel `i` covers the interval from `i` to `i + 1`."""
 
+from __future__ import annotations
+
 import enum
 import functools
 from collections.abc import Callable, Sequence
@@ -42,7 +44,7 @@ class ResizeMethod(enum.Enum):
     AREA = 6
 
     @staticmethod
-    def from_string(s: str) -> "ResizeMethod":
+    def from_string(s: str) -> ResizeMethod:
         """The method that has a given name.
 
         Args:

@@ -1,5 +1,7 @@
 """Reductions over segments: the rows of an array that have the same id."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

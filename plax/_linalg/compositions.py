@@ -1,5 +1,7 @@
 """Products and solvers that are made of other operations."""
 
+from __future__ import annotations
+
 import functools
 
 from plax import lax

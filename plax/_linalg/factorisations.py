@@ -1,5 +1,7 @@
 """The primitives of linear algebra. The choice of an algorithm is accepted, and left to plax."""
 
+from __future__ import annotations
+
 import enum
 from collections.abc import Callable
 from typing import Any

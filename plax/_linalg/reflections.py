@@ -3,6 +3,8 @@
 Each `v` starts with a 1, and the rest of it is stored in the place of the zeros that it made.
 """
 
+from __future__ import annotations
+
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike

@@ -4,6 +4,8 @@ The symbols are those of Hairer, Norsett and Wanner, "Solving Ordinary Different
 section II.5 has the tableau, and section II.4 the control of the step size.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 import operator

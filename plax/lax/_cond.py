@@ -1,5 +1,7 @@
 """Choosing among functions: by a value that may be traced, or by the platform."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Convolution in any layout. As in all neural-network libraries, the kernel is not flipped."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TypeAlias
 

@@ -1,5 +1,7 @@
 """The windows of a convolution as an array, and convolution whose kernel differs between them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

@@ -1,5 +1,7 @@
 """Running reductions along an axis: by a primitive, or by any associative function."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """The general matrix product."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 

@@ -3,6 +3,8 @@
 Scalars are broadcast, and so are axes of size 1 between arrays of one rank.
 """
 
+from __future__ import annotations
+
 import enum
 import math
 from typing import Any

@@ -1,5 +1,7 @@
 """The discrete Fourier transform."""
 
+from __future__ import annotations
+
 import enum
 from collections.abc import Sequence
 

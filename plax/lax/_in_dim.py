@@ -1,5 +1,7 @@
 """Slices along one axis, at static and at traced indices."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

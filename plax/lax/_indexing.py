@@ -1,5 +1,7 @@
 """Reading and writing at indices that may be traced: gather, scatter and dynamic slices."""
 
+from __future__ import annotations
+
 import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,5 +1,7 @@
 """Reductions over given axes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from plax._core.array import Array, ArrayLike, with_weakness

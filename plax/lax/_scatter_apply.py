@@ -1,5 +1,7 @@
 """A scatter that applies a function to the elements that it reaches."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

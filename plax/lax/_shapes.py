@@ -1,5 +1,7 @@
 """Making arrays, and moving their elements about."""
 
+from __future__ import annotations
+
 import builtins
 import math
 from collections.abc import Sequence

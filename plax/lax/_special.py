@@ -1,5 +1,7 @@
 """Special functions of real operands, with derivatives of every order."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from plax._core.array import Array, ArrayLike

@@ -1,5 +1,7 @@
 """Loops that end when a condition fails, or when a counter reaches its bound."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any

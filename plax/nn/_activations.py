@@ -1,5 +1,7 @@
 """Activation functions. All but `glu` work element by element."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 

@@ -1,5 +1,7 @@
 """Functions that average over some axes: `logmeanexp` and `standardize`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from plax import lax

@@ -1,5 +1,7 @@
 """Softmax and its relatives, which convert between logits, probabilities and labels."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Sequence

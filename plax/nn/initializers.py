@@ -8,6 +8,8 @@ initializers, and the other functions return one.
 (3, 3, 16, 32)
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable

@@ -1,5 +1,7 @@
 """Differences, integrals and interpolation of sampled functions."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Choosing among several branches. Those that are not taken add nothing to a gradient."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Convolution and cross-correlation of two signals."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from plax import lax

@@ -1,5 +1,7 @@
 """Diagonals and triangles, and their indices."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

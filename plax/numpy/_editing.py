@@ -1,5 +1,7 @@
 """Inserting, deleting and replacing elements. Each gives a new array."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Between the coordinates of an element and its index in the flattened array."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

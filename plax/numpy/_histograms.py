@@ -1,5 +1,7 @@
 """Counting elements into bins. Each bin holds its lower edge, and the last its upper one too."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Reading by index: `x[key]`, `take` and `take_along_axis`."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Joining several arrays into one."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,6 +4,8 @@ The size of such a result depends on values, so those must be known, unless `siz
 result is then truncated to that size, or padded with `fill_value`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

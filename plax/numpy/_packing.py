@@ -1,5 +1,7 @@
 """Bits, eight to a byte."""
 
+from __future__ import annotations
+
 from plax import lax
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_int

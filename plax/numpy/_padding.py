@@ -1,5 +1,7 @@
 """Padding, one axis after another, so that a corner continues the borders made before it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,5 +1,7 @@
 """Polynomials, each a vector of coefficients with the highest power first."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Repeating, rolling, flipping and rotating."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Binary search in a sorted vector."""
 
+from __future__ import annotations
+
 import typing
 from typing import Any
 

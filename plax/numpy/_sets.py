@@ -1,5 +1,7 @@
 """Arrays as sets. As in `nonzero`, `jit` needs a `size`, and `fill_value` pads the result to it."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """Sorting. NaN comes after every number, -0 equals 0, and ties keep their order."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

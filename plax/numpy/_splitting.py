@@ -1,5 +1,7 @@
 """Splitting an array into several along an axis."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Sequence
 

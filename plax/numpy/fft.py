@@ -5,6 +5,8 @@
 32-bit parts, unless the input has 64.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

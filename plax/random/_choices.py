@@ -1,5 +1,7 @@
 """Shuffling, and choosing among elements or classes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

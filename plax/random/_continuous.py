@@ -1,5 +1,7 @@
 """Uniform and normal floats, and the distributions that are a closed formula of them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -4,6 +4,8 @@ Where the mean is small, they count arrivals one by one. Elsewhere they use Hör
 rejection (1993), whose constants these are.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

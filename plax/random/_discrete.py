@@ -1,5 +1,7 @@
 """Bits, booleans and integers, from samplers that need no rejection loop."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from plax import lax

@@ -1,5 +1,7 @@
 """The gamma distribution and those built from it. All are differentiable in their parameters."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """Making keys from seeds and from other keys, and converting between typed and raw keys."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from plax import numpy as xp

@@ -1,5 +1,7 @@
 """The normal distribution between limits, by inverting its distribution function."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

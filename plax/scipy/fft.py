@@ -1,5 +1,7 @@
 """Discrete cosine transforms of types 1 to 4, each found from a Fourier transform twice as long."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

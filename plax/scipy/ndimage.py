@@ -1,5 +1,7 @@
 """Interpolating an array between its elements."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math

@@ -4,8 +4,9 @@ The method is BFGS, with the symbols and equation numbers of Nocedal and Wright,
 Optimization" (second edition, 2006), algorithm 6.1.
 """
 
-# ruff: noqa: N803, N806
+from __future__ import annotations
 
+# ruff: noqa: N803, N806
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple

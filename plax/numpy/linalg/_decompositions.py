@@ -1,5 +1,7 @@
 """Factorisations, with NumPy's conventions."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 from plax import numpy as xp

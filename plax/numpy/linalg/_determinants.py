@@ -1,5 +1,7 @@
 """Determinants. The derivative of one is the adjugate, which a singular matrix has too."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """Norms. None overflows or underflows before its result does, and each has a gradient of 0 at 0."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

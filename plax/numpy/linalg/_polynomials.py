@@ -1,5 +1,7 @@
 """The polynomial functions of `plax.numpy` that need eigenvalues or least squares."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Products, and the Array API's stricter forms of some functions of `plax.numpy`."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 

@@ -1,5 +1,7 @@
 """Rank, pseudo-inverse, least squares and condition number, all from singular values."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

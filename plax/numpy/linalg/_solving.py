@@ -1,5 +1,7 @@
 """Square systems and inverses. Their derivatives solve again with the same factors."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

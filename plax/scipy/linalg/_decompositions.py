@@ -1,5 +1,7 @@
 """Factorisations, with SciPy's conventions."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from plax import numpy as xp

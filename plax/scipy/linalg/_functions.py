@@ -1,7 +1,8 @@
 """Functions of a matrix, and Sylvester's equation, which gives the derivative of `sqrtm`."""
 
-# ruff: noqa: N803, N806
+from __future__ import annotations
 
+# ruff: noqa: N803, N806
 import functools
 import math
 from typing import Any

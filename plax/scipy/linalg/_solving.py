@@ -1,5 +1,7 @@
 """Square linear systems, inverses and determinants."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 from plax import lax

@@ -1,5 +1,7 @@
 """Matrices with a pattern. Those made from vectors take stacks of them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,5 +1,7 @@
 """Convolution and correlation along any number of axes. Integers give floats."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from plax import lax

@@ -1,5 +1,7 @@
 """Taking a constant or a line out of a signal."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Sequence
 

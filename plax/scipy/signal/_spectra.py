@@ -1,5 +1,7 @@
 """Spectra of the overlapping segments of a signal, and their averages (Welch, 1967)."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias

@@ -4,8 +4,9 @@ The symbols are those of Barrett et al., "Templates for the Solution of Linear S
 except that `M` approximates the inverse of `A`, as in SciPy, and so is applied and not solved for.
 """
 
-# ruff: noqa: N803, N806
+from __future__ import annotations
 
+# ruff: noqa: N803, N806
 import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias

@@ -1,5 +1,7 @@
 """Bessel functions of the first kind: ordinary ones of any whole order, and modified ones."""
 
+from __future__ import annotations
+
 import math
 
 from plax import lax

@@ -1,5 +1,7 @@
 """The error function of a complex argument, in Faddeeva's form, and what is made of it."""
 
+from __future__ import annotations
+
 import math
 
 from plax import lax

@@ -1,5 +1,7 @@
 """Functions of logarithms and exponentials, with their removable singularities filled in."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

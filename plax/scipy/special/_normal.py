@@ -1,5 +1,7 @@
 """The error function and the normal distribution."""
 
+from __future__ import annotations
+
 import math
 
 from plax import lax

@@ -1,5 +1,7 @@
 """The zeta and hypergeometric functions, which are defined by series, and the Bernoulli numbers."""
 
+from __future__ import annotations
+
 import math
 from fractions import Fraction
 

@@ -1,5 +1,7 @@
 """Spherical harmonics, from a recurrence for the associated Legendre functions."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
