@@ -1,13 +1,13 @@
-"""Python functions that a tape calls.
+"""Python objects that a tape holds, such as the functions that it calls.
 
-A tape holds such a function as a name, so it prints, parses and compares like any other. Text that
-is read back finds the function if the tape that it was printed from is still alive.
+A tape holds such an object as a name, so it prints, parses and compares like any other. Text that
+is read back finds the object if the tape that it was printed from is still alive.
 """
 
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from txpr.errors import ArgumentError
 from txpr.types import NDArray
@@ -15,23 +15,23 @@ from txpr.types import NDArray
 Function: TypeAlias = Callable[..., Sequence[NDArray]]
 
 
-class HostFunction(str):
-    """A name for a Python function, unique across processes, that keeps the function alive."""
+class HostObject(str):
+    """A name for a Python object, unique across processes, that keeps the object alive."""
 
-    function: Function
+    value: Any
 
-    def __new__(cls, name: str, function: Function) -> Self:
+    def __new__(cls, name: str, value: object) -> Self:
         new = super().__new__(cls, f"{name}#{os.urandom(6).hex()}")
-        new.function = function
+        new.value = value
         _alive[str(new)] = new
         return new
 
 
-_alive: weakref.WeakValueDictionary[str, HostFunction] = weakref.WeakValueDictionary()
+_alive: weakref.WeakValueDictionary[str, HostObject] = weakref.WeakValueDictionary()
 
 
 def revived(name: str) -> str:
-    """The `HostFunction` of this name if it is still alive, and otherwise just the name."""
+    """The `HostObject` of this name if it is still alive, and otherwise just the name."""
     return _alive.get(name, name)
 
 
@@ -42,4 +42,5 @@ def resolve(name: str) -> Function:
             f"the tape calls the Python function {name}, which its text does not hold.\n"
             "Run the Python program that the tape was made from."
         )
-    return found.function
+    function: Function = found.value
+    return function

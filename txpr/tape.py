@@ -185,8 +185,10 @@ class Tape:
             if left is right or (id(left), id(right)) in seen:
                 continue
             seen.add((id(left), id(right)))
-            if isinstance(left, Rule):
-                depth += 1
+            if isinstance(left, Rule) and isinstance(right, Rule):
+                if left.is_costly and right.is_costly:
+                    return False
+                depth = _depth_inside(right if right.is_costly else left, depth)
             a, b = _contents(left, depth), _contents(right, depth)
             if a is None or b is None:
                 if a is not b:
@@ -210,6 +212,9 @@ class Rule:
 
     It may refer to itself. One that can skip work for tangents that are zero has a way to
     `specialise`: given which tangents may be nonzero, that gives a tape of the same types.
+
+    One that `is_costly` may trace a large program, full of such rules again. So a search through
+    the regions of a tape stops at it or just inside it, and it equals no other that is costly.
     """
 
     def __init__(
@@ -217,8 +222,10 @@ class Rule:
         name: str,
         trace: Callable[[], Tape],
         specialise: Callable[[Flags], Tape] | None = None,
+        is_costly: bool = False,
     ) -> None:
         self.name = name
+        self.is_costly = is_costly
         self._derived: dict[Hashable, Any] = {}
         self._trace = trace
         self._specialise = specialise
@@ -245,9 +252,14 @@ class Rule:
             self.name,
             lambda: transform(self.force(), *options),
             lambda perturbed: transform(self.specialised(perturbed), *options),
+            self.is_costly,
         )
         kept: Rule = self._derived.setdefault((transform, options), rule)
         return kept
+
+
+def _depth_inside(rule: Rule, depth: int) -> int:
+    return max(depth + 1, MAX_RULE_DEPTH) if rule.is_costly else depth + 1
 
 
 def _contents(region: Region, depth: int) -> Tape | None:
@@ -262,7 +274,7 @@ def _contents(region: Region, depth: int) -> Tape | None:
         return None
 
 
-def definitions(tape: Tape) -> list[tuple[Region, Tape | None]]:
+def definitions(tape: Tape, with_costly: bool = True) -> list[tuple[Region, Tape | None]]:
     """`tape` and every region that it reaches, each once and with its contents, nearest first."""
     found: dict[int, tuple[Region, Tape | None]] = {}
     pending: deque[tuple[Region, int]] = deque([(tape, 0)])
@@ -270,7 +282,9 @@ def definitions(tape: Tape) -> list[tuple[Region, Tape | None]]:
         region, depth = pending.popleft()
         if id(region) not in found:
             if isinstance(region, Rule):
-                depth += 1
+                if region.is_costly and not with_costly:
+                    continue
+                depth = _depth_inside(region, depth)
             contents = _contents(region, depth)
             found[id(region)] = region, contents
             if contents is not None:

@@ -23,7 +23,7 @@ from plax._staging.static_keys import is_hashable, static_key
 from plax._staging.tree_errors import described
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
-from txpr.host import HostFunction
+from txpr.host import HostObject
 from txpr.lists import chosen, merge, others
 from txpr.primitives.foreign import VmapMethod
 from txpr.types import ANY, KEY, ArrayType, NDArray
@@ -31,7 +31,7 @@ from txpr.types import ANY, KEY, ArrayType, NDArray
 _ARRAYS = Array | np.ndarray | np.generic
 _ARRAYS_AND_NUMBERS = _ARRAYS | int | float | complex
 # A loop that is traced again finds its program only if its callbacks have the same names.
-_same_calls: weakref.WeakValueDictionary[Hashable, HostFunction] = weakref.WeakValueDictionary()
+_same_calls: weakref.WeakValueDictionary[Hashable, HostObject] = weakref.WeakValueDictionary()
 
 
 class _Call:
@@ -63,7 +63,7 @@ class _Call:
             return () if returns is None else _checked(title, returns, result, types)
 
         # In a context of its own, as a trace may be open around it.
-        new = HostFunction(name_of(fun), lambda *args: contextvars.Context().run(call, *args))
+        new = HostObject(name_of(fun), lambda *args: contextvars.Context().run(call, *args))
         key = fun, title, structure, tuple(is_array), static_key(tuple(rest)), returns
         return _same_calls.setdefault(key, new) if is_hashable(key) else new
 

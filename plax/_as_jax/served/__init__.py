@@ -7,6 +7,8 @@ from plax._as_jax.served import (  # noqa: F401
     linear_util,
     monitoring,
     partial_eval,
+    primitive_rules,
+    primitives,
     private_names,
     pytrees,
     references,

@@ -25,7 +25,7 @@ def _as_policy(policy: Any, tape: Tape) -> Policy:
     if policy is None or isinstance(policy, Policy):
         return policy or Policy()
     # A function of JAX's form is asked about each operation, and its answers kept by name.
-    bodies = [body for region, body in definitions(tape) if region is body]
+    bodies = [body for region, body in definitions(tape, with_costly=False) if region is body]
     ops = [op for body in bodies if body for op in body.ops]
     saved = [op for op in ops if policy(op.primitive, *(x.type for x in op.operands), **op.params)]
     labels = sorted({op.params["label"] for op in saved if op.name == "name"})

@@ -5,6 +5,7 @@ from txpr.primitives.regions import (  # noqa: F401
     checkpoint,
     cond,
     custom,
+    extension,
     linear_solve,
     pullback,
     scan,

@@ -34,7 +34,7 @@ def has_visible_effects(tape: Tape) -> bool:
     return any(
         (op.primitive.has_effect and not op.primitive.is_repeatable)
         or (op.name == "from_transpose" and (op.has_effects or not is_linear(op)))
-        for _, body in definitions(tape)
+        for _, body in definitions(tape, with_costly=False)
         for op in (body.ops if body else ())
     )
 
