@@ -46,4 +46,4 @@ def rebind(x: Array, new: Array) -> None:
     """Give `x` the elements of `new`, which has its shape and dtype."""
     x._host, x._literal, x._buffer, x._tracer = new._host, new._literal, new._buffer, new._tracer
     x._weak, x._placement, x._recipe = new._weak, new._placement, new._recipe
-    x._deletion, x._version = new._deletion, next_version()
+    x._deletion, x._version, x._origin = new._deletion, next_version(), new._origin

@@ -21,6 +21,7 @@ from plax._core.dtypes import (
     promote_dtypes,
 )
 from plax._core.recipes import known
+from plax._core.trace import current_trace
 from plax._core.weak import remember_operation, widened
 from plax.errors import ArgumentError, ShapeError
 from txpr.errors import warn
@@ -36,7 +37,10 @@ _KINDS_FROM = {"b": "biufc", "i": "iufc", "f": "fc", "c": "c"}
 
 def _literal(x: Array) -> Literal | None:
     """The one number that `x` is, if arithmetic on it can be done now and anywhere."""
-    return x._literal if x._placement is None else None
+    if x._literal is None or x._placement is not None:
+        return None
+    trace = current_trace()
+    return x._literal if trace is None or x._origin > trace.context.closure_version else None
 
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:

@@ -97,7 +97,7 @@ class Context:
     named_scope: str = ""
     named_axes: tuple[Axis, ...] = ()
     enclosing_rule: EnclosingRule | None = None
-    # Under `Kind.CLOSURE`, arrays of an earlier version are captured even if they are literals.
+    # Under `Kind.CLOSURE`, arrays from before this version are captured even if they are literals.
     closure_version: int = 0
 
     def inside(self, kind: Kind) -> "Context":
