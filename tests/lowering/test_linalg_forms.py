@@ -9,6 +9,7 @@ from lowering.pipeline import lower
 from lowering.runtime import buffers
 from lowering.runtime.client import devices
 from lowering.runtime.compile.executable import compile_text
+from plax._core.array import from_buffer
 from plax.errors import PlatformError
 from plax.lax import linalg
 from tests.support import assert_same, generator, sample
@@ -23,7 +24,7 @@ def run_as(platform, function, a):
     device = devices("cpu")[0]
     executable = compile_text(module.text, (), module.output_types, device)
     results = zip(executable.run([buffers.put(a, device)]), module.output_types, strict=True)
-    return [np.asarray(plax.Array(type, False, None, x, None)) for x, type in results]
+    return [np.asarray(from_buffer(x, type, False, None)) for x, type in results]
 
 
 def direct(a):
