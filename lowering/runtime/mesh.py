@@ -134,6 +134,21 @@ class Mesh:
         """The names of the axes of type `Manual`."""
         return self._axes_of(AxisType.Manual)
 
+    @property
+    def are_all_axes_auto(self) -> bool:
+        """Whether there are axes, and all are of type `Auto`."""
+        return set(self.axis_types) == {AxisType.Auto}
+
+    @property
+    def are_all_axes_explicit(self) -> bool:
+        """Whether there are axes, and all are of type `Explicit`."""
+        return set(self.axis_types) == {AxisType.Explicit}
+
+    @property
+    def are_all_axes_manual(self) -> bool:
+        """Whether there are axes, and all are of type `Manual`."""
+        return set(self.axis_types) == {AxisType.Manual}
+
     def update_axis_types(self, name_to_type: Mapping[str, AxisType]) -> Mesh:
         """This mesh, with other types for some of its axes.
 

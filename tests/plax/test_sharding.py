@@ -387,3 +387,18 @@ def test_a_long_loop_of_sharded_steps_need_not_wait_for_any():
         print(total)
     """)
     assert done.stdout == "16000.0\n", done.stderr
+
+
+def test_a_mesh_says_whether_all_its_axes_have_one_type():
+    def answers(mesh):
+        return mesh.are_all_axes_auto, mesh.are_all_axes_explicit, mesh.are_all_axes_manual
+
+    auto, explicit, manual = plax.sharding.AxisType
+    for types, expected in {
+        (auto, auto): (True, False, False),
+        (explicit, explicit): (False, True, False),
+        (manual, manual): (False, False, True),
+        (auto, explicit): (False, False, False),
+    }.items():
+        assert answers(plax.make_mesh((2, 2), ("x", "y"), types)) == expected
+    assert answers(plax.sharding.get_abstract_mesh()) == (False, False, False)
