@@ -12,13 +12,13 @@ import enum
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from txpr.errors import DerivativeError
+from txpr.errors import DerivativeError, ShapeError
 from txpr.mesh import Varying
 from txpr.registry import Registry
 from txpr.source import Source
 from txpr.tangents import Cotangent, Dependence, Linear, Tangent, joined
 from txpr.tape import Op, Params, Tape
-from txpr.types import ArrayType, Flags, NDArray
+from txpr.types import ArrayType, DType, Flags, NDArray, Shape
 from txpr.values import Value, recorder
 
 Values: TypeAlias = Sequence[Value]
@@ -315,6 +315,15 @@ class Simple(Primitive):
     def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
         result = self.simplify(producer, *operands, **op.params)
         return None if result is None else (result,)
+
+
+def declared_types(name: str, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> Types:
+    """The result types of the primitive `name`, whose parameters state them."""
+    if len(shapes) != len(dtypes):
+        raise ShapeError(
+            f"{name}: needs a dtype for each of {len(shapes)} shapes, got {len(dtypes)}."
+        )
+    return list(map(ArrayType, shapes, dtypes))
 
 
 def sole(cotangents: Cotangents) -> Cotangent:

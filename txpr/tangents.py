@@ -39,6 +39,11 @@ def instantiate(tangent: Tangent, type: ArrayType) -> Value:
     return Literal(type, 0) if isinstance(tangent, Zero) else tangent
 
 
+def is_zero(value: Value) -> bool:
+    """Whether `value` is written as zeros, as `instantiate` writes `ZERO`."""
+    return isinstance(value, Literal) and not value.scalar
+
+
 def through(function: Callable[[Value], Tangent], tangent: Tangent) -> Tangent:
     """Apply a linear function to a tangent that may be zero."""
     return ZERO if isinstance(tangent, Zero) else function(tangent)

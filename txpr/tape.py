@@ -215,6 +215,7 @@ class Rule:
 
     One that `is_costly` may trace a large program, full of such rules again. So a search through
     the regions of a tape stops at it or just inside it, and it equals no other that is costly.
+    One that `is_reverse` gives its tangents by their transpose, as that of a `custom_vjp` does.
     """
 
     def __init__(
@@ -222,10 +223,13 @@ class Rule:
         name: str,
         trace: Callable[[], Tape],
         specialise: Callable[[Flags], Tape] | None = None,
+        *,
         is_costly: bool = False,
+        is_reverse: bool = False,
     ) -> None:
         self.name = name
         self.is_costly = is_costly
+        self.is_reverse = is_reverse
         self._derived: dict[Hashable, Any] = {}
         self._trace = trace
         self._specialise = specialise
@@ -252,7 +256,8 @@ class Rule:
             self.name,
             lambda: transform(self.force(), *options),
             lambda perturbed: transform(self.specialised(perturbed), *options),
-            self.is_costly,
+            is_costly=self.is_costly,
+            is_reverse=self.is_reverse,
         )
         kept: Rule = self._derived.setdefault((transform, options), rule)
         return kept

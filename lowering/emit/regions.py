@@ -13,7 +13,9 @@ from txpr.tape import Op
 from txpr.types import NUMBER, ArrayType, counter_dtype
 
 
-@lowering_rule("call_as", "custom_jvp", "extension", "from_transpose", "linear_solve")
+@lowering_rule(
+    "call_as", "custom_jvp", "extension", "from_transpose", "from_transpose_rule", "linear_solve"
+)
 def _wrapper(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
     body = op.primitive.inlined(op)
     assert body is not None

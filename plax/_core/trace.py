@@ -94,6 +94,11 @@ class Trace(Builder):
     def __str__(self) -> str:
         return f"{self.transform}({self.name})"
 
+    @property
+    def main(self) -> Trace:
+        """JAX's name for what identifies a trace, by which its libraries compare two."""
+        return self
+
     def stack(self) -> Iterator[Trace]:
         """This trace and those around it, from the inside out."""
         trace: Trace | None = self

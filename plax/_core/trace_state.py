@@ -137,6 +137,8 @@ class Memos:
     indexed_ops: int = 0
     # Values that Python has asked for (`concrete.py`).
     concrete: dict[Value, Array] = dataclasses.field(default_factory=dict)
+    # Whether a derivative, known by its `start_version`, gives a value a tangent.
+    perturbed: dict[int, dict[Value, bool]] = dataclasses.field(default_factory=dict)
     # For a weak float, the same computation in 64 bits (`weak.py`).
     twins: dict[Value, Value] = dataclasses.field(default_factory=dict)
     # How values vary along named axes, and how many operations that covers (`named_axes.py`).

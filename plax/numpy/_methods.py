@@ -15,6 +15,7 @@ from plax._core.assignment import as_view
 from plax._core.coercion import ARRAY_PROTOCOLS, as_axis, as_int
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import call_watched, named_operation
+from plax._core.perturbation import owning_trace
 from plax._sharding import shards
 from plax._sharding.devices import devices
 from plax._sharding.keywords import placed
@@ -368,6 +369,7 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "sharding": shards.shown_sharding,
     "format": shards.format_of,
     "aval": typeof,
+    "_trace": owning_trace,
     "at": _updates.At,
     "committed": _is_committed,
     "real": _arithmetic.real,

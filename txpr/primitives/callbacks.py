@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from txpr.host import resolve
-from txpr.primitive import Types, primitive
+from txpr.primitive import Types, declared_types, primitive
 from txpr.primitives.effects import Report
-from txpr.primitives.foreign import Foreign, VmapMethod, declared_types
+from txpr.primitives.foreign import Foreign, VmapMethod
 from txpr.types import DType, NDArray, Shape
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from txpr.errors import ArgumentError
-from txpr.primitive import Types, primitive
-from txpr.primitives.foreign import Foreign, VmapMethod, declared_types
+from txpr.primitive import Types, declared_types, primitive
+from txpr.primitives.foreign import Foreign, VmapMethod
 from txpr.types import DType, NDArray, Shape
 
 

@@ -6,24 +6,16 @@ from typing import TypeAlias
 
 from txpr.builder import bind_all
 from txpr.compose import all_batched, reshape
-from txpr.errors import DerivativeError, ShapeError
-from txpr.primitive import Primitive, Types, Values
+from txpr.errors import DerivativeError
+from txpr.primitive import Primitive, Values
 from txpr.primitives.regions.lanes import batch_sequentially
 from txpr.tangents import Tangent
 from txpr.tape import Op
-from txpr.types import ArrayType, DType, Flags, Shape
+from txpr.types import Flags
 
 # How a batch is handed over: an element at a time, or whole. Then the operands that are the same
 # for all get a batch axis of size 1, or of the full size.
 VmapMethod: TypeAlias = typing.Literal["sequential", "expand_dims", "broadcast_all"]
-
-
-def declared_types(name: str, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> Types:
-    if len(shapes) != len(dtypes):
-        raise ShapeError(
-            f"{name}: needs a dtype for each of {len(shapes)} shapes, got {len(dtypes)}."
-        )
-    return list(map(ArrayType, shapes, dtypes))
 
 
 class Foreign(Primitive):

@@ -17,6 +17,7 @@ from plax._staging.static_keys import is_hashable, static_key
 from plax.errors import ArgumentError
 from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others
+from txpr.types import Flags
 
 
 def by_position(
@@ -80,6 +81,10 @@ class CustomArguments:
     def _names(self) -> list[str]:
         names = others(argument_names(self._fun, len(self._is_nondiff)), self._is_nondiff)
         return leaf_names(zip(names, self._primals, strict=True))
+
+    @property
+    def inexact(self) -> Flags:
+        return tuple(x.type.is_inexact for x in self.arrays)
 
     @property
     def key(self) -> Hashable:

@@ -15,7 +15,7 @@ from plax._base.options import options
 from plax._core.abstract import ShapeDtypeStruct, SymbolicZero
 from plax._core.array import Array, from_literal, traced_value
 from plax._core.dtypes import float0
-from plax._core.perturbation import may_be_perturbed
+from plax._core.perturbation import may_be_perturbed, perturbation
 from plax._core.promotion import adopt
 from plax._core.trace import Trace
 from plax._core.trace_state import Context, EnclosingRule, Kind
@@ -23,7 +23,8 @@ from plax._staging.functions import leaf_names, name_of
 from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import is_pair
 from plax._transforms.custom.arguments import CustomArguments
-from plax.errors import DerivativeError
+from plax.errors import ConcretizationTypeError, DerivativeError
+from txpr.lists import either
 from txpr.tape import Rule, Tape
 from txpr.types import Flags
 from txpr.values import Value
@@ -58,8 +59,15 @@ class CustomCall(NamedTuple):
             known: Regions = self.inherited.regions[key]
             return known
         body = self._trace_body()
-        if self._is_rule_needed_now(trace.context):
-            return self._with_rule_now(body)
+        now: Callable[[], Tape] | None = None
+        exact = perturbation(trace, self.arguments.arrays) if self.has_symbolic_zeros else None
+        expected = None if exact is None else exact[1]
+        if exact or self._is_rule_needed_now(trace.context):
+            if self.has_symbolic_zeros and not exact:
+                expected = tuple(map(may_be_perturbed, self.arguments.arrays))
+            body, now = self._with_rule_now(body, expected)
+            if not self.has_symbolic_zeros:
+                return Regions(body, Rule(f"{self._name}_jvp", now))
 
         settings = options.of_this_thread()
         late = Context(is_staging=True, named_axes=trace.context.named_axes)
@@ -70,8 +78,26 @@ class CustomCall(NamedTuple):
             with options.changed(**settings):
                 return self._trace_rule(body, inherited, perturbed, late).tape
 
-        specialise = trace_later if self.has_symbolic_zeros else None
-        regions = Regions(body, Rule(f"{self._name}_jvp", trace_later, specialise))
+        def specialise(perturbed: Flags) -> Tape:
+            if now is None or expected is None:
+                return trace_later(perturbed)
+            if perturbed != expected:
+                try:
+                    return trace_later(perturbed)
+                except ConcretizationTypeError:  # it needs values, which only the call had
+                    if either(perturbed, expected) != expected:
+                        raise
+            return now()
+
+        rule = Rule(
+            f"{self._name}_jvp",
+            # This serves for any tangents, so it cannot be a trace that expects some to be zero.
+            trace_later if now is None else lambda: specialise(self.arguments.inexact),
+            specialise if self.has_symbolic_zeros else None,
+            is_costly=self.has_symbolic_zeros,
+            is_reverse=self.transform == "custom_vjp",
+        )
+        regions = Regions(body, rule)
         return regions
 
     def _is_rule_needed_now(self, context: Context) -> bool:
@@ -87,11 +113,11 @@ class CustomCall(NamedTuple):
             inputs = self.arguments.enter(trace, [*self.inherited.captured, *held], True)
             return close(trace, self.fun(*self.arguments.with_arrays(inputs)))
 
-    def _with_rule_now(self, body: Traced) -> Regions:
+    def _with_rule_now(
+        self, body: Traced, perturbed: Flags | None
+    ) -> tuple[Traced, Callable[[], Tape]]:
         """Traced now, a rule may close over more than its function, which then takes that too."""
-        name, known = f"{self._name}_jvp", len(body.captured)
-        arrays = self.arguments.arrays
-        perturbed = tuple(map(may_be_perturbed, arrays)) if self.has_symbolic_zeros else None
+        known = len(body.captured)
 
         def trace_with(captured: Sequence[Array]) -> Traced:
             return self._trace_rule(body, self.inherited._replace(captured=captured), perturbed)
@@ -107,13 +133,11 @@ class CustomCall(NamedTuple):
             def fail() -> Tape:
                 raise failure
 
-            return Regions(body, Rule(name, fail))
+            return body, fail
         inputs = list(body.tape.inputs)
         inputs[known:known] = [Value(x.type, "captured") for x in rule.captured[known:]]
         widened, tape = Tape(self._name, inputs, body.tape.ops, body.tape.outputs), rule.tape
-        return Regions(
-            body._replace(tape=widened, captured=rule.captured), Rule(name, lambda: tape)
-        )
+        return body._replace(tape=widened, captured=rule.captured), lambda: tape
 
     def _trace_rule(
         self,
@@ -136,7 +160,7 @@ class CustomCall(NamedTuple):
                 for x in primals
             ]
             if self.has_symbolic_zeros:
-                flags = perturbed or [x.type.is_inexact for x in primals]
+                flags = perturbed or arguments.inexact
                 tangents = [
                     dx if is_perturbed else SymbolicZero(ShapeDtypeStruct(dx.shape, dx.dtype))
                     for dx, is_perturbed in zip(tangents, flags, strict=True)

@@ -4,6 +4,7 @@ Such a function is a `custom_jvp` whose rule runs the forward function, and give
 linear map of which the backward function is the transpose.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.runtime.pytrees import registry
+from plax._base.options import options
 from plax._base.tracebacks import public
-from plax._core.abstract import SymbolicZero
-from plax._core.array import Array, from_host, from_literal
+from plax._core.abstract import ShapeDtypeStruct, SymbolicZero
+from plax._core.array import Array, alias, from_host, from_literal, is_traced
 from plax._core.coercion import as_arrays
 from plax._core.dispatch import apply_all
 from plax._core.promotion import adopt, cast
-from plax._core.trace import Trace, current_context
-from plax._core.trace_state import Kind
+from plax._core.trace import Trace, contents_key, current_context, current_trace
+from plax._core.trace_state import Context, Kind
 from plax._staging.functions import argument_names, leaf_names, name_of, wrapping
 from plax._staging.traced import Traced, close, is_float0
 from plax._staging.tree_errors import described, difference, is_pair
@@ -27,7 +29,9 @@ from plax._transforms.callbacks import call_on_host
 from plax._transforms.custom.jvp import CustomFunction
 from plax.errors import ConcretizationTypeError, DerivativeError
 from plax.tree_util import tree_map
-from txpr.lists import chosen, merge, others
+from txpr.lists import chosen, merge, others, spread
+from txpr.tape import Rule, Tape
+from txpr.types import Flags
 
 
 @dataclasses.dataclass(slots=True)
@@ -55,6 +59,14 @@ def _tangent_space(tree: Any, name: str) -> TangentSpace:
     )
 
 
+class _Late(NamedTuple):
+    """What a backward function that is traced after its call needs to know of that call."""
+
+    context: Context
+    # The traced arrays that it may read.
+    known: Sequence[Array]
+
+
 class _Backward(NamedTuple):
     """The backward function of one call."""
 
@@ -65,22 +77,70 @@ class _Backward(NamedTuple):
     primals: tuple[Any, ...]
     result: TangentSpace
     leaves: Sequence[Any]
+    # Under `symbolic_zeros`, which of the inexact results have a cotangent.
+    given: Flags | None = None
 
-    def traced(self, residuals: Any) -> Traced:
+    def traced(self, residuals: Any, late: _Late | None = None) -> Traced:
         """The tape from cotangents of the inexact results to those of the inexact arguments."""
         try:
-            return self._trace(self._checked, residuals)
+            return self._trace(self._checked, residuals, late)
         except ConcretizationTypeError:
-            if current_context().is_staging:
+            if (current_context() if late is None else late.context).is_staging:
                 raise
         # Outside `jit` a backward function may use the cotangent's value, so call it on that.
-        return self._trace(self._on_host, residuals)
+        return self._trace(self._on_host, residuals, late)
 
-    def _trace(self, run: Callable[[Any, list[Array]], list[Array]], residuals: Any) -> Traced:
-        with Trace(name_of(self.bwd), "custom_vjp", Kind.CUSTOM) as trace:
-            results = chosen(as_arrays(self.leaves, self.owner), self.result.inexact)
-            cotangents = [trace.argument_like(x, "cotangent") for x in results]
+    def _trace(
+        self, run: Callable[[Any, list[Array]], list[Array]], residuals: Any, late: _Late | None
+    ) -> Traced:
+        context = late and dataclasses.replace(late.context, is_staging=True, derivative_order=0)
+        with Trace(name_of(self.bwd), "custom_vjp", Kind.CUSTOM, context) as trace:
+            for x in late.known if late else ():
+                trace.capture(x)
+            cotangents = [trace.argument_like(x, "cotangent") for x in self._inexact_results]
             return close(trace, run(residuals, cotangents))
+
+    @property
+    def _inexact_results(self) -> list[Array]:
+        return chosen(as_arrays(self.leaves, self.owner), self.result.inexact)
+
+    def apply_now(self, residuals: Any, tangents: Sequence[Array]) -> list[Array]:
+        """The tangents of the inexact results, from those of the inexact arguments."""
+        tape, known, *_ = self.traced(residuals)
+        return apply_all("from_transpose", [*known, *tangents], (tape,), {"known": len(known)})
+
+    def apply_late(self, residuals: Any, tangents: Sequence[Array], is_local: bool) -> list[Array]:
+        """As `apply_now`, but `bwd` is traced when reverse mode knows which cotangents are zero."""
+        context, everything = current_context(), (True,) * sum(self.result.inexact)
+        needed = registry.flatten((residuals, self.nondiff))[0]
+        needed += context.enclosing_rule.captured if context.enclosing_rule else ()
+        if is_local:  # only a trace can show what it closes over
+            with contextlib.suppress(Exception):  # the later trace raises again, if it matters
+                needed += self._replace(given=everything).traced(residuals).captured
+        known = list({contents_key(x): alias(x) for x in needed if is_traced(x)}.values())
+        late, settings = _Late(dataclasses.replace(context), known), options.of_this_thread()
+
+        def trace_later(given: Flags = everything) -> Tape:
+            with options.changed(**settings):
+                return self._replace(given=given).traced(residuals, late).tape
+
+        rule = Rule(name_of(self.bwd), trace_later, trace_later, is_costly=True)
+        types = chosen(self.result.types, self.result.inexact)
+        shapes, dtypes = tuple(x.shape for x in types), tuple(x.dtype for x in types)
+        params = {"known": len(known), "shapes": shapes, "dtypes": dtypes}
+        return apply_all("from_transpose_rule", [*known, *tangents], (rule,), params)
+
+    def _shown(self, cotangents: list[Array]) -> Any:
+        """The cotangents of the inexact results, as the pytree that `bwd` gets."""
+        tree = self.result.unflatten_tangents(cotangents)
+        if self.given is None:
+            return tree
+        pairs = zip(
+            registry.flatten(tree)[0], spread(self.result.inexact, self.given, False), strict=True
+        )
+        return self.result.structure.unflatten(
+            [x if flag else SymbolicZero(ShapeDtypeStruct(x.shape, x.dtype)) for x, flag in pairs]
+        )
 
     def _on_host(self, residuals: Any, cotangents: list[Array]) -> list[Array]:
         def call(*trees: Any) -> list[Array]:
@@ -93,7 +153,7 @@ class _Backward(NamedTuple):
         return results
 
     def _checked(self, residuals: Any, cotangents: list[Array]) -> list[Array]:
-        given = self.bwd(*self.nondiff, residuals, self.result.unflatten_tangents(cotangents))
+        given = self.bwd(*self.nondiff, residuals, self._shown(cotangents))
         subject = f"{name_of(self.bwd)}, the backward rule of {self.owner},"
         if not isinstance(given, tuple | list) or len(given) != len(self.primals):
             raise DerivativeError(
@@ -178,10 +238,11 @@ class custom_vjp(CustomFunction):  # noqa: N801
             bwd: A function `(*nondiff, residuals, cotangent)`. It returns a tuple with a cotangent,
                 or None for zero, for each argument that is not among `nondiff`.
             symbolic_zeros: Whether `fwd` gets each leaf as a `CustomVJPPrimal`, which says whether
-                it is being differentiated.
+                it is being differentiated, and `bwd` gets a `SymbolicZero` for each cotangent that
+                is known to be zero.
             optimize_remat: Changes nothing.
         """
-        owner = name_of(self._fun)
+        owner, is_local = name_of(self._fun), current_trace() is not None
 
         def rule(*args: Any) -> tuple[Any, Any]:
             *nondiff, primals, tangents = args
@@ -198,18 +259,18 @@ class custom_vjp(CustomFunction):  # noqa: N801
             if not any(result.inexact):
                 return pair[0], result.unflatten_tangents([])
             names = others(argument_names(self._fun, len(is_nondiff)), is_nondiff)
-            backward = _Backward(
-                bwd, owner, nondiff, names, primals, result, registry.flatten(pair[0])[0]
-            ).traced(pair[1])
+            leaves = registry.flatten(pair[0])[0]
+            backward = _Backward(bwd, owner, nondiff, names, primals, result, leaves)
             pairs = zip(registry.flatten(primals)[0], registry.flatten(tangents)[0], strict=True)
             linear = [
                 dx if type(dx) is Array else from_literal(x.type, 0)
                 for x, dx in pairs
                 if x.type.is_inexact
             ]
-            operands, params = [*backward.captured, *linear], {"known": len(backward.captured)}
             return pair[0], result.unflatten_tangents(
-                apply_all("from_transpose", operands, (backward.tape,), params)
+                backward.apply_late(pair[1], linear, is_local)
+                if symbolic_zeros
+                else backward.apply_now(pair[1], linear)
             )
 
         self._set_rule(rule, symbolic_zeros)

@@ -9,11 +9,11 @@ from txpr.lists import chosen, either, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, nonzero, push_forward
-from txpr.passes.prune import without_effects
+from txpr.passes.prune import prune, used_inputs, without_effects
 from txpr.passes.vary import varied, vary
 from txpr.primitive import Expected, Tracking, Types, Values, Varied, primitive
 from txpr.primitives.regions.call import Wrapper, check_takes
-from txpr.tangents import ZERO, Tangent, instantiate
+from txpr.tangents import ZERO, Tangent, instantiate, is_zero
 from txpr.tape import MAX_RULE_DEPTH, Op, Rule, Tape
 from txpr.types import ArrayType, Flags, describe
 
@@ -66,7 +66,9 @@ class CustomJvp(Wrapper):
             rule = _rule_of(op).specialised(are_nonzero(own_tangents))
             both = current().replay(rule, [*primals, *filled])
             results, given = split_list(both, len(op.results))
-            out_tangents = spread([x.type.is_inexact for x in results], given, ZERO)
+            # So that a later rule is not told of a tangent where this one gave a symbolic zero.
+            tidied = [ZERO if is_zero(dy) and _rule_of(op).is_costly else dy for dy in given]
+            out_tangents = spread([x.type.is_inexact for x in results], tidied, ZERO)
         else:
             results = current().repeat(op, primals)
         if nonzero(closure_tangents):
@@ -78,7 +80,11 @@ class CustomJvp(Wrapper):
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         body, rule = op.body, _rule_of(op)
-        outputs = _reached_results(op, batched, {})
+        outputs = (
+            _batched_results(op, size, batched)
+            if rule.is_costly
+            else _reached_results(op, batched, {})
+        )
         regions = (
             _batch_exactly(body, size, batched, outputs),
             rule.transformed(_batch_exactly, size, *_for_rule(op, batched, outputs)),
@@ -119,6 +125,18 @@ def _for_rule(
     )
 
 
+def _batched_results(op: Op, size: int, batched: Flags) -> Flags:
+    """Which results must have the batch axis, as far as that can be told without the rule.
+
+    All inexact ones must if the rule may give them a batched tangent: that of a `custom_vjp` does,
+    and so may one that reads an operand which its function ignores.
+    """
+    results = batch(op.body, size, batched)[1]
+    if _rule_of(op).is_reverse or not all(chosen(used_inputs(prune(op.body)), batched)):
+        return either(results, tuple(x.type.is_inexact for x in op.results))
+    return results
+
+
 # For each rule that is being looked into, and its reached operands, the results that they reach.
 _Assumed = Mapping[tuple[Rule, Flags], Flags]
 
@@ -134,10 +152,12 @@ def _reached_results(op: Op, operands: Flags, assumed: _Assumed) -> Flags:
     results, everything = _reached(body, operands, assumed), (True,) * len(op.results)
     if results == everything or len(assumed) > MAX_RULE_DEPTH:
         return everything
+    if rule.is_costly:
+        return either(results, tuple(x.type.is_inexact for x in op.results))
     try:
         tape = rule.force()
     except Exception:  # the user's rule is at fault only once a derivative needs it
-        return everything
+        return results
     inputs, allowed = _for_rule(op, operands, results)
     by_rule = _reached(tape, inputs, {**assumed, (rule, operands): results})
     return results if either(by_rule, allowed) == allowed else everything

@@ -11,8 +11,7 @@ from txpr.host import HostObject
 from txpr.interpret import run
 from txpr.lists import split_list, spread
 from txpr.passes.jvp import are_nonzero, nonzero
-from txpr.primitive import Cotangents, Operands, Primitive, Types, Values, primitive
-from txpr.primitives.foreign import declared_types
+from txpr.primitive import Cotangents, Operands, Primitive, Types, Values, declared_types, primitive
 from txpr.primitives.regions.call import check_takes
 from txpr.tangents import ZERO, Cotangent, Linear, Tangent
 from txpr.tape import Op, Params, Region, Rule, Tape

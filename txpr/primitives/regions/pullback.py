@@ -1,6 +1,7 @@
 """A linear function that is known by its transpose: the derivative that `custom_vjp` gives."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from txpr.builder import bind_all, current
 from txpr.compose import all_batched
@@ -16,6 +17,7 @@ from txpr.passes.prune import prune, without_effects
 from txpr.passes.reverse import backward
 from txpr.passes.vary import SAME, vary
 from txpr.primitive import (
+    PRIMITIVES,
     Cotangents,
     Expected,
     Operands,
@@ -24,12 +26,13 @@ from txpr.primitive import (
     Types,
     Values,
     Varied,
+    declared_types,
     primitive,
 )
 from txpr.primitives.elementwise import Elementwise
-from txpr.tangents import Cotangent, Linear, Tangent
-from txpr.tape import Op, Params, Tape, cached_on_tape
-from txpr.types import Flags, NDArray, describe
+from txpr.tangents import Cotangent, Linear, Tangent, is_zero
+from txpr.tape import Op, Params, Rule, Tape, cached_on_tape
+from txpr.types import DType, Flags, NDArray, Shape, describe
 from txpr.values import Literal
 
 
@@ -80,7 +83,7 @@ class FromTranspose(Primitive):
             *[None] * len(known),
             *(
                 None
-                if isinstance(x, Literal) and not x.scalar
+                if is_zero(x)
                 else Cotangent(x, mask if mask and mask.shape == x.shape else None)
                 for x in results
             ),
@@ -89,7 +92,7 @@ class FromTranspose(Primitive):
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         region, count = op.body, op.params["known"]
         (known, tangents), flags = split_list(operands, count), (True,) * len(op.results)
-        region = batch(region, size, (*batched[:count], *flags), (True,) * len(tangents))[0]
+        region = _batch_fully(region, size, (*batched[:count], *flags))
         operands = [*known, *all_batched(tangents, batched[count:], size)]
         return bind_all(self.name, operands, (region,), known=count), flags
 
@@ -104,6 +107,71 @@ class FromTranspose(Primitive):
 
     def count_flops(self, op: Op) -> int:
         return total_flops(op.body)
+
+
+@primitive("from_transpose_rule")
+class FromTransposeRule(FromTranspose):
+    """A `from_transpose` whose region is traced once it is known which cotangents are zero."""
+
+    def infer_types(  # type: ignore[override]
+        self,
+        types: Types,
+        regions: tuple[Rule],
+        *,
+        known: int,
+        shapes: tuple[Shape, ...],
+        dtypes: tuple[DType, ...],
+    ) -> Types:
+        results, region = declared_types(self.name, shapes, dtypes), regions[0].traced
+        return results if region is None else super().infer_types(types, (region,), known=known)
+
+    def evaluate(  # type: ignore[override]
+        self, arrays: Sequence[NDArray], regions: tuple[Rule], **params: Any
+    ) -> Sequence[NDArray]:
+        return run(self.decomposition(regions, params), arrays)
+
+    def decomposition(self, regions: tuple[Rule], params: Params) -> Tape:  # type: ignore[override]
+        return _forward(regions[0].force(), params["known"])
+
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        return push_forward(self.decomposition((_rule_of(op),), op.params), primals, tangents)
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        region = _rule_of(op).specialised(tuple(x is not None for x in cotangents))
+        return super().transpose_op(_with_region(op, region), operands, cotangents)
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        count, flags = op.params["known"], (True,) * len(op.results)
+        rule = _rule_of(op).transformed(_batch_fully, size, (*batched[:count], *flags))
+        operands = [*operands[:count], *all_batched(operands[count:], batched[count:], size)]
+        shapes = tuple((size, *shape) for shape in op.params["shapes"])
+        return bind_all(self.name, operands, (rule,), **{**op.params, "shapes": shapes}), flags
+
+    def vary_op(
+        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
+    ) -> Varied:
+        return super().vary_op(_with_region(op, _rule_of(op).force()), varying, how, expected)
+
+    def count_flops(self, op: Op) -> int:
+        return total_flops(_rule_of(op).force())
+
+
+def _rule_of(op: Op) -> Rule:
+    (rule,) = op.regions
+    assert isinstance(rule, Rule)
+    return rule
+
+
+def _with_region(op: Op, region: Tape) -> Op:
+    """A `from_transpose_rule` as a `from_transpose`."""
+    params = {"known": op.params["known"]}
+    return op._replace(primitive=PRIMITIVES["from_transpose"], params=params, regions=(region,))
+
+
+def _batch_fully(region: Tape, size: int, batched: Flags) -> Tape:
+    return batch(region, size, batched, (True,) * len(region.outputs))[0]
 
 
 def _passes_masks(op: Op) -> bool:

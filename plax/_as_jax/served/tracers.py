@@ -1,0 +1,51 @@
+"""JAX's kinds of tracer. A traced value is a `plax.Array`, so these only answer `isinstance`."""
+
+from collections.abc import Callable
+
+from plax._as_jax.registry import serve_as
+from plax._as_jax.served.primitives import AD, BATCHING
+from plax._core.array import Array, Tracer, tracer_of
+from plax._core.perturbation import perturbation
+from plax._core.trace_state import Kind
+from txpr.passes.batch import batch
+from txpr.passes.prune import prune
+
+_PARTIAL_EVAL = "jax.interpreters.partial_eval", "jax._src.interpreters.partial_eval"
+
+
+class _KindOfTracer(type):
+    _test: Callable[[Array, Tracer], bool]
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return type(x) is Array and (tracer := tracer_of(x)) is not None and cls._test(x, tracer)
+
+
+def _serve_kind(name: str, modules: tuple[str, ...], test: Callable[[Array, Tracer], bool]) -> None:
+    kind = _KindOfTracer(name, (), {"_test": staticmethod(test), "__doc__": test.__doc__})
+    serve_as(kind, *(f"{module}.{name}" for module in modules))
+
+
+def _has_tangent(x: Array, tracer: Tracer) -> bool:
+    """An array to which an open derivative gives a tangent."""
+    return perturbation(tracer.trace, [x]) is not None
+
+
+def _is_batched(x: Array, tracer: Tracer) -> bool:
+    """An array that differs across the batch of the `vmap` that is tracing it."""
+    trace = tracer.trace
+    if trace.kind is not Kind.VMAP:
+        return False
+    tape = prune(trace.finish([tracer.value]))
+    arguments = set(trace.inputs)
+    return batch(tape, 1, tuple(value in arguments for value in tape.inputs))[1][0]
+
+
+def _is_staged(x: Array, tracer: Tracer) -> bool:
+    """An array of a program that will run later, and that no transform inside that has claimed."""
+    is_claimed = _has_tangent(x, tracer) or _is_batched(x, tracer)
+    return tracer.trace.context.is_staging and not is_claimed
+
+
+_serve_kind("JVPTracer", AD, _has_tangent)
+_serve_kind("BatchTracer", BATCHING, _is_batched)
+_serve_kind("DynamicJaxprTracer", _PARTIAL_EVAL, _is_staged)
