@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from plax._as_jax.registry import serve
 from plax._as_jax.served.jaxpr import Jaxpr
+from plax._as_jax.served.jaxpr_view import TapeView
 from plax._as_jax.served.linear_util import WrappedFun
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
@@ -91,7 +92,7 @@ def trace_to_jaxpr_nounits(
     consts = [*computed, *chosen(captured, parts.reread[: len(captured)])]
     weak_inputs = _weak_inputs(consts, [aval for aval, _ in pvals if aval is not None])
     weak_outputs = tuple(chosen(weak, parts.unknown_outputs))
-    return Jaxpr(parts.unknown, len(consts), weak_inputs, weak_outputs), partial, consts
+    return TapeView(parts.unknown, len(consts), weak_inputs, weak_outputs), partial, consts
 
 
 @serve(*_MODULES)
@@ -105,5 +106,5 @@ def trace_to_jaxpr_dynamic(
         out_avals = [typeof(x) for x in results]
         traced = close(trace, results)
     consts = traced.captured
-    jaxpr = Jaxpr(traced.tape, len(consts), _weak_inputs(consts, in_avals), traced.outputs.weak)
+    jaxpr = TapeView(traced.tape, len(consts), _weak_inputs(consts, in_avals), traced.outputs.weak)
     return jaxpr, out_avals, consts
