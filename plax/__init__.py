@@ -104,7 +104,7 @@ if TYPE_CHECKING:
         test_util,
         typing,
     )
-    from plax._as_jax import as_jax
+    from plax._as_jax.switch import accelerate_jax, as_jax
     from plax._interop.jax import from_jax, to_jax
     from plax._saving import load, save
 
@@ -120,8 +120,8 @@ make_jaxpr = make_tape
 remat = checkpoint
 
 __all__ = [
-    "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "ad_checkpoint",
-    "as_jax",
+    "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "accelerate_jax",
+    "ad_checkpoint", "as_jax",
     "block_until_ready", "check_tracer_leaks", "checking_leaks", "checkpoint", "checkpoint_name",
     "checkpoint_policies", "clear_caches", "closure_convert", "config", "core",
     "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug", "debug_nans",
@@ -147,9 +147,11 @@ def __getattr__(name: str) -> Any:
     if name in ("load", "save"):
         return getattr(importlib.import_module("plax._saving"), name)
     if name in ("from_jax", "to_jax"):
-        return getattr(importlib.import_module("plax._interop.jax"), name)
-    if name == "as_jax":
-        return getattr(importlib.import_module("plax._as_jax"), name)
+        is_served = importlib.import_module("jax").Array is Array
+        home = "plax._as_jax.bridges" if is_served else "plax._interop.jax"
+        return getattr(importlib.import_module(home), name)
+    if name in ("as_jax", "accelerate_jax"):
+        return getattr(importlib.import_module("plax._as_jax.switch"), name)
     if name in __all__:
         return importlib.import_module(f"plax.{name}")
     raise no_attribute(__name__, name)

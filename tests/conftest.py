@@ -8,7 +8,7 @@ import plax
 from plax.cli import main
 
 # Programs for other processes, which importing them here would run.
-collect_ignore = ["checkpoints.py", "processes.py"]
+collect_ignore = ["as_jax/programs", "checkpoints.py", "processes.py"]
 
 
 def pytest_collection_finish():

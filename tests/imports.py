@@ -1,10 +1,10 @@
-"""Which modules of the three packages import which, as their source says."""
+"""Which modules of the packages import which, as their source says."""
 
 import ast
 
 from tests.support import ROOT
 
-PACKAGES = ["txpr", "lowering", "plax"]
+PACKAGES = ["txpr", "lowering", "plax", "plax_startup"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for package in PACKAGES

@@ -30,6 +30,7 @@ LAYERS = [
 LEVELS = {f"plax.{name}": level for level, row in enumerate(LAYERS) for name in row.split()}
 # These use plax as a user's program does, through its root.
 ABOVE_THE_ROOT = ("plax.cli", "plax.__main__", "plax._as_jax")
+STARTUP_FILE = "plax_startup.substitute.jax"
 
 
 def room(module):
@@ -63,6 +64,7 @@ def test_imports_go_one_way():
     assert all(name.startswith("plax") for name in importers("plax"))
     assert not any(name.startswith("txpr") for name in importers("lowering"))
     assert not any(name.startswith("txpr.passes") for name in importers("txpr.primitives"))
+    assert not any(name.startswith("plax_startup") for name in importers("plax") - {STARTUP_FILE})
 
 
 def test_only_the_runtime_knows_jaxlib_and_jax():

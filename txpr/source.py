@@ -1,17 +1,21 @@
 """Where in the user's program an operation or an error comes from."""
 
+import enum
 import functools
 import os
 import sys
+from collections.abc import Sequence
 from types import FrameType
 from typing import NamedTuple
 
 # Our own packages, and those through which a user's call reaches them.
-_LIBRARIES = frozenset({"txpr", "lowering", "plax", "numpy", "contextlib", "functools", "runpy"})
+_LIBRARIES = frozenset("txpr lowering plax plax_startup numpy contextlib functools runpy".split())
 # Outside this module there is only the script that launched it.
 _COMMAND_LINE = "plax.cli"
 # Files and folders of other libraries, whose lines are not the user's either.
 _passed_over: tuple[str, ...] = ()
+_passes_over_installed = False
+_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 class Source(NamedTuple):
@@ -45,22 +49,69 @@ def is_library_frame(frame: FrameType) -> bool:
 _shared_source = functools.lru_cache(maxsize=4096)(Source)
 
 
+class _Owner(enum.Enum):
+    """Whose code a frame runs."""
+
+    USER = enum.auto()
+    # A package that is probably a library, but may be the user's own if they have installed it.
+    INSTALLED = enum.auto()
+    LIBRARY = enum.auto()
+    COMMAND_LINE = enum.auto()
+
+
+_USER, _INSTALLED, _LIBRARY, _COMMAND = _Owner
+
+
+@functools.lru_cache(maxsize=4096)
+def _owner(module: str | None, file: str | None) -> _Owner:
+    if module == _COMMAND_LINE:
+        return _COMMAND
+    if _is_library(module) or (file and file.startswith(_passed_over)):
+        return _LIBRARY
+    if not (file and _passes_over_installed):
+        return _USER
+    is_command = os.path.dirname(file) == os.path.dirname(sys.executable)
+    if is_command or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep)):
+        return _INSTALLED
+    return _LIBRARY if file.startswith(os.path.dirname(os.__file__) + os.sep) else _USER
+
+
 def pass_over(path: str) -> None:
     """Have `user_source` look past the file or folder `path`, to the line that has called it."""
     global _passed_over
     _passed_over = (*_passed_over, path)
+    _owner.cache_clear()
+
+
+def pass_over_installed_packages() -> None:
+    """Have `user_source` look past all installed packages, unless it finds nothing beyond them."""
+    global _passes_over_installed
+    _passes_over_installed = True
+    _owner.cache_clear()
+
+
+def users_frames(frames: Sequence[FrameType]) -> list[FrameType]:
+    """Those of `frames` that run the user's code, by the rule of `user_source`."""
+    owners = [_owner(x.f_globals.get("__name__"), x.f_globals.get("__file__")) for x in frames]
+    best = _USER if _USER in owners else _INSTALLED
+    return [frame for frame, owner in zip(frames, owners, strict=True) if owner is best]
 
 
 def user_source(scope: str = "") -> Source | None:
     """Return the innermost line on the call stack that is the user's."""
     frame: FrameType | None = sys._getframe(1)
+    found = None
     while frame is not None:
-        module = frame.f_globals.get("__name__")
-        if module == _COMMAND_LINE:
-            break
-        if not _is_library(module):
-            code = frame.f_code
-            if not (_passed_over and code.co_filename.startswith(_passed_over)):
-                return _shared_source(code.co_filename, frame.f_lineno, code.co_name, scope)
+        names = frame.f_globals
+        owner = _owner(names.get("__name__"), names.get("__file__"))
+        if owner is not _LIBRARY:
+            if owner is _USER:
+                found = frame
+                break
+            if owner is _COMMAND:
+                break
+            found = found or frame
         frame = frame.f_back
-    return None
+    if found is None:
+        return None
+    return _shared_source(found.f_code.co_filename, found.f_lineno, found.f_code.co_name, scope)

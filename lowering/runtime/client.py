@@ -1,5 +1,6 @@
 """Finding a platform and its devices."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.util
@@ -216,17 +217,31 @@ def _start(backend: str) -> Any:
     if backend != "cpu" and not _has_plugin(backend):
         raise RuntimeError("no plugin for it is installed.")
     # A plugin imports jax to register itself, so jax may as well find and check it.
-    import jax.extend.backend
+    with _jax_itself():
+        import jax.extend.backend
 
-    return jax.extend.backend.get_backend(backend)
+        return jax.extend.backend.get_backend(backend)
+
+
+def _jax_itself() -> contextlib.AbstractContextManager[None]:
+    """A block in which `import jax` gives JAX, even where another package stands in for it."""
+    import jax
+
+    return getattr(jax, "_stepping_aside", contextlib.nullcontext)()
 
 
 def cuda_toolkit() -> str | None:
     """Where pip has put ptxas and libdevice, or None if `XLA_FLAGS` names a folder for them."""
-    import jax._src.lib
-
     is_named = "xla_gpu_cuda_data_dir" in os.environ.get("XLA_FLAGS", "")
-    return None if is_named else jax._src.lib.cuda_path
+    return None if is_named else _jax_libraries().cuda_path
+
+
+@functools.cache
+def _jax_libraries() -> Any:
+    with _jax_itself():
+        import jax._src.lib
+
+        return jax._src.lib
 
 
 def _has_plugin(backend: str) -> bool:
@@ -289,11 +304,11 @@ def join(member: Membership) -> None:
 
 def _joined_by_jax(member: Membership) -> Store:
     """Join a group through jax, which starts the accelerators and so must know of the group."""
-    import jax._src.distributed
-
     if member.index == 0:
         check_free(member.bind_address)
-    with without_proxy(member.address):
+    with _jax_itself(), without_proxy(member.address):
+        import jax._src.distributed
+
         jax.distributed.initialize(
             member.address,
             member.count,

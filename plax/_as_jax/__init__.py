@@ -1,8 +1,7 @@
-"""Serving the package `jax` from plax, so that programs and libraries for JAX run as they are.
+"""Running programs and libraries for JAX as they are.
+
+There are two ways. `finder.py` serves the package `jax` from plax. `compiler.py` leaves JAX in
+place, and compiles for it. `switch.py` has the public function for each.
 
 Nothing else in plax imports this package, and a plain plax program never loads it.
 """
-
-from plax._as_jax.switch import as_jax
-
-__all__ = ["as_jax"]

@@ -4,9 +4,10 @@
 `plax.X`.
 """
 
+import contextlib
 import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -14,8 +15,25 @@ from typing import Any
 
 import plax
 from plax._as_jax import served  # noqa: F401
-from plax._as_jax.placeholders import WAY_OUT
+from plax._as_jax.placeholders import WAY_OUT, NotServedError
 from plax._as_jax.registry import NAMES
+from plax_startup.children import path_to_jax_itself
+from txpr.source import pass_over_installed_packages
+
+# The modules of JAX itself, once the start of an accelerator has needed them.
+_hidden: dict[str, ModuleType] = {}
+
+
+class NotServedAttributeError(NotServedError, AttributeError):
+    """What `hasattr` takes for a no."""
+
+
+class NotServedModuleError(NotServedError, ModuleNotFoundError):
+    """What a library's optional import takes for a no."""
+
+
+def _not_served(path: str) -> str:
+    return f"plax does not serve {path}.\nIf JAX has it, {WAY_OUT[0].lower()}{WAY_OUT[1:]}"
 
 
 def _counterpart(name: str) -> ModuleType | None:
@@ -51,13 +69,17 @@ class _ServedModule(ModuleType):
             if name not in vars(ours):  # it may change, as an option does
                 return value
         else:
-            raise AttributeError(f"plax does not serve {path}. If JAX has it: {WAY_OUT}")
+            raise NotServedAttributeError(_not_served(path))
         setattr(self, name, value)
         return value
 
     def __dir__(self) -> list[str]:
         inherited = getattr(_counterpart(self.__name__), "__all__", ())
         return sorted({*vars(self), *NAMES.get(self.__name__, ()), *inherited})
+
+    def __reduce__(self) -> Any:
+        """By its name, as cloudpickle stores the plain modules that a function refers to."""
+        return importlib.import_module, (self.__name__,)
 
 
 class _Finder(MetaPathFinder, Loader):
@@ -67,7 +89,7 @@ class _Finder(MetaPathFinder, Loader):
         if fullname.partition(".")[0] != "jax":
             return None
         if not _exists(fullname):
-            raise ModuleNotFoundError(f"plax does not serve {fullname}. If JAX has it: {WAY_OUT}")
+            raise NotServedModuleError(_not_served(fullname))
         return ModuleSpec(fullname, self, is_package=True)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -80,15 +102,36 @@ class _Finder(MetaPathFinder, Loader):
 _FINDER = _Finder()
 
 
-def is_served(module: ModuleType) -> bool:
-    return isinstance(module, _ServedModule)
-
-
 def install() -> ModuleType:
     """Answer for `jax` from now on. Returns that module, for `sys.modules`."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-    present = sys.modules.get("jax")
-    if present is not None and is_served(present):
+        pass_over_installed_packages()
+    if isinstance(present := sys.modules.get("jax"), _ServedModule):
         return present
-    return importlib.util.module_from_spec(ModuleSpec("jax", _FINDER, is_package=True))
+    root = importlib.util.module_from_spec(ModuleSpec("jax", _FINDER, is_package=True))
+    vars(root)["_stepping_aside"] = _stepping_aside
+    return root
+
+
+def _take_out_modules() -> dict[str, ModuleType]:
+    names = [name for name in list(sys.modules) if name.partition(".")[0] == "jax"]
+    return {name: sys.modules.pop(name) for name in names}
+
+
+@contextlib.contextmanager
+def _stepping_aside() -> Iterator[None]:
+    """Let `import jax` give JAX itself for a block, in which the runtime starts an accelerator.
+
+    A plugin imports JAX to register itself, and only JAX knows how to start it.
+    """
+    ours = _take_out_modules()
+    sys.modules.update(_hidden)
+    sys.meta_path.remove(_FINDER)
+    try:
+        with path_to_jax_itself():
+            yield
+    finally:
+        sys.meta_path.insert(0, _FINDER)
+        _hidden.update(_take_out_modules())
+        sys.modules.update(ours)

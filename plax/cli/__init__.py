@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from plax import __version__
 from plax.cli.errors import UsageError, did_you_mean, explain
 from plax.cli.output import FINE, WRONG_CALL, WRONG_PROGRAM, Report, write
+from plax_startup.command import is_for_python, start_python
 
 __all__: list[str] = []
 
@@ -47,9 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
             words = sys.argv[1:] if argv is None else list(argv)
-            if words[:1] == ["python"] and words[1:2] not in (["-h"], ["--help"]):
-                # The rest is for Python to parse.
-                return int(importlib.import_module(f"{__name__}.python").start(words[1:]))
+            if is_for_python(words):
+                return start_python(words[1:])
             arguments = _parse(words)
             with contextlib.ExitStack() as arguments.cleanup:
                 if not arguments.prints or getattr(arguments, "json", False):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from txpr.errors import Error
-from txpr.source import is_library_frame
+from txpr.source import users_frames
 from txpr.text.printer import one_line
 
 _MAX_FRAMES = 6
@@ -93,11 +93,12 @@ def explain(error: Exception) -> Problem:
         where = f"{file}:{line}:{column}" if line else file
         return problem._replace(text=f"{where}: {message}{pointer}")
 
+    lines = dict(traceback.walk_tb(error.__traceback__))
     frames = [
-        (frame.f_code.co_filename, line, frame.f_code.co_name)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not (is_library_frame(frame) or frame.f_globals.get("__package__") == "importlib")
-    ][::-1]
+        (frame.f_code.co_filename, lines[frame], frame.f_code.co_name)
+        for frame in users_frames([*reversed(lines)])
+        if frame.f_globals.get("__package__") != "importlib"
+    ]
     if isinstance(error, Error) and error.source:
         frames = [error.source[:3], *(x for x in frames if x != error.source[:3])]
     message = error.message if isinstance(error, Error) else str(error)

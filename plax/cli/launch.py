@@ -17,10 +17,12 @@ from typing import IO, Any
 from lowering.runtime.distributed.group import ENDED_BY_PEER
 from lowering.runtime.distributed.membership import LAUNCHER, VARIABLES
 from plax.cli.errors import UsageError
+from plax_startup import children
 
 EXAMPLES = """
 plax launch -n 2 train.py --steps 100
 plax launch -n 2 --devices 4 train.py
+plax launch -n 2 --as-jax train_with_flax.py
 """
 # How long processes get to end by themselves, and then again after they have been asked to.
 _GRACE_SECONDS = 3.0
@@ -38,6 +40,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "-n", "--processes", type=_count, required=True, metavar="N", help="how many to start"
     )
     parser.add_argument("--devices", type=_count, metavar="N", help="CPU devices in each process")
+    parser.add_argument("--as-jax", action="store_true", help="serve jax, as `plax python` does")
     parser.add_argument("script", help="a Python file")
     rest = parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
     rest.required = False
@@ -94,6 +97,7 @@ def _environment(arguments: argparse.Namespace) -> dict[str, str]:
     return {
         **os.environ,
         **({"PLAX_CPU_DEVICES": str(arguments.devices)} if arguments.devices else {}),
+        **(children.environment_with(children.SUBSTITUTE) if arguments.as_jax else {}),
         VARIABLES["coordinator_address"]: f"127.0.0.1:{port}",
         VARIABLES["num_processes"]: str(arguments.processes),
         LAUNCHER: str(os.getpid()),

@@ -47,6 +47,11 @@ def declare(parser: argparse.ArgumentParser, more: str = "") -> None:
         const="",
         help="a mesh such as data=2,model=2, to which types such as f32[8@data,128] refer",
     )
+    parser.add_argument(
+        "--as-jax",
+        action="store_true",
+        help="serve jax as `plax python` does, for a function written with JAX or its libraries",
+    )
 
 
 def load(arguments: argparse.Namespace, is_attributed: bool = True) -> Program:
@@ -64,6 +69,8 @@ class Loader:
         self._make_args: str | None = arguments.args
         self._is_attributed = is_attributed
         self._finder = Finder()
+        if arguments.as_jax:
+            plax.as_jax()
         if arguments.mesh:
             arguments.cleanup.enter_context(plax.set_mesh(_mesh(arguments.mesh)))
 

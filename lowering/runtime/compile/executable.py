@@ -175,11 +175,11 @@ def compile_text(
         raise ShardingError(
             f"cannot run a program on {device_or_mesh}, where this process has no device."
         )
-    loaded = _loaded(text, callbacks, devices, compile_options(devices, input_count))
+    loaded = load(text, callbacks, devices, compile_options(devices, input_count))
     return Executable(loaded, output_types, device_or_mesh, callbacks, "stablehlo.while" in text)
 
 
-def _loaded(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device], options: Any) -> Any:
+def load(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device], options: Any) -> Any:
     """XLA's executable from the disk cache, or else compiled and kept there."""
     handles = tuple(device.handle for device in devices)
     client, folder = handles[0].client, cache.folder()

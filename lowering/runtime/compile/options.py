@@ -9,7 +9,7 @@ from lowering.runtime.bindings.versions import xla
 from lowering.runtime.client import Device, cuda_toolkit
 
 # Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
-_CPU_FLAGS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+_DISABLED_CPU_PASS = "cse_barrier_expander"
 # A loop that touches less than this in a step becomes one kernel, instead of a dispatch for each of
 # its operations. XLA's own limit is 1 KiB.
 SMALL_LOOP_BYTES = 2**16
@@ -40,10 +40,19 @@ def compile_options(devices: Sequence[Device], input_count: int = 0) -> Any:
         options.parameter_is_tupled_arguments = input_count > _MAX_TPU_INPUTS
     if devices[0].backend == "cuda" and (toolkit := cuda_toolkit()):
         options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = toolkit
-    if devices[0].platform != "cpu":
-        return options
-    options.env_option_overrides = list(_CPU_FLAGS.items())
-    return _with_backend_options(options, _CPU_BACKEND_OPTIONS)
+    return with_cpu_flags(options) if devices[0].platform == "cpu" else options
+
+
+def with_cpu_flags(options: Any) -> Any:
+    """A copy of `options` that also has the flags on which plax's tuning counts."""
+    options = _with_backend_options(options, _CPU_BACKEND_OPTIONS)
+    overrides, name = dict(options.env_option_overrides), "xla_disable_hlo_passes"
+    already = overrides.get(
+        name, options.executable_build_options.debug_options.xla_disable_hlo_passes
+    )
+    overrides[name] = f"{already},{_DISABLED_CPU_PASS}" if already else _DISABLED_CPU_PASS
+    options.env_option_overrides = list(overrides.items())
+    return options
 
 
 def _with_backend_options(options: Any, values: dict[str, str]) -> Any:

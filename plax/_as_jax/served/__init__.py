@@ -12,6 +12,7 @@ from plax._as_jax.served import (  # noqa: F401
     linear_util,
     monitoring,
     partial_eval,
+    pickles,
     primitive_rules,
     primitives,
     private_names,

@@ -1,0 +1,89 @@
+"""Checks that run under `plax python`, by the names on the command line."""
+
+import copy
+import pickle
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import plax
+
+
+def check_pickles():
+    for protocol in (2, pickle.HIGHEST_PROTOCOL):
+        for x in (jax, jnp, jax.Array, jax.grad, jax.nn.relu, jnp.sum, jnp.add, jnp.float32):
+            assert pickle.loads(pickle.dumps(x, protocol)) is x
+    for x in (jax.core.get_opaque_trace_state, jax.Ref):  # which plax itself does not have
+        assert pickle.loads(pickle.dumps(x)) is x
+    tree = {"w": jnp.arange(3, dtype=jnp.bfloat16), "key": jax.random.key(1), "f": jax.jit(jnp.abs)}
+    for same in (pickle.loads(pickle.dumps(tree)), copy.deepcopy(tree)):
+        assert type(same["w"]) is jax.Array and same["key"] == tree["key"]
+        assert_array_equal(same["f"](-same["w"]), tree["w"])
+
+
+def check_shards():
+    """To read a shard, jaxlib makes a `ShapedArray` of whichever `jax.core` it finds."""
+    rows = jax.NamedSharding(jax.make_mesh((2,), ("d",)), jax.P("d"))
+    for dtype in (np.bool_, np.uint64, np.float64, np.complex128, jnp.bfloat16):
+        whole = (np.arange(6).reshape(2, 3) % 4).astype(dtype)
+        x = jax.jit(jnp.copy, out_shardings=rows)(plax.from_numpy(whole))
+        assert_array_equal(np.asarray(x), whole, strict=True)
+        assert_array_equal(x.addressable_shards[1].data, whole[1:], strict=True)
+    keys = jax.jit(jax.random.split, out_shardings=rows)(jax.random.key(0))
+    assert keys.addressable_shards[1].data[0] == jax.random.split(jax.random.key(0))[1]
+
+
+def check_dlpack():
+    x = jax.jit(jnp.negative)(jnp.arange(3.0))
+    assert_array_equal(np.from_dlpack(x), [0, -1, -2])
+    assert_array_equal(jax.dlpack.from_dlpack(np.arange(3.0)), [0, 1, 2])
+    narrow = jax.jit(lambda y: y.astype(jnp.bfloat16))(x)
+    assert_array_equal(jnp.from_dlpack(narrow), narrow, strict=True)
+    assert "dltensor" in repr(x.__dlpack__())  # the older form, which jaxlib makes
+
+
+def check_bridges():
+    assert plax.grad(plax.from_jax(jax.nn.softplus))(0.0) == 0.5
+    assert jax.grad(plax.to_jax(lambda x: x**3))(2.0) == 12
+    with pytest.raises(TypeError, match="from_jax"):
+        plax.from_jax(3)
+
+
+def check_unserved():
+    def attribute():
+        return jax.experimental.pallas
+
+    def module():
+        import jax.experimental.sparse  # noqa: F401
+
+    def name():
+        from jax.lax import no_such_name  # noqa: F401
+
+    for use, kind, path in [
+        (attribute, AttributeError, "jax.experimental.pallas"),
+        (module, ModuleNotFoundError, "jax.experimental.sparse"),
+        (name, ImportError, "jax.lax.no_such_name"),
+    ]:
+        with pytest.raises(kind) as raised:
+            use()
+        cause, way_out, where = str(raised.value).splitlines()
+        assert cause == f"plax does not serve {path}."
+        assert "`plax python --compiler-only`" in way_out
+        assert where == f"  at served.py:{use.__code__.co_firstlineno + 1} in {use.__name__}"
+
+
+def check_switches():
+    path = list(sys.path)
+    plax.as_jax()
+    assert sys.modules["jax"] is jax and sys.path == path
+    with pytest.raises(plax.errors.PlatformError, match="plax is serving jax already"):
+        plax.accelerate_jax()
+
+
+for word in sys.argv[1:]:
+    globals()[f"check_{word}"]()
+    print(word)
