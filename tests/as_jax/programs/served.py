@@ -55,17 +55,17 @@ def check_bridges():
 
 def check_unserved():
     def attribute():
-        return jax.experimental.pallas
+        return jax.numpy.no_such_function
 
     def module():
-        import jax.experimental.sparse  # noqa: F401
+        import jax.experimental.no_such_module  # noqa: F401
 
     def name():
         from jax.lax import no_such_name  # noqa: F401
 
     for use, kind, path in [
-        (attribute, AttributeError, "jax.experimental.pallas"),
-        (module, ModuleNotFoundError, "jax.experimental.sparse"),
+        (attribute, AttributeError, "jax.numpy.no_such_function"),
+        (module, ModuleNotFoundError, "jax.experimental.no_such_module"),
         (name, ImportError, "jax.lax.no_such_name"),
     ]:
         with pytest.raises(kind) as raised:
