@@ -17,6 +17,7 @@ from plax._core.dispatch import apply
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.promotion import as_array_of, cast, converted
+from plax._core.trace import current_context
 from plax.errors import ArgumentError
 from plax.lax._operands import elementwise_operands, of_one_dtype, of_one_shape
 from plax.tree_util import tree_map
@@ -1139,6 +1140,8 @@ def stop_gradient(x: Any) -> Any:
     def stop(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return as_array(leaf, "stop_gradient")
-        return apply("stop_gradient", leaf) if is_traced(leaf) else leaf
+        # A staged literal becomes a value too, so that `linearize` saves it as it would any other.
+        is_staged = type(leaf) is Array and leaf.type.is_inexact and current_context().is_staging
+        return apply("stop_gradient", leaf) if is_staged or is_traced(leaf) else leaf
 
     return tree_map(stop, x)

@@ -86,8 +86,11 @@ _define_elementwise(
     "abs acos acosh add and asin asinh atan atan2 atanh ceil clamp clz complex cosh div eq erf "
     "erf_inv erfc floor ge gt imag is_finite le lt max min ne neg nextafter not or "
     "population_count real rem shift_left shift_right_arithmetic shift_right_logical sign sinh "
-    "stop_gradient sub xor pow",
+    "sub xor pow",
     _renamed(),
+)
+serve_as(
+    _define("stop_gradient", lax.stop_gradient, _renamed()), "jax._src.ad_util.stop_gradient_p"
 )
 _define_elementwise(
     "cbrt cos exp exp2 expm1 log log1p logistic rsqrt sin sqrt tan tanh", _renamed("accuracy")

@@ -16,6 +16,7 @@ from plax._as_jax.served.jaxpr_view import (
     jaxpr_as_fun,
     operands_of,
 )
+from plax._as_jax.served.linear_util import wrap_init
 from plax._core.array import Array
 from plax._core.dispatch import apply_all
 from txpr.lists import split_list
@@ -104,9 +105,17 @@ def _custom_jvp(
     return apply_all("custom_jvp", operands, (tape, rule), {"captured": len(added) + num_consts})
 
 
+class _CustomJvpCall(Builtin):
+    def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Interpreters that drop the rule call the first of the `subfuns`."""
+        return {**params, "subfuns": (wrap_init(jaxpr_as_fun(params["call_jaxpr"])),)}
+
+
+custom_jvp_call_p = _CustomJvpCall("custom_jvp_call", _custom_jvp, multiple_results=True)
+serve_as(custom_jvp_call_p, "jax.custom_derivatives.custom_jvp_call_p")
 shows(
     "custom_jvp",
-    _extension("custom_jvp_call", Builtin("custom_jvp_call", _custom_jvp, multiple_results=True)),
+    _extension("custom_jvp_call", custom_jvp_call_p),
     lambda op: {
         "call_jaxpr": closed_view(op.body),
         "jvp_jaxpr_fun": op.regions[1],

@@ -46,6 +46,8 @@ from txpr.values import Fixed, Value
 class Builtin(Primitive):
     """One of JAX's own primitives. Binding it calls a function, which plax can transform."""
 
+    is_builtin = True
+
     def __init__(
         self,
         name: str,

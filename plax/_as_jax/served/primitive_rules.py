@@ -157,6 +157,7 @@ def register_lowering(
     cacheable: bool = True,
 ) -> Callable[..., Any]:
     """Set a rule `(context, *operands, **params)`. It is given traced arrays, not MLIR's values."""
+    prim.check_definable()
     prim.lowerings["gpu" if platform in ("cuda", "rocm") else platform] = rule
     return rule
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import plax
+from plax._as_jax.placeholders import refuse
 from plax._as_jax.registry import serve, serve_as
 from plax._base.options import for_tracing, options
 from plax._base.tracebacks import public
@@ -98,12 +99,24 @@ class LoweringContext(NamedTuple):
         """A tape keeps its own callbacks alive, and nothing else can be emitted."""
 
 
-RuleTable = dict["Primitive", Callable[..., Any]]
-primitive_jvps: RuleTable = {}
-primitive_transposes: RuleTable = {}
-primitive_batchers: RuleTable = {}
-axis_primitive_batchers: RuleTable = {}
-fancy_primitive_batchers: RuleTable = {}
+class _RuleTable(dict["Primitive", Callable[..., Any]]):
+    def __setitem__(self, primitive: Primitive, rule: Callable[..., Any]) -> None:
+        primitive.check_definable()
+        super().__setitem__(primitive, rule)
+
+
+class _TransposeTable(_RuleTable):
+    def __setitem__(self, primitive: Primitive, rule: Callable[..., Any]) -> None:
+        # JAX lacks this rule, so libraries supply it. plax has it: the identity.
+        if not (primitive.is_builtin and primitive.name == "stop_gradient"):
+            super().__setitem__(primitive, rule)
+
+
+primitive_jvps = _RuleTable()
+primitive_transposes = _TransposeTable()
+primitive_batchers = _RuleTable()
+axis_primitive_batchers = _RuleTable()
+fancy_primitive_batchers = _RuleTable()
 
 serve_as(primitive_jvps, *(f"{module}.primitive_jvps" for module in AD))
 serve_as(primitive_transposes, *(f"{module}.primitive_transposes" for module in AD))
@@ -119,6 +132,8 @@ class Primitive:
     multiple_results = False
     call_primitive = False
     map_primitive = False
+    # Whether it stands for operations of plax, whose rules cannot be replaced.
+    is_builtin = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -129,6 +144,10 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+    def check_definable(self) -> None:
+        if self.is_builtin:
+            refuse(f"replacing a rule of JAX's own primitive {self.name}")
 
     def missing(self, rule: str) -> MissingRuleError:
         return MissingRuleError(f"{rule} for '{self.name}' not implemented.")
