@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from lowering.runtime.pytrees import PyTreeDef
 from plax import lax
 from plax import numpy as xp
 from plax._base.tracebacks import public
@@ -24,7 +25,7 @@ class _Unravel:
     It is a class so that those for trees of equal types are equal, and can be static arguments.
     """
 
-    def __init__(self, structure: Any, types: tuple[ArrayType, ...], flat: ArrayType) -> None:
+    def __init__(self, structure: PyTreeDef, types: tuple[ArrayType, ...], flat: ArrayType) -> None:
         self._key = structure, types, flat
 
     def __eq__(self, other: object) -> bool:

@@ -63,7 +63,7 @@ class Op(NamedTuple):
 
     @property
     def body(self) -> Tape:
-        """The first region, which is a tape in every operation that has one."""
+        """The first region, which must be a tape and not a derivative rule."""
         body = self.regions[0]
         assert isinstance(body, Tape)
         return body

@@ -106,22 +106,23 @@ def _execute(
     primitive: Primitive,
     operands: Sequence[Array],
     params: Params,
-    regions: tuple[Any, ...],
+    regions: tuple[Region, ...],
     types: Types,
 ) -> list[Array]:
     device_or_mesh = common_device_or_mesh(operands)
     if not regions:
         if primitive.is_on_host or _suits_numpy(primitive, operands, types, device_or_mesh):
             return _in_numpy(primitive, operands, params, types, device_or_mesh)
-    elif type(primitive) is Call:
-        return _in_xla(regions[0], operands, device_or_mesh)
-    elif (
-        body := primitive.decomposition(regions, params)
-    ) is not None:  # nobody asked to compile it
-        return run_in_steps(body, operands)
-    elif primitive.name == "cond":
-        return run_in_steps(taken(regions, int(to_host(operands[0]))), operands[1:])
-    return _in_xla(*_as_program(primitive, operands, params, regions), device_or_mesh)
+        return _in_xla(*_as_program(primitive, operands, params, ()), device_or_mesh)
+    tapes = tuple([x for x in regions if isinstance(x, Tape)])
+    if type(primitive) is Call:
+        return _in_xla(tapes[0], operands, device_or_mesh)
+    if (body := primitive.decomposition(regions, params)) is not None:
+        return run_in_steps(body, operands)  # as nobody has asked to compile it
+    if primitive.name == "cond":
+        return run_in_steps(taken(tapes, int(to_host(operands[0]))), operands[1:])
+    assert len(tapes) == len(regions)  # what holds a derivative rule has a decomposition
+    return _in_xla(*_as_program(primitive, operands, params, tapes), device_or_mesh)
 
 
 def _suits_numpy(
@@ -169,7 +170,7 @@ def _in_xla(
 
 
 def _as_program(
-    primitive: Primitive, operands: Sequence[Array], params: Params, regions: tuple[Any, ...]
+    primitive: Primitive, operands: Sequence[Array], params: Params, regions: tuple[Tape, ...]
 ) -> tuple[Tape, list[Array]]:
     """A tape of this one operation, and its arguments."""
     # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.

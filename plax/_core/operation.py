@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from lowering.runtime.pytrees import registry
@@ -58,7 +58,7 @@ def named_operation(function: Callable[P, T], name: str, summary: str) -> Callab
     return operation(function)
 
 
-def call_watched(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def call_watched(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a library function under the options that act on each of the user's calls."""
     is_plain = (
         not (options.debug_nans or options.default_device)

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from plax._core.array import Array
 from txpr.mesh import Varying
@@ -80,8 +80,8 @@ class Axis(NamedTuple):
 class EnclosingRule(NamedTuple):
     """What a custom derivative rule passes on to the custom functions that it calls."""
 
-    # The regions of calls that are being traced already, which a recursive call uses again.
-    regions: Mapping[Hashable, Any] = {}
+    # The `Regions` of calls that are being traced already, which a recursive call uses again.
+    regions: Mapping[Hashable, object] = {}
     captured: Sequence[Array] = ()
     # The arrays among the arguments that are not differentiated.
     held: Sequence[object] = ()

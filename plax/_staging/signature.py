@@ -72,7 +72,7 @@ class Signature:
     ) -> None:
         self.transform, self.fun = transform, fun
         # By position or by name. None, which has no leaves, takes the place of each.
-        self.statics: dict[Any, Any] = {}
+        self.statics: dict[int | str, Any] = {}
         static_keys: Hashable = None
         if static:
             self.statics = {i: args[i] for i in sorted(static.among(len(args)))}
@@ -132,7 +132,7 @@ class Signature:
 
     def leaf_positions(self, selection: Selection) -> tuple[int, ...]:
         """Which of the arrays belong to the selected arguments."""
-        slots: list[Any] = [*range(len(self.args)), *sorted(self.kwargs)]
+        slots: list[int | str] = [*range(len(self.args)), *sorted(self.kwargs)]
         selected = {*selection.among(len(self.args)), *selection.names}
         trees = [tree for group in self.structure.children() for tree in group.children()]
         owners = [

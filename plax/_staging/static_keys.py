@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime.pytrees import PyTreeDef
+
 _EXACT = frozenset({int, bool, str, type(None)})
 
 
@@ -27,7 +29,7 @@ def static_key(value: Any) -> tuple[Any, ...]:
     return type(value), value
 
 
-def node_keys(structure: Any) -> tuple[Any, ...]:
+def node_keys(structure: PyTreeDef) -> tuple[Any, ...]:
     """The static data of a pytree's nodes, which its structure tells apart only as `==` does."""
     found = []
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowering.runtime.pytrees import registry
+from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._core.array import Array, with_weakness
 from plax._core.coercion import as_array, wide_kinds
 from plax._core.dispatch import apply_all, apply_tape
@@ -24,7 +24,7 @@ from txpr.values import Value
 class Outputs(NamedTuple):
     """What a function's result has besides the values that its tape gives."""
 
-    structure: Any
+    structure: PyTreeDef
     weak: Flags
     # Leaves that are not on the tape, by their position among all leaves.
     untraced: dict[int, Any]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.runtime.pytrees import registry
+from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_host
 from plax._core.buffers import to_host
@@ -47,7 +47,7 @@ class _Call:
         self._rest = others(leaves, self._is_array)
         self.operands = as_arrays(chosen(leaves, self._is_array), kind)
 
-    def host_function(self, returns: Any) -> str:
+    def host_function(self, returns: PyTreeDef | None) -> str:
         """The name by which a tape refers to this call.
 
         `returns` is the structure of the result, or None if the result is dropped.
@@ -84,7 +84,9 @@ def _as_declared(leaf: Any, type_: ArrayType, subject: str) -> NDArray:
     return np.ascontiguousarray(to_host(x)).reshape(x.shape)
 
 
-def _checked(title: str, structure: Any, result: Any, types: Sequence[ArrayType]) -> list[NDArray]:
+def _checked(
+    title: str, structure: PyTreeDef, result: Any, types: Sequence[ArrayType]
+) -> list[NDArray]:
     if result is None and not types:
         return []
     leaves, returned = registry.flatten(result)
@@ -104,7 +106,7 @@ def _is_flat(tree: Any) -> bool:
     return isinstance(tree, tuple | list) and registry.flatten(tree)[1].num_nodes == len(tree) + 1
 
 
-def declared(kind: str, descriptions: Any) -> tuple[Any, dict[str, Any]]:
+def declared(kind: str, descriptions: Any) -> tuple[PyTreeDef, dict[str, Any]]:
     """The structure of `result_shape_dtypes`, and the parameters that hold its types."""
     leaves, structure = registry.flatten(descriptions)
     for leaf in leaves:

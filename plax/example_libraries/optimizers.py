@@ -13,6 +13,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from lowering.runtime.pytrees import PyTreeDef
 from plax import numpy as xp
 from plax import tree
 from plax._base.tracebacks import public
@@ -56,7 +57,7 @@ class OptimizerState:
     """
 
     packed_state: list[Any]
-    tree_def: Any = dataclasses.field(metadata={"static": True})
+    tree_def: PyTreeDef = dataclasses.field(metadata={"static": True})
 
 
 def optimizer(opt_maker: Callable[..., _Triple]) -> Callable[..., Optimizer]:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from lowering.runtime.pytrees import registry
+from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._core.array import Array, alias
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply_all
@@ -34,7 +34,7 @@ class Carry(NamedTuple):
     """
 
     loop: str
-    structure: Any
+    structure: PyTreeDef
     names: Sequence[str]
     arrays: Sequence[Array]
 

@@ -4,10 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
-from lowering.runtime.pytrees import (
-    PyTreeDef,
-    registry,
-)
+from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._base.tracebacks import public
 from plax.errors import ArgumentError
 
@@ -17,7 +14,7 @@ _MISSING: Any = object()
 
 
 @public
-def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], Any]:
+def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
     """Take a pytree apart into its leaves and its structure.
 
     Args:
@@ -38,7 +35,7 @@ def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], Any]:
 
 
 @public
-def tree_unflatten(treedef: Any, leaves: Iterable[Any]) -> Any:
+def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
     """Build a pytree from a structure and leaves. It is the inverse of `tree_flatten`.
 
     Args:
@@ -83,7 +80,7 @@ def tree_leaves(tree: Any, is_leaf: _IsLeaf = None) -> list[Any]:
     return tree_flatten(tree, is_leaf)[0]
 
 
-def tree_structure(tree: Any, is_leaf: _IsLeaf = None) -> Any:
+def tree_structure(tree: Any, is_leaf: _IsLeaf = None) -> PyTreeDef:
     """The structure of a pytree: its containers and their keys, without the leaves.
 
     Args:
@@ -104,7 +101,7 @@ def tree_structure(tree: Any, is_leaf: _IsLeaf = None) -> Any:
 @public
 def tree_flatten_with_path(
     tree: Any, is_leaf: _IsLeaf = None, is_leaf_takes_path: bool = False
-) -> tuple[list[tuple[_KeyPath, Any]], Any]:
+) -> tuple[list[tuple[_KeyPath, Any]], PyTreeDef]:
     """Take a pytree apart as `tree_flatten` does, and give the path from the root to each leaf.
 
     Args:
@@ -144,7 +141,7 @@ def tree_leaves_with_path(
     return tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)[0]
 
 
-def _flatten_up_to(structure: Any, tree: Any, name: str = "tree_map") -> list[Any]:
+def _flatten_up_to(structure: PyTreeDef, tree: Any, name: str = "tree_map") -> list[Any]:
     """The subtrees of `tree` that stand where `structure` has its leaves."""
     try:
         return list(structure.flatten_up_to(tree))
@@ -306,7 +303,9 @@ def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: _IsLeaf = None) ->
 
 
 @public
-def tree_transpose(outer_treedef: Any, inner_treedef: Any, pytree_to_transpose: Any) -> Any:
+def tree_transpose(
+    outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_to_transpose: Any
+) -> Any:
     """Exchange the two levels of a tree of trees, such as a list of dicts for a dict of lists.
 
     Args:
@@ -378,7 +377,7 @@ def flatten_one_level(tree: Any) -> tuple[Iterable[Any], Hashable]:
     return [child for _, child in pairs], static
 
 
-def treedef_children(treedef: Any) -> list[Any]:
+def treedef_children(treedef: PyTreeDef) -> list[PyTreeDef]:
     """The structures of the subtrees directly below a root.
 
     Args:
@@ -387,10 +386,10 @@ def treedef_children(treedef: Any) -> list[Any]:
     Returns:
         A list with a `PyTreeDef` for each child, which is empty for a leaf.
     """
-    return list(treedef.children())
+    return treedef.children()
 
 
-def treedef_is_leaf(treedef: Any) -> bool:
+def treedef_is_leaf(treedef: PyTreeDef) -> bool:
     """Whether a structure consists of its root alone.
 
     Args:
@@ -399,10 +398,10 @@ def treedef_is_leaf(treedef: Any) -> bool:
     Returns:
         True for a leaf, and also for a node without children, such as None or `()`.
     """
-    return bool(treedef.num_nodes == 1)
+    return treedef.num_nodes == 1
 
 
-def treedef_tuple(treedefs: Iterable[Any]) -> Any:
+def treedef_tuple(treedefs: Iterable[PyTreeDef]) -> PyTreeDef:
     """Join the structures of several trees into that of a tuple of them.
 
     Args:

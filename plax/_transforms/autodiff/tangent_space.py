@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowering.runtime.pytrees import registry
+from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._core.array import Array, with_weakness
 from plax._core.dtypes import float0
 from plax._core.promotion import adopt
@@ -22,7 +22,7 @@ class TangentSpace(NamedTuple):
     Only inexact leaves, those with a floating or a complex dtype, have a tangent on a tape.
     """
 
-    structure: Any
+    structure: PyTreeDef
     types: tuple[ArrayType, ...]
     weak: Flags
 

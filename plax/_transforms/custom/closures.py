@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from lowering.runtime.pytrees import registry
+from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._base.tracebacks import public
 from plax._core.array import Array
 from plax._core.dispatch import apply_tape
@@ -21,7 +21,7 @@ class Closed(NamedTuple):
     """A function, traced for arguments of given types."""
 
     traced: Traced
-    structure: Any
+    structure: PyTreeDef
 
     @property
     def captured(self) -> list[Array]:

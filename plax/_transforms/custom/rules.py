@@ -55,8 +55,7 @@ class CustomCall(NamedTuple):
 
     def regions(self, trace: Trace) -> Regions:
         key: Hashable = self.fun, self.rule, self.arguments.key
-        if key in self.inherited.regions:
-            known: Regions = self.inherited.regions[key]
+        if isinstance(known := self.inherited.regions.get(key), Regions):
             return known
         body = self._trace_body()
         now: Callable[[], Tape] | None = None

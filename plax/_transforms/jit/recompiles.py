@@ -5,7 +5,7 @@ import types
 import weakref
 from typing import Any, NamedTuple
 
-from lowering.runtime.pytrees import registry
+from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._base.options import TRACED, for_tracing, options
 from plax._staging.functions import argument_names, leaf_names, name_of
 from plax._staging.signature import Signature
@@ -22,7 +22,7 @@ _seen: weakref.WeakSet[types.CodeType] = weakref.WeakSet()
 class _Summary(NamedTuple):
     """A call without its arrays."""
 
-    structure: Any
+    structure: PyTreeDef
     types: list[Verbatim]
     statics: dict[Any, Any]
     settings: dict[str, Any]
