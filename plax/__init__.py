@@ -109,7 +109,7 @@ if TYPE_CHECKING:
     from plax._saving import load, save
 
 __version__ = "0.1.0"
-# The release of JAX whose interface plax has: ported code compares this to choose its spelling.
+# The release of JAX whose interface plax has: ported code compares this to choose what to call.
 __version_info__ = (0, 10, 2)
 
 sys.meta_path.append(Explainer())

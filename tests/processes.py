@@ -58,12 +58,12 @@ def check_arrays_from_parts():
         is_own = np.zeros(WHOLE.shape, bool)
         for index in sharding.addressable_devices_indices_map(WHOLE.shape).values():
             is_own[index] = True
-        own, layout = WHOLE[is_own.any(1)][:, is_own.any(0)], (sharding.mesh, sharding.spec)
+        own, sharded_as = WHOLE[is_own.any(1)][:, is_own.any(0)], (sharding.mesh, sharding.spec)
         x = plax.make_array_from_callback(WHOLE.shape, sharding, WHOLE.__getitem__)
         assert_holds(x, WHOLE)
         assert_holds(plax.make_array_from_process_local_data(sharding, own), WHOLE)
-        assert_holds(multihost.host_local_array_to_global_array(own, *layout), WHOLE)
-        assert_array_equal(multihost.global_array_to_host_local_array(x, *layout), own)
+        assert_holds(multihost.host_local_array_to_global_array(own, *sharded_as), WHOLE)
+        assert_array_equal(multihost.global_array_to_host_local_array(x, *sharded_as), own)
 
 
 def check_transforms():
@@ -78,17 +78,17 @@ def check_transforms():
 
 def check_collectives():
     def body(x):
-        turned = lax.ppermute(x, "d", [(i, (i + 1) % 4) for i in range(4)])
+        shifted = lax.ppermute(x, "d", [(i, (i + 1) % 4) for i in range(4)])
         return (
             lax.psum(x, "d"),
-            turned + lax.axis_index("d"),
+            shifted + lax.axis_index("d"),
             lax.all_to_all(x, "d", 1, 0, tiled=True),
         )
 
     specs = {"in_specs": P("d"), "out_specs": (P(), P("d"), P(None, "d"))}
-    total, turned, columns = plax.jit(plax.shard_map(body, mesh=SHUFFLED, **specs))(WHOLE)
+    total, shifted, columns = plax.jit(plax.shard_map(body, mesh=SHUFFLED, **specs))(WHOLE)
     assert_array_equal(total, WHOLE.reshape(4, 2, 4).sum(0))
-    assert_holds(turned, np.roll(WHOLE, 2, 0) + WHOLE // 8)
+    assert_holds(shifted, np.roll(WHOLE, 2, 0) + WHOLE // 8)
     assert_holds(columns, WHOLE)
 
 

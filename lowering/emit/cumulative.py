@@ -65,7 +65,7 @@ def _cumulative(emitter: Emitter, op: Op, x: Ssa, *, axis: int, reverse: bool) -
 
 @lowering_rule("recurrence")
 def _recurrence(emitter: Emitter, op: Op, a: Ssa, b: Ssa, *, axis: int, reverse: bool) -> Ssa:
-    """On the CPU a loop is the quickest, to compile and to run; an accelerator needs few steps."""
+    """Write a linear recurrence: as a loop on the CPU, and in few wide steps elsewhere."""
     if b.type.size == 0:
         return b
     length = b.type.shape[axis]

@@ -11,7 +11,7 @@ from txpr.types import Shape
 @lowering_rule("fft")
 def _fft(emitter: Emitter, op: Op, x: Ssa, *, kind: str, lengths: Shape) -> Ssa:
     def ordered(y: Ssa) -> Ssa:
-        """The CPU's kernel needs row-major order, but would be given that of an all-gather."""
+        """`y` in row-major order, which the CPU's kernel needs and an all-gather may not give."""
         is_at_risk = emitter.unit.is_partitioned and emitter.unit.platform == "cpu"
         return in_row_major_order(emitter, y) if is_at_risk else y
 

@@ -64,7 +64,7 @@ def _call(op: Operation, *operands: Value) -> Values:
 
 @import_rule("composite")
 def _composite(op: Operation, *operands: Value) -> Value | Values:
-    """An artifact holds a CHLO operation as a composite of its name."""
+    """Import a composite by its decomposition, unless it is how an artifact holds a CHLO op."""
     name = op["name"]
     if name.startswith("chlo.") and name in IMPORT_RULES:
         attributes = op.attributes.get("composite_attributes") or {}

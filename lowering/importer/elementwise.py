@@ -111,7 +111,7 @@ def _bitcast(op: Operation, x: Value) -> Value:
 
 
 def _spread(x: Value, like: Value) -> Value:
-    """An operand that may be a scalar."""
+    """`x`, broadcast to the shape of `like` if it is a scalar."""
     return x if x.ndim else broadcast(x, like.shape, ())
 
 

@@ -80,7 +80,7 @@ def _philox(state: Values, shape: Shape, is_wide: bool) -> tuple[Value, Values]:
 
 @import_rule("rng_bit_generator")
 def _bits(op: Operation, state: Value) -> Values:
-    """The default algorithm is that of XLA's CPU, on every platform."""
+    """Import `rng_bit_generator`. Its default algorithm is Philox, as on XLA's CPU."""
     if state.dtype != _U64 or state.shape not in ((2,), (3,)):
         raise DTypeError(f"the state must be u64[2] or u64[3], got {state.type}.")
     generate: _Generator = _threefry if op["rng_algorithm"] == "THREE_FRY" else _philox

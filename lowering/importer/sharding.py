@@ -95,7 +95,7 @@ def _constraint(op: Operation, x: Value) -> Value:
     dialect="sdy",
 )
 def _movement(op: Operation, x: Value) -> Value:
-    """Shardy's collectives are on whole arrays, of which they change only the sharding."""
+    """Import a collective of Shardy as a constraint, as it changes only an array's sharding."""
     return _constrained(op.reader, x, op.attributes["out_sharding"])
 
 

@@ -68,8 +68,9 @@ def _out_of_memory(report: str, nbytes: int | None) -> OutOfMemoryError:
 
 @contextlib.contextmanager
 def _halting_at_exit() -> Iterator[None]:
-    """Python ends a thread that asks for the GIL during its exit, and unwinding jaxlib crashes.
+    """Within the block, have this thread halt instead of unwinding if Python exits.
 
+    Python ends a thread that asks for the GIL during its exit, and unwinding jaxlib crashes.
     glibc first calls a thread's cleanup handler, which here waits for the process to end.
     """
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None

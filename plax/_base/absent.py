@@ -75,7 +75,10 @@ def no_attribute(module: str, name: str) -> AttributeError:
 
 
 class Explainer:
-    """The last finder of modules. `import` would drop the words of an `AttributeError`."""
+    """An import finder, tried last, that explains why a module of JAX is missing from plax.
+
+    `no_attribute` is not enough, as `import` drops the message of an `AttributeError`.
+    """
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> None:
         module, _, name = fullname.rpartition(".")

@@ -18,7 +18,7 @@ def _flag(name: str, default: bool) -> bool:
 
 
 class Options(threading.local):
-    """The class holds the values of the process, and the instance those of one thread."""
+    """Every option. The class holds its value for the process; a thread may override that."""
 
     enable_x64: bool = _flag("enable_x64", False)
     tuning: bool = _flag("tuning", True)

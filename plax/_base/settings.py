@@ -12,7 +12,7 @@ from plax.errors import ArgumentError
 
 
 def one_of(*choices: Any) -> Callable[[str, Any], Any]:
-    """A check of an option's name and value, which gives the choice that equals the value."""
+    """A function `(name, value)` that returns the choice equal to `value`, or else raises."""
 
     def checked(name: str, value: Any) -> Any:
         if value not in choices:

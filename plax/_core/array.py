@@ -62,7 +62,7 @@ class Array(ArrayMethods):
     """
 
     __slots__ = (
-        "__weakref__", "_buffer", "_deletion", "_host", "_is_view", "_literal", "_origin",
+        "__weakref__", "_buffer", "_deletion", "_first_version", "_host", "_is_view", "_literal",
         "_placement", "_recipe", "_tracer", "_version", "_weak", "type",
     )  # fmt: skip
 
@@ -88,8 +88,8 @@ class Array(ArrayMethods):
         self._placement = placement
         self._tracer = tracer
         self._deletion: Deletion | None = None
-        # `_origin` is the version of the first array with these elements. An alias keeps it.
-        self._version = self._origin = next_version()
+        # `_first_version` is the version of the first array with these elements. An alias keeps it.
+        self._version = self._first_version = next_version()
         # Whether NumPy would have made it a view of another array, which forbids assignment.
         self._is_view = False
         # For a weak float: how to compute it again in 64 bits.
@@ -171,7 +171,7 @@ def from_buffers(
         x = _allocate(Array)
         x.type, x._weak, x._placement = type, weak[position], placement
         x._buffer, x._is_view = buffers[position], False
-        x._version = x._origin = next_version()
+        x._version = x._first_version = next_version()
         x._host = x._literal = x._tracer = x._deletion = x._recipe = None
         arrays.append(x)
     return arrays
@@ -198,7 +198,7 @@ def alias(x: Array, weak: bool | None = None) -> Array:
     """
     weak = x._weak if weak is None else weak
     other = Array(x.type, weak, x._host, x._literal, x._buffer, x._placement, x._tracer)
-    other._deletion, other._recipe, other._origin = x._deletion, x._recipe, x._origin
+    other._deletion, other._recipe, other._first_version = x._deletion, x._recipe, x._first_version
     return other
 
 

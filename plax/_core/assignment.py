@@ -17,7 +17,10 @@ def as_view(x: Array) -> Array:
 
 
 def check_assignable(x: Array, is_temporary: bool) -> None:
-    """`is_temporary` says that the program has no name for `x`, as in `f(y)[0] = 1`."""
+    """Raise if `x[key] = value` would not do what it does in NumPy.
+
+    `is_temporary` says that the program has no name for `x`, as in `f(y)[0] = 1`.
+    """
     if x._is_view or is_temporary:
         raise ArgumentError(
             f"cannot assign to this {x.type}, the result of indexing, transposing or a call: "
@@ -46,4 +49,4 @@ def rebind(x: Array, new: Array) -> None:
     """Give `x` the elements of `new`, which has its shape and dtype."""
     x._host, x._literal, x._buffer, x._tracer = new._host, new._literal, new._buffer, new._tracer
     x._weak, x._placement, x._recipe = new._weak, new._placement, new._recipe
-    x._deletion, x._version, x._origin = new._deletion, next_version(), new._origin
+    x._deletion, x._version, x._first_version = new._deletion, next_version(), new._first_version

@@ -64,7 +64,7 @@ def _spread(x: Value, like: Value) -> Value:
 
 
 def _check_not_nan(name: str, result: Array, args: Sequence[Any]) -> None:
-    """Arguments that line up with the result are shown by their elements at the NaN."""
+    """Check `result` for NaN. The error shows the elements of `args` at the same index."""
     arrays: list[Array] = []
     given = []
     for arg in args:

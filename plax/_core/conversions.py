@@ -163,7 +163,7 @@ def to_format(x: Array, spec: str) -> str:
 
 
 class _ShardedError(ShardingError, BufferError):
-    """DLPack's standard asks for the second class."""
+    """A sharded array cannot be exported. DLPack's standard asks for a `BufferError`."""
 
 
 def _sole_device(x: Array) -> Device:

@@ -40,7 +40,7 @@ def _literal(x: Array) -> Literal | None:
     if x._literal is None or x._placement is not None:
         return None
     trace = current_trace()
-    return x._literal if trace is None or x._origin > trace.context.closure_version else None
+    return x._literal if trace is None or x._first_version > trace.context.closure_version else None
 
 
 def cast(x: Array, dtype: DType, weak: bool = False) -> Array:
@@ -126,7 +126,7 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
 
 
 def _entered(name: str, operands: Sequence[Any]) -> Sequence[Any]:
-    """Arrays, and Python numbers, which wait for the dtype that they are to take."""
+    """The operands as arrays, except Python numbers, which stay until their dtype is known."""
     for operand in operands:
         if type(operand) is not Array and type(operand) not in _NUMBERS:
             wide = wide_kinds(operands)

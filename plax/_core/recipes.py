@@ -33,7 +33,7 @@ class Recipe:
 
 
 def are_weak(operands: Sequence[Array]) -> bool:
-    """Whether some are weak, and none has a floating dtype that the user chose.
+    """Whether some operand is weak, and none has a floating dtype that the user chose.
 
     One with a recipe counts as weak: a library function may give its operand a dtype for a while.
     """
@@ -90,7 +90,7 @@ def _first(operands: list[Array]) -> Array:
 
 
 def _worked_out(part: Recipe | Literal | Array, done: dict[int, Array | None]) -> Array | None:
-    """None if an array that it needs has been deleted since."""
+    """Compute `part` in 64 bits; None if an array that it needs has been deleted since."""
     if isinstance(part, Literal):
         return from_fixed(part.with_dtype(WIDER[part.dtype]) if part.dtype in WIDER else part)
     if isinstance(part, Array):

@@ -65,7 +65,10 @@ class _Plan:
 
 
 def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
-    """For a function that does the same to traced arrays as to concrete ones, and nothing else."""
+    """Give `function` the fast path that replays its tape.
+
+    It must do the same to traced arrays as to concrete ones, and have no side effects.
+    """
 
     @functools.wraps(function)
     def entry(*args: P.args, **kwargs: P.kwargs) -> Array:

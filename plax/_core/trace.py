@@ -164,10 +164,14 @@ class Trace(Builder):
             return self.capture(x)
         if x._version < self.start_version and self.kind is Kind.JIT and not x._is_view:
             captured_by_jit[x._version] = x
-        if x._literal is not None and x._origin > self.context.closure_version:
+        if x._literal is not None and x._first_version > self.context.closure_version:
             return x._literal
         check_usable(x)
-        if self.kind is Kind.CLOSURE and x._origin > self.context.closure_version and not x.shape:
+        if (
+            self.kind is Kind.CLOSURE
+            and x._first_version > self.context.closure_version
+            and not x.shape
+        ):
             return self._constant(x)  # a NumPy scalar, which is as fixed as a Python number
         if not self.kind.embeds_constants:
             return self.capture(x)
@@ -185,7 +189,9 @@ class Trace(Builder):
         """The input of this tape through which it takes `x`, an array from outside."""
         key = contents_key(x)
         if self.kind is Kind.CLOSURE and x._tracer is None:
-            key = x._literal or x._origin  # so that aliases enter once, as they would if traced
+            key = (
+                x._literal or x._first_version
+            )  # so that aliases enter once, as they would if traced
         if key not in self._captures:
             if x._tracer is not None or x._version > self.start_version:
                 # It may be assigned to later, so keep an alias, and one that has the same key.

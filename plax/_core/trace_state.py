@@ -16,7 +16,7 @@ from txpr.values import Value
 
 
 class Kind(enum.Enum):
-    """What a function is traced for. All that differs between traces follows from this."""
+    """What a function is traced for, which decides what its trace records and captures."""
 
     JIT = enum.auto()  # a program that is compiled and kept
     PROGRAM = enum.auto()  # any other tape that stands alone, as for `make_tape`

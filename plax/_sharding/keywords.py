@@ -51,6 +51,6 @@ def _placement_like(model: Any, x: Array) -> Any:
 
 
 def refuse_out(name: str, out: None) -> None:
-    """NumPy's own functions pass `out=None` to the methods of the same name."""
+    """Raise unless `out` is None. The keyword exists as NumPy passes it to our methods."""
     if out is not None:
         raise ArgumentError(f"{name}: cannot write into an array given as out=.\nUse the result.")

@@ -31,7 +31,7 @@ def _label(block: _Block) -> str:
 
 
 def _grid(shape: Shape, sharding: Sharding, max_width: int) -> str:
-    """The last dimension runs across, and the others down."""
+    """Draw the blocks as a table, with the last dimension across and the others down."""
     holders, platform = _holders(shape, sharding), sharding.device_list[0].platform.upper()
     split = max(len(shape) - 1, 0)
     rows, columns = sorted({x[:split] for x in holders}), sorted({x[split:] for x in holders})

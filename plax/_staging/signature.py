@@ -28,7 +28,7 @@ from txpr.types import Shape
 @register_static
 @dataclasses.dataclass(frozen=True)
 class _Float0:
-    """The tangent of integers has no contents, so it passes through `jit` as a static value."""
+    """Stands for a tangent of integers, which has no contents and so is static under `jit`."""
 
     shape: Shape
 

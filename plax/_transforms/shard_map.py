@@ -71,7 +71,10 @@ def _inferred_spec(x: Array, name: str, mesh: Mesh, manual: MeshAxes) -> Partiti
 
 
 def _as_terms(block: Array, unreduced: AbstractSet[str]) -> Array:
-    """An unreduced array is held as its sum: the first device's term is that, the others' zero."""
+    """This device's term of an unreduced array, given as `block`, which is the sum of all.
+
+    The first device along the `unreduced` axes gets the whole sum, and the others get zeros.
+    """
     for name in sorted(unreduced):
         (block,) = apply_composition(
             lambda x, index: [select(broadcast(index.equals(0), x.shape, ()), x, 0)],

@@ -43,7 +43,7 @@ def _with_batch_axes(
     tree = traced.outputs.rebuild(results)
     leaves, structure = registry.flatten(tree)
     flags = iter(batched)
-    placed = []
+    outputs = []
     for position, (x, axis) in enumerate(
         zip(leaves, out_axes.for_leaves(tree, "the result"), strict=True)
     ):
@@ -62,8 +62,8 @@ def _with_batch_axes(
                 x = broadcast(x, shape, without(range(len(shape)), [axis]))
             else:
                 x = np.zeros(shape, x.dtype)  # float0
-        placed.append(x)
-    return structure.unflatten(placed)
+        outputs.append(x)
+    return structure.unflatten(outputs)
 
 
 def _sharded_by(names: str | tuple[str, ...] | None, x: Array, tape: Tape) -> Array:

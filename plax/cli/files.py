@@ -98,7 +98,10 @@ class ProgramFile(Sources):
         return FileError(message, self.name, line, column, excerpt)
 
     def lines(self, file: str) -> list[str]:
-        """A file can name any path as its source, so only Python files beside it are read."""
+        """The lines of `file`, if it is this file or a Python file beside it.
+
+        No other is read, as a program in a file can name any path as its source.
+        """
         if file in (str(Path(self.name)), self.name, "<stablehlo>"):
             return [] if self._data.startswith(b"ML\xefR") else self._own_lines
         beside = Path(self.name).parent / os.path.basename(file)

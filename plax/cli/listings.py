@@ -22,8 +22,8 @@ class Line(NamedTuple):
     sources: Sequence[Source]
 
     def __str__(self) -> str:
-        places = ", ".join(dict.fromkeys(map(comment, self.sources)))
-        return f"{self.text}  // {places}" if places else self.text
+        sources = ", ".join(dict.fromkeys(map(comment, self.sources)))
+        return f"{self.text}  // {sources}" if sources else self.text
 
 
 def lines_at(program: Program, stage: str) -> list[Line]:

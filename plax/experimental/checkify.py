@@ -54,11 +54,11 @@ all_checks = automatic_checks | user_checks
 class Error:
     """The outcome of a checkified call: the first check that failed, if any did. It is a pytree."""
 
-    # The position among `_sites` of the check that failed, or -1.
+    # The position among `_checks` of the check that failed, or -1.
     _number: Array
     # The arrays that the messages of all the checks show.
     _shown: list[Array]
-    _sites: CaughtChecks = dataclasses.field(metadata={"static": True})
+    _checks: CaughtChecks = dataclasses.field(metadata={"static": True})
 
     def _outcomes(self) -> Iterator[tuple[Array, str, list[Array]]]:
         """For each check: whether it held, the format of its message, and the arrays to show.
@@ -67,10 +67,10 @@ class Error:
         """
         element = xp.unravel_index(xp.argmax(self._number >= 0), self._number.shape)
         number, shown = xp.asarray(self._number)[element], map(xp.asarray, self._shown)
-        for position, site in enumerate(self._sites):
-            location = "" if site.source is None else f"\n  at {site.source}"
-            format = site.format + location.replace("{", "{{").replace("}", "}}")
-            yield number != position, format, [next(shown)[element] for _ in site.types]
+        for position, caught in enumerate(self._checks):
+            location = "" if caught.source is None else f"\n  at {caught.source}"
+            format = caught.format + location.replace("{", "{{").replace("}", "}}")
+            yield number != position, format, [next(shown)[element] for _ in caught.types]
 
     @public
     def get(self) -> str | None:
@@ -142,9 +142,9 @@ def checkify(
         watching = {"debug_nans": True} if errors & automatic_checks else {}
         with options.changed(**watching), Trace(name_of(f), "checkify", Kind.REGION) as trace:
             traced = close(trace, f(*args, **kwargs))
-        tape, sites = catch(traced.tape, frozenset(errors))
+        tape, caught = catch(traced.tape, frozenset(errors))
         values, count = apply_tape(tape, traced.captured), len(traced.tape.outputs)
-        error = Error(values[count], list(values[count + 1 :]), sites)
+        error = Error(values[count], list(values[count + 1 :]), caught)
         return error, traced.outputs.rebuild(values[:count])
 
     return wrapping(f, public(checked))

@@ -36,7 +36,7 @@ def get_item(x: Array, key: Any) -> Array:
 
 
 class _Probe:
-    """Counts the references that an assignment has to an object that nobody else does."""
+    """Measures the reference count that `__setitem__` sees, for a named or unnamed object."""
 
     count = 0
 

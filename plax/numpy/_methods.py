@@ -39,7 +39,10 @@ def _function(name: str) -> Any:
 
 
 class _FunctionAsMethod:
-    """Becomes the function of its name when it is first used, as that may load on demand."""
+    """A stand-in for a method, which on first use replaces itself by `plax.numpy.<name>`.
+
+    So the module that has the function is not imported until then.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -162,7 +162,7 @@ def _binomial_by_rejection(
     errors = _stirling_error(won) + _stirling_error(lost)
 
     def log_mass(k: Array) -> Array:
-        """Relative to that of the mode."""
+        """The logarithm of the mass at `k` over the mass at the mode."""
         excess = _lgamma_excess(won, k - mode) + _lgamma_excess(lost, mode - k)
         return xp.where((k < 0) | (k > n), math.nan, (k - mode) * slope + errors - excess)
 

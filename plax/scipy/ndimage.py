@@ -94,11 +94,13 @@ def map_coordinates(
     """
     name, mode = "map_coordinates", _ALIASES.get(mode, mode)
     given: Iterable[Any] = coordinates if np.iterable(coordinates) else []
-    x, *places = as_arrays([input, *(np.array(c) if type(c) is list else c for c in given)], name)
-    if len(places) != x.ndim or x.size == 0:
+    x, *positions = as_arrays(
+        [input, *(np.array(c) if type(c) is list else c for c in given)], name
+    )
+    if len(positions) != x.ndim or x.size == 0:
         raise ShapeError(
             f"{name}: needs an array that is not empty, and coordinates for each of its axes, "
-            f"got {x.type} and {len(places)}."
+            f"got {x.type} and {len(positions)}."
         )
     if as_int(order, name) not in (0, 1) or mode not in _MODES:
         raise ArgumentError(
@@ -109,7 +111,7 @@ def map_coordinates(
     if order == 0:  # nothing is computed, so nothing need pass through a floating dtype
         cval = _round_to(as_array(cval, name, ANY), x.dtype)
     terms = []
-    for corner in itertools.product(*map(_neighbours, places, [order] * x.ndim, x.shape)):
+    for corner in itertools.product(*map(_neighbours, positions, [order] * x.ndim, x.shape)):
         indices = [index for index, _ in corner]
         inside = tuple(map(_MODES[mode], indices, x.shape))
         value = x[inside]

@@ -52,8 +52,8 @@ def test_a_repeated_call_runs_what_the_first_did(monkeypatch):
 
     def observed(args, kwargs):
         leaves, structure = plax.tree.flatten(jitted(*args, **kwargs))
-        places = [(x.committed, x.sharding, getattr(x.sharding, "mesh", None)) for x in leaves]
-        return repr(structure), repr(leaves), places
+        placements = [(x.committed, x.sharding, getattr(x.sharding, "mesh", None)) for x in leaves]
+        return repr(structure), repr(leaves), placements
 
     seen, jitted, table = [], jit(f, static_argnums=1), list(calls())
     first = [observed(*call) for call in table]

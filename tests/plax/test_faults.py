@@ -93,7 +93,7 @@ INTERRUPTED = """
 def test_ctrl_c_is_heard_and_the_exit_is_clean(work, then):
     done = python(INTERRUPTED, work, then, PLAX_PLATFORM="cpu")
     assert done.returncode == (-signal.SIGINT if then == "uncaught" else 3), done.stderr
-    assert done.stdout == "2\n" * (then == "goes on") + "cleaned up\n"
+    assert done.stdout == ("2\ncleaned up\n" if then == "goes on" else "cleaned up\n")
     assert then == "uncaught" or not done.stderr
 
 

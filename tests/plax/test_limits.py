@@ -38,7 +38,7 @@ def test_an_unrolled_loop_is_cut_into_a_few_kernels(is_in_loop):
     assert_same(plax.jit(function)(s), txpr.interpret(tape, s))
 
 
-def test_a_deep_network_is_not_cut():
+def test_a_deep_network_is_not_outlined():
     def network(w, x):
         for _ in range(48):
             x = x + pnp.tanh(plax.nn.standardize(x) @ w) @ w

@@ -91,7 +91,7 @@ def test_values_are_numpys_and_scipys(row):
     specs, text, *other = row
     arrays = arrays_for(text, specs)
     want = function_of(*other or [text], THEIRS)(*arrays)
-    for way in ["eager", *["compiled"] * (text in OTHERS)]:
+    for way in ["eager", "compiled"] if text in OTHERS else ["eager"]:
         assert_same(WAYS[way](function_of(text))(*map(plax.from_numpy, arrays)), want, 1e-10)
 
 
@@ -198,7 +198,7 @@ def test_a_determinant_stays_in_range():
 
 @pytest.mark.parametrize("order", [None, 1, 3, -1, np.inf])
 def test_norms_are_flat_at_the_origin(order):
-    for x in [xp.zeros(3), *[xp.zeros((2, 2), "complex64")] * (order != 3)]:
+    for x in [xp.zeros(3)] if order == 3 else [xp.zeros(3), xp.zeros((2, 2), "complex64")]:
         assert_same(plax.grad(lambda x: xp.linalg.norm(x, order))(x), x)
 
 

@@ -34,11 +34,11 @@ def test_checkpoints_cut_scratch_memory(is_loop):
             x = layer(w, x)
         return x.sum()
 
-    plain, cut = (
+    plain, recomputing = (
         scratch(grad(lambda *args, f=f: loss(f, *args)), (12, 32, 32), (2048, 32))
         for f in (block, checkpoint(block))
     )
-    assert cut < plain / 2.5
+    assert recomputing < plain / 2.5
 
 
 def layer(w, x):

@@ -18,7 +18,7 @@ each_way = pytest.mark.parametrize(
     "way", [WAYS["interpreted"], jit], ids=["interpreted", "compiled"]
 )
 
-# Each takes `lax`, a block of shape (4, 4) and the name of an axis, or names, of four places.
+# Each takes `lax`, a block of shape (4, 4) and the name of an axis, or names, of size four.
 COLLECTIVES = {
     "psum": lambda lax, x, i: lax.psum(x, i) * x,
     "pmean": lambda lax, x, i: lax.pmean(x, i) + lax.psum(1, i),

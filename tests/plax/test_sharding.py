@@ -36,15 +36,15 @@ def test_each_device_holds_what_jax_gives_it(spec):
 
 
 def test_an_array_moves_between_any_two_places():
-    places = [*(on(*spec) for spec in SPECS[::2]), on("x", mesh=BACKWARDS), plax.devices()[2]]
-    for source, target in itertools.product(places, repeat=2):
+    placements = [*(on(*spec) for spec in SPECS[::2]), on("x", mesh=BACKWARDS), plax.devices()[2]]
+    for source, target in itertools.product(placements, repeat=2):
         moved = plax.device_put(plax.device_put(A, source), target)
         assert moved.device == target
         assert_same(moved + 1, A + 1)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float64", "complex64", "float8_e4m3fn"])
-def test_any_dtype_can_be_cut(dtype):
+def test_any_dtype_can_be_sharded(dtype):
     x = pnp.asarray(A).astype(getattr(pnp, dtype))
     for spec in (P(), P("y", "x")):
         assert (
@@ -198,11 +198,13 @@ def test_a_mesh_axis_of_size_one_stays_in_the_spec(shape):
     assert jit(abs, out_shardings=on(mesh=mesh))(x).sharding.spec == P()
 
 
-@pytest.mark.parametrize("place", [on("x"), plax.devices()[0], plax.devices()[1]], ids=str)
-def test_a_large_constant_is_sent_once(place, monkeypatch):
+@pytest.mark.parametrize("placement", [on("x"), plax.devices()[0], plax.devices()[1]], ids=str)
+def test_a_large_constant_is_sent_once(placement, monkeypatch):
     table, sent, put = np.ones((1024, 1024), np.float32), [], buffers.put
-    monkeypatch.setattr(buffers, "put", lambda x, place: sent.append(x.shape) or put(x, place))
-    function, x = jit(lambda x: x.sum() * table), plax.device_put(A, place)
+    monkeypatch.setattr(
+        buffers, "put", lambda x, placement: sent.append(x.shape) or put(x, placement)
+    )
+    function, x = jit(lambda x: x.sum() * table), plax.device_put(A, placement)
     function(x)
     assert table.shape in sent
     sent.clear()

@@ -74,7 +74,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_float64_result_has_all_its_digits(name):
     function, want = CASES[name]
-    for run in [function] * 5 + [jit(function)] * 2 * (name != "compiled"):
+    for run in [function] * 5 + ([] if name == "compiled" else [jit(function)] * 2):
         got = run(0.1)
         assert got.dtype == "float64"
         assert float(got) == pytest.approx(want, rel=1e-13)

@@ -27,7 +27,7 @@ def _drawn_in(x: Value, y: Value) -> list[Value]:
 
 
 def _outwards(radius: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Tangent:
-    """How fast a point leaves the origin; at the origin, not at all."""
+    """The tangent of the `radius` of the point `(x, y)`. At the origin it is zero."""
     # A radius that is infinite says nothing of the direction, but a smaller copy of the point does.
     is_far = radius.equals(math.inf)
     near_x, near_y = _drawn_in(x, y)

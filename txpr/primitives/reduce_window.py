@@ -130,7 +130,7 @@ class ReduceWindow(Rearranging):
 
 
 def _product_rule(earlier: Values, later: Values) -> Values:
-    """Unlike out / x, this is exact at zeros."""
+    """Multiply two pairs `(value, tangent)`. Unlike `out / x`, this is exact at zeros."""
     (a, da), (b, db) = earlier, later
     return a * b, da * b + db * a
 

@@ -166,7 +166,7 @@ def _schur(emitter: Emitter, types: Types, a: Ssa) -> list[Ssa]:
 
 
 def _eigenvalue_parts(a: Ssa) -> list[ArrayType]:
-    """A routine for real matrices gives the real and the imaginary parts apart."""
+    """The types in which LAPACK gives eigenvalues: for a real `a`, one for each of two parts."""
     return [a.type.with_shape(a.type.shape[:-1])] * (1 if a.type.kind == "c" else 2)
 
 

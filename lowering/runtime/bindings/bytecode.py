@@ -137,7 +137,7 @@ def _limit(size: int) -> None:
 
 
 def _forget() -> None:
-    """A forked process must not talk to its parent's worker."""
+    """Drop the worker in a forked process, which must not talk to its parent's."""
     global _lock, _worker
     _lock, _worker = threading.Lock(), None
 

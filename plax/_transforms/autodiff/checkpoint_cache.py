@@ -67,8 +67,11 @@ def traced_call(
 
 
 def _may_keep(fun: Any, trace: Trace, arrays: Sequence[Array], rest: Sequence[Any]) -> bool:
-    """Whether the tape may be cached: not for an object, whose attributes may change, nor for a
-    weak integer, which must be checked at each call."""
+    """Whether the tape of this call may be cached.
+
+    It may not if `fun` or an argument is an object, whose attributes could change, or if an
+    argument is a weak integer, whose range must be checked at each call.
+    """
     return (
         isinstance(fun, types.FunctionType)
         and all(isinstance(x, _IMMUTABLE) for x in rest)

@@ -207,7 +207,7 @@ def vjp(
 
 
 def _check_no_axes(transform: str, reduce_axes: Sequence[Any]) -> None:
-    """Libraries still pass the keyword on, empty, which is all that JAX takes too."""
+    """Raise unless `reduce_axes` is empty. The keyword exists because libraries pass it on."""
     if reduce_axes:
         raise ArgumentError(f"{transform}: reduce_axes must be empty.\nSum with lax.psum.")
 

@@ -191,7 +191,7 @@ def _key_of(shardings: Any) -> Hashable:
 def _with_shardings(
     fun: Callable[..., Any], static: Selection, ins: Any, outs: Any
 ) -> Callable[..., Any]:
-    """Constraints on the arguments and the result, which the program then has at its edges."""
+    """`fun`, with its arguments constrained to the shardings `ins` and its result to `outs`."""
     ins = tuple(ins) if isinstance(ins, list) else ins
 
     def constrained(*args: Any, **kwargs: Any) -> Any:

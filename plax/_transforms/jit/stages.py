@@ -95,7 +95,7 @@ class Lowered(Stage):
         return self._compiled
 
     def cost_analysis(self) -> dict[str, float]:
-        """That of the executable, which is compiled for it."""
+        """Compile the function, and give XLA's estimates, such as "flops"."""
         return self.compile().cost_analysis()
 
 

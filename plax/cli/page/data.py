@@ -1,9 +1,9 @@
 """What the page knows of a program. Its parts refer to one another by position.
 
-files   {name, lines}
-places  [file, line, scope, function]
-stages  {name, rows, blocks, previous, removed}; without rows and blocks if it changed nothing
-mlir    {text, row}, where the row is in the last stage
+files      {name, lines}
+locations  [file, line, scope, function]
+stages     {name, rows, blocks, previous, removed}; without rows and blocks if it changed nothing
+mlir       {text, row}, where the row is in the last stage
 """
 
 import itertools
@@ -27,21 +27,21 @@ _MAX_BLANK_LINES = 100_000
 
 
 def describe(program: Program) -> dict[str, Any]:
-    places: dict[Source, int] = {}
+    locations: dict[Source, int] = {}
     stages: list[dict[str, Any]] = []
     before, rows = None, None
     for name in (*program.steps, *program.passes):
-        stage = _Stage(program.tape(name), places)
+        stage = _Stage(program.tape(name), locations)
         own = {} if stage.rows == rows else {"rows": stage.rows, "blocks": stage.blocks}
         stages.append({"name": name, **own, **(stage.changes(before) if before else {})})
         before, rows = stage, stage.rows
     mlir = _mlir(program, stage)
-    files = {file: i for i, file in enumerate(dict.fromkeys(x.file for x in places))}
+    files = {file: i for i, file in enumerate(dict.fromkeys(x.file for x in locations))}
     return {
         "title": one_line(program.tape("traced").name),
         "start": [*program.steps].index(program.last_step),
-        "files": [_file(program, file, places) for file in files],
-        "places": [[files[x.file], x.line, x.scope, x.function] for x in places],
+        "files": [_file(program, file, locations) for file in files],
+        "locations": [[files[x.file], x.line, x.scope, x.function] for x in locations],
         "stages": stages,
         "mlir": mlir,
     }
@@ -51,10 +51,10 @@ def _short(text: str) -> str:
     return text if len(text) <= _MAX_COLUMNS else f"{text[:_MAX_COLUMNS]} ..."
 
 
-def _file(program: Program, file: str, places: dict[Source, int]) -> dict[str, Any]:
+def _file(program: Program, file: str, locations: dict[Source, int]) -> dict[str, Any]:
     name, lines = os.path.basename(file), program.sources.lines(file)
     if not lines:
-        last = max(x.line for x in places if x.file == file)
+        last = max(x.line for x in locations if x.file == file)
         name, lines = f"{name} (not found)", [""] * min(last, _MAX_BLANK_LINES)
     return {"name": name, "lines": [_short(line.rstrip().expandtabs(4)) for line in lines]}
 
@@ -62,8 +62,8 @@ def _file(program: Program, file: str, places: dict[Source, int]) -> dict[str, A
 class _Stage:
     """A row for each line of a tape's text, the regions one after another."""
 
-    def __init__(self, tape: Tape, places: dict[Source, int]) -> None:
-        self.tape, self.listing, self._places = tape, Listing(tape), places
+    def __init__(self, tape: Tape, locations: dict[Source, int]) -> None:
+        self.tape, self.listing, self._locations = tape, Listing(tape), locations
         blocks = self.listing.blocks
         starts = itertools.accumulate((len(x.lines) for x in blocks.values()), initial=0)
         self.starts = dict(zip(blocks, starts, strict=False))
@@ -109,7 +109,7 @@ class _Stage:
             "size": sum(x.type.nbytes for x in op.results) if times else 0,
         }
         if op.source:
-            facts["place"] = self._places.setdefault(op.source, len(self._places))
+            facts["location"] = self._locations.setdefault(op.source, len(self._locations))
         if op.regions:
             facts["regions"] = [self._numbers[id(x)] for x in op.regions if isinstance(x, Tape)]
         return facts

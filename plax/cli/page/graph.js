@@ -28,9 +28,9 @@ class Graph {
   }
 
   // Each tape remembers what is open in it.
-  show(stage, places) {
+  show(stage, locations) {
     const isNew = !this.views.has(stage.rows);
-    if (isNew) this.views.set(stage.rows, { tree: new Tree(stage, places), open: new Set() });
+    if (isNew) this.views.set(stage.rows, { tree: new Tree(stage, locations), open: new Set() });
     Object.assign(this, this.views.get(stage.rows));
     this.draw();
     for (let depth = 0; isNew && depth < 4; depth++) {

@@ -10,8 +10,8 @@ const MOST_LETTERS = 26;
 // A box has an `id`, a `label`, a `note`, the `rows` of the tape that it stands for, and the values
 // that it `makes` and `uses`. One that folds can list its children, and keeps them once it has.
 class Tree {
-  constructor(stage, places) {
-    Object.assign(this, { stage, places });
+  constructor(stage, locations) {
+    Object.assign(this, { stage, locations });
     this.root = { id: "", rows: [], list: () => this.block(0, "") };
   }
 
@@ -24,8 +24,9 @@ class Tree {
     const id = `${parent}@${number}`;
     const value = (maker) => `${id}:${maker}`;
     const leaf = (row) => {
-      const { op, type, uses, regions, place } = this.stage.rows[row];
-      const box = { id: value(row), label: op ?? "return", note: type ?? "", rows: [row], place };
+      const { op, type, uses, regions, location } = this.stage.rows[row];
+      const label = op ?? "return";
+      const box = { id: value(row), label, note: type ?? "", rows: [row], location };
       Object.assign(box, { isEnd: !op, makes: [box.id], uses: uses.map(value) });
       if (regions?.length) {
         box.label = `${op} ${this.stage.blocks[regions[0]].name}`;
@@ -36,7 +37,7 @@ class Tree {
     const ops = Array.from({ length: end - start - 1 }, (_, i) => leaf(start + 1 + i));
     let path = [];
     for (const box of ops) {
-      const [, , scope, inside] = this.places[box.place] ?? [];
+      const [, , scope, inside] = this.locations[box.location] ?? [];
       // Where the user has named no scope, the function stands in for one. A comprehension is none.
       if (scope) path = scope.split("/");
       else if (!/^<\w+(comp|expr)>$/.test(inside)) path = inside ? [inside] : [];
@@ -92,7 +93,7 @@ function clipped(text) {
   return text.length > MOST_LETTERS ? `${text.slice(0, MOST_LETTERS - 1)}\u2026` : text;
 }
 
-// Give `box` a size, and each open descendant a place within its parent. Data flows to the right.
+// Give `box` a size, and each open descendant a position within its parent. Data flows to the right.
 function arrange(box, tree, open) {
   const letters = Math.max(clipped(box.label ?? "").length + 2 * !!box.list, 0.9 * clipped(box.note ?? "").length);
   box.width = letters * BOX.letter + 2 * BOX.padding;

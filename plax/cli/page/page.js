@@ -1,7 +1,7 @@
 // What is chosen, and how the panes follow it. data.py describes the data.
 
 const byId = (id) => document.getElementById(id);
-const { title, start, files, places, stages, mlir } = JSON.parse(byId("data").textContent);
+const { title, start, files, locations, stages, mlir } = JSON.parse(byId("data").textContent);
 const LAST = stages.length - 1;
 
 // The selection is a source line, and perhaps one row of one stage.
@@ -17,7 +17,7 @@ stages.forEach((stage, i) => {
   stage.previous?.forEach((before, row) => stages[i - 1].next.set(before, row));
 });
 
-const lineOf = (row) => places[row?.place]?.slice(0, 2).join(":") ?? null;
+const lineOf = (row) => locations[row?.location]?.slice(0, 2).join(":") ?? null;
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
 
@@ -29,13 +29,14 @@ function scaled(number, metric) {
   return `${power ? number.toPrecision(3) : number} ${units[power]}`.trim();
 }
 
-// The same operation at another stage; if a pass has changed it, one like it from the same place.
+// The same operation at another stage; if a pass has changed it, one like it from the same line.
 function carried({ stage, row }, to) {
-  const { op, place, type } = stages[stage].rows[row];
+  const { op, location, type } = stages[stage].rows[row];
   for (; stage < to && row >= 0; stage++) row = stages[stage].next.get(row) ?? -1;
   for (; stage > to && row >= 0; stage--) row = stages[stage].previous[row];
-  if (row >= 0 || place === undefined) return row;
-  return stages[to].rows.findIndex((x) => x.op === op && x.place === place && x.type === type);
+  if (row >= 0 || location === undefined) return row;
+  const isAlike = (x) => x.op === op && x.location === location && x.type === type;
+  return stages[to].rows.findIndex(isAlike);
 }
 
 function measure() {
@@ -121,9 +122,9 @@ function withRegions(rows) {
   return [...found];
 }
 
-function commented({ text, place }) {
-  if (place === undefined) return text;
-  const [file, line, scope] = places[place];
+function commented({ text, location }) {
+  if (location === undefined) return text;
+  const [file, line, scope] = locations[location];
   return `${text}   # ${files[file].name.replace(" (not found)", "")}:${line}${scope && ` in ${scope}`}`;
 }
 
@@ -177,7 +178,7 @@ function showStage(number) {
     `${scaled(total("flops"), "flops")} FLOPs, ${scaled(total("bytes"))} read and written`;
   measure();
   tape.show(tapeLines());
-  graph.show(stages[number], places);
+  graph.show(stages[number], locations);
   byId("next-change").disabled = !tape.lines.some((line) => line.change);
   tape.reveal((line) => line.change);
   select(state.line, state.origin);

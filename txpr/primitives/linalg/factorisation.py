@@ -104,7 +104,7 @@ class Factorisation(Primitive):
 
 
 def _of_empty(type: ArrayType) -> NDArray:
-    """All that an empty matrix can give that is not empty is an identity: an order or a basis."""
+    """A result of factoring an empty matrix: empty too, or else an identity order or basis."""
     if not type.size:
         return np.zeros(type.shape)
     size = type.shape[-1]

@@ -138,7 +138,7 @@ def factored(a: Value) -> tuple[Value, Value, Value]:
 
 
 def _substitute(a: NDArray, b: NDArray, lower: bool, unit: bool, transposed: bool) -> NDArray:
-    """Loops in Python over the matrices or over their rows, whichever are fewer."""
+    """Solve triangular systems, looping over the matrices or their rows, whichever are fewer."""
     x, size = np.array(b), a.shape[-1]
     if x.size and math.prod(a.shape[:-2]) <= size:
         solve = routine("trsm", a.dtype)

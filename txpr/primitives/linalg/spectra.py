@@ -252,7 +252,7 @@ def geev_reach(dtype: DType) -> int:
 
 
 def _unpacked(vectors: NDArray, imaginary: NDArray) -> NDArray:
-    """LAPACK gives a conjugate pair of vectors as two real columns, the parts of the first."""
+    """Complex eigenvectors from LAPACK's real ones, where a conjugate pair is its two parts."""
     first = np.flatnonzero(imaginary > 0)
     result = vectors + 0j
     result[:, first] += 1j * vectors[:, first + 1]
