@@ -23,6 +23,7 @@ from plax._base.settings import (
     disable_jit,
     enable_checks,
     enable_x64,
+    legacy_prng_key,
     log_compiles,
     numpy_dtype_promotion,
     numpy_rank_promotion,
@@ -72,6 +73,7 @@ from plax._transforms.custom.jvp import custom_jvp
 from plax._transforms.custom.vjp import custom_gradient, custom_vjp
 from plax._transforms.jit.inspection import eval_shape, make_tape
 from plax._transforms.jit.jit import jit
+from plax._transforms.pmap import pmap
 from plax._transforms.scopes import ensure_compile_time_eval, named_call, named_scope
 from plax._transforms.shard_map import shard_map
 from plax._transforms.vmap import vmap
@@ -130,12 +132,13 @@ __all__ = [
     "dtypes", "effects_barrier", "enable_checks", "enable_x64", "ensure_compile_time_eval",
     "errors", "eval_shape", "example_libraries", "experimental", "extend", "ffi", "flatten_util",
     "float0", "from_jax", "from_numpy", "grad", "hessian", "host_count", "host_id", "image",
-    "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax", "linear_transpose",
-    "linearize", "load", "local_device_count", "local_devices", "log_compiles",
+    "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax", "legacy_prng_key",
+    "linear_transpose", "linearize", "load", "local_device_count", "local_devices", "log_compiles",
     "make_array_from_callback", "make_array_from_process_local_data",
     "make_array_from_single_device_arrays", "make_jaxpr", "make_mesh", "make_tape", "named_call",
     "named_scope", "nn", "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops", "optim",
-    "process_count", "process_index", "process_indices", "profiler", "pure_callback", "random",
+    "pmap", "process_count", "process_index", "process_indices", "profiler", "pure_callback",
+    "random",
     "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding", "stablehlo", "stages",
     "test_util", "threefry_partitionable", "to_jax", "transfer_guard", "tree", "tree_util",
     "typeof", "typing", "value_and_grad", "vjp", "vmap",

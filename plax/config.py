@@ -3,11 +3,14 @@
 Most can also be set for a block of one thread, as in `with plax.enable_x64():`.
 """
 
+import itertools
+import sys
 from typing import Any
 
 from lowering.runtime import client
 from lowering.runtime.compile import cache
 from plax._base.absent import no_attribute
+from plax._base.flags import define_flags, parse_flags
 from plax._base.options import options, set_for_process
 from plax._base.settings import CHECKS, FIXED, IGNORED, one_of
 from plax._base.tracebacks import public
@@ -48,6 +51,9 @@ def update(name: str, value: Any) -> None:
     - `log_compiles`: whether each compilation is logged with its reason.
     - `tuning`: whether programs are rewritten for speed before XLA compiles them.
     - `numpy_rank_promotion`: "allow", "warn" or "raise", for broadcasting that adds axes.
+    - `numpy_dtype_promotion`: "standard", or "strict" to refuse operands of different dtypes.
+    - `legacy_prng_key`: "allow", "warn" or "error", for raw keys.
+    - `threefry_partitionable`: False gives the random bits of JAX before 0.5.
     - `default_matmul_precision`: the `precision` of products and convolutions.
     - `default_device`: the device, or platform, for work on arrays that are committed to none.
     - `platforms`, `num_cpu_devices`: the devices to use. Set them before anything is computed.
@@ -55,7 +61,7 @@ def update(name: str, value: Any) -> None:
       compiled programs are kept on disk, where, and in how many bytes.
 
     Of JAX's other options, those that change no result are accepted and ignored, and those such as
-    `threefry_partitionable` take only their default.
+    `default_prng_impl` take only their default.
 
     Args:
         name: The option, with or without JAX's prefix `jax_`. An unknown one is an error.
@@ -101,16 +107,28 @@ def read(name: str) -> Any:
     return getattr(options, name) if name in CHECKS else {**FIXED, **IGNORED}[name]
 
 
+def _values() -> dict[str, Any]:
+    return {f"jax_{key}": read(key) for table in _TABLES for key in table}
+
+
+@public
+def config_with_absl() -> None:
+    """Give absl a flag for each option, such as `--jax_enable_x64`, which sets it when parsed."""
+    define_flags(_values(), update)
+
+
+@public
 def parse_flags_with_absl() -> None:
-    """Do nothing: plax takes its options from `update` and the environment, never from flags."""
-
-
-config_with_absl = parse_flags_with_absl
+    """Set the options that the command line has flags for, and have absl accept those flags."""
+    arguments = list(itertools.takewhile("--".__ne__, sys.argv))
+    if any(x.startswith(("--jax_", "--nojax_")) for x in arguments):
+        config_with_absl()
+        parse_flags(_values(), arguments)
 
 
 def __getattr__(name: str) -> Any:
     if name == "values":
-        return {f"jax_{key}": read(key) for table in _TABLES for key in table}
+        return _values()
     try:
         return read("enable_x64" if name == "x64_enabled" else name)
     except UnknownOptionError:

@@ -5,7 +5,6 @@ from typing import Any
 _REFERENCES = "Update an array with x.at[key].set(value), and return it."
 _INTERNALS = "plax.api_util plax.interpreters plax.extend.core plax.extend.linear_util".split()
 _LEFT_OUT = {
-    "plax.pmap": "Use plax.shard_map, or plax.jit on sharded arrays.",
     "plax.export": "Use plax.stablehlo.export and plax.stablehlo.load.",
     "plax.experimental.pallas": "Call a native kernel through plax.ffi or plax.extend.",
     "plax.experimental.jax2tf": "Export a function with plax.stablehlo.export.",
@@ -24,7 +23,7 @@ _LACKING = {
     "plax": """
         ad allow_f16_reductions array_garbage_collection_guard auto_pcast copy_to_host_async
         custom_batching debug_infs debug_key_reuse ds enable_custom_prng explain_cache_misses
-        fwd_and_bwd host_ids jax2tf_associative_scan_reductions legacy_prng_key lib live_arrays
+        fwd_and_bwd host_ids jax2tf_associative_scan_reductions lib live_arrays
         make_user_context memory monitoring no_execution no_tracing print_environment_info
         remove_size_one_mesh_axis_from_type smap softmax_custom_jvp thread_guard
         transfer_guard_device_to_device transfer_guard_device_to_host

@@ -11,9 +11,13 @@ from lowering.runtime.client import Device
 from lowering.runtime.mesh import Mesh
 
 
-def _flag(name: str, default: bool) -> bool:
+def from_environment(name: str) -> str | None:
     """An option's first value, from PLAX_<NAME> or JAX_<NAME> in the environment."""
-    text = os.environ.get(f"PLAX_{name.upper()}") or os.environ.get(f"JAX_{name.upper()}")
+    return os.environ.get(f"PLAX_{name.upper()}") or os.environ.get(f"JAX_{name.upper()}") or None
+
+
+def _flag(name: str, default: bool) -> bool:
+    text = from_environment(name)
     return text.strip().lower() not in ("0", "false", "no", "off") if text else default
 
 
@@ -25,7 +29,10 @@ class Options(threading.local):
     log_compiles: bool = _flag("log_compiles", False)
     disable_jit: bool = _flag("disable_jit", False)
     debug_nans: bool = _flag("debug_nans", False)
+    threefry_partitionable: bool = _flag("threefry_partitionable", True)
     numpy_rank_promotion: str = "allow"
+    numpy_dtype_promotion: str = "standard"
+    legacy_prng_key: str = "allow"
     default_matmul_precision: str | None = None
     default_device: Device | None = None
     # To which a bare PartitionSpec refers.
@@ -33,6 +40,10 @@ class Options(threading.local):
     # The function of the array library that the user has called, while it runs. The options that
     # act on the user's calls alone, and not on the library's own, set it and go by it.
     operation: str | None = None
+    # Under strict promotion, the innermost such function, if it is the user who has called it,
+    # and the arguments of that call.
+    strict_operation: str | None = None
+    strict_arguments: Any = None
 
     def of_this_thread(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Options.__annotations__}
@@ -52,6 +63,9 @@ class Options(threading.local):
             own.update(before)
 
 
+_WATCHED = {"debug_nans", "default_device", "numpy_rank_promotion", "numpy_dtype_promotion"}
+
+
 class _Watching:
     """Whether any thread has ever set an option that each operation must look at.
 
@@ -62,7 +76,7 @@ class _Watching:
         self.is_on = Options.debug_nans
 
     def note(self, names: Iterable[str]) -> None:
-        self.is_on |= not {"debug_nans", "default_device", "numpy_rank_promotion"}.isdisjoint(names)
+        self.is_on |= not _WATCHED.isdisjoint(names)
 
 
 options = Options()
@@ -75,6 +89,9 @@ TRACED = (
     "operation",
     "mesh",
     "numpy_rank_promotion",
+    "numpy_dtype_promotion",
+    "legacy_prng_key",
+    "threefry_partitionable",
     "default_matmul_precision",
 )
 for_tracing = operator.attrgetter(*TRACED)

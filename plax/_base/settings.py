@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.runtime import client
-from plax._base.options import options
+from plax._base.options import from_environment, options, set_for_process
 from plax._base.precision import as_precision
 from plax._base.tracebacks import public, published
 from plax.errors import ArgumentError
@@ -34,18 +34,27 @@ def _device(name: str, value: Any) -> Any:
 _FLAG = one_of(True, False)
 CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("enable_x64", "tuning", "log_compiles", "disable_jit", "debug_nans"), _FLAG),
+    "threefry_partitionable": _FLAG,
     "numpy_rank_promotion": one_of("allow", "warn", "raise"),
+    "numpy_dtype_promotion": one_of("standard", "strict"),
+    "legacy_prng_key": one_of("allow", "warn", "error"),
     "default_matmul_precision": lambda name, value: value and as_precision(value, name),
     "default_device": _device,
 }
+for _name in (
+    "numpy_rank_promotion",
+    "numpy_dtype_promotion",
+    "legacy_prng_key",
+    "default_matmul_precision",
+):
+    if _text := from_environment(_name):
+        set_for_process(_name, CHECKS[_name](_name, _text))
 
 
 # JAX's options for which plax has one behaviour.
 FIXED: dict[str, Any] = {
-    "threefry_partitionable": True,
     "default_prng_impl": "threefry2x32",
-    "numpy_dtype_promotion": "standard",
-    "legacy_prng_key": "allow",
+    "explicit_x64_dtypes": "allow",
     "transfer_guard": "allow",
     **dict.fromkeys(("debug_infs", "debug_key_reuse", "enable_custom_prng"), False),
 }
@@ -89,8 +98,6 @@ check_tracer_leaks = _without_effect("check_tracer_leaks")
 checking_leaks = _without_effect("checking_leaks")
 default_prng_impl = _without_effect("default_prng_impl")
 enable_checks = _without_effect("enable_checks")
-numpy_dtype_promotion = _without_effect("numpy_dtype_promotion")
-threefry_partitionable = _without_effect("threefry_partitionable")
 transfer_guard = _without_effect("transfer_guard")
 
 
@@ -148,6 +155,48 @@ def numpy_rank_promotion(new_val: Any = True) -> _Context:
         A context manager, which holds for this thread.
     """
     return _for_a_block("numpy_rank_promotion", new_val)
+
+
+@public
+def numpy_dtype_promotion(new_val: Any = True) -> _Context:
+    """Choose whether arrays of different dtypes may meet in an operation without a conversion.
+
+    Args:
+        new_val: "standard" promotes them. With "strict" that is an error, and only Python's numbers
+            and other weak values adapt, to a dtype of their own kind or a higher one. It must be
+            given.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("numpy_dtype_promotion", new_val)
+
+
+@public
+def legacy_prng_key(new_val: Any = True) -> _Context:
+    """Choose what happens when a random function is given a raw key, such as one from `PRNGKey`.
+
+    Args:
+        new_val: "allow", "warn" or "error". It must be given.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("legacy_prng_key", new_val)
+
+
+@public
+def threefry_partitionable(new_val: Any = True) -> _Context:
+    """Choose how a key's random bits are laid out over the elements of a draw.
+
+    Args:
+        new_val: True, the default, computes each element by itself, which suits sharded arrays.
+            False gives the bits, and the split keys, that JAX gave by default before 0.5.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("threefry_partitionable", new_val)
 
 
 @public

@@ -11,6 +11,7 @@ from plax._base.tracebacks import hide_our_frames
 from plax._core.array import Array, alias, from_host, is_traced, next_version, placement_of
 from plax._core.buffers import to_host
 from plax._core.checks import call_checked
+from plax._core.strict_promotion import is_strict_for_caller
 from txpr.source import is_library_frame
 
 P = ParamSpec("P")
@@ -60,6 +61,18 @@ def named_operation(function: Callable[P, T], name: str, summary: str) -> Callab
 
 def call_watched(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a library function under the options that act on each of the user's calls."""
+    strict = function.__name__ if is_strict_for_caller(2) else None
+    if strict is None and options.strict_operation is None:
+        return _call_as_operation(function, args, kwargs)
+    before = options.strict_operation, options.strict_arguments
+    options.strict_operation, options.strict_arguments = strict, (args, kwargs)
+    try:
+        return _call_as_operation(function, args, kwargs)
+    finally:
+        options.strict_operation, options.strict_arguments = before
+
+
+def _call_as_operation(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     is_plain = (
         not (options.debug_nans or options.default_device)
         and options.numpy_rank_promotion == "allow"

@@ -21,6 +21,7 @@ from plax._core.dtypes import (
     promote_dtypes,
 )
 from plax._core.recipes import known
+from plax._core.strict_promotion import check_strictly, check_users_operands
 from plax._core.trace import current_trace
 from plax._core.weak import remember_operation, widened
 from plax.errors import ArgumentError, ShapeError
@@ -134,8 +135,10 @@ def _entered(name: str, operands: Sequence[Any]) -> Sequence[Any]:
     return operands
 
 
-def _result(operands: Sequence[Any], at_least: str) -> tuple[DType, bool]:
+def _result(operands: Sequence[Any], at_least: str, name: str = "") -> tuple[DType, bool]:
     dtypes = [(x.type.dtype, x._weak) if type(x) is Array else _NUMBERS[type(x)] for x in operands]
+    if watching.is_on and options.strict_operation == name:
+        check_users_operands(name, dtypes)
     return promote_dtypes(tuple(dtypes), at_least, options.enable_x64)
 
 
@@ -164,7 +167,7 @@ def promote(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Arr
     if len(operands) == 1 and _evident_type(operands, at_least):
         return [operands[0]]
     operands = _entered(name, operands)
-    dtype, weak = _result(operands, at_least)
+    dtype, weak = _result(operands, at_least, name)
     return [_promoted(x, dtype, weak) for x in operands]
 
 
@@ -187,7 +190,7 @@ def align(name: str, operands: Sequence[Any], at_least: str = "b") -> list[Array
             arrays.append(x if type(x) is Array else number_like(x, common))
         return arrays
     operands = _entered(name, operands)
-    dtype, weak = _result(operands, at_least)
+    dtype, weak = _result(operands, at_least, name)
     shapes = [x.type.shape for x in operands if type(x) is Array]
     shape = common_shape(name, shapes)
     if watching.is_on and options.numpy_rank_promotion != "allow" and options.operation == name:
@@ -240,10 +243,13 @@ def _as_operand(value: Any) -> Any:
     return value
 
 
-def promotion_of(args: Sequence[Any]) -> tuple[DType, bool]:
+def promotion_of(args: Sequence[Any], is_strict: bool = False) -> tuple[DType, bool]:
     """The dtype to which arrays, numbers or dtypes promote, and whether it is weak."""
     if not args:
         raise ArgumentError("result_type: needs at least one array, number or dtype.")
     if all(names_float0(getattr(value, "dtype", value)) for value in args):
         return float0, False
-    return result_dtype("result_type", [_as_operand(value) for value in args])
+    operands = _entered("result_type", [_as_operand(value) for value in args])
+    if is_strict:
+        check_strictly("result_type", [_result([x], "b") for x in operands])
+    return _result(operands, "b")

@@ -1,4 +1,4 @@
-"""The axes that `vmap` and `scan` go along: `in_axes`, `out_axes`, and their sizes."""
+"""The axes that `vmap`, `pmap` and `scan` go along: `in_axes`, `out_axes`, and their sizes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,12 +14,12 @@ from plax.errors import ArgumentError, ShapeError
 class AxisTree:
     """`in_axes` or `out_axes`: a pytree in which an axis, or None, may stand for a subtree."""
 
-    def __init__(self, name: str, axes: Any) -> None:
-        self._name = name
+    def __init__(self, name: str, axes: Any, transform: str = "vmap") -> None:
+        self._name = f"{transform}: {name}"
         self._given = axes
         leaves, self._structure = registry.flatten(axes, lambda x: x is None)
         if not all(x is None or type(x) is int or isinstance(x, np.integer) for x in leaves):
-            raise ArgumentError(f"vmap: {name} must hold integers and None, got {axes!r:.80}.")
+            raise ArgumentError(f"{self._name} must hold integers and None, got {axes!r:.80}.")
         self._axes = tuple(x if x is None else int(x) for x in leaves)
         self.key = self._structure, self._axes
 
@@ -28,7 +28,7 @@ class AxisTree:
             subtrees = self._structure.flatten_up_to(tree)
         except ValueError:
             raise ArgumentError(
-                f"vmap: {self._name}={self._given!r} does not match {what}, "
+                f"{self._name}={self._given!r} does not match {what}, "
                 f"of structure {registry.flatten(tree)[1]}.\n"
                 "Give one axis or None for each, or a pytree of them with the same containers."
             ) from None
@@ -36,10 +36,11 @@ class AxisTree:
         return [axis for axis, subtree in pairs for _ in registry.flatten(subtree)[0]]
 
 
-def checked_axis(axis: int, rank: int, role: str, what: str) -> int:
+def checked_axis(axis: int, rank: int, role: str, what: str, transform: str = "vmap") -> int:
     if not -rank <= axis < rank:
         raise ShapeError(
-            f"vmap: {role} has axis {axis} for {what}, which is out of range for rank {rank}.\n"
+            f"{transform}: {role} has axis {axis} for {what}, which is out of range for rank "
+            f"{rank}.\n"
             "Choose an axis that it has, or None for a value that is not mapped."
         )
     return axis % rank

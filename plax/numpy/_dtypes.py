@@ -12,6 +12,7 @@ from plax._base.tracebacks import public
 from plax._core.array import Array
 from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype, promote_dtypes
 from plax._core.promotion import promotion_of
+from plax._core.strict_promotion import check_strictly, is_strict_for_caller
 from plax.errors import ArgumentError, DTypeError
 from txpr.types import INEXACT, INTEGER, KEY, KINDS, DType, prng_key
 
@@ -190,6 +191,8 @@ def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
         (dtype('float16'), dtype('int16'))
     """
     pairs = [(as_dtype(x), any(x is weak for weak in (int, float, complex))) for x in (a, b)]
+    if is_strict_for_caller(2):
+        check_strictly("promote_types", pairs)
     return promote_dtypes(tuple(pairs), "b", options.enable_x64)[0]
 
 
@@ -255,4 +258,4 @@ def result_type(*args: Any) -> DType:
         >>> np.result_type(np.ones(2, np.float16), 2.0), np.result_type(np.int8, 2.0)
         (dtype('float16'), dtype('float32'))
     """
-    return promotion_of(args)[0]
+    return promotion_of(args, is_strict_for_caller(2))[0]

@@ -126,7 +126,7 @@ def _edges(x: Array, bins: Any, range: Any, name: str) -> Array:
         if as_int(bins, name) < 1:
             raise ShapeError(f"{name}: needs at least one bin, got {bins}.")
         return _even_edges(_limits(x, range, name), as_int(bins, name))
-    edges = promote(name, (x, widened(bins) if type(bins) is Array else bins))[1]
+    edges = promote(f"{name}: bins", (x, widened(bins) if type(bins) is Array else bins))[1]
     if edges.ndim > 1 or edges.size == 0 or (type(bins) is not Array and any(bins[1:] < bins[:-1])):
         raise ArgumentError(f"{name}: the edges must be a vector that increases, got {bins}.")
     return edges
@@ -170,7 +170,7 @@ def _narrowed_edges(edges: Array, bins: Any, dtype: DType) -> Array:
     if not is_narrow(dtype):
         return edges
     if not isinstance(bins, str) and ndim(bins := unlisted(bins)):
-        return promote("histogram", (bins, zeros((), dtype)))[0]
+        return promote("histogram: bins", (bins, zeros((), dtype)))[0]
     nearest = cast(edges, dtype)
     # The barrier keeps XLA from dropping the two conversions.
     is_below = cast(apply("barrier", nearest), edges.dtype) < edges

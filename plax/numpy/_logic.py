@@ -8,13 +8,23 @@ from typing import Any, overload
 
 import numpy as np
 
+from plax._base.options import options, watching
 from plax._core.array import Array, ArrayLike, from_literal
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.dtypes import of_kind
 from plax._core.half_precision import widened
 from plax._core.operation import operation
-from plax._core.promotion import align, broadcast, cast, common_shape, converted, promote
+from plax._core.promotion import (
+    align,
+    broadcast,
+    cast,
+    common_shape,
+    converted,
+    promote,
+    promotion_of,
+)
+from plax._core.strict_promotion import check_strictly
 from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
 from plax.numpy._builtin_ufuncs import as_ufunc
@@ -41,6 +51,8 @@ def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
         return as_array(compare(x1, x2), name)
     operands: list[Any] = [v if type(v) is int else as_array(v, name, INTEGER) for v in (x1, x2)]
     x, y = operands
+    if watching.is_on and options.strict_operation == name:
+        check_strictly(name, [promotion_of([x]), promotion_of([y])])
     if not (isinstance(x, Array) and isinstance(y, Array)):
         array, number = (x, y) if isinstance(x, Array) else (y, x)
         least, greatest = bounds(array.dtype)

@@ -12,11 +12,13 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
+from plax._base.options import options
 from plax._core.array import Array
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply, apply_all
 from plax._core.promotion import align, cast
 from plax.errors import DTypeError, ShapeError
+from txpr.errors import warn
 from txpr.types import DTYPES, F32, KEY, ArrayType, DType, Shape
 
 WORD, TWO_WORDS = DTYPES["u32"], DTYPES["u64"]
@@ -56,11 +58,34 @@ class Key(NamedTuple):
     def spawn(self, shape: Shape) -> Key:
         """An array of fresh keys of this shape, from the counters 0, 1, 2 and so on."""
         size = ArrayType(shape, WORD).size
+        if not options.threefry_partitionable:
+            words = self._words_in_halves(2 * size)
+            return Key(*lax.unstack(words.reshape(*shape, 2, *self.high.shape), len(shape)))
         if not shape:
             return self.encrypt(0, 0)
         counters = lax.iota(WORD if size <= 2**32 else TWO_WORDS, size)
         counters = lax.reshape(counters, shape + (1,) * self.high.ndim)
         return self.encrypt(0, counters) if size <= 2**32 else self.encrypt(*Key.of(counters))
+
+    def _words_in_halves(self, count: int) -> Array:
+        """Random words as they are drawn without `threefry_partitionable`.
+
+        The first half of the counters is paired with the second, and each block gives two words.
+        """
+        half = (count + 1) // 2
+        first = lax.iota(WORD, half).reshape(half, *(1,) * self.high.ndim)
+        second = xp.where(first + half < count, first + half, 0)
+        return xp.concatenate(self.encrypt(first, second))[:count]
+
+    def _bits_in_halves(self, shape: Shape, dtype: DType) -> Array:
+        size, width = ArrayType(shape, dtype).size, 8 * dtype.itemsize
+        words = self._words_in_halves((size * width + 31) // 32)
+        if dtype == TWO_WORDS:
+            flat = _joined(words[:size], words[size:])
+        else:
+            parts = xp.stack([cast(words >> shift, dtype) for shift in range(0, 32, width)], 1)
+            flat = parts.reshape(len(words) * 32 // width, *self.high.shape)[:size]
+        return flat.reshape(shape + self.high.shape)
 
     def unstacked(self) -> list[Key]:
         return list(map(Key, *map(lax.unstack, self)))
@@ -69,6 +94,8 @@ class Key(NamedTuple):
         return self.spawn((count,)).unstacked()
 
     def bits(self, shape: Shape, dtype: DType) -> Array:
+        if not options.threefry_partitionable:
+            return self._bits_in_halves(shape, dtype)
         high, low = self.spawn(shape)
         return _joined(high, low) if dtype == TWO_WORDS else cast(high ^ low, dtype)
 
@@ -104,11 +131,23 @@ def as_keys(value: Any, name: str) -> Array:
     )
 
 
+def _report_raw_key(name: str) -> None:
+    message = (
+        f"{name}: got a raw uint32 key, and the option legacy_prng_key is "
+        f"{options.legacy_prng_key!r}.\nMake a typed one with random.key or random.wrap_key_data."
+    )
+    if options.legacy_prng_key == "error":
+        raise DTypeError(message)
+    warn(message, UserWarning)
+
+
 def as_key(value: Any, name: str) -> Key:
     """`value`, which must be a single key, as a `Key`."""
     if type(value) is Key:
         return value
     key = as_keys(value, name)
+    if key.dtype == WORD and options.legacy_prng_key != "allow":
+        _report_raw_key(name)
     rank_of_one = 1 if key.dtype == WORD else 0
     if key.ndim > rank_of_one:
         raise ShapeError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plax import numpy as xp
-from plax._base.options import options
+from plax._base.options import from_environment, options
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_ints
 from plax._core.dtypes import DTypeLike
@@ -29,10 +29,11 @@ __all__ = [
 ]
 
 _GENERATOR = "threefry2x32"
+_FROM_ENVIRONMENT = from_environment("default_prng_impl")
 
 
 def _check_generator(name: str, *choices: object) -> None:
-    for choice in choices:
+    for choice in [x for x in choices if x is not None] or [_FROM_ENVIRONMENT]:
         if choice not in (None, _GENERATOR) and choice is not KEY:
             raise ArgumentError(
                 f"{name}: the only generator is {_GENERATOR!r}, got {choice!r}.\nLeave it out."

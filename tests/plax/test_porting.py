@@ -180,7 +180,7 @@ def test_core_tells_traced_arrays_from_others():
 @pytest.mark.parametrize(
     ("statement", "words"),
     [
-        ("from plax import grad, pmap", "Use plax.shard_map"),
+        ("from plax import grad, export", "Use plax.stablehlo"),
         ("from plax.experimental import pallas", "leaves out pallas"),
         ("import plax.experimental.pallas.tpu", "leaves out pallas"),
         ("from plax._src import core", "private to JAX"),
@@ -201,7 +201,7 @@ def test_an_import_of_what_is_absent_says_why(statement, words):
     [
         (lambda: plax.jit(abs, compiler_options={"a": 1}), "XLA_FLAGS"),
         (lambda: plax.grad(abs, reduce_axes=("i",)), "lax.psum"),
-        (lambda: plax.numpy_dtype_promotion("strict"), "must be 'standard'"),
+        (lambda: plax.default_prng_impl("rbg"), "must be 'threefry2x32'"),
         (lambda: plax.lax.platform_dependent(tpu=abs), "no function for cpu"),
         (lambda: doubled.lower(1).as_text("hlo"), "dialect"),
         (lambda: odeint(lambda y, t: y, 1.0, [0, 1]), "vector of floats"),
