@@ -198,6 +198,10 @@ class Primitive(abc.ABC):
         """Split `op`, some of whose operands are unknown. The halves define the same results."""
         return Halves((), (op,))
 
+    def transposes_zeros(self, op: Op) -> bool:
+        """Whether the transpose of `op` may give something even for cotangents that are zero."""
+        return False
+
     def prune_op(self, op: Op, used: Flags) -> Op:
         """`op` without the results, operands and inner work that are not used."""
         return op

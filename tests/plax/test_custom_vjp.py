@@ -167,3 +167,22 @@ def test_a_backward_rule_does_not_run_in_lanes_that_skip_it(way, capsys):
 
 def test_a_rule_may_compute_in_more_bits():
     assert grad(with_backward(lambda x, g: g.astype("f4")))(pnp.bfloat16(1)).dtype == pnp.bfloat16
+
+
+@pytest.mark.parametrize("way", [lambda f: f, jit])
+def test_a_rule_that_passes_on_state_runs_even_if_its_cotangent_is_zero(way):
+    @custom_vjp
+    def measured(x, peak):
+        return x
+
+    @custom_vjp
+    def blocked(x):
+        return x
+
+    measured.defvjp(lambda x, peak: (x, abs(x).max()), lambda peak, g: (g, peak))
+    blocked.defvjp(lambda x: (x, None), lambda _, g: (None,))
+    x = pnp.array([1.0, -3.0])
+    dx, peak = way(grad(lambda *xs: blocked(2 * measured(*xs)).sum(), (0, 1)))(x, 0.0)
+    assert (dx.tolist(), float(peak)) == ([0, 0], 3)
+    # A result that nothing reads has no cotangent at all.
+    assert way(grad(lambda peak: (measured(x, peak), 5 * peak)[1]))(0.0) == 5

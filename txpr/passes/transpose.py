@@ -60,19 +60,29 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
 
     totals = _Totals()
     masked = _wanting_masks(linear_ops)
+    # Values that are used, but only by operations whose transposes may give them zero.
+    zeroed: set[Value] = set()
 
     def accumulate(values: Iterable[Value], parts: Cotangents) -> None:
         for value, part in zip(values, parts, strict=True):
-            if part is None or value not in linear:
+            if value not in linear:
+                continue
+            if part is None:
+                zeroed.add(value)
                 continue
             if part.mask is None and value in masked:
                 part = Cotangent(part.value, Literal(value.type.with_dtype(BOOL), True), True)
             totals.add(value, part)
 
     accumulate(tape.outputs, cotangents)
+    zeroed.clear()  # an output without a cotangent is not used at all
     for op in reversed(linear_ops):
         incoming = [totals.pop(result) for result in op.results]
-        if any(incoming):
+        is_needed = any(incoming)
+        if not is_needed and not zeroed.isdisjoint(op.results):
+            zeroed.update(op.operands)
+            is_needed = op.primitive.transposes_zeros(op)
+        if is_needed:
             builder.source = op.source
             stand_ins = [Linear(x.type) if x in linear else known.get(x, x) for x in op.operands]
             accumulate(op.operands, op.primitive.transpose_op(op, stand_ins, incoming))

@@ -8,13 +8,14 @@ from txpr.compose import all_batched
 from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
-from txpr.lists import split_list
+from txpr.lists import others, split_list
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import push_forward
 from txpr.passes.linearity import check_linear
 from txpr.passes.prune import prune, without_effects
 from txpr.passes.reverse import backward
+from txpr.passes.split import split
 from txpr.passes.vary import SAME, vary
 from txpr.primitive import (
     PRIMITIVES,
@@ -88,6 +89,14 @@ class FromTranspose(Primitive):
                 for x in results
             ),
         ]
+
+    def transposes_zeros(self, op: Op) -> bool:
+        """A rule may pass on some state as a cotangent, such as the scale of a quantised array."""
+        if not isinstance(region := op.regions[0], Tape):
+            return False
+        is_cotangent = tuple(i >= op.params["known"] for i in range(len(region.inputs)))
+        regardless = others(region.outputs, split(region, is_cotangent).unknown_outputs)
+        return not all(map(is_zero, regardless))
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         region, count = op.body, op.params["known"]
