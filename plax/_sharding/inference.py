@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from lowering.partitioning.annotations import stated_shardings
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding, replicated
 from plax._base.options import options
@@ -13,6 +15,7 @@ from plax._core.named_axes import axes_in_scope, manual_axis_names
 from plax._core.program import mesh_for, program_for
 from plax._sharding.meshes import get_mesh
 from txpr.lists import chosen
+from txpr.mesh import padded
 from txpr.passes.bind_axis import axes_named
 from txpr.passes.inline import inline
 from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
@@ -47,6 +50,33 @@ def inferred_sharding(x: Array) -> NamedSharding:
     ).result_placements
     assert isinstance(sharding, NamedSharding)
     return sharding
+
+
+class ShardingOf(NamedSharding):
+    """The sharding of `array`, which is traced. Only its mesh is known without compiling."""
+
+    def __init__(self, array: Array, mesh: Mesh) -> None:
+        self.array, self.mesh = array, mesh
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "spec" in vars(self):
+            raise AttributeError(f"'NamedSharding' object has no attribute {name!r}")
+        with options.changed(mesh=self.mesh):
+            vars(self).update(vars(_with_full_spec(self.array)))
+        return getattr(self, name)
+
+
+def _with_full_spec(x: Array) -> NamedSharding:
+    found = inferred_sharding(x)
+    return NamedSharding(found.mesh, spec_of(padded(found.dims, x.ndim), found.spec.marks))
+
+
+def sharding_in_type(x: Array) -> NamedSharding:
+    """The sharding that `typeof(x)` shows, whose spec has an entry for each dimension."""
+    tracer, mesh = tracer_of(x), get_mesh()
+    if tracer is None or mesh.empty or manual_axis_names() or tracer.value in tracer.trace.origins:
+        return _with_full_spec(x)
+    return ShardingOf(x, mesh)
 
 
 def result_shardings(

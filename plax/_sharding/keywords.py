@@ -10,6 +10,7 @@ from plax._core.named_axes import axes_in_scope, made_varying, varying_of
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
 from plax._sharding.constraints import as_placement, put, sharded_like
+from plax._sharding.inference import ShardingOf
 from plax.errors import ArgumentError
 from txpr.mesh import block_type
 
@@ -19,6 +20,10 @@ def placed(x: Array, name: str, device: Any = None, out_sharding: Any = None) ->
     where = device if out_sharding is None else out_sharding
     if where is None or where is placement_of(x):
         return x
+    if isinstance(out_sharding, NamedSharding) and out_sharding.mesh.empty:
+        return x  # that is the sharding in the type of an array that is on no mesh
+    if isinstance(where, ShardingOf) and where.array.shape == x.shape:
+        return with_weakness(sharded_like([x], [where.array])[0], x.weak_type)
     placement, trace = as_placement(where, name, x), current_trace()
     if isinstance(placement, Device) and trace is not None:
         return x

@@ -3,18 +3,16 @@
 import functools
 from typing import Any
 
-from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
 from plax._core.array import Array, abstract_array, is_traced, placement_of
 from plax._core.coercion import as_array
 from plax._core.named_axes import varying_of
-from plax._sharding.inference import inferred_sharding
+from plax._sharding.inference import sharding_in_type
 from plax._staging.arguments import (
     placeholder,
 )
-from txpr.mesh import padded
 
 
 class _TypeOf(ShapedArray):
@@ -31,8 +29,7 @@ class _TypeOf(ShapedArray):
 
     @functools.cached_property
     def sharding(self) -> NamedSharding:
-        found = inferred_sharding(self.__dict__["_array"])
-        return NamedSharding(found.mesh, spec_of(padded(found.dims, self.ndim), found.spec.marks))
+        return sharding_in_type(self.__dict__["_array"])
 
     def update(self, **changes: Any) -> Any:
         return ShapedArray(self.shape, self.dtype, weak_type=self.weak_type).update(**changes)
@@ -52,8 +49,8 @@ def typeof(x: Any) -> ShapedArray:
 
     Returns:
         A `ShapedArray`, with `shape`, `dtype`, `weak_type` and `sharding`. For a traced array on a
-        mesh, asking for the sharding compiles all that leads to it. Inside a `shard_map`, its `vma`
-        has the mesh axes along which the array may differ.
+        mesh, reading the sharding's spec compiles all that leads to it. Inside a `shard_map`, its
+        `vma` has the mesh axes along which the array may differ.
 
     Examples:
         >>> import plax, plax.numpy as np

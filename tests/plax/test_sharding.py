@@ -404,3 +404,22 @@ def test_a_mesh_says_whether_all_its_axes_have_one_type():
     }.items():
         assert answers(plax.make_mesh((2, 2), ("x", "y"), types)) == expected
     assert answers(plax.sharding.get_abstract_mesh()) == (False, False, False)
+
+
+def test_out_sharding_like_a_traced_array_needs_no_program_of_its_own(monkeypatch):
+    def noise(x):
+        sharding = plax.typeof(2 * x).sharding
+        assert sharding.mesh.axis_names == ("x",)
+        return plax.random.uniform(plax.random.key(0), x.shape, out_sharding=sharding)
+
+    monkeypatch.delattr("plax._sharding.inference.program_for")
+    with plax.set_mesh(plax.make_mesh((4,), ("x",))):
+        result = plax.jit(noise)(plax.device_put(pnp.ones(8), P("x")))
+    assert result.sharding.shard_shape((8,)) == (2,)
+    np.testing.assert_array_equal(result, plax.random.uniform(plax.random.key(0), (8,)))
+
+
+def test_out_sharding_like_an_array_on_no_mesh_places_nothing():
+    like = plax.jit(lambda x: x + pnp.ones(3, out_sharding=plax.typeof(x).sharding))
+    x = plax.device_put(pnp.ones(3), plax.devices()[1])
+    assert like(x).sharding == x.sharding
