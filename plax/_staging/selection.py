@@ -48,6 +48,9 @@ def select_parameters(fun: Callable[..., Any], role: str, numbers: Any, names: A
                 f"{role}_argnums or {role}_argnames names {missing[0]!r}, but the parameters of "
                 f"{name_of(fun)} are ({', '.join(p.name for p in parameters)})."
             )
-        positions |= {i for i, name in enumerate(ordered) if name in chosen}
-        chosen |= {name for i, name in enumerate(ordered) if i in positions}
+        # Whoever gives both has said all. A wrapper's positions may not be those of its signature.
+        if not positions:
+            positions = {i for i, name in enumerate(ordered) if name in chosen}
+        elif not chosen:
+            chosen = {name for i, name in enumerate(ordered) if i in positions}
     return Selection(frozenset(positions), frozenset(chosen))

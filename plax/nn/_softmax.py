@@ -33,6 +33,8 @@ def _masked_scores(x: ArrayLike, where: ArrayLike | None, name: str) -> tuple[Ar
 def _peak(scores: Array, axis: int | Sequence[int] | None) -> Array:
     """The maximum, to subtract before `exp`. It cancels in the result, so it needs no gradient."""
     axes = as_axes(axis, scores.ndim, "softmax")
+    if scores.type.kind == "c":  # only the real part can make `exp` overflow
+        scores = lax.real(scores)
     return lax.reduce_max(lax.stop_gradient(scores), axes, keepdims=True)
 
 

@@ -273,6 +273,8 @@ def einsum(
     if is_narrow(dtype) and _has_partial_results(terms, output):
         terms = [_Term(widened(x), labels) for x, labels in terms]
         preferred_element_type = accumulator(dtype)
+    elif _dot_general is not lax.dot_general:  # which may narrow its operands, and cannot then tell
+        preferred_element_type = dtype
     options = {"precision": precision, "preferred_element_type": preferred_element_type}
     for step in _path(terms, output, optimize)[0] if len(terms) > 2 else [tuple(range(len(terms)))]:
         product, *factors = (terms[i] for i in step)

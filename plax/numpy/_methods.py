@@ -60,13 +60,16 @@ def _computing(method: Callable[..., Any]) -> Callable[..., Any]:
 def _is_left_to(other: Any, counterpart: str) -> bool:
     """Whether an operator is left to `other`, which is no number and no array of ours or NumPy's.
 
-    A class that has the `counterpart` of the operator knows best, unless it is an array library's.
+    A class that has the `counterpart` of the operator knows best, unless it is an array library's,
+    or only wraps an array.
     """
     if type(other) in (list, tuple):  # they are refused, where Python would repeat them
         return False
+    if any(getattr(type(other), protocol, None) for protocol in ARRAY_PROTOCOLS):
+        return False
     has_own = getattr(type(other), counterpart, None) is not getattr(object, counterpart, None)
     is_array_like = any(hasattr(other, protocol) for protocol in ("__array__", *ARRAY_PROTOCOLS))
-    return not is_array_like or (has_own and not hasattr(other, "__dlpack__"))
+    return not is_array_like or (has_own and not hasattr(type(other), "__dlpack__"))
 
 
 def _operator(

@@ -241,3 +241,10 @@ def test_numbers_in_nodes_and_in_callables_are_told_apart_too():
 def test_the_order_of_keywords_does_not_matter():
     f = jit(lambda **named: pnp.stack(list(named.values())))
     assert f(b=2, a=1).tolist() == f(a=1, b=2).tolist() == [1, 2]
+
+
+def test_positions_and_names_that_are_both_given_do_not_extend_each_other():
+    def f(a, b, c, *, d):
+        return a * b + c[0] + len(d)
+
+    assert plax.jit(f, static_argnums=1, static_argnames=("c", "d"))(2, 3, [1], d="ab") == 9

@@ -321,3 +321,39 @@ def test_minimize_finds_the_bottom_of_rosenbrocks_valley():
     assert found.success.all()
     cut_short, lost = solve(1.0, maxiter=2), solve(np.nan)
     assert (cut_short.status, cut_short.nit, lost.status, lost.success) == (1, 2, 3, False)
+
+
+def test_einsum_tells_a_product_of_the_users_which_dtype_to_give():
+    def quantised(a, b, *args, **kwargs):
+        return plax.lax.dot_general(a.astype("bfloat16"), b.astype("bfloat16"), *args, **kwargs)
+
+    x = np.full(257, 1, "float32")
+    assert plax.numpy.einsum("i,i", x, x, _dot_general=quantised).item() == 257
+
+
+def test_softmax_of_complex_numbers():
+    z = np.array([100 + 1j, 101 - 2j, 99], "complex64")
+    for name in ("softmax", "log_softmax"):
+        np.testing.assert_allclose(getattr(plax.nn, name)(z), getattr(jax.nn, name)(z), rtol=1e-5)
+
+
+def test_an_operator_is_left_to_a_proxy_that_forwards_an_arrays_attributes():
+    class Proxy:
+        def __getattr__(self, name):
+            return getattr(plax.numpy.ones(2), name)
+
+        def __radd__(self, other):
+            return "mine"
+
+    assert plax.numpy.ones(2) + Proxy() == "mine"
+
+
+def test_an_operator_unwraps_an_array_before_it_asks_the_wrapper():
+    class Wrapper:
+        def __jax_array__(self):
+            return 2.0
+
+        def __radd__(self, other):
+            return NotImplemented
+
+    assert (plax.numpy.ones(()) + Wrapper()).item() == 3

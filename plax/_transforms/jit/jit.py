@@ -250,7 +250,7 @@ def jit(
         out_shardings: Likewise for the result. None leaves the choice to the compiler.
         static_argnums, static_argnames: The positions and the names of arguments that stay ordinary
             Python values while `fun` is traced. They must be hashable, and each new value compiles
-            again.
+            again. If only one of the two is given, the other follows from the signature.
         donate_argnums, donate_argnames: The positions and the names of arguments that give their
             memory to the results. Using one after the call is an error.
         inline, keep_unused: These change nothing: XLA always gets inner calls inlined, and all
