@@ -65,6 +65,8 @@ class OpPattern(Pattern):
 
     def match_root(self, op: Op, producer: Producers) -> Bindings | None:
         """The first way in which `op` fits, given that its primitive is one of `names`."""
+        if not self._operands:
+            return {self: op} if self._where is None or self._where(op) else None
         return next(self._matches_op(op, producer, {}), None)
 
     def _matches_op(self, op: Op, producer: Producers, bound: Bindings) -> Iterator[Bindings]:
