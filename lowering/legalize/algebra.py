@@ -27,7 +27,7 @@ from txpr.builder import Builder, bind
 from txpr.compose import convert, select
 from txpr.lists import chosen
 from txpr.tape import Op, Tape
-from txpr.types import F32, Flags
+from txpr.types import DTYPES, F32, Flags
 from txpr.values import Fixed, Literal, Value
 
 _SUMS = frozenset({"add", "sub"})
@@ -42,6 +42,7 @@ _MAY_VANISH = frozenset(
 )
 # XLA merges each of these with the operation that made its first operand.
 _MERGED_WITH = {"div": "div", "log": "pow"}
+_MAY_MERGE = frozenset({*_SUMS, "mul", *_MERGED_WITH})
 _RUN_ON_OPERANDS = frozenset("cond scan while shard_map checkpoint call".split())
 _MAX_SEARCH = 24
 
@@ -52,8 +53,10 @@ def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
     For a region, `constant_inputs` says which of its inputs XLA may find to be constants.
     """
     view = _View(tape, constant_inputs)
-    hidden = {x for op in tape.ops if _is_inexact(op) for x in view.at_risk(op)}
-    rounded = {x for op in tape.ops if _is_matching(op) for x in view.unrounded(op)}
+    arithmetic = [op for op in tape.ops if op.primitive.name in _MAY_MERGE and _is_inexact(op)]
+    hidden = {x for op in arithmetic for x in view.at_risk(op)}
+    matching = filter(_is_matching, tape.ops) if view.has_bfloat16 else ()
+    rounded = {x for op in matching for x in view.unrounded(op)}
     new: dict[Value, Value] = {}
     with Builder(tape.name, tape.inputs) as builder:
         for old in tape.ops:
@@ -121,6 +124,8 @@ class _View:
     def __init__(self, tape: Tape, constant_inputs: Flags | None) -> None:
         self._producers = {x: op for op in tape.ops for x in op.results}
         self._arguments = set(large_constants(tape))
+        dtypes = {x.type.dtype for x in (*tape.inputs, *self._producers)}
+        self.has_bfloat16 = DTYPES["bf16"] in dtypes
         self._is_region = constant_inputs is not None
         self._folded = set(chosen(tape.inputs, constant_inputs) if constant_inputs else ())
         for op in tape.ops:

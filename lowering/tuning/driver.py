@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from lowering.target import Target
 from lowering.tuning.graph import Graph
-from lowering.tuning.rules import Declined, Match, Proposal, Rewrite
+from lowering.tuning.rules import Declined, Match, Phase, Proposal, Rewrite
 from txpr.builder import Builder
 from txpr.passes.prune import prune
 from txpr.passes.rewrite import map_regions
@@ -54,7 +54,10 @@ def run_phase(
         return region if rewritten is region else prune(rewritten)
 
     rewritten = walked(tape)
-    return tape if rewritten is tape else simplify(rewritten)
+    if rewritten is tape:
+        return tape
+    # Simplifying is for the patterns of later phases. After the last one, XLA does as much.
+    return prune(rewritten) if rewrites[-1].phase is Phase.MEMORY else simplify(rewritten)
 
 
 def _has_root(rewrite: Rewrite, graph: Graph) -> bool:

@@ -9,7 +9,7 @@ from lowering.tuning.shapes import Spread, spread, spread_of
 from txpr.lists import at
 from txpr.primitive import Producers, Values
 from txpr.primitives.dot import free_axes
-from txpr.tape import Op
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import BOOL, FLOAT, Axes
 from txpr.values import Value, is_literal
 
@@ -83,19 +83,25 @@ def _passes_on(op: Op, is_from_outer: Callable[[Value], bool], producer: Produce
 
 def reduces_outer_product(graph: Graph) -> bool:
     """Whether a large outer product reaches a sum, a norm or a product with a vector."""
-    if not graph.target.has_thresholds:
-        return True
+    return not graph.target.has_thresholds or _reduces_outer_product(graph.tape)
+
+
+@cached_on_tape
+def _reduces_outer_product(tape: Tape) -> bool:
     found: set[Value] = set()
-    for op in graph.tape.ops:
+    broadcasts: dict[Value, Op] = {}
+    for op in tape.ops:
         name = op.primitive.name
         if found and not found.isdisjoint(op.operands):
             is_dot_with_vector = name == "dot_general" and vector_side(op) is not None
             if is_dot_with_vector or name in ("reduce_sum", "reduce_norm"):
                 return True
-            if _passes_on(op, found.__contains__, graph.producer):
+            if _passes_on(op, found.__contains__, broadcasts.get):
                 found.update(op.results)
-        elif name in ("dot_general", "mul") and _is_large_outer(op, graph.producer):
-            found.update(op.results)
+        elif name == "broadcast_in_dim":
+            broadcasts[op.results[0]] = op
+        elif name == "dot_general" or (name == "mul" and op.operands[0] in broadcasts):
+            found.update(op.results if _is_large_outer(op, broadcasts.get) else ())
     return False
 
 
