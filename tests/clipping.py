@@ -80,6 +80,16 @@ def _clip_flat(px, xp, leaves, norm):
     return unravel(vector / xp.maximum(norm / LIMIT, 1))
 
 
+def _clip_by_slices(px, xp, leaves, norm):
+    """Joined in two stages, as JAX joins many arrays."""
+    halves = [_flat(px, leaves[:2]), _flat(px, leaves[2:])]
+    vector = xp.concatenate(halves) / xp.maximum(norm / LIMIT, 1)
+    stops = np.cumsum([g.size for g in leaves]).tolist()
+    return [
+        vector[stop - g.size : stop].reshape(g.shape) for g, stop in zip(leaves, stops, strict=True)
+    ]
+
+
 # Each scales the leaves of one example's gradient.
 CLIPS = {
     "divide": _each(lambda px, xp, g, norm: g / xp.maximum(norm / LIMIT, 1)),
@@ -92,6 +102,7 @@ CLIPS = {
         norm > LIMIT, lambda: [g * (LIMIT / norm) for g in leaves], lambda: leaves
     ),
     "flat": _clip_flat,
+    "slices": _clip_by_slices,
     "left flat": lambda px, xp, leaves, norm: [_flat(px, leaves) / xp.maximum(norm / LIMIT, 1)],
 }
 

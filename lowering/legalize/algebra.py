@@ -60,15 +60,15 @@ def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
     new: dict[Value, Value] = {}
     with Builder(tape.name, tape.inputs) as builder:
         for old in tape.ops:
-            op, builder.source = old, old.source
+            op, name, builder.source = old, old.primitive.name, old.source
             if not new.keys().isdisjoint(op.operands):
                 op = op._replace(operands=tuple([new.get(x, x) for x in op.operands]))
             if op.regions:
                 op = op._replace(regions=tuple(view.guarded_regions(old)))
-            elif op.name == "div" and _is_inexact(op) and view.would_invert(old.operands[1]):
+            elif name == "div" and _is_inexact(op) and view.would_invert(old.operands[1]):
                 x, y = op.operands
                 op = op._replace(operands=(x, select(x.differs(x), x, y)))
-            elif op.name in _SUMS and _is_inexact(op) and view.would_merge_constants(old):
+            elif name in _SUMS and _is_inexact(op) and view.would_merge_constants(old):
                 pairs = zip(old.operands, op.operands, strict=True)
                 terms = [y if view.is_constant(x) else _hidden(y) for x, y in pairs]
                 op = op._replace(operands=tuple(terms))
@@ -97,7 +97,7 @@ def _is_inexact(op: Op) -> bool:
 
 def _is_transparent(op: Op) -> bool:
     """Whether XLA's patterns see through `op`, or it moves `op` out of their way."""
-    return op.primitive.is_view or op.name in ("rev", "slice", "neg")
+    return op.primitive.is_view or op.primitive.name in ("rev", "slice", "neg")
 
 
 def _converts_or_moves(op: Op) -> bool:
@@ -200,23 +200,24 @@ class _View:
 
     def at_risk(self, op: Op) -> Iterator[Value]:
         """The values whose making XLA might merge with `op`, to its harm."""
-        if op.name in _SUMS:
+        name = op.primitive.name
+        if name in _SUMS:
             for x, other in (op.operands, op.operands[::-1]):
-                is_difference = op.name == "sub" or self._is_negated(other)
+                is_difference = name == "sub" or self._is_negated(other)
                 if is_difference and self._is_taken_from(other, x):
                     yield from self._products_in(x)
                 if (maker := self._maker(x)) and _is_scattered_sum(maker):
                     yield from maker.results
-        if op.name in ("mul", "div"):
+        if name in ("mul", "div"):
             for x, other in (op.operands, op.operands[::-1]):
                 maker = self._maker(x)
                 if maker is None or maker.name != "mul" or not self._has_constant(maker):
                     continue
                 if any(map(self._is_extreme, (other, *maker.operands))):
                     yield from maker.results
-        if op.name in _MERGED_WITH:
+        if name in _MERGED_WITH:
             maker = self._maker(op.operands[0])
-            if maker and maker.name == _MERGED_WITH[op.name]:
+            if maker and maker.name == _MERGED_WITH[name]:
                 yield from maker.results
 
     def unrounded(self, op: Op) -> Iterator[Value]:

@@ -70,7 +70,9 @@ def _piece(
     The piece does earlier links again, as XLA's fusion would have. Handing their results over
     instead would take a kernel for each residual of a gradient.
     """
-    found = {i for i in own if (ops[i].regions or ops[i].primitive.has_effect) and ops[i].has_effects}
+    found = {
+        i for i in own if (ops[i].regions or ops[i].primitive.has_effect) and ops[i].has_effects
+    }
     pending = [*results, *(x for i in sorted(found) for x in ops[i].operands)]
     inputs: dict[Value, None] = {}
     start, repeats_left = own.start, _MAX_REPEATED * _PIECE

@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from lowering.target import Target
 from lowering.tuning.graph import Graph
-from lowering.tuning.rules import Declined, Match, Phase, Proposal, Rewrite
+from lowering.tuning.rules import Declined, Match, Proposal, Rewrite
 from txpr.builder import Builder
 from txpr.passes.prune import prune
 from txpr.passes.rewrite import map_regions
-from txpr.passes.simplify import simplify
+from txpr.passes.rewrite import rewrite as rewrite_each
+from txpr.passes.simplify import simplifier, simplify
+from txpr.primitive import Producers, Values
 from txpr.source import Source
 from txpr.tape import Op, Tape, cached_on_tape
 
@@ -18,6 +20,9 @@ from txpr.tape import Op, Tape, cached_on_tape
 _MAX_DEPTH = 16
 
 Verdict: TypeAlias = Literal["applied", "illegal", "unprofitable"]
+
+# Rewrites, each with its place in its phase.
+_Numbered: TypeAlias = list[tuple[int, Rewrite]]
 
 
 class Decision(NamedTuple):
@@ -38,26 +43,18 @@ def run_phase(
     def walked(tape: Tape, enclosing: Op | None = None) -> Tape:
         if _has_regions(tape):
             ops = [
-                map_regions(op, functools.partial(in_region, op)) if op.regions else op
+                map_regions(op, functools.partial(walked, enclosing=op)) if op.regions else op
                 for op in tape.ops
             ]
             if any(new is not old for new, old in zip(ops, tape.ops, strict=True)):
-                tape = Tape(tape.name, tape.inputs, ops, tape.outputs)
+                tape = prune(Tape(tape.name, tape.inputs, ops, tape.outputs))
         graph = Graph(tape, target, enclosing)
         if not any(_has_root(x, graph) and _may_apply(x, graph) for x in rewrites):
             return tape
         # One whose root is not on the tape may still find it in the replacement of another.
-        return _Walk(graph, [x for x in rewrites if _may_apply(x, graph)], log).run()
+        return _Walk(graph, tuple(x for x in rewrites if _may_apply(x, graph)), log).run()
 
-    def in_region(op: Op, region: Tape) -> Tape:
-        rewritten = walked(region, op)
-        return region if rewritten is region else prune(rewritten)
-
-    rewritten = walked(tape)
-    if rewritten is tape:
-        return tape
-    # Simplifying is for the patterns of later phases. After the last one, XLA does as much.
-    return prune(rewritten) if rewrites[-1].phase is Phase.MEMORY else simplify(rewritten)
+    return walked(tape)
 
 
 def _has_root(rewrite: Rewrite, graph: Graph) -> bool:
@@ -73,48 +70,78 @@ def _has_regions(tape: Tape) -> bool:
     return any(op.regions for op in tape.ops)
 
 
-class _Walk:
-    """One walk over one tape, whose regions are done. It leaves dead operations behind."""
+def _simplified(tape: Tape, before: Tape) -> Tape:
+    """`simplify(tape)`, which passes over what it shares with the simplified tape `before`.
 
-    def __init__(self, graph: Graph, rewrites: list[Rewrite], log: list[Decision] | None) -> None:
+    Such an operation is looked at only if a new one may repeat it: if they have an operand in
+    common, or if it is a view, since views of views merge.
+    """
+    tape, old, rule = prune(tape), set(map(id, before.ops)), simplifier()
+    read = {x for op in tape.ops if id(op) not in old for x in op.operands}
+
+    def if_changed(op: Op, operands: Values, producer: Producers) -> Values | None:
+        is_settled = id(op) in old and not op.primitive.is_view and read.isdisjoint(operands)
+        return None if is_settled else rule(op, operands, producer)
+
+    return rewrite_each(tape, if_changed, lambda region: region)
+
+
+@functools.cache
+def _indexed(rewrites: tuple[Rewrite, ...]) -> tuple[dict[str, _Numbered], _Numbered]:
+    """The rewrites to try on each primitive that is a root, and those to try on all others."""
+
+    def for_primitive(name: str | None) -> _Numbered:
+        numbered = enumerate(rewrites)
+        return [(i, x) for i, x in numbered if x.root.names is None or name in x.root.names]
+
+    roots = {name for x in rewrites for name in x.root.names or ()}
+    return {name: for_primitive(name) for name in roots}, for_primitive(None)
+
+
+class _Walk:
+    """One walk over one tape, whose regions are done."""
+
+    def __init__(
+        self, graph: Graph, rewrites: tuple[Rewrite, ...], log: list[Decision] | None
+    ) -> None:
         self._graph, self._log = graph, log
         self._ops: list[Op] = []
         self._has_changed = False
-        # The rewrites for each root primitive, and for all others, with their places in the phase.
-        numbered = list(enumerate(rewrites))
-        self._for_others = [(i, x) for i, x in numbered if x.root.names is None]
-        self._by_root = {
-            name: [(i, x) for i, x in numbered if x.root.names is None or name in x.root.names]
-            for rewrite in rewrites
-            for name in rewrite.root.names or ()
-        }
+        self._by_root, self._for_others = _indexed(rewrites)
 
     def run(self) -> Tape:
-        tape = self._graph.tape
+        graph, tape = self._graph, self._graph.tape
+        replaced, offered = graph.replacements.keys(), self._by_root
         for op in tape.ops:
-            self._visit(op, first=0, depth=0)
+            if replaced and not replaced.isdisjoint(op.operands):
+                op = graph.updated(op)
+            if self._for_others or op.primitive.name in offered:
+                self._offer(op, first=0, depth=0)
+            else:
+                self._ops.append(op)
         if not self._has_changed:
             return tape
-        return Tape(tape.name, tape.inputs, self._ops, map(self._graph.current, tape.outputs))
+        return _simplified(
+            Tape(tape.name, tape.inputs, self._ops, map(graph.current, tape.outputs)), tape
+        )
 
-    def _visit(self, op: Op, first: int, depth: int) -> None:
+    def _offer(self, op: Op, first: int, depth: int) -> None:
         """Keep `op`, or what one of the rewrites from the place `first` on replaces it by."""
         graph = self._graph
-        if self._has_changed:
-            op = graph.updated(op)
         for place, rewrite in self._by_root.get(op.primitive.name, self._for_others):
             if place < first or (proposal := self._accepted(rewrite, op)) is None:
                 continue
             with Builder(graph.tape.name) as builder:
                 builder.source = op.source
                 results = proposal.record()
-            graph.replace(op, builder.ops, results)
+            made = [map_regions(x, simplify) if x.regions else x for x in builder.ops]
+            graph.replace(op, made, results)
             self._has_changed = True
-            for new in builder.ops:
+            for new in map(graph.updated, made):
                 if depth < _MAX_DEPTH and graph.is_needed(new):
-                    self._visit(new, 0 if rewrite.repeats else place + 1, depth + 1)
+                    self._offer(new, 0 if rewrite.repeats else place + 1, depth + 1)
                 else:
-                    self._ops.append(graph.updated(new))
+                    self._ops.append(new)
             return
         self._ops.append(op)
 

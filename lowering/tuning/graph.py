@@ -1,6 +1,7 @@
 """A tape while it is being rewritten: what makes each value, and how often each is read."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
@@ -16,7 +17,7 @@ T = TypeVar("T")
 @cached_on_tape
 def use_counts(tape: Tape) -> Counter[Value]:
     """How often each value is an operand or an output of `tape`."""
-    return Counter([*(x for op in tape.ops for x in op.operands), *tape.outputs])
+    return Counter(itertools.chain(*[op.operands for op in tape.ops], tape.outputs))
 
 
 @cached_on_tape
@@ -32,7 +33,9 @@ class Graph:
 
     def __init__(self, tape: Tape, target: Target, enclosing: Op | None = None) -> None:
         self.tape, self.target, self.enclosing = tape, target, enclosing
-        self._replacements: dict[Value, Value] = {}
+        self.replacements: dict[Value, Value] = {}
+        # The uses of all results of an operation together, by its first result.
+        self._reads: dict[Value, int] = {}
         self._surveys: dict[object, object] = {}
 
     @functools.cached_property
@@ -57,8 +60,8 @@ class Graph:
 
     def current(self, x: Value) -> Value:
         """What has taken the place of `x`, or else `x`."""
-        while x in self._replacements:
-            x = self._replacements[x]
+        while x in self.replacements:
+            x = self.replacements[x]
         return x
 
     def survey(self, analyse: Callable[["Graph"], T]) -> T:
@@ -69,7 +72,7 @@ class Graph:
 
     def updated(self, op: Op) -> Op:
         """`op`, reading the values that have replaced its operands."""
-        if self._replacements.keys().isdisjoint(op.operands):
+        if self.replacements.keys().isdisjoint(op.operands):
             return op
         operands = tuple([self.current(x) for x in op.operands])
         op = Op(op.primitive, operands, op.params, op.regions, op.results, op.source)
@@ -82,6 +85,8 @@ class Graph:
         moved = [
             (new, self._uses.pop(old, 0)) for old, new in zip(op.results, results, strict=True)
         ]
+        if op.results:
+            self._reads.pop(op.results[0], None)
         for new in made:
             self._producers.update(dict.fromkeys(new.results, new))
             if new.has_effects:
@@ -89,17 +94,24 @@ class Graph:
         self._count(moved)
         self._count([(x, -1) for x in op.operands])
         pairs = zip(op.results, results, strict=True)
-        self._replacements.update((old, new) for old, new in pairs if old is not new)
+        self.replacements.update((old, new) for old, new in pairs if old is not new)
 
     def is_needed(self, op: Op) -> bool:
-        return any(self._uses[x] for x in op.results) or op.has_effects
+        return (bool(op.results) and self._reads_of(op) > 0) or op.has_effects
+
+    def _reads_of(self, op: Op) -> int:
+        first = op.results[0]
+        if first not in self._reads:
+            self._reads[first] = sum([self._uses.get(x, 0) for x in op.results])
+        return self._reads[first]
 
     def _count(self, changes: list[tuple[Value, int]]) -> None:
         """Add to use counts. An operation counts as reading its operands while it is needed."""
         while changes:
             x, change = changes.pop()
-            op = self.producer(x := self.current(x))
-            was_needed = op is not None and self.is_needed(op)
+            if (op := self._producers.get(x := self.current(x))) is not None:
+                before = self._reads_of(op)
+                after = self._reads[op.results[0]] = before + change
+                if (before > 0) != (after > 0) and not op.has_effects:
+                    changes += [(y, 1 if after > 0 else -1) for y in op.operands]
             self._uses[x] += change
-            if op is not None and self.is_needed(op) != was_needed:
-                changes += [(y, -1 if was_needed else 1) for y in op.operands]

@@ -115,13 +115,14 @@ def test_use_counts_stay_those_of_the_rewritten_tape(seed, monkeypatch):
     walks = []
 
     def run(walk, run=_Walk.run):
-        walks.append((walk._graph, run(walk)))
-        return walks[-1][1]
+        walks.append((walk._graph, walk._ops))
+        return run(walk)
 
     monkeypatch.setattr(_Walk, "run", run)
     prepare(program_and_tape(seed)[1], NO_THRESHOLDS)
     assert walks
-    for graph, tape in walks:
+    for graph, ops in walks:
+        tape = txpr.Tape("walked", graph.tape.inputs, ops, map(graph.current, graph.tape.outputs))
         live = txpr.Tape(tape.name, tape.inputs, filter(graph.is_needed, tape.ops), tape.outputs)
         assert len(live.ops) == len(prune(tape).ops)
         values = [*tape.inputs, *(x for op in tape.ops for x in op.results)]

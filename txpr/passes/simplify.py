@@ -6,7 +6,7 @@ Each primitive knows its own identities. This pass applies them, and computes no
 from collections.abc import Hashable
 
 from txpr.passes.prune import prune
-from txpr.passes.rewrite import rewrite
+from txpr.passes.rewrite import Rewrite, rewrite
 from txpr.primitive import Producers, Values
 from txpr.tape import Op, Tape, cached_on_tape
 from txpr.values import Literal
@@ -15,6 +15,11 @@ from txpr.values import Literal
 @cached_on_tape
 def simplify(tape: Tape) -> Tape:
     """`tape` without dead code, repeated operations, and those that their primitives can fold."""
+    return rewrite(prune(tape), simplifier(), simplify)
+
+
+def simplifier() -> Rewrite:
+    """The rule of `simplify`, for one tape. It remembers the operations that it is offered."""
     computed: dict[Hashable, Values] = {}
 
     def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
@@ -31,4 +36,4 @@ def simplify(tape: Tape) -> Tape:
             computed[key] = op.results if results is None else results
         return results
 
-    return rewrite(prune(tape), rule, simplify)
+    return rule

@@ -5,6 +5,7 @@ takes one operation past one broadcast, reshape, transposition or concatenation,
 it makes. That is hardly faster in itself, so these run only where `outer_product` may gain by them.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Callable
@@ -206,8 +207,19 @@ def part_of_concatenation(match: Match) -> Outcome:
         wanted = [(op.params["starts"][axis], op.params["stops"][axis])]
         is_whole = without(op.results[0].shape, [axis]) == without(shape, [axis])
         is_along = is_whole and set(op.params["strides"]) == {1}
-    parts = dict(zip(_spans(joined), joined.operands, strict=True))
-    if not is_along or not all(span in parts for span in wanted):
+    known = match.graph.survey(_starts_of_parts)
+    if joined.results[0] not in known:  # once, as each of many parts has a slice of its own
+        known[joined.results[0]] = [start for start, _ in _spans(joined)]
+    starts, pieces = known[joined.results[0]], []
+    for start, stop in wanted:
+        i = bisect.bisect(starts, start) - 1
+        pieces.append((joined.operands[i], start - starts[i], stop - starts[i]))
+    if not is_along or any(stop > part.shape[axis] for part, _, stop in pieces):
         return None
     objection = unless_from_outer_product(joined.results, match.graph)
-    return Proposal(lambda: [parts[span] for span in wanted], objection)
+    return Proposal(lambda: [slice_axis(*piece, axis) for piece in pieces], objection)
+
+
+def _starts_of_parts(graph: Graph) -> dict[Value, list[int]]:
+    """Where a walk notes, for each concatenation that is sliced, where its operands start."""
+    return {}

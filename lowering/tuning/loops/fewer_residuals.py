@@ -6,11 +6,11 @@ make and those that the second loop reads.
 """
 
 import math
-from collections import Counter, defaultdict, deque
-from collections.abc import Hashable
+from collections import Counter, defaultdict
 
 from lowering.tuning.graph import Graph, use_counts
 from lowering.tuning.loops.body import Body
+from lowering.tuning.loops.minimum_cut import Edges, sink_side
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import Builder, bind, current
@@ -25,7 +25,7 @@ _GATES = frozenset({"tanh", "logistic", "sech_squared"})
 _ROUNDED = _GATES.union("add sub mul integer_pow convert_element_type".split())
 # Beside its bytes, each stack costs a kernel in each step.
 _BYTES_PER_STACK = 2**10
-# The time to find a minimum cut grows faster than the body does.
+# At worst, the time to find a minimum cut grows faster than the body does.
 _MAX_OPS = 5000
 
 
@@ -80,19 +80,24 @@ def _relinked(first: Op, second: Op, graph: Graph) -> tuple[Op, Op]:
     longer = _with_gates_stored(longer, set(added))
     first = first._replace(regions=(longer,), results=(*first.results, *added.values()))
 
-    redo = Tape("redo", [*body.shared, *body.xs, *saved], redone, read.values())
+    # The second loop takes those inputs of the first that it reads, and the saved stacks.
+    needed = {*read.values(), *(x for op in redone for x in op.operands)}
+    outer_shared, _, outer_xs = body.loop.inputs(first.operands)
+    shared = {x: y for x, y in zip(body.shared, outer_shared, strict=True) if x in needed}
+    xs = {x: y for x, y in zip(body.xs, outer_xs, strict=True) if x in needed}
+    xs.update(zip(saved, map((stacks | added).__getitem__, saved), strict=True))
+    redo = Tape("redo", [*shared, *xs], redone, read.values())
     kept = {x: stack for x, stack in zip(inputs[2], operands[2], strict=True) if x not in read}
-    shared, others = ([Value(x.type) for x in group] for group in (body.shared, (*body.xs, *saved)))
-    with Builder(reader.body.name, [*shared, *inputs[0], *inputs[1], *kept, *others]) as builder:
-        again = dict(zip(read, builder.replay(redo, [*shared, *others]), strict=True))
+    new_shared, new_xs = ([Value(x.type) for x in group] for group in (shared, xs))
+    with Builder(
+        reader.body.name, [*new_shared, *inputs[0], *inputs[1], *kept, *new_xs]
+    ) as builder:
+        again = dict(zip(read, builder.replay(redo, [*new_shared, *new_xs]), strict=True))
         shorter = builder.finish(
             builder.replay(reader.body, [again.get(x, x) for x in reader.body.inputs])
         )
-    outer_shared, _, outer_xs = body.loop.inputs(first.operands)
-    xs = [*kept.values(), *outer_xs, *map((stacks | added).__getitem__, saved)]
-    return first, reader.like(
-        shorter, [*outer_shared, *operands[0]], operands[1], xs, second.results
-    )
+    all_shared, all_xs = [*shared.values(), *operands[0]], [*kept.values(), *xs.values()]
+    return first, reader.like(shorter, all_shared, operands[1], all_xs, second.results)
 
 
 def _with_gates_stored(body: Tape, saved: set[Value]) -> Tape:
@@ -119,19 +124,17 @@ def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[V
         return op.operands if op and _is_redone(op) and x not in compared else None
 
     # Each value is an edge from its start to its end, as wide as its stack.
-    widths: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+    into: Edges = defaultdict(dict)
     pending, seen = list(wanted), set(wanted)
     while pending:
         x = pending.pop()
-        widths[x, "start"][x, "end"] = 0 if x in free else x.type.nbytes + _BYTES_PER_STACK
+        into[x, "end"][x, "start"] = 0 if x in free else x.type.nbytes + _BYTES_PER_STACK
         sources = made_from(x)
         for source in ["source"] if sources is None else [(y, "end") for y in sources]:
-            widths[source][x, "start"] = math.inf
+            into[x, "start"][source] = math.inf
         pending.extend(y for y in dict.fromkeys(sources or ()) if y not in seen)
         seen.update(sources or ())
-    for x in wanted:
-        widths[x, "end"]["sink"] = math.inf
-    beyond = _sink_side(widths)
+    beyond = sink_side(into, "source", [(x, "end") for x in wanted])
 
     saved: list[Value] = []
     redone: set[Value] = set()
@@ -167,32 +170,3 @@ def _compared(body: Body) -> set[Value]:
         elif op.primitive.is_comparison or (is_reached and _is_redone(op)):
             reaching.update(x for x in op.operands if x.type.is_inexact)
     return rounded
-
-
-def _sink_side(widths: defaultdict[Hashable, dict[Hashable, float]]) -> set[Hashable]:
-    """The nodes after the minimum cut that lies nearest to the sink, by augmenting paths."""
-    # Searching from the sink, so the edges are kept by their heads.
-    into: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
-    for tail, edges in widths.items():
-        for head, width in edges.items():
-            into[head][tail] = width
-    while True:
-        toward: dict[Hashable, Hashable] = {"sink": None}
-        queue: deque[Hashable] = deque(toward)
-        while queue and "source" not in toward:
-            head = queue.popleft()
-            for tail, width in into[head].items():
-                if width > 0 and tail not in toward:
-                    toward[tail] = head
-                    queue.append(tail)
-        if "source" not in toward:
-            return set(toward)
-        path: list[tuple[Hashable, Hashable]] = []
-        tail = "source"
-        while toward[tail] is not None:
-            path.append((tail, toward[tail]))
-            tail = toward[tail]
-        flow = min(into[head][tail] for tail, head in path)
-        for tail, head in path:
-            into[head][tail] -= flow
-            into[tail][head] = into[tail].get(head, 0) + flow

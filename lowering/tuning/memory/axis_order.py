@@ -44,8 +44,8 @@ _MIN_PAIRS, _MIN_GROWTH = costs.KERNEL // 4, 8
 
 
 def _has_work(graph: Graph) -> bool:
-    has_rows = (_has_short_rows(op, graph.target) for op in graph.tape.ops)
-    return graph.has("conv") or (graph.has("broadcast_in_dim") and any(has_rows))
+    copies = (op for op in graph.tape.ops if op.primitive.is_expansion)
+    return graph.has("conv") or any(_has_short_rows(op, graph.target) for op in copies)
 
 
 @rewrite(any_op(), Phase.LAYOUT, on_mesh=True, when=_has_work)

@@ -104,7 +104,7 @@ class _Plan:
             if x not in self._fused:
                 continue
             readers = self._readers.setdefault(x, {})
-            if all(x.shape == y.shape for y in op.results) and not op.primitive.is_movement:
+            if not op.primitive.is_movement and x.type.shape == op.results[0].type.shape:
                 readers.update(asked)
             else:
                 readers[number, position] = int(sum(asked.values()) * _share(op, position))
