@@ -34,14 +34,9 @@ from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array
 from plax._core.dtypes import float0
 from plax._sharding.devices import (
-    block_until_ready,
     default_backend,
     device_count,
-    device_get,
-    device_put,
     devices,
-    effects_barrier,
-    from_numpy,
     local_device_count,
     local_devices,
     process_count,
@@ -55,6 +50,13 @@ from plax._sharding.shards import (
     make_array_from_callback,
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
+)
+from plax._sharding.transfers import (
+    block_until_ready,
+    device_get,
+    device_put,
+    effects_barrier,
+    from_numpy,
 )
 from plax._sharding.typeof import typeof
 from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from lowering.runtime import client
 from lowering.runtime.distributed.membership import JOIN_SECONDS, SILENCE_SECONDS, membership
 from plax._base.tracebacks import public
-from plax._core.coercion import as_int, as_ints, check_choice
+from plax._core.static_arguments import as_int, as_ints, check_choice
 from plax.errors import ArgumentError
 
 __all__ = ["initialize", "is_initialized", "shutdown"]

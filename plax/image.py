@@ -12,10 +12,11 @@ from plax import lax
 from plax import numpy as xp
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axes, as_ints, check_choice
+from plax._core.coercion import as_array
 from plax._core.half_precision import rounded, widened
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, promote
+from plax._core.static_arguments import as_axes, as_ints, check_choice
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import DType, Shape, accumulator, real_dtype
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_arrays, as_int
+from plax._core.coercion import as_arrays
 from plax._core.concrete import value_of
 from plax._core.operation import operation
+from plax._core.static_arguments import as_int
 from plax._sharding.keywords import placed
 from plax.errors import ShapeError
 from plax.numpy._filled import full

@@ -8,8 +8,8 @@ from lowering.runtime.formats import Format, without_layout
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
-from plax._core.coercion import as_ints
 from plax._core.dtypes import as_dtype, float0, names_float0
+from plax._core.static_arguments import as_ints
 from plax.errors import ShapeError, ShardingError
 from txpr.types import BOOL, INEXACT, KINDS, ArrayType, DType, Shape
 

@@ -4,7 +4,6 @@ They are always copied, and they narrow to 32 bits unless the same operation or 
 plax array of their sort, floating or integer.
 """
 
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,8 +12,8 @@ import numpy as np
 from plax._base.options import options
 from plax._core.array import Array, from_host
 from plax._core.dtypes import PYTHON_KINDS, WIDE, as_dtype, is_wide, of_kind
-from plax.errors import ArgumentError, AxisError, Error, IntegerOverflowError
-from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, Axes, DType, NDArray, Shape, bounds
+from plax.errors import ArgumentError, IntegerOverflowError
+from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, DType, NDArray, Shape, bounds
 from txpr.values import Literal
 
 _PLAIN = (float, int, np.ndarray, type)
@@ -112,45 +111,3 @@ def _does_not_fit(number: complex, dtype: DType) -> IntegerOverflowError:
         f"the integer {number} does not fit in {dtype}.\n"
         "Ask for a wider dtype with dtype=, astype or plax.from_numpy."
     )
-
-
-def as_int(value: Any, name: str) -> int:
-    try:
-        return operator.index(value)
-    except Error:
-        raise
-    except TypeError:
-        raise ArgumentError(f"{name}: expected an integer, got {value!r:.60}.") from None
-
-
-def as_ints(values: Any, name: str) -> tuple[int, ...]:
-    """A shape or a list of axes, for which one integer may stand."""
-    if type(values) is int:
-        return (values,)
-    is_many = values.ndim > 0 if hasattr(values, "ndim") else isinstance(values, Iterable)
-    return tuple([as_int(value, name) for value in (values if is_many else [values])])
-
-
-def as_axis(axis: Any, rank: int, name: str) -> int:
-    """An axis counted from 0, where a negative one counts from the end."""
-    position = as_int(axis, name)
-    if not -rank <= position < rank:
-        raise AxisError(f"{name}: axis {axis} is out of range for an array with {rank} axes.")
-    return position % rank
-
-
-def as_axes(axes: Any, rank: int, name: str) -> Axes:
-    """Distinct axes, where None stands for all."""
-    if axes is None:
-        return tuple(range(rank))
-    positions = tuple([as_axis(axis, rank, name) for axis in as_ints(axes, name)])
-    if len(set(positions)) < len(positions):
-        raise AxisError(f"{name}: an axis is repeated in {axes}.")
-    return positions
-
-
-def check_choice(name: str, keyword: str, given: Any, choices: Sequence[Any]) -> None:
-    if given not in choices:
-        raise ArgumentError(
-            f"{name}: {keyword} cannot be {given!r}.\nUse one of {', '.join(map(repr, choices))}."
-        )

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_int, as_ints
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply, apply_all
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_int, as_ints
 from plax._linalg.matrices import as_matrix, check_system, conjugate, solved, symmetrized, widened
 from plax.errors import ArgumentError
 from txpr.primitives.checks import check_indices

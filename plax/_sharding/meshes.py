@@ -13,8 +13,8 @@ from lowering.runtime.client import Device, default_device
 from lowering.runtime.mesh import AxisType, Mesh
 from plax._base.options import options
 from plax._base.tracebacks import public
-from plax._core.coercion import as_ints
 from plax._core.named_axes import manual_axis_names
+from plax._core.static_arguments import as_ints
 from plax.errors import ShardingError
 
 

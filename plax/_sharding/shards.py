@@ -16,9 +16,10 @@ from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of
 from plax._core.buffers import check_usable, to_buffer, to_host
-from plax._core.coercion import as_array, as_ints
+from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.promotion import as_array_of
+from plax._core.static_arguments import as_ints
 from plax._sharding.constraints import as_placement, for_each_leaf, moved
 from plax.errors import ShardingError
 from txpr.mesh import block_type

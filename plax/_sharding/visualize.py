@@ -9,7 +9,7 @@ from typing import Any
 from lowering.runtime.sharding import Sharding
 from plax._base.tracebacks import public
 from plax._core.array import Array, is_traced
-from plax._core.coercion import as_ints
+from plax._core.static_arguments import as_ints
 from plax._sharding.inference import inferred_sharding
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import Shape

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from plax._core.coercion import as_ints
+from plax._core.static_arguments import as_ints
 from plax._staging.functions import POSITIONAL, name_of, parameters_of
 from plax.errors import ArgumentError
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowering.runtime.pytrees import registry
 from plax._core.array import Array
-from plax._core.coercion import as_int
+from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError, ShapeError
 
 

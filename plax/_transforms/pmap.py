@@ -12,9 +12,10 @@ from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array, is_traced, placement_of
-from plax._core.coercion import as_array, as_ints
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.named_axes import axis_name_of, manual_axis_names
+from plax._core.static_arguments import as_ints
 from plax._sharding import devices as platforms
 from plax._sharding.constraints import constrained, moved
 from plax._staging.functions import check_callable, leaf_names, wrapping

@@ -10,10 +10,10 @@ from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
 from plax._base.tracebacks import public
 from plax._core.array import Array
-from plax._core.coercion import as_int
 from plax._core.dispatch import apply
 from plax._core.named_axes import axis_name_of, bind_axes
 from plax._core.promotion import broadcast
+from plax._core.static_arguments import as_int
 from plax._core.trace import Trace
 from plax._core.trace_state import Axis, Kind
 from plax._staging.arguments import enter_leaves

@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 from plax import lax, nn, random
 from plax import numpy as xp
 from plax._core.abstract import ShapeDtypeStruct
-from plax._core.coercion import as_axes
+from plax._core.static_arguments import as_axes
 from plax._transforms.jit.inspection import eval_shape
 from plax.errors import ArgumentError
 from plax.nn import elu, gelu, leaky_relu, log_softmax, relu, selu, sigmoid, softmax, softplus

@@ -9,12 +9,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from plax._core.array import Array
-from plax._core.coercion import as_array, as_axis, as_ints
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.dtypes import PYTHON_KINDS, default
 from plax._core.named_axes import look_up, made_varying, pairs
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_axis, as_ints
 from plax.errors import ArgumentError, ShardingError
 from plax.lax._reductions import reduce_prod
 from plax.lax._shapes import reshape, transpose

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int, as_ints
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
+from plax._core.static_arguments import as_int, as_ints
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._conv_layout import (

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from plax._core.coercion import as_ints
 from plax._core.operation import operation
+from plax._core.static_arguments import as_ints
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._padding import Padding, as_edges, per_axis
 from txpr.lists import at, inverse

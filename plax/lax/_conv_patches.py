@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike, with_weakness
-from plax._core.coercion import as_array, as_ints
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply_composition
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_ints
 from plax.errors import ShapeError
 from plax.lax._conv import Sizes
 from plax.lax._conv_layout import ConvGeneralDilatedDimensionNumbers, conv_dimension_numbers

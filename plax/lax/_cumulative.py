@@ -8,10 +8,11 @@ from typing import Any
 from lowering.runtime.pytrees import registry
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_arrays, as_axis
+from plax._core.coercion import as_array, as_arrays
 from plax._core.dispatch import apply
 from plax._core.operation import operation
 from plax._core.promotion import adopt
+from plax._core.static_arguments import as_axis
 from plax._staging.functions import check_callable
 from plax._staging.tree_errors import described
 from plax.errors import ArgumentError, ShapeError

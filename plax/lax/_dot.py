@@ -10,11 +10,12 @@ import numpy as np
 
 from plax._base.precision import Precision, PrecisionLike, as_precision
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_ints, from_number
+from plax._core.coercion import from_number
 from plax._core.dispatch import apply
 from plax._core.dtypes import DTypeLike, as_dtype, is_wide, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import cast, promote
+from plax._core.static_arguments import as_ints
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding, of_one_dtype

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from plax._core.array import Array, ArrayLike, is_traced
-from plax._core.coercion import as_array, as_int
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.promotion import as_array_of, cast, converted
+from plax._core.static_arguments import as_int
 from plax._core.trace import current_context
 from plax.errors import ArgumentError
 from plax.lax._operands import elementwise_operands, of_one_dtype, of_one_shape

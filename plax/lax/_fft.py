@@ -6,11 +6,12 @@ import enum
 from collections.abc import Sequence
 
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_ints
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.dtypes import is_wide, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_ints
 from plax.errors import ArgumentError, DTypeError
 
 __all__ = ["FftType", "fft"]

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axis, as_int, as_ints
+from plax._core.coercion import as_array
 from plax._core.operation import operation
+from plax._core.static_arguments import as_axis, as_int, as_ints
 from plax.errors import IndexingError
 from plax.lax._indexing import dynamic_slice, dynamic_update_slice
 from plax.lax._operands import of_one_dtype

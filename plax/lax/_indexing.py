@@ -10,11 +10,12 @@ import numpy as np
 
 from plax._core.array import Array, ArrayLike, with_weakness
 from plax._core.checks import check_in_range, checks_indices
-from plax._core.coercion import as_array, as_arrays, as_axes, as_ints, from_number
+from plax._core.coercion import as_array, as_arrays, from_number
 from plax._core.dispatch import apply, apply_composition
 from plax._core.dtypes import of_kind
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, converted
+from plax._core.static_arguments import as_axes, as_ints
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._elementwise import select
 from plax.lax._operands import of_one_dtype

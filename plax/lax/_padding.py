@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from plax._core.coercion import as_ints
 from plax._core.operation import operation
+from plax._core.static_arguments import as_ints
 from plax.errors import ArgumentError
 from txpr.primitives.conv import Edges
 from txpr.primitives.sliding import check_positive, dilated

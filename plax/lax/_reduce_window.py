@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax._core.array import from_literal
-from plax._core.coercion import as_ints
 from plax._core.dispatch import apply
 from plax._core.operation import operation
+from plax._core.static_arguments import as_ints
 from plax.lax._padding import Padding, as_edges, per_axis
 from plax.lax._reducer import Reducer
 from txpr.primitives import slicing

@@ -9,10 +9,11 @@ import numpy as np
 from lowering.runtime.pytrees import registry
 from plax._core.array import Array, is_traced, with_weakness
 from plax._core.buffers import to_host
-from plax._core.coercion import as_arrays, as_ints
+from plax._core.coercion import as_arrays
 from plax._core.dispatch import apply, apply_composition
 from plax._core.operation import operation
 from plax._core.promotion import adopt, broadcast
+from plax._core.static_arguments import as_ints
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._sharding.keywords import placed

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plax._core.array import Array, ArrayLike, with_weakness
-from plax._core.coercion import as_array, as_int, as_ints
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
+from plax._core.static_arguments import as_int, as_ints
 from plax._sharding.keywords import placed
 from plax.lax._operands import OutSharding
 from plax.lax._shapes import reshape

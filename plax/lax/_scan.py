@@ -8,8 +8,8 @@ from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
-from plax._core.coercion import as_int
 from plax._core.promotion import promote
+from plax._core.static_arguments import as_int
 from plax._core.trace import Trace
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import check_callable, leaf_names, wrapping

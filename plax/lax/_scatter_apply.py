@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_ints
+from plax._core.coercion import as_array
 from plax._core.concrete import known_value
 from plax._core.operation import operation
 from plax._core.promotion import adopt
+from plax._core.static_arguments import as_ints
 from plax._transforms.vmap import vmap
 from plax.errors import ShapeError
 from plax.lax._elementwise import select

@@ -9,11 +9,12 @@ from typing import Any
 
 from plax._core import promotion
 from plax._core.array import Array, ArrayLike, alias, placement_of, with_weakness
-from plax._core.coercion import as_array, as_axes, as_axis, as_int, as_ints
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply, apply_all
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.promotion import as_array_of, common_shape
+from plax._core.static_arguments import as_axes, as_axis, as_int, as_ints
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding, of_one_dtype

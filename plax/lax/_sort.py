@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax._core.array import Array, ArrayLike, with_weakness
-from plax._core.coercion import as_array, as_arrays, as_axis, as_int
+from plax._core.coercion import as_array, as_arrays
 from plax._core.dispatch import apply_all
 from plax._core.dtypes import DTypeLike, as_dtype, default
 from plax._core.operation import operation
+from plax._core.static_arguments import as_axis, as_int
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._shapes import broadcasted_iota, rev, transpose
 from txpr.lists import moving

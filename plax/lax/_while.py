@@ -10,11 +10,12 @@ from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_int
+from plax._core.coercion import as_array
 from plax._core.concrete import is_staged, known_value
 from plax._core.dispatch import apply, apply_tape
 from plax._core.effects import check
 from plax._core.promotion import promote
+from plax._core.static_arguments import as_int
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.functions import check_callable, name_of, wrapping

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axis
+from plax._core.coercion import as_array
 from plax._core.half_precision import promote_widened, rounded, rounding_once, widened
 from plax._core.operation import operation
 from plax._core.promotion import promote
 from plax._core.replay import replayed
+from plax._core.static_arguments import as_axis
 from plax.errors import ShapeError
 
 __all__ = [

@@ -10,9 +10,10 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_ints, check_choice
+from plax._core.coercion import as_array
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape, converted, promote
+from plax._core.static_arguments import as_ints, check_choice
 from plax.errors import ArgumentError, ShapeError
 from plax.nn._softmax import logsumexp, softmax
 from plax.numpy._shapes import with_rank

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import check_choice
 from plax._core.half_precision import promote_widened, widened
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, promote
+from plax._core.static_arguments import check_choice
 from plax.nn._softmax import logsumexp
 
 __all__ = ["logmeanexp", "standardize"]

@@ -10,12 +10,12 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_axes, as_axis, as_int
 from plax._core.dtypes import DTypeLike, as_dtype, default
 from plax._core.half_precision import promote_widened, rounded, widened
 from plax._core.operation import operation
 from plax._core.promotion import align, cast
 from plax._core.replay import replayed
+from plax._core.static_arguments import as_axes, as_axis, as_int
 from plax._transforms.custom.jvp import custom_jvp
 from plax.numpy._along import as_mask
 from txpr.types import Axes, DType

@@ -17,11 +17,11 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 from plax import lax, random
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_axes, as_axis, as_ints, check_choice
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.half_precision import rounded
 from plax._core.operation import named_operation, operation
 from plax._core.promotion import converted
+from plax._core.static_arguments import as_axes, as_axis, as_ints, check_choice
 from plax._sharding.keywords import placed
 from plax.errors import ShapeError
 from txpr.types import KINDS, DType, Shape, accumulator, real_dtype

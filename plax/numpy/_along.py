@@ -7,7 +7,8 @@ import numpy as np
 from lowering.runtime.pytrees import registry
 from plax import lax
 from plax._core.array import Array
-from plax._core.coercion import as_array, as_axis
+from plax._core.coercion import as_array
+from plax._core.static_arguments import as_axis
 from plax.errors import DTypeError, ShapeError
 from plax.numpy._creation import asarray
 from txpr.types import BOOL

@@ -6,12 +6,13 @@ import builtins
 
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_literal, with_weakness
-from plax._core.coercion import as_array, as_int
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.half_precision import rounding_once
 from plax._core.operation import operation
 from plax._core.promotion import align, cast, promote
 from plax._core.replay import replayed
+from plax._core.static_arguments import as_int
 from plax._sharding.keywords import refuse_out
 from plax.numpy._builtin_ufuncs import as_ufunc
 from plax.numpy._elementwise import by_parts

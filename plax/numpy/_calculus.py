@@ -8,10 +8,11 @@ from typing import Any
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_int
+from plax._core.coercion import as_array, as_arrays
 from plax._core.half_precision import promote_widened, rounded, widened
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, promote
+from plax._core.static_arguments import as_axes, as_axis, as_int
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import laid_along, resized, sliced, unlisted
 from plax.numpy._arithmetic import clip, real

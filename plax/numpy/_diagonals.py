@@ -9,11 +9,12 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axes, as_int, as_ints
+from plax._core.coercion import as_array
 from plax._core.concrete import value_of
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast
+from plax._core.static_arguments import as_axes, as_int, as_ints
 from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
 from plax.numpy._creation import asarray

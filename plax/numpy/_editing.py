@@ -9,9 +9,10 @@ from typing import Any
 from plax import lax
 from plax._core.array import Array, ArrayLike, is_traced
 from plax._core.buffers import to_host
-from plax._core.coercion import as_array, as_axis
+from plax._core.coercion import as_array
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape, converted
+from plax._core.static_arguments import as_axis
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.lax._indexing import GatherScatterMode, wrapped
 from plax.numpy._along import along, indexed, laid_along, resized, sliced

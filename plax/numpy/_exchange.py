@@ -14,8 +14,8 @@ from lowering.runtime.sharding import Sharding
 from plax._base.tracebacks import public
 from plax._core.array import Array, alias, from_host
 from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype
-from plax._sharding.devices import from_numpy
 from plax._sharding.keywords import placed
+from plax._sharding.transfers import from_numpy
 from plax.errors import ArgumentError
 from plax.numpy._creation import asarray
 from txpr.types import DTYPES

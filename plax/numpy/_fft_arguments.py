@@ -5,7 +5,7 @@ from typing import Any
 
 from plax import lax
 from plax._core.array import Array
-from plax._core.coercion import as_axes, as_int, as_ints
+from plax._core.static_arguments import as_axes, as_int, as_ints
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import at
 from txpr.types import Axes, Shape

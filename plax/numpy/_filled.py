@@ -11,9 +11,9 @@ from lowering.runtime.client import Device
 from lowering.runtime.sharding import Sharding
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array, ArrayLike, alias, from_literal, with_weakness
-from plax._core.coercion import as_ints
 from plax._core.dtypes import DTypeLike, as_dtype, float0, names_float0
 from plax._core.operation import operation
+from plax._core.static_arguments import as_ints
 from plax._sharding.keywords import placed, placed_like
 from plax.lax._operands import OutSharding
 from plax.lax._shapes import as_model

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_ints
 from plax._core.dtypes import DTypeLike, as_dtype, default
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_ints
 from plax.errors import IntegerOverflowError, ShapeError
 from plax.lax._indexing import wrapped
 from plax.numpy._creation import asarray

@@ -6,9 +6,9 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array
-from plax._core.coercion import as_axis
 from plax._core.operation import operation
 from plax._core.promotion import promote
+from plax._core.static_arguments import as_axis
 from plax.errors import ArgumentError
 from plax.numpy._creation import asarray
 from plax.numpy._grids import crossed

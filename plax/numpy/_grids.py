@@ -9,10 +9,11 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_arrays, as_ints
+from plax._core.coercion import as_arrays
 from plax._core.dtypes import DTypeLike, as_dtype, default
 from plax._core.operation import operation
 from plax._core.promotion import broadcast
+from plax._core.static_arguments import as_ints
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._creation import asarray

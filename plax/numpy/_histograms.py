@@ -12,13 +12,14 @@ from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, is_traced
-from plax._core.coercion import as_array, as_int
+from plax._core.coercion import as_array
 from plax._core.concrete import value_of
 from plax._core.dispatch import apply
 from plax._core.dtypes import default
 from plax._core.half_precision import is_narrow, promote_widened, rounded, widened
 from plax._core.operation import operation
 from plax._core.promotion import cast, promote
+from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
 from plax.numpy._arithmetic import maximum, real

@@ -9,12 +9,13 @@ from typing import Any
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_literal, is_only_on_device
 from plax._core.checks import check_in_range, checks_indices
-from plax._core.coercion import as_array, as_arrays, as_axis
+from plax._core.coercion import as_array, as_arrays
 from plax._core.concrete import value_of
 from plax._core.dispatch import apply
 from plax._core.eager import SMALL
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, common_shape
+from plax._core.static_arguments import as_axis
 from plax._core.trace import current_trace
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, DTypeError, IndexingError, ShapeError

@@ -9,10 +9,11 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axis
+from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.promotion import converted, promote
+from plax._core.static_arguments import as_axis
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._shapes import atleast_3d, moveaxis, ravel, with_rank

@@ -12,10 +12,11 @@ from plax._conversions import reduce_for_pickle
 from plax._core import buffers, conversions
 from plax._core.array import Array, placement_of
 from plax._core.assignment import as_view
-from plax._core.coercion import ARRAY_PROTOCOLS, as_axis, as_int
+from plax._core.coercion import ARRAY_PROTOCOLS
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import call_watched, named_operation
 from plax._core.perturbation import owning_trace
+from plax._core.static_arguments import as_axis, as_int
 from plax._sharding import shards
 from plax._sharding.devices import devices
 from plax._sharding.keywords import placed

@@ -13,11 +13,12 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host
-from plax._core.coercion import as_array, as_axes, as_int
+from plax._core.coercion import as_array
 from plax._core.concrete import value_of
 from plax._core.dtypes import default
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted
+from plax._core.static_arguments import as_axes, as_int
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy._along import along, check_vector, indexed, laid_along, resized, sliced

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import along
 from plax.numpy._shapes import moveaxis

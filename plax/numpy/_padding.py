@@ -10,11 +10,12 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axis
+from plax._core.coercion import as_array
 from plax._core.dtypes import is_wide, of_kind
 from plax._core.half_precision import widened
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast
+from plax._core.static_arguments import as_axis
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _reductions

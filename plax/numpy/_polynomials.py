@@ -10,11 +10,11 @@ import ml_dtypes
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int
 from plax._core.concrete import value_of
 from plax._core.half_precision import promote_widened, rounded, widened
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, common_shape, promote
+from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, unlisted
 from plax.numpy._convolve import convolve

@@ -8,12 +8,12 @@ from typing import Any
 from plax import lax
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_axes, as_axis, as_int
 from plax._core.dtypes import DTypeLike
 from plax._core.half_precision import promote_widened, rounded
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, common_shape, promote
 from plax._core.replay import replayed
+from plax._core.static_arguments import as_axes, as_axis, as_int
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding

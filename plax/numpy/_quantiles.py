@@ -11,10 +11,11 @@ import numpy as np
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host, is_traced
 from plax._core.buffers import to_host
-from plax._core.coercion import as_array, as_axes
+from plax._core.coercion import as_array
 from plax._core.dtypes import of_kind
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, promote
+from plax._core.static_arguments import as_axes
 from plax._sharding.keywords import placed, refuse_out
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.lax._operands import OutSharding

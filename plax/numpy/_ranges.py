@@ -13,11 +13,12 @@ from lowering.runtime.sharding import Sharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host, is_traced, placement_of
 from plax._core.buffers import common_device_or_mesh, to_host
-from plax._core.coercion import as_array, as_axis, as_int, as_ints, check_fits
+from plax._core.coercion import as_array, check_fits
 from plax._core.concrete import value_of
 from plax._core.dtypes import DTypeLike, as_dtype, default, is_wide, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import align, broadcast, cast, converted, promote, result_dtype
+from plax._core.static_arguments import as_axis, as_int, as_ints
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding

@@ -11,10 +11,11 @@ from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host
-from plax._core.coercion import as_array, as_axes, as_axis, as_int, as_ints
+from plax._core.coercion import as_array
 from plax._core.concrete import value_of
 from plax._core.operation import operation
 from plax._core.promotion import broadcast
+from plax._core.static_arguments import as_axes, as_axis, as_int, as_ints
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, AxisError, ShapeError
 from plax.lax._in_dim import dynamic_slice_in_dim

@@ -9,11 +9,12 @@ from typing import Any
 from plax import lax
 from plax._base.options import options
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axes, from_number
+from plax._core.coercion import as_array, from_number
 from plax._core.dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import as_array_of, cast, common_shape, converted, promote
 from plax._core.replay import replayed
+from plax._core.static_arguments import as_axes
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import _arithmetic, _logic

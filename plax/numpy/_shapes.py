@@ -12,9 +12,10 @@ from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, alias
-from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_ints
+from plax._core.coercion import as_array, as_arrays
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, common_shape
+from plax._core.static_arguments import as_axes, as_axis, as_ints
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import at, moving

@@ -7,10 +7,11 @@ from typing import Any
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_arrays, as_axis, as_ints
+from plax._core.coercion import as_array, as_arrays
 from plax._core.dtypes import DTypeLike, default, is_wide, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_axis, as_ints
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._sort import sort_together
 from plax.numpy._along import along

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axis, as_int, as_ints
+from plax._core.coercion import as_array
 from plax._core.operation import operation
+from plax._core.static_arguments import as_axis, as_int, as_ints
 from plax.errors import ShapeError
 from plax.numpy._shapes import ndim
 

@@ -8,11 +8,11 @@ from typing import Any
 from plax import lax
 from plax._core.array import Array, ArrayLike, is_traced
 from plax._core.buffers import to_host
-from plax._core.coercion import as_axes
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.half_precision import promote_widened
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, converted, promote
+from plax._core.static_arguments import as_axes
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._arithmetic import clip, conjugate, maximum, sqrt

@@ -6,10 +6,10 @@ from lowering.runtime.client import Device
 from lowering.runtime.sharding import Sharding
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int, as_ints
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast
+from plax._core.static_arguments import as_int, as_ints
 from plax._sharding.keywords import placed
 from plax.numpy._filled import zeros_like
 from plax.numpy._shapes import as_matrices

@@ -13,11 +13,12 @@ from plax._base.options import watching
 from plax._base.tracebacks import hide_our_frames
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array, ArrayLike, is_traced
-from plax._core.coercion import as_array, as_arrays, as_axes, as_axis, as_int
+from plax._core.coercion import as_array, as_arrays
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.half_precision import rounded
 from plax._core.operation import call_watched, operation
 from plax._core.promotion import adopt, broadcast, cast, common_shape, converted
+from plax._core.static_arguments import as_axes, as_axis, as_int
 from plax._sharding.keywords import refuse_out
 from plax._staging.functions import check_callable, name_of
 from plax._transforms.jit.inspection import eval_shape

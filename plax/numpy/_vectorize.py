@@ -10,8 +10,9 @@ from typing import Any
 from plax import lax
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_arrays, as_axis, as_ints
+from plax._core.coercion import as_array, as_arrays
 from plax._core.promotion import common_shape
+from plax._core.static_arguments import as_axis, as_ints
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._creation import asarray

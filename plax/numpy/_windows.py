@@ -6,10 +6,10 @@ import numpy as np
 
 from plax import lax
 from plax._core.array import Array, ArrayLike, from_host
-from plax._core.coercion import as_int
 from plax._core.dtypes import default
 from plax._core.operation import operation
 from plax._core.promotion import promote
+from plax._core.static_arguments import as_int
 from txpr.types import NDArray
 
 __all__ = ["bartlett", "blackman", "hamming", "hanning", "kaiser"]

@@ -15,10 +15,11 @@ from lowering.runtime.client import Device
 from lowering.runtime.sharding import Sharding
 from plax import lax
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axes, as_int
+from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike, as_dtype, is_wide, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted
+from plax._core.static_arguments import as_axes, as_int
 from plax._sharding.keywords import placed
 from plax.errors import DTypeError, ShapeError
 from plax.numpy._arithmetic import conj

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axis, as_int, as_ints
+from plax._core.coercion import as_array
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_axis, as_int, as_ints
 from plax.errors import ArgumentError, ShapeError
 from plax.random._cipher import WORD, Key, as_key
 from plax.random._continuous import gumbel

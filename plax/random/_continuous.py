@@ -9,10 +9,11 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_ints, check_choice
+from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_ints, check_choice
 from plax.random._cipher import WORD, Key, as_key
 from plax.random._discrete import rademacher
 from plax.random._sampler import as_parameter, draw_dtype, draw_shape, rounded_between, sampler

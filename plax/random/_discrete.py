@@ -8,9 +8,10 @@ from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike, is_traced
 from plax._core.buffers import to_host
-from plax._core.coercion import as_array, check_choice, from_number
+from plax._core.coercion import as_array, from_number
 from plax._core.dtypes import DTypeLike, default, of_kind
 from plax._core.promotion import cast, converted
+from plax._core.static_arguments import check_choice
 from plax.random._cipher import Key, as_key
 from plax.random._sampler import as_real, draw_dtype, draw_shape, sampler, with_out_sharding
 from txpr.primitives.checks import check_kind

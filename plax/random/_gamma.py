@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int
 from plax._core.dtypes import DTypeLike
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_int
 from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ShapeError
 from plax.random._cipher import Key, as_key

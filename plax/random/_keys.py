@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from plax import numpy as xp
 from plax._base.options import from_environment, options
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_ints
+from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
 from plax._core.promotion import cast
 from plax._core.replay import replayed
+from plax._core.static_arguments import as_ints
 from plax.errors import ArgumentError, DTypeError
 from plax.random._cipher import WORD, Key, as_key, as_keys
 from txpr.types import BITS, INTEGER, KEY, DType

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int, as_ints, check_choice
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.promotion import cast, promote
+from plax._core.static_arguments import as_int, as_ints, check_choice
 from plax._linalg.matrices import product, symmetrized
 from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ShapeError

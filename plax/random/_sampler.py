@@ -9,13 +9,14 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_ints, wide_kinds
+from plax._core.coercion import as_array, wide_kinds
 from plax._core.dtypes import DTypeLike, as_dtype, of_kind
 from plax._core.eager import SMALL
 from plax._core.half_precision import is_narrow, widened
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape, converted, promote
 from plax._core.replay import replayed
+from plax._core.static_arguments import as_ints
 from plax._core.trace import current_context
 from plax._sharding.keywords import placed
 from plax._transforms.jit.jit import jit

@@ -14,9 +14,10 @@ import numpy as np
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_arrays, as_int
+from plax._core.coercion import as_array, as_arrays
 from plax._core.operation import operation
 from plax._core.promotion import cast
+from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import ANY, FLOAT, INTEGER, KINDS, DType, accumulator, counter_dtype
 

@@ -15,7 +15,7 @@ from plax import lax, tree
 from plax import numpy as xp
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import check_choice
+from plax._core.static_arguments import check_choice
 from plax._transforms.autodiff.grad import value_and_grad
 from plax.errors import ShapeError
 

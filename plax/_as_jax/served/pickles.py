@@ -5,7 +5,7 @@ from typing import Any
 
 from plax._as_jax.registry import serve
 from plax._core.array import Array, with_weakness
-from plax._sharding.devices import device_put
+from plax._sharding.transfers import device_put
 
 
 @serve("jax._src.array")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from plax._core.array import Array
-from plax._core.coercion import as_ints
+from plax._core.static_arguments import as_ints
 from plax._staging.functions import check_callable
 from plax._transforms.autodiff.differentiable import Differentiable, trace_at
 from plax.errors import ArgumentError, DTypeError

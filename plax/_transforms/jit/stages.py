@@ -11,8 +11,8 @@ from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
 from plax._core.array import placement_of, tracer_of
 from plax._core.buffers import are_same_devices, common_device_or_mesh
-from plax._core.coercion import check_choice
 from plax._core.program import Program
+from plax._core.static_arguments import check_choice
 from plax._sharding.constraints import moved
 from plax._staging.arguments import enter_leaves
 from plax._staging.signature import Signature

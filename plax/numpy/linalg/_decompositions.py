@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import check_choice
 from plax._core.operation import operation
+from plax._core.static_arguments import check_choice
 from plax._linalg import factorisations as strict
 from plax._linalg.matrices import adjoint, as_matrix
 from plax.errors import ArgumentError

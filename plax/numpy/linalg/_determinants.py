@@ -9,8 +9,8 @@ from typing import NamedTuple
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import check_choice
 from plax._core.operation import operation
+from plax._core.static_arguments import check_choice
 from plax._linalg.factorisations import factor, lu, svd, triangular_solve
 from plax._linalg.matrices import adjoint, as_matrix, identity_like, product
 from plax._transforms.autodiff.grad import jvp

@@ -9,10 +9,10 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_axes, check_choice
 from plax._core.dispatch import apply, apply_all
 from plax._core.operation import operation
 from plax._core.promotion import broadcast
+from plax._core.static_arguments import as_axes, check_choice
 from plax._linalg.matrices import as_matrix, conjugate, widened
 from plax._linalg.polar import unitary_factor
 from plax._transforms.custom.jvp import custom_jvp

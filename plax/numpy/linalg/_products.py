@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from plax import numpy as xp
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_arrays, as_axis, as_int
+from plax._core.coercion import as_array, as_arrays
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
 from plax._core.promotion import promote
+from plax._core.static_arguments import as_axis, as_int
 from plax._linalg.matrices import identity_like
 from plax.errors import ShapeError
 from plax.numpy._products import matmul, tensordot, vecdot

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_axes, as_int
 from plax._core.dispatch import apply_composition
 from plax._core.operation import operation
+from plax._core.static_arguments import as_axes, as_int
 from plax._linalg.matrices import as_matrix, check_system, identity_like, solved, widened
 from plax.errors import ShapeError
 from txpr.primitives.linalg.solvers import factored

@@ -6,8 +6,8 @@ from typing import Any
 
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_ints, check_choice
 from plax._core.operation import operation
+from plax._core.static_arguments import as_ints, check_choice
 from plax._linalg import factorisations as strict
 from plax._linalg import reflections
 from plax._linalg.matrices import (

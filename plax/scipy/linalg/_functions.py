@@ -10,9 +10,9 @@ from typing import Any
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int, check_choice
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, common_shape
+from plax._core.static_arguments import as_int, check_choice
 from plax._linalg.factorisations import factor, triangular_solve
 from plax._linalg.matrices import adjoint, as_matrix, identity_like, product, widened
 from plax._transforms.autodiff.grad import jvp

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import check_choice
 from plax._core.operation import operation
 from plax._core.promotion import broadcast
+from plax._core.static_arguments import check_choice
 from plax._linalg.factorisations import lu_pivots_to_permutation
 from plax._linalg.matrices import adjoint, check_system, conjugate, solved, widened
 from plax.errors import ShapeError

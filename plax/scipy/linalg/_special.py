@@ -10,10 +10,10 @@ import numpy as np
 
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int, check_choice
 from plax._core.dtypes import DTypeLike, as_dtype, default
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, common_shape, promote
+from plax._core.static_arguments import as_int, check_choice
 from plax._linalg.matrices import conjugate
 from plax.errors import ArgumentError, ShapeError
 from txpr.types import DType, NDArray

@@ -8,9 +8,9 @@ from plax import lax
 from plax import numpy as xp
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_axes
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape, promote
+from plax._core.static_arguments import as_axes
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
 from plax.numpy._convolve import check_mode, part_of_convolution

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_axis, as_ints
 from plax._core.half_precision import rounded, widened
 from plax._core.operation import operation
 from plax._core.promotion import cast, promote
+from plax._core.static_arguments import as_axis, as_ints
 from plax.errors import ArgumentError
 from txpr.types import real_dtype
 

@@ -12,10 +12,10 @@ from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike, is_traced
 from plax._core.buffers import to_host
-from plax._core.coercion import as_axes, as_axis, as_int
 from plax._core.dtypes import is_wide, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, promote
+from plax._core.static_arguments import as_axes, as_axis, as_int
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy import fft
 from plax.scipy.signal import _detrend

@@ -7,8 +7,8 @@ import math
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int
 from plax._core.operation import operation
+from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import (
     elementwise,

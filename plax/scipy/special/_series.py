@@ -7,8 +7,8 @@ from fractions import Fraction
 
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_int
 from plax._core.operation import operation
+from plax._core.static_arguments import as_int
 from plax._core.trace import current_trace
 from plax._transforms.jit.jit import jit
 from plax.errors import ArgumentError

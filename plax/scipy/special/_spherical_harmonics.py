@@ -10,9 +10,10 @@ import numpy as np
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_int
+from plax._core.coercion import as_array
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape
+from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import widened
 from txpr.primitives.checks import check_kind

@@ -7,8 +7,8 @@ from plax import lax, random
 from plax import numpy as xp
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_ints
 from plax._core.operation import operation
+from plax._core.static_arguments import as_ints
 from plax._linalg.factorisations import cholesky
 from plax.errors import ArgumentError, ShapeError
 from plax.nn import logsumexp

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
-from plax._core.coercion import as_array, as_axis
+from plax._core.coercion import as_array
 from plax._core.dtypes import default
 from plax._core.operation import operation
 from plax._core.promotion import promote
+from plax._core.static_arguments import as_axis
 from plax.errors import ArgumentError
 from plax.scipy._elementwise import widened
 from txpr.types import INEXACT

@@ -1,0 +1,135 @@
+"""Moving arrays between the host and devices, and waiting for them."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from lowering.runtime.client import default_device
+from lowering.runtime.pytrees import registry
+from plax._base.options import options
+from plax._base.tracebacks import hide_our_frames, public
+from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of, tracer_of
+from plax._core.buffers import block_until_ready as wait_for
+from plax._core.buffers import check_usable, to_buffer, wait_for_leaves
+from plax._core.coercion import as_array, as_arrays, narrowed
+from plax._sharding.constraints import as_placement, for_each_leaf, put
+from plax._staging.functions import leaf_names
+from plax.tree_util import tree_flatten
+from txpr.types import ANY
+
+
+@public
+def device_put(
+    x: Any,
+    device: Any = None,
+    *,
+    src: Any = None,
+    donate: bool = False,
+    may_alias: bool | None = None,
+) -> Any:
+    """Put arrays on a device, or shard them over a mesh. Work on them then runs there.
+
+    Args:
+        x: A pytree of arrays and numbers, plax's or NumPy's.
+        device: A device, a sharding, a `PartitionSpec` on the current mesh, or a pytree prefix of
+            those. With None, an array stays where it is, and anything else goes to the default
+            device. Inside a transform, a sharding becomes a constraint and a device is ignored.
+        src, donate, may_alias: These change nothing, and `x` stays usable.
+
+    Returns:
+        A pytree like `x`, of plax arrays.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> rows = plax.NamedSharding(plax.make_mesh((2,), ("data",)), plax.P("data"))
+        >>> x = plax.device_put(np.arange(6), rows)
+        >>> [shard.data.tolist() for shard in x.addressable_shards]
+        [[0, 1, 2], [3, 4, 5]]
+    """
+    leaves, structure = tree_flatten(x)
+    wheres, names = for_each_leaf(device, x, "device_put: the placement"), leaf_names([("x", x)])
+    return structure.unflatten(map(_put, as_arrays(leaves, "device_put"), wheres, names))
+
+
+def _put(x: Array, where: Any, name: str) -> Array:
+    where = where if where is not None else placement_of(x) or options.default_device
+    if where is not None:
+        return put(x, as_placement(where, "device_put", x), f"device_put: {name}")
+    if is_traced(x):
+        return put(x, default_device(), name)
+    check_usable(x)
+    return from_buffer(to_buffer(x, x.device), x.type, x.weak_type, None)
+
+
+@public
+def device_get(x: Any) -> Any:
+    """Copy arrays to NumPy, waiting for them if they are still being computed.
+
+    Args:
+        x: A pytree.
+
+    Returns:
+        A pytree like `x`, with a NumPy array for each plax array. Other leaves, and arrays that are
+        being traced, stay as they are.
+    """
+
+    def fetched(leaf: Any) -> Any:
+        if type(leaf) is not Array or ((tracer := tracer_of(leaf)) and tracer.trace.is_open):
+            return leaf
+        return leaf.to_numpy()
+
+    leaves, structure = tree_flatten(x)
+    return structure.unflatten(map(fetched, leaves))
+
+
+def block_until_ready(x: Any) -> Any:
+    """Wait until arrays have been computed.
+
+    A jitted call may return while its program is still running, so a timing needs this.
+
+    Args:
+        x: A pytree. Leaves that are no arrays are passed over.
+
+    Returns:
+        `x` itself.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> y = plax.block_until_ready(plax.jit(lambda x: x @ x)(np.ones((200, 200))))
+        >>> y.is_ready()
+        True
+    """
+    try:  # as `public` would, at a cost that shows beside a small program
+        if type(x) is Array:
+            return wait_for(x)
+        wait_for_leaves(registry.flatten(x)[0])
+    except Exception as error:
+        hide_our_frames(error)
+        raise
+    return x
+
+
+def effects_barrier() -> None:
+    """Wait for the output of `debug.print`. A call that prints has done so when it returns."""
+    sys.stdout.flush()
+
+
+@public
+def from_numpy(array: Any) -> Array:
+    """Copy a NumPy array with exactly its dtype, where `plax.numpy.asarray` would narrow 64 bits.
+
+    Args:
+        array: A NumPy array or scalar. A Python number becomes a weak 64-bit scalar.
+
+    Returns:
+        A plax array with the same shape, dtype and values.
+
+    Examples:
+        >>> import numpy as np, plax
+        >>> plax.from_numpy(np.array([0.1])).dtype
+        dtype('float64')
+    """
+    if isinstance(array, np.ndarray | np.generic):
+        return from_host(narrowed(np.asarray(array), ANY))
+    return as_array(array, "from_numpy", ANY)
