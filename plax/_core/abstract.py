@@ -14,6 +14,16 @@ from plax.errors import ShapeError, ShardingError
 from txpr.types import BOOL, INEXACT, KINDS, ArrayType, DType, Shape
 
 
+class OpenSize:
+    """A size that is not known. It may stand in a `ShapeDtypeStruct`, but no array has one."""
+
+
+def _checked_shape(shape: Any) -> Any:
+    if isinstance(shape, tuple | list) and any(isinstance(size, OpenSize) for size in shape):
+        return tuple(x if isinstance(x, OpenSize) else _checked_shape(x)[0] for x in shape)
+    return ArrayType(as_ints(shape, "ShapeDtypeStruct"), BOOL).shape
+
+
 class ShapeDtypeStruct:
     """The shape and dtype of an array, where its elements are not needed.
 
@@ -40,7 +50,7 @@ class ShapeDtypeStruct:
     def __init__(
         self, shape: Iterable[int], dtype: Any, *, sharding: Any = None, weak_type: bool = False
     ) -> None:
-        shape = ArrayType(as_ints(shape, "ShapeDtypeStruct"), BOOL).shape
+        shape = _checked_shape(shape)
         dtype = float0 if names_float0(dtype) else as_dtype(dtype)
         sharding = without_layout(sharding, "ShapeDtypeStruct")
         if isinstance(sharding, PartitionSpec):

@@ -20,6 +20,7 @@ from plax._as_jax.served import (  # noqa: F401
     pytrees,
     references,
     runtime,
+    symbolic_shapes,
     trace_state,
     tracers,
 )
