@@ -121,7 +121,7 @@ def config_with_absl() -> None:
 def parse_flags_with_absl() -> None:
     """Set the options that the command line has flags for, and have absl accept those flags."""
     arguments = list(itertools.takewhile("--".__ne__, sys.argv))
-    if any(x.startswith(("--jax_", "--nojax_")) for x in arguments):
+    if "absl.flags" in sys.modules or any(x.startswith(("--jax_", "--nojax_")) for x in arguments):
         config_with_absl()
         parse_flags(_values(), arguments)
 

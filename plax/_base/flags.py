@@ -35,3 +35,4 @@ def parse_flags(names: Iterable[str], arguments: Sequence[str]) -> None:
     for name in names:
         ours[name] = flags.FLAGS[name]
     ours(arguments, known_only=True)
+    flags.FLAGS.mark_as_parsed()  # tests rely on this to read absl's defaults under pytest

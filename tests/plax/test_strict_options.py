@@ -98,3 +98,9 @@ def test_options_come_from_flags_and_the_environment():
     done = python(code, *flags, JAX_NUMPY_DTYPE_PROMOTION="strict", JAX_DEFAULT_PRNG_IMPL="rbg")
     assert done.stdout == "True warn strict\n3\n", done.stderr
     assert "the only generator is" in done.stderr
+
+
+def test_parsing_flags_lets_a_test_read_those_of_absl():
+    flags = pytest.importorskip("absl.flags")
+    plax.config.parse_flags_with_absl()
+    assert flags.FLAGS.is_parsed()
