@@ -1,3 +1,4 @@
+import collections
 import functools
 
 import numpy as np
@@ -186,3 +187,10 @@ def test_a_rule_that_passes_on_state_runs_even_if_its_cotangent_is_zero(way):
     assert (dx.tolist(), float(peak)) == ([0, 0], 3)
     # A result that nothing reads has no cotangent at all.
     assert way(grad(lambda peak: (measured(x, peak), 5 * peak)[1]))(0.0) == 5
+
+
+def test_an_array_is_the_cotangent_of_an_object_that_wraps_one():
+    box = collections.namedtuple("Box", "value")
+    f = custom_vjp(lambda b: b.value)
+    f.defvjp(lambda b: (b.value, None), lambda _, g: (3 * g,))
+    assert grad(f)(box(1.0)).value == 3

@@ -165,8 +165,17 @@ class _Backward(NamedTuple):
         return [x for triple in triples for x in _cotangent_leaves(subject, *triple)]
 
 
+def _in_structure_of(part: Any, given: Any) -> Any:
+    """None stands for a subtree of zeros, and an array for an object that wraps just one."""
+    if given is None:
+        return tree_map(lambda x: from_literal(x.type, 0), part)
+    structure = registry.flatten(part)[1]
+    is_wrapper = structure.num_leaves == 1 and type(part) not in (tuple, list, dict)
+    return structure.unflatten([given]) if is_wrapper else given
+
+
 def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> list[Array]:
-    """The cotangent of each inexact leaf of `primal`. None stands for a subtree of zeros."""
+    """The cotangent of each inexact leaf of `primal`."""
     arrays, structure = registry.flatten(primal)
     given, prefix = registry.flatten(cotangent, lambda x: x is None)
     try:
@@ -174,10 +183,7 @@ def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> l
     except ValueError:
         parts = None
     if parts is not None:
-        zeros = [tree_map(lambda x: from_literal(x.type, 0), part) for part in parts]
-        cotangent = prefix.unflatten(
-            [z if x is None else x for x, z in zip(given, zeros, strict=True)]
-        )
+        cotangent = prefix.unflatten(list(map(_in_structure_of, parts, given)))
     leaves, returned = registry.flatten(cotangent)
     if returned != structure:
         path, wanted, got = difference(name, primal, cotangent)
