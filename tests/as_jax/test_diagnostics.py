@@ -76,3 +76,10 @@ def test_what_may_be_declared_cannot_be_used():
     assert plax.numpy.ones(2).dtype != dtype
     with pytest.raises(NotServedError, match="ExtendedDType"):
         plax.numpy.ones(2, dtype)
+
+
+def test_the_started_back_ends_are_known():
+    started = NAMES["jax._src.xla_bridge"]["_backends"]
+    device = plax.devices("cpu")[0]
+    assert started.get("cpu") == device.client
+    assert started.get("tpu") is None

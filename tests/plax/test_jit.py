@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+import inspect
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -248,3 +249,8 @@ def test_positions_and_names_that_are_both_given_do_not_extend_each_other():
         return a * b + c[0] + len(d)
 
     assert plax.jit(f, static_argnums=1, static_argnames=("c", "d"))(2, 3, [1], d="ab") == 9
+
+
+def test_a_jitted_function_has_a_signature_of_its_own():
+    jitted = plax.jit(lambda x, *, scale=2: x * scale)
+    assert str(inspect.signature(jitted, follow_wrapped=False)) == "(x, *, scale=2)"

@@ -1,5 +1,6 @@
 """The back ends that own the devices, and this process's place in a group."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import plax
@@ -16,6 +17,24 @@ def get_backend(platform: str | None = None) -> client.Backend:
 @serve("jax.extend.backend")
 def backends() -> dict[str, client.Backend]:
     return {found.platform: found for found in (get_backend("cpu"), get_backend())}
+
+
+class _StartedBackends(Mapping[str, client.Backend]):
+    """Those that are in use at the moment, by platform. Looking starts none."""
+
+    def __iter__(self) -> Iterator[str]:
+        return (handle.platform for handle in client.started())
+
+    def __len__(self) -> int:
+        return len(client.started())
+
+    def __getitem__(self, platform: str) -> client.Backend:
+        if platform not in iter(self):
+            raise KeyError(platform)
+        return get_backend(platform)
+
+
+serve_as(_StartedBackends(), "jax._src.xla_bridge._backends")
 
 
 class _GlobalState:

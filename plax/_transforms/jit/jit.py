@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import types
 import weakref
@@ -34,8 +35,20 @@ from txpr.lists import chosen, merge, others
 _caches: weakref.WeakKeyDictionary[types.FunctionType, TapeCache] = weakref.WeakKeyDictionary()
 
 
+class _OfWrapped:
+    """The `__signature__` of a `Jitted`, which `inspect` would otherwise take for a built-in."""
+
+    def __get__(self, jitted: Any, owner: type) -> inspect.Signature | None:
+        try:
+            return None if jitted is None else inspect.signature(jitted.__wrapped__)
+        except (TypeError, ValueError):  # some built-in functions have no signature
+            return None
+
+
 class Jitted:
     """A function that is compiled on its first call with each signature."""
+
+    __signature__ = _OfWrapped()
 
     def __init__(
         self,
