@@ -133,6 +133,12 @@ def wait_for_leaves(leaves: Sequence[object]) -> None:
                 block_until_ready(x)
 
 
+def unsafe_buffer_pointer(x: Array) -> int:
+    """The address of the elements on their one device. It holds only while the array lives."""
+    address: int = to_buffer(x, x.device).unsafe_buffer_pointer()
+    return address
+
+
 def copy_to_host_async(x: Array) -> None:
     """Start copying from an accelerator, so that a later conversion to NumPy waits less."""
     check_usable(x)

@@ -27,13 +27,19 @@ def check_callable(fun: Any, transform: str) -> None:
 def name_of(fun: Any) -> str:
     while isinstance(fun, functools.partial):
         fun = fun.func
-    return str(getattr(fun, "__name__", type(fun).__name__)).strip("<>")
+    name = getattr(fun, "__name__", None)
+    return (name if isinstance(name, str) else type(fun).__name__).strip("<>")
 
 
 def wrapping(fun: Callable[..., Any], wrapper: F) -> F:
     """Give `wrapper` the name, the docstring, the signature and the attributes of `fun`."""
-    functools.update_wrapper(wrapper, fun, updated=())
-    wrapper.__name__ = getattr(fun, "__name__", None) or name_of(fun)
+    # A callable object may answer with anything for the attributes that must be strings.
+    names = [x for x in ("__name__", "__qualname__") if isinstance(getattr(fun, x, None), str)]
+    functools.update_wrapper(wrapper, fun, ("__module__", "__doc__", *names), updated=())
+    if isinstance(annotations := getattr(fun, "__annotations__", None), dict):
+        wrapper.__annotations__ = annotations
+    if "__name__" not in names:
+        wrapper.__name__ = name_of(fun)
     if type(fun) is types.FunctionType:
         for name, value in vars(fun).items():
             if not hasattr(wrapper, name):

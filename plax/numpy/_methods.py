@@ -365,6 +365,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "tobytes": conversions.tobytes,
     "tolist": conversions.tolist,
     "transpose": _transpose,
+    "unsafe_buffer_pointer": buffers.unsafe_buffer_pointer,
     "view": _bytes.view,
 }
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
