@@ -1,5 +1,6 @@
 """The function that a transform is given: its name, and the names of its arguments' leaves."""
 
+import dataclasses
 import functools
 import inspect
 import types
@@ -40,9 +41,11 @@ def wrapping(fun: Callable[..., Any], wrapper: F) -> F:
         wrapper.__annotations__ = annotations
     if "__name__" not in names:
         wrapper.__name__ = name_of(fun)
-    if type(fun) is types.FunctionType:
-        for name, value in vars(fun).items():
-            if not hasattr(wrapper, name):
+    is_function = type(fun) is types.FunctionType
+    # Of a user's callable object, such as a layer, the public fields.
+    if is_function or (dataclasses.is_dataclass(fun) and type(wrapper) is types.FunctionType):
+        for name, value in getattr(fun, "__dict__", {}).items():
+            if not hasattr(wrapper, name) and (is_function or not name.startswith("_")):
                 setattr(wrapper, name, value)
     return wrapper
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from plax._base.absent import no_attribute
 from plax.extend._definition import Primitive, tensor_type
-from plax.extend._rules import Linear
+from plax.extend._rules import Linear, Unbatched
 
-__all__ = ["Linear", "Primitive", "tensor_type"]
+__all__ = ["Linear", "Primitive", "Unbatched", "tensor_type"]
 
 
 def __getattr__(name: str) -> Any:

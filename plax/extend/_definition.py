@@ -141,7 +141,8 @@ class Primitive:
 
         Args:
             rule: `rule(operands, batched, **params)` gets the arrays, and for each a bool that says
-                whether its first axis is the batch. It returns the result with the batch first.
+                whether its first axis is the batch. It returns the result with the batch first,
+                or in an `Unbatched` if it is the same for the whole batch.
 
         Returns:
             `rule`, so that this can be a decorator.

@@ -1,5 +1,6 @@
 """A user's primitive as the passes see it: each of its rules runs one that the user wrote."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -43,6 +44,18 @@ class Linear(ShapedArray):
 
     It has the operand's `shape` and `dtype`, but no value. The rule returns a cotangent for it.
     """
+
+
+@dataclasses.dataclass(frozen=True)
+class Unbatched:
+    """What a batching rule returns for a result that is the same for the whole batch.
+
+    Args:
+        value: The result, without a batch axis. It is not copied for each element, and a loop or a
+            branch that depends on it stays one for all of them.
+    """
+
+    value: Any
 
 
 class Lowering(NamedTuple):
@@ -213,10 +226,18 @@ class UserPrimitive(Primitive):
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         rule, types = self._rule("batching"), [x.type.stacked(size) for x in op.results]
-        results = self._record(
-            "batching", lambda *xs: _leaves(rule(xs, batched, **op.params)), operands, types
+
+        def run(*arrays: Array) -> list[Any]:
+            results = _leaves(rule(arrays, batched, **op.params))
+            for position, x in enumerate(results[: len(types)]):
+                if isinstance(x, Unbatched):  # so it is checked against its own type
+                    results[position], types[position] = x.value, op.results[position].type
+            return results
+
+        results = self._record("batching", run, operands, types)
+        return results, tuple(
+            new.ndim > old.ndim for new, old in zip(results, op.results, strict=True)
         )
-        return results, (True,) * len(results)
 
     def count_flops(self, op: Op) -> int:
         return 0

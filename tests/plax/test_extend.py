@@ -130,3 +130,12 @@ def test_attributes_of_a_kernel_keep_their_types():
     assert r'"a" = 0.5 : f32, "b" = 2 : i64, "c" = "x\22\C3\A9"' in text
     with pytest.raises(errors.Error, match="kernel"):
         call(X, **attributes)
+
+
+def test_a_batching_rule_may_leave_a_result_unbatched():
+    any_lane = plax.extend.Primitive("any_lane")
+    any_lane.def_type(lambda x: plax.ShapeDtypeStruct((), bool))
+    any_lane.def_numpy(lambda x: x.any())
+    any_lane.def_batching(lambda xs, batched: plax.extend.Unbatched(any_lane(*xs)))
+    result = vmap(lambda x: any_lane(x > 1), out_axes=None)(plax.numpy.arange(3))
+    assert (result.shape, bool(result)) == ((), True)

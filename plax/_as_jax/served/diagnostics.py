@@ -4,9 +4,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import ParamSpec, TypeVar
 
-import jaxlib
-
 import plax
+from lowering.runtime.bindings.versions import BUILD
 from plax._as_jax.registry import serve, serve_as
 from plax._base import tracebacks
 from txpr import source
@@ -19,7 +18,7 @@ _SOURCES = "jax.extend.source_info_util", "jax._src.source_info_util"
 
 serve_as(plax.__version_info__, "jax.__version_info__", "jax.version.__version_info__")
 serve_as(".".join(map(str, plax.__version_info__)), "jax.__version__", "jax.version.__version__")
-serve_as(jaxlib.__version__, "jax.lib.__version__")
+serve_as(BUILD[0], "jax.lib.__version__")
 
 # Flax also edits the list itself.
 serve_as(tracebacks.hidden_paths, f"{_TRACEBACKS}._exclude_paths")
