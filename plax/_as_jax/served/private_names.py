@@ -19,7 +19,7 @@ _serve_from(checkify, "jax._src.checkify", "Error check checkify user_checks")
 serve_placeholders("jax._src.checkify", "JaxException Out")
 
 _serve_from(core, "jax._src.core", "ShapedArray")
-_serve_from(dtypes, "jax._src.dtypes", "extended finfo")
+_serve_from(dtypes, "jax._src.dtypes", "TypePromotionError extended finfo")
 serve_as(DType, "jax._src.dtypes.DType")
 
 
