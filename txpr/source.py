@@ -60,10 +60,19 @@ class _Owner(enum.Enum):
 
 
 _USER, _INSTALLED, _LIBRARY, _COMMAND = _Owner
+# By the file of a module. Tracing asks about a dozen frames for each operation, or a hundred.
+_owners: dict[str | None, _Owner] = {}
 
 
-@functools.lru_cache(maxsize=4096)
-def _owner(module: str | None, file: str | None) -> _Owner:
+def _owner(frame: FrameType) -> _Owner:
+    file = frame.f_globals.get("__file__")
+    owner = _owner_of_module(frame.f_globals.get("__name__"), file)
+    if file is not None:
+        _owners[file] = owner
+    return owner
+
+
+def _owner_of_module(module: str | None, file: str | None) -> _Owner:
     if module == _COMMAND_LINE:
         return _COMMAND
     if _is_library(module) or (file and file.startswith(_passed_over)):
@@ -80,19 +89,19 @@ def pass_over(path: str) -> None:
     """Have `user_source` look past the file or folder `path`, to the line that has called it."""
     global _passed_over
     _passed_over = (*_passed_over, path)
-    _owner.cache_clear()
+    _owners.clear()
 
 
 def pass_over_installed_packages() -> None:
     """Have `user_source` look past all installed packages, unless it finds nothing beyond them."""
     global _passes_over_installed
     _passes_over_installed = True
-    _owner.cache_clear()
+    _owners.clear()
 
 
 def users_frames(frames: Sequence[FrameType]) -> list[FrameType]:
     """Those of `frames` that run the user's code, by the rule of `user_source`."""
-    owners = [_owner(x.f_globals.get("__name__"), x.f_globals.get("__file__")) for x in frames]
+    owners = list(map(_owner, frames))
     best = _USER if _USER in owners else _INSTALLED
     return [frame for frame, owner in zip(frames, owners, strict=True) if owner is best]
 
@@ -102,8 +111,7 @@ def user_source(scope: str = "") -> Source | None:
     frame: FrameType | None = sys._getframe(1)
     found = None
     while frame is not None:
-        names = frame.f_globals
-        owner = _owner(names.get("__name__"), names.get("__file__"))
+        owner = _owners.get(frame.f_globals.get("__file__")) or _owner(frame)
         if owner is not _LIBRARY:
             if owner is _USER:
                 found = frame

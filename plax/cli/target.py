@@ -17,6 +17,7 @@ from plax.cli import inputs
 from plax.cli.errors import UsageError, users_code
 from plax.cli.files import ProgramFile, Sources, is_file
 from plax.cli.functions import FORMS, Finder
+from plax.cli.models import for_models
 from plax.cli.program import Program
 from plax.cli.transforms import WORDS, Call, function_of, parse_transforms
 from txpr.errors import ShardingError
@@ -69,7 +70,8 @@ class Loader:
         self._make_args: str | None = arguments.args
         self._is_attributed = is_attributed
         self._finder = Finder()
-        if arguments.as_jax:
+        self._is_as_jax: bool = arguments.as_jax
+        if self._is_as_jax:
             plax.as_jax()
         if arguments.mesh:
             arguments.cleanup.enter_context(plax.set_mesh(_mesh(arguments.mesh)))
@@ -99,6 +101,8 @@ class Loader:
             function, args, "Give a type such as f32[8,128] for each, or use --args."
         )
         call = _opened(function, args) if isinstance(function, Jitted) else Call(function, args)
+        if self._is_as_jax:
+            call = for_models(call)
         if self._make_args and words:
             return Call(call.function, inputs.filled(*call, words))
         return call
