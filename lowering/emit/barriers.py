@@ -6,6 +6,20 @@ from lowering.legalize.overlaps import through_a_call
 from lowering.runtime.compile.options import SMALL_LOOP_BYTES
 from txpr.mesh import size_of
 from txpr.tape import Op
+from txpr.types import ArrayType
+
+# Up to this many elements, storing a result takes about as long as a short formula for it.
+_FEW = 256
+
+
+def is_worth_a_kernel(emitter: Emitter, type: ArrayType) -> bool:
+    """Whether to put a barrier after a formula of a hundred operations that gives this `type`.
+
+    XLA's CPU backend would copy the formula into every kernel that reads its result, and a
+    sampler's loop would take several times as long to compile.
+    """
+    unit = emitter.unit
+    return unit.platform == "cpu" and not unit.is_partitioned and type.size <= _FEW
 
 
 def in_row_major_order(emitter: Emitter, x: Ssa) -> Ssa:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lowering.emit import complex_functions
+from lowering.emit.barriers import behind_a_barrier, is_worth_a_kernel
 from lowering.emit.emitter import ANY_PLATFORM, LOWERING_RULES, Emitter, Ssa, lowering_rule
 from lowering.runtime.bindings.versions import CPU_LIBRARY_DROPS_NAN
 from txpr.builder import bind
@@ -84,9 +85,15 @@ def _other_type(emitter: Emitter, op: Op, *operands: Ssa) -> Ssa:
     return emitter.op(op.name, operands, op.results[0].type)
 
 
-@lowering_rule("conj", "erf", "erfc", "erf_inv")
+@lowering_rule("conj", "erf", "erfc")
 def _chlo(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     return emitter.define(f"chlo.{op.name} {x} : {x.mlir_type} -> {x.mlir_type}", x.type)
+
+
+@lowering_rule("erf_inv")
+def _erf_inv(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    y = _chlo(emitter, op, x)
+    return behind_a_barrier(emitter, y) if is_worth_a_kernel(emitter, y.type) else y
 
 
 @lowering_rule("nextafter")

@@ -1,10 +1,23 @@
 """Random bits."""
 
+from lowering.emit.barriers import is_worth_a_kernel
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule
+from txpr.builder import bind
+from txpr.compose import convert
 from txpr.primitives.random import threefry_rounds
 from txpr.tape import Op
+from txpr.types import DTYPES
+from txpr.values import Value
+
+
+def _in_one_kernel(*words: Value) -> list[Value]:
+    """The cipher, with its two results joined in one array, as a kernel has only one."""
+    high, low = (convert(x, DTYPES["u64"]) for x in threefry_rounds(*words))
+    both = bind("barrier", (high << 32) | low)
+    return [convert(x, DTYPES["u32"]) for x in (both >> 32, both)]
 
 
 @lowering_rule("threefry2x32")
 def _threefry(emitter: Emitter, op: Op, *words: Ssa) -> list[Ssa]:
-    return emitter.expand(threefry_rounds, *words)
+    is_kept = is_worth_a_kernel(emitter, op.results[0].type)
+    return emitter.expand(_in_one_kernel if is_kept else threefry_rounds, *words)
