@@ -51,6 +51,8 @@ def update(name: str, value: Any) -> None:
     - `log_compiles`: whether each compilation is logged with its reason.
     - `tuning`: whether programs are rewritten for speed before XLA compiles them.
     - `numpy_rank_promotion`: "allow", "warn" or "raise", for broadcasting that adds axes.
+    - `explicit_x64_dtypes`: "allow", or "narrow" for 32 bits where 64 are asked for without
+      `enable_x64`.
     - `numpy_dtype_promotion`: "standard", or "strict" to refuse operands of different dtypes.
     - `legacy_prng_key`: "allow", "warn" or "error", for raw keys.
     - `threefry_partitionable`: False gives the random bits of JAX before 0.5.

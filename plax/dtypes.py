@@ -7,6 +7,7 @@ import ml_dtypes
 from plax._base.tracebacks import public
 from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype, default, float0, is_wide
 from plax._core.promotion import promotion_of
+from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import is_strict_for_caller
 from plax.errors import DTypeError
 from plax.numpy._dtypes import extended, finfo, iinfo, issubdtype
@@ -54,6 +55,7 @@ def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
         The dtype or, with the flag, a pair of the dtype and a bool.
     """
     dtype, weak = promotion_of(args, is_strict_for_caller(2))
+    dtype = narrow(dtype) if narrows_for_caller(2) else dtype
     return (dtype, weak) if return_weak_type_flag else dtype
 
 

@@ -17,6 +17,7 @@ import plax
 from plax._as_jax import served  # noqa: F401
 from plax._as_jax.placeholders import WAY_OUT, NotServedError
 from plax._as_jax.registry import NAMES
+from plax._base.options import set_for_process
 from plax_startup.children import path_to_jax_itself
 from txpr.source import pass_over_installed_packages
 
@@ -107,6 +108,7 @@ def install() -> ModuleType:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
         pass_over_installed_packages()
+        set_for_process("explicit_x64_dtypes", "narrow")
     if isinstance(present := sys.modules.get("jax"), _ServedModule):
         return present
     root = importlib.util.module_from_spec(ModuleSpec("jax", _FINDER, is_package=True))

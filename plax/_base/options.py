@@ -33,6 +33,7 @@ class Options(threading.local):
     numpy_rank_promotion: str = "allow"
     numpy_dtype_promotion: str = "standard"
     legacy_prng_key: str = "allow"
+    explicit_x64_dtypes: str = "allow"
     default_matmul_precision: str | None = None
     default_device: Device | None = None
     # To which a bare PartitionSpec refers.
@@ -63,7 +64,13 @@ class Options(threading.local):
             own.update(before)
 
 
-_WATCHED = {"debug_nans", "default_device", "numpy_rank_promotion", "numpy_dtype_promotion"}
+_WATCHED = {
+    "debug_nans",
+    "default_device",
+    "numpy_rank_promotion",
+    "numpy_dtype_promotion",
+    "explicit_x64_dtypes",
+}
 
 
 class _Watching:
@@ -91,6 +98,7 @@ TRACED = (
     "numpy_rank_promotion",
     "numpy_dtype_promotion",
     "legacy_prng_key",
+    "explicit_x64_dtypes",
     "threefry_partitionable",
     "default_matmul_precision",
 )

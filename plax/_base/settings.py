@@ -37,6 +37,7 @@ CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "threefry_partitionable": _FLAG,
     "numpy_rank_promotion": one_of("allow", "warn", "raise"),
     "numpy_dtype_promotion": one_of("standard", "strict"),
+    "explicit_x64_dtypes": one_of("allow", "narrow"),
     "legacy_prng_key": one_of("allow", "warn", "error"),
     "default_matmul_precision": lambda name, value: value and as_precision(value, name),
     "default_device": _device,
@@ -54,7 +55,6 @@ for _name in (
 # JAX's options for which plax has one behaviour.
 FIXED: dict[str, Any] = {
     "default_prng_impl": "threefry2x32",
-    "explicit_x64_dtypes": "allow",
     "transfer_guard": "allow",
     **dict.fromkeys(("debug_infs", "debug_key_reuse", "enable_custom_prng"), False),
 }

@@ -11,6 +11,7 @@ from plax._base.tracebacks import hide_our_frames
 from plax._core.array import Array, alias, from_host, is_traced, next_version, placement_of
 from plax._core.buffers import to_host
 from plax._core.checks import call_checked
+from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import is_strict_for_caller
 from txpr.source import is_library_frame
 
@@ -61,6 +62,9 @@ def named_operation(function: Callable[P, T], name: str, summary: str) -> Callab
 
 def call_watched(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a library function under the options that act on each of the user's calls."""
+    if narrows_for_caller(2):
+        args = tuple(map(narrow, args))
+        kwargs = kwargs and {name: narrow(value) for name, value in kwargs.items()}
     strict = function.__name__ if is_strict_for_caller(2) else None
     if strict is None and options.strict_operation is None:
         return _call_as_operation(function, args, kwargs)

@@ -5,6 +5,7 @@ It acts on the user's calls alone: plax's own functions mix dtypes as they need 
 
 import sys
 from collections.abc import Collection
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,12 @@ _CALLING_FOR_USER = ("plax.tree_util.", "plax._staging.", "plax._transforms.")
 
 def is_strict_for_caller(depth: int) -> bool:
     """Whether promotion is strict, and the frame `depth` above the one that asks is the user's."""
-    if options.numpy_dtype_promotion != "strict":
-        return False
-    module = str(sys._getframe(depth + 1).f_globals.get("__name__"))
+    return options.numpy_dtype_promotion == "strict" and is_users_frame(sys._getframe(depth + 1))
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    """Whether a call from `frame` is the user's, and not one by which plax does its own work."""
+    module = str(frame.f_globals.get("__name__"))
     return not module.startswith("plax.") or module.startswith(_CALLING_FOR_USER)
 
 

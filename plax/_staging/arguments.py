@@ -10,6 +10,7 @@ from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array, abstract_array
 from plax._core.coercion import UNCHANGED, as_array, wide_kinds
 from plax._core.recipes import without_literal
+from plax._core.requested_dtypes import narrow, narrows
 from plax.errors import ArgumentError, Error
 from txpr.types import ArrayType
 
@@ -46,7 +47,7 @@ def placeholder(leaf: Any) -> Any:
     """
     is_bare = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__")
     if is_bare or (type(leaf) is np.ndarray and leaf.dtype in UNCHANGED):
-        described = ShapeDtypeStruct(leaf.shape, leaf.dtype)
+        described = ShapeDtypeStruct(leaf.shape, narrow(leaf.dtype) if narrows() else leaf.dtype)
         array_type = ArrayType(described.shape, described.dtype)
         sharding = getattr(leaf, "sharding", None)
         is_on_mesh = isinstance(sharding, NamedSharding) and not sharding.mesh.empty

@@ -21,6 +21,7 @@ from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.half_precision import rounded
 from plax._core.operation import named_operation, operation
 from plax._core.promotion import converted
+from plax._core.requested_dtypes import narrow, narrows
 from plax._core.static_arguments import as_axes, as_axis, as_ints, check_choice
 from plax._sharding.keywords import placed
 from plax.errors import ShapeError
@@ -71,7 +72,7 @@ def _initializer(
         key: ArrayLike, shape: Sequence[int], dtype: DTypeLike = dtype, out_sharding: Any = None
     ) -> Array:
         # Narrow floats are drawn and scaled in float32, and so rounded only once.
-        wanted = as_dtype(dtype)
+        wanted = as_dtype(narrow(dtype) if narrows() else dtype)
         weights = draw(key, as_ints(shape, name), wanted if scale is None else accumulator(wanted))
         if scale is not None:
             weights *= converted(scale, weights.dtype, name)

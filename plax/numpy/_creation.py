@@ -15,9 +15,10 @@ from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike, alias, from_host
 from plax._core.buffers import separate_copy
 from plax._core.coercion import as_array, check_fits
-from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.dtypes import DTypeLike, as_dtype, is_wide
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, result_dtype
+from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding
@@ -99,7 +100,10 @@ def asarray(
         Array([1., 2.], dtype=float16)
     """
     is_column_major(order, "array")  # which makes no difference: XLA chooses the layout
-    dtype = None if dtype is None else as_dtype(dtype)
+    if dtype is not None:
+        dtype = as_dtype(dtype)
+        if is_wide(dtype) and narrows_for_caller(2):
+            dtype = as_dtype(narrow(dtype))
     if isinstance(a, _SEQUENCES):
         x = _from_sequence(a, dtype)
     else:

@@ -12,6 +12,7 @@ from plax._base.tracebacks import public
 from plax._core.array import Array
 from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype, promote_dtypes
 from plax._core.promotion import promotion_of
+from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import check_strictly, is_strict_for_caller
 from plax.errors import ArgumentError, DTypeError
 from txpr.types import INEXACT, INTEGER, KEY, KINDS, DType, prng_key
@@ -258,4 +259,5 @@ def result_type(*args: Any) -> DType:
         >>> np.result_type(np.ones(2, np.float16), 2.0), np.result_type(np.int8, 2.0)
         (dtype('float16'), dtype('float32'))
     """
-    return promotion_of(args, is_strict_for_caller(2))[0]
+    dtype, _ = promotion_of(args, is_strict_for_caller(2))
+    return np.dtype(narrow(dtype)) if narrows_for_caller(2) else dtype

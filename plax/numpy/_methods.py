@@ -16,6 +16,7 @@ from plax._core.coercion import ARRAY_PROTOCOLS
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import call_watched, named_operation
 from plax._core.perturbation import owning_trace
+from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.static_arguments import as_axis, as_int
 from plax._sharding import shards
 from plax._sharding.devices import devices
@@ -121,6 +122,7 @@ def _astype(x: Array, dtype: DTypeLike, copy: bool = False, device: Any = None) 
     Returns:
         An array of the same shape, which is not weak.
     """
+    dtype = narrow(dtype) if narrows_for_caller(2) else dtype
     return _creation.astype(x, dtype, copy=copy, device=device)
 
 

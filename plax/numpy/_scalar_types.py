@@ -6,6 +6,7 @@ import numpy as np
 
 from plax._core.array import Array
 from plax._core.dtypes import default, of_kind
+from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax.numpy._creation import asarray
 from txpr.types import DTYPES, DType
 
@@ -36,7 +37,7 @@ class ScalarType(type):
         return DTYPES[cls._code] if cls._code in DTYPES else default(cls._code)
 
     def __call__(cls, value: Any) -> Array:
-        return asarray(value, cls.dtype)
+        return asarray(value, narrow(cls.dtype) if narrows_for_caller(1) else cls.dtype)
 
     def __eq__(cls, other: object) -> bool:
         return (

@@ -9,6 +9,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from plax import random
+from plax._base.options import options
 from plax.dtypes import TypePromotionError
 from tests.support import assert_same, python
 
@@ -104,3 +105,25 @@ def test_parsing_flags_lets_a_test_read_those_of_absl():
     flags = pytest.importorskip("absl.flags")
     plax.config.parse_flags_with_absl()
     assert flags.FLAGS.is_parsed()
+
+
+def test_dtypes_of_64_bits_can_be_narrowed():
+    def requested():
+        x = plax.numpy.ones(2)
+        arrays = [
+            plax.numpy.zeros(2, "float64"),
+            plax.numpy.asarray([1], dtype=plax.numpy.dtype("int64")),
+            plax.numpy.float64(1),
+            x.astype(plax.numpy.uint64),
+            x.sum(dtype=plax.numpy.float64),
+            plax.random.normal(plax.random.key(0), (), plax.numpy.float64),
+        ]
+        return {y.dtype.itemsize for y in arrays} | {plax.numpy.result_type(x, "float64").itemsize}
+
+    keys = plax.random.key_data(plax.random.split(plax.random.key(3))).tolist()
+    with options.changed(explicit_x64_dtypes="narrow"):
+        assert requested() == {4}
+        assert plax.random.key_data(plax.random.split(plax.random.key(3))).tolist() == keys
+        with plax.enable_x64():
+            assert requested() == {8}
+    assert requested() == {8}

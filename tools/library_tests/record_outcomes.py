@@ -11,7 +11,7 @@ import pytest
 
 def _name(nodeid: str) -> str:
     """The same in every process, and on both systems."""
-    return re.sub(r"0x[0-9a-f]{6,}", "0x", nodeid)
+    return re.sub(r"0x[0-9a-f]{6,}", "0x", nodeid).replace("'plax.", "'jax.")
 
 
 def _record(nodeid: str, outcome: str) -> None:
