@@ -47,6 +47,8 @@ NORMS = {
     "abs": _root_of_sum(lambda xp, g: (abs(g) ** 2).sum()),
     "conj": _root_of_sum(lambda xp, g: (g.conj() * g).real.sum()),
     "mean": _root_of_sum(lambda xp, g: (g**2).mean() * g.size),
+    "nansum": _root_of_sum(lambda xp, g: xp.nansum(g * g)),
+    "safe at zero": _root_of_sum(lambda xp, g: (xp.where((g * g).sum() > 0, g, 1) ** 2).sum()),
     "axis by axis": _root_of_sum(lambda xp, g: (g**2).sum(-1).sum()),
     "norm": _root_of_sum(lambda xp, g: xp.linalg.norm(g) ** 2),
     "norm of ravel": _root_of_sum(lambda xp, g: xp.linalg.norm(g.ravel(), 2) ** 2),
@@ -97,6 +99,10 @@ CLIPS = {
     "both": _each(lambda px, xp, g, norm: g * LIMIT / xp.maximum(norm, LIMIT)),
     "negated": _each(lambda px, xp, g, norm: -0.1 * -g / xp.maximum(norm, LIMIT)),
     "where": _each(lambda px, xp, g, norm: xp.where(norm > LIMIT, g / norm * LIMIT, g)),
+    "nan_to_num": _each(lambda px, xp, g, norm: xp.nan_to_num(g / xp.maximum(norm / LIMIT, 1))),
+    "finite": _each(
+        lambda px, xp, g, norm: xp.where(xp.isfinite(g.ravel()), g.ravel(), 0) / (norm + 1)
+    ),
     "dropped": _each(lambda px, xp, g, norm: xp.where(norm > LIMIT, 0, g)),
     "cond": lambda px, xp, leaves, norm: px.lax.cond(
         norm > LIMIT, lambda: [g * (LIMIT / norm) for g in leaves], lambda: leaves
@@ -123,6 +129,8 @@ REDUCTIONS = {
         0, keepdims=True
     ),
     "rows": lambda xp, g, s: (_rows(g) * s[:, None]).mean(0).reshape(g.shape[1:]),
+    "repeat": lambda xp, g, s: (_rows(g) * xp.repeat(s[:, None], g[0].size, 1)).sum(0),
+    "masked mean": lambda xp, g, s: xp.mean(g, 0, where=(s < 1).reshape(-1, *[1] * (g.ndim - 1))),
     "scales @ rows": lambda xp, g, s: s @ _rows(g),
     "row @ rows": lambda xp, g, s: s[None] @ _rows(g),
     "columns @ scales": lambda xp, g, s: _rows(g).T @ s,

@@ -84,13 +84,14 @@ def _moved_outer_products(rng):
         lambda g, s: g / s,
         lambda g, s: abs(g) * (pnp.broadcast_to(s, g.shape) + 1),
         lambda g, s: pnp.where(s > 0, g * s, g),
-        lambda g, s: pnp.where(s > 0, 0, g),
+        lambda g, s: pnp.where(s > 0, s, g),
         lambda g, s: g**2 + 0,
     ]
     first, second, scaling = rng.choice(moves), rng.choice(moves[1:]), rng.choice(scalings)
     reduction = _one_of(
         rng,
         lambda g, s: pnp.tensordot(s, g, 1),
+        lambda g, s: (g.reshape(len(g), -1) * pnp.repeat(s[:, None], g[0].size, 1)).sum(0),
         lambda g, s: plax.vmap(pnp.vdot)(g, g),
         lambda g, s: plax.vmap(pnp.linalg.norm)(g),
         lambda g, s: pnp.linalg.norm(g),

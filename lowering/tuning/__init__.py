@@ -9,7 +9,7 @@ import itertools
 import os
 
 from lowering.target import Target
-from lowering.tuning.canonical import movement, products
+from lowering.tuning.canonical import merging, movement, products
 from lowering.tuning.conv import kernel_gradient, phases, thin_conv, wide_rows
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
 from lowering.tuning.memory import axis_order, halos, in_place, stores
@@ -32,11 +32,12 @@ REWRITES: dict[str, tuple[Rewrite, ...]] = {
         products.square_as_product,
         products.dot_as_sum,
         products.transposed_outer,
-        movement.one_reshape,
+        merging.one_reshape,
+        merging.one_broadcast,
+        merging.part_of_concatenation,
         movement.broadcast_last,
         movement.movement_last,
         movement.reduction_first,
-        movement.part_of_concatenation,
         outer_product.outer_product,
         one_per_row.sum_of_rows,
         axis_order.axis_order,
@@ -61,7 +62,7 @@ REWRITES: dict[str, tuple[Rewrite, ...]] = {
         one_pass_norm.one_pass_norm,
         stores.stores,
         in_place.in_place,
-    ),
+    )
 }
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from txpr.compose import reshape, transpose
+from txpr.compose import broadcast, reshape, transpose
 from txpr.lists import at, inverse
 from txpr.primitives.elementwise import Elementwise
 from txpr.tape import Op
@@ -66,3 +66,22 @@ def spread_of(x: Value, producer: Op | None) -> Spread | None:
     if producer is None or producer.name != "broadcast_in_dim":
         return None
     return spread(producer.operands[0], dict(enumerate(producer.params["dims"])))
+
+
+def groups_along(axes: Axes, before: Shape, after: Shape) -> tuple[Axes, Axes]:
+    """The axes before and after a reshape that exchange elements with these `axes` before it."""
+    groups = [(old, new) for old, new in reshape_groups(before, after) if set(old) & set(axes)]
+    return sum((old for old, _ in groups), ()), sum((new for _, new in groups), ())
+
+
+def reshaped_broadcast(small: Value, dims: Axes, before: Shape, after: Shape) -> Value:
+    """`broadcast(small, before, dims)` in the shape `after`, as a broadcast again."""
+    old, new = groups_along(dims, before, after)
+    filled = broadcast(small, at(before, old), map(old.index, dims))
+    return broadcast(reshape(filled, at(after, new)), after, new)
+
+
+def spans_of(concatenation: Op) -> list[tuple[int, int]]:
+    """Where each operand starts and stops in the result."""
+    sizes = (x.shape[concatenation.params["axis"]] for x in concatenation.operands)
+    return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))

@@ -109,7 +109,15 @@ def test_clipping_by_optax(name, way):
 
 
 @pytest.mark.parametrize("scale", [0, 1e-30, 1e12, 1e30, np.inf, np.nan])
-@pytest.mark.parametrize(("norm", "clip"), [("ravel_pytree", "flat"), ("norm", "where")])
+@pytest.mark.parametrize(
+    ("norm", "clip"),
+    [
+        ("ravel_pytree", "flat"),
+        ("norm", "where"),
+        ("nansum", "nan_to_num"),
+        ("safe at zero", "finite"),
+    ],
+)
 def test_an_extreme_example_changes_only_rounding(norm, clip, scale):
     def program(params, xs, ys, weights):
         return clipped(plax, norm=norm, clip=clip, weights=weights)(params, xs, ys)

@@ -1,5 +1,8 @@
 """The rewrites that move work into and out of loops."""
 
+import itertools
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import plax
 import plax.numpy as pnp
 from lowering.pipeline import prepare
 from lowering.target import Target
+from lowering.tuning.loops.minimum_cut import sink_side
 from plax import lax
 from tests.tuning import operations, spec, tuned
 
@@ -230,3 +234,17 @@ def test_the_gradients_of_narrow_weights_leave_their_loop(weights, dtype):
     changed, tape = tuned(plax.grad(loss, (0, 1)), *specs, tolerance=3e-2)
     assert {"before_loop", "after_loop", "sparse_sums"} <= changed
     assert products_in_loops(tape) == [2, 2]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_minimum_cut_is_the_least_of_all_and_nearest_to_the_sinks(seed):
+    rng = np.random.default_rng(seed)
+    capacities = np.triu(rng.integers(1, 5, (9, 9)) * (rng.random((9, 9)) < 0.5), 1)
+    into = defaultdict(dict, {head: dict(enumerate(capacities[:, head])) for head in range(9)})
+
+    def size_and_count(side):
+        inside = np.isin(range(9), [*side])
+        return capacities[~inside][:, inside].sum(), len(side)
+
+    sides = ({7, 8, *some} for n in range(7) for some in itertools.combinations(range(1, 7), n))
+    assert sink_side(into, 0, [7, 8]) == min(sides, key=size_and_count)

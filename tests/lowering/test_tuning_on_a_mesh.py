@@ -5,6 +5,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from plax import P
+from tests import clipping
 from tests.support import assert_same, generator, sample
 
 pytestmark = pytest.mark.skipif(
@@ -62,6 +63,19 @@ def test_rewrites_keep_arrays_cut(name, option):
         # XLA counts the costlier branch, in which each of the two sums builds the products.
         allowed = 1.4 if function is clipped else 1.01
         assert tuned.cost_analysis()["flops"] <= allowed * plain.cost_analysis()["flops"]
+
+
+@pytest.mark.parametrize(
+    "form", [{"norm": "ravel_pytree", "clip": "flat"}, {"norm": "vdot", "reduction": "tensordot"}]
+)
+def test_canonical_forms_gather_no_examples(form):
+    function, (params, *batch) = plax.jit(clipping.clipped(plax, **form)), clipping.arguments()
+    expected = function(params, *batch)
+    with plax.set_mesh(plax.make_mesh((4,), ("i",))):
+        args = plax.device_put(params, P()), *plax.device_put(batch, P("i"))
+        compiled = function.lower(*args).compile()
+    assert_same(compiled(*args), expected, 2e-4)
+    assert {x.kind for x in compiled.collectives()} == {"all_reduce"}
 
 
 def test_an_overflow_on_one_device_makes_all_fall_back():

@@ -48,7 +48,9 @@ def scaling(draw, x):
         lambda: abs(x) + 0,
         lambda: x**2,
         lambda: pnp.where(s > 0, x * s, x),
-        lambda: pnp.where(s > 0, 0, x),
+        lambda: pnp.where(s > 0, draw.floats(s.shape), x),
+        lambda: pnp.nan_to_num(plax.lax.stop_gradient(x / s), nan=5, posinf=6, neginf=-6),
+        lambda: x.ravel() * pnp.broadcast_to(s, x.shape).ravel(),
     ]
     return draw.choice(forms)()
 
@@ -72,10 +74,38 @@ def reduced_outer_product(draw, x):
     return reduction(draw, x)
 
 
+def product(draw, x):
+    """In float32 or bfloat16, with axes in any order, of which some may have size 1."""
+    batch, summed, rows, columns = (draw.choice([(), (1,), (2,), (5,), (3, 2)]) for _ in range(4))
+    dtype, shared = draw.choice(["float32", "bfloat16"]), len(batch) + len(summed)
+    operands, axes = [], []
+    for free in (rows, columns):
+        order = draw.order(shared + len(free))
+        y = plax.lax.stop_gradient(draw.floats([*batch, *summed, *free]))
+        operands.append(y.astype(dtype).transpose(order))
+        axes.append([order.index(axis) for axis in range(shared)])
+    numbers = [y[len(batch) :] for y in axes], [y[: len(batch)] for y in axes]
+    return plax.lax.dot_general(*operands, numbers).T.astype("float32") + x.sum()
+
+
+def stencil(draw, x):
+    x = pnp.tile(x.ravel()[:5], (2, draw.between(1, 3)))
+    return sum(pnp.roll(x, draw.between(-2, 2), -1) * i for i in range(1, 4))
+
+
+# Some programs are of any steps, and the others of what some rewrite is about.
+STEPS = [
+    [reduced_outer_product],
+    steps.STEPS,
+    [product, product, stencil],
+    steps.STEPS,
+    [reduced_outer_product],
+]
+
+
 def program_and_tape(seed):
-    program = (
-        RandomProgram(seed, [reduced_outer_product], 1) if seed % 3 == 0 else RandomProgram(seed)
-    )
+    chosen = STEPS[seed % len(STEPS)]
+    program = RandomProgram(seed, chosen, 4 if chosen is steps.STEPS else 1)
     return program, plax.make_tape(program.function())(*program.arguments)
 
 
@@ -97,7 +127,7 @@ def test_all_rewrites_together_and_each_alone(seed):
         if (alone := run_phase(tape, [rewrite], NO_THRESHOLDS)) is not tape:
             txpr.verify(alone)
             assert_close(txpr.interpret(alone, *args), expected)
-    if seed % 10 == 0:
+    if seed % 11 == 0:
         assert_close(compiled(program.function(), *args, target=NO_THRESHOLDS)(*args), expected)
 
 

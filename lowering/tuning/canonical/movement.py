@@ -2,25 +2,26 @@
 
 `norm(concatenate([a.ravel(), b.ravel()]))` becomes the norm of `norm(a)` and `norm(b)`. Each rule
 takes one operation past one broadcast, reshape, transposition or concatenation, and repeats on what
-it makes. That is hardly faster in itself, so these run only where `outer_product` may gain by them.
+it makes.
 """
 
-import bisect
-import itertools
 import math
-from collections.abc import Callable
 from typing import TypeAlias
 
+from lowering.tuning.canonical.declaration import canonical
 from lowering.tuning.graph import Graph
 from lowering.tuning.idioms import combined, is_summed_as_it_is
-from lowering.tuning.patterns import OpPattern, any_op, made_by, value
-from lowering.tuning.products.outer import (
-    MIN_SIZE,
-    reduces_outer_product,
-    unless_from_outer_product,
+from lowering.tuning.patterns import any_op, made_by
+from lowering.tuning.products.outer import MIN_SIZE, unless_from_outer_product
+from lowering.tuning.rules import Declined, Match, Outcome, Proposal
+from lowering.tuning.shapes import (
+    Spread,
+    groups_along,
+    is_pointwise,
+    reshaped_broadcast,
+    spans_of,
+    spread_of,
 )
-from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, Rewrite, Rule, rewrite
-from lowering.tuning.shapes import Spread, is_pointwise, reshape_groups, spread_of
 from txpr.builder import bind
 from txpr.compose import broadcast, concatenate, reshape, slice_axis, transpose
 from txpr.lists import at, inverse, without
@@ -31,46 +32,12 @@ from txpr.values import Value
 
 _MOVEMENTS = ("reshape", "transpose", "concatenate")
 _MOVED = made_by(_MOVEMENTS, where=lambda op: op.results[0].type.size > 0)
-_JOINED = made_by("concatenate")
 
 # An operand of an elementwise operation: a movement of whole arrays, or a broadcast of a small one.
 _Operand: TypeAlias = Op | Spread
 
 
-def _canonical(root: OpPattern) -> Callable[[Rule], Rewrite]:
-    return rewrite(root, Phase.CANONICAL, on_mesh=True, repeats=True, when=reduces_outer_product)
-
-
-def _keeps_order(op: Op) -> bool:
-    """Whether the elements of a view come in the order of its operand's, as after a reshape."""
-    (x,), (result,) = op.operands, op.results
-    if op.name == "transpose":
-        long = [axis for axis in op.params["permutation"] if x.shape[axis] != 1]
-    else:
-        long = [
-            dim for dim, size in zip(op.params.get("dims", ()), x.shape, strict=False) if size != 1
-        ]
-    return x.type.size == result.type.size and long == sorted(long)
-
-
-_RESHAPED = made_by("reshape")
-
-
-@_canonical(
-    made_by(("broadcast_in_dim", "transpose", "reshape"), _RESHAPED | value(), where=_keeps_order)
-)
-def one_reshape(match: Match) -> Outcome:
-    """Reshapes, and what only adds or moves axes of size 1, as `x[None]` does, become one."""
-    op = match.op
-    if op.name == "reshape" and _RESHAPED not in match:
-        return None
-    (x,) = match[_RESHAPED].operands if _RESHAPED in match else op.operands
-    return Proposal(
-        lambda: [reshape(x, op.results[0].shape)], unless_from_outer_product([x], match.graph)
-    )
-
-
-@_canonical(any_op(where=lambda op: op.name == "reduce_sum" or is_pointwise(op)))
+@canonical(any_op(where=lambda op: op.name == "reduce_sum" or is_pointwise(op)))
 def broadcast_last(match: Match) -> Outcome:
     """Arithmetic on the copies of a scale becomes arithmetic on the scale, which is then copied."""
     op, (result,) = match.op, match.op.results
@@ -85,10 +52,8 @@ def broadcast_last(match: Match) -> Outcome:
         return None
 
     def record() -> Values:
-        small = [
-            broadcast(x, at(shape, axes), map(axes.index, own))
-            for x, own in (y.squeezed() for y in scales)
-        ]
+        squeezed = [x.squeezed() for x in scales]
+        small = [broadcast(x, at(shape, axes), map(axes.index, own)) for x, own in squeezed]
         params = {"axes": tuple(map(axes.index, summed))} if summed else op.params
         kept = without(range(len(shape)), summed)
         dims = [kept.index(axis) for axis in axes if axis not in summed]
@@ -97,7 +62,7 @@ def broadcast_last(match: Match) -> Outcome:
     return Proposal(record, None if math.prod(shape) >= MIN_SIZE else "the copies are few")
 
 
-@_canonical(any_op(where=is_pointwise))
+@canonical(any_op(where=is_pointwise))
 def movement_last(match: Match) -> Outcome:
     """`x.ravel() * scale` becomes `(x * scale).ravel()`, and so for the other movements."""
     op, operands = match.op, _moved_alike(match.op, match.graph)
@@ -111,9 +76,8 @@ def movement_last(match: Match) -> Outcome:
         results = [bind(op.name, *part, **op.params) for part in parts]
         return [bind(movement.name, *results, **movement.params)]
 
-    return Proposal(
-        record, unless_from_outer_product([x.results[0] for x in movements], match.graph)
-    )
+    moved = [x.results[0] for x in movements]
+    return Proposal(record, unless_from_outer_product(moved, match.graph))
 
 
 def _moved_alike(op: Op, graph: Graph) -> list[_Operand] | None:
@@ -138,32 +102,19 @@ def _before(movement: Op, operand: _Operand) -> Values:
     if isinstance(operand, Op):
         return operand.operands
     small, dims = operand.squeezed()
+    shape = movement.operands[0].shape
     if movement.name == "transpose":
-        return [
-            broadcast(small, movement.operands[0].shape, at(movement.params["permutation"], dims))
-        ]
+        return [broadcast(small, shape, at(movement.params["permutation"], dims))]
     if movement.name == "concatenate":
-        axis = movement.params["axis"]
-        return [
-            broadcast(
-                slice_axis(small, *span, dims.index(axis)) if axis in dims else small, x.shape, dims
-            )
-            for x, span in zip(movement.operands, _spans(movement), strict=True)
-        ]
-    before, after = movement.operands[0].shape, movement.params["shape"]
-    groups = [(old, new) for old, new in reshape_groups(before, after) if set(new) & set(dims)]
-    old, new = ([axis for group in groups for axis in group[side]] for side in (0, 1))
-    filled = broadcast(small, at(after, new), map(new.index, dims))
-    return [broadcast(reshape(filled, at(before, old)), before, old)]
+        axis, parts = movement.params["axis"], []
+        for x, (start, stop) in zip(movement.operands, spans_of(movement), strict=True):
+            own = slice_axis(small, start, stop, dims.index(axis)) if axis in dims else small
+            parts.append(broadcast(own, x.shape, dims))
+        return parts
+    return [reshaped_broadcast(small, dims, movement.params["shape"], shape)]
 
 
-def _spans(concatenation: Op) -> list[tuple[int, int]]:
-    """Where each operand starts and stops in the result."""
-    sizes = (x.shape[concatenation.params["axis"]] for x in concatenation.operands)
-    return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
-
-
-@_canonical(made_by(("reduce_sum", "reduce_norm"), _MOVED))
+@canonical(made_by(("reduce_sum", "reduce_norm"), _MOVED))
 def reduction_first(match: Match) -> Outcome:
     """`x.ravel().sum()` becomes `x.sum()`, and so for norms and for the other movements."""
     op, movement = match.op, match[_MOVED]
@@ -178,11 +129,9 @@ def reduction_first(match: Match) -> Outcome:
         ranks = inverse(inverse(without(order, axes)))
         return Proposal(lambda: [transpose(reduced(x, at(order, axes)), ranks)], objection)
     if movement.name == "reshape":
-        groups = reshape_groups(x.shape, movement.params["shape"])
-        touched = [(old, new) for old, new in groups if set(new) & set(axes)]
-        if not all(set(new) <= set(axes) for _, new in touched):
+        touched, old_axes = groups_along(axes, movement.params["shape"], x.shape)
+        if not set(touched) <= set(axes):
             return Declined("only a part of an axis is reduced")
-        old_axes = tuple(axis for old, _ in touched for axis in old)
         return Proposal(lambda: [reshape(reduced(x, old_axes), op.results[0].shape)], objection)
     axis, parts = movement.params["axis"], movement.operands
     if axis not in axes:
@@ -193,33 +142,3 @@ def reduction_first(match: Match) -> Outcome:
     if all(y.shape[axis] == 1 for y in parts) and len(axes) == 1:
         return None  # the parts have nothing to reduce
     return Proposal(lambda: [combined(op.name, [reduced(y, axes) for y in parts])], objection)
-
-
-@_canonical(made_by(("slice", "split"), _JOINED))
-def part_of_concatenation(match: Match) -> Outcome:
-    """`concatenate([a, b])[:len(a)]`, as in undoing `ravel_pytree`, becomes `a`."""
-    op, joined = match.op, match[_JOINED]
-    axis, shape = joined.params["axis"], joined.results[0].shape
-    if op.name == "split":
-        wanted = list(itertools.pairwise(itertools.accumulate(op.params["sizes"], initial=0)))
-        is_along = op.params["axis"] == axis
-    else:
-        wanted = [(op.params["starts"][axis], op.params["stops"][axis])]
-        is_whole = without(op.results[0].shape, [axis]) == without(shape, [axis])
-        is_along = is_whole and set(op.params["strides"]) == {1}
-    known = match.graph.survey(_starts_of_parts)
-    if joined.results[0] not in known:  # once, as each of many parts has a slice of its own
-        known[joined.results[0]] = [start for start, _ in _spans(joined)]
-    starts, pieces = known[joined.results[0]], []
-    for start, stop in wanted:
-        i = bisect.bisect(starts, start) - 1
-        pieces.append((joined.operands[i], start - starts[i], stop - starts[i]))
-    if not is_along or any(stop > part.shape[axis] for part, _, stop in pieces):
-        return None
-    objection = unless_from_outer_product(joined.results, match.graph)
-    return Proposal(lambda: [slice_axis(*piece, axis) for piece in pieces], objection)
-
-
-def _starts_of_parts(graph: Graph) -> dict[Value, list[int]]:
-    """Where a walk notes, for each concatenation that is sliced, where its operands start."""
-    return {}

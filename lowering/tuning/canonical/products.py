@@ -1,16 +1,10 @@
-"""One form for squares, for products with a vector, and for outer products.
+"""One form for squares, for products with a vector, and for outer products."""
 
-Each is as fast in any of its forms. So these run only where `outer_product` may gain by them.
-"""
-
+from lowering.tuning.canonical.declaration import canonical
 from lowering.tuning.idioms import is_summed_as_it_is
 from lowering.tuning.patterns import made_by, value
-from lowering.tuning.products.outer import (
-    reduces_outer_product,
-    unless_from_outer_product,
-    vector_side,
-)
-from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
+from lowering.tuning.products.outer import unless_from_outer_product, vector_side
+from lowering.tuning.rules import Declined, Match, Outcome, Proposal
 from txpr.builder import bind
 from txpr.compose import broadcast, reshape, total, transpose
 from txpr.lists import at, inverse
@@ -23,16 +17,12 @@ from txpr.values import is_literal
 _REAL = value(where=lambda x: x.type.kind == FLOAT)
 
 
-@rewrite(
-    made_by(("integer_pow", "pow"), _REAL),
-    Phase.CANONICAL,
-    on_mesh=True,
-    when=reduces_outer_product,
-)
+@canonical(made_by(("integer_pow", "pow"), _REAL))
 def square_as_product(match: Match) -> Outcome:
     """`x ** 2` and `x ** 2.0` become `x * x`."""
     op, x = match.op, match[_REAL]
-    if not (op.params["exponent"] == 2 if op.params else is_literal(op.operands[1], 2)):
+    is_square = is_literal(op.operands[1], 2) if op.name == "pow" else op.params["exponent"] == 2
+    if not is_square:
         return None
     return Proposal(lambda: [x * x], unless_from_outer_product([x], match.graph))
 
@@ -41,12 +31,7 @@ def _free_axes(op: Op, side: int) -> Axes:
     return free_axes(op.operands[side].ndim, side, op.params["contracting"], op.params["batch"])
 
 
-@rewrite(
-    made_by("dot_general", _REAL, where=lambda op: vector_side(op) is not None),
-    Phase.CANONICAL,
-    on_mesh=True,
-    when=reduces_outer_product,
-)
+@canonical(made_by("dot_general", _REAL, where=lambda op: vector_side(op) is not None))
 def dot_as_sum(match: Match) -> Outcome:
     """`vdot(x, y)` and `tensordot(weights, x, 1)` become sums of elementwise products."""
     op, (result,) = match.op, match.op.results
@@ -78,7 +63,7 @@ def _has_one_term(op: Op) -> bool:
 _OUTER = made_by("dot_general", where=_has_one_term)
 
 
-@rewrite(made_by("transpose", _OUTER), Phase.CANONICAL, on_mesh=True, when=reduces_outer_product)
+@canonical(made_by("transpose", _OUTER))
 def transposed_outer(match: Match) -> Outcome:
     """`outer(a, b).T`, which is how JAX writes a weight's gradient, becomes `outer(b, a)`."""
     product = match[_OUTER]

@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import OpPattern, made_by
 from txpr.builder import bind
 from txpr.compose import convert

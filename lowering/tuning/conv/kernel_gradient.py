@@ -14,9 +14,7 @@ from lowering.target import Target
 from lowering.tuning import costs
 from lowering.tuning.conv.geometry import Conv, convolution, padded
 from lowering.tuning.fallback import branch, fall_back, recipe
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind, bind_all, build
 from txpr.compose import broadcast, convert, move_axis, reshape, total, transpose

@@ -11,9 +11,7 @@ from collections.abc import Iterable
 
 from lowering.tuning import costs
 from lowering.tuning.conv.geometry import Conv, convolution
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
 from txpr.compose import concatenate, convert, reshape, slice_axis, transpose

@@ -12,10 +12,7 @@ import operator
 from lowering.target import Target
 from lowering.tuning import costs
 from lowering.tuning.conv.geometry import Conv, convolution, padded
-from lowering.tuning.idioms import (
-    from_zero,
-    materialize,
-)
+from lowering.tuning.idioms import from_zero, materialize
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, reshape

@@ -8,9 +8,7 @@ Weights that stay in the loop are transposed once, if their product wants that.
 import math
 from typing import NamedTuple
 
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.loops.body import NO_ROOM, OF_ROW, SAME, Body, Stacks
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite

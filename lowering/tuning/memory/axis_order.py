@@ -11,9 +11,7 @@ from collections.abc import Callable, Sequence
 from lowering.target import Target
 from lowering.tuning import costs
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import (
-    produced_by,
-)
+from lowering.tuning.idioms import produced_by
 from lowering.tuning.patterns import any_op
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from lowering.tuning.shapes import is_pointwise, reshape_groups

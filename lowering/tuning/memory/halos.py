@@ -7,9 +7,7 @@ and copies the array twice for each. Slices of the wider copy fuse with what rea
 from collections import defaultdict
 
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.compose import concatenate, slice_axis

@@ -13,9 +13,7 @@ from typing import TypeAlias
 from lowering.target import Target
 from lowering.tuning import costs
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import any_op
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import current

@@ -2,10 +2,7 @@
 
 import math
 
-from lowering.tuning.idioms import (
-    materialize,
-    produced_by,
-)
+from lowering.tuning.idioms import materialize, produced_by
 from lowering.tuning.rules import Match
 from txpr.builder import bind
 from txpr.compose import transpose

@@ -7,9 +7,7 @@ reads any layout and widens as it goes.
 """
 
 from lowering.tuning import costs
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import made_by
 from lowering.tuning.products.factors import Factor, factors, is_in_float32, is_narrow, multiplied
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite

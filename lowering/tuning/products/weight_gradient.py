@@ -6,9 +6,7 @@ one of them first, whichever moves less data.
 """
 
 from lowering.tuning import costs
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import made_by
 from lowering.tuning.products.factors import Factor, factors, is_in_float32
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite

@@ -4,9 +4,7 @@ The CPU multiplies in float32 in any case, and XLA transposes bfloat16 eight tim
 """
 
 from lowering.tuning import costs
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import made_by, perhaps
 from lowering.tuning.products.factors import factors, is_in_float32, is_narrow, multiplied
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
@@ -46,8 +44,7 @@ def wide_transposes(match: Match) -> Outcome:
     op, (wide,) = match.op, match[_NARROWING].operands
 
     def record() -> Values:
-        return [
-            convert(materialize(transpose(wide, op.params["permutation"])), op.results[0].dtype)
-        ]
+        transposed = materialize(transpose(wide, op.params["permutation"]))
+        return [convert(transposed, op.results[0].dtype)]
 
     return Proposal(record, _objection(op))

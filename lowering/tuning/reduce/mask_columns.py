@@ -4,9 +4,7 @@ The gradient of a `where` after a broadcast does this. XLA's own loop takes one 
 """
 
 from lowering.tuning import costs
-from lowering.tuning.idioms import (
-    materialize,
-)
+from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind

@@ -9,9 +9,7 @@ import itertools
 import math
 
 from lowering.tuning import costs
-from lowering.tuning.idioms import (
-    from_zero,
-)
+from lowering.tuning.idioms import from_zero
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind

@@ -7,9 +7,7 @@ the messages to memory and then reads them again.
 from lowering.target import Target
 from lowering.tuning import costs
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import (
-    is_summed_as_it_is,
-)
+from lowering.tuning.idioms import is_summed_as_it_is
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind, bind_all, build, current

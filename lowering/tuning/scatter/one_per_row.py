@@ -8,11 +8,7 @@ import functools
 import operator
 
 from lowering.tuning import costs
-from lowering.tuning.idioms import (
-    from_zero,
-    is_positive_zero,
-    materialize,
-)
+from lowering.tuning.idioms import from_zero, is_positive_zero, materialize
 from lowering.tuning.patterns import literal, made_by
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind

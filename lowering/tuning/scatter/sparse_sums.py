@@ -7,11 +7,7 @@ otherwise fill, read and write a whole table in each step.
 from collections.abc import Collection
 
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import (
-    from_zero,
-    is_positive_zero,
-    is_summed_as_it_is,
-)
+from lowering.tuning.idioms import from_zero, is_positive_zero, is_summed_as_it_is
 from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
