@@ -14,6 +14,7 @@ ORBAX = """
         import plax
         plax.as_jax()
     import jax, jax.numpy as jnp, numpy as np, orbax.checkpoint as ocp
+    from jax.experimental.array_serialization.serialization import GlobalAsyncCheckpointManager
 
     mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("x", "y"))
     on = lambda *spec: jax.NamedSharding(mesh, jax.P(*spec))
@@ -34,10 +35,18 @@ ORBAX = """
     with ocp.StandardCheckpointer() as checkpointer:
         if source:
             check(checkpointer.restore(source), state)
-            like = {name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on()) for name, x in state.items()}
+            like = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in state.items()}
+            like = {name: x.update(sharding=on()) for name, x in like.items()}
             like["sharded"] = like["sharded"].update(sharding=on(None, ("y", "x")))
             check(checkpointer.restore(source, like), like)
         checkpointer.save(target, state)
+
+    manager = GlobalAsyncCheckpointManager()
+    if source:
+        (x,) = manager.deserialize_with_paths([on("y")], [f"{source}.zarr"])
+        check({"sharded": x}, {"sharded": jax.device_put(x, on("y"))})
+    manager.serialize_with_paths([state["sharded"]], [f"{target}.zarr"])
+    manager.wait_until_finished()
     print("done")
 """
 
@@ -61,7 +70,8 @@ KERAS = """
     model = keras.Model(inputs, Block()(inputs))
     model.compile("sgd", "mse")
     x = np.linspace(0, 1, 90, dtype="float32").reshape(6, 5, 3)
-    losses = model.fit(x, x[:, :4, 0], batch_size=3, epochs=2, shuffle=False, verbose=0).history["loss"]
+    fitted = model.fit(x, x[:, :4, 0], batch_size=3, epochs=2, shuffle=False, verbose=0)
+    losses = fitted.history["loss"]
     print(json.dumps([model.output_shape, model.layers[1].inner.input_shape, losses]))
 """
 

@@ -1,6 +1,7 @@
 """What libraries take from JAX besides the names that plax has too, a file for each subject."""
 
 from plax._as_jax.served import (  # noqa: F401
+    array_serialization,
     array_types,
     callbacks,
     diagnostics,

@@ -9,7 +9,7 @@ from plax._as_jax.placeholders import refuse, serve_placeholders
 from plax._as_jax.registry import serve, serve_as
 
 
-@serve("jax.extend.backend")
+@serve("jax.extend.backend", "jax._src.xla_bridge")
 def get_backend(platform: str | None = None) -> client.Backend:
     return plax.devices(platform)[0].client
 
@@ -70,10 +70,6 @@ def reached_preemption_sync_point(step_id: int) -> bool:
 serve_placeholders("jax.experimental.colocated_python", "colocated_cpu_devices colocated_python")
 serve_placeholders("jax.experimental.colocated_python.func", "_make_prng_wrapped_fun")
 serve_placeholders("jax.experimental.colocated_python.serialization", "DeviceList")
-serve_placeholders(
-    "jax.experimental.array_serialization.serialization",
-    "GlobalAsyncCheckpointManager GlobalAsyncCheckpointManagerBase get_tensorstore_spec",
-)
 serve_placeholders("jax.extend.ifrt_programs", "ifrt_programs")
 serve_placeholders("jax.interpreters.pxla", "global_avals_to_results_handler")
 serve_as(plax.jit, "jax.experimental.pjit.pjit")
