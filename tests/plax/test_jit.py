@@ -254,3 +254,9 @@ def test_positions_and_names_that_are_both_given_do_not_extend_each_other():
 def test_a_jitted_function_has_a_signature_of_its_own():
     jitted = plax.jit(lambda x, *, scale=2: x * scale)
     assert str(inspect.signature(jitted, follow_wrapped=False)) == "(x, *, scale=2)"
+
+
+def test_a_lowered_function_as_jaxlibs_objects():
+    lowered = plax.jit(plax.numpy.sin).lower(np.ones(3, "float32"))
+    assert "stablehlo.sine" in str(lowered.compiler_ir().body.operations[0])
+    assert "f32[3]{0} sine(" in lowered.compiler_ir("hlo").as_hlo_text()

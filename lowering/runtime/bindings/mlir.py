@@ -35,6 +35,11 @@ def parse(text: str) -> Any:
         raise ValueError(str(error)) from None
 
 
+def as_hlo(text: str) -> Any:
+    """jaxlib's `XlaComputation` for the StableHLO in `text`, not yet optimised."""
+    return core.mlir.mlir_module_to_xla_computation(text, use_tuple_args=False)
+
+
 def as_version(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(".")))
 

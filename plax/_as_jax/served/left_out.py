@@ -1,4 +1,4 @@
-"""Sparse arrays and Pallas, which libraries import whether or not a program uses them."""
+"""Sparse arrays, Pallas and jax2tf, which libraries import whether or not a program uses them."""
 
 import functools
 from collections.abc import Callable
@@ -33,3 +33,4 @@ _SPLASH = f"{_PALLAS}.ops.tpu.splash_attention.splash_attention"
 serve_placeholders(_PALLAS, "BlockSpec GridSpec ds num_programs pallas_call program_id when")
 serve_placeholders(f"{_SPLASH}_kernel", "BlockSizes SegmentIds make_splash_mha")
 serve_placeholders(f"{_SPLASH}_mask", "CausalMask FullMask MultiHeadMask NumpyMask")
+serve_placeholders("jax.experimental.jax2tf", "call_tf convert")

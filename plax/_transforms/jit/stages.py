@@ -1,9 +1,11 @@
 """The stages of `jit`, for looking at: `jit(f).lower(*args).compile()`."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from lowering.inspection.communication import Collectives, collectives_in
+from lowering.runtime.bindings import mlir
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import as_sharding
@@ -78,6 +80,24 @@ class Lowered(Stage):
         """
         check_choice("as_text", "dialect", dialect, (None, "stablehlo"))
         return self._program.module.text
+
+    @public
+    def compiler_ir(self, dialect: str | None = None) -> Any:
+        """The program that XLA is given, as one of jaxlib's objects.
+
+        Args:
+            dialect: None or "stablehlo" for an MLIR module, or "hlo" for an `XlaComputation`.
+
+        Returns:
+            An object whose interface is jaxlib's, and may change with its version.
+        """
+        check_choice("compiler_ir", "dialect", dialect, (None, "stablehlo", "hlo"))
+        return mlir.as_hlo(self.as_text()) if dialect == "hlo" else self._parsed
+
+    @functools.cached_property
+    def _parsed(self) -> Any:
+        """Kept here, as the operations of an MLIR module do not keep it alive."""
+        return mlir.parse(self.as_text())
 
     @public
     def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
