@@ -79,6 +79,12 @@ def test_a_rule_is_told_of_zeros_and_of_linear_operands():
     assert told == [[True, False], [False, True]]
 
 
+def test_linear_transpose_goes_by_the_rule_and_not_by_the_lowering():
+    guarded_p = defined("guarded", lambda x: np.where(np.isfinite(x), 2 * x, np.nan))
+    ad.deflinear(guarded_p, lambda cotangent: [2 * cotangent])
+    assert plax.linear_transpose(plax.jit(guarded_p.bind), 1.0)(3.0) == (6,)
+
+
 def test_an_unbatched_result_keeps_a_loop_in_step():
     def halve(x):
         return lax.while_loop(

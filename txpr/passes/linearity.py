@@ -6,7 +6,6 @@ Transposition finds every other way of not being linear, but would silently drop
 from collections.abc import Sequence
 
 from txpr.errors import DerivativeError
-from txpr.passes.inline import inline
 from txpr.tangents import AffineError, Dependence, joined
 from txpr.tape import Tape
 from txpr.types import Flags
@@ -17,7 +16,7 @@ def check_linear(tape: Tape, linear: Flags) -> None:
     """Raise `DerivativeError` if `tape` may not give zeros where its `linear` inputs are zero."""
     inputs = [Dependence.LINEAR if flag else Dependence.OTHER for flag in linear]
     try:
-        for x, own in zip(tape.outputs, dependences(inline(tape), inputs), strict=True):
+        for x, own in zip(tape.outputs, dependences(tape, inputs), strict=True):
             if x.type.is_inexact:
                 joined([own, Dependence.LINEAR], "it returns")
     except AffineError as cause:
@@ -34,6 +33,13 @@ def dependences(tape: Tape, inputs: Sequence[Dependence]) -> list[Dependence]:
         return Dependence.ZERO if x.type.is_inexact and not x.to_numpy().any() else Dependence.OTHER
 
     for op in tape.ops:
-        results = op.primitive.dependence_op(op, list(map(of, op.operands)))
+        operands = list(map(of, op.operands))
+        # An opaque operation is transposed by its own rule, however it is computed.
+        body = op.primitive.inlined(op) if op.regions and not op.primitive.is_opaque else None
+        results = (
+            op.primitive.dependence_op(op, operands)
+            if body is None
+            else dependences(body, operands)
+        )
         known.update(zip(op.results, results, strict=True))
     return list(map(of, tape.outputs))

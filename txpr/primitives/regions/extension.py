@@ -13,7 +13,7 @@ from txpr.lists import split_list, spread
 from txpr.passes.jvp import are_nonzero, nonzero
 from txpr.primitive import Cotangents, Operands, Primitive, Types, Values, declared_types, primitive
 from txpr.primitives.regions.call import check_takes
-from txpr.tangents import ZERO, Cotangent, Linear, Tangent
+from txpr.tangents import ZERO, Cotangent, Dependence, Linear, Tangent
 from txpr.tape import Op, Params, Region, Rule, Tape
 from txpr.types import DType, Flags, NDArray, Shape, describe
 from txpr.values import Value
@@ -100,6 +100,13 @@ class Extension(Primitive):
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         tape, out_batched = _rules(op.params).batch(size, batched)
         return current().replay(tape, operands), out_batched
+
+    def dependence_op(self, op: Op, operands: Sequence[Dependence]) -> Sequence[Dependence]:
+        """It may be linear in any operand, and so is taken to give zero for a zero."""
+        for dependence in (Dependence.LINEAR, Dependence.ZERO):
+            if dependence in operands:
+                return [dependence] * len(op.results)
+        return [Dependence.OTHER] * len(op.results)
 
     def with_shared_operand(self, op: Op, value: Value) -> Op:
         raise ArgumentError(
