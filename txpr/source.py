@@ -85,6 +85,12 @@ def _owner_of_module(module: str | None, file: str | None) -> _Owner:
     return _LIBRARY if file.startswith(os.path.dirname(os.__file__) + os.sep) else _USER
 
 
+def is_installed(module: str) -> bool:
+    """Whether `module` is of an installed package, in a process that looks past those."""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return _passes_over_installed and not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+
+
 def pass_over(path: str) -> None:
     """Have `user_source` look past the file or folder `path`, to the line that has called it."""
     global _passed_over

@@ -12,6 +12,7 @@ from plax._staging.signature import Signature
 from plax._staging.tree_errors import Verbatim, difference
 from plax.errors import RecompilationWarning
 from txpr.errors import log, warn
+from txpr.source import is_installed
 
 _TOO_OFTEN = 16
 _REMEMBERED = 32
@@ -55,8 +56,9 @@ class History:
         self._count += 1
         if options.log_compiles:
             log(self._explain(call, now))
-        is_ours = str(getattr(call.fun, "__module__", "")).startswith("plax.")
-        if self._count == _TOO_OFTEN and not is_ours:
+        # A library's function serves many callers, and the user cannot change it.
+        module = str(getattr(call.fun, "__module__", ""))
+        if self._count == _TOO_OFTEN and not (module.startswith("plax.") or is_installed(module)):
             warn(
                 f"{name_of(call.fun)} has been compiled {_TOO_OFTEN} times. "
                 f"{self._explain(call, now)}\n"
