@@ -1,6 +1,7 @@
 """Which objects count as arrays, and which arrays there are."""
 
 import contextlib
+import functools
 import gc
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -37,6 +38,16 @@ for _path, _handler in (
     ("jax.interpreters.xla.canonicalize_dtype_handlers", plax.numpy.asarray),
 ):
     serve_as(_Handlers(_path, _handler), _path)
+
+
+@serve("jax.numpy")
+@functools.wraps(plax.numpy.reshape)
+def reshape(a: Any, *args: Any, **kwargs: Any) -> Any:
+    # JAX leaves NumPy's arrays to NumPy, and libraries count on the result staying concrete.
+    if type(a) is np.ndarray and kwargs.keys() <= {"shape", "order"}:
+        shape = (kwargs.pop("shape"),) if "shape" in kwargs else ()
+        return np.reshape(a, *shape, *args, **kwargs)
+    return plax.numpy.reshape(a, *args, **kwargs)
 
 
 @serve("jax")
