@@ -61,6 +61,7 @@ PROGRAMS = {
     "iota": lambda x: x * lax.iota(x.dtype, 3),
     "reduce_sum reduce_max argmax cumsum": lambda x: x.sum(0) + x.max() + x.argmax(0) + x.cumsum(1),
     "sort top_k": lambda x: np.sort(x)[:, :2] + lax.top_k(x, 2, largest=False)[0],
+    "reduce_window_max": lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 2), (1, 2), "SAME"),
     "gather scatter-add": lambda x: x.at[ROWS].add(x[ROWS] * 2),
     "dynamic_slice dynamic_update_slice": lambda x: lax.dynamic_update_slice(
         x, lax.dynamic_slice(x, (0, x.argmax()), (1, 2)), (1, x.argmin())

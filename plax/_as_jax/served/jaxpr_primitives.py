@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax import lax
+from plax._as_jax.placeholders import serve_placeholders
 from plax._as_jax.registry import serve_as
 from plax._as_jax.served.jaxpr_view import (
     TRANSLATIONS,
@@ -16,7 +17,7 @@ from plax._as_jax.served.jaxpr_view import (
     broadcast_in_dim_p,
     own_primitive,
 )
-from plax._core.array import Array, with_weakness
+from plax._core.array import Array, from_literal, with_weakness
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.named_axes import look_up, pairs
@@ -24,6 +25,7 @@ from plax._core.promotion import converted
 from plax._transforms.autodiff.checkpoint import checkpoint_name
 from plax.lax._operands import of_one_dtype, of_one_shape
 from txpr.lists import at, moving
+from txpr.primitives.reduce_window import reduction_of
 from txpr.primitives.windows import Windows
 from txpr.tape import Op
 from txpr.values import Value
@@ -225,6 +227,33 @@ _define(
     multiple_results=True,
 )
 
+
+def _reduce_window(combiner: str, x: Any, **geometry: Any) -> Any:
+    x = as_array(x, "reduce_window")
+    start = from_literal(x.type.with_shape(()), reduction_of(combiner).identity(x.dtype))
+    return lax.reduce_window(x, start, getattr(lax, combiner), **geometry)
+
+
+_POOLINGS = {
+    combiner: served(Builtin(f"reduce_window_{name}", functools.partial(_reduce_window, combiner)))
+    for combiner, name in (("add", "sum"), ("max", "max"), ("min", "min"))
+}
+
+
+def _pooling_steps(op: Op) -> list[Step]:
+    if op.params["combiner"] not in _POOLINGS:
+        return [Step(own_primitive(op.name), op.operands, op.results, dict(op.params))]
+    params = {
+        **_renamed(window_dimensions="window", window_strides="strides")(op),
+        "padding": ((0, 0),) * op.results[0].ndim,
+        "base_dilation": (1,) * op.results[0].ndim,
+        "window_dilation": op.params["dilation"],
+    }
+    return [Step(_POOLINGS[op.params["combiner"]], op.operands, op.results, params)]
+
+
+TRANSLATIONS["reduce_window"] = _pooling_steps
+
 # Indexing.
 
 _define(
@@ -362,3 +391,24 @@ def _all_reduce_steps(op: Op) -> list[Step]:
 
 
 TRANSLATIONS["all_reduce"] = _all_reduce_steps
+
+# These have JAX's names, and plax's parameters.
+for _name in """all_gather all_to_all axis_index fft linear_solve ppermute reduce_window
+    sharding_constraint""".split():
+    served(own_primitive(_name))
+for _name in "cholesky eig eigh lu qr schur svd triangular_solve".split():
+    serve_as(own_primitive(_name), f"jax.lax.linalg.{_name}_p", f"{EXTEND}.{_name}_p")
+serve_as(own_primitive("threefry2x32"), f"{EXTEND}.threefry2x32_p")
+
+# Interpreters have rules for these too, but no equation here has one.
+for _module in ("jax.lax", EXTEND):
+    serve_placeholders(
+        _module,
+        """after_all_p approx_top_k_p create_token_p device_put_p eq_to_p igamma_grad_a_p le_to_p
+        lt_to_p reduce_p rng_bit_generator_p rng_uniform_p select_and_gather_add_p
+        select_and_scatter_add_p select_and_scatter_p tile_p""",
+    )
+serve_placeholders(
+    EXTEND,
+    "custom_lin_p random_bits_p random_fold_in_p random_gamma_p random_seed_p random_split_p",
+)

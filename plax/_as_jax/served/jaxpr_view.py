@@ -95,17 +95,23 @@ def _spread(
 broadcast_in_dim_p = Builtin("broadcast_in_dim", _spread)
 
 
-@functools.cache
-def own_primitive(name: str) -> Builtin:
+class _Own(Builtin):
     """A primitive of plax with its own parameters, of which `regions` has any that it holds."""
-    is_simple = isinstance(PRIMITIVES[name], Simple)
 
-    def function(*args: Any, regions: Sequence[Any] = (), **params: Any) -> Any:
-        tapes = tuple(_without_captures(x, name) for x in regions)
-        results = apply_all(name, as_arrays(args, name), tapes, params)
-        return results[0] if is_simple else results
+    def __init__(self, name: str) -> None:
+        super().__init__(name, self._apply)
+        del self.multiple_results  # until it is asked for, as that may load the primitive
 
-    return Builtin(name, function, multiple_results=not is_simple)
+    @functools.cached_property
+    def multiple_results(self) -> bool:  # type: ignore[override]
+        return not isinstance(PRIMITIVES[self.name], Simple)
+
+    def _apply(self, *args: Any, regions: Sequence[Any] = (), **params: Any) -> Any:
+        tapes = tuple(_without_captures(x, self.name) for x in regions)
+        return self.packed(apply_all(self.name, as_arrays(args, self.name), tapes, params))
+
+
+own_primitive = functools.cache(_Own)
 
 
 def _without_captures(region: Any, name: str) -> Region:
