@@ -99,6 +99,10 @@ class Trace(Builder):
         """JAX's name for what identifies a trace, by which its libraries compare two."""
         return self
 
+    def is_own_literal(self, x: Array) -> bool:
+        """Whether `x` is one number throughout, and was made while this trace has been open."""
+        return x._literal is not None and x._first_version > self.start_version
+
     def stack(self) -> Iterator[Trace]:
         """This trace and those around it, from the inside out."""
         trace: Trace | None = self

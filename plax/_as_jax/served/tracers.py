@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from plax._as_jax.registry import serve_as
 from plax._as_jax.served.primitives import AD, BATCHING
-from plax._core.array import Array, Tracer, tracer_of
+from plax._core.array import Array, Tracer, is_traced, tracer_of
 from plax._core.perturbation import perturbation
+from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
 from txpr.passes.batch import batch
 from txpr.passes.prune import prune
@@ -49,3 +50,21 @@ def _is_staged(x: Array, tracer: Tracer) -> bool:
 _serve_kind("JVPTracer", AD, _has_tangent)
 _serve_kind("BatchTracer", BATCHING, _is_batched)
 _serve_kind("DynamicJaxprTracer", _PARTIAL_EVAL, _is_staged)
+
+
+class _AnyTracer(type):
+    def __instancecheck__(cls, x: object) -> bool:
+        if type(x) is not Array or (innermost := current_trace()) is None or is_traced(x):
+            return is_traced(x)
+        staging = (trace for trace in innermost.stack() if trace.kind.is_staging)
+        return innermost.context.is_staging and any(trace.is_own_literal(x) for trace in staging)
+
+
+class _Tracer(metaclass=_AnyTracer):
+    """A traced array, or one such as `ones(())` that was made under `jit`.
+
+    plax does not trace the second, but JAX does, and libraries make one to learn where they are.
+    """
+
+
+serve_as(_Tracer, "jax.core.Tracer")
