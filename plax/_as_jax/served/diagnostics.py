@@ -18,6 +18,8 @@ _SOURCES = "jax.extend.source_info_util", "jax._src.source_info_util"
 
 serve_as(plax.__version_info__, "jax.__version_info__", "jax.version.__version_info__")
 serve_as(".".join(map(str, plax.__version_info__)), "jax.__version__", "jax.version.__version__")
+# By its folder, a library tells which frames are not its caller's.
+serve_as(plax.__file__, "jax.__file__")
 serve_as(BUILD[0], "jax.lib.__version__")
 
 # Flax also edits the list itself.

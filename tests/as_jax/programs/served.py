@@ -77,6 +77,7 @@ def check_unserved():
 
 
 def check_switches():
+    assert jax.__file__ == plax.__file__
     path = list(sys.path)
     plax.as_jax()
     assert sys.modules["jax"] is jax and sys.path == path
