@@ -168,3 +168,14 @@ def test_a_callback_gets_arrays_and_fails_with_a_runtime_error():
 
     with pytest.raises(JaxRuntimeError, match="KeyError: 'Array'"):
         plax.jit(lambda x: NAMES["jax"]["pure_callback"](fail, x, x))(1.0)
+
+
+def test_a_choice_is_as_weak_as_its_first_branch():
+    cond, switch = NAMES["jax.lax"]["cond"], NAMES["jax.lax"]["switch"]
+    weak, strong = lambda: np.array(1), lambda: np.array(2, "int32")
+
+    @plax.jit
+    def choices(flag):
+        return cond(flag, strong, weak), cond(flag, weak, strong), switch(1, [weak, strong])
+
+    assert [(int(x), x.weak_type) for x in choices(True)] == [(2, True), (1, False), (2, True)]

@@ -3,6 +3,7 @@
 from plax._as_jax.served import (  # noqa: F401
     array_serialization,
     array_types,
+    branches,
     callbacks,
     diagnostics,
     jaxpr,
