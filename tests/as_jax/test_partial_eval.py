@@ -113,3 +113,15 @@ def test_trace_to_jaxpr_dynamic(lib):
     jaxpr, (aval,), consts = lib.pe.trace_to_jaxpr_dynamic(fun, [lib.typeof(X)])
     assert aval.shape == ()
     assert lib.core.eval_jaxpr(jaxpr, consts, X) == [14]
+
+
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_dce_jaxpr_keeps_what_the_used_outputs_need(lib, is_rebuilt):
+    inner = lib.jit(lambda x, y: (x * 2, y * 3))
+    fun = lib.wrap(lambda x, y, z: [*inner(x, y), z + 1])
+    jaxpr, _, consts = lib.pe.trace_to_jaxpr_dynamic(fun, [lib.typeof(X)] * 3)
+    jaxpr = jaxpr.replace() if is_rebuilt else jaxpr
+    assert lib.pe.dce_jaxpr(jaxpr, [True] * 3)[1] == [True] * 3
+    pruned, used = lib.pe.dce_jaxpr(jaxpr, [False, True, False], [False, False, True])
+    assert used == [False, True, True]
+    np.testing.assert_array_equal(lib.core.eval_jaxpr(pruned, consts, X, -X), [3 * X])

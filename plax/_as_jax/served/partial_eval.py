@@ -6,9 +6,10 @@ Flax finds out in this way which variables are the same at every step of a loop.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from plax._as_jax.placeholders import refuse
 from plax._as_jax.registry import serve
-from plax._as_jax.served.jaxpr import Jaxpr
-from plax._as_jax.served.jaxpr_view import TapeView
+from plax._as_jax.served.jaxpr import ClosedJaxpr, Jaxpr
+from plax._as_jax.served.jaxpr_view import TapeView, as_tape
 from plax._as_jax.served.linear_util import WrappedFun
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
@@ -19,6 +20,7 @@ from plax._core.trace_state import Kind
 from plax._sharding.typeof import typeof
 from plax._staging.traced import close
 from txpr.lists import chosen
+from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import split
 from txpr.types import ArrayType
 
@@ -71,7 +73,7 @@ def trace_to_jaxpr_nounits(
     with Trace(fun.__name__, "partial_eval", Kind.PARTIAL) as trace:
         arguments = [x if aval is None else _argument(trace, aval) for aval, x in pvals]
         results = list(fun.call_wrapped(*arguments))
-        forced = [instantiate] * len(results) if isinstance(instantiate, bool) else instantiate
+        forced = _flags(instantiate, len(results))
         # Any other result is known, and stays the object that it is.
         positions = [i for i, x in enumerate(results) if forced[i] or is_traced(x)]
         traced = close(trace, [results[i] for i in positions])
@@ -108,3 +110,32 @@ def trace_to_jaxpr_dynamic(
     consts = traced.captured
     jaxpr = TapeView(traced.tape, len(consts), _weak_inputs(consts, in_avals), traced.outputs.weak)
     return jaxpr, out_avals, consts
+
+
+@serve(*_MODULES)
+@public
+def dce_jaxpr(
+    jaxpr: Jaxpr, used_outputs: bool | Sequence[bool], instantiate: bool | Sequence[bool] = False
+) -> tuple[Jaxpr, list[bool]]:
+    """`jaxpr` with only its `used_outputs` and what they need, and which `invars` it has kept.
+
+    It keeps its effects, all its `constvars`, and the `invars` for which `instantiate` is true.
+    """
+    count, inputs = len(jaxpr.constvars), [*jaxpr.constvars, *jaxpr.invars]
+    if isinstance(jaxpr, TapeView) and jaxpr.is_unchanged():
+        tape = jaxpr.tape
+    else:
+        captured, tape = as_tape(ClosedJaxpr(jaxpr.replace(constvars=[], invars=inputs), []), "dce")
+        if captured:
+            refuse("dce_jaxpr for a jaxpr that holds a traced array in a literal")
+    outputs = _flags(used_outputs, len(jaxpr.outvars))
+    tape = prune(tape, outputs)
+    forced = (True,) * count + _flags(instantiate, len(jaxpr.invars))
+    kept = tuple(a or b for a, b in zip(forced, used_inputs(tape), strict=True))
+    weak_inputs = tuple(x.aval.weak_type for x in chosen(inputs, kept))
+    weak_outputs = tuple(x.aval.weak_type for x in chosen(jaxpr.outvars, outputs))
+    return TapeView(keep_inputs(tape, kept), count, weak_inputs, weak_outputs), list(kept[count:])
+
+
+def _flags(given: bool | Sequence[bool], count: int) -> tuple[bool, ...]:
+    return (given,) * count if isinstance(given, bool) else tuple(map(bool, given))
