@@ -69,6 +69,8 @@ def recurrent(layers):
 
 # Each with the shorter of its two lengths.
 PROGRAMS = {
+    # The longer of these two is split into functions, which repeat some operations.
+    "short_chain": (chain, 1_000),
     "chain": (chain, 10_000),
     "transformer": (transformer, 40),
     "recurrent": (recurrent, 50),

@@ -27,7 +27,7 @@ from txpr.builder import Builder, bind
 from txpr.compose import convert, select
 from txpr.lists import chosen
 from txpr.tape import Op, Tape
-from txpr.types import DTYPES, F32, Flags
+from txpr.types import F32, Flags
 from txpr.values import Fixed, Literal, Value
 
 _SUMS = frozenset({"add", "sub"})
@@ -124,8 +124,8 @@ class _View:
     def __init__(self, tape: Tape, constant_inputs: Flags | None) -> None:
         self._producers = {x: op for op in tape.ops for x in op.results}
         self._arguments = set(large_constants(tape))
-        dtypes = {x.type.dtype for x in (*tape.inputs, *self._producers)}
-        self.has_bfloat16 = DTYPES["bf16"] in dtypes
+        types = {x.type for x in self._producers}
+        self.has_bfloat16 = any(type.dtype == ml_dtypes.bfloat16 for type in types)
         self._is_region = constant_inputs is not None
         self._folded = set(chosen(tape.inputs, constant_inputs) if constant_inputs else ())
         for op in tape.ops:

@@ -6,9 +6,8 @@ goes where a chain passes from one band to the next. A value that is read much l
 backward pass, gets none, since XLA can compute it again from the start of its band.
 """
 
-from txpr.builder import bind, current
-from txpr.passes.rewrite import rewrite
-from txpr.primitive import Producers, Values
+from txpr.passes.rewrite import map_regions
+from txpr.primitive import PRIMITIVES
 from txpr.primitives.dynamic_slice import DynamicWindow
 from txpr.tape import Op, Tape
 from txpr.values import Value
@@ -18,18 +17,30 @@ _DEEPEST, _BAND = 400, 100
 # An operation adds 1 to the depth. These add more, as XLA is slow to follow a value along several
 # ways: one that joins two branches of a chain, and one that reads elements at other places.
 _JOIN, _MOVE = 4, 12
+# A value that is read at a greater distance in depth does not continue its chain there.
+_NEAR = _BAND // 2
 
 
 def cut_chains(tape: Tape) -> Tape:
     cuts = _cuts(tape)
+    if not cuts and not any(op.regions for op in tape.ops):
+        return tape
+    ops = []
+    for op in tape.ops:
+        if op.regions:
+            ops.append(map_regions(op, cut_chains))
+        elif cuts.isdisjoint(op.results):
+            ops.append(op)
+        else:
+            ops += _with_barriers(op, cuts)
+    return Tape(tape.name, tape.inputs, ops, tape.outputs)
 
-    def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
-        if cuts.isdisjoint(op.results):
-            return None
-        pairs = zip(op.results, current().repeat(op, operands), strict=True)
-        return [bind("barrier", new) if old in cuts else new for old, new in pairs]
 
-    return rewrite(tape, rule, cut_chains) if cuts or any(op.regions for op in tape.ops) else tape
+def _with_barriers(op: Op, cuts: set[Value]) -> list[Op]:
+    """The barriers take over the results of `op`, so that its readers stay as they are."""
+    inner = {x: Value(x.type) for x in op.results if x in cuts}
+    barriers = [Op(PRIMITIVES["barrier"], (y,), {}, (), (x,), op.source) for x, y in inner.items()]
+    return [op._replace(results=tuple(inner.get(x, x) for x in op.results)), *barriers]
 
 
 def is_link(op: Op) -> bool:
@@ -43,34 +54,44 @@ def _shifts(op: Op) -> bool:
     return is_dynamic or (op.primitive.is_movement and not op.primitive.is_view)
 
 
-def _is_near(earlier: int, later: int) -> bool:
-    return later - earlier <= _BAND // 2
+class _Chains:
+    """The results of a tape's links. They are numbered, as lists stay fast on the longest tapes."""
 
+    def __init__(self, tape: Tape) -> None:
+        self.numbers: dict[Value, int] = {}
+        self.depths: list[int] = []
+        # Pairs of an operand and a result whose depths are near, in the order of the tape.
+        self.operands: list[int] = []
+        self.results: list[int] = []
+        for op in filter(is_link, tape.ops):
+            self._add(op)
 
-def _depths(tape: Tape) -> dict[Value, int]:
-    depths: dict[Value, int] = {}
-    for op in filter(is_link, tape.ops):
-        *others, deepest = sorted([depths[x] for x in set(op.operands) if x in depths]) or [0]
-        is_join = bool(others) and _is_near(others[-1], deepest)
-        step = _MOVE if _shifts(op) else _JOIN if is_join else 1
+    def _add(self, op: Op) -> None:
+        numbers, depths = self.numbers, self.depths
+        read = {numbers[x] for x in op.operands if x in numbers}
+        *others, deepest = sorted([depths[i] for i in read]) or [0]
+        is_join = bool(others) and deepest - others[-1] <= _NEAR
+        depth = deepest + (_MOVE if _shifts(op) else _JOIN if is_join else 1)
         for x in op.results:
-            depths[x] = deepest + step
-    return depths
+            number = numbers[x] = len(depths)
+            depths.append(depth)
+            for i in read:
+                if depth - depths[i] <= _NEAR:
+                    self.operands.append(i)
+                    self.results.append(number)
 
 
 def _cuts(tape: Tape) -> set[Value]:
-    depths = _depths(tape)
-    if max(depths.values(), default=0) <= _DEEPEST:
+    chains = _Chains(tape)
+    depths = chains.depths
+    if max(depths, default=0) <= _DEEPEST:
         return set()
     # For each value, the depth at which the chain that goes on from it ends.
-    ends = dict(depths)
-    cuts = set()
-    for op in filter(is_link, reversed(tape.ops)):
-        for result in op.results:
-            for x in op.operands:
-                if x in depths and _is_near(depths[x], depths[result]):
-                    ends[x] = max(ends[x], ends[result])
-                    leaves_band = depths[x] // _BAND < depths[result] // _BAND
-                    if leaves_band and ends[result] - depths[x] >= _BAND:
-                        cuts.add(x)
+    ends = list(depths)
+    values, cuts = list(chains.numbers), set()
+    for x, result in zip(reversed(chains.operands), reversed(chains.results), strict=True):
+        ends[x] = max(ends[x], ends[result])
+        leaves_band = depths[x] // _BAND < depths[result] // _BAND
+        if leaves_band and ends[result] - depths[x] >= _BAND:
+            cuts.add(values[x])
     return cuts
