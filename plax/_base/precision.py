@@ -14,6 +14,9 @@ class Precision(enum.Enum):
     HIGH = 1
     HIGHEST = 2
 
+    def __str__(self) -> str:
+        return self.name
+
     @classmethod
     def _missing_(cls, value: object) -> "Precision | None":
         return cls[_PRECISIONS[value].upper()] if value in _PRECISIONS else None

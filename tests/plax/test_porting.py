@@ -357,3 +357,7 @@ def test_an_operator_unwraps_an_array_before_it_asks_the_wrapper():
             return NotImplemented
 
     assert (plax.numpy.ones(()) + Wrapper()).item() == 3
+
+
+def test_a_precision_prints_as_in_jax():
+    assert list(map(str, plax.lax.Precision)) == list(map(str, jax.lax.Precision))
