@@ -24,6 +24,10 @@ def refuse(path: str) -> NoReturn:
     raise NotServedError(f"plax does not serve {path}.\n{WAY_OUT}")
 
 
+def no_attribute(path: str) -> AttributeError:
+    return _NoAttributeError(f"plax does not serve {path}.\n{WAY_OUT}")
+
+
 class _Placeholder(type):
     _path: str
 
@@ -31,7 +35,7 @@ class _Placeholder(type):
         refuse(cls._path)
 
     def __getattr__(cls, name: str) -> NoReturn:
-        raise _NoAttributeError(f"plax does not serve {cls._path}.{name}.\n{WAY_OUT}")
+        raise no_attribute(f"{cls._path}.{name}")
 
     def __getitem__(cls, parameters: Any) -> "_Placeholder":
         return cls

@@ -22,6 +22,7 @@ from plax._as_jax.served import (  # noqa: F401
     pytrees,
     references,
     runtime,
+    sparse,
     symbolic_shapes,
     trace_state,
     tracers,
