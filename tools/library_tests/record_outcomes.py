@@ -1,5 +1,6 @@
 """The pytest plugin of `run.py`: it lists tests, keeps the chosen ones, and records outcomes."""
 
+import importlib
 import json
 import os
 import re
@@ -29,6 +30,20 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         items[:] = [x for x in items if _name(x.nodeid) in names]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Iterator[None]:
+    config = importlib.import_module("jax").config
+    _at_the_start["jax_enable_x64"] = config.jax_enable_x64
+    return (yield)
+
+
+def _restore_options() -> None:
+    """A file that leaves 64 bits on would fail the later ones, and only in the longer run."""
+    for name, value in _at_the_start.items():
+        importlib.import_module("jax").config.update(name, value)
+
+
+_at_the_start: dict[str, bool] = {}
 _reports: list[str] = []
 
 
@@ -37,9 +52,11 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> Iterator[None]:
     _record(item.nodeid, "crashed")
     _reports.clear()
     result = yield
     _record(item.nodeid, next((x for x in ("failed", "skipped") if x in _reports), "passed"))
+    if nextitem is not None and nextitem.path != item.path:
+        _restore_options()
     return result
