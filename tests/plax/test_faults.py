@@ -167,12 +167,13 @@ def test_a_lack_of_memory_keeps_its_status_when_xla_passes_it_on():
 def test_no_room_for_an_argument():
     code = """
         import resource, numpy as np, plax
+        from lowering.runtime import buffers
         first, x = plax.jit(lambda x: x[0]), np.zeros(2**28, "f4")
         compiled = first.lower(plax.ShapeDtypeStruct(x.shape, x.dtype)).compile()
         print(first(x[:2]))
         taken = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (taken + 2**29, -1))
-        for put in (compiled, plax.device_put, lambda x: plax._core.array.buffers.put(x, plax.devices()[0])):
+        for put in (compiled, plax.device_put, lambda x: buffers.put(x, plax.devices()[0])):
             try:
                 put(x)
             except MemoryError as error:
