@@ -3,8 +3,9 @@
     python benchmarks/scaling.py [PROGRAM ...]
 
 Each program is traced, differentiated and lowered with tuning at two lengths, one ten times the
-other, each in fresh processes. The lengths take turns. Times are of the CPU, and the least of the
-rounds. Memory is the growth of the peak resident size.
+other, each in fresh processes. The lengths take turns. Times are of the CPU, and memory is the
+growth of the peak resident size. Figures are means: the least of several would flatter the short
+runs, as only those fit into a quiet moment.
 """
 
 import json
@@ -104,7 +105,7 @@ def main(names):
     for name in names:
         lengths = PROGRAMS[name][1], 10 * PROGRAMS[name][1]
         rounds = [[in_fresh_process(name, length) for length in lengths] for _ in range(ROUNDS)]
-        short, long = np.min(rounds, axis=0)
+        short, long = np.mean(rounds, axis=0)
         for length, (tracing, lowering, memory) in zip(lengths, (short, long), strict=True):
             print(f"{name:12} {length:8,} {tracing:10.2f} s {lowering:7.2f} s {memory:7.0f} MB")
         tracing, lowering, memory = long / short

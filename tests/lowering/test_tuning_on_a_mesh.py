@@ -1,4 +1,4 @@
-"""However its operands are cut, a rewrite may add no communication and no repeated work."""
+"""However its operands are sharded, a rewrite may add no communication and no repeated work."""
 
 import pytest
 
@@ -43,7 +43,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_rewrites_keep_arrays_cut(name, option):
+def test_rewrites_keep_arrays_sharded(name, option):
     (function, *specs), rng = CASES[name], generator(name)
     with plax.set_mesh(plax.make_mesh((4,), ("i",))):
         args = [plax.device_put(sample(type, rng), spec) for type, spec in specs]

@@ -16,21 +16,21 @@ def specs_for(subscripts, dtype):
     return [spec(dtype, *map(SIZES.get, x)) for x in subscripts.split(",")]
 
 
-def product(subscripts, turn=False, **options):
-    """A `dot_general` with the batch axes b and h, of operands that `turn` transposes first."""
+def product(subscripts, transposed=False, **options):
+    """A `dot_general` with the batch axes b and h, of operands that may be `transposed` first."""
     left, right = subscripts.split(",")
     batch = [x for x in left if x in right and x in "bh"]
     summed = [x for x in left if x in right and x not in batch]
 
     def function(x, y):
-        names = (left[::-1], right[::-1]) if turn else (left, right)
+        names = (left[::-1], right[::-1]) if transposed else (left, right)
         axes = [[[of.index(x) for x in group] for of in names] for group in (summed, batch)]
-        return lax.dot_general(*((x.T, y.T) if turn else (x, y)), axes, **options)
+        return lax.dot_general(*((x.T, y.T) if transposed else (x, y)), axes, **options)
 
     return function
 
 
-@pytest.mark.parametrize("turn", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(
     ("subscripts", "dtype", "form"),
     [
@@ -53,9 +53,9 @@ def product(subscripts, turn=False, **options):
         ("bhs,bhsd", "f32", None),
     ],
 )
-def test_few_rows(subscripts, dtype, form, turn):
-    function, specs = product(subscripts, turn), specs_for(subscripts, dtype)
-    changed, tape = tuned(function, *specs, compiles=not turn, tolerance=TOLERANCES[dtype])
+def test_few_rows(subscripts, dtype, form, transposed):
+    function, specs = product(subscripts, transposed), specs_for(subscripts, dtype)
+    changed, tape = tuned(function, *specs, compiles=not transposed, tolerance=TOLERANCES[dtype])
     assert ("few_rows" in changed) == bool(form)
     products = operations(tape, "dot_general")
     assert len(products) == (form != "summed")
@@ -97,7 +97,7 @@ def test_few_wide_copies_of_narrow_weights_are_held(function, copies):
 )
 def test_nothing_is_transposed_in_16_bits(subscripts, dtype, wider):
     def function(x, y):
-        return product(subscripts, turn=True, preferred_element_type=wider)(x, y).T
+        return product(subscripts, transposed=True, preferred_element_type=wider)(x, y).T
 
     changed, tape = tuned(function, *specs_for(subscripts, dtype), tolerance=TOLERANCES[dtype])
     assert "wide_products" in changed
@@ -106,7 +106,9 @@ def test_nothing_is_transposed_in_16_bits(subscripts, dtype, wider):
 
 @pytest.mark.parametrize("dtype", ["f32", "f64", "i8"])
 def test_other_products_are_not_widened(dtype):
-    changed, _ = tuned(product("sk,nk", turn=True), *specs_for("sk,nk", dtype), compiles=False)
+    changed, _ = tuned(
+        product("sk,nk", transposed=True), *specs_for("sk,nk", dtype), compiles=False
+    )
     assert "wide_products" not in changed
 
 

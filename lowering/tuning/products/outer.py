@@ -131,13 +131,13 @@ class Terms:
 
     def obstacle(self) -> str | None:
         """Why the terms are not an outer product of two factors, if they are not."""
-        layouts = {outer.sides for outer in self.outers.values()}
-        if len(layouts) > 1:
+        sides = {outer.sides for outer in self.outers.values()}
+        if len(sides) > 1:
             return "it multiplies outer products whose factors have different axes"
         for x, outer in self.outers.items():
             if not is_summed_as_it_is(x) or outer.left.x.dtype != x.dtype:
                 return "a narrow float has too little range and too few digits to be regrouped"
-        left, right = map(set, layouts.pop())
+        left, right = map(set, sides.pop())
         for op in self.steps():
             scales = [self.scales.get(x) for x in op.operands]
             if op.results[0].dtype == BOOL and op.results[0] not in self.tests:
