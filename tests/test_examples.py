@@ -46,6 +46,7 @@ def test_the_native_kernel_has_the_gradient_of_a_scan(capsys):
     assert kernel.split()[1:] == scan.split()[1:] != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [*WORKLOADS, *(pytest.param(x, marks=pytest.mark.slow) for x in UNTUNED)]
 )

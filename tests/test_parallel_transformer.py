@@ -65,10 +65,12 @@ def test_four_devices(strategy, expected):
     assert_follows(train(strategy), expected)
 
 
+@pytest.mark.slow
 def test_data_parallel_in_two_processes(expected):
     assert_follows(train_in_two_processes("data"), expected)
 
 
+@pytest.mark.slow
 def test_fsdp_in_two_processes_is_killed_and_resumes(expected, tmp_path):
     path, before = tmp_path / "state", {}
     command = [*LAUNCH, *arguments("fsdp", "--checkpoint", path, "--steps", 14)]
@@ -87,6 +89,7 @@ def test_fsdp_in_two_processes_is_killed_and_resumes(expected, tmp_path):
     assert_follows(after, expected, min(after))
 
 
+@pytest.mark.slow
 def test_tensor_parallel_in_two_processes_resumes_from_a_pipeline(expected, tmp_path):
     train("pipeline", "--checkpoint", tmp_path / "state", "--steps", 5)
     assert_follows(

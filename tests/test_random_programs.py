@@ -25,6 +25,7 @@ def test_eager_interpreted_compiled_and_jax_agree(seed):
         assert_same(way(program(plax))(*map(plax.from_numpy, arrays)), expected, 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_nested_regions_agree_with_jax_and_with_finite_differences(seed):
     program, arrays = random_program(seed, length=1, transforms=seed % 4, depth=2 + (seed % 4 < 2))

@@ -291,6 +291,7 @@ print(plax.ffi.ffi_call("mine", results)(np.full((1, 1), 9.0), uplo=numpy.uint8(
     assert "Register the kernel" in python(PROLOGUE + code).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.cpu
 def test_processes_of_a_group_need_not_hit_together(folder, tmp_path):
     script = tmp_path / "script.py"

@@ -18,7 +18,7 @@ LAYERS = {
         "runtime.compile partitioning target",
         "emit tuning",
         "importer pipeline",
-        "export",
+        "export retune",
     ],
 }
 LEVELS = {

@@ -367,6 +367,7 @@ def run(function, *args, devices):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "count", "victim"),
     [("file", 1, 0), ("folder", 1, 0), ("nothing", 2, 0), ("file", 2, 0), ("folder", 2, 0), ("folder", 2, 1)],

@@ -156,6 +156,7 @@ FAILURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAILURES)
 def test_a_failure_ends_the_other_process(start, name):
     culprit, fault, own_status, meanwhile, message = FAILURES[name]
@@ -221,6 +222,7 @@ def is_running(pid):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "number", "status"),
     [("launcher", signal.SIGINT, 130), ("launcher", signal.SIGKILL, -9), ("one", 9, 137)],

@@ -82,6 +82,7 @@ def assert_close(got, want, dtype):
         assert is_close.all(), (np.flatnonzero(~is_close), np.asarray(a)[~is_close], b[~is_close])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("name", "axes"), ROWS, ids=[name for name, _ in ROWS])
 def test_values_and_edges_are_scipys(name, axes, dtype, monkeypatch):
@@ -132,6 +133,7 @@ SMOOTH = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SMOOTH)
 def test_derivatives_by_every_argument(name):
     def function(*args):

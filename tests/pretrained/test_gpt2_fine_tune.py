@@ -79,6 +79,7 @@ def test_an_interrupted_run_resumes_exactly(arguments, finished, tmp_path, monke
     assert f"{STEPS}/{STEPS}" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.cpu
 @on_four_devices
 def test_two_processes_resume_from_four_devices(arguments, finished, tmp_path):

@@ -102,6 +102,7 @@ def batched_gradient(case):
         return both, stacked, quickest_way(function, *point)(both)(*stacked)
 
 
+@pytest.mark.slow
 @families(is_smooth)
 def test_batched_gradient_is_the_same_compiled(cases):
     functions, points, expected = zip(*map(batched_gradient, cases), strict=True)
