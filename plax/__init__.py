@@ -59,7 +59,6 @@ from plax._sharding.transfers import (
     from_numpy,
 )
 from plax._sharding.typeof import typeof
-from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name
 from plax._transforms.autodiff.grad import (
     grad,
     jvp,
@@ -68,16 +67,10 @@ from plax._transforms.autodiff.grad import (
     value_and_grad,
     vjp,
 )
-from plax._transforms.autodiff.jacobians import hessian, jacfwd, jacrev
-from plax._transforms.callbacks import io_callback, pure_callback
-from plax._transforms.custom.closures import closure_convert
 from plax._transforms.custom.jvp import custom_jvp
-from plax._transforms.custom.vjp import custom_gradient, custom_vjp
 from plax._transforms.jit.inspection import eval_shape, make_tape
 from plax._transforms.jit.jit import jit
-from plax._transforms.pmap import pmap
 from plax._transforms.scopes import ensure_compile_time_eval, named_call, named_scope
-from plax._transforms.shard_map import shard_map
 from plax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
@@ -111,6 +104,16 @@ if TYPE_CHECKING:
     from plax._as_jax.switch import accelerate_jax, as_jax
     from plax._interop.jax import from_jax, to_jax
     from plax._saving import load, save
+    from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name
+    from plax._transforms.autodiff.jacobians import hessian, jacfwd, jacrev
+    from plax._transforms.callbacks import io_callback, pure_callback
+    from plax._transforms.custom.closures import closure_convert
+    from plax._transforms.custom.vjp import custom_gradient, custom_vjp
+    from plax._transforms.pmap import pmap
+    from plax._transforms.shard_map import shard_map
+
+    jacobian = jacrev
+    remat = checkpoint
 
 __version__ = "0.1.0"
 # The release of JAX whose interface plax has: ported code compares this to choose what to call.
@@ -119,9 +122,7 @@ __version_info__ = (0, 10, 2)
 sys.meta_path.append(Explainer())
 
 host_count, host_id = process_count, process_index
-jacobian = jacrev
 make_jaxpr = make_tape
-remat = checkpoint
 
 __all__ = [
     "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "accelerate_jax",
@@ -147,16 +148,36 @@ __all__ = [
 ]  # fmt: skip
 
 
+# Functions that many programs never call, by the module that is loaded for them on first use.
+_ON_DEMAND = {
+    "_as_jax.switch": ("accelerate_jax", "as_jax"),
+    "_saving": ("load", "save"),
+    "_transforms.autodiff.checkpoint": ("checkpoint", "checkpoint_name"),
+    "_transforms.autodiff.jacobians": ("hessian", "jacfwd", "jacrev"),
+    "_transforms.callbacks": ("io_callback", "pure_callback"),
+    "_transforms.custom.closures": ("closure_convert",),
+    "_transforms.custom.vjp": ("custom_gradient", "custom_vjp"),
+    "_transforms.pmap": ("pmap",),
+    "_transforms.shard_map": ("shard_map",),
+}
+_OTHER_NAMES = {"jacobian": "jacrev", "remat": "checkpoint"}
+
+
 def __getattr__(name: str) -> Any:
-    """Load the remaining public modules on first use."""
-    if name in ("load", "save"):
-        return getattr(importlib.import_module("plax._saving"), name)
+    """Load the remaining functions and public modules on first use."""
+    own_name = _OTHER_NAMES.get(name, name)
+    for module, names in _ON_DEMAND.items():
+        if own_name in names:
+            globals()[name] = getattr(importlib.import_module(f"plax.{module}"), own_name)
+            return globals()[name]
     if name in ("from_jax", "to_jax"):
         is_served = importlib.import_module("jax").Array is Array
         home = "plax._as_jax.bridges" if is_served else "plax._interop.jax"
         return getattr(importlib.import_module(home), name)
-    if name in ("as_jax", "accelerate_jax"):
-        return getattr(importlib.import_module("plax._as_jax.switch"), name)
     if name in __all__:
         return importlib.import_module(f"plax.{name}")
     raise no_attribute(__name__, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

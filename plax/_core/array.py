@@ -40,7 +40,7 @@ next_version = itertools.count(1).__next__
 _allocate = object.__new__
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(slots=True, eq=False, repr=False)
 class Tracer:
     """What a traced array has in place of elements: a `value` on the tape of a `trace`."""
 

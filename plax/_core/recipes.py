@@ -20,7 +20,7 @@ _NEGLIGIBLE = 256
 _NOTHING: dict[int, int] = {}
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(slots=True, eq=False, repr=False)
 class Recipe:
     # From the operands, each wide or else as it was, to the wide result.
     run: Callable[[list[Array]], Array]

@@ -87,7 +87,7 @@ class EnclosingRule(NamedTuple):
     held: Sequence[object] = ()
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(slots=True, eq=False, repr=False)
 class Context:
     """What a trace inherits from the one around it, and may then change for those inside it."""
 
@@ -112,7 +112,7 @@ class Context:
         )
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(slots=True, eq=False, repr=False)
 class Findings:
     """What the function has done that its tape does not show, and that a caller must respect."""
 
@@ -128,7 +128,7 @@ class Findings:
     widened: set[Value] = dataclasses.field(default_factory=set)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(slots=True, eq=False, repr=False)
 class Memos:
     """What has been worked out on demand about the values recorded so far, so as to do it once."""
 
