@@ -5,8 +5,8 @@ from collections import Counter
 from typing import Any
 
 from lowering.target import Target
-from lowering.tuning import REWRITES, rewrites_for
 from lowering.tuning.driver import Decision
+from lowering.tuning.table import REWRITES, rewrites_for
 from plax._base.options import options
 from plax.cli.output import HEADINGS, Report, in_bytes, plural, table
 from plax.cli.program import Program

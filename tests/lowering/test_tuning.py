@@ -9,7 +9,7 @@ import plax
 import plax.numpy as pnp
 from lowering.pipeline import prepare
 from lowering.target import Target
-from lowering.tuning import REWRITES
+from lowering.tuning.table import REWRITES
 from plax import lax
 from tests import tuning
 from tests.support import ROOT, assert_same, python
@@ -173,7 +173,7 @@ def test_tuning_is_for_the_cpu_and_can_be_turned_off(option):
 
 def test_one_rewrite_can_be_turned_off():
     code = """
-        from lowering.tuning import Target, rewrites_for
+        from lowering.tuning.table import Target, rewrites_for
         print(*(x.name for x in rewrites_for(Target("cpu"))))
     """
     names = python(code, PLAX_SKIP_REWRITES="stores, phases").stdout.split()

@@ -7,10 +7,10 @@ import plax
 import plax.numpy as pnp
 import txpr
 from lowering.pipeline import prepare, stages
-from lowering.tuning import REWRITES
 from lowering.tuning.driver import run_phase
 from lowering.tuning.patterns import any_op, literal, made_by, perhaps, value
 from lowering.tuning.rules import Declined, Phase, Proposal, rewrite
+from lowering.tuning.table import REWRITES
 from plax import lax
 from tests.tuning import NO_THRESHOLDS, REFERENCE, operations
 from txpr.builder import bind

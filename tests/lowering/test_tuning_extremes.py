@@ -13,7 +13,7 @@ import plax
 import plax.numpy as pnp
 import txpr
 from lowering.runtime.bindings.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
-from lowering.tuning import REWRITES
+from lowering.tuning.table import REWRITES
 from plax import lax
 from tests.error_bounds import bounded, violations
 from tests.large_programs import large_program

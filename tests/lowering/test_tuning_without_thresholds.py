@@ -13,9 +13,9 @@ import plax
 import plax.numpy as pnp
 import txpr
 from lowering.pipeline import prepare
-from lowering.tuning import REWRITES
 from lowering.tuning.driver import _Walk, run_phase
 from lowering.tuning.graph import use_counts
+from lowering.tuning.table import REWRITES
 from tests import random_steps as steps
 from tests.programs import random_program
 from tests.sharded_programs import RandomProgram

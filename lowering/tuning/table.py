@@ -1,0 +1,82 @@
+"""Which rewrites are tried on each platform, and in what order."""
+
+import functools
+import os
+
+from lowering.target import Target
+from lowering.tuning.canonical import merging, movement, products
+from lowering.tuning.conv import kernel_gradient, phases, thin_conv, wide_rows
+from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
+from lowering.tuning.memory import axis_order, halos, in_place, stores
+from lowering.tuning.products import (
+    few_rows,
+    late_widening,
+    outer_product,
+    weight_gradient,
+    wide_products,
+)
+from lowering.tuning.reduce import mask_columns, one_pass_norm, short_axes
+from lowering.tuning.rules import Rewrite
+from lowering.tuning.scatter import edge_loop, one_per_row, sparse_sums
+from txpr.errors import ArgumentError
+
+# For each platform, the rewrites that have been measured to help there, in the order of their
+# phases. Within a phase, an operation goes to the first that accepts it.
+REWRITES: dict[str, tuple[Rewrite, ...]] = {
+    "cpu": (
+        products.square_as_product,
+        products.dot_as_sum,
+        products.transposed_outer,
+        merging.one_reshape,
+        merging.one_broadcast,
+        merging.part_of_concatenation,
+        movement.broadcast_last,
+        movement.movement_last,
+        movement.reduction_first,
+        outer_product.outer_product,
+        one_per_row.sum_of_rows,
+        axis_order.axis_order,
+        kernel_gradient.kernel_gradient,
+        phases.phases,
+        thin_conv.thin_conv,
+        wide_rows.wide_rows,
+        fewer_residuals.fewer_residuals,
+        after_loop.after_loop,
+        before_loop.before_loop,
+        one_per_row.one_per_row,
+        sparse_sums.sparse_sums,
+        edge_loop.edge_loop,
+        halos.halos,
+        short_axes.short_axes,
+        mask_columns.mask_columns,
+        few_rows.few_rows,
+        late_widening.late_widening,
+        wide_products.wide_products,
+        wide_products.wide_transposes,
+        weight_gradient.weight_gradient,
+        one_pass_norm.one_pass_norm,
+        stores.stores,
+        in_place.in_place,
+    )
+}
+
+
+@functools.cache
+def _skipped() -> frozenset[str]:
+    names = frozenset(os.environ.get("PLAX_SKIP_REWRITES", "").replace(",", " ").split())
+    known = dict.fromkeys(x.name for rewrites in REWRITES.values() for x in rewrites)
+    if unknown := sorted(names.difference(known)):
+        raise ArgumentError(
+            f"PLAX_SKIP_REWRITES: there is no rewrite {unknown[0]}.\n"
+            f"Use some of {', '.join(known)}."
+        )
+    return names
+
+
+def rewrites_for(target: Target) -> list[Rewrite]:
+    """The rewrites that are tried on `target`, in their order."""
+    return [
+        x
+        for x in REWRITES.get(target.platform, ())
+        if x.name not in _skipped() and (x.on_mesh or not target.is_partitioned)
+    ]
