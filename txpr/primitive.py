@@ -200,7 +200,8 @@ class Primitive(abc.ABC):
 
     def transposes_zeros(self, op: Op) -> bool:
         """Whether the transpose of `op` may give something even for cotangents that are zero."""
-        return False
+        bodies = (region for region in op.regions if isinstance(region, Tape))
+        return any(x.primitive.transposes_zeros(x) for body in bodies for x in body.ops)
 
     def prune_op(self, op: Op, used: Flags) -> Op:
         """`op` without the results, operands and inner work that are not used."""

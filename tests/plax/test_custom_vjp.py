@@ -194,3 +194,22 @@ def test_an_array_is_the_cotangent_of_an_object_that_wraps_one():
     f = custom_vjp(lambda b: b.value)
     f.defvjp(lambda b: (b.value, None), lambda _, g: (3 * g,))
     assert grad(f)(box(1.0)).value == 3
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        jit,
+        plax.checkpoint,
+        lambda f: lambda x, peak: plax.lax.scan(lambda c, _: (f(c, peak), None), x, length=1)[0],
+        lambda f: lambda x, peak: plax.lax.cond(x[0] > 0, f, lambda x, _: x, x, peak),
+    ],
+)
+def test_such_a_rule_runs_inside_a_region_whose_result_has_a_zero_cotangent(inside):
+    measured, blocked = custom_vjp(lambda x, peak: x), custom_vjp(lambda x: x)
+    measured.defvjp(lambda x, peak: (x, abs(x).max()), lambda peak, g: (g, peak))
+    blocked.defvjp(lambda x: (x, None), lambda _, g: (None,))
+    gradient = grad(lambda *xs: blocked(inside(measured)(*xs)).sum(), (0, 1))
+    for way in (gradient, jit(gradient)):
+        dx, peak = way(pnp.array([1.0, -3.0]), 0.0)
+        assert (dx.tolist(), float(peak)) == ([0, 0], 3)

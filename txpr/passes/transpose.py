@@ -78,11 +78,14 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
     zeroed.clear()  # an output without a cotangent is not used at all
     for op in reversed(linear_ops):
         incoming = [totals.pop(result) for result in op.results]
-        is_needed = any(incoming)
-        if not is_needed and not zeroed.isdisjoint(op.results):
+        if not all(incoming) and not zeroed.isdisjoint(op.results):
             zeroed.update(op.operands)
-            is_needed = op.primitive.transposes_zeros(op)
-        if is_needed:
+            if op.primitive.transposes_zeros(op):
+                incoming = [
+                    Cotangent(Literal(y.type, 0)) if part is None and y in zeroed else part
+                    for part, y in zip(incoming, op.results, strict=True)
+                ]
+        if any(incoming):
             builder.source = op.source
             stand_ins = [Linear(x.type) if x in linear else known.get(x, x) for x in op.operands]
             accumulate(op.operands, op.primitive.transpose_op(op, stand_ins, incoming))
