@@ -258,5 +258,5 @@ def test_closures_leave_nothing_behind():
         assert plax.grad(plax.jit(lambda x: (x * table)[0]))(1.0) == i
 
     before = compile_text.cache_info().misses
-    assert growth(work, 50) < 200
+    assert growth(work, 200) < 200
     assert not tables and compile_text.cache_info().misses <= before + 1
