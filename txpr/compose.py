@@ -93,3 +93,9 @@ def add_batch(x: Value, size: int) -> Value:
 def all_batched(operands: Values, batched: Flags, size: int) -> list[Value]:
     """Give the batch axis to those operands that lack it."""
     return [x if has else add_batch(x, size) for x, has in zip(operands, batched, strict=True)]
+
+
+def batched_as(operands: Values, have: Flags, need: Flags, size: int) -> list[Value]:
+    """Give the batch axis to those operands that `need` it and do not `have` it."""
+    triples = zip(operands, have, need, strict=True)
+    return [add_batch(x, size) if needs and not has else x for x, has, needs in triples]

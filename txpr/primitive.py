@@ -199,7 +199,10 @@ class Primitive(abc.ABC):
         return Halves((), (op,))
 
     def transposes_zeros(self, op: Op) -> bool:
-        """Whether the transpose of `op` may give something even for cotangents that are zero."""
+        """Whether `transpose_op` may give something even if it gets no cotangent at all.
+
+        A user's rule may pass on some state in that way, such as the scale of a quantised array.
+        """
         bodies = (region for region in op.regions if isinstance(region, Tape))
         return any(x.primitive.transposes_zeros(x) for body in bodies for x in body.ops)
 

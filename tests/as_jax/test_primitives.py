@@ -79,6 +79,14 @@ def test_a_rule_is_told_of_zeros_and_of_linear_operands():
     assert told == [[True, False], [False, True]]
 
 
+@pytest.mark.parametrize("inside", [lambda f: f, plax.jit])
+def test_a_transpose_rule_may_give_something_for_a_zero(inside):
+    marked_p, blocked_p = defined("marked", lambda x: x), defined("blocked", lambda x: x)
+    ad.deflinear(marked_p, lambda cotangent: [7.0 if type(cotangent) is ad.Zero else cotangent])
+    ad.deflinear(blocked_p, lambda cotangent: [None])
+    assert plax.grad(lambda x: blocked_p.bind(inside(marked_p.bind)(x)))(1.0) == 7
+
+
 def test_linear_transpose_goes_by_the_rule_and_not_by_the_lowering():
     guarded_p = defined("guarded", lambda x: np.where(np.isfinite(x), 2 * x, np.nan))
     ad.deflinear(guarded_p, lambda cotangent: [2 * cotangent])

@@ -196,20 +196,73 @@ def test_an_array_is_the_cotangent_of_an_object_that_wraps_one():
     assert grad(f)(box(1.0)).value == 3
 
 
+def measuring(symbolic_zeros):
+    """An identity whose rule gives the peak of `x` as the cotangent of its second argument."""
+    measured = custom_vjp(lambda x, peak: x)
+
+    def forward(x, peak):
+        x = x.value if symbolic_zeros else x
+        return x, abs(x).max()
+
+    measured.defvjp(forward, lambda peak, g: (g, peak), symbolic_zeros)
+    return measured
+
+
+def blocked(x):
+    return with_backward(lambda x, g: None)(x)
+
+
+@pytest.mark.parametrize("symbolic_zeros", [False, True])
 @pytest.mark.parametrize(
     "inside",
     [
+        lambda f: f,
         jit,
         plax.checkpoint,
         lambda f: lambda x, peak: plax.lax.scan(lambda c, _: (f(c, peak), None), x, length=1)[0],
         lambda f: lambda x, peak: plax.lax.cond(x[0] > 0, f, lambda x, _: x, x, peak),
     ],
 )
-def test_such_a_rule_runs_inside_a_region_whose_result_has_a_zero_cotangent(inside):
-    measured, blocked = custom_vjp(lambda x, peak: x), custom_vjp(lambda x: x)
-    measured.defvjp(lambda x, peak: (x, abs(x).max()), lambda peak, g: (g, peak))
-    blocked.defvjp(lambda x: (x, None), lambda _, g: (None,))
-    gradient = grad(lambda *xs: blocked(inside(measured)(*xs)).sum(), (0, 1))
+def test_such_a_rule_runs_inside_a_region_whose_result_has_a_zero_cotangent(inside, symbolic_zeros):
+    gradient = grad(lambda *xs: blocked(inside(measuring(symbolic_zeros))(*xs)).sum(), (0, 1))
     for way in (gradient, jit(gradient)):
         dx, peak = way(pnp.array([1.0, -3.0]), 0.0)
         assert (dx.tolist(), float(peak)) == ([0, 0], 3)
+
+
+@pytest.mark.parametrize("symbolic_zeros", [False, True])
+def test_a_rule_that_adds_to_its_cotangent_adds_to_a_zero(symbolic_zeros):
+    decayed = custom_vjp(lambda x: x)
+    decayed.defvjp(
+        lambda x: (x.value,) * 2 if symbolic_zeros else (x, x),
+        lambda x, g: (pnp.add(g, x / 2),),  # which does not take a symbolic zero
+        symbolic_zeros,
+    )
+    assert grad(lambda x: blocked(decayed(x)))(3.0) == 1.5
+
+
+def test_a_rule_is_told_that_its_only_cotangent_is_zero():
+    told = custom_vjp(lambda x: x)
+    told.defvjp(
+        lambda x: (x.value, None),
+        lambda _, g: (7.0 if isinstance(g, plax.custom_derivatives.SymbolicZero) else g,),
+        symbolic_zeros=True,
+    )
+    assert grad(lambda x: blocked(jit(told)(x)))(1.0) == 7
+
+
+@pytest.mark.parametrize("symbolic_zeros", [False, True])
+@pytest.mark.parametrize(
+    "only_if_positive",
+    [
+        lambda f, x: lax.cond(x > 0, f, lambda x: x, x),
+        lambda f, x: lax.while_loop(lambda x: x > 0, lambda x: f(x) - 5, x, max_steps=2),
+    ],
+)
+def test_a_lane_that_skips_such_a_rule_passes_on_no_state(only_if_positive, symbolic_zeros):
+    def total(peak):
+        measured = measuring(symbolic_zeros)
+        lanes = vmap(lambda x: only_if_positive(lambda x: measured(x, peak), x))
+        return lanes(pnp.array([1.0, -3.0, 4.0])).sum()
+
+    assert grad(total)(0.0) == 5

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from txpr.errors import DerivativeError
 from txpr.tangents import AffineError, Dependence, joined
-from txpr.tape import Tape
+from txpr.tape import Tape, cached_on_tape
 from txpr.types import Flags
 from txpr.values import Fixed, Value
 
@@ -21,6 +21,13 @@ def check_linear(tape: Tape, linear: Flags) -> None:
                 joined([own, Dependence.LINEAR], "it returns")
     except AffineError as cause:
         raise DerivativeError(f"{tape.name} is not linear: {cause}.") from None
+
+
+@cached_on_tape
+def gives_zeros(tape: Tape, known: int) -> bool:
+    """Whether `tape` surely has zero outputs and no effect, if all but `known` inputs are zero."""
+    inputs = [Dependence.OTHER] * known + [Dependence.ZERO] * (len(tape.inputs) - known)
+    return not tape.has_effects and set(dependences(tape, inputs)) <= {Dependence.ZERO}
 
 
 def dependences(tape: Tape, inputs: Sequence[Dependence]) -> list[Dependence]:

@@ -1,6 +1,7 @@
 """Run a linear tape backwards: from cotangents of its outputs to cotangents of its inputs.
 
-A missing cotangent is zero. See `Cotangent` for the mask that one may carry.
+A missing cotangent is zero. See `Cotangent` for the mask that one may carry. The tape must have
+been pruned, as a user's rule is run even if all its cotangents are zero.
 """
 
 import enum
@@ -60,32 +61,19 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
 
     totals = _Totals()
     masked = _wanting_masks(linear_ops)
-    # Values that are used, but only by operations whose transposes may give them zero.
-    zeroed: set[Value] = set()
 
     def accumulate(values: Iterable[Value], parts: Cotangents) -> None:
         for value, part in zip(values, parts, strict=True):
-            if value not in linear:
-                continue
-            if part is None:
-                zeroed.add(value)
+            if part is None or value not in linear:
                 continue
             if part.mask is None and value in masked:
                 part = Cotangent(part.value, Literal(value.type.with_dtype(BOOL), True), True)
             totals.add(value, part)
 
     accumulate(tape.outputs, cotangents)
-    zeroed.clear()  # an output without a cotangent is not used at all
     for op in reversed(linear_ops):
         incoming = [totals.pop(result) for result in op.results]
-        if not all(incoming) and not zeroed.isdisjoint(op.results):
-            zeroed.update(op.operands)
-            if op.primitive.transposes_zeros(op):
-                incoming = [
-                    Cotangent(Literal(y.type, 0)) if part is None and y in zeroed else part
-                    for part, y in zip(incoming, op.results, strict=True)
-                ]
-        if any(incoming):
+        if any(incoming) or op.primitive.transposes_zeros(op):
             builder.source = op.source
             stand_ins = [Linear(x.type) if x in linear else known.get(x, x) for x in op.operands]
             accumulate(op.operands, op.primitive.transpose_op(op, stand_ins, incoming))

@@ -25,6 +25,7 @@ from plax.errors import ArgumentError, DTypeError, ShardingError
 from txpr.builder import build, current
 from txpr.lists import chosen, merge, others, split_list, spread
 from txpr.passes.batch import batch
+from txpr.passes.prune import prune
 from txpr.passes.reverse import Linearized, backward, linearize
 from txpr.primitive import Values
 from txpr.tape import Tape, cached_on_tape
@@ -170,7 +171,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, tape: Tape) -> tupl
 def _transposed(tape: Tape, linear: Flags) -> Tape:
     known = others(tape.inputs, linear)
     inputs = [*known, *chosen(tape.inputs, linear)]
-    return backward(Tape(tape.name, inputs, tape.ops, tape.outputs), len(known))
+    return backward(prune(Tape(tape.name, inputs, tape.ops, tape.outputs)), len(known))
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, tape: Tape) -> list[Any]:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from txpr.builder import Builder, bind_all, build, current
-from txpr.compose import broadcast, convert, total
+from txpr.compose import batched_as, broadcast, convert, total
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
@@ -46,6 +46,7 @@ from txpr.primitives.regions.lanes import (
     for_all,
     has_visible_effects,
     is_harmless,
+    per_lane,
     shadowing,
 )
 from txpr.tangents import ZERO, Cotangent, Dependence, Linear, Tangent, joined
@@ -259,7 +260,9 @@ def _where_active(active: Value, branch: Tape, operands: Values, batched: Flags)
         return for_all(branch, operands, batched, size)
 
     def run_shadowed(active: Value, *values: Value) -> Values:
-        return for_all(branch, shadowing(active, values, batched), batched, size)
+        own = per_lane(branch, batched)
+        inputs = shadowing(active, batched_as(values, batched, own, size), own)
+        return for_all(branch, inputs, own, size)
 
     types, source = [x.type for x in (active, *operands)], current().source
     some = build(f"vmap_{branch.name}", types, run_shadowed, source)

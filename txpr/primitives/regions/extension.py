@@ -11,6 +11,7 @@ from txpr.host import HostObject
 from txpr.interpret import run
 from txpr.lists import split_list, spread
 from txpr.passes.jvp import are_nonzero, nonzero
+from txpr.passes.linearity import gives_zeros
 from txpr.primitive import Cotangents, Operands, Primitive, Types, Values, declared_types, primitive
 from txpr.primitives.regions.call import check_takes
 from txpr.tangents import ZERO, Cotangent, Dependence, Linear, Tangent
@@ -92,10 +93,15 @@ class Extension(Primitive):
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         linear = tuple(isinstance(x, Linear) for x in operands)
+        if not any(cotangents) and not _passes_on_state(op, linear):
+            return [None] * len(operands)
         tape, has = _rules(op.params).transpose(linear, tuple(x is not None for x in cotangents))
         known = [x for x in operands if isinstance(x, Value)]
         given = [x.settled() for x in cotangents if x is not None]
         return spread(has, map(Cotangent, current().replay(tape, [*known, *given])), None)
+
+    def transposes_zeros(self, op: Op) -> bool:
+        return True
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         tape, out_batched = _rules(op.params).batch(size, batched)
@@ -116,6 +122,15 @@ class Extension(Primitive):
 
     def count_flops(self, op: Op) -> int:
         return total_flops(self.inlined(op))
+
+
+def _passes_on_state(op: Op, linear: Flags) -> bool:
+    """Whether the transpose of `op` gives something though all its cotangents are zero."""
+    try:
+        tape, _ = _rules(op.params).transpose(linear, (False,) * len(op.results))
+    except Exception:  # such as a rule that is there to forbid a derivative
+        return False
+    return not gives_zeros(tape, len(tape.inputs))
 
 
 def _lowering(region: Region) -> Tape:

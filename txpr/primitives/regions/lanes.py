@@ -6,13 +6,13 @@ show: not as an effect, a failed check or an endless loop, nor as a NaN in a gra
 
 from txpr.builder import bind, bind_all, build, current
 from txpr.compose import all_batched, broadcast, reshape, select
-from txpr.lists import chosen, merge, others
+from txpr.lists import chosen, either, merge, others
 from txpr.passes.batch import record_batched
 from txpr.primitive import Values
 from txpr.primitives.elementwise import Elementwise
 from txpr.primitives.movement import Rearranging
 from txpr.primitives.regions.pullback import is_linear
-from txpr.tape import Op, Tape, cached_on_tape, definitions
+from txpr.tape import Op, Rule, Tape, cached_on_tape, definitions
 from txpr.types import I32, Flags
 from txpr.values import Literal, Value
 
@@ -34,6 +34,27 @@ def has_visible_effects(tape: Tape) -> bool:
     return any(
         (op.primitive.has_effect and not op.primitive.is_repeatable)
         or (op.name == "from_transpose" and (op.has_effects or not is_linear(op)))
+        for _, body in definitions(tape, with_costly=False)
+        for op in (body.ops if body else ())
+    )
+
+
+def per_lane(tape: Tape, batched: Flags) -> Flags:
+    """Which inputs of `tape` each lane must have a copy of: the `batched` ones, and perhaps more.
+
+    A backward rule that is too costly to look into may give something in an idle lane. That can be
+    masked only if no inexact input is shared, as the cotangent of one is a sum over all lanes.
+    """
+    if not _has_costly_backward_rule(tape):
+        return batched
+    return either(batched, tuple(x.type.is_inexact for x in tape.inputs))
+
+
+@cached_on_tape
+def _has_costly_backward_rule(tape: Tape) -> bool:
+    return any(
+        op.name == "from_transpose_rule"
+        or any(isinstance(x, Rule) and x.is_costly and x.is_reverse for x in op.regions)
         for _, body in definitions(tape, with_costly=False)
         for op in (body.ops if body else ())
     )

@@ -11,7 +11,7 @@ from txpr.lists import split_list
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import nonzero, push_forward
-from txpr.passes.prune import without_effects
+from txpr.passes.prune import prune, without_effects
 from txpr.passes.reverse import backward
 from txpr.passes.vary import SAME, varied, vary
 from txpr.primitive import (
@@ -93,9 +93,12 @@ class LinearSolve(Primitive):
         product, solver, transposed = op.tapes
         pairs = zip(cotangents[: len(b)], b, strict=True)
         given = [Literal(x.type, 0) if part is None else part.settled() for part, x in pairs]
-        regions = backward(product, count), transposed, solver
+        regions = backward(prune(product), count), transposed, solver
         results = bind_all(self.name, [*shared, *given], regions, shared=count)
         return [*[None] * count, *map(Cotangent, results[: len(b)])]
+
+    def transposes_zeros(self, op: Op) -> bool:
+        return False
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         count = op.params["shared"]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from txpr.builder import bind_all, build, current
-from txpr.compose import add_batch, broadcast, select
+from txpr.compose import batched_as, broadcast, select
 from txpr.lists import chosen, either, split_list, spread
 from txpr.mesh import Varying
 from txpr.passes.catch import NO_FAILURE, blanks, catch
@@ -72,10 +72,7 @@ class Loop(NamedTuple):
         self, operands: Values, have: Flags, need: Flags, size: int
     ) -> list[tuple[Value, ...]]:
         """The groups of operands, with the batch axis added to those that `need` it."""
-        triples = zip(operands, have, need, strict=True)
-        return self.inputs(
-            [add_batch(x, size) if needs and not has else x for x, has, needs in triples]
-        )
+        return self.inputs(batched_as(operands, have, need, size))
 
     def jvp(self, primals: Values, tangents: Sequence[Tangent]) -> tuple[Values, Sequence[Tangent]]:
         perturbed, wanted = self.stable(

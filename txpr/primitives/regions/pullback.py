@@ -1,5 +1,6 @@
 """A linear function that is known by its transpose: the derivative that `custom_vjp` gives."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +9,13 @@ from txpr.compose import all_batched
 from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
-from txpr.lists import others, split_list
+from txpr.lists import split_list
 from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import push_forward
-from txpr.passes.linearity import check_linear
+from txpr.passes.linearity import check_linear, gives_zeros
 from txpr.passes.prune import prune, without_effects
 from txpr.passes.reverse import backward
-from txpr.passes.split import split
 from txpr.passes.vary import SAME, vary
 from txpr.primitive import (
     PRIMITIVES,
@@ -91,12 +91,7 @@ class FromTranspose(Primitive):
         ]
 
     def transposes_zeros(self, op: Op) -> bool:
-        """A rule may pass on some state as a cotangent, such as the scale of a quantised array."""
-        if not isinstance(region := op.regions[0], Tape):
-            return False
-        is_cotangent = tuple(i >= op.params["known"] for i in range(len(region.inputs)))
-        regardless = others(region.outputs, split(region, is_cotangent).unknown_outputs)
-        return not all(map(is_zero, regardless))
+        return not gives_zeros(op.body, op.params["known"])
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         region, count = op.body, op.params["known"]
@@ -148,8 +143,14 @@ class FromTransposeRule(FromTranspose):
         return push_forward(self.decomposition((_rule_of(op),), op.params), primals, tangents)
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
-        region = _rule_of(op).specialised(tuple(x is not None for x in cotangents))
+        rule, given = _rule_of(op), tuple(x is not None for x in cotangents)
+        region = rule.specialised(given) if any(given) else _for_zeros(rule, len(given))
+        if region is None or (not any(given) and gives_zeros(region, op.params["known"])):
+            return [None] * len(operands)
         return super().transpose_op(_with_region(op, region), operands, cotangents)
+
+    def transposes_zeros(self, op: Op) -> bool:
+        return True
 
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         count, flags = op.params["known"], (True,) * len(op.results)
@@ -177,6 +178,17 @@ def _with_region(op: Op, region: Tape) -> Op:
     """A `from_transpose_rule` as a `from_transpose`."""
     params = {"known": op.params["known"]}
     return op._replace(primitive=PRIMITIVES["from_transpose"], params=params, regions=(region,))
+
+
+def _for_zeros(rule: Rule, count: int) -> Tape | None:
+    """The region for `count` cotangents that are all zero: symbolic zeros, or else arrays of them.
+
+    None if the rule takes neither, as one that is there to forbid a derivative.
+    """
+    for are_arrays in (False, True):
+        with contextlib.suppress(Exception):
+            return rule.specialised((are_arrays,) * count)
+    return None
 
 
 def _batch_fully(region: Tape, size: int, batched: Flags) -> Tape:

@@ -36,6 +36,7 @@ from txpr.primitives.regions.lanes import (
     for_all,
     has_visible_effects,
     is_harmless,
+    per_lane,
     shadowing,
 )
 from txpr.primitives.regions.loop import Loop, LoopPrimitive, invariant_part
@@ -120,6 +121,9 @@ class While(LoopPrimitive):
             "Pass max_steps=, give fori_loop bounds that are not traced, or use scan or jvp."
         )
 
+    def transposes_zeros(self, op: Op) -> bool:
+        return False
+
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         loop = Loop(op)
         grown, wanted = loop.stable(batched, lambda flags: batch(loop.body, size, flags)[1])
@@ -132,8 +136,9 @@ class While(LoopPrimitive):
         # Go on while any lane does, and hold the carry of the others.
         count = op.params["shared"]
         grown = (*grown[:count], *[True] * len(wanted))
-        shared, carry, _ = loop.batched(operands, batched, grown, size)
         has_gradient = op.params["max_steps"] is not None
+        grown = per_lane(loop.body, grown) if has_gradient else grown
+        shared, carry, _ = loop.batched(operands, batched, grown, size)
         is_safe = is_harmless(loop.body) or not (has_gradient or _may_not_return(loop.body))
 
         def step(*values: Value) -> Values:
