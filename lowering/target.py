@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lowering.kernels.library import has_kernels
 from lowering.runtime.processes import process_count
 
 # Virtual machines report caches that they do not have, so one is believed only within these.
@@ -25,6 +26,8 @@ class Target:
     vector_bytes: int = 32
     # The largest cache that a core has to itself.
     cache_bytes: int = 2**19
+    # Whether plax's own kernels can run.
+    has_kernels: bool = False
     # Without thresholds a rewrite applies wherever it is legal, so that small programs test it.
     has_thresholds: bool = True
 
@@ -53,7 +56,7 @@ def target_for(platform: str, is_partitioned: bool = False) -> Target:
 @functools.cache
 def _this_machine() -> Target:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return read_machine(Path("/"), cores or 1)
+    return replace(read_machine(Path("/"), cores or 1), has_kernels=has_kernels())
 
 
 def read_machine(root: Path, cores: int) -> Target:

@@ -117,6 +117,8 @@ class Primitive(abc.ABC):
     is_collective = False
     # Whether it only runs its one region, so that any pass may put that in its place.
     is_plain_call = False
+    # Whether its region is final, so that rewrites leave it as it is.
+    is_sealed = False
     # The parameter that counts the first operands, which every region takes as they are.
     shared_parameter = ""
 

@@ -63,7 +63,7 @@ def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
             op, name, builder.source = old, old.primitive.name, old.source
             if not new.keys().isdisjoint(op.operands):
                 op = op._replace(operands=tuple([new.get(x, x) for x in op.operands]))
-            if op.regions:
+            if op.regions and not op.primitive.is_sealed:
                 op = op._replace(regions=tuple(view.guarded_regions(old)))
             elif name == "div" and _is_inexact(op) and view.would_invert(old.operands[1]):
                 x, y = op.operands

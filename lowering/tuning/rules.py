@@ -23,6 +23,8 @@ class Phase(enum.Enum):
     SCATTERS = enum.auto()
     KERNELS = enum.auto()  # which of XLA's kernels an operation gets
     OPERANDS = enum.auto()  # how the products that are left read their operands
+    FUSION = enum.auto()  # which operations share one of plax's own kernels
+    NATIVE = enum.auto()  # which of those that are left get one to themselves
     MEMORY = enum.auto()  # what is stored, and when
 
 
@@ -75,6 +77,7 @@ class Rewrite(NamedTuple):
     on_mesh: bool
     repeats: bool
     when: Callable[[Graph], bool] | None
+    needs_kernels: bool
 
 
 def rewrite(
@@ -84,6 +87,7 @@ def rewrite(
     on_mesh: bool = False,
     repeats: bool = False,
     when: Callable[[Graph], bool] | None = None,
+    needs_kernels: bool = False,
 ) -> Callable[[Rule], Rewrite]:
     """Declare the decorated rule a rewrite, under the rule's name.
 
@@ -95,5 +99,8 @@ def rewrite(
         repeats: Whether its replacement is offered to all rewrites of the phase, itself included.
             Otherwise that is offered to those that come after it.
         when: A quick test of a whole tape, which spares a walk where there is nothing to find.
+        needs_kernels: Whether it records one of plax's own kernels, which a target may lack.
     """
-    return lambda rule: Rewrite(rule.__name__, root, phase, rule, on_mesh, repeats, when)
+    return lambda rule: Rewrite(
+        rule.__name__, root, phase, rule, on_mesh, repeats, when, needs_kernels
+    )

@@ -79,4 +79,5 @@ def rewrites_for(target: Target) -> list[Rewrite]:
         x
         for x in REWRITES.get(target.platform, ())
         if x.name not in _skipped() and (x.on_mesh or not target.is_partitioned)
+        if target.has_kernels or not x.needs_kernels
     ]

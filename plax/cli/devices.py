@@ -6,6 +6,7 @@ import platform
 import re
 
 import plax
+from lowering.kernels.library import Absent, Library, library
 from plax.cli.output import HEADINGS, Report, declare_json, plural, table
 
 EXAMPLES = """
@@ -17,6 +18,12 @@ _PACKAGES = re.compile(r"jaxlib|jax|jax[-_]\w+[-_](plugin|pjrt)|libtpu|numpy|sci
 
 def declare(parser: argparse.ArgumentParser) -> None:
     declare_json(parser)
+
+
+def _described(native: Library | Absent) -> str:
+    if isinstance(native, Library):
+        return f"plax's own, for {native.variant}, beside XLA's"
+    return f"XLA's alone. plax's own are absent: {native.reason}"
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -31,6 +38,14 @@ def run(arguments: argparse.Namespace) -> Report:
     ]
     rows = [(repr(x), x.device_kind, f"process {x.process_index}") for x in found]
     title = f"{plural(len(found), 'device')}; programs run on {plax.default_backend()}"
-    lines = [title, *table(rows, "<<<"), "\nVersions", *table(versions.items(), "<<")]
-    data = {"platform": plax.default_backend(), "devices": records, "versions": versions}
+    native = library()
+    kernels = native.variant if isinstance(native, Library) else None
+    lines = [title, *table(rows, "<<<"), "\nKernels for the CPU", f"  {_described(native)}"]
+    lines += ["\nVersions", *table(versions.items(), "<<")]
+    data = {
+        "platform": plax.default_backend(),
+        "devices": records,
+        "kernels": kernels,
+        "versions": versions,
+    }
     return Report("\n".join(lines), data, colours=HEADINGS)

@@ -45,6 +45,8 @@ def rewrite(tape: Tape, rule: Rewrite, rewrite_region: Callable[[Tape], Tape]) -
 
 def map_regions(op: Op, function: Callable[[Tape], Tape]) -> Op:
     """`op` with `function` applied to the regions that it runs. Derivative rules stay untraced."""
+    if op.primitive.is_sealed:
+        return op
     regions = tuple(function(r) if isinstance(r, Tape) else r for r in op.regions)
     is_same = all(new is old for new, old in zip(regions, op.regions, strict=True))
     return op if is_same else op._replace(regions=regions)

@@ -6,6 +6,7 @@ from txpr.primitives.regions import (  # noqa: F401
     cond,
     custom,
     extension,
+    kernel,
     linear_solve,
     pullback,
     scan,

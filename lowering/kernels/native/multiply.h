@@ -1,0 +1,37 @@
+// The product of two small matrices that are in the cache, on which the other kernels stand.
+#pragma once
+
+#include <cstdint>
+
+#include "simd.h"
+
+namespace plax {
+
+// A panel is as many columns as the registers can keep sums for, over `kPanelRows` rows.
+inline constexpr int kPanelVectors = kRegisters / 8;
+inline constexpr int64_t kPanelColumns = kPanelVectors * kLanes, kPanelRows = 6;
+
+// The left operand is read an element at a time, and so may have any strides.
+struct Left {
+  const float* first;
+  int64_t row_stride, depth_stride;
+};
+
+// The rows of the right operand are read in whole vectors, so each must be padded to one.
+struct Right {
+  const float* first;
+  int64_t pitch;
+};
+
+struct Sums {
+  float* first;
+  int64_t pitch;
+  // Whether the product is added to what is there.
+  bool accumulates;
+};
+
+// sums[rows, columns] (+)= left[rows, depth] @ right[depth, columns]. Each sum takes its terms in
+// order, so its bits do not depend on how a larger product was cut into blocks of rows or columns.
+void multiply(int64_t rows, int64_t columns, int64_t depth, Left left, Right right, Sums sums);
+
+}  // namespace plax

@@ -1,0 +1,182 @@
+// The widest vectors of the processor that this copy of the library is compiled for.
+//
+// They are the compiler's own vector types, so one source serves AVX2, AVX-512 and NEON. Only what
+// those types cannot say has a form for each.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#else
+#error "The kernels need AVX2 or NEON."
+#endif
+
+#define PLAX_INLINE inline __attribute__((always_inline))
+// For a short loop over an array of vectors, which stays in registers only if it is unrolled.
+#define PLAX_UNROLL _Pragma("GCC unroll 32")
+
+namespace plax {
+
+#if defined(__AVX512F__)
+inline constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX2__)
+inline constexpr int kLanes = 8, kRegisters = 16;
+#else
+inline constexpr int kLanes = 4, kRegisters = 32;
+#endif
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+using Bytes = int8_t __attribute__((vector_size(kLanes)));
+
+constexpr int64_t divide_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
+constexpr int64_t round_up(int64_t n, int64_t unit) { return divide_up(n, unit) * unit; }
+
+// The same bits, as another kind of vector.
+template <class To, class From>
+PLAX_INLINE To as(From x) {
+  return std::bit_cast<To>(x);
+}
+
+// The same numbers, as another kind of vector.
+template <class To, class From>
+PLAX_INLINE To convert(From x) {
+  return __builtin_convertvector(x, To);
+}
+
+// Subtracting zero keeps the sign of a zero, which adding would not.
+PLAX_INLINE Floats splat(float x) { return x - Floats{}; }
+
+PLAX_INLINE Ints lane_numbers() {
+  Ints numbers{};
+  PLAX_UNROLL for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+template <class Vector = Floats>
+PLAX_INLINE Vector load(const void* from) {
+  Vector x;
+  std::memcpy(&x, from, sizeof x);
+  return x;
+}
+
+template <class Vector>
+PLAX_INLINE void store(void* to, Vector x) {
+  std::memcpy(to, &x, sizeof x);
+}
+
+// The first `count` lanes, from 0 to all, and zeros after them. No other memory is touched.
+PLAX_INLINE Floats load_first(const float* from, int64_t count) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1u << count) - 1), from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, as<__m256i>(lane_numbers() < static_cast<int32_t>(count)));
+#else
+  Floats x{};
+  std::memcpy(&x, from, sizeof(float) * count);
+  return x;
+#endif
+}
+
+PLAX_INLINE void store_first(float* to, Floats x, int64_t count) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1u << count) - 1), x);
+#elif defined(__AVX2__)
+  _mm256_maskstore_ps(to, as<__m256i>(lane_numbers() < static_cast<int32_t>(count)), x);
+#else
+  std::memcpy(to, &x, sizeof(float) * count);
+#endif
+}
+
+// a * b + c, rounded once. The compiler is told to contract nothing by itself.
+PLAX_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return vfmaq_f32(c, a, b);
+#endif
+}
+
+// The greater of two, or NaN if either is.
+PLAX_INLINE Floats maximum(Floats a, Floats b) {
+  const Floats greater = a > b ? a : b;
+  return a != a ? a : greater;
+}
+
+PLAX_INLINE Floats minimum(Floats a, Floats b) {
+  const Floats lesser = a < b ? a : b;
+  return a != a ? a : lesser;
+}
+
+// `x`, with each lane exchanged for the one `kDistance` away.
+template <int kDistance>
+PLAX_INLINE Floats exchange_lanes(Floats x) {
+  Floats y{};
+  PLAX_UNROLL for (int lane = 0; lane < kLanes; ++lane) y[lane] = x[lane ^ kDistance];
+  return y;
+}
+
+// All lanes of `x` combined, pairwise, by a function of two vectors.
+template <int kDistance = kLanes / 2, class Combine>
+PLAX_INLINE float fold_lanes(Floats x, Combine combine) {
+  if constexpr (kDistance == 0) {
+    return x[0];
+  } else {
+    return fold_lanes<kDistance / 2>(combine(x, exchange_lanes<kDistance>(x)), combine);
+  }
+}
+
+// Transpose a square of vectors, by interleaving its upper half with its lower, log2(side) times.
+PLAX_INLINE void transpose(Floats (&square)[kLanes]) {
+  constexpr int kHalf = kLanes / 2;
+  PLAX_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    Floats mixed[kLanes];
+    PLAX_UNROLL for (int row = 0; row < kLanes; ++row) {
+      Floats x{};
+      PLAX_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+        x[lane] = square[row / 2 + lane % 2 * kHalf][row % 2 * kHalf + lane / 2];
+      }
+      mixed[row] = x;
+    }
+    PLAX_UNROLL for (int row = 0; row < kLanes; ++row) square[row] = mixed[row];
+  }
+}
+
+PLAX_INLINE Floats from_bfloat16(Halves x) { return as<Floats>(convert<Words>(x) << 16); }
+
+// To the nearest, with ties to even. A NaN stays one.
+PLAX_INLINE Halves to_bfloat16(Floats x) {
+  const Words bits = as<Words>(x), rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return convert<Halves>((x != x ? bits | 0x400000 : rounded) >> 16);
+}
+
+PLAX_INLINE Floats from_float16(Halves x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(0xffff, as<__m256i>(x));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(as<__m128i>(x));
+#else
+  return vcvt_f32_f16(vreinterpret_f16_u16(x));
+#endif
+}
+
+PLAX_INLINE Halves to_float16(Floats x) {
+#if defined(__AVX512F__)
+  return as<Halves>(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+  return as<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#else
+  return vreinterpret_u16_f16(vcvt_f16_f32(x));
+#endif
+}
+
+}  // namespace plax

@@ -1,0 +1,240 @@
+#include "view.h"
+
+#include <algorithm>
+
+#include "simd.h"
+
+namespace plax {
+namespace {
+
+// A dynamic slice: the operand that holds its start, the greatest start, and the axis's stride.
+struct Shift {
+  int64_t operand, limit, stride;
+};
+
+// Each format says how one element is stored, and turns a vector of them into lanes and back.
+struct WordFormat {
+  using Stored = uint32_t;
+  using Vector = Words;
+  static Floats widen(Words x) { return as<Floats>(x); }
+  static Words narrow(Floats x) { return as<Words>(x); }
+};
+
+struct BoolFormat {
+  using Stored = int8_t;
+  using Vector = Bytes;
+  static Floats widen(Bytes x) { return as<Floats>(convert<Ints>(x != 0)); }
+  static Bytes narrow(Floats x) { return convert<Bytes>(as<Ints>(x) & 1); }
+};
+
+struct Bfloat16Format {
+  using Stored = uint16_t;
+  using Vector = Halves;
+  static Floats widen(Halves x) { return from_bfloat16(x); }
+  static Halves narrow(Floats x) { return to_bfloat16(x); }
+};
+
+struct Float16Format {
+  using Stored = uint16_t;
+  using Vector = Halves;
+  static Floats widen(Halves x) { return from_float16(x); }
+  static Halves narrow(Floats x) { return to_float16(x); }
+};
+
+template <class Function>
+void with_format(Element element, Function function) {
+  switch (element) {
+    case Element::kBool:
+      return function(BoolFormat{});
+    case Element::kBfloat16:
+      return function(Bfloat16Format{});
+    case Element::kFloat16:
+      return function(Float16Format{});
+    default:
+      return function(WordFormat{});
+  }
+}
+
+// Up to one vector of elements that are `stride` apart.
+template <class Format>
+PLAX_INLINE Floats gather(const typename Format::Stored* from, int64_t stride, int64_t count) {
+  if (stride == 1 && count == kLanes) return Format::widen(load<typename Format::Vector>(from));
+  if (stride == 1 && sizeof *from == sizeof(float)) {
+    return load_first(reinterpret_cast<const float*>(from), count);
+  }
+  if (stride == 0) return Format::widen(typename Format::Vector{} + *from);
+  typename Format::Stored lanes[kLanes] = {};
+  for (int64_t lane = 0; lane < count; ++lane) lanes[lane] = from[lane * stride];
+  return Format::widen(load<typename Format::Vector>(lanes));
+}
+
+template <class Format>
+PLAX_INLINE void scatter(typename Format::Stored* to, int64_t stride, Floats x, int64_t count) {
+  if (stride == 1 && count == kLanes) return store(to, Format::narrow(x));
+  if (stride == 1 && sizeof *to == sizeof(float)) {
+    return store_first(reinterpret_cast<float*>(to), x, count);
+  }
+  typename Format::Stored lanes[kLanes];
+  store(lanes, Format::narrow(x));
+  for (int64_t lane = 0; lane < count; ++lane) to[lane * stride] = lanes[lane];
+}
+
+PLAX_INLINE void put(float* to, Floats x, int64_t count) {
+  count == kLanes ? store(to, x) : store_first(to, x, count);
+}
+
+PLAX_INLINE Floats get(const float* from, int64_t count) {
+  return count == kLanes ? load(from) : load_first(from, count);
+}
+
+// Call `visit(done, offset, count)` for each run of `axis` that its innermost stride spans.
+template <class Visit>
+PLAX_INLINE void for_runs(const Axis& axis, int64_t first, int64_t count, Visit visit) {
+  if (axis.is_regular()) return visit(0, first * axis.stride(), count);
+  const int64_t period = axis.factors.back().size;
+  for (int64_t done = 0, phase = first % period; done < count; phase = 0) {
+    const int64_t run = std::min(count - done, period - phase);
+    visit(done, axis.offset(first + done), run);
+    done += run;
+  }
+}
+
+// Call `visit(row, column, offset, rows, columns)` for each regular rectangle of a block.
+template <class Visit>
+PLAX_INLINE void for_rectangles(const View& view, const Block& block, Visit visit) {
+  const int64_t matrix = view.start + view.matrices.offset(block.matrix);
+  for_runs(view.rows, block.row, block.rows, [&](int64_t row, int64_t down, int64_t rows) {
+    for_runs(view.columns, block.column, block.columns,
+             [&](int64_t column, int64_t across, int64_t columns) {
+               visit(row, column, matrix + down + across, rows, columns);
+             });
+  });
+}
+
+// Call `visit(column, count)` for each vector of a row, with a constant count for the whole ones.
+template <class Visit>
+PLAX_INLINE void for_vectors(int64_t columns, Visit visit) {
+  int64_t column = 0;
+  for (; column + kLanes <= columns; column += kLanes) visit(column, kLanes);
+  if (column < columns) visit(column, columns - column);
+}
+
+// A rectangle whose columns are contiguous, a square at a time.
+template <class Load, class Store>
+PLAX_INLINE void copy_transposing(int64_t rows, int64_t columns, Load load_column,
+                                  Store store_row) {
+  for_vectors(columns, [&](int64_t column, int64_t width) {
+    for_vectors(rows, [&](int64_t row, int64_t height) {
+      Floats square[kLanes];
+  PLAX_UNROLL for (int i = 0; i < kLanes; ++i) {
+        square[i] = i < width ? load_column(row, column + i, height) : Floats{};
+      }
+      transpose(square);
+      PLAX_UNROLL for (int i = 0; i < kLanes; ++i) {
+        if (i < height) store_row(row + i, column, square[i], width);
+      }
+    });
+  });
+}
+
+template <class Format>
+void read_rectangle(const typename Format::Stored* from, int64_t down, int64_t across, int64_t rows,
+                    int64_t columns, float* to, int64_t pitch) {
+  const auto by_rows = [&](int64_t stride) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for_vectors(columns, [&](int64_t column, int64_t count) {
+        const Floats x = gather<Format>(from + row * down + column * stride, stride, count);
+        put(to + row * pitch + column, x, count);
+      });
+    }
+  };
+  if (across == 1) return by_rows(1);
+  if (across == 0) return by_rows(0);
+  if (down != 1 || rows < kLanes / 4) return by_rows(across);
+  copy_transposing(
+      rows, columns,
+      [&](int64_t row, int64_t column, int64_t count) {
+        return gather<Format>(from + row + column * across, 1, count);
+      },
+      [&](int64_t row, int64_t column, Floats x, int64_t count) {
+        put(to + row * pitch + column, x, count);
+      });
+}
+
+template <class Format>
+void write_rectangle(typename Format::Stored* to, int64_t down, int64_t across, int64_t rows,
+                     int64_t columns, const float* from, int64_t pitch) {
+  const auto by_rows = [&](int64_t stride) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for_vectors(columns, [&](int64_t column, int64_t count) {
+        const Floats x = get(from + row * pitch + column, count);
+        scatter<Format>(to + row * down + column * stride, stride, x, count);
+      });
+    }
+  };
+  if (across == 1) return by_rows(1);
+  if (down != 1 || rows < kLanes / 4) return by_rows(across);
+  copy_transposing(
+      columns, rows,
+      [&](int64_t column, int64_t row, int64_t count) {
+        return get(from + row * pitch + column, count);
+      },
+      [&](int64_t column, int64_t row, Floats x, int64_t count) {
+        scatter<Format>(to + row + column * across, 1, x, count);
+      });
+}
+
+void read_positions(const View& view, const Block& block, float* to, int64_t pitch) {
+  const int64_t down = view.rows.stride(), across = view.columns.stride();
+  const Words steps = as<Words>(lane_numbers()) * static_cast<uint32_t>(across);
+  for_rectangles(
+      view, block, [&](int64_t top, int64_t left, int64_t offset, int64_t rows, int64_t columns) {
+        for (int64_t row = 0; row < rows; ++row) {
+          for_vectors(columns, [&](int64_t column, int64_t count) {
+            const auto first = static_cast<uint32_t>(offset + row * down + column * across);
+            put(to + (top + row) * pitch + left + column, as<Floats>(steps + first), count);
+          });
+        }
+      });
+}
+
+}  // namespace
+
+View View::read_from(Plan& plan, const Call& call) {
+  const auto element = static_cast<Element>(plan.number());
+  const int64_t position = plan.number();
+  int64_t start = plan.number();
+  for (const Shift& shift : plan.list<Shift>()) {
+    const int64_t index = *static_cast<const int32_t*>(call.array(shift.operand));
+    start += std::clamp<int64_t>(index, 0, shift.limit) * shift.stride;
+  }
+  void* array = element == Element::kPosition ? nullptr : call.array(position);
+  // A braced list is evaluated in order.
+  return {element, array, start, {plan.list<Factor>()}, {plan.list<Factor>()}, {plan.list<Factor>()}};
+}
+
+void View::read(const Block& block, float* to, int64_t pitch) const {
+  if (element == Element::kPosition) return read_positions(*this, block, to, pitch);
+  with_format(element, [&]<class Format>(Format) {
+    const auto* from = static_cast<const typename Format::Stored*>(array);
+    for_rectangles(*this, block,
+                   [&](int64_t row, int64_t column, int64_t at, int64_t height, int64_t width) {
+                     read_rectangle<Format>(from + at, rows.stride(), columns.stride(), height,
+                                            width, to + row * pitch + column, pitch);
+                   });
+  });
+}
+
+void View::write(const Block& block, const float* from, int64_t pitch) const {
+  with_format(element, [&]<class Format>(Format) {
+    auto* to = static_cast<typename Format::Stored*>(array);
+    for_rectangles(*this, block,
+                   [&](int64_t row, int64_t column, int64_t at, int64_t height, int64_t width) {
+                     write_rectangle<Format>(to + at, rows.stride(), columns.stride(), height,
+                                             width, from + row * pitch + column, pitch);
+                   });
+  });
+}
+
+}  // namespace plax
+
