@@ -1,7 +1,8 @@
 """Time training steps on plax beside PyTorch, taking turns in one process.
 
-    python benchmarks/pytorch/run.py [NAME ...] [--eager] [--rounds N]
+    python benchmarks/pytorch/run.py [NAME ...] [--held-out] [--pretrained] [--eager] [--rounds N]
 
+By default it runs the twelve models that plax is tuned on. Each group has a mean of its own.
 Both sides start from the same weights and batch, and their losses must agree before and after
 the first update. A time is the least of all steps. The ratio is that of the faster of eager and
 compiled PyTorch over plax's, so above 1 means that plax is faster. `torch.compile` needs a C++
@@ -24,12 +25,20 @@ import time
 
 import plax
 
+plax.as_jax()  # before a model imports optax, Flax or Equinox
+
 FILES = {
     "images": ["mlp", "cnn", "vit", "resnet", "mobilenet", "unet", "mixer"],
     "text": ["gpt", "llama", "lstm", "long_attention", "bert"],
+    "held_out": ["t5", "dit", "convnext", "conformer", "gru_tagger"],
+    "pretrained": ["distilgpt2", "resnet18"],
 }
 FILE_OF = {name: file for file, names in FILES.items() for name in names}
-GROUPS = {"tuned": FILES["images"] + FILES["text"]}
+GROUPS = {
+    "tuned": FILES["images"] + FILES["text"],
+    "held-out": FILES["held_out"],
+    "pretrained": FILES["pretrained"],
+}
 # The libraries draw different masks, so these are checked with a rate of zero.
 WITH_DROPOUT = {"bert"}
 
@@ -81,7 +90,7 @@ def check(name, sides):
 def least_seconds(step):
     time.sleep(0.03)  # the other library's threads stop spinning
     times = []
-    while len(times) < 2 or sum(times) < 0.1:
+    while sum(times) < 0.15:
         began = time.perf_counter()
         step()
         times.append(time.perf_counter() - began)
@@ -105,6 +114,9 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(FILE_OF))
+    parser.add_argument("--held-out", action="store_true", help="the models not to be tuned on")
+    parser.add_argument("--pretrained", action="store_true", help="fine-tune published weights")
+    parser.add_argument("--all", action="store_true", help="all three groups")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     parser.add_argument("--rounds", type=int, default=4, help="turns that each side takes")
     args = parser.parse_intermixed_args()
@@ -113,7 +125,12 @@ def main():
     if args.rounds < 1:
         parser.error("--rounds must be at least 1.")
 
-    chosen = args.names or GROUPS["tuned"]
+    chosen = list(FILE_OF) if args.all else args.names
+    if args.held_out:
+        chosen += GROUPS["held-out"]
+    if args.pretrained:
+        chosen += GROUPS["pretrained"]
+    chosen = chosen or GROUPS["tuned"]
     for group, names in GROUPS.items():
         ratios = [compare(name, not args.eager, args.rounds) for name in names if name in chosen]
         if len(ratios) > 1:

@@ -55,7 +55,7 @@ def lstm_module(width, layers):
     return torch.nn.LSTM(width, width, layers)
 
 
-@torch.compiler.disable  # which does not compile `nn.LSTM`
+@torch.compiler.disable  # as `torch.compile` does not take `nn.LSTM`
 def run_lstm(layers, xs):
     weights = {}
     for i, layer in enumerate(layers):

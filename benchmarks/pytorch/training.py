@@ -1,4 +1,4 @@
-"""What plax's side of the models shares. Importing this has `import jax` give plax."""
+"""What plax's side of the models shares."""
 
 import runpy
 from collections.abc import Callable
@@ -10,8 +10,6 @@ import numpy
 import plax
 import plax.numpy as np
 from plax import lax, optim
-
-plax.as_jax()
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[1] / "workloads.py"))["WORKLOADS"]
 
