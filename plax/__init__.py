@@ -1,8 +1,7 @@
 """grad, vmap and jit for NumPy-style Python."""
 
-import importlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from plax import _start  # noqa: F401
 
@@ -11,8 +10,9 @@ from lowering.runtime.client import Device
 from lowering.runtime.partition_spec import PartitionSpec as P
 from lowering.runtime.sharding import NamedSharding
 from plax import config, errors, lax, numpy, tree, tree_util
-from plax._base.absent import Explainer, no_attribute
+from plax._base.absent import Explainer
 from plax._base.caches import clear_caches
+from plax._base.lazy import on_demand
 from plax._base.settings import (
     check_tracer_leaks,
     checking_leaks,
@@ -73,6 +73,29 @@ from plax._transforms.jit.jit import jit
 from plax._transforms.scopes import ensure_compile_time_eval, named_call, named_scope
 from plax._transforms.vmap import vmap
 
+__all__ = [
+    "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "accelerate_jax",
+    "ad_checkpoint", "as_jax", "block_until_ready", "check_tracer_leaks", "checking_leaks",
+    "checkpoint", "checkpoint_name", "checkpoint_policies", "clear_caches", "closure_convert",
+    "config", "core", "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug",
+    "debug_nans", "default_backend", "default_device", "default_matmul_precision",
+    "default_prng_impl", "device_count", "device_get", "device_put", "devices", "disable_jit",
+    "distributed", "dlpack", "dtypes", "effects_barrier", "enable_checks", "enable_x64",
+    "ensure_compile_time_eval", "errors", "eval_shape", "example_libraries", "experimental",
+    "extend", "ffi", "flatten_util", "float0", "from_jax", "from_numpy", "grad", "hessian",
+    "host_count", "host_id", "image", "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp",
+    "lax", "legacy_prng_key", "linear_transpose", "linearize", "load", "local_device_count",
+    "local_devices", "log_compiles", "make_array_from_callback",
+    "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
+    "make_mesh", "make_tape", "named_call", "named_scope", "nn", "numpy", "numpy_dtype_promotion",
+    "numpy_rank_promotion", "ops", "optim", "pmap", "process_count", "process_index",
+    "process_indices", "profiler", "pure_callback", "random", "remat", "reshard", "save", "scipy",
+    "set_mesh", "shard_map", "sharding", "stablehlo", "stages", "test_util",
+    "threefry_partitionable", "to_jax", "transfer_guard", "tree", "tree_util", "typeof", "typing",
+    "value_and_grad", "vjp", "vmap",
+]  # fmt: skip
+
+# What many programs never use is loaded on first use.
 if TYPE_CHECKING:
     from plax import (
         ad_checkpoint,
@@ -102,7 +125,7 @@ if TYPE_CHECKING:
         typing,
     )
     from plax._as_jax.switch import accelerate_jax, as_jax
-    from plax._interop.jax import from_jax, to_jax
+    from plax._interop.jax.bridges import from_jax, to_jax
     from plax._saving import load, save
     from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name
     from plax._transforms.autodiff.jacobians import hessian, jacfwd, jacrev
@@ -114,6 +137,8 @@ if TYPE_CHECKING:
 
     jacobian = jacrev
     remat = checkpoint
+else:
+    __getattr__, __dir__ = on_demand(__name__)
 
 __version__ = "0.1.0"
 # The release of JAX whose interface plax has: ported code compares this to choose what to call.
@@ -123,61 +148,3 @@ sys.meta_path.append(Explainer())
 
 host_count, host_id = process_count, process_index
 make_jaxpr = make_tape
-
-__all__ = [
-    "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "accelerate_jax",
-    "ad_checkpoint", "as_jax",
-    "block_until_ready", "check_tracer_leaks", "checking_leaks", "checkpoint", "checkpoint_name",
-    "checkpoint_policies", "clear_caches", "closure_convert", "config", "core",
-    "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug", "debug_nans",
-    "default_backend", "default_device", "default_matmul_precision", "default_prng_impl",
-    "device_count", "device_get", "device_put", "devices", "disable_jit", "distributed", "dlpack",
-    "dtypes", "effects_barrier", "enable_checks", "enable_x64", "ensure_compile_time_eval",
-    "errors", "eval_shape", "example_libraries", "experimental", "extend", "ffi", "flatten_util",
-    "float0", "from_jax", "from_numpy", "grad", "hessian", "host_count", "host_id", "image",
-    "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax", "legacy_prng_key",
-    "linear_transpose", "linearize", "load", "local_device_count", "local_devices", "log_compiles",
-    "make_array_from_callback", "make_array_from_process_local_data",
-    "make_array_from_single_device_arrays", "make_jaxpr", "make_mesh", "make_tape", "named_call",
-    "named_scope", "nn", "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops", "optim",
-    "pmap", "process_count", "process_index", "process_indices", "profiler", "pure_callback",
-    "random",
-    "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding", "stablehlo", "stages",
-    "test_util", "threefry_partitionable", "to_jax", "transfer_guard", "tree", "tree_util",
-    "typeof", "typing", "value_and_grad", "vjp", "vmap",
-]  # fmt: skip
-
-
-# Functions that many programs never call, by the module that is loaded for them on first use.
-_ON_DEMAND = {
-    "_as_jax.switch": ("accelerate_jax", "as_jax"),
-    "_saving": ("load", "save"),
-    "_transforms.autodiff.checkpoint": ("checkpoint", "checkpoint_name"),
-    "_transforms.autodiff.jacobians": ("hessian", "jacfwd", "jacrev"),
-    "_transforms.callbacks": ("io_callback", "pure_callback"),
-    "_transforms.custom.closures": ("closure_convert",),
-    "_transforms.custom.vjp": ("custom_gradient", "custom_vjp"),
-    "_transforms.pmap": ("pmap",),
-    "_transforms.shard_map": ("shard_map",),
-}
-_OTHER_NAMES = {"jacobian": "jacrev", "remat": "checkpoint"}
-
-
-def __getattr__(name: str) -> Any:
-    """Load the remaining functions and public modules on first use."""
-    own_name = _OTHER_NAMES.get(name, name)
-    for module, names in _ON_DEMAND.items():
-        if own_name in names:
-            globals()[name] = getattr(importlib.import_module(f"plax.{module}"), own_name)
-            return globals()[name]
-    if name in ("from_jax", "to_jax"):
-        is_served = importlib.import_module("jax").Array is Array
-        home = "plax._as_jax.bridges" if is_served else "plax._interop.jax"
-        return getattr(importlib.import_module(home), name)
-    if name in __all__:
-        return importlib.import_module(f"plax.{name}")
-    raise no_attribute(__name__, name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})

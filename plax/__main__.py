@@ -1,6 +1,6 @@
 import sys
 
-from plax.cli import main
+from plax_startup.command import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -14,12 +14,12 @@ _LONG_OPTION_WITH_A_VALUE = "--check-hash-based-pycs"
 
 
 def main() -> int:
-    if is_for_python(sys.argv[1:]):
+    if _is_for_python(sys.argv[1:]):
         return start_python(sys.argv[2:])
     return int(importlib.import_module("plax.cli").main())
 
 
-def is_for_python(words: Sequence[str]) -> bool:
+def _is_for_python(words: Sequence[str]) -> bool:
     """Whether the command is `plax python`, whose arguments are for Python to parse."""
     return [*words[:1]] == ["python"] and [*words[1:2]] not in (["-h"], ["--help"])
 

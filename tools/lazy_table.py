@@ -13,7 +13,8 @@ TABLE = ROOT / "plax/_base/lazy_table.py"
 HEADING = '''\
 """For each package that loads on demand, the modules that hold its names.
 
-`python tools/lazy_table.py` writes this file. A package is listed as the home of its submodules.
+`python tools/lazy_table.py` writes this file. A package is listed as the home of its submodules,
+and `remat=checkpoint` offers a function under a second name.
 """
 
 # fmt: off
@@ -21,25 +22,44 @@ NAMES = {
 '''
 
 
+def parsed(path: Path) -> ast.Module:
+    return ast.parse(path.read_text("utf-8"))
+
+
+def assignments(statements: list[ast.stmt]) -> dict[str, ast.expr]:
+    return {ast.unparse(x.targets[0]): x.value for x in statements if isinstance(x, ast.Assign)}
+
+
 def listed_names(module: str) -> list[str]:
     """The `__all__` of a module."""
-    source = (ROOT / f"{module.replace('.', '/')}.py").read_text("utf-8")
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
-            return list(ast.literal_eval(node.value))
-    raise ValueError(f"{module} is imported with *, but has no __all__.")
+    assigned = assignments(parsed(ROOT / f"{module.replace('.', '/')}.py").body)
+    if "__all__" not in assigned:
+        raise ValueError(f"{module} is imported with *, but has no __all__.")
+    return list(ast.literal_eval(assigned["__all__"]))
 
 
 def homes(init: Path) -> dict[str, list[str]]:
-    """The names that an `__init__` offers, by `import *` or by `import x as x`, for each module."""
+    """The names that an `__init__` offers, for each module.
+
+    They come by `import *` or `import x as x`; or under `TYPE_CHECKING`, by `x = y` or by any
+    import of a name in `__all__`.
+    """
+    tree = parsed(init)
+    blocks = {ast.unparse(x.test): x.body for x in tree.body if isinstance(x, ast.If)}
+    deferred = blocks.get("TYPE_CHECKING", [])
+    listed = assignments(tree.body).get("__all__")
+    offered = ast.literal_eval(listed) if listed else ()
     found: dict[str, list[str]] = {}
-    for node in ast.walk(ast.parse(init.read_text("utf-8"))):
+    for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.module:
             for alias in node.names:
                 if alias.name == "*":
                     found[node.module] = listed_names(node.module)
-                elif alias.name == alias.asname:
+                elif alias.name == alias.asname or (node in deferred and alias.name in offered):
                     found.setdefault(node.module, []).append(alias.name)
+    for name, value in assignments(deferred).items():
+        (names,) = (x for x in found.values() if ast.unparse(value) in x)
+        names.append(f"{name}={ast.unparse(value)}")
     return found
 
 

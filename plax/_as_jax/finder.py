@@ -4,10 +4,10 @@
 `plax.X`.
 """
 
-import contextlib
+import functools
 import importlib.util
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -15,14 +15,12 @@ from typing import Any
 
 import plax
 from plax._as_jax import served  # noqa: F401
+from plax._as_jax.jax_itself import stepping_aside
 from plax._as_jax.placeholders import WAY_OUT, NotServedError
 from plax._as_jax.registry import NAMES
+from plax._base.absent import is_only_asking
 from plax._base.options import set_for_process
-from plax_startup.children import path_to_jax_itself
 from txpr.source import pass_over_installed_packages
-
-# The modules of JAX itself, once the start of an accelerator has needed them.
-_hidden: dict[str, ModuleType] = {}
 
 
 class NotServedAttributeError(NotServedError, AttributeError):
@@ -89,9 +87,11 @@ class _Finder(MetaPathFinder, Loader):
     ) -> ModuleSpec | None:
         if fullname.partition(".")[0] != "jax":
             return None
-        if not _exists(fullname):
-            raise NotServedModuleError(_not_served(fullname))
-        return ModuleSpec(fullname, self, is_package=True)
+        if _exists(fullname):
+            return ModuleSpec(fullname, self, is_package=True)
+        if is_only_asking():
+            return None
+        raise NotServedModuleError(_not_served(fullname))
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _ServedModule(spec.name)
@@ -112,28 +112,5 @@ def install() -> ModuleType:
     if isinstance(present := sys.modules.get("jax"), _ServedModule):
         return present
     root = importlib.util.module_from_spec(ModuleSpec("jax", _FINDER, is_package=True))
-    vars(root)["_stepping_aside"] = _stepping_aside
+    vars(root)["_stepping_aside"] = functools.partial(stepping_aside, _FINDER)
     return root
-
-
-def _take_out_modules() -> dict[str, ModuleType]:
-    names = [name for name in list(sys.modules) if name.partition(".")[0] == "jax"]
-    return {name: sys.modules.pop(name) for name in names}
-
-
-@contextlib.contextmanager
-def _stepping_aside() -> Iterator[None]:
-    """Let `import jax` give JAX itself for a block, in which the runtime starts an accelerator.
-
-    A plugin imports JAX to register itself, and only JAX knows how to start it.
-    """
-    ours = _take_out_modules()
-    sys.modules.update(_hidden)
-    sys.meta_path.remove(_FINDER)
-    try:
-        with path_to_jax_itself():
-            yield
-    finally:
-        sys.meta_path.insert(0, _FINDER)
-        _hidden.update(_take_out_modules())
-        sys.modules.update(ours)

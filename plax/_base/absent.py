@@ -1,5 +1,6 @@
 """What to say about a name that JAX has and plax does not."""
 
+import sys
 from typing import Any
 
 _REFERENCES = "Update an array with x.at[key].set(value), and return it."
@@ -73,6 +74,15 @@ def no_attribute(module: str, name: str) -> AttributeError:
     )
 
 
+def is_only_asking() -> bool:
+    """Whether the finder that calls this was asked by `importlib.util.find_spec`, not by `import`.
+
+    That caller takes None for a no, and does not expect an error.
+    """
+    asker = sys._getframe(2).f_back  # beyond the finder and importlib's own loop over finders
+    return asker is not None and asker.f_globals.get("__name__") == "importlib.util"
+
+
 class Explainer:
     """An import finder, tried last, that explains why a module of JAX is missing from plax.
 
@@ -81,5 +91,7 @@ class Explainer:
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> None:
         module, _, name = fullname.rpartition(".")
-        if module.partition(".")[0] == "plax" and (text := _explanation(module, name)):
+        if module.partition(".")[0] != "plax" or is_only_asking():
+            return
+        if text := _explanation(module, name):
             raise ModuleNotFoundError(text)

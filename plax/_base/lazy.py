@@ -14,17 +14,22 @@ from plax._base.lazy_table import NAMES
 
 
 def on_demand(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """The `__getattr__` and the `__dir__` of `package`, which is also given its `__all__`."""
+    """The `__getattr__` and the `__dir__` of `package`, which gets an `__all__` if it has none."""
     namespace = vars(sys.modules[package])
-    homes = {name: module for module, names in NAMES[package].items() for name in names.split()}
-    namespace["__all__"] = sorted(homes)
+    homes = {
+        entry.partition("=")[0]: (module, entry.rpartition("=")[2])
+        for module, entries in NAMES[package].items()
+        for entry in entries.split()
+    }
+    offered = namespace.setdefault("__all__", sorted(homes))
 
     def get(name: str) -> Any:
         if name not in homes:
             raise no_attribute(package, name)
-        if homes[name] == package:
-            return importlib.import_module(f"{package}.{name}")
-        namespace[name] = getattr(importlib.import_module(homes[name]), name)
+        home, own_name = homes[name]
+        if home == package:
+            return importlib.import_module(f"{package}.{own_name}")
+        namespace[name] = getattr(importlib.import_module(home), own_name)
         return namespace[name]
 
-    return get, lambda: sorted(homes)
+    return get, lambda: sorted(offered)

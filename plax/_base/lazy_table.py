@@ -1,10 +1,48 @@
 """For each package that loads on demand, the modules that hold its names.
 
-`python tools/lazy_table.py` writes this file. A package is listed as the home of its submodules.
+`python tools/lazy_table.py` writes this file. A package is listed as the home of its submodules,
+and `remat=checkpoint` offers a function under a second name.
 """
 
 # fmt: off
 NAMES = {
+    "plax": {
+        "plax": """
+            ad_checkpoint checkpoint_policies core custom_derivatives debug distributed dlpack
+            dtypes example_libraries experimental extend ffi flatten_util image nn ops optim
+            profiler random scipy sharding stablehlo stages test_util typing
+        """,
+        "plax._as_jax.switch": """
+            accelerate_jax as_jax
+        """,
+        "plax._interop.jax.bridges": """
+            from_jax to_jax
+        """,
+        "plax._saving": """
+            load save
+        """,
+        "plax._transforms.autodiff.checkpoint": """
+            checkpoint checkpoint_name remat=checkpoint
+        """,
+        "plax._transforms.autodiff.jacobians": """
+            hessian jacfwd jacobian=jacrev jacrev
+        """,
+        "plax._transforms.callbacks": """
+            io_callback pure_callback
+        """,
+        "plax._transforms.custom.closures": """
+            closure_convert
+        """,
+        "plax._transforms.custom.vjp": """
+            custom_gradient custom_vjp
+        """,
+        "plax._transforms.pmap": """
+            pmap
+        """,
+        "plax._transforms.shard_map": """
+            shard_map
+        """,
+    },
     "plax.lax": {
         "plax.lax": """
             linalg

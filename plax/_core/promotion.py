@@ -142,6 +142,12 @@ def _result(operands: Sequence[Any], at_least: str, name: str = "") -> tuple[DTy
     return promote_dtypes(tuple(dtypes), at_least, options.enable_x64)
 
 
+def check_mixing(name: str, operands: Sequence[Any]) -> None:
+    """Apply strict promotion to `operands` that the function `name` does not promote itself."""
+    if watching.is_on and options.strict_operation == name:
+        _result(_entered(name, operands), "b", name)
+
+
 def result_dtype(name: str, operands: Sequence[Any]) -> tuple[DType, bool]:
     """The dtype to which `operands` promote, and whether it is weak."""
     return _result(_entered(name, operands), "b")

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from plax import __version__
 from plax.cli.errors import UsageError, did_you_mean, explain
 from plax.cli.output import FINE, WRONG_CALL, WRONG_PROGRAM, Report, write
-from plax_startup.command import is_for_python, start_python
 
 __all__: list[str] = []
 
@@ -47,10 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     status = FINE
     try:
         try:
-            words = sys.argv[1:] if argv is None else list(argv)
-            if is_for_python(words):
-                return start_python(words[1:])
-            arguments = _parse(words)
+            arguments = _parse(sys.argv[1:] if argv is None else list(argv))
             with contextlib.ExitStack() as arguments.cleanup:
                 if not arguments.prints or getattr(arguments, "json", False):
                     # What the user's code prints must not get into the report.
@@ -103,7 +99,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         if command == name:  # the others are not loaded, so that this one starts sooner
             own, module = inner, importlib.import_module(f"{__name__}.{command}")
             own.epilog = _epilog(module.EXAMPLES)
-            own.set_defaults(run=getattr(module, "run", None), prints=False)
+            own.set_defaults(run=module.run, prints=False)
             module.declare(own)
     arguments, rest = parser.parse_known_args(words)
     # argparse leaves the positional words that follow an option.

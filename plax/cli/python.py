@@ -1,6 +1,8 @@
-"""The help of `plax python`. The command itself is `plax_startup.command.start_python`."""
+"""`plax python`, for its help. A command line reaches `start_python` without loading plax."""
 
 import argparse
+
+from plax_startup.command import start_python
 
 EXAMPLES = """
 plax python train.py --epochs 3
@@ -16,3 +18,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="let JAX itself trace, and pass its programs through plax's rewrites and cache",
     )
+    parser.add_argument("for_python", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    mode = ["--compiler-only"] if arguments.compiler_only else []
+    return start_python([*mode, *arguments.for_python])

@@ -11,7 +11,7 @@ from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_arrays
 from plax._core.half_precision import promote_widened, rounded, widened
 from plax._core.operation import operation
-from plax._core.promotion import broadcast, cast, promote
+from plax._core.promotion import broadcast, cast, check_mixing, promote
 from plax._core.static_arguments import as_axes, as_axis, as_int
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.numpy._along import laid_along, resized, sliced, unlisted
@@ -296,7 +296,8 @@ def interp(
             f"interp: xp and fp must be vectors of one size, and not empty, "
             f"got {given[1].type} and {given[2].type}."
         )
-    (at, knots, values), dtype = _operands("interp", given)
+    check_mixing("interp", given[:2])  # the values may have a dtype of their own
+    (at, knots, values), dtype = _operands("interpolation", given)
     at, knots = real(at), real(knots)
     if period is not None:
         cycle = abs(asarray(period, at.dtype))

@@ -18,7 +18,7 @@ from plax._core.dispatch import apply
 from plax._core.dtypes import default
 from plax._core.half_precision import is_narrow, promote_widened, rounded, widened
 from plax._core.operation import operation
-from plax._core.promotion import cast, promote
+from plax._core.promotion import cast, check_mixing, promote
 from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import check_vector, laid_along, unlisted
@@ -322,5 +322,6 @@ def histogram2d(
     """
     if _is_sequence(bins) and len(bins) != 2:
         bins = [bins, bins]
+    check_mixing("histogram2d", (x, y))
     counts, (x_edges, y_edges) = histogramdd(stack([x, y], -1), bins, range, weights, density)
     return counts, x_edges, y_edges

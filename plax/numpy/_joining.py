@@ -12,7 +12,7 @@ from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
-from plax._core.promotion import converted, promote
+from plax._core.promotion import check_mixing, converted, promote
 from plax._core.static_arguments import as_axis
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
@@ -84,6 +84,7 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     Returns:
         An array in their common dtype, whose size along `axis` is the sum of theirs.
     """
+    check_mixing("concat", arrays)
     return concatenate(arrays, axis)
 
 

@@ -19,6 +19,7 @@ from plax._core.promotion import (
     align,
     broadcast,
     cast,
+    check_mixing,
     common_shape,
     converted,
     promote,
@@ -171,6 +172,12 @@ def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return apply("ge", *align("greater_equal", (x1, x2)))
 
 
+def _truths(name: str, x1: ArrayLike, x2: ArrayLike) -> list[Array]:
+    """Whether each element of two operands is nonzero, as arrays of one shape."""
+    check_mixing(name, (x1, x2))
+    return align(name, (converted(x1, BOOL, name), converted(x2, BOOL, name)))
+
+
 @as_ufunc
 def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Whether both elements of each pair are true. It is a `ufunc`.
@@ -189,8 +196,7 @@ def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         >>> np.logical_and(x > 0, x < 3)
         Array([False,  True,  True, False, False], dtype=bool)
     """
-    x, y = converted(x1, BOOL, "logical_and"), converted(x2, BOOL, "logical_and")
-    return apply("and", *align("logical_and", (x, y)))
+    return apply("and", *_truths("logical_and", x1, x2))
 
 
 @as_ufunc
@@ -203,8 +209,7 @@ def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     Returns:
         A bool array of the broadcast shape.
     """
-    x, y = converted(x1, BOOL, "logical_or"), converted(x2, BOOL, "logical_or")
-    return apply("or", *align("logical_or", (x, y)))
+    return apply("or", *_truths("logical_or", x1, x2))
 
 
 @as_ufunc
@@ -217,8 +222,7 @@ def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     Returns:
         A bool array of the broadcast shape.
     """
-    x, y = converted(x1, BOOL, "logical_xor"), converted(x2, BOOL, "logical_xor")
-    return apply("xor", *align("logical_xor", (x, y)))
+    return apply("xor", *_truths("logical_xor", x1, x2))
 
 
 @operation

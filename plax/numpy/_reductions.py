@@ -12,7 +12,7 @@ from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, from_number
 from plax._core.dtypes import DTypeLike, as_dtype, default, of_kind
 from plax._core.operation import operation
-from plax._core.promotion import as_array_of, cast, common_shape, converted, promote
+from plax._core.promotion import as_array_of, cast, check_mixing, common_shape, converted, promote
 from plax._core.replay import replayed
 from plax._core.static_arguments import as_axes
 from plax._sharding.keywords import refuse_out
@@ -624,6 +624,7 @@ def allclose(
         >>> print(np.allclose(x, x + 1e-6), np.allclose(x, x + 1e-3))
         True False
     """
+    check_mixing("allclose", (a, b))
     return all(_logic.isclose(a, b, rtol, atol, equal_nan))
 
 
@@ -641,6 +642,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     x, y = _compared(a1, a2)
     if shape(x) != shape(y):
         return asarray(False)
+    check_mixing("array_equal", (x, y))
     same = _logic.equal(x, y)
     return all(same | (_logic.not_equal(x, x) & _logic.not_equal(y, y)) if equal_nan else same)
 

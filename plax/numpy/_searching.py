@@ -12,7 +12,7 @@ from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_arrays
 from plax._core.dispatch import apply
 from plax._core.operation import operation
-from plax._core.promotion import cast, promote
+from plax._core.promotion import cast, check_mixing, promote
 from plax.errors import ArgumentError, ShapeError
 from plax.numpy._along import (
     check_vector,
@@ -31,6 +31,7 @@ def _comparable(a: Any, b: Any, name: str) -> list[Array]:
     """Both in one dtype. Integers keep their values, where promotion would wrap or refuse them."""
     x, y = as_arrays((a, b), name)
     if x.type.kind in INTEGER and y.type.kind in INTEGER:
+        check_mixing(name, (x, y))
         return [cast(v, np.promote_types(x.dtype, y.dtype)) for v in (x, y)]
     return promote(name, (a, b))
 

@@ -10,7 +10,7 @@ from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_arrays
 from plax._core.dtypes import default
 from plax._core.operation import operation
-from plax._core.promotion import cast, promote
+from plax._core.promotion import cast, check_mixing, promote
 from plax.errors import ArgumentError
 from plax.lax._sort import sort_together
 from plax.numpy._along import along, unlisted
@@ -247,6 +247,7 @@ def isin(
     if method not in _SEARCHES:
         raise ArgumentError(f"isin: {method!r} is not a method.\nUse {', '.join(_SEARCHES)}.")
     x, table = as_arrays((element, unlisted(test_elements)), "isin")
+    check_mixing("isin", (x, table))
     table = ravel(table)
     if table.size == 0:
         is_in = zeros(x.shape, BOOL)

@@ -69,14 +69,19 @@ def test_a_signal_reaches_the_program(number):
 
 
 def test_flags_that_would_undo_it_are_refused(command):
+    def refusal(flags):
+        done = run(*PLAX, "python", *flags.split(), "train.py")
+        assert done.returncode == 2
+        return done.stderr
+
     for flags in ("-I", "-sE", "--check-hash-based-pycs never -I"):
-        assert "call plax.as_jax()" in command(f"python {flags} train.py", 2)
-    assert "call plax.accelerate_jax()" in command("python --compiler-only -I train.py", 2)
+        assert "call plax.as_jax()" in refusal(flags)
+    assert "call plax.accelerate_jax()" in refusal("--compiler-only -I")
     assert "--compiler-only" in command("python --help")
 
 
 def test_what_is_served_pickles_shards_and_explains_itself():
-    names = "pickles shards dlpack bridges unserved switches".split()
+    names = "pickles shards dlpack bridges unserved threads switches".split()
     assert output(*PLAX, "python", PROGRAMS / "served.py", *names).split() == names
 
 

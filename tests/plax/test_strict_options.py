@@ -28,7 +28,7 @@ def outcome(lib, name, x, y):
         return "refused"
 
 
-@pytest.mark.parametrize("name", ["add", "equal", "where", "result_type"])
+@pytest.mark.parametrize("name", ["add", "equal", "where", "result_type", "logical_or"])
 def test_strict_promotion_follows_jaxs_rules(name):
     for x, y in itertools.combinations_with_replacement(OPERANDS, 2):
         assert str(outcome(plax, name, x, y)) == str(outcome(jax, name, x, y)), (x, y)
@@ -40,6 +40,15 @@ def test_strict_promotion_follows_jaxs_rules(name):
         lambda: F * N,
         lambda: F @ N,
         lambda: pnp.concatenate([F, N]),
+        lambda: pnp.concat([F, N]),
+        lambda: pnp.allclose(F, N),
+        lambda: pnp.array_equal(F, N),
+        lambda: pnp.isin(F, N),
+        lambda: pnp.select([N > 0], [F], N),
+        lambda: pnp.searchsorted(N, N.astype("i1")),
+        lambda: pnp.interp(F, N, F),
+        lambda: pnp.histogram2d(F, N),
+        lambda: pnp.linalg.outer(F, N),
         lambda: pnp.promote_types("f4", "i4"),
         lambda: plax.tree.map(pnp.add, F, N),
         lambda: plax.lax.associative_scan(lambda a, b: a + b.astype(int), F),
@@ -55,7 +64,8 @@ def test_strict_promotion_sees_the_users_calls_wherever_they_are(call):
 def test_plaxs_own_functions_mix_dtypes_under_strict_promotion():
     def work():
         drawn = random.randint(random.key(0), (2,), 0, 5)
-        return pnp.mean(N), pnp.linspace(0, 1, 3), pnp.var(F, where=N > 0), drawn, N / 2
+        means = pnp.mean(N), pnp.var(F, where=N > 0), pnp.interp(N, N, F)
+        return means, pnp.linspace(0, 1, 3), drawn, N / 2
 
     with plax.numpy_dtype_promotion("strict"):
         strictly = work()

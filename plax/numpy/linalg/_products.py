@@ -11,7 +11,7 @@ from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_arrays
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
-from plax._core.promotion import promote
+from plax._core.promotion import check_mixing, promote
 from plax._core.static_arguments import as_axis, as_int
 from plax._linalg.matrices import identity_like
 from plax.errors import ShapeError
@@ -40,6 +40,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     x, y = as_arrays((x1, x2), "cross")
     if any(v.shape[as_axis(axis, v.ndim, "cross")] != 3 for v in (x, y)):
         raise ShapeError(f"cross: axis {axis} must have size 3, got {x.type} and {y.type}.")
+    check_mixing("cross", (x, y))
     return xp.cross(x, y, axis=axis)
 
 
@@ -59,6 +60,7 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
             f"outer: expected two vectors, got {x.type} and {y.type}.\n"
             "Use plax.numpy.outer, which flattens."
         )
+    check_mixing("outer", (x, y))
     return xp.outer(x, y)
 
 

@@ -8,7 +8,7 @@ from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
 from plax._core.operation import operation
-from plax._core.promotion import broadcast
+from plax._core.promotion import broadcast, check_mixing
 from plax._core.static_arguments import check_choice
 from plax._linalg.factorisations import lu_pivots_to_permutation
 from plax._linalg.matrices import adjoint, check_system, conjugate, solved, widened
@@ -192,6 +192,7 @@ def solve(
     """
     check_choice("solve", "assume_a", assume_a, _STRUCTURES)
     if not assume_a.startswith("pos"):
+        check_mixing("solve", (a, b))
         return _solving.solve(a, b)
     a, b, restored = _as_columns("solve", a, b)
     # Rescaled, the Cholesky factors are LU factors, and the derivative need not go through them.

@@ -1,8 +1,10 @@
 """Checks that run under `plax python`, by the names on the command line."""
 
 import copy
+import importlib.util
 import pickle
 import sys
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -74,6 +76,28 @@ def check_unserved():
         assert cause == f"plax does not serve {path}."
         assert "`plax python --compiler-only`" in way_out
         assert where == f"  at served.py:{use.__code__.co_firstlineno + 1} in {use.__name__}"
+    assert importlib.util.find_spec("jax.experimental.no_such_module") is None
+    assert importlib.util.find_spec("plax.experimental.pallas") is None
+    assert importlib.util.find_spec("jax.experimental.multihost_utils") is not None
+
+
+def check_threads():
+    """While JAX itself is imported for a plugin's sake, other threads still get plax."""
+    found, ours = [], (jax, jnp, plax.scipy.special.erf)
+    ways = [
+        lambda: __import__("jax"),
+        lambda: importlib.import_module("jax.numpy"),
+        lambda: jax.scipy.special.erf,
+    ]
+    threads = [threading.Thread(target=lambda way=way: found.append(way())) for way in ways]
+    with jax._stepping_aside():
+        assert importlib.import_module("jax").Array is not plax.Array
+        for thread in threads:
+            thread.start()
+            thread.join(0.1)
+    for thread in threads:
+        thread.join()
+    assert set(found) == set(ours)
 
 
 def check_switches():
