@@ -5,9 +5,10 @@ import os
 
 from lowering.target import Target
 from lowering.tuning.canonical import merging, movement, products
-from lowering.tuning.conv import kernel_gradient, phases, thin_conv, wide_rows
+from lowering.tuning.conv import thin_conv
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
 from lowering.tuning.memory import axis_order, halos, in_place, stores
+from lowering.tuning.native import convolution
 from lowering.tuning.products import (
     few_rows,
     late_widening,
@@ -36,10 +37,9 @@ REWRITES: dict[str, tuple[Rewrite, ...]] = {
         outer_product.outer_product,
         one_per_row.sum_of_rows,
         axis_order.axis_order,
-        kernel_gradient.kernel_gradient,
-        phases.phases,
+        convolution.convolution,
+        convolution.transposed_result,
         thin_conv.thin_conv,
-        wide_rows.wide_rows,
         fewer_residuals.fewer_residuals,
         after_loop.after_loop,
         before_loop.before_loop,

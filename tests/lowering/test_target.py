@@ -8,10 +8,9 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering import target as targets
-from lowering.runtime.bindings.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
 from lowering.target import Target, read_machine, target_for
 from plax import lax
-from tests.tuning import operations, rewritten
+from tests.tuning import rewritten
 
 ODD = Target("cpu", cores=1, vector_bytes=16, cache_bytes=2**21)
 
@@ -65,7 +64,6 @@ def ones(*shape):
 CHOICES = {
     "edge_loop": (messages, ones(100, 64), np.ones((2, 4096), "i4")),
     "thin_conv": (conv, ones(8, 16, 16, 3), ones(3, 3, 3, 4)),
-    "wide_rows": (conv, ones(16, 16, 16, 32), ones(3, 3, 32, 32)),
 }
 
 
@@ -74,12 +72,6 @@ CHOICES = {
     [
         ("edge_loop", {"cache_bytes": 2**20}, {"cache_bytes": 2**21}),
         ("thin_conv", {"vector_bytes": 16}, {"vector_bytes": 64}),
-        pytest.param(
-            "wide_rows",
-            {"cores": 2},
-            {"cores": 1},
-            marks=pytest.mark.skipif(not CPU_CONVOLUTION_SHARES_ONLY_ROWS, reason="never needed"),
-        ),
     ],
 )
 def test_a_rewrite_follows_the_hardware(name, fitting, other):
@@ -87,13 +79,6 @@ def test_a_rewrite_follows_the_hardware(name, fitting, other):
     tape = plax.make_tape(function)(*args)
     assert name in rewritten(tape, Target("cpu", **fitting))[0]
     assert name not in rewritten(tape, Target("cpu", **other))[0]
-
-
-def test_a_larger_cache_takes_more_images_at_a_time():
-    gradient = plax.grad(lambda w, x: conv(x, w).sum())
-    tape = plax.make_tape(gradient)(ones(3, 3, 32, 64), ones(64, 16, 16, 32))
-    tapes = [rewritten(tape, Target("cpu", cache_bytes=size))[1] for size in (2**19, 2**20)]
-    assert [operations(x, "scan")[0].params["length"] for x in tapes] == [16, 8]
 
 
 @pytest.mark.parametrize("platform", [None, "cpu"])

@@ -174,10 +174,10 @@ def test_tuning_is_for_the_cpu_and_can_be_turned_off(option):
 def test_one_rewrite_can_be_turned_off():
     code = """
         from lowering.tuning.table import Target, rewrites_for
-        print(*(x.name for x in rewrites_for(Target("cpu"))))
+        print(*(x.name for x in rewrites_for(Target("cpu", has_kernels=True))))
     """
-    names = python(code, PLAX_SKIP_REWRITES="stores, phases").stdout.split()
-    assert {x.name for x in REWRITES["cpu"]} - set(names) == {"stores", "phases"}
+    names = python(code, PLAX_SKIP_REWRITES="stores, halos").stdout.split()
+    assert {x.name for x in REWRITES["cpu"]} - set(names) == {"stores", "halos"}
     assert "no rewrite store.\nUse some of" in python(code, PLAX_SKIP_REWRITES="store").stderr
 
 

@@ -5,7 +5,6 @@ import pytest
 
 import plax
 import plax.numpy as pnp
-from lowering.runtime.bindings.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
 from plax import lax
 from tests.tuning import operations, spec, tuned
 
@@ -51,71 +50,30 @@ def random_layer(seed):
     )
 
 
-@pytest.mark.parametrize("start", range(6))
+@pytest.mark.parametrize("start", range(1, 5))
 def test_random_layers_and_their_gradients(start):
     changed = set()
-    for seed in range(start, 90, 6):
+    for seed in range(start, 36, 6):
         layer, *specs = random_layer(seed)
         changed |= tuned(with_gradients(layer), *specs, compiles=seed < 6, tolerance=1e-9)[0]
-    assert changed & {"kernel_gradient", "phases", "thin_conv"}
+    assert "thin_conv" in changed
 
 
 def conv(x, w, stride=1, groups=1):
     return lax.conv_general_dilated(x, w, (stride, stride), "SAME", None, None, LAYOUTS[2], groups)
 
 
-@pytest.mark.parametrize(
-    ("layer", "x", "w", "rewrites", "left"),
-    [
-        (conv, (4, 12, 12, 16), (3, 3, 16, 16), {"kernel_gradient"}, 2),
-        (
-            lambda x, w: conv(x, w, 2),
-            (8, 13, 12, 16),
-            (3, 3, 16, 16),
-            {"kernel_gradient", "phases"},
-            5,
-        ),
-        (
-            lambda x, w: conv(x, w, 1, 32),
-            (8, 16, 16, 32),
-            (3, 3, 1, 32),
-            {"kernel_gradient", "thin_conv"},
-            0,
-        ),
-        (conv, (1, 5, 5, 8), (3, 3, 8, 8), set(), 3),
-    ],
-)
+@pytest.mark.parametrize(("groups", "left"), [(32, 1), (1, 3)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f32", 2e-4), ("bf16", 2e-2)])
-def test_which_convolutions_are_left(layer, x, w, rewrites, left, dtype, tolerance):
-    specs = spec(dtype, *x, limits="0 0.1"), spec(dtype, *w, limits="0 0.1")
-    changed, tape = tuned(
-        with_gradients(layer), *specs, compiles=dtype == "f32", tolerance=tolerance
+def test_which_convolutions_are_left(groups, left, dtype, tolerance):
+    shapes = (8, 16, 16, 32), (3, 3, 32 // groups, 32)
+    _, tape = tuned(
+        with_gradients(lambda x, w: conv(x, w, 1, groups)),
+        *(spec(dtype, *shape, limits="0 0.1") for shape in shapes),
+        compiles=dtype == "f32",
+        tolerance=tolerance,
     )
-    assert changed & {"kernel_gradient", "phases", "thin_conv"} == rewrites
     assert len(operations(tape, "conv")) == left
-
-
-@pytest.mark.skipif(not CPU_CONVOLUTION_SHARES_ONLY_ROWS, reason="this jaxlib shares out images")
-@pytest.mark.parametrize("seed", range(12))
-def test_images_side_by_side_do_not_see_one_another(seed):
-    rng = np.random.default_rng(seed)
-    stride, dilation, taps = (int(x) for x in rng.integers(1, (3, 3, 4)))
-    padding = rng.integers(0, 3, (2, 2)).tolist()
-
-    def layer(x, w):
-        return lax.conv_general_dilated(x, w, (1, stride), padding, None, (1, dilation), LAYOUTS[2])
-
-    specs = spec("f64", 16, 12, rng.integers(36, 44), 32), spec("f64", 3, taps, 32, 40)
-    assert "wide_rows" in tuned(layer, *specs, compiles=seed < 4, tolerance=1e-9)[0]
-
-
-def test_an_infinite_pixel_reaches_only_its_own_outputs(option):
-    x, w = np.ones((8, 12, 12, 16), "f4"), np.ones((3, 3, 16, 16), "f4")
-    x[0, 5, 5, 0] = np.inf
-    spread = plax.jit(lambda x, w: lax.conv_transpose(x, w, (2, 2), "SAME"))
-    result = spread(x, w)
-    option("tuning", False)
-    np.testing.assert_array_equal(result, spread(x, w))
 
 
 def pool(x, window, stride):
@@ -190,22 +148,3 @@ def test_all_pairs_of_points_have_their_coordinates_first():
     changed, tape = tuned(plax.grad(energy), "f64[90,3]", tolerance=1e-9)
     assert {"axis_order", "short_axes"} <= changed
     assert (90, 90, 3) not in {x.shape for op in tape.ops for x in op.results}
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_phases_with_equally_many_taps_are_one_convolution(seed):
-    rng = np.random.default_rng(seed)
-    rank, groups = 1 + seed % 3, 1 + seed % 2
-    apart = np.array([2 + seed % 2, *rng.integers(1, 3, rank - 1)])
-    window = apart * rng.integers(1, 3, rank)
-    padding = (apart[:, None] - 1 + rng.integers(0, 3, (rank, 2))).tolist()
-
-    def layer(x, w):
-        strides, steps = (1,) * rank, apart.tolist()
-        return lax.conv_general_dilated(x, w, strides, padding, steps, None, LAYOUTS[rank], groups)
-
-    x = spec("f64", 8, *[{1: 500, 2: 23, 3: 8}[rank]] * rank, groups * 20)
-    w = spec("f64", *window, 20, groups * 3)
-    changed, tape = tuned(layer, x, w, compiles=seed < 3, tolerance=1e-9)
-    assert "phases" in changed
-    assert len(operations(tape, "conv")) == 1

@@ -128,7 +128,8 @@ def test_each_rewrite_is_a_stage_and_the_last_stage_is_what_runs():
 
     tape = plax.make_tape(function)(np.ones((5000, 3), "f4"), np.ones((5000, 16), "f4"))
     found = dict(stages(tape, REFERENCE))
-    assert [*found] == ["inline", "simplify", *(x.name for x in REWRITES["cpu"]), "outline"]
+    tried = [x.name for x in REWRITES["cpu"] if not x.needs_kernels]
+    assert [*found] == ["inline", "simplify", *tried, "outline"]
     assert found["outline"] == prepare(tape, REFERENCE)
     # These two share a walk.
     reductions = {x: {y for y in names(found[x]) if y.startswith("reduce")} for x in found}

@@ -12,7 +12,6 @@ import pytest
 import plax
 import plax.numpy as pnp
 import txpr
-from lowering.runtime.bindings.versions import CPU_CONVOLUTION_SHARES_ONLY_ROWS
 from lowering.tuning.table import REWRITES
 from plax import lax
 from tests.error_bounds import bounded, violations
@@ -45,9 +44,9 @@ def test_random_programs_differ_from_float64_by_rounding_alone(seed, target):
 
 
 def test_the_random_programs_meet_every_rewrite():
-    idle = {x.name for x in REWRITES["cpu"]}
+    idle = {x.name for x in REWRITES["cpu"] if not x.needs_kernels}
     idle.difference_update(*(rewritten_program(seed, REFERENCE)[1] for seed in SEEDS))
-    assert idle == (set() if CPU_CONVOLUTION_SHARES_ONLY_ROWS else {"wide_rows"})
+    assert not idle
 
 
 def as_written(rewrite, function, *cases, rtol=1e-5):
@@ -161,17 +160,6 @@ def test_terms_that_stay_in_a_loop_keep_their_grouping():
     half = np.full((16, 16), 0.6, "f4")
     args = np.full_like(half, 2**24), np.zeros((50, 2, 16), "f4"), half
     as_written("after_loop", function, args, rtol=0)
-
-
-@pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("odd", [np.inf, np.nan])
-def test_a_pixel_reaches_only_the_taps_that_read_it(stride, odd):
-    def gradient(x, w):
-        return plax.grad(lambda w: lax.conv(x, w, (stride, stride), "VALID").sum())(w)
-
-    x, w = np.ones((16, 48, 16, 16), "f4"), np.ones((2, 48, 3, 3), "f4")
-    x[0, 0, -1, -1] = odd
-    as_written("kernel_gradient", gradient, (x, w))
 
 
 @pytest.mark.parametrize("extremum", [pnp.max, pnp.min])

@@ -30,9 +30,6 @@ HANDLER_OPTIONS: dict[str, Any] = {"_skip_checks": True} if VERSION < (0, 11) el
 # reduction's own, and in elementwise ones that it has fused.
 CPU_LIBRARY_DROPS_NAN = VERSION < (0, 12)
 
-# Before 0.12, the CPU's convolution does not give its threads different images.
-CPU_CONVOLUTION_SHARES_ONLY_ROWS = VERSION < (0, 12)
-
 _capsule_pointer = ctypes.PYFUNCTYPE(
     ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
 )(("PyCapsule_GetPointer", ctypes.pythonapi))

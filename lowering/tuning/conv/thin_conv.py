@@ -1,7 +1,7 @@
 """A convolution with few terms in each sum is a sum of shifted products, in one fused loop.
 
-Depthwise layers, first layers and stencils are such. XLA's kernels make a tiny matrix product of
-each group, and take up to eighty times as long.
+This is for what plax's own kernel leaves: stencils on one channel, and float64. XLA's kernels make
+a tiny matrix product of each group, and take up to eighty times as long.
 """
 
 import functools
@@ -11,13 +11,15 @@ import operator
 
 from lowering.target import Target
 from lowering.tuning import costs
-from lowering.tuning.conv.geometry import Conv, convolution, padded
 from lowering.tuning.idioms import from_zero, materialize
+from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, reshape
 from txpr.primitive import Values
-from txpr.values import Value
+from txpr.tape import Op
+from txpr.types import FLOAT, accumulator
+from txpr.values import Literal, Value
 
 # Each term is written out, so these bound the size of the kernel.
 _MAX_TERMS, _MAX_INPUTS = 64, 4
@@ -26,28 +28,39 @@ _MAX_TERMS_OF_WIDE = 16
 _WIDE = 16
 
 
-@rewrite(convolution(lambda conv: conv.w.shape[-2] <= _MAX_INPUTS), Phase.CONVOLUTIONS)
+def is_stencil(op: Op) -> bool:
+    """Whether a `conv` has so few channels that its vectors must run along the rows instead."""
+    *window, groups, inputs, outputs = op.operands[1].shape
+    return inputs == 1 and groups * outputs < 4 and math.prod(window) <= _MAX_TERMS
+
+
+def _is_thin(op: Op) -> bool:
+    is_empty = any(x.type.size == 0 for x in (*op.operands, *op.results))
+    has_few_inputs = op.operands[1].shape[-2] <= _MAX_INPUTS
+    return op.results[0].type.kind == FLOAT and has_few_inputs and not is_empty
+
+
+@rewrite(made_by("conv", where=_is_thin), Phase.CONVOLUTIONS)
 def thin_conv(match: Match) -> Outcome:
-    conv = Conv.of(match.op)
-    inputs = conv.w.shape[-2]
-    if math.prod(conv.window) * inputs > _MAX_TERMS:
+    op, dtype = match.op, match.op.results[0].dtype
+    *window, _, inputs, _ = op.operands[1].shape
+    if math.prod(window) * inputs > _MAX_TERMS:
         return Declined(f"each sum has over {_MAX_TERMS} terms to write out")
 
     def record() -> Values:
-        wide = conv.widened()
-        x, w = padded(materialize(wide.x), 1, wide.padding, wide.x_dilation), materialize(wide.w)
-        taps = itertools.product(*map(range, wide.window), range(inputs))
-        summed = functools.reduce(operator.add, (_term(wide, x, w, *tap) for tap in taps))
-        return [materialize(convert(from_zero(summed), conv.result.dtype))]
+        x, w = (materialize(convert(x, accumulator(dtype))) for x in op.operands)
+        x, taps = _padded(op, x), itertools.product(*map(range, window), range(inputs))
+        summed = functools.reduce(operator.add, (_term(op, x, w, *tap) for tap in taps))
+        return [materialize(convert(from_zero(summed), dtype))]
 
-    return Proposal(record, _objection(conv, match.target))
+    return Proposal(record, _objection(op, match.target))
 
 
-def _objection(conv: Conv, target: Target) -> str | None:
-    groups, inputs, outputs = conv.w.shape[-3:]
-    if conv.flops < costs.KERNEL:
+def _objection(op: Op, target: Target) -> str | None:
+    *window, groups, inputs, outputs = op.operands[1].shape
+    if op.primitive.count_flops(op) < costs.KERNEL:
         return "it takes less time than one more kernel"
-    if groups == 1 and outputs > _WIDE and math.prod(conv.window) * inputs > _MAX_TERMS_OF_WIDE:
+    if groups == 1 and outputs > _WIDE and math.prod(window) * inputs > _MAX_TERMS_OF_WIDE:
         return "it has enough terms and outputs for XLA's kernel"
     # The loop's vectors run along the outputs, or else along the groups or a row of the image.
     if outputs < target.loop_lanes and inputs > 1 and groups == 1:
@@ -55,11 +68,21 @@ def _objection(conv: Conv, target: Target) -> str | None:
     return None
 
 
-def _term(conv: Conv, x: Value, w: Value, *tap: int) -> Value:
+def _padded(op: Op, x: Value) -> Value:
+    """The zeros are stored, as a test for them in each tap's loop would keep it from vectors."""
+    by_axis = zip(op.params["padding"], op.params["x_dilation"], strict=True)
+    spaced, unchanged = [(*edges, apart - 1) for edges, apart in by_axis], (0, 0, 0)
+    if not any(map(any, spaced)):
+        return x
+    padding = (unchanged, *spaced, unchanged, unchanged)
+    return materialize(bind("pad", x, Literal(x.type.with_shape(()), 0), padding=padding))
+
+
+def _term(op: Op, x: Value, w: Value, *tap: int) -> Value:
     *place, channel = tap
-    shape, (groups, _, outputs) = conv.result.shape, w.shape[-3:]
-    starts = [i * apart for i, apart in zip(place, conv.w_dilation, strict=True)]
-    spans = zip(starts, conv.space, conv.strides, strict=True)
+    shape, (groups, _, outputs), strides = op.results[0].shape, w.shape[-3:], op.params["strides"]
+    starts = [i * apart for i, apart in zip(place, op.params["w_dilation"], strict=True)]
+    spans = zip(starts, shape[1:-2], strides, strict=True)
     shifted = bind(
         "slice",
         x,
@@ -70,7 +93,7 @@ def _term(conv: Conv, x: Value, w: Value, *tap: int) -> Value:
             groups,
             channel + 1,
         ),
-        strides=(1, *conv.strides, 1, 1),
+        strides=(1, *strides, 1, 1),
     )
     weights = bind(
         "slice",

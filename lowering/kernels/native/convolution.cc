@@ -1,0 +1,212 @@
+// A convolution, or the gradient of its weights, a block of pixels at a time.
+#include <algorithm>
+
+#include "call.h"
+#include "layer.h"
+
+namespace plax {
+namespace {
+
+// The offsets by which one product finds its rows and its terms.
+struct Tables {
+  int64_t *left_rows, *sum_rows;
+  Run* runs;
+
+  static int64_t length(const Layer& layer) {
+    return std::max(volume(layer.cuts.block), std::ssize(layer.taps) * layer.cuts.chunk);
+  }
+  static int64_t bytes(const Layer& layer) {
+    return 2 * Arena::bytes<int64_t>(length(layer)) + Arena::bytes<Run>(length(layer));
+  }
+
+  Tables(const Layer& layer, Arena arena)
+      : left_rows(arena.take<int64_t>(length(layer))),
+        sum_rows(arena.take<int64_t>(length(layer))),
+        runs(arena.take<Run>(length(layer))) {}
+};
+
+// Add a run after the first `count`, or lengthen the last if it leads there. Returns their count.
+size_t append(Run* runs, size_t count, Run run, int64_t step) {
+  if (count > 0 && runs[count - 1].offset + runs[count - 1].length * step == run.offset) {
+    runs[count - 1].length += run.length;
+    return count;
+  }
+  runs[count] = run;
+  return count + 1;
+}
+
+void list_offsets(const Index& size, const Index& strides, int64_t* to) {
+  for_rows(size, [&](const Index& index) {
+    const int64_t first = dot(index, strides), width = size[3], stride = strides[3];
+    for (int64_t x = 0; x < width; ++x) *to++ = first + x * stride;
+  });
+}
+
+// Each row of the product is a pixel, and each term a tap and an input channel.
+void convolve_block(const Layer& layer, const Piece& piece, const Box& block, bool accumulates,
+                    const Buffers& buffers, const Tables& tables) {
+  const bool is_depthwise = layer.kind.is_depthwise;
+  const Box box = layer.inputs_of(block);
+  const Pixels x = layer.x.has_in_place(box) && !is_depthwise
+                       ? layer.x.in_place(box, piece.inputs)
+                       : layer.x.read(box, piece.inputs, buffers.inputs, layer.input_pitch());
+  for (const Phase& phase : layer.phases) {
+    const Box outputs = layer.outputs_of(block, phase);
+    const size_t pixels = volume(outputs.size);
+    if (pixels == 0) continue;
+    size_t runs = 0;
+    for (const Tap& tap : layer.taps.subspan(phase.taps.first, phase.taps.size)) {
+      runs = append(tables.runs, runs, {dot(tap.offset, x.strides), piece.rows.size}, 1);
+    }
+    list_offsets(outputs.size, times(x.strides, layer.geometry.step), tables.left_rows);
+    layer.update_outputs(outputs, piece.outputs, accumulates, buffers.outputs, [&](Pixels y) {
+      list_offsets(outputs.size, y.strides, tables.sum_rows);
+      for (int64_t i = 0; i < piece.panels(); ++i) {
+        const Range panel = piece.panel(i);
+        const int64_t tap = i * layer.taps.size() + phase.taps.first;
+        multiply_gathered(
+            {is_depthwise ? x.first + panel.first : x.first,
+             {tables.left_rows, pixels},
+             {tables.runs, runs},
+             1,
+             is_depthwise},
+            {buffers.weights + tap * piece.tap_floats(), piece.panel_pitch, panel.size},
+            {y.first + panel.first, tables.sum_rows, accumulates});
+      }
+    });
+  }
+}
+
+// Each row of the product is a tap and an input channel, and each term a pixel.
+void add_gradient_of_block(const Layer& layer, const Piece& piece, const Box& block,
+                           const Buffers& buffers, const Tables& tables) {
+  const bool is_depthwise = layer.kind.is_depthwise;
+  const Pixels x =
+      layer.x.read(layer.inputs_of(block), piece.inputs, buffers.inputs, layer.input_pitch());
+  const Index steps = times(x.strides, layer.geometry.step);
+  for (const Phase& phase : layer.phases) {
+    const Box outputs = layer.outputs_of(block, phase);
+    if (volume(outputs.size) == 0 || phase.taps.size == 0) continue;
+    size_t rows = 0, runs = 0;
+    for (const Tap& tap : layer.taps.subspan(phase.taps.first, phase.taps.size)) {
+      const int64_t offset = dot(tap.offset, x.strides);
+      for (int64_t channel = 0; channel < piece.rows.size; ++channel, ++rows) {
+        tables.left_rows[rows] = offset + channel;
+        tables.sum_rows[rows] = rows * piece.panel_pitch;
+      }
+    }
+    for_rows(outputs.size, [&](const Index& index) {
+      runs = append(tables.runs, runs, {dot(index, steps), outputs.size[3]}, steps[3]);
+    });
+    for (int64_t i = 0; i < piece.panels(); ++i) {
+      const Range panel = piece.panel(i);
+      const int64_t tap = i * layer.taps.size() + phase.taps.first;
+      layer.y.read(outputs, {piece.outputs.first + panel.first, panel.size}, buffers.outputs,
+                   piece.panel_pitch);
+      multiply_gathered({is_depthwise ? x.first + panel.first : x.first,
+                         {tables.left_rows, rows},
+                         {tables.runs, runs},
+                         steps[3],
+                         is_depthwise},
+                        {buffers.outputs, piece.panel_pitch, round_up(panel.size, kLanes)},
+                        {buffers.weights + tap * piece.tap_floats(), tables.sum_rows, true});
+    }
+  }
+}
+
+// One strip of the outputs of one slab.
+void convolve(const Layer& layer, int64_t strip, Range blocks, Arena arena) {
+  const Buffers buffers(layer, arena);
+  bool is_done = layer.kind.is_winograd;
+  for (int64_t chunk = 0; chunk < layer.chunks() && is_done; ++chunk) {
+    is_done =
+        winograd::convolve(layer, layer.piece(strip, chunk), blocks, chunk > 0, buffers, arena);
+  }
+  const Tables tables(layer, arena);
+  for (int64_t chunk = 0; chunk < layer.chunks() && !is_done; ++chunk) {
+    const Piece piece = layer.piece(strip, chunk);
+    layer.read_weights(piece, buffers.weights);
+    for (int64_t i = 0; i < blocks.size; ++i) {
+      convolve_block(layer, piece, layer.block(blocks.first + i), chunk > 0, buffers, tables);
+    }
+  }
+}
+
+// What one slab adds to one piece of the gradient, which is left in `buffers.weights`.
+void find_gradient(const Layer& layer, const Piece& piece, Range blocks, const Buffers& buffers,
+                   Arena arena) {
+  if (layer.kind.is_winograd && winograd::find_gradient(layer, piece, blocks, buffers, arena))
+    return;
+  const Tables tables(layer, arena);
+  std::fill_n(buffers.weights, piece.panels() * layer.taps.size() * piece.tap_floats(), 0.f);
+  for (int64_t i = 0; i < blocks.size; ++i) {
+    add_gradient_of_block(layer, piece, layer.block(blocks.first + i), buffers, tables);
+  }
+}
+
+void run_gradient(Call& call, const Layer& layer, int64_t scratch_bytes) {
+  const int64_t slabs = layer.cuts.slabs, chunks = layer.chunks(), taps = layer.taps.size();
+  const int64_t pieces = layer.strips() * chunks, floats = layer.cuts.share_floats;
+  const auto piece_at = [&](int64_t i) { return layer.piece(i / chunks, i % chunks); };
+  // With several slabs, the workspace has each one's share of each piece.
+  const auto share = [&](int64_t piece, int64_t slab) {
+    return static_cast<float*>(call.workspace()) + (piece * slabs + slab) * floats;
+  };
+  call.parallel(pieces * slabs, scratch_bytes, [&](int64_t task, Arena arena) {
+    const Piece piece = piece_at(task % pieces);
+    const Buffers buffers(layer, arena);
+    find_gradient(layer, piece, layer.blocks_of(task / pieces), buffers, arena);
+    if (slabs > 1) {
+      std::copy_n(buffers.weights, piece.panels() * taps * piece.tap_floats(),
+                  share(task % pieces, task / pieces));
+    } else {
+      for (int64_t tap = 0; tap < taps; ++tap) layer.write_weights(piece, tap, buffers.weights);
+    }
+  });
+  if (slabs == 1 || call.is_out_of_memory()) return;
+
+  const auto add_shares = [&](int64_t task, Arena) {
+    const Piece piece = piece_at(task / taps);
+    float* const total = share(task / taps, 0);
+    for (int64_t i = 0; i < piece.panels(); ++i) {
+      float* const to = total + (i * taps + task % taps) * piece.tap_floats();
+      for (int64_t slab = 1; slab < slabs; ++slab) {
+        for (int64_t k = 0, count = piece.tap_floats(); k < count; k += kLanes) {
+          store(to + k, load(to + k) + load(to + slab * floats + k));
+        }
+      }
+    }
+    layer.write_weights(piece, task % taps, total);
+  };
+  // Another thread takes longer to wake than so few take to add.
+  if (pieces * slabs * floats > 1 << 17) return call.parallel(pieces * taps, 0, add_shares);
+  for (int64_t task = 0; task < pieces * taps; ++task) add_shares(task, Arena(nullptr));
+}
+
+}  // namespace
+
+void convolution(Call& call) {
+  Plan plan = call.plan();
+  const Layer layer{plan.record<Layer::Kind>(),
+                    plan.record<Layer::Channels>(),
+                    plan.record<Geometry>(),
+                    plan.record<Cuts>(),
+                    plan.list<Phase>(),
+                    plan.list<Tap>(),
+                    Images(View::read_from(plan, call)),
+                    Images(View::read_from(plan, call)),
+                    View::read_from(plan, call)};
+  const int64_t scratch_bytes =
+      Buffers::bytes(layer) +
+      std::max(Tables::bytes(layer), layer.kind.is_winograd ? winograd::scratch_bytes(layer) : 0);
+  if (layer.kind.is_gradient) return run_gradient(call, layer, scratch_bytes);
+  // Tasks that run together take different slabs, as neighbouring strips may share cache lines.
+  const int64_t slabs = layer.cuts.slabs;
+  call.parallel(layer.strips() * slabs, scratch_bytes, [&](int64_t task, Arena arena) {
+    convolve(layer, task / slabs, layer.blocks_of(task % slabs), arena);
+  });
+}
+
+}  // namespace plax
+
+PLAX_KERNEL(convolution)

@@ -1,0 +1,1 @@
+"""Rewrites that record one of plax's own kernels."""

@@ -1,0 +1,83 @@
+"""Give a convolution to plax's own kernel, with the views that it reads and writes through.
+
+This runs before any fusion, which would otherwise store the transposed operands of a gradient.
+"""
+
+import itertools
+
+from lowering.kernels.plan import kernel_op, plan_for
+from lowering.kernels.views import NARROW_FLOATS, Views, stored
+from lowering.tuning import costs
+from lowering.tuning.conv.thin_conv import is_stencil
+from lowering.tuning.graph import Graph
+from lowering.tuning.patterns import made_by
+from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
+from txpr.builder import bind_all
+from txpr.compose import convert
+from txpr.primitive import Values
+from txpr.tape import Op, Tape
+from txpr.types import F32
+from txpr.values import Literal, Value
+
+
+def _views(graph: Graph) -> Views:
+    return Views(graph.producer)
+
+
+def _recorded(kernel: Op) -> Values:
+    return bind_all("kernel", kernel.operands, kernel.regions, **kernel.params)
+
+
+def _is_plannable(kernel: Op) -> bool:
+    return plan_for("convolution", kernel.body) is not None
+
+
+@rewrite(made_by("conv"), Phase.CONVOLUTIONS, needs_kernels=True)
+def convolution(match: Match) -> Outcome:
+    op, (result,) = match.op, match.op.results
+    if result.dtype not in (F32, *NARROW_FLOATS):
+        return Declined("it is not summed in float32")
+    # A literal becomes an operand, as the kernel reads only arrays.
+    operands = tuple(Value(x.type) if isinstance(x, Literal) else x for x in op.operands)
+    literals = dict(zip(operands, op.operands, strict=True))
+    params = op.params if result.dtype == F32 else {**op.params, "dtype": F32}
+    wide = op._replace(
+        operands=operands, params=params, results=(Value(result.type.with_dtype(F32)),)
+    )
+
+    views = match.graph.survey(_views)
+    for x, w in itertools.product(*((views[x], stored(x)) for x in operands)):
+        ops = {id(step): step for step in (*x.ops, *w.ops, wide)}
+        kernel = kernel_op("convolution", list(ops.values()), wide.results, op.source)
+        if _is_plannable(kernel):
+            break
+    else:
+        return Declined("it is empty, or has too many axes or too wide a window")
+    kernel = kernel._replace(operands=tuple(literals.get(x, x) for x in kernel.operands))
+    return Proposal(lambda: [convert(_recorded(kernel)[0], result.dtype)], _objection(op))
+
+
+def _objection(op: Op) -> str | None:
+    if op.primitive.count_flops(op) < costs.KERNEL:
+        return "it takes less time than a call of the kernel"
+    return "it has too few channels to fill a vector" if is_stencil(op) else None
+
+
+@rewrite(made_by("transpose"), Phase.CONVOLUTIONS, needs_kernels=True, when=lambda x: x.has("conv"))
+def transposed_result(match: Match) -> Outcome:
+    graph, after = match.graph, [match.op]
+    while (op := graph.producer(x := after[0].operands[0])) and graph.uses(x) == 1:
+        if op.name == "kernel" and op.params["name"] == "convolution":
+            break
+        if op.name != "reshape":
+            return None
+        after.insert(0, op)
+    else:
+        return None
+    after[0] = after[0]._replace(operands=op.body.outputs)
+    ops = [*op.body.ops, *after]
+    body = Tape(op.body.name, op.body.inputs, ops, match.op.results)
+    kernel = op._replace(regions=(body,))
+    if not _is_plannable(kernel):
+        return Declined("the kernel cannot write in that order")
+    return Proposal(lambda: _recorded(kernel))
