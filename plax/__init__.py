@@ -33,6 +33,7 @@ from plax._base.settings import (
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array
 from plax._core.dtypes import float0
+from plax._core.waiting import block_until_ready
 from plax._sharding.devices import (
     default_backend,
     device_count,
@@ -52,7 +53,6 @@ from plax._sharding.shards import (
     make_array_from_single_device_arrays,
 )
 from plax._sharding.transfers import (
-    block_until_ready,
     device_get,
     device_put,
     effects_barrier,

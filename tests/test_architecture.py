@@ -149,13 +149,12 @@ def private_attributes(tree):
 
 
 def test_few_files_touch_the_inside_of_an_array():
-    owners = {
-        f"plax._core.{name}" for name in ("array", "assignment", "buffers", "recipes", "trace")
-    }
+    owners = {f"plax._core.{x}" for x in "array assignment buffers recipes trace waiting".split()}
     # Every eager operation or jitted call passes through these, where a property would show.
     fast_paths = {
         *(f"plax._core.{x}" for x in "dispatch eager operation program promotion replay".split()),
         "plax._transforms.jit.fast_path",
+        "plax._transforms.jit.specialize",
     }
     inside = set(plax.Array.__slots__)
     touching = {

@@ -1,5 +1,6 @@
 """Moving arrays to and from devices."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Sequence
@@ -68,6 +69,17 @@ def put(array: NDArray, placement: Placement) -> Buffer:
             raise
     indices = placement.addressable_devices_indices_map(array.shape).values()
     return put_blocks([part_of(array, index) for index in indices], array, placement)
+
+
+def writable_buffer(type: ArrayType, device: Device) -> tuple[Buffer, NDArray]:
+    """A buffer on a CPU device, and its memory, which is valid only while the buffer lives.
+
+    XLA takes a buffer for constant, so write only while no unfinished program has it as an input.
+    """
+    buffer = put(np.zeros(type.shape, type.dtype), device)
+    wait(buffer)
+    memory = (ctypes.c_char * type.nbytes).from_address(buffer.unsafe_buffer_pointer())
+    return buffer, np.frombuffer(memoryview(memory), type.dtype).reshape(type.shape)
 
 
 def put_blocks(

@@ -27,7 +27,7 @@ from lowering.runtime.client import default_device
 from lowering.runtime.sharding import Placement
 from plax._core.array_methods import ArrayMethods
 from txpr.source import Source
-from txpr.types import ArrayType, DType, Flags, NDArray, Shape
+from txpr.types import ArrayType, DType, NDArray, Shape
 from txpr.values import Constant, Fixed, Literal, Value
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Array(ArrayMethods):
 
     __slots__ = (
         "__weakref__", "_buffer", "_deletion", "_first_version", "_host", "_is_view", "_literal",
-        "_placement", "_recipe", "_tracer", "_version", "_weak", "type",
+        "_placement", "_recipe", "_run", "_tracer", "_version", "_weak", "type",
     )  # fmt: skip
 
     __array_priority__ = 100  # so that NumPy leaves `ndarray + Array` to us
@@ -94,6 +94,8 @@ class Array(ArrayMethods):
         self._is_view = False
         # For a weak float: how to compute it again in 64 bits.
         self._recipe: Recipe | None = None
+        # A number that the results of one run of a program share, as they become ready together.
+        self._run: int | None = None
 
     @property
     def shape(self) -> Shape:
@@ -145,6 +147,8 @@ class Array(ArrayMethods):
 Array.__module__ = "plax"
 
 ArrayLike: TypeAlias = Array | NDArray | np.generic | complex
+# The type, the weakness and the placement of one result of a program.
+ResultKind: TypeAlias = tuple[ArrayType, bool, Placement | None]
 
 
 def from_host(array: NDArray, weak: bool = False, placement: Placement | None = None) -> Array:
@@ -162,19 +166,17 @@ def from_buffer(buffer: Buffer, type: ArrayType, weak: bool, placement: Placemen
     return Array(type, weak, None, None, buffer, placement)
 
 
-def from_buffers(
-    buffers: Sequence[Buffer], kinds: Sequence[tuple[ArrayType, Placement | None]], weak: Flags
-) -> list[Array]:
-    """`from_buffer` for all the results of a program, in half the time of a call for each."""
-    arrays: list[Array] = []
-    for position, (type, placement) in enumerate(kinds):
+def from_buffers(buffers: list[Buffer], kinds: Sequence[ResultKind]) -> list[Array]:
+    """Turn the list of a program's results into arrays, in half the time of `from_buffer`."""
+    run = next_version()
+    for position, kind in enumerate(kinds):
         x = _allocate(Array)
-        x.type, x._weak, x._placement = type, weak[position], placement
-        x._buffer, x._is_view = buffers[position], False
+        x.type, x._weak, x._placement = kind
+        x._buffer, x._is_view, x._run = buffers[position], False, run
         x._version = x._first_version = next_version()
         x._host = x._literal = x._tracer = x._deletion = x._recipe = None
-        arrays.append(x)
-    return arrays
+        buffers[position] = x
+    return buffers
 
 
 def from_fixed(value: Fixed) -> Array:

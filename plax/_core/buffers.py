@@ -1,9 +1,10 @@
 """The memory of a concrete array: moving it between host and devices, waiting, and deleting."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
+from lowering.runtime.failures import explain
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding, Placement
 from plax._core.array import Array, Deletion, alias, from_buffer, is_only_on_device
@@ -88,49 +89,24 @@ def prepare_donation(x: Array, buffer: buffers.Buffer) -> None:
         x._host = x._literal = None
 
 
-def mark_deleted(x: Array, deletion: Deletion) -> None:
-    x._deletion = deletion
-    x._host = x._literal = x._buffer = None
+def mark_deleted(arrays: Iterable[Array], deletion: Deletion) -> None:
+    for x in arrays:
+        x._deletion = deletion
+        x._host = x._literal = x._buffer = None
 
 
 def delete(x: Array) -> None:
     """Give up the array's memory. Using the array afterwards is an error."""
     if x._tracer is None and not x.is_deleted():
-        mark_deleted(x, Deletion(user_source()))
+        mark_deleted([x], Deletion(user_source()))
 
 
-def is_ready(x: Array) -> bool:
-    """Whether the array has been computed."""
-    check_usable(x)
-    return x._buffer is None or bool(x._buffer.is_ready())
-
-
-def block_until_ready(x: Array) -> Array:
-    """Wait until the array has been computed, and return it."""
-    if x._buffer is not None:
-        try:
-            buffers.wait(x._buffer)
-        except (RuntimeError, ValueError):
-            check_usable(x)  # which may have a better explanation than XLA's
-            raise
-    elif x._deletion is not None:
-        check_usable(x)
-    return x
-
-
-def wait_for_leaves(leaves: Sequence[object]) -> None:
-    """`block_until_ready` for each array among `leaves`, with one call into XLA if all is well."""
-    pending = []
-    for x in leaves:
-        if type(x) is Array:
-            if x._buffer is None:
-                block_until_ready(x)
-            else:
-                pending.append(x._buffer)
-    if pending and not buffers.wait_all(pending):
-        for x in leaves:
-            if type(x) is Array:
-                block_until_ready(x)
+def explain_for(arrays: Iterable[Array], error: BaseException) -> None:
+    """Raise a plainer error, if there is one, in place of what XLA has raised for `arrays`."""
+    if isinstance(error, RuntimeError | ValueError):
+        for x in arrays:
+            check_usable(x)
+    explain(error)
 
 
 def unsafe_buffer_pointer(x: Array) -> int:

@@ -166,7 +166,7 @@ def _in_xla(
         log(
             f"Compiling {tape.name}{describe(tape.input_types)} on its own, as it is not under jit."
         )
-    return program.run(operands, (False,) * len(tape.outputs))
+    return program.run(operands, program.result_kinds((False,) * len(tape.outputs)))
 
 
 def _as_program(

@@ -19,7 +19,7 @@ from lowering.runtime.partition_spec import Marks, spec_of
 from lowering.runtime.sharding import NamedSharding, Placement
 from plax._base.caches import on_clear_caches
 from plax._base.options import options
-from plax._core.array import Array, Deletion, from_buffer, from_buffers, from_fixed
+from plax._core.array import Array, Deletion, ResultKind, from_buffer, from_buffers, from_fixed
 from plax._core.buffers import (
     are_same_devices,
     check_usable,
@@ -64,7 +64,7 @@ class Program:
         donated: tuple[int, ...],
     ) -> None:
         self._name = tape.name
-        self._donated = donated
+        self.donated = donated
         self._executable: Executable | None = None
         self._chosen_device = where if isinstance(where, Device) else None
         mesh = mesh_for(tape, where.mesh if isinstance(where, _ShardedArguments) else where)
@@ -132,7 +132,7 @@ class Program:
         return executable
 
     @functools.cached_property
-    def _sent_constants(self) -> list[Array]:
+    def sent_constants(self) -> list[Array]:
         """The constants where the program reads them, so that only its first run sends them."""
         where = self.device_or_mesh
         if isinstance(where, Mesh):
@@ -143,19 +143,27 @@ class Program:
             for x in self._constants
         ]
 
-    def run(self, arguments: Sequence[Array], weak: Flags) -> list[Array]:
-        """Start the program. Its results may not be ready yet; `weak` says which are weak."""
-        arrays = [*arguments, *self._sent_constants] if self._constants else arguments
+    def result_kinds(self, weak: Flags) -> list[ResultKind]:
+        """What `run` makes its results with, if `weak` says which are weak. Asking compiles."""
+        if not self.is_compiled:
+            self._compile()
+        return [(type, own, at) for (type, at), own in zip(self._results, weak, strict=True)]
+
+    def run(self, arguments: Sequence[Array], kinds: Sequence[ResultKind]) -> list[Array]:
+        """Start the program, with `kinds` from `result_kinds`. The results may not be ready yet."""
+        arrays = [*arguments, *self.sent_constants] if self._constants else arguments
         executable = self._executable or self._compile()
         where, chosen = self.device_or_mesh, self._chosen_device
         if type(where) is Device:
             inputs = []
             for x in arrays:
-                is_there = x._buffer is not None and x._placement is chosen
-                inputs.append(x._buffer if is_there else to_buffer(x, where))
+                if x._buffer is not None and x._placement is chosen:
+                    inputs.append(x._buffer)
+                else:
+                    inputs.append(to_buffer(x, where))
         else:
             inputs = list(map(to_buffer, arrays, self.input_shardings))
-        if self._donated:
+        if self.donated:
             self._unshare_donated(arrays, inputs)
         try:
             results = executable.run(inputs)
@@ -163,22 +171,26 @@ class Program:
             for x in arrays:
                 check_usable(x)  # which may have a better explanation than XLA's
             raise
-        if self._donated:
-            # Even those that XLA had no use for, so that a program fails alike on every platform.
-            deletion = Deletion(user_source(), self._name)
-            for i in self._donated:
-                mark_deleted(arrays[i], deletion)
-        return from_buffers(results, self._results, weak)
+        if self.donated:
+            self.mark_donated([arrays[i] for i in self.donated])
+        return from_buffers(results, kinds)
+
+    def mark_donated(self, arrays: Sequence[Array]) -> None:
+        """Delete `arrays`, which are the donated arguments of a run.
+
+        Even those that XLA had no use for, so that a program fails alike on every platform.
+        """
+        mark_deleted(arrays, Deletion(user_source(), self._name))
 
     def _unshare_donated(self, arrays: Sequence[Array], inputs: list[buffers.Buffer]) -> None:
         """Let XLA overwrite the donated buffers: nothing else may read or view them."""
         if len(set(map(id, inputs))) < len(inputs):
             counts = Counter(map(id, inputs))
-            for i in self._donated:
+            for i in self.donated:
                 if counts[id(inputs[i])] > 1:
                     counts[id(inputs[i])] -= 1
                     inputs[i] = copy_of_buffer(arrays[i])
-        for i in self._donated:
+        for i in self.donated:
             if arrays[i]._host is not None:
                 prepare_donation(arrays[i], inputs[i])
 

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.client import default_device
-from lowering.runtime.pytrees import registry
 from plax._base.options import options
-from plax._base.tracebacks import hide_our_frames, public
+from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of, tracer_of
-from plax._core.buffers import block_until_ready as wait_for
-from plax._core.buffers import check_usable, to_buffer, wait_for_leaves
+from plax._core.buffers import check_usable, to_buffer
 from plax._core.coercion import as_array, as_arrays, narrowed
 from plax._sharding.constraints import as_placement, for_each_leaf, put
 from plax._staging.functions import leaf_names
@@ -81,33 +79,6 @@ def device_get(x: Any) -> Any:
 
     leaves, structure = tree_flatten(x)
     return structure.unflatten(map(fetched, leaves))
-
-
-def block_until_ready(x: Any) -> Any:
-    """Wait until arrays have been computed.
-
-    A jitted call may return while its program is still running, so a timing needs this.
-
-    Args:
-        x: A pytree. Leaves that are no arrays are passed over.
-
-    Returns:
-        `x` itself.
-
-    Examples:
-        >>> import plax, plax.numpy as np
-        >>> y = plax.block_until_ready(plax.jit(lambda x: x @ x)(np.ones((200, 200))))
-        >>> y.is_ready()
-        True
-    """
-    try:  # as `public` would, at a cost that shows beside a small program
-        if type(x) is Array:
-            return wait_for(x)
-        wait_for_leaves(registry.flatten(x)[0])
-    except Exception as error:
-        hide_our_frames(error)
-        raise
-    return x
 
 
 def effects_barrier() -> None:

@@ -7,15 +7,14 @@ import numpy as np
 
 from lowering.runtime.pytrees import PyTreeDef
 
-_EXACT = frozenset({int, bool, str, type(None)})
-
-
+# Two values of one of these types that are equal cannot be told apart.
+EXACT = frozenset({int, bool, str, type(None)})
 _INEXACT = (float, complex, np.inexact)
 
 
 def static_key(value: Any) -> tuple[Any, ...]:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, at any depth."""
-    if type(value) in _EXACT:
+    if type(value) in EXACT:
         return type(value), value
     if isinstance(value, tuple):
         return type(value), *map(static_key, value)

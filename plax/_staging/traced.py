@@ -29,6 +29,10 @@ class Outputs(NamedTuple):
     # Leaves that are not on the tape, by their position among all leaves.
     untraced: dict[int, Any]
 
+    @property
+    def is_one_array(self) -> bool:
+        return self.structure.num_nodes == self.structure.num_leaves == 1 and not self.untraced
+
     def rebuild(self, arrays: Iterable[Array]) -> Any:
         """The function's result, from the outputs of its tape."""
         return self.assemble([with_weakness(*pair) for pair in zip(arrays, self.weak, strict=True)])

@@ -9,7 +9,7 @@ import numpy as np
 from plax._base.options import watching
 from plax._base.tracebacks import hide_our_frames, public
 from plax._conversions import reduce_for_pickle
-from plax._core import buffers, conversions
+from plax._core import buffers, conversions, waiting
 from plax._core.array import Array, placement_of
 from plax._core.assignment import as_view
 from plax._core.coercion import ARRAY_PROTOCOLS
@@ -348,14 +348,14 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__array_namespace__": _array_api.namespace_of,
     "addressable_data": _addressable_data,
     "astype": _astype,
-    "block_until_ready": buffers.block_until_ready,
+    "block_until_ready": waiting.wait_for,
     "byteswap": _bytes.byteswap,
     "compress": _compress,
     "copy_to_host_async": buffers.copy_to_host_async,
     "delete": buffers.delete,
     "devices": buffers.devices,
     "flatten": _flatten,
-    "is_ready": buffers.is_ready,
+    "is_ready": waiting.is_ready,
     "item": conversions.item,
     "narrow": _narrow,
     "on_device_size_in_bytes": _size_in_bytes,

@@ -1,5 +1,6 @@
 """The fast paths, for repeated calls and for small eager operations, give what the long ones do."""
 
+import concurrent.futures
 import dataclasses
 import itertools
 import weakref
@@ -11,6 +12,7 @@ import plax
 import plax.numpy as pnp
 from plax import NamedSharding, P, jit, nn, random
 from plax._core import promotion, replay
+from plax._transforms.jit import jit as jit_module
 from plax._transforms.jit.jit import Jitted
 from plax.errors import ArgumentError, DeletedArrayError, DTypeError, IntegerOverflowError, NaNError
 from plax.sharding import AxisType
@@ -24,6 +26,26 @@ X = np.arange(4, dtype=np.float32)
 @dataclasses.dataclass(frozen=True)
 class Setting:
     value: object
+
+
+@pytest.fixture
+def specializing(monkeypatch):
+    """Specialize a function at its second call with a signature."""
+    monkeypatch.setattr(jit_module, "_CALLS_BEFORE_SPECIALIZING", 1)
+
+
+@pytest.fixture(params=["looked up", "specialized"])
+def each_fast_path(request):
+    if request.param == "specialized":
+        request.getfixturevalue("specializing")
+
+
+def specialized(f, *args, **kwargs):
+    """`f`, after the calls that specialize it for these arguments."""
+    for _ in range(2):
+        plax.block_until_ready(f(*args, **kwargs))
+    assert f._entry != f._look_up
+    return f
 
 
 def on(mesh, spec):
@@ -62,9 +84,23 @@ def test_a_repeated_call_runs_what_the_first_did(monkeypatch):
     monkeypatch.setattr(Jitted, "_slow_path", None)
     assert [observed(*call) for call in table] == first
 
+    # A function that is specialized for one of these calls must tell all the others from it.
+    taken = 0
+    for call, expected in zip(table, first, strict=True):
+        _, runner, arrays = jitted._fast_path.find(*call)
+        vars(jitted).pop("_entry", None)
+        jitted._specialize(runner, *call, arrays)
+        if jitted._entry != jitted._look_up:
+            with monkeypatch.context() as patch:
+                patch.setattr(jitted._fast_path, "find", None)
+                assert observed(*call) == expected
+            assert [observed(*other) for other in table] == first
+            taken += 1
+    assert taken > 25
+
 
 @pytest.mark.parametrize("is_for_process", [False, True])
-def test_options_count_after_the_first_call(is_for_process, option):
+def test_options_count_after_the_first_call(is_for_process, option, each_fast_path):
     def changed(name, value, function):
         if not is_for_process:
             with getattr(plax, name)(value):
@@ -90,7 +126,7 @@ def test_options_count_after_the_first_call(is_for_process, option):
 
 @pytest.mark.parametrize("size", [4, 2**21])
 @pytest.mark.parametrize("donated", [(), 0])
-def test_a_numpy_argument_is_neither_aliased_nor_overwritten(size, donated):
+def test_a_numpy_argument_is_neither_aliased_nor_overwritten(size, donated, each_fast_path):
     f = jit(lambda x: (x + 1, x), donate_argnums=donated)
     for _ in range(3):
         host = np.ones(size, np.float32)
@@ -101,7 +137,7 @@ def test_a_numpy_argument_is_neither_aliased_nor_overwritten(size, donated):
 
 
 @pytest.mark.parametrize("donated", [(), 0])
-def test_a_number_is_itself_at_every_call(donated):
+def test_a_number_is_itself_at_every_call(donated, each_fast_path):
     f = jit(lambda x: x, donate_argnums=donated)
     for number in [1.5, 1, 1.0, True, 0.0, -0.0, 0, False, 1j] * 3:
         assert repr(f(number).item()) == repr(number)
@@ -110,7 +146,7 @@ def test_a_number_is_itself_at_every_call(donated):
         assert f(0.1).item() == float(np.float32(0.1))
 
 
-def test_a_repeated_call_is_checked_as_the_first_is():
+def test_a_repeated_call_is_checked_as_the_first_is(each_fast_path):
     f = jit(lambda x, n, static=0: x + n, static_argnums=2)
     x = pnp.zeros(2, "int8")
     f(x, 1), f(x, 1)
@@ -124,12 +160,12 @@ def test_a_repeated_call_is_checked_as_the_first_is():
             f(*args)
 
 
-def test_clearing_lets_go_of_what_a_function_has_captured():
+def test_clearing_lets_go_of_what_a_function_has_captured(each_fast_path):
     for clear in (Jitted.clear_cache, lambda _: plax.clear_caches()):
         scale = [np.full(1000, 2.0)]
         f = jit(lambda x, scale=scale: x * scale[0])
         f(1.0), f(1.0)
-        program = weakref.ref(next(iter(f._fast_path._known.values()))._program)
+        program = weakref.ref(next(iter(f._fast_path._known.values())).program)
         scale[0] = np.full(1000, 3.0)
         clear(f)
         assert (f(1.0)[0], program()) == (3, None)
@@ -143,6 +179,110 @@ def test_waiting_for_a_donated_array_says_so(wrap):
     for gone in (x, sharing):
         with pytest.raises(DeletedArrayError, match="donated"):
             plax.block_until_ready(wrap(gone))
+
+
+def test_waiting_for_one_result_does_not_stand_for_another_that_was_donated():
+    first, second = jit(lambda: (pnp.ones(4), pnp.zeros(4)))()
+    jit(lambda x: x + 1, donate_argnums=0)(plax.device_put(second))
+    with pytest.raises(DeletedArrayError, match="donated"):
+        plax.block_until_ready([first, second])
+
+
+def test_a_specialized_result_has_every_attribute_of_another(specializing):
+    f, x = jit(lambda x, n: (x + 1, n)), plax.device_put(X, plax.devices()[1])
+    for first, later in zip(f(x, 2), specialized(f, x, 2)(x, 2), strict=True):
+        for name in set(plax.Array.__slots__) - {"__weakref__"}:
+            if name in ("_buffer", "_run", "_version", "_first_version"):
+                assert getattr(later, name) is not getattr(first, name)
+            else:
+                assert getattr(later, name) is getattr(first, name)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0.5, -0.0, 0.1, 1e300, -1e-300, float("nan")],
+        [1, -(2**31), 2**31 - 1],
+        [True, False],
+        [np.float64(0.1), np.float64(1e300)],
+        [np.int8(3), np.int8(-128)],
+        [X, X[::-1], np.broadcast_to(np.float32(7), 4)],
+        [X.astype("f8"), np.array([0.1, 1e300, 1e-300, -0.0])],
+        [X.astype(pnp.bfloat16), -X.astype(pnp.bfloat16)],
+        [X.reshape(2, 2), X.reshape(2, 2).T],
+    ],
+)
+def test_numbers_and_numpy_arrays_reach_a_specialized_function_intact(values, specializing):
+    f = specialized(jit(lambda x: pnp.stack([x]).astype(x.dtype)), values[0])
+    f._fast_path.find = None
+    for value, result in zip(values, list(map(f, values)), strict=True):
+        assert result.tobytes() == pnp.asarray(value).tobytes()
+
+
+def test_a_specialized_function_reports_errors_as_the_first_call_does(specializing):
+    x = pnp.zeros(2, "int32")
+    f = specialized(jit(lambda x, n: x + n), x, 1)
+    with pytest.raises(IntegerOverflowError, match="argument n"):
+        f(x, 2**31)
+    f = specialized(jit(lambda x: x + 1), x)
+    jit(lambda x: x + 1, donate_argnums=0)(plax.device_put(x))
+    with pytest.raises(DeletedArrayError, match="donated") as caught:
+        f(x)
+    assert {str(entry.path) for entry in caught.traceback} == {__file__}
+    x = pnp.ones(2)
+    x.delete()
+    with pytest.raises(DeletedArrayError, match="delete"):
+        specialized(jit(lambda x: -x), pnp.ones(2))(x)
+
+
+def test_a_specialized_function_is_still_traced(specializing):
+    x = pnp.asarray(X)
+    f = specialized(jit(lambda x: x * x), x)
+    assert_same(plax.grad(lambda x: f(x).sum())(x), 2 * X)
+    assert plax.make_tape(lambda: f(x))().ops
+
+
+def test_a_program_that_has_not_run_yet_keeps_its_numpy_argument(specializing):
+    slow = jit(lambda a: (a @ a @ a)[0, :4])
+    a = pnp.zeros((500, 500))
+    f = specialized(jit(lambda x, y: x + y), slow(a).block_until_ready(), X)
+    for _ in range(3):  # in which it stops, and is specialized again
+        pending = slow(a)
+        results = [f(pending, X + i) for i in range(6)]
+        assert_same(pnp.stack(results), X + np.arange(6, dtype=np.float32)[:, None])
+
+
+def test_threads_do_not_share_the_buffer_of_a_number(specializing):
+    x = pnp.zeros(2, "int32")
+    f = specialized(jit(lambda x, n: x + n), x, 1)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda n: int(f(x, n)[0]), range(500))) == list(range(500))
+
+
+def test_a_specialized_function_donates_as_the_first_call_does(specializing):
+    f = jit(lambda state, y: {"a": state["a"] + y, "b": state["b"] * 2}, donate_argnums=0)
+    state, y = {"a": pnp.zeros(4), "b": pnp.ones(4)}, pnp.asarray(X)
+    for step in range(6):
+        if step == 4:
+            assert float(state["b"][0]) == 16  # which leaves the host a view of its memory
+        before, state = state, f(state, y)
+        with pytest.raises(DeletedArrayError, match=r"donated to .*lambda.* at test_fast_paths"):
+            before["a"] + 1
+    assert f._entry != f._look_up
+    twice = f({"a": state["a"], "b": plax.device_put(state["a"])}, y)
+    assert_same(twice["a"], 7 * X)
+    assert_same(twice["b"], 12 * X)
+
+
+def test_a_static_argument_that_is_changed_in_place_is_seen(specializing):
+    @dataclasses.dataclass(unsafe_hash=True)
+    class Scale:
+        by: int
+
+    scale, x = Scale(2), pnp.asarray(X)
+    f = specialized(jit(lambda x, *, scale: x * scale.by, static_argnames="scale"), x, scale=scale)
+    scale.by = 3
+    assert_same(f(x, scale=scale), 3 * X)
 
 
 def test_an_evident_type_is_the_one_that_promotion_gives():

@@ -35,6 +35,8 @@ class Executable:
     Attributes:
         placements: Where each result will be, or None for one that XLA has sharded in a way that
             no `PartitionSpec` can say.
+        execute: jaxlib's function that starts the program on a list of buffers.
+        handlers: What `consume_with_handlers` needs to turn the result of `execute` into buffers.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Executable:
         has_loop: bool,
     ) -> None:
         self._loaded = loaded
+        self.execute = loaded.execute_sharded
         self.placements: list[Placement | None]
         if isinstance(device_or_mesh, Mesh) and device_or_mesh.size > 1 and output_types:
             pairs = zip(loaded.get_output_shardings(), output_types, strict=True)
@@ -54,7 +57,7 @@ class Executable:
             self.placements = [
                 replicated(device_or_mesh) if isinstance(device_or_mesh, Mesh) else device_or_mesh
             ] * len(output_types)
-        self._handlers = [
+        self.handlers = [
             x and result_handler(type, x)
             for type, x in zip(output_types, self.placements, strict=True)
         ]
@@ -68,6 +71,11 @@ class Executable:
         self._partners = _partners(self.text(), devices) if is_spread else set()
         self._is_new = True
         self._shares_threads = len([x for x in devices if x.is_local and x.backend == "cpu"]) > 1
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether `run` only calls `execute`. If so, that holds for all later runs."""
+        return not (self._partners or self._callbacks or self._shares_threads or self._may_block)
 
     def run(self, buffers: Sequence[Buffer]) -> list[Buffer]:
         """Start the program and return its results, which may not be ready yet.
@@ -84,10 +92,8 @@ class Executable:
                 return self._run_to_end(buffers)
             if self._shares_threads:
                 return self._execute_throttled(buffers)
-            execute = (
-                self._execute_interruptibly if self._may_block else self._loaded.execute_sharded
-            )
-            outputs: list[Buffer] = execute(buffers).consume_with_handlers(self._handlers)
+            execute = self._execute_interruptibly if self._may_block else self.execute
+            outputs: list[Buffer] = execute(buffers).consume_with_handlers(self.handlers)
             return outputs
         except BaseException as error:
             if (failure := original(error)) is error:
@@ -104,10 +110,10 @@ class Executable:
         if len(_in_flight) == _in_flight.maxlen:
             with contextlib.suppress(RuntimeError):  # a failure is raised by its own results
                 _in_flight[0].block_until_ready()
-        execute = self._execute_interruptibly if self._may_block else self._loaded.execute_sharded
+        execute = self._execute_interruptibly if self._may_block else self.execute
         results = execute(buffers, True)
         _in_flight.append(results.consume_token())
-        return list(results.consume_with_handlers(self._handlers))
+        return list(results.consume_with_handlers(self.handlers))
 
     def _execute_interruptibly(self, buffers: Sequence[Buffer], with_token: bool = False) -> Any:
         """Start the program from another thread, so that Ctrl-C ends the wait for it.
@@ -115,7 +121,7 @@ class Executable:
         Once a call returns so promptly that the cost of a thread would show, later ones are direct.
         """
         began = time.perf_counter()
-        results = interruptibly(lambda: self._loaded.execute_sharded(buffers, with_token))
+        results = interruptibly(lambda: self.execute(buffers, with_token))
         self._may_block = time.perf_counter() - began > _PROMPT_SECONDS
         return results
 
@@ -124,9 +130,9 @@ class Executable:
         if stopped:
             stopped.difference_update(self._callbacks)
         try:
-            results = self._loaded.execute_sharded(buffers, True)
+            results = self.execute(buffers, True)
             finished = results.consume_token()
-            outputs = results.consume_with_handlers(self._handlers)
+            outputs = results.consume_with_handlers(self.handlers)
             finished.block_until_ready()
         except KeyboardInterrupt:
             stopped.update(self._callbacks)

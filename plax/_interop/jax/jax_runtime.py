@@ -91,7 +91,8 @@ def as_jax_array(x: Array, device: Device, is_committed: bool) -> Any:
 def run(
     flat: FlatFunction, arrays: Sequence[Array], device: Device, is_committed: bool
 ) -> list[Any]:
-    results = program_for(flat.tape, arrays, device, flat.donated).run(arrays, flat.weak)
+    program = program_for(flat.tape, arrays, device, flat.donated)
+    results = program.run(arrays, program.result_kinds(flat.weak))
     return [as_jax_array(x, device, is_committed) for x in results]
 
 

@@ -2,12 +2,16 @@
 
 A small program runs in a few microseconds, and each step of Python around it adds a tenth of that.
 So this path traces nothing and reports no errors. It looks a call up by the types and placements
-of its arguments, and leaves any that it does not find to the slow path in `jit.py`.
+of its arguments, and leaves any that it does not find to the slow path in `jit.py`. The most
+frequent calls skip even the lookup: see `specialize.py`.
 """
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,10 +27,14 @@ from plax._staging.selection import Selection
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys, static_key
 from plax._staging.traced import Traced
+from plax._transforms.jit.specialize import Sample, specialize
 from txpr.lists import chosen
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.widen import WIDER
 from txpr.types import ArrayType
+
+if TYPE_CHECKING:
+    from plax._transforms.jit.jit import Jitted
 
 _MAX_RUNNERS = 2048
 # Arguments of these types alone need no flattening.
@@ -49,26 +57,29 @@ on_clear_caches(device_number.cache_clear)
 class Runner:
     """A program, and how to make the function's result from its outputs."""
 
-    __slots__ = ("_is_one_array", "_is_plain", "_program", "_recipes", "_traced", "_weak")
+    __slots__ = ("_is_one_array", "_kinds", "_recipes", "calls", "is_plain", "program", "traced")
 
     def __init__(self, traced: Traced, program: Program, arguments: Sequence[Array]) -> None:
-        structure, self._weak, untraced = traced.outputs
-        self._is_one_array = structure.num_nodes == structure.num_leaves == 1 and not untraced
+        self._is_one_array = traced.outputs.is_one_array
+        self._kinds = program.result_kinds(traced.outputs.weak)
         self._recipes = list(_weak_outputs(traced, arguments))
-        self._is_plain = not (traced.narrowed or traced.wide or self._recipes)
-        self._traced = traced
-        self._program = program
+        # Whether arguments and results pass as they are, with no regard for weak types.
+        self.is_plain = not (traced.narrowed or traced.wide or self._recipes)
+        self.traced = traced
+        self.program = program
+        # How often a lookup has found it.
+        self.calls = 0
 
     def run(self, arrays: Sequence[Array]) -> Any:
-        if self._is_plain:
-            results = self._program.run(arrays, self._weak)
+        if self.is_plain:
+            results = self.program.run(arrays, self._kinds)
         else:
-            self._traced.check_integers(arrays)
-            arrays = self._traced.operands(arrays)
-            results = self._program.run(arrays, self._weak)
+            self.traced.check_integers(arrays)
+            arrays = self.traced.operands(arrays)
+            results = self.program.run(arrays, self._kinds)
             for position, run, inputs in self._recipes:
                 remember(results[position], run, [arrays[i] for i in inputs], is_cheap=False)
-        return results[0] if self._is_one_array else self._traced.outputs.assemble(results)
+        return results[0] if self._is_one_array else self.traced.outputs.assemble(results)
 
 
 def _weak_outputs(
@@ -96,6 +107,8 @@ class FastPath:
         # Whether keys must include the static data of pytree nodes. Structures are equal if they
         # differ only as 1 does from 1.0, so this is set once a node has held a number.
         self._reads_nodes = False
+        # The jitted functions that have been specialized for one of these runners.
+        self.specialized_callers: weakref.WeakSet[Jitted] = weakref.WeakSet()
 
     def find(
         self, args: Sequence[Any], kwargs: dict[str, Any]
@@ -128,13 +141,28 @@ class FastPath:
                         may_keep = type(x) in _NUMBERS and x and not self._donates
                         x = device_number(x, wide) if may_keep else as_array(x, "", wide)
                 arrays.append(x)
-                key += x.type, x._weak
+                key.append(x.type)
+                key.append(x._weak)
                 if x._placement is not None:
                     key.append(x._placement.cache_key)
             whole = tuple(key)
             return whole, self._known.get(whole), arrays
         except Exception:  # the slow path says what is wrong
             return None, None, ()
+
+    def specialized(
+        self,
+        runner: Runner,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        arrays: Sequence[Array],
+        otherwise: Callable[..., Any],
+    ) -> Callable[..., Any] | None:
+        """`specialize` for a call for which `find` has given `runner` and `arrays`."""
+        if not runner.is_plain:
+            return None
+        sample = Sample(args, kwargs, self._static or Selection(), self._reads_nodes, arrays)
+        return specialize(sample, runner.program, runner.traced.outputs, otherwise)
 
     def remember(self, key: Any, call: Signature, runner: Runner) -> None:
         """Have `find` give `runner` for later calls with this `key`."""
@@ -147,6 +175,8 @@ class FastPath:
 
     def clear(self) -> None:
         self._known.clear()
+        for jitted in list(self.specialized_callers):
+            vars(jitted).pop("_entry", None)
 
 
 def _without_statics(

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import sys
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from lowering.runtime.client import Device, devices
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import SingleDeviceSharding
 from plax._base.options import options
 from plax._base.tracebacks import hide_our_frames, public
+from plax._core.array import Array
 from plax._core.dispatch import apply_all
 from plax._core.operation import fresh
 from plax._core.program import Program, program_for
@@ -33,6 +35,9 @@ from txpr.lists import chosen, merge, others
 # So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object. Only for plain
 # functions: two callable objects may be equal and yet compute differently.
 _caches: weakref.WeakKeyDictionary[types.FunctionType, TapeCache] = weakref.WeakKeyDictionary()
+# Specializing takes as long as it saves in about this many calls. It is done again at each power of
+# two, as the function may since have been displaced by another, or have stopped.
+_CALLS_BEFORE_SPECIALIZING = 256
 
 
 class _OfWrapped:
@@ -69,17 +74,37 @@ class Jitted:
         self._transforms: dict[Hashable, Jitted] = {}
         wrapping(fun, self)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    else:  # so that a specialized function is reached with no frame of Python in between
+        __call__ = property(operator.attrgetter("_entry"))
+
+    def _look_up(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             key = None
             if current_trace() is None:
                 key, runner, arrays = self._fast_path.find(args, kwargs)
                 if runner is not None:
+                    runner.calls = calls = runner.calls + 1
+                    if calls >= _CALLS_BEFORE_SPECIALIZING and calls.bit_count() == 1:
+                        self._specialize(runner, args, kwargs, arrays)
                     return runner.run(arrays)
             return self._slow_path(Signature("jit", self._fun, self._static, args, kwargs), key)
         except Exception as error:
             hide_our_frames(error)
             raise
+
+    # What a call runs. An instance overrides it with the function for its most frequent signature.
+    _entry: Callable[..., Any] = _look_up
+
+    def _specialize(
+        self, runner: Runner, args: Sequence[Any], kwargs: dict[str, Any], arrays: Sequence[Array]
+    ) -> None:
+        if entry := self._fast_path.specialized(runner, args, kwargs, arrays, self._look_up):
+            self._fast_path.specialized_callers.add(self)
+            self._entry = entry
 
     def _slow_path(self, call: Signature, key: Hashable) -> Any:
         """Find or make the tape, and record a call of it or else run it.
