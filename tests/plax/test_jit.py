@@ -194,6 +194,13 @@ def test_deep_nesting():
     assert grad(f)(0.0) == 1
 
 
+def test_lowering_does_not_compile():
+    lowered = jit(lambda x: x + 1).lower(1.0)
+    assert not lowered._program.is_compiled
+    assert lowered.compile() is lowered.compile()
+    assert lowered._program.is_compiled
+
+
 def test_lower_and_compile():
     f = jit(lambda x, n, *, y: x @ y * n, static_argnums=1)
     lowered = f.lower(plax.ShapeDtypeStruct((2, 3), "float32"), 2, y=np.ones((3, 4)))

@@ -55,7 +55,7 @@ on_clear_caches(device_number.cache_clear)
 
 
 class Runner:
-    """A program, and how to make the function's result from its outputs."""
+    """A compiled program, and how to make the function's result from its outputs."""
 
     __slots__ = ("_is_one_array", "_kinds", "_recipes", "calls", "is_plain", "program", "traced")
 

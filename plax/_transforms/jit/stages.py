@@ -63,7 +63,7 @@ class Lowered(Stage):
 
     def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
         super().__init__(call, traced)
-        self._compiled = Compiled(call, traced, program)
+        self._compiled = functools.cache(lambda: Compiled(call, traced, program))
         self._program = program
 
     @public
@@ -111,8 +111,7 @@ class Lowered(Stage):
             A `Compiled`, which can be called and inspected.
         """
         check_no_compiler_options("compile", compiler_options)
-        _ = self._program.executable
-        return self._compiled
+        return self._compiled()
 
     def cost_analysis(self) -> dict[str, float]:
         """Compile the function, and give XLA's estimates, such as "flops"."""
@@ -135,7 +134,7 @@ class Compiled(Stage):
         self._names = call.names()
         self._types = [x.type for x in call.arrays]
         self._program = program
-        self._runner = Runner(traced, program, call.arrays)
+        self._runner = Runner(traced, program, call.arrays)  # which compiles
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
