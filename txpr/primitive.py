@@ -249,6 +249,10 @@ class Primitive(abc.ABC):
         """The tape that replaces `op` once no transform is left to apply, or None to keep it."""
         return self.decomposition(op.regions, op.params)
 
+    def has_lowering(self, op: Op) -> bool:
+        """Whether `op` can be compiled. One that has regions, and cannot, may still run at once."""
+        return all(x.primitive.has_lowering(x) for body in op.tapes for x in body.ops)
+
     def bound_axes(self, op: Op) -> Collection[str]:
         """The named axes that `op` itself binds, which hide any of the same names outside it."""
         return ()

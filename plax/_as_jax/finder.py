@@ -17,7 +17,7 @@ import plax
 from plax._as_jax import served  # noqa: F401
 from plax._as_jax.jax_itself import stepping_aside
 from plax._as_jax.placeholders import WAY_OUT, NotServedError
-from plax._as_jax.registry import NAMES
+from plax._as_jax.registry import IMPORTED, NAMES
 from plax._base.absent import is_only_asking
 from plax._base.options import set_for_process
 from txpr.source import pass_over_installed_packages
@@ -97,7 +97,7 @@ class _Finder(MetaPathFinder, Loader):
         return _ServedModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        pass
+        IMPORTED[module.__name__] = module
 
 
 _FINDER = _Finder()

@@ -1,15 +1,25 @@
 """The names of JAX that this package adds to plax's public ones, by module.
 
-Each file in `served/` registers its own, with `@serve` or `serve_as`.
+Each file in `served/` registers its own, with `@serve`, `serve_in` or `serve_as`.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
 
 NAMES: defaultdict[str, dict[str, object]] = defaultdict(dict)
+# The modules that have been imported, in which a library may have replaced a name.
+IMPORTED: dict[str, ModuleType] = {}
+
+# The modules, public and private, under which JAX offers one set of names.
+CORE = "jax.core", "jax.extend.core", "jax._src.core"
+AD = "jax.interpreters.ad", "jax._src.interpreters.ad"
+BATCHING = "jax.interpreters.batching", "jax._src.interpreters.batching"
+PARTIAL_EVAL = "jax.interpreters.partial_eval", "jax._src.interpreters.partial_eval"
+EXTEND_PRIMITIVES = "jax.extend.core.primitives"
 
 
 def serve_as(value: object, *paths: str) -> None:
@@ -23,11 +33,16 @@ def serve_as(value: object, *paths: str) -> None:
             NAMES.setdefault(module, {})
 
 
+def serve_in(modules: Iterable[str], name: str, value: object) -> None:
+    """Offer `value` as `name` in each of `modules`."""
+    serve_as(value, *(f"{module}.{name}" for module in modules))
+
+
 def serve(*modules: str) -> Callable[[T], T]:
     """Offer the decorated function or class under its own name, in each of `modules`."""
 
     def decorate(value: T) -> T:
-        serve_as(value, *(f"{module}.{value.__name__}" for module in modules))  # type: ignore[attr-defined]
+        serve_in(modules, value.__name__, value)  # type: ignore[attr-defined]
         return value
 
     return decorate

@@ -22,7 +22,7 @@ from txpr.passes.inline import inline
 from txpr.primitive import PRIMITIVES, Primitive, Simple, Types
 from txpr.primitives.regions.call import Call
 from txpr.primitives.regions.cond import taken
-from txpr.tape import Op, Params, Region, Tape
+from txpr.tape import Op, Params, Region, Tape, cached_on_tape
 from txpr.types import ArrayType, DType, NDArray, describe
 
 # Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
@@ -115,7 +115,7 @@ def _execute(
             return _in_numpy(primitive, operands, params, types, device_or_mesh)
         return _in_xla(*_as_program(primitive, operands, params, ()), device_or_mesh)
     tapes = tuple([x for x in regions if isinstance(x, Tape)])
-    if type(primitive) is Call:
+    if type(primitive) is Call and _can_compile(tapes[0]):
         return _in_xla(tapes[0], operands, device_or_mesh)
     if (body := primitive.decomposition(regions, params)) is not None:
         return run_in_steps(body, operands)  # as nobody has asked to compile it
@@ -123,6 +123,11 @@ def _execute(
         return run_in_steps(taken(tapes, int(to_host(operands[0]))), operands[1:])
     assert len(tapes) == len(regions)  # what holds a derivative rule has a decomposition
     return _in_xla(*_as_program(primitive, operands, params, tapes), device_or_mesh)
+
+
+@cached_on_tape
+def _can_compile(tape: Tape) -> bool:
+    return all(op.primitive.has_lowering(op) for op in tape.ops if op.regions)
 
 
 def _suits_numpy(

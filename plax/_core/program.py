@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,8 @@ from txpr.tape import Tape, cached_on_tape
 from txpr.types import Flags
 
 _MANY_ARRAYS = 10_000
+# Functions that are called before a program is compiled, with its first device.
+before_compiling: list[Callable[[Device], None]] = []
 
 on_clear_caches(compile_text.cache_clear)
 
@@ -103,6 +105,8 @@ class Program:
 
     def _compile(self) -> Executable:
         where = self.device_or_mesh
+        for listener in before_compiling:
+            listener(_first_device(where))
 
         def compiled(module: Module) -> Executable:
             return compile_text(

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lowering.partitioning.annotations import stated_shardings
+from lowering.partitioning.annotations import mesh_of, stated_shardings
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding, replicated
@@ -14,6 +14,7 @@ from plax._core.buffers import common_device_or_mesh
 from plax._core.named_axes import axes_in_scope, manual_axis_names
 from plax._core.program import mesh_for, program_for
 from plax._sharding.meshes import get_mesh
+from plax.errors import ShardingError
 from txpr.lists import chosen
 from txpr.mesh import padded
 from txpr.passes.bind_axis import axes_named
@@ -90,7 +91,7 @@ def result_shardings(
     current = options.mesh
 
     @functools.cache
-    def shardings() -> Sequence[NamedSharding | None]:
+    def shardings(tape: Tape) -> Sequence[NamedSharding | None]:
         with options.changed(mesh=current):
             where = common_device_or_mesh(stand_ins)
             mesh = mesh_for(tape, where) or (current if where is None else None)
@@ -105,4 +106,18 @@ def result_shardings(
             return stated
         return program_for(tape, stand_ins, mesh).result_placements  # type: ignore[return-value]
 
-    return lambda position: shardings()[position]
+    def sharding_at(position: int) -> NamedSharding | None:
+        if mesh_count(tape) < 2:
+            return shardings(tape)[position]
+        # Such a tape cannot be compiled, but each of its results may have one mesh.
+        return shardings(prune(tape, tuple(i == position for i in range(len(tape.outputs)))))[0]
+
+    return sharding_at
+
+
+def mesh_count(tape: Tape) -> int:
+    """How many meshes the operations of `tape` name: 0, 1, or 2 for any more."""
+    try:
+        return len(mesh_of(tape))
+    except ShardingError:
+        return 2

@@ -132,6 +132,7 @@ def test_without_a_lowering_only_compiling_fails():
     cube_p.def_abstract_eval(lambda x: x)
     ad.defjvp(cube_p, lambda tangent, x: 3 * x * x * tangent)
     assert plax.value_and_grad(cube_p.bind)(2.0) == (8, 12)
+    assert plax.value_and_grad(plax.checkpoint(cube_p.bind))(2.0) == (8, 12)
     with pytest.raises(MissingRuleError, match="Lowering rule on cpu for 'cube'"):
         plax.jit(cube_p.bind)(2.0)
     with pytest.raises(MissingRuleError, match="Batching rule for 'cube'"):

@@ -81,7 +81,7 @@ def test_flags_that_would_undo_it_are_refused(command):
 
 
 def test_what_is_served_pickles_shards_and_explains_itself():
-    names = "pickles shards dlpack bridges unserved threads switches".split()
+    names = "pickles shards dlpack bridges unserved compilations key_reuse threads switches".split()
     assert output(*PLAX, "python", PROGRAMS / "served.py", *names).split() == names
 
 

@@ -18,6 +18,9 @@ FUNCTIONS = {
     "unsure prefix": lambda xp, x: x[:3],
     "strided": lambda xp, x: x[::50],
     "padded": lambda xp, x: xp.zeros(-x.shape[0] % 8),
+    "padded after a stride": lambda xp, x: xp.zeros(x.shape[0] // 4 % 2),
+    "seldom padded": lambda xp, x: xp.zeros(x.shape[0] % 16 // 15),
+    "padded to a fixed size": lambda xp, x: xp.zeros(3 + x.shape[0] // 4 % 2),
     "joined": lambda xp, x: xp.concatenate([x, x], 1),
 }
 
@@ -37,6 +40,11 @@ def test_the_same_sizes_are_open_as_in_jax(function, spec):
     want = jax.eval_shape(lambda x: function(jax.numpy, x), jax.ShapeDtypeStruct(shape, "float32"))
     got = eval_shape(lambda x: function(pnp, x), struct(spec, constraints=["a >= 2"]))
     assert described(got.shape) == described(want.shape)
+
+
+def test_a_size_that_rises_and_falls_is_open():
+    for function in (lambda x: x[-10:20][5:], lambda x: pnp.zeros(2 if 70 < len(x) < 110 else 1)):
+        assert type(eval_shape(function, struct("a")).shape[0]) is not int
 
 
 def test_a_function_may_refuse_small_sizes():
@@ -62,6 +70,8 @@ def test_no_size_is_made_up():
 
     with pytest.raises(ShapeError, match="every value"):
         eval_shape(pinned, struct("a"))
+    with pytest.raises(ShapeError, match=r"every value .* such as 5"):
+        eval_shape(lambda x: x + pnp.ones(2 if len(x) == 5 else 1), struct("a"))
     with pytest.raises(ShapeError, match="rank or dtype depends"):
         eval_shape(pnp.squeeze, struct("a"))
     derived = eval_shape(lambda x: x[::2], struct("a"))

@@ -114,6 +114,12 @@ def test_eval_shape_gives_shardings():
     assert plax.eval_shape(pnp.sin, A).sharding is None
 
 
+def test_eval_shape_gives_results_on_several_meshes():
+    wanted = [on("x"), on("z", mesh=Mesh(GRID.devices.ravel(), ("z",)))]
+    shapes = plax.eval_shape(lambda x: [lax.with_sharding_constraint(x, s) for s in wanted], A)
+    assert [y.sharding for y in shapes] == wanted
+
+
 def test_the_shardings_of_a_state_can_be_given_back_to_jit():
     with plax.set_mesh(GRID):
         state = {"w": plax.device_put(A, P("x")), "step": pnp.int32(0)}

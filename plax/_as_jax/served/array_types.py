@@ -1,9 +1,8 @@
 """Which objects count as arrays, and which arrays there are."""
 
-import contextlib
 import functools
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -57,12 +56,3 @@ def live_arrays(platform: str | None = None) -> list[Array]:
     held = [x for x in arrays if not (is_traced(x) or literal_of(x) or x.is_deleted())]
     backend = plax.devices(platform)[0].platform
     return [x for x in held if next(iter(x.devices())).platform == backend]
-
-
-@serve("jax")
-@contextlib.contextmanager
-def enable_custom_prng(new_val: bool = True) -> Iterator[None]:
-    """As a decorator, this runs on import. So it is the decorated function that refuses."""
-    if new_val:
-        refuse("jax.enable_custom_prng, under which PRNGKey gives what jax.random.key does")
-    yield

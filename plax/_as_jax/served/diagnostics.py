@@ -6,7 +6,7 @@ from typing import ParamSpec, TypeVar
 
 import plax
 from lowering.runtime.bindings.versions import BUILD
-from plax._as_jax.registry import serve, serve_as
+from plax._as_jax.registry import serve, serve_as, serve_in
 from plax._base import tracebacks
 from txpr import source
 
@@ -25,7 +25,7 @@ serve_as(BUILD[0], "jax.lib.__version__")
 # Flax also edits the list itself.
 serve_as(tracebacks.hidden_paths, f"{_TRACEBACKS}._exclude_paths")
 serve_as(tracebacks.hidden_paths.append, f"{_TRACEBACKS}.register_exclusion")
-serve_as(source.pass_over, *(f"{module}.register_exclusion" for module in _SOURCES))
+serve_in(_SOURCES, "register_exclusion", source.pass_over)
 
 
 @serve(_TRACEBACKS)

@@ -13,12 +13,10 @@ from collections.abc import Set as AbstractSet
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
-from plax._as_jax.registry import serve, serve_as
+from plax._as_jax.registry import CORE, serve, serve_in
+from plax._as_jax.served.avals import type_of
 from plax._as_jax.served.primitives import Primitive
 from plax._core.abstract import ShapedArray
-from txpr.types import ArrayType
-
-CORE = "jax.core", "jax.extend.core", "jax._src.core"
 
 
 @serve(*CORE)
@@ -52,7 +50,7 @@ class Literal:
 
 
 Atom = Var | Literal
-serve_as(Atom, *(f"{module}.Atom" for module in CORE))
+serve_in(CORE, "Atom", Atom)
 
 
 class SourceInfo(NamedTuple):
@@ -82,7 +80,7 @@ class JaxprEqn:
         return _Printer().equation(self)
 
 
-serve_as(JaxprEqn, *(f"{module}.new_jaxpr_eqn" for module in CORE))
+serve_in(CORE, "new_jaxpr_eqn", JaxprEqn)
 
 
 def _given(changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -195,7 +193,7 @@ class _Printer:
     def _typed(self, x: Atom) -> str:
         name = "_" if isinstance(x, DropVar) else self._names[x] if isinstance(x, Var) else x.val
         is_array = isinstance(x, Literal) and x.aval.shape
-        return f"{'[...]' if is_array else name!s}:{ArrayType(x.aval.shape, x.aval.dtype)}"
+        return f"{'[...]' if is_array else name!s}:{type_of(x.aval)}"
 
     def _operand(self, x: Atom) -> str:
         return self._typed(x) if isinstance(x, Literal) else self._names[x]

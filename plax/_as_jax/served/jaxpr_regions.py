@@ -1,22 +1,23 @@
 """JAX's primitives that hold jaxprs: calls, custom rules, branches and loops."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from plax import lax
 from plax._as_jax.placeholders import refuse
-from plax._as_jax.registry import serve_as
+from plax._as_jax.registry import EXTEND_PRIMITIVES, serve_as
 from plax._as_jax.served.jaxpr import ClosedJaxpr, Jaxpr
-from plax._as_jax.served.jaxpr_primitives import EXTEND, served, shows
 from plax._as_jax.served.jaxpr_view import (
-    Builtin,
     as_tape,
     closed_view,
     eval_jaxpr,
     jaxpr_as_fun,
     operands_of,
+    show_as,
 )
+from plax._as_jax.served.lax_primitives import serve_in_lax
 from plax._as_jax.served.linear_util import wrap_init
+from plax._as_jax.served.primitives import Builtin
 from plax._core.array import Array
 from plax._core.dispatch import apply_all
 from txpr.lists import split_list
@@ -25,8 +26,8 @@ from txpr.types import ArrayType
 from txpr.values import Value
 
 
-def _extension(name: str, primitive: Builtin) -> Builtin:
-    serve_as(primitive, f"{EXTEND}.{name}_p")
+def _serve_in_extend(name: str, primitive: Builtin) -> Builtin:
+    serve_as(primitive, f"{EXTEND_PRIMITIVES}.{name}_p")
     return primitive
 
 
@@ -54,9 +55,9 @@ def _jit_params(op: Op) -> dict[str, Any]:
     }
 
 
-jit_p = _extension("jit", Builtin("jit", _jit, multiple_results=True))
-shows("call", jit_p, _jit_params)
-shows("call_as", jit_p, _jit_params)
+jit_p = _serve_in_extend("jit", Builtin("jit", _jit, multiple_results=True))
+show_as("call", jit_p, _jit_params)
+show_as("call_as", jit_p, _jit_params)
 
 
 def _call(*args: Any, subfuns: Sequence[Any] = (), call_jaxpr: Any = None, **hints: Any) -> Any:
@@ -68,7 +69,7 @@ def _call(*args: Any, subfuns: Sequence[Any] = (), call_jaxpr: Any = None, **hin
 
 
 for _name in ("call", "closed_call"):
-    _extension(_name, Builtin(_name, _call, multiple_results=True)).call_primitive = True
+    _serve_in_extend(_name, Builtin(_name, _call, multiple_results=True)).call_primitive = True
 
 
 def _remat(
@@ -79,9 +80,9 @@ def _remat(
     return apply_all("checkpoint", operands, (tape,), params)
 
 
-shows(
+show_as(
     "checkpoint",
-    _extension("remat", Builtin("remat2", _remat, multiple_results=True)),
+    _serve_in_extend("remat", Builtin("remat2", _remat, multiple_results=True)),
     lambda op: {
         "jaxpr": closed_view(op.body).jaxpr,
         "prevent_cse": op.params["prevent_cse"],
@@ -113,9 +114,9 @@ class _CustomJvpCall(Builtin):
 
 custom_jvp_call_p = _CustomJvpCall("custom_jvp_call", _custom_jvp, multiple_results=True)
 serve_as(custom_jvp_call_p, "jax.custom_derivatives.custom_jvp_call_p")
-shows(
+show_as(
     "custom_jvp",
-    _extension("custom_jvp_call", custom_jvp_call_p),
+    _serve_in_extend("custom_jvp_call", custom_jvp_call_p),
     lambda op: {
         "call_jaxpr": closed_view(op.body),
         "jvp_jaxpr_fun": op.regions[1],
@@ -123,20 +124,23 @@ shows(
         "symbolic_zeros": False,
     },
 )
-# On a tape a `custom_vjp` is a `custom_jvp`, so no equation has this primitive.
-_extension(
-    "custom_vjp_call",
-    Builtin("custom_vjp_call", lambda *_, **__: refuse("binding custom_vjp_call_p"), True),
-)
+
+
+def _custom_vjp(*args: Any, **params: Any) -> NoReturn:
+    """On a tape a `custom_vjp` is a `custom_jvp`, so no equation has this primitive."""
+    refuse("binding custom_vjp_call_p")
+
+
+_serve_in_extend("custom_vjp_call", Builtin("custom_vjp_call", _custom_vjp, multiple_results=True))
 
 
 def _cond(index: Any, *args: Any, branches: Sequence[ClosedJaxpr]) -> Any:
     return lax.switch(index, list(map(jaxpr_as_fun, branches)), *args)
 
 
-shows(
+show_as(
     "cond",
-    served(Builtin("cond", _cond, multiple_results=True)),
+    serve_in_lax(Builtin("cond", _cond, multiple_results=True)),
     lambda op: {"branches": tuple(map(closed_view, op.tapes))},
 )
 
@@ -154,9 +158,9 @@ def _scan(
     return [*carry, *ys]
 
 
-shows(
+show_as(
     "scan",
-    served(Builtin("scan", _scan, multiple_results=True)),
+    serve_in_lax(Builtin("scan", _scan, multiple_results=True)),
     lambda op: {
         "jaxpr": closed_view(op.body),
         "num_consts": op.params["shared"],
@@ -195,4 +199,4 @@ def _while_params(op: Op) -> dict[str, Any]:
     }
 
 
-shows("while", served(Builtin("while", _while, multiple_results=True)), _while_params)
+show_as("while", serve_in_lax(Builtin("while", _while, multiple_results=True)), _while_params)

@@ -11,9 +11,9 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from plax._as_jax.registry import serve
+from plax._as_jax.registry import CORE, serve
+from plax._as_jax.served.avals import type_of
 from plax._as_jax.served.jaxpr import (
-    CORE,
     Atom,
     ClosedJaxpr,
     DropVar,
@@ -24,7 +24,8 @@ from plax._as_jax.served.jaxpr import (
     Var,
     jaxprs_in_params,
 )
-from plax._as_jax.served.primitives import Primitive, call_of
+from plax._as_jax.served.primitive_calls import call_of
+from plax._as_jax.served.primitives import Builtin, Primitive
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
 from plax._core.array import Array, from_fixed, with_weakness
@@ -39,38 +40,8 @@ from plax.errors import ArgumentError
 from txpr import values
 from txpr.primitive import PRIMITIVES, Simple, Types, Values
 from txpr.tape import Op, Region, Tape
-from txpr.types import KEY, ArrayType, Flags, describe
+from txpr.types import KEY, Flags, describe
 from txpr.values import Fixed, Value
-
-
-class Builtin(Primitive):
-    """One of JAX's own primitives. Binding it calls a function, which plax can transform."""
-
-    is_builtin = True
-
-    def __init__(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        multiple_results: bool = False,
-        takes_scalars: bool = False,
-    ) -> None:
-        super().__init__(name)
-        self.def_impl(function)
-        self.multiple_results = multiple_results
-        # Whether a scalar operand stands for an array of the shape of the others.
-        self.takes_scalars = takes_scalars
-
-    @public
-    def bind(self, /, *args: Any, **params: Any) -> Any:
-        results = self.impl(*args, **params)
-        return list(results) if self.multiple_results else results
-
-    def abstract_eval(self, *avals: ShapedArray, **params: Any) -> tuple[Any, Any]:
-        with Trace(self.name, "abstract_eval", Kind.PROGRAM) as trace:
-            arrays = [trace.argument(_type(x), x.weak_type, "") for x in avals]
-            results = self.listed(self.bind(*arrays, **params))
-        return self.packed([ShapedArray(x.shape, x.dtype, x.weak_type) for x in results]), set()
 
 
 class Step(NamedTuple):
@@ -82,8 +53,24 @@ class Step(NamedTuple):
     params: dict[str, Any]
 
 
+_Translation = Callable[[Op], Sequence[Step]]
 # By the name of a primitive of plax: the equations for an operation. Others are shown as they are.
-TRANSLATIONS: dict[str, Callable[[Op], Sequence[Step]]] = {}
+_TRANSLATIONS: dict[str, _Translation] = {}
+
+
+def translation(*names: str) -> Callable[[_Translation], _Translation]:
+    """Have the decorated function give the equations for the operations with these `names`."""
+
+    def register(steps: _Translation) -> _Translation:
+        _TRANSLATIONS.update(dict.fromkeys(names, steps))
+        return steps
+
+    return register
+
+
+def show_as(name: str, primitive: Builtin, params: Callable[[Op], dict[str, Any]]) -> None:
+    """Show each operation `name` as one equation of `primitive`, with the same operands."""
+    _TRANSLATIONS[name] = lambda op: [Step(primitive, op.operands, op.results, params(op))]
 
 
 def _spread(
@@ -129,15 +116,11 @@ def _without_captures(region: Any, name: str) -> Region:
 def _steps(op: Op) -> Sequence[Step]:
     if (call := call_of(op)) is not None:
         return [Step(call.primitive, op.operands, op.results, dict(call.params))]
-    if op.name in TRANSLATIONS:
-        return TRANSLATIONS[op.name](op)
+    if op.name in _TRANSLATIONS:
+        return _TRANSLATIONS[op.name](op)
     regions = tuple(closed_view(x) if isinstance(x, Tape) else x for x in op.regions)
     params = {**op.params, "regions": regions} if regions else dict(op.params)
     return [Step(own_primitive(op.name), op.operands, op.results, params)]
-
-
-def _type(aval: ShapedArray) -> ArrayType:
-    return ArrayType(aval.shape, aval.dtype)
 
 
 def _literal(value: Fixed, weak: bool = False) -> Literal:
@@ -248,7 +231,7 @@ def as_tape(closed: ClosedJaxpr, name: str) -> tuple[list[Array], Tape]:
     if isinstance(jaxpr, TapeView) and not closed.consts and jaxpr.is_unchanged():
         return [], jaxpr.tape
     with Trace(name, "eval_jaxpr", Kind.PROGRAM) as trace:
-        arrays = [trace.argument(_type(x), False, "") for x in jaxpr.in_avals]
+        arrays = [trace.argument(type_of(x), False, "") for x in jaxpr.in_avals]
         traced = close(trace, eval_jaxpr(jaxpr, closed.consts, *arrays))
     return traced.captured, traced.tape
 
@@ -274,7 +257,7 @@ def eval_jaxpr(
         return list(map(with_weakness, results, jaxpr.weak_outputs))
 
     inputs = [*jaxpr.constvars, *jaxpr.invars]
-    arrays = operands_of([_type(x.aval) for x in inputs], given, "eval_jaxpr")
+    arrays = operands_of([type_of(x.aval) for x in inputs], given, "eval_jaxpr")
     known = {var: with_weakness(x, False) for var, x in zip(inputs, arrays, strict=True)}
 
     def read(x: Atom) -> Array:

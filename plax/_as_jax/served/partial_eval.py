@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from plax._as_jax.placeholders import refuse
-from plax._as_jax.registry import serve
+from plax._as_jax.registry import PARTIAL_EVAL, serve
+from plax._as_jax.served.avals import argument_of
 from plax._as_jax.served.jaxpr import ClosedJaxpr, Jaxpr
 from plax._as_jax.served.jaxpr_view import TapeView, as_tape
 from plax._as_jax.served.linear_util import WrappedFun
@@ -22,12 +23,9 @@ from plax._staging.traced import close
 from txpr.lists import chosen
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.split import split
-from txpr.types import ArrayType
-
-_MODULES = "jax.interpreters.partial_eval", "jax._src.interpreters.partial_eval"
 
 
-@serve(*_MODULES)
+@serve(*PARTIAL_EVAL)
 class PartialVal(NamedTuple):
     """A value that is known, or else its type."""
 
@@ -52,15 +50,11 @@ class PartialVal(NamedTuple):
         return typeof(self.const) if self.aval is None else self.aval
 
 
-def _argument(trace: Trace, aval: ShapedArray) -> Array:
-    return trace.argument(ArrayType(aval.shape, aval.dtype), aval.weak_type, "")
-
-
 def _weak_inputs(consts: Sequence[Array], avals: Sequence[ShapedArray]) -> tuple[bool, ...]:
     return (*(x.weak_type for x in consts), *(aval.weak_type for aval in avals))
 
 
-@serve(*_MODULES)
+@serve(*PARTIAL_EVAL)
 @public
 def trace_to_jaxpr_nounits(
     fun: WrappedFun, pvals: Sequence[PartialVal], instantiate: bool | Sequence[bool] = False
@@ -71,7 +65,7 @@ def trace_to_jaxpr_nounits(
     the jaxpr's `constvars`. A result for which `instantiate` is true counts as unknown.
     """
     with Trace(fun.__name__, "partial_eval", Kind.PARTIAL) as trace:
-        arguments = [x if aval is None else _argument(trace, aval) for aval, x in pvals]
+        arguments = [x if aval is None else argument_of(trace, aval) for aval, x in pvals]
         results = list(fun.call_wrapped(*arguments))
         forced = _flags(instantiate, len(results))
         # Any other result is known, and stays the object that it is.
@@ -97,14 +91,14 @@ def trace_to_jaxpr_nounits(
     return TapeView(parts.unknown, len(consts), weak_inputs, weak_outputs), partial, consts
 
 
-@serve(*_MODULES)
+@serve(*PARTIAL_EVAL)
 @public
 def trace_to_jaxpr_dynamic(
     fun: WrappedFun, in_avals: Sequence[ShapedArray]
 ) -> tuple[Jaxpr, list[ShapedArray], list[Array]]:
     """All that `fun` does as a jaxpr, the types of its results, and what it has closed over."""
     with Trace(fun.__name__, "trace_to_jaxpr_dynamic", Kind.CLOSURE) as trace:
-        results = list(fun.call_wrapped(*(_argument(trace, aval) for aval in in_avals)))
+        results = list(fun.call_wrapped(*(argument_of(trace, aval) for aval in in_avals)))
         out_avals = [typeof(x) for x in results]
         traced = close(trace, results)
     consts = traced.captured
@@ -112,7 +106,7 @@ def trace_to_jaxpr_dynamic(
     return jaxpr, out_avals, consts
 
 
-@serve(*_MODULES)
+@serve(*PARTIAL_EVAL)
 @public
 def dce_jaxpr(
     jaxpr: Jaxpr, used_outputs: bool | Sequence[bool], instantiate: bool | Sequence[bool] = False

@@ -30,7 +30,3 @@ class ExtendedDType:
     @property
     def dtype(self) -> NoReturn:  # which NumPy reads from whatever is given as a dtype
         refuse(f"arrays of the dtype {self!r}, a jax._src.dtypes.ExtendedDType")
-
-
-# chex imports this module to patch `backend_compile`. Without that name, chex says it cannot.
-serve_placeholders("jax._src.compiler", "compile_or_get_cached")

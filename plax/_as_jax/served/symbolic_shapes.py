@@ -1,9 +1,11 @@
 """Sizes that are left open, such as that of a batch, for `eval_shape` alone.
 
-A tape has only fixed sizes. So the function is traced several times: with each open size large,
-and then at the two least values that the function accepts. A size of the result is a number only if
-it is the same every time, which settles it for any size that never falls as the input grows, or
-never rises. Any other use of an open size is refused.
+A tape has only fixed sizes. So the function is traced several times, and a size of the result is a
+number only if it is the same every time. With each open size large, and then at the two least
+values that the function accepts, that settles any size that never falls as the input grows, or
+never rises. But one that does both, such as a padding to a multiple, may be the same there by
+chance. So a few values in between are tried too, and some forty before a number is believed that
+none of the arguments has. Any other use of an open size is refused.
 """
 
 import contextvars
@@ -11,7 +13,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import plax
@@ -26,6 +28,9 @@ serve_placeholders("jax.export", "Exported SymbolicScope deserialize export symb
 
 # The large values for which open sizes stand, while a function is first traced.
 _large_values = contextvars.ContextVar[tuple[int, ...]]("large_values", default=())
+# How far above its least value an open size is tried: always, and to confirm a new fixed size.
+_FEW_STEPS = (1, 4, 11, 45, 158)
+_MANY_STEPS = (*range(2, 19), *(round(19 * 1.4**n) for n in range(20)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,52 +93,83 @@ def _large(leaves: Sequence[Any]) -> dict[_Size, int]:
     for size in itertools.chain(*per_leaf):
         least[size] = size._refuse() if size.least is None else size.least
     start = {1: 73_939, 2: 7_393}.get(max(map(len, per_leaf)), 739)
-    return dict(zip(least, _primes_from(start + 2 * max(least.values())), strict=False))
+    fixed = _fixed_sizes(leaves) - {0}
+    primes = _primes_from(start + 2 * max(least.values()))
+    return dict(zip(least, (p for p in primes if all(n % p for n in fixed)), strict=False))
 
 
 _Values = Mapping[_Size, int]
+# The leaves and the structure of what `plax.eval_shape` gives.
+_Result = tuple[list[Any], Any]
 
 
-def _trials_of(
-    size: _Size, large: _Values, shapes_at: Callable[[_Values], Any]
-) -> list[tuple[_Values, Any]]:
-    """The results for the two least values of `size` that are accepted, with the others large."""
-    assert size.least is not None
-    found: dict[int, Any] = {}
-    errors: list[Exception] = []
+class _Trials:
+    """The results of a function for the values that have been tried for its open sizes."""
 
-    def is_accepted(value: int) -> bool:
+    def __init__(self, large: dict[_Size, int], shapes_at: Callable[[_Values], _Result]) -> None:
+        self._large, self._shapes_at = large, shapes_at
+        # By the value of each size, in the order of `large`.
+        self._results: dict[tuple[int, ...], _Result] = {}
+        self._last_error: Exception | None = None
+        token = _large_values.set((*_large_values.get(), *large.values()))
         try:
-            if value not in found:
-                found[value] = shapes_at({**large, size: value})
+            self._results[(*large.values(),)] = shapes_at(large)
+        finally:
+            _large_values.reset(token)
+
+    def _accepts(self, size: _Size, value: int) -> bool:
+        """Try the function with this `value` for `size`, and the other sizes large."""
+        values = {**self._large, size: value}
+        try:
+            if (key := (*values.values(),)) not in self._results:
+                self._results[key] = self._shapes_at(values)
         except Exception as error:  # such as a window that is wider than the input
-            errors.append(error)
-        return value in found
+            self._last_error = error
+            return False
+        return True
 
-    low, high = size.least, size.least if is_accepted(size.least) else large[size]
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if is_accepted(middle) else (middle, high)
-    if high + 1 >= large[size] or not is_accepted(high + 1):
-        raise ShapeError(
-            f"eval_shape: the function does not accept every value of the symbolic size {size}."
-        ) from errors[-1]
-    return [({**large, size: value}, result) for value, result in found.items()]
+    def least_accepted(self, size: _Size) -> int:
+        assert size.least is not None
+        low = size.least
+        high = low if self._accepts(size, low) else self._large[size]
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if self._accepts(size, middle) else (middle, high)
+        return high
+
+    def require(self, size: _Size, values: Iterable[int]) -> None:
+        """Try each of `values` for `size`, all of which the function must accept."""
+        for value in values:
+            if not self._accepts(size, value):
+                raise ShapeError(
+                    f"eval_shape: the function does not accept every value of the symbolic size "
+                    f"{size}, such as {value}."
+                ) from self._last_error
+
+    def general(self) -> _Result:
+        """The result that describes those of all trials, in which a size that varies is open."""
+        outputs, trees = zip(*self._results.values(), strict=True)
+        if any(tree != trees[0] for tree in trees):
+            sizes = list(self._large)
+            raise ShapeError(f"eval_shape: the structure of the result depends on {sizes}.")
+        return list(map(self._general_leaf, zip(*outputs, strict=True))), trees[0]
+
+    def _general_leaf(self, leaves: Sequence[Any]) -> Any:
+        first, sizes = leaves[0], list(self._large)
+        if not isinstance(first, ShapeDtypeStruct):
+            return first
+        if len({(x.ndim, x.dtype) for x in leaves}) > 1:
+            raise ShapeError(f"eval_shape: a result's rank or dtype depends on {sizes}.")
+        named = dict(zip(zip(*self._results, strict=True), sizes, strict=True))
+        unnamed = _Size(f"f({', '.join(map(str, sizes))})", None)
+        columns = zip(*(x.shape for x in leaves), strict=True)
+        return first.update(
+            shape=[x[0] if len(set(x)) == 1 else named.get(x, unnamed) for x in columns]
+        )
 
 
-def _general(trials: Sequence[_Values], leaves: Sequence[Any]) -> Any:
-    """One description of the `leaves`, which the trials gave in the same place of the result."""
-    first = leaves[0]
-    if not isinstance(first, ShapeDtypeStruct):
-        return first
-    if len({(x.ndim, x.dtype) for x in leaves}) > 1:
-        raise ShapeError(f"eval_shape: a result's rank or dtype depends on {list(trials[0])}.")
-    named = {tuple(values[size] for values in trials): size for size in trials[0]}
-    unnamed = _Size(f"f({', '.join(map(str, trials[0]))})", None)
-    columns = zip(*(x.shape for x in leaves), strict=True)
-    return first.update(
-        shape=[x[0] if len(set(x)) == 1 else named.get(x, unnamed) for x in columns]
-    )
+def _fixed_sizes(leaves: Sequence[Any]) -> set[int]:
+    return {size for x in leaves for size in getattr(x, "shape", ()) if type(size) is int}
 
 
 @serve("jax")
@@ -144,7 +180,7 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not any(map(_open_sizes, leaves)):
         return plax.eval_shape(fun, *args, **kwargs)
 
-    def shapes_at(values: Mapping[Any, int]) -> Any:
+    def shapes_at(values: Mapping[Any, int]) -> _Result:
         args, kwargs = structure.unflatten(
             x.update(shape=[values.get(size, size) for size in x.shape]) if _open_sizes(x) else x
             for x in leaves
@@ -152,15 +188,12 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return registry.flatten(plax.eval_shape(fun, *args, **kwargs))
 
     large = _large(leaves)
-    token = _large_values.set((*_large_values.get(), *large.values()))
-    try:
-        trials: list[tuple[_Values, Any]] = [(large, shapes_at(large))]
-    finally:
-        _large_values.reset(token)
-    for size in large:
-        trials += _trials_of(size, large, shapes_at)
-    values, results = zip(*trials, strict=True)
-    outputs, trees = zip(*results, strict=True)
-    if any(tree != trees[0] for tree in trees):
-        raise ShapeError(f"eval_shape: the structure of the result depends on {list(large)}.")
-    return trees[0].unflatten(_general(values, x) for x in zip(*outputs, strict=True))
+    trials = _Trials(large, shapes_at)
+    least = {size: trials.least_accepted(size) for size in large}
+    for steps in (_FEW_STEPS, _MANY_STEPS):
+        for size, start in least.items():
+            trials.require(size, (start + step for step in steps if step < large[size]))
+        outputs, tree = trials.general()
+        if _fixed_sizes(outputs) <= _fixed_sizes(leaves):
+            break
+    return tree.unflatten(outputs)

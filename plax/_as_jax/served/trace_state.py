@@ -4,10 +4,8 @@ import dataclasses
 from collections.abc import Iterable
 
 from plax._as_jax.placeholders import serve_placeholders
-from plax._as_jax.registry import serve
+from plax._as_jax.registry import CORE, serve
 from plax._core.trace import Trace, current_trace
-
-_CORE = "jax.core", "jax.extend.core", "jax._src.core"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,17 +15,17 @@ class _TraceState:
     trace: Trace | None
 
 
-@serve(*_CORE)
+@serve(*CORE)
 def get_opaque_trace_state(convention: str | None = None) -> _TraceState:
     return _TraceState(current_trace())
 
 
-@serve(*_CORE)
+@serve(*CORE)
 def find_top_trace(arrays: Iterable[object]) -> Trace | None:
     return current_trace()
 
 
-@serve(*_CORE)
+@serve(*CORE)
 def trace_state_clean() -> bool:
     return current_trace() is None
 

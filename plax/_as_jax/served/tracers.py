@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 
-from plax._as_jax.registry import serve_as
-from plax._as_jax.served.primitives import AD, BATCHING
+from plax._as_jax.registry import AD, BATCHING, PARTIAL_EVAL, serve_as, serve_in
 from plax._core.array import Array, Tracer, is_traced, tracer_of
 from plax._core.perturbation import perturbation
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
 from txpr.passes.batch import batch
 from txpr.passes.prune import prune
-
-_PARTIAL_EVAL = "jax.interpreters.partial_eval", "jax._src.interpreters.partial_eval"
 
 
 class _KindOfTracer(type):
@@ -23,7 +20,7 @@ class _KindOfTracer(type):
 
 def _serve_kind(name: str, modules: tuple[str, ...], test: Callable[[Array, Tracer], bool]) -> None:
     kind = _KindOfTracer(name, (), {"_test": staticmethod(test), "__doc__": test.__doc__})
-    serve_as(kind, *(f"{module}.{name}" for module in modules))
+    serve_in(modules, name, kind)
 
 
 def _has_tangent(x: Array, tracer: Tracer) -> bool:
@@ -49,7 +46,7 @@ def _is_staged(x: Array, tracer: Tracer) -> bool:
 
 _serve_kind("JVPTracer", AD, _has_tangent)
 _serve_kind("BatchTracer", BATCHING, _is_batched)
-_serve_kind("DynamicJaxprTracer", _PARTIAL_EVAL, _is_staged)
+_serve_kind("DynamicJaxprTracer", PARTIAL_EVAL, _is_staged)
 
 
 class _AnyTracer(type):

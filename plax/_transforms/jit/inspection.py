@@ -5,14 +5,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lowering.partitioning.annotations import mesh_of
 from lowering.runtime.mesh import Mesh
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import from_literal
 from plax._core.named_axes import axes_in_scope
-from plax._sharding.inference import result_shardings
+from plax._sharding.inference import mesh_count, result_shardings
 from plax._staging.functions import check_callable, wrapping
 from plax._staging.selection import select_parameters
 from plax._staging.signature import Signature
@@ -51,7 +50,7 @@ def described_outputs(traced: Traced) -> Any:
 
 def shapes_of(traced: Traced, call: Signature) -> Any:
     """As `described_outputs`, with shardings where the call is on a mesh."""
-    is_on_mesh = options.mesh or type(call.device_or_mesh) is Mesh or mesh_of(traced.tape)
+    is_on_mesh = options.mesh or type(call.device_or_mesh) is Mesh or mesh_count(traced.tape)
     if traced.captured or axes_in_scope() or not is_on_mesh:
         return described_outputs(traced)
     pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)

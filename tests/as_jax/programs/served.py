@@ -5,6 +5,7 @@ import importlib.util
 import pickle
 import sys
 import threading
+import unittest.mock
 
 import jax
 import jax.numpy as jnp
@@ -79,6 +80,27 @@ def check_unserved():
     assert importlib.util.find_spec("jax.experimental.no_such_module") is None
     assert importlib.util.find_spec("plax.experimental.pallas") is None
     assert importlib.util.find_spec("jax.experimental.multihost_utils") is not None
+
+
+def check_compilations():
+    """As `chex.restrict_backends` does, forbid compiling by wrapping JAX's function for it."""
+    from jax._src import compiler
+
+    def forbid(backend):
+        raise PermissionError(backend.platform)
+
+    compiled, x = jax.jit(jnp.negative), jnp.ones(2)
+    compiled(x)
+    with unittest.mock.patch.object(compiler, "backend_compile_and_load", forbid):
+        assert_array_equal(compiled(x), [-1, -1])
+        with pytest.raises(PermissionError, match="cpu"):
+            compiled(jnp.ones(5))
+    assert compiled(jnp.ones(5)).sum() == -5
+
+
+def check_key_reuse():
+    with jax.debug_key_reuse(False), pytest.raises(NotImplementedError, match="debug_key_reuse"):
+        jax.debug_key_reuse(True).__enter__()
 
 
 def check_threads():

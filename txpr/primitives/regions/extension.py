@@ -77,8 +77,10 @@ class Extension(Primitive):
         return run(self.decomposition(regions, params), arrays)
 
     def decomposition(self, regions: tuple[Region, ...], params: Params) -> Tape:
-        eager = _rules(params).eager() if isinstance(params["rules"], HostObject) else None
-        return eager or _lowering(regions[0])
+        return _eager(params) or _lowering(regions[0])
+
+    def has_lowering(self, op: Op) -> bool:
+        return _eager(op.params) is None
 
     def inlined(self, op: Op) -> Tape:
         return _lowering(op.regions[0])
@@ -131,6 +133,10 @@ def _passes_on_state(op: Op, linear: Flags) -> bool:
     except Exception:  # such as a rule that is there to forbid a derivative
         return False
     return not gives_zeros(tape, len(tape.inputs))
+
+
+def _eager(params: Params) -> Tape | None:
+    return _rules(params).eager() if isinstance(params["rules"], HostObject) else None
 
 
 def _lowering(region: Region) -> Tape:

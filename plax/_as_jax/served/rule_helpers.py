@@ -6,22 +6,21 @@ from typing import Any
 
 import plax
 import plax.numpy as xp
-from plax._as_jax.registry import serve, serve_as
-from plax._as_jax.served import primitives
-from plax._as_jax.served.primitives import (
-    AD,
-    BATCHING,
+from plax._as_jax.registry import AD, BATCHING, serve, serve_in
+from plax._as_jax.served.primitives import Primitive
+from plax._as_jax.served.rule_tables import (
     LoweringContext,
-    Primitive,
     UndefinedPrimal,
     Zero,
+    primitive_batchers,
+    primitive_jvps,
+    primitive_transposes,
 )
 from plax._core.abstract import ShapedArray
 from plax._core.coercion import as_arrays
 from plax.tree_util import tree_leaves
 
 _MLIR = "jax.interpreters.mlir", "jax._src.interpreters.mlir"
-_CORE = "jax.core", "jax.extend.core", "jax._src.core"
 
 
 @serve(*AD, "jax._src.ad_util")
@@ -72,7 +71,7 @@ def defjvp2(primitive: Primitive, *terms: Callable[..., Any] | None) -> None:
         ]
         return result, functools.reduce(add_tangents, parts, Zero.from_primal_value(result))
 
-    primitives.primitive_jvps[primitive] = rule
+    primitive_jvps[primitive] = rule
 
 
 @serve(*AD)
@@ -83,8 +82,8 @@ def deflinear2(primitive: Primitive, transpose_rule: Callable[..., Any]) -> None
         filled = map(instantiate_zeros, tangents)
         return primitive.bind(*primals, **params), primitive.bind(*filled, **params)
 
-    primitives.primitive_jvps[primitive] = rule
-    primitives.primitive_transposes[primitive] = transpose_rule
+    primitive_jvps[primitive] = rule
+    primitive_transposes[primitive] = transpose_rule
 
 
 @serve(*AD)
@@ -93,9 +92,9 @@ def deflinear(primitive: Primitive, transpose_rule: Callable[..., Any]) -> None:
     deflinear2(primitive, lambda cotangent, *_, **params: transpose_rule(cotangent, **params))
 
 
-serve_as(None, *(f"{module}.not_mapped" for module in BATCHING))
-serve_as(type(None), *(f"{module}.NotMapped" for module in BATCHING))
-serve_as(xp.moveaxis, *(f"{module}.moveaxis" for module in BATCHING))
+serve_in(BATCHING, "not_mapped", None)
+serve_in(BATCHING, "NotMapped", type(None))
+serve_in(BATCHING, "moveaxis", xp.moveaxis)
 
 
 @serve(*BATCHING)
@@ -121,31 +120,13 @@ def defvectorized(primitive: Primitive) -> None:
         whole = [x.reshape(size, *[1] * (ndim - x.ndim), *x.shape[1:]) for x in whole]
         return primitive.bind(*whole, **params), 0
 
-    primitives.primitive_batchers[primitive] = rule
+    primitive_batchers[primitive] = rule
 
 
-serve_as(defvectorized, *(f"{module}.defbroadcasting" for module in BATCHING))
+serve_in(BATCHING, "defbroadcasting", defvectorized)
 
 
-@serve(*_CORE)
-def mapped_aval(size: int, axis: int | None, aval: ShapedArray) -> ShapedArray:
-    """The type of one slice along `axis`."""
-    if axis is None:
-        return aval
-    return ShapedArray((*aval.shape[:axis], *aval.shape[axis + 1 :]), aval.dtype, aval.weak_type)
-
-
-@serve(*_CORE)
-def unmapped_aval(
-    size: int, axis: int | None, aval: ShapedArray, explicit_mesh_axis: None = None
-) -> ShapedArray:
-    """The type of `size` arrays of type `aval`, stacked along `axis`."""
-    if axis is None:
-        return aval
-    return ShapedArray((*aval.shape[:axis], size, *aval.shape[axis:]), aval.dtype, aval.weak_type)
-
-
-serve_as(LoweringContext, *(f"{module}.LoweringRuleContext" for module in _MLIR))
+serve_in(_MLIR, "LoweringRuleContext", LoweringContext)
 
 
 @serve(*_MLIR)
