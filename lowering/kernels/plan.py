@@ -102,7 +102,7 @@ def _with_a_factor(axis: Axis) -> Axis:
 
 # Fills in the plan for its body, or raises `UnplannableError`.
 Planner: TypeAlias = Callable[[Plan], None]
-PLANNERS: Registry[Planner] = Registry("lowering.kernels", on_demand="convolution")
+PLANNERS: Registry[Planner] = Registry("lowering.kernels", on_demand="convolution product")
 
 
 def planner(function: Planner) -> Planner:

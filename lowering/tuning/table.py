@@ -8,9 +8,8 @@ from lowering.tuning.canonical import merging, movement, products
 from lowering.tuning.conv import thin_conv
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
 from lowering.tuning.memory import axis_order, halos, in_place, stores
-from lowering.tuning.native import convolution
+from lowering.tuning.native import convolution, product
 from lowering.tuning.products import (
-    few_rows,
     late_widening,
     outer_product,
     weight_gradient,
@@ -49,12 +48,14 @@ REWRITES: dict[str, tuple[Rewrite, ...]] = {
         halos.halos,
         short_axes.short_axes,
         mask_columns.mask_columns,
-        few_rows.few_rows,
         late_widening.late_widening,
         wide_products.wide_products,
         wide_products.wide_transposes,
         weight_gradient.weight_gradient,
         one_pass_norm.one_pass_norm,
+        product.whole_stacks,
+        product.product,
+        product.product_result,
         stores.stores,
         in_place.in_place,
     )

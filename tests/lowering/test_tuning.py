@@ -166,9 +166,9 @@ def test_tuning_is_for_the_cpu_and_can_be_turned_off(option):
     cpu = Target("cpu")
     assert prepare(tape, Target("cuda")) == prepare(tape, cpu, tuned=False) != prepare(tape, cpu)
     jitted = plax.jit(layer_gradient)
-    assert ("barrier" in jitted.lower(*args).as_text()) == (plax.default_backend() == "cpu")
+    assert ("custom_call" in jitted.lower(*args).as_text()) == (plax.default_backend() == "cpu")
     option("tuning", False)
-    assert "barrier" not in jitted.lower(*args).as_text()
+    assert "custom_call" not in jitted.lower(*args).as_text()
 
 
 def test_one_rewrite_can_be_turned_off():

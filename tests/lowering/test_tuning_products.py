@@ -1,4 +1,4 @@
-"""The rewrites of products with few rows, and of products of 16-bit floats."""
+"""The rewrites of 16-bit products and tables that are left to XLA."""
 
 import numpy as np
 import pytest
@@ -30,60 +30,20 @@ def product(subscripts, transposed=False, **options):
     return function
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize(
-    ("subscripts", "dtype", "form"),
-    [
-        ("mk,nk", "f32", "exchanged"),
-        ("kum,nk", "f32", "exchanged"),
-        ("mk,hsk", "bf16", None),  # too small to be worth it
-        ("mk,bnk", "f16", "exchanged"),
-        ("buhd,bshd", "f32", "exchanged"),
-        ("hbd,bhsd", "f32", "exchanged"),
-        ("bhus,bshd", "f32", "summed"),
-        ("vbshd,hbs", "f32", "summed"),
-        ("uk,nk", "bf16", "summed"),
-        ("k,kn", "f16", "summed"),
-        ("sdn,ds", "bf16", "summed"),
-        ("bhd,sbhd", "bf16", "summed"),
-        ("k,kn", "f32", None),
-        ("k,nk", "f32", None),
-        ("nk,mk", "f32", None),
-        ("rk,nk", "f32", None),
-        ("bhs,bhsd", "f32", None),
-    ],
-)
-def test_few_rows(subscripts, dtype, form, transposed):
-    function, specs = product(subscripts, transposed), specs_for(subscripts, dtype)
-    changed, tape = tuned(function, *specs, compiles=not transposed, tolerance=TOLERANCES[dtype])
-    assert ("few_rows" in changed) == bool(form)
-    products = operations(tape, "dot_general")
-    assert len(products) == (form != "summed")
-    if form == "exchanged":
-        assert products[0].operands[0].type.size > products[0].operands[1].type.size
-
-
 def decoded(weights, x):
     def step(_, x):
-        return pnp.tanh(x @ weights[0]) + weights[1][(x[:1, None] > 0).astype("int32")][0, 0]
+        return pnp.tanh(x * weights[0][0]) + weights[1][(x[:1, None] > 0).astype("int32")][0, 0]
 
     return lax.fori_loop(0, 3, step, x[0] + weights[1][(x[:, 0] > 0).astype("int32")].mean(0))
 
 
-def layers(weights, x):
-    for w in weights:
-        x = pnp.tanh(pnp.sin(x) @ w.T)
-    return x
-
-
-@pytest.mark.parametrize(("function", "copies"), [(decoded, 0), (layers, 1)])
-def test_few_wide_copies_of_narrow_weights_are_held(function, copies):
-    specs = spec("bf16", 4, 512), *[spec("bf16", 512, 512, limits="-0.05 0.05")] * 3
-    changed, _ = tuned(lambda x, *weights: function(weights, x), *specs, tolerance=2e-2)
+def test_no_wide_copy_of_a_narrow_table_is_held():
+    specs = spec("bf16", 4, 512), *[spec("bf16", 512, 512, limits="-0.05 0.05")] * 2
+    changed, _ = tuned(lambda x, *weights: decoded(weights, x), *specs, tolerance=2e-2)
     assert "late_widening" in changed
-    weights, x = [pnp.ones((512, 512), "bfloat16")] * 3, pnp.ones((4, 512), "bfloat16")
-    memory = plax.jit(function).lower(weights, x).compile().memory_analysis()
-    assert memory.temp_size_in_bytes // (4 * 512 * 512) == copies
+    weights, x = [pnp.ones((512, 512), "bfloat16")] * 2, pnp.ones((4, 512), "bfloat16")
+    memory = plax.jit(decoded).lower(weights, x).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 4 * 512 * 512
 
 
 @pytest.mark.parametrize(
@@ -121,4 +81,4 @@ def test_products_with_axes_in_any_order():
         subscripts, dtype = ",".join(rng.permutation(sides)), rng.choice(["f32", "bf16"])
         function, specs = product(subscripts, rng.integers(2)), specs_for(subscripts, dtype)
         changed |= tuned(function, *specs, compiles=False, tolerance=TOLERANCES[dtype])[0]
-    assert {"few_rows", "wide_products"} <= changed
+    assert "wide_products" in changed

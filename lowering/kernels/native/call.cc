@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <ctime>
 #include <new>
 
 namespace plax {
@@ -30,31 +31,52 @@ void* thread_scratch(int64_t bytes) {
   return reinterpret_cast<char*>(block) + kHeader;
 }
 
-// The tasks of one `parallel`. A thread of XLA's may find it only after the call has returned, so
-// it is on the heap, and whoever leaves last frees it.
-struct Job {
-  Call::Runner run;
-  const void* task;
-  int64_t count, scratch_bytes;
-  std::atomic<int64_t> holders, taken{0}, done{0};
+// Tell the processor that this is a loop that waits.
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
 
-  void work() {
-    if (taken.load(std::memory_order_relaxed) >= count) return;
-    void* scratch = thread_scratch(scratch_bytes);
-    if (scratch == nullptr) return;
-    int64_t finished = 0;
-    for (int64_t index; (index = taken.fetch_add(1, std::memory_order_relaxed)) < count;) {
-      run(task, index, scratch);
-      ++finished;
-    }
-    done.fetch_add(finished, std::memory_order_release);
-  }
+int64_t nanoseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+int64_t this_core() {
+#if defined(__linux__)
+  return std::max(sched_getcpu(), 0);
+#else
+  return 0;
+#endif
+}
+
+// A run of tasks that one thread starts on.
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+  std::atomic<bool> is_claimed{false};
+};
+
+// The tasks of one kernel, followed in memory by their shares. A thread of XLA's may find it only
+// after the call has returned, so it is on the heap, and whoever leaves last frees it.
+struct alignas(64) Job {
+  Call::Runner run;
+  const void* worker;
+  int64_t count, scratch_bytes, share_count;
+  std::atomic<int64_t> holders{1};
+  alignas(64) std::atomic<int64_t> done{0};
+
+  Share* shares() { return reinterpret_cast<Share*>(this + 1); }
 
   // Only tasks that have begun are waited for, so a pool that is busy cannot hold up the caller.
   void wait() const {
-    constexpr int kSpins = 1 << 14;
+    constexpr int kSpins = 1 << 10;
     for (int64_t turn = 0; done.load(std::memory_order_acquire) < count; ++turn) {
-      if (turn > kSpins) sched_yield();
+      turn < kSpins ? relax() : void(sched_yield());
     }
   }
 
@@ -62,6 +84,84 @@ struct Job {
     if (holders.fetch_sub(1, std::memory_order_acq_rel) == 1) std::free(this);
   }
 };
+
+// The tasks of a job that one thread gets: those of its own share, and then what is left of others.
+class SharedTasks final : public Tasks {
+ public:
+  explicit SharedTasks(Job& job) : job_(job), share_(this_core() % job.share_count) {
+    for (int64_t tries = job.share_count; tries > 0; --tries, move_on()) {
+      if (!job.shares()[share_].is_claimed.exchange(true, std::memory_order_relaxed)) break;
+    }
+  }
+
+  // Run the job's worker if any task is left, as it may be gone otherwise. Gives the tasks run.
+  int64_t work(void* scratch) {
+    if (find(found_)) job_.run(job_.worker, *this, scratch);
+    return taken_;
+  }
+
+  bool take(int64_t& index) override {
+    index = found_;
+    if (taken_ > 0 && !find(index)) return false;
+    ++taken_;
+    return true;
+  }
+
+ private:
+  void move_on() { share_ = share_ + 1 < job_.share_count ? share_ + 1 : 0; }
+
+  bool find(int64_t& index) {
+    for (; emptied_ < job_.share_count; ++emptied_, move_on()) {
+      Share& share = job_.shares()[share_];
+      if ((index = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end) return true;
+    }
+    return false;
+  }
+
+  Job& job_;
+  int64_t share_, emptied_ = 0, taken_ = 0, found_ = 0;
+};
+
+class AllTasks final : public Tasks {
+ public:
+  explicit AllTasks(int64_t count) : count_(count) {}
+  bool take(int64_t& index) override { return (index = next_++) < count_; }
+
+ private:
+  int64_t count_, next_ = 0;
+};
+
+// Where a helper that has finished a job waits a moment for the next.
+struct alignas(64) Seat {
+  std::atomic<Job*> job;
+};
+constexpr int64_t kSeats = 64, kWaitNanoseconds = 30'000;
+Seat seats[kSeats];
+Job vacant_marker;
+Job* const kWaiting = &vacant_marker;
+
+Seat* take_seat(int64_t count) {
+  for (Seat* seat = seats; seat < seats + std::min(count, kSeats); ++seat) {
+    Job* none = nullptr;
+    if (seat->job.compare_exchange_strong(none, kWaiting, std::memory_order_relaxed)) return seat;
+  }
+  return nullptr;
+}
+
+void help(void* erased) {
+  for (Job* job = static_cast<Job*>(erased); job != kWaiting;) {
+    void* scratch = thread_scratch(job->scratch_bytes);
+    const int64_t finished = scratch == nullptr ? 0 : SharedTasks(*job).work(scratch);
+    Seat* seat = take_seat(job->share_count - 1);
+    job->done.fetch_add(finished, std::memory_order_release);
+    job->leave();
+    if (seat == nullptr) return;
+    const int64_t deadline = nanoseconds() + kWaitNanoseconds;
+    while (seat->job.load(std::memory_order_relaxed) == kWaiting && nanoseconds() < deadline)
+      relax();
+    job = seat->job.exchange(nullptr, std::memory_order_acquire);
+  }
+}
 
 // Whether a function of XLA's has succeeded, given what it returned.
 bool succeeded(const XLA_FFI_Api& api, XLA_FFI_Error* error) {
@@ -91,28 +191,34 @@ int64_t Call::threads() const {
   return succeeded(*frame_.api, frame_.api->XLA_FFI_ThreadPool_NumThreads(&args)) ? count : 1;
 }
 
-void Call::run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const void* task) {
+void Call::run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const void* worker) {
   void* scratch = thread_scratch(scratch_bytes);
   if (scratch == nullptr) is_out_of_memory_ = true;
-  if (is_out_of_memory_) return;
+  if (is_out_of_memory_ || count <= 0) return;
 
-  const int64_t helpers = count > 1 ? std::min(count, threads()) - 1 : 0;
-  void* memory = helpers > 0 ? std::malloc(sizeof(Job)) : nullptr;
+  const int64_t shares = count > 1 ? std::min(count, threads()) : 1;
+  void* memory =
+      shares > 1 ? std::aligned_alloc(64, sizeof(Job) + shares * sizeof(Share)) : nullptr;
   if (memory == nullptr) {
-    for (int64_t index = 0; index < count; ++index) run(task, index, scratch);
-    return;
+    AllTasks tasks(count);
+    return run(worker, tasks, scratch);
   }
-  Job* job = new (memory) Job{run, task, count, scratch_bytes, helpers + 1};
-  const auto help = [](void* erased) {
-    static_cast<Job*>(erased)->work();
-    static_cast<Job*>(erased)->leave();
-  };
-  for (int64_t i = 0; i < helpers; ++i) {
+  Job* job = new (memory) Job{run, worker, count, scratch_bytes, shares, shares};
+  for (int64_t i = 0; i < shares; ++i) {
+    new (job->shares() + i) Share{i * count / shares, (i + 1) * count / shares};
+  }
+  SharedTasks tasks(*job);
+  int64_t helpers = shares - 1;
+  for (Seat* seat = seats; helpers > 0 && seat < seats + std::min(threads() - 1, kSeats); ++seat) {
+    Job* waiting = kWaiting;
+    if (seat->job.compare_exchange_strong(waiting, job, std::memory_order_release)) --helpers;
+  }
+  for (; helpers > 0; --helpers) {
     XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr,
                                           frame_.ctx, help, job};
     if (!succeeded(*frame_.api, frame_.api->XLA_FFI_ThreadPool_Schedule(&args))) job->leave();
   }
-  job->work();
+  job->done.fetch_add(tasks.work(scratch), std::memory_order_release);
   job->wait();
   job->leave();
 }

@@ -62,6 +62,16 @@ class Arena {
   char* next_;
 };
 
+// The tasks of a kernel, as one of its threads sees them.
+class Tasks {
+ public:
+  // Whether there is another task, whose `index` is then this thread's to run.
+  virtual bool take(int64_t& index) = 0;
+
+ protected:
+  ~Tasks() = default;
+};
+
 class Call {
  public:
   explicit Call(const XLA_FFI_CallFrame& frame) : frame_(frame) {}
@@ -79,21 +89,32 @@ class Call {
 
   // Run `task(index, arena)` for each index below `count`, on this thread and XLA's, and wait.
   // The arena has `scratch_bytes` that are the task's own, and that its thread keeps in its cache.
+  // Each core starts on its own run of indices, the same in every kernel, and then helps the
+  // others.
   template <class Task>
   void parallel(int64_t count, int64_t scratch_bytes, const Task& task) {
-    const auto run = [](const void* erased, int64_t index, void* scratch) {
-      (*static_cast<const Task*>(erased))(index, Arena(scratch));
+    share(count, scratch_bytes, [&](Tasks& tasks, Arena arena) {
+      for (int64_t index; tasks.take(index);) task(index, arena);
+    });
+  }
+
+  // The same, for tasks that leave something for the next: each thread that takes part runs
+  // `worker(tasks, arena)` once, which must take tasks until there are none.
+  template <class Worker>
+  void share(int64_t count, int64_t scratch_bytes, const Worker& worker) {
+    const auto run = [](const void* erased, Tasks& tasks, void* scratch) {
+      (*static_cast<const Worker*>(erased))(tasks, Arena(scratch));
     };
-    run_tasks(count, scratch_bytes, run, &task);
+    run_tasks(count, scratch_bytes, run, &worker);
   }
 
   // Whether some task was left out for want of scratch memory.
   bool is_out_of_memory() const { return is_out_of_memory_; }
 
-  using Runner = void (*)(const void* task, int64_t index, void* scratch);
+  using Runner = void (*)(const void* worker, Tasks& tasks, void* scratch);
 
  private:
-  void run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const void* task);
+  void run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const void* worker);
 
   const XLA_FFI_CallFrame& frame_;
   bool is_out_of_memory_ = false;

@@ -5,72 +5,109 @@
 namespace plax {
 namespace {
 
-// A tile of sums that stay in registers. Of its last vector, `last` lanes are real.
+// The terms that a tile adds for each step of the prefetcher.
+constexpr int kPrefetchPeriod = 8;
+
+// What all tiles of a panel share. Of its last vector, `last` lanes are real.
+struct Panel {
+  int64_t depth, last;
+  Left left;
+  Right right;
+  Sums sums;
+  Prefetcher* prefetcher;
+};
+
+// Add the terms at one depth to a tile of sums.
 template <int kRows, int kVectors>
-void multiply_tile(int64_t depth, Left left, Right right, Sums sums, int64_t last) {
-  Floats tile[kRows][kVectors] = {};
-  if (sums.accumulates) {
+PLAX_INLINE void add_terms(Floats (&tile)[kRows][kVectors], const float* a,
+                           const int64_t (&offsets)[kRows], const float* b) {
+  Floats terms[kVectors];
+  PLAX_UNROLL for (int v = 0; v < kVectors; ++v) terms[v] = load(b + v * kLanes);
   PLAX_UNROLL for (int row = 0; row < kRows; ++row) {
-      PLAX_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const float* from = sums.first + row * sums.pitch + v * kLanes;
-        tile[row][v] = v + 1 < kVectors || last == kLanes ? load(from) : load_first(from, last);
-      }
-    }
-  }
-  const float *a = left.first, *b = right.first;
-  for (int64_t k = 0; k < depth; ++k, a += left.depth_stride, b += right.pitch) {
-    Floats terms[kVectors];
-    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) terms[v] = load(b + v * kLanes);
-    PLAX_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Floats factor = splat(a[row * left.row_stride]);
-      PLAX_UNROLL for (int v = 0; v < kVectors; ++v) {
-        tile[row][v] = multiply_add(factor, terms[v], tile[row][v]);
-      }
-    }
-  }
-  PLAX_UNROLL for (int row = 0; row < kRows; ++row) {
+    const Floats factor = splat(a[offsets[row]]);
     PLAX_UNROLL for (int v = 0; v < kVectors; ++v) {
-      float* to = sums.first + row * sums.pitch + v * kLanes;
-      v + 1 < kVectors || last == kLanes ? store(to, tile[row][v])
-                                         : store_first(to, tile[row][v], last);
+      tile[row][v] = multiply_add(factor, terms[v], tile[row][v]);
     }
   }
 }
 
-// All rows of one panel, `kRows` at a time and then fewer.
+template <int kRows, int kVectors, class Write>
+PLAX_INLINE void for_sums(Floats (&tile)[kRows][kVectors], float* to, int64_t pitch, Write write) {
+  PLAX_UNROLL for (int row = 0; row < kRows; ++row, to += pitch) {
+    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) {
+      write(to + v * kLanes, tile[row][v], v + 1 == kVectors);
+    }
+  }
+}
+
+// The rows from `first` on, whose sums stay in registers.
+template <int kRows, int kVectors>
+__attribute__((noinline)) void multiply_tile(const Panel& panel, int64_t first) {
+  const int64_t row_stride = panel.left.row_stride, depth_stride = panel.left.depth_stride;
+  const int64_t pitch = panel.right.pitch;
+  const float *a = panel.left.first + first * row_stride, *b = panel.right.first;
+  int64_t offsets[kRows] = {};
+  PLAX_UNROLL for (int row = 1; row < kRows; ++row) offsets[row] = hidden(row * row_stride);
+  Floats tile[kRows][kVectors] = {};
+  Prefetcher* const prefetcher = panel.prefetcher;
+  int64_t depth = panel.depth;
+  for (; depth >= kPrefetchPeriod; depth -= kPrefetchPeriod) {
+    if (prefetcher != nullptr && !prefetcher->is_done()) prefetcher->step();
+    _Pragma("GCC unroll 4") for (int k = 0; k < kPrefetchPeriod; ++k) {
+      add_terms(tile, a, offsets, b);
+      a = hidden(a + depth_stride), b = hidden(b + pitch);
+    }
+  }
+  _Pragma("GCC unroll 1") for (; depth > 0; --depth) {
+    add_terms(tile, a, offsets, b);
+    a = hidden(a + depth_stride), b = hidden(b + pitch);
+  }
+
+  const auto [sums, sums_pitch, accumulates] = panel.sums;
+  float* to = sums + first * sums_pitch;
+  if (const int64_t last = panel.last; last < kLanes) {
+    for_sums(tile, to, sums_pitch, [&](float* at, Floats x, bool is_last) {
+      if (accumulates) x += is_last ? load_first(at, last) : load(at);
+      is_last ? store_first(at, x, last) : store(at, x);
+    });
+  } else if (accumulates) {
+    for_sums(tile, to, sums_pitch, [](float* at, Floats x, bool) { store(at, x + load(at)); });
+  } else {
+    for_sums(tile, to, sums_pitch, [](float* at, Floats x, bool) { store(at, x); });
+  }
+}
+
+// The rows of one panel from `row` to `end`, `kRows` at a time and then fewer.
 template <int kVectors, int kRows>
-void multiply_rows(int64_t rows, int64_t depth, Left left, Right right, Sums sums, int64_t last) {
-  // Two short tiles are slower than two of middling height, as they have too few sums in flight.
-  for (; rows >= kRows && (kRows < 5 || rows == kRows || rows >= kRows + 3); rows -= kRows) {
-    multiply_tile<kRows, kVectors>(depth, left, right, sums, last);
-    left.first += kRows * left.row_stride;
-    sums.first += kRows * sums.pitch;
+PLAX_INLINE void multiply_rows(const Panel& panel, int64_t row, int64_t end) {
+  // Two tiles of middling height are faster than a tall and a short one, with few sums in flight.
+  for (; end - row == kRows || end - row >= kRows + (kRows < 5 ? 0 : 4); row += kRows) {
+    multiply_tile<kRows, kVectors>(panel, row);
   }
   if constexpr (kRows > 1) {
-    if (rows > 0) multiply_rows<kVectors, kRows - 1>(rows, depth, left, right, sums, last);
+    if (row < end) multiply_rows<kVectors, kRows - 1>(panel, row, end);
   }
 }
 
 template <int kVectors>
-void multiply_panel(int64_t rows, int64_t columns, int64_t depth, Left left, Right right,
-                    Sums sums) {
+PLAX_INLINE void multiply_panel(Panel& panel, int64_t rows, int64_t columns) {
   if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes) {
-      return multiply_panel<kVectors - 1>(rows, columns, depth, left, right, sums);
-    }
+    if (columns <= (kVectors - 1) * kLanes) return multiply_panel<kVectors - 1>(panel, rows, columns);
   }
+  panel.last = columns - (kVectors - 1) * kLanes;
   // A narrow panel takes more rows, to have as many sums in flight.
-  constexpr int kRows = 2 * kVectors <= kPanelVectors ? 8 : kPanelRows;
-  multiply_rows<kVectors, kRows>(rows, depth, left, right, sums, columns - (kVectors - 1) * kLanes);
+  multiply_rows<kVectors, 2 * kVectors <= kPanelVectors ? 8 : kPanelRows>(panel, 0, rows);
 }
 
 }  // namespace
 
-void multiply(int64_t rows, int64_t columns, int64_t depth, Left left, Right right, Sums sums) {
-  for (int64_t column = 0; column < columns; column += kPanelColumns) {
-    multiply_panel<kPanelVectors>(rows, std::min(kPanelColumns, columns - column), depth, left,
-                                  {right.first + column, right.pitch},
-                                  {sums.first + column, sums.pitch, sums.accumulates});
+void multiply(int64_t rows, int64_t columns, int64_t depth, Left left, Right right, Sums sums,
+              Prefetcher* prefetcher) {
+  Panel panel{depth, kLanes, left, right, sums, prefetcher};
+  for (; columns > 0; columns -= kPanelColumns) {
+    multiply_panel<kPanelVectors>(panel, rows, std::min(kPanelColumns, columns));
+    panel.right.first += right.panel_stride;
+    panel.sums.first += kPanelColumns;
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "prefetch.h"
 #include "simd.h"
 
 namespace plax {
@@ -21,17 +22,21 @@ struct Left {
 struct Right {
   const float* first;
   int64_t pitch;
+  // From one panel to the next, which is further if each has been packed on its own.
+  int64_t panel_stride = kPanelColumns;
 };
 
 struct Sums {
   float* first;
   int64_t pitch;
-  // Whether the product is added to what is there.
+  // Whether the product is added, once it is complete, to what is there.
   bool accumulates;
 };
 
 // sums[rows, columns] (+)= left[rows, depth] @ right[depth, columns]. Each sum takes its terms in
 // order, so its bits do not depend on how a larger product was cut into blocks of rows or columns.
-void multiply(int64_t rows, int64_t columns, int64_t depth, Left left, Right right, Sums sums);
+// A `prefetcher` is given a step every hundred cycles or so.
+void multiply(int64_t rows, int64_t columns, int64_t depth, Left left, Right right, Sums sums,
+              Prefetcher* prefetcher = nullptr);
 
 }  // namespace plax

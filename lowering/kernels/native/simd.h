@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #if defined(__AVX2__)
 #include <immintrin.h>
@@ -135,20 +136,53 @@ PLAX_INLINE float fold_lanes(Floats x, Combine combine) {
   }
 }
 
-// Transpose a square of vectors, by interleaving its upper half with its lower, log2(side) times.
+// Lanes of `a`, and of `b` as if it came after: for each lane, the one that `source` gives.
+template <class Source>
+PLAX_INLINE Floats shuffle(Floats a, Floats b, Source source) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, source(kLane)...);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
+// Within each four lanes, the lower or the upper two of `a` and of `b`, `kRun` of each in turn.
+template <int kRun, int kHalf>
+PLAX_INLINE Floats interleave(Floats a, Floats b) {
+  return shuffle(a, b, [](int lane) {
+    return lane / 4 * 4 + 2 * kHalf + (kRun == 1 ? lane % 4 / 2 : lane % 2) + lane / kRun % 2 * kLanes;
+  });
+}
+
+// The even or the odd fours of lanes of `a`, and then those of `b`.
+template <int kParity>
+PLAX_INLINE Floats alternate_fours(Floats a, Floats b) {
+  return shuffle(a, b, [](int lane) { return lane / 4 * 8 + 4 * kParity + lane % 4; });
+}
+
+// Transpose a square of vectors: each square of four by four in it, and then the places of those.
 PLAX_INLINE void transpose(Floats (&square)[kLanes]) {
-  constexpr int kHalf = kLanes / 2;
-  PLAX_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+  PLAX_UNROLL for (int row = 0; row < kLanes; row += 4) {
+    Floats* x = square + row;
+    const Floats a = interleave<1, 0>(x[0], x[1]), b = interleave<1, 0>(x[2], x[3]);
+    const Floats c = interleave<1, 1>(x[0], x[1]), d = interleave<1, 1>(x[2], x[3]);
+    x[0] = interleave<2, 0>(a, b), x[1] = interleave<2, 1>(a, b);
+    x[2] = interleave<2, 0>(c, d), x[3] = interleave<2, 1>(c, d);
+  }
+  PLAX_UNROLL for (int round = 4; round < kLanes; round *= 2) {
     Floats mixed[kLanes];
-    PLAX_UNROLL for (int row = 0; row < kLanes; ++row) {
-      Floats x{};
-      PLAX_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
-        x[lane] = square[row / 2 + lane % 2 * kHalf][row % 2 * kHalf + lane / 2];
-      }
-      mixed[row] = x;
+    PLAX_UNROLL for (int row = 0; row < kLanes / 2; ++row) {
+      const Floats a = square[row / 4 * 8 + row % 4], b = square[row / 4 * 8 + row % 4 + 4];
+      mixed[row] = alternate_fours<0>(a, b), mixed[row + kLanes / 2] = alternate_fours<1>(a, b);
     }
     PLAX_UNROLL for (int row = 0; row < kLanes; ++row) square[row] = mixed[row];
   }
+}
+
+// `x`, of which the compiler then knows nothing. Given a stride, it would otherwise find a row's
+// address by adding to that of the row before, or keep so many addresses that they spill.
+template <class T>
+PLAX_INLINE T hidden(T x) {
+  asm("" : "+r"(x));
+  return x;
 }
 
 PLAX_INLINE Floats from_bfloat16(Halves x) { return as<Floats>(convert<Words>(x) << 16); }

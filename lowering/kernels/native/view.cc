@@ -119,22 +119,37 @@ PLAX_INLINE void for_vectors(int64_t columns, Visit visit) {
   if (column < columns) visit(column, columns - column);
 }
 
-// A rectangle whose columns are contiguous, a square at a time.
-template <class Load, class Store>
-PLAX_INLINE void copy_transposing(int64_t rows, int64_t columns, Load load_column,
-                                  Store store_row) {
-  for_vectors(columns, [&](int64_t column, int64_t width) {
-    for_vectors(rows, [&](int64_t row, int64_t height) {
-      Floats square[kLanes];
-  PLAX_UNROLL for (int i = 0; i < kLanes; ++i) {
-        square[i] = i < width ? load_column(row, column + i, height) : Floats{};
+// Copy `lines` runs of `length` elements to `length` runs of `lines`, a square at a time.
+template <class From, class To>
+void copy_transposing(const typename From::Stored* from, int64_t from_pitch,
+                      typename To::Stored* to, int64_t to_pitch, int64_t lines, int64_t length) {
+  for (int64_t line = 0; line < lines; line += kLanes) {
+    for (int64_t along = 0; along < length; along += kLanes) {
+      const int64_t height = std::min<int64_t>(kLanes, lines - line);
+      const int64_t width = std::min<int64_t>(kLanes, length - along);
+      const auto* source = from + line * from_pitch + along;
+      auto* target = to + along * to_pitch + line;
+      if (height == kLanes && width == kLanes) {
+        Floats square[kLanes];
+  PLAX_UNROLL for (int i = 0; i < kLanes; ++i, source = hidden(source + from_pitch)) {
+          square[i] = gather<From>(source, 1, kLanes);
+        }
+        transpose(square);
+        PLAX_UNROLL for (int i = 0; i < kLanes; ++i, target = hidden(target + to_pitch)) {
+          scatter<To>(target, 1, square[i], kLanes);
+        }
+      } else {
+        Floats square[kLanes];
+        PLAX_UNROLL for (int i = 0; i < kLanes; ++i, source = hidden(source + from_pitch)) {
+          square[i] = i < height ? gather<From>(source, 1, width) : Floats{};
+        }
+        transpose(square);
+        PLAX_UNROLL for (int i = 0; i < kLanes; ++i, target = hidden(target + to_pitch)) {
+          if (i < width) scatter<To>(target, 1, square[i], height);
+        }
       }
-      transpose(square);
-      PLAX_UNROLL for (int i = 0; i < kLanes; ++i) {
-        if (i < height) store_row(row + i, column, square[i], width);
-      }
-    });
-  });
+    }
+  }
 }
 
 template <class Format>
@@ -151,14 +166,7 @@ void read_rectangle(const typename Format::Stored* from, int64_t down, int64_t a
   if (across == 1) return by_rows(1);
   if (across == 0) return by_rows(0);
   if (down != 1 || rows < kLanes / 4) return by_rows(across);
-  copy_transposing(
-      rows, columns,
-      [&](int64_t row, int64_t column, int64_t count) {
-        return gather<Format>(from + row + column * across, 1, count);
-      },
-      [&](int64_t row, int64_t column, Floats x, int64_t count) {
-        put(to + row * pitch + column, x, count);
-      });
+  copy_transposing<Format, WordFormat>(from, across, reinterpret_cast<uint32_t*>(to), pitch, columns, rows);
 }
 
 template <class Format>
@@ -174,14 +182,7 @@ void write_rectangle(typename Format::Stored* to, int64_t down, int64_t across, 
   };
   if (across == 1) return by_rows(1);
   if (down != 1 || rows < kLanes / 4) return by_rows(across);
-  copy_transposing(
-      columns, rows,
-      [&](int64_t column, int64_t row, int64_t count) {
-        return get(from + row * pitch + column, count);
-      },
-      [&](int64_t column, int64_t row, Floats x, int64_t count) {
-        scatter<Format>(to + row + column * across, 1, x, count);
-      });
+  copy_transposing<WordFormat, Format>(reinterpret_cast<const uint32_t*>(from), pitch, to, across, rows, columns);
 }
 
 void read_positions(const View& view, const Block& block, float* to, int64_t pitch) {

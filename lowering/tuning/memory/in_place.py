@@ -21,7 +21,7 @@ from txpr.values import Literal, Value
 # A smaller copy takes less time than the wait or the extra kernel would.
 _MIN_BYTES = 2**17
 # XLA fuses other readers of a weight with its update, or runs them early.
-_READERS = ("dot_general", "conv", "gather")
+_READERS = ("dot_general", "conv", "gather", "kernel")
 
 
 class _Plan:

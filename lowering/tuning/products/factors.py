@@ -2,7 +2,8 @@
 
 import math
 
-from lowering.tuning.idioms import materialize, produced_by
+from lowering.tuning.graph import Graph
+from lowering.tuning.idioms import produced_by
 from lowering.tuning.rules import Match
 from txpr.builder import bind
 from txpr.compose import transpose
@@ -40,25 +41,23 @@ def factors(match: Match) -> list[Factor]:
     ]
 
 
+def lacks_the_kernel(graph: Graph) -> bool:
+    """Whether large products are left to XLA, as they are on a mesh, or without native kernels."""
+    return graph.target.is_partitioned or not graph.target.has_kernels
+
+
 def is_in_float32(op: Op) -> bool:
     """Whether the CPU computes `op` in float32, as it does for narrower floats too."""
     return accumulator(op.results[0].dtype) == F32
 
 
-def multiplied(op: Op, left: Factor, right: Factor, exchanged: bool = False) -> Value:
-    """The result of `op` from its factors as they are at present, which may be wider."""
-    a, b = (right, left) if exchanged else (left, right)
-    params = {**op.params, "contracting": (a.summed, b.summed), "batch": (a.batch, b.batch)}
-    if a.x.dtype == F32:
-        params["dtype"] = None
-    product = bind("dot_general", a.x, b.x, **params)
-    if exchanged and left.rows > 1:
-        product = materialize(
-            product
-        )  # or XLA folds in the transposition, by exchanging them again
-    made = [(factor, axis) for factor in (a, b) for axis in sorted(factor.free)]
+def multiplied(op: Op, left: Factor, right: Factor) -> Value:
+    """The result of `op` in float32, from factors that have been widened to that."""
+    params = {"contracting": (left.summed, right.summed), "batch": (left.batch, right.batch)}
+    product = bind("dot_general", left.x, right.x, **{**op.params, **params, "dtype": None})
+    made = [(factor, axis) for factor in (left, right) for axis in sorted(factor.free)]
     wanted = [(factor, axis) for factor in (left, right) for axis in factor.free]
-    first = len(a.batch)
+    first = len(left.batch)
     return transpose(product, (*range(first), *(first + made.index(x) for x in wanted)))
 
 

@@ -8,7 +8,7 @@ one of them first, whichever moves less data.
 from lowering.tuning import costs
 from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import made_by
-from lowering.tuning.products.factors import Factor, factors, is_in_float32
+from lowering.tuning.products.factors import Factor, factors, is_in_float32, lacks_the_kernel
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
 from txpr.compose import reshape, transpose
@@ -36,7 +36,9 @@ def _moved_last(x: Value, first: int, count: int) -> Value:
     return materialize(transpose(materialize(x), order))
 
 
-@rewrite(made_by("dot_general", where=is_in_float32), Phase.OPERANDS, on_mesh=True)
+@rewrite(
+    made_by("dot_general", where=is_in_float32), Phase.OPERANDS, on_mesh=True, when=lacks_the_kernel
+)
 def weight_gradient(match: Match) -> Outcome:
     op, (left, right) = match.op, factors(match)
     if left.innermost not in left.free or min(left.rows, right.rows, left.depth) < 2:

@@ -6,7 +6,13 @@ The CPU multiplies in float32 in any case, and XLA transposes bfloat16 eight tim
 from lowering.tuning import costs
 from lowering.tuning.idioms import materialize
 from lowering.tuning.patterns import made_by, perhaps
-from lowering.tuning.products.factors import factors, is_in_float32, is_narrow, multiplied
+from lowering.tuning.products.factors import (
+    factors,
+    is_in_float32,
+    is_narrow,
+    lacks_the_kernel,
+    multiplied,
+)
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.compose import convert, transpose
 from txpr.primitive import Values
@@ -26,7 +32,12 @@ def _objection(op: Op) -> str | None:
     return None if is_large else "its arrays are small"
 
 
-@rewrite(made_by("dot_general", where=_is_of_narrow_floats), Phase.KERNELS, on_mesh=True)
+@rewrite(
+    made_by("dot_general", where=_is_of_narrow_floats),
+    Phase.KERNELS,
+    on_mesh=True,
+    when=lacks_the_kernel,
+)
 def wide_products(match: Match) -> Outcome:
     def record() -> Values:
         left, right = factors(match)
@@ -39,7 +50,12 @@ def wide_products(match: Match) -> Outcome:
 _NARROWING = made_by("convert_element_type", perhaps("transpose", made_by("dot_general")))
 
 
-@rewrite(made_by("transpose", _NARROWING, where=_is_of_narrow_floats), Phase.KERNELS, on_mesh=True)
+@rewrite(
+    made_by("transpose", _NARROWING, where=_is_of_narrow_floats),
+    Phase.KERNELS,
+    on_mesh=True,
+    when=lacks_the_kernel,
+)
 def wide_transposes(match: Match) -> Outcome:
     op, (wide,) = match.op, match[_NARROWING].operands
 

@@ -1,0 +1,237 @@
+// A few rows times a large matrix, as in decoding a token at a time.
+//
+// The time is that of reading the matrix. So it is read once, in the order in which it lies, and
+// widened in registers, while the few rows and their sums stay in the first cache.
+#include "prefetch.h"
+#include "product.h"
+
+namespace plax {
+namespace {
+
+// The bytes of the matrix that are worth waking a thread for.
+constexpr int64_t kMinTaskBytes = 1 << 15;
+// A longer sum is taken in pieces, which bounds both the scratch and the error of rounding.
+constexpr int64_t kMaxTerms = 2048;
+
+// Tasks, each of which is some columns of some layers.
+class Cuts {
+ public:
+  Cuts(const Product& product, int64_t threads, int64_t max_columns, int64_t unit)
+      : product_(product), unit_(unit) {
+    const int64_t bytes =
+        product.matrices * product.depth * product.columns * (1 + product.rows / 4) * 2;
+    const int64_t wanted = std::clamp<int64_t>(bytes / kMinTaskBytes, 1, threads);
+    layer_pieces_ = std::min(product.layers(), wanted == 1 ? 1 : 8 * wanted);
+    column_pieces_ = divide_up(product.columns, max_columns / unit * unit);
+    if (layer_pieces_ < 4 * wanted) {
+      const int64_t step = layer_pieces_ % wanted == 0 ? 1 : wanted;
+      column_pieces_ = std::min(round_up(column_pieces_, step), divide_up(product.columns, unit));
+    }
+  }
+
+  int64_t tasks() const { return layer_pieces_ * column_pieces_; }
+  int64_t longest() const { return longest_piece(product_.columns, column_pieces_, unit_); }
+
+  Range layers(int64_t task) const {
+    return Range{0, product_.layers()}.piece(task / column_pieces_, layer_pieces_, 1);
+  }
+
+  Range columns(int64_t task) const {
+    return Range{0, product_.columns}.piece(task % column_pieces_, column_pieces_, unit_);
+  }
+
+ private:
+  const Product& product_;
+  int64_t unit_, layer_pieces_, column_pieces_;
+};
+
+// A piece of a product, with the few rows and the sums in scratch, padded to whole vectors.
+struct Piece {
+  int64_t rows, columns, depth;
+  const float* few;
+  int64_t few_pitch;
+  const void* matrix;
+  // Between the rows or the columns of the matrix, whichever are contiguous.
+  int64_t matrix_pitch;
+  float* sums;
+  int64_t sums_pitch;
+};
+
+// Run `compute`, which sets the sums of a piece, on all pieces of a product.
+void run_pieces(Call& call, const Product& product, const Cuts& cuts, int64_t matrix_pitch,
+                void (*compute)(const Piece&)) {
+  const int64_t rows = product.rows, size = product.right.element == Element::kWord ? 4 : 2;
+  // An odd number of cache lines, so that rows do not compete for a place in the cache.
+  const int64_t few_pitch = round_up(std::min(product.depth, kMaxTerms), 16) | 16;
+  const int64_t pitch = round_up(cuts.longest(), 16) | 16;
+  const int64_t scratch = Arena::bytes(rows * few_pitch) + 2 * Arena::bytes(rows * pitch);
+  call.parallel(cuts.tasks(), scratch, [&](int64_t task, Arena arena) {
+    float *few = arena.take(rows * few_pitch), *totals = arena.take(rows * pitch);
+    float* more = arena.take(rows * pitch);
+    const Range layers = cuts.layers(task), columns = cuts.columns(task);
+    for (int64_t layer = layers.first; layer < layers.end(); ++layer) {
+      const int64_t matrix = product.matrix_of(layer);
+      const Range all = product.terms_of(layer);
+      for (int64_t term = all.first; term < all.end(); term += kMaxTerms) {
+        const Range terms = all.from(term, kMaxTerms);
+        for (int64_t row = 0; row < rows && terms.count % kLanes != 0; ++row) {
+          store(few + row * few_pitch + terms.count / kLanes * kLanes, Floats{});
+        }
+        product.left.read(block_of(matrix, {0, rows}, terms), few, few_pitch);
+        const int64_t offset = product.right.offset(block_of(matrix, terms, columns));
+        const void* first = static_cast<const char*>(product.right.array) + offset * size;
+        float* sums = term == all.first ? totals : more;
+        compute(
+            {rows, columns.count, terms.count, few, few_pitch, first, matrix_pitch, sums, pitch});
+        for (int64_t i = 0; sums == more && i < rows * pitch; i += kLanes) {
+          store(totals + i, load(totals + i) + load(more + i));
+        }
+      }
+      product.result.write(block_of(layer, {0, rows}, columns), totals, pitch);
+    }
+  });
+}
+
+// The part of the matrix that stays in registers while all the few rows pass by.
+constexpr int kHeldRows = kRegisters / 4, kHeldVectors = 3;
+
+// Add `kTerms` rows of the matrix, from `term` on, to the sums of some vectors of columns.
+template <int kTerms, int kVectors, class Load>
+PLAX_INLINE void add_held(const Piece& piece, int64_t term, int64_t column, Load load_held) {
+  Floats held[kTerms][kVectors];
+  PLAX_UNROLL for (int k = 0; k < kTerms; ++k) {
+    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) held[k][v] = load_held(k, v);
+  }
+  const float* few = piece.few + term;
+  float* sums = piece.sums + column;
+  _Pragma("GCC unroll 1") for (int64_t row = piece.rows; row > 0; --row) {
+    Floats x[kVectors];
+    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = load(sums + v * kLanes);
+    PLAX_UNROLL for (int k = 0; k < kTerms; ++k) {
+      const Floats factor = splat(few[k]);
+      PLAX_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = multiply_add(factor, held[k][v], x[v]);
+    }
+    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) store(sums + v * kLanes, x[v]);
+    few += piece.few_pitch, sums += piece.sums_pitch;
+  }
+}
+
+template <class Read, int kTerms>
+PLAX_INLINE void add_rows(const Piece& piece, int64_t term, int64_t ahead) {
+  using Stored = typename Read::Stored;
+  const int64_t pitch = piece.matrix_pitch;
+  const Stored* first = static_cast<const Stored*>(piece.matrix) + term * pitch;
+  int64_t column = 0;
+  const auto whole = [&](int k, int v) {
+    const Stored* at = first + k * pitch + column + v * kLanes;
+    if (v * kLanes * sizeof(Stored) % kLineBytes == 0) fetch(address_of(at) + ahead);
+    return Read::whole(at);
+  };
+  for (; column + kHeldVectors * kLanes <= piece.columns; column += kHeldVectors * kLanes) {
+    add_held<kTerms, kHeldVectors>(piece, term, column, whole);
+  }
+  for (; column + kLanes <= piece.columns; column += kLanes) {
+    add_held<kTerms, 1>(piece, term, column, whole);
+  }
+  if (column < piece.columns) {
+    add_held<kTerms, 1>(piece, term, column, [&](int k, int) {
+      return Read::first(first + k * pitch + column, piece.columns - column);
+    });
+  }
+}
+
+template <class Read>
+void scaled_rows(const Piece& given) {
+  const Piece piece = given;  // which the compiler then knows that no store changes
+  std::memset(piece.sums, 0, piece.rows * piece.sums_pitch * sizeof(float));
+  const int64_t row_bytes = piece.columns * sizeof(typename Read::Stored);
+  const int64_t ahead = round_up(divide_up(4096, row_bytes), kHeldRows) * piece.matrix_pitch * sizeof(typename Read::Stored);
+  int64_t term = 0;
+  for (; term + kHeldRows <= piece.depth; term += kHeldRows) add_rows<Read, kHeldRows>(piece, term, ahead);
+  for (; term < piece.depth; ++term) add_rows<Read, 1>(piece, term, ahead);
+}
+
+// The columns of the matrix whose inner products are taken together.
+constexpr int kColumns = 4;
+
+// The sums of the lanes of four vectors, in the first four lanes.
+PLAX_INLINE Floats lane_sums(const Floats (&x)[kColumns]) {
+  const Floats a = interleave<1, 0>(x[0], x[1]) + interleave<1, 1>(x[0], x[1]);
+  const Floats b = interleave<1, 0>(x[2], x[3]) + interleave<1, 1>(x[2], x[3]);
+  Floats sums = interleave<2, 0>(a, b) + interleave<2, 1>(a, b);
+  if constexpr (kLanes > 8) sums += exchange_lanes<8 % kLanes>(sums);
+  if constexpr (kLanes > 4) sums += exchange_lanes<4 % kLanes>(sums);
+  return sums;
+}
+
+// The inner products of `kRows` rows, from `row` on, with four columns.
+template <class Read, int kRows>
+PLAX_INLINE void inner_tile(const Piece& piece, int64_t row, int64_t column, int64_t ahead) {
+  using Stored = typename Read::Stored;
+  const Stored* columns[kColumns];
+  PLAX_UNROLL for (int c = 0; c < kColumns; ++c) {
+    const int64_t index = std::min(column + c, piece.columns - 1);
+    columns[c] = static_cast<const Stored*>(piece.matrix) + index * piece.matrix_pitch;
+  }
+  const float* few = piece.few + row * piece.few_pitch;
+  Floats tile[kRows][kColumns] = {};
+  const auto add = [&](int64_t term, auto load_column) {
+    Floats x[kRows];
+    PLAX_UNROLL for (int r = 0; r < kRows; ++r) x[r] = load(few + r * piece.few_pitch + term);
+    PLAX_UNROLL for (int c = 0; c < kColumns; ++c) {
+      const Floats y = load_column(columns[c] + term);
+      PLAX_UNROLL for (int r = 0; r < kRows; ++r) tile[r][c] = multiply_add(x[r], y, tile[r][c]);
+    }
+  };
+  constexpr int kLine = kLineBytes / sizeof(Stored);
+  int64_t term = 0;
+  for (; term + kLine <= piece.depth; term += kLine) {
+    PLAX_UNROLL for (int c = 0; c < kColumns; ++c) fetch(address_of(columns[c] + term) + ahead);
+    PLAX_UNROLL for (int lane = 0; lane < kLine; lane += kLanes) add(term + lane, Read::whole);
+  }
+  for (; term + kLanes <= piece.depth; term += kLanes) add(term, Read::whole);
+  if (term < piece.depth) {
+    add(term, [&](const Stored* from) { return Read::first(from, piece.depth - term); });
+  }
+  PLAX_UNROLL for (int r = 0; r < kRows; ++r) {
+    const Floats sums = lane_sums(tile[r]);
+    std::memcpy(piece.sums + (row + r) * piece.sums_pitch + column, &sums, kColumns * sizeof(float));
+  }
+}
+
+template <class Read>
+void inner_products(const Piece& given) {
+  const Piece piece = given;
+  const int64_t column_bytes = piece.depth * sizeof(typename Read::Stored);
+  const int64_t ahead = round_up(divide_up(4096, column_bytes), kColumns) * piece.matrix_pitch * sizeof(typename Read::Stored);
+  for (int64_t column = 0; column < piece.columns; column += kColumns) {
+    int64_t row = 0;
+    if constexpr (kRegisters == 32) {
+      for (; row + 4 <= piece.rows; row += 4) inner_tile<Read, 4>(piece, row, column, ahead);
+    }
+    for (; row + 2 <= piece.rows; row += 2) inner_tile<Read, 2>(piece, row, column, ahead);
+    if (row < piece.rows) inner_tile<Read, 1>(piece, row, column, ahead);
+  }
+}
+
+}  // namespace
+
+void add_scaled_rows(Call& call, const Product& product) {
+  constexpr int64_t kUnit = 48;
+  const int64_t max_columns = std::max<int64_t>(5120 / product.rows, 2 * kUnit);
+  with_reader(product.right.element, [&]<class Read>(Read) {
+    run_pieces(call, product, Cuts(product, call.threads(), max_columns, kUnit),
+               product.right.rows.stride(), scaled_rows<Read>);
+  });
+}
+
+void take_inner_products(Call& call, const Product& product) {
+  constexpr int64_t kUnit = 16;
+  const int64_t max_columns = std::clamp<int64_t>(65536 / product.depth, 2 * kUnit, 1024);
+  with_reader(product.right.element, [&]<class Read>(Read) {
+    run_pieces(call, product, Cuts(product, call.threads(), max_columns, kUnit),
+               product.right.columns.stride(), inner_products<Read>);
+  });
+}
+
+}  // namespace plax
