@@ -9,7 +9,7 @@ from lowering.legalize.overlaps import without_overlaps
 from lowering.target import Target, target_for
 from lowering.tuning import phases_for
 from lowering.tuning.driver import Decision, run_phase
-from lowering.tuning.rules import Rewrite
+from lowering.tuning.rules import AnyRewrite
 from txpr.memory import collector_paused
 from txpr.mesh import size_of
 from txpr.passes.inline import inline
@@ -58,7 +58,7 @@ def stages(tape: Tape, target: Target, tuned: bool = True) -> Iterator[tuple[str
 
 
 def _within_phase(
-    before: Tape, after: Tape, rewrites: Sequence[Rewrite], applied: set[str], target: Target
+    before: Tape, after: Tape, rewrites: Sequence[AnyRewrite], applied: set[str], target: Target
 ) -> Iterator[tuple[str, Tape]]:
     """The rewrites share one walk, so the stage of each is that walk without the ones after it."""
     tape = before

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared
 from lowering.emit.syntax import commas, dense, sharding_attribute, string, tensor
+from lowering.kernels.overwrites import with_overwrites
 from lowering.legalize.constants import large_constants
 from lowering.partitioning.annotations import stated_shardings
 from txpr.mesh import Dims, MeshAxes
@@ -86,6 +87,8 @@ def emit(
         is_located: Whether operations name their source lines even on one device.
     """
     unit = Unit(platform, partition.mesh if partition else (), is_located)
+    aliases = {} if unit.is_partitioned else _aliases(tape, donated)
+    tape = with_overwrites(tape, aliases)
     constants = large_constants(tape)
     emitter = Emitter(unit, constants)
     inputs = [emitter.fresh(type) for type in tape.input_types]
@@ -124,7 +127,7 @@ def emit(
         for position in donated:  # XLA pairs them with outputs once it knows the shardings
             attributes[position].append("jax.buffer_donor = true")
     else:
-        for position, output in _aliases(tape, donated).items():
+        for position, output in aliases.items():
             attributes[position].append(f"tf.aliasing_output = {output} : i32")
     parameters = commas(
         declared([x]) + _attributes(entries) + location

@@ -2,15 +2,17 @@
 
 import enum
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from lowering.kernels.views import Axis, Factor, View, Views
 from txpr.primitive import PRIMITIVES
 from txpr.registry import Registry
 from txpr.source import Source
-from txpr.tape import Op, Tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import BOOL, DTYPES, F32, I32
 from txpr.values import Constant, Fixed, Value
+
+T = TypeVar("T")
 
 
 class Element(enum.IntEnum):
@@ -37,11 +39,19 @@ class UnplannableError(Exception):
     """The body is not one that the kernel can run, so XLA runs it instead."""
 
 
+def require(condition: T | None) -> T:
+    """`condition`, if it is true. Otherwise the body cannot be planned."""
+    if not condition:
+        raise UnplannableError
+    return condition
+
+
 class Plan:
     """The plan for a kernel with this `body`, which a planner fills in."""
 
     def __init__(self, body: Tape) -> None:
-        self.body = body
+        # A copy, as the plan is kept on the body, which must not hold itself.
+        self.body = Tape(body.name, body.inputs, body.ops, body.outputs)
         self.words: list[int] = []
         # The size of the memory that all tasks share.
         self.workspace_bytes = 0
@@ -102,7 +112,9 @@ def _with_a_factor(axis: Axis) -> Axis:
 
 # Fills in the plan for its body, or raises `UnplannableError`.
 Planner: TypeAlias = Callable[[Plan], None]
-PLANNERS: Registry[Planner] = Registry("lowering.kernels", on_demand="convolution product")
+PLANNERS: Registry[Planner] = Registry(
+    "lowering.kernels", on_demand="tiles.planner product convolution"
+)
 
 
 def planner(function: Planner) -> Planner:
@@ -116,14 +128,19 @@ def plan_for(name: str, body: Tape) -> Plan | None:
 
     A tape may come from a file, so this is what keeps a kernel within its arrays.
     """
+    return _planned(body, name) or None
+
+
+@cached_on_tape
+def _planned(body: Tape, name: str) -> Plan | Literal[False]:
     try:
         fill_in = PLANNERS[name]
     except KeyError:
-        return None
+        return False
     try:
         fill_in(plan := Plan(body))
     except UnplannableError:
-        return None
+        return False
     return plan
 
 
@@ -144,5 +161,6 @@ def kernel_op(name: str, ops: Sequence[Op], results: Sequence[Value], source: So
         if any(type(x) is Constant for x in op.operands):
             op = op._replace(operands=tuple(inputs.get(x, x) for x in op.operands))
         body.append(op)
+    params = {"name": name, **PRIMITIVES["kernel"].defaults}
     regions = (Tape(name, inputs.values(), body, results),)
-    return Op(PRIMITIVES["kernel"], tuple(inputs), {"name": name}, regions, tuple(results), source)
+    return Op(PRIMITIVES["kernel"], tuple(inputs), params, regions, tuple(results), source)

@@ -121,7 +121,7 @@ class Views:
         chain, source = [], x
         while source not in self._found:
             op = self._producer(source)
-            if op is not None and _moves(op):
+            if op is not None and is_view(op):
                 chain.append((op, source))
                 source = op.operands[0]
             else:
@@ -148,6 +148,16 @@ def written(x: Value, ops: Sequence[Op]) -> View | None:
     return view and view._replace(ops=tuple(ops))
 
 
+def part_of(concatenation: Op, index: int) -> View:
+    """Where an operand of a concatenation goes in its result."""
+    operands, axis = concatenation.operands, concatenation.params["axis"]
+    x, before = operands[index], sum(y.shape[axis] for y in operands[:index])
+    starts = [before if i == axis else 0 for i in range(x.ndim)]
+    view = _sliced(stored(concatenation.results[0]), x.shape, starts, [1] * x.ndim)
+    assert view is not None
+    return view
+
+
 def _counted(op: Op | None) -> View | None:
     if op is None or op.name != "iota" or op.params["dtype"] not in (I32, DTYPES["u32"]):
         return None
@@ -159,7 +169,7 @@ def _counted(op: Op | None) -> View | None:
 _MOVING = frozenset("reshape transpose broadcast_in_dim slice split rev stop_gradient".split())
 
 
-def _moves(op: Op) -> bool:
+def is_view(op: Op) -> bool:
     """Whether `op` gives a view of its first operand. Widening a float counts, as reading does."""
     name = op.primitive.name
     if name == "dynamic_slice":

@@ -9,11 +9,11 @@ import importlib
 import itertools
 
 from lowering.target import Target
-from lowering.tuning.rules import Rewrite
+from lowering.tuning.rules import AnyRewrite
 
 
 @functools.cache
-def phases_for(target: Target) -> tuple[tuple[Rewrite, ...], ...]:
+def phases_for(target: Target) -> tuple[tuple[AnyRewrite, ...], ...]:
     """The rewrites that are tried on `target`, in a group for each phase."""
     # They are a tenth of the time to import plax, and a program that compiles nothing needs none.
     table = importlib.import_module("lowering.tuning.table")

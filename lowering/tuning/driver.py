@@ -2,11 +2,19 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from lowering.target import Target
 from lowering.tuning.graph import Graph
-from lowering.tuning.rules import Declined, Match, Proposal, Rewrite
+from lowering.tuning.rules import (
+    AnyRewrite,
+    Declined,
+    Match,
+    Proposal,
+    Rewrite,
+    TapeRewrite,
+    Verdict,
+)
 from txpr.builder import Builder
 from txpr.passes.prune import prune
 from txpr.passes.rewrite import map_regions
@@ -18,8 +26,6 @@ from txpr.tape import Op, Tape, cached_on_tape
 
 # A replacement of a replacement, and so on, is left as it is at this depth.
 _MAX_DEPTH = 16
-
-Verdict: TypeAlias = Literal["applied", "illegal", "unprofitable"]
 
 # Rewrites, each with its place in its phase.
 _Numbered: TypeAlias = list[tuple[int, Rewrite]]
@@ -36,7 +42,7 @@ class Decision(NamedTuple):
 
 
 def run_phase(
-    tape: Tape, rewrites: Sequence[Rewrite], target: Target, log: list[Decision] | None = None
+    tape: Tape, rewrites: Sequence[AnyRewrite], target: Target, log: list[Decision] | None = None
 ) -> Tape:
     """`tape` after `rewrites`, or `tape` itself if none applies. Adds its decisions to `log`."""
 
@@ -49,12 +55,23 @@ def run_phase(
             if any(new is not old for new, old in zip(ops, tape.ops, strict=True)):
                 tape = prune(Tape(tape.name, tape.inputs, ops, tape.outputs))
         graph = Graph(tape, target, enclosing)
-        if not any(_has_root(x, graph) and _may_apply(x, graph) for x in rewrites):
+        if isinstance(whole := rewrites[0], TapeRewrite):
+            note = functools.partial(_note, log, whole)
+            return whole.run(graph, note) if graph.survey(whole.when) else tape
+        patterns = [x for x in rewrites if isinstance(x, Rewrite)]
+        if not any(_has_root(x, graph) and _may_apply(x, graph) for x in patterns):
             return tape
         # One whose root is not on the tape may still find it in the replacement of another.
-        return _Walk(graph, tuple(x for x in rewrites if _may_apply(x, graph)), log).run()
+        return _Walk(graph, tuple(x for x in patterns if _may_apply(x, graph)), log).run()
 
     return walked(tape)
+
+
+def _note(
+    log: list[Decision] | None, rewrite: AnyRewrite, op: Op, verdict: Verdict, reason: str
+) -> None:
+    if log is not None:
+        log.append(Decision(rewrite.name, verdict, reason, op.name, op.source))
 
 
 def _has_root(rewrite: Rewrite, graph: Graph) -> bool:
@@ -152,14 +169,10 @@ class _Walk:
         if outcome is None:
             return None
         if isinstance(outcome, Declined):
-            self._note(rewrite, op, "illegal", outcome.reason)
+            _note(self._log, rewrite, op, "illegal", outcome.reason)
             return None
         if outcome.objection is not None and graph.target.has_thresholds:
-            self._note(rewrite, op, "unprofitable", outcome.objection)
+            _note(self._log, rewrite, op, "unprofitable", outcome.objection)
             return None
-        self._note(rewrite, op, "applied", "")
+        _note(self._log, rewrite, op, "applied", "")
         return outcome
-
-    def _note(self, rewrite: Rewrite, op: Op, verdict: Verdict, reason: str) -> None:
-        if self._log is not None:
-            self._log.append(Decision(rewrite.name, verdict, reason, op.name, op.source))

@@ -2,12 +2,12 @@
 
 import enum
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, overload
+from typing import Literal, NamedTuple, TypeAlias, overload
 
 from lowering.tuning.graph import Graph
 from lowering.tuning.patterns import Bindings, OpPattern, Pattern, ValuePattern
 from txpr.primitive import Values
-from txpr.tape import Op
+from txpr.tape import Op, Tape
 from txpr.values import Value
 
 
@@ -78,6 +78,36 @@ class Rewrite(NamedTuple):
     repeats: bool
     when: Callable[[Graph], bool] | None
     needs_kernels: bool
+
+
+Verdict: TypeAlias = Literal["applied", "illegal", "unprofitable"]
+# Reports what became of an operation, and why.
+Note: TypeAlias = Callable[[Op, Verdict, str], None]
+
+
+class TapeRewrite(NamedTuple):
+    """A rewrite that no pattern can describe. It has a phase to itself."""
+
+    name: str
+    phase: Phase
+    run: Callable[[Graph, Note], Tape]
+    on_mesh: bool
+    when: Callable[[Graph], bool]
+    needs_kernels: bool
+
+
+AnyRewrite: TypeAlias = Rewrite | TapeRewrite
+
+
+def whole_tape(
+    phase: Phase,
+    *,
+    when: Callable[[Graph], bool],
+    on_mesh: bool = False,
+    needs_kernels: bool = False,
+) -> Callable[[Callable[[Graph, Note], Tape]], TapeRewrite]:
+    """As `rewrite`, for a function that gives a graph's tape or a faster one."""
+    return lambda run: TapeRewrite(run.__name__, phase, run, on_mesh, when, needs_kernels)
 
 
 def rewrite(

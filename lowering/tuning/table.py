@@ -6,6 +6,7 @@ import os
 from lowering.target import Target
 from lowering.tuning.canonical import merging, movement, products
 from lowering.tuning.conv import thin_conv
+from lowering.tuning.fusion import forms, fuse
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
 from lowering.tuning.memory import axis_order, halos, in_place, stores
 from lowering.tuning.native import convolution, product
@@ -16,13 +17,13 @@ from lowering.tuning.products import (
     wide_products,
 )
 from lowering.tuning.reduce import mask_columns, one_pass_norm, short_axes
-from lowering.tuning.rules import Rewrite
+from lowering.tuning.rules import AnyRewrite
 from lowering.tuning.scatter import edge_loop, one_per_row, sparse_sums
 from txpr.errors import ArgumentError
 
 # For each platform, the rewrites that have been measured to help there, in the order of their
 # phases. Within a phase, an operation goes to the first that accepts it.
-REWRITES: dict[str, tuple[Rewrite, ...]] = {
+REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
     "cpu": (
         products.square_as_product,
         products.dot_as_sum,
@@ -54,6 +55,10 @@ REWRITES: dict[str, tuple[Rewrite, ...]] = {
         weight_gradient.weight_gradient,
         one_pass_norm.one_pass_norm,
         product.whole_stacks,
+        forms.one_run_of_axes,
+        forms.mask_before_transposition,
+        forms.mask_in_full,
+        fuse.tiles,
         product.product,
         product.product_result,
         stores.stores,
@@ -74,7 +79,7 @@ def _skipped() -> frozenset[str]:
     return names
 
 
-def rewrites_for(target: Target) -> list[Rewrite]:
+def rewrites_for(target: Target) -> list[AnyRewrite]:
     """The rewrites that are tried on `target`, in their order."""
     return [
         x

@@ -10,7 +10,7 @@ import plax
 import plax.numpy as pnp
 from lowering.pipeline import prepare
 from lowering.target import Target
-from lowering.tuning.loops.minimum_cut import sink_side
+from lowering.tuning.minimum_cut import sink_side
 from plax import lax
 from tests.tuning import operations, spec, tuned
 

@@ -118,6 +118,37 @@ PLAX_INLINE Floats minimum(Floats a, Floats b) {
   return a != a ? a : lesser;
 }
 
+// As `maximum` and `minimum`, with -0 below 0.
+PLAX_INLINE Floats greater(Floats a, Floats b) {
+  return a == b ? as<Floats>(as<Words>(a) & as<Words>(b)) : maximum(a, b);
+}
+
+PLAX_INLINE Floats lesser(Floats a, Floats b) {
+  return a == b ? as<Floats>(as<Words>(a) | as<Words>(b)) : minimum(a, b);
+}
+
+PLAX_INLINE Floats square_root(Floats x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(x);
+#else
+  return vsqrtq_f32(x);
+#endif
+}
+
+// x * 2**n, for a whole number `n` from -250 to 250.
+PLAX_INLINE Floats times_power_of_two(Floats x, Floats n) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_scalef_ps(0xffff, x, n);
+#else
+  // Each half is in range. The low bits of the sum are `n` as an integer.
+  const Ints whole = as<Ints>(as<Words>(n + 0x1.8p23f) << 16) >> 16, half = whole >> 1;
+  const auto power = [](Ints k) { return as<Floats>(as<Words>(k + 127) << 23); };
+  return x * power(half) * power(whole - half);
+#endif
+}
+
 // `x`, with each lane exchanged for the one `kDistance` away.
 template <int kDistance>
 PLAX_INLINE Floats exchange_lanes(Floats x) {

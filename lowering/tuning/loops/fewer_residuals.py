@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 
 from lowering.tuning.graph import Graph, use_counts
 from lowering.tuning.loops.body import Body
-from lowering.tuning.loops.minimum_cut import Edges, sink_side
+from lowering.tuning.minimum_cut import Edges, sink_side
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import Builder, bind, current

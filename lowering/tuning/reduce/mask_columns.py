@@ -22,7 +22,8 @@ _MASK = value(where=lambda x: x.dtype == BOOL and x.ndim > 0)
 @rewrite(made_by(tuple(_ON_BYTES), _MASK), Phase.KERNELS, on_mesh=True)
 def mask_columns(match: Match) -> Outcome:
     x, name, axes = match[_MASK], _ON_BYTES[match.op.name], match.op.params["axes"]
-    if x.ndim - 1 in axes or not x.type.size:
+    is_fused = match.target.has_kernels and not match.target.is_partitioned
+    if is_fused or x.ndim - 1 in axes or not x.type.size:
         return None
     is_large = x.type.size >= costs.KERNEL and x.shape[-1] >= _MIN_ROW
     return Proposal(

@@ -1,0 +1,347 @@
+// Fusion over tiles: elementwise work and reductions on a stack of matrices, in one pass over
+// memory. tiles/planner.py writes the plan.
+//
+// A tile is a few rows that fit in the first cache. Its program runs in stages, since a row must be
+// reduced before the result can be spread over it again.
+#include <algorithm>
+#include <numeric>
+
+#include "call.h"
+#include "multiply.h"
+#include "reduce.h"
+#include "steps.h"
+#include "strip_products.h"
+#include "tiling.h"
+#include "view.h"
+
+namespace plax {
+namespace {
+
+// The enumerations and the limit are as in tiles/nodes.py.
+
+// What a value has an element for. The steps read each kind but `kRow` as a whole tile.
+enum class Extent : int64_t { kScalar, kColumn, kRow, kElement };
+enum class Storage : int64_t { kScalar, kBatch, kTile };
+constexpr int kMaxTransfers = 256;
+
+struct Place {
+  Storage storage;
+  int64_t offset;
+};
+struct Constant {
+  int64_t slot, bits;
+};
+struct RowReduction {
+  Combiner combiner;
+  int64_t from, to;
+};
+struct Spread {
+  int64_t from, to;
+};
+
+// An operand that is read into a slot, or a result that is written from one.
+struct Transfer {
+  int64_t slot;
+  Extent extent;
+  View view;
+
+  static Transfer read_from(Plan& plan, const Call& call) {
+    return {plan.number(), static_cast<Extent>(plan.number()), View::read_from(plan, call)};
+  }
+};
+
+// A reduction down the columns of each matrix, or of all its elements, of the tile in `slot`.
+struct Accumulation {
+  int64_t slot;
+  Extent extent;
+  int64_t offset;
+  Total total;
+
+  static Accumulation read_from(Plan& plan, const Call& call) {
+    return {plan.number(), static_cast<Extent>(plan.number()), plan.number(),
+            Total::read_from(plan, call)};
+  }
+};
+
+template <class Entry>
+class Table {
+ public:
+  Table(Plan& plan, const Call& call) : count_(plan.number()) {
+    for (int64_t i = 0; i < count_; ++i) entries_[i] = Entry::read_from(plan, call);
+  }
+  const Entry* begin() const { return entries_; }
+  const Entry* end() const { return entries_ + count_; }
+  bool empty() const { return count_ == 0; }
+
+ private:
+  int64_t count_;
+  union {  // which leaves the rest unconstructed
+    Entry entries_[kMaxTransfers];
+  };
+};
+
+// The members are read from the plan in the order in which they are declared.
+struct Program {
+  Program(Plan plan, const Call& call)
+      : tiling(plan.record<Tiling>()),
+        scratch_lanes(plan.number()),
+        places(plan.list<Place>()),
+        constants(plan.list<Constant>()),
+        strip_slots(plan.list<int64_t>()),
+        reads(plan, call),
+        writes(plan, call),
+        accumulations(plan, call),
+        products(plan, call),
+        mask_reads(plan, call),
+        mask_steps(plan.list<int64_t>()),
+        mask_slot(plan.number()),
+        stages(plan) {}
+
+  const Tiling& tiling;
+  int64_t scratch_lanes;
+  std::span<const Place> places;
+  std::span<const Constant> constants;
+  std::span<const int64_t> strip_slots;
+  Table<Transfer> reads, writes;
+  Table<Accumulation> accumulations;
+  Table<StripProduct> products;
+  // A program for a mask, if columns in which that is clear add nothing to any result.
+  Table<Transfer> mask_reads;
+  std::span<const int64_t> mask_steps;
+  int64_t mask_slot;
+  Plan stages;
+
+  bool has_mask() const { return mask_slot >= 0; }
+  int64_t scratch_bytes() const {
+    return Arena::bytes<Slot>(places.size()) + Arena::bytes(scratch_lanes) +
+           Arena::bytes(has_mask() ? tiling.columns : 0);
+  }
+};
+
+class Task {
+ public:
+  Task(const Program& program, Arena arena)
+      : program_(program),
+        tiling_(program.tiling),
+        slots_(arena.take<Slot>(program.places.size())),
+        scratch_(arena.take(program.scratch_lanes)),
+        is_used_(arena.take(0)),
+        products_(program.products, program.tiling, scratch_) {
+    for (size_t slot = 0; slot < program.places.size(); ++slot) {
+      const Storage storage = program.places[slot].storage;
+      slots_[slot] = {own(slot), storage == Storage::kScalar ? 0 : kLanes,
+                      storage == Storage::kTile ? -1 : 0};
+    }
+    for (const auto& [slot, bits] : program.constants)
+      store(own(slot), Words{} + static_cast<uint32_t>(bits));
+  }
+
+  void run(const Block& piece) {
+    products_.begin_piece(piece);
+    const bool may_skip = program_.has_mask() && products_.is_piece_finite();
+    for (int64_t row = 0; row < piece.rows; row += tiling_.strip_rows) {
+      Block strip = piece;
+      strip.row += row;
+      strip.rows = std::min(tiling_.strip_rows, piece.rows - row);
+      products_.begin_strip(strip);
+      if (!(may_skip && run_masked(strip, piece))) run_strip(strip, piece, kNoWitness);
+    }
+    products_.end_piece(piece);
+    for (const Accumulation& accumulation : program_.accumulations) contribute(accumulation, piece);
+  }
+
+ private:
+  static constexpr int64_t kNoWitness = -1;
+
+  float* own(int64_t slot) const { return scratch_ + program_.places[slot].offset; }
+
+  Matrix matrix(int64_t slot, const Block& tile) const {
+    return {slots_[slot].first, tile.rows, tile.columns, pitch_};
+  }
+
+  // Call `visit(tile)` for the tiles of a strip in turn, for as long as that gives true.
+  template <class Visit>
+  bool for_tiles(const Block& strip, const Table<Transfer>& reads, Visit visit) {
+    pitch_ = strip.columns;
+    if (!program_.products.empty()) {
+      // A strip is also read down its columns, which must not all fall in one set of the cache.
+      pitch_ = round_up(pitch_, kLanes);
+      if (pitch_ % 512 == 0) pitch_ += kLanes;
+    }
+    int64_t rows = std::clamp<int64_t>(tiling_.tile_lanes / pitch_, 1, tiling_.tile_rows);
+    for (const int64_t lanes : {8 * kLanes, kLanes}) {  // whole batches, or else whole vectors
+      if (const int64_t unit = lanes / std::gcd(pitch_, lanes); rows >= unit) {
+        rows -= rows % unit;
+        break;
+      }
+    }
+    Block tile = strip;
+    for (; tile.row < strip.row + strip.rows; tile.row += rows) {
+      tile.rows = std::min(rows, strip.row + strip.rows - tile.row);
+      for (const Transfer& transfer : reads) read(transfer, tile, tile.row == strip.row);
+      if (!visit(tile)) return false;
+    }
+    return true;
+  }
+
+  // The place of a tile in its array, if the steps can work on it there.
+  float* in_place(const View& view, const Block& tile) const {
+    const bool lies_together = view.is_plain() && view.columns.stride() == 1 &&
+                               tile.columns == pitch_ &&
+                               (tile.rows == 1 || view.rows.stride() == pitch_);
+    return lies_together && tile.rows * pitch_ % kLanes == 0 ? view.address(tile) : nullptr;
+  }
+
+  void read(const Transfer& transfer, const Block& tile, bool is_first) {
+    const auto& [slot, extent, view] = transfer;
+    float* to = own(slot);
+    if (extent == Extent::kRow) {
+      view.read({tile.matrix, 0, 1, tile.row, tile.rows}, to, 0);
+    } else if (extent == Extent::kScalar) {
+      if (is_first) view.read({tile.matrix, 0, 1, 0, kLanes}, to, 0);
+    } else if (extent == Extent::kElement || is_first) {
+      float* found = in_place(view, tile);
+      slots_[slot].first = found ? found : to;
+      if (!found) view.read(tile, to, pitch_);
+    }
+  }
+
+  // Run a strip on only the columns that its mask uses and one more, the witness. That shows what
+  // all others would have added. If that is not zero, or if no column is spared, this gives false.
+  bool run_masked(const Block& strip, const Block& piece) {
+    for_tiles(strip, program_.mask_reads, [&](const Block& tile) {
+      run_steps(program_.mask_steps, slots_, tile.rows * pitch_);
+      reduce_columns(Combiner::kOr, matrix(program_.mask_slot, tile), is_used_,
+                     tile.row > strip.row);
+      return true;
+    });
+    const auto is_used = [&](int64_t column) { return as<uint32_t>(is_used_[column]) != 0; };
+    int64_t first = 0, end = strip.columns;
+    while (first < end && !is_used(first)) ++first;
+    while (end > first && !is_used(end - 1)) --end;
+    if (first == end || end - first == strip.columns) return false;
+
+    const int64_t witness = end < strip.columns ? end : first - 1;
+    Block used = strip;
+    used.column = std::min(first, witness) / kPanelColumns * kPanelColumns;
+    used.columns = std::min(round_up(end + 1, kLanes), strip.columns) - used.column;
+    return used.columns < strip.columns && products_.is_strip_finite(strip) &&
+           run_strip(used, piece, witness - used.column);
+  }
+
+  bool run_strip(const Block& strip, const Block& piece, int64_t witness) {
+    const bool is_sound = for_tiles(strip, program_.reads, [&](const Block& tile) {
+      if (tile.row == strip.row) products_.make(strip, pitch_);
+      for (const int64_t slot : program_.strip_slots) {
+        slots_[slot].first = own(slot) + (tile.row - strip.row) * pitch_;
+      }
+      return run_tile(tile, tile.row == piece.row, witness);
+    });
+    if (is_sound) products_.mix(strip, pitch_);
+    return is_sound;
+  }
+
+  bool run_tile(const Block& tile, bool is_first, int64_t witness) {
+    for (const auto& [slot, extent, view] : program_.writes) {
+      float* found = extent == Extent::kElement ? in_place(view, tile) : nullptr;
+      slots_[slot].first = found ? found : own(slot);
+    }
+    Plan stages = program_.stages;
+    for (int64_t left = stages.number(); left > 0; --left) {
+      if (!run_stage(stages, tile, witness)) return false;
+    }
+    for (const auto& [slot, extent, view] : program_.writes) {
+      if (extent == Extent::kRow) {
+        view.write({tile.matrix, 0, 1, tile.row, tile.rows}, own(slot), 0);
+      } else if (slots_[slot].first == own(slot)) {
+        view.write(tile, own(slot), pitch_);
+      }
+    }
+    for (const auto& [slot, extent, offset, total] : program_.accumulations) {
+      if (extent == Extent::kColumn) {
+        reduce_columns(total.combiner, matrix(slot, tile), scratch_ + offset, !is_first);
+      } else {
+        accumulate_all(total.combiner, matrix(slot, tile), scratch_ + offset, !is_first);
+      }
+    }
+    return true;
+  }
+
+  bool run_stage(Plan& stage, const Block& tile, int64_t witness) {
+    run_steps(stage.list<int64_t>(), slots_, tile.rows);
+    for (const auto& [from, to] : stage.list<Spread>()) spread(from, to, tile);
+    run_steps(stage.list<int64_t>(), slots_, tile.rows * pitch_);
+    for (const int64_t slot : stage.list<int64_t>()) {
+      for (int64_t row = 0; witness != kNoWitness && row < tile.rows; ++row) {
+        if (slots_[slot].first[row * pitch_ + witness] != 0) return false;
+      }
+    }
+    for (const auto& [combiner, from, to] : stage.list<RowReduction>()) {
+      reduce_rows(combiner, matrix(from, tile), slots_[to].first);
+    }
+    return true;
+  }
+
+  // A row may run over into the next, which is written after it.
+  void spread(int64_t from, int64_t to, const Block& tile) {
+    const bool is_scalar = tile.rows == 1;
+    slots_[to] = {own(to), is_scalar ? 0 : kLanes, is_scalar ? 0 : -1};
+    const int64_t lanes = is_scalar ? 1 : tile.columns;
+    const float* values = slots_[from].first;
+    float* copies = own(to);
+    for (int64_t row = 0; row < tile.rows; ++row, copies += pitch_) {
+      const auto x = Words{} + as<uint32_t>(values[row]);
+      for (int64_t column = 0; column < lanes; column += kLanes) store(copies + column, x);
+    }
+  }
+
+  // The vector at `sum` has the result so far in its first lane, and room for that of each row.
+  void accumulate_all(Combiner combiner, Matrix tile, float* sum, bool accumulates) const {
+    if (tile.pitch == tile.columns) tile = {tile.first, 1, tile.rows * tile.columns, 0};
+    const int64_t kept = accumulates ? 1 : 0;
+    reduce_rows(combiner, tile, sum + kept);
+    reduce_rows(combiner, {sum, 1, kept + tile.rows, 0}, sum);
+  }
+
+  void contribute(const Accumulation& accumulation, const Block& piece) const {
+    const int64_t down = piece.row / tiling_.piece_rows,
+                  across = piece.column / tiling_.piece_columns;
+    const float* part = scratch_ + accumulation.offset;
+    if (accumulation.extent == Extent::kColumn) {
+      accumulation.total.contribute(down, {piece.matrix, 0, 1, piece.column, piece.columns}, part,
+                                    0);
+    } else {
+      accumulation.total.contribute(down * tiling_.pieces_across() + across,
+                                    {piece.matrix, 0, 1, 0, 1}, part, 0);
+    }
+  }
+
+  const Program& program_;
+  const Tiling& tiling_;
+  Slot* slots_;
+  float* scratch_;
+  // For each column of a strip, whether the mask is set in any row.
+  float* is_used_;
+  StripProducts products_;
+  // The lanes from one row of a tile to the next.
+  int64_t pitch_ = 0;
+};
+
+void tiles(Call& call) {
+  const Program program(call.plan(), call);
+  const Tiling& tiling = program.tiling;
+  const int64_t pieces = tiling.pieces(), run = tiling.pieces_per_task;
+  call.parallel(divide_up(pieces, run), program.scratch_bytes(), [&](int64_t index, Arena arena) {
+    Task task(program, arena);
+    for (int64_t piece = index * run; piece < std::min(pieces, (index + 1) * run); ++piece) {
+      task.run(tiling.piece(piece));
+    }
+  });
+  for (const Accumulation& accumulation : program.accumulations) accumulation.total.finish(call);
+  for (const StripProduct& product : program.products) product.by_column.finish(call);
+}
+
+}  // namespace
+}  // namespace plax
+
+PLAX_KERNEL(tiles)

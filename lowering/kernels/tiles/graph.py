@@ -1,0 +1,199 @@
+"""Reading the body of a `tiles` kernel: its shape, and the nodes that give its results."""
+
+import functools
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+from lowering.kernels.plan import Plan, require
+from lowering.kernels.tiles import formulas
+from lowering.kernels.tiles.domain import Domain, Reduction, joins_equal_parts, reduction_of
+from lowering.kernels.tiles.nodes import VECTOR, Code, Combiner, Extent, Node, Origin
+from lowering.kernels.tiles.products import (
+    Kind,
+    StripProduct,
+    is_float_product,
+    making_scores,
+    mixing_scores,
+    transpositions_after,
+)
+from lowering.kernels.views import Factor, View, Views, is_view, part_of, size_of, stored, written
+from txpr.tape import Op
+from txpr.values import Literal, Value
+
+# An elementwise kernel takes its rows from a broadcast operand only if they are no longer.
+_MAX_PERIOD = 4096
+
+
+class Write(NamedTuple):
+    node: Node
+    view: View
+
+
+class Accumulation(NamedTuple):
+    node: Node
+    combiner: Combiner
+    extent: Extent
+    view: View
+
+
+class Mix(NamedTuple):
+    node: Node
+    product: StripProduct
+
+
+class TileGraph:
+    """The kernel's `shape` as matrices, rows and columns, and all that it leaves in memory."""
+
+    def __init__(self, plan: Plan) -> None:
+        body = plan.body
+        self.writes: list[Write] = []
+        self.accumulations: list[Accumulation] = []
+        self.mixes: list[Mix] = []
+        self.lanes = formulas.Lanes()
+        self._inputs, self._outputs = set(body.inputs), set(body.outputs)
+        self._nodes: dict[Value, Node] = {}
+        self._reads: dict[object, Node] = {}
+        self._written: set[Value] = set()
+
+        ops = [op for op in body.ops if not is_view(op) and op.name != "iota"]
+        self._tails = _tails(plan, [op for op in ops if is_float_product(op)])
+        moved = {op.results[0] for tail in self._tails.values() for op in tail}
+        self._views = Views(lambda x: None if x in moved else plan.producers.get(x))
+        roles = [self._role(op) for op in ops]
+        domains = [_domain(op, role) for op, role in zip(ops, roles, strict=True)]
+        # A domain for each row joins only one whose rows are known.
+        domains.sort(key=lambda x: (x.size, x.has_rows), reverse=True)
+        self.domain = functools.reduce(
+            lambda a, b: require(a.joined(b)), domains, require(domains)[0]
+        )
+        self.shape = self._shape(ops)
+        for op, role in zip(ops, roles, strict=True):
+            self._record(op, role)
+        for x in body.outputs:
+            if x not in self._written:
+                self.writes.append(Write(require(self._nodes.get(x)), self._stacked(stored(x))))
+
+    def _role(self, op: Op) -> Reduction | StripProduct | None:
+        if not is_float_product(op):
+            is_plain = formulas.has_formula(op) or joins_equal_parts(op)
+            return None if is_plain else require(reduction_of(op))
+        result = require(written(op.results[0], self._tails[op.results[0]]))
+        views = [*(self._views[x] for x in op.operands), result]
+        for side in range(2):
+            if views[side].array is not None and views[side].array not in self._inputs:
+                return require(mixing_scores(op, views, side))
+        return require(making_scores(op, views))
+
+    def _shape(self, ops: list[Op]) -> tuple[int, int, int]:
+        size, matrices, columns = self.domain.size, self.domain.matrices or 1, self.domain.columns
+        columns = columns or _natural_columns(size // matrices, self._operand_views(ops))
+        return matrices, require(size) // (matrices * columns), columns
+
+    def _operand_views(self, ops: list[Op]) -> list[View]:
+        read = [self._views[x] for op in ops for x in op.operands if not isinstance(x, Literal)]
+        return read + [part_of(op, 0) for op in ops if op.name == "concatenate"]
+
+    def _stacked(self, view: View) -> View:
+        """`view` as a stack of the kernel's matrices, or of vectors with one element a row."""
+        matrices, rows, _ = self.shape
+        is_by_row = size_of(view.flat) != self.domain.size
+        return require(view.reshaped((matrices, 1, rows) if is_by_row else self.shape))
+
+    def _node(self, x: Value) -> Node:
+        if isinstance(x, Literal):
+            return self.lanes.literal(x.scalar)
+        view = self._views[x]
+        if isinstance(view.array, Literal):
+            return self.lanes.literal(view.array.scalar)
+        if view.array is None or view.array in self._inputs:
+            return self._read(self._stacked(view), x.type.size == self.domain.size)
+        node = require(self._nodes.get(view.array))
+        require(view.is_whole or self.domain.is_spread(view))
+        if view.is_whole or node.extent is Extent.SCALAR:
+            return node
+        if node not in self._reads:
+            self._reads[node] = Node(Origin.SPREAD, (node,), Extent.ELEMENT)
+        return self._reads[node]
+
+    def _read(self, view: View, is_by_element: bool) -> Node:
+        key = view._replace(ops=()), is_by_element
+        if key not in self._reads:
+            _, down, across = (any(factor.stride for factor in axis) for axis in view.axes)
+            if not down and not across:
+                extent = Extent.SCALAR
+                view = view._replace(axes=(view.axes[0], (), (Factor(VECTOR, 0),)))
+            elif not is_by_element:
+                extent = Extent.ROW
+            else:
+                extent = Extent.ELEMENT if down or self.shape[1] == 1 else Extent.COLUMN
+            self._reads[key] = Node(Origin.READ, (), extent, view)
+        return self._reads[key]
+
+    def _in_a_tile(self, node: Node) -> Node:
+        """`node`, or a copy of it if its slot may hold a single vector."""
+        is_narrow = node.extent is Extent.SCALAR or node.code is Origin.SPREAD
+        return Node(Code.LOAD, (node,), Extent.ELEMENT) if is_narrow else node
+
+    def _record(self, op: Op, role: Reduction | StripProduct | None) -> None:
+        lanes, result = self.lanes, op.results[0]
+        is_by_element = _domain(op, role).size == self.domain.size
+        lanes.extent = Extent.ELEMENT if is_by_element else Extent.ROW
+        if isinstance(role, StripProduct):
+            self._record_product(op, role)
+        elif isinstance(role, Reduction):
+            self._record_reduction(op, role)
+        elif op.name == "concatenate":
+            self._written.add(result)
+            for i, x in enumerate(op.operands):
+                self.writes.append(Write(self._node(x), self._stacked(part_of(op, i))))
+        else:
+            operands = [self._node(x) for x in op.operands]
+            self._nodes.update(zip(op.results, formulas.record(lanes, op, operands), strict=True))
+
+    def _record_reduction(self, op: Op, role: Reduction) -> None:
+        node, result = self._in_a_tile(self._node(op.operands[0])), op.results[0]
+        if role.extent is Extent.ROW:
+            self.lanes.extent = Extent.ROW
+            reduced = Node(Origin.REDUCTION, (node,), Extent.ROW, role.combiner)
+            self._nodes[result] = self.lanes.rounded(reduced, result.dtype)
+        else:
+            view = require(
+                stored(result).reshaped((self.shape[0], 1, result.type.size // self.shape[0]))
+            )
+            self.accumulations.append(Accumulation(node, role.combiner, role.extent, view))
+            self._written.add(result)
+
+    def _record_product(self, op: Op, product: StripProduct) -> None:
+        result = [op, *self._tails[op.results[0]]][-1].results[0]
+        arrays = [self._views[x].array for x in op.operands]
+        if scores := [self._nodes[x] for x in arrays if x in self._nodes]:
+            self.mixes.append(Mix(scores[0], product))
+            self._written.add(result)
+        else:
+            require(product.kind is Kind.MAKES)
+            made = Node(Origin.PRODUCT, (), Extent.ELEMENT, product)
+            self._nodes[result] = self.lanes.rounded(made, result.dtype)
+
+
+def _domain(op: Op, role: Reduction | StripProduct | None) -> Domain:
+    return Domain(op.operands[0].type.size) if role is None else role.domain
+
+
+def _tails(plan: Plan, products: list[Op]) -> dict[Value, list[Op]]:
+    """By the result of each product, the transpositions that it writes through."""
+    if not products:
+        return {}
+    body = plan.body
+    uses = Counter(itertools.chain(*(op.operands for op in body.ops), body.outputs))
+    users = {x: op for op in body.ops for x in op.operands if uses[x] == 1}
+    return {op.results[0]: transpositions_after(op, users.get) for op in products}
+
+
+def _natural_columns(size: int, views: list[View]) -> int:
+    """Where rows are to end if no operation says: so that a bias, say, is one row for all."""
+    inner = {view.flat[-1].size for view in views if len(view.flat) > 1}
+    for columns in sorted((n for n in inner if n <= _MAX_PERIOD and size % n == 0), reverse=True):
+        if all(x.reshaped((size_of(x.flat) // size, size // columns, columns)) for x in views):
+            return columns
+    return size

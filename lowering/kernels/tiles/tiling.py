@@ -1,0 +1,79 @@
+"""How a `tiles` kernel divides its work. It goes by shapes alone, so that threads change no sum."""
+
+from typing import NamedTuple
+
+from lowering.kernels.tiles.nodes import VECTOR
+
+# The first cache has 32 KiB or more, of which the tiles that are live together may take this.
+_CACHED_LANES = 6 * 2**10
+_TILE_RANGE = 512, 4096
+# A task takes some ten microseconds, at about this many steps on single elements.
+_TASK_WORK = 2**19
+# With longer sums in one chain, rounding errors would grow.
+_MAX_TILES_IN_A_SUM = 64
+# A product keeps the sums of six rows in its registers.
+_STRIP_ROWS = 48
+# Matrices with products are cut, if they are tall, until there are this many pieces.
+_ENOUGH_PIECES = 16
+
+
+class Tiling(NamedTuple):
+    """As in native/tiling.h."""
+
+    matrices: int
+    rows: int
+    columns: int
+    piece_rows: int
+    piece_columns: int
+    strip_rows: int
+    tile_lanes: int
+    tile_rows: int
+    pieces_per_task: int
+
+    @property
+    def pieces_down(self) -> int:
+        return divide_up(self.rows, self.piece_rows)
+
+    @property
+    def pieces_across(self) -> int:
+        return divide_up(self.columns, self.piece_columns)
+
+
+def divide_up(count: int, unit: int) -> int:
+    return -(-count // unit)
+
+
+def round_up(count: int, unit: int) -> int:
+    return divide_up(count, unit) * unit
+
+
+def tiling_for(
+    shape: tuple[int, int, int], live_tiles: int, work: int, has_rows: bool, has_products: bool
+) -> Tiling:
+    """For a program that takes `work` steps for each element. `has_rows` keeps rows whole."""
+    matrices, rows, columns = shape
+    lanes = min(
+        max(_CACHED_LANES // max(live_tiles, 1) // 128 * 128, _TILE_RANGE[0]), _TILE_RANGE[1]
+    )
+    width = columns
+    if not (has_rows or has_products) and columns > 2 * lanes:
+        width = round_up(divide_up(columns, divide_up(columns, lanes)), 128)
+    fitting = max(lanes // width, 1)
+    tile_rows = min(fitting if fitting < VECTOR else fitting // VECTOR * VECTOR, rows)
+    if has_products:
+        cuts = max(min(_ENOUGH_PIECES // matrices, rows // (4 * _STRIP_ROWS)), 1)
+        piece_rows = rows if cuts == 1 else round_up(divide_up(rows, cuts), _STRIP_ROWS)
+        strip_rows = min(
+            round_up(divide_up(piece_rows, divide_up(piece_rows, _STRIP_ROWS)), 6), rows
+        )
+        tile_rows = strip_rows  # as a masked strip may be narrow
+    else:
+        tiles = min(
+            max(_TASK_WORK // (work * tile_rows * width), divide_up(4, tile_rows)),
+            _MAX_TILES_IN_A_SUM,
+        )
+        piece_rows = strip_rows = min(tiles * tile_rows, rows)
+    per_task = max(_TASK_WORK // (work * piece_rows * width), 1)
+    return Tiling(
+        matrices, rows, columns, piece_rows, width, strip_rows, lanes, tile_rows, per_task
+    )

@@ -1,0 +1,1 @@
+"""Gathering operations into `tiles` kernels. `fuse` has the steps in order."""

@@ -1,0 +1,118 @@
+"""Writing operations in the forms that a `tiles` kernel can take."""
+
+import itertools
+
+from lowering.kernels.tiles.domain import combiner_of
+from lowering.kernels.tiles.formulas import has_formula
+from lowering.tuning import costs
+from lowering.tuning.fusion.members import LONG_SCORES, is_worth_fusing
+from lowering.tuning.graph import Graph
+from lowering.tuning.patterns import made_by
+from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
+from txpr.builder import bind
+from txpr.compose import broadcast, convert, reshape, transpose
+from txpr.primitive import Values
+from txpr.tape import Op
+from txpr.types import accumulator
+from txpr.values import Literal, Value
+
+_REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or")
+# How many operations of a mask are looked through.
+_MAX_MASK_OPS = 16
+
+
+@rewrite(
+    made_by(_REDUCTIONS), Phase.OPERANDS, repeats=True, needs_kernels=True, when=is_worth_fusing
+)
+def one_run_of_axes(match: Match) -> Outcome:
+    """A reduction of axes that are not neighbours, as in batch norm, takes the last ones first."""
+    op, (x,) = match.op, match.op.operands
+    long = [axis for axis in range(x.ndim) if x.shape[axis] > 1]
+    runs = [
+        list(run)
+        for is_reduced, run in itertools.groupby(long, op.params["axes"].__contains__)
+        if is_reduced
+    ]
+    if len(runs) < 2 or combiner_of(op) is None or not x.type.size:
+        return None
+
+    def record() -> Values:
+        part = bind(op.name, convert(x, accumulator(x.dtype)), axes=tuple(runs[-1]))
+        rest = bind(op.name, part, axes=tuple(itertools.chain(*runs[:-1])))
+        return [reshape(convert(rest, x.dtype), op.results[0].shape)]
+
+    return Proposal(record)
+
+
+@rewrite(made_by("select"), Phase.OPERANDS, needs_kernels=True, when=is_worth_fusing)
+def mask_before_transposition(match: Match) -> Outcome:
+    """The mask of a gradient is applied before the gradient is transposed, so that it fuses."""
+    mask, x, zero = match.op.operands
+    makers = [match.graph.producer(y) for y in (mask, x)]
+    moves = [op for op in makers if op is not None and op.name == "transpose"]
+    if len(moves) < 2 or moves[0].params != moves[1].params or not isinstance(zero, Literal):
+        return None
+    mask, x = (op.operands[0] for op in moves)
+    order = moves[0].params["permutation"]
+    return Proposal(lambda: [transpose(bind("select", mask, x, zero.of_type(x.type)), order)])
+
+
+@rewrite(
+    made_by("broadcast_in_dim"),
+    Phase.OPERANDS,
+    repeats=True,
+    needs_kernels=True,
+    when=is_worth_fusing,
+)
+def mask_in_full(match: Match) -> Outcome:
+    """A long mask of positions and vectors is made anew for each head, and never stored."""
+    (x,), (result,), graph = match.op.operands, match.op.results, match.graph
+    shape, dims = result.shape, match.op.params["dims"]
+    is_matrix = (
+        x.ndim > 1 and min(x.shape[-2:]) > 1 and dims[-2:] == (result.ndim - 2, result.ndim - 1)
+    )
+    if not is_matrix or x.type.size == result.type.size:
+        return None
+    moves: list[Op] = []
+    while (maker := graph.producer(x)) is not None and _keeps_matrices(maker):
+        moves.append(maker)
+        (x,) = maker.operands
+    if maker is None or not has_formula(maker) or not _is_made_of_vectors(maker, graph):
+        return None
+
+    def in_full(y: Value) -> Value:
+        for move in reversed(moves):
+            y = bind(move.name, y, **move.params)
+        return broadcast(y, shape, dims)
+
+    def record() -> Values:
+        operands = [
+            y.of_type(y.type.with_shape(shape)) if isinstance(y, Literal) else in_full(y)
+            for y in maker.operands
+        ]
+        return [bind(maker.name, *operands, **maker.params)]
+
+    is_long = shape[-2] * shape[-1] >= LONG_SCORES
+    return Proposal(record, None if is_long else "it is short, and read sooner than made")
+
+
+def _keeps_matrices(op: Op) -> bool:
+    is_view = op.name in ("reshape", "broadcast_in_dim")
+    return is_view and op.operands[0].shape[-2:] == op.results[0].shape[-2:]
+
+
+def _is_made_of_vectors(op: Op, graph: Graph) -> bool:
+    """Whether a few cheap operations make the result of `op` from no other matrix."""
+    pending = [op]
+    for _ in range(_MAX_MASK_OPS):
+        if not pending:
+            return True
+        op = pending.pop()
+        if _keeps_matrices(op) or (has_formula(op) and costs.is_cheap(op)):
+            makers = [graph.producer(x) for x in op.operands if not isinstance(x, Literal)]
+            if None in makers:
+                return False
+            pending += filter(None, makers)
+        elif op.name not in ("iota", "broadcast_in_dim"):
+            return False
+    return False

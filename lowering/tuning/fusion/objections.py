@@ -1,0 +1,51 @@
+"""Where XLA's own fusion does better than a `tiles` kernel would."""
+
+from lowering.kernels.tiles.domain import joins_equal_parts
+from lowering.kernels.views import View
+from lowering.tuning.fusion.groups import Group
+from lowering.tuning.graph import Graph
+from txpr.values import Value
+
+# For less than this, the time to start a kernel is all that counts.
+_MIN_SIZE = 2**12
+# A kernel pays for each run of neighbouring elements that it reads, and for each matrix.
+_MIN_RUN, _MIN_MATRIX = 8, 128
+
+
+def objection(group: Group, graph: Graph) -> str | None:
+    domain = group.domain
+    if domain.size < _MIN_SIZE:
+        return None
+    if domain.matrices and domain.size < _MIN_MATRIX * domain.matrices:
+        return "it reduces many small matrices"
+    members = [x for x in group.members.values() if x.name != "dot_general"]
+    reads = [
+        read.view
+        for member in members
+        for read in member.reads
+        if read.operand.type.size == domain.size and read.view.array not in group.made
+    ]
+    if any(map(_is_scattered, reads)):
+        return "it reads short runs of elements"
+    is_elementwise = not (domain.matrices or domain.columns)
+    if is_elementwise and any(_fuses_in_xla(x.array, domain.size, graph) for x in reads):
+        return "XLA fuses it with an operation that the kernel lacks"
+    return None
+
+
+def _is_scattered(view: View) -> bool:
+    *outer, inner = view.flat
+    if len(outer) == 1 and outer[0].stride == 0:  # one row for all, which is read once
+        return False
+    if inner.stride not in (0, 1):
+        return not outer or outer[-1].stride != 1 or min(inner.size, outer[-1].size) < _MIN_RUN
+    return inner.size < _MIN_RUN
+
+
+def _fuses_in_xla(x: Value | None, size: int, graph: Graph) -> bool:
+    op = graph.producer(x) if x is not None and 2 * x.type.size >= size else None
+    return (
+        op is not None
+        and op.name in ("pad", "gather", "concatenate", "reduce_window")
+        and not joins_equal_parts(op)
+    )
