@@ -349,7 +349,7 @@ def sole(cotangents: Cotangents) -> Cotangent:
 
 PRIMITIVES: Registry[Primitive] = Registry(
     "txpr.primitives",
-    on_demand="random cumulative sort conv reduce_window fft special linalg by_region",
+    on_demand="random cumulative sort conv reduce_window winners fft special linalg by_region",
 )
 
 _Class = TypeVar("_Class", bound=type[Primitive])

@@ -6,6 +6,7 @@ from lowering.emit.emitter import ANY_PLATFORM, Emitter, Ssa, declared, lowering
 from lowering.emit.syntax import array_attribute, commas, tensor
 from txpr.builder import bind
 from txpr.primitives.reduce_window import by_slices, reduction_of, working_dtype
+from txpr.primitives.winners import Windowed
 from txpr.tape import Op
 
 
@@ -33,3 +34,11 @@ def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
         emitter.line(f"^bb0({declared([a, b])}):")
         emitter.give(emitter.expand(lambda *pair: [bind(combiner, *pair)], a, b))
     return emitter.convert(pooled, op.results[0].dtype)
+
+
+@lowering_rule("window_winners", "window_gather", "window_scatter")
+def _windowed(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Ssa:
+    assert isinstance(op.primitive, Windowed)
+    return emitter.tape(op.primitive.written_out(*(x.type for x in operands), **params), operands)[
+        0
+    ]

@@ -9,7 +9,7 @@ from lowering.tuning.conv import thin_conv
 from lowering.tuning.fusion import forms, fuse
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
 from lowering.tuning.memory import axis_order, halos, in_place, stores
-from lowering.tuning.native import convolution, product
+from lowering.tuning.native import convolution, pooling, product
 from lowering.tuning.products import (
     late_widening,
     outer_product,
@@ -40,6 +40,7 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         convolution.convolution,
         convolution.transposed_result,
         thin_conv.thin_conv,
+        pooling.pooling,
         fewer_residuals.fewer_residuals,
         after_loop.after_loop,
         before_loop.before_loop,

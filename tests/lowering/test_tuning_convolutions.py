@@ -93,6 +93,7 @@ BETWEEN = [
     lambda x: x * pnp.arange(x.shape[1])[:, None, None],
     lambda x: x * plax.nn.sigmoid(x.max((2, 3)))[..., None, None],
     lambda x: pool(x, 2, 2),
+    lambda x: pool(x, 3, 2),
     lambda x: pnp.repeat(x, 2, 2),
     lambda x: pnp.concatenate(pnp.split(x, [1], 1)[::-1], 1)[:, ::-1],
     lambda x: pnp.pad(x, ((0, 0), (0, 0), (1, 0), (0, 2)))[:, :, 1:],
@@ -101,7 +102,6 @@ BETWEEN = [
 ]
 # These have to see the array in its own order.
 OPAQUE = [
-    lambda x: pool(x, 3, 2),
     lambda x: x.reshape(len(x), -1)[:, ::-1].reshape(x.shape),
     lambda x: x.cumsum(1),
 ]
@@ -130,7 +130,7 @@ def test_random_networks_with_channels_first(seed):
     assert "axis_order" in changed
 
 
-@pytest.mark.parametrize("step", BETWEEN[:8])
+@pytest.mark.parametrize("step", BETWEEN[:9])
 def test_no_image_is_transposed_between_convolutions(step):
     def first_channels(tape):
         return [op for op in operations(tape, "transpose") if op.results[0].shape[:2] == (3, 4)]
@@ -139,6 +139,14 @@ def test_no_image_is_transposed_between_convolutions(step):
         network([step]), "f64[3,4,6,6]", "f64[4,4,3,3] -0.3 0.3", compiles=False, tolerance=1e-9
     )
     assert all(op.results[0] in tape.outputs for op in first_channels(tape))
+
+
+def test_ties_end_as_written_when_the_axes_of_a_window_are_exchanged():
+    def pooled(x, w):
+        y = lax.conv(x, w, (1, 1), "SAME").swapaxes(2, 3)
+        return pool(y - lax.stop_gradient(y) + (lax.stop_gradient(y) > 0), 3, 2)
+
+    tuned(with_gradients(pooled), "f64[3,4,6,6]", "f64[4,4,3,3]", compiles=False, tolerance=1e-9)
 
 
 def test_all_pairs_of_points_have_their_coordinates_first():

@@ -3,21 +3,20 @@
 import functools
 import math
 import typing
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from txpr.builder import bind, build
-from txpr.compose import broadcast, convert, iota, reshape, select
+from txpr.compose import broadcast, convert, reshape, select
 from txpr.interpret import run
-from txpr.lists import chosen
 from txpr.primitive import PRIMITIVES, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.movement import Rearranging
 from txpr.primitives.reduce import Reduction
 from txpr.primitives.sliding import check_positive, dilated, fold_windows, window_counts
+from txpr.primitives.winners import numbered
 from txpr.tangents import ZERO, Linear, Tangent
 from txpr.tape import Op, Tape
-from txpr.types import BOOL, ArrayType, DType, Flags, NDArray, Shape, accumulator, counter_dtype
+from txpr.types import BOOL, ArrayType, DType, Flags, NDArray, Shape, accumulator
 from txpr.values import Literal, Value
 
 Combiner: TypeAlias = typing.Literal["add", "mul", "max", "min", "and", "or"]
@@ -71,20 +70,13 @@ class ReduceWindow(Rearranging):
             wide = [convert(v, accumulator(x.dtype)) for v in (x, dx)]
             return convert(fold_windows(_product_rule, wide, **geometry)[1], out.dtype)
 
-        def better(earlier: Values, later: Values) -> Values:
-            (a, i), (b, j) = earlier, later
-            stays = (a >= b if combiner == "max" else a <= b) | a.differs(a)
-            return select(stays, a, b), select(stays, i, j)
-
-        is_tiled = _are_tiles(**geometry)
-        # Within a tile, only the axes that it spans tell its elements apart.
-        positions = _positions(x.shape, [size > 1 or not is_tiled for size in geometry["window"]])
-        _, winners = fold_windows(better, [x, positions], **geometry)
-        if is_tiled:  # no element is in two windows, so a mask spares a scatter
-            wins = positions.equals(_untiled(winners, geometry["window"], x.shape))
-            return bind(self.name, select(wins, dx, 0), combiner="add", **geometry)
-        flat, indices = reshape(dx, [x.type.size]), reshape(winners, (*out.shape, 1))
-        return bind("gather", flat, indices, sizes=(1,), collapsed=(0,), index_map=(0,))
+        winners = bind("window_winners", x, combiner=combiner, **geometry)
+        if not _are_tiles(**geometry):
+            return bind("window_gather", dx, winners, **geometry)
+        # No element is in two windows, so a mask spares a scatter.
+        positions, corners = numbered(x.shape, winners.type, **geometry)
+        wins = positions.equals(_untiled(corners + winners, geometry["window"], x.shape))
+        return bind(self.name, select(wins, dx, 0), combiner="add", **geometry)
 
     def transpose(
         self,
@@ -133,15 +125,6 @@ def _product_rule(earlier: Values, later: Values) -> Values:
     """Multiply two pairs `(value, tangent)`. Unlike `out / x`, this is exact at zeros."""
     (a, da), (b, db) = earlier, later
     return a * b, da * b + db * a
-
-
-def _positions(shape: Shape, counted: Sequence[bool]) -> Value:
-    """The row-major position of each element along the `counted` axes."""
-    dtype = counter_dtype(math.prod(shape))
-    positions: Value = Literal(ArrayType(shape, dtype), 0)
-    for axis in chosen(range(len(shape)), counted):
-        positions = positions * shape[axis] + iota(shape, axis, dtype)
-    return positions
 
 
 def _are_tiles(window: Shape, strides: Shape, dilation: Shape) -> bool:

@@ -125,7 +125,7 @@ void convolve(const Layer& layer, int64_t strip, Range blocks, Arena arena) {
   const Tables tables(layer, arena);
   for (int64_t chunk = 0; chunk < layer.chunks() && !is_done; ++chunk) {
     const Piece piece = layer.piece(strip, chunk);
-    layer.read_weights(piece, buffers.weights);
+    layer.read_weights(piece, buffers.weights, buffers.spare);
     for (int64_t i = 0; i < blocks.size; ++i) {
       convolve_block(layer, piece, layer.block(blocks.first + i), chunk > 0, buffers, tables);
     }
@@ -160,27 +160,29 @@ void run_gradient(Call& call, const Layer& layer, int64_t scratch_bytes) {
       std::copy_n(buffers.weights, piece.panels() * taps * piece.tap_floats(),
                   share(task % pieces, task / pieces));
     } else {
-      for (int64_t tap = 0; tap < taps; ++tap) layer.write_weights(piece, tap, buffers.weights);
+      layer.write_weights(piece, {0, piece.rows.size}, buffers.weights, buffers.spare);
     }
   });
   if (slabs == 1 || call.is_out_of_memory()) return;
 
-  const auto add_shares = [&](int64_t task, Arena) {
-    const Piece piece = piece_at(task / taps);
-    float* const total = share(task / taps, 0);
-    for (int64_t i = 0; i < piece.panels(); ++i) {
-      float* const to = total + (i * taps + task % taps) * piece.tap_floats();
+  // Another thread takes longer to wake than a few shares take to add.
+  const int64_t band = slabs * floats > 1 << 17 ? layer.band() : layer.cuts.chunk;
+  const int64_t bands = divide_up(layer.cuts.chunk, band);
+  call.parallel(pieces * bands, Arena::bytes(layer.spare_floats()), [&](int64_t task, Arena arena) {
+    const Piece piece = piece_at(task / bands);
+    const int64_t row = task % bands * band, rows = std::min(band, piece.rows.size - row);
+    if (rows <= 0) return;
+    float* const total = share(task / bands, 0);
+    for (int64_t matrix = 0; matrix < piece.panels() * taps; ++matrix) {
+      float* const to = total + matrix * piece.tap_floats() + row * piece.panel_pitch;
       for (int64_t slab = 1; slab < slabs; ++slab) {
-        for (int64_t k = 0, count = piece.tap_floats(); k < count; k += kLanes) {
+        for (int64_t k = 0, count = rows * piece.panel_pitch; k < count; k += kLanes) {
           store(to + k, load(to + k) + load(to + slab * floats + k));
         }
       }
     }
-    layer.write_weights(piece, task % taps, total);
-  };
-  // Another thread takes longer to wake than so few take to add.
-  if (pieces * slabs * floats > 1 << 17) return call.parallel(pieces * taps, 0, add_shares);
-  for (int64_t task = 0; task < pieces * taps; ++task) add_shares(task, Arena(nullptr));
+    layer.write_weights(piece, {row, rows}, total, arena.take(layer.spare_floats()));
+  });
 }
 
 }  // namespace

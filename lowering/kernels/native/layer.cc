@@ -17,6 +17,56 @@ int64_t panel_pitch_of(int64_t columns) {
   return divide_up(vectors, divide_up(vectors, kGatheredVectors)) * kLanes;
 }
 
+// Copy some rows of a piece between the layer's weights and `packed`, in either direction.
+template <bool kReads>
+void copy_weights(const Layer& layer, const Piece& piece, Range rows, float* packed, float* spare) {
+  const View& weights = layer.weights;
+  const int64_t taps = layer.taps.size(), pitch = piece.panel_pitch,
+                direction = weights.matrices.stride();
+  const auto copy = [&](const View& view, const Block& block, float* cached) {
+    kReads ? view.read(block, cached, pitch) : view.write(block, cached, pitch);
+  };
+  // PyTorch's order has the taps innermost. A band is then transposed as one matrix, with a row
+  // for each channel and tap.
+  const Factor& inner = weights.rows.factors.back();
+  const bool has_taps_innermost =
+      taps > 1 && weights.matrices.is_regular() && (direction == 1 || direction == -1) &&
+      (piece.rows.size == 1 || piece.rows.first % inner.size + piece.rows.size <= inner.size);
+  const int64_t band = has_taps_innermost ? layer.band() : rows.size;
+
+  for (int64_t i = 0; i < piece.panels(); ++i, packed += taps * piece.tap_floats()) {
+    const int64_t column = piece.columns.first + piece.panel(i).first,
+                  columns = piece.panel(i).size;
+    for (int64_t row = rows.first, end = rows.first + rows.size; row < end; row += band) {
+      const int64_t count = std::min(band, end - row);
+      const auto packed_at = [&](int64_t tap) {
+        return packed + tap * piece.tap_floats() + row * pitch;
+      };
+      if (!has_taps_innermost) {
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          copy(weights, {layer.taps[tap].index, piece.rows.first + row, count, column, columns},
+               packed_at(tap));
+        }
+        continue;
+      }
+      const Factor apart[] = {{count, inner.stride}, {taps, 1}}, together{count * taps, 1};
+      View matrix = weights;
+      matrix.start += weights.rows.offset(piece.rows.first + row) + (direction < 0 ? 1 - taps : 0);
+      matrix.rows = inner.stride == taps ? Axis{{&together, 1}} : Axis{apart};
+      if (kReads) copy(matrix, {0, 0, count * taps, column, columns}, spare);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const int64_t index = layer.taps[tap].index;
+        float *a = spare + (direction < 0 ? taps - 1 - index : index) * pitch, *b = packed_at(tap);
+        for (int64_t r = 0; r < count; ++r, a += taps * pitch, b += pitch) {
+          for (int64_t c = 0; c < columns; c += kLanes)
+            kReads ? store(b + c, load(a + c)) : store(a + c, load(b + c));
+        }
+      }
+      if (!kReads) copy(matrix, {0, 0, count * taps, column, columns}, spare);
+    }
+  }
+}
+
 }  // namespace
 
 Piece Layer::piece(int64_t strip, int64_t chunk) const {
@@ -76,26 +126,17 @@ int64_t Layer::input_pitch() const {
 
 int64_t Layer::output_pitch() const { return round_up(cuts.strip, panel_pitch_of(cuts.strip)); }
 
-void Layer::read_weights(const Piece& piece, float* to) const {
-  for (int64_t i = 0; i < piece.panels(); ++i) {
-    const Range panel = piece.panel(i);
-    if (panel.size < piece.panel_pitch) std::fill_n(to, taps.size() * piece.tap_floats(), 0.f);
-    for (const Tap& tap : taps) {
-      weights.read({tap.index, piece.rows.first, piece.rows.size, piece.columns.first + panel.first,
-                    panel.size},
-                   to, piece.panel_pitch);
-      to += piece.tap_floats();
-    }
+void Layer::read_weights(const Piece& piece, float* to, float* spare) const {
+  if (piece.outputs.size % piece.panel_pitch != 0) {
+    const int64_t floats = taps.size() * piece.tap_floats();
+    std::fill_n(to + (piece.panels() - 1) * floats, floats, 0.f);
+    std::fill_n(spare, spare_floats(), 0.f);
   }
+  copy_weights<true>(*this, piece, {0, piece.rows.size}, to, spare);
 }
 
-void Layer::write_weights(const Piece& piece, int64_t tap, const float* from) const {
-  for (int64_t i = 0; i < piece.panels(); ++i) {
-    const Range panel = piece.panel(i);
-    weights.write({taps[tap].index, piece.rows.first, piece.rows.size,
-                   piece.columns.first + panel.first, panel.size},
-                  from + (i * taps.size() + tap) * piece.tap_floats(), piece.panel_pitch);
-  }
+void Layer::write_weights(const Piece& piece, Range rows, float* from, float* spare) const {
+  copy_weights<false>(*this, piece, rows, from, spare);
 }
 
 }  // namespace plax

@@ -87,8 +87,11 @@ struct Layer {
   int64_t output_floats() const { return volume(cuts.block) * output_pitch() + kLanes; }
   int64_t tap_floats() const { return cuts.chunk * output_pitch(); }
 
-  void read_weights(const Piece& piece, float* to) const;
-  void write_weights(const Piece& piece, int64_t tap, const float* from) const;
+  // Weights are copied a band of rows at a time, for which `spare` has room.
+  int64_t band() const { return std::clamp<int64_t>(256 / taps.size(), 1, kLanes); }
+  int64_t spare_floats() const { return band() * taps.size() * kGatheredVectors * kLanes; }
+  void read_weights(const Piece& piece, float* to, float* spare) const;
+  void write_weights(const Piece& piece, Range rows, float* from, float* spare) const;
 
   // Call `compute(pixels)` to fill in some outputs, or to add to them, wherever they lie.
   template <class Compute>
@@ -105,17 +108,19 @@ struct Layer {
 
 // What a task keeps in its cache, in either form of the convolution.
 struct Buffers {
-  float *inputs, *outputs, *weights;
+  float *inputs, *outputs, *weights, *spare;
 
   static int64_t bytes(const Layer& layer) {
     return Arena::bytes(layer.input_floats()) + Arena::bytes(layer.output_floats()) +
-           Arena::bytes(std::ssize(layer.taps) * layer.tap_floats());
+           Arena::bytes(std::ssize(layer.taps) * layer.tap_floats()) +
+           Arena::bytes(layer.spare_floats());
   }
 
   Buffers(const Layer& layer, Arena& arena)
       : inputs(arena.take(layer.input_floats())),
         outputs(arena.take(layer.output_floats())),
-        weights(arena.take(std::ssize(layer.taps) * layer.tap_floats())) {}
+        weights(arena.take(std::ssize(layer.taps) * layer.tap_floats())),
+        spare(arena.take(layer.spare_floats())) {}
 };
 
 // Winograd's form of a 3 x 3 convolution. Each function computes one piece for some blocks, or

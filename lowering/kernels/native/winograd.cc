@@ -209,7 +209,7 @@ bool convolve(const Layer& layer, const Piece& piece, Range blocks, bool accumul
               const Buffers& buffers, Arena arena) {
   const Transformed all(layer, arena);
   const int64_t pitch = piece.panel_pitch;
-  layer.read_weights(piece, buffers.weights);
+  layer.read_weights(piece, buffers.weights, buffers.spare);
   if (has_masked_tap(piece, buffers.weights)) return false;
   for_weights(piece, buffers.weights, [&](Square taps, int64_t offset) {
     transform<3, 4, by_g>(taps, into(all.weights.at(offset)));

@@ -29,6 +29,9 @@ _BY_AXIS = {
     "slice": ("starts", "stops", "strides"),
     "pad": ("padding",),
     "reduce_window": ("window", "strides", "dilation"),
+    "window_winners": ("window", "strides", "dilation"),
+    "window_gather": ("window", "strides", "dilation"),
+    "window_scatter": ("window", "strides", "dilation", "shape"),
     "concatenate": (),
     "split": (),
     "rev": (),
@@ -58,6 +61,12 @@ def _has_short_rows(op: Op, target: Target) -> bool:
     (x,), (result,) = op.operands, op.results
     is_large = result.type.size >= target.threshold(max(_MIN_PAIRS, _MIN_GROWTH * x.type.size))
     return is_large and result.ndim > 2 and 1 < result.shape[-1] <= _MAX_SHORT_ROW
+
+
+def _keeps_ties(window: Shape, order: Axes) -> bool:
+    """Whether the elements of a window come in the same order, which numbers them and ends ties."""
+    long = [axis for axis in order if window[axis] > 1]
+    return long == sorted(long)
 
 
 def _ranks(axes: Sequence[int]) -> Axes:
@@ -98,6 +107,8 @@ class _Layouts:
         if isinstance(op.primitive, Reduction):
             axes = at(inverse(order), op.params["axes"])
             return lambda: [self._keep(bind(op.name, x, axes=axes), _ranks(without(order, axes)))]
+        if op.name.startswith("window_") and not _keeps_ties(op.params["window"], order):
+            return None
         return (
             (lambda: self._reordered(op, order))
             if op.name in _BY_AXIS or is_pointwise(op)

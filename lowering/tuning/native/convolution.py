@@ -10,26 +10,18 @@ from lowering.kernels.views import NARROW_FLOATS, Views, stored
 from lowering.tuning import costs
 from lowering.tuning.conv.thin_conv import is_stencil
 from lowering.tuning.graph import Graph
+from lowering.tuning.idioms import produced_by
+from lowering.tuning.native.recording import extended, recorded
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
-from txpr.builder import bind_all
 from txpr.compose import convert
-from txpr.primitive import Values
-from txpr.tape import Op, Tape
+from txpr.tape import Op
 from txpr.types import F32
 from txpr.values import Literal, Value
 
 
 def _views(graph: Graph) -> Views:
     return Views(graph.producer)
-
-
-def _recorded(kernel: Op) -> Values:
-    return bind_all("kernel", kernel.operands, kernel.regions, **kernel.params)
-
-
-def _is_plannable(kernel: Op) -> bool:
-    return plan_for("convolution", kernel.body) is not None
 
 
 @rewrite(made_by("conv"), Phase.CONVOLUTIONS, needs_kernels=True)
@@ -49,12 +41,12 @@ def convolution(match: Match) -> Outcome:
     for x, w in itertools.product(*((views[x], stored(x)) for x in operands)):
         ops = {id(step): step for step in (*x.ops, *w.ops, wide)}
         kernel = kernel_op("convolution", list(ops.values()), wide.results, op.source)
-        if _is_plannable(kernel):
+        if plan_for("convolution", kernel.body):
             break
     else:
         return Declined("it is empty, or has too many axes or too wide a window")
     kernel = kernel._replace(operands=tuple(literals.get(x, x) for x in kernel.operands))
-    return Proposal(lambda: [convert(_recorded(kernel)[0], result.dtype)], _objection(op))
+    return Proposal(lambda: [convert(recorded(kernel)[0], result.dtype)], _objection(op))
 
 
 def _objection(op: Op) -> str | None:
@@ -65,19 +57,8 @@ def _objection(op: Op) -> str | None:
 
 @rewrite(made_by("transpose"), Phase.CONVOLUTIONS, needs_kernels=True, when=lambda x: x.has("conv"))
 def transposed_result(match: Match) -> Outcome:
-    graph, after = match.graph, [match.op]
-    while (op := graph.producer(x := after[0].operands[0])) and graph.uses(x) == 1:
-        if op.name == "kernel" and op.params["name"] == "convolution":
-            break
-        if op.name != "reshape":
-            return None
-        after.insert(0, op)
-    else:
-        return None
-    after[0] = after[0]._replace(operands=op.body.outputs)
-    ops = [*op.body.ops, *after]
-    body = Tape(op.body.name, op.body.inputs, ops, match.op.results)
-    kernel = op._replace(regions=(body,))
-    if not _is_plannable(kernel):
-        return Declined("the kernel cannot write in that order")
-    return Proposal(lambda: _recorded(kernel))
+    after = [match.op]
+    while reshape := produced_by("reshape", after[0].operands[0], match.graph.producer):
+        after.insert(0, reshape)
+    kernel = extended("convolution", after, match.graph)
+    return kernel and Proposal(lambda: recorded(kernel))
