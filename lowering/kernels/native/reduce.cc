@@ -11,6 +11,8 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // Up to this many vectors are combined in four chains, and more are halved.
 constexpr int64_t kChained = 128;
+// Fewer rows are added to the result one after another.
+constexpr int64_t kFewRows = 4;
 
 // Call `function(combine, identity)`.
 template <class Function>
@@ -88,6 +90,20 @@ void reduce_rows(Combiner combiner, Matrix from, float* to) {
 void reduce_columns(Combiner combiner, Matrix from, float* to, bool accumulates) {
   const int64_t pitch = from.pitch, rows = from.rows, columns = from.columns;
   with_combiner(combiner, [&](auto combine, Floats identity) {
+    if (rows < kFewRows) {
+      const int64_t whole = columns / kLanes * kLanes;
+      for (int64_t row = 0; row < rows; ++row) {
+        const float* x = from.first + row * pitch;
+        const bool is_first = row == 0 && !accumulates;
+        const auto add = [&](float* sum, Floats y) {
+          store(sum, combine(is_first ? identity : load(sum), y));
+        };
+        for (int64_t column = 0; column < whole; column += kLanes)
+          add(to + column, load(x + column));
+        if (whole < columns) add(to + whole, load_first(x + whole, columns - whole));
+      }
+      return;
+    }
     const auto reduce = [&](int64_t column, auto get) {
       const Floats lanes = fold(combine, identity, get, rows);
       store(to + column, accumulates ? combine(load(to + column), lanes) : lanes);

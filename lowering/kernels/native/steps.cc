@@ -44,9 +44,8 @@ enum class Code : int64_t {
 
 struct Operand {
   float* first;
-  int64_t step;
 
-  PLAX_INLINE Floats operator[](int i) const { return load(first + i * step); }
+  PLAX_INLINE Floats operator[](int i) const { return load(first + i * kLanes); }
 };
 
 PLAX_INLINE Floats blend(Floats mask, Floats set, Floats clear) {
@@ -74,7 +73,7 @@ int64_t run_batches(std::span<const int64_t> program, const Slot* slots, int64_t
 
     const auto operand = [&]() __attribute__((always_inline)) {
       const Slot& slot = slots[*next++];
-      return Operand{slot.first + (position & slot.mask), slot.step};
+      return Operand{slot.first + (position & slot.mask)};
     };
     const auto set = [&](auto value) __attribute__((always_inline)) {
       PLAX_UNROLL for (int i = 0; i < kBatch; ++i) accumulator[i] = as<Floats>(value(i));
@@ -163,8 +162,8 @@ int64_t run_batches(std::span<const int64_t> program, const Slot* slots, int64_t
 void run_steps(std::span<const int64_t> program, const Slot* slots, int64_t count) {
   if (program.empty()) return;
   const int64_t end = round_up(count, kLanes);
-  int64_t position = run_batches<8>(program, slots, 0, end);
-  if (position < end) position = run_batches<4>(program, slots, position, end);
+  int64_t position = run_batches<kBatchVectors>(program, slots, 0, end);
+  if (position < end) position = run_batches<kBatchVectors / 4>(program, slots, position, end);
   if (position < end) run_batches<1>(program, slots, position, end);
 }
 

@@ -12,11 +12,14 @@
 
 namespace plax {
 
-// Where a value lies. Its vectors within a batch are `step` lanes apart: 0 if they are all alike.
-// A batch is at its position `& mask`: 0 for a value that lives no longer than its batch.
+inline constexpr int kBatchVectors = kRegisters / 2;
+inline constexpr int64_t kBatchLanes = kBatchVectors * kLanes;
+
+// Where a value lies. A batch is at its position `& mask`. That mask is 0 for a value that lives no
+// longer than its batch, and for one whose batches are all alike.
 struct Slot {
   float* first;
-  int64_t step, mask;
+  int64_t mask;
 };
 
 // Run the program on the first `count` lanes of its slots, and on the rest of the last vector.

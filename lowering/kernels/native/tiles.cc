@@ -17,16 +17,14 @@
 namespace plax {
 namespace {
 
-// The enumerations and the limit are as in tiles/nodes.py.
+// The enumeration and the limit are as in tiles/nodes.py.
 
 // What a value has an element for. The steps read each kind but `kRow` as a whole tile.
 enum class Extent : int64_t { kScalar, kColumn, kRow, kElement };
-enum class Storage : int64_t { kScalar, kBatch, kTile };
 constexpr int kMaxTransfers = 256;
 
 struct Place {
-  Storage storage;
-  int64_t offset;
+  int64_t offset, mask;
 };
 struct Constant {
   int64_t slot, bits;
@@ -93,7 +91,7 @@ struct Program {
         accumulations(plan, call),
         products(plan, call),
         mask_reads(plan, call),
-        mask_steps(plan.list<int64_t>()),
+        mask_stage(plan.list<int64_t>()),
         mask_slot(plan.number()),
         stages(plan) {}
 
@@ -107,7 +105,7 @@ struct Program {
   Table<StripProduct> products;
   // A program for a mask, if columns in which that is clear add nothing to any result.
   Table<Transfer> mask_reads;
-  std::span<const int64_t> mask_steps;
+  std::span<const int64_t> mask_stage;
   int64_t mask_slot;
   Plan stages;
 
@@ -117,6 +115,12 @@ struct Program {
            Arena::bytes(has_mask() ? tiling.columns : 0);
   }
 };
+
+// It may run over, to the end of a vector.
+PLAX_INLINE void fill(float* to, int64_t count, uint32_t bits) {
+  const Words x = Words{} + bits;
+  for (int64_t lane = 0; lane < count; lane += kLanes) store(to + lane, x);
+}
 
 class Task {
  public:
@@ -128,12 +132,11 @@ class Task {
         is_used_(arena.take(0)),
         products_(program.products, program.tiling, scratch_) {
     for (size_t slot = 0; slot < program.places.size(); ++slot) {
-      const Storage storage = program.places[slot].storage;
-      slots_[slot] = {own(slot), storage == Storage::kScalar ? 0 : kLanes,
-                      storage == Storage::kTile ? -1 : 0};
+      slots_[slot] = {own(slot), program.places[slot].mask};
     }
-    for (const auto& [slot, bits] : program.constants)
-      store(own(slot), Words{} + static_cast<uint32_t>(bits));
+    for (const auto& [slot, bits] : program.constants) {
+      fill(own(slot), kBatchLanes, static_cast<uint32_t>(bits));
+    }
   }
 
   void run(const Block& piece) {
@@ -169,7 +172,8 @@ class Task {
       if (pitch_ % 512 == 0) pitch_ += kLanes;
     }
     int64_t rows = std::clamp<int64_t>(tiling_.tile_lanes / pitch_, 1, tiling_.tile_rows);
-    for (const int64_t lanes : {8 * kLanes, kLanes}) {  // whole batches, or else whole vectors
+    for (const int64_t lanes :
+         {kBatchLanes, int64_t{kLanes}}) {  // whole batches, or else whole vectors
       if (const int64_t unit = lanes / std::gcd(pitch_, lanes); rows >= unit) {
         rows -= rows % unit;
         break;
@@ -198,7 +202,9 @@ class Task {
     if (extent == Extent::kRow) {
       view.read({tile.matrix, 0, 1, tile.row, tile.rows}, to, 0);
     } else if (extent == Extent::kScalar) {
-      if (is_first) view.read({tile.matrix, 0, 1, 0, kLanes}, to, 0);
+      if (!is_first) return;
+      view.read({tile.matrix, 0, 1, 0, 1}, to, 0);
+      fill(to, kBatchLanes, as<uint32_t>(*to));
     } else if (extent == Extent::kElement || is_first) {
       float* found = in_place(view, tile);
       slots_[slot].first = found ? found : to;
@@ -210,7 +216,8 @@ class Task {
   // all others would have added. If that is not zero, or if no column is spared, this gives false.
   bool run_masked(const Block& strip, const Block& piece) {
     for_tiles(strip, program_.mask_reads, [&](const Block& tile) {
-      run_steps(program_.mask_steps, slots_, tile.rows * pitch_);
+      Plan stage(program_.mask_stage.data());
+      run_stage(stage, tile, kNoWitness);
       reduce_columns(Combiner::kOr, matrix(program_.mask_slot, tile), is_used_,
                      tile.row > strip.row);
       return true;
@@ -284,14 +291,12 @@ class Task {
 
   // A row may run over into the next, which is written after it.
   void spread(int64_t from, int64_t to, const Block& tile) {
-    const bool is_scalar = tile.rows == 1;
-    slots_[to] = {own(to), is_scalar ? 0 : kLanes, is_scalar ? 0 : -1};
-    const int64_t lanes = is_scalar ? 1 : tile.columns;
     const float* values = slots_[from].first;
     float* copies = own(to);
-    for (int64_t row = 0; row < tile.rows; ++row, copies += pitch_) {
-      const auto x = Words{} + as<uint32_t>(values[row]);
-      for (int64_t column = 0; column < lanes; column += kLanes) store(copies + column, x);
+    slots_[to].mask = tile.rows == 1 ? 0 : -1;
+    if (tile.rows == 1) return fill(copies, kBatchLanes, as<uint32_t>(*values));
+    for (int64_t row = 0, rows = tile.rows, pitch = pitch_; row < rows; ++row) {
+      fill(copies + row * pitch, pitch, as<uint32_t>(values[row]));
     }
   }
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lowering.kernels.plan import Plan, require
 from lowering.kernels.tiles import formulas
 from lowering.kernels.tiles.domain import Domain, Reduction, joins_equal_parts, reduction_of
-from lowering.kernels.tiles.nodes import VECTOR, Code, Combiner, Extent, Node, Origin
+from lowering.kernels.tiles.nodes import Code, Combiner, Extent, Node, Origin
 from lowering.kernels.tiles.products import (
     Kind,
     StripProduct,
@@ -17,7 +17,7 @@ from lowering.kernels.tiles.products import (
     mixing_scores,
     transpositions_after,
 )
-from lowering.kernels.views import Factor, View, Views, is_view, part_of, size_of, stored, written
+from lowering.kernels.views import View, Views, is_view, part_of, size_of, stored, written
 from txpr.tape import Op
 from txpr.values import Literal, Value
 
@@ -122,7 +122,10 @@ class TileGraph:
             _, down, across = (any(factor.stride for factor in axis) for axis in view.axes)
             if not down and not across:
                 extent = Extent.SCALAR
-                view = view._replace(axes=(view.axes[0], (), (Factor(VECTOR, 0),)))
+            elif is_by_element and not across:
+                by_row = self._read(view.grouped([0], [], [1]), is_by_element=False)
+                self._reads[key] = Node(Origin.SPREAD, (by_row,), Extent.ELEMENT)
+                return self._reads[key]
             elif not is_by_element:
                 extent = Extent.ROW
             else:

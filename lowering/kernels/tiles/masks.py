@@ -92,8 +92,7 @@ def _inferred(node: Node, args: list[_Known]) -> _Known:
     if code is Origin.SPREAD or node.extent in (Extent.SCALAR, Extent.ROW):
         return _Known.UNIFORM
     if code is Origin.READ:
-        is_uniform = not any(factor.stride for factor in node.detail.axes[2])
-        return _Known.UNIFORM if is_uniform else _Known.NOTHING
+        return _Known.NOTHING
     if code is Origin.PRODUCT:
         return _Known.FINITE
     if code in _KEEP_ZEROS or (code is Code.FUNCTION and node.detail in _ROUNDINGS):

@@ -1,6 +1,5 @@
 """Writing the plan of a `tiles` kernel, in the order in which native/tiles.cc reads it."""
 
-import enum
 from collections import Counter
 
 from lowering.kernels.plan import Plan, planner, require
@@ -22,11 +21,9 @@ from lowering.kernels.tiles.tiling import round_up, tiling_for
 from lowering.kernels.views import View, size_of
 
 # The lanes of the largest batch of vectors, and of the widest panel of a product.
-_BATCH, _PANEL = 8 * VECTOR, 4 * VECTOR
+_BATCH, _PANEL = 16 * VECTOR, 4 * VECTOR
 # What a function takes, in plain steps.
 _FUNCTION_WORK = 12
-
-_Storage = enum.IntEnum("_Storage", "SCALAR BATCH TILE", start=0)
 
 
 @planner
@@ -93,14 +90,15 @@ class _Writer:
             pitch = round_up(pitch, VECTOR) + VECTOR
         tile = max(tiling.tile_lanes, pitch)
         sizes = {
-            Use.SCALAR: (_Storage.SCALAR, 0),
-            Use.BATCH: (_Storage.BATCH, _BATCH - VECTOR),
-            Use.ROW: (_Storage.TILE, tiling.tile_rows),
-            Use.TILE: (_Storage.TILE, tile),
-            Use.SPREAD: (_Storage.TILE, tile),
-            Use.STRIP: (_Storage.TILE, tiling.strip_rows * pitch),
+            Use.ROW: tiling.tile_rows,
+            Use.TILE: tile,
+            Use.SPREAD: tile,
+            Use.STRIP: tiling.strip_rows * pitch,
         }
-        places = [(sizes[use][0], self._scratch(sizes[use][1])) for use in self._slots.uses]
+        places = [
+            (self._scratch(sizes.get(use, _BATCH)), -1 if use in sizes else 0)
+            for use in self._slots.uses
+        ]
 
         plan.add(*tiling, 0)
         size_at = len(plan.words) - 1
@@ -114,14 +112,11 @@ class _Writer:
         self._add_accumulations()
         self._add_count(len(self._products))
         for node, product in self._products:
-            self._add_product(product, strip=places[slot_of[node]][1])
+            self._add_product(product, strip=places[slot_of[node]][0])
         self._add_mask()
         plan.add(len(self._schedule.stages))
         for stage in self._schedule.stages:
-            plan.add(len(stage.row_steps), *stage.row_steps)
-            plan.add_list(stage.spreads)
-            plan.add(len(stage.steps), *stage.steps, len(stage.must_vanish), *stage.must_vanish)
-            plan.add_list(stage.reductions)
+            plan.add(*stage.words())
         plan.words[size_at] = self._scratch_lanes
         self._find_overwritable()
 
@@ -176,7 +171,7 @@ class _Writer:
             return
         self._add_reads(self._mask_schedule)
         (stage,) = self._mask_schedule.stages
-        self._plan.add(len(stage.steps), *stage.steps, self._slots.of[self._mask])
+        self._plan.add(len(words := stage.words()), *words, self._slots.of[self._mask])
 
     def _find_overwritable(self) -> None:
         """Tell the plan which operands are read for the last time before each result is stored."""

@@ -5,6 +5,7 @@ whole tiles. Within a stage a node comes right after an argument, which then nee
 """
 
 import enum
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -32,6 +33,16 @@ class Stage(NamedTuple):
     steps: list[int]
     must_vanish: list[int]
     reductions: list[tuple[int, int, int]]
+
+    def words(self) -> list[int]:
+        """As a plan has it, with a count before each list."""
+        return [
+            *(len(self.row_steps), *self.row_steps),
+            *(len(self.spreads), *itertools.chain(*self.spreads)),
+            *(len(self.steps), *self.steps),
+            *(len(self.must_vanish), *self.must_vanish),
+            *(len(self.reductions), *itertools.chain(*self.reductions)),
+        ]
 
 
 _COMMUTATIVE = """

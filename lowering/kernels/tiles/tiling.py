@@ -53,11 +53,11 @@ def tiling_for(
     """For a program that takes `work` steps for each element. `has_rows` keeps rows whole."""
     matrices, rows, columns = shape
     lanes = min(
-        max(_CACHED_LANES // max(live_tiles, 1) // 128 * 128, _TILE_RANGE[0]), _TILE_RANGE[1]
+        max(_CACHED_LANES // max(live_tiles, 1) // 256 * 256, _TILE_RANGE[0]), _TILE_RANGE[1]
     )
     width = columns
     if not (has_rows or has_products) and columns > 2 * lanes:
-        width = round_up(divide_up(columns, divide_up(columns, lanes)), 128)
+        width = round_up(divide_up(columns, divide_up(columns, lanes)), 256)
     fitting = max(lanes // width, 1)
     tile_rows = min(fitting if fitting < VECTOR else fitting // VECTOR * VECTOR, rows)
     if has_products:
