@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -163,6 +164,23 @@ void help(void* erased) {
   }
 }
 
+// XLA allocates its scratch memory for each run, and the C library maps a block of over 32 MiB
+// afresh. Faulting that in by small pages can take as long as the program.
+void ask_for_huge_pages([[maybe_unused]] const XLA_FFI_Rets& results) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kHugePage = 1 << 21;
+  for (void* result : std::span(results.rets, results.size)) {
+    const auto& buffer = *static_cast<XLA_FFI_Buffer*>(result);
+    uintptr_t bytes = sizeof(float);
+    for (const int64_t size : std::span(buffer.dims, buffer.rank)) bytes *= size;
+    if (buffer.dtype != XLA_FFI_DataType_F32 || bytes < kHugePage / 2) continue;
+    const auto first = reinterpret_cast<uintptr_t>(buffer.data), start = first & -kHugePage;
+    madvise(reinterpret_cast<void*>(start), (first + bytes - start + kHugePage - 1) & -kHugePage,
+            MADV_HUGEPAGE);
+  }
+#endif
+}
+
 // Whether a function of XLA's has succeeded, given what it returned.
 bool succeeded(const XLA_FFI_Api& api, XLA_FFI_Error* error) {
   if (error == nullptr) return true;
@@ -232,6 +250,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(Call&)) {
     metadata->traits = 0;
     return nullptr;
   }
+  ask_for_huge_pages(frame->rets);
   Call call(*frame);
   kernel(call);
   if (!call.is_out_of_memory()) return nullptr;

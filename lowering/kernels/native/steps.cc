@@ -66,14 +66,15 @@ struct Spilled {
 // Run whole batches from `position` on while they fit before `end`, and return where that stops.
 template <int kBatch>
 int64_t run_batches(std::span<const int64_t> program, const Slot* slots, int64_t position,
-                    int64_t end) {
+                    int64_t end, int64_t pitch) {
   for (; position + kBatch * kLanes <= end; position += kBatch * kLanes) {
+    const int64_t offsets[] = {0, position, static_cast<uint32_t>(position) % static_cast<uint32_t>(pitch)};
     Floats accumulator[kBatch] = {};
     const int64_t *next = program.data(), *last = next + program.size();
 
     const auto operand = [&]() __attribute__((always_inline)) {
       const Slot& slot = slots[*next++];
-      return Operand{slot.first + (position & slot.mask)};
+      return Operand{slot.first + offsets[static_cast<int64_t>(slot.indexing)]};
     };
     const auto set = [&](auto value) __attribute__((always_inline)) {
       PLAX_UNROLL for (int i = 0; i < kBatch; ++i) accumulator[i] = as<Floats>(value(i));
@@ -159,12 +160,12 @@ int64_t run_batches(std::span<const int64_t> program, const Slot* slots, int64_t
 
 }  // namespace
 
-void run_steps(std::span<const int64_t> program, const Slot* slots, int64_t count) {
+void run_steps(std::span<const int64_t> program, const Slot* slots, int64_t count, int64_t pitch) {
   if (program.empty()) return;
   const int64_t end = round_up(count, kLanes);
-  int64_t position = run_batches<kBatchVectors>(program, slots, 0, end);
-  if (position < end) position = run_batches<kBatchVectors / 4>(program, slots, position, end);
-  if (position < end) run_batches<1>(program, slots, position, end);
+  int64_t position = run_batches<kBatchVectors>(program, slots, 0, end, pitch);
+  if (position < end) position = run_batches<kBatchVectors / 4>(program, slots, position, end, pitch);
+  if (position < end) run_batches<1>(program, slots, position, end, pitch);
 }
 
 }  // namespace plax

@@ -15,14 +15,27 @@ namespace plax {
 inline constexpr int kBatchVectors = kRegisters / 2;
 inline constexpr int64_t kBatchLanes = kBatchVectors * kLanes;
 
-// Where a value lies. A batch is at its position `& mask`. That mask is 0 for a value that lives no
-// longer than its batch, and for one whose batches are all alike.
+// Where in its slot a batch finds a value. In the order of `Indexing` in tiles/nodes.py.
+enum class Indexing : int64_t {
+  kFixed,     // at the start: the value lives no longer than its batch, or is the same in all
+  kPosition,  // at the batch's position in the tile
+  kColumn,    // at its position in a row, which the slot repeats for the length of a batch
+};
+
 struct Slot {
   float* first;
-  int64_t mask;
+  Indexing indexing;
 };
 
 // Run the program on the first `count` lanes of its slots, and on the rest of the last vector.
-void run_steps(std::span<const int64_t> program, const Slot* slots, int64_t count);
+// Rows are `pitch` lanes apart.
+void run_steps(std::span<const int64_t> program, const Slot* slots, int64_t count, int64_t pitch);
+
+// How many times that runs through the program, which is what its time goes by.
+constexpr int64_t passes_for(int64_t count) {
+  constexpr int64_t kSmallBatch = kBatchVectors / 4;
+  const int64_t vectors = divide_up(count, kLanes);
+  return vectors / kBatchVectors + vectors % kBatchVectors / kSmallBatch + vectors % kSmallBatch;
+}
 
 }  // namespace plax

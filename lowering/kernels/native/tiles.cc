@@ -4,7 +4,7 @@
 // A tile is a few rows that fit in the first cache. Its program runs in stages, since a row must be
 // reduced before the result can be spread over it again.
 #include <algorithm>
-#include <numeric>
+#include <cstring>
 
 #include "call.h"
 #include "multiply.h"
@@ -19,12 +19,13 @@ namespace {
 
 // The enumeration and the limit are as in tiles/nodes.py.
 
-// What a value has an element for. The steps read each kind but `kRow` as a whole tile.
+// What a value has an element for.
 enum class Extent : int64_t { kScalar, kColumn, kRow, kElement };
 constexpr int kMaxTransfers = 256;
 
 struct Place {
-  int64_t offset, mask;
+  int64_t offset;
+  Indexing indexing;
 };
 struct Constant {
   int64_t slot, bits;
@@ -132,7 +133,7 @@ class Task {
         is_used_(arena.take(0)),
         products_(program.products, program.tiling, scratch_) {
     for (size_t slot = 0; slot < program.places.size(); ++slot) {
-      slots_[slot] = {own(slot), program.places[slot].mask};
+      slots_[slot] = {own(slot), program.places[slot].indexing};
     }
     for (const auto& [slot, bits] : program.constants) {
       fill(own(slot), kBatchLanes, static_cast<uint32_t>(bits));
@@ -162,23 +163,32 @@ class Task {
     return {slots_[slot].first, tile.rows, tile.columns, pitch_};
   }
 
+  void set_width(int64_t columns) {
+    int64_t pitch = columns;
+    if (!program_.products.empty()) {
+      // A strip is also read down its columns, which must not all fall in one set of the cache.
+      pitch = round_up(pitch, kLanes);
+      if (pitch % 512 == 0) pitch += kLanes;
+    }
+    if (pitch == pitch_) return;
+    pitch_ = pitch;
+    // A tile that does not end with a vector is copied in and out, which is as bad as two passes.
+    const auto time_for_a_row = [&](int64_t rows) {
+      const int64_t count = rows * pitch, copies = count % kLanes == 0 ? 0 : 2;
+      return static_cast<float>(passes_for(count) + copies + 1) / static_cast<float>(rows);
+    };
+    const int64_t most = std::clamp<int64_t>(tiling_.tile_lanes / pitch, 1, tiling_.tile_rows);
+    tile_rows_ = most;
+    for (int64_t rows = most - 1; rows > std::max<int64_t>(most - 16, 0); --rows) {
+      if (time_for_a_row(rows) < time_for_a_row(tile_rows_)) tile_rows_ = rows;
+    }
+  }
+
   // Call `visit(tile)` for the tiles of a strip in turn, for as long as that gives true.
   template <class Visit>
   bool for_tiles(const Block& strip, const Table<Transfer>& reads, Visit visit) {
-    pitch_ = strip.columns;
-    if (!program_.products.empty()) {
-      // A strip is also read down its columns, which must not all fall in one set of the cache.
-      pitch_ = round_up(pitch_, kLanes);
-      if (pitch_ % 512 == 0) pitch_ += kLanes;
-    }
-    int64_t rows = std::clamp<int64_t>(tiling_.tile_lanes / pitch_, 1, tiling_.tile_rows);
-    for (const int64_t lanes :
-         {kBatchLanes, int64_t{kLanes}}) {  // whole batches, or else whole vectors
-      if (const int64_t unit = lanes / std::gcd(pitch_, lanes); rows >= unit) {
-        rows -= rows % unit;
-        break;
-      }
-    }
+    set_width(strip.columns);
+    const int64_t rows = tile_rows_;
     Block tile = strip;
     for (; tile.row < strip.row + strip.rows; tile.row += rows) {
       tile.rows = std::min(rows, strip.row + strip.rows - tile.row);
@@ -205,7 +215,13 @@ class Task {
       if (!is_first) return;
       view.read({tile.matrix, 0, 1, 0, 1}, to, 0);
       fill(to, kBatchLanes, as<uint32_t>(*to));
-    } else if (extent == Extent::kElement || is_first) {
+    } else if (extent == Extent::kColumn) {
+      if (!is_first) return;
+      view.read({tile.matrix, 0, 1, tile.column, tile.columns}, to, 0);
+      for (int64_t done = pitch_; tile.rows > 1 && done < pitch_ + kBatchLanes; done *= 2) {
+        std::memcpy(to + done, to, sizeof(float) * std::min(done, pitch_ + kBatchLanes - done));
+      }
+    } else {
       float* found = in_place(view, tile);
       slots_[slot].first = found ? found : to;
       if (!found) view.read(tile, to, pitch_);
@@ -275,9 +291,9 @@ class Task {
   }
 
   bool run_stage(Plan& stage, const Block& tile, int64_t witness) {
-    run_steps(stage.list<int64_t>(), slots_, tile.rows);
+    run_steps(stage.list<int64_t>(), slots_, tile.rows, pitch_);
     for (const auto& [from, to] : stage.list<Spread>()) spread(from, to, tile);
-    run_steps(stage.list<int64_t>(), slots_, tile.rows * pitch_);
+    run_steps(stage.list<int64_t>(), slots_, tile.rows * pitch_, pitch_);
     for (const int64_t slot : stage.list<int64_t>()) {
       for (int64_t row = 0; witness != kNoWitness && row < tile.rows; ++row) {
         if (slots_[slot].first[row * pitch_ + witness] != 0) return false;
@@ -293,7 +309,7 @@ class Task {
   void spread(int64_t from, int64_t to, const Block& tile) {
     const float* values = slots_[from].first;
     float* copies = own(to);
-    slots_[to].mask = tile.rows == 1 ? 0 : -1;
+    slots_[to].indexing = tile.rows == 1 ? Indexing::kFixed : Indexing::kPosition;
     if (tile.rows == 1) return fill(copies, kBatchLanes, as<uint32_t>(*values));
     for (int64_t row = 0, rows = tile.rows, pitch = pitch_; row < rows; ++row) {
       fill(copies + row * pitch, pitch, as<uint32_t>(values[row]));
@@ -328,8 +344,8 @@ class Task {
   // For each column of a strip, whether the mask is set in any row.
   float* is_used_;
   StripProducts products_;
-  // The lanes from one row of a tile to the next.
-  int64_t pitch_ = 0;
+  // The lanes from one row of a tile to the next, and the rows of a whole tile.
+  int64_t pitch_ = 0, tile_rows_ = 0;
 };
 
 void tiles(Call& call) {

@@ -1,6 +1,7 @@
 #include "view.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "simd.h"
 
@@ -155,6 +156,7 @@ void copy_transposing(const typename From::Stored* from, int64_t from_pitch,
 template <class Format>
 void read_rectangle(const typename Format::Stored* from, int64_t down, int64_t across, int64_t rows,
                     int64_t columns, float* to, int64_t pitch) {
+  if (down == columns * across && pitch == columns) columns *= std::exchange(rows, 1);
   const auto by_rows = [&](int64_t stride) {
     for (int64_t row = 0; row < rows; ++row) {
       for_vectors(columns, [&](int64_t column, int64_t count) {
@@ -172,6 +174,7 @@ void read_rectangle(const typename Format::Stored* from, int64_t down, int64_t a
 template <class Format>
 void write_rectangle(typename Format::Stored* to, int64_t down, int64_t across, int64_t rows,
                      int64_t columns, const float* from, int64_t pitch) {
+  if (down == columns * across && pitch == columns) columns *= std::exchange(rows, 1);
   const auto by_rows = [&](int64_t stride) {
     for (int64_t row = 0; row < rows; ++row) {
       for_vectors(columns, [&](int64_t column, int64_t count) {

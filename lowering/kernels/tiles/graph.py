@@ -23,6 +23,8 @@ from txpr.values import Literal, Value
 
 # An elementwise kernel takes its rows from a broadcast operand only if they are no longer.
 _MAX_PERIOD = 4096
+# And its matrices only if they are no smaller.
+_MIN_MATRIX = 2**11
 
 
 class Write(NamedTuple):
@@ -86,9 +88,12 @@ class TileGraph:
         return require(making_scores(op, views))
 
     def _shape(self, ops: list[Op]) -> tuple[int, int, int]:
-        size, matrices, columns = self.domain.size, self.domain.matrices or 1, self.domain.columns
-        columns = columns or _natural_columns(size // matrices, self._operand_views(ops))
-        return matrices, require(size) // (matrices * columns), columns
+        size, matrices, columns, _ = self.domain
+        require(size)
+        if not (matrices and columns):
+            views = [x for x in self._operand_views(ops) if size_of(x.flat) == size]
+            matrices, columns = _natural_division(self.domain, views)
+        return matrices, size // (matrices * columns), columns
 
     def _operand_views(self, ops: list[Op]) -> list[View]:
         read = [self._views[x] for op in ops for x in op.operands if not isinstance(x, Literal)]
@@ -134,8 +139,8 @@ class TileGraph:
         return self._reads[key]
 
     def _in_a_tile(self, node: Node) -> Node:
-        """`node`, or a copy of it if its slot may hold a single vector."""
-        is_narrow = node.extent is Extent.SCALAR or node.code is Origin.SPREAD
+        """`node`, or a copy of it if its slot may hold less than a tile."""
+        is_narrow = node.extent in (Extent.SCALAR, Extent.COLUMN) or node.code is Origin.SPREAD
         return Node(Code.LOAD, (node,), Extent.ELEMENT) if is_narrow else node
 
     def _record(self, op: Op, role: Reduction | StripProduct | None) -> None:
@@ -193,10 +198,21 @@ def _tails(plan: Plan, products: list[Op]) -> dict[Value, list[Op]]:
     return {op.results[0]: transpositions_after(op, users.get) for op in products}
 
 
-def _natural_columns(size: int, views: list[View]) -> int:
-    """Where rows are to end if no operation says: so that a bias, say, is one row for all."""
-    inner = {view.flat[-1].size for view in views if len(view.flat) > 1}
-    for columns in sorted((n for n in inner if n <= _MAX_PERIOD and size % n == 0), reverse=True):
-        if all(x.reshaped((size_of(x.flat) // size, size // columns, columns)) for x in views):
-            return columns
-    return size
+def _natural_division(domain: Domain, views: list[View]) -> tuple[int, int]:
+    """The matrices and columns, where no operation says: so that a bias is one row for a matrix."""
+    size, flats = domain.size, dict.fromkeys(view.flat for view in views)
+    # For each way to divide, how many rows in a matrix some operand is then the same for.
+    gains: dict[tuple[int, int], int] = {}
+    for flat in flats:
+        for i, factor in enumerate(flat[:-1]):
+            matrices = size_of(flat[:i]) if factor.stride == 0 and not domain.has_rows else 1
+            division = domain.matrices or matrices, domain.columns or size_of(flat[i + 1 :])
+            if division[1] <= _MAX_PERIOD and size >= _MIN_MATRIX * division[0]:
+                gain = factor.size if factor.stride == 0 else 0
+                gains[division] = max(gains.get(division, 0), gain)
+    for matrices, columns in sorted(gains, key=gains.__getitem__, reverse=True):
+        rows, rest = divmod(size, matrices * columns)
+        if not rest and all(View(None, (x,)).reshaped((matrices, rows, columns)) for x in flats):
+            return matrices, columns
+    matrices = domain.matrices or 1
+    return matrices, domain.columns or size // matrices

@@ -11,6 +11,7 @@ from lowering.kernels.tiles.nodes import (
     Code,
     Combiner,
     Extent,
+    Indexing,
     Node,
     Origin,
     post_order,
@@ -57,7 +58,12 @@ class _Writer:
         uses = Counter(self._slots.uses)
         live = uses[Use.TILE] + uses[Use.SPREAD] + uses[Use.STRIP]
         self._tiling = tiling_for(
-            graph.shape, live, work, graph.domain.has_rows, bool(self._products)
+            graph.shape,
+            live,
+            work,
+            graph.domain.has_rows,
+            bool(self._products),
+            any(x.extent is Extent.COLUMN for x in graph.accumulations),
         )
         self._scratch_lanes = 0
 
@@ -89,15 +95,17 @@ class _Writer:
         if self._products:
             pitch = round_up(pitch, VECTOR) + VECTOR
         tile = max(tiling.tile_lanes, pitch)
-        sizes = {
-            Use.ROW: tiling.tile_rows,
-            Use.TILE: tile,
-            Use.SPREAD: tile,
-            Use.STRIP: tiling.strip_rows * pitch,
+        layouts = {
+            Use.SCALAR: (_BATCH, Indexing.FIXED),
+            Use.BATCH: (_BATCH, Indexing.FIXED),
+            Use.COLUMN: (pitch + _BATCH, Indexing.COLUMN),
+            Use.ROW: (tiling.tile_rows, Indexing.POSITION),
+            Use.TILE: (tile, Indexing.POSITION),
+            Use.SPREAD: (tile, Indexing.POSITION),
+            Use.STRIP: (tiling.strip_rows * pitch, Indexing.POSITION),
         }
         places = [
-            (self._scratch(sizes.get(use, _BATCH)), -1 if use in sizes else 0)
-            for use in self._slots.uses
+            (self._scratch(lanes), how) for lanes, how in map(layouts.__getitem__, self._slots.uses)
         ]
 
         plan.add(*tiling, 0)

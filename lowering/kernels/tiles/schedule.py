@@ -19,6 +19,7 @@ class Use(enum.Enum):
 
     SCALAR = enum.auto()
     BATCH = enum.auto()
+    COLUMN = enum.auto()
     ROW = enum.auto()
     TILE = enum.auto()
     SPREAD = enum.auto()
@@ -125,7 +126,7 @@ class Schedule:
             if node.code is Origin.PRODUCT:
                 slots.fresh(node, Use.STRIP)
             elif not node.args and node not in slots.of:
-                uses = {Extent.SCALAR: Use.SCALAR, Extent.ROW: Use.ROW}
+                uses = {Extent.SCALAR: Use.SCALAR, Extent.COLUMN: Use.COLUMN, Extent.ROW: Use.ROW}
                 slots.fresh(node, uses.get(node.extent, Use.TILE))
         self.stages = [self._encoded(stage) for stage in work]
 

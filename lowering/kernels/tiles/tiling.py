@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 from lowering.kernels.tiles.nodes import VECTOR
 
-# The first cache has 32 KiB or more, of which the tiles that are live together may take this.
-_CACHED_LANES = 6 * 2**10
-_TILE_RANGE = 512, 4096
+# The tiles that are live together should fit the first cache, but a small tile pays more to start.
+_CACHED_LANES = 8 * 2**10
+_TILE_RANGE = 1536, 4096
 # A task takes some ten microseconds, at about this many steps on single elements.
 _TASK_WORK = 2**19
 # With longer sums in one chain, rounding errors would grow.
 _MAX_TILES_IN_A_SUM = 64
+# Each piece stores its part of a column's sum, which is to be a small share of its traffic.
+_ROWS_TO_A_SUM = 32
 # A product keeps the sums of six rows in its registers.
 _STRIP_ROWS = 48
 # Matrices with products are cut, if they are tall, until there are this many pieces.
@@ -48,7 +50,12 @@ def round_up(count: int, unit: int) -> int:
 
 
 def tiling_for(
-    shape: tuple[int, int, int], live_tiles: int, work: int, has_rows: bool, has_products: bool
+    shape: tuple[int, int, int],
+    live_tiles: int,
+    work: int,
+    has_rows: bool,
+    has_products: bool,
+    sums_columns: bool,
 ) -> Tiling:
     """For a program that takes `work` steps for each element. `has_rows` keeps rows whole."""
     matrices, rows, columns = shape
@@ -68,8 +75,9 @@ def tiling_for(
         )
         tile_rows = strip_rows  # as a masked strip may be narrow
     else:
+        least_rows = min(_ROWS_TO_A_SUM, divide_up(rows, 4)) if sums_columns else 1
         tiles = min(
-            max(_TASK_WORK // (work * tile_rows * width), divide_up(4, tile_rows)),
+            max(_TASK_WORK // (work * tile_rows * width), divide_up(least_rows, tile_rows)),
             _MAX_TILES_IN_A_SUM,
         )
         piece_rows = strip_rows = min(tiles * tile_rows, rows)

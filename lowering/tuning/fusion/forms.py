@@ -1,6 +1,7 @@
 """Writing operations in the forms that a `tiles` kernel can take."""
 
 import itertools
+import math
 
 from lowering.kernels.tiles.domain import combiner_of
 from lowering.kernels.tiles.formulas import has_formula
@@ -11,12 +12,14 @@ from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, reshape, transpose
+from txpr.lists import without
 from txpr.primitive import Values
 from txpr.tape import Op
 from txpr.types import accumulator
 from txpr.values import Literal, Value
 
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or")
+_MIN_ROW = 32
 # How many operations of a mask are looked through.
 _MAX_MASK_OPS = 16
 
@@ -25,7 +28,7 @@ _MAX_MASK_OPS = 16
     made_by(_REDUCTIONS), Phase.OPERANDS, repeats=True, needs_kernels=True, when=is_worth_fusing
 )
 def one_run_of_axes(match: Match) -> Outcome:
-    """A reduction of axes that are not neighbours, as in batch norm, takes the last ones first."""
+    """A reduction of axes that are not neighbours, as in batch norm, takes one run at a time."""
     op, (x,) = match.op, match.op.operands
     long = [axis for axis in range(x.ndim) if x.shape[axis] > 1]
     runs = [
@@ -37,8 +40,12 @@ def one_run_of_axes(match: Match) -> Outcome:
         return None
 
     def record() -> Values:
-        part = bind(op.name, convert(x, accumulator(x.dtype)), axes=tuple(runs[-1]))
-        rest = bind(op.name, part, axes=tuple(itertools.chain(*runs[:-1])))
+        # A kernel pays for each row, so the few channels of a group are reduced last.
+        is_short = math.prod(x.shape[runs[-1][0] :]) < _MIN_ROW
+        first = runs.pop(-2 if is_short else -1)
+        part = bind(op.name, convert(x, accumulator(x.dtype)), axes=tuple(first))
+        kept = without(range(x.ndim), first)
+        rest = bind(op.name, part, axes=tuple(map(kept.index, itertools.chain(*runs))))
         return [reshape(convert(rest, x.dtype), op.results[0].shape)]
 
     return Proposal(record)

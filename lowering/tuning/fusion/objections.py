@@ -10,6 +10,7 @@ from txpr.values import Value
 _MIN_SIZE = 2**12
 # A kernel pays for each run of neighbouring elements that it reads, and for each matrix.
 _MIN_RUN, _MIN_MATRIX = 8, 128
+_MIN_REPEATS = 64
 
 
 def objection(group: Group, graph: Graph) -> str | None:
@@ -35,7 +36,7 @@ def objection(group: Group, graph: Graph) -> str | None:
 
 def _is_scattered(view: View) -> bool:
     *outer, inner = view.flat
-    if len(outer) == 1 and outer[0].stride == 0:  # one row for all, which is read once
+    if any(x.stride == 0 and x.size >= _MIN_REPEATS for x in outer):  # one row, which is read once
         return False
     if inner.stride not in (0, 1):
         return not outer or outer[-1].stride != 1 or min(inner.size, outer[-1].size) < _MIN_RUN
