@@ -14,7 +14,8 @@ class Registry(dict[str, T]):
         self._modules = [f"{package}.{name}" for name in on_demand.split()]
 
     def __missing__(self, name: str) -> T:
-        for module in self._modules:
+        # A module of that name is the likeliest, and spares loading those listed before it.
+        for module in sorted(self._modules, key=lambda module: not module.endswith(f".{name}")):
             importlib.import_module(module)
             if name in self:
                 return self[name]

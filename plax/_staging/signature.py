@@ -1,5 +1,6 @@
 """What a call must share with an earlier one to reuse its tape, and tracing for such a call."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from plax._staging.static_keys import holds_number, is_hashable, node_keys, stat
 from plax._staging.traced import Traced, close, is_float0
 from plax.errors import ArgumentError
 from plax.tree_util import register_static, tree_map
+from txpr.memory import collector_paused
 from txpr.types import Shape
 
 
@@ -159,6 +161,7 @@ class Signature:
         """Call the function on traced arrays of this call's types."""
         # Unless a mesh has been set, a bare PartitionSpec refers to that of the arguments.
         with (
+            collector_paused() if kind.is_staging else contextlib.nullcontext(),
             options.changed(mesh=options.mesh or self._mesh),
             Trace(name_of(self.fun), self.transform, kind) as trace,
         ):
