@@ -177,6 +177,10 @@ def test_a_callback_gets_arrays_and_fails_with_a_runtime_error():
 
     with pytest.raises(JaxRuntimeError, match="KeyError: 'Array'"):
         plax.jit(lambda x: NAMES["jax"]["pure_callback"](fail, x, x))(1.0)
+    seen = []
+    plax.jit(lambda x: NAMES["jax.debug"]["callback"](ordered=True)(seen.append, x))(1.0)
+    plax.effects_barrier()
+    assert list(map(type, seen)) == [plax.Array]
 
 
 def test_a_choice_is_as_weak_as_its_first_branch():

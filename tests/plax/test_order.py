@@ -70,7 +70,7 @@ np.histogram2d(x[0], y, (2, 3), ((-2, 2), (0, 1.5))), np.histogramdd(z.reshape(8
 np.diff(b), np.diff(u, 5), np.interp(w, np.sort(j), v[:7]), np.interp(y, y[:1], y[1:2]), np.unwrap(9.0 * i, 5, 0, period=4)
 np.pad(i, 3, "mean"), np.pad(i, 1, "minimum"), np.pad(b, 1), np.pad(e, 1, constant_values=((1, 2), (3, 4))), np.pad(y[:1], 2, "reflect")
 np.packbits(i), np.packbits(b, 0, "little"), np.unpackbits(u), np.unpackbits(u, 1, -3, "little"), np.unpackbits(u, 0, 20)
-np.bartlett(5), np.hanning(4), np.hamming(1), np.blackman(6), np.hanning(0), np.kaiser(5, 3 * y[0]), np.kaiser(1, 2.0)
+np.bartlett(5), np.hanning(4), np.hamming(1), np.blackman(6), np.hanning(0), np.kaiser(5, 3 * y[0]), np.kaiser(1, 2.0), np.hanning(4.0)
 np.polyval(j, i), np.polyval(np.tile(v, 8), y / 2), np.polyval(e[:, 0], y), np.polyder(j, 9), np.polyint(j), np.vander(j, 0), np.poly(e[:, 0])
 np.polyfit(v, v**3, 2, full=True)[:4], np.polyfit(y, x.T, 1, cov=True), np.polyfit(y, y**2, 1, cov="unscaled"), np.poly(x[:, :3]).real
 """.strip().splitlines()

@@ -1,6 +1,7 @@
 """Callbacks as JAX makes them: with arrays as arguments, and failing with a `JaxRuntimeError`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -52,3 +53,12 @@ def io_callback(
     callback: Callable[..., Any], result_shape_dtypes: Any, *args: Any, **kwargs: Any
 ) -> Any:
     return callbacks.io_callback(_Callback(callback), result_shape_dtypes, *args, **kwargs)
+
+
+@serve("jax.debug")
+@public
+def callback(function: Callable[..., Any] | None = None, /, *args: Any, **kwargs: Any) -> Any:
+    """Without a function, it gives itself with the options that it was given."""
+    if function is None:
+        return functools.partial(callback, **kwargs)
+    return callbacks.debug_callback(_Callback(function), *args, **kwargs)
