@@ -149,7 +149,7 @@ def _parts(method: Method, matrices: Matrices) -> int:
     if method == Method.SCALED_ROWS:
         # Each thread then reads whole rows, which lie together.
         pieces = count * -(-rows * columns // 5120)
-        most = min(depth // (16 * rows), depth * columns // 2**14)
+        most = min(depth // (16 * rows), depth * columns // 2**14, max(2, depth * columns // 2**18))
     elif method == Method.INNER_PRODUCTS:
         pieces, most = count * -(-columns // 32), depth // 2**12
     else:

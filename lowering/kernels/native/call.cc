@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <ctime>
 #include <new>
 
 namespace plax {
@@ -41,12 +40,6 @@ void relax() {
 #endif
 }
 
-int64_t nanoseconds() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-}
-
 int64_t this_core() {
 #if defined(__linux__)
   return std::max(sched_getcpu(), 0);
@@ -68,7 +61,7 @@ struct alignas(64) Job {
   Call::Runner run;
   const void* worker;
   int64_t count, scratch_bytes, share_count;
-  std::atomic<int64_t> holders{1};
+  std::atomic<int64_t> holders;
   alignas(64) std::atomic<int64_t> done{0};
 
   Share* shares() { return reinterpret_cast<Share*>(this + 1); }
@@ -87,6 +80,7 @@ struct alignas(64) Job {
 };
 
 // The tasks of a job that one thread gets: those of its own share, and then what is left of others.
+// The share goes by the core, whose cache may hold the same rows from the kernel before.
 class SharedTasks final : public Tasks {
  public:
   explicit SharedTasks(Job& job) : job_(job), share_(this_core() % job.share_count) {
@@ -95,10 +89,10 @@ class SharedTasks final : public Tasks {
     }
   }
 
-  // Run the job's worker if any task is left, as it may be gone otherwise. Gives the tasks run.
-  int64_t work(void* scratch) {
+  // Run the job's worker if any task is left, as it may be gone otherwise.
+  void work(void* scratch) {
     if (find(found_)) job_.run(job_.worker, *this, scratch);
-    return taken_;
+    job_.done.fetch_add(taken_, std::memory_order_release);
   }
 
   bool take(int64_t& index) override {
@@ -132,36 +126,10 @@ class AllTasks final : public Tasks {
   int64_t count_, next_ = 0;
 };
 
-// Where a helper that has finished a job waits a moment for the next.
-struct alignas(64) Seat {
-  std::atomic<Job*> job;
-};
-constexpr int64_t kSeats = 64, kWaitNanoseconds = 30'000;
-Seat seats[kSeats];
-Job vacant_marker;
-Job* const kWaiting = &vacant_marker;
-
-Seat* take_seat(int64_t count) {
-  for (Seat* seat = seats; seat < seats + std::min(count, kSeats); ++seat) {
-    Job* none = nullptr;
-    if (seat->job.compare_exchange_strong(none, kWaiting, std::memory_order_relaxed)) return seat;
-  }
-  return nullptr;
-}
-
 void help(void* erased) {
-  for (Job* job = static_cast<Job*>(erased); job != kWaiting;) {
-    void* scratch = thread_scratch(job->scratch_bytes);
-    const int64_t finished = scratch == nullptr ? 0 : SharedTasks(*job).work(scratch);
-    Seat* seat = take_seat(job->share_count - 1);
-    job->done.fetch_add(finished, std::memory_order_release);
-    job->leave();
-    if (seat == nullptr) return;
-    const int64_t deadline = nanoseconds() + kWaitNanoseconds;
-    while (seat->job.load(std::memory_order_relaxed) == kWaiting && nanoseconds() < deadline)
-      relax();
-    job = seat->job.exchange(nullptr, std::memory_order_acquire);
-  }
+  Job& job = *static_cast<Job*>(erased);
+  if (void* scratch = thread_scratch(job.scratch_bytes)) SharedTasks(job).work(scratch);
+  job.leave();
 }
 
 // XLA allocates its scratch memory for each run, and the C library maps a block of over 32 MiB
@@ -226,17 +194,14 @@ void Call::run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const voi
     new (job->shares() + i) Share{i * count / shares, (i + 1) * count / shares};
   }
   SharedTasks tasks(*job);
-  int64_t helpers = shares - 1;
-  for (Seat* seat = seats; helpers > 0 && seat < seats + std::min(threads() - 1, kSeats); ++seat) {
-    Job* waiting = kWaiting;
-    if (seat->job.compare_exchange_strong(waiting, job, std::memory_order_release)) --helpers;
-  }
-  for (; helpers > 0; --helpers) {
+  // XLA's threads spin for a while after a task, so one joins within a microsecond of the last
+  // kernel.
+  for (int64_t helper = 1; helper < shares; ++helper) {
     XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr,
                                           frame_.ctx, help, job};
     if (!succeeded(*frame_.api, frame_.api->XLA_FFI_ThreadPool_Schedule(&args))) job->leave();
   }
-  job->done.fetch_add(tasks.work(scratch), std::memory_order_release);
+  tasks.work(scratch);
   job->wait();
   job->leave();
 }

@@ -12,9 +12,13 @@ namespace plax {
 
 inline constexpr int64_t kLineBytes = 64;
 
+// Where a line is wanted, as the compiler numbers that.
+enum class Cache { kSecond = 2, kFirst = 3 };
+
 // Ask for a line. Its address is a number, as it need not lie in any array.
+template <Cache kCache = Cache::kSecond>
 PLAX_INLINE void fetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(kCache));
 }
 
 PLAX_INLINE uintptr_t address_of(const void* pointer) {

@@ -1,7 +1,8 @@
 // A few rows times a large matrix, as in decoding a token at a time.
 //
-// The time is that of reading the matrix. So it is read once, in the order in which it lies, and
-// widened in registers, while the few rows and their sums stay in the first cache.
+// The time is that of reading the matrix. So it is read once, and widened in registers, while the
+// few rows and their sums stay in the first cache. The rows or columns of it that are read abreast
+// lie far apart: a processor foresees several streams, but not a zigzag within one page.
 #include "prefetch.h"
 #include "product.h"
 
@@ -92,50 +93,64 @@ void run_pieces(Call& call, const Product& product, const Cuts& cuts, int64_t ma
   });
 }
 
+// How far ahead to fetch, in bytes, while reading runs of `length` elements that are `pitch` apart.
+template <class Stored>
+int64_t lookahead(int64_t length, int64_t pitch) {
+  constexpr int64_t kElements = 1024 / sizeof(Stored);
+  return (pitch == length ? kElements : divide_up(kElements, length) * pitch) * sizeof(Stored);
+}
+
 // The part of the matrix that stays in registers while all the few rows pass by.
 constexpr int kHeldRows = kRegisters / 4, kHeldVectors = 3;
 
-// Add `kTerms` rows of the matrix, from `term` on, to the sums of some vectors of columns.
+// Add `kTerms` rows of the matrix, `spacing` apart from `term` on, to some vectors of the sums.
 template <int kTerms, int kVectors, class Load>
-PLAX_INLINE void add_held(const Piece& piece, int64_t term, int64_t column, Load load_held) {
+PLAX_INLINE void add_held(const Piece& piece, int64_t term, int64_t spacing, int64_t column,
+                          Load load_held) {
   Floats held[kTerms][kVectors];
-  PLAX_UNROLL for (int k = 0; k < kTerms; ++k) {
-    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) held[k][v] = load_held(k, v);
-  }
+  PLAX_UNROLL for (int k = 0; k < kTerms; ++k) load_held(k, held[k]);
   const float* few = piece.few + term;
   float* sums = piece.sums + column;
   _Pragma("GCC unroll 1") for (int64_t row = piece.rows; row > 0; --row) {
     Floats x[kVectors];
     PLAX_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = load(sums + v * kLanes);
     PLAX_UNROLL for (int k = 0; k < kTerms; ++k) {
-      const Floats factor = splat(few[k]);
+      const Floats factor = splat(few[k * spacing]);
       PLAX_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = multiply_add(factor, held[k][v], x[v]);
     }
     PLAX_UNROLL for (int v = 0; v < kVectors; ++v) store(sums + v * kLanes, x[v]);
-    few += piece.few_pitch, sums += piece.sums_pitch;
+    few = hidden(few + piece.few_pitch), sums += piece.sums_pitch;
   }
 }
 
+// The same, for all columns.
 template <class Read, int kTerms>
-PLAX_INLINE void add_rows(const Piece& piece, int64_t term, int64_t ahead) {
+PLAX_INLINE void add_rows(const Piece& piece, int64_t term, int64_t spacing, int64_t ahead) {
   using Stored = typename Read::Stored;
-  const int64_t pitch = piece.matrix_pitch;
-  const Stored* first = static_cast<const Stored*>(piece.matrix) + term * pitch;
+  const Stored* first = static_cast<const Stored*>(piece.matrix) + term * piece.matrix_pitch;
+  const int64_t stride = spacing * piece.matrix_pitch;
   int64_t column = 0;
-  const auto whole = [&](int k, int v) {
-    const Stored* at = first + k * pitch + column + v * kLanes;
-    if (v * kLanes * sizeof(Stored) % kLineBytes == 0) fetch(address_of(at) + ahead);
-    return Read::whole(at);
+  const Stored* at;
+  const auto whole = [&]<int kVectors>(int k, Floats (&held)[kVectors]) {
+    at = hidden(k == 0 ? first + column : at + stride);
+    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) {
+      if (v * kLanes * sizeof(Stored) % kLineBytes == 0) fetch<Cache::kFirst>(address_of(at + v * kLanes) + ahead);
+      held[v] = Read::whole(at + v * kLanes);
+    }
   };
   for (; column + kHeldVectors * kLanes <= piece.columns; column += kHeldVectors * kLanes) {
-    add_held<kTerms, kHeldVectors>(piece, term, column, whole);
+    add_held<kTerms, kHeldVectors>(piece, term, spacing, column, whole);
   }
-  for (; column + kLanes <= piece.columns; column += kLanes) {
-    add_held<kTerms, 1>(piece, term, column, whole);
+  if (column + 2 * kLanes <= piece.columns) {
+    add_held<kTerms, 2>(piece, term, spacing, column, whole);
+    column += 2 * kLanes;
+  } else if (column + kLanes <= piece.columns) {
+    add_held<kTerms, 1>(piece, term, spacing, column, whole);
+    column += kLanes;
   }
   if (column < piece.columns) {
-    add_held<kTerms, 1>(piece, term, column, [&](int k, int) {
-      return Read::first(first + k * pitch + column, piece.columns - column);
+    add_held<kTerms, 1>(piece, term, spacing, column, [&](int k, Floats (&held)[1]) {
+      held[0] = Read::first(first + k * stride + column, piece.columns - column);
     });
   }
 }
@@ -143,12 +158,11 @@ PLAX_INLINE void add_rows(const Piece& piece, int64_t term, int64_t ahead) {
 template <class Read>
 void scaled_rows(const Piece& given) {
   const Piece piece = given;  // which the compiler then knows that no store changes
+  const int64_t ahead = lookahead<typename Read::Stored>(piece.columns, piece.matrix_pitch);
+  const int64_t spacing = piece.depth / kHeldRows;
   std::memset(piece.sums, 0, piece.rows * piece.sums_pitch * sizeof(float));
-  const int64_t row_bytes = piece.columns * sizeof(typename Read::Stored);
-  const int64_t ahead = round_up(divide_up(4096, row_bytes), kHeldRows) * piece.matrix_pitch * sizeof(typename Read::Stored);
-  int64_t term = 0;
-  for (; term + kHeldRows <= piece.depth; term += kHeldRows) add_rows<Read, kHeldRows>(piece, term, ahead);
-  for (; term < piece.depth; ++term) add_rows<Read, 1>(piece, term, ahead);
+  for (int64_t term = 0; term < spacing; ++term) add_rows<Read, kHeldRows>(piece, term, spacing, ahead);
+  for (int64_t term = spacing * kHeldRows; term < piece.depth; ++term) add_rows<Read, 1>(piece, term, 0, ahead);
 }
 
 // The columns of the matrix whose inner products are taken together.
@@ -164,14 +178,14 @@ PLAX_INLINE Floats lane_sums(const Floats (&x)[kColumns]) {
   return sums;
 }
 
-// The inner products of `kRows` rows, from `row` on, with four columns.
+// The inner products of `kRows` rows, from `row` on, with four `columns`.
 template <class Read, int kRows>
-PLAX_INLINE void inner_tile(const Piece& piece, int64_t row, int64_t column, int64_t ahead) {
+PLAX_INLINE void inner_tile(const Piece& piece, int64_t row, const int64_t (&columns)[kColumns],
+                            int64_t ahead) {
   using Stored = typename Read::Stored;
-  const Stored* columns[kColumns];
+  const Stored* firsts[kColumns];
   PLAX_UNROLL for (int c = 0; c < kColumns; ++c) {
-    const int64_t index = std::min(column + c, piece.columns - 1);
-    columns[c] = static_cast<const Stored*>(piece.matrix) + index * piece.matrix_pitch;
+    firsts[c] = static_cast<const Stored*>(piece.matrix) + columns[c] * piece.matrix_pitch;
   }
   const float* few = piece.few + row * piece.few_pitch;
   Floats tile[kRows][kColumns] = {};
@@ -179,38 +193,45 @@ PLAX_INLINE void inner_tile(const Piece& piece, int64_t row, int64_t column, int
     Floats x[kRows];
     PLAX_UNROLL for (int r = 0; r < kRows; ++r) x[r] = load(few + r * piece.few_pitch + term);
     PLAX_UNROLL for (int c = 0; c < kColumns; ++c) {
-      const Floats y = load_column(columns[c] + term);
+      const Floats y = load_column(firsts[c] + term);
       PLAX_UNROLL for (int r = 0; r < kRows; ++r) tile[r][c] = multiply_add(x[r], y, tile[r][c]);
     }
   };
+  const auto whole = [](const Stored* from) { return Read::whole(from); };
   constexpr int kLine = kLineBytes / sizeof(Stored);
   int64_t term = 0;
   for (; term + kLine <= piece.depth; term += kLine) {
-    PLAX_UNROLL for (int c = 0; c < kColumns; ++c) fetch(address_of(columns[c] + term) + ahead);
-    PLAX_UNROLL for (int lane = 0; lane < kLine; lane += kLanes) add(term + lane, Read::whole);
+    PLAX_UNROLL for (int c = 0; c < kColumns; ++c) fetch<Cache::kFirst>(address_of(firsts[c] + term) + ahead);
+    PLAX_UNROLL for (int lane = 0; lane < kLine; lane += kLanes) add(term + lane, whole);
   }
-  for (; term + kLanes <= piece.depth; term += kLanes) add(term, Read::whole);
+  for (; term + kLanes <= piece.depth; term += kLanes) add(term, whole);
   if (term < piece.depth) {
     add(term, [&](const Stored* from) { return Read::first(from, piece.depth - term); });
   }
   PLAX_UNROLL for (int r = 0; r < kRows; ++r) {
     const Floats sums = lane_sums(tile[r]);
-    std::memcpy(piece.sums + (row + r) * piece.sums_pitch + column, &sums, kColumns * sizeof(float));
+    float* to = piece.sums + (row + r) * piece.sums_pitch;
+    PLAX_UNROLL for (int c = 0; c < kColumns; ++c) to[columns[c]] = sums[c];
   }
 }
 
 template <class Read>
 void inner_products(const Piece& given) {
-  const Piece piece = given;
-  const int64_t column_bytes = piece.depth * sizeof(typename Read::Stored);
-  const int64_t ahead = round_up(divide_up(4096, column_bytes), kColumns) * piece.matrix_pitch * sizeof(typename Read::Stored);
-  for (int64_t column = 0; column < piece.columns; column += kColumns) {
+  const Piece piece = given;  // which the compiler then knows that no store changes
+  const int64_t ahead = lookahead<typename Read::Stored>(piece.depth, piece.matrix_pitch);
+  const int64_t spacing = divide_up(piece.columns, kColumns);
+  for (int64_t column = 0; column < spacing; ++column) {
+    int64_t columns[kColumns];
+    // Past the end, the last column is taken again.
+    PLAX_UNROLL for (int c = 0; c < kColumns; ++c) {
+      columns[c] = std::min(column + c * spacing, piece.columns - 1);
+    }
     int64_t row = 0;
     if constexpr (kRegisters == 32) {
-      for (; row + 4 <= piece.rows; row += 4) inner_tile<Read, 4>(piece, row, column, ahead);
+      for (; row + 4 <= piece.rows; row += 4) inner_tile<Read, 4>(piece, row, columns, ahead);
     }
-    for (; row + 2 <= piece.rows; row += 2) inner_tile<Read, 2>(piece, row, column, ahead);
-    if (row < piece.rows) inner_tile<Read, 1>(piece, row, column, ahead);
+    for (; row + 2 <= piece.rows; row += 2) inner_tile<Read, 2>(piece, row, columns, ahead);
+    if (row < piece.rows) inner_tile<Read, 1>(piece, row, columns, ahead);
   }
 }
 
@@ -227,7 +248,7 @@ void add_scaled_rows(Call& call, const Product& product) {
 
 void take_inner_products(Call& call, const Product& product) {
   constexpr int64_t kUnit = 16;
-  const int64_t max_columns = std::clamp<int64_t>(65536 / product.depth, 2 * kUnit, 1024);
+  const int64_t max_columns = std::clamp<int64_t>(1 << 18 / product.depth, 2 * kUnit, 1024);
   with_reader(product.right.element, [&]<class Read>(Read) {
     run_pieces(call, product, Cuts(product, call.threads(), max_columns, kUnit),
                product.right.columns.stride(), inner_products<Read>);
