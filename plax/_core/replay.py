@@ -17,8 +17,9 @@ from plax._core.buffers import to_host
 from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Kind
 from txpr.errors import Error
-from txpr.interpret import silent
+from txpr.interpret import evaluate, silent
 from txpr.passes.inline import inline
+from txpr.primitive import Simple
 from txpr.tape import Op, Tape
 from txpr.types import NDArray
 from txpr.values import Fixed, Value
@@ -43,25 +44,45 @@ class _Plan:
     def __init__(self, tape: Tape, weak: bool) -> None:
         (output,) = tape.outputs
         read = [*(x for op in tape.ops for x in op.operands), output]
-        fixed = list(dict.fromkeys(x for x in read if isinstance(x, Fixed)))
-        order: list[Value] = [*fixed, *tape.inputs, *(x for op in tape.ops for x in op.results)]
+        known: dict[Value, NDArray] = {x: x.to_numpy() for x in read if isinstance(x, Fixed)}
+        ops = []
+        for op in tape.ops:
+            if all(x in known for x in op.operands):  # the same at every call
+                arrays, types = [known[x] for x in op.operands], [x.type for x in op.results]
+                results = evaluate(op.primitive, arrays, op.params, (), types)
+                known.update(zip(op.results, results, strict=True))
+            else:
+                ops.append(op)
+        order = [*known, *tape.inputs, *(x for op in ops for x in op.results)]
         positions = {x: i for i, x in enumerate(order)}
-        self._fixed = [x.to_numpy() for x in fixed]
-        self._steps = [
-            (
-                functools.partial(op.primitive.evaluate, **op.params),
-                [positions[x] for x in op.operands],
-                [x.dtype for x in op.results],
-            )
-            for op in tape.ops
-        ]
+        self._known = list(known.values())
+        self._steps = [_step(op, [positions[x] for x in op.operands]) for op in ops]
         self._output, self.type, self._weak = positions[output], output.type, weak
 
     def run(self, inputs: Sequence[NDArray]) -> Array:
-        held = [*self._fixed, *inputs]
-        for rule, operands, dtypes in self._steps:
-            held += map(np.asarray, rule([held[i] for i in operands], ()), dtypes)
+        held = [*self._known, *inputs]
+        for step in self._steps:
+            step(held)
         return Array(self.type, self._weak, held[self._output])
+
+
+def _step(op: Op, operands: Sequence[int]) -> Callable[[list[NDArray]], None]:
+    """A function that appends the results of `op` to a list that has its operands at `operands`."""
+    primitive, params, dtypes = op.primitive, op.params, [x.dtype for x in op.results]
+    if isinstance(primitive, Simple):
+        # The commonest forms are spelt out, as a loop over operands takes longer than NumPy does.
+        compute, (dtype,) = primitive.compute, dtypes
+        match operands:
+            case [i]:
+                return lambda held: held.append(np.asarray(compute(held[i], **params), dtype))
+            case [i, j] if not params:
+                return lambda held: held.append(np.asarray(compute(held[i], held[j]), dtype))
+
+    def step(held: list[NDArray]) -> None:
+        results = primitive.evaluate([held[i] for i in operands], (), **params)
+        held.extend(map(np.asarray, results, dtypes))
+
+    return step
 
 
 def replayed(function: Callable[P, Array]) -> Callable[P, Array]:

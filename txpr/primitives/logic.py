@@ -62,6 +62,8 @@ def _shift_right(kind: str) -> Callable[[NDArray, NDArray], Any]:
     """A right shift as for integers of `kind`. NumPy's own goes by the operand's dtype."""
 
     def shift(x: NDArray, y: NDArray) -> Any:
+        if x.dtype.kind == kind:
+            return x >> y
         dtype = f"{kind}{x.itemsize}"
         return (x.astype(dtype) >> y.astype(dtype)).astype(x.dtype)
 

@@ -1,5 +1,6 @@
 """Threefry-2x32, the block cipher behind every random number (Salmon et al., 2011)."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -48,11 +49,20 @@ def threefry_rounds(
 
 def _in_one_integer(arrays: Sequence[NDArray]) -> list[NDArray]:
     """Each array as one Python integer with 64 bits to a word, so that no carry meets the next."""
-    size, shape = arrays[0].size, arrays[0].shape
-    one = int.from_bytes((1).to_bytes(8, "little") * size, "little")
-    key0, key1, a, b = (int.from_bytes(x.astype("<u8").tobytes(), "little") for x in arrays)
-    results = threefry_rounds(key0, key1, a, b, one=one, wrap=(0xFFFFFFFF * one).__and__)
-    return [np.frombuffer(x.to_bytes(8 * size, "little"), "<u8").reshape(shape) for x in results]
+    shape, length = arrays[0].shape, 8 * arrays[0].size
+    one, mask = _in_each_word(arrays[0].size)
+    data = np.array(arrays, "<u8").tobytes()
+    words = [int.from_bytes(data[i * length : (i + 1) * length], "little") for i in range(4)]
+    key0, key1, a, b = words
+    results = threefry_rounds(key0, key1, a, b, one=one, wrap=mask.__and__)
+    return [np.ndarray(shape, "<u8", x.to_bytes(length, "little")) for x in results]
+
+
+@functools.cache
+def _in_each_word(count: int) -> tuple[int, int]:
+    """The integers that have a 1, and 32 set bits, in each of `count` words of 64 bits."""
+    one = int.from_bytes((1).to_bytes(8, "little") * count, "little")
+    return one, 0xFFFFFFFF * one
 
 
 @primitive("threefry2x32")

@@ -1,5 +1,6 @@
 """Smooth functions of one operand: each is a NumPy function and its slope."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -80,7 +81,7 @@ def _erf_inv(x: NDArray) -> Any:
         return _special("erfinv")(x)
     w = np.asarray(-np.log1p(-x * x, dtype=np.float64), F32)
     ratio = _polynomial(_ERF_INV_CENTRE, w - 2.5)
-    if (is_tail := w >= 5).any():
+    if np.count_nonzero(is_tail := w >= 5):
         tails = _polynomial(_ERF_INV_TAILS, np.sqrt(w[is_tail]) - 3)
         ratio[is_tail] = np.where(w[is_tail] == np.inf, np.inf, tails)
     return x * ratio
@@ -88,11 +89,19 @@ def _erf_inv(x: NDArray) -> Any:
 
 def _polynomial(coefficients: tuple[float, ...], x: NDArray) -> NDArray:
     """As `np.polyval` in float64, without an array for each step."""
-    x, total = x.astype(np.float64), np.full(x.shape, coefficients[0])
-    for coefficient in coefficients[1:]:
+    first, *others = _as_arrays(coefficients)
+    x, total = x.astype(np.float64), np.empty(x.shape)
+    total[...] = first
+    for coefficient in others:
         total *= x
         total += coefficient
     return total
+
+
+@functools.cache
+def _as_arrays(numbers: tuple[float, ...]) -> list[NDArray]:
+    """On a small array, NumPy takes as long to convert a Python number as to add it."""
+    return [np.array(number) for number in numbers]
 
 
 def _expm1(x: NDArray) -> Any:
