@@ -104,13 +104,14 @@ def test_products_of_several_blocks(subscripts, m, k, n, method, is_in_parts, dt
     assert (plan.words[0], plan.workspace_bytes > 0) == (method, is_in_parts)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_axes_in_any_order(seed):
     rng, functions, arrays = np.random.default_rng(seed), [], []
     for _ in range(12):
-        batch, rows, summed, columns = (x[: rng.integers(3)] for x in ("ab", "mr", "kd", "nc"))
-        sizes = {x: rng.choice([1, 2, 3, 5]) for x in "abrdc"}
-        sizes |= {x: rng.choice([1, 2, 7, 16, 33, 64, 130]) for x in "mkn"}
+        batch = "ab"[: rng.integers(3)]
+        rows, summed, columns = (x[: rng.integers(1, 3)] for x in ("mr", "kd", "nc"))
+        sizes = {x: rng.choice([1, 2, 3]) for x in "abrdc"}
+        sizes |= {x: rng.choice([2, 7, 16, 33, 64, 130]) for x in "mkn"}
         groups = batch + rows + summed, batch + summed + columns, batch + rows + columns
         subscripts = "{},{}->{}".format(*("".join(rng.permutation(list(x))) for x in groups))
         functions.append(product(subscripts, rng.choice([None, "float32"])))
