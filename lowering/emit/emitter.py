@@ -54,7 +54,7 @@ TOKEN: Any = None
 LoweringRule: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
 LOWERING_RULES: Registry[LoweringRule] = Registry(
     "lowering.emit",
-    on_demand="random cumulative sort conv reduce_window fft special linalg by_region kernel",
+    on_demand="random cumulative sort conv reduce_window fft special linalg by_region",
 )
 
 _LoweringRule = TypeVar("_LoweringRule", bound=LoweringRule)
@@ -116,6 +116,8 @@ class Emitter:
         self.constants = {constant: self.fresh(constant.type) for constant in constants}
         # What the next effect must wait for: empty, or one token.
         self.token: list[Ssa] = []
+        # The address of the slab, as the last kernel that has arrays there has passed it on.
+        self.slab: Ssa | None = None
         # The mesh axes of the `shard_map`s around what is being written.
         self.manual: tuple[str, ...] = ()
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared
+from lowering.emit.kernel import can_run_kernels, in_slab
 from lowering.emit.syntax import commas, dense, sharding_attribute, string, tensor
 from lowering.kernels.overwrites import with_overwrites
+from lowering.kernels.slab import slab_for
 from lowering.legalize.constants import large_constants
 from lowering.partitioning.annotations import stated_shardings
 from txpr.mesh import Dims, MeshAxes
@@ -39,6 +41,8 @@ class Module(NamedTuple):
     output_shardings: Mapping[int, Dims]
     # The lines that the operations of a partitioned program name, by number.
     sources: tuple[Source, ...]
+    # The scratch memory that XLA does not know of.
+    slab_bytes: int
 
     @property
     def text(self) -> str:
@@ -99,7 +103,10 @@ def emit(
             )
         constants = ()
     emitter.token = emitter.first_token(tape)
-    emitter.give(emitter.tape(tape, inputs), "return")
+    slab = slab_for(tape)
+    if slab and not can_run_kernels(emitter):
+        slab = None
+    emitter.give(in_slab(emitter, slab, inputs) if slab else emitter.tape(tape, inputs), "return")
 
     arguments = [*inputs, *(emitter.constants[x] for x in constants)]
     attributes: list[list[str]] = [[] for _ in arguments]
@@ -142,6 +149,7 @@ def emit(
         input_shardings,
         output_shardings,
         unit.locations.sources,
+        slab.size if slab else 0,
     )
 
 

@@ -163,11 +163,33 @@ Plan Call::plan() const {
   return Plan(static_cast<int64_t*>(static_cast<XLA_FFI_Array*>(frame_.attrs.attrs[0])->data));
 }
 
-void* Call::array(int64_t position) const {
+int64_t nanoseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+void* Call::buffer(int64_t place) const {
   const int64_t operands = frame_.args.size;
-  void* buffer =
-      position < operands ? frame_.args.args[position] : frame_.rets.rets[position - operands];
-  return static_cast<XLA_FFI_Buffer*>(buffer)->data;
+  void* found = place < operands ? frame_.args.args[place] : frame_.rets.rets[place - operands];
+  return static_cast<XLA_FFI_Buffer*>(found)->data;
+}
+
+std::span<const int64_t> Call::positions() const {
+  if (frame_.attrs.size < 2) return {};
+  const auto& numbers = *static_cast<XLA_FFI_Array*>(frame_.attrs.attrs[1]);
+  return {static_cast<const int64_t*>(numbers.data), numbers.size};
+}
+
+void* Call::array(int64_t position) const {
+  if (positions().empty()) return buffer(position);
+  const int64_t place = positions()[position];
+  return place >= 0 ? buffer(place) : *static_cast<char**>(buffer(0)) + ~place;
+}
+
+void* Call::workspace() const {
+  const int64_t known = frame_.args.size + frame_.rets.size;
+  return array((positions().empty() ? known : std::ssize(positions())) - 1);
 }
 
 int64_t Call::threads() const {
@@ -220,7 +242,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(Call&)) {
   kernel(call);
   if (!call.is_out_of_memory()) return nullptr;
   XLA_FFI_Error_Create_Args args{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr,
-                                 "Out of memory for the scratch space of a kernel.",
+                                 "Out of memory for the arrays or the scratch space of a kernel.",
                                  XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};
   return frame->api->XLA_FFI_Error_Create(&args);
 }

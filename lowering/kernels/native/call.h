@@ -82,7 +82,7 @@ class Call {
   void* array(int64_t position) const;
 
   // The memory that the plan asked for, which all tasks share. It starts a cache line.
-  void* workspace() const { return array(frame_.args.size + frame_.rets.size - 1); }
+  void* workspace() const;
 
   // How many threads may take tasks. No result may depend on it.
   int64_t threads() const;
@@ -108,17 +108,25 @@ class Call {
     run_tasks(count, scratch_bytes, run, &worker);
   }
 
-  // Whether some task was left out for want of scratch memory.
+  // End the run with an error, as some task was left out for want of memory.
+  void fail_for_memory() { is_out_of_memory_ = true; }
   bool is_out_of_memory() const { return is_out_of_memory_; }
 
   using Runner = void (*)(const void* worker, Tasks& tasks, void* scratch);
 
  private:
+  void* buffer(int64_t place) const;
+  // For a kernel with arrays in a slab: the place of each among XLA's, or the complement of its
+  // offset. The slab's address is then XLA's first operand.
+  std::span<const int64_t> positions() const;
   void run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const void* worker);
 
   const XLA_FFI_CallFrame& frame_;
   bool is_out_of_memory_ = false;
 };
+
+// The time on a clock that never goes back.
+int64_t nanoseconds();
 
 // Answer XLA's question about the interface's version, or else run `kernel`.
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(Call&));

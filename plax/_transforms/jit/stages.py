@@ -214,4 +214,7 @@ class Compiled(Stage):
 
     def memory_analysis(self) -> Any:
         """XLA's figures, such as `temp_size_in_bytes` and `alias_size_in_bytes`."""
-        return self._program.executable.memory()
+        figures = self._program.executable.memory()
+        if figures is not None:
+            figures.temp_size_in_bytes += self._program.module.slab_bytes
+        return figures
