@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from lowering.runtime.client import default_device
+from lowering.runtime.client import Device, default_device
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of, tracer_of
 from plax._core.buffers import check_usable, to_buffer
-from plax._core.coercion import as_array, as_arrays, narrowed
+from plax._core.coercion import UNCHANGED, as_array, as_arrays, narrowed
+from plax._core.trace import current_trace
 from plax._sharding.constraints import as_placement, for_each_leaf, put
 from plax._staging.functions import leaf_names
 from plax.tree_util import tree_flatten
@@ -47,7 +48,15 @@ def device_put(
     """
     leaves, structure = tree_flatten(x)
     wheres, names = for_each_leaf(device, x, "device_put: the placement"), leaf_names([("x", x)])
-    return structure.unflatten(map(_put, as_arrays(leaves, "device_put"), wheres, names))
+    arrays = as_arrays(list(map(_uncopied, leaves, wheres)), "device_put")
+    return structure.unflatten(map(_put, arrays, wheres, names))
+
+
+def _uncopied(leaf: Any, where: Any) -> Any:
+    """A NumPy array that `_put` sends as it is and at once, wrapped without a copy of its own."""
+    is_sent = (where is None or type(where) is Device) and current_trace() is None
+    is_plain = type(leaf) is np.ndarray and leaf.dtype in UNCHANGED
+    return from_host(leaf) if is_sent and is_plain else leaf
 
 
 def _put(x: Array, where: Any, name: str) -> Array:

@@ -136,6 +136,16 @@ def test_a_numpy_argument_is_neither_aliased_nor_overwritten(size, donated, each
         assert (float(more.max()), float(same.max())) == (2, 1)
 
 
+@pytest.mark.parametrize("size", [4, 2**21])
+@pytest.mark.parametrize("step", [1, -2])
+def test_a_numpy_array_may_be_changed_once_it_has_been_put(size, step):
+    for device in (None, plax.devices()[1]):
+        host = np.ones(size, np.float32)
+        x = plax.device_put(host[::step], device)
+        host[:] = 7
+        assert_same(x, np.ones_like(host[::step]))
+
+
 @pytest.mark.parametrize("donated", [(), 0])
 def test_a_number_is_itself_at_every_call(donated, each_fast_path):
     f = jit(lambda x: x, donate_argnums=donated)
