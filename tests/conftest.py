@@ -9,6 +9,8 @@ from plax.cli import main
 
 # Programs for other processes, which importing them here would run.
 collect_ignore = ["as_jax/programs", "checkpoints.py", "processes.py"]
+# It needs a compiler's packages, which the tests do not.
+collect_ignore += ["native/check.py"]
 
 
 def pytest_collection_finish():

@@ -152,7 +152,7 @@ void ask_for_huge_pages([[maybe_unused]] const XLA_FFI_Rets& results) {
 // Whether a function of XLA's has succeeded, given what it returned.
 bool succeeded(const XLA_FFI_Api& api, XLA_FFI_Error* error) {
   if (error == nullptr) return true;
-  XLA_FFI_Error_Destroy_Args args{XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, error};
+  XLA_FFI_Error_Destroy_Args args{sizeof args, nullptr, error};
   api.XLA_FFI_Error_Destroy(&args);
   return false;
 }
@@ -194,8 +194,7 @@ void* Call::workspace() const {
 
 int64_t Call::threads() const {
   int64_t count = 1;
-  XLA_FFI_ThreadPool_NumThreads_Args args{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr,
-                                          frame_.ctx, &count};
+  XLA_FFI_ThreadPool_NumThreads_Args args{sizeof args, nullptr, frame_.ctx, &count};
   return succeeded(*frame_.api, frame_.api->XLA_FFI_ThreadPool_NumThreads(&args)) ? count : 1;
 }
 
@@ -219,8 +218,7 @@ void Call::run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const voi
   // XLA's threads spin for a while after a task, so one joins within a microsecond of the last
   // kernel.
   for (int64_t helper = 1; helper < shares; ++helper) {
-    XLA_FFI_ThreadPool_Schedule_Args args{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr,
-                                          frame_.ctx, help, job};
+    XLA_FFI_ThreadPool_Schedule_Args args{sizeof args, nullptr, frame_.ctx, help, job};
     if (!succeeded(*frame_.api, frame_.api->XLA_FFI_ThreadPool_Schedule(&args))) job->leave();
   }
   tasks.work(scratch);
@@ -232,7 +230,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(Call&)) {
   XLA_FFI_Extension_Base* extension = frame->extension_start;
   if (extension != nullptr && extension->type == XLA_FFI_Extension_Metadata) {
     XLA_FFI_Metadata* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
-    metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
+    metadata->api_version = {sizeof metadata->api_version, nullptr, XLA_FFI_API_MAJOR,
                              XLA_FFI_API_MINOR};
     metadata->traits = 0;
     return nullptr;
@@ -241,7 +239,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(Call&)) {
   Call call(*frame);
   kernel(call);
   if (!call.is_out_of_memory()) return nullptr;
-  XLA_FFI_Error_Create_Args args{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr,
+  XLA_FFI_Error_Create_Args args{sizeof args, nullptr,
                                  "Out of memory for the arrays or the scratch space of a kernel.",
                                  XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};
   return frame->api->XLA_FFI_Error_Create(&args);

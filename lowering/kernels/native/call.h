@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "xla/ffi/api/c_api.h"
+#include "xla.h"
 
 namespace plax {
 

@@ -130,7 +130,7 @@ PLAX_INLINE void add_rows(const Piece& piece, int64_t term, int64_t spacing, int
   const Stored* first = static_cast<const Stored*>(piece.matrix) + term * piece.matrix_pitch;
   const int64_t stride = spacing * piece.matrix_pitch;
   int64_t column = 0;
-  const Stored* at;
+  const Stored* at = first;
   const auto whole = [&]<int kVectors>(int k, Floats (&held)[kVectors]) {
     at = hidden(k == 0 ? first + column : at + stride);
     PLAX_UNROLL for (int v = 0; v < kVectors; ++v) {

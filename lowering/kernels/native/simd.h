@@ -17,9 +17,15 @@
 #error "The kernels need AVX2 or NEON."
 #endif
 
+// With a sanitizer's checks in every copy, unrolled code would take minutes to compile.
+#if defined(PLAX_SANITIZED)
+#define PLAX_INLINE inline
+#define PLAX_UNROLL
+#else
 #define PLAX_INLINE inline __attribute__((always_inline))
 // For a short loop over an array of vectors, which stays in registers only if it is unrolled.
 #define PLAX_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 namespace plax {
 
@@ -74,10 +80,11 @@ PLAX_INLINE void store(void* to, Vector x) {
 }
 
 // The first `count` lanes, from 0 to all, and zeros after them. No other memory is touched.
+// A sanitizer sees no masked instruction, so a build with one copies instead.
 PLAX_INLINE Floats load_first(const float* from, int64_t count) {
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) && !defined(PLAX_SANITIZED)
   return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1u << count) - 1), from);
-#elif defined(__AVX2__)
+#elif defined(__AVX2__) && !defined(PLAX_SANITIZED)
   return _mm256_maskload_ps(from, as<__m256i>(lane_numbers() < static_cast<int32_t>(count)));
 #else
   Floats x{};
@@ -87,9 +94,9 @@ PLAX_INLINE Floats load_first(const float* from, int64_t count) {
 }
 
 PLAX_INLINE void store_first(float* to, Floats x, int64_t count) {
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) && !defined(PLAX_SANITIZED)
   _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1u << count) - 1), x);
-#elif defined(__AVX2__)
+#elif defined(__AVX2__) && !defined(PLAX_SANITIZED)
   _mm256_maskstore_ps(to, as<__m256i>(lane_numbers() < static_cast<int32_t>(count)), x);
 #else
   std::memcpy(to, &x, sizeof(float) * count);
