@@ -6,6 +6,9 @@ and the channels exchanged, the gradient of the weights. Every `conv` can be rea
 If `x` is dilated, outputs that are a *period* apart meet its pixels with the same few taps. Each
 such *phase* is a plain convolution, so nothing is multiplied by the zeros in between.
 
+Vectors run along the outputs of a group, or in a depthwise layer along the groups. A layer with
+*few outputs* is run as a depthwise one over its inputs for each output, whose lanes are then added.
+
 The weights are cut into *pieces* that stay in the cache: a *chunk* of the input channels by a
 *strip* of the output channels. The pixels are cut into *blocks*, and a task takes a *slab* of them.
 """
@@ -28,7 +31,7 @@ _PIECE, _BLOCK, _MAX_SCRATCH = 2**16, 2**15, 2**19
 _MAX_SHARES = 2**19
 # The widest vector, and the widest product, of any variant.
 _LANES, _PANEL = 16, 64
-# A task copies its pieces for itself, which so many pixels make up for.
+# A task that cannot keep its piece for the next must copy it, which so many pixels make up for.
 _SLAB_PIXELS = 2**10
 # A smaller task takes less time than waking a thread for it.
 _TASK_PRODUCTS = 2**21
@@ -100,6 +103,9 @@ def is_gradient(conv: Op, x: View) -> bool:
     """Whether `conv`, whose first operand is `x`, is better read as the gradient of weights."""
     w, result = conv.operands[1], conv.results[0]
     window, space = math.prod(w.shape[:-3]), math.prod(result.shape[1:-2])
+    groups, inputs = w.shape[-3:-1]
+    if groups > 1 and (inputs == 1) != (result.shape[0] == 1) and x.axes[-2][-1].stride == 1:
+        return inputs > 1  # a depthwise layer has one input in each group
     if window > 16 * space or space > 16 * window:
         return window > space
     # The channels are what lies together in memory.
@@ -121,6 +127,7 @@ class _Work(NamedTuple):
     is_gradient: bool
     is_depthwise: bool
     is_winograd: bool
+    has_few_outputs: bool
     groups: int
     inputs: int
     outputs: int
@@ -131,13 +138,17 @@ class _Work(NamedTuple):
     def piece(self) -> tuple[int, int]:
         """The channels of a chunk and of a strip."""
         taps = 16 if self.is_winograd else self.taps
+        if self.has_few_outputs:
+            return 1, self.outputs
         widest = min(max(_PIECE // (taps * self.inputs), _PANEL), 4 * _PANEL)
-        strip = _even_share(self.outputs, widest, _PANEL if self.outputs > widest else _LANES)
+        strip = _even_share(self.outputs, widest, _LANES)
         return _even_share(self.inputs, _PIECE // (taps * max(strip, _LANES)), _LANES), strip
 
     def block(self, chunk: int, strip: int) -> Shape:
         channels, columns = (strip if self.is_depthwise else chunk), max(strip, _LANES)
-        pixels = min(_BLOCK // (chunk + columns) if self.is_winograd else _BLOCK // columns, 512)
+        pixels = min(_BLOCK // columns, 512)
+        if self.is_winograd:  # whose transforms take four times the room, and sum over the tiles
+            pixels = min(_BLOCK // (chunk + columns) // (1 if self.is_gradient else 2), 512)
 
         def copied(block: Shape) -> int:
             sides = ((n - 1) * x.step + x.reach for n, x in zip(block, self.sweeps, strict=True))
@@ -154,12 +165,12 @@ class _Work(NamedTuple):
             raise UnplannableError
         return block
 
-    def slabs(self, block: Shape, pieces: int, piece_size: int) -> int:
+    def slabs(self, block: Shape, chunk: int, pieces: int, piece_size: int) -> int:
         """A power of two, where there are so many blocks. Each has a task for each of `pieces`."""
         pixels = math.prod(self.grid)
         weights = self.taps * self.groups * self.inputs * max(self.outputs, _LANES)
         products = pixels * weights * (8 if self.is_depthwise else 1)  # which wait for memory
-        most = pixels // _SLAB_PIXELS
+        most = pixels // _SLAB_PIXELS if self.is_gradient or self.inputs > chunk else _MAX_TASKS
         if self.is_gradient:
             most = min(most, _MAX_SHARES // (pieces * piece_size))
         tasks = min(products // _TASK_PRODUCTS, _MAX_TASKS)
@@ -205,6 +216,17 @@ def _read_body(plan: Plan) -> tuple[Op, _Layer]:
     return op, _layer(op, plan.views[x], plan.views[w], result)
 
 
+def _repeated(view: View, count: int) -> View:
+    """`view`, with a last axis along which each element stands so many times."""
+    return view._replace(axes=(*view.axes, (Factor(count, 0),) if count > 1 else ()))
+
+
+def _has_few_outputs(taps: float, inputs: int, outputs: int) -> bool:
+    """Whether vectors along the inputs are faster, by the instructions for each pixel."""
+    along_inputs = outputs * (2 * (taps + 3) * math.ceil(inputs / _LANES) + _LANES)
+    return inputs <= 8 * _PANEL and along_inputs < taps * inputs * math.ceil(outputs / _LANES)
+
+
 @planner
 def convolution(plan: Plan) -> None:
     conv, layer = _read_body(plan)
@@ -218,10 +240,16 @@ def convolution(plan: Plan) -> None:
     grid = tuple(-(-n // x.period) for n, x in zip((batch, *unit, *space), sweeps, strict=True))
     window = [1, *unit, *window]
 
-    if is_depthwise := groups > 1 and inputs == 1:
-        # Each input is read once for each of its outputs.
-        repeated = (Factor(outputs, 0),) if outputs > 1 else ()
-        x = as_images(layer.x._replace(axes=(*layer.x.axes[:-1], repeated)), 2)
+    taps_each = math.prod(window) / math.prod(x.period for x in sweeps)
+    has_few_outputs = groups == 1 and _has_few_outputs(taps_each, inputs, outputs)
+    is_depthwise = has_few_outputs or (groups > 1 and inputs == 1)
+    if has_few_outputs:
+        if layer.is_gradient:
+            y = as_images(_repeated(layer.y, inputs), 3)
+        weights = layer.weights.grouped(range(rank), (rank + 2,), (rank + 1,))
+        groups, inputs, outputs = outputs, 1, inputs
+    elif is_depthwise:
+        x = as_images(_repeated(layer.x, outputs), 3)
         weights = layer.weights.grouped(range(rank), (), (rank, rank + 2))
         groups, outputs = 1, groups * outputs
     else:
@@ -235,13 +263,16 @@ def convolution(plan: Plan) -> None:
         and math.prod(2 * math.ceil(n / 2) / n for n in grid[2:]) < 1.5
     )
 
-    kind, channels = (layer.is_gradient, is_depthwise, is_winograd), (groups, inputs, outputs)
+    kind, channels = (
+        (layer.is_gradient, is_depthwise, is_winograd, has_few_outputs),
+        (groups, inputs, outputs),
+    )
     work = _Work(*kind, *channels, math.prod(window), grid, sweeps)
     chunk, strip = work.piece()
     block = work.block(chunk, strip)
     pieces = groups * -(-outputs // strip) * (-(-inputs // chunk) if layer.is_gradient else 1)
     piece_size = work.taps * chunk * _padded(strip)
-    slabs = work.slabs(block, pieces, piece_size)
+    slabs = work.slabs(block, chunk, pieces, piece_size)
     if layer.is_gradient and slabs > 1:
         plan.workspace_bytes = 4 * pieces * slabs * piece_size
 

@@ -19,7 +19,7 @@ struct Tables {
     return 2 * Arena::bytes<int64_t>(length(layer)) + Arena::bytes<Run>(length(layer));
   }
 
-  Tables(const Layer& layer, Arena arena)
+  Tables(const Layer& layer, Arena& arena)
       : left_rows(arena.take<int64_t>(length(layer))),
         sum_rows(arena.take<int64_t>(length(layer))),
         runs(arena.take<Run>(length(layer))) {}
@@ -42,10 +42,22 @@ void list_offsets(const Index& size, const Index& strides, int64_t* to) {
   });
 }
 
+// Add up the first `count` floats of each pixel, into its first.
+void add_channels(const Pixels& pixels, int64_t total, int64_t count) {
+  for (int64_t i = 0; i < total; ++i) {
+    float* const pixel = pixels.first + i * pixels.strides[3];
+    Floats sum{};
+    for (int64_t c = 0; c < count; c += kLanes) {
+      sum += count - c < kLanes ? load_first(pixel + c, count - c) : load(pixel + c);
+    }
+    *pixel = fold_lanes(sum, [](Floats a, Floats b) { return a + b; });
+  }
+}
+
 // Each row of the product is a pixel, and each term a tap and an input channel.
-void convolve_block(const Layer& layer, const Piece& piece, const Box& block, bool accumulates,
-                    const Buffers& buffers, const Tables& tables) {
-  const bool is_depthwise = layer.kind.is_depthwise;
+void convolve_block(const Layer& layer, const Piece& piece, const Box& block, Buffers& buffers,
+                    const Tables& tables) {
+  const bool is_depthwise = layer.kind.is_depthwise, accumulates = piece.chunk > 0;
   const Box box = layer.inputs_of(block);
   const Pixels x = layer.x.has_in_place(box) && !is_depthwise
                        ? layer.x.in_place(box, piece.inputs)
@@ -59,27 +71,32 @@ void convolve_block(const Layer& layer, const Piece& piece, const Box& block, bo
       runs = append(tables.runs, runs, {dot(tap.offset, x.strides), piece.rows.size}, 1);
     }
     list_offsets(outputs.size, times(x.strides, layer.geometry.step), tables.left_rows);
-    layer.update_outputs(outputs, piece.outputs, accumulates, buffers.outputs, [&](Pixels y) {
+    const auto compute = [&](const Pixels& y) {
       list_offsets(outputs.size, y.strides, tables.sum_rows);
       for (int64_t i = 0; i < piece.panels(); ++i) {
         const Range panel = piece.panel(i);
+        const float* first = is_depthwise ? x.first + panel.first : x.first;
         const int64_t tap = i * layer.taps.size() + phase.taps.first;
         multiply_gathered(
-            {is_depthwise ? x.first + panel.first : x.first,
-             {tables.left_rows, pixels},
-             {tables.runs, runs},
-             1,
-             is_depthwise},
+            {first, {tables.left_rows, pixels}, {tables.runs, runs}, 1, is_depthwise},
             {buffers.weights + tap * piece.tap_floats(), piece.panel_pitch, panel.size},
-            {y.first + panel.first, tables.sum_rows, accumulates});
+            {y.first + panel.first, tables.sum_rows, accumulates}, buffers.lookahead);
       }
-    });
+    };
+    if (layer.kind.has_few_outputs) {
+      const Pixels terms = Pixels::in(buffers.outputs, outputs.size, layer.output_pitch());
+      compute(terms);
+      add_channels(terms, pixels, piece.columns.size);
+      layer.y.write(outputs, piece.rows, terms);
+    } else {
+      layer.update_outputs(outputs, piece.outputs, accumulates, buffers.outputs, compute);
+    }
   }
 }
 
 // Each row of the product is a tap and an input channel, and each term a pixel.
 void add_gradient_of_block(const Layer& layer, const Piece& piece, const Box& block,
-                           const Buffers& buffers, const Tables& tables) {
+                           Buffers& buffers, const Tables& tables) {
   const bool is_depthwise = layer.kind.is_depthwise;
   const Pixels x =
       layer.x.read(layer.inputs_of(block), piece.inputs, buffers.inputs, layer.input_pitch());
@@ -109,42 +126,74 @@ void add_gradient_of_block(const Layer& layer, const Piece& piece, const Box& bl
                          steps[3],
                          is_depthwise},
                         {buffers.outputs, piece.panel_pitch, round_up(panel.size, kLanes)},
-                        {buffers.weights + tap * piece.tap_floats(), tables.sum_rows, true});
+                        {buffers.weights + tap * piece.tap_floats(), tables.sum_rows, true},
+                        buffers.lookahead);
     }
   }
 }
 
-// One strip of the outputs of one slab.
-void convolve(const Layer& layer, int64_t strip, Range blocks, Arena arena) {
-  const Buffers buffers(layer, arena);
-  bool is_done = layer.kind.is_winograd;
-  for (int64_t chunk = 0; chunk < layer.chunks() && is_done; ++chunk) {
-    is_done =
-        winograd::convolve(layer, layer.piece(strip, chunk), blocks, chunk > 0, buffers, arena);
+// What one thread has in its cache, from one task to the next.
+class Worker {
+ public:
+  static int64_t bytes(const Layer& layer) {
+    const int64_t transformed = layer.kind.is_winograd ? winograd::scratch_bytes(layer) : 0;
+    return Buffers::bytes(layer) + Tables::bytes(layer) + transformed;
   }
-  const Tables tables(layer, arena);
-  for (int64_t chunk = 0; chunk < layer.chunks() && !is_done; ++chunk) {
-    const Piece piece = layer.piece(strip, chunk);
-    layer.read_weights(piece, buffers.weights, buffers.spare);
+
+  Worker(const Layer& layer, Arena arena)
+      : layer_(layer), buffers_(layer, arena), tables_(layer, arena), rest_(arena) {}
+
+  const Buffers& buffers() const { return buffers_; }
+
+  // One strip of the outputs of some blocks.
+  void convolve(int64_t strip, Range blocks) {
+    bool is_done = layer_.kind.is_winograd;
+    for (int64_t chunk = 0; chunk < layer_.chunks() && is_done; ++chunk) {
+      const Piece piece = loaded(strip, chunk);
+      is_done = is_transformed_ && winograd::convolve(layer_, piece, blocks, buffers_, rest_);
+    }
+    for (int64_t chunk = 0; chunk < layer_.chunks() && !is_done; ++chunk) {
+      const Piece piece = loaded(strip, chunk);
+      for (int64_t i = 0; i < blocks.size; ++i) {
+        layer_.look_ahead(piece, blocks, i, layer_.taps.size(), buffers_.lookahead);
+        convolve_block(layer_, piece, layer_.block(blocks.first + i), buffers_, tables_);
+      }
+    }
+  }
+
+  // What some blocks add to one piece of the gradient, which is left among the buffers.
+  void find_gradient(const Piece& piece, Range blocks) {
+    if (layer_.kind.is_winograd && winograd::find_gradient(layer_, piece, blocks, buffers_, rest_))
+      return;
+    std::fill_n(buffers_.weights, piece.panels() * layer_.taps.size() * piece.tap_floats(), 0.f);
     for (int64_t i = 0; i < blocks.size; ++i) {
-      convolve_block(layer, piece, layer.block(blocks.first + i), chunk > 0, buffers, tables);
+      layer_.look_ahead(piece, blocks, i, layer_.taps.size(), buffers_.lookahead);
+      add_gradient_of_block(layer_, piece, layer_.block(blocks.first + i), buffers_, tables_);
     }
   }
-}
 
-// What one slab adds to one piece of the gradient, which is left in `buffers.weights`.
-void find_gradient(const Layer& layer, const Piece& piece, Range blocks, const Buffers& buffers,
-                   Arena arena) {
-  if (layer.kind.is_winograd && winograd::find_gradient(layer, piece, blocks, buffers, arena))
-    return;
-  const Tables tables(layer, arena);
-  std::fill_n(buffers.weights, piece.panels() * layer.taps.size() * piece.tap_floats(), 0.f);
-  for (int64_t i = 0; i < blocks.size; ++i) {
-    add_gradient_of_block(layer, piece, layer.block(blocks.first + i), buffers, tables);
+ private:
+  // A piece, once its weights are among the buffers.
+  Piece loaded(int64_t strip, int64_t chunk) {
+    const Piece piece = layer_.piece(strip, chunk);
+    if (strip != strip_ || chunk != chunk_) {
+      strip_ = strip, chunk_ = chunk;
+      layer_.read_weights(piece, buffers_.weights, buffers_.spare);
+      is_transformed_ =
+          layer_.kind.is_winograd && winograd::prepare(layer_, piece, buffers_, rest_);
+    }
+    return piece;
   }
-}
 
-void run_gradient(Call& call, const Layer& layer, int64_t scratch_bytes) {
+  const Layer& layer_;
+  Buffers buffers_;
+  const Tables tables_;
+  const Arena rest_;
+  int64_t strip_ = -1, chunk_ = -1;
+  bool is_transformed_ = false;
+};
+
+void run_gradient(Call& call, const Layer& layer) {
   const int64_t slabs = layer.cuts.slabs, chunks = layer.chunks(), taps = layer.taps.size();
   const int64_t pieces = layer.strips() * chunks, floats = layer.cuts.share_floats;
   const auto piece_at = [&](int64_t i) { return layer.piece(i / chunks, i % chunks); };
@@ -152,10 +201,11 @@ void run_gradient(Call& call, const Layer& layer, int64_t scratch_bytes) {
   const auto share = [&](int64_t piece, int64_t slab) {
     return static_cast<float*>(call.workspace()) + (piece * slabs + slab) * floats;
   };
-  call.parallel(pieces * slabs, scratch_bytes, [&](int64_t task, Arena arena) {
+  call.parallel(pieces * slabs, Worker::bytes(layer), [&](int64_t task, Arena arena) {
     const Piece piece = piece_at(task % pieces);
-    const Buffers buffers(layer, arena);
-    find_gradient(layer, piece, layer.blocks_of(task / pieces), buffers, arena);
+    Worker worker(layer, arena);
+    worker.find_gradient(piece, layer.blocks_of(task / pieces));
+    const Buffers& buffers = worker.buffers();
     if (slabs > 1) {
       std::copy_n(buffers.weights, piece.panels() * taps * piece.tap_floats(),
                   share(task % pieces, task / pieces));
@@ -198,14 +248,16 @@ void convolution(Call& call) {
                     Images(View::read_from(plan, call)),
                     Images(View::read_from(plan, call)),
                     View::read_from(plan, call)};
-  const int64_t scratch_bytes =
-      Buffers::bytes(layer) +
-      std::max(Tables::bytes(layer), layer.kind.is_winograd ? winograd::scratch_bytes(layer) : 0);
-  if (layer.kind.is_gradient) return run_gradient(call, layer, scratch_bytes);
-  // Tasks that run together take different slabs, as neighbouring strips may share cache lines.
-  const int64_t slabs = layer.cuts.slabs;
-  call.parallel(layer.strips() * slabs, scratch_bytes, [&](int64_t task, Arena arena) {
-    convolve(layer, task / slabs, layer.blocks_of(task % slabs), arena);
+  if (layer.kind.is_gradient) return run_gradient(call, layer);
+  // A thread stays with a strip if that spares it much copying, and else with its own pixels.
+  const int64_t slabs = layer.cuts.slabs, strips = layer.strips();
+  const bool is_by_strip = !layer.kind.is_depthwise && layer.channels.groups == 1;
+  call.share(strips * slabs, Worker::bytes(layer), [&](Tasks& tasks, Arena arena) {
+    Worker worker(layer, arena);
+    for (int64_t task; tasks.take(task);) {
+      worker.convolve(is_by_strip ? task / slabs : task % strips,
+                      layer.blocks_of(is_by_strip ? task % slabs : task / strips));
+    }
   });
 }
 

@@ -16,7 +16,6 @@ PLAX_INLINE void multiply_tile(const Gathered& left, const Panel& right, const S
   const float* a[kRows];
   PLAX_UNROLL for (int r = 0; r < kRows; ++r) {
     a[r] = left.first + left.rows[row + std::min<int64_t>(r, rows - 1)];
-    __builtin_prefetch(sums.first + sums.rows[row + std::min<int64_t>(r, rows - 1)], 1);
   }
   Floats tile[kRows][kVectors] = {};
   const float* b = right.first;
@@ -58,32 +57,36 @@ PLAX_INLINE void multiply_tile(const Gathered& left, const Panel& right, const S
 }
 
 template <int kVectors>
-void multiply_rows(const Gathered& left, const Panel& right, const Scattered& sums) {
+void multiply_rows(const Gathered& left, const Panel& right, const Scattered& sums, int64_t depth, Lookahead& lookahead) {
   if constexpr (kVectors > 1) {
     if (right.columns <= (kVectors - 1) * kLanes) {
-      return multiply_rows<kVectors - 1>(left, right, sums);
+      return multiply_rows<kVectors - 1>(left, right, sums, depth, lookahead);
     }
   }
-  const int64_t rows = std::ssize(left.rows);
-  int64_t row = 0;
-  if (left.is_per_column) {  // five rows waste least of windows of 9, 25 and 49 taps
-    for (; row < rows; row += 5) multiply_tile<true, 5, kVectors>(left, right, sums, row);
-    return;
-  }
   constexpr int kRows = kVectors == kGatheredVectors ? 6 : 8;
-  for (; rows - row > 4 && (kRows == 8 || rows - row != 8); row += kRows) {
-    multiply_tile<false, kRows, kVectors>(left, right, sums, row);
+  const int64_t rows = std::ssize(left.rows), lines = lookahead.share_of(kRows * kVectors * depth);
+  for (int64_t row = 0; row < rows;) {
+    lookahead.fetch(lines);
+    if (left.is_per_column) {  // five rows waste least of windows of 9, 25 and 49 taps
+      multiply_tile<true, 5, kVectors>(left, right, sums, row);
+      row += 5;
+    } else if (rows - row > 4 && (kRows == 8 || rows - row != 8)) {
+      multiply_tile<false, kRows, kVectors>(left, right, sums, row);
+      row += kRows;
+    } else {
+      multiply_tile<false, 4, kVectors>(left, right, sums, row);
+      row += 4;
+    }
   }
-  for (; row < rows; row += 4) multiply_tile<false, 4, kVectors>(left, right, sums, row);
 }
 
 }  // namespace
 
-void multiply_gathered(const Gathered& left, const Panel& right, const Scattered& sums) {
+void multiply_gathered(const Gathered& left, const Panel& right, const Scattered& sums, Lookahead& lookahead) {
   int64_t depth = 0;
   for (const Run& run : left.runs) depth += run.length;
   if (depth * right.pitch <= kPanelFloats) {
-    return multiply_rows<kGatheredVectors>(left, right, sums);
+    return multiply_rows<kGatheredVectors>(left, right, sums, depth, lookahead);
   }
 
   const int64_t share = divide_up(depth, divide_up(depth * right.pitch, kPanelFloats));
@@ -101,7 +104,7 @@ void multiply_gathered(const Gathered& left, const Panel& right, const Scattered
     part.runs = {runs, count};
     multiply_rows<kGatheredVectors>(part,
                                     {right.first + done * right.pitch, right.pitch, right.columns},
-                                    {sums.first, sums.rows, sums.accumulates || done > 0});
+                                    {sums.first, sums.rows, sums.accumulates || done > 0}, share, lookahead);
   }
 }
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "lookahead.h"
 #include "simd.h"
 
 namespace plax {
@@ -45,6 +46,7 @@ struct Scattered {
 };
 
 // sums (+)= left @ right, for at most `kGatheredVectors` vectors of columns.
-void multiply_gathered(const Gathered& left, const Panel& right, const Scattered& sums);
+void multiply_gathered(const Gathered& left, const Panel& right, const Scattered& sums,
+                       Lookahead& lookahead);
 
 }  // namespace plax

@@ -30,6 +30,15 @@ Index pixel_of(const Box& box, const Index& index) {
   return pixel;
 }
 
+// The pixels of `box` along one axis that are inside images of this size.
+Range inside_of(const Box& box, int axis, int64_t size) {
+  const auto first_from = [&](int64_t place) {
+    const int64_t distance = std::max<int64_t>(place - box.first[axis], 0);
+    return std::min(divide_up(distance, box.spacing[axis]), box.size[axis]);
+  };
+  return {first_from(0), first_from(size) - first_from(0)};
+}
+
 }  // namespace
 
 Images::Images(const View& view) : view_(view) {
@@ -63,11 +72,9 @@ View Images::row(const Index& first, const Factor& pixels) const {
 Pixels Images::read(const Box& box, Range channels, float* buffer, int64_t pitch) const {
   const Pixels pixels = Pixels::in(buffer, box.size, pitch);
   // In each row, the pixels from `left` to `right` are inside.
-  const int64_t width = box.size[3], spacing = box.spacing[3], stride = spacing * strides_[3];
-  const auto first_from = [&](int64_t x) {
-    return std::min(divide_up(std::max<int64_t>(x - box.first[3], 0), spacing), width);
-  };
-  const int64_t left = first_from(0), right = first_from(size_[3]), count = right - left;
+  const Range inside = inside_of(box, 3, size_[3]);
+  const int64_t left = inside.first, count = inside.size, right = left + count;
+  const int64_t width = box.size[3], stride = box.spacing[3] * strides_[3];
 
   for_rows(box.size, [&](Index index) {
     float* const to = pixels.at(index);
@@ -93,6 +100,20 @@ Pixels Images::read(const Box& box, Range channels, float* buffer, int64_t pitch
     clear(to + right * pitch, (width - right) * pitch);
   });
   return pixels;
+}
+
+void Images::look_ahead(const Box& box, Range channels, Lookahead& lookahead) const {
+  if (!view_.columns.is_regular()) return;
+  int64_t offset = view_.start + channels.first * view_.columns.stride();
+  Factor axes[5];
+  for (int axis = 0; axis < 4; ++axis) {
+    const Range inside = inside_of(box, axis, size_[axis]);
+    offset += (box.first[axis] + inside.first * box.spacing[axis]) * strides_[axis];
+    axes[axis] = {inside.size, box.spacing[axis] * strides_[axis]};
+  }
+  axes[4] = {channels.size, view_.columns.stride()};
+  if (std::ranges::all_of(axes, [](Factor x) { return x.size > 0; }))
+    lookahead.add(view_, offset, axes);
 }
 
 void Images::write(const Box& box, Range channels, const Pixels& from) const {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "lookahead.h"
 #include "view.h"
 
 namespace plax {
@@ -70,6 +71,9 @@ class Images {
   // Copy `box` to `buffer`, with zeros for pixels outside the images and for the lanes after the
   // channels, as far as `pitch` has room. The buffer needs a spare vector at its end.
   Pixels read(const Box& box, Range channels, float* buffer, int64_t pitch) const;
+
+  // List what `box` has of the images.
+  void look_ahead(const Box& box, Range channels, Lookahead& lookahead) const;
 
   // Copy to a box that lies inside the images.
   void write(const Box& box, Range channels, const Pixels& from) const;

@@ -75,7 +75,8 @@ Piece Layer::piece(int64_t strip, int64_t chunk) const {
   const Range rows{group * channels.inputs + row, std::min(cuts.chunk, channels.inputs - row)};
   const Range columns{column, std::min(cuts.strip, channels.outputs - column)};
   const Range outputs{group * channels.outputs + column, columns.size};
-  return {kind.is_depthwise ? outputs : rows, outputs, rows, columns, panel_pitch_of(cuts.strip)};
+  const Range inputs = kind.has_few_outputs ? columns : kind.is_depthwise ? outputs : rows;
+  return {inputs, outputs, rows, columns, panel_pitch_of(cuts.strip), strip, chunk};
 }
 
 Range Layer::blocks_of(int64_t slab) const {
@@ -125,6 +126,41 @@ int64_t Layer::input_pitch() const {
 }
 
 int64_t Layer::output_pitch() const { return round_up(cuts.strip, panel_pitch_of(cuts.strip)); }
+
+void Layer::look_ahead(const Piece& piece, Range blocks, int64_t index, int64_t taps_each,
+                       Lookahead& lookahead) const {
+  const Box present = block(blocks.first + index);
+  const int64_t vectors = divide_up(piece.outputs.size, kLanes);
+  lookahead.restart(volume(present.size) * taps_each * piece.rows.size * vectors);
+  if (kind.is_depthwise) return;  // which has too little arithmetic to hide anything behind
+  const auto add_outputs = [&](const Box& box) {
+    y.look_ahead({times(box.first, geometry.period), times(box.size, geometry.period)},
+                 piece.outputs, lookahead);
+  };
+  const auto add_weights = [&](const Piece& of) {
+    if (!weights.matrices.is_regular() || !weights.rows.is_regular() ||
+        !weights.columns.is_regular())
+      return;
+    Factor axes[] = {weights.matrices.factors[0],
+                     {of.rows.size, weights.rows.stride()},
+                     {of.columns.size, weights.columns.stride()}};
+    lookahead.add(weights, weights.offset({0, of.rows.first, 0, of.columns.first, 0}), axes);
+  };
+
+  const bool is_last = index + 1 == blocks.size;
+  if (!kind.is_gradient && taps_each * piece.rows.size >= 64) add_outputs(present);
+  if (is_last && kind.is_gradient) {
+    if (cuts.slabs == 1) add_weights(piece);
+  } else if (is_last && piece.chunk + 1 < chunks()) {
+    const Piece next = this->piece(piece.strip, piece.chunk + 1);
+    add_weights(next);
+    x.look_ahead(inputs_of(block(blocks.first)), next.inputs, lookahead);
+  } else {  // after a slab, its thread most often takes the next
+    const Box next = block(blocks.first + index + 1);
+    x.look_ahead(inputs_of(next), piece.inputs, lookahead);
+    if (kind.is_gradient) add_outputs(next);
+  }
+}
 
 void Layer::read_weights(const Piece& piece, float* to, float* spare) const {
   if (piece.outputs.size % piece.panel_pitch != 0) {

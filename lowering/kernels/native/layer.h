@@ -40,7 +40,7 @@ struct Piece {
   Range inputs, outputs;
   // The same among the rows and the columns of a tap's matrix of weights.
   Range rows, columns;
-  int64_t panel_pitch;
+  int64_t panel_pitch, strip, chunk;
 
   int64_t panels() const { return divide_up(outputs.size, panel_pitch); }
   Range panel(int64_t i) const {
@@ -51,7 +51,7 @@ struct Piece {
 
 struct Layer {
   struct Kind {
-    int64_t is_gradient, is_depthwise, is_winograd;
+    int64_t is_gradient, is_depthwise, is_winograd, has_few_outputs;
   };
   struct Channels {
     int64_t groups, inputs, outputs;
@@ -93,6 +93,11 @@ struct Layer {
   void read_weights(const Piece& piece, float* to, float* spare) const;
   void write_weights(const Piece& piece, Range rows, float* from, float* spare) const;
 
+  // Start `lookahead` on what is wanted after block `index` of `blocks`, in which each pixel
+  // takes products for so many taps.
+  void look_ahead(const Piece& piece, Range blocks, int64_t index, int64_t taps_each,
+                  Lookahead& lookahead) const;
+
   // Call `compute(pixels)` to fill in some outputs, or to add to them, wherever they lie.
   template <class Compute>
   void update_outputs(const Box& box, Range range, bool accumulates, float* buffer,
@@ -109,27 +114,30 @@ struct Layer {
 // What a task keeps in its cache, in either form of the convolution.
 struct Buffers {
   float *inputs, *outputs, *weights, *spare;
+  Lookahead lookahead;
 
   static int64_t bytes(const Layer& layer) {
     return Arena::bytes(layer.input_floats()) + Arena::bytes(layer.output_floats()) +
            Arena::bytes(std::ssize(layer.taps) * layer.tap_floats()) +
-           Arena::bytes(layer.spare_floats());
+           Arena::bytes(layer.spare_floats()) + Lookahead::kBytes;
   }
 
   Buffers(const Layer& layer, Arena& arena)
       : inputs(arena.take(layer.input_floats())),
         outputs(arena.take(layer.output_floats())),
         weights(arena.take(std::ssize(layer.taps) * layer.tap_floats())),
-        spare(arena.take(layer.spare_floats())) {}
+        spare(arena.take(layer.spare_floats())),
+        lookahead(arena) {}
 };
 
-// Winograd's form of a 3 x 3 convolution. Each function computes one piece for some blocks, or
-// returns false where the direct form must do so instead.
+// Winograd's form of a 3 x 3 convolution. Each function returns false where the direct form must
+// do the work instead.
 namespace winograd {
 int64_t scratch_bytes(const Layer& layer);
-bool convolve(const Layer& layer, const Piece& piece, Range blocks, bool accumulates,
-              const Buffers& buffers, Arena arena);
-bool find_gradient(const Layer& layer, const Piece& piece, Range blocks, const Buffers& buffers,
+// Transform the weights in `buffers`, for the calls of `convolve` that follow.
+bool prepare(const Layer& layer, const Piece& piece, const Buffers& buffers, Arena arena);
+bool convolve(const Layer& layer, const Piece& piece, Range blocks, Buffers& buffers, Arena arena);
+bool find_gradient(const Layer& layer, const Piece& piece, Range blocks, Buffers& buffers,
                    Arena arena);
 }  // namespace winograd
 

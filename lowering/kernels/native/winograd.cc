@@ -205,20 +205,24 @@ int64_t scratch_bytes(const Layer& layer) {
   return bytes;
 }
 
-bool convolve(const Layer& layer, const Piece& piece, Range blocks, bool accumulates,
-              const Buffers& buffers, Arena arena) {
-  const Transformed all(layer, arena);
-  const int64_t pitch = piece.panel_pitch;
-  layer.read_weights(piece, buffers.weights, buffers.spare);
+bool prepare(const Layer& layer, const Piece& piece, const Buffers& buffers, Arena arena) {
   if (has_masked_tap(piece, buffers.weights)) return false;
+  const Transformed all(layer, arena);
   for_weights(piece, buffers.weights, [&](Square taps, int64_t offset) {
     transform<3, 4, by_g>(taps, into(all.weights.at(offset)));
   });
-  all.list_rows(layer, layer.input_pitch(), pitch);
+  all.list_rows(layer, layer.input_pitch(), piece.panel_pitch);
+  return true;
+}
 
+bool convolve(const Layer& layer, const Piece& piece, Range blocks, Buffers& buffers, Arena arena) {
+  const Transformed all(layer, arena);
+  const int64_t pitch = piece.panel_pitch;
+  const bool accumulates = piece.chunk > 0;
   bool is_finite = true;
   const Run channels{0, piece.rows.size};
   for (int64_t b = 0; b < blocks.size && is_finite; ++b) {
+    layer.look_ahead(piece, blocks, b, kPlanes / 4, buffers.lookahead);
     const Box block = layer.block(blocks.first + b);
     const size_t tiles = transform_inputs(layer, piece, block, buffers.inputs, all.inputs);
     layer.update_outputs(block, piece.outputs, accumulates, buffers.outputs, [&](Pixels y) {
@@ -228,7 +232,7 @@ bool convolve(const Layer& layer, const Piece& piece, Range blocks, bool accumul
           multiply_gathered(
               {all.inputs.plane(p), {all.left_rows, tiles}, {&channels, 1}, 1},
               {all.weights.plane(p) + i * piece.tap_floats(), pitch, round_up(panel.size, kLanes)},
-              {all.outputs.plane(p), all.sum_rows, false});
+              {all.outputs.plane(p), all.sum_rows, false}, buffers.lookahead);
         }
         is_finite &= finish_outputs(all.outputs, pitch, block.size, panel.size,
                                     {y.first + panel.first, y.strides}, accumulates);
@@ -238,7 +242,7 @@ bool convolve(const Layer& layer, const Piece& piece, Range blocks, bool accumul
   return is_finite;
 }
 
-bool find_gradient(const Layer& layer, const Piece& piece, Range blocks, const Buffers& buffers,
+bool find_gradient(const Layer& layer, const Piece& piece, Range blocks, Buffers& buffers,
                    Arena arena) {
   const Transformed all(layer, arena);
   const int64_t pitch = piece.panel_pitch;
@@ -247,6 +251,7 @@ bool find_gradient(const Layer& layer, const Piece& piece, Range blocks, const B
   if (piece.outputs.size % pitch != 0) std::fill_n(all.weights.first, kPlanes * all.weights.stride, 0.f);
 
   for (int64_t b = 0; b < blocks.size; ++b) {
+    layer.look_ahead(piece, blocks, b, kPlanes / 4, buffers.lookahead);
     const Box block = layer.block(blocks.first + b), whole = with_whole_tiles(block);
     const Run tiles{0, transform_inputs(layer, piece, block, buffers.inputs, all.inputs)};
     const Pixels y = layer.y.has_in_place(whole) && piece.outputs.size % kLanes == 0
@@ -266,7 +271,7 @@ bool find_gradient(const Layer& layer, const Piece& piece, Range blocks, const B
                            {&tiles, 1},
                            layer.input_pitch()},
                           {all.outputs.plane(p), pitch, round_up(panel.size, kLanes)},
-                          {all.weights.plane(p) + i * piece.tap_floats(), all.sum_rows, b > 0});
+                          {all.weights.plane(p) + i * piece.tap_floats(), all.sum_rows, b > 0}, buffers.lookahead);
       }
     }
   }

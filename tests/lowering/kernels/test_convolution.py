@@ -5,16 +5,14 @@ import pytest
 
 import plax
 import txpr
-from lowering.kernels.library import has_kernels
 from lowering.kernels.plan import plan_for
-from lowering.target import Target
 from plax import lax
+from tests.kernels import EVERYWHERE, kernels, needs_kernels
 from tests.tuning import compiled, operations, rewritten
 from txpr.types import DTYPES
 
-pytestmark = pytest.mark.skipif(not has_kernels(), reason="the kernels are not built")
+pytestmark = needs_kernels
 
-NATIVE = Target("cpu", has_kernels=True, has_thresholds=False)
 LAYOUTS = {1: ("NWC", "WIO", "NWC"), 2: ("NHWC", "HWIO", "NHWC"), 3: ("NDHWC", "DHWIO", "NDHWC")}
 # Groups, and the inputs and outputs of each.
 CHANNELS = [(1, 6, 9), (1, 1, 12), (12, 1, 1), (6, 1, 2), (3, 4, 5), (1, 20, 2), (1, 3, 70)]
@@ -41,11 +39,11 @@ def arrays_for(layer, x, w, seed=0, dtype="f32"):
 def check(function, *arrays, rtol=0):
     """Compare with the interpreter, to the rounding of the largest sum. Returns the tuned tape."""
     tape = plax.make_tape(function)(*arrays)
-    tuned = rewritten(tape, NATIVE)[1]
-    kernels = [x for x in operations(tuned, "kernel") if x.params["name"] == "convolution"]
-    assert len(kernels) == len(operations(tuned, "conv")) > 0
-    assert all(plan_for("convolution", x.body) for x in kernels)
-    results = plax.tree.leaves(compiled(function, *arrays, target=NATIVE)(*arrays))
+    tuned = rewritten(tape, EVERYWHERE)[1]
+    native = kernels(tuned, "convolution")
+    assert len(native) == len(operations(tuned, "conv")) > 0
+    assert all(plan_for("convolution", x.body) for x in native)
+    results = plax.tree.leaves(compiled(function, *arrays, target=EVERYWHERE)(*arrays))
     with np.errstate(all="ignore"):
         expected = txpr.interpret(tape, *arrays)
         sizes = txpr.interpret(tape, *map(np.abs, arrays))
@@ -112,6 +110,8 @@ LAYERS = {
     "last": (conv(), (9, 28, 28, 40), (3, 3, 40, 3)),
     "depthwise": (conv(1, 300), (4, 25, 25, 300), (3, 3, 1, 300)),
     "depthwise and wide": (conv(2, 48), (8, 40, 40, 48), (7, 7, 1, 48)),
+    "depthwise on small images": (conv(1, 96), (8, 6, 6, 96), (7, 7, 1, 96)),
+    "last channels first": (channels_first, (3, 300, 9, 20), (2, 300, 3, 3)),
     "one pixel": (conv(), (1, 1, 1, 20), (3, 3, 20, 20)),
     "only padding": (conv(3, padding=[(1, 0), (1, 0)]), (2, 1, 1, 5), (1, 1, 5, 5)),
     "transposed": (
@@ -160,7 +160,7 @@ def test_a_masked_tap_hides_its_pixels_exactly():
     layer = LAYERS["winograd"][0]
     x, w, _ = arrays_for(*LAYERS["winograd"])
     w[2] = 0
-    run = compiled(layer, x, w, target=NATIVE)
+    run = compiled(layer, x, w, target=EVERYWHERE)
     before = np.array(run(x, w))
     x[:, 9:] *= 1e6
     np.testing.assert_array_equal(run(x, w)[:, :9], before[:, :9])
@@ -173,7 +173,7 @@ def test_the_highest_precision_keeps_small_terms_beside_large_ones():
     x[:, :, ::4] *= 1e8
     w[:, 1] *= 1e-8
     (want,) = txpr.interpret(plax.make_tape(layer)(x, w), x, w)
-    np.testing.assert_allclose(compiled(layer, x, w, target=NATIVE)(x, w), want, rtol=1e-5)
+    np.testing.assert_allclose(compiled(layer, x, w, target=EVERYWHERE)(x, w), want, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["winograd channels first", "depthwise", "transposed"])

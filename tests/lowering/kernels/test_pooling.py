@@ -5,17 +5,15 @@ import pytest
 
 import plax
 import txpr
-from lowering.kernels.library import has_kernels
 from lowering.kernels.plan import plan_for
-from lowering.target import Target
 from plax import lax
-from tests.tuning import compiled, operations, rewritten
+from tests.kernels import EVERYWHERE, kernels, needs_kernels
+from tests.tuning import compiled, rewritten
 from txpr.builder import bind, build
 from txpr.types import F32, I32, ArrayType
 
-pytestmark = pytest.mark.skipif(not has_kernels(), reason="the kernels are not built")
+pytestmark = needs_kernels
 
-NATIVE = Target("cpu", has_kernels=True, has_thresholds=False)
 IDENTITIES = {"add": 0.0, "max": -np.inf, "min": np.inf}
 STEPS = {"window": (2, 1), "strides": (1, 1)}
 
@@ -32,13 +30,13 @@ def with_gradient(combiner, *geometry):
 def check(function, x):
     """The elements are small integers, so the order of a sum changes nothing."""
     tape = plax.make_tape(function)(x)
-    tuned = rewritten(tape, NATIVE)[1]
-    kernels = [op for op in operations(tuned, "kernel") if op.params["name"] == "pooling"]
-    assert kernels and all(plan_for("pooling", op.body) for op in kernels)
+    tuned = rewritten(tape, EVERYWHERE)[1]
+    native = kernels(tuned, "pooling")
+    assert native and all(plan_for("pooling", op.body) for op in native)
     assert not {op.name for op in tuned.ops} & {"reduce_window", "window_winners", "window_scatter"}
     with np.errstate(all="ignore"):
         expected = txpr.interpret(tape, x)
-    results = plax.tree.leaves(compiled(function, x, target=NATIVE)(x))
+    results = plax.tree.leaves(compiled(function, x, target=EVERYWHERE)(x))
     for got, want in zip(results, expected, strict=True):
         np.testing.assert_array_equal(got, want)
     return tuned
@@ -86,7 +84,9 @@ def test_a_sum_is_negative_zero_only_without_padding():
 
     x = np.full((5, 8), -0.0, "f4")
     (want,) = txpr.interpret(plax.make_tape(sums)(x), x)
-    np.testing.assert_array_equal(np.signbit(compiled(sums, x, target=NATIVE)(x)), np.signbit(want))
+    np.testing.assert_array_equal(
+        np.signbit(compiled(sums, x, target=EVERYWHERE)(x)), np.signbit(want)
+    )
 
 
 @pytest.mark.parametrize(
