@@ -2,6 +2,7 @@
 
 Once such a function has been called a few times with one signature, its tape is kept, and later
 calls run the NumPy rules on that. These are the rules that it ran itself, so no bit changes.
+The native library takes over those whose results are exact, such as the making of random bits.
 """
 
 import functools
@@ -10,6 +11,8 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from lowering.kernels.exact import ExactProgram
+from lowering.kernels.library import Library, library
 from plax._base.caches import on_clear_caches
 from plax._base.options import for_running, options
 from plax._core.array import Array, is_only_on_device
@@ -30,6 +33,7 @@ P = ParamSpec("P")
 _TINY = 2**12
 _CALLS_BEFORE_PLANNING = 3
 _MAX_SIGNATURES = 512
+_MIN_NATIVE_OPS = 8
 
 _counts: dict[Hashable, int] = {}
 # None for a signature whose tape needs more than NumPy.
@@ -53,7 +57,12 @@ class _Plan:
                 known.update(zip(op.results, results, strict=True))
             else:
                 ops.append(op)
-        order = [*known, *tape.inputs, *(x for op in ops for x in op.results)]
+        self._native = _native_part(ops, tape, known)
+        order = [*known, *tape.inputs]
+        if self._native is not None:
+            ops = self._native.others
+            order += self._native.results
+        order += [x for op in ops for x in op.results]
         positions = {x: i for i, x in enumerate(order)}
         self._known = list(known.values())
         self._steps = [_step(op, [positions[x] for x in op.operands]) for op in ops]
@@ -61,9 +70,19 @@ class _Plan:
 
     def run(self, inputs: Sequence[NDArray]) -> Array:
         held = [*self._known, *inputs]
+        if self._native is not None:
+            held += self._native.run(inputs)
         for step in self._steps:
             step(held)
         return Array(self.type, self._weak, held[self._output])
+
+
+def _native_part(ops: Sequence[Op], tape: Tape, known: dict[Value, NDArray]) -> ExactProgram | None:
+    """The `ops` of `tape` that the native library runs, if they are enough to repay calling it."""
+    if len(ops) < _MIN_NATIVE_OPS or not isinstance(loaded := library(), Library):
+        return None
+    program = ExactProgram(loaded, ops, tape.inputs, tape.outputs, known)
+    return program if program.length >= _MIN_NATIVE_OPS else None
 
 
 def _step(op: Op, operands: Sequence[int]) -> Callable[[list[NDArray]], None]:

@@ -320,6 +320,8 @@ REPLAYED = {
     "narrow normal": lambda key, x: random.normal(key, dtype=pnp.bfloat16),
     "uniform": lambda key, x: random.uniform(key, x.shape, maxval=x.max(), minval=-9.0),
     "randint": lambda key, x: random.randint(key, (7,), 3, 1000),
+    "signed zeros": lambda key, x: random.uniform(key, (3, 50), minval=-0.0, maxval=1e-40),
+    "wide bits": lambda key, x: random.bits(key, (2, 9), pnp.uint64),
     "bernoulli": lambda key, x: random.bernoulli(key, shape=(20,), p=0.3),
     "permutation": lambda key, x: random.permutation(key, x),
     "categorical": lambda key, x: random.categorical(key, x),
