@@ -16,6 +16,9 @@ from txpr.passes.inline import inline
 from txpr.passes.simplify import simplify
 from txpr.tape import Tape
 
+# With less work for each device, no kernel would be used.
+_MIN_BLOCK = 2**13
+
 
 @collector_paused()
 def lower(
@@ -27,28 +30,67 @@ def lower(
 ) -> Module:
     """StableHLO for `tape`, which may overwrite the inputs at the positions `donated`."""
     is_partitioned = partition is not None and size_of(partition.mesh) > 1
-    prepared = prepare(tape, target_for(platform, is_partitioned), tuned)
+    prepared = prepare(tape, target_for(platform, is_partitioned), tuned, None, partition)
     return emit(prepared, platform, donated, partition)
 
 
 def prepare(
-    tape: Tape, target: Target, tuned: bool = True, log: list[Decision] | None = None
+    tape: Tape,
+    target: Target,
+    tuned: bool = True,
+    log: list[Decision] | None = None,
+    partition: Partition | None = None,
 ) -> Tape:
     """The tape to emit, which is the last of the `stages`. Tuning adds its decisions to `log`."""
     tape = simplify(inline(tape))
+    if tuned and partition:
+        tape = _partitioned(tape, target, partition, log)
     for rewrites in phases_for(target) if tuned else ():
         tape = run_phase(tape, rewrites, target, log)
     return _legalized(tape, target)
+
+
+def _partitioned(
+    tape: Tape, target: Target, partition: Partition, log: list[Decision] | None = None
+) -> Tape:
+    """`tape` as a `shard_map`, if that lets kernels run. Otherwise XLA will partition it."""
+    least = target.threshold(_MIN_BLOCK * size_of(partition.mesh))
+    if not (target.is_partitioned and target.has_kernels and _has_work(tape, least)):
+        return tape
+    # Programs on one device never load these.
+    from lowering.partitioning.per_device import per_device
+    from lowering.partitioning.propagation import UnsupportedError
+
+    try:
+        return per_device(tape, partition)
+    except UnsupportedError as error:
+        if log is not None:
+            log.append(Decision("partition", "illegal", str(error), error.op.name, error.op.source))
+        return tape
+
+
+def _has_work(tape: Tape, least: int) -> bool:
+    """Whether an operation outside every `shard_map` does arithmetic on `least` elements."""
+    return any(
+        op.name != "shard_map" and any(_has_work(x, least) for x in op.tapes)
+        if op.regions
+        else op.primitive.count_flops(op) >= least
+        for op in tape.ops
+    )
 
 
 def _legalized(tape: Tape, target: Target) -> Tape:
     return outline(as_written(without_overlaps(tape) if target.platform == "cpu" else tape))
 
 
-def stages(tape: Tape, target: Target, tuned: bool = True) -> Iterator[tuple[str, Tape]]:
+def stages(
+    tape: Tape, target: Target, tuned: bool = True, partition: Partition | None = None
+) -> Iterator[tuple[str, Tape]]:
     """The name and the result of each pass and each rewrite."""
     yield "inline", (tape := inline(tape))
     yield "simplify", (tape := simplify(tape))
+    if tuned and partition:
+        yield "partition", (tape := _partitioned(tape, target, partition))
     for rewrites in phases_for(target) if tuned else ():
         decisions: list[Decision] = []
         before, tape = tape, run_phase(tape, rewrites, target, decisions)

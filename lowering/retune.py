@@ -20,6 +20,7 @@ from txpr.primitive import Values
 from txpr.values import Value
 
 _CALLBACK = "xla_ffi_python_cpu_callback"
+_DONATIONS = ("tf.aliasing_output", "jax.buffer_donor")
 # On one device a sharding says nothing. The name of a result would only split the cache.
 _NEEDLESS_ATTRIBUTES = ("sdy.sharding", "mhlo.sharding", "jax.result_info")
 
@@ -39,11 +40,17 @@ def retuned_text(module: Any, tuned: bool) -> str:
     entry = _entry_function(main, "retuned")
     calls = {_CALLBACK: _callback, "annotate_device_placement": _move_between_memories}
     tape = prepare(import_module(module, calls=calls), target_for("cpu"), tuned)
-    emitted = emit(tape, "cpu", holds_constants=True)
+    emitted = emit(tape, "cpu", _donated(main), holds_constants=True)
     if emitted.callbacks:
         raise StableHLOError("plax would call back to Python, where JAX does not.")
     functions = emitted.text.partition("\n")[2].replace("public @main(", "private @retuned(", 1)
     return f"module @{string(name_of(module))} {{\n{entry}\n{functions}"
+
+
+def _donated(main: Any) -> tuple[int, ...]:
+    """The arguments that JAX donates. `emit` pairs them with results as JAX does, in order."""
+    arguments = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else ()  # noqa: SIM401
+    return tuple(i for i, own in enumerate(arguments) if any(x.name in _DONATIONS for x in own))
 
 
 def _entry_function(main: Any, callee: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lowering.kernels.library import has_kernels
+from lowering.runtime import client
 from lowering.runtime.processes import process_count
 
 # Virtual machines report caches that they do not have, so one is believed only within these.
@@ -45,10 +46,12 @@ def target_for(platform: str, is_partitioned: bool = False) -> Target:
     """The target of a program that is to run here.
 
     The processes of a group must compile one program, and may be on unlike machines. So they all
-    take the reference machine.
+    take the reference machine, and use kernels only if all have the same.
     """
     if platform != "cpu" or process_count() > 1:
-        return Target(platform, is_partitioned)
+        return Target(
+            platform, is_partitioned, has_kernels=platform == "cpu" and client.shares_kernels
+        )
     machine = _this_machine()
     return replace(machine, is_partitioned=True) if is_partitioned else machine
 

@@ -1,5 +1,8 @@
 """Checking programs with native kernels against the interpreter."""
 
+import dataclasses
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -16,6 +19,15 @@ needs_kernels = pytest.mark.skipif(not has_kernels(), reason="the native kernels
 
 EVERYWHERE = Target("cpu", has_kernels=True, has_thresholds=False)
 WHERE_FASTER = Target("cpu", has_kernels=True)
+
+
+def kernels_everywhere():
+    """A context in which programs are compiled for `EVERYWHERE`, on a mesh too."""
+
+    def target_for(platform, is_partitioned):
+        return dataclasses.replace(EVERYWHERE, is_partitioned=is_partitioned)
+
+    return mock.patch("lowering.pipeline.target_for", target_for)
 
 
 def kernels(tape, name="tiles"):

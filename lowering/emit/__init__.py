@@ -20,6 +20,7 @@ from lowering.emit import (  # noqa: F401
     sharding,
     slicing,
 )
-from lowering.emit.module import Module, Partition, emit
+from lowering.emit.module import Module, emit
+from lowering.partitioning.annotations import Partition
 
 __all__ = ["Module", "Partition", "emit"]

@@ -1,10 +1,11 @@
 """Keeping XLA from fusing across a value."""
 
+import math
+
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.syntax import commas, row_major
 from lowering.legalize.overlaps import through_a_call
 from lowering.runtime.compile.options import SMALL_LOOP_BYTES
-from txpr.mesh import size_of
 from txpr.tape import Op
 from txpr.types import ArrayType
 
@@ -18,8 +19,7 @@ def is_worth_a_kernel(emitter: Emitter, type: ArrayType) -> bool:
     XLA's CPU backend would copy the formula into every kernel that reads its result, and a
     sampler's loop would take several times as long to compile.
     """
-    unit = emitter.unit
-    return unit.platform == "cpu" and not unit.is_partitioned and type.size <= _FEW
+    return emitter.unit.platform == "cpu" and not emitter.is_automatic and type.size <= _FEW
 
 
 def in_row_major_order(emitter: Emitter, x: Ssa) -> Ssa:
@@ -40,7 +40,7 @@ def _may_be_in_a_small_loop(emitter: Emitter, x: Ssa) -> bool:
     """
     unit = emitter.unit
     # Each device may have only its share of the array.
-    is_small = x.type.nbytes <= SMALL_LOOP_BYTES * size_of(unit.mesh)
+    is_small = x.type.nbytes <= SMALL_LOOP_BYTES * math.prod(emitter.automatic_sizes)
     return unit.platform == "cpu" and unit.open_loops > 0 and is_small
 
 
@@ -60,7 +60,7 @@ def _barrier(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
 def _store(emitter: Emitter, op: Op, x: Ssa, *earlier: Ssa) -> Ssa:
     if _may_be_in_a_small_loop(emitter, x):
         return x
-    if x.type.ndim > 1 and not emitter.unit.is_partitioned:
+    if x.type.ndim > 1 and not emitter.is_automatic:
         # Free to choose the layout, XLA would put a transposition off until after the barrier.
         x = in_row_major_order(emitter, x)
     held = [x, *earlier]

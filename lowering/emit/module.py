@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared
@@ -11,19 +11,12 @@ from lowering.emit.syntax import commas, dense, sharding_attribute, string, tens
 from lowering.kernels.overwrites import with_overwrites
 from lowering.kernels.slab import slab_for
 from lowering.legalize.constants import large_constants
-from lowering.partitioning.annotations import stated_shardings
-from txpr.mesh import Dims, MeshAxes
+from lowering.partitioning.annotations import Partition, stated_shardings
+from txpr.mesh import Dims, padded
 from txpr.source import Source
 from txpr.tape import Tape
 from txpr.types import ArrayType
 from txpr.values import Constant, Value
-
-
-class Partition(NamedTuple):
-    """A program's mesh, and the shardings of those inputs and constants that have one."""
-
-    mesh: MeshAxes
-    given: Mapping[Value, Dims]
 
 
 class Module(NamedTuple):
@@ -91,7 +84,16 @@ def emit(
         is_located: Whether operations name their source lines even on one device.
     """
     unit = Unit(platform, partition.mesh if partition else (), is_located)
-    aliases = {} if unit.is_partitioned else _aliases(tape, donated)
+    asked, made = stated_shardings(tape) if partition else ({}, {})
+    shardings = {**asked, **partition.given} if partition else {}
+    if unit.is_partitioned:
+        aliases = _aliases(
+            [_kind(x, shardings.get(x, ())) for x in tape.inputs],
+            [_kind(y, made[y]) if y in made else None for y in tape.outputs],
+            donated,
+        )
+    else:
+        aliases = _aliases(tape.input_types, tape.output_types, donated)
     tape = with_overwrites(tape, aliases)
     constants = large_constants(tape)
     emitter = Emitter(unit, constants)
@@ -112,12 +114,8 @@ def emit(
     attributes: list[list[str]] = [[] for _ in arguments]
     locations = [""] * len(arguments)
     opening = [f"module @jit_{re.sub(r'[^0-9A-Za-z]+', '_', tape.name)} {{"]
-    input_shardings, output_shardings = [], {}
-    if partition:
-        asked, made = stated_shardings(tape)
-        input_shardings = [
-            partition.given.get(x, asked.get(x, ())) for x in (*tape.inputs, *constants)
-        ]
+    input_shardings = [shardings.get(x, ()) for x in (*tape.inputs, *constants) if partition]
+    output_shardings = {}
     if unit.is_partitioned:
         opening.append(f"  sdy.mesh @mesh = <[{commas(f'{string(x)}={n}' for x, n in unit.mesh)}]>")
         if unit.callbacks:
@@ -131,11 +129,11 @@ def emit(
         locations = [
             unit.locations.of_argument(first_uses.get(x)) for x in (*tape.inputs, *constants)
         ]
-        for position in donated:  # XLA pairs them with outputs once it knows the shardings
-            attributes[position].append("jax.buffer_donor = true")
-    else:
-        for position, output in aliases.items():
-            attributes[position].append(f"tf.aliasing_output = {output} : i32")
+        for position in donated:
+            if position not in aliases:  # XLA pairs it with an output once it knows the shardings
+                attributes[position].append("jax.buffer_donor = true")
+    for position, output in aliases.items():
+        attributes[position].append(f"tf.aliasing_output = {output} : i32")
     parameters = commas(
         declared([x]) + _attributes(entries) + location
         for x, entries, location in zip(arguments, attributes, locations, strict=True)
@@ -153,10 +151,16 @@ def emit(
     )
 
 
-def _aliases(tape: Tape, donated: tuple[int, ...]) -> dict[int, int]:
-    """Pair donated inputs with outputs of their type, in order, as a step returns its state."""
-    outputs: defaultdict[ArrayType, deque[int]] = defaultdict(deque)
-    for position, type in enumerate(tape.output_types):
-        outputs[type].append(position)
-    types = tape.input_types
-    return {i: outputs[types[i]].popleft() for i in donated if outputs[types[i]]}
+def _kind(x: Value, dims: Dims) -> Hashable:
+    """What two arrays on a mesh must share for one to take the memory of the other."""
+    return x.type, padded(dims, x.ndim)
+
+
+def _aliases(
+    inputs: Sequence[Hashable], outputs: Sequence[Hashable], donated: tuple[int, ...]
+) -> dict[int, int]:
+    """Pair donated inputs with outputs of their kind, in order, as a step returns its state."""
+    free: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+    for position, kind in enumerate(outputs):
+        free[kind].append(position)
+    return {i: free[inputs[i]].popleft() for i in donated if free[inputs[i]]}

@@ -137,6 +137,13 @@ def _reduce_window(op: Operation, *operands: Value) -> Values:
     return bind_all("reduce_window_by", [*arrays, *starts], (region,), padding=padding, **geometry)
 
 
+def _extremum(stays: Tape) -> str | None:
+    """Whether the comparison `stays` keeps the first "max" or the first "min", if either."""
+    if computes(stays, lambda a, b: [a >= b]):
+        return "max"
+    return "min" if computes(stays, lambda a, b: [a <= b]) else None
+
+
 @import_rule("select_and_scatter")
 def _select_and_scatter(op: Operation, x: Value, source: Value, start: Value) -> Values:
     """Find the index that each window selects, and scatter to it. An empty window has index -1."""
@@ -144,6 +151,11 @@ def _select_and_scatter(op: Operation, x: Value, source: Value, start: Value) ->
     if 0 in (x.type.size, source.type.size):
         return [broadcast(start, x.shape, ())]
     stays, (padding, geometry) = op.scalar_function(0), _geometry(op, x.ndim)
+    is_plain = x.type.kind == "f" and is_literal(start, 0) and not any(map(any, padding))
+    if is_plain and combiner_of(op.scalar_function(1)) == "add" and (kept := _extremum(stays)):
+        # The gradient of pooling. What a window with a NaN selects is left open, and here is that.
+        winners = bind("window_winners", x, combiner=kept, **geometry)
+        return [bind("window_scatter", source, winners, shape=x.shape, **geometry)]
     element, index = x.type.with_shape(()), ArrayType((), counter_dtype(x.type.size))
 
     def choose(a: Value, i: Value, b: Value, j: Value) -> Values:

@@ -50,6 +50,12 @@ def has_kernels() -> bool:
     return isinstance(library(), Library)
 
 
+def build_name() -> str:
+    """What tells the loaded copy from one for other instructions or of other sources, or ""."""
+    loaded = library()
+    return os.path.basename(loaded.handle._name) if isinstance(loaded, Library) else ""
+
+
 @functools.cache
 def call_target(kernel: str) -> str:
     """The name under which XLA knows `kernel`, which this registers."""

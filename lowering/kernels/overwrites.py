@@ -5,7 +5,7 @@ spares a copy as well. XLA copies the operand first unless all its other readers
 done, so the update of a weight is made to wait for them.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from lowering.kernels.plan import plan_for
@@ -24,12 +24,25 @@ def with_overwrites(tape: Tape, donated: Mapping[int, int] | None = None) -> Tap
     """`tape`, with `overwrites` on its kernels. Each `donated` input has the place of an output."""
     if not any(op.regions for op in tape.ops):
         return tape
-    ops = [map_regions(op, with_overwrites) if op.regions else op for op in tape.ops]
+    ops = [_in_regions(op, tape, donated or {}) if op.regions else op for op in tape.ops]
     if len(ops) <= _MAX_OPS and any(op.name == "kernel" for op in ops):
         ops = _Lifetimes(
             Tape(tape.name, tape.inputs, ops, tape.outputs), donated or {}
         ).changed_ops()
     return Tape(tape.name, tape.inputs, ops, tape.outputs)
+
+
+def _in_regions(op: Op, tape: Tape, donated: Mapping[int, int]) -> Op:
+    """A `shard_map` that alone reads a donated input, and makes its output, passes the gift on."""
+    inner = {}
+    if op.name == "shard_map" and donated:
+        reads = Counter(x for other in tape.ops for x in other.operands)
+        takes, gives = ({x: i for i, x in enumerate(side)} for side in (op.operands, op.results))
+        pairs = ((tape.inputs[i], tape.outputs[j]) for i, j in donated.items())
+        inner = {
+            takes[x]: gives[y] for x, y in pairs if reads[x] == 1 and x in takes and y in gives
+        }
+    return map_regions(op, lambda body: with_overwrites(body, inner))
 
 
 class _Lifetimes:

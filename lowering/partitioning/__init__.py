@@ -1,1 +1,1 @@
-"""What a tape says about its mesh and its shardings, before XLA's partitioner runs."""
+"""What a tape says about its mesh and its shardings, and what each device runs of it."""

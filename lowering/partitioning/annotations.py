@@ -1,11 +1,21 @@
 """The mesh that a tape's operations name, and the shardings that they state for values."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from txpr.errors import ShardingError
 from txpr.mesh import Dims, MeshAxes, describe_mesh
 from txpr.tape import Tape, cached_on_tape
 from txpr.values import Value
+
+
+class Partition(NamedTuple):
+    """A program's mesh, and the shardings of those inputs and constants that have one."""
+
+    mesh: MeshAxes
+    given: Mapping[Value, Dims]
+    # The ids of the mesh's devices, where they are known.
+    devices: tuple[int, ...] = ()
 
 
 class NamedMesh(NamedTuple):

@@ -12,6 +12,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from lowering.errors import PlatformError, ProcessError
+from lowering.kernels.library import build_name
 from lowering.runtime.bindings.versions import xla
 from lowering.runtime.distributed.coordination import NEVER, Connection, Store
 from lowering.runtime.distributed.group import Group
@@ -42,6 +43,8 @@ settings: dict[str, Any] = {"platform": None, "cpu_devices": None}
 # The processes that this one has joined, and its link to them unless jax keeps that.
 joined: Group | None = None
 _connection: Connection | None = None
+# Whether all of those have one build of the native kernels, and so get the same digits from them.
+shares_kernels = False
 
 
 class Device:
@@ -284,7 +287,7 @@ def group() -> Group | None:
 
 def join(member: Membership) -> None:
     """Join a group, and start XLA now, which none of its processes can do without the others."""
-    global joined, _connection
+    global joined, _connection, shares_kernels
     with _lock:
         if joined is not None or _devices:
             cause = "this process has joined a group" if joined else "XLA has started"
@@ -293,11 +296,14 @@ def join(member: Membership) -> None:
                 "Call it once, before anything is computed or any device or process is asked for."
             )
         cpu_device_count()  # a wrong one is better found before the others count on us
+        build = build_name()
         wanted = [settings["platform"], *(os.environ.get(x, "").strip() for x in _VARIABLES)]
         is_on_cpu = _first_platform(next(filter(None, wanted), "")) == "cpu"
         if is_on_cpu or not any(map(_has_plugin, _ACCELERATORS)):
             _connection = Connection(member)
         joined = Group(member, _connection or _joined_by_jax(member))
+        builds = joined.share("kernels", build)
+        shares_kernels = all(builds) and len(set(builds)) == 1
         # jax has no CPU if JAX_PLATFORMS names an accelerator alone.
         devices("cpu" if _connection else default_device().backend)
 

@@ -1,5 +1,6 @@
 """Running one phase: a walk that offers each operation to the rewrites of its primitive."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -26,6 +27,8 @@ from txpr.tape import Op, Tape, cached_on_tape
 
 # A replacement of a replacement, and so on, is left as it is at this depth.
 _MAX_DEPTH = 16
+# XLA compiles the regions of these into its own loops, where it aborts on a call of a kernel.
+_ON_SCALARS = ("reduce_by", "reduce_window_by", "scatter_by", "sort_by")
 
 # Rewrites, each with its place in its phase.
 _Numbered: TypeAlias = list[tuple[int, Rewrite]]
@@ -46,25 +49,51 @@ def run_phase(
 ) -> Tape:
     """`tape` after `rewrites`, or `tape` itself if none applies. Adds its decisions to `log`."""
 
-    def walked(tape: Tape, enclosing: Op | None = None) -> Tape:
+    def walked(tape: Tape, place: _Place) -> Tape:
         if _has_regions(tape):
             ops = [
-                map_regions(op, functools.partial(walked, enclosing=op)) if op.regions else op
+                map_regions(op, functools.partial(walked, place=place.inside(op)))
+                if op.regions
+                else op
                 for op in tape.ops
             ]
             if any(new is not old for new, old in zip(ops, tape.ops, strict=True)):
                 tape = prune(Tape(tape.name, tape.inputs, ops, tape.outputs))
-        graph = Graph(tape, target, enclosing)
-        if isinstance(whole := rewrites[0], TapeRewrite):
+        if not (allowed := list(filter(place.allows, rewrites))):
+            return tape
+        graph = Graph(tape, place.target, place.enclosing)
+        if isinstance(whole := allowed[0], TapeRewrite):
             note = functools.partial(_note, log, whole)
             return whole.run(graph, note) if graph.survey(whole.when) else tape
-        patterns = [x for x in rewrites if isinstance(x, Rewrite)]
+        patterns = [x for x in allowed if isinstance(x, Rewrite)]
         if not any(_has_root(x, graph) and _may_apply(x, graph) for x in patterns):
             return tape
         # One whose root is not on the tape may still find it in the replacement of another.
         return _Walk(graph, tuple(x for x in patterns if _may_apply(x, graph)), log).run()
 
-    return walked(tape)
+    return walked(tape, _Place(target))
+
+
+class _Place(NamedTuple):
+    """Where a tape stands: in which loop, branch or call, and in `shard_map`s over which axes."""
+
+    target: Target
+    enclosing: Op | None = None
+    manual: tuple[str, ...] = ()
+
+    def allows(self, rewrite: AnyRewrite) -> bool:
+        has_means = self.target.has_kernels or not rewrite.needs_kernels
+        return has_means and (rewrite.on_mesh or not self.target.is_partitioned)
+
+    def inside(self, op: Op) -> "_Place":
+        if op.name in _ON_SCALARS:
+            return _Place(dataclasses.replace(self.target, has_kernels=False), op, self.manual)
+        if op.name != "shard_map":
+            return self._replace(enclosing=op)
+        manual, target = (*self.manual, *op.params["manual"]), self.target
+        if all(name in manual or size == 1 for name, size in op.params["mesh"]):
+            target = dataclasses.replace(target, is_partitioned=False)  # one device's program
+        return _Place(target, self.enclosing, manual)
 
 
 def _note(

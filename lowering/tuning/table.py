@@ -4,7 +4,7 @@ import functools
 import os
 
 from lowering.target import Target
-from lowering.tuning.canonical import merging, movement, products
+from lowering.tuning.canonical import annotations, merging, movement, products
 from lowering.tuning.conv import thin_conv
 from lowering.tuning.fusion import forms, fuse
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
@@ -25,6 +25,7 @@ from txpr.errors import ArgumentError
 # phases. Within a phase, an operation goes to the first that accepts it.
 REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
     "cpu": (
+        annotations.no_annotations,
         products.square_as_product,
         products.dot_as_sum,
         products.transposed_outer,
@@ -81,10 +82,9 @@ def _skipped() -> frozenset[str]:
 
 
 def rewrites_for(target: Target) -> list[AnyRewrite]:
-    """The rewrites that are tried on `target`, in their order."""
+    """The rewrites that are tried on `target`, in their order, in a `shard_map` at least."""
     return [
         x
         for x in REWRITES.get(target.platform, ())
-        if x.name not in _skipped() and (x.on_mesh or not target.is_partitioned)
-        if target.has_kernels or not x.needs_kernels
+        if x.name not in _skipped() and (target.has_kernels or not x.needs_kernels)
     ]

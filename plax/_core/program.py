@@ -207,7 +207,8 @@ def partition_for(tape: Tape, mesh: Mesh, shardings: Sequence[NamedSharding | No
     """How the inputs and the constants of `tape` are sharded, as lowering takes it."""
     given = dict(zip(tape.inputs, shardings, strict=True))
     given |= {x: sharding_on_mesh(from_fixed(x)) for x in tape.constants if x.is_sharded}
-    return Partition(mesh.shape_tuple, {x: own.dims for x, own in given.items() if own})
+    dims = {x: own.dims for x, own in given.items() if own}
+    return Partition(mesh.shape_tuple, dims, tuple(device.id for device in mesh.device_list))
 
 
 def sharding_on_mesh(x: Array) -> NamedSharding | None:

@@ -13,7 +13,7 @@ from lowering.target import Target, target_for
 from lowering.tuning.driver import Decision
 from plax._base.options import options
 from plax._core.buffers import common_device_or_mesh
-from plax._core.program import program_for
+from plax._core.program import partition_for, program_for, sharding_on_mesh
 from plax._transforms.jit.stages import Lowered
 from plax.cli.errors import UsageError, did_you_mean
 from plax.cli.files import Sources
@@ -62,13 +62,18 @@ class Program:
     @functools.cached_property
     def passes(self) -> dict[str, Tape]:
         """The tape after each pass of the pipeline."""
-        found = list(pipeline.stages(self.tape(), self.target, options.tuning))
+        found = list(pipeline.stages(self.tape(), self.target, options.tuning, self._partition))
         return dict(zip(_distinct(name for name, _ in found), (x for _, x in found), strict=True))
+
+    @property
+    def has_manual_part(self) -> bool:
+        """Whether some of the program is in a `shard_map`, the user's or plax's own."""
+        return any(op.name == "shard_map" for op in self.passes["outline"].ops)
 
     def decisions(self) -> list[Decision]:
         """What became of each operation that a rewrite matched."""
         log: list[Decision] = []
-        pipeline.prepare(self.tape(), self.target, options.tuning, log)
+        pipeline.prepare(self.tape(), self.target, options.tuning, log, self._partition)
         return log
 
     def stage_names(self) -> list[str]:
@@ -119,6 +124,12 @@ class Program:
     def device_or_mesh(self) -> Any:
         """The device or the mesh on which it would run."""
         return self._lowered.device_or_mesh
+
+    @property
+    def _partition(self) -> Partition | None:
+        if not isinstance(mesh := self.device_or_mesh, Mesh):
+            return None
+        return partition_for(self.tape(), mesh, list(map(sharding_on_mesh, self.call.arrays())))
 
     @property
     def target(self) -> Target:

@@ -21,10 +21,10 @@ _HEADINGS = {
 
 def explained(program: Program) -> Report:
     target = program.target
-    names = [x.name for x in REWRITES.get(target.platform, ())]
+    names = ["partition", *(x.name for x in REWRITES.get(target.platform, ()))]
     counts = Counter(map(_by_line, program.decisions()))
     decisions = sorted(counts, key=lambda x: (names.index(x.rewrite), x.source or ()))
-    untried = _untried(target)
+    untried = _untried(target, target.is_partitioned and program.has_manual_part)
 
     lines = [_described(target)]
     for verdict, heading in _HEADINGS.items():
@@ -62,16 +62,17 @@ def _counted(decision: Decision, count: int) -> str:
     return decision.primitive if count == 1 else f"{decision.primitive} x{count}"
 
 
-def _untried(target: Target) -> dict[str, list[str]]:
+def _untried(target: Target, has_manual_part: bool) -> dict[str, list[str]]:
     """The names of the rewrites that did not run, by the reason."""
-    tried = rewrites_for(target) if options.tuning else []
+    is_automatic = target.is_partitioned and not has_manual_part
+    tried = [x for x in rewrites_for(target) if options.tuning and (x.on_mesh or not is_automatic)]
     found: dict[str, list[str]] = {}
     for rewrite in REWRITES.get(target.platform, ()):
         if rewrite in tried:
             continue
         if not options.tuning:
             reason = "tuning is off"
-        elif target.is_partitioned and not rewrite.on_mesh:
+        elif is_automatic and not rewrite.on_mesh:
             reason = "the program is sharded"
         else:
             reason = "PLAX_SKIP_REWRITES says so"

@@ -12,8 +12,8 @@ LAYERS = {
     "txpr": [".", "passes text", "primitives", "inspection"],
     "lowering": [
         "errors",
-        "inspection runtime.bindings legalize",
-        "runtime.distributed",
+        "inspection runtime.bindings legalize kernels.variants",
+        "runtime.distributed kernels.library",
         "runtime",
         "runtime.compile partitioning kernels",
         "target",
