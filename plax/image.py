@@ -189,7 +189,9 @@ def resize(
         return xp.zeros_like(x, shape=sizes)
     dtype, x = x.dtype, x if method is ResizeMethod.NEAREST else widened(x)
     for axis, (old, new) in enumerate(zip(x.shape, sizes, strict=True)):
-        if old != new and method is ResizeMethod.NEAREST:
+        if old != new and method is ResizeMethod.NEAREST and new % old == 0:
+            x = xp.repeat(x, new // old, axis)  # whose derivative is a sum, and not a scatter
+        elif old != new and method is ResizeMethod.NEAREST:
             x = xp.take(x, (2 * np.arange(new) + 1) * old // (2 * new), axis, mode="clip")
         elif old != new:
             x = _resample_axis(x, axis, new, old / new, 0, method, antialias, precision)

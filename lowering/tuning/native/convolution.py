@@ -6,7 +6,7 @@ This runs before any fusion, which would otherwise store the transposed operands
 import itertools
 
 from lowering.kernels.plan import kernel_op, plan_for
-from lowering.kernels.views import NARROW_FLOATS, Views, stored
+from lowering.kernels.views import NARROW_FLOATS, View, Views, stored
 from lowering.tuning import costs
 from lowering.tuning.conv.thin_conv import is_stencil
 from lowering.tuning.graph import Graph
@@ -19,9 +19,18 @@ from txpr.tape import Op
 from txpr.types import F32
 from txpr.values import Literal, Value
 
+_REORDERING = ("transpose", "rev")
+
 
 def _views(graph: Graph) -> Views:
     return Views(graph.producer)
+
+
+def _readings(view: View, x: Value) -> list[View]:
+    """Ways to read `x`: by its `view`, by only the reordering at the end of that, or stored."""
+    last = itertools.takewhile(lambda op: op.name in _REORDERING, reversed(view.ops))
+    producers = {op.results[0]: op for op in last}
+    return [view, Views(producers.get)[x], stored(x)]
 
 
 @rewrite(made_by("conv"), Phase.CONVOLUTIONS, needs_kernels=True)
@@ -38,7 +47,7 @@ def convolution(match: Match) -> Outcome:
     )
 
     views = match.graph.survey(_views)
-    for x, w in itertools.product(*((views[x], stored(x)) for x in operands)):
+    for x, w in itertools.product(*(_readings(views[x], x) for x in operands)):
         ops = {id(step): step for step in (*x.ops, *w.ops, wide)}
         kernel = kernel_op("convolution", list(ops.values()), wide.results, op.source)
         if plan_for("convolution", kernel.body):

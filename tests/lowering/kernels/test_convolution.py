@@ -182,6 +182,14 @@ def test_nothing_is_left_for_xla_to_move(name):
     assert {op.name for op in tuned.ops} <= {"kernel", "reshape"}
 
 
+def test_a_gradient_is_read_as_one_when_its_images_must_be_stored():
+    def layer(x, w):
+        return conv()(plax.image.resize(x, (2, 8, 12, 5), "nearest"), w)
+
+    tuned = check(passes(layer), *arrays_for(layer, (2, 4, 4, 5), (3, 3, 5, 6)))
+    assert not {op.name for op in tuned.ops} & {"transpose", "gather", "scatter"}
+
+
 def test_operands_that_are_slices_broadcasts_and_literals():
     def function(x, w, i):
         y = conv()(x[1:, ::-2, :, 3:], lax.dynamic_index_in_dim(w, i, keepdims=False))
