@@ -3,8 +3,8 @@
 An eager sampler is dozens of operations on a few numbers, and NumPy takes half a microsecond for
 each. XLA is no help: it rounds differently, and would first wait for any program that is running.
 So `native/exact.cc` interprets the operations whose results leave no room for rounding to differ:
-those of unsigned integers, and single sums and products in float32. Each element takes one word
-of 64 bits.
+those of unsigned integers, and single sums and products in float32. It also has `erf_inv`, for
+normal samples, and gives up on the one number in ten million that it cannot be sure of.
 """
 
 import ctypes
@@ -15,17 +15,20 @@ from typing import NamedTuple
 import numpy as np
 
 from lowering.kernels.library import Library
+from txpr.primitives.smooth import ERF_INV_CENTRE, ERF_INV_TAILS
 from txpr.tape import Op
-from txpr.types import F32, INTEGER, NDArray
+from txpr.types import F32, F64, INTEGER, ArrayType, NDArray
 from txpr.values import Value
 
 # In the order of `Code` in native/exact.cc.
 _CODES = """
     convert_element_type and or xor not shift_left shift_right_logical add sub mul rem lt select
-    threefry2x32 float_add float_sub float_mul float_lt
+    threefry2x32 float_add float_sub float_mul float_lt float_erf_inv
 """.split()
 _OPERANDS = 4
+# The bytes that each element takes.
 _WORD = 8
+_ERF_INV_TABLE = Value(ArrayType((len(ERF_INV_CENTRE + ERF_INV_TAILS),), F64))
 
 
 class _Slot(NamedTuple):
@@ -55,6 +58,7 @@ class ExactProgram:
         self._function = library.handle.plax_exact
         self._slots: dict[Value, _Slot] = {}
         self._words = 1  # the first holds the number of instructions
+        known = {**known, _ERF_INV_TABLE: np.array(ERF_INV_CENTRE + ERF_INV_TAILS)}
         constants = [x for x in known if x.dtype.itemsize <= _WORD]
         for x in constants:
             self._allocate(x, is_uniform=not any(known[x].strides))
@@ -77,12 +81,14 @@ class ExactProgram:
         self._inputs = [(i, x, *self._place(x)) for i, x in enumerate(inputs) if x in given]
         self._results = [(x, *self._place(x)) for x in self.results]
 
-    def run(self, inputs: Sequence[NDArray]) -> list[NDArray]:
+    def run(self, inputs: Sequence[NDArray]) -> list[NDArray] | None:
+        """The `results` for these `inputs`, or None if NumPy's might be others."""
         memory = bytearray(_WORD * self._words)
         memory[: len(self._image)] = self._image
         for i, x, offset, strides in self._inputs:
             np.ndarray(x.type.shape, x.type.dtype, memory, offset, strides)[...] = inputs[i]
-        self._function(self._code, ctypes.byref(ctypes.c_char.from_buffer(memory)))
+        if not self._function(self._code, ctypes.byref(ctypes.c_char.from_buffer(memory))):
+            return None
         return [
             np.ndarray(x.type.shape, x.type.dtype, memory, offset, strides).copy()
             for x, offset, strides in self._results
@@ -134,6 +140,7 @@ def _form(op: Op) -> tuple[str, Sequence[Value]] | None:
     if name == "convert_element_type":
         is_exact = kind in "bu" and op.results[0].type.kind in INTEGER
     elif operands[0].dtype == F32:
+        operands = (*operands, _ERF_INV_TABLE) if name == "erf_inv" else operands
         name, is_exact = f"float_{name}", True
     else:
         is_exact = kind == "u" or (kind == "b" and name in ("and", "or", "xor", "select"))

@@ -68,10 +68,13 @@ class _Plan:
         self._steps = [_step(op, [positions[x] for x in op.operands]) for op in ops]
         self._output, self.type, self._weak = positions[output], output.type, weak
 
-    def run(self, inputs: Sequence[NDArray]) -> Array:
+    def run(self, inputs: Sequence[NDArray]) -> Array | None:
+        """The result, or None in the rare case that the native part cannot vouch for its bits."""
         held = [*self._known, *inputs]
         if self._native is not None:
-            held += self._native.run(inputs)
+            if (results := self._native.run(inputs)) is None:
+                return None
+            held += results
         for step in self._steps:
             step(held)
         return Array(self.type, self._weak, held[self._output])
@@ -124,8 +127,9 @@ def replayed(function: Callable[P, Array]) -> Callable[P, Array]:
             else:
                 return function(*args, **kwargs)
         key = tuple(parts)
-        if (plan := _plans.get(key)) is not None:
-            return silent().run(plan.run, inputs)
+        plan = _plans.get(key)
+        if plan is not None and (result := silent().run(plan.run, inputs)) is not None:
+            return result
         result = function(*args, **kwargs)
         if key not in _plans and _is_frequent(key):
             _keep(_plans, key, _planned(function, args, kwargs))

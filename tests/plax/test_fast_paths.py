@@ -10,6 +10,7 @@ import pytest
 
 import plax
 import plax.numpy as pnp
+from lowering.kernels.exact import ExactProgram
 from plax import NamedSharding, P, jit, nn, random
 from plax._core import promotion, replay
 from plax._transforms.jit import jit as jit_module
@@ -355,6 +356,12 @@ def test_a_function_gives_the_same_bits_however_often_it_is_called(name, monkeyp
 
     assert results(100) == results(1)
     assert any(replay._plans.values()) or name in NOT_REPLAYED
+
+
+def test_a_draw_that_the_native_library_refuses_is_made_by_numpy(monkeypatch):
+    draws = [random.normal(random.key(0), (9,)) for _ in range(5)]
+    monkeypatch.setattr(ExactProgram, "run", lambda self, inputs: None)
+    assert_same(random.normal(random.key(0), (9,)), np.asarray(draws[0]))
 
 
 def test_a_replayed_function_still_answers_to_its_arguments_and_the_options():

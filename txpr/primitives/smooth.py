@@ -51,7 +51,7 @@ def _special(name: str) -> Callable[[NDArray], Any]:
 
 
 # Giles's approximation of the inverse error function, highest power first.
-_ERF_INV_CENTRE = (
+ERF_INV_CENTRE = (
     2.81022636e-08,
     3.43273939e-07,
     -3.5233877e-06,
@@ -62,7 +62,7 @@ _ERF_INV_CENTRE = (
     0.246640727,
     1.50140941,
 )
-_ERF_INV_TAILS = (
+ERF_INV_TAILS = (
     -2.00214257e-04,
     1.00950558e-04,
     1.34934322e-03,
@@ -76,13 +76,16 @@ _ERF_INV_TAILS = (
 
 
 def _erf_inv(x: NDArray) -> Any:
-    """In float32, the approximation that XLA uses, so that normal samples agree in the tails."""
+    """In float32, the approximation that XLA uses, so that normal samples agree in the tails.
+
+    lowering/kernels/native/exact.cc takes the same steps.
+    """
     if x.dtype != F32:
         return _special("erfinv")(x)
     w = np.asarray(-np.log1p(-x * x, dtype=np.float64), F32)
-    ratio = _polynomial(_ERF_INV_CENTRE, w - 2.5)
+    ratio = _polynomial(ERF_INV_CENTRE, w - 2.5)
     if np.count_nonzero(is_tail := w >= 5):
-        tails = _polynomial(_ERF_INV_TAILS, np.sqrt(w[is_tail]) - 3)
+        tails = _polynomial(ERF_INV_TAILS, np.sqrt(w[is_tail]) - 3)
         ratio[is_tail] = np.where(w[is_tail] == np.inf, np.inf, tails)
     return x * ratio
 

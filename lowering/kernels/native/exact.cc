@@ -3,6 +3,7 @@
 // Each element lies in the low bits of a word of 64, and the bits above it are clear.
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "functions.h"
@@ -30,6 +31,7 @@ enum class Code : int64_t {
   kFloatSub,
   kFloatMul,
   kFloatLess,
+  kErfInv,  // its second operand is the table of coefficients
 };
 
 struct Operand {
@@ -104,6 +106,26 @@ void threefry(const Instruction& step, uint64_t* words) {
   }
 }
 
+// The steps of `_erf_inv` in txpr/primitives/smooth.py. Its logarithm may differ from ours in the
+// last bits of a double, so this fails where that could round to another float (Ziv's test).
+bool erf_inv(const Instruction& step, uint64_t* words) {
+  constexpr int kTerms = 9;
+  constexpr double kMargin = 0x1p-48;
+  for (int64_t i = 0; i < step.count; ++i) {
+    const float x = to_float(read(words, step.operands[0], i));
+    const double wide = -std::log1p(static_cast<double>(-x * x));
+    const float w = wide * (1 - kMargin);
+    if (w < static_cast<float>(wide * (1 + kMargin))) return false;
+    const bool is_tail = w >= 5;
+    const double t = is_tail ? __builtin_sqrtf(w) - 3.0f : w - 2.5f;
+    const uint64_t* coefficients = words + step.operands[1].start + (is_tail ? kTerms : 0);
+    double ratio = as<double>(coefficients[0]);
+    for (int k = 1; k < kTerms; ++k) ratio = ratio * t + as<double>(coefficients[k]);
+    words[step.start + i] = as<uint32_t>(static_cast<float>(x * (w == INFINITY ? w : ratio)));
+  }
+  return true;
+}
+
 void elementwise(const Instruction step, uint64_t* words) {
   const uint64_t mask = ~uint64_t{0} >> (64 - step.bits);
   for (int64_t i = 0; i < step.count; ++i) {
@@ -114,12 +136,19 @@ void elementwise(const Instruction step, uint64_t* words) {
 
 }  // namespace
 
-// The first of the `words` is the number of `steps`.
-extern "C" __attribute__((visibility("default"))) void plax_exact(const Instruction* steps,
-                                                                  uint64_t* words) {
+// The first of the `words` is the number of `steps`. Says whether all of them have succeeded.
+extern "C" __attribute__((visibility("default"))) int plax_exact(const Instruction* steps,
+                                                                 uint64_t* words) {
   for (const Instruction& step : std::span(steps, words[0])) {
-    step.code == Code::kThreefry ? threefry(step, words) : elementwise(step, words);
+    if (step.code == Code::kErfInv) {
+      if (!erf_inv(step, words)) return false;
+    } else if (step.code == Code::kThreefry) {
+      threefry(step, words);
+    } else {
+      elementwise(step, words);
+    }
   }
+  return true;
 }
 
 }  // namespace plax

@@ -263,7 +263,8 @@ class _Writer:
         if outputs.is_one_array:
             self._ending.append("return result0")
         else:
-            self._ending.append(f"return {self._name(outputs.assemble)}({_listed(names)})")
+            rebuild = outputs.assemble if outputs.untraced else outputs.structure.unflatten
+            self._ending.append(f"return {self._name(rebuild)}({_listed(names)})")
 
     def function(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
         line_break = "\n" + 12 * " "

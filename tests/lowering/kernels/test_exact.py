@@ -27,6 +27,7 @@ TAKEN = [
         for x, to in itertools.product(("bool", "u8", "u64"), ("i8", "u32", "i64"))
     ),
     ("threefry2x32", ("u32",) * 4, {}),
+    ("erf_inv", ("f32",), {}),
     ("bitcast_convert_type", ("u32",), {"dtype": DTYPES["f32"]}),
     ("reshape", ("i16",), {"shape": (23, 25)}),
     ("split", ("i16",), {"sizes": (2, 0, 23), "axis": 0}),
@@ -74,6 +75,24 @@ def test_it_gives_the_bits_of_the_numpy_rule(name, dtypes, params):
 def test_it_leaves_other_operations_to_numpy(name, dtypes, params):
     tape, program = program_for(name, dtypes, params)
     assert (program.others, program.results) == (list(tape.ops), [])
+
+
+def test_erf_inv_of_every_uniform_draw_is_numpys_or_is_refused():
+    tape, program = program_for("erf_inv", ("f32",), {}, (2**14,))
+    draws = np.arange(2**23, dtype=np.float32) / 2**22 - np.float32(0.99999994)
+    refused = 0
+    for x in draws.reshape(-1, 2**14):
+        if (results := program.run([x])) is None:
+            refused += 1
+        else:
+            assert results[0].tobytes() == txpr.interpret(tape, x)[0].tobytes()
+    assert refused < 5
+    assert program.run([np.ones(2**14, np.float32)])[0][0] == np.inf
+
+
+def test_erf_inv_refuses_a_logarithm_that_is_nearly_halfway_between_floats():
+    _, program = program_for("erf_inv", ("f32",), {}, ())
+    assert program.run([np.float32(0.03125539)]) is None
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2)])
