@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -14,6 +15,8 @@ from plax._core.operation import operation
 from plax._core.promotion import promote
 from plax._core.replay import replayed
 from plax._core.static_arguments import as_axis
+from plax._transforms.autodiff.grad import jvp
+from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ShapeError
 
 __all__ = [
@@ -24,6 +27,8 @@ __all__ = [
 
 # The constants of SELU, which keep the mean at 0 and the variance at 1 (Klambauer et al., 2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+# Beyond this every gate is 0 or 1, and a product with it could be infinity times 0.
+_SATURATED = 1000.0
 
 
 def _inexact(x: ArrayLike, name: str) -> Array:
@@ -31,14 +36,27 @@ def _inexact(x: ArrayLike, name: str) -> Array:
 
 
 def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
-    """`x * gate(x)`, for a gate that rises from 0 to 1.
-
-    For large `abs(x)` this is computed as `relu(x)`, since the product could be infinity times 0.
-    """
+    """`x * gate(x)`, for a gate that rises from 0 to 1."""
     if x.type.kind == "c":
         return x * gate(x)
-    wide = widened(x)
-    return rounded(xp.where(abs(wide) > 1e3, relu(wide), wide * gate(wide)), x.dtype)
+    return rounded(_times_gate(widened(x), gate), x.dtype)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
+def _times_gate(x: Array, gate: Callable[[Array], Array]) -> Array:
+    x = xp.where(x < -_SATURATED, -_SATURATED, x)
+    return x * gate(x)
+
+
+@_times_gate.defjvp
+def _times_gate_jvp(
+    gate: Callable[[Array], Array], primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    """One slope, so that the limits put no mask on the gradient of all that comes before."""
+    (x,) = primals
+    x = xp.where(x < -_SATURATED, -_SATURATED, xp.where(x > _SATURATED, _SATURATED, x))
+    level, rise = jvp(gate, (x,), (x,))
+    return _times_gate(*primals, gate), (level + rise) * tangents[0]
 
 
 @operation
@@ -315,6 +333,7 @@ def log1mexp(x: ArrayLike) -> Array:
 
 
 @operation
+@replayed
 def silu(x: ArrayLike) -> Array:
     """The sigmoid linear unit, `x * sigmoid(x)`, also called `swish`.
 

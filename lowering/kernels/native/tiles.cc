@@ -325,15 +325,18 @@ class Task {
   }
 
   void contribute(const Accumulation& accumulation, const Block& piece) const {
-    const int64_t down = piece.row / tiling_.piece_rows,
-                  across = piece.column / tiling_.piece_columns;
+    const Total& total = accumulation.total;
+    // The total has a result for each matrix, or one for all.
+    const bool is_for_all = total.view.matrices.size() == 1;
+    const int64_t matrix = is_for_all ? 0 : piece.matrix;
+    const int64_t down =
+        (piece.matrix - matrix) * tiling_.pieces_down() + piece.row / tiling_.piece_rows;
     const float* part = scratch_ + accumulation.offset;
     if (accumulation.extent == Extent::kColumn) {
-      accumulation.total.contribute(down, {piece.matrix, 0, 1, piece.column, piece.columns}, part,
-                                    0);
+      total.contribute(down, {matrix, 0, 1, piece.column, piece.columns}, part, 0);
     } else {
-      accumulation.total.contribute(down * tiling_.pieces_across() + across,
-                                    {piece.matrix, 0, 1, 0, 1}, part, 0);
+      const int64_t across = piece.column / tiling_.piece_columns;
+      total.contribute(down * tiling_.pieces_across() + across, {matrix, 0, 1, 0, 1}, part, 0);
     }
   }
 

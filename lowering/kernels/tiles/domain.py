@@ -37,6 +37,8 @@ class Domain(NamedTuple):
     columns: int = 0
     # Whether rows are reduced, so that a value may have an element for each.
     has_rows: bool = False
+    # Whether something is summed over all elements, which cannot be done to a value for each row.
+    has_totals: bool = False
 
     def joined(self, other: "Domain") -> "Domain | None":
         """The domain of a kernel for the operations of both, if there is one."""
@@ -51,7 +53,8 @@ class Domain(NamedTuple):
             return None
         if self.size % ((matrices or 1) * (columns or 1)):
             return None
-        return Domain(self.size, matrices, columns, self.has_rows or other.has_rows)
+        has_rows, has_totals = self.has_rows or other.has_rows, self.has_totals or other.has_totals
+        return Domain(self.size, matrices, columns, has_rows, has_totals)
 
     def is_spread(self, view: View) -> bool:
         """Whether `view` repeats a value with an element for each row along those rows."""
@@ -87,10 +90,12 @@ def reduction_of(op: Op) -> Reduction | None:
     before, after = math.prod(shape[: min(axes)]), math.prod(shape[max(axes) + 1 :])
     if before * after != op.results[0].type.size:
         return None
+    # One result for the whole stack can be gathered from any number of matrices.
+    matrices = before if before > 1 else 0
     if after > 1:
-        return Reduction(combiner, Extent.COLUMN, Domain(size, before, after))
+        return Reduction(combiner, Extent.COLUMN, Domain(size, matrices, after))
     if before == 1 or size // before > _MAX_ROW:
-        return Reduction(combiner, Extent.SCALAR, Domain(size, before))
+        return Reduction(combiner, Extent.SCALAR, Domain(size, matrices, has_totals=True))
     return Reduction(combiner, Extent.ROW, Domain(size, 0, size // before, has_rows=True))
 
 

@@ -88,7 +88,7 @@ class TileGraph:
         return require(making_scores(op, views))
 
     def _shape(self, ops: list[Op]) -> tuple[int, int, int]:
-        size, matrices, columns, _ = self.domain
+        size, matrices, columns, *_ = self.domain
         require(size)
         if not (matrices and columns):
             views = [x for x in self._operand_views(ops) if size_of(x.flat) == size]
@@ -166,9 +166,8 @@ class TileGraph:
             reduced = Node(Origin.REDUCTION, (node,), Extent.ROW, role.combiner)
             self._nodes[result] = self.lanes.rounded(reduced, result.dtype)
         else:
-            view = require(
-                stored(result).reshaped((self.shape[0], 1, result.type.size // self.shape[0]))
-            )
+            matrices = role.domain.matrices or 1
+            view = require(stored(result).reshaped((matrices, 1, result.type.size // matrices)))
             self.accumulations.append(Accumulation(node, role.combiner, role.extent, view))
             self._written.add(result)
 

@@ -153,6 +153,7 @@ class _Writer:
                 lanes, parts = tiling.piece_columns, tiling.pieces_down
             else:
                 lanes, parts = tiling.tile_rows, tiling.pieces_down * tiling.pieces_across
+            parts *= tiling.matrices // size_of(view.axes[0])
             self._plan.add(self._slots.of[node], extent, self._scratch(lanes))
             self._plan.add_result(view)
             self._add_parts(view, combiner, parts)

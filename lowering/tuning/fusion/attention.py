@@ -100,7 +100,7 @@ def _may_be_attention(op: Op, graph: Graph) -> bool:
 
 
 def _is_like_attention(product: StripProduct, graph: Graph) -> bool:
-    size, matrices, columns, _ = product.domain
+    size, matrices, columns, *_ = product.domain
     rows, depth = size // (matrices * columns), product.depth
     if not graph.target.has_thresholds:
         return True

@@ -8,14 +8,14 @@ from lowering.kernels.tiles.formulas import has_formula
 from lowering.tuning import costs
 from lowering.tuning.fusion.members import LONG_SCORES, is_worth_fusing
 from lowering.tuning.graph import Graph
-from lowering.tuning.patterns import made_by
+from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
-from txpr.compose import broadcast, convert, reshape, transpose
-from txpr.lists import without
+from txpr.compose import broadcast, convert, reshape, total
+from txpr.lists import at, without
 from txpr.primitive import Values
 from txpr.tape import Op
-from txpr.types import accumulator
+from txpr.types import F32, accumulator
 from txpr.values import Literal, Value
 
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or")
@@ -51,17 +51,34 @@ def one_run_of_axes(match: Match) -> Outcome:
     return Proposal(record)
 
 
-@rewrite(made_by("select"), Phase.OPERANDS, needs_kernels=True, when=is_worth_fusing)
-def mask_before_transposition(match: Match) -> Outcome:
-    """The mask of a gradient is applied before the gradient is transposed, so that it fuses."""
+_INNER_SUM = made_by("reduce_sum", value(where=lambda x: x.dtype == F32))
+
+
+@rewrite(made_by("reduce_sum", _INNER_SUM), Phase.ALGEBRA, needs_kernels=True, when=is_worth_fusing)
+def one_sum(match: Match) -> Outcome:
+    """A sum of sums, as the gradient of a bias is under `vmap`, needs no array in between."""
+    inner = match[_INNER_SUM]
+    if match.graph.uses(inner.results[0]) > 1:
+        return None
+    (x,), first = inner.operands, inner.params["axes"]
+    then = at(without(range(x.ndim), first), match.op.params["axes"])
+    return Proposal(lambda: [total(x, sorted((*first, *then)))])
+
+
+@rewrite(made_by("select"), Phase.OPERANDS, repeats=True, needs_kernels=True, when=is_worth_fusing)
+def mask_first(match: Match) -> Outcome:
+    """A gradient is masked before it is transposed or reshaped, so that the mask fuses."""
     mask, x, zero = match.op.operands
     makers = [match.graph.producer(y) for y in (mask, x)]
-    moves = [op for op in makers if op is not None and op.name == "transpose"]
-    if len(moves) < 2 or moves[0].params != moves[1].params or not isinstance(zero, Literal):
+    moves = [op for op in makers if op is not None and op.name in ("transpose", "reshape")]
+    if len(moves) < 2 or not isinstance(zero, Literal):
         return None
-    mask, x = (op.operands[0] for op in moves)
-    order = moves[0].params["permutation"]
-    return Proposal(lambda: [transpose(bind("select", mask, x, zero.of_type(x.type)), order)])
+    if len({(op.name, *op.params.values(), op.operands[0].shape) for op in moves}) > 1:
+        return None
+    move, (mask, x) = moves[0], (op.operands[0] for op in moves)
+    return Proposal(
+        lambda: [bind(move.name, bind("select", mask, x, zero.of_type(x.type)), **move.params)]
+    )
 
 
 @rewrite(

@@ -108,6 +108,7 @@ class Program:
             lambda x, y: x - pnp.clip(reduced(y), -4, 4),
             lambda x, y: x * pnp.sign(reduced(x) - thin(y)),
             lambda x, y: x + thin(y),
+            lambda x, y: x - pnp.sign(reduced(reduced(y) - 1)),
             lambda x, y: (x.T + 1).reshape(x.shape) - y,
             lambda x, y: pnp.flip(x, axes()) + y,
             lambda x, y: (x.astype("bfloat16") * 3).astype(x.dtype),
@@ -119,7 +120,11 @@ class Program:
         for _ in range(rng.integers(3, 14)):
             values.append(pick(steps)(pick(values[-2:]), pick(values)))
             if rng.random() < 0.3:
-                results.append(pick([reduced, lambda x: x > 0, lambda x: x])(values[-1]))
+                results.append(
+                    pick([reduced, lambda x: reduced(-reduced(x)), lambda x: x > 0, lambda x: x])(
+                        values[-1]
+                    )
+                )
         return values[-1], *results
 
 
