@@ -92,7 +92,7 @@ def test_erf_inv_of_every_uniform_draw_is_numpys_or_is_refused():
 
 def test_erf_inv_refuses_a_logarithm_that_is_nearly_halfway_between_floats():
     _, program = program_for("erf_inv", ("f32",), {}, ())
-    assert program.run([np.float32(0.03125539)]) is None
+    assert program.run([np.float32(0.031255394)]) is None
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2)])
