@@ -1,0 +1,28 @@
+"""With `PLAX_TEST_CALLS=FOLDER`, these tests record their kernels' calls for tests/native/."""
+
+import os
+
+import pytest
+
+from lowering.emit import kernel
+from tests.native.calls import Recorder
+
+FOLDER = os.environ.get("PLAX_TEST_CALLS")
+RECORDER = Recorder(FOLDER) if FOLDER else None
+
+
+@pytest.fixture(autouse=RECORDER is not None)
+def recording(request, monkeypatch):
+    plan_for, call_target, plans = kernel.plan_for, kernel.call_target, {}
+
+    def remembered(name, body):
+        plans[name] = plan_for(name, body)
+        return plans[name]
+
+    def recorded(name):
+        return RECORDER.call_target(name, plans[name]) if name in plans else call_target(name)
+
+    monkeypatch.setattr(kernel, "plan_for", remembered)
+    monkeypatch.setattr(kernel, "call_target", recorded)
+    yield
+    RECORDER.save(request.node.nodeid)
