@@ -24,7 +24,8 @@ struct WordFormat {
 struct BoolFormat {
   using Stored = int8_t;
   using Vector = Bytes;
-  static Floats widen(Bytes x) { return as<Floats>(convert<Ints>(x != 0)); }
+  // Widened first, as comparing bytes gives `char`s, which have no sign on arm64.
+  static Floats widen(Bytes x) { return as<Floats>(convert<Ints>(x) != 0); }
   static Bytes narrow(Floats x) { return convert<Bytes>(as<Ints>(x) & 1); }
 };
 
