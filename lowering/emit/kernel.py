@@ -55,19 +55,18 @@ def _kernel(
     types = [x.type for x in op.results]
     if plan.workspace_bytes:
         types.append(ArrayType((plan.workspace_bytes,), DTYPES["u8"]))
-    arrays, aliases = list(operands), {}
+    aliases = {}
     for i, j in zip(*overwrites, strict=True):
-        is_known = not isinstance(arrays[i], _InSlab) and (not offsets or offsets[j] == OUTSIDE)
+        is_known = not isinstance(operands[i], _InSlab) and (not offsets or offsets[j] == OUTSIDE)
         if is_known and i in plan.overwritable.get(j, ()):
-            arrays[i] = emitter.op(
-                "reshape", [arrays[i]], arrays[i].type.with_shape(types[j].shape)
-            )
-            aliases[i] = j
+            # The two must have one shape. XLA would copy an operand that is reshaped to fit.
+            aliases[i], types[j] = j, operands[i].type
     if offsets:
-        return _call_in_slab(emitter, name, arrays, types, plan.words, aliases, offsets)[
-            : len(op.results)
-        ]
-    return _call(emitter, name, arrays, types, {"plan": plan.words}, aliases)[: len(op.results)]
+        results = _call_in_slab(emitter, name, operands, types, plan.words, aliases, offsets)
+    else:
+        results = _call(emitter, name, operands, types, {"plan": plan.words}, aliases)
+    pairs = zip(results, op.results, strict=False)
+    return [x if x.type == y.type else emitter.op("reshape", [x], y.type) for x, y in pairs]
 
 
 def _call_in_slab(

@@ -85,7 +85,10 @@ class _Lifetimes:
         for result, candidates in plan.overwritable.items() if plan else ():
             for i in candidates:
                 if i not in results and self._can_take(op.results[result], op.operands[i], place):
-                    operands[i], results[i] = self._once_read(op.operands[i], place), result
+                    operands[i], results[i] = (
+                        self._once_read(self._owner(op.operands[i]), place),
+                        result,
+                    )
                     break
         params = {**op.params, "overwrites": (tuple(results), tuple(results.values()))}
         return op._replace(operands=tuple(operands), params=params)

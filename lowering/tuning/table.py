@@ -6,7 +6,7 @@ import os
 from lowering.target import Target
 from lowering.tuning.canonical import annotations, merging, movement, products
 from lowering.tuning.conv import thin_conv
-from lowering.tuning.fusion import forms, fuse
+from lowering.tuning.fusion import forms, fuse, long_masks
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
 from lowering.tuning.memory import axis_order, halos, in_place, stores
 from lowering.tuning.native import convolution, pooling, product
@@ -50,6 +50,7 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         sparse_sums.sparse_sums,
         edge_loop.edge_loop,
         halos.halos,
+        long_masks.mask_in_loop,
         short_axes.short_axes,
         mask_columns.mask_columns,
         late_widening.late_widening,
@@ -60,7 +61,7 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         product.whole_stacks,
         forms.one_run_of_axes,
         forms.mask_first,
-        forms.mask_in_full,
+        long_masks.mask_in_full,
         fuse.tiles,
         product.product,
         product.product_result,

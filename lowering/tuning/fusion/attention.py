@@ -30,6 +30,8 @@ _MIN_SIDE = 8
 # A lone matrix is more often a hidden layer. Scores are square, reduced, and so much wider than
 # deep.
 _MIN_EXPANSION = 4
+# From so many queries and keys, masks and random draws are made again and not stored.
+LONG = 1024
 
 
 class Product(NamedTuple):
@@ -90,6 +92,11 @@ def attention_products(graph: Graph) -> dict[Value, Product]:
             for op, side in uses:
                 products[op.results[0]] = Product(domain, side, tails[op.results[0]])
     return products
+
+
+def is_long(domain: Domain) -> bool:
+    """Whether `domain` is that of scores which are too many to store a byte for each."""
+    return domain.columns >= LONG and 0 < domain.matrices * domain.columns * LONG <= domain.size
 
 
 def _may_be_attention(op: Op, graph: Graph) -> bool:

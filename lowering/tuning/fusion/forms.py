@@ -4,24 +4,18 @@ import itertools
 import math
 
 from lowering.kernels.tiles.domain import combiner_of
-from lowering.kernels.tiles.formulas import has_formula
-from lowering.tuning import costs
-from lowering.tuning.fusion.members import LONG_SCORES, is_worth_fusing
-from lowering.tuning.graph import Graph
+from lowering.tuning.fusion.members import is_worth_fusing
 from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
-from txpr.compose import broadcast, convert, reshape, total
+from txpr.compose import convert, reshape, total
 from txpr.lists import at, without
 from txpr.primitive import Values
-from txpr.tape import Op
 from txpr.types import F32, accumulator
-from txpr.values import Literal, Value
+from txpr.values import Literal
 
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or")
 _MIN_ROW = 32
-# How many operations of a mask are looked through.
-_MAX_MASK_OPS = 16
 
 
 @rewrite(
@@ -79,64 +73,3 @@ def mask_first(match: Match) -> Outcome:
     return Proposal(
         lambda: [bind(move.name, bind("select", mask, x, zero.of_type(x.type)), **move.params)]
     )
-
-
-@rewrite(
-    made_by("broadcast_in_dim"),
-    Phase.OPERANDS,
-    repeats=True,
-    needs_kernels=True,
-    when=is_worth_fusing,
-)
-def mask_in_full(match: Match) -> Outcome:
-    """A long mask of positions and vectors is made anew for each head, and never stored."""
-    (x,), (result,), graph = match.op.operands, match.op.results, match.graph
-    shape, dims = result.shape, match.op.params["dims"]
-    is_matrix = (
-        x.ndim > 1 and min(x.shape[-2:]) > 1 and dims[-2:] == (result.ndim - 2, result.ndim - 1)
-    )
-    if not is_matrix or x.type.size == result.type.size:
-        return None
-    moves: list[Op] = []
-    while (maker := graph.producer(x)) is not None and _keeps_matrices(maker):
-        moves.append(maker)
-        (x,) = maker.operands
-    if maker is None or not has_formula(maker) or not _is_made_of_vectors(maker, graph):
-        return None
-
-    def in_full(y: Value) -> Value:
-        for move in reversed(moves):
-            y = bind(move.name, y, **move.params)
-        return broadcast(y, shape, dims)
-
-    def record() -> Values:
-        operands = [
-            y.of_type(y.type.with_shape(shape)) if isinstance(y, Literal) else in_full(y)
-            for y in maker.operands
-        ]
-        return [bind(maker.name, *operands, **maker.params)]
-
-    is_long = shape[-2] * shape[-1] >= LONG_SCORES
-    return Proposal(record, None if is_long else "it is short, and read sooner than made")
-
-
-def _keeps_matrices(op: Op) -> bool:
-    is_view = op.name in ("reshape", "broadcast_in_dim")
-    return is_view and op.operands[0].shape[-2:] == op.results[0].shape[-2:]
-
-
-def _is_made_of_vectors(op: Op, graph: Graph) -> bool:
-    """Whether a few cheap operations make the result of `op` from no other matrix."""
-    pending = [op]
-    for _ in range(_MAX_MASK_OPS):
-        if not pending:
-            return True
-        op = pending.pop()
-        if _keeps_matrices(op) or (has_formula(op) and costs.is_cheap(op)):
-            makers = [graph.producer(x) for x in op.operands if not isinstance(x, Literal)]
-            if None in makers:
-                return False
-            pending += filter(None, makers)
-        elif op.name not in ("iota", "broadcast_in_dim"):
-            return False
-    return False

@@ -4,9 +4,9 @@ XLA's fusion gives one result for each kernel, cannot keep a row in the cache be
 and its uses, and compiles each kernel. A `tiles` kernel has none of these limits.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from lowering.kernels.plan import kernel_op
+from lowering.kernels.plan import kernel_op, plan_for
 from lowering.tuning.fusion.groups import Group, Grouping, read_by_others
 from lowering.tuning.fusion.members import Member, is_worth_fusing, members_of
 from lowering.tuning.fusion.objections import objection
@@ -20,33 +20,46 @@ from txpr.values import Value
 @whole_tape(Phase.FUSION, needs_kernels=True, when=is_worth_fusing)
 def tiles(graph: Graph, note: Note) -> Tape:
     tape, members = graph.tape, members_of(graph)
-    groups = []
-    for group in Grouping(tape, members).groups:
-        if graph.target.has_thresholds and (reason := objection(group, graph)):
-            note(group.ordered()[0].ops[0], "unprofitable", reason)
-            for member in group.members.values():
-                del members[member.ops[0].results[0]]
-        else:
-            groups.append(group)
-    stored = read_by_others(tape, members)
-    owners = {x: group for group in groups for x in group.made}
-    recompute(groups, stored)
+    while True:
+        groups = Grouping(tape, members).groups
+        reasons = {x: objection(x, graph) for x in groups if graph.target.has_thresholds}
+        owned = {group: group.ordered() for group in groups}
+        for group in (x for x in groups if reasons.get(x)):
+            note(owned[group][0].ops[0], "unprofitable", reasons[group] or "")
+            _leave_out(owned.pop(group), members)
+        kernels = _kernels(owned, read_by_others(tape, members))
+        # XLA would round what a body computes again in another way, so each must have a plan.
+        failed = [group for group, op in kernels.items() if plan_for("tiles", op.body) is None]
+        if not failed:
+            break
+        for group in failed:
+            note(
+                owned[group][0].ops[0], "illegal", "its operands divide into rows in different ways"
+            )
+            _leave_out(owned[group], members)
 
-    # From the last group to the first, as each says what it needs of those before it.
-    makers = {x: op for op in tape.ops for x in op.results}
-    for group in reversed(groups):
-        for op in _as_ops(group, [x for x in _results(group) if owners[x] is group], stored):
-            makers.update(dict.fromkeys(op.results, op))
-            if op.name == "kernel":
-                note(op.body.ops[-1], "applied", "")
-    return Tape(tape.name, tape.inputs, _in_order(tape, makers), tape.outputs) if groups else tape
-
-
-def _results(group: Group) -> Iterator[Value]:
-    return (x for member in group.ordered() for x in member.results)
+    makers = {x: op for op in (*tape.ops, *kernels.values()) for x in op.results}
+    for op in reversed(kernels.values()):
+        note(op._replace(primitive=op.body.ops[-1].primitive), "applied", "")
+    return Tape(tape.name, tape.inputs, _in_order(tape, makers), tape.outputs) if kernels else tape
 
 
-def _as_ops(group: Group, own: list[Value], stored: set[Value]) -> list[Op]:
+def _leave_out(left: list[Member], members: dict[Value, Member]) -> None:
+    for member in left:
+        del members[member.ops[0].results[0]]
+
+
+def _kernels(owned: dict[Group, list[Member]], stored: set[Value]) -> dict[Group, Op]:
+    """From the last group to the first, as each says what it needs of those before it."""
+    recompute(list(owned), stored)
+    kernels = {}
+    for group, members in reversed(owned.items()):
+        if kernel := _kernel(group, [x for member in members for x in member.results], stored):
+            kernels[group] = kernel
+    return kernels
+
+
+def _kernel(group: Group, own: list[Value], stored: set[Value]) -> Op | None:
     """The kernel for those of its `own` values that are `stored`. Its operands then are too."""
     needed = {x for x in own if x in stored}
     live = []
@@ -64,10 +77,9 @@ def _as_ops(group: Group, own: list[Value], stored: set[Value]) -> list[Op]:
     made = {x for member in inside for x in member.results}
     results = [x for x in own if x in stored and x in made]
     if not results:
-        return []
+        return None
     ops = _with_views(inside)
-    kernel = kernel_op("tiles", ops, results, max(ops, key=_weight).source)
-    return [kernel]
+    return kernel_op("tiles", ops, results, max(ops, key=_weight).source)
 
 
 def _has_partner(product: Member, made: set[Value], read: set[Value]) -> bool:

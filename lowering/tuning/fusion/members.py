@@ -14,8 +14,6 @@ from txpr.values import Literal, Value
 
 # Below this, XLA's own kernels start sooner, and it may make one of a whole loop.
 _MIN_SIZE = 2**13
-# From this many scores for each head, masks and random draws are made again and not stored.
-LONG_SCORES = 2**20
 # The kernel calls the C library for each element of these, where XLA may have something better.
 _BY_ELEMENT, _MAX_BY_ELEMENT = ("sin", "cos", "pow"), 2**14
 

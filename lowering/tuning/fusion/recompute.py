@@ -10,8 +10,9 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable
 
+from lowering.tuning.fusion.attention import is_long
 from lowering.tuning.fusion.groups import MAX_MEMBERS, Group
-from lowering.tuning.fusion.members import LONG_SCORES, Member
+from lowering.tuning.fusion.members import Member
 from lowering.tuning.minimum_cut import Edges, sink_side
 from txpr.primitive import Expense
 from txpr.values import Value
@@ -83,14 +84,7 @@ def _can_repeat(
     if member.is_final or member.domain.has_rows:
         return False
     if member.name == "threefry2x32":
-        domains = [later.domain for later in wanted]
-        return all(
-            x.matrices
-            and x.columns
-            and x.size >= LONG_SCORES * x.matrices
-            and x.columns**2 >= LONG_SCORES
-            for x in domains
-        )
+        return all(is_long(later.domain) for later in wanted)
     return takes_products or member.name != "dot_general"
 
 

@@ -8,6 +8,8 @@ make and those that the second loop reads.
 import math
 from collections import Counter, defaultdict
 
+from lowering.kernels.tiles.formulas import has_formula
+from lowering.tuning.fusion.attention import attention_products, is_long
 from lowering.tuning.graph import Graph, use_counts
 from lowering.tuning.loops.body import Body
 from lowering.tuning.minimum_cut import Edges, sink_side
@@ -115,13 +117,14 @@ def _with_gates_stored(body: Tape, saved: set[Value]) -> Tape:
 def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[Value], list[Op]]:
     """The values to save, and the operations that make the `wanted` ones of them."""
 
-    given, compared = {*body.shared, *body.xs}, _compared(body)
+    given, scores = {*body.shared, *body.xs}, _scores(body)
+    compared = _compared(body, scores)
 
     def made_from(x: Value) -> tuple[Value, ...] | None:
         if isinstance(x, Fixed) or x in given:
             return ()
         op = body.producers.get(x)
-        return op.operands if op and _is_redone(op) and x not in compared else None
+        return op.operands if op and (_is_redone(op) or x in scores) and x not in compared else None
 
     # Each value is an edge from its start to its end, as wide as its stack.
     into: Edges = defaultdict(dict)
@@ -155,7 +158,27 @@ def _is_redone(op: Op) -> bool:
     return op.primitive.expense is Expense.CHEAP or op.primitive.is_movement or op.name in _GATES
 
 
-def _compared(body: Body) -> set[Value]:
+def _scores(body: Body) -> set[Value]:
+    """The values of attention that a kernel can make again, from its queries and keys."""
+    if not body.target.has_kernels or body.target.is_partitioned:
+        return set()
+    products = attention_products(Graph(body.tape, body.target))
+    domains = {x.domain.size: x.domain for x in products.values()}
+    scores = {x for x, product in products.items() if product.side is None}
+    for op in filter(has_formula, body.tape.ops if products else ()):
+        domain = domains.get(op.results[0].type.size)
+        if domain is not None and (op.name != "threefry2x32" or is_long(domain)):
+            scores.update(op.results)
+    return scores
+
+
+def _is_drawn(op: Op, body: Body) -> bool:
+    """Whether `op` shifts random bits into a range, which no multiplication can fuse with."""
+    makers = [body.producers.get(x) for x in op.operands if not isinstance(x, Fixed)]
+    return op.name == "sub" and all(x and x.name == "bitcast_convert_type" for x in makers)
+
+
+def _compared(body: Body, scores: set[Value]) -> set[Value]:
     """The rounded floats whose very bits reach a comparison, and so may not be computed again.
 
     Another loop may fuse a multiplication and an addition that this one did not. Then no element
@@ -165,7 +188,10 @@ def _compared(body: Body) -> set[Value]:
     rounded: set[Value] = set()
     for op in reversed(body.tape.ops):
         is_reached = not reaching.isdisjoint(op.results)
-        if is_reached and op.name in _ROUNDED:
+        is_rounded_score = not _is_redone(op) and any(
+            x in scores and x.type.is_inexact for x in op.results
+        )
+        if is_reached and (op.name in _ROUNDED or is_rounded_score) and not _is_drawn(op, body):
             rounded.update(op.results)
         elif op.primitive.is_comparison or (is_reached and _is_redone(op)):
             reaching.update(x for x in op.operands if x.type.is_inexact)

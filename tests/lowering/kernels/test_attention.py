@@ -150,6 +150,26 @@ def test_memory_is_linear_in_the_length(weights):
     assert largest_array(tuned) <= q.size
 
 
+@pytest.mark.parametrize("rate", [0, 0.2])
+def test_a_scan_over_layers_stacks_no_scores(rate):
+    def layer(x, w_and_key):
+        def weights(scores):
+            kept = plax.random.bernoulli(key, 1 - rate, scores.shape) if rate else True
+            return pnp.where(kept, nn.softmax(pnp.where(causal(scores), scores, -1e9)), 0)
+
+        w, key = w_and_key
+        return x + written_out(weights)(*(x @ w[i] for i in range(3))), None
+
+    def layers(x, weights):
+        return lax.scan(layer, x, (weights, plax.random.split(plax.random.key(0), 3)))[0]
+
+    weights = generator("layers").normal(size=(3, 3, 8, 8)).astype("f4") / 4
+    checked(with_gradient(layers), inputs()[0], weights, target=WHERE_FASTER, tolerance=1e-4)
+    x = plax.ShapeDtypeStruct((1, 2048, 2, 8), "float32")
+    tuned = prepare(plax.make_tape(with_gradient(layers))(x, weights), WHERE_FASTER)
+    assert largest_array(tuned) <= 3 * x.size
+
+
 def test_long_masks_and_draws_are_made_again():
     arrays = inputs(batch=1, queries=1024, keys=1024, heads=2, kv_heads=2)
     tuned = checked(
