@@ -80,8 +80,8 @@ __attribute__((noinline)) void multiply_tile(const Panel& panel, int64_t first) 
 // The rows of one panel from `row` to `end`, `kRows` at a time and then fewer.
 template <int kVectors, int kRows>
 PLAX_INLINE void multiply_rows(const Panel& panel, int64_t row, int64_t end) {
-  // Two tiles of middling height are faster than a tall and a short one, with few sums in flight.
-  for (; end - row == kRows || end - row >= kRows + (kRows < 5 ? 0 : 4); row += kRows) {
+  constexpr int64_t kLeftOver = kRows > kMinTileRows ? kMinTileRows : 0;
+  for (; end - row == kRows || end - row >= kRows + kLeftOver; row += kRows) {
     multiply_tile<kRows, kVectors>(panel, row);
   }
   if constexpr (kRows > 1) {

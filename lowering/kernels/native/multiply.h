@@ -11,6 +11,9 @@ namespace plax {
 // A panel is as many columns as the registers can keep sums for, over `kPanelRows` rows.
 inline constexpr int kPanelVectors = kRegisters / 8;
 inline constexpr int64_t kPanelColumns = kPanelVectors * kLanes, kPanelRows = 6;
+// A shorter tile has too few sums in flight, so two of middling height are faster than it and a
+// tall.
+inline constexpr int64_t kMinTileRows = 4;
 
 // The left operand is read an element at a time, and so may have any strides.
 struct Left {

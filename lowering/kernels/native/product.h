@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include "call.h"
 #include "simd.h"
@@ -38,8 +40,8 @@ constexpr Block block_of(int64_t matrix, Range rows, Range columns) {
   return {matrix, rows.first, rows.count, columns.first, columns.count};
 }
 
-// result = left @ right, for each of the matrices. The sums are cut into `parts`, each of which has
-// a matrix of its own in `result`. So a layer, which is one part of one matrix, stands alone.
+// result = left @ right, for each of the matrices. Each sum may be cut into `parts`, which are then
+// left apart in `result`. So that has a matrix for each layer, which is one part of one product.
 struct Product {
   View left, right, result;
   int64_t matrices, rows, columns, depth, parts;
@@ -61,6 +63,19 @@ void multiply_blocks(Call& call, const Product& product);
 // The first is for one whose rows are contiguous, and the second for one whose columns are.
 void add_scaled_rows(Call& call, const Product& product);
 void take_inner_products(Call& call, const Product& product);
+
+constexpr int64_t bytes_of(Element element) { return element == Element::kWord ? 4 : 2; }
+
+// Room for `count` floats in an odd number of cache lines, so that rows do not compete for a set.
+constexpr int64_t odd_lines(int64_t count) { return round_up(count, 16) | 16; }
+
+// As `View::read`, but each row is followed by zeros up to a whole vector.
+inline void read_padded(const View& view, const Block& block, float* to, int64_t pitch) {
+  for (int64_t row = 0; block.columns % kLanes != 0 && row < block.rows; ++row) {
+    store(to + row * pitch + block.columns / kLanes * kLanes, Floats{});
+  }
+  view.read(block, to, pitch);
+}
 
 // How to read vectors of one kind of float.
 template <Element kElement>

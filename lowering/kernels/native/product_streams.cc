@@ -61,10 +61,9 @@ struct Piece {
 // Run `compute`, which sets the sums of a piece, on all pieces of a product.
 void run_pieces(Call& call, const Product& product, const Cuts& cuts, int64_t matrix_pitch,
                 void (*compute)(const Piece&)) {
-  const int64_t rows = product.rows, size = product.right.element == Element::kWord ? 4 : 2;
-  // An odd number of cache lines, so that rows do not compete for a place in the cache.
-  const int64_t few_pitch = round_up(std::min(product.depth, kMaxTerms), 16) | 16;
-  const int64_t pitch = round_up(cuts.longest(), 16) | 16;
+  const int64_t rows = product.rows, size = bytes_of(product.right.element);
+  const int64_t few_pitch = odd_lines(std::min(product.depth, kMaxTerms));
+  const int64_t pitch = odd_lines(cuts.longest());
   const int64_t scratch = Arena::bytes(rows * few_pitch) + 2 * Arena::bytes(rows * pitch);
   call.parallel(cuts.tasks(), scratch, [&](int64_t task, Arena arena) {
     float *few = arena.take(rows * few_pitch), *totals = arena.take(rows * pitch);
@@ -75,10 +74,7 @@ void run_pieces(Call& call, const Product& product, const Cuts& cuts, int64_t ma
       const Range all = product.terms_of(layer);
       for (int64_t term = all.first; term < all.end(); term += kMaxTerms) {
         const Range terms = all.from(term, kMaxTerms);
-        for (int64_t row = 0; row < rows && terms.count % kLanes != 0; ++row) {
-          store(few + row * few_pitch + terms.count / kLanes * kLanes, Floats{});
-        }
-        product.left.read(block_of(matrix, {0, rows}, terms), few, few_pitch);
+        read_padded(product.left, block_of(matrix, {0, rows}, terms), few, few_pitch);
         const int64_t offset = product.right.offset(block_of(matrix, terms, columns));
         const void* first = static_cast<const char*>(product.right.array) + offset * size;
         float* sums = term == all.first ? totals : more;
