@@ -13,8 +13,8 @@ from txpr.values import Fixed, Value
 
 FLOATS = (F32, *NARROW_FLOATS)
 
-# Up to these many rows, a matrix is read where it lies: with contiguous rows, or columns.
-_MAX_SCALED_ROWS, _MAX_INNER_ROWS = 64, 8
+# Up to this many rows, a matrix is streamed. With contiguous rows of 16 bits it is twice as many.
+_MAX_FEW_ROWS = 8
 # The floats of the widest vector. A plan is the same for all processors.
 _LANES = 16
 _MAX_PARTS = 4
@@ -129,6 +129,10 @@ def _as_matrices(dot: Op, left: View, right: View, result: View) -> Matrices:
     )
 
 
+def _is_float32(view: View) -> bool:
+    return view.array is not None and view.array.dtype == F32
+
+
 def _stride(axis: Axis) -> int:
     return axis[-1].stride if axis else 1
 
@@ -140,11 +144,12 @@ def _fastest(matrices: Matrices) -> tuple[Method, Matrices]:
     few, many = sorted((rows, columns))
     _, down, across = wide.right.axes
     if len(down) <= 1 and len(across) <= 1:
-        is_large = many * depth >= 2**14 or few == 1
-        is_wide = many >= max(3 * _LANES, 4 * few)
-        if _stride(down) == 1 and few <= _MAX_INNER_ROWS and depth >= 8 * few:
+        # The lanes of each sum must be added up, which only a long one repays.
+        if _stride(down) == 1 and few <= _MAX_FEW_ROWS and depth >= 8 * few:
             return Method.INNER_PRODUCTS, wide
-        if _stride(across) == 1 and few <= _MAX_SCALED_ROWS and is_large and is_wide:
+        most = _MAX_FEW_ROWS if _is_float32(wide.right) else 2 * _MAX_FEW_ROWS
+        is_large = many >= 3 * _LANES and (few == 1 or many * depth >= 2**14)
+        if _stride(across) == 1 and few <= most and is_large:
             return Method.SCALED_ROWS, wide
     return Method.BLOCKS, min(matrices, matrices.transposed(), key=_time_in_blocks)
 
@@ -158,7 +163,7 @@ def _time_in_blocks(matrices: Matrices) -> float:
         return 6 if _stride(view.axes[2]) == 1 else 14 if _stride(view.axes[1]) == 1 else 60
 
     def unless_in_place(view: View) -> int:
-        is_plain = view.array is not None and view.array.dtype == F32 and copying(view) == 6
+        is_plain = _is_float32(view) and copying(view) == 6
         return 0 if is_plain and max(map(len, view.axes[1:])) <= 1 else copying(view)
 
     # With one vector of columns, each multiplication has a load of its own.

@@ -12,6 +12,10 @@ namespace {
 constexpr int64_t kBlockElements = (kLanes == 16 ? 96 : 48) * 1024;
 // The sums are read and written for each block, so one is this deep, unless it is narrow or alone.
 constexpr int64_t kBlockDepth = 384, kLoneBlockDepth = 512, kMaxBlockSide = 1024;
+// Too few rows do not repay packing the right operand, so shallow blocks of it are read in place.
+// A narrower panel than AVX-512's would fall in too few sets of the cache for that.
+constexpr int64_t kMaxSkimmingRows = kLanes == 16 ? 64 : 0, kSkimmedDepth = 128,
+                  kSkimmedColumns = 512;
 // What the first cache keeps of a matrix, with room for the others.
 constexpr int64_t kNearElements = 6 * 1024;
 // The most that a thread keeps of the packed left operand, or of sums that are not yet written.
@@ -21,6 +25,11 @@ constexpr double kMinTaskWork = kLanes << 14;
 constexpr int64_t kTasksPerThread = 8;
 // The share of the time that may go on having more tasks than the threads need.
 constexpr double kMaxOverhead = 0.01;
+
+// Whether `multiply` could read a right operand where it lies.
+bool has_whole_vectors(const View& right) {
+  return right.is_plain() && right.columns.stride() == 1 && right.columns.size() % kLanes == 0;
+}
 
 }  // namespace
 
@@ -43,11 +52,15 @@ void Blocking::choose_blocks() {
   const int64_t depth = longest_piece(product_.depth, product_.parts, Product::kTermsUnit);
   const int64_t width = round_up(product_.columns, kPanelColumns);
   const int64_t most = std::clamp(kBlockElements / width, kBlockDepth, kMaxBlockSide);
-  const int64_t blocks = depth <= kLoneBlockDepth ? 1 : divide_up(depth, most);
+  skims = product_.rows <= kMaxSkimmingRows && has_whole_vectors(product_.right) &&
+          width > kPanelColumns;
+  const int64_t blocks = skims                      ? divide_up(depth, kSkimmedDepth)
+                         : depth <= kLoneBlockDepth ? 1
+                                                    : divide_up(depth, most);
   block_depth = longest_piece(depth, blocks, Product::kTermsUnit);
   is_one_block_deep_ = blocks == 1;
   const int64_t columns = kBlockElements / block_depth / kPanelColumns * kPanelColumns;
-  max_block_columns_ = std::clamp(columns, kPanelColumns, kMaxBlockSide);
+  max_block_columns_ = std::clamp(columns, kPanelColumns, skims ? kSkimmedColumns : kMaxBlockSide);
 }
 
 void Blocking::choose_packing() {
@@ -59,8 +72,8 @@ void Blocking::choose_packing() {
   // With one vector of columns, packing the left operand would take as long as multiplying it.
   const int64_t left_stride = columns <= kLanes ? 256 : kLanes;
   packs_left = !left.is_plain() || !has_terms_close(left.columns.stride(), left_stride);
-  packs_right = !right.is_plain() || right.columns.stride() != 1 || columns % kLanes != 0 ||
-                !has_terms_close(right.rows.stride(), kPanelColumns);
+  packs_right =
+      !skims && !(has_whole_vectors(right) && has_terms_close(right.rows.stride(), kPanelColumns));
   packs_sums = !result.is_plain() || result.columns.stride() != 1;
   keeps_sums = packs_sums && !is_one_block_deep_;
 
@@ -69,7 +82,7 @@ void Blocking::choose_packing() {
     return elements >= 2048 && elements * product_.matrices > kBlockElements;
   };
   fetches_left = packs_left && is_far(rows * depth);
-  fetches_right = packs_right && is_far(depth * columns);
+  fetches_right = (packs_right || skims) && is_far(depth * columns);
   row_unit_ = packs_left ? kLanes : kPanelRows;
 }
 
@@ -104,8 +117,9 @@ void Blocking::choose_tasks(int64_t threads) {
     // task.
     constexpr double kNever = std::numeric_limits<double>::infinity();
     const bool stays = is_one_block_deep_ && patch_columns == block_columns && tasks() >= threads;
-    const double by_rows =
-        patch_rows == row_unit_ ? kNever : (packs_right && !stays ? 8 : 0.5) / patch_rows;
+    const double by_rows = patch_rows == row_unit_
+                               ? kNever
+                               : (skims || (packs_right && !stays) ? 8 : 0.5) / patch_rows;
     const double by_columns =
         patch_columns == kPanelColumns ? kNever : (packs_left ? 10.0 : 4.0) / patch_columns;
     const bool is_even = tasks() % threads == 0 || tasks() > 4 * threads;

@@ -15,7 +15,8 @@ struct Patch {
   Range layers, rows, columns;
 };
 
-// Of all this, only `block_depth` has a bearing on the result, and that depends on shapes alone.
+// Of all this, only `block_depth` has a bearing on the result, and that does not depend on the
+// threads.
 class Blocking {
  public:
   Blocking(const Product& product, int64_t threads);
@@ -29,9 +30,12 @@ class Blocking {
   int64_t patch_rows, patch_columns, block_depth, block_columns;
   // Whether each matrix goes through scratch, or is used where it lies.
   bool packs_left, packs_right, packs_sums;
-  // Whether that scratch holds all rows of a patch, for later blocks, and not just one group.
+  // Whether a large right operand is used where it lies, by so few rows that all take a panel at
+  // once.
+  bool skims;
+  // Whether the scratch holds all rows of a patch, for later blocks, and not just one group.
   bool keeps_left, keeps_sums;
-  // Whether what is packed comes from far enough to be worth fetching early.
+  // Whether an operand comes from far enough to be worth fetching early.
   bool fetches_left, fetches_right;
 
  private:

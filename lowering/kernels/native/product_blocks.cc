@@ -200,12 +200,13 @@ class Worker {
   void take(const Step& step, const Step& next) {
     const Range all = product_.terms_of(step.layer);
     const Right right = right_of(step);
+    const auto multiply_group = blocking_.skims ? multiply : multiply_strips;
     for (int64_t top = step.patch.rows.first; top < step.patch.rows.end(); top += kGroupRows) {
       const Range rows = step.group(top);
       const Block block = block_of(step.layer, rows, step.columns);
       const Sums sums = sums_of(step, block, step.terms.first > all.first);
       Prefetcher prefetcher(left_ahead(step, next, rows), right_ahead(step, next, rows));
-      multiply_strips(rows.count, step.columns.count, step.terms.count, left_of(step, rows), right,
+      multiply_group(rows.count, step.columns.count, step.terms.count, left_of(step, rows), right,
                       sums, prefetcher.is_done() ? nullptr : &prefetcher);
       if (blocking_.packs_sums && step.terms.end() == all.end()) {
         product_.result.write(block, sums.first, sums.pitch);
