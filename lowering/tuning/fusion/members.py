@@ -53,9 +53,8 @@ class Member(NamedTuple):
 def is_worth_fusing(graph: Graph) -> bool:
     """Whether a tape is large enough. Then its small operations are fused too, to compile less."""
     least = graph.target.threshold(_MIN_SIZE)
-    return any(
-        x.type.size >= least for op in graph.tape.ops if op.primitive.expense for x in op.operands
-    )
+    ops = (op for op in graph.tape.ops if op.operands and op.operands[0].type.size >= least)
+    return any(not is_view(op) and _role(op) is not None for op in ops)
 
 
 def members_of(graph: Graph) -> dict[Value, Member]:
