@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,13 @@ class Ssa:
 
     def __str__(self) -> str:
         return self.name
+
+
+class Place(NamedTuple):
+    """The row of a loop's `stack` that belongs to one `step`."""
+
+    stack: Ssa
+    step: Ssa
 
 
 # The token has no array type, and nothing asks for one.
@@ -118,6 +125,8 @@ class Emitter:
         self.token: list[Ssa] = []
         # The address of the slab, as the last kernel that has arrays there has passed it on.
         self.slab: Ssa | None = None
+        # The values of a loop's step that a kernel may write straight into their stacks.
+        self.places: Mapping[Value, Place] = {}
         # The mesh axes of the `shard_map`s around what is being written.
         self.manual: tuple[str, ...] = ()
 

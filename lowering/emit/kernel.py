@@ -1,8 +1,10 @@
 """Calling plax's own kernels."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
-from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
+from lowering.emit.emitter import Emitter, Place, Ssa, lowering_rule, types_of
+from lowering.emit.rows import Row, row_of
 from lowering.emit.syntax import array_attribute, commas, ints, row_major, tensor
 from lowering.kernels.library import call_target, has_kernels
 from lowering.kernels.plan import plan_for
@@ -61,53 +63,97 @@ def _kernel(
         if is_known and i in plan.overwritable.get(j, ()):
             # The two must have one shape. XLA would copy an operand that is reshaped to fit.
             aliases[i], types[j] = j, operands[i].type
-    if offsets:
-        results = _call_in_slab(emitter, name, operands, types, plan.words, aliases, offsets)
+    places = [emitter.places.get(x) for x in op.results]
+    if offsets or any(places) or any(isinstance(x, Row) for x in operands):
+        call = _PlacedCall(emitter, operands, places)
+        results = call.emit(name, plan.words, types, aliases, offsets)
     else:
         results = _call(emitter, name, operands, types, {"plan": plan.words}, aliases)
     pairs = zip(results, op.results, strict=False)
     return [x if x.type == y.type else emitter.op("reshape", [x], y.type) for x, y in pairs]
 
 
-def _call_in_slab(
-    emitter: Emitter,
-    name: str,
-    operands: Sequence[Ssa],
-    types: Sequence[ArrayType],
-    plan: Sequence[int],
-    aliases: Mapping[int, int],
-    offsets: Sequence[int],
-) -> list[Ssa]:
-    """XLA is given the slab's address, and then the arrays that are outside it."""
-    assert emitter.slab is not None
-    known_operands = [i for i, x in enumerate(operands) if not isinstance(x, _InSlab)]
-    known_results = [j for j, offset in enumerate(offsets) if offset == OUTSIDE]
-    positions = [x.offset if isinstance(x, _InSlab) else OUTSIDE for x in operands] + list(offsets)
-    renumbered = {
-        1 + known_operands.index(i): 1 + known_results.index(j) for i, j in aliases.items()
-    }
-    emitter.slab, *results = _call(
-        emitter,
-        name,
-        [emitter.slab, *(operands[i] for i in known_operands)],
-        [_ADDRESS, *(types[j] for j in known_results)],
-        {"plan": plan, "positions": _numbered(positions, len(operands))},
-        {0: 0, **renumbered},
-    )
-    known = dict(zip(known_results, results, strict=True))
-    return [known.get(j) or _InSlab(type, offsets[j]) for j, type in enumerate(types)]
+class _PlacedCall:
+    """The call of a kernel whose arrays are not all XLA's own, whole.
+
+    Its first operand is the slab's address, or in a loop the step whose rows it reads and writes.
+    """
+
+    def __init__(
+        self, emitter: Emitter, operands: Sequence[Ssa], places: Sequence[Place | None]
+    ) -> None:
+        self._emitter, self._given, self._places = emitter, operands, places
+        self._operands: list[Ssa] = []
+        self._types: list[ArrayType] = []
+        self._aliases: dict[int, int] = {}
+
+    def emit(
+        self,
+        name: str,
+        plan: Sequence[int],
+        types: Sequence[ArrayType],
+        aliases: Mapping[int, int],
+        offsets: Sequence[int],
+    ) -> list[Ssa]:
+        emitter = self._emitter
+        places = [*self._places, None][: len(types)]
+        steps = [x.step for x in places if x] + [
+            x.place.step for x in self._given if isinstance(x, Row)
+        ]
+        first = emitter.slab if offsets else steps[0]
+        assert first is not None
+        self._operands.append(first)
+        if offsets:
+            self._result_over(first)
+
+        reads = [self._read(x, first) for x in self._given]
+        writes = []
+        for type, place, offset in zip(
+            types, places, offsets or [OUTSIDE] * len(types), strict=True
+        ):
+            if offset != OUTSIDE:
+                writes.append((~offset, 0))
+            elif place is not None:
+                self._operands.append(place.stack)
+                writes.append((self._result_over(place.stack), type.nbytes))
+            else:
+                self._types.append(type)
+                writes.append((len(self._types) - 1, 0))
+        self._aliases.update((reads[i][0], writes[j][0]) for i, j in aliases.items())
+        count = len(self._operands)
+        positions = reads + [(i + count if i >= 0 else i, row_bytes) for i, row_bytes in writes]
+        attributes = {"plan": plan, "positions": list(itertools.chain(*positions))}
+        made = _call(emitter, name, self._operands, self._types, attributes, self._aliases)
+        if offsets:
+            emitter.slab = made[0]
+        return [
+            _InSlab(type, ~i)
+            if i < 0
+            else row_of(emitter, place._replace(stack=made[i]), type)
+            if place
+            else made[i]
+            for (i, _), type, place in zip(writes, types, places, strict=True)
+        ]
+
+    def _read(self, x: Ssa, step: Ssa) -> tuple[int, int]:
+        """A `Position` of native/call.h."""
+        if isinstance(x, _InSlab):
+            return ~x.offset, 0
+        if isinstance(x, Row) and x.place.step is step:
+            self._operands.append(x.place.stack)
+            return len(self._operands) - 1, x.type.nbytes
+        self._operands.append(x)
+        return len(self._operands) - 1, 0
+
+    def _result_over(self, last_operand: Ssa) -> int:
+        self._aliases[len(self._operands) - 1] = len(self._types)
+        self._types.append(last_operand.type)
+        return len(self._types) - 1
 
 
-def _numbered(offsets: Sequence[int], operand_count: int) -> list[int]:
-    """For `Call::array`: the complement of each offset, or the array's place among XLA's."""
-    positions, place = [], 0
-    for i, offset in enumerate(offsets):
-        if i == operand_count:  # the address is the first result too
-            place += 1
-        if offset == OUTSIDE:
-            place += 1
-        positions.append(place if offset == OUTSIDE else ~offset)
-    return positions
+def unwritten(emitter: Emitter, type: ArrayType) -> Ssa:
+    """An array that holds whatever its memory did. The number keeps XLA from merging two."""
+    return _call(emitter, "unwritten", [], [type], {"plan": [next(emitter.unit.numbers)]})[0]
 
 
 def _call(

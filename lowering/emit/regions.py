@@ -5,12 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lowering.emit.elementwise import compare
-from lowering.emit.emitter import TOKEN, Emitter, Ssa, declared, lowering_rule, types_of
-from lowering.emit.syntax import commas, ints
+from lowering.emit.emitter import TOKEN, Emitter, Place, Ssa, declared, lowering_rule, types_of
+from lowering.emit.kernel import can_run_kernels, unwritten
+from lowering.emit.rows import Row, row_of, with_row
+from lowering.emit.syntax import commas
 from lowering.legalize.constants import large_constants
 from txpr.lists import split_list
-from txpr.tape import Op
-from txpr.types import NUMBER, ArrayType, counter_dtype
+from txpr.tape import Op, Tape
+from txpr.types import I32, NUMBER, ArrayType, counter_dtype
+from txpr.values import Value
+
+# A smaller stack is filled in no time.
+_MIN_UNWRITTEN_BYTES = 2**17
 
 
 @lowering_rule(
@@ -154,19 +160,32 @@ def _scan(
 ) -> list[Ssa]:
     fixed, carry, xs = split_list(operands, shared, carried)
     counter = ArrayType((), counter_dtype(length))
+    body, direct = _stacked_by_kernels(op.body, carried) if counter.dtype == I32 else (op.body, {})
 
     def steps(count: int, state: Sequence[Ssa]) -> list[Ssa]:
         """Advance `(index, *carry, *stacks)` by `count` steps."""
         for _ in range(count):
             (index,), carry, stacks = split_list(state, 1, carried)
-            rows = [_read_row(emitter, x, index) for x in xs]
-            carry, ys = split_list(emitter.tape(op.body, [*fixed, *carry, *rows]), carried)
-            filled = [_write_row(emitter, *pair, index) for pair in zip(stacks, ys, strict=True)]
+            rows = [
+                row_of(emitter, Place(x, index), x.type.with_shape(x.type.shape[1:])) for x in xs
+            ]
+            places = [Place(stack, index) for stack in stacks]
+            outside, emitter.places = emitter.places, {x: places[i] for i, x in direct.items()}
+            results = emitter.tape(body, [*fixed, *carry, *rows])
+            emitter.places = outside
+            carry, ys = split_list(results, carried)
+            filled = [
+                y.place.stack
+                if i in direct and isinstance(y, Row)
+                else with_row(emitter, places[i], y)
+                for i, y in enumerate(ys)
+            ]
             following = emitter.same("add", index, emitter.filled(counter, -1 if reverse else 1))
             state = [following, *carry, *filled]
         return list(state)
 
-    stacks = [_scratch(emitter, y.type) for y in op.results[carried:]]
+    has_kernels = any(x.name == "kernel" for x in body.ops)
+    stacks = [_scratch(emitter, y.type, has_kernels) for y in op.results[carried:]]
     state = [emitter.filled(counter, length - 1 if reverse else 0), *carry, *stacks]
     looped = length - length % unroll if length > unroll else 0
 
@@ -181,26 +200,24 @@ def _scan(
     return steps(length - looped, state)[1:]
 
 
-def _scratch(emitter: Emitter, type: ArrayType) -> Ssa:
+def _scratch(emitter: Emitter, type: ArrayType, has_kernels: bool) -> Ssa:
     """An array that will be overwritten. XLA would fill equal ones once and then copy that."""
+    if has_kernels and type.nbytes >= _MIN_UNWRITTEN_BYTES and can_run_kernels(emitter):
+        return unwritten(emitter, type)
     number = next(emitter.unit.numbers) % 100 if type.kind in NUMBER else 0
     return emitter.filled(type, number)
 
 
-def _row_starts(emitter: Emitter, stack: Ssa, index: Ssa) -> list[Ssa]:
-    return [index, *[emitter.filled(index.type, 0)] * (stack.type.ndim - 1)]
-
-
-def _read_row(emitter: Emitter, stack: Ssa, index: Ssa) -> Ssa:
-    row = stack.type.with_shape(stack.type.shape[1:])
-    operands = [stack, *_row_starts(emitter, stack, index)]
-    sizes = f", sizes = {ints(row.stacked(1).shape)}"
-    return emitter.op(
-        "reshape", [emitter.op("dynamic_slice", operands, row.stacked(1), sizes)], row
-    )
-
-
-def _write_row(emitter: Emitter, stack: Ssa, row: Ssa, index: Ssa) -> Ssa:
-    update = emitter.op("reshape", [row], row.type.stacked(1))
-    operands = [stack, update, *_row_starts(emitter, stack, index)]
-    return emitter.op("dynamic_update_slice", operands, stack.type)
+def _stacked_by_kernels(body: Tape, carried: int) -> tuple[Tape, dict[int, Value]]:
+    """`body` with no reshape between a kernel and a stack, and for each such stack its row."""
+    made: dict[Value, Value] = {}
+    for op in body.ops:
+        if op.name == "kernel":
+            made.update((x, x) for x in op.results)
+        elif op.name == "reshape" and op.operands[0] in made:
+            made[op.results[0]] = made[op.operands[0]]
+    carry, ys = split_list(body.outputs, carried)
+    places = {made[y]: i for i, y in enumerate(ys) if y in made}
+    direct = {i: x for x, i in places.items()}
+    outputs = [*carry, *(direct.get(i, y) for i, y in enumerate(ys))]
+    return Tape(body.name, body.inputs, body.ops, outputs) if direct else body, direct

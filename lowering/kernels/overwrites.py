@@ -75,8 +75,8 @@ class _Lifetimes:
                     ancestors |= self._ancestors[self._makers[x]] if x in self._makers else 0
                 self._ancestors.append(ancestors)
                 builder.source = op.source
-                is_open = op.name == "kernel" and not op.params["overwrites"][0]
-                builder.ops.append(self._overwriting(op, place) if is_open else op)
+                changed = self._overwriting(op, place) if op.name == "kernel" else op
+                builder.ops.append(changed)
         return builder.ops
 
     def _overwriting(self, op: Op, place: int) -> Op:

@@ -1,15 +1,13 @@
 """The plan for a `dot_general`, as a stack of matrix products, which native/product.cc runs."""
 
 import enum
-import math
 from typing import NamedTuple
 
 from lowering.kernels.plan import Plan, UnplannableError, planner
-from lowering.kernels.views import NARROW_FLOATS, Axis, Shift, View, size_of, written
+from lowering.kernels.views import NARROW_FLOATS, Axis, View, size_of, written
 from txpr.primitives.dot import free_axes
 from txpr.tape import Op
-from txpr.types import F32, I32
-from txpr.values import Fixed, Value
+from txpr.types import F32
 
 FLOATS = (F32, *NARROW_FLOATS)
 
@@ -48,21 +46,9 @@ class Matrices(NamedTuple):
 
 @planner
 def product(plan: Plan) -> None:
-    """For a body that multiplies two views, and may move the result, round it, and stack it."""
-    if len(plan.body.outputs) != 1 or plan.body.has_effects:
-        raise UnplannableError
-    (output,) = plan.body.outputs
-    last, result, shifts = plan.producers[output], output, []
-    if last.name == "dynamic_update_slice" and replaces_rows(last):
-        stack, result, start = last.operands[:3]
-        shifts = [Shift(start, stack.shape[0] - result.shape[0], math.prod(stack.shape[1:]))]
-        plan.add_list([(plan.position(stack), plan.position(output), stack.type.nbytes)])
-        _allow_overwriting(plan, stack)
-    else:
-        plan.add_list([])
-    dot, view = _product_behind(result, plan)
-    view = view._replace(array=output, shifts=tuple(shifts))
-    matrices = _as_matrices(dot, plan.views[dot.operands[0]], plan.views[dot.operands[1]], view)
+    """For a body that reads two views, multiplies them, and may move and round the result."""
+    dot, result = _product_and_result(plan)
+    matrices = _as_matrices(dot, plan.views[dot.operands[0]], plan.views[dot.operands[1]], result)
     if any(x.array is None or x.array.dtype not in FLOATS for x in matrices):
         raise UnplannableError
     method, matrices = _fastest(matrices)
@@ -76,34 +62,15 @@ def product(plan: Plan) -> None:
     plan.add_result(matrices.result)
 
 
-def is_written_through(op: Op) -> bool:
-    """Whether the kernel can apply `op` to its result as it writes that."""
-    if op.name == "convert_element_type":
-        return op.operands[0].dtype == F32 and op.results[0].dtype in NARROW_FLOATS
-    return op.name in ("reshape", "transpose")
-
-
-def replaces_rows(update: Op) -> bool:
-    """Whether a `dynamic_update_slice` replaces whole rows, at a place that is not known yet."""
-    stack, rows, *starts = update.operands
-    is_moving = bool(starts) and starts[0].dtype == I32 and not isinstance(starts[0], Fixed)
-    return is_moving and stack.shape[1:] == rows.shape[1:]
-
-
-def _allow_overwriting(plan: Plan, stack: Value) -> None:
-    """Let the result take the memory of the `stack` that it updates, unless that is read too."""
-    if stack not in plan.body.inputs:
+def _product_and_result(plan: Plan) -> tuple[Op, View]:
+    """The `dot_general` behind the body's output, and where its elements go in that."""
+    if len(plan.body.outputs) != 1 or plan.body.has_effects:
         raise UnplannableError
-    if sum(op.operands.count(stack) for op in plan.body.ops) == 1:
-        plan.overwritable[0] = [plan.position(stack)]
-
-
-def _product_behind(x: Value, plan: Plan) -> tuple[Op, View]:
-    """The `dot_general` whose result becomes `x`, and where its elements go in that."""
+    (output,) = plan.body.outputs
     moves: list[Op] = []
-    op = plan.producers.get(x)
-    while op is not None and is_written_through(op):
-        if op.name != "convert_element_type":
+    op = plan.producers.get(output)
+    while op is not None and (op.name in ("reshape", "transpose") or is_rounding(op)):
+        if not is_rounding(op):
             moves.insert(0, op)
         op = plan.producers.get(op.operands[0])
     if op is None or op.name != "dot_general" or op.results[0].dtype not in FLOATS:
@@ -111,7 +78,13 @@ def _product_behind(x: Value, plan: Plan) -> tuple[Op, View]:
     is_empty = not all(x.type.size for x in op.operands)
     if is_empty or (view := written(op.results[0], moves)) is None:
         raise UnplannableError
-    return op, view
+    return op, view._replace(array=output)
+
+
+def is_rounding(op: Op) -> bool:
+    """Whether `op` converts float32 to 16 bits, as writing a result can."""
+    is_conversion = op.name == "convert_element_type"
+    return is_conversion and op.operands[0].dtype == F32 and op.results[0].dtype in NARROW_FLOATS
 
 
 def _as_matrices(dot: Op, left: View, right: View, result: View) -> Matrices:

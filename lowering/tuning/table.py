@@ -9,7 +9,7 @@ from lowering.tuning.conv import thin_conv
 from lowering.tuning.fusion import forms, fuse, long_masks
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
 from lowering.tuning.memory import axis_order, halos, in_place, stores
-from lowering.tuning.native import convolution, pooling, product, whole_stacks
+from lowering.tuning.native import convolution, pooling, product
 from lowering.tuning.products import (
     late_widening,
     outer_product,
@@ -58,14 +58,13 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         wide_products.wide_transposes,
         weight_gradient.weight_gradient,
         one_pass_norm.one_pass_norm,
-        whole_stacks.whole_stacks,
         forms.one_run_of_axes,
         forms.mask_first,
+        forms.slice_first,
         long_masks.mask_in_full,
         fuse.tiles,
         product.product,
         product.product_result,
-        product.product_in_place,
         stores.stores,
         in_place.in_place,
     )

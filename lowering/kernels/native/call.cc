@@ -175,16 +175,18 @@ void* Call::buffer(int64_t place) const {
   return static_cast<XLA_FFI_Buffer*>(found)->data;
 }
 
-std::span<const int64_t> Call::positions() const {
+std::span<const Call::Position> Call::positions() const {
   if (frame_.attrs.size < 2) return {};
   const auto& numbers = *static_cast<XLA_FFI_Array*>(frame_.attrs.attrs[1]);
-  return {static_cast<const int64_t*>(numbers.data), numbers.size};
+  return {static_cast<const Position*>(numbers.data), numbers.size / 2};
 }
 
 void* Call::array(int64_t position) const {
   if (positions().empty()) return buffer(position);
-  const int64_t place = positions()[position];
-  return place >= 0 ? buffer(place) : *static_cast<char**>(buffer(0)) + ~place;
+  const auto [place, row_bytes] = positions()[position];
+  if (place < 0) return *static_cast<char**>(buffer(0)) + ~place;
+  const int64_t row = row_bytes == 0 ? 0 : *static_cast<const int32_t*>(buffer(0));
+  return static_cast<char*>(buffer(place)) + row * row_bytes;
 }
 
 void* Call::workspace() const {
@@ -245,4 +247,9 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*kernel)(Call&)) {
   return frame->api->XLA_FFI_Error_Create(&args);
 }
 
+// Its result is memory that a loop will fill.
+void unwritten(Call&) {}
+
 }  // namespace plax
+
+PLAX_KERNEL(unwritten)

@@ -116,9 +116,14 @@ class Call {
 
  private:
   void* buffer(int64_t place) const;
-  // For a kernel with arrays in a slab: the place of each among XLA's, or the complement of its
-  // offset. The slab's address is then XLA's first operand.
-  std::span<const int64_t> positions() const;
+  // Where an array is, for a kernel whose arrays are not all XLA's own, whole.
+  struct Position {
+    // Among XLA's arrays, or the complement of an offset in the slab, whose address is the first.
+    int64_t place;
+    // If not 0, it is a row of that array, and the first of XLA's says which.
+    int64_t row_bytes;
+  };
+  std::span<const Position> positions() const;
   void run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const void* worker);
 
   const XLA_FFI_CallFrame& frame_;

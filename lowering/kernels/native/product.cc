@@ -7,11 +7,6 @@ namespace {
 // As in `product.py`.
 enum class Method : int64_t { kBlocks, kScaledRows, kInnerProducts };
 
-// An array of which the product replaces only some rows. As a rule the result has its memory.
-struct Kept {
-  int64_t operand, result, bytes;
-};
-
 void compute(Call& call, Method method, const Product& product) {
   switch (method) {
     case Method::kScaledRows:
@@ -46,10 +41,6 @@ void add_parts(Call& call, const Product& product, const View& result) {
 
 void product(Call& call) {
   Plan plan = call.plan();
-  for (const Kept& kept : plan.list<Kept>()) {
-    void *from = call.array(kept.operand), *to = call.array(kept.result);
-    if (from != to) std::memcpy(to, from, kept.bytes);
-  }
   const auto method = static_cast<Method>(plan.number());
   const int64_t parts = plan.number(), pitch = plan.number();
   const View left = View::read_from(plan, call), right = View::read_from(plan, call);

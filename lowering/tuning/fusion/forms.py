@@ -4,6 +4,8 @@ import itertools
 import math
 
 from lowering.kernels.tiles.domain import combiner_of
+from lowering.kernels.tiles.formulas import has_formula
+from lowering.tuning.fusion.long_masks import is_made_of_vectors
 from lowering.tuning.fusion.members import is_worth_fusing
 from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
@@ -12,7 +14,7 @@ from txpr.compose import convert, reshape, total
 from txpr.lists import at, without
 from txpr.primitive import Values
 from txpr.types import F32, accumulator
-from txpr.values import Literal
+from txpr.values import Literal, Value
 
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or")
 _MIN_ROW = 32
@@ -73,3 +75,19 @@ def mask_first(match: Match) -> Outcome:
     return Proposal(
         lambda: [bind(move.name, bind("select", mask, x, zero.of_type(x.type)), **move.params)]
     )
+
+
+@rewrite(made_by("slice"), Phase.OPERANDS, repeats=True, needs_kernels=True, when=is_worth_fusing)
+def slice_first(match: Match) -> Outcome:
+    """A part of what is made from broadcasts, as a coordinate of all pairs is, is made alone."""
+    op, graph = match.op, match.graph
+    maker = graph.producer(op.operands[0])
+    if maker is None or not has_formula(maker) or not is_made_of_vectors(maker, graph):
+        return None
+
+    def part(x: Value) -> Value:
+        if isinstance(x, Literal):
+            return x.of_type(x.type.with_shape(op.results[0].shape))
+        return bind("slice", x, **op.params)
+
+    return Proposal(lambda: [bind(maker.name, *map(part, maker.operands), **maker.params)])

@@ -25,7 +25,7 @@ def mask_in_loop(match: Match) -> Outcome:
     graph, loop = match.graph, Loop(match.op)
     shared, carry, xs = loop.inputs(match.op.operands)
     long = [x for x in shared if x.ndim > 1 and min(x.shape[-2:]) >= LONG]
-    masks = [x for x in long if (op := graph.producer(x)) and _is_made_of_vectors(op, graph)]
+    masks = [x for x in long if (op := graph.producer(x)) and is_made_of_vectors(op, graph)]
     if not masks:
         return None
     making = recipe(
@@ -62,7 +62,7 @@ def mask_in_full(match: Match) -> Outcome:
     while (maker := graph.producer(x)) is not None and _keeps_matrices(maker):
         moves.append(maker)
         (x,) = maker.operands
-    if maker is None or not has_formula(maker) or not _is_made_of_vectors(maker, graph):
+    if maker is None or not has_formula(maker) or not is_made_of_vectors(maker, graph):
         return None
 
     def in_full(y: Value) -> Value:
@@ -86,7 +86,7 @@ def _keeps_matrices(op: Op) -> bool:
     return is_view and op.operands[0].shape[-2:] == op.results[0].shape[-2:]
 
 
-def _is_made_of_vectors(op: Op, graph: Graph) -> bool:
+def is_made_of_vectors(op: Op, graph: Graph) -> bool:
     """Whether a few cheap operations make the result of `op` from no other matrix."""
     pending = [op]
     for _ in range(_MAX_MASK_OPS):

@@ -1,23 +1,24 @@
 """Give matrix products to the native kernel, with the views that they read and write through.
 
-XLA would store each transposition, slice or widening of an operand before the product begins. A
-kernel is made for each product, and then takes in whatever only moves or rounds its result.
+XLA would store each transposition, slice or widening of an operand before the product begins. In a
+`scan` over stacked layers that is a copy of each layer's weights, which takes longer than
+multiplying a few rows by them.
 """
 
 import math
 
-from lowering.kernels.plan import kernel_op, plan_for
-from lowering.kernels.product import FLOATS, is_written_through, replaces_rows
-from lowering.kernels.views import Views
+from lowering.kernels.plan import kernel_op
+from lowering.kernels.product import FLOATS, is_rounding
+from lowering.kernels.views import Views, written
 from lowering.runtime.compile.options import SMALL_LOOP_BYTES
 from lowering.tuning.graph import Graph
 from lowering.tuning.patterns import made_by
-from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
+from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import current
 from txpr.lists import at
 from txpr.primitive import Values
-from txpr.tape import Op
-from txpr.values import Fixed, Literal, Value
+from txpr.tape import Op, Tape
+from txpr.values import Literal, Value
 
 # XLA fuses a product with fewer multiplications, or runs it as soon as a kernel is called.
 _MIN_WORK = 2**12
@@ -30,14 +31,14 @@ def _size(dot: Op, role: str) -> int:
     return math.prod(at(dot.operands[0].shape, dot.params[role][0]))
 
 
-def sums_floats(dot: Op) -> bool:
+def _sums_floats(dot: Op) -> bool:
     """Whether the kernel can run `dot`. An outer product has no sums, and XLA fuses it."""
     (x, _), (result,) = dot.operands, dot.results
     has_sums = result.type.size > 0 and _size(dot, "contracting") > 1
     return has_sums and x.dtype in FLOATS and result.dtype in FLOATS
 
 
-def objection_to(dot: Op, is_in_a_region: bool) -> str | None:
+def _objection(dot: Op, is_in_a_region: bool) -> str | None:
     (x, y), (result,) = dot.operands, dot.results
     depth, count = _size(dot, "contracting"), _size(dot, "batch")
     if result.type.size == count:
@@ -60,9 +61,9 @@ def _recorded(kernel: Op) -> Values:
     return kernel.results
 
 
-@rewrite(made_by("dot_general", where=sums_floats), Phase.NATIVE, needs_kernels=True)
+@rewrite(made_by("dot_general", where=_sums_floats), Phase.NATIVE, needs_kernels=True)
 def product(match: Match) -> Outcome:
-    objection = objection_to(match.op, is_in_a_region=match.graph.enclosing is not None)
+    objection = _objection(match.op, is_in_a_region=match.graph.enclosing is not None)
     return Proposal(lambda: _recorded(_kernel(match.op, match.graph.survey(_views))), objection)
 
 
@@ -80,37 +81,20 @@ def _reading(op: Op, substitutes: dict[Value, Value]) -> Op:
     return op._replace(operands=tuple([substitutes.get(x, x) for x in op.operands]))
 
 
-@rewrite(
-    made_by(("transpose", "convert_element_type"), where=is_written_through),
-    Phase.NATIVE,
-    needs_kernels=True,
-)
+@rewrite(made_by(("transpose", "convert_element_type")), Phase.NATIVE, needs_kernels=True)
 def product_result(match: Match) -> Outcome:
-    kernel = _extended(match.op, match.op.operands[0], match.graph)
-    return None if kernel is None else Proposal(lambda: _recorded(kernel))
-
-
-@rewrite(made_by("dynamic_update_slice", where=replaces_rows), Phase.NATIVE, needs_kernels=True)
-def product_in_place(match: Match) -> Outcome:
-    stack, rows = match.op.operands[:2]
-    kernel = _extended(match.op, rows, match.graph)
-    if kernel is None or match.graph.enclosing is None or isinstance(stack, Fixed):
+    graph, moves = match.graph, [match.op]
+    if match.op.name != "transpose" and not is_rounding(match.op):
         return None
-    if match.graph.uses(stack) > 1:
-        return Declined("something else reads the array that it would overwrite")
-    params = {**kernel.params, "overwrites": ((kernel.operands.index(stack),), (0,))}
-    return Proposal(lambda: _recorded(kernel._replace(params=params)))
-
-
-def _extended(last: Op, x: Value, graph: Graph) -> Op | None:
-    """The kernel of a product that ends in `last`, if nothing else reads its result `x`."""
-    moves = [last]
-    while (op := graph.producer(x)) and op.name == "reshape" and graph.uses(x) == 1:
+    while (op := graph.producer(x := moves[0].operands[0])) and graph.uses(x) == 1:
+        if op.name != "reshape":
+            break
         moves.insert(0, op)
-        x = op.operands[0]
     if op is None or op.name != "kernel" or op.params["name"] != "product" or graph.uses(x) > 1:
         return None
-    longer = kernel_op("product", [*op.body.ops, *moves], last.results, op.source)
-    if plan_for("product", longer.body) is None:
+    ops = [*op.body.ops, *moves]
+    dot = next(i for i, inner in enumerate(ops) if inner.name == "dot_general")
+    if written(ops[dot].results[0], [x for x in ops[dot + 1 :] if not is_rounding(x)]) is None:
         return None
-    return _reading(longer, dict(zip(op.body.inputs, op.operands, strict=True)))
+    body = Tape(op.body.name, op.body.inputs, ops, match.op.results)
+    return Proposal(lambda: _recorded(op._replace(regions=(body,), results=match.op.results)))

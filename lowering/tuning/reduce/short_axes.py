@@ -26,7 +26,6 @@ _COMBINERS = {reduction: combiner for combiner, reduction in REDUCTIONS.items()}
 _MIN_SIZE = 2**12
 # A product of this depth or less is no faster in a matrix kernel.
 _MAX_DEPTH = 4
-_LONG_ROW = 128
 
 
 def _term_count(op: Op) -> int:
@@ -44,18 +43,11 @@ def _is_short(op: Op) -> bool:
 def short_axes(match: Match) -> Outcome:
     op = match.op
     is_product = op.name == "dot_general"
-    if match.target.has_kernels and not is_product and _is_down_long_rows(op):
-        return None
     size = op.results[0].type.size if is_product else op.operands[0].type.size
     return Proposal(
         lambda: [_product(op) if is_product else _reduction(op)],
         None if size >= _MIN_SIZE else "it is small enough for XLA's own loops",
     )
-
-
-def _is_down_long_rows(op: Op) -> bool:
-    """Whether a `tiles` kernel has whole vectors to add."""
-    return math.prod(op.operands[0].shape[max(op.params["axes"]) + 1 :]) >= _LONG_ROW
 
 
 def _reduction(op: Op) -> Value:

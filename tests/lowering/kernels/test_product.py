@@ -1,6 +1,6 @@
 """The native kernel for `dot_general`, against the interpreter."""
 
-from unittest import mock
+import re
 
 import ml_dtypes
 import numpy as np
@@ -10,11 +10,10 @@ import plax
 import plax.numpy as pnp
 import txpr
 from lowering.kernels.library import has_kernels
-from lowering.kernels.plan import kernel_op, plan_for
+from lowering.kernels.plan import plan_for
 from lowering.kernels.product import Method
 from lowering.target import Target
 from plax import lax
-from tests.support import assert_same
 from tests.tuning import compiled, operations, rewritten
 
 pytestmark = pytest.mark.skipif(not has_kernels(), reason="the native kernels are not built")
@@ -246,26 +245,6 @@ def test_a_scan_writes_gradients_into_their_stack(dtype, unroll):
     rng = np.random.default_rng(0)
     permutations = np.stack([rng.permutation(np.eye(128)) for _ in range(5)])
     arrays = permutations.astype(DTYPES[dtype]), integers(rng, (16, 128), dtype)
-    tape = checked(plax.grad(loss), *arrays, target=WHERE_FASTER)
-    assert [bool(plan.overwritable) for plan in plans(tape)].count(True) == 1
-    backward = operations(tape, "scan")[-1].body
-    assert [op.name for op in backward.ops] == ["kernel"] * 2
-
-
-@pytest.mark.parametrize("start", [-7, 1, 9])
-@pytest.mark.parametrize("reads_the_stack", [False, True])
-def test_a_stack_that_cannot_be_overwritten_is_copied(reads_the_stack, start):
-    def update(stack, x, i):
-        rows = (stack[1] if reads_the_stack else x) @ x
-        return lax.dynamic_update_slice(stack, rows[None], (i, 0, 0), allow_negative_indices=False)
-
-    rng = np.random.default_rng(0)
-    arrays = integers(rng, (3, 40, 40)), integers(rng, (40, 40)), np.array(start, np.int32)
-    body = plax.make_tape(update)(*arrays)
-    assert bool(plan_for("product", body).overwritable) != reads_the_stack
-    kernel = kernel_op("product", body.ops, body.outputs, None)
-    tape = txpr.Tape("update", body.inputs, [kernel], body.outputs)
-    with mock.patch("lowering.pipeline.prepare", return_value=tape):
-        lowered = plax.jit(update).lower(*arrays)
-    assert "plax_product" in lowered.as_text()
-    assert_same(lowered.compile()(*arrays), txpr.interpret(body, *arrays), 0)
+    checked(plax.grad(loss), *arrays, target=WHERE_FASTER)
+    text = compiled(plax.grad(loss), *arrays, target=WHERE_FASTER).as_text()
+    assert not re.search(r"\[5,128,128\]\S* (dynamic-update-slice|copy)\(", text)

@@ -290,3 +290,34 @@ def test_a_kernel_prints_parses_and_transforms_as_its_body():
 )
 def test_a_body_that_the_kernel_cannot_run_has_no_plan(body):
     assert plan_for("tiles", plax.make_tape(body)(normal(4, 4))) is None
+
+
+@pytest.mark.parametrize(("reverse", "unroll"), [(False, 1), (True, 1), (False, 2), (True, 3)])
+def test_kernels_read_and_write_the_stacks_of_a_scan_in_place(reverse, unroll):
+    def inner(carry, x):
+        return carry - x, x * 2
+
+    def step(carry, rows):
+        x, w = rows
+        y = (carry + x @ w).clip(-3, 3)
+        total, doubled = lax.scan(inner, y, pnp.stack([x, y]))
+        return y, (y, y.reshape(-1), (y > 0).T, pnp.sort(y), total + x, doubled, y.sum(0), x)
+
+    def function(carry, xs, ws):
+        return lax.scan(step, carry, (xs, ws), reverse=reverse, unroll=unroll)
+
+    rng = generator("stacks")
+    arrays = [rng.integers(-1, 2, x).astype("f4") for x in [(130, 64), (5, 130, 64), (5, 64, 64)]]
+    checked(function, *arrays, target=WHERE_FASTER)
+    checked(with_gradient(lambda *args: function(*args)[1][4]), *arrays, target=WHERE_FASTER)
+
+
+def test_a_scan_of_kernels_copies_no_row():
+    def function(carry, xs):
+        return lax.scan(lambda carry, x: (carry + x, pnp.tanh(carry * x)), carry, xs)
+
+    text = compiled(
+        function, *(arrays := [normal(130, 64), normal(5, 130, 64)]), target=WHERE_FASTER
+    ).as_text()
+    assert "plax_unwritten" in text and "-slice" not in text
+    checked(function, *arrays, target=WHERE_FASTER, tolerance=1e-6)
