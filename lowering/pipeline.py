@@ -1,5 +1,7 @@
 """The stages between a traced tape and StableHLO."""
 
+import importlib
+import typing
 from collections.abc import Iterator, Sequence
 
 from lowering.emit import Module, Partition, emit
@@ -57,13 +59,11 @@ def _partitioned(
     least = target.threshold(_MIN_BLOCK * size_of(partition.mesh))
     if not (target.is_partitioned and target.has_kernels and _has_work(tape, least)):
         return tape
-    # Programs on one device never load these.
-    from lowering.partitioning.per_device import per_device
-    from lowering.partitioning.propagation import UnsupportedError
-
+    # Programs on one device never load it.
+    partitioner = importlib.import_module("lowering.partitioning.per_device")
     try:
-        return per_device(tape, partition)
-    except UnsupportedError as error:
+        return typing.cast(Tape, partitioner.per_device(tape, partition))
+    except partitioner.UnsupportedError as error:
         if log is not None:
             log.append(Decision("partition", "illegal", str(error), error.op.name, error.op.source))
         return tape

@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import plax
 import plax.numpy as xp
+from lowering.kernels.library import has_kernels
 from lowering.runtime.processes import share
 from plax import NamedSharding, P, lax
 from plax.errors import ArgumentError, CheckError, ProcessError, ShardingError
@@ -40,6 +41,13 @@ def check_devices():
     assert (plax.process_count(), plax.process_indices()) == (2, [0, 1])
     assert [device.process_index for device in plax.devices()] == [0, 0, 1, 1]
     assert plax.local_devices() == plax.devices()[2 * ME : 2 * ME + 2]
+
+
+def check_kernels():
+    x = plax.device_put(np.tile(WHOLE, (64, 16)), ROWS)
+    gram = plax.jit(lambda x: x.T @ x)
+    assert ("@plax_product" in gram.lower(x).as_text()) == has_kernels()
+    assert_holds(gram(x), 64 * np.tile(WHOLE.T @ WHOLE, (16, 16)))
 
 
 def check_device_put():

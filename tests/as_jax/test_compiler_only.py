@@ -27,7 +27,7 @@ def test_programs_keep_their_meaning():
 def test_the_rest_of_jax_works():
     run_checks(
         *("meshes", "memories", "unknown_dtypes", "constants", "pallas", "sparse", "bridges"),
-        *("disk_cache", "children"),
+        *("kernels", "disk_cache", "children"),
     )
 
 

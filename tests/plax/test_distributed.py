@@ -76,6 +76,21 @@ def test_arrays_and_exchanges_on_two_processes_of_two_devices(start):
     assert sorted(output.splitlines()) == sorted(f"[{i}] {x}" for i in (0, 1) for x in names)
 
 
+@pytest.mark.slow
+def test_no_process_uses_kernels_unless_all_have_them(start):
+    code = """if True:
+        import plax, numpy
+        plax.distributed.initialize({!r}, 2, {})
+        rows = plax.NamedSharding(plax.make_mesh((4,), ("d",)), plax.P("d"))
+        x, gram = plax.device_put(numpy.ones((512, 64), "f"), rows), plax.jit(lambda x: x.T @ x)
+        print("@plax_" in gram.lower(x).as_text(), gram(x).addressable_shards[0].data[0, 0])
+    """
+    address = free_address()
+    both = [start("-c", code.format(address, i), PLAX_KERNELS=x) for i, x in enumerate(["", "0"])]
+    for status, output, errors in map(outcome, both):
+        assert (status, output.splitlines()[-1]) == (0, "False 512.0"), errors
+
+
 def test_a_lone_process_is_a_group():
     assert (plax.process_index(), plax.process_count()) == (0, 1)
     assert not plax.distributed.is_initialized()

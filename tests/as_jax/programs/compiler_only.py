@@ -17,6 +17,7 @@ from jax.experimental.layout import Format, Layout
 from numpy.testing import assert_allclose, assert_array_equal
 
 import plax
+from lowering.kernels.library import has_kernels
 from lowering.runtime.compile import executable
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -72,6 +73,20 @@ def check_donation():
     assert given.is_deleted() and not kept.is_deleted()
     assert address in [x.unsafe_buffer_pointer() for x in results]
     assert_array_equal(results, [2 * X, 2 * X + 1])
+
+
+def check_kernels():
+    def f(state, x):
+        w, moment = state
+        moment = 0.9 * moment + jax.grad(lambda w: jnp.tanh(jnp.tanh(x @ w) @ w).sum())(w)
+        return w - moment, moment
+
+    x, w = jnp.zeros((64, 128)), jnp.ones((128, 128))
+    with taken():
+        step = jax.jit(f, donate_argnums=0).lower((w, w), x).compile()
+    assert ("plax_tiles" in step.as_text()) == has_kernels()
+    assert not has_kernels() or "f32[128,128]{1,0} copy(" not in step.as_text()
+    assert_allclose(step((w + 1, w), x), np.broadcast_to([[[1.1]], [[0.9]]], (2, 128, 128)), 1e-6)
 
 
 def check_callbacks():
