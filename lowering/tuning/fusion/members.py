@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lowering.kernels.tiles.domain import Domain, joins_equal_parts, reduction_of
 from lowering.kernels.tiles.formulas import has_formula
 from lowering.kernels.tiles.nodes import Extent
+from lowering.kernels.tiles.products import is_float_product
 from lowering.kernels.views import View, Views, is_view
 from lowering.tuning.fusion.attention import attention_products
 from lowering.tuning.graph import Graph
@@ -53,8 +54,13 @@ class Member(NamedTuple):
 def is_worth_fusing(graph: Graph) -> bool:
     """Whether a tape is large enough. Then its small operations are fused too, to compile less."""
     least = graph.target.threshold(_MIN_SIZE)
-    ops = (op for op in graph.tape.ops if op.operands and op.operands[0].type.size >= least)
-    return any(not is_view(op) and _role(op) is not None for op in ops)
+    return any(
+        not is_view(op) and (is_float_product(op) or _role(op) is not None)
+        for op in graph.tape.ops
+        if op.operands and op.results
+        if max(op.operands[0].type.size, op.operands[-1].type.size, op.results[0].type.size)
+        >= least
+    )
 
 
 def members_of(graph: Graph) -> dict[Value, Member]:

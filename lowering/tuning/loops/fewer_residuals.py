@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 
 from lowering.kernels.tiles.formulas import has_formula
 from lowering.tuning.fusion.attention import attention_products, is_long
+from lowering.tuning.fusion.members import is_worth_fusing
 from lowering.tuning.graph import Graph, use_counts
 from lowering.tuning.loops.body import Body
 from lowering.tuning.minimum_cut import Edges, sink_side
@@ -79,7 +80,8 @@ def _relinked(first: Op, second: Op, graph: Graph) -> tuple[Op, Op]:
     stacks = {y: stack for stack, y in rows.items()}
     added = {y: Value(y.type.stacked(body.length)) for y in saved if y not in stacks}
     longer = Tape(body.tape.name, body.tape.inputs, body.tape.ops, [*body.tape.outputs, *added])
-    longer = _with_gates_stored(longer, set(added))
+    if not (graph.target.has_kernels and is_worth_fusing(Graph(longer, graph.target))):
+        longer = _with_gates_stored(longer, set(added))
     first = first._replace(regions=(longer,), results=(*first.results, *added.values()))
 
     # The second loop takes those inputs of the first that it reads, and the saved stacks.
