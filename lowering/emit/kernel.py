@@ -10,6 +10,8 @@ from lowering.kernels.library import call_target, has_kernels
 from lowering.kernels.plan import plan_for
 from lowering.kernels.slab import OUTSIDE, Slab
 from lowering.legalize.algebra import as_written
+from lowering.runtime.processes import process_count
+from txpr.mesh import size_of
 from txpr.primitives.dot import Pairs
 from txpr.tape import Op
 from txpr.types import DTYPES, ArrayType
@@ -171,6 +173,9 @@ def _call(
         f"operand_index = {i}, operand_tuple_indices = []>"
         for i, j in (aliases or {}).items()
     )
+    if (devices := size_of(emitter.unit.mesh) // process_count()) > 1:
+        # `Call` finds an attribute by its place in the order of their names.
+        attributes = {"positions": [], **attributes, "sharers": [devices]}
     config = commas(array_attribute(key, numbers) for key, numbers in attributes.items())
     return emitter.define_all(
         f"stablehlo.custom_call @{call_target(name)}({commas(operands)}) "

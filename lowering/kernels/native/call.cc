@@ -197,7 +197,11 @@ void* Call::workspace() const {
 int64_t Call::threads() const {
   int64_t count = 1;
   XLA_FFI_ThreadPool_NumThreads_Args args{sizeof args, nullptr, frame_.ctx, &count};
-  return succeeded(*frame_.api, frame_.api->XLA_FFI_ThreadPool_NumThreads(&args)) ? count : 1;
+  if (!succeeded(*frame_.api, frame_.api->XLA_FFI_ThreadPool_NumThreads(&args))) return 1;
+  if (frame_.attrs.size < 3) return count;
+  // The devices of a mesh run this kernel at about the same time, and share one pool.
+  const auto& sharers = *static_cast<XLA_FFI_Array*>(frame_.attrs.attrs[2]);
+  return std::max<int64_t>(count / *static_cast<const int64_t*>(sharers.data), 1);
 }
 
 void Call::run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const void* worker) {
