@@ -68,7 +68,7 @@ def large_kernels(tape):
     return Counter(op.params["name"] for op in ops)
 
 
-@pytest.mark.parametrize("way", IMPORTS)
+@pytest.mark.parametrize("way", ["from_jax", pytest.param("load", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("model", MODELS)
 def test_a_gradient_by_jax_gets_the_kernels_that_one_by_plax_does(model, way):
     arrays = arrays_for(model)

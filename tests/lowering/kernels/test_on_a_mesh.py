@@ -127,11 +127,11 @@ PROGRAMS = {
 }
 
 
-SLOW = ("fsdp", "tensor", "data", "dropout", "convnet")
+QUICK = ("all three", "loop and branch", "sharded table")
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] if x in SLOW else []) for x in PROGRAMS]
+    "name", [pytest.param(x, marks=[] if x in QUICK else [pytest.mark.slow]) for x in PROGRAMS]
 )
 def test_a_sharded_program_has_kernels_and_communicates_no_more(name, option):
     compiled, args = checked(*PROGRAMS[name])
