@@ -76,7 +76,7 @@ def gcc_library(variant, folder, *flags):
 
 
 def gcc_driver(folder, *flags):
-    gcc(*flags, "-isystem", include_dir(), DRIVER, "-o", path := folder / "driver")
+    gcc(*flags, "-rdynamic", "-isystem", include_dir(), DRIVER, "-o", path := folder / "driver")
     return path
 
 

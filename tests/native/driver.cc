@@ -17,16 +17,32 @@
 
 #include "xla/ffi/api/c_api.h"
 
+static thread_local bool is_in_pool = false;
+
 #if defined(__SANITIZE_THREAD__)
+using Atomic = int64_t(volatile void* at, int64_t amount, int order);
+static auto* const add = reinterpret_cast<Atomic*>(dlsym(RTLD_NEXT, "__tsan_atomic64_fetch_add"));
+static auto* const sub = reinterpret_cast<Atomic*>(dlsym(RTLD_NEXT, "__tsan_atomic64_fetch_sub"));
+
+// The kernels find these two before the sanitizer's own.
+#pragma GCC visibility push(default)
+
 // A thread takes a task by an atomic addition. Resting after each makes the threads take turns,
 // however short the tasks and few the cores. Otherwise one would often run them all.
 extern "C" int64_t __tsan_atomic64_fetch_add(volatile void* at, int64_t amount, int order) {
-  using Add = int64_t(volatile void*, int64_t, int);
-  static auto* add = reinterpret_cast<Add*>(dlsym(RTLD_NEXT, "__tsan_atomic64_fetch_add"));
   const int64_t before = add(at, amount, order);
   usleep(1);
   return before;
 }
+
+// A helper leaves a job by an atomic subtraction. If it did so before the caller, that would order
+// its work before the caller's, and hide a fault in how the caller waits.
+extern "C" int64_t __tsan_atomic64_fetch_sub(volatile void* at, int64_t amount, int order) {
+  if (is_in_pool) usleep(2000);
+  return sub(at, amount, order);
+}
+
+#pragma GCC visibility pop
 #endif
 
 namespace {
@@ -126,6 +142,7 @@ class Pool {
   }
 
   void run() {
+    is_in_pool = true;
     for (Work work; (work = take()).task != nullptr;) work.task(work.data);
   }
 
