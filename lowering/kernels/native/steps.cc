@@ -52,6 +52,20 @@ PLAX_INLINE Floats blend(Floats mask, Floats set, Floats clear) {
   return as<Ints>(mask) < 0 ? set : clear;
 }
 
+PLAX_INLINE bool has_reciprocal(const Slot& slot) {
+  if (slot.indexing != Indexing::kUniform) return false;
+  const float size = __builtin_fabsf(*slot.first);
+  return 0x1p-60f < size && size < 0x1p60f;
+}
+
+// x / y, correctly rounded, in a third of the time that Intel's divider takes (Brisebarre, Muller
+// and Raina, 2004). Zeros, infinities and NaN need no correction, and would be spoilt by one.
+PLAX_INLINE Floats divide(Floats x, Floats y, Floats reciprocal) {
+  const Floats quotient = x * reciprocal, rest = multiply_add(-quotient, y, x);
+  const Floats corrected = multiply_add(rest, reciprocal, quotient);
+  return ((corrected < quotient) | (corrected > quotient)) ? corrected : quotient;
+}
+
 // The vectors of a batch as an array in memory, for a function that is not inlined.
 template <int kBatch>
 struct Spilled {
@@ -68,7 +82,7 @@ template <int kBatch>
 int64_t run_batches(std::span<const int64_t> program, const Slot* slots, int64_t position,
                     int64_t end, int64_t pitch) {
   for (; position + kBatch * kLanes <= end; position += kBatch * kLanes) {
-    const int64_t offsets[] = {0, position, static_cast<uint32_t>(position) % static_cast<uint32_t>(pitch)};
+    const int64_t offsets[] = {0, 0, position, static_cast<uint32_t>(position) % static_cast<uint32_t>(pitch)};
     Floats accumulator[kBatch] = {};
     const int64_t *next = program.data(), *last = next + program.size();
 
@@ -102,7 +116,6 @@ int64_t run_batches(std::span<const int64_t> program, const Slot* slots, int64_t
         case Code::kSubtract: binary(Floats{}, [](auto x, auto y) { return x - y; }); break;
         case Code::kSubtractFrom: binary(Floats{}, [](auto x, auto y) { return y - x; }); break;
         case Code::kMultiply: binary(Floats{}, [](auto x, auto y) { return x * y; }); break;
-        case Code::kDivide: binary(Floats{}, [](auto x, auto y) { return x / y; }); break;
         case Code::kDivideInto: binary(Floats{}, [](auto x, auto y) { return y / x; }); break;
         case Code::kSquare: set([&](int i) { return accumulator[i] * accumulator[i]; }); break;
         case Code::kMaximum: binary(Floats{}, [](auto x, auto y) { return greater(x, y); }); break;
@@ -125,6 +138,14 @@ int64_t run_batches(std::span<const int64_t> program, const Slot* slots, int64_t
         case Code::kLessIntegers: binary(Ints{}, [](auto x, auto y) { return x < y; }); break;
         case Code::kGreaterIntegers: binary(Ints{}, [](auto x, auto y) { return x > y; }); break;
         // clang-format on
+        case Code::kDivide:
+          if (const Slot& slot = slots[*next]; kBatch > 1 && has_reciprocal(slot)) {
+            const Floats y = operand()[0], reciprocal = 1 / y;
+            set([&](int i) { return divide(accumulator[i], y, reciprocal); });
+          } else {
+            binary(Floats{}, [](auto x, auto y) { return x / y; });
+          }
+          break;
         case Code::kShiftLeft:
           binary(Words{}, [](auto x, auto y) { return y < 32 ? x << (y & 31) : Words{}; });
           break;

@@ -17,7 +17,8 @@ inline constexpr int64_t kBatchLanes = kBatchVectors * kLanes;
 
 // Where in its slot a batch finds a value. In the order of `Indexing` in tiles/nodes.py.
 enum class Indexing : int64_t {
-  kFixed,     // at the start: the value lives no longer than its batch, or is the same in all
+  kBatch,     // at the start, as the value lives no longer than its batch
+  kUniform,   // at the start, as all its lanes are alike
   kPosition,  // at the batch's position in the tile
   kColumn,    // at its position in a row, which the slot repeats for the length of a batch
 };

@@ -309,7 +309,7 @@ class Task {
   void spread(int64_t from, int64_t to, const Block& tile) {
     const float* values = slots_[from].first;
     float* copies = own(to);
-    slots_[to].indexing = tile.rows == 1 ? Indexing::kFixed : Indexing::kPosition;
+    slots_[to].indexing = tile.rows == 1 ? Indexing::kUniform : Indexing::kPosition;
     if (tile.rows == 1) return fill(copies, kBatchLanes, as<uint32_t>(*values));
     for (int64_t row = 0, rows = tile.rows, pitch = pitch_; row < rows; ++row) {
       fill(copies + row * pitch, pitch, as<uint32_t>(values[row]));

@@ -32,7 +32,7 @@ Function = enum.IntEnum(
 Combiner = enum.IntEnum("Combiner", "ADD MAXIMUM MINIMUM AND OR ADD_INTEGERS", start=0)
 # What a value has an element for.
 Extent = enum.IntEnum("Extent", "SCALAR COLUMN ROW ELEMENT", start=0)
-Indexing = enum.IntEnum("Indexing", "FIXED POSITION COLUMN", start=0)
+Indexing = enum.IntEnum("Indexing", "BATCH UNIFORM POSITION COLUMN", start=0)
 
 
 class Origin(enum.Enum):

@@ -96,8 +96,8 @@ class _Writer:
             pitch = round_up(pitch, VECTOR) + VECTOR
         tile = max(tiling.tile_lanes, pitch)
         layouts = {
-            Use.SCALAR: (_BATCH, Indexing.FIXED),
-            Use.BATCH: (_BATCH, Indexing.FIXED),
+            Use.SCALAR: (_BATCH, Indexing.UNIFORM),
+            Use.BATCH: (_BATCH, Indexing.BATCH),
             Use.COLUMN: (pitch + _BATCH, Indexing.COLUMN),
             Use.ROW: (tiling.tile_rows, Indexing.POSITION),
             Use.TILE: (tile, Indexing.POSITION),

@@ -123,3 +123,17 @@ def test_a_product_is_rounded_before_it_is_added():
         return (0.3 * x - (0.3 * x).max(-1, keepdims=True)).max(-1)
 
     assert not pnp.any(compiled(function, x, target=EVERYWHERE)(x))
+
+
+@pytest.mark.parametrize("divisor", [3, 0.9, -41, 2 - 2**-23, 1e-15, 1e-3, 3e38, 1e-37, 0, np.inf])
+def test_a_division_by_one_number_is_correctly_rounded(divisor):
+    rng = generator("division")
+    x = rng.normal(size=4096) * 10.0 ** rng.integers(-18, 18, 4096)
+    x = np.concatenate([FLOATS, [3e38, -3e38], np.arange(2000) * 41, x]).astype("f4")
+    divisor = np.float32(divisor)
+    got = np.asarray(compiled(pnp.divide, x, divisor, target=EVERYWHERE)(x, divisor))
+    with np.errstate(all="ignore"):
+        wanted = x / divisor
+    wanted = np.where(np.abs(wanted) < 2.0**-126, np.copysign(0, wanted), wanted)
+    np.testing.assert_array_equal(got, wanted)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(wanted[got == 0]))
