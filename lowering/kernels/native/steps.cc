@@ -39,8 +39,11 @@ enum class Code : int64_t {
   kShiftRight,
   kFunction,  // followed by the number of a `Function`
   kPower,
+  kPrefetch,  // the same batch of the slot's next tile
   kThreefry,  // followed by two keys, the first counter, and the slot of the second result
 };
+
+constexpr int kLineLanes = 64 / sizeof(float);
 
 struct Operand {
   float* first;
@@ -156,6 +159,13 @@ int64_t run_batches(std::span<const int64_t> program, const Slot* slots, int64_t
           Spilled<kBatch> x(accumulator);
           apply(static_cast<Function>(*next++), x.vectors, kBatch);
           set([&](int i) { return x.vectors[i]; });
+          break;
+        }
+        case Code::kPrefetch: {
+          const float* ahead = operand().first + end;
+          PLAX_UNROLL for (int lane = 0; lane < kBatch * kLanes; lane += kLineLanes) {
+            __builtin_prefetch(ahead + lane, 0, 2);
+          }
           break;
         }
         case Code::kPower: {

@@ -20,9 +20,12 @@ from lowering.kernels.tiles.products import Kind, StripProduct
 from lowering.kernels.tiles.schedule import Schedule, Slots, Use
 from lowering.kernels.tiles.tiling import round_up, tiling_for
 from lowering.kernels.views import View, size_of
+from txpr.types import F32
 
 # The lanes of the largest batch of vectors, and of the widest panel of a product.
 _BATCH, _PANEL = 16 * VECTOR, 4 * VECTOR
+# Smaller arrays are in the second cache already.
+_MIN_PREFETCHED = 2**16
 # What a function takes, in plain steps.
 _FUNCTION_WORK = 12
 
@@ -66,6 +69,11 @@ class _Writer:
             any(x.extent is Extent.COLUMN for x in graph.accumulations),
         )
         self._scratch_lanes = 0
+        if graph.domain.size >= _MIN_PREFETCHED and not self._products:
+            streams = [(x, x.detail) for x in nodes if x.code is Origin.READ] + self._writes
+            self._schedule.prefetch(
+                [self._slots.of[x] for x, view in streams if _is_streamed(x, view)]
+            )
 
     def _in_own_slot(self, node: Node, use: Use, shares: bool = False) -> Node:
         """Keep `node` in a slot for this `use`: or a copy, if its slot has another purpose."""
@@ -201,6 +209,16 @@ class _Writer:
                     for x in alone
                     if schedule.last_read[x] < schedule.stored_at[node]
                 ]
+
+
+def _is_streamed(node: Node, view: View) -> bool:
+    """Whether the steps work on `node` where it lies, each tile after the one before."""
+    return (
+        node.extent is Extent.ELEMENT
+        and view.is_whole
+        and view.array is not None
+        and view.array.dtype == F32
+    )
 
 
 def _copied(node: Node) -> Node:

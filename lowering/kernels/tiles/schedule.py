@@ -29,18 +29,18 @@ class Use(enum.Enum):
 class Stage(NamedTuple):
     """In the order in which they run."""
 
-    row_steps: list[int]
+    row_steps: list[list[int]]
     spreads: list[tuple[int, int]]
-    steps: list[int]
+    steps: list[list[int]]
     must_vanish: list[int]
     reductions: list[tuple[int, int, int]]
 
     def words(self) -> list[int]:
         """As a plan has it, with a count before each list."""
         return [
-            *(len(self.row_steps), *self.row_steps),
+            *(sum(map(len, self.row_steps)), *itertools.chain(*self.row_steps)),
             *(len(self.spreads), *itertools.chain(*self.spreads)),
-            *(len(self.steps), *self.steps),
+            *(sum(map(len, self.steps)), *itertools.chain(*self.steps)),
             *(len(self.must_vanish), *self.must_vanish),
             *(len(self.reductions), *itertools.chain(*self.reductions)),
         ]
@@ -172,9 +172,10 @@ class Schedule:
             [(x.detail, self._read(x.args[0]), self._write(x)) for x in stage.reductions],
         )
 
-    def _program(self, steps: list[_Step]) -> list[int]:
-        words: list[int] = []
+    def _program(self, steps: list[_Step]) -> list[list[int]]:
+        program: list[list[int]] = []
         for node, code, loaded, operands in steps:
+            program.append(words := [])
             if loaded is not None:
                 words += Code.LOAD, self._read(loaded)
             if code is not Code.LOAD:  # a copy has nothing more to do
@@ -185,7 +186,13 @@ class Schedule:
                 words.append(self._write(node.detail))
             if self._reads_left[node] or node in self._kept:
                 words += Code.STORE, self._write(node)
-        return words
+        return program
+
+    def prefetch(self, slots: list[int]) -> None:
+        """Fetch the next tile of each of `slots`, at even intervals through the work on one."""
+        steps = [step for stage in self.stages for step in stage.steps]
+        for i, slot in enumerate(slots if steps else ()):
+            steps[i * len(steps) // len(slots)] += Code.PREFETCH, slot
 
 
 def _by_stage(nodes: list[Node], kept: Iterable[Node], checked: set[Node]) -> list[_Work]:
