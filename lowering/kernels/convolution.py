@@ -6,8 +6,9 @@ and the channels exchanged, the gradient of the weights. Every `conv` can be rea
 If `x` is dilated, outputs that are a *period* apart meet its pixels with the same few taps. Each
 such *phase* is a plain convolution, so nothing is multiplied by the zeros in between.
 
-Vectors run along the outputs of a group, or in a depthwise layer along the groups. A layer with
-*few outputs* is run as a depthwise one over its inputs for each output, whose lanes are then added.
+Vectors run along the outputs of a group, or in a depthwise layer across the groups. Groups of two
+or four channels are run in that way too. So is a layer with *few outputs*: over its inputs for each
+output, whose lanes are then added.
 
 The weights are cut into *pieces* that stay in the cache: a *chunk* of the input channels by a
 *strip* of the output channels. The pixels are cut into *blocks*, and a task takes a *slab* of them.
@@ -88,7 +89,7 @@ class _Layer(NamedTuple):
 
 def _layer(conv: Op, x: View, w: View, result: View) -> _Layer:
     strides, dilation, last = conv.params["strides"], conv.params["w_dilation"], len(x.axes) - 1
-    if not is_gradient(conv, x):
+    if not _is_gradient(conv, x):
         return _Layer(x, result, w, strides, dilation, False)
 
     def ordered(view: View, *order: int) -> View:
@@ -99,7 +100,7 @@ def _layer(conv: Op, x: View, w: View, result: View) -> _Layer:
     return _Layer(x, y, ordered(result, *range(1, last), 0, last), dilation, strides, True)
 
 
-def is_gradient(conv: Op, x: View) -> bool:
+def _is_gradient(conv: Op, x: View) -> bool:
     """Whether `conv`, whose first operand is `x`, is better read as the gradient of weights."""
     w, result = conv.operands[1], conv.results[0]
     window, space = math.prod(w.shape[:-3]), math.prod(result.shape[1:-2])
@@ -122,7 +123,7 @@ def _even_share(total: int, most: int, unit: int) -> int:
 
 
 class _Work(NamedTuple):
-    """The sizes that decide how a layer is cut. A depthwise one has one input and one group."""
+    """The sizes that decide how a layer is cut. A depthwise one counts as one group."""
 
     is_gradient: bool
     is_depthwise: bool
@@ -140,12 +141,16 @@ class _Work(NamedTuple):
         taps = 16 if self.is_winograd else self.taps
         if self.has_few_outputs:
             return 1, self.outputs
+        if self.is_depthwise and self.inputs > 1:
+            return self.inputs, _even_share(self.outputs, _PANEL // 2, _LANES)
         widest = min(max(_PIECE // (taps * self.inputs), _PANEL), 4 * _PANEL)
         strip = _even_share(self.outputs, widest, _LANES)
-        return _even_share(self.inputs, _PIECE // (taps * max(strip, _LANES)), _LANES), strip
+        span = math.prod(x.reach for x in self.sweeps)  # which dilation can make large
+        deepest = min(_PIECE // (taps * max(strip, _LANES)), _MAX_SCRATCH // (4 * span))
+        return _even_share(self.inputs, deepest, _LANES), strip
 
     def block(self, chunk: int, strip: int) -> Shape:
-        channels, columns = (strip if self.is_depthwise else chunk), max(strip, _LANES)
+        channels, columns = chunk * (strip if self.is_depthwise else 1), max(strip, _LANES)
         pixels = min(_BLOCK // columns, 512)
         if self.is_winograd:  # whose transforms take four times the room, and sum over the tiles
             pixels = min(_BLOCK // (chunk + columns) // (1 if self.is_gradient else 2), 512)
@@ -227,6 +232,11 @@ def _has_few_outputs(taps: float, inputs: int, outputs: int) -> bool:
     return inputs <= 8 * _PANEL and along_inputs < taps * inputs * math.ceil(outputs / _LANES)
 
 
+def _has_enough_tiles(grid: Shape) -> bool:
+    """Whether tiles of 2 x 2 pay for transforming the weights, and for overhanging odd sides."""
+    return math.prod(grid) >= 128 and math.prod(2 * math.ceil(n / 2) / n for n in grid[2:]) < 1.5
+
+
 @planner
 def convolution(plan: Plan) -> None:
     conv, layer = _read_body(plan)
@@ -242,15 +252,16 @@ def convolution(plan: Plan) -> None:
 
     taps_each = math.prod(window) / math.prod(x.period for x in sweeps)
     has_few_outputs = groups == 1 and _has_few_outputs(taps_each, inputs, outputs)
-    is_depthwise = has_few_outputs or (groups > 1 and inputs == 1)
+    has_narrow_groups = inputs == outputs and inputs in (2, 4) and groups * inputs >= _LANES
+    is_depthwise = has_few_outputs or (groups > 1 and inputs == 1) or has_narrow_groups
     if has_few_outputs:
         if layer.is_gradient:
             y = as_images(_repeated(layer.y, inputs), 3)
         weights = layer.weights.grouped(range(rank), (rank + 2,), (rank + 1,))
         groups, inputs, outputs = outputs, 1, inputs
     elif is_depthwise:
-        x = as_images(_repeated(layer.x, outputs), 3)
-        weights = layer.weights.grouped(range(rank), (), (rank, rank + 2))
+        x = x if has_narrow_groups else as_images(_repeated(layer.x, outputs), 3)
+        weights = layer.weights.grouped(range(rank), (rank + 1,), (rank, rank + 2))
         groups, outputs = 1, groups * outputs
     else:
         weights = layer.weights.grouped(range(rank), (rank, rank + 1), (rank + 2,))
@@ -259,14 +270,11 @@ def convolution(plan: Plan) -> None:
         and {*layer.strides, *layer.dilation, *conv.params["x_dilation"]} == {1}
         and conv.params.get("precision", "default") == "default"
         and min(inputs, outputs) >= _LANES
-        and math.prod(grid) >= 128
-        and math.prod(2 * math.ceil(n / 2) / n for n in grid[2:]) < 1.5
+        and _has_enough_tiles(grid)
     )
 
-    kind, channels = (
-        (layer.is_gradient, is_depthwise, is_winograd, has_few_outputs),
-        (groups, inputs, outputs),
-    )
+    kind = layer.is_gradient, is_depthwise, is_winograd, has_few_outputs
+    channels = groups, inputs, outputs
     work = _Work(*kind, *channels, math.prod(window), grid, sweeps)
     chunk, strip = work.piece()
     block = work.block(chunk, strip)

@@ -61,14 +61,15 @@ void convolve_block(const Layer& layer, const Piece& piece, const Box& block, Bu
   const Box box = layer.inputs_of(block);
   const Pixels x = layer.x.has_in_place(box) && !is_depthwise
                        ? layer.x.in_place(box, piece.inputs)
-                       : layer.x.read(box, piece.inputs, buffers.inputs, layer.input_pitch());
+                       : layer.read_inputs(block, piece, buffers.inputs);
+  const int64_t step = layer.term_step();
   for (const Phase& phase : layer.phases) {
     const Box outputs = layer.outputs_of(block, phase);
     const size_t pixels = volume(outputs.size);
     if (pixels == 0) continue;
     size_t runs = 0;
     for (const Tap& tap : layer.taps.subspan(phase.taps.first, phase.taps.size)) {
-      runs = append(tables.runs, runs, {dot(tap.offset, x.strides), piece.rows.size}, 1);
+      runs = append(tables.runs, runs, {dot(tap.offset, x.strides), piece.rows.size}, step);
     }
     list_offsets(outputs.size, times(x.strides, layer.geometry.step), tables.left_rows);
     const auto compute = [&](const Pixels& y) {
@@ -78,7 +79,7 @@ void convolve_block(const Layer& layer, const Piece& piece, const Box& block, Bu
         const float* first = is_depthwise ? x.first + panel.first : x.first;
         const int64_t tap = i * layer.taps.size() + phase.taps.first;
         multiply_gathered(
-            {first, {tables.left_rows, pixels}, {tables.runs, runs}, 1, is_depthwise},
+            {first, {tables.left_rows, pixels}, {tables.runs, runs}, step, is_depthwise},
             {buffers.weights + tap * piece.tap_floats(), piece.panel_pitch, panel.size},
             {y.first + panel.first, tables.sum_rows, accumulates}, buffers.lookahead);
       }
@@ -98,8 +99,7 @@ void convolve_block(const Layer& layer, const Piece& piece, const Box& block, Bu
 void add_gradient_of_block(const Layer& layer, const Piece& piece, const Box& block,
                            Buffers& buffers, const Tables& tables) {
   const bool is_depthwise = layer.kind.is_depthwise;
-  const Pixels x =
-      layer.x.read(layer.inputs_of(block), piece.inputs, buffers.inputs, layer.input_pitch());
+  const Pixels x = layer.read_inputs(block, piece, buffers.inputs);
   const Index steps = times(x.strides, layer.geometry.step);
   for (const Phase& phase : layer.phases) {
     const Box outputs = layer.outputs_of(block, phase);
@@ -108,7 +108,7 @@ void add_gradient_of_block(const Layer& layer, const Piece& piece, const Box& bl
     for (const Tap& tap : layer.taps.subspan(phase.taps.first, phase.taps.size)) {
       const int64_t offset = dot(tap.offset, x.strides);
       for (int64_t channel = 0; channel < piece.rows.size; ++channel, ++rows) {
-        tables.left_rows[rows] = offset + channel;
+        tables.left_rows[rows] = offset + channel * layer.term_step();
         tables.sum_rows[rows] = rows * piece.panel_pitch;
       }
     }

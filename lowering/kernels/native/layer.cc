@@ -17,6 +17,22 @@ int64_t panel_pitch_of(int64_t columns) {
   return divide_up(vectors, divide_up(vectors, kGatheredVectors)) * kLanes;
 }
 
+// Give each pixel a copy of its channels for each input of a group, `step` apart, in which that
+// input stands in all places of the group.
+template <int kWidth>
+void spread_groups(float* pixel, int64_t pixels, int64_t channels, int64_t step) {
+  for (; pixels > 0; --pixels, pixel += kWidth * step) {
+    for (int input = kWidth - 1; input >= 0; --input) {
+      for (int64_t c = 0; c < channels; c += kLanes) {
+        const Floats x = load(pixel + c + input);
+        Floats y{};
+  PLAX_UNROLL for (int lane = 0; lane < kLanes; ++lane) y[lane] = x[lane / kWidth * kWidth];
+        store(pixel + input * step + c, y);
+      }
+    }
+  }
+}
+
 // Copy some rows of a piece between the layer's weights and `packed`, in either direction.
 template <bool kReads>
 void copy_weights(const Layer& layer, const Piece& piece, Range rows, float* packed, float* spare) {
@@ -118,8 +134,18 @@ Box Layer::outputs_of(const Box& block, const Phase& phase) const {
   return box;
 }
 
+Pixels Layer::read_inputs(const Box& block, const Piece& piece, float* buffer) const {
+  const Box box = inputs_of(block);
+  const Pixels pixels = x.read(box, piece.inputs, buffer, input_pitch());
+  if (kind.is_depthwise && cuts.chunk > 1) {
+    const auto spread = cuts.chunk == 2 ? spread_groups<2> : spread_groups<4>;
+    spread(buffer, volume(box.size), piece.inputs.size, term_step());
+  }
+  return pixels;
+}
+
 int64_t Layer::input_pitch() const {
-  if (kind.is_depthwise) return round_up(cuts.strip, kLanes);
+  if (kind.is_depthwise) return cuts.chunk * term_step();
   if (kind.is_winograd) return round_up(cuts.chunk, kLanes);
   // A gradient reads down the pixels, which a power of two would put in a few sets of the cache.
   return kind.is_gradient && cuts.chunk % 64 == 0 ? cuts.chunk + 16 : cuts.chunk;

@@ -77,6 +77,10 @@ struct Layer {
   Box inputs_of(const Box& block) const;
   Box outputs_of(const Box& block, const Phase& phase) const;
 
+  // Copy a block's inputs to `buffer`. There the terms of one tap are `term_step` apart.
+  Pixels read_inputs(const Box& block, const Piece& piece, float* buffer) const;
+  int64_t term_step() const { return kind.is_depthwise ? round_up(cuts.strip, kLanes) : 1; }
+
   // How far apart the pixels of a copy of the inputs are, and of the outputs.
   int64_t input_pitch() const;
   int64_t output_pitch() const;

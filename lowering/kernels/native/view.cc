@@ -93,11 +93,16 @@ PLAX_INLINE Floats get(const float* from, int64_t count) {
 template <class Visit>
 PLAX_INLINE void for_runs(const Axis& axis, int64_t first, int64_t count, Visit visit) {
   if (axis.is_regular()) return visit(0, first * axis.stride(), count);
-  const int64_t period = axis.factors.back().size;
-  for (int64_t done = 0, phase = first % period; done < count; phase = 0) {
-    const int64_t run = std::min(count - done, period - phase);
-    visit(done, axis.offset(first + done), run);
+  // The next digit is counted along, as finding an offset takes a division for each.
+  const Factor inner = axis.factors.back(), outer = axis.factors[axis.factors.size() - 2];
+  int64_t phase = first % inner.size, digit = first / inner.size % outer.size;
+  int64_t start = axis.offset(first - phase);
+  for (int64_t done = 0; done < count; phase = 0) {
+    const int64_t run = std::min(count - done, inner.size - phase);
+    visit(done, start + phase * inner.stride, run);
     done += run;
+    start += outer.stride;
+    if (++digit == outer.size && done < count) digit = 0, start = axis.offset(first + done);
   }
 }
 

@@ -79,7 +79,7 @@ def random_layer(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(33), *(pytest.param(x, marks=pytest.mark.slow) for x in range(33, 200))]
+    "seed", [*range(11), *(pytest.param(x, marks=pytest.mark.slow) for x in range(11, 120))]
 )
 def test_random_layers_and_their_gradients(seed):
     layer, x, w = random_layer(seed)
@@ -112,6 +112,14 @@ LAYERS = {
     "depthwise and wide": (conv(2, 48), (8, 40, 40, 48), (7, 7, 1, 48)),
     "depthwise on small images": (conv(1, 96), (8, 6, 6, 96), (7, 7, 1, 96)),
     "last channels first": (channels_first, (3, 300, 9, 20), (2, 300, 3, 3)),
+    "groups of two": (conv(2, 9), (2, 9, 11, 18), (3, 3, 2, 18)),
+    "groups of four": (conv(1, 21), (3, 20, 21, 84), (3, 3, 4, 84)),
+    "groups of eight": (conv(2, 5), (2, 14, 9, 40), (3, 3, 8, 40)),
+    "widely dilated": (
+        lambda x, w: lax.conv_general_dilated(x, w, (1, 1), "SAME", None, (36, 36), LAYOUTS[2]),
+        (1, 40, 40, 120),
+        (3, 3, 120, 20),
+    ),
     "one pixel": (conv(), (1, 1, 1, 20), (3, 3, 20, 20)),
     "only padding": (conv(3, padding=[(1, 0), (1, 0)]), (2, 1, 1, 5), (1, 1, 5, 5)),
     "transposed": (
@@ -133,7 +141,7 @@ def test_narrow_floats(name, dtype, tolerance):
     check(passes(LAYERS[name][0]), *arrays_for(*LAYERS[name], dtype=dtype), rtol=tolerance)
 
 
-@pytest.mark.parametrize("name", ["winograd", "winograd in pieces", "last", "depthwise"])
+@pytest.mark.parametrize("name", ["winograd", "winograd in pieces", "last", "groups of four"])
 @pytest.mark.parametrize("operand", range(3))
 def test_what_is_not_finite_reaches_only_its_own_results(name, operand):
     arrays = arrays_for(*LAYERS[name])

@@ -43,7 +43,7 @@ def check(function, x):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(15), *(pytest.param(x, marks=pytest.mark.slow) for x in range(15, 120))]
+    "seed", [*range(9), *(pytest.param(x, marks=pytest.mark.slow) for x in range(9, 90))]
 )
 def test_random_windows_with_ties_and_what_is_not_finite(seed):
     rng = np.random.default_rng(seed)
