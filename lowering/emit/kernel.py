@@ -59,13 +59,16 @@ def _kernel(
     types = [x.type for x in op.results]
     if plan.workspace_bytes:
         types.append(ArrayType((plan.workspace_bytes,), DTYPES["u8"]))
-    aliases = {}
+    aliases, places = {}, [emitter.places.get(x) for x in op.results]
     for i, j in zip(*overwrites, strict=True):
-        is_known = not isinstance(operands[i], _InSlab) and (not offsets or offsets[j] == OUTSIDE)
-        if is_known and i in plan.overwritable.get(j, ()):
+        is_placed = places[j] or (offsets and offsets[j] != OUTSIDE)
+        if (
+            not is_placed
+            and not isinstance(operands[i], _InSlab | Row)
+            and i in plan.overwritable.get(j, ())
+        ):
             # The two must have one shape. XLA would copy an operand that is reshaped to fit.
             aliases[i], types[j] = j, operands[i].type
-    places = [emitter.places.get(x) for x in op.results]
     if offsets or any(places) or any(isinstance(x, Row) for x in operands):
         call = _PlacedCall(emitter, operands, places)
         results = call.emit(name, plan.words, types, aliases, offsets)

@@ -33,8 +33,12 @@ def with_overwrites(tape: Tape, donated: Mapping[int, int] | None = None) -> Tap
 
 
 def _in_regions(op: Op, tape: Tape, donated: Mapping[int, int]) -> Op:
-    """A `shard_map` that alone reads a donated input, and makes its output, passes the gift on."""
+    """A loop's carry is given to its step. So is a donated input to a `shard_map` that alone reads
+    it and makes its output.
+    """
     inner = {}
+    if op.name in ("scan", "while"):
+        inner = {op.params["shared"] + i: i for i in range(op.params["carried"])}
     if op.name == "shard_map" and donated:
         reads = Counter(x for other in tape.ops for x in other.operands)
         takes, gives = ({x: i for i, x in enumerate(side)} for side in (op.operands, op.results))

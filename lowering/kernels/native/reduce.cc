@@ -24,9 +24,9 @@ void with_combiner(Combiner combiner, Function function) {
     case Combiner::kAdd:
       return function([](Floats x, Floats y) { return x + y; }, Floats{});
     case Combiner::kMaximum:
-      return function([](Floats x, Floats y) { return greater(x, y); }, splat(-kInfinity));
+      return function([](Floats x, Floats y) { return maximum(x, y); }, splat(-kInfinity));
     case Combiner::kMinimum:
-      return function([](Floats x, Floats y) { return lesser(x, y); }, splat(kInfinity));
+      return function([](Floats x, Floats y) { return minimum(x, y); }, splat(kInfinity));
     case Combiner::kAnd:
       return function(on_words([](Words x, Words y) { return x & y; }), as<Floats>(~Words{}));
     case Combiner::kOr:

@@ -118,12 +118,14 @@ PLAX_INLINE void for_rectangles(const View& view, const Block& block, Visit visi
   });
 }
 
-// Call `visit(column, count)` for each vector of a row, with a constant count for the whole ones.
+// Call `visit(column, count)` for vectors that cover a row, of which the last two may overlap.
 template <class Visit>
 PLAX_INLINE void for_vectors(int64_t columns, Visit visit) {
   int64_t column = 0;
   for (; column + kLanes <= columns; column += kLanes) visit(column, kLanes);
-  if (column < columns) visit(column, columns - column);
+  if (column == columns) return;
+  // A whole vector that overlaps the one before is quicker than part of one.
+  column > 0 ? visit(columns - kLanes, kLanes) : visit(0, columns);
 }
 
 // Copy `lines` runs of `length` elements to `length` runs of `lines`, a square at a time.
@@ -163,6 +165,11 @@ template <class Format>
 void read_rectangle(const typename Format::Stored* from, int64_t down, int64_t across, int64_t rows,
                     int64_t columns, float* to, int64_t pitch) {
   if (down == columns * across && pitch == columns) columns *= std::exchange(rows, 1);
+  if (down == 0 && rows > 1 && (sizeof *from < sizeof(float) || across > 1)) {
+    // A row that takes work to read is read once.
+    read_rectangle<Format>(from, 0, across, 1, columns, to, pitch);
+    return read_rectangle<WordFormat>(reinterpret_cast<uint32_t*>(to), 0, 1, rows - 1, columns, to + pitch, pitch);
+  }
   const auto by_rows = [&](int64_t stride) {
     for (int64_t row = 0; row < rows; ++row) {
       for_vectors(columns, [&](int64_t column, int64_t count) {

@@ -4,6 +4,7 @@ from lowering.kernels.tiles.domain import joins_equal_parts
 from lowering.kernels.views import View
 from lowering.tuning.fusion.groups import Group
 from lowering.tuning.graph import Graph
+from txpr.tape import Op
 from txpr.values import Value
 
 # For less than this, the time to start a kernel is all that counts.
@@ -11,6 +12,8 @@ _MIN_SIZE = 2**12
 # A kernel pays for each run of neighbouring elements that it reads, and for each matrix.
 _MIN_RUN, _MIN_MATRIX = 8, 128
 _MIN_REPEATS = 64
+_PLACING = ("pad", "concatenate", "dynamic_update_slice")
+_FUSING = (*_PLACING[:2], "gather", "reduce_window")
 
 
 def objection(group: Group, graph: Graph) -> str | None:
@@ -28,8 +31,11 @@ def objection(group: Group, graph: Graph) -> str | None:
     ]
     if any(map(_is_scattered, reads)):
         return "it reads short runs of elements"
-    is_elementwise = not (domain.matrices or domain.columns)
-    if is_elementwise and any(_fuses_in_xla(x.array, domain.size, graph) for x in reads):
+    if domain.matrices or domain.columns or domain.has_totals:
+        return None
+    is_fed = any(_fuses_in_xla(graph.producer(x.array), domain.size) for x in reads if x.array)
+    users = graph.survey(_fusing_users)
+    if is_fed or any(x in users and not joins_equal_parts(users[x]) for x in group.made):
         return "XLA fuses it with an operation that the kernel lacks"
     return None
 
@@ -43,10 +49,13 @@ def _is_scattered(view: View) -> bool:
     return inner.size < _MIN_RUN
 
 
-def _fuses_in_xla(x: Value | None, size: int, graph: Graph) -> bool:
-    op = graph.producer(x) if x is not None and 2 * x.type.size >= size else None
-    return (
-        op is not None
-        and op.name in ("pad", "gather", "concatenate", "reduce_window")
-        and not joins_equal_parts(op)
-    )
+def _fuses_in_xla(op: Op | None, size: int) -> bool:
+    if op is None or op.name not in _FUSING or joins_equal_parts(op):
+        return False
+    return 2 * op.results[0].type.size >= size
+
+
+def _fusing_users(graph: Graph) -> dict[Value, Op]:
+    """The values that are only made to be padded, joined or written into an array, and by what."""
+    ops = (op for op in graph.tape.ops if op.name in _PLACING)
+    return {x: op for op in ops for x in op.operands if graph.uses(x) == 1}
