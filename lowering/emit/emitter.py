@@ -98,6 +98,9 @@ class Unit:
     functions: list[str] = field(default_factory=list)
     callbacks: list[Callable[..., Any]] = field(default_factory=list)
     locations: Locations = field(default_factory=Locations)
+    # The work of plax's own kernels, which XLA cannot count. As there, a loop's body counts once.
+    kernel_flops: int = 0
+    kernel_bytes: int = 0
     # How many loops are around what is being written.
     open_loops: int = 0
     # For the things that must differ throughout the module, such as channels.

@@ -11,12 +11,15 @@ from lowering.kernels.plan import plan_for
 from lowering.kernels.slab import OUTSIDE, Slab
 from lowering.legalize.algebra import as_written
 from lowering.runtime.processes import process_count
+from txpr.cost import total_flops
 from txpr.mesh import size_of
 from txpr.primitives.dot import Pairs
 from txpr.tape import Op
 from txpr.types import DTYPES, ArrayType
 
 _ADDRESS = ArrayType((), DTYPES["u64"])
+# A shorter program is done about as soon as another thread could have started it.
+_MIN_ASYNCHRONOUS_FLOPS = 2**24
 
 
 class _InSlab(Ssa):
@@ -57,6 +60,8 @@ def _kernel(
     if plan is None:
         return emitter.tape(as_written(op.body), operands)
     types = [x.type for x in op.results]
+    emitter.unit.kernel_flops += total_flops(op.body)
+    emitter.unit.kernel_bytes += sum(x.type.nbytes for x in (*op.operands, *op.results))
     if plan.workspace_bytes:
         types.append(ArrayType((plan.workspace_bytes,), DTYPES["u8"]))
     aliases, places = {}, [emitter.places.get(x) for x in op.results]
@@ -154,6 +159,19 @@ class _PlacedCall:
         self._aliases[len(self._operands) - 1] = len(self._types)
         self._types.append(last_operand.type)
         return len(self._types) - 1
+
+
+def keep_asynchronous(emitter: Emitter) -> None:
+    """Make sure that a long program of kernels does not run on the caller's thread.
+
+    XLA does that below 1,000 FLOPs, and counts none for a kernel. The call would then block, and
+    ignore Ctrl-C. A small FFT of nothing has enough, and is the one such operation that compiles
+    no code.
+    """
+    if emitter.unit.kernel_flops >= _MIN_ASYNCHRONOUS_FLOPS and can_run_kernels(emitter):
+        x = unwritten(emitter, ArrayType((64,), DTYPES["c64"]))
+        y = emitter.op("fft", [x], x.type, ", type = FFT, length = [64]")
+        _call(emitter, "unwritten", [y], [], {"plan": [0]}, has_effect=True)
 
 
 def unwritten(emitter: Emitter, type: ArrayType) -> Ssa:

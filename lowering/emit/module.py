@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared
-from lowering.emit.kernel import can_run_kernels, in_slab
+from lowering.emit.kernel import can_run_kernels, in_slab, keep_asynchronous
 from lowering.emit.syntax import commas, dense, sharding_attribute, string, tensor
 from lowering.kernels.overwrites import with_overwrites
 from lowering.kernels.slab import slab_for
@@ -34,8 +34,9 @@ class Module(NamedTuple):
     output_shardings: Mapping[int, Dims]
     # The lines that the operations of a partitioned program name, by number.
     sources: tuple[Source, ...]
-    # The scratch memory that XLA does not know of.
+    # What XLA does not know of plax's own kernels: their scratch memory, and their cost.
     slab_bytes: int
+    kernel_cost: Mapping[str, int]
 
     @property
     def text(self) -> str:
@@ -108,7 +109,9 @@ def emit(
     slab = slab_for(tape)
     if slab and not can_run_kernels(emitter):
         slab = None
-    emitter.give(in_slab(emitter, slab, inputs) if slab else emitter.tape(tape, inputs), "return")
+    outputs = in_slab(emitter, slab, inputs) if slab else emitter.tape(tape, inputs)
+    keep_asynchronous(emitter)
+    emitter.give(outputs, "return")
 
     arguments = [*inputs, *(emitter.constants[x] for x in constants)]
     attributes: list[list[str]] = [[] for _ in arguments]
@@ -148,6 +151,7 @@ def emit(
         output_shardings,
         unit.locations.sources,
         slab.size if slab else 0,
+        {"flops": unit.kernel_flops, "bytes accessed": unit.kernel_bytes},
     )
 
 

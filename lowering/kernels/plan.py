@@ -1,6 +1,7 @@
 """What a native kernel is told: a list of numbers, which `Plan` in native/call.h reads in order."""
 
 import enum
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal, TypeAlias, TypeVar
 
@@ -50,8 +51,7 @@ class Plan:
     """The plan for a kernel with this `body`, which a planner fills in."""
 
     def __init__(self, body: Tape) -> None:
-        # A copy, as the plan is kept on the body, which must not hold itself.
-        self.body = Tape(body.name, body.inputs, body.ops, body.outputs)
+        self.body = body
         self.words: list[int] = []
         # The size of the memory that all tasks share.
         self.workspace_bytes = 0
@@ -131,14 +131,17 @@ def plan_for(name: str, body: Tape) -> Plan | None:
     return _planned(body, name) or None
 
 
+# The layers of a model have equal bodies, which share a plan.
 @cached_on_tape
+@functools.lru_cache(maxsize=256)
 def _planned(body: Tape, name: str) -> Plan | Literal[False]:
     try:
         fill_in = PLANNERS[name]
     except KeyError:
         return False
     try:
-        fill_in(plan := Plan(body))
+        # A copy, as the plan is kept on the body, which must not hold itself.
+        fill_in(plan := Plan(Tape(body.name, body.inputs, body.ops, body.outputs)))
     except UnplannableError:
         return False
     return plan

@@ -98,7 +98,7 @@ class _Placing:
         # A reshape shares the memory of its operand, which stands for both.
         self._owners: dict[Value, Value] = {}
         self._reads_left: Counter[Value] = Counter()
-        seen_by_xla = set()
+        seen_by_xla: set[Value] = set()
         for op in tape.ops:
             if op.name == "reshape":
                 self._owners[op.results[0]] = self._owner(op.operands[0])

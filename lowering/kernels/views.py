@@ -4,6 +4,7 @@ A kernel reads an operand through such operations, and writes a result through t
 An axis may need several: merging two axes that do not lie together gives one of two `Factor`s.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -49,7 +50,7 @@ class View(NamedTuple):
     @property
     def flat(self) -> Axis:
         """All its axes as one."""
-        return merged(self.axes)
+        return _flat(self.axes)
 
     @property
     def is_whole(self) -> bool:
@@ -95,10 +96,14 @@ def merged(axes: Iterable[Axis]) -> Axis:
     return tuple(factors)
 
 
+_flat = functools.lru_cache(maxsize=1024)(merged)
+
+
 def _regular(size: int, stride: int) -> Axis:
     return () if size == 1 else (Factor(size, stride),)
 
 
+@functools.lru_cache(maxsize=1024)
 def contiguous(shape: Shape) -> tuple[Axis, ...]:
     """The axes of an array that lies in row-major order."""
     return tuple(_regular(size, math.prod(shape[i + 1 :])) for i, size in enumerate(shape))

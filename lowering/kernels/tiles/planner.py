@@ -188,7 +188,8 @@ class _Writer:
             return
         self._add_reads(self._mask_schedule)
         (stage,) = self._mask_schedule.stages
-        self._plan.add(len(words := stage.words()), *words, self._slots.of[self._mask])
+        words = stage.words()
+        self._plan.add(len(words), *words, self._slots.of[self._mask])
 
     def _find_overwritable(self) -> None:
         """Tell the plan which operands are read for the last time before each result is stored."""

@@ -175,7 +175,8 @@ class Schedule:
     def _program(self, steps: list[_Step]) -> list[list[int]]:
         program: list[list[int]] = []
         for node, code, loaded, operands in steps:
-            program.append(words := [])
+            words: list[int] = []
+            program.append(words)
             if loaded is not None:
                 words += Code.LOAD, self._read(loaded)
             if code is not Code.LOAD:  # a copy has nothing more to do

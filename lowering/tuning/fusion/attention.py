@@ -5,6 +5,7 @@ multiplied by another thin matrix. All values that are joined to them so are sco
 in the backward pass. Nothing here knows of a softmax, a mask or a derivative.
 """
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -101,9 +102,10 @@ def is_long(domain: Domain) -> bool:
 
 def _may_be_attention(op: Op, graph: Graph) -> bool:
     """A quick test, which spares most dense layers a closer look."""
-    sizes = sorted(x.type.size for x in (*op.operands, *op.results))
-    is_batched = bool(op.params["batch"][0])
-    return is_batched or sizes[2] >= graph.target.threshold(_MIN_EXPANSION // 2) * sizes[1]
+    *_, thin, scores = sorted(x.type.size for x in (*op.operands, *op.results))
+    if op.params["batch"][0] or not graph.target.has_thresholds:
+        return True
+    return scores >= _MIN_EXPANSION * thin and math.isqrt(scores) ** 2 == scores
 
 
 def _is_like_attention(product: StripProduct, graph: Graph) -> bool:

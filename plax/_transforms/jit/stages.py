@@ -209,8 +209,12 @@ class Compiled(Stage):
         return collectives_in(self.as_text(), where.shape_tuple, self._program.module.sources)
 
     def cost_analysis(self) -> dict[str, float]:
-        """XLA's estimates, such as "flops" and "bytes accessed"."""
-        return self._program.executable.cost()
+        """XLA's estimates, such as "flops" and "bytes accessed", with plax's for its kernels."""
+        figures = dict(self._program.executable.cost())
+        for name, added in self._program.module.kernel_cost.items():
+            if added:
+                figures[name] = max(figures.get(name, 0.0), 0.0) + added
+        return figures
 
     def memory_analysis(self) -> Any:
         """XLA's figures, such as `temp_size_in_bytes` and `alias_size_in_bytes`."""

@@ -92,3 +92,9 @@ def test_the_memory_is_kept_in_a_loop_and_else_given_back():
             raise AssertionError("still held")
     """)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_long_program_of_kernels_has_its_cost_and_is_too_long_for_the_callers_thread():
+    compiled = plax.jit(lambda x: x @ x).lower(normal(300, 300)).compile()
+    assert compiled.cost_analysis()["flops"] == pytest.approx(2 * 300**3, rel=1e-3)
+    assert 1000 < compiled._program.executable.cost()["flops"] < 10_000
