@@ -1,5 +1,5 @@
 // Fusion over tiles: elementwise work and reductions on a stack of matrices, in one pass over
-// memory. tiles/planner.py writes the plan.
+// memory.
 //
 // A tile is a few rows that fit in the first cache. Its program runs in stages, since a row must be
 // reduced before the result can be spread over it again.
@@ -11,111 +11,14 @@
 #include "reduce.h"
 #include "steps.h"
 #include "strip_products.h"
+#include "tile_program.h"
 #include "tiling.h"
 #include "view.h"
 
 namespace plax {
 namespace {
 
-// The enumeration and the limit are as in tiles/nodes.py.
-
-// What a value has an element for.
-enum class Extent : int64_t { kScalar, kColumn, kRow, kElement };
-constexpr int kMaxTransfers = 256;
-
-struct Place {
-  int64_t offset;
-  Indexing indexing;
-};
-struct Constant {
-  int64_t slot, bits;
-};
-struct RowReduction {
-  Combiner combiner;
-  int64_t from, to;
-};
-struct Spread {
-  int64_t from, to;
-};
-
-// An operand that is read into a slot, or a result that is written from one.
-struct Transfer {
-  int64_t slot;
-  Extent extent;
-  View view;
-
-  static Transfer read_from(Plan& plan, const Call& call) {
-    return {plan.number(), static_cast<Extent>(plan.number()), View::read_from(plan, call)};
-  }
-};
-
-// A reduction down the columns of each matrix, or of all its elements, of the tile in `slot`.
-struct Accumulation {
-  int64_t slot;
-  Extent extent;
-  int64_t offset;
-  Total total;
-
-  static Accumulation read_from(Plan& plan, const Call& call) {
-    return {plan.number(), static_cast<Extent>(plan.number()), plan.number(),
-            Total::read_from(plan, call)};
-  }
-};
-
-template <class Entry>
-class Table {
- public:
-  Table(Plan& plan, const Call& call) : count_(plan.number()) {
-    for (int64_t i = 0; i < count_; ++i) entries_[i] = Entry::read_from(plan, call);
-  }
-  const Entry* begin() const { return entries_; }
-  const Entry* end() const { return entries_ + count_; }
-  bool empty() const { return count_ == 0; }
-
- private:
-  int64_t count_;
-  union {  // which leaves the rest unconstructed
-    Entry entries_[kMaxTransfers];
-  };
-};
-
-// The members are read from the plan in the order in which they are declared.
-struct Program {
-  Program(Plan plan, const Call& call)
-      : tiling(plan.record<Tiling>()),
-        scratch_lanes(plan.number()),
-        places(plan.list<Place>()),
-        constants(plan.list<Constant>()),
-        strip_slots(plan.list<int64_t>()),
-        reads(plan, call),
-        writes(plan, call),
-        accumulations(plan, call),
-        products(plan, call),
-        mask_reads(plan, call),
-        mask_stage(plan.list<int64_t>()),
-        mask_slot(plan.number()),
-        stages(plan) {}
-
-  const Tiling& tiling;
-  int64_t scratch_lanes;
-  std::span<const Place> places;
-  std::span<const Constant> constants;
-  std::span<const int64_t> strip_slots;
-  Table<Transfer> reads, writes;
-  Table<Accumulation> accumulations;
-  Table<StripProduct> products;
-  // A program for a mask, if columns in which that is clear add nothing to any result.
-  Table<Transfer> mask_reads;
-  std::span<const int64_t> mask_stage;
-  int64_t mask_slot;
-  Plan stages;
-
-  bool has_mask() const { return mask_slot >= 0; }
-  int64_t scratch_bytes() const {
-    return Arena::bytes<Slot>(places.size()) + Arena::bytes(scratch_lanes) +
-           Arena::bytes(has_mask() ? tiling.columns : 0);
-  }
-};
+using namespace tiled;
 
 // It may run over, to the end of a vector.
 PLAX_INLINE void fill(float* to, int64_t count, uint32_t bits) {
