@@ -309,9 +309,14 @@ class Run {
     char* slab;
     void *address[] = {&slab, &slab}, *arrays[kMaxArrays];
     invoke(handler_named("plax_take_slab"), pool_, {address, 1}, 0, {bytes});
-    for (int64_t i = 0; i < call_.arrays; ++i) arrays[i] = slab + ~positions[i];
+    // Each place is followed by the bytes of a row of a stack, which none of these is.
+    int64_t words[2 * kMaxArrays] = {};
+    for (int64_t i = 0; i < call_.arrays; ++i) {
+      arrays[i] = slab + ~positions[i];
+      words[2 * i] = positions[i];
+    }
     fill(arrays);
-    invoke(call_.handler, pool_, address, 1, {call_.plan, {positions, positions + call_.arrays}});
+    invoke(call_.handler, pool_, address, 1, {call_.plan, {words, words + 2 * call_.arrays}});
     check(arrays);
     invoke(handler_named("plax_return_slab"), pool_, {address, 1}, 1, {bytes});
   }
