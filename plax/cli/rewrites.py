@@ -72,6 +72,8 @@ def _untried(target: Target, has_manual_part: bool) -> dict[str, list[str]]:
             continue
         if not options.tuning:
             reason = "tuning is off"
+        elif rewrite.needs_kernels and not target.has_kernels:
+            reason = "the native kernels are absent"
         elif is_automatic and not rewrite.on_mesh:
             reason = "the program is sharded"
         else:

@@ -40,7 +40,7 @@ def tiles(graph: Graph, note: Note) -> Tape:
 
     makers = {x: op for op in (*tape.ops, *kernels.values()) for x in op.results}
     for op in reversed(kernels.values()):
-        note(op._replace(primitive=op.body.ops[-1].primitive), "applied", "")
+        note(max(op.body.ops, key=_weight), "applied", "")
     return Tape(tape.name, tape.inputs, _in_order(tape, makers), tape.outputs) if kernels else tape
 
 

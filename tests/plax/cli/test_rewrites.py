@@ -1,10 +1,12 @@
 """`plax show --rewrites`."""
 
 import json
+from unittest import mock
 
 import pytest
 
 from tests.support import python
+from tests.tuning import REFERENCE
 
 pytestmark = pytest.mark.cpu
 
@@ -22,24 +24,28 @@ SUMS = "show model.py:sums f32[5000,3] f32[200] --rewrites"
 @pytest.fixture(autouse=True)
 def model(tmp_path):
     (tmp_path / "model.py").write_text(MODEL)
+    # The decisions must not depend on whether the kernels are there.
+    with mock.patch("lowering.target._this_machine", return_value=REFERENCE):
+        yield
 
 
 def test_each_decision_has_its_line_and_its_reason(command):
     lines = [" ".join(line.split()) for line in command(SUMS).splitlines() if line]
     assert lines[0].startswith("Target: cpu, ")
-    assert lines[1:] == [
+    assert lines[1:-1] == [
         "Applied",
         "short_axes model.py:5 reduce_sum x2",
         "Declined, as it would not be faster",
         "short_axes model.py:6 reduce_sum it is small enough for XLA's own loops",
         "Declined, as it cannot be done",
         "outer_product model.py:7 reduce_sum it divides by an outer product",
+        "Not tried, as the native kernels are absent",
     ]
 
 
 def test_as_json(command):
     found = json.loads(command(f"{SUMS} --json"))
-    assert found["target"]["platform"] == "cpu" and found["not_tried"] == []
+    assert found["target"]["platform"] == "cpu" and "tiles" in found["not_tried"]
     assert [(x["rewrite"], x["verdict"], x["line"], x["count"]) for x in found["decisions"]] == [
         ("outer_product", "illegal", 7, 1),
         ("short_axes", "applied", 5, 2),
