@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from lowering.tuning.idioms import materialize
 from lowering.tuning.loops.body import NO_ROOM, OF_ROW, SAME, Body, Stacks
+from lowering.tuning.native.product import sums_floats
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
@@ -28,6 +29,8 @@ _MAX_ROWS = 64
 _MIN_STEPS, _MIN_FLOPS = 4, 2**12
 # A step that draws more numbers fills its vectors already.
 _MAX_DRAW = 2**12
+# The native kernel reads a larger matrix as fast in either layout, so a copy only takes memory.
+_MAX_TRANSPOSED_BYTES = 2**18
 
 
 def _is_long(body: Body) -> bool:
@@ -60,10 +63,12 @@ def _transposition(body: Body, op: Op) -> _Transposition | None:
     """The matrices of a product that all steps share, if XLA would transpose them in each."""
     if op.name != "dot_general" or not _is_costly(body, op):
         return None
+    takes_kernel = body.target.has_kernels and sums_floats(op)
     for side, x in enumerate(op.operands):
         batch, summed = op.params["batch"][side], op.params["contracting"][side]
         is_shared = body.level(x) == SAME != body.level(op.operands[1 - side])
-        if is_shared and len(summed) == 1 and x.ndim == len(batch) + 2:
+        is_native = takes_kernel and x.type.nbytes > _MAX_TRANSPOSED_BYTES
+        if is_shared and not is_native and len(summed) == 1 and x.ndim == len(batch) + 2:
             order = (*batch, *summed, *without(range(x.ndim), (*batch, *summed)))
             is_slow = max(batch) >= len(batch) if batch else summed == (1,)
             if is_slow and (batch or weights_side(body, op) is not None):

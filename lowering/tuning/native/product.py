@@ -31,7 +31,7 @@ def _size(dot: Op, role: str) -> int:
     return math.prod(at(dot.operands[0].shape, dot.params[role][0]))
 
 
-def _sums_floats(dot: Op) -> bool:
+def sums_floats(dot: Op) -> bool:
     """Whether the kernel can run `dot`. An outer product has no sums, and XLA fuses it."""
     (x, _), (result,) = dot.operands, dot.results
     has_sums = result.type.size > 0 and _size(dot, "contracting") > 1
@@ -61,7 +61,7 @@ def _recorded(kernel: Op) -> Values:
     return kernel.results
 
 
-@rewrite(made_by("dot_general", where=_sums_floats), Phase.NATIVE, needs_kernels=True)
+@rewrite(made_by("dot_general", where=sums_floats), Phase.NATIVE, needs_kernels=True)
 def product(match: Match) -> Outcome:
     objection = _objection(match.op, is_in_a_region=match.graph.enclosing is not None)
     return Proposal(lambda: _recorded(_kernel(match.op, match.graph.survey(_views))), objection)

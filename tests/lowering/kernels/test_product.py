@@ -248,3 +248,17 @@ def test_a_scan_writes_gradients_into_their_stack(dtype, unroll):
     checked(plax.grad(loss), *arrays, target=WHERE_FASTER)
     text = compiled(plax.grad(loss), *arrays, target=WHERE_FASTER).as_text()
     assert not re.search(r"\[5,128,128\]\S* (dynamic-update-slice|copy)\(", text)
+
+
+@pytest.mark.parametrize(("width", "is_copied"), [(128, True), (512, False)])
+def test_only_small_weights_are_transposed_before_a_loop(width, is_copied):
+    def recur(h, w):
+        times = product("mk,nk->mn")
+        return lax.scan(lambda h, _: (pnp.sign(times(h, w)), None), h, length=4)[0]
+
+    rng = np.random.default_rng(0)
+    arrays = integers(rng, (8, width)), integers(rng, (width, width))
+    tape = checked(recur, *arrays, target=WHERE_FASTER)
+    assert plans(tape)
+    (loop,) = operations(tape, "scan")
+    assert (tape.inputs[1] not in loop.operands) == is_copied
