@@ -104,7 +104,7 @@ BLOCKS, SCALED, INNER = Method
 def test_products_of_several_blocks(subscripts, m, k, n, method, is_in_parts, dtype):
     arrays = operands(np.random.default_rng(0), subscripts, {"m": m, "k": k, "n": n}, dtype)
     (plan,) = plans(checked(product(subscripts), *arrays, target=WHERE_FASTER))
-    assert (plan.words[1], plan.workspace_bytes > 0) == (method, is_in_parts)
+    assert (plan.words[0], plan.workspace_bytes > 0) == (method, is_in_parts)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -133,7 +133,7 @@ def test_few_rows(dtype):
     rng = np.random.default_rng(0)
     arrays = [x for case in cases for x in operands(rng, case, sizes, dtype)]
     tape = checked(side_by_side([*map(product, cases)]), *arrays, target=WHERE_FASTER)
-    assert [plan.words[1] for plan in plans(tape)].count(BLOCKS) == 1
+    assert [plan.words[0] for plan in plans(tape)].count(BLOCKS) == 1
 
 
 VIEWS = {
