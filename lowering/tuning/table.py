@@ -59,6 +59,7 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         weight_gradient.weight_gradient,
         one_pass_norm.one_pass_norm,
         forms.one_run_of_axes,
+        forms.label_in_row,
         forms.mask_first,
         forms.slice_first,
         long_masks.mask_in_full,

@@ -5,15 +5,18 @@ import math
 
 from lowering.kernels.tiles.domain import combiner_of
 from lowering.kernels.tiles.formulas import has_formula
+from lowering.tuning import costs
 from lowering.tuning.fusion.long_masks import is_made_of_vectors
 from lowering.tuning.fusion.members import is_worth_fusing
 from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
-from txpr.compose import convert, reshape, total
+from txpr.compose import convert, iota, reshape, select, total, unreduce
 from txpr.lists import at, without
 from txpr.primitive import Values
-from txpr.types import F32, accumulator
+from txpr.primitives.windows import clamped
+from txpr.tape import Op
+from txpr.types import F32, I32, accumulator
 from txpr.values import Literal, Value
 
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or")
@@ -91,3 +94,35 @@ def slice_first(match: Match) -> Outcome:
         return bind("slice", x, **op.params)
 
     return Proposal(lambda: [bind(maker.name, *map(part, maker.operands), **maker.params)])
+
+
+def _picks_one_per_row(op: Op) -> bool:
+    (x, indices), params = op.operands, op.params
+    rows = tuple(range(x.ndim - 1))
+    is_along_rows = params["operand_batch"] == params["index_batch"] == rows
+    is_single = 0 < op.results[0].type.size * x.shape[-1] == x.type.size if x.ndim else False
+    is_plain = x.dtype == F32 and indices.dtype == I32 and params["collapsed"] == (len(rows),)
+    return is_along_rows and is_single and is_plain and params["index_map"] == (len(rows),)
+
+
+@rewrite(
+    made_by("gather", where=_picks_one_per_row),
+    Phase.OPERANDS,
+    needs_kernels=True,
+    when=is_worth_fusing,
+)
+def label_in_row(match: Match) -> Outcome:
+    """A label's logit is the greatest of its row with the others hidden, which fuses."""
+    (x, indices), (result,) = match.op.operands, match.op.results
+    maker = match.graph.producer(x)
+    if maker is None or not has_formula(maker):
+        return None
+
+    def record() -> Values:
+        labels = reshape(clamped(indices, [x.shape[-1] - 1]), x.shape[:-1])
+        is_picked = unreduce(labels, x.shape, (x.ndim - 1,)).equals(iota(x.shape, x.ndim - 1, I32))
+        picked = bind("reduce_max", select(is_picked, x, -math.inf), axes=(x.ndim - 1,))
+        return [reshape(picked, result.shape)]
+
+    is_short = x.shape[-1] <= costs.SHORT_AXIS
+    return Proposal(record, "the rows are short" if is_short else None)

@@ -38,7 +38,8 @@ def _has_one_per_row(scatter: Op) -> bool:
 # Into an array that exists anyway, a scatter touches one element a row and a comparison all.
 @rewrite(made_by("scatter", literal(), where=_has_one_per_row), Phase.SCATTERS, on_mesh=True)
 def one_per_row(match: Match) -> Outcome:
-    return Proposal(lambda: [_compared(match.op, _windows(match.op))])
+    is_fused_by_xla = not match.target.has_kernels or match.target.is_partitioned
+    return Proposal(lambda: [_compared(match.op, _windows(match.op), is_fused_by_xla)])
 
 
 _INTO_ZEROS = made_by("scatter", literal(0), where=_has_one_per_row)
@@ -71,13 +72,14 @@ def _row_axes(windows: Windows) -> list[int]:
     ]
 
 
-def _compared(op: Op, windows: Windows) -> Value:
+def _compared(op: Op, windows: Windows, is_fused_by_xla: bool) -> Value:
     (base, indices, updates), dims = op.operands, _row_axes(windows)
 
     def along_rows(x: Value) -> Value:
         # Fused, the arithmetic of indices would keep the loop along a row from being vectorised.
         x = reshape(x, at(base.shape, dims))
-        return broadcast(materialize(x) if base.type.size >= costs.KERNEL else x, base.shape, dims)
+        is_stored = is_fused_by_xla and base.type.size >= costs.KERNEL
+        return broadcast(materialize(x) if is_stored else x, base.shape, dims)
 
     indices = convert(indices, counter_dtype(max(bounds(indices.dtype)[1], *base.shape)))
     hits = [

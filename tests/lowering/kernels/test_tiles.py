@@ -321,3 +321,20 @@ def test_a_scan_of_kernels_copies_no_row():
     ).as_text()
     assert "plax_unwritten" in text and "-slice" not in text
     checked(function, *arrays, target=WHERE_FASTER, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["clip", "fill"])
+def test_a_cross_entropy_and_its_gradient_are_one_pass(mode):
+    def losses(logits, labels):
+        return pnp.take_along_axis(nn.log_softmax(logits), labels[..., None], -1, mode=mode)
+
+    def both(logits, labels):
+        return losses(logits, labels), plax.grad(lambda x: losses(x, labels).mean())(logits)
+
+    logits = normal(4, 30, 101)
+    logits[0, :3, 5] = np.nan, -np.inf, -np.inf
+    labels = generator("labels").integers(-101, 101, (4, 30)).astype("i4")
+    labels[0, :4], labels[1, 0] = (6, 5, 6, 500), -500
+    tuned = checked(both, logits, labels, target=WHERE_FASTER, tolerance=1e-6)
+    assert not left_to_xla(tuned)
+    assert [x.shape for op in kernels(tuned) for x in op.results].count(logits.shape) == 1
