@@ -13,23 +13,38 @@
 namespace plax {
 namespace {
 
-// A block of at least `bytes` that this thread keeps until it ends, or null if there is none.
-void* thread_scratch(int64_t bytes) {
-  static pthread_key_t key;
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] { pthread_key_create(&key, std::free); });
-
-  constexpr int64_t kHeader = 64;  // which holds the size
-  auto* block = static_cast<int64_t*>(pthread_getspecific(key));
-  if (block == nullptr || *block < bytes) {
-    std::free(block);
-    block = static_cast<int64_t*>(std::aligned_alloc(64, kHeader + Arena::bytes<char>(bytes)));
-    pthread_setspecific(key, block);
-    if (block == nullptr) return nullptr;
-    *block = bytes;
+// A block of at least `bytes`, or null if there is none. Its thread keeps it for the next kernel,
+// unless it is as large as attention over a very long sequence needs.
+class Scratch {
+ public:
+  explicit Scratch(int64_t bytes) : block_(exchange_kept(nullptr)) {
+    if (block_ != nullptr && *block_ >= bytes) return;
+    std::free(block_);
+    block_ = static_cast<int64_t*>(std::aligned_alloc(64, kHeader + Arena::bytes<char>(bytes)));
+    if (block_ != nullptr) *block_ = bytes;
   }
-  return reinterpret_cast<char*>(block) + kHeader;
-}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() {
+    std::free(block_ != nullptr && *block_ <= kMaxKept ? exchange_kept(block_) : block_);
+  }
+
+  void* get() const { return block_ ? reinterpret_cast<char*>(block_) + kHeader : nullptr; }
+
+ private:
+  // The header holds the size.
+  static constexpr int64_t kHeader = 64, kMaxKept = 1 << 23;
+
+  static int64_t* exchange_kept(int64_t* block) {
+    static pthread_key_t key;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, [] { pthread_key_create(&key, std::free); });
+    void* kept = pthread_getspecific(key);
+    pthread_setspecific(key, block);
+    return static_cast<int64_t*>(kept);
+  }
+
+  int64_t* block_;
+};
 
 // Tell the processor that this is a loop that waits.
 void relax() {
@@ -128,7 +143,7 @@ class AllTasks final : public Tasks {
 
 void help(void* erased) {
   Job& job = *static_cast<Job*>(erased);
-  if (void* scratch = thread_scratch(job.scratch_bytes)) SharedTasks(job).work(scratch);
+  if (const Scratch scratch(job.scratch_bytes); scratch.get()) SharedTasks(job).work(scratch.get());
   job.leave();
 }
 
@@ -205,7 +220,8 @@ int64_t Call::threads() const {
 }
 
 void Call::run_tasks(int64_t count, int64_t scratch_bytes, Runner run, const void* worker) {
-  void* scratch = thread_scratch(scratch_bytes);
+  const Scratch own(scratch_bytes);
+  void* scratch = own.get();
   if (scratch == nullptr) is_out_of_memory_ = true;
   if (is_out_of_memory_ || count <= 0) return;
 
