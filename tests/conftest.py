@@ -1,6 +1,8 @@
 import gc
 import shlex
 import sys
+import zlib
+from collections import Counter
 
 import pytest
 
@@ -11,6 +13,15 @@ from plax.cli import main
 collect_ignore = ["as_jax/programs", "checkpoints.py", "processes.py"]
 # It needs a compiler's packages, which the tests do not.
 collect_ignore += ["native/check.py"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a table with 20 rows or more, a fixed third is quick, and the rest is slow."""
+    rows = Counter(item.nodeid.partition("[")[0] for item in items)
+    for item in items:
+        if rows[item.nodeid.partition("[")[0]] >= 20 and zlib.crc32(item.nodeid.encode()) % 3:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
