@@ -41,11 +41,16 @@ def _word(address, index):
 def _address(frame, position):
     """As `Call::array`, for an operand. The layout of an `XLA_FFI_CallFrame` is in native/xla.h."""
     operands, attribute_count, attributes = (_word(frame, i) for i in (9, 17, 20))
-    if attribute_count > 1:
-        position = _word(_word(_word(attributes, 1), 2), position)
-    if position < 0:
-        return _word(_word(_word(operands, 0), 3), 0) + ~position
-    return _word(_word(operands, position), 3)
+    place, row_bytes = position, 0
+    if attribute_count > 1 and _word(positions := _word(attributes, 1), 1):
+        place, row_bytes = (_word(_word(positions, 2), 2 * position + i) for i in range(2))
+
+    def data(place):
+        return _word(_word(operands, place), 3)
+
+    if place < 0:
+        return _word(data(0), 0) + ~place
+    return data(place) + (row_bytes and row_bytes * ctypes.c_int32.from_address(data(0)).value)
 
 
 def _operands(frame, inputs):

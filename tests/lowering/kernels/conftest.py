@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lowering.emit import kernel
+from lowering.emit import kernel, native_call
 from tests.native.calls import Recorder
 
 FOLDER = os.environ.get("PLAX_TEST_CALLS")
@@ -13,7 +13,7 @@ RECORDER = Recorder(FOLDER) if FOLDER else None
 
 @pytest.fixture(autouse=RECORDER is not None)
 def recording(request, monkeypatch):
-    plan_for, call_target, plans = kernel.plan_for, kernel.call_target, {}
+    plan_for, call_target, plans = kernel.plan_for, native_call.call_target, {}
 
     def remembered(name, body):
         plans[name] = plan_for(name, body)
@@ -23,6 +23,6 @@ def recording(request, monkeypatch):
         return RECORDER.call_target(name, plans[name]) if name in plans else call_target(name)
 
     monkeypatch.setattr(kernel, "plan_for", remembered)
-    monkeypatch.setattr(kernel, "call_target", recorded)
+    monkeypatch.setattr(native_call, "call_target", recorded)
     yield
     RECORDER.save(request.node.nodeid)
