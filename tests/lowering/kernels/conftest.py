@@ -13,6 +13,9 @@ RECORDER = Recorder(FOLDER) if FOLDER else None
 
 @pytest.fixture(autouse=RECORDER is not None)
 def recording(request, monkeypatch):
+    if request.node.get_closest_marker("unrecorded"):
+        yield
+        return
     plan_for, call_target, plans = kernel.plan_for, native_call.call_target, {}
 
     def remembered(name, body):

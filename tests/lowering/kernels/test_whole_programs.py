@@ -22,6 +22,7 @@ COUNT = int(os.environ.get("PLAX_TEST_SEEDS", "22"))
 SEEDS = [*range(COUNT), *(pytest.param(x, marks=pytest.mark.slow) for x in range(COUNT, 88))]
 
 
+@pytest.mark.unrecorded
 @pytest.mark.parametrize("seed", SEEDS)
 def test_extreme_values_differ_from_float64_by_rounding_alone(seed):
     function, draw = large_program(seed)
