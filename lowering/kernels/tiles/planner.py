@@ -67,6 +67,7 @@ class _Writer:
             graph.domain.has_rows,
             bool(self._products),
             any(x.extent is Extent.COLUMN for x in graph.accumulations),
+            any(_is_transposed(x.detail) for x in nodes if x.code is Origin.READ),
         )
         self._scratch_lanes = 0
         if graph.domain.size >= _MIN_PREFETCHED and not self._products:
@@ -210,6 +211,12 @@ class _Writer:
                     for x in alone
                     if schedule.last_read[x] < schedule.stored_at[node]
                 ]
+
+
+def _is_transposed(view: View) -> bool:
+    """Whether its elements lie together down its columns, and not along its rows."""
+    _, rows, columns = view.axes
+    return bool(rows and columns) and rows[-1].stride == 1 and columns[-1].stride > 1
 
 
 def _is_streamed(node: Node, view: View) -> bool:

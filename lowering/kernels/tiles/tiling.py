@@ -7,6 +7,7 @@ from lowering.kernels.tiles.nodes import VECTOR
 # The tiles that are live together should fit the first cache, but a small tile pays more to start.
 _CACHED_LANES = 8 * 2**10
 _TILE_RANGE = 1536, 4096
+_TRANSPOSED_COLUMNS, _MAX_TRANSPOSED_LANES = 128, 2**14
 # A task takes some ten microseconds, at about this many steps on single elements.
 _TASK_WORK = 2**19
 # With longer sums in one chain, rounding errors would grow.
@@ -56,6 +57,7 @@ def tiling_for(
     has_rows: bool,
     has_products: bool,
     sums_columns: bool,
+    is_transposing: bool,
 ) -> Tiling:
     """For a program that takes `work` steps for each element. `has_rows` keeps rows whole."""
     matrices, rows, columns = shape
@@ -65,6 +67,10 @@ def tiling_for(
     width = columns
     if not (has_rows or has_products) and columns > 2 * lanes:
         width = round_up(divide_up(columns, divide_up(columns, lanes)), 256)
+    if is_transposing:  # by squares of whole vectors, for which a tile must be tall enough
+        if not (has_rows or has_products) and columns > 2 * _TRANSPOSED_COLUMNS:
+            width = _TRANSPOSED_COLUMNS
+        lanes = max(lanes, min(VECTOR * width, _MAX_TRANSPOSED_LANES))
     fitting = max(lanes // width, 1)
     tile_rows = min(fitting if fitting < VECTOR else fitting // VECTOR * VECTOR, rows)
     if has_products:

@@ -338,3 +338,18 @@ def test_a_cross_entropy_and_its_gradient_are_one_pass(mode):
     tuned = checked(both, logits, labels, target=WHERE_FASTER, tolerance=1e-6)
     assert not left_to_xla(tuned)
     assert [x.shape for op in kernels(tuned) for x in op.results].count(logits.shape) == 1
+
+
+@pytest.mark.parametrize("shape", [(300, 517), (3, 40, 2000)])
+def test_a_transposed_operand_is_read_by_tall_tiles(shape):
+    def function(x, y):
+        z = x + y.swapaxes(-1, -2)
+        return z * (y > 0).swapaxes(-1, -2), z.sum(-2), z.sum()
+
+    def with_rows(x, y):
+        return (z := x + y.swapaxes(-1, -2)) - z.max(-1, keepdims=True)
+
+    rng = generator("transposed")
+    x, y = (rng.integers(-3, 4, shape).astype("f4") for _ in range(2))
+    for each in (function, with_rows):
+        assert kernels(checked(each, x, y.swapaxes(-1, -2).copy(), target=WHERE_FASTER))
