@@ -1,4 +1,4 @@
-"""Six programs that each mix several kinds of layer or solver, in the form of `workloads.py`.
+"""Seven programs that each mix several kinds of layer or solver, in the form of `workloads.py`.
 
 Rewrites have been tuned on them.
 """
@@ -233,4 +233,27 @@ def gan(px, xp, lax):
     return *adam(px, xp, loss_and_grad, params, rate=2e-4), batch
 
 
-WORKLOADS = {f.__name__: f for f in (convnext, bert, seq2seq, graph_attention, fluid, gan)}
+def gaussian_process(px, xp, lax):
+    """Fit a kernel's length scales by the marginal likelihood, through a Cholesky factor."""
+    normal, _ = initialiser()
+    points, features = 400, 8
+    params = {"scales": normal(features), "amplitude": np.float32(0), "noise": np.float32(-1)}
+
+    def loss(params, batch):
+        x, y = batch
+        x = x / xp.exp(params["scales"])
+        squared = xp.sum((x[:, None] - x[None]) ** 2, axis=-1)
+        kernel = xp.exp(params["amplitude"] - squared / 2)
+        factor = xp.linalg.cholesky(kernel + xp.exp(params["noise"]) * xp.eye(points))
+        whitened = lax.linalg.triangular_solve(factor, y[:, None], left_side=True, lower=True)
+        log_det = 2 * xp.sum(xp.log(xp.diag(factor)))
+        return ((xp.sum(whitened**2) + log_det) / points + np.log(2 * np.pi)) / 2
+
+    x = normal(points, features) * 12
+    batch = (x, np.sin(x.sum(axis=1)) + normal(points))
+    return *adam(px, xp, px.value_and_grad(loss), params, rate=1e-2), batch
+
+
+WORKLOADS = {
+    f.__name__: f for f in (convnext, bert, seq2seq, graph_attention, fluid, gan, gaussian_process)
+}

@@ -134,25 +134,27 @@ def state_space(px, xp, lax):
     return *adam(px, xp, px.value_and_grad(loss), params), batch
 
 
-def gaussian_process(px, xp, lax):
-    """Fit a kernel's length scales by the marginal likelihood, through a Cholesky factor."""
+def normalizing_flow(px, xp, lax):
+    """Fit a density by a stack of affine coupling layers, each of which changes one half."""
     normal, _ = initialiser()
-    points, features = 400, 8
-    params = {"scales": normal(features), "amplitude": np.float32(0), "noise": np.float32(-1)}
+    count, half, hidden = 1024, 12, 96
+    params = [
+        {"inner": normal(half, hidden), "bias": normal(hidden), "outer": normal(hidden, 2 * half)}
+        for _ in range(6)
+    ]
 
-    def loss(params, batch):
-        x, y = batch
-        x = x / xp.exp(params["scales"])
-        squared = xp.sum((x[:, None] - x[None]) ** 2, axis=-1)
-        kernel = xp.exp(params["amplitude"] - squared / 2)
-        factor = xp.linalg.cholesky(kernel + xp.exp(params["noise"]) * xp.eye(points))
-        whitened = lax.linalg.triangular_solve(factor, y[:, None], left_side=True, lower=True)
-        log_det = 2 * xp.sum(xp.log(xp.diag(factor)))
-        return ((xp.sum(whitened**2) + log_det) / points + np.log(2 * np.pi)) / 2
+    def loss(params, x):
+        kept, changed = x[:, :half], x[:, half:]
+        log_det = 0
+        for layer in params:
+            features = px.nn.elu(kept @ layer["inner"] + layer["bias"])
+            log_scale, shift = xp.split(features @ layer["outer"], 2, axis=1)
+            log_scale = xp.tanh(log_scale)
+            kept, changed = changed * xp.exp(log_scale) + shift, kept
+            log_det = log_det + log_scale.sum(axis=1)
+        return xp.mean(xp.sum(kept**2 + changed**2, axis=1) / 2 - log_det)
 
-    x = normal(points, features) * 12
-    batch = (x, np.sin(x.sum(axis=1)) + normal(points))
-    return *adam(px, xp, px.value_and_grad(loss), params, rate=1e-2), batch
+    return *adam(px, xp, px.value_and_grad(loss), params, rate=1e-3), normal(count, 2 * half) * 30
 
 
 def hamiltonian(px, xp, lax):
@@ -284,7 +286,7 @@ WORKLOADS = {
         actor_critic,
         experts,
         state_space,
-        gaussian_process,
+        normalizing_flow,
         hamiltonian,
         radiance_field,
         meta_learning,

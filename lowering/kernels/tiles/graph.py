@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lowering.kernels.plan import Plan, require
 from lowering.kernels.tiles import formulas
 from lowering.kernels.tiles.domain import Domain, Reduction, joins_equal_parts, reduction_of
-from lowering.kernels.tiles.nodes import Code, Combiner, Extent, Node, Origin
+from lowering.kernels.tiles.nodes import VECTOR, Code, Combiner, Extent, Node, Origin
 from lowering.kernels.tiles.products import (
     Kind,
     StripProduct,
@@ -209,7 +209,8 @@ def _natural_division(domain: Domain, views: list[View]) -> tuple[int, int]:
             if division[1] <= _MAX_PERIOD and size >= _MIN_MATRIX * division[0]:
                 gain = factor.size if factor.stride == 0 else 0
                 gains[division] = max(gains.get(division, 0), gain)
-    for matrices, columns in sorted(gains, key=gains.__getitem__, reverse=True):
+    # Of those that repeat a row often, the shortest: its operand would be the slowest to read.
+    for matrices, columns in sorted(gains, key=lambda x: (-min(gains[x], VECTOR), x[1])):
         rows, rest = divmod(size, matrices * columns)
         if not rest and all(View(None, (x,)).reshaped((matrices, rows, columns)) for x in flats):
             return matrices, columns

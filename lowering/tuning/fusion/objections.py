@@ -10,7 +10,7 @@ from txpr.values import Value
 # For less than this, the time to start a kernel is all that counts.
 _MIN_SIZE = 2**12
 # A kernel pays for each run of neighbouring elements that it reads, and for each matrix.
-_MIN_RUN, _MIN_MATRIX = 8, 128
+_MIN_RUN, _MIN_MATRIX = 12, 128
 _MIN_REPEATS = 64
 _PLACING = ("pad", "concatenate", "dynamic_update_slice")
 _FUSING = (*_PLACING[:2], "gather", "reduce_window")
