@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from lowering.kernels.images import RANK, as_images, block_within
 from lowering.kernels.plan import Plan, UnplannableError, planner
+from lowering.kernels.rounding import divide_up
 from lowering.kernels.views import NARROW_FLOATS, Factor, View, size_of, written
 from txpr.tape import Op
 from txpr.types import F32, Shape
@@ -182,7 +183,7 @@ class _Work(NamedTuple):
         least = 2 if pieces < 8 and pieces % 2 and tasks > 1 else 1
         count = 2 ** (max(min(most, tasks // pieces), least).bit_length() - 1)
         return min(
-            count, math.prod(-(-n // size) for n, size in zip(self.grid, block, strict=True))
+            count, math.prod(divide_up(n, size) for n, size in zip(self.grid, block, strict=True))
         )
 
 
@@ -247,7 +248,9 @@ def convolution(plan: Plan) -> None:
     befores = (before for before, _ in conv.params["padding"])
     by_axis = (space, window, layer.strides, befores, conv.params["x_dilation"], layer.dilation)
     sweeps = [_sweep(1, 1, 1, 0, 1, 1)] * (RANK - rank) + list(map(_sweep, *by_axis))
-    grid = tuple(-(-n // x.period) for n, x in zip((batch, *unit, *space), sweeps, strict=True))
+    grid = tuple(
+        divide_up(n, x.period) for n, x in zip((batch, *unit, *space), sweeps, strict=True)
+    )
     window = [1, *unit, *window]
 
     taps_each = math.prod(window) / math.prod(x.period for x in sweeps)
@@ -278,7 +281,9 @@ def convolution(plan: Plan) -> None:
     work = _Work(*kind, *channels, math.prod(window), grid, sweeps)
     chunk, strip = work.piece()
     block = work.block(chunk, strip)
-    pieces = groups * -(-outputs // strip) * (-(-inputs // chunk) if layer.is_gradient else 1)
+    pieces = (
+        groups * divide_up(outputs, strip) * (divide_up(inputs, chunk) if layer.is_gradient else 1)
+    )
     piece_size = work.taps * chunk * _padded(strip)
     slabs = work.slabs(block, chunk, pieces, piece_size)
     if layer.is_gradient and slabs > 1:

@@ -4,6 +4,7 @@ import enum
 from typing import NamedTuple
 
 from lowering.kernels.plan import Plan, UnplannableError, planner
+from lowering.kernels.rounding import divide_up, round_up
 from lowering.kernels.views import NARROW_FLOATS, Axis, View, size_of, written
 from txpr.primitives.dot import free_axes
 from txpr.tape import Op
@@ -53,7 +54,7 @@ def product(plan: Plan) -> None:
         raise UnplannableError
     method, matrices = _fastest(matrices)
     count, rows, columns, _ = matrices.sizes
-    parts, pitch = _parts(method, matrices), -(-columns // _LANES) * _LANES
+    parts, pitch = _parts(method, matrices), round_up(columns, _LANES)
     if parts > 1:
         plan.workspace_bytes = 4 * count * parts * rows * pitch
     plan.add(method, parts, pitch)
@@ -140,7 +141,7 @@ def _time_in_blocks(matrices: Matrices) -> float:
         return 0 if is_plain and max(map(len, view.axes[1:])) <= 1 else copying(view)
 
     # With one vector of columns, each multiplication has a load of its own.
-    padded = max(-(-columns // _LANES) * _LANES, 1.25 * _LANES)
+    padded = max(round_up(columns, _LANES), 1.25 * _LANES)
     return (
         rows * depth * (padded + unless_in_place(left))
         + depth * columns * copying(right)
@@ -153,13 +154,13 @@ def _parts(method: Method, matrices: Matrices) -> int:
     count, rows, columns, depth = matrices.sizes
     if method == Method.SCALED_ROWS:
         # Each thread then reads whole rows, which lie together.
-        pieces = count * -(-rows * columns // 5120)
+        pieces = count * divide_up(rows * columns, 5120)
         most = min(depth // (16 * rows), depth * columns // 2**14, max(2, depth * columns // 2**18))
     elif method == Method.INNER_PRODUCTS:
-        pieces, most = count * -(-columns // 32), depth // 2**12
+        pieces, most = count * divide_up(columns, 32), depth // 2**12
     else:
         # Adding up the parts must take less time than packing an operand again would.
-        pieces = count * -(-rows * columns // 2**16)
+        pieces = count * divide_up(rows * columns, 2**16)
         most = min(depth // 256, depth // (2 * max(rows, columns)), rows * columns * depth // 2**18)
     parts = min(_MAX_PARTS // pieces, most)
     return 1 << (parts.bit_length() - 1) if parts else 1

@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from lowering.kernels.plan import Plan, plan_for
+from lowering.kernels.rounding import round_up
 from txpr.tape import Op, Tape
 from txpr.values import Value
 
@@ -65,7 +66,7 @@ class _Memory:
         self._ends: dict[int, int] = {}
 
     def take(self, size: int) -> int:
-        size = -(-size // _LINE) * _LINE + _GAP
+        size = round_up(size, _LINE) + _GAP
         fitting = [
             (end - start, i) for i, (start, end) in enumerate(self._gaps) if end - start >= size
         ]

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from lowering.kernels.plan import Plan, planner, require
+from lowering.kernels.rounding import round_up
 from lowering.kernels.tiles.graph import TileGraph, Write
 from lowering.kernels.tiles.masks import skipping_of
 from lowering.kernels.tiles.nodes import (
@@ -18,7 +19,7 @@ from lowering.kernels.tiles.nodes import (
 )
 from lowering.kernels.tiles.products import Kind, StripProduct
 from lowering.kernels.tiles.schedule import Schedule, Slots, Use
-from lowering.kernels.tiles.tiling import round_up, tiling_for
+from lowering.kernels.tiles.tiling import tiling_for
 from lowering.kernels.views import View, size_of
 from txpr.types import F32
 

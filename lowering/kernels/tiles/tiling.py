@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from lowering.kernels.rounding import divide_up, round_up
 from lowering.kernels.tiles.nodes import VECTOR
 
 # The tiles that are live together should fit the first cache, but a small tile pays more to start.
@@ -40,14 +41,6 @@ class Tiling(NamedTuple):
     @property
     def pieces_across(self) -> int:
         return divide_up(self.columns, self.piece_columns)
-
-
-def divide_up(count: int, unit: int) -> int:
-    return -(-count // unit)
-
-
-def round_up(count: int, unit: int) -> int:
-    return divide_up(count, unit) * unit
 
 
 def tiling_for(
