@@ -70,7 +70,9 @@ def test_imports_go_one_way():
 def test_only_the_runtime_knows_jaxlib_and_jax():
     may = ("lowering.runtime.", "lowering.importer.")
     assert all(name.startswith(may) for name in importers("jaxlib"))
-    assert {x for x in importers("jax") if "._interop.jax." not in x} == {"lowering.runtime.client"}
+    assert {x for x in importers("jax") if "._interop.jax." not in x} == {
+        "lowering.runtime.plugins"
+    }
     assert all(name.startswith("plax._interop.jax") for name in importers("plax._interop.jax"))
 
 

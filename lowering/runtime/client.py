@@ -1,10 +1,7 @@
 """Finding a platform and its devices."""
 
-import contextlib
 import dataclasses
 import functools
-import importlib.util
-import math
 import os
 import threading
 import warnings
@@ -13,15 +10,14 @@ from typing import Any
 
 from lowering.errors import PlatformError, ProcessError
 from lowering.kernels.library import build_name
+from lowering.runtime import plugins
 from lowering.runtime.bindings.versions import xla
-from lowering.runtime.distributed.coordination import NEVER, Connection, Store
+from lowering.runtime.distributed.coordination import Connection
 from lowering.runtime.distributed.group import Group
 from lowering.runtime.distributed.membership import (
     Membership,
-    check_free,
     is_launched,
     membership,
-    without_proxy,
 )
 
 # What a user may ask for, and the platforms that would do.
@@ -217,42 +213,9 @@ def _start(backend: str) -> Any:
         return _connection.cpu_client(cpu_device_count())
     if backend == "cpu" and joined is None:
         return xla.make_cpu_client(asynchronous=True, num_devices=cpu_device_count())
-    if backend != "cpu" and not _has_plugin(backend):
+    if backend != "cpu" and not plugins.is_installed(backend):
         raise RuntimeError("no plugin for it is installed.")
-    # A plugin imports jax to register itself, so jax may as well find and check it.
-    with _jax_itself():
-        import jax.extend.backend
-
-        return jax.extend.backend.get_backend(backend)
-
-
-def _jax_itself() -> contextlib.AbstractContextManager[None]:
-    """A block in which `import jax` gives JAX, even where another package stands in for it."""
-    import jax
-
-    return getattr(jax, "_stepping_aside", contextlib.nullcontext)()
-
-
-def cuda_toolkit() -> str | None:
-    """Where pip has put ptxas and libdevice, or None if `XLA_FLAGS` names a folder for them."""
-    is_named = "xla_gpu_cuda_data_dir" in os.environ.get("XLA_FLAGS", "")
-    return None if is_named else _jax_libraries().cuda_path
-
-
-@functools.cache
-def _jax_libraries() -> Any:
-    with _jax_itself():
-        import jax._src.lib
-
-        return jax._src.lib
-
-
-def _has_plugin(backend: str) -> bool:
-    if backend == "tpu":
-        return importlib.util.find_spec("libtpu") is not None
-    namespace = importlib.util.find_spec("jax_plugins")
-    folders = filter(os.path.isdir, (namespace and namespace.submodule_search_locations) or ())
-    return any(backend in name for folder in folders for name in os.listdir(folder))
+    return plugins.start(backend)
 
 
 @functools.cache
@@ -266,7 +229,7 @@ def default_device() -> Device:
             return local_devices(_first_platform(os.environ[variable]))[0]
         except PlatformError as error:
             raise PlatformError(f"{variable}={os.environ[variable]}: {error.message}") from None
-    for backend in filter(_has_plugin, _ACCELERATORS):
+    for backend in filter(plugins.is_installed, _ACCELERATORS):
         try:
             return local_devices(backend)[0]
         except PlatformError as error:
@@ -299,33 +262,13 @@ def join(member: Membership) -> None:
         build = build_name()
         wanted = [settings["platform"], *(os.environ.get(x, "").strip() for x in _VARIABLES)]
         is_on_cpu = _first_platform(next(filter(None, wanted), "")) == "cpu"
-        if is_on_cpu or not any(map(_has_plugin, _ACCELERATORS)):
+        if is_on_cpu or not any(map(plugins.is_installed, _ACCELERATORS)):
             _connection = Connection(member)
-        joined = Group(member, _connection or _joined_by_jax(member))
+        joined = Group(member, _connection or plugins.join(member))
         builds = joined.share("kernels", build)
         shares_kernels = all(builds) and len(set(builds)) == 1
         # jax has no CPU if JAX_PLATFORMS names an accelerator alone.
         devices("cpu" if _connection else default_device().backend)
-
-
-def _joined_by_jax(member: Membership) -> Store:
-    """Join a group through jax, which starts the accelerators and so must know of the group."""
-    if member.index == 0:
-        check_free(member.bind_address)
-    with _jax_itself(), without_proxy(member.address):
-        import jax._src.distributed
-
-        jax.distributed.initialize(
-            member.address,
-            member.count,
-            member.index,
-            member.local_device_ids,
-            cluster_detection_method="deactivate",
-            initialization_timeout=math.ceil(member.join_seconds),
-            heartbeat_timeout_seconds=NEVER,
-            coordinator_bind_address=member.bind_address,
-        )
-    return Store(jax._src.distributed.global_state.client)
 
 
 def check_not_forked() -> None:

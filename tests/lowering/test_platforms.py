@@ -10,7 +10,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.pipeline import lower
-from lowering.runtime import client
+from lowering.runtime import plugins
 from lowering.runtime.bindings import mlir
 from lowering.runtime.compile.options import compile_options
 from plax.errors import PlatformError
@@ -102,7 +102,7 @@ def test_the_compiler_is_told_what_each_accelerator_needs(monkeypatch):
     assert options.executable_build_options.debug_options.xla_gpu_cuda_data_dir == "/toolkit"
     assert not options.env_option_overrides
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_cuda_data_dir=/own")
-    assert client.cuda_toolkit() is None
+    assert plugins.cuda_toolkit() is None
     tupled = [options_for("tpu", "tpu", n).parameter_is_tupled_arguments for n in (2000, 2001)]
     assert tupled == [False, True]
 
@@ -110,4 +110,4 @@ def test_the_compiler_is_told_what_each_accelerator_needs(monkeypatch):
 def test_a_plugin_is_found_by_its_folder(tmp_path, monkeypatch):
     (tmp_path / "jax_plugins" / "xla_cuda13").mkdir(parents=True)
     monkeypatch.syspath_prepend(tmp_path)
-    assert client._has_plugin("cuda") and not client._has_plugin("abacus")
+    assert plugins.is_installed("cuda") and not plugins.is_installed("abacus")

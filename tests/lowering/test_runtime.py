@@ -164,7 +164,7 @@ class TestPlatform:
     @pytest.fixture(autouse=True)
     def undecided(self, monkeypatch):
         monkeypatch.setattr(client, "_devices", {"cpu": client.devices("cpu")})
-        monkeypatch.setattr(client, "_has_plugin", lambda backend: False)
+        monkeypatch.setattr(client.plugins, "is_installed", lambda backend: False)
         for variable in ("PLAX_PLATFORM", "JAX_PLATFORMS"):
             monkeypatch.delenv(variable, raising=False)
 
@@ -177,7 +177,7 @@ class TestPlatform:
         jax = types.SimpleNamespace(extend=types.SimpleNamespace(backend=backend))
         for name in ("jax", "jax.extend", "jax.extend.backend"):
             monkeypatch.setitem(sys.modules, name, jax)
-        monkeypatch.setattr(client, "_has_plugin", lambda name: name == "cuda")
+        monkeypatch.setattr(client.plugins, "is_installed", lambda name: name == "cuda")
         return backend
 
     def chosen(self):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.bindings.versions import xla
-from lowering.runtime.client import Device, cuda_toolkit
+from lowering.runtime.client import Device
+from lowering.runtime.plugins import cuda_toolkit
 
 # Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
 _DISABLED_CPU_PASS = "cse_barrier_expander"

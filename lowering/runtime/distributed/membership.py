@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from lowering.errors import ProcessError
+from lowering.runtime.environment import variable_set
 from txpr.errors import ArgumentError
 
 # What `plax launch` tells its processes: three arguments of `initialize`, and its own process id.
@@ -149,13 +149,6 @@ def is_closed(address: str) -> bool:
     return False
 
 
-@contextlib.contextmanager
-def without_proxy(address: str) -> Iterator[None]:
+def without_proxy(address: str) -> contextlib.AbstractContextManager[None]:
     """A gRPC channel made in this block goes straight to `address`, as the collectives will."""
-    before = os.environ.get("no_grpc_proxy")  # noqa: SIM112
-    os.environ["no_grpc_proxy"] = host_and_port(address)[0]  # noqa: SIM112
-    try:
-        yield
-    finally:
-        del os.environ["no_grpc_proxy"]  # noqa: SIM112
-        os.environ.update({} if before is None else {"no_grpc_proxy": before})
+    return variable_set("no_grpc_proxy", host_and_port(address)[0])

@@ -3,7 +3,7 @@
 import sys
 
 import plax
-from lowering.runtime import client
+from lowering.runtime import plugins
 
 device = plax.local_devices()[0]  # before this program's own import of jax
 
@@ -13,7 +13,7 @@ import jax.nn  # noqa: E402
 assert jax.Array is plax.Array
 assert jax.nn.relu is plax.nn.relu
 assert "jax._src.api" not in sys.modules
-client.cuda_toolkit()
+plugins.cuda_toolkit()
 assert sys.modules["jax"] is jax
 doubled = jax.jit(lambda x: 2 * x)(jax.numpy.array([1.0, 2.0]))
 assert doubled.device is device
