@@ -38,7 +38,8 @@ def _documented(policy: Policy, kept: str) -> Policy:
 nothing_saveable = _documented(Policy(), "nothing but the function's inputs")
 everything_saveable = _documented(_policy("all_but", ()), "every value, and so saves no memory")
 dots_saveable = checkpoint_dots = _documented(
-    _policy("primitive", ("dot_general", "conv")), "matrix products and convolutions"
+    _policy("primitive", ("dot_general", "conv", "grouped_dot", "grouped_outer", "rounded_dot")),
+    "matrix products and convolutions",
 )
 dots_with_no_batch_dims_saveable = checkpoint_dots_with_no_batch_dims = _documented(
     _policy("unbatched_dot", ()), "matrix products without batch axes, such as those with weights"

@@ -349,7 +349,8 @@ def sole(cotangents: Cotangents) -> Cotangent:
 
 PRIMITIVES: Registry[Primitive] = Registry(
     "txpr.primitives",
-    on_demand="random cumulative sort conv reduce_window winners fft special linalg by_region",
+    on_demand="random cumulative sort conv reduce_window winners fft special linalg by_region"
+    " grouped_dot rounded_dot composite",
 )
 
 _Class = TypeVar("_Class", bound=type[Primitive])

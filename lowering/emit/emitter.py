@@ -61,7 +61,8 @@ TOKEN: Any = None
 LoweringRule: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
 LOWERING_RULES: Registry[LoweringRule] = Registry(
     "lowering.emit",
-    on_demand="random cumulative sort conv reduce_window fft special linalg by_region",
+    on_demand="random cumulative sort conv reduce_window fft special linalg by_region"
+    " grouped_dot rounded_dot composite",
 )
 
 _LoweringRule = TypeVar("_LoweringRule", bound=LoweringRule)

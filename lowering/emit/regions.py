@@ -46,7 +46,14 @@ def _checkpoint(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list
 @lowering_rule("call")
 def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     """Write a function that XLA may not inline, as a call is left on a tape only to stop fusion."""
-    body = op.body
+    attributes = '{mhlo.frontend_attributes = {inlineable = "false"}}'
+    return call_of(emitter, op.body, operands, lambda f, xs: f"func.call {f}({xs}) {attributes}")
+
+
+def call_of(
+    emitter: Emitter, body: Tape, operands: Sequence[Ssa], operation: Callable[[str, str], str]
+) -> list[Ssa]:
+    """Write `body` as a function, and call it by the text `operation(its name, the arguments)`."""
     token = emitter.token if body.has_effects else []
     callee = Emitter(emitter.unit, large_constants(body))
     callee.manual = emitter.manual
@@ -61,9 +68,7 @@ def _call(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     emitter.unit.functions.append("\n".join([header, *callee.lines, "  }"]))
     arguments = [*operands, *(emitter.constants[x] for x in callee.constants), *token]
     results = emitter.define_all(
-        f"func.call {name}({commas(arguments)}) "
-        '{mhlo.frontend_attributes = {inlineable = "false"}}'
-        f" : ({types_of(arguments)}) -> ({types_of(outputs)})",
+        f"{operation(name, commas(arguments))} : ({types_of(arguments)}) -> ({types_of(outputs)})",
         [x.type for x in outputs],
     )
     if token:

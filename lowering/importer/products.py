@@ -1,5 +1,6 @@
 """Matrix products and convolutions."""
 
+import functools
 import string
 from collections.abc import Callable
 from typing import Any
@@ -11,18 +12,15 @@ from lowering.importer.attributes import as_tuples
 from lowering.importer.reader import Operation, import_rule, known
 from txpr.builder import bind
 from txpr.compose import (
-    add_batch,
-    broadcast,
     convert,
-    iota,
     move_axis,
     reshape,
-    select,
     total,
     transpose,
 )
 from txpr.errors import ArgumentError
-from txpr.lists import inverse, shifted, without
+from txpr.lists import inverse
+from txpr.primitives.ragged import ragged_product
 from txpr.types import I32, KINDS, DType
 from txpr.values import Literal, Value
 
@@ -57,32 +55,27 @@ def _dot_general(op: Operation, x: Value, y: Value, **axes: Any) -> Value:
     return _product(op, x, y, lambda x, y, **options: bind("dot_general", x, y, **axes, **options))
 
 
+def _pairs(axes: Any) -> dict[str, Any]:
+    """The parameters `contracting` and `batch`, from an attribute with dimension numbers."""
+    contracting = tuple(axes.lhs_contracting_dimensions), tuple(axes.rhs_contracting_dimensions)
+    batch = tuple(axes.lhs_batching_dimensions), tuple(axes.rhs_batching_dimensions)
+    return {"contracting": contracting, "batch": batch}
+
+
 @import_rule("dot_general")
 def _general(op: Operation, x: Value, y: Value) -> Value:
     axes = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
-    contracting = tuple(axes.lhs_contracting_dimensions), tuple(axes.rhs_contracting_dimensions)
-    batch = tuple(axes.lhs_batching_dimensions), tuple(axes.rhs_batching_dimensions)
-    return _dot_general(op, x, y, contracting=contracting, batch=batch)
+    return _dot_general(op, x, y, **_pairs(axes))
 
 
 @import_rule("ragged_dot", dialect="chlo")
 def _ragged(op: Operation, x: Value, y: Value, sizes: Value) -> Value:
-    """A product with a copy of `x` for each group, which is zero outside that group."""
     axes = chlo.RaggedDotDimensionNumbers(op.attributes["ragged_dot_dimension_numbers"])
-    summed, batch = tuple(axes.lhs_contracting_dimensions), tuple(axes.lhs_batching_dimensions)
-    (ragged,), groups = axes.lhs_ragged_dimensions, tuple(axes.rhs_group_dimensions)
-    y_summed, y_batch = tuple(axes.rhs_contracting_dimensions), tuple(axes.rhs_batching_dimensions)
-    if ragged in batch:
-        return _dot_general(op, x, y, contracting=(summed, y_summed), batch=(batch, y_batch))
-    alike = summed if ragged in summed else without(range(x.ndim), summed + batch)
-    outer = (*batch, *alike[: alike.index(ragged)])[: sizes.ndim - 1]
-    shape, ends = (sizes.shape[-1], *x.shape), bind("cumsum", sizes, axis=sizes.ndim - 1)
-    start, stop = (broadcast(v, shape, (*shifted(outer), 0)) for v in (ends - sizes, ends))
-    positions = iota(shape, ragged + 1, sizes.dtype)
-    copies = select((start <= positions) & (positions < stop), add_batch(x, shape[0]), 0)
-    contracting = (*shifted(summed), *[0] * len(groups)), (*y_summed, *groups)
-    product = _dot_general(op, copies, y, contracting=contracting, batch=(shifted(batch), y_batch))
-    return product if groups else move_axis(product, len(batch), 0)
+    (ragged,), group_axes = axes.lhs_ragged_dimensions, tuple(axes.rhs_group_dimensions)
+    multiply = functools.partial(
+        ragged_product, sizes=sizes, ragged=ragged, group_axes=group_axes, **_pairs(axes)
+    )
+    return _product(op, x, y, multiply)
 
 
 @import_rule("dot")

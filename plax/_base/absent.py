@@ -41,9 +41,9 @@ _LACKING = {
         build_ffi_lowering_function ffi_lowering register_ffi_target_as_batch_partitionable
         register_ffi_type register_ffi_type_id""",
     "plax.lax": """
-        AccuracyMode DotAlgorithm DotAlgorithmPreset RaggedDotDimensionNumbers RandomAlgorithm
-        Tolerance after_all composite create_token dce_sink pbroadcast precv psend
-        ragged_all_to_all ragged_dot ragged_dot_general rng_bit_generator rng_uniform scaled_dot
+        AccuracyMode RandomAlgorithm
+        Tolerance after_all create_token dce_sink pbroadcast precv psend
+        ragged_all_to_all rng_bit_generator rng_uniform scaled_dot
         shape_as_value stage""",
     "plax.lax.linalg": "qdwh",
     "plax.nn": "get_scaled_dot_general_config scaled_dot_general scaled_matmul",

@@ -51,6 +51,9 @@ NAMES = {
             all_gather all_reduce all_to_all axis_index axis_size pcast pmax pmean pmin ppermute
             pshuffle psum psum_scatter pswapaxes pvary reduce_scatter
         """,
+        "plax.lax._composite": """
+            composite
+        """,
         "plax.lax._cond": """
             cond platform_dependent switch
         """,
@@ -72,7 +75,8 @@ NAMES = {
             associative_scan cumlogsumexp cummax cummin cumprod cumsum
         """,
         "plax.lax._dot": """
-            DotDimensionNumbers Precision PrecisionLike batch_matmul dot dot_general
+            DotAlgorithm DotAlgorithmPreset DotDimensionNumbers Precision PrecisionLike batch_matmul
+            dot dot_general
         """,
         "plax.lax._elementwise": """
             RoundingMethod abs acos acosh add asin asinh atan atan2 atanh bitcast_convert_type
@@ -100,6 +104,9 @@ NAMES = {
         """,
         "plax.lax._padding": """
             padtype_to_pads
+        """,
+        "plax.lax._ragged_dot": """
+            RaggedDotDimensionNumbers ragged_dot ragged_dot_general
         """,
         "plax.lax._reduce_window": """
             reduce_window reduce_window_shape_tuple

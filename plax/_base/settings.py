@@ -6,7 +6,7 @@ from typing import Any
 
 from lowering.runtime import client
 from plax._base.options import from_environment, options, set_for_process
-from plax._base.precision import as_precision
+from plax._base.precision import precision_or_algorithm
 from plax._base.tracebacks import public, published
 from plax.errors import ArgumentError
 
@@ -39,7 +39,7 @@ CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "numpy_dtype_promotion": one_of("standard", "strict"),
     "explicit_x64_dtypes": one_of("allow", "narrow"),
     "legacy_prng_key": one_of("allow", "warn", "error"),
-    "default_matmul_precision": lambda name, value: value and as_precision(value, name),
+    "default_matmul_precision": lambda name, value: value and precision_or_algorithm(value, name),
     "default_device": _device,
 }
 for _name in (

@@ -22,6 +22,7 @@ from plax.lax._shapes import *
 if TYPE_CHECKING:
     from plax.lax import linalg as linalg
     from plax.lax._collectives import *
+    from plax.lax._composite import *
     from plax.lax._cond import *
     from plax.lax._constraints import *
     from plax.lax._conv import *
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from plax.lax._fft import *
     from plax.lax._in_dim import *
     from plax.lax._padding import *
+    from plax.lax._ragged_dot import *
     from plax.lax._reduce_window import *
     from plax.lax._reducer import *
     from plax.lax._scan import *

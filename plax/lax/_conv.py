@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from plax._base.precision import PrecisionLike
+from plax._base.precision import PrecisionLike, as_precision
 from plax._core.array import Array, ArrayLike
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
@@ -120,7 +120,7 @@ def conv_general_dilated(
     out = apply_product(
         "conv",
         *_grouped(x, w, numbers, *counts),
-        precision,
+        as_precision(precision, name),
         preferred_element_type,
         strides=strides,
         padding=as_edges(name, padding, space, window, strides, w_dilation),

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-from plax._base.precision import Precision, PrecisionLike, as_precision
+from plax._base.precision import (
+    ALGORITHMS,
+    Algorithm,
+    DotAlgorithm,
+    DotAlgorithmPreset,
+    Precision,
+    PrecisionLike,
+    precision_or_algorithm,
+    without_algorithm,
+)
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import from_number
 from plax._core.dispatch import apply
@@ -19,9 +28,12 @@ from plax._core.static_arguments import as_ints
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding, of_one_dtype
-from txpr.types import INEXACT, KINDS, DType
+from txpr.primitives.dot import Pairs
+from txpr.types import DTYPE_NAMES, F32, FLOAT, INEXACT, KINDS, DType
 
 __all__ = [
+    "DotAlgorithm",
+    "DotAlgorithmPreset",
     "DotDimensionNumbers",
     "Precision",
     "PrecisionLike",
@@ -34,25 +46,70 @@ _Pairs: TypeAlias = tuple[Sequence[int], Sequence[int]]
 DotDimensionNumbers: TypeAlias = tuple[_Pairs, _Pairs]
 
 
+def as_pairs(dimension_numbers: Any, name: str) -> tuple[Pairs, Pairs]:
+    """The contracting and the batch axes of a product, as tuples."""
+    try:
+        (a, b), (c, d) = dimension_numbers
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"{name}: dimension_numbers must be ((lhs contracting, rhs contracting), "
+            f"(lhs batch, rhs batch)), got {dimension_numbers!r}."
+        ) from None
+    return (as_ints(a, name), as_ints(b, name)), (as_ints(c, name), as_ints(d, name))
+
+
 def apply_product(
-    primitive: str,
-    x: Array,
-    y: Array,
-    precision: PrecisionLike,
-    preferred: DTypeLike,
-    **params: Any,
+    primitive: str, x: Array, y: Array, precision: str, preferred: DTypeLike, **params: Any
 ) -> Array:
     """Apply `dot_general` or `conv`, with the result in the `preferred` dtype if there is one."""
+
+    def multiply(x: Array, y: Array, dtype: DType | None) -> Array:
+        return apply(primitive, x, y, **params, precision=precision, dtype=dtype)
+
+    return multiply_as(primitive, x, y, preferred, multiply)
+
+
+def multiply_as(
+    name: str,
+    x: Array,
+    y: Array,
+    preferred: DTypeLike,
+    multiply: Callable[[Array, Array, DType | None], Array],
+) -> Array:
+    """A product in the `preferred` dtype, by a `multiply` that can only widen within one kind."""
     wanted = as_dtype(preferred, x.dtype)
     if KINDS[wanted] != x.type.kind and x.dtype == y.dtype:
-        x, y, _ = promote(primitive, (x, y, from_number(0, wanted, False)))
+        x, y, _ = promote(name, (x, y, from_number(0, wanted, False)))
     is_wider = KINDS[wanted] == x.type.kind and wanted.itemsize > x.dtype.itemsize
-    params |= {
-        "precision": as_precision(precision, primitive),
-        "dtype": wanted if is_wider else None,
-    }
-    product = apply(primitive, x, y, **params)
+    product = multiply(x, y, wanted if is_wider else None)
     return product if preferred is None else cast(product, wanted)
+
+
+def in_one_dtype(x: Array, y: Array, preferred: DTypeLike) -> tuple[Array, Array, DTypeLike]:
+    """Factors of one dtype, and the dtype to prefer for their product."""
+    if x.dtype == y.dtype:
+        return x, y, preferred
+    result = as_dtype(preferred, max(x.dtype, y.dtype, key=_generality))
+    exact = _holding_both(x.dtype, y.dtype)
+    return cast(x, exact), cast(y, exact), result
+
+
+def _by_algorithm(algorithm: Algorithm, x: Array, y: Array, result: DType, **axes: Pairs) -> Array:
+    """The product of real floats, rounded and summed as the `algorithm` lays down."""
+    factors, sums = algorithm.factors, result if algorithm.sums is None else algorithm.sums
+    if factors == "f8":
+        if x.dtype.itemsize > 1 or y.dtype.itemsize > 1:
+            raise ArgumentError(
+                f"dot_general: this algorithm multiplies float8, got {x.type} and {y.type}.\n"
+                "Convert the factors with astype."
+            )
+        x, y, _ = in_one_dtype(x, y, None)
+    elif factors in ("f32", "f64"):
+        x, y = cast(x, sums), cast(y, sums)
+    elif not DTYPE_NAMES[x.dtype] == DTYPE_NAMES[y.dtype] == factors:
+        product = apply("rounded_dot", cast(x, F32), cast(y, F32), precision=factors, **axes)
+        return cast(cast(product, sums), result)
+    return cast(apply_product("dot_general", x, y, "highest", sums, **axes), result)
 
 
 def _generality(dtype: DType) -> tuple[int, int, int]:
@@ -93,7 +150,8 @@ def dot_general(
             separate product is taken at each index.
         precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
             "highest", or a pair, of which the higher is used. None takes the option
-            `default_matmul_precision`. The CPU always uses all bits.
+            `default_matmul_precision`. The CPU always uses all bits. A `DotAlgorithmPreset`, its
+            name or a `DotAlgorithm` instead fixes the rounding on every platform.
         preferred_element_type: The dtype of the result. If it is wider than the operands, the
             products are summed in it.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
@@ -120,20 +178,15 @@ def dot_general(
         (8, 5, 7) float32
     """
     x, y = of_one_dtype("dot_general", (lhs, rhs))
-    try:
-        (a, b), (c, d) = dimension_numbers
-    except (TypeError, ValueError):
-        raise ArgumentError(
-            "dot_general: dimension_numbers must be ((lhs contracting, rhs contracting), "
-            f"(lhs batch, rhs batch)), got {dimension_numbers!r}."
-        ) from None
-    axes = [as_ints(group, "dot_general") for group in (a, b, c, d)]
-    pairs = {"contracting": (axes[0], axes[1]), "batch": (axes[2], axes[3])}
-    if x.dtype != y.dtype:
+    contracting, batch = as_pairs(dimension_numbers, "dot_general")
+    axes = {"contracting": contracting, "batch": batch}
+    method = precision_or_algorithm(precision, "dot_general")
+    if method in ALGORITHMS and x.type.kind == y.type.kind == FLOAT:
         result = as_dtype(preferred_element_type, max(x.dtype, y.dtype, key=_generality))
-        exact = _holding_both(x.dtype, y.dtype)
-        x, y, preferred_element_type = cast(x, exact), cast(y, exact), result
-    product = apply_product("dot_general", x, y, precision, preferred_element_type, **pairs)
+        product = _by_algorithm(ALGORITHMS[method], x, y, result, **axes)
+    else:
+        x, y, preferred = in_one_dtype(x, y, preferred_element_type)
+        product = apply_product("dot_general", x, y, without_algorithm(method), preferred, **axes)
     return placed(product, "dot_general", None, out_sharding)
 
 
