@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowering.inspection.hlo import Instruction, computations, groups_of
+from lowering.inspection.hlo import Instruction, executed, groups_of
 from lowering.inspection.locations import sources_named
 from txpr.mesh import MeshAxes, size_of
 from txpr.source import Source
@@ -65,29 +65,20 @@ def collectives_in(hlo: str, mesh: MeshAxes, sources: Sequence[Source]) -> Colle
 
     `sources` are the `Module.sources` of the module that was compiled.
     """
-    bodies = computations(hlo)
-
-    def walk(body: list[Instruction], times: int | None) -> Iterator[Collective]:
-        for x in body:
-            if kind := _KINDS.get(x.opcode.removesuffix("-start")):
-                yield Collective(kind, _axes(x, mesh), _bytes(x), times, _sources(x, body, sources))
-            elif not x.opcode.endswith(("-update", "-done")):
-                for callee in filter(bodies.__contains__, x.callees):
-                    runs = _runs(x, callee)
-                    yield from walk(bodies[callee], times and runs and times * runs)
-
-    return Collectives(walk([*bodies.values()][-1], 1))
+    return Collectives(
+        Collective(_kind(x), _axes(x, mesh), _bytes(x), times, _sources(x, body, sources))
+        for x, body, times in executed(hlo, lambda x: not is_collective(x))
+        if is_collective(x)
+    )
 
 
-def _runs(caller: Instruction, callee: str) -> int | None:
-    """How often one run of `caller` runs the computation `callee`, or None if that is unknown."""
-    if caller.opcode != "while":
-        return 1
-    steps = caller.find(r'"known_trip_count":\{"n":"(\d+)"')
-    if not steps:
-        return None
-    is_condition = caller.find(r"condition=%([\w.-]+)") == callee
-    return int(steps) + 1 if is_condition else int(steps)
+def is_collective(x: Instruction) -> bool:
+    """Whether `x` is an exchange between devices, or starts one."""
+    return bool(_kind(x))
+
+
+def _kind(x: Instruction) -> str:
+    return _KINDS.get(x.opcode.removesuffix("-start"), "")
 
 
 def _axes(collective: Instruction, mesh: MeshAxes) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,40 @@ def computations(text: str) -> dict[str, list[Instruction]]:
             name, type, opcode, operands, attributes = parts.groups("")
             body.append(Instruction(name, type, opcode, _NAME.findall(operands), attributes))
     return found
+
+
+def executed(
+    text: str, enters: Callable[[Instruction], bool]
+) -> Iterator[tuple[Instruction, list[Instruction], int | None]]:
+    """Each instruction in the order of running, with its computation and how often it runs.
+
+    That counts every branch as taken, and is None in a loop whose length XLA does not know. What an
+    instruction calls is included only if `enters` holds for it.
+    """
+    bodies = computations(text)
+
+    def walk(
+        body: list[Instruction], times: int | None
+    ) -> Iterator[tuple[Instruction, list[Instruction], int | None]]:
+        for x in body:
+            yield x, body, times
+            if enters(x) and not x.opcode.endswith(("-update", "-done")):
+                for callee in filter(bodies.__contains__, x.callees):
+                    runs = _runs(x, callee)
+                    yield from walk(bodies[callee], times and runs and times * runs)
+
+    return walk([*bodies.values()][-1], 1)
+
+
+def _runs(caller: Instruction, callee: str) -> int | None:
+    """How often one run of `caller` runs the computation `callee`, or None if that is unknown."""
+    if caller.opcode != "while":
+        return 1
+    steps = caller.find(r'"known_trip_count":\{"n":"(\d+)"')
+    if not steps:
+        return None
+    is_condition = caller.find(r"condition=%([\w.-]+)") == callee
+    return int(steps) + 1 if is_condition else int(steps)
 
 
 def _ints(text: str) -> list[int]:

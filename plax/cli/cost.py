@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from plax.cli import measures, target
-from plax.cli.errors import UsageError, shown
-from plax.cli.files import Sources
+from plax.cli import cost_on_gpus, measures, target
+from plax.cli.cost_tables import BYTES, Tables
+from plax.cli.errors import shown
 from plax.cli.output import (
     HEADINGS,
     Report,
@@ -15,7 +15,6 @@ from plax.cli.output import (
     declare_json,
     in_bytes,
     in_thousands,
-    plural,
     table,
 )
 from txpr.inspection.accounts import Held, attributed, entries, operations, peak, residuals
@@ -29,9 +28,9 @@ EXAMPLES = """
 plax cost model.py:loss 'f32[4,2]' 'f32[8,4]' --by primitive
 plax cost model.py:loss --args model.py:make_args --transform grad --sort peak
 plax cost model.py:loss 'f32[4,2]' 'f32[8@data,4]' --mesh data=4 --transform grad
+plax cost model.py:loss 'f32[4,2]' 'f32[8@data,4]' --mesh data=8 --for h100
 """
 _COLUMNS = {"flops": "flops", "bytes": "bytes", "peak": "peak_bytes"}
-_MAX_CODE = 56
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -46,10 +45,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--stage", default="transformed", help="the tape to count; by default that before tuning"
     )
+    cost_on_gpus.declare(parser)
     declare_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> Report:
+    if arguments.card:
+        return cost_on_gpus.run(arguments)
     program = target.load(arguments)
     stage = program.resolve(arguments.stage)
     tape = program.tape(stage)
@@ -75,11 +77,8 @@ def run(arguments: argparse.Namespace) -> Report:
         **measures.by_xla(program, arguments.stage),
     }
     if arguments.mesh is not None and data["xla"] and data["collectives"] is None:
-        raise UsageError(
-            "nothing in this program is sharded on a mesh.\n"
-            "Write a type as f32[8@data,128] with --mesh data=4, or use plax.device_put in --args."
-        )
-    printer = _Printer(data, program.sources, arguments.top or None)
+        raise measures.nothing_is_sharded()
+    printer = _Printer(data, Tables(program.sources, arguments.top or None))
     when = "before tuning" if stage in program.steps else f"at {arguments.stage}"
     title = f"{one_line(tape.name)}, {when}"
     return Report("\n".join([title, *printer.lines(tape)]), data, colours=HEADINGS)
@@ -128,41 +127,32 @@ def _kept(values: list[Held]) -> list[dict[str, Any]]:
 
 
 class _Printer:
-    """Writes the data of the JSON report as tables, each of at most `top` rows."""
+    """Writes the data of the JSON report as text."""
 
-    def __init__(self, data: dict[str, Any], sources: Sources, top: int | None) -> None:
-        self._data, self._sources, self._top = data, sources, top
+    def __init__(self, data: dict[str, Any], tables: Tables) -> None:
+        self._data, self._tables = data, tables
 
     def lines(self, tape: Tape) -> Iterator[str]:
         yield from self._totals(tape)
         data = self._data
         yield f"\nBy {data['by']}"
-        yield from self._table(
+        yield from self._tables.of(
             data["rows"],
             [
                 ("FLOPs", lambda x: in_thousands(x["flops"])),
                 ("share", lambda x: f"{x['flops'] / (data['flops'] or 1):.0%}"),
-                ("bytes", lambda x: in_bytes(x["bytes"])),
+                BYTES,
                 ("at peak", lambda x: in_bytes(x["peak_bytes"])),
             ],
             ">>>>",
         )
-        size = ("bytes", lambda x: in_bytes(x["bytes"]))
         if data["kept"] is not None:
             yield f"\nKept for the backward pass, besides arguments: {in_bytes(data['kept_bytes'])}"
             value = ("value", lambda x: f"{x['count']} x {x['type']}".removeprefix("1 x "))
-            yield from self._table(
-                data["kept"], [size, value, ("from", lambda x: x["operation"])], "><<"
+            yield from self._tables.of(
+                data["kept"], [BYTES, value, ("from", lambda x: x["operation"])], "><<"
             )
-        if data["collectives"] is not None:
-            yield f"\nCollectives: {in_bytes(data['collective_bytes'])} on each device"
-            columns = [
-                ("kind", lambda x: x["kind"]),
-                ("over", lambda x: one_line(",".join(x["axes"]))),
-                size,
-                ("times", lambda x: "loop" if x["times"] is None else str(x["times"])),
-            ]
-            yield from self._table(data["collectives"], columns, "<<>>")
+        yield from self._tables.of_collectives(data)
 
     def _totals(self, tape: Tape) -> Iterator[str]:
         data, xla = self._data, self._data["xla"]
@@ -182,19 +172,3 @@ class _Printer:
             yield "  So does plax, for a while loop without max_steps."
         if not xla:
             yield f"  XLA gives no figures: {data['xla_error']}"
-
-    def _table(
-        self, records: list[dict[str, Any]], columns: list[Any], alignments: str
-    ) -> Iterator[str]:
-        """A table of `records`: a cell for each `(title, format)` column, then name and source."""
-        rows = [[*(title for title, _ in columns), "", ""]]
-        for x in records[: self._top]:
-            source = Source(x["file"], x["line"]) if x.get("file") else None
-            code = self._sources.code(source)
-            code = code if len(code) <= _MAX_CODE else f"{code[: _MAX_CODE - 3]}..."
-            name = one_line(x.get("name") or (source.file_and_line if source else ""))
-            rows.append([*(cell(x) for _, cell in columns), name, code])
-        if records:
-            yield from table(rows, f"{alignments}<<")
-        if len(records) >= len(rows):
-            yield f"  and {plural(len(records) + 1 - len(rows), 'more row')}; --top 0 shows all"

@@ -1,9 +1,11 @@
 """What XLA makes of a program: its totals, and the collectives that it inserts."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from lowering.inspection.communication import Collective
 from lowering.runtime.mesh import Mesh
-from plax.cli.errors import shown
+from plax.cli.errors import UsageError, shown
 from plax.cli.program import Program
 from txpr.errors import Error
 
@@ -19,21 +21,8 @@ def by_xla(program: Program, stage: str) -> dict[str, Any]:
         figures, memory = compiled.cost_analysis(), compiled.memory_analysis()
     except (Error, RuntimeError) as error:  # the tape's own figures are still worth having
         cause = str(error).partition("\n")[0]
-        return {"xla": None, "xla_error": cause, "collective_bytes": None, "collectives": None}
+        return {"xla": None, "xla_error": cause, **exchanges(None)}
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
-    collectives = sorted(running.collectives(), key=lambda x: -x.bytes * (x.times or 1))
-    moved = sum(x.bytes * (x.times or 1) for x in collectives)
-    records = [
-        {
-            "kind": x.kind,
-            "axes": x.axes,
-            "bytes": x.bytes,
-            "times": x.times,
-            "file": x.file and shown(x.file),
-            "line": x.line,
-        }
-        for x in collectives
-    ]
     return {
         "xla": {
             # XLA counts a transcendental apart, and gives -1 for a call that it cannot see into.
@@ -43,6 +32,32 @@ def by_xla(program: Program, stage: str) -> dict[str, Any]:
             "peak_bytes": held - memory.alias_size_in_bytes,
             "argument_bytes": memory.argument_size_in_bytes,
         },
-        "collective_bytes": moved if is_on_mesh else None,
-        "collectives": records if is_on_mesh else None,
+        **exchanges(running.collectives() if is_on_mesh else None),
     }
+
+
+def exchanges(collectives: Sequence[Collective] | None) -> dict[str, Any]:
+    """The entries of a report for a program's collectives, or for None if it is on no mesh."""
+    if collectives is None:
+        return {"collective_bytes": None, "collectives": None}
+    records = [
+        {
+            "kind": x.kind,
+            "axes": x.axes,
+            "bytes": x.bytes,
+            "times": x.times,
+            "file": x.file and shown(x.file),
+            "line": x.line,
+        }
+        for x in sorted(collectives, key=lambda x: -x.bytes * (x.times or 1))
+    ]
+    moved = sum(x.bytes * (x.times or 1) for x in collectives)
+    return {"collective_bytes": moved, "collectives": records}
+
+
+def nothing_is_sharded() -> UsageError:
+    """The error for `--mesh` with a program that does not use it."""
+    return UsageError(
+        "nothing in this program is sharded on a mesh.\n"
+        "Write a type as f32[8@data,128] with --mesh data=4, or use plax.device_put in --args."
+    )

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import plax
 from lowering import pipeline
 from lowering.emit import Module, Partition, emit
+from lowering.runtime.client import default_device
 from lowering.runtime.mesh import Mesh
 from lowering.target import Target, target_for
 from lowering.tuning.driver import Decision
 from plax._base.options import options
 from plax._core.buffers import common_device_or_mesh
-from plax._core.program import partition_for, program_for, sharding_on_mesh
+from plax._core.program import mesh_for, partition_for, program_for, sharding_on_mesh
 from plax._transforms.jit.stages import Lowered
 from plax.cli.errors import UsageError, did_you_mean
 from plax.cli.files import Sources
@@ -62,7 +63,7 @@ class Program:
     @functools.cached_property
     def passes(self) -> dict[str, Tape]:
         """The tape after each pass of the pipeline."""
-        found = list(pipeline.stages(self.tape(), self.target, options.tuning, self._partition))
+        found = list(pipeline.stages(self.tape(), self.target, options.tuning, self.partition))
         return dict(zip(_distinct(name for name, _ in found), (x for _, x in found), strict=True))
 
     @property
@@ -73,7 +74,7 @@ class Program:
     def decisions(self) -> list[Decision]:
         """What became of each operation that a rewrite matched."""
         log: list[Decision] = []
-        pipeline.prepare(self.tape(), self.target, options.tuning, log, self._partition)
+        pipeline.prepare(self.tape(), self.target, options.tuning, log, self.partition)
         return log
 
     def stage_names(self) -> list[str]:
@@ -123,10 +124,12 @@ class Program:
     @property
     def device_or_mesh(self) -> Any:
         """The device or the mesh on which it would run."""
-        return self._lowered.device_or_mesh
+        chosen = common_device_or_mesh(self.call.arrays())
+        return mesh_for(self.tape(), chosen) or chosen or options.default_device or default_device()
 
     @property
-    def _partition(self) -> Partition | None:
+    def partition(self) -> Partition | None:
+        """The mesh and the shardings of the inputs, or None on one device."""
         if not isinstance(mesh := self.device_or_mesh, Mesh):
             return None
         return partition_for(self.tape(), mesh, list(map(sharding_on_mesh, self.call.arrays())))

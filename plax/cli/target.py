@@ -12,6 +12,7 @@ from lowering.partitioning.annotations import mesh_of
 from lowering.runtime import client
 from lowering.runtime.mesh import AxisType
 from plax._staging.functions import wrapping
+from plax._staging.signature import Signature
 from plax._transforms.jit.jit import Jitted
 from plax.cli import inputs
 from plax.cli.errors import UsageError, users_code
@@ -71,6 +72,8 @@ class Loader:
         self._is_attributed = is_attributed
         self._finder = Finder()
         self._is_as_jax: bool = arguments.as_jax
+        # The leaves of the arguments that the last target donates, if it is a jitted function.
+        self.donated: tuple[int, ...] = ()
         if self._is_as_jax:
             plax.as_jax()
         if arguments.mesh:
@@ -103,6 +106,9 @@ class Loader:
         call = _opened(function, args) if isinstance(function, Jitted) else Call(function, args)
         if self._is_as_jax:
             call = for_models(call)
+        if isinstance(function, Jitted) and function._donated and not self._transforms:
+            signature = Signature("jit", function._fun, None, call.args, {}, is_abstract=True)
+            self.donated = signature.leaf_positions(function._donated)
         if self._make_args and words:
             return Call(call.function, inputs.filled(*call, words))
         return call

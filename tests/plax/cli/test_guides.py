@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from lowering.runtime.compile.deviceless import can_compile_for_gpus
 from tests.support import ROOT
 
-PAGES = "command-line.md", "finding-faults.md", "tutorial.md"
+PAGES = "accelerators.md", "command-line.md", "finding-faults.md", "tutorial.md"
 TEXT = "".join((ROOT / "docs" / page).read_text("utf-8") for page in PAGES)
 SESSIONS = re.findall(r"^\$ plax (?!launch)(.*)\n((?:(?!\$ |```).*\n)*)", TEXT, re.MULTILINE)
 # The files that the reader is told to save, each of which starts with its name in a comment.
@@ -18,6 +19,8 @@ FILES = re.findall(r"```python\n(# (\w+\.py)\n.*?)```", TEXT, re.DOTALL)
 @pytest.mark.cpu
 @pytest.mark.parametrize(("line", "shown"), SESSIONS, ids=[line for line, _ in SESSIONS])
 def test_a_command_prints_what_is_shown(command, line, shown):
+    if "--for" in line and not can_compile_for_gpus():
+        pytest.skip("needs the CUDA plugin")
     Path("examples").symlink_to(ROOT / "examples")
     for code, name in FILES:
         Path(name).write_text(code, "utf-8")
