@@ -2,15 +2,15 @@
 
     python benchmarks/overheads.py [NAME ...] [--rounds N] [--subject jax]
 
-A ratio is JAX's time over plax's, so above 1 means that plax is faster. Each figure is the least of
-the rounds, with no compilation cache on either side.
+A ratio is JAX's time over plax's, so above 1 means that plax is faster. A round starts a process for
+each, with no compilation cache. The two take turns of a few milliseconds, as a shared machine changes
+its speed from second to second. Each figure is the least of all turns.
 """
 
 import argparse
-import functools
+import contextlib
 import importlib
 import itertools
-import json
 import os
 import subprocess
 import sys
@@ -20,6 +20,10 @@ import timeit
 import numpy as np
 from compare import load
 from workloads import gpt
+
+# What happens only once in a process, and is timed in this order.
+AT_START, AT_END = ("import", "start"), ("trace_and_lower",)
+TURNS = 20
 
 
 def cases(px, xp):
@@ -48,53 +52,61 @@ def cases(px, xp):
     return {
         "eager": (lambda: chain(x), 50),
         "eager_new_shape": (lambda: chain(xp.asarray(np.ones(next(sizes), "f4"))), 1),
-        "eager_grad": (lambda: px.grad(chain)(x), 10),
+        "eager_grad": (lambda: px.grad(chain)(x), 3),
         "eager_index": (lambda: x[0], 300),
         "eager_slice": (lambda: x[2:6], 300),
         "eager_split": (lambda: px.random.split(key), 100),
         "eager_normal": (lambda: px.random.normal(key, (16,)), 100),
-        "grad_of_jit": (lambda: px.grad(jitted)(x), 100),
-        "call": (lambda: jitted(x), 1000),
-        "call_numpy": (lambda: jitted(host), 1000),
-        "call_scalar": (lambda: scale(x, 0.5), 1000),
-        "call_keyword": (lambda: scale(x, by=x), 1000),
-        "call_static": (lambda: power(x, 3), 1000),
-        "call_100_leaves": (lambda: update(leaves), 100),
-        "call_100_donated": (step, 100),
+        "grad_of_jit": (lambda: px.grad(jitted)(x), 25),
+        "call": (lambda: jitted(x), 300),
+        "call_numpy": (lambda: jitted(host), 300),
+        "call_scalar": (lambda: scale(x, 0.5), 300),
+        "call_keyword": (lambda: scale(x, by=x), 300),
+        "call_static": (lambda: power(x, 3), 300),
+        "call_100_leaves": (lambda: update(leaves), 25),
+        "call_100_donated": (step, 25),
     }
 
 
-def measure(system, names):
-    """Run in a fresh process, in which NumPy has been imported."""
+def serve(system):
+    """In a fresh process that has imported NumPy: time each measure that is named on stdin."""
     began = time.perf_counter()
     importlib.import_module(system)
     seconds = {"import": time.perf_counter() - began}
     px, xp, lax = load(system)
     px.block_until_ready(xp.ones(16) + 1)
     seconds["start"] = time.perf_counter() - began
+    repeated = cases(px, xp)
 
-    def finish(function):
-        px.block_until_ready(function())
+    def measure(name):
+        if name in AT_START:
+            return seconds[name]
+        if name in AT_END:
+            step, state, batch = gpt(px, xp, lax)
+            began = time.perf_counter()
+            px.jit(step).lower(state, batch).as_text()
+            return time.perf_counter() - began
+        function, number = repeated[name]
+        return timeit.timeit(lambda: px.block_until_ready(function()), number=number) / number
 
-    for name, (function, number) in cases(px, xp).items():
-        if not names or name in names:
-            run = functools.partial(finish, function)
-            run()
-            seconds[name] = min(timeit.repeat(run, number=number, repeat=5)) / number
-
-    if not names or "trace_and_lower" in names:
-        step, state, batch = gpt(px, xp, lax)
-        began = time.perf_counter()
-        px.jit(step).lower(state, batch).as_text()
-        seconds["trace_and_lower"] = time.perf_counter() - began
-    return {name: x for name, x in seconds.items() if not names or name in names}
+    print(*AT_START, *repeated, *AT_END, flush=True)
+    for line in sys.stdin:
+        print(measure(line.strip()), flush=True)
 
 
-def in_fresh_process(system, names):
+@contextlib.contextmanager
+def fresh_process(system):
+    """The names of the measures, and a function that times one of them in a new process."""
     env = {**os.environ, "PLAX_CACHE_DIR": "", "JAX_ENABLE_COMPILATION_CACHE": "false"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # without bytecode, importing JAX takes seconds
-    output = subprocess.check_output([sys.executable, __file__, *names, "--child", system], env=env)
-    return json.loads(output.splitlines()[-1])
+    command, pipe = [sys.executable, __file__, "--child", system], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, text=True) as child:
+
+        def measure(name):
+            print(name, file=child.stdin, flush=True)
+            return float(child.stdout.readline())
+
+        yield child.stdout.readline().split(), measure
 
 
 def main():
@@ -105,17 +117,19 @@ def main():
     parser.add_argument("--child", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
-        print(json.dumps(measure(args.child, args.names)))
+        serve(args.child)
         return
 
-    rounds = [
-        (in_fresh_process(args.subject, args.names), in_fresh_process("jax", args.names))
-        for _ in range(args.rounds)
-    ]
-    if unknown := set(args.names) - rounds[0][0].keys():
-        parser.error(f"there is no measure named {unknown.pop()}")
-    for name in rounds[0][0]:
-        mine, other = (min(run[name] for run in runs) for runs in zip(*rounds, strict=True))
+    turns = {}
+    for _ in range(args.rounds):
+        with fresh_process(args.subject) as (known, mine), fresh_process("jax") as (_, other):
+            if unknown := set(args.names) - set(known):
+                parser.error(f"there is no measure named {unknown.pop()}")
+            for name in filter((args.names or known).__contains__, known):
+                count = 1 if name in AT_START + AT_END else TURNS
+                turns.setdefault(name, []).extend((mine(name), other(name)) for _ in range(count))
+    for name, times in turns.items():
+        mine, other = np.min(times, axis=0)
         print(f"{name:16} {other * 1e6:12.1f} / {mine * 1e6:12.1f} us = {other / mine:7.2f}x")
 
 
