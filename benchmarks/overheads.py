@@ -2,9 +2,9 @@
 
     python benchmarks/overheads.py [NAME ...] [--rounds N] [--subject jax]
 
-A ratio is JAX's time over plax's, so above 1 means that plax is faster. A round starts a process for
-each, with no compilation cache. The two take turns of a few milliseconds, as a shared machine changes
-its speed from second to second. Each figure is the least of all turns.
+A ratio is JAX's time over plax's, so above 1 means that plax is faster. A round starts a process
+for each, with no compilation cache. The two take turns of a few milliseconds, as a shared machine
+changes its speed from second to second. Each figure is the least of all turns.
 """
 
 import argparse

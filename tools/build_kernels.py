@@ -61,6 +61,7 @@ class Compiler:
     def __init__(self, variant: Any, platform: str, folder: Path) -> None:
         self.name = f"{variant.name}-{platform}"
         self.target = ["-target", TARGETS[platform], f"-mcpu={variant.processor}"]
+        self.is_for_macos = platform.startswith("macosx")
         self.folder = folder / self.name
         self.folder.mkdir(parents=True, exist_ok=True)
         cache = str(folder / "cache")
@@ -89,6 +90,8 @@ class Compiler:
     def link(self, objects: Sequence[Path], path: Path, is_library: bool = True) -> Path:
         # Not by `zig c++`, which would spend minutes on runtime libraries that nothing calls.
         flags = ["-O", "ReleaseFast", "-lc", "-fno-compiler-rt", "-fno-ubsan-rt", "-z", "defs"]
+        if self.is_for_macos:  # where even a weak symbol, one of Python's, needs leave to be absent
+            flags.append("-fallow-shlib-undefined")
         tool, *kind = ["build-lib", "-dynamic"] if is_library else ["build-exe"]
         self.run("linking", tool, *kind, *flags, *objects, f"-femit-bin={path}")
         return path

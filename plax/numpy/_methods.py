@@ -348,7 +348,6 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__array_namespace__": _array_api.namespace_of,
     "addressable_data": _addressable_data,
     "astype": _astype,
-    "block_until_ready": waiting.wait_for,
     "byteswap": _bytes.byteswap,
     "compress": _compress,
     "copy_to_host_async": buffers.copy_to_host_async,
@@ -395,6 +394,7 @@ def install() -> None:
     for name, function in _BINARY.items():
         members[f"__r{name}__"] = _operator(function, reflected=True)
     members |= {"__getitem__": _assignment.get_item, "__setitem__": _assignment.set_item}
+    members["block_until_ready"] = waiting.block_until_ready  # which hides our frames by itself
     members.update(
         {name: f if hasattr(f, "__wrapped__") else public(f) for name, f in _METHODS.items()}
     )

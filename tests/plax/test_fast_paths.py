@@ -1,8 +1,11 @@
 """The fast paths, for repeated calls and for small eager operations, give what the long ones do."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
+import gc
 import itertools
+import sys
 import weakref
 
 import numpy as np
@@ -11,6 +14,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.kernels.exact import ExactProgram
+from lowering.kernels.library import has_kernels
 from plax import NamedSharding, P, jit, nn, random
 from plax._core import promotion, replay
 from plax._transforms.jit import jit as jit_module
@@ -32,6 +36,8 @@ class Setting:
 @pytest.fixture
 def specializing(monkeypatch):
     """Specialize a function at its second call with a signature."""
+    if not has_kernels():
+        pytest.skip("needs the native library")
     monkeypatch.setattr(jit_module, "_CALLS_BEFORE_SPECIALIZING", 1)
 
 
@@ -97,7 +103,7 @@ def test_a_repeated_call_runs_what_the_first_did(monkeypatch):
                 assert observed(*call) == expected
             assert [observed(*other) for other in table] == first
             taken += 1
-    assert taken > 25
+    assert taken > 25 or not has_kernels()
 
 
 @pytest.mark.parametrize("is_for_process", [False, True])
@@ -283,6 +289,32 @@ def test_a_specialized_function_donates_as_the_first_call_does(specializing):
     twice = f({"a": state["a"], "b": plax.device_put(state["a"])}, y)
     assert_same(twice["a"], 7 * X)
     assert_same(twice["b"], 12 * X)
+
+
+def test_a_specialized_function_keeps_and_drops_no_references(specializing):
+    x, name, gone = pnp.asarray(X), "a static " + "string", pnp.asarray(X)
+    f = jit(lambda x, tree, name, *, by: (x * by, tree), static_argnums=2)
+    specialized(f, x, [x, X], name, by=0.5)
+    plax.block_until_ready(f(gone, [x, X], name, by=0.5))
+    jit(lambda x: x + 1, donate_argnums=0)(plax.device_put(gone))
+
+    def calls():
+        result = weakref.ref(plax.block_until_ready(f(x, [x, X], name, by=0.5))[0])
+        assert result() is None
+        plax.block_until_ready(f(x, (x, X), name, by=0.5))  # which it refuses halfway
+        with contextlib.suppress(DeletedArrayError):
+            f(gone, [x, X], name, by=0.5)
+
+    def counts():
+        gc.collect()
+        return [sys.getrefcount(y) for y in (x, x._buffer, x.type, X, name, gone, f._entry)]
+
+    calls()
+    before, nones = counts(), sys.getrefcount(None)
+    for _ in range(200):
+        calls()
+    assert counts() == before
+    assert abs(sys.getrefcount(None) - nones) < 200
 
 
 def test_a_static_argument_that_is_changed_in_place_is_seen(specializing):

@@ -244,7 +244,7 @@ void add_scaled_rows(Call& call, const Product& product) {
 
 void take_inner_products(Call& call, const Product& product) {
   constexpr int64_t kUnit = 16;
-  const int64_t max_columns = std::clamp<int64_t>(1 << 18 / product.depth, 2 * kUnit, 1024);
+  const int64_t max_columns = std::clamp<int64_t>((1 << 18) / product.depth, 2 * kUnit, 1024);
   with_reader(product.right.element, [&]<class Read>(Read) {
     run_pieces(call, product, Cuts(product, call.threads(), max_columns, kUnit),
                product.right.columns.stride(), inner_products<Read>);

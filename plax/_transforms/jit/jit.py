@@ -37,7 +37,7 @@ from txpr.lists import chosen, merge, others
 _caches: weakref.WeakKeyDictionary[types.FunctionType, TapeCache] = weakref.WeakKeyDictionary()
 # Specializing takes as long as it saves in about this many calls. It is done again at each power of
 # two, as the function may since have been displaced by another, or have stopped.
-_CALLS_BEFORE_SPECIALIZING = 256
+_CALLS_BEFORE_SPECIALIZING = 16
 
 
 class _OfWrapped:

@@ -1,34 +1,27 @@
-"""Writing a Python function for one signature of a jitted function that is called very often.
+"""A native function for one signature of a jitted function that is called often.
 
-To build a key and look it up takes longer than to compare each argument with what it was before.
-So such a signature gets a function with these guards written out, and with no loop over arguments
-or results. For `f(x, 3)`, where the 3 is static, it amounts to this:
-
-    def call(*args, **kwargs):
-        x, n = args
-        if type(n) is not int or n != 3 or type(x) is not Array or x.type is not f32_16 or ...:
-            return otherwise(*args, **kwargs)
-        y = allocate(Array)
-        [y._buffer] = execute([x._buffer]).consume_with_handlers(handlers)
-        y.type = ...
-        return y
-
-The text holds only names. All values are in the function's globals, so nothing of the user's is
-ever parsed.
+To build a key and look it up takes longer than to compare each argument with what it was before,
+and Python takes longer for either than XLA does for a small program. So such a signature gets a
+`_Plan`, which `lowering/kernels/native/dispatch.cc` follows. That handles arrays by itself, and
+calls back into Python for what is rarer: pytrees, numbers, NumPy arrays and donation.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import ctypes
+import functools
+import sysconfig
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowering.kernels.library import Library, library
 from lowering.runtime import client
-from lowering.runtime.buffers import writable_buffer
+from lowering.runtime.buffers import Buffer, writable_buffer
 from lowering.runtime.client import Device
 from lowering.runtime.pytrees import registry
 from plax._base.options import for_running
-from plax._base.tracebacks import hide_our_frames
-from plax._core.array import Array, next_version
+from plax._base.tracebacks import public
+from plax._core.array import Array, abstract_array, next_version
 from plax._core.buffers import explain_for, to_buffer
 from plax._core.program import Program
 from plax._core.trace import current_trace
@@ -38,53 +31,11 @@ from plax._staging.traced import Outputs
 from txpr.interpret import silent
 from txpr.types import FLOAT
 
-# For this many arguments and results, Python takes a tenth of a second to compile the text.
-_MAX_ARRAYS = 2000
 # Up to this size, making a buffer costs more than filling it.
 _MAX_WRITTEN_BYTES = 2**16
-
-# The loop runs once, and is there for `break`.
-_FUNCTION = """
-def call(*args, **kwargs):
-    while True:
-        try:
-            {guards}
-        except Exception:
-            break
-        try:
-            try:
-                results = execute(inputs).consume_with_handlers(handlers)
-            except BaseException as error:
-                explain_for({arrays}, error)
-                raise
-            {ending}
-        except Exception as error:
-            hide_our_frames(error)
-            raise
-    return otherwise(*args, **kwargs)
-"""
-# The body of `from_buffers`, for the result `y`.
-_RESULT = (
-    "{y} = allocate(Array); {y}.type = {type}; {y}._weak = {weak}; {y}._placement = {placement}; "
-    "{y}._is_view = False; {y}._run = run; {y}._version = {y}._first_version = next_version(); "
-    "{y}._host = {y}._literal = {y}._tracer = {y}._deletion = {y}._recipe = None"
-)
-_GLOBALS = {
-    "__name__": __name__,  # by which tracebacks know the function's frame for ours
-    "Array": Array,
-    "allocate": object.__new__,
-    "client": client,
-    "current_trace": current_trace,
-    "explain_for": explain_for,
-    "flatten": registry.flatten,
-    "for_running": for_running,
-    "hide_our_frames": hide_our_frames,
-    "next_version": next_version,
-    "node_keys": node_keys,
-    "silent": silent,
-    "static_key": static_key,
-    "to_buffer": to_buffer,
-}
+# The attributes of an `Array` that differ from run to run, and those that are part of a signature.
+_OF_RUN = ("_buffer", "_run", "_version", "_first_version")
+_OF_SIGNATURE = ("type", "_weak", "_placement")
 
 
 class Sample(NamedTuple):
@@ -99,27 +50,159 @@ class Sample(NamedTuple):
     arrays: Sequence[Array]
 
 
+class _Parameter(NamedTuple):
+    """How to check an argument that is static, or a pytree other than a leaf."""
+
+    # An argument that is this very object passes, and has no leaves.
+    constant: object
+    # The leaves of any other argument, or None if it does not fit.
+    leaves_of: Callable[[Any], list[Any] | None]
+
+
+class _Plan(NamedTuple):
+    """The steps of a call, in their order. A pattern is an `Array` without elements."""
+
+    # Takes every call that does not fit.
+    otherwise: Callable[..., Any]
+    # Functions, each with the answer that it must give.
+    conditions: tuple[tuple[Callable[[], object], object], ...]
+    # The arguments, with None for one that is a leaf.
+    positional: tuple[_Parameter | None, ...]
+    keywords: tuple[tuple[str, _Parameter | None], ...]
+    # The pattern of each leaf that is an `Array`, and the class of any other.
+    leaves: tuple[Array | type, ...]
+    # The program's buffers, with None where an `Array` gives its own.
+    inputs: list[Buffer | None]
+    # Gives a buffer to an `Array` that has none yet.
+    send: Callable[[Array], Buffer]
+    # Takes the leaves and the inputs, and says whether they fit.
+    prepare: Callable[[list[Any], list[Buffer]], bool] | None
+    # The results are `getattr(execute(inputs), consume)(handlers)`.
+    execute: Callable[[list[Buffer]], Any]
+    consume: str
+    handlers: Sequence[Any]
+    # Takes the leaves and an error of that step, and raises.
+    report: Callable[[list[Any], BaseException], None]
+    # Takes the leaves and the buffers of the results.
+    finish: Callable[[list[Any], list[Buffer]], None] | None
+    # The pattern of each result, and what makes a pytree of them, unless that is one array.
+    results: tuple[Array, ...]
+    rebuild: Callable[[list[Array]], Any] | None
+    next_version: Callable[[], int]
+    slots: bytes
+
+
 def specialize(
     sample: Sample, program: Program, outputs: Outputs, otherwise: Callable[..., Any]
 ) -> Callable[..., Any] | None:
     """A function that runs `program` for calls like `sample`, and gives the rest to `otherwise`.
 
-    There is none for a program on a mesh or with callbacks, or for an unusual kind of argument.
+    There is none without the native library, for a program on a mesh or with callbacks, or for an
+    unusual kind of argument.
     """
-    device = program.device_or_mesh
-    if not (isinstance(device, Device) and program.executable.is_direct and outputs.weak):
+    device, executable, make_function = program.device_or_mesh, program.executable, _native()
+    if not (make_function and isinstance(device, Device) and executable.is_direct and outputs.weak):
         return None
-    if len(sample.arrays) + len(outputs.weak) > _MAX_ARRAYS:
-        return None
-    writer = _Writer(program, device)
-    leaves = writer.guard_structure(sample)
-    for position, (leaf, x) in enumerate(zip(leaves.values(), sample.arrays, strict=True)):
-        if leaf is not x and (position in program.donated or not _can_write(leaf, x, device)):
+    leaves: list[Any] = []
+
+    def parameter(value: Any, is_static: bool) -> _Parameter | None:
+        if is_static:
+            return _static_parameter(value)
+        leaves.extend(registry.flatten(value)[0])
+        return _pytree_parameter(value, sample.reads_nodes)
+
+    static_positions = sample.static.among(len(sample.args))
+    positional = tuple(parameter(x, i in static_positions) for i, x in enumerate(sample.args))
+    keywords = tuple(
+        (name, parameter(sample.kwargs[name], name in sample.static.names))
+        for name in sorted(sample.kwargs)
+    )
+    written = {}
+    for position, (leaf, x) in enumerate(zip(leaves, sample.arrays, strict=True)):
+        if leaf is x:
+            if x.device is not device:
+                return None
+        elif position not in program.donated and _can_write(leaf, x, device):
+            written[position] = _ReusedBuffer(leaf, x, device)
+        else:
             return None
-    writer.guard_leaves(leaves)
-    writer.gather_inputs(leaves, sample.arrays)
-    writer.return_outputs(outputs)
-    return writer.function(otherwise)
+    extras = _Extras(program, written) if written or program.donated else None
+    rebuild = outputs.assemble if outputs.untraced else outputs.structure.unflatten
+    plan = _Plan(
+        otherwise=otherwise,
+        conditions=(
+            (current_trace, None),
+            (for_running, for_running()),
+            (functools.partial(getattr, client, "is_forked"), False),
+        ),
+        positional=positional,
+        keywords=keywords,
+        leaves=tuple(
+            abstract_array(x.type, x._weak, x._placement) if type(x) is Array else type(x)
+            for x in leaves
+        ),
+        inputs=[
+            *(written[i].buffer if i in written else None for i in range(len(leaves))),
+            *(to_buffer(x, device) for x in program.sent_constants),
+        ],
+        send=lambda x: to_buffer(x, device),
+        prepare=extras and extras.prepare,
+        execute=executable.execute,
+        consume="consume_with_handlers",
+        handlers=executable.handlers,
+        report=functools.partial(_report, program.sent_constants),
+        finish=extras and extras.finish,
+        results=tuple(abstract_array(*kind) for kind in program.result_kinds(outputs.weak)),
+        rebuild=None if outputs.is_one_array else rebuild,
+        next_version=next_version,
+        slots=_slot_offsets(),
+    )
+    return make_function(plan)
+
+
+@functools.cache
+def _native() -> Callable[[_Plan], Callable[..., Any]] | None:
+    # Without the GIL, objects have another layout.
+    if not isinstance(loaded := library(), Library) or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return None
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
+    return prototype(("plax_specialize", loaded.handle))
+
+
+@functools.cache
+def _slot_offsets() -> bytes:
+    """Where the attributes of an `Array` lie in its memory, as `Slots` in dispatch.cc has them."""
+    probe = object.__new__(Array)
+    word = ctypes.sizeof(ctypes.c_void_p)
+    memory = (ctypes.c_void_p * (Array.__basicsize__ // word)).from_address(id(probe))
+
+    def offset(name: str) -> int:
+        setattr(probe, name, marker := object())
+        return word * list(memory).index(id(marker))
+
+    others = sorted({*Array.__slots__} - {"__weakref__", *_OF_RUN, *_OF_SIGNATURE})
+    offsets = [*map(offset, _OF_RUN + _OF_SIGNATURE), len(others), *map(offset, others)]
+    return np.array(offsets, np.int64).tobytes()
+
+
+def _static_parameter(value: Any) -> _Parameter:
+    keys = {static_key(value)}  # a set, as only its hash tells that an object has been changed
+    constant = value if type(value) in EXACT else object()
+    return _Parameter(constant, lambda x: [] if static_key(x) in keys else None)
+
+
+def _pytree_parameter(value: Any, reads_nodes: bool) -> _Parameter | None:
+    _, expected = registry.flatten(value)
+    if expected.num_nodes == expected.num_leaves == 1:
+        return None
+    keys: set[Hashable] = {node_keys(expected)} if reads_nodes else set()
+
+    def leaves_of(x: Any) -> list[Any] | None:
+        leaves, structure = registry.flatten(x)
+        fits = structure == expected and (not reads_nodes or node_keys(structure) in keys)
+        return leaves if fits else None
+
+    return _Parameter(object(), leaves_of)
 
 
 def _can_write(leaf: Any, x: Array, device: Device) -> bool:
@@ -131,150 +214,62 @@ def _can_write(leaf: Any, x: Array, device: Device) -> bool:
     return type(leaf) in (bool, int, float)  # an int that does not fit raises
 
 
-class _Writer:
-    """Collects the lines and the globals of a specialized function."""
+class _ReusedBuffer:
+    """A buffer that all calls share, for a `leaf` that is no `Array` but became `x`."""
 
-    def __init__(self, program: Program, device: Device) -> None:
-        self._program, self._device = program, device
-        executable = program.executable
-        self._globals = {**_GLOBALS, "execute": executable.execute, "handlers": executable.handlers}
-        # The lines before the program starts, and after.
-        self._guards: list[str] = []
-        self._ending: list[str] = []
-        # Expressions for the inputs that are arrays.
-        self._arrays: list[str] = []
+    def __init__(self, leaf: Any, x: Array, device: Device) -> None:
+        self.buffer, self._memory = writable_buffer(x.type, device)
+        self._array_type = (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else None
+        self._may_overflow = x.type.kind in FLOAT and getattr(leaf, "dtype", None) != x.dtype
 
-    def _name(self, value: Any) -> str:
-        """An expression for the very object `value`."""
-        if value is None or type(value) is bool:
-            return repr(value)
-        name = f"value{id(value)}"
-        self._globals[name] = value
-        return name
-
-    def _refuse_if(self, *conditions: str) -> None:
-        self._guards.append(f"if {' or '.join(conditions)}: break")
-
-    def guard_structure(self, sample: Sample) -> dict[str, Any]:
-        """Check all but the leaves, and return those in order, by the names of their variables."""
-        args, kwargs, static = sample.args, sample.kwargs, sample.static
-        self._refuse_if(
-            f"len(args) != {len(args)}",
-            f"len(kwargs) != {len(kwargs)}" if kwargs else "kwargs",
-            "current_trace() is not None",
-            f"for_running() != {self._name(for_running())}",
-            "client.is_forked",
-        )
-        self._guards.append(f"{_listed(f'arg{i}' for i in range(len(args)))} = args")
-        arguments = [(f"arg{i}", x, i in static.among(len(args))) for i, x in enumerate(args)]
-        for i, keyword in enumerate(sorted(kwargs)):
-            self._guards.append(f"keyword{i} = kwargs[{self._name(keyword)}]")
-            arguments.append((f"keyword{i}", kwargs[keyword], keyword in static.names))
-        leaves = {}
-        for name, value, is_static in arguments:
-            if is_static:
-                self._guard_static(name, value)
-            else:
-                leaves.update(self._guard_pytree(name, value, sample.reads_nodes))
-        return leaves
-
-    def _guard_static(self, name: str, value: Any) -> None:
-        if type(value) in EXACT:
-            self._refuse_if(self._has_other_class(name, value), f"{name} != {self._name(value)}")
-        else:  # a set, as only its hash tells that an object has been changed in place
-            self._refuse_if(f"static_key({name}) not in {self._name({static_key(value)})}")
-
-    def _guard_pytree(self, name: str, value: Any, reads_nodes: bool) -> dict[str, Any]:
-        leaves, structure = registry.flatten(value)
-        if structure.num_nodes == structure.num_leaves == 1:
-            return {name: value}
-        named = {f"{name}_{i}": leaf for i, leaf in enumerate(leaves)}
-        self._guards.append(f"leaves, structure = flatten({name})")
-        self._refuse_if(f"structure != {self._name(structure)}")
-        if reads_nodes:
-            self._refuse_if(f"node_keys(structure) not in {self._name({node_keys(structure)})}")
-        self._guards.append(f"{_listed(named)} = leaves")
-        return named
-
-    def _has_other_class(self, name: str, value: Any) -> str:
-        return f"type({name}) is not {self._name(type(value))}"
-
-    def guard_leaves(self, leaves: dict[str, Any]) -> None:
-        for name, leaf in leaves.items():
-            conditions = [self._has_other_class(name, leaf)]
-            if type(leaf) is Array:
-                for field in ("type", "_weak", "_placement"):
-                    conditions.append(f"{name}.{field} is not {self._name(getattr(leaf, field))}")
-            elif type(leaf) is np.ndarray:
-                for field in ("shape", "dtype"):
-                    conditions.append(f"{name}.{field} != {self._name(getattr(leaf, field))}")
-            self._refuse_if(*conditions)
-
-    def gather_inputs(self, leaves: dict[str, Any], arrays: Sequence[Array]) -> None:
-        """List the program's buffers in `inputs`. Here the `leaves` have become the `arrays`."""
-        program, device = self._program, self._name(self._device)
-        if any(type(leaf) is not Array for leaf in leaves.values()):
-            # One run at a time has the reused buffers. If it has not ended when `execute` returns,
-            # it keeps them, and the function refuses all later calls.
-            free = self._name([True])
-            self._refuse_if(f"not {free}")
-            self._guards.append(f"{free}.pop()")
-            self._ending.append(f"if results[0].is_ready(): {free}.append(True)")
-        inputs = []
-        for (name, leaf), x in zip(leaves.items(), arrays, strict=True):
-            if leaf is not x:
-                inputs.append(self._reused_buffer(name, leaf, x))
-                continue
-            sent, own = f"to_buffer({name}, {device})", f"{name}._buffer"
-            is_there = x.device is self._device
-            inputs.append(f"{sent} if {own} is None else {own}" if is_there else sent)
-            self._arrays.append(name)
-        for x in program.sent_constants:
-            inputs.append(self._name(to_buffer(x, self._device)))
-            self._arrays.append(self._name(x))
-        self._guards.append(f"inputs = {_listed(inputs)}")
-        if program.donated:
-            names = list(leaves)
-            donated = [names[i] for i in program.donated]
-            # `Program.run` deals with memory that something else reads or views.
-            self._refuse_if(
-                "len(set(map(id, inputs))) < len(inputs)",
-                *(f"{name}._host is not None" for name in donated),
-            )
-            self._ending.append(f"{self._name(program.mark_donated)}({_listed(donated)})")
-
-    def _reused_buffer(self, name: str, leaf: Any, x: Array) -> str:
-        """Copy a number or a NumPy array to a buffer that all calls share, and name that buffer."""
-        buffer, memory = writable_buffer(x.type, self._device)
-        if x.type.kind in FLOAT and getattr(leaf, "dtype", None) != x.dtype:  # it may overflow
-            self._guards.append(f"silent().run({self._name(memory.__setitem__)}, ..., {name})")
+    def write(self, leaf: Any) -> bool:
+        """Copy a leaf of the right class into the buffer, and say whether it fits."""
+        if self._array_type and (leaf.shape, leaf.dtype) != self._array_type:
+            return False
+        if self._may_overflow:
+            silent().run(self._memory.__setitem__, ..., leaf)
         else:
-            self._guards.append(f"{self._name(memory)}[...] = {name}")
-        return self._name(buffer)
-
-    def return_outputs(self, outputs: Outputs) -> None:
-        kinds = self._program.result_kinds(outputs.weak)
-        names = [f"result{i}" for i in range(len(kinds))]
-        self._ending.append("run = next_version()")
-        for name, kind in zip(names, kinds, strict=True):
-            type, weak, placement = map(self._name, kind)
-            self._ending.append(_RESULT.format(y=name, type=type, weak=weak, placement=placement))
-        self._ending.append(f"{_listed(f'{name}._buffer' for name in names)} = results")
-        if outputs.is_one_array:
-            self._ending.append("return result0")
-        else:
-            rebuild = outputs.assemble if outputs.untraced else outputs.structure.unflatten
-            self._ending.append(f"return {self._name(rebuild)}({_listed(names)})")
-
-    def function(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        line_break = "\n" + 12 * " "
-        guards, ending = line_break.join(self._guards), line_break.join(self._ending)
-        text = _FUNCTION.format(guards=guards, arrays=_listed(self._arrays), ending=ending)
-        self._globals["otherwise"] = otherwise
-        defined: dict[str, Callable[..., Any]] = {}
-        exec(compile(text, "<specialized call>", "exec"), self._globals, defined)
-        return defined["call"]
+            self._memory[...] = leaf
+        return True
 
 
-def _listed(expressions: Iterable[str]) -> str:
-    return f"[{', '.join(expressions)}]"
+class _Extras:
+    """What a call does before and after its program, if it has reused buffers or donates."""
+
+    def __init__(self, program: Program, written: dict[int, _ReusedBuffer]) -> None:
+        self._program, self._donated, self._written = program, program.donated, [*written.items()]
+        # One run at a time has the reused buffers, by taking this list's item. If it has not ended
+        # when `execute` returns, it keeps them, and all later calls are refused.
+        self._turn = [True]
+
+    def prepare(self, leaves: list[Any], inputs: list[Buffer]) -> bool:
+        if self._donated and self._shares_donated_memory(leaves, inputs):
+            return False  # `Program.run` deals with that
+        if self._written:
+            if not self._turn:
+                return False
+            self._turn.pop()
+            for position, reused in self._written:
+                if not reused.write(leaves[position]):
+                    self._turn.append(True)
+                    return False
+        return True
+
+    def _shares_donated_memory(self, leaves: list[Any], inputs: list[Buffer]) -> bool:
+        viewed = [i for i in self._donated if leaves[i]._host is not None]
+        return bool(viewed) or len(set(map(id, inputs))) < len(inputs)
+
+    def finish(self, leaves: list[Any], results: list[Buffer]) -> None:
+        if self._written and results[0].is_ready():
+            self._turn.append(True)
+        if self._donated:
+            self._program.mark_donated([leaves[i] for i in self._donated])
+
+
+@public
+def _report(constants: Sequence[Array], leaves: list[Any], error: BaseException) -> None:
+    try:
+        raise error
+    except BaseException:
+        explain_for([*(x for x in leaves if type(x) is Array), *constants], error)
+        raise
