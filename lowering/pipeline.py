@@ -1,8 +1,10 @@
 """The stages between a traced tape and StableHLO."""
 
+import functools
 import importlib
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from lowering.emit import Module, Partition, emit
 from lowering.legalize.algebra import as_written
@@ -44,12 +46,31 @@ def prepare(
     partition: Partition | None = None,
 ) -> Tape:
     """The tape to emit, which is the last of the `stages`. Tuning adds its decisions to `log`."""
-    tape = simplify(inline(tape))
+    for step in passes(target, tuned, log, partition):
+        tape = step.run(tape)
+    return tape
+
+
+class Pass(NamedTuple):
+    """One step of the pipeline. A phase of tuning also has its `rewrites`."""
+
+    name: str
+    run: Callable[[Tape], Tape]
+    rewrites: Sequence[AnyRewrite] = ()
+
+
+def passes(
+    target: Target, tuned: bool, log: list[Decision] | None, partition: Partition | None
+) -> Iterator[Pass]:
+    """The steps of `prepare`, in their order."""
+    yield Pass("inline", inline)
+    yield Pass("simplify", simplify)
     if tuned and partition:
-        tape = _partitioned(tape, target, partition, log)
+        yield Pass("partition", lambda tape: _partitioned(tape, target, partition, log))
     for rewrites in phases_for(target) if tuned else ():
-        tape = run_phase(tape, rewrites, target, log)
-    return _legalized(tape, target)
+        run = functools.partial(run_phase, rewrites=rewrites, target=target, log=log)
+        yield Pass(rewrites[0].phase.name.lower(), run, rewrites)
+    yield Pass("outline", lambda tape: _legalized(tape, target))
 
 
 def _partitioned(
@@ -87,16 +108,15 @@ def stages(
     tape: Tape, target: Target, tuned: bool = True, partition: Partition | None = None
 ) -> Iterator[tuple[str, Tape]]:
     """The name and the result of each pass and each rewrite."""
-    yield "inline", (tape := inline(tape))
-    yield "simplify", (tape := simplify(tape))
-    if tuned and partition:
-        yield "partition", (tape := _partitioned(tape, target, partition))
-    for rewrites in phases_for(target) if tuned else ():
-        decisions: list[Decision] = []
-        before, tape = tape, run_phase(tape, rewrites, target, decisions)
-        applied = {x.rewrite for x in decisions if x.verdict == "applied"}
-        yield from _within_phase(before, tape, rewrites, applied, target)
-    yield "outline", _legalized(tape, target)
+    log: list[Decision] = []
+    for name, run, rewrites in passes(target, tuned, log, partition):
+        log.clear()
+        before, tape = tape, run(tape)
+        if rewrites:
+            applied = {x.rewrite for x in log if x.verdict == "applied"}
+            yield from _within_phase(before, tape, rewrites, applied, target)
+        else:
+            yield name, tape
 
 
 def _within_phase(

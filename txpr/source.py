@@ -4,7 +4,8 @@ import enum
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
@@ -18,6 +19,21 @@ _passes_over_installed = False
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
+class Origin(NamedTuple):
+    """What tells an operation from the others of its line. Only an inspected program has these.
+
+    A pass gives whatever it makes of an operation that operation's source, and so its origin.
+    """
+
+    # The user's calls that led to the line, the outermost first.
+    callers: tuple["Source", ...] = ()
+    # Which step of the user's program recorded it, after those of the calls and loops around it.
+    # Each trace of a function has the same steps, under whichever transform.
+    steps: tuple[int, ...] = ()
+    # Its place in the tape that was last numbered.
+    number: int | None = None
+
+
 class Source(NamedTuple):
     """A line of the user's program, and the named scope that was open there."""
 
@@ -25,6 +41,9 @@ class Source(NamedTuple):
     line: int
     function: str = ""
     scope: str = ""
+    # Whether the operation belongs to the backward pass of a derivative of that line.
+    is_backward: bool = False
+    origin: Origin | None = None
 
     @property
     def file_and_line(self) -> str:
@@ -47,6 +66,15 @@ def is_library_frame(frame: FrameType) -> bool:
 
 # Operations of one line share one object, which keeps long tapes small.
 _shared_source = functools.lru_cache(maxsize=4096)(Source)
+
+# While a program is inspected: given the user's running frame, the origin of what it records.
+origin_of: ContextVar[Callable[[FrameType], Origin] | None] = ContextVar("origin_of", default=None)
+
+
+@functools.lru_cache(maxsize=4096)
+def as_backward(source: Source) -> Source:
+    """The source of the operations that pull a cotangent back through one from `source`."""
+    return source._replace(is_backward=True)
 
 
 class _Owner(enum.Enum):
@@ -128,4 +156,6 @@ def user_source(scope: str = "") -> Source | None:
         frame = frame.f_back
     if found is None:
         return None
-    return _shared_source(found.f_code.co_filename, found.f_lineno, found.f_code.co_name, scope)
+    source = _shared_source(found.f_code.co_filename, found.f_lineno, found.f_code.co_name, scope)
+    find_origin = origin_of.get()
+    return source if find_origin is None else source._replace(origin=find_origin(found))

@@ -10,6 +10,7 @@ from lowering.tuning.table import REWRITES, rewrites_for
 from plax._base.options import options
 from plax.cli.output import HEADINGS, Report, in_bytes, plural, table
 from plax.cli.program import Program
+from txpr.source import Source
 from txpr.text.printer import one_line
 
 _HEADINGS = {
@@ -54,8 +55,8 @@ def explained(program: Program) -> Report:
 
 
 def _by_line(decision: Decision) -> Decision:
-    """`decision` without its scope, so that those of one line are counted together."""
-    return decision._replace(source=decision.source and decision.source._replace(scope=""))
+    """`decision` with only a file and a line, so that those of one line are counted together."""
+    return decision._replace(source=decision.source and Source(*decision.source[:2]))
 
 
 def _counted(decision: Decision, count: int) -> str:

@@ -11,6 +11,7 @@ from txpr.builder import Builder, current
 from txpr.compose import convert
 from txpr.lists import chosen, merge, others
 from txpr.primitive import Cotangents, Operands, Types
+from txpr.source import as_backward
 from txpr.tangents import Cotangent, Linear
 from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import BOOL, DType, Flags, accumulator
@@ -48,6 +49,7 @@ def transpose(tape: Tape, linear: Flags, forms: tuple[Form, ...]) -> tuple[Tape,
 def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotangents:
     """Record the transpose of `tape` on the current builder. Gives a cotangent for each input."""
     builder = current()
+    start = len(builder.ops)
     known = {x: new for x, new in zip(tape.inputs, operands, strict=True) if isinstance(new, Value)}
     linear = {x for x in tape.inputs if x not in known}
     linear_ops: list[Op] = []
@@ -74,9 +76,13 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
     for op in reversed(linear_ops):
         incoming = [totals.pop(result) for result in op.results]
         if any(incoming) or op.primitive.transposes_zeros(op):
-            builder.source = op.source
+            builder.source = op.source and as_backward(op.source)
             stand_ins = [Linear(x.type) if x in linear else known.get(x, x) for x in op.operands]
             accumulate(op.operands, op.primitive.transpose_op(op, stand_ins, incoming))
+    # What is computed again, and what a user's rule computes, has come with a source of its own.
+    for position, op in enumerate(builder.ops[start:], start):
+        if op.source and not op.source.is_backward:
+            builder.ops[position] = op._replace(source=as_backward(op.source))
     return [totals.pop(x) for x in tape.inputs]
 
 

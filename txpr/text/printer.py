@@ -24,14 +24,15 @@ _MAX_ALIGNED = 72
 
 
 class _Names:
-    """Hands out names that are distinct and that the parser can read."""
+    """Hands out distinct names. Unless they may have `any_letters`, the parser can read them."""
 
-    def __init__(self) -> None:
+    def __init__(self, any_letters: bool) -> None:
+        self._alphabet = re.UNICODE if any_letters else re.ASCII
         self._taken = set(RESERVED)
         self._suffixes: dict[str, Iterator[int]] = {}
 
     def new(self, wish: str, fallback: str) -> str:
-        base = re.sub(r"[^\w.]+", "_", wish, flags=re.ASCII).strip(".") or fallback
+        base = re.sub(r"[^\w.]+", "_", wish, flags=self._alphabet).strip(".") or fallback
         name = base = f"_{base}" if base[0].isdigit() else base
         while name in self._taken:
             name = f"{base}_{next(self._suffixes.setdefault(base, itertools.count(2)))}"
@@ -67,10 +68,14 @@ class Block(NamedTuple):
 
 
 class Listing:
-    """The text of a tape in parts, for whoever shows more than the text."""
+    """The text of a tape in parts, for whoever shows more than the text.
 
-    def __init__(self, tape: Tape) -> None:
-        found, names = definitions(tape), _Names()
+    With `any_letters`, names keep the letters outside ASCII, which a saved tape cannot have.
+    """
+
+    def __init__(self, tape: Tape, any_letters: bool = False) -> None:
+        found, names = definitions(tape), _Names(any_letters)
+        self._any_letters = any_letters
         self._regions = {id(region): names.new(region.name, "region") for region, _ in found}
         self.constants: dict[Constant, str] = {}
         # By the `id` of the region, the main tape first.
@@ -90,7 +95,7 @@ class Listing:
         title = f"{'rule' if isinstance(region, Rule) else 'tape'} {name}"
         if tape is None:
             return Block(name, region, None, [f"{title} unavailable"], {})
-        names = dict(zip(tape.inputs, input_names(tape), strict=True))
+        names = dict(zip(tape.inputs, input_names(tape, self._any_letters), strict=True))
         results = (result for op in tape.ops for result in op.results)
         names.update((result, f"%{i}") for i, result in enumerate(results))
         inputs = ", ".join(f"{names[x]}: {x.type}" for x in tape.inputs)
@@ -129,8 +134,8 @@ class Listing:
         return names[value]
 
 
-def input_names(tape: Tape) -> list[str]:
-    names = _Names()
+def input_names(tape: Tape, any_letters: bool = False) -> list[str]:
+    names = _Names(any_letters)
     return [names.new(x.name, f"arg{i}") for i, x in enumerate(tape.inputs)]
 
 
