@@ -92,7 +92,8 @@ void run_pieces(Call& call, const Product& product, const Cuts& cuts, int64_t ma
 // How far ahead to fetch, in bytes, while reading runs of `length` elements that are `pitch` apart.
 template <class Stored>
 int64_t lookahead(int64_t length, int64_t pitch) {
-  constexpr int64_t kElements = 1024 / sizeof(Stored);
+  // Further ahead, the lines asked for by all streams together outnumber what a core can wait for.
+  constexpr int64_t kElements = 192;
   return (pitch == length ? kElements : divide_up(kElements, length) * pitch) * sizeof(Stored);
 }
 
