@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 from lowering.kernels.images import RANK, as_images, block_within
 from lowering.kernels.plan import Plan, UnplannableError, planner
-from lowering.kernels.rounding import divide_up
-from lowering.kernels.views import NARROW_FLOATS, Factor, View, size_of, written
+from lowering.kernels.rounding import VECTOR, divide_up
+from lowering.kernels.views import FLOATS, Factor, View, size_of, written
 from txpr.tape import Op
 from txpr.types import F32, Shape
 
@@ -31,8 +31,8 @@ _MAX_LISTED = 2**12
 _PIECE, _BLOCK, _MAX_SCRATCH = 2**16, 2**15, 2**19
 # In float32s: all slabs' shares of a gradient.
 _MAX_SHARES = 2**19
-# The widest vector, and the widest product, of any variant.
-_LANES, _PANEL = 16, 64
+# The columns of the widest product of any variant.
+_PANEL = 64
 # A task that cannot keep its piece for the next must copy it, which so many pixels make up for.
 _SLAB_PIXELS = 2**10
 # A smaller task takes less time than waking a thread for it.
@@ -143,15 +143,15 @@ class _Work(NamedTuple):
         if self.has_few_outputs:
             return 1, self.outputs
         if self.is_depthwise and self.inputs > 1:
-            return self.inputs, _even_share(self.outputs, _PANEL // 2, _LANES)
+            return self.inputs, _even_share(self.outputs, _PANEL // 2, VECTOR)
         widest = min(max(_PIECE // (taps * self.inputs), _PANEL), 4 * _PANEL)
-        strip = _even_share(self.outputs, widest, _LANES)
+        strip = _even_share(self.outputs, widest, VECTOR)
         span = math.prod(x.reach for x in self.sweeps)  # which dilation can make large
-        deepest = min(_PIECE // (taps * max(strip, _LANES)), _MAX_SCRATCH // (4 * span))
-        return _even_share(self.inputs, deepest, _LANES), strip
+        deepest = min(_PIECE // (taps * max(strip, VECTOR)), _MAX_SCRATCH // (4 * span))
+        return _even_share(self.inputs, deepest, VECTOR), strip
 
     def block(self, chunk: int, strip: int) -> Shape:
-        channels, columns = chunk * (strip if self.is_depthwise else 1), max(strip, _LANES)
+        channels, columns = chunk * (strip if self.is_depthwise else 1), max(strip, VECTOR)
         pixels = min(_BLOCK // columns, 512)
         if self.is_winograd:  # whose transforms take four times the room, and sum over the tiles
             pixels = min(_BLOCK // (chunk + columns) // (1 if self.is_gradient else 2), 512)
@@ -174,7 +174,7 @@ class _Work(NamedTuple):
     def slabs(self, block: Shape, chunk: int, pieces: int, piece_size: int) -> int:
         """A power of two, where there are so many blocks. Each has a task for each of `pieces`."""
         pixels = math.prod(self.grid)
-        weights = self.taps * self.groups * self.inputs * max(self.outputs, _LANES)
+        weights = self.taps * self.groups * self.inputs * max(self.outputs, VECTOR)
         products = pixels * weights * (8 if self.is_depthwise else 1)  # which wait for memory
         most = pixels // _SLAB_PIXELS if self.is_gradient or self.inputs > chunk else _MAX_TASKS
         if self.is_gradient:
@@ -215,7 +215,7 @@ def _read_body(plan: Plan) -> tuple[Op, _Layer]:
         raise UnplannableError
     (x, w), (y,) = op.operands, op.results
     is_empty = 0 in (x.type.size, w.type.size, y.type.size)
-    if is_empty or x.dtype not in (F32, *NARROW_FLOATS) or y.dtype != F32:
+    if is_empty or x.dtype not in FLOATS or y.dtype != F32:
         raise UnplannableError
     if (result := written(y, after)) is None:
         raise UnplannableError
@@ -229,8 +229,8 @@ def _repeated(view: View, count: int) -> View:
 
 def _has_few_outputs(taps: float, inputs: int, outputs: int) -> bool:
     """Whether vectors along the inputs are faster, by the instructions for each pixel."""
-    along_inputs = outputs * (2 * (taps + 3) * math.ceil(inputs / _LANES) + _LANES)
-    return inputs <= 8 * _PANEL and along_inputs < taps * inputs * math.ceil(outputs / _LANES)
+    along_inputs = outputs * (2 * (taps + 3) * math.ceil(inputs / VECTOR) + VECTOR)
+    return inputs <= 8 * _PANEL and along_inputs < taps * inputs * math.ceil(outputs / VECTOR)
 
 
 def _has_enough_tiles(grid: Shape) -> bool:
@@ -255,7 +255,7 @@ def convolution(plan: Plan) -> None:
 
     taps_each = math.prod(window) / math.prod(x.period for x in sweeps)
     has_few_outputs = groups == 1 and _has_few_outputs(taps_each, inputs, outputs)
-    has_narrow_groups = inputs == outputs and inputs in (2, 4) and groups * inputs >= _LANES
+    has_narrow_groups = inputs == outputs and inputs in (2, 4) and groups * inputs >= VECTOR
     is_depthwise = has_few_outputs or (groups > 1 and inputs == 1) or has_narrow_groups
     if has_few_outputs:
         if layer.is_gradient:
@@ -272,7 +272,7 @@ def convolution(plan: Plan) -> None:
         window == [1, 1, 3, 3]
         and {*layer.strides, *layer.dilation, *conv.params["x_dilation"]} == {1}
         and conv.params.get("precision", "default") == "default"
-        and min(inputs, outputs) >= _LANES
+        and min(inputs, outputs) >= VECTOR
         and _has_enough_tiles(grid)
     )
 
@@ -301,4 +301,4 @@ def convolution(plan: Plan) -> None:
 
 def _padded(strip: int) -> int:
     """The most columns that a strip takes in any variant, whose panels all have one width."""
-    return _LANES * math.ceil(strip / _LANES) if strip <= 32 else _PANEL * math.ceil(strip / _PANEL)
+    return VECTOR * math.ceil(strip / VECTOR) if strip <= 32 else _PANEL * math.ceil(strip / _PANEL)

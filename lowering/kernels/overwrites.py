@@ -8,6 +8,7 @@ done, so the update of a weight is made to wait for them.
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from lowering.kernels.owners import Owners
 from lowering.kernels.plan import plan_for
 from txpr.builder import Builder, bind
 from txpr.passes.rewrite import map_regions
@@ -24,7 +25,10 @@ def with_overwrites(tape: Tape, donated: Mapping[int, int] | None = None) -> Tap
     """`tape`, with `overwrites` on its kernels. Each `donated` input has the place of an output."""
     if not any(op.regions for op in tape.ops):
         return tape
-    ops = [_in_regions(op, tape, donated or {}) if op.regions else op for op in tape.ops]
+    ops = [
+        _in_regions(op, tape, donated or {}) if op.regions and op.name != "kernel" else op
+        for op in tape.ops
+    ]
     if len(ops) <= _MAX_OPS and any(op.name == "kernel" for op in ops):
         ops = _Lifetimes(
             Tape(tape.name, tape.inputs, ops, tape.outputs), donated or {}
@@ -52,24 +56,18 @@ def _in_regions(op: Op, tape: Tape, donated: Mapping[int, int]) -> Op:
 class _Lifetimes:
     def __init__(self, tape: Tape, donated: Mapping[int, int]) -> None:
         self._tape = tape
-        # A reshape shares the memory of its operand, which stands for both.
-        self._owners: dict[Value, Value] = {}
+        self._owners = Owners(tape)
         self._makers: dict[Value, int] = {}
         self._readers: defaultdict[Value, list[int]] = defaultdict(list)
         for place, op in enumerate(tape.ops):
             self._makers.update(dict.fromkeys(op.results, place))
-            if op.name == "reshape":
-                self._owners[op.results[0]] = self._owner(op.operands[0])
-            else:
+            if op.name != "reshape":
                 for x in op.operands:
-                    self._readers[self._owner(x)].append(place)
-        self._outputs = set(map(self._owner, tape.outputs))
-        self._replaced = {self._owner(tape.outputs[j]): tape.inputs[i] for i, j in donated.items()}
+                    self._readers[self._owners[x]].append(place)
+        self._outputs = {self._owners[x] for x in tape.outputs}
+        self._replaced = {self._owners[tape.outputs[j]]: tape.inputs[i] for i, j in donated.items()}
         # For each operation, the places of all that it waits for and its own, as bits.
         self._ancestors: list[int] = []
-
-    def _owner(self, x: Value) -> Value:
-        return self._owners.get(x, x)
 
     def changed_ops(self) -> list[Op]:
         with Builder(self._tape.name) as builder:
@@ -89,16 +87,14 @@ class _Lifetimes:
         for result, candidates in plan.overwritable.items() if plan else ():
             for i in candidates:
                 if i not in results and self._can_take(op.results[result], op.operands[i], place):
-                    operands[i], results[i] = (
-                        self._once_read(self._owner(op.operands[i]), place),
-                        result,
-                    )
+                    operands[i] = self._once_read(self._owners[op.operands[i]], place)
+                    results[i] = result
                     break
         params = {**op.params, "overwrites": (tuple(results), tuple(results.values()))}
         return op._replace(operands=tuple(operands), params=params)
 
     def _can_take(self, result: Value, x: Value, place: int) -> bool:
-        owner = self._owner(x)
+        owner = self._owners[x]
         readers = self._readers[owner]
         if x.dtype != result.dtype or x.type.nbytes < _MIN_BYTES or owner in self._outputs:
             return False
@@ -113,7 +109,7 @@ class _Lifetimes:
 
     def _once_read(self, x: Value, place: int) -> Value:
         """`x`, for the operation at `place`, once its other readers are done."""
-        waits = self._unfinished(self._readers[self._owner(x)], place)
+        waits = self._unfinished(self._readers[self._owners[x]], place)
         for i in waits:
             self._ancestors[place] |= self._ancestors[i]
         earlier = [y for i in waits for y in self._tape.ops[i].results[:1]]

@@ -4,18 +4,14 @@ import enum
 from typing import NamedTuple
 
 from lowering.kernels.plan import Plan, UnplannableError, planner
-from lowering.kernels.rounding import divide_up, round_up
-from lowering.kernels.views import NARROW_FLOATS, Axis, View, size_of, written
+from lowering.kernels.rounding import VECTOR, divide_up, round_up
+from lowering.kernels.views import FLOATS, NARROW_FLOATS, Axis, View, size_of, written
 from txpr.primitives.dot import free_axes
 from txpr.tape import Op
 from txpr.types import F32
 
-FLOATS = (F32, *NARROW_FLOATS)
-
 # Up to this many rows, a matrix is streamed. With contiguous rows of 16 bits it is twice as many.
 _MAX_FEW_ROWS = 8
-# The floats of the widest vector. A plan is the same for all processors.
-_LANES = 16
 _MAX_PARTS = 4
 
 
@@ -54,7 +50,7 @@ def product(plan: Plan) -> None:
         raise UnplannableError
     method, matrices = _fastest(matrices)
     count, rows, columns, _ = matrices.sizes
-    parts, pitch = _parts(method, matrices), round_up(columns, _LANES)
+    parts, pitch = _parts(method, matrices), round_up(columns, VECTOR)
     if parts > 1:
         plan.workspace_bytes = 4 * count * parts * rows * pitch
     plan.add(method, parts, pitch)
@@ -122,7 +118,7 @@ def _fastest(matrices: Matrices) -> tuple[Method, Matrices]:
         if _stride(down) == 1 and few <= _MAX_FEW_ROWS and depth >= 8 * few:
             return Method.INNER_PRODUCTS, wide
         most = _MAX_FEW_ROWS if _is_float32(wide.right) else 2 * _MAX_FEW_ROWS
-        is_large = many >= 3 * _LANES and (few == 1 or many * depth >= 2**14)
+        is_large = many >= 3 * VECTOR and (few == 1 or many * depth >= 2**14)
         if _stride(across) == 1 and few <= most and is_large:
             return Method.SCALED_ROWS, wide
     return Method.BLOCKS, min(matrices, matrices.transposed(), key=_time_in_blocks)
@@ -141,7 +137,7 @@ def _time_in_blocks(matrices: Matrices) -> float:
         return 0 if is_plain and max(map(len, view.axes[1:])) <= 1 else copying(view)
 
     # With one vector of columns, each multiplication has a load of its own.
-    padded = max(round_up(columns, _LANES), 1.25 * _LANES)
+    padded = max(round_up(columns, VECTOR), 1.25 * VECTOR)
     return (
         rows * depth * (padded + unless_in_place(left))
         + depth * columns * copying(right)

@@ -11,6 +11,7 @@ import heapq
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from lowering.kernels.owners import Owners
 from lowering.kernels.plan import Plan, plan_for
 from lowering.kernels.rounding import round_up
 from txpr.tape import Op, Tape
@@ -96,20 +97,16 @@ class _Memory:
 class _Placing:
     def __init__(self, tape: Tape, plans: dict[int, Plan]) -> None:
         self._tape, self._plans, self.memory = tape, plans, _Memory()
-        # A reshape shares the memory of its operand, which stands for both.
-        self._owners: dict[Value, Value] = {}
+        self._owners = Owners(tape)
         self._reads_left: Counter[Value] = Counter()
         seen_by_xla: set[Value] = set()
         for op in tape.ops:
-            if op.name == "reshape":
-                self._owners[op.results[0]] = self._owner(op.operands[0])
-            elif id(op) in plans:
-                self._reads_left.update(map(self._owner, op.operands))
-            else:  # a `store` only waits for its other operands
-                seen_by_xla.update(
-                    map(self._owner, op.operands[:1] if op.name == "store" else op.operands)
-                )
-        seen_by_xla.update(map(self._owner, tape.outputs))
+            owners = [self._owners[x] for x in op.operands]
+            if id(op) in plans:
+                self._reads_left.update(owners)
+            elif op.name != "reshape":  # a `store` only waits for its other operands
+                seen_by_xla.update(owners[:1] if op.name == "store" else owners)
+        seen_by_xla.update(self._owners[x] for x in tape.outputs)
         self._inside = {
             x
             for op in tape.ops
@@ -119,11 +116,8 @@ class _Placing:
         }
         self._offsets: dict[Value, int] = {}
 
-    def _owner(self, x: Value) -> Value:
-        return self._owners.get(x, x)
-
     def is_view(self, op: Op) -> bool:
-        return op.name == "reshape" and self._owner(op.operands[0]) in self._inside
+        return op.name == "reshape" and self._owners[op.operands[0]] in self._inside
 
     def order(self) -> list[Op]:
         """That of the tape, but for kernels that need no room, which run as soon as they can.
@@ -158,12 +152,12 @@ class _Placing:
         """`op`, which is the next to run."""
         if op.name == "store":
             return op._replace(
-                operands=tuple(x for x in op.operands if self._owner(x) not in self._inside)
+                operands=tuple(x for x in op.operands if self._owners[x] not in self._inside)
             )
         if (plan := self._plans.get(id(op))) is None:
             return op
         operands = [
-            x if self._owner(x) not in self._inside else self._owner(x) for x in op.operands
+            x if self._owners[x] not in self._inside else self._owners[x] for x in op.operands
         ]
         for i, j in zip(*op.params["overwrites"], strict=True):
             if operands[i] in self._inside and op.results[j] in self._inside:

@@ -15,6 +15,7 @@ from txpr.types import DTYPES, F32, I32, Shape
 from txpr.values import Fixed, Value
 
 NARROW_FLOATS = (DTYPES["bf16"], DTYPES["f16"])
+FLOATS = (DTYPES["f32"], *NARROW_FLOATS)
 
 
 class Factor(NamedTuple):

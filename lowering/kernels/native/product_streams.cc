@@ -152,14 +152,15 @@ PLAX_INLINE void add_rows(const Piece& piece, int64_t term, int64_t spacing, int
   }
 }
 
-template <class Read>
+// With `kStreams` rows of the matrix read abreast.
+template <class Read, int kStreams>
 void scaled_rows(const Piece& given) {
   const Piece piece = given;  // which the compiler then knows that no store changes
   const int64_t ahead = lookahead<typename Read::Stored>(piece.columns, piece.matrix_pitch);
-  const int64_t spacing = piece.depth / kHeldRows;
+  const int64_t spacing = piece.depth / kStreams;
   std::memset(piece.sums, 0, piece.rows * piece.sums_pitch * sizeof(float));
-  for (int64_t term = 0; term < spacing; ++term) add_rows<Read, kHeldRows>(piece, term, spacing, ahead);
-  for (int64_t term = spacing * kHeldRows; term < piece.depth; ++term) add_rows<Read, 1>(piece, term, 0, ahead);
+  for (int64_t term = 0; term < spacing; ++term) add_rows<Read, kStreams>(piece, term, spacing, ahead);
+  for (int64_t term = spacing * kStreams; term < piece.depth; ++term) add_rows<Read, 1>(piece, term, 0, ahead);
 }
 
 // The columns of the matrix whose inner products are taken together.
@@ -238,8 +239,10 @@ void add_scaled_rows(Call& call, const Product& product) {
   constexpr int64_t kUnit = 48;
   const int64_t max_columns = std::max<int64_t>(5120 / product.rows, 2 * kUnit);
   with_reader(product.right.element, [&]<class Read>(Read) {
+    // Four streams come from memory sooner than eight, but load and store the sums more often.
+    const auto compute = product.rows == 1 ? scaled_rows<Read, 4> : scaled_rows<Read, kHeldRows>;
     run_pieces(call, product, Cuts(product, call.threads(), max_columns, kUnit),
-               product.right.rows.stride(), scaled_rows<Read>);
+               product.right.rows.stride(), compute);
   });
 }
 

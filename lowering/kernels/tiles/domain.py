@@ -6,13 +6,14 @@ a row or a matrix ends.
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from lowering.kernels.plan import ELEMENTS
 from lowering.kernels.tiles.nodes import Combiner, Extent
-from lowering.kernels.views import NARROW_FLOATS, Factor, View
+from lowering.kernels.views import FLOATS, Factor, View
 from txpr.tape import Op
-from txpr.types import BOOL, F32, I32, DType
+from txpr.types import BOOL, I32, DType
 
 # A longer row would not stay in the second cache between its reduction and its uses.
 _MAX_ROW = 2**17
@@ -23,7 +24,7 @@ _OF_FLOATS = {
     "reduce_min": Combiner.MINIMUM,
 }
 _COMBINERS: dict[DType, dict[str, Combiner]] = {
-    **dict.fromkeys((F32, *NARROW_FLOATS), _OF_FLOATS),
+    **dict.fromkeys(FLOATS, _OF_FLOATS),
     BOOL: {"reduce_and": Combiner.AND, "reduce_or": Combiner.OR},
     I32: {"reduce_sum": Combiner.ADD_INTEGERS},
 }
@@ -65,6 +66,16 @@ class Domain(NamedTuple):
             Factor(rows, 1),
             Factor(self.columns, 0),
         )
+
+
+def common_domain(domains: Iterable[Domain]) -> Domain | None:
+    """The domain of a kernel for the operations of all `domains`, if there is one."""
+    # A domain for each row joins only one whose rows are known, so those come first.
+    ordered = sorted(domains, key=lambda x: (x.size, x.has_rows), reverse=True)
+    common = ordered[0] if ordered else None
+    for other in ordered[1:]:
+        common = common and common.joined(other)
+    return common
 
 
 class Reduction(NamedTuple):

@@ -1,23 +1,28 @@
 """Reading the body of a `tiles` kernel: its shape, and the nodes that give its results."""
 
-import functools
-import itertools
-from collections import Counter
 from typing import NamedTuple
 
 from lowering.kernels.plan import Plan, require
+from lowering.kernels.rounding import VECTOR
 from lowering.kernels.tiles import formulas
-from lowering.kernels.tiles.domain import Domain, Reduction, joins_equal_parts, reduction_of
-from lowering.kernels.tiles.nodes import VECTOR, Code, Combiner, Extent, Node, Origin
+from lowering.kernels.tiles.domain import (
+    Domain,
+    Reduction,
+    common_domain,
+    joins_equal_parts,
+    reduction_of,
+)
+from lowering.kernels.tiles.nodes import Code, Combiner, Extent, Node, Origin
 from lowering.kernels.tiles.products import (
     Kind,
     StripProduct,
     is_float_product,
     making_scores,
     mixing_scores,
-    transpositions_after,
+    tails_of,
+    views_up_to,
 )
-from lowering.kernels.views import View, Views, is_view, part_of, size_of, stored, written
+from lowering.kernels.views import View, is_view, part_of, size_of, stored, written
 from txpr.tape import Op
 from txpr.values import Literal, Value
 
@@ -59,16 +64,10 @@ class TileGraph:
         self._written: set[Value] = set()
 
         ops = [op for op in body.ops if not is_view(op) and op.name != "iota"]
-        self._tails = _tails(plan, [op for op in ops if is_float_product(op)])
-        moved = {op.results[0] for tail in self._tails.values() for op in tail}
-        self._views = Views(lambda x: None if x in moved else plan.producers.get(x))
+        self._tails = tails_of(list(filter(is_float_product, ops)), body)
+        self._views = views_up_to(self._tails.values(), plan.producers.get)
         roles = [self._role(op) for op in ops]
-        domains = [_domain(op, role) for op, role in zip(ops, roles, strict=True)]
-        # A domain for each row joins only one whose rows are known.
-        domains.sort(key=lambda x: (x.size, x.has_rows), reverse=True)
-        self.domain = functools.reduce(
-            lambda a, b: require(a.joined(b)), domains, require(domains)[0]
-        )
+        self.domain = require(common_domain(map(_domain, ops, roles)))
         self.shape = self._shape(ops)
         for op, role in zip(ops, roles, strict=True):
             self._record(op, role)
@@ -185,16 +184,6 @@ class TileGraph:
 
 def _domain(op: Op, role: Reduction | StripProduct | None) -> Domain:
     return Domain(op.operands[0].type.size) if role is None else role.domain
-
-
-def _tails(plan: Plan, products: list[Op]) -> dict[Value, list[Op]]:
-    """By the result of each product, the transpositions that it writes through."""
-    if not products:
-        return {}
-    body = plan.body
-    uses = Counter(itertools.chain(*(op.operands for op in body.ops), body.outputs))
-    users = {x: op for op in body.ops for x in op.operands if uses[x] == 1}
-    return {op.results[0]: transpositions_after(op, users.get) for op in products}
 
 
 def _natural_division(domain: Domain, views: list[View]) -> tuple[int, int]:

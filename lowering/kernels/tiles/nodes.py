@@ -8,8 +8,6 @@ from typing import Any
 
 # The most arrays that one kernel may read, and the most that it may write.
 MAX_TRANSFERS = 256
-# The lanes of the widest vector.
-VECTOR = 16
 
 Code = enum.IntEnum(
     "Code",

@@ -3,12 +3,11 @@
 from collections import Counter
 
 from lowering.kernels.plan import Plan, planner, require
-from lowering.kernels.rounding import round_up
+from lowering.kernels.rounding import VECTOR, round_up
 from lowering.kernels.tiles.graph import TileGraph, Write
 from lowering.kernels.tiles.masks import skipping_of
 from lowering.kernels.tiles.nodes import (
     MAX_TRANSFERS,
-    VECTOR,
     Code,
     Combiner,
     Extent,
@@ -65,10 +64,10 @@ class _Writer:
             graph.shape,
             live,
             work,
-            graph.domain.has_rows,
-            bool(self._products),
-            any(x.extent is Extent.COLUMN for x in graph.accumulations),
-            any(_is_transposed(x.detail) for x in nodes if x.code is Origin.READ),
+            has_rows=graph.domain.has_rows,
+            has_products=bool(self._products),
+            sums_columns=any(x.extent is Extent.COLUMN for x in graph.accumulations),
+            is_transposing=any(_is_transposed(x.detail) for x in nodes if x.code is Origin.READ),
         )
         self._scratch_lanes = 0
         if graph.domain.size >= _MIN_PREFETCHED and not self._products:

@@ -9,23 +9,24 @@ in the scores' own order.
 import enum
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from lowering.kernels.tiles.domain import Domain
 from lowering.kernels.views import (
-    NARROW_FLOATS,
+    FLOATS,
     Axis,
     Factor,
     View,
+    Views,
     contiguous,
     merged,
     size_of,
     written,
 )
 from txpr.primitives.dot import free_axes
-from txpr.tape import Op
-from txpr.types import F32
+from txpr.tape import Op, Tape
 from txpr.values import Value
 
 _LEFT, _RIGHT, _RESULT = range(3)
@@ -50,12 +51,25 @@ class StripProduct(NamedTuple):
 def is_float_product(op: Op) -> bool:
     if op.primitive.name != "dot_general":
         return False
-    return all(
-        x.dtype in (F32, *NARROW_FLOATS) and x.type.size for x in (*op.operands, *op.results)
-    )
+    return all(x.dtype in FLOATS and x.type.size for x in (*op.operands, *op.results))
 
 
-def transpositions_after(op: Op, sole_user: Callable[[Value], Op | None]) -> list[Op]:
+def tails_of(products: Sequence[Op], tape: Tape) -> dict[Value, list[Op]]:
+    """By the result of each of `products`, the movements through which a kernel can write it."""
+    if not products:
+        return {}
+    uses = Counter(itertools.chain(*(op.operands for op in tape.ops), tape.outputs))
+    users = {x: op for op in tape.ops for x in op.operands if uses[x] == 1}
+    return {op.results[0]: _transpositions_after(op, users.get) for op in products}
+
+
+def views_up_to(tails: Iterable[list[Op]], producer: Callable[[Value], Op | None]) -> Views:
+    """Views that take the results of `tails` for arrays, as those are what is in memory."""
+    moved = {op.results[0] for tail in tails for op in tail}
+    return Views(lambda x: None if x in moved else producer(x))
+
+
+def _transpositions_after(op: Op, sole_user: Callable[[Value], Op | None]) -> list[Op]:
     """The reshapes and transpositions that alone read the result of `op`, to the last of those."""
     chain: list[Op] = []
     count = 0

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from lowering.kernels.rounding import divide_up, round_up
-from lowering.kernels.tiles.nodes import VECTOR
+from lowering.kernels.rounding import VECTOR, divide_up, round_up
 
 # The tiles that are live together should fit the first cache, but a small tile pays more to start.
 _CACHED_LANES = 8 * 2**10
@@ -47,6 +46,7 @@ def tiling_for(
     shape: tuple[int, int, int],
     live_tiles: int,
     work: int,
+    *,
     has_rows: bool,
     has_products: bool,
     sums_columns: bool,

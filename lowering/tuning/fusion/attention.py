@@ -16,7 +16,8 @@ from lowering.kernels.tiles.products import (
     is_float_product,
     making_scores,
     mixing_scores,
-    transpositions_after,
+    tails_of,
+    views_up_to,
 )
 from lowering.kernels.views import Views, written
 from lowering.tuning.fusion.disjoint_sets import DisjointSets
@@ -48,10 +49,8 @@ def attention_products(graph: Graph) -> dict[Value, Product]:
     dots = list(filter(is_float_product, graph.tape.ops)) if graph.has("dot_general") else []
     if len(dots) < 2:
         return {}
-    users = {x: op for op in graph.tape.ops for x in op.operands if graph.uses(x) == 1}
-    tails = {op.results[0]: transpositions_after(op, users.get) for op in dots}
-    moved = {op.results[0] for tail in tails.values() for op in tail}
-    views = Views(lambda x: None if x in moved else graph.producer(x))
+    tails = tails_of(dots, graph.tape)
+    views = views_up_to(tails.values(), graph.producer)
 
     def readings(op: Op) -> dict[int | None, tuple[Value, StripProduct]]:
         """For each array of `op` that could be scores, its owner and the product as such."""
@@ -79,12 +78,12 @@ def attention_products(graph: Graph) -> dict[Value, Product]:
             by_scores[family.find(owner), product.domain].append((op, side))
 
     products: dict[Value, Product] = {}
-    # Queries may look like scores too, but the true scores come in more products or earlier.
     reduced = {
         family.find(views[op.operands[0]].array or op.operands[0])
         for op in graph.tape.ops
         if combiner_of(op) is not None and op.params["axes"] == (op.operands[0].ndim - 1,)
     }
+    # Queries may look like scores too, but the true scores come in more products or earlier.
     for (scores, domain), uses in sorted(by_scores.items(), key=lambda item: -len(item[1])):
         if domain.matrices == 1 and scores not in reduced:
             continue

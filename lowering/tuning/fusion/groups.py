@@ -8,7 +8,7 @@ it can: that of its operands if it can read them from their tiles, and else the 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from lowering.kernels.tiles.domain import Domain
+from lowering.kernels.tiles.domain import Domain, common_domain
 from lowering.tuning.fusion.members import Member, Read
 from txpr.tape import Tape
 from txpr.values import Value
@@ -69,23 +69,21 @@ class Grouping:
         for read in member.reads:
             group = self.owners.get(read.view.array) if read.view.array else None
             if group is not None and self.is_near(read, group):
-                near.append((group, read))
+                near.append(group)
                 level = max(level, group.level)
             else:
                 level = max(level, self._levels.get(read.operand, 0) + 1)
-        group = self._joined(
-            Group(level, member), [(x, read) for x, read in near if x.level == level]
-        )
+        group = self._joined(Group(level, member), [x for x in near if x.level == level])
         for x in member.results:
             self.owners[x], self.makers[x] = group, member
         self._levels.update((x, group.level) for op in member.ops for x in op.results)
         self._join_siblings(group, member)
 
-    def _joined(self, own: Group, near: list[tuple[Group, Read]]) -> Group:
+    def _joined(self, own: Group, near: list[Group]) -> Group:
         """`own` with all the groups that it reads at its level, or else alone at the next level."""
         self._groups[own] = None
-        groups = [*dict.fromkeys(x for x, _ in near), own]
-        if (domain := common_domain(groups)) is None:
+        groups = [*dict.fromkeys(near), own]
+        if (domain := domain_for(groups)) is None:
             own.level += 1
             return own
         return self._merged(groups, domain)
@@ -103,7 +101,7 @@ class Grouping:
             other = self._readers.setdefault((group.level, array), group)
             other = self.owners[next(iter(other.made))]
             is_alike = other is not group and other.domain.size == group.domain.size
-            if is_alike and (domain := common_domain([other, group])):
+            if is_alike and (domain := domain_for([other, group])):
                 group = self._merged([other, group], domain)
 
     def _merged(self, groups: list[Group], domain: Domain) -> Group:
@@ -136,19 +134,15 @@ class Grouping:
             later = {x for x, _ in uses if x is not group}
             if len(later) == 1 and all(self.is_near(read, group) for _, read in uses):
                 both = [*later, group]
-                if domain := common_domain(both):
+                if domain := domain_for(both):
                     self._merged(both, domain)
 
 
-def common_domain(groups: list[Group]) -> Domain | None:
+def domain_for(groups: list[Group]) -> Domain | None:
     """The domain of one kernel for all `groups`, if there can be one."""
     if sum([len(x.members) for x in groups]) > MAX_MEMBERS:
         return None
-    domains = sorted([x.domain for x in groups], key=lambda x: (x.size, x.has_rows), reverse=True)
-    domain: Domain | None = domains[0]
-    for other in domains[1:]:
-        domain = domain and domain.joined(other)
-    return domain
+    return common_domain([x.domain for x in groups])
 
 
 def read_by_others(tape: Tape, members: Mapping[Value, Member]) -> set[Value]:

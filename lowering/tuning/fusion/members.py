@@ -6,8 +6,8 @@ from typing import NamedTuple
 from lowering.kernels.tiles.domain import Domain, joins_equal_parts, reduction_of
 from lowering.kernels.tiles.formulas import has_formula
 from lowering.kernels.tiles.nodes import Extent
-from lowering.kernels.tiles.products import is_float_product
-from lowering.kernels.views import View, Views, is_view
+from lowering.kernels.tiles.products import is_float_product, views_up_to
+from lowering.kernels.views import View, is_view
 from lowering.tuning.fusion.attention import attention_products
 from lowering.tuning.graph import Graph
 from txpr.tape import Op
@@ -66,8 +66,7 @@ def is_worth_fusing(graph: Graph) -> bool:
 def members_of(graph: Graph) -> dict[Value, Member]:
     """The operations of a tape that a kernel could run, by their first results."""
     products = attention_products(graph)
-    moved = {op.results[0] for x in products.values() for op in x.tail}
-    views = Views(lambda x: None if x in moved else graph.producer(x))
+    views = views_up_to((x.tail for x in products.values()), graph.producer)
     members = {}
     for place, op in enumerate(graph.tape.ops):
         if not op.results or not op.results[0].type.size or is_view(op):

@@ -6,7 +6,7 @@ This runs before any fusion, which would otherwise store the transposed operands
 import itertools
 
 from lowering.kernels.plan import kernel_op, plan_for
-from lowering.kernels.views import NARROW_FLOATS, View, Views, stored
+from lowering.kernels.views import FLOATS, View, Views, stored
 from lowering.tuning import costs
 from lowering.tuning.conv.thin_conv import is_stencil
 from lowering.tuning.graph import Graph
@@ -36,7 +36,7 @@ def _readings(view: View, x: Value) -> list[View]:
 @rewrite(made_by("conv"), Phase.CONVOLUTIONS, needs_kernels=True)
 def convolution(match: Match) -> Outcome:
     op, (result,) = match.op, match.op.results
-    if result.dtype not in (F32, *NARROW_FLOATS):
+    if result.dtype not in FLOATS:
         return Declined("it is not summed in float32")
     # A literal becomes an operand, as the kernel reads only arrays.
     operands = tuple(Value(x.type) if isinstance(x, Literal) else x for x in op.operands)

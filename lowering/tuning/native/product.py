@@ -8,8 +8,8 @@ multiplying a few rows by them.
 import math
 
 from lowering.kernels.plan import kernel_op
-from lowering.kernels.product import FLOATS, is_rounding
-from lowering.kernels.views import Views, written
+from lowering.kernels.product import is_rounding
+from lowering.kernels.views import FLOATS, Views, written
 from lowering.runtime.compile.options import SMALL_LOOP_BYTES
 from lowering.tuning.graph import Graph
 from lowering.tuning.patterns import made_by
