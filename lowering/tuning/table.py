@@ -4,7 +4,7 @@ import functools
 import os
 
 from lowering.target import Target
-from lowering.tuning.canonical import annotations, merging, movement, products
+from lowering.tuning.canonical import annotations, indices, merging, movement, products
 from lowering.tuning.conv import thin_conv
 from lowering.tuning.fusion import forms, fuse, long_masks
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
@@ -26,6 +26,7 @@ from txpr.errors import ArgumentError
 REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
     "cpu": (
         annotations.no_annotations,
+        indices.rows_as_batch,
         products.square_as_product,
         products.dot_as_sum,
         products.transposed_outer,

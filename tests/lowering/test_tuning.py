@@ -100,6 +100,34 @@ def test_the_gradient_of_cross_entropy_sums_no_row_of_labels(x, labels, axis):
     assert sum(op.name == "reduce_sum" for op in tape.ops) == 1
 
 
+ROWS, COLUMNS = pnp.arange(4), np.arange(4)
+
+
+@pytest.mark.parametrize(
+    ("index", "applies"),
+    [
+        (lambda i: (pnp.arange(4), i[0]), True),
+        (lambda i: (i[0], COLUMNS), True),
+        (lambda i: (ROWS - 4, slice(None), i[0]), True),
+        (lambda i: (pnp.arange(4)[:, None], pnp.arange(4), i), True),
+        (lambda i: (COLUMNS, pnp.arange(4)[:, None], i), True),
+        (lambda i: (ROWS, ROWS), True),
+        (lambda i: (ROWS[:, None], ROWS), True),
+        (lambda i: (ROWS[::-1], i[0]), False),
+        (lambda i: (pnp.arange(3), i[0, :3]), False),
+        (lambda i: (pnp.arange(4) + i[1], i[0]), False),
+        (lambda i: (i[0], slice(None), ROWS), False),
+    ],
+)
+def test_rows_as_batch(index, applies):
+    def read_and_write(x, i):
+        value, gradient = plax.value_and_grad(lambda x: pnp.sin(x[index(i)]).sum())(x)
+        return pnp.stack([value * gradient, x.at[index(i)].set(-x[index(i)])])
+
+    changed, _ = tuned(read_and_write, "f32[4,4,5]", "i32[4,4] -7 7")
+    assert ("rows_as_batch" in changed) == applies
+
+
 @pytest.mark.parametrize("update", ["set", "add", "multiply", "min", "max"])
 def test_one_per_row_with_every_update(update):
     def write(base):
