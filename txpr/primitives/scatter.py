@@ -1,15 +1,18 @@
 """Writing windows at computed indices."""
 
+import functools
 import math
 import typing
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from txpr.builder import bind, bind_all
-from txpr.compose import all_batched, broadcast, convert, iota, reshape, select
+from txpr.compose import all_batched, broadcast, convert, iota, reshape, select, unreduce
 from txpr.errors import ShapeError
-from txpr.primitive import Linearity, Simple, primitive
+from txpr.lists import without
+from txpr.primitive import Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_kind, check_same_dtype
 from txpr.primitives.windows import Windows, clamp_starts, out_of_range
 from txpr.tangents import ZERO, Linear, Tangent, instantiate, only_where, through
@@ -22,6 +25,7 @@ from txpr.types import (
     Axes,
     Flags,
     NDArray,
+    Shape,
     accumulator,
     counter_dtype,
 )
@@ -40,8 +44,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 class Scatter(Simple):
     """A window that does not fit is dropped whole. See `Windows` for the axes.
 
-    Where windows overlap they are all combined; under "set" the last one wins. `unique` promises
-    that none overlap.
+    Where windows overlap they are all combined. Under "set" the last one wins; on an accelerator
+    any may, unless the scatter is differentiated. `unique` promises that none overlap.
     """
 
     linearity = Linearity.JOINT
@@ -102,6 +106,18 @@ class Scatter(Simple):
             _UFUNCS[update].at(result, targets, updates.astype(result.dtype, copy=False))
         return result.reshape(x.shape)
 
+    def jvp_op(
+        self, op: Op, primals: Values, tangents: Sequence[Tangent]
+    ) -> tuple[Values, Sequence[Tangent]]:
+        x, indices, updates = primals
+        targets = Targets.of(op, indices)
+        if op.params["update"] != "set" or not targets.may_overlap:
+            return super().jvp_op(op, primals, tangents)
+        # Two scatters may choose different winners, so the result and its tangent share one choice.
+        write = targets.overwriting()
+        dx, dupdates = instantiate(tangents[0], x.type), instantiate(tangents[2], updates.type)
+        return (write(x, updates),), (write(dx, dupdates),)
+
     def jvp(
         self,
         out: Value,
@@ -142,7 +158,7 @@ class Scatter(Simple):
             to_x = targets.write("set", cotangent, Literal(updates.type, 0))
         if not isinstance(updates, Linear):
             return [to_x, None, None]
-        shows = targets.winners() if update == "set" and not unique else targets.kept()
+        shows = targets.winners() if update == "set" and targets.may_overlap else targets.kept()
         return [to_x, None, select(shows, targets.read(cotangent), 0)]
 
     def batch(
@@ -174,6 +190,33 @@ class Targets(NamedTuple):
     windows: Windows
     unique: bool
 
+    @classmethod
+    def of(cls, op: Op, indices: Value) -> Self:
+        """The targets of the scatter `op`, if it is given these `indices`."""
+        windows = Windows(*(op.params[name] for name in Windows._fields))
+        return cls(op.operands[0].type, indices, op.operands[2].type, windows, op.params["unique"])
+
+    @property
+    def sizes(self) -> Shape:
+        """The size of a window on each axis of the operand."""
+        return self.windows.sizes(self.operand.shape, self.updates.shape)
+
+    @property
+    def last_starts(self) -> list[int]:
+        return self.windows.last_starts(self.operand.shape, self.sizes)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether two updates may land on one element."""
+        count = math.prod(without(self.indices.shape[:-1], self.windows.index_batch))
+        return not self.unique and count > 1 and self.updates.size > 0
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether windows have starts, and overlap only if those are equal, as rows do."""
+        indexed, shape = self.windows.index_map, self.operand.shape
+        return bool(indexed) and all(self.sizes[axis] in (1, shape[axis]) for axis in indexed)
+
     def write(self, update: str, x: Value, updates: Value) -> Value:
         axes = self.windows._asdict()
         return bind("scatter", x, self.indices, updates, update=update, unique=self.unique, **axes)
@@ -183,24 +226,66 @@ class Targets(NamedTuple):
         return self.write("add", Literal(self.operand.with_dtype(updates.dtype), 0), updates)
 
     def read(self, x: Value) -> Value:
-        sizes = self.windows.sizes(self.operand.shape, self.updates.shape)
-        return bind("gather", x, self.indices, sizes=sizes, **self.windows._asdict())
+        return bind("gather", x, self.indices, sizes=self.sizes, **self.windows._asdict())
 
     def _for_each_update(self, per_window: Value) -> Value:
         return broadcast(per_window, self.updates.shape, self.windows.index_dims(self.updates.ndim))
 
     def kept(self) -> Value:
         """Which updates are not dropped."""
-        sizes = self.windows.sizes(self.operand.shape, self.updates.shape)
-        last_starts = self.windows.last_starts(self.operand.shape, sizes)
-        return self._for_each_update(~out_of_range(self.indices, last_starts))
+        return self._for_each_update(~out_of_range(self.indices, self.last_starts))
+
+    def landings(self) -> Value:
+        """For each update, the row-major position of its element, or -1 if it is dropped."""
+        size = self.operand.size
+        numbers = reshape(iota((size,), 0, counter_dtype(size)), self.operand.shape)
+        return select(self.kept(), self.read(numbers), -1)
+
+    def ranks(self) -> Value:
+        """The position of each window in the order of writing."""
+        shape = self.indices.shape[:-1]
+        return reshape(iota((math.prod(shape),), 0, counter_dtype(math.prod(shape))), shape)
+
+    def last_ranks(self) -> Value:
+        """For each aligned window that fits, the rank of the last one with the same start."""
+        windows, ranks = self.windows, self.ranks()
+        axes = sorted(windows.index_map + windows.operand_batch)
+        indexed, batch = (
+            tuple(map(axes.index, x)) for x in (windows.index_map, windows.operand_batch)
+        )
+        # A table with an element for each start.
+        shape = [self.operand.shape[axis] for axis in axes]
+        for axis, last in zip(indexed, self.last_starts, strict=True):
+            shape[axis] = last + 1
+        table = ranks.type.with_shape(shape)
+        points = Windows((), tuple(sorted(indexed)), indexed, batch, windows.index_batch)
+        starts = Targets(table, self.indices, ranks.type, points, unique=False)
+        return starts.read(starts.write("max", Literal(table, -1), ranks))
+
+    def only(self, is_chosen: Value) -> Self:
+        """The same targets, but that each window is dropped unless it `is_chosen` and fits.
+
+        No two of those that are chosen may overlap.
+        """
+        is_chosen &= ~out_of_range(self.indices, self.last_starts)
+        starts = convert(self.indices, counter_dtype(max(self.operand.shape)))
+        is_chosen = unreduce(is_chosen, starts.shape, (starts.ndim - 1,))
+        return self._replace(indices=select(is_chosen, starts, -1), unique=True)
+
+    def overwriting(self) -> Callable[[Value, Value], Value]:
+        """A function that writes `updates` over `x`, where the last wins on every platform."""
+        if self.is_aligned:
+            winners = self.only(self.last_ranks().equals(self.ranks()))
+            return functools.partial(winners.write, "set")
+        flat, landings = self.operand.with_shape([self.operand.size]), self.landings()
+        indices = reshape(select(self.winners(), landings, -1), (*landings.shape, 1))
+        elements = Targets(flat, indices, self.updates, Windows((), (0,), (0,)), unique=True)
+        return lambda x, new: reshape(elements.write("set", reshape(x, flat.shape), new), x.shape)
 
     def winners(self) -> Value:
         """Which updates are the last to be written to their element."""
-        shape = self.indices.shape[:-1]
-        dtype = counter_dtype(math.prod(shape))
-        ranks = self._for_each_update(reshape(iota((math.prod(shape),), 0, dtype), shape))
-        last = self.write("max", Literal(self.operand.with_dtype(dtype), -1), ranks)
+        ranks = self._for_each_update(self.ranks())
+        last = self.write("max", Literal(self.operand.with_dtype(ranks.dtype), -1), ranks)
         return self.read(last).equals(ranks)
 
 
@@ -236,9 +321,8 @@ def _product_tangent(
 
 def _product_of_others(targets: Targets, updates: Value) -> Value:
     """For each update, the product of the others that land on the same element."""
-    size, count = targets.operand.size, updates.type.size
-    numbers = reshape(iota((size,), 0, counter_dtype(size)), targets.operand.shape)
-    landings = reshape(select(targets.kept(), targets.read(numbers), -1), [count])
+    count = updates.type.size
+    landings = reshape(targets.landings(), [count])
     ranks = iota((count,), 0, counter_dtype(count))
     landings, order = bind_all("sort", [landings, ranks], axis=0, keys=1)
     axes = Windows((), (0,), (0,), (), ())._asdict()
