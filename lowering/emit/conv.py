@@ -1,16 +1,33 @@
-"""Convolution."""
+"""Convolution.
 
-from typing import Any
+Both derivatives of a convolution are convolutions. On a GPU, XLA gives one to cuDNN's backward
+kernels only if it is written in a certain form, so the rule writes those that look like a
+derivative in that form. Every form gives the same result.
+"""
 
-from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from lowering.emit.emitter import ANY_PLATFORM, Emitter, Ssa, lowering_rule, types_of
+from lowering.emit.shape import reverse
 from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import commas, ints, tensor
 from txpr.builder import bind
-from txpr.compose import convert, move_axis, reshape
+from txpr.compose import convert, move_axis, reshape, transpose
 from txpr.primitives.conv import Edges, padded_shape
 from txpr.tape import Op
 from txpr.types import ArrayType, Shape, accumulator
 from txpr.values import Literal, Value
+
+
+class _Form(NamedTuple):
+    """How StableHLO is to read the operands and the result, whose groups have no axis."""
+
+    # Each names the axes, with a star for the spatial ones.
+    axes: tuple[str, str, str]
+    feature_groups: int = 1
+    batch_groups: int = 1
 
 
 @lowering_rule("conv")
@@ -18,7 +35,10 @@ def _conv(emitter: Emitter, op: Op, x: Ssa, w: Ssa, **params: Any) -> Ssa:
     result = computed = op.results[0].type
     if 0 in (x.type.size, result.size):
         return emitter.filled(result, 0)
-    if any(edge < 0 for edges in params["padding"] for edge in edges):
+    is_by_kernel = emitter.unit.platform not in ("cpu", ANY_PLATFORM) and _is_by_kernel(op)
+    # cuDNN's backward kernel skips the end of an input that no window reaches, with no copy.
+    cropped = (edges[0] if is_by_kernel else min(edges) for edges in params["padding"])
+    if any(edge < 0 for edge in cropped):
         return emitter.expand(lambda a, b: [_cropped_first(a, b, params)], x, w)[0]
     if result.kind == "c":  # which XLA's libraries do not take
         x, w = emitter.convert(x, result.dtype), emitter.convert(w, result.dtype)
@@ -28,11 +48,61 @@ def _conv(emitter: Emitter, op: Op, x: Ssa, w: Ssa, **params: Any) -> Ssa:
         computed = result.with_dtype(accumulator(result.dtype))
         x, w = emitter.convert(x, computed.dtype), emitter.convert(w, computed.dtype)
 
-    groups = x.type.shape[-2]
-    x, w = emitter.expand(_without_groups, x, w)
-    merged = computed.with_shape((*result.shape[:-2], w.type.shape[-1]))
-    out = _convolution(emitter, x, w, merged, groups, **params)
+    write = _with_batch_groups if is_by_kernel else _with_feature_groups
+    out = write(emitter, x, w, computed, params)
     return emitter.expand(lambda y: [convert(reshape(y, result.shape), result.dtype)], out)[0]
+
+
+def _is_by_kernel(op: Op) -> bool:
+    """Whether `op` looks like the gradient by a kernel, whose window is the whole cotangent."""
+    window, space = op.operands[1].shape[:-3], op.results[0].shape[1:-2]
+    is_plain = all(step == 1 for step in (*op.params["strides"], *op.params["x_dilation"]))
+    return is_plain and math.prod(window) > math.prod(space)
+
+
+def _with_feature_groups(
+    emitter: Emitter, x: Ssa, w: Ssa, result: ArrayType, params: dict[str, Any]
+) -> Ssa:
+    """The usual form, which gives `[batch, *space, group * out]`."""
+    groups, window = x.type.shape[-2], tuple(range(w.type.ndim - 3))
+    # XLA knows the gradient by an input by a reversal as its very operand. Only that kernel skips
+    # the zeros of a dilated input, which a transposed convolution has too.
+    is_by_input = w.origin == "rev" or math.prod(params["x_dilation"]) > 1
+    flipped = window if emitter.unit.is_gpu and is_by_input and groups == 1 else ()
+    x, w = emitter.expand(_without_groups, x, reverse(emitter, w, flipped))
+
+    # XLA gives wrong sums, or aborts, if it shards groups or the window's axes.
+    is_whole = groups > 1 and not _may_shard_groups(emitter, groups, w.type.shape[-2])
+    whole = range(1, x.type.ndim if is_whole else x.type.ndim - 1)
+    x = replicated_along(emitter, x, whole)
+    w = replicated_along(emitter, w, range(w.type.ndim) if is_whole else window)
+    merged = result.with_shape((*result.shape[:-2], w.type.shape[-1]))
+    form = _Form(("b*f", "*io", "b*f"), feature_groups=groups)
+    out = _convolution(emitter, x, reverse(emitter, w, flipped), merged, form, **params)
+    return replicated_along(emitter, out, whole)
+
+
+def _with_batch_groups(
+    emitter: Emitter, x: Ssa, w: Ssa, result: ArrayType, params: dict[str, Any]
+) -> Ssa:
+    """The form of a gradient by a kernel, which gives `[batch, *space, group * out]` too.
+
+    The summed axis comes first in both operands, as it does in the input and the cotangent.
+    """
+    batch, *space, groups, outputs = result.shape
+    last = len(space) + 1
+
+    def summed_axis_first(x: Value, w: Value) -> list[Value]:
+        x, w = transpose(x, (last + 1, *range(1, last + 1), 0)), move_axis(w, last, 0)
+        return [reshape(y, (*y.shape[:-2], groups * y.shape[-1])) for y in (x, w)]
+
+    whole = range(1, last + 1 if groups > 1 else last)
+    x, w = (replicated_along(emitter, y, whole) for y in emitter.expand(summed_axis_first, x, w))
+    merged = result.with_shape((*space, batch, groups * outputs))
+    form = _Form(("f*b", "i*o", "*bf"), batch_groups=groups)
+    out = _convolution(emitter, x, w, merged, form, **params)
+    out = replicated_along(emitter, out, range(merged.ndim if groups > 1 else len(space)))
+    return emitter.expand(lambda y: [move_axis(y, len(space), 0)], out)[0]
 
 
 def _by_parts(x: Value, w: Value, params: dict[str, Any]) -> Value:
@@ -79,7 +149,7 @@ def _convolution(
     x: Ssa,
     w: Ssa,
     result: ArrayType,
-    groups: int,
+    form: _Form,
     *,
     strides: Shape,
     padding: Edges,
@@ -88,27 +158,26 @@ def _convolution(
     precision: str,
     dtype: Any,
 ) -> Ssa:
-    space = range(len(strides))
-    image, kernel = f"[{commas(['b', *space, 'f'])}]", f"[{commas([*space, 'i', 'o'])}]"
+    def names_of(axis: str) -> Iterable[object]:
+        return range(len(strides)) if axis == "*" else [axis]
+
+    image, kernel, out = (
+        f"[{commas(name for axis in axes for name in names_of(axis))}]" for axes in form.axes
+    )
     window = (
         f"stride = {ints(strides)}, pad = [{commas(map(ints, padding))}], "
         f"lhs_dilate = {ints(x_dilation)}, rhs_dilate = {ints(w_dilation)}"
     )
-    attributes = f"batch_group_count = 1 : i64, feature_group_count = {groups} : i64"
+    attributes = (
+        f"batch_group_count = {form.batch_groups} : i64, "
+        f"feature_group_count = {form.feature_groups} : i64"
+    )
     if precision != "default":
         each = f"#stablehlo<precision {precision.upper()}>"
         attributes += f", precision_config = [{each}, {each}]"
-    # XLA gives wrong sums, or aborts, if it shards groups or the window's axes.
-    is_whole = groups > 1 and not _may_shard_groups(emitter, groups, w.type.shape[-2])
-    whole = range(1, x.type.ndim if is_whole else x.type.ndim - 1)
-    x, w = (
-        replicated_along(emitter, x, whole),
-        replicated_along(emitter, w, range(w.type.ndim) if is_whole else space),
-    )
-    out = emitter.define(
-        f"stablehlo.convolution({x}, {w}) dim_numbers = {image}x{kernel}->{image}, "
+    return emitter.define(
+        f"stablehlo.convolution({x}, {w}) dim_numbers = {image}x{kernel}->{out}, "
         f"window = {{{window if strides else ''}}} {{{attributes}}} "
         f": ({types_of([x, w])}) -> {tensor(result)}",
         result,
     )
-    return replicated_along(emitter, out, whole)

@@ -36,7 +36,7 @@ class Ssa:
         self.name = name
         self.type = type
         self.mlir_type = tensor(type)
-        # "pad" or "dynamic_slice", if XLA may see one here and merge it with a slice of this value.
+        # "pad", "dynamic_slice" or "rev", if XLA may see one here and merge it with what follows.
         self.origin = ""
 
     def with_origin(self, origin: str) -> Ssa:
@@ -96,6 +96,8 @@ class Unit:
     mesh: MeshAxes = ()
     # Whether operations name their lines even if the program is not partitioned.
     is_located: bool = False
+    # Whether the module is for another runtime, which may lack the kernels of jaxlib's GPU plugins.
+    is_standalone: bool = False
     functions: list[str] = field(default_factory=list)
     callbacks: list[Callable[..., Any]] = field(default_factory=list)
     locations: Locations = field(default_factory=Locations)
@@ -110,6 +112,10 @@ class Unit:
     @property
     def is_partitioned(self) -> bool:
         return size_of(self.mesh) > 1
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.platform in ("cuda", "rocm")
 
 
 class Emitter:

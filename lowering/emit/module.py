@@ -81,10 +81,11 @@ def emit(
         platform: "cpu", "cuda", "rocm", "tpu" or `ANY_PLATFORM`.
         donated: The positions of the inputs whose memory the outputs may take.
         partition: The mesh and the inputs' shardings, or None on one device.
-        holds_constants: Whether large constants are written into the text, and not passed in.
+        holds_constants: Whether large constants are written into the text, and not passed in, so
+            that the module stands alone.
         is_located: Whether operations name their source lines even on one device.
     """
-    unit = Unit(platform, partition.mesh if partition else (), is_located)
+    unit = Unit(platform, partition.mesh if partition else (), is_located, holds_constants)
     asked, made = stated_shardings(tape) if partition else ({}, {})
     shardings = {**asked, **partition.given} if partition else {}
     if unit.is_partitioned:

@@ -10,12 +10,13 @@ from lowering.emit.indexing import dimension_numbers, signed, window_count
 from lowering.emit.sharding import replicated_along, shard_counts
 from lowering.emit.syntax import commas
 from txpr.builder import bind
-from txpr.compose import add_batch, concatenate, reshape
-from txpr.lists import at, without
+from txpr.compose import add_batch, concatenate, convert, reshape, select, transpose
+from txpr.lists import at, inverse, without
 from txpr.mesh import size_of
-from txpr.primitives.windows import Windows
+from txpr.primitives.scatter import Targets
+from txpr.primitives.windows import Windows, out_of_range
 from txpr.tape import Op
-from txpr.types import FLOAT, Axes, Shape, accumulator
+from txpr.types import DTYPES, FLOAT, Axes, Shape, accumulator
 from txpr.values import Literal, Value
 
 # StableHLO's names for the fields of `Windows`.
@@ -27,6 +28,8 @@ _FIELDS = (
     "scatter_indices_batching_dims",
 )
 _COMBINERS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
+# Combining the updates first passes over them about this many times as often as widening does.
+_SPARSITY = 4
 
 
 @lowering_rule("scatter")
@@ -52,10 +55,54 @@ def _scatter(
 
     if update in ("min", "max") and emitter.is_automatic and x.type.kind == FLOAT:
         return emitter.expand(extremum, x, indices, updates)[0]
-    if update in ("add", "mul") and not unique:
+    if emitter.unit.is_gpu and update == "add" and not unique and x.type.dtype == DTYPES["c128"]:
+        # No atomic is so wide, so XLA would make a loop of it.
+        return emitter.expand(lambda *xs: [_by_parts(op, *xs)], x, indices, updates)[0]
+    if update in ("add", "mul") and not unique and x.type.dtype != accumulator(x.type.dtype):
+        if emitter.unit.platform != "cpu" and not emitter.is_automatic and _is_sparse(op):
+            return emitter.expand(lambda *xs: [_combined_first(op, *xs)], x, indices, updates)[0]
         x, updates = (emitter.convert(v, accumulator(v.type.dtype)) for v in (x, updates))
     result = write_scatter(emitter, x, indices, updates, Windows(**axes), unique, combine)
     return emitter.convert(result, op.results[0].dtype)
+
+
+def _by_parts(op: Op, x: Value, indices: Value, updates: Value) -> Value:
+    """A complex sum as two real ones."""
+    write = Targets.of(op, indices).write
+    return bind("complex", *(write("add", bind(p, x), bind(p, updates)) for p in ("real", "imag")))
+
+
+def _is_sparse(op: Op) -> bool:
+    """Whether it is less work to combine the updates with each other than to widen the operand."""
+    x, indices, updates = op.operands
+    return Targets.of(op, indices).is_aligned and 0 < _SPARSITY * updates.type.size <= x.type.size
+
+
+def _combined_first(op: Op, x: Value, indices: Value, updates: Value) -> Value:
+    """A scatter of narrow floats that rounds each element once, and widens only the windows.
+
+    The last window with each start reads the operand, takes in all with that start, and is written.
+    """
+    targets, wide = Targets.of(op, indices), accumulator(x.dtype)
+    ranks, last_ranks = targets.ranks(), targets.last_ranks()
+    dims = targets.windows.index_dims(updates.ndim)
+    order = (*dims, *targets.windows.window_dims)
+
+    def as_rows(windows: Value) -> Value:
+        ordered = transpose(convert(windows, wide), order)
+        return reshape(ordered, (count, updates.type.size // count))
+
+    count, fits = ranks.type.size, ~out_of_range(indices, targets.last_starts)
+    rows = bind(
+        "scatter",
+        as_rows(targets.read(x)),
+        reshape(select(fits, last_ranks, -1), (count, 1)),
+        as_rows(updates),
+        update=op.params["update"],
+        **Windows((1,), (0,), (0,))._asdict(),
+    )
+    combined = transpose(reshape(convert(rows, x.dtype), at(updates.shape, order)), inverse(order))
+    return targets.only(last_ranks.equals(ranks)).write("set", x, combined)
 
 
 def write_scatter(

@@ -24,7 +24,13 @@ def _transpose(emitter: Emitter, op: Op, x: Ssa, *, permutation: Axes) -> Ssa:
 
 @lowering_rule("rev")
 def _reverse(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> Ssa:
-    return emitter.op("reverse", [x], x.type, f", dims = {ints(axes)}") if axes else x
+    return reverse(emitter, x, axes)
+
+
+def reverse(emitter: Emitter, x: Ssa, axes: Axes) -> Ssa:
+    if not axes:
+        return x
+    return emitter.op("reverse", [x], x.type, f", dims = {ints(axes)}").with_origin("rev")
 
 
 @lowering_rule("iota")
