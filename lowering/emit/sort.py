@@ -10,13 +10,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lowering.emit.elementwise import compare
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
+from lowering.emit.foreign import attributes_text
 from lowering.emit.syntax import commas, tensor
 from txpr.builder import bind, bind_all, build
 from txpr.compose import (
     broadcast,
     concatenate,
     convert,
+    iota,
     reshape,
     select,
     slice_axis,
@@ -25,7 +28,18 @@ from txpr.compose import (
 from txpr.primitive import Values
 from txpr.primitives.sort import SearchMethod, Side, indices_along, take_along
 from txpr.tape import Op
-from txpr.types import BITS, F32, FLOAT, I32, I64, DType, accumulator, bounds, counter_dtype
+from txpr.types import (
+    BITS,
+    F32,
+    FLOAT,
+    I32,
+    I64,
+    ArrayType,
+    DType,
+    accumulator,
+    bounds,
+    counter_dtype,
+)
 from txpr.values import Literal, Value
 
 
@@ -102,10 +116,15 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
 
 
 @lowering_rule("top_k")
-def _top_k(emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool) -> list[Ssa]:
+def _top_k(
+    emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool, recall: float | None
+) -> list[Ssa]:
     values, indices = (result.type for result in op.results)
     if values.size == 0:
         return [emitter.filled(values, 0), emitter.filled(indices, 0)]
+    is_plain = x.type.kind == FLOAT and x.type.dtype.itemsize in (2, 4) and indices.dtype == I32
+    if recall and is_plain and emitter.unit.platform == "tpu":
+        return _nearly_top_k(emitter, x, [values, indices], largest, recall)
 
     def scores(x: Value) -> list[Value]:
         rank = reshape(_rank(x) if largest else ~_rank(x), (values.size // k, x.shape[-1]))
@@ -127,6 +146,36 @@ def _top_k(emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool) -> list[S
         types,
     )
     return emitter.expand(read, x, found)
+
+
+def _nearly_top_k(
+    emitter: Emitter, x: Ssa, types: Sequence[ArrayType], largest: bool, recall: float
+) -> list[Ssa]:
+    """The TPU's own search, which keeps the best of each of some buckets, and sorts those."""
+    last, comparator = x.type.ndim - 1, Emitter(emitter.unit, ())
+    scalars = [type.with_shape(()) for type in types]
+    pairs = [comparator.fresh(type) for type in scalars for _ in range(2)]
+    comparator.give([compare(comparator, "GT" if largest else "LT", *pairs[:2])], "return")
+    name = f"@function{len(emitter.unit.functions)}"
+    header = f"  func.func private {name}({declared(pairs)}) -> tensor<i1> {{"
+    emitter.unit.functions.append("\n".join([header, *comparator.lines, "  }"]))
+
+    (positions,) = emitter.expand(lambda: [iota(x.type.shape, last, I32)])
+    worst = emitter.filled(scalars[0], -math.inf if largest else math.inf)
+    operands = [x, positions, worst, emitter.filled(scalars[1], -1)]
+    options = {
+        "aggregate_to_topk": True,
+        "recall_target": np.float32(recall),
+        "reduction_dim": last,
+        "reduction_input_size_override": -1,
+        "top_k": types[0].shape[-1],
+    }
+    return emitter.define_all(
+        f"stablehlo.custom_call @ApproxTopK({commas(operands)}) {{called_computations = [{name}], "
+        f"mhlo.backend_config = {{{attributes_text(options)}}}}} "
+        f": ({types_of(operands)}) -> ({commas(map(tensor, types))})",
+        types,
+    )
 
 
 def _comes_before(element: Value, query: Value, side: Side) -> Value:

@@ -40,11 +40,16 @@ def array_attribute(name: str, entries: Sequence[int]) -> str:
     return f"{name} = array<i64: {commas(entries)}>" if entries else f"{name} = array<i64>"
 
 
+def layout(fastest_first: Sequence[int]) -> str:
+    """The order in memory of the axes of a custom call's operand or result."""
+    axes = ints(fastest_first) if fastest_first else ""
+    return f"dense<{axes}> : tensor<{len(fastest_first)}xindex>"
+
+
 def row_major(types: Iterable[ArrayType | None]) -> str:
     """The row-major layout of each operand, or each result, of a custom call."""
     ranks = (0 if type is None else type.ndim for type in types)
-    layouts = (f"dense<{list(range(n))[::-1] or ''}> : tensor<{n}xindex>" for n in ranks)
-    return f"[{commas(layouts)}]"
+    return f"[{commas(layout(range(rank)[::-1]) for rank in ranks)}]"
 
 
 def number(scalar: NDArray) -> str:

@@ -11,11 +11,9 @@ from typing import Any
 
 from lowering.importer.linalg import cholesky, solve
 from lowering.importer.reader import Operation
-from lowering.importer.verbatim import verbatim
-from txpr.builder import bind, bind_all, build, current
+from txpr.builder import bind, bind_all, build
 from txpr.compose import broadcast, convert, iota, select, total
 from txpr.primitive import Values
-from txpr.primitives.cumulative import delayed
 from txpr.primitives.linalg.factorisation import LETTERS
 from txpr.primitives.linalg.matrices import (
     column_numbers,
@@ -23,7 +21,6 @@ from txpr.primitives.linalg.matrices import (
     diagonal,
     on_diagonal,
     per_matrix,
-    per_row,
     resized,
     row_numbers,
 )
@@ -219,27 +216,10 @@ def _gees(op: Operation, a: Value, *, mode: str, sort: str) -> Values | None:
 
 
 def _gtsv(op: Operation, *operands: Value) -> Values | None:
-    """A tridiagonal solve, which LAPACK still does. Its derivative comes from the equation."""
     if len(operands) != 4 or _is_used(op, 0, 1, 2):
         return None
-    axis = operands[0].ndim - 1
-
-    def product(below: Value, on: Value, above: Value, x: Value) -> Values:
-        earlier, later = (delayed(x, 0, axis, reverse) for reverse in (False, True))
-        return [per_row(below, x) * earlier + per_row(on, x) * x + per_row(above, x) * later]
-
-    def solver(*system: Value) -> Values:
-        return verbatim(op, system, op["call_target_name"], has_effect=False)[3:]
-
-    def transposed(below: Value, on: Value, above: Value, b: Value) -> Values:
-        return solver(delayed(above, 0, axis, False), on, delayed(below, 0, axis, True), b)
-
-    types = [x.type for x in operands]
-    regions = tuple(
-        build(f.__name__, types, f, current().source) for f in (product, solver, transposed)
-    )
-    scratch = (Literal(type, 0) for type in op.types[:3])
-    return *scratch, *bind_all("linear_solve", operands, regions, shared=3)
+    x = bind("tridiagonal_solve", *operands)
+    return *(Literal(type, 0) for type in op.types[:3]), x, _status(op, x)
 
 
 _ROUTINES: dict[str, Callable[..., Values | None]] = {

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-
-from plax import lax
 from plax import numpy as xp
 from plax._core.array import Array, ArrayLike
+from plax._core.dispatch import apply, apply_composition
 from plax._core.operation import operation
 from plax._linalg.factorisations import qr
 from plax._linalg.matrices import product, widened
 from plax._transforms.jit.jit import jit
 from plax.errors import ShapeError
+from txpr.primitive import PRIMITIVES
 from txpr.primitives.linalg.factorisation import check_matrix
+from txpr.primitives.linalg.tridiagonal import by_elimination
+from txpr.values import Value
 
 __all__ = ["cholesky_update", "symmetric_product", "tridiagonal_solve"]
 
@@ -87,43 +88,15 @@ def tridiagonal_solve(
         The solution `x`, with the shape of `b`.
     """
     (*bands, b), rounded = widened("tridiagonal_solve", dl, d, du, b)
-    if b.ndim < 2 or any(band.shape != b.shape[:-1] for band in bands):
-        raise ShapeError(
-            f"tridiagonal_solve: the diagonals {', '.join(str(x.type) for x in bands)} must have "
-            f"the shape of the right-hand side {b.type} without its last axis."
-        )
-    return rounded(_solve_tridiagonal(*bands, b, bool(perturb_singular)) if b.size else b)
+    if not perturb_singular or not b.size:
+        return rounded(apply("tridiagonal_solve", *bands, b))
+    PRIMITIVES["tridiagonal_solve"].infer_types([x.type for x in (*bands, b)], ())
+    return rounded(_solve_perturbed(*bands, b))
 
 
-@functools.partial(jit, static_argnums=4)
-def _solve_tridiagonal(dl: Array, d: Array, du: Array, b: Array, perturb: bool) -> Array:
-    """Gaussian elimination with pivoting. A row is three coefficients and a right-hand side."""
-    bands = dl.at[..., 0].set(0), d, du.at[..., -1].set(0)
-    rows = [xp.moveaxis(x, -2, 0) for x in (*(band[..., None] for band in bands), b)]
-    zero = xp.zeros_like(rows[0][0])
-    info, largest = xp.finfo(b.dtype), abs(xp.concatenate(rows[:3])).max(0)
-    least = xp.maximum(info.eps * xp.where(largest == 0, 1, largest), info.tiny)
+@jit
+def _solve_perturbed(dl: Array, d: Array, du: Array, b: Array) -> Array:
+    def solve(dl: Value, d: Value, du: Value, b: Value) -> list[Value]:
+        return [by_elimination(dl, d, du, b, perturb=True)]
 
-    def usable(pivot: Array) -> Array:
-        return xp.where(abs(pivot) < least, least, pivot) if perturb else pivot
-
-    def eliminate(current: list[Array], following: list[Array]) -> tuple[list[Array], list[Array]]:
-        is_larger = abs(following[0]) > abs(current[0])
-        pairs = list(zip(following, current, strict=True))
-        pivot = [xp.where(is_larger, x, y) for x, y in pairs]
-        other = [xp.where(is_larger, y, x) for x, y in pairs]
-        multiple = other[0] / usable(pivot[0])
-        first, second, side = (x - multiple * y for x, y in zip(other[1:], pivot[1:], strict=True))
-        return [first, second, zero, side], pivot
-
-    def substitute(
-        known: tuple[Array, Array], row: list[Array]
-    ) -> tuple[tuple[Array, Array], Array]:
-        x = (row[3] - row[1] * known[0] - row[2] * known[1]) / usable(row[0])
-        return (x, known[0]), x
-
-    top = [rows[1][0], rows[2][0], zero, rows[3][0]]
-    bottom, upper = lax.scan(eliminate, top, [x[1:] for x in rows])
-    last = bottom[3] / usable(bottom[0])
-    _, rest = lax.scan(substitute, (last, xp.zeros_like(last)), upper, reverse=True)
-    return xp.moveaxis(xp.concatenate([rest, last[None]]), 0, -2)
+    return apply_composition(solve, dl, d, du, b)[0]

@@ -15,6 +15,7 @@ from plax.errors import ArgumentError, ShapeError
 from plax.lax._shapes import broadcasted_iota, rev, transpose
 from txpr.lists import moving
 from txpr.primitives.checks import check_kind
+from txpr.text.parameters import Exact
 from txpr.types import INTEGER, bounds
 
 __all__ = ["approx_max_k", "approx_min_k", "argsort", "sort", "sort_key_val", "top_k"]
@@ -140,9 +141,18 @@ def top_k(operand: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> t
         >>> print(*lax.top_k(np.array([3, 9, 1, 9]), 3))
         [9 9 3] [1 3 0]
     """
-    x = as_array(operand, "top_k")
-    axis, last = as_axis(axis, x.ndim, "top_k"), x.ndim - 1
-    params = {"k": as_int(k, "top_k"), "largest": bool(largest)}
+    return _top_k("top_k", operand, k, axis, bool(largest), 1.0)
+
+
+def _top_k(
+    name: str, operand: ArrayLike, k: int, axis: int, largest: bool, recall: float
+) -> tuple[Array, Array]:
+    if not 0 < recall <= 1:
+        raise ArgumentError(f"{name}: recall_target must be above 0 and at most 1, got {recall}.")
+    x = as_array(operand, name)
+    axis, last = as_axis(axis, x.ndim, name), x.ndim - 1
+    share = Exact(recall) if recall < 1 else None
+    params = {"k": as_int(k, name), "largest": largest, "recall": share}
     values, indices = apply_all("top_k", [transpose(x, moving(x.ndim, [axis], [last]))], (), params)
     values = with_weakness(values, x.weak_type)
     back = moving(x.ndim, [last], [axis])
@@ -158,19 +168,19 @@ def approx_max_k(
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
-    """The `k` largest elements along an axis, and their indices. In plax they are exact.
+    """The `k` largest elements along an axis, and their indices. Only a TPU approximates them.
 
     Args:
         operand: Real numbers or booleans, with at least one axis.
         k: How many to take, from 0 to the size of the axis. It is static under `jit`.
         reduction_dimension: The axis to search. A negative one counts from the end.
-        recall_target, reduction_input_size_override, aggregate_to_topk: Ignored. They tune an
-            approximation that JAX makes on a TPU.
+        recall_target: The share of the true `k` that a TPU must find on average, among floats.
+        reduction_input_size_override, aggregate_to_topk: Ignored. The result always has `k`.
 
     Returns:
         `(values, indices)`, with the largest first, and size `k` along the axis.
     """
-    return top_k(operand, k, reduction_dimension, largest=True)
+    return _top_k("approx_max_k", operand, k, reduction_dimension, True, recall_target)
 
 
 @operation
@@ -182,16 +192,16 @@ def approx_min_k(
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
-    """The `k` smallest elements along an axis, and their indices. In plax they are exact.
+    """The `k` smallest elements along an axis, and their indices. Only a TPU approximates them.
 
     Args:
         operand: Real numbers or booleans, with at least one axis.
         k: How many to take, from 0 to the size of the axis. It is static under `jit`.
         reduction_dimension: The axis to search. A negative one counts from the end.
-        recall_target, reduction_input_size_override, aggregate_to_topk: Ignored. They tune an
-            approximation that JAX makes on a TPU.
+        recall_target: The share of the true `k` that a TPU must find on average, among floats.
+        reduction_input_size_override, aggregate_to_topk: Ignored. The result always has `k`.
 
     Returns:
         `(values, indices)`, with the smallest first, and size `k` along the axis.
     """
-    return top_k(operand, k, reduction_dimension, largest=False)
+    return _top_k("approx_min_k", operand, k, reduction_dimension, False, recall_target)

@@ -1,30 +1,20 @@
-"""Both forms of linear algebra, LAPACK's and the accelerators', against the NumPy rules."""
+"""Each platform's form of linear algebra against the NumPy rules."""
 
 import numpy as np
 import pytest
 
 import plax
 import plax.numpy as xp
-from lowering.pipeline import lower
-from lowering.runtime import buffers
-from lowering.runtime.client import devices
-from lowering.runtime.compile.executable import compile_text
-from plax._core.array import from_buffer
+from lowering.emit.emitter import ANY_PLATFORM
+from lowering.emit.linalg import gpu
+from lowering.runtime.bindings import gpu_libraries
 from plax.errors import PlatformError
 from plax.lax import linalg
+from tests.emitted import run_as
 from tests.support import assert_same, generator, sample
 
-PLATFORMS = ["cpu", "cuda"]
-
-
-def run_as(platform, function, a):
-    """Lower for `platform`, and run the text on the CPU."""
-    module = lower(plax.make_tape(function)(plax.from_numpy(a)), platform)
-    assert ("lapack" in module.text) <= (platform == "cpu")
-    device = devices("cpu")[0]
-    executable = compile_text(module.text, (), module.output_types, device)
-    results = zip(executable.run([buffers.put(a, device)]), module.output_types, strict=True)
-    return [np.asarray(from_buffer(x, type, False, None)) for x, type in results]
+ACCELERATORS = [ANY_PLATFORM, "cuda", "tpu"]
+PLATFORMS = ["cpu", *ACCELERATORS]
 
 
 def direct(a):
@@ -41,10 +31,17 @@ def direct(a):
     ]
 
 
-@pytest.mark.parametrize("spec", ["f64[2,5,3]", "c128[1,2]", "f32[2,3,0]", "f32[0,2]"])
-def test_the_accelerators_direct_forms_give_lapacks_results(spec):
+@pytest.mark.parametrize(
+    ("platform", "spec"),
+    [
+        *((ANY_PLATFORM, spec) for spec in ["f64[2,5,3]", "c128[1,2]", "f32[2,3,0]", "f32[0,2]"]),
+        *(("cuda", spec) for spec in ["f64[2,5,3]", "c128[1,2]", "f32[2,3,0]"]),
+        ("tpu", "f32[2,4,3]"),
+    ],
+)
+def test_the_accelerators_direct_forms_give_lapacks_results(platform, spec):
     a = sample(spec, generator(spec))
-    assert_same(run_as("cuda", direct, a), direct(plax.from_numpy(a)))
+    assert_same(run_as(platform, direct, a), direct(plax.from_numpy(a)))
 
 
 def awkward_stack(spec):
@@ -65,20 +62,33 @@ def assert_near(got, want):
     assert (errors <= 50 * np.finfo(want.dtype).eps * sizes).all()
 
 
-@pytest.mark.parametrize("spec", ["f32[1,1]", "c128[13,13]"])
-def test_jacobis_eigenvectors_are_exact_to_rounding(spec):
+@pytest.mark.parametrize(
+    ("platform", "spec"),
+    [
+        (ANY_PLATFORM, "f32[1,1]"),
+        (ANY_PLATFORM, "c128[13,13]"),
+        ("cuda", "c64[5,5]"),
+        ("tpu", "f32[6,6]"),
+    ],
+)
+def test_eigenvectors_are_exact_to_rounding(platform, spec):
     a = awkward_stack(spec)
     a = a + a.mT.conj()
-    v, w = run_as("cuda", linalg.eigh, a)
+    v, w = run_as(platform, linalg.eigh, a)
     assert_unitary(v)
     assert_near(w, np.linalg.eigvalsh(a))
     assert_near(v * w[:, None] @ v.mT.conj(), a)
 
 
 @pytest.mark.parametrize("spec", ["f32[15,12]", "c128[3,6]"])
-def test_jacobis_singular_vectors_are_exact_to_rounding(spec):
+@pytest.mark.parametrize(("platform", "reach"), [(ANY_PLATFORM, 0), ("cuda", 1024), ("cuda", 2)])
+def test_singular_vectors_are_exact_to_rounding(platform, reach, spec, monkeypatch):
+    monkeypatch.setattr(gpu, "_MAX_JACOBI", reach)
     a = awkward_stack(spec)
-    u, s, vh = run_as("cuda", linalg.svd, a)
+    u, s, vh = run_as(platform, linalg.svd, a)
+    if platform == "cuda":
+        reduced = run_as(platform, lambda a: linalg.svd(a, full_matrices=False), a)
+        assert_same(reduced, [u[..., : s.shape[-1]], s, vh[:, : s.shape[-1]]])
     assert_unitary(u)
     assert_unitary(vh)
     assert_near(s, np.linalg.svdvals(a))
@@ -98,7 +108,7 @@ def test_lapack_makes_the_same_choices_eagerly_and_compiled(spec):
 def test_a_failure_is_nan_and_spares_the_other_matrices(platform, capfd):
     def factors(a):
         spectra = [xp.linalg.eigvalsh(a), xp.linalg.svdvals(a)]
-        spectra += [xp.linalg.eigvals(a)] if platform == "cpu" else []
+        spectra += [xp.linalg.eigvals(a)] if platform in ("cpu", "cuda") else []
         return linalg.cholesky(a[:2]), spectra, xp.isfinite(xp.linalg.inv(a[:3])).all((1, 2))
 
     a = np.float32([np.eye(3), -np.eye(3), np.ones((3, 3)), np.eye(3), np.eye(3)])
@@ -123,7 +133,49 @@ def test_the_other_triangle_is_not_read(platform):
         assert_same(results, factors(np.tril(a)))
 
 
-@pytest.mark.parametrize("name", ["eig", "schur"])
-def test_what_only_the_cpu_has_is_refused_by_name(name):
-    with pytest.raises(PlatformError, match=f"{name}: only the CPU has it, not cuda"):
-        run_as("cuda", getattr(linalg, name), np.eye(2))
+@pytest.mark.parametrize("spec", ["f64[3,5,5]", "c64[4,4]"])
+@pytest.mark.parametrize("cusolver", [11600, 11701])
+def test_a_gpu_gives_lapacks_eigenvectors(spec, cusolver, monkeypatch):
+    def all_forms(a):
+        return linalg.eig(a), xp.linalg.eig(a), xp.linalg.eigvals(a)
+
+    monkeypatch.setattr(gpu_libraries, "version_of", lambda library: cusolver)
+    a = sample(spec, generator(spec))
+    assert_same(run_as("cuda", all_forms, a), all_forms(plax.from_numpy(a)))
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", ANY_PLATFORM])
+@pytest.mark.parametrize("shape", [(2, 5, 1), (5, 2), (2, 2, 1), (1, 2)], ids=str)
+def test_tridiagonal_systems_are_solved_with_pivots(platform, shape):
+    rng, size = generator(platform), shape[-2]
+    below, above, b = (rng.uniform(1, 2, s) for s in (shape[:-1], shape[:-1], shape))
+    below[..., 0] = above[..., -1] = np.nan  # which are outside the matrix
+    for diagonal in (1e-30, 5):
+        on = np.full(shape[:-1], diagonal, "f8")
+        a = np.eye(size) * on[..., None]
+        a[..., range(1, size), range(size - 1)] = below[..., 1:]
+        a[..., range(size - 1), range(1, size)] = above[..., :-1]
+        if size > 2:
+            a[..., -1, -1] = on[..., -1] = 5
+        x = run_as(platform, linalg.tridiagonal_solve, below, on, above, b)
+        assert_same(x, np.linalg.solve(a, b))
+
+
+@pytest.mark.parametrize(
+    ("name", "platform", "message"),
+    [
+        ("schur", "cuda", "schur: only the CPU has it, not cuda"),
+        ("eig", "tpu", "eig: only a CPU or a GPU runs it, not tpu"),
+    ],
+)
+def test_what_a_platform_lacks_is_refused_by_name(name, platform, message):
+    with pytest.raises(PlatformError, match=message):
+        run_as(platform, getattr(linalg, name), np.eye(2))
+
+
+def test_an_export_for_a_gpu_needs_none_of_jaxlibs_kernels():
+    a = np.eye(3, dtype="f4")
+    exported = plax.stablehlo.export(direct, a, platform="cuda")
+    assert b"cusolver" not in exported and b"cu_lu" not in exported
+    with pytest.raises(PlatformError, match="not an export for cuda"):
+        plax.stablehlo.export(linalg.eig, a, platform="cuda")

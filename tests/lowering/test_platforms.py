@@ -18,8 +18,12 @@ from plax.scipy import linalg, special
 from tests.support import generator, sample
 from tests.txpr.cases import CASES
 
-# Custom calls that XLA itself expands, on every platform.
-EXPANDED = {"Qr", "ProductOfElementaryHouseholderReflectors"}
+# The custom calls that each platform has, as patterns.
+CALLS = {
+    "cuda": "cu(solver|sparse|hybrid)?_.*|xla_ffi_python_gpu_callback",
+    "rocm": "hip(solver|sparse|hybrid)?_.*|xla_ffi_python_gpu_callback",
+    "tpu": "Qr|ProductOfElementaryHouseholderReflectors|LuDecomposition|Eigh|ApproxTopK",
+}
 MATRIX, VECTOR = np.eye(3, dtype="f4"), np.ones(3, "f4")
 
 
@@ -62,23 +66,24 @@ def test_modules_verify_and_call_nothing_that_only_the_cpu_has(tapes):
 
     context = mlir.new_context()
     for name, tape in tapes():
-        if re.search(r"= (eig|schur) ", str(tape)):
-            with pytest.raises(PlatformError, match="only the CPU has it"):
-                lower(tape, "cuda")
-            continue
         # A TPU cannot call back, which a check does to raise.
         assert not tape.has_effects or tapes is tapes_of_the_table, name
-        platforms = ("cuda", "rocm") if tape.has_effects else ("cuda", "rocm", "tpu")
-        for text in {lower(tape, platform).text for platform in platforms}:
-            allowed = EXPANDED | {"xla_ffi_python_gpu_callback"} if tape.has_effects else EXPANDED
-            assert set(re.findall(r'custom_call @"?([\w.]+)', text)) <= allowed, name
-            assert ir.Module.parse(text, context).operation.verify(), name
+        texts = set()
+        for platform, calls in CALLS.items():
+            if re.search("= (eig|schur) " if platform == "tpu" else "= schur ", str(tape)):
+                with pytest.raises(PlatformError, match=f"not {platform}"):
+                    lower(tape, platform)
+            elif platform != "tpu" or not tape.has_effects:
+                texts.add(text := lower(tape, platform).text)
+                for target in re.findall(r'custom_call @"?([\w.]+)', text):
+                    assert re.fullmatch(calls, target), name
+        assert all(ir.Module.parse(text, context).operation.verify() for text in texts), name
 
 
 @pytest.mark.parametrize("name", ["cholesky", "lu", "qr", "eigh", "svd"])
 def test_factorisations_and_their_derivatives_multiply_in_full_precision(name):
     gradient = plax.value_and_grad(summed(getattr(plax.lax.linalg, name)))
-    text = lower(plax.make_tape(gradient)(MATRIX), "cuda").text
+    text = lower(plax.make_tape(gradient)(MATRIX), "tpu").text
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
 

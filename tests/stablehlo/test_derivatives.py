@@ -62,7 +62,7 @@ ROWS = {
     "solvers": (lambda x: (jnp.linalg.solve(definite(x), x), jnp.linalg.cholesky(definite(x))), "lu triangular_solve cholesky"),
     "qr": (lambda x: (*jnp.linalg.qr(x), *jnp.linalg.qr(x.T)), "qr"),
     "spectra": (lambda x: (jnp.linalg.eigvalsh(definite(x)), jnp.linalg.pinv(x), abs(jnp.linalg.eigvals(x[1:]))), "eigh svd eig"),
-    "tridiagonal": (lambda x: lax.linalg.tridiagonal_solve(x[:, 0].at[0].set(0), x[:, 1] + 4, x[:, 2].at[3].set(0), x), "linear_solve"),
+    "tridiagonal": (lambda x: lax.linalg.tridiagonal_solve(x[:, 0].at[0].set(0), x[:, 1] + 4, x[:, 2].at[3].set(0), x), "tridiagonal_solve"),
 }  # fmt: skip
 
 

@@ -105,9 +105,20 @@ class Sort(Primitive):
 
 @primitive("top_k")
 class TopK(Primitive):
-    """The `k` largest or smallest of each row, the most extreme first, and their indices."""
+    """The `k` largest or smallest of each row, the most extreme first, and their indices.
 
-    def infer_types(self, types: Types, regions: tuple[()], *, k: int, largest: bool) -> Types:
+    With a `recall`, it is enough for a TPU to find that share of them on average.
+    """
+
+    def infer_types(
+        self,
+        types: Types,
+        regions: tuple[()],
+        *,
+        k: int,
+        largest: bool,
+        recall: float | None = None,
+    ) -> Types:
         if len(types) != 1:
             raise ShapeError(f"top_k: takes one operand, got {len(types)}.")
         (x,) = types
@@ -121,7 +132,13 @@ class TopK(Primitive):
         return values, values.with_dtype(counter_dtype(x.shape[-1]))
 
     def evaluate(
-        self, arrays: Sequence[NDArray], regions: tuple[()], *, k: int, largest: bool
+        self,
+        arrays: Sequence[NDArray],
+        regions: tuple[()],
+        *,
+        k: int,
+        largest: bool,
+        recall: float | None,
     ) -> Sequence[NDArray]:
         (x,) = arrays
         if largest:  # reversed twice, so that ties keep their order

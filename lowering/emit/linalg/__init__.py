@@ -1,12 +1,12 @@
-"""Linear algebra: LAPACK on the CPU, and elsewhere a form that every backend of XLA compiles."""
+"""Linear algebra: by each platform's library, or in a form that every backend of XLA compiles."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.emit.emitter import Emitter, Ssa, lowering_rule
-from lowering.emit.linalg import lapack, portable
-from lowering.emit.linalg.loops import permutation
+from lowering.emit.emitter import Emitter, Ssa, Unit, lowering_rule
+from lowering.emit.linalg import gpu, lapack, portable, tpu
+from lowering.emit.linalg.routines import Rule
 from lowering.errors import PlatformError
 from txpr.builder import bind
 from txpr.compose import convert, iota, select, total
@@ -16,13 +16,20 @@ from txpr.types import ArrayType
 from txpr.values import Literal, Value
 
 
+def _rules_for(unit: Unit) -> dict[str, Rule]:
+    if unit.is_gpu and not unit.is_standalone:
+        return gpu.RULES
+    return {"cpu": lapack.RULES, "tpu": tpu.RULES}.get(unit.platform, portable.RULES)
+
+
 @lowering_rule(*lapack.RULES)
 def _by_platform(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Sequence[Ssa]:
-    platform = emitter.unit.platform
-    rules = lapack.RULES if platform == "cpu" else portable.RULES
+    rules, platform = _rules_for(emitter.unit), emitter.unit.platform
     if op.name not in rules:
+        place = f"an export for {platform}" if emitter.unit.is_standalone else platform
+        lack = "only the CPU has it" if op.name not in gpu.RULES else "only a CPU or a GPU runs it"
         raise PlatformError(
-            f"{op.name}: only the CPU has it, not {platform}.\n"
+            f"{op.name}: {lack}, not {place}.\n"
             'Move the matrix there with plax.device_put(a, plax.devices("cpu")[0]), or use eigh '
             'if it is Hermitian. To export it, pass platform="cpu".'
         )
@@ -39,11 +46,6 @@ def _identity(type: ArrayType) -> Value:
     if type.is_inexact:
         return convert(on_diagonal(Literal(type, 0)), type.dtype)
     return iota(type.shape, type.ndim - 1, type.dtype)
-
-
-@lowering_rule("pivots_to_permutation")
-def _pivots_to_permutation(emitter: Emitter, op: Op, pivots: Ssa, *, size: int) -> list[Ssa]:
-    return emitter.expand(lambda pivots: [permutation(pivots, size)], pivots)
 
 
 @lowering_rule("lu_solve")

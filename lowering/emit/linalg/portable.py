@@ -1,10 +1,9 @@
 """Linear algebra without a library: StableHLO's operations, XLA's expansion of QR, and loops."""
 
-from collections.abc import Callable
-
 from lowering.emit.emitter import Emitter, Ssa, types_of
 from lowering.emit.linalg import jacobi, loops
 from lowering.emit.linalg.failure import nan_unless, screened
+from lowering.emit.linalg.routines import Rule
 from lowering.emit.syntax import commas, tensor
 from txpr.compose import convert
 from txpr.primitive import Types
@@ -16,14 +15,18 @@ from txpr.primitives.linalg.matrices import (
     take_columns,
     triangle,
 )
+from txpr.primitives.linalg.tridiagonal import by_elimination
 from txpr.values import Value
 
 
-def _expanded(emitter: Emitter, target: str, operands: list[Ssa], results: Types) -> list[Ssa]:
-    """A call that XLA replaces by plain operations before a backend sees it."""
+def expanded(
+    emitter: Emitter, target: str, operands: list[Ssa], results: Types, attributes: str = ""
+) -> list[Ssa]:
+    """A call that XLA's compiler replaces by plain operations."""
     signature = f"({types_of(operands)}) -> ({commas(map(tensor, results))})"
     return emitter.define_all(
-        f"stablehlo.custom_call @{target}({commas(operands)}) : {signature}", results
+        f"stablehlo.custom_call @{target}({commas(operands)}) {{{attributes}}} : {signature}",
+        results,
     )
 
 
@@ -50,6 +53,14 @@ def _lu(emitter: Emitter, types: Types, a: Ssa) -> list[Ssa]:
     return emitter.expand(loops.eliminate, a)
 
 
+def _pivots_to_permutation(emitter: Emitter, types: Types, pivots: Ssa, *, size: int) -> list[Ssa]:
+    return emitter.expand(lambda pivots: [loops.permutation(pivots, size)], pivots)
+
+
+def _tridiagonal_solve(emitter: Emitter, types: Types, *operands: Ssa) -> list[Ssa]:
+    return emitter.expand(lambda a, b, c, d: [by_elimination(a, b, c, d)], *operands)
+
+
 def _qr(emitter: Emitter, types: Types, a: Ssa, *, mode: str, pivoting: bool) -> list[Ssa]:
     *batch, height, width = a.type.shape
     a, scale = emitter.expand(loops.scaled, a)
@@ -57,7 +68,7 @@ def _qr(emitter: Emitter, types: Types, a: Ssa, *, mode: str, pivoting: bool) ->
     if pivoting:
         (a,) = emitter.expand(lambda *x: [take_columns(*x)], a, *order)
     per_reflection = a.type.with_shape((*batch, min(height, width)))
-    packed, weights = _expanded(emitter, "Qr", [a], [a.type, per_reflection])
+    packed, weights = expanded(emitter, "Qr", [a], [a.type, per_reflection])
     inner = types[0].shape[-1]
 
     def unpack(packed: Value, scale: Value) -> list[Value]:
@@ -70,7 +81,7 @@ def _qr(emitter: Emitter, types: Types, a: Ssa, *, mode: str, pivoting: bool) ->
         return [*emitter.expand(unpack, packed, scale), weights, *order]
     vectors, r = emitter.expand(unpack, packed, scale)
     product = "ProductOfElementaryHouseholderReflectors"
-    return [*_expanded(emitter, product, [vectors, weights], types[:1]), r, *order]
+    return [*expanded(emitter, product, [vectors, weights], types[:1]), r, *order]
 
 
 def _eigh(emitter: Emitter, types: Types, a: Ssa, *, lower: bool, vectors: bool) -> list[Ssa]:
@@ -88,10 +99,12 @@ def _svd(emitter: Emitter, types: Types, a: Ssa, *, vectors: bool, full: bool) -
     return emitter.expand(decompose, *screened(emitter, a))
 
 
-RULES: dict[str, Callable[..., list[Ssa]]] = {
+RULES: dict[str, Rule] = {
     "triangular_solve": _triangular_solve,
     "cholesky": _cholesky,
     "lu": _lu,
+    "pivots_to_permutation": _pivots_to_permutation,
+    "tridiagonal_solve": _tridiagonal_solve,
     "qr": _qr,
     "eigh": _eigh,
     "svd": _svd,

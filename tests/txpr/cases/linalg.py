@@ -42,6 +42,9 @@ case(
     "c128[3,2]",
     like_jax=False,
 )
+calls("tridiagonal_solve", "f64[2,4]", "f64[2,4] 4 6", "f64[2,4]", "f64[2,4,1]")
+calls("tridiagonal_solve", "c64[3] 3 4", "c64[3] 1 2", "c64[3] -4 -3", "c64[3,2]")
+calls("tridiagonal_solve", "f32[1]", "f32[1] 1 2", "f32[1]", "f32[1,2]", like_jax=False)
 for spec in ("f32[2,3,3]", "f64[4,2]", "c64[2,4]"):
     calls("lu", spec)
 calls("qr", "f32[2,4,3]", full_matrices=False)

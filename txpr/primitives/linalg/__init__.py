@@ -1,3 +1,3 @@
 """Factorisations and solvers, for matrices in the last two axes of an array."""
 
-from txpr.primitives.linalg import factors, solvers, spectra, ties  # noqa: F401
+from txpr.primitives.linalg import factors, solvers, spectra, ties, tridiagonal  # noqa: F401
