@@ -16,6 +16,7 @@ from plax._base.lazy import on_demand
 from plax._base.settings import (
     check_tracer_leaks,
     checking_leaks,
+    debug_infs,
     debug_nans,
     default_device,
     default_matmul_precision,
@@ -23,12 +24,19 @@ from plax._base.settings import (
     disable_jit,
     enable_checks,
     enable_x64,
+    explain_cache_misses,
     legacy_prng_key,
     log_compiles,
+    no_execution,
+    no_tracing,
     numpy_dtype_promotion,
     numpy_rank_promotion,
+    softmax_custom_jvp,
     threefry_partitionable,
     transfer_guard,
+    transfer_guard_device_to_device,
+    transfer_guard_device_to_host,
+    transfer_guard_host_to_device,
 )
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array
@@ -78,21 +86,23 @@ __all__ = [
     "ad_checkpoint", "as_jax", "block_until_ready", "check_tracer_leaks", "checking_leaks",
     "checkpoint", "checkpoint_name", "checkpoint_policies", "clear_caches", "closure_convert",
     "config", "core", "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug",
-    "debug_nans", "default_backend", "default_device", "default_matmul_precision",
+    "debug_infs", "debug_nans", "default_backend", "default_device", "default_matmul_precision",
     "default_prng_impl", "device_count", "device_get", "device_put", "devices", "disable_jit",
     "distributed", "dlpack", "dtypes", "effects_barrier", "enable_checks", "enable_x64",
     "ensure_compile_time_eval", "errors", "eval_shape", "example_libraries", "experimental",
-    "extend", "ffi", "flatten_util", "float0", "from_jax", "from_numpy", "grad", "hessian",
-    "host_count", "host_id", "image", "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp",
-    "lax", "legacy_prng_key", "linear_transpose", "linearize", "load", "local_device_count",
-    "local_devices", "log_compiles", "make_array_from_callback",
+    "explain_cache_misses", "extend", "ffi", "flatten_util", "float0", "from_jax", "from_numpy",
+    "grad", "hessian", "host_count", "host_id", "image", "io_callback", "jacfwd", "jacobian",
+    "jacrev", "jit", "jvp", "lax", "legacy_prng_key", "linear_transpose", "linearize", "load",
+    "local_device_count", "local_devices", "log_compiles", "make_array_from_callback",
     "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
-    "make_mesh", "make_tape", "named_call", "named_scope", "nn", "numpy", "numpy_dtype_promotion",
-    "numpy_rank_promotion", "ops", "optim", "pmap", "process_count", "process_index",
-    "process_indices", "profiler", "pure_callback", "random", "remat", "reshard", "save", "scipy",
-    "set_mesh", "shard_map", "sharding", "stablehlo", "stages", "test_util",
-    "threefry_partitionable", "to_jax", "transfer_guard", "tree", "tree_util", "typeof", "typing",
-    "value_and_grad", "vjp", "vmap",
+    "make_mesh", "make_tape", "make_user_context", "named_call", "named_scope", "nn",
+    "no_execution", "no_tracing", "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops",
+    "optim", "pmap", "process_count", "process_index", "process_indices", "profiler",
+    "pure_callback", "random", "remat", "reshard", "save", "scipy", "set_mesh", "shard_map",
+    "sharding", "softmax_custom_jvp", "stablehlo", "stages", "test_util", "threefry_partitionable",
+    "to_jax", "transfer_guard", "transfer_guard_device_to_device", "transfer_guard_device_to_host",
+    "transfer_guard_host_to_device", "tree", "tree_util", "typeof", "typing", "value_and_grad",
+    "vjp", "vmap",
 ]  # fmt: skip
 
 # What many programs never use is loaded on first use.
@@ -125,6 +135,7 @@ if TYPE_CHECKING:
         typing,
     )
     from plax._as_jax.switch import accelerate_jax, as_jax
+    from plax._base.user_options import make_user_context
     from plax._interop.jax.bridges import from_jax, to_jax
     from plax._saving import load, save
     from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name

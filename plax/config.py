@@ -47,8 +47,11 @@ def update(name: str, value: Any) -> None:
 
     - `enable_x64`: whether the default dtypes have 64 bits.
     - `debug_nans`: whether the checks of `debug.checks` are made.
+    - `debug_infs`: whether an operation that makes an infinity raises.
+    - `check_tracer_leaks`: whether a transform raises if a traced array has been kept.
+    - `no_tracing`, `no_execution`: whether tracing a jitted function, or computing, is an error.
     - `disable_jit`: whether jitted functions, branches and loops run as plain Python.
-    - `log_compiles`: whether each compilation is logged with its reason.
+    - `log_compiles`, `explain_cache_misses`: whether each compilation is logged with its reason.
     - `tuning`: whether programs are rewritten for speed before XLA compiles them.
     - `numpy_rank_promotion`: "allow", "warn" or "raise", for broadcasting that adds axes.
     - `explicit_x64_dtypes`: "allow", or "narrow" for 32 bits where 64 are asked for without

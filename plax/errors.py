@@ -17,6 +17,7 @@ from txpr.errors import (
     DTypeError,
     Error,
     IndexOutOfRangeError,
+    InfinityError,
     NaNError,
     ShapeError,
     ShardingError,
@@ -33,8 +34,10 @@ __all__ = [
     "DerivativeError",
     "DivisionByZeroError",
     "Error",
+    "ForbiddenError",
     "IndexOutOfRangeError",
     "IndexingError",
+    "InfinityError",
     "IntegerOverflowError",
     "JAXIndexError",
     "JAXTypeError",
@@ -64,6 +67,10 @@ class AxisError(Error, np.exceptions.AxisError):
 
 class CheckpointError(Error, TypeError, ValueError):
     """A file is not a whole checkpoint, or a pytree cannot be saved or does not match one."""
+
+
+class ForbiddenError(Error, RuntimeError):
+    """A program has done what `no_tracing` or `no_execution` forbids."""
 
 
 class IndexingError(Error, IndexError, TypeError):

@@ -60,6 +60,10 @@ class NaNError(CheckError, FloatingPointError):
     """Under `debug.checks`, an operation gave NaN."""
 
 
+class InfinityError(CheckError, FloatingPointError):
+    """Under `debug_infs`, an operation made an infinity of finite values."""
+
+
 class DivisionByZeroError(CheckError, ZeroDivisionError):
     """Under `debug.checks`, an integer was divided by zero."""
 

@@ -23,12 +23,9 @@ _LEFT_OUT = {
 _LACKING = {
     "plax": """
         ad allow_f16_reductions array_garbage_collection_guard auto_pcast copy_to_host_async
-        custom_batching debug_infs debug_key_reuse ds enable_custom_prng explain_cache_misses
-        fwd_and_bwd host_ids jax2tf_associative_scan_reductions lib live_arrays
-        make_user_context memory monitoring no_execution no_tracing print_environment_info
-        remove_size_one_mesh_axis_from_type smap softmax_custom_jvp thread_guard
-        transfer_guard_device_to_device transfer_guard_device_to_host
-        transfer_guard_host_to_device version""",
+        custom_batching debug_key_reuse ds enable_custom_prng fwd_and_bwd host_ids
+        jax2tf_associative_scan_reductions lib live_arrays memory monitoring print_environment_info
+        remove_size_one_mesh_axis_from_type smap thread_guard version""",
     "plax.ad_checkpoint": "Offloadable Recompute Saveable print_saved_residuals",
     "plax.custom_derivatives": "custom_vjp_primal_tree_values linear_call",
     "plax.debug": "DebugEffect OrderedDebugEffect breakpoint inspect_array_sharding log",

@@ -15,6 +15,9 @@ NAMES = {
         "plax._as_jax.switch": """
             accelerate_jax as_jax
         """,
+        "plax._base.user_options": """
+            make_user_context
+        """,
         "plax._interop.jax.bridges": """
             from_jax to_jax
         """,

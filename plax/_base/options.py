@@ -29,6 +29,11 @@ class Options(threading.local):
     log_compiles: bool = _flag("log_compiles", False)
     disable_jit: bool = _flag("disable_jit", False)
     debug_nans: bool = _flag("debug_nans", False)
+    debug_infs: bool = _flag("debug_infs", False)
+    check_tracer_leaks: bool = _flag("check_tracer_leaks", False)
+    explain_cache_misses: bool = _flag("explain_cache_misses", False)
+    no_tracing: bool = _flag("no_tracing", False)
+    no_execution: bool = _flag("no_execution", False)
     threefry_partitionable: bool = _flag("threefry_partitionable", True)
     numpy_rank_promotion: str = "allow"
     numpy_dtype_promotion: str = "standard"
@@ -36,6 +41,10 @@ class Options(threading.local):
     explicit_x64_dtypes: str = "allow"
     default_matmul_precision: str | None = None
     default_device: Device | None = None
+    # The options from `make_user_context` that are set for the process, and those that are set for
+    # a block of this thread, as pairs of an option and its value.
+    user_values: frozenset[tuple[Hashable, Hashable]] = frozenset()
+    user_overrides: frozenset[tuple[Hashable, Hashable]] = frozenset()
     # To which a bare PartitionSpec refers.
     mesh: Mesh | None = None
     # The function of the array library that the user has called, while it runs. The options that
@@ -66,6 +75,8 @@ class Options(threading.local):
 
 _WATCHED = {
     "debug_nans",
+    "debug_infs",
+    "no_execution",
     "default_device",
     "numpy_rank_promotion",
     "numpy_dtype_promotion",
@@ -80,7 +91,7 @@ class _Watching:
     """
 
     def __init__(self) -> None:
-        self.is_on = Options.debug_nans
+        self.is_on = Options.debug_nans or Options.debug_infs or Options.no_execution
 
     def note(self, names: Iterable[str]) -> None:
         self.is_on |= not _WATCHED.isdisjoint(names)
@@ -93,6 +104,9 @@ watching = _Watching()
 TRACED = (
     "enable_x64",
     "debug_nans",
+    "debug_infs",
+    "user_values",
+    "user_overrides",
     "operation",
     "mesh",
     "numpy_rank_promotion",
@@ -103,7 +117,9 @@ TRACED = (
     "default_matmul_precision",
 )
 for_tracing = operator.attrgetter(*TRACED)
-_for_running = operator.attrgetter(*TRACED, "tuning", "disable_jit", "default_device")
+_for_running = operator.attrgetter(
+    *TRACED, "tuning", "disable_jit", "default_device", "no_execution"
+)
 _of_process = _for_running(Options)
 
 

@@ -1,11 +1,12 @@
 """What each option may be, and contexts that set one for a block."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from lowering.runtime import client
-from plax._base.options import from_environment, options, set_for_process
+from plax._base.options import Options, from_environment, options, set_for_process
 from plax._base.precision import precision_or_algorithm
 from plax._base.tracebacks import public, published
 from plax.errors import ArgumentError
@@ -33,8 +34,11 @@ def _device(name: str, value: Any) -> Any:
 
 _FLAG = one_of(True, False)
 CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    **dict.fromkeys(("enable_x64", "tuning", "log_compiles", "disable_jit", "debug_nans"), _FLAG),
-    "threefry_partitionable": _FLAG,
+    **dict.fromkeys(
+        """enable_x64 tuning log_compiles explain_cache_misses disable_jit debug_nans debug_infs
+        check_tracer_leaks no_tracing no_execution threefry_partitionable""".split(),
+        _FLAG,
+    ),
     "numpy_rank_promotion": one_of("allow", "warn", "raise"),
     "numpy_dtype_promotion": one_of("standard", "strict"),
     "explicit_x64_dtypes": one_of("allow", "narrow"),
@@ -55,13 +59,17 @@ for _name in (
 # JAX's options for which plax has one behaviour.
 FIXED: dict[str, Any] = {
     "default_prng_impl": "threefry2x32",
-    "transfer_guard": "allow",
-    **dict.fromkeys(("debug_infs", "debug_key_reuse", "enable_custom_prng"), False),
+    **dict.fromkeys(
+        """transfer_guard transfer_guard_device_to_device transfer_guard_device_to_host
+        transfer_guard_host_to_device""".split(),
+        "allow",
+    ),
+    **dict.fromkeys(("debug_key_reuse", "enable_custom_prng"), False),
 }
-# Those that change no result, and their last values. An escaped tracer is always an error.
+# Those that change no result, and their last values.
 IGNORED: dict[str, Any] = dict.fromkeys(
-    """check_tracer_leaks cpu_enable_async_dispatch disable_most_optimizations enable_checks
-    explain_cache_misses logging_level persistent_cache_enable_xla_caches
+    """cpu_enable_async_dispatch disable_most_optimizations enable_checks
+    logging_level persistent_cache_enable_xla_caches
     persistent_cache_min_compile_time_secs persistent_cache_min_entry_size_bytes
     softmax_custom_jvp traceback_filtering traceback_in_locations_limit
     use_shardy_partitioner""".split()
@@ -94,18 +102,46 @@ def _without_effect(name: str) -> Callable[..., _Context]:
     return _documented(accept, name, summary, value)
 
 
-check_tracer_leaks = _without_effect("check_tracer_leaks")
-checking_leaks = _without_effect("checking_leaks")
 default_prng_impl = _without_effect("default_prng_impl")
 enable_checks = _without_effect("enable_checks")
+softmax_custom_jvp = _without_effect("softmax_custom_jvp")
 transfer_guard = _without_effect("transfer_guard")
+transfer_guard_device_to_device = _without_effect("transfer_guard_device_to_device")
+transfer_guard_device_to_host = _without_effect("transfer_guard_device_to_host")
+transfer_guard_host_to_device = _without_effect("transfer_guard_host_to_device")
 
 
 def _for_a_block(name: str, value: Any) -> _Context:
     return options.changed(**{name: CHECKS[name](name, value)})
 
 
-@public
+class Option:
+    """A function that sets the option of its name for a block, and that can also read it."""
+
+    def __init__(self, context: Callable[..., _Context]) -> None:
+        functools.update_wrapper(self, context)
+        self.name, self._context = context.__name__, public(context)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> _Context:
+        return self._context(*args, **kwargs)
+
+    @property
+    def value(self) -> Any:
+        """The value in effect on this thread."""
+        return getattr(options, self.name)
+
+    def get_global(self) -> Any:
+        """The value for the process, whatever a block has set."""
+        return getattr(Options, self.name)
+
+    def set_global(self, value: Any) -> None:
+        set_for_process(self.name, CHECKS[self.name](self.name, value))
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+@Option
 def enable_x64(new_val: bool = True) -> _Context:
     """Make float64 and int64 the default dtypes, and let NumPy's 64 bits enter as they are.
 
@@ -118,7 +154,7 @@ def enable_x64(new_val: bool = True) -> _Context:
     return _for_a_block("enable_x64", new_val)
 
 
-@public
+@Option
 def log_compiles(new_val: bool = True) -> _Context:
     """Log each compilation with its reason, such as the argument whose shape has changed.
 
@@ -131,7 +167,7 @@ def log_compiles(new_val: bool = True) -> _Context:
     return _for_a_block("log_compiles", new_val)
 
 
-@public
+@Option
 def debug_nans(new_val: bool = True) -> _Context:
     """Raise at the first NaN, division by zero or index out of range, as `debug.checks` does.
 
@@ -144,7 +180,77 @@ def debug_nans(new_val: bool = True) -> _Context:
     return _for_a_block("debug_nans", new_val)
 
 
-@public
+@Option
+def debug_infs(new_val: bool = True) -> _Context:
+    """Raise at the first operation that makes an infinity of finite values, in derivatives too.
+
+    Args:
+        new_val: Whether to check.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("debug_infs", new_val)
+
+
+@Option
+def check_tracer_leaks(new_val: bool = True) -> _Context:
+    """Raise as soon as a transform ends if your program has kept one of its traced arrays.
+
+    The error says through which variable. Without this, only a later use of the array is an error.
+
+    Args:
+        new_val: Whether to check, which makes tracing slower.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("check_tracer_leaks", new_val)
+
+
+checking_leaks = check_tracer_leaks
+
+
+@Option
+def explain_cache_misses(new_val: bool = True) -> _Context:
+    """Log why a jitted function is traced, as `log_compiles` does.
+
+    Args:
+        new_val: Whether to log.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("explain_cache_misses", new_val)
+
+
+@Option
+def no_tracing(new_val: bool = True) -> _Context:
+    """Make it an error for a jitted function to be traced. It says which argument has changed.
+
+    Args:
+        new_val: False allows tracing again.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("no_tracing", new_val)
+
+
+@Option
+def no_execution(new_val: bool = True) -> _Context:
+    """Make it an error to compute anything, as when a model must be built without its arrays.
+
+    Args:
+        new_val: False allows computing again.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("no_execution", new_val)
+
+
+@Option
 def numpy_rank_promotion(new_val: Any = True) -> _Context:
     """Choose what happens when broadcasting adds axes to an operand that is no scalar.
 
@@ -157,7 +263,7 @@ def numpy_rank_promotion(new_val: Any = True) -> _Context:
     return _for_a_block("numpy_rank_promotion", new_val)
 
 
-@public
+@Option
 def numpy_dtype_promotion(new_val: Any = True) -> _Context:
     """Choose whether arrays of different dtypes may meet in an operation without a conversion.
 
@@ -172,7 +278,7 @@ def numpy_dtype_promotion(new_val: Any = True) -> _Context:
     return _for_a_block("numpy_dtype_promotion", new_val)
 
 
-@public
+@Option
 def legacy_prng_key(new_val: Any = True) -> _Context:
     """Choose what happens when a random function is given a raw key, such as one from `PRNGKey`.
 
@@ -185,7 +291,7 @@ def legacy_prng_key(new_val: Any = True) -> _Context:
     return _for_a_block("legacy_prng_key", new_val)
 
 
-@public
+@Option
 def threefry_partitionable(new_val: Any = True) -> _Context:
     """Choose how a key's random bits are laid out over the elements of a draw.
 
@@ -199,7 +305,7 @@ def threefry_partitionable(new_val: Any = True) -> _Context:
     return _for_a_block("threefry_partitionable", new_val)
 
 
-@public
+@Option
 def default_matmul_precision(new_val: Any = True) -> _Context:
     """Choose the precision of those products and convolutions that do not state one.
 
@@ -214,7 +320,7 @@ def default_matmul_precision(new_val: Any = True) -> _Context:
     return _for_a_block("default_matmul_precision", new_val)
 
 
-@public
+@Option
 def default_device(new_val: Any = True) -> _Context:
     """Choose the device for work on arrays that were not put anywhere.
 
@@ -233,7 +339,7 @@ def default_device(new_val: Any = True) -> _Context:
     return _for_a_block("default_device", new_val)
 
 
-@public
+@Option
 def disable_jit(disable: bool = True) -> _Context:
     """Run jitted functions, branches and loops as plain Python, for `print` and a debugger.
 

@@ -1,4 +1,4 @@
-"""What `debug.checks` adds to a program.
+"""What `debug.checks` and `debug_infs` add to a program.
 
 NaN is looked for in the results of the functions that the user calls, not in their primitives: many
 make a NaN on purpose in a branch that they then drop.
@@ -15,9 +15,10 @@ from plax._base.options import options
 from plax._core.array import Array, is_traced
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply, apply_composition
+from txpr.builder import bind
 from txpr.compose import broadcast, convert
 from txpr.primitive import Values
-from txpr.primitives.watch import at_index, check_all
+from txpr.primitives.watch import FOUND, Fault, at_index, check_all, is_free_of, is_infinite
 from txpr.types import BITS, I64, INTEGER
 from txpr.values import Literal, Value
 
@@ -34,12 +35,19 @@ _PASSING = set(
 )
 
 
+def faults_sought() -> list[Fault]:
+    """What the options ask to look for in floating results."""
+    sought: dict[Fault, bool] = {"invalid": options.debug_nans, "infinite": options.debug_infs}
+    return [fault for fault, is_on in sought.items() if is_on]
+
+
 def watched(tree: Any, operation: str, side: str) -> Any:
-    """`tree`, with its derivatives checked for NaN as they pass this `side` of `operation`."""
+    """`tree`, with its derivatives checked as they pass this `side` of `operation`."""
 
     def watch(x: Any) -> Any:
-        has_derivative = is_traced(x) and x.type.is_inexact
-        return apply("watch", x, operation=operation, side=side) if has_derivative else x
+        for fault in faults_sought() if is_traced(x) and x.type.is_inexact else ():
+            x = apply("watch", x, operation=operation, side=side, fault=fault)
+        return x
 
     leaves, structure = registry.flatten(tree)
     return structure.unflatten(map(watch, leaves))
@@ -51,11 +59,21 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict
     operands, kwargs = watched((args, kwargs), name, "operand")
     result = function(*operands, **kwargs)
     results = [x for x in registry.flatten(result)[0] if type(x) is Array]
-    if name in _DIVISIONS and len(args) == 2 and results[0].type.kind in BITS:
+    if (
+        options.debug_nans
+        and name in _DIVISIONS
+        and len(args) == 2
+        and results[0].type.kind in BITS
+    ):
         _check_divisor(name, *(as_array(x, name, INTEGER) for x in args))
     for x in results:
-        if x.type.is_inexact and name not in _PASSING:
-            _check_not_nan(name, x, args)
+        for fault in faults_sought() if x.type.is_inexact and name not in _PASSING else ():
+            excuse = (
+                _has_infinity(name, (args, kwargs))
+                if fault == "infinite"
+                else as_array(False, name)
+            )
+            _check_result(name, x, args, fault, excuse)
     return watched(result, name, "result")
 
 
@@ -63,8 +81,31 @@ def _spread(x: Value, like: Value) -> Value:
     return broadcast(x, like.shape, range(like.ndim - x.ndim, like.ndim))
 
 
-def _check_not_nan(name: str, result: Array, args: Sequence[Any]) -> None:
-    """Check `result` for NaN. The error shows the elements of `args` at the same index."""
+def _has_infinity(name: str, arguments: Any) -> Array:
+    """Whether a call was given an infinity, as a mask of attention is, and so has not made it."""
+    leaves = registry.flatten(arguments)[0]
+    arrays = [
+        as_array(x, name)
+        for x in leaves
+        if isinstance(x, Array | np.ndarray | np.inexact | float | complex)
+    ]
+
+    def any_of(found: Value, *operands: Value) -> Values:
+        for x in operands:
+            found |= bind("reduce_or", is_infinite(x), axes=tuple(range(x.ndim)))
+        return (found,)
+
+    inexact = [x for x in arrays if x.type.is_inexact]
+    return apply_composition(any_of, as_array(False, name), *inexact)[0]
+
+
+def _check_result(
+    name: str, result: Array, args: Sequence[Any], fault: Fault, excuse: Array
+) -> None:
+    """Raise if `result` has the `fault`, unless the scalar `excuse` holds.
+
+    The error shows the elements of `args` at the same index.
+    """
     arrays: list[Array] = []
     given = []
     for arg in args:
@@ -77,13 +118,14 @@ def _check_not_nan(name: str, result: Array, args: Sequence[Any]) -> None:
         elif isinstance(arg, int | float | complex):
             given.append(repr(arg))
 
-    def check(x: Value, *beside: Value) -> Values:
-        format = f"{name}: the result, {x.type}, is NaN{at_index(x)}"
+    def check(x: Value, is_excused: Value, *beside: Value) -> Values:
+        format = f"{name}: the result, {x.type}, is {FOUND[fault]}{at_index(x)}"
         format += f", given {' and '.join(given)}." if given else "."
-        check_all(x.equals(x), format, [_spread(y, x) for y in beside], "invalid")
+        ok = is_free_of(fault, x) | _spread(is_excused, x)
+        check_all(ok, format, [_spread(y, x) for y in beside], fault)
         return ()
 
-    apply_composition(check, result, *arrays)
+    apply_composition(check, result, excuse, *arrays)
 
 
 def _check_divisor(name: str, dividend: Array, divisor: Array) -> None:

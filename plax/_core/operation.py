@@ -10,9 +10,11 @@ from plax._base.options import options, watching
 from plax._base.tracebacks import hide_our_frames
 from plax._core.array import Array, alias, from_host, is_traced, next_version, placement_of
 from plax._core.buffers import to_host
-from plax._core.checks import call_checked
+from plax._core.checks import call_checked, faults_sought
 from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import is_strict_for_caller
+from plax._core.trace import current_context
+from plax.errors import ForbiddenError
 from txpr.source import is_library_frame
 
 P = ParamSpec("P")
@@ -60,8 +62,18 @@ def named_operation(function: Callable[P, T], name: str, summary: str) -> Callab
     return operation(function)
 
 
+def check_may_run(name: str) -> None:
+    """Raise if the function `name` is about to run, and `no_execution` forbids that."""
+    if options.no_execution:
+        raise ForbiddenError(
+            f"no_execution forbids running {name}.\nTrace it with eval_shape, or run it elsewhere."
+        )
+
+
 def call_watched(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a library function under the options that act on each of the user's calls."""
+    if options.no_execution and not current_context().is_staging:
+        check_may_run(function.__name__)
     if narrows_for_caller(2):
         args = tuple(map(narrow, args))
         kwargs = kwargs and {name: narrow(value) for name, value in kwargs.items()}
@@ -78,13 +90,13 @@ def call_watched(function: Callable[..., Any], args: Sequence[Any], kwargs: dict
 
 def _call_as_operation(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     is_plain = (
-        not (options.debug_nans or options.default_device)
+        not (options.debug_nans or options.debug_infs or options.default_device)
         and options.numpy_rank_promotion == "allow"
     )
     if is_plain or options.operation is not None:
         return function(*args, **kwargs)
     with options.changed(operation=function.__name__):
-        if options.debug_nans:
+        if faults_sought():
             result = call_checked(function, args, kwargs)
         else:
             result = function(*args, **kwargs)

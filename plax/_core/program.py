@@ -1,5 +1,6 @@
 """A tape, lowered for a device or a mesh, and run on arrays."""
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from lowering.pipeline import lower
 from lowering.runtime import buffers, client
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile.executable import Executable, compile_text
+from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import Marks, spec_of
 from lowering.runtime.sharding import NamedSharding, Placement
@@ -87,6 +89,17 @@ class Program:
             self._result_specs = ResultSpecs(tape, specs, mesh.shape_tuple)
         self._constants = [from_fixed(constant) for constant in self.module.constants]
         self._input_count = len(tape.inputs) + len(self._constants)
+        self._user_options: UserOptions = ()
+        self._with_options: dict[UserOptions, Program] = {}
+
+    def with_options(self, user_options: UserOptions) -> "Program":
+        """The same module, for XLA to compile with the `compiler_options` that a user has given."""
+        if not user_options:
+            return self
+        if user_options not in self._with_options:
+            other = self._with_options[user_options] = copy.copy(self)
+            other._user_options, other._with_options, other._executable = user_options, {}, None
+        return self._with_options[user_options]
 
     @property
     def is_compiled(self) -> bool:
@@ -110,7 +123,12 @@ class Program:
 
         def compiled(module: Module) -> Executable:
             return compile_text(
-                module.text, module.callbacks, module.output_types, where, self._input_count
+                module.text,
+                module.callbacks,
+                module.output_types,
+                where,
+                self._input_count,
+                self._user_options,
             )
 
         if (count := max(self._input_count, len(self.module.output_types))) > _MANY_ARRAYS:

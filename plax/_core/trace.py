@@ -17,8 +17,10 @@ from typing import Self
 import numpy as np
 
 from lowering.runtime.sharding import NamedSharding
+from plax._base.options import options
 from plax._core.array import Array, Tracer, alias, next_version
 from plax._core.buffers import check_usable, to_host
+from plax._core.leaks import check_no_leak
 from plax._core.recipes import digits_of
 from plax._core.trace_state import Context, Findings, Kind, Memos, Origin, Relation
 from plax.errors import UnexpectedTracerError
@@ -90,6 +92,8 @@ class Trace(Builder):
         super().__exit__(kind, error, traceback)
         _innermost.reset(self._outer)
         self.is_open = False
+        if options.check_tracer_leaks and error is None and self.kind is not Kind.REPLAY:
+            check_no_leak(self)
 
     def __str__(self) -> str:
         return f"{self.transform}({self.name})"
@@ -233,8 +237,8 @@ class Trace(Builder):
         ]
         return Tape(self.name, [*self._captures.values(), *inputs], narrowing + self.ops, outputs)
 
-    def escaped(self, value: Value) -> UnexpectedTracerError:
-        """The error for a `value` of this trace that is used where the trace is not open."""
+    def escaped(self, value: Value, kept_as: str | None = None) -> UnexpectedTracerError:
+        """The error for a `value` of this trace that is used, or kept, where that is not open."""
         maker = next((op for op in self.ops if value in op.results), None)
         origin = f"made at {maker.source}" if maker and maker.source else "made"
         if value in self.inputs:
@@ -242,7 +246,7 @@ class Trace(Builder):
         when = "by another thread" if self.is_open else "after that trace has ended"
         return UnexpectedTracerError(
             f"a traced {value.type} has escaped: it was {origin} while tracing {self}, "
-            f"and is used {when}.\n"
+            f"and is {f'kept as {kept_as}' if kept_as else f'used {when}'}.\n"
             "Return it from the function instead of keeping it in a global, a list or an attribute."
         )
 

@@ -23,6 +23,16 @@ def check_callable(fun: Any, transform: str) -> None:
             f"{transform}: expected a function, got {fun!r:.60}.\n"
             f"Write {transform}(f)(x), not {transform}(f(x))."
         )
+    if type(fun) is staticmethod:
+        raise ArgumentError(
+            f"{transform}: got a staticmethod, and would make it an ordinary method.\n"
+            f"Write @staticmethod above @{transform}."
+        )
+    if type(fun) is types.FunctionType and fun.__code__.co_flags & inspect.CO_GENERATOR:
+        raise ArgumentError(
+            f"{transform}: {name_of(fun)} is a generator, which a call does not run.\n"
+            "Return its values, or transform the function that computes each."
+        )
 
 
 def name_of(fun: Any) -> str:

@@ -9,6 +9,8 @@ from plax._core.static_arguments import as_ints
 from plax._staging.functions import POSITIONAL, name_of, parameters_of
 from plax.errors import ArgumentError
 
+_BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL)
+
 
 class Selection(NamedTuple):
     """Some of a function's parameters, whether they are passed by position or by name."""
@@ -29,11 +31,21 @@ class Selection(NamedTuple):
         return tuple(sorted(self.among(count), reverse=True))
 
 
-def select_parameters(fun: Callable[..., Any], role: str, numbers: Any, names: Any) -> Selection:
-    """Read a pair of arguments such as `static_argnums` and `static_argnames`."""
+def select_parameters(
+    fun: Callable[..., Any], role: str, numbers: Any, names: Any, is_complete: bool = False
+) -> Selection:
+    """Read a pair of arguments such as `static_argnums` and `static_argnames`.
+
+    An empty one follows from the other, unless the pair `is_complete`.
+    """
     positions = set(() if numbers is None else as_ints(numbers, f"{role}_argnums"))
     chosen = {names} if isinstance(names, str) else set(names or ())
     parameters = parameters_of(fun) if positions or chosen else None
+    if parameters is None and chosen and numbers is None and role == "donate":
+        raise ArgumentError(
+            f"{name_of(fun)} has no signature in which to find donate_argnames.\n"
+            "Use donate_argnums."
+        )
     if parameters is not None:
         kinds = {p.kind for p in parameters}
         ordered = [p.name for p in parameters if p.kind in POSITIONAL]
@@ -48,9 +60,14 @@ def select_parameters(fun: Callable[..., Any], role: str, numbers: Any, names: A
                 f"{role}_argnums or {role}_argnames names {missing[0]!r}, but the parameters of "
                 f"{name_of(fun)} are ({', '.join(p.name for p in parameters)})."
             )
+        if unnamed := [p.name for p in parameters if p.name in chosen and p.kind in _BY_POSITION]:
+            raise ArgumentError(
+                f"{role}_argnames names {unnamed[0]!r}, which {name_of(fun)} takes only by "
+                f"position.\nUse {role}_argnums."
+            )
         # Whoever gives both has said all. A wrapper's positions may not be those of its signature.
-        if not positions:
+        if not positions and not is_complete:
             positions = {i for i, name in enumerate(ordered) if name in chosen}
-        elif not chosen:
+        elif not chosen and not is_complete:
             chosen = {name for i, name in enumerate(ordered) if i in positions}
     return Selection(frozenset(positions), frozenset(chosen))

@@ -199,11 +199,10 @@ def test_an_import_of_what_is_absent_says_why(statement, words):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: plax.jit(abs, compiler_options={"a": 1}), "XLA_FLAGS"),
         (lambda: plax.grad(abs, reduce_axes=("i",)), "lax.psum"),
         (lambda: plax.default_prng_impl("rbg"), "must be 'threefry2x32'"),
         (lambda: plax.lax.platform_dependent(tpu=abs), "no function for cpu"),
-        (lambda: doubled.lower(1).as_text("hlo"), "dialect"),
+        (lambda: doubled.lower(1).as_text("mhlo"), "dialect"),
         (lambda: odeint(lambda y, t: y, 1.0, [0, 1]), "vector of floats"),
         (lambda: odeint(lambda y, t: (y, y), 1.0, [0.0, 1.0]), "2 slopes"),
         (lambda: plax.scipy.optimize.minimize(sum, [1.0], method="CG"), "BFGS"),

@@ -14,6 +14,7 @@ from txpr.errors import (
     DivisionByZeroError,
     DTypeError,
     IndexOutOfRangeError,
+    InfinityError,
     NaNError,
 )
 from txpr.passes.catch import NO_FAILURE
@@ -60,6 +61,7 @@ class Print(Report):
 _FAULTS = {
     "assertion": CheckError,
     "invalid": NaNError,
+    "infinite": InfinityError,
     "division": DivisionByZeroError,
     "index": IndexOutOfRangeError,
 }
@@ -77,7 +79,9 @@ class Check(Report):
         regions: tuple[()],
         *,
         format: str,
-        fault: typing.Literal["assertion", "invalid", "division", "index"] = "assertion",
+        fault: typing.Literal[
+            "assertion", "invalid", "infinite", "division", "index"
+        ] = "assertion",
     ) -> Types:
         if not types or (types[0].shape, types[0].dtype) != ((), BOOL):
             raise DTypeError(f"check: the first operand must be a bool[], got {describe(types)}.")

@@ -1,4 +1,4 @@
-"""Looking for NaN in a value, and in the derivatives that pass through it."""
+"""Looking for NaN or an infinity in a value, and in the derivatives that pass through it."""
 
 import math
 import typing
@@ -14,6 +14,10 @@ from txpr.tangents import Tangent
 from txpr.tape import Op
 from txpr.types import ArrayType, counter_dtype
 from txpr.values import Value
+
+Fault: typing.TypeAlias = typing.Literal["invalid", "infinite"]
+# What an element with each fault is.
+FOUND: dict[Fault, str] = {"invalid": "NaN", "infinite": "infinite"}
 
 
 def check_all(ok: Value, format: str, beside: Sequence[Value], fault: str) -> None:
@@ -41,27 +45,47 @@ def at_index(x: Value) -> str:
     return " at index {0}" if x.ndim else ""
 
 
+def is_infinite(x: Value) -> Value:
+    """Whether each element, or either part of a complex one, is an infinity."""
+    if x.type.kind == "c":
+        return is_infinite(bind("real", x)) | is_infinite(bind("imag", x))
+    return x.equals(x) & ~bind("is_finite", x)
+
+
+def is_free_of(fault: Fault, x: Value) -> Value:
+    """Whether each element is something other than what `fault` looks for."""
+    return x.equals(x) if fault == "invalid" else ~is_infinite(x)
+
+
 @primitive("watch")
 class Watch(Identity):
     """The identity, on an operand or a result of the user's `operation`.
 
-    It checks the tangent of a result and the cotangent of an operand, so that a NaN is blamed on
-    the operation whose derivative made it.
+    It checks the tangent of a result and the cotangent of an operand, so that a `fault` is blamed
+    on the operation whose derivative made it.
     """
 
     def infer(  # type: ignore[override]
-        self, x: ArrayType, *, operation: str, side: typing.Literal["operand", "result"]
+        self,
+        x: ArrayType,
+        *,
+        operation: str,
+        side: typing.Literal["operand", "result"],
+        fault: Fault = "invalid",
     ) -> ArrayType:
         return x
 
     def compute(self, x: Any, **params: Any) -> Any:
         return x
 
-    def jvp(self, out: Value, x: Value, dx: Value, *, operation: str, side: str) -> Tangent:
+    def jvp(
+        self, out: Value, x: Value, dx: Value, *, operation: str, side: str, fault: Fault
+    ) -> Tangent:
         if side == "result":
-            format = f"{operation}: in forward mode, the tangent of the result, {x.type}, is NaN"
-            check_all(dx.equals(dx), f"{format}{at_index(x)}, where that is {{1}}.", [x], "invalid")
-        return bind(self.name, dx, operation=operation, side=side)
+            format = f"{operation}: in forward mode, the tangent of the result, {x.type}, is "
+            format += f"{FOUND[fault]}{at_index(x)}, where that is {{1}}."
+            check_all(is_free_of(fault, dx), format, [x], fault)
+        return bind(self.name, dx, operation=operation, side=side, fault=fault)
 
     def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
         """Drop it, as it would add checks that raise to a later derivative."""
@@ -69,7 +93,8 @@ class Watch(Identity):
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         if op.params["side"] == "operand":
-            x = sole(cotangents).settled()
+            x, fault = sole(cotangents).settled(), op.params["fault"]
             format = f"{op.params['operation']}: in the backward pass, the gradient of an operand"
-            check_all(x.equals(x), f"{format}, {x.type}, is NaN{at_index(x)}.", [], "invalid")
+            format += f", {x.type}, is {FOUND[fault]}{at_index(x)}."
+            check_all(is_free_of(fault, x), format, [], fault)
         return cotangents

@@ -40,6 +40,15 @@ def as_hlo(text: str) -> Any:
     return core.mlir.mlir_module_to_xla_computation(text, use_tuple_args=False)
 
 
+def hlo_text(text: str, is_located: bool) -> str:
+    """The StableHLO in `text` as HLO, with or without the names that locate its operations."""
+    from jaxlib import _hlo
+
+    style = _hlo.HloPrintOptions.short_parsable()
+    style.print_large_constants, style.print_metadata = True, is_located
+    return str(as_hlo(text).get_hlo_module().to_string(style))
+
+
 def as_version(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(".")))
 

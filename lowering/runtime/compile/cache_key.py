@@ -22,7 +22,8 @@ _CPU_FACTS = ("model name", "flags", "Features", "CPU implementer", "CPU part", 
 def key_of(text: str, options: Any, devices: Sequence[Device]) -> bytes | None:
     """The key for the StableHLO `text`, or None for a program that must be compiled every time."""
     flags = [os.environ.get(name, "") for name in _FLAGS]
-    if "xla_dump" in flags[0] or os.path.isfile(flags[0]):
+    overridden = [name for name, _ in options.env_option_overrides]
+    if any("xla_dump" in x for x in (flags[0], *overridden)) or os.path.isfile(flags[0]):
         return None  # the user wants to watch the compiler, or the flags are in a file
     if devices[0].platform != "cpu" and not all(device.is_local for device in devices):
         return None  # those processes compile together, and would wait for one that does not

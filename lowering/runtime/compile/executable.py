@@ -16,7 +16,7 @@ from lowering.runtime.callbacks import original, stopped
 from lowering.runtime.client import Device, check_not_forked, group
 from lowering.runtime.compile import cache
 from lowering.runtime.compile.cache_key import key_of
-from lowering.runtime.compile.options import compile_options
+from lowering.runtime.compile.options import UserOptions, compile_options
 from lowering.runtime.failures import explain, interruptibly
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import Placement, replicated
@@ -35,6 +35,7 @@ class Executable:
     Attributes:
         placements: Where each result will be, or None for one that XLA has sharded in a way that
             no `PartitionSpec` can say.
+        loaded: jaxlib's own object for it.
         execute: jaxlib's function that starts the program on a list of buffers.
         handlers: What `consume_with_handlers` needs to turn the result of `execute` into buffers.
     """
@@ -47,7 +48,7 @@ class Executable:
         callbacks: tuple[Any, ...],
         has_loop: bool,
     ) -> None:
-        self._loaded = loaded
+        self.loaded = loaded
         self.execute = loaded.execute_sharded
         self.placements: list[Placement | None]
         if isinstance(device_or_mesh, Mesh) and device_or_mesh.size > 1 and output_types:
@@ -141,15 +142,15 @@ class Executable:
 
     def text(self) -> str:
         """The HLO that XLA's optimiser made."""
-        return str(self._loaded.get_hlo_text())
+        return str(self.loaded.get_hlo_text())
 
     def cost(self) -> dict[str, float]:
         """XLA's estimates, such as "flops" and "bytes accessed"."""
-        return dict(self._loaded.cost_analysis())
+        return dict(self.loaded.cost_analysis())
 
     def memory(self) -> Any:
         """XLA's figures for the memory of the arguments, the results and the temporaries."""
-        return self._loaded.get_compiled_memory_stats()
+        return self.loaded.get_compiled_memory_stats()
 
 
 def _partners(hlo: str, devices: Sequence[Device]) -> set[int]:
@@ -173,6 +174,7 @@ def compile_text(
     output_types: tuple[ArrayType, ...],
     device_or_mesh: Device | Mesh,
     input_count: int = 0,
+    user_options: UserOptions = (),
 ) -> Executable:
     """Compile a module, unless an equal one was compiled lately, for whichever function."""
     check_not_forked()
@@ -181,7 +183,7 @@ def compile_text(
         raise ShardingError(
             f"cannot run a program on {device_or_mesh}, where this process has no device."
         )
-    loaded = load(text, callbacks, devices, compile_options(devices, input_count))
+    loaded = load(text, callbacks, devices, compile_options(devices, input_count, user_options))
     return Executable(loaded, output_types, device_or_mesh, callbacks, "stablehlo.while" in text)
 
 

@@ -1,7 +1,7 @@
 """What XLA's compiler is asked to do."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,16 @@ from lowering.runtime.bindings.versions import xla
 from lowering.runtime.client import Device
 from lowering.runtime.plugins import cuda_toolkit
 
+# The `compiler_options` that a user has given, in the order of their names.
+UserOptions: TypeAlias = tuple[tuple[str, bool | int | float | str], ...]
+
+# XLA takes these as fields of the build options, and all others as overrides of its flags.
+_EFFORTS = (
+    "exec_time_optimization_effort",
+    "memory_fitting_effort",
+    "memory_fitting_level",
+    "optimization_level",
+)
 # Barriers stay until after fusion, or XLA folds the transpositions that tuning asked for back in.
 _DISABLED_CPU_PASS = "cse_barrier_expander"
 # A loop that touches less than this in a step becomes one kernel, instead of a dispatch for each of
@@ -27,7 +37,9 @@ _MAX_TPU_INPUTS = 2000
 _BUILD_OPTIONS, _DEBUG_OPTIONS, _BACKEND_OPTIONS, _KEY, _VALUE = 3, 3, 500, 1, 2
 
 
-def compile_options(devices: Sequence[Device], input_count: int = 0) -> Any:
+def compile_options(
+    devices: Sequence[Device], input_count: int = 0, user_options: UserOptions = ()
+) -> Any:
     """XLA's options for a program on `devices` that has `input_count` inputs."""
     options = xla.CompileOptions()
     options.device_assignment = xla.DeviceAssignment.create(np.array([[x.id for x in devices]]))
@@ -41,7 +53,19 @@ def compile_options(devices: Sequence[Device], input_count: int = 0) -> Any:
         options.parameter_is_tupled_arguments = input_count > _MAX_TPU_INPUTS
     if devices[0].backend == "cuda" and (toolkit := cuda_toolkit()):
         options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = toolkit
+    if user_options:
+        _override(options, user_options)
     return with_cpu_flags(options) if devices[0].platform == "cpu" else options
+
+
+def _override(options: Any, user_options: UserOptions) -> None:
+    build, flags = options.executable_build_options, dict(options.env_option_overrides)
+    for name, value in user_options:
+        if name in _EFFORTS and hasattr(build, name) and not isinstance(value, str):
+            setattr(build, name, value)
+        else:
+            flags[name] = value
+    options.env_option_overrides = list(flags.items())
 
 
 def with_cpu_flags(options: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._core.array import Array, next_version
-from plax._core.checks import watched
+from plax._core.checks import faults_sought, watched
 from plax._core.named_axes import axes_in_scope, with_casts
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
@@ -75,7 +75,7 @@ def trace_at(
     with Trace(name_of(fun), transform, Kind.PROGRAM if is_abstract else Kind.DERIVATIVE) as trace:
         argument = trace.argument_like if is_abstract else trace.argument_equal_to
         tracers = structure.unflatten(list(map(argument, primals, names)))
-        if options.debug_nans and options.operation is None:  # where cotangents are last added up
+        if faults_sought() and options.operation is None:  # where cotangents are last added up
             tracers = watched(tracers, transform, "operand")
             trace.start_version = next_version()
         replaced = dict(zip(positions, tracers, strict=True))

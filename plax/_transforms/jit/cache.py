@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from plax._base.caches import on_clear_caches
+from plax._base.options import options
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
 from plax._staging.signature import Signature
@@ -14,6 +15,7 @@ from plax._staging.static_keys import node_keys
 from plax._staging.traced import Traced
 from plax._transforms.jit.fast_path import FastPath
 from plax._transforms.jit.recompiles import History
+from plax.errors import ForbiddenError
 
 _MAX_SIGNATURES = 2048
 
@@ -24,7 +26,7 @@ class TapeCache:
     def __init__(self) -> None:
         # By `Signature.key`. None marks a key that says too little, and must be made longer.
         self._tapes: dict[Hashable, Traced | None] = {}
-        # By the static arguments, the donated ones and the device that `jit` was given.
+        # By the static arguments, the donated ones, the device and the options given to `jit`.
         self.fast_paths: dict[Hashable, FastPath] = {}
         # The caches of its gradient and its other transforms, by their options.
         self.transformed: dict[Hashable, TapeCache] = {}
@@ -59,6 +61,11 @@ class TapeCache:
         for known in (key, (key, call.placements_key())):
             if traced := self._tapes.get(known):
                 return traced, True
+        if options.no_tracing:
+            raise ForbiddenError(
+                f"no_tracing forbids this call. {self._history.explain(call)}\n"
+                "Call it with these types before the block, or keep its arguments' types the same."
+            )
         traced = call.trace(Kind.JIT)
         is_passing = traced.reads_shardings and current_trace() is not None
         if traced.captured or traced.is_value_dependent or is_passing:

@@ -11,13 +11,15 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from lowering.runtime.client import Device, devices
+from lowering.runtime.compile.executable import compile_text
+from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import SingleDeviceSharding
 from plax._base.options import options
 from plax._base.tracebacks import hide_our_frames, public
 from plax._core.array import Array
 from plax._core.dispatch import apply_all
-from plax._core.operation import fresh
+from plax._core.operation import check_may_run, fresh
 from plax._core.program import Program, program_for
 from plax._core.trace import current_trace
 from plax._sharding.constraints import with_shardings
@@ -26,10 +28,13 @@ from plax._staging.selection import Selection, select_parameters
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
 from plax._transforms.jit.cache import TapeCache
+from plax._transforms.jit.compiler_options import as_user_options, check_inner_call, taking_over
+from plax._transforms.jit.donation import warn_if_unusable
 from plax._transforms.jit.fast_path import FastPath, Runner
 from plax._transforms.jit.inspection import shapes_of
-from plax._transforms.jit.stages import Lowered, Recorded, check_no_compiler_options
+from plax._transforms.jit.stages import Lowered, Recorded, TracedCall
 from plax.errors import ArgumentError
+from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others
 
 # So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object. Only for plain
@@ -62,14 +67,16 @@ class Jitted:
         donated: Selection,
         cache: TapeCache,
         device: Device | None = None,
+        user_options: UserOptions = (),
     ) -> None:
         self._fun = fun
         self._static = static
         self._donated = donated
         self._cache = cache
         self._device = device
+        self._user_options = user_options
         self._fast_path = cache.fast_paths.setdefault(
-            (static, donated, device), FastPath(static, donated)
+            (static, donated, device, user_options), FastPath(static, donated)
         )
         self._transforms: dict[Hashable, Jitted] = {}
         wrapping(fun, self)
@@ -115,10 +122,14 @@ class Jitted:
             return call.call_with(fresh(call.arrays))
         traced, is_kept = self._cache.traced(call)
         traced.check_integers(call.arrays)
-        if current_trace() is not None or traced.captured:
+        if (trace := current_trace()) is not None or traced.captured:
+            if self._user_options and trace is not None:
+                check_inner_call(traced.tape.name, self._user_options, trace)
             operands = [*traced.captured, *traced.operands(call.arrays)]
             return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
-        runner = Runner(traced, self._program(call, traced), call.arrays)
+        check_may_run(traced.tape.name)
+        program = self._program(call, traced).with_options(self._user_options)
+        runner = Runner(traced, program, call.arrays)
         if is_kept and key is not None:
             self._fast_path.remember(key, call, runner)
         return runner.run(call.arrays)
@@ -128,6 +139,8 @@ class Jitted:
         donated = traced.donations.get(self._donated)
         if donated is None:
             donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
+            if donated:
+                warn_if_unusable(call, traced, donated)
         return program_for(traced.tape, call.arrays, self._device or call.device_or_mesh, donated)
 
     @public
@@ -155,12 +168,8 @@ class Jitted:
         """
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
         traced, _ = self._cache.traced(call)
-        if traced.captured:
-            raise ArgumentError(
-                f"lower: {traced.tape.name} closes over a value that is being traced.\n"
-                "Pass that value as an argument."
-            )
-        return Recorded(call, traced, lambda: self._program(call, traced))
+        known = TracedCall.of(call, traced, call.leaf_positions(self._donated), self._user_options)
+        return Recorded(known, lambda: self._program(call, traced))
 
     @public
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -174,11 +183,16 @@ class Jitted:
             The result, with a `ShapeDtypeStruct` for each array.
         """
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
-        return shapes_of(self._cache.traced(call)[0], call)
+        shapes = shapes_of(self._cache.traced(call)[0], call)
+        if self._device is None:
+            return shapes
+        sharding = SingleDeviceSharding(self._device)
+        return tree_map(lambda x: x.update(sharding=sharding), shapes)
 
     def clear_cache(self) -> None:
         """Forget the tapes and programs of this function."""
         self._cache.clear()
+        compile_text.cache_clear()  # which would keep their executables; others' stay with them
 
     def _cache_size(self) -> int:
         """How many signatures have been traced. Programs ask JAX for it under this name."""
@@ -195,7 +209,8 @@ class Jitted:
             found = getattr(found, part, None)
         if found is self:
             return name
-        return Jitted, (self._fun, self._static, self._donated, self._cache, self._device)
+        selections = self._static, self._donated
+        return Jitted, (self._fun, *selections, self._cache, self._device, self._user_options)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -215,10 +230,15 @@ def transform_of(
         return wrapping(fun, public(wrapper))
     if key not in fun._transforms:
         cache = fun._cache.transformed.setdefault(key, TapeCache())
+        transformed = wrapping(fun, taking_over(fun._user_options, wrapper))
         fun._transforms[key] = Jitted(
-            wrapping(fun, wrapper), fun._static, Selection(), cache, fun._device
+            transformed, fun._static, Selection(), cache, fun._device, fun._user_options
         )
     return fun._transforms[key]
+
+
+def _selection(fun: Callable[..., Any], role: str, numbers: Any, names: Any) -> Selection:
+    return select_parameters(fun, role, numbers, names, numbers is not None and names is not None)
 
 
 def _key_of(shardings: Any) -> Hashable:
@@ -295,7 +315,8 @@ def jit(
             arguments.
         device: The device to run on.
         backend: A platform, such as "cpu", on whose first device to run.
-        compiler_options: Must be empty. Set XLA's options in the environment variable `XLA_FLAGS`.
+        compiler_options: XLA's flags by name, such as `{"xla_dump_to": folder}`, for this function
+            and its `grad` or `vmap`. A function that has any cannot be called in another `jit`.
 
     Returns:
         A function with the parameters and the result of `fun`. Its method `lower` shows what is
@@ -310,9 +331,9 @@ def jit(
 
     def decorate(fun: Callable[..., Any]) -> Jitted:
         check_callable(fun, "jit")
-        check_no_compiler_options("jit", compiler_options)
-        static = select_parameters(fun, "static", static_argnums, static_argnames)
-        donated = select_parameters(fun, "donate", donate_argnums, donate_argnames)
+        user_options = as_user_options(compiler_options, "jit")
+        static = _selection(fun, "static", static_argnums, static_argnames)
+        donated = _selection(fun, "donate", donate_argnums, donate_argnames)
         if both := (static.names & donated.names) or (static.positions & donated.positions):
             raise ArgumentError(
                 f"jit: the argument {next(iter(both))} cannot be static and donated."
@@ -328,6 +349,6 @@ def jit(
             single = [x.device_list[0] for x in shardings if isinstance(x, SingleDeviceSharding)]
             chosen_device = chosen_device or (single[0] if single else None)
             fun = _with_shardings(fun, static, in_shardings, out_shardings)
-        return Jitted(fun, static, donated, cache, chosen_device)
+        return Jitted(fun, static, donated, cache, chosen_device, user_options)
 
     return public(decorate) if fun is None else decorate(fun)

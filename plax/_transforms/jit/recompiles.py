@@ -28,6 +28,12 @@ class _Summary(NamedTuple):
     statics: dict[Any, Any]
     settings: dict[str, Any]
 
+    @staticmethod
+    def of(call: Signature) -> "_Summary":
+        described = [Verbatim(f"weak {x.type}" if x.weak_type else x.type) for x in call.arrays]
+        settings = dict(zip(TRACED, for_tracing(options), strict=True))
+        return _Summary(call.structure, described, call.statics, settings)
+
     def arguments(self, fun: Any) -> dict[str, Any]:
         args, kwargs = self.structure.unflatten(self.types)
         args = [self._static(i, x) for i, x in enumerate(args)]
@@ -46,32 +52,26 @@ class History:
         self._count = 0
 
     def note(self, call: Signature) -> None:
-        described = [Verbatim(f"weak {x.type}" if x.weak_type else x.type) for x in call.arrays]
-        now = _Summary(
-            call.structure,
-            described,
-            call.statics,
-            dict(zip(TRACED, for_tracing(options), strict=True)),
-        )
         self._count += 1
-        if options.log_compiles:
-            log(self._explain(call, now))
+        if options.log_compiles or options.explain_cache_misses:
+            log(self.explain(call))
         # A library's function serves many callers, and the user cannot change it.
         module = str(getattr(call.fun, "__module__", ""))
         if self._count == _TOO_OFTEN and not (module.startswith("plax.") or is_installed(module)):
             warn(
                 f"{name_of(call.fun)} has been compiled {_TOO_OFTEN} times. "
-                f"{self._explain(call, now)}\n"
+                f"{self.explain(call)}\n"
                 "Pad arrays to a few shapes, and pass values that vary as ordinary arguments. "
                 'plax.config.update("log_compiles", True) gives the reason each time.',
                 RecompilationWarning,
             )
-        self._earlier.append(now)
+        self._earlier.append(_Summary.of(call))
         if isinstance(code := getattr(call.fun, "__code__", None), types.CodeType):
             _seen.add(code)
 
-    def _explain(self, call: Signature, now: _Summary) -> str:
-        name = name_of(call.fun)
+    def explain(self, call: Signature) -> str:
+        """Why `call` needs a tape of its own."""
+        name, now = name_of(call.fun), _Summary.of(call)
         if self._earlier:
             # Against the nearest earlier call, and of those the latest.
             changes = min(

@@ -1,85 +1,238 @@
-"""The stages of `jit`, for looking at: `jit(f).lower(*args).compile()`."""
+"""The stages of `jit`, one by one: `jit(f).trace(*args).lower().compile()`."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from lowering.emit import emit
+from lowering.emit.emitter import ANY_PLATFORM
 from lowering.inspection.communication import Collectives, collectives_in
+from lowering.pipeline import prepare
 from lowering.runtime.bindings import mlir
+from lowering.runtime.client import Device
+from lowering.runtime.compile.options import UserOptions
+from lowering.runtime.formats import Format, row_major
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.pytrees import registry
+from lowering.runtime.pytrees import PyTreeDef, registry
 from lowering.runtime.sharding import as_sharding
+from lowering.target import target_for
+from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
-from plax._core.array import placement_of, tracer_of
+from plax._core.array import Array, abstract_array, placement_of, tracer_of
 from plax._core.buffers import are_same_devices, common_device_or_mesh
-from plax._core.program import Program
+from plax._core.dispatch import apply_all
+from plax._core.operation import check_may_run
+from plax._core.program import Program, partition_for, sharding_on_mesh
 from plax._core.static_arguments import check_choice
 from plax._sharding.constraints import moved
 from plax._staging.arguments import enter_leaves
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
+from plax._transforms.jit.compiler_options import as_user_options
 from plax._transforms.jit.fast_path import Runner
 from plax._transforms.jit.inspection import described_outputs
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, PlatformError
+from plax.tree_util import tree_map
 from txpr.errors import mismatch
+from txpr.types import DType, Shape
+
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+@dataclasses.dataclass(frozen=True)
+class ArgInfo:
+    """One array among the arguments for which a function was traced.
+
+    Args:
+        shape, dtype: Those of the array.
+        donated: Whether a call gives its memory to the results.
+    """
+
+    shape: Shape
+    dtype: DType
+    donated: bool
+
+
+class TracedCall(NamedTuple):
+    """What all stages know of a call. It holds none of the elements of the arguments."""
+
+    traced: Traced
+    # Of `(args, kwargs)`, without the static ones.
+    structure: PyTreeDef
+    arrays: list[Array]
+    names: list[str]
+    donated: tuple[int, ...]
+    user_options: UserOptions
+
+    @staticmethod
+    def of(
+        call: Signature, traced: Traced, donated: tuple[int, ...], user_options: UserOptions
+    ) -> "TracedCall":
+        args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
+        kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
+        arrays = [abstract_array(x.type, x.weak_type, placement_of(x)) for x in call.arrays]
+        structure = registry.flatten((args, kwargs))[1]
+        return TracedCall(traced, structure, arrays, call.names(), donated, user_options)
+
+    def entered(self, args: Sequence[Any], kwargs: Mapping[str, Any], made: str) -> list[Array]:
+        """The arrays of another call, which must have the same types. `made` is for errors."""
+        leaves, structure = registry.flatten((args, kwargs))
+        if structure != self.structure:
+            raise ArgumentError(
+                f"this function was {made} for (args, kwargs) of {self.structure}, "
+                f"got {structure}.\n"
+                "Pass the arguments as they were given then, without the static ones."
+            )
+        arrays = enter_leaves(leaves, "jit", lambda: self.names)
+        for x, like, name in zip(arrays, self.arrays, self.names, strict=True):
+            if x.type is not like.type:
+                raise mismatch(x.shape, like.shape)(
+                    f"this function was {made} for {name}: {like.type}, got {x.type}.\n"
+                    "Call the jitted function, which compiles again for new types."
+                )
+        return arrays
+
+
+def as_platforms(names: Sequence[str], caller: str) -> tuple[str, ...]:
+    """The platforms that a program is to be lowered for, checked."""
+    if isinstance(names, str) or not names or not set(names) <= set(_PLATFORMS):
+        raise ArgumentError(
+            f"{caller}: the platforms must be a tuple with some of {_PLATFORMS}, got {names!r:.60}."
+        )
+    return tuple(names)
 
 
 class Stage:
     """What is known of a function once it has been traced for one signature."""
 
-    def __init__(self, call: Signature, traced: Traced) -> None:
-        args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
-        kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
-        self.in_tree = registry.flatten((args, kwargs))[1]
-        self.out_tree = traced.outputs.structure
-        self.in_avals = self.in_tree.unflatten(
-            [ShapedArray(x.shape, x.dtype, x.weak_type) for x in call.arrays]
+    def __init__(self, call: TracedCall) -> None:
+        self._call = call
+
+    @property
+    def in_tree(self) -> PyTreeDef:
+        """The structure of `(args, kwargs)`, without the static arguments."""
+        return self._call.structure
+
+    @property
+    def out_tree(self) -> PyTreeDef:
+        """The structure of the result."""
+        return self._call.traced.outputs.structure
+
+    @property
+    def in_avals(self) -> Any:
+        """The type of each argument, as `(args, kwargs)`."""
+        return self.in_tree.unflatten(
+            ShapedArray(x.shape, x.dtype, x.weak_type) for x in self._call.arrays
         )
-        self._traced = traced
+
+    @property
+    def args_info(self) -> Any:
+        """An `ArgInfo` for each argument, as `(args, kwargs)`."""
+        donated = set(self._call.donated)
+        return self.in_tree.unflatten(
+            ArgInfo(x.shape, x.dtype, i in donated) for i, x in enumerate(self._call.arrays)
+        )
+
+    @property
+    def donate_argnums(self) -> tuple[int, ...]:
+        """The positions of the donated arrays among the leaves of all arguments."""
+        return self._call.donated
 
     @property
     def out_info(self) -> Any:
         """The result, as a pytree of `ShapeDtypeStruct`s."""
-        return described_outputs(self._traced)
+        return described_outputs(self._call.traced)
 
 
 class Recorded(Stage):
-    """A function as a `tape`, for one signature."""
+    """A function as a `tape`, for one signature. A call of it works under every transform."""
 
-    def __init__(self, call: Signature, traced: Traced, program: Callable[[], Program]) -> None:
-        super().__init__(call, traced)
-        self.tape = self.jaxpr = traced.tape
-        self._lowered: Callable[[], Lowered] = lambda: Lowered(call, traced, program())
+    def __init__(self, call: TracedCall, program: Callable[[], Program]) -> None:
+        super().__init__(call)
+        self.tape = self.jaxpr = call.traced.tape
+        self._make_program = program
+
+    @property
+    def fun_name(self) -> str:
+        """The name of the function."""
+        return self.tape.name
+
+    @property
+    def out_avals(self) -> Any:
+        """The type of each result."""
+        return tree_map(lambda x: ShapedArray(x.shape, x.dtype, x.weak_type), self.out_info)
 
     @public
-    def lower(self) -> "Lowered":
-        """The function as StableHLO: a `Lowered`."""
-        return self._lowered()
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        traced, arrays = self._call.traced, self._call.entered(args, kwargs, "traced")
+        traced.check_integers(arrays)
+        operands = [*traced.captured, *traced.operands(arrays)]
+        return traced.outputs.rebuild(apply_all("call", operands, (self.tape,), {}))
+
+    @public
+    def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> "Lowered":
+        """Write the function as StableHLO.
+
+        Args:
+            lowering_platforms: Some of "cpu", "cuda", "rocm" and "tpu", which need not be present.
+                For several, the text is one that runs on any. By default, that of the arguments.
+
+        Returns:
+            A `Lowered`. It can be compiled only if the arguments are on one of those platforms.
+        """
+        if self._call.traced.captured:
+            raise ArgumentError(
+                f"lower: {self.fun_name} closes over a value that is being traced.\n"
+                "Pass that value as an argument."
+            )
+        platforms = (
+            None if lowering_platforms is None else as_platforms(lowering_platforms, "lower")
+        )
+        return Lowered(self._call, self._make_program(), platforms)
 
 
 class Lowered(Stage):
     """A function as StableHLO, for one signature."""
 
-    def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
-        super().__init__(call, traced)
-        self._compiled = functools.cache(lambda: Compiled(call, traced, program))
+    def __init__(
+        self, call: TracedCall, program: Program, platforms: tuple[str, ...] | None
+    ) -> None:
+        super().__init__(call)
         self._program = program
+        where = program.device_or_mesh
+        self._devices = tuple(where.device_list) if isinstance(where, Mesh) else (where,)
+        self._platforms = platforms or (self._devices[0].backend,)
+        self._is_tuned = options.tuning
+        self._compiled: dict[UserOptions, Compiled] = {}
 
     @public
     def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
-        """The StableHLO that XLA is given.
+        """The program that XLA is given. For what XLA makes of it, use `compile().as_text()`.
 
         Args:
-            dialect: None or "stablehlo". For what XLA makes of it, use `compile().as_text()`.
-            debug_info: Changes nothing. `plax show --stage stablehlo` gives the text with source
-                lines.
+            dialect: None or "stablehlo"; or "hlo" for XLA's own language.
+            debug_info: Whether each operation names the line of your program that it comes from.
 
         Returns:
             The text of the module.
         """
-        check_choice("as_text", "dialect", dialect, (None, "stablehlo"))
-        return self._program.module.text
+        check_choice("as_text", "dialect", dialect, (None, "stablehlo", "hlo"))
+        is_as_run = self._platforms == (self._devices[0].backend,) and not debug_info
+        text = self._program.module.text if is_as_run else self._written_anew(debug_info)
+        return mlir.hlo_text(text, debug_info) if dialect == "hlo" else text
+
+    def _written_anew(self, is_located: bool) -> str:
+        tape, where = self._call.traced.tape, self._program.device_or_mesh
+        partition = None
+        if isinstance(where, Mesh):
+            partition = partition_for(tape, where, list(map(sharding_on_mesh, self._call.arrays)))
+        is_for_one = len(set(self._platforms)) == 1
+        platform = self._platforms[0] if is_for_one else ANY_PLATFORM
+        target = target_for(platform, len(self._devices) > 1)
+        prepared = prepare(tape, target, self._is_tuned and is_for_one, None, partition)
+        return emit(prepared, platform, self._call.donated, partition, is_located=is_located).text
 
     @public
     def compiler_ir(self, dialect: str | None = None) -> Any:
@@ -100,63 +253,60 @@ class Lowered(Stage):
         return mlir.parse(self.as_text())
 
     @public
-    def compile(self, compiler_options: Mapping[str, Any] | None = None) -> "Compiled":
+    def compile(
+        self,
+        compiler_options: Mapping[str, Any] | None = None,
+        *,
+        device_assignment: Sequence[Device] | None = None,
+    ) -> "Compiled":
         """Compile the function now.
 
         Args:
-            compiler_options: Must be empty. Set XLA's options in the environment variable
-                `XLA_FLAGS`.
+            compiler_options: XLA's options by name, as for `jit`. They go over those given there.
+            device_assignment: If given, it must be the devices that the function was lowered for.
 
         Returns:
             A `Compiled`, which can be called and inspected.
         """
-        check_no_compiler_options("compile", compiler_options)
-        return self._compiled()
+        if device_assignment is not None and tuple(device_assignment) != self._devices:
+            raise ArgumentError(
+                f"compile: the function was lowered for {list(self._devices)}, "
+                f"got {list(device_assignment)}.\nLower it for arguments on those devices."
+            )
+        if self._devices[0].backend not in self._platforms:
+            raise PlatformError(
+                f"compile: the function was lowered for {' and '.join(self._platforms)}, but would "
+                f"run on {self._devices[0]}.\nLeave out lowering_platforms, or move the arguments."
+            )
+        added = as_user_options(compiler_options, "compile")
+        merged = as_user_options(dict(self._call.user_options + added), "compile")
+        if merged not in self._compiled:
+            self._compiled[merged] = Compiled(self._call, self._program.with_options(merged))
+        return self._compiled[merged]
 
     def cost_analysis(self) -> dict[str, float]:
         """Compile the function, and give XLA's estimates, such as "flops"."""
         return self.compile().cost_analysis()
 
 
-def check_no_compiler_options(name: str, given: Mapping[str, Any] | None) -> None:
-    if given:
-        raise ArgumentError(
-            f"{name}: plax does not pass compiler_options on.\n"
-            "Set them for the whole process, in the environment variable XLA_FLAGS."
-        )
-
-
 class Compiled(Stage):
     """An executable. It takes arguments of the types that it was lowered for, less the static."""
 
-    def __init__(self, call: Signature, traced: Traced, program: Program) -> None:
-        super().__init__(call, traced)
-        self._names = call.names()
-        self._types = [x.type for x in call.arrays]
+    def __init__(self, call: TracedCall, program: Program) -> None:
+        super().__init__(call)
         self._program = program
-        self._runner = Runner(traced, program, call.arrays)  # which compiles
+        self._runner = Runner(call.traced, program, call.arrays)  # which compiles
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        leaves, structure = registry.flatten((args, kwargs))
-        if structure != self.in_tree:
-            raise ArgumentError(
-                f"this function was compiled for (args, kwargs) of {self.in_tree}, "
-                f"got {structure}.\n"
-                "Pass the arguments as they were given to lower, without the static ones."
-            )
-        arrays = enter_leaves(leaves, "jit", lambda: self._names)
-        for x, type, name in zip(arrays, self._types, self._names, strict=True):
-            if x.type is not type:
-                raise mismatch(x.shape, type.shape)(
-                    f"this function was compiled for {name}: {type}, got {x.type}.\n"
-                    "Call the jitted function, which compiles again for new types."
-                )
+        arrays = self._call.entered(args, kwargs, "compiled")
+        for x in arrays:
             if (tracer := tracer_of(x)) is not None and tracer.trace.is_open:
                 raise ArgumentError(
                     f"a compiled function cannot be traced by {tracer.trace}.\n"
                     "Transform the jitted function instead."
                 )
+        check_may_run(self._call.traced.tape.name)
         where, expected = common_device_or_mesh(arrays), self._program.device_or_mesh
         if where is not None and not are_same_devices(where, expected):
             raise ArgumentError(
@@ -173,7 +323,7 @@ class Compiled(Stage):
     @property
     def input_shardings(self) -> Any:
         """The sharding of each argument, as `(args, kwargs)`."""
-        where, count = self._program.device_or_mesh, len(self._types)
+        where, count = self._program.device_or_mesh, len(self._call.arrays)
         placements = (
             self._program.input_shardings[:count] if isinstance(where, Mesh) else [where] * count
         )
@@ -182,9 +332,28 @@ class Compiled(Stage):
     @property
     def output_shardings(self) -> Any:
         """The sharding of each result."""
-        return self._traced.outputs.assemble(
-            list(map(as_sharding, self._program.result_placements))
-        )
+        shardings = list(map(as_sharding, self._program.result_placements))
+        return self._call.traced.outputs.assemble(shardings)
+
+    @property
+    def input_formats(self) -> Any:
+        """The sharding of each argument with its layout, which is row-major."""
+        return tree_map(_format, self.in_avals, self.input_shardings)
+
+    @property
+    def output_formats(self) -> Any:
+        """The sharding of each result with its layout, which is row-major."""
+        return tree_map(_format, super().out_info, self.output_shardings)
+
+    @property
+    def out_info(self) -> Any:
+        """The result, as a pytree of `ShapeDtypeStruct`s that have their shardings."""
+        described = super().out_info
+        return tree_map(lambda x, own: x.update(sharding=own), described, self.output_shardings)
+
+    def runtime_executable(self) -> Any:
+        """jaxlib's own object for the executable, whose interface may change with its version."""
+        return self._program.executable.loaded
 
     def as_text(self) -> str:
         """The HLO that XLA's optimiser made."""
@@ -222,3 +391,7 @@ class Compiled(Stage):
         if figures is not None:
             figures.temp_size_in_bytes += self._program.module.slab_bytes
         return figures
+
+
+def _format(type: ShapedArray, sharding: Any) -> Format:
+    return Format(row_major(type.ndim), sharding)

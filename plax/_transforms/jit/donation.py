@@ -1,0 +1,29 @@
+"""Telling the user of a donation that saves no memory."""
+
+import collections
+
+from plax._staging.signature import Signature
+from plax._staging.traced import Traced
+from txpr.errors import warn
+from txpr.passes.prune import used_inputs
+
+
+def warn_if_unusable(call: Signature, traced: Traced, donated: tuple[int, ...]) -> None:
+    """Warn of the arrays at `donated` for which no result of the same size is left."""
+    tape = traced.tape
+    room = collections.Counter(type.nbytes for type in tape.output_types)
+    is_used, unusable = used_inputs(tape), []
+    for position in filter(is_used.__getitem__, donated):
+        size = tape.input_types[position].nbytes
+        room[size] -= 1
+        if room[size] < 0:
+            unusable.append(position)
+    if unusable:
+        names = call.names()
+        listed = ", ".join(f"{names[i]}: {tape.input_types[i]}" for i in unusable)
+        # Libraries silence this warning by its first words.
+        warn(
+            f"Some donated buffers were not usable: {listed:.400}. They are deleted, but no result "
+            f"of {tape.name} can take their memory.\nDonate only what the function returns anew.",
+            UserWarning,
+        )
