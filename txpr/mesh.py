@@ -80,6 +80,12 @@ def block_type(subject: str, type: ArrayType, dims: OpenDims, mesh: MeshAxes) ->
     return type.with_shape(shape)
 
 
+def block_counts(dims: OpenDims, mesh: MeshAxes, rank: int) -> tuple[int, ...]:
+    """Into how many blocks each of `rank` dimensions is cut."""
+    counts = [size_of(named_axes(names or (), mesh)) for names in dims]
+    return (*counts, *[1] * (rank - len(dims)))
+
+
 def whole_type(subject: str, block: ArrayType, dims: Dims, mesh: MeshAxes) -> ArrayType:
     """Undo `block_type`."""
     check_names(subject, dims, mesh)

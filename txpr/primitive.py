@@ -12,6 +12,7 @@ import enum
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes, require_fixed, tie
 from txpr.errors import DerivativeError, ShapeError
 from txpr.mesh import Varying
 from txpr.registry import Registry
@@ -193,6 +194,32 @@ class Primitive(abc.ABC):
     def unbind_op(self, op: Op, operands: Values, axis: str, index: Value) -> Values:
         """For a collective: record it without the named `axis`, along which this is at `index`."""
         raise NotImplementedError(f"{self.name} is not a collective")
+
+    # Padding the axes whose size varies. By default, only the `independent_axes` can be padded.
+
+    def independent_axes(self, op: Op) -> int:
+        """How many first axes all operands and results share, along which elements never mix."""
+        return 0
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        """The axes of the results, given those of the operands. It ties those that must agree."""
+        count = self.independent_axes(op)
+        shared = tie(*[axes[:count] for axes in operands]) if count else ()
+        results = [shared + new_axes(x.shape[count:]) for x in op.results]
+        outline.avoid(axis for axes in (*operands, *results) for axis in axes[count:])
+        return results
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        """Record `op` on padded operands, so that no padding shows in a real element of a result.
+
+        The pass cuts or extends each result to the capacities of its axes. None has it repeat `op`.
+        """
+        count = self.independent_axes(op)
+        for axes in (*(x.axes for x in operands), *results):
+            require_fixed(op, axes[count:])
+        return None
 
     # The hooks through which passes reach into regions. Each default treats an operation as a unit.
 

@@ -7,7 +7,7 @@ import numpy as np
 from txpr.builder import bind
 from txpr.compose import convert
 from txpr.errors import DTypeError, ShapeError
-from txpr.primitive import Expense, Linearity, Producers, Values, primitive
+from txpr.primitive import Expense, Linearity, Primitive, Producers, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, instantiate
@@ -100,6 +100,13 @@ class Bitcast(Elementwise):
     def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values | None:
         is_elementwise = operands[0].shape == op.results[0].shape
         return super().simplify_op(op, operands, producer) if is_elementwise else None
+
+    # A last axis of pieces may come or go.
+    axes_op = Primitive.axes_op
+    pad_op = Primitive.pad_op
+
+    def independent_axes(self, op: Op) -> int:
+        return min(op.operands[0].ndim, op.results[0].ndim)
 
 
 @primitive("real", "imag")

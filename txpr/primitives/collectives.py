@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes, require_fixed
 from txpr.builder import bind
 from txpr.compose import add_batch, convert, move_axis, reshape, select, total
 from txpr.errors import ShapeError, ShardingError
@@ -48,6 +49,8 @@ class Collective(Simple):
     """An operation over named `axes`, along which it makes its operand vary. Most are linear."""
 
     is_collective = True
+    # How many first axes of the operand, and of the result, have an entry for each device.
+    device_axes = (0, 0)
 
     def unbind_op(self, op: Op, operands: Values, axis: str, index: Value) -> Values:
         return (self.unbound(axis, index, *operands, **op.params),)
@@ -117,6 +120,21 @@ class Collective(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 0
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        taken, given = self.device_axes
+        devices = new_axes(op.results[0].shape[:given])
+        outline.avoid([*devices, *(axis for axes in operands for axis in axes[:taken])])
+        return [devices + (operands[0][taken:] if operands else ())]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        taken, given = self.device_axes
+        require_fixed(
+            op, [*results[0][:given], *(axis for x in operands for axis in x.axes[:taken])]
+        )
+        return None
 
 
 @primitive("all_reduce")
@@ -210,6 +228,8 @@ class Cast(Collective):
 class AllGather(Collective):
     """The result counts as varying, so that the transpose adds up what each device did with it."""
 
+    device_axes = (0, 1)
+
     def infer(self, x: ArrayType, *, axes: MeshAxes, groups: Groups = None) -> ArrayType:
         return x.stacked(group_size(self.name, axes, groups))
 
@@ -236,6 +256,8 @@ def _check_one_for_each(name: str, x: ArrayType, axes: MeshAxes, groups: Groups)
 
 @primitive("reduce_scatter")
 class ReduceScatter(Collective):
+    device_axes = (1, 0)
+
     def infer(self, x: ArrayType, *, axes: MeshAxes, groups: Groups = None) -> ArrayType:
         check_kind(self.name, x, NUMBER)
         _check_one_for_each(self.name, x, axes, groups)
@@ -257,6 +279,8 @@ class ReduceScatter(Collective):
 @primitive("all_to_all")
 class AllToAll(Collective):
     """Part `j` of participant `i` becomes part `i` of participant `j`."""
+
+    device_axes = (1, 1)
 
     def infer(self, x: ArrayType, *, axes: MeshAxes, groups: Groups = None) -> ArrayType:
         _check_one_for_each(self.name, x, axes, groups)

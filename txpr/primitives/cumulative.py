@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, Padded, PaddedValues, Padder, tie
 from txpr.builder import bind
 from txpr.compose import all_batched, convert, select
-from txpr.primitive import Producers, Simple, primitive
+from txpr.padding import again, filled, flipped
+from txpr.primitive import Producers, Simple, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.movement import Rearranging
 from txpr.tangents import Linear, Tangent, instantiate
@@ -88,6 +90,17 @@ class Cumulative(Simple):
 
     def simplify(self, producer: Producers, x: Value, *, axis: int, reverse: bool) -> Value | None:
         return x if x.shape[axis] <= 1 else None
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return operands
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        if not op.params["reverse"]:  # the padding comes last
+            return None
+        identity = self.identity(op.results[0].dtype)
+        return again(op, [filled(operands[0], identity, [op.params["axis"]])])
 
 
 @primitive("cumsum")
@@ -229,3 +242,16 @@ class Recurrence(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 2 * op.results[0].type.size
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [tie(*operands)]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        (axes,), along = results, [op.params["axis"]]
+        if not (op.params["reverse"] and axes[along[0]].varies):
+            return None
+        # Zeros in the padding would not do, as the last real factor may be infinite.
+        (forward,) = again(op, [flipped(x, along) for x in operands], reverse=False)
+        return [flipped(Padded(forward, axes), along)]

@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind
 from txpr.compose import convert, move_axis, transpose
 from txpr.errors import ShapeError
 from txpr.lists import at, inverse, shifted, without
-from txpr.primitive import Linearity, Simple, primitive
+from txpr.padding import again, filled
+from txpr.primitive import Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_wider
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
@@ -154,6 +156,20 @@ class DotGeneral(Simple):
         depth = math.prod(at(op.operands[0].shape, op.params["contracting"][0]))
         # An outer product has nothing to add up.
         return (1 if depth == 1 else 2 * depth) * op.results[0].type.size
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        (x, y), contracting, batch = operands, op.params["contracting"], op.params["batch"]
+        tie(at(x, contracting[0]), at(y, contracting[1]))
+        rows, columns = (
+            at(axes, free_axes(len(axes), side, contracting, batch))
+            for side, axes in enumerate(operands)
+        )
+        return [(*tie(at(x, batch[0]), at(y, batch[1])), *rows, *columns)]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        # Both factors, as zero times NaN is NaN.
+        pairs = zip(operands, op.params["contracting"], strict=True)
+        return again(op, [filled(x, 0, along) for x, along in pairs])
 
 
 def _or(dtype: DType | None, default: DType) -> DType:

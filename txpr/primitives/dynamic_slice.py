@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from txpr.axes import ArrayAxes, AxisList, Outline, Padded, PaddedValues, Padder, capacities, tie
 from txpr.builder import bind
-from txpr.compose import all_batched, concatenate, reshape
+from txpr.compose import all_batched, concatenate, reshape, select
 from txpr.errors import ShapeError
+from txpr.padding import again, at_least, is_real, last_start, room_for
 from txpr.primitive import Expense, Linearity, Operands, Simple, Types, Values, primitive
 from txpr.primitives.checks import check_indices, check_one_per_axis, check_same_dtype
 from txpr.primitives.windows import Windows, clamped
@@ -34,6 +36,16 @@ class DynamicWindow(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 0
+
+    def padded_operands(self, x: Padded, window: AxisList, starts: PaddedValues) -> list[Value]:
+        """`x` with room for the padded `window`, and the starts, clamped by the true sizes."""
+        firsts = [
+            bind("min", start, last_start(whole, own, start.type))
+            if own is not whole and (whole.varies or own.varies)
+            else start
+            for whole, own, (start, _) in zip(x.axes, window, starts, strict=True)
+        ]
+        return [at_least(x.value, map(room_for, x.axes, window)), *firsts]
 
 
 def _window(shape: Shape, starts: tuple[NDArray, ...], sizes: Shape) -> tuple[slice, ...]:
@@ -86,6 +98,13 @@ class DynamicSlice(DynamicWindow):
         sizes = (min(size, 1), *sizes) if batched[0] else sizes
         return bind("gather", x, indices, sizes=sizes, **windows._asdict())
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [tuple(map(outline.part, op.params["sizes"], operands[0]))]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        (x, *starts), (window,) = operands, results
+        return again(op, self.padded_operands(x, window, starts), sizes=capacities(window))
+
 
 @primitive("dynamic_update_slice")
 class DynamicUpdateSlice(DynamicWindow):
@@ -123,3 +142,16 @@ class DynamicUpdateSlice(DynamicWindow):
         last_starts = windows.last_starts(x.shape, update.shape)
         indices = clamped(_index_vectors(starts, batched[2:], size), last_starts)
         return bind("scatter", x, indices, update, update="set", unique=True, **windows._asdict())
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        x, update = operands[:2]
+        tie(update, list(map(outline.part, op.operands[1].shape, x)))
+        return [x]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        x, (update, window), *starts = operands
+        whole, *firsts = self.padded_operands(x, window, starts)
+        partial = [axis for axis, own in enumerate(window) if own is not x.axes[axis]]
+        if (mask := is_real(window, partial)) is not None:  # its padding would cover real elements
+            update = select(mask, update, bind("dynamic_slice", whole, *firsts, sizes=update.shape))
+        return again(op, [whole, update, *firsts])

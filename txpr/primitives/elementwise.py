@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind
 from txpr.compose import all_batched, convert
 from txpr.interpret import evaluate
@@ -57,6 +58,14 @@ class Elementwise(Simple):
             return super().simplify_op(op, operands, producer)
         type = op.results[0].type
         return (Literal(type, evaluate(self, scalars, op.params, (), [type])[0]),)
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [tie(*operands)]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        return None
 
 
 class Unary(Elementwise):

@@ -82,3 +82,6 @@ class Fourier(Simple):
     def count_flops(self, op: Op) -> int:
         size = min(op.operands[0].type.size, op.results[0].type.size)
         return round(5 * size * math.log2(math.prod(op.params["lengths"])))
+
+    def independent_axes(self, op: Op) -> int:
+        return op.results[0].ndim - len(op.params["lengths"])

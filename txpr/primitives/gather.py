@@ -4,8 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, capacities, require_fixed, tie
 from txpr.builder import bind
-from txpr.primitive import Expense, Linearity, Simple, primitive
+from txpr.lists import at
+from txpr.padding import again
+from txpr.primitive import Expense, Linearity, Simple, Values, primitive
 from txpr.primitives.windows import Windows, clamp_starts, clamped
 from txpr.tangents import Linear, Tangent
 from txpr.tape import Op
@@ -70,3 +73,20 @@ class Gather(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 0
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        (x, indices), windows = operands, Windows.of(op)
+        tie(at(x, windows.operand_batch), at(indices, windows.index_batch))
+        outline.avoid(indices[-1:])
+        result = list(indices[:-1])
+        for dim, axis in zip(windows.window_dims, windows.spanned(len(x)), strict=True):
+            result.insert(dim, outline.part(op.params["sizes"][axis], x[axis]))
+        return [tuple(result)]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        (x, (indices, index_axes)), windows = operands, Windows.of(op)
+        require_fixed(op, index_axes[-1:])
+        window = windows.window_axes(x.axes, results[0])
+        if any(x.axes[axis].varies or window[axis].varies for axis in windows.index_map):
+            indices = bind("min", indices, windows.true_last_starts(x.axes, window, indices))
+        return again(op, [windows.with_room(x, window), indices], sizes=capacities(window))

@@ -11,10 +11,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes, require_fixed, tie
 from txpr.builder import bind
 from txpr.compose import all_batched, convert, iota, merge_first, move_axis, reshape, select
 from txpr.errors import ShapeError
-from txpr.primitive import Linearity, Simple, primitive
+from txpr.padding import again, filled
+from txpr.primitive import Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_kind, check_same_dtype, check_wider
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
@@ -56,6 +58,12 @@ class GroupedProduct(Simple):
     ) -> Tangent:
         by_x = through(lambda d: bind(self.name, d, y, groups, **params), dx)
         return by_x + through(lambda d: bind(self.name, x, d, groups, **params), dy)
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        """Only the rows may be padded. Those of the padding are in no group."""
+        x, y, groups = operands
+        require_fixed(op, [*x.axes[1:], *y.axes[1 if y.value.ndim == 2 else 0 :], *results[0][1:]])
+        return again(op, [x.value, y.value, filled(groups, -1, [0])])
 
 
 def _rows_of_each(groups: NDArray, count: int) -> Iterator[tuple[int, NDArray]]:
@@ -154,6 +162,10 @@ class GroupedDot(GroupedProduct):
     def count_flops(self, op: Op) -> int:
         return 2 * op.operands[0].shape[1] * op.results[0].type.size
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        x, _, groups = operands
+        return [tie(x[:1], groups) + new_axes(op.results[0].shape[1:])]
+
 
 @primitive("grouped_outer")
 class GroupedOuter(GroupedProduct):
@@ -212,3 +224,8 @@ class GroupedOuter(GroupedProduct):
 
     def count_flops(self, op: Op) -> int:
         return 2 * op.operands[0].type.size * op.operands[1].shape[1]
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        x, y, groups = operands
+        tie(x[:1], y[:1], groups)
+        return [new_axes(op.results[0].shape)]

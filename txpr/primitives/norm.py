@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind
 from txpr.compose import select, total, unreduce
 from txpr.errors import DTypeError
 from txpr.lists import shifted, without
-from txpr.primitive import Simple, primitive
+from txpr.padding import again, filled
+from txpr.primitive import Simple, Values, primitive
 from txpr.primitives.checks import check_axes
 from txpr.tangents import Tangent
 from txpr.tape import Op
@@ -71,3 +73,9 @@ class Norm(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 2 * op.operands[0].type.size
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [without(operands[0], op.params["axes"])]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        return again(op, [filled(operands[0], 0, op.params["axes"])])

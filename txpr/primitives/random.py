@@ -90,3 +90,6 @@ class Threefry(Primitive):
     def count_flops(self, op: Op) -> int:
         per_group = 5 * len(_ROTATIONS[0]) + 3
         return (4 + _GROUPS * per_group) * op.results[0].type.size
+
+    def independent_axes(self, op: Op) -> int:
+        return op.results[0].ndim

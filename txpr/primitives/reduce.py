@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind
 from txpr.compose import concatenate, convert, reshape, slice_axis, total, transpose, unreduce
 from txpr.errors import ShapeError
 from txpr.lists import at, shifted, without
-from txpr.primitive import Producers, Simple, primitive
+from txpr.padding import again, filled
+from txpr.primitive import Producers, Simple, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind
 from txpr.primitives.movement import Rearranging
 from txpr.tangents import ZERO, Linear, Tangent, only_where, through
@@ -61,6 +63,13 @@ class Reduction(Simple):
         if any(x.shape[axis] != 1 for axis in axes):
             return None
         return reshape(x, without(x.shape, axes))
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [without(operands[0], op.params["axes"])]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        identity = self.identity(op.results[0].dtype)
+        return again(op, [filled(operands[0], identity, op.params["axes"])])
 
 
 @primitive("reduce_sum")
@@ -164,3 +173,12 @@ class IndexOfExtremum(Simple):
 
     def count_flops(self, op: Op) -> int:
         return op.operands[0].type.size
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [without(operands[0], [op.params["axis"]])]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        # Where the padding ties with real elements, those come first.
+        least, greatest = bounds(op.operands[0].dtype)
+        loser = least if self.name == "argmax" else greatest
+        return again(op, [filled(operands[0], loser, [op.params["axis"]])])

@@ -5,14 +5,23 @@ import math
 import typing
 from typing import Any, TypeAlias
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind, build
 from txpr.compose import broadcast, convert, reshape, select
 from txpr.interpret import run
+from txpr.padding import again, resized
 from txpr.primitive import PRIMITIVES, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.movement import Rearranging
 from txpr.primitives.reduce import Reduction
-from txpr.primitives.sliding import check_positive, dilated, fold_windows, window_counts
+from txpr.primitives.sliding import (
+    check_positive,
+    covered_shape,
+    dilated,
+    fold_windows,
+    window_axes,
+    window_counts,
+)
 from txpr.primitives.winners import numbered
 from txpr.tangents import ZERO, Linear, Tangent
 from txpr.tape import Op, Tape
@@ -119,6 +128,13 @@ class ReduceWindow(Rearranging):
 
     def count_flops(self, op: Op) -> int:
         return op.results[0].type.size * math.prod(op.params["window"])
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [window_axes(op, operands[0], outline)]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        ((x, axes),) = operands
+        return again(op, [resized(x, covered_shape(op, axes, results[0]))])
 
 
 def _product_rule(earlier: Values, later: Values) -> Values:

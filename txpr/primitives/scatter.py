@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, AxisList, Outline, Padded, PaddedValues, Padder, require_fixed, tie
 from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, convert, iota, reshape, select, unreduce
 from txpr.errors import ShapeError
-from txpr.lists import without
+from txpr.lists import at, without
+from txpr.padding import again, filled, is_real
 from txpr.primitive import Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_kind, check_same_dtype
 from txpr.primitives.windows import Windows, clamp_starts, out_of_range
@@ -19,14 +21,17 @@ from txpr.tangents import ZERO, Linear, Tangent, instantiate, only_where, throug
 from txpr.tape import Op
 from txpr.types import (
     ANY,
+    I32,
     NUMBER,
     ORDERED,
     ArrayType,
     Axes,
+    DType,
     Flags,
     NDArray,
     Shape,
     accumulator,
+    bounds,
     counter_dtype,
 )
 from txpr.values import Literal, Value
@@ -179,6 +184,35 @@ class Scatter(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 0 if op.params["update"] == "set" else op.operands[2].type.size
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        (x, indices, updates), windows = operands, Windows.of(op)
+        tie(at(x, windows.operand_batch), at(indices, windows.index_batch))
+        tie(indices[:-1], at(updates, windows.index_dims(len(updates))))
+        outline.avoid(indices[-1:])
+        for dim, axis in zip(windows.window_dims, windows.spanned(len(x)), strict=True):
+            tie([updates[dim]], [outline.part(updates[dim].size, x[axis])])
+        return [x]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        (x, indices, (updates, update_axes)), windows = operands, Windows.of(op)
+        window = windows.window_axes(x.axes, update_axes)
+        whole, starts = windows.with_room(x, window), _kept_starts(op, x.axes, window, indices)
+        # The padding of a window that spans only part of an axis would land on real elements.
+        pairs = zip(windows.window_dims, windows.spanned(whole.ndim), strict=True)
+        partial = {dim: axis for dim, axis in pairs if window[axis] is not x.axes[axis]}
+        if (mask := is_real(update_axes, partial)) is None:
+            return again(op, [whole, starts, updates])
+        if (update := op.params["update"]) != "set":
+            neutral = _neutral(update, updates.dtype)
+            return again(op, [whole, starts, select(mask, updates, neutral)], unique=False)
+        if any(axis.size > 1 for axis in without(indices.axes[:-1], windows.index_batch)):
+            # It writes back what was there, which is wrong if another window has replaced that.
+            require_fixed(
+                op, [window[axis] for axis in partial.values() if axis in windows.index_map]
+            )
+        before = Targets(whole.type, starts, updates.type, windows, False).read(whole)
+        return again(op, [whole, starts, select(mask, updates, before)])
 
 
 class Targets(NamedTuple):
@@ -348,3 +382,27 @@ def _product_of_others(targets: Targets, updates: Value) -> Value:
     others = on_one_side(1) * on_one_side(-1)
     unsorted = bind("scatter", others, order, others, update="set", unique=True, **axes)
     return reshape(unsorted, updates.shape)
+
+
+def _neutral(update: str, dtype: DType) -> Any:
+    """The update that changes nothing."""
+    if update in ("min", "max"):
+        least, greatest = bounds(dtype)
+        return least if update == "max" else greatest
+    return -0.0 if update == "add" else 1
+
+
+def _kept_starts(op: Op, x: AxisList, window: AxisList, indices: Padded) -> Value:
+    """Padded `indices`, out of range in their padding and where a true window does not fit."""
+    windows, (starts, axes) = Windows.of(op), indices
+    require_fixed(op, axes[-1:] if windows.index_map else without(axes, windows.index_batch))
+    if starts.dtype.itemsize < I32.itemsize:  # which might reach every element
+        starts = convert(starts, I32)
+    nowhere = bounds(starts.dtype)[1]
+    # A window of one element may stay, as it then lands in the padding of `x`.
+    if any(
+        window[axis].varies or (x[axis].varies and window[axis].size > 1)
+        for axis in windows.index_map
+    ):
+        starts = select(starts <= windows.true_last_starts(x, window, starts), starts, nowhere)
+    return filled(Padded(starts, axes), nowhere, without(range(len(axes)), windows.index_batch))

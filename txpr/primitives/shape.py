@@ -1,15 +1,19 @@
 """Changing the shape of an array, and the order of its elements."""
 
+import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Axis, Outline, PaddedValues, Padder, capacities, new_axes
 from txpr.builder import bind
 from txpr.compose import broadcast, reshape, total, transpose
 from txpr.errors import ShapeError
 from txpr.lists import at, inverse, shifted, without
-from txpr.primitive import Expense, Producers, Simple, primitive
+from txpr.padding import again, divided, flipped, merged, resized
+from txpr.primitive import Expense, Producers, Simple, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_one_per_axis
 from txpr.primitives.movement import Movement
 from txpr.tangents import Linear, Tangent
@@ -60,6 +64,20 @@ class Broadcast(Movement):
             return broadcast(inner.operands[0], shape, at(dims, inner.params["dims"]))
         return x if x.shape == shape and dims == tuple(range(x.ndim)) else None
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        given = dict(zip(op.params["dims"], operands[0], strict=True))
+        return [
+            tuple(
+                given[dim] if dim in given and given[dim].size == size else Axis(size)
+                for dim, size in enumerate(op.params["shape"])
+            )
+        ]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        ((x, axes),), (out,), dims = operands, results, op.params["dims"]
+        shape = tuple(a.capacity if a is b else 1 for a, b in zip(axes, at(out, dims), strict=True))
+        return again(op, [resized(x, shape)], shape=capacities(out))
+
 
 @primitive("reshape")
 class Reshape(Movement):
@@ -88,6 +106,25 @@ class Reshape(Movement):
             return reshape(inner.operands[0], shape)
         return x if x.shape == shape else None
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        (old,), new = operands, list(new_axes(op.params["shape"]))
+        for before, after in _groups(op.operands[0].shape, op.params["shape"]):
+            if len(before) == len(after) == 1:
+                new[after[0]] = old[before[0]]
+            else:
+                outline.same_product(at(old, before), at(new, after))
+        return [tuple(new)]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        ((x, old),), (new,) = operands, results
+        x = resized(x, tuple(1 if axis.size == 1 else axis.capacity for axis in old))
+        for before, after in reversed(_groups(op.operands[0].shape, op.params["shape"])):
+            # With the axes of size 1 between them, which no longer have padding.
+            axes = [Axis(1) if a.size == 1 else a for a in old[before[0] : before[-1] + 1]]
+            if axes != (wanted := list(at(new, after))) and any(a.varies for a in axes + wanted):
+                x = divided(merged(x, before[0], axes), before[0], wanted)
+        return [reshape(x, (1 if axis.size == 1 else axis.capacity for axis in new))]
+
 
 @primitive("transpose")
 class Transpose(Movement):
@@ -113,6 +150,14 @@ class Transpose(Movement):
             return transpose(inner.operands[0], at(inner.params["permutation"], permutation))
         return x if permutation == tuple(range(x.ndim)) else None
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [at(operands[0], op.params["permutation"])]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        return None
+
 
 @primitive("rev")
 class Reverse(Movement):
@@ -128,6 +173,12 @@ class Reverse(Movement):
 
     def batch(self, size: int, batched: Flags, x: Value, *, axes: Axes) -> Value:
         return bind(self.name, x, axes=shifted(axes))
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return operands
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        return [flipped(operands[0], op.params["axes"])]
 
 
 @primitive("iota")
@@ -155,3 +206,29 @@ class Iota(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 0
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [new_axes(op.params["shape"])]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        return again(op, [], shape=capacities(results[0]))
+
+
+def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """Pairs of the shortest runs of axes that hold the same elements. They leave out size 1."""
+    if 0 in old:
+        return []
+    ends = set(itertools.accumulate(old, operator.mul)) & set(
+        itertools.accumulate(new, operator.mul)
+    )
+
+    def runs(shape: Shape) -> list[list[int]]:
+        found: list[list[int]] = [[]]
+        for axis, count in enumerate(itertools.accumulate(shape, operator.mul)):
+            if shape[axis] > 1:
+                found[-1].append(axis)
+                if count in ends:
+                    found.append([])
+        return found[:-1]
+
+    return list(zip(runs(old), runs(new), strict=True))

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from txpr.axes import ArrayAxes, PaddedValues, Padder
 from txpr.builder import bind
 from txpr.errors import ShapeError
-from txpr.mesh import MeshAxes, OpenDims, Varying, block_type, check_mesh, named_axes
+from txpr.mesh import MeshAxes, OpenDims, Varying, block_counts, block_type, check_mesh, named_axes
+from txpr.padding import again, resized
 from txpr.primitive import (
     Cotangents,
     Expected,
@@ -13,6 +15,7 @@ from txpr.primitive import (
     Producers,
     Simple,
     Tracking,
+    Values,
     Varied,
     primitive,
     sole,
@@ -29,6 +32,9 @@ class Hint(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 0
+
+    def independent_axes(self, op: Op) -> int:
+        return op.results[0].ndim
 
 
 @primitive("sharding_constraint")
@@ -71,6 +77,14 @@ class Constraint(Hint):
         if not how.mark:
             return super().vary_op(op, varying, how, expected)
         return Varied(op, varying, [named_axes(op.params[how.mark], op.params["mesh"])])
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        x, counts = (
+            operands[0].value,
+            block_counts(op.params["dims"], op.params["mesh"], len(results[0])),
+        )
+        shape = tuple(size + -size % count for size, count in zip(x.shape, counts, strict=True))
+        return again(op, [resized(x, shape)])
 
 
 @primitive("shard_like")

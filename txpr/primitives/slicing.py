@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, capacities, tie
 from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, concatenate, select, total
 from txpr.errors import ShapeError
 from txpr.lists import without
+from txpr.padding import START, filled, placed_at, replaced, resized, total_length, window_at
 from txpr.primitive import (
     Cotangents,
     Expense,
@@ -77,6 +79,19 @@ class Slice(Movement):
     ) -> Value | None:
         return x if stops == x.shape and not any(starts) and set(strides) <= {1} else None
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [tuple(map(outline.part, op.results[0].shape, operands[0], op.params["strides"]))]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        ((x, wholes),), (parts,) = operands, results
+        starts = []
+        spans = zip(wholes, parts, op.params["starts"], op.params["stops"], strict=True)
+        for whole, part, start, stop in spans:
+            # A window that keeps its size and lies near the end is likely to move with the end.
+            moves = whole.varies and not part.varies and whole.size - stop < start
+            starts.append(START if part is whole else padder.number(start, moves))
+        return [window_at(x, starts, parts, op.params["strides"])]
+
 
 @primitive("pad")
 class Pad(Movement):
@@ -139,6 +154,27 @@ class Pad(Movement):
             _filled_places(x.shape, padding), broadcast(filler, padded.shape, [0]), padded
         )
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        triples = zip(operands[0], op.results[0].shape, op.params["padding"], strict=True)
+        return [
+            tuple(
+                axis if size == axis.size else outline.following(size, [axis], interior + 1)
+                for axis, size, (*_, interior) in triples
+            )
+        ]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        (x, (filler, _)), (out,), padding = operands, results, op.params["padding"]
+        starts = [
+            padder.number(before, new.varies and not old.varies and after < before)
+            if any((before, after, interior))
+            else START
+            for old, new, (before, after, interior) in zip(x.axes, out, padding, strict=True)
+        ]
+        value = filled(x, filler, [axis for axis, amounts in enumerate(padding) if any(amounts)])
+        steps = tuple(interior + 1 for *_, interior in padding)
+        return [placed_at(value, filler, starts, steps, capacities(out))]
+
 
 def _filled_places(shape: Shape, padding: Padding) -> Value:
     kept, filled = Literal(ArrayType(shape, BOOL), False), Literal(ArrayType((), BOOL), True)
@@ -170,6 +206,24 @@ class Concatenate(Movement):
 
     def batch(self, size: int, batched: Flags, *parts: Value, axis: int) -> Value:
         return concatenate(all_batched(parts, batched, size), axis + 1)
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        axis = op.params["axis"]
+        others = tie(*(without(axes, [axis]) for axes in operands))
+        joined = outline.following(op.results[0].shape[axis], [axes[axis] for axes in operands])
+        return [(*others[:axis], joined, *others[axis:])]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        axis = op.params["axis"]
+        parts, joined = [x.value for x in operands], [x.axes[axis] for x in operands]
+        first = next((i for i, own in enumerate(joined) if own.varies), len(parts))
+        shape = replaced(parts[0].shape, axis, sum(capacities(joined)))
+        result = resized(concatenate(parts[: first + 1], axis), shape)
+        # Each later part is written over the padding of the one before it.
+        for i in range(first + 1, len(parts)):
+            starts = [total_length(joined[:i]) if k == axis else START for k in range(len(shape))]
+            result = bind("dynamic_update_slice", result, parts[i], *starts)
+        return [result]
 
 
 @primitive("split")
@@ -220,3 +274,21 @@ class Split(Primitive):
 
     def count_flops(self, op: Op) -> int:
         return 0
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        (axes,), axis = operands, op.params["axis"]
+        parts = [outline.part(size, axes[axis]) for size in op.params["sizes"]]
+        return [(*axes[:axis], part, *axes[axis + 1 :]) for part in parts]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        ((x, axes),), axis = operands, op.params["axis"]
+        parts = [own[axis] for own in results]
+        if not any(part.varies for part in (axes[axis], *parts)):
+            return None
+        starts = [
+            [total_length(parts[:i]) if k == axis else START for k in range(x.ndim)]
+            for i in range(len(parts))
+        ]
+        return [window_at(x, *pair, (1,) * x.ndim) for pair in zip(starts, results, strict=True)]

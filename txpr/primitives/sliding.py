@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from txpr.axes import AxisList, Outline, capacities
 from txpr.builder import bind, current
 from txpr.compose import broadcast, select
 from txpr.errors import ShapeError
 from txpr.passes.batch import batch
 from txpr.primitive import Values
 from txpr.primitives.slicing import Padding
-from txpr.tape import Tape
+from txpr.tape import Op, Tape
 from txpr.types import BOOL, ArrayType, Shape
 from txpr.values import Literal, Value
 
@@ -28,6 +29,33 @@ def window_counts(shape: Shape, window: Shape, strides: Shape, dilation: Shape) 
     return tuple(
         max((whole - dilated(size, apart)) // stride + 1, 0)
         for whole, size, stride, apart in zip(shape, window, strides, dilation, strict=True)
+    )
+
+
+def window_axes(op: Op, axes: AxisList, outline: Outline) -> AxisList:
+    """For padding: the axes along which `op` has its windows, over an array with these `axes`."""
+    geometry = op.params["window"], op.params["strides"], op.params["dilation"]
+    counts = window_counts(tuple(axis.size for axis in axes), *geometry)
+    return tuple(
+        axis if count == axis.size else outline.following(count, [axis], 1 / stride)
+        for axis, count, stride in zip(axes, counts, op.params["strides"], strict=True)
+    )
+
+
+def covered_shape(op: Op, axes: AxisList, windows: AxisList) -> Shape:
+    """For padding: a shape for an array with these `axes`, in which just the padded `windows` fit.
+
+    The real windows hold only real elements, so nothing needs a mask.
+    """
+    geometry = op.params["window"], op.params["strides"], op.params["dilation"]
+    counts = window_counts(capacities(axes), *geometry)
+    return tuple(
+        axis.capacity
+        if count == own.capacity
+        else dilated(own.capacity, stride) + dilated(size, apart) - 1
+        for axis, own, count, size, stride, apart in zip(
+            axes, windows, counts, *geometry, strict=True
+        )
     )
 
 

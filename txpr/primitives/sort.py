@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, Padded, PaddedValues, Padder, capacities, tie
 from txpr.builder import bind, bind_all
-from txpr.compose import all_batched, iota, move_axis, reshape
+from txpr.compose import all_batched, broadcast, iota, move_axis, reshape
 from txpr.errors import ShapeError
 from txpr.lists import without
+from txpr.padding import again, filled, is_real, resized
 from txpr.primitive import Primitive, Simple, Types, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.windows import Windows
@@ -23,9 +25,11 @@ from txpr.types import (
     KINDS,
     ORDERED,
     ArrayType,
+    DType,
     Flags,
     NDArray,
     accumulator,
+    bounds,
     counter_dtype,
     real_dtype,
 )
@@ -57,6 +61,12 @@ def _comparable(x: NDArray) -> NDArray:
         return x.astype(accumulator(x.dtype), copy=False)
     part = real_dtype(x.dtype)
     return np.ascontiguousarray(x).view([("real", part), ("imag", part)])
+
+
+def _last_in_order(dtype: DType) -> Any:
+    if KINDS[dtype] == "c":
+        return complex(np.nan, np.nan)
+    return np.nan if KINDS[dtype] == "f" else bounds(dtype)[1]
 
 
 def _comparisons(x: Value, among: int) -> int:
@@ -101,6 +111,17 @@ class Sort(Primitive):
 
     def count_flops(self, op: Op) -> int:
         return _comparisons(op.operands[0], op.operands[0].shape[op.params["axis"]])
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [tie(*operands)] * len(operands)
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        if (mask := is_real(results[0], [op.params["axis"]])) is None:
+            return None
+        # A first key keeps the padding at the end.
+        return again(op, [~mask, *(x.value for x in operands)], keys=op.params["keys"] + 1)[1:]
 
 
 @primitive("top_k")
@@ -160,6 +181,19 @@ class TopK(Primitive):
     def count_flops(self, op: Op) -> int:
         return _comparisons(op.operands[0], op.params["k"])
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        *rows, among = operands[0]
+        return [(*rows, outline.part(op.params["k"], among))] * 2
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        # Where the padding ties with real elements, those come first.
+        (x,), dtype, k = operands, op.operands[0].dtype, results[0][-1].capacity
+        loser = bounds(dtype)[0] if op.params["largest"] else _last_in_order(dtype)
+        *rows, among = x.axes
+        longer = among.with_capacity(max(among.capacity, k))
+        value = resized(x.value, capacities((*rows, longer)))
+        return again(op, [filled(Padded(value, (*rows, longer)), loser, [len(rows)])], k=k)
+
 
 @primitive("searchsorted")
 class Search(Simple):
@@ -200,3 +234,18 @@ class Search(Simple):
 
     def count_flops(self, op: Op) -> int:
         return _comparisons(op.operands[1], op.operands[0].shape[-1])
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        table, queries = operands
+        tie(table[:-1], queries[:-1])
+        return [queries]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        table, (queries, _) = operands
+        if not (among := table.axes[-1]).varies:
+            return None
+        whole = filled(table, _last_in_order(queries.dtype), [queries.ndim - 1])
+        (counts,) = again(op, [whole, queries])
+        return [bind("min", counts, broadcast(among.length, counts.shape, ()))]

@@ -8,11 +8,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from txpr.axes import Axis, AxisList, Padded
 from txpr.builder import bind
 from txpr.compose import broadcast, concatenate, total
 from txpr.errors import ShapeError
 from txpr.lists import at, shifted, without
+from txpr.padding import at_least, last_start, room_for
 from txpr.primitives.checks import check_axes, check_indices, check_one_per_axis
+from txpr.tape import Op
 from txpr.types import I64, ArrayType, Axes, NDArray, Shape, bounds
 from txpr.values import Literal, Value
 
@@ -29,6 +32,11 @@ class Windows(NamedTuple):
     # Axes of the operand and of the indices that run together, as under `vmap`.
     operand_batch: Axes = ()
     index_batch: Axes = ()
+
+    @classmethod
+    def of(cls, op: Op) -> Self:
+        """The addressing of a gather or a scatter."""
+        return cls(*(op.params[name] for name in cls._fields))
 
     def spanned(self, rank: int) -> Axes:
         """The axes of the operand that are axes of a window."""
@@ -118,6 +126,27 @@ class Windows(NamedTuple):
             window_dims = (0, *window_dims)
         collapsed, index_map = shifted(self.collapsed, operand), shifted(self.index_map, operand)
         return type(self)(window_dims, collapsed, index_map, operand_batch, index_batch)
+
+    def window_axes(self, x: AxisList, windows: AxisList) -> AxisList:
+        """For padding: a window's axis on each axis of `x`, given those of the array of windows."""
+        spanned = dict(zip(self.spanned(len(x)), at(windows, self.window_dims), strict=True))
+        return tuple(spanned.get(i) or Axis(min(axis.size, 1)) for i, axis in enumerate(x))
+
+    def true_last_starts(self, x: AxisList, window: AxisList, indices: Value) -> Value:
+        """For padding: `last_starts` by the true sizes, as an array like `indices`."""
+        entry = indices.type.with_shape([1])
+        limits = [last_start(x[axis], window[axis], entry) for axis in self.index_map]
+        return broadcast(concatenate(limits, 0), indices.shape, [indices.ndim - 1])
+
+    def with_room(self, x: Padded, window: AxisList) -> Value:
+        """For padding: `x`, large enough for a padded window wherever the true one fits."""
+        return at_least(
+            x.value,
+            (
+                room_for(whole, own) if axis in self.index_map else own.capacity
+                for axis, (whole, own) in enumerate(zip(x.axes, window, strict=True))
+            ),
+        )
 
 
 def clamp_starts(indices: NDArray, last_starts: list[int]) -> NDArray:

@@ -11,13 +11,22 @@ import operator
 import typing
 from typing import Any
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes, tie
 from txpr.builder import bind, build
 from txpr.compose import all_batched, convert, iota, reshape, select
 from txpr.errors import ShapeError
 from txpr.interpret import run
+from txpr.padding import again, filled, resized
 from txpr.primitive import Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_kind
-from txpr.primitives.sliding import check_positive, dilated, fold_windows, window_counts
+from txpr.primitives.sliding import (
+    check_positive,
+    covered_shape,
+    dilated,
+    fold_windows,
+    window_axes,
+    window_counts,
+)
 from txpr.tangents import ZERO, Linear, Tangent, through
 from txpr.tape import Op, Tape
 from txpr.types import ArrayType, Flags, NDArray, Shape, counter_dtype
@@ -47,6 +56,14 @@ class Windowed(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 0
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [tie(window_axes(op, operands[0], outline), *operands[1:])]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        (x, axes), *winners = operands
+        whole = resized(x, covered_shape(op, axes, results[0]))
+        return again(op, [whole, *(y.value for y in winners)])
 
 
 @functools.lru_cache(maxsize=256)
@@ -210,3 +227,17 @@ class WindowScatter(Routing):
         self, cotangent: Value, x: Linear, winners: Value, *, shape: Shape, **geometry: Shape
     ) -> list[Value | None]:
         return [bind("window_gather", cotangent, winners, **geometry), None]
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        axes = new_axes(op.params["shape"])
+        tie(window_axes(op, axes, outline), *operands)
+        triples = zip(op.params["shape"], operands[0], op.params["strides"], strict=True)
+        return [
+            tie(axes, [outline.following(size, [own], stride) for size, own, stride in triples])
+        ]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        x, (winners, _) = operands
+        shape = covered_shape(op, results[0], x.axes)
+        sliding = [axis for axis, own in enumerate(x.axes) if own is not results[0][axis]]
+        return again(op, [filled(x, 0, sliding), winners], shape=shape)

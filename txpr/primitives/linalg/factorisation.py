@@ -102,6 +102,9 @@ class Factorisation(Primitive):
         (a,) = op.operands
         return math.ceil(self.work * a.type.size * min(a.shape[-2:]))
 
+    def independent_axes(self, op: Op) -> int:
+        return op.operands[0].ndim - 2
+
 
 def _of_empty(type: ArrayType) -> NDArray:
     """A result of factoring an empty matrix: empty too, or else an identity order or basis."""

@@ -120,6 +120,9 @@ class PivotsToPermutation(Simple):
     def count_flops(self, op: Op) -> int:
         return 0
 
+    def independent_axes(self, op: Op) -> int:
+        return op.operands[0].ndim - 1
+
 
 @primitive("qr")
 class Qr(Factorisation):

@@ -69,6 +69,9 @@ class Solver(Simple):
     def count_flops(self, op: Op) -> int:
         return op.operands[0].type.size * op.operands[-1].shape[-1]
 
+    def independent_axes(self, op: Op) -> int:
+        return op.operands[0].ndim - 2
+
 
 @primitive("triangular_solve")
 class TriangularSolve(Solver):

@@ -108,3 +108,6 @@ class BilinearForms(Simple):
 
     def count_flops(self, op: Op) -> int:
         return 2 * op.operands[1].type.size * op.results[0].shape[-1]
+
+    def independent_axes(self, op: Op) -> int:
+        return op.operands[0].ndim - 2

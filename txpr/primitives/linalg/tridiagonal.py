@@ -71,6 +71,9 @@ class TridiagonalSolve(Simple):
     def count_flops(self, op: Op) -> int:
         return 3 * op.operands[0].type.size + 5 * op.results[0].type.size
 
+    def independent_axes(self, op: Op) -> int:
+        return op.results[0].ndim - 2
+
 
 def _inside(band: Value, outside: int) -> Value:
     """`band` with a zero at the position that lies `outside` the matrix."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind, bind_all, current
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
@@ -133,6 +134,12 @@ class Wrapper(Primitive):
         checking = prune(without_effects(body), tuple(not flag for flag in is_result))
         constants = [bind("stop_gradient", x) for x in operands]
         return Caught(results, checks, current().replay(checking, constants))
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return outline.enter(op.body, operands)
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        return padder.replay(0, [x.value for x in operands])
 
 
 @primitive("call")

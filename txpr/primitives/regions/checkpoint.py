@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from txpr.axes import ArrayAxes, PaddedValues, Padder
+from txpr.padding import padded_region
 from txpr.passes.inline import without_calls
 from txpr.passes.split import split
-from txpr.primitive import Expense, Halves, Primitive, Types, primitive
+from txpr.primitive import Expense, Halves, Primitive, Types, Values, primitive
 from txpr.primitives.casts import Identity
 from txpr.primitives.regions.call import Wrapper, halves
 from txpr.tangents import Tangent
@@ -86,6 +88,10 @@ class Checkpoint(Wrapper):
 
     def inlined(self, op: Op) -> Tape | None:
         return None if op.params["recomputes"] and op.params["prevent_cse"] else op.body
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        body, outside = padded_region(padder, 0, op.body)
+        return self.again(op, body, [*outside, *(x.value for x in operands)])
 
 
 @primitive("name")

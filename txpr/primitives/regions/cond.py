@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import Builder, bind_all, build, current
 from txpr.compose import batched_as, broadcast, convert, total
 from txpr.cost import total_flops
@@ -17,6 +18,7 @@ from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, either, others, split_list, spread
 from txpr.mesh import Varying
+from txpr.padding import padded_region, switch
 from txpr.passes.batch import batch
 from txpr.passes.catch import blanks, catch, renumbered
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
@@ -206,6 +208,15 @@ class Cond(Primitive):
 
     def count_flops(self, op: Op) -> int:
         return max(map(total_flops, op.tapes))
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        branches = [outline.enter(branch, operands[1:]) for branch in op.tapes]
+        return [tie(*outputs) for outputs in zip(*branches, strict=True)]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        index, *rest = (x.value for x in operands)
+        branches = [padded_region(padder, i, branch) for i, branch in enumerate(op.tapes)]
+        return switch(index, branches, rest)
 
 
 def taken(branches: Sequence[T], index: int) -> T:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from txpr.builder import build, current
-from txpr.compose import convert, move_axis
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, capacities, new_axes, tie
+from txpr.builder import bind, build, current
+from txpr.compose import convert, move_axis, reshape
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, others, split_list, spread
 from txpr.mesh import Varying
+from txpr.padding import START, counted_loop, padded_region
 from txpr.passes.batch import batch
 from txpr.passes.linearity import dependences
 from txpr.passes.split import split
@@ -27,6 +29,7 @@ from txpr.primitive import (
     primitive,
 )
 from txpr.primitives.regions.call import call_op, check_takes
+from txpr.primitives.regions.lanes import row
 from txpr.primitives.regions.loop import Loop, LoopPrimitive, invariant_part
 from txpr.tangents import Dependence, Linear, joined
 from txpr.tape import Op, Tape
@@ -209,6 +212,48 @@ class Scan(LoopPrimitive):
     def count_flops(self, op: Op) -> int:
         length: int = op.params["length"]
         return length * total_flops(op.body)
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        loop = Loop(op)
+        shared, carry, xs = loop.inputs(operands)
+        steps = tie(new_axes([op.params["length"]]), *(axes[:1] for axes in xs))
+        inputs = [*shared, *carry, *(axes[1:] for axes in xs)]
+        after, ys = loop.outputs(outline.enter(op.body, inputs))
+        return [*map(tie, carry, after), *(steps + axes for axes in ys)]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        """If its length varies, it becomes a `while`, which takes no step in the padding."""
+        loop = Loop(op)
+        shared, carry, xs = loop.inputs([x.value for x in operands])
+        stacked = [*(x.axes for x in loop.inputs(operands)[2]), *loop.outputs(results)[1]]
+        count = stacked[0][0].length if stacked else padder.number(op.params["length"], False)
+        if isinstance(count, Literal):
+            body, outside = padded_region(padder, 0, op.body)
+            return loop.bind(body, [*outside, *shared], carry, xs)
+
+        def step(done: Value, *state: Value) -> Values:
+            before, stacks = split_list(state, len(carry))
+            index = count - 1 - done if op.params["reverse"] else done
+            after, ys = loop.outputs(
+                padder.replay(0, [*shared, *before, *(row(x, index) for x in xs)])
+            )
+            written = (
+                bind(
+                    "dynamic_update_slice",
+                    stack,
+                    reshape(y, (1, *y.shape)),
+                    index,
+                    *[START] * y.ndim,
+                )
+                for stack, y in zip(stacks, ys, strict=True)
+            )
+            return [*after, *written]
+
+        blanks = [
+            Literal(y.type.with_shape(capacities(axes)), 0)
+            for y, axes in loop.outputs(list(zip(op.results, results, strict=True)))[1]
+        ]
+        return counted_loop(op.body.name, count, [*carry, *blanks], step)
 
 
 def _swap_first_axes(values: Values, flags: Flags) -> list[Value]:

@@ -3,9 +3,11 @@
 The body has been through `vary`, so each rule is the pass of the same name.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from txpr.axes import ArrayAxes, Axis, AxisList, Outline, PaddedValues, Padder, capacities
 from txpr.builder import Builder, bind, bind_all
 from txpr.compose import reshape
 from txpr.cost import total_flops
@@ -16,6 +18,7 @@ from txpr.mesh import (
     Dims,
     MeshAxes,
     Varying,
+    block_counts,
     block_type,
     check_mesh,
     named_axes,
@@ -24,6 +27,7 @@ from txpr.mesh import (
     size_of,
     whole_type,
 )
+from txpr.padding import divided, merged, padded_region, replaced
 from txpr.passes.batch import batch
 from txpr.passes.bind_axis import batch_over
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
@@ -243,6 +247,45 @@ class ShardMap(Primitive):
     def count_flops(self, op: Op) -> int:
         return size_of(_manual(op.params)) * total_flops(op.body)
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        def inside(whole: Axis, count: int) -> Axis:
+            return whole if count == 1 else _cut(whole, Axis(whole.size // count), outline)[1]
+
+        def outside(block: Axis, count: int) -> Axis:
+            return block if count == 1 else _cut(Axis(block.size * count), block, outline)[0]
+
+        blocks = [
+            tuple(map(inside, axes, block_counts(dims, op.params["mesh"], len(axes))))
+            for axes, dims in zip(operands, op.params["in_dims"], strict=True)
+        ]
+        return [
+            tuple(map(outside, axes, block_counts(dims, op.params["mesh"], len(axes))))
+            for axes, dims in zip(
+                outline.enter(op.body, blocks), op.params["out_dims"], strict=True
+            )
+        ]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        """Along an axis that is sharded, each block gets padding of its own."""
+        (ins, outs), (body, sizes) = padder.region_axes(0), padded_region(padder, 0, op.body)
+        wholes = []
+        for (x, axes), block in zip(operands, ins, strict=True):
+            for position, parts in _padded_blocks(axes, block):
+                shape = replaced(x.shape, position, math.prod(capacities(parts)))
+                x = reshape(divided(x, position, parts), shape)
+            wholes.append(x)
+        in_dims = [*[()] * len(sizes), *op.params["in_dims"]]
+        found = list(_bind(op, body, [*sizes, *wholes], in_dims, op.params["out_dims"]))
+        for i, (axes, block) in enumerate(zip(results, outs, strict=True)):
+            for position, parts in _padded_blocks(axes, block):
+                shape = (
+                    *found[i].shape[:position],
+                    *capacities(parts),
+                    *found[i].shape[position + 1 :],
+                )
+                found[i] = merged(reshape(found[i], shape), position, parts)
+        return found
+
 
 def _unfolding(block: Shape, dims: Dims, axes: MeshAxes) -> tuple[list[int], list[int]]:
     """A whole array's shape with its mesh axes set apart, and the order that puts them first."""
@@ -284,3 +327,19 @@ def with_casts(
             ]
         )
     return vary(body, inputs, how, wanted)[0]
+
+
+def _cut(whole: Axis, block: Axis, outline: Outline) -> tuple[Axis, Axis]:
+    """Note that the axis `whole` is made of several of `block`, and give the two."""
+    if block.size:
+        outline.same_product([whole], [Axis(whole.size // block.size), block])
+    return whole, block
+
+
+def _padded_blocks(whole: AxisList, block: AxisList) -> list[tuple[int, AxisList]]:
+    """For each sharded axis with padding: its position, and its axes of devices and of a block."""
+    return [
+        (position, (Axis(a.size // b.size), b))
+        for position, (a, b) in enumerate(zip(whole, block, strict=True))
+        if a is not b and (a.varies or b.varies)
+    ]

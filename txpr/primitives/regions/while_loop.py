@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind_all, build, current
 from txpr.compose import total
 from txpr.cost import total_flops
@@ -14,6 +15,7 @@ from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
 from txpr.lists import others, split_list
 from txpr.mesh import Varying
+from txpr.padding import padded_region
 from txpr.passes.batch import batch
 from txpr.passes.prune import prune, silenced
 from txpr.passes.split import split
@@ -165,6 +167,15 @@ class While(LoopPrimitive):
         """The work of `max_steps` steps, or without that bound, of one."""
         steps: int = op.params["max_steps"] or 1
         return steps * total_flops(op.body)
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        carry = operands[op.params["shared"] :]
+        return list(map(tie, carry, outline.enter(op.body, operands)))
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        body, outside = padded_region(padder, 0, op.body)
+        shared, carry, _ = Loop(op).inputs([x.value for x in operands])
+        return Loop(op).bind(body, [*outside, *shared], carry, ())
 
 
 @cached_on_tape

@@ -1,0 +1,76 @@
+"""The padding pass gives the same values whatever it pads, and whatever is in the padding.
+
+Set PLAX_TEST_SEEDS to try more random programs.
+"""
+
+import functools
+import os
+
+import numpy as np
+import pytest
+
+import plax
+import txpr
+from tests.padding import compiled, run_padded, some_axes
+from tests.programs import random_program
+from tests.sharded_programs import RandomProgram
+from tests.support import assert_same, generator, sample
+from tests.txpr.cases import CASES
+from txpr.axes import CannotPadError
+
+SEEDS = int(os.environ.get("PLAX_TEST_SEEDS", "60"))
+# Those whose rules refuse some axes, or all.
+LIMITED = {
+    *"fft cholesky lu qr eigh svd eig schur triangular_solve lu_solve bilinear_forms".split(),
+    *"pivots_to_permutation reduce_by reduce_window_by scatter_by sort_by".split(),
+    *"bitcast_convert_type gather scatter tridiagonal_solve grouped_dot grouped_outer".split(),
+}
+
+
+def check(function, arrays, rng, tries, run=txpr.interpret, tolerance=None):
+    """Compare some paddings of `function` with the interpreter, and count those that it allows."""
+    tape = plax.make_tape(function)(*map(plax.from_numpy, arrays))
+    expected, count = txpr.interpret(tape, *arrays), 0
+    for attempt in range(tries):
+        if not any(varying := some_axes(arrays, rng)):
+            break
+        try:
+            results = run_padded(tape, arrays, varying, rng, run, is_wild=attempt % 2 == 1)
+        except CannotPadError as error:
+            assert error.op.name in LIMITED and error.__cause__ is None
+        else:
+            assert_same(results, expected, tolerance)
+            count += 1
+    return count
+
+
+def test_every_row_of_the_table_of_primitives():
+    padded = 0
+    for case in CASES:
+        rng = generator(case.name)
+        arrays = [sample(spec, rng) for spec in case.specs]
+        try:
+            padded += check(functools.partial(case.function, plax.lax), arrays, rng, 4) > 0
+        except Exception as error:
+            error.add_note(f"in the row {case.name}")
+            raise
+    assert padded > 0.7 * len(CASES)
+
+
+@pytest.mark.parametrize("seed", range(2 * SEEDS))
+def test_random_operations_and_their_gradients(seed):
+    program = RandomProgram(seed)
+    check(program.function(), program.arguments, np.random.default_rng(seed), 4)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_random_transforms_and_regions(seed):
+    program, arrays = random_program(seed, length=3, transforms=seed % 3, depth=seed % 2)
+    assert check(program(plax), list(arrays), np.random.default_rng(seed), 2, tolerance=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_random_operations_compiled(seed):
+    program = RandomProgram(10_000 + seed)
+    check(program.function(), program.arguments, np.random.default_rng(seed), 1, compiled)

@@ -1,0 +1,244 @@
+"""Compositions of primitives for padding rules. None records work that does nothing."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from txpr.axes import LENGTH, Axis, Padded, Padder, capacities
+from txpr.builder import bind, bind_all, build, current
+from txpr.compose import broadcast, convert, iota, reshape, select
+from txpr.lists import without
+from txpr.primitive import Types, Values
+from txpr.tape import Op, Tape
+from txpr.types import BOOL, I32, ArrayType, Shape, bounds
+from txpr.values import Fixed, Literal, Value
+
+START = Literal(LENGTH, 0)
+
+
+def again(op: Op, operands: Values, /, **changes: Any) -> Values:
+    """Record `op` on operands of other shapes, with `changes` to its parameters."""
+    return current().record(op.primitive, operands, {**op.params, **changes}, op.regions)
+
+
+def replaced(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def resized(x: Value, shape: Shape) -> Value:
+    """`x` cut off, or continued with zeros, at the end of each axis."""
+    if x.shape == shape:
+        return x
+    if (kept := tuple(map(min, x.shape, shape))) != x.shape:
+        x = bind("slice", x, starts=(0,) * x.ndim, stops=kept, strides=(1,) * x.ndim)
+    if kept == shape:
+        return x
+    padding = tuple((0, size - own, 0) for own, size in zip(kept, shape, strict=True))
+    return bind("pad", x, Literal(x.type.with_shape(()), 0), padding=padding)
+
+
+def at_least(x: Value, shape: Iterable[int]) -> Value:
+    """`x`, continued with zeros along the axes that are shorter than in `shape`."""
+    return resized(x, tuple(map(max, x.shape, shape)))
+
+
+def is_real(axes: Sequence[Axis], along: Iterable[int]) -> Value | None:
+    """Which elements are not in the padding of the axes at `along`. None if they have none."""
+    masks = []
+    for position in along:
+        if (axis := axes[position]).varies:
+            line = (axis.capacity,)
+            mask = iota(line, 0, I32) < broadcast(axis.length, line, ())
+            masks.append(broadcast(mask, capacities(axes), [position]))
+    return functools.reduce(operator.and_, masks) if masks else None
+
+
+def filled(x: Padded, filler: Any, along: Iterable[int]) -> Value:
+    """`x` with a number, or a scalar value, in the padding of the axes at `along`."""
+    if (mask := is_real(x.axes, along)) is None:
+        return x.value
+    if not isinstance(filler, Value):
+        filler = Literal(x.value.type.with_shape(()), filler)
+    return select(mask, x.value, broadcast(filler, mask.shape, ()))
+
+
+def take(x: Value, indices: Value, axis: int) -> Value:
+    """The slices of `x` at `indices` along `axis`, as `numpy.take` has them in its mode "clip"."""
+    rank = x.ndim - 1 + indices.ndim
+    return bind(
+        "gather",
+        x,
+        reshape(indices, (*indices.shape, 1)),
+        sizes=replaced(x.shape, axis, 1),
+        window_dims=without(range(rank), range(axis, axis + indices.ndim)),
+        collapsed=(axis,),
+        index_map=(axis,),
+    )
+
+
+def flipped(x: Padded, along: Iterable[int]) -> Value:
+    """`x` with its real elements in the opposite order along the axes at `along`."""
+    value, fixed = x.value, []
+    for position in along:
+        if (axis := x.axes[position]).varies:
+            line = (axis.capacity,)
+            value = take(value, broadcast(axis.length - 1, line, ()) - iota(line, 0, I32), position)
+        else:
+            fixed.append(position)
+    return bind("rev", value, axes=tuple(fixed)) if fixed else value
+
+
+def _with_gaps(axes: Sequence[Axis]) -> Sequence[Axis]:
+    """The first axes, up to the last one whose padding lies between real elements."""
+    last = max((i for i, axis in enumerate(axes) if axis.varies), default=0)
+    return axes[: last + 1] if last else ()
+
+
+def coordinates(index: Value, axes: Sequence[Axis]) -> list[Value]:
+    """For each row-major `index` among the real elements, its position along each of the `axes`."""
+    found = []
+    for axis in reversed(axes[1:]):
+        length = broadcast(axis.length, index.shape, ())
+        found.append(bind("rem", index, length))
+        index = index / length
+    return [index, *reversed(found)]
+
+
+def merged(x: Value, first: int, axes: Sequence[Axis]) -> Value:
+    """Make the `axes` of `x`, which stand from `first` on, into one with its padding at the end."""
+    shape = (*x.shape[:first], math.prod(capacities(axes)), *x.shape[first + len(axes) :])
+    if outer := _with_gaps(axes):
+        count = math.prod(capacities(outer))
+        rows = reshape(x, (*x.shape[:first], count, *x.shape[first + len(outer) :]))
+        source, *inner = coordinates(iota((count,), 0, I32), outer)
+        for axis, position in zip(outer[1:], inner, strict=True):
+            source = source * axis.capacity + position
+        x = take(rows, source, first)
+    return reshape(x, shape)
+
+
+def divided(x: Value, first: int, axes: Sequence[Axis]) -> Value:
+    """Undo `merged`: make the axis `first` of `x` into the `axes`."""
+    before, after = x.shape[:first], x.shape[first + 1 :]
+    x = resized(x, (*before, math.prod(capacities(axes)), *after))
+    if not (outer := _with_gaps(axes)):
+        return reshape(x, (*before, *capacities(axes), *after))
+    grid = capacities(outer)
+    source = iota(grid, 0, I32)
+    for position, axis in enumerate(outer[1:], 1):
+        source = source * broadcast(axis.length, grid, ()) + iota(grid, position, I32)
+    rows = reshape(x, (*before, math.prod(grid), *capacities(axes[len(outer) :]), *after))
+    return take(rows, source, first)
+
+
+def total_length(axes: Sequence[Axis]) -> Value:
+    """The sum of the true sizes, which is a literal if none varies."""
+    fixed: Value = Literal(LENGTH, sum(axis.size for axis in axes if not axis.varies))
+    return sum((axis.length for axis in axes if axis.varies), fixed)
+
+
+def span(count: int, step: int) -> int:
+    """The room that `count` elements take when they stand `step` apart."""
+    return (count - 1) * step + 1 if count else 0
+
+
+def window_at(x: Value, starts: Values, axes: Sequence[Axis], strides: Shape) -> Value:
+    """A slice of `x` that has these `axes`, of which the real part must lie inside `x`."""
+    spans = tuple(map(span, capacities(axes), strides))
+    ends = [
+        int(start.scalar) + own if isinstance(start, Literal) else size + own if axis.varies else 0
+        for start, axis, own, size in zip(starts, axes, spans, x.shape, strict=True)
+    ]
+    x = at_least(x, ends)
+    firsts = tuple(int(start.scalar) for start in starts if isinstance(start, Literal))
+    if len(firsts) < len(starts):
+        x, firsts = bind("dynamic_slice", x, *starts, sizes=spans), (0,) * x.ndim
+    stops = tuple(map(operator.add, firsts, spans))
+    return bind("slice", x, starts=firsts, stops=stops, strides=strides)
+
+
+def placed_at(x: Value, filler: Value, starts: Values, steps: Shape, shape: Shape) -> Value:
+    """An array of `filler` that holds `x` from `starts` on, as far as that lies in the `shape`."""
+    padding, firsts = [], list[Value]()
+    for start, step, own, size in zip(starts, steps, x.shape, shape, strict=True):
+        if isinstance(start, Literal):
+            before = int(start.scalar)
+            padding.append((before, size - before - span(own, step), step - 1))
+            firsts.append(START)
+        else:
+            padding.append((size, size, step - 1))
+            firsts.append(size - start)
+    x = bind("pad", x, filler, padding=tuple(padding))
+    return x if x.shape == shape else bind("dynamic_slice", x, *firsts, sizes=shape)
+
+
+def last_start(whole: Axis, window: Axis, like: ArrayType) -> Value:
+    """The greatest start at which `window` fits in `whole`, as an array of integers `like` that."""
+    room, greatest = whole.length - window.length, bounds(like.dtype)[1]
+    if greatest < bounds(I32)[1]:  # a limit that an index cannot hold is never reached
+        room = bind("min", room, Literal(LENGTH, greatest))
+    return broadcast(convert(room, like.dtype), like.shape, ())
+
+
+def room_for(whole: Axis, window: Axis) -> int:
+    """The size that `whole` needs for the padded `window` to fit wherever the real one does."""
+    if window is whole or not window.varies:
+        return max(whole.capacity, window.capacity)
+    return whole.capacity + window.capacity
+
+
+class Closure(NamedTuple):
+    """A tape that takes some values from `outside` before its own inputs."""
+
+    tape: Tape
+    outside: list[Value]
+
+
+def closure(name: str, types: Types, function: Callable[..., Values]) -> Closure:
+    """The tape of a `function` that may read values from the builders that are open."""
+    tape = build(name, types, function, current().source)
+    own = {*tape.inputs, *(x for op in tape.ops for x in op.results)}
+    read = dict.fromkeys([*(x for op in tape.ops for x in op.operands), *tape.outputs])
+    outside = [x for x in read if x not in own and not isinstance(x, Fixed)]
+    whole = Tape(name, [*outside, *tape.inputs], tape.ops, tape.outputs)
+    own_copy = build(name, whole.input_types, lambda *inputs: current().replay(whole, inputs))
+    return Closure(own_copy, outside)
+
+
+def switch(index: Value, branches: Sequence[Closure], operands: Values = ()) -> Values:
+    """Record a `cond`, of which each branch takes all that any reads from outside."""
+    outside = list(dict.fromkeys(x for branch in branches for x in branch.outside))
+    tapes = []
+    for tape, own in branches:
+        inputs = dict(zip(own, tape.inputs, strict=False))
+        first = [inputs.get(x) or Value(x.type) for x in outside]
+        tapes.append(Tape(tape.name, [*first, *tape.inputs[len(own) :]], tape.ops, tape.outputs))
+    return bind_all("cond", [index, *outside, *operands], tuple(tapes))
+
+
+def branched(
+    condition: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]
+) -> Values:
+    """Record a choice between the results of two functions."""
+    branches = [closure("if_false", [], if_false), closure("if_true", [], if_true)]
+    return switch(convert(condition, I32), branches)
+
+
+def padded_region(padder: Padder, position: int, region: Tape) -> Closure:
+    """The `closure` of the padded form of `region`, which was entered at this `position`."""
+    pairs = zip(region.inputs, padder.region_axes(position)[0], strict=True)
+    types = [x.type.with_shape(capacities(axes)) for x, axes in pairs]
+    return closure(region.name, types, lambda *inputs: padder.replay(position, inputs))
+
+
+def counted_loop(name: str, count: Value, start: Values, step: Callable[..., Values]) -> Values:
+    """Record `carry = step(i, *carry)` for each `i` below `count`, and give the last carry."""
+
+    def body(_: Value, index: Value, *carry: Value) -> Values:
+        return [index + 1 < count, index + 1, *step(index, *carry)]
+
+    carry = [count > 0, START, *start]
+    tape, shared = closure(name, [LENGTH.with_dtype(BOOL), *(x.type for x in carry[1:])], body)
+    return bind_all("while", [*shared, *carry], (tape,), shared=len(shared), carried=len(carry))[2:]

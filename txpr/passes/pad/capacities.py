@@ -1,0 +1,94 @@
+"""Choosing which axes inside a tape to pad, and to what size, given those of its inputs."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from txpr.axes import LENGTH, Axis, capacities
+from txpr.passes.pad.guesses import Choices
+from txpr.passes.pad.outline import Growth, TapeOutline
+from txpr.values import Value
+
+# Sizes that differ by so little, as those of `x` and `x[1:-1]` do, are taken to be related.
+_NEAR = 2
+
+
+def choose_capacities(outline: TapeOutline, buckets: Mapping[Axis, int], choices: Choices) -> None:
+    """Set the `capacity` and the `variable` of the axes that vary, as those in `buckets` do."""
+    _Chooser(outline, buckets, choices).choose()
+
+
+class _Chooser:
+    def __init__(self, outline: TapeOutline, buckets: Mapping[Axis, int], choices: Choices) -> None:
+        self._outline, self._choices, self._buckets = outline, choices, buckets
+        # The axes for which nothing has been chosen, and their places.
+        self._open = {axis: place for place, axis in enumerate(outline.axes) if axis.size}
+        for axes in outline.body.inputs:
+            for axis in axes:
+                self._open.pop(axis, None)
+        # For the size of each axis that varies, its capacity.
+        self._padded: dict[int, int] = {}
+        for axis, capacity in buckets.items():
+            self._pad(axis, capacity)
+
+    def choose(self) -> None:
+        self._follow_links()
+        # What is left came from Python's own arithmetic, as the axis of `arange(n)` does.
+        unrelated = self._outline.derived | self._outline.avoided
+        for axis in [axis for axis in self._open if axis not in unrelated]:
+            is_near = not self._padded.keys().isdisjoint(range(axis.size - 1, axis.size + 2))
+            self._decide(axis, is_near and axis.size > _NEAR)
+        self._follow_links()
+        for axis in list(self._open):
+            self._decide(axis, False)
+
+    def _pad(self, axis: Axis, capacity: int) -> None:
+        axis.capacity, axis.variable = capacity, Value(LENGTH)
+        self._padded.setdefault(axis.size, capacity)
+
+    def _decide(
+        self, axis: Axis, is_likely: bool, estimate: Callable[[], int] | None = None
+    ) -> None:
+        place = self._open.pop(axis, None)
+        if place is not None and self._choices.varies(place, axis.size, lambda: is_likely):
+            estimate = estimate or functools.partial(self._by_size, axis.size)
+            self._pad(axis, self._choices.capacity(place, axis.size, estimate))
+
+    def _by_size(self, size: int) -> int:
+        """A capacity for an axis of which only the size is known."""
+        nearest = min(self._padded, key=lambda known: abs(known - size))
+        if abs(nearest - size) <= _NEAR:
+            return self._padded[nearest] + max(size - nearest, 0)
+        return math.ceil((size + 1) * max(axis.capacity / axis.size for axis in self._buckets))
+
+    def _follow_links(self) -> None:
+        while True:
+            before = len(self._open)
+            for link in self._outline.links:
+                if not isinstance(link, Growth):
+                    self._regroup(link.old, link.new)
+                    self._regroup(link.new, link.old)
+                elif link.axis in self._open and any(axis.varies for axis in link.sources):
+                    self._decide(link.axis, link.is_likely, functools.partial(_grown, link))
+            if len(self._open) == before:
+                return
+
+    def _regroup(self, known: Sequence[Axis], others: Sequence[Axis]) -> None:
+        """If one of the axes `known` varies, so must one of the `others`."""
+        if not any(axis.varies for axis in known) or any(axis.varies for axis in others):
+            return
+        free = [axis for axis in others if axis in self._open]
+        free = [axis for axis in free if axis not in self._outline.avoided] or free
+        familiar = [axis for axis in free if axis.size in self._padded] if len(others) > 1 else []
+        for axis in familiar:
+            self._decide(axis, True)
+        if free and not familiar:
+            rest = math.prod(axis.size for axis in others if axis is not free[0])
+            self._decide(free[0], True, lambda: math.ceil(math.prod(capacities(known)) / rest))
+
+
+def _grown(link: Growth) -> int:
+    first, *others = sources = [axis for axis in link.sources if axis.varies]
+    if not others and 0 <= math.ceil(link.slope * first.size) - link.axis.size <= _NEAR:
+        return math.ceil(link.slope * first.capacity)  # a round number, which may spare a slice
+    return link.axis.size + math.ceil(link.slope * sum(x.capacity - x.size for x in sources))

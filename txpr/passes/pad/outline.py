@@ -1,0 +1,138 @@
+"""The axes of every value of a tape, and how their sizes depend on one another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from txpr.axes import Axis, AxisList, new_axes
+from txpr.tape import Op, Tape
+
+
+class Step(NamedTuple):
+    """An operation, with the axes of its operands and results, and the regions that it entered."""
+
+    op: Op
+    operands: list[AxisList]
+    results: list[AxisList]
+    regions: list[Body]
+
+
+class Body(NamedTuple):
+    """One use of a tape."""
+
+    tape: Tape
+    inputs: list[AxisList]
+    steps: list[Step]
+    outputs: list[AxisList]
+
+
+class Growth(NamedTuple):
+    """See `Outline.following`."""
+
+    axis: Axis
+    sources: Sequence[Axis]
+    slope: float
+    is_likely: bool
+
+
+class Regrouping(NamedTuple):
+    """See `Outline.same_product`."""
+
+    old: Sequence[Axis]
+    new: Sequence[Axis]
+
+
+class TapeOutline:
+    """What the rules say of the axes of `tape`. Of axes that are tied, it holds just the root.
+
+    Attributes:
+        body: The tape with its axes.
+        axes: Each axis once, in the order of its first use.
+        links: How sizes depend on others, in the order of the tape.
+        derived: The axes whose sizes follow from others.
+        avoided: Those that some operation cannot pad.
+        key: A number that is the same for tapes that differ only in sizes and numbers.
+    """
+
+    def __init__(self, tape: Tape) -> None:
+        self.links: list[Growth | Regrouping] = []
+        self.derived: set[Axis] = set()
+        self.avoided: set[Axis] = set()
+        self._entered: list[Body] = []
+        self.enter(tape, [new_axes(x.shape) for x in tape.inputs])
+        (self.body,) = self._entered
+
+        numbers: dict[Axis, int] = {}
+        written: list[object] = []
+        for label, lists in _lists_of_axes(self.body):
+            written.append(label)
+            for position, axes in enumerate(lists):
+                if axes:
+                    lists[position] = roots = _roots(axes)
+                    written += [numbers.setdefault(axis, len(numbers)) for axis in roots]
+        self.axes, self.key = list(numbers), hash(tuple(written))
+        self.derived, self.avoided = set(_roots(self.derived)), set(_roots(self.avoided))
+        self.links = [
+            x._replace(axis=x.axis.root(), sources=_roots(x.sources))
+            if isinstance(x, Growth)
+            else Regrouping(_roots(x.old), _roots(x.new))
+            for x in self.links
+        ]
+
+    def enter(self, region: Tape, inputs: Sequence[AxisList]) -> list[AxisList]:
+        # A literal or a constant has new axes at each use, as it may serve unrelated arrays.
+        known = dict(zip(region.inputs, inputs, strict=True))
+        siblings, steps = self._entered, []
+        for op in region.ops:
+            operands = [known[x] if x in known else new_axes(x.shape) for x in op.operands]
+            self._entered = []
+            results = list(op.primitive.axes_op(op, operands, self))
+            known.update(zip(op.results, results, strict=True))
+            steps.append(Step(op, operands, results, self._entered))
+        outputs = [known[x] if x in known else new_axes(x.shape) for x in region.outputs]
+        self._entered = [*siblings, Body(region, list(inputs), steps, list(outputs))]
+        return outputs
+
+    def following(
+        self, size: int, sources: Sequence[Axis], slope: float = 1, is_likely: bool = True
+    ) -> Axis:
+        axis = Axis(size)
+        self.derived.add(axis)
+        self.links.append(Growth(axis, sources, slope, is_likely))
+        return axis
+
+    def part(self, size: int, whole: Axis, stride: int = 1) -> Axis:
+        if size == whole.size:
+            return whole
+        # Half or more, as in `x[1:]` and `x[::2]`, is likely to grow with the whole.
+        is_likely = size > 1 and 2 * size * stride >= whole.size - 1
+        axis = Axis(size)
+        self.links.append(Growth(axis, [whole], 1 / stride, is_likely))
+        return axis
+
+    def same_product(self, old: Sequence[Axis], new: Sequence[Axis]) -> None:
+        self.derived.update(new)
+        self.links.append(Regrouping(old, new))
+
+    def avoid(self, axes: Iterable[Axis]) -> None:
+        self.avoided.update(axes)
+
+    def shapes(self) -> set[AxisList]:
+        """The axes of all values."""
+        return {axes for _, lists in _lists_of_axes(self.body) for axes in lists}
+
+
+def _roots(axes: Iterable[Axis]) -> AxisList:
+    return tuple([axis.root() for axis in axes])
+
+
+def _lists_of_axes(body: Body) -> Iterator[tuple[object, list[AxisList]]]:
+    """Each list of the axes of several values in `body`, with something that tells its place."""
+    yield "inputs", body.inputs
+    for op, operands, results, regions in body.steps:
+        yield op.primitive, operands
+        for region in regions:
+            yield from _lists_of_axes(region)
+        yield None, results
+    yield "outputs", body.outputs

@@ -1,0 +1,220 @@
+"""Recording a tape again with its axes padded."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from txpr.axes import LENGTH, Axis, AxisList, CannotPadError, Padded, capacities
+from txpr.builder import Builder, bind, current
+from txpr.compose import broadcast, slice_axis
+from txpr.errors import Error
+from txpr.padding import resized
+from txpr.passes.inline import inline
+from txpr.passes.pad.capacities import choose_capacities
+from txpr.passes.pad.guesses import Choices, Guesses
+from txpr.passes.pad.numbers import Numbers
+from txpr.passes.pad.outline import Body, Step, TapeOutline
+from txpr.passes.prune import prune
+from txpr.primitive import Values
+from txpr.tape import Op, Tape
+from txpr.types import DTYPE_NAMES, ArrayType, Axes, DType, Shape
+from txpr.values import Constant, Fixed, Literal, Value
+
+# A larger constant is an input of the executable in any case.
+_MAX_EMBEDDED_BYTES = 1024
+# For so many outlines, what their tapes have shown is kept.
+_MAX_OUTLINES = 64
+
+
+class PaddedTape(NamedTuple):
+    """A tape that gives the outputs of another at the start of its own.
+
+    It takes the other's inputs and then the `extras`, each continued with any values to the shape
+    of its input.
+    """
+
+    tape: Tape
+    extras: list[Constant]
+    # Whether these buckets have had no tape before.
+    is_first: bool
+
+
+class Padding:
+    """Pads the tapes of one function, and learns from each how to make the next one equal.
+
+    `buckets` gives the sizes to pad to, for the true sizes that vary independently.
+    """
+
+    def __init__(self, buckets: Callable[[Shape], Shape]) -> None:
+        self._buckets = buckets
+        self._guesses: dict[Hashable, Guesses] = {}
+        self._seen: set[Hashable] = set()
+
+    def pad(
+        self, tape: Tape, varying: Sequence[Axes], multiples: Sequence[Shape] = ()
+    ) -> PaddedTape:
+        """`tape` for inputs that are padded along their `varying` axes, which are not empty.
+
+        `multiples` may give, for each axis of each input, a number that must divide its size. This
+        raises a `CannotPadError` if some operation has no rule for an axis that varies.
+        """
+        outline = TapeOutline(prune(inline(tape)))
+        inputs = outline.body.inputs
+        given = {axes[i]: None for axes, own in zip(inputs, varying, strict=True) for i in own}
+        sizes = tuple(axis.size for axis in given)
+        buckets = dict(zip(given, self._buckets(sizes), strict=True))
+        _round_up(buckets, inputs, multiples)
+
+        fixed = tuple(None if axis in given else axis.size for axes in inputs for axis in axes)
+        if len(self._guesses) >= _MAX_OUTLINES:
+            del self._guesses[next(iter(self._guesses))]
+        guesses = self._guesses.setdefault((outline.key, fixed), Guesses())
+        choices = guesses.for_sizes(sizes, shape := tuple(buckets.values()))
+        choose_capacities(outline, buckets, choices)
+        try:
+            padded, extras = _Padder(outline, choices).finish()
+        except CannotPadError:
+            guesses.forget(shape)  # as a wrong guess may be to blame
+            raise
+        is_first = shape not in self._seen
+        self._seen.add(shape)
+        return PaddedTape(padded, extras, is_first)
+
+
+def _round_up(
+    buckets: dict[Axis, int], inputs: Sequence[AxisList], multiples: Sequence[Shape]
+) -> None:
+    units = dict.fromkeys(buckets, 1)
+    for axes, own in zip(inputs, multiples, strict=False):
+        for axis, multiple in zip(axes, own, strict=True):
+            if axis in units:
+                units[axis] = math.lcm(units[axis], multiple)
+    for axis, unit in units.items():
+        buckets[axis] += -buckets[axis] % unit
+
+
+class _Padder:
+    """One run of the pass. It is the `Padder` that the rules are given."""
+
+    def __init__(self, outline: TapeOutline, choices: Choices) -> None:
+        self._outline, self._choices, self._numbers = outline, choices, Numbers(outline)
+        # The scalars that become inputs, with their values.
+        self._scalars: dict[Value, Any] = {x.length: x.size for x in outline.axes if x.varies}
+        self._constants: dict[tuple[Constant, Shape], Value] = {}
+        self._regions: Sequence[Body] = ()
+        # The place of a number: which step it is in, and which of that step's numbers it is.
+        self._step = self._count = 0
+
+    def finish(self) -> tuple[Tape, list[Constant]]:
+        """The padded tape, and what it takes after the inputs of the original."""
+        body = self._outline.body
+        with Builder(body.tape.name) as builder:
+            pairs = zip(body.tape.inputs, body.inputs, strict=True)
+            inputs = [builder.input(x.type.with_shape(capacities(own)), x.name) for x, own in pairs]
+            outputs = self._record(body, inputs)
+        vectors, constants = _packed(self._scalars), [x for x, _ in self._constants]
+        unpacking = [op for vector in vectors for op in vector.ops]
+        inputs += [*(vector.input for vector in vectors), *self._constants.values()]
+        tape = Tape(builder.name, inputs, [*unpacking, *builder.ops], outputs)
+        return tape, [*(vector.contents for vector in vectors), *constants]
+
+    def _record(self, body: Body, inputs: Values) -> list[Value]:
+        new = dict(zip(body.tape.inputs, inputs, strict=True))
+        builder = current()
+        for step in body.steps:
+            op, builder.source = step.op, step.op.source
+            self._step, self._count = self._step + 1, 0
+            operands = [
+                Padded(new.get(x) or self._fixed(x, axes), axes)
+                for x, axes in zip(op.operands, step.operands, strict=True)
+            ]
+            results = self._apply(step, operands)
+            for old, x, axes in zip(op.results, results, step.results, strict=True):
+                new[old] = resized(x, capacities(axes))
+        pairs = zip(body.tape.outputs, body.outputs, strict=True)
+        return [new.get(x) or self._fixed(x, axes) for x, axes in pairs]
+
+    def _apply(self, step: Step, operands: Sequence[Padded]) -> Values:
+        op = step.op
+        if not any(x.type.size for x in op.results) and not op.has_effects:
+            pairs = zip(op.results, step.results, strict=True)
+            return [Literal(x.type.with_shape(capacities(axes)), 0) for x, axes in pairs]
+        outer, self._regions = self._regions, step.regions
+        try:
+            results = op.primitive.pad_op(op, operands, step.results, self)
+        except Error as error:  # the padded sizes break a limit, such as that of an index's dtype
+            raise CannotPadError(op) from error
+        finally:
+            self._regions = outer
+        if results is None:
+            pairs = zip(op.results, step.results, strict=True)
+            results = tuple([Value(x.type.with_shape(capacities(axes))) for x, axes in pairs])
+            values = tuple([x.value for x in operands])
+            current().ops.append(op._replace(operands=values, results=results))
+        return results
+
+    def _varies(self, value: Hashable, is_likely: Callable[[], bool]) -> bool:
+        self._count += 1
+        return self._choices.varies((self._step, self._count), value, is_likely)
+
+    def _scalar(self, type: ArrayType, number: Any) -> Value:
+        self._scalars[value := Value(type)] = number
+        return value
+
+    def _fixed(self, x: Value, axes: AxisList) -> Value:
+        """What stands for a literal or a constant."""
+        type = x.type.with_shape(capacities(axes)) if axes else x.type
+        if isinstance(x, Literal):
+            if self._varies(x.scalar.tobytes(), lambda: self._numbers.is_likely_to_vary(x)):
+                return broadcast(self._scalar(type.with_shape(()), x.scalar), type.shape, ())
+            return x if type is x.type else x.of_type(type)
+        assert isinstance(x, Constant)
+        is_large = x.is_sharded or type.nbytes > _MAX_EMBEDDED_BYTES
+        if is_large or any(axis.varies for axis in axes) or self._is_changing(x):
+            return self._constants.setdefault((x, type.shape), Value(type, "constant"))
+        return x
+
+    def _is_changing(self, x: Fixed) -> bool:
+        return self._varies(x.key, lambda: self._numbers.is_program_small)
+
+    def number(self, number: int, is_likely: bool) -> Value:
+        if self._varies(number, lambda: is_likely or self._numbers.is_like_a_size(number)):
+            return self._scalar(LENGTH, number)
+        return Literal(LENGTH, number)
+
+    def region_axes(self, position: int) -> tuple[Sequence[AxisList], Sequence[AxisList]]:
+        return self._regions[position].inputs, self._regions[position].outputs
+
+    def replay(self, position: int, inputs: Sequence[Value]) -> list[Value]:
+        builder = current()
+        source, outputs = builder.source, self._record(self._regions[position], inputs)
+        builder.source = source
+        return outputs
+
+
+class _Vector(NamedTuple):
+    """An input that holds many scalars, and the operations that take it apart."""
+
+    input: Value
+    contents: Constant
+    ops: list[Op]
+
+
+def _packed(scalars: Mapping[Value, Any]) -> list[_Vector]:
+    """A vector for the `scalars` of each dtype, as each input costs a call some time."""
+    by_dtype: dict[DType, list[Value]] = {}
+    for x in scalars:
+        by_dtype.setdefault(x.dtype, []).append(x)
+    vectors = []
+    for dtype, values in by_dtype.items():
+        with Builder("") as builder:
+            type = ArrayType((len(values),), dtype)
+            input = builder.input(type, f"sizes_{DTYPE_NAMES[dtype]}")
+            for position, x in enumerate(values):
+                bind("reshape", slice_axis(input, position, position + 1, 0), shape=())
+                builder.ops[-1] = builder.ops[-1]._replace(results=(x,))
+        contents = Constant(type, np.array([scalars[x] for x in values], dtype))
+        vectors.append(_Vector(input, contents, builder.ops))
+    return vectors
