@@ -33,11 +33,12 @@ def initialize(
 
     Args:
         coordinator_address: The "host:port" at which process 0 is reached, by default
-            PLAX_COORDINATOR_ADDRESS. `plax launch` sets that variable and the next two. Whoever can
-            reach the address is trusted.
+            PLAX_COORDINATOR_ADDRESS. `plax launch` sets that variable and the next three. Whoever
+            can reach the address is trusted.
         num_processes: The size of the group, by default PLAX_NUM_PROCESSES.
         process_id: The number of this process, from 0, by default PLAX_PROCESS_ID.
-        local_device_ids: Which of this machine's GPUs this process uses. None takes all.
+        local_device_ids: Which of this machine's GPUs this process uses. By default those in
+            PLAX_LOCAL_DEVICE_IDS, such as "0,1", or else all.
         cluster_detection_method: None or "deactivate", since plax never looks for a cluster.
         initialization_timeout: How many seconds to wait for the others to join.
         heartbeat_timeout_seconds: How long another process may be silent before it counts as

@@ -1,16 +1,17 @@
 """Finding a platform and its devices."""
 
+import contextlib
 import dataclasses
 import functools
 import os
 import threading
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from lowering.errors import PlatformError, ProcessError
 from lowering.kernels.library import build_name
-from lowering.runtime import plugins
+from lowering.runtime import nvidia, plugins
 from lowering.runtime.bindings.versions import xla
 from lowering.runtime.distributed.coordination import Connection
 from lowering.runtime.distributed.group import Group
@@ -41,6 +42,8 @@ joined: Group | None = None
 _connection: Connection | None = None
 # Whether all of those have one build of the native kernels, and so get the same digits from them.
 shares_kernels = False
+# Functions that are called whenever the devices of an accelerator are handed out.
+on_accelerator: list[Callable[[], None]] = []
 
 
 class Device:
@@ -139,23 +142,24 @@ def devices(platform: str) -> tuple[Device, ...]:
         raise PlatformError(
             f"there is no platform {platform!r}.\nUse one of {', '.join(_CHOICES)}."
         )
-    failures = []
     with _lock:
         group()
-        for backend in _CHOICES[platform]:
-            try:
-                if backend not in _devices:
-                    handles = _start(backend).devices()
-                    _devices[backend] = tuple(Device(backend, handle) for handle in handles)
-                return _devices[backend]
-            except RuntimeError as error:
-                if isinstance(error, PlatformError):
-                    raise
-                failures.append(str(error))
-    raise PlatformError(
-        f"the platform {platform} is not available: {failures[0]}\n"
-        "Install its jax plugin, or set PLAX_PLATFORM=cpu."
-    )
+        choices = _CHOICES[platform]
+        backend = next(filter(_is_present, choices), choices[0])
+        if backend not in _devices:
+            _devices[backend] = tuple(Device(backend, x) for x in _start(backend).devices())
+    for listener in on_accelerator if backend != "cpu" else ():
+        listener()
+    return _devices[backend]
+
+
+def _is_present(backend: str) -> bool:
+    return backend == "cpu" or backend in _devices or plugins.why_absent(backend) is None
+
+
+def _may_exist(backend: str) -> bool:
+    """Whether this machine may have such devices, even if it lacks the plugin for them."""
+    return _is_present(backend) or (backend == "cuda" and nvidia.why_no_gpu() is None)
 
 
 def started() -> list[Any]:
@@ -172,11 +176,11 @@ def configure(name: str, value: Any) -> None:
     """Change one of the `settings`. Once XLA has started, any other value is an error."""
     with _lock:
         if name == "platform":
-            value = _first_platform(value or "") or None
-            if value is not None and value not in _CHOICES:
-                devices(value)
+            value = ",".join(_names(value or "")) or None
+            if value is not None and _chosen(value) not in _CHOICES:
+                devices(_chosen(value))
             is_late = default_device.cache_info().currsize > 0 and value is not None
-            differs = is_late and default_device().backend not in _CHOICES[value]
+            differs = is_late and default_device().backend not in _CHOICES[_chosen(value)]
         else:
             value = _as_count(value, "num_cpu_devices")
             differs = "cpu" in _devices and len(local_devices("cpu")) != value
@@ -188,8 +192,21 @@ def configure(name: str, value: Any) -> None:
         settings[name] = value
 
 
-def _first_platform(text: str) -> str:
-    return str(text).split(",")[0].strip().lower()
+def _names(text: str) -> list[str]:
+    return str(text).lower().replace(",", " ").split()
+
+
+def _chosen(text: str) -> str:
+    """Of a list of platforms such as "cuda,cpu", the first that this machine may have."""
+    names = _names(text)
+    found = (x for x in names if x not in _CHOICES or any(map(_may_exist, _CHOICES[x])))
+    return next(found, names[0])
+
+
+def _request() -> tuple[str, str] | None:
+    """The option or the variable by which the user has listed platforms, and that list."""
+    lists = {"platforms": settings["platform"], **{x: os.environ.get(x) for x in _VARIABLES}}
+    return next(((name, text) for name, text in lists.items() if _names(text or "")), None)
 
 
 def _as_count(value: Any, name: str) -> int:
@@ -208,28 +225,27 @@ def cpu_device_count() -> int | None:
 
 
 def _start(backend: str) -> Any:
-    """Make jaxlib's client for a backend. Raises RuntimeError if it is not available."""
-    if backend == "cpu" and _connection is not None:
+    """Make jaxlib's client for a backend."""
+    if backend != "cpu":
+        return plugins.start(backend)
+    if _connection is not None:
         return _connection.cpu_client(cpu_device_count())
-    if backend == "cpu" and joined is None:
-        return xla.make_cpu_client(asynchronous=True, num_devices=cpu_device_count())
-    if backend != "cpu" and not plugins.is_installed(backend):
-        raise RuntimeError("no plugin for it is installed.")
-    return plugins.start(backend)
+    if joined is not None:
+        # jax has no CPU if JAX_PLATFORMS names an accelerator alone. This process then has its own.
+        with contextlib.suppress(PlatformError):
+            return plugins.client_of_jax(backend)
+    return xla.make_cpu_client(asynchronous=True, num_devices=cpu_device_count())
 
 
 @functools.cache
 def default_device() -> Device:
     """The first local device of the platform that the user has chosen, or else of the best one."""
-    if settings["platform"] is not None:
-        return local_devices(settings["platform"])[0]
-    variable = next((name for name in _VARIABLES if os.environ.get(name, "").strip()), None)
-    if variable is not None:
+    if (request := _request()) is not None:
         try:
-            return local_devices(_first_platform(os.environ[variable]))[0]
+            return local_devices(_chosen(request[1]))[0]
         except PlatformError as error:
-            raise PlatformError(f"{variable}={os.environ[variable]}: {error.message}") from None
-    for backend in filter(plugins.is_installed, _ACCELERATORS):
+            raise PlatformError(f"{'='.join(request)}: {error.message}") from None
+    for backend in filter(_may_exist, _ACCELERATORS):
         try:
             return local_devices(backend)[0]
         except PlatformError as error:
@@ -258,16 +274,14 @@ def join(member: Membership) -> None:
                 f"distributed.initialize: {cause} already.\n"
                 "Call it once, before anything is computed or any device or process is asked for."
             )
-        cpu_device_count()  # a wrong one is better found before the others count on us
-        build = build_name()
-        wanted = [settings["platform"], *(os.environ.get(x, "").strip() for x in _VARIABLES)]
-        is_on_cpu = _first_platform(next(filter(None, wanted), "")) == "cpu"
-        if is_on_cpu or not any(map(plugins.is_installed, _ACCELERATORS)):
+        cpu_devices = cpu_device_count()  # a wrong one is better found before others count on us
+        build, request = build_name(), _request()
+        backends = _CHOICES.get(_chosen(request[1]), ()) if request else _ACCELERATORS
+        if (backend := next(filter(_is_present, backends), "cpu")) == "cpu":
             _connection = Connection(member)
-        joined = Group(member, _connection or plugins.join(member))
+        joined = Group(member, _connection or plugins.join(member, backend, cpu_devices))
         builds = joined.share("kernels", build)
         shares_kernels = all(builds) and len(set(builds)) == 1
-        # jax has no CPU if JAX_PLATFORMS names an accelerator alone.
         devices("cpu" if _connection else default_device().backend)
 
 

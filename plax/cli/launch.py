@@ -39,7 +39,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", "--processes", type=_count, required=True, metavar="N", help="how many to start"
     )
-    parser.add_argument("--devices", type=_count, metavar="N", help="CPU devices in each process")
+    parser.add_argument(
+        "--devices", type=_count, metavar="N", help="GPUs, or else CPU devices, for each process"
+    )
     parser.add_argument("--as-jax", action="store_true", help="serve jax, as `plax python` does")
     parser.add_argument("script", help="a Python file")
     rest = parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
@@ -72,7 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
     relays = []
     try:
         for index in range(arguments.processes):
-            processes.append(_start(command, {**shared, VARIABLES["process_id"]: str(index)}))
+            own = _own_variables(index, arguments.devices or 1)
+            processes.append(_start(command, shared | own))
         for index, process in enumerate(processes):
             for pair in ((process.stdout, sys.stdout), (process.stderr, sys.stderr)):
                 relays.append(threading.Thread(target=_relay, args=(index, *pair), daemon=True))
@@ -103,6 +106,12 @@ def _environment(arguments: argparse.Namespace) -> dict[str, str]:
         LAUNCHER: str(os.getpid()),
         "PYTHONUNBUFFERED": "1",
     }
+
+
+def _own_variables(index: int, gpu_count: int) -> dict[str, str]:
+    """What sets one process apart: its number, and GPUs that no other has, if there are any."""
+    gpus = ",".join(map(str, range(index * gpu_count, (index + 1) * gpu_count)))
+    return {VARIABLES["process_id"]: str(index), VARIABLES["local_device_ids"]: gpus}
 
 
 def _start(command: Sequence[str], environment: dict[str, str]) -> _Process:

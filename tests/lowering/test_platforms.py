@@ -112,6 +112,16 @@ def test_the_compiler_is_told_what_each_accelerator_needs(monkeypatch):
     assert tupled == [False, True]
 
 
+@pytest.mark.parametrize("backend", [("cuda", "gpu"), ("tpu", "tpu")])
+def test_the_compiler_makes_the_effort_that_jax_asks_for(backend):
+    from jax._src.compiler import get_compile_options
+
+    ours, theirs = options_for(*backend), get_compile_options(1, 1)
+    assert ours.profile_version == theirs.profile_version
+    for name in ("memory_fitting_level", "optimization_level"):
+        assert len({getattr(x.executable_build_options, name) for x in (ours, theirs)}) == 1
+
+
 def test_a_plugin_is_found_by_its_folder(tmp_path, monkeypatch):
     (tmp_path / "jax_plugins" / "xla_cuda13").mkdir(parents=True)
     monkeypatch.syspath_prepend(tmp_path)

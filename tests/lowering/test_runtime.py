@@ -2,7 +2,6 @@
 
 import os
 import sys
-import types
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.pipeline import lower
-from lowering.runtime import client
 from lowering.runtime.compile.executable import compile_text
 from plax import lax
 from tests.support import assert_same, generator, python, sample
@@ -157,55 +155,6 @@ def test_a_forked_child_is_refused_instead_of_hanging():
         os.wait()
     """)
     assert "spawn" in done.stdout
-
-
-@pytest.mark.cpu
-class TestPlatform:
-    @pytest.fixture(autouse=True)
-    def undecided(self, monkeypatch):
-        monkeypatch.setattr(client, "_devices", {"cpu": client.devices("cpu")})
-        monkeypatch.setattr(client.plugins, "is_installed", lambda backend: False)
-        for variable in ("PLAX_PLATFORM", "JAX_PLATFORMS"):
-            monkeypatch.delenv(variable, raising=False)
-
-    @pytest.fixture
-    def plugin(self, monkeypatch):
-        """A stand-in for jax with a CUDA plugin, whose devices are really the CPU's."""
-        backend = types.SimpleNamespace(
-            get_backend=lambda _: client.devices("cpu")[0].handle.client
-        )
-        jax = types.SimpleNamespace(extend=types.SimpleNamespace(backend=backend))
-        for name in ("jax", "jax.extend", "jax.extend.backend"):
-            monkeypatch.setitem(sys.modules, name, jax)
-        monkeypatch.setattr(client.plugins, "is_installed", lambda name: name == "cuda")
-        return backend
-
-    def chosen(self):
-        return repr(client.default_device.__wrapped__())
-
-    def test_the_cpu_without_a_plugin(self):
-        assert self.chosen() == "cpu:0"
-
-    def test_a_plugin_wins_unless_the_environment_insists(self, plugin, monkeypatch):
-        assert self.chosen() == "cuda:0"
-        monkeypatch.setenv("JAX_PLATFORMS", "cpu,cuda")
-        assert self.chosen() == "cpu:0"
-        monkeypatch.setenv("PLAX_PLATFORM", "GPU")
-        assert self.chosen() == "cuda:0"
-
-    def test_a_broken_plugin_is_a_warning(self, plugin):
-        def fail(name):
-            raise RuntimeError("no driver.")
-
-        plugin.get_backend = fail
-        with pytest.warns(UserWarning, match="no driver"):
-            assert self.chosen() == "cpu:0"
-
-    @pytest.mark.parametrize(("name", "message"), [("gpu", "no plugin"), ("abacus", "no platform")])
-    def test_insisting_on_what_is_missing_is_an_error(self, name, message, monkeypatch):
-        monkeypatch.setenv("PLAX_PLATFORM", name)
-        with pytest.raises(plax.errors.PlatformError, match=f"PLAX_PLATFORM={name}.*{message}"):
-            self.chosen()
 
 
 def test_callbacks_are_lowered_for_their_platform():

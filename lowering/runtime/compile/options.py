@@ -30,6 +30,9 @@ _CPU_BACKEND_OPTIONS = {
     "xla_cpu_disable_tiled_emitter": "",
     "xla_cpu_small_while_loop_byte_threshold": str(SMALL_LOOP_BYTES),
 }
+# As JAX asks: how hard XLA tries to fit a program into an accelerator's memory, and that it is not
+# to look for a profile of earlier runs.
+_EFFORT_O2, _NO_PROFILE = 29, -1
 # A TPU takes more than these only as one tuple.
 _MAX_TPU_INPUTS = 2000
 
@@ -49,6 +52,9 @@ def compile_options(
         build.use_spmd_partitioning = build.use_shardy_partitioner = True
         # Only the outputs that have no sharding yet are changed by this.
         build.allow_spmd_sharding_propagation_to_output = [True]
+    if devices[0].platform != "cpu":
+        options.executable_build_options.memory_fitting_level = _EFFORT_O2
+        options.profile_version = _NO_PROFILE
     if devices[0].platform == "tpu":
         options.parameter_is_tupled_arguments = input_count > _MAX_TPU_INPUTS
     if devices[0].backend == "cuda" and (toolkit := cuda_toolkit()):

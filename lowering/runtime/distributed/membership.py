@@ -9,11 +9,12 @@ from lowering.errors import ProcessError
 from lowering.runtime.environment import variable_set
 from txpr.errors import ArgumentError
 
-# What `plax launch` tells its processes: three arguments of `initialize`, and its own process id.
+# What `plax launch` tells its processes: four arguments of `initialize`, and its own process id.
 VARIABLES = {
     "coordinator_address": "PLAX_COORDINATOR_ADDRESS",
     "num_processes": "PLAX_NUM_PROCESSES",
     "process_id": "PLAX_PROCESS_ID",
+    "local_device_ids": "PLAX_LOCAL_DEVICE_IDS",
 }
 LAUNCHER = "PLAX_LAUNCHER"
 
@@ -52,7 +53,7 @@ def membership(
 ) -> Membership:
     """Check the arguments of `distributed.initialize`.
 
-    `address`, `count` and `index` come from the environment if they are None.
+    `address`, `count`, `index` and `local_device_ids` come from the environment if they are None.
     """
     address = _given("coordinator_address", address)
     count, index = _whole("num_processes", count), _whole("process_id", index)
@@ -64,6 +65,8 @@ def membership(
     bind_address = address if bind_address is None else bind_address
     for text in (address, bind_address):
         host_and_port(text)
+    if local_device_ids is None:
+        local_device_ids = _listed_devices()
     times = join_seconds, silence_seconds, leave_seconds
     return Membership(address, count, index, bind_address, *times, local_device_ids)
 
@@ -83,6 +86,14 @@ def _whole(name: str, value: int | None) -> int:
         return int(given)
     except ValueError:
         raise ArgumentError(f"{_NAME}: {VARIABLES[name]} is {given!r}, not an integer.") from None
+
+
+def _listed_devices() -> tuple[int, ...] | None:
+    text = os.environ.get(variable := VARIABLES["local_device_ids"], "")
+    words = text.replace(",", " ").split()
+    if not all(map(str.isdecimal, words)):
+        raise ArgumentError(f"{_NAME}: {variable} is {text!r}, not a list of numbers such as 0,1.")
+    return tuple(map(int, words)) or None
 
 
 def host_and_port(address: Any) -> tuple[str, int]:
