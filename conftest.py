@@ -1,7 +1,8 @@
 """For the tests, the doctests and the processes that they start: the platform, and no disk cache.
 
 They run on the CPU, on any machine. With `PLAX_PLATFORM=cuda`, say, they run on that accelerator,
-and those that need the CPU are skipped.
+and those that need the CPU are skipped. With `PLAX_TEST_STAND_IN=1`, they run on four CPU devices
+that plax takes for GPUs: see tests/stand_in.py.
 """
 
 import os
@@ -21,6 +22,7 @@ else:
     os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "NVIDIA_TF32_OVERRIDE": "0"}
     flags += " --xla_gpu_enable_triton_gemm=false"
 os.environ.setdefault("XLA_FLAGS", flags)
+IS_STAND_IN = bool(os.environ.get("PLAX_TEST_STAND_IN"))
 
 # Files that the marker `cpu` cannot serve, as they make a mesh when they load, or are not Python.
 NEEDING_THE_CPU = """
@@ -30,6 +32,11 @@ NEEDING_THE_CPU = """
     test_sharding.py test_fast_paths.py test_tuning*.py test_visualize.py
 """.split()
 REASON = "needs the CPU platform, or its four devices"
+
+
+def pytest_configure(config):
+    if IS_STAND_IN:
+        config.pluginmanager.import_plugin("tests.stand_in")
 
 
 def pytest_make_collect_report(collector):
@@ -42,11 +49,12 @@ def pytest_make_collect_report(collector):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    if PLATFORM != "cpu" and item.get_closest_marker("cpu"):
+    is_on_cpu = PLATFORM == "cpu" and not IS_STAND_IN
+    if not is_on_cpu and item.get_closest_marker("cpu"):
         pytest.skip(REASON)
     try:
         return (yield)
     except RuntimeError as error:
-        if PLATFORM != "cpu" and "only the CPU has it" in str(error):
+        if not is_on_cpu and "only the CPU has it" in str(error):
             pytest.skip(str(error).partition("\n")[0])
         raise

@@ -155,6 +155,7 @@ def test_few_files_touch_the_inside_of_an_array():
     # Every eager operation or jitted call passes through these, where a property would show.
     fast_paths = {
         *(f"plax._core.{x}" for x in "dispatch eager operation program promotion replay".split()),
+        "plax._core.one_launch",
         "plax._transforms.jit.fast_path",
         "plax._transforms.jit.specialize",
     }
@@ -198,4 +199,6 @@ def test_the_methods_of_an_array_are_declared_just_as_they_are_installed():
     own = members("plax._core.array", "Array") | {*plax.Array.__slots__, "__array_priority__"}
     installed = vars(plax.Array).keys() - own - {*vars(object), "__module__", "__slots__"}
     declared = members("plax._core.array_methods", "ArrayMethods") - {*vars(object)}
-    assert {x for x in installed if x[0] != "_" or callable(vars(plax.Array)[x])} == declared
+    assert {
+        x for x in installed if x[0] != "_" or x in declared or callable(vars(plax.Array)[x])
+    } == declared

@@ -51,22 +51,9 @@ def put(array: NDArray, placement: Placement) -> Buffer:
         check_not_forked()
         if not placement.is_local:
             raise _out_of_reach(placement)
-        abstract = _abstract(array.shape, array.dtype)
-        if abstract.dtype is not array.dtype:
-            array = array.view(abstract.dtype)
-        parts = [np.asarray(array, order="C")]
-        try:
-            return xla.batched_device_put(
-                abstract,
-                placement._sharding,
-                parts,
-                [placement.handle],
-                force_copy=True,
-                enable_x64=True,
-            )
-        except (RuntimeError, MemoryError, ValueError) as error:
-            explain(error, array.nbytes)
-            raise
+        if (stored := storage_dtype(array.dtype)) is not array.dtype:
+            array = array.view(stored)
+        return copy(np.asarray(array, order="C"), array, placement)
     indices = placement.addressable_devices_indices_map(array.shape).values()
     return put_blocks([part_of(array, index) for index in indices], array, placement)
 
@@ -91,11 +78,35 @@ def put_blocks(
     if not (devices := placement.mesh.local_devices):
         raise _out_of_reach(placement)
     # One by one, as jaxlib 0.10.2 fails on blocks of which only some are the same memory.
+    return of_blocks(list(map(put, blocks, devices)), whole, placement)
+
+
+def copy(block: Buffer | NDArray, type: ArrayType | NDArray, device: Device) -> Buffer:
+    """A new buffer on `device`, from the host or from a buffer on one device of its client."""
+    abstract = _abstract(type.shape, type.dtype)
+    try:
+        return xla.batched_device_put(
+            abstract, device._sharding, [block], [device.handle], force_copy=True, enable_x64=True
+        )
+    except (RuntimeError, MemoryError, ValueError) as error:
+        explain(error, type.nbytes)
+        raise
+
+
+def blocks_of(buffer: Buffer, placement: Placement) -> list[Buffer]:
+    """The part of `buffer` on each device of this process, in the same memory."""
+    return [buffer] if isinstance(placement, Device) else list(buffer._arrays)
+
+
+def of_blocks(blocks: Sequence[Buffer], whole: ArrayType | NDArray, placement: Placement) -> Buffer:
+    """The inverse of `blocks_of`."""
+    if isinstance(placement, Device):
+        return blocks[0]
     return xla.batched_device_put(
         _abstract(whole.shape, whole.dtype),
         _xla_sharding(placement, whole.ndim),
-        list(map(put, blocks, devices)),
-        [device.handle for device in devices],
+        blocks,
+        [device.handle for device in placement.mesh.local_devices],
         enable_x64=True,
     )
 

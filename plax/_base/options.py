@@ -7,7 +7,7 @@ import threading
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
-from lowering.runtime.client import Device
+from lowering.runtime.client import Device, on_accelerator
 from lowering.runtime.mesh import Mesh
 
 
@@ -87,18 +87,24 @@ _WATCHED = {
 class _Watching:
     """Whether any thread has ever set an option that each operation must look at.
 
-    Until one has, an operation reads this flag alone, which is quicker than a thread's options.
+    Until one has, or an accelerator has started, an operation reads the flag `is_on` alone, which
+    is quicker than a thread's options.
     """
 
     def __init__(self) -> None:
         self.is_on = Options.debug_nans or Options.debug_infs or Options.no_execution
+        self.has_accelerator = False
 
     def note(self, names: Iterable[str]) -> None:
         self.is_on |= not _WATCHED.isdisjoint(names)
 
+    def note_accelerator(self) -> None:
+        self.is_on = self.has_accelerator = True
+
 
 options = Options()
 watching = _Watching()
+on_accelerator.append(watching.note_accelerator)
 
 # The options on which a trace may depend, and which are therefore part of its key in a cache.
 TRACED = (

@@ -238,6 +238,16 @@ def has_buffer(x: Array) -> bool:
     return x._buffer is not None
 
 
+def is_on_accelerator(x: Array) -> bool:
+    """Whether `x` was put on an accelerator or computed there, so that work on it runs there.
+
+    Neither reading it nor sending it as an argument changes that.
+    """
+    if x._placement is not None:
+        return x._placement.platform != "cpu"
+    return is_only_on_device(x) and default_device().platform != "cpu"
+
+
 def is_only_on_device(x: Array) -> bool:
     """Whether the host must fetch the elements of `x` before it can read them."""
     return x._buffer is not None and x._host is None and x._literal is None

@@ -132,6 +132,7 @@ class ArrayMethods:
         view: ClassVar[_Function]
         nonzero: ClassVar[Callable[..., tuple[Array, ...]]]
 
+        __cuda_array_interface__: ClassVar[dict[str, Any]]
         T: ClassVar[Array]
         mT: ClassVar[Array]  # noqa: N815
         real: ClassVar[Array]

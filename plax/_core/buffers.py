@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
+from lowering import transfer
 from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.failures import explain
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding, Placement
-from plax._core.array import Array, Deletion, alias, from_buffer, is_only_on_device
+from plax._core.array import Array, Deletion, alias, from_buffer, from_host, is_only_on_device
 from plax.errors import ArgumentError, DeletedArrayError, ShardingError
 from txpr.source import user_source
 from txpr.types import NDArray
@@ -34,13 +37,17 @@ def check_usable(x: Array) -> None:
 
 
 def to_host(x: Array) -> NDArray:
-    """The elements of `x`, which must not be written to. Once fetched, they stay with `x`."""
+    """The elements of `x`, which must not be written to."""
     if x._host is not None:
         return x._host
     if x._literal is not None:
         return x._literal.to_numpy()
-    x._host = peek(x)
-    return x._host
+    contents = peek(x)
+    # An array that has no placement and is on the host is computed with by NumPy. jaxlib itself
+    # keeps what it has fetched from an accelerator.
+    if x._placement is not None or default_device().platform == "cpu":
+        x._host = contents
+    return contents
 
 
 def peek(x: Array) -> NDArray:
@@ -55,16 +62,41 @@ def to_buffer(x: Array, placement: Placement) -> buffers.Buffer:
     """The elements of `x` at `placement`. If that is its own, they are sent only once."""
     own = x._placement or default_device()
     if placement is not own and placement != own:
-        return buffers.put(to_host(x), placement)
+        return copy_of_buffer(x, placement)
     if x._buffer is None:
         x._buffer = buffers.put(to_host(x), placement)
     return x._buffer
 
 
-def copy_of_buffer(x: Array) -> buffers.Buffer:
-    if isinstance(x._placement, NamedSharding):
-        return buffers.put_blocks(buffers.get_blocks(x._buffer, x.type), x.type, x._placement)
-    return buffers.put(to_host(x), x.device)
+def copy_of_buffer(x: Array, placement: Placement | None = None) -> buffers.Buffer:
+    """A new buffer with the elements of `x`, at `placement` or else at its own."""
+    own = x.device
+    placement = placement or own
+    if x._buffer is not None and own.platform != "cpu":
+        check_usable(x)
+        if (copy := transfer.copied(x._buffer, x.type, own, placement)) is not None:
+            return copy
+    if x._buffer is not None and isinstance(own, NamedSharding) and placement == own:
+        return buffers.put_blocks(buffers.get_blocks(x._buffer, x.type), x.type, own)
+    return buffers.put(to_host(x), placement)
+
+
+def copies_of_blocks(x: Array) -> list[Array]:
+    """The part of `x` on each device of this process. They outlive a donation of `x`."""
+    own = x.device
+    if isinstance(own, Device):
+        if x._buffer is None:
+            return [with_placement(x, own)]
+        return [from_buffer(copy_of_buffer(x), x.type, x._weak, own)]
+    buffer, devices = to_buffer(x, own), own.mesh.local_devices
+    if own.platform == "cpu":
+        parts = zip(buffers.get_blocks(buffer, x.type), devices, strict=True)
+        return [from_host(np.array(part), x._weak, device) for part, device in parts]
+    type = x.type.with_shape(own.shard_shape(x.shape))
+    return [
+        from_buffer(buffers.copy(block, type, device), type, x._weak, device)
+        for block, device in zip(buffers.blocks_of(buffer, own), devices, strict=True)
+    ]
 
 
 def separate_copy(x: Array) -> Array:
@@ -77,7 +109,9 @@ def separate_copy(x: Array) -> Array:
 
 
 def with_placement(x: Array, placement: Placement) -> Array:
-    """The array `x`, which has no buffer yet, as one that is sent to `placement` when needed."""
+    """The array `x` at `placement`. Unless it has a buffer, it is sent only when it is needed."""
+    if x._buffer is not None:
+        return from_buffer(to_buffer(x, placement), x.type, x._weak, placement)
     placed = alias(x)
     placed._placement, placed._recipe = placement, None
     return placed

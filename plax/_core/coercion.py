@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime import dlpack
+from lowering.runtime.client import Device, default_device
 from plax._base.options import options
-from plax._core.array import Array, from_host
+from plax._core.array import Array, from_buffer, from_host
+from plax._core.buffers import peek
 from plax._core.dtypes import PYTHON_KINDS, WIDE, as_dtype, is_wide, of_kind
 from plax.errors import ArgumentError, IntegerOverflowError
 from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, DType, NDArray, Shape, bounds
 from txpr.values import Literal
 
 _PLAIN = (float, int, np.ndarray, type)
+_ON_HOST = (*_PLAIN, np.generic)
 # The methods by which an object that wraps an array hands it over. Ported code may have either.
 ARRAY_PROTOCOLS = ("__plax_array__", "__jax_array__")
 # A NumPy array of one of these keeps its dtype, whatever the other operands are.
@@ -44,6 +48,9 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
     for protocol in () if isinstance(value, _PLAIN) else ARRAY_PROTOCOLS:
         if getattr(value, protocol, None):  # JAX's tracers set it to None
             return as_array(getattr(value, protocol)(), name, wide)
+    if not isinstance(value, _ON_HOST) and (x := _from_gpu(value)) is not None:
+        is_kept = not is_wide(x.dtype) or x.type.kind in wide
+        return x if is_kept else from_host(narrowed(peek(x), wide))
     if hasattr(value, "__array__") and not isinstance(value, type):
         if isinstance(value, np.ndarray) and hasattr(value, "mask"):
             raise ArgumentError(f"{name}: a masked array would lose its mask.\nUse its .filled().")
@@ -56,6 +63,25 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
         f"{name}: expected an array or a number, got {value!r:.60} of type {type(value).__name__}."
         + ("\nConvert it with plax.numpy.array." if is_sequence else "")
     )
+
+
+def _from_gpu(value: Any) -> Array | None:
+    """A copy of another library's array on an NVIDIA GPU, which NumPy cannot read; else None."""
+    if not (hasattr(value, "__dlpack__") and hasattr(value, "__cuda_array_interface__")):
+        return None
+    try:
+        home = dlpack.device_at(value.__dlpack_device__())
+    except BufferError:  # plax does not run on that GPU
+        return from_host(dlpack.read(value))
+    return from_other_library(value, home)
+
+
+def from_other_library(value: Any, home: Device) -> Array:
+    """A copy of anything that has `__dlpack__`, and lies on `home`. The copy belongs there too."""
+    placement = None if home is default_device() else home
+    if home.platform != "cpu" and (copy := dlpack.read_on_gpu(value, home)) is not None:
+        return from_buffer(*copy, False, placement)
+    return from_host(dlpack.read(value), False, placement)
 
 
 def as_arrays(values: Sequence[Any], name: str) -> list[Array]:

@@ -86,6 +86,17 @@ def known_value(x: Array) -> NDArray | None:
         return None
 
 
+def is_readable(x: Array) -> bool:
+    """Whether `x` is concrete, for a function that then checks its value or is more exact by it.
+
+    An eager call on an accelerator is traced (`one_launch.py`), and learns by this what it missed.
+    """
+    if (tracer := tracer_of(x)) is not None:
+        for trace in tracer.trace.stack():
+            trace.findings.has_skipped_values = True
+    return tracer is None
+
+
 def is_staged(x: Array) -> bool:
     """Whether `x` is traced for a program that will run later, as under `jit` or in a loop."""
     return (tracer := tracer_of(x)) is not None and tracer.trace.context.is_staging

@@ -1,13 +1,15 @@
 """The methods through which an array's elements reach Python, NumPy and other libraries."""
 
+import weakref
 from typing import Any
 
 import numpy as np
 
-from lowering.runtime import dlpack
+from lowering.runtime import buffers, dlpack
+from lowering.runtime.buffers import Buffer
 from lowering.runtime.client import Device
 from plax._core.array import Array, is_traced
-from plax._core.buffers import devices
+from plax._core.buffers import copy_of_buffer, devices, to_buffer
 from plax._core.concrete import known_value, value_of
 from plax._core.perturbation import differentiating_trace
 from plax.errors import (
@@ -197,4 +199,29 @@ def to_dlpack(
     if x.dtype == KEY:
         raise BufferError("DLPack has no dtype for random keys.\nPass plax.random.key_data(key).")
     device = _sole_device(x) if dl_device is None else dlpack.device_at(dl_device)
-    return dlpack.export(to_ndarray(x), device, stream, max_version)
+    if device.platform == "cpu" or is_traced(x):
+        return dlpack.export(to_ndarray(x), device, stream, max_version)
+    return dlpack.export_buffer(copy_of_buffer(x, device), stream)
+
+
+# The buffers whose address each living array has given out, by the ids of both.
+_lent: dict[int, dict[int, Buffer]] = {}
+
+
+def cuda_array_interface(x: Array) -> dict[str, Any]:
+    """This array's own memory on an NVIDIA GPU, for CuPy, Numba and their like to read.
+
+    It is valid until the array is freed or donated, and does not show a later assignment.
+    """
+    has_elements = not (is_traced(x) or x.is_deleted())
+    if not (has_elements and isinstance(x.device, Device) and x.device.backend == "cuda"):
+        raise AttributeError("only an array on one NVIDIA GPU has __cuda_array_interface__.")
+    if x.dtype.isbuiltin != 1:
+        raise AttributeError(f"__cuda_array_interface__ has no {x.dtype}.\nUse DLPack.")
+    buffer = to_buffer(x, x.device)
+    buffers.wait(buffer)
+    if id(x) not in _lent:  # the borrower keeps only `x` alive, whose buffer an assignment replaces
+        weakref.finalize(x, _lent.pop, id(x))
+    _lent.setdefault(id(x), {})[id(buffer)] = buffer
+    address = buffer.unsafe_buffer_pointer() if x.size else 0
+    return {"version": 3, "shape": x.shape, "typestr": x.dtype.str, "data": (address, True)}

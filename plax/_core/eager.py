@@ -1,8 +1,8 @@
 """Running an operation at once: by its NumPy rule if it is small, and otherwise through XLA."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from lowering.runtime.client import Device
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding, replicated
 from plax._base.caches import on_clear_caches
-from plax._base.options import options
-from plax._core.array import Array, alias, from_fixed, from_host, is_only_on_device
+from plax._base.options import options, watching
+from plax._core.array import Array, alias, from_fixed, from_host, is_on_accelerator
 from plax._core.buffers import common_device_or_mesh, to_host
 from plax._core.program import program_for
 from txpr.builder import Builder
@@ -23,7 +23,7 @@ from txpr.primitive import PRIMITIVES, Primitive, Simple, Types
 from txpr.primitives.regions.call import Call
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Op, Params, Region, Tape, cached_on_tape
-from txpr.types import ArrayType, DType, NDArray, describe
+from txpr.types import ArrayType, DType, Flags, NDArray, describe
 
 # Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
 SMALL = 2**18
@@ -31,6 +31,8 @@ SMALL = 2**18
 _READS = frozenset({"slice", "dynamic_slice", "gather"})
 # This puts its result on a mesh, which NumPy cannot.
 _SHARDS = "sharding_constraint"
+
+_Sized: TypeAlias = Array | ArrayType
 
 
 def try_numpy(name: str, operands: Sequence[Array], params: Params) -> Array | None:
@@ -113,20 +115,21 @@ def _execute(
     if not regions:
         if primitive.is_on_host or _suits_numpy(primitive, operands, types, device_or_mesh):
             return _in_numpy(primitive, operands, params, types, device_or_mesh)
-        return _in_xla(*_as_program(primitive, operands, params, ()), device_or_mesh)
+        return in_xla(*_as_program(primitive, operands, params, ()), device_or_mesh)
     tapes = tuple([x for x in regions if isinstance(x, Tape)])
-    if type(primitive) is Call and _can_compile(tapes[0]):
-        return _in_xla(tapes[0], operands, device_or_mesh)
+    if type(primitive) is Call and can_compile(tapes[0]):
+        return in_xla(tapes[0], operands, device_or_mesh)
     if (body := primitive.decomposition(regions, params)) is not None:
         return run_in_steps(body, operands)  # as nobody has asked to compile it
     if primitive.name == "cond":
         return run_in_steps(taken(tapes, int(to_host(operands[0]))), operands[1:])
     assert len(tapes) == len(regions)  # what holds a derivative rule has a decomposition
-    return _in_xla(*_as_program(primitive, operands, params, tapes), device_or_mesh)
+    return in_xla(*_as_program(primitive, operands, params, tapes), device_or_mesh)
 
 
 @cached_on_tape
-def _can_compile(tape: Tape) -> bool:
+def can_compile(tape: Tape) -> bool:
+    """Whether each operation of `tape` has a way to XLA."""
     return all(op.primitive.has_lowering(op) for op in tape.ops if op.regions)
 
 
@@ -136,15 +139,17 @@ def _suits_numpy(
     types: Types,
     device_or_mesh: Device | Mesh | None,
 ) -> bool:
-    """Whether the work is small, and its operands are within the host's reach."""
-    if not primitive.has_numpy_rule or type(device_or_mesh) is Mesh or primitive.name == _SHARDS:
+    """Whether the work is small, and none of its operands belongs to an accelerator."""
+    if type(device_or_mesh) is Mesh or not is_small(primitive, operands, types):
         return False
-    for x in operands:
-        if x.type.size > SMALL and primitive.name not in _READS:
-            return False
-        if x._host is None and is_only_on_device(x) and x.device.platform != "cpu":
-            return False
-    return all(type.size <= SMALL for type in types)
+    return not (watching.has_accelerator and any(map(is_on_accelerator, operands)))
+
+
+def is_small(primitive: Primitive, operands: Iterable[_Sized], results: Iterable[_Sized]) -> bool:
+    """Whether NumPy can do this work, and is about as quick at it as XLA."""
+    if not primitive.has_numpy_rule or primitive.name == _SHARDS:
+        return False
+    return all(x.size <= SMALL for x in (*(() if primitive.name in _READS else operands), *results))
 
 
 def _in_numpy(
@@ -163,15 +168,19 @@ def _in_numpy(
     return [Array(t, False, y, None, None, placement) for t, y in zip(types, results, strict=True)]
 
 
-def _in_xla(
-    tape: Tape, operands: Sequence[Array], device_or_mesh: Device | Mesh | None
+def in_xla(
+    tape: Tape,
+    operands: Sequence[Array],
+    device_or_mesh: Device | Mesh | None,
+    weak: Flags | None = None,
 ) -> list[Array]:
+    """Run `tape` as one program. By default none of its results is `weak`."""
     program = program_for(tape, operands, device_or_mesh)
     if options.log_compiles and not program.is_compiled:
         log(
             f"Compiling {tape.name}{describe(tape.input_types)} on its own, as it is not under jit."
         )
-    return program.run(operands, program.result_kinds((False,) * len(tape.outputs)))
+    return program.run(operands, program.result_kinds(weak or (False,) * len(tape.outputs)))
 
 
 def _as_program(

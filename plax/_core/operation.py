@@ -8,9 +8,10 @@ from typing import Any, ParamSpec, TypeVar
 from lowering.runtime.pytrees import registry
 from plax._base.options import options, watching
 from plax._base.tracebacks import hide_our_frames
-from plax._core.array import Array, alias, from_host, is_traced, next_version, placement_of
-from plax._core.buffers import to_host
+from plax._core.array import Array, alias, is_traced, next_version, placement_of
+from plax._core.buffers import with_placement
 from plax._core.checks import call_checked, faults_sought
+from plax._core.one_launch import in_one_launch
 from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import is_strict_for_caller
 from plax._core.trace import current_context
@@ -94,19 +95,24 @@ def _call_as_operation(function: Callable[..., Any], args: Any, kwargs: Any) -> 
         and options.numpy_rank_promotion == "allow"
     )
     if is_plain or options.operation is not None:
-        return function(*args, **kwargs)
+        return _call(function, args, kwargs)
     with options.changed(operation=function.__name__):
         if faults_sought():
             result = call_checked(function, args, kwargs)
         else:
-            result = function(*args, **kwargs)
+            result = _call(function, args, kwargs)
     if options.default_device is None:
         return result
     leaves, structure = registry.flatten(result)
     return structure.unflatten(map(_on_default_device, leaves))
 
 
+def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if watching.has_accelerator:
+        return in_one_launch(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
 def _on_default_device(x: Any) -> Any:
-    if type(x) is not Array or is_traced(x) or placement_of(x) is not None:
-        return x
-    return from_host(to_host(x), x.weak_type, options.default_device)
+    is_free = type(x) is Array and not is_traced(x) and placement_of(x) is None
+    return with_placement(x, options.default_device) if is_free and options.default_device else x

@@ -120,6 +120,8 @@ class Findings:
     is_value_dependent: bool = False
     # It has asked for an argument's sharding, so the tape serves only calls with that sharding.
     reads_shardings: bool = False
+    # It would have checked or used a value, had it been called on concrete arrays.
+    has_skipped_values: bool = False
     uses_mesh: bool = False
     has_effects: bool = False
     # Weak integer arguments, each with a narrower dtype that it has taken, and so must fit.

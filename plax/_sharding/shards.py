@@ -11,11 +11,11 @@ from lowering.runtime import buffers
 from lowering.runtime.client import Device
 from lowering.runtime.formats import Format, row_major
 from lowering.runtime.pytrees import registry
-from lowering.runtime.sharding import NamedSharding, Placement, Sharding, as_sharding, replicated
+from lowering.runtime.sharding import Placement, Sharding, as_sharding, replicated
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of
-from plax._core.buffers import check_usable, to_buffer, to_host
+from plax._core.buffers import check_usable, copies_of_blocks, copy_of_buffer, to_host
 from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.promotion import as_array_of
@@ -72,16 +72,11 @@ def addressable_shards(x: Array) -> list[Shard]:
     """The parts that the devices of this process hold."""
     check_usable(x)
     sharding = sharding_of(x)
-    is_on_mesh = isinstance(sharding, NamedSharding)
-    blocks = iter(
-        buffers.get_blocks(to_buffer(x, x.device), x.type) if is_on_mesh else [to_host(x)]
-    )
+    blocks = iter(copies_of_blocks(x))
     shards, seen = [], collections.Counter[Any]()
     for device, index in sharding.devices_indices_map(x.shape).items():
         if device.is_local:
-            block = np.array(next(blocks))  # as its memory may be donated later
-            data = from_host(block, x.weak_type, device)
-            shards.append(Shard(device, index, seen[_bounds(index)], data))
+            shards.append(Shard(device, index, seen[_bounds(index)], next(blocks)))
         seen[_bounds(index)] += 1
     return shards
 
@@ -112,8 +107,8 @@ def _from_blocks(name: str, blocks: Sequence[Array], shape: Shape, placement: Pl
             )
     if isinstance(placement, Device):
         return moved(blocks[0], placement)
-    buffer = buffers.put_blocks(list(map(to_host, blocks)), type, placement)
-    return from_buffer(buffer, type, False, placement)
+    copies = list(map(copy_of_buffer, blocks, placement.mesh.local_devices))
+    return from_buffer(buffers.of_blocks(copies, type, placement), type, False, placement)
 
 
 def _local_indices(name: str, placement: Placement, shape: Shape) -> list[tuple[slice, ...]]:

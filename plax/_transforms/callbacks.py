@@ -1,5 +1,6 @@
 """Calling ordinary Python from a transformed function, when it runs."""
 
+import contextlib
 import contextvars
 import typing
 import weakref
@@ -8,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime.client import local_devices
 from lowering.runtime.pytrees import PyTreeDef, registry
+from plax._base.options import options, watching
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_host
 from plax._core.buffers import to_host
@@ -59,13 +62,21 @@ class _Call:
         def call(types: Sequence[ArrayType], *arrays: NDArray) -> Sequence[NDArray]:
             given = [from_host(x) if x.dtype == KEY else np.array(x) for x in arrays]
             args, kwargs = structure.unflatten(merge(is_array, given, rest))
-            result = fun(*args, **kwargs)
+            with _on_the_cpu():
+                result = fun(*args, **kwargs)
             return () if returns is None else _checked(title, returns, result, types)
 
         # In a context of its own, as a trace may be open around it.
         new = HostObject(name_of(fun), lambda *args: contextvars.Context().run(call, *args))
         key = fun, title, structure, tuple(is_array), static_key(tuple(rest)), returns
         return _same_calls.setdefault(key, new) if is_hashable(key) else new
+
+
+def _on_the_cpu() -> contextlib.AbstractContextManager[None]:
+    """Keep a callback's own work off an accelerator, which waits for the callback to return."""
+    if not watching.has_accelerator:
+        return contextlib.nullcontext()
+    return options.changed(default_device=local_devices("cpu")[0])
 
 
 def _as_declared(leaf: Any, type_: ArrayType, subject: str) -> NDArray:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
-from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.array import Array, ArrayLike
 from plax._core.buffers import to_host
 from plax._core.coercion import as_array
+from plax._core.concrete import is_readable
 from plax._core.operation import operation
 from plax._core.promotion import cast, common_shape, converted
 from plax._core.static_arguments import as_axis
@@ -49,7 +50,7 @@ def _as_positions(obj: Any, size: int, last: int, name: str) -> Array:
             f"{name}: cannot index an axis of size {size} with {indices.type}.\n"
             "Use a slice, integers, or a mask of that size."
         )
-    if not is_traced(indices):
+    if is_readable(indices):
         for index in (int(to_host(indices).min()), int(to_host(indices).max())):
             if not -size <= index <= last:
                 raise IndexingError(f"{name}: index {index} is out of range for size {size}.")

@@ -9,10 +9,11 @@ import numpy as np
 from numpy import get_printoptions, printoptions, set_printoptions
 
 from lowering.runtime import dlpack
-from lowering.runtime.client import Device, default_device
+from lowering.runtime.client import Device
 from lowering.runtime.sharding import Sharding
 from plax._base.tracebacks import public
 from plax._core.array import Array, alias, from_host
+from plax._core.coercion import from_other_library
 from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype
 from plax._sharding.keywords import placed
 from plax._sharding.transfers import from_numpy
@@ -176,7 +177,10 @@ def from_dlpack(
             "from_dlpack: the other library could change shared memory, so plax copies.\n"
             "Leave copy as None."
         )
-    if device is None:
-        home = dlpack.device_at(external_array.__dlpack_device__())
-        device = None if home is default_device() else home
-    return placed(from_host(dlpack.read(external_array)), "from_dlpack", device)
+    try:
+        x = from_other_library(external_array, dlpack.device_at(external_array.__dlpack_device__()))
+    except BufferError:
+        if device is None:
+            raise
+        x = from_host(dlpack.read(external_array))  # from a device on which plax does not run
+    return placed(x, "from_dlpack", device)

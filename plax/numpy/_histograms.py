@@ -11,9 +11,9 @@ import numpy as np
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding
 from plax import lax
-from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array
-from plax._core.concrete import value_of
+from plax._core.concrete import is_readable, value_of
 from plax._core.dispatch import apply
 from plax._core.dtypes import default
 from plax._core.half_precision import is_narrow, promote_widened, rounded, widened
@@ -98,7 +98,7 @@ def _limits(x: Array, range: Any, name: str) -> Array:
     limits = asarray(range, x.dtype)
     if limits.shape != (2,):
         raise ShapeError(f"{name}: a range must be a pair (lower, upper), got {limits.type}.")
-    if not is_traced(limits) and not -math.inf < limits.item(0) <= limits.item(1) < math.inf:
+    if is_readable(limits) and not -math.inf < limits.item(0) <= limits.item(1) < math.inf:
         raise ArgumentError(
             f"{name}: cannot divide the range {limits} into bins.\n"
             "Give a range= that is finite and in order."

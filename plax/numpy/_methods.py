@@ -370,6 +370,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "view": _bytes.view,
 }
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
+    "__cuda_array_interface__": conversions.cuda_array_interface,
     "T": _reversed_axes,
     "mT": _matrix_transpose,
     "addressable_shards": shards.addressable_shards,

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from plax import lax
-from plax._core.array import Array, ArrayLike, from_host, is_traced
+from plax._core.array import Array, ArrayLike, from_host
 from plax._core.buffers import to_host
 from plax._core.coercion import as_array
+from plax._core.concrete import is_readable
 from plax._core.dtypes import of_kind
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, cast, promote
@@ -61,7 +62,7 @@ def _fractions(q: Any, whole: int, name: str) -> Array:
     if given.type.kind == "c":
         raise DTypeError(f"{name}: q must be real, got {given.type}.")
     dtype = of_kind("f", given.itemsize == 8)
-    if is_traced(given):
+    if not is_readable(given):
         given = cast(given, dtype)
         return where((given >= 0) & (given <= whole), given / whole, math.nan)
     values = to_host(given).astype(dtype)

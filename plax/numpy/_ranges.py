@@ -11,10 +11,10 @@ import numpy as np
 from lowering.runtime.client import Device
 from lowering.runtime.sharding import Sharding
 from plax import lax
-from plax._core.array import Array, ArrayLike, from_host, is_traced, placement_of
+from plax._core.array import Array, ArrayLike, from_host, placement_of
 from plax._core.buffers import common_device_or_mesh, to_host
 from plax._core.coercion import as_array, check_fits
-from plax._core.concrete import value_of
+from plax._core.concrete import is_readable, value_of
 from plax._core.dtypes import DTypeLike, as_dtype, default, is_wide, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import align, broadcast, cast, converted, promote, result_dtype
@@ -193,7 +193,7 @@ def linspace(
     first, _ = align("linspace", (start, stop), "f")
     wanted, steps = as_dtype(dtype, first.dtype), count - 1 if endpoint else count
     is_whole = KINDS[wanted] in INTEGER
-    if not any(is_traced(x) for x in (start, stop)):
+    if all(type(x) is not Array or is_readable(x) for x in (start, stop)):
         wide = of_kind(first.type.kind, wide=True)  # so that each value is rounded once
         ends = [to_host(as_array(x, "linspace", ANY)).astype(wide) for x in (start, stop)]
         with np.errstate(all="ignore"):

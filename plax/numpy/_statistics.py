@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
-from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.array import Array, ArrayLike
 from plax._core.buffers import to_host
+from plax._core.concrete import is_readable
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.half_precision import promote_widened
 from plax._core.operation import operation
@@ -114,7 +115,7 @@ def _weights(given: Any, x: Array, role: str) -> Array:
     weights = asarray(ones(x.shape[1:]) if given is None else given, real_dtype(x.dtype))
     if weights.shape != x.shape[1:]:
         raise ShapeError(f"cov: {role} must have shape {x.shape[1:]}, got {weights.type}.")
-    if not is_traced(weights) and (to_host(weights) < 0).any():
+    if is_readable(weights) and (to_host(weights) < 0).any():
         raise ArgumentError(f"cov: {role} must not be negative.")
     return weights
 

@@ -12,8 +12,9 @@ from plax import lax
 from plax._base.options import watching
 from plax._base.tracebacks import hide_our_frames
 from plax._core.abstract import ShapeDtypeStruct
-from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_arrays
+from plax._core.concrete import is_readable
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.half_precision import rounded
 from plax._core.operation import call_watched, operation
@@ -251,7 +252,7 @@ class ufunc:  # noqa: N801
         check_indices(name, starts.type)
         if starts.ndim != 1:
             raise ShapeError(f"{name}: the indices must have one axis, got {starts.type}.")
-        if not is_traced(starts) and not all(0 <= start < size for start in starts.tolist()):
+        if is_readable(starts) and not all(0 <= start < size for start in starts.tolist()):
             raise IndexingError(f"{name}: an index is out of range for axis {axis} of {x.type}.")
         starts = cast(starts, counter_dtype(2 * size))
         stops = lax.pad(starts, size, [(-1, 1, 0)])

@@ -11,6 +11,7 @@ from plax._core.array import Array, ArrayLike, alias, placement_of
 from plax._core.coercion import as_array
 from plax._core.dtypes import PYTHON_KINDS, is_wide, of_kind
 from plax._core.half_precision import widened
+from plax._core.one_launch import containers
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, promote, result_dtype
 from plax._sharding.keywords import placed
@@ -531,6 +532,11 @@ class IndexedArray:
                 view = combine(old, new)
         result = alias(with_view(x, index, cast(view, x.dtype)), x.weak_type and new.weak_type)
         return placed(result, name, placement, out_sharding)
+
+
+containers.register_node(
+    IndexedArray, lambda x: ((x._array, x._key), None), lambda _, parts: IndexedArray(*parts)
+)
 
 
 class At:

@@ -13,10 +13,9 @@ import jax._src.config
 import jax._src.core
 import jax.extend.backend
 
-from lowering.runtime import buffers
 from lowering.runtime.client import Device
 from plax._core.array import Array, from_buffer, placement_of
-from plax._core.buffers import to_buffer, to_host
+from plax._core.buffers import copy_of_buffer, to_buffer
 from plax._core.coercion import as_array
 from plax._core.program import program_for
 from plax._interop.jax.flat_functions import FlatFunction
@@ -83,7 +82,7 @@ def as_plax_array(x: Any, device: Device, wide: str) -> Array:
 
 def as_jax_array(x: Array, device: Device, is_committed: bool) -> Any:
     """A result as an array of JAX, in the same memory if it is on `device`."""
-    buffer = to_buffer(x, device) if placement_of(x) is device else buffers.put(to_host(x), device)
+    buffer = to_buffer(x, device) if placement_of(x) is device else copy_of_buffer(x, device)
     abstract = _abstract(x.shape, x.dtype, x.weak_type)
     return type(buffer)(abstract, _sharding(device), [buffer], is_committed, True)
 

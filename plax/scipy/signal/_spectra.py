@@ -10,8 +10,9 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
-from plax._core.array import Array, ArrayLike, is_traced
+from plax._core.array import Array, ArrayLike
 from plax._core.buffers import to_host
+from plax._core.concrete import is_readable
 from plax._core.dtypes import is_wide, of_kind
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, promote
@@ -223,7 +224,7 @@ def istft(
         nfft = length if input_onesided and length == implied + 1 else implied
     weights = _window("istft", window, length, length, spectra.dtype)
     plan = _segmentation("istft", weights, noverlap, nfft, input_onesided)
-    if not is_traced(weights):
+    if is_readable(weights):
         _check_nola(to_host(weights), plan.step)
 
     segments = (fft.irfft if input_onesided else fft.ifft)(spectra, plan.nfft)[..., :length]
