@@ -82,25 +82,26 @@ from plax._transforms.scopes import ensure_compile_time_eval, named_call, named_
 from plax._transforms.vmap import vmap
 
 __all__ = [
-    "Array", "Device", "NamedSharding", "P", "ShapeDtypeStruct", "Shard", "accelerate_jax",
-    "ad_checkpoint", "as_jax", "block_until_ready", "check_tracer_leaks", "checking_leaks",
+    "Array", "Device", "NamedSharding", "P", "Ref", "ShapeDtypeStruct", "Shard", "accelerate_jax",
+    "ad", "ad_checkpoint", "as_jax", "block_until_ready", "check_tracer_leaks", "checking_leaks",
     "checkpoint", "checkpoint_name", "checkpoint_policies", "clear_caches", "closure_convert",
     "config", "core", "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug",
     "debug_infs", "debug_nans", "default_backend", "default_device", "default_matmul_precision",
     "default_prng_impl", "device_count", "device_get", "device_put", "devices", "disable_jit",
-    "distributed", "dlpack", "dtypes", "effects_barrier", "enable_checks", "enable_x64",
-    "ensure_compile_time_eval", "errors", "eval_shape", "example_libraries", "experimental",
-    "explain_cache_misses", "extend", "ffi", "flatten_util", "float0", "from_jax", "from_numpy",
-    "grad", "hessian", "host_count", "host_id", "image", "io_callback", "jacfwd", "jacobian",
-    "jacrev", "jit", "jvp", "lax", "legacy_prng_key", "linear_transpose", "linearize", "load",
-    "local_device_count", "local_devices", "log_compiles", "make_array_from_callback",
-    "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
-    "make_mesh", "make_tape", "make_user_context", "named_call", "named_scope", "nn",
-    "no_execution", "no_tracing", "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops",
-    "optim", "pmap", "process_count", "process_index", "process_indices", "profiler",
-    "pure_callback", "random", "remat", "reshard", "save", "scipy", "set_mesh", "shard_map",
-    "sharding", "softmax_custom_jvp", "stablehlo", "stages", "test_util", "threefry_partitionable",
-    "to_jax", "transfer_guard", "transfer_guard_device_to_device", "transfer_guard_device_to_host",
+    "distributed", "dlpack", "dtypes", "effects_barrier", "empty_ref", "enable_checks",
+    "enable_x64", "ensure_compile_time_eval", "errors", "eval_shape", "example_libraries",
+    "experimental", "explain_cache_misses", "extend", "ffi", "flatten_util", "float0", "free_ref",
+    "freeze", "from_jax", "from_numpy", "grad", "hessian", "host_count", "host_id", "image",
+    "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax", "legacy_prng_key",
+    "linear_transpose", "linearize", "load", "local_device_count", "local_devices", "log_compiles",
+    "make_array_from_callback", "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays", "make_jaxpr", "make_mesh", "make_tape",
+    "make_user_context", "named_call", "named_scope", "new_ref", "nn", "no_execution", "no_tracing",
+    "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops", "optim", "pmap",
+    "process_count", "process_index", "process_indices", "profiler", "pure_callback", "random",
+    "ref", "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding",
+    "softmax_custom_jvp", "stablehlo", "stages", "test_util", "threefry_partitionable", "to_jax",
+    "transfer_guard", "transfer_guard_device_to_device", "transfer_guard_device_to_host",
     "transfer_guard_host_to_device", "tree", "tree_util", "typeof", "typing", "value_and_grad",
     "vjp", "vmap",
 ]  # fmt: skip
@@ -108,6 +109,7 @@ __all__ = [
 # What many programs never use is loaded on first use.
 if TYPE_CHECKING:
     from plax import (
+        ad,
         ad_checkpoint,
         checkpoint_policies,
         core,
@@ -127,6 +129,7 @@ if TYPE_CHECKING:
         optim,
         profiler,
         random,
+        ref,
         scipy,
         sharding,
         stablehlo,
@@ -145,6 +148,7 @@ if TYPE_CHECKING:
     from plax._transforms.custom.vjp import custom_gradient, custom_vjp
     from plax._transforms.pmap import pmap
     from plax._transforms.shard_map import shard_map
+    from plax.ref import Ref, empty_ref, free_ref, freeze, new_ref
 
     jacobian = jacrev
     remat = checkpoint

@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-_REFERENCES = "Update an array with x.at[key].set(value), and return it."
 _INTERNALS = "plax.api_util plax.interpreters plax.extend.core plax.extend.linear_util".split()
 _LEFT_OUT = {
     "plax.export": "Use plax.stablehlo.export and plax.stablehlo.load.",
@@ -16,13 +15,12 @@ _LEFT_OUT = {
     },
     "plax._src": "That is private to JAX. Import the name from its public module.",
     **dict.fromkeys(_INTERNALS, "Transforms here are passes over a tape: see plax.make_tape."),
-    **{f"plax.{name}": _REFERENCES for name in "Ref empty_ref free_ref freeze new_ref ref".split()},
 }
 
 # The public names of JAX 0.10.2, by module. Any that ends in "_p" is one of its primitives.
 _LACKING = {
     "plax": """
-        ad allow_f16_reductions array_garbage_collection_guard auto_pcast copy_to_host_async
+        allow_f16_reductions array_garbage_collection_guard auto_pcast copy_to_host_async
         custom_batching debug_key_reuse ds enable_custom_prng fwd_and_bwd host_ids
         jax2tf_associative_scan_reductions lib live_arrays memory monitoring print_environment_info
         remove_size_one_mesh_axis_from_type smap thread_guard version""",

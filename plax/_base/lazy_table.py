@@ -8,9 +8,9 @@ and `remat=checkpoint` offers a function under a second name.
 NAMES = {
     "plax": {
         "plax": """
-            ad_checkpoint checkpoint_policies core custom_derivatives debug distributed dlpack
+            ad ad_checkpoint checkpoint_policies core custom_derivatives debug distributed dlpack
             dtypes example_libraries experimental extend ffi flatten_util image nn ops optim
-            profiler random scipy sharding stablehlo stages test_util typing
+            profiler random ref scipy sharding stablehlo stages test_util typing
         """,
         "plax._as_jax.switch": """
             accelerate_jax as_jax
@@ -44,6 +44,9 @@ NAMES = {
         """,
         "plax._transforms.shard_map": """
             shard_map
+        """,
+        "plax.ref": """
+            Ref empty_ref free_ref freeze new_ref
         """,
     },
     "plax.lax": {

@@ -34,6 +34,7 @@ class ShapeDtypeStruct:
         dtype: The dtype.
         sharding: A sharding, a `PartitionSpec` on the current mesh, or None.
         weak_type: Whether it is like a Python number, which takes the dtype of what it meets.
+        is_ref: Whether it stands for a reference to such an array.
 
     Examples:
         >>> import plax
@@ -46,9 +47,16 @@ class ShapeDtypeStruct:
     dtype: DType
     weak_type: bool
     sharding: Any
+    is_ref = False
 
     def __init__(
-        self, shape: Iterable[int], dtype: Any, *, sharding: Any = None, weak_type: bool = False
+        self,
+        shape: Iterable[int],
+        dtype: Any,
+        *,
+        sharding: Any = None,
+        weak_type: bool = False,
+        is_ref: bool = False,
     ) -> None:
         shape = _checked_shape(shape)
         dtype = float0 if names_float0(dtype) else as_dtype(dtype)
@@ -61,6 +69,8 @@ class ShapeDtypeStruct:
                 )
             sharding = NamedSharding(options.mesh, sharding)
         self.__dict__.update(shape=shape, dtype=dtype, weak_type=weak_type, sharding=sharding)
+        if is_ref:
+            self.__dict__["is_ref"] = True
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a ShapeDtypeStruct cannot be changed.\nUse .update({name}=...).")
@@ -83,7 +93,13 @@ class ShapeDtypeStruct:
     def _key(self) -> tuple[Any, ...]:
         """What equality goes by. A sharding that only replicates counts as none."""
         is_sharded = self.sharding is not None and not self.sharding.is_fully_replicated
-        return self.shape, self.dtype, self.weak_type, self.sharding if is_sharded else None
+        return (
+            self.shape,
+            self.dtype,
+            self.weak_type,
+            self.is_ref,
+            self.sharding if is_sharded else None,
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ShapeDtypeStruct) and self._key() == other._key()
@@ -94,7 +110,8 @@ class ShapeDtypeStruct:
     def __repr__(self) -> str:
         sharding = "" if self.sharding is None else f", sharding={self.sharding}"
         weak = ", weak_type=True" if self.weak_type else ""
-        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self._dtype_name}{sharding}{weak})"
+        rest = sharding + weak + (", is_ref=True" if self.is_ref else "")
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self._dtype_name}{rest})"
 
     @property
     def _dtype_name(self) -> str:
@@ -112,7 +129,7 @@ class ShapeDtypeStruct:
         """A copy with some fields changed.
 
         Args:
-            **changes: Any of `shape`, `dtype`, `sharding` and `weak_type`.
+            **changes: Any of `shape`, `dtype`, `sharding`, `weak_type` and `is_ref`.
 
         Returns:
             A new description. This one stays as it is.
@@ -156,6 +173,40 @@ class ShapedArray(ShapeDtypeStruct):
             if names:
                 sizes[dim] += f"@{names[0]}" if len(names) == 1 else f"@({','.join(names)})"
         return f"{'~' if self.weak_type else ''}{self._dtype_name}[{','.join(sizes)}]"
+
+
+class AbstractRef(ShapeDtypeStruct):
+    """The type of a reference, as `typeof` gives it. It may stand for one in `eval_shape`.
+
+    Args:
+        inner_aval: The type of its contents.
+    """
+
+    inner_aval: ShapedArray
+    is_ref = True
+
+    def __init__(self, inner_aval: ShapedArray) -> None:
+        shape, dtype = inner_aval.shape, inner_aval.dtype
+        self.__dict__.update(shape=shape, dtype=dtype, weak_type=False, inner_aval=inner_aval)
+
+    @property
+    def sharding(self) -> Any:
+        """The sharding of the contents."""
+        return self.inner_aval.sharding
+
+    def update(self, **changes: Any) -> Self:
+        """The type of a reference to other contents.
+
+        Args:
+            **changes: A new `inner_aval`, or changes to this one.
+
+        Returns:
+            A new type. This one stays as it is.
+        """
+        return type(self)(changes.pop("inner_aval", self.inner_aval).update(**changes))
+
+    def __repr__(self) -> str:
+        return f"Ref{{{self.inner_aval}}}"
 
 
 class SymbolicZero(ShapedArray):

@@ -248,6 +248,11 @@ def is_on_accelerator(x: Array) -> bool:
     return is_only_on_device(x) and default_device().platform != "cpu"
 
 
+def shares_buffer(x: Array, y: Array) -> bool:
+    """Whether donating `x` would delete `y`."""
+    return x._buffer is y._buffer and x._buffer is not None
+
+
 def is_only_on_device(x: Array) -> bool:
     """Whether the host must fetch the elements of `x` before it can read them."""
     return x._buffer is not None and x._host is None and x._literal is None

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -33,6 +33,9 @@ from txpr.source import user_source
 from txpr.tape import Op, Tape
 from txpr.types import ArrayType
 from txpr.values import Constant, Value
+
+if TYPE_CHECKING:
+    from plax._core.references import Ref, Slot
 
 _innermost: ContextVar[Trace | None] = ContextVar("trace", default=None)
 current_trace = _innermost.get
@@ -66,9 +69,13 @@ class Trace(Builder):
         self.transform = transform
         self.kind = kind
         self.parent = current_trace() if context is None else None
+        self.stands_alone = context is not None
         self.context = (context or current_context()).inside(kind)
         # For each input that comes from an array outside.
         self.origins: dict[Value, Origin] = {}
+        # The references from outside that it has touched, and the names of those passed to it.
+        self.slots: dict[Ref, Slot] = {}
+        self.passed: dict[Ref, str] = {}
         self.findings = Findings()
         self.memos = Memos()
         self.is_open = False
@@ -159,6 +166,10 @@ class Trace(Builder):
         """The arrays that the function has closed over, in the order of the tape's first inputs."""
         return [self.origins[value].array for value in self._captures.values()]
 
+    @property
+    def captured_inputs(self) -> list[Value]:
+        return list(self._captures.values())
+
     def wrap(self, value: Value, weak: bool = False) -> Array:
         """A value of this tape, as a traced array."""
         return Array(value.type, weak, None, None, None, None, Tracer(self, value))
@@ -205,9 +216,13 @@ class Trace(Builder):
                 # It may be assigned to later, so keep an alias, and one that has the same key.
                 version, x = x._version, alias(x)
                 x._version = version
-            value = self._captures[key] = Value(x.type, "captured")
-            self.origins[value] = Origin(x, Relation.CAPTURED)
+            self.capture_as(key, Value(x.type, "captured"), Origin(x, Relation.CAPTURED))
         return self._captures[key]
+
+    def capture_as(self, key: Hashable, input: Value, origin: Origin) -> Value:
+        """Make `input` one of the captured inputs, which `key` tells from all others."""
+        self._captures[key], self.origins[input] = input, origin
+        return input
 
     def _constant(self, x: Array) -> Constant:
         # A NumPy array is copied at each use, since it may have changed. Equal copies are one.

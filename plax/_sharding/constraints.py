@@ -24,6 +24,7 @@ from plax._core.coercion import as_array, wide_kinds
 from plax._core.dispatch import apply
 from plax._core.eager import execute
 from plax._core.named_axes import manual_axis_names
+from plax._core.references import Ref
 from plax._core.trace import current_trace
 from plax._staging.functions import leaf_names
 from plax.errors import ArgumentError, ShardingError
@@ -88,7 +89,7 @@ def with_shardings(tree: Any, shardings: Any, name: str, root: str = "") -> Any:
     leaves, structure = registry.flatten(tree)
     names = leaf_names([(root or "the array", tree)])
     for i, where in enumerate(for_each_leaf(shardings, tree, name)):
-        if where is not None:
+        if where is not None and type(leaves[i]) is not Ref:  # which keeps its own sharding
             x = as_array(leaves[i], name, wide_kinds(leaves))
             leaves[i] = put(x, as_placement(where, name, x), f"{name}: {names[i]}")
     return structure.unflatten(leaves)

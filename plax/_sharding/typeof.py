@@ -5,10 +5,11 @@ from typing import Any
 
 from lowering.runtime.sharding import NamedSharding
 from plax._base.tracebacks import public
-from plax._core.abstract import ShapedArray
+from plax._core.abstract import AbstractRef, ShapedArray
 from plax._core.array import Array, abstract_array, is_traced, placement_of
 from plax._core.coercion import as_array
 from plax._core.named_axes import varying_of
+from plax._core.references import Ref, slot_of
 from plax._sharding.inference import sharding_in_type
 from plax._staging.arguments import (
     placeholder,
@@ -45,7 +46,7 @@ def typeof(x: Any) -> ShapedArray:
     """The type of an array, traced or not.
 
     Args:
-        x: An array, a number or a `ShapeDtypeStruct`.
+        x: An array, a number, a `ShapeDtypeStruct`, or a reference, whose type is an `AbstractRef`.
 
     Returns:
         A `ShapedArray`, with `shape`, `dtype`, `weak_type` and `sharding`. For a traced array on a
@@ -57,4 +58,7 @@ def typeof(x: Any) -> ShapedArray:
         >>> print(plax.typeof(np.ones((2, 3))))
         float32[2,3]
     """
-    return _TypeOf(as_array(placeholder(x), "typeof"))
+    x = placeholder(x)
+    if type(x) is Ref:
+        return AbstractRef(_TypeOf(slot_of(x).contents))  # type: ignore[return-value]
+    return _TypeOf(as_array(x, "typeof"))

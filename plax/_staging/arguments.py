@@ -10,6 +10,7 @@ from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import Array, abstract_array
 from plax._core.coercion import UNCHANGED, as_array, wide_kinds
 from plax._core.recipes import without_literal
+from plax._core.references import Ref, holding
 from plax._core.requested_dtypes import narrow, narrows
 from plax.errors import ArgumentError, Error
 from txpr.types import ArrayType
@@ -45,6 +46,8 @@ def placeholder(leaf: Any) -> Any:
 
     That includes a NumPy array that would enter unchanged, which is thus not copied.
     """
+    if type(leaf) is Ref:
+        return leaf
     is_bare = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not hasattr(leaf, "__array__")
     if is_bare or (type(leaf) is np.ndarray and leaf.dtype in UNCHANGED):
         described = ShapeDtypeStruct(leaf.shape, narrow(leaf.dtype) if narrows() else leaf.dtype)
@@ -52,5 +55,6 @@ def placeholder(leaf: Any) -> Any:
         sharding = getattr(leaf, "sharding", None)
         is_on_mesh = isinstance(sharding, NamedSharding) and not sharding.mesh.empty
         weak = getattr(leaf, "weak_type", False)
-        return abstract_array(array_type, weak, sharding if is_on_mesh else None)
+        x = abstract_array(array_type, weak, sharding if is_on_mesh else None)
+        return holding(x) if getattr(leaf, "is_ref", False) else x
     return leaf

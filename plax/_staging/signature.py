@@ -14,15 +14,18 @@ from plax._core.array import Array, placement_of
 from plax._core.buffers import common_device_or_mesh
 from plax._core.dtypes import float0
 from plax._core.named_axes import axes_in_scope, varying_of
+from plax._core.references import Ref, slot_of
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.arguments import enter_leaves, placeholder
 from plax._staging.functions import argument_names, leaf_names, name_of, named_arguments
+from plax._staging.references import are_references, hide, passed_in, show
 from plax._staging.selection import Selection
 from plax._staging.static_keys import holds_number, is_hashable, node_keys, static_key
 from plax._staging.traced import Traced, close, is_float0
 from plax.errors import ArgumentError
 from plax.tree_util import register_static, tree_map
+from txpr.lists import chosen
 from txpr.memory import collector_paused
 from txpr.types import Shape
 
@@ -44,7 +47,7 @@ class _Float0:
 
 
 class Signature:
-    """The arguments of one call, taken apart into `arrays` and everything else.
+    """The arguments of one call, taken apart into `arrays`, `refs` and everything else.
 
     Calls with an equal `key` can share a tape. `static` is None for a transform that has no static
     arguments. If the call `is_abstract`, descriptions of arrays may stand for arrays.
@@ -58,6 +61,8 @@ class Signature:
         "fun",
         "key",
         "kwargs",
+        "ref_names",
+        "refs",
         "statics",
         "structure",
         "transform",
@@ -91,19 +96,35 @@ class Signature:
             args, kwargs = tree_map(_Float0.hide, (args, kwargs))
             leaves, self.structure = registry.flatten((args, kwargs))
         self.args, self.kwargs = args, kwargs
+        self.refs: list[Ref] = []
+        self.ref_names: list[str] = []
         for leaf in leaves:
             if type(leaf) is not Array:
                 remedy = "Close over it." if static is None else "Close over it, or mark it static."
                 leaves = list(map(placeholder, leaves)) if is_abstract else leaves
+                leaves = self._without_references(leaves) if Ref in map(type, leaves) else leaves
                 leaves = enter_leaves(leaves, transform, self.names, remedy)
                 break
         self.arrays: list[Array] = leaves
         types, weak = tuple([x.type for x in leaves]), tuple([x.weak_type for x in leaves])
+        if self.refs:
+            leaves = [
+                *leaves,
+                *(slot_of(ref).contents for ref in self.refs if ref.own or axes_in_scope()),
+            ]
         self.device_or_mesh = common_device_or_mesh(leaves)
         axes = axes_in_scope()
         varying = tuple(map(varying_of, leaves)) if axes else None
         surroundings = for_tracing(options), axes, self._mesh
         self.key = self.structure, types, weak, varying, static_keys, surroundings
+
+    def _without_references(self, leaves: list[Any]) -> list[Any]:
+        """Make the references among `leaves` a part of the structure, and give the other leaves."""
+        is_ref = are_references(leaves, f"{self.transform}({name_of(self.fun)})", self.names)
+        self.refs, self.ref_names = chosen(leaves, is_ref), chosen(self.names(), is_ref)
+        self.args, self.kwargs = hidden = hide(self.structure.unflatten(leaves))
+        leaves, self.structure = registry.flatten(hidden)
+        return leaves
 
     @property
     def _mesh(self) -> Mesh | None:
@@ -142,9 +163,11 @@ class Signature:
         ]
         return tuple(i for i, slot in enumerate(owners) if slot in selected)
 
-    def call_with(self, arrays: Sequence[Array]) -> Any:
-        """Call the function with other `arrays` in the place of this call's."""
+    def call_with(self, arrays: Sequence[Array], refs: Sequence[Ref] | None = None) -> Any:
+        """Call the function with other `arrays`, and perhaps `refs`, than this call's."""
         args, kwargs = self.structure.unflatten(arrays)
+        if self.refs:
+            args, kwargs = show((args, kwargs), refs or self.refs)
         if self._has_float0:
             args, kwargs = tree_map(
                 _Float0.show, (args, kwargs), is_leaf=lambda x: type(x) is _Float0
@@ -155,9 +178,10 @@ class Signature:
 
     def placements_key(self) -> Hashable:
         """Equal for calls whose arrays are on the same devices, with the same shardings."""
-        return tuple([x and x.cache_key for x in map(placement_of, self.arrays)])
+        placements = [*map(placement_of, self.arrays), *(ref.placement for ref in self.refs)]
+        return tuple([x and x.cache_key for x in placements])
 
-    def trace(self, kind: Kind = Kind.PROGRAM) -> Traced:
+    def trace(self, kind: Kind = Kind.PROGRAM, may_write: bool = False) -> Traced:
         """Call the function on traced arrays of this call's types."""
         # Unless a mesh has been set, a bare PartitionSpec refers to that of the arguments.
         with (
@@ -166,4 +190,6 @@ class Signature:
             Trace(name_of(self.fun), self.transform, kind) as trace,
         ):
             pairs = zip(self.arrays, self.names(), strict=True)
-            return close(trace, self.call_with([trace.argument_like(x, name) for x, name in pairs]))
+            arrays = [trace.argument_like(x, name) for x, name in pairs]
+            refs = [passed_in(trace, *x) for x in zip(self.refs, self.ref_names, strict=True)]
+            return close(trace, self.call_with(arrays, refs), may_write=may_write)

@@ -1,6 +1,6 @@
 """A traced function: its tape, and how to make its Python result from the tape's outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,16 @@ from plax._core.coercion import as_array, wide_kinds
 from plax._core.dispatch import apply_all, apply_tape
 from plax._core.dtypes import float0
 from plax._core.promotion import check_narrowing
+from plax._core.references import Ref, contents, store
 from plax._core.trace import Trace, contents_key
 from plax._core.weak import widened
 from plax._staging.functions import leaf_names
+from plax._staging.references import Use, check_not_returned, uses_of
 from plax._staging.selection import Selection
 from plax.errors import ArgumentError
+from txpr.lists import split_list
 from txpr.tape import Tape, cached_on_tape
-from txpr.types import DType, Flags
+from txpr.types import ArrayType, DType, Flags
 from txpr.values import Value
 
 
@@ -48,7 +51,7 @@ class Outputs(NamedTuple):
 class Traced(NamedTuple):
     """A function as a tape, with what its caller must know. See `Findings` for the details."""
 
-    # (*captured, *arguments) -> outputs
+    # (*captured, *arguments) -> (*outputs, *last contents of the references that it writes)
     tape: Tape
     captured: list[Array]
     outputs: Outputs
@@ -60,6 +63,44 @@ class Traced(NamedTuple):
     wide: tuple[int, ...]
     # For each choice of arguments that has been donated, the positions of their leaves.
     donations: dict[Selection, tuple[int, ...]]
+    # The references from outside that it touches, whose contents are among the `captured`.
+    uses: tuple[Use, ...] = ()
+
+    @property
+    def writes(self) -> list[Use]:
+        return [use for use in self.uses if use.is_written]
+
+    @property
+    def result_types(self) -> tuple[ArrayType, ...]:
+        """The types of the tape's outputs that belong to the function's result."""
+        return self.tape.output_types[: len(self.outputs.weak)]
+
+    def written_back(self, outputs: Sequence[Array], refs: Sequence[Ref] = ()) -> Sequence[Array]:
+        """Store the `outputs` of the tape that belong to references, and give the others."""
+        if not self.uses:
+            return outputs
+        results, last = split_list(outputs, len(self.outputs.weak))
+        for use, x in zip(self.writes, last, strict=True):
+            store(use.target(refs), x)
+        return results
+
+    def detached(self) -> "Traced":
+        """For keeping: without the contents of references, and without those that were passed."""
+        if not self.uses:
+            return self
+        inputs = {use.input for use in self.uses}
+        return self._replace(
+            captured=[x for i, x in enumerate(self.captured) if i not in inputs],
+            uses=tuple(x if x.argument is None else x._replace(ref=None) for x in self.uses),
+        )
+
+    def call(self, arguments: Sequence[Array], refs: Sequence[Ref]) -> Any:
+        """The result of a `detached` function, as one `call` of its tape."""
+        operands = [*self.captured, *self.operands(arguments)]
+        for use in self.uses:
+            operands.insert(use.input, contents(use.target(refs)))
+        outputs = apply_all("call", operands, (self.tape,), {})
+        return self.outputs.rebuild(self.written_back(outputs, refs))
 
     def check_integers(self, arguments: Sequence[Array]) -> None:
         for position, dtype in self.narrowed:
@@ -96,8 +137,11 @@ def is_float0(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray) and leaf.dtype == float0
 
 
-def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
-    """End `trace` with `result`. Past the first `arrays` leaves, any object is let through."""
+def close(trace: Trace, result: Any, arrays: int | None = None, may_write: bool = False) -> Traced:
+    """End `trace` with `result`. Past the first `arrays` leaves, any object is let through.
+
+    A caller that says that the function `may_write` references sees to it that they are written.
+    """
     leaves, structure = registry.flatten(result)
     wide = wide_kinds(leaves)
     outputs, untraced = [], {}
@@ -110,12 +154,20 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
             try:
                 outputs.append(as_array(leaf, "", wide))
             except ArgumentError:
+                check_not_returned(trace, result)
                 raise ArgumentError(
                     f"{trace}: {leaf_names([('result', result)])[position]} is {leaf!r:.60} "
                     f"of type {type(leaf).__name__}, which is not an array.\n"
                     "Return arrays and numbers in tuples, lists, dicts or registered classes."
                 ) from None
-    tape = trace.finish([trace.read(x) for x in outputs])
+    values = [trace.read(x) for x in outputs]
+    uses, written = uses_of(trace) if trace.slots else ((), [])
+    if written and not may_write:
+        raise ArgumentError(
+            f"{trace} writes to a reference that it has not made, which {trace.transform} does not "
+            "allow.\nReturn the new contents instead."
+        )
+    tape = trace.finish([*values, *written])
     weak, findings = tuple(x.weak_type for x in outputs), trace.findings
     narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in findings.narrowed)
     wide_arguments = tuple(map(trace.inputs.index, findings.widened))
@@ -128,15 +180,37 @@ def close(trace: Trace, result: Any, arrays: int | None = None) -> Traced:
         narrowed,
         wide_arguments,
         {},
+        uses,
     )
 
 
-def share_captures(functions: Sequence[Traced]) -> tuple[list[Array], list[Tape]]:
-    """All that any of `functions` has captured, and their tapes, each made to take all of it."""
-    captured = {contents_key(x): x for traced in functions for x in traced.captured}
-    tapes = []
-    for tape, own, *_ in functions:
-        inputs = dict(zip(map(contents_key, own), tape.inputs, strict=False))
-        first = [inputs.get(key) or Value(x.type, "captured") for key, x in captured.items()]
-        tapes.append(Tape(tape.name, [*first, *tape.inputs[len(own) :]], tape.ops, tape.outputs))
-    return list(captured.values()), tapes
+def share_captures(functions: Sequence[Traced]) -> list[Traced]:
+    """The `functions`, each made to capture all that any does, and to write all that any does."""
+    own_keys = list(map(_captured_keys, functions))
+    captured: dict[Hashable, Array] = {}
+    used: dict[Hashable, Use] = {}
+    for traced, keys in zip(functions, own_keys, strict=True):
+        captured.update(zip(keys, traced.captured, strict=True))
+        used.update(
+            (keys[x.input], x) for x in traced.uses if x.is_written or keys[x.input] not in used
+        )
+    uses = tuple(used[key]._replace(input=i) for i, key in enumerate(captured) if key in used)
+    shared = []
+    for traced, keys in zip(functions, own_keys, strict=True):
+        tape = traced.tape
+        own = dict(zip(keys, tape.inputs, strict=False))
+        first = {key: own.get(key) or Value(x.type, "captured") for key, x in captured.items()}
+        results, written = split_list(tape.outputs, len(traced.outputs.weak))
+        last = first | {keys[use.input]: x for use, x in zip(traced.writes, written, strict=True)}
+        outputs = [*results, *(last[use.target()] for use in uses if use.is_written)]
+        tape = Tape(tape.name, [*first.values(), *tape.inputs[len(keys) :]], tape.ops, outputs)
+        shared.append(traced._replace(tape=tape, captured=list(captured.values()), uses=uses))
+    return shared
+
+
+def _captured_keys(traced: Traced) -> list[Hashable]:
+    """What each captured input stands for: a reference, or the elements of an array."""
+    keys = list(map(contents_key, traced.captured))
+    for use in traced.uses:
+        keys[use.input] = use.target()
+    return keys

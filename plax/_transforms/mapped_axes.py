@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.pytrees import registry
-from plax._core.array import Array
 from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError, ShapeError
+from txpr.types import ArrayType
 
 
 class AxisTree:
@@ -47,13 +47,17 @@ def checked_axis(axis: int, rank: int, role: str, what: str, transform: str = "v
 
 
 def first_axis_size(
-    transform: str, arrays: Sequence[Array], names: Sequence[str], option: str, stated: int | None
+    transform: str,
+    types: Sequence[ArrayType],
+    names: Sequence[str],
+    option: str,
+    stated: int | None,
 ) -> int:
     """The size that the first axes share, and that the `option` may also state."""
     sizes = {} if stated is None else {as_int(stated, f"{transform}: {option}"): option}
-    for x, name in zip(arrays, names, strict=True):
+    for x, name in zip(types, names, strict=True):
         if x.ndim == 0:
-            raise ShapeError(f"{transform}: {name} is {x.type}, which has no axis to go along.")
+            raise ShapeError(f"{transform}: {name} is {x}, which has no axis to go along.")
         sizes.setdefault(x.shape[0], name)
     mapping = "in_axes" if transform == "vmap" else "xs"
     if not sizes:

@@ -13,27 +13,87 @@ from plax._core.array import Array
 from plax._core.dispatch import apply
 from plax._core.named_axes import axis_name_of, bind_axes
 from plax._core.promotion import broadcast
+from plax._core.references import Ref
 from plax._core.static_arguments import as_int
 from plax._core.trace import Trace
 from plax._core.trace_state import Axis, Kind
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments
+from plax._staging.references import are_references, sliced_argument
 from plax._staging.traced import Traced, close
 from plax._transforms.jit.jit import transform_of
 from plax._transforms.mapped_axes import AxisTree, checked_axis, first_axis_size
 from plax.errors import ArgumentError, ShapeError
-from txpr.lists import chosen, merge, moving, others, without
+from txpr.lists import at, chosen, merge, moving, others, without
 from txpr.mesh import block_type
 from txpr.passes.bind_axis import axes_named, batch_over
 from txpr.passes.chunk import batch_in_chunks
 from txpr.tape import Tape
-from txpr.types import Flags
+from txpr.types import ArrayType, Flags
 
 
 def _move(x: Array, source: int, destination: int) -> Array:
     if source == destination:
         return x
     return apply("transpose", x, permutation=moving(x.ndim, [source], [destination]))
+
+
+def _batches(
+    mapped: Sequence[Any], axes: Sequence[int], names: Sequence[str], leaves: Sequence[Any]
+) -> tuple[list[Array | Ref], dict[Ref, int]]:
+    """The `mapped` leaves, each array with its axis first, and the axis of each reference."""
+    is_ref = are_references(mapped, "vmap", lambda: names)
+    arrays = enter_leaves(others(mapped, is_ref), "vmap", lambda: others(names, is_ref), "", leaves)
+    batches: list[Array | Ref] = []
+    moves = {}
+    for x, axis, name in zip(
+        merge(is_ref, chosen(mapped, is_ref), arrays), axes, names, strict=True
+    ):
+        axis = checked_axis(axis, x.ndim, "in_axes", f"{name}: {x.type}")
+        if type(x) is Ref:
+            moves[x] = axis
+        batches.append(x if type(x) is Ref else _move(x, axis, 0))
+    return batches, moves
+
+
+def _moved_type(x: Array | Ref, moves: dict[Ref, int]) -> ArrayType:
+    if not isinstance(x, Ref):
+        return x.type
+    return x.type.with_shape(at(x.shape, moving(x.ndim, [moves[x]], [0])))
+
+
+def _with_mapped_contents(traced: Traced, moves: dict[Ref, int]) -> tuple[Traced, Flags]:
+    """`traced`, with the batch first in the contents of mapped references, and what is mapped."""
+    captured, flags = list(traced.captured), [False] * len(traced.captured)
+    for use in traced.uses:
+        if use.ref in moves:
+            captured[use.input] = _move(captured[use.input], moves[use.ref], 0)
+            flags[use.input] = True
+    arguments = len(traced.tape.inputs) - len(captured)
+    return traced._replace(captured=captured), (*flags, *[True] * arguments)
+
+
+def _written_back(
+    traced: Traced, outputs: Sequence[Array], batched: Flags, size: int, moves: dict[Ref, int]
+) -> tuple[list[Array], Flags]:
+    """Store the `outputs` that belong to references. Gives the others, and which are batched."""
+    count = len(traced.outputs.weak)
+    last = []
+    for use, x, is_batched in zip(traced.writes, outputs[count:], batched[count:], strict=True):
+        if use.ref in moves:
+            x = x if is_batched else broadcast(x, (size, *x.shape))
+            x = _move(x, 0, moves[use.ref])
+        elif is_batched:
+            assert use.ref is not None
+            writer = (
+                "a backward rule uses" if use.is_backward else "each slice writes its own values to"
+            )
+            raise ShapeError(
+                f"vmap({traced.tape.name}): {writer} a reference to {use.ref.type} that is not "
+                "mapped.\nGive it an axis for the batch, and pass it as a mapped argument."
+            )
+        last.append(x)
+    return list(traced.written_back([*outputs[:count], *last])), batched[:count]
 
 
 def _with_batch_axes(
@@ -128,26 +188,26 @@ def vmap(
         axes += [0] * (len(leaves) - len(axes))
         is_mapped = [axis is not None for axis in axes]
         names = chosen(leaf_names(named_arguments(fun, args, kwargs)), is_mapped)
-        arrays = enter_leaves(chosen(leaves, is_mapped), "vmap", lambda: names, beside=leaves)
-        arrays = [
-            _move(x, checked_axis(axis, x.ndim, "in_axes", f"{name}: {x.type}"), 0)
-            for x, axis, name in zip(arrays, (a for a in axes if a is not None), names, strict=True)
-        ]
-        size = first_axis_size("vmap", arrays, names, "axis_size", axis_size)
+        in_order = [axis for axis in axes if axis is not None]
+        batches, moves = _batches(chosen(leaves, is_mapped), in_order, names, leaves)
+        arrays = [x for x in batches if type(x) is Array]
+        types = [_moved_type(x, moves) for x in batches]
+        size = first_axis_size("vmap", types, names, "axis_size", axis_size)
 
         named = [] if axis_name is None else [Axis(axis_name_of(axis_name), size, False, False)]
         with Trace(name_of(fun), "vmap", Kind.VMAP) as trace:
             if named:
                 bind_axes(trace, named)
             slices = [
-                trace.argument_like(x, name, x.type.with_shape(x.shape[1:]))
-                for x, name in zip(arrays, names, strict=True)
+                sliced_argument(trace, x, name, type.with_shape(type.shape[1:]))
+                for x, name, type in zip(batches, names, types, strict=True)
             ]
             args, inner_kwargs = structure.unflatten(
                 merge(is_mapped, slices, others(leaves, is_mapped))
             )
-            traced = close(trace, fun(*args, **{name: inner_kwargs[name] for name in kwargs}))
-        flags = (False,) * len(traced.captured) + (True,) * len(arrays)
+            result = fun(*args, **{name: inner_kwargs[name] for name in kwargs})
+            traced = close(trace, result, may_write=True)
+        traced, flags = _with_mapped_contents(traced, moves)
         if not named or named[0].name not in axes_named(traced.tape):
             tape, batched = batch_in_chunks(traced.tape, size, flags, chunk_size or size)
         elif chunk_size is None:
@@ -163,6 +223,8 @@ def vmap(
             _sharded_by(spmd_axis_name, y, tape) if is_batched else y
             for y, is_batched in zip(results, batched, strict=True)
         ]
+        if traced.uses:
+            results, batched = _written_back(traced, results, batched, size, moves)
         return _with_batch_axes(traced, results, batched, size, given_out)
 
     return transform_of(

@@ -141,10 +141,10 @@ def checkify(
     def checked(*args: Any, **kwargs: Any) -> tuple[Error, Any]:
         watching = {"debug_nans": True} if errors & automatic_checks else {}
         with options.changed(**watching), Trace(name_of(f), "checkify", Kind.REGION) as trace:
-            traced = close(trace, f(*args, **kwargs))
+            traced = close(trace, f(*args, **kwargs), may_write=True)
         tape, caught = catch(traced.tape, frozenset(errors))
         values, count = apply_tape(tape, traced.captured), len(traced.tape.outputs)
         error = Error(values[count], list(values[count + 1 :]), caught)
-        return error, traced.outputs.rebuild(values[:count])
+        return error, traced.outputs.rebuild(traced.written_back(values[:count]))
 
     return wrapping(f, public(checked))

@@ -1,5 +1,6 @@
 """Tracing the body of a loop, whose carry must come out as it went in."""
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,15 +11,17 @@ from plax._core.coercion import as_array
 from plax._core.dispatch import apply_all
 from plax._core.named_axes import made_varying, varying_of
 from plax._core.promotion import adopt, cast, check_narrowing, result_dtype
+from plax._core.references import Ref, contents, store
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import leaf_names, name_of
+from plax._staging.references import Use
 from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import difference
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
-from txpr.lists import chosen, merge, others, split_list
+from txpr.lists import at, chosen, merge, others, split_list, without
 from txpr.tape import Tape
 from txpr.values import Value
 
@@ -86,7 +89,8 @@ def enter_carry(loop: str, init: Any, beside: Any = None) -> Carry:
     """
     leaves, structure = registry.flatten(init)
     names = leaf_names([("carry", init)])
-    arrays = enter_leaves(leaves, loop, lambda: names, beside=registry.flatten(beside)[0])
+    remedy = "A loop's body may close over a reference." if Ref in map(type, leaves) else ""
+    arrays = enter_leaves(leaves, loop, lambda: names, remedy, beside=registry.flatten(beside)[0])
     return Carry(loop, structure, names, arrays)
 
 
@@ -104,7 +108,7 @@ def trace_body(
             after = carry.following(returned)
             # A derivative in the body may have gone by how the carry varies over a mesh.
             varying = list(map(varying_of, after)) if trace.memos.variance else None
-            traced = close(trace, (carry.structure.unflatten(after), rest))
+            traced = close(trace, (carry.structure.unflatten(after), rest), may_write=True)
         if any(position < len(after) for position in traced.wide):
             # A number that has met a 64-bit array is carried in 64 bits.
             carry = carry._replace(arrays=traced.operands(carry.arrays))
@@ -137,13 +141,58 @@ def _sources(tape: Tape) -> list[Value]:
 
 def run_loop(
     primitive: str,
-    body: Tape,
-    shared: Sequence[Array],
+    body: Traced,
     carry: Sequence[Array],
     rows: Sequence[Array] = (),
     **params: Any,
 ) -> list[Array]:
     """The final carry and the stacked outputs of a `scan` or a `while`.
+
+    The contents of a reference that the `body` writes are carried too. Those of one that is among
+    the rows of a `scan` are rows, and are stacked again if they are written.
+    """
+    if not body.uses:
+        return _apply_loop(primitive, body.tape, body.captured, carry, rows, params)
+    tape, operands = body.tape, [*body.captured, *carry, *rows]
+    for use in body.uses:  # the first test of a condition may have written it since
+        operands[use.input] = contents(use.target())
+    sliced = [use for use in body.uses if use.argument is not None]
+    carried = [use for use in body.writes if use.argument is None]
+    stacked = [use for use in sliced if use.is_written]
+    of_captured, of_carry, of_rows = split_list(
+        range(len(operands)), len(body.captured), len(carry)
+    )
+    groups = (
+        without(of_captured, _inputs([*carried, *sliced])),
+        [*of_carry, *_inputs(carried)],
+        [*_inputs(sliced), *of_rows],
+    )
+    count = len(tape.outputs) - len(body.writes) - len(carry)
+    after, ys, written = split_list(tape.outputs, len(carry), count)
+    last = dict(zip(body.writes, written, strict=True))
+    outputs = [*after, *(last[use] for use in carried), *ys, *(last[use] for use in stacked)]
+    step = Tape(tape.name, at(tape.inputs, itertools.chain(*groups)), tape.ops, outputs)
+    shared, whole_carry, all_rows = (at(operands, group) for group in groups)
+    results = _apply_loop(primitive, step, shared, whole_carry, all_rows, params)
+    final, of_carried, stacks, of_stacked = split_list(results, len(carry), len(carried), count)
+    for use, x in zip([*carried, *stacked], [*of_carried, *of_stacked], strict=True):
+        store(use.target(), x)
+    return [*final, *stacks]
+
+
+def _inputs(uses: Sequence[Use]) -> list[int]:
+    return [use.input for use in uses]
+
+
+def _apply_loop(
+    primitive: str,
+    body: Tape,
+    shared: Sequence[Array],
+    carry: Sequence[Array],
+    rows: Sequence[Array],
+    params: dict[str, Any],
+) -> list[Array]:
+    """As `run_loop`, for a `body` that takes the `shared` arrays, the carry and a row of each.
 
     What every step passes on unchanged is shared instead of carried. So it stays unmapped under
     `vmap`, is not saved for each step, and has its gradient summed in full precision.

@@ -19,12 +19,14 @@ from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import check_callable, leaf_names, name_of
+from plax._staging.references import are_references, passed_in
 from plax._staging.traced import Traced, close, share_captures
 from plax._staging.tree_errors import difference
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.builder import Builder
 from txpr.compose import convert
 from txpr.errors import mismatch
+from txpr.lists import chosen, merge, others
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Tape
 from txpr.types import BITS, I32, DType
@@ -36,7 +38,7 @@ _NOT_GIVEN: Any = object()
 
 def _stand_ins(traced: Traced) -> Any:
     """The result of a branch, as arrays that hold nothing."""
-    return traced.outputs.rebuild(from_literal(type, 0) for type in traced.tape.output_types)
+    return traced.outputs.rebuild(from_literal(type, 0) for type in traced.result_types)
 
 
 def _common_dtypes(
@@ -80,9 +82,9 @@ def _common_dtypes(
 
 
 def _converting_outputs(tape: Tape, dtypes: Sequence[DType]) -> Tape:
-    """`tape`, with its outputs converted to `dtypes`."""
+    """`tape`, with its first outputs converted to `dtypes`."""
     with Builder(tape.name, tape.inputs, tape.ops) as builder:
-        return builder.finish(list(map(convert, tape.outputs, dtypes)))
+        return builder.finish([*map(convert, tape.outputs, dtypes), *tape.outputs[len(dtypes) :]])
 
 
 def _apply_cond(index: Array, tapes: Sequence[Tape], operands: Sequence[Array]) -> list[Array]:
@@ -106,24 +108,31 @@ def _choose(
     """Trace all `functions`, keyed by their names for errors, and apply the one at `index`."""
     leaves, structure = registry.flatten(operands)
     names = leaf_names((f"operand{i}", x) for i, x in enumerate(operands))
-    arrays = enter_leaves(leaves, name, lambda: names, "Close over it.")
+    is_ref = are_references(leaves, name, lambda: names)
+    refs, ref_names, names = chosen(leaves, is_ref), chosen(names, is_ref), others(names, is_ref)
+    arrays = enter_leaves(others(leaves, is_ref), name, lambda: names, "Close over it.")
     if options.disable_jit and (known := known_value(index)) is not None:
-        return taken(list(functions.values()), int(known))(*structure.unflatten(arrays))
+        fun = taken(list(functions.values()), int(known))
+        return fun(*structure.unflatten(merge(is_ref, refs, arrays)))
     branches = []
     for fun in functions.values():
         check_callable(fun, name)
         with Trace(name_of(fun), name, Kind.BRANCH) as trace:
-            pairs = zip(arrays, names, strict=True)
-            arguments = [trace.argument_like(x, leaf) for x, leaf in pairs]
-            branches.append(close(trace, fun(*structure.unflatten(arguments))))
+            arguments = merge(
+                is_ref,
+                [passed_in(trace, *pair) for pair in zip(refs, ref_names, strict=True)],
+                [trace.argument_like(*pair) for pair in zip(arrays, names, strict=True)],
+            )
+            branches.append(close(trace, fun(*structure.unflatten(arguments)), may_write=True))
     agreed = _common_dtypes(name, list(functions), branches)
-    captured, tapes = share_captures(branches)
-    tapes = [_converting_outputs(tape, [dtype for dtype, _ in agreed]) for tape in tapes]
+    first, *_ = branches = share_captures(branches)
+    tapes = [_converting_outputs(x.tape, [dtype for dtype, _ in agreed]) for x in branches]
     if not is_traced(index):  # the others were traced only to be checked
-        results = apply_tape(taken(tapes, int(to_host(index))), [*captured, *arrays])
+        results = apply_tape(taken(tapes, int(to_host(index))), [*first.captured, *arrays])
     else:
-        results = _apply_cond(index, tapes, [*captured, *arrays])
-    return branches[0].outputs._replace(weak=tuple(weak for _, weak in agreed)).rebuild(results)
+        results = _apply_cond(index, tapes, [*first.captured, *arrays])
+    outputs = first.outputs._replace(weak=tuple(weak for _, weak in agreed))
+    return outputs.rebuild(first.written_back(results))
 
 
 def _scalar(value: ArrayLike, name: str, role: str, kinds: str) -> Array:

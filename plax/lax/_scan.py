@@ -1,7 +1,6 @@
 """Loops along the first axis of arrays, whose body is traced once however long they run."""
 
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 from lowering.runtime.pytrees import registry
@@ -9,10 +8,12 @@ from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
 from plax._core.promotion import promote
+from plax._core.references import Ref
 from plax._core.static_arguments import as_int
 from plax._core.trace import Trace
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import check_callable, leaf_names, wrapping
+from plax._staging.references import are_references, sliced_argument
 from plax._staging.tree_errors import is_pair
 from plax._transforms.mapped_axes import first_axis_size
 from plax._transforms.vmap import vmap
@@ -20,6 +21,7 @@ from plax.errors import ArgumentError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._shapes import concatenate
 from plax.tree_util import tree_map
+from txpr.lists import chosen, merge, others
 
 __all__ = ["map", "scan"]
 
@@ -123,8 +125,11 @@ def scan_from(
     """`scan`, from a `Carry` that is already made, whose `loop` is the name that errors give."""
     leaves, structure = registry.flatten(xs)
     names = leaf_names([("xs", xs)])
-    rows = enter_leaves(leaves, "scan", lambda: names, beside=carry.arrays)
-    steps = first_axis_size("scan", rows, names, "length", length)
+    is_ref = are_references(leaves, "scan", lambda: names)
+    refs, row_names = chosen(leaves, is_ref), others(names, is_ref)
+    rows = enter_leaves(others(leaves, is_ref), "scan", lambda: row_names, beside=carry.arrays)
+    leaves = merge(is_ref, refs, rows)
+    steps = first_axis_size("scan", [x.type for x in leaves], names, "length", length)
     at_once = (steps if unroll is True else as_int(unroll, f"{carry.loop}: unroll")) or 1
     if min(steps, at_once) < 0:
         raise ArgumentError(
@@ -133,12 +138,12 @@ def scan_from(
 
     if options.disable_jit and steps:
         order = range(steps)[::-1] if reverse else range(steps)
-        return _in_python(f, carry, structure.unflatten(rows), order)
+        return _in_python(f, carry, structure.unflatten(leaves), order)
 
     def step(trace: Trace, state: Any) -> tuple[Any, Any]:
         row = [
-            trace.argument_like(x, name, x.type.with_shape(x.shape[1:]))
-            for x, name in zip(rows, names, strict=True)
+            sliced_argument(trace, x, name, x.type.with_shape(x.shape[1:]))
+            for x, name in zip(leaves, names, strict=True)
         ]
         result = f(state, structure.unflatten(row))
         if not is_pair(result):
@@ -151,7 +156,7 @@ def scan_from(
     carry, body = trace_body(f, carry, step)
     params = {"length": steps, "reverse": bool(reverse), "unroll": at_once}
     wide_rows = body.operands([*carry.arrays, *rows])[len(carry.arrays) :]
-    results = run_loop("scan", body.tape, body.captured, carry.arrays, wide_rows, **params)
+    results = run_loop("scan", body, carry.arrays, wide_rows, **params)
     final, ys = body.outputs.rebuild(results)
     return final, ys
 
@@ -162,7 +167,8 @@ def _in_python(
     """`scan` as a Python loop over the indices in `order`, for `disable_jit`."""
     ys = {}
     for i in order:
-        state, ys[i] = f(carry.structure.unflatten(carry.arrays), tree_map(itemgetter(i), xs))
+        row = tree_map(lambda x, i=i: x.at[i] if type(x) is Ref else x[i], xs)
+        state, ys[i] = f(carry.structure.unflatten(carry.arrays), row)
         carry = carry._replace(arrays=carry.following(state))
 
     def stack(*rows: Any) -> Array:

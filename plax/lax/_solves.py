@@ -113,7 +113,8 @@ def custom_linear_solve(
             lambda y: _returning_like(b, f"{name}: transpose_solve", other, has_aux)(vecmat, y)
         )
     traced = [trace_closed(name, function, b).traced for function in functions]
-    shared, tapes = share_captures(traced)
+    traced = share_captures(traced)
+    shared, tapes = traced[0].captured, [function.tape for function in traced]
     operands = [*shared, *registry.flatten(b)[0]]
     results = apply_all("linear_solve", operands, tuple(tapes), {"shared": len(shared)})
     return traced[1].outputs.rebuild(results)

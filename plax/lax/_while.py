@@ -19,7 +19,7 @@ from plax._core.static_arguments import as_int
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.functions import check_callable, name_of, wrapping
-from plax._staging.traced import Traced, close
+from plax._staging.traced import Traced, close, share_captures
 from plax._staging.tree_errors import described
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
@@ -27,7 +27,6 @@ from plax.lax._scan import scan_from
 from txpr.builder import build, current
 from txpr.lists import split_list
 from txpr.primitive import Values
-from txpr.tape import Tape
 from txpr.types import BOOL, INTEGER, REAL
 from txpr.values import Value
 
@@ -45,23 +44,27 @@ def _trace_condition(fun: Callable[[Any], Any], carry: Carry) -> Traced:
                 f"{carry.loop}: the condition must give a bool[], got {described(result)}.\n"
                 "Compare, and reduce with .any() or .all()."
             )
-        return close(trace, go)
+        return close(trace, go, may_write=True)
 
 
-def _step_then_test(body: Traced, condition: Traced, go: Array) -> Tape:
+def _step_then_test(body: Traced, condition: Traced, go: Array) -> Traced:
     """The body of the `while` primitive: one step, and then the condition on its result.
 
     The condition's value, of which `go` is the first, is carried before the user's leaves.
     """
-    counts = len(body.captured), len(condition.captured), 1
+    body, condition = share_captures([body, condition])
 
     def step(*values: Value) -> Values:
-        for_body, for_condition, _, carry = split_list(values, *counts)
-        after = current().replay(body.tape, [*for_body, *carry])
-        return [*current().replay(condition.tape, [*for_condition, *after]), *after]
+        captured, _, carry = split_list(values, len(body.captured), 1)
+        after, written = split_list(current().replay(body.tape, [*captured, *carry]), len(carry))
+        now = list(captured)
+        for use, x in zip(body.writes, written, strict=True):
+            now[use.input] = x
+        still, *last = current().replay(condition.tape, [*now, *after])
+        return [still, *after, *last]
 
-    types = [x.type for x in (*body.captured, *condition.captured, go)]
-    return build(body.tape.name, [*types, *body.tape.output_types], step)
+    types = [x.type for x in (*body.captured, go)]
+    return body._replace(tape=build(body.tape.name, [*types, *body.result_types], step))
 
 
 def _loop(
@@ -84,10 +87,9 @@ def _loop(
         steps_left = None if steps_left is None else steps_left - 1
     carry, body = trace_body(fun, carry, lambda trace, state: (fun(state), None))
     condition = _trace_condition(cond_fun, carry)
-    (go,) = apply_tape(condition.tape, [*condition.captured, *carry.arrays])
-    shared = [*body.captured, *condition.captured]
-    tape = _step_then_test(body, condition, go)
-    go, *final = run_loop("while", tape, shared, [go, *carry.arrays], max_steps=steps_left)
+    (go,) = condition.written_back(apply_tape(condition.tape, [*condition.captured, *carry.arrays]))
+    step = _step_then_test(body, condition, go)
+    go, *final = run_loop("while", step, [go, *carry.arrays], max_steps=steps_left)
     if max_steps is not None and is_checked:
         check(
             apply("not", go),

@@ -70,8 +70,8 @@ def test_what_may_be_declared_cannot_be_used():
     primitive = type("Mine", (NAMES["jax.experimental.hijax"]["HiPrimitive"],), {})("mine")
     with pytest.raises(NotServedError, match="HiPrimitive"):
         primitive.bind(1.0)
-    with pytest.raises(NotServedError, match=r"jax\.new_ref"):
-        NAMES["jax"]["new_ref"](1.0)
+    with pytest.raises(NotServedError, match=r"jax\.experimental\.cur_qdd"):
+        NAMES["jax.experimental"]["cur_qdd"](1.0)
     dtype = NAMES["jax._src.dtypes"]["ExtendedDType"]()
     assert plax.numpy.ones(2).dtype != dtype
     with pytest.raises(NotServedError, match="ExtendedDType"):

@@ -1,4 +1,4 @@
-"""Mutable references and `hijax`, the types that are built on them. plax has neither.
+"""`hijax`, the types that JAX builds on mutable references. plax has only the references.
 
 Flax's NNX declares such types when it is imported, and uses them only on request. So they can be
 declared, but no value of one can be made.
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from plax._as_jax.placeholders import refuse, serve_placeholders
 from plax._as_jax.registry import serve, serve_as
+from plax.ref import AbstractRef
 
 _HIJAX = "jax.experimental.hijax"
 
-serve_placeholders("jax", "Ref empty_ref free_ref freeze new_ref")
-serve_placeholders("jax._src.state.types", "AbstractRef")
+serve_as(AbstractRef, "jax._src.state.types.AbstractRef")
 serve_placeholders("jax.experimental", "cur_qdd")
 serve_placeholders(
     _HIJAX,

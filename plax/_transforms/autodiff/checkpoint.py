@@ -95,7 +95,8 @@ def checkpoint(
             return fun(*fresh(args), **fresh(kwargs))
         traced, operands = traced_call(fun, args, kwargs)
         params = {"saves": _as_policy(policy, traced.tape).terms, "prevent_cse": bool(prevent_cse)}
-        return traced.outputs.rebuild(apply_all("checkpoint", operands, (traced.tape,), params))
+        outputs = apply_all("checkpoint", operands, (traced.tape,), params)
+        return traced.outputs.rebuild(traced.written_back(outputs))
 
     return wrapping(fun, public(recomputed))
 

@@ -38,7 +38,7 @@ def traced_call(
     arrays, rest = chosen(leaves, is_array), others(leaves, is_array)
     if not _may_keep(fun, trace, arrays, rest):
         with trace:  # the arguments are captured like any other array
-            traced = close(trace, fun(*args, **kwargs))
+            traced = close(trace, fun(*args, **kwargs), may_write=True)
         return traced, traced.captured
 
     context = trace.context
@@ -55,7 +55,8 @@ def traced_call(
         pairs = zip(arrays, names, strict=True)
         inputs = [trace.argument_equal_to(x, name) for x, name in pairs]
         args, by_name = structure.unflatten(merge(is_array, inputs, rest))
-        traced = close(trace, fun(*args, **{name: by_name[name] for name in kwargs}))
+        result = fun(*args, **{name: by_name[name] for name in kwargs})
+        traced = close(trace, result, may_write=True)
     found = trace.findings
     if not (
         traced.captured or found.is_value_dependent or found.reads_shardings or found.uses_mesh

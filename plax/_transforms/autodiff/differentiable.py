@@ -5,47 +5,74 @@ from typing import Any, NamedTuple
 
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
-from plax._core.array import Array, next_version
+from plax._core.array import Array, next_version, traced_value
 from plax._core.checks import faults_sought, watched
 from plax._core.named_axes import axes_in_scope, with_casts
+from plax._core.references import Ref, Slot, contents, store
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import argument_names, check_callable, leaf_names, name_of
+from plax._staging.references import Use, are_references
 from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import is_pair
 from plax._transforms.autodiff.tangent_space import TangentSpace
 from plax.errors import ArgumentError, DTypeError
-from txpr.lists import split_list
+from txpr.lists import chosen, merge, others, split_list
 from txpr.tape import Tape
 from txpr.types import Flags
 
 
 class Differentiable(NamedTuple):
-    """A function traced at a point. Its tape gives the result, and then any auxiliary arrays."""
+    """A function traced at a point. Its tape gives the result, and then any auxiliary arrays.
+
+    The contents of a reference among the arguments are differentiated as an array would be.
+    """
 
     traced: Traced
     primals: list[Array]
     arguments: TangentSpace
     result: TangentSpace
+    # The written references whose last contents are differentiated too.
+    state: tuple[Use, ...] = ()
+
+    def with_state(self, backward: bool) -> "Differentiable":
+        """With the references among the arguments as its `state`, and perhaps backward states."""
+        first = len(self.traced.captured)
+        state = [
+            use
+            for use in self.traced.writes
+            if use.target().type.is_inexact
+            and (backward if use.is_backward else use.input >= first)
+        ]
+        return self._replace(state=tuple(state))
 
     @property
     def perturbed(self) -> Flags:
         """Which inputs of the tape have a tangent."""
-        return (False,) * len(self.traced.captured) + self.arguments.inexact
+        inputs = {use.input for use in self.state}
+        return (
+            tuple([i in inputs for i in range(len(self.traced.captured))]) + self.arguments.inexact
+        )
 
     @property
     def differentiated(self) -> Flags:
         """Which outputs of the tape have their derivative taken."""
-        auxiliary = len(self.traced.tape.outputs) - len(self.result.types)
-        return self.result.inexact + (False,) * auxiliary
+        auxiliary = len(self.traced.outputs.weak) - len(self.result.types)
+        of_state = tuple(use in self.state for use in self.traced.writes)
+        return self.result.inexact + (False,) * auxiliary + of_state
 
     def run(self, tape: Tape, *more: Array) -> tuple[Any, Any, tuple[Array, ...]]:
         """The result, the auxiliary value, and what a transform of the tape gives after those."""
+        traced = self.traced
         outputs, rest = split_list(
-            self.traced.apply(tape, [*self.primals, *more]), len(self.traced.tape.outputs)
+            traced.apply(tape, [*self.primals, *more]), len(traced.tape.outputs)
         )
-        result, aux = self.traced.outputs.rebuild(outputs)
+        own, last = split_list(outputs, len(traced.outputs.weak))
+        for use, x in zip(traced.writes, last, strict=True):
+            if not use.is_backward:  # a backward state begins and ends with its derivative
+                store(use.target(), x)
+        result, aux = traced.outputs.rebuild(own)
         return result, aux, rest
 
 
@@ -68,13 +95,18 @@ def trace_at(
     names = leaf_names((all_names[i], args[i]) for i in positions)
     leaves, structure = registry.flatten(tuple(args[i] for i in positions))
     beside = registry.flatten((tuple(args), kwargs))[0]
-    primals = enter_leaves(leaves, transform, lambda: names, beside=beside)
+    is_ref = are_references(leaves, transform, lambda: names)
+    given = [contents(x) if type(x) is Ref else x for x in leaves]
+    primals = enter_leaves(given, transform, lambda: names, beside=beside)
     for x, name in zip(primals, names, strict=True):
         check(x, name)
 
     with Trace(name_of(fun), transform, Kind.PROGRAM if is_abstract else Kind.DERIVATIVE) as trace:
         argument = trace.argument_like if is_abstract else trace.argument_equal_to
-        tracers = structure.unflatten(list(map(argument, primals, names)))
+        inputs, refs = list(map(argument, primals, names)), chosen(leaves, is_ref)
+        for ref, x in zip(refs, chosen(inputs, is_ref), strict=True):
+            trace.slots[ref] = Slot(x, traced_value(x))
+        tracers = structure.unflatten(merge(is_ref, refs, others(inputs, is_ref)))
         if faults_sought() and options.operation is None:  # where cotangents are last added up
             tracers = watched(tracers, transform, "operand")
             trace.start_version = next_version()
@@ -88,7 +120,7 @@ def trace_at(
         result, aux = result if has_aux else (result, None)
         result_structure = registry.flatten(result)[1]
         count = result_structure.num_leaves
-        traced = close(trace, (result, aux), arrays=count)
+        traced = close(trace, (result, aux), count, may_write=not is_abstract)
     if axes_in_scope():
         traced = traced._replace(tape=with_casts(traced.tape, [*traced.captured, *primals]))
     if any(position < count for position in traced.outputs.untraced):

@@ -1,23 +1,19 @@
 """Derivatives: products with the Jacobian from either side, and gradients."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.runtime.pytrees import registry
 from plax._base.tracebacks import public
-from plax._core.array import Array, alias
-from plax._core.dispatch import apply_tape
+from plax._core.array import Array, alias, from_literal
+from plax._core.references import Ref, contents, store
 from plax._sharding.constraints import sharded_like
-from plax._staging.arguments import (
-    placeholder,
-)
+from plax._staging.arguments import placeholder
 from plax._transforms.autodiff.argnums import Argnums
 from plax._transforms.autodiff.differentiable import Differentiable, trace_at
-from plax._transforms.autodiff.tangent_space import TangentSpace
+from plax._transforms.autodiff.pullback import Pullback, pull_back_at, pullback_of, push_forward_at
 from plax._transforms.jit.jit import transform_of
 from plax.errors import ArgumentError, DTypeError, ShapeError
-from plax.tree_util import Partial
 from txpr.lists import chosen
 from txpr.passes import jvp as forward_mode
 from txpr.passes import reverse as reverse_mode
@@ -61,59 +57,16 @@ def jvp(
             "Write jvp(f, (x,), (dx,))."
         )
     point = trace_at("jvp", fun, primals, {}, range(len(primals)), has_aux)
-    directions = point.arguments.flatten_tangents(tuple(tangents), "jvp: tangents")
+    point = point.with_state(backward=False)
+    leaves, structure = registry.flatten(tuple(tangents))
+    given = structure.unflatten([contents(x) if type(x) is Ref else x for x in leaves])
+    directions = point.arguments.flatten_tangents(given, "jvp: tangents")
     result, aux, out_tangents = point.run(jvp_tape(point), *directions)
+    for use, dx in zip(point.state, out_tangents[sum(point.result.inexact) :], strict=True):
+        if type(ref := leaves[use.input - len(point.traced.captured)]) is Ref:
+            store(ref, dx)
     tangent = point.result.unflatten_tangents(out_tangents)
     return (result, tangent, aux) if has_aux else (result, tangent)
-
-
-class _LinearMap:
-    """The static part of what `linearize` and `vjp` return. Its tape first takes saved values."""
-
-    def __init__(self, linear: Tape, arguments: TangentSpace, result: TangentSpace) -> None:
-        self._linear = linear
-        self._arguments = arguments
-        self._result = result
-
-    @functools.cached_property
-    def _backward(self) -> Tape:
-        saved = len(self._linear.inputs) - sum(self._arguments.inexact)
-        return reverse_mode.backward(self._linear, saved)
-
-    @public
-    def push_forward(self, saved: Sequence[Array], *tangents: Any) -> Any:
-        given = self._arguments.flatten_tangents(tangents, "linearize: tangents")
-        return self._result.unflatten_tangents(apply_tape(self._linear, [*saved, *given]))
-
-    @public
-    def pull_back(self, saved: Sequence[Array], *cotangents: Any) -> Any:
-        if len(cotangents) != 1:
-            raise ArgumentError(
-                f"vjp: the pullback takes one cotangent, got {len(cotangents)}.\n"
-                "For a result that is a tuple, pass one tuple."
-            )
-        given = self._result.flatten_tangents(cotangents[0], "vjp: cotangent", takes_integers=True)
-        return self._arguments.unflatten_tangents(apply_tape(self._backward, [*saved, *given]))
-
-
-def _linearized(point: Differentiable) -> tuple[Any, Any, _LinearMap, list[Array]]:
-    parts = reverse_mode.linearize(point.traced.tape, point.perturbed, point.differentiated)
-    result, aux, residuals = point.run(prune(parts.forward))
-    reread = chosen([*point.traced.captured, *point.primals], parts.reread)
-    saved = [*residuals, *(alias(x) for x in reread)]  # safe from later assignments
-    return result, aux, _LinearMap(parts.linear, point.arguments, point.result), saved
-
-
-def push_forward_at(point: Differentiable) -> tuple[Any, Partial]:
-    """The auxiliary value, and the derivative as a function of tangents."""
-    _, aux, linear, saved = _linearized(point)
-    return aux, Partial(linear.push_forward, saved)
-
-
-def pull_back_at(point: Differentiable) -> tuple[Any, Any, Partial]:
-    """The result, the auxiliary value, and the derivative as a function of a cotangent."""
-    result, aux, linear, saved = _linearized(point)
-    return result, aux, Partial(linear.pull_back, saved)
 
 
 @public
@@ -139,13 +92,12 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
         8.0 12.0 6.0
     """
     point = trace_at("linearize", fun, primals, {}, range(len(primals)), has_aux)
-    result, aux, linear, saved = _linearized(point)
-    derivative = Partial(linear.push_forward, saved)
+    result, aux, derivative = push_forward_at(point)
     return (result, derivative, aux) if has_aux else (result, derivative)
 
 
 @public
-def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Partial:
+def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Pullback:
     """The transpose of a linear function, found without calling it on any values.
 
     Args:
@@ -174,7 +126,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Partial:
     tape = prune(point.traced.tape, point.differentiated)
     check_linear(prune(without_effects(tape)), point.perturbed)
     saved = [alias(x) for x in point.traced.captured]
-    return Partial(_LinearMap(tape, point.arguments, point.result).pull_back, saved)
+    return pullback_of(tape, point, saved, (False,) * len(point.primals))
 
 
 @public
@@ -192,7 +144,8 @@ def vjp(
     Returns:
         `(result, pullback)`, with `aux` as a third item if `has_aux`. `pullback` takes a cotangent
         like the result, and gives a tuple with one for each of `primals`. It is a pytree of the
-        values that it keeps, so it can pass through `jit` and `vmap`.
+        values that it keeps, so it can pass through `jit` and `vmap`. Its method `with_refs` adds
+        the cotangents to references instead.
 
     Examples:
         >>> import plax
@@ -231,6 +184,15 @@ def _check_scalar(point: Differentiable, transform: str, holomorphic: bool) -> N
         )
 
 
+def _value_and_gradient(point: Differentiable) -> tuple[Any, Any, Sequence[Array]]:
+    """The result, the auxiliary value, and the gradient of each inexact argument."""
+    if not any(use.is_backward for use in point.traced.uses):
+        return point.run(reverse_mode.value_and_gradient(point.traced.tape, point.perturbed))
+    value, aux, pullback = pull_back_at(point)
+    gradients = registry.flatten(pullback(from_literal(value.type, 1)))[0]
+    return value, aux, chosen(gradients, point.arguments.inexact)
+
+
 def _gradient(
     transform: str,
     fun: Callable[..., Any],
@@ -245,8 +207,7 @@ def _gradient(
     def gradient(*args: Any, **kwargs: Any) -> Any:
         point = wrt.trace(fun, args, kwargs, has_aux)
         _check_scalar(point, transform, holomorphic)
-        tape = reverse_mode.value_and_gradient(point.traced.tape, point.perturbed)
-        value, aux, arrays = point.run(tape)
+        value, aux, arrays = _value_and_gradient(point)
         gradients = wrt.shaped(
             point.arguments.unflatten_tangents(
                 sharded_like(arrays, chosen(point.primals, point.arguments.inexact))

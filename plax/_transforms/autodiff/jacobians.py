@@ -13,7 +13,8 @@ from plax._core.dispatch import apply, apply_tape
 from plax._core.promotion import cast
 from plax._transforms.autodiff.argnums import Argnums
 from plax._transforms.autodiff.differentiable import Differentiable
-from plax._transforms.autodiff.grad import jvp_tape, pull_back_at, push_forward_at
+from plax._transforms.autodiff.grad import jvp_tape
+from plax._transforms.autodiff.pullback import pull_back_at, push_forward_at
 from plax._transforms.autodiff.tangent_space import TangentSpace
 from plax._transforms.jit.jit import transform_of
 from plax._transforms.vmap import as_chunk_size, vmap
@@ -88,11 +89,10 @@ def _by_columns(
     point: Differentiable, has_aux: bool, chunk_size: int | None
 ) -> tuple[Any, list[list[Any]]]:
     # `linearize` runs the function just once, but keeps every step of a loop.
-    aux, push_forward = (
-        push_forward_at(point)
-        if has_aux or point.traced.tape.has_effects
-        else (None, _by_jvp(point))
-    )
+    if has_aux or point.traced.tape.has_effects or point.traced.writes:
+        _, aux, push_forward = push_forward_at(point)
+    else:
+        aux, push_forward = None, _by_jvp(point)
     blocks = _over_basis(lambda tangents: push_forward(*tangents), point.arguments, chunk_size)
 
     def moved(x: Any) -> Any:

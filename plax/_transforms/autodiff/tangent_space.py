@@ -13,6 +13,7 @@ from plax._staging.functions import leaf_names
 from plax._staging.traced import is_float0
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
+from txpr.lists import spread
 from txpr.types import ArrayType, Flags
 
 
@@ -60,12 +61,14 @@ class TangentSpace(NamedTuple):
 
     def unflatten_tangents(self, tangents: Sequence[Array]) -> Any:
         """The user's pytree, from a tangent for each inexact leaf. The others get float0 zeros."""
-        remaining = iter(tangents)
-        return self.structure.unflatten(
-            [
-                with_weakness(next(remaining), weak)
-                if type.is_inexact
-                else np.zeros(type.shape, float0)
-                for type, weak in zip(self.types, self.weak, strict=True)
-            ]
-        )
+        return self.structure.unflatten(self.tangent_leaves(tangents))
+
+    def tangent_leaves(self, tangents: Sequence[Array | None]) -> list[Any]:
+        """The leaves of `unflatten_tangents`. None, for one that was not computed, stays."""
+        given = spread(self.inexact, tangents, None)
+        return [
+            (None if x is None else with_weakness(x, weak))
+            if type.is_inexact
+            else np.zeros(type.shape, float0)
+            for x, type, weak in zip(given, self.types, self.weak, strict=True)
+        ]

@@ -1,18 +1,22 @@
 """Functions with a derivative rule of their own."""
 
+import contextlib
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from lowering.runtime.pytrees import registry
 from plax._base.tracebacks import public
 from plax._core.array import from_literal
 from plax._core.dispatch import apply_all
 from plax._core.operation import fresh
+from plax._core.references import ClosedOverByRuleError, Ref
 from plax._core.trace import current_context, current_trace
 from plax._core.trace_state import EnclosingRule
 from plax._staging.functions import check_callable, name_of, wrapping
 from plax._staging.selection import select_parameters
 from plax._transforms.custom.arguments import CustomArguments, by_position
+from plax._transforms.custom.references import ReferenceCall, being_probed
 from plax._transforms.custom.rules import CustomCall
 from plax.errors import ArgumentError, DerivativeError
 from plax.tree_util import tree_map
@@ -56,9 +60,22 @@ class CustomFunction:
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        args = by_position(self._fun, args, kwargs)
+        if Ref not in map(type, registry.flatten(args)[0]):
+            with contextlib.suppress(ClosedOverByRuleError):
+                return self._apply(*args)
+        call = ReferenceCall(self._TRANSFORM, self._fun, self._nondiff, args)
+        if current_trace() is None or self._fun in being_probed.get():
+            return call.call_plainly()
+        return call.run(self._without_references(call)._apply)
+
+    def _without_references(self, call: ReferenceCall) -> "CustomFunction":
+        """The pure function that stands for `call`, with its rule."""
+        raise NotImplementedError
+
+    def _apply(self, *args: Any) -> Any:
         trace = current_trace()
         inherited = current_context().enclosing_rule or EnclosingRule()
-        args = by_position(self._fun, args, kwargs)
         arguments = CustomArguments(self._fun, self._nondiff, args, inherited.held)
         if trace is None or not trace.records(arguments.arrays):
             return self._fun(*arguments.with_arrays(fresh(arguments.arrays)))
@@ -104,6 +121,13 @@ class custom_jvp(CustomFunction):  # noqa: N801
     """
 
     _TRANSFORM, _SETTER = "custom_jvp", "defjvp"
+
+    def _without_references(self, call: ReferenceCall) -> CustomFunction:
+        rule = self._rule or self._no_rule
+        call.probe(lambda: call.try_jvp(rule))
+        pure = custom_jvp(call.pure_function(), call.nondiff_argnums)
+        pure.defjvp(call.pure_jvp(rule), self._has_symbolic_zeros)
+        return pure
 
     def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
         """Set the derivative rule. This also serves as a decorator.

@@ -17,6 +17,7 @@ from plax._core.array import Array, from_literal, traced_value
 from plax._core.dtypes import float0
 from plax._core.perturbation import may_be_perturbed, perturbation
 from plax._core.promotion import adopt
+from plax._core.references import ClosedOverByRuleError
 from plax._core.trace import Trace
 from plax._core.trace_state import Context, EnclosingRule, Kind
 from plax._staging.functions import leaf_names, name_of
@@ -126,6 +127,8 @@ class CustomCall(NamedTuple):
             if len(rule.captured) > known:
                 # Again, so that the calls inside it know all that their own rules will need.
                 rule = trace_with(rule.captured)
+        except ClosedOverByRuleError:  # the call is then made in another way
+            raise
         except Exception as error:  # which matters only if the derivative is needed after all
             failure = error
 

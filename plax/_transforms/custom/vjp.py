@@ -27,6 +27,7 @@ from plax._staging.tree_errors import described, difference, is_pair
 from plax._transforms.autodiff.tangent_space import TangentSpace
 from plax._transforms.callbacks import call_on_host
 from plax._transforms.custom.jvp import CustomFunction
+from plax._transforms.custom.references import ReferenceCall
 from plax.errors import ConcretizationTypeError, DerivativeError
 from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others, spread
@@ -228,6 +229,16 @@ class custom_vjp(CustomFunction):  # noqa: N801
     """
 
     _TRANSFORM, _SETTER = "custom_vjp", "defvjp"
+    fwd: Callable[..., Any]
+    bwd: Callable[..., Any]
+
+    def _without_references(self, call: ReferenceCall) -> CustomFunction:
+        fwd, bwd = (self.fwd, self.bwd) if self._rule else (self._no_rule, self._no_rule)
+        marked = CustomVJPPrimal if self._has_symbolic_zeros else None
+        call.probe(lambda: call.try_vjp(fwd, bwd, marked))
+        pure = custom_vjp(call.pure_function(), call.nondiff_argnums)
+        pure.defvjp(call.pure_forward(fwd, marked), call.pure_backward(bwd), marked is not None)
+        return pure
 
     def defvjp(
         self,

@@ -66,8 +66,9 @@ class TapeCache:
                 f"no_tracing forbids this call. {self._history.explain(call)}\n"
                 "Call it with these types before the block, or keep its arguments' types the same."
             )
-        traced = call.trace(Kind.JIT)
+        traced = call.trace(Kind.JIT, may_write=True).detached()
         is_passing = traced.reads_shardings and current_trace() is not None
+        is_passing |= any(use.ref is not None and use.ref.owner for use in traced.uses)
         if traced.captured or traced.is_value_dependent or is_passing:
             return traced, False
         if len(self._tapes) >= _MAX_SIGNATURES:

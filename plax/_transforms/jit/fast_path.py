@@ -22,11 +22,13 @@ from plax._core.array import Array
 from plax._core.coercion import UNCHANGED, as_array, wide_kinds
 from plax._core.program import Program
 from plax._core.recipes import remember
+from plax._core.references import Ref
 from plax._core.weak import wide_output
 from plax._staging.selection import Selection
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys, static_key
 from plax._staging.traced import Traced
+from plax._transforms.jit.references import ReferenceRunner
 from plax._transforms.jit.specialize import Sample, specialize
 from txpr.lists import chosen
 from txpr.passes.prune import keep_inputs, prune, used_inputs
@@ -82,6 +84,9 @@ class Runner:
         return results[0] if self._is_one_array else self.traced.outputs.assemble(results)
 
 
+AnyRunner = Runner | ReferenceRunner
+
+
 def _weak_outputs(
     traced: Traced, arguments: Sequence[Array]
 ) -> Iterator[tuple[int, Any, Sequence[int]]]:
@@ -103,7 +108,7 @@ class FastPath:
     def __init__(self, static: Selection, donated: Selection) -> None:
         self._static = static or None
         self._donates = bool(donated)
-        self._known: dict[Hashable, Runner] = {}
+        self._known: dict[Hashable, AnyRunner] = {}
         # Whether keys must include the static data of pytree nodes. Structures are equal if they
         # differ only as 1 does from 1.0, so this is set once a node has held a number.
         self._reads_nodes = False
@@ -112,7 +117,7 @@ class FastPath:
 
     def find(
         self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Any, Runner | None, Sequence[Array]]:
+    ) -> tuple[Any, AnyRunner | None, Sequence[Array]]:
         """The key of a call, its runner if there is one, and the arrays to run that on at once.
 
         The key is None for a call whose arguments are wrong.
@@ -130,9 +135,14 @@ class FastPath:
                 key.append(structure)
                 if self._reads_nodes:
                     key[0] = node_keys(structure)
-            arrays, wide = [], None
+            arrays: list[Any] = []
+            wide = None
             for x in leaves:
                 if type(x) is not Array:
+                    if type(x) is Ref:  # its runner sees to its contents and their placement
+                        arrays.append(x)
+                        key.append((x.type, x.stops_gradients))
+                        continue
                     if type(x) is np.ndarray and x.dtype in UNCHANGED:
                         # Not copied, as it is on a device before the caller can change it.
                         x = Array(ArrayType(x.shape, x.dtype), False, x)
@@ -152,19 +162,19 @@ class FastPath:
 
     def specialized(
         self,
-        runner: Runner,
+        runner: AnyRunner,
         args: Sequence[Any],
         kwargs: dict[str, Any],
         arrays: Sequence[Array],
         otherwise: Callable[..., Any],
     ) -> Callable[..., Any] | None:
         """`specialize` for a call for which `find` has given `runner` and `arrays`."""
-        if not runner.is_plain:
+        if not (isinstance(runner, Runner) and runner.is_plain):
             return None
         sample = Sample(args, kwargs, self._static or Selection(), self._reads_nodes, arrays)
         return specialize(sample, runner.program, runner.traced.outputs, otherwise)
 
-    def remember(self, key: Any, call: Signature, runner: Runner) -> None:
+    def remember(self, key: Any, call: Signature, runner: AnyRunner) -> None:
         """Have `find` give `runner` for later calls with this `key`."""
         if key[0] is None and call.has_numbers_in_nodes():
             self._reads_nodes = True

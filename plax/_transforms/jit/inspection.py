@@ -42,7 +42,7 @@ class _Result(ShapeDtypeStruct):
 
 def described_outputs(traced: Traced) -> Any:
     """The function's result, with a `ShapeDtypeStruct` for each array."""
-    pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
+    pairs = zip(traced.result_types, traced.outputs.weak, strict=True)
     return traced.outputs.assemble(
         [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in pairs]
     )
@@ -51,9 +51,9 @@ def described_outputs(traced: Traced) -> Any:
 def shapes_of(traced: Traced, call: Signature) -> Any:
     """As `described_outputs`, with shardings where the call is on a mesh."""
     is_on_mesh = options.mesh or type(call.device_or_mesh) is Mesh or mesh_count(traced.tape)
-    if traced.captured or axes_in_scope() or not is_on_mesh:
+    if traced.captured or traced.uses or axes_in_scope() or not is_on_mesh:
         return described_outputs(traced)
-    pairs = zip(traced.tape.output_types, traced.outputs.weak, strict=True)
+    pairs = zip(traced.result_types, traced.outputs.weak, strict=True)
     sharding_at = result_shardings(traced.tape, call.arrays)
     return traced.outputs.assemble(
         [_Result(*pair, functools.partial(sharding_at, i)) for i, pair in enumerate(pairs)]
@@ -88,7 +88,7 @@ def make_tape(
     @public
     def tape_of(*args: Any, **kwargs: Any) -> Any:
         call = Signature("make_tape", fun, static, args, kwargs, is_abstract=True)
-        traced = call.trace()
+        traced = call.trace(may_write=True)
         return (traced.tape, shapes_of(traced, call)) if return_shape else traced.tape
 
     return wrapping(fun, tape_of)
@@ -124,4 +124,4 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     # A library may return one in the place of an array, having no values to give.
     shaped = wrapping(fun, lambda *args, **kwargs: tree_map(as_zeros, fun(*args, **kwargs)))
     call = Signature("eval_shape", shaped, None, args, kwargs, is_abstract=True)
-    return shapes_of(call.trace(), call)
+    return shapes_of(call.trace(may_write=True), call)

@@ -18,20 +18,22 @@ from lowering.runtime.sharding import SingleDeviceSharding
 from plax._base.options import options
 from plax._base.tracebacks import hide_our_frames, public
 from plax._core.array import Array
-from plax._core.dispatch import apply_all
 from plax._core.operation import check_may_run, fresh
 from plax._core.program import Program, program_for
+from plax._core.references import Ref
 from plax._core.trace import current_trace
 from plax._sharding.constraints import with_shardings
 from plax._staging.functions import check_callable, name_of, wrapping
+from plax._staging.references import check_unaliased
 from plax._staging.selection import Selection, select_parameters
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
 from plax._transforms.jit.cache import TapeCache
 from plax._transforms.jit.compiler_options import as_user_options, check_inner_call, taking_over
 from plax._transforms.jit.donation import warn_if_unusable
-from plax._transforms.jit.fast_path import FastPath, Runner
+from plax._transforms.jit.fast_path import AnyRunner, FastPath, Runner
 from plax._transforms.jit.inspection import shapes_of
+from plax._transforms.jit.references import PureCall, ReferenceRunner
 from plax._transforms.jit.stages import Lowered, Recorded, TracedCall
 from plax.errors import ArgumentError
 from plax.tree_util import tree_map
@@ -107,7 +109,11 @@ class Jitted:
     _entry: Callable[..., Any] = _look_up
 
     def _specialize(
-        self, runner: Runner, args: Sequence[Any], kwargs: dict[str, Any], arrays: Sequence[Array]
+        self,
+        runner: AnyRunner,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        arrays: Sequence[Array],
     ) -> None:
         if entry := self._fast_path.specialized(runner, args, kwargs, arrays, self._look_up):
             self._fast_path.specialized_callers.add(self)
@@ -125,14 +131,29 @@ class Jitted:
         if (trace := current_trace()) is not None or traced.captured:
             if self._user_options and trace is not None:
                 check_inner_call(traced.tape.name, self._user_options, trace)
-            operands = [*traced.captured, *traced.operands(call.arrays)]
-            return traced.outputs.rebuild(apply_all("call", operands, (traced.tape,), {}))
+            check_unaliased(repr(self), call.refs, call.ref_names, traced.uses)
+            return traced.call(call.arrays, call.refs)
         check_may_run(traced.tape.name)
-        program = self._program(call, traced).with_options(self._user_options)
-        runner = Runner(traced, program, call.arrays)
+        runner = self._runner(call, traced)
         if is_kept and key is not None:
             self._fast_path.remember(key, call, runner)
-        return runner.run(call.arrays)
+        leaves: list[Any] = [*call.refs, *call.arrays]
+        return runner.run(leaves)
+
+    def _runner(self, call: Signature, traced: Traced) -> AnyRunner:
+        device, user_options = self._device, self._user_options
+        if not (call.refs or traced.uses):
+            return Runner(
+                traced, self._program(call, traced).with_options(user_options), call.arrays
+            )
+        donated = call.leaf_positions(self._donated)
+
+        def prepare(refs: Sequence[Ref], arrays: Sequence[Array]) -> Callable[..., Any]:
+            pure = PureCall.of(traced, refs, arrays, donated)
+            program = pure.program(device).with_options(user_options)
+            return Runner(pure.traced, program, pure.operands).run
+
+        return ReferenceRunner(traced, call.ref_names, prepare)
 
     def _program(self, call: Signature, traced: Traced) -> Program:
         """The program that runs `traced` on the arrays of `call`."""
@@ -169,6 +190,8 @@ class Jitted:
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
         traced, _ = self._cache.traced(call)
         known = TracedCall.of(call, traced, call.leaf_positions(self._donated), self._user_options)
+        if traced.uses:
+            return Recorded(known, lambda: known.pure.program(self._device))
         return Recorded(known, lambda: self._program(call, traced))
 
     @public

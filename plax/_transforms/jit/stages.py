@@ -22,17 +22,19 @@ from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
 from plax._core.buffers import are_same_devices, common_device_or_mesh
-from plax._core.dispatch import apply_all
 from plax._core.operation import check_may_run
 from plax._core.program import Program, partition_for, sharding_on_mesh
+from plax._core.references import Ref, slot_of
 from plax._core.static_arguments import check_choice
 from plax._sharding.constraints import moved
 from plax._staging.arguments import enter_leaves
+from plax._staging.references import check_unaliased, hide
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
 from plax._transforms.jit.compiler_options import as_user_options
-from plax._transforms.jit.fast_path import Runner
+from plax._transforms.jit.fast_path import AnyRunner, Runner
 from plax._transforms.jit.inspection import described_outputs
+from plax._transforms.jit.references import PureCall, ReferenceRunner
 from plax.errors import ArgumentError, PlatformError
 from plax.tree_util import tree_map
 from txpr.errors import mismatch
@@ -65,6 +67,8 @@ class TracedCall(NamedTuple):
     names: list[str]
     donated: tuple[int, ...]
     user_options: UserOptions
+    ref_names: list[str]
+    pure: PureCall
 
     @staticmethod
     def of(
@@ -74,11 +78,19 @@ class TracedCall(NamedTuple):
         kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
         arrays = [abstract_array(x.type, x.weak_type, placement_of(x)) for x in call.arrays]
         structure = registry.flatten((args, kwargs))[1]
-        return TracedCall(traced, structure, arrays, call.names(), donated, user_options)
+        pure = PureCall.of(traced, call.refs, arrays, donated)
+        names = call.names()
+        return TracedCall(
+            traced, structure, arrays, names, donated, user_options, call.ref_names, pure
+        )
 
-    def entered(self, args: Sequence[Any], kwargs: Mapping[str, Any], made: str) -> list[Array]:
-        """The arrays of another call, which must have the same types. `made` is for errors."""
+    def entered(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], made: str
+    ) -> tuple[list[Array], list[Ref]]:
+        """The arrays and references of another call, of the same types. `made` is for errors."""
         leaves, structure = registry.flatten((args, kwargs))
+        if refs := [x for x in leaves if type(x) is Ref]:
+            leaves, structure = registry.flatten(hide((args, kwargs)))
         if structure != self.structure:
             raise ArgumentError(
                 f"this function was {made} for (args, kwargs) of {self.structure}, "
@@ -92,7 +104,8 @@ class TracedCall(NamedTuple):
                     f"this function was {made} for {name}: {like.type}, got {x.type}.\n"
                     "Call the jitted function, which compiles again for new types."
                 )
-        return arrays
+        check_unaliased(self.traced.tape.name, refs, self.ref_names, self.traced.uses)
+        return arrays, refs
 
 
 def as_platforms(names: Sequence[str], caller: str) -> tuple[str, ...]:
@@ -166,10 +179,9 @@ class Recorded(Stage):
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        traced, arrays = self._call.traced, self._call.entered(args, kwargs, "traced")
-        traced.check_integers(arrays)
-        operands = [*traced.captured, *traced.operands(arrays)]
-        return traced.outputs.rebuild(apply_all("call", operands, (self.tape,), {}))
+        arrays, refs = self._call.entered(args, kwargs, "traced")
+        self._call.traced.check_integers(arrays)
+        return self._call.traced.call(arrays, refs)
 
     @public
     def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> "Lowered":
@@ -224,15 +236,16 @@ class Lowered(Stage):
         return mlir.hlo_text(text, debug_info) if dialect == "hlo" else text
 
     def _written_anew(self, is_located: bool) -> str:
-        tape, where = self._call.traced.tape, self._program.device_or_mesh
+        traced, operands, donated = self._call.pure
+        tape, where = traced.tape, self._program.device_or_mesh
         partition = None
         if isinstance(where, Mesh):
-            partition = partition_for(tape, where, list(map(sharding_on_mesh, self._call.arrays)))
+            partition = partition_for(tape, where, list(map(sharding_on_mesh, operands)))
         is_for_one = len(set(self._platforms)) == 1
         platform = self._platforms[0] if is_for_one else ANY_PLATFORM
         target = target_for(platform, len(self._devices) > 1)
         prepared = prepare(tape, target, self._is_tuned and is_for_one, None, partition)
-        return emit(prepared, platform, self._call.donated, partition, is_located=is_located).text
+        return emit(prepared, platform, donated, partition, is_located=is_located).text
 
     @public
     def compiler_ir(self, dialect: str | None = None) -> Any:
@@ -295,12 +308,19 @@ class Compiled(Stage):
     def __init__(self, call: TracedCall, program: Program) -> None:
         super().__init__(call)
         self._program = program
-        self._runner = Runner(call.traced, program, call.arrays)  # which compiles
+        runner = Runner(call.pure.traced, program, call.pure.operands)  # which compiles
+        self._runner: AnyRunner = runner
+        if call.traced.uses:
+            self._runner = ReferenceRunner(call.traced, call.ref_names, lambda *_: runner.run)
+        # The contents of references come first among the program's inputs, and among its outputs.
+        self._first_input = len(call.pure.operands) - len(call.arrays)
+        self._first_output = len(call.pure.traced.outputs.weak) - len(call.traced.outputs.weak)
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arrays = self._call.entered(args, kwargs, "compiled")
-        for x in arrays:
+        arrays, refs = self._call.entered(args, kwargs, "compiled")
+        used = [use.target(refs) for use in self._call.traced.uses]
+        for x in [*arrays, *(slot_of(ref).contents for ref in used)]:
             if (tracer := tracer_of(x)) is not None and tracer.trace.is_open:
                 raise ArgumentError(
                     f"a compiled function cannot be traced by {tracer.trace}.\n"
@@ -316,23 +336,28 @@ class Compiled(Stage):
         if isinstance(expected, Mesh):
             arrays = [
                 moved(x, sharding) if placement_of(x) not in (None, sharding) else x
-                for x, sharding in zip(arrays, self._program.input_shardings, strict=False)
+                for x, sharding in zip(
+                    arrays, self._program.input_shardings[self._first_input :], strict=False
+                )
             ]
-        return self._runner.run(arrays)
+        leaves: list[Any] = [*refs, *arrays] if used else arrays
+        return self._runner.run(leaves)
 
     @property
     def input_shardings(self) -> Any:
         """The sharding of each argument, as `(args, kwargs)`."""
         where, count = self._program.device_or_mesh, len(self._call.arrays)
         placements = (
-            self._program.input_shardings[:count] if isinstance(where, Mesh) else [where] * count
+            self._program.input_shardings[self._first_input :][:count]
+            if isinstance(where, Mesh)
+            else [where] * count
         )
         return self.in_tree.unflatten(map(as_sharding, placements))
 
     @property
     def output_shardings(self) -> Any:
         """The sharding of each result."""
-        shardings = list(map(as_sharding, self._program.result_placements))
+        shardings = list(map(as_sharding, self._program.result_placements[self._first_output :]))
         return self._call.traced.outputs.assemble(shardings)
 
     @property

@@ -20,7 +20,10 @@ def check_pickles():
     for protocol in (2, pickle.HIGHEST_PROTOCOL):
         for x in (jax, jnp, jax.Array, jax.grad, jax.nn.relu, jnp.sum, jnp.add, jnp.float32):
             assert pickle.loads(pickle.dumps(x, protocol)) is x
-    for x in (jax.core.get_opaque_trace_state, jax.Ref):  # which plax itself does not have
+    for x in (
+        jax.core.get_opaque_trace_state,
+        jax.experimental.cur_qdd,
+    ):  # which plax itself does not have
         assert pickle.loads(pickle.dumps(x)) is x
     tree = {"w": jnp.arange(3, dtype=jnp.bfloat16), "key": jax.random.key(1), "f": jax.jit(jnp.abs)}
     for same in (pickle.loads(pickle.dumps(tree)), copy.deepcopy(tree)):

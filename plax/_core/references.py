@@ -1,0 +1,392 @@
+"""Mutable references, and how a trace turns them into values.
+
+No tape holds a reference. A reference has contents, which are an array, and a write replaces them.
+A trace that touches a reference from outside keeps contents of its own for it, in a `Slot`. They
+start as an input of its tape and, if they have changed when it ends, are also an output, which the
+transform stores in the reference (`plax/_staging/references.py`).
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+from lowering.runtime.sharding import Placement
+from plax._base.tracebacks import public
+from plax._core.array import (
+    Array,
+    ArrayLike,
+    alias,
+    from_literal,
+    is_traced,
+    placement_of,
+    shares_buffer,
+)
+from plax._core.assignment import as_view
+from plax._core.buffers import separate_copy, unsafe_buffer_pointer
+from plax._core.dispatch import apply
+from plax._core.trace import Trace, current_trace
+from plax._core.trace_state import Kind, Origin, Relation
+from plax.errors import ArgumentError, DeletedArrayError, ShapeError, UnexpectedTracerError
+from txpr.source import user_source
+from txpr.types import ArrayType, DType, Shape
+from txpr.values import Value
+
+
+class Slot:
+    """The contents of a reference, as one trace or the code outside all traces sees them."""
+
+    __slots__ = ("contents", "input", "is_exclusive")
+
+    def __init__(self, contents: Array, input: Value | None = None) -> None:
+        self.contents = contents
+        # For a reference from outside a trace: the input that has its contents at the start.
+        self.input = input
+        # Whether no array has the same buffer, so that a program may overwrite it.
+        self.is_exclusive = False
+
+
+class ClosedOverByRuleError(ArgumentError):
+    """A rule, which may be traced long after its call, has touched a reference from outside."""
+
+
+class _Indexable:
+    """Reading and writing by index, for a reference and for a part of one."""
+
+    __slots__ = ()
+    type: ArrayType
+
+    def _whole(self) -> Array:
+        raise NotImplementedError
+
+    def _replace(self, new: Array) -> None:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self.type.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self.type.size
+
+    @property
+    def at(self) -> _At:
+        """`ref.at[key]` is a part of the reference, through which it can be read and written."""
+        return _At(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ShapeError("a reference to a scalar has no length.\nRead it with ref[...].")
+        return self.shape[0]
+
+    def __bool__(self) -> NoReturn:
+        self.__plax_array__()
+
+    def __plax_array__(self) -> NoReturn:
+        raise ArgumentError(
+            f"expected an array, got a reference to {self.type}.\nRead it with ref[...]."
+        )
+
+    @public
+    def __getitem__(self, key: Any) -> Array:
+        return as_view(self._whole()[key])
+
+    @public
+    def __setitem__(self, key: Any, value: ArrayLike) -> None:
+        self._replace(self._whole().at[key].set(value))
+
+    @public
+    def get(self, idx: Any = ()) -> Array:
+        """Read elements, as `ref[idx]` does.
+
+        Args:
+            idx: Any index that an array takes. By default, everything.
+
+        Returns:
+            An array, which later writes do not change.
+        """
+        return alias(self[idx])
+
+    @public
+    def set(self, value: ArrayLike, idx: Any = ()) -> None:
+        """Write elements, as `ref[idx] = value` does.
+
+        Args:
+            value: The new elements, which broadcast to the shape of `ref[idx]`.
+            idx: Any index that an array takes. By default, everything.
+        """
+        self[idx] = value
+
+    @public
+    def swap(self, value: ArrayLike, idx: Any = ()) -> Array:
+        """Write elements, and give those that they replace.
+
+        Args:
+            value: The new elements, which broadcast to the shape of `ref[idx]`.
+            idx: Any index that an array takes. By default, everything.
+
+        Returns:
+            What `ref[idx]` was before.
+        """
+        old, self[idx] = self.get(idx), value
+        return old
+
+    @public
+    def addupdate(self, value: ArrayLike, idx: Any = ()) -> None:
+        """Add to elements. Unlike with `ref[idx] += value`, repeated indices add up.
+
+        Args:
+            value: The terms, which broadcast to the shape of `ref[idx]`.
+            idx: Any index that an array takes. By default, everything.
+        """
+        self._replace(self._whole().at[idx].add(value))
+
+
+class Ref(_Indexable):
+    """An array that can be changed in place, also by a transformed function.
+
+    Make one with `plax.new_ref`. `ref[key]` reads it and `ref[key] = value` writes it, with any
+    index that an array takes. Its shape and dtype never change.
+    """
+
+    __slots__ = (
+        "__weakref__", "backward", "ending", "forward", "own", "owner", "passed", "source",
+        "stops_gradients", "type",
+    )  # fmt: skip
+
+    def __init__(self, type: ArrayType, stops_gradients: bool = False) -> None:
+        self.type = type
+        self.stops_gradients = stops_gradients
+        # The trace that it was made in, and its contents there. An argument has none of its own.
+        self.owner = current_trace()
+        self.own: Slot | None = None
+        # For an argument of the owner: the caller's reference, and its position among all such.
+        self.passed: tuple[Ref, int] | None = None
+        # Each is the other's, if a backward rule has needed it: see `backward_state.py`.
+        self.forward: Ref | None = None
+        self.backward: Ref | None = None
+        self.source = user_source()
+        # What has made it unusable, such as "frozen at model.py:3".
+        self.ending: str | None = None
+
+    def _whole(self) -> Array:
+        return slot_of(self).contents
+
+    def _replace(self, new: Array) -> None:
+        store(self, new)
+
+    @public
+    def __getitem__(self, key: Any) -> Array:
+        slot = slot_of(self)
+        part = slot.contents[key]
+        if shares_buffer(part, slot.contents):
+            slot.is_exclusive = False
+        return as_view(part)
+
+    @property
+    def placement(self) -> Placement | None:
+        """The device or sharding that the user has chosen for the contents, unless traced."""
+        return None if self.own is None else placement_of(self.own.contents)
+
+    @property
+    def sharding(self) -> Any:
+        """The sharding of the contents, which a write keeps."""
+        return self._whole().sharding
+
+    @public
+    def block_until_ready(self) -> Ref:
+        """Wait until the programs that write it have ended, and return the reference."""
+        self._whole().block_until_ready()
+        return self
+
+    @public
+    def unsafe_buffer_pointer(self) -> int:
+        """The address of the elements on their one device."""
+        return unsafe_buffer_pointer(exclusive_contents(self))
+
+    def __reduce__(self) -> Any:
+        return holding, (contents(self), self.stops_gradients)
+
+    def __repr__(self) -> str:
+        if self.own is None or self.ending or is_traced(self.own.contents) or current_trace():
+            return f"Ref(<{'ended' if self.ending else 'traced'} {self.type}>)"
+        return "Ref" + repr(self.own.contents).removeprefix("Array").replace("\n  ", "\n")
+
+
+Ref.__module__ = "plax"
+
+
+class _At:
+    def __init__(self, whole: _Indexable) -> None:
+        self._whole = whole
+
+    @public
+    def __getitem__(self, key: Any) -> RefPart:
+        return RefPart(self._whole, key)
+
+
+class RefPart(_Indexable):
+    """`ref.at[key]`: the elements of a reference that `key` selects."""
+
+    __slots__ = ("_key", "_parent", "type")
+
+    def __init__(self, parent: _Indexable, key: Any) -> None:
+        self._parent, self._key = parent, key
+        self.type = parent[key].type
+
+    def _whole(self) -> Array:
+        return self._parent[self._key]
+
+    def _replace(self, new: Array) -> None:
+        self._parent[self._key] = new
+
+    def __repr__(self) -> str:
+        return f"<part {self.type} of a reference>"
+
+
+def holding(x: Array, stops_gradients: bool = False) -> Ref:
+    """A new reference, whose contents start as `x`."""
+    ref = Ref(x.type, stops_gradients)
+    ref.own = Slot(x)
+    store(ref, x)
+    return ref
+
+
+def contents(ref: Ref) -> Array:
+    """What `ref` holds now, as an array that may be kept."""
+    slot = slot_of(ref)
+    slot.is_exclusive = False
+    return alias(slot.contents)
+
+
+def exclusive_contents(ref: Ref) -> Array:
+    """The contents, in memory that no array shares. They are copied only if one may share it."""
+    slot = slot_of(ref)
+    if not slot.is_exclusive:
+        slot.contents, slot.is_exclusive = separate_copy(slot.contents), True
+    return slot.contents
+
+
+def store(ref: Ref, new: Array) -> None:
+    """Replace the contents of `ref` by an array of its type."""
+    if ref.stops_gradients and is_traced(new):
+        new = apply("stop_gradient", new)
+    slot = slot_of(ref)
+    slot.contents, slot.is_exclusive = alias(new, weak=False), False
+
+
+def end(ref: Ref, how: str) -> Array:
+    """Make `ref` unusable, and give its last contents. `how` is a participle, for errors."""
+    slot = slot_of(ref)
+    if slot is not ref.own:
+        raise ArgumentError(
+            f"this reference to {ref.type} cannot be {how} in {current_trace()}, which has not "
+            "made it.\nRead it with ref[...] instead."
+        )
+    source = user_source()
+    ref.own, ref.ending = None, f"{how} at {source}" if source else how
+    return slot.contents
+
+
+@contextlib.contextmanager
+def lent(refs: Sequence[Ref], arrays: Sequence[Array]) -> Iterator[list[Slot]]:
+    """Let the innermost trace see `arrays` in `refs`, and write there without changing them."""
+    trace = current_trace()
+    if trace is None:  # the rule is run by a callback, as it needs the values of its arguments
+        raise ArgumentError(
+            "a backward rule that uses a reference cannot also branch on values in Python.\n"
+            "Use lax.cond or plax.numpy.where."
+        )
+    before = {ref: trace.slots[ref] for ref in refs if ref in trace.slots}
+    slots = [Slot(alias(x, weak=False)) for x in arrays]
+    trace.slots.update(zip(refs, slots, strict=True))
+    try:
+        yield slots
+    finally:
+        for ref in refs:
+            del trace.slots[ref]
+        trace.slots.update(before)
+
+
+def slot_of(ref: Ref) -> Slot:
+    """Where the innermost trace, if there is one, keeps the contents of `ref`."""
+    # What ran at once under `grad`, say, has made an ordinary reference, which outlives the trace.
+    while (owner := ref.owner) is not None and not owner.is_open and not owner.context.is_staging:
+        if ref.own is None or is_traced(ref.own.contents):
+            break
+        ref.owner = owner.parent
+    return _slot_in(current_trace(), ref)
+
+
+def _slot_in(trace: Trace | None, ref: Ref) -> Slot:
+    if trace is not None and (slot := trace.slots.get(ref)) is not None:
+        return slot
+    if ref.ending:
+        raise DeletedArrayError(f"this reference to {ref.type} has been {ref.ending}.")
+    if trace is ref.owner and ref.own is not None:
+        if ref.own.contents.is_deleted():
+            raise DeletedArrayError(
+                f"this reference to {ref.type} has lost its contents: a jitted function failed "
+                "while it was overwriting them."
+            )
+        return ref.own
+    if trace is None:
+        raise _escaped(ref)
+    slot = trace.slots[ref] = _entered(trace, ref)
+    return slot
+
+
+def _entered(trace: Trace, ref: Ref) -> Slot:
+    """A slot for a reference that `trace` touches for the first time, and has not made."""
+    outer = ref.passed[0] if trace is ref.owner and ref.passed else ref
+    if trace.kind is Kind.CUSTOM or trace.stands_alone:
+        raise ClosedOverByRuleError(
+            f"{trace} closes over a reference to {ref.type}, but a rule may be traced long after "
+            "its function was called.\nPass the reference as an argument of that function."
+        )
+    if outer is ref and (name := trace.passed.get(ref if ref.forward is None else ref.forward)):
+        raise aliased(trace, f"both closed over and passed as the argument {name}")
+    if ref.forward is not None and trace.kind is Kind.DERIVATIVE:  # which keeps the state to itself
+        start = from_literal(ref.type, 0)
+    else:
+        slot = _slot_in(trace.parent, outer)
+        # The program of a jitted function gets the contents anew at each call.
+        slot.is_exclusive = slot.is_exclusive and trace.kind is Kind.JIT
+        start = slot.contents
+    has_one_value = outer is ref and not trace.kind.is_staging
+    origin = Origin(alias(start), Relation.CAPTURED if has_one_value else Relation.LIKE)
+    input = trace.capture_as(ref, Value(ref.type, trace.passed.get(outer, "reference")), origin)
+    return Slot(trace.wrap(input), input)
+
+
+def aliased(where: object, how: str) -> ArgumentError:
+    return ArgumentError(
+        f"{where}: one reference is {how}, so a write through one name would not show through "
+        "the other.\nLet the function reach it in one way only."
+    )
+
+
+def _escaped(ref: Ref) -> UnexpectedTracerError:
+    assert ref.owner is not None
+    origin = f"made at {ref.source}" if ref.source else "made"
+    if ref.passed:
+        origin = f"the argument {ref.owner.passed[ref.passed[0]]}"
+    when = "by another thread" if ref.owner.is_open else "after that trace has ended"
+    return UnexpectedTracerError(
+        f"a reference to {ref.type} has escaped: it was {origin} while tracing {ref.owner}, and is "
+        f"used {when}.\nMake it outside the function, or return its contents."
+    )
