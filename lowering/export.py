@@ -11,13 +11,14 @@ from lowering.pipeline import prepare
 from lowering.runtime.bindings.mlir import as_version, serialize, stablehlo_versions
 from lowering.runtime.callbacks import Callback
 from lowering.target import Target
-from txpr.builder import Builder, bind
+from txpr.builder import Builder
+from txpr.compose import keys_of_words, words_of_keys
 from txpr.errors import ArgumentError
 from txpr.memory import collector_paused
 from txpr.mesh import size_of
 from txpr.passes.rewrite import rewrite
 from txpr.tape import Tape
-from txpr.types import DTYPES, KEY, ArrayType, storage_dtype
+from txpr.types import DTYPES, ArrayType
 from txpr.values import Value
 
 # Every jaxlib that plax runs on reads it.
@@ -62,32 +63,19 @@ def without_checks(tape: Tape) -> Tape:
 
 
 def with_keys_as_words(tape: Tape) -> Tape:
-    """`tape`, taking and giving each random key as two uint32s along a last axis, as JAX does."""
-
-    def as_keys(words: Value) -> Value:
-        halves = bind("rev", words, axes=(words.ndim - 1,))  # the high word is the first
-        return bind(
-            "bitcast_convert_type",
-            bind("bitcast_convert_type", halves, dtype=storage_dtype(KEY)),
-            dtype=KEY,
-        )
-
-    def as_words(keys: Value) -> Value:
-        bits = bind("bitcast_convert_type", keys, dtype=storage_dtype(KEY))
-        return bind("rev", bind("bitcast_convert_type", bits, dtype=_WORD), axes=(keys.ndim,))
-
-    if all(x.dtype != KEY for x in (*tape.inputs, *tape.outputs)):
+    """`tape`, taking and giving each random key as its words along a last axis, as JAX does."""
+    if all(x.type.kind != "k" for x in (*tape.inputs, *tape.outputs)):
         return tape
+
+    def declared(x: Value) -> Value:
+        if x.type.kind != "k":
+            return builder.input(x.type, x.name)
+        words = ArrayType((*x.shape, x.dtype.itemsize // _WORD.itemsize), _WORD)
+        return keys_of_words(builder.input(words, x.name), x.dtype)
+
     with Builder(tape.name) as builder:
-        inputs = [
-            as_keys(builder.input(ArrayType((*x.shape, 2), _WORD), x.name))
-            if x.dtype == KEY
-            else builder.input(x.type, x.name)
-            for x in tape.inputs
-        ]
-        return builder.finish(
-            [as_words(y) if y.dtype == KEY else y for y in builder.replay(tape, inputs)]
-        )
+        outputs = builder.replay(tape, [declared(x) for x in tape.inputs])
+        return builder.finish([words_of_keys(y) if y.type.kind == "k" else y for y in outputs])
 
 
 def artifact(text: str, version: str) -> bytes:

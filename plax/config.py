@@ -58,6 +58,7 @@ def update(name: str, value: Any) -> None:
       `enable_x64`.
     - `numpy_dtype_promotion`: "standard", or "strict" to refuse operands of different dtypes.
     - `legacy_prng_key`: "allow", "warn" or "error", for raw keys.
+    - `default_prng_impl`: "threefry2x32", "rbg" or "unsafe_rbg", the generator of keys.
     - `threefry_partitionable`: False gives the random bits of JAX before 0.5.
     - `default_matmul_precision`: the `precision` of products and convolutions.
     - `default_device`: the device, or platform, for work on arrays that are committed to none.
@@ -66,7 +67,7 @@ def update(name: str, value: Any) -> None:
       compiled programs are kept on disk, where, and in how many bytes.
 
     Of JAX's other options, those that change no result are accepted and ignored, and those such as
-    `default_prng_impl` take only their default.
+    `enable_custom_prng` take only their default.
 
     Args:
         name: The option, with or without JAX's prefix `jax_`. An unknown one is an error.

@@ -3,7 +3,7 @@
 from plax._base.tracebacks import public
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax.numpy._exchange import from_dlpack
-from txpr.types import KEY
+from txpr.types import GENERATORS, SUB_BYTE
 
 __all__ = ["from_dlpack", "is_supported_dtype"]
 
@@ -18,4 +18,4 @@ def is_supported_dtype(dtype: DTypeLike) -> bool:
     Returns:
         True for every dtype of plax but that of random keys. The other library may have fewer.
     """
-    return as_dtype(dtype) != KEY
+    return as_dtype(dtype) not in {*GENERATORS, *SUB_BYTE}

@@ -5,13 +5,23 @@ from typing import Any
 import ml_dtypes
 
 from plax._base.tracebacks import public
-from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype, default, float0, is_wide
+from plax._core.dtypes import (
+    PYTHON_KINDS,
+    DTypeLike,
+    any_dtype,
+    as_dtype,
+    default,
+    float0,
+    is_wide,
+    kind_of,
+)
 from plax._core.promotion import promotion_of
 from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import is_strict_for_caller
-from plax.errors import DTypeError
-from plax.numpy._dtypes import extended, finfo, iinfo, issubdtype
-from txpr.types import KEY, KINDS, DType, prng_key
+from plax.errors import ArgumentError, DTypeError
+from plax.numpy._dtypes import extended, finfo, iinfo
+from plax.numpy._dtypes import issubdtype as numpy_issubdtype
+from txpr.types import ANY, FLOAT, GENERATORS, KINDS, REAL, DType, prng_key
 
 __all__ = [
     "TypePromotionError", "bfloat16", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo",
@@ -37,8 +47,10 @@ def canonicalize_dtype(dtype: DTypeLike, allow_extended_dtype: bool = False) -> 
     """
     if dtype == float0:
         return float0
-    named = as_dtype(dtype)
-    if named == KEY and not allow_extended_dtype:
+    named = as_dtype(dtype) if dtype is None else any_dtype(dtype)
+    if kind_of(named) not in ANY:
+        raise DTypeError(f"canonicalize_dtype: {named} is not a dtype of numbers.")
+    if named in GENERATORS and not allow_extended_dtype:
         raise DTypeError("canonicalize_dtype: got a key's dtype.\nPass allow_extended_dtype=True.")
     return default(KINDS[named]) if is_wide(named) else named
 
@@ -67,9 +79,30 @@ def itemsize_bits(dtype: DTypeLike) -> int:
         dtype: A dtype, its name, or a Python type such as `float`.
 
     Returns:
-        Eight times its size in bytes, so 8 for bool and 64 for a random key.
+        Eight times its size in bytes, so 8 for bool. Dtypes such as int4, which a device packs,
+        have fewer.
     """
-    return 8 * as_dtype(dtype).itemsize
+    if dtype is None:
+        raise ArgumentError("itemsize_bits: needs a dtype, got None.")
+    is_pythons = isinstance(dtype, type) and dtype in PYTHON_KINDS
+    named = as_dtype(dtype) if is_pythons else any_dtype(dtype)
+    if named.itemsize > 1 or (kind := kind_of(named)) not in REAL:
+        return 8 * named.itemsize
+    return int((finfo if kind == FLOAT else iinfo)(named).bits)
+
+
+@public
+def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
+    """Whether a dtype is a given one or belongs to a family, as for `plax.numpy.issubdtype`.
+
+    Args:
+        a: The dtype to ask about, or a family.
+        b: A dtype, or a family such as `floating`, `integer` or `prng_key`.
+
+    Returns:
+        A Python bool.
+    """
+    return numpy_issubdtype(a, b)
 
 
 @public

@@ -13,7 +13,7 @@ import numpy as np
 import plax
 import txpr
 from txpr.text.parser import parse_type
-from txpr.types import KEY, KINDS
+from txpr.types import KINDS
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -86,7 +86,7 @@ def interpreted(function):
             return results
 
         results = txpr.interpret(checked_tape(observed, *args), *arrays)
-        leaves = [plax.from_numpy(x) if x.dtype == KEY else x for x in results]
+        leaves = [plax.from_numpy(x) if KINDS[x.dtype] == "k" else x for x in results]
         return structures[0].unflatten(leaves)
 
     return run

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from txpr.builder import bind
 from txpr.lists import moving, without
 from txpr.primitive import Values
-from txpr.types import BOOL, DTYPES, Axes, DType, Flags, Shape
+from txpr.types import BOOL, DTYPES, KEY, Axes, DType, Flags, Shape, bit_width
 from txpr.values import Literal, Operand, Value
 
 
@@ -21,7 +21,19 @@ def convert(x: Value, dtype: DType) -> Value:
 
 def signed_bits(x: Value) -> Value:
     """The bits of `x`, as a signed integer of its width."""
-    return bind("bitcast_convert_type", x, dtype=DTYPES[f"i{8 * x.dtype.itemsize}"])
+    return bind("bitcast_convert_type", x, dtype=DTYPES[f"i{bit_width(x.dtype)}"])
+
+
+def words_of_keys(keys: Value) -> Value:
+    """The uint32 words of each of `keys` along a new last axis, in the order of `key_data`."""
+    words = bind("bitcast_convert_type", keys, dtype=DTYPES["u32"])
+    return bind("rev", words, axes=(keys.ndim,)) if keys.dtype == KEY else words
+
+
+def keys_of_words(words: Value, dtype: DType) -> Value:
+    """Undo `words_of_keys`, for keys of this `dtype`."""
+    words = bind("rev", words, axes=(words.ndim - 1,)) if dtype == KEY else words
+    return bind("bitcast_convert_type", words, dtype=dtype)
 
 
 def reshape(x: Value, shape: Iterable[int]) -> Value:

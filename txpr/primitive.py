@@ -114,6 +114,8 @@ class Primitive(abc.ABC):
     has_numpy_rule = True
     # Whether it runs code that plax cannot see, which may fail on values that it was not meant for.
     is_opaque = False
+    # Whether a batch of it has other results than its lanes would have one by one.
+    mixes_lanes = False
     # Whether it communicates along the named axes in its parameter `axes`.
     is_collective = False
     # Whether it only runs its one region, so that any pass may put that in its place.
@@ -377,7 +379,7 @@ def sole(cotangents: Cotangents) -> Cotangent:
 PRIMITIVES: Registry[Primitive] = Registry(
     "txpr.primitives",
     on_demand="random cumulative sort conv reduce_window winners fft special linalg by_region"
-    " grouped_dot rounded_dot composite",
+    " grouped_dot rounded_dot composite bit_generator",
 )
 
 _Class = TypeVar("_Class", bound=type[Primitive])

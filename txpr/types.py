@@ -25,21 +25,24 @@ _MAX_BYTES = 2**63 - 1
 
 
 class prng_key(np.void):  # type: ignore[misc]  # noqa: N801
-    """The scalar type of random keys. One holds 64 bits, which can be moved but not computed on."""
+    """The scalar type of random keys. Their bits can be moved, but not computed on."""
 
 
-_FLOAT8 = "e3m4 e4m3 e4m3fn e4m3fnuz e4m3b11fnuz e5m2 e5m2fnuz"
+_FLOAT8 = "e3m4 e4m3 e4m3fn e4m3fnuz e4m3b11fnuz e5m2 e5m2fnuz e8m0fnu"
 
 # A dtype's kind is NumPy's letter for it, which NumPy itself gets wrong for the narrow floats.
 _TABLE: list[tuple[str, Any, str]] = [
     ("bool", np.bool_, "b"),
-    *((f"i{bits}", f"int{bits}", "i") for bits in (8, 16, 32, 64)),
-    *((f"u{bits}", f"uint{bits}", "u") for bits in (8, 16, 32, 64)),
+    *((f"i{bits}", f"int{bits}", "i") for bits in (2, 4, 8, 16, 32, 64)),
+    *((f"u{bits}", f"uint{bits}", "u") for bits in (2, 4, 8, 16, 32, 64)),
+    ("f4e2m1fn", ml_dtypes.float4_e2m1fn, "f"),
     *((f"f8{form}", getattr(ml_dtypes, f"float8_{form}"), "f") for form in _FLOAT8.split()),
     ("bf16", ml_dtypes.bfloat16, "f"),
     *((f"f{bits}", f"float{bits}", "f") for bits in (16, 32, 64)),
     *((f"c{bits}", f"complex{bits}", "c") for bits in (64, 128)),
     ("prng_key", (prng_key, [("key<fry>", np.uint64)]), "k"),
+    ("rbg_key", (prng_key, [("key<rbg>", np.uint32, 4)]), "k"),
+    ("unsafe_rbg_key", (prng_key, [("key<urbg>", np.uint32, 4)]), "k"),
 ]
 DTYPES: dict[str, DType] = {name: np.dtype(dtype) for name, dtype, _ in _TABLE}
 DTYPE_NAMES: dict[DType, str] = {dtype: name for name, dtype in DTYPES.items()}
@@ -48,6 +51,11 @@ KINDS: dict[DType, str] = {DTYPES[name]: kind for name, _, kind in _TABLE}
 BOOL, I32, I64 = DTYPES["bool"], DTYPES["i32"], DTYPES["i64"]
 F32, F64 = DTYPES["f32"], DTYPES["f64"]
 KEY = DTYPES["prng_key"]
+# The dtype of the keys of each generator.
+KEYS = {"threefry2x32": KEY, "rbg": DTYPES["rbg_key"], "unsafe_rbg": DTYPES["unsafe_rbg_key"]}
+GENERATORS = {dtype: name for name, dtype in KEYS.items()}
+# NumPy gives an element of these a byte, of which it uses the low bits. XLA packs them.
+SUB_BYTE = {DTYPES[name]: int(name[1]) for name in "i2 u2 i4 u4 f4e2m1fn".split()}
 
 # Sets of kinds.
 INTEGER = "iu"
@@ -123,7 +131,7 @@ _types_lock = threading.RLock()
 
 def _check_representable(shape: Shape, dtype: DType) -> None:
     if dtype not in KINDS:
-        supported = ", ".join(known.name for known in KINDS if known != KEY)
+        supported = ", ".join(known.name for known in KINDS if known not in GENERATORS)
         raise DTypeError(f"dtype {dtype} is not supported.\nUse one of {supported}.")
     if len(shape) > MAX_RANK:
         raise ShapeError(f"an array has at most {MAX_RANK} axes, got {len(shape)}.")
@@ -135,8 +143,18 @@ def _check_representable(shape: Shape, dtype: DType) -> None:
 
 
 def accumulator(dtype: DType) -> DType:
-    """The dtype in which to add up many numbers of `dtype`: float32 for the narrow floats."""
-    return F32 if KINDS[dtype] == FLOAT and dtype.itemsize < F32.itemsize else dtype
+    """The dtype in which to add up many numbers of `dtype`.
+
+    It is float32 for the narrow floats, and a whole byte for integers that have less.
+    """
+    if KINDS[dtype] == FLOAT:
+        return F32 if dtype.itemsize < F32.itemsize else dtype
+    return DTYPES[f"{KINDS[dtype]}8"] if dtype in SUB_BYTE else dtype
+
+
+def bit_width(dtype: DType) -> int:
+    """The bits of one element, which for the narrowest dtypes are fewer than its byte has."""
+    return SUB_BYTE.get(dtype, 8 * dtype.itemsize)
 
 
 def real_dtype(dtype: DType) -> DType:
@@ -148,17 +166,22 @@ def real_dtype(dtype: DType) -> DType:
 def bounds(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest value of an ordered dtype."""
     if KINDS[dtype] in INTEGER:
-        limits = np.iinfo(dtype)
+        limits = ml_dtypes.iinfo(dtype)
         return limits.min, limits.max
     if KINDS[dtype] == FLOAT and dtype.itemsize == 1 and not np.isinf(dtype.type(math.inf)):
-        greatest = float(ml_dtypes.finfo(dtype).max)
-        return -greatest, greatest
+        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
     return (False, True) if dtype == BOOL else (-math.inf, math.inf)
 
 
 def storage_dtype(dtype: DType) -> DType:
-    """The dtype as which XLA, or a file, holds `dtype`."""
-    return DTYPES["u64"] if dtype == KEY else dtype
+    """The dtype as which XLA holds `dtype`. Its only one of 128 bits is complex."""
+    return dtype if dtype not in GENERATORS else DTYPES["u64" if dtype == KEY else "c128"]
+
+
+def key_words(keys: NDArray) -> NDArray:
+    """The uint32 words of each of `keys` along a new last axis, in the order of `key_data`."""
+    words = np.ascontiguousarray(keys[..., None]).view(np.uint32)
+    return words[..., ::-1] if keys.dtype == KEY else words
 
 
 def counter_dtype(count: int) -> DType:

@@ -10,10 +10,23 @@ from lowering.emit.barriers import behind_a_barrier, is_worth_a_kernel
 from lowering.emit.emitter import ANY_PLATFORM, LOWERING_RULES, Emitter, Ssa, lowering_rule
 from lowering.runtime.bindings.versions import CPU_LIBRARY_DROPS_NAN
 from txpr.builder import bind
-from txpr.compose import convert, select
+from txpr.compose import broadcast, convert, iota, select, total
 from txpr.primitives.arithmetic import power_by_squaring
 from txpr.tape import Op
-from txpr.types import BOOL, FLOAT, INTEGER, KINDS, DType, accumulator, bounds, real_dtype
+from txpr.types import (
+    BOOL,
+    DTYPES,
+    FLOAT,
+    INTEGER,
+    KINDS,
+    SUB_BYTE,
+    ArrayType,
+    DType,
+    accumulator,
+    bit_width,
+    bounds,
+    real_dtype,
+)
 from txpr.values import Literal, Value
 
 _SAME_NAME = (
@@ -24,7 +37,6 @@ _SAME_TYPE = {
     "neg": "negate",
     "sub": "subtract",
     "mul": "multiply",
-    "population_count": "popcnt",
     "clz": "count_leading_zeros",
 }
 _SMOOTH = {
@@ -142,6 +154,15 @@ def _clamp(emitter: Emitter, op: Op, *operands: Ssa) -> list[Ssa]:
     return emitter.expand(lambda low, x, high: [bind("min", bind("max", x, low), high)], *operands)
 
 
+@lowering_rule("population_count")
+def _count_ones(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
+    if x.type.dtype not in SUB_BYTE:
+        return emitter.same("popcnt", x)
+    # XLA would count the bits that extend the sign to a byte.
+    unsigned = emitter.convert(x, DTYPES[f"u{bit_width(x.type.dtype)}"])
+    return emitter.convert(emitter.same("popcnt", unsigned), x.type.dtype)
+
+
 @lowering_rule("sign")
 def _sign(emitter: Emitter, op: Op, x: Ssa) -> Ssa:
     if x.type.kind == "u":
@@ -180,7 +201,23 @@ def _convert(emitter: Emitter, op: Op, x: Ssa, *, dtype: DType) -> Ssa:
 
 @lowering_rule("bitcast_convert_type")
 def _bitcast(emitter: Emitter, op: Op, x: Ssa, *, dtype: DType) -> Ssa:
+    if bit_width(x.type.dtype) != bit_width(dtype) and {x.type.dtype, dtype} & SUB_BYTE.keys():
+        return emitter.expand(functools.partial(_regrouped, op.results[0].type), x)[0]
     return emitter.op("bitcast_convert", [x], op.results[0].type)
+
+
+def _regrouped(result: ArrayType, x: Value) -> list[Value]:
+    """A bitcast to or from pieces of under a byte, by shifts, as XLA merges two such wrongly."""
+    narrow, wide = sorted((x.type, result), key=lambda type: bit_width(type.dtype))
+    work = DTYPES[f"u{max(bit_width(wide.dtype), 8)}"]
+    shifts = iota(narrow.shape, wide.ndim, work) * bit_width(narrow.dtype)
+    bits = convert(bind("bitcast_convert_type", x, dtype=DTYPES[f"u{bit_width(x.dtype)}"]), work)
+    if result is narrow:
+        bits = broadcast(bits, narrow.shape, range(wide.ndim)) >> shifts
+    else:
+        bits = total(bits << shifts, [wide.ndim])
+    bits = convert(bits, DTYPES[f"u{bit_width(result.dtype)}"])
+    return [bind("bitcast_convert_type", bits, dtype=result.dtype)]
 
 
 @lowering_rule("div", "rem")
@@ -225,7 +262,7 @@ def _integer_power(base: Value, exponent: Value) -> list[Value]:
     """Exponentiation by squaring, as XLA's own reads only six bits of the exponent."""
     result: Value = Literal(base.type, 1)
     square = base
-    for bit in range(8 * base.dtype.itemsize):
+    for bit in range(bit_width(base.dtype)):
         result = select(((exponent >> bit) & 1).equals(1), result * square, result)
         square = square * square
     if base.type.kind == "i":

@@ -17,8 +17,8 @@ from txpr.builder import build
 from txpr.errors import Error
 from txpr.mesh import MeshAxes, size_of
 from txpr.registry import Registry
-from txpr.tape import Tape
-from txpr.types import ArrayType, DType, NDArray
+from txpr.tape import Op, Tape
+from txpr.types import GENERATORS, KEY, SUB_BYTE, ArrayType, DType, NDArray
 from txpr.values import Constant, Fixed, Literal, Value
 
 # Deeper nests of regions overflow XLA's stack.
@@ -62,7 +62,7 @@ LoweringRule: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
 LOWERING_RULES: Registry[LoweringRule] = Registry(
     "lowering.emit",
     on_demand="random cumulative sort conv reduce_window fft special linalg by_region"
-    " grouped_dot rounded_dot composite",
+    " grouped_dot rounded_dot composite wide_keys sub_byte",
 )
 
 _LoweringRule = TypeVar("_LoweringRule", bound=LoweringRule)
@@ -76,6 +76,20 @@ def lowering_rule(*names: str) -> Callable[[_LoweringRule], _LoweringRule]:
         return function
 
     return register
+
+
+# The dtypes for which one rule serves all primitives, and its name among the lowering rules.
+_RULES_FOR_DTYPES = {
+    **dict.fromkeys(SUB_BYTE, "sub_byte"),
+    **{dtype: "wide_keys" for dtype in GENERATORS if dtype != KEY},
+}
+
+
+def _rule_of(op: Op) -> LoweringRule:
+    for x in (*op.operands, *op.results):
+        if x.type.dtype in _RULES_FOR_DTYPES:
+            return LOWERING_RULES[_RULES_FOR_DTYPES[x.type.dtype]]
+    return LOWERING_RULES[op.primitive.name]
 
 
 def types_of(values: Iterable[Ssa]) -> str:
@@ -249,9 +263,7 @@ class Emitter:
                 self._location = self.unit.locations.of(op.source) if op.source else outside
                 start = len(self.lines)
             try:
-                results = LOWERING_RULES[op.primitive.name](
-                    self, op, *read(op.operands), **op.params
-                )
+                results = _rule_of(op)(self, op, *read(op.operands), **op.params)
             except Error as error:
                 error.locate(op.source)
                 raise

@@ -15,8 +15,8 @@ _IRREGULAR = {"bool": "i1", "c64": "complex<f32>", "c128": "complex<f64>"}
 
 def element_type(dtype: DType) -> str:
     name = DTYPE_NAMES[storage_dtype(dtype)]
-    if name.startswith("f8"):
-        return f"f8{name[2:].upper()}"
+    if name.startswith(("f4", "f8")):
+        return name[:2] + name[2:].upper()
     return f"ui{name[1:]}" if name.startswith("u") else _IRREGULAR.get(name, name)
 
 

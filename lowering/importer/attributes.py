@@ -8,10 +8,10 @@ from jaxlib.mlir import ir
 
 from lowering.emit.syntax import element_type
 from txpr.errors import DTypeError, ShapeError
-from txpr.types import DTYPES, KEY, ArrayType, NDArray, accumulator, real_dtype
+from txpr.types import DTYPES, GENERATORS, KINDS, ArrayType, NDArray, accumulator, real_dtype
 from txpr.values import Constant, Fixed, Literal
 
-_DTYPES = {element_type(dtype): dtype for dtype in DTYPES.values() if dtype != KEY}
+_DTYPES = {element_type(dtype): dtype for dtype in DTYPES.values() if dtype not in GENERATORS}
 _DTYPES["index"] = DTYPES["i64"]
 _ENUMERATED = re.compile(r"#\w+<\w+ (\w+)>")
 _NUMBER = re.compile(r"[^\s\[\](),]+")
@@ -113,7 +113,7 @@ def from_text(type: ArrayType, text: str) -> Fixed:
     def number(word: str) -> NDArray:
         if word.startswith("0x"):  # a float's bits
             return np.array(int(word, 16), f"u{part.itemsize}").view(part)
-        if part.kind in "biu":
+        if KINDS[part] in "biu":
             return np.array(word == "true" if part.kind == "b" else int(word), part)
         return np.array(float(word)).astype(part)
 

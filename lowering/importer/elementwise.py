@@ -11,7 +11,7 @@ from txpr.compose import broadcast, convert, select, signed_bits
 from txpr.primitive import Values
 from txpr.primitives.linalg.matrices import conjugate, real
 from txpr.primitives.sliding import on_elements
-from txpr.types import DTYPES, DType, bounds
+from txpr.types import DTYPES, DType, bit_width, bounds
 from txpr.values import Literal, Value, is_literal
 
 _SAME_NAME = """
@@ -174,7 +174,7 @@ def _constant_like(op: Operation, x: Value) -> Value:
 @import_rule("mulhi", dialect="chlo")
 def _high_product(op: Operation, x: Value, y: Value) -> Value:
     """The upper half of the product in twice the width."""
-    bits = 8 * x.dtype.itemsize
+    bits = bit_width(x.dtype)
     if bits < 64:
         wide = DTYPES[f"{x.type.kind}{2 * bits}"]
         return convert((convert(x, wide) * convert(y, wide)) >> bits, x.dtype)

@@ -21,7 +21,7 @@ from txpr.compose import (
 from txpr.errors import ArgumentError
 from txpr.lists import inverse
 from txpr.primitives.ragged import ragged_product
-from txpr.types import I32, KINDS, DType
+from txpr.types import I32, KINDS, DType, bit_width
 from txpr.values import Literal, Value
 
 _PRECISIONS = ["DEFAULT", "HIGH", "HIGHEST"]
@@ -37,7 +37,7 @@ def _product(op: Operation, x: Value, y: Value, multiply: Callable[..., Value]) 
     dtype = I32 if KINDS[dtype] == "b" else dtype
     asked = [x for x in op.get("precision_config", ()) if x in _PRECISIONS]
     precision = max(asked, key=_PRECISIONS.index, default="DEFAULT").lower()
-    is_wider = KINDS[wanted] == KINDS[dtype] and wanted.itemsize > dtype.itemsize
+    is_wider = KINDS[wanted] == KINDS[dtype] and bit_width(wanted) > bit_width(dtype)
     result = multiply(
         convert(x, dtype),
         convert(y, dtype),
@@ -48,7 +48,7 @@ def _product(op: Operation, x: Value, y: Value, multiply: Callable[..., Value]) 
 
 
 def _generality(dtype: DType) -> tuple[int, int]:
-    return "buifc".index(KINDS[dtype]), dtype.itemsize
+    return "buifc".index(KINDS[dtype]), bit_width(dtype)
 
 
 def _dot_general(op: Operation, x: Value, y: Value, **axes: Any) -> Value:

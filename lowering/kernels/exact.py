@@ -17,7 +17,7 @@ import numpy as np
 from lowering.kernels.library import Library
 from txpr.primitives.smooth import ERF_INV_CENTRE, ERF_INV_TAILS
 from txpr.tape import Op
-from txpr.types import F32, F64, INTEGER, ArrayType, NDArray
+from txpr.types import F32, F64, INTEGER, SUB_BYTE, ArrayType, NDArray
 from txpr.values import Value
 
 # In the order of `Code` in native/exact.cc.
@@ -109,6 +109,8 @@ class ExactProgram:
         if not op.operands or not all(x in self._slots for x in op.operands):
             return False
         first, result = op.operands[0], op.results[0]
+        if first.dtype in SUB_BYTE or result.dtype in SUB_BYTE:
+            return False
         start, stride = self._slots[first]
         if op.name == "reshape" or (
             op.name == "bitcast_convert_type" and first.shape == result.shape

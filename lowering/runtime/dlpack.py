@@ -15,7 +15,7 @@ from lowering.errors import PlatformError
 from lowering.runtime import buffers
 from lowering.runtime.bindings.versions import core
 from lowering.runtime.client import Device, devices
-from txpr.types import DTYPES, ArrayType, DType, NDArray
+from txpr.types import DTYPES, SUB_BYTE, ArrayType, DType, NDArray
 
 _DEVICE_KINDS = {"cpu": 1, "cuda": 2, "rocm": 10}
 _PINNED_HOST_KINDS = (3, 11)
@@ -27,7 +27,7 @@ _NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 _NUMPYS_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 # DLPack's codes for the dtypes that NumPy cannot import, which it is shown as unsigned integers.
 _UNSIGNED = 1
-_FLOAT8 = "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz".split()
+_FLOAT8 = "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu".split()
 _NARROW_FLOATS = {4: DTYPES["bf16"], **{7 + i: DTYPES[f"f8{x}"] for i, x in enumerate(_FLOAT8)}}
 _DTYPES_BY_CODE = {
     (code, 8 * dtype.itemsize, 1): dtype
@@ -106,6 +106,8 @@ def device_at(address: tuple[int, int]) -> Device:
 
 def export(contents: NDArray, device: Device, stream: Any, max_version: Any) -> Any:
     """A capsule that owns a copy of `contents` on `device`."""
+    if contents.dtype in SUB_BYTE:
+        raise BufferError(f"plax does not pack {contents.dtype} for DLPack.\nConvert it first.")
     if max_version and max_version[0] >= 1 and device.backend == "cpu" and _NUMPY_HAS_VERSIONS:
         # Only the newer form says that the copy may be written to, and jaxlib does not make it.
         codes = [code for code, dtype in _NARROW_FLOATS.items() if dtype == contents.dtype]

@@ -13,6 +13,10 @@ _LEFT_OUT = {
         f"plax.tree_{name}": f"So does JAX today: use plax.tree.{name}."
         for name in "flatten leaves map structure transpose unflatten".split()
     },
+    **{
+        f"plax.numpy.{name}": "Not every jaxlib can hold it: use a dtype of 2, 4 or 8 bits."
+        for name in "float6_e2m3fn float6_e3m2fn int1 uint1".split()
+    },
     "plax._src": "That is private to JAX. Import the name from its public module.",
     **dict.fromkeys(_INTERNALS, "Transforms here are passes over a tape: see plax.make_tape."),
 }
@@ -36,15 +40,12 @@ _LACKING = {
         build_ffi_lowering_function ffi_lowering register_ffi_target_as_batch_partitionable
         register_ffi_type register_ffi_type_id""",
     "plax.lax": """
-        AccuracyMode RandomAlgorithm
+        AccuracyMode
         Tolerance after_all create_token dce_sink pbroadcast precv psend
-        ragged_all_to_all rng_bit_generator rng_uniform scaled_dot
+        ragged_all_to_all scaled_dot
         shape_as_value stage""",
     "plax.lax.linalg": "qdwh",
     "plax.nn": "get_scaled_dot_general_config scaled_dot_general scaled_matmul",
-    "plax.numpy": """
-        float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e8m0fnu int1 int2 int4 uint1 uint2
-        uint4""",
     "plax.profiler": "device_memory_profile save_device_memory_profile start_server stop_server",
     "plax.scipy": "cluster interpolate spatial",
     "plax.scipy.linalg": "fiedler_companion funm rsf2csf",

@@ -114,6 +114,9 @@ NAMES = {
         "plax.lax._ragged_dot": """
             RaggedDotDimensionNumbers ragged_dot ragged_dot_general
         """,
+        "plax.lax._random_bits": """
+            RandomAlgorithm rng_bit_generator rng_uniform
+        """,
         "plax.lax._reduce_window": """
             reduce_window reduce_window_shape_tuple
         """,
@@ -300,9 +303,9 @@ NAMES = {
         """,
         "plax.numpy._scalar_types": """
             bfloat16 bool_ cdouble complex128 complex64 complex_ csingle double float16 float32
-            float64 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz
-            float8_e5m2 float8_e5m2fnuz float_ int16 int32 int64 int8 int_ single uint uint16 uint32
-            uint64 uint8
+            float4_e2m1fn float64 float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn
+            float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float_ int16 int2 int32 int4
+            int64 int8 int_ single uint uint16 uint2 uint32 uint4 uint64 uint8
         """,
         "plax.numpy._searching": """
             digitize searchsorted

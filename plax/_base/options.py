@@ -38,6 +38,7 @@ class Options(threading.local):
     numpy_rank_promotion: str = "allow"
     numpy_dtype_promotion: str = "standard"
     legacy_prng_key: str = "allow"
+    default_prng_impl: str = "threefry2x32"
     explicit_x64_dtypes: str = "allow"
     default_matmul_precision: str | None = None
     default_device: Device | None = None
@@ -118,6 +119,7 @@ TRACED = (
     "numpy_rank_promotion",
     "numpy_dtype_promotion",
     "legacy_prng_key",
+    "default_prng_impl",
     "explicit_x64_dtypes",
     "threefry_partitionable",
     "default_matmul_precision",

@@ -10,6 +10,7 @@ from plax._base.options import Options, from_environment, options, set_for_proce
 from plax._base.precision import precision_or_algorithm
 from plax._base.tracebacks import public, published
 from plax.errors import ArgumentError
+from txpr.types import KEYS
 
 
 def one_of(*choices: Any) -> Callable[[str, Any], Any]:
@@ -43,6 +44,7 @@ CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "numpy_dtype_promotion": one_of("standard", "strict"),
     "explicit_x64_dtypes": one_of("allow", "narrow"),
     "legacy_prng_key": one_of("allow", "warn", "error"),
+    "default_prng_impl": one_of(*KEYS),
     "default_matmul_precision": lambda name, value: value and precision_or_algorithm(value, name),
     "default_device": _device,
 }
@@ -50,6 +52,7 @@ for _name in (
     "numpy_rank_promotion",
     "numpy_dtype_promotion",
     "legacy_prng_key",
+    "default_prng_impl",
     "default_matmul_precision",
 ):
     if _text := from_environment(_name):
@@ -58,7 +61,6 @@ for _name in (
 
 # JAX's options for which plax has one behaviour.
 FIXED: dict[str, Any] = {
-    "default_prng_impl": "threefry2x32",
     **dict.fromkeys(
         """transfer_guard transfer_guard_device_to_device transfer_guard_device_to_host
         transfer_guard_host_to_device""".split(),
@@ -102,7 +104,6 @@ def _without_effect(name: str) -> Callable[..., _Context]:
     return _documented(accept, name, summary, value)
 
 
-default_prng_impl = _without_effect("default_prng_impl")
 enable_checks = _without_effect("enable_checks")
 softmax_custom_jvp = _without_effect("softmax_custom_jvp")
 transfer_guard = _without_effect("transfer_guard")
@@ -292,6 +293,19 @@ def legacy_prng_key(new_val: Any = True) -> _Context:
 
 
 @Option
+def default_prng_impl(new_val: Any = True) -> _Context:
+    """Choose the generator of new keys that name none, and that of all raw keys.
+
+    Args:
+        new_val: "threefry2x32", "rbg" or "unsafe_rbg". It must be given.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("default_prng_impl", new_val)
+
+
+@Option
 def threefry_partitionable(new_val: Any = True) -> _Context:
     """Choose how a key's random bits are laid out over the elements of a draw.
 
@@ -312,7 +326,8 @@ def default_matmul_precision(new_val: Any = True) -> _Context:
     It says how many bits of float32 an accelerator multiplies. The CPU always uses all.
 
     Args:
-        new_val: "default", "high", "highest" or a `lax.Precision`. It must be given.
+        new_val: "default", "high", "highest", a `lax.Precision`, or a `lax.DotAlgorithmPreset` or
+            its name. It must be given.
 
     Returns:
         A context manager, which holds for this thread.

@@ -22,7 +22,7 @@ from plax.errors import (
     TracerIntegerConversionError,
     UnexpectedTracerError,
 )
-from txpr.types import INTEGER, KEY, NDArray, accumulator
+from txpr.types import INTEGER, NDArray, accumulator, key_words
 
 
 def _detached(
@@ -39,7 +39,7 @@ def _detached(
 
 
 def _check_not_key(x: Array, use: str) -> None:
-    if x.dtype == KEY:
+    if x.type.kind == "k":
         raise DTypeError(
             f"{use} needs numbers, got the key {x.type}.\nGet its own with random.key_data."
         )
@@ -107,7 +107,7 @@ def tolist(x: Array) -> Any:
 
 
 def to_ndarray(x: Array, dtype: Any = None, copy: bool | None = None) -> NDArray:
-    if dtype is None or dtype != KEY:  # a tape asks for its constants in their own dtypes
+    if dtype is None or dtype != x.dtype:  # a tape asks for its constants in their own dtypes
         _check_not_key(x, "conversion to NumPy")
     view = _detached(x, "conversion to NumPy", TracerArrayConversionError).view()
     view.flags.writeable = False
@@ -142,9 +142,9 @@ def to_repr(x: Array) -> str:
     contents = _shown(x)
     if contents is None:
         return f"Array(<{'traced' if is_traced(x) else 'deleted'} {x.type}>)"
-    if x.dtype == KEY:
-        words = contents.view(np.uint64)[..., None] >> np.array([32, 0], np.uint64)
-        return f"Array({x.shape}, dtype=key<fry>) overlaying:\n{words.astype(np.uint32)}"
+    if x.type.kind == "k":
+        (name,) = x.dtype.names or ()
+        return f"Array({x.shape}, dtype={name}) overlaying:\n{key_words(contents)}"
     numbers = np.array2string(contents, prefix="Array(", separator=", ")
     shape = f", shape={x.shape}" if x.size == 0 and x.ndim > 1 else ""
     weak = ", weak_type=True" if x.weak_type else ""
@@ -153,7 +153,7 @@ def to_repr(x: Array) -> str:
 
 def to_str(x: Array) -> str:
     contents = _shown(x)
-    return to_repr(x) if contents is None or x.dtype == KEY else str(contents)
+    return to_repr(x) if contents is None or x.type.kind == "k" else str(contents)
 
 
 def to_format(x: Array, spec: str) -> str:
@@ -196,7 +196,7 @@ def to_dlpack(
             "__dlpack__: the other library could change shared memory, so plax copies.\n"
             "Leave copy as None."
         )
-    if x.dtype == KEY:
+    if x.type.kind == "k":
         raise BufferError("DLPack has no dtype for random keys.\nPass plax.random.key_data(key).")
     device = _sole_device(x) if dl_device is None else dlpack.device_at(dl_device)
     if device.platform == "cpu" or is_traced(x):

@@ -13,7 +13,7 @@ import numpy as np
 
 from plax._base.options import options
 from plax.errors import DTypeError
-from txpr.types import BOOL, DTYPE_NAMES, DTYPES, KINDS, ArrayType, DType
+from txpr.types import BOOL, DTYPE_NAMES, DTYPES, GENERATORS, KINDS, ArrayType, DType
 
 DTypeLike: TypeAlias = Any
 
@@ -22,11 +22,13 @@ float0 = np.dtype([("float0", np.void, 0)])
 
 PYTHON_KINDS: dict[type, str] = {bool: "b", int: "i", float: "f", complex: "c"}
 
-_FLOAT8 = [name for name in DTYPES if name.startswith("f8")]
+# These are formats for storage, which meet no other dtype of their kind without `astype`.
+_SMALL_FLOATS = [name for name in DTYPES if name.startswith(("f4", "f8"))]
+_SMALL_INTEGERS = ["i2", "u2", "i4", "u4"]
 _WIDENS_TO = {
-    **dict.fromkeys([*_FLOAT8, "prng_key"], ""),
+    **dict.fromkeys([*_SMALL_FLOATS, *_SMALL_INTEGERS, *(DTYPE_NAMES[x] for x in GENERATORS)], ""),
     "bool": "weak_i",
-    "weak_i": "u8 i8",
+    "weak_i": " ".join(["u8 i8", *_SMALL_INTEGERS]),
     "u8": "u16 i16",
     "u16": "u32 i32",
     "u32": "u64 i64",
@@ -35,7 +37,7 @@ _WIDENS_TO = {
     "i16": "i32",
     "i32": "i64",
     "i64": "weak_f",
-    "weak_f": " ".join(["weak_c bf16 f16", *_FLOAT8]),
+    "weak_f": " ".join(["weak_c bf16 f16", *_SMALL_FLOATS]),
     "bf16": "f32",
     "f16": "f32",
     "f32": "f64 c64",
@@ -71,13 +73,25 @@ def as_dtype(dtype: DTypeLike, fallback: DType | None = None) -> DType:
         return default("f") if fallback is None else fallback
     if isinstance(dtype, type) and dtype in PYTHON_KINDS:
         return default(PYTHON_KINDS[dtype])
+    return ArrayType((), any_dtype(dtype)).dtype
+
+
+def any_dtype(dtype: DTypeLike) -> DType:
+    """NumPy's dtype for `dtype` in native byte order, even if no plax array can have it."""
     try:
-        named = np.dtype(dtype)
+        named: DType = np.dtype(dtype)
     except TypeError:
         raise DTypeError(
             f"{dtype!r} is not a dtype.\nUse one such as plax.numpy.float32."
         ) from None
-    return ArrayType((), named if named.isnative else named.newbyteorder("=")).dtype
+    return named if named.isnative else named.newbyteorder("=")
+
+
+def kind_of(dtype: DType) -> str:
+    """The kind of any dtype. Those of ml_dtypes that plax lacks have the kind that they mean."""
+    if kind := KINDS.get(dtype):
+        return kind
+    return dtype.name[0] if dtype.type.__module__ == "ml_dtypes" else dtype.kind
 
 
 @functools.cache
@@ -101,8 +115,8 @@ def promote_dtypes(
             f"there is no dtype to which {names} promote.\n"
             + (
                 "A key is no number: see its own with random.key_data."
-                if "prng_key" in nodes
-                else "Convert float8 with astype before combining it with other floats."
+                if any(dtype in GENERATORS for dtype, _ in operands)
+                else "Float8, and dtypes of fewer bits, must first be converted with astype."
             )
         )
     least = next(node for node in common if _upper_bounds(node) == common)

@@ -13,12 +13,12 @@ from txpr.types import DType, accumulator
 
 
 def is_narrow(dtype: DType) -> bool:
-    """Whether `dtype` is a float of fewer than 32 bits."""
+    """Whether `dtype` is a float of fewer than 32 bits, or an integer of fewer than 8."""
     return accumulator(dtype) != dtype
 
 
 def widened(x: Array) -> Array:
-    """`x`, in float32 if it is a narrow float."""
+    """`x`, in float32 if it is a narrow float, and in a whole byte if it has less."""
     return cast(x, accumulator(x.dtype), x.weak_type)
 
 

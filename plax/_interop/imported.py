@@ -13,7 +13,7 @@ from plax._core.trace import current_trace
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
 from txpr.tape import Tape
-from txpr.types import KEY, describe
+from txpr.types import describe
 from txpr.values import Value
 
 
@@ -50,7 +50,7 @@ def _as_input(tape: Tape, position: int, value: Any, input: Value) -> Array:
     if input.name:
         name += f" ({input.name})"
     wanted = input.type
-    if type(value) is Array and value.dtype == KEY and wanted.shape == (*value.shape, 2):
+    if type(value) is Array and value.type.kind == "k" and wanted.ndim > value.ndim:
         value = random.key_data(value)
     x = adopt(value, wanted.dtype, name)
     if x.type is not wanted:

@@ -34,8 +34,8 @@ _CODES = {
     "F8_E5M2": DTYPES["f8e5m2"],
     "F8_E5M2FNUZ": DTYPES["f8e5m2fnuz"],
 }
-# The formats of microscaled models, which plax has no dtype for: the bits of an element, and the
-# type whose values are widened to float32.
+# The formats of microscaled models: the bits of an element, and the type whose values are widened
+# to float32.
 _WIDENED = {"F8_E8M0": (8, ml_dtypes.float8_e8m0fnu), "F4": (4, ml_dtypes.float4_e2m1fn)}
 # What other formats start with.
 _SIGNATURES = {
@@ -52,7 +52,9 @@ def _storage_type(type: ArrayType) -> ArrayType:
         return type
     if type.kind == "c":
         return ArrayType((*type.shape, 2), DTYPES["f64"])
-    return type.with_dtype(DTYPES["u64" if type.dtype == KEY else "u8"])
+    if type.kind == "k":
+        return ArrayType(type.shape if type.dtype == KEY else (*type.shape, 2), DTYPES["u64"])
+    return type.with_dtype(DTYPES["u8"])
 
 
 def bytes_of(array: NDArray) -> NDArray:

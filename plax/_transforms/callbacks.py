@@ -29,7 +29,7 @@ from txpr.errors import mismatch
 from txpr.host import HostObject
 from txpr.lists import chosen, merge, others
 from txpr.primitives.foreign import VmapMethod
-from txpr.types import ANY, KEY, ArrayType, NDArray
+from txpr.types import ANY, GENERATORS, ArrayType, NDArray
 
 _ARRAYS = Array | np.ndarray | np.generic
 _ARRAYS_AND_NUMBERS = _ARRAYS | int | float | complex
@@ -60,7 +60,7 @@ class _Call:
         is_array, rest = self._is_array, self._rest
 
         def call(types: Sequence[ArrayType], *arrays: NDArray) -> Sequence[NDArray]:
-            given = [from_host(x) if x.dtype == KEY else np.array(x) for x in arrays]
+            given = [from_host(x) if x.dtype in GENERATORS else np.array(x) for x in arrays]
             args, kwargs = structure.unflatten(merge(is_array, given, rest))
             with _on_the_cpu():
                 result = fun(*args, **kwargs)

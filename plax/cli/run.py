@@ -20,7 +20,7 @@ from plax.cli.output import Report, declare_json, in_seconds, plural, table
 from plax.cli.samples import arrays_for, declare_seed
 from txpr.inspection.values import is_inexact, widened
 from txpr.text.printer import one_line
-from txpr.types import NDArray, accumulator, storage_dtype
+from txpr.types import FLOAT, KEY, KINDS, NDArray, key_words
 
 EXAMPLES = """
 plax run model.py:loss 'f32[4,2]' 'f32[8,4]' --seed 1
@@ -93,9 +93,12 @@ def _timed(step: Callable[[], Any]) -> list[float]:
 
 
 def _plain(array: NDArray) -> NDArray:
-    """`array` in a dtype that NumPy itself has: narrow floats widen, and keys become integers."""
-    array = array.view(storage_dtype(array.dtype))
-    return array if array.dtype.isbuiltin == 1 else array.astype(accumulator(array.dtype))
+    """`array` in a dtype that NumPy itself has: narrow numbers widen, and keys are integers."""
+    if KINDS[array.dtype] == "k":
+        return array.view(np.uint64) if array.dtype == KEY else key_words(array)
+    if array.dtype.isbuiltin == 1:
+        return array
+    return array.astype(np.float32 if KINDS[array.dtype] == FLOAT else np.int8)
 
 
 def _statistics(array: NDArray) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from plax._sharding.shards import (
 )
 from plax.errors import ArgumentError, CheckError
 from txpr.primitive import PRIMITIVES
-from txpr.types import KEY, NDArray
+from txpr.types import GENERATORS, NDArray
 
 __all__ = [
     "assert_equal",
@@ -59,7 +59,7 @@ def _gathered_to_host(x: Array) -> NDArray:
 
 def _as_result(contents: NDArray) -> Any:
     """A NumPy copy of `contents`, or a plax array if they are random keys."""
-    return from_host(contents) if contents.dtype == KEY else np.array(contents)
+    return from_host(contents) if contents.dtype in GENERATORS else np.array(contents)
 
 
 def _flatten_alike(name: str, tree: Any) -> tuple[list[Array], Any]:

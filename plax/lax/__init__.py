@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from plax.lax._in_dim import *
     from plax.lax._padding import *
     from plax.lax._ragged_dot import *
+    from plax.lax._random_bits import *
     from plax.lax._reduce_window import *
     from plax.lax._reducer import *
     from plax.lax._scan import *

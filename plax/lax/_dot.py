@@ -29,7 +29,17 @@ from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding, of_one_dtype
 from txpr.primitives.dot import Pairs
-from txpr.types import DTYPE_NAMES, F32, FLOAT, INEXACT, KINDS, DType
+from txpr.types import (
+    DTYPE_NAMES,
+    F32,
+    FLOAT,
+    INEXACT,
+    INTEGER,
+    KINDS,
+    DType,
+    accumulator,
+    bit_width,
+)
 
 __all__ = [
     "DotAlgorithm",
@@ -69,6 +79,11 @@ def apply_product(
     return multiply_as(primitive, x, y, preferred, multiply)
 
 
+def _promotable(dtype: DType) -> DType:
+    """`dtype`, or a whole byte in place of an integer that is too narrow to be promoted."""
+    return accumulator(dtype) if KINDS[dtype] in INTEGER else dtype
+
+
 def multiply_as(
     name: str,
     x: Array,
@@ -79,8 +94,9 @@ def multiply_as(
     """A product in the `preferred` dtype, by a `multiply` that can only widen within one kind."""
     wanted = as_dtype(preferred, x.dtype)
     if KINDS[wanted] != x.type.kind and x.dtype == y.dtype:
+        x, y = (cast(v, _promotable(v.dtype)) for v in (x, y))
         x, y, _ = promote(name, (x, y, from_number(0, wanted, False)))
-    is_wider = KINDS[wanted] == x.type.kind and wanted.itemsize > x.dtype.itemsize
+    is_wider = KINDS[wanted] == x.type.kind and bit_width(wanted) > bit_width(x.dtype)
     product = multiply(x, y, wanted if is_wider else None)
     return product if preferred is None else cast(product, wanted)
 
@@ -90,7 +106,7 @@ def in_one_dtype(x: Array, y: Array, preferred: DTypeLike) -> tuple[Array, Array
     if x.dtype == y.dtype:
         return x, y, preferred
     result = as_dtype(preferred, max(x.dtype, y.dtype, key=_generality))
-    exact = _holding_both(x.dtype, y.dtype)
+    exact = _holding_both(_promotable(x.dtype), _promotable(y.dtype))
     return cast(x, exact), cast(y, exact), result
 
 
@@ -116,7 +132,7 @@ def _generality(dtype: DType) -> tuple[int, int, int]:
     """Orders dtypes by their kind, and then by their range."""
     kind = KINDS[dtype]
     exponent_bits = ml_dtypes.finfo(dtype).nexp if kind in INEXACT else 0
-    return "buifc".find(kind), exponent_bits, dtype.itemsize
+    return "buifc".find(kind), exponent_bits, bit_width(dtype)
 
 
 def _holding_both(a: DType, b: DType) -> DType:

@@ -24,7 +24,7 @@ from txpr.lists import at, with_ones
 from txpr.primitive import PRIMITIVES
 from txpr.primitives.checks import check_indices
 from txpr.primitives.windows import Windows, clamped, out_of_range
-from txpr.types import I64, KEY, ArrayType, Shape, bounds, counter_dtype
+from txpr.types import I64, ArrayType, Shape, bounds, counter_dtype
 
 __all__ = [
     "GatherDimensionNumbers",
@@ -149,8 +149,8 @@ def _check_windows(x: Array, indices: Array, windows: Windows, sizes: Shape) -> 
 
 def _default_fill(type: ArrayType) -> Any:
     """What a read out of range gives unless the user says: NaN or an extreme, easy to notice."""
-    if type.dtype == KEY:
-        return np.array(-1, I64).view(KEY)
+    if type.kind == "k":
+        return np.frombuffer(b"\xff" * type.dtype.itemsize, type.dtype).reshape(())
     if type.is_inexact:
         return np.nan
     least, greatest = bounds(type.dtype)

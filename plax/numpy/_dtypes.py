@@ -10,12 +10,12 @@ import numpy as np
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
-from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype, promote_dtypes
+from plax._core.dtypes import PYTHON_KINDS, DTypeLike, any_dtype, as_dtype, kind_of, promote_dtypes
 from plax._core.promotion import promotion_of
 from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import check_strictly, is_strict_for_caller
 from plax.errors import ArgumentError, DTypeError
-from txpr.types import INEXACT, INTEGER, KEY, KINDS, DType, prng_key
+from txpr.types import ANY, INEXACT, INTEGER, KEY, KINDS, DType, prng_key
 
 __all__ = [
     "can_cast", "finfo", "iinfo", "iscomplexobj", "isdtype", "isrealobj", "isscalar", "issubdtype",
@@ -61,8 +61,10 @@ def _dtype_of(value: Any) -> DType:
 def _of_kinds(value: Any, kinds: str, name: str, other: str) -> DType:
     """The dtype of `value`, which must be of one of `kinds`. `other` is advice for the error."""
     # Python's own types have 64 bits, as they do for NumPy and JAX.
-    dtype = _dtype_of(np.dtype(value) if isinstance(value, type) else value)
-    if KINDS[dtype] not in kinds:
+    if type(value) in PYTHON_KINDS:
+        value = as_dtype(type(value))
+    dtype = any_dtype(value if isinstance(value, type) else getattr(value, "dtype", value))
+    if kind_of(dtype) not in kinds:
         raise DTypeError(f"{name}: has no limits for {dtype}.\nFor {other}.")
     return dtype
 
@@ -90,7 +92,7 @@ def finfo(dtype: DTypeLike) -> Any:
 
 
 @public
-def iinfo(int_type: DTypeLike) -> np.iinfo[Any]:
+def iinfo(int_type: DTypeLike) -> Any:
     """The limits of an integer dtype.
 
     Args:
@@ -105,14 +107,14 @@ def iinfo(int_type: DTypeLike) -> np.iinfo[Any]:
         >>> np.iinfo(np.int8).min, np.iinfo(np.int8).max
         (-128, 127)
     """
-    return np.iinfo(_of_kinds(int_type, INTEGER, "iinfo", "a floating dtype, use finfo"))
+    return ml_dtypes.iinfo(_of_kinds(int_type, INTEGER, "iinfo", "a floating dtype, use finfo"))
 
 
 @public
 def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
     """Whether a dtype is a given one, or belongs to a family such as `floating` or `integer`.
 
-    Unlike NumPy, it counts bfloat16 and the float8 dtypes as `floating`.
+    Unlike NumPy, it counts bfloat16 and float8 as `floating`, and int4 as an `integer`.
 
     Args:
         arg1: The dtype to ask about, or a family.
@@ -129,9 +131,9 @@ def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
     """
     if arg1 is prng_key:
         arg1 = KEY
-    is_abstract = isinstance(arg1, type) and arg1 in _ABSTRACT
-    if isinstance(arg2, type) and arg2 in _ABSTRACT and not is_abstract and np.dtype(arg1) in KINDS:
-        return KINDS[np.dtype(arg1)] in _ABSTRACT[arg2]
+    is_family = [isinstance(x, type) and x in _ABSTRACT for x in (arg1, arg2)]
+    if is_family == [False, True] and (kind := kind_of(np.dtype(arg1))) in ANY:
+        return kind in _ABSTRACT[arg2]
     return np.issubdtype(arg1, arg2)
 
 

@@ -12,7 +12,7 @@ from plax._base.options import options, watching
 from plax._core.array import Array, ArrayLike, from_literal
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply
-from plax._core.dtypes import of_kind
+from plax._core.dtypes import kind_of, of_kind
 from plax._core.half_precision import widened
 from plax._core.operation import operation
 from plax._core.promotion import (
@@ -30,7 +30,7 @@ from plax._sharding.keywords import refuse_out
 from plax.errors import ShapeError
 from plax.numpy._builtin_ufuncs import as_ufunc
 from plax.numpy._elementwise import as_floats
-from txpr.types import BITS, BOOL, INTEGER, bounds
+from txpr.types import BITS, BOOL, INTEGER, accumulator, bounds
 
 __all__ = [
     "equal", "greater", "greater_equal", "isclose", "iscomplex", "isfinite", "isinf", "isnan",
@@ -41,8 +41,8 @@ __all__ = [
 
 def _is_integral(value: object) -> bool:
     """Whether `value` is a Python int, or an array of integers or bools."""
-    kind = getattr(getattr(value, "dtype", None), "kind", "")
-    return type(value) is int or (kind != "" and kind in BITS)
+    dtype = getattr(value, "dtype", None)
+    return type(value) is int or (isinstance(dtype, np.dtype) and kind_of(dtype) in BITS)
 
 
 def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
@@ -63,7 +63,7 @@ def _compare_integers(name: str, primitive: str, x1: Any, x2: Any) -> Array:
         answer = compare(0, number) if array is x else compare(number, 0)
         return from_literal(array.type.with_dtype(BOOL), answer)
     if {x.type.kind, y.type.kind} != {"i", "u"}:
-        dtype = np.promote_types(x.dtype, y.dtype)
+        dtype = np.promote_types(accumulator(x.dtype), accumulator(y.dtype))
         return apply(primitive, *align(name, (cast(x, dtype), cast(y, dtype))))
     unsigned = of_kind("u", 8 in (x.itemsize, y.itemsize))
     as_unsigned = apply(primitive, *align(name, (cast(x, unsigned), cast(y, unsigned))))
@@ -390,6 +390,7 @@ def isclose(
     if x.type.kind == "k":
         return x == y
     if x.type.kind in INTEGER:  # which floats may not tell apart
+        x, y = widened(x), widened(y)
         gap = cast(apply("max", x, y) - apply("min", x, y), np.dtype(f"u{x.itemsize}"))
         return gap <= abs(y * 1.0) * rtol + atol
     x, y = widened(x), widened(y)

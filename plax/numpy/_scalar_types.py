@@ -12,9 +12,10 @@ from txpr.types import DTYPES, DType
 
 __all__ = [
     "bfloat16", "bool_", "cdouble", "complex64", "complex128", "complex_", "csingle", "double",
-    "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn", "float8_e4m3fnuz",
-    "float8_e5m2", "float8_e5m2fnuz", "float16", "float32", "float64", "float_", "int8", "int16",
-    "int32", "int64", "int_", "single", "uint", "uint8", "uint16", "uint32", "uint64",
+    "float4_e2m1fn", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn",
+    "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "float16", "float32",
+    "float64", "float_", "int2", "int4", "int8", "int16", "int32", "int64", "int_", "single",
+    "uint", "uint2", "uint4", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
 _DOCSTRING = """{summary}
@@ -69,10 +70,12 @@ def _scalar_type(code: str, name: str = "") -> Any:
 
 
 bool_ = _scalar_type("bool", "bool_")
+int2, int4, uint2, uint4 = map(_scalar_type, ("i2", "i4", "u2", "u4"))
 int8, int16, int32, int64 = map(_scalar_type, ("i8", "i16", "i32", "i64"))
 uint8, uint16, uint32, uint64 = map(_scalar_type, ("u8", "u16", "u32", "u64"))
 bfloat16, float16, float32, float64 = map(_scalar_type, ("bf16", "f16", "f32", "f64"))
 complex64, complex128 = map(_scalar_type, ("c64", "c128"))
+float4_e2m1fn = _scalar_type("f4e2m1fn")
 float8_e3m4 = _scalar_type("f8e3m4")
 float8_e4m3 = _scalar_type("f8e4m3")
 float8_e4m3fn = _scalar_type("f8e4m3fn")
@@ -80,6 +83,7 @@ float8_e4m3fnuz = _scalar_type("f8e4m3fnuz")
 float8_e4m3b11fnuz = _scalar_type("f8e4m3b11fnuz")
 float8_e5m2 = _scalar_type("f8e5m2")
 float8_e5m2fnuz = _scalar_type("f8e5m2fnuz")
+float8_e8m0fnu = _scalar_type("f8e8m0fnu")
 single, double, csingle, cdouble = float32, float64, complex64, complex128
 # These have the default width.
 int_, uint, float_, complex_ = map(_scalar_type, "iufc", ("int_", "uint", "float_", "complex_"))

@@ -1,7 +1,7 @@
 """Random numbers as pure functions of a key, with the same values as JAX's for the same seed.
 
 The same key always gives the same numbers. So use each key once, and `split` it to get more. Every
-function takes a typed key, from `key`, or a raw one of two uint32 words, from `PRNGKey`. A sampler
+function takes a typed key, from `key`, or a raw one of uint32 words, from `PRNGKey`. A sampler
 takes one key: use `vmap` for an array of them. Shapes and dtypes are static under `jit`, and the
 default dtypes are 64 bits wide under `enable_x64`.
 

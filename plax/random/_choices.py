@@ -13,9 +13,10 @@ from plax._core.operation import operation
 from plax._core.promotion import cast
 from plax._core.static_arguments import as_axis, as_int, as_ints
 from plax.errors import ArgumentError, ShapeError
-from plax.random._cipher import WORD, Key, as_key
+from plax.random._cipher import WORD, Key
 from plax.random._continuous import gumbel
 from plax.random._discrete import bits, randint
+from plax.random._generators import as_key
 from plax.random._sampler import as_real, draw_shape, sampler, with_out_sharding
 from txpr.lists import without
 from txpr.types import DTYPES, F32, DType, Shape

@@ -14,8 +14,9 @@ from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
 from plax._core.promotion import cast
 from plax._core.static_arguments import as_ints, check_choice
-from plax.random._cipher import WORD, Key, as_key
+from plax.random._cipher import WORD, Key
 from plax.random._discrete import rademacher
+from plax.random._generators import as_key
 from plax.random._sampler import as_parameter, draw_dtype, draw_shape, rounded_between, sampler
 from txpr.types import F32, FLOAT, INEXACT, KINDS, DType, Shape, accumulator, real_dtype
 

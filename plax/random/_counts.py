@@ -18,7 +18,8 @@ from plax._core.half_precision import promote_widened
 from plax._core.operation import operation
 from plax._core.promotion import cast
 from plax.errors import ShapeError
-from plax.random._cipher import Key, as_key
+from plax.random._cipher import Key
+from plax.random._generators import as_key
 from plax.random._rejection import while_pending
 from plax.random._sampler import as_parameter, as_real, draw_dtype, draw_shape, with_out_sharding
 from txpr.types import DTYPES, F32, FLOAT, KINDS, DType
@@ -261,7 +262,7 @@ def multinomial(
         count = _binomial(category[0], remaining, category[1], p.dtype)
         return remaining - count, count
 
-    if len(p) > _FEW_CATEGORIES or any(is_traced(x) for x in (remaining, shares, keys.low)):
+    if len(p) > _FEW_CATEGORIES or any(is_traced(x) for x in (remaining, shares, keys[0])):
         _, counts = lax.scan(take, remaining, (keys, shares), unroll=unroll)
     else:
         counts = xp.zeros_like(shares)

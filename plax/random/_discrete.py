@@ -12,7 +12,8 @@ from plax._core.coercion import as_array, from_number
 from plax._core.dtypes import DTypeLike, default, of_kind
 from plax._core.promotion import cast, converted
 from plax._core.static_arguments import check_choice
-from plax.random._cipher import Key, as_key
+from plax.random._cipher import Key
+from plax.random._generators import as_key
 from plax.random._sampler import as_real, draw_dtype, draw_shape, sampler, with_out_sharding
 from txpr.primitives.checks import check_kind
 from txpr.types import F32, I32, INTEGER, ORDERED, DType, Shape, bounds

@@ -13,9 +13,10 @@ from plax._core.promotion import cast
 from plax._core.static_arguments import as_int
 from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ShapeError
-from plax.random._cipher import Key, as_key
+from plax.random._cipher import Key
 from plax.random._continuous import exponential, normal
 from plax.random._discrete import rademacher
+from plax.random._generators import as_key
 from plax.random._rejection import while_pending
 from plax.random._sampler import as_parameter, draw_dtype, draw_shape, sampler, with_out_sharding
 from txpr.types import FLOAT, Shape, accumulator
@@ -39,7 +40,7 @@ class _Trials(NamedTuple):
 
 
 def _select_key(condition: Array, chosen: Key, other: Key) -> Key:
-    return Key(*(xp.where(condition, x, y) for x, y in zip(chosen, other, strict=True)))
+    return type(chosen)(*(xp.where(condition, x, y) for x, y in zip(chosen, other, strict=True)))
 
 
 def _marsaglia_tsang(keys: Key, a: Array) -> Array:

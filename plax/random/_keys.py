@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plax import numpy as xp
-from plax._base.options import from_environment, options
+from plax._base.options import options
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike
@@ -14,8 +14,9 @@ from plax._core.promotion import cast
 from plax._core.replay import replayed
 from plax._core.static_arguments import as_ints
 from plax.errors import ArgumentError, DTypeError
-from plax.random._cipher import WORD, Key, as_key, as_keys
-from txpr.types import BITS, INTEGER, KEY, DType
+from plax.random._cipher import WORD, Key, ThreefryKey
+from plax.random._generators import as_key, as_keys, chosen_dtype, key_class
+from txpr.types import BITS, GENERATORS, INTEGER, DType
 
 __all__ = [
     "PRNGKey",
@@ -29,17 +30,6 @@ __all__ = [
     "wrap_key_data",
 ]
 
-_GENERATOR = "threefry2x32"
-_FROM_ENVIRONMENT = from_environment("default_prng_impl")
-
-
-def _check_generator(name: str, *choices: object) -> None:
-    for choice in [x for x in choices if x is not None] or [_FROM_ENVIRONMENT]:
-        if choice not in (None, _GENERATOR) and choice is not KEY:
-            raise ArgumentError(
-                f"{name}: the only generator is {_GENERATOR!r}, got {choice!r}.\nLeave it out."
-            )
-
 
 def _integer_scalar(value: ArrayLike, name: str) -> Array:
     x = as_array(value, name, INTEGER)
@@ -49,11 +39,11 @@ def _integer_scalar(value: ArrayLike, name: str) -> Array:
     return x
 
 
-def _seeded(seed: ArrayLike, name: str) -> Key:
+def _seeded(seed: ArrayLike, name: str, dtype: DType) -> Key:
     x = _integer_scalar(seed, name)
     if x.itemsize == 8 and (x is seed or options.enable_x64):
-        return Key.of(x)
-    return Key(xp.zeros((), WORD), cast(x, WORD))
+        return key_class(dtype).seeded(*ThreefryKey.of(x))
+    return key_class(dtype).seeded(xp.zeros((), WORD), cast(x, WORD))
 
 
 def _typed_like(model: ArrayLike, keys: Key) -> Array:
@@ -68,8 +58,10 @@ def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike = None) ->
     Args:
         seed: An integer scalar, which may be traced. As in JAX only its low 32 bits count, unless
             it is a 64-bit plax array or `enable_x64` is on.
-        impl: The generator: None or "threefry2x32", which is the only one.
-        dtype: None or `key_dtype()`, which is the only dtype of keys.
+        impl: The generator, by default the option `default_prng_impl`, which is "threefry2x32".
+            "rbg" draws its bits from `lax.rng_bit_generator`, and "unsafe_rbg" also makes fresh
+            keys with it. As in JAX, `vmap` over keys of those two draws all from the first key.
+        dtype: Instead of `impl`, the generator's `key_dtype`.
 
     Returns:
         A typed key: an array of shape `()` on which arithmetic is refused. `key_data` shows its
@@ -83,8 +75,7 @@ def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike = None) ->
         >>> print(random.normal(key) == random.normal(key))
         True
     """
-    _check_generator("key", impl, dtype)
-    return _seeded(seed, "key").typed()
+    return _seeded(seed, "key", chosen_dtype("key", impl, dtype)).typed()
 
 
 @operation
@@ -95,18 +86,18 @@ def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:  # noqa: N802
 
     Args:
         seed: An integer scalar, read as by `key`.
-        impl: The generator: None or "threefry2x32", which is the only one.
+        impl: The generator, as for `key`. A raw key does not record it: functions take it for one
+            of the option `default_prng_impl`.
 
     Returns:
-        The two words of the key, as a uint32 array of shape `(2,)`.
+        The words of the key, as a uint32 vector: two for "threefry2x32", and otherwise four.
 
     Examples:
         >>> from plax import random
         >>> random.PRNGKey(42)
         Array([ 0, 42], dtype=uint32)
     """
-    _check_generator("PRNGKey", impl)
-    return _seeded(seed, "PRNGKey").raw()
+    return _seeded(seed, "PRNGKey", chosen_dtype("PRNGKey", impl)).raw()
 
 
 @operation
@@ -120,7 +111,7 @@ def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
 
     Returns:
         An array of keys of that shape, which can be unpacked. If `key` is raw they are too, and
-        have a last axis of size 2.
+        have a last axis for their words.
 
     Examples:
         >>> from plax import random
@@ -154,7 +145,7 @@ def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
         [91, 22, 59]
     """
     counter = cast(_integer_scalar(data, "fold_in"), WORD)
-    return _typed_like(key, as_key(key, "fold_in").encrypt(0, counter))
+    return _typed_like(key, as_key(key, "fold_in").folded(counter))
 
 
 @operation
@@ -165,10 +156,11 @@ def key_data(keys: ArrayLike) -> Array:
         keys: A key or an array of keys. Raw keys are returned as they are.
 
     Returns:
-        A uint32 array with a last axis of size 2 for the two words of each key.
+        A uint32 array with a last axis for the words of each key: two for
+        "threefry2x32", and otherwise four.
     """
-    keys = as_keys(keys, "key_data")
-    return keys if keys.dtype == WORD else Key.of(keys).raw()
+    keys, words = as_keys(keys, "key_data")
+    return keys if keys.dtype == WORD else words.of(keys).raw()
 
 
 @operation
@@ -178,18 +170,17 @@ def wrap_key_data(
     """Make typed keys from their bits. It is the inverse of `key_data`.
 
     Args:
-        key_bits_array: A uint32 array whose last axis has size 2, such as raw keys.
-        impl: The generator: None or "threefry2x32", which is the only one.
-        dtype: None or `key_dtype()`, which is the only dtype of keys.
+        key_bits_array: A uint32 array with the words of each key along its last axis.
+        impl, dtype: The generator, as for `key`.
 
     Returns:
         Typed keys, in the shape of the other axes.
     """
-    _check_generator("wrap_key_data", impl, dtype)
-    words = as_keys(key_bits_array, "wrap_key_data")
-    if words.dtype == KEY:
-        raise DTypeError(f"wrap_key_data: expected uint32 words, got the keys {words.type}.")
-    return Key.of(words).typed()
+    name = "wrap_key_data"
+    keys, words = as_keys(key_bits_array, name, chosen_dtype(name, impl, dtype))
+    if keys.dtype != WORD:
+        raise DTypeError(f"{name}: expected uint32 words, got the keys {keys.type}.")
+    return words.of(keys).typed()
 
 
 @operation
@@ -200,10 +191,9 @@ def key_impl(keys: ArrayLike) -> str:
         keys: A key or an array of keys, typed or raw. Anything else is an error.
 
     Returns:
-        "threefry2x32", which is the only generator.
+        "threefry2x32", "rbg" or "unsafe_rbg". For raw keys it is the option `default_prng_impl`.
     """
-    as_keys(keys, "key_impl")
-    return _GENERATOR
+    return GENERATORS[as_keys(keys, "key_impl")[1].dtype]
 
 
 @operation
@@ -211,13 +201,12 @@ def key_dtype(impl_spec: str | None = None) -> DType:
     """The dtype of typed keys, for a `ShapeDtypeStruct` or a comparison.
 
     Args:
-        impl_spec: The generator: None or "threefry2x32", which is the only one.
+        impl_spec: The generator, as `impl` is for `key`.
 
     Returns:
         The dtype that the result of `key` has.
     """
-    _check_generator("key_dtype", impl_spec)
-    return KEY
+    return chosen_dtype("key_dtype", impl_spec)
 
 
 @operation
@@ -230,4 +219,4 @@ def clone(key: ArrayLike) -> Array:
     Returns:
         Equal keys, which give the same numbers.
     """
-    return as_keys(key, "clone")
+    return as_keys(key, "clone")[0]

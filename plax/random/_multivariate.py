@@ -12,8 +12,8 @@ from plax._core.static_arguments import as_int, as_ints, check_choice
 from plax._linalg.matrices import product, symmetrized
 from plax._transforms.custom.jvp import custom_jvp
 from plax.errors import ShapeError
-from plax.random._cipher import as_key
 from plax.random._continuous import normal
+from plax.random._generators import as_key
 from plax.random._sampler import as_parameter, draw_dtype, draw_shape, with_out_sharding
 from txpr.types import FLOAT, INEXACT, accumulator
 

@@ -21,7 +21,8 @@ from plax._core.trace import current_context
 from plax._sharding.keywords import placed
 from plax._transforms.jit.jit import jit
 from plax.errors import ArgumentError, ShapeError
-from plax.random._cipher import Key, as_key
+from plax.random._cipher import Key
+from plax.random._generators import as_key
 from txpr.primitives.checks import check_kind
 from txpr.types import FLOAT, KINDS, ORDERED, ArrayType, DType, Shape, accumulator
 
@@ -132,7 +133,7 @@ def sampler(
             bound.apply_defaults()
             given = bound.arguments
             key, arrays = given.pop("key"), {x: given.pop(x) for x in names}
-            if type(key) is not Key:
+            if not isinstance(key, Key):
                 key = as_key(key, name)
                 given["dtype"] = draw_dtype(name, given["dtype"], kinds, arrays.values())
                 wide = accumulator(given["dtype"])

@@ -15,7 +15,8 @@ from plax._core.buffers import to_host
 from plax._core.dtypes import DTypeLike
 from plax._core.half_precision import is_narrow
 from plax._transforms.custom.jvp import custom_jvp
-from plax.random._cipher import Key, as_key
+from plax.random._cipher import Key
+from plax.random._generators import as_key
 from plax.random._sampler import (
     as_parameter,
     draw_dtype,

@@ -133,7 +133,7 @@ def test_options_of_the_runtime_are_set_before_it_starts():
     [
         ("nonsense", 1),
         ("enable_x64", "yes"),
-        ("jax_default_prng_impl", "rbg"),
+        ("jax_default_prng_impl", "dice"),
         ("num_cpu_devices", 0),
         ("platforms", "abacus"),
     ],

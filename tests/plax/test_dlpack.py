@@ -7,7 +7,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from tests.support import assert_same, python
-from txpr.types import DTYPES, KEY
+from txpr.types import DTYPES, GENERATORS, SUB_BYTE
 
 NUMPYS = ["bool", "int8", "uint64", "float16", "float64", "complex64"]
 
@@ -59,9 +59,11 @@ class Foreign:
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("dtype", [x for x in DTYPES.values() if x != KEY], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [x for x in DTYPES.values() if x not in {*GENERATORS, *SUB_BYTE}], ids=str
+)
 def test_a_capsule_with_a_version_holds_any_dtype(dtype):
-    x = plax.from_numpy(np.arange(6).reshape(2, 3).astype(dtype)).T
+    x = plax.from_numpy(np.arange(1, 7).reshape(2, 3).astype(dtype)).T
     assert "dltensor_versioned" in repr(x.__dlpack__(max_version=(1, 1)))
     assert "dltensor_versioned" not in repr(x.__dlpack__())
     back = pnp.from_dlpack(Foreign(x))
@@ -82,7 +84,7 @@ def on_mesh():
         (lambda: pnp.from_dlpack(np.ones(2), copy=False), BufferError, "plax copies"),
         (lambda: np.from_dlpack(plax.random.key(0)), BufferError, "random keys"),
         (lambda: np.from_dlpack(on_mesh()), BufferError, "one device"),
-        (lambda: pnp.from_dlpack(jax.numpy.ones(2, "float8_e8m0fnu")), BufferError, "no dtype"),
+        (lambda: np.from_dlpack(pnp.ones(2, "int4")), BufferError, "does not pack"),
         (lambda: pnp.from_dlpack([1]), AttributeError, "list has no __dlpack__"),
     ],
 )

@@ -13,7 +13,11 @@ from txpr.types import DTYPES
 
 WIDE = plax.from_numpy(np.array([1.0]))
 RAW = np.array([0.1])
-COMMON = [dtype for name, dtype in DTYPES.items() if not name.startswith(("f8", "prng"))]
+COMMON = [
+    dtype
+    for name, dtype in DTYPES.items()
+    if name[:2] not in "f8 f4 i2 i4 u2 u4" and not dtype.names
+]
 
 
 @pytest.mark.parametrize("x64", [False, True])

@@ -14,7 +14,7 @@ import plax.numpy as pnp
 from plax import grad, jit, lax
 from tests.derivatives import check_derivatives
 from tests.support import WAYS, assert_same, generator, sample
-from txpr.types import DTYPES, KEY
+from txpr.types import DTYPES, KINDS
 
 NAN, INF = math.nan, math.inf
 f32 = np.float32
@@ -55,7 +55,7 @@ def assert_alike(got, want, name):
 @pytest.mark.parametrize("x64", [False, True])
 def test_promotion_and_weakness_are_jaxs_for_every_pair(x64, option):
     option("enable_x64", x64)
-    operands = [True, 1, 1.0, 1j, *(np.ones(1, d) for d in DTYPES.values() if d != KEY)]
+    operands = [True, 1, 1.0, 1j, *(np.ones(1, d) for d in DTYPES.values() if KINDS[d] != "k")]
     with jax.enable_x64(x64):
         for a, b in itertools.product(operands, repeat=2):
             try:

@@ -22,7 +22,7 @@ from plax._transforms.jit.jit import Jitted
 from plax.errors import ArgumentError, DeletedArrayError, DTypeError, IntegerOverflowError, NaNError
 from plax.sharding import AxisType
 from tests.support import assert_same
-from txpr.types import DTYPES, KEY
+from txpr.types import DTYPES, GENERATORS
 
 X = np.arange(4, dtype=np.float32)
 
@@ -329,7 +329,7 @@ def test_a_static_argument_that_is_changed_in_place_is_seen(specializing):
 
 
 def test_an_evident_type_is_the_one_that_promotion_gives():
-    arrays = [pnp.zeros(2, dtype) for dtype in DTYPES.values() if dtype != KEY]
+    arrays = [pnp.zeros(2, dtype) for dtype in DTYPES.values() if dtype not in GENERATORS]
     count = 0
     for x, other, at_least in itertools.product(arrays, (None, True, 1, 1.0, 1j), "bif"):
         operands = (x, x if other is None else other)

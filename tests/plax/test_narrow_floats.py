@@ -9,7 +9,7 @@ import plax.numpy as pnp
 from tests.support import WAYS
 from txpr.types import DTYPES
 
-FLOAT8 = [dtype for name, dtype in DTYPES.items() if name.startswith("f8")]
+FLOAT8 = [dtype for name, dtype in DTYPES.items() if name.startswith("f8") and "m0" not in name]
 X = np.float32([[0.5, -1.25, 3], [0.3, 0, -2]])
 
 

@@ -200,7 +200,7 @@ def test_an_import_of_what_is_absent_says_why(statement, words):
     ("call", "words"),
     [
         (lambda: plax.grad(abs, reduce_axes=("i",)), "lax.psum"),
-        (lambda: plax.default_prng_impl("rbg"), "must be 'threefry2x32'"),
+        (lambda: plax.default_prng_impl("dice"), "must be 'threefry2x32'"),
         (lambda: plax.lax.platform_dependent(tpu=abs), "no function for cpu"),
         (lambda: doubled.lower(1).as_text("mhlo"), "dialect"),
         (lambda: odeint(lambda y, t: y, 1.0, [0, 1]), "vector of floats"),

@@ -114,7 +114,7 @@ BAD = [
     (lambda: random.normal(random.split(KEY)), ShapeError, "expected one key.*\n.*vmap"),
     (lambda: random.key(1.5), ArgumentError, "key: expected an integer scalar"),
     (lambda: random.key(KEY), ArgumentError, "integer scalar, got prng_key"),
-    (lambda: random.key(0, impl="rbg"), ArgumentError, "only generator"),
+    (lambda: random.key(0, impl="dice"), ArgumentError, "no generator"),
     (lambda: random.wrap_key_data(KEY), DTypeError, "expected uint32 words"),
     (lambda: random.uniform(KEY, (2,), "int32"), DTypeError, "uniform: the dtype must be floating"),
     (lambda: random.uniform(KEY, (-2, -1)), ShapeError, "must not be negative"),

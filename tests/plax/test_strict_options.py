@@ -103,12 +103,11 @@ def test_options_come_from_flags_and_the_environment():
         from absl import app
         plax.config.parse_flags_with_absl()
         print(*map(plax.config.read, ["enable_x64", "legacy_prng_key", "numpy_dtype_promotion"]))
-        app.run(lambda _: print(plax.device_count()) or plax.random.key(0))
+        app.run(lambda _: print(plax.device_count(), plax.random.PRNGKey(0).size))
     """
     flags = "--jax_enable_x64", "--jax_legacy_prng_key=warn", "--jax_num_cpu_devices", "3"
     done = python(code, *flags, JAX_NUMPY_DTYPE_PROMOTION="strict", JAX_DEFAULT_PRNG_IMPL="rbg")
-    assert done.stdout == "True warn strict\n3\n", done.stderr
-    assert "the only generator is" in done.stderr
+    assert done.stdout == "True warn strict\n3 4\n", done.stderr
 
 
 def test_parsing_flags_lets_a_test_read_those_of_absl():

@@ -135,7 +135,7 @@ BAD = {
     "located": (with_line(LOCATED), r"(?s)line 3: .*dynamic shape.*made at model.py:7"),
     "quantised": (with_type(QUANTISED), "line 2: .*quantised"),
     "quantised artifact": (stablehlo.serialize_portable_artifact_str(with_type(QUANTISED), "1.10.0"), "quantised"),
-    "dtype": (with_type("tensor<2xi4>"), "line 2: .*no dtype for the elements of tensor<2xi4>"),
+    "dtype": (with_type("tensor<2xi3>"), "line 2: .*no dtype for the elements of tensor<2xi3>"),
     "scalar": (with_type("f32"), "line 2: .*f32 is not a tensor"),
     "unknown": (with_line("%0 = $frobnicate %a : f32[2]"), "line 3: .*stablehlo.frobnicate"),
     "other dialect": (with_line("%0 = arith.addf %a, %a : f32[2]"), "line 3: arith.addf: plax cannot"),

@@ -6,7 +6,7 @@ import plax.numpy as pnp
 import txpr
 from tests.support import ROOT, checked_tape
 from txpr.passes.reverse import value_and_gradient
-from txpr.types import DTYPES
+from txpr.types import DTYPES, SUB_BYTE
 
 SAMPLE = (ROOT / "tests/samples/version1.txpr").read_text()
 INPUTS = np.eye(2, dtype="f4"), np.arange(6, dtype="f4").reshape(3, 2)
@@ -57,7 +57,8 @@ def test_a_file_as_people_save_it_reads_the_same(saved):
 @pytest.mark.parametrize("name", DTYPES)
 def test_constants_keep_their_bits(name, size):
     bits = np.random.default_rng(size).integers(0, 256, size * DTYPES[name].itemsize, np.uint8)
-    constant = (bits & 1 if name == "bool" else bits).view(DTYPES[name])
+    width = 1 if name == "bool" else SUB_BYTE.get(DTYPES[name], 8)
+    constant = (bits & 2**width - 1).view(DTYPES[name])
     (result,) = txpr.interpret(checked_tape(lambda: plax.from_numpy(constant)))
     assert result.tobytes() == constant.tobytes()
     assert (

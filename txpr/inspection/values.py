@@ -9,7 +9,7 @@ import numpy as np
 from txpr.interpret import evaluate
 from txpr.primitives.elementwise import Elementwise
 from txpr.tape import Op, Tape
-from txpr.types import INEXACT, KINDS, ArrayType, DType, NDArray, real_dtype, storage_dtype
+from txpr.types import INEXACT, KINDS, SUB_BYTE, ArrayType, DType, NDArray, real_dtype
 from txpr.values import Fixed, Value
 
 
@@ -50,8 +50,10 @@ def is_inexact(array: NDArray) -> bool:
 
 def widened(array: NDArray) -> NDArray:
     """`array` in a dtype in which NumPy computes without rounding of its own."""
+    if KINDS[array.dtype] == "k":  # a longer one as the sum of its halves
+        return np.asarray(np.ascontiguousarray(array[..., None]).view(np.uint64).sum(-1))
     if not is_inexact(array):
-        return array.view(storage_dtype(array.dtype))
+        return array.astype(np.int8) if array.dtype in SUB_BYTE else array
     return array.astype(np.complex128 if KINDS[array.dtype] == "c" else np.float64)
 
 
@@ -62,7 +64,8 @@ def epsilon(dtype: DType) -> float:
 def random_array(type: ArrayType, rng: np.random.Generator) -> NDArray:
     """Normal numbers. Integers are 0 or 1, which can index or label almost anything."""
     if type.kind == "k":
-        return np.asarray(rng.integers(0, 2**32, type.shape, np.uint64)).view(type.dtype)
+        seeds = rng.integers(0, 2**32, (*type.shape, type.dtype.itemsize // 8), np.uint64)
+        return seeds.view(type.dtype)[..., 0]
     if not type.is_inexact:
         return np.asarray(rng.integers(0, 2, type.shape, np.uint8), type.dtype)
     values = rng.standard_normal(type.shape)

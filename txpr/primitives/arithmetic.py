@@ -19,6 +19,7 @@ from txpr.types import (
     KINDS,
     NUMBER,
     REAL,
+    SUB_BYTE,
     ArrayType,
     NDArray,
     accumulator,
@@ -129,6 +130,13 @@ class Multiply(Binary):
         return x if is_literal(y, 1) else y if is_literal(x, 1) else None
 
 
+def _in_whole_bytes(x: NDArray, y: NDArray) -> tuple[NDArray, NDArray]:
+    """Operands whose division NumPy can keep silent, which it cannot for those of under a byte."""
+    if x.dtype not in SUB_BYTE:
+        return x, y
+    return x.astype(accumulator(x.dtype)), y.astype(accumulator(x.dtype))
+
+
 @primitive("div")
 class Divide(Binary):
     """Integers round towards zero, and division by zero sets every bit."""
@@ -139,6 +147,7 @@ class Divide(Binary):
     def compute(self, x: NDArray, y: NDArray) -> Any:
         if KINDS[x.dtype] not in INTEGER:
             return x / y
+        x, y = _in_whole_bytes(x, y)
         return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
 
     def jvp(self, out: Value, x: Value, y: Value, dx: Tangent, dy: Tangent) -> Tangent:
@@ -169,7 +178,7 @@ class Remainder(Binary):
 
     def compute(self, x: NDArray, y: NDArray) -> Any:
         if self.name == "mod":
-            return np.mod(x, y)
+            return np.mod(*_in_whole_bytes(x, y))
         return np.where(y == 0, x, np.fmod(x, y)) if KINDS[x.dtype] in INTEGER else np.fmod(x, y)
 
     def needs_wide_slope(self, **params: Any) -> bool:

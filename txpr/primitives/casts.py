@@ -18,9 +18,11 @@ from txpr.types import (
     KINDS,
     NUMBER,
     REAL,
+    SUB_BYTE,
     ArrayType,
     DType,
     NDArray,
+    bit_width,
     bounds,
     real_dtype,
 )
@@ -65,6 +67,13 @@ class Convert(Elementwise):
         return x if x.dtype == dtype else None
 
 
+def _regrouped(x: NDArray, dtype: DType) -> NDArray:
+    """All the bits of `x`, as a vector of `dtype`. Either may have less than a byte."""
+    elements = np.ravel(x).view(np.uint8).reshape(-1, x.itemsize)
+    bits = np.unpackbits(elements, 1, bit_width(x.dtype), "little").reshape(-1, bit_width(dtype))
+    return np.packbits(bits, 1, "little").view(dtype)
+
+
 @primitive("bitcast_convert_type")
 class Bitcast(Elementwise):
     """The narrower of two dtypes has an extra last axis, with the least significant piece first."""
@@ -76,11 +85,12 @@ class Bitcast(Elementwise):
         result = x.with_dtype(dtype)
         for type in (x, result):
             check_kind(self.name, type, REAL + "k", "each dtype")
-        if x.dtype.itemsize == dtype.itemsize:
+        have, want = bit_width(x.dtype), bit_width(dtype)
+        if have == want:
             return result
-        if x.dtype.itemsize > dtype.itemsize:
-            return result.with_shape((*x.shape, x.dtype.itemsize // dtype.itemsize))
-        pieces = dtype.itemsize // x.dtype.itemsize
+        if have > want:
+            return result.with_shape((*x.shape, have // want))
+        pieces = want // have
         if x.shape[-1:] != (pieces,):
             raise ShapeError(
                 f"{self.name}: one {dtype} takes a last axis of size {pieces}, got {x}.\n"
@@ -89,8 +99,12 @@ class Bitcast(Elementwise):
         return result.with_shape(x.shape[:-1])
 
     def compute(self, x: NDArray, *, dtype: DType) -> Any:
-        if x.itemsize == dtype.itemsize:
+        if bit_width(x.dtype) == bit_width(dtype):
             return x.view(dtype)
+        if x.dtype in SUB_BYTE or dtype in SUB_BYTE:
+            return _regrouped(x, dtype).reshape(
+                self.infer(ArrayType(x.shape, x.dtype), dtype=dtype).shape
+            )
         pieces = np.ascontiguousarray(x[..., None] if x.itemsize > dtype.itemsize else x)
         return pieces.view(dtype) if x.itemsize > dtype.itemsize else pieces.view(dtype)[..., 0]
 

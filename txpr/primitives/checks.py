@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from txpr.errors import DTypeError, ShapeError
-from txpr.types import INTEGER, KINDS, ArrayType, Axes, DType
+from txpr.types import INTEGER, KINDS, ArrayType, Axes, DType, bit_width
 
 _KIND_NAMES = {
     "b": "bool",
@@ -43,7 +43,7 @@ def check_same_shape(name: str, x: ArrayType, y: ArrayType) -> None:
 
 def check_wider(name: str, x: ArrayType, dtype: DType | None) -> None:
     """Raise unless the result's `dtype` is None, or of the same kind as `x` and wider."""
-    if dtype is not None and (KINDS.get(dtype) != x.kind or dtype.itemsize <= x.dtype.itemsize):
+    if dtype is not None and (KINDS.get(dtype) != x.kind or bit_width(dtype) <= bit_width(x.dtype)):
         raise DTypeError(f"{name}: {dtype} is not a wider dtype of the same kind as {x}.")
 
 

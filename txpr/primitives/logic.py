@@ -21,7 +21,18 @@ from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shap
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.tangents import ZERO, Linear, Tangent, instantiate
 from txpr.tape import Op
-from txpr.types import ANY, BITS, BOOL, FLOAT, INTEGER, ORDERED, ArrayType, NDArray
+from txpr.types import (
+    ANY,
+    BITS,
+    BOOL,
+    DTYPES,
+    FLOAT,
+    INTEGER,
+    ORDERED,
+    ArrayType,
+    NDArray,
+    bit_width,
+)
 from txpr.values import Literal, Value
 
 
@@ -64,8 +75,8 @@ def _shift_right(kind: str) -> Callable[[NDArray, NDArray], Any]:
     def shift(x: NDArray, y: NDArray) -> Any:
         if x.dtype.kind == kind:
             return x >> y
-        dtype = f"{kind}{x.itemsize}"
-        return (x.astype(dtype) >> y.astype(dtype)).astype(x.dtype)
+        dtype = DTYPES[f"{kind}{bit_width(x.dtype)}"]
+        return (x.view(dtype) >> y.view(dtype)).astype(dtype).view(x.dtype)
 
     return shift
 
@@ -124,12 +135,13 @@ class CountBits(Unary):
     kinds = INTEGER
 
     def compute(self, x: NDArray) -> Any:
-        bits = x.view(f"u{x.itemsize}")
-        if self.name == "clz":
-            for doubling in range((8 * x.itemsize - 1).bit_length()):
-                bits = bits | (bits >> 2**doubling)
-            bits = ~bits
-        return np.bitwise_count(bits)
+        width = bit_width(x.dtype)
+        bits = x.view(f"u{x.itemsize}") & (2**width - 1)
+        if self.name == "population_count":
+            return np.bitwise_count(bits)
+        for doubling in range((width - 1).bit_length()):
+            bits = bits | (bits >> 2**doubling)
+        return width - np.bitwise_count(bits)
 
     def jvp(self, *args: Any) -> Tangent:
         return ZERO

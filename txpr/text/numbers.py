@@ -4,7 +4,7 @@ import base64
 
 import numpy as np
 
-from txpr.types import KINDS, ArrayType, DType, NDArray, accumulator, storage_dtype
+from txpr.types import KINDS, ArrayType, DType, NDArray, accumulator, bounds
 
 # Larger constants are written as bytes, which is shorter and far quicker.
 MAX_LISTED = 64
@@ -12,8 +12,9 @@ MAX_LISTED = 64
 
 def format_scalar(scalar: NDArray) -> str:
     """The shortest decimal that reads back as `scalar`, or its bits if there is none."""
-    scalar = scalar.view(storage_dtype(scalar.dtype))
     kind = KINDS[scalar.dtype]
+    if kind == "k":
+        return str(int.from_bytes(scalar.tobytes(), "little"))
     if kind in "biu":
         return str(scalar).lower()
     text = str(scalar.astype(accumulator(scalar.dtype))[()]).strip("()")
@@ -27,10 +28,13 @@ def parse_scalar(text: str, dtype: DType) -> NDArray:
     kind = KINDS[dtype]
     if kind == "b":
         return np.array(("false", "true").index(text), dtype)
-    if kind in "iuk":
-        return np.array(int(text), storage_dtype(dtype)).view(dtype)
-    if text.startswith("0x"):
-        return np.frombuffer(int(text, 16).to_bytes(dtype.itemsize, "little"), dtype).reshape(())
+    if kind in "iu":
+        least, greatest = bounds(dtype)
+        if not least <= int(text) <= greatest:
+            raise OverflowError(text)
+        return np.array(int(text), dtype)
+    if kind == "k" or text.startswith("0x"):
+        return np.frombuffer(int(text, 0).to_bytes(dtype.itemsize, "little"), dtype).reshape(())
     with np.errstate(over="ignore"):
         return np.array(float(text) if kind == "f" else complex(text), dtype)
 

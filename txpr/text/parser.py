@@ -17,7 +17,7 @@ from txpr.source import Source
 from txpr.tape import Op, Region, Rule, Tape
 from txpr.text.numbers import parse_bytes, parse_scalar
 from txpr.text.parameters import Exact
-from txpr.text.printer import RESERVED, VERSION
+from txpr.text.printer import KEYWORDS, VERSION
 from txpr.text.tokens import Line
 from txpr.types import DTYPES, ArrayType, NDArray, describe
 from txpr.values import Constant, Literal, Value
@@ -198,13 +198,13 @@ class _Parser:
 
     def _operand(self, line: Line, scope: dict[str, Value], implied: ArrayType | None) -> Value:
         token = line.peek()
-        if token in DTYPES:
+        if token in DTYPES and line.peek(1) == "[":
             type = _type(line)
             line.require("(")
             scalar = _number(line, type)
             line.require(")")
             return Literal(type, scalar)
-        if token not in RESERVED and re.fullmatch(rf"\$[\w.]+|{_VALUE_NAME}", token):
+        if token not in KEYWORDS and re.fullmatch(rf"\$[\w.]+|{_VALUE_NAME}", token):
             value = scope.get(line.take("an operand")) or self._constants.get(token)
             if value is None:
                 raise line.error(f"{token} is not defined.")
@@ -281,7 +281,7 @@ def _define(
 ) -> list[Value]:
     values = []
     for position, name, type in declarations:
-        if name in scope or name in RESERVED:
+        if name in scope or name in KEYWORDS:
             raise line.error(f"the name {name} is taken.", position)
         scope[name] = Value(type, "" if name.startswith("%") else name)
         values.append(scope[name])

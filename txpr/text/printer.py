@@ -17,7 +17,9 @@ from txpr.values import Constant, Literal, Value
 VERSION = 1
 
 # Words that the parser would read as something else than a name.
-RESERVED = frozenset({"true", "false", "none", "nan", "inf", "nanj", "infj", *DTYPES})
+KEYWORDS = frozenset({"true", "false", "none", "nan", "inf", "nanj", "infj"})
+# A value is not given the name of a dtype either. One that has it is read, as dtypes get added.
+RESERVED = KEYWORDS.union(DTYPES)
 
 # Comments line up, unless that would push them all far out for the sake of one long line.
 _MAX_ALIGNED = 72

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from txpr.types import ArrayType, NDArray
+from txpr.types import SUB_BYTE, ArrayType, NDArray
 
 # Read when the library loads. Without it, making a client writes to standard error.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
@@ -44,12 +44,12 @@ def read_block(buffer: Any) -> NDArray:
 def read_buffer(buffer: Any, type: ArrayType, is_on_cpu: bool) -> NDArray:
     """The contents, perhaps as a view, of a ready buffer that each of its devices holds whole.
 
-    On the CPU, that does not import jax.
+    On the CPU, that does not import jax, unless an element has less than a byte.
     """
     result: NDArray
     if VERSION >= (0, 11):
         result = buffer._to_np_array_did_copy()[0]
-    elif not is_on_cpu:
+    elif not is_on_cpu or type.dtype in SUB_BYTE:  # which has to be unpacked
         result = read_block(buffer)
     elif type.dtype.isbuiltin == 1 and len(buffer._sharding._internal_device_list) == 1:
         result = np.asarray(memoryview(buffer))

@@ -124,4 +124,4 @@ def is_plain(op: Op) -> bool:
     """Whether `op` may run at another time, and for many steps at once."""
     primitive = op.primitive
     is_tied = primitive.is_collective or primitive.is_opaque or primitive.is_on_host
-    return not (op.regions or op.has_effects or is_tied)
+    return not (op.regions or op.has_effects or is_tied or primitive.mixes_lanes)

@@ -40,7 +40,7 @@ from plax.errors import ArgumentError
 from txpr import values
 from txpr.primitive import PRIMITIVES, Simple, Types, Values
 from txpr.tape import Op, Region, Tape
-from txpr.types import KEY, Flags, describe
+from txpr.types import Flags, describe
 from txpr.values import Fixed, Value
 
 
@@ -125,7 +125,7 @@ def _steps(op: Op) -> Sequence[Step]:
 
 def _literal(value: Fixed, weak: bool = False) -> Literal:
     # NumPy's scalars of 64 bits would be narrowed when they are used.
-    is_plain = not value.shape and not is_wide(value.dtype) and value.dtype != KEY
+    is_plain = not value.shape and not is_wide(value.dtype) and value.type.kind != "k"
     val = value.to_numpy()[()] if is_plain else from_fixed(value)
     return Literal(val, ShapedArray(value.shape, value.dtype, weak))
 

@@ -51,12 +51,12 @@ class Traced(NamedTuple):
     # Whether a class that only JAX knows is among what the function returns or changes.
     returns_jax_only_class: bool
 
-    def finish(self, outputs: Sequence[Any], as_keys: Callable[[Any], Any], given: Graph) -> Any:
+    def finish(self, outputs: Sequence[Any], as_keys: Callable[..., Any], given: Graph) -> Any:
         """From the tape's `outputs`, mutate the `given` arguments and build the result."""
         remaining = iter(outputs)
 
         def filled(skeleton: Skeleton) -> Any:
-            arrays = list(itertools.islice(remaining, len(skeleton.is_key)))
+            arrays = list(itertools.islice(remaining, len(skeleton.generators)))
             return skeleton.filled(arrays, as_keys, given.objects if self.writes else ())
 
         result = filled(self.result)
@@ -82,7 +82,7 @@ def trace(
     fun: Callable[..., Any],
     name: str,
     arguments: Skeleton,
-    as_keys: Callable[[Any], Any],
+    as_keys: Callable[..., Any],
     tracer: Callable[[Callable[..., list[Any]], Any], FlatFunction],
     types: Any,
 ) -> Traced:
@@ -118,7 +118,7 @@ def trace(
 
 def _write(change: Change, skeleton: Skeleton, inputs: dict[int, int]) -> _Write:
     replaces = [inputs[id(old)] for old in change.replaced or () if id(old) in inputs]
-    is_plain = change.replaced and len(change.replaced) == len(replaces) == len(skeleton.is_key)
+    is_plain = change.replaced and len(change.replaced) == len(replaces) == len(skeleton.generators)
     return _Write(
         change.number, skeleton, change.removed_attributes, replaces if is_plain else None
     )
@@ -130,9 +130,9 @@ def _without_noop_writes(traced: Traced) -> Traced:
         return traced
     tape, weak, donated = traced.flat
     plain = inline(tape)
-    is_kept, writes = [True] * len(traced.result.is_key), []
+    is_kept, writes = [True] * len(traced.result.generators), []
     for write in traced.writes:
-        count = len(write.skeleton.is_key)
+        count = len(write.skeleton.generators)
         outputs = plain.outputs[len(is_kept) : len(is_kept) + count]
         is_noop = write.replaces is not None and all(
             output is plain.inputs[i] and i not in donated

@@ -14,7 +14,7 @@ from plax._interop.jax.graphs import Graph, Step, unflatten
 from plax._staging.static_keys import is_hashable, static_key
 from plax.errors import ArgumentError
 from txpr.lists import chosen, merge, others
-from txpr.types import KEY, Flags
+from txpr.types import GENERATORS, KEYS, Flags
 
 ARRAYS = Array, jax.Array, np.ndarray, np.generic
 _CONTAINERS = tuple, list, dict
@@ -28,18 +28,19 @@ class Skeleton(NamedTuple):
     is_array: Flags
     # The other leaves, such as integers, flags and strings, which the function gets as they are.
     static: tuple[Any, ...]
-    # Which of the arrays are the words of typed keys.
-    is_key: Flags
+    # For each of the arrays that is the words of typed keys, their generator.
+    generators: tuple[str | None, ...]
 
     @property
     def key(self) -> Hashable:
         return self, static_key(self.static)
 
     def filled(
-        self, arrays: Sequence[Any], as_keys: Callable[[Any], Any], known: Sequence[Any] = ()
+        self, arrays: Sequence[Any], as_keys: Callable[..., Any], known: Sequence[Any] = ()
     ) -> Any:
         """The pytree with these `arrays` put back. `as_keys` makes keys of those that were keys."""
-        arrays = [as_keys(x) if flag else x for x, flag in zip(arrays, self.is_key, strict=True)]
+        pairs = zip(arrays, self.generators, strict=True)
+        arrays = [as_keys(x, impl=generator) if generator else x for x, generator in pairs]
         return unflatten(self.steps, merge(self.is_array, arrays, self.static), known)
 
 
@@ -78,16 +79,16 @@ def in_jax_only_class(ancestors: Sequence[Any]) -> bool:
     return not all(registry.is_node(type(node)) for node in ancestors)
 
 
-def _key_words(x: Any) -> Any | None:
-    """The uint32 words of a typed key of either library, or None if `x` is not one."""
+def _as_words(x: Any) -> tuple[Any, str | None]:
+    """The uint32 words and the generator of a typed key of either library, or `x` and None."""
     if type(x) is Array:
-        return random.key_data(x) if x.dtype == KEY else None
+        return (random.key_data(x), GENERATORS[x.dtype]) if x.type.kind == "k" else (x, None)
     dtype = getattr(x, "dtype", None)
     if dtype is None or isinstance(dtype, np.dtype):
-        return None
-    if str(dtype) != "key<fry>":
-        raise ArgumentError(f"plax has only threefry2x32 keys, got {dtype}.")
-    return jax.random.key_data(x)
+        return x, None
+    if (generator := str(jax.random.key_impl(x))) not in KEYS:
+        raise ArgumentError(f"plax has keys only of {', '.join(KEYS)}, got {dtype}.")
+    return jax.random.key_data(x), generator
 
 
 def split_arrays(graph: Graph, is_array: Flags, name: str) -> tuple[list[Any], Skeleton]:
@@ -99,7 +100,6 @@ def split_arrays(graph: Graph, is_array: Flags, name: str) -> tuple[list[Any], S
                 f"{name}: {leaf!r:.60} of type {type(leaf).__name__} is neither an array nor "
                 "hashable.\nClose over it, or register its class as a pytree."
             )
-    words = list(map(_key_words, arrays))
-    arrays = [x if raw is None else raw for x, raw in zip(arrays, words, strict=True)]
-    is_key = tuple(x is not None for x in words)
-    return arrays, Skeleton(tuple(graph.steps), is_array, static, is_key)
+    pairs = list(map(_as_words, arrays))
+    generators = tuple(generator for _, generator in pairs)
+    return [x for x, _ in pairs], Skeleton(tuple(graph.steps), is_array, static, generators)

@@ -27,7 +27,7 @@ class TraceCache:
         self,
         fun: Callable[..., Any],
         name: str,
-        as_keys: Callable[[Any], Any],
+        as_keys: Callable[..., Any],
         tracer: Callable[[Callable[..., list[Any]], Any], FlatFunction],
         is_jitted: bool,
     ) -> None:

@@ -29,7 +29,7 @@ from plax._staging.selection import Selection
 from plax._staging.static_keys import EXACT, node_keys, static_key
 from plax._staging.traced import Outputs
 from txpr.interpret import silent
-from txpr.types import FLOAT
+from txpr.types import FLOAT, SUB_BYTE
 
 # Up to this size, making a buffer costs more than filling it.
 _MAX_WRITTEN_BYTES = 2**16
@@ -208,6 +208,8 @@ def _pytree_parameter(value: Any, reads_nodes: bool) -> _Parameter | None:
 def _can_write(leaf: Any, x: Array, device: Device) -> bool:
     """Whether assigning values like `leaf` to a buffer's memory converts them as it became `x`."""
     if device.platform != "cpu" or not 0 < x.nbytes <= _MAX_WRITTEN_BYTES:
+        return False
+    if x.dtype in SUB_BYTE:  # which XLA packs
         return False
     if type(leaf) is np.ndarray or isinstance(leaf, np.number | np.bool_):
         return leaf.dtype == x.dtype or x.type.kind in FLOAT  # a narrowed integer would wrap
