@@ -61,6 +61,7 @@ from plax._sharding.shards import (
     make_array_from_single_device_arrays,
 )
 from plax._sharding.transfers import (
+    copy_to_host_async,
     device_get,
     device_put,
     effects_barrier,
@@ -85,25 +86,25 @@ __all__ = [
     "Array", "Device", "NamedSharding", "P", "Ref", "ShapeDtypeStruct", "Shard", "accelerate_jax",
     "ad", "ad_checkpoint", "as_jax", "block_until_ready", "check_tracer_leaks", "checking_leaks",
     "checkpoint", "checkpoint_name", "checkpoint_policies", "clear_caches", "closure_convert",
-    "config", "core", "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug",
-    "debug_infs", "debug_nans", "default_backend", "default_device", "default_matmul_precision",
-    "default_prng_impl", "device_count", "device_get", "device_put", "devices", "disable_jit",
-    "distributed", "dlpack", "dtypes", "effects_barrier", "empty_ref", "enable_checks",
-    "enable_x64", "ensure_compile_time_eval", "errors", "eval_shape", "example_libraries",
-    "experimental", "explain_cache_misses", "extend", "ffi", "flatten_util", "float0", "free_ref",
-    "freeze", "from_jax", "from_numpy", "grad", "hessian", "host_count", "host_id", "image",
-    "io_callback", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "lax", "legacy_prng_key",
-    "linear_transpose", "linearize", "load", "local_device_count", "local_devices", "log_compiles",
-    "make_array_from_callback", "make_array_from_process_local_data",
-    "make_array_from_single_device_arrays", "make_jaxpr", "make_mesh", "make_tape",
-    "make_user_context", "named_call", "named_scope", "new_ref", "nn", "no_execution", "no_tracing",
-    "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops", "optim", "pmap",
-    "process_count", "process_index", "process_indices", "profiler", "pure_callback", "random",
-    "ref", "remat", "reshard", "save", "scipy", "set_mesh", "shard_map", "sharding",
-    "softmax_custom_jvp", "stablehlo", "stages", "test_util", "threefry_partitionable", "to_jax",
-    "transfer_guard", "transfer_guard_device_to_device", "transfer_guard_device_to_host",
-    "transfer_guard_host_to_device", "tree", "tree_util", "typeof", "typing", "value_and_grad",
-    "vjp", "vmap",
+    "config", "copy_to_host_async", "core", "custom_derivatives", "custom_gradient", "custom_jvp",
+    "custom_vjp", "debug", "debug_infs", "debug_nans", "default_backend", "default_device",
+    "default_matmul_precision", "default_prng_impl", "device_count", "device_get", "device_put",
+    "devices", "disable_jit", "distributed", "dlpack", "dtypes", "effects_barrier", "empty_ref",
+    "enable_checks", "enable_x64", "ensure_compile_time_eval", "errors", "eval_shape",
+    "example_libraries", "experimental", "explain_cache_misses", "export", "extend", "ffi",
+    "flatten_util", "float0", "free_ref", "freeze", "from_jax", "from_numpy", "fwd_and_bwd", "grad",
+    "hessian", "host_count", "host_id", "host_ids", "image", "io_callback", "jacfwd", "jacobian",
+    "jacrev", "jit", "jvp", "lax", "legacy_prng_key", "linear_transpose", "linearize", "load",
+    "local_device_count", "local_devices", "log_compiles", "make_array_from_callback",
+    "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
+    "make_mesh", "make_tape", "make_user_context", "named_call", "named_scope", "new_ref", "nn",
+    "no_execution", "no_tracing", "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops",
+    "optim", "pmap", "print_environment_info", "process_count", "process_index", "process_indices",
+    "profiler", "pure_callback", "random", "ref", "remat", "reshard", "save", "scipy", "set_mesh",
+    "shard_map", "sharding", "softmax_custom_jvp", "stablehlo", "stages", "test_util",
+    "threefry_partitionable", "to_jax", "transfer_guard", "transfer_guard_device_to_device",
+    "transfer_guard_device_to_host", "transfer_guard_host_to_device", "tree", "tree_util", "typeof",
+    "typing", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 # What many programs never use is loaded on first use.
@@ -120,6 +121,7 @@ if TYPE_CHECKING:
         dtypes,
         example_libraries,
         experimental,
+        export,
         extend,
         ffi,
         flatten_util,
@@ -138,10 +140,12 @@ if TYPE_CHECKING:
         typing,
     )
     from plax._as_jax.switch import accelerate_jax, as_jax
+    from plax._base.environment import print_environment_info
     from plax._base.user_options import make_user_context
     from plax._interop.jax.bridges import from_jax, to_jax
     from plax._saving import load, save
     from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name
+    from plax._transforms.autodiff.fwd_and_bwd import fwd_and_bwd
     from plax._transforms.autodiff.jacobians import hessian, jacfwd, jacrev
     from plax._transforms.callbacks import io_callback, pure_callback
     from plax._transforms.custom.closures import closure_convert
@@ -161,5 +165,5 @@ __version_info__ = (0, 10, 2)
 
 sys.meta_path.append(Explainer())
 
-host_count, host_id = process_count, process_index
+host_count, host_id, host_ids = process_count, process_index, process_indices
 make_jaxpr = make_tape

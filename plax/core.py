@@ -1,23 +1,26 @@
 """The names of `jax.core` that programs use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax._base.absent import no_attribute
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
-from plax._core.array import is_traced
+from plax._core.array import Array, is_traced
 from plax._core.coercion import as_array
+from plax._interop.imported import function_of
 from plax._sharding.typeof import typeof
 from plax._transforms.scopes import ensure_compile_time_eval
-from plax.errors import ConcretizationTypeError, Error
+from plax.errors import ArgumentError, ConcretizationTypeError, Error
+from txpr.tape import Tape
 
 __all__ = [
     "AbstractValue", "ShapedArray", "Tracer", "concrete_or_error", "ensure_compile_time_eval",
-    "get_aval", "is_concrete", "valid_jaxtype",
+    "eval_context", "eval_jaxpr", "get_aval", "is_concrete", "valid_jaxtype",
 ]  # fmt: skip
 
 AbstractValue = ShapedArray
+eval_context = ensure_compile_time_eval
 get_aval = typeof
 
 
@@ -57,6 +60,30 @@ def concrete_or_error(force: Callable[[Any], Any] | None, val: Any, context: str
     if isinstance(val, Tracer):
         raise ConcretizationTypeError(f"a value is needed, got a traced {typeof(val)}.\n{context}")
     return val if force is None else force(val)
+
+
+@public
+def eval_jaxpr(jaxpr: Tape, consts: Sequence[Any], *args: Any) -> list[Array]:
+    """Apply a tape to arrays, by itself or under any transform.
+
+    Args:
+        jaxpr: A tape, as from `make_tape` or `txpr.parse`.
+        consts: Its first inputs: the traced arrays that its function has closed over, if any. A
+            tape holds its other constants itself.
+        *args: Its other inputs, of exactly their types.
+
+    Returns:
+        A list of its outputs.
+
+    Examples:
+        >>> import plax
+        >>> tape = plax.make_tape(lambda x: x * x)(1.0)
+        >>> print(plax.grad(lambda x: plax.core.eval_jaxpr(tape, [], x)[0])(3.0))
+        6.0
+    """
+    if not isinstance(jaxpr, Tape):
+        raise ArgumentError(f"eval_jaxpr: needs a tape, got {jaxpr!r:.60}.\nUse plax.make_tape.")
+    return list(function_of(jaxpr)(*consts, *args))
 
 
 def valid_jaxtype(x: Any) -> bool:

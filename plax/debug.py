@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from plax._base.absent import no_attribute
@@ -13,14 +14,19 @@ from plax._base.tracebacks import public
 from plax._core import effects
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array
-from plax._sharding.visualize import visualize_array_sharding, visualize_sharding
+from plax._sharding.visualize import known_sharding, visualize_array_sharding, visualize_sharding
 from plax._transforms.callbacks import debug_callback as callback
+from plax._transforms.debugger import breakpoint
 from plax.errors import ArgumentError
 from plax.lax import reduce_and
 from plax.tree_util import tree_flatten
 from txpr.primitives.checks import check_kind
+from txpr.primitives.effects import render
 
-__all__ = ["callback", "check", "checks", "print", "visualize_array_sharding", "visualize_sharding"]
+__all__ = [
+    "breakpoint", "callback", "check", "checks", "inspect_array_sharding", "log", "print",
+    "visualize_array_sharding", "visualize_sharding",
+]  # fmt: skip
 
 # Marks an array's field in text that is still to have its braces escaped.
 _OPEN, _CLOSE = "\0(", "\0)"
@@ -101,6 +107,37 @@ def print(
     """
     text, arrays = _format_all_but_arrays("debug.print", fmt, args, kwargs)
     effects.apply_effect("print", arrays, format=text)
+
+
+@public
+def log(
+    fmt: str, *args: Any, ordered: bool = True, partitioned: bool = False, **kwargs: Any
+) -> None:
+    """As `print`, but to the logger "plax", at the level INFO.
+
+    Args:
+        fmt: A format as for `str.format`.
+        *args, **kwargs: The values of its fields.
+        ordered, partitioned: Ignored, as by `print`.
+    """
+    text, arrays = _format_all_but_arrays("debug.log", fmt, args, kwargs)
+    callback(_log, text, arrays)
+
+
+def _log(text: str, arrays: Sequence[Any]) -> None:
+    logging.getLogger("plax").info("%s", render(text, arrays))
+
+
+@public
+def inspect_array_sharding(value: Any, *, callback: Callable[[Any], object]) -> None:
+    """Tell a function how each of some arrays is sharded, also inside `jit`.
+
+    Args:
+        value: A pytree of arrays. A traced one has the sharding of `visualize_array_sharding`.
+        callback: It is called with each sharding at once, and so under `jit` while tracing.
+    """
+    for leaf in tree_flatten(value)[0]:
+        callback(known_sharding(as_array(leaf, "inspect_array_sharding")))
 
 
 @public

@@ -4,23 +4,16 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from lowering.export import (
-    DEFAULT_VERSION,
-    artifact,
-    standalone_text,
-    with_keys_as_words,
-    without_checks,
-)
+from lowering.export import DEFAULT_VERSION, without_checks
 from lowering.importer import import_tape
 from plax._base.tracebacks import public
 from plax._core.array import Array
-from plax._core.program import mesh_for, partition_for, sharding_on_mesh
+from plax._interop.export.modules import artifact_of, closed_tape
 from plax._interop.imported import function_of
 from plax._staging.functions import check_callable
 from plax._staging.selection import Selection
 from plax._staging.signature import Signature
 from plax._transforms.jit.jit import Jitted
-from plax.errors import ArgumentError
 
 __all__ = ["export", "load"]
 
@@ -89,13 +82,7 @@ def export(
     check_callable(fun, "export")
     static = fun._static if isinstance(fun, Jitted) else Selection()
     call = Signature("export", fun, static, args, {}, is_abstract=True)
-    tape, captured, *_ = call.trace()
-    if captured:
-        raise ArgumentError(
-            f"export: {tape.name} closes over a value that is being traced.\n"
-            "Pass that value as an argument."
-        )
-    tape, partition = with_keys_as_words(without_checks(tape) if drop_checks else tape), None
-    if (mesh := mesh_for(tape, call.device_or_mesh)) is not None:
-        partition = partition_for(tape, mesh, list(map(sharding_on_mesh, call.arrays)))
-    return artifact(standalone_text(tape, platform, partition), version)
+    tape = closed_tape(call.trace())
+    return artifact_of(
+        without_checks(tape) if drop_checks else tape, call.arrays, platform, version
+    )

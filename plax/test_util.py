@@ -11,12 +11,13 @@ from plax._base.tracebacks import public
 from plax._core.array import Array, from_host
 from plax._core.coercion import as_arrays
 from plax._core.dtypes import float0
+from plax._staging.traced import is_float0
 from plax._transforms.autodiff.grad import jvp, vjp
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten, tree_leaves, tree_map
 from txpr.types import NDArray, real_dtype
 
-__all__ = ["check_grads"]
+__all__ = ["check_grads", "check_jvp", "check_vjp"]
 
 # The step of a finite difference and the error that it leaves, by the size of a float in bytes.
 _STEPS = {1: 0.25, 2: 5e-2, 4: 2e-3, 8: 1e-5}
@@ -29,7 +30,9 @@ def _as_arrays(tree: Any) -> Any:
 
 
 def _inexact(tree: Any) -> list[Array]:
-    return [x for x in tree_leaves(tree) if type(x) is Array and x.type.is_inexact]
+    """The floating leaves of `tree`, which a rule of the user's may have computed with NumPy."""
+    leaves = [x for x in tree_leaves(tree) if not is_float0(x)]
+    return [x for x in as_arrays(leaves, "check_grads") if x.type.is_inexact]
 
 
 def _in_double(x: Array) -> NDArray:
@@ -52,8 +55,15 @@ class _Checker:
         return tree_map(one, tree)
 
     def check(
-        self, f: Callable[..., Any], args: Any, modes: Sequence[str], order: int, title: str
+        self,
+        f: Callable[..., Any],
+        args: Any,
+        modes: Sequence[str],
+        order: int,
+        title: str,
+        rule: Callable[..., Any] | None = None,
     ) -> None:
+        """Test `f` in each of `modes`. A `rule` stands for its `jvp` or its `vjp`."""
         result = _as_arrays(f(*args))
         width = min((real_dtype(x.dtype).itemsize for x in _inexact((args, result))), default=8)
         step = self._eps or _STEPS[width]
@@ -81,8 +91,18 @@ class _Checker:
                 got, wanted, rtol, atol * max(size, 1) + noise, False, message
             )
 
+        def check_result(got: Any) -> None:
+            for ours, wanted in zip(_inexact(_as_arrays(got)), _inexact(result), strict=True):
+                message = f"the rule's result differs from that of {title}"
+                np.testing.assert_allclose(
+                    _in_double(ours), _in_double(wanted), rtol, atol, True, message
+                )
+
         if "fwd" in modes:
-            for tangent, slope in zip(_inexact(jvp(f, args, direction)[1]), slopes, strict=True):
+            value, tangents = rule(args, direction) if rule else jvp(f, args, direction)
+            if rule:
+                check_result(value)
+            for tangent, slope in zip(_inexact(tangents), slopes, strict=True):
                 compare(
                     _in_double(tangent), slope, np.abs(slope).max(initial=0), f"the jvp of {title}"
                 )
@@ -95,7 +115,10 @@ class _Checker:
             weights = max(draws, key=lambda drawn: abs(_inner(slopes, drawn)))
 
             def backward(*x: Any) -> list[Array]:
-                return _inexact(vjp(f, *x)[1](weights))
+                value, pullback = rule(*x) if rule else vjp(f, *x)
+                if rule:
+                    check_result(value)
+                return _inexact(pullback(weights))
 
             got = _inner(list(map(_in_double, backward(*args))), direction)
             # The norm is what a projection on random weights usually comes to.
@@ -166,6 +189,58 @@ def check_grads(
             f"got {modes} and {order}."
         )
     _Checker(atol, rtol, eps).check(f, _as_arrays(tuple(args)), modes, order, "f")
+
+
+@public
+def check_jvp(
+    f: Callable[..., Any],
+    f_jvp: Callable[..., Any],
+    args: Sequence[Any],
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+    err_msg: str = "",
+) -> None:
+    """Test a forward derivative that is written by hand against finite differences.
+
+    Args:
+        f: A function of pytrees.
+        f_jvp: From `(primals, tangents)` to the result and its tangent, as `jvp` gives them.
+        args: A tuple of the arguments at which to test it.
+        atol, rtol, eps: As for `check_grads`.
+        err_msg: What to call `f` in the error.
+
+    Raises:
+        AssertionError: If the result or the derivative differs.
+    """
+    checker = _Checker(atol, rtol, eps)
+    checker.check(f, _as_arrays(tuple(args)), ["fwd"], 1, err_msg or "f", f_jvp)
+
+
+@public
+def check_vjp(
+    f: Callable[..., Any],
+    f_vjp: Callable[..., Any],
+    args: Sequence[Any],
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+    err_msg: str = "",
+) -> None:
+    """Test a reverse derivative that is written by hand against finite differences.
+
+    Args:
+        f: A function of pytrees.
+        f_vjp: From the arguments to the result and its pullback, as `vjp` gives them.
+        args: A tuple of the arguments at which to test it.
+        atol, rtol, eps: As for `check_grads`.
+        err_msg: What to call `f` in the error.
+
+    Raises:
+        AssertionError: If the result or the derivative differs.
+    """
+    checker = _Checker(atol, rtol, eps)
+    checker.check(f, _as_arrays(tuple(args)), ["rev"], 1, err_msg or "f", f_vjp)
 
 
 def __getattr__(name: str) -> Any:

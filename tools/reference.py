@@ -21,7 +21,7 @@ PAGE, PINNED = ROOT / "docs/reference.md", ROOT / "tests/samples/public.txt"
 PACKAGES = ("plax", "lowering", "txpr")
 # Classes whose instances only plax makes, so that their constructors are private.
 MADE_BY_PLAX = (
-    "Array Compiled Device Error Linear Lowered Tape Traced Tracer Wrapped ndarray".split()
+    "Array Compiled Device Error Exported Linear Lowered Tape Traced Tracer Wrapped ndarray".split()
 )
 # Members that the three packages share among themselves, and that are no promise to users.
 INTERNAL = "dims locate marks shard_counts tape_params tile_assignment type without_axis_types"

@@ -7,12 +7,21 @@ from typing import Any
 import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
-from lowering.emit.syntax import commas, dense, element_type, number, row_major, string, tensor
+from lowering.emit.syntax import (
+    commas,
+    dense,
+    element_type,
+    layout,
+    number,
+    row_major,
+    string,
+    tensor,
+)
 from lowering.runtime.bindings.lapack import load_lapack
 from lowering.runtime.bindings.mlir import functions_of
 from txpr.errors import ArgumentError
 from txpr.tape import Op
-from txpr.types import KINDS, REAL, ArrayType
+from txpr.types import KINDS, REAL, ArrayType, Axes
 
 
 def attributes_text(values: Mapping[str, Any]) -> str:
@@ -36,16 +45,47 @@ def attributes_text(values: Mapping[str, Any]) -> str:
     return commas(f"{string(name)} = {as_attribute(name, x)}" for name, x in sorted(values.items()))
 
 
-@lowering_rule("custom_call")
+def _layouts(types: Sequence[ArrayType], orders: Sequence[Axes]) -> str:
+    """The layout of each of `types`, given the order of its last axes, or row-major without any."""
+
+    def of(type: ArrayType, order: Axes) -> str:
+        leading = type.ndim - len(order)
+        return layout([*range(leading), *(leading + axis for axis in order)][::-1])
+
+    return f"[{commas(map(of, types, orders))}]" if orders else row_major(types)
+
+
+@lowering_rule("custom_call", "custom_call_effect")
 def _custom_call(
-    emitter: Emitter, op: Op, *operands: Ssa, function: str, attributes: str, **params: Any
+    emitter: Emitter,
+    op: Op,
+    *operands: Ssa,
+    function: str,
+    attributes: str,
+    api_version: int,
+    layouts: tuple[Axes, ...],
+    aliases: tuple[tuple[int, int], ...],
+    **params: Any,
 ) -> list[Ssa]:
-    types = [x.type for x in op.results]
+    types, count = [x.type for x in op.results], len(operands)
+    entries = [
+        f"api_version = {api_version} : i32",
+        f"backend_config = {f'{{{attributes}}}' if api_version >= 4 else string(attributes)}",
+        f"operand_layouts = {_layouts([x.type for x in operands], layouts[:count])}",
+        f"result_layouts = {_layouts(types, layouts[count:])}",
+    ]
+    if op.primitive.has_effect:
+        entries.append("has_side_effect = true")
+    if aliases:
+        is_tuple = len(types) > 1
+        pairs = (
+            f"#stablehlo.output_operand_alias<output_tuple_indices = [{j if is_tuple else ''}], "
+            f"operand_index = {i}, operand_tuple_indices = []>"
+            for i, j in aliases
+        )
+        entries.append(f"output_operand_aliases = [{commas(pairs)}]")
     return emitter.define_all(
-        f"stablehlo.custom_call @{string(function)}({commas(operands)}) "
-        f"{{api_version = 4 : i32, backend_config = {{{attributes}}}, "
-        f"operand_layouts = {row_major([x.type for x in operands])}, "
-        f"result_layouts = {row_major(types)}}} "
+        f"stablehlo.custom_call @{string(function)}({commas(operands)}) {{{commas(entries)}}} "
         f": ({types_of(operands)}) -> ({commas(map(tensor, types))})",
         types,
     )

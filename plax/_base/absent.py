@@ -5,7 +5,14 @@ from typing import Any
 
 _INTERNALS = "plax.api_util plax.interpreters plax.extend.core plax.extend.linear_util".split()
 _LEFT_OUT = {
-    "plax.export": "Use plax.stablehlo.export and plax.stablehlo.load.",
+    **{
+        f"plax.export.{name}": "A program has fixed sizes: export one for each."
+        for name in "SymbolicScope is_symbolic_dim symbolic_args_specs symbolic_shape".split()
+    },
+    **{
+        f"plax.device_put_{name}": "So does JAX today: stack the parts, and shard that first axis."
+        for name in ("replicated", "sharded")
+    },
     "plax.experimental.pallas": "Call a native kernel through plax.ffi or plax.extend.",
     "plax.experimental.jax2tf": "Export a function with plax.stablehlo.export.",
     "plax.experimental.pjit": "Use plax.jit, which takes shardings.",
@@ -24,21 +31,20 @@ _LEFT_OUT = {
 # The public names of JAX 0.10.2, by module. Any that ends in "_p" is one of its primitives.
 _LACKING = {
     "plax": """
-        allow_f16_reductions array_garbage_collection_guard auto_pcast copy_to_host_async
-        custom_batching debug_key_reuse ds enable_custom_prng fwd_and_bwd host_ids
-        jax2tf_associative_scan_reductions lib live_arrays memory monitoring print_environment_info
-        remove_size_one_mesh_axis_from_type smap thread_guard version""",
+        allow_f16_reductions array_garbage_collection_guard auto_pcast custom_batching
+        debug_key_reuse ds enable_custom_prng jax2tf_associative_scan_reductions lib live_arrays
+        memory monitoring remove_size_one_mesh_axis_from_type smap thread_guard version""",
     "plax.ad_checkpoint": "Offloadable Recompute Saveable print_saved_residuals",
     "plax.custom_derivatives": "custom_vjp_primal_tree_values linear_call",
-    "plax.debug": "DebugEffect OrderedDebugEffect breakpoint inspect_array_sharding log",
-    "plax.core": "Atom Trace eval_context eval_jaxpr max_dim min_dim",
+    "plax.debug": "DebugEffect OrderedDebugEffect",
+    "plax.core": "Atom Trace max_dim min_dim",
     "plax.experimental": """
         EArray array_serialization compilation_cache cur_qdd custom_partitioning hijax
         jet primal_tangent_dtype sparse""",
     "plax.extend": "backend mlir random source_info_util",
     "plax.ffi": """
         build_ffi_lowering_function ffi_lowering register_ffi_target_as_batch_partitionable
-        register_ffi_type register_ffi_type_id""",
+        register_ffi_type_id""",
     "plax.lax": """
         AccuracyMode
         Tolerance after_all create_token dce_sink pbroadcast precv psend
@@ -50,7 +56,6 @@ _LACKING = {
     "plax.scipy": "cluster interpolate spatial",
     "plax.scipy.linalg": "fiedler_companion funm rsf2csf",
     "plax.sharding": "AbstractDevice ManualAxisType make_single_device_sharding",
-    "plax.test_util": "check_jvp check_vjp",
 }
 
 

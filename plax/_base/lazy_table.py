@@ -9,11 +9,14 @@ NAMES = {
     "plax": {
         "plax": """
             ad ad_checkpoint checkpoint_policies core custom_derivatives debug distributed dlpack
-            dtypes example_libraries experimental extend ffi flatten_util image nn ops optim
+            dtypes example_libraries experimental export extend ffi flatten_util image nn ops optim
             profiler random ref scipy sharding stablehlo stages test_util typing
         """,
         "plax._as_jax.switch": """
             accelerate_jax as_jax
+        """,
+        "plax._base.environment": """
+            print_environment_info
         """,
         "plax._base.user_options": """
             make_user_context
@@ -26,6 +29,9 @@ NAMES = {
         """,
         "plax._transforms.autodiff.checkpoint": """
             checkpoint checkpoint_name remat=checkpoint
+        """,
+        "plax._transforms.autodiff.fwd_and_bwd": """
+            fwd_and_bwd
         """,
         "plax._transforms.autodiff.jacobians": """
             hessian jacfwd jacobian=jacrev jacrev

@@ -13,12 +13,16 @@ from plax._core.trace import current_trace
 from plax.errors import ArgumentError
 from txpr.errors import mismatch
 from txpr.tape import Tape
-from txpr.types import describe
-from txpr.values import Value
+from txpr.types import ArrayType, describe
 
 
 def function_of(tape: Tape) -> Callable[..., tuple[Array, ...]]:
     """`tape` as a function that checks the types of its flat arguments and returns a tuple."""
+
+    names = [
+        f"{tape.name}: argument {position}" + (f" ({input.name})" if input.name else "")
+        for position, input in enumerate(tape.inputs)
+    ]
 
     def imported(*args: Any) -> tuple[Array, ...]:
         if len(args) != len(tape.inputs):
@@ -26,8 +30,7 @@ def function_of(tape: Tape) -> Callable[..., tuple[Array, ...]]:
                 f"{tape.name}: takes {len(tape.inputs)} arrays, {describe(tape.input_types):.400}, "
                 f"got {len(args)}.\nPass the leaves of a pytree one by one."
             )
-        pairs = enumerate(zip(args, tape.inputs, strict=True))
-        return tuple(call(tape, [_as_input(tape, i, *pair) for i, pair in pairs]))
+        return tuple(call(tape, list(map(as_input, args, tape.input_types, names))))
 
     summary = f"An imported program, {describe(tape.input_types)} -> {describe(tape.output_types)}."
     return published(imported, tape.name, summary)
@@ -41,15 +44,11 @@ def call(tape: Tape, arrays: Sequence[Array]) -> list[Array]:
     return apply_all("call", arrays, (tape,), {})
 
 
-def _as_input(tape: Tape, position: int, value: Any, input: Value) -> Array:
-    """An argument as an array of the type that `tape` declares for it.
+def as_input(value: Any, wanted: ArrayType, name: str) -> Array:
+    """The argument `name` as an array of the type that a program declares for it.
 
     A Python number takes the declared dtype, and a NumPy array keeps 64 bits if that has them.
     """
-    name = f"{tape.name}: argument {position}"
-    if input.name:
-        name += f" ({input.name})"
-    wanted = input.type
     if type(value) is Array and value.type.kind == "k" and wanted.ndim > value.ndim:
         value = random.key_data(value)
     x = adopt(value, wanted.dtype, name)

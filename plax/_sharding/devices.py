@@ -44,12 +44,15 @@ def device_count(backend: str | None = None) -> int:
 
 
 @public
-def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
+def local_devices(
+    process_index: int | None = None, backend: str | None = None, host_id: int | None = None
+) -> list[Device]:
     """The devices that belong to one process.
 
     Args:
         process_index: The process. By default, this one.
         backend: "cpu", "gpu" or "tpu". By default, the platform that plax has chosen.
+        host_id: An older name of `process_index`.
 
     Returns:
         A list of `Device`s, in the order of `devices`.
@@ -60,6 +63,7 @@ def local_devices(process_index: int | None = None, backend: str | None = None) 
         True
     """
     found = devices(backend)
+    process_index = process_index if host_id is None else host_id
     if process_index is None:
         return [device for device in found if device.is_local]
     if process_index not in {device.process_index for device in found}:

@@ -90,6 +90,22 @@ def device_get(x: Any) -> Any:
     return structure.unflatten(map(fetched, leaves))
 
 
+@public
+def copy_to_host_async(x: Any) -> Any:
+    """Start copying arrays from an accelerator, so that a later `device_get` waits less.
+
+    Args:
+        x: A pytree. Leaves without a method of this name are passed over.
+
+    Returns:
+        `x` itself.
+    """
+    for leaf in tree_flatten(x)[0]:
+        if start := getattr(leaf, "copy_to_host_async", None):
+            start()
+    return x
+
+
 def effects_barrier() -> None:
     """Wait for the output of `debug.print`. A call that prints has done so when it returns."""
     sys.stdout.flush()

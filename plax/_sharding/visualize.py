@@ -122,5 +122,9 @@ def visualize_array_sharding(arr: Array, **kwargs: Any) -> None:
             f"visualize_array_sharding: needs a plax array, got a {type(arr).__name__}.\n"
             "Put it on devices with plax.device_put."
         )
-    sharding = inferred_sharding(arr) if is_traced(arr) else arr.sharding
-    visualize_sharding(arr.shape, sharding, **kwargs)
+    visualize_sharding(arr.shape, known_sharding(arr), **kwargs)
+
+
+def known_sharding(x: Array) -> Sharding:
+    """The sharding of `x`, or the one that it will have if it is traced."""
+    return inferred_sharding(x) if is_traced(x) else x.sharding

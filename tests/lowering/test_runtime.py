@@ -27,7 +27,8 @@ def test_every_dtype_goes_there_and_back(name, shape):
 @pytest.mark.cpu
 def test_a_whole_run_never_imports_jax():
     done = python("""
-        import sys, plax, plax.numpy as pnp
+        import sys, warnings, plax, plax.numpy as pnp
+        warnings.filterwarnings("ignore", "Some donated")
         def loss(x):
             plax.debug.print("{}", x.sum())
             return (x.astype(pnp.bfloat16) ** 2).sum()

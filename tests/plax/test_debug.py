@@ -1,3 +1,6 @@
+import io
+import re
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ from plax import debug, grad, jit, lax, vmap
 from tests.support import WAYS
 
 XS = np.float32([1, 2])
+PROMPT = "(plax) "
 
 
 def noisy(x):
@@ -71,3 +75,43 @@ def test_outside_jit_a_line_comes_even_if_grad_then_fails(capsys):
     with pytest.raises(plax.errors.ShapeError):
         grad(lambda x: noisy(x) @ x)(2.0)
     assert capsys.readouterr().out.splitlines() == TWO
+
+
+def test_a_breakpoint_shows_the_values_of_each_frame_at_each_step():
+    commands, shown = (
+        io.StringIO("p state['sum'] + x\nnope\nup\nlabel, xs\nlist\nc\nx\n"),
+        io.StringIO(),
+    )
+
+    def step(total, x):
+        state = {"sum": total, "name": "running"}
+        plax.debug.breakpoint(stdin=commands, stdout=shown, num_frames=2)
+        return state["sum"] + x, None
+
+    def summed(xs, label="outer"):
+        return plax.lax.scan(step, 10.0, xs)[0]
+
+    assert plax.jit(plax.grad(summed))(np.float32([1, 2])).tolist() == [1, 1]
+    stop, value, error, caller, variables, listing, again, second, _ = shown.getvalue().split(
+        PROMPT
+    )
+    assert "in step" in stop and "in summed" in caller and again == stop
+    assert "11.0" in value and "NameError" in error and "2." in second
+    assert variables.startswith("('outer', array([1., 2.]") and re.search(r"->.*lax\.scan", listing)
+
+
+def test_log_writes_to_the_logger(caplog):
+    with caplog.at_level("INFO", "plax"):
+        plax.vmap(lambda x: plax.debug.log("{name} is {:.1f}%", x, name="x"))(np.float32([1, 2]))
+    assert caplog.messages == ["x is 1.0%", "x is 2.0%"]
+
+
+def test_inspecting_shardings():
+    rows, seen = plax.NamedSharding(plax.make_mesh((2,), ("i",)), plax.P("i")), []
+
+    def inspect(x):
+        plax.debug.inspect_array_sharding([x, x + 1], callback=seen.append)
+
+    for way in (inspect, plax.jit(inspect)):
+        way(plax.device_put(np.ones(4), rows))
+    assert [x.spec for x in seen] == [rows.spec] * 4

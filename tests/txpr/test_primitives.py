@@ -141,7 +141,7 @@ def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():
     assert all(cost(op).flops >= 0 for op in ops)
     elsewhere = """
         barrier call call_as checkpoint custom_jvp from_transpose linear_solve name threefry2x32
-        custom_call debug_callback io_callback print pure_callback watch
+        custom_call custom_call_effect debug_callback io_callback print pure_callback watch
         extension from_transpose_rule kernel rng_bit_generator
         all_gather all_lanes all_reduce all_to_all axis_index pcast ppermute reduce_scatter
         shard_like shard_map sharding_constraint store

@@ -22,8 +22,11 @@ def capsule(function: Any) -> Any:
     return _new_capsule(function, None, None)
 
 
-def register(name: str, handler: Any, platform: str) -> None:
-    """Let custom calls of `name` on `platform` run the kernel in the capsule `handler`."""
-    xla.register_custom_call_target(
-        name, handler, _XLA_NAMES.get(platform, platform), api_version=1
-    )
+def register(name: str, handler: Any, platform: str, api_version: int = 1) -> None:
+    """Let custom calls of `name` on `platform` run `handler`: a capsule, or one for each stage."""
+    xla.register_custom_call_target(name, handler, _XLA_NAMES.get(platform, platform), api_version)
+
+
+def register_type(name: str, capsules: Any, platform: str) -> None:
+    """Make the type of a kernel's state known on `platform`."""
+    xla.register_custom_type(name, capsules, _XLA_NAMES.get(platform, platform))

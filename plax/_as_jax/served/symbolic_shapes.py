@@ -24,7 +24,7 @@ from plax._base.tracebacks import public
 from plax._core.abstract import OpenSize, ShapeDtypeStruct
 from plax.errors import ShapeError
 
-serve_placeholders("jax.export", "Exported SymbolicScope deserialize export symbolic_args_specs")
+serve_placeholders("jax.export", "SymbolicScope symbolic_args_specs")
 
 # The large values for which open sizes stand, while a function is first traced.
 _large_values = contextvars.ContextVar[tuple[int, ...]]("large_values", default=())

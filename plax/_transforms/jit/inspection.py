@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from lowering.runtime.mesh import Mesh
@@ -10,7 +10,9 @@ from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapeDtypeStruct
 from plax._core.array import from_literal
-from plax._core.named_axes import axes_in_scope
+from plax._core.named_axes import axes_in_scope, axis_name_of, bind_axes
+from plax._core.trace import current_trace
+from plax._core.trace_state import Axis
 from plax._sharding.inference import mesh_count, result_shardings
 from plax._staging.functions import check_callable, wrapping
 from plax._staging.selection import select_parameters
@@ -60,9 +62,29 @@ def shapes_of(traced: Traced, call: Signature) -> Any:
     )
 
 
+def with_axes(
+    fun: Callable[..., Any], sizes: Sequence[tuple[Hashable, int]] | None
+) -> Callable[..., Any]:
+    """`fun`, for a trace in which axes of these names and sizes are to be in scope."""
+
+    def in_scope(*args: Any, **kwargs: Any) -> Any:
+        trace = current_trace()
+        assert trace is not None
+        bind_axes(
+            trace, [Axis(axis_name_of(name), size, False, False) for name, size in sizes or ()]
+        )
+        return fun(*args, **kwargs)
+
+    return wrapping(fun, in_scope) if sizes else fun
+
+
 @public
 def make_tape(
-    fun: Callable[..., Any], static_argnums: int | Sequence[int] = (), *, return_shape: bool = False
+    fun: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    *,
+    return_shape: bool = False,
+    axis_env: Sequence[tuple[Hashable, int]] | None = None,
 ) -> Callable[..., Any]:
     """Record what a function does as a tape of primitives, without running it.
 
@@ -70,6 +92,7 @@ def make_tape(
         fun: A function of pytrees of arrays and numbers.
         static_argnums: The positions of arguments that stay ordinary Python values, as in `jit`.
         return_shape: Whether to give the shapes of the result too, as `eval_shape` does.
+        axis_env: The name and the size of each axis that collectives in `fun` may refer to.
 
     Returns:
         A function with the parameters of `fun`, where a `ShapeDtypeStruct` may stand for an array.
@@ -87,7 +110,9 @@ def make_tape(
 
     @public
     def tape_of(*args: Any, **kwargs: Any) -> Any:
-        call = Signature("make_tape", fun, static, args, kwargs, is_abstract=True)
+        call = Signature(
+            "make_tape", with_axes(fun, axis_env), static, args, kwargs, is_abstract=True
+        )
         traced = call.trace(may_write=True)
         return (traced.tape, shapes_of(traced, call)) if return_shape else traced.tape
 

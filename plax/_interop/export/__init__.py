@@ -1,0 +1,1 @@
+"""Exported functions: StableHLO together with the pytrees, types and derivatives around it."""
