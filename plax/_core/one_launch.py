@@ -22,7 +22,7 @@ from lowering.runtime.pytrees import PyTreeDef, PyTreeRegistry, registry
 from lowering.runtime.sharding import NamedSharding
 from plax._base.caches import on_clear_caches
 from plax._base.options import for_running, options
-from plax._core.array import Array, from_fixed, from_host, is_on_accelerator
+from plax._core.array import Array, alias, from_fixed, from_host, is_on_accelerator
 from plax._core.buffers import common_device_or_mesh
 from plax._core.checks import faults_sought
 from plax._core.eager import SMALL, can_compile, in_xla, is_small
@@ -147,7 +147,8 @@ def _planned(
         return None
     with Trace(function.__name__, "jit", Kind.JIT, Context()) as trace:
         given = [trace.argument_like(x, "") if _is_input(x) else x for x in leaves]
-        args, kwargs = structure.unflatten(given)
+        # New arrays, as the caller's could no longer be assigned to once the trace has read them.
+        args, kwargs = structure.unflatten([alias(x) if type(x) is Array else x for x in given])
         results, returned = registry.flatten(function(*args, **kwargs))
         if any(type(x) is not Array for x in results):
             return None

@@ -102,6 +102,14 @@ def test_a_numpy_argument_is_read_at_each_call():
     assert_array_equal(x + offsets, X + 1)
 
 
+def test_an_argument_can_still_be_assigned_to():
+    zeros = xp.zeros(6)
+    total = plax.device_put(X) + zeros
+    zeros[0] = 1
+    assert_array_equal(total, X)
+    assert_array_equal(total + zeros, X + np.eye(6, dtype="f4")[0])
+
+
 def test_numbers_that_are_equal_and_yet_differ_share_no_result():
     x = plax.device_put(ROWS)
     assert [(x * n).dtype for n in (1, 1.0, True)] == ["i4", "f4", "i4"]
