@@ -94,17 +94,18 @@ __all__ = [
     "example_libraries", "experimental", "explain_cache_misses", "export", "extend", "ffi",
     "flatten_util", "float0", "free_ref", "freeze", "from_jax", "from_numpy", "fwd_and_bwd", "grad",
     "hessian", "host_count", "host_id", "host_ids", "image", "io_callback", "jacfwd", "jacobian",
-    "jacrev", "jit", "jvp", "lax", "legacy_prng_key", "linear_transpose", "linearize", "load",
-    "local_device_count", "local_devices", "log_compiles", "make_array_from_callback",
-    "make_array_from_process_local_data", "make_array_from_single_device_arrays", "make_jaxpr",
-    "make_mesh", "make_tape", "make_user_context", "named_call", "named_scope", "new_ref", "nn",
-    "no_execution", "no_tracing", "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops",
-    "optim", "pmap", "print_environment_info", "process_count", "process_index", "process_indices",
-    "profiler", "pure_callback", "random", "ref", "remat", "reshard", "save", "scipy", "set_mesh",
-    "shard_map", "sharding", "softmax_custom_jvp", "stablehlo", "stages", "test_util",
-    "threefry_partitionable", "to_jax", "transfer_guard", "transfer_guard_device_to_device",
-    "transfer_guard_device_to_host", "transfer_guard_host_to_device", "tree", "tree_util", "typeof",
-    "typing", "value_and_grad", "vjp", "vmap",
+    "jacrev", "jit", "jvp", "lax", "legacy_prng_key", "linear_transpose", "linearize",
+    "live_arrays", "load", "local_device_count", "local_devices", "log_compiles",
+    "make_array_from_callback", "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays", "make_jaxpr", "make_mesh", "make_tape",
+    "make_user_context", "named_call", "named_scope", "new_ref", "nn", "no_execution", "no_tracing",
+    "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops", "optim", "pmap",
+    "print_environment_info", "process_count", "process_index", "process_indices", "profiler",
+    "pure_callback", "random", "ref", "remat", "reshard", "save", "scipy", "set_mesh", "shard_map",
+    "sharding", "softmax_custom_jvp", "stablehlo", "stages", "test_util", "threefry_partitionable",
+    "to_jax", "transfer_guard", "transfer_guard_device_to_device", "transfer_guard_device_to_host",
+    "transfer_guard_host_to_device", "tree", "tree_util", "typeof", "typing", "value_and_grad",
+    "vjp", "vmap",
 ]  # fmt: skip
 
 # What many programs never use is loaded on first use.
@@ -144,6 +145,7 @@ if TYPE_CHECKING:
     from plax._base.user_options import make_user_context
     from plax._interop.jax.bridges import from_jax, to_jax
     from plax._saving import load, save
+    from plax._sharding.live_arrays import live_arrays
     from plax._transforms.autodiff.checkpoint import checkpoint, checkpoint_name
     from plax._transforms.autodiff.fwd_and_bwd import fwd_and_bwd
     from plax._transforms.autodiff.jacobians import hessian, jacfwd, jacrev

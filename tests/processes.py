@@ -10,6 +10,7 @@ from lowering.kernels.library import has_kernels
 from lowering.runtime.processes import share
 from plax import NamedSharding, P, lax
 from plax.errors import ArgumentError, CheckError, ProcessError, ShardingError
+from plax.experimental import mesh_utils
 from plax.experimental import multihost_utils as multihost
 from plax.sharding import Mesh
 
@@ -134,6 +135,33 @@ def check_disagreements():
         multihost.broadcast_one_to_all(0, is_source=True)
     with pytest.raises(CheckError, match=r"the processes differ\. Seeds"):
         multihost.assert_equal(ME, "Seeds")
+
+
+def check_pmap():
+    step = plax.pmap(
+        lambda x, w: (x + w * lax.psum(x, "i"), lax.axis_index("i"), lax.pmax(x, "i")),
+        "i",
+        in_axes=(0, None),
+        out_axes=(0, 0, None),
+        donate_argnums=0,
+    )
+    own, whole = WHOLE[2 * ME : 2 * ME + 2], WHOLE[:4]
+    for _ in range(2):
+        given, (own, index, greatest) = own, step(own, 2.0)
+        assert_array_equal(greatest, whole.max(0))
+        whole = whole + 2 * whole.sum(0)
+        assert_array_equal(own, whole[2 * ME : 2 * ME + 2])
+    assert index.tolist() == [2 * ME, 2 * ME + 1] and given.is_deleted()
+    assert plax.pmap(lambda x: lax.psum(x, "i"), "i")(np.array([ME + 1])).tolist() == [3]
+    with pytest.raises(ShardingError, match="cannot be transformed"):
+        plax.jit(step)(own, 2.0)
+
+
+def check_hybrid_mesh():
+    grid = mesh_utils.create_hybrid_device_mesh((2, 1), (1, 2), process_is_granule=True)
+    assert [[device.process_index for device in row] for row in grid] == [[0, 1], [0, 1]]
+    shards = plax.device_put(WHOLE, NamedSharding(LINE, P("d"))).global_shards
+    assert [x.data is not None for x in shards] == [ME == 0] * 2 + [ME == 1] * 2
 
 
 def check_shutdown():

@@ -77,6 +77,27 @@ class Device:
         return self.process_index
 
     @property
+    def local_hardware_id(self) -> int | None:
+        """Its number on its own machine, as the driver counts."""
+        return self.handle.local_hardware_id  # type: ignore[no-any-return]
+
+    # Where the platform does not know one of these, the device has no such attribute.
+    @property
+    def slice_index(self) -> int:
+        """The number of the group of accelerators, joined by fast links, that it is in."""
+        return int(self.handle.slice_index)
+
+    @property
+    def coords(self) -> list[int]:
+        """The place of an accelerator's chip in the grid of links."""
+        return list(self.handle.coords)
+
+    @property
+    def compute_capability(self) -> str:
+        """The generation of a GPU, such as "9.0"."""
+        return str(self.handle.compute_capability)
+
+    @property
     def client(self) -> "Backend":
         """The platform that it belongs to."""
         return _backend(self.backend)
@@ -84,6 +105,19 @@ class Device:
     def default_memory(self) -> "Memory":
         """The memory in which its arrays live, whose `kind` is "device"."""
         return Memory(self)
+
+    def memory(self, kind: str) -> "Memory":
+        """One of its memories.
+
+        Args:
+            kind: Must be "device", the only one that holds arrays.
+
+        Returns:
+            `default_memory()`.
+        """
+        if kind != Memory.kind:
+            raise PlatformError(f"arrays live in their devices' own memory, not in {kind!r}.")
+        return self.default_memory()
 
     def addressable_memories(self) -> list["Memory"]:
         """The memories that can hold its arrays, in a list: only `default_memory()`."""
@@ -131,6 +165,10 @@ class Backend:
 
     def process_index(self) -> int:
         return self.local_devices()[0].process_index
+
+    def live_executables(self) -> list[Any]:
+        """jaxlib's object for each compiled program that has not been freed."""
+        return list(devices(self._name)[0].handle.client.live_executables())
 
 
 _backend = functools.cache(Backend)

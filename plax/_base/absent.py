@@ -32,8 +32,8 @@ _LEFT_OUT = {
 _LACKING = {
     "plax": """
         allow_f16_reductions array_garbage_collection_guard auto_pcast custom_batching
-        debug_key_reuse ds enable_custom_prng jax2tf_associative_scan_reductions lib live_arrays
-        memory monitoring remove_size_one_mesh_axis_from_type smap thread_guard version""",
+        debug_key_reuse ds enable_custom_prng jax2tf_associative_scan_reductions lib memory
+        monitoring remove_size_one_mesh_axis_from_type smap thread_guard version""",
     "plax.ad_checkpoint": "Offloadable Recompute Saveable print_saved_residuals",
     "plax.custom_derivatives": "custom_vjp_primal_tree_values linear_call",
     "plax.debug": "DebugEffect OrderedDebugEffect",

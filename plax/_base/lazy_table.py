@@ -27,6 +27,9 @@ NAMES = {
         "plax._saving": """
             load save
         """,
+        "plax._sharding.live_arrays": """
+            live_arrays
+        """,
         "plax._transforms.autodiff.checkpoint": """
             checkpoint checkpoint_name remat=checkpoint
         """,

@@ -233,6 +233,12 @@ def placement_of(x: object) -> Placement | None:
     return x._placement if type(x) is Array else None
 
 
+def has_elements(x: Array) -> bool:
+    """Whether `x` is concrete, and not traced, abstract or deleted."""
+    is_held = x._buffer is not None or x._host is not None or x._literal is not None
+    return is_held and not x.is_deleted()
+
+
 def has_buffer(x: Array) -> bool:
     """Whether the elements of `x` have been sent to a device, or were computed there."""
     return x._buffer is not None

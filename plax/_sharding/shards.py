@@ -21,7 +21,7 @@ from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.promotion import as_array_of
 from plax._core.static_arguments import as_ints
 from plax._sharding.constraints import as_placement, for_each_leaf, moved
-from plax.errors import ShardingError
+from plax.errors import ArgumentError, ShardingError
 from txpr.mesh import block_type
 from txpr.types import ArrayType, Shape
 
@@ -34,13 +34,13 @@ class Shard:
         device: The device.
         index: The slices of the whole array that the part is.
         replica_id: Which of the copies of that part this is, from 0.
-        data: The part, as an array on that device.
+        data: The part, as an array on that device; or None if that belongs to another process.
     """
 
     device: Device
     index: tuple[slice, ...]
     replica_id: int
-    data: Array
+    data: Any
 
 
 def sharding_of(x: Array) -> Sharding:
@@ -68,17 +68,22 @@ def _bounds(index: Sequence[slice]) -> tuple[tuple[int, int], ...]:
     return tuple((x.start, x.stop) for x in index)
 
 
-def addressable_shards(x: Array) -> list[Shard]:
-    """The parts that the devices of this process hold."""
+def global_shards(x: Array) -> list[Shard]:
+    """The parts that the devices of all processes hold. Those of other processes have no `data`."""
     check_usable(x)
     sharding = sharding_of(x)
     blocks = iter(copies_of_blocks(x))
     shards, seen = [], collections.Counter[Any]()
     for device, index in sharding.devices_indices_map(x.shape).items():
-        if device.is_local:
-            shards.append(Shard(device, index, seen[_bounds(index)], next(blocks)))
+        data = next(blocks) if device.is_local else None
+        shards.append(Shard(device, index, seen[_bounds(index)], data))
         seen[_bounds(index)] += 1
     return shards
+
+
+def addressable_shards(x: Array) -> list[Shard]:
+    """The parts that the devices of this process hold."""
+    return [shard for shard in global_shards(x) if shard.device.is_local]
 
 
 def local_part(x: Array) -> Array:
@@ -164,6 +169,11 @@ def make_array_from_single_device_arrays(
     """
     name = "make_array_from_single_device_arrays"
     placement = as_placement(sharding, name)
+    if not isinstance(arrays, Sequence) or any(map(is_traced, arrays)):
+        raise ArgumentError(
+            f"{name}: needs a list of arrays that are not traced, got {arrays!r:.60}.\n"
+            "Inside a transform, join the parts and use plax.lax.with_sharding_constraint."
+        )
     local = [placement] if isinstance(placement, Device) else placement.mesh.local_devices
     by_device = {as_array(x, name).device: as_array(x, name) for x in arrays}
     if len(arrays) != len(local) or by_device.keys() != set(local):

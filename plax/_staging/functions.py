@@ -15,6 +15,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+# These attributes of a `pmap` would give its own program, and not that of a transform of it.
+_STAGES = ("lower", "trace")
 
 
 def check_callable(fun: Any, transform: str) -> None:
@@ -55,7 +57,8 @@ def wrapping(fun: Callable[..., Any], wrapper: F) -> F:
     # Of a user's callable object, such as a layer, the public fields.
     if is_function or (dataclasses.is_dataclass(fun) and type(wrapper) is types.FunctionType):
         for name, value in getattr(fun, "__dict__", {}).items():
-            if not hasattr(wrapper, name) and (is_function or not name.startswith("_")):
+            is_offered = name not in _STAGES if is_function else not name.startswith("_")
+            if is_offered and not hasattr(wrapper, name):
                 setattr(wrapper, name, value)
     return wrapper
 

@@ -1,9 +1,10 @@
 """Mapping a function over devices: `shard_map` on a mesh of one axis, with blocks of size one."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from lowering.runtime import processes
+from lowering.runtime import buffers
 from lowering.runtime.client import Device
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec
@@ -11,19 +12,23 @@ from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._base.tracebacks import public
-from plax._core.array import Array, is_traced, placement_of
+from plax._core.array import Array, from_buffer, is_traced, placement_of
+from plax._core.buffers import to_buffer
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.named_axes import axis_name_of, manual_axis_names
 from plax._core.static_arguments import as_ints
+from plax._core.trace import current_trace
 from plax._sharding import devices as platforms
 from plax._sharding.constraints import constrained, moved
 from plax._staging.functions import check_callable, leaf_names, wrapping
-from plax._transforms.jit.jit import jit
+from plax._transforms.jit.jit import Jitted, jit
+from plax._transforms.jit.stages import Recorded
 from plax._transforms.mapped_axes import AxisTree, checked_axis
 from plax._transforms.shard_map import shard_map
 from plax._transforms.vmap import vmap
 from plax.errors import ArgumentError, ShapeError, ShardingError
+from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others
 
 
@@ -132,6 +137,47 @@ def _on_mesh(x: Any, axis: int | None, mesh: Mesh) -> Any:
     return x if getattr(placement, "mesh", None) is mesh else moved(x, _along(mesh, axis))
 
 
+def _mesh_for(size: int, name: str, devices: Sequence[Device], are_given: bool) -> Mesh:
+    """A mesh with the first `size` of the `devices` of each process."""
+    by_process: dict[int, list[Device]] = {}
+    for device in devices:
+        by_process.setdefault(device.process_index, []).append(device)
+    fewest = min(map(len, by_process.values()))
+    if not 0 < size <= fewest:
+        raise ShardingError(
+            f"pmap: needs a device for each of {size} slices, and has {fewest}.\n"
+            "Use vmap for a larger axis. On a CPU, PLAX_CPU_DEVICES sets the number of devices."
+        )
+    taken = [device for own in by_process.values() for device in own[:size]]
+    return Mesh(sorted(taken, key=devices.index) if are_given else taken, name)
+
+
+def _regrouped(x: Array, mesh: Mesh) -> Array:
+    """The array on `mesh` that has the blocks of `x` on this process's devices, not copied."""
+    old = x.sharding
+    assert isinstance(old, NamedSharding)
+    new = NamedSharding(mesh, old.spec)
+    sizes = zip(old.shard_shape(x.shape), new.shard_counts(x.ndim), strict=True)
+    type = x.type.with_shape(size * count for size, count in sizes)
+    blocks = buffers.blocks_of(to_buffer(x, old), old)
+    return from_buffer(buffers.of_blocks(blocks, type, new), type, x.weak_type, new)
+
+
+def _across_processes(jitted: Jitted, call: _Call, mesh: Mesh) -> Any:
+    """Run on this process's slices together with the others', and give its own of the result."""
+    if current_trace() is not None:
+        raise ShardingError(
+            "pmap: cannot be transformed where it maps over several processes.\n"
+            "Put the transform inside it, or use plax.shard_map."
+        )
+    local = Mesh(mesh.local_devices, mesh.axis_names)
+    leaves = [
+        _regrouped(moved(as_array(x, "pmap"), _along(local, axis)), mesh)
+        for x, axis in zip(call.leaves, call.axes, strict=True)
+    ]
+    return tree_map(lambda y: _regrouped(y, local), call.apply(jitted, leaves))
+
+
 @public
 def pmap(
     fun: Callable[..., Any],
@@ -147,8 +193,9 @@ def pmap(
 ) -> Callable[..., Any]:
     """Compile a function, and run it on several devices at once, each with one slice of the input.
 
-    It is `jit` of a `shard_map`, which can do more, and which also works across processes. Inside
-    another `pmap` or a `shard_map`, whose devices are taken, it maps on each device as `vmap` does.
+    It is `jit` of a `shard_map`, which can do more. Inside another `pmap` or a `shard_map`, whose
+    devices are taken, it maps on each device as `vmap` does. In a group of processes, each passes
+    and gets the slices of its own devices, and collectives reach those of all.
 
     Args:
         fun: The function of one slice, which lacks the mapped axis.
@@ -160,12 +207,12 @@ def pmap(
         static_broadcasted_argnums: The positions of arguments that stay Python values, as in `jit`.
         devices: The devices, of which the first are taken. There must be one for each slice.
         backend: The platform whose devices to take, if `devices` is None.
-        axis_size: The size that the mapped axes must have, if it is given.
+        axis_size: The number of slices that there must be in all processes, if it is given.
         donate_argnums: The positions of arguments that give their memory to the results.
 
     Returns:
         A function of whole arrays, whose results are sharded along their mapped axes. It has the
-        method `lower` of a jitted function.
+        methods `trace` and `lower` of a jitted function.
 
     Examples:
         >>> import plax, plax.numpy as np
@@ -179,46 +226,49 @@ def pmap(
     AxisTree("in_axes", in_axes, "pmap")  # which refuses a wrong one at once
     name = "pmap" if axis_name is None else axis_name_of(axis_name)
 
-    def mesh_for(call: _Call) -> Mesh:
-        size, found = (
-            call.size(axis_size),
-            platforms.devices(backend) if devices is None else devices,
-        )
-        if devices is None and processes.process_count() > 1:
-            raise ShardingError(
-                "pmap: does not map over the devices of several processes.\n"
-                "Use plax.shard_map, or pass devices=plax.local_devices()."
-            )
-        if not 0 < size <= len(found):
-            raise ShardingError(
-                f"pmap: needs a device for each of {size} slices, and has {len(found)}.\n"
-                "Use vmap for a larger axis. On a CPU, PLAX_CPU_DEVICES sets the number of devices."
-            )
-        return Mesh(list(found)[:size], name)
+    donated = as_ints(donate_argnums, "pmap: donate_argnums")
+    if devices is not None and not len(devices):
+        raise ArgumentError("pmap: devices is empty.\nPass None for all that there are.")
 
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(args, kwargs, static, in_axes)
-        of_leaves = wrapping(fun, lambda *leaves: call.apply(fun, leaves))
-        if manual_axis_names():
-            mapped = vmap(of_leaves, tuple(call.axes), out_axes, axis_name, call.size(axis_size))
-            return mapped(*call.leaves)
-        return _over_mesh(of_leaves, call.leaves, call.axes, outs, mesh_for(call))
+    @functools.cache
+    def mesh_of_size(size: int) -> Mesh:
+        found = platforms.devices(backend) if devices is None else list(devices)
+        return _mesh_for(size, name, found, devices is not None)
 
-    jitted = jit(
-        wrapping(fun, traced),
-        static_argnums=static,
-        donate_argnums=as_ints(donate_argnums, "pmap: donate_argnums"),
-    )
+    @functools.cache
+    def jitted_for(mesh: Mesh | None) -> Jitted:
+        """The function of whole arrays on `mesh`, or with None, for use on one device of a mesh."""
+
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            call = _Call(args, kwargs, static, in_axes)
+            of_leaves, size = wrapping(fun, lambda *x: call.apply(fun, x)), call.size(axis_size)
+            if mesh is None:
+                return vmap(of_leaves, tuple(call.axes), out_axes, axis_name, size)(*call.leaves)
+            return _over_mesh(of_leaves, call.leaves, call.axes, outs, mesh)
+
+        return jit(wrapping(fun, traced), static_argnums=static, donate_argnums=donated)
 
     def pmapped(*args: Any, **kwargs: Any) -> Any:
         if manual_axis_names():
-            return jitted(*args, **kwargs)
+            return jitted_for(None)(*args, **kwargs)
         call = _Call(args, kwargs, static, in_axes)
-        mesh = mesh_for(call)
-        pairs = zip(call.leaves, call.axes, strict=True)
+        mesh = mesh_of_size(call.size(None))
         with options.changed(mesh=None):
-            return call.apply(jitted, [_on_mesh(x, axis, mesh) for x, axis in pairs])
+            if len(mesh.local_devices) < mesh.size:
+                return _across_processes(jitted_for(mesh), call, mesh)
+            pairs = zip(call.leaves, call.axes, strict=True)
+            return call.apply(jitted_for(mesh), [_on_mesh(x, axis, mesh) for x, axis in pairs])
+
+    def trace(*args: Any, **kwargs: Any) -> Recorded:
+        mesh = mesh_of_size(_Call(args, kwargs, static, in_axes).size(None))
+        if len(mesh.local_devices) < mesh.size:
+            raise ShardingError(
+                "pmap: has no stages where it maps over several processes.\nUse plax.shard_map."
+            )
+        with options.changed(mesh=None):
+            return jitted_for(mesh).trace(*args, **kwargs)
 
     result: Any = wrapping(fun, public(pmapped))
-    result.lower = jitted.lower
+    result.trace = public(trace)
+    result.lower = public(lambda *args, **kwargs: trace(*args, **kwargs).lower())
     return result  # type: ignore[no-any-return]

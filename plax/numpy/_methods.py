@@ -257,7 +257,15 @@ def _addressable_data(x: Array, index: int) -> Array:
     Returns:
         That shard's `data`.
     """
-    return shards.addressable_shards(x)[index].data
+    data: Array = shards.addressable_shards(x)[index].data
+    return data
+
+
+def _as_buffer(x: Array, flags: int) -> memoryview:
+    """A read-only view of the elements, for `memoryview`, `bytes` and files, from Python 3.12."""
+    if x.dtype.isbuiltin != 1:
+        raise BufferError(f"Python's buffers have no format for {x.type}.\nUse its tobytes().")
+    return conversions.to_ndarray(x).data
 
 
 def _size_in_bytes(x: Array) -> int:
@@ -343,6 +351,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__reduce__": reduce_for_pickle,
     "__copy__": _creation.copy,
     "__deepcopy__": lambda x, memo: _creation.copy(x),
+    "__buffer__": _as_buffer,
     "__dlpack__": conversions.to_dlpack,
     "__dlpack_device__": conversions.dlpack_device,
     "__array_namespace__": _array_api.namespace_of,
@@ -374,6 +383,7 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "T": _reversed_axes,
     "mT": _matrix_transpose,
     "addressable_shards": shards.addressable_shards,
+    "global_shards": shards.global_shards,
     "is_fully_addressable": _is_fully_addressable,
     "is_fully_replicated": _is_fully_replicated,
     "sharding": shards.shown_sharding,

@@ -60,6 +60,12 @@ def test_an_argument_may_come_from_any_devices():
         assert_same(double(X[:2]), 2 * X[:2])
 
 
+def test_the_stages_are_those_of_the_map_alone():
+    mapped = pmap(lambda x: lax.psum(x, "i"), "i")
+    assert_same(plax.export.export(mapped)(X).call(X), mapped(X))
+    assert not hasattr(vmap(mapped), "lower")
+
+
 def test_maps_nest():
     def nested(transform):
         inner = transform(
@@ -84,6 +90,7 @@ def test_a_donated_argument_is_gone_and_the_function_is_traced_once():
     ("call", "words"),
     [
         (lambda: pmap(abs)(np.ones(5)), "each of 5 slices, and has 4"),
+        (lambda: pmap(abs, devices=[]), "devices is empty"),
         (lambda: pmap(abs)(1.0), "out of range for rank 0"),
         (lambda: pmap(abs, in_axes=None)(X), "maps no array"),
         (lambda: pmap(max)(X, X[:2]), "4 for args.0, 2 for args.1"),

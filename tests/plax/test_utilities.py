@@ -1,11 +1,15 @@
 """Small functions of JAX's interface that belong to no larger subject."""
 
+import sys
+import types
+
 import jax
 import numpy as np
 import pytest
 
 import plax
 import plax.numpy as pnp
+from plax.experimental.mesh_utils import create_hybrid_device_mesh
 from plax.test_util import check_jvp, check_vjp
 from tests.support import assert_same
 
@@ -63,3 +67,33 @@ def test_the_environment(monkeypatch, capsys):
     plax.print_environment_info()
     lines = capsys.readouterr().out.splitlines()
     assert {f"plax: {plax.__version__}", f"numpy: {np.__version__}", "PLAX_EXAMPLE=1"} <= {*lines}
+
+
+def test_live_arrays_are_those_with_elements():
+    kept, deleted = plax.jit(lambda x: (x + 1, x + 2))(X)
+    deleted.delete()
+    alive = set(map(id, plax.live_arrays()))
+    assert id(kept) in alive and id(deleted) not in alive
+
+
+@pytest.mark.parametrize(("inner", "outer"), [((2, 1), (1, 2)), ((1, 2), (2, 1)), ((1, 2), (1, 2))])
+def test_a_hybrid_mesh_has_a_block_for_each_group(inner, outer):
+    devices = [types.SimpleNamespace(id=i, slice_index=1 - i % 2) for i in range(4)]
+    blocks = np.array([[1, 3], [0, 2]]).reshape(*outer, *inner)
+    grid = create_hybrid_device_mesh(inner, outer, devices)
+    assert_same(np.vectorize(lambda x: x.id)(grid), np.block([list(row) for row in blocks]))
+    with pytest.raises(plax.errors.ShardingError, match=r"groups of \[2, 1\] devices"):
+        create_hybrid_device_mesh(inner, outer, devices[1:])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="a Python class cannot be a buffer")
+def test_an_array_is_a_read_only_buffer():
+    x = plax.jit(lambda x: x + 1)(X)
+    view = memoryview(x)
+    plax.jit(lambda x: x * 7, donate_argnums=0)(x).block_until_ready()
+    assert view.readonly and view.tolist() == (X + 1).tolist()
+    with pytest.raises(BufferError, match="bf16"):
+        memoryview(pnp.ones(2, "bfloat16"))
+    assert np.asarray(pnp.ones(2, "bfloat16")).dtype == pnp.bfloat16
+    with pytest.raises(plax.errors.TracerArrayConversionError):
+        plax.jit(np.asarray)(X)

@@ -6,7 +6,7 @@ from typing import Any
 from plax._base.tracebacks import public
 from plax._staging.functions import wrapping
 from plax._transforms.autodiff.argnums import Argnums
-from plax._transforms.autodiff.grad import pull_back_at
+from plax._transforms.autodiff.pullback import pull_back_at
 from plax._transforms.jit.jit import jit
 from txpr.types import ANY
 
