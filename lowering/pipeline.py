@@ -31,11 +31,12 @@ def lower(
     donated: tuple[int, ...] = (),
     tuned: bool = True,
     partition: Partition | None = None,
+    is_located: bool = False,
 ) -> Module:
     """StableHLO for `tape`, which may overwrite the inputs at the positions `donated`."""
     is_partitioned = partition is not None and size_of(partition.mesh) > 1
     prepared = prepare(tape, target_for(platform, is_partitioned), tuned, None, partition)
-    return emit(prepared, platform, donated, partition)
+    return emit(prepared, platform, donated, partition, is_located=is_located)
 
 
 def prepare(

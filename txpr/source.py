@@ -67,8 +67,8 @@ def is_library_frame(frame: FrameType) -> bool:
 # Operations of one line share one object, which keeps long tapes small.
 _shared_source = functools.lru_cache(maxsize=4096)(Source)
 
-# While a program is inspected: given the user's running frame, the origin of what it records.
-origin_of: ContextVar[Callable[[FrameType], Origin] | None] = ContextVar("origin_of", default=None)
+# While a program is inspected, this gives the origin of what is about to be recorded.
+origin_of: ContextVar[Callable[[], Origin] | None] = ContextVar("origin_of", default=None)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -158,4 +158,4 @@ def user_source(scope: str = "") -> Source | None:
         return None
     source = _shared_source(found.f_code.co_filename, found.f_lineno, found.f_code.co_name, scope)
     find_origin = origin_of.get()
-    return source if find_origin is None else source._replace(origin=find_origin(found))
+    return source if find_origin is None else source._replace(origin=find_origin())

@@ -1,11 +1,11 @@
 """The collectives in an executable, told in terms of the user's mesh and program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from lowering.inspection.hlo import Instruction, executed, groups_of
+from lowering.inspection.hlo import Instruction, executed, groups_of, outwards
 from lowering.inspection.locations import sources_named
 from txpr.mesh import MeshAxes, size_of
 from txpr.source import Source
@@ -100,22 +100,7 @@ def _sources(
 ) -> tuple[Source, ...]:
     """The source lines of a collective, or if XLA has dropped them, of the nearest operation."""
     for loosely in (False, True):
-        for x in _outwards(collective, body):
+        for x in outwards(collective, body):
             if found := sources_named(x.find(r'op_name="(.*?)"'), sources, loosely):
                 return found
     return ()
-
-
-def _outwards(start: Instruction, body: list[Instruction]) -> Iterator[Instruction]:
-    """`start`, what depends on it and then what it depends on, the nearest first."""
-    yield start
-    position, reached = body.index(start), {start.name}
-    for x in body[position + 1 :]:
-        if not reached.isdisjoint(x.operands) and x.opcode != "tuple":  # which joins strangers
-            reached.add(x.name)
-            yield x
-    reached = set(start.operands)
-    for x in reversed(body[:position]):
-        if x.name in reached:
-            reached.update(x.operands)
-            yield x

@@ -11,7 +11,7 @@ from lowering.errors import PlatformError
 from txpr.types import NDArray
 
 _COMPUTATION = re.compile(r"(?:ENTRY )?%(\S+) .*\{$")
-_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(?:, (.*))?$")
+_INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(?:, (.*))?$")
 _NAME = re.compile(r"%([\w.-]+)")
 
 
@@ -23,6 +23,8 @@ class Instruction(NamedTuple):
     opcode: str
     operands: list[str]
     attributes: str
+    # Whether it gives the result of its computation.
+    is_root: bool
 
     def find(self, pattern: str) -> str:
         """The group of `pattern` where it is first found among the attributes, or nothing."""
@@ -32,6 +34,12 @@ class Instruction(NamedTuple):
     @property
     def callees(self) -> list[str]:
         return _NAME.findall(self.attributes)
+
+    @property
+    def types(self) -> list[str]:
+        """The type of each array in the result, as a tape writes it."""
+        found = re.findall(r"\b[a-z]\w*\[[\d,]*\]", self.type)
+        return [re.sub(r"^s(?=\d)", "i", x).replace("pred", "bool") for x in found]
 
     @property
     def sizes(self) -> list[int]:
@@ -49,8 +57,9 @@ def computations(text: str) -> dict[str, list[Instruction]]:
         if header := _COMPUTATION.match(line):
             body = found[header[1]] = []
         elif parts := _INSTRUCTION.match(line):
-            name, type, opcode, operands, attributes = parts.groups("")
-            body.append(Instruction(name, type, opcode, _NAME.findall(operands), attributes))
+            root, name, type, opcode, listed, attributes = parts.groups("")
+            operands = _NAME.findall(listed)
+            body.append(Instruction(name, type, opcode, operands, attributes, bool(root)))
     return found
 
 
@@ -63,18 +72,37 @@ def executed(
     instruction calls is included only if `enters` holds for it.
     """
     bodies = computations(text)
+    return walk(bodies, [*bodies.values()][-1], enters)
 
-    def walk(
-        body: list[Instruction], times: int | None
-    ) -> Iterator[tuple[Instruction, list[Instruction], int | None]]:
-        for x in body:
-            yield x, body, times
-            if enters(x) and not x.opcode.endswith(("-update", "-done")):
-                for callee in filter(bodies.__contains__, x.callees):
-                    runs = _runs(x, callee)
-                    yield from walk(bodies[callee], times and runs and times * runs)
 
-    return walk([*bodies.values()][-1], 1)
+def walk(
+    bodies: dict[str, list[Instruction]],
+    body: list[Instruction],
+    enters: Callable[[Instruction], bool],
+    times: int | None = 1,
+) -> Iterator[tuple[Instruction, list[Instruction], int | None]]:
+    """As `executed`, for a `body` that runs so many `times` and may call any of the `bodies`."""
+    for x in body:
+        yield x, body, times
+        if enters(x) and not x.opcode.endswith(("-update", "-done")):
+            for callee in filter(bodies.__contains__, x.callees):
+                runs = _runs(x, callee)
+                yield from walk(bodies, bodies[callee], enters, times and runs and times * runs)
+
+
+def outwards(start: Instruction, body: list[Instruction]) -> Iterator[Instruction]:
+    """`start`, what depends on it and then what it depends on, the nearest first."""
+    yield start
+    position, reached = body.index(start), {start.name}
+    for x in body[position + 1 :]:
+        if not reached.isdisjoint(x.operands) and x.opcode != "tuple":  # which joins strangers
+            reached.add(x.name)
+            yield x
+    reached = set(start.operands)
+    for x in reversed(body[:position]):
+        if x.name in reached:
+            reached.update(x.operands)
+            yield x
 
 
 def _runs(caller: Instruction, callee: str) -> int | None:

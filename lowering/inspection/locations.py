@@ -1,14 +1,22 @@
 """The user's lines, carried through XLA in the names of operations.
 
 XLA keeps an operation's name on whatever it makes of it, and joins the names of those that it
-merges, where it would keep only one file and line. A name is `model.py:12#3`: the file and line for
-people, and a number by which the whole source is found again.
+merges, where it would keep only one file and line. A name is `backward/head/model.py:12#3`: the
+pass, scope, file and line for people, and a number by which the whole source is found again.
 """
 
 import re
 from collections.abc import Sequence
 
 from txpr.source import Source
+
+_LOCATION = re.compile(r' loc\("([\w.:/]*#\d+[\w/]*)"\)')
+
+
+def label(source: Source) -> str:
+    """What a profile calls an operation that comes from `source`."""
+    parts = "backward" if source.is_backward else "", source.scope, source.file_and_line
+    return "/".join(filter(None, parts))
 
 
 class Locations:
@@ -19,7 +27,7 @@ class Locations:
 
     def _name(self, source: Source) -> str:
         if source not in self._names:
-            prefix = re.sub(r"[^\w.:]", "_", source.file_and_line, flags=re.ASCII)
+            prefix = re.sub(r"[^\w.:/]", "_", label(source), flags=re.ASCII)
             self._names[source] = f"{prefix}#{len(self._names)}"
         return self._names[source]
 
@@ -39,6 +47,27 @@ class Locations:
 def is_located(line: str) -> bool:
     """Whether a line of StableHLO ends with a `loc(...)`."""
     return line.endswith('")')
+
+
+def without_locations(text: str) -> str:
+    return _LOCATION.sub("", text)
+
+
+def sources_by_line(text: str, sources: Sequence[Source]) -> list[tuple[Source, ...]]:
+    """For each line of StableHLO, its source, or else that of the next line at its depth.
+
+    MLIR writes the location of an operation with regions at its end, but readers look at its start.
+    """
+    found = []
+    coming: dict[int, tuple[Source, ...]] = {}
+    for line in reversed(text.splitlines()):
+        last = _LOCATION.search(line, max(line.rfind(" loc("), 0))
+        indent = len(line) - len(line.lstrip())
+        coming = {depth: later for depth, later in coming.items() if depth <= indent}
+        own = sources_named(last[1], sources, False) if last else ()
+        coming[indent] = own or coming.get(indent, ())
+        found.append(coming[indent])
+    return found[::-1]
 
 
 def sources_named(name: str, sources: Sequence[Source], loosely: bool) -> tuple[Source, ...]:

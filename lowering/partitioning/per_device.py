@@ -109,6 +109,7 @@ class _Writer:
     def _write(self, node: Node) -> None:
         op = node.op
         if op.name == "shard_like":
+            current().source = self._sources.get(node.operands[0], op.source)
             self._define(node.results[0], self._passed_on(op, node.operands[0], node.results[0]))
         elif op.name == "shard_map":
             operands = self._operands(op, node.operands, [x.dims for x in node.regions[0].inputs])

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -40,6 +41,10 @@ from txpr.types import Flags
 _MANY_ARRAYS = 10_000
 # Functions that are called before a program is compiled, with its first device.
 before_compiling: list[Callable[[Device], None]] = []
+# The tape of each program, by which a profile finds the user's lines. The tape owns the program.
+tapes_of_programs: "weakref.WeakKeyDictionary[Program, weakref.ref[Tape]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 on_clear_caches(compile_text.cache_clear)
 
@@ -57,7 +62,8 @@ class Program:
     """A tape that is lowered at once, and compiled when it first runs.
 
     `where` says where the arguments are, with None for the default device. The arguments at
-    `donated` give their memory to the results. Callers check the arguments' types.
+    `donated` give their memory to the results. Callers check the arguments' types. A caller that
+    has lowered the tape itself gives the `module`.
     """
 
     def __init__(
@@ -66,22 +72,26 @@ class Program:
         where: Device | _ShardedArguments | None,
         tuned: bool,
         donated: tuple[int, ...],
+        module: Module | None = None,
     ) -> None:
+        tapes_of_programs[self] = weakref.ref(tape)
         self._name = tape.name
+        self.tuned = tuned
+        self.partition: Partition | None = None
         self.donated = donated
         self._executable: Executable | None = None
         self._chosen_device = where if isinstance(where, Device) else None
         mesh = mesh_for(tape, where.mesh if isinstance(where, _ShardedArguments) else where)
         self.device_or_mesh: Device | Mesh = mesh or self._chosen_device or default_device()
-        backend = _first_device(self.device_or_mesh).backend
+        backend = self.backend
         if mesh is None:
-            self.module = lower(tape, backend, donated, tuned, None)
+            self.module = module or lower(tape, backend, donated, tuned, None)
         else:
             count = len(tape.inputs)
             if not isinstance(where, _ShardedArguments):
                 where = _ShardedArguments(mesh, (None,) * count, ((),) * count)
-            partition = partition_for(tape, mesh, where.shardings)
-            self.module = lower(tape, backend, donated, tuned, partition)
+            self.partition = partition_for(tape, mesh, where.shardings)
+            self.module = module or lower(tape, backend, donated, tuned, self.partition)
             dims = self.module.input_shardings
             # Of the arguments, and then of the constants.
             self.input_shardings = [NamedSharding(mesh, spec_of(x)) for x in dims]
@@ -100,6 +110,10 @@ class Program:
             other = self._with_options[user_options] = copy.copy(self)
             other._user_options, other._with_options, other._executable = user_options, {}, None
         return self._with_options[user_options]
+
+    @property
+    def backend(self) -> str:
+        return _first_device(self.device_or_mesh).backend
 
     @property
     def is_compiled(self) -> bool:
@@ -275,12 +289,18 @@ def program_for(
     donated: tuple[int, ...] = (),
 ) -> Program:
     """The program, kept with `tape`, that runs it on `arrays`, which are on `device_or_mesh`."""
+    return _program(tape, whereabouts(tape, arrays, device_or_mesh), options.tuning, donated)
+
+
+def whereabouts(
+    tape: Tape, arrays: Sequence[Array], device_or_mesh: Device | Mesh | None
+) -> Device | _ShardedArguments | None:
+    """The `where` of a `Program` that runs `tape` on `arrays`, which are on `device_or_mesh`."""
     if isinstance(device_or_mesh, Mesh):
         given = list(map(sharding_on_mesh, arrays))
         shardings = tuple([x and x.canonical for x in given])
         marks = tuple([x.spec.marks if x else () for x in given])
-        where = _ShardedArguments(device_or_mesh, shardings, marks)
-        return _program(tape, where, options.tuning, donated)
+        return _ShardedArguments(device_or_mesh, shardings, marks)
     if device_or_mesh is None and options.default_device and not mesh_of(tape):
         device_or_mesh = options.default_device
-    return _program(tape, device_or_mesh, options.tuning, donated)
+    return device_or_mesh

@@ -23,6 +23,7 @@ _COMMANDS = {
     "cost": "count FLOPs, bytes, peak memory, saved values and collectives",
     "diff": "compare two programs, or two stages of one",
     "run": "run a program on files or on random inputs, and time it",
+    "profile": "run a program, and rank its lines and scopes by their measured time",
     "view": "write a page on which to explore a program",
     "devices": "list the devices and versions that are found",
     "cache": "show or clear the cache of compiled programs",

@@ -10,7 +10,7 @@ from plax.cli.numerics import Verdict, check_numerics
 from plax.cli.output import FINE, VERDICTS, WRONG_PROGRAM, Report, declare_json, plural
 from plax.cli.program import Program
 from plax.cli.samples import declare_seed, is_random
-from txpr.inspection.accounts import operations
+from txpr.inspection.accounts import count_operations
 from txpr.inspection.values import Step
 from txpr.tape import Op
 from txpr.text.printer import comment, one_line
@@ -90,7 +90,7 @@ def _verified(program: Program) -> Verdict:
         describe(types) if len(types) <= 4 else plural(len(types), "array")
         for types in (tape.input_types, tape.output_types)
     )
-    count = plural(sum(1 for _ in operations(tape)), "operation")
+    count = plural(count_operations(program.as_written()), "operation")
     return Verdict("types", "ok", f"{inputs} -> {outputs}, in {count}")
 
 

@@ -1,27 +1,24 @@
 """`plax cost`: where the arithmetic, the memory and the communication go."""
 
 import argparse
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from plax.cli import cost_on_gpus, measures, target
-from plax.cli.cost_tables import BYTES, Tables
-from plax.cli.errors import shown
+from plax.cli.ledger import Ledger, added, grouped, location
 from plax.cli.output import (
     HEADINGS,
     Report,
-    count,
     declare_json,
     in_bytes,
     in_thousands,
     table,
 )
-from txpr.inspection.accounts import Held, attributed, entries, operations, peak, residuals
-from txpr.passes.inline import inline
-from txpr.passes.simplify import simplify
-from txpr.source import Source
-from txpr.tape import Op, Tape
+from plax.cli.tables import BYTES, VALUE, Tables, declare_top
+from txpr.inspection.accounts import Held, operations, residuals
+from txpr.inspection.places import attributed
+from txpr.tape import Tape
 from txpr.text.printer import one_line
 
 EXAMPLES = """
@@ -39,9 +36,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--by", choices=("line", "scope", "primitive"), default="line", help="what a row is"
     )
     parser.add_argument("--sort", choices=_COLUMNS, default="flops", help="the column to sort by")
-    parser.add_argument(
-        "--top", type=count, default=12, metavar="N", help="rows in a table (default 12; 0 for all)"
-    )
+    declare_top(parser)
     parser.add_argument(
         "--stage", default="transformed", help="the tape to count; by default that before tuning"
     )
@@ -54,22 +49,16 @@ def run(arguments: argparse.Namespace) -> Report:
         return cost_on_gpus.run(arguments)
     program = target.load(arguments)
     stage = program.resolve(arguments.stage)
-    tape = program.tape(stage)
-    if stage in program.steps:  # leave out repeated and unused operations, as any compiler would
-        tape = simplify(inline(tape))
-    passes = program.traced(arguments.stage).forward_passes
-    kept = [x for forward, *counts in passes for x in residuals(attributed(forward), *counts)]
+    ledger = Ledger(program, stage)
+    tape, passes = ledger.tape, program.traced(stage).forward_passes
+    kept = [x for forward, *counts in passes for x in residuals(attributed(forward).tape, *counts)]
     rows = sorted(
-        _rows(tape, arguments.by), key=lambda x: (-x[_COLUMNS[arguments.sort]], -x["bytes"])
+        _rows(ledger, arguments.by), key=lambda x: (-x[_COLUMNS[arguments.sort]], -x["bytes"])
     )
-    given = sum(x.type.nbytes for x in (*tape.inputs, *tape.constants))
     data = {
         "name": tape.name,
         "stage": arguments.stage,
-        "flops": sum(row["flops"] for row in rows),
-        "bytes": sum(row["bytes"] for row in rows),
-        "peak_bytes": given + peak(tape).bytes,
-        "argument_bytes": given,
+        **ledger.totals(),
         "by": arguments.by,
         "rows": rows,
         "kept_bytes": sum(x.bytes for x in kept) if passes else None,
@@ -84,28 +73,11 @@ def run(arguments: argparse.Namespace) -> Report:
     return Report("\n".join([title, *printer.lines(tape)]), data, colours=HEADINGS)
 
 
-def _location(source: Source | None) -> dict[str, Any]:
-    return {"file": source and shown(source.file), "line": source and source.line}
-
-
-def _rows(tape: Tape, by: str) -> Iterator[dict[str, Any]]:
-    """The FLOPs, bytes and peak memory of `tape`, totalled `by` line, scope or primitive."""
-
-    def key(op: Op) -> tuple[str, Source | None]:
-        if by == "primitive" or op.source is None:
-            return op.name if by == "primitive" else "(unknown)", None
-        if by == "scope":  # the function stands in for a named scope
-            return op.source.scope or op.source.function or "(none)", None
-        return op.source.file_and_line, Source(op.source.file, op.source.line)
-
-    totals: defaultdict[tuple[str, Source | None], Counter[str]] = defaultdict(Counter)
-    for op, _, flops, moved in entries(tape):
-        totals[key(op)].update(operations=1, flops=flops, bytes=moved)
-    for held in peak(tape).held:
-        totals[key(held.op)].update(peak_bytes=held.bytes)
-    for (name, source), total in totals.items():
-        figures = {x: total[x] for x in ("operations", *_COLUMNS.values())}
-        yield {"name": name, **(_location(source) if by == "line" else {}), **figures}
+def _rows(ledger: Ledger, by: str) -> Iterator[dict[str, Any]]:
+    """The FLOPs, bytes and peak memory, totalled `by` line, scope or primitive."""
+    for record, charges in grouped(ledger.charges, by):
+        total = added(x.amounts for x in charges)
+        yield {**record, **{x: total[x] for x in ("operations", *_COLUMNS.values())}}
 
 
 def _kept(values: list[Held]) -> list[dict[str, Any]]:
@@ -119,7 +91,7 @@ def _kept(values: list[Held]) -> list[dict[str, Any]]:
             "type": str(type),
             "count": sum(x.copies for x in group),
             "bytes": sum(x.bytes for x in group),
-            **_location(group[0].op.source),
+            **location(group[0].op.source),
         }
         for (name, type, _), group in groups.items()
     ]
@@ -148,9 +120,8 @@ class _Printer:
         )
         if data["kept"] is not None:
             yield f"\nKept for the backward pass, besides arguments: {in_bytes(data['kept_bytes'])}"
-            value = ("value", lambda x: f"{x['count']} x {x['type']}".removeprefix("1 x "))
             yield from self._tables.of(
-                data["kept"], [BYTES, value, ("from", lambda x: x["operation"])], "><<"
+                data["kept"], [BYTES, VALUE, ("from", lambda x: x["operation"])], "><<"
             )
         yield from self._tables.of_collectives(data)
 

@@ -18,10 +18,10 @@ from lowering.runtime.compile.deviceless import CARDS, absent_devices, compile_f
 from lowering.target import target_for
 from plax._base.options import options
 from plax.cli import measures, target
-from plax.cli.cost_tables import Column, Tables
 from plax.cli.errors import UsageError, shown
 from plax.cli.output import HEADINGS, Report, in_bytes, table
 from plax.cli.program import Program
+from plax.cli.tables import Column, Tables
 from txpr.source import Source
 from txpr.text.printer import one_line
 

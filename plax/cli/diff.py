@@ -12,27 +12,27 @@ from plax.cli.inputs import is_input
 from plax.cli.listings import Line, lines_at
 from plax.cli.output import CHANGES, FINE, WRONG_PROGRAM, Report, count, declare_json, plural
 from plax.cli.program import TEXT_STAGES, Program
-from txpr.inspection.difference import compare
-from txpr.inspection.matching import Node, Row, Use, match, merged
-from txpr.tape import Tape
-from txpr.text.printer import Listing, constant_line
+from txpr.inspection.difference import Section, changes_in, compare
+from txpr.inspection.matching import Node, Use, match, merged
+from txpr.inspection.rows import Rows
 
 EXAMPLES = """
 plax diff before.txpr after.txpr
 plax diff old.py:loss new.py:loss 'f32[4,2]' 'f32[8,4]' --transform grad
 plax diff model.py:loss --args model.py:make_args --stage simplify --stage tuned
 """
-_MAX_CONSTANT = 160
 _NAME = re.compile(r'"(?:[^"\\]|\\.)*+"|([%@][\w.-]+|(?<=[( /])[\w.-]+(?=: [a-z(]))')
 
 
-class _Part(NamedTuple):
-    """A section of the diff. Each of `rows` pairs a line of `old` with one of `new`, or None."""
+class _Comparison(NamedTuple):
+    """Two texts. Each row of a section pairs a line of `old` with one of `new`, or None."""
 
-    title: str
     old: Sequence[str]
     new: Sequence[str]
-    rows: list[Row]
+    sections: list[Section]
+
+    def text(self, i: int | None, j: int | None) -> str:
+        return self.new[j] if j is not None else self.old[i or 0]
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -57,26 +57,27 @@ def run(arguments: argparse.Namespace) -> Report:
                 f"{old_stage} and {new_stage} are in different languages, so nothing would match.\n"
                 "plax view shows a tape beside its StableHLO."
             )
-        parts = [_of_text(old_stage, lines_at(old, old_stage), lines_at(new, new_stage))]
+        comparison = _of_text(old_stage, lines_at(old, old_stage), lines_at(new, new_stage))
     else:
-        parts = _of_tapes(old.tape(old_stage), new.tape(new_stage))
+        before, after = Rows(old.as_written(old_stage)), Rows(new.as_written(new_stage))
+        comparison = _Comparison(before.commented(), after.commented(), compare(before, after))
+    added, removed = map(len, changes_in(comparison.sections))
+    titles = {row: title for title, rows in comparison.sections for row in rows if None in row}
     changes = [
         {
-            "region": part.title,
+            "region": title,
             "change": "added" if i is None else "removed",
-            "text": _text(part, i, j).strip(),
+            "text": comparison.text(i, j).strip(),
         }
-        for part in parts
-        for i, j in part.rows
-        if i is None or j is None
+        for (i, j), title in titles.items()
     ]
-    added = sum(1 for x in changes if x["change"] == "added")
-    removed = len(changes) - added
     data = {"same": not changes, "removed": removed, "added": added, "changes": changes}
     if not changes:
         return Report(f"{old_title} and {new_title} are the same program.", data, FINE)
     lines = [f"--- {old_title}", f"+++ {new_title}"]
-    lines += [line for part in parts for line in _hunks(part, arguments.context)]
+    lines += [
+        x for part in comparison.sections for x in _hunks(comparison, part, arguments.context)
+    ]
     lines.append(f"{plural(removed, 'line')} removed, {added:,} added")
     return Report("\n".join(lines), data, WRONG_PROGRAM, CHANGES)
 
@@ -89,7 +90,7 @@ def _sides(arguments: argparse.Namespace) -> list[tuple[Program, str, str]]:
     stages = [name for names in arguments.stage for name in names.split(",")]
     if len(second) > 1 or len(stages) > 2:
         raise UsageError("diff compares two things: give at most two targets and two stages.")
-    loader = target.Loader(arguments, is_attributed=False)
+    loader = target.Loader(arguments, is_attributed=not second)
     if not second:
         program = loader.load(arguments.target, words)
         if len(stages) == 1:
@@ -114,28 +115,11 @@ def _sides(arguments: argparse.Namespace) -> list[tuple[Program, str, str]]:
     return sides
 
 
-def _of_tapes(old: Tape, new: Tape) -> list[_Part]:
-    listings = Listing(old), Listing(new)
-    before, after = (
-        {x.key: constant_line(x, name)[:_MAX_CONSTANT] for x, name in listing.constants.items()}
-        for listing in listings
-    )
-    removed, added = (
-        [x[key] for key in x if key not in y] for x, y in ((before, after), (after, before))
-    )
-    parts = [_Part("constants", removed, added, merged({}, len(removed), len(added)))]
-    for a, b, rows in compare(*listings):
-        names = dict.fromkeys(block.name for block in (a, b) if block)
-        parts.append(
-            _Part(" -> ".join(names), a.commented() if a else [], b.commented() if b else [], rows)
-        )
-    return parts
-
-
-def _of_text(title: str, old: Sequence[Line], new: Sequence[Line]) -> _Part:
+def _of_text(title: str, old: Sequence[Line], new: Sequence[Line]) -> _Comparison:
     pairs, rewired = match(_nodes(old), _nodes(new))
     same = {j: i for j, i in pairs.items() if j not in rewired}
-    return _Part(title, list(map(str, old)), list(map(str, new)), merged(same, len(old), len(new)))
+    section = Section(title, merged(same, len(old), len(new)))
+    return _Comparison(list(map(str, old)), list(map(str, new)), [section])
 
 
 def _nodes(lines: Sequence[Line]) -> list[Node]:
@@ -156,11 +140,7 @@ def _nodes(lines: Sequence[Line]) -> list[Node]:
     return nodes
 
 
-def _text(part: _Part, i: int | None, j: int | None) -> str:
-    return part.new[j] if j is not None else part.old[i or 0]
-
-
-def _hunks(part: _Part, context: int) -> Iterator[str]:
+def _hunks(comparison: _Comparison, part: Section, context: int) -> Iterator[str]:
     """The changed lines of `part` in the unified diff format, with `context` lines around them."""
     last = -1
     for position in (n for n, row in enumerate(part.rows) if None in row):
@@ -169,5 +149,5 @@ def _hunks(part: _Part, context: int) -> Iterator[str]:
             yield f"@@ {part.title} @@"
         stop = min(position + context + 1, len(part.rows))
         for i, j in part.rows[start:stop]:
-            yield f"{'+' if i is None else '-' if j is None else ' '}{_text(part, i, j)}"
+            yield f"{'+' if i is None else '-' if j is None else ' '}{comparison.text(i, j)}"
         last = max(last, stop - 1)

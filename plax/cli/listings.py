@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering.emit import Module
-from lowering.inspection.locations import sources_named
+from lowering.inspection.locations import sources_by_line, sources_named, without_locations
 from lowering.runtime.compile.executable import compile_text
 from plax.cli.program import Program
 from txpr.source import Source
 from txpr.tape import Tape
 from txpr.text.printer import comment, input_names
 
-_LOCATION = re.compile(r' loc\("([\w.:]*#\d+[\w/]*)"\)')
 _METADATA = re.compile(r', metadata=\{(?:"(?:[^"\\]|\\.)*+"|[^"}])*+\}')
 _STRING_OR_VALUE = re.compile(r'"(?:[^"\\]|\\.)*+"|%[\w.]+')
 
@@ -32,35 +31,20 @@ def lines_at(program: Program, stage: str) -> list[Line]:
     return stablehlo(module, tape) if stage == "stablehlo" else _hlo(module, tape, program)
 
 
-def stablehlo(module: Module, tape: Tape) -> list[Line]:
-    """The lines of `module`, emitted from `tape`, with its arguments named as the tape's are."""
+def stablehlo(module: Module, tape: Tape, any_letters: bool = False) -> list[Line]:
+    """The lines of `module`, emitted from `tape`, with its arguments named as the tape's are.
+
+    With `any_letters`, those names keep the letters outside ASCII, which MLIR cannot read.
+    """
     taken = set(_STRING_OR_VALUE.findall(module.text))
     arguments = re.findall(r"(%v\d+): ", module.before)
-    wishes = zip(arguments, input_names(tape), strict=False)
+    wishes = zip(arguments, input_names(tape, any_letters), strict=False)
     names = {old: f"%{new}" for old, new in wishes if f"%{new}" not in taken}
-    lines = []
-    for text in module.text.splitlines():
-        last = _LOCATION.search(text, max(text.rfind(" loc("), 0))
-        sources = sources_named(last[1], module.sources, False) if last else ()
-        text = _STRING_OR_VALUE.sub(lambda x: names.get(x[0], x[0]), _LOCATION.sub("", text))  # noqa: B023
-        lines.append(Line(text, sources))
+    texts, lines = without_locations(module.text).splitlines(), []
+    for text, sources in zip(texts, sources_by_line(module.text, module.sources), strict=True):
+        lines.append(Line(_STRING_OR_VALUE.sub(lambda x: names.get(x[0], x[0]), text), sources))  # noqa: B023
         if text == "  }":  # the functions after the entry have values of their own
             names = {}
-    return _with_openings(lines)
-
-
-def _with_openings(lines: list[Line]) -> list[Line]:
-    """Give each line without a source that of the next line at its depth.
-
-    MLIR writes the location of an operation with regions at its end, but readers look at its start.
-    """
-    coming: dict[int, Sequence[Source]] = {}
-    for i in reversed(range(len(lines))):
-        text, sources = lines[i]
-        indent = len(text) - len(text.lstrip())
-        coming = {depth: found for depth, found in coming.items() if depth <= indent}
-        coming[indent] = sources or coming.get(indent, ())
-        lines[i] = Line(text, coming[indent])
     return lines
 
 

@@ -22,18 +22,23 @@ def by_xla(program: Program, stage: str) -> dict[str, Any]:
     except (Error, RuntimeError) as error:  # the tape's own figures are still worth having
         cause = str(error).partition("\n")[0]
         return {"xla": None, "xla_error": cause, **exchanges(None)}
-    held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     return {
         "xla": {
             # XLA counts a transcendental apart, and gives -1 for a call that it cannot see into.
             "flops": max(0, round(figures.get("flops", 0))),
             "transcendentals": max(0, round(figures.get("transcendentals", 0))),
             "bytes": max(0, round(figures.get("bytes accessed", 0))),
-            "peak_bytes": held - memory.alias_size_in_bytes,
+            "peak_bytes": peak_bytes(memory),
             "argument_bytes": memory.argument_size_in_bytes,
         },
         **exchanges(running.collectives() if is_on_mesh else None),
     }
+
+
+def peak_bytes(memory: Any) -> int:
+    """All that one device holds during a run, from XLA's figures for the `memory`."""
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+    return int(held - memory.alias_size_in_bytes)
 
 
 def exchanges(collectives: Sequence[Collective] | None) -> dict[str, Any]:

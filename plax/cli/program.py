@@ -3,24 +3,24 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import plax
 from lowering import pipeline
 from lowering.emit import Module, Partition, emit
-from lowering.runtime.client import default_device
+from lowering.runtime.client import Device, default_device
 from lowering.runtime.mesh import Mesh
 from lowering.target import Target, target_for
 from lowering.tuning.driver import Decision
 from plax._base.options import options
 from plax._core.buffers import common_device_or_mesh
-from plax._core.program import mesh_for, partition_for, program_for, sharding_on_mesh
+from plax._core.program import mesh_for, partition_for, sharding_on_mesh
 from plax._transforms.jit.stages import Lowered
 from plax.cli.errors import UsageError, did_you_mean
 from plax.cli.files import Sources
-from plax.cli.tracing import Traced, as_traced, trace
+from plax.cli.tracing import OriginRecorder, Traced, as_traced, trace
 from plax.cli.transforms import Call, Transform, function_of
-from txpr.inspection.accounts import attributed
+from txpr.inspection.places import UNKNOWN, attributed
 from txpr.tape import Tape
 
 TEXT_STAGES = ("stablehlo", "hlo")
@@ -53,6 +53,8 @@ class Program:
         self.sources = sources
         self._given, self._is_attributed = tape, is_attributed
         self._traced: dict[str, Traced] = {}
+        self._attributed: dict[str, Tape] = {}
+        self._recorder: OriginRecorder | None = None
         self.steps: dict[str, Step] = {}
         names = _distinct(["traced", *map(str, transforms)])
         for name, transform in zip(names, [*transforms, None], strict=True):
@@ -60,10 +62,16 @@ class Program:
             call = transform(call) if transform else call
         self.call, self.last_step = call, name
 
+    def keep_origins(self) -> None:
+        """Have tracing note where each operation comes from, which links one step to the next."""
+        self._recorder = OriginRecorder()
+
     @functools.cached_property
     def passes(self) -> dict[str, Tape]:
-        """The tape after each pass of the pipeline."""
-        found = list(pipeline.stages(self.tape(), self.target, options.tuning, self.partition))
+        """The tape after each pass. Its operations have the numbers of the last step's."""
+        found = list(
+            pipeline.stages(self.attributed(), self.target, options.tuning, self.partition)
+        )
         return dict(zip(_distinct(name for name, _ in found), (x for _, x in found), strict=True))
 
     @property
@@ -95,11 +103,26 @@ class Program:
             f"The stages are {', '.join(known)}."
         )
 
-    def tape(self, stage: str = "transformed") -> Tape:
+    def as_written(self, stage: str = "transformed") -> Tape:
+        """The tape of a stage, in which a function with several callers is one region."""
         name = self.resolve(stage)
         if name in TEXT_STAGES:
             raise UsageError(f"this needs a stage that is a tape, such as tuned, and not {name}.")
         return self.traced(name).tape if name in self.steps else self.passes[name]
+
+    def attributed(self, stage: str = "transformed") -> Tape:
+        """The tape of a stage, in which each operation knows the scopes of its callers."""
+        name = self.resolve(stage)
+        if name not in self.steps:
+            return self.as_written(name)
+        if name not in self._attributed:
+            default = UNKNOWN if self._recorder else None
+            self._attributed[name] = attributed(self.as_written(name), default).tape
+        return self._attributed[name]
+
+    def tape(self, stage: str = "transformed") -> Tape:
+        """The tape of a stage, in the form that the command has asked for."""
+        return self.attributed(stage) if self._is_attributed else self.as_written(stage)
 
     def call_at(self, stage: str) -> Call:
         name = self.resolve(stage)
@@ -111,21 +134,17 @@ class Program:
         name = name if name in self.steps else self.last_step
         if name not in self._traced:
             given = self._given if name == "traced" else None
-            found = trace(self.steps[name].call) if given is None else as_traced(given)
-            tape = attributed(found.tape) if self._is_attributed else found.tape
-            self._traced[name] = found._replace(tape=tape)
+            self._traced[name] = (
+                trace(self.steps[name].call, self._recorder) if given is None else as_traced(given)
+            )
         return self._traced[name]
 
     @functools.cached_property
-    def _lowered(self) -> Any:
-        arrays = self.call.arrays()
-        return program_for(self.tape(), arrays, common_device_or_mesh(arrays))
-
-    @property
-    def device_or_mesh(self) -> Any:
+    def device_or_mesh(self) -> Device | Mesh:
         """The device or the mesh on which it would run."""
-        chosen = common_device_or_mesh(self.call.arrays())
-        return mesh_for(self.tape(), chosen) or chosen or options.default_device or default_device()
+        of_arguments = common_device_or_mesh(self.call.arrays())
+        mesh = mesh_for(self.as_written(), of_arguments)
+        return mesh or of_arguments or options.default_device or default_device()
 
     @property
     def partition(self) -> Partition | None:
@@ -150,14 +169,6 @@ class Program:
         with options.changed(tuning=options.tuning and is_tuned):
             return plax.jit(function_of(self.tape(stage))).lower(*self.call_at(stage).arrays())
 
-    def emit(self, tape: Tape) -> Module:
+    def emit(self, tape: Tape, donated: tuple[int, ...] = ()) -> Module:
         """The StableHLO of the last pass's `tape`, in which each operation names its source."""
-        partition = None
-        if isinstance(self.device_or_mesh, Mesh):
-            module = self._lowered.module
-            values = [*tape.inputs, *module.constants]
-            partition = Partition(
-                self.device_or_mesh.shape_tuple,
-                dict(zip(values, module.input_shardings, strict=True)),
-            )
-        return emit(tape, self.backend, (), partition, is_located=True)
+        return emit(tape, self.backend, donated, self.partition, is_located=True)

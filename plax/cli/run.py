@@ -4,7 +4,6 @@ import argparse
 import re
 import statistics
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from plax.cli.destination import Destination
 from plax.cli.errors import UsageError, writing
 from plax.cli.output import Report, declare_json, in_seconds, plural, table
 from plax.cli.samples import arrays_for, declare_seed
+from plax.cli.timing import repeated, seconds_of
 from txpr.inspection.values import is_inexact, widened
 from txpr.text.printer import one_line
 from txpr.types import FLOAT, KEY, KINDS, NDArray, key_words
@@ -35,8 +35,6 @@ _STARTS = {
 }
 _MAX_PRINTED = 8
 _MAX_IN_JSON = 4096
-# Steps are timed until they have taken this long, within these counts.
-_SECONDS, _MIN_STEPS, _MAX_STEPS = 0.5, 3, 1000
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -74,22 +72,13 @@ def run(arguments: argparse.Namespace) -> Report:
     lines = [line[2:] for line in table(rows, "<<<")] if rows else []
     data: dict[str, Any] = {"outputs": [_record(name, x) for name, x in results.items()]}
     if arguments.time:
-        steps = _timed(step)
+        steps = repeated(lambda: seconds_of(step))
         times |= {"step_seconds": statistics.median(steps), "best_step_seconds": min(steps)}
         data |= {**times, "steps": len(steps)}
         trace, compiling, median, best = map(in_seconds, times.values())
         lines += ["", f"trace    {trace}", f"compile  {compiling}"]
         lines.append(f"step     {median}, the median of {plural(len(steps), 'run')}; best {best}")
     return Report("\n".join(lines), data)
-
-
-def _timed(step: Callable[[], Any]) -> list[float]:
-    seconds: list[float] = []
-    while len(seconds) < _MIN_STEPS or (len(seconds) < _MAX_STEPS and sum(seconds) < _SECONDS):
-        start = time.perf_counter()
-        step()
-        seconds.append(time.perf_counter() - start)
-    return seconds
 
 
 def _plain(array: NDArray) -> NDArray:

@@ -7,7 +7,7 @@ from plax.cli.listings import lines_at
 from plax.cli.output import CODE, Report, declare_json, plural, table
 from plax.cli.program import TEXT_STAGES, Program
 from plax.cli.rewrites import explained
-from txpr.inspection.accounts import operations
+from txpr.inspection.accounts import count_operations
 from txpr.text.dot import as_dot
 
 EXAMPLES = """
@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
 def _stages(program: Program) -> Report:
     counts = {
-        name: None if name in TEXT_STAGES else sum(1 for _ in operations(program.tape(name)))
+        name: None if name in TEXT_STAGES else count_operations(program.as_written(name))
         for name in program.stage_names()
     }
     aliases = {program.resolve(alias): alias for alias in ("transformed", "tuned")}

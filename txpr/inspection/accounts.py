@@ -1,5 +1,6 @@
 """Where a tape spends arithmetic and memory, before a compiler has fused any of it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,39 +9,14 @@ from txpr.mesh import size_of
 from txpr.passes.inline import inline
 from txpr.passes.prune import prune
 from txpr.passes.simplify import simplify
-from txpr.source import Source
+from txpr.primitive import Expense
 from txpr.tape import Op, Tape, cached_on_tape
 from txpr.values import Fixed, Value
 
-
-def attributed(tape: Tape) -> Tape:
-    """`tape`, whose regions have their callers' named scopes, and their lines if they lack one.
-
-    A jitted function is traced once for all its callers, so it knows nothing of them itself.
-    """
-    done: dict[tuple[int, Source | None], Tape] = {}
-
-    def within(body: Tape, caller: Source | None) -> Tape:
-        if caller and not caller.scope and all(op.source for op in body.ops):
-            caller = None
-        if (id(body), caller) not in done:
-            ops = []
-            for op in body.ops:
-                source = _called_from(op.source, caller)
-                regions = tuple(within(x, source) if isinstance(x, Tape) else x for x in op.regions)
-                ops.append(op._replace(source=source, regions=regions))
-            done[id(body), caller] = Tape(body.name, body.inputs, ops, body.outputs)
-        return done[id(body), caller]
-
-    return within(tape, None)
-
-
-def _called_from(source: Source | None, caller: Source | None) -> Source | None:
-    if source is None or caller is None:
-        return source or caller
-    if not caller.scope or f"{source.scope}/".startswith(f"{caller.scope}/"):
-        return source
-    return source._replace(scope=f"{caller.scope}/{source.scope}".rstrip("/"))
+# For each element or FLOP. A product or a convolution reuses what is in registers, and needs less.
+_EFFORTS = {Expense.FREE: 0.5, Expense.CHEAP: 1, Expense.MODERATE: 4, Expense.HIGH: 12, None: 1}
+_EFFORT_OF_PRODUCT = 0.25
+_PICKING = {"slice", "dynamic_slice", "gather"}
 
 
 def region_run(op: Op) -> tuple[Tape, int] | None:
@@ -77,6 +53,30 @@ def entries(tape: Tape, times: int = 1) -> Iterator[Entry]:
         else:
             flops, moved = cost(op)
             yield Entry(op, times, times * flops, times * moved)
+
+
+def effort(op: Op) -> float:
+    """About how long `op` takes in a kernel, in additions. A loop or a call itself takes none."""
+    if region_run(op):
+        return 0
+    flops, size = op.primitive.count_flops(op), sum(x.type.size for x in op.results)
+    if op.primitive.expense is None and flops > sum(x.type.size for x in op.operands):
+        return max(flops * _EFFORT_OF_PRODUCT, size)
+    return max(flops, size) * (0 if _is_view(op) else _EFFORTS[op.primitive.expense])
+
+
+def traffic(body: Tape) -> int:
+    """The bytes that a kernel with this `body` reads and writes, which leaves out inner values."""
+    read: Counter[Value] = Counter()
+    for op in body.ops:
+        for i, x in enumerate(op.operands):
+            read[x] += (op.results[0] if i == 0 and op.name in _PICKING else x).type.nbytes
+    written = sum(x.type.nbytes for x in body.outputs)
+    return written + sum(min(read[x], x.type.nbytes) for x in body.inputs)
+
+
+def count_operations(tape: Tape) -> int:
+    return sum(1 for _ in operations(tape))
 
 
 def operations(tape: Tape) -> Iterator[Op]:
@@ -153,8 +153,8 @@ def peak(tape: Tape) -> Peak:
 
 def _held_inside(op: Op) -> list[Held]:
     """What the region of `op` holds at its own peak, beside the results."""
-    if (inner := region_run(op)) is None:
-        return []
+    if op.primitive.is_sealed or (inner := region_run(op)) is None:
+        return []  # a kernel stores none of its inner values
     body = max(op.tapes, key=lambda x: peak(x).bytes) if op.name == "cond" else inner[0]
     copies = inner[1] if op.name == "shard_map" else 1
     # What the region returns is counted already, as the results.

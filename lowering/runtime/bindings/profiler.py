@@ -1,8 +1,33 @@
 """XLA's profiler."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from jaxlib import _profiler
+from jaxlib import _profile_data, _profiler
 
 Session: Any = _profiler.ProfilerSession
 Span: Any = _profiler.TraceMe
+
+
+class Event(NamedTuple):
+    """A span of a profile, in nanoseconds. That of a kernel has the name of its HLO instruction."""
+
+    name: str
+    start: float
+    end: float
+
+
+def session_for_kernels() -> Any:
+    """Start a profile that leaves out Python's calls, as following those would slow each step."""
+    options = _profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    return Session(options)
+
+
+def events_in(profile: bytes) -> Iterator[Event]:
+    """The events of all threads and devices, from what `stop` of a session has given."""
+    for plane in _profile_data.ProfileData.from_serialized_xspace(profile).planes:
+        is_accelerator = plane.name.startswith("/device:")
+        for x in (event for line in plane.lines for event in line.events):
+            name = dict(x.stats).get("hlo_op", x.name) if is_accelerator else x.name
+            yield Event(name, x.start_ns, x.start_ns + x.duration_ns)

@@ -10,6 +10,7 @@ import os
 import re
 import stat
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,6 +48,16 @@ def configure(name: str, value: Any, option: str) -> None:
     if name == "limit" and value is not None:
         value = _as_limit(value, f"config: {option}")
     settings[name] = value
+
+
+@contextlib.contextmanager
+def turned_off() -> Iterator[None]:
+    """Compile afresh within the block, as one who times the compiler must."""
+    was_on, settings["is_on"] = settings["is_on"], False
+    try:
+        yield
+    finally:
+        settings["is_on"] = was_on
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:

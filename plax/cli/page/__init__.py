@@ -10,10 +10,12 @@ import json
 from importlib import resources
 from string import Template
 
+from plax.cli.measuring import Measurement
 from plax.cli.page.data import describe
 from plax.cli.program import Program
 
-_SCRIPTS = ("listing.js", "layout.js", "graph.js", "page.js")
+# Each uses only those before it, until the last has run.
+_SCRIPTS = "format program listing layout viewport graph search page controls".split()
 
 
 def is_page(head: bytes) -> bool:
@@ -21,14 +23,14 @@ def is_page(head: bytes) -> bool:
     return b"script-src 'sha256-" in head and b"<title>plax</title>" in head
 
 
-def render(program: Program) -> str:
+def render(program: Program, measured: Measurement | None) -> str:
     def read(name: str) -> str:
         return resources.files(__name__).joinpath(name).read_text("utf-8")
 
-    script = "\n".join(['"use strict";', *map(read, _SCRIPTS)])
+    script = "\n".join(['"use strict";', *(read(f"{name}.js") for name in _SCRIPTS)])
     return Template(read("page.html")).substitute(
         style=read("page.css"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps(describe(program), separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps(describe(program, measured), separators=(",", ":")).replace("<", "\\u003c"),
     )

@@ -1,7 +1,8 @@
-// Drawing the dataflow graph, folding it, and moving about in it.
+// Drawing the dataflow graph, folding it, and going from box to box.
 
-const FEW_ROWS = 40;
+const FEW_BOXES = 40;
 const LONG_EDGE = 420;
+const ZOOM_STEP = 1.3;
 
 function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -10,88 +11,122 @@ function shape(tag, attributes, ...children) {
   return made;
 }
 
+// The point that stands for a box: the middle of a closed one, and the title of an open one.
+function pointOf({ left, top, width, height, isOpen }) {
+  return isOpen ? [left + BOX.padding, top + BOX.padding] : [left + width / 2, top + height / 2];
+}
+
+function least(items, cost) {
+  return items.reduce((best, item) => (best && cost(best) <= cost(item) ? best : item), undefined);
+}
+
 class Graph {
   // `look(rows)` gives the {classes, heat, figure} of a box as they are at the moment.
-  constructor(pane, look, onClick) {
-    Object.assign(this, { pane, look, onClick, zoom: 1, views: new Map() });
-    pane.addEventListener("pointerdown", () => (this.dragged = 0));
-    pane.addEventListener("pointermove", (event) => {
-      if (event.buttons !== 1 || event.pointerType !== "mouse") return;
-      this.dragged += Math.abs(event.movementX) + Math.abs(event.movementY);
-      pane.scrollBy(-event.movementX, -event.movementY);
-    });
-    pane.addEventListener("wheel", (event) => {
-      if (!event.ctrlKey && !event.metaKey) return;
-      event.preventDefault();
-      this.zoomTo(this.zoom * Math.exp(-event.deltaY / 300));
-    });
+  constructor(pane, { look, onChoice }) {
+    Object.assign(this, { pane, look, onChoice, layer: shape("g", {}), foldings: new Map() });
+    pane.append(shape("svg", {}, this.layer));
+    this.viewport = new Viewport(pane, this.layer);
+    pane.addEventListener("focus", () => this.paint());
   }
 
-  // Each tape remembers what is open in it.
-  show(stage, locations) {
-    const isNew = !this.views.has(stage.rows);
-    if (isNew) this.views.set(stage.rows, { tree: new Tree(stage, locations), open: new Set() });
-    Object.assign(this, this.views.get(stage.rows));
+  // Each tape remembers what is open in it. A new one is opened as far as it stays small.
+  show(stage) {
+    if (this.tree?.stage.rows === stage.rows) return;
+    const isNew = !this.foldings.has(stage.rows);
+    if (isNew) this.foldings.set(stage.rows, { tree: new Tree(stage), open: new Set() });
+    Object.assign(this, this.foldings.get(stage.rows), { cursor: null });
     this.draw();
-    for (let depth = 0; isNew && depth < 4; depth++) {
-      const hidden = this.closed().reduce((sum, box) => sum + this.tree.children(box).length, 0);
-      if (hidden && this.drawn.length + hidden <= FEW_ROWS) this.unfold();
+    while (isNew && this.folds.length) {
+      const hidden = sum(this.folds, (box) => this.tree.children(box).length);
+      if (this.boxes.length + hidden > FEW_BOXES) break;
+      for (const box of this.folds) this.open.add(box.id);
+      this.draw();
     }
-    if (isNew) this.drawn[0].node.scrollIntoView({ block: "center", inline: "end" });
+    this.viewport.readAt(pointOf(this.closed.find((box) => !box.isEnd) ?? this.boxes[0]));
   }
 
-  closed() {
-    return this.drawn.map(({ box }) => box).filter((box) => box.list && !box.isOpen);
+  get closed() {
+    return this.boxes.filter((box) => !box.isOpen);
   }
 
+  get folds() {
+    return this.closed.filter((box) => box.list);
+  }
+
+  isInSight(box) {
+    return this.viewport.isInSight(pointOf(box));
+  }
+
+  // Of `boxes`, the one that is selected and in sight, or else the nearest to the pane's middle.
+  foremost(boxes) {
+    const [x, y] = this.viewport.middle;
+    return least(boxes, (box) => {
+      const [left, top] = this.viewport.onScreen(pointOf(box));
+      return box.isSelected && this.isInSight(box) ? 0 : Math.hypot(left - x, top - y);
+    });
+  }
+
+  // Open the folds that are in sight, or else the nearest. What one of them holds takes its place.
   unfold() {
-    for (const box of this.closed()) this.open.add(box.id);
+    const inSight = this.folds.filter((box) => this.isInSight(box));
+    const working = inSight.filter((box) => !box.isEnd);
+    const anchor = this.foremost([working, inSight, this.folds].find((x) => x.length) ?? []);
+    if (!anchor) return;
+    const place = inSight.length ? this.viewport.onScreen(pointOf(anchor)) : undefined;
+    for (const box of [anchor, ...inSight]) this.open.add(box.id);
     this.draw();
+    const heir = anchor.children.find((box) => box.isSelected) ?? firstInside(anchor);
+    this.viewport.pin(pointOf(heir), place);
   }
 
   foldAll() {
+    const [value] = this.foremost(this.closed).makes;
+    const holder = this.tree.root.children.find((box) => box.makes.some((x) => isPartOf(value, x)));
     this.open.clear();
+    this.cursor = null;
     this.draw();
+    this.viewport.readAt(pointOf(holder ?? this.boxes[0]));
   }
 
-  // The box stays where it is on the screen.
+  // The corner of the box stays where it is, unless that would leave all that it holds unseen.
   toggle(box) {
-    const before = this.drawn.find((x) => x.box === box).node.getBoundingClientRect();
+    const place = this.viewport.onScreen([box.left, box.top]);
     if (!this.open.delete(box.id)) this.open.add(box.id);
     this.draw();
-    const after = this.drawn.find((x) => x.box === box).node.getBoundingClientRect();
-    this.pane.scrollBy(after.left - before.left, after.top - before.top);
+    this.viewport.pin([box.left, box.top], place);
+    const shown = box.isOpen ? box.children : [box];
+    if (!shown.some((x) => this.isInSight(x))) {
+      this.viewport.centre(pointOf(box.isOpen ? firstInside(box) : box));
+    }
   }
 
   draw() {
     const { root } = this.tree;
     arrange(root, this.tree, this.open);
-    this.drawn = [];
+    this.viewport.size = root;
+    this.boxes = [];
     const visit = (parent, left, top) => {
       for (const box of parent.children) {
         [box.left, box.top] = [left + box.x, top + box.y];
-        this.drawn.push({ box, node: this.node(box) });
+        box.node = this.node(box);
+        this.boxes.push(box);
         if (box.isOpen) visit(box, box.left, box.top);
       }
     };
     visit(root, 0, 0);
 
     // An open scope leaves its edges to its members. An operation keeps its own, even when open.
-    const ends = this.drawn.map(({ box }) => box).filter((x) => !x.isOpen || x.makes[0] === x.id);
+    const ends = this.boxes.filter((box) => !box.isOpen || box.row !== undefined);
     const makers = new Map(ends.flatMap((box) => box.makes.map((value) => [value, box])));
     this.edges = ends.flatMap((to) =>
       [...new Set(to.uses.map((value) => makers.get(value)))]
         .filter((from) => from && from !== to)
         .map((from) => ({ from, to, path: this.edge(from, to) })),
     );
-    this.svg = shape("svg", { viewBox: `0 0 ${root.width} ${root.height}` });
-    for (const { box, node } of this.drawn) if (box.isOpen) this.svg.append(node);
-    for (const { path } of this.edges) this.svg.append(path);
-    for (const { box, node } of this.drawn) if (!box.isOpen) this.svg.append(node);
-    this.resize();
-    const { scrollLeft, scrollTop } = this.pane;
-    this.pane.replaceChildren(this.svg);
-    this.pane.scrollTo(scrollLeft, scrollTop);
+    this.layer.replaceChildren();
+    for (const box of this.boxes) if (box.isOpen) this.layer.append(box.node);
+    for (const { path } of this.edges) this.layer.append(path);
+    for (const box of this.closed) this.layer.append(box.node);
     this.paint();
   }
 
@@ -101,14 +136,12 @@ class Graph {
       "g",
       { transform: `translate(${box.left} ${box.top})` },
       shape("title", {}),
-      shape("rect", { width: box.width, height: box.height }),
+      shape("rect", { width: box.width, height: box.height, rx: box.isEnd && !box.isOpen ? 16 : 4 }),
       shape("text", { x: BOX.padding, y: box.note ? 14 : 21 }, arrow + clipped(box.label)),
       shape("text", { x: BOX.padding, y: 27 }, box.isOpen ? "" : clipped(box.note)),
     );
     node.addEventListener("click", () => {
-      if (this.dragged > 4) return;
-      if (box.list) this.toggle(box);
-      if (box.makes[0] === box.id && box.rows.length) this.onClick(box.rows[0]);
+      if (!this.viewport.wasDragged) this.activate(box);
     });
     return node;
   }
@@ -126,13 +159,14 @@ class Graph {
   }
 
   paint() {
-    for (const { box, node } of this.drawn) {
+    for (const box of this.boxes) {
       const { classes, heat, figure } = this.look(box.isOpen ? [] : box.rows);
       Object.assign(classes, { node: true, end: box.isEnd, fold: box.list, open: box.isOpen });
+      classes.cursor = box === this.cursor;
       box.isSelected = classes.selected;
-      node.setAttribute("class", Object.keys(classes).filter((name) => classes[name]).join(" "));
-      node.style.setProperty("--heat", heat);
-      node.firstChild.textContent = [box.label, box.note, figure].filter(Boolean).join("\n");
+      box.node.setAttribute("class", Object.keys(classes).filter((x) => classes[x]).join(" "));
+      box.node.style.setProperty("--heat", heat);
+      box.node.firstChild.textContent = [box.label, box.note, figure].filter(Boolean).join("\n");
     }
     for (const { from, to, path } of this.edges) {
       // The edges of a fold are mostly those of its other members.
@@ -141,28 +175,48 @@ class Graph {
   }
 
   reveal() {
-    const selected = this.drawn.find(({ box }) => box.isSelected);
-    selected?.node.scrollIntoView({ block: "center", inline: "center" });
+    const selected = this.boxes.filter((box) => box.isSelected);
+    if (!selected.length) return;
+    this.cursor = selected.find((box) => this.isInSight(box)) ?? selected[0];
+    if (!this.isInSight(this.cursor)) this.viewport.centre(pointOf(this.cursor));
   }
 
-  resize() {
-    this.svg.setAttribute("width", this.tree.root.width * this.zoom);
-    this.svg.setAttribute("height", this.tree.root.height * this.zoom);
+  // Put the cursor on a box, and choose its operation if it is one.
+  choose(box) {
+    this.cursor = box;
+    if (!this.isInSight(box)) this.viewport.centre(pointOf(box));
+    if (box.row === undefined) this.paint();
+    else this.onChoice(box.row, this);
   }
 
-  zoomTo(zoom) {
-    const { scrollLeft, scrollTop, clientWidth, clientHeight } = this.pane;
-    const factor = Math.min(Math.max(zoom, 0.02), 3) / this.zoom;
-    this.zoom *= factor;
-    this.resize();
-    this.pane.scrollTo(
-      (scrollLeft + clientWidth / 2) * factor - clientWidth / 2,
-      (scrollTop + clientHeight / 2) * factor - clientHeight / 2,
-    );
+  activate(box) {
+    this.cursor = box;
+    if (box.list) this.toggle(box);
+    if (box.row === undefined) this.paint();
+    else this.onChoice(box.row, this);
   }
 
-  fit() {
-    const { width, height } = this.tree.root;
-    this.zoomTo(Math.min(this.pane.clientWidth / width, this.pane.clientHeight / height, 1));
+  // The nearest box in a direction, where a step aside counts for more than one ahead.
+  neighbour(from, [right, down]) {
+    const [x, y] = pointOf(from);
+    const ahead = (box) => (pointOf(box)[0] - x) * right + (pointOf(box)[1] - y) * down;
+    const aside = (box) => Math.abs((pointOf(box)[0] - x) * down + (pointOf(box)[1] - y) * right);
+    const isBeside = (box) => right !== 0 && !box.isOpen && box.left === from.left;
+    const candidates = this.boxes.filter((box) => ahead(box) > 1 && !isBeside(box));
+    return least(candidates, (box) => ahead(box) + 2 * aside(box)) ?? from;
+  }
+
+  // Act on a key, and say whether it was one of this pane's.
+  press({ key, shiftKey }) {
+    const cursor = this.boxes.includes(this.cursor) ? this.cursor : null;
+    if (key in ARROWS && shiftKey) this.viewport.moveBy(...ARROWS[key].map((x) => -x * SCROLL_STEP));
+    else if (key in ARROWS) {
+      this.choose(cursor ? this.neighbour(cursor, ARROWS[key]) : this.foremost(this.closed));
+    } else if (key === "Enter" || key === " ") this.activate(cursor ?? this.foremost(this.closed));
+    else if (key === "Home" || key === "End") this.choose(this.boxes.at(key === "Home" ? 0 : -1));
+    else return false;
+    return true;
   }
 }
+
+const firstInside = (box) => box.children.find((x) => !x.isEnd) ?? box.children[0];

@@ -8,10 +8,11 @@ const MOST_CHILDREN = 120;
 const MOST_LETTERS = 26;
 
 // A box has an `id`, a `label`, a `note`, the `rows` of the tape that it stands for, and the values
-// that it `makes` and `uses`. One that folds can list its children, and keeps them once it has.
+// that it `makes` and `uses`. That of one operation has its `row`. One that folds can `list` its
+// children, and keeps them once it has.
 class Tree {
-  constructor(stage, locations) {
-    Object.assign(this, { stage, locations });
+  constructor(stage) {
+    this.stage = stage;
     this.root = { id: "", rows: [], list: () => this.block(0, "") };
   }
 
@@ -26,7 +27,7 @@ class Tree {
     const leaf = (row) => {
       const { op, type, uses, regions, location } = this.stage.rows[row];
       const label = op ?? "return";
-      const box = { id: value(row), label, note: type ?? "", rows: [row], location };
+      const box = { id: value(row), label, note: type ?? "", row, rows: [row], path: pathOf(location) };
       Object.assign(box, { isEnd: !op, makes: [box.id], uses: uses.map(value) });
       if (regions?.length) {
         box.label = `${op} ${this.stage.blocks[regions[0]].name}`;
@@ -35,18 +36,14 @@ class Tree {
       return box;
     };
     const ops = Array.from({ length: end - start - 1 }, (_, i) => leaf(start + 1 + i));
-    let path = [];
-    for (const box of ops) {
-      const [, , scope, inside] = this.locations[box.location] ?? [];
-      // Where the user has named no scope, the function stands in for one. A comprehension is none.
-      if (scope) path = scope.split("/");
-      else if (!/^<\w+(comp|expr)>$/.test(inside)) path = inside ? [inside] : [];
-      box.path = path;
-    }
     // A scope that holds the whole block, as that of a region's caller does, is no fold.
     let shared = 0;
     while (ops[0]?.path[shared] && ops.every((x) => x.path[shared] === ops[0].path[shared])) shared++;
-    const scopeOf = (box) => box.path.slice(shared);
+    const scopeOf = ({ path, row }) => {
+      const [outermost, ...rest] = path.slice(shared);
+      if (outermost === undefined) return [];
+      return [isBackward(this.stage.rows[row]) ? `${outermost} (backward)` : outermost, ...rest];
+    };
     const taken = inputs.map(([label, note], i) => {
       const own = value(-1 - i);
       return { id: own, label, note, rows: [], isEnd: true, makes: [own], uses: [] };
@@ -55,16 +52,16 @@ class Tree {
     return [...this.grouped(taken, argumentOf, 0), ...this.grouped(ops, scopeOf, 0), leaf(end)];
   }
 
-  grouped(boxes, pathOf, depth) {
+  grouped(boxes, namesOf, depth) {
     const runs = [];
     for (const box of boxes) {
-      const name = pathOf(box)[depth];
+      const name = namesOf(box)[depth];
       if (name !== undefined && runs.at(-1)?.name === name) runs.at(-1).members.push(box);
       else runs.push({ name, members: [box] });
     }
     return runs.map(({ name, members }) => {
       if (members.length === 1) return members[0];
-      const list = () => this.grouped(members, pathOf, depth + 1);
+      const list = () => this.grouped(members, namesOf, depth + 1);
       return this.fold(`${members[0].id}/${depth}`, name, members, list);
     });
   }
@@ -84,10 +81,20 @@ class Tree {
       members.flatMap((box) => box[key]),
     );
     const isEnd = rows.length === 0;
-    const note = isEnd ? `${makes.length} inputs` : `${rows.length} operations`;
+    const note = isEnd ? plural(makes.length, "input") : plural(rows.length, "operation");
     return { id, label, note, rows, makes, uses, list, isEnd };
   }
 }
+
+// Where the user has named no scope, the functions stand in for one. A comprehension is none.
+function pathOf(location) {
+  const { scope = "", functions = [] } = locations[location] ?? {};
+  if (scope) return scope.split("/");
+  return functions.filter((name, i) => !/^<\w+(comp|expr)>$/.test(name) && name !== functions[i - 1]);
+}
+
+// Whether a value is `other`, or lies in the regions of the operation that makes `other`.
+const isPartOf = (value, other) => value === other || value.startsWith(`${other}@`);
 
 function clipped(text) {
   return text.length > MOST_LETTERS ? `${text.slice(0, MOST_LETTERS - 1)}\u2026` : text;

@@ -1,47 +1,54 @@
 // A pane of lines. Only those in sight exist as elements, so its length costs nothing.
 
 const ROW_HEIGHT = 18;
-
-function element(tag, className, text) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  if (text !== undefined) made.textContent = text;
-  return made;
-}
+// How far Shift and an arrow scroll a pane, and in which direction.
+const SCROLL_STEP = 72;
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 class Listing {
   // `syntax` has a named group for each class of text. `look(line)` gives a line's
   // {classes, heat, gutter, figure} as they are at the moment.
-  constructor(pane, syntax, look, onClick) {
-    Object.assign(this, { pane, syntax, look, lines: [], query: "" });
+  constructor(pane, { syntax, look, onChoice }) {
+    Object.assign(this, { pane, syntax, look, onChoice, lines: [], query: "", cursor: -1 });
     this.sheet = pane.appendChild(element("div"));
     pane.addEventListener("scroll", () => this.draw());
     new ResizeObserver(() => this.draw()).observe(pane);
     pane.addEventListener("click", (event) => {
       const row = event.target.closest(".row");
       const isCopying = !getSelection().isCollapsed && pane.contains(getSelection().anchorNode);
-      if (row && !isCopying) onClick(this.lines[row.dataset.position]);
+      if (row && !isCopying) this.choose(Number(row.dataset.position));
     });
   }
 
   show(lines) {
-    this.lines = lines;
+    Object.assign(this, { lines, cursor: -1 });
     const columns = lines.reduce((most, line) => Math.max(most, line.text.length), 0);
     this.sheet.style.height = `${(lines.length + 1) * ROW_HEIGHT}px`;
     this.sheet.style.width = `${columns + 16}ch`;
+    this.draw();
+  }
+
+  // The positions of the first line that is wholly in sight, and of the first that is not again.
+  get sight() {
+    // A zoomed browser scrolls to fractions of a pixel.
+    const [top, bottom] = [this.pane.scrollTop - 1, this.pane.scrollTop + this.pane.clientHeight + 1];
+    return [Math.max(0, Math.ceil(top / ROW_HEIGHT)), Math.floor(bottom / ROW_HEIGHT)];
   }
 
   draw() {
-    const first = Math.max(0, Math.floor(this.pane.scrollTop / ROW_HEIGHT) - 10);
-    const count = Math.ceil(this.pane.clientHeight / ROW_HEIGHT) + 20;
-    const lines = this.lines.slice(first, first + count);
+    const [top, bottom] = this.sight;
+    const first = Math.max(0, top - 10);
+    const lines = this.lines.slice(first, bottom + 10);
     this.sheet.replaceChildren(...lines.map((line, i) => this.row(line, first + i)));
+    this.pane.setAttribute("aria-activedescendant", `${this.pane.id}-${this.cursor}`);
   }
 
   row(line, position) {
     const { classes, heat = 0, gutter = "", figure = "" } = this.look(line);
-    const names = Object.keys(classes).filter((name) => classes[name]);
-    const row = element("div", ["row", ...names].join(" "));
+    const all = { row: true, cursor: position === this.cursor, ...classes };
+    const row = element("div", Object.keys(all).filter((name) => all[name]).join(" "));
+    Object.assign(row, { id: `${this.pane.id}-${position}`, role: "option" });
+    row.ariaSelected = Boolean(classes.selected);
     row.dataset.position = position;
     row.style.top = `${position * ROW_HEIGHT}px`;
     row.style.setProperty("--heat", heat);
@@ -68,16 +75,53 @@ class Listing {
     return this.query !== "" && text.toLowerCase().includes(this.query);
   }
 
-  // Scroll to the first line that passes, unless one is in sight.
-  reveal(passes) {
-    const { scrollTop, clientHeight } = this.pane;
-    const inSight = this.lines.slice(
-      Math.ceil(scrollTop / ROW_HEIGHT),
-      Math.floor((scrollTop + clientHeight) / ROW_HEIGHT),
-    );
-    const position = this.lines.findIndex(passes);
-    if (position >= 0 && !inSight.some(passes)) {
-      this.pane.scrollTop = position * ROW_HEIGHT - clientHeight / 3;
+  // Choose a line, as a click on it does. A neighbour of those in sight scrolls by just one line.
+  choose(position) {
+    const [top, bottom] = this.sight;
+    if (position === top - 1) this.pane.scrollTop = position * ROW_HEIGHT;
+    if (position === bottom) this.pane.scrollTop += ROW_HEIGHT;
+    this.moveTo(position);
+    this.onChoice(this.lines[position], this);
+  }
+
+  // Put the cursor on a line. One that is out of sight comes to the upper third of the pane.
+  moveTo(position) {
+    const [top, bottom] = this.sight;
+    this.cursor = position;
+    if (position < top || position >= bottom) {
+      this.pane.scrollTop = position * ROW_HEIGHT - this.pane.clientHeight / 3;
     }
+  }
+
+  // Go to a line that passes: one in sight if there is one, and otherwise the first.
+  reveal(passes) {
+    const [top, bottom] = this.sight;
+    const inSight = this.lines.slice(top, bottom).findIndex(passes);
+    const position = inSight >= 0 ? top + inSight : this.lines.findIndex(passes);
+    if (position >= 0) this.moveTo(position);
+  }
+
+  // Scroll sideways to the match in the cursor's line, or back to the start if that shows it.
+  revealMatch() {
+    const match = this.sheet.querySelector(".cursor mark");
+    const excess = match.offsetLeft + match.offsetWidth + 2 * ROW_HEIGHT - this.pane.clientWidth;
+    this.pane.scrollLeft = Math.min(Math.max(excess, 0), match.offsetLeft);
+  }
+
+  // Act on a key, and say whether it was one of this pane's.
+  press({ key, shiftKey }) {
+    if (shiftKey && key in ARROWS) {
+      this.pane.scrollBy(...ARROWS[key].map((sign) => sign * SCROLL_STEP));
+      return true;
+    }
+    const [top, bottom] = this.sight;
+    const [page, last] = [bottom - top - 1, this.lines.length - 1];
+    const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page, Enter: 0 }[key];
+    // A cursor that has been scrolled out of sight starts again at the top.
+    const moved = this.cursor >= top && this.cursor < bottom ? this.cursor + step : top;
+    const position = step === undefined ? { Home: 0, End: last }[key] : moved;
+    if (position === undefined) return false;
+    if (last >= 0) this.choose(Math.min(Math.max(position, 0), last));
+    return true;
   }
 }

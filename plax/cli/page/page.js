@@ -1,273 +1,260 @@
-// What is chosen, and how the panes follow it. data.py describes the data.
+// What is chosen, and how the panes follow it.
 
-const byId = (id) => document.getElementById(id);
-const { title, start, files, locations, stages, mlir } = JSON.parse(byId("data").textContent);
-const LAST = stages.length - 1;
-
-// The selection is a source line, and perhaps one row of one stage.
-const state = { stage: start, line: null, origin: null, hit: -1 };
+// `line` is a source line. `operation` is the {stage, row} that was chosen, if one was.
+const state = { stage: start, line: null, operation: null, change: -1 };
 // What follows from the state, worked out once for all rows.
-let view = {};
+const view = { chosen: new Set(), emitted: new Set(), changes: [] };
 
-stages.forEach((stage, i) => {
-  stage.rows ??= stages[i - 1].rows;
-  stage.blocks ??= stages[i - 1].blocks;
-  stage.removed ??= [];
-  stage.next = new Map();
-  stage.previous?.forEach((before, row) => stages[i - 1].next.set(before, row));
-});
-
-const lineOf = (row) => locations[row?.location]?.slice(0, 2).join(":") ?? null;
-const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
+const measure = () => byId("metric").value;
+const currentRows = () => stages[state.stage].rows;
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
-
-function scaled(number, metric) {
-  const [step, units] =
-    metric === "flops" ? [1000, ["", "k", "M", "G", "T"]] : [1024, ["B", "KiB", "MiB", "GiB", "TiB"]];
-  let power = 0;
-  for (; number >= 999.5 && power < 4; power++) number /= step;
-  return `${power ? number.toPrecision(3) : number} ${units[power]}`.trim();
-}
-
-// The same operation at another stage; if a pass has changed it, one like it from the same line.
-function carried({ stage, row }, to) {
-  const { op, location, type } = stages[stage].rows[row];
-  for (; stage < to && row >= 0; stage++) row = stages[stage].next.get(row) ?? -1;
-  for (; stage > to && row >= 0; stage--) row = stages[stage].previous[row];
-  if (row >= 0 || location === undefined) return row;
-  const isAlike = (x) => x.op === op && x.location === location && x.type === type;
-  return stages[to].rows.findIndex(isAlike);
-}
-
-function measure() {
-  const { rows } = stages[state.stage];
-  const metric = byId("metric").value;
-  const lines = new Map();
-  for (const row of rows) {
-    if (!row.regions) lines.set(lineOf(row), (lines.get(lineOf(row)) ?? 0) + (row[metric] ?? 0));
-  }
-  lines.delete(null);
-  const most = { row: largest(rows.map((row) => row[metric] ?? 0)), line: largest([...lines.values()]) };
-  view = { ...view, rows, metric, lines, most };
-}
 
 function shaded(amount, most) {
   if (!amount) return { heat: 0, figure: "" };
-  return { heat: Math.min(1, Math.sqrt(amount / most)), figure: scaled(amount, view.metric) };
+  return { heat: Math.min(1, Math.sqrt(amount / most)), figure: FORMATS[measure()](amount) };
 }
 
-// With the very operation in a pane, the rest of its line is only related to it.
-function marks(isOnLine, row, exact) {
-  return { related: isOnLine, selected: exact >= 0 ? row === exact : isOnLine };
+// Beside a chosen operation, the rest of its line is only related to it.
+function marks(row, isChosen) {
+  const isOnLine = row !== undefined && state.line !== null && linesOf(row).has(state.line);
+  return { related: isOnLine, selected: state.operation ? isChosen : isOnLine };
 }
-const onLine = (row) => state.line !== null && lineOf(row) === state.line;
-const tapeMarks = (row) => marks(onLine(view.rows[row]), row, view.row);
-const mlirMarks = ({ row }) => marks(onLine(stages[LAST].rows[row]), row, view.lastRow);
 
-const source = new Listing(
-  byId("source"),
-  /(?<comment>#.*)|(?<word>\b(?:def|class|return|for|in|if|else|with|import|from|as|lambda)\b)/g,
-  ({ key, number }) => ({
-    classes: { header: !key, selected: key === state.line },
+function tapeMarks({ stage, row }) {
+  const isChosen =
+    stage === state.stage
+      ? view.chosen.has(row)
+      : stages[stage].rows === stages[state.operation?.stage]?.rows && row === state.operation.row;
+  const { related, selected } = marks(stages[stage].rows[row], isChosen);
+  return { related, selected: selected && (isChosen || stage === state.stage) };
+}
+
+const mlirMarks = ({ row }) => marks(stages[LAST].rows[row], view.emitted.has(row));
+
+function rankMarks(entry) {
+  return entry.line ? { selected: entry.line === state.line } : tapeMarks(entry);
+}
+
+const TAPE_SYNTAX = /(?<comment>  # .*)|(?<type>\b[a-z]\w*\[[\d,]*\])|(?<word>(?<= = )[a-z]\w*)/g;
+
+const source = new Listing(byId("source"), {
+  syntax: /(?<comment>#.*)|(?<word>\b(?:def|class|return|for|in|if|else|with|import|from|as|lambda)\b)/g,
+  look: ({ line, number }) => ({
+    classes: { header: !line, selected: line === state.line, related: view.callers?.has(line) },
     gutter: number,
-    ...shaded(view.lines.get(key), view.most.line),
+    ...shaded(stages[state.stage].lines[line]?.[measure()], view.mostOfLine),
   }),
-  ({ key }) => key && select(key, null, source),
-);
+  onChoice: ({ line = null }, pane) => select(line, null, pane),
+});
 
-const tape = new Listing(
-  byId("tape"),
-  /(?<comment>  # .*)|(?<type>\b[a-z]\w*\[[\d,]*\])|(?<word>(?<= = )[a-z]\w*)/g,
-  ({ stage, row, change }) => {
-    const { isHeader, [view.metric]: amount } = stages[stage].rows[row];
-    if (change === "removed") return { classes: { removed: true }, gutter: "\u2212" };
-    const classes = { header: isHeader, added: change, ...tapeMarks(row) };
-    return { classes, gutter: change ? "+" : "", ...shaded(amount, view.most.row) };
+const tape = new Listing(byId("tape"), {
+  syntax: TAPE_SYNTAX,
+  look: (line) => {
+    const row = stages[line.stage].rows[line.row];
+    const classes = { ...tapeMarks(line), current: view.changes[state.change]?.includes(line) };
+    if (line.change === "removed") return { classes: { ...classes, removed: true }, gutter: "\u2212" };
+    return {
+      classes: { ...classes, header: row.isHeader, added: line.change, unneeded: row.isNeeded === false },
+      gutter: line.change ? "+" : "",
+      ...shaded(amountOf(row, measure()), view.mostOfRow),
+    };
   },
-  ({ stage, row }) => selectRow(stage, row, tape),
-);
+  onChoice: selectOperation,
+});
 
-const stablehlo = new Listing(
-  byId("mlir"),
-  /(?<type>tensor<[^ ,)]*>)|(?<word>(?<=\b(?:stablehlo|chlo|sdy|func)\.)\w+)/g,
-  (line) => ({ classes: mlirMarks(line), gutter: line.number }),
-  ({ row }) => selectRow(LAST, row, stablehlo),
-);
+const stablehlo = new Listing(byId("mlir"), {
+  syntax: /(?<type>tensor<[^ ,)]*>)|(?<word>(?<=\b(?:stablehlo|chlo|sdy|func)\.)\w+)/g,
+  look: (line) => ({ classes: mlirMarks(line), gutter: line.number }),
+  onChoice: ({ row }, pane) =>
+    row === undefined ? select(null, null, pane) : selectOperation({ stage: LAST, row }, pane),
+});
 
-const graph = new Graph(
-  byId("graph"),
-  (rows) => {
-    const reached = withRegions(rows);
-    const all = reached.map(tapeMarks);
+const ranked = new Listing(byId("ranked"), {
+  syntax: TAPE_SYNTAX,
+  look: (entry) => ({
+    classes: rankMarks(entry),
+    gutter: entry.number,
+    ...shaded(entry.costs[measure()], ranked.lines[0].costs[measure()]),
+  }),
+  onChoice: (entry, pane) => (entry.line ? select(entry.line, null, pane) : selectOperation(entry, pane)),
+});
+
+const graph = new Graph(byId("graph"), {
+  look: (rows) => {
+    const reached = withRegions(stages[state.stage], rows);
+    const all = reached.map((row) => tapeMarks({ stage: state.stage, row }));
     const classes = {
       selected: all.some((x) => x.selected),
       related: all.some((x) => x.related),
-      match: reached.some((row) => tape.matches(commented(view.rows[row]))),
+      match: tape.query && reached.some((row) => tape.matches(commented(currentRows()[row]))),
     };
-    const amount = sum(rows, (row) => view.rows[row][view.metric] ?? 0);
-    return { classes, ...shaded(amount, view.most.row * (rows.length > 1 ? 2 : 1)) };
+    const amount = sum(rows, (row) => amountOf(currentRows()[row], measure()));
+    return { classes, ...shaded(amount, view.mostOfRow * (rows.length > 1 ? 2 : 1)) };
   },
-  (row) => selectRow(state.stage, row, graph),
-);
-const listings = [source, tape, stablehlo];
+  onChoice: (row, pane) => selectOperation({ stage: state.stage, row }, pane),
+});
 
-function withRegions(rows) {
-  const found = new Set(rows);
-  for (const row of found) {
-    for (const region of view.rows[row].regions ?? []) {
-      const { start, end } = stages[state.stage].blocks[region];
-      for (let inner = start + 1; inner <= end; inner++) found.add(inner);
-    }
-  }
-  return [...found];
-}
+const panes = [source, tape, stablehlo, graph, ranked];
+const search = new Search(byId("search"), byId("found"), [tape, source, stablehlo], redraw);
 
-function commented({ text, location }) {
-  if (location === undefined) return text;
-  const [file, line, scope] = locations[location];
-  return `${text}   # ${files[file].name.replace(" (not found)", "")}:${line}${scope && ` in ${scope}`}`;
-}
-
-function tapeLines() {
-  const { rows, previous, removed } = stages[state.stage];
-  const showsChanges = byId("show-changes").checked;
-  const gone = new Map();
-  for (const [after, row] of showsChanges ? removed : []) {
-    if (!gone.has(after)) gone.set(after, []);
-    const stage = state.stage - 1;
-    gone.get(after).push({ text: commented(stages[stage].rows[row]), stage, row, change: "removed" });
-  }
-  const own = rows.flatMap((x, row) => {
-    const change = showsChanges && previous?.[row] === -1 ? "added" : null;
-    return [{ text: commented(x), stage: state.stage, row, change }, ...(gone.get(row) ?? [])];
-  });
-  return [...(gone.get(-1) ?? []), ...own];
-}
-
-function selectRow(stage, row, clicked) {
-  const chosen = stages[stage].rows[row];
-  select(lineOf(chosen), chosen?.uses ? { stage, row } : null, clicked);
-}
-
-function select(line, origin, clicked) {
-  Object.assign(state, { line, origin });
-  view.row = origin ? carried(origin, state.stage) : -1;
-  view.lastRow = origin ? carried(origin, LAST) : -1;
-  const { text = "", op, flops, bytes } = origin ? stages[origin.stage].rows[origin.row] : {};
-  const costs = op ? `${scaled(flops, "flops")} FLOPs, ${scaled(bytes)}: ` : "";
-  byId("detail").textContent = costs + text.trim();
+function redraw() {
+  for (const listing of [source, tape, stablehlo, ranked]) listing.draw();
   graph.paint();
-  if (clicked !== source) source.reveal(({ key }) => key === line);
-  if (clicked !== tape) tape.reveal((x) => x.stage === state.stage && tapeMarks(x.row).selected);
-  if (clicked !== stablehlo) stablehlo.reveal((x) => mlirMarks(x).selected);
-  if (clicked !== graph) graph.reveal();
-  for (const listing of listings) listing.draw();
+}
+
+function selectOperation({ stage, row }, pane) {
+  select(locations[stages[stage].rows[row].location]?.line ?? null, { stage, row }, pane);
+}
+
+// Choose a line or an operation. All panes go to it but the `pane` in which it was chosen.
+function select(line, operation, pane) {
+  Object.assign(state, { line, operation });
+  view.chosen = new Set(operation ? counterparts(operation, state.stage) : []);
+  const emitted = operation ? counterparts(operation, LAST) : [];
+  view.emitted = new Set(emitted.map((row) => stages[LAST].rows[row].kernel ?? row));
+  view.callers = operation && linesOf(stages[operation.stage].rows[operation.row]);
+  byId("detail").textContent = operation ? aboutOperation(operation) : aboutLine(line);
+  graph.paint(); // which tells it what to go to
+  if (pane !== source) source.reveal((x) => x.line === line);
+  if (pane !== tape) tape.reveal((x) => tapeMarks(x).selected);
+  if (pane !== stablehlo) stablehlo.reveal((x) => mlirMarks(x).selected);
+  if (pane !== graph) graph.reveal();
+  if (pane !== ranked) ranked.reveal((x) => rankMarks(x).selected);
+  redraw();
+}
+
+const selectAgain = () => select(state.line, state.operation);
+
+// The costs that `amount` gives for each measure, as a phrase.
+function costs(amount) {
+  const time = stepSeconds ? [inSeconds(amount("seconds"))] : [];
+  const work = [`${inThousands(amount("flops"))} FLOPs`, `${inBytes(amount("bytes"))} read and written`];
+  return [...time, ...work].join(", ");
+}
+
+function aboutOperation({ stage, row }) {
+  const chosen = stages[stage].rows[row];
+  const facts = [];
+  if (chosen.isNeeded) facts.push(costs((x) => amountOf(chosen, x)));
+  if (chosen.isNeeded === false) facts.push("not counted, as it is unused, repeated or folded away");
+  if (isBackward(chosen)) facts.push("backward pass");
+  if (chosen.op && !view.chosen.size) facts.push(`not in ${stages[state.stage].name}`);
+  if (chosen.op && !view.emitted.size) facts.push("not in the StableHLO");
+  return [...facts, chosen.text.trim().replace(/\s+/g, " ")].join(" \u00b7 ");
+}
+
+function aboutLine(line) {
+  if (line === null) return "Click a line or a box to see it in every pane. Press ? for the keys.";
+  const rows = currentRows().filter((row) => row.op && linesOf(row).has(line));
+  if (!rows.length) return `${lineName(line)} has no operations in ${stages[state.stage].name}.`;
+  const own = costs((x) => stages[state.stage].lines[line]?.[x] ?? 0);
+  return `${lineName(line)} \u00b7 ${own} \u00b7 ${plural(rows.length, "operation")}, with those that it calls`;
 }
 
 function showStage(number) {
-  if (number < 0 || number > LAST) return;
-  Object.assign(state, { stage: number, hit: -1, change: -1 });
-  const { name, rows, blocks } = stages[number];
-  [...byId("stages").children].forEach((x, i) => x.setAttribute("aria-current", i === number));
-  byId("back").disabled = number === 0;
-  byId("forward").disabled = number === LAST;
+  state.stage = number;
+  const { name, totals } = stages[number];
   byId("stage-name").textContent = number ? `after ${name}` : name;
-  const total = (metric) => sum(rows.slice(0, blocks[0].end), (row) => row[metric] ?? 0);
-  byId("totals").textContent =
-    `${rows.filter((row) => row.op).length.toLocaleString("en")} operations, ` +
-    `${scaled(total("flops"), "flops")} FLOPs, ${scaled(total("bytes"))} read and written`;
-  measure();
-  tape.show(tapeLines());
-  graph.show(stages[number], locations);
-  byId("next-change").disabled = !tape.lines.some((line) => line.change);
+  byId("totals").textContent = [
+    plural(totals.operations, "operation"),
+    `${inThousands(totals.flops)} FLOPs`,
+    `${inBytes(totals.bytes)} read and written`,
+    `${inBytes(totals.peak_bytes)} at the peak`,
+    ...(stepSeconds ? [`${inSeconds(stepSeconds)} a step`] : []),
+  ].join(", ");
+  showStageBar();
+  showTape();
+  graph.show(stages[number]);
+  showMeasure();
+  search.update();
+}
+
+function showTape() {
+  tape.show(tapeLines(state.stage, byId("show-changes").checked));
+  // A change is a run of lines that are added or removed.
+  view.changes = [];
+  tape.lines.forEach((line, i) => {
+    if (line.change && !tape.lines[i - 1]?.change) view.changes.push([]);
+    if (line.change) view.changes.at(-1).push(line);
+  });
+  state.change = -1;
+  byId("changes").textContent = view.changes.length.toLocaleString("en");
+  byId("next-change").disabled = byId("previous-change").disabled = !view.changes.length;
   tape.reveal((line) => line.change);
-  select(state.line, state.origin);
-  count();
 }
 
-// The start of the next run of changed lines, round and round.
-function nextChange() {
-  const starts = tape.lines.flatMap((x, i) => (x.change && !tape.lines[i - 1]?.change ? [i] : []));
-  state.change = starts.find((i) => i > state.change) ?? starts[0];
-  const { stage, row } = tape.lines[state.change];
-  tape.reveal((line) => line === tape.lines[state.change]);
-  selectRow(stage, row, tape);
+function showMeasure() {
+  const { rows, lines } = stages[state.stage];
+  view.mostOfRow = largest(rows.map((row) => row.own?.[measure()] ?? 0));
+  view.mostOfLine = largest(Object.values(lines).map((costs) => costs[measure()] ?? 0));
+  byId("ranked-by").textContent = measure() ? `by ${byId("metric").selectedOptions[0].text}` : "";
+  ranked.show(ranking(state.stage, measure(), byId("ranked-unit").value));
+  ranked.pane.scrollTop = 0;
+  selectAgain();
+  remember();
 }
 
-function count() {
-  const found = (listing) => listing.lines.filter((line) => listing.matches(line.text));
-  view.hits = [tape, source, stablehlo].flatMap((x) => found(x).map((line) => [x, line]));
-  const { length } = view.hits;
-  const text = state.hit >= 0 ? `${state.hit + 1} of ${length}` : `${length} found`;
-  byId("found").textContent = tape.query && text;
+function stepChange(direction) {
+  if (!view.changes.length) return;
+  state.change = stepped(state.change, direction, view.changes.length, byId("changes"));
+  tape.choose(tape.lines.indexOf(view.changes[state.change][0]));
 }
 
-function search(step) {
-  const query = byId("search").value.toLowerCase();
-  if (query !== tape.query) state.hit = -1;
-  for (const listing of listings) listing.query = query;
-  count();
-  const { length } = view.hits;
-  if (!length) return select(state.line, state.origin, graph);
-  state.hit = (Math.max(state.hit, -(step > 0)) + step + length) % length;
-  count();
-  const [listing, line] = view.hits[state.hit];
-  listing.reveal((x) => x === line);
-  if (listing === source) select(line.key ?? null, null, source);
-  else selectRow(line.stage ?? LAST, line.row, listing);
+// Most rewrites leave a program as it is, and are listed only on request.
+function listedStages() {
+  const isAlways = (i) => i <= start + 2 || i === LAST || i === state.stage;
+  const isListed = ({ added, removed }, i) =>
+    byId("show-idle").checked || added.length || removed.length || isAlways(i);
+  return stages.flatMap((stage, i) => (isListed(stage, i) ? [i] : []));
 }
 
-document.title = `${title} \u00b7 plax`;
-byId("title").textContent = title;
-stages.forEach(({ name, previous = [], removed }, i) => {
-  const added = previous.filter((row) => row === -1).length;
-  const button = element("button", i && !added && !removed.length ? "idle" : "", name);
-  if (added) button.append(element("span", "plus", `+${added}`));
-  if (removed.length) button.append(element("span", "minus", `\u2212${removed.length}`));
-  button.onclick = () => showStage(i);
-  byId("stages").append(button);
-});
-source.show(
-  files.length
-    ? files.flatMap(({ name, lines }, file) => [
-        { text: name },
-        ...lines.map((text, i) => ({ text, number: i + 1, key: `${file}:${i + 1}` })),
-      ])
-    : [{ text: "No operation names a source line." }],
-);
-stablehlo.show(mlir.map((line, i) => ({ ...line, number: i + 1 })));
-
-byId("back").onclick = () => showStage(state.stage - 1);
-byId("forward").onclick = () => showStage(state.stage + 1);
-byId("metric").onchange = byId("show-changes").onchange = () => showStage(state.stage);
-byId("next-change").onclick = nextChange;
-byId("fold").onclick = () => graph.foldAll();
-byId("unfold").onclick = () => graph.unfold();
-byId("zoom-in").onclick = () => graph.zoomTo(graph.zoom * 1.3);
-byId("zoom-out").onclick = () => graph.zoomTo(graph.zoom / 1.3);
-byId("fit").onclick = () => graph.fit();
-byId("search").oninput = () => search(1);
-byId("search").onkeydown = ({ key, shiftKey }) => key === "Enter" && search(shiftKey ? -1 : 1);
-for (const button of document.querySelectorAll(".enlarge")) {
-  button.onclick = () => {
-    const isEnlarged = button.closest("section").classList.toggle("enlarged");
-    button.textContent = isEnlarged ? "restore" : "enlarge";
-  };
+function stepStage(direction) {
+  const listed = listedStages();
+  const next = listed[listed.indexOf(state.stage) + direction];
+  if (next !== undefined) showStage(next);
 }
-document.onkeydown = (event) => {
-  if (event.target.matches("#search, select") || event.altKey || event.ctrlKey || event.metaKey) return;
-  const action = {
-    ArrowLeft: () => showStage(state.stage - 1),
-    ArrowRight: () => showStage(state.stage + 1),
-    Escape: () => select(null, null),
-    "/": () => byId("search").select(),
-  }[event.key];
-  if (action) {
-    event.preventDefault();
-    action();
+
+// The bar is one stop of the Tab key, and the arrows move along it.
+function showStageBar() {
+  const hadFocus = byId("stages").contains(document.activeElement);
+  const buttons = listedStages().map((i) => {
+    const { name, added, removed } = stages[i];
+    const button = element("button", i && !added.length && !removed.length ? "idle" : "", name);
+    if (added.length) button.append(element("span", "plus", `+${added.length}`));
+    if (removed.length) button.append(element("span", "minus", `\u2212${removed.length}`));
+    button.setAttribute("aria-current", i === state.stage);
+    button.tabIndex = i === state.stage ? 0 : -1;
+    button.addEventListener("click", () => showStage(i));
+    return button;
+  });
+  byId("stages").replaceChildren(...buttons);
+  if (hadFocus) buttons.find((button) => button.tabIndex === 0).focus();
+  byId("back").disabled = state.stage === 0;
+  byId("forward").disabled = state.stage === LAST;
+}
+
+// The address holds the stage and the measure, so that going back or reloading keeps them.
+function remember() {
+  const hash = `#${new URLSearchParams({ stage: stages[state.stage].name, colour: measure() })}`;
+  try {
+    if (hash !== location.hash) history.replaceState(null, "", hash);
+  } catch {
+    // A page in a notebook's frame has no address of its own.
   }
-};
+}
 
-showStage(start);
-source.reveal(({ key }) => view.most.line > 0 && view.lines.get(key) === view.most.line);
-source.draw();
+function showRemembered() {
+  const wishes = new URLSearchParams(location.hash.slice(1));
+  const offered = [...byId("metric").options].map(({ value }) => value);
+  byId("metric").value = offered.includes(wishes.get("colour")) ? wishes.get("colour") : offered[0];
+  const stage = stages.findIndex(({ name }) => name === wishes.get("stage"));
+  showStage(stage >= 0 ? stage : start);
+}
+
+function toggleEnlarged(section) {
+  const isEnlarged = section.classList.toggle("enlarged");
+  section.querySelector(".enlarge").textContent = isEnlarged ? "restore" : "enlarge";
+  search.update();
+  if (section.contains(graph.pane)) graph.viewport.readAt(pointOf(graph.foremost(graph.closed)));
+  selectAgain();
+}

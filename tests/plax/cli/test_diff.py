@@ -6,8 +6,8 @@ import pytest
 
 import txpr
 from tests.support import ROOT
-from txpr.inspection.difference import compare
-from txpr.text.printer import Listing
+from txpr.inspection.difference import changes_in, compare
+from txpr.inspection.rows import Rows
 
 SAMPLE = (ROOT / "tests/samples/version1.txpr").read_text()
 TAPE = """const $0: f32[2] = [1.0, 2.0]
@@ -98,7 +98,7 @@ def test_a_pair_is_the_same_exactly_when_it_computes_the_same_terms():
 
     def listing(ops):
         body = "".join(f"{name}: f32[] = {op} {a}, {b}\n" for name, (op, a, b) in ops.items())
-        return Listing(txpr.parse(f"tape f(x: f32[], y: f32[]) -> (f32[]) {{\n{body}return %4\n}}"))
+        return Rows(txpr.parse(f"tape f(x: f32[], y: f32[]) -> (f32[]) {{\n{body}return %4\n}}"))
 
     def drawn(i):
         return rng.choice(["sub", "div"]), *rng.choices(
@@ -117,6 +117,6 @@ def test_a_pair_is_the_same_exactly_when_it_computes_the_same_terms():
         ]:
             name = rng.choice(ready)
             new[name] = edited[name]
-        verdicts.append(any(x.differs for x in compare(listing(old), listing(new))))
+        verdicts.append(any(changes_in(compare(listing(old), listing(new)))))
         assert verdicts[-1] == (terms(old) != terms(new)), (old, new)
     assert 100 < sum(verdicts) < 300

@@ -1,10 +1,14 @@
-"""The page of `plax view`, used in a real browser. They skip where there is no Chromium."""
+"""The page of `plax view`, used with keys and a mouse in the browsers that are installed."""
 
-import shutil
+import json
+import re
 from pathlib import Path
 
 import pytest
 
+from plax.cli.output import in_bytes, in_seconds, in_thousands
+from tests import browsers
+from tests.plax.cli.user import User
 from tests.support import ROOT
 
 MODEL = """
@@ -31,117 +35,376 @@ def step(state, batch):
 
 def step_args():
     return gpt(plax, np, plax.lax)[1:]
+
+@plax.jit
+def gate(x):
+    return plax.nn.softmax(x) * x
+
+def layer(w, x):
+    return gate(x @ w) @ w.T
+
+def stack(layers, x):
+    for w in layers:
+        x = layer(w, x)
+    return np.mean(x**2)
+
+def stack_args():
+    return [np.ones((48, 48))] * 3, np.ones((64, 48))
+
+def sorting(w, x):
+    y = x[:8, :8] @ w
+    return np.sort(x, axis=0), y
+
+def 模型(权重, вход):
+    return np.sin(权重) * вход
 """
-# Chromium must reach for nothing, and neither may the page.
-FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync".split()
-FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND"]
+LOSS = "m.py:loss f32[4,4] f32[9,4]"
+STACK = "m.py:stack --args m.py:stack_args --transform grad"
+CONTRASTS = """() => {
+    const canvas = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
+    const luminance = (colour) => {
+        canvas.fillStyle = colour;
+        canvas.fillRect(0, 0, 1, 1);
+        const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((x) => x / 255)
+            .map((x) => (x <= 0.04045 ? x / 12.92 : ((x + 0.055) / 1.055) ** 2.4));
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    return [...document.querySelectorAll(".row span, .row mark")].map((x) => {
+        const ink = luminance(getComputedStyle(x).color);
+        const paper = luminance(getComputedStyle(x.closest("mark, .row")).backgroundColor);
+        return Math.max(ink / paper, paper / ink);
+    });
+}"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("Chromium is not installed")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+@pytest.fixture(
+    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)]
+)
+def browser(request, tmp_path_factory):
+    with browsers.started(request.param, tmp_path_factory.mktemp("profile")) as started:
+        yield started
 
 
 @pytest.fixture
-def view(browser, command, monkeypatch):
-    Path("m.py").write_text(MODEL)
+def model(command, monkeypatch):
+    Path("m.py").write_text(MODEL, "utf-8")
     monkeypatch.syspath_prepend(ROOT)
-    page, events = browser.new_page(viewport={"width": 1400, "height": 850}), []
-    page.on("pageerror", events.append)
-    page.on("console", lambda message: events.append(message.text))
-    page.on(
-        "request", lambda request: request.is_navigation_request() or events.append(request.url)
-    )
+
+
+@pytest.fixture
+def view(browser, command, model):
+    user = User(browser)
 
     def visit(line):
         command(f"view {line} -o page.html")
-        page.goto(Path("page.html").absolute().as_uri())
-        return page
+        return user.open(Path("page.html"))
 
     yield visit
-    page.close()
-    assert events == []
+    assert user.errors() == []
 
 
-def selected(page, pane):
-    return page.locator(f"#{pane} .selected").all_text_contents()
+def data_of(page):
+    return json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
 
 
-def click(page, pane, text):
-    page.locator(f"#{pane} .row", has_text=text).first.click(position={"x": 60, "y": 9})
+def primitives(lines):
+    return [line.split("= ")[1].split()[0] for line in lines]
 
 
-def test_panes_are_linked_and_passes_show_their_changes(view):
-    page = view("m.py:loss f32[4,4] f32[9,4]")
-    click(page, "source", "np.tanh")
-    assert [x.split("= ")[1].split()[0] for x in selected(page, "tape")] == [
-        "dot_general",
-        "add",
-        "tanh",
-    ]
-    assert any("stablehlo.tanh" in x for x in selected(page, "mlir"))
-    click(page, "mlir", "stablehlo.exponential")
-    ((line,), (row,)) = selected(page, "source"), selected(page, "tape")
-    assert "np.exp(h)" in line and "= exp" in row
-    click(page, "tape", "= tanh")
-    assert ["stablehlo.tanh" in x for x in selected(page, "mlir")] == [True]
+def test_panes_are_linked(view):
+    user = view(LOSS)
+    user.click("#source .row", "np.tanh")
+    assert primitives(user.selected("tape")) == ["dot_general", "add", "tanh"]
+    assert any("stablehlo.tanh" in x for x in user.selected("mlir"))
+    user.click("#tape .row", "= tanh")
+    assert primitives(user.selected("mlir")) == ["stablehlo.tanh"]
+    user.click("#tape .row", "= exp")
+    assert primitives(user.selected("mlir")) == ["stablehlo.exponential"]
+    user.click("#mlir .row", "stablehlo.dot_general")
+    assert primitives(user.selected("tape")) == ["dot_general"]
+    assert "np.tanh" in user.selected("source")[0]
+    user.stage("simplify")
+    assert primitives(user.selected("tape")) == ["dot_general"]
+    user.press("Escape")
+    assert user.reads(".selected") == []
 
-    page.click("#stages button:has-text('simplify')")
-    assert any("= exp" in x for x in page.locator("#tape .removed").all_text_contents())
-    assert "= tanh" in selected(page, "tape")[0]
-    page.click("#next-change")
-    assert "np.exp(h)" in selected(page, "source")[0]
-    page.keyboard.press("ArrowLeft")
-    assert page.locator("#tape .removed").count() == 0
 
-    def heat(text):
-        row = page.locator("#source .row", has_text=text)
-        return float(row.evaluate("row => row.style.getPropertyValue('--heat')"))
+@pytest.mark.cpu
+def test_each_product_of_repeated_layers_leads_to_its_own_line_and_back(view):
+    """Only its weights tell a product from those of other layers. Four of each layer's read them."""
+    user, found = view(STACK), []
+    user.search("= dot_general")
+    for _ in range(17):
+        (row,), (line,) = user.selected("tape"), user.selected("mlir")
+        found.append((row, line, "backward pass" in user.text("#detail")))
+        user.click("#mlir .selected")
+        assert row in user.selected("tape")
+        user.press("/", "Enter")
+    assert len({line for _, line, _ in found}) == 17
+    layers = ["".join(set(re.findall(r"%layers\.(\d)", line))) for _, line, _ in found]
+    assert "".join(layers) == "001122" + "22110"
+    assert [is_backward for *_, is_backward in found] == [False] * 6 + [True] * 11
+    assert all(name in line for row, line, _ in found for name in re.findall(r"layers\.\d", row))
 
-    assert heat("np.tanh") == 1 > heat("np.exp") > heat("def cell") == 0
-    page.select_option("#metric", "")
-    assert heat("np.tanh") == 0
+
+def test_an_operation_is_followed_through_transforms_and_passes(view):
+    user = view(STACK.replace("grad", "grad,vmap:2"))
+    user.stage("traced")
+    user.search("se layers.1")
+    user.press("Escape", "ArrowDown")  # the product after a call whose rule only grad traces
+    (product,) = user.selected("tape")
+    assert primitives([product]) == ["dot_general"]
+    for _ in range(4):
+        user.press("ArrowRight")
+        (row,) = user.selected("tape")
+        transposed = re.search(r"dot_general %\d+, (%\d+)", row)[1]
+        assert "layers.1" in user.sees("#tape .row:not(.removed)", f"{transposed}:")[0]["text"]
+    user.press(*["ArrowLeft"] * 4)
+    assert user.selected("tape") == [product]
+
+
+def test_a_line_that_calls_a_function_marks_what_that_does(view):
+    user = view("m.py:stack --args m.py:stack_args")
+    user.click("#source .row", "x = layer(")
+    assert set(primitives(user.selected("tape"))) >= {"dot_general", "call", "transpose"}
+    assert not any("reduce_sum" in x and "m.py:36" in x for x in user.selected("tape"))
+    user.stage("inline")
+    user.click("#source .row", "gate(x @")
+    assert "exp" in primitives(user.selected("tape"))
+
+
+@pytest.mark.parametrize("line", [STACK, LOSS], ids=["stack", "loop"])
+def test_every_cost_and_change_is_that_of_the_commands(command, model, line):
+    page = data_of(command(f"view {line} -o -"))
+    counts = json.loads(command(f"show {line} --list-stages --json"))["stages"]
+    changed = [(x, y) for x, y in zip(page["stages"], counts, strict=False) if "rows" in x]
+    assert [x["name"] for x in page["stages"]] == [x["name"] for x in counts[:-2]]
+    for before, (stage, listed) in zip([None, *changed], changed, strict=False):
+        name, totals = stage["name"], stage["totals"]
+        cost = json.loads(command(f"cost {line} --stage {name} --json"))
+        assert totals.pop("operations") == listed["operations"]
+        assert totals == {key: cost[key] for key in totals}
+        for key in ("flops", "bytes", "peak_bytes"):
+            lines = {x: own.get(key, 0) for x, own in stage["lines"].items()}
+            assert lines == {f"0:{row['line']}": row[key] for row in cost["rows"]}
+            assert sum(row.get("own", {}).get(key, 0) for row in stage["rows"]) == sum(
+                lines.values()
+            )
+        if before:
+            status = int(bool(stage["added"] or stage["removed"]))
+            changes = json.loads(command(f"diff {line} --stage {name} --json", status))["changes"]
+            shown = [("added", stage["rows"][i]) for i in stage["added"]]
+            shown += [("removed", before[0]["rows"][i]) for i, _ in stage["removed"]]
+            assert sorted((x, row["text"].strip()) for x, row in shown) == sorted(
+                (x["change"], x["text"].partition("   #")[0].strip()) for x in changes
+            )
+
+
+def test_the_screen_has_the_figures_that_the_commands_print(view, command):
+    user, cost = view(STACK), json.loads(command(f"cost {STACK} --json"))
+    (count,) = re.findall(r"grad +(\d+ operations)", command(f"show {STACK} --list-stages"))
+    assert user.text("#totals").startswith(
+        f"{count}, {in_thousands(cost['flops'])} FLOPs, {in_bytes(cost['bytes'])} read"
+    )
+    figures = {int(x["gutter"]): x["figure"] for x in user.sees("#source .row") if x["figure"]}
+    assert figures == {x["line"]: in_thousands(x["flops"]) for x in cost["rows"]}
+    removed, added = re.findall(r"\d+", command(f"diff {STACK} --stage inline", 1))[-2:]
+    assert f"inline+{added}\N{MINUS SIGN}{removed}" in user.reads("#stages button")
+
+
+def test_numbers_are_rounded_as_the_commands_round_them(browser):
+    numbers = [0, 1, 999, 1000, 1125, 1152, 2675, 9995, 99950, 10**7, 10**13]
+    script = (ROOT / "plax/cli/page/format.js").read_text()
+    each = "(x) => [inThousands(x), inBytes(x), inSeconds(x / 1e9)]"
+    printed = browser.run(f"(numbers) => {{ {script}; return numbers.map({each}); }}", numbers)
+    assert printed == [[in_thousands(x), in_bytes(x), in_seconds(x / 1e9)] for x in numbers]
+
+
+def test_search_takes_typed_keys(view):
+    user = view(LOSS)
+    user.search("tanh")
+    assert user.text("#found") == "1 of 3" and user.reads("#tape mark") == ["tanh"]
+    user.press("Enter")
+    assert user.text("#found") == "2 of 3" and "np.tanh" in user.selected("source")[0]
+    user.press("Shift+Enter", "Shift+Enter")
+    assert user.text("#found") == "3 of 3" and primitives(user.selected("tape")) == ["tanh"]
+    user.press("Tab")
+    assert user.focus() != "search"
+    user.search("qq")
+    assert user.text("#found") == "0 found"
+    user.press("Escape")
+    user.search("[0] x [0]")  # which lies beyond the right edge
+    assert user.reads("#mlir mark") == ["[0] x [0]"]
+    user.press("Escape")
+    assert (user.focus(), user.text("#found"), user.reads("mark")) == ("mlir", "", [])
+
+
+def test_next_and_previous_mark_each_change(view):
+    user = view(LOSS)
+    user.stage("simplify")
+    user.click("#next-change")
+    (removed,) = user.reads("#tape .removed.selected")
+    assert "= exp" in removed and user.text("#changes") == "1 of 1"
+    assert "np.exp(h)" in user.selected("source")[0] and user.selected("mlir") == []
+    assert "not counted" in user.text("#detail")
+    user = view(STACK)
+    user.stage("simplify")
+    count, seen = int(user.text("#changes")), []
+    for _ in range(3):
+        user.press("n")
+        seen += user.reads("#tape .current.selected")
+    assert len(set(seen)) == 3 and user.text("#changes") == f"3 of {count}"
+    user.click("#previous-change")
+    assert user.reads("#tape .current.selected") == [seen[1]]
+
+
+def test_the_keyboard_alone_selects_scrolls_folds_and_pans(view):
+    user = view(LOSS)
+    user.press(*["Tab"] * 5)
+    assert user.focus() == "source"
+    user.press("Home", *["ArrowDown"] * 7)
+    assert "np.tanh" in user.reads("#source .cursor.selected")[0] and user.selected("tape")
+    outline = "() => getComputedStyle(document.querySelector('#source .cursor')).outlineWidth"
+    assert user.browser.run(outline) == "2px"
+    user.press("End")
+    assert "вход" in user.selected("source")[0] and not user.sees("#source .row", "np.tanh")
+    user.press("3", "PageDown")
+    left = user.sees("#mlir .row")[0]["box"][0]
+    user.press("Shift+ArrowRight")
+    assert user.sees("#mlir .row")[0]["box"][0] < left
+
+    user.press("4", "f", "Home", "ArrowRight")
+    assert user.reads("#graph .cursor") == ["\u25b8 rnn"]
+    user.press("Enter")
+    assert user.reads("#graph .cursor") == ["\u25be rnn"]
+    user.press("ArrowRight")
+    assert user.reads("#graph .cursor") == primitives(user.selected("tape")) == ["slice"]
+    left = user.sees("#graph .cursor")[0]["box"][0]
+    user.press("Shift+ArrowRight")
+    assert user.sees("#graph .cursor")[0]["box"][0] == pytest.approx(left - 72, abs=1)
+    user.press("?")
+    assert user.sees("dialog", "Escape")
 
 
 def test_scopes_and_regions_fold(view):
-    page = view("m.py:loss f32[4,4] f32[9,4]")
-
-    def shown(text):
-        return page.locator("#graph .node", has_text=text)
-
-    assert shown("tanh").count() == 1
-    page.click("#fold")
-    assert (shown("tanh").count(), shown("scan").count(), shown("exp").count()) == (0, 0, 0)
+    user = view(LOSS)
+    assert len(user.sees("#graph .node", "tanh")) == 1
+    user.click("#fold")
+    assert user.reads("#graph .fold") == ["\u25b8 rnn", "\u25b8 head"]
     for name in ("rnn", "scan cell", "tanh"):
-        shown(name).click()
-    assert "np.tanh" in selected(page, "source")[0] and shown("exp").count() == 0
-    shown("rnn").locator("text").first.click()
-    assert shown("tanh").count() == 0 and "rnn" in selected(page, "graph")[0]
+        user.click("#graph .node", name)
+    assert "np.tanh" in user.selected("source")[0] and not user.sees("#graph .node", "exp")
+    user.click("#graph .node", "rnn")
+    assert not user.sees("#graph .node", "tanh") and "rnn" in user.selected("graph")[0]
+
+
+def test_the_graph_zooms_about_the_pointer_and_is_dragged(view):
+    user = view(LOSS)
+    user.click("#fold")
+    left, top, width, _ = user.sees("#graph .node", "head")[0]["box"]
+    corner = round(left), round(top)
+    user.browser.roll(corner, -120)
+    zoomed = user.sees("#graph .node", "head")[0]["box"]
+    assert zoomed[:2] == pytest.approx([left, top], abs=2) and zoomed[2] > 1.2 * width
+    user.browser.drag((corner[0] + 20, corner[1] + 9), (corner[0] - 80, corner[1] + 29))
+    (moved,) = user.sees("#graph .node", "\u25b8 head")
+    assert moved["box"][:2] == pytest.approx([zoomed[0] - 100, zoomed[1] + 20], abs=1)
+
+
+@pytest.mark.slow
+def test_a_whole_training_step_stays_readable(view):
+    user = view("m.py:step --args m.py:step_args")
+
+    def heights():
+        return [x["box"][3] for x in user.sees("#graph .node:not(.open)")]
+
+    assert user.browser.run("() => document.querySelectorAll('.row, .node').length") < 400
+    for _ in range(4):
+        user.click("#unfold")
+        assert len(heights()) >= 3 and min(heights()) > 25
+    user.click("#fit")
+    assert len(heights()) == user.browser.run(
+        "() => document.querySelectorAll('.node:not(.open)').length"
+    )
+    user.click("#fold")
+    assert len(heights()) >= 3 and min(heights()) > 25
+    user.search("= gather")
+    assert 'params["tokens"][tokens' in user.selected("source")[0]
+    for button in user.sees("#stages button"):
+        user.browser.click(button["point"])
+        assert user.selected("tape") and user.selected("graph")
+
+
+def test_the_measure_outlasts_leaving_the_page(view):
+    user = view(LOSS)
+    user.press("Tab", "ArrowDown", "Tab", "Escape", "ArrowRight")
+    before = user.text("#stage-name"), user.sees("#source .row", "np.tanh")[0]["figure"]
+    assert before == ("after inline", "1.55 KiB")
+    Path("other.html").write_text("<!doctype html><title>other</title>")
+    user.browser.open(Path("other.html").absolute().as_uri())
+    user.browser.back()
+    assert (user.text("#stage-name"), user.sees("#source .row", "np.tanh")[0]["figure"]) == before
+    assert user.browser.run("() => document.querySelector('#metric').value") == "bytes"
+
+
+def test_a_selection_in_an_enlarged_pane_is_followed(view):
+    user = view(STACK)
+    user.click("#mlir-pane .enlarge")
+    assert not user.sees("#tape .row")
+    user.press("3", "End", *["ArrowUp"] * 3)
+    user.click("#mlir-pane .enlarge")
+    assert all(user.selected(pane) for pane in ("source", "tape", "mlir", "graph"))
+
+
+@pytest.mark.cpu
+def test_the_ranked_list_jumps_to_the_costliest_by_any_measure(view):
+    user = view("m.py:sorting f32[8,8] f32[256,128] --profile")
+    user.click("#ranked .row")
+    assert "np.sort" in user.selected("source")[0] and user.text("#totals").endswith("s a step")
+    assert re.fullmatch(r"[\d.]+ [num]?s", user.sees("#source .selected")[0]["figure"])
+    user = view(LOSS)
+    user.press("5", "ArrowDown")
+    assert primitives(user.selected("tape")) == ["dot_general"]
+    user.press("c", "c", "Home")
+    assert user.text("#ranked-by") == "by size of results"
+    assert user.sees("#ranked .selected")[0]["figure"] == "16 B"
+    user.press("Tab", "ArrowDown", "Tab", "5", "Home")
+    assert user.selected("ranked")[0].startswith("m.py:7") and len(user.selected("tape")) == 3
+
+
+def test_all_text_can_be_read_in_light_and_dark(view):
+    user = view(STACK)
+    user.stage("inline")
+    user.search("dot_general")
+    schemes = ["dark", "light"] if isinstance(user.browser, browsers.Chromium) else [None]
+    for scheme in schemes:
+        if scheme:
+            user.browser.page.emulate_media(color_scheme=scheme)
+        assert user.sees("#tape .removed") and min(user.browser.run(CONTRASTS)) >= 4.5
+
+
+def test_names_are_the_users_own(view):
+    user = view("m.py:模型 f32[] f32[]")
+    assert user.reads("#tape .header") == ["tape 模型(权重: f32[], вход: f32[]) -> (f32[]) {"]
+    assert {"权重", "вход"} <= set(user.reads("#graph .node")) and user.sees("#mlir .row", "%权重")
+    for folder, code in [("a", "def f(x):\n  return -x"), ("b", "def f(x):\n  return abs(x)")]:
+        Path(folder).mkdir()
+        Path(folder, "model.py").write_text(code)
+    Path("both.py").write_text("import a.model, b.model\nf = lambda x: a.model.f(b.model.f(x))")
+    user = view("both.py:f f32[2]")
+    assert [x.partition("# ")[2] for x in user.reads("#tape .row")[1:3]] == [
+        "b/model.py:2",
+        "a/model.py:2",
+    ]
+    assert set(user.reads("#source .header")) == {"both.py", "a/model.py", "b/model.py"}
+    assert view("plax.numpy:negative f32[2]").text("#totals").startswith("1 operation,")
 
 
 def test_the_users_text_stays_text(view):
-    page = view("m.py:hostile --args m.py:hostile_args")
-    assert page.title() == "hostile · plax" and page.locator("img, #bold").count() == 0
-    assert "onerror=" in page.inner_text("#source") and "</script><b id" in page.inner_text("#tape")
-
-
-def test_a_whole_training_step_is_searched_without_drawing_all_of_it(view):
-    page = view("m.py:step --args m.py:step_args")
-    assert page.locator(".row").count() < 300 and page.locator(".node").count() <= 120
-    page.keyboard.press("/")
-    page.keyboard.insert_text("= scatter")
-    assert page.inner_text("#found").startswith("1 of ") and page.locator("#tape mark").count() > 0
-    page.keyboard.press("Enter")
-    assert page.inner_text("#found").startswith("2 of ")
-    assert 'params["tokens"][tokens' in selected(page, "source")[0]
-    assert any("scatter" in x for x in selected(page, "mlir"))
-    for button in page.locator("#stages button").all():
-        button.click()
-        assert selected(page, "tape") and selected(page, "graph")
+    user = view("m.py:hostile --args m.py:hostile_args")
+    assert user.browser.run("() => document.title") == "hostile · plax"
+    assert user.browser.run("() => document.querySelectorAll('img, #bold').length") == 0
+    assert user.sees("#source .row", "onerror=") and user.sees("#tape .row", "</script><b id")
 
 
 def test_a_tape_cannot_put_any_file_on_the_page(command, tmp_path):

@@ -1,20 +1,27 @@
-"""The tables of `plax cost`, whose rows end with a line of the user's program."""
+"""The tables of `cost` and `profile`, whose rows end with a line of the user's program."""
 
+import argparse
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from plax.cli.files import Sources
-from plax.cli.output import in_bytes, plural, table
+from plax.cli.ledger import Record
+from plax.cli.output import count, in_bytes, plural, table
 from txpr.source import Source
 from txpr.text.printer import one_line
 
 _MAX_CODE = 56
 
-Record = dict[str, Any]
 # A title, and the function that gives a record's cell.
 Column = tuple[str, Callable[[Record], str]]
 
 BYTES: Column = "bytes", lambda x: in_bytes(x["bytes"])
+VALUE: Column = "value", lambda x: f"{x['count']} x {x['type']}".removeprefix("1 x ")
+
+
+def declare_top(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--top", type=count, default=12, metavar="N", help="rows in a table (default 12; 0 for all)"
+    )
 
 
 class Tables:

@@ -1,0 +1,80 @@
+"""Dividing the time of a profiled step among its kernels."""
+
+import bisect
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from lowering.inspection.compiled import CompiledModule
+from lowering.runtime.bindings.profiler import Event
+
+# On the CPU, a kernel's own event ends once it has handed its work to other threads. A later event
+# with this before its name marks the end of the work.
+_END = "end: "
+
+
+class Step(NamedTuple):
+    """One run of a program. What its kernels leave of its `seconds` went to calling and waiting."""
+
+    seconds: float
+    # By the names of their instructions. The `runs` are those of all devices.
+    kernels: dict[str, float]
+    runs: Counter[str]
+
+
+class _Edge(NamedTuple):
+    """The start or the end of a kernel."""
+
+    time: float
+    is_end: bool
+    name: str
+
+
+def steps_in(events: Iterable[Event], span: str, module: CompiledModule) -> list[Step]:
+    """The steps in a profile, each of which is a run of `module` within an event called `span`."""
+    spans, starts, ends = [], [], []
+    for x in events:
+        if x.name == span:
+            spans.append(x)
+        elif x.name in module.instructions:
+            starts.append(x)
+        elif x.name.startswith(_END):
+            ends.append(_Edge(x.end, True, x.name.removeprefix(_END)))
+    kernels = _innermost({x.name for x in starts}, module)
+    ends = ends or [_Edge(x.end, True, x.name) for x in starts]
+    both = [*(_Edge(x.start, False, x.name) for x in starts), *ends]
+    edges = sorted(x for x in both if x.name in kernels)
+    times = [x.time for x in edges]
+    return [
+        _step(x, edges[bisect.bisect_left(times, x.start) : bisect.bisect_right(times, x.end)])
+        for x in spans
+    ]
+
+
+def _innermost(names: Collection[str], module: CompiledModule) -> set[str]:
+    """Those of `names` that do work themselves, unlike a loop whose body has events of its own."""
+    return {
+        name
+        for name in names
+        if not any(
+            x.name != name and x.name in names for x, _ in module.inside(module.instructions[name])
+        )
+    }
+
+
+def _step(span: Event, edges: list[_Edge]) -> Step:
+    """Kernels that run at once share that time equally. A pause goes to the one that ends it."""
+    seconds: defaultdict[str, float] = defaultdict(float)
+    running: list[str] = []
+    before = edges[0].time if edges else 0.0
+    for time, is_end, name in edges:
+        sharers = running or [name]
+        for sharer in sharers:
+            seconds[sharer] += (time - before) / len(sharers) * 1e-9
+        before = time
+        if not is_end:
+            running.append(name)
+        elif name in running:
+            running.remove(name)
+    runs = Counter(x.name for x in edges if not x.is_end)
+    return Step((span.end - span.start) * 1e-9, dict(seconds), runs)

@@ -1,0 +1,115 @@
+"""Running a program, to time its steps and to profile their kernels."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import plax
+from lowering.inspection.compiled import CompiledModule, by_name
+from lowering.inspection.timeline import write_profile
+from lowering.inspection.timings import Step, steps_in
+from lowering.runtime.bindings.profiler import Span, events_in, session_for_kernels
+from lowering.runtime.compile import cache
+from lowering.runtime.mesh import Mesh
+from plax._base.options import options
+from plax._core import program as running
+from plax._core.array import Array
+from plax._core.buffers import common_device_or_mesh, separate_copy, to_buffer
+from plax.cli.ledger import Charge
+from plax.cli.program import Program
+from plax.cli.samples import arrays_for
+from plax.cli.shares import Kernel, Shares
+from plax.cli.timing import Stopwatch, repeated, seconds_of
+from txpr.inspection.places import numbered
+from txpr.tape import Tape
+
+_SPAN = "plax step"
+# More would only make the profile slow to read.
+_MAX_PROFILED_STEPS = 40
+
+
+class Measurement(NamedTuple):
+    """Where the time of a step goes."""
+
+    # Those of steps without the profiler, to whose median all other times are scaled.
+    times: list[float]
+    profiled_seconds: float
+    kernels: list[Kernel]
+    # Of "seconds", "bytes" and "flops", which is NaN in a loop of unknown length.
+    charges: list[Charge]
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+
+class Subject:
+    """A program that is compiled from its `tuned` tape, with each operation numbered.
+
+    The `watch` is told when each part of getting a first result is done.
+    """
+
+    def __init__(
+        self, program: Program, tuned: Tape, donated: tuple[int, ...], seed: int, watch: Stopwatch
+    ) -> None:
+        self.numbered = numbered(tuned)
+        watch.restart()
+        module = program.emit(self.numbered.tape, donated)
+        watch.lap("emit")
+        arrays, tape = program.call.arrays(), program.as_written()
+        where = running.whereabouts(tape, arrays, common_device_or_mesh(arrays))
+        self.runnable = running.Program(tape, where, options.tuning, donated, module)
+        with cache.turned_off():
+            self._kinds = self.runnable.result_kinds((False,) * len(tape.outputs))
+        watch.lap("compile")
+        self._arrays = list(self._placed(arrays_for(program.call, seed)))
+        self.first_seconds = self._step()
+        self.compiled = CompiledModule(self.runnable.executable.text(), by_name(module.sources))
+
+    @property
+    def devices(self) -> int:
+        where = self.runnable.device_or_mesh
+        return where.size if isinstance(where, Mesh) else 1
+
+    def _placed(self, arrays: Sequence[Array]) -> Iterator[Array]:
+        """The `arrays` where the program reads them, so that no step has to send them."""
+        where = self.runnable.device_or_mesh
+        for i, x in enumerate(arrays):
+            placement = self.runnable.input_shardings[i] if isinstance(where, Mesh) else where
+            x = plax.device_put(x, placement) if isinstance(where, Mesh) else x
+            to_buffer(x, placement)
+            yield x
+
+    def _step(self) -> float:
+        arrays = list(self._arrays)
+        for i in self.runnable.donated:
+            arrays[i] = plax.block_until_ready(separate_copy(arrays[i]))
+        with Span(_SPAN):
+            return seconds_of(
+                lambda: plax.block_until_ready(self.runnable.run(arrays, self._kinds))
+            )
+
+    def measure(self, folder: str | None = None) -> Measurement:
+        """Time some steps, and then profile some. XLA's profile is written to `folder`, if any."""
+        times = repeated(self._step)
+        session = session_for_kernels()
+        try:
+            repeated(self._step, most=_MAX_PROFILED_STEPS)
+        finally:
+            profile = session.stop()
+        if folder is not None:
+            write_profile(session, profile, folder, lambda _: [self.compiled])
+        typical = _typical(steps_in(events_in(profile), _SPAN, self.compiled))
+        scale = statistics.median(times) / typical.seconds
+        seconds = {name: scale * x for name, x in typical.kernels.items()}
+        shares = Shares(self.numbered, self.compiled, self.devices, seconds, typical.runs)
+        return Measurement(times, typical.seconds, shares.kernels, shares.charges)
+
+
+def _typical(steps: list[Step]) -> Step:
+    """The mean of the middle half of `steps` by their times, which leaves out disturbed ones."""
+    spared = (len(steps) + 1) // 4
+    middle = sorted(steps, key=lambda x: x.seconds)[spared : len(steps) - spared]
+    runs = middle[0].runs
+    kernels = {name: statistics.fmean(x.kernels.get(name, 0) for x in middle) for name in runs}
+    return Step(statistics.fmean(x.seconds for x in middle), kernels, runs)

@@ -1,0 +1,199 @@
+"""`plax profile`. No test asserts on a time, beyond which of two very unequal ones is longer."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+import plax
+import plax.numpy as np
+from lowering.inspection.compiled import CompiledModule, by_name
+from lowering.inspection.timings import steps_in
+from lowering.runtime.bindings.profiler import Event
+from plax.cli import timing
+
+pytestmark = pytest.mark.cpu
+
+MODEL = """\
+import functools, plax, plax.numpy as np
+
+@plax.jit
+def layer(w, x):
+    return np.tanh(x @ w)
+
+def loss(w, x):
+    with plax.named_scope("first"):
+        h = layer(w, x)
+    with plax.named_scope("second"):
+        h = h @ w.T
+    return np.mean(h**2)
+
+def sorting(w, x):
+    y = x[:8, :8] @ w
+    return np.sort(x, axis=0), y
+
+def loops(w, x):
+    x = plax.lax.scan(lambda h, _: (h @ w, None), x, None, length=5)[0]
+    x = plax.lax.while_loop(lambda c: c[0] < 3 + 0 * c[1][0, 0], lambda c: (c[0] + 1, c[1] @ w), (0.0, x))[1]
+    x = plax.lax.cond(x.max() > np.inf, lambda: x @ w @ w, lambda: x @ w)
+    return plax.lax.while_loop(lambda s: s < 100, lambda s: s + 1, x[0, 0] * 0)
+
+def attention(q, k):
+    scores = q @ k.T
+    return plax.nn.softmax(scores) @ k
+
+def large(w, x):
+    a = x @ w
+    b = np.tanh(a) @ w.T
+    return b.T @ a
+
+@functools.partial(plax.jit, donate_argnums=0)
+def update(w, x):
+    plax.debug.print("a step")
+    return w - x.T @ x
+"""
+LOSS, PRODUCT = "m.py:loss f32[128,128] f32[256,128]", 2 * 256 * 128 * 128
+
+
+@pytest.fixture
+def profile(command, monkeypatch):
+    Path("m.py").write_text(MODEL)
+    monkeypatch.setattr(timing, "SECONDS", 0)
+    return lambda line: json.loads(command(f"profile {line} --json"))
+
+
+def by_name_in(records):
+    return {x["name"]: x for x in records}
+
+
+@pytest.mark.parametrize("mesh", ["", "--mesh data=4"])
+@pytest.mark.parametrize("tuning", [True, False], ids=["own kernels", "XLA's"])
+def test_lines_and_scopes_have_their_own_work_forward_and_backward(profile, option, tuning, mesh):
+    option("tuning", tuning)
+    found = profile(f"{LOSS.replace('256', '256@data') if mesh else LOSS} --transform grad {mesh}")
+    lines, scopes = by_name_in(found["lines"]), by_name_in(found["scopes"])
+    for record, products in [(lines["m.py:5"], 1), (scopes["first"], 1), (scopes["second"], 2)]:
+        assert record["forward"]["flops"] == pytest.approx(PRODUCT, rel=0.05)
+        assert record["backward"]["flops"] == pytest.approx(products * PRODUCT, rel=0.05)
+        assert record["flops_per_second"] == record["flops"] / record["seconds"]
+        assert min(record[x]["seconds"] for x in ("forward", "backward")) > 0
+    for records in (found["lines"], found["scopes"]):
+        assert sum(x["seconds"] for x in records) == pytest.approx(found["step_seconds"])
+    kinds = {x["kind"]: x for x in found["kernels"]}
+    assert found["devices"] == (4 if mesh else 1) and ("all_reduce" in kinds) == bool(mesh)
+    assert all(x["lines"] and x["runs"] == 1 for x in found["kernels"] if x["kind"] == "all_reduce")
+
+
+def test_the_slow_line_comes_first_and_not_that_with_a_product(profile):
+    found = profile("m.py:sorting f32[8,8] f32[1024,128]")
+    first = next(x for x in found["lines"] if x["file"])
+    assert (first["file"], first["line"]) == ("m.py", 16)
+    assert first["seconds"] > 10 * by_name_in(found["lines"])["m.py:15"]["seconds"]
+
+
+def test_a_kernel_moves_only_its_operands_and_results(profile):
+    (line,) = (x for x in profile("m.py:layer f32[128,128] f32[256,128]")["lines"] if x["file"])
+    product, activation = 4 * (128 * 128 + 2 * 256 * 128), 4 * 2 * 256 * 128
+    assert line["bytes"] in (product, product + activation)
+
+
+def test_loops_and_branches_count_the_runs_that_happen(profile, command):
+    np.save("w.npy", np.eye(128))
+    lines = by_name_in(profile("m.py:loops w.npy f32[256,128]")["lines"])
+    products = [lines[f"m.py:{n}"]["flops"] / PRODUCT for n in (19, 20, 21)]
+    assert products == pytest.approx([5, 3, 1], rel=0.01)
+    # XLA makes one kernel of so small a loop, and nothing says how often it goes round.
+    assert lines["m.py:22"]["seconds"] > 0 and lines["m.py:22"]["flops"] is None
+
+
+@pytest.mark.parametrize("tuning", [True, False], ids=["own kernels", "XLA's"])
+def test_the_peak_lists_what_is_stored(profile, option, tuning):
+    option("tuning", tuning)
+    found = profile("m.py:large f32[16,1024] f32[4096,16]")
+    largest = found["at_peak"][0]
+    assert largest["type"] in ("f32[4096,1024]", "f32[1024,4096]") and largest["line"] in (29, 30)
+    held = found["argument_bytes"] + sum(x["bytes"] for x in found["at_peak"])
+    assert held == pytest.approx(found["peak_bytes"], rel=0.1)
+
+
+def test_the_time_to_a_first_result_has_each_part(profile, command):
+    first = profile(LOSS)["first_result"]
+    passes, total = first.pop("pass_seconds"), first.pop("seconds")
+    assert first.keys() == {"trace_seconds", "emit_seconds", "compile_seconds", "run_seconds"}
+    assert {"inline", "simplify", "canonical", "outline"} <= passes.keys()
+    assert sum(first.values()) + sum(passes.values()) == pytest.approx(total)
+    assert "nothing in this program is sharded" in command(f"profile {LOSS} --mesh a=2", 2)
+    assert "cannot write m.py" in command(f"profile {LOSS} --trace m.py", 2)
+
+
+def test_a_step_may_donate_print_or_do_nothing(profile, command):
+    assert profile("m.py:update f32[64,64] f32[8,64]")["steps"] == 3
+    Path("same.txpr").write_text("tape f(x: f32[2]) -> (f32[2]) {\nreturn x\n}")
+    assert "(calling and waiting)" in command("profile same.txpr")
+
+
+HLO = """
+%body (p: f32[]) -> f32[] {
+  %p = f32[] parameter(0)
+  ROOT %inner = f32[] negate(%p)
+}
+ENTRY %main (x: f32[]) -> f32[] {
+  %x = f32[] parameter(0)
+  %a = f32[] sine(%x)
+  %b = f32[] cosine(%x)
+  ROOT %loop = f32[] while(%a), condition=%body, body=%body
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ("a 10 30, b 30 90", {"a": 20, "b": 60}),
+        ("a 10 50, b 30 90", {"a": 30, "b": 50}),
+        ("a 10 30, b 40 90", {"a": 20, "b": 60}),
+        ("a 10 11, end:_a 39 40, b 40 41, end:_b 89 90", {"a": 30, "b": 50}),
+        ("a 10 20, loop 20 90, inner 25 50, inner 60 90", {"a": 10, "inner": 70}),
+        ("loop 10 90, other 20 30, a 110 120", {"loop": 80}),
+    ],
+    ids=["in turn", "at once", "a pause", "on other threads", "a loop", "a loop as one kernel"],
+)
+def test_a_step_is_divided_among_its_kernels(events, expected):
+    words = [x.split() for x in f"step 0 100, {events}".split(",")]
+    profile = [Event(name.replace("_", " "), 1e9 * int(a), 1e9 * int(b)) for name, a, b in words]
+    (step,) = steps_in(profile, "step", CompiledModule(HLO, by_name(())))
+    assert step.seconds == pytest.approx(100) and step.kernels == pytest.approx(expected)
+
+
+def kernel_names(folder, pattern="*.trace.json.gz"):
+    (file,) = Path(folder).rglob(pattern)
+    events = json.loads(gzip.decompress(file.read_bytes()))["traceEvents"]
+    return {x["name"] for x in events if "lines" in x.get("args", {})}
+
+
+def test_the_commands_trace_has_scopes_and_lines(profile):
+    profile(f"{LOSS} --transform grad --trace out")
+    assert {"first/m.py:5", "backward/second/m.py:11"} <= kernel_names("out")
+    (whole,) = Path("out").rglob("*.xplane.pb")
+    assert b"backward/second/m.py:11" in whole.read_bytes()
+
+
+@pytest.mark.parametrize("spec", [None, plax.P("i")], ids=["one device", "a mesh"])
+def test_a_profile_of_any_program_has_scopes_and_lines(tmp_path, spec):
+    def loss(w, x):
+        with plax.named_scope("encoder"):
+            return np.sum(plax.jit(np.sort)(x @ w) * x)
+
+    w, x = np.ones((64, 64)), np.ones((64, 64))
+    if spec:
+        x = plax.device_put(x, plax.NamedSharding(plax.make_mesh((2,), ("i",)), spec))
+    compiled_before = plax.jit(plax.grad(loss))
+    compiled_before(w, x).block_until_ready()
+    with plax.profiler.trace(tmp_path, create_perfetto_trace=True):
+        compiled_before(w, x).block_until_ready()
+        plax.jit(lambda x: np.cumsum(x))(x).block_until_ready()
+    first = loss.__code__.co_firstlineno
+    line = f"encoder/test_profile.py:{first + 2}"
+    expected = {line, f"backward/{line}", f"test_profile.py:{first + 11}"}
+    assert expected <= kernel_names(tmp_path, "perfetto_trace.json.gz")
