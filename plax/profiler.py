@@ -2,31 +2,43 @@
 
 import contextlib
 import functools
+import gzip
 import os
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from lowering.inspection.compiled import CompiledModule, Locate, by_line, by_name
 from lowering.inspection.locations import sources_by_line, without_locations
 from lowering.inspection.timeline import write_profile
 from lowering.pipeline import lower
+from lowering.runtime.bindings import profiler as native
 from lowering.runtime.bindings.profiler import Session, Span
 from lowering.runtime.client import default_device
 from plax._base.absent import no_attribute
 from plax._base.tracebacks import public
 from plax._core.program import Program, before_compiling, tapes_of_programs
+from plax._core.static_arguments import as_int
+from plax._sharding.devices import devices
 from plax._staging.functions import name_of, wrapping
-from plax.errors import PlatformError
+from plax.errors import ArgumentError, PlatformError
+from txpr.errors import warn
 from txpr.inspection.places import attributed
 from txpr.tape import Tape
 
 __all__ = [
-    "StepTraceAnnotation", "TraceAnnotation", "annotate_function", "start_trace", "stop_trace",
-    "trace",
+    "ProfileData", "ProfileOptions", "StepTraceAnnotation", "TraceAnnotation", "annotate_function",
+    "device_memory_profile", "save_device_memory_profile", "start_server", "start_trace",
+    "stop_server", "stop_trace", "trace",
 ]  # fmt: skip
 
+ProfileData = native.Data
+ProfileOptions = native.Options
+
 _lock = threading.Lock()
+# The one server that is listening, if any is.
+_servers: list[Any] = []
 
 
 class _Profile:
@@ -36,12 +48,12 @@ class _Profile:
     those that have run are lowered once more when the profile is written, this time with lines.
     """
 
-    def __init__(self, folder: str, for_perfetto: bool) -> None:
+    def __init__(self, folder: str, for_perfetto: bool, settings: Any) -> None:
         self._folder, self._for_perfetto = folder, for_perfetto
         self._tapes: dict[Program, Tape] = {}
         self._keep_programs()
         before_compiling.append(self._keep_programs)
-        self._session = Session()
+        self._session = Session(settings)
 
     def _keep_programs(self, _: object = None) -> None:
         """Hold on to all programs, as one may run and be dropped before the profile ends."""
@@ -76,7 +88,13 @@ _running: list[_Profile] = []
 
 
 @public
-def start_trace(log_dir: str | os.PathLike[str], *, create_perfetto_trace: bool = False) -> None:
+def start_trace(
+    log_dir: str | os.PathLike[str],
+    *,
+    create_perfetto_trace: bool = False,
+    create_perfetto_link: bool = False,
+    profiler_options: Any = None,
+) -> None:
     """Start a profile of the whole process, for `stop_trace` to write. Only one runs at a time.
 
     Its timeline, the file `*.trace.json.gz`, calls each kernel by its named scope and source line.
@@ -84,13 +102,23 @@ def start_trace(log_dir: str | os.PathLike[str], *, create_perfetto_trace: bool 
     Args:
         log_dir: The folder to write to, which is also the one to give TensorBoard or XProf.
         create_perfetto_trace: Whether to write the timeline as `perfetto_trace.json.gz` too.
+        create_perfetto_link: The same, with a warning that says so: plax serves no link to it.
+        profiler_options: A `ProfileOptions`, whose `python_tracer_level` and `host_tracer_level`
+            say how much is recorded.
     """
     folder = os.fspath(log_dir)
+    settings = ProfileOptions() if profiler_options is None else profiler_options
+    if not isinstance(settings, ProfileOptions):
+        raise ArgumentError(f"start_trace: needs a ProfileOptions, got {settings!r:.60}.")
+    if create_perfetto_link:
+        warn(
+            f"plax serves no link: open perfetto_trace.json.gz from {folder} instead.", UserWarning
+        )
     default_device()  # only a platform that has started is profiled
     with _lock:
         if _running:
             raise PlatformError("start_trace: a profile is being taken.\nCall stop_trace first.")
-        _running.append(_Profile(folder, create_perfetto_trace))
+        _running.append(_Profile(folder, create_perfetto_trace or create_perfetto_link, settings))
 
 
 @public
@@ -105,7 +133,11 @@ def stop_trace() -> None:
 
 @contextlib.contextmanager
 def trace(
-    log_dir: str | os.PathLike[str], *, create_perfetto_trace: bool = False
+    log_dir: str | os.PathLike[str],
+    *,
+    create_perfetto_trace: bool = False,
+    create_perfetto_link: bool = False,
+    profiler_options: Any = None,
 ) -> Iterator[None]:
     """Profile a block, as between `start_trace` and `stop_trace`.
 
@@ -114,15 +146,80 @@ def trace(
     Args:
         log_dir: The folder to write to, which is also the one to give TensorBoard or XProf.
         create_perfetto_trace: Whether to write the timeline as `perfetto_trace.json.gz` too.
+        create_perfetto_link: The same, with a warning that says so: plax serves no link to it.
+        profiler_options: A `ProfileOptions`, whose `python_tracer_level` and `host_tracer_level`
+            say how much is recorded.
 
     Returns:
         A context manager, which writes the profile even if the block raises.
     """
-    start_trace(log_dir, create_perfetto_trace=create_perfetto_trace)
+    start_trace(
+        log_dir,
+        create_perfetto_trace=create_perfetto_trace,
+        create_perfetto_link=create_perfetto_link,
+        profiler_options=profiler_options,
+    )
     try:
         yield
     finally:
         stop_trace()
+
+
+@public
+def start_server(port: int, requires_backend: bool = True) -> None:
+    """Let TensorBoard or XProf take profiles of this process while it runs.
+
+    The server listens on every address of the machine, and asks for no password.
+
+    Args:
+        port: The port to listen on.
+        requires_backend: Whether to start the platform first, without which it is not profiled.
+    """
+    if not 0 < as_int(port, "start_server: port") < 2**16:
+        raise ArgumentError(f"start_server: a port is from 1 to 65535, got {port}.")
+    if requires_backend:
+        default_device()
+    with _lock:
+        if _servers:
+            raise PlatformError("start_server: a server is listening.\nCall stop_server first.")
+        _servers.append(native.start_server(int(port)))
+
+
+@public
+def stop_server() -> None:
+    """Stop the server that `start_server` has started."""
+    with _lock:
+        if not _servers:
+            raise PlatformError("stop_server: no server is listening.\nCall start_server first.")
+        _servers.clear()
+
+
+@public
+def device_memory_profile(backend: str | None = None) -> bytes:
+    """What holds the memory of the devices now, by the Python stack that made each buffer.
+
+    Small arrays that are still on the host are not in it: `plax.live_arrays` has those too.
+
+    Args:
+        backend: "cpu", "gpu" or "tpu". By default, the platform that plax has chosen.
+
+    Returns:
+        A compressed profile in the format of `pprof`.
+    """
+    return gzip.compress(devices(backend)[0].handle.client.heap_profile())
+
+
+@public
+def save_device_memory_profile(
+    filename: str | os.PathLike[str], backend: str | None = None
+) -> None:
+    """Write the `device_memory_profile` to a file.
+
+    Args:
+        filename: The file, for `pprof` to read.
+        backend: "cpu", "gpu" or "tpu". By default, the platform that plax has chosen.
+    """
+    Path(filename).write_bytes(device_memory_profile(backend))
 
 
 class TraceAnnotation(Span):  # type: ignore[misc]

@@ -36,6 +36,8 @@ NOTES = {
     "GetAttrKey": "In a path to a leaf, the `name` of an attribute.",
     "JaxRuntimeError": "jaxlib's error for a failure in XLA.",
     "P.UNCONSTRAINED": "An entry that leaves the sharding of its dimension to the compiler.",
+    "ProfileData": "jaxlib's reader of the `*.xplane.pb` file of a profile.",
+    "ProfileOptions": "jaxlib's settings for a profile, such as `python_tracer_level`.",
     "PyTreeDef": "The structure of a pytree, without its leaves.",
     "SequenceKey": "In a path to a leaf, the index `idx` in a list or a tuple.",
     "Sharding.memory_kind": 'Always "device".',

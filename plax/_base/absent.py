@@ -52,7 +52,6 @@ _LACKING = {
         shape_as_value stage""",
     "plax.lax.linalg": "qdwh",
     "plax.nn": "get_scaled_dot_general_config scaled_dot_general scaled_matmul",
-    "plax.profiler": "device_memory_profile save_device_memory_profile start_server stop_server",
     "plax.scipy": "cluster interpolate spatial",
     "plax.scipy.linalg": "fiedler_companion funm rsf2csf",
     "plax.sharding": "AbstractDevice ManualAxisType make_single_device_sharding",

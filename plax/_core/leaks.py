@@ -7,6 +7,7 @@ So what plax itself keeps of a trace, as for a rule that is traced later, is nev
 from __future__ import annotations
 
 import collections
+import functools
 import gc
 import sys
 import types
@@ -44,8 +45,20 @@ def _variables() -> Iterator[tuple[str, Any]]:
     while frame is not None:
         if not is_library_frame(frame):
             yield from frame.f_locals.items()
-            yield from frame.f_globals.items()
+            yield from _own_globals(frame.f_globals).items()
         frame = frame.f_back
+
+
+def _own_globals(namespace: dict[str, Any]) -> dict[str, Any]:
+    """`namespace`, or nothing if it is that of an installed module, which leads to all others."""
+    return {} if str(namespace.get("__file__")).startswith(_installed()) else namespace
+
+
+@functools.cache
+def _installed() -> tuple[str, ...]:
+    import sysconfig  # which most programs can start without
+
+    return tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def _is_ours(module: object) -> bool:
@@ -61,7 +74,8 @@ def _parts(x: Any) -> list[tuple[str, Any]]:
         return [(f"[{i}]", value) for i, value in enumerate(x)]
     if kind is types.FunctionType and not _is_ours(x.__globals__.get("__name__")):
         cells = zip(x.__code__.co_freevars, x.__closure__ or (), strict=True)
-        read = [(name, x.__globals__.get(name)) for name in x.__code__.co_names]
+        known = _own_globals(x.__globals__)
+        read = [(name, known[name]) for name in x.__code__.co_names if name in known]
         captured = [(f" -> {name}", value) for name, value in (*cells, *read)]
         return [*captured, *_attributes(x), (".__defaults__", x.__defaults__)]
     if kind is types.FunctionType or _is_ours(kind.__module__):  # such as a jitted function

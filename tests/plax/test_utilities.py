@@ -1,5 +1,6 @@
 """Small functions of JAX's interface that belong to no larger subject."""
 
+import gzip
 import sys
 import types
 
@@ -97,3 +98,35 @@ def test_an_array_is_a_read_only_buffer():
     assert np.asarray(pnp.ones(2, "bfloat16")).dtype == pnp.bfloat16
     with pytest.raises(plax.errors.TracerArrayConversionError):
         plax.jit(np.asarray)(X)
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_a_profile_takes_options_and_can_be_read(level, tmp_path):
+    settings = plax.profiler.ProfileOptions()
+    settings.python_tracer_level = level
+    with plax.profiler.trace(tmp_path, profiler_options=settings):
+        jvp_of_sine(abs, abs)
+    profile = plax.profiler.ProfileData.from_file(str(next(tmp_path.rglob("*.xplane.pb"))))
+    names = [x.name for plane in profile.planes for line in plane.lines for x in line.events]
+    assert any("jvp_of_sine" in name for name in names) == bool(level)
+
+
+def test_the_profile_of_memory_names_the_function_that_holds_it(tmp_path):
+    def allocate_a_lot():
+        return plax.jit(lambda x: x + pnp.arange(1000.0))(1.0)
+
+    kept = allocate_a_lot()
+    plax.profiler.save_device_memory_profile(tmp_path / "memory.prof")
+    assert b"allocate_a_lot" in gzip.decompress((tmp_path / "memory.prof").read_bytes())
+    assert kept[0] == 1
+
+
+def test_there_is_one_profile_server_at_a_time(monkeypatch):
+    ports = []
+    monkeypatch.setattr(plax.profiler.native, "start_server", ports.append)
+    for port in (9000, 9001):
+        plax.profiler.start_server(port)
+        with pytest.raises(plax.errors.PlatformError, match="is listening"):
+            plax.profiler.start_server(9002)
+        plax.profiler.stop_server()
+    assert ports == [9000, 9001]

@@ -5,8 +5,12 @@ from typing import Any, NamedTuple
 
 from jaxlib import _profile_data, _profiler
 
+Data: Any = _profile_data.ProfileData
+Options: Any = _profiler.ProfileOptions
 Session: Any = _profiler.ProfilerSession
 Span: Any = _profiler.TraceMe
+# From a port to a server, which stops when it is dropped.
+start_server: Any = _profiler.start_server
 
 
 class Event(NamedTuple):
@@ -19,14 +23,14 @@ class Event(NamedTuple):
 
 def session_for_kernels() -> Any:
     """Start a profile that leaves out Python's calls, as following those would slow each step."""
-    options = _profiler.ProfileOptions()
+    options = Options()
     options.python_tracer_level = 0
     return Session(options)
 
 
 def events_in(profile: bytes) -> Iterator[Event]:
     """The events of all threads and devices, from what `stop` of a session has given."""
-    for plane in _profile_data.ProfileData.from_serialized_xspace(profile).planes:
+    for plane in Data.from_serialized_xspace(profile).planes:
         is_accelerator = plane.name.startswith("/device:")
         for x in (event for line in plane.lines for event in line.events):
             name = dict(x.stats).get("hlo_op", x.name) if is_accelerator else x.name
