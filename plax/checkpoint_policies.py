@@ -1,6 +1,6 @@
 """Which values `plax.checkpoint` keeps for the backward pass. It computes the others again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from plax._base.tracebacks import public
 from plax.errors import ArgumentError
@@ -9,6 +9,7 @@ from txpr.primitives.regions.checkpoint import Policy
 __all__ = [
     "checkpoint_dots", "checkpoint_dots_with_no_batch_dims", "dots_saveable",
     "dots_with_no_batch_dims_saveable", "everything_saveable", "nothing_saveable",
+    "offload_dot_with_no_batch_dims", "save_and_offload_only_these_names",
     "save_any_names_but_these", "save_anything_except_these_names", "save_from_both_policies",
     "save_only_these_names",
 ]  # fmt: skip
@@ -83,6 +84,45 @@ def save_anything_except_these_names(*names: str) -> Policy:
         A `policy` for `plax.checkpoint`, which also keeps the values that have no name.
     """
     return _policy("all_but", names)
+
+
+@public
+def offload_dot_with_no_batch_dims(offload_src: str, offload_dst: str) -> Policy:
+    """Make a policy that keeps matrix products without batch axes, on their own device.
+
+    Args:
+        offload_src, offload_dst: The kinds of memory between which JAX would move them. plax moves
+            nothing, so this saves no more memory than `dots_with_no_batch_dims_saveable`.
+
+    Returns:
+        A `policy` for `plax.checkpoint`, which recomputes every other value.
+    """
+    return dots_with_no_batch_dims_saveable
+
+
+@public
+def save_and_offload_only_these_names(
+    *,
+    names_which_can_be_saved: Iterable[str],
+    names_which_can_be_offloaded: Iterable[str],
+    offload_src: str,
+    offload_dst: str,
+) -> Policy:
+    """Make a policy that keeps the values with names from two lists, all on their own device.
+
+    Args:
+        names_which_can_be_saved, names_which_can_be_offloaded: Names that `checkpoint_name` has
+            given to values. None may be in both.
+        offload_src, offload_dst: The kinds of memory between which JAX would move the second sort.
+            plax moves nothing.
+
+    Returns:
+        A `policy` for `plax.checkpoint`, which recomputes every other value.
+    """
+    saved, offloaded = tuple(names_which_can_be_saved), tuple(names_which_can_be_offloaded)
+    if both := set(saved) & set(offloaded):
+        raise ArgumentError(f"the names {sorted(both)} cannot be both saved and offloaded.")
+    return _policy("named", saved + offloaded)
 
 
 @public

@@ -8,7 +8,13 @@ from plax._core.abstract import SymbolicZero
 from plax._sharding.typeof import typeof
 from plax._transforms.custom.closures import closure_convert
 from plax._transforms.custom.jvp import custom_jvp
-from plax._transforms.custom.vjp import CustomVJPPrimal, custom_gradient, custom_vjp
+from plax._transforms.custom.linear import linear_call
+from plax._transforms.custom.vjp import (
+    CustomVJPPrimal,
+    custom_gradient,
+    custom_vjp,
+    custom_vjp_primal_tree_values,
+)
 from plax.numpy import zeros_like
 from plax.tree_util import tree_map
 
@@ -19,6 +25,8 @@ __all__ = [
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "custom_vjp_primal_tree_values",
+    "linear_call",
     "zero_from_primal",
 ]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +11,12 @@ from plax._base.absent import no_attribute
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core import effects
-from plax._core.array import Array, ArrayLike
+from plax._core.array import ArrayLike
 from plax._core.coercion import as_array
 from plax._sharding.visualize import known_sharding, visualize_array_sharding, visualize_sharding
 from plax._transforms.callbacks import debug_callback as callback
 from plax._transforms.debugger import breakpoint
-from plax.errors import ArgumentError
+from plax._transforms.messages import format_all_but_arrays, message_of_check
 from plax.lax import reduce_and
 from plax.tree_util import tree_flatten
 from txpr.primitives.checks import check_kind
@@ -27,61 +26,6 @@ __all__ = [
     "breakpoint", "callback", "check", "checks", "inspect_array_sharding", "log", "print",
     "visualize_array_sharding", "visualize_sharding",
 ]  # fmt: skip
-
-# Marks an array's field in text that is still to have its braces escaped.
-_OPEN, _CLOSE = "\0(", "\0)"
-
-
-class _Field:
-    """A placeholder for an array, which formats as a field to fill in when the program runs."""
-
-    def __init__(self, position: int) -> None:
-        self._position = position
-
-    def __format__(self, spec: str) -> str:
-        suffix = f":{spec}" if spec else ""
-        return f"{_OPEN}{self._position}{suffix}{_CLOSE}"
-
-    def __repr__(self) -> str:
-        return format(self)
-
-
-class _Formatter(string.Formatter):
-    """A formatter that leaves a `_Field` in place of each array, and collects the arrays."""
-
-    def __init__(self) -> None:
-        self.arrays: list[Array] = []
-
-    def check_unused_args(self, used_args: Any, args: Sequence[Any], kwargs: Any) -> None:
-        if unused := {*range(len(args)), *kwargs}.difference(used_args):
-            raise ValueError(f"no field shows the argument {unused.pop()!r}")
-
-    def convert_field(self, value: Any, conversion: str | None) -> Any:
-        leaves, structure = tree_flatten(value)
-        if any(isinstance(leaf, Array) for leaf in leaves):
-            value = structure.unflatten([self._placeholder(leaf) for leaf in leaves])
-        return super().convert_field(value, conversion)
-
-    def _placeholder(self, leaf: Any) -> Any:
-        if not isinstance(leaf, Array):
-            return leaf
-        self.arrays.append(leaf)
-        return _Field(len(self.arrays) - 1)
-
-
-def _format_all_but_arrays(name: str, fmt: str, args: Any, kwargs: Any) -> tuple[str, list[Array]]:
-    """`fmt` with all but its arrays filled in, and those arrays in the order of their fields."""
-    if not isinstance(fmt, str):
-        raise ArgumentError(f'{name}: the message must be a format, as in "x is {{}}", x.')
-    formatter = _Formatter()
-    try:
-        text = formatter.vformat(fmt, args, kwargs)
-    except (LookupError, ValueError, AttributeError, TypeError) as error:
-        raise ArgumentError(
-            f"{name}: cannot fill in {fmt!r}: {error!r}.\nMatch fields and arguments."
-        ) from None
-    text = text.replace("{", "{{").replace("}", "}}").replace(_OPEN, "{").replace(_CLOSE, "}")
-    return text, formatter.arrays
 
 
 @public
@@ -105,7 +49,7 @@ def print(
         >>> _ = plax.jit(lambda x: plax.debug.print("x is {x:.1f}", x=x))(2.0)
         x is 2.0
     """
-    text, arrays = _format_all_but_arrays("debug.print", fmt, args, kwargs)
+    text, arrays = format_all_but_arrays("debug.print", fmt, args, kwargs)
     effects.apply_effect("print", arrays, format=text)
 
 
@@ -120,7 +64,7 @@ def log(
         *args, **kwargs: The values of its fields.
         ordered, partitioned: Ignored, as by `print`.
     """
-    text, arrays = _format_all_but_arrays("debug.log", fmt, args, kwargs)
+    text, arrays = format_all_but_arrays("debug.log", fmt, args, kwargs)
     callback(_log, text, arrays)
 
 
@@ -161,9 +105,7 @@ def check(ok: ArrayLike, message: str, /, *args: Any, **kwargs: Any) -> None:
     """
     holds = as_array(ok, "debug.check")
     check_kind("debug.check", holds.type, "b", "the condition")
-    if isinstance(message, str) and not args and not kwargs:
-        message = message.replace("{", "{{").replace("}", "}}")
-    text, arrays = _format_all_but_arrays("debug.check", message, args, kwargs)
+    text, arrays = message_of_check("debug.check", message, args, kwargs)
     effects.check(reduce_and(holds, range(holds.ndim)), text, *arrays)
 
 

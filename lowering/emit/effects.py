@@ -53,6 +53,11 @@ def call_back(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[S
     return results
 
 
+@lowering_rule("dormant_check")
+def _dormant_check(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
+    return []
+
+
 @lowering_rule("check")
 def _check(emitter: Emitter, op: Op, ok: Ssa, *shown: Ssa, **params: Any) -> list[Ssa]:
     """Test the condition on the device, and call Python only to raise the error."""

@@ -20,7 +20,13 @@ _MIN_UNWRITTEN_BYTES = 2**17
 
 
 @lowering_rule(
-    "call_as", "custom_jvp", "extension", "from_transpose", "from_transpose_rule", "linear_solve"
+    "call_as",
+    "custom_jvp",
+    "custom_vmap",
+    "extension",
+    "from_transpose",
+    "from_transpose_rule",
+    "linear_solve",
 )
 def _wrapper(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
     body = op.primitive.inlined(op)

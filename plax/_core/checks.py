@@ -22,7 +22,7 @@ from txpr.primitives.watch import FOUND, Fault, at_index, check_all, is_free_of,
 from txpr.types import BITS, I64, INTEGER
 from txpr.values import Literal, Value
 
-_DIVISIONS = {"div", "rem", "floor_divide", "remainder", "fmod", "divmod"}
+_DIVISIONS = {"div", "rem", "divide", "true_divide", "floor_divide", "remainder", "fmod", "divmod"}
 _INDEXING = set(
     "indexing assignment get set add subtract multiply divide power min max apply gather take "
     "take_along_axis put_along_axis index_select index_add".split()
@@ -59,13 +59,8 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict
     operands, kwargs = watched((args, kwargs), name, "operand")
     result = function(*operands, **kwargs)
     results = [x for x in registry.flatten(result)[0] if type(x) is Array]
-    if (
-        options.debug_nans
-        and name in _DIVISIONS
-        and len(args) == 2
-        and results[0].type.kind in BITS
-    ):
-        _check_divisor(name, *(as_array(x, name, INTEGER) for x in args))
+    if options.debug_nans and name in _DIVISIONS and len(args) == 2:
+        _check_divisor(name, results[0], *(as_array(x, name, INTEGER) for x in args))
     for x in results:
         for fault in faults_sought() if x.type.is_inexact and name not in _PASSING else ():
             excuse = (
@@ -128,11 +123,14 @@ def _check_result(
     apply_composition(check, result, excuse, *arrays)
 
 
-def _check_divisor(name: str, dividend: Array, divisor: Array) -> None:
+def _check_divisor(name: str, result: Array, dividend: Array, divisor: Array) -> None:
+    """Raise if an integer is divided by zero. For a float that is no fault, but to `checkify`."""
+    kind, by = ("integer ", "check") if result.type.kind in BITS else ("", "dormant_check")
+
     def check(x: Value, y: Value) -> Values:
         like = Literal(y.type.with_shape(np.broadcast_shapes(x.shape, y.shape)), 0)
-        format = f"{name}: integer division by zero: {{1}} is divided by 0{at_index(like)}."
-        check_all(_spread(y, like).differs(like), format, [_spread(x, like)], "division")
+        format = f"{name}: {kind}division by zero: {{1}} is divided by 0{at_index(like)}."
+        check_all(_spread(y, like).differs(like), format, [_spread(x, like)], "division", by)
         return ()
 
     apply_composition(check, dividend, divisor)

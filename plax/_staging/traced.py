@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.runtime.pytrees import PyTreeDef, registry
-from plax._core.array import Array, with_weakness
+from plax._core.array import Array, from_literal, with_weakness
 from plax._core.coercion import as_array, wide_kinds
 from plax._core.dispatch import apply_all, apply_tape
 from plax._core.dtypes import float0
@@ -74,6 +74,11 @@ class Traced(NamedTuple):
     def result_types(self) -> tuple[ArrayType, ...]:
         """The types of the tape's outputs that belong to the function's result."""
         return self.tape.output_types[: len(self.outputs.weak)]
+
+    @property
+    def stand_in(self) -> Any:
+        """The function's result, as arrays that have its types and hold nothing."""
+        return self.outputs.rebuild(from_literal(type, 0) for type in self.result_types)
 
     def written_back(self, outputs: Sequence[Array], refs: Sequence[Ref] = ()) -> Sequence[Array]:
         """Store the `outputs` of the tape that belong to references, and give the others."""

@@ -12,7 +12,7 @@
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
 from plax import debug
@@ -26,6 +26,7 @@ from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.functions import check_callable, name_of, wrapping
 from plax._staging.traced import close
+from plax._transforms.messages import message_of_check
 from plax.errors import ArgumentError, CheckError
 from plax.tree_util import register_dataclass
 from txpr.passes.catch import catch
@@ -34,8 +35,8 @@ from txpr.primitives.effects import render
 
 __all__ = [
     "Error", "ErrorCategory", "JaxRuntimeError", "all_checks", "automatic_checks", "check",
-    "check_error", "checkify", "div_checks", "float_checks", "index_checks", "nan_checks",
-    "user_checks",
+    "check_error", "checkify", "debug_check", "div_checks", "float_checks", "index_checks",
+    "init_error", "nan_checks", "user_checks",
 ]  # fmt: skip
 
 ErrorCategory: TypeAlias = str
@@ -86,6 +87,10 @@ class Error:
         check_error(self)
 
 
+# The outcome of a call in which there is no check.
+init_error = Error(xp.asarray(-1, "int32"), [], ())
+
+
 @public
 def check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
     """An assertion that `checkify` can catch: `plax.debug.check`, with JAX's parameter names.
@@ -98,6 +103,24 @@ def check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
         *fmt_args, **fmt_kwargs: The values of its fields, which may be traced arrays.
     """
     debug.check(pred, msg, *fmt_args, **fmt_kwargs)
+
+
+@public
+def debug_check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
+    """An assertion that counts only under `checkify`, and is otherwise not even computed by `jit`.
+
+    Args:
+        pred: A boolean scalar, which must be true.
+        msg: The text of the failure. If values follow, it is a format as for `str.format`.
+        *fmt_args, **fmt_kwargs: The values of its fields, which may be traced arrays.
+    """
+    holds = xp.asarray(pred)
+    if holds.ndim or holds.dtype != bool:
+        raise ArgumentError(
+            f"debug_check: the condition must be a bool[], got {holds.type}.\nUse its .all()."
+        )
+    text, arrays = message_of_check("debug_check", msg, fmt_args, fmt_kwargs)
+    effects.apply_effect("dormant_check", [holds, *arrays], format=text, fault="assertion")
 
 
 @public
@@ -133,13 +156,13 @@ def checkify(
         After a failure `f` runs on, so the result may be meaningless.
     """
     check_callable(f, "checkify")
-    if not isinstance(errors, set | frozenset) or not errors <= all_checks:
+    if isinstance(errors, str) or not isinstance(errors, Collection) or not {*errors} <= all_checks:
         raise ArgumentError(
             f"checkify: got the errors {errors!r:.60}.\nJoin sets such as user_checks with |."
         )
 
     def checked(*args: Any, **kwargs: Any) -> tuple[Error, Any]:
-        watching = {"debug_nans": True} if errors & automatic_checks else {}
+        watching = {"debug_nans": True} if automatic_checks.intersection(errors) else {}
         with options.changed(**watching), Trace(name_of(f), "checkify", Kind.REGION) as trace:
             traced = close(trace, f(*args, **kwargs), may_write=True)
         tape, caught = catch(traced.tape, frozenset(errors))

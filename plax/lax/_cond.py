@@ -9,7 +9,7 @@ from lowering.runtime.client import default_device
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._base.tracebacks import public
-from plax._core.array import Array, ArrayLike, alias, from_literal, is_traced
+from plax._core.array import Array, ArrayLike, alias, is_traced
 from plax._core.buffers import to_host
 from plax._core.coercion import as_array
 from plax._core.concrete import known_value
@@ -36,9 +36,8 @@ __all__ = ["cond", "platform_dependent", "switch"]
 _NOT_GIVEN: Any = object()
 
 
-def _stand_ins(traced: Traced) -> Any:
-    """The result of a branch, as arrays that hold nothing."""
-    return traced.outputs.rebuild(from_literal(type, 0) for type in traced.result_types)
+class _NoFunctionError(ArgumentError, NotImplementedError):
+    """`platform_dependent` has no function for the platform."""
 
 
 def _common_dtypes(
@@ -48,7 +47,7 @@ def _common_dtypes(
 
     Only a weak leaf may change its dtype. `labels` names the branches in errors.
     """
-    results = list(map(_stand_ins, branches))
+    results = [branch.stand_in for branch in branches]
 
     def disagreement(i: int, j: int, path: str, a: object, b: object) -> str:
         return (
@@ -263,7 +262,7 @@ def platform_dependent(
     platform = (options.default_device or default_device()).backend
     function = per_platform.get(platform, default)
     if function is None:
-        raise ArgumentError(
+        raise _NoFunctionError(
             f"platform_dependent: there is no function for {platform}.\nGive one, or a default."
         )
     return function(*args)

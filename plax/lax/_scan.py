@@ -7,6 +7,7 @@ from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
+from plax._core.concrete import value_of
 from plax._core.promotion import promote
 from plax._core.references import Ref
 from plax._core.static_arguments import as_int
@@ -130,6 +131,10 @@ def scan_from(
     rows = enter_leaves(others(leaves, is_ref), "scan", lambda: row_names, beside=carry.arrays)
     leaves = merge(is_ref, refs, rows)
     steps = first_axis_size("scan", [x.type for x in leaves], names, "length", length)
+    if isinstance(unroll, Array):
+        unroll = value_of(
+            unroll, f"{carry.loop}: unroll", remedy="Give a Python int or bool"
+        ).item()
     at_once = (steps if unroll is True else as_int(unroll, f"{carry.loop}: unroll")) or 1
     if min(steps, at_once) < 0:
         raise ArgumentError(

@@ -121,8 +121,9 @@ def parse_index(
     """What `key` selects from an array of the type `type_`.
 
     A negative integer counts from the end if `wraps`, and is otherwise out of range. A Python int
-    out of range is an error, unless there is a `mode` or `wraps` is false. Any other integer out of
-    range is treated as an index array, so that the gather or the scatter deals with it.
+    out of range is an error, unless there is a `mode`, `wraps` is false, or `checkify` may want it
+    as a value. Any other integer out of range is treated as an index array, so that the gather or
+    the scatter deals with it.
     """
     as_mode(mode)
     entries = list(entries_of(key))
@@ -155,7 +156,7 @@ def parse_index(
                 least = -sizes[0] if wraps else 0
                 if least <= int(entry) < sizes[0]:
                     entry = int(entry) % sizes[0]
-                elif isinstance(entry, int) and mode is None and wraps:
+                elif isinstance(entry, int) and mode is None and wraps and not checks_indices():
                     raise IndexingError(
                         f"index {entry} is out of range for axis {len(spans)} of {type_}."
                     )

@@ -159,7 +159,7 @@ def static(**kwargs: Any) -> Any:
         A field whose metadata has `"static": True`.
     """
     return dataclasses.field(
-        **{**kwargs, "metadata": {**(kwargs.get("metadata") or {}), "static": True}}
+        **{**kwargs, "metadata": {"static": True, **(kwargs.get("metadata") or {})}}
     )
 
 

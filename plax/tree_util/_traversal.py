@@ -322,12 +322,29 @@ def tree_transpose(
         >>> plax.tree.transpose(plax.tree.structure([0, 0]), None, steps)
         {'loss': [3, 2], 'lr': [1, 1]}
     """
-    subtrees = _flatten_up_to(outer_treedef, pytree_to_transpose, "tree_transpose")
+    try:
+        subtrees = _flatten_up_to(outer_treedef, pytree_to_transpose, "tree_transpose")
+    except ArgumentError:
+        # A node that flattens its own children hides where the outer level ends.
+        leaves, structure = registry.flatten(pytree_to_transpose)
+        if inner_treedef is None or not _builds(
+            outer_treedef.compose(inner_treedef), structure, leaves
+        ):
+            raise
+        flat = treedef_tuple([inner_treedef] * outer_treedef.num_leaves)
+        subtrees = flat.unflatten(leaves)
     if inner_treedef is None:
         inner_treedef = tree_structure(subtrees[0] if subtrees else None)
     rows = [_flatten_up_to(inner_treedef, subtree, "tree_transpose") for subtree in subtrees]
     return inner_treedef.unflatten(
         [outer_treedef.unflatten([row[i] for row in rows]) for i in range(inner_treedef.num_leaves)]
+    )
+
+
+def _builds(recipe: PyTreeDef, structure: PyTreeDef, leaves: list[Any]) -> bool:
+    """Whether putting `leaves` together by `recipe` gives a tree of this `structure`."""
+    return (
+        recipe.num_leaves == len(leaves) and tree_structure(recipe.unflatten(leaves)) == structure
     )
 
 

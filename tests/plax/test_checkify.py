@@ -61,6 +61,9 @@ def test_the_first_failure_is_the_value(name, way):
     [
         (lambda x: np.log(x - 2), checkify.nan_checks, "log: the result"),
         (lambda x: 1 // x.astype(int), checkify.float_checks, "division by zero"),
+        (lambda x: 1 / x, checkify.div_checks, "divide: division by zero: 1 is divided by 0"),
+        (lambda x: x[5], checkify.index_checks, "index 5 is out of range"),
+        (lambda x: checkify.debug_check(x[0] > 0, "{}!", x[1]), checkify.user_checks, "1.0!"),
         (lambda x: x[x.astype(int) + 1], checkify.all_checks, "index 2 is out of range"),
         (lambda x: np.log(less_one(x[0])), checkify.index_checks, None),
     ],
@@ -77,3 +80,15 @@ def test_a_checked_function_can_be_transformed():
     assert checkify.checkify(checkify.check)(pred=False, msg="no")[0].get().startswith("no")
     with pytest.raises(ArgumentError, match="user_checks"):
         checkify.checkify(less_one, "nan")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_some_checks_count_only_under_checkify(way):
+    def reciprocal(x):
+        checkify.debug_check(x > 0, "not positive")
+        return 1 / x
+
+    with plax.debug.checks():
+        assert WAYS[way](reciprocal)(np.float32(0)) == np.inf
+    WAYS[way](lambda x: checkify.debug_check(x > 0, "the last operation"))(np.float32(0))
+    assert checkify.init_error.get() is None

@@ -1,5 +1,6 @@
 """The frame for local rewrites: offer each operation, in order, to a rule."""
 
+import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -38,7 +39,8 @@ def rewrite(tape: Tape, rule: Rewrite, rewrite_region: Callable[[Tape], Tape]) -
             for new in ops[start:]:
                 for result in new.results:
                     producers[result] = new
-    if not replaced and all(new is old for new, old in zip(ops, tape.ops, strict=True)):
+    # Dropping an operation that has no results, such as a check, replaces nothing.
+    if not replaced and len(ops) == len(tape.ops) and all(map(operator.is_, ops, tape.ops)):
         return tape
     return prune(builder.finish([replaced.get(x, x) for x in tape.outputs]))
 

@@ -116,6 +116,19 @@ class Check(Report):
         return Caught((), (check,), [select(ok, NO_FAILURE, 0), *shown])
 
 
+@primitive("dormant_check")
+class DormantCheck(Check):
+    """A check that never raises. It counts only if the pass `catch` makes a value of it."""
+
+    def evaluate(
+        self, arrays: Sequence[NDArray], regions: tuple[()], *, format: str, fault: str
+    ) -> Sequence[NDArray]:
+        return ()
+
+    def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values:
+        return ()
+
+
 def _check_format(name: str, format: str, types: Types) -> None:
     """Try `format` on zeros, since a mistake found at run time would have no line to point at."""
     try:

@@ -20,8 +20,10 @@ Fault: typing.TypeAlias = typing.Literal["invalid", "infinite"]
 FOUND: dict[Fault, str] = {"invalid": "NaN", "infinite": "infinite"}
 
 
-def check_all(ok: Value, format: str, beside: Sequence[Value], fault: str) -> None:
-    """Check every element of `ok`.
+def check_all(
+    ok: Value, format: str, beside: Sequence[Value], fault: str, by: str = "check"
+) -> None:
+    """Check every element of `ok`, `by` this primitive.
 
     Field 0 of `format` is the index of the first that fails. The others are the elements there of
     the arrays `beside`, which have its shape.
@@ -37,7 +39,7 @@ def check_all(ok: Value, format: str, beside: Sequence[Value], fault: str) -> No
     ]
     index = concatenate(digits, 0) if digits else position
     shown = [row(reshape(bind("stop_gradient", x), [size]), position) for x in beside]
-    bind_all("check", [row(flat, position), index, *shown], format=format, fault=fault)
+    bind_all(by, [row(flat, position), index, *shown], format=format, fault=fault)
 
 
 def at_index(x: Value) -> str:

@@ -97,13 +97,16 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
 
 
 @public
-def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Pullback:
+def linear_transpose(
+    fun: Callable[..., Any], *primals: Any, reduce_axes: Sequence[Any] = ()
+) -> Pullback:
     """The transpose of a linear function, found without calling it on any values.
 
     Args:
         fun: A function that is linear in all its arguments. Any other is refused.
         *primals: Floating or complex arguments, of which only the shapes and dtypes count. A
             `ShapeDtypeStruct` may stand for an array.
+        reduce_axes: Must be empty. Sum over a named axis with `lax.psum`.
 
     Returns:
         A function from a pytree like the result of `fun` to a tuple like `primals`.
@@ -113,6 +116,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Pullback:
         >>> print(*plax.linear_transpose(lambda x, y: 2 * x - y, 0.0, 0.0)(1.0))
         2.0 -1.0
     """
+    _check_no_axes("linear_transpose", reduce_axes)
     leaves, structure = registry.flatten(primals)
     described = structure.unflatten(map(placeholder, leaves))
     point = trace_at(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._base.tracebacks import public
 from plax._core.array import Array
+from plax._core.coercion import as_array
 from plax._core.dispatch import apply_tape
 from plax._core.promotion import adopt
 from plax._core.trace import Trace
@@ -31,11 +32,12 @@ class Closed(NamedTuple):
         tape, (leaves, structure) = self.traced.tape, registry.flatten(args)
         types = tape.input_types[len(self.captured) :]
         arrays = [adopt(x, t.dtype, tape.name) for x, t in zip(leaves, types, strict=False)]
-        operands = [*captured, *arrays]
-        if structure != self.structure or tuple(x.type for x in operands) != tape.input_types:
+        operands = [*(as_array(x, tape.name) for x in captured), *arrays]
+        given = tuple(x.type for x in operands)
+        if structure != self.structure or given != tape.input_types:
             raise ArgumentError(
-                f"{tape.name} was traced for {self.structure.unflatten(types)}, "
-                f"got {described(args)}."
+                f"{tape.name} was traced for {self.structure.unflatten(types)} and the closed-over "
+                f"{described(self.captured)}, got {described(args)} and {described([*captured])}."
             )
         return self.traced.outputs.rebuild(apply_tape(tape, operands))
 

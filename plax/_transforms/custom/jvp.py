@@ -3,7 +3,7 @@
 import contextlib
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from lowering.runtime.pytrees import registry
 from plax._base.tracebacks import public
@@ -14,15 +14,43 @@ from plax._core.references import ClosedOverByRuleError, Ref
 from plax._core.trace import current_context, current_trace
 from plax._core.trace_state import EnclosingRule
 from plax._staging.functions import check_callable, name_of, wrapping
-from plax._staging.selection import select_parameters
+from plax._staging.selection import Selection, select_parameters
 from plax._transforms.custom.arguments import CustomArguments, by_position
 from plax._transforms.custom.references import ReferenceCall, being_probed
 from plax._transforms.custom.rules import CustomCall
 from plax.errors import ArgumentError, DerivativeError
 from plax.tree_util import tree_map
 
+_NO_RULE: Any = None
 
-class CustomFunction:
+
+class _NoRuleError(DerivativeError, AttributeError):
+    """A function has been called before it was given its rule."""
+
+
+def missing_rule(fun: Callable[..., Any], kind: str, setter: str) -> DerivativeError:
+    return _NoRuleError(f"{name_of(fun)} has no {kind} rule.\nGive it one with {setter}.")
+
+
+class WithRules:
+    """A function with a rule. Of several that wrap one another, the outermost sets all rules."""
+
+    _fun: Callable[..., Any]
+
+    @property
+    def fun(self) -> Callable[..., Any]:
+        """The function without its rule."""
+        return self._fun
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("def") and isinstance(self._fun, WithRules):
+                return getattr(self._fun, name)
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+class CustomFunction(WithRules):
     """A function, and a rule `(*nondiff, primals, tangents) -> (result, its tangent)`."""
 
     _TRANSFORM: ClassVar[str]
@@ -37,17 +65,19 @@ class CustomFunction:
     ) -> None:
         check_callable(fun, self._TRANSFORM)
         self._fun = fun
-        self._nondiff = select_parameters(fun, "nondiff", nondiff_argnums, nondiff_argnames)
-        self._rule: Callable[..., Any] | None = None
+        by_number = select_parameters(fun, "nondiff", nondiff_argnums, ())
+        by_name = select_parameters(fun, "nondiff", (), nondiff_argnames)
+        self._nondiff = Selection(by_number.positions | by_name.positions)
+        self._rule: Callable[..., Any] = _NO_RULE
         self._rule_is_local = self._has_symbolic_zeros = False
         wrapping(fun, self)
 
     __class_getitem__: Any = classmethod(types.GenericAlias)
 
     @property
-    def fun(self) -> Callable[..., Any]:
-        """The function without its rule."""
-        return self._fun
+    def symbolic_zeros(self) -> bool:
+        """Whether the rule is told which of its arguments are not differentiated."""
+        return self._has_symbolic_zeros
 
     @property
     def nondiff_argnums(self) -> tuple[int, ...]:
@@ -60,6 +90,8 @@ class CustomFunction:
 
     @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._rule is _NO_RULE:
+            raise missing_rule(self._fun, "derivative", self._SETTER)
         args = by_position(self._fun, args, kwargs)
         if Ref not in map(type, registry.flatten(args)[0]):
             with contextlib.suppress(ClosedOverByRuleError):
@@ -82,7 +114,7 @@ class CustomFunction:
         call = CustomCall(
             self._TRANSFORM,
             self._fun,
-            self._rule or self._no_rule,
+            self._rule,
             arguments,
             inherited,
             self._has_symbolic_zeros,
@@ -91,11 +123,6 @@ class CustomFunction:
         body, rule = call.regions(trace)
         operands, params = [*body.captured, *arguments.arrays], {"captured": len(body.captured)}
         return body.outputs.rebuild(apply_all("custom_jvp", operands, (body.tape, rule), params))
-
-    def _no_rule(self, *args: Any) -> Any:
-        raise DerivativeError(
-            f"{name_of(self._fun)} has no derivative rule.\nGive it one with {self._SETTER}."
-        )
 
 
 class custom_jvp(CustomFunction):  # noqa: N801
@@ -121,12 +148,12 @@ class custom_jvp(CustomFunction):  # noqa: N801
     """
 
     _TRANSFORM, _SETTER = "custom_jvp", "defjvp"
+    jvp: Callable[..., Any] | None = None
 
     def _without_references(self, call: ReferenceCall) -> CustomFunction:
-        rule = self._rule or self._no_rule
-        call.probe(lambda: call.try_jvp(rule))
+        call.probe(lambda: call.try_jvp(self._rule))
         pure = custom_jvp(call.pure_function(), call.nondiff_argnums)
-        pure.defjvp(call.pure_jvp(rule), self._has_symbolic_zeros)
+        pure.defjvp(call.pure_jvp(self._rule), self._has_symbolic_zeros)
         return pure
 
     def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:

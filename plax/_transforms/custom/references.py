@@ -104,7 +104,12 @@ class ReferenceCall:
         try:
             with Trace(name_of(self._fun), "custom", Kind.CHECKPOINT) as trace:
                 trace.context.is_staging = True
-                yield found
+                try:
+                    yield found
+                except ClosedOverByRuleError:  # by the rule of a function around this one
+                    raise
+                except Exception:  # it fails again if the call or a derivative needs it
+                    pass
                 found += [use for use in uses_of(trace)[0] if not use.is_backward]
         finally:
             being_probed.reset(token)
@@ -113,12 +118,7 @@ class ReferenceCall:
         """Learn which references the function uses, and which its rule does in `try_rule`."""
         with self._probing() as uses:
             self.call_plainly()
-            try:
-                try_rule()
-            except ClosedOverByRuleError:  # by that of a function around this one
-                raise
-            except Exception:  # it fails again if a derivative needs it
-                pass
+            try_rule()
         touched = [use.target() for use in uses]
         self._closed_over = {ref: contents(ref) for ref in touched if ref not in self._passed}
         self._written = chosen(touched, [use.is_written for use in uses])
@@ -141,6 +141,7 @@ class ReferenceCall:
             nondiff, primals, states = self._separated(args)
             with self._lending(chosen(self._leaves(primals), self._is_ref)) as slots:
                 result = self._fun(*self._arguments(nondiff, self._primals(self._passed, primals)))
+                check_not_returned(self._subject, result)
                 return result, self._last_contents(slots), states
 
         function.__name__ = name_of(self._fun)

@@ -28,7 +28,7 @@ from plax._transforms.autodiff.tangent_space import TangentSpace
 from plax._transforms.callbacks import call_on_host
 from plax._transforms.custom.jvp import CustomFunction
 from plax._transforms.custom.references import ReferenceCall
-from plax.errors import ConcretizationTypeError, DerivativeError
+from plax.errors import ArgumentError, ConcretizationTypeError, DerivativeError
 from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others, spread
 from txpr.tape import Rule, Tape
@@ -46,6 +46,25 @@ class CustomVJPPrimal:
 
     value: Any
     perturbed: bool
+
+
+@public
+def custom_vjp_primal_tree_values(tree: Any) -> Any:
+    """The arguments of a forward function under `symbolic_zeros=True`, without their flags.
+
+    Args:
+        tree: A pytree whose leaves are all `CustomVJPPrimal`s.
+
+    Returns:
+        The same pytree, with the `value` of each.
+    """
+
+    def value(leaf: Any) -> Any:
+        if not isinstance(leaf, CustomVJPPrimal):
+            raise ArgumentError(f"expected a CustomVJPPrimal as each leaf, got {leaf!r:.60}.")
+        return leaf.value
+
+    return tree_map(value, tree)
 
 
 def _with_flag(primal: Array, tangent: Array | SymbolicZero) -> CustomVJPPrimal:
@@ -195,8 +214,9 @@ def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> l
     checked = []
     for x, leaf, path in zip(arrays, leaves, leaf_names([(name, primal)]), strict=True):
         if x.type.is_inexact:
-            is_zero = is_float0(leaf) or isinstance(leaf, SymbolicZero)
-            dx = from_literal(x.type, 0) if is_zero else adopt(leaf, x.dtype, subject)
+            if isinstance(leaf, SymbolicZero):
+                leaf = from_literal(x.type.with_shape(leaf.shape), 0)
+            dx = from_literal(x.type, 0) if is_float0(leaf) else adopt(leaf, x.dtype, subject)
             if (dx.type.kind, dx.shape) == (x.type.kind, x.shape):
                 dx = cast(dx, x.dtype)  # a rule may compute in more bits
             if dx.type is not x.type:
@@ -229,11 +249,13 @@ class custom_vjp(CustomFunction):  # noqa: N801
     """
 
     _TRANSFORM, _SETTER = "custom_vjp", "defvjp"
-    fwd: Callable[..., Any]
-    bwd: Callable[..., Any]
+    fwd: Callable[..., Any] | None = None
+    bwd: Callable[..., Any] | None = None
+    optimize_remat = False
 
     def _without_references(self, call: ReferenceCall) -> CustomFunction:
-        fwd, bwd = (self.fwd, self.bwd) if self._rule else (self._no_rule, self._no_rule)
+        fwd, bwd = self.fwd, self.bwd
+        assert fwd is not None and bwd is not None
         marked = CustomVJPPrimal if self._has_symbolic_zeros else None
         call.probe(lambda: call.try_vjp(fwd, bwd, marked))
         pure = custom_vjp(call.pure_function(), call.nondiff_argnums)
@@ -257,7 +279,7 @@ class custom_vjp(CustomFunction):  # noqa: N801
             symbolic_zeros: Whether `fwd` gets each leaf as a `CustomVJPPrimal`, which says whether
                 it is being differentiated, and `bwd` gets a `SymbolicZero` for each cotangent that
                 is known to be zero.
-            optimize_remat: Changes nothing.
+            optimize_remat: Changes nothing: residuals that are not kept are not computed.
         """
         owner, is_local = name_of(self._fun), current_trace() is not None
 
@@ -291,7 +313,7 @@ class custom_vjp(CustomFunction):  # noqa: N801
             )
 
         self._set_rule(rule, symbolic_zeros)
-        self.fwd, self.bwd = fwd, bwd
+        self.fwd, self.bwd, self.optimize_remat = fwd, bwd, optimize_remat
 
 
 @public

@@ -5,6 +5,7 @@ from txpr.primitives.regions import (  # noqa: F401
     checkpoint,
     cond,
     custom,
+    custom_vmap,
     extension,
     kernel,
     linear_solve,
