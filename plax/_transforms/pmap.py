@@ -248,7 +248,15 @@ def pmap(
 
         return jit(wrapping(fun, traced), static_argnums=static, donate_argnums=donated)
 
+    latest: Jitted | None = None
+
     def pmapped(*args: Any, **kwargs: Any) -> Any:
+        nonlocal latest
+        if latest is not None and current_trace() is None:
+            # Arguments like those of an earlier run need no checking, and are where they belong.
+            _, runner, arrays = latest._fast_path.find(args, kwargs)
+            if runner is not None:
+                return runner.run(arrays)
         if manual_axis_names():
             return jitted_for(None)(*args, **kwargs)
         call = _Call(args, kwargs, static, in_axes)
@@ -256,8 +264,8 @@ def pmap(
         with options.changed(mesh=None):
             if len(mesh.local_devices) < mesh.size:
                 return _across_processes(jitted_for(mesh), call, mesh)
-            pairs = zip(call.leaves, call.axes, strict=True)
-            return call.apply(jitted_for(mesh), [_on_mesh(x, axis, mesh) for x, axis in pairs])
+            latest, pairs = jitted_for(mesh), zip(call.leaves, call.axes, strict=True)
+            return call.apply(latest, [_on_mesh(x, axis, mesh) for x, axis in pairs])
 
     def trace(*args: Any, **kwargs: Any) -> Recorded:
         mesh = mesh_of_size(_Call(args, kwargs, static, in_axes).size(None))

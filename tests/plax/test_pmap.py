@@ -66,6 +66,14 @@ def test_the_stages_are_those_of_the_map_alone():
     assert not hasattr(vmap(mapped), "lower")
 
 
+def test_repeated_calls_may_change_their_size_and_their_devices():
+    total = pmap(lambda x, n: n * lax.psum(x, "i"), "i", static_broadcasted_argnums=1)
+    elsewhere = plax.device_put(X[:2], plax.devices()[3])
+    for x, n in [(X, 1), (X, 2), (X[:2], 2), (elsewhere, 2), (X, 1)] * 2:
+        for _ in range(2):
+            assert_same(total(x, n)[0], n * np.asarray(x).sum(0))
+
+
 def test_maps_nest():
     def nested(transform):
         inner = transform(
