@@ -52,6 +52,7 @@ def update(name: str, value: Any) -> None:
     - `no_tracing`, `no_execution`: whether tracing a jitted function, or computing, is an error.
     - `disable_jit`: whether jitted functions, branches and loops run as plain Python.
     - `log_compiles`, `explain_cache_misses`: whether each compilation is logged with its reason.
+    - `dynamic_axes`: whether functions that are jitted from now on have `dynamic_axes="auto"`.
     - `tuning`: whether programs are rewritten for speed before XLA compiles them.
     - `numpy_rank_promotion`: "allow", "warn" or "raise", for broadcasting that adds axes.
     - `explicit_x64_dtypes`: "allow", or "narrow" for 32 bits where 64 are asked for without

@@ -1,6 +1,7 @@
 """The entry point of the `plax` command, and all of `plax python`."""
 
 import importlib
+import itertools
 import os
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from plax_startup import children
 
 _WRONG_CALL = 2
+_OWN_OPTIONS = {"--compiler-only", "--dynamic-axes"}
 # Python's own options after which the rest of the line is the program's, and those with a value.
 _LAST_OPTIONS, _OPTIONS_WITH_A_VALUE = "cm", "WX"
 _LONG_OPTION_WITH_A_VALUE = "--check-hash-based-pycs"
@@ -26,9 +28,18 @@ def _is_for_python(words: Sequence[str]) -> bool:
 
 def start_python(words: Sequence[str]) -> int:
     """Become Python, so that its arguments, signals, input and exit status are all its own."""
+    own = set(itertools.takewhile(_OWN_OPTIONS.__contains__, words))
+    words = list(itertools.dropwhile(_OWN_OPTIONS.__contains__, words))
+    if own == _OWN_OPTIONS:
+        print(
+            "plax: --dynamic-axes needs plax to trace, which with --compiler-only it does not.\n"
+            "Leave one of the two out.",
+            file=sys.stderr,
+        )
+        return _WRONG_CALL
     folder, call = children.SUBSTITUTE, "plax.as_jax()"
-    if [*words[:1]] == ["--compiler-only"]:
-        folder, call, words = children.COMPILER_ONLY, "plax.accelerate_jax()", words[1:]
+    if "--compiler-only" in own:
+        folder, call = children.COMPILER_ONLY, "plax.accelerate_jax()"
     if ignoring := {"I", "E"} & set(_flags(words)):
         print(
             f"plax: python -{min(ignoring)} ignores PYTHONPATH, through which plax reaches jax.\n"
@@ -38,6 +49,8 @@ def start_python(words: Sequence[str]) -> int:
         return _WRONG_CALL
     command = [sys.executable, *words]
     environment = {**os.environ, **children.environment_with(folder)}
+    if "--dynamic-axes" in own:
+        environment["PLAX_DYNAMIC_AXES"] = "1"
     if os.name == "posix":
         os.execve(sys.executable, command, environment)
     import subprocess

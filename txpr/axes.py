@@ -95,7 +95,7 @@ PaddedValues: TypeAlias = Sequence[Padded]
 
 
 class Outline(Protocol):
-    """Where `Primitive.axes_op` says how sizes depend on one another. It only guides guesses."""
+    """Where `Primitive.axes_op` says how sizes depend on one another, to guide the pass."""
 
     def following(
         self, size: int, sources: Sequence[Axis], slope: float = 1, is_likely: bool = True
@@ -107,6 +107,9 @@ class Outline(Protocol):
 
     def same_product(self, old: Sequence[Axis], new: Sequence[Axis]) -> None:
         """Note that the axes `new` hold the elements of the axes `old`."""
+
+    def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
+        """Have these `axes` padded to multiples of `counts`, their numbers of blocks on a mesh."""
 
     def avoid(self, axes: Iterable[Axis]) -> None:
         """Pad these axes only if they are known to vary."""

@@ -26,6 +26,7 @@ class Options(threading.local):
 
     enable_x64: bool = _flag("enable_x64", False)
     tuning: bool = _flag("tuning", True)
+    dynamic_axes: bool = _flag("dynamic_axes", False)
     log_compiles: bool = _flag("log_compiles", False)
     disable_jit: bool = _flag("disable_jit", False)
     debug_nans: bool = _flag("debug_nans", False)

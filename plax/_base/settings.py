@@ -37,7 +37,7 @@ _FLAG = one_of(True, False)
 CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(
         """enable_x64 tuning log_compiles explain_cache_misses disable_jit debug_nans debug_infs
-        check_tracer_leaks no_tracing no_execution threefry_partitionable""".split(),
+        dynamic_axes check_tracer_leaks no_tracing no_execution threefry_partitionable""".split(),
         _FLAG,
     ),
     "numpy_rank_promotion": one_of("allow", "warn", "raise"),

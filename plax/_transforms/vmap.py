@@ -231,4 +231,5 @@ def vmap(
         fun,
         mapped,
         ("vmap", given_in.key, given_out.key, axis_name, axis_size, spmd_axis_name, chunk_size),
+        given_in,
     )

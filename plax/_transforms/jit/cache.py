@@ -2,22 +2,46 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol
 
 from plax._base.caches import on_clear_caches
 from plax._base.options import options
+from plax._core.array import Array
+from plax._core.program import Program, program_for
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys
 from plax._staging.traced import Traced
-from plax._transforms.jit.fast_path import FastPath
+from plax._transforms.jit.fast_path import FastPath, Runner
 from plax._transforms.jit.recompiles import History
 from plax.errors import ForbiddenError
 
 _MAX_SIGNATURES = 2048
+# Inside `passing_tapes`: each table that has been given an entry, with the key.
+_passing: ContextVar[list[tuple[dict[Hashable, Any], Hashable]]] = ContextVar("passing")
+
+
+class InAxes(Protocol):
+    """The axes of the positional arguments over which `vmap` maps."""
+
+    def for_leaves(self, tree: Any, what: str) -> list[int | None]: ...
+
+
+@contextlib.contextmanager
+def passing_tapes() -> Iterator[None]:
+    """Have all caches forget, at the end of the block, the tapes that were made in it."""
+    token = _passing.set([])
+    try:
+        yield
+    finally:
+        for tapes, key in _passing.get():
+            tapes.pop(key, None)
+        _passing.reset(token)
 
 
 class TapeCache:
@@ -56,7 +80,7 @@ class TapeCache:
         if traced := self._tapes.get(key):
             return traced, True
         if key in self._tapes or call.has_numbers_in_nodes():
-            self._tapes[key] = None
+            self._keep(key, None)
             key = key, node_keys(call.structure)
         for known in (key, (key, call.placements_key())):
             if traced := self._tapes.get(known):
@@ -73,10 +97,32 @@ class TapeCache:
             return traced, False
         if len(self._tapes) >= _MAX_SIGNATURES:
             self._forget_tapes()
-        self._tapes[(key, call.placements_key()) if traced.reads_shardings else key] = traced
+        self._keep((key, call.placements_key()) if traced.reads_shardings else key, traced)
         if not ((outer := current_trace()) and outer.context.is_staging):
-            self._history.note(call)
+            self._note_tape(call)
         return traced, True
+
+    def _keep(self, key: Hashable, traced: Traced | None) -> None:
+        if key not in self._tapes and (passing := _passing.get(None)) is not None:
+            passing.append((self._tapes, key))
+        self._tapes[key] = traced
+
+    # The rest is what differs for a function with `dynamic_axes`: see `dynamic/cache.py`.
+
+    def _note_tape(self, call: Signature) -> None:
+        self._history.note(call)
+
+    def for_transform(self, key: Hashable, in_axes: InAxes | None) -> TapeCache:
+        """The cache of a transform of the function, which maps it over `in_axes` if given."""
+        return self.transformed.setdefault(key, TapeCache())
+
+    def program_finder(self, call: Signature) -> Callable[..., Program]:
+        """What to use as `program_for`, for the tape of `call`."""
+        return program_for
+
+    def runner(self, traced: Traced, program: Program, arrays: Sequence[Array]) -> Runner:
+        """What the fast path keeps for later calls on `arrays` like these."""
+        return Runner(traced, program, arrays)
 
 
 _all_caches: weakref.WeakSet[TapeCache] = weakref.WeakSet()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import operator
 import sys
@@ -19,7 +20,7 @@ from plax._base.options import options
 from plax._base.tracebacks import hide_our_frames, public
 from plax._core.array import Array
 from plax._core.operation import check_may_run, fresh
-from plax._core.program import Program, program_for
+from plax._core.program import Program
 from plax._core.references import Ref
 from plax._core.trace import current_trace
 from plax._sharding.constraints import with_shardings
@@ -28,7 +29,7 @@ from plax._staging.references import check_unaliased
 from plax._staging.selection import Selection, select_parameters
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
-from plax._transforms.jit.cache import TapeCache
+from plax._transforms.jit.cache import InAxes, TapeCache
 from plax._transforms.jit.compiler_options import as_user_options, check_inner_call, taking_over
 from plax._transforms.jit.donation import warn_if_unusable
 from plax._transforms.jit.fast_path import AnyRunner, FastPath, Runner
@@ -141,16 +142,15 @@ class Jitted:
         return runner.run(leaves)
 
     def _runner(self, call: Signature, traced: Traced) -> AnyRunner:
-        device, user_options = self._device, self._user_options
+        cache, device, user_options = self._cache, self._device, self._user_options
         if not (call.refs or traced.uses):
-            return Runner(
-                traced, self._program(call, traced).with_options(user_options), call.arrays
-            )
-        donated = call.leaf_positions(self._donated)
+            program = self._program(call, traced).with_options(user_options)
+            return cache.runner(traced, program, call.arrays)
+        donated, find = call.leaf_positions(self._donated), cache.program_finder(call)
 
         def prepare(refs: Sequence[Ref], arrays: Sequence[Array]) -> Callable[..., Any]:
             pure = PureCall.of(traced, refs, arrays, donated)
-            program = pure.program(device).with_options(user_options)
+            program = pure.program(device, find).with_options(user_options)
             return Runner(pure.traced, program, pure.operands).run
 
         return ReferenceRunner(traced, call.ref_names, prepare)
@@ -162,7 +162,8 @@ class Jitted:
             donated = traced.donations[self._donated] = call.leaf_positions(self._donated)
             if donated:
                 warn_if_unusable(call, traced, donated)
-        return program_for(traced.tape, call.arrays, self._device or call.device_or_mesh, donated)
+        find = self._cache.program_finder(call)
+        return find(traced.tape, call.arrays, self._device or call.device_or_mesh, donated)
 
     @public
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -243,16 +244,20 @@ class Jitted:
 
 
 def transform_of(
-    fun: Callable[..., Any], wrapper: Callable[..., Any], key: Hashable
+    fun: Callable[..., Any],
+    wrapper: Callable[..., Any],
+    key: Hashable,
+    in_axes: InAxes | None = None,
 ) -> Callable[..., Any]:
     """`wrapper`, the transform of `fun` that `key` describes; jitted if `fun` is.
 
-    This is what makes `grad(jit(f))` one executable: it is `jit(grad(jit(f)))`.
+    This is what makes `grad(jit(f))` one executable: it is `jit(grad(jit(f)))`. A transform that
+    maps over axes of the arguments gives its `in_axes`.
     """
     if not isinstance(fun, Jitted):
         return wrapping(fun, public(wrapper))
     if key not in fun._transforms:
-        cache = fun._cache.transformed.setdefault(key, TapeCache())
+        cache = fun._cache.for_transform(key, in_axes)
         transformed = wrapping(fun, taking_over(fun._user_options, wrapper))
         fun._transforms[key] = Jitted(
             transformed, fun._static, Selection(), cache, fun._device, fun._user_options
@@ -262,6 +267,15 @@ def transform_of(
 
 def _selection(fun: Callable[..., Any], role: str, numbers: Any, names: Any) -> Selection:
     return select_parameters(fun, role, numbers, names, numbers is not None and names is not None)
+
+
+def _dynamic_axes(fun: Callable[..., Any], given: Any, buckets: Any) -> Any:
+    """The option `dynamic_axes`, which the process may have turned on for all but plax's own."""
+    if given is None and options.dynamic_axes:
+        return None if str(getattr(fun, "__module__", "")).startswith("plax.") else "auto"
+    if given is None and buckets is not None:
+        raise ArgumentError("jit: buckets needs dynamic_axes, which says what to pad to them.")
+    return given
 
 
 def _key_of(shardings: Any) -> Hashable:
@@ -291,6 +305,8 @@ class _Options(TypedDict, total=False):
     static_argnames: str | Iterable[str] | None
     donate_argnums: int | Sequence[int] | None
     donate_argnames: str | Iterable[str] | None
+    dynamic_axes: Any
+    buckets: Iterable[int] | Callable[[int], int] | None
     inline: bool
     keep_unused: bool
     device: Device | None
@@ -317,6 +333,8 @@ def jit(
     device: Device | None = None,
     backend: str | None = None,
     compiler_options: Mapping[str, Any] | None = None,
+    dynamic_axes: Any = None,
+    buckets: Iterable[int] | Callable[[int], int] | None = None,
 ) -> Any:
     """Compile a function with XLA, once for each combination of shapes, dtypes and static values.
 
@@ -340,6 +358,12 @@ def jit(
         backend: A platform, such as "cpu", on whose first device to run.
         compiler_options: XLA's flags by name, such as `{"xla_dump_to": folder}`, for this function
             and its `grad` or `vmap`. A function that has any cannot be called in another `jit`.
+        dynamic_axes: The axes whose size may vary without a compilation for each size. Give an
+            entry for each argument, or a dict by their names: None, an axis, a tuple of axes, or
+            a pytree prefix of those. "auto" takes the axes whose size has been seen to change.
+            They are padded and masked, and the results have their true shapes and values.
+        buckets: The sizes to pad those axes to, or a function from a size to its bucket. By
+            default, and above the largest, there are one or two for each doubling.
 
     Returns:
         A function with the parameters and the result of `fun`. Its method `lower` shows what is
@@ -372,6 +396,9 @@ def jit(
             single = [x.device_list[0] for x in shardings if isinstance(x, SingleDeviceSharding)]
             chosen_device = chosen_device or (single[0] if single else None)
             fun = _with_shardings(fun, static, in_shardings, out_shardings)
+        if (axes := _dynamic_axes(fun, dynamic_axes, buckets)) is not None:
+            dynamic = importlib.import_module("plax._transforms.jit.dynamic.cache")
+            cache = dynamic.dynamic_cache(cache, axes, buckets)
         return Jitted(fun, static, donated, cache, chosen_device, user_options)
 
     return public(decorate) if fun is None else decorate(fun)

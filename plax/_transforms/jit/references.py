@@ -45,10 +45,10 @@ class PureCall(NamedTuple):
             (*written, *(len(uses) + i for i in donated)),
         )
 
-    def program(self, device: Device | None) -> Program:
+    def program(self, device: Device | None, find: Callable[..., Program] = program_for) -> Program:
         """The program, which runs on `device` or else where the operands are."""
         where = device or common_device_or_mesh(self.operands)
-        return program_for(self.traced.tape, self.operands, where, self.donated)
+        return find(self.traced.tape, self.operands, where, self.donated)
 
 
 def _forward(traced: Traced) -> list[Use]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from txpr.axes import LENGTH, Axis, capacities
 from txpr.passes.pad.guesses import Choices
-from txpr.passes.pad.outline import Growth, TapeOutline
+from txpr.passes.pad.outline import Growth, Regrouping, TapeOutline
 from txpr.values import Value
 
 # Sizes that differ by so little, as those of `x` and `x[1:-1]` do, are taken to be related.
@@ -34,8 +34,9 @@ class _Chooser:
     def choose(self) -> None:
         self._follow_links()
         # What is left came from Python's own arithmetic, as the axis of `arange(n)` does.
-        unrelated = self._outline.derived | self._outline.avoided
-        for axis in [axis for axis in self._open if axis not in unrelated]:
+        regrouped = (x.new for x in self._outline.links if isinstance(x, Regrouping))
+        explained = self._outline.avoided.union(*regrouped)
+        for axis in [axis for axis in self._open if axis not in explained]:
             is_near = not self._padded.keys().isdisjoint(range(axis.size - 1, axis.size + 2))
             self._decide(axis, is_near and axis.size > _NEAR)
         self._follow_links()
@@ -43,6 +44,7 @@ class _Chooser:
             self._decide(axis, False)
 
     def _pad(self, axis: Axis, capacity: int) -> None:
+        capacity += -capacity % self._outline.multiples.get(axis, 1)
         axis.capacity, axis.variable = capacity, Value(LENGTH)
         self._padded.setdefault(axis.size, capacity)
 
@@ -69,9 +71,16 @@ class _Chooser:
                     self._regroup(link.old, link.new)
                     self._regroup(link.new, link.old)
                 elif link.axis in self._open and any(axis.varies for axis in link.sources):
-                    self._decide(link.axis, link.is_likely, functools.partial(_grown, link))
+                    self._grow(link)
             if len(self._open) == before:
                 return
+
+    def _grow(self, link: Growth) -> None:
+        # A part of a size that is known to vary, as in the gradient of a concatenation.
+        if not link.is_likely and link.axis.size > _NEAR and link.axis.size in self._padded:
+            self._decide(link.axis, True)
+        else:
+            self._decide(link.axis, link.is_likely, functools.partial(_grown, link))
 
     def _regroup(self, known: Sequence[Axis], others: Sequence[Axis]) -> None:
         """If one of the axes `known` varies, so must one of the `others`."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from txpr.axes import Axis, AxisList, new_axes
 from txpr.tape import Op, Tape
+from txpr.types import Shape
 
 
 class Step(NamedTuple):
@@ -46,22 +48,29 @@ class Regrouping(NamedTuple):
 class TapeOutline:
     """What the rules say of the axes of `tape`. Of axes that are tied, it holds just the root.
 
+    `blocks` may say, for each axis of each input, into how many blocks it is cut.
+
     Attributes:
         body: The tape with its axes.
         axes: Each axis once, in the order of its first use.
         links: How sizes depend on others, in the order of the tape.
-        derived: The axes whose sizes follow from others.
+        multiples: For those that are sharded, the number that must divide their capacities.
         avoided: Those that some operation cannot pad.
         key: A number that is the same for tapes that differ only in sizes and numbers.
     """
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, blocks: Sequence[Shape] = ()) -> None:
         self.links: list[Growth | Regrouping] = []
-        self.derived: set[Axis] = set()
         self.avoided: set[Axis] = set()
+        self._cuts: list[tuple[Axis, int]] = []
         self._entered: list[Body] = []
         self.enter(tape, [new_axes(x.shape) for x in tape.inputs])
         (self.body,) = self._entered
+        for axes, counts in zip(self.body.inputs, blocks, strict=False):
+            self.cut(axes, counts)
+        self.multiples: dict[Axis, int] = {}
+        for axis, count in self._cuts:
+            self.multiples[axis.root()] = math.lcm(self.multiples.get(axis.root(), 1), count)
 
         numbers: dict[Axis, int] = {}
         written: list[object] = []
@@ -72,7 +81,7 @@ class TapeOutline:
                     lists[position] = roots = _roots(axes)
                     written += [numbers.setdefault(axis, len(numbers)) for axis in roots]
         self.axes, self.key = list(numbers), hash(tuple(written))
-        self.derived, self.avoided = set(_roots(self.derived)), set(_roots(self.avoided))
+        self.avoided = set(_roots(self.avoided))
         self.links = [
             x._replace(axis=x.axis.root(), sources=_roots(x.sources))
             if isinstance(x, Growth)
@@ -98,7 +107,6 @@ class TapeOutline:
         self, size: int, sources: Sequence[Axis], slope: float = 1, is_likely: bool = True
     ) -> Axis:
         axis = Axis(size)
-        self.derived.add(axis)
         self.links.append(Growth(axis, sources, slope, is_likely))
         return axis
 
@@ -112,8 +120,10 @@ class TapeOutline:
         return axis
 
     def same_product(self, old: Sequence[Axis], new: Sequence[Axis]) -> None:
-        self.derived.update(new)
         self.links.append(Regrouping(old, new))
+
+    def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
+        self._cuts += [pair for pair in zip(axes, counts, strict=True) if pair[1] > 1]
 
     def avoid(self, axes: Iterable[Axis]) -> None:
         self.avoided.update(axes)

@@ -1,12 +1,11 @@
 """Recording a tape again with its axes padded."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from txpr.axes import LENGTH, Axis, AxisList, CannotPadError, Padded, capacities
+from txpr.axes import LENGTH, AxisList, CannotPadError, Padded, capacities
 from txpr.builder import Builder, bind, current
 from txpr.compose import broadcast, slice_axis
 from txpr.errors import Error
@@ -52,20 +51,17 @@ class Padding:
         self._guesses: dict[Hashable, Guesses] = {}
         self._seen: set[Hashable] = set()
 
-    def pad(
-        self, tape: Tape, varying: Sequence[Axes], multiples: Sequence[Shape] = ()
-    ) -> PaddedTape:
+    def pad(self, tape: Tape, varying: Sequence[Axes], blocks: Sequence[Shape] = ()) -> PaddedTape:
         """`tape` for inputs that are padded along their `varying` axes, which are not empty.
 
-        `multiples` may give, for each axis of each input, a number that must divide its size. This
+        `blocks` may say, for each axis of each input, into how many blocks a mesh cuts it. This
         raises a `CannotPadError` if some operation has no rule for an axis that varies.
         """
-        outline = TapeOutline(prune(inline(tape)))
+        outline = TapeOutline(prune(inline(tape)), blocks)
         inputs = outline.body.inputs
         given = {axes[i]: None for axes, own in zip(inputs, varying, strict=True) for i in own}
         sizes = tuple(axis.size for axis in given)
         buckets = dict(zip(given, self._buckets(sizes), strict=True))
-        _round_up(buckets, inputs, multiples)
 
         fixed = tuple(None if axis in given else axis.size for axes in inputs for axis in axes)
         if len(self._guesses) >= _MAX_OUTLINES:
@@ -81,18 +77,6 @@ class Padding:
         is_first = shape not in self._seen
         self._seen.add(shape)
         return PaddedTape(padded, extras, is_first)
-
-
-def _round_up(
-    buckets: dict[Axis, int], inputs: Sequence[AxisList], multiples: Sequence[Shape]
-) -> None:
-    units = dict.fromkeys(buckets, 1)
-    for axes, own in zip(inputs, multiples, strict=False):
-        for axis, multiple in zip(axes, own, strict=True):
-            if axis in units:
-                units[axis] = math.lcm(units[axis], multiple)
-    for axis, unit in units.items():
-        buckets[axis] += -buckets[axis] % unit
 
 
 class _Padder:

@@ -1,0 +1,1 @@
+"""`jit(dynamic_axes=...)`: one program for many sizes. Other programs never load this."""

@@ -1,0 +1,53 @@
+"""The sizes to which varying axes are padded."""
+
+import bisect
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from plax.errors import ArgumentError
+from txpr.types import Shape
+
+_SMALLEST = 8
+# From here on there is also a bucket halfway between two powers of two.
+_FINER_FROM = 32
+
+
+class Buckets(NamedTuple):
+    """The option `buckets`, which is empty for the default."""
+
+    given: Shape | Callable[[int], int] = ()
+
+    @staticmethod
+    def of(given: Any) -> "Buckets":
+        if given is None or callable(given):
+            return Buckets(given or ())
+        try:
+            sizes = sorted(map(operator.index, given))
+        except TypeError:
+            sizes = []
+        if not sizes or sizes[0] < 1:
+            raise ArgumentError(
+                f"jit: buckets must be some positive sizes, or a function from a size to one that "
+                f"is no smaller, got {given!r:.80}."
+            )
+        return Buckets(tuple(sizes))
+
+    def for_sizes(self, sizes: Shape) -> Shape:
+        # Each combination of buckets is a program, so several sizes get fewer buckets each.
+        return tuple(self._bucket(size, is_fine=len(sizes) == 1) for size in sizes)
+
+    def _bucket(self, size: int, is_fine: bool) -> int:
+        if callable(self.given):
+            bucket = self.given(size)
+            if not hasattr(bucket, "__index__") or bucket < size:
+                raise ArgumentError(
+                    f"jit: buckets gave {bucket!r:.60} for the size {size}.\n"
+                    "It must give an integer that is no smaller."
+                )
+            return int(bucket)
+        if self.given and size <= self.given[-1]:
+            return self.given[bisect.bisect_left(self.given, size)]
+        power = max(1 << (size - 1).bit_length(), _SMALLEST)
+        halfway = power * 3 // 4
+        return halfway if is_fine and _FINER_FROM < size <= halfway else power

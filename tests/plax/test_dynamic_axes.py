@@ -1,0 +1,389 @@
+"""`jit(dynamic_axes=...)` gives the values of plain `jit`, from few programs.
+
+The padding of the arguments is NaN here. `tests/txpr/test_padding.py` checks the pass by itself.
+"""
+
+import gc
+import importlib.util
+import logging
+import pickle
+import re
+import weakref
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as pnp
+import txpr
+from plax import NamedSharding, P, lax
+from plax._transforms.jit.dynamic import cache, program
+from tests.padding import with_garbage
+from tests.support import assert_same, python
+
+RNG = np.random.default_rng(0)
+W = RNG.normal(size=(6, 6)).astype("f4")
+TABLE = RNG.normal(size=(30, 6)).astype("f4")
+KERNEL = RNG.normal(size=(3, 6, 6)).astype("f4")
+
+
+@pytest.fixture(autouse=True)
+def garbage_in_the_padding(monkeypatch):
+    monkeypatch.setattr(program, "extended", lambda x, shape: with_garbage(x, shape, RNG))
+
+
+@pytest.fixture
+def compilations(caplog):
+    """A function that gives what `log_compiles` has said."""
+    with plax.log_compiles(), caplog.at_level(logging.WARNING, "plax"):
+        yield lambda: [x.getMessage() for x in caplog.records]
+
+
+def rows(count, *shape):
+    return np.random.default_rng(count).normal(size=(count, *(shape or [6]))).astype("f4")
+
+
+def attention(x):
+    is_earlier = pnp.tril(pnp.ones((len(x), len(x)), bool))
+    return plax.nn.softmax(pnp.where(is_earlier, x @ W @ x.T, -1e30)) @ x
+
+
+def sinusoids(x):
+    angles = pnp.arange(len(x))[:, None] * 0.5 ** pnp.arange(3)
+    return x + pnp.concatenate([pnp.sin(angles), pnp.cos(angles)], 1)
+
+
+def as_rows(x):
+    stacked = pnp.stack([x, x * x, -x])
+    return pnp.tanh(stacked.reshape(-1, 6) @ W).reshape(stacked.shape).var(1)
+
+
+def segments(x):
+    receivers = (7 * pnp.arange(len(x)) + 3) % len(x) // 2
+    return plax.ops.segment_sum(x[receivers - 1], receivers, len(x))
+
+
+def recurrent(x, reverse=False):
+    def step(h, row):
+        return pnp.tanh(h @ W / 4 + row), h.sum()
+
+    last, sums = lax.scan(step, pnp.zeros(6), x, reverse=reverse)
+    return last * sums[:, None]
+
+
+def convolved(x, stride):
+    numbers = ("NWC", "WIO", "NWC")
+    kernel = KERNEL * x.mean()
+    return lax.conv_general_dilated(x[None], kernel, (stride,), "SAME", None, None, numbers)[0]
+
+
+@plax.custom_vjp
+def clipped_gradient(x):
+    return x
+
+
+clipped_gradient.defvjp(lambda x: (x, None), lambda _, g: (g / (1 + pnp.linalg.norm(g)),))
+
+# Functions of an array with a varying number of rows.
+FUNCTIONS = {
+    "moments": lambda x: (
+        (x - x.mean(0)) / x.std(0, ddof=1) + x.max() - pnp.prod(lax.stop_gradient(x), 0)
+    ),
+    "infinite in the padding": lambda x: (pnp.log(abs(x)) * lax.rsqrt(abs(x))).mean(),
+    "numbers from the size": lambda x: x * len(x) ** -0.5 + np.log(len(x)) + len(x) // 3,
+    "attention": attention,
+    "sliced table": lambda x: x * pnp.asarray(TABLE)[: len(x)],
+    "computed table": sinusoids,
+    "NumPy constants": lambda x: (
+        np.tri(len(x), dtype="f4") @ x * np.linspace(0, 1, len(x))[:, None]
+    ),
+    "batch as rows": as_rows,
+    "shifted": lambda x: (x[1:] - x[:-1]) * x[-1] + x[-3:].sum() + x[0],
+    "joined": lambda x: pnp.concatenate(
+        [W, x, x[::-1], pnp.roll(x, 2, 0), pnp.pad(x[::2], 1)[:, 2:]]
+    ),
+    "updated": lambda x: x.at[-1].set(2).at[1:].add(x[:-1]),
+    "running": lambda x: lax.cumsum(x, 0, reverse=True) + lax.cummax(x, 0) + lax.cumlogsumexp(x, 0),
+    "ordered": lambda x: (
+        pnp.sort(x, 0) + pnp.median(x, 0) + lax.top_k(x.T, 2)[0].sum() + x.argmax()
+    ),
+    "segments": segments,
+    "scan": recurrent,
+    "reverse scan": lambda x: recurrent(x, True),
+    "loop over the size": lambda x: lax.fori_loop(0, len(x), lambda i, s: pnp.sin(s + x[i]), W[0]),
+    "branch": lambda x: lax.cond(x[0, 0] > 0, lambda: x / len(x), lambda: x - x.mean()),
+    "vmap": plax.vmap(lambda row: lax.cond(row[0] > 0, pnp.sin, pnp.cumsum, row)),
+    "checkpoint": plax.checkpoint(attention),
+    "custom rule": lambda x: clipped_gradient(x * x),
+    "dropout": lambda x: x * plax.random.bernoulli(plax.random.key(0), 0.5, (2, *x.shape)),
+    "keys": lambda x: (
+        x + plax.vmap(plax.random.normal)(plax.random.split(plax.random.key(1), len(x)))[:, None]
+    ),
+    "convolution": lambda x: convolved(x, 1),
+    "strided convolution": lambda x: convolved(x, 2),
+    "pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 1), (1, 1), "SAME"),
+    "FFT along another axis": lambda x: abs(pnp.fft.fft(x)),
+    "solves": lambda x: pnp.linalg.solve(x[:, :, None] * x[:, None] + 9 * pnp.eye(6), x[..., None]),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_sizes_of_a_bucket_share_a_program(name):
+    def with_gradient(x):
+        y, pullback = plax.vjp(FUNCTIONS[name], x)
+        return y, pullback(pnp.cos(y))
+
+    padded = plax.jit(with_gradient, dynamic_axes=0)
+    for count in (19, 26, 21, 28):
+        x = rows(count)
+        tape = plax.make_tape(with_gradient)(x)
+        assert_same(padded(x), txpr.interpret(tape, x), 2e-4)
+    assert padded._cache_size() == 1
+
+
+def test_python_sees_each_true_size_once_and_the_default_buckets_are_few():
+    seen = []
+
+    def centred(x):
+        seen.append(x.shape[0])
+        return x - x.mean()
+
+    padded = plax.jit(centred, dynamic_axes=(0,))
+    for size in [*range(201), 7, 150]:
+        x = np.arange(size, dtype="f4")
+        assert_same(padded(x), x - np.float32(size - 1) / 2)
+    assert seen == list(range(201)) and padded._cache_size() <= 12
+
+
+def test_frequent_calls_stay_right():
+    padded = plax.jit(lambda x: x / len(x), dynamic_axes=0)
+    for size in [8, 5] * 40:
+        assert_same(padded(pnp.ones(size)), np.full(size, 1 / size, "f4"))
+
+
+def test_a_wrong_guess_costs_one_compilation():
+    """At the first size, the slice looks as if it followed the size and the factor as if not."""
+    big = np.ones((200, 200), "f4")
+    padded = plax.jit(lambda x: (x[:9] * (len(x) + 0.37)).sum() + big @ big, dynamic_axes=0)
+    for size in range(10, 33):
+        assert_same(padded(pnp.ones(size)), 9 * np.float32(size + 0.37) + big @ big)
+    assert padded._cache_size() <= 3
+
+
+@pytest.mark.parametrize(
+    ("buckets", "shapes"),
+    [
+        (None, ["f32[8]", "f32[48]", "f32[128]"]),
+        ([50, 10], ["f32[10]", "f32[50]", "f32[128]"]),
+        (lambda size: size + -size % 25, ["f32[25]", "f32[50]", "f32[100]"]),
+    ],
+)
+def test_buckets(buckets, shapes, compilations):
+    padded = plax.jit(lambda x: x.sum(), dynamic_axes=0, buckets=buckets)
+    assert [int(padded(np.ones(size, "f4"))) for size in (3, 5, 40, 47, 99)] == [3, 5, 40, 47, 99]
+    assert [re.search(r"padded to x: (.*)\.", line)[1] for line in compilations()] == shapes
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [
+        (None, {"x": (0, 1), "y": 0}),
+        [None, {"x": [-1, -2], "y": -1}],
+        (None, {"x": (0, 1), "y": None}, None),
+        {"batch": {"x": (0, 1), "y": 0}},
+        "auto",
+    ],
+)
+def test_ways_to_name_the_axes(axes):
+    def function(scale, batch, power=1):
+        return scale * (batch["y"] @ batch["x"]) ** power
+
+    padded = plax.jit(function, static_argnames="power", dynamic_axes=axes)
+    for height, width in ((9, 20), (12, 25), (15, 21), (11, 30)):
+        batch = {"x": rows(height, width), "y": rows(height, 1)[:, 0]}
+        assert_same(padded(2.0, batch=batch, power=2), function(2.0, batch, 2))
+    assert padded._cache_size() == (2 if axes == "auto" else 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dynamic_axes": "all"}, 'must be "auto", or hold integers and None'),
+        ({"dynamic_axes": (True, None)}, "hold integers"),
+        ({"dynamic_axes": (0,)}, r"entry for each of the arguments \(x, pair\)"),
+        ({"dynamic_axes": (0, None, 0)}, "entry for each"),
+        ({"dynamic_axes": (2, None)}, r"has 2 for x, which has the shape \(3, 6\)"),
+        ({"dynamic_axes": ((0, -2), None)}, "for x.*\n.*each once"),
+        ({"dynamic_axes": 0}, r"has 0 for pair\.1, which has the shape \(\)"),
+        ({"dynamic_axes": (None, (0, 0, 0))}, "for a part of pair"),
+        ({"dynamic_axes": {"y": 0}}, r"names 'y', but the parameters .* are \(x, pair\)"),
+        ({"dynamic_axes": (0, 0), "static_argnums": 1}, "for pair, which is static"),
+        ({"buckets": [8]}, "buckets needs dynamic_axes"),
+        ({"dynamic_axes": (0, None), "buckets": [0, 8]}, "buckets must be some positive sizes"),
+        ({"dynamic_axes": (0, None), "buckets": 8}, "buckets must be"),
+        ({"dynamic_axes": (0, None), "buckets": lambda size: 2}, "gave 2 for the size 3"),
+    ],
+)
+def test_mistakes(options, message):
+    pair = (1, 2) if "static_argnums" in options else (rows(3), 1.0)
+    with pytest.raises(plax.errors.Error, match=message):
+        plax.jit(lambda x, pair: x, **options)(rows(3), pair)
+
+
+def test_transforms_of_the_jitted_function_keep_the_option():
+    def function(x):
+        return attention(x).mean()
+
+    padded = plax.jit(function, dynamic_axes=0)
+    for transform in (plax.grad, lambda f: plax.vmap(plax.value_and_grad(f))):
+        for count in (9, 12):
+            x = rows(count) if transform is plax.grad else rows(2, count, 6)
+            assert_same(transform(padded)(x), transform(function)(x))
+        assert transform(padded)._cache_size() == 1
+    assert_same(plax.jit(lambda x: padded(x) + 1)(rows(5)), function(rows(5)) + 1)
+    assert_same(plax.jvp(padded, [rows(5)], [rows(5)]), plax.jvp(function, [rows(5)], [rows(5)]))
+
+
+def test_donation():
+    step = plax.jit(
+        lambda w, x: (w + x.sum(0), 2 * x), dynamic_axes=(None, 0), donate_argnums=(0, 1)
+    )
+    for count in (5, 8):
+        w, x = pnp.ones(6), pnp.asarray(rows(count))
+        assert_same(step(w, x), (1 + rows(count).sum(0), 2 * rows(count)))
+        assert w.is_deleted() and x.is_deleted()
+
+
+def test_references():
+    total = plax.new_ref(pnp.zeros(6))
+
+    @plax.jit(dynamic_axes=(None, 0))
+    def add(ref, x):
+        ref[...] += x.mean(0)
+
+    for count in (3, 5, 7):
+        add(total, rows(count))
+    assert_same(total[...], sum(rows(count).mean(0) for count in (3, 5, 7)))
+    assert add._cache_size() == 1
+
+
+def test_lowering_gives_one_text_and_runs_on_the_true_shape():
+    padded = plax.jit(lambda x: x - x.mean(0), dynamic_axes=0)
+    lowered = [padded.lower(plax.ShapeDtypeStruct((count, 6), "f4")) for count in (9, 13)]
+    assert lowered[0].as_text() == lowered[1].as_text() and "16x6xf32" in lowered[0].as_text()
+    assert_same(lowered[1].compile()(rows(13)), rows(13) - rows(13).mean(0))
+
+
+def test_pickling():
+    padded = pickle.loads(pickle.dumps(plax.jit(attention, dynamic_axes=0, buckets=[20])))
+    for count in (7, 20):
+        assert_same(padded(rows(count)), attention(rows(count)))
+    assert padded._cache_size() == 1
+
+
+def test_a_primitive_without_a_rule_compiles_for_each_size(compilations):
+    def spectrum(x):
+        return abs(pnp.fft.rfft(x, axis=0))
+
+    padded, line = plax.jit(spectrum, dynamic_axes=0), spectrum.__code__.co_firstlineno + 1
+    for count in (5, 6, 5):
+        assert_same(padded(rows(count)), abs(np.fft.rfft(rows(count), axis=0)))
+    said = [x for x in compilations() if "spectrum" in x]
+    assert len(said) == 2 and all(
+        re.search(rf"exact shapes, as fft at \S*:{line} ", x) for x in said
+    )
+
+
+def test_operations_that_depend_on_the_size_are_named(compilations):
+    def unrolled(x):
+        return sum(x[i] * i for i in range(len(x)))
+
+    padded = plax.jit(unrolled, dynamic_axes=0)
+    assert [padded(np.ones(size, "f4")) for size in (5, 6)] == [10, 15]
+    assert re.search(r"differs from the last such program in \w+ at ", compilations()[1])
+
+
+def test_many_shapes_bring_a_suggestion(compilations):
+    plain = plax.jit(lambda w, x: w * x.sum())
+    for size in range(1, 5):
+        plain(1.0, np.ones((2, size), "f4"))
+    assert ["dynamic_axes=(None, 1)" in x for x in compilations()] == [False, False, False, True]
+
+
+def test_callbacks_and_checks_see_no_padding(capsys):
+    seen = []
+
+    def function(x):
+        plax.debug.callback(seen.append, x)
+        plax.debug.print("{} {}", x > 0, x.sum())
+        plax.debug.check(pnp.all(x > 0), "not positive")
+        lax.map(lambda one: plax.debug.callback(seen.append, one), x)
+        return pnp.log(x)
+
+    with plax.debug.checks():
+        padded = plax.jit(function, dynamic_axes=0)
+        plax.block_until_ready(padded(np.float32([1, 2])))
+    assert [x.tolist() for x in seen] == [[1, 2], 1, 2]
+    assert capsys.readouterr().out == "[ True  True] 3.0\n"
+    with plax.debug.checks(), pytest.raises(FloatingPointError, match=r"index \[1 2\]"):
+        plax.jit(pnp.sqrt, dynamic_axes=(0,))(
+            np.float32([[1, 2, 3], [4, 5, -6]])
+        ).block_until_ready()
+
+
+def test_an_infinity_spreads_no_further_through_a_padded_window():
+    x, window = np.float32([1, 2, 3, 4, 5, 6, np.inf]), np.float32([1, 2, 3])
+    padded = plax.jit(lambda x, window: pnp.correlate(x, window), dynamic_axes=0)
+    assert_same(padded(x, window), np.correlate(x, window))
+
+
+@pytest.mark.parametrize(
+    ("spec", "make"),
+    [
+        (P("i"), lambda mesh: attention),
+        (P(None, "i"), lambda mesh: lambda x: x[1:] / len(x)),
+        (P("i"), lambda mesh: lambda x: x[1:] / len(x)),
+    ],
+)
+def test_on_a_mesh(spec, make):
+    mesh = plax.sharding.Mesh(np.array(plax.devices()[:3]), ("i",))
+    padded, plain = plax.jit(make(mesh), dynamic_axes=0), plax.jit(make(mesh))
+    for count in (18, 27):
+        x = plax.device_put(rows(count), NamedSharding(mesh, spec))
+        got, expected = padded(x), plain(x)
+        assert_same(got, expected, 1e-4)
+        assert got.sharding.is_equivalent_to(expected.sharding, 2)
+    assert padded._cache_size() == 1
+
+
+def test_what_is_kept_for_past_sizes_is_bounded(monkeypatch):
+    monkeypatch.setattr(cache, "_MAX_BYTES", 50_000)
+    made = []
+
+    @plax.jit
+    def inner(x):
+        return x * np.arange(len(x), dtype="f4")
+
+    def function(x):
+        tape = inner.trace(x).tape
+        made.append(weakref.ref(tape))
+        return inner(x).sum()
+
+    padded = plax.jit(function, dynamic_axes=0, buckets=[1000])
+    for size in range(2, 60):
+        assert padded(np.ones(size, "f4")) == size * (size - 1) // 2
+    gc.collect()
+    assert sum(x() is not None for x in made) == 1
+    assert len(padded._fast_path._known) < 15 and padded._cache_size() == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("library", "model"), [("flax", "linen"), ("flax", "nnx"), ("equinox",) * 2]
+)
+def test_an_unmodified_program_under_plax_python(library, model):
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"{library} is not installed")
+    words = "python", "--dynamic-axes", "tests/as_jax/programs/varying.py", model
+    done = python("from plax_startup.command import main; main()", *words)
+    assert done.returncode == 0, done.stderr
