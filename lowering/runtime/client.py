@@ -127,6 +127,9 @@ class Device:
         """The allocator's figures in a dict, such as "bytes_in_use", or None on the CPU."""
         return self.handle.memory_stats()  # type: ignore[no-any-return]
 
+    def __copy__(self) -> "Device":
+        return self
+
     def __deepcopy__(self, memo: Any) -> "Device":
         return self
 

@@ -70,7 +70,7 @@ FIXED: dict[str, Any] = {
 }
 # Those that change no result, and their last values.
 IGNORED: dict[str, Any] = dict.fromkeys(
-    """cpu_enable_async_dispatch disable_most_optimizations enable_checks
+    """allow_f16_reductions cpu_enable_async_dispatch disable_most_optimizations enable_checks
     logging_level persistent_cache_enable_xla_caches
     persistent_cache_min_compile_time_secs persistent_cache_min_entry_size_bytes
     softmax_custom_jvp traceback_filtering traceback_in_locations_limit
@@ -104,6 +104,7 @@ def _without_effect(name: str) -> Callable[..., _Context]:
     return _documented(accept, name, summary, value)
 
 
+allow_f16_reductions = _without_effect("allow_f16_reductions")
 enable_checks = _without_effect("enable_checks")
 softmax_custom_jvp = _without_effect("softmax_custom_jvp")
 transfer_guard = _without_effect("transfer_guard")
@@ -155,100 +156,52 @@ def enable_x64(new_val: bool = True) -> _Context:
     return _for_a_block("enable_x64", new_val)
 
 
-@Option
-def log_compiles(new_val: bool = True) -> _Context:
-    """Log each compilation with its reason, such as the argument whose shape has changed.
+def _switch(name: str, summary: str, value: str) -> Option:
+    """The context of an option that is on or off."""
 
-    Args:
-        new_val: Whether to log.
+    def set_to(new_val: bool = True) -> _Context:
+        return _for_a_block(name, new_val)
 
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("log_compiles", new_val)
+    return Option(_documented(set_to, name, summary, value))
 
 
-@Option
-def debug_nans(new_val: bool = True) -> _Context:
-    """Raise at the first NaN, division by zero or index out of range, as `debug.checks` does.
-
-    Args:
-        new_val: Whether to check.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("debug_nans", new_val)
-
-
-@Option
-def debug_infs(new_val: bool = True) -> _Context:
-    """Raise at the first operation that makes an infinity of finite values, in derivatives too.
-
-    Args:
-        new_val: Whether to check.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("debug_infs", new_val)
-
-
-@Option
-def check_tracer_leaks(new_val: bool = True) -> _Context:
-    """Raise as soon as a transform ends if your program has kept one of its traced arrays.
-
-    The error says through which variable. Without this, only a later use of the array is an error.
-
-    Args:
-        new_val: Whether to check, which makes tracing slower.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("check_tracer_leaks", new_val)
-
-
+log_compiles = _switch(
+    "log_compiles",
+    "Log each compilation with its reason, such as the argument whose shape has changed.",
+    "Whether to log.",
+)
+debug_nans = _switch(
+    "debug_nans",
+    "Raise at the first NaN, division by zero or index out of range, as `debug.checks` does.",
+    "Whether to check.",
+)
+debug_infs = _switch(
+    "debug_infs",
+    "Raise at the first operation that makes an infinity of finite values, in derivatives too.",
+    "Whether to check.",
+)
+check_tracer_leaks = _switch(
+    "check_tracer_leaks",
+    "Raise as soon as a transform ends if your program has kept one of its traced arrays.\n\n"
+    "The error names the variable. Without this, only a later use of the array is an error.",
+    "Whether to check, which makes tracing slower.",
+)
 checking_leaks = check_tracer_leaks
-
-
-@Option
-def explain_cache_misses(new_val: bool = True) -> _Context:
-    """Log why a jitted function is traced, as `log_compiles` does.
-
-    Args:
-        new_val: Whether to log.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("explain_cache_misses", new_val)
-
-
-@Option
-def no_tracing(new_val: bool = True) -> _Context:
-    """Make it an error for a jitted function to be traced. It says which argument has changed.
-
-    Args:
-        new_val: False allows tracing again.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("no_tracing", new_val)
-
-
-@Option
-def no_execution(new_val: bool = True) -> _Context:
-    """Make it an error to compute anything, as when a model must be built without its arrays.
-
-    Args:
-        new_val: False allows computing again.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("no_execution", new_val)
+explain_cache_misses = _switch(
+    "explain_cache_misses",
+    "Log why a jitted function is traced, as `log_compiles` does.",
+    "Whether to log.",
+)
+no_tracing = _switch(
+    "no_tracing",
+    "Make it an error for a jitted function to be traced. It says which argument has changed.",
+    "False allows tracing again.",
+)
+no_execution = _switch(
+    "no_execution",
+    "Make it an error to compute anything, as when a model must be built without its arrays.",
+    "False allows computing again.",
+)
 
 
 @Option

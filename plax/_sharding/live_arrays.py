@@ -4,7 +4,7 @@ import gc
 
 from lowering.runtime import client
 from plax._base.tracebacks import public
-from plax._core.array import Array, has_elements
+from plax._core.array import Array, has_elements, literal_of
 from plax._core.buffers import devices
 
 
@@ -16,10 +16,10 @@ def live_arrays(platform: str | None = None) -> list[Array]:
         platform: "cpu", "gpu" or "tpu". By default, the platform that plax has chosen.
 
     Returns:
-        A list, in no order. It has the arrays that jitted functions have closed over, but no weak
-        scalars. Two of them may share memory, as `x` and `plax.numpy.asarray(x)` do.
+        A list, in no order. It has the arrays that jitted functions have closed over, but none that
+        is only a Python number. Two of them may share memory, as a copy may with its original.
     """
     wanted = set(client.devices(platform or client.default_device().backend))
     arrays = (x for x in gc.get_objects() if type(x) is Array and has_elements(x))
     # plax keeps some Python numbers as arrays for its own use, and those must not be deleted.
-    return [x for x in arrays if (x.ndim or not x.weak_type) and devices(x) <= wanted]
+    return [x for x in arrays if (x.ndim or literal_of(x) is None) and devices(x) <= wanted]

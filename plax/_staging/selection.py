@@ -40,6 +40,8 @@ def select_parameters(
     """
     positions = set(() if numbers is None else as_ints(numbers, f"{role}_argnums"))
     chosen = {names} if isinstance(names, str) else set(names or ())
+    if not all(isinstance(name, str) for name in chosen):
+        raise ArgumentError(f"{role}_argnames must be strings, got {names!r:.60}.")
     parameters = parameters_of(fun) if positions or chosen else None
     if parameters is None and chosen and numbers is None and role == "donate":
         raise ArgumentError(

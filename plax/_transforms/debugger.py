@@ -122,7 +122,7 @@ def _is_visible(x: object) -> bool:
 def _flattened(value: object) -> tuple[list[Any], Any]:
     try:
         return registry.flatten(value)
-    except (RecursionError, SystemError, TypeError, ValueError):  # such as a list within itself
+    except Exception:  # such as for a module that is half built, or a list within itself
         return [value], registry.flatten(0)[1]
 
 

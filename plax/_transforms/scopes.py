@@ -7,6 +7,7 @@ from typing import Any
 from plax._base.tracebacks import public
 from plax._core.trace import current_trace
 from plax._staging.functions import check_callable, name_of, wrapping
+from plax.errors import ArgumentError
 
 
 @contextlib.contextmanager
@@ -29,6 +30,8 @@ def named_scope(name: str) -> Iterator[None]:
         >>> plax.make_tape(layer)(1.0).ops[0].source.scope
         'hidden'
     """
+    if not isinstance(name, str):
+        raise ArgumentError(f"named_scope: the name must be a string, got {name!r:.60}.")
     trace = current_trace()
     if trace is None:
         yield

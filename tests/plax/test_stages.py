@@ -1,5 +1,6 @@
 """The stages of `jit`, XLA's options, and the mistakes that `jit` refuses."""
 
+import dataclasses
 import gc
 import pickle
 import weakref
@@ -153,6 +154,11 @@ def test_an_empty_choice_of_names_is_not_extended():
     assert is_traced == [False, True]
 
 
+@dataclasses.dataclass(unsafe_hash=True)
+class Config:
+    table: object = dataclasses.field(hash=False)
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -161,6 +167,13 @@ def test_an_empty_choice_of_names_is_not_extended():
         (lambda: jit(lambda a, /, **rest: a, static_argnames="a"), "only by position"),
         (lambda: jit(lambda *all, **rest: 0, donate_argnames="all"), "only by position"),
         (lambda: jit(max, donate_argnames="a"), "no signature"),
+        (lambda: jit(lambda **named: 0, static_argnames=[0]), "must be strings"),
+        (lambda: jit(abs, device="cpu"), "not among plax.devices"),
+        (lambda: plax.named_scope(3).__enter__(), "must be a string"),
+        (
+            lambda: list(map(jit(lambda _: 0, static_argnums=0), [Config(X), Config(-X)])),
+            "cannot be compared",
+        ),
         (lambda: jit(abs, compiler_options=["a"]), "must be a dict"),
         (lambda: jit(abs, compiler_options={"a": [1]}), "bools, numbers or strings"),
         (lambda: jit(abs).trace(X).lower(lowering_platforms="cpu"), "must be a tuple"),

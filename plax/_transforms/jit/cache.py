@@ -14,12 +14,13 @@ from plax._core.array import Array
 from plax._core.program import Program, program_for
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
+from plax._staging.functions import name_of
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys
 from plax._staging.traced import Traced
 from plax._transforms.jit.fast_path import FastPath, Runner
 from plax._transforms.jit.recompiles import History
-from plax.errors import ForbiddenError
+from plax.errors import ArgumentError, ForbiddenError
 
 _MAX_SIGNATURES = 2048
 # Inside `passing_tapes`: each table that has been given an entry, with the key.
@@ -77,8 +78,15 @@ class TapeCache:
     def traced(self, call: Signature) -> tuple[Traced, bool]:
         """The tape for `call`, and whether it is kept for later calls."""
         key: Hashable = call.key
-        if traced := self._tapes.get(key):
-            return traced, True
+        try:
+            if traced := self._tapes.get(key):
+                return traced, True
+        except Exception as error:
+            raise ArgumentError(
+                f"{call.transform}: a static value of this call of {name_of(call.fun)} cannot be "
+                f"compared with that of an earlier one: {error!r:.200}\n"
+                "Its == must give a bool. Pass any arrays in it as ordinary arguments."
+            ) from error
         if key in self._tapes or call.has_numbers_in_nodes():
             self._keep(key, None)
             key = key, node_keys(call.structure)

@@ -269,6 +269,14 @@ def _selection(fun: Callable[..., Any], role: str, numbers: Any, names: Any) -> 
     return select_parameters(fun, role, numbers, names, numbers is not None and names is not None)
 
 
+def _chosen_device(device: Device | None, backend: str | None) -> Device | None:
+    if device is None:
+        return devices(backend)[0] if backend else None
+    if not isinstance(device, Device) or (backend and device not in devices(backend)):
+        raise ArgumentError(f"jit: {device!r:.60} is not among plax.devices({backend!r}).")
+    return device
+
+
 def _dynamic_axes(fun: Callable[..., Any], given: Any, buckets: Any) -> Any:
     """The option `dynamic_axes`, which the process may have turned on for all but plax's own."""
     if given is None and options.dynamic_axes:
@@ -385,7 +393,7 @@ def jit(
             raise ArgumentError(
                 f"jit: the argument {next(iter(both))} cannot be static and donated."
             )
-        cache, chosen_device = TapeCache(), device or (devices(backend)[0] if backend else None)
+        cache, chosen_device = TapeCache(), _chosen_device(device, backend)
         if isinstance(fun, types.FunctionType):
             cache = _caches.setdefault(fun, cache)
         if in_shardings is not None or out_shardings is not None:
