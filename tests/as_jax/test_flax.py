@@ -17,7 +17,7 @@ CHECKS = Path(__file__).with_name("programs") / "flax_checks.py"
 @pytest.mark.slow
 @pytest.mark.skipif(find_spec("flax") is None, reason="needs Flax")
 def test_flax():
-    names = ["lazy_init", "nested_scans", "dropout_in_shard_map", "dropout_on_meshes"]
+    names = ["lazy_init", "nested_scans", "dropout_in_shard_map", "dropout_on_meshes", "references"]
     done = subprocess.run(
         [sys.executable, "-m", "plax", "python", CHECKS, *names],
         env={**os.environ, "JAX_NUM_CPU_DEVICES": "4"},

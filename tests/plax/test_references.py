@@ -415,7 +415,7 @@ MISTAKES = [
     (lambda r: r.set(np.ones(3)), ShapeError, "cannot broadcast"),
     (lambda r: r[:1].__setitem__(0, 1.0), ArgumentError, "Index once"),
     (plax.jit(lambda r: {"a": r}), ArgumentError, "result.a is a reference"),
-    (plax.custom_jvp(lambda r: r), ArgumentError, "cannot return"),
+    (plax.custom_gradient(lambda r: (r, None)), ArgumentError, "cannot return"),
     (lambda r: plax.jit(lambda a, b: None)(r, r), ArgumentError, "passed as both a and b"),
     (lambda r: plax.vmap(lambda a, b: None)(r, r), ArgumentError, "passed as both a and b"),
     (lambda r: plax.jit(lambda a: r[...])(r), ArgumentError, "closed over and passed as .* a"),

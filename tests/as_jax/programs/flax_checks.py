@@ -104,6 +104,49 @@ def lazy_init():
         FromData().lazy_init(key, like)
 
 
+def references():
+    """Variables that hold references are trained by plain `jit`, to the same numbers as others."""
+
+    class Model(nnx.Module):
+        def __init__(self, rngs):
+            self.linear = nnx.Linear(X.shape[-1], 3, use_bias=False, rngs=rngs)
+            self.norm = nnx.BatchNorm(3, rngs=rngs)
+            self.dropout = nnx.Dropout(0.25, rngs=rngs)
+
+        def __call__(self, x):
+            return self.dropout(self.norm(self.linear(x)))
+
+    def step(model, optimizer):
+        graph, params, rest = nnx.split(model, nnx.Param, ...)
+
+        def loss(params):
+            # New variables for this trace, around the same references.
+            inner = nnx.merge(graph, params, jax.tree.map(lambda x: x, rest))
+            return ((inner(X) - 1) ** 2).mean()
+
+        value, gradient = jax.value_and_grad(loss)(nnx.with_vars(params, ref=False))
+        optimizer.update(model, gradient)
+        return value
+
+    def step_by_values(model, optimizer):
+        value, gradient = nnx.value_and_grad(lambda m: ((m(X) - 1) ** 2).mean())(model)
+        optimizer.update(model, gradient)
+        return value
+
+    def trained(step, ref):
+        with nnx.var_defaults(ref=ref):
+            model = Model(nnx.Rngs(0))
+            optimizer = nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param)
+            losses = [step(model, optimizer) for _ in range(3)]
+        assert isinstance(model.linear.kernel.get_raw_value(), jax.Ref) == ref
+        return losses, model.norm.mean[...], model.linear.kernel[...]
+
+    expected = trained(nnx.jit(step_by_values), False)
+    for jit in (jax.jit, nnx.jit):
+        for a, b in zip(trained(jit(step), True), expected, strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         globals()[name]()
