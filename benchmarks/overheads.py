@@ -49,6 +49,14 @@ def cases(px, xp):
         state["now"] = overwrite(state.get("now") or update(leaves))
         return state["now"]
 
+    refs = px.tree.map(px.new_ref, leaves)
+
+    @px.jit
+    def in_place(tree):
+        for ref in tree.values():
+            ref[...] += 1
+        return tree["w0"][0]
+
     return {
         "eager": (lambda: chain(x), 50),
         "eager_new_shape": (lambda: chain(xp.asarray(np.ones(next(sizes), "f4"))), 1),
@@ -65,6 +73,7 @@ def cases(px, xp):
         "call_static": (lambda: power(x, 3), 300),
         "call_100_leaves": (lambda: update(leaves), 25),
         "call_100_donated": (step, 25),
+        "call_100_refs": (lambda: in_place(refs), 25),
     }
 
 

@@ -93,13 +93,14 @@ class _Indexable:
             raise ShapeError("a reference to a scalar has no length.\nRead it with ref[...].")
         return self.shape[0]
 
-    def __bool__(self) -> NoReturn:
-        self.__plax_array__()
-
-    def __plax_array__(self) -> NoReturn:
+    def __plax_array__(self, *other: object) -> NoReturn:
         raise ArgumentError(
             f"expected an array, got a reference to {self.type}.\nRead it with ref[...]."
         )
+
+    __bool__ = __float__ = __int__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __plax_array__
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __plax_array__
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = __plax_array__
 
     @public
     def __getitem__(self, key: Any) -> Array:
@@ -340,8 +341,8 @@ def _slot_in(trace: Trace | None, ref: Ref) -> Slot:
     if trace is ref.owner and ref.own is not None:
         if ref.own.contents.is_deleted():
             raise DeletedArrayError(
-                f"this reference to {ref.type} has lost its contents: a jitted function failed "
-                "while it was overwriting them."
+                f"this reference to {ref.type} has lost its contents: a jitted function was "
+                "stopped while it was overwriting them."
             )
         return ref.own
     if trace is None:

@@ -8,6 +8,7 @@ from lowering.runtime.pytrees import registry
 from plax._base.tracebacks import hide_our_frames
 from plax._core.array import Array
 from plax._core.buffers import check_usable, explain_for
+from plax._core.references import Ref
 
 
 def is_ready(x: Array) -> bool:
@@ -35,7 +36,7 @@ def block_until_ready(x: Any) -> Any:
     A jitted call may return while its program is still running, so a timing needs this.
 
     Args:
-        x: A pytree. Leaves that are no arrays are passed over.
+        x: A pytree. Leaves that are neither arrays nor references are passed over.
 
     Returns:
         `x` itself.
@@ -73,6 +74,8 @@ def _wait_for_leaves(leaves: Sequence[object]) -> None:
             elif x._run is not run or run is None or x._buffer.is_deleted():
                 pending.append(x._buffer)  # which stands for the next results of the same run
                 run = x._run
+        elif type(x) is Ref:
+            x.block_until_ready()
     if pending and not buffers.wait_all(pending):
         for x in leaves:
             if type(x) is Array:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax._core.array import Array
+from plax._core.references import Ref, contents
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten
 
@@ -38,14 +39,14 @@ class _Formatter(string.Formatter):
 
     def convert_field(self, value: Any, conversion: str | None) -> Any:
         leaves, structure = tree_flatten(value)
-        if any(isinstance(leaf, Array) for leaf in leaves):
+        if any(isinstance(leaf, Array | Ref) for leaf in leaves):
             value = structure.unflatten([self._placeholder(leaf) for leaf in leaves])
         return super().convert_field(value, conversion)
 
     def _placeholder(self, leaf: Any) -> Any:
-        if not isinstance(leaf, Array):
+        if not isinstance(leaf, Array | Ref):
             return leaf
-        self.arrays.append(leaf)
+        self.arrays.append(contents(leaf) if isinstance(leaf, Ref) else leaf)
         return _Field(len(self.arrays) - 1)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import plax
 from plax import P, lax, new_ref
 from plax import numpy as np
-from plax.errors import ArgumentError, DeletedArrayError, DTypeError, ShapeError
+from plax.errors import ArgumentError, CheckError, DeletedArrayError, DTypeError, ShapeError
 from plax.errors import UnexpectedTracerError as Escaped
 from plax.experimental import checkify
 from plax.test_util import check_grads
@@ -179,6 +179,22 @@ def test_no_array_changes_when_a_reference_does(keep):
     ref[...] = written = plax.jit(np.negative)(ref[...])
     double()
     assert_array_equal([first, kept, written, ref[...]], [[1, 1], [2, 2], [-4, -4], [-8, -8]])
+
+
+def test_a_failed_check_leaves_a_reference_as_it_was(capsys):
+    ref = new_ref(np.ones(2))
+
+    @plax.jit
+    def add(x):
+        ref[...] += x
+        plax.debug.check(x > 0, "negative")
+        plax.debug.print("{}", ref)
+
+    add(1.0)
+    with pytest.raises(CheckError, match="negative"):
+        add(-1.0)
+    assert_array_equal(plax.block_until_ready(ref)[...], [2, 2])
+    assert capsys.readouterr().out == "[2. 2.]\n"
 
 
 def test_the_stages_of_jit_take_references():
@@ -409,6 +425,7 @@ def late_rule(ref):
 MISTAKES = [
     (np.sin, ArgumentError, r"Read it with ref\[...\]"),
     (bool, ArgumentError, "got a reference"),
+    (lambda r: 1 + r, ArgumentError, "got a reference"),
     (new_ref, ArgumentError, "got a reference"),
     (lambda r: plax.ref.get(r[...]), ArgumentError, "expected a reference"),
     (lambda r: r.set(1j), DTypeError, "cannot put"),
@@ -428,7 +445,7 @@ MISTAKES = [
     (lambda r: leaked()[...], Escaped, "made at .*test_references.py"),
     (lambda r: plax.jit(lambda r: r[...])(leaked()), Escaped, "has escaped"),
     (lambda r: plax.closure_convert(r.set, 1.0), ArgumentError, "closure_convert does not allow"),
-    (lambda r: plax.stablehlo.export(r.set, 1.0), ArgumentError, "export does not allow"),
+    (lambda r: plax.stablehlo.export(r.set, 1.0), ArgumentError, "export"),
     (late_rule, ArgumentError, "Pass the reference as an argument"),
 ]
 

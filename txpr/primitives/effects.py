@@ -120,6 +120,8 @@ class Check(Report):
 class DormantCheck(Check):
     """A check that never raises. It counts only if the pass `catch` makes a value of it."""
 
+    is_on_host = False
+
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[()], *, format: str, fault: str
     ) -> Sequence[NDArray]:

@@ -62,6 +62,11 @@ def to_jax(fun: Callable[..., Any]) -> Callable[..., Any]:
         tape, results = make_tape(lambda *xs: as_arrays(flat(*xs), "to_jax"), return_shape=True)(
             *specs
         )
+        if len(tape.inputs) > len(specs):
+            raise ArgumentError(
+                f"to_jax: {name_of(fun)} closes over a reference or a traced array of plax, which "
+                "JAX cannot reach.\nPass the array, or the contents, as an argument."
+            )
         if mesh_of(tape) or any(x.is_sharded for x in tape.constants):
             raise ShardingError(
                 f"to_jax: {name_of(fun)} uses a mesh of plax, on which JAX cannot run.\n"

@@ -15,6 +15,7 @@ from plax._staging.traced import Outputs, Traced
 from plax.tree_util import treedef_tuple
 from txpr.builder import Builder, bind
 from txpr.lists import split_list
+from txpr.tape import Tape, cached_on_tape
 from txpr.values import Literal
 
 
@@ -38,11 +39,10 @@ class PureCall(NamedTuple):
             return PureCall(traced, list(arrays), donated)
         uses = _forward(traced)
         targets = [use.target(refs) for use in uses]
-        written = [i for i, use in enumerate(uses) if use.is_written]
         return PureCall(
             _as_pure(traced, [ref.placement for ref in targets]),
             [*(abstract_array(ref.type, False, ref.placement) for ref in targets), *arrays],
-            (*written, *(len(uses) + i for i in donated)),
+            (*_overwritten(traced), *(len(uses) + i for i in donated)),
         )
 
     def program(self, device: Device | None, find: Callable[..., Program] = program_for) -> Program:
@@ -54,6 +54,25 @@ class PureCall(NamedTuple):
 def _forward(traced: Traced) -> list[Use]:
     """The uses without those of backward states, which only a derivative has need of."""
     return [use for use in traced.uses if not use.is_backward]
+
+
+def _overwritten(traced: Traced) -> list[int]:
+    """The positions among the `_forward` uses of the contents that give up their memory.
+
+    None do in a program that may fail halfway, which must leave the references as they were.
+    """
+    if _may_raise(traced.tape):
+        return []
+    return [i for i, use in enumerate(_forward(traced)) if use.is_written]
+
+
+@cached_on_tape
+def _may_raise(tape: Tape) -> bool:
+    """Whether `tape` has a check, or calls a Python function."""
+    return any(
+        (op.primitive.is_on_host and op.name != "print") or any(map(_may_raise, op.tapes))
+        for op in tape.ops
+    )
 
 
 def _as_pure(traced: Traced, placements: Sequence[Placement | None]) -> Traced:
@@ -110,6 +129,7 @@ class ReferenceRunner:
         self._traced, self._names, self._prepare = traced, names, prepare
         self._uses = _forward(traced)
         self._written = [i for i, use in enumerate(self._uses) if use.is_written]
+        self._overwritten = _overwritten(traced)
         self._prepared: dict[tuple[Placement | None, ...], _Run] = {}
         self.calls = 0
 
@@ -125,10 +145,10 @@ class ReferenceRunner:
             run = self._prepared[placements] = self._prepare(refs, arrays)
         if not self._traced.uses:
             return run(arrays)
-        for position in self._written:
+        for position in self._overwritten:
             if not slots[position].is_exclusive:
                 exclusive_contents(targets[position])
         written, result = run([*[slot.contents for slot in slots], *arrays])
         for position, x in zip(self._written, written, strict=True):
-            slots[position].contents = x
+            slots[position].contents, slots[position].is_exclusive = x, True
         return result
