@@ -19,8 +19,7 @@ from plax._core.promotion import promotion_of
 from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import is_strict_for_caller
 from plax.errors import ArgumentError, DTypeError
-from plax.numpy._dtypes import extended, finfo, iinfo
-from plax.numpy._dtypes import issubdtype as numpy_issubdtype
+from plax.numpy._dtypes import extended, finfo, iinfo, issubdtype
 from txpr.types import ANY, FLOAT, GENERATORS, KINDS, REAL, DType, prng_key
 
 __all__ = [
@@ -89,20 +88,6 @@ def itemsize_bits(dtype: DTypeLike) -> int:
     if named.itemsize > 1 or (kind := kind_of(named)) not in REAL:
         return 8 * named.itemsize
     return int((finfo if kind == FLOAT else iinfo)(named).bits)
-
-
-@public
-def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
-    """Whether a dtype is a given one or belongs to a family, as for `plax.numpy.issubdtype`.
-
-    Args:
-        a: The dtype to ask about, or a family.
-        b: A dtype, or a family such as `floating`, `integer` or `prng_key`.
-
-    Returns:
-        A Python bool.
-    """
-    return numpy_issubdtype(a, b)
 
 
 @public

@@ -43,15 +43,6 @@ _LACKING = {
     "plax.ffi": """
         build_ffi_lowering_function ffi_lowering register_ffi_target_as_batch_partitionable
         register_ffi_type_id""",
-    "plax.lax": """
-        AccuracyMode
-        Tolerance after_all create_token dce_sink pbroadcast precv psend
-        ragged_all_to_all scaled_dot
-        shape_as_value stage""",
-    "plax.lax.linalg": "qdwh",
-    "plax.nn": "get_scaled_dot_general_config scaled_dot_general scaled_matmul",
-    "plax.scipy": "cluster interpolate spatial",
-    "plax.scipy.linalg": "fiedler_companion funm rsf2csf",
     "plax.sharding": "AbstractDevice ManualAxisType make_single_device_sharding",
 }
 

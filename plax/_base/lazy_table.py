@@ -62,6 +62,9 @@ NAMES = {
         "plax.lax": """
             linalg
         """,
+        "plax.lax._accuracy": """
+            AccuracyMode Tolerance
+        """,
         "plax.lax._collectives": """
             all_gather all_reduce all_to_all axis_index axis_size pcast pmax pmean pmin ppermute
             pshuffle psum psum_scatter pswapaxes pvary reduce_scatter
@@ -102,6 +105,9 @@ NAMES = {
             shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square
             stop_gradient sub tan tanh
         """,
+        "plax.lax._exchanges": """
+            pbroadcast precv psend ragged_all_to_all
+        """,
         "plax.lax._fft": """
             FftType fft
         """,
@@ -136,6 +142,9 @@ NAMES = {
             argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum
             reduce_xor
         """,
+        "plax.lax._scaled_dot": """
+            scaled_dot
+        """,
         "plax.lax._scan": """
             map scan
         """,
@@ -157,6 +166,9 @@ NAMES = {
             bessel_i0e bessel_i1e betainc digamma igamma igamma_grad_a igammac lgamma polygamma
             random_gamma_grad zeta
         """,
+        "plax.lax._staging": """
+            after_all create_token dce_sink shape_as_value stage
+        """,
         "plax.lax._while": """
             fori_loop while_loop
         """,
@@ -168,6 +180,9 @@ NAMES = {
         "plax._linalg.factorisations": """
             EigImplementation EighImplementation SvdAlgorithm cholesky eig eigh lu
             lu_pivots_to_permutation qr schur svd triangular_solve
+        """,
+        "plax._linalg.polar": """
+            qdwh
         """,
         "plax._linalg.reflections": """
             hessenberg householder_product ormqr tridiagonal
@@ -187,6 +202,9 @@ NAMES = {
         """,
         "plax.nn._averages": """
             logmeanexp standardize
+        """,
+        "plax.nn._microscaling": """
+            get_scaled_dot_general_config scaled_dot_general scaled_matmul
         """,
         "plax.nn._softmax": """
             log_softmax logsumexp one_hot softmax
@@ -408,7 +426,8 @@ NAMES = {
     },
     "plax.scipy": {
         "plax.scipy": """
-            fft integrate linalg ndimage optimize signal sparse special stats
+            cluster fft integrate interpolate linalg ndimage optimize signal sparse spatial special
+            stats
         """,
     },
     "plax.scipy.linalg": {
@@ -419,12 +438,15 @@ NAMES = {
         "plax.scipy.linalg._functions": """
             expm expm_frechet solve_sylvester sqrtm
         """,
+        "plax.scipy.linalg._schur_parlett": """
+            funm rsf2csf
+        """,
         "plax.scipy.linalg._solving": """
             cho_solve det inv lu_solve solve solve_triangular
         """,
         "plax.scipy.linalg._special": """
-            block_diag circulant companion convolution_matrix dft fiedler hadamard hankel helmert
-            hilbert invhilbert invpascal leslie pascal toeplitz
+            block_diag circulant companion convolution_matrix dft fiedler fiedler_companion hadamard
+            hankel helmert hilbert invhilbert invpascal leslie pascal toeplitz
         """,
     },
     "plax.scipy.signal": {

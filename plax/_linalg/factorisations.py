@@ -29,7 +29,14 @@ EighImplementation = enum.Enum(
     "EighImplementation", {"QR": "qr", "JACOBI": "jacobi", "QDWH": "qdwh"}
 )
 SvdAlgorithm = enum.Enum(
-    "SvdAlgorithm", {"DEFAULT": "default", "QR": "QR", "JACOBI": "Jacobi", "POLAR": "polar"}
+    "SvdAlgorithm",
+    {
+        "DEFAULT": "default",
+        "QR": "QR",
+        "JACOBI": "Jacobi",
+        "POLAR": "polar",
+        "DIVIDE_AND_CONQUER": "divide_and_conquer",
+    },
 )
 
 

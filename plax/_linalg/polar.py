@@ -4,10 +4,14 @@ import math
 
 from plax import lax
 from plax import numpy as xp
-from plax._core.array import Array
+from plax._core.array import Array, ArrayLike
+from plax._core.operation import operation
 from plax._linalg.factorisations import svd
-from plax._linalg.matrices import adjoint, product, symmetrized
+from plax._linalg.matrices import adjoint, as_matrix, product, symmetrized
 from plax._transforms.custom.jvp import custom_jvp
+from plax.errors import ShapeError
+
+__all__ = ["qdwh"]
 
 
 @custom_jvp
@@ -56,3 +60,34 @@ def _unitary_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[
             lambda _, y: product(product(y, vh.mT) / s[..., None, :], v.mT),
         )
     return result, adjoint(dq) if is_wide else dq
+
+
+@operation
+def qdwh(
+    x: ArrayLike,
+    *,
+    is_hermitian: bool = False,
+    max_iterations: int | None = None,
+    eps: float | None = None,
+    dynamic_shape: tuple[ArrayLike, ArrayLike] | None = None,
+) -> tuple[Array, Array, Array, Array]:
+    """The polar decomposition `x = u @ h`. It has the name of an iteration, but uses the SVD.
+
+    Args:
+        x: A matrix with no more columns than rows.
+        is_hermitian, max_iterations, eps: Ignored.
+        dynamic_shape: The rows and columns that count, if `x` is padded. They may be traced.
+
+    Returns:
+        `u`, with orthonormal columns; the Hermitian `h`; 0 for the count of iterations; and whether
+        the result is finite.
+    """
+    a, rounded = as_matrix("qdwh", x)
+    if a.ndim != 2 or a.shape[0] < a.shape[1]:
+        raise ShapeError(f"qdwh: needs one matrix with no more columns than rows, got {a.type}.")
+    rows, columns = a.shape if dynamic_shape is None else dynamic_shape
+    counts = (xp.arange(a.shape[0]) < rows)[:, None] & (xp.arange(a.shape[1]) < columns)[None]
+    a = xp.where(counts, a, 0)
+    u = xp.where(counts, unitary_factor(a), 0)
+    h = symmetrized(product(adjoint(u), a))
+    return rounded(u), rounded(h), xp.zeros((), int), xp.isfinite(u).all()

@@ -12,6 +12,7 @@ only where a function says so.
 from typing import TYPE_CHECKING
 
 from plax._base.lazy import on_demand
+from plax.lax._accuracy import *
 from plax.lax._dot import *
 from plax.lax._elementwise import *
 from plax.lax._indexing import *
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from plax.lax._conv_layout import *
     from plax.lax._conv_patches import *
     from plax.lax._cumulative import *
+    from plax.lax._exchanges import *
     from plax.lax._fft import *
     from plax.lax._in_dim import *
     from plax.lax._padding import *
@@ -36,11 +38,13 @@ if TYPE_CHECKING:
     from plax.lax._random_bits import *
     from plax.lax._reduce_window import *
     from plax.lax._reducer import *
+    from plax.lax._scaled_dot import *
     from plax.lax._scan import *
     from plax.lax._scatter_apply import *
     from plax.lax._solves import *
     from plax.lax._sort import *
     from plax.lax._special import *
+    from plax.lax._staging import *
     from plax.lax._while import *
 else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import math
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from plax._core.promotion import as_array_of, cast, converted
 from plax._core.static_arguments import as_int
 from plax._core.trace import current_context
 from plax.errors import ArgumentError
+from plax.lax._accuracy import Accuracy, with_accuracy
 from plax.lax._operands import elementwise_operands, of_one_dtype, of_one_shape
 from plax.tree_util import tree_map
 from txpr.primitives.checks import check_kind
@@ -108,93 +110,100 @@ def ceil(x: ArrayLike) -> Array:
 
 
 @operation
-def exp(x: ArrayLike) -> Array:
+def exp(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The exponential of each element, `e**x`.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`. It is infinite where it overflows, from about 88.7
         in float32.
     """
-    return apply("exp", as_array(x, "exp"))
+    return with_accuracy("exp", as_array(x, "exp"), accuracy)
 
 
 @operation
-def expm1(x: ArrayLike) -> Array:
+def expm1(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`exp(x) - 1`, without the cancellation that this formula suffers near 0.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`.
     """
-    return apply("expm1", as_array(x, "expm1"))
+    return with_accuracy("expm1", as_array(x, "expm1"), accuracy)
 
 
 @operation
-def log(x: ArrayLike) -> Array:
+def log(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The natural logarithm of each element.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`. For real `x` it is -inf at 0 and NaN below.
     """
-    return apply("log", as_array(x, "log"))
+    return with_accuracy("log", as_array(x, "log"), accuracy)
 
 
 @operation
-def log1p(x: ArrayLike) -> Array:
+def log1p(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """`log(1 + x)`, without the rounding that this formula suffers near 0.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`. For real `x` it is -inf at -1 and NaN below.
     """
-    return apply("log1p", as_array(x, "log1p"))
+    return with_accuracy("log1p", as_array(x, "log1p"), accuracy)
 
 
 @operation
-def sqrt(x: ArrayLike) -> Array:
+def sqrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The square root of each element.
 
     The derivative at 0 is infinite.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`. A negative float gives NaN, and a complex number
         the root whose real part is not negative.
     """
-    return apply("sqrt", as_array(x, "sqrt"))
+    return with_accuracy("sqrt", as_array(x, "sqrt"), accuracy)
 
 
 @operation
-def cbrt(x: ArrayLike) -> Array:
+def cbrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The real cube root of each element.
 
     Args:
         x: Real floats, which may be negative.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`, and with its signs.
     """
-    return apply("cbrt", as_array(x, "cbrt"))
+    return with_accuracy("cbrt", as_array(x, "cbrt"), accuracy)
 
 
 @operation
-def rsqrt(x: ArrayLike) -> Array:
+def rsqrt(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The reciprocal of the square root, `1 / sqrt(x)`, as one operation.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`. For real `x` it is infinite at 0 and NaN below.
@@ -204,46 +213,49 @@ def rsqrt(x: ArrayLike) -> Array:
         >>> print(lax.rsqrt(np.array([4.0, 16.0, 0.0])).round(3))
         [0.5  0.25  inf]
     """
-    return apply("rsqrt", as_array(x, "rsqrt"))
+    return with_accuracy("rsqrt", as_array(x, "rsqrt"), accuracy)
 
 
 @operation
-def sin(x: ArrayLike) -> Array:
+def sin(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The sine of each element.
 
     Args:
         x: Angles in radians, as floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`.
     """
-    return apply("sin", as_array(x, "sin"))
+    return with_accuracy("sin", as_array(x, "sin"), accuracy)
 
 
 @operation
-def cos(x: ArrayLike) -> Array:
+def cos(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The cosine of each element.
 
     Args:
         x: Angles in radians, as floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`.
     """
-    return apply("cos", as_array(x, "cos"))
+    return with_accuracy("cos", as_array(x, "cos"), accuracy)
 
 
 @operation
-def tan(x: ArrayLike) -> Array:
+def tan(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The tangent of each element.
 
     Args:
         x: Angles in radians, as floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`.
     """
-    return apply("tan", as_array(x, "tan"))
+    return with_accuracy("tan", as_array(x, "tan"), accuracy)
 
 
 @operation
@@ -313,16 +325,17 @@ def cosh(x: ArrayLike) -> Array:
 
 
 @operation
-def tanh(x: ArrayLike) -> Array:
+def tanh(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The hyperbolic tangent of each element, `sinh(x) / cosh(x)`.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`. For real `x` it is from -1 to 1.
     """
-    return apply("tanh", as_array(x, "tanh"))
+    return with_accuracy("tanh", as_array(x, "tanh"), accuracy)
 
 
 @operation
@@ -366,16 +379,17 @@ def atanh(x: ArrayLike) -> Array:
 
 
 @operation
-def logistic(x: ArrayLike) -> Array:
+def logistic(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """The logistic function, or sigmoid, of each element: `1 / (1 + exp(-x))`.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`. For real `x` it is from 0 to 1.
     """
-    return apply("logistic", as_array(x, "logistic"))
+    return with_accuracy("logistic", as_array(x, "logistic"), accuracy)
 
 
 @operation
@@ -815,17 +829,20 @@ def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike = None) -> Array:
 
 
 @operation
-def exp2(x: ArrayLike) -> Array:
+def exp2(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
     """Two to the power of each element, `2**x`.
 
     Args:
         x: Floats or complex numbers.
+        accuracy: A `Tolerance` or an `AccuracyMode`. None leaves it to the platform.
 
     Returns:
         An array with the shape and dtype of `x`. It is exact where `x` is a real whole number.
     """
     array = as_array(x, "exp2")
-    return exp(array * math.log(2)) if array.type.kind == "c" else apply("exp2", array)
+    if array.type.kind == "c":
+        return exp(array * math.log(2), accuracy=accuracy)
+    return with_accuracy("exp2", array, accuracy)
 
 
 @operation
@@ -1145,4 +1162,6 @@ def stop_gradient(x: Any) -> Any:
         is_staged = type(leaf) is Array and leaf.type.is_inexact and current_context().is_staging
         return apply("stop_gradient", leaf) if is_staged or is_traced(leaf) else leaf
 
+    if isinstance(x, FunctionType):
+        raise ArgumentError("stop_gradient: got a function.\nApply it to the function's result.")
     return tree_map(stop, x)

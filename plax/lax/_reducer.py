@@ -74,9 +74,15 @@ class Reducer:
         scalars = tuple(x.type.with_shape(()) for x in self.arrays)
         with Trace(name_of(function), self.name, Kind.REGION) as trace:
             a, b = ([trace.argument(type, False, side) for type in scalars] for side in "ab")
-            results = registry.flatten(function(*map(self.structure.unflatten, (a, b))))[0]
-            if len(results) == len(a):
-                results = [adopt(y, x.dtype, self.name) for x, y in zip(a, results, strict=True)]
+            results, structure = registry.flatten(function(*map(self.structure.unflatten, (a, b))))
+            # A tuple may stand for a list, as a function of several operands often returns one.
+            is_nested = self.structure.num_nodes > 1
+            if len(results) != len(a) or (structure.num_nodes > 1) != is_nested:
+                raise ArgumentError(
+                    f"{self.name}: the computation must give the structure that it takes, "
+                    f"{self.structure}, got {structure}."
+                )
+            results = [adopt(y, x.dtype, self.name) for x, y in zip(a, results, strict=True)]
             traced = close(trace, results)
         if tuple(traced.tape.output_types) != scalars:
             raise DTypeError(

@@ -259,9 +259,10 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
     Returns:
         A tuple as long as the longest of them.
     """
-    return common_shape(
-        "broadcast_shapes", [as_ints(shape, "broadcast_shapes") for shape in shapes]
-    )
+    given = [as_ints(shape, "broadcast_shapes") for shape in shapes]
+    if any(size < 0 for shape in given for size in shape):
+        raise ShapeError(f"broadcast_shapes: sizes must not be negative, got {given}.")
+    return common_shape("broadcast_shapes", given)
 
 
 @operation

@@ -10,5 +10,6 @@ if TYPE_CHECKING:
     from plax.nn import initializers as initializers
     from plax.nn._attention import *
     from plax.nn._averages import *
+    from plax.nn._microscaling import *
 else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -18,6 +18,7 @@ from plax._core.replay import replayed
 from plax._core.static_arguments import as_axes, as_axis, as_int
 from plax._transforms.custom.jvp import custom_jvp
 from plax.numpy._along import as_mask
+from txpr.errors import warn
 from txpr.types import Axes, DType
 
 __all__ = ["log_softmax", "logsumexp", "one_hot", "softmax"]
@@ -200,6 +201,9 @@ def one_hot(x: ArrayLike, num_classes: int, *, dtype: DTypeLike = None, axis: in
                [0., 0., 0.]], dtype=float32)
     """
     labels = xp.asarray(x)
+    if labels.type.is_inexact:
+        message = f"one_hot: labels should be integers, got {labels.type}. Use astype."
+        warn(message, DeprecationWarning)
     axis = as_axis(axis, labels.ndim + 1, "one_hot")
     shape = (*labels.shape[:axis], as_int(num_classes, "one_hot"), *labels.shape[axis:])
     classes = lax.broadcasted_iota(default("i"), shape, axis)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import array as standard_array
 import collections
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.exceptions import ComplexWarning
 
 from lowering.runtime.client import Device
 from lowering.runtime.sharding import Sharding
@@ -19,12 +21,14 @@ from plax._core.dtypes import DTypeLike, as_dtype, is_wide
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, result_dtype
 from plax._core.requested_dtypes import narrow, narrows_for_caller
+from plax._core.strict_promotion import is_users_frame
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding
 from plax.numpy._joining import stack
 from plax.numpy._shapes import is_column_major, with_rank
-from txpr.types import ANY, BITS, INTEGER, KINDS, DType
+from txpr.errors import warn
+from txpr.types import ANY, BITS, INTEGER, KINDS, REAL, DType
 
 __all__ = ["array", "asarray", "astype", "copy"]
 
@@ -181,6 +185,13 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
     return asarray(as_array(a, "copy"), None, order, copy=True)
 
 
+def warn_of_lost_part(x: Array, dtype: DTypeLike, depth: int) -> None:
+    """Warn if complex `x` is to become real, and the caller `depth` frames up is the user."""
+    is_lossy = x.type.kind == "c" and KINDS[as_dtype(dtype)] in REAL
+    if is_lossy and is_users_frame(sys._getframe(depth + 1)):
+        warn(f"astype: the imaginary part of {x.type} is lost. Take .real first.", ComplexWarning)
+
+
 @operation
 def astype(
     x: ArrayLike,
@@ -194,7 +205,7 @@ def astype(
 
     A float becomes an integer by rounding towards zero; it saturates at the ends of the range, and
     NaN becomes 0. An integer that does not fit a narrower one wraps. A complex number loses its
-    imaginary part. Whatever is not zero becomes True.
+    imaginary part, with a `ComplexWarning`. Whatever is not zero becomes True.
 
     Args:
         x: The array to convert.
@@ -212,5 +223,7 @@ def astype(
         >>> np.astype(np.array([-1.7, 2.7, 300.0, np.nan]), np.int8)
         Array([ -1,   2, 127,   0], dtype=int8)
     """
-    result = cast(as_array(x, "astype", ANY), as_dtype(dtype))
+    x = as_array(x, "astype", ANY)
+    warn_of_lost_part(x, dtype, 2)
+    result = cast(x, as_dtype(dtype))
     return placed(separate_copy(result) if copy else alias(result, False), "astype", device)

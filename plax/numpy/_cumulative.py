@@ -84,6 +84,8 @@ def _standard_operand(
 ) -> tuple[Array, int]:
     """The array and the axis to run along, by the rules of the Array API standard."""
     array = as_array_of(x, dtype, name)
+    if not array.ndim:
+        raise ShapeError(f"{name}: {array.type} has no axis to run along.\nUse atleast_1d.")
     if axis is None and array.ndim > 1:
         raise ShapeError(f"{name}: {array.type} has several axes.\nChoose one with axis=.")
     if dtype is None and array.type.kind in BITS:
@@ -109,7 +111,7 @@ def cumulative_sum(
 
     Args:
         x: The terms.
-        axis: The axis to run along. It may be None only if `x` has at most one axis.
+        axis: The axis to run along. It may be None only if `x` is a vector.
         dtype: The dtype of the computation and the result. By default that of `x`, with bools and
             narrow integers widened as by `sum`.
         include_initial: Whether to start with 0, the sum of no elements.
@@ -140,7 +142,7 @@ def cumulative_prod(
 
     Args:
         x: The factors.
-        axis: The axis to run along. It may be None only if `x` has at most one axis.
+        axis: The axis to run along. It may be None only if `x` is a vector.
         dtype: The dtype of the computation and the result. By default that of `x`, with bools and
             narrow integers widened as by `sum`.
         include_initial: Whether to start with 1, the product of no elements.

@@ -10,6 +10,7 @@ import numpy as np
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
+from plax._core.coercion import ARRAY_PROTOCOLS, as_array
 from plax._core.dtypes import PYTHON_KINDS, DTypeLike, any_dtype, as_dtype, kind_of, promote_dtypes
 from plax._core.promotion import promotion_of
 from plax._core.requested_dtypes import narrow, narrows_for_caller
@@ -209,6 +210,8 @@ def isscalar(element: object) -> bool:
     Returns:
         A Python bool, which does not depend on traced values.
     """
+    if any(getattr(element, protocol, None) for protocol in ARRAY_PROTOCOLS):
+        element = as_array(element, "isscalar")
     return np.isscalar(element) or (isinstance(element, Array | np.ndarray) and element.ndim == 0)
 
 

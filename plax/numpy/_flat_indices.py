@@ -18,7 +18,8 @@ from plax.numpy._indexing import as_indices, in_range
 from plax.numpy._shapes import (
     is_column_major,
 )
-from txpr.types import I32, I64, bounds
+from txpr.primitives.checks import check_kind
+from txpr.types import I32, I64, INTEGER, ArrayType, bounds
 
 __all__ = ["ravel_multi_index", "unravel_index"]
 
@@ -71,7 +72,7 @@ def ravel_multi_index(
         dims: The shape of the array that they index. Static under `jit`.
         mode: What becomes of a coordinate out of range, for all the axes or for each. "raise"
             refuses it, and cannot be used on traced coordinates. "clip" takes the nearest end, and
-            "wrap" takes it modulo the size.
+            "wrap" takes it modulo the size. "ignore" uses it as it is.
         order: How the array is flattened: "C" for row-major order, in which the last index changes
             fastest, or "F" for column-major. "A" and "K" mean "C".
         dtype: The dtype of the result. By default it has 64 bits if a coordinate does, or if 32
@@ -93,10 +94,12 @@ def ravel_multi_index(
     last = math.prod(sizes) - 1
     is_wide = any(x.itemsize == 8 for x in coordinates) or last >= bounds(I32)[1]
     dtype = as_dtype(dtype, I64 if is_wide else default("i"))
+    check_kind(name, ArrayType((), dtype), INTEGER, "the dtype")
     if last > bounds(dtype)[1]:
         raise IntegerOverflowError(f"{name}: {dtype} cannot number the elements of shape {sizes}.")
     axes = list(zip(coordinates, sizes, modes, strict=True))
     flat = asarray(0, dtype)
     for index, size, own_mode in reversed(axes) if is_column_major(order, name) else axes:
-        flat = flat * size + cast(in_range(index, size, own_mode, name), dtype)
+        index = index if own_mode == "ignore" else in_range(index, size, own_mode, name)
+        flat = flat * size + cast(index, dtype)
     return flat

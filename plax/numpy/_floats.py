@@ -19,7 +19,7 @@ from plax.numpy._arithmetic import ceil, clip, floor, maximum, minimum, round
 from plax.numpy._elementwise import as_floats, by_parts
 from plax.numpy._logic import isfinite, isinf, isnan, where
 from txpr.primitives.checks import check_kind
-from txpr.types import ANY, BITS, FLOAT, I32, ORDERED, accumulator, bounds
+from txpr.types import ANY, BITS, DTYPES, F32, FLOAT, I32, ORDERED, accumulator, bit_width, bounds
 
 __all__ = [
     "copysign", "fabs", "fix", "fmax", "fmin", "frexp", "heaviside", "ldexp", "modf", "nan_to_num",
@@ -29,7 +29,7 @@ __all__ = [
 
 def _bits(x: Array) -> Array:
     """The bits of a float, as a signed integer of the same width."""
-    return lax.bitcast_convert_type(x, np.dtype(f"i{x.itemsize}"))
+    return lax.bitcast_convert_type(x, DTYPES[f"i{bit_width(x.dtype)}"])
 
 
 @operation
@@ -44,7 +44,9 @@ def signbit(x: ArrayLike, /) -> Array:
     """
     array = as_array(x, "signbit")
     check_kind("signbit", array.type, ORDERED)
-    return (_bits(array) if array.type.kind == FLOAT else array) < 0
+    if array.type.kind != FLOAT:
+        return array < 0
+    return _bits(cast(array, F32) if array.itemsize == 1 else array) < 0  # which may have no sign
 
 
 @operation
@@ -173,7 +175,9 @@ def spacing(x: ArrayLike, /) -> Array:
     size = abs(array)
     step = nextafter(size, bounds(array.dtype)[1]) - size
     step = where(step == 0, float(ml_dtypes.finfo(array.dtype).smallest_subnormal), step)
-    return where(array < 0, -step, step)
+    # By its bits, as a comparison may take a subnormal for zero. -0 has a positive step.
+    bits = _bits(array)
+    return where((bits < 0) & (bits != bounds(bits.dtype)[0]), -step, step)
 
 
 def _scaled(x: Array, exponent: Array) -> Array:

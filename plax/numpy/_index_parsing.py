@@ -19,6 +19,7 @@ from plax.errors import (
     IndexingError,
     NonConcreteBooleanIndexError,
     ShapeError,
+    TracerIntegerConversionError,
 )
 from plax.lax._indexing import GatherScatterMode, as_mode, wrapped
 from plax.numpy._creation import asarray
@@ -84,13 +85,17 @@ def _axes_used(entry: Any) -> int:
     return 0 if entry is None or entry is Ellipsis else entry.ndim if _is_mask(entry) else 1
 
 
+class _TracedSliceError(TracerIntegerConversionError, IndexError):
+    """A bound of a slice is traced. JAX raises `IndexError` for it."""
+
+
 def _span(entry: slice, size: int) -> range:
     """The positions that a slice selects from an axis of `size`."""
     try:
         return range(size)[entry]
     except ConcretizationTypeError as error:
         cause = error.message.partition("\n")[0]
-        raise type(error)(
+        raise _TracedSliceError(
             f"{cause}\nThe bounds of a slice must be static: use lax.dynamic_slice."
         ) from None
     except (TypeError, ValueError) as error:

@@ -174,7 +174,8 @@ def take_along_axis(
         indices: Integers, with as many axes as `arr`. On every axis but `axis` the two broadcast.
         axis: The axis to index. None reads from the flattened array, by a vector of indices.
         mode: What an index out of range gives: "fill", the default, gives `fill_value`, and "clip"
-            the nearest end. "promise_in_bounds" adds no check.
+            the nearest end. "promise_in_bounds" adds no check. "one_hot" gives zero, as a product
+            with one-hot vectors would.
         fill_value: The value for "fill". By default it is NaN for floats, the least value for
             signed integers, the greatest for unsigned ones, and True for bool.
         wrap_negative_indices: Whether a negative index counts from the end. If False it is out of
@@ -192,6 +193,8 @@ def take_along_axis(
                [4]], dtype=int32)
     """
     name = "take_along_axis"
+    if mode == "one_hot":
+        mode, fill_value = "fill", 0
     x, positions = as_arrays((arr, indices), name)
     x, axis = along(x, axis, name)
     check_same_rank(name, x, positions)

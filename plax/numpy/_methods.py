@@ -104,6 +104,8 @@ def _iterate(x: Array) -> Iterator[Array]:
 
 
 def _contains(x: Array, value: Any) -> bool:
+    if not x.ndim:
+        raise ShapeError(f"`in` searches along axes, and {x.type} has none.\nCompare with ==.")
     if _shapes.ndim(value):
         raise ShapeError(f"`in` looks for a scalar, got shape {_shapes.shape(value)}.\nUse isin.")
     return bool(_function("equal")(x, value).any())
@@ -123,6 +125,7 @@ def _astype(x: Array, dtype: DTypeLike, copy: bool = False, device: Any = None) 
         An array of the same shape, which is not weak.
     """
     dtype = narrow(dtype) if narrows_for_caller(2) else dtype
+    _creation.warn_of_lost_part(x, dtype, 2)
     return _creation.astype(x, dtype, copy=copy, device=device)
 
 

@@ -159,6 +159,10 @@ def _pad_with_function(
     return x
 
 
+class _UnknownModeError(ArgumentError, NotImplementedError):
+    """NumPy raises `ValueError` for it, and JAX `NotImplementedError`."""
+
+
 @operation
 def pad(
     array: ArrayLike, pad_width: Any, mode: str | Callable[..., Array] = "constant", **kwargs: Any
@@ -207,7 +211,7 @@ def pad(
     if callable(mode):
         return _pad_with_function(x, widths, mode, kwargs)
     if mode not in _MODES:
-        raise ArgumentError(f"pad: {mode!r} is not a mode.\nUse one of {', '.join(_MODES)}.")
+        raise _UnknownModeError(f"pad: {mode!r} is not a mode.\nUse one of {', '.join(_MODES)}.")
     border, keyword, option = _MODES[mode]
     if unknown := kwargs.keys() - {keyword}:
         raise ArgumentError(f"pad: mode {mode!r} does not take {', '.join(sorted(unknown))}.")

@@ -13,7 +13,7 @@ from plax._core.half_precision import promote_widened, rounded
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, common_shape, promote
 from plax._core.replay import replayed
-from plax._core.static_arguments import as_axes, as_axis, as_int
+from plax._core.static_arguments import as_axes, as_axis, as_int, as_ints
 from plax._sharding.keywords import refuse_out
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding
@@ -191,6 +191,8 @@ def tensordot(
         axes = range(-count, 0), range(count)
     if len(axes) != 2:
         raise ArgumentError(f"tensordot: needs a count, or the axes of each operand, got {axes}.")
+    if len(as_ints(axes[0], "tensordot")) != len(as_ints(axes[1], "tensordot")):
+        raise ShapeError(f"tensordot: needs as many axes of each operand, got {axes}.")
     contracting = as_axes(axes[0], x.ndim, "tensordot"), as_axes(axes[1], y.ndim, "tensordot")
     return lax.dot_general(
         x, y, (contracting, ((), ())), precision, preferred_element_type, out_sharding=out_sharding

@@ -83,8 +83,11 @@ def _bound(value: Any) -> Any:
     if type(value) is Array:
         remedy = "Use a size from .shape, and add the traced offset afterwards"
         value = value_of(value, "arange", remedy=remedy)
-    if np.ndim(value) or not abs(number := np.asarray(value).item()) < math.inf:
-        raise ArgumentError(f"arange: start, stop and step must be finite scalars, got {value}.")
+    is_real = not (np.ndim(value) or np.iscomplexobj(value))
+    if not (is_real and abs(number := np.asarray(value).item()) < math.inf):
+        raise ArgumentError(
+            f"arange: start, stop and step must be finite scalars that are real, got {value}."
+        )
     return number
 
 

@@ -51,6 +51,9 @@ def _broadcast_to(x: Array, shape: Shape, name: str) -> Array:
     return broadcast(x, shape)
 
 
+_DEFINING = "_func", "nin", "nout", "nargs", "identity"
+
+
 class ufunc:  # noqa: N801
     """An elementwise function that can also `reduce`, `accumulate`, `reduceat`, `outer` and `at`.
 
@@ -74,6 +77,12 @@ class ufunc:  # noqa: N801
         Array([1, 3, 3], dtype=int32)
     """
 
+    _func: Callable[..., Any]
+    nin: int
+    nout: int
+    nargs: int
+    identity: ArrayLike | None
+
     def __init__(
         self,
         func: Callable[..., Any],
@@ -87,11 +96,26 @@ class ufunc:  # noqa: N801
         call: Callable[..., Any] | None = None,
     ) -> None:
         check_callable(func, "ufunc")
-        self.nin, self.nout = as_int(nin, "ufunc: nin"), as_int(nout, "ufunc: nout")
-        self.nargs, self.identity = nargs or self.nin, identity
+        nin, nout = as_int(nin, "ufunc: nin"), as_int(nout, "ufunc: nout")
         self.__name__ = self.__qualname__ = name or name_of(func)
         self.__doc__ = func.__doc__
         self.__wrapped__ = call or self._mapped(func)
+        vars(self).update(_func=func, nin=nin, nout=nout, nargs=nargs or nin, identity=identity)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _DEFINING:
+            raise AttributeError(f"the {name} of a ufunc cannot be changed.")
+        super().__setattr__(name, value)
+
+    def __hash__(self) -> int:
+        return hash((self._func, self.nin, self.nout))
+
+    def __eq__(self, other: object) -> bool:
+        """Ufuncs that are made alike are equal, so that `jit` takes them for one function."""
+        if not isinstance(other, ufunc) or type(other) is not type(self):
+            return NotImplemented
+        pairs = ((getattr(self, name), getattr(other, name)) for name in _DEFINING)
+        return all(x is y or (type(x) is type(y) and bool(x == y)) for x, y in pairs)
 
     def _mapped(self, func: Callable[..., Any]) -> Callable[..., Any]:
         """`func`, which takes scalars, as a function of arrays that broadcast."""

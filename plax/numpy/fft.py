@@ -56,7 +56,12 @@ def _transform(name: str, kind: str, a: ArrayLike, s: Any, axes: Any, norm: str 
     if kind == "rfft" and x.type.kind == "c":
         raise DTypeError(f"{name}: the input must be real, got {x.type}.\nUse fft or fftn.")
     x = cast(x, of_kind("f" if kind == "rfft" else "c", is_wide(x.dtype)))
+    if s is None and kind in ("fft", "ifft") and not x.size:  # there is no frequency to give
+        as_axes(axes, x.ndim, name)
+        return x
     axes, lengths = axes_and_lengths(name, x, s, axes, kind == "irfft")
+    if name.endswith("2") and len(axes) != 2:
+        raise ShapeError(f"{name}: transforms two axes, got {axes}.\nUse {name[:-1]}n.")
 
     # The last axis is the halved one, so it goes first from a real signal, and last back to one.
     groups = [slice(max(stop - MAX_AXES, 0), stop) for stop in range(len(axes), 0, -MAX_AXES)]

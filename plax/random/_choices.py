@@ -150,6 +150,8 @@ def choice(
         >>> print(random.choice(random.key(0), a, (6,), p=p))
         [10 10 30 30 10 30]
     """
+    if isinstance(shape, int):
+        raise ArgumentError(f"choice: the shape must be a sequence, got {shape}.\nPass ({shape},).")
     words, pool, shape = as_key(key, "choice"), as_array(a, "choice"), as_ints(shape, "choice")
     count = (
         pool.shape[as_axis(axis, pool.ndim, "choice")]

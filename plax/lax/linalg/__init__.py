@@ -11,6 +11,7 @@ from plax._base.lazy import on_demand
 if TYPE_CHECKING:
     from plax._linalg.compositions import *
     from plax._linalg.factorisations import *
+    from plax._linalg.polar import *
     from plax._linalg.reflections import *
 else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -11,6 +11,7 @@ from plax._base.lazy import on_demand
 if TYPE_CHECKING:
     from plax.scipy.linalg._decompositions import *
     from plax.scipy.linalg._functions import *
+    from plax.scipy.linalg._schur_parlett import *
     from plax.scipy.linalg._solving import *
     from plax.scipy.linalg._special import *
 else:

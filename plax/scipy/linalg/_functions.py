@@ -147,7 +147,7 @@ def expm_frechet(
     return (result, derivative) if compute_expm else derivative
 
 
-def _back_substitute(U: Array, diagonal: Array, b: Array) -> Array:
+def back_substitute(U: Array, diagonal: Array, b: Array) -> Array:
     """Solve `U x = b` for the upper triangle of `U`, with `diagonal` in place of its own."""
     is_diagonal = xp.eye(U.shape[-1], dtype=bool)
     return triangular_solve(xp.where(is_diagonal, diagonal[..., None], U), b, left_side=True)
@@ -165,7 +165,7 @@ def _bartels_stewart(schur_a: tuple[Array, ...], schur_b: tuple[Array, ...], C: 
     def solve_column(Y: Array, j: Array) -> tuple[Array, None]:
         rhs = F[..., j] - product(Y, S[..., j, None])[..., 0]
         diagonal = xp.diagonal(R, 0, -2, -1) + S[..., j, j, None]
-        return Y.at[..., j].set(_back_substitute(R, diagonal, rhs)), None
+        return Y.at[..., j].set(back_substitute(R, diagonal, rhs)), None
 
     Y, _ = lax.scan(solve_column, xp.zeros_like(C), xp.arange(C.shape[-1]))
     return product(U, Y, adjoint(V))
@@ -238,7 +238,7 @@ def _sqrtm(A: Array) -> Array:
 
     def solve_column(U: Array, j: Array) -> tuple[Array, None]:
         diagonal, t = u_ii + u_ii[..., j, None], xp.where(i < j, T[..., j], 0)
-        u = _back_substitute(U, xp.where(diagonal == 0, 1, diagonal), t)
+        u = back_substitute(U, xp.where(diagonal == 0, 1, diagonal), t)
         return U.at[..., j].set(xp.where(i == j, u_ii, u)), None
 
     U, _ = lax.scan(solve_column, xp.zeros_like(T), i)

@@ -16,11 +16,13 @@ from plax._core.promotion import broadcast, common_shape, promote
 from plax._core.static_arguments import as_int, check_choice
 from plax._linalg.matrices import conjugate
 from plax.errors import ArgumentError, ShapeError
-from txpr.types import DType, NDArray
+from txpr.primitives.checks import check_kind
+from txpr.types import ArrayType, DType, NDArray
 
 __all__ = [
-    "block_diag", "circulant", "companion", "convolution_matrix", "dft", "fiedler", "hadamard",
-    "hankel", "helmert", "hilbert", "invhilbert", "invpascal", "leslie", "pascal", "toeplitz",
+    "block_diag", "circulant", "companion", "convolution_matrix", "dft", "fiedler",
+    "fiedler_companion", "hadamard", "hankel", "helmert", "hilbert", "invhilbert", "invpascal",
+    "leslie", "pascal", "toeplitz",
 ]  # fmt: skip
 
 
@@ -135,6 +137,8 @@ def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
         A Toeplitz matrix with `n` columns, in the dtype of `a`.
     """
     check_choice("convolution_matrix", "mode", mode, ("full", "same", "valid"))
+    if not xp.ndim(a):
+        raise ShapeError("convolution_matrix: the filter must be a vector, got a scalar.")
     (a,), width = _vectors("convolution_matrix", a), _size("convolution_matrix", n)
     shorter = min(a.shape[-1], width)
     if not shorter:
@@ -150,7 +154,7 @@ def leslie(f: ArrayLike, s: ArrayLike) -> Array:
     """A Leslie matrix, which advances the counts of a population's `n` age classes by one step.
 
     Args:
-        f: The offspring of one member of each class, of shape `(..., n)`.
+        f: The offspring of one member of each class, of shape `(..., n)`, where `n >= 2`.
         s: The share of each class that survives into the next, of shape `(..., n - 1)`.
 
     Returns:
@@ -158,11 +162,9 @@ def leslie(f: ArrayLike, s: ArrayLike) -> Array:
         zeros elsewhere.
     """
     f, s = _vectors("leslie", f, s)
-    size = f.shape[-1]
-    if s.shape[-1] != size - 1:
-        raise ShapeError(f"leslie: {s.type} must be one element shorter than {f.type}.")
-    below = xp.where(xp.eye(size - 1, size, dtype=bool), s[..., None], 0)
-    return xp.concatenate([f[..., None, :], below], -2)
+    if s.shape[-1] != f.shape[-1] - 1 or not s.shape[-1]:
+        raise ShapeError(f"leslie: {s.type} must be one element shorter than {f.type}, not empty.")
+    return _row_and_subdiagonal(f, s)
 
 
 @operation
@@ -180,7 +182,35 @@ def companion(a: ArrayLike) -> Array:
     (a,) = _vectors("companion", a, at_least="f")
     if a.shape[-1] < 2:
         raise ShapeError(f"companion: expected two coefficients or more, got {a.type}.")
-    return leslie(-a[..., 1:] / a[..., :1], xp.ones(a.shape[-1] - 2, a.dtype))
+    return _row_and_subdiagonal(-a[..., 1:] / a[..., :1], xp.ones_like(a[..., 2:]))
+
+
+@operation
+def fiedler_companion(a: ArrayLike) -> Array:
+    """Fiedler's pentadiagonal companion matrix, whose eigenvalues are a polynomial's roots.
+
+    Args:
+        a: One or more coefficients along the last axis, as for `companion`.
+
+    Returns:
+        A square matrix as wide as the degree.
+    """
+    (a,) = _vectors("fiedler_companion", a, at_least="f")
+    if not a.shape[-1]:
+        raise ShapeError(f"fiedler_companion: expected a coefficient or more, got {a.type}.")
+    i, j = np.indices((a.shape[-1] - 1,) * 2)
+    is_even = i % 2 == 0
+    # An even row has two coefficients and a one to their right, and an odd row has only a one.
+    is_coefficient = is_even & ((abs(j - i) == 1) | (i + j == 0))
+    is_one = np.where(is_even, j == i + 2, j == np.maximum(i - 2, 0))
+    coefficients = -a[..., np.maximum(i, j) + 1] / a[..., :1, None]
+    return xp.where(is_coefficient, coefficients, is_one.astype(a.dtype))
+
+
+def _row_and_subdiagonal(row: Array, below: Array) -> Array:
+    size = row.shape[-1]
+    rest = xp.where(xp.eye(size - 1, size, dtype=bool), below[..., None], 0)
+    return xp.concatenate([row[..., None, :], rest], -2)
 
 
 @operation
@@ -329,6 +359,8 @@ def helmert(n: int, full: bool = False) -> Array:
         rows = np.where(i == 0, 1, np.select([j < i, j == i], [1, -i]))
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
+    if as_int(n, "helmert") < 1:
+        raise ArgumentError(f"helmert: the size must be positive, got {n}.")
     return _tabulated("helmert", n, element)[0 if full else 1 :]
 
 
@@ -340,15 +372,15 @@ def dft(n: int, scale: str | None = None, *, dtype: DTypeLike = None) -> Array:
         n: The number of rows and columns, a Python int.
         scale: "sqrtn" divides by `sqrt(n)`, which makes the matrix unitary, and "n" divides by `n`.
             None does not divide.
-        dtype: The dtype of the result, by default the default complex one. A real dtype gives the
-            complex one that holds it.
+        dtype: The dtype of the result, which must be complex. By default it is the default one.
 
     Returns:
         The matrix whose element `[j, k]` is `exp(-2j * pi * j * k / n)` before scaling.
     """
     check_choice("dft", "scale", scale, (None, "sqrtn", "n"))
     power = {None: 0, "sqrtn": 0.5, "n": 1}[scale]
-    wanted = np.result_type(as_dtype(dtype, default("c")), np.complex64)
+    wanted = as_dtype(dtype, default("c"))
+    check_kind("dft", ArrayType((), wanted), "c", "the dtype")
     return _tabulated(
         "dft", n, lambda i, j: np.exp(-2j * math.pi / n * (i * j % n)) / n**power, wanted
     )

@@ -1,0 +1,5 @@
+"""Clustering."""
+
+from plax.scipy.cluster import vq
+
+__all__ = ["vq"]
