@@ -25,12 +25,16 @@ os.environ.setdefault("XLA_FLAGS", flags)
 IS_STAND_IN = bool(os.environ.get("PLAX_TEST_STAND_IN"))
 
 # Files that the marker `cpu` cannot serve, as they make a mesh when they load, or are not Python.
-NEEDING_THE_CPU = """
-    docs/*.md plax/_sharding/meshes.py plax/_sharding/visualize.py plax/_transforms/shard_map.py
-    plax/_transforms/jit/stages.py test_checkpoints.py test_communication.py test_distributed.py
-    test_parallel_transformer.py test_parser_fuzz.py test_partitioning.py test_shard_map.py
-    test_sharding.py test_fast_paths.py test_tuning*.py test_visualize.py
+NEEDING_FOUR_DEVICES = """
+    plax/_sharding/meshes.py plax/_transforms/shard_map.py test_checkpoints.py test_communication.py
+    test_parallel_transformer.py test_parser_fuzz.py test_shard_map.py test_sharding.py
 """.split()
+NEEDING_THE_CPU = """
+    docs/*.md plax/_sharding/visualize.py plax/_transforms/jit/stages.py test_distributed.py
+    test_partitioning.py test_fast_paths.py test_tuning*.py test_visualize.py
+""".split()
+IS_ON_CPU = PLATFORM == "cpu" and not IS_STAND_IN
+SKIPPED = [] if IS_ON_CPU else NEEDING_THE_CPU + ([] if IS_STAND_IN else NEEDING_FOUR_DEVICES)
 REASON = "needs the CPU platform, or its four devices"
 
 
@@ -41,7 +45,7 @@ def pytest_configure(config):
 
 def pytest_make_collect_report(collector):
     is_file = isinstance(collector, pytest.File)
-    if PLATFORM != "cpu" and is_file and any(map(Path(collector.path).match, NEEDING_THE_CPU)):
+    if is_file and any(map(Path(collector.path).match, SKIPPED)):
         why = str(collector.path), 0, f"Skipped: {REASON}"
         return pytest.CollectReport(collector.nodeid, "skipped", why, [])
     return None
@@ -49,12 +53,11 @@ def pytest_make_collect_report(collector):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    is_on_cpu = PLATFORM == "cpu" and not IS_STAND_IN
-    if not is_on_cpu and item.get_closest_marker("cpu"):
+    if not IS_ON_CPU and item.get_closest_marker("cpu"):
         pytest.skip(REASON)
     try:
         return (yield)
     except RuntimeError as error:
-        if not is_on_cpu and "only the CPU has it" in str(error):
+        if not IS_ON_CPU and "only the CPU has it" in str(error):
             pytest.skip(str(error).partition("\n")[0])
         raise
