@@ -34,7 +34,7 @@ from txpr.passes.lift import lift_constants, lift_literals
 from txpr.passes.prune import prune, used_inputs
 from txpr.passes.simplify import simplify
 from txpr.tape import Tape
-from txpr.types import Flags
+from txpr.types import MAX_RANK, Flags
 
 _MAX_PLANS = 4096
 # A plan that has more numbers than this is made again for each call.
@@ -77,9 +77,8 @@ def in_one_launch(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
     is_watched = faults_sought() or options.strict_operation is not None
     if not (current_context().is_staging or is_watched or options.disable_jit):
         leaves, structure = containers.flatten((args, kwargs))
-        has_work = any(map(_is_for_device, leaves)) or any(
-            map(_is_large_shape, (*args, *kwargs.values()))
-        )
+        given = *args, *kwargs.values()
+        has_work = any(map(_is_for_device, leaves)) or any(map(_is_large_shape, given))
         if has_work and (plan := _plan_for(function, structure, leaves)) is not None:
             return plan.run(list(filter(_is_input, leaves)))
     return function(*args, **kwargs)
@@ -90,7 +89,8 @@ def _is_for_device(x: Any) -> bool:
 
 
 def _is_large_shape(x: Any) -> bool:
-    return type(x) in (tuple, list) and all(type(n) is int for n in x) and math.prod(x) > SMALL
+    is_shape = type(x) in (tuple, list) and len(x) <= MAX_RANK and all(type(n) is int for n in x)
+    return is_shape and math.prod(x) > SMALL
 
 
 def _is_input(x: Any) -> bool:

@@ -46,8 +46,8 @@ def run(arguments: argparse.Namespace) -> Report:
         raise UsageError("--for shows the compiled program, and takes no --by, --sort or --stage.")
     with contextlib.suppress(PlatformError):  # CPU devices make the mesh, however large it is
         client.configure("platform", "cpu")
-    _load_compiler(arguments.card)
     loader = target.Loader(arguments, is_attributed=True)
+    _load_compiler(arguments.card)  # only now, as after that import of jax none could be served
     program = loader.load(arguments.target, arguments.words)
     if arguments.mesh is not None and program.partition is None:
         raise measures.nothing_is_sharded()

@@ -7,6 +7,7 @@ import re
 
 import plax
 from lowering.kernels.library import Absent, Library, library
+from lowering.runtime import nvidia, plugins
 from plax.cli.output import HEADINGS, Report, declare_json, plural, table
 
 EXAMPLES = """
@@ -40,7 +41,10 @@ def run(arguments: argparse.Namespace) -> Report:
     title = f"{plural(len(found), 'device')}; programs run on {plax.default_backend()}"
     native = library()
     kernels = native.variant if isinstance(native, Library) else None
-    lines = [title, *table(rows, "<<<"), "\nKernels for the CPU", f"  {_described(native)}"]
+    lines = [title, *table(rows, "<<<")]
+    if plugins.is_installed("cuda") and (reason := nvidia.why_no_gpu()):
+        lines.append(f"  The CUDA plugin is installed, but {reason}")
+    lines += ["\nKernels for the CPU", f"  {_described(native)}"]
     lines += ["\nVersions", *table(versions.items(), "<<")]
     data = {
         "platform": plax.default_backend(),

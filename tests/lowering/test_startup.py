@@ -88,6 +88,11 @@ def test_insisting_on_what_is_missing_is_an_error(machine, words, message):
         chosen()
 
 
+def test_the_list_of_devices_says_why_a_plugin_is_unused(machine, command):
+    machine("plugin")
+    assert "plugin is installed, but this machine has no NVIDIA GPU" in command("devices")
+
+
 def test_a_gpu_without_a_plugin_is_a_warning(machine):
     machine("gpu")
     with pytest.warns(UserWarning, match="no plugin"):

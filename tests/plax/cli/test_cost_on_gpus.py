@@ -6,6 +6,7 @@ import pytest
 
 from lowering.runtime import plugins
 from lowering.runtime.compile.deviceless import CARDS, absent_devices, can_compile_for_gpus
+from tests.support import python
 
 pytestmark = pytest.mark.cpu
 needs_compiler = pytest.mark.skipif(not can_compile_for_gpus(), reason="needs the CUDA plugin")
@@ -86,3 +87,12 @@ def test_collectives(cost, command):
     (found,) = cost("gram f32[64@b,32] --mesh a=2,b=2 --for h100")["collectives"]
     assert [found[x] for x in ("kind", "axes", "bytes", "line")] == ["all_reduce", ["b"], 4096, 10]
     assert "nothing in" in command("cost m.py:gram f32[8,6] --mesh a=2 --for h100", 2)
+
+
+@needs_compiler
+def test_a_program_that_is_written_for_jax(tmp_path):
+    (file := tmp_path / "m.py").write_text(MODEL.replace("plax", "jax"))
+    words = f"cost {file}:donating f32[8@a,256] --mesh a=2 --as-jax --for h100 --json".split()
+    code = "import sys, plax.cli; plax.cli.main(sys.argv[1:])"
+    done = python(code, *words, PLAX_PLATFORM=None, JAX_PLATFORMS=None)
+    assert done.stderr == "" and json.loads(done.stdout)["donated_bytes"] == 4096
