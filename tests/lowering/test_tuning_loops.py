@@ -9,7 +9,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from lowering.pipeline import prepare
-from lowering.target import Target
+from lowering.target import Target, target_for
 from lowering.tuning.minimum_cut import sink_side
 from plax import lax
 from tests.tuning import operations, spec, tuned
@@ -110,6 +110,15 @@ def test_a_lookup_in_a_loop_adds_to_its_gradient_in_place(read):
     backward = operations(tape, "scan")[-1].regions[0]
     assert "sparse_sums" in changed
     assert all(op.results[0].shape != (100, 16) for op in operations(backward, "add"))
+
+
+def test_so_does_a_lookup_of_one_element():
+    def loss(x, indices):
+        return lax.scan(lambda h, i: (pnp.sin(h + x[i]), None), x[0], indices)[0]
+
+    tape = plax.make_tape(plax.grad(loss))(pnp.ones(2**10), pnp.arange(9))
+    backward = operations(prepare(tape, target_for("cpu", False), True, None, None), "scan")[-1]
+    assert [op.name for op in backward.body.ops if op.results[0].shape == (2**10,)] == ["scatter"]
 
 
 MESSAGES = [

@@ -20,6 +20,9 @@ from txpr.tape import Op
 from txpr.types import bounds, counter_dtype
 from txpr.values import Value
 
+# From this size on, `sparse_sums` adds a lone element to a running total where it is.
+_LONG_ROW = 2**10
+
 
 def _windows(scatter: Op) -> Windows:
     return Windows(*(scatter.params[name] for name in Windows._fields))
@@ -39,7 +42,14 @@ def _has_one_per_row(scatter: Op) -> bool:
 @rewrite(made_by("scatter", literal(), where=_has_one_per_row), Phase.SCATTERS, on_mesh=True)
 def one_per_row(match: Match) -> Outcome:
     is_fused_by_xla = not match.target.has_kernels or match.target.is_partitioned
-    return Proposal(lambda: [_compared(match.op, _windows(match.op), is_fused_by_xla)])
+    base, _, updates = match.op.operands
+    is_lookup_in_loop = match.graph.enclosing is not None and updates.type.size == 1
+    return Proposal(
+        lambda: [_compared(match.op, _windows(match.op), is_fused_by_xla)],
+        "each step of the loop would pass over a long array for one element"
+        if is_lookup_in_loop and base.type.size >= _LONG_ROW
+        else None,
+    )
 
 
 _INTO_ZEROS = made_by("scatter", literal(0), where=_has_one_per_row)
