@@ -146,7 +146,7 @@ class custom_vmap(WithRules):  # noqa: N801
         if self.vmap_rule is None:
             raise missing_rule(self._fun, "batching", "def_vmap")
         arguments = CustomArguments(
-            self._fun, Selection(), by_position(self._fun, args, kwargs), ()
+            self._fun, Selection(), by_position(self._fun, args, kwargs), (), "Close over it."
         )
         outer = current_trace()
         if outer is None or not outer.records(arguments.arrays):

@@ -20,11 +20,15 @@ ROOT = Path(__file__).parents[1]
 PAGE, PINNED = ROOT / "docs/reference.md", ROOT / "tests/samples/public.txt"
 PACKAGES = ("plax", "lowering", "txpr")
 # Classes whose instances only plax makes, so that their constructors are private.
-MADE_BY_PLAX = (
-    "Array Compiled Device Error Exported Linear Lowered Tape Traced Tracer Wrapped ndarray".split()
-)
+MADE_BY_PLAX = """
+    Array Compiled Device Error Exported Linear Lowered Ref Tape Traced Tracer Wrapped ndarray
+""".split()
 # Members that the three packages share among themselves, and that are no promise to users.
-INTERNAL = "dims locate marks shard_counts tape_params tile_assignment type without_axis_types"
+INTERNAL = """
+    dims locate marks shard_counts tape_params tile_assignment type without_axis_types
+    Ref.backward Ref.ending Ref.forward Ref.own Ref.owner Ref.passed Ref.placement Ref.source
+    Ref.stops_gradients
+""".split()
 # For names without a docstring of ours: constants, enums, and the classes of other libraries.
 NOTES = {
     "ComplexWarning": "NumPy's warning that a conversion drops an imaginary part.",
@@ -39,6 +43,8 @@ NOTES = {
     "ProfileData": "jaxlib's reader of the `*.xplane.pb` file of a profile.",
     "ProfileOptions": "jaxlib's settings for a profile, such as `python_tracer_level`.",
     "PyTreeDef": "The structure of a pytree, without its leaves.",
+    "Recompute": "A policy's answer for a value that is computed again: False.",
+    "Saveable": "A policy's answer for a value that is kept: True.",
     "SequenceKey": "In a path to a leaf, the index `idx` in a list or a tuple.",
     "Sharding.memory_kind": 'Always "device".',
     "SingleDeviceSharding.memory_kind": 'Always "device".',
@@ -47,10 +53,11 @@ NOTES = {
     "automatic_checks": "`float_checks` and `index_checks`.",
     "bfloat16": "The NumPy scalar type of bfloat16, from ml_dtypes.",
     "default_registry": "jaxlib's registry of the classes that are pytree nodes in plax.",
-    "div_checks": "The check for an integer division by zero.",
+    "div_checks": "The check for a division by zero.",
     "float0": "The dtype of the tangent of an integer or a bool, which holds nothing.",
     "float_checks": "`nan_checks` and `div_checks`.",
     "index_checks": "The check for an index out of range.",
+    "init_error": "The `Error` of a call in which there is no check.",
     "nan_checks": "The check for a result that is NaN.",
     "user_checks": "The assertions made with `check`.",
 }
@@ -92,8 +99,8 @@ def entries() -> Iterator[Entry]:
                     if is_ours(base)
                     for x, y in vars(base).items()
                 }
-                for member in sorted(own.keys() - INTERNAL.split()):
-                    if not member.startswith("_"):
+                for member in sorted(own.keys() - INTERNAL):
+                    if not member.startswith("_") and f"{name}.{member}" not in INTERNAL:
                         getattr(value, member, None)  # a method of `Array` loads on first use
                         found = inspect.getattr_static(value, member)
                         yield Entry(path, f"{name}.{member}", found)

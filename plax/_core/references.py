@@ -170,6 +170,8 @@ class Ref(_Indexable):
     )  # fmt: skip
 
     def __init__(self, type: ArrayType, stops_gradients: bool = False) -> None:
+        if not isinstance(type, ArrayType):
+            raise ArgumentError("Ref: a reference is made by plax.new_ref.")
         self.type = type
         self.stops_gradients = stops_gradients
         # The trace that it was made in, and its contents there. An argument has none of its own.
@@ -219,8 +221,12 @@ class Ref(_Indexable):
         """The address of the elements on their one device."""
         return unsafe_buffer_pointer(exclusive_contents(self))
 
-    def __reduce__(self) -> Any:
-        return holding, (contents(self), self.stops_gradients)
+    def __getstate__(self) -> tuple[Array, bool]:
+        return contents(self), self.stops_gradients
+
+    def __setstate__(self, state: tuple[Array, bool]) -> None:
+        Ref.__init__(self, state[0].type, state[1])
+        self.own = Slot(alias(state[0]))
 
     def __repr__(self) -> str:
         if self.own is None or self.ending or is_traced(self.own.contents) or current_trace():
@@ -357,7 +363,7 @@ def _entered(trace: Trace, ref: Ref) -> Slot:
     if trace.kind is Kind.CUSTOM or trace.stands_alone:
         raise ClosedOverByRuleError(
             f"{trace} closes over a reference to {ref.type}, but a rule may be traced long after "
-            "its function was called.\nPass the reference as an argument of that function."
+            "its function was called.\nPass the reference, or its contents, as an argument."
         )
     if outer is ref and (name := trace.passed.get(ref if ref.forward is None else ref.forward)):
         raise aliased(trace, f"both closed over and passed as the argument {name}")

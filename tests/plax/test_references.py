@@ -446,7 +446,7 @@ MISTAKES = [
     (lambda r: plax.jit(lambda r: r[...])(leaked()), Escaped, "has escaped"),
     (lambda r: plax.closure_convert(r.set, 1.0), ArgumentError, "closure_convert does not allow"),
     (lambda r: plax.stablehlo.export(r.set, 1.0), ArgumentError, "export"),
-    (late_rule, ArgumentError, "Pass the reference as an argument"),
+    (late_rule, ArgumentError, "or its contents, as an argument"),
 ]
 
 

@@ -52,6 +52,7 @@ class CustomArguments:
         nondiff: Selection,
         args: tuple[Any, ...],
         held_already: Sequence[Any],
+        remedy: str = "List it in nondiff_argnums.",
     ) -> None:
         self._fun = fun
         positions = nondiff.among(len(args))
@@ -60,7 +61,7 @@ class CustomArguments:
         self.nondiff = [self._hold(x, held_already) for x in chosen(args, self._is_nondiff)]
         self._primals = tuple(others(args, self._is_nondiff))
         leaves, self.structure = registry.flatten(self._primals)
-        self.arrays = enter_leaves(leaves, name_of(fun), self._names, "List it in nondiff_argnums.")
+        self.arrays = enter_leaves(leaves, name_of(fun), self._names, remedy)
 
     def _hold(self, argument: Any, held_already: Sequence[Any]) -> Any:
         def hold(leaf: Any) -> Any:
