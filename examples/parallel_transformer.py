@@ -129,7 +129,7 @@ def main() -> None:
     parser.add_argument("--checkpoint", metavar="PATH")
     args = parser.parse_args()
 
-    mesh = plax.make_mesh((1 if args.strategy == "single" else plax.device_count(),), (AXIS,))
+    mesh = plax.sharding.Mesh(plax.devices()[: 1 if args.strategy == "single" else None], AXIS)
     with plax.set_mesh(mesh):
         state = initial_state(args.strategy)
         if args.checkpoint:

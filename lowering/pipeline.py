@@ -10,10 +10,12 @@ from lowering.emit import Module, Partition, emit
 from lowering.legalize.algebra import as_written
 from lowering.legalize.outline import outline
 from lowering.legalize.overlaps import without_overlaps
+from lowering.partitioning.erasure import without_shardings
 from lowering.target import Target, target_for
 from lowering.tuning import phases_for
 from lowering.tuning.driver import Decision, run_phase
 from lowering.tuning.rules import AnyRewrite
+from txpr.builder import plain_types
 from txpr.memory import collector_paused
 from txpr.mesh import size_of
 from txpr.passes.inline import inline
@@ -64,14 +66,15 @@ def passes(
     target: Target, tuned: bool, log: list[Decision] | None, partition: Partition | None
 ) -> Iterator[Pass]:
     """The steps of `prepare`, in their order."""
-    yield Pass("inline", inline)
-    yield Pass("simplify", simplify)
+    yield Pass("inline", lambda tape: without_shardings(inline(tape), partition))
+    plainly = plain_types()
+    yield Pass("simplify", plainly(simplify))
     if tuned and partition:
-        yield Pass("partition", lambda tape: _partitioned(tape, target, partition, log))
+        yield Pass("partition", plainly(lambda tape: _partitioned(tape, target, partition, log)))
     for rewrites in phases_for(target) if tuned else ():
         run = functools.partial(run_phase, rewrites=rewrites, target=target, log=log)
-        yield Pass(rewrites[0].phase.name.lower(), run, rewrites)
-    yield Pass("outline", lambda tape: _legalized(tape, target))
+        yield Pass(rewrites[0].phase.name.lower(), plainly(run), rewrites)
+    yield Pass("outline", plainly(lambda tape: _legalized(tape, target)))
 
 
 def _partitioned(
@@ -128,5 +131,6 @@ def _within_phase(
     for count, rewrite in enumerate(rewrites, 1):
         if rewrite.name in applied:
             is_last = applied.isdisjoint(x.name for x in rewrites[count:])
-            tape = after if is_last else run_phase(before, rewrites[:count], target)
+            with plain_types():
+                tape = after if is_last else run_phase(before, rewrites[:count], target)
         yield rewrite.name, tape

@@ -102,7 +102,7 @@ __all__ = [
     "no_execution", "no_tracing", "numpy", "numpy_dtype_promotion", "numpy_rank_promotion", "ops",
     "optim", "pmap", "print_environment_info", "process_count", "process_index", "process_indices",
     "profiler", "pure_callback", "random", "ref", "remat", "reshard", "save", "scipy", "set_mesh",
-    "shard_map", "sharding", "softmax_custom_jvp", "stablehlo", "stages", "test_util",
+    "shard_map", "sharding", "smap", "softmax_custom_jvp", "stablehlo", "stages", "test_util",
     "threefry_partitionable", "to_jax", "transfer_guard", "transfer_guard_device_to_device",
     "transfer_guard_device_to_host", "transfer_guard_host_to_device", "tree", "tree_util", "typeof",
     "typing", "value_and_grad", "vjp", "vmap",
@@ -154,7 +154,7 @@ if TYPE_CHECKING:
     from plax._transforms.custom.closures import closure_convert
     from plax._transforms.custom.vjp import custom_gradient, custom_vjp
     from plax._transforms.pmap import pmap
-    from plax._transforms.shard_map import shard_map
+    from plax._transforms.shard_map import shard_map, smap
     from plax.ref import Ref, empty_ref, free_ref, freeze, new_ref
 
     jacobian = jacrev

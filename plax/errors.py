@@ -10,6 +10,7 @@ from lowering.errors import DeletedArrayError, PlatformError, ProcessError, Stab
 from lowering.runtime.bindings.versions import core
 from lowering.runtime.failures import OutOfMemoryError
 from txpr.errors import (
+    AmbiguousShardingError,
     ArgumentError,
     CheckError,
     DerivativeError,
@@ -21,9 +22,12 @@ from txpr.errors import (
     NaNError,
     ShapeError,
     ShardingError,
+    ShardingTypeError,
+    UnsupportedShardingError,
 )
 
 __all__ = [
+    "AmbiguousShardingError",
     "ArgumentError",
     "AxisError",
     "CheckError",
@@ -51,6 +55,7 @@ __all__ = [
     "RecompilationWarning",
     "ShapeError",
     "ShardingError",
+    "ShardingTypeError",
     "StableHLOError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",
@@ -58,6 +63,7 @@ __all__ = [
     "UnboundAxisError",
     "UnexpectedTracerError",
     "UnknownOptionError",
+    "UnsupportedShardingError",
 ]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import plax
 import txpr
-from txpr.text.parser import parse_type
+from txpr.text.types import parse_type
 from txpr.types import KINDS
 
 ROOT = Path(__file__).parents[1]

@@ -98,7 +98,7 @@ def test_tensor_parallel_in_two_processes_resumes_from_a_pipeline(expected, tmp_
 
 
 def compiled_step(strategy):
-    mesh = plax.make_mesh((4,), (EXAMPLE["AXIS"],))
+    mesh = plax.sharding.Mesh(plax.devices(), EXAMPLE["AXIS"])
     with plax.set_mesh(mesh):
         state = EXAMPLE["initial_state"](strategy)
         batch = EXAMPLE["batch_for"](

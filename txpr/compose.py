@@ -66,7 +66,8 @@ def broadcast(x: Value, shape: Shape, dims: Iterable[int]) -> Value:
     if x.shape == shape and dims == tuple(range(x.ndim)):
         return x
     if isinstance(x, Literal):
-        return Literal(x.type.with_shape(shape), x.scalar)
+        type = x.type.with_shape(shape)
+        return Literal(type if x.type.is_plain else type.joined(x.type.sharding.manual), x.scalar)
     return bind("broadcast_in_dim", x, shape=shape, dims=dims)
 
 

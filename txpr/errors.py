@@ -48,6 +48,18 @@ class ShardingError(Error, ValueError):
     """A mesh, a sharding or a collective does not fit the rest."""
 
 
+class ShardingTypeError(ShardingError, TypeError):
+    """The shardings in some types do not go together, or a sharding is of the wrong kind."""
+
+
+class AmbiguousShardingError(ShardingTypeError):
+    """Along explicit mesh axes, the operands do not settle how a result is sharded."""
+
+
+class UnsupportedShardingError(ShardingError, NotImplementedError):
+    """An operation has no form for this sharding, as `sin` has none for an unreduced array."""
+
+
 class DerivativeError(Error, TypeError, ValueError):
     """A derivative that was asked for does not exist."""
 

@@ -5,16 +5,14 @@ from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from txpr.errors import ShardingError
+from txpr.sharding import AxisSet, ShardedDims
+from txpr.sharding import MeshAxes as MeshAxes
 from txpr.types import ArrayType
 
-# The name and the size of each axis.
-MeshAxes: TypeAlias = tuple[tuple[str, int], ...]
 # For each dimension of an array, the mesh axes that shard it, the coarsest first.
 Dims: TypeAlias = tuple[tuple[str, ...], ...]
 # As `Dims`, where None leaves a dimension to the compiler.
 OpenDims: TypeAlias = tuple[tuple[str, ...] | None, ...]
-# The mesh axes along which a value may differ.
-Varying: TypeAlias = frozenset[tuple[str, int]]
 
 
 def size_of(axes: Iterable[tuple[str, int]]) -> int:
@@ -27,9 +25,15 @@ def names_in(dims: OpenDims) -> list[str]:
     return [name for names in dims for name in names or ()]
 
 
-def named_axes(names: Collection[str], mesh: MeshAxes) -> Varying:
+def named_axes(names: Collection[str], mesh: MeshAxes) -> AxisSet:
     """The axes of `mesh` that have these `names`, each with its size."""
     return frozenset(axis for axis in mesh if axis[0] in names)
+
+
+def sized(dims: OpenDims, mesh: MeshAxes) -> ShardedDims:
+    """`dims` as a type has them: with the size of each axis, and only the axes in `mesh`."""
+    sizes = dict(mesh)
+    return tuple(tuple((x, sizes[x]) for x in names or () if x in sizes) for names in dims)
 
 
 def describe_mesh(axes: MeshAxes) -> str:

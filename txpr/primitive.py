@@ -14,8 +14,15 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes, require_fixed, tie
 from txpr.errors import DerivativeError, ShapeError
-from txpr.mesh import Varying
+from txpr.factors import (
+    Factors,
+    Refuse,
+    dims_by_factors,
+    dims_by_leading_sizes,
+    with_axes_of_operands,
+)
 from txpr.registry import Registry
+from txpr.sharding import ShardedDims, Sharding
 from txpr.source import Source
 from txpr.tangents import Cotangent, Dependence, Linear, Tangent, joined
 from txpr.tape import Op, Params, Tape
@@ -30,8 +37,8 @@ Cotangents: TypeAlias = Sequence[Cotangent | None]
 Regions: TypeAlias = tuple[Any, ...]
 # Gives the operation that made a value, or None for an input or a constant.
 Producers: TypeAlias = Callable[[Value], Op | None]
-# For each result, the mesh axes along which the rest of its tape says that it varies, if it does.
-Expected: TypeAlias = Sequence[Varying | None]
+# For each result, the type that the rest of its tape says that it has, if it does.
+Expected: TypeAlias = Sequence[ArrayType | None]
 
 
 class Halves(NamedTuple):
@@ -41,23 +48,11 @@ class Halves(NamedTuple):
     unknown: Sequence[Op]
 
 
-class Tracking(NamedTuple):
-    """What the pass `vary` follows through a tape."""
-
-    # The mesh axes along which it asks whether a value varies.
-    axes: Varying
-    # Whether to go by the values alone, and so ignore a `pcast` that only calls one varying.
-    is_exact: bool = False
-    # If set, it follows this mark of sharding constraints instead: "unreduced" or "reduced".
-    mark: str = ""
-
-
-class Varied(NamedTuple):
-    """An operation after `vary`, how its operands must vary at least, and how its results do."""
+class Retyped(NamedTuple):
+    """An operation whose regions suit its operands, once those are cast to the types it `needs`."""
 
     op: Op
-    operands: Sequence[Varying]
-    results: Sequence[Varying]
+    needs: Types
 
 
 class CaughtCheck(NamedTuple):
@@ -124,6 +119,11 @@ class Primitive(abc.ABC):
     is_sealed = False
     # The parameter that counts the first operands, which every region takes as they are.
     shared_parameter = ""
+    # Whether a result may have a sharding though no operand has one.
+    states_sharding = False
+    # Whether shardings pass through its regions. It then has a `retype_op` and no `shard_op`, and
+    # its type rule sees whole types, where that of any other primitive sees only plain ones.
+    has_typed_regions = False
 
     # Whether its result is so much larger than its operands that it is not worth saving.
     is_expansion = False
@@ -183,6 +183,31 @@ class Primitive(abc.ABC):
     def count_flops(self, op: Op) -> int:
         """The arithmetic operations that `op` takes."""
 
+    # The rules for shardings. Most primitives need only `factors`, and all can do without. The
+    # results of the `op` that they are given may have plain types, or outdated shardings.
+
+    def factors(self, op: Op) -> Factors | None:
+        """Which axes of the operands and the results go together, if that is known."""
+        return None
+
+    def result_dims(self, op: Op, refuse: Refuse) -> Sequence[ShardedDims]:
+        """For each result, the explicit mesh axes that shard each of its dimensions."""
+        factors = self.factors(op)
+        return dims_by_factors(op, factors, refuse) if factors else dims_by_leading_sizes(op)
+
+    def linear_operands(self, op: Op) -> Sequence[Sequence[int]]:
+        """Each set of operands in which `op` is linear, so that they may be unreduced."""
+        is_inexact = op.results[0].type.is_inexact if op.results else False
+        types = [x.type for x in op.operands]
+        data = [i for i, x in enumerate(types) if x.is_inexact == is_inexact and x.kind != "b"]
+        if self.linearity is Linearity.SEPARATE:
+            return [[i] for i in data if i == 0 or not self.is_selection]
+        return [data] if self.linearity is Linearity.JOINT else []
+
+    def shard_op(self, op: Op, refuse: Refuse) -> Sequence[Sharding]:
+        """The sharding of each result."""
+        return with_axes_of_operands(op, self.result_dims(op, refuse), refuse)
+
     # The rules that some have.
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
@@ -241,12 +266,9 @@ class Primitive(abc.ABC):
         """`op` without the results, operands and inner work that are not used."""
         return op
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        """Along which mesh axes the results vary, given those of the operands."""
-        union: Varying = frozenset().union(*varying)
-        return Varied(op, [union] * len(varying), [union] * len(op.results))
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        """`op`, with its regions recorded again for the shardings that its operands have now."""
+        return Retyped(op, [x.type for x in op.operands])
 
     def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught | None:
         """Record `op` with its checks for `faults` as values. None keeps it, and lets it raise."""

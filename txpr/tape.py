@@ -7,6 +7,7 @@ from a tape can be kept on it.
 from __future__ import annotations
 
 import functools
+import operator
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import (
@@ -132,6 +133,11 @@ class Tape:
         return tuple(value.type for value in self.outputs)
 
     @functools.cached_property
+    def has_plain_edges(self) -> bool:
+        """Whether the types of its inputs and outputs name no mesh axis."""
+        return all(map(operator.attrgetter("type.is_plain"), self.inputs + self.outputs))
+
+    @functools.cached_property
     def has_effects(self) -> bool:
         """Whether running it does more than give outputs, as a print or a check does."""
         return any(op.has_effects for op in self.ops)
@@ -217,6 +223,9 @@ class Rule:
     the regions of a tape stops at it or just inside it, and it equals no other that is costly.
     One that `is_reverse` gives its tangents by their transpose, as that of a `custom_vjp` does.
     """
+
+    # As for a tape. Its own follow from those of the operation that holds it.
+    has_plain_edges = True
 
     def __init__(
         self,

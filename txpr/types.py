@@ -1,4 +1,4 @@
-"""The type of a value: a shape and a dtype."""
+"""The type of a value: a shape, a dtype and, on a mesh, a sharding."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from txpr.errors import DTypeError, ShapeError
+from txpr.errors import DTypeError, ShapeError, ShardingError
+from txpr.sharding import WHOLE, MeshAxes, ShardedDims, Sharding, axis_text
 
 DType: TypeAlias = np.dtype[Any]
 NDArray: TypeAlias = np.ndarray[Any, Any]
@@ -72,23 +73,30 @@ class ArrayType:
     """The type of an array. Equal types are one object, so they compare and hash by identity.
 
     `kind` is NumPy's letter for the dtype: "b", "i", "u", "f" or "c", or "k" for a random key.
+    A type `is_plain` if its `sharding` names no mesh axis, as that of any type without a mesh.
     """
 
-    __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "size")
+    __slots__ = ("__weakref__", "dtype", "is_plain", "kind", "ndim", "shape", "sharding", "size")
 
     shape: Shape
     dtype: DType
     kind: str
     ndim: int
     size: int
+    sharding: Sharding
+    is_plain: bool
 
-    def __new__(cls, shape: Shape, dtype: DType) -> ArrayType:
-        key = (shape, dtype)
+    def __new__(cls, shape: Shape, dtype: DType, sharding: Sharding = WHOLE) -> ArrayType:
+        is_plain = sharding is WHOLE or sharding == WHOLE
+        key = (shape, dtype) if is_plain else (shape, dtype, sharding)
         known = _types.get(key)
         if known is not None:
             return known
         _check_representable(shape, dtype)
+        if not is_plain:
+            _check_sharding(shape, sharding)
         new = super().__new__(cls)
+        new.sharding, new.is_plain = sharding, is_plain
         new.shape, new.dtype = tuple(map(int, shape)), DTYPES[DTYPE_NAMES[dtype]]
         new.kind = KINDS[dtype]
         new.ndim, new.size = len(shape), math.prod(new.shape)
@@ -108,21 +116,57 @@ class ArrayType:
         """Whether values of this type have tangents."""
         return self.kind in INEXACT
 
+    @property
+    def dims(self) -> ShardedDims:
+        """For each dimension, the explicit mesh axes that shard it."""
+        return (*self.sharding.dims, *[()] * (self.ndim - len(self.sharding.dims)))
+
+    @property
+    def plain(self) -> ArrayType:
+        """The shape and the dtype alone."""
+        return self if self.is_plain else ArrayType(self.shape, self.dtype)
+
+    @property
+    def cotangent(self) -> ArrayType:
+        return self if self.is_plain else self.with_sharding(self.sharding.cotangent)
+
+    @property
+    def row(self) -> ArrayType:
+        """The type of one slice along the first axis."""
+        if self.is_plain:
+            return ArrayType(self.shape[1:], self.dtype)
+        return ArrayType(self.shape[1:], self.dtype, self.sharding.with_dims(self.dims[1:]))
+
     def with_shape(self, shape: Iterable[int]) -> ArrayType:
+        """A plain type of this dtype."""
         return ArrayType(tuple(shape), self.dtype)
 
     def with_dtype(self, dtype: DType) -> ArrayType:
-        return ArrayType(self.shape, dtype)
+        if self.is_plain:
+            return ArrayType(self.shape, dtype)
+        return ArrayType(self.shape, dtype, self.sharding)
 
-    def stacked(self, count: int) -> ArrayType:
-        """The type of `count` such arrays along a new first axis."""
-        return self.with_shape((count, *self.shape))
+    def with_sharding(self, sharding: Sharding) -> ArrayType:
+        return ArrayType(self.shape, self.dtype, sharding)
+
+    def joined(self, sharding: Sharding) -> ArrayType:
+        """This type, with what `sharding` adds to its own."""
+        return self.with_sharding(self.sharding.joined(sharding))
+
+    def stacked(self, count: int, axes: MeshAxes = ()) -> ArrayType:
+        """The type of `count` such arrays along a new first axis, which these `axes` shard."""
+        if self.is_plain and not axes:
+            return ArrayType((count, *self.shape), self.dtype)
+        sharding = self.sharding.with_dims((axes, *self.dims))
+        return ArrayType((count, *self.shape), self.dtype, sharding)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArrayType, (self.shape, self.dtype)
+        return ArrayType, (self.shape, self.dtype, *([] if self.is_plain else [self.sharding]))
 
     def __repr__(self) -> str:
-        return f"{DTYPE_NAMES[self.dtype]}[{','.join(map(str, self.shape))}]"
+        if self.is_plain:
+            return f"{DTYPE_NAMES[self.dtype]}[{','.join(map(str, self.shape))}]"
+        return DTYPE_NAMES[self.dtype] + self.sharding.text(self.shape, axis_text)
 
 
 _types: weakref.WeakValueDictionary[tuple[Any, ...], ArrayType] = weakref.WeakValueDictionary()
@@ -140,6 +184,21 @@ def _check_representable(shape: Shape, dtype: DType) -> None:
     # XLA aborts the process on such a size, even if another axis is empty.
     if math.prod(int(size) or 1 for size in shape) * dtype.itemsize > _MAX_BYTES:
         raise ShapeError(f"an array of shape {shape} and dtype {dtype} has over 2**63 bytes.")
+
+
+def _check_sharding(shape: Shape, sharding: Sharding) -> None:
+    sharded = [axis for axes in sharding.dims for axis in axes]
+    named = [*sharded, *(sharding.varying | sharding.marked)]
+    counts = [math.prod(size for _, size in axes) for axes in sharding.dims]
+    if len(counts) > len(shape) or any(not n or size % n for size, n in zip(shape, counts)):  # noqa: B905
+        raise ShardingError(
+            f"an array of shape {shape} cannot be split into {counts} equal parts along its "
+            "dimensions.\nPad the array, or shard another dimension."
+        )
+    if len(set(named)) < len(named) or sharding.unreduced & sharding.reduced:
+        raise ShardingError(
+            f"a type can name a mesh axis only once, got {sharding.text(shape, axis_text)}."
+        )
 
 
 def accumulator(dtype: DType) -> DType:

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+from txpr.builder import result_types
 from txpr.errors import Error, VerifyError
 from txpr.primitive import Primitive, Simple
 from txpr.tape import Op, Tape, definitions
@@ -81,8 +82,9 @@ def verify_op(op: Op) -> None:
             signature.bind(*op.operands, **op.params)
         except TypeError:
             raise VerifyError(f"{op.name} does not take {len(op.operands)} operands.") from None
-    operand_types = [x.type for x in op.operands]
-    inferred = tuple(op.primitive.infer_types(operand_types, op.regions, **op.params))
+    inferred = tuple(result_types(op))
+    if all(x.type.is_plain for x in (*op.operands, *op.results)):  # a tape may leave shardings out
+        inferred = tuple(x.plain for x in inferred)
     declared = tuple(result.type for result in op.results)
     if inferred != declared:
         raise VerifyError(f"{op.name} gives {describe(inferred)}, not {describe(declared)}.")

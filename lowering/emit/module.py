@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Unit, declared
@@ -12,6 +12,7 @@ from lowering.kernels.overwrites import with_overwrites
 from lowering.kernels.slab import slab_for
 from lowering.legalize.constants import large_constants
 from lowering.partitioning.annotations import Partition, stated_shardings
+from txpr.builder import plain_types
 from txpr.mesh import Dims, padded
 from txpr.source import Source
 from txpr.tape import Tape
@@ -47,11 +48,9 @@ class Module(NamedTuple):
         )
         return f"{self.before}{commas(results)}{self.after}"
 
-    def replicating(self, outputs: Iterable[int]) -> "Module":
-        """The same module, with the outputs at these positions replicated over the mesh."""
-        return self._replace(
-            output_shardings={**self.output_shardings, **dict.fromkeys(outputs, ())}
-        )
+    def with_outputs_sharded(self, shardings: Mapping[int, Dims]) -> "Module":
+        """The same module, in which the outputs at these positions are not left to XLA."""
+        return self._replace(output_shardings={**self.output_shardings, **shardings})
 
 
 def _sharding_entry(dims: Dims | None, type: ArrayType) -> list[str]:
@@ -66,6 +65,7 @@ def _attributes(entries: Sequence[str]) -> str:
     return f" {{{commas(entries)}}}" if entries else ""
 
 
+@plain_types()
 def emit(
     tape: Tape,
     platform: str,
@@ -87,7 +87,7 @@ def emit(
     """
     unit = Unit(platform, partition.mesh if partition else (), is_located, holds_constants)
     asked, made = stated_shardings(tape) if partition else ({}, {})
-    shardings = {**asked, **partition.given} if partition else {}
+    shardings = {**asked, **partition.given_to(tape)} if partition else {}
     if unit.is_partitioned:
         aliases = _aliases(
             [_kind(x, shardings.get(x, ())) for x in tape.inputs],

@@ -25,15 +25,16 @@ def replicated_along(emitter: Emitter, x: Ssa, axes: Collection[int]) -> Ssa:
 
 @lowering_rule("sharding_constraint")
 def _constraint(emitter: Emitter, op: Op, x: Ssa, *, dims: OpenDims, **params: Any) -> Ssa:
-    return _constrained(emitter, x, dims)
+    return _constrained(emitter, x, dims, params["is_open"])
 
 
-def _constrained(emitter: Emitter, x: Ssa, dims: OpenDims) -> Ssa:
+def _constrained(emitter: Emitter, x: Ssa, dims: OpenDims, is_open: bool = False) -> Ssa:
     if not emitter.unit.is_partitioned:
         return x
     # Inside a `shard_map`, its own axes have sharded the array already.
     free = tuple(names and tuple(n for n in names if n not in emitter.manual) for names in dims)
-    text = f"sdy.sharding_constraint {x} {sharding_attribute(free, x.type.ndim)} : {x.mlir_type}"
+    attribute = sharding_attribute(free, x.type.ndim, is_open)
+    text = f"sdy.sharding_constraint {x} {attribute} : {x.mlir_type}"
     return emitter.define(text, x.type).with_origin(x.origin)
 
 

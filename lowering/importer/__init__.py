@@ -28,7 +28,9 @@ from lowering.importer import (  # noqa: F401
 from lowering.importer.formats import contents_of, parse, without_locations
 from lowering.importer.lost_rules import with_rules_restored
 from lowering.importer.reader import ImportRule, Reader
+from txpr.builder import plain_types
 from txpr.memory import collector_paused
+from txpr.passes.retype import has_shardings, with_shardings
 from txpr.tape import Tape
 
 __all__ = ["import_module", "import_tape"]
@@ -72,6 +74,8 @@ def import_module(
     """As `import_tape`, for a parsed module. `calls` gives a meaning to more custom calls."""
     try:
         reader = Reader(module, file, calls or {})
-        return with_rules_restored(sharding.with_shardings(reader, entry))
+        with plain_types():  # as the module's own are
+            tape = with_rules_restored(sharding.with_shardings(reader, entry))
+        return with_shardings(tape) if has_shardings(tape) else tape
     except RecursionError:
         raise StableHLOError("calls and regions are nested too deeply to follow.", file) from None

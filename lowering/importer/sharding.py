@@ -17,7 +17,6 @@ from txpr.builder import Builder, bind, bind_all
 from txpr.errors import ShardingError
 from txpr.mesh import Dims, size_of
 from txpr.primitive import Values
-from txpr.primitives.regions.shard_map import varying_by, with_casts
 from txpr.tape import Tape
 from txpr.values import Value
 
@@ -137,7 +136,5 @@ def _manual_computation(op: Operation, *operands: Value) -> Values:
     reader.mesh, reader.manual = mesh, (*reader.manual, *dict(manual))
     body = reader.region(op.block(), "shard")
     reader.mesh, reader.manual = outside
-    inputs, wanted = (tuple(varying_by(x, manual) for x in side) for side in (in_dims, out_dims))
     params = {"manual": tuple(dict(manual)), "in_dims": in_dims, "out_dims": out_dims}
-    body = with_casts(body, inputs, wanted, manual)
     return bind_all("shard_map", operands, (body,), **_mesh_params(mesh), **params)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from lowering.partitioning.blocks import Devices, common_start
-from lowering.partitioning.factors import Labels
 from lowering.partitioning.propagation import Array, Node, UnsupportedError
+from txpr.factors import Labels
 from txpr.mesh import Dims, names_in
 
 # The mesh axes that shard each factor.

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from lowering.partitioning.blocks import Devices
 from lowering.partitioning.choice import Choice
-from lowering.partitioning.factors import windows_of
 from txpr.builder import bind, bind_all
 from txpr.compose import broadcast, concatenate, convert, reshape, select
 from txpr.lists import without
 from txpr.primitive import Values
-from txpr.primitives.windows import clamped, out_of_range
+from txpr.primitives.windows import clamped, out_of_range, windows_of
 from txpr.tape import Op
 from txpr.types import Shape, accumulator
 from txpr.values import Value

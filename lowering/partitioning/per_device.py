@@ -32,7 +32,7 @@ def per_device(tape: Tape, partition: Partition) -> Tape:
     ops = [op for op in tape.ops if op.results or not op.primitive.has_effect]
     pure = Tape(tape.name, tape.inputs, ops, [*tape.outputs, *shown])
 
-    stated = {**stated_shardings(tape)[0], **partition.given}
+    stated = {**stated_shardings(tape)[0], **partition.given_to(tape)}
     operands = [*tape.inputs, *(x for x in tape.constants if x in stated)]
     given = {x: stated.get(x, ()) for x in operands}
     region, devices = propagated(pure, partition.mesh, given), Devices(partition.mesh)

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from lowering.partitioning.factors import Factors, Labels, factors_of
+from txpr.factors import Factors, Labels, along
 from txpr.lists import split_list
 from txpr.mesh import Dims, MeshAxes, OpenDims, names_in, padded
 from txpr.tape import Op, Tape
@@ -127,7 +127,7 @@ class _Graph:
             self.stating(results[0], op.params["dims"])
         if op.name == "shard_like":  # whose second operand is not read
             operands[1].uses -= 1
-        factors = factors_of(op)
+        factors = _factors_on_blocks(op)
         labels = [*factors.operands, *factors.results]
         self._links.append(_Link(_PRIORITIES.get(op.name, 0), [*operands, *results], labels))
         return node._replace(factors=factors)
@@ -213,3 +213,12 @@ class _Graph:
 
 def _begins_with(names: tuple[str, ...], start: tuple[str, ...]) -> bool:
     return names[: len(start)] == start
+
+
+def _factors_on_blocks(op: Op) -> Factors:
+    """The factors of `op`, or none at all if it can run only on whole arrays."""
+    values = (*op.operands, *op.results)
+    is_logical_product = op.name == "dot_general" and op.results[0].type.kind == "b"
+    is_sound = all(x.type.size for x in values) and not is_logical_product
+    factors = op.primitive.factors(op) if is_sound else None
+    return factors or along(op, range(max(x.ndim for x in values)))

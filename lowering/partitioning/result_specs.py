@@ -1,66 +1,64 @@
-"""The parts of a result's `PartitionSpec` that XLA does not know, as they move no data.
+"""The `PartitionSpec` of each result, from its type and from what XLA has chosen.
 
-Those are mesh axes of size one, and the marks `unreduced` and `reduced`.
+XLA knows nothing of mesh axes of size one, as they move no data, nor of `unreduced` and `reduced`.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lowering.partitioning.annotations import stated_shardings
-from lowering.runtime.partition_spec import PartitionSpec, spec_of
-from txpr.mesh import Dims, MeshAxes, Varying, named_axes, names_in
+from lowering.partitioning.annotations import Partition, stated_shardings
+from lowering.partitioning.erasure import stated_dims
+from lowering.partitioning.terms import stack_type
+from lowering.runtime.partition_spec import PartitionSpec, spec_of, spec_with_marks
+from txpr.mesh import Dims, padded
 from txpr.passes.inline import inline
-from txpr.passes.vary import vary
-from txpr.primitive import Tracking
-from txpr.tape import Tape, cached_on_tape
+from txpr.tape import Tape
 from txpr.types import Shape
-
-_MARKS = ("unreduced", "reduced")
 
 
 class ResultSpecs:
     """Completes the shardings that XLA chooses for a tape's results to whole `PartitionSpec`s."""
 
-    def __init__(self, tape: Tape, inputs: Sequence[PartitionSpec], mesh: MeshAxes) -> None:
-        self._sizes = dict(mesh)
+    def __init__(self, tape: Tape, inputs: Sequence[Dims], partition: Partition) -> None:
+        self._types, self._partition = tape.output_types, partition
+        self._sizes = dict(partition.mesh)
         self._candidates: list[list[Dims]] = [[] for _ in tape.outputs]
         if 1 in self._sizes.values():
             self._candidates = _candidates(inline(tape), inputs)
-        # A mark passes to all that is computed from a value, up to a constraint or a `shard_map`.
-        self._marked: dict[str, tuple[Varying, ...]] = {}
-        for mark in _MARKS if any(spec.marks for spec in inputs) or _states_marks(tape) else ():
-            given = tuple(named_axes(getattr(spec, mark), mesh) for spec in inputs)
-            self._marked[mark] = vary(tape, given, Tracking(frozenset(), mark=mark))[1]
 
-    def complete(self, position: int, chosen: Dims) -> PartitionSpec:
-        """The spec of the result at `position`, which XLA has sharded as `chosen`."""
-        alike = (x for x in self._candidates[position] if self._effective(x) == spec_of(chosen))
-        dims, marks = next(alike, chosen), {}
-        taken = set(names_in(dims))
-        for mark, axes in self._marked.items():
-            marks[mark] = tuple(dict(axes[position]).keys() - taken)
-            taken.update(marks[mark])
-        return spec_of(dims, tuple(marks.items()))
+    def typed(self, position: int) -> Dims:
+        """The sharding that its type gives the buffer of the result at `position`."""
+        return stated_dims(stack_type(self._types[position]), self._partition)
+
+    def complete(self, position: int, chosen: Dims) -> PartitionSpec | None:
+        """The spec of a result that XLA has sharded as `chosen`, unless its type says otherwise."""
+        typed, own = self.typed(position), self._types[position].sharding
+        if not self._types[position].size:  # which XLA calls replicated whatever it is told
+            return spec_with_marks(typed[len(own.terms) :], own)
+        in_types = {*self._partition.explicit, *(name for name, _ in own.marked)}
+        merged = tuple(
+            (*names, *(x for x in others if x not in in_types))
+            for names, others in zip(typed, padded(chosen, len(typed)), strict=True)
+        )
+        for dims in (*self._candidates[position], chosen, merged):
+            explicit = tuple(tuple(x for x in names if x in in_types) for names in dims)
+            is_as_typed = spec_of(explicit) == spec_of(typed)
+            is_as_chosen = self._effective(dims) == self._effective(chosen)
+            count = len(own.terms)
+            if is_as_typed and is_as_chosen and dims[:count] == typed[:count]:
+                return spec_with_marks(dims[count:], own)
+        return None
 
     def _effective(self, dims: Dims) -> PartitionSpec:
         """The spec of `dims` without the mesh axes of size one."""
         return spec_of(tuple(tuple(x for x in names if self._sizes[x] > 1) for names in dims))
 
 
-def _candidates(tape: Tape, inputs: Sequence[PartitionSpec]) -> list[list[Dims]]:
+def _candidates(tape: Tape, inputs: Sequence[Dims]) -> list[list[Dims]]:
     """For each result, the sharding that is stated for it, or else those of arrays of its shape."""
     stated = stated_shardings(tape)[1]
-    given = (tuple(names or () for names in spec.dims) for spec in inputs)
     by_shape: defaultdict[Shape, dict[Dims, None]] = defaultdict(dict)
-    for x, dims in (*zip(tape.inputs, given, strict=True), *stated.items()):
-        if any(dims):
+    for x, dims in (*zip(tape.inputs, inputs, strict=False), *stated.items()):
+        if any(dims) and not x.type.sharding.terms:
             by_shape[x.shape][dims] = None
     return [[stated[y]] if y in stated else list(by_shape[y.shape]) for y in tape.outputs]
-
-
-@cached_on_tape
-def _states_marks(tape: Tape) -> bool:
-    """Whether an operation in `tape` or its regions marks a value as unreduced or reduced."""
-    return any(
-        any(map(op.params.get, _MARKS)) or any(map(_states_marks, op.tapes)) for op in tape.ops
-    )

@@ -12,9 +12,10 @@ from lowering.runtime import client
 from lowering.runtime.bindings.versions import HANDLER_OPTIONS, read_block, read_buffer, xla
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.failures import explain
-from lowering.runtime.sharding import Placement
+from lowering.runtime.sharding import NamedSharding, Placement
 from lowering.runtime.tiling import to_xla
 from txpr.errors import ShardingError
+from txpr.primitives.regions.shard_map import as_first_term, sum_of_terms
 from txpr.types import ArrayType, DType, NDArray, Shape, storage_dtype
 
 # jaxlib's array. It cannot be subclassed and jax patches it on import, so it stays behind ours.
@@ -54,6 +55,7 @@ def put(array: NDArray, placement: Placement) -> Buffer:
         if (stored := storage_dtype(array.dtype)) is not array.dtype:
             array = array.view(stored)
         return copy(np.asarray(array, order="C"), array, placement)
+    array, placement = as_first_term(array, placement.in_type.terms), placement.of_buffer
     indices = placement.addressable_devices_indices_map(array.shape).values()
     return put_blocks([part_of(array, index) for index in indices], array, placement)
 
@@ -77,6 +79,9 @@ def put_blocks(
         return put(blocks[0], placement)
     if not (devices := placement.mesh.local_devices):
         raise _out_of_reach(placement)
+    if terms := placement.in_type.terms:  # the blocks are each device's own term
+        whole, placement = _stack_of(whole, placement), placement.of_buffer
+        blocks = [block.reshape((1,) * len(terms) + block.shape) for block in blocks]
     # One by one, as jaxlib 0.10.2 fails on blocks of which only some are the same memory.
     return of_blocks(list(map(put, blocks, devices)), whole, placement)
 
@@ -111,6 +116,11 @@ def of_blocks(blocks: Sequence[Buffer], whole: ArrayType | NDArray, placement: P
     )
 
 
+def _stack_of(whole: ArrayType | NDArray, placement: NamedSharding) -> ArrayType:
+    """The type of the buffer that holds the terms of an unreduced array."""
+    return ArrayType((*dict(placement.in_type.terms).values(), *whole.shape), whole.dtype)
+
+
 def _out_of_reach(placement: Placement) -> ShardingError:
     return ShardingError(f"cannot put an array on {placement}, where this process has no device.")
 
@@ -120,6 +130,8 @@ def get(buffer: Buffer, type: ArrayType, placement: Placement) -> NDArray:
     wait(buffer)
     if type.size == 0:
         return np.empty(type.shape, type.dtype)
+    if not isinstance(placement, Device) and (terms := placement.in_type.terms):
+        return sum_of_terms(get(buffer, _stack_of(type, placement), placement.of_buffer), terms)
     if isinstance(placement, Device) or placement.is_fully_replicated:
         return read_buffer(buffer, type, placement.platform == "cpu")
     indices = placement.addressable_devices_indices_map(type.shape).values()
@@ -137,7 +149,8 @@ def get(buffer: Buffer, type: ArrayType, placement: Placement) -> NDArray:
 def get_blocks(buffer: Buffer, type: ArrayType) -> list[NDArray]:
     """The shard on each device of this process. They must not be written to."""
     wait(buffer)
-    return [read_block(block).view(type.dtype) for block in buffer._arrays]
+    blocks = [read_block(block).view(type.dtype) for block in buffer._arrays]
+    return [x.reshape(x.shape[x.ndim - type.ndim :]) for x in blocks]  # an unreduced one has more
 
 
 def wait_all(buffers: Sequence[Buffer]) -> bool:

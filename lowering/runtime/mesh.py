@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from lowering.runtime.client import Device
-from txpr.errors import ShardingError
+from txpr.errors import ShardingError, ShardingTypeError
 from txpr.mesh import MeshAxes
 from txpr.types import NDArray, Shape
 
@@ -19,8 +19,8 @@ from txpr.types import NDArray, Shape
 class AxisType(enum.Enum):
     """Who decides how arrays are sharded along a mesh axis.
 
-    Along a `Manual` axis, a `shard_map` does. plax leaves `Auto` and `Explicit` axes alike to the
-    compiler.
+    Along an `Auto` axis, the compiler does. Along an `Explicit` one, the type of each array says
+    how it is sharded. Along a `Manual` one, a `shard_map` has split the arrays into blocks.
     """
 
     Auto = enum.auto()
@@ -124,7 +124,7 @@ class Mesh:
         """The names of the axes of type `Auto`."""
         return self._axes_of(AxisType.Auto)
 
-    @property
+    @functools.cached_property
     def explicit_axes(self) -> tuple[str, ...]:
         """The names of the axes of type `Explicit`."""
         return self._axes_of(AxisType.Explicit)
@@ -158,8 +158,34 @@ class Mesh:
         Returns:
             A mesh with the same devices and axis names.
         """
+        if not name_to_type:
+            return self
         types = dict(zip(self.axis_names, self.axis_types, strict=True)) | dict(name_to_type)
         return Mesh(self.devices, self.axis_names, types.values())
+
+    def update(
+        self,
+        *,
+        devices: Any = None,
+        axis_sizes: Sequence[int] | None = None,
+        axis_names: Sequence[str] | None = None,
+        axis_types: Any = None,
+    ) -> Mesh:
+        """A copy with some parts changed.
+
+        Args:
+            devices, axis_names, axis_types: As for a new `Mesh`. None keeps this one's.
+            axis_sizes: Another shape for the devices.
+
+        Returns:
+            A `Mesh`, which is checked as a fresh one is.
+        """
+        grid = self.devices if devices is None else np.array(devices, object)
+        return Mesh(
+            grid if axis_sizes is None else grid.reshape(axis_sizes),
+            self.axis_names if axis_names is None else axis_names,
+            self.axis_types if axis_types is None else axis_types,
+        )
 
     @property
     def abstract_mesh(self) -> Mesh:
@@ -168,7 +194,7 @@ class Mesh:
 
     @functools.cached_property
     def without_axis_types(self) -> Mesh:
-        """This mesh with all axes `Auto`. Axis types make no difference to a compiled program."""
+        """This mesh with all axes `Auto`."""
         return Mesh(self.devices, self.axis_names)
 
     @functools.cached_property
@@ -211,4 +237,6 @@ def _check_mesh(
             f"got {names}.\nReshape the devices, or use plax.make_mesh."
         )
     if len(types) != len(names) or not all(isinstance(x, AxisType) for x in types):
-        raise ShardingError(f"Mesh: needs an AxisType for each of the axes {names}, got {types}.")
+        raise ShardingTypeError(
+            f"Mesh: needs an AxisType for each of the axes {names}, got {types}."
+        )

@@ -7,8 +7,9 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-from txpr.errors import ShardingError
-from txpr.mesh import OpenDims
+from txpr.errors import ArgumentError, ShardingError
+from txpr.mesh import OpenDims, names_in
+from txpr.sharding import Sharding, names_of
 
 # A spec's "unreduced" axes and its "reduced" ones, where it has any.
 Marks: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
@@ -25,17 +26,14 @@ class PartitionSpec:
     """For each dimension of an array, the mesh axes along which it is sharded.
 
     The array is replicated along the mesh axes that are not named. A spec can be indexed, iterated
-    and joined with `+` as a tuple can. Two specs are equal if they differ only by Nones at the end,
-    or in `unreduced` and `reduced`.
+    and joined with `+` as a tuple can. Two specs are equal if they differ only by Nones at the end.
 
     Args:
         *partitions: An entry for each dimension: the name of a mesh axis, a tuple of names with
             the coarsest first, None to keep the dimension whole, or `UNCONSTRAINED` to leave it to
             the compiler. Dimensions that are left out at the end are kept whole.
-        unreduced: Mesh axes along which a `shard_map` sees terms that add up to the array.
-            Elsewhere the compiler decides when a sum is taken, and the array is replicated.
-        reduced: Mesh axes along which the array is replicated, and marked as the counterpart of an
-            unreduced one.
+        unreduced: Mesh axes along which each device holds one term, and the array is their sum.
+        reduced: Mesh axes along which the array is replicated, and its gradient is unreduced.
 
     Examples:
         >>> import plax
@@ -53,11 +51,32 @@ class PartitionSpec:
     def __init__(
         self, *partitions: Any, unreduced: Iterable[str] = (), reduced: Iterable[str] = ()
     ) -> None:
-        self.unreduced, self.reduced = frozenset(unreduced), frozenset(reduced)
+        self.unreduced, self.reduced = _as_set(unreduced), _as_set(reduced)
         self._partitions = tuple(
             self.UNCONSTRAINED if x is None else x if len(x) > 1 else x[0] if x else None
             for x in map(_as_names, partitions)
         )
+        if self.unreduced or self.reduced:
+            names = [*names_in(self.dims), *self.unreduced, *self.reduced]
+            if any(names.count(x) > 1 for x in self.unreduced | self.reduced):
+                raise ShardingError(
+                    f"PartitionSpec: an unreduced or reduced axis can be nothing else, got {self}."
+                )
+
+    def __init_subclass__(cls) -> None:
+        raise ArgumentError("PartitionSpec cannot be subclassed.\nWrite a function that makes one.")
+
+    def update(self, **changes: Any) -> PartitionSpec:
+        """A copy with some parts changed.
+
+        Args:
+            **changes: Any of `partitions`, as a sequence, `unreduced` and `reduced`.
+
+        Returns:
+            A new spec. This one stays as it is.
+        """
+        marks = {"unreduced": self.unreduced, "reduced": self.reduced, **changes}
+        return PartitionSpec(*marks.pop("partitions", self), **marks)
 
     @functools.cached_property
     def dims(self) -> OpenDims:
@@ -105,15 +124,18 @@ class PartitionSpec:
         return self._partitions.count(entry)
 
     def __add__(self, other: Iterable[Any]) -> PartitionSpec:
-        return PartitionSpec(*self, *other)
+        more = other if isinstance(other, PartitionSpec) else PartitionSpec(*other)
+        unreduced, reduced = self.unreduced | more.unreduced, self.reduced | more.reduced
+        return PartitionSpec(*self, *more, unreduced=unreduced, reduced=reduced)
 
     def __radd__(self, other: Iterable[Any]) -> PartitionSpec:
-        return PartitionSpec(*other, *self)
+        return PartitionSpec(*other) + self
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, tuple):
-            return self._partitions == other
-        return isinstance(other, PartitionSpec) and self.dims == other.dims
+            return self._partitions == other and not self.marks
+        is_spec = isinstance(other, PartitionSpec)
+        return is_spec and (self.dims, self.marks) == (other.dims, other.marks)  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:
         return hash(self.dims)
@@ -121,6 +143,15 @@ class PartitionSpec:
     def __repr__(self) -> str:
         marks = [f"{mark}={{{', '.join(map(repr, x))}}}" for mark, x in self.marks]
         return f"P({', '.join([*map(repr, self._partitions), *marks])})"
+
+
+def _as_set(names: Iterable[str]) -> frozenset[str]:
+    axes = frozenset(names)
+    if isinstance(names, str) or not all(isinstance(name, str) for name in axes):
+        raise ArgumentError(
+            f"PartitionSpec: unreduced and reduced are sets of axis names, got {names!r:.60}."
+        )
+    return axes
 
 
 def _as_names(entry: Any) -> tuple[str, ...] | None:
@@ -140,3 +171,11 @@ def spec_of(dims: OpenDims, marks: Marks = ()) -> PartitionSpec:
     """The spec that has these `dims` and `marks`."""
     entries = (PartitionSpec.UNCONSTRAINED if x is None else x for x in dims)
     return PartitionSpec(*entries, **dict(marks))
+
+
+def spec_with_marks(dims: OpenDims, model: Sharding) -> PartitionSpec:
+    """The spec that has these `dims`, and is unreduced and reduced as a type's sharding is."""
+    own = model.explicit
+    return spec_of(
+        dims, (("unreduced", names_of(own.unreduced)), ("reduced", names_of(own.reduced)))
+    )

@@ -10,16 +10,19 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from lowering.runtime.client import Device
-from lowering.runtime.mesh import Mesh
-from lowering.runtime.partition_spec import PartitionSpec
-from txpr.errors import ShardingError
+from lowering.runtime.mesh import AxisType, Mesh
+from lowering.runtime.partition_spec import PartitionSpec, spec_of, spec_with_marks
+from txpr import sharding as types
+from txpr.errors import ShardingError, ShardingTypeError
 from txpr.mesh import (
     Dims,
     block_type,
     check_names,
     describe_mesh,
+    named_axes,
     names_in,
     padded,
+    sized,
 )
 from txpr.types import BOOL, ArrayType, Shape
 
@@ -189,7 +192,7 @@ class NamedSharding(Sharding):
     def __init__(self, mesh: Mesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
         self._check_memory_kind(memory_kind)
         if not isinstance(mesh, Mesh) or not isinstance(spec, PartitionSpec):
-            raise ShardingError(
+            raise ShardingTypeError(
                 f"NamedSharding: needs a Mesh and a PartitionSpec, got {mesh!r:.80} and "
                 f"{spec!r:.60}."
             )
@@ -199,15 +202,43 @@ class NamedSharding(Sharding):
         self.dims: Dims = tuple(names or () for names in spec.dims)
         # One object stands for all equal shardings, so that they compare by identity.
         self.canonical: NamedSharding = self._canonical.setdefault(
-            (mesh.without_axis_types, spec.dims), self
+            (mesh.without_axis_types, spec.dims, spec.marks), self
         )
-        # Quick to hash, and unlike `==` it tells apart types of axes, and unreduced arrays.
-        self.cache_key: Hashable = mesh, id(self.canonical), spec.marks
+        # Quick to hash, and unlike `==` it tells apart types of axes.
+        self.cache_key: Hashable = mesh, id(self.canonical)
+
+    @functools.cached_property
+    def in_type(self) -> types.Sharding:
+        """The part that is in the type of an array: its explicit axes, and its marks."""
+        axes, spec = self.mesh.shape_tuple, self.spec
+        explicit = tuple(x for x in axes if x[0] in self.mesh.explicit_axes)
+        marks = named_axes(spec.unreduced, axes), named_axes(spec.reduced, axes)
+        return types.Sharding((), types.NO_AXES, *marks).with_dims(sized(self.dims, explicit))
+
+    @functools.cached_property
+    def of_buffer(self) -> NamedSharding:
+        """The sharding of the buffer, which has a leading dimension for each unreduced axis."""
+        if not self.spec.marks:
+            return self
+        terms = [(name,) for name in sorted(self.spec.unreduced)]
+        return NamedSharding(self.mesh, spec_of((*terms, *self.dims)))
+
+    def check_compatible_aval(self, aval_shape: Sequence[int]) -> None:
+        """Raise `ShardingError` if the spec has more entries than an array has dimensions.
+
+        Args:
+            aval_shape: The shape of the array.
+        """
+        if len(self.spec) > len(aval_shape):
+            raise ShardingError(
+                f"{self.spec} has {len(self.spec)} entries, but the shape {tuple(aval_shape)} has "
+                f"{len(aval_shape)}.\nGive a scalar, or an array that is not sharded, the spec P()."
+            )
 
     @property
     def tape_params(self) -> dict[str, Any]:
         """The parameters of the `sharding_constraint` operation that asks for this sharding."""
-        return {"dims": self.spec.dims, **self.mesh.tape_params, **dict(self.spec.marks)}
+        return {"dims": self.spec.dims, **self.mesh.tape_params}
 
     def shard_counts(self, rank: int) -> list[int]:
         """Into how many shards each dimension is divided, for at least `rank` dimensions."""
@@ -232,7 +263,7 @@ class NamedSharding(Sharding):
 
     @property
     def is_fully_replicated(self) -> bool:
-        return math.prod(self.shard_counts(0)) == 1
+        return math.prod(self.of_buffer.shard_counts(0)) == 1
 
     def shard_shape(self, global_shape: Sequence[int]) -> Shape:
         whole = ArrayType(tuple(global_shape), BOOL)
@@ -269,6 +300,14 @@ class NamedSharding(Sharding):
 def replicated(mesh: Mesh) -> NamedSharding:
     """The sharding in which each device of `mesh` holds the whole array."""
     return NamedSharding(mesh, PartitionSpec())
+
+
+@functools.lru_cache(maxsize=1024)
+def sharding_on(mesh: Mesh, in_type: types.Sharding) -> NamedSharding:
+    """The sharding on `mesh` that a type states, with the axes that shard it made explicit."""
+    own = in_type.explicit.without(in_type.axes - set(mesh.shape_tuple))
+    mesh = mesh.update_axis_types(dict.fromkeys(types.names_of(own.sharded), AxisType.Explicit))
+    return NamedSharding(mesh, spec_with_marks(tuple(map(types.names_of, own.dims)), own))
 
 
 # Where an array is: whole on one device, or spread over a mesh.

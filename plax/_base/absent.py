@@ -33,7 +33,7 @@ _LACKING = {
     "plax": """
         allow_f16_reductions array_garbage_collection_guard auto_pcast
         debug_key_reuse ds enable_custom_prng jax2tf_associative_scan_reductions lib memory
-        monitoring remove_size_one_mesh_axis_from_type smap thread_guard version""",
+        monitoring remove_size_one_mesh_axis_from_type thread_guard version""",
     "plax.debug": "DebugEffect OrderedDebugEffect",
     "plax.core": "Atom Trace max_dim min_dim",
     "plax.experimental": """

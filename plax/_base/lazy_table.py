@@ -52,7 +52,7 @@ NAMES = {
             pmap
         """,
         "plax._transforms.shard_map": """
-            shard_map
+            shard_map smap
         """,
         "plax.ref": """
             Ref empty_ref free_ref freeze new_ref

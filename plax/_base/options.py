@@ -49,6 +49,10 @@ class Options(threading.local):
     user_overrides: frozenset[tuple[Hashable, Hashable]] = frozenset()
     # To which a bare PartitionSpec refers.
     mesh: Mesh | None = None
+    # Whether a sharding that the types leave ambiguous is an error, as it is under `set_mesh`.
+    checks_shardings: bool = False
+    # The mesh axes that shard the batch of an enclosing `vmap`, and whether `spmd_axis_name` did.
+    mapped_axes: frozenset[tuple[str, bool]] = frozenset()
     # The function of the array library that the user has called, while it runs. The options that
     # act on the user's calls alone, and not on the library's own, set it and go by it.
     operation: str | None = None
@@ -117,6 +121,8 @@ TRACED = (
     "user_overrides",
     "operation",
     "mesh",
+    "checks_shardings",
+    "mapped_axes",
     "numpy_rank_promotion",
     "numpy_dtype_promotion",
     "legacy_prng_key",

@@ -1,16 +1,20 @@
 """Describing an array without having one."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from typing import Any, Self
 
 from lowering.runtime.formats import Format, without_layout
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._core.dtypes import as_dtype, float0, names_float0
 from plax._core.static_arguments import as_ints
-from plax.errors import ShapeError, ShardingError
+from plax.errors import DTypeError, ShapeError, ShardingError
+from txpr.mesh import block_type, named_axes
+from txpr.sharding import MeshAxes, Sharding, axis_text
 from txpr.types import BOOL, INEXACT, KINDS, ArrayType, DType, Shape
 
 
@@ -24,6 +28,49 @@ def _checked_shape(shape: Any) -> Any:
     return ArrayType(as_ints(shape, "ShapeDtypeStruct"), BOOL).shape
 
 
+@dataclasses.dataclass(frozen=True, init=False)
+class ManualAxisType:
+    """How a value lies along the axes of the `shard_map`s around it.
+
+    Args:
+        varying: The axes along which each device may have another value.
+        unreduced: Those along which each has one term of a sum that is yet to be taken.
+        reduced: Those along which all have the same value, whose gradient is unreduced.
+    """
+
+    varying: frozenset[str]
+    unreduced: frozenset[str]
+    reduced: frozenset[str]
+
+    def __init__(
+        self,
+        *,
+        varying: Iterable[str] = (),
+        unreduced: Iterable[str] = (),
+        reduced: Iterable[str] = (),
+    ) -> None:
+        sets = {"varying": varying, "unreduced": unreduced, "reduced": reduced}
+        self.__dict__.update({name: frozenset(axes) for name, axes in sets.items()})
+
+    def invarying(self, mesh: Mesh) -> frozenset[str]:
+        """The axes along which all devices have the same value, and the same gradient.
+
+        Args:
+            mesh: The mesh as `get_abstract_mesh` gives it.
+
+        Returns:
+            The names of its manual axes that this type does not name.
+        """
+        return frozenset(mesh.manual_axes) - self.varying - self.unreduced - self.reduced
+
+    def with_sizes(self, axes: MeshAxes) -> Sharding:
+        """This as part of the type of a value on a tape, where these `axes` are in scope."""
+        unreduced, reduced = named_axes(self.unreduced, axes), named_axes(self.reduced, axes)
+        return Sharding(
+            (), named_axes(self.varying, axes) | unreduced | reduced, unreduced, reduced
+        )
+
+
 class ShapeDtypeStruct:
     """The shape and dtype of an array, where its elements are not needed.
 
@@ -35,6 +82,7 @@ class ShapeDtypeStruct:
         sharding: A sharding, a `PartitionSpec` on the current mesh, or None.
         weak_type: Whether it is like a Python number, which takes the dtype of what it meets.
         is_ref: Whether it stands for a reference to such an array.
+        manual_axis_type: Inside a `shard_map`, a `ManualAxisType`.
 
     Examples:
         >>> import plax
@@ -48,6 +96,7 @@ class ShapeDtypeStruct:
     weak_type: bool
     sharding: Any
     is_ref = False
+    manual_axis_type: ManualAxisType | None = None
 
     def __init__(
         self,
@@ -57,7 +106,10 @@ class ShapeDtypeStruct:
         sharding: Any = None,
         weak_type: bool = False,
         is_ref: bool = False,
+        manual_axis_type: ManualAxisType | None = None,
     ) -> None:
+        if dtype is None:
+            raise DTypeError("ShapeDtypeStruct: needs a dtype, got None.")
         shape = _checked_shape(shape)
         dtype = float0 if names_float0(dtype) else as_dtype(dtype)
         sharding = without_layout(sharding, "ShapeDtypeStruct")
@@ -68,9 +120,34 @@ class ShapeDtypeStruct:
                     "Set one with plax.set_mesh, or pass NamedSharding(mesh, spec)."
                 )
             sharding = NamedSharding(options.mesh, sharding)
+        if isinstance(sharding, NamedSharding):
+            sharding.check_compatible_aval(shape)
         self.__dict__.update(shape=shape, dtype=dtype, weak_type=weak_type, sharding=sharding)
         if is_ref:
             self.__dict__["is_ref"] = True
+        if manual_axis_type is not None:
+            self.__dict__["manual_axis_type"] = manual_axis_type
+
+    @staticmethod
+    def like(x: Any) -> "ShapeDtypeStruct":
+        """The description of an array.
+
+        Args:
+            x: An array, traced or not, or another description.
+
+        Returns:
+            One with its shape, dtype, weakness and sharding.
+        """
+        model = getattr(x, "aval", x)
+        sharding = getattr(x, "sharding", None) or getattr(model, "sharding", None)
+        is_on_no_mesh = isinstance(sharding, NamedSharding) and sharding.mesh.empty
+        return ShapeDtypeStruct(
+            x.shape,
+            x.dtype,
+            sharding=None if is_on_no_mesh else sharding,
+            weak_type=getattr(x, "weak_type", False),
+            manual_axis_type=getattr(model, "manual_axis_type", None),
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a ShapeDtypeStruct cannot be changed.\nUse .update({name}=...).")
@@ -145,12 +222,52 @@ class ShapedArray(ShapeDtypeStruct):
         dtype: The dtype.
         weak_type: Whether it is like a Python number, which takes the dtype of what it meets.
         sharding: A sharding, or None.
+        manual_axis_type: Inside a `shard_map`, a `ManualAxisType`.
     """
 
     def __init__(
-        self, shape: Iterable[int], dtype: Any, weak_type: bool = False, *, sharding: Any = None
+        self,
+        shape: Iterable[int],
+        dtype: Any,
+        weak_type: bool = False,
+        *,
+        sharding: Any = None,
+        manual_axis_type: ManualAxisType | None = None,
     ) -> None:
-        super().__init__(shape, dtype, sharding=sharding, weak_type=weak_type)
+        super().__init__(
+            shape, dtype, sharding=sharding, weak_type=weak_type, manual_axis_type=manual_axis_type
+        )
+        if isinstance(own := self.sharding, NamedSharding):
+            if own.in_type.dims:
+                block_type(
+                    "ShapedArray", ArrayType(self.shape, BOOL), own.dims, own.mesh.shape_tuple
+                )
+            if len(own.spec) < self.ndim:
+                spec = own.spec + (None,) * (self.ndim - len(own.spec))
+                self.__dict__["sharding"] = own.update(spec=spec)
+
+    @property
+    def mat(self) -> ManualAxisType:
+        """How it lies along the axes of the `shard_map`s around it."""
+        return self.manual_axis_type or ManualAxisType()
+
+    @property
+    def vma(self) -> frozenset[str]:
+        """The axes of those `shard_map`s along which it varies."""
+        return self.mat.varying
+
+    def update(self, **changes: Any) -> Self:
+        """A copy with some fields changed.
+
+        Args:
+            **changes: Any arguments of the constructor. Another `shape` alone drops the sharding.
+
+        Returns:
+            A new type. This one stays as it is.
+        """
+        if tuple(changes.get("shape", self.shape)) != self.shape:
+            changes.setdefault("sharding", None)
+        return super().update(**changes)
 
     def to_tangent_aval(self) -> "ShapedArray":
         """The type of a tangent, whose dtype is `float0` unless this one is inexact."""
@@ -168,11 +285,19 @@ class ShapedArray(ShapeDtypeStruct):
         return f"ShapedArray({self.str_short()}{', weak_type=True' if self.weak_type else ''})"
 
     def __str__(self) -> str:
-        sizes = list(map(str, self.shape))
-        for dim, names in enumerate(getattr(self.sharding, "dims", ())):
-            if names:
-                sizes[dim] += f"@{names[0]}" if len(names) == 1 else f"@({','.join(names)})"
-        return f"{'~' if self.weak_type else ''}{self._dtype_name}[{','.join(sizes)}]"
+        spec = getattr(self.sharding, "spec", PartitionSpec())
+        sets = (
+            self.mat.varying,
+            self.mat.unreduced | spec.unreduced,
+            self.mat.reduced | spec.reduced,
+        )
+
+        def axes(names: Iterable[str]) -> MeshAxes:
+            return tuple((name, 0) for name in names)  # the text has no sizes
+
+        dims = tuple(map(axes, getattr(self.sharding, "dims", ())))
+        text = Sharding(dims, *(frozenset(axes(x)) for x in sets)).text(self.shape, axis_text)
+        return f"{'~' if self.weak_type else ''}{self._dtype_name}{text}"
 
 
 class AbstractRef(ShapeDtypeStruct):

@@ -24,7 +24,7 @@ import numpy as np
 
 from lowering.runtime.buffers import Buffer
 from lowering.runtime.client import default_device
-from lowering.runtime.sharding import Placement
+from lowering.runtime.sharding import NamedSharding, Placement
 from plax._core.array_methods import ArrayMethods
 from txpr.source import Source
 from txpr.types import ArrayType, DType, NDArray, Shape
@@ -78,7 +78,7 @@ class Array(ArrayMethods):
         placement: Placement | None = None,
         tracer: Tracer | None = None,
     ) -> None:
-        # The shape and the dtype together. It is no property, as every operation reads it.
+        # The shape, the dtype and the sharding. It is no property, as every operation reads it.
         self.type = type
         self._weak = weak
         self._host = host
@@ -151,9 +151,19 @@ ArrayLike: TypeAlias = Array | NDArray | np.generic | complex
 ResultKind: TypeAlias = tuple[ArrayType, bool, Placement | None]
 
 
+def type_at(type: ArrayType, placement: Placement | None) -> ArrayType:
+    """The type of a concrete array of this shape and dtype that lies at `placement`."""
+    if isinstance(placement, NamedSharding):
+        return type.with_sharding(placement.in_type)
+    return type.plain
+
+
 def from_host(array: NDArray, weak: bool = False, placement: Placement | None = None) -> Array:
     """Wrap a NumPy array that nobody else will write to."""
-    return Array(ArrayType(array.shape, array.dtype), weak, array, None, None, placement)
+    type = ArrayType(array.shape, array.dtype)
+    return Array(
+        type_at(type, placement) if placement else type, weak, array, None, None, placement
+    )
 
 
 def from_literal(type: ArrayType, scalar: object, weak: bool = False) -> Array:
@@ -163,7 +173,7 @@ def from_literal(type: ArrayType, scalar: object, weak: bool = False) -> Array:
 
 def from_buffer(buffer: Buffer, type: ArrayType, weak: bool, placement: Placement | None) -> Array:
     """Wrap a buffer that is at `placement`, or for None on the default device."""
-    return Array(type, weak, None, None, buffer, placement)
+    return Array(type_at(type, placement), weak, None, None, buffer, placement)
 
 
 def from_buffers(buffers: list[Buffer], kinds: Sequence[ResultKind]) -> list[Array]:
@@ -190,7 +200,7 @@ def from_fixed(value: Fixed) -> Array:
 
 def abstract_array(type: ArrayType, weak: bool, placement: Placement | None) -> Array:
     """An array without elements, for which a function can be traced and compiled but not run."""
-    return Array(type, weak, placement=placement)
+    return Array(type_at(type, placement) if placement else type, weak, placement=placement)
 
 
 def alias(x: Array, weak: bool | None = None) -> Array:

@@ -15,7 +15,7 @@ from lowering.runtime.sharding import Sharding
 from txpr.types import NDArray
 
 if TYPE_CHECKING:
-    from plax._core.abstract import ShapedArray
+    from plax._core.abstract import ManualAxisType, ShapedArray
     from plax._core.array import Array
 
     _Unary: TypeAlias = Callable[[Any], Array]
@@ -139,6 +139,7 @@ class ArrayMethods:
         imag: ClassVar[Array]
         at: ClassVar[_At]
         aval: ClassVar[ShapedArray]
+        mat: ClassVar[ManualAxisType]
         sharding: ClassVar[Sharding]
         format: ClassVar[Format]
         addressable_shards: ClassVar[list[Any]]

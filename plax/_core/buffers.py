@@ -10,7 +10,15 @@ from lowering.runtime.client import Device, default_device
 from lowering.runtime.failures import explain
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding, Placement
-from plax._core.array import Array, Deletion, alias, from_buffer, from_host, is_only_on_device
+from plax._core.array import (
+    Array,
+    Deletion,
+    alias,
+    from_buffer,
+    from_host,
+    is_only_on_device,
+    type_at,
+)
 from plax.errors import ArgumentError, DeletedArrayError, ShardingError
 from txpr.source import user_source
 from txpr.types import NDArray
@@ -61,18 +69,31 @@ def peek(x: Array) -> NDArray:
 def to_buffer(x: Array, placement: Placement) -> buffers.Buffer:
     """The elements of `x` at `placement`. If that is its own, they are sent only once."""
     own = x._placement or default_device()
-    if placement is not own and placement != own:
+    if placement is not own and not have_same_blocks(placement, own):
         return copy_of_buffer(x, placement)
     if x._buffer is None:
         x._buffer = buffers.put(to_host(x), placement)
     return x._buffer
 
 
+def have_same_blocks(a: Placement, b: Placement) -> bool:
+    """Whether one buffer serves for an array at either placement."""
+    if isinstance(a, NamedSharding) and isinstance(b, NamedSharding):
+        return a.of_buffer == b.of_buffer and a.spec.unreduced == b.spec.unreduced
+    return a == b
+
+
+def is_unreduced(placement: Placement) -> bool:
+    """Whether a buffer at `placement` is a stack of terms, and so has more dimensions."""
+    return isinstance(placement, NamedSharding) and bool(placement.spec.unreduced)
+
+
 def copy_of_buffer(x: Array, placement: Placement | None = None) -> buffers.Buffer:
     """A new buffer with the elements of `x`, at `placement` or else at its own."""
     own = x.device
     placement = placement or own
-    if x._buffer is not None and own.platform != "cpu":
+    has_terms = is_unreduced(own) or is_unreduced(placement)
+    if x._buffer is not None and own.platform != "cpu" and not has_terms:
         check_usable(x)
         if (copy := transfer.copied(x._buffer, x.type, own, placement)) is not None:
             return copy
@@ -89,7 +110,7 @@ def copies_of_blocks(x: Array) -> list[Array]:
             return [with_placement(x, own)]
         return [from_buffer(copy_of_buffer(x), x.type, x._weak, own)]
     buffer, devices = to_buffer(x, own), own.mesh.local_devices
-    if own.platform == "cpu":
+    if own.platform == "cpu" or is_unreduced(own):
         parts = zip(buffers.get_blocks(buffer, x.type), devices, strict=True)
         return [from_host(np.array(part), x._weak, device) for part, device in parts]
     type = x.type.with_shape(own.shard_shape(x.shape))
@@ -113,7 +134,9 @@ def with_placement(x: Array, placement: Placement) -> Array:
     if x._buffer is not None:
         return from_buffer(to_buffer(x, placement), x.type, x._weak, placement)
     placed = alias(x)
-    placed._placement, placed._recipe = placement, None
+    placed.type, placed._placement, placed._recipe = type_at(x.type, placement), placement, None
+    if x._literal is not None:
+        placed._literal = x._literal.of_type(x.type.plain)
     return placed
 
 

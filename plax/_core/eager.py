@@ -2,35 +2,46 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from lowering.runtime.client import Device
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.sharding import NamedSharding, replicated
+from lowering.runtime.sharding import NamedSharding, replicated, sharding_on
 from plax._base.caches import on_clear_caches
 from plax._base.options import options, watching
-from plax._core.array import Array, alias, from_fixed, from_host, is_on_accelerator
-from plax._core.buffers import common_device_or_mesh, to_host
+from plax._core.array import (
+    Array,
+    alias,
+    from_fixed,
+    from_host,
+    has_buffer,
+    is_on_accelerator,
+    placement_of,
+)
+from plax._core.buffers import common_device_or_mesh, to_host, with_placement
 from plax._core.program import program_for
 from txpr.builder import Builder
 from txpr.compose import broadcast
 from txpr.errors import Error, log
+from txpr.factors import accept
 from txpr.interpret import evaluate, silent, walk
 from txpr.passes.inline import inline
+from txpr.passes.retype import retype
 from txpr.primitive import PRIMITIVES, Primitive, Simple, Types
 from txpr.primitives.regions.call import Call
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Op, Params, Region, Tape, cached_on_tape
 from txpr.types import ArrayType, DType, Flags, NDArray, describe
+from txpr.values import Value
 
 # Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
 SMALL = 2**18
 # These read no more than they return, however large their operand.
 _READS = frozenset({"slice", "dynamic_slice", "gather"})
-# This puts its result on a mesh, which NumPy cannot.
-_SHARDS = "sharding_constraint"
+# These put their result on a mesh, which NumPy cannot.
+SHARDING = frozenset({"sharding_constraint", "reshard"})
 
 _Sized: TypeAlias = Array | ArrayType
 
@@ -66,9 +77,9 @@ def _small_rule(
 ) -> tuple[Callable[..., Any], ArrayType] | None:
     """The NumPy rule and the type of the result, if that rule is the one to run on such types."""
     primitive = PRIMITIVES[name]
-    if not isinstance(primitive, Simple) or not primitive.has_numpy_rule or name == _SHARDS:
+    if not isinstance(primitive, Simple) or not primitive.has_numpy_rule or name in SHARDING:
         return None
-    result = primitive.infer(*types, **params)
+    result = primitive.infer(*[x.plain for x in types], **params)
     if any(type.size > SMALL for type in (*types, result)):
         return None
     if primitive.defaults:
@@ -85,8 +96,13 @@ def execute(
     """Run a primitive now, even while tracing."""
     if primitive.defaults:
         params = {**primitive.defaults, **params}
-    types = primitive.infer_types([x.type for x in operands], regions, **params)
-    return _execute(primitive, operands, params, regions, types)
+    types = [x.type for x in operands]
+    if not primitive.has_typed_regions:
+        results = primitive.infer_types([x.plain for x in types], regions, **params)
+    else:
+        values = Builder("").record(primitive, list(map(Value, types)), params, regions)
+        results = [x.type for x in values]
+    return _execute(primitive, operands, params, regions, results, options.checks_shardings)
 
 
 def execute_op(op: Op, operands: Sequence[Array]) -> list[Array]:
@@ -100,8 +116,26 @@ def execute_op(op: Op, operands: Sequence[Array]) -> list[Array]:
 
 def run_in_steps(tape: Tape, operands: Sequence[Array]) -> list[Array]:
     """Run the operations of `tape` one by one, without compiling it as a whole."""
+    if not tape.has_plain_edges:
+        return _run_on_mesh(tape, operands)
     # Each output is an array of its own, even one that is an input or occurs twice.
     return [alias(x) for x in walk(tape, operands, execute_op, from_fixed)]
+
+
+def _run_on_mesh(tape: Tape, operands: Sequence[Array]) -> list[Array]:
+    """As `run_in_steps`. A result that no sharded array has reached is put as its type says."""
+    placements = map(placement_of, operands)
+    mesh = next((x.mesh for x in placements if isinstance(x, NamedSharding)), options.mesh)
+    with options.changed(mesh=mesh):
+        results = walk(tape, operands, execute_op, from_fixed)
+
+    def placed(x: Array, type: ArrayType) -> Array:
+        if mesh is None or type.is_plain or placement_of(x) is not None:
+            return alias(x)
+        x = from_host(to_host(x)) if has_buffer(x) else x
+        return with_placement(x, sharding_on(mesh, type.sharding))
+
+    return list(map(placed, results, tape.output_types))
 
 
 def _execute(
@@ -110,15 +144,22 @@ def _execute(
     params: Params,
     regions: tuple[Region, ...],
     types: Types,
+    is_checked: bool = False,
 ) -> list[Array]:
-    device_or_mesh = common_device_or_mesh(operands)
+    """If `is_checked`, an ambiguous sharding is an error."""
+    device_or_mesh, names_mesh = common_device_or_mesh(operands), False
+    if primitive.name in SHARDING:
+        names_mesh = bool(params["devices"])
+        device_or_mesh = device_or_mesh or (None if names_mesh else options.mesh)
     if not regions:
-        if primitive.is_on_host or _suits_numpy(primitive, operands, types, device_or_mesh):
+        if primitive.is_on_host or (
+            not names_mesh and _suits_numpy(primitive, operands, types, device_or_mesh)
+        ):
             return _in_numpy(primitive, operands, params, types, device_or_mesh)
-        return in_xla(*_as_program(primitive, operands, params, ()), device_or_mesh)
+        return in_xla(*_as_program(primitive, operands, params, (), is_checked), device_or_mesh)
     tapes = tuple([x for x in regions if isinstance(x, Tape)])
     if type(primitive) is Call and can_compile(tapes[0]):
-        return in_xla(tapes[0], operands, device_or_mesh)
+        return in_xla(retype(tapes[0], [x.type for x in operands]), operands, device_or_mesh)
     if (body := primitive.decomposition(regions, params)) is not None:
         return run_in_steps(body, operands)  # as nobody has asked to compile it
     if primitive.name == "cond":
@@ -147,7 +188,7 @@ def _suits_numpy(
 
 def is_small(primitive: Primitive, operands: Iterable[_Sized], results: Iterable[_Sized]) -> bool:
     """Whether NumPy can do this work, and is about as quick at it as XLA."""
-    if not primitive.has_numpy_rule or primitive.name == _SHARDS:
+    if not primitive.has_numpy_rule or primitive.name == "sharding_constraint":
         return False
     return all(x.size <= SMALL for x in (*(() if primitive.name in _READS else operands), *results))
 
@@ -165,7 +206,8 @@ def _in_numpy(
             results = [np.array(result) for result in results]
             break
     placement = replicated(device_or_mesh) if isinstance(device_or_mesh, Mesh) else device_or_mesh
-    return [Array(t, False, y, None, None, placement) for t, y in zip(types, results, strict=True)]
+    pairs = zip(types, results, strict=True)
+    return [Array(type.plain, False, y, None, None, placement) for type, y in pairs]
 
 
 def in_xla(
@@ -184,7 +226,11 @@ def in_xla(
 
 
 def _as_program(
-    primitive: Primitive, operands: Sequence[Array], params: Params, regions: tuple[Tape, ...]
+    primitive: Primitive,
+    operands: Sequence[Array],
+    params: Params,
+    regions: tuple[Tape, ...],
+    is_checked: bool = False,
 ) -> tuple[Tape, list[Array]]:
     """A tape of this one operation, and its arguments."""
     # A literal goes in as a scalar argument, so that `x * rate` compiles once for every rate.
@@ -200,7 +246,7 @@ def _as_program(
     # That must neither trace derivative rules nor keep captured arrays alive.
     regions = tuple(map(inline, regions))
     make = _tape_of_one.__wrapped__ if any(r.constants for r in regions) else _tape_of_one
-    return make(primitive, tuple(params.items()), regions, types, is_literal), arguments
+    return make(primitive, tuple(params.items()), regions, types, is_literal, is_checked), arguments
 
 
 @functools.lru_cache(maxsize=1024)
@@ -210,6 +256,7 @@ def _tape_of_one(
     regions: tuple[Region, ...],
     types: tuple[ArrayType, ...],
     is_literal: tuple[bool, ...],
+    is_checked: bool,
 ) -> Tape:
     with Builder(primitive.name) as builder:
         operands = [
@@ -218,7 +265,12 @@ def _tape_of_one(
             else builder.input(type)
             for type, literal in zip(types, is_literal, strict=True)
         ]
-        return builder.finish(builder.record(primitive, operands, dict(params), regions))
+        op = Op(primitive, tuple(operands), dict(params), regions, (), None)
+        return builder.finish(builder.record_sharded(op, _raise if is_checked else accept))
+
+
+def _raise(error: Error) -> NoReturn:
+    raise error
 
 
 on_clear_caches(_tape_of_one.cache_clear)

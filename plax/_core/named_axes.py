@@ -4,17 +4,18 @@ An array varies along an axis if it may differ from one device, or one slice, to
 derivative of a collective depends on that.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any
 
-from plax._core.array import Array, tracer_of
-from plax._core.dispatch import apply
+from plax._core.array import Array, with_weakness
+from plax._core.dispatch import apply_composition
 from plax._core.trace import Trace, current_context
 from plax._core.trace_state import Axis
 from plax.errors import UnboundAxisError
-from txpr.mesh import MeshAxes, Varying, describe_mesh
-from txpr.passes.vary import SAME, Walk, vary
-from txpr.primitive import Tracking
+from txpr.builder import current
+from txpr.mesh import MeshAxes, describe_mesh
+from txpr.passes.retype import has_shardings, retype
+from txpr.sharding import AxisSet, Sharding
 from txpr.tape import Tape
 
 
@@ -65,38 +66,27 @@ def pairs(axes: Iterable[Axis]) -> MeshAxes:
     return tuple((axis.name, axis.size) for axis in axes)
 
 
-def _tracking() -> Tracking:
-    return Tracking(frozenset(pairs(axis for axis in axes_in_scope() if axis.is_tracked)))
+def untracked_axes() -> AxisSet:
+    """The axes in scope along which every value counts as varying, whatever its type says."""
+    return frozenset(pairs(axis for axis in axes_in_scope() if not axis.is_tracked))
 
 
-def varying_of(x: Array) -> Varying:
-    """The tracked axes along which `x` may differ."""
-    tracer, tracking = tracer_of(x), _tracking()
-    if tracer is None or not tracking.axes:
-        return SAME
-    trace = tracer.trace
-    walk, done = trace.memos.variance.get(tracking) or (Walk(trace.name, tracking), 0)
-    for input, origin in trace.origins.items():
-        if input not in walk.varying:
-            outer = tracer_of(origin.array)
-            if outer is not None and outer.trace is trace:  # a rule's tangent, like its primal
-                inherited = walk.of(outer.value)
-            else:
-                inherited = varying_of(origin.array)
-            walk.varying[input] = (inherited | origin.sharded_along) & tracking.axes
-    for op in trace.ops[done:]:
-        walk.step(op)
-    trace.memos.variance[tracking] = walk, len(trace.ops)
-    return walk.of(tracer.value)
+def tracked_part(sharding: Sharding) -> Sharding:
+    """What `sharding` says of the manual axes along which the user's program must mind types."""
+    return sharding.manual.without(untracked_axes())
 
 
-def made_varying(x: Array, axes: Varying) -> Array:
-    """`x`, cast so that it counts as varying along all of `axes`."""
-    missing = axes - varying_of(x)
-    return apply("pcast", x, axes=tuple(sorted(missing))) if missing else x
+def cast_to(x: Array, sharding: Sharding) -> Array:
+    """`x`, with this `sharding` in its type."""
+    if x.type.sharding == sharding:
+        return x
+    type = x.type.with_sharding(sharding)
+    (result,) = apply_composition(lambda value: [current().cast(value, type)], x)
+    return with_weakness(result, x.weak_type)
 
 
-def with_casts(tape: Tape, arrays: Sequence[Array]) -> Tape:
-    """`tape`, with the casts that it needs to be differentiated at `arrays` in a `shard_map`."""
-    tracking = _tracking()
-    return vary(tape, tuple(map(varying_of, arrays)), tracking)[0] if tracking.axes else tape
+def for_derivatives(tape: Tape) -> Tape:
+    """`tape`, whose inputs vary along all untracked axes, so that no cotangent is summed there."""
+    if not (untracked := untracked_axes()) or not has_shardings(tape):
+        return tape
+    return retype(tape, [x.joined(Sharding(varying=untracked)) for x in tape.input_types])

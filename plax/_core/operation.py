@@ -15,7 +15,7 @@ from plax._core.one_launch import in_one_launch
 from plax._core.requested_dtypes import narrow, narrows_for_caller
 from plax._core.strict_promotion import is_strict_for_caller
 from plax._core.trace import current_context
-from plax.errors import ForbiddenError
+from plax.errors import AmbiguousShardingError, ForbiddenError
 from txpr.source import is_library_frame
 
 P = ParamSpec("P")
@@ -39,6 +39,9 @@ def operation(function: Callable[P, T]) -> Callable[P, T]:
                 else function(*args, **kwargs)
             )
         except Exception as error:
+            if type(error) is AmbiguousShardingError and kwargs.get("out_sharding") is not None:
+                with options.changed(checks_shardings=False):  # the caller has settled it
+                    return fresh(entry(*args, **kwargs))
             hide_our_frames(error)
             raise
         if type(result) is Array:

@@ -4,25 +4,35 @@ import copy
 import functools
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lowering.emit import Module, Partition
-from lowering.partitioning.annotations import mesh_of
+from lowering.partitioning.annotations import explicit_axes_of, mesh_of
+from lowering.partitioning.erasure import stated_dims
 from lowering.partitioning.result_specs import ResultSpecs
+from lowering.partitioning.terms import stack_type
 from lowering.pipeline import lower
 from lowering.runtime import buffers, client
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile.executable import Executable, compile_text
 from lowering.runtime.compile.options import UserOptions
-from lowering.runtime.mesh import Mesh
-from lowering.runtime.partition_spec import Marks, spec_of
+from lowering.runtime.mesh import AxisType, Mesh
+from lowering.runtime.partition_spec import PartitionSpec, spec_with_marks
 from lowering.runtime.sharding import NamedSharding, Placement
 from plax._base.caches import on_clear_caches
 from plax._base.options import options
-from plax._core.array import Array, Deletion, ResultKind, from_buffer, from_buffers, from_fixed
+from plax._core.array import (
+    Array,
+    Deletion,
+    ResultKind,
+    from_buffer,
+    from_buffers,
+    from_fixed,
+    type_at,
+)
 from plax._core.buffers import (
     are_same_devices,
     check_usable,
@@ -34,9 +44,10 @@ from plax._core.buffers import (
 )
 from plax.errors import ShardingError
 from txpr.errors import warn
+from txpr.mesh import Dims
 from txpr.source import user_source
 from txpr.tape import Tape, cached_on_tape
-from txpr.types import Flags
+from txpr.types import ArrayType, Flags
 
 _MANY_ARRAYS = 10_000
 # Functions that are called before a program is compiled, with its first device.
@@ -55,7 +66,6 @@ class _ShardedArguments(NamedTuple):
     mesh: Mesh
     # None for an argument that has no placement, and whose sharding the program chooses.
     shardings: tuple[NamedSharding | None, ...]
-    marks: tuple[Marks, ...]
 
 
 class Program:
@@ -87,16 +97,17 @@ class Program:
         if mesh is None:
             self.module = module or lower(tape, backend, donated, tuned, None)
         else:
-            count = len(tape.inputs)
-            if not isinstance(where, _ShardedArguments):
-                where = _ShardedArguments(mesh, (None,) * count, ((),) * count)
-            self.partition = partition_for(tape, mesh, where.shardings)
-            self.module = module or lower(tape, backend, donated, tuned, self.partition)
+            given = where.shardings if isinstance(where, _ShardedArguments) else None
+            self.partition = partition = partition_for(
+                tape, mesh, given or (None,) * len(tape.inputs)
+            )
+            self.module = module or lower(tape, backend, donated, tuned, partition)
             dims = self.module.input_shardings
+            types = [x.type for x in (*tape.inputs, *self.module.constants)]
             # Of the arguments, and then of the constants.
-            self.input_shardings = [NamedSharding(mesh, spec_of(x)) for x in dims]
-            specs = list(map(spec_of, dims, where.marks))
-            self._result_specs = ResultSpecs(tape, specs, mesh.shape_tuple)
+            self.input_shardings = [_sharding(mesh, *x) for x in zip(dims, types, strict=True)]
+            self._result_specs = ResultSpecs(tape, dims, partition)
+        self._result_types = tape.output_types
         self._constants = [from_fixed(constant) for constant in self.module.constants]
         self._input_count = len(tape.inputs) + len(self._constants)
         self._user_options: UserOptions = ()
@@ -153,19 +164,24 @@ class Program:
             )
 
         executable = compiled(self.module)
-        if None in executable.placements:  # XLA chose a sharding that no PartitionSpec can say
-            unnamed = [i for i, x in enumerate(executable.placements) if x is None]
-            self.module = self.module.replicating(unnamed)
-            executable = compiled(self.module)
         placements: Sequence[Placement | None] = [self._chosen_device] * len(executable.placements)
         if isinstance(where, Mesh):
-            placements = [
-                NamedSharding(where, self._result_specs.complete(i, x.dims))  # type: ignore[union-attr]
-                for i, x in enumerate(executable.placements)
-            ]
-        self._results = list(zip(self.module.output_types, placements, strict=True))
+            specs = self._specs_of(executable)
+            # XLA may choose what no PartitionSpec can say, or what a result's type rules out.
+            if fixed := {i: self._result_specs.typed(i) for i, x in enumerate(specs) if x is None}:
+                self.module = self.module.with_outputs_sharded(fixed)
+                specs = self._specs_of(executable := compiled(self.module))
+            placements = [NamedSharding(where, spec) for spec in specs]  # type: ignore[arg-type]
+        pairs = zip(self._result_types, placements, strict=True)
+        self._results = [(type_at(type, placement), placement) for type, placement in pairs]
         self._executable = executable
         return executable
+
+    def _specs_of(self, executable: Executable) -> list[PartitionSpec | None]:
+        return [
+            self._result_specs.complete(i, x.dims) if isinstance(x, NamedSharding) else None
+            for i, x in enumerate(executable.placements)
+        ]
 
     @functools.cached_property
     def sent_constants(self) -> list[Array]:
@@ -235,12 +251,22 @@ def _first_device(device_or_mesh: Device | Mesh) -> Device:
     return device_or_mesh.device_list[0] if isinstance(device_or_mesh, Mesh) else device_or_mesh
 
 
+def _sharding(mesh: Mesh, dims: Dims, type: ArrayType) -> NamedSharding:
+    """The sharding of an input of this `type`, whose buffer is sharded as `dims`."""
+    return NamedSharding(mesh, spec_with_marks(dims[len(type.sharding.terms) :], type.sharding))
+
+
 def partition_for(tape: Tape, mesh: Mesh, shardings: Sequence[NamedSharding | None]) -> Partition:
     """How the inputs and the constants of `tape` are sharded, as lowering takes it."""
-    given = dict(zip(tape.inputs, shardings, strict=True))
-    given |= {x: sharding_on_mesh(from_fixed(x)) for x in tape.constants if x.is_sharded}
-    dims = {x: own.dims for x, own in given.items() if own}
-    return Partition(mesh.shape_tuple, dims, tuple(device.id for device in mesh.device_list))
+    devices, given = tuple(device.id for device in mesh.device_list), {}
+    partition = Partition(mesh.shape_tuple, {}, devices, mesh.explicit_axes, tape.inputs)
+    for x, own in zip(tape.inputs, shardings, strict=True):
+        if own and own.in_type.terms == x.type.sharding.terms:
+            given[x] = own.of_buffer.dims
+        elif own or not x.type.is_plain:
+            given[x] = stated_dims(stack_type(x.type), partition)
+    constants = ((x, sharding_on_mesh(from_fixed(x))) for x in tape.constants if x.is_sharded)
+    return partition._replace(given=given | {x: own.dims for x, own in constants if own})
 
 
 def sharding_on_mesh(x: Array) -> NamedSharding | None:
@@ -259,7 +285,13 @@ def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
                 f"{tape.name} needs the devices {list(ids)}, but there are {[*known]}."
             )
         grid = np.array([known[i] for i in ids], object).reshape([size for _, size in axes])
-        found.append(Mesh(grid, [name for name, _ in axes]))
+        named = Mesh(grid, [name for name, _ in axes])
+        if options.mesh is not None and options.mesh.without_axis_types is named:
+            found.append(options.mesh)
+        else:
+            found.append(_with_explicit(named, explicit_axes_of(tape)))
+    if not found and options.mesh is not None and not tape.has_plain_edges:
+        found.append(options.mesh)
     mesh = next((x for x in found if isinstance(x, Mesh)), None)
     if mesh is None:
         return None
@@ -269,10 +301,11 @@ def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
                 f"{tape.name} and its arguments are on different meshes or devices: "
                 f"{other} and {mesh}.\nMove the arrays to one mesh with plax.device_put."
             )
-    # A tape does not record the types of axes, so take those of the current mesh.
-    if options.mesh is not None and options.mesh.without_axis_types is mesh:
-        return options.mesh
-    return mesh
+    return _with_explicit(mesh, {name for y in tape.output_types for name, _ in y.sharding.sharded})
+
+
+def _with_explicit(mesh: Mesh, names: Collection[str]) -> Mesh:
+    return mesh.update_axis_types({x: AxisType.Explicit for x in mesh.axis_names if x in names})
 
 
 @cached_on_tape
@@ -299,8 +332,7 @@ def whereabouts(
     if isinstance(device_or_mesh, Mesh):
         given = list(map(sharding_on_mesh, arrays))
         shardings = tuple([x and x.canonical for x in given])
-        marks = tuple([x.spec.marks if x else () for x in given])
-        return _ShardedArguments(device_or_mesh, shardings, marks)
+        return _ShardedArguments(device_or_mesh, shardings)
     if device_or_mesh is None and options.default_device and not mesh_of(tape):
         device_or_mesh = options.default_device
     return device_or_mesh

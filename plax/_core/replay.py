@@ -17,6 +17,7 @@ from plax._base.caches import on_clear_caches
 from plax._base.options import for_running, options
 from plax._core.array import Array, is_only_on_device
 from plax._core.buffers import to_host
+from plax._core.eager import SHARDING
 from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Kind
 from txpr.errors import Error
@@ -196,4 +197,4 @@ def _is_for_numpy(op: Op) -> bool:
     rule = op.primitive
     is_plain = rule.has_numpy_rule and not (op.regions or rule.is_on_host or rule.has_effect)
     is_tiny = all(x.type.size <= _TINY for x in (*op.operands, *op.results))
-    return is_plain and is_tiny and op.name != "sharding_constraint"
+    return is_plain and is_tiny and op.name not in SHARDING

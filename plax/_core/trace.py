@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._core.array import Array, Tracer, alias, next_version
@@ -24,9 +25,8 @@ from plax._core.leaks import check_no_leak
 from plax._core.recipes import digits_of
 from plax._core.trace_state import Context, Findings, Kind, Memos, Origin, Relation
 from plax.errors import UnexpectedTracerError
-from txpr.builder import Builder
-from txpr.mesh import Varying
-from txpr.passes.vary import SAME
+from txpr.builder import Builder, reshard_params
+from txpr.errors import Error
 from txpr.passes.widen import WIDER
 from txpr.primitive import PRIMITIVES
 from txpr.source import user_source
@@ -128,9 +128,13 @@ class Trace(Builder):
             return True
         return self.context.is_staging or any(x._tracer is not None for x in operands)
 
-    def note_mesh(self) -> None:
+    def note_mesh(self, mesh: Mesh) -> None:
         for trace in self.stack():
-            trace.findings.uses_mesh = True
+            trace.findings.mesh = mesh
+
+    def refuse(self, error: Error) -> None:
+        if options.checks_shardings:
+            raise error
 
     def mark_line(self) -> None:
         """Attribute the next operations to the line of the user's program that is running."""
@@ -138,16 +142,21 @@ class Trace(Builder):
 
     def argument(self, type: ArrayType, weak: bool, name: str) -> Array:
         """A new input of the tape, as an array to call the function with."""
-        x = self.wrap(self.input(type, name), weak)
+        x = self.wrap(self.input(type if type.is_plain else self._seen_here(type), name), weak)
         self.start_version = next_version()
         return x
 
-    def argument_like(
-        self, origin: Array, name: str, type: ArrayType | None = None, sharded_along: Varying = SAME
-    ) -> Array:
+    def _seen_here(self, type: ArrayType) -> ArrayType:
+        """Each device of a `shard_map` gets all of an array from outside that is no argument."""
+        if type.is_plain:
+            return type
+        manual = frozenset((x.name, x.size) for x in self.context.named_axes if x.is_of_mesh)
+        return type.with_sharding(type.sharding.without(manual - type.sharding.varying))
+
+    def argument_like(self, origin: Array, name: str, type: ArrayType | None = None) -> Array:
         """An argument for any array like `origin` or, given a `type`, for each of its parts."""
         x = self.argument(type or origin.type, origin._weak, name)
-        self.origins[self.inputs[-1]] = Origin(origin, Relation.LIKE, sharded_along)
+        self.origins[self.inputs[-1]] = Origin(origin, Relation.LIKE)
         return x
 
     def argument_equal_to(self, origin: Array, name: str) -> Array:
@@ -184,7 +193,7 @@ class Trace(Builder):
         if x._version < self.start_version and self.kind is Kind.JIT and not x._is_view:
             captured_by_jit[x._version] = x
         if x._literal is not None and x._first_version > self.context.closure_version:
-            return x._literal
+            return x._literal if x._placement is None else self._as_placed(x._literal, x)
         check_usable(x)
         if (
             self.kind is Kind.CLOSURE
@@ -194,10 +203,18 @@ class Trace(Builder):
             return self._constant(x)  # a NumPy scalar, which is as fixed as a Python number
         if not self.kind.embeds_constants:
             return self.capture(x)
-        if isinstance(sharding := x._placement, NamedSharding) and sharding.spec.marks:
-            constraint = PRIMITIVES["sharding_constraint"]  # a constant alone is never unreduced
-            return self.record(constraint, [self._constant(x)], sharding.tape_params)[0]
-        return self._constant(x)
+        return self._as_placed(self._constant(x), x)
+
+    def _as_placed(self, fixed: Value, x: Array) -> Value:
+        """A literal or a constant, whose own type is plain, with the type of the array `x`."""
+        is_manual = any(axis.is_of_mesh for axis in self.context.named_axes)
+        if fixed.type is x.type or is_manual:  # inside a `shard_map`, each device has all of it
+            return fixed
+        params = reshard_params(x.type.sharding)
+        if isinstance(x._placement, NamedSharding):
+            mesh = x._placement.mesh
+            params = {**params, **x._placement.tape_params, "explicit": mesh.explicit_axes}
+        return self.record(PRIMITIVES["reshard"], [fixed], params)[0]
 
     def check_visible(self, tracer: Tracer) -> None:
         """Raise unless `tracer` belongs to, or was captured by, a trace on the stack."""
@@ -216,7 +233,8 @@ class Trace(Builder):
                 # It may be assigned to later, so keep an alias, and one that has the same key.
                 version, x = x._version, alias(x)
                 x._version = version
-            self.capture_as(key, Value(x.type, "captured"), Origin(x, Relation.CAPTURED))
+            value = Value(self._seen_here(x.type), "captured")
+            self.capture_as(key, value, Origin(x, Relation.CAPTURED))
         return self._captures[key]
 
     def capture_as(self, key: Hashable, input: Value, origin: Origin) -> Value:
@@ -226,7 +244,7 @@ class Trace(Builder):
 
     def _constant(self, x: Array) -> Constant:
         # A NumPy array is copied at each use, since it may have changed. Equal copies are one.
-        constant = Constant(x.type, alias(x, False), isinstance(x._placement, NamedSharding))
+        constant = Constant(x.type.plain, alias(x, False), isinstance(x._placement, NamedSharding))
         is_on_host = x._host is not None and not constant.is_sharded
         key = constant.key if is_on_host else contents_key(x)
         if x._weak and x._recipe:
@@ -276,5 +294,5 @@ def trace_that_sees(tracer: Tracer) -> Trace:
 
 
 def _wide_constant(x: Array) -> Constant:
-    type = x.type.with_dtype(WIDER[x.dtype])
+    type = x.type.plain.with_dtype(WIDER[x.dtype])
     return Constant(type, np.asarray(to_host(digits_of(x)), type.dtype))

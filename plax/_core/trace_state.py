@@ -6,10 +6,8 @@ import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from lowering.runtime.mesh import Mesh
 from plax._core.array import Array
-from txpr.mesh import Varying
-from txpr.passes.vary import SAME, Walk
-from txpr.primitive import Tracking
 from txpr.tape import Op
 from txpr.types import DType
 from txpr.values import Value
@@ -63,8 +61,6 @@ class Origin(NamedTuple):
 
     array: Array
     relation: Relation
-    # For an argument of `shard_map`: the mesh axes along which each device has another block.
-    sharded_along: Varying = SAME
 
 
 class Axis(NamedTuple):
@@ -118,11 +114,12 @@ class Findings:
 
     # Python has read the value of an input, so the tape serves this one call.
     is_value_dependent: bool = False
-    # It has asked for an argument's sharding, so the tape serves only calls with that sharding.
+    # It has asked how an argument lies along automatic axes, so the tape serves only such calls.
     reads_shardings: bool = False
     # It would have checked or used a value, had it been called on concrete arrays.
     has_skipped_values: bool = False
-    uses_mesh: bool = False
+    # The mesh that it has named.
+    mesh: Mesh | None = None
     has_effects: bool = False
     # Weak integer arguments, each with a narrower dtype that it has taken, and so must fit.
     narrowed: set[tuple[Value, DType]] = dataclasses.field(default_factory=set)
@@ -143,5 +140,3 @@ class Memos:
     perturbed: dict[int, dict[Value, bool]] = dataclasses.field(default_factory=dict)
     # For a weak float, the same computation in 64 bits (`weak.py`).
     twins: dict[Value, Value] = dataclasses.field(default_factory=dict)
-    # How values vary along named axes, and how many operations that covers (`named_axes.py`).
-    variance: dict[Tracking, tuple[Walk, int]] = dataclasses.field(default_factory=dict)

@@ -52,7 +52,7 @@ def as_input(value: Any, wanted: ArrayType, name: str) -> Array:
     if type(value) is Array and value.type.kind == "k" and wanted.ndim > value.ndim:
         value = random.key_data(value)
     x = adopt(value, wanted.dtype, name)
-    if x.type is not wanted:
+    if x.type.plain is not wanted.plain:
         raise mismatch(x.shape, wanted.shape)(
             f"{name} must be {wanted}, got {x.type}.\n"
             + (

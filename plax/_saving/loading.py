@@ -141,7 +141,7 @@ class _Checkpoint:
                 leaf.form == "python" and type(template) in PYTHON_KINDS
             )
         else:
-            fits = wanted is leaf.type or (
+            fits = wanted.plain is leaf.type or (
                 leaf.form == "python" and _is_scalar(wanted, leaf.type.kind)
             )
         if not fits:

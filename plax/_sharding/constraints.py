@@ -1,12 +1,12 @@
 """Giving an array a device or a sharding: by a transfer, or on a tape by a constraint."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from lowering.runtime.client import Device
 from lowering.runtime.formats import Format, without_layout
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.partition_spec import PartitionSpec, spec_of
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, Placement, SingleDeviceSharding, replicated
 from plax._base.options import options
@@ -19,7 +19,7 @@ from plax._core.array import (
     placement_of,
     tracer_of,
 )
-from plax._core.buffers import are_same_devices, check_usable, to_buffer
+from plax._core.buffers import are_same_devices, check_usable, have_same_blocks, to_buffer
 from plax._core.coercion import as_array, wide_kinds
 from plax._core.dispatch import apply
 from plax._core.eager import execute
@@ -28,8 +28,9 @@ from plax._core.references import Ref
 from plax._core.trace import current_trace
 from plax._staging.functions import leaf_names
 from plax.errors import ArgumentError, ShardingError
-from txpr.mesh import block_type
+from txpr.mesh import block_type, names_in, padded
 from txpr.primitive import PRIMITIVES
+from txpr.sharding import WHOLE, names_of
 
 
 def as_placement(where: Any, name: str, beside: Array | None = None) -> Placement:
@@ -73,32 +74,83 @@ def for_each_leaf(given: Any, tree: Any, name: str) -> list[Any]:
     return [entry for entry, subtree in pairs for _ in registry.flatten(subtree)[0]]
 
 
-def constrained(x: Array, sharding: NamedSharding, name: str) -> Array:
-    """`x` with this `sharding`: moved now if it is concrete, and otherwise constrained."""
+def explicit_axes_here(mesh: Mesh) -> tuple[str, ...]:
+    """The axes of `mesh` that types name. The current mesh decides, if it has the same devices."""
+    if options.mesh is not None and are_same_devices(options.mesh, mesh):
+        mesh = options.mesh
+    manual = manual_axis_names()
+    return tuple(name for name in mesh.explicit_axes if name not in manual)
+
+
+def _check_free(sharding: NamedSharding, name: str) -> None:
+    """Raise if `sharding` names a mesh axis that a `shard_map` or a `vmap` around it has taken."""
+    named, mapped = set(names_in(sharding.dims)), {x for x, given in options.mapped_axes if given}
+    for taken, owner in ((manual_axis_names(), "manual"), (mapped, "the spmd_axis_name of a vmap")):
+        if named & taken:
+            raise ShardingError(
+                f"{name}: {sharding.spec} names {sorted(named & taken)}, which is {owner} here.\n"
+                "Leave it out: the array is a part along that axis already."
+            )
+
+
+def constrained(x: Array, sharding: NamedSharding, name: str, is_open: bool = False) -> Array:
+    """`x` with this `sharding`: moved now if it is concrete, and otherwise constrained.
+
+    If it `is_open`, the compiler may shard it further along automatic axes.
+    """
     block_type(name, x.type, sharding.spec.dims, sharding.mesh.shape_tuple)
+    _check_free(sharding, name)
     trace = current_trace()
     if None not in sharding.spec.dims and not (trace and trace.records([x])):
         return moved(x, sharding)
     if trace is not None:
-        trace.note_mesh()
-    return apply("sharding_constraint", x, **sharding.tape_params)
+        trace.note_mesh(sharding.mesh)
+    explicit, params = explicit_axes_here(sharding.mesh), sharding.tape_params
+    if not (explicit or sharding.spec.marks or x.type.sharding.explicit != WHOLE):
+        return apply("sharding_constraint", x, **params)
+    is_open = is_open and len({*explicit, *manual_axis_names()}) < len(sharding.mesh.axis_names)
+    marks = dict(sharding.spec.marks)
+    return apply("reshard", x, **params, **marks, explicit=explicit, is_open=is_open)
 
 
-def with_shardings(tree: Any, shardings: Any, name: str, root: str = "") -> Any:
+def resharded(x: Array, sharding: NamedSharding, name: str) -> Array:
+    """As `constrained`, for `reshard` and `out_sharding=`, which speak only of the axes named."""
+    is_open = set(explicit_axes_here(sharding.mesh)).issuperset(names_in(sharding.dims))
+    return constrained(x, sharding, name, is_open)
+
+
+def constrained_further(x: Array, sharding: NamedSharding, name: str) -> Array:
+    """As `constrained`. A spec that names only automatic axes adds those to the type's own."""
+    explicit = explicit_axes_here(sharding.mesh)
+    automatic = set(sharding.mesh.axis_names).difference(explicit, manual_axis_names())
+    own = x.type.sharding
+    if automatic and own.dims and automatic.issuperset(names_in(sharding.dims)):
+        pairs = zip(x.type.dims, padded(sharding.spec.dims, x.ndim), strict=False)  # type: ignore[arg-type]
+        dims = tuple((*names_of(axes), *(names or ())) if axes else names for axes, names in pairs)
+        sharding = sharding.update(spec=spec_of(dims, sharding.spec.marks))
+    return constrained(x, sharding, name)
+
+
+_Constraint: TypeAlias = Callable[[Array, NamedSharding, str], Array]
+
+
+def with_shardings(
+    tree: Any, shardings: Any, name: str, root: str = "", how: _Constraint = constrained
+) -> Any:
     """`tree`, with each leaf put where the prefix tree `shardings` says. None leaves one alone."""
     leaves, structure = registry.flatten(tree)
     names = leaf_names([(root or "the array", tree)])
     for i, where in enumerate(for_each_leaf(shardings, tree, name)):
         if where is not None and type(leaves[i]) is not Ref:  # which keeps its own sharding
             x = as_array(leaves[i], name, wide_kinds(leaves))
-            leaves[i] = put(x, as_placement(where, name, x), f"{name}: {names[i]}")
+            leaves[i] = put(x, as_placement(where, name, x), f"{name}: {names[i]}", how)
     return structure.unflatten(leaves)
 
 
-def put(x: Array, placement: Placement, name: str) -> Array:
+def put(x: Array, placement: Placement, name: str, how: _Constraint = constrained) -> Array:
     """`x` in `placement`. Inside a transform, its arguments decide on which device it runs."""
     if isinstance(placement, NamedSharding):
-        return constrained(x, placement, name)
+        return how(x, placement, name)
     trace = current_trace()
     if (tracer := tracer_of(x)) is not None and trace is not None:
         trace.check_visible(tracer)
@@ -110,31 +162,39 @@ def moved(x: Array, placement: Placement) -> Array:
     """The concrete array `x`, transferred to `placement`."""
     check_usable(x)
     source = placement_of(x)
-    if isinstance(source, NamedSharding) and has_buffer(x) and source != placement:
+    if isinstance(source, NamedSharding) and has_buffer(x):
         if isinstance(placement, NamedSharding) and are_same_devices(placement.mesh, source.mesh):
-            resharded = _resharded(x, placement)
-            return from_buffer(
-                to_buffer(resharded, resharded.device), x.type, x.weak_type, placement
-            )
-        if not source.is_fully_addressable:  # every process needs what only others may have
-            x = _resharded(x, replicated(source.mesh))
+            x = x if have_same_blocks(source, placement) else _exchanged(x, source, placement)
+        elif not source.is_fully_addressable:  # every process needs what only others may have
+            x = _exchanged(x, source, replicated(source.mesh))
     return from_buffer(to_buffer(x, placement), x.type, x.weak_type, placement)
 
 
-def _resharded(x: Array, sharding: NamedSharding) -> Array:
-    return execute(PRIMITIVES["sharding_constraint"], [x], sharding.tape_params)[0]
+def _exchanged(x: Array, source: NamedSharding, target: NamedSharding) -> Array:
+    """`x`, taken by a program from one sharding to another on the same devices."""
+    mesh = target.mesh
+    x = from_buffer(to_buffer(x, source), x.type, x.weak_type, source.update(mesh=mesh))
+    params = {**target.tape_params, **dict(target.spec.marks), "explicit": mesh.explicit_axes}
+    (result,) = execute(PRIMITIVES["reshard"], [x], params)
+    return from_buffer(to_buffer(result, result.device), x.type, x.weak_type, target)
 
 
 def sharded_like(derivatives: Sequence[Array], models: Sequence[Array]) -> list[Array]:
-    """Each of the `derivatives` with the sharding of its model, if a mesh is in use."""
+    """Each of the `derivatives`, sharded as its model is along automatic axes too."""
     if manual_axis_names():
         return list(derivatives)
     trace = current_trace()
-    uses_mesh = trace and (options.mesh or any(outer.findings.uses_mesh for outer in trace.stack()))
+    meshes = [options.mesh, *(outer.findings.mesh for outer in trace.stack())] if trace else []
+    is_automatic = any(mesh.auto_axes for mesh in meshes if mesh)
 
     def one(x: Array, model: Array) -> Array:
-        if isinstance(sharding := placement_of(model), NamedSharding):
-            return constrained(x, sharding, "grad")
-        return apply("shard_like", x, model) if uses_mesh and is_traced(model) else x
+        sharding = placement_of(model)
+        if not isinstance(sharding, NamedSharding):
+            return apply("shard_like", x, model) if is_automatic and is_traced(model) else x
+        if is_traced(x) and not sharding.mesh.auto_axes:
+            return x
+        spec = sharding.spec
+        spec = spec.update(unreduced=spec.reduced, reduced=spec.unreduced)
+        return constrained(x, sharding.update(spec=spec) if spec.marks else sharding, "grad")
 
     return list(map(one, derivatives, models))

@@ -1,22 +1,19 @@
-"""Finding out how a traced array will be sharded, for the few programs that ask."""
+"""Finding out how a traced array will lie along automatic axes, for the few programs that ask."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lowering.partitioning.annotations import mesh_of, stated_shardings
-from lowering.runtime.mesh import Mesh
-from lowering.runtime.partition_spec import spec_of
-from lowering.runtime.sharding import NamedSharding, replicated
+from lowering.runtime.partition_spec import spec_of, spec_with_marks
+from lowering.runtime.sharding import NamedSharding, replicated, sharding_on
 from plax._base.options import options
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
 from plax._core.buffers import common_device_or_mesh
 from plax._core.named_axes import axes_in_scope, manual_axis_names
 from plax._core.program import mesh_for, program_for
-from plax._sharding.meshes import get_mesh
+from plax._sharding.meshes import get_mesh, mesh_in_view
 from plax.errors import ShardingError
 from txpr.lists import chosen
-from txpr.mesh import padded
 from txpr.passes.bind_axis import axes_named
 from txpr.passes.inline import inline
 from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
@@ -28,8 +25,9 @@ def inferred_sharding(x: Array) -> NamedSharding:
     tracer, mesh = tracer_of(x), get_mesh()
     if isinstance(own := placement_of(x), NamedSharding):
         return own
-    if tracer is None or mesh.empty or manual_axis_names():
-        return replicated(mesh)
+    mesh = mesh_in_view([x]) or mesh
+    if tracer is None or not mesh.auto_axes or manual_axis_names():
+        return sharding_on(mesh, x.type.sharding)
     trace = tracer.trace
     if origin := trace.origins.get(tracer.value):
         trace.findings.reads_shardings = True
@@ -53,39 +51,12 @@ def inferred_sharding(x: Array) -> NamedSharding:
     return sharding
 
 
-class ShardingOf(NamedSharding):
-    """The sharding of `array`, which is traced. Only its mesh is known without compiling."""
-
-    def __init__(self, array: Array, mesh: Mesh) -> None:
-        self.array, self.mesh = array, mesh
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "spec" in vars(self):
-            raise AttributeError(f"'NamedSharding' object has no attribute {name!r}")
-        with options.changed(mesh=self.mesh):
-            vars(self).update(vars(_with_full_spec(self.array)))
-        return getattr(self, name)
-
-
-def _with_full_spec(x: Array) -> NamedSharding:
-    found = inferred_sharding(x)
-    return NamedSharding(found.mesh, spec_of(padded(found.dims, x.ndim), found.spec.marks))
-
-
-def sharding_in_type(x: Array) -> NamedSharding:
-    """The sharding that `typeof(x)` shows, whose spec has an entry for each dimension."""
-    tracer, mesh = tracer_of(x), get_mesh()
-    if tracer is None or mesh.empty or manual_axis_names() or tracer.value in tracer.trace.origins:
-        return _with_full_spec(x)
-    return ShardingOf(x, mesh)
-
-
 def result_shardings(
     tape: Tape, arguments: Sequence[Array]
 ) -> Callable[[int], NamedSharding | None]:
     """A function from the position of a result to its sharding, which does nothing until called.
 
-    That is the one that the program states; or else, if the mesh has explicit axes, XLA's choice.
+    That is the one that the program states; or else, if the mesh has explicit axes, its type's.
     """
     stand_ins = [abstract_array(x.type, False, placement_of(x)) for x in arguments]
     current = options.mesh
@@ -99,12 +70,14 @@ def result_shardings(
             return [None] * len(tape.outputs)
         flat = inline(tape)
         made = stated_shardings(flat)[1]
-        stated = [
-            NamedSharding(mesh, spec_of(made[x])) if x in made else None for x in flat.outputs
+        return [
+            NamedSharding(mesh, spec_with_marks(made[x], x.type.sharding))
+            if x in made
+            else sharding_on(mesh, x.type.sharding)
+            if mesh.explicit_axes or not x.type.is_plain
+            else None
+            for x in flat.outputs
         ]
-        if all(stated) or not mesh.explicit_axes:
-            return stated
-        return program_for(tape, stand_ins, mesh).result_placements  # type: ignore[return-value]
 
     def sharding_at(position: int) -> NamedSharding | None:
         if mesh_count(tape) < 2:

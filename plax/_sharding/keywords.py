@@ -6,11 +6,11 @@ from lowering.runtime.client import Device
 from lowering.runtime.sharding import NamedSharding
 from plax._core.array import Array, has_buffer, is_traced, placement_of, tracer_of, with_weakness
 from plax._core.buffers import with_placement
-from plax._core.named_axes import axes_in_scope, made_varying, varying_of
+from plax._core.named_axes import cast_to
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
-from plax._sharding.constraints import as_placement, put, sharded_like
-from plax._sharding.inference import ShardingOf
+from plax._sharding.constraints import as_placement, put, resharded, sharded_like
+from plax._staging.arguments import placeholder
 from plax.errors import ArgumentError
 from txpr.mesh import block_type
 
@@ -22,8 +22,6 @@ def placed(x: Array, name: str, device: Any = None, out_sharding: Any = None) ->
         return x
     if isinstance(out_sharding, NamedSharding) and out_sharding.mesh.empty:
         return x  # that is the sharding in the type of an array that is on no mesh
-    if isinstance(where, ShardingOf) and where.array.shape == x.shape:
-        return with_weakness(sharded_like([x], [where.array])[0], x.weak_type)
     placement, trace = as_placement(where, name, x), current_trace()
     if isinstance(placement, Device) and trace is not None:
         return x
@@ -31,16 +29,19 @@ def placed(x: Array, name: str, device: Any = None, out_sharding: Any = None) ->
         if isinstance(placement, NamedSharding):
             block_type(name, x.type, placement.dims, placement.mesh.shape_tuple)
         return with_placement(x, placement)
-    return put(x, placement, name)
+    return put(x, placement, name, resharded)
 
 
 def placed_like(x: Array, name: str, model: Any, device: Any, out_sharding: Any) -> Array:
     """`x` where the keywords say, or else where `model` is. In a `shard_map`, it varies alike."""
-    if axes_in_scope() and type(model) is Array:
-        x = made_varying(x, varying_of(model))
+    like = placeholder(model)
+    is_elsewhere = device is not None or out_sharding is not None
+    if type(like) is Array and placement_of(like) is None and not like.type.is_plain:
+        own = like.type.sharding
+        x = cast_to(x, own.manual if is_elsewhere or x.shape != like.shape else own)
     tracer = tracer_of(model) if type(model) is Array else None
     is_under_jit = tracer is not None and tracer.trace.kind is Kind.JIT
-    if is_under_jit and x.shape == model.shape and device is out_sharding is None:
+    if is_under_jit and x.shape == model.shape and not is_elsewhere:
         return with_weakness(sharded_like([x], [model])[0], x.weak_type)
     return placed(x, name, device or _placement_like(model, x), out_sharding)
 
@@ -48,6 +49,8 @@ def placed_like(x: Array, name: str, model: Any, device: Any, out_sharding: Any)
 def _placement_like(model: Any, x: Array) -> Any:
     """Where `model` is; or only its mesh, if `x` has another shape."""
     placement = placement_of(model) if type(model) is Array else getattr(model, "sharding", None)
+    if isinstance(placement, NamedSharding) and placement.mesh.empty:
+        return None
     return (
         placement.mesh
         if isinstance(placement, NamedSharding) and x.shape != model.shape

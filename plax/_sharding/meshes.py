@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Any
 
@@ -11,8 +11,10 @@ import numpy as np
 from lowering.runtime import client
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.mesh import AxisType, Mesh
+from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._base.tracebacks import public
+from plax._core.array import Array, placement_of, tracer_of
 from plax._core.named_axes import manual_axis_names
 from plax._core.static_arguments import as_ints
 from plax.errors import ShardingError
@@ -106,7 +108,8 @@ AbstractMesh.register(Mesh)
 class set_mesh:  # noqa: N801
     """Choose the mesh to which this thread's bare `PartitionSpec`s refer.
 
-    It holds from the call on or, in a `with` statement, for that block.
+    It holds from the call on or, in a `with` statement, for that block. While it does, an operation
+    whose sharding along explicit axes is ambiguous is an error.
 
     Args:
         mesh: The mesh, or None for none.
@@ -123,7 +126,17 @@ class set_mesh:  # noqa: N801
     def __init__(self, mesh: Mesh | None) -> None:
         if mesh is not None and not isinstance(mesh, Mesh):
             raise ShardingError(f"set_mesh: expected a Mesh, got {mesh!r:.60}.")
-        self._before, options.mesh = options.mesh, None if mesh is None or mesh.empty else mesh
+        if mesh is not None and mesh.manual_axes:
+            raise ShardingError(
+                f"set_mesh: the axes {list(mesh.manual_axes)} are manual.\nOnly shard_map makes "
+                "an axis so: set a mesh whose axes are Explicit or Auto."
+            )
+        self._choose(mesh, is_checked=True)
+
+    def _choose(self, mesh: Mesh | None, is_checked: bool) -> None:
+        self._before = options.mesh, options.checks_shardings
+        options.mesh = None if mesh is None or mesh.empty else mesh
+        options.checks_shardings = is_checked and options.mesh is not None
 
     def __enter__(self) -> None:
         pass
@@ -131,7 +144,64 @@ class set_mesh:  # noqa: N801
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        options.mesh = self._before
+        options.mesh, options.checks_shardings = self._before
+
+
+class use_abstract_mesh(set_mesh):  # noqa: N801
+    """As `set_mesh`, for another view of the current mesh: other types of its axes, for one.
+
+    Args:
+        mesh: A mesh of as many devices as the current one, if there is one.
+    """
+
+    @public
+    def __init__(self, mesh: Mesh) -> None:
+        if not isinstance(mesh, Mesh):
+            raise ShardingError(f"use_abstract_mesh: expected a Mesh, got {mesh!r:.60}.")
+        if options.mesh is not None and not mesh.empty and mesh.size != options.mesh.size:
+            raise ShardingError(
+                f"use_abstract_mesh: {mesh} has not as many devices as the current {options.mesh}."
+                "\nChange to other devices with set_mesh."
+            )
+        self._choose(mesh, is_checked=True)
+
+
+class _Entered(set_mesh):
+    """What `with mesh:` does. That style is older than explicit axes, and refuses nothing."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._choose(mesh, is_checked=False)
+
+
+def empty_mesh() -> Mesh:
+    """The mesh without axes, which stands for none."""
+    return Mesh(default_device(), ())
+
+
+def mesh_in_view(leaves: Iterable[Any]) -> Mesh | None:
+    """The current mesh, or else that of any array among `leaves`, traced or not."""
+    pending = [x for x in leaves if type(x) is Array] if options.mesh is None else []
+    seen = set()
+    while pending:
+        x = pending.pop()
+        if isinstance(placement := placement_of(x), NamedSharding):
+            return placement.mesh
+        if (
+            (tracer := tracer_of(x)) is not None
+            and not x.type.is_plain
+            and tracer.trace not in seen
+        ):
+            if tracer.trace.findings.mesh is not None:
+                return tracer.trace.findings.mesh
+            seen.add(tracer.trace)
+            pending += [origin.array for origin in tracer.trace.origins.values()]
+    return options.mesh
+
+
+def with_manual_axes(mesh: Mesh) -> Mesh:
+    """`mesh`, in which the axes that a `shard_map` has taken are `Manual`."""
+    taken = manual_axis_names().intersection(mesh.axis_names)
+    return mesh.update_axis_types(dict.fromkeys(taken, AxisType.Manual))
 
 
 def get_mesh() -> Mesh:
@@ -140,8 +210,7 @@ def get_mesh() -> Mesh:
     Returns:
         That `Mesh` or, if there is none, one without axes, whose `empty` is true.
     """
-    mesh: Mesh = options.mesh or Mesh(default_device(), ())
-    return mesh
+    return options.mesh or empty_mesh()
 
 
 def get_abstract_mesh() -> Mesh:
@@ -150,14 +219,12 @@ def get_abstract_mesh() -> Mesh:
     Returns:
         The mesh of `get_mesh`, in which the axes that a `shard_map` has taken are `Manual`.
     """
-    mesh = get_mesh()
-    taken = manual_axis_names() & set(mesh.axis_names)
-    return mesh.update_axis_types(dict.fromkeys(taken, AxisType.Manual))
+    return with_manual_axes(get_mesh())
 
 
-# `with mesh:` does what `with set_mesh(mesh):` does. `Mesh` itself lies below the options.
+# `Mesh` itself lies below the options.
 def _enter(mesh: Mesh) -> Mesh:
-    vars(options).setdefault("entered_meshes", []).append(set_mesh(mesh))
+    vars(options).setdefault("entered_meshes", []).append(_Entered(mesh))
     return mesh
 
 

@@ -11,11 +11,16 @@ from lowering.runtime import buffers
 from lowering.runtime.client import Device
 from lowering.runtime.formats import Format, row_major
 from lowering.runtime.pytrees import registry
-from lowering.runtime.sharding import Placement, Sharding, as_sharding, replicated
+from lowering.runtime.sharding import (
+    Placement,
+    Sharding,
+    as_sharding,
+    sharding_on,
+)
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of
-from plax._core.buffers import check_usable, copies_of_blocks, copy_of_buffer, to_host
+from plax._core.buffers import check_usable, copies_of_blocks, copy_of_buffer, is_unreduced, to_host
 from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.promotion import as_array_of
@@ -55,7 +60,7 @@ def sharding_of(x: Array) -> Sharding:
 def shown_sharding(x: Array) -> Sharding:
     """Which device holds which part. An array that is put nowhere is on all of the current mesh."""
     if options.mesh is not None and placement_of(x) is None and not is_traced(x):
-        return replicated(options.mesh)
+        return sharding_on(options.mesh, x.type.sharding)
     return sharding_of(x)
 
 
@@ -106,12 +111,15 @@ def _from_blocks(name: str, blocks: Sequence[Array], shape: Shape, placement: Pl
         else block_type(name, type, placement.dims, placement.mesh.shape_tuple)
     )
     for block in blocks:
-        if block.type is not wanted:
+        if block.type.plain is not wanted:
             raise ShardingError(
                 f"{name}: each part of {type} on {placement} must be {wanted}, got {block.type}."
             )
     if isinstance(placement, Device):
         return moved(blocks[0], placement)
+    if is_unreduced(placement):  # each is one term
+        buffer = buffers.put_blocks(list(map(to_host, blocks)), type, placement)
+        return from_buffer(buffer, type, False, placement)
     copies = list(map(copy_of_buffer, blocks, placement.mesh.local_devices))
     return from_buffer(buffers.of_blocks(copies, type, placement), type, False, placement)
 

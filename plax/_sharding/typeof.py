@@ -1,44 +1,34 @@
 """The type of an array as a program sees it, traced or not."""
 
-import functools
 from typing import Any
 
-from lowering.runtime.sharding import NamedSharding
+from lowering.runtime.client import Device
+from lowering.runtime.sharding import NamedSharding, sharding_on
 from plax._base.tracebacks import public
-from plax._core.abstract import AbstractRef, ShapedArray
-from plax._core.array import Array, abstract_array, is_traced, placement_of
+from plax._core.abstract import AbstractRef, ManualAxisType, ShapedArray
+from plax._core.array import Array, placement_of
 from plax._core.coercion import as_array
-from plax._core.named_axes import varying_of
+from plax._core.named_axes import tracked_part
 from plax._core.references import Ref, slot_of
-from plax._sharding.inference import sharding_in_type
-from plax._staging.arguments import (
-    placeholder,
-)
+from plax._sharding.meshes import empty_mesh, mesh_in_view, with_manual_axes
+from plax._staging.arguments import placeholder
+from txpr.sharding import names_of
 
 
-class _TypeOf(ShapedArray):
-    """The type of one array, whose sharding is worked out only if it is asked for."""
+def sharding_in_type(x: Array) -> NamedSharding:
+    """What the type of `x` says of explicit axes, on the mesh as the running code sees it."""
+    placement = placement_of(x)
+    mesh = None if isinstance(placement, Device) else getattr(placement, "mesh", None)
+    if placement is None:
+        mesh = mesh_in_view([x])
+    return sharding_on(with_manual_axes(mesh or empty_mesh()), x.type.sharding)
 
-    def __init__(self, x: Array) -> None:
-        super().__init__(x.shape, x.dtype, weak_type=x.weak_type)
-        del self.__dict__["sharding"]
-        # Of a concrete array, only the placement is kept.
-        self.__dict__["_array"] = (
-            x if is_traced(x) else abstract_array(x.type, False, placement_of(x))
-        )
-        self.__dict__["vma"] = frozenset(dict(varying_of(x)))
 
-    @functools.cached_property
-    def sharding(self) -> NamedSharding:
-        return sharding_in_type(self.__dict__["_array"])
-
-    def update(self, **changes: Any) -> Any:
-        return ShapedArray(self.shape, self.dtype, weak_type=self.weak_type).update(**changes)
-
-    def __str__(self) -> str:
-        names = sorted(self.__dict__["vma"])
-        listed = names[0] if len(names) == 1 else f"({','.join(names)})"
-        return f"{super().__str__()}{{V:{listed}}}" if names else super().__str__()
+def manual_axis_type(x: Array) -> ManualAxisType:
+    """What the type of `x` says of the axes of the `shard_map`s that track them."""
+    own = tracked_part(x.type.sharding)
+    varying, unreduced, reduced = map(names_of, (own.varying - own.marked, *own[2:]))
+    return ManualAxisType(varying=varying, unreduced=unreduced, reduced=reduced)
 
 
 @public
@@ -49,9 +39,9 @@ def typeof(x: Any) -> ShapedArray:
         x: An array, a number, a `ShapeDtypeStruct`, or a reference, whose type is an `AbstractRef`.
 
     Returns:
-        A `ShapedArray`, with `shape`, `dtype`, `weak_type` and `sharding`. For a traced array on a
-        mesh, reading the sharding's spec compiles all that leads to it. Inside a `shard_map`, its
-        `vma` has the mesh axes along which the array may differ.
+        A `ShapedArray`, with `shape`, `dtype` and `weak_type`. Its `sharding` names the explicit
+        mesh axes, and no automatic one. Inside a `shard_map`, its `manual_axis_type`, or `mat`, has
+        the axes along which the array varies.
 
     Examples:
         >>> import plax, plax.numpy as np
@@ -60,5 +50,12 @@ def typeof(x: Any) -> ShapedArray:
     """
     x = placeholder(x)
     if type(x) is Ref:
-        return AbstractRef(_TypeOf(slot_of(x).contents))  # type: ignore[return-value]
-    return _TypeOf(as_array(x, "typeof"))
+        return AbstractRef(typeof(slot_of(x).contents))  # type: ignore[return-value]
+    array = as_array(x, "typeof")
+    return ShapedArray(
+        array.shape,
+        array.dtype,
+        array.weak_type,
+        sharding=sharding_in_type(array),
+        manual_axis_type=manual_axis_type(array),
+    )

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.sharding import NamedSharding
-from plax._core.abstract import ShapeDtypeStruct
+from plax._core.abstract import ManualAxisType, ShapeDtypeStruct
 from plax._core.array import Array, abstract_array
 from plax._core.coercion import UNCHANGED, as_array, wide_kinds
+from plax._core.named_axes import axes_in_scope, pairs
 from plax._core.recipes import without_literal
 from plax._core.references import Ref, holding
 from plax._core.requested_dtypes import narrow, narrows
@@ -54,7 +55,11 @@ def placeholder(leaf: Any) -> Any:
         array_type = ArrayType(described.shape, described.dtype)
         sharding = getattr(leaf, "sharding", None)
         is_on_mesh = isinstance(sharding, NamedSharding) and not sharding.mesh.empty
-        weak = getattr(leaf, "weak_type", False)
+        weak, manual = getattr(leaf, "weak_type", False), getattr(leaf, "manual_axis_type", None)
+        if isinstance(manual, ManualAxisType) and axes_in_scope():
+            own = manual.with_sizes(pairs(axes_in_scope()))
+            own = own.joined(sharding.in_type) if isinstance(sharding, NamedSharding) else own
+            array_type, is_on_mesh = array_type.with_sharding(own), False
         x = abstract_array(array_type, weak, sharding if is_on_mesh else None)
         return holding(x) if getattr(leaf, "is_ref", False) else x
     return leaf

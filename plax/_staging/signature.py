@@ -13,7 +13,7 @@ from plax._base.options import for_tracing, options
 from plax._core.array import Array, placement_of
 from plax._core.buffers import common_device_or_mesh
 from plax._core.dtypes import float0
-from plax._core.named_axes import axes_in_scope, varying_of
+from plax._core.named_axes import axes_in_scope
 from plax._core.references import Ref, slot_of
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
@@ -114,9 +114,8 @@ class Signature:
             ]
         self.device_or_mesh = common_device_or_mesh(leaves)
         axes = axes_in_scope()
-        varying = tuple(map(varying_of, leaves)) if axes else None
         surroundings = for_tracing(options), axes, self._mesh
-        self.key = self.structure, types, weak, varying, static_keys, surroundings
+        self.key = self.structure, types, weak, static_keys, surroundings
 
     def _without_references(self, leaves: list[Any]) -> list[Any]:
         """Make the references among `leaves` a part of the structure, and give the other leaves."""

@@ -87,7 +87,7 @@ def _as_declared(leaf: Any, type_: ArrayType, subject: str) -> NDArray:
     )
     if x is not leaf and is_wide(x.dtype) and of_kind(x.type.kind, False) == type_.dtype:
         x = converted(leaf, type_.dtype, subject)  # NumPy's 64 bits narrow, here as anywhere
-    if x.type is not type_:
+    if x.type is not type_.plain:
         raise mismatch(x.shape, type_.shape)(
             f"{subject} is {x.type}, but was declared as {type_}.\n"
             "Convert or reshape it in the callback, or correct result_shape_dtypes."

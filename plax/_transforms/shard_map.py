@@ -8,38 +8,38 @@ from typing import Any
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
-from lowering.runtime.sharding import NamedSharding
+from lowering.runtime.sharding import NamedSharding, sharding_on
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
-from plax._core.buffers import common_device_or_mesh
-from plax._core.dispatch import apply, apply_all, apply_composition
-from plax._core.named_axes import bind_axes, look_up, manual_axis_names, pairs
+from plax._core.buffers import are_same_devices
+from plax._core.dispatch import apply_all
+from plax._core.named_axes import bind_axes, cast_to, manual_axis_names
 from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Axis, Kind
-from plax._sharding.constraints import constrained, for_each_leaf
+from plax._sharding.constraints import explicit_axes_here, for_each_leaf
 from plax._sharding.inference import inferred_sharding
+from plax._sharding.meshes import mesh_in_view
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments, wrapping
 from plax._staging.traced import Traced, close
-from plax.errors import ShardingError
-from txpr.builder import Builder, bind
-from txpr.compose import broadcast, select
+from plax.errors import ArgumentError, ShardingError, ShardingTypeError
+from plax.tree_util import tree_map
+from txpr.builder import bind, plain_types
 from txpr.lists import chosen, merge, others
 from txpr.mesh import (
-    Dims,
     MeshAxes,
-    Varying,
-    block_type,
     check_names,
     describe_mesh,
-    named_axes,
+    names_in,
     whole_type,
 )
-from txpr.passes.vary import vary
-from txpr.primitive import Tracking
-from txpr.primitives.regions.shard_map import varying_by, with_casts
-from txpr.tape import Tape
+from txpr.passes.retype import retype, with_shardings, without_axes
+from txpr.passes.rewrite import rewrite
+from txpr.primitive import Producers, Values
+from txpr.primitives.regions.shard_map import given_back, marked_as, seen_inside, varying_by
+from txpr.sharding import AxisSet, Sharding, names_of
+from txpr.tape import Op, Tape
 from txpr.types import ArrayType
 
 _INFER: Any = object()
@@ -55,60 +55,52 @@ def _checked(spec: Any, subject: str, mesh: Mesh, manual: MeshAxes) -> NamedShar
     named = (*spec.dims, *dict(spec.marks).values())
     check_names(subject, named, mesh.shape_tuple)
     check_names(f"{subject}, which may name only axis_names", named, manual)
+    if both := {x for x, is_given in options.mapped_axes if is_given}.intersection(names_in(named)):
+        raise ShardingError(
+            f"{subject}: {sorted(both)} is the spmd_axis_name of a vmap around it.\nLeave it out."
+        )
     return NamedSharding(mesh, spec)
 
 
-def _inferred_spec(x: Array, name: str, mesh: Mesh, manual: MeshAxes) -> PartitionSpec:
-    with options.changed(mesh=mesh):
-        found, own = inferred_sharding(x), dict(manual).keys()
-    if own & found.spec.reduced:  # whose gradient JAX would make unreduced
+def _check_rank(sharding: NamedSharding, type: ArrayType, subject: str) -> None:
+    if len(sharding.spec) > type.ndim:
         raise ShardingError(
-            f"shard_map: {name} comes from an array that is reduced along "
-            f"{sorted(found.spec.reduced)}, so its spec cannot be inferred.\nGive it in in_specs."
+            f"{subject}: the PartitionSpec has {len(sharding.spec)} entries, but {type.plain} has "
+            f"{type.ndim} dimensions.\nGive an array that is not sharded the spec P()."
         )
-    dims = ([n for n in names if n in own] for names in found.dims)
-    return PartitionSpec(*dims, unreduced=own & found.spec.unreduced)
 
 
-def _as_terms(block: Array, unreduced: AbstractSet[str]) -> Array:
-    """This device's term of an unreduced array, given as `block`, which is the sum of all.
-
-    The first device along the `unreduced` axes gets the whole sum, and the others get zeros.
-    """
-    for name in sorted(unreduced):
-        (block,) = apply_composition(
-            lambda x, index: [select(broadcast(index.equals(0), x.shape, ()), x, 0)],
-            block,
-            apply("axis_index", axes=pairs(look_up("shard_map", name))),
-        )
-    return block
-
-
-def _with_sums(tape: Tape, outs: Sequence[NamedSharding], manual: MeshAxes) -> Tape:
-    """`tape`, which adds up the terms of its unreduced results."""
-    with Builder(tape.name, tape.inputs, tape.ops) as builder:
-        sums = [tuple(sorted(named_axes(out.spec.unreduced, manual))) for out in outs]
-        return builder.finish(
-            [
-                bind("all_reduce", x, by="sum", axes=axes) if axes else x
-                for x, axes in zip(tape.outputs, sums, strict=True)
-            ]
-        )
+def _inferred_spec(x: Array, mesh: Mesh, manual: MeshAxes) -> PartitionSpec:
+    """The spec that splits `x` as it is sharded already."""
+    own = set(names_of(manual))
+    with options.changed(mesh=mesh):
+        is_in_type = own.issubset(explicit_axes_here(mesh))
+        found = sharding_on(mesh, x.type.sharding) if is_in_type else inferred_sharding(x)
+    dims = ([name for name in names if name in own] for names in found.dims)
+    return PartitionSpec(
+        *dims, unreduced=own & found.spec.unreduced, reduced=own & found.spec.reduced
+    )
 
 
 def _mesh_and_axes(
-    mesh: Mesh | None, axis_names: AbstractSet[str], leaves: Sequence[Any]
+    mesh: Mesh | None, axis_names: AbstractSet[str], leaves: Sequence[Any], specs: Any
 ) -> tuple[Mesh, MeshAxes]:
-    found = mesh or options.mesh or common_device_or_mesh(x for x in leaves if type(x) is Array)
+    found = mesh or mesh_in_view(leaves)
     if not isinstance(found, Mesh) or found.empty:
         raise ShardingError(
             f"shard_map: needs a mesh, got {mesh!r:.60}.\nPass mesh=, or use plax.set_mesh."
         )
+    if options.mesh is not None and are_same_devices(options.mesh, found):
+        found = options.mesh  # which knows the types that the axes have here
     taken = manual_axis_names()
     check_names("shard_map: axis_names", (tuple(axis_names),), found.shape_tuple)
-    manual = tuple(
-        x for x in found.shape_tuple if (x[0] in axis_names if axis_names else x[0] not in taken)
-    )
+    left_out = set(taken)
+    if options.checks_shardings:  # the batch of a vmap stays sharded, unless a spec says otherwise
+        given = [x for x in registry.flatten(specs)[0] if isinstance(x, PartitionSpec)]
+        named = {name for spec in given for name in names_in(spec.dims)}
+        left_out |= {name for name, is_given in options.mapped_axes if not is_given} - named
+    wanted = axis_names or set(found.axis_names) - left_out or set(found.axis_names) - taken
+    manual = tuple(x for x in found.shape_tuple if x[0] in wanted)
     if not manual or not taken.isdisjoint(dict(manual)):
         raise ShardingError(
             f"shard_map: another around it has taken the axes {sorted(taken)} of "
@@ -118,25 +110,50 @@ def _mesh_and_axes(
     return found, manual
 
 
-def _body(
-    traced: Traced, inputs: tuple[Varying, ...], outs: Sequence[Dims], manual: MeshAxes, check: bool
-) -> Tape:
-    """The tape with its casts, whose outputs vary just as their specs say."""
-    tape, how = traced.tape, Tracking(frozenset(manual))
-    wanted = tuple(varying_by(dims, manual) for dims in outs)
-    spare = [own - axes for own, axes in zip(vary(tape, inputs, how)[1], wanted, strict=True)]
-    if check and any(spare):  # but a gathered or a cast value only counts as varying
-        names = leaf_names([("result", traced.outputs.assemble([0] * len(outs)))])
-        exact = vary(tape, inputs, how._replace(is_exact=True))[1]
-        for name, own, axes in zip(names, exact, wanted, strict=False):
-            if own - axes:
+def _by_values(tape: Tape) -> Tape:
+    """`tape` without its casts, and with each gathered value cast to be the same on all devices."""
+
+    def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
+        if op.name == "pcast" and op.params["to"] != "same":
+            return operands
+        if op.name == "all_gather" and op.params["groups"] is None:
+            gathered = bind(op.name, *operands, **op.params)
+            return [bind("pcast", gathered, axes=op.params["axes"], to="same")]
+        return None
+
+    return rewrite(tape, rule, _by_values)
+
+
+def _truly_varying(tape: Tape, manual: MeshAxes) -> list[AxisSet]:
+    """Along which axes each output may differ. A gathered or cast one only counts as varying."""
+    inputs = [x.with_sharding(x.sharding.without(x.sharding.reduced)) for x in tape.input_types]
+    with plain_types():
+        bare = _by_values(without_axes(tape, frozenset(manual)))
+    return [x.sharding.varying for x in retype(with_shardings(bare), inputs).output_types]
+
+
+def _check_results(traced: Traced, outs: Sequence[NamedSharding], manual: MeshAxes) -> None:
+    """Raise unless each output lies along the `manual` axes as its spec says."""
+    tape, exact = traced.tape, None
+    tree = traced.outputs.assemble(list(tape.output_types))
+    pairs = zip(leaf_names([("result", tree)]), registry.flatten(tree)[0], strict=True)
+    typed = [(name, type) for name, type in pairs if isinstance(type, ArrayType)]
+    for position, ((name, type), out) in enumerate(zip(typed, outs, strict=True)):
+        subject, own = f"shard_map: out_specs says that {name} of {tape.name} is", type.sharding
+        if same := out.in_type.unreduced - own.varying:
+            raise ShardingTypeError(
+                f"{subject} unreduced along {sorted(names_of(same))}, but it is the same on all "
+                "devices there.\nLeave that out, or use lax.pcast if the copies are to be added."
+            )
+        spare = set(manual) - varying_by(out.dims, manual) - out.in_type.unreduced
+        if spare & own.varying:
+            exact = exact or _truly_varying(tape, manual)
+            if differing := spare & exact[position]:
                 raise ShardingError(
-                    f"shard_map: out_specs says that {name} of {tape.name} is replicated along "
-                    f"{sorted(dict(own - axes))}, but it may differ there.\n"
-                    "Reduce it with psum or pmean, name that axis in its spec, or pass "
+                    f"{subject} replicated along {sorted(names_of(differing))}, but it may differ "
+                    "there.\nReduce it with psum or pmean, name that axis in its spec, or pass "
                     "check_vma=False."
                 )
-    return with_casts(tape, inputs, wanted, manual)
 
 
 @public
@@ -192,7 +209,7 @@ def shard_map(
 
     def mapped(*args: Any) -> Any:
         leaves, structure = registry.flatten(args)
-        on, manual = _mesh_and_axes(mesh, axis_names, leaves)
+        on, manual = _mesh_and_axes(mesh, axis_names, leaves, (in_specs, out_specs))
         given = tuple(in_specs) if isinstance(in_specs, list) else in_specs
         specs = for_each_leaf(given, args, "shard_map: in_specs")
         is_sharded = [spec is not None for spec in specs]
@@ -207,7 +224,7 @@ def shard_map(
 
         ins = [
             _checked(
-                _inferred_spec(x, name, on, manual) if spec is _INFER else spec,
+                _inferred_spec(x, on, manual) if spec is _INFER else spec,
                 f"shard_map: in_specs for {name}",
                 on,
                 manual,
@@ -215,14 +232,21 @@ def shard_map(
             for x, spec, name in zip(arrays, chosen(specs, is_sharded), names, strict=True)
         ]
 
+        explicit = tuple(name for name in explicit_axes_here(on) if name in dict(manual))
         axes = [Axis(name, size, True, bool(check_vma)) for name, size in manual]
         with options.changed(mesh=on), Trace(name_of(f), "shard_map", Kind.REGION) as trace:
             bind_axes(trace, axes)
             blocks = []
             for x, given, name in zip(arrays, ins, names, strict=True):
-                type = block_type(f"shard_map: in_specs for {name}", x.type, given.dims, manual)
-                block = trace.argument_like(x, name, type, varying_by(given.dims, manual))
-                blocks.append(_as_terms(block, given.spec.unreduced))
+                subject = f"shard_map: in_specs for {name}"
+                _check_rank(given, x.type, subject)
+                whole = marked_as(x.type, given.in_type, manual)
+                block = trace.argument_like(
+                    x, name, seen_inside(whole, given.dims, manual, subject)
+                )
+                if not check_vma:  # nothing tells terms from other values that vary
+                    block = cast_to(block, marked_as(block.type, Sharding(), manual).sharding)
+                blocks.append(block)
             traced = close(
                 trace,
                 f(*structure.unflatten(merge(is_sharded, blocks, others(leaves, is_sharded)))),
@@ -239,26 +263,87 @@ def shard_map(
         for spec, type, name in named:
             if isinstance(type, ArrayType):
                 outs.append(_checked(spec, f"shard_map: out_specs for {name}", on, manual))
+                _check_rank(outs[-1], type, f"shard_map: out_specs for {name}")
                 whole_type(f"shard_map: out_specs for {name}", type, outs[-1].dims, manual)
-        in_dims = (*[()] * len(traced.captured), *(x.dims for x in ins))
-        out_dims = tuple(x.dims for x in outs)
-        varying = tuple(varying_by(dims, manual) for dims in in_dims)
-        traced = traced._replace(tape=_with_sums(traced.tape, outs, manual))
-        body = _body(traced, varying, out_dims, manual, check_vma)
+        if check_vma:
+            _check_results(traced, outs, manual)
+        pairs = zip(traced.tape.output_types, outs, strict=True)
+        wanted = [given_back(type, out.dims, out.in_type, manual) for type, out in pairs]
+        body = retype(traced.tape, traced.tape.input_types, wanted)
         if outer := current_trace():
-            outer.note_mesh()
+            outer.note_mesh(on)
         params = {
             **on.tape_params,
-            "manual": tuple(dict(manual)),
-            "in_dims": in_dims,
-            "out_dims": out_dims,
+            "manual": names_of(manual),
+            "in_dims": (*[()] * len(traced.captured), *(x.dims for x in ins)),
+            "out_dims": tuple(x.dims for x in outs),
+            "explicit": explicit,
         }
-        results = apply_all("shard_map", [*traced.captured, *arrays], (body,), params)
-        return traced.outputs.rebuild(
-            [
-                constrained(y, given, "shard_map") if given.spec.marks else y
-                for y, given in zip(results, outs, strict=True)
-            ]
+        operands = [*traced.captured, *arrays]
+        with options.changed(mesh=on):
+            return traced.outputs.rebuild(apply_all("shard_map", operands, (body,), params))
+
+    return wrapping(f, public(mapped))
+
+
+def _spec_along(axis: Any, name: str, role: str) -> PartitionSpec:
+    if axis is not None and (type(axis) is not int or axis < 0):
+        raise ArgumentError(
+            f"smap: {role} must hold Nones and integers that are not negative, got {axis!r:.60}."
         )
+    return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, name)
+
+
+@public
+def smap(
+    f: Callable[..., Any] | None = None,
+    /,
+    *,
+    in_axes: Any = _INFER,
+    out_axes: Any,
+    axis_name: str,
+) -> Callable[..., Any]:
+    """`shard_map` over one axis of the current mesh, with dimensions in the place of specs.
+
+    Args:
+        f: The function of one device's blocks. Without it, `smap` gives a decorator.
+        in_axes: The dimension along which each argument is split, or a pytree prefix of those. None
+            gives each device all of it. If the mesh axis is explicit, the default is as the types
+            of the arguments say.
+        out_axes: Likewise, the dimension along which the blocks of each result are joined. None is
+            for a result that is the same on all devices.
+        axis_name: The mesh axis. The others stay as they are.
+
+    Returns:
+        A function of whole, sharded arrays.
+
+    Examples:
+        >>> import plax, plax.numpy as np
+        >>> top = plax.smap(lambda x: x.max(keepdims=True), in_axes=0, out_axes=0, axis_name="i")
+        >>> with plax.set_mesh(plax.make_mesh((2,), ("i",))):
+        ...     print(top(np.arange(6)))
+        [2 5]
+    """
+    if f is None:
+        return functools.partial(smap, in_axes=in_axes, out_axes=out_axes, axis_name=axis_name)
+    check_callable(f, "smap")
+    if not isinstance(axis_name, str):
+        raise ArgumentError(f"smap: axis_name must name one mesh axis, got {axis_name!r:.60}.")
+
+    def specs(axes: Any, role: str) -> Any:
+        along = functools.partial(_spec_along, name=axis_name, role=role)
+        return axes if axes is _INFER else tree_map(along, axes, is_leaf=lambda x: x is None)
+
+    ins, outs = specs(in_axes, "in_axes"), specs(out_axes, "out_axes")
+    inner = shard_map(f, in_specs=ins, out_specs=outs, axis_names={axis_name})
+
+    def mapped(*args: Any) -> Any:
+        mesh = mesh_in_view(registry.flatten(args)[0])
+        if ins is _INFER and mesh is not None and axis_name in mesh.auto_axes:
+            raise ShardingTypeError(
+                f"smap: {axis_name!r} is an automatic axis, of which types say nothing.\n"
+                "Pass in_axes=."
+            )
+        return inner(*args)
 
     return wrapping(f, public(mapped))

@@ -1,33 +1,38 @@
 """Mapping a function over an axis of its arguments."""
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lowering.partitioning.annotations import mesh_of
+from lowering.partitioning.annotations import explicit_axes_of, mesh_of
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
+from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
 from plax._core.dispatch import apply
-from plax._core.named_axes import axis_name_of, bind_axes
+from plax._core.named_axes import axis_name_of, bind_axes, cast_to, pairs
 from plax._core.promotion import broadcast
 from plax._core.references import Ref
 from plax._core.static_arguments import as_int
 from plax._core.trace import Trace
 from plax._core.trace_state import Axis, Kind
+from plax._sharding.meshes import mesh_in_view
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments
 from plax._staging.references import are_references, sliced_argument
 from plax._staging.traced import Traced, close
 from plax._transforms.jit.jit import transform_of
 from plax._transforms.mapped_axes import AxisTree, checked_axis, first_axis_size
-from plax.errors import ArgumentError, ShapeError
+from plax.errors import ArgumentError, ShapeError, ShardingTypeError
 from txpr.lists import at, chosen, merge, moving, others, without
 from txpr.mesh import block_type
 from txpr.passes.bind_axis import axes_named, batch_over
 from txpr.passes.chunk import batch_in_chunks
+from txpr.passes.retype import has_shardings, without_axes
+from txpr.sharding import MeshAxes, Sharding, names_of
 from txpr.tape import Tape
 from txpr.types import ArrayType, Flags
 
@@ -97,9 +102,14 @@ def _written_back(
 
 
 def _with_batch_axes(
-    traced: Traced, results: Sequence[Array], batched: Flags, size: int, out_axes: AxisTree
+    traced: Traced,
+    results: Sequence[Array],
+    batched: Flags,
+    size: int,
+    out_axes: AxisTree,
+    sharded_by: MeshAxes = (),
 ) -> Any:
-    """Give each result the batch axis where `out_axes` wants it."""
+    """Give each result the batch axis where `out_axes` wants it, sharded as the arguments' is."""
     tree = traced.outputs.rebuild(results)
     leaves, structure = registry.flatten(tree)
     flags = iter(batched)
@@ -122,17 +132,65 @@ def _with_batch_axes(
                 x = broadcast(x, shape, without(range(len(shape)), [axis]))
             else:
                 x = np.zeros(shape, x.dtype)  # float0
+            if sharded_by and type(x) is Array and x.type.sharding.axes.isdisjoint(sharded_by):
+                x = cast_to(x, x.type.sharding.joined(Sharding((*[()] * axis, sharded_by))))
         outputs.append(x)
     return structure.unflatten(outputs)
 
 
 def _sharded_by(names: str | tuple[str, ...] | None, x: Array, tape: Tape) -> Array:
     """`x`, with its first axis sharded over these axes of the mesh of `tape`, if that has one."""
-    for axes, devices in mesh_of(tape) if names else ():
+    for axes, devices in mesh_of(tape) if names and not any(x.type.dims[:1]) else ():
         dims = PartitionSpec(names, *[PartitionSpec.UNCONSTRAINED] * (x.ndim - 1)).dims
         block_type("vmap: spmd_axis_name", x.type, dims, axes)
-        x = apply("sharding_constraint", x, dims=dims, mesh=axes, devices=devices)
+        params = {"dims": dims, "mesh": axes, "devices": devices}
+        if explicit := tuple(sorted(explicit_axes_of(tape))):
+            x = apply("reshard", x, **params, explicit=explicit)
+        else:
+            x = apply("sharding_constraint", x, **params)
     return x
+
+
+def _names(spmd_axis_name: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (spmd_axis_name,) if isinstance(spmd_axis_name, str) else tuple(spmd_axis_name or ())
+
+
+def _mapped_mesh_axes(
+    types: Sequence[ArrayType], names: Sequence[str], spmd_axis_name: str | tuple[str, ...] | None
+) -> MeshAxes:
+    """The explicit mesh axes that shard the first dimension of mapped arrays of these `types`."""
+    found: MeshAxes = ()
+    stated, source = _names(spmd_axis_name), "spmd_axis_name"
+    for type, name in zip(types, names, strict=True):
+        if type.is_plain or not (own := type.dims[0]):
+            continue
+        if stated and names_of(own) != stated and options.checks_shardings:
+            raise ShardingTypeError(
+                f"vmap: the mapped axis must have one sharding, got {list(stated)} for {source} "
+                f"and {list(names_of(own))} for {name}.\nUse plax.reshard on an argument."
+            )
+        if not found:
+            found, stated, source = own, names_of(own), name
+    return found
+
+
+def _mapping(
+    sharded_by: MeshAxes, spmd_axis_name: str | tuple[str, ...] | None
+) -> contextlib.AbstractContextManager[None]:
+    """Tell the function which mesh axes its batch has taken."""
+    if not (sharded_by or spmd_axis_name):
+        return contextlib.nullcontext()
+    taken = {(name, False) for name, _ in sharded_by} or {(x, True) for x in _names(spmd_axis_name)}
+    return options.changed(mapped_axes=options.mapped_axes | taken)
+
+
+def _check_unmapped(captured: Sequence[Array], sharded_by: MeshAxes) -> None:
+    for x in captured:
+        if both := x.type.sharding.sharded.intersection(sharded_by):
+            raise ShardingTypeError(
+                f"vmap: {sorted(names_of(both))} shards the mapped axis, and also a {x.type} that "
+                "is not mapped, which each slice needs whole.\nUse plax.reshard on one of them."
+            )
 
 
 def as_chunk_size(size: int | None, transform: str) -> int | None:
@@ -195,11 +253,12 @@ def vmap(
         size = first_axis_size("vmap", types, names, "axis_size", axis_size)
 
         named = [] if axis_name is None else [Axis(axis_name_of(axis_name), size, False, False)]
-        with Trace(name_of(fun), "vmap", Kind.VMAP) as trace:
+        sharded_by = _mapped_mesh_axes(types, names, spmd_axis_name)
+        with _mapping(sharded_by, spmd_axis_name), Trace(name_of(fun), "vmap", Kind.VMAP) as trace:
             if named:
                 bind_axes(trace, named)
             slices = [
-                sliced_argument(trace, x, name, type.with_shape(type.shape[1:]))
+                sliced_argument(trace, x, name, type.row)
                 for x, name, type in zip(batches, names, types, strict=True)
             ]
             args, inner_kwargs = structure.unflatten(
@@ -208,8 +267,13 @@ def vmap(
             result = fun(*args, **{name: inner_kwargs[name] for name in kwargs})
             traced = close(trace, result, may_write=True)
         traced, flags = _with_mapped_contents(traced, moves)
+        if sharded_by and options.checks_shardings:
+            _check_unmapped(traced.captured, sharded_by)
         if not named or named[0].name not in axes_named(traced.tape):
-            tape, batched = batch_in_chunks(traced.tape, size, flags, chunk_size or size)
+            tape = traced.tape
+            if named and has_shardings(tape):
+                tape = without_axes(tape, frozenset(pairs(named)))
+            tape, batched = batch_in_chunks(tape, size, flags, chunk_size or size)
         elif chunk_size is None:
             tape, batched = batch_over(traced.tape, named[0].name, size, flags)
         else:
@@ -225,7 +289,10 @@ def vmap(
         ]
         if traced.uses:
             results, batched = _written_back(traced, results, batched, size, moves)
-        return _with_batch_axes(traced, results, batched, size, given_out)
+        if not sharded_by:
+            return _with_batch_axes(traced, results, batched, size, given_out)
+        with options.changed(mesh=mesh_in_view(arrays)):
+            return _with_batch_axes(traced, results, batched, size, given_out, sharded_by)
 
     return transform_of(
         fun,

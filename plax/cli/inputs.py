@@ -20,7 +20,7 @@ from plax.cli.errors import UsageError, did_you_mean, existing
 from plax.cli.output import plural
 from txpr.errors import Error, ParseError
 from txpr.mesh import block_type
-from txpr.text.parser import parse_type
+from txpr.text.types import parse_type
 from txpr.types import DTYPES, KINDS, ArrayType
 
 _ARCHIVES = (".npz", ".safetensors")

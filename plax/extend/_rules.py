@@ -163,7 +163,7 @@ class UserPrimitive(Primitive):
                 from_literal(t, 0) if x is None else adopt(x, t.dtype, self.name) for x, t in pairs
             ]
             if len(given) != len(wanted) or any(
-                x.type is not t for x, t in zip(arrays, wanted, strict=True)
+                x.type.plain is not t.plain for x, t in zip(arrays, wanted, strict=True)
             ):
                 raise self._mismatch(
                     rule, [x.type if type(x) is Array else x for x in given], wanted

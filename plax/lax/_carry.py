@@ -2,14 +2,15 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowering.runtime.pytrees import PyTreeDef, registry
-from plax._core.array import Array, alias
+from plax._base.options import options
+from plax._core.array import Array, alias, literal_of
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply_all
-from plax._core.named_axes import made_varying, varying_of
+from plax._core.named_axes import untracked_axes
 from plax._core.promotion import adopt, cast, check_narrowing, result_dtype
 from plax._core.references import Ref, contents, store
 from plax._core.trace import Trace
@@ -19,10 +20,12 @@ from plax._staging.functions import leaf_names, name_of
 from plax._staging.references import Use
 from plax._staging.traced import Traced, close
 from plax._staging.tree_errors import difference
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, ShardingTypeError
 from txpr.errors import mismatch
 from txpr.lists import at, chosen, merge, others, split_list, without
+from txpr.sharding import Sharding
 from txpr.tape import Tape
+from txpr.types import ArrayType
 from txpr.values import Value
 
 
@@ -40,11 +43,36 @@ class Carry(NamedTuple):
     structure: PyTreeDef
     names: Sequence[str]
     arrays: Sequence[Array]
+    # For the leaves that a step makes vary or shards further, by position: how it leaves them.
+    shardings: Mapping[int, Sharding] = {}
+
+    @property
+    def types(self) -> list[ArrayType]:
+        """The type that each leaf has in the loop."""
+        known = self.shardings
+        return [
+            x.type.joined(known[i]) if i in known else x.type for i, x in enumerate(self.arrays)
+        ]
+
+    def sharded_for(self, after: Sequence[Array]) -> "Carry":
+        """This carry, or one whose shardings also serve for the leaves `after` a step."""
+        grown = {}
+        for i, (type, y) in enumerate(zip(self.types, after, strict=True)):
+            both = type.sharding.joined(y.type.sharding.without(untracked_axes()))
+            if options.checks_shardings and both.dims != y.type.sharding.dims and not literal_of(y):
+                raise ShardingTypeError(
+                    f"{self.loop}: the carry must keep its type, but {self.names[i]} is {type} and "
+                    f"becomes {y.type}.\nUse plax.reshard on it, before the loop or in each step."
+                )
+            if both != type.sharding:
+                grown[i] = both
+        return self._replace(shardings={**self.shardings, **grown}) if grown else self
 
     def enter(self, trace: Trace) -> Any:
         """The state as a pytree of new arguments of `trace`."""
-        pairs = zip(self.arrays, self.names, strict=True)
-        return self.structure.unflatten([trace.argument_like(x, n) for x, n in pairs])
+        return self.structure.unflatten(
+            list(map(trace.argument_like, self.arrays, self.names, self.types))
+        )
 
     def following(self, returned: Any) -> list[Array]:
         """The leaves of the carry that a step `returned`, which must have kept its structure."""
@@ -68,7 +96,7 @@ class Carry(NamedTuple):
 
     def _strengthened(self, start: Array, after: Array, name: str) -> Array:
         """A leaf in the dtype that a step gives it, which only a weak one may change to."""
-        if start.type is after.type:
+        if start.type.plain is after.type.plain:
             return start
         if start.weak_type and start.shape == after.shape:
             dtype, weak = result_dtype(self.loop, (start, after))
@@ -106,18 +134,16 @@ def trace_body(
         with Trace(name_of(fun), carry.loop, Kind.LOOP) as trace:
             returned, rest = step(trace, carry.enter(trace))
             after = carry.following(returned)
-            # A derivative in the body may have gone by how the carry varies over a mesh.
-            varying = list(map(varying_of, after)) if trace.memos.variance else None
             traced = close(trace, (carry.structure.unflatten(after), rest), may_write=True)
         if any(position < len(after) for position in traced.wide):
             # A number that has met a 64-bit array is carried in 64 bits.
             carry = carry._replace(arrays=traced.operands(carry.arrays))
             continue
         pairs = list(zip(carry.arrays, after, strict=True))
-        if varying and any(map(frozenset.difference, varying, map(varying_of, carry.arrays))):
-            carry = carry._replace(arrays=list(map(made_varying, carry.arrays, varying)))
-            continue
-        if all(x.type is y.type for x, y in pairs):
+        if all(x.type.plain is y.type.plain for x, y in pairs):
+            if not traced.tape.has_plain_edges and (grown := carry.sharded_for(after)) is not carry:
+                carry = grown  # what the body does may go by how the carry lies on the mesh
+                continue
             weak = (
                 *(x.weak_type and y.weak_type for x, y in pairs),
                 *traced.outputs.weak[len(pairs) :],

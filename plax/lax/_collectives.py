@@ -12,17 +12,18 @@ from plax._core.array import Array
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.dtypes import PYTHON_KINDS, default
-from plax._core.named_axes import look_up, made_varying, pairs
+from plax._core.named_axes import cast_to, look_up, pairs
 from plax._core.operation import operation
 from plax._core.promotion import cast
-from plax._core.static_arguments import as_axis, as_ints
-from plax.errors import ArgumentError, ShardingError
+from plax._core.static_arguments import as_axis, as_ints, check_choice
+from plax.errors import ArgumentError, ShardingError, ShardingTypeError
 from plax.lax._reductions import reduce_prod
 from plax.lax._shapes import reshape, transpose
 from plax.tree_util import tree_map
 from txpr.lists import moving
 from txpr.mesh import size_of
 from txpr.primitives.collectives import Groups, group_size
+from txpr.sharding import manual_as, names_of
 from txpr.types import BOOL, I32
 
 __all__ = [
@@ -305,12 +306,14 @@ def all_gather(
         [0 1 2 3 4 5 6 7]
     """
     participants = _Participants("all_gather", axis_name, axis_index_groups)
-    if to not in ("varying", "invarying"):
-        raise ArgumentError(f'all_gather: to must be "varying" or "invarying", got {to!r}.')
+    check_choice("all_gather", "to", to, ("varying", "invarying", "reduced"))
 
     def gather(x: Array) -> Array:
-        whole = participants.joined(participants.apply("all_gather", x), axis, tiled)
-        return whole if to == "varying" else participants.invariant(whole)
+        whole = participants.apply("all_gather", x)
+        if to == "reduced" and participants.groups is None:
+            whole = apply("pcast", whole, axes=pairs(participants.axes), to=to)
+        whole = participants.joined(whole, axis, tiled)
+        return participants.invariant(whole) if to == "invarying" else whole
 
     return participants.each(gather, x)
 
@@ -589,11 +592,29 @@ def pcast(x: Any, axis_name: _AxisNames, *, to: str) -> Any:
     Returns:
         A pytree with the structure and values of `x`.
     """
+    if isinstance(axis_name, set | frozenset):
+        raise ArgumentError(
+            f"pcast: axis_name must be a name or a tuple of names, got {axis_name}."
+        )
     participants = _Participants("pcast", axis_name)
-    if to != "varying":
-        raise ArgumentError(f'pcast: to must be "varying", got {to!r}.\nReduce a value with psum.')
+    check_choice("pcast", "to", to, ("varying", "unreduced", "reduced"))
     axes = frozenset(pairs(axis for axis in participants.axes if axis.is_tracked))
-    return participants.each(lambda x: made_varying(x, axes), x)
+
+    def cast_one(x: Array) -> Array:
+        own = x.type.sharding
+        allowed = {
+            "unreduced": own.varying - own.reduced,
+            "reduced": axes - own.varying | own.reduced,
+        }
+        if wrong := axes - allowed.get(to, axes):
+            needed = "vary" if to == "unreduced" else "be the same on all devices"
+            raise ShardingTypeError(
+                f"pcast: to be made {to} along {sorted(names_of(wrong))}, a value must {needed} "
+                f"there, got {x.type}."
+            )
+        return cast_to(x, own.without(axes).joined(manual_as(to, axes)))
+
+    return participants.each(cast_one, x)
 
 
 @operation

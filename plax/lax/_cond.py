@@ -22,14 +22,14 @@ from plax._staging.functions import check_callable, leaf_names, name_of
 from plax._staging.references import are_references, passed_in
 from plax._staging.traced import Traced, close, share_captures
 from plax._staging.tree_errors import difference
-from plax.errors import ArgumentError, DTypeError, ShapeError
+from plax.errors import ArgumentError, DTypeError, ShapeError, ShardingTypeError
 from txpr.builder import Builder
 from txpr.compose import convert
 from txpr.errors import mismatch
 from txpr.lists import chosen, merge, others
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Tape
-from txpr.types import BITS, I32, DType
+from txpr.types import BITS, I32, ArrayType, DType
 
 __all__ = ["cond", "platform_dependent", "switch"]
 
@@ -38,6 +38,13 @@ _NOT_GIVEN: Any = object()
 
 class _NoFunctionError(ArgumentError, NotImplementedError):
     """`platform_dependent` has no function for the platform."""
+
+
+def _are_sharded_apart(a: ArrayType, b: ArrayType) -> bool:
+    """Whether the user must choose between the shardings of two results."""
+    if a.is_plain or b.is_plain or not options.checks_shardings:
+        return False
+    return a.joined(b.sharding).dims != b.joined(a.sharding).dims
 
 
 def _common_dtypes(
@@ -53,7 +60,8 @@ def _common_dtypes(
         return (
             f"{name}: the branches must return the same types, but {path} is {a} from {labels[i]} "
             f"and {b} from {labels[j]}.\n"
-            "Return the same structure from each, with astype or broadcast_to where they differ."
+            "Return the same structure from each, with astype, broadcast_to or reshard where they "
+            "differ."
         )
 
     for j, branch in enumerate(branches):
@@ -72,6 +80,9 @@ def _common_dtypes(
                     column[i].weak_type or result_dtype(name, (x, column[i]))[0] == column[i].dtype
                 )
             )
+            if x.shape == column[i].shape and _are_sharded_apart(column[i].type, x.type):
+                path = leaf_names([("result", results[0])])[position]
+                raise ShardingTypeError(disagreement(i, j, path, column[i].type, x.type))
             if x.shape != column[i].shape or not fits:
                 path = leaf_names([("result", results[0])])[position]
                 error = mismatch(x.shape, column[i].shape)

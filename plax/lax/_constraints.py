@@ -6,7 +6,7 @@ from plax._base.tracebacks import public
 from plax._core.coercion import as_arrays
 from plax._core.dispatch import apply
 from plax._core.operation import operation
-from plax._sharding.constraints import with_shardings
+from plax._sharding.constraints import constrained_further, with_shardings
 from plax.tree_util import tree_flatten
 
 __all__ = ["optimization_barrier", "with_sharding_constraint"]
@@ -52,4 +52,4 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
         >>> [shard.data.shape for shard in y.addressable_shards]
         [(2, 3), (2, 3), (2, 3), (2, 3)]
     """
-    return with_shardings(x, shardings, "with_sharding_constraint")
+    return with_shardings(x, shardings, "with_sharding_constraint", how=constrained_further)

@@ -182,7 +182,7 @@ def associative_scan(
         leaves, returned = registry.flatten(result)
         if returned == structure:
             leaves = [adopt(y, x.dtype, name) for x, y in zip(left, leaves, strict=True)]
-            if all(x.type is y.type for x, y in zip(left, leaves, strict=True)):
+            if all(x.type.plain is y.type.plain for x, y in zip(left, leaves, strict=True)):
                 return list(leaves)
         raise ArgumentError(
             f"{name}: the function must return the types that it is given, "

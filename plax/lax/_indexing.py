@@ -244,7 +244,7 @@ def _scatter(
     indices, windows = as_array(scatter_indices, name), _windows(dimension_numbers, name)
     params = {"update": update, "unique": bool(unique_indices), **windows._asdict()}
     if as_mode(mode) is GatherScatterMode.CLIP:
-        PRIMITIVES["scatter"].infer_types([x.type, indices.type, new.type], (), **params)
+        PRIMITIVES["scatter"].infer_types([y.type.plain for y in (x, indices, new)], (), **params)
         last_starts = windows.last_starts(x.shape, windows.sizes(x.shape, new.shape))
         (indices,) = apply_composition(lambda i: [clamped(i, last_starts)], indices)
         params["unique"] = False

@@ -18,11 +18,12 @@ from plax._staging.references import are_references, sliced_argument
 from plax._staging.tree_errors import is_pair
 from plax._transforms.mapped_axes import first_axis_size
 from plax._transforms.vmap import vmap
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, ShardingTypeError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
 from plax.lax._shapes import concatenate
 from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others
+from txpr.mesh import size_of
 
 __all__ = ["map", "scan"]
 
@@ -141,13 +142,19 @@ def scan_from(
             f"{carry.loop}: length and unroll cannot be negative, got {length}, {unroll}."
         )
 
+    for x, name in zip(leaves, names, strict=True) if options.checks_shardings else ():
+        if size_of(x.type.dims[0]) > 1:
+            raise ShardingTypeError(
+                f"scan: goes along the first dimension of {name}, which is sharded: {x.type}.\n"
+                "Use plax.reshard on it, or vmap, which keeps each slice on its device."
+            )
     if options.disable_jit and steps:
         order = range(steps)[::-1] if reverse else range(steps)
         return _in_python(f, carry, structure.unflatten(leaves), order)
 
     def step(trace: Trace, state: Any) -> tuple[Any, Any]:
         row = [
-            sliced_argument(trace, x, name, x.type.with_shape(x.shape[1:]))
+            sliced_argument(trace, x, name, x.type.row)
             for x, name in zip(leaves, names, strict=True)
         ]
         result = f(state, structure.unflatten(row))

@@ -35,7 +35,7 @@ def to_each(function: Callable[[Array], Array], x: Array) -> Array:
 
     def checked(element: Array) -> Array:
         result = adopt(function(element), x.dtype, "apply")
-        if result.type is not element.type:
+        if result.type.plain is not element.type.plain:
             raise ShapeError(
                 f"apply: the function must keep the type {element.type}, but gives {result.type}."
             )

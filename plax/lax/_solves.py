@@ -49,7 +49,7 @@ def _returning_like(
             raise ArgumentError(f"{name} must return {wanted} as {path}, got {got}.")
         leaves = [adopt(leaf, x.dtype, name) for leaf, x in zip(leaves, arrays, strict=True)]
         for x, y, path in zip(arrays, leaves, leaf_names([("result", model)]), strict=True):
-            if x.type is not y.type:
+            if x.type.plain is not y.type.plain:
                 error = mismatch(x.shape, y.shape)
                 raise error(f"{name} must return {x.type} as {path}, got {y.type}.")
         result = structure.unflatten(leaves)

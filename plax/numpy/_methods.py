@@ -21,7 +21,7 @@ from plax._core.static_arguments import as_axis, as_int
 from plax._sharding import shards
 from plax._sharding.devices import devices
 from plax._sharding.keywords import placed
-from plax._sharding.typeof import typeof
+from plax._sharding.typeof import manual_axis_type, typeof
 from plax.errors import ArgumentError, IndexingError, ShapeError
 from plax.numpy import (
     _arithmetic,
@@ -392,6 +392,7 @@ _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "sharding": shards.shown_sharding,
     "format": shards.format_of,
     "aval": typeof,
+    "mat": manual_axis_type,
     "_trace": owning_trace,
     "at": _updates.At,
     "committed": _is_committed,

@@ -45,7 +45,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_rewrites_keep_arrays_sharded(name, option):
     (function, *specs), rng = CASES[name], generator(name)
-    with plax.set_mesh(plax.make_mesh((4,), ("i",))):
+    with plax.set_mesh(plax.sharding.Mesh(plax.devices(), "i")):
         args = [plax.device_put(sample(type, rng), spec) for type, spec in specs]
         tuned = plax.jit(function).lower(*args)
         option("tuning", False)
@@ -71,7 +71,7 @@ def test_rewrites_keep_arrays_sharded(name, option):
 def test_canonical_forms_gather_no_examples(form):
     function, (params, *batch) = plax.jit(clipping.clipped(plax, **form)), clipping.arguments()
     expected = function(params, *batch)
-    with plax.set_mesh(plax.make_mesh((4,), ("i",))):
+    with plax.set_mesh(plax.sharding.Mesh(plax.devices(), "i")):
         args = plax.device_put(params, P()), *plax.device_put(batch, P("i"))
         compiled = function.lower(*args).compile()
     assert_same(compiled(*args), expected, 2e-4)
@@ -81,7 +81,7 @@ def test_canonical_forms_gather_no_examples(form):
 def test_an_overflow_on_one_device_makes_all_fall_back():
     function = plax.jit(lambda a: (pnp.einsum("ni,nj->nij", a, a[:, ::-1]) ** 2).sum(2))
     a = pnp.full((4, 128), 1e-20).at[3, 0].set(1e25)
-    with plax.set_mesh(plax.make_mesh((4,), ("i",))):
+    with plax.set_mesh(plax.sharding.Mesh(plax.devices(), "i")):
         got = function(plax.device_put(a, P("i")))
     assert_same(got[3, 1:] / 1e10, pnp.ones(127))
 
@@ -91,5 +91,5 @@ def test_a_loop_that_is_small_only_on_each_device_compiles(size):
     def function(x):
         return plax.lax.fori_loop(0, 3, lambda _, x: plax.lax.optimization_barrier(x + 1), x)
 
-    with plax.set_mesh(plax.make_mesh((4,), ("i",))):
+    with plax.set_mesh(plax.sharding.Mesh(plax.devices(), "i")):
         assert (plax.jit(function)(plax.device_put(pnp.zeros(size), P("i"))) == 3).all()

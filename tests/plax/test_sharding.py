@@ -268,7 +268,7 @@ def test_a_constraint_holds_under_every_transform():
 
     checked_tape(vmap(grad(lambda x: f(x).sum())), A)
     assert jit(f)(A).sharding == f(A).sharding == on("y")
-    assert jit(lambda x: plax.vjp(f, x)[1](x)[0])(A).sharding == on("y")
+    assert jit(lambda x: plax.vjp(f, x)[1](x)[0])(A).sharding == on()  # as the type of `x` says
     assert jit(vmap(f))(A).sharding == on(None, "y")
     assert jit(lambda x: plax.device_put(x, on("x")))(A).sharding == on("x")
 

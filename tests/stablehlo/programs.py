@@ -8,7 +8,7 @@ from jaxlib import xla_client
 
 from lowering.emit.syntax import tensor
 from txpr.tape import definitions
-from txpr.text.parser import parse_type
+from txpr.text.types import parse_type
 
 _TYPE = r"\b(?:bool|[iufc]\d+\w*|bf16)\[[\d,]*\]"
 

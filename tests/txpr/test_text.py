@@ -89,7 +89,7 @@ def test_equality_sees_structure_and_not_names():
 @pytest.mark.parametrize(
     ("old", "new", "line", "message"),
     [
-        ("txpr 1", "txpr 2", 1, "format version 2"),
+        ("txpr 1", "txpr 3", 1, "format version 3"),
         ("add %0, x", "addd %0, x", 16, "Did you mean add"),
         ("add %0, x", "add %0, y", 16, "y is not defined"),
         ("add %0, x", "add %0, w", 16, "one shape"),

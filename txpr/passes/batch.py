@@ -30,7 +30,16 @@ def batch(tape: Tape, size: int, batched: Flags, wanted: Flags | None = None) ->
             add_batch(x, size) if needs and not has else x
             for x, has, needs in zip(outputs, have, need, strict=True)
         ]
+        if not tape.has_plain_edges:
+            outputs = list(map(_marked_like, outputs, tape.outputs))
         return builder.finish(outputs), need
+
+
+def _marked_like(x: Value, model: Value) -> Value:
+    """`x`, unreduced and reduced as the unbatched `model` is, whatever way the rules have gone."""
+    have, want = x.type.sharding, model.type.sharding
+    marks = want.without(want.axes - want.marked)
+    return current().cast(x, x.type.with_sharding(marks.joined(have.without(want.marked))))
 
 
 def record_batched(

@@ -7,6 +7,7 @@ index. That index is passed down to it as one more value, which is batched like 
 from txpr.builder import Builder
 from txpr.compose import iota
 from txpr.passes.batch import batch
+from txpr.passes.retype import without_axes
 from txpr.primitive import Values
 from txpr.tape import Op, Tape, cached_on_tape, definitions
 from txpr.types import I32, ArrayType, Flags
@@ -17,6 +18,7 @@ def batch_over(
     tape: Tape, name: str, size: int, batched: Flags, wanted: Flags | None = None
 ) -> tuple[Tape, Flags]:
     """As `batch`, over the axis `name`."""
+    tape = without_axes(tape, frozenset([(name, size)]))
     body, flags = batch(_with_index(tape, name), size, (True, *batched), wanted)
     with Builder(body.name) as builder:
         inputs = [builder.input(x.type, x.name) for x in body.inputs[1:]]

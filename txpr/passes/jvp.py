@@ -31,7 +31,11 @@ def jvp(tape: Tape, perturbed: Flags, wanted: Flags | None = None) -> tuple[Tape
                 instantiate(tangent, output.type) if is_wanted else tangent
                 for output, tangent, is_wanted in zip(outputs, out_tangents, wanted, strict=True)
             ]
-        return builder.finish([*outputs, *nonzero(out_tangents)]), are_nonzero(out_tangents)
+        has_tangent = are_nonzero(out_tangents)
+        models = [*tape.outputs, *chosen(tape.outputs, has_tangent)]
+        pairs = zip([*outputs, *nonzero(out_tangents)], models, strict=True)
+        both = [x if x.type is y.type else builder.cast(x, y.type) for x, y in pairs]
+        return builder.finish(both), has_tangent
 
 
 def push_forward(

@@ -60,7 +60,7 @@ def backward(linear: Tape, saved: int) -> Tape:
     """The tape `(*saved values, *cotangents) -> cotangents`, from a `Linearized.linear`."""
     with Builder(f"backward_{linear.name}") as builder:
         known = [builder.input(x.type, x.name) for x in linear.inputs[:saved]]
-        cotangents = [builder.input(x.type) for x in linear.outputs]
+        cotangents = [builder.input(x.type.cotangent) for x in linear.outputs]
         return prune(builder.finish(_pull_back(linear, known, cotangents)))
 
 
@@ -72,7 +72,7 @@ def value_and_gradient(tape: Tape, perturbed: Flags) -> Tape:
     outputs, residuals = split_list(forward.outputs, count)
     with Builder(f"grad_{tape.name}", forward.inputs, forward.ops) as builder:
         saved = [*residuals, *chosen(forward.inputs, reread)]
-        gradients = _pull_back(linear, saved, [Literal(outputs[0].type, 1)])
+        gradients = _pull_back(linear, saved, [Literal(outputs[0].type.cotangent, 1)])
         return prune(builder.finish([*outputs, *gradients]))
 
 
@@ -80,6 +80,6 @@ def _pull_back(linear: Tape, saved: Values, cotangents: Sequence[Value]) -> list
     tangents = [Linear(x.type) for x in linear.inputs[len(saved) :]]
     results = pull_back(linear, [*saved, *tangents], [Cotangent(x) for x in cotangents])
     return [
-        Literal(tangent.type, 0) if result is None else result.settled()
+        Literal(tangent.type.cotangent, 0) if result is None else result.settled()
         for tangent, result in zip(tangents, results[len(saved) :], strict=True)
     ]

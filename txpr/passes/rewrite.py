@@ -35,7 +35,8 @@ def rewrite(tape: Tape, rule: Rewrite, rewrite_region: Callable[[Tape], Tape]) -
             if results is None:
                 ops.append(op)
             else:
-                replaced.update(zip(op.results, results, strict=True))
+                for old, x in zip(op.results, results, strict=True):
+                    replaced[old] = x if x.type is old.type else builder.cast(x, old.type)
             for new in ops[start:]:
                 for result in new.results:
                     producers[result] = new

@@ -2,19 +2,25 @@
 
 A missing cotangent is zero. See `Cotangent` for the mask that one may carry. The tape must have
 been pruned, as a user's rule is run even if all its cotangents are zero.
+
+On a mesh, each cotangent is given the type that goes with its value's. Where a value that is the
+same on all devices has met one that varies, it was in effect broadcast over them. Its cotangent
+then comes out varying, and is summed here, so no rule need know of meshes.
 """
 
 import enum
+import functools
 from collections.abc import Iterable
 
-from txpr.builder import Builder, current
+from txpr.builder import Builder, bind, current
 from txpr.compose import convert
 from txpr.lists import chosen, merge, others
 from txpr.primitive import Cotangents, Operands, Types
+from txpr.sharding import Sharding
 from txpr.source import as_backward
-from txpr.tangents import Cotangent, Linear
+from txpr.tangents import Cotangent, Linear, is_zero
 from txpr.tape import Op, Tape, cached_on_tape
-from txpr.types import BOOL, DType, Flags, accumulator
+from txpr.types import BOOL, ArrayType, DType, Flags, accumulator
 from txpr.values import Literal, Value
 
 
@@ -37,7 +43,7 @@ def transpose(tape: Tape, linear: Flags, forms: tuple[Form, ...]) -> tuple[Tape,
         start = len(builder.inputs)
         for output, form in zip(tape.outputs, forms, strict=True):
             if form is not Form.ZERO:
-                builder.input(output.type)
+                builder.input(output.type.cotangent)
             if form is Form.MASKED:
                 builder.input(output.type.with_dtype(BOOL))
         operands = merge(linear, [Linear(x.type) for x in chosen(tape.inputs, linear)], known)
@@ -74,7 +80,7 @@ def pull_back(tape: Tape, operands: Operands, cotangents: Cotangents) -> Cotange
 
     accumulate(tape.outputs, cotangents)
     for op in reversed(linear_ops):
-        incoming = [totals.pop(result) for result in op.results]
+        incoming = [totals.pop(result, op) for result in op.results]
         if any(incoming) or op.primitive.transposes_zeros(op):
             builder.source = op.source and as_backward(op.source)
             stand_ins = [Linear(x.type) if x in linear else known.get(x, x) for x in op.operands]
@@ -117,8 +123,13 @@ class _Totals:
     def __init__(self) -> None:
         self._sums: dict[Value, Cotangent] = {}
         self._with_several_terms: set[Value] = set()
+        # On a mesh, the terms of each sharding have a sum of their own, under a stand-in's name.
+        self._stand_ins: dict[Value, dict[Sharding, Value]] = {}
 
     def add(self, value: Value, term: Cotangent) -> None:
+        if not (value.type.is_plain and term.value.type.is_plain):
+            by_sharding = self._stand_ins.setdefault(value, {})
+            value = by_sharding.setdefault(term.value.type.sharding, Value(value.type))
         if (earlier := self._sums.get(value)) is None:
             self._sums[value] = term
             return
@@ -127,9 +138,34 @@ class _Totals:
         self._with_several_terms.add(value)
         self._sums[value] = earlier.plus(term)
 
-    def pop(self, value: Value) -> Cotangent | None:
+    def pop(self, value: Value, maker: Op | None = None) -> Cotangent | None:
+        """The whole cotangent of `value`, which is an input or a result of `maker`."""
         total = self._sums.pop(value, None)
+        if value in self._stand_ins:
+            return self._gathered(value, total, maker)
         return None if total is None else _converted(total, value.dtype)
+
+    def _gathered(self, value: Value, plain: Cotangent | None, maker: Op | None) -> Cotangent:
+        sums = [self._sums.pop(x) for x in self._stand_ins.pop(value).values()]
+        sums = [_converted(x, value.dtype) for x in (*sums, plain) if x is not None]
+        if maker is not None:
+            current().source = maker.source and as_backward(maker.source)
+        have, want = sums[0].value.type.sharding, value.type.sharding
+        is_delayed = maker and maker.primitive.is_expansion and have.varying >= want.varying
+        if len(sums) == 1 and is_delayed:  # communicate the small cotangent, and not the large one
+            return sums[0]
+        return functools.reduce(Cotangent.plus, [_fitted(x, value.type.cotangent) for x in sums])
+
+
+def _fitted(x: Cotangent, type: ArrayType) -> Cotangent:
+    """`x` with the sharding of `type`, summed over the devices along which only `x` varies."""
+    spare = x.value.type.sharding.varying - type.sharding.varying
+    if spare or type.sharding.marked:  # no one mask is right for all the terms of a sum
+        x = Cotangent(x.settled())
+    if spare and not is_zero(x.value):
+        x = Cotangent(bind("all_reduce", x.value, by="sum", axes=tuple(sorted(spare))))
+    mask = x.mask and current().cast(x.mask, type)
+    return Cotangent(current().cast(x.value, type), mask, x.is_settled)
 
 
 def _converted(x: Cotangent, dtype: DType) -> Cotangent:
@@ -150,7 +186,7 @@ def pack_as(cotangents: Cotangents, forms: Iterable[Form], types: Types) -> list
     """As `pack`, in given forms, which may be fuller than the cotangents need."""
     values: list[Value] = []
     for x, form, type in zip(cotangents, forms, types, strict=True):
-        value = Literal(type, 0) if x is None else x.settled()
+        value = Literal(type.cotangent, 0) if x is None else x.settled()
         mask = (x and x.mask) or Literal(type.with_dtype(BOOL), x is not None)
         values += (value, mask)[:form]
     return values

@@ -144,6 +144,9 @@ class Divide(Binary):
     kinds = NUMBER
     expense = Expense.MODERATE
 
+    def linear_operands(self, op: Op) -> Sequence[Sequence[int]]:
+        return [[0]] if op.results[0].type.is_inexact else []
+
     def compute(self, x: NDArray, y: NDArray) -> Any:
         if KINDS[x.dtype] not in INTEGER:
             return x / y

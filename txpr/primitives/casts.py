@@ -7,6 +7,10 @@ import numpy as np
 from txpr.builder import bind
 from txpr.compose import convert
 from txpr.errors import DTypeError, ShapeError
+from txpr.factors import (
+    Factors,
+    along,
+)
 from txpr.primitive import Expense, Linearity, Primitive, Producers, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
@@ -97,6 +101,11 @@ class Bitcast(Elementwise):
                 f"Reshape it to (..., {pieces})."
             )
         return result.with_shape(x.shape[:-1])
+
+    def factors(self, op: Op) -> Factors:
+        return along(
+            op, [min(op.operands[0].ndim, op.results[0].ndim)]
+        )  # a last axis may come or go
 
     def compute(self, x: NDArray, *, dtype: DType) -> Any:
         if bit_width(x.dtype) == bit_width(dtype):

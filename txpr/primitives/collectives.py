@@ -14,10 +14,12 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes, requir
 from txpr.builder import bind
 from txpr.compose import add_batch, convert, move_axis, reshape, select, total
 from txpr.errors import ShapeError, ShardingError
-from txpr.mesh import MeshAxes, Varying, describe_mesh, size_of
-from txpr.primitive import Expected, Linearity, Simple, Tracking, Values, Varied, primitive
+from txpr.factors import Refuse, dims_of, with_axes_of_operands
+from txpr.mesh import MeshAxes, describe_mesh, size_of
+from txpr.primitive import Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.regions.lanes import row
+from txpr.sharding import ShardedDims, Sharding, manual_as
 from txpr.tangents import Linear, Tangent, only_where, through
 from txpr.tape import Op
 from txpr.types import I32, NUMBER, ORDERED, ArrayType, Flags, NDArray, accumulator
@@ -48,7 +50,7 @@ def group_size(name: str, axes: MeshAxes, groups: Groups) -> int:
 class Collective(Simple):
     """An operation over named `axes`, along which it makes its operand vary. Most are linear."""
 
-    is_collective = True
+    is_collective = states_sharding = True
     # How many first axes of the operand, and of the result, have an entry for each device.
     device_axes = (0, 0)
 
@@ -105,18 +107,22 @@ class Collective(Simple):
     def batch(self, size: int, batched: Flags, x: Value, **params: Any) -> Value:
         return bind(self.name, x, **params)
 
-    def leaves_same(self, op: Op, how: Tracking) -> bool:
-        """Whether the result is the same all along the axes."""
-        return False
+    def result_dims(self, op: Op, refuse: Refuse) -> Sequence[ShardedDims]:
+        """The last dimensions are sharded as the operand's. Any before those hold the parts."""
+        dims = dims_of(op.operands[0]) if op.operands else ()
+        rank = op.results[0].ndim
+        return [((), *dims)[len(dims) + 1 - rank :]]
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        own = how.axes.intersection(op.params["axes"])
-        needs = own.union(*varying)
-        return Varied(
-            op, [needs] * len(varying), [needs - own if self.leaves_same(op, how) else needs]
-        )
+    def linear_operands(self, op: Op) -> Sequence[Sequence[int]]:
+        return [[0]] if op.params.get("by", "sum") == "sum" else []
+
+    def along_own_axes(self, op: Op) -> Sharding:
+        """How the result lies along the axes of the collective."""
+        return Sharding(varying=frozenset(op.params["axes"]))
+
+    def shard_op(self, op: Op, refuse: Refuse) -> Sequence[Sharding]:
+        (result,) = with_axes_of_operands(op, self.result_dims(op, refuse), refuse)
+        return [result.without(frozenset(op.params["axes"])).joined(self.along_own_axes(op))]
 
     def count_flops(self, op: Op) -> int:
         return 0
@@ -183,8 +189,8 @@ class AllReduce(Collective):
             return [bind("pcast", cotangent, axes=axes)]
         return [bind(self.name, cotangent, by=by, axes=axes, groups=groups)]
 
-    def leaves_same(self, op: Op, how: Tracking) -> bool:
-        return op.params["groups"] is None
+    def along_own_axes(self, op: Op) -> Sharding:
+        return Sharding() if op.params["groups"] is None else super().along_own_axes(op)
 
     def count_flops(self, op: Op) -> int:
         return op.results[0].type.size
@@ -192,12 +198,16 @@ class AllReduce(Collective):
 
 @primitive("pcast")
 class Cast(Collective):
-    """The identity, which makes a value count as varying, or as the same all along the axes."""
+    """The identity, which makes a value count as varying along the axes, or as it is `to` be."""
 
     linearity = Linearity.SEPARATE
 
     def infer(
-        self, x: ArrayType, *, axes: MeshAxes, to: typing.Literal["varying", "same"] = "varying"
+        self,
+        x: ArrayType,
+        *,
+        axes: MeshAxes,
+        to: typing.Literal["varying", "same", "unreduced", "reduced"] = "varying",
     ) -> ArrayType:
         group_size(self.name, axes, None)
         return x
@@ -210,18 +220,17 @@ class Cast(Collective):
         return bind(self.name, x, **{**params, "axes": rest}) if rest else x
 
     def transpose(self, cotangent: Value, x: Linear, *, axes: MeshAxes, to: str) -> list[Value]:
-        if to == "varying":
-            return [bind("all_reduce", cotangent, by="sum", axes=axes)]
+        if to != "same":  # the pass takes the sum, if the type of `x` asks for one
+            return [cotangent]
         # Any one of the equal values would do, so each gets its share.
         return [bind(self.name, cotangent / size_of(axes), axes=axes)]
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        own = how.axes.intersection(op.params["axes"])
-        if op.params["to"] == "same":
-            return Varied(op, [varying[0] | own], [varying[0] - own])
-        return Varied(op, varying, varying if how.is_exact else [varying[0] | own])
+    def along_own_axes(self, op: Op) -> Sharding:
+        return manual_as(op.params["to"], frozenset(op.params["axes"]))
+
+    def shard_op(self, op: Op, refuse: Refuse) -> Sequence[Sharding]:
+        rest = op.operands[0].type.sharding.without(frozenset(op.params["axes"]))
+        return [rest.joined(self.along_own_axes(op))]
 
 
 @primitive("all_gather")
@@ -241,9 +250,6 @@ class AllGather(Collective):
 
     def batch(self, size: int, batched: Flags, x: Value, **params: Any) -> Value:
         return move_axis(bind(self.name, x, **params), 1, 0)
-
-    def leaves_same(self, op: Op, how: Tracking) -> bool:
-        return how.is_exact and op.params["groups"] is None
 
 
 def _check_one_for_each(name: str, x: ArrayType, axes: MeshAxes, groups: Groups) -> None:

@@ -17,6 +17,10 @@ from txpr.axes import ArrayAxes, Outline, Padded, PaddedValues, Padder, tie
 from txpr.builder import bind
 from txpr.compose import convert, merge_first, move_axis, reshape, total, transpose
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+    Labels,
+)
 from txpr.padding import START, again, branched, coordinates, counted_loop, filled, placed_at
 from txpr.primitive import PRIMITIVES, Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_same_dtype, check_wider
@@ -84,6 +88,12 @@ class Convolution(Simple):
         counts = window_counts(space, window, strides, w_dilation)
         shape = (x.shape[0], *counts, x.shape[-2], w.shape[-1])
         return ArrayType(shape, x.dtype if dtype is None else dtype)
+
+    def factors(self, op: Op) -> Factors:
+        batch, group, inputs, outputs = range(4)
+        space = (None,) * len(op.params["strides"])
+        operands: list[Labels] = [(batch, *space, group, inputs), (*space, group, inputs, outputs)]
+        return Factors(operands, [(batch, *space, group, outputs)])
 
     def compute(self, x: NDArray, w: NDArray, **params: Any) -> Any:
         type = self.infer(ArrayType(x.shape, x.dtype), ArrayType(w.shape, w.dtype), **params)

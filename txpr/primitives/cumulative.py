@@ -6,6 +6,7 @@ zeros to any order.
 
 import abc
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,17 @@ import numpy as np
 from txpr.axes import ArrayAxes, Outline, Padded, PaddedValues, Padder, tie
 from txpr.builder import bind
 from txpr.compose import all_batched, convert, select
+from txpr.factors import (
+    Factors,
+    Refuse,
+    along,
+    check_whole,
+)
 from txpr.padding import again, filled, flipped
 from txpr.primitive import Producers, Simple, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.movement import Rearranging
+from txpr.sharding import ShardedDims
 from txpr.tangents import Linear, Tangent, instantiate
 from txpr.tape import Op
 from txpr.types import (
@@ -62,6 +70,13 @@ class Cumulative(Simple):
     @abc.abstractmethod
     def identity(self, dtype: DType) -> Any:
         """The result for no elements."""
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, [op.params["axis"]])
+
+    def result_dims(self, op: Op, refuse: Refuse) -> Sequence[ShardedDims]:
+        check_whole(op, op.operands[0], [op.params["axis"]], refuse)
+        return super().result_dims(op, refuse)
 
     @abc.abstractmethod
     def combine(self, x: Value, y: Value) -> Value:
@@ -213,6 +228,9 @@ class Recurrence(Simple):
             check_same_dtype(self.name, a, b)
         check_axes(self.name, "axis", (axis,), b.ndim)
         return b
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, [op.params["axis"]])
 
     def compute(self, a: NDArray, b: NDArray, *, axis: int, reverse: bool) -> Any:
         result, step = b.astype(widest(b.dtype)), -1 if reverse else 1

@@ -10,6 +10,9 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind
 from txpr.compose import convert, move_axis, transpose
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+)
 from txpr.lists import at, inverse, shifted, without
 from txpr.padding import again, filled
 from txpr.primitive import Linearity, Simple, Values, primitive
@@ -65,6 +68,13 @@ class DotGeneral(Simple):
             for side, operand in enumerate((x, y))
         ]
         return ArrayType((*at(x.shape, batch[0]), *free[0], *free[1]), _or(dtype, x.dtype))
+
+    def factors(self, op: Op) -> Factors:
+        (x, y), contracting, batch = op.operands, op.params["contracting"], op.params["batch"]
+        paired = dict(zip(contracting[1] + batch[1], contracting[0] + batch[0], strict=True))
+        right = tuple(paired.get(i, x.ndim + i) for i in range(y.ndim))
+        rows, columns = (free_axes(z.ndim, i, contracting, batch) for i, z in enumerate((x, y)))
+        return Factors([tuple(range(x.ndim)), right], [(*batch[0], *rows, *at(right, columns))])
 
     def compute(
         self, x: NDArray, y: NDArray, *, contracting: Pairs, batch: Pairs, **rest: Any

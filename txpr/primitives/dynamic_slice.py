@@ -6,6 +6,11 @@ from txpr.axes import ArrayAxes, AxisList, Outline, Padded, PaddedValues, Padder
 from txpr.builder import bind
 from txpr.compose import all_batched, concatenate, reshape, select
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+    along,
+    differing,
+)
 from txpr.padding import again, at_least, is_real, last_start, room_for
 from txpr.primitive import Expense, Linearity, Operands, Simple, Types, Values, primitive
 from txpr.primitives.checks import check_indices, check_one_per_axis, check_same_dtype
@@ -75,6 +80,9 @@ class DynamicSlice(DynamicWindow):
         self.check(x, starts, sizes)
         return x.with_shape(sizes)
 
+    def factors(self, op: Op) -> Factors:
+        return along(op, differing(op.operands[0].shape, op.results[0].shape))
+
     def compute(self, x: NDArray, *starts: NDArray, sizes: Shape) -> Any:
         return x[_window(x.shape, starts, sizes)]
 
@@ -114,6 +122,9 @@ class DynamicUpdateSlice(DynamicWindow):
         check_same_dtype(self.name, x, update)
         self.check(x, starts, update.shape)
         return x
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, differing(op.operands[0].shape, op.operands[1].shape))
 
     def compute(self, x: NDArray, update: NDArray, *starts: NDArray) -> Any:
         result = x.copy()

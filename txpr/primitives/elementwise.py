@@ -7,6 +7,10 @@ from typing import Any
 from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind
 from txpr.compose import all_batched, convert
+from txpr.factors import (
+    Factors,
+    along,
+)
 from txpr.interpret import evaluate
 from txpr.primitive import Cotangents, Expense, Operands, Producers, Simple, Values, sole
 from txpr.primitives.checks import check_kind, check_same_dtype, check_same_shape
@@ -22,6 +26,9 @@ class Elementwise(Simple):
     kinds = ANY
     carries_masks = True
     expense: Expense | None = Expense.HIGH
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, ())
 
     def needs_wide_slope(self, **params: Any) -> bool:
         """Whether the steps of `jvp` would overflow a narrow float, or magnify its roundings."""

@@ -1,15 +1,22 @@
 """Reading windows at computed indices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, capacities, require_fixed, tie
 from txpr.builder import bind
+from txpr.factors import (
+    Factors,
+    Refuse,
+    check_whole,
+)
 from txpr.lists import at
 from txpr.padding import again
 from txpr.primitive import Expense, Linearity, Simple, Values, primitive
-from txpr.primitives.windows import Windows, clamp_starts, clamped
+from txpr.primitives.windows import Windows, clamp_starts, clamped, indexing_factors
+from txpr.sharding import ShardedDims
 from txpr.tangents import Linear, Tangent
 from txpr.tape import Op
 from txpr.types import ArrayType, Axes, Flags, NDArray, Shape
@@ -40,6 +47,14 @@ class Gather(Simple):
         windows.check(self.name, x, indices)
         windows.check_sizes(self.name, x, sizes)
         return x.with_shape(windows.shape(indices.shape, sizes))
+
+    def factors(self, op: Op) -> Factors:
+        return indexing_factors(op)
+
+    def result_dims(self, op: Op, refuse: Refuse) -> Sequence[ShardedDims]:
+        x, sizes = op.operands[0], op.params["sizes"]
+        check_whole(op, x, [i for i in op.params["index_map"] if sizes[i] < x.shape[i]], refuse)
+        return super().result_dims(op, refuse)
 
     def compute(self, x: NDArray, indices: NDArray, *, sizes: Shape, **axes: Axes) -> Any:
         windows = Windows(**axes)

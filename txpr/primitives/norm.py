@@ -9,10 +9,14 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind
 from txpr.compose import select, total, unreduce
 from txpr.errors import DTypeError
+from txpr.factors import (
+    Factors,
+)
 from txpr.lists import shifted, without
 from txpr.padding import again, filled
 from txpr.primitive import Simple, Values, primitive
 from txpr.primitives.checks import check_axes
+from txpr.primitives.reduce import reduction_factors
 from txpr.tangents import Tangent
 from txpr.tape import Op
 from txpr.types import FLOAT, ArrayType, Axes, DType, Flags, NDArray
@@ -54,6 +58,9 @@ class Norm(Simple):
             raise DTypeError(f"{self.name}: the operand must be float32 or float64, got {x}.")
         check_axes(self.name, "axes", axes, x.ndim)
         return x.with_shape(without(x.shape, axes))
+
+    def factors(self, op: Op) -> Factors:
+        return reduction_factors(op, op.params["axes"], None)
 
     def compute(self, x: NDArray, *, axes: Axes) -> Any:
         squares, large = np.add.reduce(x * x, axes, keepdims=True), _large(x.dtype)

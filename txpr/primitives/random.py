@@ -9,6 +9,10 @@ import numpy as np
 from txpr.builder import bind_all
 from txpr.compose import all_batched
 from txpr.errors import DTypeError
+from txpr.factors import (
+    Factors,
+    along,
+)
 from txpr.primitive import Primitive, Types, Values, primitive
 from txpr.tangents import Tangent
 from txpr.tape import Op
@@ -75,6 +79,9 @@ class Threefry(Primitive):
                 f"{self.name}: needs four uint32 arrays of one shape, got {describe(types)}."
             )
         return types[:2]
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, ())
 
     def evaluate(self, arrays: Sequence[NDArray], regions: tuple[()]) -> Sequence[NDArray]:
         return _in_one_integer(arrays) if arrays[0].size <= _FEW else threefry_rounds(*arrays)

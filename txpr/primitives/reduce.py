@@ -9,6 +9,10 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind
 from txpr.compose import concatenate, convert, reshape, slice_axis, total, transpose, unreduce
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+    along,
+)
 from txpr.lists import at, shifted, without
 from txpr.padding import again, filled
 from txpr.primitive import Producers, Simple, Values, primitive
@@ -33,6 +37,21 @@ from txpr.types import (
 )
 from txpr.values import Value
 
+# The reductions whose partial results the devices can combine, and by what.
+_COMBINERS = {
+    "reduce_sum": "sum",
+    "reduce_max": "max",
+    "reduce_or": "max",
+    "reduce_min": "min",
+    "reduce_and": "min",
+}
+
+
+def reduction_factors(op: Op, axes: Axes, combiner: str | None) -> Factors:
+    """The factors of a reduction over `axes`, which must be whole unless it has a `combiner`."""
+    kept = without(range(op.operands[0].ndim), axes)
+    return Factors(along(op, () if combiner else axes).operands, [kept], combiner or "sum")
+
 
 class Reduction(Simple):
     """Narrow floats are accumulated in float32."""
@@ -48,6 +67,12 @@ class Reduction(Simple):
         check_kind(self.name, x, self.kinds)
         check_axes(self.name, "axes", axes, x.ndim)
         return x.with_shape(without(x.shape, axes))
+
+    def factors(self, op: Op) -> Factors:
+        is_bitwise = self.kinds == BITS and op.operands[0].type.kind != "b"
+        return reduction_factors(
+            op, op.params["axes"], None if is_bitwise else _COMBINERS.get(self.name)
+        )
 
     def compute(self, x: NDArray, *, axes: Axes) -> Any:
         dtype = accumulator(x.dtype)
@@ -161,6 +186,9 @@ class IndexOfExtremum(Simple):
                 f"and no more than {dtype} can number."
             )
         return result
+
+    def factors(self, op: Op) -> Factors:
+        return reduction_factors(op, (op.params["axis"],), None)
 
     def compute(self, x: NDArray, *, axis: int, dtype: DType) -> Any:
         return getattr(np, self.name)(x.astype(accumulator(x.dtype), copy=False), axis)

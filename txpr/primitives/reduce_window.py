@@ -8,6 +8,9 @@ from typing import Any, TypeAlias
 from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind, build
 from txpr.compose import broadcast, convert, reshape, select
+from txpr.factors import (
+    Factors,
+)
 from txpr.interpret import run
 from txpr.padding import again, resized
 from txpr.primitive import PRIMITIVES, Values, primitive
@@ -19,6 +22,7 @@ from txpr.primitives.sliding import (
     covered_shape,
     dilated,
     fold_windows,
+    pooling_factors,
     window_axes,
     window_counts,
 )
@@ -66,6 +70,9 @@ class ReduceWindow(Rearranging):
         check_kind(self.name, x, reduction_of(combiner).kinds)
         check_positive(self.name, x.ndim, window=window, strides=strides, dilation=dilation)
         return x.with_shape(window_counts(x.shape, window, strides, dilation))
+
+    def factors(self, op: Op) -> Factors:
+        return pooling_factors(op)
 
     def compute(self, x: NDArray, **params: Any) -> Any:
         return run(by_slices(ArrayType(x.shape, x.dtype), **params), [x])[0]

@@ -12,11 +12,18 @@ from txpr.axes import ArrayAxes, AxisList, Outline, Padded, PaddedValues, Padder
 from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, convert, iota, reshape, select, unreduce
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+    Refuse,
+    accept,
+    dims_of,
+)
 from txpr.lists import at, without
 from txpr.padding import again, filled, is_real
 from txpr.primitive import Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_kind, check_same_dtype
-from txpr.primitives.windows import Windows, clamp_starts, out_of_range
+from txpr.primitives.windows import Windows, clamp_starts, indexing_factors, out_of_range
+from txpr.sharding import ShardedDims, Sharding
 from txpr.tangents import ZERO, Linear, Tangent, instantiate, only_where, through
 from txpr.tape import Op
 from txpr.types import (
@@ -82,6 +89,17 @@ class Scatter(Simple):
             )
         windows.check_sizes(self.name, x, sizes)
         return x
+
+    def factors(self, op: Op) -> Factors:
+        return indexing_factors(op)
+
+    def result_dims(self, op: Op, refuse: Refuse) -> Sequence[ShardedDims]:
+        """The array that is updated keeps its sharding, so there is nothing to refuse."""
+        (found,) = super().result_dims(op, accept)
+        return [Sharding().with_dims(dims_of(op.operands[0])).joined(Sharding(found)).dims]
+
+    def linear_operands(self, op: Op) -> Sequence[Sequence[int]]:
+        return [[0, 2]] if op.params["update"] in ("set", "add") else []
 
     def compute(
         self,

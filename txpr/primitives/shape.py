@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,18 @@ from txpr.axes import ArrayAxes, Axis, Outline, PaddedValues, Padder, capacities
 from txpr.builder import bind
 from txpr.compose import broadcast, reshape, total, transpose
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+    Refuse,
+    along,
+    reshaped_dims,
+)
 from txpr.lists import at, inverse, shifted, without
 from txpr.padding import again, divided, flipped, merged, resized
 from txpr.primitive import Expense, Producers, Simple, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_one_per_axis
 from txpr.primitives.movement import Movement
+from txpr.sharding import ShardedDims
 from txpr.tangents import Linear, Tangent
 from txpr.tape import Op
 from txpr.types import NUMBER, ArrayType, Axes, DType, Flags, NDArray, Shape
@@ -39,6 +47,11 @@ class Broadcast(Movement):
                 "Each must have size 1 or the size of the axis that it becomes."
             )
         return x.with_shape(shape)
+
+    def factors(self, op: Op) -> Factors:
+        shape, pairs = op.params["shape"], zip(op.params["dims"], op.operands[0].shape, strict=True)
+        kept = tuple(axis if size == shape[axis] else None for axis, size in pairs)
+        return Factors([kept], [tuple(range(len(shape)))])
 
     def compute(self, x: NDArray, *, shape: Shape, dims: Axes) -> Any:
         if x.flags.c_contiguous and x.size:  # as below, at a quarter of the cost
@@ -91,6 +104,21 @@ class Reshape(Movement):
             )
         return x.with_shape(shape)
 
+    def factors(self, op: Op) -> Factors:
+        """Of axes that are merged or split, the first has the factor: its blocks lie together."""
+        # For each axis that is longer than 1, the number of elements along all before it.
+        before, after = (
+            [math.prod(x.shape[:i]) if size > 1 else None for i, size in enumerate(x.shape)]
+            for x in (*op.operands, *op.results)
+        )
+        return Factors(
+            [tuple(start if start in after else None for start in before)],
+            [tuple(start if start in before else None for start in after)],
+        )
+
+    def result_dims(self, op: Op, refuse: Refuse) -> Sequence[ShardedDims]:
+        return [reshaped_dims(op, refuse)]
+
     def compute(self, x: NDArray, *, shape: Shape) -> Any:
         return x.reshape(shape)
 
@@ -135,6 +163,9 @@ class Transpose(Movement):
         check_axes(self.name, "the permutation", permutation, x.ndim)
         return x.with_shape(at(x.shape, permutation))
 
+    def factors(self, op: Op) -> Factors:
+        return Factors([tuple(range(op.operands[0].ndim))], [op.params["permutation"]])
+
     def compute(self, x: NDArray, *, permutation: Axes) -> Any:
         return x.transpose(permutation)
 
@@ -165,6 +196,9 @@ class Reverse(Movement):
         check_axes(self.name, "axes", axes, x.ndim)
         return x
 
+    def factors(self, op: Op) -> Factors:
+        return along(op, op.params["axes"])
+
     def compute(self, x: NDArray, *, axes: Axes) -> Any:
         return np.flip(x, axes)
 
@@ -193,6 +227,9 @@ class Iota(Simple):
         check_axes(self.name, "axis", (axis,), len(shape))
         check_kind(self.name, result, NUMBER, "the dtype")
         return result
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, ())
 
     def compute(self, *, shape: Shape, axis: int, dtype: DType) -> Any:
         line = np.arange(shape[axis]).astype(dtype)

@@ -1,4 +1,4 @@
-"""Telling the compiler how a value is to be sharded on a mesh. The value stays what it is."""
+"""Saying how a value is to be sharded on a mesh. The value stays what it is."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,20 +6,29 @@ from typing import Any
 from txpr.axes import ArrayAxes, PaddedValues, Padder
 from txpr.builder import bind
 from txpr.errors import ShapeError
-from txpr.mesh import MeshAxes, OpenDims, Varying, block_counts, block_type, check_mesh, named_axes
+from txpr.factors import Factors, Refuse, along
+from txpr.mesh import (
+    MeshAxes,
+    OpenDims,
+    block_counts,
+    block_type,
+    check_mesh,
+    check_names,
+    named_axes,
+    sized,
+)
 from txpr.padding import again, resized
 from txpr.primitive import (
     Cotangents,
-    Expected,
+    Linearity,
     Operands,
     Producers,
     Simple,
-    Tracking,
     Values,
-    Varied,
     primitive,
     sole,
 )
+from txpr.sharding import Sharding
 from txpr.tangents import Tangent
 from txpr.tape import Op
 from txpr.types import ArrayType, Flags, NDArray
@@ -30,6 +39,15 @@ class Hint(Simple):
     def compute(self, x: NDArray, *others: NDArray, **params: Any) -> Any:
         return x
 
+    def factors(self, op: Op) -> Factors:
+        return along(op, ())
+
+    def linear_operands(self, op: Op) -> Sequence[Sequence[int]]:
+        return [[0]]
+
+    def shard_op(self, op: Op, refuse: Refuse) -> Sequence[Sharding]:
+        return [op.operands[0].type.sharding]
+
     def count_flops(self, op: Op) -> int:
         return 0
 
@@ -39,9 +57,10 @@ class Hint(Simple):
 
 @primitive("sharding_constraint")
 class Constraint(Hint):
-    """The identity, whose result is to be sharded as `dims` say. So are its derivatives.
+    """Tells the compiler to shard a value as `dims` say, and its derivatives. The type stays.
 
-    Along `unreduced` and `reduced` axes the value is replicated, and only marked for `shard_map`.
+    If it `is_open`, the compiler may shard each dimension further. `unreduced` and `reduced` stand
+    in tapes of version 1, where such values are replicated, and change nothing.
     """
 
     is_view = True
@@ -55,6 +74,7 @@ class Constraint(Hint):
         dims: OpenDims,
         unreduced: tuple[str, ...] = (),
         reduced: tuple[str, ...] = (),
+        is_open: bool = False,
     ) -> ArrayType:
         check_mesh(self.name, mesh, devices)
         block_type(self.name, x, dims, mesh)
@@ -65,18 +85,10 @@ class Constraint(Hint):
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         cotangent = sole(cotangents)
-        params = {**op.params, "unreduced": ()}
-        return [cotangent._replace(value=bind(self.name, cotangent.value, **params))]
+        return [cotangent._replace(value=bind(self.name, cotangent.value, **op.params))]
 
     def batch(self, size: int, batched: Flags, x: Value, *, dims: OpenDims, **rest: Any) -> Value:
         return bind(self.name, x, dims=(None, *dims), **rest)
-
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        if not how.mark:
-            return super().vary_op(op, varying, how, expected)
-        return Varied(op, varying, [named_axes(op.params[how.mark], op.params["mesh"])])
 
     def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
         x, counts = (
@@ -85,6 +97,48 @@ class Constraint(Hint):
         )
         shape = tuple(size + -size % count for size, count in zip(x.shape, counts, strict=True))
         return again(op, [resized(x, shape)])
+
+
+@primitive("reshard")
+class Reshard(Constraint):
+    """Gives a value the type in which the `explicit` axes among `dims` shard it, with these marks.
+
+    A dimension that is None there stays as it is. With `devices`, it also tells the compiler that
+    the value is to lie just so on that mesh, or at least so if it `is_open`.
+    """
+
+    states_sharding = carries_masks = True
+    linearity = Linearity.SEPARATE
+
+    def infer(  # type: ignore[override]
+        self,
+        x: ArrayType,
+        *,
+        dims: OpenDims,
+        mesh: MeshAxes,
+        explicit: tuple[str, ...],
+        unreduced: tuple[str, ...] = (),
+        reduced: tuple[str, ...] = (),
+        devices: tuple[int, ...] = (),
+        is_open: bool = False,
+    ) -> ArrayType:
+        if devices:
+            check_mesh(self.name, mesh, devices)
+        check_names(self.name, (*dims, unreduced, reduced), mesh)
+        block_type(self.name, x, dims, mesh)
+        return x
+
+    def shard_op(self, op: Op, refuse: Refuse) -> Sequence[Sharding]:
+        (x,), dims, mesh = op.operands, op.params["dims"], op.params["mesh"]
+        marks = (named_axes(op.params[mark], mesh) for mark in ("unreduced", "reduced"))
+        explicit = tuple(axis for axis in mesh if axis[0] in op.params["explicit"])
+        stated = Sharding((), frozenset(), *marks).with_dims(sized(dims, explicit))
+        pairs = zip(x.type.dims, dims, strict=False)
+        kept = Sharding().with_dims(own if names is None else () for own, names in pairs)
+        return [x.type.sharding.manual.joined(stated).joined(kept)]
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        return cotangents  # the pass gives it the type that goes with the operand's
 
 
 @primitive("shard_like")
@@ -107,13 +161,6 @@ class ShardLike(Hint):
 
     def batch(self, *args: Any) -> Value:
         raise AssertionError("the result is batched only if the first operand is")
-
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        if not how.mark:
-            return super().vary_op(op, varying, how, expected)
-        return Varied(op, varying, varying[1:])
 
     def simplify(self, producer: Producers, x: Value, model: Value) -> Value | None:
         return x if isinstance(model, Fixed) else None

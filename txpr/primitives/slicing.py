@@ -10,6 +10,11 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, capacities, tie
 from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, concatenate, select, total
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+    along,
+    differing,
+)
 from txpr.lists import without
 from txpr.padding import START, filled, placed_at, replaced, resized, total_length, window_at
 from txpr.primitive import (
@@ -54,6 +59,9 @@ class Slice(Movement):
                 "Each axis needs 0 <= start <= stop <= size, and a positive step."
             )
         return x.with_shape(len(range(*span[:3])) for span in spans)
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, differing(op.operands[0].shape, op.results[0].shape))
 
     def compute(self, x: NDArray, *, starts: Shape, stops: Shape, strides: Shape) -> Any:
         return x[tuple(map(slice, starts, stops, strides))]
@@ -115,6 +123,9 @@ class Pad(Movement):
                 "Crop no more than there is, and keep interior padding at 0 or more."
             )
         return x.with_shape(shape)
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, [i for i, widths in enumerate(op.params["padding"]) if any(widths)])
 
     def compute(self, x: NDArray, filler: NDArray, *, padding: Padding) -> Any:
         shape, sources, targets = [], [], []
@@ -197,6 +208,9 @@ class Concatenate(Movement):
                 )
         return _resized(first, axis, sum(x.shape[axis] for x in (first, *rest)))
 
+    def factors(self, op: Op) -> Factors:
+        return along(op, [op.params["axis"]])
+
     def compute(self, *parts: NDArray, axis: int) -> Any:
         return np.concatenate(parts, axis)
 
@@ -242,6 +256,9 @@ class Split(Primitive):
         if not sizes or sum(sizes) != x.shape[axis]:
             raise ShapeError(f"split: sizes {sizes} do not add up to axis {axis} of {x}.")
         return [_resized(x, axis, size) for size in sizes]
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, [op.params["axis"]])
 
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[()], *, sizes: Shape, axis: int

@@ -8,6 +8,7 @@ from txpr.axes import AxisList, Outline, capacities
 from txpr.builder import bind, current
 from txpr.compose import broadcast, select
 from txpr.errors import ShapeError
+from txpr.factors import Factors, along
 from txpr.passes.batch import batch
 from txpr.primitive import Values
 from txpr.primitives.slicing import Padding
@@ -147,3 +148,9 @@ def on_elements(function: Tape, shared: Values, arrays: Values) -> Values:
     for size in reversed(arrays[0].shape):
         function = batch(function, size, batched, (True,) * len(function.outputs))[0]
     return current().replay(function, [*shared, *arrays])
+
+
+def pooling_factors(op: Op) -> Factors:
+    """The factors of an operation that slides its `window` by its `strides`."""
+    pairs = zip(op.params["window"], op.params["strides"], strict=True)
+    return along(op, [i for i, pair in enumerate(pairs) if pair != (1, 1)])

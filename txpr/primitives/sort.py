@@ -14,11 +14,18 @@ from txpr.axes import ArrayAxes, Outline, Padded, PaddedValues, Padder, capaciti
 from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, iota, move_axis, reshape
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+    Refuse,
+    along,
+    check_whole,
+)
 from txpr.lists import without
 from txpr.padding import again, filled, is_real, resized
 from txpr.primitive import Primitive, Simple, Types, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.windows import Windows
+from txpr.sharding import ShardedDims
 from txpr.tangents import ZERO, Tangent, through
 from txpr.tape import Op
 from txpr.types import (
@@ -90,6 +97,13 @@ class Sort(Primitive):
             check_kind(self.name, x, _SORTABLE, "a key")
         return types
 
+    def factors(self, op: Op) -> Factors:
+        return along(op, [op.params["axis"]])
+
+    def result_dims(self, op: Op, refuse: Refuse) -> Sequence[ShardedDims]:
+        check_whole(op, op.operands[0], [op.params["axis"]], refuse)
+        return super().result_dims(op, refuse)
+
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[()], *, axis: int, keys: int
     ) -> Sequence[NDArray]:
@@ -152,6 +166,13 @@ class TopK(Primitive):
         values = x.with_shape((*x.shape[:-1], k))
         return values, values.with_dtype(counter_dtype(x.shape[-1]))
 
+    def factors(self, op: Op) -> Factors:
+        return along(op, [op.operands[0].ndim - 1])
+
+    def result_dims(self, op: Op, refuse: Refuse) -> Sequence[ShardedDims]:
+        check_whole(op, op.operands[0], [op.operands[0].ndim - 1], refuse)
+        return super().result_dims(op, refuse)
+
     def evaluate(
         self,
         arrays: Sequence[NDArray],
@@ -210,6 +231,9 @@ class Search(Simple):
         if not table.ndim == queries.ndim > 0 or table.shape[:-1] != queries.shape[:-1]:
             raise ShapeError(f"searchsorted: {table} must have one row for each row of {queries}.")
         return queries.with_dtype(counter_dtype(table.shape[-1]))
+
+    def factors(self, op: Op) -> Factors:
+        return along(op, [op.operands[0].ndim - 1])
 
     def compute(self, table: NDArray, queries: NDArray, *, side: Side, method: str) -> Any:
         table, queries = _comparable(table), _comparable(queries)

@@ -12,11 +12,12 @@ from txpr.axes import Axis, AxisList, Padded
 from txpr.builder import bind
 from txpr.compose import broadcast, concatenate, total
 from txpr.errors import ShapeError
+from txpr.factors import Factors
 from txpr.lists import at, shifted, without
 from txpr.padding import at_least, last_start, room_for
 from txpr.primitives.checks import check_axes, check_indices, check_one_per_axis
 from txpr.tape import Op
-from txpr.types import I64, ArrayType, Axes, NDArray, Shape, bounds
+from txpr.types import I32, I64, NUMBER, ArrayType, Axes, NDArray, Shape, bounds
 from txpr.values import Literal, Value
 
 
@@ -175,3 +176,33 @@ def out_of_range(indices: Value, last_starts: list[int]) -> Value:
     """For each index vector, whether a scatter drops its window."""
     outside = (indices < 0) | (indices > _limits(indices, last_starts))
     return total(outside, [indices.ndim - 1])
+
+
+def windows_of(op: Op) -> Windows:
+    return Windows(*(op.params[name] for name in Windows._fields))
+
+
+def indexing_factors(op: Op) -> Factors:
+    """For a gather or a scatter. If the indexed axis is sharded, a device sees to its rows."""
+    windows, (x, indices, *updates) = windows_of(op), op.operands
+    sizes = windows.sizes(x.shape, updates[0].shape) if updates else op.params["sizes"]
+    can_add = x.type.kind in NUMBER and op.params.get("update", "add") == "add"
+    rows = windows.collapsed if indices.dtype == I32 and (updates or can_add) else ()
+
+    def can_shard(axis: int) -> bool:
+        if axis in windows.index_map:
+            return axis in rows
+        return axis in windows.operand_batch or sizes[axis] == x.shape[axis]
+
+    table = tuple(i if can_shard(i) else None for i in range(x.ndim))
+    batch = dict(zip(windows.index_batch, windows.operand_batch, strict=True))
+    are_independent = can_add or not updates
+    lookups = [
+        batch.get(i, x.ndim + i if are_independent else None) for i in range(indices.ndim - 1)
+    ]
+    all_windows = list(lookups)
+    for place, axis in zip(windows.window_dims, windows.spanned(x.ndim), strict=True):
+        all_windows.insert(place, table[axis])
+    if updates:
+        return Factors([table, (*lookups, None), tuple(all_windows)], [table])
+    return Factors([table, (*lookups, None)], [tuple(all_windows)])

@@ -15,6 +15,9 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes, tie
 from txpr.builder import bind, build
 from txpr.compose import all_batched, convert, iota, reshape, select
 from txpr.errors import ShapeError
+from txpr.factors import (
+    Factors,
+)
 from txpr.interpret import run
 from txpr.padding import again, filled, resized
 from txpr.primitive import Linearity, Simple, Values, primitive
@@ -24,6 +27,7 @@ from txpr.primitives.sliding import (
     covered_shape,
     dilated,
     fold_windows,
+    pooling_factors,
     window_axes,
     window_counts,
 )
@@ -35,6 +39,9 @@ from txpr.values import Literal, Value
 
 class Windowed(Simple):
     """A primitive over windows that is computed by other primitives, where no kernel takes it."""
+
+    def factors(self, op: Op) -> Factors:
+        return pooling_factors(op)
 
     @abc.abstractmethod
     def write_out(self, *args: Any, **params: Any) -> Value:

@@ -4,7 +4,7 @@ import difflib
 import graphlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from txpr.errors import ArgumentError, DerivativeError, Error, ParseError
 from txpr.host import revived
+from txpr.passes.retype import has_shardings, with_shardings
 from txpr.primitive import PRIMITIVES
 from txpr.source import Source
 from txpr.tape import Op, Region, Rule, Tape
@@ -19,13 +20,13 @@ from txpr.text.numbers import parse_bytes, parse_scalar
 from txpr.text.parameters import Exact
 from txpr.text.printer import KEYWORDS, VERSION
 from txpr.text.tokens import Line
+from txpr.text.types import SIZE, read_axis_size, read_type
 from txpr.types import DTYPES, ArrayType, NDArray, describe
 from txpr.values import Constant, Literal, Value
 from txpr.verify import verify_op
 
 _NAME = r"[A-Za-z_][\w.]*"
 _VALUE_NAME = rf"%[\w.]+|{_NAME}"
-_SIZE = r"\d{1,19}"
 _FLOAT = r"-?(?:\d+(?:\.\d+(?:e[+-]\d+)?|e[+-]\d+)|inf)|nan"
 _SOURCE = re.compile(r"(.+?):(\d{1,9})(?: in (.+))?")
 _WORDS = {"true": True, "false": False, "none": None, **DTYPES}
@@ -78,6 +79,7 @@ class _Parser:
         lines = (Line(number, row) for number, row in enumerate(rows, 1))
         self._lines: Iterator[Line] = (line for line in lines if line.peek())
         self._last_line = len(rows)
+        self._axes: dict[str, int] = {}
         self._constants: dict[str, Constant] = {}
         self._definitions: dict[str, _Definition] = {}
 
@@ -85,6 +87,8 @@ class _Parser:
         for count, line in enumerate(self._lines):
             if count == 0 and line.skip("txpr"):
                 self._version(line)
+            elif line.skip("axes"):
+                self._axis_sizes(line)
             elif line.skip("const"):
                 self._constant(line)
             else:
@@ -95,15 +99,21 @@ class _Parser:
         main = self._link()[name]
         if not isinstance(main, Tape):
             raise first.line.error("the first definition must be a tape, not a rule.", 0)
-        return main
+        if self._axes or not has_shardings(main):
+            return main
+        return with_shardings(main)  # which the text leaves out, as version 1 does
 
     def _version(self, line: Line) -> None:
-        version = int(line.take("a version", _SIZE))
-        if version != VERSION:
+        version = int(line.take("a version", SIZE))
+        if not 1 <= version <= VERSION:
             raise line.error(
-                f"this tape has format version {version}, but this plax reads version {VERSION}. "
-                "Upgrade plax to read it."
+                f"this tape has format version {version}, but this plax reads versions 1 to "
+                f"{VERSION}. Upgrade plax to read it."
             )
+        line.end()
+
+    def _axis_sizes(self, line: Line) -> None:
+        line.separated(lambda: read_axis_size(line, self._axes))
         line.end()
 
     def _constant(self, line: Line) -> None:
@@ -111,7 +121,9 @@ class _Parser:
         if name in self._constants:
             raise line.error(f"{name} is defined twice.")
         line.require(":")
-        type = _type(line)
+        type = read_type(line, self._axes)
+        if not type.is_plain:
+            raise line.error("the type of a constant names no mesh axis.")
         line.require("=")
         if line.peek() == "[":
             numbers = line.enclosed("[]", lambda: _number(line, type))
@@ -138,10 +150,10 @@ class _Parser:
             line.end()
             return
         scope: dict[str, Value] = {}
-        inputs = line.enclosed("()", lambda: _declaration(line))
+        inputs = line.enclosed("()", lambda: _declaration(line, self._axes))
         definition.inputs = _define(line, inputs, scope)
         line.require("->")
-        output_types = line.enclosed("()", lambda: _type(line))
+        output_types = line.enclosed("()", lambda: read_type(line, self._axes))
         line.require("{")
         line.end()
 
@@ -168,7 +180,7 @@ class _Parser:
     def _op(self, line: Line, scope: dict[str, Value]) -> tuple[Op, list[str]]:
         declared = []
         if line.peek(1) == ":":
-            declared = line.separated(lambda: _declaration(line))
+            declared = line.separated(lambda: _declaration(line, self._axes))
             line.require("=")
         name = line.take("a primitive or 'return'", _NAME)
         if name not in PRIMITIVES.complete():
@@ -199,7 +211,7 @@ class _Parser:
     def _operand(self, line: Line, scope: dict[str, Value], implied: ArrayType | None) -> Value:
         token = line.peek()
         if token in DTYPES and line.peek(1) == "[":
-            type = _type(line)
+            type = read_type(line, self._axes)
             line.require("(")
             scalar = _number(line, type)
             line.require(")")
@@ -269,11 +281,11 @@ def _rule(name: str, tapes: dict[str, Tape]) -> Rule:
     return Rule(name, look_up)
 
 
-def _declaration(line: Line) -> tuple[int, str, ArrayType]:
+def _declaration(line: Line, axes: Mapping[str, int]) -> tuple[int, str, ArrayType]:
     position = line.position
     name = line.take("a name", _VALUE_NAME)
     line.require(":")
-    return position, name, _type(line)
+    return position, name, read_type(line, axes)
 
 
 def _define(
@@ -286,26 +298,6 @@ def _define(
         scope[name] = Value(type, "" if name.startswith("%") else name)
         values.append(scope[name])
     return values
-
-
-def _type(line: Line) -> ArrayType:
-    position = line.position
-    if line.peek() not in DTYPES:
-        raise line.expected("a type, such as f32[8,128]")
-    dtype = DTYPES[line.take("a dtype")]
-    shape = line.enclosed("[]", lambda: int(line.take("a size", _SIZE)))
-    try:
-        return ArrayType(tuple(shape), dtype)
-    except Error as error:
-        raise line.error(error.message, position) from None
-
-
-def parse_type(text: str) -> ArrayType:
-    """Read a type such as `f32[8,128]`."""
-    line = Line(1, text)
-    type = _type(line)
-    line.end()
-    return type
 
 
 def _number(line: Line, type: ArrayType) -> NDArray:
@@ -323,7 +315,7 @@ def _param(line: Line, depth: int) -> Any:
         )
     if re.fullmatch(_FLOAT, line.peek()):
         return Exact(line.take("a number"))
-    token = line.take("a parameter's value", rf'-?{_SIZE}|{_NAME}|".*"')
+    token = line.take("a parameter's value", rf'-?{SIZE}|{_NAME}|".*"')
     if token.startswith('"'):
         try:
             return revived(json.loads(token))

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from txpr.sharding import MeshAxis, axis_text
 from txpr.source import Source
 from txpr.tape import Op, Region, Rule, Tape, definitions
 from txpr.text.numbers import MAX_LISTED, format_bytes, format_scalar
-from txpr.types import DTYPE_NAMES, DTYPES, describe
+from txpr.types import DTYPE_NAMES, DTYPES, ArrayType
 from txpr.values import Constant, Literal, Value
 
-VERSION = 1
+# The newest version. A text whose types name no mesh axis is written as version 1.
+VERSION = 2
 
 # Words that the parser would read as something else than a name.
 KEYWORDS = frozenset({"true", "false", "none", "nan", "inf", "nanj", "infj"})
@@ -80,6 +82,8 @@ class Listing:
         self._any_letters = any_letters
         self._regions = {id(region): names.new(region.name, "region") for region, _ in found}
         self.constants: dict[Constant, str] = {}
+        # The size of each axis that a type names, by the text of its name.
+        self._axes: dict[str, int] = {}
         # By the `id` of the region, the main tape first.
         self.blocks = {id(region): self._block(region, contents) for region, contents in found}
         self.main = self.blocks[id(tape)]
@@ -90,7 +94,19 @@ class Listing:
             for block in self.blocks.values()
         ]
         table = "\n".join(constant_line(value, name) for value, name in self.constants.items())
-        return "\n\n".join(filter(None, [f"txpr {VERSION}", table, *bodies])) + "\n"
+        axes = ", ".join(f"{name}={size}" for name, size in self._axes.items())
+        opening = f"txpr {VERSION}\naxes {axes}" if axes else "txpr 1"
+        return "\n\n".join(filter(None, [opening, table, *bodies])) + "\n"
+
+    def _type(self, type: ArrayType) -> str:
+        if type.is_plain:
+            return str(type)
+        return DTYPE_NAMES[type.dtype] + type.sharding.text(type.shape, self._axis)
+
+    def _axis(self, axis: MeshAxis) -> str:
+        """The name of `axis`, with its size if an earlier axis of that name has another."""
+        name, size = axis_text(axis), axis[1]
+        return name if self._axes.setdefault(name, size) == size else f"{name}={size}"
 
     def _block(self, region: Region, tape: Tape | None) -> Block:
         name = self._regions[id(region)]
@@ -100,9 +116,11 @@ class Listing:
         names = dict(zip(tape.inputs, input_names(tape, self._any_letters), strict=True))
         results = (result for op in tape.ops for result in op.results)
         names.update((result, f"%{i}") for i, result in enumerate(results))
-        inputs = ", ".join(f"{names[x]}: {x.type}" for x in tape.inputs)
+        inputs = ", ".join(f"{names[x]}: {self._type(x.type)}" for x in tape.inputs)
 
-        lefts = [", ".join(f"{names[x]}: {x.type}" for x in op.results) for op in tape.ops]
+        lefts = [
+            ", ".join(f"{names[x]}: {self._type(x.type)}" for x in op.results) for op in tape.ops
+        ]
         width = max(
             (len(left) for left, op in zip(lefts, tape.ops, strict=True) if len(op.results) == 1),
             default=0,
@@ -112,7 +130,7 @@ class Listing:
             for left, op in zip(lefts, tape.ops, strict=True)
         ]
         outputs = ", ".join(self._operand(x, names) for x in tape.outputs)
-        header = f"{title}({inputs}) -> {describe(tape.output_types)} {{"
+        header = f"{title}({inputs}) -> ({', '.join(map(self._type, tape.output_types))}) {{"
         return Block(name, region, tape, [header, *lines, f"  return {outputs}".rstrip()], names)
 
     def _call(self, op: Op, names: dict[Value, str]) -> str:
@@ -130,7 +148,8 @@ class Listing:
     def _operand(self, value: Value, names: dict[Value, str], implied: Value | None = None) -> str:
         if isinstance(value, Literal):
             number = format_scalar(value.scalar)
-            return number if implied and implied.type is value.type else f"{value.type}({number})"
+            is_implied = implied and implied.type is value.type
+            return number if is_implied else f"{self._type(value.type)}({number})"
         if isinstance(value, Constant):
             return self.constants.setdefault(value, f"${len(self.constants)}")
         return names[value]

@@ -58,9 +58,7 @@ def traced_call(
         result = fun(*args, **{name: by_name[name] for name in kwargs})
         traced = close(trace, result, may_write=True)
     found = trace.findings
-    if not (
-        traced.captured or found.is_value_dependent or found.reads_shardings or found.uses_mesh
-    ):
+    if not (traced.captured or found.is_value_dependent or found.reads_shardings or found.mesh):
         if len(kept) >= _MAX_SIGNATURES:
             kept.clear()
         kept[signature, _free_variables(fun)] = traced  # as the function has left them

@@ -7,7 +7,7 @@ from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._core.array import Array, next_version, traced_value
 from plax._core.checks import faults_sought, watched
-from plax._core.named_axes import axes_in_scope, with_casts
+from plax._core.named_axes import axes_in_scope, for_derivatives
 from plax._core.references import Ref, Slot, contents, store
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
@@ -122,7 +122,7 @@ def trace_at(
         count = result_structure.num_leaves
         traced = close(trace, (result, aux), count, may_write=not is_abstract)
     if axes_in_scope():
-        traced = traced._replace(tape=with_casts(traced.tape, [*traced.captured, *primals]))
+        traced = traced._replace(tape=for_derivatives(traced.tape))
     if any(position < count for position in traced.outputs.untraced):
         raise DTypeError(
             f"{trace}: the result holds a float0 array.\nReturn it as aux, or drop it."

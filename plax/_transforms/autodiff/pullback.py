@@ -170,7 +170,7 @@ class Pullback:
                 f"{arguments.structure}, got {structure}."
             )
         for sink, own in zip(sinks, arguments.types, strict=True):
-            if type(sink) is Ref and own.is_inexact and sink.type is not own:
+            if type(sink) is Ref and own.is_inexact and sink.type.plain is not own.plain:
                 raise mismatch(sink.shape, own.shape)(
                     f"with_refs: cannot add a cotangent {own} to a reference to {sink.type}."
                 )

@@ -8,12 +8,14 @@ import numpy as np
 from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._core.array import Array, with_weakness
 from plax._core.dtypes import float0
+from plax._core.named_axes import tracked_part
 from plax._core.promotion import adopt
 from plax._staging.functions import leaf_names
 from plax._staging.traced import is_float0
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, ShardingTypeError
 from txpr.errors import mismatch
 from txpr.lists import spread
+from txpr.sharding import names_of
 from txpr.types import ArrayType, Flags
 
 
@@ -48,7 +50,7 @@ class TangentSpace(NamedTuple):
             if not type.is_inexact and is_float0(leaf):
                 continue
             x = adopt(leaf, type.dtype, name)
-            if x.type is not type or not (type.is_inexact or takes_integers):
+            if x.type.plain is not type.plain or not (type.is_inexact or takes_integers):
                 expected = type if type.is_inexact else f"a float0 array, as {type} has no tangents"
                 raise mismatch(x.shape, type.shape)(
                     f"{leaf_names([(name, tangents)])[position]} must be {expected}, "
@@ -57,6 +59,8 @@ class TangentSpace(NamedTuple):
                 )
             if type.is_inexact:
                 taken.append(x)
+                if not x.type.is_plain:
+                    _check_varies_no_more(x, type, leaf_names([(name, tangents)])[position])
         return taken
 
     def unflatten_tangents(self, tangents: Sequence[Array]) -> Any:
@@ -72,3 +76,12 @@ class TangentSpace(NamedTuple):
             else np.zeros(type.shape, float0)
             for x, type, weak in zip(given, self.types, self.weak, strict=True)
         ]
+
+
+def _check_varies_no_more(x: Array, type: ArrayType, name: str) -> None:
+    """The derivative has been worked out for a value that is the same on the other devices."""
+    if spare := tracked_part(x.type.sharding).varying - type.sharding.varying:
+        raise ShardingTypeError(
+            f"{name} is {x.type}, but belongs to a {type}, which does not vary along "
+            f"{sorted(names_of(spare))}.\nFirst cast that value with lax.pcast(..., to='varying')."
+        )

@@ -193,7 +193,7 @@ class CustomCall(NamedTuple):
                 if role == "tangent" and isinstance(leaf, SymbolicZero):
                     leaf = from_literal(type, 0)
                 arrays.append(adopt(leaf, type.dtype, f"the rule of {self._name}"))
-                if arrays[-1].type is not type:
+                if arrays[-1].type.plain is not type.plain:
                     raise DerivativeError(
                         f"the rule of {self._name} returns {arrays[-1].type} as {name}, "
                         f"but the function returns {type} there.\nGive it that shape and dtype."

@@ -117,7 +117,9 @@ class _Backward(NamedTuple):
         with Trace(name_of(self.bwd), "custom_vjp", Kind.CUSTOM, context) as trace:
             for x in late.known if late else ():
                 trace.capture(x)
-            cotangents = [trace.argument_like(x, "cotangent") for x in self._inexact_results]
+            cotangents = [
+                trace.argument_like(x, "cotangent", x.type.cotangent) for x in self._inexact_results
+            ]
             return close(trace, run(residuals, cotangents))
 
     @property
@@ -188,7 +190,7 @@ class _Backward(NamedTuple):
 def _in_structure_of(part: Any, given: Any) -> Any:
     """None stands for a subtree of zeros, and an array for an object that wraps just one."""
     if given is None:
-        return tree_map(lambda x: from_literal(x.type, 0), part)
+        return tree_map(lambda x: from_literal(x.type.cotangent, 0), part)
     structure = registry.flatten(part)[1]
     is_wrapper = structure.num_leaves == 1 and type(part) not in (tuple, list, dict)
     return structure.unflatten([given]) if is_wrapper else given
@@ -216,10 +218,14 @@ def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> l
         if x.type.is_inexact:
             if isinstance(leaf, SymbolicZero):
                 leaf = from_literal(x.type.with_shape(leaf.shape), 0)
-            dx = from_literal(x.type, 0) if is_float0(leaf) else adopt(leaf, x.dtype, subject)
+            dx = (
+                from_literal(x.type.cotangent, 0)
+                if is_float0(leaf)
+                else adopt(leaf, x.dtype, subject)
+            )
             if (dx.type.kind, dx.shape) == (x.type.kind, x.shape):
                 dx = cast(dx, x.dtype)  # a rule may compute in more bits
-            if dx.type is not x.type:
+            if dx.type.plain is not x.type.plain:
                 raise DerivativeError(
                     f"{subject} returns {dx.type} for {path}, which is {x.type}.\n"
                     "Give each cotangent the shape and dtype of its argument."

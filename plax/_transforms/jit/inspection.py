@@ -9,11 +9,12 @@ from lowering.runtime.mesh import Mesh
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapeDtypeStruct
-from plax._core.array import from_literal
+from plax._core.array import abstract_array, from_literal
 from plax._core.named_axes import axes_in_scope, axis_name_of, bind_axes
 from plax._core.trace import current_trace
 from plax._core.trace_state import Axis
 from plax._sharding.inference import mesh_count, result_shardings
+from plax._sharding.typeof import typeof
 from plax._staging.functions import check_callable, wrapping
 from plax._staging.selection import select_parameters
 from plax._staging.signature import Signature
@@ -53,9 +54,13 @@ def described_outputs(traced: Traced) -> Any:
 def shapes_of(traced: Traced, call: Signature) -> Any:
     """As `described_outputs`, with shardings where the call is on a mesh."""
     is_on_mesh = options.mesh or type(call.device_or_mesh) is Mesh or mesh_count(traced.tape)
-    if traced.captured or traced.uses or axes_in_scope() or not is_on_mesh:
-        return described_outputs(traced)
     pairs = zip(traced.result_types, traced.outputs.weak, strict=True)
+    is_part = bool(traced.captured or traced.uses or axes_in_scope())  # of a larger program
+    if not is_on_mesh or (is_part and traced.tape.has_plain_edges):
+        return described_outputs(traced)
+    if is_part:
+        stand_ins = [abstract_array(type, weak, None) for type, weak in pairs]
+        return traced.outputs.assemble([ShapeDtypeStruct.like(typeof(x)) for x in stand_ins])
     sharding_at = result_shardings(traced.tape, call.arrays)
     return traced.outputs.assemble(
         [_Result(*pair, functools.partial(sharding_at, i)) for i, pair in enumerate(pairs)]

@@ -99,7 +99,7 @@ class TracedCall(NamedTuple):
             )
         arrays = enter_leaves(leaves, "jit", lambda: self.names)
         for x, like, name in zip(arrays, self.arrays, self.names, strict=True):
-            if x.type is not like.type:
+            if x.type.plain is not like.type.plain:
                 raise mismatch(x.shape, like.shape)(
                     f"this function was {made} for {name}: {like.type}, got {x.type}.\n"
                     "Call the jitted function, which compiles again for new types."

@@ -28,7 +28,10 @@ BOTH = ("a", "b")
 
 @pytest.fixture(autouse=True)
 def mesh():
-    with plax.set_mesh(plax.make_mesh((2, 2), BOTH)), kernels_everywhere():
+    with (
+        plax.set_mesh(plax.make_mesh((2, 2), BOTH, [plax.sharding.AxisType.Auto] * 2)),
+        kernels_everywhere(),
+    ):
         yield
 
 

@@ -28,7 +28,7 @@ def scalars(types: Types) -> list[ArrayType]:
 
 def check_region(name: str, region: Tape, takes: Types, gives: Types) -> None:
     check_takes(name, region, takes)
-    if region.output_types != tuple(gives):
+    if [x.plain for x in region.output_types] != list(gives):
         raise ShapeError(
             f"{name}: {region.name} must give {describe(gives)}, "
             f"got {describe(region.output_types)}."

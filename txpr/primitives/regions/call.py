@@ -9,14 +9,13 @@ from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, others, split_list, spread
-from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.catch import catch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
+from txpr.passes.retype import retype
 from txpr.passes.split import Split, split
 from txpr.passes.transpose import pack, transpose, unpack
-from txpr.passes.vary import vary
 from txpr.primitive import (
     PRIMITIVES,
     Caught,
@@ -25,10 +24,9 @@ from txpr.primitive import (
     Halves,
     Operands,
     Primitive,
-    Tracking,
+    Retyped,
     Types,
     Values,
-    Varied,
     primitive,
 )
 from txpr.source import Source
@@ -40,7 +38,8 @@ from txpr.values import Value
 
 def check_takes(name: str, tape: Tape, types: Types) -> None:
     """Raise unless the region `tape` of the primitive `name` has inputs of these `types`."""
-    if tape.input_types != tuple(types):
+    taken = tape.input_types
+    if taken != tuple(types) and [x.plain for x in taken] != list(types):
         raise ShapeError(
             f"{name}: {tape.name} takes {describe(tape.input_types)}, got {describe(types)}."
         )
@@ -68,6 +67,8 @@ class Wrapper(Primitive):
 
     Each rule applies the pass of the same name to the body, which caches the outcome.
     """
+
+    has_typed_regions = True
 
     def again(self, op: Op, body: Tape, operands: Values) -> Values:
         """Record a call like `op`, of a transform of its body."""
@@ -114,11 +115,14 @@ class Wrapper(Primitive):
     def decomposition(self, regions: tuple[Tape, ...], params: Params) -> Tape:
         return regions[0]
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        body, outputs = vary(op.body, tuple(varying), how)
-        return Varied(op._replace(regions=(body, *op.regions[1:])), varying, outputs)
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        types = [x.type for x in op.operands]
+        body = retype(op.body, types)
+        rest = [
+            retype(x, types, body.output_types) if isinstance(x, Tape) else x
+            for x in op.regions[1:]
+        ]
+        return Retyped(op._replace(regions=(body, *rest)), types)
 
     def count_flops(self, op: Op) -> int:
         return total_flops(op.body)

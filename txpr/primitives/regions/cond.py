@@ -17,16 +17,15 @@ from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, either, others, split_list, spread
-from txpr.mesh import Varying
 from txpr.padding import padded_region, switch
 from txpr.passes.batch import batch
 from txpr.passes.catch import blanks, catch, renumbered
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.linearity import dependences
 from txpr.passes.prune import keep_inputs, prune, used_inputs
+from txpr.passes.retype import common_types, retype
 from txpr.passes.split import Split, split
 from txpr.passes.transpose import Form, pack, pack_as, transpose, unpack
-from txpr.passes.vary import varied, vary
 from txpr.primitive import (
     Caught,
     Cotangents,
@@ -35,10 +34,9 @@ from txpr.primitive import (
     Operands,
     Primitive,
     Producers,
-    Tracking,
+    Retyped,
     Types,
     Values,
-    Varied,
     primitive,
 )
 from txpr.primitives.regions.call import check_takes
@@ -51,6 +49,7 @@ from txpr.primitives.regions.lanes import (
     per_lane,
     shadowing,
 )
+from txpr.sharding import Sharding
 from txpr.tangents import ZERO, Cotangent, Dependence, Linear, Tangent, joined
 from txpr.tape import Op, Params, Tape
 from txpr.types import I32, ArrayType, Flags, NDArray, describe
@@ -65,6 +64,8 @@ _Slot = tuple[ArrayType, int]
 @primitive("cond")
 class Cond(Primitive):
     """The first operand is the index, and each branch takes all the others."""
+
+    has_typed_regions = True
 
     def infer_types(self, types: Types, regions: tuple[Tape, ...]) -> Types:
         if not regions or not types or (types[0].shape, types[0].dtype) != ((), I32):
@@ -170,15 +171,15 @@ class Cond(Primitive):
             return None
         return current().replay(taken(op.tapes, int(index.scalar)), rest)
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
         # Cast outside: a sum over devices cannot be in a branch that only some of them take.
-        inputs = tuple(axes | varying[0] for axes in varying[1:])
-        columns = zip(*(vary(branch, inputs, how)[1] for branch in op.tapes), strict=True)
-        outputs = tuple(varying[0].union(*column) for column in columns)
-        branches = tuple(varied(branch, inputs, how, outputs) for branch in op.tapes)
-        return Varied(op._replace(regions=branches), (varying[0], *inputs), outputs)
+        index = op.operands[0].type
+        varying = Sharding(varying=index.sharding.varying)
+        inputs = [x.type.joined(varying) for x in op.operands[1:]]
+        outputs = common_types([retype(branch, inputs).output_types for branch in op.tapes])
+        outputs = [x.joined(varying) for x in outputs]
+        branches = tuple(retype(branch, inputs, outputs) for branch in op.tapes)
+        return Retyped(op._replace(regions=branches), [index, *inputs])
 
     def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
         """Each branch gives blanks for the checks of the others."""

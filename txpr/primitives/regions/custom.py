@@ -6,12 +6,11 @@ from typing import TypeVar
 from txpr.builder import bind_all, current
 from txpr.errors import ShapeError
 from txpr.lists import chosen, either, split_list, spread
-from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import are_nonzero, nonzero, push_forward
 from txpr.passes.prune import prune, used_inputs, without_effects
-from txpr.passes.vary import varied, vary
-from txpr.primitive import Expected, Tracking, Types, Values, Varied, primitive
+from txpr.passes.retype import retype
+from txpr.primitive import Expected, Retyped, Types, Values, primitive
 from txpr.primitives.regions.call import Wrapper, check_takes
 from txpr.tangents import ZERO, Tangent, instantiate, is_zero
 from txpr.tape import MAX_RULE_DEPTH, Op, Rule, Tape
@@ -43,9 +42,10 @@ class CustomJvp(Wrapper):
         return body.output_types
 
     def _check_rule(self, body: Tape, rule: Tape, captured: int) -> None:
-        check_takes(self.name, rule, [*body.input_types, *_inexact(body.input_types[captured:])])
-        expected = (*body.output_types, *_inexact(body.output_types))
-        if rule.output_types != expected:
+        takes, gives = ([x.plain for x in side] for side in (body.input_types, body.output_types))
+        check_takes(self.name, rule, [*takes, *_inexact(takes[captured:])])
+        expected = [*gives, *_inexact(gives)]
+        if [x.plain for x in rule.output_types] != expected:
             raise ShapeError(
                 f"{self.name}: {rule.name} must give {describe(expected)}, "
                 f"got {describe(rule.output_types)}."
@@ -91,13 +91,13 @@ class CustomJvp(Wrapper):
         )
         return bind_all(self.name, operands, regions, **op.params), outputs
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        body, outputs = vary(op.body, tuple(varying), how)
-        inputs, wanted = _for_rule(op, varying, outputs)
-        rule = _rule_of(op).transformed(varied, inputs, how, wanted)
-        return Varied(op._replace(regions=(body, rule)), varying, outputs)
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        types = tuple(x.type for x in op.operands)
+        body = retype(op.body, types)
+        if body is op.body:
+            return Retyped(op, types)
+        edges = _for_rule(op._replace(results=body.outputs), types, body.output_types)
+        return Retyped(op._replace(regions=(body, _rule_of(op).transformed(retype, *edges))), types)
 
     def prune_op(self, op: Op, used: Flags) -> Op:
         # The rule, perhaps not traced yet, may need what the body does not.

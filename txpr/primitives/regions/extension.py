@@ -64,7 +64,7 @@ class Extension(Primitive):
         lowering = regions[0].traced if isinstance(regions[0], Rule) else regions[0]
         if lowering is not None:
             check_takes(self.name, lowering, types)
-            if lowering.output_types != results:
+            if tuple(x.plain for x in lowering.output_types) != results:
                 raise ShapeError(
                     f"{self.name}: {lowering.name} must give {describe(results)}, "
                     f"got {describe(lowering.output_types)}."

@@ -8,21 +8,19 @@ from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
 from txpr.lists import split_list
-from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import nonzero, push_forward
 from txpr.passes.prune import prune, without_effects
+from txpr.passes.retype import common_types, retype
 from txpr.passes.reverse import backward
-from txpr.passes.vary import SAME, varied, vary
 from txpr.primitive import (
     Cotangents,
     Expected,
     Operands,
     Primitive,
-    Tracking,
+    Retyped,
     Types,
     Values,
-    Varied,
     primitive,
 )
 from txpr.primitives.regions.call import check_takes
@@ -41,6 +39,7 @@ class LinearSolve(Primitive):
     """
 
     shared_parameter = "shared"
+    has_typed_regions = True
 
     def infer_types(self, types: Types, regions: tuple[Tape, ...], *, shared: int) -> Types:
         vector = tuple(types[shared:])
@@ -108,21 +107,19 @@ class LinearSolve(Primitive):
         operands = [*shared, *all_batched(b, batched[count:], size)]
         return bind_all(self.name, operands, regions, shared=count), (True,) * len(op.results)
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        shared, vector = split_list(varying, op.params["shared"])
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        shared, vector = split_list([x.type for x in op.operands], op.params["shared"])
         while True:
-            outputs = [vary(region, (*shared, *vector), how)[1] for region in op.tapes]
-            grown = tuple(SAME.union(*column) for column in zip(vector, *outputs, strict=False))
+            outputs = [retype(region, (*shared, *vector)).output_types for region in op.tapes]
+            grown = tuple(common_types([vector, *(own[: len(vector)] for own in outputs)]))
             if grown == vector:
                 break
             vector = grown
-        wanted = [(*vector, *own[len(vector) :]) for own in outputs]
         regions = tuple(
-            varied(r, (*shared, *vector), how, w) for r, w in zip(op.tapes, wanted, strict=True)
+            retype(region, (*shared, *vector), (*vector, *own[len(vector) :]))
+            for region, own in zip(op.tapes, outputs, strict=True)
         )
-        return Varied(op._replace(regions=regions), (*shared, *vector), wanted[1])
+        return Retyped(op._replace(regions=regions), (*shared, *vector))
 
     def count_flops(self, op: Op) -> int:
         return total_flops(op.tapes[1])

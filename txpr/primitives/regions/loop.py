@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 from txpr.builder import bind_all, build, current
 from txpr.compose import batched_as, broadcast, select
 from txpr.lists import chosen, either, split_list, spread
-from txpr.mesh import Varying
 from txpr.passes.catch import NO_FAILURE, blanks, catch
 from txpr.passes.jvp import are_nonzero, jvp
 from txpr.passes.prune import keep_inputs, prune, used_inputs
-from txpr.passes.vary import varied, vary
+from txpr.passes.retype import common_types, retype
 from txpr.passes.widen import count_with_twins
-from txpr.primitive import Caught, Primitive, Tracking, Values, Varied
+from txpr.primitive import Caught, Primitive, Retyped, Values
+from txpr.sharding import Sharding
 from txpr.tangents import ZERO, Tangent, instantiate
 from txpr.tape import Op, Params, Tape
 from txpr.types import Flags
@@ -99,18 +99,26 @@ class Loop(NamedTuple):
         carry, dcarry, ys, dys = split_list(both, len(carry), len(dcarry), len(ys))
         return [*carry, *ys], spread(has_tangent, [*dcarry, *dys], ZERO)
 
-    def varied(self, varying: Sequence[Varying], how: Tracking, has_condition: bool) -> Varied:
-        """The loop after `vary`. If it `has_condition`, everything varies as that does too."""
-        inputs = tuple(varying)
+    def retyped(self, has_condition: bool) -> Retyped:
+        """The loop for its operands' types. If it `has_condition`, all vary as that does too.
+
+        They are cast outside, as a sum over devices cannot be in a step that only some take.
+        """
+        shared, carry, xs = self.inputs([x.type for x in self.op.operands])
+        carry = tuple(common_types([self.inputs(self.body.input_types)[1], carry]))
+        types = (*shared, *carry, *xs)
         while True:
-            shared, carry, xs = self.inputs(inputs)
-            after, ys = self.outputs(vary(self.body, inputs, how)[1])
-            carry = tuple(a | b for a, b in zip(carry, after, strict=True))
-            grown = tuple(x | carry[0] if has_condition else x for x in (*shared, *carry, *xs))
-            if grown == inputs:
-                body = varied(self.body, inputs, how, (*carry, *ys))
-                return Varied(self.op._replace(regions=(body,)), inputs, (*carry, *ys))
-            inputs = grown
+            shared, carry, xs = self.inputs(types)
+            rows = (*shared, *carry, *(x.row for x in xs))
+            after, ys = self.outputs(retype(self.body, rows).output_types)
+            grown = (*shared, *common_types([carry, after]), *xs)
+            if has_condition:
+                varying = Sharding(varying=grown[len(shared)].sharding.varying)
+                grown = tuple(x.joined(varying) for x in grown)
+            if grown == types:
+                body = retype(self.body, rows, (*carry, *ys))
+                return Retyped(self.op._replace(regions=(body,)), types)
+            types = grown
 
     def pruned(self, used: Flags) -> Op:
         """The loop without the carries, xs and ys that the `used` results do not need."""
@@ -131,6 +139,7 @@ class LoopPrimitive(Primitive):
     """The rules that are the same for `scan` and `while`."""
 
     shared_parameter = "shared"
+    has_typed_regions = True
 
     def jvp_op(
         self, op: Op, primals: Values, tangents: Sequence[Tangent]

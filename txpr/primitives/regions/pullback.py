@@ -1,6 +1,7 @@
 """A linear function that is known by its transpose: the derivative that `custom_vjp` gives."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,27 +11,26 @@ from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
 from txpr.lists import split_list
-from txpr.mesh import Varying
 from txpr.passes.batch import batch
 from txpr.passes.jvp import push_forward
 from txpr.passes.linearity import check_linear, gives_zeros
 from txpr.passes.prune import prune, without_effects
+from txpr.passes.retype import retype
 from txpr.passes.reverse import backward
-from txpr.passes.vary import SAME, vary
 from txpr.primitive import (
     PRIMITIVES,
     Cotangents,
     Expected,
     Operands,
     Primitive,
-    Tracking,
+    Retyped,
     Types,
     Values,
-    Varied,
     declared_types,
     primitive,
 )
 from txpr.primitives.elementwise import Elementwise
+from txpr.sharding import NO_AXES, Sharding
 from txpr.tangents import Cotangent, Linear, Tangent, is_zero
 from txpr.tape import Op, Params, Rule, Tape, cached_on_tape
 from txpr.types import DType, Flags, NDArray, Shape, describe
@@ -46,15 +46,17 @@ class FromTranspose(Primitive):
     """
 
     shared_parameter = "known"
+    has_typed_regions = True
 
     def infer_types(self, types: Types, regions: tuple[Tape], *, known: int) -> Types:
         (region,) = regions
-        if known < 0 or (*region.input_types[:known], *region.output_types) != tuple(types):
+        takes = (*region.input_types[:known], *region.output_types)
+        if known < 0 or [x.plain for x in takes] != [x.plain for x in types]:
             raise ShapeError(
                 f"{self.name}: {region.name} is not the transpose of a function of "
                 f"{describe(types)} of which {known} are known."
             )
-        return region.input_types[known:]
+        return [x.cotangent for x in region.input_types[known:]]
 
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[Tape], *, known: int
@@ -74,7 +76,7 @@ class FromTranspose(Primitive):
         if len(known) < op.params["known"]:
             raise self.not_linear()
         pairs = zip(cotangents, op.results, strict=True)
-        given = [Literal(y.type, 0) if x is None else x.settled() for x, y in pairs]
+        given = [Literal(y.type.cotangent, 0) if x is None else x.settled() for x, y in pairs]
         results = current().replay(op.body, [*known, *given])
         first = cotangents[0]
         mask = (
@@ -100,14 +102,17 @@ class FromTranspose(Primitive):
         operands = [*known, *all_batched(tangents, batched[count:], size)]
         return bind_all(self.name, operands, (region,), known=count), flags
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        """A tangent is cast if its cotangent comes out varying, so that this is summed."""
-        known, tangents = split_list(varying, op.params["known"])
-        results = [SAME.union(*varying) if axes is None else axes for axes in expected]
-        region, needs = vary(op.body, (*known, *results), how, tangents)
-        return Varied(op._replace(regions=(region,)), (*known, *needs), results)
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        """Unless other types are expected, the results vary wherever the operands newly do."""
+        region, count, types = op.body, op.params["known"], [x.type for x in op.operands]
+        edges = (*region.input_types, *region.output_types)
+        new = NO_AXES.union(*[x.sharding.varying for x in types])
+        new = new.difference(*[x.sharding.varying for x in edges])
+        cotangents = [
+            own.joined(Sharding(varying=new)) if result is None else result.cotangent
+            for own, result in itertools.zip_longest(region.input_types[count:], expected)
+        ]
+        return Retyped(op._replace(regions=(retype(region, [*types[:count], *cotangents]),)), types)
 
     def count_flops(self, op: Op) -> int:
         return total_flops(op.body)
@@ -116,6 +121,8 @@ class FromTranspose(Primitive):
 @primitive("from_transpose_rule")
 class FromTransposeRule(FromTranspose):
     """A `from_transpose` whose region is traced once it is known which cotangents are zero."""
+
+    has_typed_regions = False
 
     def infer_types(  # type: ignore[override]
         self,
@@ -159,10 +166,11 @@ class FromTransposeRule(FromTranspose):
         shapes = tuple((size, *shape) for shape in op.params["shapes"])
         return bind_all(self.name, operands, (rule,), **{**op.params, "shapes": shapes}), flags
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        return super().vary_op(_with_region(op, _rule_of(op).force()), varying, how, expected)
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        """Only the region says how the results vary, so under a named axis it is traced now."""
+        if not any(x.type.sharding.varying for x in op.operands):
+            return Retyped(op, [x.type for x in op.operands])
+        return super().retype_op(_with_region(op, _rule_of(op).force()), expected)
 
     def count_flops(self, op: Op) -> int:
         return total_flops(_rule_of(op).force())

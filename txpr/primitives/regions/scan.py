@@ -11,7 +11,6 @@ from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, others, split_list, spread
-from txpr.mesh import Varying
 from txpr.padding import START, counted_loop, padded_region
 from txpr.passes.batch import batch
 from txpr.passes.linearity import dependences
@@ -22,10 +21,9 @@ from txpr.primitive import (
     Expected,
     Halves,
     Operands,
-    Tracking,
+    Retyped,
     Types,
     Values,
-    Varied,
     primitive,
 )
 from txpr.primitives.regions.call import call_op, check_takes
@@ -61,9 +59,7 @@ class Scan(LoopPrimitive):
         shared_types, carry, xs = split_list(types, shared, carried)
         if any(x.shape[:1] != (length,) for x in xs):
             raise ShapeError(f"scan: the first axes of {describe(xs)} must have length {length}.")
-        check_takes(
-            self.name, body, [*shared_types, *carry, *(x.with_shape(x.shape[1:]) for x in xs)]
-        )
+        check_takes(self.name, body, [*shared_types, *carry, *(x.row for x in xs)])
         out_carry, ys = split_list(body.output_types, carried)
         if out_carry != carry:
             raise ShapeError(f"scan: the carry {describe(carry)} becomes {describe(out_carry)}.")
@@ -173,7 +169,7 @@ class Scan(LoopPrimitive):
 
         rows = [*known_xs, *from_ys]
         types = [x.type for x in (*known_shared, *zeros, *start)]
-        types += [x.type.with_shape(x.shape[1:]) for x in rows]
+        types += [x.type.row for x in rows]
         body = build(backward.name, types, step, op.source)
         reverse = not op.params["reverse"]
         totals, rest = split_list(
@@ -194,10 +190,8 @@ class Scan(LoopPrimitive):
     def prune_op(self, op: Op, used: Flags) -> Op:
         return Loop(op).pruned(used)
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        return Loop(op).varied(varying, how, has_condition=False)
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        return Loop(op).retyped(has_condition=False)
 
     def dependence_op(self, op: Op, operands: Sequence[Dependence]) -> Sequence[Dependence]:
         loop = Loop(op)

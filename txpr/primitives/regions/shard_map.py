@@ -1,14 +1,17 @@
 """A tape that each device of a mesh runs on its own blocks of the operands.
 
-The body has been through `vary`, so each rule is the pass of the same name.
+The types in the body say along which axes each value varies, so each rule is the pass of the same
+name. Those of its inputs and outputs also say which operands and results are unreduced or reduced.
 """
 
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from txpr.axes import ArrayAxes, Axis, AxisList, Outline, PaddedValues, Padder, capacities
-from txpr.builder import Builder, bind, bind_all
+from txpr.builder import Builder, bind_all, result_types
 from txpr.compose import reshape
 from txpr.cost import total_flops
 from txpr.errors import ShardingError
@@ -17,7 +20,6 @@ from txpr.lists import chosen, inverse, others, split_list, spread
 from txpr.mesh import (
     Dims,
     MeshAxes,
-    Varying,
     block_counts,
     block_type,
     check_mesh,
@@ -25,6 +27,7 @@ from txpr.mesh import (
     names_in,
     padded,
     size_of,
+    sized,
     whole_type,
 )
 from txpr.padding import divided, merged, padded_region, replaced
@@ -32,31 +35,58 @@ from txpr.passes.batch import batch
 from txpr.passes.bind_axis import batch_over
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.prune import keep_inputs, prune, used_inputs
+from txpr.passes.retype import retype
 from txpr.passes.split import split
 from txpr.passes.transpose import pack, transpose, unpack
-from txpr.passes.vary import SAME, vary
 from txpr.primitive import (
     Cotangents,
     Expected,
     Halves,
     Operands,
     Primitive,
-    Tracking,
+    Retyped,
     Types,
     Values,
-    Varied,
     primitive,
 )
 from txpr.primitives.regions.call import check_takes
+from txpr.sharding import AxisSet, Sharding, names_of
 from txpr.tangents import ZERO, Linear, Tangent
-from txpr.tape import Op, Tape
-from txpr.types import ArrayType, Flags, NDArray, Shape
+from txpr.tape import Op, Params, Tape
+from txpr.types import ArrayType, Flags, NDArray, Shape, accumulator
 from txpr.values import Value
 
 
-def varying_by(dims: Dims, mesh: MeshAxes) -> Varying:
+def varying_by(dims: Dims, mesh: MeshAxes) -> AxisSet:
     """How the blocks of an array that is sharded as `dims` vary."""
     return named_axes(names_in(dims), mesh)
+
+
+def seen_inside(whole: ArrayType, dims: Dims, manual: MeshAxes, subject: str) -> ArrayType:
+    """The type of a block of an operand that has the type `whole`, and is split as `dims`."""
+    block, own = block_type(subject, whole, dims, manual), whole.sharding
+    rest = own.without(own.sharded & set(manual))
+    pairs = zip(rest.dims, block.shape, strict=False)
+    varying = own.varying | varying_by(dims, manual) | (own.marked & set(manual))
+    return block.with_sharding(
+        rest._replace(varying=varying).with_dims(() if n % size_of(x) else x for x, n in pairs)
+    )
+
+
+def marked_as(type: ArrayType, marks: Sharding, manual: MeshAxes) -> ArrayType:
+    """`type`, which along the `manual` axes is unreduced and reduced just where `marks` is."""
+    unreduced, reduced = marks.unreduced & set(manual), marks.reduced & set(manual)
+    own = type.sharding.without((type.sharding.marked & set(manual)) | unreduced | reduced)
+    return type.with_sharding(
+        own._replace(unreduced=own.unreduced | unreduced, reduced=own.reduced | reduced)
+    )
+
+
+def given_back(block: ArrayType, dims: Dims, marks: Sharding, manual: MeshAxes) -> ArrayType:
+    """The type that an output must have, for its blocks to be joined as `dims` and `marks` say."""
+    own = marked_as(block.with_sharding(block.sharding.without(frozenset(manual))), marks, manual)
+    varying = own.sharding.varying | varying_by(dims, manual) | (marks.marked & set(manual))
+    return own.with_sharding(own.sharding._replace(varying=varying))
 
 
 def _manual(params: Any) -> MeshAxes:
@@ -80,7 +110,12 @@ def _bind(
 
 @primitive("shard_map")
 class ShardMap(Primitive):
-    """The body sees blocks along the `manual` axes. The compiler shards them along the others."""
+    """The body sees blocks along the `manual` axes. The compiler shards them along the others.
+
+    The types of the results name those of the `manual` axes that are `explicit` outside.
+    """
+
+    states_sharding = has_typed_regions = True
 
     def infer_types(
         self,
@@ -92,6 +127,7 @@ class ShardMap(Primitive):
         manual: tuple[str, ...],
         in_dims: tuple[Dims, ...],
         out_dims: tuple[Dims, ...],
+        explicit: tuple[str, ...] = (),
     ) -> Types:
         (body,), axes = regions, _manual({"mesh": mesh, "manual": manual})
         check_mesh(self.name, mesh, devices)
@@ -104,25 +140,35 @@ class ShardMap(Primitive):
             body,
             [block_type(self.name, *pair, axes) for pair in zip(types, in_dims, strict=True)],
         )
-        return [
-            whole_type(self.name, *pair, axes)
-            for pair in zip(body.output_types, out_dims, strict=True)
-        ]
+        results = []
+        for block, dims in zip(body.output_types, out_dims, strict=True):
+            whole, own = whole_type(self.name, block, dims, axes), block.sharding
+            if spare := own.varying.intersection(axes) - own.marked - varying_by(dims, axes):
+                raise ShardingError(
+                    f"{self.name}: a result that is replicated along {sorted(names_of(spare))} "
+                    f"cannot be made of blocks of the type {block}."
+                )
+            outer = sized(padded(dims, block.ndim), tuple(x for x in axes if x[0] in explicit))
+            own = own.with_dims(a + b for a, b in zip(outer, block.dims, strict=True))
+            results.append(whole.with_sharding(own._replace(varying=own.varying - set(axes))))
+        return results
 
     def evaluate(
         self, arrays: Sequence[NDArray], regions: tuple[Tape], **params: Any
     ) -> Sequence[NDArray]:
         """All devices in lockstep: the body is batched over each axis."""
-        (body,), axes = regions, _manual(params)
+        axes, (original,) = _manual(params), regions
+        body, ins, outs = with_terms_stacked(original, params)
         for name, size in reversed(axes):
-            batched = tuple(name in names_in(dims) for dims in params["in_dims"])
+            batched = tuple(name in names_in(dims) for dims in ins)
             body = batch_over(body, name, size, batched, (True,) * len(body.outputs))[0]
         blocks = [
-            _to_blocks(x, dims, axes) for x, dims in zip(arrays, params["in_dims"], strict=True)
+            _to_blocks(as_first_term(x, _terms(block, axes)), dims, axes)
+            for x, block, dims in zip(arrays, original.inputs, ins, strict=True)
         ]
         return [
-            _from_blocks(y, dims, axes)
-            for y, dims in zip(run(body, blocks), params["out_dims"], strict=True)
+            sum_of_terms(_from_blocks(y, dims, axes), _terms(block, axes))
+            for y, block, dims in zip(run(body, blocks), original.outputs, outs, strict=True)
         ]
 
     def jvp_op(
@@ -141,36 +187,32 @@ class ShardMap(Primitive):
         ins, outs, axes = op.params["in_dims"], op.params["out_dims"], _manual(op.params)
         parts = split(op.body, unknown)
         first, second, late = parts.known, parts.unknown, parts.unknown_outputs
-        inputs = tuple(varying_by(dims, axes) for dims in others(ins, unknown))
-        varying = vary(first, inputs, Tracking(frozenset(axes)))[1][late.count(False) :]
-        kept = [(tuple(name for name, size in axes if (name, size) in own),) for own in varying]
-        saved = [
-            Value(x.type.stacked(size_of(own)))
-            for x, own in zip(parts.residuals, varying, strict=True)
-        ]
+        varying = [x.type.sharding.varying.intersection(axes) for x in parts.residuals]
+        kept = [(names_of(axis for axis in axes if axis in own),) for own in varying]
 
         with Builder(first.name, first.inputs, first.ops) as builder:
-            rows = [reshape(x, (1, *x.shape)) for x in parts.residuals]
+            rows = [
+                builder.cast(x, given_back(x.type, dims, Sharding(), axes))
+                for x, dims in zip(parts.residuals, kept, strict=True)
+            ]
+            rows = [reshape(x, (1, *x.shape)) for x in rows]
             first = builder.finish([*first.outputs[: late.count(False)], *rows])
         with Builder(second.name) as builder:
-            values = [reshape(builder.input(x.type.stacked(1)), x.shape) for x in parts.residuals]
-            values += [builder.input(x.type, x.name) for x in second.inputs[len(saved) :]]
+            values = [
+                builder.cast(reshape(builder.input(row.type), x.shape), x.type)
+                for x, row in zip(parts.residuals, rows, strict=True)
+            ]
+            values += [builder.input(x.type, x.name) for x in second.inputs[len(rows) :]]
             second = builder.finish(builder.replay(second, values))
 
         def taken_late(items: Sequence[Any], residuals: Sequence[Any]) -> list[Any]:
             return [*residuals, *chosen(items, parts.reread), *chosen(items, unknown)]
 
-        early = others(op.operands, unknown), others(ins, unknown)
+        operands, dims = others(op.operands, unknown), others(ins, unknown)
+        early = _like(op, first, operands, dims, (), [*others(outs, late), *kept])
+        saved = [Value(type) for type in result_types(early)[late.count(False) :]]
         return Halves(
-            [
-                _like(
-                    op,
-                    first,
-                    *early,
-                    [*others(op.results, late), *saved],
-                    [*others(outs, late), *kept],
-                )
-            ],
+            [early._replace(results=(*others(op.results, late), *saved))],
             [
                 _like(
                     op,
@@ -219,16 +261,23 @@ class ShardMap(Primitive):
             outs,
         )
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        """Over the axes of a `shard_map` around this one. Its results have no marks."""
-        if how.mark:
-            return Varied(op, varying, [SAME] * len(op.results))
-        body, outputs = vary(
-            op.body, tuple(varying), how._replace(axes=how.axes - set(_manual(op.params)))
-        )
-        return Varied(op._replace(regions=(body,)), varying, outputs)
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        """An output that varies where its spec says that it does not is trusted to be the same."""
+        body, manual = op.body, _manual(op.params)
+        pairs = zip(op.operands, body.inputs, strict=True)
+        needs = [marked_as(x.type, block.type.sharding, manual) for x, block in pairs]
+        blocks = [
+            seen_inside(whole, dims, manual, self.name)
+            for whole, dims in zip(needs, op.params["in_dims"], strict=True)
+        ]
+        outputs = retype(body, blocks).output_types
+        wanted = [
+            given_back(new, dims, old.sharding, manual)
+            for new, old, dims in zip(
+                outputs, body.output_types, op.params["out_dims"], strict=True
+            )
+        ]
+        return Retyped(op._replace(regions=(retype(body, blocks, wanted),)), needs)
 
     def bound_axes(self, op: Op) -> Collection[str]:
         manual: tuple[str, ...] = op.params["manual"]
@@ -313,20 +362,55 @@ def _from_blocks(y: NDArray, dims: Dims, axes: MeshAxes) -> NDArray:
     return y.transpose(inverse(order)).reshape(whole_type("", block, dims, axes).shape)
 
 
-def with_casts(
-    body: Tape, inputs: tuple[Varying, ...], wanted: tuple[Varying, ...], manual: MeshAxes
-) -> Tape:
-    """`body` as a `shard_map` holds it. Its outputs are trusted to vary only as `wanted`."""
-    how = Tracking(frozenset(manual))
-    spare = [own - axes for own, axes in zip(vary(body, inputs, how)[1], wanted, strict=True)]
-    with Builder(body.name, body.inputs, body.ops) as builder:
-        body = builder.finish(
-            [
-                bind("pcast", x, axes=tuple(sorted(axes)), to="same") if axes else x
-                for x, axes in zip(body.outputs, spare, strict=True)
-            ]
-        )
-    return vary(body, inputs, how, wanted)[0]
+def _terms(block: Value, manual: MeshAxes) -> MeshAxes:
+    """The `manual` axes along which an input or an output of the body is a term of a sum."""
+    return tuple(sorted(block.type.sharding.unreduced.intersection(manual)))
+
+
+def with_terms_stacked(body: Tape, params: Params) -> tuple[Tape, list[Dims], list[Dims]]:
+    """The body, `in_dims` and `out_dims`, where unreduced arrays are stacks of their terms.
+
+    Such a stack has a leading dimension for each of its mesh axes, in the order of their names.
+    """
+    manual = _manual(params)
+    ins, outs = (
+        [
+            (*[(name,) for name, _ in _terms(x, manual)], *dims)
+            for x, dims in zip(*side, strict=True)
+        ]
+        for side in ((body.inputs, params["in_dims"]), (body.outputs, params["out_dims"]))
+    )
+    if not any(_terms(x, manual) for x in (*body.inputs, *body.outputs)):
+        return body, ins, outs
+
+    def as_block(x: Value) -> ArrayType:
+        own, type = x.type.sharding, x.type
+        type = type.with_sharding(own._replace(unreduced=own.unreduced - set(manual)))
+        for _ in _terms(x, manual):
+            type = type.stacked(1)
+        return type
+
+    with Builder(body.name) as builder:
+        inputs = [reshape(builder.input(as_block(x), x.name), x.shape) for x in body.inputs]
+        outputs = builder.replay(body, inputs)
+        pairs = zip(outputs, map(as_block, body.outputs), strict=True)
+        return builder.finish([builder.cast(reshape(y, t.shape), t) for y, t in pairs]), ins, outs
+
+
+def as_first_term(x: NDArray, axes: MeshAxes) -> NDArray:
+    """A stack of terms along `axes` whose sum is `x`: all but the first are zero."""
+    if not axes:
+        return x
+    stack = np.zeros((*dict(axes).values(), *x.shape), x.dtype)
+    stack[(0,) * len(axes)] = x
+    return stack
+
+
+def sum_of_terms(stack: NDArray, axes: MeshAxes) -> NDArray:
+    """Undo `as_first_term`."""
+    if not axes:
+        return stack
+    return np.asarray(stack.sum(tuple(range(len(axes))), accumulator(stack.dtype)), stack.dtype)
 
 
 def _cut(whole: Axis, block: Axis, outline: Outline) -> tuple[Axis, Axis]:

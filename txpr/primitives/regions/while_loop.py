@@ -14,7 +14,6 @@ from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
 from txpr.lists import others, split_list
-from txpr.mesh import Varying
 from txpr.padding import padded_region
 from txpr.passes.batch import batch
 from txpr.passes.prune import prune, silenced
@@ -24,10 +23,9 @@ from txpr.primitive import (
     Expected,
     Halves,
     Operands,
-    Tracking,
+    Retyped,
     Types,
     Values,
-    Varied,
     primitive,
 )
 from txpr.primitives.regions.call import check_takes, halves
@@ -158,10 +156,8 @@ class While(LoopPrimitive):
     def prune_op(self, op: Op, used: Flags) -> Op:
         return Loop(op).pruned((True, *used[1:]))
 
-    def vary_op(
-        self, op: Op, varying: Sequence[Varying], how: Tracking, expected: Expected
-    ) -> Varied:
-        return Loop(op).varied(varying, how, has_condition=True)
+    def retype_op(self, op: Op, expected: Expected) -> Retyped:
+        return Loop(op).retyped(has_condition=True)
 
     def count_flops(self, op: Op) -> int:
         """The work of `max_steps` steps, or without that bound, of one."""

@@ -1,0 +1,105 @@
+"""Taking the shardings out of a tape's types, and telling the compiler what it must know of them.
+
+That is little: it spreads the shardings of the arguments by much the same rules as the types have.
+So there is a constraint only where the program or a derivative changes a sharding, where two
+sharded operands leave it a choice, and on the results.
+"""
+
+from lowering.partitioning.annotations import Partition
+from lowering.partitioning.terms import as_stacks
+from txpr.mesh import Dims, OpenDims, size_of
+from txpr.passes.retype import has_shardings
+from txpr.primitive import PRIMITIVES
+from txpr.source import Source
+from txpr.tape import Op, Params, Tape
+from txpr.types import ArrayType
+from txpr.values import Literal, Value
+
+
+def without_shardings(tape: Tape, partition: Partition | None) -> Tape:
+    """The inlined `tape` with plain types, and without `pcast` and `reshard`."""
+    if not (has_shardings(tape) or (partition and partition.explicit)):
+        return tape
+    return _Eraser(partition).tape(as_stacks(tape), is_main=True)
+
+
+def stated_dims(type: ArrayType, partition: Partition) -> Dims:
+    """The axes of the program's mesh that `type` names for each dimension."""
+    return tuple(tuple(x[0] for x in axes if x in partition.mesh) for axes in type.dims)
+
+
+class _Eraser:
+    """Erases the shardings of one tape."""
+
+    def __init__(self, partition: Partition | None) -> None:
+        # With one device there is nothing to say.
+        self._partition = partition if partition and size_of(partition.mesh) > 1 else None
+        self._new: dict[Value, Value] = {}
+        self._ops: list[Op] = []
+
+    def _plain(self, x: Value) -> Value:
+        if x in self._new or x.type.is_plain:
+            return self._new.get(x, x)
+        type = x.type.plain
+        self._new[x] = x.of_type(type) if isinstance(x, Literal) else Value(type, x.name)
+        return self._new[x]
+
+    def tape(self, tape: Tape, is_main: bool = False) -> Tape:
+        inputs = list(map(self._plain, tape.inputs))
+        for op in tape.ops:
+            self._record(op)
+        outputs = list(map(self._result if is_main else self._plain, tape.outputs))
+        return Tape(tape.name, inputs, self._ops, outputs)
+
+    def _record(self, op: Op) -> None:
+        operands = tuple(map(self._plain, op.operands))
+        if op.name == "pcast":
+            self._new[op.results[0]] = operands[0]
+        elif op.name == "reshard":
+            self._new[op.results[0]] = self._resharded(op, operands[0])
+        else:
+            params = {**op.params, "explicit": ()} if op.name == "shard_map" else op.params
+            regions = tuple(_Eraser(self._partition).tape(x) for x in op.tapes)
+            results = tuple(map(self._plain, op.results))
+            self._ops.append(Op(op.primitive, operands, params, regions, results, op.source))
+            is_kernel = op.primitive.expense is None and not (regions or op.primitive.is_view)
+            if is_kernel and sum(1 for x in op.operands if x.type.sharding.dims) > 1:
+                for y, plain in zip(op.results, results, strict=True):
+                    self._new[y] = self._at_least(plain, y.type, op.source)
+
+    def _resharded(self, op: Op, x: Value) -> Value:
+        params = {name: op.params[name] for name in ("mesh", "devices", "is_open")}
+        if not op.params["devices"]:
+            return self._at_least(x, op.results[0].type, op.source)
+        typed = (tuple(name for name, _ in axes) for axes in op.results[0].type.dims)
+        pairs = zip(op.params["dims"], typed, strict=False)
+        dims = tuple((own or None) if names is None else names for names, own in pairs)
+        return self._constrained(x, {**params, "dims": dims}, op.source)
+
+    def _result(self, y: Value) -> Value:
+        """An output of the program, which lies as its type says along all explicit axes."""
+        x, partition = self._plain(y), self._partition
+        source = next((op.source for op in reversed(self._ops) if x in op.results), None)
+        if partition is None or len(partition.explicit) < len(partition.mesh):
+            return self._at_least(x, y.type, source)
+        return self._constrained(x, self._params(stated_dims(y.type, partition)), source)
+
+    def _at_least(self, x: Value, type: ArrayType, source: Source | None) -> Value:
+        """`x`, sharded as `type` says, and further if the compiler likes."""
+        if self._partition is None or not any(dims := stated_dims(type, self._partition)):
+            return x
+        is_open = len(self._partition.explicit) < len(self._partition.mesh)
+        params = self._params(tuple(names or None for names in dims))
+        return self._constrained(x, {**params, "is_open": is_open}, source)
+
+    def _params(self, dims: OpenDims) -> Params:
+        assert self._partition is not None
+        mesh = self._partition.mesh
+        devices = self._partition.devices or tuple(range(size_of(mesh)))
+        return {"mesh": mesh, "devices": devices, "dims": dims}
+
+    def _constrained(self, x: Value, params: Params, source: Source | None) -> Value:
+        constraint, result = PRIMITIVES["sharding_constraint"], Value(x.type)
+        params = {**constraint.defaults, **params}
+        self._ops.append(Op(constraint, (x,), params, (), (result,), source))
+        return result
