@@ -43,7 +43,7 @@ _LACKING = {
     "plax.ffi": """
         build_ffi_lowering_function ffi_lowering register_ffi_target_as_batch_partitionable
         register_ffi_type_id""",
-    "plax.sharding": "AbstractDevice ManualAxisType make_single_device_sharding",
+    "plax.sharding": "AbstractDevice make_single_device_sharding",
 }
 
 
