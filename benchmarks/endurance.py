@@ -63,6 +63,17 @@ def closures_over_numbers(count):
     return repeated(count, work)
 
 
+def varying_shapes(count):
+    """Each call has another shape, which is traced and padded."""
+
+    def loss(w, x):
+        return (pnp.tanh(x @ w) ** 2).mean()
+
+    step, w = plax.jit(plax.grad(loss), dynamic_axes=(None, (0, 1))), pnp.eye(4)
+    pairs = np.random.default_rng(0).permutation(count)
+    return repeated(count, lambda i: step(w, np.ones((*np.add(divmod(pairs[i], 100), 1), 4), "f4")))
+
+
 def first_result(function, x):
     began = time.process_time()
     plax.block_until_ready(plax.jit(function)(x))
@@ -98,6 +109,7 @@ RUNS = {
     "steps": (steps, [100_000]),
     "closures-over-arrays": (closures_over_arrays, [10_000]),
     "closures-over-numbers": (closures_over_numbers, [10_000]),
+    "varying-shapes": (varying_shapes, [10_000]),
     "chain": (chain, [10_000, 100_000]),
     "gradient-of-chain": (functools.partial(chain, transform=plax.grad), [4_000, 40_000]),
     "gradient-of-pendulum": (pendulum, [100, 1_000]),

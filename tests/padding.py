@@ -38,7 +38,7 @@ def compiled(tape, *arrays):
 
 def run_padded(tape, arrays, varying, rng, run=txpr.interpret, is_wild=False):
     """The outputs of `tape`, by way of its padded form."""
-    padding = Padding(lambda sizes: tuple(size + int(rng.integers(4)) for size in sizes))
+    padding = Padding(lambda sizes, _: tuple(size + int(rng.integers(4)) for size in sizes))
     with guessing_at_random(rng) if is_wild else contextlib.nullcontext():
         padded, extras, _ = padding.pad(tape, varying)
     txpr.verify(padded)

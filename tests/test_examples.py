@@ -39,6 +39,11 @@ def test_per_example_gradients_find_the_wrong_labels(capsys):
     assert int(output_of("per_example_gradients.py", capsys).split()[0]) >= 18
 
 
+def test_words_of_any_length_share_a_few_programs(capsys, caplog):
+    assert float(re.findall(r"([\d.]+)% right", output_of("varying_lengths.py", capsys))[-1]) > 80
+    assert 1 <= len(caplog.records) <= 4
+
+
 @pytest.mark.cpu
 @pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
 def test_the_native_kernel_has_the_gradient_of_a_scan(capsys):

@@ -111,6 +111,9 @@ class Outline(Protocol):
     def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
         """Have these `axes` padded to multiples of `counts`, their numbers of blocks on a mesh."""
 
+    def will_zero(self, position: int, along: Sequence[int]) -> None:
+        """Note that the operand at this `position` gets zeros in the padding of these axes."""
+
     def avoid(self, axes: Iterable[Axis]) -> None:
         """Pad these axes only if they are known to vary."""
 

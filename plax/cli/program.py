@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import plax
 from lowering import pipeline
@@ -61,6 +61,11 @@ class Program:
             self.steps[name] = Step(call, transform)
             call = transform(call) if transform else call
         self.call, self.last_step = call, name
+
+    def add_step(self, name: str, tape: Tape, args: tuple[Any, ...]) -> None:
+        """Have the passes start from another `tape`, which takes these `args`."""
+        self.call, self.last_step = Call(function_of(tape), args), name
+        self.steps[name], self._traced[name] = Step(self.call, None), as_traced(tape)
 
     def keep_origins(self) -> None:
         """Have tracing note where each operation comes from, which links one step to the next."""

@@ -2,7 +2,8 @@
 
 import argparse
 
-from plax.cli import target
+from plax.cli import padding, target
+from plax.cli.errors import UsageError
 from plax.cli.listings import lines_at
 from plax.cli.output import CODE, Report, declare_json, plural, table
 from plax.cli.program import TEXT_STAGES, Program
@@ -14,6 +15,7 @@ EXAMPLES = """
 plax show model.py:loss 'f32[4,2]' 'f32[8,4]'
 plax show model.py:loss --args model.py:make_args --transform grad,vmap:16 --stage grad
 plax show model.py:loss --args model.py:make_args --transform grad --rewrites
+plax show model.py:loss 'f32[4,2]' 'f32[50,4]' --dynamic-axes None,0 --stage pad
 plax show saved.txpr --stage stablehlo
 plax show saved.txpr --format dot | dot -Tsvg > graph.svg
 """
@@ -24,7 +26,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--stage",
         default="transformed",
-        help="traced, a transform, transformed (the default), a pass, tuned, stablehlo or hlo",
+        help="traced, a transform, transformed (default), pad, a pass, tuned, stablehlo or hlo",
+    )
+    parser.add_argument(
+        "--dynamic-axes",
+        metavar="AXES",
+        help="the axes whose size varies, such as None,1, for the stage pad; by default jit's own",
     )
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--list-stages", action="store_true", help="list this program's stages")
@@ -38,12 +45,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    program = target.load(arguments, is_attributed=arguments.format == "dot")
+    loader = target.Loader(arguments, is_attributed=arguments.format == "dot")
+    program = loader.load(arguments.target, arguments.words)
+    transformed = program.last_step
+    obstacle = padding.add_padding(program, loader.jitted, arguments.dynamic_axes)
+    if obstacle and arguments.stage == padding.STAGE:
+        raise UsageError(f"there is no stage pad: {obstacle}.")
     if arguments.list_stages:
-        return _stages(program)
+        return _stages(program, transformed)
     if arguments.rewrites:
         return explained(program)
-    stage, colours = program.resolve(arguments.stage), None
+    stage = transformed if arguments.stage == "transformed" else program.resolve(arguments.stage)
+    colours = None
     if arguments.format == "dot":
         text = as_dot(program.tape(stage))
     elif stage in TEXT_STAGES:
@@ -61,12 +74,12 @@ def run(arguments: argparse.Namespace) -> Report:
     return Report(text, data, colours=colours)
 
 
-def _stages(program: Program) -> Report:
+def _stages(program: Program, transformed: str) -> Report:
     counts = {
         name: None if name in TEXT_STAGES else count_operations(program.as_written(name))
         for name in program.stage_names()
     }
-    aliases = {program.resolve(alias): alias for alias in ("transformed", "tuned")}
+    aliases = {transformed: "transformed", program.resolve("tuned"): "tuned"}
     rows = [
         (name, "" if count is None else plural(count, "operation"), aliases.get(name, ""))
         for name, count in counts.items()

@@ -74,6 +74,8 @@ class Loader:
         self._is_as_jax: bool = arguments.as_jax
         # The leaves of the arguments that the last target donates, if it is a jitted function.
         self.donated: tuple[int, ...] = ()
+        # The last target, if it is a jitted function.
+        self.jitted: Jitted | None = None
         if self._is_as_jax:
             plax.as_jax()
         if arguments.mesh:
@@ -103,7 +105,8 @@ class Loader:
         inputs.check_takes(
             function, args, "Give a type such as f32[8,128] for each, or use --args."
         )
-        call = _opened(function, args) if isinstance(function, Jitted) else Call(function, args)
+        self.jitted = function if isinstance(function, Jitted) else None
+        call = _opened(function, args) if self.jitted else Call(function, args)
         if self._is_as_jax:
             call = for_models(call)
         if isinstance(function, Jitted) and function._donated and not self._transforms:

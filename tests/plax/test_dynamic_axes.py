@@ -155,6 +155,14 @@ def test_python_sees_each_true_size_once_and_the_default_buckets_are_few():
     assert seen == list(range(201)) and padded._cache_size() <= 12
 
 
+def test_late_combinations_of_sizes_take_a_larger_program():
+    padded, rng = plax.jit(lambda x, y: x.sum() - y.sum(), dynamic_axes=0), np.random.default_rng(0)
+    for nodes in rng.permutation(200)[:80] + 10:
+        edges = rng.integers(2 * nodes, 6 * nodes)
+        assert padded(np.ones(nodes, "f4"), np.ones(edges, "f4")) == nodes - edges
+    assert padded._cache_size() <= 12
+
+
 def test_frequent_calls_stay_right():
     padded = plax.jit(lambda x: x / len(x), dynamic_axes=0)
     for size in [8, 5] * 40:

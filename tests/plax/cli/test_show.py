@@ -14,6 +14,7 @@ import pytest
 
 import plax
 import txpr
+from plax.cli import main
 from tests.support import ROOT, python
 
 MODEL = """
@@ -46,6 +47,13 @@ def noisy(x):
     print("tracing")
     with plax.named_scope('a"\\\\N &amp; <b>\\n\\x1b[0m'):
         return plax.lax.scan(lambda c, y: (c + y * numpy.arange(2), c), x[0], x)[0]
+
+@plax.jit(dynamic_axes=(None, 0), buckets=[50])
+def varying(w, x):
+    return loss(w, x) / len(x)
+
+def spectrum(x):
+    return np.fft.fft(x)
 
 def leaves(x):
     raise SystemExit(0)
@@ -264,3 +272,28 @@ def test_show_starts_nothing_heavy_and_a_mesh_brings_its_devices():
     """
     ended = python(code, XLA_FLAGS=None)
     assert ended.returncode == 0 and "= sin x" in ended.stdout and "f32[1]" in ended.stdout
+
+
+def test_the_padding_stage(command):
+    program = "show model.py:varying f32[4,2] f32[{},4] --transform grad,vmap:3"
+    padded = command(f"{program.format(20)} --stage pad")
+    assert "x: f32[3,50,4], sizes_i32" in padded and "x: f32[3,20,4]" in command(program.format(20))
+    assert padded == command(f"{program.format(37)} --stage pad")
+    assert "%x: tensor<3x50x4xf32>" in command(f"{program.format(20)} --stage stablehlo")
+    stages = json.loads(command(f"{program.format(20)} --list-stages --json"))["stages"]
+    assert [x["name"] for x in stages][:5] == ["traced", "grad", "vmap:3", "pad", "inline"]
+    assert "w: f32[8,2], x: f32[8,8]" in command(f"show {LOSS} --dynamic-axes 0,None --stage pad")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (LOSS, "has no dynamic_axes"),
+        (f"{LOSS} --dynamic-axes None,", "an entry for each of the arguments"),
+        (f"{LOSS} --dynamic-axes first", "takes an entry for each argument"),
+        ("model.py:spectrum c64[5] --dynamic-axes 0", "fft at model.py:"),
+    ],
+)
+def test_why_there_is_no_padding_stage(words, message, capsys):
+    assert main(f"show {words} --stage pad".split()) != 0
+    assert message in capsys.readouterr().err

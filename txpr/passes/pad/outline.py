@@ -18,6 +18,8 @@ class Step(NamedTuple):
     operands: list[AxisList]
     results: list[AxisList]
     regions: list[Body]
+    # See `Outline.will_zero`.
+    zeroed: dict[int, Sequence[int]]
 
 
 class Body(NamedTuple):
@@ -63,7 +65,9 @@ class TapeOutline:
         self.links: list[Growth | Regrouping] = []
         self.avoided: set[Axis] = set()
         self._cuts: list[tuple[Axis, int]] = []
+        # What the rule at hand has said.
         self._entered: list[Body] = []
+        self._zeroed: dict[int, Sequence[int]] = {}
         self.enter(tape, [new_axes(x.shape) for x in tape.inputs])
         (self.body,) = self._entered
         for axes, counts in zip(self.body.inputs, blocks, strict=False):
@@ -95,12 +99,13 @@ class TapeOutline:
         siblings, steps = self._entered, []
         for op in region.ops:
             operands = [known[x] if x in known else new_axes(x.shape) for x in op.operands]
-            self._entered = []
+            self._entered, self._zeroed = [], {}
             results = list(op.primitive.axes_op(op, operands, self))
             known.update(zip(op.results, results, strict=True))
-            steps.append(Step(op, operands, results, self._entered))
+            steps.append(Step(op, operands, results, self._entered, self._zeroed))
         outputs = [known[x] if x in known else new_axes(x.shape) for x in region.outputs]
         self._entered = [*siblings, Body(region, list(inputs), steps, list(outputs))]
+        self._zeroed = {}
         return outputs
 
     def following(
@@ -125,6 +130,9 @@ class TapeOutline:
     def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
         self._cuts += [pair for pair in zip(axes, counts, strict=True) if pair[1] > 1]
 
+    def will_zero(self, position: int, along: Sequence[int]) -> None:
+        self._zeroed[position] = along
+
     def avoid(self, axes: Iterable[Axis]) -> None:
         self.avoided.update(axes)
 
@@ -140,7 +148,7 @@ def _roots(axes: Iterable[Axis]) -> AxisList:
 def _lists_of_axes(body: Body) -> Iterator[tuple[object, list[AxisList]]]:
     """Each list of the axes of several values in `body`, with something that tells its place."""
     yield "inputs", body.inputs
-    for op, operands, results, regions in body.steps:
+    for op, operands, results, regions, _ in body.steps:
         yield op.primitive, operands
         for region in regions:
             yield from _lists_of_axes(region)

@@ -1,6 +1,6 @@
 """Recording a tape again with its axes padded."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,10 @@ from txpr.axes import LENGTH, AxisList, CannotPadError, Padded, capacities
 from txpr.builder import Builder, bind, current
 from txpr.compose import broadcast, slice_axis
 from txpr.errors import Error
-from txpr.padding import resized
+from txpr.padding import filled, resized
 from txpr.passes.inline import inline
 from txpr.passes.pad.capacities import choose_capacities
+from txpr.passes.pad.early_masks import axes_to_zero, early_masks
 from txpr.passes.pad.guesses import Choices, Guesses
 from txpr.passes.pad.numbers import Numbers
 from txpr.passes.pad.outline import Body, Step, TapeOutline
@@ -43,13 +44,14 @@ class PaddedTape(NamedTuple):
 class Padding:
     """Pads the tapes of one function, and learns from each how to make the next one equal.
 
-    `buckets` gives the sizes to pad to, for the true sizes that vary independently.
+    `buckets` gives the sizes to pad to, for the true sizes that vary independently and given all
+    its earlier answers.
     """
 
-    def __init__(self, buckets: Callable[[Shape], Shape]) -> None:
+    def __init__(self, buckets: Callable[[Shape, Collection[Shape]], Shape]) -> None:
         self._buckets = buckets
         self._guesses: dict[Hashable, Guesses] = {}
-        self._seen: set[Hashable] = set()
+        self._seen: set[Shape] = set()
 
     def pad(self, tape: Tape, varying: Sequence[Axes], blocks: Sequence[Shape] = ()) -> PaddedTape:
         """`tape` for inputs that are padded along their `varying` axes, which are not empty.
@@ -61,7 +63,7 @@ class Padding:
         inputs = outline.body.inputs
         given = {axes[i]: None for axes, own in zip(inputs, varying, strict=True) for i in own}
         sizes = tuple(axis.size for axis in given)
-        buckets = dict(zip(given, self._buckets(sizes), strict=True))
+        buckets = dict(zip(given, self._buckets(sizes, self._seen), strict=True))
 
         fixed = tuple(None if axis in given else axis.size for axes in inputs for axis in axes)
         if len(self._guesses) >= _MAX_OUTLINES:
@@ -106,17 +108,21 @@ class _Padder:
 
     def _record(self, body: Body, inputs: Values) -> list[Value]:
         new = dict(zip(body.tape.inputs, inputs, strict=True))
-        builder = current()
+        builder, to_mask, masked = current(), early_masks(body.steps), dict[Value, Value]()
         for step in body.steps:
             op, builder.source = step.op, step.op.source
             self._step, self._count = self._step + 1, 0
-            operands = [
-                Padded(new.get(x) or self._fixed(x, axes), axes)
-                for x, axes in zip(op.operands, step.operands, strict=True)
-            ]
+            operands = []
+            for position, (x, axes) in enumerate(zip(op.operands, step.operands, strict=True)):
+                # A rule that masks `x` itself comes to the same value, once that is simplified.
+                is_masked = x in masked and not axes_to_zero(step, position)
+                value = masked[x] if is_masked else new.get(x) or self._fixed(x, axes)
+                operands.append(Padded(value, axes))
             results = self._apply(step, operands)
             for old, x, axes in zip(op.results, results, step.results, strict=True):
-                new[old] = resized(x, capacities(axes))
+                new[old] = x = resized(x, capacities(axes))
+                if old in to_mask:
+                    masked[old] = filled(Padded(x, axes), 0, to_mask[old])
         pairs = zip(body.tape.outputs, body.outputs, strict=True)
         return [new.get(x) or self._fixed(x, axes) for x, axes in pairs]
 

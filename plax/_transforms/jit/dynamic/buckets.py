@@ -1,8 +1,9 @@
 """The sizes to which varying axes are padded."""
 
 import bisect
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from plax.errors import ArgumentError
@@ -11,6 +12,7 @@ from txpr.types import Shape
 _SMALLEST = 8
 # From here on there is also a bucket halfway between two powers of two.
 _FINER_FROM = 32
+_MANY_PROGRAMS = 8
 
 
 class Buckets(NamedTuple):
@@ -33,9 +35,16 @@ class Buckets(NamedTuple):
             )
         return Buckets(tuple(sizes))
 
-    def for_sizes(self, sizes: Shape) -> Shape:
+    def for_sizes(self, sizes: Shape, earlier: Collection[Shape] = ()) -> Shape:
+        """The buckets for the `sizes` of one call, given those of `earlier` calls."""
         # Each combination of buckets is a program, so several sizes get fewer buckets each.
-        return tuple(self._bucket(size, is_fine=len(sizes) == 1) for size in sizes)
+        own = tuple(self._bucket(size, is_fine=len(sizes) == 1) for size in sizes)
+        if self.given or len(earlier) < _MANY_PROGRAMS:
+            return own
+        # What comes so late is likely to be rare, and not worth compiling for.
+        larger = [x for x in earlier if len(x) == len(own) and all(map(operator.ge, x, own))]
+        nearest = min(larger, key=math.prod, default=own)
+        return nearest if math.prod(nearest) <= 2 * math.prod(own) else own
 
     def _bucket(self, size: int, is_fine: bool) -> int:
         if callable(self.given):
