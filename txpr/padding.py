@@ -1,4 +1,4 @@
-"""Compositions of primitives for padding rules. None records work that does nothing."""
+"""Padding on the host, and compositions of primitives for padding rules."""
 
 import functools
 import math
@@ -6,16 +6,30 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from txpr.axes import LENGTH, Axis, Padded, Padder, capacities
 from txpr.builder import bind, bind_all, build, current
 from txpr.compose import broadcast, convert, iota, reshape, select
 from txpr.lists import without
 from txpr.primitive import Types, Values
 from txpr.tape import Op, Tape
-from txpr.types import BOOL, I32, ArrayType, Shape, bounds
+from txpr.types import BOOL, I32, ArrayType, NDArray, Shape, bounds
 from txpr.values import Fixed, Literal, Value
 
 START = Literal(LENGTH, 0)
+
+
+def extended(array: NDArray, shape: Shape) -> NDArray:
+    """`array`, continued with zeros to this `shape`."""
+    whole = np.zeros(shape, array.dtype)
+    cropped(whole, array.shape)[...] = array
+    return whole
+
+
+def cropped(array: NDArray, shape: Shape) -> NDArray:
+    """A view of the start of `array`, of this `shape`."""
+    return array[tuple(map(slice, shape))] if shape else array
 
 
 def again(op: Op, operands: Values, /, **changes: Any) -> Values:

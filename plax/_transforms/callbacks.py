@@ -5,6 +5,7 @@ import contextvars
 import typing
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,16 @@ class _Call:
 
         # In a context of its own, as a trace may be open around it.
         new = HostObject(name_of(fun), lambda *args: contextvars.Context().run(call, *args))
-        key = fun, title, structure, tuple(is_array), static_key(tuple(rest)), returns
+        key = _identity(fun), title, structure, tuple(is_array), static_key(tuple(rest)), returns
         return _same_calls.setdefault(key, new) if is_hashable(key) else new
+
+
+def _identity(fun: Callable[..., Any]) -> Hashable:
+    """Equal for the functions that one `lambda` or `def` makes anew, over the same variables."""
+    if type(fun) is not FunctionType or fun.__defaults__ or fun.__kwdefaults__ or vars(fun):
+        return fun
+    # Whoever keeps this keeps the first such function too, and so these ids stay its own.
+    return tuple(map(id, (fun.__code__, fun.__globals__, *(fun.__closure__ or ()))))
 
 
 def _on_the_cpu() -> contextlib.AbstractContextManager[None]:

@@ -106,7 +106,7 @@ class Loader:
             function, args, "Give a type such as f32[8,128] for each, or use --args."
         )
         self.jitted = function if isinstance(function, Jitted) else None
-        call = _opened(function, args) if self.jitted else Call(function, args)
+        call = _opened(self.jitted, args) if self.jitted else Call(function, args)
         if self._is_as_jax:
             call = for_models(call)
         if isinstance(function, Jitted) and function._donated and not self._transforms:

@@ -77,6 +77,12 @@ def convolved(x, stride):
     return lax.conv_general_dilated(x[None], kernel, (stride,), "SAME", None, None, numbers)[0]
 
 
+def gaussian_process(x):
+    covariance = x @ x.T / 6 + pnp.eye(len(x))
+    spread = pnp.linalg.cholesky(covariance).sum(0)
+    return pnp.linalg.solve(covariance + pnp.tri(len(x)) / 9, x) * spread[:, None]
+
+
 @plax.custom_vjp
 def clipped_gradient(x):
     return x
@@ -123,6 +129,7 @@ FUNCTIONS = {
     "strided convolution": lambda x: convolved(x, 2),
     "pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 1), (1, 1), "SAME"),
     "FFT along another axis": lambda x: abs(pnp.fft.fft(x)),
+    "Gaussian process": gaussian_process,
     "solves": lambda x: pnp.linalg.solve(x[:, :, None] * x[:, None] + 9 * pnp.eye(6), x[..., None]),
 }
 
@@ -318,25 +325,33 @@ def test_many_shapes_bring_a_suggestion(compilations):
     assert ["dynamic_axes=(None, 1)" in x for x in compilations()] == [False, False, False, True]
 
 
-def test_callbacks_and_checks_see_no_padding(capsys):
+def test_callbacks_see_no_padding(capsys):
     seen = []
 
-    def function(x):
-        plax.debug.callback(seen.append, x)
-        plax.debug.print("{} {}", x > 0, x.sum())
-        plax.debug.check(pnp.all(x > 0), "not positive")
+    @plax.jit(dynamic_axes=0)
+    def padded(x):
+        plax.debug.callback(lambda y: seen.append(y.tolist()), x)
+        plax.debug.print("{} {}", x > 1, x.sum())
         lax.map(lambda one: plax.debug.callback(seen.append, one), x)
-        return pnp.log(x)
+        return plax.pure_callback(np.flip, x, x) + x
 
+    for x in (np.float32([1, 2, 4]), np.float32([1, 2, 4, 8])):
+        assert_same(padded(x), x + x[::-1])
+    assert seen == [[1, 2, 4], 1, 2, 4, [1, 2, 4, 8], 1, 2, 4, 8] and padded._cache_size() == 1
+    assert capsys.readouterr().out == "[False  True  True] 7.0\n[False  True  True  True] 15.0\n"
+
+
+def test_checks_see_no_padding():
+    @plax.jit(dynamic_axes=((0, 1),))
+    def padded(x):
+        plax.debug.check(pnp.all(x != 0), "has a zero")
+        return pnp.sqrt(x)
+
+    x = np.float32([[1, 4, 9], [16, 25, 36]])
     with plax.debug.checks():
-        padded = plax.jit(function, dynamic_axes=0)
-        plax.block_until_ready(padded(np.float32([1, 2])))
-    assert [x.tolist() for x in seen] == [[1, 2], 1, 2]
-    assert capsys.readouterr().out == "[ True  True] 3.0\n"
-    with plax.debug.checks(), pytest.raises(FloatingPointError, match=r"index \[1 2\]"):
-        plax.jit(pnp.sqrt, dynamic_axes=(0,))(
-            np.float32([[1, 2, 3], [4, 5, -6]])
-        ).block_until_ready()
+        assert_same(padded(x), np.sqrt(x))
+        with pytest.raises(FloatingPointError, match=r"index \[1 2\]"):
+            padded(np.where(x == 36, -x, x))
 
 
 def test_an_infinity_spreads_no_further_through_a_padded_window():

@@ -21,7 +21,7 @@ from txpr.axes import CannotPadError
 SEEDS = int(os.environ.get("PLAX_TEST_SEEDS", "60"))
 # Those whose rules refuse some axes, or all.
 LIMITED = {
-    *"fft cholesky lu qr eigh svd eig schur triangular_solve lu_solve bilinear_forms".split(),
+    *"fft lu qr eigh svd eig schur bilinear_forms".split(),
     *"pivots_to_permutation reduce_by reduce_window_by scatter_by sort_by".split(),
     *"bitcast_convert_type gather scatter tridiagonal_solve grouped_dot grouped_outer".split(),
 }

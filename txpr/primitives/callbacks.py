@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes
 from txpr.host import resolve
-from txpr.primitive import Types, declared_types, primitive
+from txpr.primitive import Types, Values, declared_types, primitive
 from txpr.primitives.effects import Report
 from txpr.primitives.foreign import Foreign, VmapMethod
+from txpr.primitives.padded_callbacks import call_unpadded
+from txpr.tape import Op
 from txpr.types import DType, NDArray, Shape
 
 
@@ -19,6 +22,11 @@ class DebugCallback(Report):
         self, arrays: Sequence[NDArray], regions: tuple[()], *, function: str
     ) -> Sequence[NDArray]:
         return resolve(function)((), *arrays)
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        return call_unpadded(op, operands, results)
 
 
 @primitive("pure_callback", "io_callback")
@@ -48,3 +56,11 @@ class Callback(Foreign):
     ) -> Sequence[NDArray]:
         types = declared_types(self.name, params["shapes"], params["dtypes"])
         return resolve(params["function"])(types, *arrays)
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        return [new_axes(x.shape) for x in op.results]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        return call_unpadded(op, operands, results)

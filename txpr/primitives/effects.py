@@ -6,6 +6,7 @@ import sys
 import typing
 from collections.abc import Sequence
 
+from txpr.axes import ArrayAxes, PaddedValues, Padder
 from txpr.builder import bind, current
 from txpr.compose import all_batched, select
 from txpr.errors import (
@@ -19,6 +20,7 @@ from txpr.errors import (
 )
 from txpr.passes.catch import NO_FAILURE
 from txpr.primitive import Caught, CaughtCheck, Primitive, Producers, Types, Values, primitive
+from txpr.primitives.padded_callbacks import call_unpadded
 from txpr.primitives.regions.lanes import batch_sequentially, row
 from txpr.tangents import Tangent
 from txpr.tape import Op
@@ -56,6 +58,11 @@ class Print(Report):
     ) -> Sequence[NDArray]:
         sys.stdout.write(render(format, arrays) + "\n")
         return ()
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        return call_unpadded(op, operands, results)
 
 
 _FAULTS = {

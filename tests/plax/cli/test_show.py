@@ -14,7 +14,6 @@ import pytest
 
 import plax
 import txpr
-from plax.cli import main
 from tests.support import ROOT, python
 
 MODEL = """
@@ -294,6 +293,6 @@ def test_the_padding_stage(command):
         ("model.py:spectrum c64[5] --dynamic-axes 0", "fft at model.py:"),
     ],
 )
-def test_why_there_is_no_padding_stage(words, message, capsys):
-    assert main(f"show {words} --stage pad".split()) != 0
-    assert message in capsys.readouterr().err
+def test_why_there_is_no_padding_stage(words, message, command):
+    status = 1 if "None," in words else 2
+    assert message in command(f"show {words} --stage pad", status)

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind, bind_all
 from txpr.compose import concatenate, convert, select
 from txpr.errors import DerivativeError, DTypeError, ShapeError
+from txpr.padding import again
 from txpr.primitive import Simple, Types, Values, primitive
 from txpr.primitives.linalg.factorisation import Factorisation, routine
 from txpr.primitives.linalg.matrices import (
     adjoint,
     columns,
+    continued_by_identity,
     divide_left,
     divide_right,
     hermitian,
@@ -24,6 +27,7 @@ from txpr.primitives.linalg.matrices import (
     resized,
     row_numbers,
     rows,
+    rows_in_place,
     take_columns,
     take_rows,
     triangle,
@@ -59,6 +63,13 @@ class Cholesky(Factorisation):
         growth = select(on_diagonal(a), whitened * 0.5, triangle(whitened, lower=True))
         return [root], [product(root, growth)]
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        tie(operands[0][-2:-1], operands[0][-1:])
+        return operands
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        return again(op, [continued_by_identity(operands[0])])
+
 
 @primitive("lu")
 class Lu(Factorisation):
@@ -91,6 +102,21 @@ class Lu(Factorisation):
         dlower = product(lower, triangle(both, lower=True, strict=True))
         return [factors, pivots], [dlower + product(triangle(both, lower=False), upper), ZERO]
 
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        (a,) = operands
+        if a[-2].size != a[-1].size:
+            return super().axes_op(op, operands, outline)
+        tie(a[-2:-1], a[-1:])
+        return [a, a[:-1]]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        (a,) = operands
+        if a.axes[-2] is not a.axes[-1]:
+            return super().pad_op(op, operands, results, padder)
+        return again(op, [continued_by_identity(a)])
+
 
 @primitive("pivots_to_permutation")
 class PivotsToPermutation(Simple):
@@ -122,6 +148,17 @@ class PivotsToPermutation(Simple):
 
     def independent_axes(self, op: Op) -> int:
         return op.operands[0].ndim - 1
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        is_square = op.operands[0].shape == op.results[0].shape
+        return operands if is_square else super().axes_op(op, operands, outline)
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        if operands[0].axes != results[0]:
+            return super().pad_op(op, operands, results, padder)
+        return again(op, [rows_in_place(operands[0])], size=results[0][-1].capacity)
 
 
 @primitive("qr")

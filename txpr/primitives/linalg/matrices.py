@@ -4,8 +4,10 @@ import functools
 import math
 import operator
 
+from txpr.axes import Padded
 from txpr.builder import bind
 from txpr.compose import broadcast, convert, iota, move_axis, select, slice_axis, total, unreduce
+from txpr.padding import is_real
 from txpr.primitives.windows import Windows
 from txpr.types import I32, ArrayType
 from txpr.values import Literal, Value
@@ -68,6 +70,20 @@ def column_numbers(x: Value) -> Value:
 
 def on_diagonal(x: Value) -> Value:
     return row_numbers(x).equals(column_numbers(x))
+
+
+def continued_by_identity(a: Padded) -> Value:
+    """A padded square matrix as one whose factors, and solutions, start with those of the real."""
+    mask = is_real(a.axes, range(a.value.ndim - 2, a.value.ndim))
+    if mask is None:
+        return a.value
+    return select(mask, a.value, convert(on_diagonal(a.value), a.value.dtype))
+
+
+def rows_in_place(order: Padded) -> Value:
+    """Padded pivots, or a padded order of rows, made to leave the rows of the padding in place."""
+    mask = is_real(order.axes, [order.value.ndim - 1])
+    return order.value if mask is None else select(mask, order.value, column_numbers(order.value))
 
 
 def triangle(x: Value, lower: bool, strict: bool = False) -> Value:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, move_axis, reshape
 from txpr.errors import DTypeError, ShapeError
-from txpr.primitive import Simple, primitive
+from txpr.padding import again, filled
+from txpr.primitive import Simple, Values, primitive
 from txpr.primitives.checks import check_same_dtype
 from txpr.primitives.linalg import matrices
 from txpr.primitives.linalg.factorisation import check_lapack_dtype, check_matrix, routine
@@ -69,8 +71,21 @@ class Solver(Simple):
     def count_flops(self, op: Op) -> int:
         return op.operands[0].type.size * op.operands[-1].shape[-1]
 
-    def independent_axes(self, op: Op) -> int:
-        return op.operands[0].ndim - 2
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        *system, b = operands
+        for axes in system:
+            tie(axes, (*b[:-1], b[-2])[: len(axes)])
+        return [b]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        *system, b = operands
+        continued = [
+            matrices.continued_by_identity(x)
+            if len(x.axes) == len(b.axes)
+            else matrices.rows_in_place(x)
+            for x in system
+        ]
+        return again(op, [*continued, filled(b, 0, [len(b.axes) - 2])])
 
 
 @primitive("triangular_solve")

@@ -4,8 +4,6 @@ import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
 from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of
@@ -21,8 +19,9 @@ from plax._core.array import (
 )
 from plax._core.buffers import peek, to_buffer
 from plax._core.program import Program
+from txpr.padding import cropped, extended
 from txpr.tape import Tape
-from txpr.types import ArrayType, NDArray, Shape
+from txpr.types import ArrayType, Shape
 from txpr.values import Constant
 
 # Constants on their devices. Each tape has its own copy of one, and equal copies are sent once.
@@ -89,18 +88,11 @@ class PaddedProgram:
         for position, shape in self._cropped_outputs:
             x = results[position]
             placement = placement_of(x)
-            real = peek(x)[tuple(map(slice, shape))].copy()
+            real = cropped(peek(x), shape).copy()
             results[position] = from_host(
                 real, x.weak_type, placement and _fitted(placement, shape)
             )
         return results
-
-
-def extended(array: NDArray, shape: Shape) -> NDArray:
-    """`array`, continued with zeros to this `shape`."""
-    whole = np.zeros(shape, array.dtype)
-    whole[tuple(map(slice, array.shape))] = array
-    return whole
 
 
 def _differing(types: Sequence[ArrayType], others: Sequence[ArrayType]) -> list[tuple[int, Shape]]:
