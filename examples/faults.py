@@ -1,4 +1,4 @@
-"""Three small programs with a fault each, and their cures. docs/finding-faults.md finds them."""
+"""Four small programs with a fault each, and their cures. docs/finding-faults.md finds them."""
 
 import numpy
 
@@ -51,3 +51,26 @@ def encoder_cured(layers, x):
 def encoder_args():
     layers = [numpy.zeros((128, 3 * 128), "float32")] * 8
     return layers, plax.ShapeDtypeStruct((4, 4096, 128), "float32")
+
+
+# A step in which the cheapest line takes most of the time.
+def clipped_loss(layers, x):
+    for w in layers:
+        x = np.tanh(x @ w)
+        limit = np.quantile(np.abs(x), 0.99)
+        x = np.clip(x, -limit, limit)
+    return np.mean(x**2)
+
+
+def clipped_loss_cured(layers, x):
+    for w in layers:
+        x = np.tanh(x @ w)
+        limit = np.quantile(np.abs(x[:8]), 0.99)
+        x = np.clip(x, -limit, limit)
+    return np.mean(x**2)
+
+
+def clipped_args():
+    return [plax.ShapeDtypeStruct((256, 256), "float32")] * 2, plax.ShapeDtypeStruct(
+        (256, 256), "float32"
+    )

@@ -15,7 +15,7 @@ from plax.cli.output import (
     in_thousands,
     table,
 )
-from plax.cli.tables import BYTES, VALUE, Tables, declare_top
+from plax.cli.tables import BYTES, VALUE, Tables, declare_rows
 from txpr.inspection.accounts import Held, operations, residuals
 from txpr.inspection.places import attributed
 from txpr.tape import Tape
@@ -36,7 +36,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--by", choices=("line", "scope", "primitive"), default="line", help="what a row is"
     )
     parser.add_argument("--sort", choices=_COLUMNS, default="flops", help="the column to sort by")
-    declare_top(parser)
+    declare_rows(parser)
     parser.add_argument(
         "--stage", default="transformed", help="the tape to count; by default that before tuning"
     )
@@ -53,7 +53,8 @@ def run(arguments: argparse.Namespace) -> Report:
     tape, passes = ledger.tape, program.traced(stage).forward_passes
     kept = [x for forward, *counts in passes for x in residuals(attributed(forward).tape, *counts)]
     rows = sorted(
-        _rows(ledger, arguments.by), key=lambda x: (-x[_COLUMNS[arguments.sort]], -x["bytes"])
+        _rows(ledger, arguments.by, arguments.depth),
+        key=lambda x: (-x[_COLUMNS[arguments.sort]], -x["bytes"]),
     )
     data = {
         "name": tape.name,
@@ -73,9 +74,9 @@ def run(arguments: argparse.Namespace) -> Report:
     return Report("\n".join([title, *printer.lines(tape)]), data, colours=HEADINGS)
 
 
-def _rows(ledger: Ledger, by: str) -> Iterator[dict[str, Any]]:
+def _rows(ledger: Ledger, by: str, depth: int) -> Iterator[dict[str, Any]]:
     """The FLOPs, bytes and peak memory, totalled `by` line, scope or primitive."""
-    for record, charges in grouped(ledger.charges, by):
+    for record, charges in grouped(ledger.charges, by, depth):
         total = added(x.amounts for x in charges)
         yield {**record, **{x: total[x] for x in ("operations", *_COLUMNS.values())}}
 

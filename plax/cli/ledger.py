@@ -95,8 +95,13 @@ def line_names(sources: Iterable[Source]) -> dict[Source, str]:
     return {x: f"{files[x.file]}:{x.line}" if is_known(x) else "(unknown)" for x in sources}
 
 
-def grouped(charges: Iterable[Charge], by: str) -> Iterator[tuple[Record, list[Charge]]]:
-    """The `charges` of each line, scope or primitive, after the start of its record."""
+def grouped(
+    charges: Iterable[Charge], by: str, depth: int = 0
+) -> Iterator[tuple[Record, list[Charge]]]:
+    """The `charges` of each line, scope or primitive, after the start of its record.
+
+    A scope that is nested deeper than a `depth` other than 0 counts as part of the one around it.
+    """
     groups: defaultdict[str | Source, list[Charge]] = defaultdict(list)
     for x in charges:
         source = x.source or UNKNOWN
@@ -104,7 +109,8 @@ def grouped(charges: Iterable[Charge], by: str) -> Iterator[tuple[Record, list[C
             groups[Source(source.file, source.line)].append(x)
         elif by == "scope":  # the function stands in for a named scope
             nameless = "(none)" if is_known(source) else "(unknown)"
-            groups[source.scope or source.function or nameless].append(x)
+            scope = "/".join(source.scope.split("/")[: depth or None])
+            groups[scope or source.function or nameless].append(x)
         else:
             groups[x.primitive].append(x)
     names = line_names(key for key in groups if isinstance(key, Source))

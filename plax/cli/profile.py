@@ -26,7 +26,7 @@ from plax.cli.output import (
 )
 from plax.cli.samples import declare_seed
 from plax.cli.shares import Kernel
-from plax.cli.tables import BYTES, VALUE, Column, Tables, declare_top
+from plax.cli.tables import BYTES, VALUE, Column, Tables, declare_rows
 from plax.cli.timing import Stopwatch
 from txpr.inspection.places import is_known
 from txpr.memory import collector_paused
@@ -44,7 +44,7 @@ _MAX_LINES_OF_KERNEL = 3
 def declare(parser: argparse.ArgumentParser) -> None:
     target.declare(parser)
     declare_seed(parser)
-    declare_top(parser)
+    declare_rows(parser)
     parser.add_argument(
         "--trace", metavar="FOLDER", help="also write XLA's profile, for Perfetto or XProf"
     )
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> Report:
         "best_step_seconds": min(measured.times),
         "steps": len(measured.times),
         "profiled_step_seconds": measured.profiled_seconds,
-        **{f"{by}s": _ranked(measured, by) for by in ("line", "scope")},
+        **{f"{by}s": _ranked(measured, by, arguments.depth) for by in ("line", "scope")},
         "kernels": _kernels(measured.kernels),
         **_memory(subject),
         "first_result": _first_result(watch.laps, subject.first_seconds),
@@ -99,7 +99,7 @@ def _figures(charges: Sequence[Charge]) -> Record:
     return figures
 
 
-def _ranked(measured: Measurement, by: str) -> list[Record]:
+def _ranked(measured: Measurement, by: str, depth: int) -> list[Record]:
     """A record for each line or scope, and one for the time in which no kernel runs."""
 
     def record(start: Record, charges: Sequence[Charge]) -> Record:
@@ -108,7 +108,7 @@ def _ranked(measured: Measurement, by: str) -> list[Record]:
         passes = {"forward": _figures(forward), "backward": _figures(backward)}
         return {**start, **_figures(charges), **passes}
 
-    records = [record(*group) for group in grouped(measured.charges, by)]
+    records = [record(*group) for group in grouped(measured.charges, by, depth)]
     rest = max(0.0, measured.seconds - sum(x["seconds"] for x in records))
     outside = record({"name": _OUTSIDE, **(location(None) if by == "line" else {})}, [])
     return sorted([*records, {**outside, "seconds": rest}], key=lambda x: -x["seconds"])

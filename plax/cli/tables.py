@@ -18,9 +18,12 @@ BYTES: Column = "bytes", lambda x: in_bytes(x["bytes"])
 VALUE: Column = "value", lambda x: f"{x['count']} x {x['type']}".removeprefix("1 x ")
 
 
-def declare_top(parser: argparse.ArgumentParser) -> None:
+def declare_rows(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=count, default=12, metavar="N", help="rows in a table (default 12; 0 for all)"
+    )
+    parser.add_argument(
+        "--depth", type=count, default=0, metavar="N", help="total named scopes down to this level"
     )
 
 

@@ -1,4 +1,4 @@
-// Numbers as the commands print them, and two small helpers.
+// Numbers as the commands print them, and helpers for elements.
 
 const byId = (id) => document.getElementById(id);
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
@@ -8,6 +8,13 @@ function element(tag, className, text) {
   if (className) made.className = className;
   if (text !== undefined) made.textContent = text;
   return made;
+}
+
+// Give an element those of the `classes` that are true, and a shade for its `heat`, from 0 to 1.
+function dress(target, classes, heat) {
+  const names = Object.keys(classes).filter((name) => classes[name]).join(" ");
+  if (target.getAttribute("class") !== names) target.setAttribute("class", names);
+  target.style.setProperty("--heat", heat);
 }
 
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

@@ -16,6 +16,8 @@ function pointOf({ left, top, width, height, isOpen }) {
   return isOpen ? [left + BOX.padding, top + BOX.padding] : [left + width / 2, top + height / 2];
 }
 
+const firstInside = (box) => box.children.find((x) => !x.isEnd) ?? box.children[0];
+
 function least(items, cost) {
   return items.reduce((best, item) => (best && cost(best) <= cost(item) ? best : item), undefined);
 }
@@ -26,7 +28,6 @@ class Graph {
     Object.assign(this, { pane, look, onChoice, layer: shape("g", {}), foldings: new Map() });
     pane.append(shape("svg", {}, this.layer));
     this.viewport = new Viewport(pane, this.layer);
-    pane.addEventListener("focus", () => this.paint());
   }
 
   // Each tape remembers what is open in it. A new one is opened as far as it stays small.
@@ -77,6 +78,8 @@ class Graph {
     this.draw();
     const heir = anchor.children.find((box) => box.isSelected) ?? firstInside(anchor);
     this.viewport.pin(pointOf(heir), place);
+    this.cursor = heir;
+    this.paint();
   }
 
   foldAll() {
@@ -161,11 +164,9 @@ class Graph {
   paint() {
     for (const box of this.boxes) {
       const { classes, heat, figure } = this.look(box.isOpen ? [] : box.rows);
-      Object.assign(classes, { node: true, end: box.isEnd, fold: box.list, open: box.isOpen });
-      classes.cursor = box === this.cursor;
+      const own = { node: true, end: box.isEnd, fold: box.list, open: box.isOpen };
+      dress(box.node, { ...classes, ...own, cursor: box === this.cursor }, heat);
       box.isSelected = classes.selected;
-      box.node.setAttribute("class", Object.keys(classes).filter((x) => classes[x]).join(" "));
-      box.node.style.setProperty("--heat", heat);
       box.node.firstChild.textContent = [box.label, box.note, figure].filter(Boolean).join("\n");
     }
     for (const { from, to, path } of this.edges) {
@@ -184,16 +185,18 @@ class Graph {
   // Put the cursor on a box, and choose its operation if it is one.
   choose(box) {
     this.cursor = box;
-    if (!this.isInSight(box)) this.viewport.centre(pointOf(box));
     if (box.row === undefined) this.paint();
     else this.onChoice(box.row, this);
   }
 
+  goTo(box) {
+    if (!this.isInSight(box)) this.viewport.centre(pointOf(box));
+    this.choose(box);
+  }
+
   activate(box) {
-    this.cursor = box;
     if (box.list) this.toggle(box);
-    if (box.row === undefined) this.paint();
-    else this.onChoice(box.row, this);
+    this.choose(box);
   }
 
   // The nearest box in a direction, where a step aside counts for more than one ahead.
@@ -208,15 +211,15 @@ class Graph {
 
   // Act on a key, and say whether it was one of this pane's.
   press({ key, shiftKey }) {
-    const cursor = this.boxes.includes(this.cursor) ? this.cursor : null;
+    const { cursor } = this;
+    // One that has been folded away or panned out of sight starts again in the middle.
+    const isLost = !this.boxes.includes(cursor) || !this.isInSight(cursor);
+    const from = isLost ? this.foremost(this.closed) : cursor;
     if (key in ARROWS && shiftKey) this.viewport.moveBy(...ARROWS[key].map((x) => -x * SCROLL_STEP));
-    else if (key in ARROWS) {
-      this.choose(cursor ? this.neighbour(cursor, ARROWS[key]) : this.foremost(this.closed));
-    } else if (key === "Enter" || key === " ") this.activate(cursor ?? this.foremost(this.closed));
-    else if (key === "Home" || key === "End") this.choose(this.boxes.at(key === "Home" ? 0 : -1));
+    else if (key in ARROWS) this.goTo(isLost ? from : this.neighbour(from, ARROWS[key]));
+    else if (key === "Enter" || key === " ") this.activate(from);
+    else if (key === "Home" || key === "End") this.goTo(this.boxes.at(key === "Home" ? 0 : -1));
     else return false;
     return true;
   }
 }
-
-const firstInside = (box) => box.children.find((x) => !x.isEnd) ?? box.children[0];

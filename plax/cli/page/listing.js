@@ -1,6 +1,8 @@
 // A pane of lines. Only those in sight exist as elements, so its length costs nothing.
 
 const ROW_HEIGHT = 18;
+// The lines beyond each edge that are drawn too, so that scrolling shows no blank.
+const MARGIN = 8;
 // How far Shift and an arrow scroll a pane, and in which direction.
 const SCROLL_STEP = 72;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -10,6 +12,8 @@ class Listing {
   // {classes, heat, gutter, figure} as they are at the moment.
   constructor(pane, { syntax, look, onChoice }) {
     Object.assign(this, { pane, syntax, look, onChoice, lines: [], query: "", cursor: -1 });
+    // The elements of the lines in sight, by position.
+    this.rows = new Map();
     this.sheet = pane.appendChild(element("div"));
     pane.addEventListener("scroll", () => this.draw());
     new ResizeObserver(() => this.draw()).observe(pane);
@@ -25,7 +29,18 @@ class Listing {
     const columns = lines.reduce((most, line) => Math.max(most, line.text.length), 0);
     this.sheet.style.height = `${(lines.length + 1) * ROW_HEIGHT}px`;
     this.sheet.style.width = `${columns + 16}ch`;
-    this.draw();
+    this.forgetRows();
+  }
+
+  // Mark `query`, which is in lower case, wherever it occurs.
+  find(query) {
+    if (query !== this.query) this.forgetRows();
+    this.query = query;
+  }
+
+  forgetRows() {
+    this.rows.clear();
+    this.sheet.replaceChildren();
   }
 
   // The positions of the first line that is wholly in sight, and of the first that is not again.
@@ -37,24 +52,39 @@ class Listing {
 
   draw() {
     const [top, bottom] = this.sight;
-    const first = Math.max(0, top - 10);
-    const lines = this.lines.slice(first, bottom + 10);
-    this.sheet.replaceChildren(...lines.map((line, i) => this.row(line, first + i)));
+    const [first, last] = [Math.max(0, top - MARGIN), Math.min(this.lines.length - 1, bottom + MARGIN)];
+    for (const [position, row] of this.rows) {
+      if (position >= first && position <= last) continue;
+      row.remove();
+      this.rows.delete(position);
+    }
+    for (let position = last; position >= first; position--) {
+      if (!this.rows.has(position)) {
+        const next = this.rows.get(position + 1) ?? null;
+        this.rows.set(position, this.sheet.insertBefore(this.row(position), next));
+      }
+      this.paint(position);
+    }
     this.pane.setAttribute("aria-activedescendant", `${this.pane.id}-${this.cursor}`);
   }
 
-  row(line, position) {
-    const { classes, heat = 0, gutter = "", figure = "" } = this.look(line);
-    const all = { row: true, cursor: position === this.cursor, ...classes };
-    const row = element("div", Object.keys(all).filter((name) => all[name]).join(" "));
-    Object.assign(row, { id: `${this.pane.id}-${position}`, role: "option" });
-    row.ariaSelected = Boolean(classes.selected);
+  row(position) {
+    const row = Object.assign(element("div"), { id: `${this.pane.id}-${position}`, role: "option" });
     row.dataset.position = position;
     row.style.top = `${position * ROW_HEIGHT}px`;
-    row.style.setProperty("--heat", heat);
-    row.append(element("span", "gutter", gutter), element("span", "figure", figure));
-    row.appendChild(element("span", "text")).append(...this.pieces(line.text));
+    row.append(element("span", "gutter"), element("span", "figure"), element("span", "text"));
+    row.lastChild.append(...this.pieces(this.lines[position].text));
     return row;
+  }
+
+  paint(position) {
+    const row = this.rows.get(position);
+    const { classes, heat = 0, gutter = "", figure = "" } = this.look(this.lines[position]);
+    dress(row, { row: true, cursor: position === this.cursor, ...classes }, heat);
+    row.ariaSelected = Boolean(classes.selected);
+    [String(gutter), figure].forEach((text, i) => {
+      if (row.children[i].textContent !== text) row.children[i].textContent = text;
+    });
   }
 
   // A line with a match shows that instead of its syntax.

@@ -13,7 +13,7 @@ class Search {
   // Find the hits again, as the query or the lines have changed.
   update() {
     const query = this.box.value.toLowerCase();
-    for (const listing of this.listings) listing.query = query;
+    for (const listing of this.listings) listing.find(query);
     this.hits = this.listings
       .filter(({ pane }) => getComputedStyle(pane).visibility === "visible")
       .flatMap((listing) =>
