@@ -53,7 +53,7 @@ def encoder_args():
     return layers, plax.ShapeDtypeStruct((4, 4096, 128), "float32")
 
 
-# A step in which the cheapest line takes most of the time.
+# A step in which a line with few FLOPs takes most of the time.
 def clipped_loss(layers, x):
     for w in layers:
         x = np.tanh(x @ w)

@@ -77,6 +77,13 @@ def as_backward(source: Source) -> Source:
     return source._replace(is_backward=True)
 
 
+def within_scope(source: Source, scope: str) -> Source:
+    """`source`, for an operation of a function that was called in the named `scope`."""
+    if not scope or f"{source.scope}/".startswith(f"{scope}/"):
+        return source
+    return source._replace(scope=f"{scope}/{source.scope}".rstrip("/"))
+
+
 class _Owner(enum.Enum):
     """Whose code a frame runs."""
 

@@ -107,9 +107,8 @@ class Subject:
 
 
 def _typical(steps: list[Step]) -> Step:
-    """The mean of the middle half of `steps` by their times, which leaves out disturbed ones."""
-    spared = (len(steps) + 1) // 4
-    middle = sorted(steps, key=lambda x: x.seconds)[spared : len(steps) - spared]
-    runs = middle[0].runs
-    kernels = {name: statistics.fmean(x.kernels.get(name, 0) for x in middle) for name in runs}
-    return Step(statistics.fmean(x.seconds for x in middle), kernels, runs)
+    """The mean of the quicker half of `steps`, as whatever disturbs a step slows it down."""
+    quick = sorted(steps, key=lambda x: x.seconds)[: (len(steps) + 1) // 2]
+    runs = quick[0].runs
+    kernels = {name: statistics.fmean(x.kernels.get(name, 0) for x in quick) for name in runs}
+    return Step(statistics.fmean(x.seconds for x in quick), kernels, runs)

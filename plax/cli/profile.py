@@ -39,6 +39,8 @@ plax profile model.py:loss 'f32[512,512]' 'f32[256@data,512]' --mesh data=4 --js
 """
 _OUTSIDE = "(calling and waiting)"
 _MAX_LINES_OF_KERNEL = 3
+# A busy machine, or very many short kernels, can slow a profiled step by more than this.
+_MAX_SLOWING = 2
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -173,6 +175,8 @@ def _lines(data: Record, tables: Tables) -> Iterator[str]:
         f"{one_line(data['name'])}: {in_seconds(step)} a step{on}, "
         f"the median of {plural(data['steps'], 'run')}"
     )
+    if (profiled := data["profiled_step_seconds"]) > _MAX_SLOWING * step:
+        yield f"  Under the profiler it took {in_seconds(profiled)}, so the shares are rough."
     times: list[Column] = [
         ("time", lambda x: in_seconds(x["seconds"])),
         ("share", lambda x: f"{x['seconds'] / step:.0%}"),

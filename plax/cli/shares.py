@@ -11,8 +11,8 @@ from lowering.inspection.hlo import Instruction
 from plax.cli.ledger import Charge
 from txpr.cost import cost
 from txpr.inspection.accounts import effort, region_run, traffic
-from txpr.inspection.places import Numbered, number_of
-from txpr.source import Source
+from txpr.inspection.places import UNKNOWN, Numbered, number_of
+from txpr.source import Source, as_backward
 from txpr.values import Value
 
 # The places that a kernel runs, each with how often for one run of it, if that is known.
@@ -28,6 +28,14 @@ class Kernel(NamedTuple):
     runs: float
     # Those of its operations, the most laborious first.
     sources: list[Source]
+
+
+class _Work(NamedTuple):
+    """What one run of a kernel does."""
+
+    kind: str
+    bytes: int
+    members: _Members
 
 
 class Shares:
@@ -52,15 +60,15 @@ class Shares:
         self._bodies = defaultdict(list)
         for number, place in enumerate(numbered.places):
             self._bodies[place.outer].append(number)
-        members = {name: self._named_in(compiled.instructions[name]) for name in seconds}
-        self._merged = self._merged_into({n for x in members.values() for n in x})
-        # For each place that has run, how often it has on each device.
-        self._runs: dict[int, float] = {}
+        named = {name: self._named_in(compiled.instructions[name]) for name in seconds}
+        self._merged = self._merged_into({n for x in named.values() for n in x})
+        works = {name: self._work(compiled.instructions[name], x) for name, x in named.items()}
+        forward = (x for x in works.values() if not self._has_backward_part(x))
+        self._done_forward = {numbered.places[n].op.source for x in forward for n in x.members}
+        # For each place, and each pass in which it has run, how often it has on each device.
+        self._runs: dict[tuple[int, Source], float] = {}
         self.charges: list[Charge] = []
-        self.kernels = [
-            self._divide(compiled.instructions[name], members[name], seconds[name], runs[name])
-            for name in seconds
-        ]
+        self.kernels = [self._divide(x, seconds[name], runs[name]) for name, x in works.items()]
         self.charges += self._arithmetic()
 
     def _named_in(self, x: Instruction) -> _Members:
@@ -86,33 +94,47 @@ class Shares:
                     merged[heir].append(number)
         return merged
 
-    def _divide(self, x: Instruction, named: _Members, seconds: float, all_runs: int) -> Kernel:
-        places, runs = self._numbered.places, all_runs / self._devices
-        kind, moved = _kind(x), self._compiled.traffic(x)
-        members = {n: times for own, times in named.items() for n in (own, *self._merged[own])}
+    def _work(self, x: Instruction, named: _Members) -> _Work:
         for number in named:
-            if (op := places[number].op).primitive.is_sealed and x.opcode == "custom-call":
-                kind, moved = f"plax {op.params['name']}", traffic(op.body)
-                members = dict.fromkeys(self._bodies[number], 1)
+            op = self._numbered.places[number].op
+            if op.primitive.is_sealed and x.opcode == "custom-call":
+                members: _Members = dict.fromkeys(self._bodies[number], 1)
+                return _Work(f"plax {op.params['name']}", traffic(op.body), members)
+        members = {n: times for own, times in named.items() for n in (own, *self._merged[own])}
+        return _Work(_kind(x), self._compiled.traffic(x), members)
+
+    def _has_backward_part(self, work: _Work) -> bool:
+        return any(
+            x and x.is_backward for x in (self._numbered.places[n].source for n in work.members)
+        )
+
+    def _divide(self, work: _Work, seconds: float, all_runs: int) -> Kernel:
+        places, runs = self._numbered.places, all_runs / self._devices
+        kind, moved, members = work
         efforts = {n: effort(places[n].op) * (times or 1) for n, times in members.items()}
         if not any(efforts.values()):
             efforts = dict.fromkeys(members, 1)
         working = sorted(filter(efforts.__getitem__, members), key=lambda n: -efforts[n])
-        total = sum(efforts.values())
+        total, is_backward, sources = sum(efforts.values()), self._has_backward_part(work), []
         for number in working:
+            op, source = places[number].op, places[number].source or UNKNOWN
+            # What a kernel computes again, to spare storing it, is work of the backward pass.
+            is_repeated = is_backward and op.source in self._done_forward
+            sources.append(as_backward(source) if is_repeated else source)
             share, times = efforts[number] / total, members[number]
             amounts = {"seconds": seconds * share, "bytes": moved * all_runs * share}
-            self.charges.append(Charge(places[number].source, places[number].op.name, amounts))
+            self.charges.append(Charge(sources[-1], op.name, amounts))
             counted = math.nan if times is None else runs * times
-            self._runs[number] = max(counted, self._runs.get(number, 0))
+            key = number, sources[-1]
+            self._runs[key] = max(counted, self._runs.get(key, 0))
         if not working:
-            self.charges.append(Charge(None, x.opcode, {"seconds": seconds}))
-        return Kernel(kind, seconds, runs, [y for n in working if (y := places[n].source)])
+            self.charges.append(Charge(None, kind, {"seconds": seconds}))
+        return Kernel(kind, seconds, runs, sources)
 
     def _arithmetic(self) -> Iterator[Charge]:
         """The FLOPs of each operation that has run, once however many kernels it has become."""
         places = self._numbered.places
-        for number, measured in self._runs.items():
+        for (number, source), measured in self._runs.items():
             op, around = places[number].op, [places[n].op for n in self._numbered.around(number)]
             if region_run(op) or not (flops := cost(op).flops):
                 continue
@@ -120,7 +142,7 @@ class Shares:
             if any(x.name in ("cond", "while") for x in around):  # whose runs the tape cannot know
                 times, around = measured, [x for x in around if x.name == "shard_map"]
             times *= math.prod(run[1] for run in map(region_run, around) if run)
-            yield Charge(places[number].source, op.name, {"flops": flops * times})
+            yield Charge(source, op.name, {"flops": flops * times})
 
 
 def _kind(x: Instruction) -> str:

@@ -7,7 +7,7 @@ with no guessing, where each operation of a later tape has come from.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from txpr.source import Origin, Source
+from txpr.source import Origin, Source, within_scope
 from txpr.tape import Op, Tape
 
 # Carries the number of an operation that has no line.
@@ -93,15 +93,11 @@ def _origin(source: Source) -> Origin:
 def _called_from(source: Source | None, caller: Source | None) -> Source | None:
     if source is None or caller is None:
         return source or caller
-    scope = source.scope
-    if caller.scope and not f"{scope}/".startswith(f"{caller.scope}/"):
-        scope = f"{caller.scope}/{scope}".rstrip("/")
     own, outer = _origin(source), _origin(caller)
     # The body of a loop is traced inside its caller, and so has these lines already.
     callers = dict.fromkeys([*outer.callers, Source(*caller[:3]), *own.callers])
     callers.pop(Source(*source[:3]), None)
-    return source._replace(
-        scope=scope,
+    return within_scope(source, caller.scope)._replace(
         is_backward=source.is_backward or caller.is_backward,
         origin=Origin(tuple(callers), outer.steps + own.steps),
     )

@@ -6,6 +6,7 @@ Functions with custom derivatives are inlined too, so differentiate first and in
 from txpr.builder import Builder
 from txpr.passes.rewrite import map_regions
 from txpr.primitive import Values
+from txpr.source import within_scope
 from txpr.tape import Tape, cached_on_tape
 from txpr.values import Value
 
@@ -43,8 +44,17 @@ def without_calls(tape: Tape) -> Tape:
         operands = [new.get(x, x) for x in op.operands]
         results: Values
         if op.primitive.is_plain_call:
-            results = builder.replay(without_calls(op.body), operands)
+            scope = op.source.scope if op.source else ""
+            results = builder.replay(_in_scope(without_calls(op.body), scope), operands)
         else:
             results = builder.repeat(op, operands)
         new.update(zip(op.results, results, strict=True))
     return builder.finish([new.get(x, x) for x in tape.outputs])
+
+
+def _in_scope(tape: Tape, scope: str) -> Tape:
+    """`tape` for a caller in the named `scope`, of which a jitted function knows nothing itself."""
+    if not scope:
+        return tape
+    ops = [op._replace(source=op.source and within_scope(op.source, scope)) for op in tape.ops]
+    return Tape(tape.name, tape.inputs, ops, tape.outputs)

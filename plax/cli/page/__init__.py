@@ -14,8 +14,10 @@ from plax.cli.measuring import Measurement
 from plax.cli.page.data import describe
 from plax.cli.program import Program
 
-# Each uses only those before it, until the last has run.
-_SCRIPTS = "format program listing layout viewport graph search page controls".split()
+# They share one scope, and the last shows the first view.
+_SCRIPTS = (
+    "format program listing layout viewport graph search panes detail stages controls"
+).split()
 
 
 def is_page(head: bytes) -> bool:

@@ -2,6 +2,14 @@
 
 const enlarged = () => document.querySelector(".enlarged");
 
+function toggleEnlarged(section) {
+  const isEnlarged = section.classList.toggle("enlarged");
+  section.querySelector(".enlarge").textContent = isEnlarged ? "restore" : "enlarge";
+  search.update();
+  if (section.contains(graph.pane)) graph.viewport.readAt(pointOf(graph.foremost(graph.closed)));
+  selectAgain();
+}
+
 function focusPane({ pane }) {
   if (enlarged() && !enlarged().contains(pane)) toggleEnlarged(enlarged());
   pane.focus();
@@ -42,7 +50,8 @@ const KEYS = {
   0: BUTTONS.fit,
   "?": BUTTONS["show-keys"],
   c: nextMeasure,
-  e: () => toggleEnlarged(enlarged() ?? document.activeElement.closest("section") ?? byId("tape-pane")),
+  e: () =>
+    toggleEnlarged(enlarged() ?? document.activeElement.closest("section") ?? byId("tape-pane")),
   "/": () => {
     search.box.focus();
     search.box.select();
@@ -71,7 +80,8 @@ function press(event) {
 }
 
 document.addEventListener("keydown", (event) => {
-  const isShortcut = (event.altKey || event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
+  const isShortcut =
+    (event.altKey || event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
   if (!isShortcut && press(event)) event.preventDefault();
 });
 for (const [id, action] of Object.entries(BUTTONS)) byId(id).addEventListener("click", action);

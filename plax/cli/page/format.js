@@ -12,7 +12,9 @@ function element(tag, className, text) {
 
 // Give an element those of the `classes` that are true, and a shade for its `heat`, from 0 to 1.
 function dress(target, classes, heat) {
-  const names = Object.keys(classes).filter((name) => classes[name]).join(" ");
+  const names = Object.keys(classes)
+    .filter((name) => classes[name])
+    .join(" ");
   if (target.getAttribute("class") !== names) target.setAttribute("class", names);
   target.style.setProperty("--heat", heat);
 }

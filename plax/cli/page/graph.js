@@ -139,7 +139,11 @@ class Graph {
       "g",
       { transform: `translate(${box.left} ${box.top})` },
       shape("title", {}),
-      shape("rect", { width: box.width, height: box.height, rx: box.isEnd && !box.isOpen ? 16 : 4 }),
+      shape("rect", {
+        width: box.width,
+        height: box.height,
+        rx: box.isEnd && !box.isOpen ? 16 : 4,
+      }),
       shape("text", { x: BOX.padding, y: box.note ? 14 : 21 }, arrow + clipped(box.label)),
       shape("text", { x: BOX.padding, y: 27 }, box.isOpen ? "" : clipped(box.note)),
     );
@@ -171,7 +175,10 @@ class Graph {
     }
     for (const { from, to, path } of this.edges) {
       // The edges of a fold are mostly those of its other members.
-      path.classList.toggle("selected", [from, to].some((x) => x.isSelected && x.rows.length === 1));
+      path.classList.toggle(
+        "selected",
+        [from, to].some((x) => x.isSelected && x.rows.length === 1),
+      );
     }
   }
 
@@ -215,7 +222,8 @@ class Graph {
     // One that has been folded away or panned out of sight starts again in the middle.
     const isLost = !this.boxes.includes(cursor) || !this.isInSight(cursor);
     const from = isLost ? this.foremost(this.closed) : cursor;
-    if (key in ARROWS && shiftKey) this.viewport.moveBy(...ARROWS[key].map((x) => -x * SCROLL_STEP));
+    if (key in ARROWS && shiftKey)
+      this.viewport.moveBy(...ARROWS[key].map((x) => -x * SCROLL_STEP));
     else if (key in ARROWS) this.goTo(isLost ? from : this.neighbour(from, ARROWS[key]));
     else if (key === "Enter" || key === " ") this.activate(from);
     else if (key === "Home" || key === "End") this.goTo(this.boxes.at(key === "Home" ? 0 : -1));

@@ -27,7 +27,14 @@ class Tree {
     const leaf = (row) => {
       const { op, type, uses, regions, location } = this.stage.rows[row];
       const label = op ?? "return";
-      const box = { id: value(row), label, note: type ?? "", row, rows: [row], path: pathOf(location) };
+      const box = {
+        id: value(row),
+        label,
+        note: type ?? "",
+        row,
+        rows: [row],
+        path: pathOf(location),
+      };
       Object.assign(box, { isEnd: !op, makes: [box.id], uses: uses.map(value) });
       if (regions?.length) {
         box.label = `${op} ${this.stage.blocks[regions[0]].name}`;
@@ -38,7 +45,8 @@ class Tree {
     const ops = Array.from({ length: end - start - 1 }, (_, i) => leaf(start + 1 + i));
     // A scope that holds the whole block, as that of a region's caller does, is no fold.
     let shared = 0;
-    while (ops[0]?.path[shared] && ops.every((x) => x.path[shared] === ops[0].path[shared])) shared++;
+    while (ops[0]?.path[shared] && ops.every((x) => x.path[shared] === ops[0].path[shared]))
+      shared++;
     const scopeOf = ({ path, row }) => {
       const [outermost, ...rest] = path.slice(shared);
       if (outermost === undefined) return [];
@@ -90,7 +98,9 @@ class Tree {
 function pathOf(location) {
   const { scope = "", functions = [] } = locations[location] ?? {};
   if (scope) return scope.split("/");
-  return functions.filter((name, i) => !/^<\w+(comp|expr)>$/.test(name) && name !== functions[i - 1]);
+  return functions.filter(
+    (name, i) => !/^<\w+(comp|expr)>$/.test(name) && name !== functions[i - 1],
+  );
 }
 
 // Whether a value is `other`, or lies in the regions of the operation that makes `other`.
@@ -100,9 +110,12 @@ function clipped(text) {
   return text.length > MOST_LETTERS ? `${text.slice(0, MOST_LETTERS - 1)}\u2026` : text;
 }
 
-// Give `box` a size, and each open descendant a position within its parent. Data flows to the right.
+// Give `box` a size, and each open descendant a position in its parent. Data flows to the right.
 function arrange(box, tree, open) {
-  const letters = Math.max(clipped(box.label ?? "").length + 2 * !!box.list, 0.9 * clipped(box.note ?? "").length);
+  const letters = Math.max(
+    clipped(box.label ?? "").length + 2 * !!box.list,
+    0.9 * clipped(box.note ?? "").length,
+  );
   box.width = letters * BOX.letter + 2 * BOX.padding;
   box.height = BOX.height;
   box.isOpen = box === tree.root || open.has(box.id);

@@ -46,13 +46,19 @@ class Listing {
   // The positions of the first line that is wholly in sight, and of the first that is not again.
   get sight() {
     // A zoomed browser scrolls to fractions of a pixel.
-    const [top, bottom] = [this.pane.scrollTop - 1, this.pane.scrollTop + this.pane.clientHeight + 1];
+    const [top, bottom] = [
+      this.pane.scrollTop - 1,
+      this.pane.scrollTop + this.pane.clientHeight + 1,
+    ];
     return [Math.max(0, Math.ceil(top / ROW_HEIGHT)), Math.floor(bottom / ROW_HEIGHT)];
   }
 
   draw() {
     const [top, bottom] = this.sight;
-    const [first, last] = [Math.max(0, top - MARGIN), Math.min(this.lines.length - 1, bottom + MARGIN)];
+    const [first, last] = [
+      Math.max(0, top - MARGIN),
+      Math.min(this.lines.length - 1, bottom + MARGIN),
+    ];
     for (const [position, row] of this.rows) {
       if (position >= first && position <= last) continue;
       row.remove();
@@ -69,7 +75,10 @@ class Listing {
   }
 
   row(position) {
-    const row = Object.assign(element("div"), { id: `${this.pane.id}-${position}`, role: "option" });
+    const row = Object.assign(element("div"), {
+      id: `${this.pane.id}-${position}`,
+      role: "option",
+    });
     row.dataset.position = position;
     row.style.top = `${position * ROW_HEIGHT}px`;
     row.append(element("span", "gutter"), element("span", "figure"), element("span", "text"));
@@ -114,11 +123,11 @@ class Listing {
     this.onChoice(this.lines[position], this);
   }
 
-  // Put the cursor on a line. One that is out of sight comes to the upper third of the pane.
-  moveTo(position) {
+  // Put the cursor on a line. Unless it is in sight up to the line `last`, it comes near the top.
+  moveTo(position, last = position) {
     const [top, bottom] = this.sight;
     this.cursor = position;
-    if (position < top || position >= bottom) {
+    if (position < top || last >= bottom) {
       this.pane.scrollTop = position * ROW_HEIGHT - this.pane.clientHeight / 3;
     }
   }

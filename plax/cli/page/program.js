@@ -30,9 +30,9 @@ function codeOf(line) {
 // The lines that a row comes from: its own, those that have called it, and for a kernel those of
 // all its operations.
 function linesOf(row) {
-  const all = [row.location, ...(row.origins ?? []).map((origin) => origins[origin].location)];
-  const known = all.filter((location) => location in locations).map((x) => locations[x]);
-  return (row.lines ??= new Set(known.flatMap(({ line, callers }) => [line, ...callers])));
+  const all = () => [row.location, ...(row.origins ?? []).map((x) => origins[x].location)];
+  const linesAt = (x) => (x in locations ? [locations[x].line, ...locations[x].callers] : []);
+  return (row.lines ??= new Set(all().flatMap(linesAt)));
 }
 
 function positions(items, passes) {
@@ -48,7 +48,8 @@ function counterparts(from, to) {
   const chosen = own[from.row];
   const wanted = new Set(chosen.origins?.map(keyOf));
   const isWanted = (origin) => wanted.has(keyOf(origin));
-  const isWithin = (origin) => origin !== null && (isWanted(origin) || isWithin(origins[origin].outer));
+  const isWithin = (origin) =>
+    origin !== null && (isWanted(origin) || isWithin(origins[origin].outer));
 
   let found = positions(rows, (row) => row.origins?.some(isWanted));
   // A call that has been inlined lives on in the operations of its body.
@@ -56,15 +57,16 @@ function counterparts(from, to) {
 
   // A pass may have made several operations of one. Those that are most like it stand for it.
   let twins = positions(own, (row) => row.origins?.some(isWanted));
-  const isOneOperation = chosen.op !== "kernel";
-  const traits = isOneOperation ? [isBackward, (x) => x.op, (x) => x.type] : [(x) => x.op];
+  const traits = [isBackward, (x) => x.op, (x) => x.type];
+  // Kernels share the origins of the operations that each of them computes again.
+  if (chosen.op === "kernel") traits.unshift((x) => x.op === "kernel" && x.origins.join());
   for (const trait of traits) {
     const alike = found.filter((row) => trait(rows[row]) === trait(chosen));
     if (!alike.length) continue;
     found = alike;
     twins = twins.filter((row) => trait(own[row]) === trait(chosen));
   }
-  return isOneOperation && twins.length === found.length ? [found[twins.indexOf(from.row)]] : found;
+  return twins.length === found.length ? [found[twins.indexOf(from.row)]] : found;
 }
 
 // `rows` of a stage, with those of the regions that they run.
@@ -81,12 +83,21 @@ function withRegions(stage, rows) {
 
 // A stage's rows as lines to show. With `showsChanges`, those that it has removed are among them.
 function tapeLines(stage, showsChanges) {
-  const line = (stage, row, change) => ({ text: commented(stages[stage].rows[row]), stage, row, change });
+  const line = (stage, row, change) => ({
+    text: commented(stages[stage].rows[row]),
+    stage,
+    row,
+    change,
+  });
   const added = new Set(showsChanges ? stages[stage].added : []);
   const gone = Map.groupBy(showsChanges ? stages[stage].removed : [], ([, after]) => after);
-  const goneAfter = (after) => (gone.get(after) ?? []).map(([row]) => line(stage - 1, row, "removed"));
+  const goneAfter = (after) =>
+    (gone.get(after) ?? []).map(([row]) => line(stage - 1, row, "removed"));
   const own = (row) => line(stage, row, added.has(row) ? "added" : null);
-  return [...goneAfter(-1), ...stages[stage].rows.flatMap((_, row) => [own(row), ...goneAfter(row)])];
+  return [
+    ...goneAfter(-1),
+    ...stages[stage].rows.flatMap((_, row) => [own(row), ...goneAfter(row)]),
+  ];
 }
 
 // A stage's operations or source lines, the costliest first.

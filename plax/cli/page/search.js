@@ -51,7 +51,8 @@ class Search {
 
 // The next or the previous of `count` things, round and round, of which -1 is none yet.
 function stepped(current, direction, count, counter) {
-  const next = current < 0 ? (direction > 0 ? 0 : count - 1) : (current + direction + count) % count;
+  const next =
+    current < 0 ? (direction > 0 ? 0 : count - 1) : (current + direction + count) % count;
   counter.textContent = `${(next + 1).toLocaleString("en")} of ${count.toLocaleString("en")}`;
   return next;
 }

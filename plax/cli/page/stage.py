@@ -37,30 +37,29 @@ class Stage:
 
         Two traces share no origins, so one before the last goes `by_steps` of the user's program.
         """
-
-        def key(stage: Stage, number: int | None) -> int | None:
-            if number is None or last is self:
-                return number
-            origin = stage._origins[number]
-            return (
-                self._references.origins[origin]["step"]
-                if by_steps and origin is not None
-                else origin
-            )
-
+        keys, last_keys = (x._time_keys(by_steps, is_last=self is last) for x in (self, last))
         times = [x._replace(amounts={"seconds": x.amounts.get("seconds", 0)}) for x in charges]
         self._by_line += times
         seconds: defaultdict[int | None, float] = defaultdict(float)
         for x in times:
-            seconds[key(last, number_of(x.source))] += x.amounts["seconds"]
+            if (number := number_of(x.source)) is not None:
+                seconds[last_keys[number]] += x.amounts["seconds"]
         sharers = defaultdict(list)
         for number in self._needed:
-            sharers[key(self, number)].append(self.numbered.places[number])
+            sharers[keys[number]].append(self.numbered.places[number])
         for shared in (seconds.keys() & sharers.keys()) - {None}:
             efforts = [effort(x.op) or 1 for x in sharers[shared]]
             for place, own in zip(sharers[shared], efforts, strict=True):
                 part = seconds[shared] * own / sum(efforts)
                 self._by_place.append(Charge(place.source, place.op.name, {"seconds": part}))
+
+    def _time_keys(self, by_steps: bool, is_last: bool) -> Sequence[int | None]:
+        """For each place, what it has in common with those whose time it gets."""
+        if is_last:
+            return range(len(self._origins))
+        if not by_steps:
+            return self._origins
+        return [None if x is None else self._references.origins[x]["step"] for x in self._origins]
 
     def described(self) -> Record:
         """The stage's `totals`, the costs of its `lines`, its `rows` and their `blocks`.

@@ -71,6 +71,43 @@ def test_flops_and_bytes(cost, by, rows):
     assert found["kept"] is None and found["collectives"] is None
 
 
+NESTED = """
+import plax, plax.numpy as np
+
+@plax.jit
+def square(x):
+    with plax.named_scope("inner"):
+        return x @ x
+
+def block(x):
+    with plax.named_scope("outer"):
+        return square(x)
+
+def loss(x):
+    with plax.named_scope("model"):
+        return plax.checkpoint(block)(x).sum()
+"""
+
+
+@pytest.mark.parametrize(
+    ("depth", "scope"), [(0, "model/outer/inner"), (1, "model"), (2, "model/outer")]
+)
+def test_scopes_hold_what_is_computed_again_and_add_up_by_depth(cost, tmp_path, depth, scope):
+    (tmp_path / "nested.py").write_text(NESTED)
+    rows = cost(f"nested.py:loss f32[8,8] --transform grad --by scope --depth {depth}")["rows"]
+    assert rows[0]["name"] == scope and rows[0]["flops"] >= 2 * 2 * 8**3
+
+
+def test_files_of_one_name_are_told_apart(cost, tmp_path):
+    for folder in "pq":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "model.py").write_text("f = lambda x: x * x")
+    (tmp_path / "two.py").write_text(
+        "import p.model, q.model\nf = lambda x: p.model.f(q.model.f(x))"
+    )
+    assert {x["name"] for x in cost("two.py:f f32[2]")["rows"]} == {"p/model.py:1", "q/model.py:1"}
+
+
 @pytest.mark.cpu
 def test_the_tuned_stage_is_the_program_that_runs(cost):
     name = "m.py:workloads.per_example"

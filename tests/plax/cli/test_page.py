@@ -147,6 +147,7 @@ def test_each_product_of_repeated_layers_leads_to_its_own_line_and_back(view):
     assert all(name in line for row, line, _ in found for name in re.findall(r"layers\.\d", row))
 
 
+@pytest.mark.slow
 def test_an_operation_is_followed_through_transforms_and_passes(view):
     user = view(STACK.replace("grad", "grad,vmap:2"))
     user.stage("traced")
@@ -372,6 +373,7 @@ def test_the_ranked_list_jumps_to_the_costliest_by_any_measure(view):
     assert user.selected("ranked")[0].startswith("m.py:7") and len(user.selected("tape")) == 3
 
 
+@pytest.mark.slow
 def test_all_text_can_be_read_in_light_and_dark(view):
     user = view(STACK)
     user.stage("inline")

@@ -41,7 +41,7 @@ def loops(w, x):
 
 def attention(q, k):
     scores = q @ k.T
-    return plax.nn.softmax(scores) @ k
+    return np.sum((plax.nn.softmax(scores) @ k) ** 2)
 
 def large(w, x):
     a = x @ w
@@ -83,6 +83,16 @@ def test_lines_and_scopes_have_their_own_work_forward_and_backward(profile, opti
     kinds = {x["kind"]: x for x in found["kernels"]}
     assert found["devices"] == (4 if mesh else 1) and ("all_reduce" in kinds) == bool(mesh)
     assert all(x["lines"] and x["runs"] == 1 for x in found["kernels"] if x["kind"] == "all_reduce")
+
+
+def test_what_attention_computes_again_is_backward_work(profile):
+    found = profile("m.py:attention f32[512,32] f32[512,32] --transform grad")
+    scores, product = by_name_in(found["lines"])["m.py:25"], 2 * 512 * 512 * 32
+    has_kernels = any(x["kind"] == "plax tiles" for x in found["kernels"])
+    assert scores["forward"]["flops"] == pytest.approx(product, rel=0.05)
+    assert scores["backward"]["flops"] == pytest.approx(
+        (2 if has_kernels else 1) * product, rel=0.05
+    )
 
 
 def test_the_slow_line_comes_first_and_not_that_with_a_product(profile):
