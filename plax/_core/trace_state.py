@@ -43,6 +43,11 @@ class Kind(enum.Enum):
         return self in (Kind.JIT, Kind.PROGRAM, Kind.CUSTOM, Kind.REPLAY)
 
     @functools.cached_property
+    def serves_any_scope(self) -> bool:
+        """Whether the tape may be used again by callers in other named scopes."""
+        return self in (Kind.JIT, Kind.PROGRAM, Kind.REPLAY)
+
+    @functools.cached_property
     def widens_arguments(self) -> bool:
         """Whether the tape may ask its caller for a weak float argument in 64 bits (`weak.py`)."""
         return self in (Kind.JIT, Kind.LOOP, Kind.VMAP)
@@ -101,7 +106,7 @@ class Context:
         return Context(
             self.is_staging or kind.is_staging,
             self.derivative_order + 1 if kind is Kind.DERIVATIVE else self.derivative_order,
-            "" if kind.embeds_constants else self.named_scope,  # such a tape serves in any scope
+            "" if kind.serves_any_scope else self.named_scope,
             self.named_axes,
             self.enclosing_rule,
             0 if kind.embeds_constants else self.closure_version,

@@ -70,7 +70,8 @@ class CustomCall(NamedTuple):
                 return Regions(body, Rule(f"{self._name}_jvp", now))
 
         settings = options.of_this_thread()
-        late = Context(is_staging=True, named_axes=trace.context.named_axes)
+        scope, axes = trace.context.named_scope, trace.context.named_axes
+        late = Context(is_staging=True, named_scope=scope, named_axes=axes)
 
         def trace_later(perturbed: Flags | None = None) -> Tape:
             shared = {} if body.is_value_dependent else {key: regions}

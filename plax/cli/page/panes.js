@@ -35,7 +35,7 @@ function rankMarks(entry) {
   return entry.line ? { selected: entry.line === state.line } : tapeMarks(entry);
 }
 
-const TAPE_SYNTAX = /(?<comment>  # .*)|(?<type>\b[a-z]\w*\[[\d,]*\])|(?<word>(?<= = )[a-z]\w*)/g;
+const TAPE_SYNTAX = /(?<comment>  # .*)|(?<type>\b[a-z]\w*\[[^\] ]*\])|(?<word>(?<= = )[a-z]\w*)/g;
 
 const source = new Listing(byId("source"), {
   syntax:

@@ -86,6 +86,13 @@ def block(x):
 def loss(x):
     with plax.named_scope("model"):
         return plax.checkpoint(block)(x).sum()
+
+twice = plax.custom_vjp(lambda x: 2 * x)
+twice.defvjp(lambda x: (2 * x, x), lambda x, g: (g @ x,))
+
+def with_rules(x):
+    with plax.named_scope("model"):
+        return plax.nn.gelu(twice(x)).sum()
 """
 
 
@@ -96,6 +103,13 @@ def test_scopes_hold_what_is_computed_again_and_add_up_by_depth(cost, tmp_path, 
     (tmp_path / "nested.py").write_text(NESTED)
     rows = cost(f"nested.py:loss f32[8,8] --transform grad --by scope --depth {depth}")["rows"]
     assert rows[0]["name"] == scope and rows[0]["flops"] >= 2 * 2 * 8**3
+
+
+@pytest.mark.parametrize("transform", ["grad", "jit,grad", "jvp"])
+def test_a_custom_rule_works_in_the_scope_of_its_call(cost, tmp_path, transform):
+    (tmp_path / "nested.py").write_text(NESTED)
+    rows = cost(f"nested.py:with_rules f32[8,8] --transform {transform} --by scope")["rows"]
+    assert [x["name"] for x in rows] == ["model"]
 
 
 def test_files_of_one_name_are_told_apart(cost, tmp_path):
