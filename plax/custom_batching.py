@@ -89,7 +89,7 @@ class _Rule:
         for leaf, has, own, name in zip(leaves, flags, self._body.result_types, names, strict=True):
             type = own.stacked(size) if has else own
             arrays.append(x := adopt(leaf, type.dtype, self._subject))
-            if x.type is not type:
+            if x.type.plain is not type.plain:
                 raise mismatch(x.shape, type.shape)(
                     f"{self._subject} returns {x.type} as {name}, which must be {type}: the "
                     f"function returns {own} there, and the rule says that it is "

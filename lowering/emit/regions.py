@@ -24,6 +24,7 @@ _MIN_UNWRITTEN_BYTES = 2**17
     "custom_jvp",
     "custom_vmap",
     "extension",
+    "forward_rule",
     "from_transpose",
     "from_transpose_rule",
     "linear_solve",

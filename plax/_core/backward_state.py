@@ -23,8 +23,8 @@ _BYTE = DTYPES["u8"]
 
 def _state_type(type: ArrayType) -> ArrayType:
     if type.is_inexact:
-        return ArrayType((*type.shape, 2), type.dtype)
-    return ArrayType((*type.shape, type.dtype.itemsize + 1), F32)
+        return ArrayType((*type.shape, 2), type.dtype, type.sharding)
+    return ArrayType((*type.shape, type.dtype.itemsize + 1), F32, type.sharding)
 
 
 def backward_state(ref: Ref) -> Ref:

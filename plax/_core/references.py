@@ -26,6 +26,7 @@ from plax._core.array import (
 from plax._core.assignment import as_view
 from plax._core.buffers import separate_copy, unsafe_buffer_pointer
 from plax._core.dispatch import apply
+from plax._core.named_axes import axes_in_scope, cast_to
 from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Kind, Origin, Relation
 from plax.errors import ArgumentError, DeletedArrayError, ShapeError, UnexpectedTracerError
@@ -280,6 +281,11 @@ def contents(ref: Ref) -> Array:
     return alias(slot.contents)
 
 
+def current_type(ref: Ref) -> ArrayType:
+    """The type of what `ref` holds now, which in a `shard_map` also says how that varies."""
+    return slot_of(ref).contents.type if axes_in_scope() else ref.type
+
+
 def exclusive_contents(ref: Ref) -> Array:
     """The contents, in memory that no array shares. They are copied only if one may share it."""
     slot = slot_of(ref)
@@ -289,10 +295,15 @@ def exclusive_contents(ref: Ref) -> Array:
 
 
 def store(ref: Ref, new: Array) -> None:
-    """Replace the contents of `ref` by an array of its type."""
+    """Replace the contents of `ref` by an array of its shape and dtype.
+
+    They keep their sharding, but in a `shard_map` may come to vary along more axes.
+    """
     if ref.stops_gradients and is_traced(new):
         new = apply("stop_gradient", new)
     slot = slot_of(ref)
+    if new.type is not (old := slot.contents.type):
+        new = cast_to(new, old.sharding.joined(new.type.sharding.manual))
     slot.contents, slot.is_exclusive = alias(new, weak=False), False
 
 
@@ -376,7 +387,9 @@ def _entered(trace: Trace, ref: Ref) -> Slot:
         start = slot.contents
     has_one_value = outer is ref and not trace.kind.is_staging
     origin = Origin(alias(start), Relation.CAPTURED if has_one_value else Relation.LIKE)
-    input = trace.capture_as(ref, Value(ref.type, trace.passed.get(outer, "reference")), origin)
+    varying = start.type.sharding.manual
+    type = trace.seen_here(start.type) if outer is ref else ref.type.joined(varying)
+    input = trace.capture_as(ref, Value(type, trace.passed.get(outer, "reference")), origin)
     return Slot(trace.wrap(input), input)
 
 

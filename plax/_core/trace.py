@@ -142,11 +142,11 @@ class Trace(Builder):
 
     def argument(self, type: ArrayType, weak: bool, name: str) -> Array:
         """A new input of the tape, as an array to call the function with."""
-        x = self.wrap(self.input(type if type.is_plain else self._seen_here(type), name), weak)
+        x = self.wrap(self.input(type if type.is_plain else self.seen_here(type), name), weak)
         self.start_version = next_version()
         return x
 
-    def _seen_here(self, type: ArrayType) -> ArrayType:
+    def seen_here(self, type: ArrayType) -> ArrayType:
         """Each device of a `shard_map` gets all of an array from outside that is no argument."""
         if type.is_plain:
             return type
@@ -233,7 +233,7 @@ class Trace(Builder):
                 # It may be assigned to later, so keep an alias, and one that has the same key.
                 version, x = x._version, alias(x)
                 x._version = version
-            value = Value(self._seen_here(x.type), "captured")
+            value = Value(self.seen_here(x.type), "captured")
             self.capture_as(key, value, Origin(x, Relation.CAPTURED))
         return self._captures[key]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from lowering.runtime.pytrees import registry
 from plax._core.array import Array
 from plax._core.backward_state import backward_state
-from plax._core.references import Ref, aliased
+from plax._core.references import Ref, aliased, current_type
 from plax._core.trace import Trace
 from plax._staging.functions import leaf_names
 from plax.errors import ArgumentError
@@ -114,7 +114,7 @@ class Hidden(NamedTuple):
 def _hidden(leaf: Any) -> Any:
     if type(leaf) is not Ref:
         return leaf
-    return Hidden(leaf.type, "no_grad_no_remat" if leaf.stops_gradients else "")
+    return Hidden(current_type(leaf), "no_grad_no_remat" if leaf.stops_gradients else "")
 
 
 def hide(tree: Any) -> Any:

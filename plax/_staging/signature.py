@@ -14,7 +14,7 @@ from plax._core.array import Array, placement_of
 from plax._core.buffers import common_device_or_mesh
 from plax._core.dtypes import float0
 from plax._core.named_axes import axes_in_scope
-from plax._core.references import Ref, slot_of
+from plax._core.references import Ref
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.arguments import enter_leaves, placeholder
@@ -107,12 +107,8 @@ class Signature:
                 break
         self.arrays: list[Array] = leaves
         types, weak = tuple([x.type for x in leaves]), tuple([x.weak_type for x in leaves])
-        if self.refs:
-            leaves = [
-                *leaves,
-                *(slot_of(ref).contents for ref in self.refs if ref.own or axes_in_scope()),
-            ]
-        self.device_or_mesh = common_device_or_mesh(leaves)
+        placed = [ref.own.contents for ref in self.refs if ref.own is not None]
+        self.device_or_mesh = common_device_or_mesh([*leaves, *placed] if placed else leaves)
         axes = axes_in_scope()
         surroundings = for_tracing(options), axes, self._mesh
         self.key = self.structure, types, weak, static_keys, surroundings

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.pytrees import registry
+from plax._core.array import Array
+from plax._core.dispatch import apply
 from plax._core.static_arguments import as_int
 from plax.errors import ArgumentError, ShapeError
+from txpr.lists import moving
 from txpr.types import ArrayType
 
 
@@ -34,6 +37,12 @@ class AxisTree:
             ) from None
         pairs = zip(self._axes, subtrees, strict=True)
         return [axis for axis, subtree in pairs for _ in registry.flatten(subtree)[0]]
+
+
+def move_axis(x: Array, source: int, destination: int) -> Array:
+    if source == destination:
+        return x
+    return apply("transpose", x, permutation=moving(x.ndim, [source], [destination]))
 
 
 def checked_axis(axis: int, rank: int, role: str, what: str, transform: str = "vmap") -> int:

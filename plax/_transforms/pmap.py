@@ -17,6 +17,7 @@ from plax._core.buffers import to_buffer
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.named_axes import axis_name_of, manual_axis_names
+from plax._core.references import Ref
 from plax._core.static_arguments import as_ints
 from plax._core.trace import current_trace
 from plax._sharding import devices as platforms
@@ -43,6 +44,13 @@ def _resized(x: Array, axis: int, sizes: Sequence[int], dropped: int) -> Array:
     return apply("reshape", x, shape=(*x.shape[:axis], *sizes, *x.shape[axis + dropped :]))
 
 
+def _without_axis(block: Array | Ref, axis: int) -> Any:
+    """The one slice that a device's `block` has along `axis`."""
+    if isinstance(block, Ref):
+        return block.at[(*[slice(None)] * axis, 0)]
+    return _resized(block, axis, (), 1)
+
+
 def _over_mesh(
     fun: Callable[..., Any],
     leaves: Sequence[Array],
@@ -57,7 +65,7 @@ def _over_mesh(
     def on_device(*blocks: Array) -> tuple[list[Array], list[Array]]:
         nonlocal structure, wanted
         pairs = zip(blocks, axes, strict=True)
-        result = fun(*(x if axis is None else _resized(x, axis, (), 1) for x, axis in pairs))
+        result = fun(*(x if axis is None else _without_axis(x, axis) for x, axis in pairs))
         outputs, structure = registry.flatten(result)
         wanted = out_axes.for_leaves(result, "the result")
         arrays, is_mapped = [as_array(y, "pmap") for y in outputs], [x is not None for x in wanted]

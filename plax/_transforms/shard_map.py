@@ -15,6 +15,7 @@ from plax._core.array import Array
 from plax._core.buffers import are_same_devices
 from plax._core.dispatch import apply_all
 from plax._core.named_axes import bind_axes, cast_to, manual_axis_names
+from plax._core.references import Ref, slot_of
 from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Axis, Kind
 from plax._sharding.constraints import explicit_axes_here, for_each_leaf
@@ -22,6 +23,7 @@ from plax._sharding.inference import inferred_sharding
 from plax._sharding.meshes import mesh_in_view
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments, wrapping
+from plax._staging.references import are_references, sliced_argument
 from plax._staging.traced import Traced, close
 from plax.errors import ArgumentError, ShardingError, ShardingTypeError
 from plax.tree_util import tree_map
@@ -132,14 +134,52 @@ def _truly_varying(tape: Tape, manual: MeshAxes) -> list[AxisSet]:
     return [x.sharding.varying for x in retype(with_shardings(bare), inputs).output_types]
 
 
+def _block_of(
+    trace: Trace,
+    x: Array | Ref,
+    whole: ArrayType,
+    given: NamedSharding,
+    name: str,
+    manual: MeshAxes,
+    is_tracked: bool,
+) -> Array | Ref:
+    """The argument of `trace` for one device's block of `x`, an array or a reference to one."""
+    subject = f"shard_map: in_specs for {name}"
+    _check_rank(given, whole, subject)
+    type = seen_inside(marked_as(whole, given.in_type, manual), given.dims, manual, subject)
+    block = sliced_argument(trace, x, name, type)
+    if is_tracked or isinstance(block, Ref):
+        return block
+    # Nothing tells terms from other values that vary.
+    return cast_to(block, marked_as(block.type, Sharding(), manual).sharding)
+
+
+def _captured_shardings(
+    traced: Traced, of_refs: dict[Ref, NamedSharding], mesh: Mesh, is_tracked: bool
+) -> list[NamedSharding]:
+    """How each captured input is split: not at all, unless it is a reference with a spec."""
+    shardings = [NamedSharding(mesh, PartitionSpec())] * len(traced.captured)
+    for use in traced.uses:
+        if use.ref in of_refs:
+            shardings[use.input] = of_refs[use.ref]
+        elif use.is_written and not is_tracked:
+            raise ShardingError(
+                f"shard_map: {traced.tape.name} writes to a reference that it has no spec for, and "
+                "nothing checks that all devices write the same.\nPass it as an argument."
+            )
+    return shardings
+
+
 def _check_results(traced: Traced, outs: Sequence[NamedSharding], manual: MeshAxes) -> None:
     """Raise unless each output lies along the `manual` axes as its spec says."""
     tape, exact = traced.tape, None
-    tree = traced.outputs.assemble(list(tape.output_types))
+    tree = traced.outputs.assemble(list(traced.result_types))
     pairs = zip(leaf_names([("result", tree)]), registry.flatten(tree)[0], strict=True)
     typed = [(name, type) for name, type in pairs if isinstance(type, ArrayType)]
+    typed += [(f"the reference to {type.plain}", type) for type in tape.output_types[len(typed) :]]
     for position, ((name, type), out) in enumerate(zip(typed, outs, strict=True)):
-        subject, own = f"shard_map: out_specs says that {name} of {tape.name} is", type.sharding
+        role = "out_specs" if position < len(traced.outputs.weak) else "in_specs"
+        subject, own = f"shard_map: {role} says that {name} of {tape.name} is", type.sharding
         if same := out.in_type.unreduced - own.varying:
             raise ShardingTypeError(
                 f"{subject} unreduced along {sorted(names_of(same))}, but it is the same on all "
@@ -214,13 +254,13 @@ def shard_map(
         specs = for_each_leaf(given, args, "shard_map: in_specs")
         is_sharded = [spec is not None for spec in specs]
         names = chosen(leaf_names(named_arguments(f, args, {})), is_sharded)
+        split = chosen(leaves, is_sharded)
+        is_ref = are_references(split, "shard_map", lambda: names)
+        refs, remedy = chosen(split, is_ref), "Give it None in in_specs."
         arrays = enter_leaves(
-            chosen(leaves, is_sharded),
-            "shard_map",
-            lambda: names,
-            "Give it None in in_specs.",
-            leaves,
+            others(split, is_ref), "shard_map", lambda: others(names, is_ref), remedy, leaves
         )
+        wholes = merge(is_ref, [slot_of(ref).contents for ref in refs], arrays)
 
         ins = [
             _checked(
@@ -229,30 +269,31 @@ def shard_map(
                 on,
                 manual,
             )
-            for x, spec, name in zip(arrays, chosen(specs, is_sharded), names, strict=True)
+            for x, spec, name in zip(wholes, chosen(specs, is_sharded), names, strict=True)
         ]
 
         explicit = tuple(name for name in explicit_axes_here(on) if name in dict(manual))
         axes = [Axis(name, size, True, bool(check_vma)) for name, size in manual]
         with options.changed(mesh=on), Trace(name_of(f), "shard_map", Kind.REGION) as trace:
             bind_axes(trace, axes)
-            blocks = []
-            for x, given, name in zip(arrays, ins, names, strict=True):
-                subject = f"shard_map: in_specs for {name}"
-                _check_rank(given, x.type, subject)
-                whole = marked_as(x.type, given.in_type, manual)
-                block = trace.argument_like(
-                    x, name, seen_inside(whole, given.dims, manual, subject)
+            blocks = [
+                _block_of(
+                    trace,
+                    leaf if isinstance(leaf, Ref) else x,
+                    x.type,
+                    given,
+                    name,
+                    manual,
+                    check_vma,
                 )
-                if not check_vma:  # nothing tells terms from other values that vary
-                    block = cast_to(block, marked_as(block.type, Sharding(), manual).sharding)
-                blocks.append(block)
-            traced = close(
-                trace,
-                f(*structure.unflatten(merge(is_sharded, blocks, others(leaves, is_sharded)))),
+                for leaf, x, given, name in zip(split, wholes, ins, names, strict=True)
+            ]
+            returned = f(
+                *structure.unflatten(merge(is_sharded, blocks, others(leaves, is_sharded)))
             )
+            traced = close(trace, returned, may_write=True)
 
-        result = traced.outputs.assemble(list(traced.tape.output_types))
+        result = traced.outputs.assemble(list(traced.result_types))
         named = zip(
             for_each_leaf(out_specs, result, "shard_map: out_specs"),
             registry.flatten(result)[0],
@@ -265,6 +306,9 @@ def shard_map(
                 outs.append(_checked(spec, f"shard_map: out_specs for {name}", on, manual))
                 _check_rank(outs[-1], type, f"shard_map: out_specs for {name}")
                 whole_type(f"shard_map: out_specs for {name}", type, outs[-1].dims, manual)
+        of_refs = dict(zip(refs, chosen(ins, is_ref), strict=True))
+        of_captured = _captured_shardings(traced, of_refs, on, check_vma)
+        outs += [of_captured[use.input] for use in traced.writes]
         if check_vma:
             _check_results(traced, outs, manual)
         pairs = zip(traced.tape.output_types, outs, strict=True)
@@ -275,13 +319,14 @@ def shard_map(
         params = {
             **on.tape_params,
             "manual": names_of(manual),
-            "in_dims": (*[()] * len(traced.captured), *(x.dims for x in ins)),
+            "in_dims": tuple(x.dims for x in (*of_captured, *others(ins, is_ref))),
             "out_dims": tuple(x.dims for x in outs),
             "explicit": explicit,
         }
         operands = [*traced.captured, *arrays]
         with options.changed(mesh=on):
-            return traced.outputs.rebuild(apply_all("shard_map", operands, (body,), params))
+            outputs = apply_all("shard_map", operands, (body,), params)
+            return traced.outputs.rebuild(traced.written_back(outputs))
 
     return wrapping(f, public(mapped))
 

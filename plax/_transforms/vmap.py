@@ -25,9 +25,15 @@ from plax._staging.functions import check_callable, leaf_names, name_of, named_a
 from plax._staging.references import are_references, sliced_argument
 from plax._staging.traced import Traced, close
 from plax._transforms.jit.jit import transform_of
-from plax._transforms.mapped_axes import AxisTree, checked_axis, first_axis_size
+from plax._transforms.mapped_axes import AxisTree, checked_axis, first_axis_size, move_axis
+from plax._transforms.mapped_references import (
+    MappedAxes,
+    type_with_batch_first,
+    with_batch_first,
+    write_back,
+)
 from plax.errors import ArgumentError, ShapeError, ShardingTypeError
-from txpr.lists import at, chosen, merge, moving, others, without
+from txpr.lists import chosen, merge, others, without
 from txpr.mesh import block_type
 from txpr.passes.bind_axis import axes_named, batch_over
 from txpr.passes.chunk import batch_in_chunks
@@ -37,68 +43,22 @@ from txpr.tape import Tape
 from txpr.types import ArrayType, Flags
 
 
-def _move(x: Array, source: int, destination: int) -> Array:
-    if source == destination:
-        return x
-    return apply("transpose", x, permutation=moving(x.ndim, [source], [destination]))
-
-
 def _batches(
     mapped: Sequence[Any], axes: Sequence[int], names: Sequence[str], leaves: Sequence[Any]
-) -> tuple[list[Array | Ref], dict[Ref, int]]:
+) -> tuple[list[Array | Ref], MappedAxes]:
     """The `mapped` leaves, each array with its axis first, and the axis of each reference."""
     is_ref = are_references(mapped, "vmap", lambda: names)
     arrays = enter_leaves(others(mapped, is_ref), "vmap", lambda: others(names, is_ref), "", leaves)
     batches: list[Array | Ref] = []
-    moves = {}
+    ref_axes = {}
     for x, axis, name in zip(
         merge(is_ref, chosen(mapped, is_ref), arrays), axes, names, strict=True
     ):
         axis = checked_axis(axis, x.ndim, "in_axes", f"{name}: {x.type}")
         if type(x) is Ref:
-            moves[x] = axis
-        batches.append(x if type(x) is Ref else _move(x, axis, 0))
-    return batches, moves
-
-
-def _moved_type(x: Array | Ref, moves: dict[Ref, int]) -> ArrayType:
-    if not isinstance(x, Ref):
-        return x.type
-    return x.type.with_shape(at(x.shape, moving(x.ndim, [moves[x]], [0])))
-
-
-def _with_mapped_contents(traced: Traced, moves: dict[Ref, int]) -> tuple[Traced, Flags]:
-    """`traced`, with the batch first in the contents of mapped references, and what is mapped."""
-    captured, flags = list(traced.captured), [False] * len(traced.captured)
-    for use in traced.uses:
-        if use.ref in moves:
-            captured[use.input] = _move(captured[use.input], moves[use.ref], 0)
-            flags[use.input] = True
-    arguments = len(traced.tape.inputs) - len(captured)
-    return traced._replace(captured=captured), (*flags, *[True] * arguments)
-
-
-def _written_back(
-    traced: Traced, outputs: Sequence[Array], batched: Flags, size: int, moves: dict[Ref, int]
-) -> tuple[list[Array], Flags]:
-    """Store the `outputs` that belong to references. Gives the others, and which are batched."""
-    count = len(traced.outputs.weak)
-    last = []
-    for use, x, is_batched in zip(traced.writes, outputs[count:], batched[count:], strict=True):
-        if use.ref in moves:
-            x = x if is_batched else broadcast(x, (size, *x.shape))
-            x = _move(x, 0, moves[use.ref])
-        elif is_batched:
-            assert use.ref is not None
-            writer = (
-                "a backward rule uses" if use.is_backward else "each slice writes its own values to"
-            )
-            raise ShapeError(
-                f"vmap({traced.tape.name}): {writer} a reference to {use.ref.type} that is not "
-                "mapped.\nGive it an axis for the batch, and pass it as a mapped argument."
-            )
-        last.append(x)
-    return list(traced.written_back([*outputs[:count], *last])), batched[:count]
+            ref_axes[x] = axis
+        batches.append(x if type(x) is Ref else move_axis(x, axis, 0))
+    return batches, ref_axes
 
 
 def _with_batch_axes(
@@ -107,6 +67,7 @@ def _with_batch_axes(
     batched: Flags,
     size: int,
     out_axes: AxisTree,
+    sum_match: bool,
     sharded_by: MeshAxes = (),
 ) -> Any:
     """Give each result the batch axis where `out_axes` wants it, sharded as the arguments' is."""
@@ -118,7 +79,9 @@ def _with_batch_axes(
         zip(leaves, out_axes.for_leaves(tree, "the result"), strict=True)
     ):
         is_batched = type(x) is Array and next(flags)
-        if axis is None and is_batched:
+        if axis is None and is_batched and sum_match:
+            x = x.sum(0, dtype=x.dtype)
+        elif axis is None and is_batched:
             raise ShapeError(
                 f"vmap: out_axes is None for {leaf_names([('result', tree)])[position]}, "
                 "but it differs across the batch.\nGive it an axis."
@@ -127,7 +90,7 @@ def _with_batch_axes(
             axis = checked_axis(axis, x.ndim if is_batched else x.ndim + 1, "out_axes", "a result")
             shape = (*x.shape[:axis], size, *x.shape[axis:])
             if is_batched:
-                x = _move(x, 0, axis)
+                x = move_axis(x, 0, axis)
             elif type(x) is Array:
                 x = broadcast(x, shape, without(range(len(shape)), [axis]))
             else:
@@ -207,6 +170,7 @@ def vmap(
     axis_name: Hashable = None,
     axis_size: int | None = None,
     spmd_axis_name: str | tuple[str, ...] | None = None,
+    sum_match: bool = False,
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
@@ -224,6 +188,8 @@ def vmap(
         axis_size: The size of the mapped axis. It is needed only when no argument is mapped.
         spmd_axis_name: The mesh axes over which the mapped axis is sharded, for a `fun` that has
             sharding constraints of its own.
+        sum_match: Whether a result that differs among the slices, and has None in `out_axes`, is
+            summed over them. Otherwise it is an error.
         chunk_size: How many slices are worked on at once, which bounds the scratch memory. None
             means all. It does not go with collectives over `axis_name`.
 
@@ -237,6 +203,11 @@ def vmap(
     """
     check_callable(fun, "vmap")
     chunk_size = as_chunk_size(chunk_size, "vmap")
+    if isinstance(in_axes, dict):
+        raise ArgumentError(
+            f"vmap: in_axes needs an entry for each positional argument, got {in_axes!r:.60}.\n"
+            "For one argument that is a dict, write in_axes=({...},)."
+        )
     given_in = AxisTree("in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes)
     given_out = AxisTree("out_axes", out_axes)
 
@@ -247,9 +218,11 @@ def vmap(
         is_mapped = [axis is not None for axis in axes]
         names = chosen(leaf_names(named_arguments(fun, args, kwargs)), is_mapped)
         in_order = [axis for axis in axes if axis is not None]
-        batches, moves = _batches(chosen(leaves, is_mapped), in_order, names, leaves)
+        batches, ref_axes = _batches(chosen(leaves, is_mapped), in_order, names, leaves)
         arrays = [x for x in batches if type(x) is Array]
-        types = [_moved_type(x, moves) for x in batches]
+        types = [
+            type_with_batch_first(x, ref_axes[x]) if type(x) is Ref else x.type for x in batches
+        ]
         size = first_axis_size("vmap", types, names, "axis_size", axis_size)
 
         named = [] if axis_name is None else [Axis(axis_name_of(axis_name), size, False, False)]
@@ -266,9 +239,10 @@ def vmap(
             )
             result = fun(*args, **{name: inner_kwargs[name] for name in kwargs})
             traced = close(trace, result, may_write=True)
-        traced, flags = _with_mapped_contents(traced, moves)
+        traced, of_captured = with_batch_first(traced, ref_axes)
+        flags = of_captured + (True,) * len(arrays)
         if sharded_by and options.checks_shardings:
-            _check_unmapped(traced.captured, sharded_by)
+            _check_unmapped(others(traced.captured, of_captured), sharded_by)
         if not named or named[0].name not in axes_named(traced.tape):
             tape = traced.tape
             if named and has_shardings(tape):
@@ -288,15 +262,13 @@ def vmap(
             for y, is_batched in zip(results, batched, strict=True)
         ]
         if traced.uses:
-            results, batched = _written_back(traced, results, batched, size, moves)
+            results, batched = write_back(traced, results, batched, size, ref_axes)
         if not sharded_by:
-            return _with_batch_axes(traced, results, batched, size, given_out)
+            return _with_batch_axes(traced, results, batched, size, given_out, sum_match)
         with options.changed(mesh=mesh_in_view(arrays)):
-            return _with_batch_axes(traced, results, batched, size, given_out, sharded_by)
+            return _with_batch_axes(
+                traced, results, batched, size, given_out, sum_match, sharded_by
+            )
 
-    return transform_of(
-        fun,
-        mapped,
-        ("vmap", given_in.key, given_out.key, axis_name, axis_size, spmd_axis_name, chunk_size),
-        given_in,
-    )
+    settings = axis_name, axis_size, spmd_axis_name, bool(sum_match), chunk_size
+    return transform_of(fun, mapped, ("vmap", given_in.key, given_out.key, *settings), given_in)

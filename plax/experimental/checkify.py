@@ -143,7 +143,7 @@ def checkify(
 ) -> Callable[..., tuple[Error, Any]]:
     """Make a function return the failure of a check as a value, where it would raise.
 
-    Checks inside a `shard_map` still raise.
+    Of the devices of a `shard_map`, or the slices of a `vmap`, the first that fails counts.
 
     Args:
         f: A function of pytrees. It is traced at each call, so apply `jit` to the result.

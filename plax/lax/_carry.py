@@ -10,7 +10,7 @@ from plax._base.options import options
 from plax._core.array import Array, alias, literal_of
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply_all
-from plax._core.named_axes import untracked_axes
+from plax._core.named_axes import cast_to, untracked_axes
 from plax._core.promotion import adopt, cast, check_narrowing, result_dtype
 from plax._core.references import Ref, contents, store
 from plax._core.trace import Trace
@@ -139,6 +139,8 @@ def trace_body(
             # A number that has met a 64-bit array is carried in 64 bits.
             carry = carry._replace(arrays=traced.operands(carry.arrays))
             continue
+        if _spread_references(traced):
+            continue
         pairs = list(zip(carry.arrays, after, strict=True))
         if all(x.type.plain is y.type.plain for x, y in pairs):
             if not traced.tape.has_plain_edges and (grown := carry.sharded_for(after)) is not carry:
@@ -151,6 +153,18 @@ def trace_body(
             return carry, traced._replace(outputs=traced.outputs._replace(weak=weak))
         # A Python number takes its dtype from the first step, and may pass it on in the next.
         carry = carry.strengthened(after)
+
+
+def _spread_references(body: Traced) -> bool:
+    """Have each reference vary over a mesh as it does after a step. Says whether any did not."""
+    tape, has_grown = body.tape, False
+    for use, last in zip(body.writes, tape.outputs[len(body.outputs.weak) :], strict=True):
+        more = last.type.sharding.manual.without(untracked_axes())
+        if more.varying - tape.inputs[use.input].type.sharding.varying:
+            start = contents(use.target())
+            store(use.target(), cast_to(start, start.type.sharding.joined(more)))
+            has_grown = True
+    return has_grown
 
 
 def _sources(tape: Tape) -> list[Value]:

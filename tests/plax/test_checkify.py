@@ -92,3 +92,17 @@ def test_some_checks_count_only_under_checkify(way):
         assert WAYS[way](reciprocal)(np.float32(0)) == np.inf
     WAYS[way](lambda x: checkify.debug_check(x > 0, "the last operation"))(np.float32(0))
     assert checkify.init_error.get() is None
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_the_first_device_that_fails_counts(kind, check_vma):
+    mesh = plax.make_mesh((4,), ("i",), (plax.sharding.AxisType[kind],))
+    specs = {"in_specs": plax.P("i"), "out_specs": plax.P("i"), "check_vma": check_vma}
+    mapped = plax.shard_map(lambda x: less_one(x[0])[None], mesh=mesh, **specs)
+    checked = plax.jit(checkify.checkify(mapped))
+    with plax.set_mesh(mesh):
+        good, bad = (plax.reshard(np.array([1.0, 2.0, x, 2 * x]), plax.P("i")) for x in (3, -3))
+        error, result = checked(good)
+        assert (error.get(), result.tolist()) == (None, [0, 1, 2, 5])
+        assert checked(bad)[0].get().startswith("a: -3 in [-3 -3]")

@@ -266,3 +266,33 @@ def test_a_lane_that_skips_such_a_rule_passes_on_no_state(only_if_positive, symb
         return lanes(pnp.array([1.0, -3.0, 4.0])).sum()
 
     assert grad(total)(0.0) == 5
+
+
+@pytest.mark.parametrize("optimize_remat", [False, True])
+def test_optimize_remat_spares_the_residuals_of_the_first_pass(optimize_remat):
+    calls = []
+
+    def kernel(name, *functions):
+        def run(x):
+            calls.append(name)
+            return tuple(function(x) for function in functions)
+
+        return lambda x: plax.pure_callback(run, (x,) * len(functions), x)
+
+    sine = plax.custom_vjp(lambda x: kernel("function", np.sin)(x)[0])
+    forward = kernel("rule", np.sin, np.cos)
+    sine.defvjp(forward, lambda slope, g: (slope * g,), optimize_remat=optimize_remat)
+    both = plax.jit(plax.value_and_grad(plax.checkpoint(sine)))(np.float32(1))
+    np.testing.assert_allclose(both, (np.sin(1), np.cos(1)), rtol=1e-6)
+    assert sorted(calls) == ["function" if optimize_remat else "rule", "rule"]
+    np.testing.assert_allclose(plax.grad(sine)(np.float32(1)), np.cos(1), rtol=1e-6)
+
+
+def test_nondiff_arguments_by_position_and_by_name_add_up():
+    function = plax.custom_vjp(lambda f, g, x: f(g(x)), (0,), ("g",))
+
+    def forward(f, g, x):
+        return function(f, g, *plax.custom_derivatives.custom_vjp_primal_tree_values([x])), None
+
+    function.defvjp(forward, lambda f, g, _, dy: (7 * dy,), symbolic_zeros=True)
+    assert plax.value_and_grad(lambda x: function(abs, pnp.negative, x))(2.0) == (2, 7)

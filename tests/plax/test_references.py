@@ -10,7 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import plax
 from plax import P, lax, new_ref
 from plax import numpy as np
-from plax.errors import ArgumentError, CheckError, DeletedArrayError, DTypeError, ShapeError
+from plax.errors import (
+    ArgumentError,
+    CheckError,
+    DeletedArrayError,
+    DTypeError,
+    ShapeError,
+    ShardingError,
+)
 from plax.errors import UnexpectedTracerError as Escaped
 from plax.experimental import checkify
 from plax.test_util import check_grads
@@ -228,6 +235,66 @@ def test_a_sharded_reference_keeps_its_sharding():
     assert (ref.sharding, count[...]) == (rows, 3)
 
 
+def on_two_devices(x, kind):
+    mesh = plax.make_mesh((2,), ("i",), (plax.sharding.AxisType[kind],))
+    return mesh, plax.device_put(x, plax.NamedSharding(mesh, P("i")))
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_shard_map_splits_a_reference(kind, check_vma):
+    mesh, x = on_two_devices(np.arange(4.0), kind)
+    blocks, total, shift = new_ref(x), new_ref(0.0), new_ref(x)
+
+    def on_device(block, total):
+        local = new_ref(0.0)
+        lax.fori_loop(0, 2, lambda i, _: plax.jit(plax.ref.addupdate)(local, (), block[i]), None)
+        total[...] += lax.psum(local[...], "i")
+        block[...] = block[::-1] + shift[1]
+
+    specs = {"in_specs": (P("i"), P()), "out_specs": None, "check_vma": check_vma}
+    mapped = plax.shard_map(on_device, mesh=mesh, **specs)
+    mapped(blocks, total)
+    assert_array_equal(blocks[...], [2, 1, 4, 3])
+    plax.jit(mapped)(blocks, total)
+    assert_array_equal(blocks[...], [2, 3, 4, 5])
+    assert (total[...], blocks.sharding) == (16, x.sharding)
+
+
+def test_a_reference_that_comes_to_vary_has_the_gradient_of_each_device():
+    mesh, x = on_two_devices(np.array([1.0, 2.0]), "Explicit")
+
+    @plax.shard_map(mesh=mesh, in_specs=P("i"), out_specs=P("i"))
+    def descend(target):
+        w = new_ref(np.zeros(1))
+        slope = plax.grad(lambda w: ((w - target) ** 2).sum())
+        lax.fori_loop(0, 2, lambda *_: w.set(w[...] - 0.25 * slope(w[...]) + 0 * target), None)
+        return w[...]
+
+    assert_allclose(descend(x), [0.75, 1.5])
+
+
+def test_a_reference_keeps_the_sharding_of_its_type():
+    mesh, x = on_two_devices(np.arange(4.0).reshape(2, 2), "Explicit")
+    split, whole = new_ref(x), new_ref(np.zeros((2, 2)))
+
+    def exchange(split):
+        split[...], whole[...] = whole[...] + 1, split[...]
+        plax.vmap(lambda column: column.addupdate(1.0), 1)(split)
+        plax.vmap(lambda row: row.addupdate(row[0]))(split)
+
+    with plax.set_mesh(mesh):
+        exchange(split), plax.jit(exchange)(split)
+        assert [plax.typeof(ref).sharding.spec[0] for ref in (split, whole)] == ["i", None]
+        assert_array_equal([split[...], whole[...]], [[[4, 5], [8, 9]], [[4, 4], [4, 4]]])
+
+
+def test_pmap_maps_a_reference():
+    ref = new_ref(np.zeros((2, 3)))
+    plax.pmap(lambda row, x: row.set(x, 1))(ref, np.array([4.0, 5.0]))
+    assert_array_equal(ref[...], [[0, 4, 0], [0, 5, 0]])
+
+
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_vmap_maps_a_reference(axis):
     array = onp.arange(9.0, dtype="float32").reshape(3, 3)
@@ -415,6 +482,11 @@ def aliased_in_a_later_call(ref):
     function(new_ref(np.ones(2))), function(new_ref(np.ones(2))), function(ref)
 
 
+def written_by_each_device(ref, check_vma):
+    mesh, x = on_two_devices(np.ones(2), "Auto")
+    plax.shard_map(ref.set, mesh=mesh, in_specs=P("i"), out_specs=None, check_vma=check_vma)(x)
+
+
 def late_rule(ref):
     function = plax.custom_vjp(lambda x: x)
     function.defvjp(lambda x: (x, None), lambda _, g: (ref.swap(g)[0],))
@@ -440,6 +512,8 @@ MISTAKES = [
     (aliased_in_a_later_call, ArgumentError, "closed over and passed as the argument other"),
     (lambda r: lax.fori_loop(0, 1, lambda _, c: c, r), ArgumentError, "may close over"),
     (lambda r: plax.vmap(r.set)(np.ones(3)), ShapeError, "is not mapped"),
+    (lambda r: written_by_each_device(r, True), ShardingError, "may differ there"),
+    (lambda r: written_by_each_device(r, False), ShardingError, "Pass it as an argument"),
     (plax.jit(plax.freeze), ArgumentError, "has not made it"),
     (lambda r: frozen(r)[...], DeletedArrayError, "frozen at .*test_references.py"),
     (lambda r: leaked()[...], Escaped, "made at .*test_references.py"),

@@ -132,3 +132,23 @@ def test_a_tree_as_a_vector():
     assert_same(plax.jit(lambda f, x: f(x), static_argnums=0)(unravel, vector), tree)
     with pytest.raises(plax.errors.ShapeError, match=r"f32\[3\], got f32\[2\]"):
         unravel(vector[:2])
+
+
+def test_transposing_through_a_node_that_flattens_its_children():
+    @plax.tree_util.register_pytree_node_class
+    class Flat:
+        def __init__(self, tree):
+            self.tree = tree
+
+        def tree_flatten(self):
+            return plax.tree.flatten(self.tree)
+
+        @classmethod
+        def tree_unflatten(cls, structure, leaves):
+            return cls(structure.unflatten(leaves))
+
+    outer, inner = map(plax.tree.structure, (Flat({"a": 0, "b": 0}), [0, 0]))
+    parts = plax.tree.transpose(outer, inner, Flat({"a": [1, 2], "b": [3, 4]}))
+    assert [part.tree for part in parts] == [{"a": 1, "b": 3}, {"a": 2, "b": 4}]
+    with pytest.raises(ValueError, match="tree_transpose"):
+        plax.tree.transpose(outer, inner, Flat({"a": [1, 2], "c": [3, 4]}))

@@ -32,3 +32,9 @@ PROGRAMS = {
 @pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
 def test_like_jax(program, way):
     assert_same(way(lambda: program(plax))(), program(jax))
+
+
+def test_sum_match_adds_up_what_has_no_axis():
+    assert plax.vmap(lambda x: (x.sum(), 1.0), out_axes=None, sum_match=True)(A) == (A.sum(), 1)
+    with pytest.raises(TypeError, match="for each positional argument"):
+        plax.vmap(abs, in_axes={"a": 0})

@@ -17,7 +17,7 @@ NO_FAILURE = Literal(ArrayType((), I32), -1)
 
 @cached_on_tape
 def catch(tape: Tape, faults: frozenset[str]) -> tuple[Tape, CaughtChecks]:
-    """Catch the checks for `faults`, and drop the others. Those in a `shard_map` still raise."""
+    """Catch the checks for `faults`, and drop the others."""
     new: dict[Value, Value] = {}
     first: Value = NO_FAILURE
     shown: list[Value] = []

@@ -141,8 +141,8 @@ def linear_call(
     forward = trace_closed("linear_call", fun, residuals, linear).traced
     backward = trace_closed("linear_call", fun_transpose, residuals, forward.stand_in).traced
     given, expected = registry.flatten(linear)
-    types = tuple(x.type for x in given)
-    if (backward.outputs.structure, backward.result_types) != (expected, types) or not all(
+    types, returned = [x.type.plain for x in given], [x.plain for x in backward.result_types]
+    if (backward.outputs.structure, returned) != (expected, types) or not all(
         type.is_inexact for type in (*types, *forward.result_types)
     ):
         raise ArgumentError(

@@ -6,6 +6,7 @@ linear map of which the backward function is the transpose.
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,12 +18,12 @@ from plax._base.tracebacks import public
 from plax._core.abstract import ShapeDtypeStruct, SymbolicZero
 from plax._core.array import Array, alias, from_host, from_literal, is_traced
 from plax._core.coercion import as_arrays
-from plax._core.dispatch import apply_all
+from plax._core.dispatch import apply_all, apply_tape
 from plax._core.promotion import adopt, cast
 from plax._core.trace import Trace, contents_key, current_context, current_trace
 from plax._core.trace_state import Context, Kind
 from plax._staging.functions import argument_names, leaf_names, name_of, wrapping
-from plax._staging.traced import Traced, close, is_float0
+from plax._staging.traced import Traced, close, is_float0, share_captures
 from plax._staging.tree_errors import described, difference, is_pair
 from plax._transforms.autodiff.tangent_space import TangentSpace
 from plax._transforms.callbacks import call_on_host
@@ -234,6 +235,32 @@ def _cotangent_leaves(subject: str, name: str, primal: Any, cotangent: Any) -> l
     return checked
 
 
+def _forward(fwd: Callable[..., Any], owner: str, args: Sequence[Any]) -> Any:
+    pair = fwd(*args)
+    if not is_pair(pair):
+        raise DerivativeError(
+            f"{name_of(fwd)}, the forward rule of {owner}, must return a pair "
+            f"(result, residuals), got {described(pair)}.\nUse None for no residuals."
+        )
+    return pair
+
+
+def _unless_residuals_are_unused(forward: Callable[[], Any], plain: Callable[[], Any]) -> Any:
+    """What `forward` gives, recorded so that `plain` may yet give the result in its place."""
+    with Trace(name_of(plain), "custom_vjp", Kind.CUSTOM) as trace:
+        function = close(trace, plain())
+    with Trace(f"{name_of(plain)}_forward", "custom_vjp", Kind.CUSTOM) as trace:
+        pair = forward()
+        rule = close(trace, tuple(pair), registry.flatten(pair[0])[1].num_leaves)
+    rule, function = share_captures([rule, function])
+    fits = rule.result_types[: len(function.result_types)] == function.result_types
+    if fits and not (rule.tape.has_effects or function.tape.has_effects):
+        outputs = apply_all("forward_rule", rule.captured, (rule.tape, function.tape), {})
+    else:
+        outputs = apply_tape(rule.tape, rule.captured)
+    return rule.outputs.rebuild(outputs)
+
+
 class custom_vjp(CustomFunction):  # noqa: N801
     """A function whose reverse-mode derivative is given by a rule.
 
@@ -285,7 +312,8 @@ class custom_vjp(CustomFunction):  # noqa: N801
             symbolic_zeros: Whether `fwd` gets each leaf as a `CustomVJPPrimal`, which says whether
                 it is being differentiated, and `bwd` gets a `SymbolicZero` for each cotangent that
                 is known to be zero.
-            optimize_remat: Changes nothing: residuals that are not kept are not computed.
+            optimize_remat: Whether the function itself runs in the place of `fwd` where no
+                residual is kept, as under `checkpoint`. That helps if `fwd` is a kernel.
         """
         owner, is_local = name_of(self._fun), current_trace() is not None
 
@@ -294,12 +322,12 @@ class custom_vjp(CustomFunction):  # noqa: N801
             positions = self._nondiff.among(len(nondiff) + len(primals))
             is_nondiff = [i in positions for i in range(len(nondiff) + len(primals))]
             shown = tree_map(_with_flag, primals, tangents) if symbolic_zeros else primals
-            pair = fwd(*merge(is_nondiff, nondiff, shown))
-            if not is_pair(pair):
-                raise DerivativeError(
-                    f"{name_of(fwd)}, the forward rule of {owner}, must return a pair "
-                    f"(result, residuals), got {described(pair)}.\nUse None for no residuals."
-                )
+            forward = functools.partial(_forward, fwd, owner, merge(is_nondiff, nondiff, shown))
+            if optimize_remat:
+                plain = functools.partial(self._fun, *merge(is_nondiff, nondiff, primals))
+                pair = _unless_residuals_are_unused(forward, plain)
+            else:
+                pair = forward()
             result = _tangent_space(pair[0], f"the forward rule of {owner}")
             if not any(result.inexact):
                 return pair[0], result.unflatten_tangents([])

@@ -7,6 +7,7 @@ from txpr.primitives.regions import (  # noqa: F401
     custom,
     custom_vmap,
     extension,
+    forward_rule,
     kernel,
     linear_solve,
     pullback,

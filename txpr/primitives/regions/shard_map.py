@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from txpr.axes import ArrayAxes, Axis, AxisList, Outline, PaddedValues, Padder, capacities
-from txpr.builder import Builder, bind_all, result_types
-from txpr.compose import reshape
+from txpr.builder import Builder, bind, bind_all, current, result_types
+from txpr.compose import convert, reshape
 from txpr.cost import total_flops
 from txpr.errors import ShardingError
 from txpr.interpret import run
@@ -33,12 +33,14 @@ from txpr.mesh import (
 from txpr.padding import divided, merged, padded_region, replaced
 from txpr.passes.batch import batch
 from txpr.passes.bind_axis import batch_over
+from txpr.passes.catch import catch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.retype import retype
 from txpr.passes.split import split
 from txpr.passes.transpose import pack, transpose, unpack
 from txpr.primitive import (
+    Caught,
     Cotangents,
     Expected,
     Halves,
@@ -50,10 +52,11 @@ from txpr.primitive import (
     primitive,
 )
 from txpr.primitives.regions.call import check_takes
+from txpr.primitives.regions.lanes import row
 from txpr.sharding import AxisSet, Sharding, names_of
 from txpr.tangents import ZERO, Linear, Tangent
 from txpr.tape import Op, Params, Tape
-from txpr.types import ArrayType, Flags, NDArray, Shape, accumulator
+from txpr.types import I32, ArrayType, Flags, NDArray, Shape, accumulator
 from txpr.values import Value
 
 
@@ -199,8 +202,8 @@ class ShardMap(Primitive):
             first = builder.finish([*first.outputs[: late.count(False)], *rows])
         with Builder(second.name) as builder:
             values = [
-                builder.cast(reshape(builder.input(row.type), x.shape), x.type)
-                for x, row in zip(parts.residuals, rows, strict=True)
+                builder.cast(reshape(builder.input(stacked.type), x.shape), x.type)
+                for x, stacked in zip(parts.residuals, rows, strict=True)
             ]
             values += [builder.input(x.type, x.name) for x in second.inputs[len(rows) :]]
             second = builder.finish(builder.replay(second, values))
@@ -224,6 +227,20 @@ class ShardMap(Primitive):
                 )
             ],
         )
+
+    def catch_op(self, op: Op, operands: Values, faults: frozenset[str]) -> Caught:
+        """Each device gives its own failure, and that of the first which has one counts."""
+        (body, checks), axes, count = catch(op.body, faults), _manual(op.params), len(op.results)
+        by_device = (names_of(axes),)
+        with Builder(body.name, body.inputs, body.ops) as builder:
+            rows = [reshape(x, (1, *x.shape)) for x in body.outputs[count:]]
+            rows = [builder.cast(x, given_back(x.type, by_device, Sharding(), axes)) for x in rows]
+            body = builder.finish([*body.outputs[:count], *rows])
+        outs = [*op.params["out_dims"], *[by_device] * len(rows)]
+        results, stacks = split_list(_bind(op, body, operands, op.params["in_dims"], outs), count)
+        whole = [current().cast(x, x.type.with_sharding(x.type.sharding.manual)) for x in stacks]
+        first = bind("argmax", convert(whole[0] >= 0, I32), axis=0, dtype=I32)
+        return Caught(results, checks, [row(x, first) for x in whole])
 
     def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
         linear, ins = tuple(isinstance(x, Linear) for x in operands), op.params["in_dims"]
