@@ -17,9 +17,9 @@ from lowering.runtime.client import Device
 from lowering.runtime.compile.executable import Executable, compile_text
 from lowering.runtime.sharding import Placement, as_sharding
 from txpr.builder import bind, build
-from txpr.compose import concatenate
+from txpr.compose import broadcast, concatenate
 from txpr.types import ArrayType, DType, Shape, storage_dtype
-from txpr.values import Value
+from txpr.values import Literal, Value
 
 # A part of an array: its positions along each axis.
 _Box: TypeAlias = tuple[range, ...]
@@ -54,6 +54,19 @@ def copied(buffer: Buffer, type: ArrayType, source: Placement, target: Placement
             parts = _joiner(dtype, tuple(x.box for x in pieces), device).run(parts)
         blocks += parts
     return buffers.of_blocks(blocks, type, target)
+
+
+def filled(literal: Literal, placement: Placement) -> Buffer | None:
+    """A buffer that holds `literal`, and is made where it lies.
+
+    None if this process has no device there.
+    """
+    number, shape, dtype = literal.scalar, literal.shape, storage_dtype(literal.dtype)
+    blocks = [
+        _filler(dtype, tuple(map(len, box)), device).run([buffers.put(number, device)])[0]
+        for device, box in _boxes(shape, placement).items()
+    ]
+    return buffers.of_blocks(blocks, ArrayType(shape, dtype), placement) if blocks else None
 
 
 def _type_of(box: _Box, dtype: DType) -> ArrayType:
@@ -125,6 +138,11 @@ def _joiner(dtype: DType, boxes: tuple[_Box, ...], device: Device) -> Executable
         return concatenate([joined(list(row), axis + 1) for _, row in rows], axis)
 
     return _compiled(lambda *x: [joined([*zip(boxes, x, strict=True)], 0)], boxes, dtype, device)
+
+
+@functools.lru_cache(maxsize=256)
+def _filler(dtype: DType, shape: Shape, device: Device) -> Executable:
+    return _compiled(lambda number: [broadcast(number, shape, ())], [()], dtype, device)
 
 
 def _compiled(

@@ -23,6 +23,10 @@ from plax.errors import ArgumentError, DeletedArrayError, ShardingError
 from txpr.source import user_source
 from txpr.types import NDArray
 
+# From this size on, an accelerator makes an array of one number by itself. Sending a smaller one
+# takes less time than compiling the program for that.
+_MIN_FILLED_BYTES = 2**26
+
 
 def check_usable(x: Array) -> None:
     """Raise if `x` is traced or deleted, and so has no elements to compute with."""
@@ -72,7 +76,7 @@ def to_buffer(x: Array, placement: Placement) -> buffers.Buffer:
     if placement is not own and not have_same_blocks(placement, own):
         return copy_of_buffer(x, placement)
     if x._buffer is None:
-        x._buffer = buffers.put(to_host(x), placement)
+        x._buffer = _sent(x, placement)
     return x._buffer
 
 
@@ -99,7 +103,15 @@ def copy_of_buffer(x: Array, placement: Placement | None = None) -> buffers.Buff
             return copy
     if x._buffer is not None and isinstance(own, NamedSharding) and placement == own:
         return buffers.put_blocks(buffers.get_blocks(x._buffer, x.type), x.type, own)
-    return buffers.put(to_host(x), placement)
+    return _sent(x, placement)
+
+
+def _sent(x: Array, placement: Placement) -> buffers.Buffer:
+    """A new buffer from what the host has of `x`."""
+    if x._literal is None or placement.platform == "cpu" or x.nbytes < _MIN_FILLED_BYTES:
+        return buffers.put(to_host(x), placement)
+    filled = None if is_unreduced(placement) else transfer.filled(x._literal, placement)
+    return buffers.put(to_host(x), placement) if filled is None else filled
 
 
 def copies_of_blocks(x: Array) -> list[Array]:

@@ -8,6 +8,7 @@ import plax
 import plax.numpy as xp
 from plax import lax, nn, random
 from plax.errors import ArgumentError, DeletedArrayError, IndexingError, ShapeError
+from plax.sharding import AxisType
 
 X = np.random.default_rng(0).uniform(0.5, 2, (6, 6)).astype("f4")
 ROWS = np.array([4, 0, 2], "i4")
@@ -68,6 +69,21 @@ def test_a_call_is_one_launch_and_another_number_compiles_nothing(name, events):
         for x, y in zip(numbers(got), numbers(wanted), strict=True):
             assert (x.type, x.weak_type) == (y.type, y.weak_type)
             assert_allclose(x, y, rtol=2e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(
+    "call", [lambda x: x.std(1), lambda x: x[:, 2:4], lambda x: x.at[:, 1].set(2), nn.softmax]
+)
+def test_a_call_on_a_mesh_is_one_launch_and_keeps_the_sharding(call, axis_type, events):
+    if plax.device_count() < 2:
+        pytest.skip("needs 2 devices")
+    mesh = plax.make_mesh((2,), ("rows",), (axis_type,))
+    x = plax.device_put(X, plax.NamedSharding(mesh, plax.P("rows")))
+    events.clear()
+    got = call(x)
+    assert events["launch"] == 1 and got.sharding.spec[0] == "rows"
+    assert_allclose(got, call(xp.asarray(X)), rtol=1e-5)
 
 
 def test_a_large_draw_from_a_key_on_the_host_is_one_launch(events):

@@ -78,6 +78,13 @@ def test_copies_and_shards_outlive_a_donation(name, events):
     assert_array_equal(xp.stack([copy, whole, doubled]), [X, X, 2 * X])
 
 
+@pytest.mark.parametrize("name", ["first", "rows"])
+def test_a_large_array_of_one_number_is_made_on_the_devices(name, events):
+    x = plax.device_put(xp.full((2**12, 2**12), 3, "f4"), placement(name))
+    assert events["launch"] == len(x.devices())
+    assert (float(x.min()), float(x.max())) == (3, 3)
+
+
 def test_the_cpu_is_reached_and_left():
     on_cpu = plax.device_put(plax.device_put(X), plax.devices("cpu")[0])
     assert on_cpu.device.platform == "cpu"
