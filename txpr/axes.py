@@ -82,6 +82,11 @@ def capacities(axes: Iterable[Axis]) -> Shape:
     return tuple([axis.capacity for axis in axes])
 
 
+def padded_type(type: ArrayType, axes: Iterable[Axis]) -> ArrayType:
+    """The type of an array with these `axes`, which keeps its dtype and its sharding."""
+    return ArrayType(capacities(axes), type.dtype, type.sharding)
+
+
 class Padded(NamedTuple):
     """A value whose shape is the capacities of its `axes`."""
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from txpr.axes import LENGTH, Axis, Padded, Padder, capacities
+from txpr.axes import LENGTH, Axis, Padded, Padder, capacities, padded_type
 from txpr.builder import bind, bind_all, build, current
 from txpr.compose import broadcast, convert, iota, reshape, select
 from txpr.lists import without
@@ -17,7 +17,7 @@ from txpr.tape import Op, Tape
 from txpr.types import BOOL, I32, ArrayType, NDArray, Shape, bounds
 from txpr.values import Fixed, Literal, Value
 
-START = Literal(LENGTH, 0)
+START: Value = Literal(LENGTH, 0)
 
 
 def extended(array: NDArray, shape: Shape) -> NDArray:
@@ -92,13 +92,30 @@ def take(x: Value, indices: Value, axis: int) -> Value:
     )
 
 
+def progression(start: Value, step: Value, count: int) -> Value:
+    """A vector of `count` indices, given the first and the step as scalars."""
+    line = (count,)
+    return broadcast(start, line, ()) + iota(line, 0, I32) * broadcast(step, line, ())
+
+
+def spread_out(x: Value, filler: Value, start: Value, step: Value, size: int, axis: int) -> Value:
+    """An array of `filler` with this `size` along `axis`, where `x` stands from `start` on."""
+    offsets, apart = progression(-start, Literal(LENGTH, 1), size), broadcast(step, (size,), ())
+    sources = offsets / apart
+    is_taken = (offsets >= 0) & (sources * apart).equals(offsets) & (sources < x.shape[axis])
+    taken = take(x, sources, axis)
+    return select(
+        broadcast(is_taken, taken.shape, [axis]), taken, broadcast(filler, taken.shape, ())
+    )
+
+
 def flipped(x: Padded, along: Iterable[int]) -> Value:
     """`x` with its real elements in the opposite order along the axes at `along`."""
     value, fixed = x.value, []
     for position in along:
         if (axis := x.axes[position]).varies:
-            line = (axis.capacity,)
-            value = take(value, broadcast(axis.length - 1, line, ()) - iota(line, 0, I32), position)
+            backwards = progression(axis.length - 1, Literal(LENGTH, -1), axis.capacity)
+            value = take(value, backwards, position)
         else:
             fixed.append(position)
     return bind("rev", value, axes=tuple(fixed)) if fixed else value
@@ -243,7 +260,7 @@ def branched(
 def padded_region(padder: Padder, position: int, region: Tape) -> Closure:
     """The `closure` of the padded form of `region`, which was entered at this `position`."""
     pairs = zip(region.inputs, padder.region_axes(position)[0], strict=True)
-    types = [x.type.with_shape(capacities(axes)) for x, axes in pairs]
+    types = [padded_type(x.type, axes) for x, axes in pairs]
     return closure(region.name, types, lambda *inputs: padder.replay(position, inputs))
 
 

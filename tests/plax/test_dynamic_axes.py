@@ -16,7 +16,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 import txpr
-from plax import NamedSharding, P, lax
+from plax import P, lax
 from plax._transforms.jit.dynamic import cache, program
 from tests.padding import with_garbage
 from tests.support import assert_same, python
@@ -113,6 +113,7 @@ FUNCTIONS = {
     "ordered": lambda x: (
         pnp.sort(x, 0) + pnp.median(x, 0) + lax.top_k(x.T, 2)[0].sum() + x.argmax()
     ),
+    "diagonal": lambda x: pnp.diag(plax.nn.log_softmax(x @ x.T)),
     "segments": segments,
     "scan": recurrent,
     "reverse scan": lambda x: recurrent(x, True),
@@ -360,22 +361,48 @@ def test_an_infinity_spreads_no_further_through_a_padded_window():
     assert_same(padded(x, window), np.correlate(x, window))
 
 
+def data_parallel(x):
+    def per_device(x):
+        return recurrent(x) - lax.pmean(x.mean(0), "i") + lax.all_gather(x, "i").sum((0, 1))
+
+    return plax.shard_map(per_device, in_specs=P("i"), out_specs=P("i"))(x)
+
+
+def weight_gradient(x):
+    return plax.grad(lambda w: pnp.tanh(x @ w).mean())(pnp.asarray(W))
+
+
 @pytest.mark.parametrize(
-    ("spec", "make"),
+    ("kind", "spec", "function"),
     [
-        (P("i"), lambda mesh: attention),
-        (P(None, "i"), lambda mesh: lambda x: x[1:] / len(x)),
-        (P("i"), lambda mesh: lambda x: x[1:] / len(x)),
+        ("Auto", P("i"), attention),
+        ("Auto", P(None, "i"), lambda x: x[1:] / len(x)),
+        ("Auto", P("i"), lambda x: x[1:] / len(x)),
+        ("Auto", P(), lambda x: lax.with_sharding_constraint(x * x, P("i"))),
+        ("Auto", P("i"), data_parallel),
+        ("Explicit", P("i"), data_parallel),
+        ("Explicit", P("i"), weight_gradient),
+        (
+            "Explicit",
+            P("i"),
+            lambda x: x / len(x) + plax.random.normal(plax.random.key(0), x.shape),
+        ),
+        ("Explicit", P(None, "i"), lambda x: FUNCTIONS["shifted"](x) + lax.map(pnp.sin, x)[1:]),
+        ("Explicit", P(), lambda x: plax.reshard(as_rows(x).sum() * x, P("i"))),
+        ("Explicit", P(None, "i"), lambda x: pnp.dot(x, x.T, out_sharding=P(unreduced={"i"}))),
     ],
 )
-def test_on_a_mesh(spec, make):
-    mesh = plax.sharding.Mesh(np.array(plax.devices()[:3]), ("i",))
-    padded, plain = plax.jit(make(mesh), dynamic_axes=0), plax.jit(make(mesh))
-    for count in (18, 27):
-        x = plax.device_put(rows(count), NamedSharding(mesh, spec))
-        got, expected = padded(x), plain(x)
-        assert_same(got, expected, 1e-4)
-        assert got.sharding.is_equivalent_to(expected.sharding, 2)
+def test_on_a_mesh(kind, spec, function):
+    """Three devices do not divide the bucket."""
+    mesh = plax.make_mesh((3,), ("i",), (plax.sharding.AxisType[kind],))
+    padded, plain = plax.jit(lambda x: function(x), dynamic_axes=0), plax.jit(function)
+    with plax.set_mesh(mesh):
+        for count in (18, 27):
+            x = plax.device_put(rows(count), spec)
+            got, expected = padded(x), plain(x)
+            assert_same(got, expected, 1e-4)
+            assert got.sharding.is_equivalent_to(expected.sharding, 2)
+            assert plax.typeof(got) == plax.typeof(expected)
     assert padded._cache_size() == 1
 
 

@@ -170,6 +170,8 @@ class DotGeneral(Simple):
     def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
         (x, y), contracting, batch = operands, op.params["contracting"], op.params["batch"]
         tie(at(x, contracting[0]), at(y, contracting[1]))
+        for side, along in enumerate(contracting):
+            outline.will_zero(side, along)
         rows, columns = (
             at(axes, free_axes(len(axes), side, contracting, batch))
             for side, axes in enumerate(operands)

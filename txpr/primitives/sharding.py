@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from txpr.axes import ArrayAxes, PaddedValues, Padder
+from txpr.axes import ArrayAxes, Outline
 from txpr.builder import bind
 from txpr.errors import ShapeError
 from txpr.factors import Factors, Refuse, along
@@ -17,14 +17,12 @@ from txpr.mesh import (
     named_axes,
     sized,
 )
-from txpr.padding import again, resized
 from txpr.primitive import (
     Cotangents,
     Linearity,
     Operands,
     Producers,
     Simple,
-    Values,
     primitive,
     sole,
 )
@@ -90,13 +88,10 @@ class Constraint(Hint):
     def batch(self, size: int, batched: Flags, x: Value, *, dims: OpenDims, **rest: Any) -> Value:
         return bind(self.name, x, dims=(None, *dims), **rest)
 
-    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
-        x, counts = (
-            operands[0].value,
-            block_counts(op.params["dims"], op.params["mesh"], len(results[0])),
-        )
-        shape = tuple(size + -size % count for size, count in zip(x.shape, counts, strict=True))
-        return again(op, [resized(x, shape)])
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        (axes,) = operands
+        outline.cut(axes, block_counts(op.params["dims"], op.params["mesh"], len(axes)))
+        return operands
 
 
 @primitive("reshard")

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, capacities, tie
+from txpr.axes import ArrayAxes, Axis, Outline, PaddedValues, Padder, capacities, tie
 from txpr.builder import bind, bind_all
 from txpr.compose import all_batched, broadcast, concatenate, select, total
 from txpr.errors import ShapeError
@@ -16,7 +16,18 @@ from txpr.factors import (
     differing,
 )
 from txpr.lists import without
-from txpr.padding import START, filled, placed_at, replaced, resized, total_length, window_at
+from txpr.padding import (
+    START,
+    filled,
+    placed_at,
+    progression,
+    replaced,
+    resized,
+    spread_out,
+    take,
+    total_length,
+    window_at,
+)
 from txpr.primitive import (
     Cotangents,
     Expense,
@@ -37,6 +48,9 @@ from txpr.values import Literal, Value
 
 # For each axis: how many elements go before the first, after the last, and between neighbours.
 Padding: TypeAlias = tuple[tuple[int, int, int], ...]
+
+# Up to this stride, a slice is taken to have the same for all sizes.
+_USUAL_STEP = 2
 
 
 def _spread_size(size: int, interior: int) -> int:
@@ -92,13 +106,26 @@ class Slice(Movement):
 
     def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
         ((x, wholes),), (parts,) = operands, results
-        starts = []
-        spans = zip(wholes, parts, op.params["starts"], op.params["stops"], strict=True)
-        for whole, part, start, stop in spans:
+        starts, strides = [START] * x.ndim, list(op.params["strides"])
+        for axis, (whole, part) in enumerate(zip(wholes, parts, strict=True)):
+            if part is whole:
+                continue
             # A window that keeps its size and lies near the end is likely to move with the end.
+            start, stop = op.params["starts"][axis], op.params["stops"][axis]
             moves = whole.varies and not part.varies and whole.size - stop < start
-            starts.append(START if part is whole else padder.number(start, moves))
-        return [window_at(x, starts, parts, op.params["strides"])]
+            starts[axis] = padder.number(start, moves)
+            if (step := _varying_step(strides[axis], whole, padder)) is not None:
+                x = take(x, progression(starts[axis], step, part.capacity), axis)
+                starts[axis], strides[axis] = START, 1
+        return [window_at(x, starts, parts, tuple(strides))]
+
+
+def _varying_step(step: int, along: Axis, padder: Padder) -> Value | None:
+    """An input for a `step` that follows the size, as that along a flattened diagonal does."""
+    if step <= _USUAL_STEP or not along.varies:
+        return None
+    value = padder.number(step, False)
+    return None if isinstance(value, Literal) else value
 
 
 @primitive("pad")
@@ -183,8 +210,12 @@ class Pad(Movement):
             for old, new, (before, after, interior) in zip(x.axes, out, padding, strict=True)
         ]
         value = filled(x, filler, [axis for axis, amounts in enumerate(padding) if any(amounts)])
-        steps = tuple(interior + 1 for *_, interior in padding)
-        return [placed_at(value, filler, starts, steps, capacities(out))]
+        steps = [interior + 1 for *_, interior in padding]
+        for axis, new in enumerate(out):
+            if (step := _varying_step(steps[axis], new, padder)) is not None:
+                value = spread_out(value, filler, starts[axis], step, new.capacity, axis)
+                starts[axis], steps[axis] = START, 1
+        return [placed_at(value, filler, starts, tuple(steps), capacities(out))]
 
 
 def _filled_places(shape: Shape, padding: Padding) -> Value:

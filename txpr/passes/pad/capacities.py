@@ -76,8 +76,10 @@ class _Chooser:
                 return
 
     def _grow(self, link: Growth) -> None:
-        # A part of a size that is known to vary, as in the gradient of a concatenation.
-        if not link.is_likely and link.axis.size > _NEAR and link.axis.size in self._padded:
+        # A size that is known to vary is a better guide than a doubtful link, such as that of a
+        # diagonal to its flattened matrix, or of a part to the gradient of a concatenation.
+        is_doubtful = not link.is_likely or not 1 / _NEAR <= link.slope <= _NEAR
+        if is_doubtful and link.axis.size > _NEAR and link.axis.size in self._padded:
             self._decide(link.axis, True)
         else:
             self._decide(link.axis, link.is_likely, functools.partial(_grown, link))

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from txpr.axes import Axis, AxisList, new_axes
+from txpr.mesh import size_of
 from txpr.tape import Op, Tape
 from txpr.types import Shape
+from txpr.values import Value
 
 
 class Step(NamedTuple):
@@ -102,11 +104,18 @@ class TapeOutline:
             self._entered, self._zeroed = [], {}
             results = list(op.primitive.axes_op(op, operands, self))
             known.update(zip(op.results, results, strict=True))
+            self._cut_as_typed((*op.operands, *op.results), (*operands, *results))
             steps.append(Step(op, operands, results, self._entered, self._zeroed))
         outputs = [known[x] if x in known else new_axes(x.shape) for x in region.outputs]
+        self._cut_as_typed((*region.inputs, *region.outputs), (*inputs, *outputs))
         self._entered = [*siblings, Body(region, list(inputs), steps, list(outputs))]
         self._zeroed = {}
         return outputs
+
+    def _cut_as_typed(self, values: Sequence[Value], axes: Sequence[AxisList]) -> None:
+        for x, own in zip(values, axes, strict=True):
+            if not x.type.is_plain:
+                self.cut(own, list(map(size_of, x.type.dims)))
 
     def following(
         self, size: int, sources: Sequence[Axis], slope: float = 1, is_likely: bool = True

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from txpr.axes import LENGTH, AxisList, CannotPadError, Padded, capacities
+from txpr.axes import LENGTH, AxisList, CannotPadError, Padded, capacities, padded_type
 from txpr.builder import Builder, bind, current
 from txpr.compose import broadcast, slice_axis
 from txpr.errors import Error
@@ -98,7 +98,7 @@ class _Padder:
         body = self._outline.body
         with Builder(body.tape.name) as builder:
             pairs = zip(body.tape.inputs, body.inputs, strict=True)
-            inputs = [builder.input(x.type.with_shape(capacities(own)), x.name) for x, own in pairs]
+            inputs = [builder.input(padded_type(x.type, own), x.name) for x, own in pairs]
             outputs = self._record(body, inputs)
         vectors, constants = _packed(self._scalars), [x for x, _ in self._constants]
         unpacking = [op for vector in vectors for op in vector.ops]
@@ -120,9 +120,9 @@ class _Padder:
                 operands.append(Padded(value, axes))
             results = self._apply(step, operands)
             for old, x, axes in zip(op.results, results, step.results, strict=True):
-                new[old] = x = resized(x, capacities(axes))
+                new[old] = x = _sharded_like(resized(x, capacities(axes)), old)
                 if old in to_mask:
-                    masked[old] = filled(Padded(x, axes), 0, to_mask[old])
+                    masked[old] = _sharded_like(filled(Padded(x, axes), 0, to_mask[old]), old)
         pairs = zip(body.tape.outputs, body.outputs, strict=True)
         return [new.get(x) or self._fixed(x, axes) for x, axes in pairs]
 
@@ -130,7 +130,7 @@ class _Padder:
         op = step.op
         if not any(x.type.size for x in op.results) and not op.has_effects:
             pairs = zip(op.results, step.results, strict=True)
-            return [Literal(x.type.with_shape(capacities(axes)), 0) for x, axes in pairs]
+            return [Literal(padded_type(x.type, axes), 0) for x, axes in pairs]
         outer, self._regions = self._regions, step.regions
         try:
             results = op.primitive.pad_op(op, operands, step.results, self)
@@ -140,7 +140,7 @@ class _Padder:
             self._regions = outer
         if results is None:
             pairs = zip(op.results, step.results, strict=True)
-            results = tuple([Value(x.type.with_shape(capacities(axes))) for x, axes in pairs])
+            results = tuple([Value(padded_type(x.type, axes)) for x, axes in pairs])
             values = tuple([x.value for x in operands])
             current().ops.append(op._replace(operands=values, results=results))
         return results
@@ -155,10 +155,11 @@ class _Padder:
 
     def _fixed(self, x: Value, axes: AxisList) -> Value:
         """What stands for a literal or a constant."""
-        type = x.type.with_shape(capacities(axes)) if axes else x.type
+        type = padded_type(x.type, axes) if axes else x.type
         if isinstance(x, Literal):
             if self._varies(x.scalar.tobytes(), lambda: self._numbers.is_likely_to_vary(x)):
-                return broadcast(self._scalar(type.with_shape(()), x.scalar), type.shape, ())
+                scalar = self._scalar(type.with_shape(()), x.scalar)
+                return _sharded_like(broadcast(scalar, type.shape, ()), x)
             return x if type is x.type else x.of_type(type)
         assert isinstance(x, Constant)
         is_large = x.is_sharded or type.nbytes > _MAX_EMBEDDED_BYTES
@@ -182,6 +183,13 @@ class _Padder:
         source, outputs = builder.source, self._record(self._regions[position], inputs)
         builder.source = source
         return outputs
+
+
+def _sharded_like(x: Value, original: Value) -> Value:
+    """`x`, which is the padded form of the `original`, with the sharding in the type of that."""
+    if x.type.is_plain and original.type.is_plain:
+        return x
+    return current().cast(x, x.type.with_sharding(original.type.sharding))
 
 
 class _Vector(NamedTuple):

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, capacities, new_axes, tie
+from txpr.axes import (
+    ArrayAxes,
+    Outline,
+    PaddedValues,
+    Padder,
+    new_axes,
+    padded_type,
+    tie,
+)
 from txpr.builder import bind, build, current
 from txpr.compose import convert, move_axis, reshape
 from txpr.cost import total_flops
@@ -244,7 +252,7 @@ class Scan(LoopPrimitive):
             return [*after, *written]
 
         blanks = [
-            Literal(y.type.with_shape(capacities(axes)), 0)
+            Literal(padded_type(y.type, axes), 0)
             for y, axes in loop.outputs(list(zip(op.results, results, strict=True)))[1]
         ]
         return counted_loop(op.body.name, count, [*carry, *blanks], step)

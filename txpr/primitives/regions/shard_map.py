@@ -30,7 +30,7 @@ from txpr.mesh import (
     sized,
     whole_type,
 )
-from txpr.padding import divided, merged, padded_region, replaced
+from txpr.padding import divided, merged, padded_region, replaced, resized
 from txpr.passes.batch import batch
 from txpr.passes.bind_axis import batch_over
 from txpr.passes.catch import catch
@@ -341,16 +341,9 @@ class ShardMap(Primitive):
                 x = reshape(divided(x, position, parts), shape)
             wholes.append(x)
         in_dims = [*[()] * len(sizes), *op.params["in_dims"]]
-        found = list(_bind(op, body, [*sizes, *wholes], in_dims, op.params["out_dims"]))
-        for i, (axes, block) in enumerate(zip(results, outs, strict=True)):
-            for position, parts in _padded_blocks(axes, block):
-                shape = (
-                    *found[i].shape[:position],
-                    *capacities(parts),
-                    *found[i].shape[position + 1 :],
-                )
-                found[i] = merged(reshape(found[i], shape), position, parts)
-        return found
+        found = _bind(op, body, [*sizes, *wholes], in_dims, op.params["out_dims"])
+        quadruples = zip(found, results, outs, op.params["out_dims"], strict=True)
+        return [_joined_blocks(op, *quadruple) for quadruple in quadruples]
 
 
 def _unfolding(block: Shape, dims: Dims, axes: MeshAxes) -> tuple[list[int], list[int]]:
@@ -433,6 +426,7 @@ def sum_of_terms(stack: NDArray, axes: MeshAxes) -> NDArray:
 def _cut(whole: Axis, block: Axis, outline: Outline) -> tuple[Axis, Axis]:
     """Note that the axis `whole` is made of several of `block`, and give the two."""
     if block.size:
+        outline.cut([whole], [whole.size // block.size])
         outline.same_product([whole], [Axis(whole.size // block.size), block])
     return whole, block
 
@@ -444,3 +438,21 @@ def _padded_blocks(whole: AxisList, block: AxisList) -> list[tuple[int, AxisList
         for position, (a, b) in enumerate(zip(whole, block, strict=True))
         if a is not b and (a.varies or b.varies)
     ]
+
+
+def _joined_blocks(op: Op, x: Value, axes: AxisList, block: AxisList, dims: Dims) -> Value:
+    """A result `x` of the padded `op`, with the padding of all its blocks moved to the end."""
+    if not (sharded := _padded_blocks(axes, block)):
+        return x
+    for position, parts in sharded:
+        apart = (*x.shape[:position], *capacities(parts), *x.shape[position + 1 :])
+        x = merged(reshape(x, apart), position, parts)
+    # Along automatic axes, the compiler would choose another sharding.
+    where = {name: op.params[name] for name in ("mesh", "devices")}
+    automatic = tuple(
+        None if not names or set(names) & set(op.params["explicit"]) else names
+        for names in padded(dims, len(axes))
+    )
+    if not any(automatic):
+        return x
+    return bind("sharding_constraint", resized(x, capacities(axes)), dims=automatic, **where)

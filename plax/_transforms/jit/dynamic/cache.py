@@ -162,7 +162,7 @@ class DynamicCache(TapeCache):
         shared = program_for(known, [*operands, *extras], where, donated)
         if shared not in self._programs:
             pairs = zip(tape.inputs, known.inputs, strict=False)
-            listed = ", ".join(f"{x.name}: {y.type}" for x, y in pairs if y.type is not x.type)
+            listed = ", ".join(f"{x.name}: {y.type}" for x, y in pairs if y.shape != x.shape)
             remark = f"It is padded to {listed:.300}." if listed else "It serves smaller sizes too."
             types = known.input_types[: len(operands)]
             alike = [

@@ -56,7 +56,7 @@ class PaddedProgram:
         # To compare the elements of one that is on a device would cost more than it saves.
         key = object() if is_only_on_device(x) else (constant.key, type, placement)
         if (sent := _sent.get(key)) is None:
-            whole = x if x.type is type else from_host(extended(peek(x), type.shape))
+            whole = x if x.shape == type.shape else from_host(extended(peek(x), type.shape))
             buffer = to_buffer(whole, placement)
             sent = _sent[key] = from_buffer(buffer, type, False, placement)
             self.nbytes += 0 if is_only_on_device(whole) else type.nbytes
@@ -98,7 +98,7 @@ class PaddedProgram:
 def _differing(types: Sequence[ArrayType], others: Sequence[ArrayType]) -> list[tuple[int, Shape]]:
     """The position and the shape of each of the `types` that differs from the other one there."""
     pairs = enumerate(zip(types, others, strict=False))
-    return [(position, own.shape) for position, (own, other) in pairs if own is not other]
+    return [(position, own.shape) for position, (own, other) in pairs if own.shape != other.shape]
 
 
 def _fitted(placement: Placement, shape: Shape) -> Placement:
