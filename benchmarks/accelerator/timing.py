@@ -17,7 +17,7 @@ from compare import load
 from gpu_programs import PROGRAMS
 from progress import Progress
 
-from txpr.text.parser import parse_type
+from txpr.text.types import parse_type
 
 BENCHMARKS = Path(__file__).parent.parent
 TURNS, TURN_SECONDS = 5, 0.04
