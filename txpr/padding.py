@@ -170,14 +170,14 @@ def total_length(axes: Sequence[Axis]) -> Value:
     return sum((axis.length for axis in axes if axis.varies), fixed)
 
 
-def span(count: int, step: int) -> int:
+def _span(count: int, step: int) -> int:
     """The room that `count` elements take when they stand `step` apart."""
     return (count - 1) * step + 1 if count else 0
 
 
 def window_at(x: Value, starts: Values, axes: Sequence[Axis], strides: Shape) -> Value:
     """A slice of `x` that has these `axes`, of which the real part must lie inside `x`."""
-    spans = tuple(map(span, capacities(axes), strides))
+    spans = tuple(map(_span, capacities(axes), strides))
     ends = [
         int(start.scalar) + own if isinstance(start, Literal) else size + own if axis.varies else 0
         for start, axis, own, size in zip(starts, axes, spans, x.shape, strict=True)
@@ -196,7 +196,7 @@ def placed_at(x: Value, filler: Value, starts: Values, steps: Shape, shape: Shap
     for start, step, own, size in zip(starts, steps, x.shape, shape, strict=True):
         if isinstance(start, Literal):
             before = int(start.scalar)
-            padding.append((before, size - before - span(own, step), step - 1))
+            padding.append((before, size - before - _span(own, step), step - 1))
             firsts.append(START)
         else:
             padding.append((size, size, step - 1))

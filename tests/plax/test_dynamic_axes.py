@@ -3,11 +3,13 @@
 The padding of the arguments is NaN here. `tests/txpr/test_padding.py` checks the pass by itself.
 """
 
+import concurrent.futures
 import gc
 import importlib.util
 import logging
 import pickle
 import re
+import runpy
 import weakref
 
 import numpy as np
@@ -19,7 +21,7 @@ import txpr
 from plax import P, lax
 from plax._transforms.jit.dynamic import cache, program
 from tests.padding import with_garbage
-from tests.support import assert_same, python
+from tests.support import ROOT, assert_same, python
 
 RNG = np.random.default_rng(0)
 W = RNG.normal(size=(6, 6)).astype("f4")
@@ -169,6 +171,24 @@ def test_late_combinations_of_sizes_take_a_larger_program():
         edges = rng.integers(2 * nodes, 6 * nodes)
         assert padded(np.ones(nodes, "f4"), np.ones(edges, "f4")) == nodes - edges
     assert padded._cache_size() <= 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["transformer", "graphs"])
+def test_the_models_of_the_benchmark(name):
+    """They are large enough for the native kernels, that of attention too."""
+    model = runpy.run_path(str(ROOT / "benchmarks/varying_shapes.py"))["MODELS"][name]
+    params, batch = model.parameters(RNG), next(model.batches(np.random.default_rng(0), 30))
+    gradient = plax.value_and_grad(lambda params, batch: model.loss(plax, params, **batch))
+    padded = plax.jit(gradient, dynamic_axes=(None, model.dynamic_axes))
+    assert_same(padded(params, batch), plax.jit(gradient)(params, batch))
+
+
+def test_threads_may_call_at_once():
+    padded = plax.jit(lambda x: x[len(x) // 3 :].sum() / len(x), dynamic_axes=0, buckets=[64])
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        got = list(pool.map(lambda size: float(padded(np.ones(size, "f4"))), range(9, 65)))
+    np.testing.assert_allclose(got, [1 - size // 3 / size for size in range(9, 65)], 1e-6)
 
 
 def test_frequent_calls_stay_right():

@@ -3,6 +3,7 @@
 Set PLAX_TEST_SEEDS to try more random programs.
 """
 
+import contextlib
 import functools
 import os
 
@@ -11,6 +12,7 @@ import pytest
 
 import plax
 import txpr
+from tests.kernels import has_kernels, kernels_everywhere
 from tests.padding import compiled, run_padded, some_axes
 from tests.programs import random_program
 from tests.sharded_programs import RandomProgram
@@ -72,5 +74,7 @@ def test_random_transforms_and_regions(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS // 3))
 def test_random_operations_compiled(seed):
+    """Half of them with every rewrite and kernel that can apply, whatever the sizes."""
     program = RandomProgram(10_000 + seed)
-    check(program.function(), program.arguments, np.random.default_rng(seed), 1, compiled)
+    with kernels_everywhere() if has_kernels() and seed % 4 < 2 else contextlib.nullcontext():
+        check(program.function(), program.arguments, np.random.default_rng(seed), 1, compiled)

@@ -45,7 +45,7 @@ class Padding:
     """Pads the tapes of one function, and learns from each how to make the next one equal.
 
     `buckets` gives the sizes to pad to, for the true sizes that vary independently and given all
-    its earlier answers.
+    its earlier answers. Only one thread may use it at a time.
     """
 
     def __init__(self, buckets: Callable[[Shape, Collection[Shape]], Shape]) -> None:
@@ -66,9 +66,9 @@ class Padding:
         buckets = dict(zip(given, self._buckets(sizes, self._seen), strict=True))
 
         fixed = tuple(None if axis in given else axis.size for axes in inputs for axis in axes)
-        if len(self._guesses) >= _MAX_OUTLINES:
-            del self._guesses[next(iter(self._guesses))]
         guesses = self._guesses.setdefault((outline.key, fixed), Guesses())
+        if len(self._guesses) > _MAX_OUTLINES:
+            del self._guesses[next(iter(self._guesses))]
         choices = guesses.for_sizes(sizes, shape := tuple(buckets.values()))
         choose_capacities(outline, buckets, choices)
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import threading
 import typing
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -26,9 +27,9 @@ from plax._transforms.jit.dynamic.program import PaddedProgram
 from plax._transforms.jit.fast_path import Runner
 from txpr.axes import CannotPadError
 from txpr.memory import collector_paused
-from txpr.passes.pad.padder import PaddedTape, Padding
+from txpr.passes.pad.padder import Padding
 from txpr.tape import Op, Tape
-from txpr.types import Shape
+from txpr.types import Axes, Shape
 from txpr.values import Fixed
 
 _MAX_PADDED_TAPES = 256
@@ -81,6 +82,7 @@ class DynamicCache(TapeCache):
     def __init__(self, axes: VaryingAxes, buckets: Buckets) -> None:
         super().__init__()
         self.axes, self.buckets = axes, buckets
+        self._lock = threading.RLock()
         self._start_anew()
 
     def _start_anew(self) -> None:
@@ -107,8 +109,9 @@ class DynamicCache(TapeCache):
     def traced(self, call: Signature) -> tuple[Traced, bool]:
         if current_trace() is not None:  # the function around it decides what is padded
             return super().traced(call)
-        is_padded, is_first, self._has_traced = any(self.axes.of(call)), not self._has_traced, True
-        if is_first or not is_padded:
+        is_padded = any(self.axes.of(call))
+        if not (is_padded and self._has_traced):
+            self._has_traced = True
             return super().traced(call)
         # The functions that it calls have made, by now, the tapes that do not depend on the size.
         with passing_tapes():
@@ -135,12 +138,10 @@ class DynamicCache(TapeCache):
             remark = "It is for these exact shapes, as the mesh spans several processes."
         elif any(varying):
             try:
-                with collector_paused():
-                    padded = self._padding.pad(tape, varying, shard_counts(operands))
+                with self._lock, collector_paused():
+                    return self._padded_program(call, tape, operands, varying, where, donated)
             except CannotPadError as error:
                 remark = f"It is for these exact shapes, as {refusal(error)}."
-            else:
-                return self._padded_program(call, tape, operands, padded, where, donated)
         program = program_for(tape, operands, where, donated)
         self._note_program(call, program, remark)
         return program
@@ -150,28 +151,32 @@ class DynamicCache(TapeCache):
         call: Signature,
         tape: Tape,
         operands: Sequence[Array],
-        padded: PaddedTape,
+        varying: Sequence[Axes],
         where: Device | Mesh | None,
         donated: tuple[int, ...],
     ) -> Program:
-        if len(self._padded) >= _MAX_PADDED_TAPES:
-            del self._padded[next(iter(self._padded))]
+        padded = self._padding.pad(tape, varying, shard_counts(operands))
         known = self._padded.setdefault(padded.tape, padded.tape)
+        if len(self._padded) > _MAX_PADDED_TAPES:
+            del self._padded[next(iter(self._padded))]
         extras = list(map(from_fixed, padded.extras))
         where = where or common_device_or_mesh(x for x in extras if sharding_on_mesh(x))
         shared = program_for(known, [*operands, *extras], where, donated)
         if shared not in self._programs:
-            pairs = zip(tape.inputs, known.inputs, strict=False)
-            listed = ", ".join(f"{x.name}: {y.type}" for x, y in pairs if y.shape != x.shape)
-            remark = f"It is padded to {listed:.300}." if listed else "It serves smaller sizes too."
-            types = known.input_types[: len(operands)]
-            alike = [
-                x for x in self._padded if x.input_types[: len(types)] == types and x is not known
-            ]
-            if alike and (op := _first_difference(known, alike[-1])):
-                remark += f" It differs from the last such program in {_described(op)}."
-            self._note_program(call, shared, remark, padded.is_first)
+            self._note_program(call, shared, self._remark(tape, known), padded.is_first)
         return typing.cast(Program, PaddedProgram(tape, known, padded.extras, shared))
+
+    def _remark(self, tape: Tape, padded: Tape) -> str:
+        """What `log_compiles` says of the program for the `padded` form of `tape`."""
+        types = padded.input_types[: len(tape.inputs)]
+        pairs = zip(tape.inputs, types, strict=True)
+        listed = ", ".join(f"{x.name}: {type}" for x, type in pairs if type.shape != x.shape)
+        remark = f"It is padded to {listed:.300}." if listed else "It serves smaller sizes too."
+        for other in reversed(self._padded):
+            is_alike = other is not padded and other.input_types[: len(types)] == types
+            if is_alike and (op := _first_difference(padded, other)):
+                return f"{remark} It differs from the last such program in {_described(op)}."
+        return remark
 
     def _note_program(
         self, call: Signature, program: Program, remark: str, is_expected: bool = False

@@ -81,17 +81,12 @@ class PaddedProgram:
             x = operands[position]
             operands[position] = from_host(extended(peek(x), shape), False, placement_of(x))
         results = self._shared.run(operands, kinds)
-        if donated := self._shared.donated:
-            self._shared.mark_donated(
-                [arguments[i] for i, _ in self._padded_inputs if i in donated]
-            )
+        if given_up := [i for i, _ in self._padded_inputs if i in self._shared.donated]:
+            self._shared.mark_donated([arguments[i] for i in given_up])
         for position, shape in self._cropped_outputs:
             x = results[position]
-            placement = placement_of(x)
-            real = cropped(peek(x), shape).copy()
-            results[position] = from_host(
-                real, x.weak_type, placement and _fitted(placement, shape)
-            )
+            placement = (own := placement_of(x)) and _fitted(own, shape)
+            results[position] = from_host(cropped(peek(x), shape).copy(), x.weak_type, placement)
         return results
 
 
