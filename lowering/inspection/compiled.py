@@ -61,7 +61,8 @@ class CompiledModule:
             return found
         # A reduction that XLA has split up keeps its name only in the function that it reduces by.
         within = (member for member, _, _ in walk(self.bodies, [x], lambda _: True))
-        for candidates in (within, outwards(x, self._homes[x.name])):
+        body = self._homes[x.name]
+        for candidates in (within, outwards(x, body), _loops_given(x, body)):
             if named := next(filter(None, map(self.locate, candidates)), None):
                 return dict.fromkeys(named, 1)
         return {}
@@ -82,6 +83,12 @@ class CompiledModule:
         if update := self.update_in(x):
             written = self.instructions[update.operands[-1 if update.opcode == "scatter" else 1]]
         return sum(written.sizes) + sum(_bytes_read(y, body) for y in operands)
+
+
+def _loops_given(x: Instruction, body: list[Instruction]) -> Iterator[Instruction]:
+    """The loops, branches and calls of `body` that take `x`, which they do within a tuple."""
+    tuples = {y.name for y in body if y.opcode == "tuple" and x.name in y.operands}
+    yield from (y for y in body if not tuples.isdisjoint(y.operands))
 
 
 def _bytes_read(x: Instruction, body: list[Instruction]) -> int:

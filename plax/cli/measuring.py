@@ -26,6 +26,8 @@ from txpr.tape import Tape
 _SPAN = "plax step"
 # More would only make the profile slow to read.
 _MAX_PROFILED_STEPS = 40
+# A step that is longer varies little, and is not worth waiting for thrice.
+_LONG_STEP_SECONDS = 2
 
 
 class Measurement(NamedTuple):
@@ -91,10 +93,11 @@ class Subject:
 
     def measure(self, folder: str | None = None) -> Measurement:
         """Time some steps, and then profile some. XLA's profile is written to `folder`, if any."""
-        times = repeated(self._step)
+        least = 1 if self.first_seconds > _LONG_STEP_SECONDS else 3
+        times = repeated(self._step, least)
         session = session_for_kernels()
         try:
-            repeated(self._step, most=_MAX_PROFILED_STEPS)
+            repeated(self._step, least, _MAX_PROFILED_STEPS)
         finally:
             profile = session.stop()
         if folder is not None:

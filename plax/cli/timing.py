@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-# Steps are repeated until they have taken this long, but at least so many times.
-SECONDS, _MIN_STEPS = 0.5, 3
+# Steps are repeated until they have taken this long.
+SECONDS = 0.5
 
 
 def seconds_of(action: Callable[[], object]) -> float:
@@ -13,10 +13,10 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def repeated(step: Callable[[], float], most: int = 1000) -> list[float]:
-    """The times that `step` gives, until they add up to `SECONDS` or there are `most` of them."""
+def repeated(step: Callable[[], float], least: int = 3, most: int = 1000) -> list[float]:
+    """The times that `step` gives, `least` to `most` of them, until they add up to `SECONDS`."""
     times: list[float] = []
-    while len(times) < _MIN_STEPS or (len(times) < most and sum(times) < SECONDS):
+    while len(times) < least or (len(times) < most and sum(times) < SECONDS):
         times.append(step())
     return times
 

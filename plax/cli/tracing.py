@@ -14,6 +14,7 @@ from plax._core.named_axes import axes_in_scope
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind, Relation
 from plax._staging.functions import leaf_names
+from plax._transforms.autodiff import checkpoint_cache
 from plax._transforms.jit import cache as jit_cache
 from plax.cli.errors import users_code
 from plax.cli.transforms import Call
@@ -21,8 +22,8 @@ from txpr.passes import reverse
 from txpr.source import Origin, Source, origin_of, users_frames
 from txpr.tape import Tape
 
-# The file and the line of each frame of a call stack.
-_Chain = tuple[tuple[str, int], ...]
+# How a line is reached: the user's calls, and the open traces of custom rules.
+_Way = tuple[tuple[Source, ...], tuple[str, ...]]
 
 
 class ForwardPass(NamedTuple):
@@ -52,36 +53,39 @@ def as_traced(tape: Tape) -> Traced:
 class OriginRecorder:
     """Gives each recorded operation its callers, and a step that is the same in every trace.
 
-    A step is one visit of a line by one chain of calls. The chain includes plax's own frames, so
-    that a derivative rule, which only some traces run, does not shift the count for what follows.
+    A step is one visit of a line by one chain of the user's calls. Visits within a derivative rule,
+    which only some traces run, are counted apart, so that they do not shift those that follow.
     """
 
     def __init__(self) -> None:
-        self._steps: dict[tuple[_Chain, int], int] = {}
+        self._steps: dict[tuple[_Way, int], int] = {}
 
     def for_one_trace(self) -> Callable[[], Origin]:
-        visits: Counter[_Chain] = Counter()
+        visits: Counter[_Way] = Counter()
 
         def origin() -> Origin:
             frames = (frame for frame, _ in walk_stack(sys._getframe(1)))
-            stack = list(itertools.takewhile(_is_within_trace, frames))
-            users = users_frames(stack)
-            if users:  # beyond them are the transforms, which differ from trace to trace
-                del stack[stack.index(users[-1]) + 1 :]
-            chain = tuple([(x.f_code.co_filename, x.f_lineno) for x in stack])
-            visits[chain] += 1
-            step = self._steps.setdefault((chain, visits[chain]), len(self._steps))
-            callers = (
-                Source(x.f_code.co_filename, x.f_lineno, x.f_code.co_name) for x in users[1:]
-            )
-            return Origin(tuple(callers)[::-1], (step,))
+            users = users_frames(list(itertools.takewhile(_is_within_trace, frames)))
+            lines = [Source(x.f_code.co_filename, x.f_lineno, x.f_code.co_name) for x in users]
+            way = tuple(lines), _open_rules()
+            visits[way] += 1
+            step = self._steps.setdefault((way, visits[way]), len(self._steps))
+            return Origin(tuple(reversed(lines[1:])), (step,))
 
         return origin
 
 
+def _open_rules() -> tuple[str, ...]:
+    """The names of the custom rules, and of their functions, that are being traced."""
+    innermost = current_trace()
+    traces = innermost.stack() if innermost else ()
+    return tuple(x.name for x in traces if x.kind is Kind.CUSTOM)
+
+
 def _is_within_trace(frame: FrameType) -> bool:
-    """A jitted function's tape serves its later callers too, so it must not name the first."""
-    return frame.f_globals.get("__name__") not in (__name__, jit_cache.__name__)
+    """A tape that is kept serves its later callers too, so it must not name the first."""
+    module = frame.f_globals.get("__name__")
+    return module not in (__name__, jit_cache.__name__, checkpoint_cache.__name__)
 
 
 def trace(call: Call, recorder: OriginRecorder | None = None) -> Traced:

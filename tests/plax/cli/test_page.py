@@ -57,6 +57,10 @@ def sorting(w, x):
 
 def 模型(权重, вход):
     return np.sin(权重) * вход
+
+def two_calls(layers, x):
+    x = plax.checkpoint(layer)(layers[0], x)
+    return plax.checkpoint(layer)(layers[1], x).sum()
 """
 LOSS = "m.py:loss f32[4,4] f32[9,4]"
 STACK = "m.py:stack --args m.py:stack_args --transform grad"
@@ -164,6 +168,26 @@ def test_an_operation_is_followed_through_transforms_and_passes(view):
     assert user.selected("tape") == [product]
 
 
+@pytest.mark.parametrize("transform", ["grad", "jvp", "vmap:2", "jit", "checkpoint"])
+def test_a_transform_keeps_the_step_of_each_operation(command, model, transform):
+    page = data_of(command(f"view {STACK.replace('grad', transform)} -o -"))
+
+    def steps(stage):
+        """Those of the transpositions, each of which reads its own layer's weights."""
+        rows = (x for x in stage["rows"] if "transpose layers." in x["text"])
+        return [page["origins"][origin]["step"] for x in rows for origin in x["origins"]]
+
+    before, after = map(steps, page["stages"][:2])
+    assert len(set(before)) == 3 and after == before
+
+
+def test_a_tape_that_is_used_again_names_each_of_its_callers(command, model):
+    page = data_of(command("view m.py:two_calls --args m.py:stack_args -o -"))
+    (inlined,) = (x for x in page["stages"] if x["name"] == "inline")
+    rows = [x for x in inlined["rows"] if x.get("op") == "transpose"]
+    assert [page["locations"][x["location"]]["callers"] for x in rows] == [["0:49"], ["0:50"]]
+
+
 def test_a_line_that_calls_a_function_marks_what_that_does(view):
     user = view("m.py:stack --args m.py:stack_args")
     user.click("#source .row", "x = layer(")
@@ -268,7 +292,7 @@ def test_the_keyboard_alone_selects_scrolls_folds_and_pans(view):
     outline = "() => getComputedStyle(document.querySelector('#source .cursor')).outlineWidth"
     assert user.browser.run(outline) == "2px"
     user.press("End")
-    assert "вход" in user.selected("source")[0] and not user.sees("#source .row", "np.tanh")
+    assert "layers[1]" in user.selected("source")[0] and not user.sees("#source .row", "np.tanh")
     user.press("3", "PageDown")
     left = user.sees("#mlir .row")[0]["box"][0]
     user.press("Shift+ArrowRight")

@@ -110,7 +110,9 @@ def test_a_kernel_moves_only_its_operands_and_results(profile):
 
 def test_loops_and_branches_count_the_runs_that_happen(profile, command):
     np.save("w.npy", np.eye(128))
-    lines = by_name_in(profile("m.py:loops w.npy f32[256,128]")["lines"])
+    found = profile("m.py:loops w.npy f32[256,128]")
+    lines = by_name_in(found["lines"])
+    assert all(x["lines"] for x in found["kernels"] if x["kind"] == "XLA copy")  # of a carry
     products = [lines[f"m.py:{n}"]["flops"] / PRODUCT for n in (19, 20, 21)]
     assert products == pytest.approx([5, 3, 1], rel=0.01)
     # XLA makes one kernel of so small a loop, and nothing says how often it goes round.
