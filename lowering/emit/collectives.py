@@ -7,16 +7,24 @@ import numpy as np
 
 from lowering.emit.elementwise import compare
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
+from lowering.emit.extrema import on_integers
 from lowering.emit.syntax import commas, names, sharding_attribute, tensor
 from lowering.legalize.constants import large_constants
+from txpr.builder import bind
+from txpr.compose import reshape, slice_axis, total
 from txpr.errors import ShardingError
 from txpr.lists import chosen, merge, others
 from txpr.mesh import Dims, MeshAxes, describe_mesh, size_of
 from txpr.primitives.collectives import collective_in_a_loop_over_lanes
 from txpr.tape import Op
-from txpr.types import DTYPES, FLOAT, I32, ArrayType, NDArray, accumulator
+from txpr.types import DTYPES, FLOAT, I32, ArrayType, DType, NDArray, accumulator
+from txpr.values import Literal, Value
 
 _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
+# A host has so many devices. Between hosts, a ring sends less than an exchange of all with all.
+_MAX_NEIGHBOURS = 8
+# Fewer bytes take about as long to send as a second collective takes to start.
+_MIN_BULK_BYTES = 2**21
 
 
 @lowering_rule("shard_map")
@@ -117,20 +125,60 @@ def _among(groups: NDArray) -> str:
 
 
 @lowering_rule("all_reduce")
-def _all_reduce(emitter: Emitter, op: Op, x: Ssa, *, by: str, **params: Any) -> Ssa:
+def _all_reduce(emitter: Emitter, op: Op, x: Ssa, *, by: str, **among: Any) -> Ssa:
     groups, dtype = _groups(emitter, op), x.type.dtype
-    if groups.shape[1] == 1 or x.type.size == 0:
+    count = groups.shape[1]
+    if count == 1 or x.type.size == 0:
         return x
 
-    def reduced(x: Ssa, by: str) -> Ssa:
-        return _exchange(emitter, "all_reduce", x, x.type, _among(groups), by)
+    def by_shares(x: Value) -> list[Value]:
+        """Each device sums a share, and all then gather the shares."""
+        size, zero = x.type.size, Literal(x.type.with_shape(()), 0)
+        padded = bind("pad", reshape(x, [size]), zero, padding=((0, -size % count, 0),))
+        shares = reshape(padded, (count, padded.type.size // count))
+        sums = bind("all_gather", bind("reduce_scatter", shares, **among), **among)
+        return [reshape(slice_axis(reshape(sums, padded.shape), 0, size, 0), x.shape)]
 
-    x = emitter.convert(x, I32 if x.type.kind == "b" else accumulator(dtype))
-    y = reduced(x, by)
-    if by != "sum" and x.type.kind == FLOAT:  # the libraries underneath may drop a NaN
-        total = reduced(emitter.same("abs", x), "sum")
-        y = emitter.op("select", [compare(emitter, "NE", total, total), total, y], y.type)
-    return emitter.convert(y, dtype)
+    if by != "sum" and x.type.kind == FLOAT:
+        return _extremum(emitter, op, x, by)
+    if _is_summed_on_arrival(emitter, x, count):
+        return emitter.expand(by_shares, x)[0]
+    x = emitter.convert(x, I32 if x.type.kind == "b" else _dtype_to_send(emitter, dtype, count))
+    return emitter.convert(_exchange(emitter, op.name, x, x.type, _among(groups), by), dtype)
+
+
+def _extremum(emitter: Emitter, op: Op, x: Ssa, by: str) -> Ssa:
+    """The `max` or `min` of floats, with any NaN, which the libraries underneath may drop."""
+
+    def of_integers(x: Value) -> list[Value]:
+        return [on_integers(lambda y: bind(op.name, y, **op.params), [x], is_max=by == "max")]
+
+    def reduced(x: Ssa, by: str) -> Ssa:
+        return _exchange(emitter, op.name, x, x.type, _among(_groups(emitter, op)), by)
+
+    if emitter.unit.is_accelerator and not emitter.unit.is_standalone:
+        return emitter.expand(of_integers, x)[0]
+    # Two exchanges, but of floats, so that the module has a derivative once it is imported.
+    wide = emitter.convert(x, accumulator(x.type.dtype))
+    y, sizes = reduced(wide, by), reduced(emitter.same("abs", wide), "sum")
+    y = emitter.op("select", [compare(emitter, "NE", sizes, sizes), sizes, y], y.type)
+    return emitter.convert(y, x.type.dtype)
+
+
+def _dtype_to_send(emitter: Emitter, dtype: DType, count: int) -> DType:
+    """The dtype in which a sum over `count` devices is rounded only once."""
+    is_one_addition = count == 2 and dtype.itemsize == 2 and emitter.unit.is_accelerator
+    return dtype if is_one_addition else accumulator(dtype)
+
+
+def _is_summed_on_arrival(emitter: Emitter, x: Ssa, count: int) -> bool:
+    """Whether to send narrow floats as they are, each straight to the device that sums it.
+
+    That moves half the bytes of a reduction in float32, and rounds as seldom.
+    """
+    is_widened = _dtype_to_send(emitter, x.type.dtype, count) != x.type.dtype
+    is_worth_it = count <= _MAX_NEIGHBOURS and x.type.nbytes >= _MIN_BULK_BYTES
+    return is_widened and is_worth_it and emitter.unit.is_accelerator and not emitter.is_automatic
 
 
 @lowering_rule("all_gather")
@@ -152,7 +200,9 @@ def _reduce_scatter(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     if result.size == 0:
         return emitter.filled(result, 0)
     if groups.shape[1] > 1:
-        x = emitter.convert(x, accumulator(result.dtype))
+        if _is_summed_on_arrival(emitter, x, groups.shape[1]):
+            return emitter.expand(lambda x: [total(bind("all_to_all", x, **params), [0])], x)[0]
+        x = emitter.convert(x, _dtype_to_send(emitter, result.dtype, groups.shape[1]))
         part = result.with_dtype(x.type.dtype).stacked(1)
         x = _exchange(emitter, op.name, x, part, f"scatter_dimension = 0, {_among(groups)}", "sum")
     return emitter.op("reshape", [emitter.convert(x, result.dtype)], result)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from lowering.emit.emitter import ANY_PLATFORM, Emitter, Ssa, lowering_rule, types_of
+from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.shape import reverse
 from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import commas, ints, tensor
@@ -35,7 +35,7 @@ def _conv(emitter: Emitter, op: Op, x: Ssa, w: Ssa, **params: Any) -> Ssa:
     result = computed = op.results[0].type
     if 0 in (x.type.size, result.size):
         return emitter.filled(result, 0)
-    is_by_kernel = emitter.unit.platform not in ("cpu", ANY_PLATFORM) and _is_by_kernel(op)
+    is_by_kernel = emitter.unit.is_accelerator and _is_by_kernel(op)
     # cuDNN's backward kernel skips the end of an input that no window reaches, with no copy.
     cropped = (edges[0] if is_by_kernel else min(edges) for edges in params["padding"])
     if any(edge < 0 for edge in cropped):

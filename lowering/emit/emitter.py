@@ -62,7 +62,7 @@ LoweringRule: TypeAlias = Callable[..., Ssa | Sequence[Ssa]]
 LOWERING_RULES: Registry[LoweringRule] = Registry(
     "lowering.emit",
     on_demand="random cumulative sort conv reduce_window fft special linalg by_region"
-    " grouped_dot rounded_dot composite wide_keys sub_byte",
+    " grouped_dot rounded_dot composite wide_keys sub_byte fused_attention",
 )
 
 _LoweringRule = TypeVar("_LoweringRule", bound=LoweringRule)
@@ -130,6 +130,10 @@ class Unit:
     @property
     def is_gpu(self) -> bool:
         return self.platform in ("cuda", "rocm")
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.platform not in ("cpu", ANY_PLATFORM)
 
 
 class Emitter:

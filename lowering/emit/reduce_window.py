@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lowering.emit.emitter import ANY_PLATFORM, Emitter, Ssa, declared, lowering_rule, types_of
+from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.syntax import array_attribute, commas, tensor
 from txpr.builder import bind
 from txpr.primitives.reduce_window import by_slices, reduction_of, working_dtype
@@ -13,7 +13,7 @@ from txpr.tape import Op
 @lowering_rule("reduce_window")
 def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
     is_trivial = op.results[0].type.size == 0 or x.type.ndim == 0
-    if emitter.unit.platform in ("cpu", ANY_PLATFORM) or is_trivial:
+    if not emitter.unit.is_accelerator or is_trivial:
         # Slices are quicker than the CPU's library kernel, which drops NaN, and which forgets the
         # base dilation that XLA makes of a `pad` before it.
         return emitter.tape(by_slices(x.type, **params), [x])[0]

@@ -10,7 +10,7 @@ from lowering.emit.indexing import dimension_numbers, signed, window_count
 from lowering.emit.sharding import replicated_along, shard_counts
 from lowering.emit.syntax import commas
 from txpr.builder import bind
-from txpr.compose import add_batch, concatenate, convert, reshape, select, transpose
+from txpr.compose import add_batch, broadcast, concatenate, convert, reshape, select, transpose
 from txpr.lists import at, inverse, without
 from txpr.mesh import size_of
 from txpr.primitives.scatter import Targets
@@ -30,6 +30,8 @@ _FIELDS = (
 _COMBINERS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
 # Combining the updates first passes over them about this many times as often as widening does.
 _SPARSITY = 4
+# A GPU does about so many additions while it launches the three kernels that they spare.
+_MAX_PAIRWISE = 2**27
 
 
 @lowering_rule("scatter")
@@ -59,7 +61,7 @@ def _scatter(
         # No atomic is so wide, so XLA would make a loop of it.
         return emitter.expand(lambda *xs: [_by_parts(op, *xs)], x, indices, updates)[0]
     if update in ("add", "mul") and not unique and x.type.dtype != accumulator(x.type.dtype):
-        if emitter.unit.platform != "cpu" and not emitter.is_automatic and _is_sparse(op):
+        if emitter.unit.is_accelerator and not emitter.is_automatic and _is_sparse(op):
             return emitter.expand(lambda *xs: [_combined_first(op, *xs)], x, indices, updates)[0]
         x, updates = (emitter.convert(v, accumulator(v.type.dtype)) for v in (x, updates))
     result = write_scatter(emitter, x, indices, updates, Windows(**axes), unique, combine)
@@ -79,30 +81,42 @@ def _is_sparse(op: Op) -> bool:
 
 
 def _combined_first(op: Op, x: Value, indices: Value, updates: Value) -> Value:
-    """A scatter of narrow floats that rounds each element once, and widens only the windows.
-
-    The last window with each start reads the operand, takes in all with that start, and is written.
-    """
-    targets, wide = Targets.of(op, indices), accumulator(x.dtype)
-    ranks, last_ranks = targets.ranks(), targets.last_ranks()
-    dims = targets.windows.index_dims(updates.ndim)
-    order = (*dims, *targets.windows.window_dims)
+    """A scatter of narrow floats that rounds each element once, and widens only the windows."""
+    targets, update = Targets.of(op, indices), op.params["update"]
+    order = (*targets.windows.index_dims(updates.ndim), *targets.windows.window_dims)
+    count = math.prod(indices.shape[:-1])
 
     def as_rows(windows: Value) -> Value:
-        ordered = transpose(convert(windows, wide), order)
-        return reshape(ordered, (count, updates.type.size // count))
+        return reshape(transpose(windows, order), (count, updates.type.size // count))
 
-    count, fits = ranks.type.size, ~out_of_range(indices, targets.last_starts)
-    rows = bind(
-        "scatter",
-        as_rows(targets.read(x)),
-        reshape(select(fits, last_ranks, -1), (count, 1)),
-        as_rows(updates),
-        update=op.params["update"],
-        **Windows((1,), (0,), (0,))._asdict(),
-    )
+    old, new = as_rows(targets.read(x)), as_rows(updates)
+    if count * new.type.size <= _MAX_PAIRWISE and not targets.windows.index_batch:
+        # Windows with one start all get the same result, so any may win.
+        rows = _with_equal_starts(update, indices, old, new)
+    else:
+        # The last window with each start takes in the others, and only it is written.
+        last_ranks, fits = targets.last_ranks(), ~out_of_range(indices, targets.last_starts)
+        old, new = (convert(rows, accumulator(x.dtype)) for rows in (old, new))
+        owners = reshape(select(fits, last_ranks, -1), (count, 1))
+        rows = Targets(old.type, owners, new.type, Windows((1,), (0,), (0,)), False).write(
+            update, old, new
+        )
+        targets = targets.only(last_ranks.equals(targets.ranks()))
     combined = transpose(reshape(convert(rows, x.dtype), at(updates.shape, order)), inverse(order))
-    return targets.only(last_ranks.equals(ranks)).write("set", x, combined)
+    return targets.write("set", x, combined)
+
+
+def _with_equal_starts(update: str, indices: Value, old: Value, new: Value) -> Value:
+    """Each `old` row, combined with all `new` ones whose `indices` are the same as its own."""
+    count, width = new.shape
+    starts = reshape(indices, (count, indices.shape[-1]))
+    own, other = (broadcast(starts, (count, *starts.shape), (axis, 2)) for axis in range(2))
+    shape = (count, count, width)
+    is_same = broadcast(bind("reduce_and", own.equals(other), axes=(2,)), shape, (0, 1))
+    reduction, neutral = ("reduce_sum", 0) if update == "add" else ("reduce_prod", 1)
+    terms = select(is_same, broadcast(new, shape, (1, 2)), neutral)
+    # One reduction, which widens as it goes and rounds once.
+    return bind(reduction, concatenate([reshape(old, (count, 1, width)), terms], 1), axes=(1,))
 
 
 def write_scatter(

@@ -30,6 +30,7 @@ from txpr.primitives.sort import SearchMethod, Side, indices_along, take_along
 from txpr.tape import Op
 from txpr.types import (
     BITS,
+    DTYPES,
     F32,
     FLOAT,
     I32,
@@ -41,6 +42,13 @@ from txpr.types import (
     counter_dtype,
 )
 from txpr.values import Literal, Value
+
+# A GPU sorts fewer elements by comparisons, whatever their form.
+_MIN_RADIX_SORT = 2**14
+# A GPU reads so many neighbours at once.
+_RUN = 32
+# XLA's kernel for the top k takes no shorter rows.
+_MIN_KERNEL_ROW = 1024
 
 
 def _bits(x: Value, dtype: DType) -> Value:
@@ -98,6 +106,9 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
     if len(operands) == 1 and first.kind in BITS:
         return _sorted(emitter, operands, axis, 1, stable=False)
     ranks = emitter.expand(_ranks, *operands[:keys])
+    is_large = first.size >= _MIN_RADIX_SORT and axis == first.ndim - 1
+    if emitter.unit.is_gpu and is_large and len(ranks) == 1:
+        return _by_radix(emitter, ranks[0], operands)
     packs = [x.type.dtype for x in ranks] == [I32] and counter_dtype(first.shape[axis]) == I32
     if not packs or emitter.unit.platform != "cpu":
         return _sorted(emitter, [*ranks, *operands], axis, len(ranks), stable=True)[len(ranks) :]
@@ -115,6 +126,23 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
     return emitter.expand(reorder, packed, *operands)
 
 
+def _by_radix(emitter: Emitter, ranks: Ssa, operands: Sequence[Ssa]) -> list[Ssa]:
+    """Sort rows in the form that XLA gives to CUB: by an unsigned key, with one other array."""
+    last = ranks.type.ndim - 1
+
+    def unsigned(ranks: Value) -> list[Value]:
+        return [_bits(ranks ^ int(bounds(ranks.dtype)[0]), DTYPES[f"u{8 * ranks.dtype.itemsize}"])]
+
+    (keys,) = emitter.expand(unsigned, ranks)
+    if len(operands) == 1 and operands[0].type.dtype.itemsize > 1:
+        return _sorted(emitter, [keys, *operands], last, 1, stable=True)[1:]
+    (positions,) = emitter.expand(lambda keys: [indices_along(keys, last)], keys)
+    _, order = _sorted(emitter, [keys, positions], last, 1, stable=True)
+    return emitter.expand(
+        lambda order, *xs: [take_along(x, order, last) for x in xs], order, *operands
+    )
+
+
 @lowering_rule("top_k")
 def _top_k(
     emitter: Emitter, op: Op, x: Ssa, *, k: int, largest: bool, recall: float | None
@@ -122,19 +150,27 @@ def _top_k(
     values, indices = (result.type for result in op.results)
     if values.size == 0:
         return [emitter.filled(values, 0), emitter.filled(indices, 0)]
-    is_plain = x.type.kind == FLOAT and x.type.dtype.itemsize in (2, 4) and indices.dtype == I32
+    is_float, width = x.type.kind == FLOAT, x.type.shape[-1]
+    is_plain = is_float and x.type.dtype.itemsize in (2, 4) and indices.dtype == I32
     if recall and is_plain and emitter.unit.platform == "tpu":
         return _nearly_top_k(emitter, x, [values, indices], largest, recall)
+    # XLA's kernel needs its operand in memory. For a long row, that is only the best of each run.
+    is_long = width >= _RUN * max(_MIN_KERNEL_ROW, 4 * k) and indices.dtype == I32
+    by_runs = is_long and emitter.unit.is_gpu and not emitter.is_automatic
+
+    def ranks_of(x: Value) -> Value:
+        return reshape(_rank(x) if largest else ~_rank(x), (values.size // k, width))
 
     def scores(x: Value) -> list[Value]:
-        rank = reshape(_rank(x) if largest else ~_rank(x), (values.size // k, x.shape[-1]))
-        if rank.dtype != I32 or (x.type.kind != FLOAT and emitter.unit.platform != "cpu"):
+        rank = _best_of_runs(ranks_of(x)) if by_runs else ranks_of(x)
+        if rank.dtype != I32 or (not is_float and emitter.unit.platform != "cpu"):
             return [rank]
         # Only float32 has a kernel that does not sort whole rows. The CPU's goes by the bits, of
         # NaNs and subnormals too, so it can order any 32-bit integers.
         return [_bits(select(rank < 0, rank ^ bounds(I32)[1], rank), F32)]
 
     def read(x: Value, found: Value) -> list[Value]:
+        found = _best_in_runs(ranks_of(x), found) if by_runs else found
         found = convert(reshape(found, indices.shape), indices.dtype)
         return [take_along(x, found, x.ndim - 1), found]
 
@@ -146,6 +182,26 @@ def _top_k(
         types,
     )
     return emitter.expand(read, x, found)
+
+
+def _best_of_runs(ranks: Value) -> Value:
+    """The greatest of each run of neighbours in a row. The best `k` runs hold the best `k`."""
+    height, width = ranks.shape
+    least = Literal(ranks.type.with_shape(()), bounds(ranks.dtype)[0])
+    padded = bind("pad", ranks, least, padding=((0, 0, 0), (0, -width % _RUN, 0)))
+    return bind("reduce_max", reshape(padded, (height, padded.shape[1] // _RUN, _RUN)), axes=(2,))
+
+
+def _best_in_runs(ranks: Value, runs: Value) -> Value:
+    """The positions of the greatest `ranks` in these `runs`, as many as there are runs."""
+    height, k = runs.shape
+    shape = (height, k, _RUN)
+    positions = broadcast(runs * _RUN, shape, (0, 1)) + iota(shape, 2, I32)
+    positions = reshape(positions, (height, k * _RUN))
+    found = select(
+        positions < ranks.shape[1], take_along(ranks, positions, 1), bounds(ranks.dtype)[0]
+    )
+    return slice_axis(bind_all("sort", [~found, positions], axis=1, keys=2)[1], 0, k, 1)
 
 
 def _nearly_top_k(

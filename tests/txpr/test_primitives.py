@@ -142,7 +142,7 @@ def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():
     elsewhere = """
         barrier call call_as checkpoint custom_jvp from_transpose linear_solve name threefry2x32
         custom_call custom_call_effect debug_callback io_callback print pure_callback watch
-        extension from_transpose_rule kernel rng_bit_generator
+        extension from_transpose_rule fused_attention kernel rng_bit_generator
         all_gather all_lanes all_reduce all_to_all axis_index pcast ppermute reduce_scatter
         reshard shard_like shard_map sharding_constraint store
         reduce_by reduce_window_by scatter_by sort_by verbatim verbatim_effect
