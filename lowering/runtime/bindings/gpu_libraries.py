@@ -11,7 +11,7 @@ def version_of(library: str) -> int:
     versions = import_from_plugin("cuda", "_versions")
     try:
         return int(getattr(versions, f"{library}_get_version")()) if versions else 0
-    except RuntimeError:
+    except (RuntimeError, SystemError):  # the second, once XLA has loaded the plugin
         return 0
 
 

@@ -1,0 +1,68 @@
+"""Compiling for an H100, which needs the CUDA plugin and no GPU. Nothing is run."""
+
+import re
+import runpy
+
+import numpy as np
+import pytest
+
+import plax
+import plax.numpy as xp
+from lowering.runtime.compile.deviceless import can_compile_for_gpus, compile_for
+from lowering.target import Target
+from tests.emitted import lowered
+from tests.lowering.test_accelerator_forms import arrays_of, clipped_mean, rows_of, together
+from tests.support import ROOT
+from tests.txpr.cases import CASES
+
+pytestmark = [
+    pytest.mark.cpu,
+    pytest.mark.slow,
+    pytest.mark.skipif(not can_compile_for_gpus(), reason="needs the CUDA plugin"),
+]
+BENCHMARK = runpy.run_path(str(ROOT / "benchmarks/gpu_programs.py"))
+PARTS = 4
+
+
+def runs_on_gpus(function, arrays):
+    """There is no Schur form, and cuDNN convolves few integers, for JAX neither."""
+    text = str(plax.make_tape(function)(*map(plax.from_numpy, arrays)))
+    return not re.search(r"= schur |: [iu]\d+\S* += conv ", text)
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_table_of_primitives_compiles(part):
+    rows = [row for row in rows_of(CASES[part::PARTS]) if runs_on_gpus(*row)]
+    module = lowered(Target("cuda"), *together(rows))
+    assert compile_for(module.text).memory().output_size_in_bytes > 0
+
+
+@pytest.mark.parametrize("name", BENCHMARK["PROGRAMS"])
+def test_a_program_is_level_with_jaxs(name):
+    ours, theirs = BENCHMARK["of_program"](name)
+    assert not ours.is_behind(theirs), (ours, theirs)
+
+
+def test_a_sharded_batch_of_matrices_is_factored_where_it_lies():
+    def factors(a):
+        return xp.linalg.solve(a, a.mT), xp.linalg.cholesky(a), xp.linalg.eigh(a), xp.linalg.qr(a)
+
+    text = compile_for(
+        lowered("cuda", factors, *arrays_of("f32[8,5,5]"), count=4).text, count=4
+    ).text()
+    assert "cusolver_getrf_ffi" in text and "all-gather" not in text
+
+
+def test_a_large_narrow_sum_is_exchanged_and_not_reduced():
+    mesh = plax.make_mesh((4,), ("x",))
+    summed = plax.shard_map(
+        lambda x: plax.lax.psum(x, "x"), mesh=mesh, in_specs=plax.P("x"), out_specs=plax.P()
+    )
+    module = lowered("cuda", summed, np.zeros((4, 2**20), "bfloat16"), count=4)
+    text = compile_for(module.text, count=4).text()
+    assert " all-to-all" in text and " all-reduce" not in text
+
+
+def test_the_rewrite_of_outer_products_compiles():
+    target, arrays = Target("cuda", has_thresholds=False), arrays_of("f32[128,128]", "f32[4,128]")
+    assert " conditional(" in compile_for(lowered(target, clipped_mean, *arrays).text).text()
