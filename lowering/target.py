@@ -8,12 +8,15 @@ from pathlib import Path
 
 from lowering.kernels.library import has_kernels
 from lowering.runtime import client
+from lowering.runtime.bindings import gpu_libraries
 from lowering.runtime.processes import process_count
 
 # Virtual machines report caches that they do not have, so one is believed only within these.
 _CACHE_RANGE = 2**18, 2**21
 # Even where there are wider vectors, XLA asks LLVM for 256 bits in the loops that it fuses.
 _MAX_LOOP_VECTOR_BYTES = 32
+# From this compute capability and from cuDNN 9.11, every GPU has the kernels for attention.
+_AMPERE, _MIN_CUDNN = 8.0, 91100
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Target:
     cache_bytes: int = 2**19
     # Whether plax's own kernels can run.
     has_kernels: bool = False
+    # Whether cuDNN's kernels for attention can.
+    has_fused_attention: bool = False
     # Without thresholds a rewrite applies wherever it is legal, so that small programs test it.
     has_thresholds: bool = True
 
@@ -48,12 +53,22 @@ def target_for(platform: str, is_partitioned: bool = False) -> Target:
     The processes of a group must compile one program, and may be on unlike machines. So they all
     take the reference machine, and use kernels only if all have the same.
     """
+    if platform == "cuda":
+        return Target(platform, is_partitioned, has_fused_attention=_runs_fused_attention())
     if platform != "cpu" or process_count() > 1:
         return Target(
             platform, is_partitioned, has_kernels=platform == "cpu" and client.shares_kernels
         )
     machine = _this_machine()
     return replace(machine, is_partitioned=True) if is_partitioned else machine
+
+
+def _runs_fused_attention() -> bool:
+    """Whether there are GPUs in use, and they and cuDNN are recent enough."""
+    clients = [x for x in client.started() if "cuda" in x.platform_version]
+    gpus = [gpu for x in clients for gpu in x.devices()]
+    oldest = min((float(x.compute_capability) for x in gpus), default=0)
+    return oldest >= _AMPERE and gpu_libraries.version_of("cudnn") >= _MIN_CUDNN
 
 
 @functools.cache

@@ -4,11 +4,13 @@ A model leaves NaN wherever the library promises nothing, and refuses what the l
 test_library_calls.py runs JAX's own modules on these models, which shows that they are right.
 """
 
+import json
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import scipy.special
 
 from txpr.primitives.linalg.factorisation import routine
 
@@ -149,3 +151,50 @@ def pivots_to_permutation(options, types, pivots):
 
 MODELS["cusparse_gtsv2_ffi"] = Model(gtsv2, takes_columns=True)
 MODELS["cu_lu_pivots_to_permutation"] = Model(pivots_to_permutation, takes_columns=False)
+
+
+def attention_logits(options, q, k, bias):
+    """The logits `[B,N,T,S]` of cuDNN's attention, and the factor on its products."""
+    config = json.loads(options["config"])["cudnn_fmha_backend_config"]
+    assert q.dtype == k.dtype and q.dtype.itemsize == 2 and q.shape[3] % 8 == 0
+    logits = np.einsum("btnh,bsnh->bnts", *for_heads(q, q, k)) * config["fmha_scale"]
+    assert list(map(int, config["intermediate_tensor_shape"]["dimensions"])) == [*logits.shape]
+    for x in bias:
+        assert x.dtype == q.dtype and x.shape[2:] == logits.shape[2:] and np.isfinite(x).all()
+        logits += x.astype("f4")
+    if config["mask_type"] == "CAUSAL":
+        behind = np.subtract.outer(*map(np.arange, logits.shape[2:]))
+        window = config["sliding_window_length"] or np.inf
+        logits[..., (behind < 0) | (behind >= window)] = -np.inf
+    return logits, config["fmha_scale"]
+
+
+def for_heads(q, *arrays):
+    return [np.repeat(x.astype("f4"), q.shape[2] // x.shape[2], 2) for x in arrays]
+
+
+def attention(options, types, q, k, v, *bias):
+    logits, _ = attention_logits(options, q, k, bias)
+    out = np.einsum("bnts,bsnh->bnth", scipy.special.softmax(logits, -1), *for_heads(q, v))
+    statistics = [scipy.special.logsumexp(logits, -1)] if len(types) == 3 else []
+    return [out, *statistics, np.zeros(0)]
+
+
+def attention_gradient(options, types, q, k, v, statistics, dout, *others):
+    """As cuDNN does, it finds the weights again from the statistics, in float32."""
+    *bias, out = others
+    logits, scale = attention_logits(options, q, k, bias)
+    groups = k.shape[2]
+    q, k, v, dout, out = for_heads(q, q, k, v, dout, out)
+    weights = np.exp(logits - statistics[..., None])
+    means = np.einsum("btnh,btnh->bnt", out, dout)[..., None]
+    dlogits = weights * (np.einsum("btnh,bsnh->bnts", dout, v) - means)
+    dq = np.einsum("bnts,bsnh->bnth", dlogits, k) * scale
+    by_key = (np.einsum("bnts,btnh->bnsh", *x) for x in ((dlogits * scale, q), (weights, dout)))
+    dk, dv = (x.reshape(len(x), groups, -1, *x.shape[2:]).sum(2) for x in by_key)
+    return [dq, dk, dv, *map(spoilt, bias), np.zeros(0)]
+
+
+for kind in ("Softmax", "ScaleBiasSoftmax"):
+    MODELS[f"__cudnn$fmha{kind}"] = Model(attention, takes_columns=False)
+    MODELS[f"__cudnn$fmha{kind}Backward"] = Model(attention_gradient, takes_columns=False)

@@ -4,6 +4,7 @@ import functools
 import os
 
 from lowering.target import Target
+from lowering.tuning.attention import cudnn_attention, narrow_gradients
 from lowering.tuning.canonical import annotations, indices, merging, movement, products
 from lowering.tuning.conv import thin_conv
 from lowering.tuning.fusion import forms, fuse, long_masks
@@ -21,23 +22,33 @@ from lowering.tuning.rules import AnyRewrite
 from lowering.tuning.scatter import edge_loop, one_per_row, sparse_sums
 from txpr.errors import ArgumentError
 
-# For each platform, the rewrites that have been measured to help there, in the order of their
-# phases. Within a phase, an operation goes to the first that accepts it.
+# These only remove work, or prepare for one that does, and so help on every platform.
+_LESS_WORK = (
+    indices.rows_as_batch,
+    products.square_as_product,
+    products.dot_as_sum,
+    products.transposed_outer,
+    merging.one_reshape,
+    merging.one_broadcast,
+    merging.part_of_concatenation,
+    movement.broadcast_last,
+    movement.movement_last,
+    movement.reduction_first,
+    outer_product.outer_product,
+    one_per_row.sum_of_rows,
+)
+# A comparison that fuses is less work than a scatter into zeros, too.
+_ON_ACCELERATORS = (*_LESS_WORK, one_per_row.one_per_row)
+
+# For each platform, the rewrites that help there, in the order of their phases. Within a phase, an
+# operation goes to the first that accepts it.
 REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
+    "cuda": (*_ON_ACCELERATORS, cudnn_attention.cudnn_attention, narrow_gradients.narrow_gradients),
+    "rocm": (*_ON_ACCELERATORS, narrow_gradients.narrow_gradients),
+    "tpu": _ON_ACCELERATORS,  # which multiplies in bfloat16 by default
     "cpu": (
         annotations.no_annotations,
-        indices.rows_as_batch,
-        products.square_as_product,
-        products.dot_as_sum,
-        products.transposed_outer,
-        merging.one_reshape,
-        merging.one_broadcast,
-        merging.part_of_concatenation,
-        movement.broadcast_last,
-        movement.movement_last,
-        movement.reduction_first,
-        outer_product.outer_product,
-        one_per_row.sum_of_rows,
+        *_LESS_WORK,
         forms.one_sum,
         axis_order.axis_order,
         convolution.convolution,
@@ -69,7 +80,7 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         product.product_result,
         stores.stores,
         in_place.in_place,
-    )
+    ),
 }
 
 

@@ -228,7 +228,7 @@ def eig(
     implementation: EigImplementation | None = None,
     use_magma: bool | None = None,
 ) -> list[Array]:
-    """The eigenvalues and eigenvectors of any square matrix. It runs only on the CPU.
+    """The eigenvalues and eigenvectors of any square matrix. It does not run on a TPU.
 
     Each vector has length 1 and a real largest element, and its derivative keeps it so.
 

@@ -15,7 +15,7 @@ from lowering.inspection.communication import collectives_in
 from lowering.inspection.launches import Launch, launches_in
 from lowering.runtime import client
 from lowering.runtime.compile.deviceless import CARDS, absent_devices, compile_for
-from lowering.target import target_for
+from lowering.target import Target
 from plax._base.options import options
 from plax.cli import measures, target
 from plax.cli.errors import UsageError, shown
@@ -71,7 +71,8 @@ def _load_compiler(card: str) -> None:
 
 
 def _lowered(program: Program, donated: tuple[int, ...], count: int) -> Module:
-    partition, for_cuda = program.partition, target_for("cuda", is_partitioned=count > 1)
+    # Without fused attention, which cuDNN cannot compile for a GPU that is absent.
+    partition, for_cuda = program.partition, Target("cuda", is_partitioned=count > 1)
     tape = pipeline.prepare(program.tape(), for_cuda, options.tuning, None, partition)
     return emit(tape, "cuda", donated, partition, is_located=True)
 

@@ -116,7 +116,8 @@ def dot_product_attention(
         key_value_seq_lengths: Integers of shape [B]. Keys past a sequence's length are masked.
         local_window_size: `(left, right)` lets query `i` attend to keys `i - left` to `i + right`.
             One integer serves for both sides.
-        implementation: None or "xla", which are the same. "cudnn" is refused.
+        implementation: None, "xla" or "cudnn", which are the same: plax chooses. On an NVIDIA
+            GPU it takes cuDNN's fused kernels for 16-bit floats, where they apply.
         return_residual: Whether to return the `logsumexp` of each query's scores too.
 
     Returns:
@@ -130,7 +131,7 @@ def dot_product_attention(
         >>> print(plax.nn.dot_product_attention(query, key, value, is_causal=True).ravel())
         [10. 15.]
     """
-    check_choice(_NAME, "implementation", implementation, (None, "xla"))
+    check_choice(_NAME, "implementation", implementation, (None, "xla", "cudnn"))
     given = promote(_NAME, (query, key, value), "f")
     q, k, v = _checked_heads(*given)
     (batch, queries, heads, depth), (keys, groups) = q.shape, k.shape[1:3]

@@ -8,49 +8,10 @@ import numpy as np
 import pytest
 
 import plax
-from lowering.importer.attributes import texts
-from lowering.runtime.bindings import gpu_libraries, mlir
+from lowering.runtime.bindings import gpu_libraries
+from tests.calls_of_jax import custom_calls, text_of_jax
 from tests.emitted import lowered, run_as, run_with_models
 from tests.support import assert_same, generator, sample
-
-# JAX states these on one device too, and the version of the interface in another way.
-OF_A_MESH = {"sdy.sharding_rule", "mhlo.frontend_attributes"}
-DEFAULTS = {
-    "api_version": "1 : i32",
-    "backend_config": '""',
-    "called_computations": "[]",
-    "has_side_effect": "false",
-    "output_operand_aliases": "[]",
-}
-
-
-def custom_calls(text, left_out=OF_A_MESH):
-    """For each distinct call, its operands' types, its results' types and its attributes."""
-    from jaxlib.mlir import ir
-
-    found = []
-
-    def visit(op):
-        if op.name == "stablehlo.custom_call":
-            attributes = DEFAULTS | texts(op.attributes)
-            if attributes["api_version"] == "4 : i32":
-                attributes["mhlo.backend_config"] = attributes["backend_config"]
-                attributes |= {x: DEFAULTS[x] for x in ("api_version", "backend_config")}
-            attributes["called_computations"] = attributes["called_computations"].count("@")
-            kept = {name: x for name, x in attributes.items() if name not in left_out}
-            call = [str(x.type) for x in op.operands], [str(x.type) for x in op.results], kept
-            if call not in found:
-                found.append(call)
-        return ir.WalkResult.ADVANCE
-
-    mlir.parse(text).operation.walk(visit)
-    return found
-
-
-def text_of_jax(platform, function, *arrays, **options):
-    with jax.enable_x64():
-        traced = jax.jit(function, **options).trace(*arrays)
-        return traced.lower(lowering_platforms=(platform,)).as_text()
 
 
 @pytest.fixture

@@ -215,6 +215,9 @@ def test_every_rewrite_is_in_the_docs():
     assert rows == [
         (x.name, x.phase.name.lower(), "yes" if x.on_mesh else "") for x in REWRITES["cpu"]
     ]
+    elsewhere = text.partition("## On accelerators")[2].partition("\n## ")[0]
+    for rewrite in REWRITES["cuda"]:
+        assert rewrite.phase.name == "CANONICAL" or f"| `{rewrite.name}` |" in elsewhere
 
 
 @pytest.mark.parametrize("use", [lambda g: (g * g).sum(), lambda g: (g / 1e-37).sum(0) * 1e-37])

@@ -137,7 +137,8 @@ def test_each_rewrite_is_a_stage_and_the_last_stage_is_what_runs():
     assert reductions["mask_columns"] == {"reduce_max"}
 
 
-def test_the_table_is_in_the_order_of_the_phases():
-    phases = [x.phase.value for x in REWRITES["cpu"]]
+@pytest.mark.parametrize("platform", REWRITES)
+def test_the_table_is_in_the_order_of_the_phases(platform):
+    phases = [x.phase.value for x in REWRITES[platform]]
     assert phases == sorted(phases)
-    assert len({x.name for x in REWRITES["cpu"]}) == len(phases)
+    assert len({x.name for x in REWRITES[platform]}) == len(phases)

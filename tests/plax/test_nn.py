@@ -201,7 +201,7 @@ BAD = [
     (lambda: attend(bias=np.ones((3, 1, 1, 1, 1))), ShapeError, "bias must broadcast"),
     (lambda: attend(query_seq_lengths=[1]), ShapeError, "each of 2 sequences"),
     (lambda: attend(local_window_size=(1, 2, 3)), ArgumentError, r"\(left, right\)"),
-    (lambda: attend(implementation="cudnn"), ArgumentError, "cannot be 'cudnn'"),
+    (lambda: attend(implementation="fast"), ArgumentError, "cannot be 'fast'"),
 ]
 
 

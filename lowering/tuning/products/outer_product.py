@@ -30,6 +30,9 @@ from txpr.values import Fixed, Literal, Value
 
 # XLA sets memory aside for the fallback even if it never runs, so a larger one goes row by row.
 _MAX_WHOLE_BYTES = 2**21
+# An accelerator fuses the product into its reduction, and does about so many elements while it
+# launches the factors' kernels and tells the host which branch to take.
+_MIN_SIZE_ON_ACCELERATORS = 2**27
 
 
 @rewrite(
@@ -44,7 +47,8 @@ def outer_product(match: Match) -> Outcome:
         return Declined(obstacle)
     # On a mesh, going by rows would loop over an axis that may be sharded.
     by_rows = x.type.nbytes > _MAX_WHOLE_BYTES and not match.target.is_partitioned
-    objection = None if x.type.size >= MIN_SIZE else "the product costs less than more kernels"
+    least = MIN_SIZE if match.target.platform == "cpu" else _MIN_SIZE_ON_ACCELERATORS
+    objection = None if x.type.size >= least else "the product costs less than more kernels"
     return Proposal(lambda: [_from_factors(op, terms, by_rows)], objection)
 
 

@@ -42,7 +42,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
     Args:
         seq_of_zeros: A vector of roots, or a square matrix whose eigenvalues are the roots. A
-            matrix works only on the CPU.
+            matrix does not work on a TPU.
 
     Returns:
         The coefficients, highest power first, of which the first is 1. They are complex for complex
