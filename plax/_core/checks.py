@@ -23,6 +23,7 @@ from txpr.types import BITS, I64, INTEGER
 from txpr.values import Literal, Value
 
 _DIVISIONS = {"div", "rem", "divide", "true_divide", "floor_divide", "remainder", "fmod", "divmod"}
+_OPERAND = Array | np.ndarray | np.generic | int | float | complex
 _INDEXING = set(
     "indexing assignment get set add subtract multiply divide power min max apply gather take "
     "take_along_axis put_along_axis index_select index_add".split()
@@ -59,7 +60,9 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict
     operands, kwargs = watched((args, kwargs), name, "operand")
     result = function(*operands, **kwargs)
     results = [x for x in registry.flatten(result)[0] if type(x) is Array]
-    if options.debug_nans and name in _DIVISIONS and len(args) == 2:
+    # The first argument of `x.at[key].divide` is no array.
+    is_division = name in _DIVISIONS and len(args) == 2 and isinstance(args[0], _OPERAND)
+    if options.debug_nans and is_division:
         _check_divisor(name, results[0], *(as_array(x, name, INTEGER) for x in args))
     for x in results:
         for fault in faults_sought() if x.type.is_inexact and name not in _PASSING else ():
@@ -109,12 +112,12 @@ def _check_result(
             pairs = zip(x.shape[::-1], result.shape[::-1], strict=False)
             if x.ndim <= result.ndim and all(a in (1, b) for a, b in pairs):
                 arrays.append(x)
-            given.append(f"{{{len(arrays)}}}" if arrays and arrays[-1] is x else str(x.type))
+            given.append(f"{{{len(arrays)}}}" if arrays and arrays[-1] is x else str(x.type.plain))
         elif isinstance(arg, int | float | complex):
             given.append(repr(arg))
 
     def check(x: Value, is_excused: Value, *beside: Value) -> Values:
-        format = f"{name}: the result, {x.type}, is {FOUND[fault]}{at_index(x)}"
+        format = f"{name}: the result, {x.type.plain}, is {FOUND[fault]}{at_index(x)}"
         format += f", given {' and '.join(given)}." if given else "."
         ok = is_free_of(fault, x) | _spread(is_excused, x)
         check_all(ok, format, [_spread(y, x) for y in beside], fault)

@@ -42,7 +42,7 @@ from plax._core.buffers import (
     prepare_donation,
     to_buffer,
 )
-from plax.errors import ShardingError
+from plax.errors import CheckError, ShardingError
 from txpr.errors import warn
 from txpr.mesh import Dims
 from txpr.source import user_source
@@ -219,6 +219,8 @@ class Program:
             self._unshare_donated(arrays, inputs)
         try:
             results = executable.run(inputs)
+        except CheckError:  # the program has run, and so has taken what was donated
+            raise
         except (RuntimeError, ValueError):
             for x in arrays:
                 check_usable(x)  # which may have a better explanation than XLA's

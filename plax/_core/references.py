@@ -94,6 +94,9 @@ class _Indexable:
             raise ShapeError("a reference to a scalar has no length.\nRead it with ref[...].")
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
     def __plax_array__(self, *other: object) -> NoReturn:
         raise ArgumentError(
             f"expected an array, got a reference to {self.type}.\nRead it with ref[...]."

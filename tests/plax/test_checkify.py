@@ -62,6 +62,8 @@ def test_the_first_failure_is_the_value(name, way):
         (lambda x: np.log(x - 2), checkify.nan_checks, "log: the result"),
         (lambda x: 1 // x.astype(int), checkify.float_checks, "division by zero"),
         (lambda x: 1 / x, checkify.div_checks, "divide: division by zero: 1 is divided by 0"),
+        (lambda x: x.at[0].divide(2.0), checkify.all_checks, None),
+        (plax.pmap(lambda x: np.log(x - 1)), checkify.nan_checks, "log: the result, f32[], is NaN"),
         (lambda x: x[5], checkify.index_checks, "index 5 is out of range"),
         (lambda x: checkify.debug_check(x[0] > 0, "{}!", x[1]), checkify.user_checks, "1.0!"),
         (lambda x: x[x.astype(int) + 1], checkify.all_checks, "index 2 is out of range"),

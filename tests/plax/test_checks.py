@@ -143,3 +143,9 @@ def test_a_nan_in_a_sum_of_cotangents_or_from_a_callback():
         with pytest.raises(errors.NaNError, match="pure_callback"):
             jit(lambda x: plax.pure_callback(lambda y: y * np.nan, x, x))(X)
         assert pnp.full(3, np.nan).at[0].set(1).reshape(1, 3)[0, 0] == 1
+
+
+def test_a_failed_check_is_reported_though_an_argument_was_donated():
+    step = plax.jit(lambda x: plax.debug.check(x[0] > 0, "negative") or x + 1, donate_argnums=0)
+    with pytest.raises(plax.errors.CheckError, match="negative"):
+        step(plax.numpy.full(3, -1.0) * 2)

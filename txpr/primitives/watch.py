@@ -84,7 +84,7 @@ class Watch(Identity):
         self, out: Value, x: Value, dx: Value, *, operation: str, side: str, fault: Fault
     ) -> Tangent:
         if side == "result":
-            format = f"{operation}: in forward mode, the tangent of the result, {x.type}, is "
+            format = f"{operation}: in forward mode, the tangent of the result, {x.type.plain}, is "
             format += f"{FOUND[fault]}{at_index(x)}, where that is {{1}}."
             check_all(is_free_of(fault, dx), format, [x], fault)
         return bind(self.name, dx, operation=operation, side=side, fault=fault)
@@ -97,6 +97,6 @@ class Watch(Identity):
         if op.params["side"] == "operand":
             x, fault = sole(cotangents).settled(), op.params["fault"]
             format = f"{op.params['operation']}: in the backward pass, the gradient of an operand"
-            format += f", {x.type}, is {FOUND[fault]}{at_index(x)}."
+            format += f", {x.type.plain}, is {FOUND[fault]}{at_index(x)}."
             check_all(is_free_of(fault, x), format, [], fault)
         return cotangents
