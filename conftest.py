@@ -28,6 +28,7 @@ IS_STAND_IN = bool(os.environ.get("PLAX_TEST_STAND_IN"))
 NEEDING_FOUR_DEVICES = """
     plax/_sharding/meshes.py plax/_transforms/shard_map.py test_checkpoints.py test_communication.py
     test_parallel_transformer.py test_parser_fuzz.py test_shard_map.py test_sharding.py
+    test_sharding_in_types.py
 """.split()
 NEEDING_THE_CPU = """
     docs/*.md plax/_sharding/visualize.py plax/_transforms/jit/stages.py test_distributed.py

@@ -61,6 +61,7 @@ def update(name: str, value: Any) -> None:
     - `legacy_prng_key`: "allow", "warn" or "error", for raw keys.
     - `default_prng_impl`: "threefry2x32", "rbg" or "unsafe_rbg", the generator of keys.
     - `threefry_partitionable`: False gives the random bits of JAX before 0.5.
+    - `auto_pcast`, `remove_size_one_mesh_axis_from_type`: what types on a mesh allow and name.
     - `default_matmul_precision`: the `precision` of products and convolutions.
     - `default_device`: the device, or platform, for work on arrays that are committed to none.
     - `platforms`, `num_cpu_devices`: the devices to use. Set them before anything is computed.

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from plax import lax
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_arrays
 from plax._core.concrete import value_of
 from plax._core.operation import operation
 from plax._core.static_arguments import as_int
-from plax._sharding.keywords import placed
-from plax.errors import ShapeError
+from plax._sharding.keywords import placed, spec_in
+from plax.errors import ShapeError, UnsupportedShardingError
 from plax.numpy._filled import full
 from plax.numpy._joining import concatenate
 from txpr.primitive import PRIMITIVES
@@ -35,6 +37,10 @@ def _segment_reduce(
     """Scatter the rows of `data` onto the identity of the reduction `kind`, such as "sum"."""
     name, reduction = f"segment_{kind}", f"reduce_{kind}"
     x, ids = as_arrays((data, segment_ids), name)
+    if kind != "sum" and out_sharding is not None and spec_in(out_sharding).unreduced:
+        raise UnsupportedShardingError(
+            f"{name}: its result is no sum of the devices' parts, so it cannot be left unreduced."
+        )
     check_indices(name, ids.type)
     if ids.ndim == 0 or x.shape[: ids.ndim] != ids.shape:
         raise ShapeError(f"{name}: needs an id for each row of {x.type}, got {ids.type}.")
@@ -58,7 +64,7 @@ def _segment_reduce(
         shape = (-(-len(x) // bucket_size), *shape)
     indexed = range(indices.shape[-1])
     numbers = lax.ScatterDimensionNumbers(range(ids.ndim, x.ndim), indexed, indexed)
-    start = full(shape, identity, x.dtype)
+    start = full(shape, np.asarray(identity).item(), x.dtype)
     totals = scatter(start, indices, x, numbers, unique_indices=unique_indices, mode=mode)
     totals = totals if bucket_size is None else getattr(lax, reduction)(totals, [0])
     return placed(totals, name, out_sharding=out_sharding)

@@ -12,6 +12,7 @@ import numpy as np
 import plax
 import plax.numpy as pnp
 from plax import NamedSharding, P, lax
+from plax.sharding import AxisType
 from tests.random_steps import STEPS, Draw
 from tests.support import assert_same
 
@@ -26,7 +27,8 @@ def random_mesh(rng):
     devices = np.array(plax.devices()[: math.prod(shape)])
     if rng.random() < 0.2:
         devices = rng.permutation(devices)
-    return plax.sharding.Mesh(devices.reshape(shape), tuple("xyz"[: len(shape)]))
+    types = rng.spawn(1)[0].choice([AxisType.Auto, AxisType.Explicit], len(shape))
+    return plax.sharding.Mesh(devices.reshape(shape), tuple("xyz"[: len(shape)]), tuple(types))
 
 
 def random_sharding(rng, mesh, shape, may_be_open=False):

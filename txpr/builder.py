@@ -67,9 +67,9 @@ class Builder:
         """Add an operation, and return its results, whose types come from the type rule."""
         if primitive.defaults:
             params = {**primitive.defaults, **params}
-        types = [x.type for x in operands]
-        is_plain = not primitive.states_sharding
-        for type in types:
+        types, is_plain = [], not primitive.states_sharding
+        for x in operands:
+            types.append(type := x.type)
             if not type.is_plain:
                 is_plain = False
         if regions and is_plain:
@@ -130,7 +130,10 @@ class Builder:
             if x.type is not before[position].type and _differ_in_sharding(x, before[position]):
                 return self.record_sharded(op._replace(operands=tuple(operands)))
             position += 1  # noqa: SIM113  (quicker than `enumerate` or `zip` on so few)
-        results = tuple([Value(result.type) for result in results])
+        if len(results) == 1:
+            results = (Value(results[0].type),)
+        else:
+            results = tuple([Value(result.type) for result in results])
         self.ops.append(
             _new_tuple(Op, (primitive, tuple(operands), params, regions, results, source))
         )

@@ -56,6 +56,10 @@ class AmbiguousShardingError(ShardingTypeError):
     """Along explicit mesh axes, the operands do not settle how a result is sharded."""
 
 
+class NoMeshError(ShardingTypeError, RuntimeError):
+    """A `PartitionSpec` is used where there is no mesh for it to refer to."""
+
+
 class UnsupportedShardingError(ShardingError, NotImplementedError):
     """An operation has no form for this sharding, as `sin` has none for an unreduced array."""
 

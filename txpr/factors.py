@@ -114,11 +114,16 @@ def dims_by_leading_sizes(op: Op) -> list[ShardedDims]:
 
 
 def fitting(op: Op, shape: Shape, dims: Sequence[MeshAxes], refuse: Refuse) -> ShardedDims:
-    """`dims`, where a dimension is whole if its axes do not divide it, or shard an earlier one."""
+    """`dims`, where a dimension is whole if its axes do not divide it, or shard an earlier one.
+
+    Only a single row is taken from a sharded dimension without a word, as that moves little.
+    """
     taken: set[tuple[str, int]] = set()
     result: list[MeshAxes] = []
     for size, axes in zip(shape, dims, strict=True):
         if size % size_of(axes):
+            if size > 1 or len(op.results) > 1:
+                refuse(ambiguous(op, f"{_listed(axes)} cannot shard a dimension of size {size}"))
             axes = ()
         if twice := taken.intersection(axes):
             refuse(ambiguous(op, f"{_listed(sorted(twice))} would shard two of its dimensions"))
@@ -139,7 +144,8 @@ def reshaped_dims(op: Op, refuse: Refuse) -> ShardedDims:
     """The sharding of a reshape's result under which each device keeps its own elements.
 
     A mesh axis divides each of the runs that come before it in row-major order. It goes to the
-    dimension of the result that starts after as many runs.
+    dimension of the result that starts after as many runs. The one exception is that sharded
+    dimensions may be merged, which moves elements.
     """
     (x,), (y,) = op.operands, op.results
     dims: list[MeshAxes] = [()] * y.ndim
@@ -153,8 +159,16 @@ def reshaped_dims(op: Op, refuse: Refuse) -> ShardedDims:
                 and size % size_of((*dims[i], axis)) == 0
                 and (size == 1) == (x.shape[source] == 1)
             ]
+            last = max((i for i, own in enumerate(dims) if own), default=None)
+            is_merged = (
+                last is not None
+                and math.prod(y.shape[: last + 1]) >= math.prod(x.shape[: source + 1])
+                and y.shape[last] % size_of((*dims[last], axis)) == 0
+            )
             if found:  # there are several only for an axis of size one
                 dims[found[0 if count or x.shape[source] == 1 else -1]] += (axis,)
+            elif last is not None and is_merged and axis[1] > 1:
+                dims[last] += (axis,)
             elif axis[1] > 1:
                 where = f"no dimension of the shape {y.shape}"
                 refuse(ambiguous(op, f"its blocks along {axis[0]!r} lie along {where}"))

@@ -48,7 +48,10 @@ class _Eraser:
         inputs = list(map(self._plain, tape.inputs))
         for op in tape.ops:
             self._record(op)
-        outputs = list(map(self._result if is_main else self._plain, tape.outputs))
+        sources = {x: op.source for op in tape.ops for x in op.results} if is_main else {}
+        outputs = [
+            self._result(y, sources.get(y)) if is_main else self._plain(y) for y in tape.outputs
+        ]
         return Tape(tape.name, inputs, self._ops, outputs)
 
     def _record(self, op: Op) -> None:
@@ -76,10 +79,9 @@ class _Eraser:
         dims = tuple((own or None) if names is None else names for names, own in pairs)
         return self._constrained(x, {**params, "dims": dims}, op.source)
 
-    def _result(self, y: Value) -> Value:
+    def _result(self, y: Value, source: Source | None) -> Value:
         """An output of the program, which lies as its type says along all explicit axes."""
         x, partition = self._plain(y), self._partition
-        source = next((op.source for op in reversed(self._ops) if x in op.results), None)
         if partition is None or len(partition.explicit) < len(partition.mesh):
             return self._at_least(x, y.type, source)
         return self._constrained(x, self._params(stated_dims(y.type, partition)), source)

@@ -94,18 +94,21 @@ class _Walk:
 
     def record(self, op: Op) -> None:
         declared = [y.type.sharding.terms for y in op.results]
-        results: Values
         if op.name == "reshard":
             dims = (*[(name,) for name, _ in declared[0]], *op.params["dims"])
             params = {**op.params, "dims": dims, "unreduced": ()}
-            results = [bind(op.name, self._regrouped(op.operands[0], declared[0]), **params)]
+            value = bind(op.name, self._regrouped(op.operands[0], declared[0]), **params)
+            results = [_Stack(value, declared[0])]
         elif op.primitive.has_typed_regions:
-            results = self._with_regions(op)
+            results = list(map(_Stack, self._with_regions(op), declared))
         else:
-            axes = declared[0] if declared else ()
-            results = _by_terms(op, list(map(self._stack, op.operands)), axes)
+            # Not the declared axes: a literal has no terms, though it may stand for what had.
+            operands = list(map(self._stack, op.operands))
+            axes = tuple(sorted(unreduced_result(op, [frozenset(x.axes) for x in operands])))
+            results = [_Stack(value, axes) for value in _by_terms(op, operands, axes)]
             self._note_finer(op, axes)
-        for y, value, axes in zip(op.results, results, declared, strict=True):
+        for y, stack, axes in zip(op.results, results, declared, strict=True):
+            value = _regrouped(stack, y, axes)
             self.stacks[y] = _Stack(current().cast(value, stack_type(y.type)), axes)
 
     def _regrouped(self, x: Value, axes: MeshAxes) -> Value:
@@ -114,7 +117,7 @@ class _Walk:
         is_needed = finer and set(finer.axes).difference(stack.axes).intersection(axes)
         return _regrouped(finer if finer and is_needed else stack, x, axes)
 
-    def _note_finer(self, op: Op, declared: MeshAxes) -> None:
+    def _note_finer(self, op: Op, present: MeshAxes) -> None:
         """Record `op` once more, if its results can be had as terms along more axes."""
         if op.regions or op.primitive.has_effect or not op.primitive.linear_operands(op):
             return
@@ -123,7 +126,7 @@ class _Walk:
         passed = unreduced_result(op, [frozenset(x.axes) for x in operands]) - taken
         summed = _summed_blocks(op, {*taken, *(axis for x in operands for axis in x.axes)})
         axes = tuple(sorted(passed.union(*[own for split in summed for own in split.values()])))
-        if set(axes) > set(declared):
+        if set(axes) > set(present):
             operands = [
                 _in_blocks(_Stack(_regrouped(stack, x, kept), kept), split)
                 for stack, x, split in zip(operands, op.operands, summed, strict=True)

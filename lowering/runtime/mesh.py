@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lowering.runtime.client import Device
+from lowering.runtime.client import Device, default_device
 from txpr.errors import ShardingError, ShardingTypeError
 from txpr.mesh import MeshAxes
 from txpr.types import NDArray, Shape
@@ -29,6 +29,27 @@ class AxisType(enum.Enum):
 
     def __repr__(self) -> str:
         return self.name
+
+
+class AbsentDevice(Device):
+    """Stands for a device of a mesh that this machine lacks, for which programs are only traced."""
+
+    def __init__(self, number: int) -> None:
+        model = default_device()
+        self.backend, self.platform, self.device_kind = model.backend, model.platform, "absent"
+        self.id, self.process_index, self.is_local = number, model.process_index, True
+        self.cache_key = "absent", number
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("handle", "_sharding"):
+            raise AttributeError(f"an absent device has no attribute {name!r}")
+        raise ShardingError(
+            "nothing can be compiled or run on an AbstractMesh that has more devices than there "
+            "are.\nUse eval_shape or lower, or make a Mesh of real devices."
+        )
+
+    def __repr__(self) -> str:
+        return f"absent:{self.id}"
 
 
 class Mesh:
@@ -71,6 +92,8 @@ class Mesh:
         names = (axis_names,) if isinstance(axis_names, str) else tuple(axis_names)
         types = (AxisType.Auto,) * len(names) if axis_types is None else axis_types
         types = (types,) if isinstance(types, AxisType) else tuple(types)
+        if not names and not grid.ndim and grid.item() is None:  # as JAX writes the empty mesh
+            grid = np.array(default_device(), object)
         flat = tuple(grid.flat)
         _check_mesh(flat, grid.shape, names, types)
         new = super().__new__(cls)

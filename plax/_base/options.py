@@ -36,6 +36,8 @@ class Options(threading.local):
     no_tracing: bool = _flag("no_tracing", False)
     no_execution: bool = _flag("no_execution", False)
     threefry_partitionable: bool = _flag("threefry_partitionable", True)
+    auto_pcast: bool = _flag("auto_pcast", True)
+    remove_size_one_mesh_axis_from_type: bool = _flag("remove_size_one_mesh_axis_from_type", False)
     numpy_rank_promotion: str = "allow"
     numpy_dtype_promotion: str = "standard"
     legacy_prng_key: str = "allow"
@@ -123,6 +125,8 @@ TRACED = (
     "mesh",
     "checks_shardings",
     "mapped_axes",
+    "auto_pcast",
+    "remove_size_one_mesh_axis_from_type",
     "numpy_rank_promotion",
     "numpy_dtype_promotion",
     "legacy_prng_key",

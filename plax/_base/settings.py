@@ -37,7 +37,8 @@ _FLAG = one_of(True, False)
 CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(
         """enable_x64 tuning log_compiles explain_cache_misses disable_jit debug_nans debug_infs
-        dynamic_axes check_tracer_leaks no_tracing no_execution threefry_partitionable""".split(),
+        dynamic_axes check_tracer_leaks no_tracing no_execution threefry_partitionable auto_pcast
+        remove_size_one_mesh_axis_from_type""".split(),
         _FLAG,
     ),
     "numpy_rank_promotion": one_of("allow", "warn", "raise"),
@@ -256,6 +257,34 @@ def default_prng_impl(new_val: Any = True) -> _Context:
         A context manager, which holds for this thread.
     """
     return _for_a_block("default_prng_impl", new_val)
+
+
+@Option
+def auto_pcast(new_val: Any = True) -> _Context:
+    """Choose whether, in a `shard_map`, values that vary along different axes may be combined.
+
+    Args:
+        new_val: True, the default, lets them. The gradient of the one that varies less is then
+            summed over devices. False asks for a `lax.pcast` first, which shows each such sum.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("auto_pcast", new_val)
+
+
+@Option
+def remove_size_one_mesh_axis_from_type(new_val: Any = True) -> _Context:
+    """Choose whether the types of traced arrays leave out the mesh axes that have one device.
+
+    Args:
+        new_val: True leaves them out, so that nothing along them is ambiguous. False, the default,
+            has a program refused on a small mesh just where it would be on a large one.
+
+    Returns:
+        A context manager, which holds for this thread.
+    """
+    return _for_a_block("remove_size_one_mesh_axis_from_type", new_val)
 
 
 @Option

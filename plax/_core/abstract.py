@@ -7,14 +7,14 @@ from typing import Any, Self
 
 from lowering.runtime.formats import Format, without_layout
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.partition_spec import PartitionSpec
+from lowering.runtime.partition_spec import PartitionSpec, spec_of
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._core.dtypes import as_dtype, float0, names_float0
 from plax._core.static_arguments import as_ints
-from plax.errors import DTypeError, ShapeError, ShardingError
-from txpr.mesh import block_type, named_axes
-from txpr.sharding import MeshAxes, Sharding, axis_text
+from plax.errors import DTypeError, NoMeshError, ShapeError, ShardingError
+from txpr.mesh import block_type, named_axes, padded
+from txpr.sharding import MeshAxes, Sharding, axis_text, names_of
 from txpr.types import BOOL, INEXACT, KINDS, ArrayType, DType, Shape
 
 
@@ -94,7 +94,6 @@ class ShapeDtypeStruct:
     shape: Shape
     dtype: DType
     weak_type: bool
-    sharding: Any
     is_ref = False
     manual_axis_type: ManualAxisType | None = None
 
@@ -113,13 +112,10 @@ class ShapeDtypeStruct:
         shape = _checked_shape(shape)
         dtype = float0 if names_float0(dtype) else as_dtype(dtype)
         sharding = without_layout(sharding, "ShapeDtypeStruct")
-        if isinstance(sharding, PartitionSpec):
-            if options.mesh is None:
-                raise ShardingError(
-                    f"ShapeDtypeStruct: there is no mesh for {sharding} to refer to.\n"
-                    "Set one with plax.set_mesh, or pass NamedSharding(mesh, spec)."
-                )
+        if isinstance(sharding, PartitionSpec) and options.mesh is not None:
             sharding = NamedSharding(options.mesh, sharding)
+        if isinstance(sharding, PartitionSpec) and len(sharding) > len(shape):
+            raise ShardingError(f"ShapeDtypeStruct: {sharding} is too long for the shape {shape}.")
         if isinstance(sharding, NamedSharding):
             sharding.check_compatible_aval(shape)
         self.__dict__.update(shape=shape, dtype=dtype, weak_type=weak_type, sharding=sharding)
@@ -151,6 +147,19 @@ class ShapeDtypeStruct:
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a ShapeDtypeStruct cannot be changed.\nUse .update({name}=...).")
+
+    @property
+    def sharding(self) -> Any:
+        """The sharding, or None. A `PartitionSpec` that was given without a mesh needs one now."""
+        given = self.__dict__["sharding"]
+        if not isinstance(given, PartitionSpec):
+            return given
+        if options.mesh is None:
+            raise NoMeshError(
+                f"ShapeDtypeStruct: there is no mesh for {given} to refer to.\n"
+                "Set one with plax.set_mesh, or pass NamedSharding(mesh, spec)."
+            )
+        return NamedSharding(options.mesh, given)
 
     @property
     def ndim(self) -> int:
@@ -185,7 +194,8 @@ class ShapeDtypeStruct:
         return hash((self.shape, self.dtype))
 
     def __repr__(self) -> str:
-        sharding = "" if self.sharding is None else f", sharding={self.sharding}"
+        given = vars(self).get("sharding") or self.sharding  # a bare spec needs no mesh here
+        sharding = "" if given is None else f", sharding={given}"
         weak = ", weak_type=True" if self.weak_type else ""
         rest = sharding + weak + (", is_ref=True" if self.is_ref else "")
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self._dtype_name}{rest})"
@@ -238,13 +248,11 @@ class ShapedArray(ShapeDtypeStruct):
             shape, dtype, sharding=sharding, weak_type=weak_type, manual_axis_type=manual_axis_type
         )
         if isinstance(own := self.sharding, NamedSharding):
-            if own.in_type.dims:
-                block_type(
-                    "ShapedArray", ArrayType(self.shape, BOOL), own.dims, own.mesh.shape_tuple
-                )
-            if len(own.spec) < self.ndim:
-                spec = own.spec + (None,) * (self.ndim - len(own.spec))
-                self.__dict__["sharding"] = own.update(spec=spec)
+            dims = tuple(map(names_of, own.in_type.dims))  # a type names no automatic axis
+            if dims:
+                block_type("ShapedArray", ArrayType(self.shape, BOOL), dims, own.mesh.shape_tuple)
+            spec = spec_of(padded(dims, self.ndim), own.spec.marks)
+            self.__dict__["sharding"] = own.update(spec=spec)
 
     @property
     def mat(self) -> ManualAxisType:

@@ -6,6 +6,7 @@ Under a trace that wants it, an operation goes on the tape. Any other runs at on
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from plax._base.options import options
 from plax._core.array import Array, from_fixed
 from plax._core.eager import execute, run_in_steps, try_numpy
 from plax._core.recipes import are_weak
@@ -43,6 +44,8 @@ def apply_all(
     trace = current_trace()
     if trace is not None and trace.records(operands, has_effects(primitive, regions)):
         trace.mark_line()
+        if trace.context.named_axes and not (regions or options.auto_pcast):
+            trace.check_casts(name, operands)
         values = trace.record(primitive, [trace.read(x) for x in operands], params, regions)
         return [trace.wrap(value) for value in values]
     results = execute(primitive, operands, params, regions)

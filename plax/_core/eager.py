@@ -32,9 +32,10 @@ from txpr.passes.retype import retype
 from txpr.primitive import PRIMITIVES, Primitive, Simple, Types
 from txpr.primitives.regions.call import Call
 from txpr.primitives.regions.cond import taken
+from txpr.tangents import is_zero
 from txpr.tape import Op, Params, Region, Tape, cached_on_tape
 from txpr.types import ArrayType, DType, Flags, NDArray, describe
-from txpr.values import Value
+from txpr.values import Literal, Value
 
 # Up to this many elements NumPy is about as quick as XLA, and there is nothing to compile.
 SMALL = 2**18
@@ -245,8 +246,13 @@ def _as_program(
     # A loop is traced anew at each call, and finds its program by being equal to an earlier one.
     # That must neither trace derivative rules nor keep captured arrays alive.
     regions = tuple(map(inline, regions))
+    zeros: tuple[int, ...] = ()
+    if any(type.sharding.unreduced for type in types):  # with which only a zero can be combined
+        zeros = tuple(i for i, x in enumerate(operands) if x._literal and is_zero(x._literal))
     make = _tape_of_one.__wrapped__ if any(r.constants for r in regions) else _tape_of_one
-    return make(primitive, tuple(params.items()), regions, types, is_literal, is_checked), arguments
+    return make(
+        primitive, tuple(params.items()), regions, types, is_literal, zeros, is_checked
+    ), arguments
 
 
 @functools.lru_cache(maxsize=1024)
@@ -256,6 +262,7 @@ def _tape_of_one(
     regions: tuple[Region, ...],
     types: tuple[ArrayType, ...],
     is_literal: tuple[bool, ...],
+    zeros: tuple[int, ...],
     is_checked: bool,
 ) -> Tape:
     with Builder(primitive.name) as builder:
@@ -265,6 +272,8 @@ def _tape_of_one(
             else builder.input(type)
             for type, literal in zip(types, is_literal, strict=True)
         ]
+        for position in zeros:
+            operands[position] = Literal(types[position], 0)
         op = Op(primitive, tuple(operands), dict(params), regions, (), None)
         return builder.finish(builder.record_sharded(op, _raise if is_checked else accept))
 

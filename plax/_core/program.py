@@ -280,6 +280,12 @@ def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
     of_constants = common_device_or_mesh(from_fixed(x) for x in tape.constants if x.is_sharded)
     found = [x for x in (of_arguments, of_constants) if x is not None]
     for axes, ids in mesh_of(tape):
+        meshes = (x for x in (*found, options.mesh) if isinstance(x, Mesh))
+        if same := next(
+            (x for x in meshes if x.tape_params == {"mesh": axes, "devices": ids}), None
+        ):
+            found.append(same)
+            continue
         backend = _first_device(found[0] if found else default_device()).backend
         known = {device.id: device for device in client.devices(backend)}
         if not known.keys() >= set(ids):
@@ -287,11 +293,7 @@ def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
                 f"{tape.name} needs the devices {list(ids)}, but there are {[*known]}."
             )
         grid = np.array([known[i] for i in ids], object).reshape([size for _, size in axes])
-        named = Mesh(grid, [name for name, _ in axes])
-        if options.mesh is not None and options.mesh.without_axis_types is named:
-            found.append(options.mesh)
-        else:
-            found.append(_with_explicit(named, explicit_axes_of(tape)))
+        found.append(_with_explicit(Mesh(grid, [name for name, _ in axes]), explicit_axes_of(tape)))
     if not found and options.mesh is not None and not tape.has_plain_edges:
         found.append(options.mesh)
     mesh = next((x for x in found if isinstance(x, Mesh)), None)

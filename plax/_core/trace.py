@@ -24,14 +24,14 @@ from plax._core.buffers import check_usable, to_host
 from plax._core.leaks import check_no_leak
 from plax._core.recipes import digits_of
 from plax._core.trace_state import Context, Findings, Kind, Memos, Origin, Relation
-from plax.errors import UnexpectedTracerError
+from plax.errors import ShardingTypeError, UnexpectedTracerError
 from txpr.builder import Builder, reshard_params
 from txpr.errors import Error
 from txpr.passes.widen import WIDER
 from txpr.primitive import PRIMITIVES
 from txpr.source import user_source
 from txpr.tape import Op, Tape
-from txpr.types import ArrayType
+from txpr.types import ArrayType, describe
 from txpr.values import Constant, Value
 
 if TYPE_CHECKING:
@@ -136,6 +136,16 @@ class Trace(Builder):
         if options.checks_shardings:
             raise error
 
+    def check_casts(self, name: str, operands: Iterable[Array]) -> None:
+        """Raise unless the `operands` of the primitive `name` vary along the same tracked axes."""
+        tracked = {(x.name, x.size) for x in self.context.named_axes if x.is_tracked}
+        types = [x.type for x in operands if x._literal is None]
+        if len({type.sharding.varying & tracked for type in types}) > 1:
+            raise ShardingTypeError(
+                f"{name}: the operands {describe(types)} vary along different axes, and auto_pcast "
+                "is off.\nUse lax.pcast(..., to='varying') on those that vary less."
+            )
+
     def mark_line(self) -> None:
         """Attribute the next operations to the line of the user's program that is running."""
         self.source = user_source(self.context.named_scope)
@@ -151,7 +161,10 @@ class Trace(Builder):
         if type.is_plain:
             return type
         manual = frozenset((x.name, x.size) for x in self.context.named_axes if x.is_of_mesh)
-        return type.with_sharding(type.sharding.without(manual - type.sharding.varying))
+        own = type.sharding.without(manual - type.sharding.varying)
+        if options.remove_size_one_mesh_axis_from_type:
+            own = own.without(frozenset(axis for axis in own.axes if axis[1] == 1))
+        return type.with_sharding(own)
 
     def argument_like(self, origin: Array, name: str, type: ArrayType | None = None) -> Array:
         """An argument for any array like `origin` or, given a `type`, for each of its parts."""

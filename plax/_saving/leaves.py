@@ -25,7 +25,7 @@ class Leaf(NamedTuple):
 
     @classmethod
     def whole(cls, type: ArrayType, form: str) -> Self:
-        return cls(type, form, (1,) * type.ndim)
+        return cls(type.plain, form, (1,) * type.ndim)
 
     @property
     def tile(self) -> ArrayType:

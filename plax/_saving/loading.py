@@ -13,7 +13,7 @@ from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, Placement, as_sharding
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, from_host, placement_of
-from plax._core.buffers import to_host
+from plax._core.buffers import is_unreduced, to_host
 from plax._core.coercion import from_number
 from plax._core.dtypes import PYTHON_KINDS, as_dtype
 from plax._saving import folders, hugging_face, trees
@@ -187,6 +187,8 @@ class _Checkpoint:
                 return array if isinstance(template, np.ndarray) else array[()]
             return from_host(array, is_weak)
         sharding = as_sharding(placement)
+        if is_unreduced(placement):  # whose shards are only terms
+            return from_host(part((0,) * type.ndim, type.shape), is_weak, placement)
         corners = list(
             map(corner_of, sharding.addressable_devices_indices_map(type.shape).values())
         )

@@ -20,6 +20,7 @@ from plax._core.buffers import check_usable, peek, to_buffer
 from plax._core.dtypes import PYTHON_KINDS, as_dtype, of_kind
 from plax._saving import folders, tensors, trees
 from plax._saving.leaves import Leaf, corner_of, tile_name
+from plax._sharding.constraints import moved
 from plax.errors import CheckpointError, Error
 from txpr.types import ArrayType, NDArray
 
@@ -146,6 +147,9 @@ class _Save:
     def _add_tiles(self, name: str, x: Array, placement: NamedSharding) -> Leaf:
         """Plan a leaf that is sharded over several processes, with a tile for each shard."""
         check_usable(x)
+        if placement.spec.unreduced:  # whose shards are only terms
+            placement = placement.update(spec=placement.spec.update(unreduced=()))
+            x = moved(x, placement)
         leaf = Leaf.whole(x.type, "weak" if x.weak_type else "array")
         if x.size == 0:
             return self._assign(name, leaf, {0: {0: np.empty(x.shape, x.dtype)}})

@@ -1,5 +1,6 @@
 """Giving an array a device or a sharding: by a transfer, or on a tape by a constraint."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -27,8 +28,9 @@ from plax._core.named_axes import manual_axis_names
 from plax._core.references import Ref
 from plax._core.trace import current_trace
 from plax._staging.functions import leaf_names
-from plax.errors import ArgumentError, ShardingError
-from txpr.mesh import block_type, names_in, padded
+from plax._staging.traced import is_float0
+from plax.errors import ArgumentError, NoMeshError, ShardingError
+from txpr.mesh import block_type, names_in
 from txpr.primitive import PRIMITIVES
 from txpr.sharding import WHOLE, names_of
 
@@ -53,7 +55,7 @@ def as_placement(where: Any, name: str, beside: Array | None = None) -> Placemen
         )
     mesh = options.mesh or getattr(placement_of(beside), "mesh", None)
     if mesh is None:
-        raise ShardingError(
+        raise NoMeshError(
             f"{name}: there is no mesh for {where} to refer to.\n"
             "Set one with plax.set_mesh, or pass NamedSharding(mesh, spec)."
         )
@@ -74,11 +76,17 @@ def for_each_leaf(given: Any, tree: Any, name: str) -> list[Any]:
     return [entry for entry, subtree in pairs for _ in registry.flatten(subtree)[0]]
 
 
+def as_seen_here(mesh: Mesh) -> Mesh:
+    """`mesh`, with the types of the current mesh's axes if that has the same devices."""
+    return options.mesh if options.mesh and are_same_devices(options.mesh, mesh) else mesh
+
+
 def explicit_axes_here(mesh: Mesh) -> tuple[str, ...]:
-    """The axes of `mesh` that types name. The current mesh decides, if it has the same devices."""
-    if options.mesh is not None and are_same_devices(options.mesh, mesh):
-        mesh = options.mesh
+    """The axes of `mesh` that types name."""
+    mesh = as_seen_here(mesh)
     manual = manual_axis_names()
+    if options.remove_size_one_mesh_axis_from_type:
+        manual |= {name for name, size in mesh.shape_tuple if size == 1}
     return tuple(name for name in mesh.explicit_axes if name not in manual)
 
 
@@ -108,7 +116,7 @@ def constrained(x: Array, sharding: NamedSharding, name: str, is_open: bool = Fa
     explicit, params = explicit_axes_here(sharding.mesh), sharding.tape_params
     if not (explicit or sharding.spec.marks or x.type.sharding.explicit != WHOLE):
         return apply("sharding_constraint", x, **params)
-    is_open = is_open and len({*explicit, *manual_axis_names()}) < len(sharding.mesh.axis_names)
+    is_open = is_open and not manual_axis_names().issuperset(as_seen_here(sharding.mesh).auto_axes)
     marks = dict(sharding.spec.marks)
     return apply("reshard", x, **params, **marks, explicit=explicit, is_open=is_open)
 
@@ -120,14 +128,21 @@ def resharded(x: Array, sharding: NamedSharding, name: str) -> Array:
 
 
 def constrained_further(x: Array, sharding: NamedSharding, name: str) -> Array:
-    """As `constrained`. A spec that names only automatic axes adds those to the type's own."""
-    explicit = explicit_axes_here(sharding.mesh)
-    automatic = set(sharding.mesh.axis_names).difference(explicit, manual_axis_names())
-    own = x.type.sharding
-    if automatic and own.dims and automatic.issuperset(names_in(sharding.dims)):
-        pairs = zip(x.type.dims, padded(sharding.spec.dims, x.ndim), strict=False)  # type: ignore[arg-type]
-        dims = tuple((*names_of(axes), *(names or ())) if axes else names for axes, names in pairs)
-        sharding = sharding.update(spec=spec_of(dims, sharding.spec.marks))
+    """As `constrained`, for `with_sharding_constraint`, which along automatic axes is a hint.
+
+    A spec that names only such axes adds them to the type's own. Where they do not divide a
+    dimension of a traced array, the compiler chooses.
+    """
+    mesh, dims = sharding.mesh, sharding.spec.dims
+    automatic = set(as_seen_here(mesh).auto_axes)
+    if automatic and automatic.issuperset(names_in(dims)) and len(dims) <= x.ndim:
+        merged: list[tuple[str, ...] | None] = []
+        for size, own, names in zip(x.shape, x.type.dims, (*dims, *[()] * x.ndim), strict=False):
+            both = (*names_of(own), *(names or ()))
+            is_uneven = is_traced(x) and size % math.prod(mesh.shape[name] for name in both)
+            merged.append(names_of(own) or None if names is None or is_uneven else both)
+        if spec_of(tuple(merged)).dims != dims:
+            sharding = sharding.update(spec=spec_of(tuple(merged), sharding.spec.marks))
     return constrained(x, sharding, name)
 
 
@@ -141,7 +156,8 @@ def with_shardings(
     leaves, structure = registry.flatten(tree)
     names = leaf_names([(root or "the array", tree)])
     for i, where in enumerate(for_each_leaf(shardings, tree, name)):
-        if where is not None and type(leaves[i]) is not Ref:  # which keeps its own sharding
+        # A reference keeps its own sharding, and the tangent of an integer has no elements.
+        if where is not None and type(leaves[i]) is not Ref and not is_float0(leaves[i]):
             x = as_array(leaves[i], name, wide_kinds(leaves))
             leaves[i] = put(x, as_placement(where, name, x), f"{name}: {names[i]}", how)
     return structure.unflatten(leaves)

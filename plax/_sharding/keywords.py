@@ -3,6 +3,7 @@
 from typing import Any
 
 from lowering.runtime.client import Device
+from lowering.runtime.partition_spec import PartitionSpec, spec_with_marks
 from lowering.runtime.sharding import NamedSharding
 from plax._core.array import Array, has_buffer, is_traced, placement_of, tracer_of, with_weakness
 from plax._core.buffers import with_placement
@@ -11,7 +12,7 @@ from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
 from plax._sharding.constraints import as_placement, put, resharded, sharded_like
 from plax._staging.arguments import placeholder
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, ShardingTypeError
 from txpr.mesh import block_type
 
 
@@ -30,6 +31,24 @@ def placed(x: Array, name: str, device: Any = None, out_sharding: Any = None) ->
             block_type(name, x.type, placement.dims, placement.mesh.shape_tuple)
         return with_placement(x, placement)
     return put(x, placement, name, resharded)
+
+
+def spec_in(out_sharding: Any) -> PartitionSpec:
+    """The spec of a sharding, or of what stands for one. That of a device names no axis."""
+    spec = getattr(out_sharding, "spec", out_sharding)
+    return spec if isinstance(spec, PartitionSpec) else PartitionSpec()
+
+
+def placed_with_same_marks(x: Array, name: str, out_sharding: Any) -> Array:
+    """`placed`, for a function that is not expected to take a sum over devices, or to undo one."""
+    if out_sharding is not None:
+        have = spec_with_marks((), x.type.sharding)
+        if have.marks != spec_in(out_sharding).marks:
+            raise ShardingTypeError(
+                f"{name}: out_sharding must be unreduced and reduced as {x.type} is, got "
+                f"{spec_in(out_sharding)}.\nChange that with plax.reshard."
+            )
+    return placed(x, name, None, out_sharding)
 
 
 def placed_like(x: Array, name: str, model: Any, device: Any, out_sharding: Any) -> Array:

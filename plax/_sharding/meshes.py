@@ -1,6 +1,7 @@
 """Making a mesh, and making it the current one."""
 
 import abc
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from types import TracebackType
@@ -10,7 +11,7 @@ import numpy as np
 
 from lowering.runtime import client
 from lowering.runtime.client import Device, default_device
-from lowering.runtime.mesh import AxisType, Mesh
+from lowering.runtime.mesh import AbsentDevice, AxisType, Mesh
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._base.tracebacks import public
@@ -87,8 +88,14 @@ def make_mesh(
     )
 
 
+_absent_device = functools.cache(AbsentDevice)
+
+
 class AbstractMesh(abc.ABC):  # noqa: B024
     """A `Mesh` of the first devices. In plax, a `Mesh` serves wherever JAX takes an abstract one.
+
+    It may have more devices than there are. Programs for it can then be traced and lowered, which
+    checks their shardings, but not compiled.
 
     Args:
         axis_sizes: The size of each axis.
@@ -99,7 +106,10 @@ class AbstractMesh(abc.ABC):  # noqa: B024
     def __new__(
         cls, axis_sizes: Sequence[int], axis_names: Sequence[str], axis_types: Any = None
     ) -> Any:
-        return Mesh(create_device_mesh(axis_sizes), axis_names, axis_types)
+        count = math.prod(as_ints(axis_sizes, "the mesh's shape"))
+        are_enough = count <= len(client.devices(default_device().backend))
+        devices = None if are_enough else list(map(_absent_device, range(count)))
+        return Mesh(create_device_mesh(axis_sizes, devices), axis_names, axis_types)
 
 
 AbstractMesh.register(Mesh)

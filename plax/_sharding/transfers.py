@@ -9,7 +9,7 @@ from lowering.runtime.client import Device, default_device
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of, tracer_of
-from plax._core.buffers import check_usable, to_buffer
+from plax._core.buffers import check_usable, separate_copy, shares_buffer, to_buffer
 from plax._core.coercion import UNCHANGED, as_array, as_arrays, narrowed
 from plax._core.trace import current_trace
 from plax._sharding.constraints import as_placement, for_each_leaf, put
@@ -34,7 +34,9 @@ def device_put(
         device: A device, a sharding, a `PartitionSpec` on the current mesh, or a pytree prefix of
             those. With None, an array stays where it is, and anything else goes to the default
             device. Inside a transform, a sharding becomes a constraint and a device is ignored.
-        src, donate, may_alias: These change nothing, and `x` stays usable.
+        src, donate: These change nothing, and `x` stays usable.
+        may_alias: False gives a copy even of an array that is in its place already, so that either
+            outlives a donation of the other.
 
     Returns:
         A pytree like `x`, of plax arrays.
@@ -49,7 +51,13 @@ def device_put(
     leaves, structure = tree_flatten(x)
     wheres, names = for_each_leaf(device, x, "device_put: the placement"), leaf_names([("x", x)])
     arrays = as_arrays(list(map(_uncopied, leaves, wheres)), "device_put")
-    return structure.unflatten(map(_put, arrays, wheres, names))
+    results = list(map(_put, arrays, wheres, names))
+    if may_alias is False:
+        results = [
+            separate_copy(y) if shares_buffer(x, y) else y
+            for x, y in zip(arrays, results, strict=True)
+        ]
+    return structure.unflatten(results)
 
 
 def _uncopied(leaf: Any, where: Any) -> Any:

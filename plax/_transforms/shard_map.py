@@ -12,13 +12,12 @@ from lowering.runtime.sharding import NamedSharding, sharding_on
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
-from plax._core.buffers import are_same_devices
 from plax._core.dispatch import apply_all
 from plax._core.named_axes import bind_axes, cast_to, manual_axis_names
 from plax._core.references import Ref, slot_of
 from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Axis, Kind
-from plax._sharding.constraints import explicit_axes_here, for_each_leaf
+from plax._sharding.constraints import as_seen_here, explicit_axes_here, for_each_leaf
 from plax._sharding.inference import inferred_sharding
 from plax._sharding.meshes import mesh_in_view
 from plax._staging.arguments import enter_leaves
@@ -92,8 +91,7 @@ def _mesh_and_axes(
         raise ShardingError(
             f"shard_map: needs a mesh, got {mesh!r:.60}.\nPass mesh=, or use plax.set_mesh."
         )
-    if options.mesh is not None and are_same_devices(options.mesh, found):
-        found = options.mesh  # which knows the types that the axes have here
+    found = as_seen_here(found)
     taken = manual_axis_names()
     check_names("shard_map: axis_names", (tuple(axis_names),), found.shape_tuple)
     left_out = set(taken)

@@ -201,4 +201,10 @@ def global_array_to_host_local_array(global_inputs: Any, global_mesh: Mesh, pspe
     name = "global_array_to_host_local_array"
     leaves, structure = registry.flatten(global_inputs)
     pairs = zip(leaves, _shardings(name, global_inputs, global_mesh, pspecs), strict=True)
-    return structure.unflatten([local_part(put(as_array(x, name), to, name)) for x, to in pairs])
+
+    def own_part(x: Any, sharding: Any) -> Array:
+        if type(x) is Array and x.sharding.is_fully_addressable:  # it is this process's already
+            return x
+        return local_part(put(as_array(x, name), sharding, name))
+
+    return structure.unflatten([own_part(*pair) for pair in pairs])

@@ -27,6 +27,7 @@ from txpr.builder import Builder
 from txpr.compose import convert
 from txpr.errors import mismatch
 from txpr.lists import chosen, merge, others
+from txpr.passes.retype import common_types, retype
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Tape
 from txpr.types import BITS, I32, ArrayType, DType
@@ -138,7 +139,10 @@ def _choose(
     first, *_ = branches = share_captures(branches)
     tapes = [_converting_outputs(x.tape, [dtype for dtype, _ in agreed]) for x in branches]
     if not is_traced(index):  # the others were traced only to be checked
-        results = apply_tape(taken(tapes, int(to_host(index))), [*first.captured, *arrays])
+        tape = taken(tapes, int(to_host(index)))
+        if not all(x.has_plain_edges for x in tapes):
+            tape = retype(tape, tape.input_types, common_types([x.output_types for x in tapes]))
+        results = apply_tape(tape, [*first.captured, *arrays])
     else:
         results = _apply_cond(index, tapes, [*first.captured, *arrays])
     outputs = first.outputs._replace(weak=tuple(weak for _, weak in agreed))

@@ -7,18 +7,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from plax._base.options import options
 from plax._core import promotion
-from plax._core.array import Array, ArrayLike, alias, placement_of, with_weakness
+from plax._core.array import Array, ArrayLike, alias, with_weakness
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply, apply_all
 from plax._core.dtypes import DTypeLike, as_dtype
+from plax._core.named_axes import cast_to
 from plax._core.operation import operation
 from plax._core.promotion import as_array_of, common_shape
 from plax._core.static_arguments import as_axes, as_axis, as_int, as_ints
-from plax._sharding.keywords import placed
-from plax.errors import ArgumentError, ShapeError
+from plax._sharding.keywords import placed, placed_like, placed_with_same_marks
+from plax.errors import ArgumentError, ShapeError, ShardingTypeError
 from plax.lax._operands import OutSharding, of_one_dtype
 from txpr.lists import without
+from txpr.sharding import Sharding
 from txpr.types import Shape
 
 __all__ = [
@@ -138,8 +141,8 @@ def full_like(
     """
     like = as_model(x, "full_like")
     shape = like.shape if shape is None else shape
-    device = sharding or placement_of(like)
-    filled = full(shape, fill_value, as_dtype(dtype, like.dtype), sharding=device)
+    filled = full(shape, fill_value, as_dtype(dtype, like.dtype))
+    filled = placed_like(filled, "full_like", like, sharding, None)
     return alias(filled, weak=dtype is None and getattr(like, "weak_type", False))
 
 
@@ -239,13 +242,22 @@ def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
 
     Args:
         arr: The array to repeat. Its axes line up with the last ones of `like_arr`.
-        like_arr: An array or a `ShapeDtypeStruct`, of which only the shape is used.
+        like_arr: An array or a `ShapeDtypeStruct`, of which the shape and the sharding in the type
+            are used.
 
     Returns:
         An array with the shape of `like_arr` and the dtype of `arr`.
     """
     x, like = as_array(arr, "broadcast_like"), as_model(like_arr, "broadcast_like")
-    return promotion.broadcast(x, like.shape)
+    result = promotion.broadcast(x, like.shape)
+    if type(like) is not Array or not like.type.sharding.dims:
+        return result
+    own, wanted = result.type.sharding, Sharding(like.type.sharding.dims)
+    if options.checks_shardings and own.joined(wanted).dims != wanted.joined(own).dims:
+        raise ShardingTypeError(
+            f"broadcast_like: {x.type} is not sharded as {like.type} is.\nUse plax.reshard on it."
+        )
+    return cast_to(result, own.joined(wanted))
 
 
 @operation
@@ -310,7 +322,7 @@ def reshape(
     x = as_array(operand, "reshape") if dimensions is None else transpose(operand, dimensions)
     shape = as_ints(new_sizes, "reshape")
     x = x if x.shape == shape else apply("reshape", x, shape=shape)
-    return placed(x, "reshape", None, out_sharding)
+    return placed_with_same_marks(x, "reshape", out_sharding)
 
 
 @operation

@@ -107,8 +107,7 @@ def repeat(
         >>> np.repeat(np.array([1, 2, 3]), np.array([2, 0, 1]))
         Array([1, 1, 3], dtype=int32)
     """
-    x = placed(as_array(a, "repeat"), "repeat", None, out_sharding)
-    x, axis = along(x, axis, "repeat")
+    x, axis = along(as_array(a, "repeat"), axis, "repeat")
     counts, size = as_indices(repeats, "repeat", "counts"), x.shape[axis]
     if counts.ndim > 1 or counts.size not in (1, size):
         raise ShapeError(
@@ -126,9 +125,9 @@ def repeat(
         if known.size == 1:
             shape = (*x.shape[: axis + 1], known.item(), *x.shape[axis + 1 :])
             copies = broadcast(x, shape, without(range(len(shape)), [axis + 1]))
-            return lax.collapse(copies, axis, axis + 2)
+            return placed(lax.collapse(copies, axis, axis + 2), "repeat", None, out_sharding)
         indices = from_host(np.arange(size, dtype=counter_dtype(size)).repeat(known.astype(int)))
-    return read(x, (*[slice(None)] * axis, indices))
+    return placed(read(x, (*[slice(None)] * axis, indices)), "repeat", None, out_sharding)
 
 
 def _repeated_indices(counts: Array, total: int) -> Array:

@@ -16,7 +16,7 @@ from plax._core.coercion import as_array, as_arrays
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, common_shape
 from plax._core.static_arguments import as_axes, as_axis, as_ints
-from plax._sharding.keywords import placed
+from plax._sharding.keywords import placed, placed_with_same_marks
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import at, moving
 from txpr.types import Shape
@@ -124,7 +124,7 @@ def reshape(
     if is_column_major(order, "reshape"):
         x = transpose(lax.reshape(transpose(x), sizes[::-1]))
     x = lax.reshape(x, sizes)
-    return placed(alias(x) if copy else x, "reshape", None, out_sharding)
+    return placed_with_same_marks(alias(x) if copy else x, "reshape", out_sharding)
 
 
 @operation

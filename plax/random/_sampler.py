@@ -8,6 +8,7 @@ from typing import Any
 
 from plax import lax
 from plax import numpy as xp
+from plax._base.options import options
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, wide_kinds
 from plax._core.dtypes import DTypeLike, as_dtype, of_kind
@@ -92,7 +93,10 @@ def with_out_sharding(function: Sampler) -> Sampler:
 
     @functools.wraps(function)
     def entry(*args: Any, out_sharding: Any = None, **kwargs: Any) -> Array:
-        return placed(function(*args, **kwargs), function.__name__, out_sharding=out_sharding)
+        if not options.checks_shardings:
+            return placed(function(*args, **kwargs), function.__name__, out_sharding=out_sharding)
+        with options.changed(checks_shardings=False):  # how it gets its draws is its own affair
+            return entry(*args, out_sharding=out_sharding, **kwargs)
 
     signature = inspect.signature(function)
     keyword = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None)

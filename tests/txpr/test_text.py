@@ -12,6 +12,57 @@ SAMPLE = (ROOT / "tests/samples/version1.txpr").read_text()
 INPUTS = np.eye(2, dtype="f4"), np.arange(6, dtype="f4").reshape(3, 2)
 
 
+def test_version_2_sample_still_means_the_same():
+    tape = txpr.parse((ROOT / "tests/samples/version2.txpr").read_text())
+    x, w = np.arange(8, dtype="f4").reshape(4, 2), np.array([1, -2], "f4")
+    assert list(map(str, tape.input_types)) == ["f32[4@data,2@model]", "f32[2]{R:data}"]
+    total, slope = txpr.interpret(value_and_gradient(tape, (False, True)), x, w)
+    assert (total, slope.tolist()) == (2 * (x @ w).sum(), (2 * x.sum(0)).tolist())
+    assert txpr.parse(str(tape)) == tape
+
+
+def test_a_shard_map_of_version_1_gets_its_shardings():
+    params = 'mesh=(["i",2]) devices=[0,1] manual=[i] in_dims=(([i]),[]) out_dims=(([i]))'
+    tape = txpr.parse(f"""
+        txpr 1
+        tape main(x: f32[2], w: f32[1]) -> (f32[]) {{
+          %0: f32[2] = shard_map x, w {params} @body
+          %1: f32[] = reduce_sum %0 axes=[0]
+          return %1
+        }}
+        tape body(x: f32[1], w: f32[1]) -> (f32[1]) {{
+          %0: f32[1] = pcast w axes=(["i",2])
+          %1: f32[1] = mul x, %0
+          return %1
+        }}""")
+    assert "%1: f32[1]{V:i} = mul" in str(tape)
+    x, w = np.float32([2, 3]), np.float32([1])
+    assert txpr.interpret(value_and_gradient(tape, (False, True)), x, w)[1] == 5
+
+
+@pytest.mark.parametrize(
+    ("type", "words"),
+    [
+        ("f32[4@j]", "size of the axis 'j'"),
+        ("f32[3@i]", "cannot be split"),
+        ("f32[4@i=0]", "cannot be split"),
+        ("f32[4@i,4@i]", "only once"),
+        ("f32[4@i]{U:i}", "only once"),
+        ("f32[4]{X:i}", "V, U or R"),
+        ("f32[4@(i,)]", "name of an axis"),
+    ],
+)
+def test_a_bad_sharding_is_refused(type, words):
+    with pytest.raises(txpr.ParseError, match=words):
+        txpr.parse(f"txpr 2\naxes i=2\ntape f(x: {type}) -> () {{\nreturn\n}}")
+
+
+def test_axes_of_any_name_and_size_are_read_back():
+    header = 'tape f(x: f32[4@"my axis"], y: f32[4@"my axis"=4]) -> () {'
+    text = f'txpr 2\naxes "my axis"=2\n\n{header}\n  return\n}}\n'
+    assert str(txpr.parse(text)) == text
+
+
 def test_version_1_sample_still_means_the_same(capsys):
     tape = txpr.parse(SAMPLE)
     total, greatest, constant = txpr.interpret(tape, *INPUTS)

@@ -99,7 +99,7 @@ class _LinearMap:
                 f"vjp: the pullback needs the residuals {describe(expected)}, "
                 f"got {describe(types)}."
             )
-        given = self._result.flatten_tangents(cotangent, "vjp: cotangent", takes_integers=True)
+        given = self._result.flatten_tangents(cotangent, "vjp: cotangent", are_cotangents=True)
         given += [as_state(contents(ref)) for ref in refs]
         for position in self._written:  # as the function wrote to it, its cotangent passes through
             sink, own = sinks[position], self.arguments.types[position]

@@ -8,7 +8,7 @@ import numpy as np
 from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._core.array import Array, with_weakness
 from plax._core.dtypes import float0
-from plax._core.named_axes import tracked_part
+from plax._core.named_axes import cast_to, tracked_part
 from plax._core.promotion import adopt
 from plax._staging.functions import leaf_names
 from plax._staging.traced import is_float0
@@ -34,11 +34,11 @@ class TangentSpace(NamedTuple):
         return tuple(type.is_inexact for type in self.types)
 
     def flatten_tangents(
-        self, tangents: Any, name: str, takes_integers: bool = False
+        self, tangents: Any, name: str, are_cotangents: bool = False
     ) -> list[Array]:
         """The user's `tangents` or cotangents for the inexact leaves here, checked.
 
-        For any other leaf they have a float0 array or, if it `takes_integers`, one of its type.
+        For any other leaf they have a float0 array or, if they `are_cotangents`, one of its type.
         """
         leaves, structure = registry.flatten(tangents)
         if structure != self.structure:
@@ -50,7 +50,7 @@ class TangentSpace(NamedTuple):
             if not type.is_inexact and is_float0(leaf):
                 continue
             x = adopt(leaf, type.dtype, name)
-            if x.type.plain is not type.plain or not (type.is_inexact or takes_integers):
+            if x.type.plain is not type.plain or not (type.is_inexact or are_cotangents):
                 expected = type if type.is_inexact else f"a float0 array, as {type} has no tangents"
                 raise mismatch(x.shape, type.shape)(
                     f"{leaf_names([(name, tangents)])[position]} must be {expected}, "
@@ -58,9 +58,10 @@ class TangentSpace(NamedTuple):
                     "Give it the shape and dtype of the value that it belongs to."
                 )
             if type.is_inexact:
+                if not (x.type.is_plain and type.is_plain):
+                    wanted = type.cotangent if are_cotangents else type
+                    x = _sharded_as(x, wanted, leaf_names([(name, tangents)])[position])
                 taken.append(x)
-                if not x.type.is_plain:
-                    _check_varies_no_more(x, type, leaf_names([(name, tangents)])[position])
         return taken
 
     def unflatten_tangents(self, tangents: Sequence[Array]) -> Any:
@@ -78,10 +79,11 @@ class TangentSpace(NamedTuple):
         ]
 
 
-def _check_varies_no_more(x: Array, type: ArrayType, name: str) -> None:
-    """The derivative has been worked out for a value that is the same on the other devices."""
+def _sharded_as(x: Array, type: ArrayType, name: str) -> Array:
+    """The tangent `x`, with the sharding of the `type` for which the derivative was worked out."""
     if spare := tracked_part(x.type.sharding).varying - type.sharding.varying:
         raise ShardingTypeError(
             f"{name} is {x.type}, but belongs to a {type}, which does not vary along "
             f"{sorted(names_of(spare))}.\nFirst cast that value with lax.pcast(..., to='varying')."
         )
+    return x if type.is_plain else cast_to(x, type.sharding.joined(x.type.sharding.manual))

@@ -46,21 +46,21 @@ class _Result(ShapeDtypeStruct):
 def described_outputs(traced: Traced) -> Any:
     """The function's result, with a `ShapeDtypeStruct` for each array."""
     pairs = zip(traced.result_types, traced.outputs.weak, strict=True)
-    return traced.outputs.assemble(
-        [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in pairs]
-    )
+    return traced.outputs.assemble([_described(type, weak) for type, weak in pairs])
+
+
+def _described(type: ArrayType, weak: bool) -> ShapeDtypeStruct:
+    if type.is_plain:
+        return ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak)
+    return ShapeDtypeStruct.like(typeof(abstract_array(type, weak, None)))
 
 
 def shapes_of(traced: Traced, call: Signature) -> Any:
     """As `described_outputs`, with shardings where the call is on a mesh."""
     is_on_mesh = options.mesh or type(call.device_or_mesh) is Mesh or mesh_count(traced.tape)
-    pairs = zip(traced.result_types, traced.outputs.weak, strict=True)
-    is_part = bool(traced.captured or traced.uses or axes_in_scope())  # of a larger program
-    if not is_on_mesh or (is_part and traced.tape.has_plain_edges):
+    if traced.captured or traced.uses or axes_in_scope() or not is_on_mesh:
         return described_outputs(traced)
-    if is_part:
-        stand_ins = [abstract_array(type, weak, None) for type, weak in pairs]
-        return traced.outputs.assemble([ShapeDtypeStruct.like(typeof(x)) for x in stand_ins])
+    pairs = zip(traced.result_types, traced.outputs.weak, strict=True)
     sharding_at = result_shardings(traced.tape, call.arrays)
     return traced.outputs.assemble(
         [_Result(*pair, functools.partial(sharding_at, i)) for i, pair in enumerate(pairs)]

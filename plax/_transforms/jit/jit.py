@@ -24,6 +24,7 @@ from plax._core.program import Program
 from plax._core.references import Ref
 from plax._core.trace import current_trace
 from plax._sharding.constraints import with_shardings
+from plax._sharding.keywords import spec_in
 from plax._staging.functions import check_callable, name_of, wrapping
 from plax._staging.references import check_unaliased
 from plax._staging.selection import Selection, select_parameters
@@ -36,7 +37,7 @@ from plax._transforms.jit.fast_path import AnyRunner, FastPath, Runner
 from plax._transforms.jit.inspection import shapes_of
 from plax._transforms.jit.references import PureCall, ReferenceRunner
 from plax._transforms.jit.stages import Lowered, Recorded, TracedCall
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, ShardingError
 from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others
 
@@ -269,11 +270,24 @@ def _selection(fun: Callable[..., Any], role: str, numbers: Any, names: Any) -> 
     return select_parameters(fun, role, numbers, names, numbers is not None and names is not None)
 
 
+def _check_shardings(shardings: Sequence[Any], device: Device | None) -> None:
+    if device is not None and shardings:
+        raise ArgumentError("jit: the shardings say where it runs, so give no device or backend.")
+    for spec in map(spec_in, shardings):
+        if None in spec.dims:
+            raise ShardingError(
+                f"jit: in_shardings and out_shardings cannot be UNCONSTRAINED, got {spec}.\n"
+                "Give None for the array, or use lax.with_sharding_constraint inside."
+            )
+
+
 def _chosen_device(device: Device | None, backend: str | None) -> Device | None:
     if device is None:
         return devices(backend)[0] if backend else None
-    if not isinstance(device, Device) or (backend and device not in devices(backend)):
-        raise ArgumentError(f"jit: {device!r:.60} is not among plax.devices({backend!r}).")
+    if not isinstance(device, Device):
+        raise ArgumentError(f"jit: {device!r:.60} is not among plax.devices().")
+    if backend:
+        raise ArgumentError("jit: give a device or a backend, not both.")
     return device
 
 
@@ -401,6 +415,7 @@ def jit(
                 _key_of((in_shardings, out_shardings)), TapeCache()
             )
             shardings = registry.flatten((in_shardings, out_shardings))[0]
+            _check_shardings(shardings, chosen_device)
             single = [x.device_list[0] for x in shardings if isinstance(x, SingleDeviceSharding)]
             chosen_device = chosen_device or (single[0] if single else None)
             fun = _with_shardings(fun, static, in_shardings, out_shardings)

@@ -27,6 +27,7 @@ from plax._core.program import Program, partition_for, sharding_on_mesh
 from plax._core.references import Ref, slot_of
 from plax._core.static_arguments import check_choice
 from plax._sharding.constraints import moved
+from plax._sharding.typeof import typeof
 from plax._staging.arguments import enter_leaves
 from plax._staging.references import check_unaliased, hide
 from plax._staging.signature import Signature
@@ -137,7 +138,8 @@ class Stage:
     def in_avals(self) -> Any:
         """The type of each argument, as `(args, kwargs)`."""
         return self.in_tree.unflatten(
-            ShapedArray(x.shape, x.dtype, x.weak_type) for x in self._call.arrays
+            ShapedArray(x.shape, x.dtype, x.weak_type) if x.type.is_plain else typeof(x)
+            for x in self._call.arrays
         )
 
     @property
