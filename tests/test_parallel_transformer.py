@@ -60,9 +60,17 @@ def test_it_learns(expected):
     assert expected[STEPS - 1] < 0.8 * expected[0]
 
 
-@pytest.mark.parametrize("strategy", ["data", "fsdp", "tensor", "pipeline"])
+@pytest.mark.parametrize("strategy", ["data", "fsdp", "tensor", "expert", "pipeline"])
 def test_four_devices(strategy, expected):
     assert_follows(train(strategy), expected)
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    ["fsdp", *(pytest.param(x, marks=pytest.mark.slow) for x in ("tensor", "expert", "pipeline"))],
+)
+def test_with_shardings_in_types(strategy, expected):
+    assert_follows(train(strategy, "--explicit"), expected)
 
 
 @pytest.mark.slow
@@ -118,6 +126,7 @@ def test_with_fsdp_a_device_holds_a_quarter_of_the_state():
     [
         ("data", {"all_reduce"}),
         ("tensor", {"all_reduce"}),
+        ("expert", {"all_reduce", "all_to_all"}),
         ("pipeline", {"all_reduce", "ppermute"}),
     ],
 )
