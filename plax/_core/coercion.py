@@ -52,7 +52,7 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
         is_kept = not is_wide(x.dtype) or x.type.kind in wide
         return x if is_kept else from_host(narrowed(peek(x), wide))
     if hasattr(value, "__array__") and not isinstance(value, type):
-        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
             raise ArgumentError(f"{name}: a masked array would lose its mask.\nUse its .filled().")
         return from_host(narrowed(np.asarray(value), wide))
     for python_type, kind in PYTHON_KINDS.items():

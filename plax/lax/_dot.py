@@ -223,7 +223,8 @@ def dot(
             `rhs`.
         precision: How many bits of float32 an accelerator multiplies: a `Precision`, a name such as
             "highest", or a pair, of which the higher is used. None takes the option
-            `default_matmul_precision`. The CPU always uses all bits.
+            `default_matmul_precision`. The CPU always uses all bits. A `DotAlgorithmPreset`
+            instead fixes the rounding on every platform.
         preferred_element_type: The dtype of the result. If it is wider than the operands, the
             products are summed in it.
         dimension_numbers: The contracting and batch axes, as `dot_general` takes them. With these,

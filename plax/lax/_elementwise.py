@@ -25,7 +25,7 @@ from plax.lax._accuracy import Accuracy, with_accuracy
 from plax.lax._operands import elementwise_operands, of_one_dtype, of_one_shape
 from plax.tree_util import tree_map
 from txpr.primitives.checks import check_kind
-from txpr.types import BITS, BOOL, INTEGER, bounds
+from txpr.types import BITS, BOOL, INTEGER, bit_width, bounds
 
 __all__ = [
     "RoundingMethod", "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh",
@@ -941,7 +941,7 @@ def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
     """
     a, b = elementwise_operands("mulhi", x, y)
     check_kind("mulhi", a.type, INTEGER, "operands")
-    half = 4 * a.itemsize
+    half = bit_width(a.dtype) // 2
     (a_high, a_low), (b_high, b_low) = ((v >> half, v & (2**half - 1)) for v in (a, b))
     # Long multiplication with two digits, in an order in which no partial sum overflows.
     first = a_high * b_low + shift_right_logical(mul(a_low, b_low), half)

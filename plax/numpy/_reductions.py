@@ -351,6 +351,18 @@ def _with_kept_axes(index: Array, x: Array, axis: int | None, name: str) -> Arra
     return lax.reshape(index, with_ones(x.shape, as_axes(axis, x.ndim, name)))
 
 
+def _index_of_extremum(name: str, x: Array, axis: int | None, keepdims: bool) -> Array:
+    values, position = along(x, axis, name)
+    search, extremum = (lax.argmax, max) if name == "argmax" else (lax.argmin, min)
+    if x.type.kind == "c":  # no primitive searches those, so look for where the extremum is
+        is_best = values == extremum(values, position, keepdims=True)
+        is_nan = _logic.isnan(values)
+        values = _logic.where(any(is_nan, position, keepdims=True), is_nan, is_best)
+        search = lax.argmax
+    index = search(values, position, default("i"))
+    return _with_kept_axes(index, x, axis, name) if keepdims else index
+
+
 @operation
 def argmax(
     a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool = False
@@ -358,7 +370,8 @@ def argmax(
     """The index of the greatest element along an axis, or in the flattened array.
 
     Args:
-        a: Real values. The axis must not be empty.
+        a: The values, of which complex ones compare by their real parts first. The axis must not be
+            empty.
         axis: The axis to search along. None searches the flattened array. It must be static under
             `jit`.
         out: Must be None. plax does not write results into existing arrays.
@@ -377,9 +390,7 @@ def argmax(
         Array(1, dtype=int32)
     """
     refuse_out("argmax", out)
-    x = as_array(a, "argmax")
-    index = lax.argmax(*along(x, axis, "argmax"), default("i"))
-    return _with_kept_axes(index, x, axis, "argmax") if keepdims else index
+    return _index_of_extremum("argmax", as_array(a, "argmax"), axis, keepdims)
 
 
 @operation
@@ -389,7 +400,8 @@ def argmin(
     """The index of the least element along an axis, or in the flattened array.
 
     Args:
-        a: Real values. The axis must not be empty.
+        a: The values, of which complex ones compare by their real parts first. The axis must not be
+            empty.
         axis: The axis to search along. None searches the flattened array. It must be static under
             `jit`.
         out: Must be None. plax does not write results into existing arrays.
@@ -405,9 +417,7 @@ def argmin(
         Array([1, 0], dtype=int32)
     """
     refuse_out("argmin", out)
-    x = as_array(a, "argmin")
-    index = lax.argmin(*along(x, axis, "argmin"), default("i"))
-    return _with_kept_axes(index, x, axis, "argmin") if keepdims else index
+    return _index_of_extremum("argmin", as_array(a, "argmin"), axis, keepdims)
 
 
 def _widened(a: ArrayLike, dtype: DTypeLike, name: str) -> tuple[Array, DType]:

@@ -112,8 +112,8 @@ class IndexedArray:
     """
 
     def __init__(self, array: Array, key: Any) -> None:
-        self._array = array
-        self._key = key
+        self.array = array
+        self.index = key
 
     @operation
     def get(
@@ -151,7 +151,7 @@ class IndexedArray:
             >>> x.at[indices].get(mode="fill", fill_value=-1)
             Array([10, -1], dtype=int32)
         """
-        x = read(self._array, self._key, mode, fill_value, wrap_negative_indices)
+        x = read(self.array, self.index, mode, fill_value, wrap_negative_indices)
         return placed(x, "get", None, out_sharding)
 
     @operation
@@ -482,7 +482,7 @@ class IndexedArray:
             >>> np.array([2, 3, 4]).at[np.array([0, 0, 2])].apply(np.square)
             Array([16,  3, 16], dtype=int32)
         """
-        x, entries, wraps = self._array, entries_of(self._key), wrap_negative_indices
+        x, entries, wraps = self.array, entries_of(self.index), wrap_negative_indices
         masked = as_masked(entries, x.type, mode, wraps)
         index = masked.slices if masked else parse_index(entries, x.type, mode, wraps)
         view = view_of(x, index)
@@ -503,7 +503,7 @@ class IndexedArray:
         wraps: bool,
     ) -> Array:
         """The array with `values` combined into the selection by the update called `name`."""
-        x, placement = self._array, placement_of(self._array)
+        x, placement = self.array, placement_of(self.array)
         if isinstance(values, list | tuple):  # for a 64-bit array, read the numbers in 64 bits
             listed = asarray(values)
             values = (
@@ -511,7 +511,7 @@ class IndexedArray:
             )
         if name in _PROMOTING:
             x = promote(name, (x, values), _PROMOTING[name])[0]
-        entries, new = entries_of(self._key), _as_update_values(values, x, name)
+        entries, new = entries_of(self.index), _as_update_values(values, x, name)
         combine, scatter = _UPDATES[_ON_BOOL.get(name, name) if new.dtype == BOOL else name]
         masked = as_masked(entries, x.type, mode, wraps)
         if masked and set(new.shape[::-1][len(masked.inner_shape) :]) <= {1}:
@@ -535,7 +535,7 @@ class IndexedArray:
 
 
 containers.register_node(
-    IndexedArray, lambda x: ((x._array, x._key), None), lambda _, parts: IndexedArray(*parts)
+    IndexedArray, lambda x: ((x.array, x.index), None), lambda _, parts: IndexedArray(*parts)
 )
 
 
@@ -565,7 +565,7 @@ class At:
     """
 
     def __init__(self, array: Array) -> None:
-        self._array = array
+        self.array = array
 
     def __getitem__(self, key: Any) -> IndexedArray:
-        return IndexedArray(self._array, key)
+        return IndexedArray(self.array, key)

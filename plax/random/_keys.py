@@ -61,6 +61,7 @@ def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike = None) ->
         impl: The generator, by default the option `default_prng_impl`, which is "threefry2x32".
             "rbg" draws its bits from `lax.rng_bit_generator`, and "unsafe_rbg" also makes fresh
             keys with it. As in JAX, `vmap` over keys of those two draws all from the first key.
+            On the CPU they are slower than the default.
         dtype: Instead of `impl`, the generator's `key_dtype`.
 
     Returns:

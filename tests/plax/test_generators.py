@@ -86,6 +86,18 @@ def test_tuning_does_not_draw_a_loops_numbers_as_a_batch():
     assert_same(plax.jit(total)(keys), WAYS["interpreted"](total)(keys))
 
 
+def test_a_batch_of_loops_goes_on_drawing_when_its_first_lane_has_ended():
+    def tries(key, chance):
+        def step(state):
+            key, draw = random.split(state[0])
+            return key, random.uniform(draw) < chance, state[2] + 1
+
+        return lax.while_loop(lambda state: ~state[1] & (state[2] < 999), step, (key, False, 0))[2]
+
+    keys = random.split(random.key(0, impl="rbg"), 8)
+    assert plax.vmap(tries)(keys, np.float32([1] + [0.1] * 7)).max() < 200
+
+
 def test_keys_are_stored_exported_and_handed_to_jax(tmp_path):
     keys = random.wrap_key_data(WORDS, impl="rbg")
     plax.save(tmp_path / "keys", keys)

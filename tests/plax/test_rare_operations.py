@@ -74,12 +74,16 @@ def test_corners_that_jax_defines():
     assert_same(pnp.signbit(plax.jit(pnp.spacing)(tiny)), np.array([True, False, False]))
     assert pnp.fft.fft(pnp.zeros((2, 0))).shape == (2, 0)
     assert pnp.take_along_axis(pnp.ones(2), pnp.array([-1, 5]), mode="one_hot").tolist() == [1, 0]
+    z = np.complex64([[1 + 1j, 1 + 2j, -1, 1 + 2j], [0, complex(0, np.nan), 5, np.nan]])
+    assert_same([pnp.argmax(z, 1), pnp.argmin(z, 1)], list(np.int32([z.argmax(1), z.argmin(1)])))
+    assert pnp.array(np.ma.array([1, 2], mask=False)).tolist() == [1, 2]
     assert pnp.ravel_multi_index((1, 4), (2, 3), "ignore") == 7
     assert len({pnp.frompyfunc(lax.add, 2, 1, identity=x) for x in (0, 0, 1)}) == 2
 
 
 MISTAKES = {
     "must be finite scalars that are real": lambda: pnp.arange(1j),
+    "would lose its mask": lambda: pnp.array(np.ma.array([1, 2], mask=[0, 1])),
     "has none": lambda: 1 in pnp.ones(()),
     "has no axis to run along": lambda: pnp.cumulative_sum(1.0),
     "as many axes": lambda: pnp.tensordot(pnp.ones(2), pnp.ones(2), ([0], [0, 1])),

@@ -98,6 +98,7 @@ def test_bits_count_only_within_the_width():
             "shifts": pnp.stack([lax.shift_right_logical(x, ones), x >> 1, x >> 5]),
             "unsigned": lax.shift_right_arithmetic(x.view("uint4"), ones.view("uint4")),
             "packed": packed,
+            "high": lax.mulhi(x, x),
             "unpacked": packed.view("int2"),
         }
 
@@ -105,6 +106,7 @@ def test_bits_count_only_within_the_width():
         "counts": np.array([[4, 1, 2, 0], [0, 0, 2, 4]], "int4"),
         "shifts": np.array([[7, 4, 1, 0], [-1, -4, 1, 0], [-1, -1, 0, 0]], "int4"),
         "unsigned": np.array([15, 12, 1, 0], "uint4"),
+        "high": np.array([0, 4, 0, 0], "int4"),
         "packed": np.uint8([0x8F, 0x03]),
         "unpacked": np.array([-1, -1, 0, -2, -1, 0, 0, 0], "int2"),
     }

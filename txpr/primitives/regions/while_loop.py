@@ -214,9 +214,13 @@ def _as_scan(body: Tape, shared: int, steps: int) -> Tape:
 
 
 def _may_not_return(tape: Tape) -> bool:
-    """Whether `tape` might loop for ever, or raise, on values that it was not meant for."""
+    """Whether `tape` might loop for ever, or raise, on values that it was not meant for.
+
+    A lane that draws from the key of an idle one would get the same numbers at every step.
+    """
     return any(
         op.name == "while"
+        or op.primitive.mixes_lanes
         or op.primitive.is_opaque
         or op.has_effects
         or any(map(_may_not_return, op.tapes))
