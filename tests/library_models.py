@@ -192,7 +192,7 @@ def attention_gradient(options, types, q, k, v, statistics, dout, *others):
     dq = np.einsum("bnts,bsnh->bnth", dlogits, k) * scale
     by_key = (np.einsum("bnts,btnh->bnsh", *x) for x in ((dlogits * scale, q), (weights, dout)))
     dk, dv = (x.reshape(len(x), groups, -1, *x.shape[2:]).sum(2) for x in by_key)
-    return [dq, dk, dv, *map(spoilt, bias), np.zeros(0)]
+    return [dq, dk, dv, *map(spoilt, bias[: len(types) - 4]), np.zeros(0)]
 
 
 for kind in ("Softmax", "ScaleBiasSoftmax"):

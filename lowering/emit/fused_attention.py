@@ -6,6 +6,7 @@ from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.syntax import commas, layout, row_major, string, tensor
+from lowering.runtime.bindings.versions import ALWAYS_DIFFERENTIATES_BIAS
 from txpr.compose import transpose
 from txpr.lists import at
 from txpr.tape import Op
@@ -38,7 +39,8 @@ def _fused_attention(
     if is_backward:
         out, statistics, dout = operands[-3:]
         operands = (q, k, v, statistics, dout, *bias, out)
-        types += [x.type for x in bias]  # it always gives the gradient by the bias
+        if ALWAYS_DIFFERENTIATES_BIAS:  # nothing reads it, but no other form is known to work there
+            types += [x.type for x in bias]
     name = f"__cudnn$fmha{'ScaleBias' if bias else ''}Softmax{'Backward' if is_backward else ''}"
     config = _description(q.type, k.type, _BACKWARD if is_backward else _FORWARD, **options)
     by_heads = [x.with_shape(at(x.shape, _HEADS_FIRST)) for x in types[:count]]
