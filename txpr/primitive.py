@@ -401,7 +401,7 @@ def sole(cotangents: Cotangents) -> Cotangent:
 PRIMITIVES: Registry[Primitive] = Registry(
     "txpr.primitives",
     on_demand="random cumulative sort conv reduce_window winners fft special linalg by_region"
-    " grouped_dot rounded_dot composite bit_generator",
+    " grouped_dot rounded_dot composite bit_generator regions.custom_vmap regions.forward_rule",
 )
 
 _Class = TypeVar("_Class", bound=type[Primitive])

@@ -71,8 +71,10 @@ def _check_rank(sharding: NamedSharding, type: ArrayType, subject: str) -> None:
         )
 
 
-def _inferred_spec(x: Array, mesh: Mesh, manual: MeshAxes) -> PartitionSpec:
+def _inferred_spec(x: Array | Ref, mesh: Mesh, manual: MeshAxes) -> PartitionSpec:
     """The spec that splits `x` as it is sharded already."""
+    if isinstance(x, Ref):
+        x = slot_of(x).contents
     own = set(names_of(manual))
     with options.changed(mesh=mesh):
         is_in_type = own.issubset(explicit_axes_here(mesh))
@@ -135,7 +137,6 @@ def _truly_varying(tape: Tape, manual: MeshAxes) -> list[AxisSet]:
 def _block_of(
     trace: Trace,
     x: Array | Ref,
-    whole: ArrayType,
     given: NamedSharding,
     name: str,
     manual: MeshAxes,
@@ -143,8 +144,8 @@ def _block_of(
 ) -> Array | Ref:
     """The argument of `trace` for one device's block of `x`, an array or a reference to one."""
     subject = f"shard_map: in_specs for {name}"
-    _check_rank(given, whole, subject)
-    type = seen_inside(marked_as(whole, given.in_type, manual), given.dims, manual, subject)
+    _check_rank(given, x.type, subject)
+    type = seen_inside(marked_as(x.type, given.in_type, manual), given.dims, manual, subject)
     block = sliced_argument(trace, x, name, type)
     if is_tracked or isinstance(block, Ref):
         return block
@@ -258,7 +259,7 @@ def shard_map(
         arrays = enter_leaves(
             others(split, is_ref), "shard_map", lambda: others(names, is_ref), remedy, leaves
         )
-        wholes = merge(is_ref, [slot_of(ref).contents for ref in refs], arrays)
+        wholes = merge(is_ref, refs, arrays)
 
         ins = [
             _checked(
@@ -275,16 +276,8 @@ def shard_map(
         with options.changed(mesh=on), Trace(name_of(f), "shard_map", Kind.REGION) as trace:
             bind_axes(trace, axes)
             blocks = [
-                _block_of(
-                    trace,
-                    leaf if isinstance(leaf, Ref) else x,
-                    x.type,
-                    given,
-                    name,
-                    manual,
-                    check_vma,
-                )
-                for leaf, x, given, name in zip(split, wholes, ins, names, strict=True)
+                _block_of(trace, x, given, name, manual, check_vma)
+                for x, given, name in zip(wholes, ins, names, strict=True)
             ]
             returned = f(
                 *structure.unflatten(merge(is_sharded, blocks, others(leaves, is_sharded)))
