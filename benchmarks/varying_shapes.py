@@ -5,7 +5,8 @@
 The transformer reads the English of Python's `pydoc`, and the graph network random graphs. Each
 side runs in a fresh process, with no disk cache. "first" is one pass through the batches, which
 traces and compiles. "warm" is the fastest of later passes, which the two padded sides run in turns.
-By hand, JAX gets the same buckets, with only the masks that the model needs. The losses must agree.
+By hand, JAX gets the smallest of the same buckets, and only the masks that the model needs. The
+losses must agree.
 """
 
 import argparse

@@ -19,14 +19,11 @@ from tests.sharded_programs import RandomProgram
 from tests.support import assert_same, generator, sample
 from tests.txpr.cases import CASES
 from txpr.axes import CannotPadError
+from txpr.primitive import Primitive
 
 SEEDS = int(os.environ.get("PLAX_TEST_SEEDS", "60"))
-# Those whose rules refuse some axes, or all.
-LIMITED = {
-    *"fft lu qr eigh svd eig schur bilinear_forms".split(),
-    *"pivots_to_permutation reduce_by reduce_window_by scatter_by sort_by".split(),
-    *"bitcast_convert_type gather scatter tridiagonal_solve grouped_dot grouped_outer".split(),
-}
+# Those that have a rule of their own, which refuses some axes.
+LIMITED = {"lu", "pivots_to_permutation", "gather", "scatter", "grouped_dot", "grouped_outer"}
 
 
 def check(function, arrays, rng, tries, run=txpr.interpret, tolerance=None):
@@ -39,7 +36,8 @@ def check(function, arrays, rng, tries, run=txpr.interpret, tolerance=None):
         try:
             results = run_padded(tape, arrays, varying, rng, run, is_wild=attempt % 2 == 1)
         except CannotPadError as error:
-            assert error.op.name in LIMITED and error.__cause__ is None
+            has_no_rule = type(error.op.primitive).pad_op is Primitive.pad_op
+            assert (has_no_rule or error.op.name in LIMITED) and error.__cause__ is None
         else:
             assert_same(results, expected, tolerance)
             count += 1
