@@ -31,8 +31,9 @@ def random_mesh(rng):
     return plax.sharding.Mesh(devices.reshape(shape), tuple("xyz"[: len(shape)]), tuple(types))
 
 
-def random_sharding(rng, mesh, shape, may_be_open=False):
-    """Most mesh axes go to some dimension that they divide."""
+def random_sharding(rng, mesh, array, may_be_open=False):
+    """Most mesh axes go to some dimension that they divide. Others may be unreduced."""
+    shape, may_be_marked = array.shape, array.dtype.kind in "fi"
     left, dims = list(shape), [() for _ in shape]
     for name in map(str, rng.permutation(mesh.axis_names)):
         fitting = [i for i, size in enumerate(left) if size % mesh.shape[name] == 0]
@@ -41,7 +42,12 @@ def random_sharding(rng, mesh, shape, may_be_open=False):
             left[dim] //= mesh.shape[name]
             dims[dim] += (name,)
     is_open = may_be_open and rng.random() < 0.2
-    return NamedSharding(mesh, P(*(x or (P.UNCONSTRAINED if is_open else None) for x in dims)))
+    marks, draw = {"unreduced": set(), "reduced": set()}, rng.spawn(1)[0]
+    for name in mesh.explicit_axes:
+        if may_be_marked and not any(name in x for x in dims) and draw.random() < 0.7:
+            marks[draw.choice(list(marks))].add(name)
+    entries = (x or (P.UNCONSTRAINED if is_open else None) for x in dims)
+    return NamedSharding(mesh, P(*entries, **marks))
 
 
 class RandomProgram:
@@ -99,12 +105,10 @@ class RandomProgram:
         def constrain(x):
             if rng.random() < 0.7:
                 return x
-            return lax.with_sharding_constraint(x, random_sharding(rng, mesh, x.shape, True))
+            return lax.with_sharding_constraint(x, random_sharding(rng, mesh, x, True))
 
-        ins = [random_sharding(rng, mesh, x.shape) for x in self.arguments]
-        outs = [
-            random_sharding(rng, mesh, y.shape) if rng.random() < 0.5 else None for y in results
-        ]
+        ins = [random_sharding(rng, mesh, x) for x in self.arguments]
+        outs = [random_sharding(rng, mesh, y) if rng.random() < 0.5 else None for y in results]
         jitted = plax.jit(self.function(constrain), out_shardings=outs)
         return jitted, plax.device_put(self.arguments, ins)
 

@@ -135,7 +135,8 @@ def constrained_further(x: Array, sharding: NamedSharding, name: str) -> Array:
     """
     mesh, dims = sharding.mesh, sharding.spec.dims
     automatic = set(as_seen_here(mesh).auto_axes)
-    if automatic and automatic.issuperset(names_in(dims)) and len(dims) <= x.ndim:
+    named = names_in((*dims, *dict(sharding.spec.marks).values()))
+    if automatic and automatic.issuperset(named) and len(dims) <= x.ndim:
         merged: list[tuple[str, ...] | None] = []
         for size, own, names in zip(x.shape, x.type.dims, (*dims, *[()] * x.ndim), strict=False):
             both = (*names_of(own), *(names or ()))
