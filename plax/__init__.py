@@ -14,6 +14,7 @@ from plax._base.absent import Explainer
 from plax._base.caches import clear_caches
 from plax._base.lazy import on_demand
 from plax._base.settings import (
+    allow_f16_reductions,
     auto_pcast,
     check_tracer_leaks,
     checking_leaks,
@@ -86,9 +87,9 @@ from plax._transforms.vmap import vmap
 
 __all__ = [
     "Array", "Device", "NamedSharding", "P", "Ref", "ShapeDtypeStruct", "Shard", "accelerate_jax",
-    "ad", "ad_checkpoint", "as_jax", "auto_pcast", "block_until_ready", "check_tracer_leaks",
-    "checking_leaks", "checkpoint", "checkpoint_name", "checkpoint_policies", "clear_caches",
-    "closure_convert", "config", "copy_to_host_async", "core", "custom_batching",
+    "ad", "ad_checkpoint", "allow_f16_reductions", "as_jax", "auto_pcast", "block_until_ready",
+    "check_tracer_leaks", "checking_leaks", "checkpoint", "checkpoint_name", "checkpoint_policies",
+    "clear_caches", "closure_convert", "config", "copy_to_host_async", "core", "custom_batching",
     "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug", "debug_infs",
     "debug_nans", "default_backend", "default_device", "default_matmul_precision",
     "default_prng_impl", "device_count", "device_get", "device_put", "devices", "disable_jit",

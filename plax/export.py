@@ -16,8 +16,10 @@ from plax._interop.export.structures import (
     register_namedtuple_serialization,
     register_pytree_node_serialization,
 )
-from plax._transforms.jit.stages import as_platforms
+from plax._staging.signature import show_float0
+from plax._transforms.jit.stages import as_platforms, for_platforms
 from plax.errors import ArgumentError, ShapeError
+from plax.tree_util import tree_map
 
 __all__ = [
     "DisabledSafetyCheck", "Exported", "default_export_platform", "deserialize", "export",
@@ -74,14 +76,16 @@ def export(
     @public
     def for_arguments(*args: Any, **kwargs: Any) -> Exported:
         _check_fixed_sizes(registry.flatten((args, kwargs))[0])
-        recorded = fun_jit.trace(*args, **kwargs)
+        with for_platforms(wanted):
+            recorded = fun_jit.trace(*args, **kwargs)
         call = recorded._call
         tape = closed_tape(call.traced)
         # The tape may take a Python float in 64 bits.
         pairs = list(zip(tape.input_types, call.arrays, strict=True))
         arguments = [abstract_array(type, x.weak_type, placement_of(x)) for type, x in pairs]
-        in_types = call.structure.unflatten(
-            ShapedArray(x.shape, x.dtype, x.weak_type) for x in arguments
+        in_types = tree_map(
+            lambda x: ShapedArray(x.shape, x.dtype, getattr(x, "weak_type", False)),
+            show_float0(call.structure.unflatten(arguments)),
         )
         return exported_from(
             Origin(tape, arguments), in_types, recorded.out_avals, wanted, disabled

@@ -14,6 +14,7 @@ from plax._staging.functions import check_callable
 from plax._staging.selection import Selection
 from plax._staging.signature import Signature
 from plax._transforms.jit.jit import Jitted
+from plax._transforms.jit.stages import for_platforms
 
 __all__ = ["export", "load"]
 
@@ -82,7 +83,8 @@ def export(
     check_callable(fun, "export")
     static = fun._static if isinstance(fun, Jitted) else Selection()
     call = Signature("export", fun, static, args, {}, is_abstract=True)
-    tape = closed_tape(call.trace())
+    with for_platforms(None if platform is None else (platform,)):
+        tape = closed_tape(call.trace())
     return artifact_of(
         without_checks(tape) if drop_checks else tape, call.arrays, platform, version
     )

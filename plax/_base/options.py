@@ -45,6 +45,8 @@ class Options(threading.local):
     explicit_x64_dtypes: str = "allow"
     default_matmul_precision: str | None = None
     default_device: Device | None = None
+    # While a function is traced to be lowered for other platforms than the present one.
+    lowering_platforms: tuple[str, ...] | None = None
     # The options from `make_user_context` that are set for the process, and those that are set for
     # a block of this thread, as pairs of an option and its value.
     user_values: frozenset[tuple[Hashable, Hashable]] = frozenset()
@@ -119,6 +121,7 @@ TRACED = (
     "enable_x64",
     "debug_nans",
     "debug_infs",
+    "lowering_platforms",
     "user_values",
     "user_overrides",
     "operation",

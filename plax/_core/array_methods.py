@@ -95,6 +95,7 @@ class ArrayMethods:
         byteswap: ClassVar[_Function]
         choose: ClassVar[_Function]
         clip: ClassVar[_Function]
+        clone: ClassVar[_Function]
         compress: ClassVar[_Function]
         conj: ClassVar[_Function]
         conjugate: ClassVar[_Function]

@@ -120,6 +120,7 @@ class Program:
         if user_options not in self._with_options:
             other = self._with_options[user_options] = copy.copy(self)
             other._user_options, other._with_options, other._executable = user_options, {}, None
+            tapes_of_programs[other] = tapes_of_programs[self]
         return self._with_options[user_options]
 
     @property

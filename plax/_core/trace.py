@@ -24,7 +24,7 @@ from plax._core.buffers import check_usable, to_host
 from plax._core.leaks import check_no_leak
 from plax._core.recipes import digits_of
 from plax._core.trace_state import Context, Findings, Kind, Memos, Origin, Relation
-from plax.errors import ShardingTypeError, UnexpectedTracerError
+from plax.errors import ConcretizationTypeError, ShardingTypeError, UnexpectedTracerError
 from txpr.builder import Builder, reshard_params
 from txpr.errors import Error
 from txpr.passes.widen import WIDER
@@ -53,6 +53,10 @@ def current_context() -> Context:
 def contents_key(x: Array) -> Hashable:
     """Equal for arrays that are known to have the same elements."""
     return x._version if x._tracer is None else x._tracer.value
+
+
+class _HasNoElementsError(UnexpectedTracerError, ConcretizationTypeError):
+    """The memory of a traced array is asked for. JAX raises either of the two, by the function."""
 
 
 class Trace(Builder):
@@ -285,6 +289,11 @@ class Trace(Builder):
 
     def escaped(self, value: Value, kept_as: str | None = None) -> UnexpectedTracerError:
         """The error for a `value` of this trace that is used, or kept, where that is not open."""
+        if (innermost := current_trace()) is not None and self in innermost.stack():
+            return _HasNoElementsError(
+                f"this needs the elements of a {value.type}, which has none while {self} traces "
+                "it.\nDo it outside that function, with its result."
+            )
         maker = next((op for op in self.ops if value in op.results), None)
         origin = f"made at {maker.source}" if maker and maker.source else "made"
         if value in self.inputs:

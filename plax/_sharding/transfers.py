@@ -14,6 +14,7 @@ from plax._core.coercion import UNCHANGED, as_array, as_arrays, narrowed
 from plax._core.trace import current_trace
 from plax._sharding.constraints import as_placement, for_each_leaf, put
 from plax._staging.functions import leaf_names
+from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten
 from txpr.types import ANY
 
@@ -48,6 +49,8 @@ def device_put(
         >>> [shard.data.tolist() for shard in x.addressable_shards]
         [[0, 1, 2], [3, 4, 5]]
     """
+    if donate is True and may_alias is True:
+        raise ArgumentError("device_put: an array cannot be both donated and shared with its copy.")
     leaves, structure = tree_flatten(x)
     wheres, names = for_each_leaf(device, x, "device_put: the placement"), leaf_names([("x", x)])
     arrays = as_arrays(list(map(_uncopied, leaves, wheres)), "device_put")

@@ -7,14 +7,17 @@ import numpy as np
 
 from lowering.runtime.sharding import NamedSharding
 from plax._core.abstract import ManualAxisType, ShapeDtypeStruct
-from plax._core.array import Array, abstract_array
-from plax._core.coercion import UNCHANGED, as_array, wide_kinds
+from plax._core.array import Array, abstract_array, from_literal
+from plax._core.coercion import ARRAY_PROTOCOLS, UNCHANGED, as_array, wide_kinds
 from plax._core.named_axes import axes_in_scope, pairs
 from plax._core.recipes import without_literal
 from plax._core.references import Ref, holding
 from plax._core.requested_dtypes import narrow, narrows
+from plax._core.trace import current_trace
 from plax.errors import ArgumentError, Error
 from txpr.types import ArrayType
+
+_PLAIN = frozenset({Array, np.ndarray, float, int, bool})
 
 
 def enter_leaves(
@@ -29,7 +32,7 @@ def enter_leaves(
     arrays = []
     for position, leaf in enumerate(leaves):
         try:
-            x = as_array(leaf, "", wide)
+            x = as_jit_argument(leaf, wide) if transform == "jit" else as_array(leaf, "", wide)
         except Error as error:
             message = (
                 f"{transform}: argument {names()[position]}: {error.message.removeprefix(': ')}"
@@ -40,6 +43,20 @@ def enter_leaves(
         # A number that is an argument must not be folded into a program that is kept.
         arrays.append(x if x is leaf else without_literal(x))
     return arrays
+
+
+def as_jit_argument(leaf: Any, wide: str) -> Array:
+    """A leaf of the arguments of a jitted function, as an array."""
+    if isinstance(leaf, ShapeDtypeStruct):
+        # This is the one trace whose tape is neither run nor kept, so any values will do.
+        if (trace := current_trace()) is not None and trace.transform == "eval_shape":
+            return from_literal(ArrayType(leaf.shape, leaf.dtype), 0, leaf.weak_type)
+    elif type(leaf) not in _PLAIN and any(getattr(type(leaf), x, None) for x in ARRAY_PROTOCOLS):
+        raise ArgumentError(
+            f"a {type(leaf).__name__} would reach the function as a bare array.\n"
+            "Pass that array, or register the class as a pytree."
+        )
+    return as_array(leaf, "", wide)
 
 
 def placeholder(leaf: Any) -> Any:

@@ -37,13 +37,19 @@ class _Float0:
 
     shape: Shape
 
-    @staticmethod
-    def hide(leaf: Any) -> Any:
-        return _Float0(leaf.shape) if is_float0(leaf) else leaf
 
-    @staticmethod
-    def show(leaf: Any) -> Any:
-        return np.zeros(leaf.shape, float0) if type(leaf) is _Float0 else leaf
+def hide_float0(tree: Any) -> Any:
+    """`tree`, with each `float0` array as a part of its structure."""
+    return tree_map(lambda x: _Float0(x.shape) if is_float0(x) else x, tree)
+
+
+def show_float0(tree: Any) -> Any:
+    """The inverse of `hide_float0`."""
+    return tree_map(
+        lambda x: np.zeros(x.shape, float0) if type(x) is _Float0 else x,
+        tree,
+        is_leaf=lambda x: type(x) is _Float0,
+    )
 
 
 class Signature:
@@ -93,7 +99,7 @@ class Signature:
         leaves, self.structure = registry.flatten((args, kwargs))
         self._has_float0 = any(map(is_float0, leaves))
         if self._has_float0:
-            args, kwargs = tree_map(_Float0.hide, (args, kwargs))
+            args, kwargs = hide_float0((args, kwargs))
             leaves, self.structure = registry.flatten((args, kwargs))
         self.args, self.kwargs = args, kwargs
         self.refs: list[Ref] = []
@@ -164,9 +170,7 @@ class Signature:
         if self.refs:
             args, kwargs = show((args, kwargs), refs or self.refs)
         if self._has_float0:
-            args, kwargs = tree_map(
-                _Float0.show, (args, kwargs), is_leaf=lambda x: type(x) is _Float0
-            )
+            args, kwargs = show_float0((args, kwargs))
         args = [self.statics.get(i, x) for i, x in enumerate(args)]
         kwargs = {name: self.statics.get(name, x) for name, x in kwargs.items()}
         return self.fun(*args, **kwargs)

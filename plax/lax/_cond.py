@@ -261,10 +261,10 @@ def switch(
 def platform_dependent(
     *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
 ) -> Any:
-    """Call the function that is meant for the platform of the default device.
+    """Call the function that is meant for the platform of the default device, or of an export.
 
-    The choice is made while tracing, and the other functions are not traced. So a tape or an
-    exported program holds only one of them.
+    The choice is made while tracing, and the other functions are not traced. So a tape holds only
+    one of them, and a program for several platforms must choose the same for all.
 
     Args:
         *args: What the chosen function is called with.
@@ -274,10 +274,15 @@ def platform_dependent(
     Returns:
         Whatever the chosen function returns.
     """
-    platform = (options.default_device or default_device()).backend
-    function = per_platform.get(platform, default)
+    platforms = options.lowering_platforms or [(options.default_device or default_device()).backend]
+    function = per_platform.get(platforms[0], default)
+    if any(per_platform.get(other, default) != function for other in platforms):
+        raise ArgumentError(
+            f"platform_dependent: one program cannot choose among {', '.join(platforms)}.\n"
+            "Export the function for each platform by itself."
+        )
     if function is None:
-        raise _NoFunctionError(
-            f"platform_dependent: there is no function for {platform}.\nGive one, or a default."
+        raise ArgumentError(
+            f"platform_dependent: there is no function for {platforms[0]}.\nGive one, or a default."
         )
     return function(*args)

@@ -1,5 +1,6 @@
 """The operators and methods of `Array`, which are the functions of this package."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -272,8 +273,9 @@ def _as_buffer(x: Array, flags: int) -> memoryview:
 
 
 def _size_in_bytes(x: Array) -> int:
-    """The same as `nbytes`."""
-    return x.nbytes
+    """The bytes that it takes on all devices together, where each copy of a part counts."""
+    sharding = shards.sharding_of(x)
+    return math.prod(sharding.shard_shape(x.shape)) * x.itemsize * len(sharding.device_set)
 
 
 def _reversed_axes(x: Array) -> Array:
@@ -361,6 +363,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "addressable_data": _addressable_data,
     "astype": _astype,
     "byteswap": _bytes.byteswap,
+    "clone": _creation.copy,
     "compress": _compress,
     "copy_to_host_async": buffers.copy_to_host_async,
     "delete": buffers.delete,

@@ -92,6 +92,16 @@ def test_a_compiled_function_tells_where_its_arrays_are():
     assert len(compiled.runtime_executable().local_devices()) == 2
 
 
+def test_compiling_for_other_devices():
+    rows = plax.NamedSharding(plax.sharding.AbstractMesh((2,), ("i",)), plax.P("i"))
+    alone = jit(lambda x: x - x.mean())
+    on_mesh = jit(alone, in_shardings=rows, out_shardings=rows)
+    for f, devices in [(on_mesh, plax.devices()[:1:-1]), (alone, plax.devices()[3:])]:
+        y = f.lower(X).compile(device_assignment=devices)(X)
+        assert [shard.device for shard in y.addressable_shards] == devices
+        assert_same(y, X - X.mean())
+
+
 WITH_OPTIONS = {
     "jit": lambda f, given: jit(f, compiler_options=given),
     "grad": lambda f, given: grad(jit(f, compiler_options=given)),
@@ -178,9 +188,30 @@ class Config:
         (lambda: jit(abs, compiler_options={"a": [1]}), "bools, numbers or strings"),
         (lambda: jit(abs).trace(X).lower(lowering_platforms="cpu"), "must be a tuple"),
         (lambda: jit(abs).trace(X).lower(lowering_platforms=["abacus"]), "abacus"),
-        (lambda: jit(abs).lower(X).compile(device_assignment=plax.devices()[1:2]), "lowered for"),
+        (
+            lambda: jit(abs).lower(X).compile(device_assignment=plax.devices()),
+            "lowered for 1 devices",
+        ),
     ],
 )
 def test_mistakes(call, words):
     with pytest.raises(errors.ArgumentError, match=words):
         call()
+
+
+def test_a_wrapper_of_an_array_is_refused_even_after_a_call_of_its_type():
+    f, wrapper = jit(lambda x: x), type("Wrapper", (), {"__jax_array__": lambda self: X})()
+    f(X)
+    assert not pnp.isscalar(wrapper)
+    with pytest.raises(errors.ArgumentError, match="argument x: a Wrapper would reach"):
+        f(wrapper)
+
+
+def test_a_description_is_an_argument_only_where_nothing_runs():
+    def call():
+        return jit(pnp.sum)(plax.ShapeDtypeStruct((3,), "float16"))
+
+    assert plax.eval_shape(call).dtype == np.float16
+    for run in (call, jit(call), lambda: plax.eval_shape(jit(call))):
+        with pytest.raises(errors.ArgumentError, match="got ShapeDtypeStruct"):
+            run()

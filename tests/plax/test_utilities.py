@@ -130,3 +130,15 @@ def test_there_is_one_profile_server_at_a_time(monkeypatch):
             plax.profiler.start_server(9002)
         plax.profiler.stop_server()
     assert ports == [9000, 9001]
+
+
+@pytest.mark.parametrize(("spec", "copies"), [(plax.P(), 4), (plax.P("i"), 2)])
+def test_the_size_on_devices_counts_each_copy(spec, copies):
+    x = plax.device_put(X, plax.NamedSharding(plax.make_mesh((2, 2), ("i", "j")), spec))
+    assert x.on_device_size_in_bytes() == copies * X.nbytes
+
+
+@pytest.mark.parametrize("use", [lambda x: x.addressable_shards, plax.copy_to_host_async])
+def test_the_memory_of_a_traced_array_is_not_there(use):
+    with pytest.raises(plax.errors.ConcretizationTypeError, match="has none while jit"):
+        plax.jit(use)(X)

@@ -12,6 +12,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from plax import errors, export, grad, jit, lax, vmap
+from plax.sharding import AxisType
 from tests.support import ROOT, assert_same
 
 X = np.float32([0.5, -1, 2, 3])
@@ -157,6 +158,70 @@ def test_a_function_on_a_mesh():
     assert_same([y, grad(lambda x: exported.call(x)[0])(X)], [f(X), grad(lambda x: f(x)[0])(X)])
     with pytest.raises(errors.ShardingError, match="exported for the mesh"):
         exported.in_shardings_jax(plax.make_mesh((4,), ("i",)))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("is_read_back", [False, True])
+def test_it_runs_on_the_devices_of_its_arguments(kind, is_read_back):
+    def placed(devices, name="i"):
+        mesh = plax.sharding.Mesh(devices, name, axis_types=(kind,))
+        return plax.device_put(X, plax.NamedSharding(mesh, plax.P(name)))
+
+    def f(x):
+        return plax.shard_map(
+            lambda part: part * lax.psum(part.sum(), "i"), mesh=mesh, in_specs=rows, out_specs=rows
+        )(x)
+
+    devices, rows = plax.devices(), plax.P("i")
+    mesh = placed(devices[:2]).sharding.mesh
+    exported = export.export(jit(f))(placed(devices[:2]))
+    exported = read_back(exported, 1) if is_read_back else exported
+    for x in (placed(devices[:2]), placed(devices[:1:-1]), placed(devices[2:], "other")):
+        y = exported.call(x)
+        assert [s.device for s in y.addressable_shards] == list(x.sharding.mesh.devices)
+        assert_same(y, X * X.sum())
+    slopes = jit(grad(lambda x: exported.call(x).sum()))(placed(devices[2:]))
+    assert_same(slopes, np.full(4, 2 * X.sum()))
+    with pytest.raises(errors.ShardingError, match="exported for 2 devices"):
+        exported.call(placed(devices))
+
+
+def test_along_explicit_axes_the_results_have_the_types_of_the_functions():
+    with plax.set_mesh(plax.make_mesh((2, 2), ("d", "m"))):
+        column, row = plax.device_put(X[:, None], plax.P("d")), plax.device_put(X, plax.P("m"))
+        exported = export.export(jit(pnp.multiply))(column, row)
+        for form in (exported, read_back(exported)):
+            for call in (form.call, jit(form.call)):
+                y = call(X[:, None], plax.device_put(X, plax.P("d")))
+                assert str(plax.typeof(y)) == "float32[4@d,4@m]"
+                assert_same(y, np.outer(X, X))
+
+
+def test_tangents_of_integers_pass_through():
+    nothing = np.zeros(2, plax.float0)
+    f = jit(
+        lambda x, dn: (
+            grad(lambda x, n: (x * n[0]).sum(), (0, 1), allow_int=True)(x, np.int32([3, 4])),
+            dn,
+        )
+    )
+    for g in (read_back(export.export(f)(X, nothing)).call, f.lower(X, nothing).compile()):
+        (of_x, of_n), passed = g(X, nothing)
+        assert of_x.tolist() == [3] * 4 and of_n.dtype == passed.dtype == plax.float0
+    assert g.out_info[1] == plax.ShapeDtypeStruct((2,), plax.float0)
+
+
+def test_the_function_for_the_platform_is_the_one_exported():
+    f = jit(lambda x: lax.platform_dependent(x, tpu=pnp.sin, default=pnp.cos))
+    assert "sine" in f.trace(X).lower(lowering_platforms=["tpu"]).as_text().replace("cosine", "")
+    for artifact in (
+        export.export(f, platforms=["tpu"])(X).mlir_module_serialized,
+        plax.stablehlo.export(f, X, platform="tpu"),
+    ):
+        assert_same(plax.stablehlo.load(artifact)(X), np.sin(X))
+    assert_same([f(X), export.export(f, platforms=["cpu", "cuda"])(X).call(X)], [np.cos(X)] * 2)
+    with pytest.raises(errors.ArgumentError, match="cannot choose among cpu, tpu"):
+        export.export(f, platforms=["cpu", "tpu"])(X)
 
 
 def test_the_platform_is_checked_unless_that_is_disabled():

@@ -17,16 +17,18 @@ from lowering.export import DEFAULT_VERSION
 from lowering.importer import import_tape
 from lowering.importer.formats import parse
 from lowering.partitioning.annotations import stated_shardings
+from lowering.partitioning.reassignment import on_devices
 from lowering.runtime.client import default_device
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.pytrees import PyTreeDef, registry
 from lowering.runtime.sharding import NamedSharding
 from plax import random
+from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
 from plax._core.array import Array, abstract_array, with_weakness
-from plax._core.buffers import devices
+from plax._core.buffers import common_device_or_mesh, devices
 from plax._core.dtypes import float0
 from plax._core.static_arguments import as_int
 from plax._core.trace import current_trace
@@ -34,6 +36,7 @@ from plax._interop import imported
 from plax._interop.export import record as records
 from plax._interop.export.modules import artifact_of, partition_of
 from plax._interop.export.record import Leaf, Record
+from plax._sharding.constraints import put
 from plax._staging.functions import leaf_names
 from plax._staging.signature import Signature
 from plax._transforms.autodiff.grad import vjp
@@ -42,6 +45,7 @@ from plax.errors import ArgumentError, DerivativeError, PlatformError, ShardingE
 from txpr.lists import chosen, merge
 from txpr.mesh import describe_mesh, size_of
 from txpr.passes.inline import inline
+from txpr.sharding import names_of
 from txpr.tape import Tape, definitions
 from txpr.types import ArrayType
 
@@ -103,6 +107,10 @@ def exported_from(
     asked, made = stated_shardings(flat)
     if partition := partition_of(flat, arguments):
         asked |= partition.given
+    # Along explicit axes, it is the type that states a result's sharding.
+    made = {
+        y: tuple(map(names_of, y.type.dims)) for y in flat.outputs if y.type.sharding.dims
+    } | made
 
     def described(types: Any, dims: Sequence[Any]) -> tuple[PyTreeDef, tuple[Leaf, ...]]:
         (leaves, structure), rest = registry.flatten(types), iter(dims)
@@ -264,7 +272,9 @@ class Exported:
             if leaf.is_in_module
         ]
         self._check_platform(arrays)
-        results = iter(self._of_arrays(*arrays))
+        mesh = self._mesh_for(arrays)
+        outputs = self._of_arrays(*self._placed(arrays, self._record.inputs, mesh))
+        results = iter(self._placed(outputs, self._record.outputs, mesh))
         return self.out_tree.unflatten(
             with_weakness(next(results), leaf.type.weak_type)
             if leaf.is_in_module
@@ -283,18 +293,53 @@ class Exported:
                 f"on {platform}.\nExport it with that among its platforms."
             )
 
+    def _mesh_for(self, arrays: Sequence[Array]) -> Mesh | None:
+        """The devices of the arguments or else of the current mesh, with the exported axes."""
+        given = common_device_or_mesh(arrays) or options.mesh
+        if self.nr_devices == 1 or given is None:
+            return None
+        if not isinstance(given, Mesh) or given.size != self.nr_devices:
+            raise ShardingError(
+                f"{self.fun_name} was exported for {self.nr_devices} devices, but is called on "
+                f"{given}.\nPut its arguments on a mesh of that size, with its in_shardings_jax."
+            )
+        if given.shape_tuple == self._record.mesh:
+            return given
+        names, sizes = zip(*self._record.mesh, strict=True)
+        return Mesh(given.devices.reshape(sizes), names)
+
+    def _placed(
+        self, arrays: Sequence[Array], leaves: Sequence[Leaf], mesh: Mesh | None
+    ) -> list[Array]:
+        """`arrays` on `mesh`, each with the sharding that is stated for its leaf, if one is."""
+        placed = []
+        for x, leaf in zip(arrays, [x for x in leaves if x.is_in_module], strict=True):
+            own = common_device_or_mesh([x])
+            if mesh is not None and (leaf.dims is not None or own not in (None, mesh)):
+                x = put(x, NamedSharding(mesh, spec_of(leaf.dims or ())), self.fun_name)
+            placed.append(x)
+        return placed
+
+    def _run(self, tape: Tape, arrays: Sequence[Array]) -> list[Array]:
+        """Apply `tape` on the devices of the arguments, whichever it was exported on."""
+        mesh = common_device_or_mesh(arrays) or options.mesh
+        if isinstance(mesh, Mesh) and mesh.shape_tuple == self._record.mesh:
+            tape = on_devices(tape, tuple(device.id for device in mesh.device_list))
+        return imported.call(tape, arrays)
+
     @functools.cached_property
     def _of_arrays(self) -> Callable[..., Sequence[Array]]:
         """The function of those leaves that are in the module."""
         if (origin := self._origin) is not None:
-            return lambda *arrays: imported.call(origin.tape, arrays)
-        of_words = imported.function_of(import_tape(self._record.module))
+            return lambda *arrays: self._run(origin.tape, arrays)
+        tape = import_tape(self._record.module)
         inputs, outputs = _in_module(self._record.inputs), _in_module(self._record.outputs)
 
         def run(*arrays: Array) -> list[Array]:
+            words = [random.key_data(x) if x.type.kind == "k" else x for x in arrays]
             return [
                 random.wrap_key_data(y, dtype=type.dtype) if type.kind == "k" else y
-                for y, type in zip(of_words(*arrays), outputs, strict=True)
+                for y, type in zip(self._run(tape, words), outputs, strict=True)
             ]
 
         def backward(arrays: Sequence[Array], cotangents: Sequence[Any]) -> tuple[Any, ...]:

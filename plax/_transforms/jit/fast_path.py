@@ -24,6 +24,7 @@ from plax._core.program import Program
 from plax._core.recipes import remember
 from plax._core.references import Ref
 from plax._core.weak import wide_output
+from plax._staging.arguments import as_jit_argument
 from plax._staging.selection import Selection
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys, static_key
@@ -149,7 +150,7 @@ class FastPath:
                     else:
                         wide = wide_kinds(leaves) if wide is None else wide
                         may_keep = type(x) in _NUMBERS and x and not self._donates
-                        x = device_number(x, wide) if may_keep else as_array(x, "", wide)
+                        x = device_number(x, wide) if may_keep else as_jit_argument(x, wide)
                 arrays.append(x)
                 key.append(x.type)
                 key.append(x._weak)

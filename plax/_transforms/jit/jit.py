@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import operator
@@ -192,9 +193,10 @@ class Jitted:
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
         traced, _ = self._cache.traced(call)
         known = TracedCall.of(call, traced, call.leaf_positions(self._donated), self._user_options)
+        again = functools.partial(self.trace, *args, **kwargs)
         if traced.uses:
-            return Recorded(known, lambda: known.pure.program(self._device))
-        return Recorded(known, lambda: self._program(call, traced))
+            return Recorded(known, lambda: known.pure.program(self._device), again)
+        return Recorded(known, lambda: self._program(call, traced), again)
 
     @public
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:

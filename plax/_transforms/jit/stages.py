@@ -1,37 +1,41 @@
 """The stages of `jit`, one by one: `jit(f).trace(*args).lower().compile()`."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lowering.emit import emit
 from lowering.emit.emitter import ANY_PLATFORM
 from lowering.inspection.communication import Collectives, collectives_in
+from lowering.partitioning.reassignment import on_devices
 from lowering.pipeline import prepare
 from lowering.runtime.bindings import mlir
-from lowering.runtime.client import Device
+from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.formats import Format, row_major
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import PyTreeDef, registry
-from lowering.runtime.sharding import as_sharding
+from lowering.runtime.sharding import NamedSharding, as_sharding
 from lowering.target import target_for
-from plax._base.options import options
+from plax._base.options import TRACED, for_tracing, options
 from plax._base.tracebacks import public
-from plax._core.abstract import ShapedArray
+from plax._core.abstract import ShapedArray, ShapeDtypeStruct
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
 from plax._core.buffers import are_same_devices, common_device_or_mesh
 from plax._core.operation import check_may_run
-from plax._core.program import Program, partition_for, sharding_on_mesh
+from plax._core.program import Program, partition_for, program_for, sharding_on_mesh
 from plax._core.references import Ref, slot_of
 from plax._core.static_arguments import check_choice
 from plax._sharding.constraints import moved
 from plax._sharding.typeof import typeof
 from plax._staging.arguments import enter_leaves
 from plax._staging.references import check_unaliased, hide
-from plax._staging.signature import Signature
-from plax._staging.traced import Traced
+from plax._staging.signature import Signature, hide_float0
+from plax._staging.traced import Traced, is_float0
 from plax._transforms.jit.compiler_options import as_user_options
 from plax._transforms.jit.fast_path import AnyRunner, Runner
 from plax._transforms.jit.inspection import described_outputs
@@ -90,6 +94,9 @@ class TracedCall(NamedTuple):
     ) -> tuple[list[Array], list[Ref]]:
         """The arrays and references of another call, of the same types. `made` is for errors."""
         leaves, structure = registry.flatten((args, kwargs))
+        if structure != self.structure and any(map(is_float0, leaves)):
+            args, kwargs = hide_float0((args, kwargs))
+            leaves, structure = registry.flatten((args, kwargs))
         if refs := [x for x in leaves if type(x) is Ref]:
             leaves, structure = registry.flatten(hide((args, kwargs)))
         if structure != self.structure:
@@ -116,6 +123,12 @@ def as_platforms(names: Sequence[str], caller: str) -> tuple[str, ...]:
             f"{caller}: the platforms must be a tuple with some of {_PLATFORMS}, got {names!r:.60}."
         )
     return tuple(names)
+
+
+def for_platforms(platforms: tuple[str, ...] | None) -> contextlib.AbstractContextManager[None]:
+    """A context in which `platform_dependent` chooses for these, or with None for the present."""
+    is_present = platforms == ((options.default_device or default_device()).backend,)
+    return options.changed(lowering_platforms=None if is_present else platforms)
 
 
 class Stage:
@@ -158,16 +171,22 @@ class Stage:
     @property
     def out_info(self) -> Any:
         """The result, as a pytree of `ShapeDtypeStruct`s."""
-        return described_outputs(self._call.traced)
+        return tree_map(
+            lambda x: ShapeDtypeStruct(x.shape, x.dtype) if is_float0(x) else x,
+            described_outputs(self._call.traced),
+        )
 
 
 class Recorded(Stage):
     """A function as a `tape`, for one signature. A call of it works under every transform."""
 
-    def __init__(self, call: TracedCall, program: Callable[[], Program]) -> None:
+    def __init__(
+        self, call: TracedCall, program: Callable[[], Program], again: Callable[[], "Recorded"]
+    ) -> None:
         super().__init__(call)
         self.tape = self.jaxpr = call.traced.tape
-        self._make_program = program
+        self._make_program, self._trace_again = program, again
+        self._settings = dict(zip(TRACED, for_tracing(options), strict=True))
 
     @property
     def fun_name(self) -> str:
@@ -201,10 +220,12 @@ class Recorded(Stage):
                 f"lower: {self.fun_name} closes over a value that is being traced.\n"
                 "Pass that value as an argument."
             )
-        platforms = (
-            None if lowering_platforms is None else as_platforms(lowering_platforms, "lower")
-        )
-        return Lowered(self._call, self._make_program(), platforms)
+        if lowering_platforms is None:
+            return Lowered(self._call, self._make_program(), None)
+        platforms = as_platforms(lowering_platforms, "lower")
+        with options.changed(**self._settings), for_platforms(platforms):
+            own = self._trace_again()
+        return Lowered(own._call, own._make_program(), platforms)
 
 
 class Lowered(Stage):
@@ -278,16 +299,14 @@ class Lowered(Stage):
 
         Args:
             compiler_options: XLA's options by name, as for `jit`. They go over those given there.
-            device_assignment: If given, it must be the devices that the function was lowered for.
+            device_assignment: Devices to run on in the places of those that it was lowered for, as
+                when that was for an `AbstractMesh`.
 
         Returns:
             A `Compiled`, which can be called and inspected.
         """
         if device_assignment is not None and tuple(device_assignment) != self._devices:
-            raise ArgumentError(
-                f"compile: the function was lowered for {list(self._devices)}, "
-                f"got {list(device_assignment)}.\nLower it for arguments on those devices."
-            )
+            return self._moved_to(list(device_assignment)).compile(compiler_options)
         if self._devices[0].backend not in self._platforms:
             raise PlatformError(
                 f"compile: the function was lowered for {' and '.join(self._platforms)}, but would "
@@ -298,6 +317,23 @@ class Lowered(Stage):
         if merged not in self._compiled:
             self._compiled[merged] = Compiled(self._call, self._program.with_options(merged))
         return self._compiled[merged]
+
+    def _moved_to(self, devices: list[Device]) -> "Lowered":
+        if len(devices) != len(self._devices) or not all(type(x) is Device for x in devices):
+            raise ArgumentError(
+                f"compile: the function was lowered for {len(self._devices)} devices, "
+                f"got {devices!r:.200}."
+            )
+        traced, operands, donated = self._call.pure
+        where: Device | Mesh = devices[0]
+        if isinstance(old := self._program.device_or_mesh, Mesh):
+            grid = np.array(devices, object).reshape(old.devices.shape)
+            where = mesh = Mesh(grid, old.axis_names, old.axis_types)
+            shardings = [x and NamedSharding(mesh, x.spec) for x in map(sharding_on_mesh, operands)]
+            pairs = zip(operands, shardings, strict=True)
+            operands = [abstract_array(x.type, x.weak_type, own) for x, own in pairs]
+        tape = on_devices(traced.tape, tuple(device.id for device in devices))
+        return Lowered(self._call, program_for(tape, operands, where, donated), self._platforms)
 
     def cost_analysis(self) -> dict[str, float]:
         """Compile the function, and give XLA's estimates, such as "flops"."""
@@ -358,9 +394,10 @@ class Compiled(Stage):
 
     @property
     def output_shardings(self) -> Any:
-        """The sharding of each result."""
+        """The sharding of each result, or None for one of `float0`."""
         shardings = list(map(as_sharding, self._program.result_placements[self._first_output :]))
-        return self._call.traced.outputs.assemble(shardings)
+        outputs = self._call.traced.outputs
+        return outputs._replace(untraced=dict.fromkeys(outputs.untraced)).assemble(shardings)
 
     @property
     def input_formats(self) -> Any:
@@ -421,4 +458,4 @@ class Compiled(Stage):
 
 
 def _format(type: ShapedArray, sharding: Any) -> Format:
-    return Format(row_major(type.ndim), sharding)
+    return Format(None if sharding is None else row_major(type.ndim), sharding)
