@@ -10,6 +10,7 @@ from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec, spec_of
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
+from plax._core.array import Array, is_traced, placement_of
 from plax._core.dtypes import as_dtype, float0, names_float0
 from plax._core.static_arguments import as_ints
 from plax.errors import DTypeError, NoMeshError, ShapeError, ShardingError
@@ -23,8 +24,10 @@ class OpenSize:
 
 
 def _checked_shape(shape: Any) -> Any:
+    if isinstance(shape, int):
+        raise ShapeError(f"ShapeDtypeStruct: a shape is a tuple, got {shape}.\nWrite ({shape},).")
     if isinstance(shape, tuple | list) and any(isinstance(size, OpenSize) for size in shape):
-        return tuple(x if isinstance(x, OpenSize) else _checked_shape(x)[0] for x in shape)
+        return tuple(x if isinstance(x, OpenSize) else _checked_shape([x])[0] for x in shape)
     return ArrayType(as_ints(shape, "ShapeDtypeStruct"), BOOL).shape
 
 
@@ -132,15 +135,16 @@ class ShapeDtypeStruct:
             x: An array, traced or not, or another description.
 
         Returns:
-            One with its shape, dtype, weakness and sharding.
+            One with its shape, dtype, weakness and sharding. One that was put nowhere has none.
         """
         model = getattr(x, "aval", x)
         sharding = getattr(x, "sharding", None) or getattr(model, "sharding", None)
         is_on_no_mesh = isinstance(sharding, NamedSharding) and sharding.mesh.empty
+        is_free_to_move = type(x) is Array and not is_traced(x) and placement_of(x) is None
         return ShapeDtypeStruct(
             x.shape,
             x.dtype,
-            sharding=None if is_on_no_mesh else sharding,
+            sharding=None if is_on_no_mesh or is_free_to_move else sharding,
             weak_type=getattr(x, "weak_type", False),
             manual_axis_type=getattr(model, "manual_axis_type", None),
         )

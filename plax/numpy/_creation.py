@@ -16,7 +16,7 @@ from lowering.runtime.sharding import Sharding
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike, alias, from_host
 from plax._core.buffers import separate_copy
-from plax._core.coercion import as_array, check_fits
+from plax._core.coercion import ARRAY_PROTOCOLS, as_array, check_fits
 from plax._core.dtypes import DTypeLike, as_dtype, is_wide
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, result_dtype
@@ -44,6 +44,10 @@ def _leaves(items: Any) -> Iterator[Any]:
             yield item
 
 
+def _is_or_wraps_array(leaf: Any) -> bool:
+    return type(leaf) is Array or any(getattr(leaf, x, None) for x in ARRAY_PROTOCOLS)
+
+
 def _from_sequence(items: Any, dtype: DType | None) -> Array:
     """An array from nested sequences, whose leaves are numbers or arrays."""
     # One leaf of each sort decides the dtype: a NumPy scalar is stronger than a Python number.
@@ -53,7 +57,7 @@ def _from_sequence(items: Any, dtype: DType | None) -> Array:
     }.values()
     if dtype is None:
         dtype = result_dtype("array", [*samples] or [0.0])[0]
-    if any(type(leaf) is Array for leaf in samples):
+    if any(map(_is_or_wraps_array, samples)):
         return stack([asarray(item, dtype) for item in items])
     kinds = {"i" if type(x) is int else as_array(x, "array", ANY).type.kind for x in samples}
     try:

@@ -142,3 +142,15 @@ def test_the_size_on_devices_counts_each_copy(spec, copies):
 def test_the_memory_of_a_traced_array_is_not_there(use):
     with pytest.raises(plax.errors.ConcretizationTypeError, match="has none while jit"):
         plax.jit(use)(X)
+
+
+def test_a_description_has_a_sharding_only_if_its_array_was_put_somewhere():
+    placed, like = plax.device_put(X, plax.devices()[1]), plax.ShapeDtypeStruct.like
+    assert (like(pnp.asarray(X)).sharding, like(placed).sharding) == (None, placed.sharding)
+    with pytest.raises(plax.errors.ShapeError, match=r"Write \(4,\)"):
+        plax.ShapeDtypeStruct(4, "float32")
+
+
+def test_wrappers_of_arrays_may_be_nested_in_lists():
+    wrapper = type("Wrapper", (), {"__jax_array__": lambda self: pnp.asarray(X)})()
+    assert_same(pnp.array([[wrapper], [2 * X]]), np.array([[X], [2 * X]]))
