@@ -36,6 +36,22 @@ def sized(dims: OpenDims, mesh: MeshAxes) -> ShardedDims:
     return tuple(tuple((x, sizes[x]) for x in names or () if x in sizes) for names in dims)
 
 
+def spanned_axes(coarse: MeshAxes, fine: MeshAxes) -> dict[str, tuple[str, ...]] | None:
+    """For two meshes of one list of devices: the axes of `fine` that make up each of `coarse`.
+
+    None if an axis of `coarse` ends inside one of `fine`.
+    """
+    spans, rest = {}, list(fine)
+    for name, size in coarse:
+        taken: list[tuple[str, int]] = []
+        while rest and size_of(taken) < size:
+            taken.append(rest.pop(0))
+        if size_of(taken) != size:
+            return None
+        spans[name] = tuple(x for x, count in taken if count > 1)
+    return spans
+
+
 def describe_mesh(axes: MeshAxes) -> str:
     return f"({', '.join(f'{name}={size}' for name, size in axes)})"
 

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from txpr.errors import ShardingError
-from txpr.mesh import Dims, MeshAxes, describe_mesh
+from txpr.mesh import Dims, MeshAxes, OpenDims, describe_mesh, names_in, spanned_axes
+from txpr.sharding import MeshAxis
 from txpr.tape import Op, Tape, cached_on_tape
+from txpr.types import ArrayType
 from txpr.values import Value
 
 
@@ -20,6 +22,28 @@ class Partition(NamedTuple):
     explicit: tuple[str, ...] = ()
     # The inputs as `given` knows them, if a pass may put others in their places.
     inputs: tuple[Value, ...] = ()
+    # Other meshes of these devices that the program uses, each of whose axes spans some of `mesh`.
+    coarser: tuple[MeshAxes, ...] = ()
+
+    def in_own_axes(self, dims: OpenDims, mesh: MeshAxes) -> OpenDims:
+        """`dims`, which name the axes of `mesh`, in those of the program's mesh."""
+        if mesh == self.mesh:
+            return dims
+        spans = spanned_axes(mesh, self.mesh) or {}
+        return tuple(names and tuple(x for name in names for x in spans[name]) for names in dims)
+
+    def stated_by(self, type: ArrayType) -> Dims:
+        """For each dimension, the axes of the program's mesh that `type` says shard it."""
+        spans: dict[MeshAxis, tuple[str, ...]] = {}
+        for mesh in self.coarser:
+            by_name = spanned_axes(mesh, self.mesh) or {}
+            spans |= {axis: by_name[axis[0]] for axis in mesh}
+        spans |= {axis: axis[:1] for axis in self.mesh}
+        dims: list[tuple[str, ...]] = []
+        for axes in type.dims:
+            names = dict.fromkeys(name for axis in axes for name in spans.get(axis, ()))
+            dims.append(tuple(x for x in names if x not in names_in(tuple(dims))))
+        return tuple(dims)
 
     def given_to(self, tape: Tape) -> dict[Value, Dims]:
         """`given`, for `tape` at any stage of lowering."""
@@ -50,14 +74,14 @@ def explicit_axes_of(tape: Tape) -> frozenset[str]:
 
 @cached_on_tape
 def mesh_of(tape: Tape) -> list[NamedMesh]:
-    """The mesh that operations of `tape` name, in a list that is empty if none does."""
+    """The meshes that operations of `tape` name, which must have one list of devices."""
     found: list[NamedMesh] = []
     for op in tape.ops:
         meshes = [x for region in op.tapes for x in mesh_of(region)]
         if _names_mesh(op):
             meshes.append(NamedMesh(op.params["mesh"], op.params["devices"]))
         for mesh in meshes:
-            if found and mesh != found[0]:
+            if found and mesh.devices != found[0].devices:
                 error = ShardingError(
                     f"one program cannot use different meshes, but {tape.name} uses {found[0]} "
                     f"and {mesh}.\n"
@@ -65,8 +89,16 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
                 )
                 error.locate(op.source)
                 raise error
-            found = [mesh]
+            if mesh not in found:
+                found.append(mesh)
     return found
+
+
+@cached_on_tape
+def manual_meshes(tape: Tape) -> frozenset[MeshAxes]:
+    """The axes of each mesh on which `tape` has a `shard_map`."""
+    own = {op.params["mesh"] for op in tape.ops if op.name == "shard_map"}
+    return frozenset(own).union(*(manual_meshes(x) for op in tape.ops for x in op.tapes))
 
 
 def stated_shardings(tape: Tape) -> tuple[dict[Value, Dims], dict[Value, Dims]]:

@@ -7,7 +7,7 @@ sharded operands leave it a choice, and on the results.
 
 from lowering.partitioning.annotations import Partition
 from lowering.partitioning.terms import as_stacks
-from txpr.mesh import Dims, OpenDims, size_of
+from txpr.mesh import OpenDims, size_of
 from txpr.passes.retype import has_shardings
 from txpr.primitive import PRIMITIVES
 from txpr.source import Source
@@ -18,14 +18,9 @@ from txpr.values import Literal, Value
 
 def without_shardings(tape: Tape, partition: Partition | None) -> Tape:
     """The inlined `tape` with plain types, and without `pcast` and `reshard`."""
-    if not (has_shardings(tape) or (partition and partition.explicit)):
+    if not (has_shardings(tape) or (partition and (partition.explicit or partition.coarser))):
         return tape
     return _Eraser(partition).tape(as_stacks(tape), is_main=True)
-
-
-def stated_dims(type: ArrayType, partition: Partition) -> Dims:
-    """The axes of the program's mesh that `type` names for each dimension."""
-    return tuple(tuple(x[0] for x in axes if x in partition.mesh) for axes in type.dims)
 
 
 class _Eraser:
@@ -58,6 +53,8 @@ class _Eraser:
         operands = tuple(map(self._plain, op.operands))
         if op.name == "pcast":
             self._new[op.results[0]] = operands[0]
+        elif op.name == "sharding_constraint":
+            self._new[op.results[0]] = self._constrained(operands[0], op.params, op.source)
         elif op.name == "reshard":
             self._new[op.results[0]] = self._resharded(op, operands[0])
         else:
@@ -84,11 +81,11 @@ class _Eraser:
         x, partition = self._plain(y), self._partition
         if partition is None or len(partition.explicit) < len(partition.mesh):
             return self._at_least(x, y.type, source)
-        return self._constrained(x, self._params(stated_dims(y.type, partition)), source)
+        return self._constrained(x, self._params(partition.stated_by(y.type)), source)
 
     def _at_least(self, x: Value, type: ArrayType, source: Source | None) -> Value:
         """`x`, sharded as `type` says, and further if the compiler likes."""
-        if self._partition is None or not any(dims := stated_dims(type, self._partition)):
+        if self._partition is None or not any(dims := self._partition.stated_by(type)):
             return x
         is_open = len(self._partition.explicit) < len(self._partition.mesh)
         params = self._params(tuple(names or None for names in dims))
@@ -103,5 +100,7 @@ class _Eraser:
     def _constrained(self, x: Value, params: Params, source: Source | None) -> Value:
         constraint, result = PRIMITIVES["sharding_constraint"], Value(x.type)
         params = {**constraint.defaults, **params}
+        if self._partition is not None:
+            params |= self._params(self._partition.in_own_axes(params["dims"], params["mesh"]))
         self._ops.append(Op(constraint, (x,), params, (), (result,), source))
         return result

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lowering.partitioning.annotations import Partition, stated_shardings
-from lowering.partitioning.erasure import stated_dims
 from lowering.partitioning.terms import stack_type
 from lowering.runtime.partition_spec import PartitionSpec, spec_of, spec_with_marks
-from txpr.mesh import Dims, padded
+from txpr.mesh import Dims, names_in, padded
 from txpr.passes.inline import inline
+from txpr.sharding import names_of
 from txpr.tape import Tape
 from txpr.types import Shape
 
@@ -23,19 +23,21 @@ class ResultSpecs:
         self._types, self._partition = tape.output_types, partition
         self._sizes = dict(partition.mesh)
         self._candidates: list[list[Dims]] = [[] for _ in tape.outputs]
-        if 1 in self._sizes.values():
+        if 1 in self._sizes.values() and not partition.coarser:
             self._candidates = _candidates(inline(tape), inputs)
 
     def typed(self, position: int) -> Dims:
         """The sharding that its type gives the buffer of the result at `position`."""
-        return stated_dims(stack_type(self._types[position]), self._partition)
+        return self._partition.stated_by(stack_type(self._types[position]))
 
     def complete(self, position: int, chosen: Dims) -> PartitionSpec | None:
         """The spec of a result that XLA has sharded as `chosen`, unless its type says otherwise."""
         typed, own = self.typed(position), self._types[position].sharding
         if not self._types[position].size:  # which XLA calls replicated whatever it is told
             return spec_with_marks(typed[len(own.terms) :], own)
-        in_types = {*self._partition.explicit, *(name for name, _ in own.marked)}
+        in_types = {*self._partition.explicit, *names_of(own.marked), *names_in(typed)}
+        if not own.axes.issubset(self._partition.mesh):  # it will be put on a coarser mesh
+            in_types = set(self._sizes)
         merged = tuple(
             (*names, *(x for x in others if x not in in_types))
             for names, others in zip(typed, padded(chosen, len(typed)), strict=True)

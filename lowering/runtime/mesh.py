@@ -12,7 +12,7 @@ import numpy as np
 
 from lowering.runtime.client import Device, default_device
 from txpr.errors import ShardingError, ShardingTypeError
-from txpr.mesh import MeshAxes
+from txpr.mesh import MeshAxes, spanned_axes
 from txpr.types import NDArray, Shape
 
 
@@ -227,6 +227,19 @@ class Mesh:
             "mesh": self.shape_tuple,
             "devices": tuple(device.id for device in self.device_list),
         }
+
+    def refines(self, other: Mesh) -> bool:
+        """Whether this mesh can state every sharding that another can.
+
+        Args:
+            other: Any mesh.
+
+        Returns:
+            True if the two have the same devices in the same order, and each axis of `other` is
+            made of whole axes of this one.
+        """
+        is_same = self.device_list == other.device_list
+        return is_same and spanned_axes(other.shape_tuple, self.shape_tuple) is not None
 
     def __copy__(self) -> Self:
         return self

@@ -209,7 +209,7 @@ def are_same_devices(a: Device | Mesh, b: Device | Mesh) -> bool:
 
 
 def common_device_or_mesh(arrays: Iterable[Array]) -> Device | Mesh | None:
-    """The one device or mesh on which the user has put any of `arrays`; None if there is none."""
+    """The one device on which the user has put any of `arrays`, or the finest mesh; else None."""
     common: Device | Mesh | None = None
     for x in arrays:
         if (placement := x._placement) is not None:
@@ -217,6 +217,12 @@ def common_device_or_mesh(arrays: Iterable[Array]) -> Device | Mesh | None:
             if common is None:
                 common = own
             elif own is not common and not are_same_devices(own, common):
+                if isinstance(own, Mesh) and isinstance(common, Mesh):
+                    if common.refines(own):
+                        continue
+                    if own.refines(common):
+                        common = own
+                        continue
                 are_devices = isinstance(own, Device) and isinstance(common, Device)
                 raise (ArgumentError if are_devices else ShardingError)(
                     f"the arguments are on different {'devices' if are_devices else 'meshes'}: "

@@ -45,6 +45,8 @@ def _concrete(x: Array) -> Array:
                 raise _UnknownError(trace, value)
             trace.findings.is_value_dependent = True
             known[value] = _concrete(outer)
+        elif op.primitive.is_collective and op.name != "pcast":
+            raise _UnknownError(trace, Value(value.type, f"the result of {op.name}"))
         elif missing := [x for x in op.operands if x not in known]:
             pending += missing
         else:

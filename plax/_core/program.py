@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import itertools
+import typing
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -10,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowering.emit import Module, Partition
-from lowering.partitioning.annotations import explicit_axes_of, mesh_of
-from lowering.partitioning.erasure import stated_dims
+from lowering.partitioning.annotations import explicit_axes_of, manual_meshes, mesh_of
 from lowering.partitioning.result_specs import ResultSpecs
 from lowering.partitioning.terms import stack_type
 from lowering.pipeline import lower
@@ -21,7 +22,7 @@ from lowering.runtime.compile.executable import Executable, compile_text
 from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.mesh import AxisType, Mesh
 from lowering.runtime.partition_spec import PartitionSpec, spec_with_marks
-from lowering.runtime.sharding import NamedSharding, Placement
+from lowering.runtime.sharding import NamedSharding, Placement, sharding_on
 from plax._base.caches import on_clear_caches
 from plax._base.options import options
 from plax._core.array import (
@@ -48,6 +49,7 @@ from txpr.mesh import Dims
 from txpr.source import user_source
 from txpr.tape import Tape, cached_on_tape
 from txpr.types import ArrayType, Flags
+from txpr.values import Value
 
 _MANY_ARRAYS = 10_000
 # Functions that are called before a program is compiled, with its first device.
@@ -105,7 +107,10 @@ class Program:
             dims = self.module.input_shardings
             types = [x.type for x in (*tape.inputs, *self.module.constants)]
             # Of the arguments, and then of the constants.
-            self.input_shardings = [_sharding(mesh, *x) for x in zip(dims, types, strict=True)]
+            self.input_shardings = [
+                own if own and not are_same_devices(own.mesh, mesh) else _sharding(mesh, axes, type)
+                for own, axes, type in itertools.zip_longest(given or (), dims, types)
+            ]
             self._result_specs = ResultSpecs(tape, dims, partition)
         self._result_types = tape.output_types
         self._constants = [from_fixed(constant) for constant in self.module.constants]
@@ -172,11 +177,22 @@ class Program:
             if fixed := {i: self._result_specs.typed(i) for i, x in enumerate(specs) if x is None}:
                 self.module = self.module.with_outputs_sharded(fixed)
                 specs = self._specs_of(executable := compiled(self.module))
-            placements = [NamedSharding(where, spec) for spec in specs]  # type: ignore[arg-type]
+            placements = list(map(self._result_sharding, self._result_types, specs))
         pairs = zip(self._result_types, placements, strict=True)
         self._results = [(type_at(type, placement), placement) for type, placement in pairs]
         self._executable = executable
         return executable
+
+    def _result_sharding(self, type: ArrayType, spec: PartitionSpec | None) -> NamedSharding:
+        """Where a result is: on the program's mesh, unless its type names the axes of another."""
+        mesh, axes = self.device_or_mesh, type.sharding.axes
+        assert isinstance(mesh, Mesh) and self.partition is not None and spec is not None
+        for other in () if axes.issubset(mesh.shape_tuple) else self.partition.coarser:
+            if axes.issubset(other):
+                names, sizes = zip(*other, strict=True)
+                coarser = Mesh(mesh.devices.reshape(sizes), names, [AxisType.Explicit] * len(names))
+                return sharding_on(coarser, type.sharding)
+        return NamedSharding(mesh, spec)
 
     def _specs_of(self, executable: Executable) -> list[PartitionSpec | None]:
         return [
@@ -261,15 +277,23 @@ def _sharding(mesh: Mesh, dims: Dims, type: ArrayType) -> NamedSharding:
 
 def partition_for(tape: Tape, mesh: Mesh, shardings: Sequence[NamedSharding | None]) -> Partition:
     """How the inputs and the constants of `tape` are sharded, as lowering takes it."""
-    devices, given = tuple(device.id for device in mesh.device_list), {}
-    partition = Partition(mesh.shape_tuple, {}, devices, mesh.explicit_axes, tape.inputs)
+    constants = {x: sharding_on_mesh(from_fixed(x)) for x in tape.constants if x.is_sharded}
+    meshes = [x.mesh.shape_tuple for x in (*shardings, *constants.values()) if x]
+    meshes += [x.axes for x in mesh_of(tape)]
+    coarser = tuple(x for x in dict.fromkeys(meshes) if x != mesh.shape_tuple)
+    devices = tuple(device.id for device in mesh.device_list)
+    partition = Partition(mesh.shape_tuple, {}, devices, mesh.explicit_axes, tape.inputs, coarser)
+
+    def dims_of(sharding: NamedSharding) -> Dims:
+        return typing.cast(Dims, partition.in_own_axes(sharding.dims, sharding.mesh.shape_tuple))
+
+    given: dict[Value, Dims] = {x: dims_of(own) for x, own in constants.items() if own}
     for x, own in zip(tape.inputs, shardings, strict=True):
         if own and own.in_type.terms == x.type.sharding.terms:
-            given[x] = own.of_buffer.dims
+            given[x] = dims_of(own.of_buffer)
         elif own or not x.type.is_plain:
-            given[x] = stated_dims(stack_type(x.type), partition)
-    constants = ((x, sharding_on_mesh(from_fixed(x))) for x in tape.constants if x.is_sharded)
-    return partition._replace(given=given | {x: own.dims for x, own in constants if own})
+            given[x] = partition.stated_by(stack_type(x.type))
+    return partition._replace(given=given)
 
 
 def sharding_on_mesh(x: Array) -> NamedSharding | None:
@@ -277,15 +301,16 @@ def sharding_on_mesh(x: Array) -> NamedSharding | None:
 
 
 def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
-    """The one mesh of the arguments, the constants and the operations of `tape`, if any has one."""
+    """The mesh of the arguments, the constants and the operations of `tape`, if any has one.
+
+    Of several, it is the one that refines the others. Any `shard_map` must be on that.
+    """
     of_constants = common_device_or_mesh(from_fixed(x) for x in tape.constants if x.is_sharded)
     found = [x for x in (of_arguments, of_constants) if x is not None]
     for axes, ids in mesh_of(tape):
-        meshes = (x for x in (*found, options.mesh) if isinstance(x, Mesh))
-        if same := next(
-            (x for x in meshes if x.tape_params == {"mesh": axes, "devices": ids}), None
-        ):
-            found.append(same)
+        at_hand = [x for x in (*found, options.mesh) if isinstance(x, Mesh)]
+        if same := [x for x in at_hand if x.tape_params == {"mesh": axes, "devices": ids}]:
+            found.append(same[0])
             continue
         backend = _first_device(found[0] if found else default_device()).backend
         known = {device.id: device for device in client.devices(backend)}
@@ -297,15 +322,22 @@ def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
         found.append(_with_explicit(Mesh(grid, [name for name, _ in axes]), explicit_axes_of(tape)))
     if not found and options.mesh is not None and not tape.has_plain_edges:
         found.append(options.mesh)
-    mesh = next((x for x in found if isinstance(x, Mesh)), None)
-    if mesh is None:
+    if not (meshes := [x for x in found if isinstance(x, Mesh)]):
         return None
-    for other in found:
-        if not are_same_devices(other, mesh):
-            raise ShardingError(
-                f"{tape.name} and its arguments are on different meshes or devices: "
-                f"{other} and {mesh}.\nMove the arrays to one mesh with plax.device_put."
-            )
+
+    def serves(mesh: Mesh, other: Device | Mesh) -> bool:
+        is_coarser = isinstance(other, Mesh) and mesh.refines(other)
+        return are_same_devices(mesh, other) or (
+            is_coarser and manual_meshes(tape) <= {mesh.shape_tuple}
+        )
+
+    mesh = next((x for x in meshes if all(serves(x, other) for other in found)), None)
+    if mesh is None:
+        other = next(x for x in found if not serves(meshes[0], x))
+        raise ShardingError(
+            f"{tape.name} and its arguments are on different meshes or devices: "
+            f"{other} and {meshes[0]}.\nMove the arrays to one mesh with plax.device_put."
+        )
     return _with_explicit(mesh, {name for y in tape.output_types for name, _ in y.sharding.sharded})
 
 

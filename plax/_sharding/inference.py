@@ -91,6 +91,6 @@ def result_shardings(
 def mesh_count(tape: Tape) -> int:
     """How many meshes the operations of `tape` name: 0, 1, or 2 for any more."""
     try:
-        return len(mesh_of(tape))
+        return min(len(mesh_of(tape)), 2)
     except ShardingError:
         return 2

@@ -103,7 +103,7 @@ def _with_batch_axes(
 
 def _sharded_by(names: str | tuple[str, ...] | None, x: Array, tape: Tape) -> Array:
     """`x`, with its first axis sharded over these axes of the mesh of `tape`, if that has one."""
-    for axes, devices in mesh_of(tape) if names and not any(x.type.dims[:1]) else ():
+    for axes, devices in mesh_of(tape)[:1] if names and not any(x.type.dims[:1]) else ():
         dims = PartitionSpec(names, *[PartitionSpec.UNCONSTRAINED] * (x.ndim - 1)).dims
         block_type("vmap: spmd_axis_name", x.type, dims, axes)
         params = {"dims": dims, "mesh": axes, "devices": devices}
@@ -124,6 +124,8 @@ def _mapped_mesh_axes(
     """The explicit mesh axes that shard the first dimension of mapped arrays of these `types`."""
     found: MeshAxes = ()
     stated, source = _names(spmd_axis_name), "spmd_axis_name"
+    if options.remove_size_one_mesh_axis_from_type and options.mesh is not None:
+        stated = tuple(name for name in stated if options.mesh.shape.get(name) != 1)
     for type, name in zip(types, names, strict=True):
         if type.is_plain or not (own := type.dims[0]):
             continue

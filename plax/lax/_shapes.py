@@ -18,6 +18,7 @@ from plax._core.operation import operation
 from plax._core.promotion import as_array_of, common_shape
 from plax._core.static_arguments import as_axes, as_axis, as_int, as_ints
 from plax._sharding.keywords import placed, placed_like, placed_with_same_marks
+from plax._staging.arguments import placeholder
 from plax.errors import ArgumentError, ShapeError, ShardingTypeError
 from plax.lax._operands import OutSharding, of_one_dtype
 from txpr.lists import without
@@ -142,7 +143,9 @@ def full_like(
     like = as_model(x, "full_like")
     shape = like.shape if shape is None else shape
     filled = full(shape, fill_value, as_dtype(dtype, like.dtype))
-    filled = placed_like(filled, "full_like", like, sharding, None)
+    model = placeholder(like)
+    is_only_shape = type(like) is not Array and type(model) is Array and model.type.is_plain
+    filled = placed_like(filled, "full_like", None if is_only_shape else like, sharding, None)
     return alias(filled, weak=dtype is None and getattr(like, "weak_type", False))
 
 

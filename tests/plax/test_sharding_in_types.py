@@ -289,6 +289,32 @@ def test_a_program_is_checked_for_a_mesh_that_is_not_there():
             lowered.compile()
 
 
+@pytest.mark.parametrize("axis_type", [AxisType.Explicit, AxisType.Auto])
+def test_a_program_may_use_a_coarser_mesh_of_its_devices(axis_type):
+    grid = plax.make_mesh((2, 2), ("a", "b"), [axis_type] * 2)
+    line = plax.make_mesh((4,), ("all",), [axis_type])
+    rows, blocks = plax.NamedSharding(line, P("all")), plax.NamedSharding(grid, P("a", "b"))
+
+    def f(y):
+        with plax.sharding.use_abstract_mesh(line):
+            return reshard(y, P("all")) * y.shape[0]
+
+    x, y = plax.device_put(VALUES["x"], rows), plax.device_put(VALUES["y"], blocks)
+    with plax.set_mesh(grid):
+        result, slope = jit(f)(y), jit(grad(lambda y: (f(y) ** 2).sum()))(y)
+    assert result.sharding.is_equivalent_to(rows, 2)
+    assert (result.sharding == rows or axis_type is AxisType.Auto) and slope.sharding == blocks
+    assert_same([result, slope], [8 * VALUES["y"], 128 * VALUES["y"]])
+    with plax.set_mesh(None):
+        doubled = shard_map(lambda x: 2 * x, mesh=grid, in_specs=P("b"), out_specs=P("b"))(x)
+        assert_same([x + y, doubled], [VALUES["x"] + VALUES["y"], 2 * VALUES["x"]])
+
+
+def test_printing_a_value_that_a_collective_gives_shows_its_type(capsys):
+    shard_map(lambda: print(lax.axis_index("a") + 1), in_specs=(), out_specs=None)()
+    assert "i32[]" in capsys.readouterr().out
+
+
 def test_the_options_for_types():
     x, _, w, *_ = arguments()
     mixed = shard_map(pnp.matmul, out_specs=P("a", "b"))

@@ -117,7 +117,15 @@ def _is_view(op: Op) -> bool:
     return op.primitive.is_expansion or op.name in _VIEWS
 
 
-_VIEWS = {"reshape", "name", "stop_gradient", "sharding_constraint", "shard_like"}
+_VIEWS = {
+    "reshape",
+    "name",
+    "stop_gradient",
+    "sharding_constraint",
+    "shard_like",
+    "pcast",
+    "reshard",
+}
 
 
 @cached_on_tape
