@@ -50,7 +50,7 @@ SHARDED_DIMS: dict[str, dict[str, int]] = {
 }
 
 Params = dict[str, Array]
-OPTIMISER = plax.optim.adam(3e-3)
+OPTIMISER = plax.optim.adam(4e-3)
 
 
 def spec(strategy: str, name: str) -> P:
