@@ -158,7 +158,8 @@ if TYPE_CHECKING:
     from plax._transforms.custom.closures import closure_convert
     from plax._transforms.custom.vjp import custom_gradient, custom_vjp
     from plax._transforms.pmap import pmap
-    from plax._transforms.shard_map import shard_map, smap
+    from plax._transforms.shard_map import shard_map
+    from plax._transforms.smap import smap
     from plax.ref import Ref, empty_ref, free_ref, freeze, new_ref
 
     jacobian = jacrev

@@ -200,7 +200,7 @@ def with_axes_of_operands(op: Op, dims: Sequence[ShardedDims], refuse: Refuse) -
         unreduced = unreduced_result(op, [own.unreduced for own in given]) - unrelated
         terms = NO_AXES.union(*[own.unreduced for own in given])
         reduced = NO_AXES.union(*[own.reduced for own in given]) - unrelated - terms
-        if lost := terms - unreduced:
+        if op.results and (lost := terms - unreduced):  # a print or a check may show the sum
             refuse(
                 UnsupportedShardingError(
                     f"{op.name}: needs the sum of an operand that is unreduced along "

@@ -4,10 +4,12 @@ import math
 from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
+import numpy as np
+
 from txpr.errors import ShardingError
 from txpr.sharding import AxisSet, ShardedDims
 from txpr.sharding import MeshAxes as MeshAxes
-from txpr.types import ArrayType
+from txpr.types import ArrayType, NDArray, accumulator
 
 # For each dimension of an array, the mesh axes that shard it, the coarsest first.
 Dims: TypeAlias = tuple[tuple[str, ...], ...]
@@ -119,3 +121,19 @@ def whole_type(subject: str, block: ArrayType, dims: Dims, mesh: MeshAxes) -> Ar
 def padded(dims: Dims, rank: int) -> Dims:
     """`dims` with an entry for each of `rank` dimensions."""
     return (*dims, *[()] * (rank - len(dims)))
+
+
+def as_first_term(x: NDArray, axes: MeshAxes) -> NDArray:
+    """A stack of terms along `axes` whose sum is `x`: all but the first are zero."""
+    if not axes:
+        return x
+    stack = np.zeros((*dict(axes).values(), *x.shape), x.dtype)
+    stack[(0,) * len(axes)] = x
+    return stack
+
+
+def sum_of_terms(stack: NDArray, axes: MeshAxes) -> NDArray:
+    """Undo `as_first_term`."""
+    if not axes:
+        return stack
+    return np.asarray(stack.sum(tuple(range(len(axes))), accumulator(stack.dtype)), stack.dtype)

@@ -15,7 +15,7 @@ from lowering.runtime.failures import explain
 from lowering.runtime.sharding import NamedSharding, Placement
 from lowering.runtime.tiling import to_xla
 from txpr.errors import ShardingError
-from txpr.primitives.regions.shard_map import as_first_term, sum_of_terms
+from txpr.mesh import as_first_term, sum_of_terms
 from txpr.types import ArrayType, DType, NDArray, Shape, storage_dtype
 
 # jaxlib's array. It cannot be subclassed and jax patches it on import, so it stays behind ours.

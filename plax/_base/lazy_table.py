@@ -52,7 +52,10 @@ NAMES = {
             pmap
         """,
         "plax._transforms.shard_map": """
-            shard_map smap
+            shard_map
+        """,
+        "plax._transforms.smap": """
+            smap
         """,
         "plax.ref": """
             Ref empty_ref free_ref freeze new_ref

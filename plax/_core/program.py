@@ -3,20 +3,16 @@
 import copy
 import functools
 import itertools
-import typing
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from lowering.emit import Module, Partition
-from lowering.partitioning.annotations import explicit_axes_of, manual_meshes, mesh_of
+from lowering.partitioning.annotations import mesh_of
 from lowering.partitioning.result_specs import ResultSpecs
-from lowering.partitioning.terms import stack_type
 from lowering.pipeline import lower
-from lowering.runtime import buffers, client
+from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile.executable import Executable, compile_text
 from lowering.runtime.compile.options import UserOptions
@@ -37,19 +33,18 @@ from plax._core.array import (
 from plax._core.buffers import (
     are_same_devices,
     check_usable,
-    common_device_or_mesh,
     copy_of_buffer,
     mark_deleted,
     prepare_donation,
     to_buffer,
 )
-from plax.errors import CheckError, ShardingError
+from plax._core.program_mesh import first_device, mesh_for, partition_for, sharding_on_mesh
+from plax.errors import CheckError
 from txpr.errors import warn
 from txpr.mesh import Dims
 from txpr.source import user_source
 from txpr.tape import Tape, cached_on_tape
 from txpr.types import ArrayType, Flags
-from txpr.values import Value
 
 _MANY_ARRAYS = 10_000
 # Functions that are called before a program is compiled, with its first device.
@@ -130,7 +125,7 @@ class Program:
 
     @property
     def backend(self) -> str:
-        return _first_device(self.device_or_mesh).backend
+        return first_device(self.device_or_mesh).backend
 
     @property
     def is_compiled(self) -> bool:
@@ -150,7 +145,7 @@ class Program:
     def _compile(self) -> Executable:
         where = self.device_or_mesh
         for listener in before_compiling:
-            listener(_first_device(where))
+            listener(first_device(where))
 
         def compiled(module: Module) -> Executable:
             return compile_text(
@@ -266,83 +261,9 @@ class Program:
                 prepare_donation(arrays[i], inputs[i])
 
 
-def _first_device(device_or_mesh: Device | Mesh) -> Device:
-    return device_or_mesh.device_list[0] if isinstance(device_or_mesh, Mesh) else device_or_mesh
-
-
 def _sharding(mesh: Mesh, dims: Dims, type: ArrayType) -> NamedSharding:
     """The sharding of an input of this `type`, whose buffer is sharded as `dims`."""
     return NamedSharding(mesh, spec_with_marks(dims[len(type.sharding.terms) :], type.sharding))
-
-
-def partition_for(tape: Tape, mesh: Mesh, shardings: Sequence[NamedSharding | None]) -> Partition:
-    """How the inputs and the constants of `tape` are sharded, as lowering takes it."""
-    constants = {x: sharding_on_mesh(from_fixed(x)) for x in tape.constants if x.is_sharded}
-    meshes = [x.mesh.shape_tuple for x in (*shardings, *constants.values()) if x]
-    meshes += [x.axes for x in mesh_of(tape)]
-    coarser = tuple(x for x in dict.fromkeys(meshes) if x != mesh.shape_tuple)
-    devices = tuple(device.id for device in mesh.device_list)
-    partition = Partition(mesh.shape_tuple, {}, devices, mesh.explicit_axes, tape.inputs, coarser)
-
-    def dims_of(sharding: NamedSharding) -> Dims:
-        return typing.cast(Dims, partition.in_own_axes(sharding.dims, sharding.mesh.shape_tuple))
-
-    given: dict[Value, Dims] = {x: dims_of(own) for x, own in constants.items() if own}
-    for x, own in zip(tape.inputs, shardings, strict=True):
-        if own and own.in_type.terms == x.type.sharding.terms:
-            given[x] = dims_of(own.of_buffer)
-        elif own or not x.type.is_plain:
-            given[x] = partition.stated_by(stack_type(x.type))
-    return partition._replace(given=given)
-
-
-def sharding_on_mesh(x: Array) -> NamedSharding | None:
-    return x._placement if isinstance(x._placement, NamedSharding) else None
-
-
-def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
-    """The mesh of the arguments, the constants and the operations of `tape`, if any has one.
-
-    Of several, it is the one that refines the others. Any `shard_map` must be on that.
-    """
-    of_constants = common_device_or_mesh(from_fixed(x) for x in tape.constants if x.is_sharded)
-    found = [x for x in (of_arguments, of_constants) if x is not None]
-    for axes, ids in mesh_of(tape):
-        at_hand = [x for x in (*found, options.mesh) if isinstance(x, Mesh)]
-        if same := [x for x in at_hand if x.tape_params == {"mesh": axes, "devices": ids}]:
-            found.append(same[0])
-            continue
-        backend = _first_device(found[0] if found else default_device()).backend
-        known = {device.id: device for device in client.devices(backend)}
-        if not known.keys() >= set(ids):
-            raise ShardingError(
-                f"{tape.name} needs the devices {list(ids)}, but there are {[*known]}."
-            )
-        grid = np.array([known[i] for i in ids], object).reshape([size for _, size in axes])
-        found.append(_with_explicit(Mesh(grid, [name for name, _ in axes]), explicit_axes_of(tape)))
-    if not found and options.mesh is not None and not tape.has_plain_edges:
-        found.append(options.mesh)
-    if not (meshes := [x for x in found if isinstance(x, Mesh)]):
-        return None
-
-    def serves(mesh: Mesh, other: Device | Mesh) -> bool:
-        is_coarser = isinstance(other, Mesh) and mesh.refines(other)
-        return are_same_devices(mesh, other) or (
-            is_coarser and manual_meshes(tape) <= {mesh.shape_tuple}
-        )
-
-    mesh = next((x for x in meshes if all(serves(x, other) for other in found)), None)
-    if mesh is None:
-        other = next(x for x in found if not serves(meshes[0], x))
-        raise ShardingError(
-            f"{tape.name} and its arguments are on different meshes or devices: "
-            f"{other} and {meshes[0]}.\nMove the arrays to one mesh with plax.device_put."
-        )
-    return _with_explicit(mesh, {name for y in tape.output_types for name, _ in y.sharding.sharded})
-
-
-def _with_explicit(mesh: Mesh, names: Collection[str]) -> Mesh:
-    return mesh.update_axis_types({x: AxisType.Explicit for x in mesh.axis_names if x in names})
 
 
 @cached_on_tape

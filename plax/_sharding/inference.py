@@ -10,7 +10,8 @@ from plax._base.options import options
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
 from plax._core.buffers import common_device_or_mesh
 from plax._core.named_axes import axes_in_scope, manual_axis_names
-from plax._core.program import mesh_for, program_for
+from plax._core.program import program_for
+from plax._core.program_mesh import mesh_for
 from plax._sharding.meshes import get_mesh, mesh_in_view
 from plax.errors import ShardingError
 from txpr.lists import chosen

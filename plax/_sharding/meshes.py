@@ -185,7 +185,12 @@ class _Entered(set_mesh):
 
 def empty_mesh() -> Mesh:
     """The mesh without axes, which stands for none."""
-    return Mesh(default_device(), ())
+    return _without_axes(default_device())
+
+
+@functools.cache
+def _without_axes(device: Device) -> Mesh:
+    return Mesh(device, ())
 
 
 def mesh_in_view(leaves: Iterable[Any]) -> Mesh | None:

@@ -1,9 +1,10 @@
 """The type of an array as a program sees it, traced or not."""
 
+import functools
 from typing import Any
 
-from lowering.runtime.client import Device
-from lowering.runtime.sharding import NamedSharding, sharding_on
+from lowering.runtime.mesh import Mesh
+from lowering.runtime.sharding import sharding_on
 from plax._base.tracebacks import public
 from plax._core.abstract import AbstractRef, ManualAxisType, ShapedArray
 from plax._core.array import Array, placement_of
@@ -12,23 +13,34 @@ from plax._core.named_axes import tracked_part
 from plax._core.references import Ref, slot_of
 from plax._sharding.meshes import empty_mesh, mesh_in_view, with_manual_axes
 from plax._staging.arguments import placeholder
-from txpr.sharding import names_of
+from txpr.sharding import WHOLE, Sharding, names_of
+from txpr.types import ArrayType
 
 
-def sharding_in_type(x: Array) -> NamedSharding:
-    """What the type of `x` says of explicit axes, on the mesh as the running code sees it."""
+def _mesh_in_type(x: Array) -> Mesh:
+    """The mesh that the type of `x` refers to, as the running code sees it."""
     placement = placement_of(x)
-    mesh = None if isinstance(placement, Device) else getattr(placement, "mesh", None)
-    if placement is None:
-        mesh = mesh_in_view([x])
-    return sharding_on(with_manual_axes(mesh or empty_mesh()), x.type.sharding)
+    mesh = mesh_in_view([x]) if placement is None else getattr(placement, "mesh", None)
+    return empty_mesh() if mesh is None else with_manual_axes(mesh)
 
 
 def manual_axis_type(x: Array) -> ManualAxisType:
     """What the type of `x` says of the axes of the `shard_map`s that track them."""
-    own = tracked_part(x.type.sharding)
-    varying, unreduced, reduced = map(names_of, (own.varying - own.marked, *own[2:]))
-    return ManualAxisType(varying=varying, unreduced=unreduced, reduced=reduced)
+    return _as_manual_axis_type(tracked_part(x.type.sharding))
+
+
+def _as_manual_axis_type(own: Sharding) -> ManualAxisType:
+    return ManualAxisType(
+        varying=names_of(own.varying - own.marked),
+        unreduced=names_of(own.unreduced),
+        reduced=names_of(own.reduced),
+    )
+
+
+@functools.lru_cache(maxsize=1024)  # as libraries ask for the type of nearly every array
+def _shaped_array(type: ArrayType, weak: bool, mesh: Mesh, tracked: Sharding) -> ShapedArray:
+    sharding, manual = sharding_on(mesh, type.sharding), _as_manual_axis_type(tracked)
+    return ShapedArray(type.shape, type.dtype, weak, sharding=sharding, manual_axis_type=manual)
 
 
 @public
@@ -52,10 +64,5 @@ def typeof(x: Any) -> ShapedArray:
     if type(x) is Ref:
         return AbstractRef(typeof(slot_of(x).contents))  # type: ignore[return-value]
     array = as_array(x, "typeof")
-    return ShapedArray(
-        array.shape,
-        array.dtype,
-        array.weak_type,
-        sharding=sharding_in_type(array),
-        manual_axis_type=manual_axis_type(array),
-    )
+    tracked = WHOLE if array.type.is_plain else tracked_part(array.type.sharding)
+    return _shaped_array(array.type, array.weak_type, _mesh_in_type(array), tracked)

@@ -24,9 +24,8 @@ from plax._staging.arguments import enter_leaves
 from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments, wrapping
 from plax._staging.references import are_references, sliced_argument
 from plax._staging.traced import Traced, close
-from plax.errors import ArgumentError, ShardingError, ShardingTypeError
-from plax.tree_util import tree_map
-from txpr.builder import bind, plain_types
+from plax._transforms.out_specs import check_results
+from plax.errors import ShardingError
 from txpr.lists import chosen, merge, others
 from txpr.mesh import (
     MeshAxes,
@@ -35,15 +34,13 @@ from txpr.mesh import (
     names_in,
     whole_type,
 )
-from txpr.passes.retype import retype, with_shardings, without_axes
-from txpr.passes.rewrite import rewrite
-from txpr.primitive import Producers, Values
-from txpr.primitives.regions.shard_map import given_back, marked_as, seen_inside, varying_by
-from txpr.sharding import AxisSet, Sharding, names_of
-from txpr.tape import Op, Tape
+from txpr.passes.retype import retype
+from txpr.primitives.regions.shard_map import given_back, marked_as, seen_inside
+from txpr.sharding import Sharding, names_of
 from txpr.types import ArrayType
 
-_INFER: Any = object()
+# Stands for specs that are to follow from how the arguments are sharded.
+INFER: Any = object()
 
 
 def _checked(spec: Any, subject: str, mesh: Mesh, manual: MeshAxes) -> NamedSharding:
@@ -112,28 +109,6 @@ def _mesh_and_axes(
     return found, manual
 
 
-def _by_values(tape: Tape) -> Tape:
-    """`tape` without its casts, and with each gathered value cast to be the same on all devices."""
-
-    def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
-        if op.name == "pcast" and op.params["to"] != "same":
-            return operands
-        if op.name == "all_gather" and op.params["groups"] is None:
-            gathered = bind(op.name, *operands, **op.params)
-            return [bind("pcast", gathered, axes=op.params["axes"], to="same")]
-        return None
-
-    return rewrite(tape, rule, _by_values)
-
-
-def _truly_varying(tape: Tape, manual: MeshAxes) -> list[AxisSet]:
-    """Along which axes each output may differ. A gathered or cast one only counts as varying."""
-    inputs = [x.with_sharding(x.sharding.without(x.sharding.reduced)) for x in tape.input_types]
-    with plain_types():
-        bare = _by_values(without_axes(tape, frozenset(manual)))
-    return [x.sharding.varying for x in retype(with_shardings(bare), inputs).output_types]
-
-
 def _block_of(
     trace: Trace,
     x: Array | Ref,
@@ -169,39 +144,13 @@ def _captured_shardings(
     return shardings
 
 
-def _check_results(traced: Traced, outs: Sequence[NamedSharding], manual: MeshAxes) -> None:
-    """Raise unless each output lies along the `manual` axes as its spec says."""
-    tape, exact = traced.tape, None
-    tree = traced.outputs.assemble(list(traced.result_types))
-    pairs = zip(leaf_names([("result", tree)]), registry.flatten(tree)[0], strict=True)
-    typed = [(name, type) for name, type in pairs if isinstance(type, ArrayType)]
-    typed += [(f"the reference to {type.plain}", type) for type in tape.output_types[len(typed) :]]
-    for position, ((name, type), out) in enumerate(zip(typed, outs, strict=True)):
-        role = "out_specs" if position < len(traced.outputs.weak) else "in_specs"
-        subject, own = f"shard_map: {role} says that {name} of {tape.name} is", type.sharding
-        if same := out.in_type.unreduced - own.varying:
-            raise ShardingTypeError(
-                f"{subject} unreduced along {sorted(names_of(same))}, but it is the same on all "
-                "devices there.\nLeave that out, or use lax.pcast if the copies are to be added."
-            )
-        spare = set(manual) - varying_by(out.dims, manual) - out.in_type.unreduced
-        if spare & own.varying:
-            exact = exact or _truly_varying(tape, manual)
-            if differing := spare & exact[position]:
-                raise ShardingError(
-                    f"{subject} replicated along {sorted(names_of(differing))}, but it may differ "
-                    "there.\nReduce it with psum or pmean, name that axis in its spec, or pass "
-                    "check_vma=False."
-                )
-
-
 @public
 def shard_map(
     f: Callable[..., Any] | None = None,
     /,
     *,
     out_specs: Any,
-    in_specs: Any = _INFER,
+    in_specs: Any = INFER,
     mesh: Mesh | None = None,
     axis_names: AbstractSet[str] = frozenset(),
     check_vma: bool = True,
@@ -263,7 +212,7 @@ def shard_map(
 
         ins = [
             _checked(
-                _inferred_spec(x, on, manual) if spec is _INFER else spec,
+                _inferred_spec(x, on, manual) if spec is INFER else spec,
                 f"shard_map: in_specs for {name}",
                 on,
                 manual,
@@ -301,7 +250,7 @@ def shard_map(
         of_captured = _captured_shardings(traced, of_refs, on, check_vma)
         outs += [of_captured[use.input] for use in traced.writes]
         if check_vma:
-            _check_results(traced, outs, manual)
+            check_results(traced, outs, manual)
         pairs = zip(traced.tape.output_types, outs, strict=True)
         wanted = [given_back(type, out.dims, out.in_type, manual) for type, out in pairs]
         body = retype(traced.tape, traced.tape.input_types, wanted)
@@ -318,68 +267,5 @@ def shard_map(
         with options.changed(mesh=on):
             outputs = apply_all("shard_map", operands, (body,), params)
             return traced.outputs.rebuild(traced.written_back(outputs))
-
-    return wrapping(f, public(mapped))
-
-
-def _spec_along(axis: Any, name: str, role: str) -> PartitionSpec:
-    if axis is not None and (type(axis) is not int or axis < 0):
-        raise ArgumentError(
-            f"smap: {role} must hold Nones and integers that are not negative, got {axis!r:.60}."
-        )
-    return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, name)
-
-
-@public
-def smap(
-    f: Callable[..., Any] | None = None,
-    /,
-    *,
-    in_axes: Any = _INFER,
-    out_axes: Any,
-    axis_name: str,
-) -> Callable[..., Any]:
-    """`shard_map` over one axis of the current mesh, with dimensions in the place of specs.
-
-    Args:
-        f: The function of one device's blocks. Without it, `smap` gives a decorator.
-        in_axes: The dimension along which each argument is split, or a pytree prefix of those. None
-            gives each device all of it. If the mesh axis is explicit, the default is as the types
-            of the arguments say.
-        out_axes: Likewise, the dimension along which the blocks of each result are joined. None is
-            for a result that is the same on all devices.
-        axis_name: The mesh axis. The others stay as they are.
-
-    Returns:
-        A function of whole, sharded arrays.
-
-    Examples:
-        >>> import plax, plax.numpy as np
-        >>> top = plax.smap(lambda x: x.max(keepdims=True), in_axes=0, out_axes=0, axis_name="i")
-        >>> with plax.set_mesh(plax.make_mesh((2,), ("i",))):
-        ...     print(top(np.arange(6)))
-        [2 5]
-    """
-    if f is None:
-        return functools.partial(smap, in_axes=in_axes, out_axes=out_axes, axis_name=axis_name)
-    check_callable(f, "smap")
-    if not isinstance(axis_name, str):
-        raise ArgumentError(f"smap: axis_name must name one mesh axis, got {axis_name!r:.60}.")
-
-    def specs(axes: Any, role: str) -> Any:
-        along = functools.partial(_spec_along, name=axis_name, role=role)
-        return axes if axes is _INFER else tree_map(along, axes, is_leaf=lambda x: x is None)
-
-    ins, outs = specs(in_axes, "in_axes"), specs(out_axes, "out_axes")
-    inner = shard_map(f, in_specs=ins, out_specs=outs, axis_names={axis_name})
-
-    def mapped(*args: Any) -> Any:
-        mesh = mesh_in_view(registry.flatten(args)[0])
-        if ins is _INFER and mesh is not None and axis_name in mesh.auto_axes:
-            raise ShardingTypeError(
-                f"smap: {axis_name!r} is an automatic axis, of which types say nothing.\n"
-                "Pass in_axes=."
-            )
-        return inner(*args)
 
     return wrapping(f, public(mapped))

@@ -3,7 +3,7 @@
 import ast
 
 from plax._core.array import from_fixed
-from plax._core.program import sharding_on_mesh
+from plax._core.program_mesh import sharding_on_mesh
 from plax._staging.signature import Signature
 from plax._transforms.jit.dynamic.axes import VaryingAxes, varying_axes
 from plax._transforms.jit.dynamic.buckets import Buckets

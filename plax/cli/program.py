@@ -14,7 +14,7 @@ from lowering.target import Target, target_for
 from lowering.tuning.driver import Decision
 from plax._base.options import options
 from plax._core.buffers import common_device_or_mesh
-from plax._core.program import mesh_for, partition_for, sharding_on_mesh
+from plax._core.program_mesh import mesh_for, partition_for, sharding_on_mesh
 from plax._transforms.jit.stages import Lowered
 from plax.cli.errors import UsageError, did_you_mean
 from plax.cli.files import Sources

@@ -290,8 +290,8 @@ def all_gather(
             negative one counts from the end.
         tiled: If False, they are stacked along a new axis. If True, they are concatenated along one
             that they have.
-        to: Whether the result counts as "varying" along the axis (see `pcast`), or as "invarying"
-            like that of a `psum`. The values are the same.
+        to: Whether the result counts as "varying" along the axis (see `pcast`), as "invarying"
+            like that of a `psum`, or as "reduced". The values are the same.
 
     Returns:
         A pytree like `x`, in which each array has one more axis, or if `tiled` a longer one.
@@ -587,7 +587,9 @@ def pcast(x: Any, axis_name: _AxisNames, *, to: str) -> Any:
     Args:
         x: An array, or a pytree of arrays.
         axis_name: The name of an axis of an enclosing `shard_map` or `vmap`, or a tuple of names.
-        to: Must be "varying". The way back is a reduction such as `psum`.
+        to: "varying"; or "unreduced", for a varying `x` that is one term of a sum over the axis; or
+            "reduced", for one that is the same on all devices and whose gradient is to be left
+            unreduced. The way back is a reduction such as `psum`.
 
     Returns:
         A pytree with the structure and values of `x`.

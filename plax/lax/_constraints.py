@@ -33,8 +33,9 @@ def optimization_barrier(operand: Any, /) -> Any:
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     """The same values, sharded as given. Under `jit`, this fixes the sharding of an intermediate.
 
-    The compiler adds whatever communication that takes. Derivatives are constrained alike. Outside
-    `jit`, the arrays are moved at once.
+    The compiler adds whatever communication that takes. Along automatic mesh axes, derivatives are
+    constrained alike; along explicit ones, this is `plax.reshard`. Outside `jit`, the arrays are
+    moved at once.
 
     Args:
         x: An array, or a pytree of arrays.

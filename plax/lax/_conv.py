@@ -79,7 +79,7 @@ def conv_general_dilated(
         preferred_element_type: The dtype of the result. If it is wider than the operands, the
             products are summed in it.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the batch, the output features, and along each spatial axis

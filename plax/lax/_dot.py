@@ -171,7 +171,7 @@ def dot_general(
         preferred_element_type: The dtype of the result. If it is wider than the operands, the
             products are summed in it.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the batch axes, then the remaining axes of `lhs`, then those of `rhs`. Unless
@@ -230,7 +230,7 @@ def dot(
         dimension_numbers: The contracting and batch axes, as `dot_general` takes them. With these,
             the factors may have any rank.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         A scalar for two vectors, a vector for a matrix and a vector, and a matrix for two matrices.

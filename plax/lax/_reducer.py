@@ -162,7 +162,7 @@ def reduce(
             primitive.
         dimensions: The axes to reduce, counted from 0.
         out_sharding: A `NamedSharding` for each array of the result, or a `PartitionSpec` on the
-            current mesh. None leaves the choice to the compiler.
+            current mesh. None asks for no particular sharding.
 
     Returns:
         A pytree like `operands`, whose arrays lack `dimensions`. Over no elements they hold the

@@ -60,7 +60,7 @@ def reduce_sum(
         axes: The axes to reduce, counted from 0.
         keepdims: Whether they stay, with size 1.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the dtype of `operand` and its other axes. The sum of no elements is 0.
@@ -90,7 +90,7 @@ def reduce_prod(
         axes: The axes to reduce, counted from 0.
         keepdims: Whether they stay, with size 1.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the dtype of `operand` and its other axes. The product of no elements is 1.
@@ -115,7 +115,7 @@ def reduce_max(
         axes: The axes to reduce, counted from 0.
         keepdims: Whether they stay, with size 1.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the dtype of `operand` and its other axes. Of no elements it is -inf, or the
@@ -141,7 +141,7 @@ def reduce_min(
         axes: The axes to reduce, counted from 0.
         keepdims: Whether they stay, with size 1.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the dtype of `operand` and its other axes. Of no elements it is inf, or the
@@ -165,7 +165,7 @@ def reduce_and(
         axes: The axes to reduce, counted from 0.
         keepdims: Whether they stay, with size 1.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the dtype of `operand` and its other axes. Of no elements it has every bit
@@ -189,7 +189,7 @@ def reduce_or(
         axes: The axes to reduce, counted from 0.
         keepdims: Whether they stay, with size 1.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the dtype of `operand` and its other axes. Of no elements it has no bit set.
@@ -212,7 +212,7 @@ def reduce_xor(
         axes: The axes to reduce, counted from 0.
         keepdims: Whether they stay, with size 1.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array with the dtype of `operand` and its other axes. Of no elements it has no bit set.

@@ -63,7 +63,7 @@ def broadcasted_iota(
         shape: The shape of the result.
         dimension: The axis along which the values rise, counted from 0.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array that counts from 0 along `dimension`, and is constant along the other axes.
@@ -164,7 +164,7 @@ def empty(
         shape: The shape of the result. An integer gives a vector.
         dtype: The dtype of the result.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array of `shape` and `dtype`.
@@ -188,7 +188,7 @@ def broadcast_in_dim(
         broadcast_dimensions: For each axis of `operand`, a different axis of the result, counted
             from 0. The two must have one size, unless that of `operand` is 1.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array of `shape`, in which `operand` is repeated along the other axes.
@@ -214,7 +214,7 @@ def broadcast(
         operand: The array to repeat.
         sizes: The sizes of the new axes only.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array of shape `(*sizes, *operand.shape)`.
@@ -317,7 +317,7 @@ def reshape(
             no size may be -1.
         dimensions: A permutation by which `operand` is transposed first.
         out_sharding: A `NamedSharding` for the result, or a `PartitionSpec` on the current mesh.
-            None leaves the choice to the compiler.
+            None asks for no particular sharding.
 
     Returns:
         An array of shape `new_sizes`.

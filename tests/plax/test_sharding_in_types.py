@@ -310,6 +310,21 @@ def test_a_program_may_use_a_coarser_mesh_of_its_devices(axis_type):
         assert_same([x + y, doubled], [VALUES["x"] + VALUES["y"], 2 * VALUES["x"]])
 
 
+def test_an_assignment_may_shard_an_array(capsys):
+    def f(x, y, w, u, *_):
+        z = pnp.zeros((8, 8))
+        z[:] += y
+        z[0] = w[0]
+        plax.debug.print("{}", u[0, 0])
+        return z, str(typeof(z)) == "float32[8@a,8@b]"
+
+    for way in (jit, lambda f: f):
+        result, is_typed = way(f)(*arguments())
+        assert is_typed and result.sharding.spec == P("a", "b")
+        assert_same(result, np.concatenate([VALUES["w"][:1], VALUES["y"][1:]]))
+        assert float(capsys.readouterr().out) == VALUES["u"][0, 0]
+
+
 def test_printing_a_value_that_a_collective_gives_shows_its_type(capsys):
     shard_map(lambda: print(lax.axis_index("a") + 1), in_specs=(), out_specs=None)()
     assert "i32[]" in capsys.readouterr().out

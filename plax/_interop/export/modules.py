@@ -6,7 +6,7 @@ from lowering.emit import Partition
 from lowering.export import artifact, standalone_text, with_keys_as_words
 from plax._core.array import Array
 from plax._core.buffers import common_device_or_mesh
-from plax._core.program import mesh_for, partition_for, sharding_on_mesh
+from plax._core.program_mesh import mesh_for, partition_for, sharding_on_mesh
 from plax._staging.traced import Traced
 from plax.errors import ArgumentError
 from txpr.tape import Tape

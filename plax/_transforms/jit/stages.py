@@ -27,7 +27,8 @@ from plax._core.abstract import ShapedArray, ShapeDtypeStruct
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
 from plax._core.buffers import are_same_devices, common_device_or_mesh
 from plax._core.operation import check_may_run
-from plax._core.program import Program, partition_for, program_for, sharding_on_mesh
+from plax._core.program import Program, program_for
+from plax._core.program_mesh import partition_for, sharding_on_mesh
 from plax._core.references import Ref, slot_of
 from plax._core.static_arguments import check_choice
 from plax._sharding.constraints import moved

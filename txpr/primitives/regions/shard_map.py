@@ -8,8 +8,6 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from txpr.axes import ArrayAxes, Axis, AxisList, Outline, PaddedValues, Padder, capacities
 from txpr.builder import Builder, bind, bind_all, current, result_types
 from txpr.compose import convert, reshape
@@ -20,6 +18,7 @@ from txpr.lists import chosen, inverse, others, split_list, spread
 from txpr.mesh import (
     Dims,
     MeshAxes,
+    as_first_term,
     block_counts,
     block_type,
     check_mesh,
@@ -28,6 +27,7 @@ from txpr.mesh import (
     padded,
     size_of,
     sized,
+    sum_of_terms,
     whole_type,
 )
 from txpr.padding import divided, merged, padded_region, replaced, resized
@@ -56,7 +56,7 @@ from txpr.primitives.regions.lanes import row
 from txpr.sharding import AxisSet, Sharding, names_of
 from txpr.tangents import ZERO, Linear, Tangent
 from txpr.tape import Op, Params, Tape
-from txpr.types import I32, ArrayType, Flags, NDArray, Shape, accumulator
+from txpr.types import I32, ArrayType, Flags, NDArray, Shape
 from txpr.values import Value
 
 
@@ -405,22 +405,6 @@ def with_terms_stacked(body: Tape, params: Params) -> tuple[Tape, list[Dims], li
         outputs = builder.replay(body, inputs)
         pairs = zip(outputs, map(as_block, body.outputs), strict=True)
         return builder.finish([builder.cast(reshape(y, t.shape), t) for y, t in pairs]), ins, outs
-
-
-def as_first_term(x: NDArray, axes: MeshAxes) -> NDArray:
-    """A stack of terms along `axes` whose sum is `x`: all but the first are zero."""
-    if not axes:
-        return x
-    stack = np.zeros((*dict(axes).values(), *x.shape), x.dtype)
-    stack[(0,) * len(axes)] = x
-    return stack
-
-
-def sum_of_terms(stack: NDArray, axes: MeshAxes) -> NDArray:
-    """Undo `as_first_term`."""
-    if not axes:
-        return stack
-    return np.asarray(stack.sum(tuple(range(len(axes))), accumulator(stack.dtype)), stack.dtype)
 
 
 def _cut(whole: Axis, block: Axis, outline: Outline) -> tuple[Axis, Axis]:

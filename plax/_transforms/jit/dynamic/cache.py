@@ -16,7 +16,8 @@ from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import registry
 from plax._core.array import Array, abstract_array, from_fixed
 from plax._core.buffers import common_device_or_mesh
-from plax._core.program import Program, mesh_for, program_for, sharding_on_mesh
+from plax._core.program import Program, program_for
+from plax._core.program_mesh import mesh_for, sharding_on_mesh
 from plax._core.trace import current_trace
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
