@@ -5,6 +5,7 @@ and those that need the CPU are skipped. With `PLAX_TEST_STAND_IN=1`, they run o
 that plax takes for GPUs: see tests/stand_in.py.
 """
 
+import importlib
 import os
 from pathlib import Path
 
@@ -41,7 +42,7 @@ REASON = "needs the CPU platform, or its four devices"
 
 def pytest_configure(config):
     if IS_STAND_IN:
-        config.pluginmanager.import_plugin("tests.stand_in")
+        importlib.import_module("tests.stand_in").install()
 
 
 def pytest_make_collect_report(collector):

@@ -1,4 +1,4 @@
-"""Importing this makes plax take CPU devices for NVIDIA GPUs, and run on them by default.
+"""`install` makes plax take CPU devices for NVIDIA GPUs, and run on them by default.
 
 They have a client of their own, as a GPU has. Programs are lowered for "cuda", so all that plax
 does differently there is run, but for the calls of NVIDIA's libraries: a program that has one is
@@ -31,11 +31,12 @@ def _load(text, *args, load=executable.load):
     return load(text.replace("xla_ffi_python_gpu_callback", "xla_ffi_python_cpu_callback"), *args)
 
 
-client.Device.__init__ = _labelled
-program.lower, executable.load = _lower, _load
-nvidia.why_no_gpu = lambda: None
-options.cuda_toolkit = lambda: None
-plugins.is_installed = lambda backend: backend == "cuda"
-plugins.client_of_jax = lambda backend: xla.make_cpu_client(asynchronous=True, num_devices=4)
-client.configure("platform", "cuda")
-client.default_device()
+def install():
+    client.Device.__init__ = _labelled
+    program.lower, executable.load = _lower, _load
+    nvidia.why_no_gpu = lambda: None
+    options.cuda_toolkit = lambda: None
+    plugins.is_installed = lambda backend: backend == "cuda"
+    plugins.client_of_jax = lambda backend: xla.make_cpu_client(asynchronous=True, num_devices=4)
+    client.configure("platform", "cuda")
+    client.default_device()

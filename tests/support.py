@@ -102,3 +102,10 @@ def python(code, *args, **environment):
     return subprocess.run(
         command, env=merged, capture_output=True, text=True, timeout=240, cwd=ROOT
     )
+
+
+def with_jvp_rule(function):
+    """`function` as a `custom_jvp`, whose rule gives its ordinary derivative."""
+    custom = plax.custom_jvp(function)
+    custom.defjvp(lambda primals, tangents: plax.jvp(function, primals, tangents))
+    return custom

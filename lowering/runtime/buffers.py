@@ -9,7 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lowering.runtime import client
-from lowering.runtime.bindings.versions import HANDLER_OPTIONS, read_block, read_buffer, xla
+from lowering.runtime.bindings.versions import (
+    HANDLER_OPTIONS,
+    address_of,
+    read_block,
+    read_buffer,
+    xla,
+)
 from lowering.runtime.client import Device, check_not_forked
 from lowering.runtime.failures import explain
 from lowering.runtime.sharding import NamedSharding, Placement
@@ -67,7 +73,7 @@ def writable_buffer(type: ArrayType, device: Device) -> tuple[Buffer, NDArray]:
     """
     buffer = put(np.zeros(type.shape, type.dtype), device)
     wait(buffer)
-    memory = (ctypes.c_char * type.nbytes).from_address(buffer.unsafe_buffer_pointer())
+    memory = (ctypes.c_char * type.nbytes).from_address(address_of(buffer))
     return buffer, np.frombuffer(memoryview(memory), type.dtype).reshape(type.shape)
 
 

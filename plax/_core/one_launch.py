@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowering.lift import lift_constants, lift_literals
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import PyTreeDef, PyTreeRegistry, registry
@@ -30,7 +31,6 @@ from plax._core.trace import Trace, current_context
 from plax._core.trace_state import Context, Kind
 from plax._core.weak import remember_tape
 from txpr.passes.inline import inline
-from txpr.passes.lift import lift_constants, lift_literals
 from txpr.passes.prune import prune, used_inputs
 from txpr.passes.simplify import simplify
 from txpr.tape import Tape

@@ -172,9 +172,9 @@ def vmap(
     axis_name: Hashable = None,
     axis_size: int | None = None,
     spmd_axis_name: str | tuple[str, ...] | None = None,
-    sum_match: bool = False,
     *,
     chunk_size: int | None = None,
+    sum_match: bool = False,
 ) -> Callable[..., Any]:
     """Turn a function of one example into a function of a batch, without a Python loop.
 

@@ -188,7 +188,7 @@ def test_transfers_while_plax_serves_jax():
     done = python("""
         import plax
         plax.as_jax()
-        import tests.stand_in
+        import tests.stand_in; tests.stand_in.install()
         import jax
         from tests.accelerator.test_transfers import X, Foreign, placement
         x = jax.device_put(jax.device_put(X, placement("tiles")), placement("last"))

@@ -9,17 +9,17 @@ from tests.imports import IMPORTS, MODULES, TREES, folder, with_packages
 # The folders and loose modules of each package, from the bottom. Each imports only from rows above
 # its own. A subfolder that is not listed belongs to its parent, and "." is the package's own files.
 LAYERS = {
-    "txpr": [".", "passes text", "primitives", "inspection"],
+    "txpr": [".", "passes", "text", "primitives", "inspection"],
     "lowering": [
-        "errors",
+        "errors lift runtime.environment",
         "inspection runtime.bindings legalize kernels.variants",
         "runtime.distributed kernels.library",
         "runtime",
         "runtime.compile partitioning kernels",
-        "target",
+        "target inspection.memory inspection.timings",
         "emit tuning",
         "importer pipeline",
-        "export retune",
+        "export retune transfer",
     ],
 }
 LEVELS = {

@@ -4,7 +4,7 @@ import pytest
 import plax
 import plax.numpy as pnp
 from plax import errors, grad, jit, lax, vmap
-from tests.support import WAYS, assert_same
+from tests.support import WAYS, assert_same, with_jvp_rule
 
 X = np.float32([1, 2, 3])
 
@@ -50,7 +50,7 @@ def test_assignment_is_numpys_under_every_transform(way):
         lambda x: pnp.broadcast_arrays(x, x)[0],
         lambda x: plax.jacfwd(lambda s: s * x)(1.0),
         plax.checkpoint(lambda x: x),
-        plax.custom_jvp(lambda x: x),
+        with_jvp_rule(lambda x: x),
         pnp.clip,
         lax.stop_gradient,
         jit(lambda x: x),

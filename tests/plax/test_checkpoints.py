@@ -165,7 +165,7 @@ def test_like_may_have_been_donated_and_what_is_loaded_may_be(path):
     plax.save(path, x)
     step(x)
     assert_same(step(plax.load(path, like=x)), GRID + 2)
-    with pytest.raises(CheckpointError, match=r"save: 'w': this f32\[4,8\] has been deleted"):
+    with pytest.raises(CheckpointError, match=r"save: 'w': this f32\[4@x,8\] has been deleted"):
         plax.save(path, {"w": x})
 
 

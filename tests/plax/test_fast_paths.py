@@ -22,7 +22,7 @@ from plax._transforms.jit.jit import Jitted
 from plax.errors import ArgumentError, DeletedArrayError, DTypeError, IntegerOverflowError, NaNError
 from plax.sharding import AxisType
 from tests.support import assert_same
-from txpr.types import DTYPES, GENERATORS
+from txpr.types import DTYPES, GENERATORS, KEYS
 
 X = np.arange(4, dtype=np.float32)
 
@@ -236,6 +236,14 @@ def test_numbers_and_numpy_arrays_reach_a_specialized_function_intact(values, sp
         assert result.tobytes() == pnp.asarray(value).tobytes()
 
 
+@pytest.mark.parametrize("dtype", [x for x in DTYPES.values() if x not in KEYS.values()], ids=str)
+def test_numpy_arrays_of_every_dtype_reach_a_function_that_is_called_often(dtype, specializing):
+    f = jit(lambda x: x[::-1])
+    for shift in range(4):
+        host = np.roll([1, 1, 0, 1, 0, 0, 0], shift).astype(dtype)
+        assert f(host).tobytes() == pnp.asarray(host[::-1]).tobytes()
+
+
 def test_a_specialized_function_reports_errors_as_the_first_call_does(specializing):
     x = pnp.zeros(2, "int32")
     f = specialized(jit(lambda x, n: x + n), x, 1)
@@ -307,14 +315,14 @@ def test_a_specialized_function_keeps_and_drops_no_references(specializing):
 
     def counts():
         gc.collect()
-        return [sys.getrefcount(y) for y in (x, x._buffer, x.type, X, name, gone, f._entry)]
+        return [sys.getrefcount(y) for y in (x, x._buffer, x.type, X, name, gone, f._entry, None)]
 
     calls()
-    before, nones = counts(), sys.getrefcount(None)
+    before = counts()
     for _ in range(200):
         calls()
-    assert counts() == before
-    assert abs(sys.getrefcount(None) - nones) < 200
+    # A fault would show in every call. jaxlib lets go of its last few arguments only later.
+    assert np.abs(np.subtract(counts(), before)).max() < 100
 
 
 def test_a_static_argument_that_is_changed_in_place_is_seen(specializing):

@@ -12,7 +12,7 @@ import plax.numpy as pnp
 from lowering.runtime.bindings.versions import core
 from lowering.runtime.compile.executable import Executable
 from plax import grad, jit, vmap
-from tests.support import assert_same
+from tests.support import assert_same, with_jvp_rule
 
 
 def counted(function):
@@ -163,7 +163,7 @@ def test_numpy_inputs_are_never_aliased():
     [
         lambda f: grad(jit(f))(1.0),
         lambda f: grad(lambda x: jit(f)(x))(1.0),
-        lambda f: jit(plax.custom_jvp(f))(1.0),
+        lambda f: jit(with_jvp_rule(f))(1.0),
         lambda f: plax.lax.scan(lambda c, _: (jit(f)(c), None), 1.0, length=2),
     ],
 )

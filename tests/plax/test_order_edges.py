@@ -134,7 +134,7 @@ def test_the_forms_for_accelerators_give_the_same_results(monkeypatch):
         return pnp.argsort(pnp.log(x)), lax.cumlogsumexp(x), running
 
     x = f32([2, -1, 0, 3, -1, 0.5, 0])
-    monkeypatch.setattr("lowering.pipeline.emit", lambda tape, *_: emit(tape, "cuda"))
+    monkeypatch.setattr("lowering.pipeline.emit", lambda tape, *_, **__: emit(tape, "cuda"))
     compiled = plax.jit(function)
     assert "while" not in compiled.lower(x).as_text()
     assert_same(compiled(x), function(pnp.asarray(x)))

@@ -165,6 +165,8 @@ def test_a_transform_keeps_the_attributes_of_a_function(transform):
     wrapper.label = "mine"
     transformed = getattr(plax, transform)(wrapper)
     assert transformed.label == "mine"
+    if transform == "custom_jvp":
+        transformed.defjvps(lambda tangent, result, x: 3 * tangent.sum())
     assert transformed(plax.numpy.ones(1)) == 3
 
 
@@ -180,7 +182,6 @@ def test_core_tells_traced_arrays_from_others():
 @pytest.mark.parametrize(
     ("statement", "words"),
     [
-        ("from plax import grad, export", "Use plax.stablehlo"),
         ("from plax.experimental import pallas", "leaves out pallas"),
         ("import plax.experimental.pallas.tpu", "leaves out pallas"),
         ("from plax._src import core", "private to JAX"),

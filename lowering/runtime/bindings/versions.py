@@ -44,6 +44,13 @@ def read_block(buffer: Any) -> NDArray:
     return block
 
 
+def address_of(buffer: Any) -> int:
+    """Where the elements of a ready buffer are. Its `unsafe_buffer_pointer` would import jax."""
+    capsule = core.buffer_to_dlpack_managed_tensor(buffer)
+    address: int = _capsule_pointer(capsule, b"dltensor")[0]  # with which a DLPack tensor starts
+    return address
+
+
 def read_buffer(buffer: Any, type: ArrayType, is_on_cpu: bool) -> NDArray:
     """The contents, perhaps as a view, of a ready buffer that each of its devices holds whole.
 
@@ -56,8 +63,7 @@ def read_buffer(buffer: Any, type: ArrayType, is_on_cpu: bool) -> NDArray:
         result = read_block(buffer)
     elif type.dtype.isbuiltin == 1 and len(buffer._sharding._internal_device_list) == 1:
         result = np.asarray(memoryview(buffer))
-    else:  # the buffer protocol has no bfloat16, but a DLPack tensor starts with its address
-        capsule = core.buffer_to_dlpack_managed_tensor(buffer)
+    else:  # the buffer protocol has no bfloat16
         result = np.empty(type.shape, type.dtype)
-        ctypes.memmove(result.ctypes.data, _capsule_pointer(capsule, b"dltensor")[0], type.nbytes)
+        ctypes.memmove(result.ctypes.data, address_of(buffer), type.nbytes)
     return result.view(type.dtype)
