@@ -1,16 +1,22 @@
 """Dividing the time of a profiled step among its kernels."""
 
 import bisect
+import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from lowering.inspection.communication import is_collective
 from lowering.inspection.compiled import CompiledModule
 from lowering.runtime.bindings.profiler import Event
 
 # On the CPU, a kernel's own event ends once it has handed its work to other threads. A later event
 # with this before its name marks the end of the work.
 _END = "end: "
+# Recording one run of a kernel takes less than this, so any more slowing has another cause.
+_MAX_SECONDS_TO_RECORD = 3e-6
+# However quick a kernel is beside its recording, it keeps this part of its time.
+_LEAST_PART = 0.1
 
 
 class Step(NamedTuple):
@@ -45,10 +51,32 @@ def steps_in(events: Iterable[Event], span: str, module: CompiledModule) -> list
     both = [*(_Edge(x.start, False, x.name) for x in starts), *ends]
     edges = sorted(x for x in both if x.name in kernels)
     times = [x.time for x in edges]
-    return [
-        _step(x, edges[bisect.bisect_left(times, x.start) : bisect.bisect_right(times, x.end)])
-        for x in spans
-    ]
+    collectives = {name for name in kernels if is_collective(module.instructions[name])}
+    steps = []
+    for x in spans:
+        first, last = bisect.bisect_left(times, x.start), bisect.bisect_right(times, x.end)
+        steps.append(_step(x, edges[first:last], collectives))
+    return steps
+
+
+def as_unprofiled(steps: Sequence[Step], times: Sequence[float]) -> Step:
+    """A typical one of the profiled `steps`, fitted to the `times` of steps without the profiler.
+
+    The profiler adds about the same to each run of a kernel, which may double the time of a short
+    one and is nothing to a long one. So that is taken off, before all are scaled alike.
+    """
+    runs = steps[0].runs
+    added = (min(x.seconds for x in steps) - min(times)) / max(runs.total(), 1)
+    added = min(max(added, 0), _MAX_SECONDS_TO_RECORD)
+    kernels = {}
+    for name, count in runs.items():
+        # A median, as an interruption falls on another kernel in each step.
+        recorded = statistics.median(x.kernels.get(name, 0) for x in steps)
+        kernels[name] = max(recorded - added * count, _LEAST_PART * recorded)
+    outside = statistics.median(x.seconds - sum(x.kernels.values()) for x in steps)
+    seconds = statistics.median(times)
+    scale = seconds / (outside + sum(kernels.values()))
+    return Step(seconds, {name: scale * x for name, x in kernels.items()}, runs)
 
 
 def _innermost(names: Collection[str], module: CompiledModule) -> set[str]:
@@ -62,13 +90,16 @@ def _innermost(names: Collection[str], module: CompiledModule) -> set[str]:
     }
 
 
-def _step(span: Event, edges: list[_Edge]) -> Step:
-    """Kernels that run at once share that time equally. A pause goes to the one that ends it."""
+def _step(span: Event, edges: list[_Edge], collectives: Collection[str]) -> Step:
+    """Kernels that run at once share that time equally. A pause goes to the one that ends it.
+
+    A collective has no share while another kernel runs, as it is that for which it waits.
+    """
     seconds: defaultdict[str, float] = defaultdict(float)
     running: list[str] = []
     before = edges[0].time if edges else 0.0
     for time, is_end, name in edges:
-        sharers = running or [name]
+        sharers = [x for x in running if x not in collectives] or running or [name]
         for sharer in sharers:
             seconds[sharer] += (time - before) / len(sharers) * 1e-9
         before = time

@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> Report:
     program = loader.load(arguments.target, arguments.words)
     if arguments.mesh is not None and program.partition is None:
         raise measures.nothing_is_sharded()
-    data = _figures(program, loader.donated, arguments.card)
+    data = _figures(program, arguments.card)
     lines = _lines(data, Tables(program.sources, arguments.top or None))
     return Report("\n".join(lines), data, colours=HEADINGS)
 
@@ -70,18 +70,18 @@ def _load_compiler(card: str) -> None:
         os.close(standard_error)
 
 
-def _lowered(program: Program, donated: tuple[int, ...], count: int) -> Module:
+def _lowered(program: Program, count: int) -> Module:
     # Without fused attention, which cuDNN cannot compile for a GPU that is absent.
     partition, for_cuda = program.partition, Target("cuda", is_partitioned=count > 1)
     tape = pipeline.prepare(program.tape(), for_cuda, options.tuning, None, partition)
-    return emit(tape, "cuda", donated, partition, is_located=True)
+    return emit(tape, "cuda", program.donated, partition, is_located=True)
 
 
-def _figures(program: Program, donated: tuple[int, ...], card: str) -> dict[str, Any]:
+def _figures(program: Program, card: str) -> dict[str, Any]:
     """What `--json` prints."""
     mesh = program.partition.mesh if program.partition else ()
     count = math.prod(size for _, size in mesh)
-    module = _lowered(program, donated, count)
+    module = _lowered(program, count)
     compiled = compile_for(module.text, card, count)
     hlo, memory = compiled.text(), compiled.memory()
     parts = {

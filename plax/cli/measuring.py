@@ -1,13 +1,14 @@
 """Running a program, to time its steps and to profile their kernels."""
 
 import statistics
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import plax
 from lowering.inspection.compiled import CompiledModule, by_name
 from lowering.inspection.timeline import write_profile
-from lowering.inspection.timings import Step, steps_in
+from lowering.inspection.timings import as_unprofiled, steps_in
 from lowering.runtime.bindings.profiler import Span, events_in, session_for_kernels
 from lowering.runtime.compile import cache
 from lowering.runtime.mesh import Mesh
@@ -19,7 +20,7 @@ from plax.cli.ledger import Charge
 from plax.cli.program import Program
 from plax.cli.samples import arrays_for
 from plax.cli.shares import Kernel, Shares
-from plax.cli.timing import Stopwatch, repeated, seconds_of
+from plax.cli.timing import Stopwatch, repeated
 from txpr.inspection.places import numbered
 from txpr.tape import Tape
 
@@ -51,16 +52,15 @@ class Subject:
     The `watch` is told when each part of getting a first result is done.
     """
 
-    def __init__(
-        self, program: Program, tuned: Tape, donated: tuple[int, ...], seed: int, watch: Stopwatch
-    ) -> None:
+    def __init__(self, program: Program, tuned: Tape, seed: int, watch: Stopwatch) -> None:
         self.numbered = numbered(tuned)
         watch.restart()
-        module = program.emit(self.numbered.tape, donated)
+        module = program.emit(self.numbered.tape, program.donated)
         watch.lap("emit")
         arrays, tape = program.call.arrays(), program.as_written()
         where = running.whereabouts(tape, arrays, common_device_or_mesh(arrays))
-        self.runnable = running.Program(tape, where, options.tuning, donated, module)
+        runnable = running.Program(tape, where, options.tuning, program.donated, module)
+        self.runnable = runnable.with_options(program.convention.compiler_options)
         with cache.turned_off():
             self._kinds = self.runnable.result_kinds((False,) * len(tape.outputs))
         watch.lap("compile")
@@ -87,9 +87,11 @@ class Subject:
         for i in self.runnable.donated:
             arrays[i] = plax.block_until_ready(separate_copy(arrays[i]))
         with Span(_SPAN):
-            return seconds_of(
-                lambda: plax.block_until_ready(self.runnable.run(arrays, self._kinds))
-            )
+            start = time.perf_counter()
+            results = plax.block_until_ready(self.runnable.run(arrays, self._kinds))
+            seconds = time.perf_counter() - start
+        del results  # only now, as freeing them is no part of the step
+        return seconds
 
     def measure(self, folder: str | None = None) -> Measurement:
         """Time some steps, and then profile some. XLA's profile is written to `folder`, if any."""
@@ -102,16 +104,8 @@ class Subject:
             profile = session.stop()
         if folder is not None:
             write_profile(session, profile, folder, lambda _: [self.compiled])
-        typical = _typical(steps_in(events_in(profile), _SPAN, self.compiled))
-        scale = statistics.median(times) / typical.seconds
-        seconds = {name: scale * x for name, x in typical.kernels.items()}
-        shares = Shares(self.numbered, self.compiled, self.devices, seconds, typical.runs)
-        return Measurement(times, typical.seconds, shares.kernels, shares.charges)
-
-
-def _typical(steps: list[Step]) -> Step:
-    """The mean of the quicker half of `steps`, as whatever disturbs a step slows it down."""
-    quick = sorted(steps, key=lambda x: x.seconds)[: (len(steps) + 1) // 2]
-    runs = quick[0].runs
-    kernels = {name: statistics.fmean(x.kernels.get(name, 0) for x in quick) for name in runs}
-    return Step(statistics.fmean(x.seconds for x in quick), kernels, runs)
+        steps = steps_in(events_in(profile), _SPAN, self.compiled)
+        _, seconds, runs = as_unprofiled(steps, times)
+        shares = Shares(self.numbered, self.compiled, self.devices, seconds, runs)
+        profiled = statistics.median(x.seconds for x in steps)
+        return Measurement(times, profiled, shares.kernels, shares.charges)

@@ -1,12 +1,14 @@
 """What `--as-jax` does for a function of a model, as Flax NNX and Equinox write one.
 
 Such a model is a pytree of modules, each of which is called. Some of its leaves are no arrays, such
-as an activation function, and its modules name no scopes, or only their classes.
+as an activation function, and its modules name no scopes, or only their classes. A step of NNX
+changes the model in place, and need not return it.
 """
 
 import contextlib
 import sys
 from collections.abc import Iterator
+from numbers import Number
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -17,32 +19,41 @@ from lowering.runtime.pytrees import registry
 from plax._core.trace import current_trace
 from plax._core.trace_state import Context
 from plax._staging.functions import wrapping
+from plax.cli.tracing import WithChanges
 from plax.cli.transforms import Call
-from txpr.lists import chosen, merge, others
 
 _ARRAYS = plax.Array, plax.ShapeDtypeStruct, np.ndarray, np.generic
 
 
-def for_models(call: Call) -> Call:
+def for_models(call: Call, keeps_changes: bool) -> Call:
     """`call`, with a scope for each module, and with leaves that are no arrays held static.
 
-    A number that is an argument by itself is traced, as it is without `--as-jax`.
+    A number that is an argument by itself is traced, as it is without `--as-jax`. If it
+    `keeps_changes`, the function also gives the arrays that it has put into its arguments.
     """
-    leaves, structure = plax.tree.flatten(call.args)
+
+    def function(*args: Any) -> Any:
+        before = call._replace(args=args).named_leaves()
+        with _naming_modules():
+            result = plax.tree.map(_unless_static, call.function(*args))
+        after = call._replace(args=args).named_leaves()
+        changes = {
+            name: x
+            for name, x in after.items()
+            if isinstance(x, plax.Array) and x is not before.get(name)
+        }
+        return WithChanges(result, changes) if keeps_changes and changes else result
+
     is_static = [
         not isinstance(leaf, _ARRAYS) and not (leaf is arg and isinstance(leaf, int | float))
         for arg in call.args
         for leaf in plax.tree.leaves(arg)
     ]
-    statics = chosen(leaves, is_static)
+    return Call(wrapping(call.function, function), call.args).closing_over(is_static)
 
-    def function(*args: Any) -> Any:  # None, which has no leaves, is in the place of each static
-        whole = structure.unflatten(merge(is_static, statics, plax.tree.leaves(args)))
-        with _naming_modules():
-            return call.function(*whole)
 
-    blanked = merge(is_static, [None] * len(statics), others(leaves, is_static))
-    return Call(wrapping(call.function, function), tuple(structure.unflatten(blanked)))
+def _unless_static(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, (*_ARRAYS, Number)) else None
 
 
 class _Running(NamedTuple):

@@ -62,7 +62,7 @@ def _verdicts(program: Program, seed: int, tolerance: float | None) -> Iterator[
 
     # The functions whose derivatives matter, and by which inputs.
     subjects = [
-        (name, step.transform.perturbed(step.call))
+        (name, (False,) * len(program.traced(name).contents) + step.transform.perturbed(step.call))
         for name, step in program.steps.items()
         if step.transform and step.transform.positions(step.call)
     ]

@@ -52,12 +52,13 @@ def _parsed(flag: str) -> VaryingAxes:
 
 def _varying(program: Program, axes: VaryingAxes) -> list[Axes]:
     """The `axes` of the function as it is written, in the arguments of its last transform."""
-    function, args = program.call_at("traced")
+    function, args = program.steps["traced"].call
     call = Signature("jit", function, None, args, {}, is_abstract=True)
     own = [
         [axis - x.ndim for axis in chosen]
         for x, chosen in zip(call.arrays, axes.of(call), strict=True)
     ]
+    own = [[] for _ in program.traced().contents] + own
     # A transform may add arguments after these, and axes before theirs.
     return [
         tuple(x.ndim + axis for axis in own[i]) if i < len(own) else ()

@@ -39,8 +39,6 @@ plax profile model.py:loss 'f32[512,512]' 'f32[256@data,512]' --mesh data=4 --js
 """
 _OUTSIDE = "(calling and waiting)"
 _MAX_LINES_OF_KERNEL = 3
-# A busy machine, or very many short kernels, can slow a profiled step by more than this.
-_MAX_SLOWING = 2
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +55,7 @@ def run(arguments: argparse.Namespace) -> Report:
     if arguments.trace:
         with writing(arguments.trace):
             os.makedirs(arguments.trace, exist_ok=True)
-    loader = target.Loader(arguments, is_attributed=True)
-    program = loader.load(arguments.target, arguments.words)
+    program = target.load(arguments)
     plax.devices()  # starting XLA is no part of any of these times
     watch = Stopwatch()
     program.traced()
@@ -72,7 +69,7 @@ def run(arguments: argparse.Namespace) -> Report:
         for step in passes:
             tape = step.run(tape)
             watch.lap(step.name)
-    subject = Subject(program, tape, loader.donated, arguments.seed, watch)
+    subject = Subject(program, tape, arguments.seed, watch)
     measured = subject.measure(arguments.trace)
     data = {
         "name": tape.name,
@@ -175,8 +172,10 @@ def _lines(data: Record, tables: Tables) -> Iterator[str]:
         f"{one_line(data['name'])}: {in_seconds(step)} a step{on}, "
         f"the median of {plural(data['steps'], 'run')}"
     )
-    if (profiled := data["profiled_step_seconds"]) > _MAX_SLOWING * step:
-        yield f"  Under the profiler it took {in_seconds(profiled)}, so the shares are rough."
+    profiled = in_seconds(data["profiled_step_seconds"])
+    yield f"Kernels are timed under XLA's profiler, in steps of {profiled}, and scaled to add up."
+    if shared := sum(x["seconds"] for x in data["kernels"] if len(x["lines"]) > 1):
+        yield f"{shared / step:.0%} is in kernels of several lines, whose shares are estimates."
     times: list[Column] = [
         ("time", lambda x: in_seconds(x["seconds"])),
         ("share", lambda x: f"{x['seconds'] / step:.0%}"),

@@ -2,19 +2,22 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import plax
 from lowering import pipeline
 from lowering.emit import Module, Partition, emit
 from lowering.runtime.client import Device, default_device
+from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.mesh import Mesh
 from lowering.target import Target, target_for
 from lowering.tuning.driver import Decision
 from plax._base.options import options
 from plax._core.buffers import common_device_or_mesh
 from plax._core.program_mesh import mesh_for, partition_for, sharding_on_mesh
+from plax._core.references import Ref
 from plax._transforms.jit.stages import Lowered
 from plax.cli.errors import UsageError, did_you_mean
 from plax.cli.files import Sources
@@ -34,6 +37,16 @@ class Step(NamedTuple):
     transform: Transform | None
 
 
+class Convention(NamedTuple):
+    """How a Python target is called, besides the arrays that it is given."""
+
+    # The leaves of the arguments that a jitted function donates, and what it asks of XLA.
+    donated: tuple[int, ...] = ()
+    compiler_options: UserOptions = ()
+    # The references that were among the arguments, and that the call now closes over.
+    reference_names: Mapping[Ref, str] = MappingProxyType({})
+
+
 def _distinct(names: Iterable[str]) -> Iterator[str]:
     counts: Counter[str] = Counter()
     for name in names:
@@ -49,10 +62,11 @@ class Program:
         transforms: Sequence[Transform],
         sources: Sources,
         is_attributed: bool,
+        convention: Convention,
     ) -> None:
-        self.sources = sources
-        self._given, self._is_attributed = tape, is_attributed
-        self._traced: dict[str, Traced] = {}
+        self.sources, self.convention = sources, convention
+        self._is_attributed = is_attributed
+        self._traced = {} if tape is None else {"traced": as_traced(tape)}
         self._attributed: dict[str, Tape] = {}
         self._recorder: OriginRecorder | None = None
         self.steps: dict[str, Step] = {}
@@ -60,12 +74,12 @@ class Program:
         for name, transform in zip(names, [*transforms, None], strict=True):
             self.steps[name] = Step(call, transform)
             call = transform(call) if transform else call
-        self.call, self.last_step = call, name
+        self.last_step = name
 
     def add_step(self, name: str, tape: Tape, args: tuple[Any, ...]) -> None:
         """Have the passes start from another `tape`, which takes these `args`."""
-        self.call, self.last_step = Call(function_of(tape), args), name
-        self.steps[name], self._traced[name] = Step(self.call, None), as_traced(tape)
+        self.last_step, self._traced[name] = name, as_traced(tape)
+        self.steps[name] = Step(Call(function_of(tape), args), None)
 
     def keep_origins(self) -> None:
         """Have tracing note where each operation comes from, which links one step to the next."""
@@ -130,19 +144,32 @@ class Program:
         return self.attributed(stage) if self._is_attributed else self.as_written(stage)
 
     def call_at(self, stage: str) -> Call:
-        name = self.resolve(stage)
-        return self.steps[name].call if name in self.steps else self.call
+        """A call whose leaves are the inputs of a stage's tape."""
+        call, traced = self.steps[self._step_of(stage)].call, self.traced(stage)
+        if not traced.contents:
+            return call
+        return Call(function_of(traced.tape), (*traced.contents, *plax.tree.leaves(call.args)))
+
+    @property
+    def call(self) -> Call:
+        return self.call_at(self.last_step)
+
+    @property
+    def donated(self) -> tuple[int, ...]:
+        """The inputs of the last step that give their memory to its results."""
+        traced = self.traced()
+        return *traced.overwritten, *(len(traced.contents) + i for i in self.convention.donated)
 
     def traced(self, stage: str = "transformed") -> Traced:
+        if (name := self._step_of(stage)) not in self._traced:
+            call, names = self.steps[name].call, self.convention.reference_names
+            self._traced[name] = trace(call, self._recorder, names)
+        return self._traced[name]
+
+    def _step_of(self, stage: str) -> str:
         """The step that `stage` is, or that it comes from."""
         name = self.resolve(stage)
-        name = name if name in self.steps else self.last_step
-        if name not in self._traced:
-            given = self._given if name == "traced" else None
-            self._traced[name] = (
-                trace(self.steps[name].call, self._recorder) if given is None else as_traced(given)
-            )
-        return self._traced[name]
+        return name if name in self.steps else self.last_step
 
     @functools.cached_property
     def device_or_mesh(self) -> Device | Mesh:

@@ -30,8 +30,8 @@ plax run saved.txpr inputs.npz --time
 # How each kind of file starts if this command wrote it. The first array of an archive is a result.
 _STARTS = {
     ".npy": re.compile(rb"\x93NUMPY"),
-    ".npz": re.compile(rb"PK\x05\x06|PK\x03\x04.{26}result", re.DOTALL),
-    ".safetensors": re.compile(rb'.*\\"tree\\":\{\\"dict\\":\[(\]|\[\\"result)', re.DOTALL),
+    ".npz": re.compile(rb"PK\x05\x06|PK\x03\x04.{26}(result|new\.)", re.DOTALL),
+    ".safetensors": re.compile(rb'.*\\"tree\\":\{\\"dict\\":\[(\]|\[\\"(result|new\.))', re.DOTALL),
 }
 _MAX_PRINTED = 8
 _MAX_IN_JSON = 4096

@@ -60,7 +60,8 @@ class Shares:
         self._bodies = defaultdict(list)
         for number, place in enumerate(numbered.places):
             self._bodies[place.outer].append(number)
-        named = {name: self._named_in(compiled.instructions[name]) for name in seconds}
+        kernels = (compiled.instructions[name] for name in seconds)
+        named = {x.name: self._named_in(x) for x in kernels if not self._is_of_calling(x)}
         self._merged = self._merged_into({n for x in named.values() for n in x})
         works = {name: self._work(compiled.instructions[name], x) for name, x in named.items()}
         forward = (x for x in works.values() if not self._has_backward_part(x))
@@ -70,6 +71,12 @@ class Shares:
         self.charges: list[Charge] = []
         self.kernels = [self._divide(x, seconds[name], runs[name]) for name, x in works.items()]
         self.charges += self._arithmetic()
+
+    def _is_of_calling(self, x: Instruction) -> bool:
+        """Whether `x` does none of the program's work: see `emit.kernel.keep_asynchronous`."""
+        if x.opcode == "fft":
+            x = self._compiled.instructions[x.operands[0]]
+        return _kind(x) == "plax_unwritten"
 
     def _named_in(self, x: Instruction) -> _Members:
         found = self._compiled.sources(x).items()

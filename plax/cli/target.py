@@ -11,6 +11,7 @@ from lowering.errors import PlatformError
 from lowering.partitioning.annotations import mesh_of
 from lowering.runtime import client
 from lowering.runtime.mesh import AxisType
+from plax._core.references import Ref
 from plax._staging.functions import wrapping
 from plax._staging.signature import Signature
 from plax._transforms.jit.jit import Jitted
@@ -19,7 +20,7 @@ from plax.cli.errors import UsageError, users_code
 from plax.cli.files import ProgramFile, Sources, is_file
 from plax.cli.functions import FORMS, Finder
 from plax.cli.models import for_models
-from plax.cli.program import Program
+from plax.cli.program import Convention, Program
 from plax.cli.transforms import WORDS, Call, function_of, parse_transforms
 from txpr.errors import ShardingError
 from txpr.lists import chosen, merge, others
@@ -72,8 +73,6 @@ class Loader:
         self._is_attributed = is_attributed
         self._finder = Finder()
         self._is_as_jax: bool = arguments.as_jax
-        # The leaves of the arguments that the last target donates, if it is a jitted function.
-        self.donated: tuple[int, ...] = ()
         # The last target, if it is a jitted function.
         self.jitted: Jitted | None = None
         if self._is_as_jax:
@@ -83,8 +82,7 @@ class Loader:
 
     def load(self, reference: str, words: Sequence[str]) -> Program:
         if not is_file(reference):
-            call = self._python(reference, words)
-            return Program(call, None, self._transforms, Sources(), self._is_attributed)
+            return self._python(reference, words)
         file = ProgramFile(reference)
         tape = file.tape(self._is_attributed)
         for mesh in mesh_of(tape):
@@ -94,9 +92,9 @@ class Loader:
             leaves = plax.tree.leaves(self._made_args())
             args = inputs.filled(function, args, (), leaves)
         call = Call(function, inputs.filled(function, args, words))
-        return Program(call, tape, self._transforms, file, self._is_attributed)
+        return Program(call, tape, self._transforms, file, self._is_attributed, Convention())
 
-    def _python(self, reference: str, words: Sequence[str]) -> Call:
+    def _python(self, reference: str, words: Sequence[str]) -> Program:
         if self._make_args and not all(map(inputs.is_input, words)):
             raise UsageError("give argument types or --args, not both.")
         self._finder.leave_for(reference)
@@ -107,14 +105,22 @@ class Loader:
         )
         self.jitted = function if isinstance(function, Jitted) else None
         call = _opened(self.jitted, args) if self.jitted else Call(function, args)
-        if self._is_as_jax:
-            call = for_models(call)
-        if isinstance(function, Jitted) and function._donated and not self._transforms:
-            signature = Signature("jit", function._fun, None, call.args, {}, is_abstract=True)
-            self.donated = signature.leaf_positions(function._donated)
+        names = {x: name for name, x in call.named_leaves().items() if isinstance(x, Ref)}
+        if self._is_as_jax:  # a derivative takes only the function's own result
+            call = for_models(call, not any(x.is_derivative for x in self._transforms))
+        else:
+            call = call.closing_over([isinstance(x, Ref) for x in plax.tree.leaves(call.args)])
+        user_options = self.jitted._user_options if self.jitted else ()
+        convention = Convention(self._donated(call), user_options, names)
         if self._make_args and words:
-            return Call(call.function, inputs.filled(*call, words))
-        return call
+            call = Call(call.function, inputs.filled(*call, words))
+        return Program(call, None, self._transforms, Sources(), self._is_attributed, convention)
+
+    def _donated(self, call: Call) -> tuple[int, ...]:
+        if self._transforms or not (self.jitted and self.jitted._donated):
+            return ()
+        signature = Signature("jit", self.jitted._fun, None, call.args, {}, is_abstract=True)
+        return signature.leaf_positions(self.jitted._donated)
 
     def _made_args(self) -> tuple[Any, ...]:
         assert self._make_args is not None

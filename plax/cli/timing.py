@@ -14,9 +14,10 @@ def seconds_of(action: Callable[[], object]) -> float:
 
 
 def repeated(step: Callable[[], float], least: int = 3, most: int = 1000) -> list[float]:
-    """The times that `step` gives, `least` to `most` of them, until they add up to `SECONDS`."""
+    """The times that `step` gives, `least` to `most` of them, until `SECONDS` have passed."""
     times: list[float] = []
-    while len(times) < least or (len(times) < most and sum(times) < SECONDS):
+    end = time.perf_counter() + SECONDS
+    while len(times) < least or (len(times) < most and time.perf_counter() < end):
         times.append(step())
     return times
 

@@ -4,18 +4,23 @@ import itertools
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from traceback import walk_stack
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import plax
+from plax._core.array import Array
 from plax._core.named_axes import axes_in_scope
+from plax._core.references import Ref, contents
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind, Relation
 from plax._staging.functions import leaf_names
+from plax._staging.signature import Signature
 from plax._transforms.autodiff import checkpoint_cache
 from plax._transforms.jit import cache as jit_cache
+from plax._transforms.jit.inspection import described_outputs
+from plax._transforms.jit.references import PureCall
 from plax.cli.errors import users_code
 from plax.cli.transforms import Call
 from txpr.passes import reverse
@@ -38,11 +43,27 @@ class ForwardPass(NamedTuple):
     copies: int
 
 
+class WithChanges(NamedTuple):
+    """A function's result, and by their names the arrays that it has put into its arguments."""
+
+    result: Any
+    changes: dict[str, Any]
+
+
 class Traced(NamedTuple):
+    """A function as `jit` compiles it, with references as values.
+
+    The tape takes the `contents` of those that it touches before the arguments, and gives the new
+    contents of those that it writes before the results.
+    """
+
     tape: Tape
     output_names: list[str]
     # Those of `--transform`, and those that the function takes by itself.
     forward_passes: list[ForwardPass]
+    contents: tuple[Array, ...] = ()
+    # The positions of the `contents` that are written in place.
+    overwritten: tuple[int, ...] = ()
 
 
 def as_traced(tape: Tape) -> Traced:
@@ -88,20 +109,36 @@ def _is_within_trace(frame: FrameType) -> bool:
     return module not in (__name__, jit_cache.__name__, checkpoint_cache.__name__)
 
 
-def trace(call: Call, recorder: OriginRecorder | None = None) -> Traced:
+def trace(
+    call: Call, recorder: OriginRecorder | None, reference_names: Mapping[Ref, str]
+) -> Traced:
     passes: list[ForwardPass] = []
     token = reverse.listener.set(lambda x, count: passes.append(ForwardPass(x, count, _copies())))
     origin_token = origin_of.set(recorder.for_one_trace() if recorder else None)
     try:
         with users_code():
-            tape, shapes = plax.make_tape(call.function, return_shape=True)(*call.args)
+            signature = Signature("make_tape", call.function, None, call.args, {}, is_abstract=True)
+            traced = signature.trace(may_write=True)
     finally:
         origin_of.reset(origin_token)
         reverse.listener.reset(token)
-    leaves = zip(leaf_names([("result", shapes)]), plax.tree.leaves(shapes), strict=True)
-    return Traced(
-        tape, [name for name, x in leaves if isinstance(x, plax.ShapeDtypeStruct)], passes
-    )
+    pure = PureCall.of(traced, (), (), ())
+    uses = [use for use in traced.uses if not use.is_backward]
+    written = []
+    nameless = (f"reference.{i}" for i in itertools.count())
+    for use, x in zip(uses, pure.traced.tape.inputs, strict=False):
+        x.name = reference_names.get(use.target()) or next(nameless)
+        written += [f"new.{x.name}"] if use.is_written else []
+    names = [*written, *_result_names(described_outputs(traced))]
+    held = tuple(contents(use.target()) for use in uses)
+    return Traced(pure.traced.tape, names, passes, held, pure.donated)
+
+
+def _result_names(shapes: Any) -> list[str]:
+    parts = ("result", "new") if isinstance(shapes, WithChanges) else None
+    names = leaf_names(zip(parts, shapes, strict=True) if parts else [("result", shapes)])
+    leaves = zip(names, plax.tree.leaves(shapes), strict=True)
+    return [name for name, x in leaves if isinstance(x, plax.ShapeDtypeStruct)]
 
 
 def _copies() -> int:

@@ -1,7 +1,7 @@
 """The words of `--transform`, each of which makes one function and its arguments from another."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from plax._core.dispatch import apply_tape
 from plax._staging.arguments import enter_leaves, placeholder
 from plax._staging.functions import leaf_names, named_arguments, wrapping
 from plax.cli.errors import UsageError, did_you_mean
+from txpr.lists import chosen, merge, others
 from txpr.tape import Tape
 from txpr.text.printer import input_names
 from txpr.types import Flags
@@ -35,6 +36,25 @@ class Call(NamedTuple):
         ]
         remedy = "Close over it, or mark it static in plax.jit."
         return enter_leaves(leaves, "plax", lambda: leaf_names(named_arguments(*self, {})), remedy)
+
+    def named_leaves(self) -> dict[str, Any]:
+        """The leaves of the arguments, by names such as `params.layers.0`."""
+        names = leaf_names(named_arguments(*self, {}))
+        return dict(zip(names, plax.tree.leaves(self.args), strict=True))
+
+    def closing_over(self, is_static: Sequence[bool]) -> "Call":
+        """An equal call that has None, which has no leaves, in the place of each static leaf."""
+        if not any(is_static):
+            return self
+        leaves, structure = plax.tree.flatten(self.args)
+        statics = chosen(leaves, is_static)
+
+        def function(*args: Any) -> Any:
+            given = plax.tree.leaves(args)
+            return self.function(*structure.unflatten(merge(is_static, statics, given)))
+
+        blanked = merge(is_static, [None] * len(statics), others(leaves, is_static))
+        return Call(wrapping(self.function, function), tuple(structure.unflatten(blanked)))
 
 
 class Repeated(ShapeDtypeStruct):
@@ -71,9 +91,13 @@ class Transform(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name}:{self.option}" if self.option else self.name
 
+    @property
+    def is_derivative(self) -> bool:
+        return self.name in _DERIVATIVES
+
     def positions(self, call: Call) -> list[int]:
         """The arguments by which it differentiates."""
-        if self.name not in _DERIVATIVES:
+        if not self.is_derivative:
             return []
         if self.option == "all":
             flags = iter([x.type.is_inexact for x in call.arrays()])
@@ -81,12 +105,18 @@ class Transform(NamedTuple):
             if not (found := [i for i, own in enumerate(kinds) if own and all(own)]):
                 raise UsageError(f"{self} needs a function with a floating argument.")
             return found
-        if int(self.option or 0) >= len(call.args):
+        position = int(self.option or 0)
+        if position >= len(call.args):
             raise UsageError(
-                f"{self} needs an argument number {self.option or 0}, counting from 0, "
+                f"{self} needs an argument number {position}, counting from 0, "
                 f"but there are {len(call.args)}."
             )
-        return [int(self.option or 0)]
+        if not plax.tree.leaves(call.args[position]):
+            raise UsageError(
+                f"{self} needs arrays in the argument number {position}, which is static, empty "
+                f"or a reference.\nChoose another, as in {self.name}:{position + 1}."
+            )
+        return [position]
 
     def perturbed(self, call: Call) -> Flags:
         positions = self.positions(call)
@@ -139,8 +169,8 @@ def _with_tangents(call: Call, positions: list[int]) -> Call:
 
     def function(*args: Any) -> Any:
         def of_chosen(*values: Any) -> Any:
-            chosen = dict(zip(positions, values, strict=True))
-            return call.function(*(chosen.get(i, x) for i, x in enumerate(args[:count])))
+            given = dict(zip(positions, values, strict=True))
+            return call.function(*(given.get(i, x) for i, x in enumerate(args[:count])))
 
         return plax.jvp(of_chosen, [args[i] for i in positions], args[count:])
 

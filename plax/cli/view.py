@@ -45,10 +45,9 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def _page(arguments: argparse.Namespace) -> str:
-    loader = target.Loader(arguments, is_attributed=True)
-    program = loader.load(arguments.target, arguments.words)
+    program = target.load(arguments)
     program.keep_origins()
     if not arguments.profile:
         return render(program, None)
-    subject = Subject(program, program.tape("tuned"), loader.donated, arguments.seed, Stopwatch())
+    subject = Subject(program, program.tape("tuned"), arguments.seed, Stopwatch())
     return render(program, subject.measure())

@@ -25,6 +25,9 @@ COMMANDS = {
     "wrong": "check M:loss --args M:too_wide",
     "diff": "diff M:loss M:loss --args M:nnx_args",
     "run": "run M:batched_loss --args M:equinox_args --transform value_and_grad",
+    "in place": "run M:nnx_training --args M:nnx_training_args",
+    "profile": "profile M:nnx_training --args M:nnx_training_args",
+    "a model as result": "run M:equinox_training --args M:equinox_args",
     "view": "view M:nnx_step --args M:nnx_args -o PAGE",
 }
 
@@ -76,6 +79,15 @@ def test_operations_name_the_users_lines(reports, page):
     assert any(f":{line_of('self.up(x)')}" in x for x in rows(reports["nnx lines"]))
     assert set(re.findall(r"(\w+\.py):\d", json.dumps(reports["show"]))) == {"models.py"}
     assert "site-packages" not in page.read_text("utf-8")
+
+
+def test_a_step_keeps_its_update_of_the_model(reports):
+    outputs = {x["name"]: x["values"] for x in reports["in place"]["outputs"]}
+    assert [x for name, x in outputs.items() if name.startswith("new.optimizer.step")] == [1]
+    (up,) = (x for x in reports["profile"]["scopes"] if x["name"] == "Stack/blocks.0/up")
+    assert up["backward"]["flops"] >= 2 * 3 * 4 * 8
+    shapes = [x["shape"] for x in reports["a model as result"]["outputs"]]
+    assert shapes[:4] == [[8, 4], [8], [2, 8], [2]]
 
 
 def test_a_mistake_inside_a_library_is_the_users_line(reports):

@@ -74,3 +74,17 @@ def equinox_args():
 
 def linen_args():
     return Compact().init(jax.random.key(0), X), X
+
+
+@nnx.jit
+def nnx_training(model, optimizer, x):
+    optimizer.update(model, nnx.grad(loss)(model, x))
+
+
+def nnx_training_args():
+    model, x = nnx_args()
+    return model, nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param), x
+
+
+def equinox_training(model, x):
+    return eqx.apply_updates(model, eqx.filter_grad(batched_loss)(model, x))

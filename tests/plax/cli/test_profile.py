@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import plax
 import plax.numpy as np
 from lowering.inspection.compiled import CompiledModule, by_name
-from lowering.inspection.timings import steps_in
+from lowering.inspection.timings import Step, as_unprofiled, steps_in
 from lowering.runtime.bindings.profiler import Event
 from plax.cli import timing
 
@@ -52,6 +53,29 @@ def large(w, x):
 def update(w, x):
     plax.debug.print("a step")
     return w - x.T @ x
+
+@plax.custom_vjp
+def sorts_its_cotangent(x):
+    return 2 * x
+
+sorts_its_cotangent.defvjp(lambda x: (2 * x, None), lambda _, g: (np.sort(g, axis=0),))
+
+def sorting_backward(x):
+    return np.sum(sorts_its_cotangent(x) ** 2)
+
+def sorting_in_a_loop(x):
+    def body(h, _):
+        h = h + h[0, 0]
+        return np.sort(h[::-1], axis=0), None
+    return plax.lax.scan(body, x, None, length=3)[0]
+
+def in_place(cache, x):
+    cache[0] = x
+
+def in_place_args():
+    return plax.new_ref(np.zeros((1024, 256))), np.ones(256)
+
+dumping = plax.jit(lambda x: x + 1, compiler_options={"xla_dump_to": "dump"})
 """
 LOSS, PRODUCT = "m.py:loss f32[128,128] f32[256,128]", 2 * 256 * 128 * 128
 
@@ -81,6 +105,7 @@ def test_lines_and_scopes_have_their_own_work_forward_and_backward(profile, opti
     for records in (found["lines"], found["scopes"]):
         assert sum(x["seconds"] for x in records) == pytest.approx(found["step_seconds"])
     kinds = {x["kind"]: x for x in found["kernels"]}
+    assert all(x["lines"] for x in found["kernels"])
     assert found["devices"] == (4 if mesh else 1) and ("all_reduce" in kinds) == bool(mesh)
     assert all(x["lines"] and x["runs"] == 1 for x in found["kernels"] if x["kind"] == "all_reduce")
 
@@ -95,11 +120,31 @@ def test_what_attention_computes_again_is_backward_work(profile):
     )
 
 
-def test_the_slow_line_comes_first_and_not_that_with_a_product(profile):
-    found = profile("m.py:sorting f32[8,8] f32[1024,128]")
-    first = next(x for x in found["lines"] if x["file"])
-    assert (first["file"], first["line"]) == ("m.py", 16)
-    assert first["seconds"] > 10 * by_name_in(found["lines"])["m.py:15"]["seconds"]
+@pytest.mark.parametrize(
+    ("line", "slow", "direction"),
+    [
+        ("m.py:sorting f32[8,8] f32[2048,128]", 16, "forward"),
+        ("m.py:sorting f32[8,8] f32[2048,128@a] --mesh a=2", 16, "forward"),
+        ("m.py:sorting_backward f32[2048,128] --transform grad", 42, "backward"),
+        ("m.py:sorting_in_a_loop f32[2048,64]", 50, "forward"),
+    ],
+    ids=["beside a product", "on a mesh", "backward", "in a loop"],
+)
+def test_a_line_that_sorts_has_nearly_all_the_time(profile, line, slow, direction):
+    """The rows add up to the step by construction, but nothing gives a line the others' time."""
+    first, *others = (x for x in profile(line)["lines"] if x["file"])
+    assert others and first["line"] == slow
+    assert first[direction]["seconds"] > 3 * sum(x["seconds"] for x in others)
+
+
+def test_a_reference_is_written_in_place(profile):
+    found = profile("m.py:in_place --args m.py:in_place_args")
+    assert found["peak_bytes"] == pytest.approx(4 * 1024 * 256, rel=0.05)
+
+
+def test_the_targets_compiler_options_reach_xla(profile):
+    profile("m.py:dumping f32[2]")
+    assert any(Path("dump").iterdir())
 
 
 def test_a_kernel_moves_only_its_operands_and_results(profile):
@@ -154,6 +199,7 @@ ENTRY %main (x: f32[]) -> f32[] {
   %x = f32[] parameter(0)
   %a = f32[] sine(%x)
   %b = f32[] cosine(%x)
+  %sum = f32[] all-reduce(%b)
   ROOT %loop = f32[] while(%a), condition=%body, body=%body
 }
 """
@@ -168,14 +214,39 @@ ENTRY %main (x: f32[]) -> f32[] {
         ("a 10 11, end:_a 39 40, b 40 41, end:_b 89 90", {"a": 30, "b": 50}),
         ("a 10 20, loop 20 90, inner 25 50, inner 60 90", {"a": 10, "inner": 70}),
         ("loop 10 90, other 20 30, a 110 120", {"loop": 80}),
+        ("a 10 30, a 10 70, sum 30 90, sum 70 90", {"a": 60, "sum": 20}),
     ],
-    ids=["in turn", "at once", "a pause", "on other threads", "a loop", "a loop as one kernel"],
-)
+    ids=[
+        "in turn", "at once", "a pause", "on other threads", "a loop", "a loop as one kernel",
+        "waiting for another device",
+    ],
+)  # fmt: skip
 def test_a_step_is_divided_among_its_kernels(events, expected):
     words = [x.split() for x in f"step 0 100, {events}".split(",")]
     profile = [Event(name.replace("_", " "), 1e9 * int(a), 1e9 * int(b)) for name, a, b in words]
     (step,) = steps_in(profile, "step", CompiledModule(HLO, by_name(())))
     assert step.seconds == pytest.approx(100) and step.kernels == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("profiled", "step", "expected"),
+    [
+        ([(2500, 1000)], 2100, (1000, 1000)),
+        ([(1000, 1000), (1000, 9000), (5000, 1000)], 2100, (1000, 1000)),
+        ([(1000, 1000)], 4200, (2000, 2000)),
+        ([(5000, 3100)], 2600, (1000, 1550)),
+    ],
+    ids=["recording", "interruptions", "a slower machine", "more than recording explains"],
+)
+def test_what_the_profiler_adds_is_taken_off_the_kernels_that_run_often(profiled, step, expected):
+    """In microseconds, of which 100 are outside the kernels."""
+    runs = Counter(short=1000, long=1)
+    steps = [
+        Step(1e-6 * (short + long + 100), {"short": 1e-6 * short, "long": 1e-6 * long}, runs)
+        for short, long in profiled
+    ]
+    kernels = as_unprofiled(steps, [1e-6 * step]).kernels
+    assert (1e6 * kernels["short"], 1e6 * kernels["long"]) == pytest.approx(expected, rel=0.005)
 
 
 def kernel_names(folder, pattern="*.trace.json.gz"):
@@ -209,3 +280,5 @@ def test_a_profile_of_any_program_has_scopes_and_lines(tmp_path, spec):
     line = f"encoder/test_profile.py:{first + 2}"
     expected = {line, f"backward/{line}", f"test_profile.py:{first + 11}"}
     assert expected <= kernel_names(tmp_path, "perfetto_trace.json.gz")
+    (whole,) = tmp_path.rglob("*.xplane.pb")
+    assert all(x.encode() in whole.read_bytes() for x in expected)

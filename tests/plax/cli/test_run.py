@@ -32,6 +32,16 @@ def alike(x):
 def odd(x, key):
     plax.debug.print("ran")
     return {"nan": x / 0 * 0, "complex": x * 1j, "key": key, "narrow": x.astype("bfloat16")}
+
+count, scale = plax.new_ref(np.zeros(())), plax.new_ref(2.0)
+
+def accumulate(state, x):
+    state["total"][...] += scale[...] * x
+    count[...] += 1
+    return np.sum(state["total"][...] ** 2)
+
+def accumulate_args():
+    return {"total": plax.new_ref(np.ones(2))}, np.array([1.0, 2.0])
 """
 W, X = np.arange(6.0).reshape(2, 3), np.arange(8, dtype=">f4").reshape(4, 2)
 
@@ -157,3 +167,26 @@ def test_every_dtype_is_reported_and_only_the_report_is_json(command):
 )
 def test_mistakes(command, line, message):
     assert message in command(f"run {line}", 2)
+
+
+ACCUMULATE = "m.py:accumulate --args m.py:accumulate_args"
+
+
+@pytest.mark.parametrize(("transform", "result"), [("jit", 34), ("grad:1", [12, 20])])
+def test_references_are_inputs_and_what_is_written_is_an_output(command, transform, result):
+    line = f"{ACCUMULATE} --transform {transform}"
+    outputs = json.loads(command(f"run {line} --json"))["outputs"]
+    found = {x["name"]: x["values"] for x in outputs}
+    assert found == {"new.state.total": [3, 5], "new.reference.1": 1, "result": result}
+    assert "state.total: f32[2]" in command(f"show {line}")
+    command(f"check {line} --numerics")
+
+
+def test_a_reference_is_no_argument_to_differentiate_by(command):
+    assert "as in grad:1" in command(f"run {ACCUMULATE} --transform grad", 2)
+
+
+@pytest.mark.parametrize("file", ["out.npz", "out.safetensors"])
+def test_results_that_start_with_a_reference_may_be_overwritten(command, file):
+    for _ in range(2):
+        command(f"run {ACCUMULATE} -o {file}")
