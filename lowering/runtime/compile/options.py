@@ -8,6 +8,7 @@ import numpy as np
 from lowering.runtime.bindings.versions import xla
 from lowering.runtime.client import Device
 from lowering.runtime.plugins import cuda_toolkit
+from lowering.runtime.protobuf import field
 
 # The `compiler_options` that a user has given, in the order of their names.
 UserOptions: TypeAlias = tuple[tuple[str, bool | int | float | str], ...]
@@ -94,20 +95,8 @@ def _with_backend_options(options: Any, values: dict[str, str]) -> Any:
     """
     _ = options.executable_build_options.debug_options  # which fills in XLA's defaults
     entries = b"".join(
-        _field(_BACKEND_OPTIONS, _field(_KEY, name.encode()) + _field(_VALUE, value.encode()))
+        field(_BACKEND_OPTIONS, field(_KEY, name.encode()) + field(_VALUE, value.encode()))
         for name, value in values.items()
     )
-    addition = _field(_BUILD_OPTIONS, _field(_DEBUG_OPTIONS, entries))
+    addition = field(_BUILD_OPTIONS, field(_DEBUG_OPTIONS, entries))
     return xla.CompileOptions.ParseFromString(options.SerializeAsString() + addition)
-
-
-def _field(number: int, payload: bytes) -> bytes:
-    """A length-delimited field of a protocol buffer."""
-    length_delimited = 2
-    return _varint(number << 3 | length_delimited) + _varint(len(payload)) + payload
-
-
-def _varint(number: int) -> bytes:
-    return (
-        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
-    )
