@@ -93,7 +93,7 @@ __all__ = [
     "custom_derivatives", "custom_gradient", "custom_jvp", "custom_vjp", "debug", "debug_infs",
     "debug_nans", "default_backend", "default_device", "default_matmul_precision",
     "default_prng_impl", "device_count", "device_get", "device_put", "devices", "disable_jit",
-    "distributed", "dlpack", "dtypes", "effects_barrier", "empty_ref", "enable_checks",
+    "distributed", "dlpack", "ds", "dtypes", "effects_barrier", "empty_ref", "enable_checks",
     "enable_x64", "ensure_compile_time_eval", "errors", "eval_shape", "example_libraries",
     "experimental", "explain_cache_misses", "export", "extend", "ffi", "flatten_util", "float0",
     "free_ref", "freeze", "from_jax", "from_numpy", "fwd_and_bwd", "grad", "hessian", "host_count",
@@ -160,6 +160,7 @@ if TYPE_CHECKING:
     from plax._transforms.pmap import pmap
     from plax._transforms.shard_map import shard_map
     from plax._transforms.smap import smap
+    from plax.numpy._dynamic_slices import ds
     from plax.ref import Ref, empty_ref, free_ref, freeze, new_ref
 
     jacobian = jacrev

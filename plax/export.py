@@ -16,7 +16,7 @@ from plax._interop.export.structures import (
     register_namedtuple_serialization,
     register_pytree_node_serialization,
 )
-from plax._staging.signature import show_float0
+from plax._staging.float0 import show_float0
 from plax._transforms.jit.stages import as_platforms, for_platforms
 from plax.errors import ArgumentError, ShapeError
 from plax.tree_util import tree_map

@@ -57,6 +57,9 @@ NAMES = {
         "plax._transforms.smap": """
             smap
         """,
+        "plax.numpy._dynamic_slices": """
+            ds
+        """,
         "plax.ref": """
             Ref empty_ref free_ref freeze new_ref
         """,

@@ -254,6 +254,10 @@ def has_buffer(x: Array) -> bool:
     return x._buffer is not None
 
 
+def buffer_of(x: Array) -> Buffer | None:
+    return x._buffer
+
+
 def is_on_accelerator(x: Array) -> bool:
     """Whether `x` was put on an accelerator or computed there, so that work on it runs there.
 

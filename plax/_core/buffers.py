@@ -132,10 +132,6 @@ def copies_of_blocks(x: Array) -> list[Array]:
     ]
 
 
-def shares_buffer(x: Array, y: Array) -> bool:
-    return x._buffer is not None and x._buffer is y._buffer
-
-
 def separate_copy(x: Array) -> Array:
     """An equal array that outlives the donation of `x`, and any assignment to it."""
     if x._tracer is None:

@@ -21,6 +21,7 @@ from plax._core.array import (
     placement_of,
 )
 from plax._core.buffers import common_device_or_mesh, to_host, with_placement
+from plax._core.overwriting import current_write, is_a_write
 from plax._core.program import program_for
 from txpr.builder import Builder
 from txpr.compose import broadcast
@@ -218,12 +219,19 @@ def in_xla(
     weak: Flags | None = None,
 ) -> list[Array]:
     """Run `tape` as one program. By default none of its results is `weak`."""
-    program = program_for(tape, operands, device_or_mesh)
+    write = current_write.get()
+    write = write if write and is_a_write(tape) else None
+    program = program_for(
+        tape, operands, device_or_mesh, write.donated(tape, operands) if write else ()
+    )
     if options.log_compiles and not program.is_compiled:
         log(
             f"Compiling {tape.name}{describe(tape.input_types)} on its own, as it is not under jit."
         )
-    return program.run(operands, program.result_kinds(weak or (False,) * len(tape.outputs)))
+    results = program.run(operands, program.result_kinds(weak or (False,) * len(tape.outputs)))
+    if write:
+        (write.result,) = results
+    return results
 
 
 def _as_program(

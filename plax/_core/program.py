@@ -38,6 +38,7 @@ from plax._core.buffers import (
     prepare_donation,
     to_buffer,
 )
+from plax._core.overwriting import claimed
 from plax._core.program_mesh import first_device, mesh_for, partition_for, sharding_on_mesh
 from plax.errors import CheckError
 from txpr.errors import warn
@@ -250,6 +251,8 @@ class Program:
 
     def _unshare_donated(self, arrays: Sequence[Array], inputs: list[buffers.Buffer]) -> None:
         """Let XLA overwrite the donated buffers: nothing else may read or view them."""
+        for i in claimed(inputs, self.donated):
+            inputs[i] = copy_of_buffer(arrays[i])
         if len(set(map(id, inputs))) < len(inputs):
             counts = Counter(map(id, inputs))
             for i in self.donated:

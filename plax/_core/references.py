@@ -9,7 +9,7 @@ transform stores in the reference (`plax/_staging/references.py`).
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from lowering.runtime.sharding import Placement
@@ -25,8 +25,10 @@ from plax._core.array import (
 )
 from plax._core.assignment import as_view
 from plax._core.buffers import separate_copy, unsafe_buffer_pointer
+from plax._core.checks import faults_sought
 from plax._core.dispatch import apply
 from plax._core.named_axes import axes_in_scope, cast_to
+from plax._core.overwriting import Write, claim, current_write
 from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Kind, Origin, Relation
 from plax.errors import ArgumentError, DeletedArrayError, ShapeError, UnexpectedTracerError
@@ -38,14 +40,28 @@ from txpr.values import Value
 class Slot:
     """The contents of a reference, as one trace or the code outside all traces sees them."""
 
-    __slots__ = ("contents", "input", "is_exclusive")
+    __slots__ = ("_claim", "contents", "input", "is_exclusive")
 
     def __init__(self, contents: Array, input: Value | None = None) -> None:
-        self.contents = contents
         # For a reference from outside a trace: the input that has its contents at the start.
         self.input = input
-        # Whether no array has the same buffer, so that a program may overwrite it.
-        self.is_exclusive = False
+        self.hold(contents)
+
+    def hold(self, contents: Array, is_exclusive: bool = False) -> None:
+        """Take new contents. If no other array has their buffer, a program may overwrite it."""
+        self.contents, self.is_exclusive = contents, is_exclusive
+        self._claim = None if is_exclusive else claim(contents)
+
+    def write(self, new: Array, is_exclusive: bool = False) -> None:
+        """As `hold`, with the sharding as it was. In a `shard_map` it may vary along more axes."""
+        if new.type is not (old := self.contents.type):
+            new = cast_to(new, old.sharding.joined(new.type.sharding.manual))
+        self.hold(alias(new, weak=False), is_exclusive)
+
+    def shared(self) -> Array:
+        """The contents, as an array that may be kept, and even donated."""
+        self.hold(self.contents)
+        return alias(self.contents)
 
 
 class ClosedOverByRuleError(ArgumentError):
@@ -61,7 +77,7 @@ class _Indexable:
     def _whole(self) -> Array:
         raise NotImplementedError
 
-    def _replace(self, new: Array) -> None:
+    def _update(self, change: Callable[[Array], Array]) -> None:
         raise NotImplementedError
 
     @property
@@ -112,7 +128,7 @@ class _Indexable:
 
     @public
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        self._replace(self._whole().at[key].set(value))
+        self._update(lambda old: old.at[key].set(value))
 
     @public
     def get(self, idx: Any = ()) -> Array:
@@ -158,7 +174,7 @@ class _Indexable:
             value: The terms, which broadcast to the shape of `ref[idx]`.
             idx: Any index that an array takes. By default, everything.
         """
-        self._replace(self._whole().at[idx].add(value))
+        self._update(lambda old: old.at[idx].add(value))
 
 
 class Ref(_Indexable):
@@ -193,15 +209,24 @@ class Ref(_Indexable):
     def _whole(self) -> Array:
         return slot_of(self).contents
 
-    def _replace(self, new: Array) -> None:
-        store(self, new)
+    def _update(self, change: Callable[[Array], Array]) -> None:
+        slot = slot_of(self)
+        if current_trace() is not None or faults_sought():  # a failed check must lose nothing
+            store(self, change(slot.contents))
+            return
+        token = current_write.set(write := Write(slot.contents if slot.is_exclusive else None))
+        try:
+            new = change(slot.contents)
+        finally:
+            current_write.reset(token)
+        slot.write(new, is_exclusive=write.result is not None and shares_buffer(write.result, new))
 
     @public
     def __getitem__(self, key: Any) -> Array:
         slot = slot_of(self)
         part = slot.contents[key]
         if shares_buffer(part, slot.contents):
-            slot.is_exclusive = False
+            slot.hold(slot.contents, is_exclusive=False)
         return as_view(part)
 
     @property
@@ -262,8 +287,8 @@ class RefPart(_Indexable):
     def _whole(self) -> Array:
         return self._parent[self._key]
 
-    def _replace(self, new: Array) -> None:
-        self._parent[self._key] = new
+    def _update(self, change: Callable[[Array], Array]) -> None:
+        self._parent[self._key] = change(self._whole())
 
     def __repr__(self) -> str:
         return f"<part {self.type} of a reference>"
@@ -279,9 +304,7 @@ def holding(x: Array, stops_gradients: bool = False) -> Ref:
 
 def contents(ref: Ref) -> Array:
     """What `ref` holds now, as an array that may be kept."""
-    slot = slot_of(ref)
-    slot.is_exclusive = False
-    return alias(slot.contents)
+    return slot_of(ref).shared()
 
 
 def current_type(ref: Ref) -> ArrayType:
@@ -293,21 +316,15 @@ def exclusive_contents(ref: Ref) -> Array:
     """The contents, in memory that no array shares. They are copied only if one may share it."""
     slot = slot_of(ref)
     if not slot.is_exclusive:
-        slot.contents, slot.is_exclusive = separate_copy(slot.contents), True
+        slot.hold(separate_copy(slot.contents), is_exclusive=True)
     return slot.contents
 
 
 def store(ref: Ref, new: Array) -> None:
-    """Replace the contents of `ref` by an array of its shape and dtype.
-
-    They keep their sharding, but in a `shard_map` may come to vary along more axes.
-    """
+    """Replace the contents of `ref` by an array of its shape and dtype."""
     if ref.stops_gradients and is_traced(new):
         new = apply("stop_gradient", new)
-    slot = slot_of(ref)
-    if new.type is not (old := slot.contents.type):
-        new = cast_to(new, old.sharding.joined(new.type.sharding.manual))
-    slot.contents, slot.is_exclusive = alias(new, weak=False), False
+    slot_of(ref).write(new)
 
 
 def end(ref: Ref, how: str) -> Array:
@@ -361,8 +378,8 @@ def _slot_in(trace: Trace | None, ref: Ref) -> Slot:
     if trace is ref.owner and ref.own is not None:
         if ref.own.contents.is_deleted():
             raise DeletedArrayError(
-                f"this reference to {ref.type} has lost its contents: a jitted function was "
-                "stopped while it was overwriting them."
+                f"this reference to {ref.type} has no contents: another thread is overwriting "
+                "them, or a program that did so was stopped.\nLet threads take turns, by a lock."
             )
         return ref.own
     if trace is None:
@@ -386,8 +403,7 @@ def _entered(trace: Trace, ref: Ref) -> Slot:
     else:
         slot = _slot_in(trace.parent, outer)
         # The program of a jitted function gets the contents anew at each call.
-        slot.is_exclusive = slot.is_exclusive and trace.kind is Kind.JIT
-        start = slot.contents
+        start = slot.contents if trace.kind is Kind.JIT else slot.shared()
     has_one_value = outer is ref and not trace.kind.is_staging
     origin = Origin(alias(start), Relation.CAPTURED if has_one_value else Relation.LIKE)
     varying = start.type.sharding.manual

@@ -8,8 +8,16 @@ import numpy as np
 from lowering.runtime.client import Device, default_device
 from plax._base.options import options
 from plax._base.tracebacks import public
-from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of, tracer_of
-from plax._core.buffers import check_usable, separate_copy, shares_buffer, to_buffer
+from plax._core.array import (
+    Array,
+    from_buffer,
+    from_host,
+    is_traced,
+    placement_of,
+    shares_buffer,
+    tracer_of,
+)
+from plax._core.buffers import check_usable, separate_copy, to_buffer
 from plax._core.coercion import UNCHANGED, as_array, as_arrays, narrowed
 from plax._core.trace import current_trace
 from plax._sharding.constraints import as_placement, for_each_leaf, put

@@ -1,7 +1,6 @@
 """What a call must share with an earlier one to reuse its tape, and tracing for such a call."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -12,44 +11,20 @@ from lowering.runtime.pytrees import registry
 from plax._base.options import for_tracing, options
 from plax._core.array import Array, placement_of
 from plax._core.buffers import common_device_or_mesh
-from plax._core.dtypes import float0
 from plax._core.named_axes import axes_in_scope
 from plax._core.references import Ref
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.arguments import enter_leaves, placeholder
+from plax._staging.float0 import hide_float0, show_float0
 from plax._staging.functions import argument_names, leaf_names, name_of, named_arguments
 from plax._staging.references import are_references, hide, passed_in, show
 from plax._staging.selection import Selection
 from plax._staging.static_keys import holds_number, is_hashable, node_keys, static_key
 from plax._staging.traced import Traced, close, is_float0
 from plax.errors import ArgumentError
-from plax.tree_util import register_static, tree_map
 from txpr.lists import chosen
 from txpr.memory import collector_paused
-from txpr.types import Shape
-
-
-@register_static
-@dataclasses.dataclass(frozen=True)
-class _Float0:
-    """Stands for a tangent of integers, which has no contents and so is static under `jit`."""
-
-    shape: Shape
-
-
-def hide_float0(tree: Any) -> Any:
-    """`tree`, with each `float0` array as a part of its structure."""
-    return tree_map(lambda x: _Float0(x.shape) if is_float0(x) else x, tree)
-
-
-def show_float0(tree: Any) -> Any:
-    """The inverse of `hide_float0`."""
-    return tree_map(
-        lambda x: np.zeros(x.shape, float0) if type(x) is _Float0 else x,
-        tree,
-        is_leaf=lambda x: type(x) is _Float0,
-    )
 
 
 class Signature:

@@ -39,13 +39,13 @@ def write_back(
     last = []
     for use, x, is_batched in zip(traced.writes, outputs[count:], batched[count:], strict=True):
         assert use.ref is not None
-        if use.ref in axes:
-            x = move_axis(x if is_batched else broadcast(x, (size, *x.shape)), 0, axes[use.ref])
-        elif is_batched:
+        if use.ref not in axes:
             doing = "a backward rule uses" if use.is_backward else "the slices each write to"
             raise ShapeError(
                 f"vmap({traced.tape.name}): {doing} a reference to {use.ref.type} that is not "
                 "mapped.\nGive it an axis for the batch, and pass it as a mapped argument."
             )
-        last.append(x)
+        last.append(
+            move_axis(x if is_batched else broadcast(x, (size, *x.shape)), 0, axes[use.ref])
+        )
     return list(traced.written_back([*outputs[:count], *last])), batched[:count]

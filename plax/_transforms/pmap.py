@@ -15,7 +15,6 @@ from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, is_traced, placement_of
 from plax._core.buffers import to_buffer
 from plax._core.coercion import as_array
-from plax._core.dispatch import apply
 from plax._core.named_axes import axis_name_of, manual_axis_names
 from plax._core.references import Ref
 from plax._core.static_arguments import as_ints
@@ -23,6 +22,7 @@ from plax._core.trace import current_trace
 from plax._sharding import devices as platforms
 from plax._sharding.constraints import constrained, moved
 from plax._staging.functions import check_callable, leaf_names, wrapping
+from plax._staging.traced import is_float0
 from plax._transforms.jit.jit import Jitted, jit
 from plax._transforms.jit.stages import Recorded
 from plax._transforms.mapped_axes import AxisTree, checked_axis
@@ -41,7 +41,7 @@ def _along(mesh: Mesh, axis: int | None) -> NamedSharding:
 
 def _resized(x: Array, axis: int, sizes: Sequence[int], dropped: int) -> Array:
     """`x` reshaped, with `sizes` in place of `dropped` axes from `axis` on."""
-    return apply("reshape", x, shape=(*x.shape[:axis], *sizes, *x.shape[axis + dropped :]))
+    return x.reshape((*x.shape[:axis], *sizes, *x.shape[axis + dropped :]))
 
 
 def _without_axis(block: Array | Ref, axis: int) -> Any:
@@ -68,7 +68,8 @@ def _over_mesh(
         result = fun(*(x if axis is None else _without_axis(x, axis) for x, axis in pairs))
         outputs, structure = registry.flatten(result)
         wanted = out_axes.for_leaves(result, "the result")
-        arrays, is_mapped = [as_array(y, "pmap") for y in outputs], [x is not None for x in wanted]
+        arrays = [y if is_float0(y) else as_array(y, "pmap") for y in outputs]
+        is_mapped = [axis is not None for axis in wanted]
         stacked = [_resized(y, 0, (1,), 0) for y in chosen(arrays, is_mapped)]
         return stacked, others(arrays, is_mapped)
 
@@ -77,7 +78,8 @@ def _over_mesh(
             return y
         axis = checked_axis(axis, y.ndim, "out_axes", "a result", "pmap")
         order = (*range(1, axis + 1), 0, *range(axis + 1, y.ndim))
-        return constrained(y.transpose(order), _along(mesh, axis), "pmap")
+        y = y.transpose(order)
+        return y if is_float0(y) else constrained(y, _along(mesh, axis), "pmap")
 
     stacked, shared = shard_map(
         wrapping(fun, on_device),

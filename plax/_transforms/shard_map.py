@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from collections.abc import Set as AbstractSet
 from typing import Any
 
+import numpy as np
+
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec
 from lowering.runtime.pytrees import registry
@@ -21,9 +23,10 @@ from plax._sharding.constraints import as_seen_here, explicit_axes_here, for_eac
 from plax._sharding.inference import inferred_sharding
 from plax._sharding.meshes import mesh_in_view
 from plax._staging.arguments import enter_leaves
+from plax._staging.float0 import bool_as_float0, float0_as_bool
 from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments, wrapping
 from plax._staging.references import are_references, sliced_argument
-from plax._staging.traced import Traced, close
+from plax._staging.traced import Traced, close, is_float0
 from plax._transforms.out_specs import check_results
 from plax.errors import ShardingError
 from txpr.lists import chosen, merge, others
@@ -37,7 +40,7 @@ from txpr.mesh import (
 from txpr.passes.retype import retype
 from txpr.primitives.regions.shard_map import given_back, marked_as, seen_inside
 from txpr.sharding import Sharding, names_of
-from txpr.types import ArrayType
+from txpr.types import BOOL, ArrayType
 
 # Stands for specs that are to follow from how the arguments are sharded.
 INFER: Any = object()
@@ -144,6 +147,31 @@ def _captured_shardings(
     return shardings
 
 
+def _with_out_specs(
+    traced: Traced, out_specs: Any, mesh: Mesh, manual: MeshAxes
+) -> tuple[Traced, list[NamedSharding]]:
+    """`traced` with its `float0` blocks joined, and the sharding of each other result."""
+    result = traced.outputs.assemble(list(traced.result_types))
+    named = zip(
+        for_each_leaf(out_specs, result, "shard_map: out_specs"),
+        registry.flatten(result)[0],
+        leaf_names([("result", result)]),
+        strict=True,
+    )
+    outs, untraced = [], {}
+    for position, (spec, leaf, name) in enumerate(named):
+        subject = f"shard_map: out_specs for {name}"
+        type = ArrayType(leaf.shape, BOOL) if is_float0(leaf) else leaf
+        out = _checked(spec, subject, mesh, manual)
+        _check_rank(out, type, subject)
+        whole = whole_type(subject, type, out.dims, manual)
+        if is_float0(leaf):
+            untraced[position] = np.zeros(whole.shape, leaf.dtype)
+        else:
+            outs.append(out)
+    return traced._replace(outputs=traced.outputs._replace(untraced=untraced)), outs
+
+
 @public
 def shard_map(
     f: Callable[..., Any] | None = None,
@@ -202,7 +230,7 @@ def shard_map(
         specs = for_each_leaf(given, args, "shard_map: in_specs")
         is_sharded = [spec is not None for spec in specs]
         names = chosen(leaf_names(named_arguments(f, args, {})), is_sharded)
-        split = chosen(leaves, is_sharded)
+        split = float0_as_bool(chosen(leaves, is_sharded))
         is_ref = are_references(split, "shard_map", lambda: names)
         refs, remedy = chosen(split, is_ref), "Give it None in in_specs."
         arrays = enter_leaves(
@@ -228,24 +256,13 @@ def shard_map(
                 _block_of(trace, x, given, name, manual, check_vma)
                 for x, given, name in zip(wholes, ins, names, strict=True)
             ]
+            blocks = bool_as_float0(blocks, chosen(leaves, is_sharded))
             returned = f(
                 *structure.unflatten(merge(is_sharded, blocks, others(leaves, is_sharded)))
             )
             traced = close(trace, returned, may_write=True)
 
-        result = traced.outputs.assemble(list(traced.result_types))
-        named = zip(
-            for_each_leaf(out_specs, result, "shard_map: out_specs"),
-            registry.flatten(result)[0],
-            leaf_names([("result", result)]),
-            strict=True,
-        )
-        outs = []
-        for spec, type, name in named:
-            if isinstance(type, ArrayType):
-                outs.append(_checked(spec, f"shard_map: out_specs for {name}", on, manual))
-                _check_rank(outs[-1], type, f"shard_map: out_specs for {name}")
-                whole_type(f"shard_map: out_specs for {name}", type, outs[-1].dims, manual)
+        traced, outs = _with_out_specs(traced, out_specs, on, manual)
         of_refs = dict(zip(refs, chosen(ins, is_ref), strict=True))
         of_captured = _captured_shardings(traced, of_refs, on, check_vma)
         outs += [of_captured[use.input] for use in traced.writes]

@@ -21,6 +21,7 @@ from plax._core.trace import Trace
 from plax._core.trace_state import Axis, Kind
 from plax._sharding.meshes import mesh_in_view
 from plax._staging.arguments import enter_leaves
+from plax._staging.float0 import bool_as_float0, float0_as_bool
 from plax._staging.functions import check_callable, leaf_names, name_of, named_arguments
 from plax._staging.references import are_references, sliced_argument
 from plax._staging.traced import Traced, close
@@ -220,7 +221,8 @@ def vmap(
         is_mapped = [axis is not None for axis in axes]
         names = chosen(leaf_names(named_arguments(fun, args, kwargs)), is_mapped)
         in_order = [axis for axis in axes if axis is not None]
-        batches, ref_axes = _batches(chosen(leaves, is_mapped), in_order, names, leaves)
+        given = chosen(leaves, is_mapped)
+        batches, ref_axes = _batches(float0_as_bool(given), in_order, names, leaves)
         arrays = [x for x in batches if type(x) is Array]
         types = [
             type_with_batch_first(x, ref_axes[x]) if type(x) is Ref else x.type for x in batches
@@ -237,7 +239,7 @@ def vmap(
                 for x, name, type in zip(batches, names, types, strict=True)
             ]
             args, inner_kwargs = structure.unflatten(
-                merge(is_mapped, slices, others(leaves, is_mapped))
+                merge(is_mapped, bool_as_float0(slices, given), others(leaves, is_mapped))
             )
             result = fun(*args, **{name: inner_kwargs[name] for name in kwargs})
             traced = close(trace, result, may_write=True)

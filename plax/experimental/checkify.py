@@ -82,6 +82,11 @@ class Error:
         return render(format, [x.to_numpy() for x in arrays])
 
     @public
+    def get_exception(self) -> CheckError | None:
+        """What `throw` would raise, or None if every check held. Call it outside transforms."""
+        return None if (message := self.get()) is None else CheckError(message)
+
+    @public
     def throw(self) -> None:
         """Raise `CheckError` if a check failed, as `check_error` does."""
         check_error(self)

@@ -18,6 +18,7 @@ from plax._core.promotion import cast, result_dtype
 from plax._core.trace import Trace
 from plax._core.trace_state import Kind
 from plax._staging.arguments import enter_leaves
+from plax._staging.float0 import bool_as_float0, float0_as_bool
 from plax._staging.functions import check_callable, leaf_names, name_of
 from plax._staging.references import are_references, passed_in
 from plax._staging.traced import Traced, close, share_captures
@@ -117,14 +118,15 @@ def _choose(
     name: str, index: Array, functions: dict[str, Callable[..., Any]], operands: tuple[Any, ...]
 ) -> Any:
     """Trace all `functions`, keyed by their names for errors, and apply the one at `index`."""
-    leaves, structure = registry.flatten(operands)
+    given, structure = registry.flatten(operands)
+    leaves = float0_as_bool(given)
     names = leaf_names((f"operand{i}", x) for i, x in enumerate(operands))
     is_ref = are_references(leaves, name, lambda: names)
     refs, ref_names, names = chosen(leaves, is_ref), chosen(names, is_ref), others(names, is_ref)
     arrays = enter_leaves(others(leaves, is_ref), name, lambda: names, "Close over it.")
     if options.disable_jit and (known := known_value(index)) is not None:
         fun = taken(list(functions.values()), int(known))
-        return fun(*structure.unflatten(merge(is_ref, refs, arrays)))
+        return fun(*structure.unflatten(bool_as_float0(merge(is_ref, refs, arrays), given)))
     branches = []
     for fun in functions.values():
         check_callable(fun, name)
@@ -134,7 +136,8 @@ def _choose(
                 [passed_in(trace, *pair) for pair in zip(refs, ref_names, strict=True)],
                 [trace.argument_like(*pair) for pair in zip(arrays, names, strict=True)],
             )
-            branches.append(close(trace, fun(*structure.unflatten(arguments)), may_write=True))
+            result = fun(*structure.unflatten(bool_as_float0(arguments, given)))
+            branches.append(close(trace, result, may_write=True))
     agreed = _common_dtypes(name, list(functions), branches)
     first, *_ = branches = share_captures(branches)
     tapes = [_converting_outputs(x.tape, [dtype for dtype, _ in agreed]) for x in branches]

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._base.tracebacks import public
@@ -13,8 +15,10 @@ from plax._core.references import Ref
 from plax._core.static_arguments import as_int
 from plax._core.trace import Trace
 from plax._staging.arguments import enter_leaves
+from plax._staging.float0 import bool_as_float0, float0_as_bool
 from plax._staging.functions import check_callable, leaf_names, wrapping
 from plax._staging.references import are_references, sliced_argument
+from plax._staging.traced import is_float0
 from plax._staging.tree_errors import is_pair
 from plax._transforms.mapped_axes import first_axis_size
 from plax._transforms.vmap import vmap
@@ -125,7 +129,8 @@ def scan_from(
     unroll: int | bool,
 ) -> tuple[Any, Any]:
     """`scan`, from a `Carry` that is already made, whose `loop` is the name that errors give."""
-    leaves, structure = registry.flatten(xs)
+    given, structure = registry.flatten(xs)
+    leaves = float0_as_bool(given)
     names = leaf_names([("xs", xs)])
     is_ref = are_references(leaves, "scan", lambda: names)
     refs, row_names = chosen(leaves, is_ref), others(names, is_ref)
@@ -150,14 +155,14 @@ def scan_from(
             )
     if options.disable_jit and steps:
         order = range(steps)[::-1] if reverse else range(steps)
-        return _in_python(f, carry, structure.unflatten(leaves), order)
+        return _in_python(f, carry, structure.unflatten(bool_as_float0(leaves, given)), order)
 
     def step(trace: Trace, state: Any) -> tuple[Any, Any]:
         row = [
             sliced_argument(trace, x, name, x.type.row)
             for x, name in zip(leaves, names, strict=True)
         ]
-        result = f(state, structure.unflatten(row))
+        result = f(state, structure.unflatten(bool_as_float0(row, given)))
         if not is_pair(result):
             raise ArgumentError(
                 f"scan: the function must return a pair (carry, y), got {result!r:.60}.\n"
@@ -169,7 +174,8 @@ def scan_from(
     params = {"length": steps, "reverse": bool(reverse), "unroll": at_once}
     wide_rows = body.operands([*carry.arrays, *rows])[len(carry.arrays) :]
     results = run_loop("scan", body, carry.arrays, wide_rows, **params)
-    final, ys = body.outputs.rebuild(results)
+    empty = {i: np.zeros((steps, *y.shape), y.dtype) for i, y in body.outputs.untraced.items()}
+    final, ys = body.outputs._replace(untraced=empty).rebuild(results)
     return final, ys
 
 
@@ -183,7 +189,9 @@ def _in_python(
         state, ys[i] = f(carry.structure.unflatten(carry.arrays), row)
         carry = carry._replace(arrays=carry.following(state))
 
-    def stack(*rows: Any) -> Array:
+    def stack(*rows: Any) -> Any:
+        if is_float0(rows[0]):
+            return np.stack(rows)
         return concatenate([x[None] for x in promote("scan", rows)], 0)
 
     return carry.structure.unflatten(carry.arrays), tree_map(stack, *(ys[i] for i in sorted(ys)))

@@ -5,6 +5,8 @@ with static bounds: NumPy's basic indexing. Index arrays then address that view,
 scatter: its advanced indexing.
 """
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from plax.errors import (
 )
 from plax.lax._indexing import GatherScatterMode, as_mode, wrapped
 from plax.numpy._creation import asarray
+from plax.numpy._dynamic_slices import DynamicSlice, Window
 from plax.numpy._joining import stack
 from txpr.lists import without
 from txpr.primitives.windows import Windows
@@ -51,8 +54,8 @@ class Index(NamedTuple):
 
 
 def _as_entry(item: Any) -> Any:
-    """One entry of an index: None, Ellipsis, a slice, an int, or an array of integers or bool."""
-    if item is None or item is Ellipsis or isinstance(item, slice):
+    """One entry of an index: None, Ellipsis, a slice or `ds`, an int, or an array of them."""
+    if item is None or item is Ellipsis or isinstance(item, slice | DynamicSlice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return item
@@ -120,6 +123,25 @@ def entries_of(key: Any) -> tuple[Any, ...]:
     return tuple([_as_entry(item) for item in (key if isinstance(key, tuple) else (key,))])
 
 
+def window_of(x: Array, key: Any) -> Window | None:
+    """The block of `x` that the dynamic slices in `key` select, if it has any."""
+    if DynamicSlice not in map(type, key if isinstance(key, tuple) else (key,)):
+        return None
+    entries = entries_of(key)
+    ellipsis_rank = _ellipsis_rank(entries, x.type)
+    ranks = [ellipsis_rank if entry is ... else _axes_used(entry) for entry in entries]
+    return Window.of(x, entries, [0, *itertools.accumulate(ranks[:-1])])
+
+
+def _ellipsis_rank(entries: Sequence[Any], type_: ArrayType) -> int:
+    """How many axes of an array the `entries` leave to an ellipsis."""
+    used, ellipses = sum(map(_axes_used, entries)), sum(entry is Ellipsis for entry in entries)
+    if used > type_.ndim or ellipses > 1:
+        fault = "more than one ellipsis" if ellipses > 1 else f"{used} indices"
+        raise IndexingError(f"too many indices: {type_} has {type_.ndim} axes, but got {fault}.")
+    return type_.ndim - used
+
+
 def parse_index(
     key: Any, type_: ArrayType, mode: str | GatherScatterMode | None, wraps: bool = True
 ) -> Index:
@@ -132,19 +154,15 @@ def parse_index(
     """
     as_mode(mode)
     entries = list(entries_of(key))
-    used = sum(map(_axes_used, entries))
-    ellipsis_rank = type_.ndim - used
-    ellipses = sum(entry is Ellipsis for entry in entries)
-    if ellipsis_rank < 0 or ellipses > 1:
-        fault = "more than one ellipsis" if ellipses > 1 else f"{used} indices"
-        raise IndexingError(f"too many indices: {type_} has {type_.ndim} axes, but got {fault}.")
+    ellipsis_rank = _ellipsis_rank(entries, type_)
+    has_ellipsis = any(entry is Ellipsis for entry in entries)
     has_arrays = any(type(entry) is Array for entry in entries)
 
     spans: list[range] = []
     view_shape: list[int] = []
     arrays: dict[int, Array] = {}  # by axis of the view
     array_positions: list[int] = []  # of the entries that count as index arrays
-    for position, entry in enumerate(entries if ellipses else [*entries, ...]):
+    for position, entry in enumerate(entries if has_ellipsis else [*entries, ...]):
         sizes = type_.shape[len(spans) :]
         if entry is None:
             view_shape.append(1)
@@ -231,7 +249,7 @@ def as_masked(
         return None
     before, after = entries[: array_positions[0]], entries[array_positions[0] + 1 :]
     index = parse_index((*before, *[slice(None)] * mask.ndim, *after), type_, mode, wraps)
-    ellipsis_rank = type_.ndim - sum(map(_axes_used, entries))
+    ellipsis_rank = _ellipsis_rank(entries, type_)
     # An integer drops its axis from the view, and every other entry has one or more there.
     first = sum(ellipsis_rank if x is ... else 1 for x in before if not _is_integer(x))
     end, shape = first + mask.ndim, index.view_shape

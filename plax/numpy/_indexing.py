@@ -23,7 +23,7 @@ from plax.lax._indexing import GatherScatterMode, wrapped
 from plax.numpy._along import along
 from plax.numpy._creation import asarray
 from plax.numpy._filled import zeros_like
-from plax.numpy._index_parsing import Index, parse_index
+from plax.numpy._index_parsing import Index, parse_index, window_of
 from txpr.lists import without
 from txpr.types import BITS, BOOL, I32
 
@@ -74,6 +74,8 @@ def _check_not_empty(x: Array, axes: tuple[int, ...]) -> None:
 
 def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bool = True) -> Array:
     """`x[key]`, with the options of `x.at[key].get`."""
+    if window := window_of(x, key):
+        x, key = window.read(), window.key
     index = parse_index(key, x.type, mode, wraps)
     view = view_of(x, index)
     if index.advanced is None:

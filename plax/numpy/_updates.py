@@ -20,7 +20,7 @@ from plax.lax._indexing import GatherScatterMode
 from plax.lax._scatter_apply import scatter_apply, to_each
 from plax.numpy._creation import asarray
 from plax.numpy._filled import ones_like
-from plax.numpy._index_parsing import AdvancedIndex, as_masked, entries_of, parse_index
+from plax.numpy._index_parsing import AdvancedIndex, as_masked, entries_of, parse_index, window_of
 from plax.numpy._indexing import read, view_of, with_view
 from plax.numpy._shapes import broadcast_to
 from txpr.types import ANY, BITS, BOOL, INTEGER, Shape
@@ -482,6 +482,11 @@ class IndexedArray:
             >>> np.array([2, 3, 4]).at[np.array([0, 0, 2])].apply(np.square)
             Array([16,  3, 16], dtype=int32)
         """
+        if window := window_of(self.array, self.index):
+            within = IndexedArray(window.read(), window.key)
+            return window.written(
+                within.apply(func, mode=mode, wrap_negative_indices=wrap_negative_indices)
+            )
         x, entries, wraps = self.array, entries_of(self.index), wrap_negative_indices
         masked = as_masked(entries, x.type, mode, wraps)
         index = masked.slices if masked else parse_index(entries, x.type, mode, wraps)
@@ -504,6 +509,10 @@ class IndexedArray:
     ) -> Array:
         """The array with `values` combined into the selection by the update called `name`."""
         x, placement = self.array, placement_of(self.array)
+        if window := window_of(x, self.index):
+            within = IndexedArray(window.read(), window.key)
+            block = within._update(name, values, unique, mode, None, wraps)
+            return placed(window.written(block), name, placement, out_sharding)
         if isinstance(values, list | tuple):  # for a 64-bit array, read the numbers in 64 bits
             listed = asarray(values)
             values = (

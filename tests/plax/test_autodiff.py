@@ -172,3 +172,14 @@ def test_the_padding_of_a_sequence_stays_out_of_the_gradient(way):
         return pnp.where(pnp.arange(3) < 1, states, 0).sum()
 
     assert_same(way(grad(loss))(1.0), grad(lambda w: pnp.tanh(0.5 * w + 1))(1.0))
+
+
+def test_a_linear_map_of_integers_has_an_exact_transpose():
+    def function(x):
+        return plax.numpy.pad(2 * x[1:] - x[0], 1).cumsum()
+
+    big = 2**25 + 1  # which float32 would round
+    (got,) = plax.linear_transpose(function, plax.numpy.arange(3))(plax.numpy.array([5, 1, 0, big]))
+    assert got.tolist() == [-2 * big - 1, 2 * big + 2, 2 * big]
+    with pytest.raises(plax.errors.DerivativeError, match="not linear"):
+        plax.linear_transpose(lambda x: x + 1, 0)

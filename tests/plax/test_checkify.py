@@ -108,3 +108,10 @@ def test_the_first_device_that_fails_counts(kind, check_vma):
         error, result = checked(good)
         assert (error.get(), result.tolist()) == (None, [0, 1, 2, 5])
         assert checked(bad)[0].get().startswith("a: -3 in [-3 -3]")
+
+
+def test_an_error_gives_its_exception():
+    held, failed = (checkify.checkify(less_one)(x)[0] for x in (1.0, -1.0))
+    assert held.get_exception() is None
+    with pytest.raises(checkify.JaxRuntimeError, match="a: -1 in"):
+        raise failed.get_exception()

@@ -119,3 +119,26 @@ def test_a_mode_or_a_numpy_integer_makes_a_scalar_index_behave_as_an_array():
     x = pnp.asarray([[1.0, 2], [3, 4]])
     assert x.at[7, 0].get(mode="clip") == x[np.int32(7), 0] == 3
     assert x.at[..., 7].set(0, mode="drop").tolist() == x.tolist()
+
+
+@pytest.mark.parametrize(
+    ("start", "read", "is_written"), [(1, 1, True), (-4, 2, True), (np.uint8(5), 3, False)]
+)
+@pytest.mark.parametrize("before", [(1,), (..., None), (np.array([1, 0]),)])
+def test_a_dynamic_slice_is_a_slice(before, start, read, is_written):
+    def use(x, i):
+        key = (*before, plax.ds(i, 2, 2))
+        return x[key], x.at[key].add(100), x.at[key].apply(plax.numpy.negative)
+
+    x, key = np.arange(12, dtype="int32").reshape(2, 6), (*before, slice(read, read + 3, 2))
+    added, negated = x.copy(), x.copy()
+    if is_written:
+        added[key], negated[key] = x[key] + 100, -x[key]
+    for way in (use, plax.jit(use)):
+        assert_same(way(plax.numpy.asarray(x), start), (x[key], added, negated))
+
+
+@pytest.mark.parametrize("arguments", [(0.5, 1), (0, -1), (0, 1, 0), (0, 4), (np.zeros(1, int), 1)])
+def test_a_wrong_dynamic_slice_is_refused(arguments):
+    with pytest.raises(IndexError, match="ds: "):
+        plax.numpy.ones(3)[plax.ds(*arguments)]

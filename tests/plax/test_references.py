@@ -188,6 +188,60 @@ def test_no_array_changes_when_a_reference_does(keep):
     assert_array_equal([first, kept, written, ref[...]], [[1, 1], [2, 2], [-4, -4], [-8, -8]])
 
 
+def made_from(x):
+    return new_ref(x), x
+
+
+def written_with(x):
+    (ref := new_ref(np.zeros(2)))[...] = x
+    return ref, x
+
+
+def read_by(read):
+    def share(x):
+        plax.jit((ref := new_ref(-x)).set)(x)
+        return ref, read(ref)
+
+    return share
+
+
+@pytest.mark.parametrize(
+    "share",
+    [
+        made_from,
+        written_with,
+        read_by(lambda ref: ref[...]),
+        read_by(lambda ref: plax.grad(lambda x: (x, ref[...]), has_aux=True)(1.0)[1]),
+        lambda x: (new_ref(x), new_ref(x), x)[::2],
+    ],
+)
+def test_a_reference_outlives_the_donation_of_an_array(share):
+    double, ones = plax.jit(lambda x: 2 * x, donate_argnums=0), plax.jit(lambda: np.ones(2) + 0)
+    for _ in range(20):  # the later calls are native
+        ref, x = share(ones())
+        assert_array_equal([double(x), ref[...]], [[2, 2], [1, 1]])
+        assert x.is_deleted()
+
+
+@pytest.mark.parametrize("key", [3, (..., slice(5, 9)), (onp.array([4, 0]), 1), plax.ds(7, 2)])
+def test_a_write_outside_jit_is_in_place(key):
+    expected = np.zeros((600, 500))
+    ref = new_ref(expected)
+    ref[key] = 1
+    address, before = ref.unsafe_buffer_pointer(), ref[key]
+    ref[key] += 1
+    ref.addupdate(2, key)
+    ref.at[key][...] *= 2
+    with pytest.raises(ShapeError):
+        ref[key] = np.ones(7)
+    assert ref.unsafe_buffer_pointer() == address
+    whole = ref[...]
+    ref[key] = -1
+    for got, value in [(whole, 8), (ref[...], -1)]:
+        assert_array_equal(got, expected.at[key].set(value))
+    assert (before == 1).all()
+
+
 def test_a_failed_check_leaves_a_reference_as_it_was(capsys):
     ref = new_ref(np.ones(2))
 
@@ -298,18 +352,16 @@ def test_pmap_maps_a_reference():
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_vmap_maps_a_reference(axis):
     array = onp.arange(9.0, dtype="float32").reshape(3, 3)
-    ref, shared, calls = new_ref(array), new_ref(10.0), new_ref(0)
+    ref, shared = new_ref(array), new_ref(10.0)
 
     def function(row, x):
         row[0] = x
         row[1] += shared[...]
-        calls[...] += 1
 
     plax.vmap(function, (axis, 0))(ref, -np.arange(3.0))
     rows = onp.moveaxis(array, axis, 0)
     rows[:, 0], rows[:, 1] = -onp.arange(3), rows[:, 1] + 10
     assert_array_equal(ref[...], array)
-    assert calls[...] == 1
 
 
 @pytest.mark.parametrize("is_compiled", [True, False])
@@ -487,6 +539,11 @@ def written_by_each_device(ref, check_vma):
     plax.shard_map(ref.set, mesh=mesh, in_specs=P("i"), out_specs=None, check_vma=check_vma)(x)
 
 
+def compiled_for_another_device(ref):
+    compiled = plax.jit(lambda r: r.set(1.0)).lower(ref).compile()
+    compiled(new_ref(plax.device_put(ref[...], plax.devices()[1])))
+
+
 def late_rule(ref):
     function = plax.custom_vjp(lambda x: x)
     function.defvjp(lambda x: (x, None), lambda _, g: (ref.swap(g)[0],))
@@ -512,6 +569,8 @@ MISTAKES = [
     (aliased_in_a_later_call, ArgumentError, "closed over and passed as the argument other"),
     (lambda r: lax.fori_loop(0, 1, lambda _, c: c, r), ArgumentError, "may close over"),
     (lambda r: plax.vmap(r.set)(np.ones(3)), ShapeError, "is not mapped"),
+    (lambda r: lax.map(lambda _: r.addupdate(1), np.ones(3), batch_size=2), ShapeError, "mapped"),
+    (compiled_for_another_device, ArgumentError, "was compiled for"),
     (lambda r: written_by_each_device(r, True), ShardingError, "may differ there"),
     (lambda r: written_by_each_device(r, False), ShardingError, "Pass it as an argument"),
     (plax.jit(plax.freeze), ArgumentError, "has not made it"),

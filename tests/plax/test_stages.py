@@ -148,6 +148,14 @@ def test_a_donation_that_saves_nothing_warns_once():
     assert_same(f(X, X[:2], X[:3]), X + 1)
 
 
+def test_a_donation_that_jax_takes_in_silence_gives_no_warning():
+    sharded = plax.device_put(
+        np.ones(4, "float32"), plax.NamedSharding(plax.make_mesh((2,), ("i",)), plax.P("i"))
+    )
+    assert jit(lambda x: x.sum(), donate_argnums=0)(sharded) == 4
+    assert jit(lambda x: x.astype("float16"), donate_argnums=0)(np.float32(3)) == 3
+
+
 def test_clearing_a_functions_cache_frees_its_executable():
     f = jit(lambda x: x * 31 + 17)
     executable = weakref.ref(f.lower(X)._program.executable)

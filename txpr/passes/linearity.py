@@ -5,7 +5,11 @@ Transposition finds every other way of not being linear, but would silently drop
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from txpr.errors import DerivativeError
+from txpr.interpret import interpret
+from txpr.passes.bind_axis import axes_named
 from txpr.tangents import AffineError, Dependence, joined
 from txpr.tape import Tape, cached_on_tape
 from txpr.types import Flags
@@ -21,6 +25,14 @@ def check_linear(tape: Tape, linear: Flags) -> None:
                 joined([own, Dependence.LINEAR], "it returns")
     except AffineError as cause:
         raise DerivativeError(f"{tape.name} is not linear: {cause}.") from None
+
+
+def check_linear_in_integers(tape: Tape, linear: Flags) -> None:
+    """As `check_linear`, which cannot tell an integer term from an index. So this tries zeros."""
+    pairs = zip(tape.input_types, linear, strict=True)
+    inputs = [np.full(type.shape, 0 if flag else 1, type.dtype) for type, flag in pairs]
+    if not axes_named(tape) and any(map(np.any, interpret(tape, *inputs))):
+        raise DerivativeError(f"{tape.name} is not linear: it does not give zeros for zeros.")
 
 
 @cached_on_tape

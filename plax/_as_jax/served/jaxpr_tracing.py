@@ -30,9 +30,10 @@ def make_jaxpr(
     def jaxpr_of(*args: Any, **kwargs: Any) -> Any:
         called = with_axes(fun, axis_env)
         call = Signature("make_jaxpr", called, static, args, kwargs, is_abstract=True)
-        traced = call.trace(Kind.CLOSURE)
+        traced = call.trace(Kind.CLOSURE, may_write=True)
         weak = tuple(x.weak_type for x in (*traced.captured, *call.arrays))
-        jaxpr = TapeView(traced.tape, len(traced.captured), weak, traced.outputs.weak)
+        weak_results = traced.outputs.weak + (False,) * len(traced.writes)
+        jaxpr = TapeView(traced.tape, len(traced.captured), weak, weak_results)
         closed = ClosedJaxpr(jaxpr, traced.captured)
         return (closed, described_outputs(traced)) if return_shape else closed
 

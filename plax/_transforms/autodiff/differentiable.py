@@ -52,7 +52,8 @@ class Differentiable(NamedTuple):
         """Which inputs of the tape have a tangent."""
         inputs = {use.input for use in self.state}
         return (
-            tuple([i in inputs for i in range(len(self.traced.captured))]) + self.arguments.inexact
+            tuple([i in inputs for i in range(len(self.traced.captured))])
+            + self.arguments.has_tangent
         )
 
     @property
@@ -60,7 +61,7 @@ class Differentiable(NamedTuple):
         """Which outputs of the tape have their derivative taken."""
         auxiliary = len(self.traced.outputs.weak) - len(self.result.types)
         of_state = tuple(use in self.state for use in self.traced.writes)
-        return self.result.inexact + (False,) * auxiliary + of_state
+        return self.result.has_tangent + (False,) * auxiliary + of_state
 
     def run(self, tape: Tape, *more: Array) -> tuple[Any, Any, tuple[Array, ...]]:
         """The result, the auxiliary value, and what a transform of the tape gives after those."""

@@ -17,10 +17,10 @@ from plax.errors import ArgumentError, DTypeError, ShapeError
 from txpr.lists import chosen
 from txpr.passes import jvp as forward_mode
 from txpr.passes import reverse as reverse_mode
-from txpr.passes.linearity import check_linear
+from txpr.passes.linearity import check_linear, check_linear_in_integers
 from txpr.passes.prune import prune, without_effects
 from txpr.tape import Tape
-from txpr.types import ANY, describe
+from txpr.types import ANY, INTEGER, describe
 
 
 def jvp_tape(point: Differentiable) -> Tape:
@@ -62,7 +62,7 @@ def jvp(
     given = structure.unflatten([contents(x) if type(x) is Ref else x for x in leaves])
     directions = point.arguments.flatten_tangents(given, "jvp: tangents")
     result, aux, out_tangents = point.run(jvp_tape(point), *directions)
-    for use, dx in zip(point.state, out_tangents[sum(point.result.inexact) :], strict=True):
+    for use, dx in zip(point.state, out_tangents[sum(point.result.has_tangent) :], strict=True):
         if type(ref := leaves[use.input - len(point.traced.captured)]) is Ref:
             store(ref, dx)
     tangent = point.result.unflatten_tangents(out_tangents)
@@ -104,8 +104,8 @@ def linear_transpose(
 
     Args:
         fun: A function that is linear in all its arguments. Any other is refused.
-        *primals: Floating or complex arguments, of which only the shapes and dtypes count. A
-            `ShapeDtypeStruct` may stand for an array.
+        *primals: Floating or complex arguments, of which only the shapes and dtypes count; or
+            integers, if the results are too. A `ShapeDtypeStruct` may stand for an array.
         reduce_axes: Must be empty. Sum over a named axis with `lax.psum`.
 
     Returns:
@@ -122,13 +122,22 @@ def linear_transpose(
     point = trace_at(
         "linear_transpose", fun, described, {}, range(len(primals)), False, is_abstract=True
     )
-    if not all(point.arguments.inexact):
+    types = (*point.arguments.types, *point.result.types)
+    of_integers = all(type.kind in INTEGER for type in types)
+    if of_integers:
+        point = point._replace(
+            arguments=point.arguments._replace(of_integers=True),
+            result=point.result._replace(of_integers=True),
+        )
+    elif not all(point.arguments.has_tangent):
         raise DTypeError(
-            "linear_transpose: the arguments must be floating, "
-            f"got {describe(point.arguments.types)}.\nClose over the others."
+            "linear_transpose: the arguments must be floating, or integers as the results are, got "
+            f"{describe(point.arguments.types)} for {describe(point.result.types)}.\n"
+            "Close over the others."
         )
     tape = prune(point.traced.tape, point.differentiated)
-    check_linear(prune(without_effects(tape)), point.perturbed)
+    check = check_linear_in_integers if of_integers else check_linear
+    check(prune(without_effects(tape)), point.perturbed)
     saved = [alias(x) for x in point.traced.captured]
     return pullback_of(tape, point, saved, (False,) * len(point.primals))
 
@@ -170,7 +179,7 @@ def _check_no_axes(transform: str, reduce_axes: Sequence[Any]) -> None:
 
 
 def _check_scalar(point: Differentiable, transform: str, holomorphic: bool) -> None:
-    structure, types, _ = point.result
+    structure, types = point.result.structure, point.result.types
     subject = f"{transform}: the result of {point.traced.tape.name} must be"
     if structure.num_nodes != 1 or not types:
         raise ShapeError(
@@ -194,7 +203,7 @@ def _value_and_gradient(point: Differentiable) -> tuple[Any, Any, Sequence[Array
         return point.run(reverse_mode.value_and_gradient(point.traced.tape, point.perturbed))
     value, aux, pullback = pull_back_at(point)
     gradients = registry.flatten(pullback(from_literal(value.type, 1)))[0]
-    return value, aux, chosen(gradients, point.arguments.inexact)
+    return value, aux, chosen(gradients, point.arguments.has_tangent)
 
 
 def _gradient(
@@ -214,7 +223,7 @@ def _gradient(
         value, aux, arrays = _value_and_gradient(point)
         gradients = wrt.shaped(
             point.arguments.unflatten_tangents(
-                sharded_like(arrays, chosen(point.primals, point.arguments.inexact))
+                sharded_like(arrays, chosen(point.primals, point.arguments.has_tangent))
             )
         )
         if with_value:

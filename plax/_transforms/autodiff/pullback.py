@@ -75,7 +75,7 @@ class _LinearMap:
         first = len(point.traced.captured)
         # The positions of the arguments that are references, and have been written.
         self._written = [use.input - first for use in point.state if not use.is_backward]
-        self._saved = len(linear.inputs) - self._states - sum(self.arguments.inexact)
+        self._saved = len(linear.inputs) - self._states - sum(self.arguments.has_tangent)
 
     @functools.cached_property
     def _backward(self) -> Tape:
@@ -104,7 +104,9 @@ class _LinearMap:
         for position in self._written:  # as the function wrote to it, its cotangent passes through
             sink, own = sinks[position], self.arguments.types[position]
             given.append(contents(sink) if isinstance(sink, Ref) else from_literal(own, 0))
-        is_wanted = chosen([type(sink) is not DontWant for sink in sinks], self.arguments.inexact)
+        is_wanted = chosen(
+            [type(sink) is not DontWant for sink in sinks], self.arguments.has_tangent
+        )
         tape = self._backward
         if not all(is_wanted):
             tape = prune(tape, (*[True] * len(refs), *is_wanted))

@@ -22,16 +22,18 @@ from txpr.types import ArrayType, Flags
 class TangentSpace(NamedTuple):
     """The structure and the types of a function's differentiated arguments, or of its result.
 
-    Only inexact leaves, those with a floating or a complex dtype, have a tangent on a tape.
+    Only inexact leaves, those with a floating or a complex dtype, have a tangent on a tape. But a
+    linear map `of_integers` has one for each leaf.
     """
 
     structure: PyTreeDef
     types: tuple[ArrayType, ...]
     weak: Flags
+    of_integers: bool = False
 
     @property
-    def inexact(self) -> Flags:
-        return tuple(type.is_inexact for type in self.types)
+    def has_tangent(self) -> Flags:
+        return tuple(type.is_inexact or self.of_integers for type in self.types)
 
     def flatten_tangents(
         self, tangents: Any, name: str, are_cotangents: bool = False
@@ -46,18 +48,19 @@ class TangentSpace(NamedTuple):
                 f"{name} must have the structure {self.structure}, got {structure}."
             )
         taken = []
-        for position, (leaf, type) in enumerate(zip(leaves, self.types, strict=True)):
-            if not type.is_inexact and is_float0(leaf):
+        triples = zip(leaves, self.types, self.has_tangent, strict=True)
+        for position, (leaf, type, has_tangent) in enumerate(triples):
+            if not has_tangent and is_float0(leaf):
                 continue
             x = adopt(leaf, type.dtype, name)
-            if x.type.plain is not type.plain or not (type.is_inexact or are_cotangents):
-                expected = type if type.is_inexact else f"a float0 array, as {type} has no tangents"
+            if x.type.plain is not type.plain or not (has_tangent or are_cotangents):
+                expected = type if has_tangent else f"a float0 array, as {type} has no tangents"
                 raise mismatch(x.shape, type.shape)(
                     f"{leaf_names([(name, tangents)])[position]} must be {expected}, "
                     f"got {x.type}.\n"
                     "Give it the shape and dtype of the value that it belongs to."
                 )
-            if type.is_inexact:
+            if has_tangent:
                 if not (x.type.is_plain and type.is_plain):
                     wanted = type.cotangent if are_cotangents else type
                     x = _sharded_as(x, wanted, leaf_names([(name, tangents)])[position])
@@ -70,10 +73,10 @@ class TangentSpace(NamedTuple):
 
     def tangent_leaves(self, tangents: Sequence[Array | None]) -> list[Any]:
         """The leaves of `unflatten_tangents`. None, for one that was not computed, stays."""
-        given = spread(self.inexact, tangents, None)
+        given = spread(self.has_tangent, tangents, None)
         return [
             (None if x is None else with_weakness(x, weak))
-            if type.is_inexact
+            if type.is_inexact or self.of_integers
             else np.zeros(type.shape, float0)
             for x, type, weak in zip(given, self.types, self.weak, strict=True)
         ]

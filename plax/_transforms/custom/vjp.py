@@ -125,7 +125,7 @@ class _Backward(NamedTuple):
 
     @property
     def _inexact_results(self) -> list[Array]:
-        return chosen(as_arrays(self.leaves, self.owner), self.result.inexact)
+        return chosen(as_arrays(self.leaves, self.owner), self.result.has_tangent)
 
     def apply_now(self, residuals: Any, tangents: Sequence[Array]) -> list[Array]:
         """The tangents of the inexact results, from those of the inexact arguments."""
@@ -134,7 +134,7 @@ class _Backward(NamedTuple):
 
     def apply_late(self, residuals: Any, tangents: Sequence[Array], is_local: bool) -> list[Array]:
         """As `apply_now`, but `bwd` is traced when reverse mode knows which cotangents are zero."""
-        context, everything = current_context(), (True,) * sum(self.result.inexact)
+        context, everything = current_context(), (True,) * sum(self.result.has_tangent)
         needed = registry.flatten((residuals, self.nondiff))[0]
         needed += context.enclosing_rule.captured if context.enclosing_rule else ()
         if is_local:  # only a trace can show what it closes over
@@ -148,7 +148,7 @@ class _Backward(NamedTuple):
                 return self._replace(given=given).traced(residuals, late).tape
 
         rule = Rule(name_of(self.bwd), trace_later, trace_later, is_costly=True)
-        types = chosen(self.result.types, self.result.inexact)
+        types = chosen(self.result.types, self.result.has_tangent)
         shapes, dtypes = tuple(x.shape for x in types), tuple(x.dtype for x in types)
         params = {"known": len(known), "shapes": shapes, "dtypes": dtypes}
         return apply_all("from_transpose_rule", [*known, *tangents], (rule,), params)
@@ -159,7 +159,9 @@ class _Backward(NamedTuple):
         if self.given is None:
             return tree
         pairs = zip(
-            registry.flatten(tree)[0], spread(self.result.inexact, self.given, False), strict=True
+            registry.flatten(tree)[0],
+            spread(self.result.has_tangent, self.given, False),
+            strict=True,
         )
         return self.result.structure.unflatten(
             [x if flag else SymbolicZero(ShapeDtypeStruct(x.shape, x.dtype)) for x, flag in pairs]
@@ -329,7 +331,7 @@ class custom_vjp(CustomFunction):  # noqa: N801
             else:
                 pair = forward()
             result = _tangent_space(pair[0], f"the forward rule of {owner}")
-            if not any(result.inexact):
+            if not any(result.has_tangent):
                 return pair[0], result.unflatten_tangents([])
             names = others(argument_names(self._fun, len(is_nondiff)), is_nondiff)
             leaves = registry.flatten(pair[0])[0]

@@ -2,6 +2,8 @@
 
 import collections
 
+from lowering.partitioning.annotations import mesh_of
+from lowering.runtime.mesh import Mesh
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
 from txpr.errors import warn
@@ -9,12 +11,17 @@ from txpr.passes.prune import used_inputs
 
 
 def warn_if_unusable(call: Signature, traced: Traced, donated: tuple[int, ...]) -> None:
-    """Warn of the arrays at `donated` for which no result of the same size is left."""
+    """Warn of the arrays at `donated` for which no result with as many elements is left.
+
+    Not on a mesh, where the sizes of the blocks are the compiler's choice.
+    """
     tape = traced.tape
-    room = collections.Counter(type.nbytes for type in tape.output_types)
+    if isinstance(call.device_or_mesh, Mesh) or mesh_of(tape):
+        return
+    room = collections.Counter(type.size for type in tape.output_types)
     is_used, unusable = used_inputs(tape), []
     for position in filter(is_used.__getitem__, donated):
-        size = tape.input_types[position].nbytes
+        size = tape.input_types[position].size
         room[size] -= 1
         if room[size] < 0:
             unusable.append(position)

@@ -150,5 +150,5 @@ class ReferenceRunner:
                 exclusive_contents(targets[position])
         written, result = run([*[slot.contents for slot in slots], *arrays])
         for position, x in zip(self._written, written, strict=True):
-            slots[position].contents, slots[position].is_exclusive = x, True
+            slots[position].hold(x, is_exclusive=True)
         return result

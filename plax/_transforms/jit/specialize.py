@@ -23,6 +23,7 @@ from plax._base.options import for_running
 from plax._base.tracebacks import public
 from plax._core.array import Array, abstract_array, next_version
 from plax._core.buffers import explain_for, to_buffer
+from plax._core.overwriting import claimed
 from plax._core.program import Program
 from plax._core.trace import current_trace
 from plax._staging.selection import Selection
@@ -259,7 +260,9 @@ class _Extras:
 
     def _shares_donated_memory(self, leaves: list[Any], inputs: list[Buffer]) -> bool:
         viewed = [i for i in self._donated if leaves[i]._host is not None]
-        return bool(viewed) or len(set(map(id, inputs))) < len(inputs)
+        return bool(viewed or claimed(inputs, self._donated)) or len(set(map(id, inputs))) < len(
+            inputs
+        )
 
     def finish(self, leaves: list[Any], results: list[Buffer]) -> None:
         if self._written and results[0].is_ready():

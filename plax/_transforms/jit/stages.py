@@ -34,8 +34,9 @@ from plax._core.static_arguments import check_choice
 from plax._sharding.constraints import moved
 from plax._sharding.typeof import typeof
 from plax._staging.arguments import enter_leaves
+from plax._staging.float0 import hide_float0
 from plax._staging.references import check_unaliased, hide
-from plax._staging.signature import Signature, hide_float0
+from plax._staging.signature import Signature
 from plax._staging.traced import Traced, is_float0
 from plax._transforms.jit.compiler_options import as_user_options
 from plax._transforms.jit.fast_path import AnyRunner, Runner
@@ -359,14 +360,15 @@ class Compiled(Stage):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays, refs = self._call.entered(args, kwargs, "compiled")
         used = [use.target(refs) for use in self._call.traced.uses]
-        for x in [*arrays, *(slot_of(ref).contents for ref in used)]:
+        operands = [*arrays, *(slot_of(ref).contents for ref in used)]
+        for x in operands:
             if (tracer := tracer_of(x)) is not None and tracer.trace.is_open:
                 raise ArgumentError(
                     f"a compiled function cannot be traced by {tracer.trace}.\n"
                     "Transform the jitted function instead."
                 )
         check_may_run(self._call.traced.tape.name)
-        where, expected = common_device_or_mesh(arrays), self._program.device_or_mesh
+        where, expected = common_device_or_mesh(operands), self._program.device_or_mesh
         if where is not None and not are_same_devices(where, expected):
             raise ArgumentError(
                 f"this function was compiled for {expected}, got an argument on {where}.\n"
