@@ -113,6 +113,9 @@ class Outline(Protocol):
     def same_product(self, old: Sequence[Axis], new: Sequence[Axis]) -> None:
         """Note that the axes `new` hold the elements of the axes `old`."""
 
+    def is_regrouped(self, axis: Axis) -> bool:
+        """Whether `axis` is among those that `same_product` has been given as new."""
+
     def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
         """Have these `axes` padded to multiples of `counts`, their numbers of blocks on a mesh."""
 
@@ -131,6 +134,9 @@ class Padder(Protocol):
 
     def number(self, number: int, is_likely: bool) -> Value:
         """A parameter as an `i32[]`: an input if it is taken to vary, and otherwise a literal."""
+
+    def scalar(self, literal: Literal) -> Value:
+        """A parameter that is held as a `literal`: an input instead, if it is taken to vary."""
 
     def region_axes(self, position: int) -> tuple[ArrayAxes, ArrayAxes]:
         """The axes of the inputs, and of the outputs, of the region entered at this `position`."""

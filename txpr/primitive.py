@@ -401,7 +401,8 @@ def sole(cotangents: Cotangents) -> Cotangent:
 PRIMITIVES: Registry[Primitive] = Registry(
     "txpr.primitives",
     on_demand="random cumulative sort conv reduce_window winners fft special linalg by_region"
-    " grouped_dot rounded_dot composite bit_generator regions.custom_vmap regions.forward_rule",
+    " grouped_dot rounded_dot composite bit_generator regions.custom_vmap regions.forward_rule"
+    " regions.padded_call",
 )
 
 _Class = TypeVar("_Class", bound=type[Primitive])

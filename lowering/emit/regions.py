@@ -28,6 +28,7 @@ _MIN_UNWRITTEN_BYTES = 2**17
     "from_transpose",
     "from_transpose_rule",
     "linear_solve",
+    "padded_call",
 )
 def _wrapper(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> list[Ssa]:
     body = op.primitive.inlined(op)

@@ -71,6 +71,9 @@ NAMES = {
         "plax.lax._accuracy": """
             AccuracyMode Tolerance
         """,
+        "plax.lax._associative_scan": """
+            associative_scan
+        """,
         "plax.lax._collectives": """
             all_gather all_reduce all_to_all axis_index axis_size pcast pmax pmean pmin ppermute
             pshuffle psum psum_scatter pswapaxes pvary reduce_scatter
@@ -96,7 +99,7 @@ NAMES = {
             conv_general_dilated_local conv_general_dilated_patches
         """,
         "plax.lax._cumulative": """
-            associative_scan cumlogsumexp cummax cummin cumprod cumsum
+            cumlogsumexp cummax cummin cumprod cumsum
         """,
         "plax.lax._dot": """
             DotAlgorithm DotAlgorithmPreset DotDimensionNumbers Precision PrecisionLike batch_matmul

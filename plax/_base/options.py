@@ -47,6 +47,8 @@ class Options(threading.local):
     default_device: Device | None = None
     # While a function is traced to be lowered for other platforms than the present one.
     lowering_platforms: tuple[str, ...] | None = None
+    # While a function is traced whose tape is going to be padded, for `dynamic_axes`.
+    has_varying_sizes: bool = False
     # The options from `make_user_context` that are set for the process, and those that are set for
     # a block of this thread, as pairs of an option and its value.
     user_values: frozenset[tuple[Hashable, Hashable]] = frozenset()
@@ -122,6 +124,7 @@ TRACED = (
     "debug_nans",
     "debug_infs",
     "lowering_platforms",
+    "has_varying_sizes",
     "user_values",
     "user_overrides",
     "operation",

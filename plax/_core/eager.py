@@ -27,6 +27,7 @@ from txpr.builder import Builder
 from txpr.compose import broadcast
 from txpr.errors import Error, log
 from txpr.factors import accept
+from txpr.host import resolve
 from txpr.interpret import evaluate, silent, walk
 from txpr.passes.inline import inline
 from txpr.passes.retype import retype
@@ -162,6 +163,9 @@ def _execute(
     tapes = tuple([x for x in regions if isinstance(x, Tape)])
     if type(primitive) is Call and can_compile(tapes[0]):
         return in_xla(retype(tapes[0], [x.type for x in operands]), operands, device_or_mesh)
+    if primitive.name == "padded_call" and can_compile(tapes[0]):
+        tape, run = retype(tapes[0], [x.type for x in operands]), resolve(params["runner"])
+        return list(run(tape, operands, device_or_mesh, params["sizes"]))  # type: ignore[arg-type]
     if (body := primitive.decomposition(regions, params)) is not None:
         return run_in_steps(body, operands)  # as nobody has asked to compile it
     if primitive.name == "cond":

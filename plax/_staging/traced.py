@@ -99,12 +99,14 @@ class Traced(NamedTuple):
             uses=tuple(x if x.argument is None else x._replace(ref=None) for x in self.uses),
         )
 
-    def call(self, arguments: Sequence[Array], refs: Sequence[Ref]) -> Any:
-        """The result of a `detached` function, as one `call` of its tape."""
+    def call(
+        self, arguments: Sequence[Array], refs: Sequence[Ref], name: str = "call", **params: object
+    ) -> Any:
+        """The result of a `detached` function, as one call of its tape by the primitive `name`."""
         operands = [*self.captured, *self.operands(arguments)]
         for use in self.uses:
             operands.insert(use.input, contents(use.target(refs)))
-        outputs = apply_all("call", operands, (self.tape,), {})
+        outputs = apply_all(name, operands, (self.tape,), params)
         return self.outputs.rebuild(self.written_back(outputs, refs))
 
     def check_integers(self, arguments: Sequence[Array]) -> None:
@@ -122,13 +124,13 @@ class Traced(NamedTuple):
         operands, ops = [*self.captured, *arguments], self.tape.ops
         if (
             len(ops) == 1
-            and ops[0].name == "call"
+            and ops[0].primitive.is_plain_call
             and set(self.tape.inputs) >= set(ops[0].operands)
         ):
             # The function did nothing but call a jitted one, as in `vjp(jit(f), x)`. So run the
             # transform as one program too, which lives as long as the jitted function's tape.
             whole = _interned(ops[0].body, transformed)
-            return apply_all("call", operands, (whole,), {})
+            return apply_all(ops[0].name, operands, (whole,), ops[0].params)
         return apply_tape(transformed, operands)
 
 

@@ -7,7 +7,9 @@ from plax._core.program_mesh import sharding_on_mesh
 from plax._staging.signature import Signature
 from plax._transforms.jit.dynamic.axes import VaryingAxes, varying_axes
 from plax._transforms.jit.dynamic.buckets import Buckets
-from plax._transforms.jit.dynamic.cache import DynamicCache, refusal, shard_counts
+from plax._transforms.jit.dynamic.cache import DynamicCache
+from plax._transforms.jit.dynamic.programs import shard_counts
+from plax._transforms.jit.dynamic.remarks import refusal
 from plax._transforms.jit.jit import Jitted
 from plax.cli.errors import UsageError
 from plax.cli.inputs import described

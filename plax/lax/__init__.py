@@ -22,6 +22,7 @@ from plax.lax._shapes import *
 
 if TYPE_CHECKING:
     from plax.lax import linalg as linalg
+    from plax.lax._associative_scan import *
     from plax.lax._collectives import *
     from plax.lax._composite import *
     from plax.lax._cond import *

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from plax._base.options import options
 from plax._core.array import Array, ArrayLike, with_weakness
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.static_arguments import as_int, as_ints
+from plax._core.trace import current_trace
 from plax._sharding.keywords import placed
 from plax.lax._operands import OutSharding
-from plax.lax._shapes import reshape
-from txpr.lists import with_ones
+from plax.lax._shapes import reshape, slice, transpose
+from txpr.lists import at, with_ones, without
+from txpr.types import Axes
 
 __all__ = [
     "argmax",
@@ -28,6 +32,21 @@ __all__ = [
 ]
 
 
+def _is_padded_and_differentiated(x: Array) -> bool:
+    if not (options.has_varying_sizes and (trace := current_trace())):
+        return False
+    return trace.context.derivative_order > 0 and x.size > 0 and x.type.is_plain
+
+
+def _by_running_product(x: Array, axes: Axes) -> Array:
+    """The product over `axes`, whose derivative has the same operations for every size."""
+    kept = without(range(x.ndim), axes)
+    shape = at(x.shape, kept)
+    rows = reshape(transpose(x, (*kept, *axes)), (*shape, math.prod(at(x.shape, axes))))
+    running = apply("cumprod", rows, axis=len(kept), reverse=True)
+    return reshape(slice(running, (0,) * rows.ndim, (*shape, 1)), shape)
+
+
 def _reduce(
     primitive: str,
     operand: ArrayLike,
@@ -37,6 +56,8 @@ def _reduce(
 ) -> Array:
     x, reduced = as_array(operand, primitive), tuple(sorted(as_ints(axes, primitive)))
     result = apply(primitive, x, axes=reduced) if reduced else x
+    if primitive == "reduce_prod" and reduced and _is_padded_and_differentiated(x):
+        result = _by_running_product(x, reduced)  # now that the axes have been checked
     if keepdims:
         result = reshape(result, with_ones(x.shape, reduced))
     return placed(result, primitive, None, out_sharding)

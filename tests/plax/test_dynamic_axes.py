@@ -19,7 +19,8 @@ import plax
 import plax.numpy as pnp
 import txpr
 from plax import P, lax
-from plax._transforms.jit.dynamic import cache, program
+from plax._transforms.jit.dynamic import cache, padded_program
+from plax._transforms.jit.dynamic.buckets import Buckets
 from tests.padding import with_garbage
 from tests.support import ROOT, assert_same, python
 
@@ -31,7 +32,7 @@ KERNEL = RNG.normal(size=(3, 6, 6)).astype("f4")
 
 @pytest.fixture(autouse=True)
 def garbage_in_the_padding(monkeypatch):
-    monkeypatch.setattr(program, "extended", lambda x, shape: with_garbage(x, shape, RNG))
+    monkeypatch.setattr(padded_program, "extended", lambda x, shape: with_garbage(x, shape, RNG))
 
 
 @pytest.fixture
@@ -79,6 +80,13 @@ def convolved(x, stride):
     return lax.conv_general_dilated(x[None], kernel, (stride,), "SAME", None, None, numbers)[0]
 
 
+def decayed(rates, x):
+    def compose(first, second):
+        return first[0] * second[0], second[0] * first[1] + second[1]
+
+    return lax.associative_scan(compose, (rates, x), reverse=True, axis=1)[1]
+
+
 def gaussian_process(x):
     covariance = x @ x.T / 6 + pnp.eye(len(x))
     spread = pnp.linalg.cholesky(covariance).sum(0)
@@ -94,9 +102,7 @@ clipped_gradient.defvjp(lambda x: (x, None), lambda _, g: (g / (1 + pnp.linalg.n
 
 # Functions of an array with a varying number of rows.
 FUNCTIONS = {
-    "moments": lambda x: (
-        (x - x.mean(0)) / x.std(0, ddof=1) + x.max() - pnp.prod(lax.stop_gradient(x), 0)
-    ),
+    "moments": lambda x: (x - x.mean(0)) / x.std(0, ddof=1) + x.max() - pnp.prod(1 + x / 9, 0),
     "infinite in the padding": lambda x: (pnp.log(abs(x)) * lax.rsqrt(abs(x))).mean(),
     "numbers from the size": lambda x: x * len(x) ** -0.5 + np.log(len(x)) + len(x) // 3,
     "attention": attention,
@@ -131,6 +137,8 @@ FUNCTIONS = {
     "convolution": lambda x: convolved(x, 1),
     "strided convolution": lambda x: convolved(x, 2),
     "pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 1), (1, 1), "SAME"),
+    "strided pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (2, 2), (2, 2), "VALID"),
+    "associative scan": lambda x: decayed(pnp.tanh(x.T), x.T),
     "FFT along another axis": lambda x: abs(pnp.fft.fft(x)),
     "Gaussian process": gaussian_process,
     "solves": lambda x: pnp.linalg.solve(x[:, :, None] * x[:, None] + 9 * pnp.eye(6), x[..., None]),
@@ -171,6 +179,34 @@ def test_late_combinations_of_sizes_take_a_larger_program():
         edges = rng.integers(2 * nodes, 6 * nodes)
         assert padded(np.ones(nodes, "f4"), np.ones(edges, "f4")) == nodes - edges
     assert padded._cache_size() <= 12
+
+
+@pytest.mark.parametrize(
+    "edges_of", [lambda n: 3 * n, lambda n: 5 * n - 7, lambda n: n * n // 9 + 1]
+)
+def test_sizes_that_grow_together_get_room(edges_of):
+    used = []
+    for nodes in range(2, 257):
+        sizes = nodes, edges_of(nodes), 32
+        buckets = Buckets().for_sizes(sizes, used)
+        assert all(n <= b <= max(3 * n, 8) for n, b in zip(sizes, buckets, strict=True))
+        assert buckets[2] == 32
+        used += [] if buckets in used else [buckets]
+    assert len(used) <= 12
+
+
+@pytest.mark.parametrize("size", [2, 3, 9])
+def test_short_associative_scans(size):
+    x = np.arange(1, size + 1, dtype="i4")
+    padded = plax.jit(lambda x: lax.associative_scan(lambda a, b: a + b, x), dynamic_axes=0)
+    assert_same(padded(x), np.cumsum(x, dtype="i4"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool", "complex64", "float4_e2m1fn"])
+def test_what_sorts_last_still_comes_before_the_padding(dtype):
+    last = {"float32": np.nan, "int8": 127, "complex64": complex(np.nan, np.nan)}.get(dtype, 6)
+    x = pnp.array([last, 0, last, 0, last], dtype)
+    assert plax.jit(pnp.argsort, dynamic_axes=0)(x).tolist() == [1, 3, 0, 2, 4]
 
 
 @pytest.mark.slow
@@ -277,7 +313,37 @@ def test_transforms_of_the_jitted_function_keep_the_option():
             assert_same(transform(padded)(x), transform(function)(x))
         assert transform(padded)._cache_size() == 1
     assert_same(plax.jit(lambda x: padded(x) + 1)(rows(5)), function(rows(5)) + 1)
-    assert_same(plax.jvp(padded, [rows(5)], [rows(5)]), plax.jvp(function, [rows(5)], [rows(5)]))
+
+
+def pulled_back(function, x):
+    y, pullback = plax.vjp(function, W, x)
+    return y, pullback(y)
+
+
+@pytest.mark.parametrize(
+    ("transformed", "programs"),
+    [
+        (lambda f, x: plax.grad(lambda w: f(w, x).sum())(W), 2),
+        (pulled_back, 2),
+        (lambda f, x: plax.jvp(f, (W, x), (W, x)), 1),
+        (lambda f, x: plax.vmap(lambda w: f(w, x) + 1)(np.stack([W, -W])), 1),
+    ],
+)
+def test_transforms_around_a_call_keep_the_option(transformed, programs, compilations):
+    def function(w, x):
+        return attention(pnp.tanh(x[1:] @ w / 3)) * x[:-1].mean(0)
+
+    padded = plax.jit(function, dynamic_axes=(None, 0))
+    for count in (19, 32, 26):
+        assert_same(transformed(padded, rows(count)), transformed(function, rows(count)), 2e-4)
+    assert padded._cache_size() == len(compilations()) == programs
+
+
+def test_a_transform_around_a_call_that_cannot_be_padded(compilations):
+    padded = plax.jit(lambda x: abs(pnp.fft.fft(x)) ** 2, dynamic_axes=0)
+    x = rows(5, 1)[:, 0]
+    assert_same(plax.grad(lambda x: padded(x).sum())(x), 10 * x)  # by Parseval's theorem
+    assert "exact shapes, as fft" in compilations()[0]
 
 
 def test_donation():
@@ -373,6 +439,15 @@ def test_checks_see_no_padding():
         assert_same(padded(x), np.sqrt(x))
         with pytest.raises(FloatingPointError, match=r"index \[1 2\]"):
             padded(np.where(x == 36, -x, x))
+
+
+def test_checks_share_a_program_and_state_the_true_size():
+    padded = plax.jit(lambda x, i: (x * len(x) ** -0.5)[i], dynamic_axes=(0, None))
+    with plax.debug.checks():
+        for size in (9, 13, 11):
+            with pytest.raises(IndexError, match=rf"index 14 .* axis of size {size}\."):
+                float(padded(np.ones(size, "f4"), 14))
+    assert padded._cache_size() == 1
 
 
 def test_an_infinity_spreads_no_further_through_a_padded_window():

@@ -147,6 +147,7 @@ def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():
         reshard shard_like shard_map sharding_constraint store
         reduce_by reduce_window_by scatter_by sort_by verbatim verbatim_effect
         window_gather window_scatter window_winners custom_vmap dormant_check forward_rule
+        padded_call
     """.split()
     built_in = {name for name, x in PRIMITIVES.items() if type(x).__module__.startswith("txpr")}
     assert built_in - {op.name for op in ops} == set(elsewhere)

@@ -6,7 +6,7 @@ import sys
 import typing
 from collections.abc import Sequence
 
-from txpr.axes import ArrayAxes, PaddedValues, Padder
+from txpr.axes import LENGTH, ArrayAxes, PaddedValues, Padder, require_fixed
 from txpr.builder import bind, current
 from txpr.compose import all_batched, select
 from txpr.errors import (
@@ -18,13 +18,14 @@ from txpr.errors import (
     InfinityError,
     NaNError,
 )
+from txpr.padding import again
 from txpr.passes.catch import NO_FAILURE
 from txpr.primitive import Caught, CaughtCheck, Primitive, Producers, Types, Values, primitive
 from txpr.primitives.padded_callbacks import call_unpadded
 from txpr.primitives.regions.lanes import batch_sequentially, row
 from txpr.tangents import Tangent
 from txpr.tape import Op
-from txpr.types import BOOL, I32, Flags, NDArray, accumulator, describe
+from txpr.types import BOOL, DTYPES, I32, Flags, NDArray, accumulator, describe
 from txpr.values import Literal, is_literal
 
 
@@ -65,6 +66,7 @@ class Print(Report):
         return call_unpadded(op, operands, results)
 
 
+_BRACES_OR_NUMBER = r"\{\{|\{[^}]*\}|\b(?P<number>[0-9]+(\.[0-9]+)?)\b"
 _FAULTS = {
     "assertion": CheckError,
     "invalid": NaNError,
@@ -121,6 +123,28 @@ class Check(Report):
         ok, *shown = operands
         check = CaughtCheck(op.params["format"], op.source, tuple(x.type for x in shown))
         return Caught((), (check,), [select(ok, NO_FAILURE, 0), *shown])
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        """The message may state a size, so the numbers in its text that vary become operands."""
+        require_fixed(op, (axis for x in operands for axis in x.axes))
+        ok, *shown = (x.value for x in operands)
+
+        def as_field(match: re.Match[str]) -> str:
+            literal = match["number"] and _printing_as(match["number"])
+            if not literal or isinstance(number := padder.scalar(literal), Literal):
+                return match[0]
+            shown.append(number)
+            return f"{{{len(shown) - 1}}}"
+
+        format = re.sub(_BRACES_OR_NUMBER, as_field, op.params["format"])
+        return again(op, [ok, *shown], format=format)
+
+
+def _printing_as(text: str) -> Literal | None:
+    """A scalar that a message shows as just this `text`, if there is one."""
+    is_integer = text.isdecimal() and len(text) < 10
+    literal = Literal(LENGTH if is_integer else LENGTH.with_dtype(DTYPES["f64"]), float(text))
+    return literal if render("{0}", [literal.scalar]) == text else None
 
 
 @primitive("dormant_check")

@@ -159,8 +159,7 @@ def _untiled(pooled: Value, window: Shape, shape: Shape) -> Value:
     pairs = list(zip(pooled.shape, window, strict=True))
     tiles = broadcast(pooled, sum(pairs, ()), range(0, 2 * len(pairs), 2))
     covered = reshape(tiles, map(math.prod, pairs))
-    if covered.shape == shape:
-        return covered
+    # Even if nothing is left over, so that the tapes for odd and even sizes can be padded alike.
     rest = tuple((0, whole - part, 0) for whole, part in zip(shape, covered.shape, strict=True))
     return bind("pad", covered, Literal(pooled.type.with_shape(()), 0), padding=rest)
 

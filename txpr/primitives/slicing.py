@@ -192,24 +192,32 @@ class Pad(Movement):
             _filled_places(x.shape, padding), broadcast(filler, padded.shape, [0]), padded
         )
 
+    def simplify(
+        self, producer: Producers, x: Value, filler: Value, *, padding: Padding
+    ) -> Value | None:
+        return None if any(map(any, padding)) else x
+
     def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        # Whole tiles may fill the result at this size, and leave a rest at the next.
         triples = zip(operands[0], op.results[0].shape, op.params["padding"], strict=True)
         return [
             tuple(
-                axis if size == axis.size else outline.following(size, [axis], interior + 1)
+                axis
+                if size == axis.size and not outline.is_regrouped(axis)
+                else outline.following(size, [axis], interior + 1)
                 for axis, size, (*_, interior) in triples
             )
         ]
 
     def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
         (x, (filler, _)), (out,), padding = operands, results, op.params["padding"]
-        starts = [
-            padder.number(before, new.varies and not old.varies and after < before)
-            if any((before, after, interior))
-            else START
-            for old, new, (before, after, interior) in zip(x.axes, out, padding, strict=True)
-        ]
-        value = filled(x, filler, [axis for axis, amounts in enumerate(padding) if any(amounts)])
+        along = [i for i, own in enumerate(padding) if any(own) or out[i] is not x.axes[i]]
+        starts = [START] * len(out)
+        for axis in along:
+            before, after, _ = padding[axis]
+            moves = out[axis].varies and not x.axes[axis].varies and after < before
+            starts[axis] = padder.number(before, moves)
+        value = filled(x, filler, along)
         steps = [interior + 1 for *_, interior in padding]
         for axis, new in enumerate(out):
             if (step := _varying_step(steps[axis], new, padder)) is not None:

@@ -20,8 +20,8 @@ from txpr.factors import (
     along,
     check_whole,
 )
-from txpr.lists import without
-from txpr.padding import again, filled, is_real, resized
+from txpr.lists import split_list, without
+from txpr.padding import again, filled, resized
 from txpr.primitive import Primitive, Simple, Types, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_same_shape
 from txpr.primitives.windows import Windows
@@ -73,7 +73,8 @@ def _comparable(x: NDArray) -> NDArray:
 def _last_in_order(dtype: DType) -> Any:
     if KINDS[dtype] == "c":
         return complex(np.nan, np.nan)
-    return np.nan if KINDS[dtype] == "f" else bounds(dtype)[1]
+    has_nan = KINDS[dtype] == "f" and np.isnan(dtype.type(np.nan))
+    return np.nan if has_nan else bounds(dtype)[1]
 
 
 def _comparisons(x: Value, among: int) -> int:
@@ -129,13 +130,11 @@ class Sort(Primitive):
     def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
         return [tie(*operands)] * len(operands)
 
-    def pad_op(
-        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
-    ) -> Values | None:
-        if (mask := is_real(results[0], [op.params["axis"]])) is None:
-            return None
-        # A first key keeps the padding at the end.
-        return again(op, [~mask, *(x.value for x in operands)], keys=op.params["keys"] + 1)[1:]
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        # Where the padding ties with real elements, those come first.
+        keys, others = split_list(operands, op.params["keys"])
+        last = [filled(x, _last_in_order(x.value.dtype), [op.params["axis"]]) for x in keys]
+        return again(op, [*last, *(x.value for x in others)])
 
 
 @primitive("top_k")

@@ -124,6 +124,10 @@ class TapeCache:
         """The cache of a transform of the function, which maps it over `in_axes` if given."""
         return self.transformed.setdefault(key, TapeCache())
 
+    def record(self, traced: Traced, call: Signature) -> Any:
+        """The result of a `call` that is made while another function is traced."""
+        return traced.call(call.arrays, call.refs)
+
     def program_finder(self, call: Signature) -> Callable[..., Program]:
         """What to use as `program_for`, for the tape of `call`."""
         return program_for

@@ -135,7 +135,7 @@ class Jitted:
             if self._user_options and trace is not None:
                 check_inner_call(traced.tape.name, self._user_options, trace)
             check_unaliased(repr(self), call.refs, call.ref_names, traced.uses)
-            return traced.call(call.arrays, call.refs)
+            return self._cache.record(traced, call)
         check_may_run(traced.tape.name)
         runner = self._runner(call, traced)
         if is_kept and key is not None:

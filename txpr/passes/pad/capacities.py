@@ -1,4 +1,4 @@
-"""Choosing which axes inside a tape to pad, and to what size, given those of its inputs."""
+"""Choosing which axes inside a tape to pad, and to what size."""
 
 import functools
 import math
@@ -6,36 +6,48 @@ from collections.abc import Callable, Mapping, Sequence
 
 from txpr.axes import LENGTH, Axis, capacities
 from txpr.passes.pad.guesses import Choices
-from txpr.passes.pad.outline import Growth, Regrouping, TapeOutline
+from txpr.passes.pad.outline import Growth, TapeOutline
 from txpr.values import Value
 
 # Sizes that differ by so little, as those of `x` and `x[1:-1]` do, are taken to be related.
 _NEAR = 2
 
 
-def choose_capacities(outline: TapeOutline, buckets: Mapping[Axis, int], choices: Choices) -> None:
-    """Set the `capacity` and the `variable` of the axes that vary, as those in `buckets` do."""
-    _Chooser(outline, buckets, choices).choose()
+class Chooser:
+    """Sets the `capacity` and the `variable` of the axes of `outline` that vary."""
 
-
-class _Chooser:
-    def __init__(self, outline: TapeOutline, buckets: Mapping[Axis, int], choices: Choices) -> None:
-        self._outline, self._choices, self._buckets = outline, choices, buckets
+    def __init__(self, outline: TapeOutline, choices: Choices) -> None:
+        self._outline, self._choices = outline, choices
+        self._inputs = [axis for axes in outline.body.inputs for axis in axes]
         # The axes for which nothing has been chosen, and their places.
         self._open = {axis: place for place, axis in enumerate(outline.axes) if axis.size}
-        for axes in outline.body.inputs:
-            for axis in axes:
-                self._open.pop(axis, None)
         # For the size of each axis that varies, its capacity.
         self._padded: dict[int, int] = {}
+        # The most that the padding multiplies one of the sizes that were given.
+        self._growth = 1.0
+
+    def from_axes(self, buckets: Mapping[Axis, int]) -> None:
+        """Choose for inputs that vary along just the axes in `buckets`."""
+        for axis in self._inputs:
+            self._open.pop(axis, None)
         for axis, capacity in buckets.items():
             self._pad(axis, capacity)
+        self._growth = max(axis.capacity / axis.size for axis in buckets)
+        self._choose_the_rest()
 
-    def choose(self) -> None:
+    def from_sizes(self, buckets: Mapping[int, int]) -> None:
+        """Choose for the inputs too, given the bucket of each size that varies."""
+        self._padded.update(buckets)
+        self._growth = max(capacity / size for size, capacity in buckets.items())
+        for axis in self._inputs:
+            if axis.size in buckets:
+                self._decide(axis, True)
+        self._choose_the_rest()
+
+    def _choose_the_rest(self) -> None:
         self._follow_links()
         # What is left came from Python's own arithmetic, as the axis of `arange(n)` does.
-        regrouped = (x.new for x in self._outline.links if isinstance(x, Regrouping))
-        explained = self._outline.avoided.union(*regrouped)
+        explained = self._outline.avoided | self._outline.regrouped
         for axis in [axis for axis in self._open if axis not in explained]:
             is_near = not self._padded.keys().isdisjoint(range(axis.size - 1, axis.size + 2))
             self._decide(axis, is_near and axis.size > _NEAR)
@@ -61,7 +73,7 @@ class _Chooser:
         nearest = min(self._padded, key=lambda known: abs(known - size))
         if abs(nearest - size) <= _NEAR:
             return self._padded[nearest] + max(size - nearest, 0)
-        return math.ceil((size + 1) * max(axis.capacity / axis.size for axis in self._buckets))
+        return math.ceil((size + 1) * self._growth)
 
     def _follow_links(self) -> None:
         while True:
@@ -82,7 +94,20 @@ class _Chooser:
         if is_doubtful and link.axis.size > _NEAR and link.axis.size in self._padded:
             self._decide(link.axis, True)
         else:
-            self._decide(link.axis, link.is_likely, functools.partial(_grown, link))
+            self._decide(link.axis, link.is_likely, functools.partial(self._grown, link))
+
+    def _grown(self, link: Growth) -> int:
+        sources = [(x.size, own) for x in link.sources if (own := self._expected(x))]
+        size, capacity = map(sum, zip(*sources, strict=True))
+        if len(sources) == 1 and 0 <= math.ceil(link.slope * size) - link.axis.size <= _NEAR:
+            return math.ceil(link.slope * capacity)  # a round number, which may spare a slice
+        return link.axis.size + math.ceil(link.slope * (capacity - size))
+
+    def _expected(self, axis: Axis) -> int | None:
+        """The capacity of an axis that varies, or that is likely to once it has been chosen for."""
+        if axis.varies:
+            return axis.capacity
+        return self._padded.get(axis.size) if axis in self._open and axis.size > _NEAR else None
 
     def _regroup(self, known: Sequence[Axis], others: Sequence[Axis]) -> None:
         """If one of the axes `known` varies, so must one of the `others`."""
@@ -96,10 +121,3 @@ class _Chooser:
         if free and not familiar:
             rest = math.prod(axis.size for axis in others if axis is not free[0])
             self._decide(free[0], True, lambda: math.ceil(math.prod(capacities(known)) / rest))
-
-
-def _grown(link: Growth) -> int:
-    first, *others = sources = [axis for axis in link.sources if axis.varies]
-    if not others and 0 <= math.ceil(link.slope * first.size) - link.axis.size <= _NEAR:
-        return math.ceil(link.slope * first.capacity)  # a round number, which may spare a slice
-    return link.axis.size + math.ceil(link.slope * sum(x.capacity - x.size for x in sources))

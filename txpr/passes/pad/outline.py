@@ -60,12 +60,14 @@ class TapeOutline:
         links: How sizes depend on others, in the order of the tape.
         multiples: For those that are sharded, the number that must divide their capacities.
         avoided: Those that some operation cannot pad.
+        regrouped: Those that a reshape has made of others.
         key: A number that is the same for tapes that differ only in sizes and numbers.
     """
 
     def __init__(self, tape: Tape, blocks: Sequence[Shape] = ()) -> None:
         self.links: list[Growth | Regrouping] = []
         self.avoided: set[Axis] = set()
+        self.regrouped: set[Axis] = set()
         self._cuts: list[tuple[Axis, int]] = []
         # What the rule at hand has said.
         self._entered: list[Body] = []
@@ -87,7 +89,7 @@ class TapeOutline:
                     lists[position] = roots = _roots(axes)
                     written += [numbers.setdefault(axis, len(numbers)) for axis in roots]
         self.axes, self.key = list(numbers), hash(tuple(written))
-        self.avoided = set(_roots(self.avoided))
+        self.avoided, self.regrouped = set(_roots(self.avoided)), set(_roots(self.regrouped))
         self.links = [
             x._replace(axis=x.axis.root(), sources=_roots(x.sources))
             if isinstance(x, Growth)
@@ -135,6 +137,10 @@ class TapeOutline:
 
     def same_product(self, old: Sequence[Axis], new: Sequence[Axis]) -> None:
         self.links.append(Regrouping(old, new))
+        self.regrouped.update(new)
+
+    def is_regrouped(self, axis: Axis) -> bool:
+        return axis in self.regrouped
 
     def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
         self._cuts += [pair for pair in zip(axes, counts, strict=True) if pair[1] > 1]

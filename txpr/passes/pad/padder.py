@@ -1,6 +1,6 @@
 """Recording a tape again with its axes padded."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from txpr.compose import broadcast, slice_axis
 from txpr.errors import Error
 from txpr.padding import filled, resized
 from txpr.passes.inline import inline
-from txpr.passes.pad.capacities import choose_capacities
+from txpr.passes.pad.capacities import Chooser
 from txpr.passes.pad.early_masks import axes_to_zero, early_masks
 from txpr.passes.pad.guesses import Choices, Guesses
 from txpr.passes.pad.numbers import Numbers
@@ -45,13 +45,13 @@ class Padding:
     """Pads the tapes of one function, and learns from each how to make the next one equal.
 
     `buckets` gives the sizes to pad to, for the true sizes that vary independently and given all
-    its earlier answers. Only one thread may use it at a time.
+    its earlier answers, in their order. Only one thread may use it at a time.
     """
 
-    def __init__(self, buckets: Callable[[Shape, Collection[Shape]], Shape]) -> None:
+    def __init__(self, buckets: Callable[[Shape, Sequence[Shape]], Shape]) -> None:
         self._buckets = buckets
         self._guesses: dict[Hashable, Guesses] = {}
-        self._seen: set[Shape] = set()
+        self._used: list[Shape] = []
 
     def pad(self, tape: Tape, varying: Sequence[Axes], blocks: Sequence[Shape] = ()) -> PaddedTape:
         """`tape` for inputs that are padded along their `varying` axes, which are not empty.
@@ -62,22 +62,42 @@ class Padding:
         outline = TapeOutline(prune(inline(tape)), blocks)
         inputs = outline.body.inputs
         given = {axes[i]: None for axes, own in zip(inputs, varying, strict=True) for i in own}
-        sizes = tuple(axis.size for axis in given)
-        buckets = dict(zip(given, self._buckets(sizes, self._seen), strict=True))
-
         fixed = tuple(None if axis in given else axis.size for axes in inputs for axis in axes)
-        guesses = self._guesses.setdefault((outline.key, fixed), Guesses())
+
+        def choose(chooser: Chooser, buckets: Shape) -> None:
+            chooser.from_axes(dict(zip(given, buckets, strict=True)))
+
+        return self._padded(outline, fixed, tuple(axis.size for axis in given), choose)
+
+    def pad_by_sizes(self, tape: Tape, sizes: Shape, blocks: Sequence[Shape] = ()) -> PaddedTape:
+        """As `pad`, if only the `sizes` that vary are known, and not which inputs have them."""
+
+        def choose(chooser: Chooser, buckets: Shape) -> None:
+            chooser.from_sizes(dict(zip(sizes, buckets, strict=True)))
+
+        return self._padded(TapeOutline(prune(inline(tape)), blocks), len(sizes), sizes, choose)
+
+    def _padded(
+        self,
+        outline: TapeOutline,
+        kind: Hashable,
+        sizes: Shape,
+        choose: Callable[[Chooser, Shape], None],
+    ) -> PaddedTape:
+        """What one tape shows is taken to hold for those with its `outline` and its `kind`."""
+        guesses = self._guesses.setdefault((outline.key, kind), Guesses())
         if len(self._guesses) > _MAX_OUTLINES:
             del self._guesses[next(iter(self._guesses))]
-        choices = guesses.for_sizes(sizes, shape := tuple(buckets.values()))
-        choose_capacities(outline, buckets, choices)
+        buckets = self._buckets(sizes, self._used)
+        choices = guesses.for_sizes(sizes, buckets)
+        choose(Chooser(outline, choices), buckets)
         try:
             padded, extras = _Padder(outline, choices).finish()
         except CannotPadError:
-            guesses.forget(shape)  # as a wrong guess may be to blame
+            guesses.forget(buckets)  # as a wrong guess may be to blame
             raise
-        is_first = shape not in self._seen
-        self._seen.add(shape)
+        if is_first := buckets not in self._used:
+            self._used.append(buckets)
         return PaddedTape(padded, extras, is_first)
 
 
@@ -149,7 +169,7 @@ class _Padder:
         self._count += 1
         return self._choices.varies((self._step, self._count), value, is_likely)
 
-    def _scalar(self, type: ArrayType, number: Any) -> Value:
+    def _input(self, type: ArrayType, number: Any) -> Value:
         self._scalars[value := Value(type)] = number
         return value
 
@@ -158,7 +178,7 @@ class _Padder:
         type = padded_type(x.type, axes) if axes else x.type
         if isinstance(x, Literal):
             if self._varies(x.scalar.tobytes(), lambda: self._numbers.is_likely_to_vary(x)):
-                scalar = self._scalar(type.with_shape(()), x.scalar)
+                scalar = self._input(type.with_shape(()), x.scalar)
                 return _sharded_like(broadcast(scalar, type.shape, ()), x)
             return x if type is x.type else x.of_type(type)
         assert isinstance(x, Constant)
@@ -172,8 +192,11 @@ class _Padder:
 
     def number(self, number: int, is_likely: bool) -> Value:
         if self._varies(number, lambda: is_likely or self._numbers.is_like_a_size(number)):
-            return self._scalar(LENGTH, number)
+            return self._input(LENGTH, number)
         return Literal(LENGTH, number)
+
+    def scalar(self, literal: Literal) -> Value:
+        return self._fixed(literal, ())
 
     def region_axes(self, position: int) -> tuple[Sequence[AxisList], Sequence[AxisList]]:
         return self._regions[position].inputs, self._regions[position].outputs

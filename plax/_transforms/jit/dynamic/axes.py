@@ -132,7 +132,8 @@ class _Stated(VaryingAxes):
         parameters = parameters_of(call.fun) or []
         names = [p.name for p in parameters if p.kind in POSITIONAL]
         if isinstance(given, dict):
-            if unknown := given.keys() - {p.name for p in parameters} - {*keywords}:
+            unknown = given.keys() - {p.name for p in parameters} - {*keywords}
+            if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 raise ArgumentError(
                     f"{_OPTION} names {min(map(repr, unknown))}, but the parameters of "
                     f"{name_of(call.fun)} are ({', '.join(p.name for p in parameters)})."
