@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterable
 
 from txpr.builder import bind
 from txpr.compose import concatenate, reshape, select
@@ -31,6 +32,15 @@ def from_zero(x: Value) -> Value:
     if x.type.kind == "c":
         return bind("complex", from_zero(bind("real", x)), from_zero(bind("imag", x)))
     return select(x.equals(0), 0, x) if x.type.kind == FLOAT else x
+
+
+def lookups(ops: Iterable[Op]) -> dict[Value, list[Value]]:
+    """For each array, the few of its elements that any of `ops` read at computed positions."""
+    found: dict[Value, list[Value]] = {}
+    for op in ops:
+        if op.name in ("gather", "dynamic_slice"):
+            found.setdefault(op.operands[0], []).append(op.results[0])
+    return found
 
 
 def materialize(x: Value) -> Value:

@@ -103,3 +103,20 @@ def test_the_stacks_of_a_loop_are_not_copies_of_one_another():
 
     text = plax.jit(function).lower(np.ones(1000, "f4")).compile().as_text()
     assert not re.search(r"f32\[10,1000\]\S* copy\(", text)
+
+
+@on_cpu
+@pytest.mark.parametrize("update", ["set", "add"])
+def test_the_gradient_of_a_recurrence_passes_over_no_whole_array_in_a_step(update):
+    def loss(x):
+        def step(i, a):
+            return getattr(a.at[i], update)(pnp.sin(a[i - 1]) * a[i])
+
+        return (lax.fori_loop(1, 9, step, x) ** 2).sum()
+
+    changed, tape = tuned(plax.grad(loss), "f32[20000]")
+    assert {"sparse_sums", "in_place"} <= changed
+    steps = [op for loop in operations(tape, "scan") for op in loop.body.ops]
+    assert {op.name for op in steps if op.results[0].type.size == 20000} == {"scatter", "store"}
+    text = plax.jit(plax.grad(loss)).lower(pnp.ones(20000)).compile().as_text()
+    assert not re.search(r"f32\[20000\]\S* copy\(", text.partition("ENTRY")[0])

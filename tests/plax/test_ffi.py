@@ -1,5 +1,10 @@
 """The options of `ffi_call`, on a kernel that jaxlib has: LAPACK's triangular solve."""
 
+import ctypes
+import shutil
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -72,3 +77,24 @@ def test_the_older_kind_of_call_takes_a_string():
 def test_mistakes(options, words):
     with pytest.raises(errors.ArgumentError, match=words):
         ffi_call("kernel", RIGHT, **options)(LOWER[0], RIGHT)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def test_a_kernel_keeps_its_state_from_call_to_call(tmp_path):
+    source, path = Path(__file__).with_name("stateful_kernel.cc"), tmp_path / "counter.so"
+    flags = ["-std=c++17", "-shared", "-fPIC", "-w", f"-I{plax.ffi.include_dir()}"]
+    subprocess.run(["c++", *flags, source, "-o", path], check=True)
+    library = ctypes.CDLL(str(path))
+
+    def address_from(function):
+        function.restype = ctypes.CFUNCTYPE(None)
+        return plax.ffi.pycapsule(function())
+
+    addresses = {"type_id": library.counter_id, "type_info": library.counter_info}
+    plax.ffi.register_ffi_type("counter", {name: address_from(f) for name, f in addresses.items()})
+    stages = {"instantiate": library.instantiate, "execute": library.execute}
+    plax.ffi.register_ffi_target("count", stages)
+    call = ffi_call("count", plax.ShapeDtypeStruct((), "int32"), has_side_effect=True)
+    count = jit(lambda: call(start=np.int32(40)))
+    assert [int(count()), int(count())] == [41, 42]

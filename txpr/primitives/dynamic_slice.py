@@ -139,8 +139,8 @@ class DynamicUpdateSlice(DynamicWindow):
         self, cotangent: Value, x: Value | Linear, update: Value | Linear, *starts: Value | Linear
     ) -> list[Value | None]:
         known = self.known(starts)
-        to_x = bind(self.name, cotangent, Literal(update.type, 0), *known)
         to_update = bind("dynamic_slice", cotangent, *known, sizes=update.type.shape)
+        to_x = bind(self.name, cotangent, Literal(update.type, 0), *known)
         return [to_x, to_update, *[None] * len(starts)]
 
     def batch(self, size: int, batched: Flags, x: Value, update: Value, *starts: Value) -> Value:

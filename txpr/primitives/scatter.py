@@ -176,13 +176,14 @@ class Scatter(Simple):
         if isinstance(indices, Linear) or update not in ("set", "add"):
             raise self.not_linear()
         targets = Targets(x.type, indices, updates.type, Windows(**axes), unique)
-        to_x = cotangent
+        to_x, to_updates = cotangent, None
+        if isinstance(updates, Linear):  # before the write, which can then be in place
+            is_contested = update == "set" and targets.may_overlap
+            shows = targets.winners() if is_contested else targets.kept()
+            to_updates = select(shows, targets.read(cotangent), 0)
         if update == "set" and isinstance(x, Linear):
             to_x = targets.write("set", cotangent, Literal(updates.type, 0))
-        if not isinstance(updates, Linear):
-            return [to_x, None, None]
-        shows = targets.winners() if update == "set" and targets.may_overlap else targets.kept()
-        return [to_x, None, select(shows, targets.read(cotangent), 0)]
+        return [to_x, None, to_updates]
 
     def batch(
         self,

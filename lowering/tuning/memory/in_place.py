@@ -3,12 +3,15 @@
 A donated weight is overwritten by its update. XLA runs kernels as soon as their operands are there,
 so unless the update waits for the backward pass's use of the weight, it copies the weight first. It
 also merges the zeros that several scatters or loops start from, and then copies those for each.
+And a loop that reads an element of an array before it writes one would copy it in each step.
 """
 
 import itertools
 
+from lowering.runtime.compile.options import SMALL_LOOP_BYTES
 from lowering.tuning import costs
 from lowering.tuning.graph import Graph
+from lowering.tuning.idioms import lookups
 from lowering.tuning.patterns import any_op
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind, current
@@ -20,6 +23,7 @@ from txpr.values import Literal, Value
 
 # A smaller copy takes less time than the wait or the extra kernel would.
 _MIN_BYTES = 2**17
+_MIN_BYTES_IN_LOOP = SMALL_LOOP_BYTES  # up to which the emitter drops a `store` there
 # XLA fuses other readers of a weight with its update, or runs them early.
 _READERS = ("dot_general", "conv", "gather", "kernel")
 
@@ -28,8 +32,10 @@ class _Plan:
     """What to change in a program, by the first result of each operation that changes."""
 
     def __init__(self, graph: Graph) -> None:
-        # An update, with the weight that it overwrites and the result of that weight's last reader.
-        self.waits: dict[Value, tuple[Value, Value]] = {}
+        # An update, with the array that it overwrites and what must be read of that first.
+        self.waits: dict[Value, tuple[Value, Values]] = {}
+        # The lookups among those reads, which XLA would otherwise repeat wherever they are used.
+        self.held: set[Value] = set()
         # A loop or a scatter, with a number of its own for each operand that it overwrites.
         self.fills: dict[Value, dict[int, int]] = {}
         if graph.enclosing is None:
@@ -37,6 +43,8 @@ class _Plan:
             self._find_waits(graph.tape, least)
             if graph.has("scan") or graph.has("scatter"):
                 self._find_fills(graph.tape, least)
+        elif graph.enclosing.name in ("scan", "while"):
+            self._find_waits_in_loop(graph.tape, graph.target.threshold(_MIN_BYTES_IN_LOOP))
 
     def _find_waits(self, tape: Tape, least: int) -> None:
         outputs = set(tape.outputs)
@@ -50,7 +58,18 @@ class _Plan:
                 elif op.name in _READERS:
                     last_read[wholes[x]] = op.results[0]
                 elif costs.is_cheap(op) and op.results[0] in outputs and x in last_read:
-                    self.waits[op.results[0]] = x, last_read[x]
+                    self.waits[op.results[0]] = x, [last_read[x]]
+
+    def _find_waits_in_loop(self, tape: Tape, least: int) -> None:
+        for position, op in enumerate(tape.ops):
+            if (
+                op.name in ("scatter", "dynamic_update_slice")
+                and op.operands[0].type.nbytes > least
+            ):
+                reads = lookups(tape.ops[:position]).get(op.operands[0], [])
+                if reads and not _needed_without(op, tape).isdisjoint(reads):
+                    self.waits[op.results[0]] = op.operands[0], reads
+                    self.held.update(reads)
 
     def _find_fills(self, tape: Tape, least: int) -> None:
         numbers = itertools.count(1)
@@ -61,6 +80,15 @@ class _Plan:
                     self.fills.setdefault(op.results[0], {})[position] = next(numbers)
         if next(numbers) == 2 and not self.waits:  # a lone array has none to be merged with
             self.fills = {}
+
+
+def _needed_without(write: Op, tape: Tape) -> set[Value]:
+    """The values that the outputs of `tape` need other than through `write`."""
+    needed = set(tape.outputs)
+    for op in reversed(tape.ops):
+        if op is not write and not needed.isdisjoint(op.results):
+            needed.update(op.operands)
+    return needed
 
 
 def _overwritten(op: Op) -> range:
@@ -85,13 +113,15 @@ def in_place(match: Match) -> Outcome:
             return current().repeat(op, own)
 
         return Proposal(with_own_fills)
+    if op.results[0] in plan.held:
+        return Proposal(lambda: [bind("barrier", *current().repeat(op, op.operands))])
     if op.results[0] not in plan.waits:
         return None
-    weight, read = plan.waits[op.results[0]]
+    array, reads = plan.waits[op.results[0]]
 
     def after_the_read() -> Values:
-        later = bind("store", weight, match.graph.current(read))
-        return current().repeat(op, [later if x is weight else x for x in op.operands])
+        later = bind("store", array, *map(match.graph.current, reads))
+        return current().repeat(op, [later if x is array else x for x in op.operands])
 
     return Proposal(after_the_read)
 

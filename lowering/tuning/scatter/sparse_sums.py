@@ -7,7 +7,7 @@ otherwise fill, read and write a whole table in each step.
 from collections.abc import Collection
 
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import from_zero, is_positive_zero, is_summed_as_it_is
+from lowering.tuning.idioms import from_zero, is_positive_zero, is_summed_as_it_is, lookups
 from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
@@ -60,7 +60,7 @@ def _objection(base: Value, spread: Values, update: Op, graph: Graph) -> str | N
         return "a narrow float would be widened whole"
     if any(graph.uses(x) > 1 for x in spread):
         return "something else reads the update"
-    if graph.uses(base) > 1:
+    if graph.uses(base) > 1 + len(graph.survey(_recurrences).get(base, ())):
         return "something else reads the total, which would have to be copied"
     if update.name == "scatter" and not _is_in_any_order(update):
         is_sparse = _MIN_SPARSITY * update.operands[2].type.size <= base.type.size
@@ -97,9 +97,22 @@ def _added_at(base: Value, update: Op) -> Value:
     return bind("dynamic_update_slice", base, summed, *starts)
 
 
+def _recurrences(graph: Graph) -> dict[Value, list[Value]]:
+    """The arrays that a loop carries and looks up elements of, each with those elements."""
+    if graph.enclosing is None or graph.enclosing.name != "scan":
+        return {}
+    read, carry = lookups(graph.tape.ops), Loop(graph.enclosing).inputs(graph.tape.inputs)[1]
+    return {x: read[x] for x in carry if x in read}
+
+
 def _sums_in(graph: Graph) -> set[Value]:
-    """The values of a tape that hold no -0, the one number that adding 0 changes."""
-    return _sums(graph.tape, _running_totals(graph.enclosing) if graph.enclosing else ())
+    """The values of a tape that hold no -0, the one number that adding 0 changes.
+
+    A recurrence counts as one, and so keeps any -0 as XLA's `x + 0` does. To change it would take
+    a pass over the whole array in each step.
+    """
+    totals = _running_totals(graph.enclosing) if graph.enclosing else []
+    return _sums(graph.tape, [*totals, *graph.survey(_recurrences)])
 
 
 def _sums(tape: Tape, inputs: Collection[Value]) -> set[Value]:
@@ -108,10 +121,17 @@ def _sums(tape: Tape, inputs: Collection[Value]) -> set[Value]:
     for op in tape.ops:
         is_sum = op.name == "dot_general" and op.params["contracting"][0]
         terms = op.operands if op.name in ("add", "transpose", "reshape") else ()
-        terms = op.operands[:1] if op.params.get("update") == "add" else terms
+        terms = op.operands[:1] if op.params.get("update") == "add" or _clears(op) else terms
         if is_sum or any(x in sums or is_positive_zero(x) for x in terms):
             sums.update(op.results)
     return sums
+
+
+def _clears(op: Op) -> bool:
+    """Whether `op` writes zeros into an array, as the transpose of any write does."""
+    if op.name == "scatter":
+        return op.params["update"] == "set" and is_positive_zero(op.operands[2])
+    return op.name == "dynamic_update_slice" and is_positive_zero(op.operands[1])
 
 
 def _running_totals(op: Op) -> list[Value]:
