@@ -1,8 +1,10 @@
 """A mesh, and the sharding of an array on it, as the parameters of an operation give them."""
 
 import math
-from collections.abc import Collection, Iterable
-from typing import TypeAlias
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate, pairwise
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from txpr.types import ArrayType, NDArray, accumulator
 Dims: TypeAlias = tuple[tuple[str, ...], ...]
 # As `Dims`, where None leaves a dimension to the compiler.
 OpenDims: TypeAlias = tuple[tuple[str, ...] | None, ...]
+AnyDims = TypeVar("AnyDims", bound=OpenDims)
 
 
 def size_of(axes: Iterable[tuple[str, int]]) -> int:
@@ -54,17 +57,49 @@ def spanned_axes(coarse: MeshAxes, fine: MeshAxes) -> dict[str, tuple[str, ...]]
     return spans
 
 
+def in_finer_axes(dims: AnyDims, mesh: MeshAxes, finer: MeshAxes) -> AnyDims:
+    """`dims`, which name the axes of `mesh`, in those of a mesh that refines it."""
+    if mesh == finer:
+        return dims
+    spans = spanned_axes(mesh, finer) or {}
+    found = tuple(names and tuple(x for name in names for x in spans[name]) for names in dims)
+    return cast(AnyDims, found)
+
+
+def in_coarser_axes(dims: Dims, mesh: MeshAxes, coarser: MeshAxes) -> Dims | None:
+    """Undo `in_finer_axes`. None if `dims` use an axis of `coarser` in part, or out of order."""
+    spans = spanned_axes(coarser, mesh) or {}
+    starting_with = {span[0]: name for name, span in spans.items() if span}
+    found = tuple(tuple(starting_with[x] for x in names if x in starting_with) for names in dims)
+    effective = tuple(tuple(x for x in names if dict(mesh)[x] > 1) for names in dims)
+    return found if in_finer_axes(found, coarser, mesh) == effective else None
+
+
+def common_refinement(a: Sequence[int], b: Sequence[int]) -> list[int] | None:
+    """The shortest shape in which each axis of the shapes `a` and `b` is made of whole axes."""
+    ends = sorted({1, *(end for shape in (a, b) for end in accumulate(shape, operator.mul))})
+    if any(later % earlier for earlier, later in pairwise(ends)):
+        return None
+    return [later // earlier for earlier, later in pairwise(ends)]
+
+
 def describe_mesh(axes: MeshAxes) -> str:
     return f"({', '.join(f'{name}={size}' for name, size in axes)})"
 
 
-def check_mesh(subject: str, mesh: MeshAxes, devices: tuple[int, ...]) -> None:
-    sizes = dict(mesh)
-    is_sound = len(sizes) == len(mesh) and min(sizes.values(), default=1) > 0
-    if not is_sound or not len(devices) == len(set(devices)) == size_of(mesh):
+def check_axes(subject: str, mesh: MeshAxes) -> None:
+    if len(dict(mesh)) < len(mesh) or any(size < 1 for _, size in mesh):
         raise ShardingError(
-            f"{subject}: the mesh {describe_mesh(mesh)} needs distinct names and as many "
-            f"distinct devices as its size, got the devices {list(devices)}."
+            f"{subject}: the mesh {describe_mesh(mesh)} needs distinct names and positive sizes."
+        )
+
+
+def check_mesh(subject: str, mesh: MeshAxes, devices: tuple[int, ...]) -> None:
+    check_axes(subject, mesh)
+    if not len(devices) == len(set(devices)) == size_of(mesh):
+        raise ShardingError(
+            f"{subject}: the mesh {describe_mesh(mesh)} needs as many distinct devices as its "
+            f"size, got the devices {list(devices)}."
         )
 
 

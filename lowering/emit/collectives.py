@@ -83,7 +83,7 @@ def _sharding_attributes(emitter: Emitter, shardings: Sequence[Dims], values: Se
 
 def _device_positions(emitter: Emitter, op: Op) -> NDArray:
     """The devices' positions: a row for each set that differs only along the axes of `op`."""
-    axes, mesh = op.params["axes"], emitter.unit.mesh
+    axes, mesh = tuple(axis for axis in op.params["axes"] if axis[1] > 1), emitter.unit.mesh
     if not all(axis in mesh and axis[0] in emitter.manual for axis in axes):
         raise ShardingError(f"{op.name}: is in no shard_map over {describe_mesh(axes)}.")
     grid = np.arange(size_of(mesh)).reshape([size for _, size in mesh])

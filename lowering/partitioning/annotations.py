@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from txpr.errors import ShardingError
-from txpr.mesh import Dims, MeshAxes, OpenDims, describe_mesh, names_in, spanned_axes
+from txpr.mesh import AnyDims, Dims, MeshAxes, describe_mesh, in_finer_axes, names_in, spanned_axes
 from txpr.sharding import MeshAxis
 from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import ArrayType
@@ -24,13 +24,12 @@ class Partition(NamedTuple):
     inputs: tuple[Value, ...] = ()
     # Other meshes of these devices that the program uses, each of whose axes spans some of `mesh`.
     coarser: tuple[MeshAxes, ...] = ()
+    # Whether the program uses `mesh` itself. If not, it was made up to refine the others.
+    is_named: bool = True
 
-    def in_own_axes(self, dims: OpenDims, mesh: MeshAxes) -> OpenDims:
+    def in_own_axes(self, dims: AnyDims, mesh: MeshAxes) -> AnyDims:
         """`dims`, which name the axes of `mesh`, in those of the program's mesh."""
-        if mesh == self.mesh:
-            return dims
-        spans = spanned_axes(mesh, self.mesh) or {}
-        return tuple(names and tuple(x for name in names for x in spans[name]) for names in dims)
+        return in_finer_axes(dims, mesh, self.mesh)
 
     def stated_by(self, type: ArrayType) -> Dims:
         """For each dimension, the axes of the program's mesh that `type` says shard it."""
@@ -61,14 +60,14 @@ class NamedMesh(NamedTuple):
         return f"{describe_mesh(self.axes)} of the devices {list(self.devices)}"
 
 
-def _names_mesh(op: Op) -> bool:
+def names_mesh(op: Op) -> bool:
     return op.name in ("sharding_constraint", "reshard", "shard_map") and bool(op.params["devices"])
 
 
 @cached_on_tape
 def explicit_axes_of(tape: Tape) -> frozenset[str]:
     """The axes of its mesh that any operation of `tape` has found to be explicit."""
-    own = (op.params.get("explicit", ()) for op in tape.ops if _names_mesh(op))
+    own = (op.params.get("explicit", ()) for op in tape.ops if names_mesh(op))
     return frozenset[str]().union(*own, *(explicit_axes_of(x) for op in tape.ops for x in op.tapes))
 
 
@@ -78,7 +77,7 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
     found: list[NamedMesh] = []
     for op in tape.ops:
         meshes = [x for region in op.tapes for x in mesh_of(region)]
-        if _names_mesh(op):
+        if names_mesh(op):
             meshes.append(NamedMesh(op.params["mesh"], op.params["devices"]))
         for mesh in meshes:
             if found and mesh.devices != found[0].devices:
@@ -94,22 +93,18 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
     return found
 
 
-@cached_on_tape
-def manual_meshes(tape: Tape) -> frozenset[MeshAxes]:
-    """The axes of each mesh on which `tape` has a `shard_map`."""
-    own = {op.params["mesh"] for op in tape.ops if op.name == "shard_map"}
-    return frozenset(own).union(*(manual_meshes(x) for op in tape.ops for x in op.tapes))
-
-
-def stated_shardings(tape: Tape) -> tuple[dict[Value, Dims], dict[Value, Dims]]:
+def stated_shardings(
+    tape: Tape, mesh: MeshAxes | None = None
+) -> tuple[dict[Value, Dims], dict[Value, Dims]]:
     """The sharding that an operation first asks of each operand, and that of each result.
 
-    Only a constraint or a `shard_map` that leaves nothing to the compiler states one.
+    Only a constraint or a `shard_map` that leaves nothing to the compiler states one. It is in the
+    axes of the program's `mesh`, if that is given, and else in those of the operation's own.
     """
     asked: dict[Value, Dims] = {}
     made: dict[Value, Dims] = {}
     for op in tape.ops:
-        if not _names_mesh(op):
+        if not names_mesh(op):
             continue
         if op.name == "shard_map":
             is_open = len(op.params["manual"]) < len(op.params["mesh"])
@@ -119,6 +114,8 @@ def stated_shardings(tape: Tape) -> tuple[dict[Value, Dims], dict[Value, Dims]]:
             ins = outs = [op.params["dims"]]
         if is_open:
             continue
+        own = op.params["mesh"]
+        ins, outs = ([in_finer_axes(x, own, mesh or own) for x in side] for side in (ins, outs))
         for x, dims in zip(op.operands, ins, strict=True):
             asked.setdefault(x, dims)
         made.update(zip(op.results, outs, strict=True))

@@ -5,11 +5,16 @@ So there is a constraint only where the program or a derivative changes a shardi
 sharded operands leave it a choice, and on the results.
 """
 
+import itertools
+from collections.abc import Mapping
+
 from lowering.partitioning.annotations import Partition
 from lowering.partitioning.terms import as_stacks
-from txpr.mesh import OpenDims, size_of
+from txpr.errors import ShardingError
+from txpr.mesh import MeshAxes, OpenDims, describe_mesh, size_of
 from txpr.passes.retype import has_shardings
 from txpr.primitive import PRIMITIVES
+from txpr.sharding import names_of
 from txpr.source import Source
 from txpr.tape import Op, Params, Tape
 from txpr.types import ArrayType
@@ -20,13 +25,17 @@ def without_shardings(tape: Tape, partition: Partition | None) -> Tape:
     """The inlined `tape` with plain types, and without `pcast` and `reshard`."""
     if not (has_shardings(tape) or (partition and (partition.explicit or partition.coarser))):
         return tape
-    return _Eraser(partition).tape(as_stacks(tape), is_main=True)
+    return _Eraser(partition, {}).tape(as_stacks(tape), is_main=True)
 
 
 class _Eraser:
-    """Erases the shardings of one tape."""
+    """Erases the shardings of one tape, and moves its operations to the program's mesh.
 
-    def __init__(self, partition: Partition | None) -> None:
+    `manual` has the axes of the `shard_map`s around it, each with those that it spans of that mesh.
+    """
+
+    def __init__(self, partition: Partition | None, manual: Mapping[str, MeshAxes]) -> None:
+        self._manual = manual
         # With one device there is nothing to say.
         self._partition = partition if partition and size_of(partition.mesh) > 1 else None
         self._new: dict[Value, Value] = {}
@@ -58,8 +67,13 @@ class _Eraser:
         elif op.name == "reshard":
             self._new[op.results[0]] = self._resharded(op, operands[0])
         else:
-            params = {**op.params, "explicit": ()} if op.name == "shard_map" else op.params
-            regions = tuple(_Eraser(self._partition).tape(x) for x in op.tapes)
+            params, manual = op.params, self._manual
+            if op.name == "shard_map":
+                params, manual = self._shard_map(op)
+            elif op.primitive.is_collective and "axes" in params:
+                spanned = (x for axis in params["axes"] for x in manual.get(axis[0], [axis]))
+                params = {**params, "axes": tuple(spanned) or params["axes"]}
+            regions = tuple(_Eraser(self._partition, manual).tape(x) for x in op.tapes)
             results = tuple(map(self._plain, op.results))
             self._ops.append(Op(op.primitive, operands, params, regions, results, op.source))
             is_kernel = op.primitive.expense is None and not (regions or op.primitive.is_view)
@@ -67,11 +81,35 @@ class _Eraser:
                 for y, plain in zip(op.results, results, strict=True):
                     self._new[y] = self._at_least(plain, y.type, op.source)
 
+    def _shard_map(self, op: Op) -> tuple[Params, Mapping[str, MeshAxes]]:
+        """The parameters of the `shard_map` `op` on the program's mesh, and `manual` inside it."""
+        params, partition, own = {**op.params, "explicit": ()}, self._partition, op.params["mesh"]
+        if partition is None or not partition.coarser:
+            return params, self._manual
+        sizes, spans = dict(partition.mesh), {}
+        for name in params["manual"]:
+            (names,) = partition.in_own_axes(((name,),), own)
+            spans[name] = tuple((x, sizes[x]) for x in names)
+        manual = names_of(itertools.chain(*spans.values()))
+        taken = names_of(itertools.chain(*self._manual.values()))
+        if not set(manual).isdisjoint(taken):
+            error = ShardingError(
+                f"shard_map: another around it has taken devices of {describe_mesh(own)} along "
+                "the axes of another mesh.\nUse one mesh for both, each with its own axis_names."
+            )
+            error.locate(op.source)
+            raise error
+        if len(spans) == len(own) and not taken:  # then also the axes of size one
+            manual = tuple(sizes)
+        for side in ("in_dims", "out_dims"):
+            params[side] = tuple(partition.in_own_axes(dims, own) for dims in params[side])
+        return {**params, "mesh": partition.mesh, "manual": manual}, {**self._manual, **spans}
+
     def _resharded(self, op: Op, x: Value) -> Value:
         params = {name: op.params[name] for name in ("mesh", "devices", "is_open")}
         if not op.params["devices"]:
             return self._at_least(x, op.results[0].type, op.source)
-        typed = (tuple(name for name, _ in axes) for axes in op.results[0].type.dims)
+        typed = map(names_of, op.results[0].type.dims)
         pairs = zip(op.params["dims"], typed, strict=False)
         dims = tuple((own or None) if names is None else names for names, own in pairs)
         return self._constrained(x, {**params, "dims": dims}, op.source)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lowering.runtime.client import Device, default_device
 from txpr.errors import ShardingError, ShardingTypeError
-from txpr.mesh import MeshAxes, spanned_axes
+from txpr.mesh import MeshAxes, common_refinement, spanned_axes
 from txpr.types import NDArray, Shape
 
 
@@ -250,6 +250,16 @@ class Mesh:
     def __repr__(self) -> str:
         sizes = "".join(f"{name}={size}, " for name, size in self.shape_tuple)
         return f"Mesh({sizes}devices={list(self.device_list)})"
+
+
+def refining(a: Device | Mesh, b: Device | Mesh) -> Mesh | None:
+    """A mesh that refines both: one of them if possible, or else one with numbers for names."""
+    if not (isinstance(a, Mesh) and isinstance(b, Mesh) and a.device_list == b.device_list):
+        return None
+    if a.refines(b) or b.refines(a):
+        return a if a.refines(b) else b
+    shape = common_refinement(a.axis_sizes, b.axis_sizes)
+    return None if shape is None else Mesh(a.devices.reshape(shape), map(str, range(len(shape))))
 
 
 def _check_mesh(

@@ -8,7 +8,7 @@ from lowering import transfer
 from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.failures import explain
-from lowering.runtime.mesh import Mesh
+from lowering.runtime.mesh import Mesh, refining
 from lowering.runtime.sharding import NamedSharding, Placement
 from plax._core.array import (
     Array,
@@ -205,7 +205,7 @@ def are_same_devices(a: Device | Mesh, b: Device | Mesh) -> bool:
 
 
 def common_device_or_mesh(arrays: Iterable[Array]) -> Device | Mesh | None:
-    """The one device on which the user has put any of `arrays`, or the finest mesh; else None."""
+    """The one device on which the user has put any of `arrays`, or a mesh for all; else None."""
     common: Device | Mesh | None = None
     for x in arrays:
         if (placement := x._placement) is not None:
@@ -213,12 +213,9 @@ def common_device_or_mesh(arrays: Iterable[Array]) -> Device | Mesh | None:
             if common is None:
                 common = own
             elif own is not common and not are_same_devices(own, common):
-                if isinstance(own, Mesh) and isinstance(common, Mesh):
-                    if common.refines(own):
-                        continue
-                    if own.refines(common):
-                        common = own
-                        continue
+                if (finer := refining(common, own)) is not None:
+                    common = finer
+                    continue
                 are_devices = isinstance(own, Device) and isinstance(common, Device)
                 raise (ArgumentError if are_devices else ShardingError)(
                     f"the arguments are on different {'devices' if are_devices else 'meshes'}: "

@@ -2,6 +2,7 @@
 
 Outside `jit`, a transform knows what its inputs stand for, so a value can be worked out when an
 `if` asks for it. Only the operations that it needs are run, each once, and without their effects.
+In a `shard_map`, a value that is the same on all devices is worked out by all of them together.
 """
 
 from plax._core.array import Array, from_fixed, tracer_of
@@ -32,8 +33,21 @@ def _concrete(x: Array) -> Array:
     """`x`, computed now if it is traced."""
     if (tracer := tracer_of(x)) is None:
         return x
-    trace = tracer.trace
-    known, pending = trace.memos.concrete, [tracer.value]
+    trace, value = tracer.trace, tracer.value
+    try:
+        return _computed(trace, value)
+    except _UnknownError as unknown:
+        if unknown.trace is not trace or trace.as_operation is None or x.type.sharding.varying:
+            raise
+        op, operands = trace.as_operation(value)
+    (result,) = execute_op(op, list(map(_concrete, operands)))
+    trace.findings.is_value_dependent, trace.memos.concrete[value] = True, result
+    return result
+
+
+def _computed(trace: Trace, wanted: Value) -> Array:
+    """A value of `trace`, from the operations that lead to it, run one by one."""
+    known, pending = trace.memos.concrete, [wanted]
     while pending:
         value = pending[-1]
         if value in known:
@@ -52,7 +66,7 @@ def _concrete(x: Array) -> Array:
         else:
             results = execute_op(silenced(op), [known[x] for x in op.operands])
             known.update(zip(op.results, results, strict=True))
-    return known[tracer.value]
+    return known[wanted]
 
 
 def value_of(

@@ -1,20 +1,19 @@
 """The mesh on which a program runs, and how its inputs lie there."""
 
-import typing
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from lowering.emit import Partition
-from lowering.partitioning.annotations import explicit_axes_of, manual_meshes, mesh_of
+from lowering.partitioning.annotations import explicit_axes_of, mesh_of
 from lowering.partitioning.terms import stack_type
 from lowering.runtime import client
 from lowering.runtime.client import Device, default_device
-from lowering.runtime.mesh import AxisType, Mesh
+from lowering.runtime.mesh import AxisType, Mesh, refining
 from lowering.runtime.sharding import NamedSharding
 from plax._base.options import options
 from plax._core.array import Array, from_fixed, placement_of
-from plax._core.buffers import are_same_devices, common_device_or_mesh
+from plax._core.buffers import common_device_or_mesh
 from plax.errors import ShardingError
 from txpr.mesh import Dims
 from txpr.tape import Tape
@@ -32,10 +31,13 @@ def partition_for(tape: Tape, mesh: Mesh, shardings: Sequence[NamedSharding | No
     meshes += [x.axes for x in mesh_of(tape)]
     coarser = tuple(x for x in dict.fromkeys(meshes) if x != mesh.shape_tuple)
     devices = tuple(device.id for device in mesh.device_list)
-    partition = Partition(mesh.shape_tuple, {}, devices, mesh.explicit_axes, tape.inputs, coarser)
+    is_named = mesh.shape_tuple in meshes
+    partition = Partition(
+        mesh.shape_tuple, {}, devices, mesh.explicit_axes, tape.inputs, coarser, is_named
+    )
 
     def dims_of(sharding: NamedSharding) -> Dims:
-        return typing.cast(Dims, partition.in_own_axes(sharding.dims, sharding.mesh.shape_tuple))
+        return partition.in_own_axes(sharding.dims, sharding.mesh.shape_tuple)
 
     given: dict[Value, Dims] = {x: dims_of(own) for x, own in constants.items() if own}
     for x, own in zip(tape.inputs, shardings, strict=True):
@@ -54,7 +56,7 @@ def sharding_on_mesh(x: Array) -> NamedSharding | None:
 def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
     """The mesh of the arguments, the constants and the operations of `tape`, if any has one.
 
-    Of several, it is the one that refines the others. Any `shard_map` must be on that.
+    Of several, it is one that refines them all.
     """
     of_constants = common_device_or_mesh(from_fixed(x) for x in tape.constants if x.is_sharded)
     found = [x for x in (of_arguments, of_constants) if x is not None]
@@ -76,19 +78,14 @@ def mesh_for(tape: Tape, of_arguments: Device | Mesh | None) -> Mesh | None:
     if not (meshes := [x for x in found if isinstance(x, Mesh)]):
         return None
 
-    def serves(mesh: Mesh, other: Device | Mesh) -> bool:
-        is_coarser = isinstance(other, Mesh) and mesh.refines(other)
-        return are_same_devices(mesh, other) or (
-            is_coarser and manual_meshes(tape) <= {mesh.shape_tuple}
-        )
-
-    mesh = next((x for x in meshes if all(serves(x, other) for other in found)), None)
-    if mesh is None:
-        other = next(x for x in found if not serves(meshes[0], x))
-        raise ShardingError(
-            f"{tape.name} and its arguments are on different meshes or devices: "
-            f"{other} and {meshes[0]}.\nMove the arrays to one mesh with plax.device_put."
-        )
+    mesh = meshes[0]
+    for other in found:
+        if (finer := refining(mesh, other)) is None:
+            raise ShardingError(
+                f"{tape.name} and its arguments are on different meshes or devices: "
+                f"{other} and {mesh}.\nMove the arrays to one mesh with plax.device_put."
+            )
+        mesh = finer
     return _with_explicit(mesh, {name for y in tape.output_types for name, _ in y.sharding.sharded})
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -82,6 +82,9 @@ class Trace(Builder):
         self.passed: dict[Ref, str] = {}
         self.findings = Findings()
         self.memos = Memos()
+        # For the body of a `shard_map`: an operation that gives one of its values which is the same
+        # on all devices, and the arrays outside that it takes.
+        self.as_operation: Callable[[Value], tuple[Op, list[Array]]] | None = None
         self.is_open = False
         # Arrays of a later version are the function's own, and only those can be assigned to.
         self.start_version = next_version()

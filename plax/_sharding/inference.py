@@ -70,7 +70,7 @@ def result_shardings(
         if mesh is None:
             return [None] * len(tape.outputs)
         flat = inline(tape)
-        made = stated_shardings(flat)[1]
+        made = stated_shardings(flat, mesh.shape_tuple)[1]
         return [
             NamedSharding(mesh, spec_with_marks(made[x], x.type.sharding))
             if x in made

@@ -8,9 +8,7 @@ from plax._staging.functions import leaf_names
 from plax._staging.traced import Traced
 from plax.errors import ShardingError, ShardingTypeError
 from txpr.builder import bind, plain_types
-from txpr.mesh import (
-    MeshAxes,
-)
+from txpr.mesh import MeshAxes
 from txpr.passes.retype import retype, with_shardings, without_axes
 from txpr.passes.rewrite import rewrite
 from txpr.primitive import Producers, Values

@@ -15,7 +15,7 @@ from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import Array
 from plax._core.dispatch import apply_all
-from plax._core.named_axes import bind_axes, cast_to, manual_axis_names
+from plax._core.named_axes import axes_in_scope, bind_axes, cast_to, manual_axis_names
 from plax._core.references import Ref, slot_of
 from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Axis, Kind
@@ -29,18 +29,17 @@ from plax._staging.references import are_references, sliced_argument
 from plax._staging.traced import Traced, close, is_float0
 from plax._transforms.out_specs import check_results
 from plax.errors import ShardingError
+from txpr.builder import Builder
 from txpr.lists import chosen, merge, others
-from txpr.mesh import (
-    MeshAxes,
-    check_names,
-    describe_mesh,
-    names_in,
-    whole_type,
-)
+from txpr.mesh import MeshAxes, check_names, describe_mesh, names_in, whole_type
+from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
 from txpr.passes.retype import retype
+from txpr.primitive import PRIMITIVES
 from txpr.primitives.regions.shard_map import given_back, marked_as, seen_inside
 from txpr.sharding import Sharding, names_of
+from txpr.tape import Op, Params
 from txpr.types import BOOL, ArrayType
+from txpr.values import Value
 
 # Stands for specs that are to follow from how the arguments are sharded.
 INFER: Any = object()
@@ -123,7 +122,8 @@ def _block_of(
     """The argument of `trace` for one device's block of `x`, an array or a reference to one."""
     subject = f"shard_map: in_specs for {name}"
     _check_rank(given, x.type, subject)
-    type = seen_inside(marked_as(x.type, given.in_type, manual), given.dims, manual, subject)
+    whole = marked_as(x.type, given.in_type, manual)
+    type = seen_inside(whole, given.dims, given.mesh.shape_tuple, manual, subject)
     block = sliced_argument(trace, x, name, type)
     if is_tracked or isinstance(block, Ref):
         return block
@@ -170,6 +170,21 @@ def _with_out_specs(
         else:
             outs.append(out)
     return traced._replace(outputs=traced.outputs._replace(untraced=untraced)), outs
+
+
+def _giving(
+    trace: Trace, params: Params, arrays: Sequence[Array], ins: Sequence[NamedSharding], y: Value
+) -> tuple[Op, list[Array]]:
+    """A `shard_map` of what leads to `y` in the open `trace`, and the arrays that it takes."""
+    body = prune(without_effects(trace.finish([y])))
+    used = used_inputs(body)
+    operands = chosen([*trace.captured, *arrays], used)
+    in_dims = chosen([*[()] * len(trace.captured), *(x.dims for x in ins)], used)
+    params = {**params, "in_dims": tuple(in_dims), "out_dims": ((),)}
+    builder = Builder(trace.name)
+    values = [Value(x.type) for x in operands]
+    builder.record(PRIMITIVES["shard_map"], values, params, (keep_inputs(body, used),))
+    return builder.ops[-1], operands
 
 
 @public
@@ -248,9 +263,16 @@ def shard_map(
             for x, spec, name in zip(wholes, chosen(specs, is_sharded), names, strict=True)
         ]
 
-        explicit = tuple(name for name in explicit_axes_here(on) if name in dict(manual))
+        params = {
+            **on.tape_params,
+            "manual": names_of(manual),
+            "explicit": tuple(name for name in explicit_axes_here(on) if name in dict(manual)),
+        }
         axes = [Axis(name, size, True, bool(check_vma)) for name, size in manual]
+        is_outermost = not axes_in_scope()
         with options.changed(mesh=on), Trace(name_of(f), "shard_map", Kind.REGION) as trace:
+            if is_outermost and not refs:
+                trace.as_operation = functools.partial(_giving, trace, params, arrays, ins)
             bind_axes(trace, axes)
             blocks = [
                 _block_of(trace, x, given, name, manual, check_vma)
@@ -260,6 +282,7 @@ def shard_map(
             returned = f(
                 *structure.unflatten(merge(is_sharded, blocks, others(leaves, is_sharded)))
             )
+            trace.as_operation = None  # which would keep the arguments alive
             traced = close(trace, returned, may_write=True)
 
         traced, outs = _with_out_specs(traced, out_specs, on, manual)
@@ -273,13 +296,8 @@ def shard_map(
         body = retype(traced.tape, traced.tape.input_types, wanted)
         if outer := current_trace():
             outer.note_mesh(on)
-        params = {
-            **on.tape_params,
-            "manual": names_of(manual),
-            "in_dims": tuple(x.dims for x in (*of_captured, *others(ins, is_ref))),
-            "out_dims": tuple(x.dims for x in outs),
-            "explicit": explicit,
-        }
+        params["in_dims"] = tuple(x.dims for x in (*of_captured, *others(ins, is_ref)))
+        params["out_dims"] = tuple(x.dims for x in outs)
         operands = [*traced.captured, *arrays]
         with options.changed(mesh=on):
             outputs = apply_all("shard_map", operands, (body,), params)

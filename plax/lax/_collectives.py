@@ -4,11 +4,14 @@ A participant is one index along those axes: a device of the mesh, or an element
 several axes, they are numbered in row-major order.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
-from plax._core.array import Array
+import numpy as np
+
+from plax._core.array import Array, from_host
 from plax._core.coercion import as_array
 from plax._core.dispatch import apply
 from plax._core.dtypes import PYTHON_KINDS, default
@@ -17,12 +20,16 @@ from plax._core.operation import operation
 from plax._core.promotion import cast
 from plax._core.static_arguments import as_axis, as_ints, check_choice
 from plax.errors import ArgumentError, ShardingError, ShardingTypeError
+from plax.lax._elementwise import select
+from plax.lax._in_dim import dynamic_index_in_dim
 from plax.lax._reductions import reduce_prod
-from plax.lax._shapes import reshape, transpose
+from plax.lax._shapes import broadcast, broadcasted_iota, reshape, transpose
 from plax.tree_util import tree_map
 from txpr.lists import moving
 from txpr.mesh import size_of
+from txpr.primitive import PRIMITIVES
 from txpr.primitives.collectives import Groups, group_size
+from txpr.primitives.reduce import Reduction
 from txpr.sharding import manual_as, names_of
 from txpr.types import BOOL, I32
 
@@ -75,6 +82,28 @@ class _Participants:
         untracked = pairs(axis for axis in self.axes if not axis.is_tracked)
         return apply("pcast", x, axes=untracked) if untracked and self.groups is None else x
 
+    def reduced_in(self, groups: Sequence[Sequence[int]], x: Array, by: str) -> Array:
+        """`reduced`, in `groups` of several sizes: among all, with a row for each group."""
+        if sorted(itertools.chain(*groups)) != list(range(self.count)):
+            raise ShardingError(
+                f"{self.name}: axis_index_groups must hold each index from 0 to {self.count - 1} "
+                f"once, got {[list(group) for group in groups]}."
+            )
+        if by == "mean":
+            sizes = self.reduced_in(groups, as_array(1, self.name), "sum")
+            return self.reduced_in(groups, x, "sum") / sizes
+        if x.dtype == BOOL and by not in ("max", "min"):
+            x = cast(x, default("i"))
+        numbers = {index: number for number, group in enumerate(groups) for index in group}
+        table = from_host(np.array([numbers[i] for i in range(self.count)], I32))
+        own = dynamic_index_in_dim(table, axis_index(names_of(pairs(self.axes))), keepdims=False)
+        shape, reduction = (len(groups), *x.shape), PRIMITIVES[f"reduce_{by}"]
+        assert isinstance(reduction, Reduction)
+        is_own = broadcasted_iota(I32, shape, 0) == own
+        neutral = from_host(np.asarray(reduction.identity(x.dtype), x.dtype))
+        rows = select(is_own, broadcast(x, shape[:1]), broadcast(neutral, shape))
+        return dynamic_index_in_dim(self.reduced(rows, by), own, keepdims=False)
+
     def invariant(self, x: Array) -> Array:
         """`x`, marked as equal for all participants, unless they are in groups."""
         return x if self.groups else apply("pcast", x, axes=pairs(self.axes), to="same")
@@ -112,6 +141,9 @@ def _as_reduction(op: _Reduction, name: str) -> str:
 
 
 def _all_reduce(name: str, x: Any, by: str, axis_name: _AxisNames, groups: _GivenGroups) -> Any:
+    if groups is not None and len({len(group) for group in groups}) > 1:
+        everyone, uneven = _Participants(name, axis_name), [as_ints(x, name) for x in groups]
+        return everyone.each(lambda leaf: everyone.reduced_in(uneven, leaf, by), x)
     participants = _Participants(name, axis_name, groups)
 
     def reduce(leaf: Any) -> Any:
@@ -139,8 +171,8 @@ def all_reduce(
         op: "sum", "mean", "prod", "max" or "min", or one of the functions `lax.add`, `lax.mul`,
             `lax.max` and `lax.min`.
         axis_name: The name of an axis of an enclosing `shard_map` or `vmap`, or a tuple of names.
-        axis_index_groups: Lists of indices along the axis, of one length, that hold each index
-            once. Each group then works on its own. None makes one group of all.
+        axis_index_groups: Lists of indices along the axis that hold each index once. Each group
+            then works on its own. None makes one group of all.
 
     Returns:
         A pytree like `x`, which is the same for all participants of a group. Booleans count as
@@ -168,8 +200,8 @@ def psum(x: Any, axis_name: _AxisNames, *, axis_index_groups: _GivenGroups = Non
     Args:
         x: An array, or a pytree of arrays.
         axis_name: The name of an axis of an enclosing `shard_map` or `vmap`, or a tuple of names.
-        axis_index_groups: Lists of indices along the axis, of one length, that hold each index
-            once. Each group then works on its own. None makes one group of all.
+        axis_index_groups: Lists of indices along the axis that hold each index once. Each group
+            then works on its own. None makes one group of all.
 
     Returns:
         A pytree like `x`, which is the same for all participants of a group.
@@ -200,8 +232,8 @@ def pmean(x: Any, axis_name: _AxisNames, *, axis_index_groups: _GivenGroups = No
     Args:
         x: An array, or a pytree of arrays.
         axis_name: The name of an axis of an enclosing `shard_map` or `vmap`, or a tuple of names.
-        axis_index_groups: Lists of indices along the axis, of one length, that hold each index
-            once. Each group then works on its own. None makes one group of all.
+        axis_index_groups: Lists of indices along the axis that hold each index once. Each group
+            then works on its own. None makes one group of all.
 
     Returns:
         A pytree like `x`, which is the same for all participants of a group. Integers and booleans
@@ -228,8 +260,8 @@ def pmax(x: Any, axis_name: _AxisNames, *, axis_index_groups: _GivenGroups = Non
     Args:
         x: An array, or a pytree of arrays.
         axis_name: The name of an axis of an enclosing `shard_map` or `vmap`, or a tuple of names.
-        axis_index_groups: Lists of indices along the axis, of one length, that hold each index
-            once. Each group then works on its own. None makes one group of all.
+        axis_index_groups: Lists of indices along the axis that hold each index once. Each group
+            then works on its own. None makes one group of all.
 
     Returns:
         A pytree like `x`, which is the same for all participants of a group.
@@ -252,8 +284,8 @@ def pmin(x: Any, axis_name: _AxisNames, *, axis_index_groups: _GivenGroups = Non
     Args:
         x: An array, or a pytree of arrays.
         axis_name: The name of an axis of an enclosing `shard_map` or `vmap`, or a tuple of names.
-        axis_index_groups: Lists of indices along the axis, of one length, that hold each index
-            once. Each group then works on its own. None makes one group of all.
+        axis_index_groups: Lists of indices along the axis that hold each index once. Each group
+            then works on its own. None makes one group of all.
 
     Returns:
         A pytree like `x`, which is the same for all participants of a group.

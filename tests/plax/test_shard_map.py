@@ -255,12 +255,13 @@ BAD = [
     (on_line(pnp.sum), r"out_specs for result.*1 entries, but f32\[\] has 0"),
     (on_line(lambda x: (x, x), out_specs=(P(),)), "out_specs.*does not match"),
     (on_line(lambda x: lax.psum(x, "k")), r"unbound axis name 'k'.\nThe axes here are \(i=4\)"),
-    (on_line(lambda x: lax.psum(x, "i", axis_index_groups=[[0], [1, 2, 3]])), "groups of one size"),
+    (on_line(lambda x: lax.all_gather(x, "i", axis_index_groups=[[0], [1, 2, 3]])), "groups of one size"),
+    (on_line(lambda x: lax.psum(x, "i", axis_index_groups=[[0], [1, 2]])), "each index from 0 to 3 once"),
     (on_line(lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)])), "different indices"),
     (on_line(lambda x: lax.psum_scatter(x[:3], "i", tiled=True)), "divisible by 4"),
     (lambda: lax.pmean(X, "i"), "unbound axis name 'i'"),
     (lambda: shard_map(abs, in_specs=P(), out_specs=P())(X), "needs a mesh"),
-    (lambda: on_line(abs, x=plax.device_put(X, plax.NamedSharding(GRID, P())))(), "different meshes"),
+    (lambda: on_line(abs, x=plax.device_put(X, plax.devices()[0]))(), "different meshes"),
 ]  # fmt: skip
 
 
@@ -295,3 +296,72 @@ def test_a_custom_rule_may_make_an_array_like_its_arguments(way, like):
     double.defjvp(lambda xs, dxs: (double(*xs), pnp.full_like((xs, dxs)[like][0], 3) * dxs[0]))
     mapped = way(shard_map(double, mesh=LINE, in_specs=P("i"), out_specs=P("i")))
     assert_same(grad(lambda x: mapped(x).sum())(X), np.full_like(X, 3))
+
+
+@pytest.mark.parametrize(
+    ("op", "reduce"), [("sum", np.sum), ("max", np.max), ("min", np.min), ("prod", np.prod), ("mean", np.mean)]
+)  # fmt: skip
+def test_a_reduction_takes_groups_of_several_sizes(op, reduce):
+    def f(x):
+        groups = {"axis_name": "i", "axis_index_groups": [[2], [3, 0, 1]]}
+        return lax.pmean(x, **groups) if op == "mean" else lax.all_reduce(x, op, **groups)
+
+    def expected(x):
+        many = reduce(x[np.array([3, 0, 1])], axis=0)
+        return pnp.stack([many, many, x[2], many])
+
+    x, mapped = pnp.array(X[:4]), shard_map(f, mesh=LINE, in_specs=P("i"), out_specs=P("i"))
+    for way in (jit(mapped), vmap(f, axis_name="i")):
+        np.testing.assert_allclose(way(x), expected(x), rtol=1e-5)
+    slopes = [jit(grad(lambda x, g=g: (g(x) * X[4:8]).sum()))(x) for g in (mapped, expected)]
+    np.testing.assert_allclose(*slopes, rtol=1e-5)
+
+
+def test_outside_jit_python_can_branch_on_what_is_the_same_on_all_devices(capsys):
+    @shard_map(mesh=GRID, in_specs=(P(("i", "j")), P()), out_specs=P(("i", "j")))
+    def halved_below(x, limit):
+        plax.debug.print("once")
+        while lax.pmax(x.max(), ("i", "j")) > limit:
+            x = x / 2
+        return x
+
+    x = pnp.arange(4.0)
+    assert_same(halved_below(x, 1.0), x / 4)
+    assert capsys.readouterr().out.count("once") == 4
+    for limit, slope in ((2.0, 0.5), (3.0, 1.0)):
+        assert_same(grad(lambda x, y=limit: halved_below(x, y).sum())(x), pnp.full(4, slope))
+    varying = shard_map(lambda x: x if x > 0 else -x, mesh=LINE, in_specs=P("i"), out_specs=P("i"))
+    for action in (lambda: jit(halved_below)(x, 1.0), lambda: varying(x)):
+        with pytest.raises(errors.TracerBoolConversionError):
+            action()
+
+
+def test_a_shard_map_over_some_axes_calls_back_once_for_each_block():
+    seen = []
+
+    def noted(x):
+        seen.append(x.tolist())
+        return 2 * x
+
+    @shard_map(mesh=GRID, axis_names={"i"}, in_specs=P("i"), out_specs=P("i"))
+    def f(x):
+        like = plax.ShapeDtypeStruct(x.shape, x.dtype)
+        plax.debug.callback(lambda x: seen.append(x.tolist()), x + 100)
+        return plax.pure_callback(np.negative, like, plax.experimental.io_callback(noted, like, x))
+
+    x = np.arange(4, dtype="f4").reshape(2, 2)
+    assert_same(jit(f)(plax.device_put(x, plax.NamedSharding(GRID, P("i", "j")))), -2 * x)
+    assert sorted(seen) == [[[0, 1]], [[2, 3]], [[100, 101]], [[102, 103]]]
+    assert seen.index([[100, 101]]) < seen.index([[0, 1]])
+
+
+@pytest.mark.parametrize(
+    "name", ["psum", "tiled all_to_all", "ppermute", "axis_index", "in a scan"]
+)
+def test_the_arguments_may_be_on_a_finer_mesh(name):
+    f, x = spread(name, LINE, "i"), plax.device_put(X, plax.NamedSharding(GRID, P("j", "i")))
+    both = jit(lambda x: (f(x), grad(lambda x: (f(x) ** 2).sum())(x)))
+    found = both(x)
+    for y, expected in zip(found, both(X), strict=True):
+        np.testing.assert_allclose(y, expected, rtol=1e-5, atol=1e-5)
+    assert [y.sharding for y in found] == [plax.NamedSharding(LINE, P("i")), x.sharding]

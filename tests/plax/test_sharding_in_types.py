@@ -348,3 +348,14 @@ def test_a_copy_outlives_the_donation_of_its_original():
     copy = plax.device_put(x, x.sharding, may_alias=False)
     jit(lambda x: x + 1, donate_argnums=0)(x)
     assert_same(copy, VALUES["x"])
+
+
+def test_an_exported_function_takes_and_gives_the_sums_of_unreduced_arrays():
+    x, _, _, u, r, _ = arguments()
+    f = jit(lambda u, r, x: (u + u, x @ r))
+    exported = plax.export.export(f)(u, r, x)
+    expected = [2 * VALUES["u"], VALUES["x"] @ VALUES["r"]]
+    for own in (exported, plax.export.deserialize(exported.serialize(vjp_order=1))):
+        assert_same(list(own.call(u, r, x)), expected)
+        slope = grad(lambda r, own=own: own.call(u, r, x)[1].sum())(r)
+        assert_same(slope, VALUES["x"].T @ np.ones((8, 8), "f4"))

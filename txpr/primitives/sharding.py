@@ -12,6 +12,7 @@ from txpr.mesh import (
     OpenDims,
     block_counts,
     block_type,
+    check_axes,
     check_mesh,
     check_names,
     named_axes,
@@ -117,6 +118,7 @@ class Reshard(Constraint):
         devices: tuple[int, ...] = (),
         is_open: bool = False,
     ) -> ArrayType:
+        check_axes(self.name, mesh)
         if devices:
             check_mesh(self.name, mesh, devices)
         check_names(self.name, (*dims, unreduced, reduced), mesh)

@@ -34,7 +34,7 @@ from plax._core.static_arguments import as_int
 from plax._core.trace import current_trace
 from plax._interop import imported
 from plax._interop.export import record as records
-from plax._interop.export.modules import artifact_of, partition_of
+from plax._interop.export.modules import artifact_of, partition_of, with_sums_taken
 from plax._interop.export.record import Leaf, Record
 from plax._sharding.constraints import put
 from plax._staging.functions import leaf_names
@@ -43,11 +43,11 @@ from plax._transforms.autodiff.grad import vjp
 from plax._transforms.custom.vjp import custom_vjp
 from plax.errors import ArgumentError, DerivativeError, PlatformError, ShardingError, StableHLOError
 from txpr.lists import chosen, merge
-from txpr.mesh import describe_mesh, size_of
+from txpr.mesh import Dims, describe_mesh, size_of
 from txpr.passes.inline import inline
-from txpr.sharding import names_of
 from txpr.tape import Tape, definitions
 from txpr.types import ArrayType
+from txpr.values import Value
 
 _PLATFORM, _CUSTOM_CALL = "platform", "custom_call:"
 
@@ -99,18 +99,18 @@ def exported_from(
     disabled_checks: tuple[str, ...],
 ) -> Exported:
     """Export a tape. The two pytrees of `ShapedArray`s have `float0` where it has no value."""
-    tape, arguments = origin
+    tape, arguments = origin = Origin(*with_sums_taken(*origin))
     flat = inline(tape)
     _check_kernels(flat, disabled_checks)
     platform = platforms[0] if len(set(platforms)) == 1 else None
     module = artifact_of(tape, arguments, platform, DEFAULT_VERSION)
-    asked, made = stated_shardings(flat)
+    asked: dict[Value, Dims] = {}
+    made: dict[Value, Dims] = {}
     if partition := partition_of(flat, arguments):
+        asked, made = stated_shardings(flat, partition.mesh)
         asked |= partition.given
-    # Along explicit axes, it is the type that states a result's sharding.
-    made = {
-        y: tuple(map(names_of, y.type.dims)) for y in flat.outputs if y.type.sharding.dims
-    } | made
+        # Along explicit axes, it is the type that states a result's sharding.
+        made = {y: partition.stated_by(y.type) for y in flat.outputs if y.type.sharding.dims} | made
 
     def described(types: Any, dims: Sequence[Any]) -> tuple[PyTreeDef, tuple[Leaf, ...]]:
         (leaves, structure), rest = registry.flatten(types), iter(dims)

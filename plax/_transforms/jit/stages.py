@@ -17,7 +17,7 @@ from lowering.runtime.bindings import mlir
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.formats import Format, row_major
-from lowering.runtime.mesh import Mesh
+from lowering.runtime.mesh import Mesh, refining
 from lowering.runtime.pytrees import PyTreeDef, registry
 from lowering.runtime.sharding import NamedSharding, as_sharding
 from lowering.target import target_for
@@ -25,7 +25,7 @@ from plax._base.options import TRACED, for_tracing, options
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray, ShapeDtypeStruct
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
-from plax._core.buffers import are_same_devices, common_device_or_mesh
+from plax._core.buffers import common_device_or_mesh
 from plax._core.operation import check_may_run
 from plax._core.program import Program, program_for
 from plax._core.program_mesh import partition_for, sharding_on_mesh
@@ -369,7 +369,11 @@ class Compiled(Stage):
                 )
         check_may_run(self._call.traced.tape.name)
         where, expected = common_device_or_mesh(operands), self._program.device_or_mesh
-        if where is not None and not are_same_devices(where, expected):
+        if (
+            where is not None
+            and where is not expected
+            and refining(expected, where) is not expected
+        ):
             raise ArgumentError(
                 f"this function was compiled for {expected}, got an argument on {where}.\n"
                 "Move it with plax.device_put, or call the jitted function."

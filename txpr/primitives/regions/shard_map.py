@@ -65,10 +65,12 @@ def varying_by(dims: Dims, mesh: MeshAxes) -> AxisSet:
     return named_axes(names_in(dims), mesh)
 
 
-def seen_inside(whole: ArrayType, dims: Dims, manual: MeshAxes, subject: str) -> ArrayType:
+def seen_inside(
+    whole: ArrayType, dims: Dims, mesh: MeshAxes, manual: MeshAxes, subject: str
+) -> ArrayType:
     """The type of a block of an operand that has the type `whole`, and is split as `dims`."""
     block, own = block_type(subject, whole, dims, manual), whole.sharding
-    rest = own.without(own.sharded & set(manual))
+    rest = own.without(own.sharded - (set(mesh) - set(manual)))
     pairs = zip(rest.dims, block.shape, strict=False)
     varying = own.varying | varying_by(dims, manual) | (own.marked & set(manual))
     return block.with_sharding(
@@ -284,7 +286,7 @@ class ShardMap(Primitive):
         pairs = zip(op.operands, body.inputs, strict=True)
         needs = [marked_as(x.type, block.type.sharding, manual) for x, block in pairs]
         blocks = [
-            seen_inside(whole, dims, manual, self.name)
+            seen_inside(whole, dims, op.params["mesh"], manual, self.name)
             for whole, dims in zip(needs, op.params["in_dims"], strict=True)
         ]
         outputs = retype(body, blocks).output_types
