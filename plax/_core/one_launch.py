@@ -24,8 +24,9 @@ from lowering.runtime.sharding import NamedSharding
 from plax._base.caches import on_clear_caches
 from plax._base.options import for_running, options
 from plax._core.array import Array, alias, from_fixed, from_host, is_on_accelerator
-from plax._core.buffers import common_device_or_mesh
+from plax._core.buffers import common_device_or_mesh, to_host
 from plax._core.checks import faults_sought
+from plax._core.coercion import from_number
 from plax._core.eager import SMALL, can_compile, in_xla, is_small
 from plax._core.trace import Trace, current_context
 from plax._core.trace_state import Context, Kind
@@ -34,12 +35,17 @@ from txpr.passes.inline import inline
 from txpr.passes.prune import prune, used_inputs
 from txpr.passes.simplify import simplify
 from txpr.tape import Tape
-from txpr.types import MAX_RANK, Flags
+from txpr.types import FLOAT, INTEGER, MAX_RANK, DType, Flags, bounds
 
 _MAX_PLANS = 4096
 # A plan that has more numbers than this is made again for each call.
 _MAX_KEPT_BYTES = 2**14
 _NUMBERS = (int, float, complex, np.generic, np.ndarray)
+# These do the same whatever a number is, so a new one needs no new trace either.
+_ARITHMETIC = frozenset(
+    "add subtract multiply divide maximum minimum "
+    "equal not_equal less less_equal greater greater_equal".split()
+)
 
 # The containers in which a library function takes arrays and numbers. Unlike in the user's pytrees,
 # anything else is a leaf.
@@ -79,6 +85,8 @@ def in_one_launch(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
         leaves, structure = containers.flatten((args, kwargs))
         given = *args, *kwargs.values()
         has_work = any(map(_is_for_device, leaves)) or any(map(_is_large_shape, given))
+        if has_work and function.__name__ in _ARITHMETIC and len(args) == len(given) == 2:
+            leaves = containers.flatten(tuple(map(_as_operand, args, args[::-1])))[0]
         if has_work and (plan := _plan_for(function, structure, leaves)) is not None:
             return plan.run(list(filter(_is_input, leaves)))
     return function(*args, **kwargs)
@@ -93,6 +101,23 @@ def _is_large_shape(x: Any) -> bool:
     return is_shape and math.prod(x) > SMALL
 
 
+def _as_operand(x: Any, other: Any) -> Any:
+    """`x` as an array, if it is a Python number that takes the dtype of the `other` operand."""
+    if type(x) not in (int, float) or type(other) is not Array or other._weak:
+        return x
+    dtype, kind, placement = other.type.dtype, other.type.kind, other._placement
+    is_in_range = kind in INTEGER and type(x) is int and bounds(dtype)[0] <= x <= bounds(dtype)[1]
+    if kind != FLOAT and not is_in_range:
+        return x
+    return _scalar(x, repr(x), dtype, placement if isinstance(placement, Device) else None)
+
+
+@functools.lru_cache(maxsize=256)
+def _scalar(number: float, digits: str, dtype: DType, device: Device | None) -> Array:
+    """It is kept so that it is sent only once. The `digits` tell -0.0 from 0.0."""
+    return from_host(to_host(from_number(number, dtype, False)), False, device)
+
+
 def _is_input(x: Any) -> bool:
     """Whether an argument is traced. An array that is one number throughout counts as a number."""
     return type(x) is Array and (x._literal is None or isinstance(x._placement, NamedSharding))
@@ -105,7 +130,8 @@ def _key_of(x: Any) -> Hashable:
             return None
         number = None if _is_input(x) else x._literal
         digits = number and (number.key, repr(number.written))
-        return x.type, x._weak, x._placement and x._placement.cache_key, digits
+        where = x._placement.cache_key if x._placement else is_on_accelerator(x)
+        return x.type, x._weak, where, digits
     if isinstance(x, np.generic):
         return x.dtype, x.tobytes()
     if isinstance(x, float | complex):
@@ -194,4 +220,5 @@ def _interned(tape: Tape) -> Tape:
     return simplify(tape)
 
 
+on_clear_caches(_scalar.cache_clear)
 on_clear_caches(_interned.cache_clear)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import plax
 import plax.numpy as xp
 from plax import lax, nn, random
+from plax._core import one_launch
 from plax.errors import ArgumentError, DeletedArrayError, IndexingError, ShapeError
 from plax.sharding import AxisType
 
@@ -86,6 +87,19 @@ def test_a_call_on_a_mesh_is_one_launch_and_keeps_the_sharding(call, axis_type, 
     assert_allclose(got, call(xp.asarray(X)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("call", [xp.multiply, xp.less, xp.maximum, lambda x, n: n / x])
+def test_arithmetic_with_another_number_is_not_traced_again(call, dtype):
+    x = xp.asarray(X + 1, dtype)
+    on_device = plax.device_put(x)
+    call(on_device, 1)
+    planned = len(one_launch._plans)
+    for n in (2, -3, *(() if dtype == "int8" else (0.1, -0.0, 1e39, np.nan))):
+        got, wanted = call(on_device, n), call(x, n)
+        assert (got.type, got.weak_type, len(one_launch._plans)) == (wanted.type, False, planned)
+        assert_allclose(np.asarray(got, "f4"), np.asarray(wanted, "f4"), rtol=1e-6)
+
+
 def test_a_large_draw_from_a_key_on_the_host_is_one_launch(events):
     x = random.normal(random.key(0), (600, 600))
     assert events["launch"] == 1
@@ -94,6 +108,8 @@ def test_a_large_draw_from_a_key_on_the_host_is_one_launch(events):
 
 def test_small_work_on_the_host_launches_nothing(events):
     data = xp.asarray(np.arange(2**19, dtype="f4"))
+    plax.device_put(np.asarray(data))[7:13]  # whose program must not be taken for the host's
+    events.clear()
     assert float(xp.std(xp.asarray(X) @ X + data[7:13])) > 0
     assert lax.stop_gradient(plax.device_put(X)).shape == X.shape
     assert not events
@@ -129,6 +145,7 @@ def test_an_argument_can_still_be_assigned_to():
 def test_numbers_that_are_equal_and_yet_differ_share_no_result():
     x = plax.device_put(ROWS)
     assert [(x * n).dtype for n in (1, 1.0, True)] == ["i4", "f4", "i4"]
+    assert [(x.astype("f2") * n).dtype for n in (1.0, np.float32(1))] == ["f2", "f4"]
     ones = plax.device_put(np.ones(2, "f4"))
     assert [float((ones / zero)[0]) for zero in (0.0, -0.0)] == [np.inf, -np.inf]
 
