@@ -11,8 +11,10 @@ from lowering.legalize.algebra import as_written
 from lowering.legalize.outline import outline
 from lowering.legalize.overlaps import without_overlaps
 from lowering.partitioning.erasure import without_shardings
+from lowering.runtime.nvidia import CUDNN_ATTENTION
 from lowering.target import Target, target_for
 from lowering.tuning import phases_for
+from lowering.tuning.attention.fused_calls import unfused
 from lowering.tuning.driver import Decision, run_phase
 from lowering.tuning.rules import AnyRewrite
 from txpr.builder import plain_types
@@ -38,7 +40,14 @@ def lower(
     """StableHLO for `tape`, which may overwrite the inputs at the positions `donated`."""
     is_partitioned = partition is not None and size_of(partition.mesh) > 1
     prepared = prepare(tape, target_for(platform, is_partitioned), tuned, None, partition)
-    return emit(prepared, platform, donated, partition, is_located=is_located)
+
+    def emitted(tape: Tape) -> Module:
+        return emit(tape, platform, donated, partition, is_located=is_located)
+
+    module = emitted(prepared)
+    if CUDNN_ATTENTION not in module.after:
+        return module
+    return module._replace(without_cudnn=lambda: emitted(plain_types()(unfused)(prepared)))
 
 
 def prepare(

@@ -7,6 +7,7 @@ from typing import Any
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule, types_of
 from lowering.emit.syntax import commas, layout, row_major, string, tensor
 from lowering.runtime.bindings.versions import ALWAYS_DIFFERENTIATES_BIAS
+from lowering.runtime.nvidia import CUDNN_ATTENTION
 from txpr.compose import transpose
 from txpr.lists import at
 from txpr.tape import Op
@@ -41,13 +42,13 @@ def _fused_attention(
         operands = (q, k, v, statistics, dout, *bias, out)
         if ALWAYS_DIFFERENTIATES_BIAS:  # nothing reads it, but no other form is known to work there
             types += [x.type for x in bias]
-    name = f"__cudnn$fmha{'ScaleBias' if bias else ''}Softmax{'Backward' if is_backward else ''}"
+    kind = f"{'ScaleBias' if bias else ''}Softmax{'Backward' if is_backward else ''}"
     config = _description(q.type, k.type, _BACKWARD if is_backward else _FORWARD, **options)
     by_heads = [x.with_shape(at(x.shape, _HEADS_FIRST)) for x in types[:count]]
     others = [*types[count:], _WORKSPACE]
     layouts = [*[_HEADS_FIRST_LAYOUT] * count, *(range(x.ndim)[::-1] for x in others)]
     results = emitter.define_all(
-        f"stablehlo.custom_call @{string(name)}({commas(operands)}) "
+        f"stablehlo.custom_call @{string(CUDNN_ATTENTION + kind)}({commas(operands)}) "
         f"{{api_version = 2 : i32, backend_config = {string(json.dumps(config))}, "
         f"operand_layouts = {row_major(x.type for x in operands)}, "
         f"result_layouts = [{commas(map(layout, layouts))}]}} "

@@ -38,6 +38,8 @@ class Module(NamedTuple):
     # What XLA does not know of plax's own kernels: their scratch memory, and their cost.
     slab_bytes: int
     kernel_cost: Mapping[str, int]
+    # If it calls cuDNN's attention: a function that writes the same program without.
+    without_cudnn: "Callable[[], Module] | None" = None
 
     @property
     def text(self) -> str:

@@ -3,6 +3,8 @@
 import ctypes
 import os
 
+# How the names begin under which XLA calls cuDNN's fused attention.
+CUDNN_ATTENTION = "__cudnn$fmha"
 # The driver's files on Linux, in a container and under WSL. jax looks for the same.
 _DRIVER_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")
 

@@ -4,7 +4,7 @@ import functools
 import os
 
 from lowering.target import Target
-from lowering.tuning.attention import cudnn_attention, narrow_gradients
+from lowering.tuning.attention import cudnn_attention, masks_in_loop, narrow_gradients
 from lowering.tuning.canonical import annotations, indices, merging, movement, products
 from lowering.tuning.conv import thin_conv
 from lowering.tuning.fusion import forms, fuse, long_masks
@@ -19,7 +19,7 @@ from lowering.tuning.products import (
 )
 from lowering.tuning.reduce import mask_columns, one_pass_norm, short_axes
 from lowering.tuning.rules import AnyRewrite
-from lowering.tuning.scatter import edge_loop, one_per_row, sparse_sums
+from lowering.tuning.scatter import edge_loop, filled_rows, one_per_row, sparse_sums
 from txpr.errors import ArgumentError
 
 # These only remove work, or prepare for one that does, and so help on every platform.
@@ -38,12 +38,18 @@ _LESS_WORK = (
     one_per_row.sum_of_rows,
 )
 # A comparison that fuses is less work than a scatter into zeros, too.
-_ON_ACCELERATORS = (*_LESS_WORK, one_per_row.one_per_row)
+_ON_ACCELERATORS = (*_LESS_WORK, one_per_row.one_per_row, filled_rows.filled_rows)
 
 # For each platform, the rewrites that help there, in the order of their phases. Within a phase, an
 # operation goes to the first that accepts it.
 REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
-    "cuda": (*_ON_ACCELERATORS, cudnn_attention.cudnn_attention, narrow_gradients.narrow_gradients),
+    "cuda": (
+        *_ON_ACCELERATORS,
+        masks_in_loop.masks_in_loop,
+        fewer_residuals.fewer_residuals,
+        cudnn_attention.cudnn_attention,
+        narrow_gradients.narrow_gradients,
+    ),
     "rocm": (*_ON_ACCELERATORS, narrow_gradients.narrow_gradients),
     "tpu": _ON_ACCELERATORS,  # which multiplies in bfloat16 by default
     "cpu": (

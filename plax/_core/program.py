@@ -165,7 +165,19 @@ class Program:
                 UserWarning,
             )
 
-        executable = compiled(self.module)
+        try:
+            executable = compiled(self.module)
+        except RuntimeError as error:
+            # Only cuDNN knows which kernels it has for this GPU, and nobody has asked for them.
+            if self.module.without_cudnn is None:
+                raise
+            self.module = self.module.without_cudnn()
+            executable = compiled(self.module)
+            warn(
+                f"{self._name} compiles only without cuDNN's fused attention, and so stores the "
+                f"scores: {error}",
+                UserWarning,
+            )
         placements: Sequence[Placement | None] = [self._chosen_device] * len(executable.placements)
         if isinstance(where, Mesh):
             specs = self._specs_of(executable)

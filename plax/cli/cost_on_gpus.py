@@ -71,8 +71,8 @@ def _load_compiler(card: str) -> None:
 
 
 def _lowered(program: Program, count: int) -> Module:
-    # Without fused attention, which cuDNN cannot compile for a GPU that is absent.
-    partition, for_cuda = program.partition, Target("cuda", is_partitioned=count > 1)
+    partition = program.partition
+    for_cuda = Target("cuda", is_partitioned=count > 1, has_fused_attention=True)
     tape = pipeline.prepare(program.tape(), for_cuda, options.tuning, None, partition)
     return emit(tape, "cuda", program.donated, partition, is_located=True)
 

@@ -10,10 +10,11 @@ import pytest
 import plax
 import plax.numpy as xp
 import txpr
+from lowering import pipeline
 from lowering import target as targets
 from lowering.pipeline import prepare
 from lowering.target import Target, target_for
-from plax import nn
+from plax import lax, nn
 from tests.calls_of_jax import custom_calls, text_of_jax
 from tests.emitted import calls_in, lowered, run_as, run_with_models
 from tests.support import assert_same, generator, sample
@@ -104,6 +105,26 @@ def twice(q, k, v, mask):
     return library(is_causal=True)(first, first, v, mask)
 
 
+def scanned(layer):
+    def attend(q, k, v, mask):
+        def step(x, shift):
+            return layer(x, k + shift, v - shift, mask), None
+
+        return lax.scan(step, q, xp.array([0, 0.5], q.dtype))[0]
+
+    return attend
+
+
+def with_mask_before_scan(q, k, v, mask):
+    causal = xp.tri(LENGTH) * (POSITIONS[:, None] - POSITIONS < 9)
+    return scanned(lambda q, k, v, mask: masked(q, k, v, mask > 0))(q, k, v, causal)
+
+
+def with_lengths_before_scan(q, k, v, mask):
+    layer = library(is_causal=True, key_value_seq_lengths=mask[:, 0, 0].sum(-1))
+    return scanned(layer)(q, k, v, mask)
+
+
 # Each has a function, the kind of mask that cuDNN gets, and sizes.
 FUSED = {
     "plain": (library(), "NO_MASK", {}),
@@ -130,6 +151,14 @@ FUSED = {
     "repeated keys": (repeated_keys, "NO_MASK", {"heads": 4}),
     "two layers": (twice, "CAUSAL", {}),
     "checkpoint": (plax.checkpoint(library(is_causal=True)), "CAUSAL", {}),
+    "scan": (scanned(library(is_causal=True)), "CAUSAL", {}),
+    "scan with a mask": (scanned(masked), "Bias", {}),
+    "scan with a window from outside": (with_mask_before_scan, "CAUSAL", {"dtype": "f16"}),
+    "scan with lengths": (with_lengths_before_scan, "Bias", {}),
+    "scan by hand": (scanned(by_hand()), "NO_MASK", {}),
+    "scan of Flax's": (scanned(with_scaled_queries), "CAUSAL", {}),
+    "scan of an own softmax": (scanned(by_hand(softmax=plain_softmax)), "NO_MASK", {}),
+    "scan with checkpoint": (scanned(plax.checkpoint(library(is_causal=True))), "CAUSAL", {}),
 }  # fmt: skip
 
 
@@ -219,6 +248,39 @@ def test_what_cudnn_might_not_do_rightly_is_left_with_a_reason(name):
     assert "fused_attention" not in str(prepare(tape, CUDNN, log=log))
     reasons = [x.reason for x in log if x.rewrite == "cudnn_attention"]
     assert not reasons if reason is None else reason in reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("shape", "mask", "reason"),
+    [
+        ((2**16, 64, 2, 8), None, "over 65,535 examples"),
+        ((2, 64, 2**16, 8), None, "over 65,535 examples or heads"),
+        ((2**8, 2**10, 2**6, 2**7), None, "2**31 elements"),
+        ((2, 2**15, 2, 8), (2, 1, 1, 2**15), "2**31 elements"),
+    ],
+)
+def test_what_is_too_large_for_the_kernels_is_left(shape, mask, reason):
+    q, log = plax.ShapeDtypeStruct(shape, "bfloat16"), []
+    tape = plax.make_tape(masked)(q, q, q, mask and plax.ShapeDtypeStruct(mask, bool))
+    assert "fused_attention" not in str(prepare(tape, CUDNN, log=log))
+    assert any(reason in x.reason for x in log)
+
+
+@pytest.mark.cpu
+def test_a_program_that_cudnn_refuses_runs_without_it(monkeypatch):
+    """The CPU has no such calls, so its compiler refuses them as cuDNN might."""
+
+    def emit(tape, platform, *how, emit=pipeline.emit, **options):
+        return emit(tape, "cuda" if "fused_attention" in str(tape) else platform, *how, **options)
+
+    function, arrays = with_gradient(scanned(masked)), operands()
+    expected = exactly(function, arrays)
+    monkeypatch.setattr(pipeline, "target_for", lambda *_: CUDNN)
+    monkeypatch.setattr(pipeline, "emit", emit)
+    jitted = plax.jit(function)
+    with pytest.warns(UserWarning, match="compiles only without cuDNN's fused attention"):
+        jitted(*arrays)
+    assert_near(jitted(*arrays), expected)
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ HANDLER_OPTIONS: dict[str, Any] = {"_skip_checks": True} if VERSION < (0, 11) el
 CPU_LIBRARY_DROPS_NAN = VERSION < (0, 12)
 
 # Whether JAX asks cuDNN for the gradient by attention's bias even where that is only a mask.
-ALWAYS_DIFFERENTIATES_BIAS = VERSION < (0, 12)
+ALWAYS_DIFFERENTIATES_BIAS = VERSION < (0, 11, 2)
 
 _capsule_pointer = ctypes.PYFUNCTYPE(
     ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p

@@ -11,7 +11,7 @@ from typing import Literal as Choice
 from typing import NamedTuple
 
 from lowering.tuning.attention import formulas
-from lowering.tuning.attention.axes import Axis, Labelled, Order, joined
+from lowering.tuning.attention.axes import Axis, Labelled, Order, joined, sizes
 from lowering.tuning.attention.formulas import Polynomial
 from lowering.tuning.attention.fused_calls import Options, backward, forward
 from lowering.tuning.attention.index import Index
@@ -28,6 +28,10 @@ from txpr.values import Literal, Value
 _MAX_DEPTH, _DEPTH_STEP = 128, 8
 # cuDNN works on blocks of this side, and some versions refuse less.
 _MIN_LENGTH = 64
+# A kernel's grid has an axis for the batch and one for the heads, which CUDA limits to this.
+_MAX_GRID = 2**16 - 1
+# Some of the kernels count elements in 32 bits.
+_MAX_ELEMENTS = 2**31 - 1
 # The bias that leaves a key out. cuDNN goes wrong with the lowest float, and with infinity.
 _LEFT_OUT = -(2.0**41)
 
@@ -66,6 +70,7 @@ class _Attention:
             self._meet(x, is_values=self._keys in x.order)
         self.results = {use.op.results[0]: self._result_of(use) for use in scores.uses}
         self._check_operands()
+        self._check_sizes()
 
     def _sort_axes(self) -> None:
         """Tell the queries from the keys, and find the axes of each as cuDNN has them."""
@@ -165,20 +170,35 @@ class _Attention:
             is_even or not (backward or self._has_bias), "it has an odd number of queries or keys"
         )
 
+    def _check_sizes(self) -> None:
+        batch, _, heads, _ = self._of_queries
+        _require(
+            all(math.prod(sizes(x)) <= _MAX_GRID for x in (batch, heads)),
+            f"it has over {_MAX_GRID:,} examples or heads",
+        )
+        arrays = [self._of_queries, self._of_keys, *([self._of_mask] if self._has_bias else [])]
+        _require(
+            all(math.prod(sizes(joined(x))) <= _MAX_ELEMENTS for x in arrays),
+            "an operand has 2**31 elements or more",
+        )
+
+    @property
+    def _of_mask(self) -> list[Order]:
+        """`[batch, heads, queries, keys]`, of which the mask need not depend on the first two."""
+        used = {axis for x in self._logits.conditions for axis in x.mask.order}
+        batch, queries, heads, _ = self._of_queries
+        outer = (x if used.intersection(x) else () for x in (batch, heads))
+        return [*outer, queries, (self._keys,)]
+
     def _arranged(self, x: Labelled | None, groups: list[Order]) -> Value:
         assert x is not None
         return x._replace(value=self._graph.current(x.value)).arranged(groups)
 
     @functools.cached_property
     def _allowed(self) -> Value:
-        """The mask, as `[batch, heads, queries, keys]`. The first two may have size 1."""
+        """The whole mask, with the axes `_of_mask`."""
         conditions = sorted(self._logits.conditions, key=self._place_of)
-        used = {axis for x in conditions for axis in x.mask.order}
-        batch, queries, heads, _ = self._of_queries
-        groups = [*(x if used.intersection(x) else () for x in (batch, heads)), queries]
-        masks = (
-            (self._arranged(x.mask, [*groups, (self._keys,)]), x.counts_if) for x in conditions
-        )
+        masks = ((self._arranged(x.mask, self._of_mask), x.counts_if) for x in conditions)
         allowed: Value = functools.reduce(
             operator.and_, (mask if counts_if == "true" else ~mask for mask, counts_if in masks)
         )
@@ -248,6 +268,12 @@ def _attentions(graph: Graph) -> dict[Scores, _Attention | Declined]:
         except _DeclinedError as error:
             found[scores] = Declined(str(error))
     return found
+
+
+def fusable_scores(graph: Graph) -> set[Value]:
+    """The scores, and all that is made of them, that cuDNN need not store if nothing else does."""
+    found = graph.survey(_attentions).items()
+    return {x for scores, taken in found if isinstance(taken, _Attention) for x in scores.values}
 
 
 def _may_fuse(graph: Graph) -> bool:

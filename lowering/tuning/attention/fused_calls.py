@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from txpr.builder import bind, bind_all, build, current
 from txpr.compose import broadcast, convert, iota, reshape, select, total, transpose, unreduce
-from txpr.primitive import Values
+from txpr.passes.rewrite import rewrite
+from txpr.primitive import Producers, Values
+from txpr.tape import Op, Tape
 from txpr.types import F32, I32
 from txpr.values import Value
 
@@ -54,6 +56,15 @@ def backward(operands: Values, *rest: Value, options: Options) -> tuple[Value, .
     operands = [*operands, *rest]
     tape = build("attention_gradient", [x.type for x in operands], body, current().source)
     return bind_all("fused_attention", operands, (tape,), is_backward=True, **options._asdict())
+
+
+def unfused(tape: Tape) -> Tape:
+    """`tape` with the body of each `fused_attention` in its place, or itself if it has none."""
+
+    def rule(op: Op, operands: Values, producer: Producers) -> Values | None:
+        return current().replay(op.body, operands) if op.name == "fused_attention" else None
+
+    return rewrite(tape, rule, unfused)
 
 
 def _for_heads(x: Value, heads: int) -> Value:

@@ -6,7 +6,7 @@ their rows, an order of axes and a formula. It takes in the backward pass if tha
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lowering.tuning.attention import formulas
@@ -77,6 +77,11 @@ class Scores:
         if self.factors and all(is_half(x.value) for x in self.factors):
             self._learn(result, self.order, Logits())
             self._walk()
+
+    @property
+    def values(self) -> Collection[Value]:
+        """The arrays that the walk has passed."""
+        return self._known.keys()
 
     def _factors(self, dot: Op, result: Order) -> list[Labelled]:
         orders = operand_orders(dot, result, self.depth)

@@ -3,16 +3,19 @@
 Reverse mode saves every factor of every derivative, though most are a multiplication away from
 another. The least that has to be saved is a minimum cut between the values that are expensive to
 make and those that the second loop reads.
+
+On a GPU it serves only loops with attention, which cuDNN can then take without its scores.
 """
 
 import math
 from collections import Counter, defaultdict
 
 from lowering.kernels.tiles.formulas import has_formula
+from lowering.tuning.attention.cudnn_attention import fusable_scores
 from lowering.tuning.fusion.attention import attention_products, is_long
 from lowering.tuning.fusion.members import is_worth_fusing
 from lowering.tuning.graph import Graph, use_counts
-from lowering.tuning.loops.body import Body
+from lowering.tuning.loops.body import SAME, Body
 from lowering.tuning.minimum_cut import Edges, sink_side
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
@@ -71,16 +74,20 @@ def _relinked(first: Op, second: Op, graph: Graph) -> tuple[Op, Op]:
     }
     if len(body.tape.ops) > _MAX_OPS:
         return first, second
+    scores, is_on_cpu = _scores(body), graph.target.platform == "cpu"
+    if not (is_on_cpu or scores):
+        return first, second
     reads = Counter(second.operands)
     free = {y for stack, y in rows.items() if use_counts(graph.tape)[stack] > reads[stack]}
-    saved, redone = _cheapest(body, list(read.values()), free)
+    saved, redone = _cheapest(body, list(read.values()), free, scores)
     if len(saved) == len(read) and set(saved) == set(read.values()):
         return first, second
 
     stacks = {y: stack for stack, y in rows.items()}
     added = {y: Value(y.type.stacked(body.length)) for y in saved if y not in stacks}
     longer = Tape(body.tape.name, body.tape.inputs, body.tape.ops, [*body.tape.outputs, *added])
-    if not (graph.target.has_kernels and is_worth_fusing(Graph(longer, graph.target))):
+    is_fused = graph.target.has_kernels and is_worth_fusing(Graph(longer, graph.target))
+    if is_on_cpu and not is_fused:
         longer = _with_gates_stored(longer, set(added))
     first = first._replace(regions=(longer,), results=(*first.results, *added.values()))
 
@@ -92,15 +99,19 @@ def _relinked(first: Op, second: Op, graph: Graph) -> tuple[Op, Op]:
     xs.update(zip(saved, map((stacks | added).__getitem__, saved), strict=True))
     redo = Tape("redo", [*shared, *xs], redone, read.values())
     kept = {x: stack for x, stack in zip(inputs[2], operands[2], strict=True) if x not in read}
-    new_shared, new_xs = ([Value(x.type) for x in group] for group in (shared, xs))
+    # What it shares already keeps its input, so that what is made of that is made only once.
+    own = dict(zip(operands[0], inputs[0], strict=True))
+    new = {y: Value(x.type) for x, y in shared.items() if y not in own}
+    new_xs = [Value(x.type) for x in xs]
     with Builder(
-        reader.body.name, [*new_shared, *inputs[0], *inputs[1], *kept, *new_xs]
+        reader.body.name, [*new.values(), *inputs[0], *inputs[1], *kept, *new_xs]
     ) as builder:
-        again = dict(zip(read, builder.replay(redo, [*new_shared, *new_xs]), strict=True))
+        given = [*map((own | new).__getitem__, shared.values()), *new_xs]
+        again = dict(zip(read, builder.replay(redo, given), strict=True))
         shorter = builder.finish(
             builder.replay(reader.body, [again.get(x, x) for x in reader.body.inputs])
         )
-    all_shared, all_xs = [*shared.values(), *operands[0]], [*kept.values(), *xs.values()]
+    all_shared, all_xs = [*new, *operands[0]], [*kept.values(), *xs.values()]
     return first, reader.like(shorter, all_shared, operands[1], all_xs, second.results)
 
 
@@ -116,11 +127,14 @@ def _with_gates_stored(body: Tape, saved: set[Value]) -> Tape:
     return rewrite_each(body, rule, lambda region: region) if sums else body
 
 
-def _cheapest(body: Body, wanted: list[Value], free: set[Value]) -> tuple[list[Value], list[Op]]:
+def _cheapest(
+    body: Body, wanted: list[Value], free: set[Value], scores: set[Value]
+) -> tuple[list[Value], list[Op]]:
     """The values to save, and the operations that make the `wanted` ones of them."""
-
-    given, scores = {*body.shared, *body.xs}, _scores(body)
-    compared = _compared(body, scores)
+    given, compared = {*body.shared, *body.xs}, _compared(body, scores)
+    if body.target.has_fused_attention:
+        # Nothing is saved to which these must be equal: neither a maximum nor a part of a mask.
+        compared = {x for x in compared - scores if body.level(x) != SAME}
 
     def made_from(x: Value) -> tuple[Value, ...] | None:
         if isinstance(x, Fixed) or x in given:
@@ -162,7 +176,11 @@ def _is_redone(op: Op) -> bool:
 
 def _scores(body: Body) -> set[Value]:
     """The values of attention that a kernel can make again, from its queries and keys."""
-    if not body.target.has_kernels or body.target.is_partitioned:
+    if body.target.is_partitioned:
+        return set()
+    if body.target.has_fused_attention:
+        return fusable_scores(Graph(body.tape, body.target))
+    if not body.target.has_kernels:
         return set()
     products = attention_products(Graph(body.tape, body.target))
     domains = {x.domain.size: x.domain for x in products.values()}

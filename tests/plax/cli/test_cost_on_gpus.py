@@ -27,6 +27,8 @@ def repeated(x):
 
 def until_small(x):
     return plax.lax.while_loop(lambda y: y.sum() > 1, lambda y: y / 2, x)
+
+attended = plax.grad(lambda x: plax.nn.dot_product_attention(x, x, x, is_causal=True).var())
 """
 GIB = 2**30
 
@@ -80,6 +82,13 @@ def test_a_loop_counts_each_step_if_its_length_is_known(cost):
     counted, endless = cost("repeated f32[64] --for h100"), cost("until_small f32[64] --for h100")
     assert 100 <= counted["launches"] < 1000 and not counted["has_unbounded_loop"]
     assert endless["launches"] < 10 and endless["has_unbounded_loop"]
+
+
+@needs_compiler
+def test_attention_is_cudnns_and_stores_no_scores(cost):
+    found = cost("attended bf16[2,4096,8,64] --for h100")
+    assert found["kinds"]["cudnn$fmhaSoftmax"] == found["kinds"]["cudnn$fmhaSoftmaxBackward"] == 1
+    assert found["temporary_bytes"] < 2 * 8 * 4096**2
 
 
 @needs_compiler
