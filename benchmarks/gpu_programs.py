@@ -4,7 +4,8 @@
 
 It needs `plax[cuda-compiler]`, and no GPU: nothing is run. Each figure is plax's, then JAX's. A
 program is behind if it lacks a library call that JAX's makes or has more loops, or if it needs over
-1.25 times JAX's launches or scratch memory, beyond a small allowance.
+1.25 times JAX's launches or scratch memory, beyond a small allowance. The status is 1 if one
+is behind that is not known to be.
 """
 
 import argparse
@@ -54,6 +55,32 @@ def add_at(px):
     return lambda x, i, updates: x.at[i].add(updates)
 
 
+def set_rows(px):
+    def loss(x, i, updates):
+        distinct = i % 12 + 12 * px.numpy.arange(len(i))  # which the compiler cannot tell
+        return (x.at[distinct].set(updates) ** 2).sum()
+
+    return px.grad(loss, (0, 2))
+
+
+def embedding(px):
+    return px.grad(lambda table, i: (table[i].astype("float32") ** 2).sum())
+
+
+def clipped_gradients(px):
+    def mean(w, examples):
+        gradient = px.grad(lambda w, x: px.numpy.tanh(x @ w).sum())
+        each = px.vmap(gradient, (None, 0))(w, examples)
+        norms = px.numpy.sqrt((each * each).sum((1, 2), keepdims=True))
+        return (each * px.numpy.minimum(1, 1 / norms)).mean(0)
+
+    return mean
+
+
+def experts(px):
+    return lambda x, w, sizes: px.lax.ragged_dot(x, w, sizes % 512)
+
+
 IMAGES, MATRIX, HEADS = "f32[64,56,56,128]", "f32[1024,1024]", "bf16[8,512,8,64]"
 FIRST = ("NCHW", "OIHW", "NCHW")
 # Each gives a function for `plax` or `jax`, and has the types of its arguments.
@@ -74,7 +101,15 @@ PROGRAMS = {
     "tridiagonal": (lambda px: px.lax.linalg.tridiagonal_solve, *["f32[4096]"] * 3, "f32[4096,8]"),
     "irfft2": (lambda px: px.numpy.fft.irfft2, "c64[16,512,257]"),
     "attention_biased": (attention, HEADS, HEADS, HEADS, "bf16[8,512,512]"),
+    "set_gradient": (set_rows, "f32[50000,256]", "i32[4096]", "f32[4096,256]"),
+    "sort_columns": (lambda px: lambda x: px.numpy.sort(x, axis=0), MATRIX),
+    "sort": (lambda px: px.numpy.sort, "f32[1048576]"),
+    "embedding_gradient": (embedding, "bf16[50000,1024]", "i32[16,1024]"),
+    "clipped_gradients": (clipped_gradients, MATRIX, "f32[256,1024]"),
+    "ragged_dot": (experts, "bf16[8192,1024]", "bf16[16,1024,2048]", "i32[16]"),
 }
+# These pay for something that the figures do not show: see docs/accelerators.md.
+KNOWN_BEHIND = {"sort", "embedding_gradient", "clipped_gradients", "ragged_dot"}
 
 
 class Figures(NamedTuple):
@@ -146,22 +181,23 @@ def main():
     for px in (plax, jax):
         px.config.update("jax_platforms", "cpu")
     workloads = workloads_in(arguments.workloads)
-    names, behind = arguments.names or [*PROGRAMS, *workloads], 0
+    names, behind = arguments.names or [*PROGRAMS, *workloads], set()
     if unknown := [x for x in names if x not in PROGRAMS and x not in workloads]:
         parser.error(f"there is no {unknown[0]}; choose from {', '.join([*PROGRAMS, *workloads])}")
     print(f"{'':27}{'loops':>7}{'launches':>11}{'scratch, MB':>15}  calls that plax lacks")
     for name in names:
         ours, theirs = of_program(name) if name in PROGRAMS else of_workload(workloads[name])
-        behind += ours.is_behind(theirs)
+        if ours.is_behind(theirs):
+            behind.add(name)
         print(
-            f"{name:21}{'BEHIND' if ours.is_behind(theirs) else 'level':6}"
+            f"{name:21}{'BEHIND' if name in behind else 'level':6}"
             f"{f'{ours.loops}/{theirs.loops}':>7}{f'{ours.launches}/{theirs.launches}':>11}"
             f"{f'{ours.megabytes:.0f}/{theirs.megabytes:.0f}':>15}",
             *sorted(theirs.calls - ours.calls),
             flush=True,
         )
-    print(f"{len(names) - behind} of {len(names)} are level with JAX {jax.__version__}")
-    return 1 if behind else 0
+    print(f"{len(names) - len(behind)} of {len(names)} are level with JAX {jax.__version__}")
+    return 1 if behind - KNOWN_BEHIND else 0
 
 
 if __name__ == "__main__":

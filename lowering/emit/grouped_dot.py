@@ -1,13 +1,14 @@
 """Grouped products, as a loop that multiplies one tile of rows by one group's matrix at each step.
 
 A step goes as far as the rows keep their group, so only the last tile of a run is partly wasted.
-A group without rows costs nothing.
+A group without rows costs nothing. An accelerator takes many tiles at a step: `grouped_batches.py`.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lowering.emit.emitter import Emitter, Ssa, lowering_rule
+from lowering.emit.grouped_batches import outer_sums, rows_by_matrices
 from txpr.builder import bind, bind_all, build
 from txpr.compose import broadcast, convert, iota, reshape, select
 from txpr.tape import Op
@@ -91,7 +92,8 @@ def _over_tiles(
 def _grouped_dot(
     emitter: Emitter, op: Op, *operands: Ssa, runs: int, transposed: bool, **options: Any
 ) -> list[Ssa]:
-    contracting = (1,), (1 if transposed else 0,)
+    result, summed = op.results[0].type, 1 if transposed else 0
+    contracting = (1,), (summed,)
 
     def step(tile: _Tile, x: Value, w: Value, so_far: Value) -> Value:
         product = bind(
@@ -101,7 +103,9 @@ def _grouped_dot(
         return bind("dynamic_update_slice", so_far, updated, tile.start, _ZERO)
 
     def expansion(x: Value, w: Value, groups: Value) -> list[Value]:
-        return [_over_tiles(step, op.results[0].type, (x, w), groups, w.shape[0], runs)]
+        if emitter.unit.is_accelerator:
+            return [rows_by_matrices(result, x, w, groups, runs, summed + 1, **options)]
+        return [_over_tiles(step, result, (x, w), groups, w.shape[0], runs)]
 
     return emitter.expand(expansion, *operands)
 
@@ -128,6 +132,10 @@ def _grouped_outer(
         return bind("dynamic_update_slice", so_far, updated, tile.group, _ZERO, _ZERO)
 
     def expansion(x: Value, y: Value, groups: Value) -> list[Value]:
-        return [convert(_over_tiles(step, sums, (x, y), groups, count, runs), result.dtype)]
+        if emitter.unit.is_accelerator:
+            found = outer_sums(sums, x, y, groups, runs, precision=precision, dtype=wider)
+        else:
+            found = _over_tiles(step, sums, (x, y), groups, count, runs)
+        return [convert(found, result.dtype)]
 
     return emitter.expand(expansion, *operands)

@@ -83,9 +83,19 @@ def _precedes(these: Values, those: Values) -> Value:
 
 
 def _sorted(
-    emitter: Emitter, operands: Sequence[Ssa], axis: int, keys: int, *, stable: bool
+    emitter: Emitter,
+    operands: Sequence[Ssa],
+    axis: int,
+    keys: int,
+    *,
+    stable: bool,
+    ranks_of: Callable[..., Values] = lambda *keys: keys,
 ) -> list[Ssa]:
-    """XLA's own sort, by integer keys."""
+    """XLA's own sort, which compares the integers that `ranks_of` makes of the keys."""
+
+    def comparator(*pairs: Value) -> list[Value]:
+        return [_precedes(ranks_of(*pairs[::2]), ranks_of(*pairs[1::2]))]
+
     results = [emitter.fresh(x.type) for x in operands]
     pairs = [emitter.fresh(x.type.with_shape(())) for x in operands for _ in range(2)]
     with emitter.region(
@@ -94,7 +104,7 @@ def _sorted(
         f"({{ ^bb0({declared(pairs)}):",
         f"}}) : ({types_of(operands)}) -> ({types_of(results)})",
     ):
-        emitter.give(emitter.expand(lambda *x: [_precedes(x[::2], x[1::2])], *pairs[: 2 * keys]))
+        emitter.give(emitter.expand(comparator, *pairs[: 2 * keys]))
     return results
 
 
@@ -105,10 +115,13 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
         return operands
     if len(operands) == 1 and first.kind in BITS:
         return _sorted(emitter, operands, axis, 1, stable=False)
-    ranks = emitter.expand(_ranks, *operands[:keys])
     is_large = first.size >= _MIN_RADIX_SORT and axis == first.ndim - 1
-    if emitter.unit.is_gpu and is_large and len(ranks) == 1:
-        return _by_radix(emitter, ranks[0], operands)
+    if emitter.unit.is_gpu and is_large and keys == 1 and first.kind != "c":
+        return _by_radix(emitter, operands)
+    if emitter.unit.is_gpu and not emitter.unit.is_standalone:
+        # It waits for memory, so ranks are quicker to work out again than to move.
+        return _sorted(emitter, operands, axis, keys, stable=True, ranks_of=_ranks)
+    ranks = emitter.expand(_ranks, *operands[:keys])
     packs = [x.type.dtype for x in ranks] == [I32] and counter_dtype(first.shape[axis]) == I32
     if not packs or emitter.unit.platform != "cpu":
         return _sorted(emitter, [*ranks, *operands], axis, len(ranks), stable=True)[len(ranks) :]
@@ -126,14 +139,15 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
     return emitter.expand(reorder, packed, *operands)
 
 
-def _by_radix(emitter: Emitter, ranks: Ssa, operands: Sequence[Ssa]) -> list[Ssa]:
+def _by_radix(emitter: Emitter, operands: Sequence[Ssa]) -> list[Ssa]:
     """Sort rows in the form that XLA gives to CUB: by an unsigned key, with one other array."""
-    last = ranks.type.ndim - 1
+    last = operands[0].type.ndim - 1
 
-    def unsigned(ranks: Value) -> list[Value]:
+    def unsigned(x: Value) -> list[Value]:
+        ranks = _rank(x)
         return [_bits(ranks ^ int(bounds(ranks.dtype)[0]), DTYPES[f"u{8 * ranks.dtype.itemsize}"])]
 
-    (keys,) = emitter.expand(unsigned, ranks)
+    (keys,) = emitter.expand(unsigned, operands[0])
     if len(operands) == 1 and operands[0].type.dtype.itemsize > 1:
         return _sorted(emitter, [keys, *operands], last, 1, stable=True)[1:]
     (positions,) = emitter.expand(lambda keys: [indices_along(keys, last)], keys)

@@ -11,7 +11,7 @@ import plax
 import plax.numpy as xp
 import txpr
 from lowering import pipeline
-from lowering.emit import collectives, scatter, sort
+from lowering.emit import collectives, grouped_batches, scatter, sort
 from lowering.emit.emitter import ANY_PLATFORM
 from lowering.importer import import_tape
 from lowering.target import Target
@@ -59,7 +59,7 @@ def rows_of(cases):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["conv_|fft|dot", "reduce_window|cum|sort|top_k"])
+@pytest.mark.parametrize("family", ["conv_|fft|dot|ragged", "reduce_window|cum|sort|top_k"])
 def test_the_rows_of_the_table_whose_rules_ask_for_the_platform(family):
     rows = rows_of(x for x in CASES if re.match(family, x.name))
     assert len(rows) > 10
@@ -119,6 +119,19 @@ def test_a_set_and_its_gradient_agree_whichever_update_wins(
     expected, last_wins = by_numpy(function, *arrays), PRIMITIVES["scatter"].compute
     monkeypatch.setattr(PRIMITIVES["scatter"], "compute", first_wins)
     assert_same(by_numpy(function, *arrays), expected, 0)
+
+
+@pytest.mark.parametrize(("operand", "indices", "numbers", "_", "windows"), WINDOWS)
+def test_the_gradient_of_a_set_zeroes_what_was_replaced(operand, indices, numbers, _, windows):
+    def function(x, starts, updates):
+        write = scatters("scatter", numbers, "drop")
+        return with_gradient(lambda x, new: write(lax, x, starts, new))(x, updates)
+
+    arrays = arrays_of(f"f32{operand}", indices, f"f32{windows}")
+    tuned = pipeline.prepare(
+        plax.make_tape(function)(*map(plax.from_numpy, arrays)), Target("cuda")
+    )
+    assert_same(txpr.interpret(tuned, *arrays), by_numpy(function, *arrays))
 
 
 @pytest.mark.parametrize(("update", "pairwise"), [("add", 0), ("add", 2**27), ("multiply", 2**27)])
@@ -284,3 +297,16 @@ def test_per_example_gradients_have_their_values():
     target = Target("cuda", has_thresholds=False)
     assert "stablehlo.case" in lowered(target, clipped_mean, *arrays).text
     assert_same(run_as(target, clipped_mean, *arrays), by_numpy(clipped_mean, *arrays))
+
+
+@pytest.mark.parametrize("elements", [2**27, 200], ids=["one step", "several"])
+def test_grouped_products_take_batches_of_tiles(elements, monkeypatch):
+    def function(x, w, sizes):
+        return with_gradient(lambda x, w: lax.ragged_dot(x, w, sizes))(x, w)
+
+    monkeypatch.setattr(grouped_batches, "_MAX_ELEMENTS", elements)
+    x, w = arrays_of("f32[70,3]", "f32[4,3,2]")
+    x[-1] = w[1] = np.inf  # a row in no group, and a group with no row
+    arrays = x, w, np.int32([35, 0, 1, 32])
+    assert "batching_dims" in lowered("cuda", function, *arrays).text
+    assert_same(run_as("cuda", function, *arrays), by_numpy(function, *arrays), 1e-5)

@@ -38,9 +38,9 @@ def test_the_table_of_primitives_compiles(part):
 
 
 @pytest.mark.parametrize("name", BENCHMARK["PROGRAMS"])
-def test_a_program_is_level_with_jaxs(name):
+def test_a_program_is_level_with_jaxs_or_known_to_be_behind(name):
     ours, theirs = BENCHMARK["of_program"](name)
-    assert not ours.is_behind(theirs), (ours, theirs)
+    assert ours.is_behind(theirs) == (name in BENCHMARK["KNOWN_BEHIND"]), (ours, theirs)
 
 
 def test_a_sharded_batch_of_matrices_is_factored_where_it_lies():
