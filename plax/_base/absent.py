@@ -3,7 +3,9 @@
 import sys
 from typing import Any
 
-_INTERNALS = "plax.api_util plax.interpreters plax.extend.core plax.extend.linear_util".split()
+_INTERNALS = """plax.api_util plax.extend.core plax.extend.linear_util plax.interpreters.ad
+    plax.interpreters.mlir plax.interpreters.partial_eval plax.interpreters.pxla
+    plax.interpreters.xla""".split()
 _LEFT_OUT = {
     **{
         f"plax.export.{name}": "A program has fixed sizes: export one for each."

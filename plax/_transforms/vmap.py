@@ -1,6 +1,7 @@
 """Mapping a function over an axis of its arguments."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -42,6 +43,9 @@ from txpr.passes.retype import has_shardings, without_axes
 from txpr.sharding import MeshAxes, Sharding, names_of
 from txpr.tape import Tape
 from txpr.types import ArrayType, Flags
+
+# Wraps every `vmap` while a class has rules of its own: see `plax/interpreters/batching.py`.
+with_registered_classes: Callable[..., Callable[..., Any]] | None = None
 
 
 def _batches(
@@ -205,7 +209,27 @@ def vmap(
         [3. 3.]
     """
     check_callable(fun, "vmap")
-    chunk_size = as_chunk_size(chunk_size, "vmap")
+    plain = functools.partial(
+        _vmap,
+        spmd_axis_name=spmd_axis_name,
+        sum_match=sum_match,
+        chunk_size=as_chunk_size(chunk_size, "vmap"),
+    )
+    if with_registered_classes is not None:
+        return with_registered_classes(plain, fun, in_axes, out_axes, axis_name, axis_size)
+    return plain(fun, in_axes, out_axes, axis_name, axis_size)
+
+
+def _vmap(
+    fun: Callable[..., Any],
+    in_axes: Any,
+    out_axes: Any,
+    axis_name: Hashable,
+    axis_size: int | None,
+    spmd_axis_name: str | tuple[str, ...] | None,
+    sum_match: bool,
+    chunk_size: int | None,
+) -> Callable[..., Any]:
     if isinstance(in_axes, dict):
         raise ArgumentError(
             f"vmap: in_axes needs an entry for each positional argument, got {in_axes!r:.60}.\n"
