@@ -17,6 +17,7 @@ from plax._interop.export.structures import (
     register_pytree_node_serialization,
 )
 from plax._staging.float0 import show_float0
+from plax._transforms.jit.jit import jit
 from plax._transforms.jit.stages import as_platforms, for_platforms
 from plax.errors import ArgumentError, ShapeError
 from plax.tree_util import tree_map
@@ -49,7 +50,7 @@ def export(
     such as `debug.print`, are refused.
 
     Args:
-        fun_jit: What `jit` has returned.
+        fun_jit: What `jit` has returned, or one of plax's own functions.
         platforms: Some of "cpu", "cuda", "rocm" and "tpu", which need not be present. By default,
             `default_export_platform()`.
         disabled_checks: `DisabledSafetyCheck`s.
@@ -64,6 +65,8 @@ def export(
         >>> print(cube.call(3.0)["cube"])
         27.0
     """
+    if str(getattr(fun_jit, "__module__", "")).startswith("plax."):  # JAX's own are jitted
+        fun_jit = fun_jit if hasattr(fun_jit, "trace") else jit(fun_jit)
     if not hasattr(fun_jit, "trace") or not hasattr(fun_jit, "lower"):
         raise ArgumentError(f"export: needs a jitted function, got {fun_jit!r:.60}.\nUse plax.jit.")
     if not all(isinstance(check, DisabledSafetyCheck) for check in disabled_checks):

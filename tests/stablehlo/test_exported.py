@@ -301,3 +301,7 @@ def identity(*args):
 def test_mistakes(call, words):
     with pytest.raises(errors.Error, match=words):
         call()
+
+
+def test_a_function_of_the_library_needs_no_jit():
+    assert_same(export.export(pnp.cos)(X).call(X), np.cos(X))
