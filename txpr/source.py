@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 # Our own packages, and those through which a user's call reaches them.
 _LIBRARIES = frozenset("txpr lowering plax plax_startup numpy contextlib functools runpy".split())
@@ -17,6 +17,8 @@ _COMMAND_LINE = "plax.cli"
 _passed_over: tuple[str, ...] = ()
 _passes_over_installed = False
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+_Result = TypeVar("_Result")
 
 
 class Origin(NamedTuple):
@@ -92,9 +94,11 @@ class _Owner(enum.Enum):
     INSTALLED = enum.auto()
     LIBRARY = enum.auto()
     COMMAND_LINE = enum.auto()
+    # That of `called_from`, which stands for all the frames outside it.
+    STAND_IN = enum.auto()
 
 
-_USER, _INSTALLED, _LIBRARY, _COMMAND = _Owner
+_USER, _INSTALLED, _LIBRARY, _COMMAND, _STAND_IN = _Owner
 # By the file of a module. Tracing asks about a dozen frames for each operation, or a hundred.
 _owners: dict[str | None, _Owner] = {}
 
@@ -110,6 +114,8 @@ def _owner(frame: FrameType) -> _Owner:
 def _owner_of_module(module: str | None, file: str | None) -> _Owner:
     if module == _COMMAND_LINE:
         return _COMMAND
+    if module == __name__:
+        return _STAND_IN
     if _is_library(module) or (file and file.startswith(_passed_over)):
         return _LIBRARY
     if not (file and _passes_over_installed):
@@ -147,10 +153,15 @@ def users_frames(frames: Sequence[FrameType]) -> list[FrameType]:
     return [frame for frame, owner in zip(frames, owners, strict=True) if owner is best]
 
 
-def user_source(scope: str = "") -> Source | None:
+def called_from(line: Source | None, function: Callable[[], _Result]) -> _Result:
+    """Call `function` as if from an earlier `line`, which `user_source` then finds on the stack."""
+    return function()
+
+
+def user_source(scope: str = "", has_origin: bool = True) -> Source | None:
     """Return the innermost line on the call stack that is the user's."""
     frame: FrameType | None = sys._getframe(1)
-    found = None
+    found = source = None
     while frame is not None:
         owner = _owners.get(frame.f_globals.get("__file__")) or _owner(frame)
         if owner is not _LIBRARY:
@@ -159,10 +170,16 @@ def user_source(scope: str = "") -> Source | None:
                 break
             if owner is _COMMAND:
                 break
-            found = found or frame
+            if owner is _INSTALLED:
+                found = found or frame
+            elif line := frame.f_locals.get("line"):
+                source = _shared_source(line.file, line.line, line.function, scope)
+                break
         frame = frame.f_back
-    if found is None:
-        return None
-    source = _shared_source(found.f_code.co_filename, found.f_lineno, found.f_code.co_name, scope)
+    if source is None:
+        if found is None:
+            return None
+        code = found.f_code
+        source = _shared_source(code.co_filename, found.f_lineno, code.co_name, scope)
     find_origin = origin_of.get()
-    return source if find_origin is None else source._replace(origin=find_origin())
+    return source._replace(origin=find_origin()) if find_origin and has_origin else source

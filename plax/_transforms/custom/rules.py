@@ -26,6 +26,7 @@ from plax._staging.tree_errors import is_pair
 from plax._transforms.custom.arguments import CustomArguments
 from plax.errors import ConcretizationTypeError, DerivativeError
 from txpr.lists import either
+from txpr.source import called_from, user_source
 from txpr.tape import Rule, Tape
 from txpr.types import Flags
 from txpr.values import Value
@@ -72,12 +73,15 @@ class CustomCall(NamedTuple):
         settings = options.of_this_thread()
         scope, axes = trace.context.named_scope, trace.context.named_axes
         late = Context(is_staging=True, named_scope=scope, named_axes=axes)
+        line = user_source(has_origin=False)
 
         def trace_later(perturbed: Flags | None = None) -> Tape:
             shared = {} if body.is_value_dependent else {key: regions}
             inherited = EnclosingRule({**self.inherited.regions, **shared}, body.captured)
             with options.changed(**settings):
-                return self._trace_rule(body, inherited, perturbed, late).tape
+                # A library's rule belongs to the line of the call, not that of the derivative.
+                rule = called_from(line, lambda: self._trace_rule(body, inherited, perturbed, late))
+            return rule.tape
 
         def specialise(perturbed: Flags) -> Tape:
             if now is None or expected is None:

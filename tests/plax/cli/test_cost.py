@@ -192,3 +192,15 @@ def test_flops_are_within_a_tenth_of_xlas(cost, name):
     with options.changed(tuning=False):
         found = cost(f"m.py:workloads.{name} --args m.py:workloads.{name}_args --stage tuned")
     assert found["flops"] == pytest.approx(found["xla"]["flops"], rel=0.1)
+
+
+def test_a_rule_that_is_traced_late_has_the_line_of_its_call(command, tmp_path):
+    (tmp_path / "late.py").write_text(
+        "import plax\n"
+        "loss = plax.jit(lambda x: (plax.nn.softmax(x) ** 2).sum())\n"
+        "loss(plax.numpy.ones(3))\n"
+        "slope = lambda x: plax.grad(loss)(x)\n"
+        "curvature = lambda x: plax.jvp(slope, (x,), (x,))[1]\n"
+    )
+    rows = json.loads(command("cost late.py:curvature f32[3] --json"))["rows"]
+    assert [x["line"] for x in rows if x["flops"]] == [2]
