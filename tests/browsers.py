@@ -42,6 +42,10 @@ FIREFOX_PREFERENCES = {
     "network.trr.mode": 5,
     "toolkit.telemetry.enabled": False,
     "toolkit.telemetry.unified": False,
+    # As few processes as it can do with.
+    "dom.ipc.processPrelaunch.enabled": False,
+    "fission.autostart": False,
+    "layers.gpu-process.enabled": False,
     # Any free port, and the dark scheme, as Chromium has the light one.
     "marionette.port": 0,
     "layout.css.prefers-color-scheme.content-override": 0,
@@ -89,6 +93,9 @@ class Chromium:
 
     def open(self, url):
         self.page.goto(url)
+
+    def resize(self, width, height):
+        self.page.set_viewport_size({"width": width, "height": height})
 
     def back(self):
         self.page.go_back()
@@ -139,7 +146,7 @@ class Firefox:
         self._stream = cleanup.enter_context(connection.makefile("rwb"))
         self._receive()  # its greeting
         self._send("NewSession")
-        self._send("SetWindowRect", width=WIDTH, height=HEIGHT + 90)
+        self.resize(WIDTH, HEIGHT)
 
     def _receive(self):
         length = b"".join(iter(lambda: self._stream.read(1) or b":", b":"))
@@ -158,6 +165,9 @@ class Firefox:
 
     def open(self, url):
         self._send("Navigate", url=url)
+
+    def resize(self, width, height):
+        self._send("SetWindowRect", width=width, height=height + 90)  # with its own bars
 
     def back(self):
         self._send("Back")

@@ -18,6 +18,9 @@ from txpr.values import Value
 # The places that a kernel runs, each with how often for one run of it, if that is known.
 _Members = dict[int, int | None]
 
+# With this much of a kernel's work, an operation's time is as good as measured.
+_WHOLE_SHARE = 0.9
+
 
 class Kernel(NamedTuple):
     """One of an executable's kernels, with its figures for a step."""
@@ -36,6 +39,7 @@ class _Work(NamedTuple):
     kind: str
     bytes: int
     members: _Members
+    is_collective: bool = False
 
 
 class Shares:
@@ -45,7 +49,8 @@ class Shares:
 
     Attributes:
         charges: Of "seconds" and "bytes", which a kernel's operations share by their effort, and
-            of "flops", which are NaN in a loop of unknown length.
+            of "flops", which are NaN in a loop of unknown length. Some of the seconds may also be
+            "estimated_seconds", or "collective_seconds".
     """
 
     def __init__(
@@ -108,7 +113,7 @@ class Shares:
                 members: _Members = dict.fromkeys(self._bodies[number], 1)
                 return _Work(f"plax {op.params['name']}", traffic(op.body), members)
         members = {n: times for own, times in named.items() for n in (own, *self._merged[own])}
-        return _Work(_kind(x), self._compiled.traffic(x), members)
+        return _Work(_kind(x), self._compiled.traffic(x), members, is_collective(x))
 
     def _has_backward_part(self, work: _Work) -> bool:
         return any(
@@ -117,7 +122,7 @@ class Shares:
 
     def _divide(self, work: _Work, seconds: float, all_runs: int) -> Kernel:
         places, runs = self._numbered.places, all_runs / self._devices
-        kind, moved, members = work
+        kind, moved, members, _ = work
         efforts = {n: effort(places[n].op) * (times or 1) for n, times in members.items()}
         if not any(efforts.values()):
             efforts = dict.fromkeys(members, 1)
@@ -130,6 +135,10 @@ class Shares:
             sources.append(as_backward(source) if is_repeated else source)
             share, times = efforts[number] / total, members[number]
             amounts = {"seconds": seconds * share, "bytes": moved * all_runs * share}
+            if share < _WHOLE_SHARE:
+                amounts["estimated_seconds"] = amounts["seconds"]
+            if work.is_collective:
+                amounts["collective_seconds"] = amounts["seconds"]
             self.charges.append(Charge(sources[-1], op.name, amounts))
             counted = math.nan if times is None else runs * times
             key = number, sources[-1]

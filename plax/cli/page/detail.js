@@ -2,7 +2,9 @@
 
 // The costs that `amount` gives for each measure, as a phrase.
 function costs(amount) {
-  const time = stepSeconds ? [inSeconds(amount("seconds"))] : [];
+  const exchange = amount("collective_seconds");
+  const remark = exchange ? ` (${inSeconds(exchange)} in collectives)` : "";
+  const time = stepSeconds ? [inSeconds(amount("seconds")) + remark] : [];
   const work = [
     `${inThousands(amount("flops"))} FLOPs`,
     `${inBytes(amount("bytes"))} read and written`,
@@ -14,6 +16,7 @@ function aboutOperation({ stage, row }) {
   const chosen = stages[stage].rows[row];
   const facts = [];
   if (chosen.isNeeded) facts.push(costs((x) => amountOf(chosen, x)));
+  if (isEstimated(chosen)) facts.push("its time is an estimated share of a kernel's");
   if (isBackward(chosen)) facts.push("backward pass");
   if (chosen.isNeeded === false) facts.push("not counted: unused, repeated or folded away");
   else if (chosen.op && !view.chosen.size) facts.push(`not in ${stages[state.stage].name}`);

@@ -9,9 +9,11 @@ const measure = () => byId("metric").value;
 const currentRows = () => stages[state.stage].rows;
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
 
-function shaded(amount, most) {
+// `row` is that of the operation whose `amount` it is, if it is one's.
+function shaded(amount, most, row) {
   if (!amount) return { heat: 0, figure: "" };
-  return { heat: Math.min(1, Math.sqrt(amount / most)), figure: FORMATS[measure()](amount) };
+  const sign = measure() === "seconds" && row && isEstimated(row) ? "~" : "";
+  return { heat: Math.min(1, Math.sqrt(amount / most)), figure: sign + FORMATS[measure()](amount) };
 }
 
 // Beside a chosen operation, the rest of its line is only related to it.
@@ -64,7 +66,7 @@ const tape = new Listing(byId("tape"), {
         unneeded: row.isNeeded === false,
       },
       gutter: line.change ? "+" : "",
-      ...shaded(amountOf(row, measure()), view.mostOfRow),
+      ...shaded(amountOf(row, measure()), view.mostOfRow, row),
     };
   },
   onChoice: selectOperation,
@@ -82,7 +84,7 @@ const ranked = new Listing(byId("ranked"), {
   look: (entry) => ({
     classes: rankMarks(entry),
     gutter: entry.number,
-    ...shaded(entry.costs[measure()], ranked.lines[0].costs[measure()]),
+    ...shaded(entry.costs[measure()], view.mostOfRanked, currentRows()[entry.row]),
   }),
   onChoice: (entry, pane) =>
     entry.line ? select(entry.line, null, pane) : selectOperation(entry, pane),

@@ -11,6 +11,8 @@ stages.forEach((stage, i) => {
 
 const amountOf = (row, measure) => (row.own?.[measure] ?? 0) + (row.inside?.[measure] ?? 0);
 const isBackward = (row) => locations[row.location]?.isBackward ?? false;
+// Whether most of an operation's time is its share of a kernel that runs others too.
+const isEstimated = ({ own }) => own?.estimated_seconds > own?.seconds / 2;
 
 function commented({ text, location }) {
   return location in locations ? `${text}   # ${locations[location].comment}` : text;
@@ -106,7 +108,9 @@ function ranking(stage, measure, unit) {
   const ofLine = ([line, costs]) => ({ line, costs, text: `${lineName(line)}  ${codeOf(line)}` });
   const ofRow = (row, position) => {
     const where = [locations[row.location]?.comment, isBackward(row) && "backward"].filter(Boolean);
-    const text = `${row.op} ${row.type}${where.length ? `   # ${where.join(", ")}` : ""}`;
+    const [name] = row.text.match(/%\d+(?=:)/) ?? [];
+    const operation = [name, row.op, row.type].filter(Boolean).join(" ");
+    const text = where.length ? `${operation}   # ${where.join(", ")}` : operation;
     return { stage, row: position, costs: row.own, text };
   };
   return (unit === "lines" ? Object.entries(lines).map(ofLine) : rows.map(ofRow))

@@ -13,6 +13,10 @@ from txpr.text.printer import Block
 from txpr.values import Value
 
 
+def _times_in(amounts: Record) -> Record:
+    return {name: x for name, x in amounts.items() if name.endswith("seconds")}
+
+
 class Stage:
     """The stage of a `ledger`. One that `is_step` comes before the passes."""
 
@@ -38,20 +42,22 @@ class Stage:
         Two traces share no origins, so one before the last goes `by_steps` of the user's program.
         """
         keys, last_keys = (x._time_keys(by_steps, is_last=self is last) for x in (self, last))
-        times = [x._replace(amounts={"seconds": x.amounts.get("seconds", 0)}) for x in charges]
+        times = [x._replace(amounts=_times_in(x.amounts)) for x in charges]
         self._by_line += times
-        seconds: defaultdict[int | None, float] = defaultdict(float)
+        seconds: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
         for x in times:
             if (number := number_of(x.source)) is not None:
-                seconds[last_keys[number]] += x.amounts["seconds"]
+                seconds[last_keys[number]].update(x.amounts)
         sharers = defaultdict(list)
         for number in self._needed:
             sharers[keys[number]].append(self.numbered.places[number])
         for shared in (seconds.keys() & sharers.keys()) - {None}:
             efforts = [effort(x.op) or 1 for x in sharers[shared]]
             for place, own in zip(sharers[shared], efforts, strict=True):
-                part = seconds[shared] * own / sum(efforts)
-                self._by_place.append(Charge(place.source, place.op.name, {"seconds": part}))
+                part = {name: x * own / sum(efforts) for name, x in seconds[shared].items()}
+                if len(efforts) > 1:
+                    part["estimated_seconds"] = part.get("seconds", 0)
+                self._by_place.append(Charge(place.source, place.op.name, part))
 
     def _time_keys(self, by_steps: bool, is_last: bool) -> Sequence[int | None]:
         """For each place, what it has in common with those whose time it gets."""

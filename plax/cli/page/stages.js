@@ -38,6 +38,7 @@ function showMeasure() {
   view.mostOfLine = largest(Object.values(lines).map((costs) => costs[measure()] ?? 0));
   byId("ranked-by").textContent = measure() ? `by ${byId("metric").selectedOptions[0].text}` : "";
   ranked.show(ranking(state.stage, measure(), byId("ranked-unit").value));
+  view.mostOfRanked = ranked.lines[0]?.costs[measure()];
   ranked.pane.scrollTop = 0;
   selectAgain();
   remember();

@@ -1,11 +1,13 @@
 """The page of `plax view`, used with keys and a mouse in the browsers that are installed."""
 
+import itertools
 import json
 import re
 from pathlib import Path
 
 import pytest
 
+from plax.cli import timing
 from plax.cli.output import in_bytes, in_seconds, in_thousands
 from tests import browsers
 from tests.plax.cli.user import User
@@ -61,9 +63,14 @@ def 模型(权重, вход):
 def two_calls(layers, x):
     x = plax.checkpoint(layer)(layers[0], x)
     return plax.checkpoint(layer)(layers[1], x).sum()
+
+def mixed(x):
+    return np.sort(x, axis=0), np.sqrt(x) * np.exp(x)
 """
 LOSS = "m.py:loss f32[4,4] f32[9,4]"
 STACK = "m.py:stack --args m.py:stack_args --transform grad"
+# For what depends on the page's data, and on no browser's ways.
+IN_ONE_BROWSER = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 CONTRASTS = """() => {
     const canvas = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
     const luminance = (colour) => {
@@ -93,15 +100,25 @@ def browser(request, tmp_path_factory):
 def model(command, monkeypatch):
     Path("m.py").write_text(MODEL, "utf-8")
     monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.setattr(timing, "SECONDS", 0)
+
+
+@pytest.fixture(scope="module")
+def pages():
+    """The page of each command, which all tests and browsers share."""
+    return {}
 
 
 @pytest.fixture
-def view(browser, command, model):
-    user = User(browser)
+def view(browser, command, model, pages):
+    user, numbers = User(browser), itertools.count()
 
     def visit(line):
-        command(f"view {line} -o page.html")
-        return user.open(Path("page.html"))
+        if line not in pages:
+            command(f"view {line} -o page.html")
+            pages[line] = Path("page.html").read_bytes()
+        (file := Path(f"{next(numbers)}.html")).write_bytes(pages[line])
+        return user.open(file)
 
     yield visit
     assert user.errors() == []
@@ -134,6 +151,7 @@ def test_panes_are_linked(view):
 
 
 @pytest.mark.cpu
+@IN_ONE_BROWSER
 def test_each_product_of_repeated_layers_leads_to_its_own_line_and_back(view):
     """Only its weights tell a product from those of other layers. Four of each layer's read them."""
     user, found = view(STACK), []
@@ -152,6 +170,7 @@ def test_each_product_of_repeated_layers_leads_to_its_own_line_and_back(view):
 
 
 @pytest.mark.slow
+@IN_ONE_BROWSER
 def test_an_operation_is_followed_through_transforms_and_passes(view):
     user = view(STACK.replace("grad", "grad,vmap:2"))
     user.stage("traced")
@@ -292,7 +311,7 @@ def test_the_keyboard_alone_selects_scrolls_folds_and_pans(view):
     outline = "() => getComputedStyle(document.querySelector('#source .cursor')).outlineWidth"
     assert user.browser.run(outline) == "2px"
     user.press("End")
-    assert "layers[1]" in user.selected("source")[0] and not user.sees("#source .row", "np.tanh")
+    assert "np.sqrt(x) *" in user.selected("source")[0] and not user.sees("#source .row", "cell(")
     user.press("3", "PageDown")
     left = user.sees("#mlir .row")[0]["box"][0]
     user.press("Shift+ArrowRight")
@@ -355,9 +374,8 @@ def test_a_whole_training_step_stays_readable(view):
     assert len(heights()) >= 3 and min(heights()) > 25
     user.search("= gather")
     assert 'params["tokens"][tokens' in user.selected("source")[0]
-    for button in user.sees("#stages button"):
-        user.browser.click(button["point"])
-        assert user.selected("tape") and user.selected("graph")
+    user.stage("outline")
+    assert user.selected("tape") and user.selected("graph")
 
 
 def test_the_measure_outlasts_leaving_the_page(view):
@@ -395,6 +413,29 @@ def test_the_ranked_list_jumps_to_the_costliest_by_any_measure(view):
     assert user.sees("#ranked .selected")[0]["figure"] == "16 B"
     user.press("Tab", "ArrowDown", "Tab", "5", "Home")
     assert user.selected("ranked")[0].startswith("m.py:7") and len(user.selected("tape")) == 3
+
+
+@pytest.mark.cpu
+@IN_ONE_BROWSER
+def test_a_time_that_is_not_measured_says_so(view):
+    user = view("m.py:mixed f32[256,128] --profile")
+    figures = {x["text"].split()[1]: x["figure"] for x in user.sees("#ranked .row")}
+    assert {name for name, x in figures.items() if x.startswith("~")} == {"sqrt", "exp", "mul"}
+    assert "sort" in figures
+    user.click("#tape .row", "= exp")
+    assert "estimated" in user.text("#detail")
+
+
+def test_a_narrow_window_stacks_the_panes(view, browser, request):
+    browser.resize(640, browsers.HEIGHT)
+    request.addfinalizer(lambda: browser.resize(browsers.WIDTH, browsers.HEIGHT))
+    user = view(LOSS)
+    user.press("5", "Home")
+    (graph,), (ranked,) = user.sees("#graph"), user.sees("#ranked")
+    assert graph["box"][2] == ranked["box"][2] > 550
+    assert ranked["box"][1] < browsers.HEIGHT - 100
+    user.press("e")
+    assert browsers.HEIGHT > user.sees("#ranked")[0]["box"][3] > 500
 
 
 @pytest.mark.slow

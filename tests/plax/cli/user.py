@@ -28,7 +28,6 @@ class User:
         self.browser, self.press = browser, browser.press
 
     def open(self, path):
-        self.browser.open("about:blank")
         self.browser.open(path.absolute().as_uri())
         self.browser.run(WATCH_ERRORS)
         return self
