@@ -11,7 +11,7 @@ from tests.imports import IMPORTS, MODULES, TREES, folder, with_packages
 LAYERS = {
     "txpr": [".", "passes", "text", "primitives", "inspection"],
     "lowering": [
-        "errors lift runtime.environment",
+        "errors lift protobuf runtime.environment",
         "inspection runtime.bindings legalize kernels.variants",
         "runtime.distributed kernels.library",
         "runtime",

@@ -1,5 +1,6 @@
 """XLA's profiler."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -33,5 +34,11 @@ def events_in(profile: bytes) -> Iterator[Event]:
     for plane in Data.from_serialized_xspace(profile).planes:
         is_accelerator = plane.name.startswith("/device:")
         for x in (event for line in plane.lines for event in line.events):
-            name = dict(x.stats).get("hlo_op", x.name) if is_accelerator else x.name
+            name = _stats(x).get("hlo_op", x.name) if is_accelerator else x.name
             yield Event(name, x.start_ns, x.start_ns + x.duration_ns)
+
+
+def _stats(event: Any) -> dict[str, Any]:
+    # jaxlib 0.12 warns of a type of its own, and aborts if warnings are errors.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return dict(event.stats)

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lowering.protobuf import field
 from lowering.runtime.bindings.versions import xla
 from lowering.runtime.client import Device
 from lowering.runtime.plugins import cuda_toolkit
-from lowering.runtime.protobuf import field
 
 # The `compiler_options` that a user has given, in the order of their names.
 UserOptions: TypeAlias = tuple[tuple[str, bool | int | float | str], ...]
