@@ -13,6 +13,8 @@ from lowering.runtime.bindings.profiler import Event
 # On the CPU, a kernel's own event ends once it has handed its work to other threads. A later event
 # with this before its name marks the end of the work.
 _END = "end: "
+# XLA needs no longer to go on to the next kernel. Beyond this it waits, as for a thread to wake.
+_MAX_PAUSE_SECONDS = 10e-6
 # Recording one run of a kernel takes less than this, so any more slowing has another cause.
 _MAX_SECONDS_TO_RECORD = 3e-6
 # However quick a kernel is beside its recording, it keeps this part of its time.
@@ -91,7 +93,7 @@ def _innermost(names: Collection[str], module: CompiledModule) -> set[str]:
 
 
 def _step(span: Event, edges: list[_Edge], collectives: Collection[str]) -> Step:
-    """Kernels that run at once share that time equally. A pause goes to the one that ends it.
+    """Kernels that run at once share that time equally. A short pause goes to the next one.
 
     A collective has no share while another kernel runs, as it is that for which it waits.
     """
@@ -99,9 +101,12 @@ def _step(span: Event, edges: list[_Edge], collectives: Collection[str]) -> Step
     running: list[str] = []
     before = edges[0].time if edges else 0.0
     for time, is_end, name in edges:
+        elapsed = (time - before) * 1e-9
+        if not running:
+            elapsed = min(elapsed, _MAX_PAUSE_SECONDS)
         sharers = [x for x in running if x not in collectives] or running or [name]
         for sharer in sharers:
-            seconds[sharer] += (time - before) / len(sharers) * 1e-9
+            seconds[sharer] += elapsed / len(sharers)
         before = time
         if not is_end:
             running.append(name)

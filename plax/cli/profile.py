@@ -174,8 +174,9 @@ def _lines(data: Record, tables: Tables) -> Iterator[str]:
     )
     profiled = in_seconds(data["profiled_step_seconds"])
     yield f"Kernels are timed under XLA's profiler, in steps of {profiled}, and scaled to add up."
-    if shared := sum(x["seconds"] for x in data["kernels"] if len(x["lines"]) > 1):
-        yield f"{shared / step:.0%} is in kernels of several lines, whose shares are estimates."
+    shared = sum(x["seconds"] for x in data["kernels"] if len(x["lines"]) > 1) / step
+    if shared >= 0.01:
+        yield f"{shared:.0%} is in kernels of several lines, whose shares are estimates."
     times: list[Column] = [
         ("time", lambda x: in_seconds(x["seconds"])),
         ("share", lambda x: f"{x['seconds'] / step:.0%}"),

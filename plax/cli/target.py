@@ -11,6 +11,7 @@ from lowering.errors import PlatformError
 from lowering.partitioning.annotations import mesh_of
 from lowering.runtime import client
 from lowering.runtime.mesh import AxisType
+from plax._core.abstract import AbstractRef
 from plax._core.references import Ref
 from plax._staging.functions import wrapping
 from plax._staging.signature import Signature
@@ -132,7 +133,13 @@ class Loader:
             raise UsageError(
                 f"{self._make_args} must return a tuple with an entry for each argument."
             )
-        return args
+        if not any(isinstance(x, AbstractRef) for x in plax.tree.leaves(args)):
+            return args
+        return tuple(
+            plax.tree.map(
+                lambda x: plax.ref.empty_ref(x) if isinstance(x, AbstractRef) else x, args
+            )
+        )
 
 
 def _opened(jitted: Jitted, args: tuple[Any, ...]) -> Call:

@@ -135,8 +135,8 @@ def trace(
 
 
 def _result_names(shapes: Any) -> list[str]:
-    parts = ("result", "new") if isinstance(shapes, WithChanges) else None
-    names = leaf_names(zip(parts, shapes, strict=True) if parts else [("result", shapes)])
+    result, changes = shapes if isinstance(shapes, WithChanges) else (shapes, {})
+    names = leaf_names([("result", result), ("new", changes)])
     leaves = zip(names, plax.tree.leaves(shapes), strict=True)
     return [name for name, x in leaves if isinstance(x, plax.ShapeDtypeStruct)]
 

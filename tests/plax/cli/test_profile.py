@@ -211,21 +211,23 @@ ENTRY %main (x: f32[]) -> f32[] {
         ("a 10 30, b 30 90", {"a": 20, "b": 60}),
         ("a 10 50, b 30 90", {"a": 30, "b": 50}),
         ("a 10 30, b 40 90", {"a": 20, "b": 60}),
+        ("a 10 30, b 70 90", {"a": 20, "b": 30}),
         ("a 10 11, end:_a 39 40, b 40 41, end:_b 89 90", {"a": 30, "b": 50}),
         ("a 10 20, loop 20 90, inner 25 50, inner 60 90", {"a": 10, "inner": 70}),
         ("loop 10 90, other 20 30, a 110 120", {"loop": 80}),
         ("a 10 30, a 10 70, sum 30 90, sum 70 90", {"a": 60, "sum": 20}),
     ],
     ids=[
-        "in turn", "at once", "a pause", "on other threads", "a loop", "a loop as one kernel",
-        "waiting for another device",
+        "in turn", "at once", "a pause", "a long pause", "on other threads", "a loop",
+        "a loop as one kernel", "waiting for another device",
     ],
 )  # fmt: skip
 def test_a_step_is_divided_among_its_kernels(events, expected):
     words = [x.split() for x in f"step 0 100, {events}".split(",")]
-    profile = [Event(name.replace("_", " "), 1e9 * int(a), 1e9 * int(b)) for name, a, b in words]
+    profile = [Event(name.replace("_", " "), 1e3 * int(a), 1e3 * int(b)) for name, a, b in words]
     (step,) = steps_in(profile, "step", CompiledModule(HLO, by_name(())))
-    assert step.seconds == pytest.approx(100) and step.kernels == pytest.approx(expected)
+    assert step.seconds == pytest.approx(100e-6)
+    assert {name: 1e6 * x for name, x in step.kernels.items()} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,10 @@ def accumulate(state, x):
 
 def accumulate_args():
     return {"total": plax.new_ref(np.ones(2))}, np.array([1.0, 2.0])
+
+def described_args():
+    state, x = accumulate_args()
+    return plax.tree.map(plax.typeof, state), x
 """
 W, X = np.arange(6.0).reshape(2, 3), np.arange(8, dtype=">f4").reshape(4, 2)
 
@@ -180,6 +184,10 @@ def test_references_are_inputs_and_what_is_written_is_an_output(command, transfo
     assert found == {"new.state.total": [3, 5], "new.reference.1": 1, "result": result}
     assert "state.total: f32[2]" in command(f"show {line}")
     command(f"check {line} --numerics")
+
+
+def test_a_reference_that_has_only_a_type_holds_zeros(command):
+    assert values(command, ACCUMULATE.replace("accumulate_args", "described_args"))[-1] == 20
 
 
 def test_a_reference_is_no_argument_to_differentiate_by(command):
