@@ -17,8 +17,8 @@ from plax._core.trace import current_trace
 from plax._core.trace_state import Kind, Relation
 from plax._staging.functions import leaf_names
 from plax._staging.signature import Signature
-from plax._transforms.autodiff import checkpoint_cache
-from plax._transforms.jit import cache as jit_cache
+from plax._transforms.autodiff.checkpoint_cache import traced_call
+from plax._transforms.jit.cache import TapeCache
 from plax._transforms.jit.inspection import described_outputs
 from plax._transforms.jit.references import PureCall
 from plax.cli.errors import users_code
@@ -105,8 +105,7 @@ def _open_rules() -> tuple[str, ...]:
 
 def _is_within_trace(frame: FrameType) -> bool:
     """A tape that is kept serves its later callers too, so it must not name the first."""
-    module = frame.f_globals.get("__name__")
-    return module not in (__name__, jit_cache.__name__, checkpoint_cache.__name__)
+    return all(frame.f_code is not x.__code__ for x in (trace, TapeCache.traced, traced_call))
 
 
 def trace(
