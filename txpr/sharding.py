@@ -83,6 +83,10 @@ class Sharding(NamedTuple):
         rest = Sharding((), self.varying - axes, self.unreduced - axes, self.reduced - axes)
         return rest.with_dims(tuple(x for x in own if x not in axes) for own in self.dims)
 
+    def within(self, mesh: MeshAxes) -> Sharding:
+        """What it says of the axes of one `mesh`, in a program that has several."""
+        return self.without(self.axes - set(mesh))
+
     def joined(self, other: Sharding) -> Sharding:
         """A sharding that serves for both. Where they differ on an explicit axis, this wins."""
         if other == self:

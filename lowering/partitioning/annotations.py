@@ -60,14 +60,14 @@ class NamedMesh(NamedTuple):
         return f"{describe_mesh(self.axes)} of the devices {list(self.devices)}"
 
 
-def names_mesh(op: Op) -> bool:
+def _names_mesh(op: Op) -> bool:
     return op.name in ("sharding_constraint", "reshard", "shard_map") and bool(op.params["devices"])
 
 
 @cached_on_tape
 def explicit_axes_of(tape: Tape) -> frozenset[str]:
     """The axes of its mesh that any operation of `tape` has found to be explicit."""
-    own = (op.params.get("explicit", ()) for op in tape.ops if names_mesh(op))
+    own = (op.params.get("explicit", ()) for op in tape.ops if _names_mesh(op))
     return frozenset[str]().union(*own, *(explicit_axes_of(x) for op in tape.ops for x in op.tapes))
 
 
@@ -77,7 +77,7 @@ def mesh_of(tape: Tape) -> list[NamedMesh]:
     found: list[NamedMesh] = []
     for op in tape.ops:
         meshes = [x for region in op.tapes for x in mesh_of(region)]
-        if names_mesh(op):
+        if _names_mesh(op):
             meshes.append(NamedMesh(op.params["mesh"], op.params["devices"]))
         for mesh in meshes:
             if found and mesh.devices != found[0].devices:
@@ -104,7 +104,7 @@ def stated_shardings(
     asked: dict[Value, Dims] = {}
     made: dict[Value, Dims] = {}
     for op in tape.ops:
-        if not names_mesh(op):
+        if not _names_mesh(op):
             continue
         if op.name == "shard_map":
             is_open = len(op.params["manual"]) < len(op.params["mesh"])
@@ -120,3 +120,17 @@ def stated_shardings(
             asked.setdefault(x, dims)
         made.update(zip(op.results, outs, strict=True))
     return asked, made
+
+
+def on_other_meshes(tape: Tape, partition: Partition) -> dict[Value, tuple[Op, Dims]]:
+    """The values whose sharding an operation states on another mesh than the program's.
+
+    Each comes with that operation and that sharding.
+    """
+    made = stated_shardings(tape)[1] if partition.coarser else {}
+    return {
+        y: (op, made[y])
+        for op in (tape.ops if made else ())
+        for y in op.results
+        if y in made and op.params["mesh"] != partition.mesh and not y.type.sharding.terms
+    }

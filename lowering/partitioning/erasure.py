@@ -8,7 +8,7 @@ sharded operands leave it a choice, and on the results.
 import itertools
 from collections.abc import Mapping
 
-from lowering.partitioning.annotations import Partition
+from lowering.partitioning.annotations import Partition, on_other_meshes
 from lowering.partitioning.terms import as_stacks
 from txpr.errors import ShardingError
 from txpr.mesh import MeshAxes, OpenDims, describe_mesh, size_of
@@ -53,8 +53,10 @@ class _Eraser:
         for op in tape.ops:
             self._record(op)
         sources = {x: op.source for op in tape.ops for x in op.results} if is_main else {}
+        stated = on_other_meshes(tape, self._partition) if is_main and self._partition else {}
         outputs = [
-            self._result(y, sources.get(y)) if is_main else self._plain(y) for y in tape.outputs
+            self._result(y, sources.get(y)) if is_main and y not in stated else self._plain(y)
+            for y in tape.outputs
         ]
         return Tape(tape.name, inputs, self._ops, outputs)
 
@@ -109,7 +111,8 @@ class _Eraser:
         params = {name: op.params[name] for name in ("mesh", "devices", "is_open")}
         if not op.params["devices"]:
             return self._at_least(x, op.results[0].type, op.source)
-        typed = map(names_of, op.results[0].type.dims)
+        type = op.results[0].type
+        typed = map(names_of, type.with_sharding(type.sharding.within(params["mesh"])).dims)
         pairs = zip(op.params["dims"], typed, strict=False)
         dims = tuple((own or None) if names is None else names for names, own in pairs)
         return self._constrained(x, {**params, "dims": dims}, op.source)

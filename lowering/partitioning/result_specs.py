@@ -5,9 +5,9 @@ XLA knows nothing of mesh axes of size one, as they move no data, nor of `unredu
 
 import typing
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
-from lowering.partitioning.annotations import Partition, names_mesh, stated_shardings
+from lowering.partitioning.annotations import Partition, on_other_meshes, stated_shardings
 from lowering.partitioning.terms import stack_type
 from lowering.runtime.mesh import AxisType, Mesh
 from lowering.runtime.partition_spec import PartitionSpec, spec_of, spec_with_marks
@@ -15,7 +15,7 @@ from lowering.runtime.sharding import NamedSharding
 from txpr.mesh import Dims, MeshAxes, in_coarser_axes, names_in, padded
 from txpr.passes.inline import inline
 from txpr.sharding import names_of
-from txpr.tape import Params, Tape
+from txpr.tape import Tape
 from txpr.types import Shape
 
 
@@ -28,15 +28,14 @@ class ResultSpecs:
         self._candidates: list[list[Dims]] = [[] for _ in tape.outputs]
         if 1 in self._sizes.values() and not partition.coarser:
             self._candidates = _candidates(inline(tape), inputs, partition.mesh)
-        # With several meshes: the parameters of a constraint or `shard_map` that gives a result.
-        self._stated_by: list[Params | None] = [None] * len(tape.outputs)
-        if partition.coarser:
-            flat = inline(tape)
-            made = {y: op.params for op in flat.ops if names_mesh(op) for y in op.results}
-            self._stated_by = list(map(made.get, flat.outputs))
+        flat = inline(tape) if partition.coarser else tape
+        self._elsewhere = list(map(on_other_meshes(flat, partition).get, flat.outputs))
 
     def typed(self, position: int) -> Dims:
-        """The sharding that its type gives the buffer of the result at `position`."""
+        """The sharding that the result at `position` must have: by its type, or on another mesh."""
+        if (stated := self._elsewhere[position]) is not None:
+            op, dims = stated
+            return self._partition.in_own_axes(dims, op.params["mesh"])
         return self._partition.stated_by(stack_type(self._types[position]))
 
     def complete(self, position: int, chosen: Dims) -> PartitionSpec | None:
@@ -44,6 +43,8 @@ class ResultSpecs:
         typed, own = self.typed(position), self._types[position].sharding
         if not self._types[position].size:  # which XLA calls replicated whatever it is told
             return spec_with_marks(typed[len(own.terms) :], own)
+        if self._elsewhere[position] is not None:
+            return spec_of(typed) if self._effective(typed) == self._effective(chosen) else None
         in_types = {*self._partition.explicit, *names_of(own.marked), *names_in(typed)}
         if not own.axes.issubset(self._partition.mesh):  # it will be put on a coarser mesh
             in_types = set(self._sizes)
@@ -62,28 +63,25 @@ class ResultSpecs:
 
     def sharding(self, position: int, spec: PartitionSpec, mesh: Mesh) -> NamedSharding:
         """A result that has `spec` on the program's `mesh`, on the mesh that its user expects."""
-        type = self._types[position]
-        terms = type.sharding.terms
-        for axes, explicit in self._other_meshes(position):
-            dims = in_coarser_axes(typing.cast(Dims, spec.dims), mesh.shape_tuple, axes)
-            # The terms of a sum must lie along the same devices on either mesh.
-            stacked = self._partition.in_own_axes(tuple((name,) for name, _ in terms), axes)
-            if dims is not None and stacked == self.typed(position)[: len(terms)]:
-                types = [AxisType.Explicit if x in explicit else AxisType.Auto for x, _ in axes]
-                other = Mesh(mesh.devices.reshape([n for _, n in axes]), names_of(axes), types)
-                return NamedSharding(other, spec_with_marks(dims, type.sharding))
-        return NamedSharding(mesh, spec)
+        own, partition = self._types[position].sharding, self._partition
 
-    def _other_meshes(self, position: int) -> Iterator[tuple[MeshAxes, Collection[str]]]:
-        """The meshes that suit a result better than the program's, each with its explicit axes."""
-        partition, typed = self._partition, self._types[position].sharding.axes
-        if not typed.issubset(partition.mesh):
-            yield from ((x, names_of(x)) for x in partition.coarser if typed.issubset(x))
-        elif not typed:
-            if (params := self._stated_by[position]) and params["mesh"] != partition.mesh:
-                yield params["mesh"], params.get("explicit", ())
-            if not partition.is_named:
-                yield from ((x, ()) for x in partition.coarser)
+        def on(axes: MeshAxes, explicit: Collection[str], dims: Dims) -> NamedSharding:
+            types = [AxisType.Explicit if x in explicit else AxisType.Auto for x, _ in axes]
+            other = Mesh(mesh.devices.reshape([n for _, n in axes]), names_of(axes), types)
+            return NamedSharding(other, spec_with_marks(dims, own))
+
+        if (stated := self._elsewhere[position]) is not None:
+            op, stated_dims = stated
+            return on(op.params["mesh"], op.params.get("explicit", ()), stated_dims)
+        if partition.is_named and own.axes.issubset(partition.mesh):
+            return NamedSharding(mesh, spec)
+        for axes in filter(own.axes.issubset, partition.coarser):
+            dims = in_coarser_axes(typing.cast(Dims, spec.dims), partition.mesh, axes)
+            # The terms of a sum must lie along the same devices on either mesh.
+            terms = partition.in_own_axes(tuple((name,) for name, _ in own.terms), axes)
+            if dims is not None and terms == self.typed(position)[: len(terms)]:
+                return on(axes, names_of(axes) if own.axes else (), dims)
+        return NamedSharding(mesh, spec)
 
     def _effective(self, dims: Dims) -> PartitionSpec:
         """The spec of `dims` without the mesh axes of size one."""

@@ -305,7 +305,7 @@ def replicated(mesh: Mesh) -> NamedSharding:
 @functools.lru_cache(maxsize=1024)
 def sharding_on(mesh: Mesh, in_type: types.Sharding) -> NamedSharding:
     """The sharding on `mesh` that a type states, with the axes that shard it made explicit."""
-    own = in_type.explicit.without(in_type.axes - set(mesh.shape_tuple))
+    own = in_type.explicit.within(mesh.shape_tuple)
     mesh = mesh.update_axis_types(dict.fromkeys(types.names_of(own.sharded), AxisType.Explicit))
     return NamedSharding(mesh, spec_with_marks(tuple(map(types.names_of, own.dims)), own))
 

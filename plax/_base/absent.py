@@ -38,8 +38,8 @@ _LACKING = {
     "plax.debug": "DebugEffect OrderedDebugEffect",
     "plax.core": "Atom Trace max_dim min_dim",
     "plax.experimental": """
-        EArray array_serialization compilation_cache cur_qdd custom_partitioning hijax
-        jet primal_tangent_dtype sparse""",
+        EArray array_serialization compilation_cache cur_qdd hijax jet
+        primal_tangent_dtype sparse""",
     "plax.extend": "backend mlir random source_info_util",
     "plax.ffi": """
         build_ffi_lowering_function ffi_lowering register_ffi_target_as_batch_partitionable

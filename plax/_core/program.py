@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import typing
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,9 +17,9 @@ from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.compile.executable import Executable, compile_text
 from lowering.runtime.compile.options import UserOptions
-from lowering.runtime.mesh import AxisType, Mesh
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec, spec_with_marks
-from lowering.runtime.sharding import NamedSharding, Placement, sharding_on
+from lowering.runtime.sharding import NamedSharding, Placement
 from plax._base.caches import on_clear_caches
 from plax._base.options import options
 from plax._core.array import (
@@ -185,22 +186,14 @@ class Program:
             if fixed := {i: self._result_specs.typed(i) for i, x in enumerate(specs) if x is None}:
                 self.module = self.module.with_outputs_sharded(fixed)
                 specs = self._specs_of(executable := compiled(self.module))
-            placements = list(map(self._result_sharding, self._result_types, specs))
+            placements = [
+                self._result_specs.sharding(i, typing.cast(PartitionSpec, spec), where)
+                for i, spec in enumerate(specs)
+            ]
         pairs = zip(self._result_types, placements, strict=True)
         self._results = [(type_at(type, placement), placement) for type, placement in pairs]
         self._executable = executable
         return executable
-
-    def _result_sharding(self, type: ArrayType, spec: PartitionSpec | None) -> NamedSharding:
-        """Where a result is: on the program's mesh, unless its type names the axes of another."""
-        mesh, axes = self.device_or_mesh, type.sharding.axes
-        assert isinstance(mesh, Mesh) and self.partition is not None and spec is not None
-        for other in () if axes.issubset(mesh.shape_tuple) else self.partition.coarser:
-            if axes.issubset(other):
-                names, sizes = zip(*other, strict=True)
-                coarser = Mesh(mesh.devices.reshape(sizes), names, [AxisType.Explicit] * len(names))
-                return sharding_on(coarser, type.sharding)
-        return NamedSharding(mesh, spec)
 
     def _specs_of(self, executable: Executable) -> list[PartitionSpec | None]:
         return [

@@ -138,7 +138,8 @@ def constrained_further(x: Array, sharding: NamedSharding, name: str) -> Array:
     named = names_in((*dims, *dict(sharding.spec.marks).values()))
     if automatic and automatic.issuperset(named) and len(dims) <= x.ndim:
         merged: list[tuple[str, ...] | None] = []
-        for size, own, names in zip(x.shape, x.type.dims, (*dims, *[()] * x.ndim), strict=False):
+        typed = x.type.with_sharding(x.type.sharding.within(mesh.shape_tuple)).dims
+        for size, own, names in zip(x.shape, typed, (*dims, *[()] * x.ndim), strict=False):
             both = (*names_of(own), *(names or ()))
             is_uneven = is_traced(x) and size % math.prod(mesh.shape[name] for name in both)
             merged.append(names_of(own) or None if names is None or is_uneven else both)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from lowering.partitioning.annotations import mesh_of, stated_shardings
+from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import spec_of, spec_with_marks
 from lowering.runtime.sharding import NamedSharding, replicated, sharding_on
 from plax._base.options import options
@@ -12,6 +13,7 @@ from plax._core.buffers import common_device_or_mesh
 from plax._core.named_axes import axes_in_scope, manual_axis_names
 from plax._core.program import program_for
 from plax._core.program_mesh import mesh_for
+from plax._core.trace import current_trace
 from plax._sharding.meshes import get_mesh, mesh_in_view
 from plax.errors import ShardingError
 from txpr.lists import chosen
@@ -50,6 +52,18 @@ def inferred_sharding(x: Array) -> NamedSharding:
     ).result_placements
     assert isinstance(sharding, NamedSharding)
     return sharding
+
+
+def mesh_of_program(arrays: Sequence[Array]) -> Mesh | None:
+    """The mesh of `arrays` or, for traced ones, that on which their program is going to run."""
+    inputs, found = list(arrays), None
+    trace = current_trace()
+    for outer in trace.stack() if trace else ():
+        outer.findings.reads_shardings = True  # also if none has a mesh yet
+        inputs += [origin.array for origin in outer.origins.values()]
+        found = found or outer.findings.mesh
+    where = common_device_or_mesh(inputs)
+    return where if isinstance(where, Mesh) else found or options.mesh
 
 
 def result_shardings(

@@ -10,6 +10,7 @@ from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.array import (
     Array,
+    Deletion,
     from_buffer,
     from_host,
     is_traced,
@@ -17,13 +18,14 @@ from plax._core.array import (
     shares_buffer,
     tracer_of,
 )
-from plax._core.buffers import check_usable, separate_copy, to_buffer
+from plax._core.buffers import check_usable, mark_deleted, separate_copy, to_buffer
 from plax._core.coercion import UNCHANGED, as_array, as_arrays, narrowed
 from plax._core.trace import current_trace
 from plax._sharding.constraints import as_placement, for_each_leaf, put
 from plax._staging.functions import leaf_names
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten
+from txpr.source import user_source
 from txpr.types import ANY
 
 
@@ -33,7 +35,7 @@ def device_put(
     device: Any = None,
     *,
     src: Any = None,
-    donate: bool = False,
+    donate: Any = False,
     may_alias: bool | None = None,
 ) -> Any:
     """Put arrays on a device, or shard them over a mesh. Work on them then runs there.
@@ -43,7 +45,9 @@ def device_put(
         device: A device, a sharding, a `PartitionSpec` on the current mesh, or a pytree prefix of
             those. With None, an array stays where it is, and anything else goes to the default
             device. Inside a transform, a sharding becomes a constraint and a device is ignored.
-        src, donate: These change nothing, and `x` stays usable.
+        src: This changes nothing.
+        donate: Whether to delete the plax arrays of `x`, so that their memory is freed; or a pytree
+            prefix of bools. Inside a transform it is ignored.
         may_alias: False gives a copy even of an array that is in its place already, so that either
             outlives a donation of the other.
 
@@ -68,6 +72,10 @@ def device_put(
             separate_copy(y) if shares_buffer(x, y) else y
             for x, y in zip(arrays, results, strict=True)
         ]
+    if donate is not False and current_trace() is None:
+        pairs = zip(leaves, for_each_leaf(donate, x, "device_put: donate"), strict=True)
+        donated = [leaf for leaf, is_donated in pairs if is_donated and type(leaf) is Array]
+        mark_deleted(donated, Deletion(user_source(), "device_put"))
     return structure.unflatten(results)
 
 

@@ -5,10 +5,19 @@ from typing import Any
 from plax._base.absent import no_attribute
 from plax._base.settings import enable_x64
 from plax._transforms.callbacks import io_callback
-from plax.experimental import checkify, layout, mesh_utils, multihost_utils, ode, shard_map
+from plax.experimental import (
+    checkify,
+    custom_partitioning,
+    layout,
+    mesh_utils,
+    multihost_utils,
+    ode,
+    shard_map,
+)
 
 __all__ = [
     "checkify",
+    "custom_partitioning",
     "enable_x64",
     "io_callback",
     "layout",

@@ -428,3 +428,15 @@ def test_out_sharding_like_an_array_on_no_mesh_places_nothing():
     like = plax.jit(lambda x: x + pnp.ones(3, out_sharding=plax.typeof(x).sharding))
     x = plax.device_put(pnp.ones(3), plax.devices()[1])
     assert like(x).sharding == x.sharding
+
+
+def test_device_put_deletes_what_is_donated_to_it():
+    given = [plax.device_put(A, where) for where in (on(), on(), plax.devices()[1], on())]
+    results = plax.device_put(
+        given, [on(), plax.devices()[2], on(), None], donate=[True] * 3 + [False]
+    )
+    assert [x.is_deleted() for x in given] == [True, True, True, False]
+    for y in results:
+        np.testing.assert_array_equal(y, A)
+    with pytest.raises(plax.errors.DeletedArrayError, match="donated to device_put"):
+        given[0] + 1

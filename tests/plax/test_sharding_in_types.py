@@ -359,3 +359,14 @@ def test_an_exported_function_takes_and_gives_the_sums_of_unreduced_arrays():
         assert_same(list(own.call(u, r, x)), expected)
         slope = grad(lambda r, own=own: own.call(u, r, x)[1].sum())(r)
         assert_same(slope, VALUES["x"].T @ np.ones((8, 8), "f4"))
+
+
+def test_a_result_is_on_the_mesh_that_is_stated_for_it_and_a_compiled_call_takes_a_coarser_one():
+    line = plax.NamedSharding(plax.make_mesh((4,), ("all",), [AxisType.Auto]), P(None, "all"))
+    grid = plax.NamedSharding(plax.make_mesh((2, 2), ("p", "q"), [AxisType.Auto] * 2), P("q", "p"))
+    y = arguments()[1]
+    with plax.set_mesh(None):
+        result = jit(lambda y: lax.with_sharding_constraint(y + 1, line))(y)
+        back = jit(abs, out_shardings=grid).lower(result).compile()(result)
+    assert (result.sharding, back.sharding) == (line, grid)
+    assert_same(back, abs(VALUES["y"] + 1))
