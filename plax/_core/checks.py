@@ -75,6 +75,15 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict
     return watched(result, name, "result")
 
 
+def with_results_checked(name: str, run: Callable[[], Any]) -> Any:
+    """Call `run`, for a program `name` that was made without checks, and check what it gives."""
+    result = run()
+    for x in registry.flatten(result)[0]:
+        for fault in faults_sought() if type(x) is Array and x.type.is_inexact else ():
+            _check_result(name, x, (), fault, as_array(False, name))
+    return result
+
+
 def _spread(x: Value, like: Value) -> Value:
     return broadcast(x, like.shape, range(like.ndim - x.ndim, like.ndim))
 

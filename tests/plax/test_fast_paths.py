@@ -38,7 +38,7 @@ def specializing(monkeypatch):
     """Specialize a function at its second call with a signature."""
     if not has_kernels():
         pytest.skip("needs the native library")
-    monkeypatch.setattr(jit_module, "_CALLS_BEFORE_SPECIALIZING", 1)
+    monkeypatch.setattr(jit_module, "CALLS_BEFORE_SPECIALIZING", 1)
 
 
 @pytest.fixture(params=["looked up", "specialized"])

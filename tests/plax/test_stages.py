@@ -156,6 +156,26 @@ def test_a_donation_that_jax_takes_in_silence_gives_no_warning():
     assert jit(lambda x: x.astype("float16"), donate_argnums=0)(np.float32(3)) == 3
 
 
+def test_the_results_of_a_finished_program_are_checked_on_request():
+    log, minus_one = jit(plax.numpy.log), np.float32(-1)
+    for run in (log.lower(minus_one).compile(), plax.export.export(log)(minus_one).call):
+        assert np.isnan([run(minus_one), run(minus_one)]).all()
+        for _ in range(2):
+            with plax.debug_nans(), pytest.raises(FloatingPointError, match="log: the result"):
+                run(minus_one)
+
+
+def test_repeated_calls_of_a_compiled_function_are_checked_as_the_first():
+    compiled = jit(lambda x, y: x["a"] * y).lower({"a": X}, 2.0).compile()
+    for factor in map(float, range(20)):  # the last calls are native
+        assert_same(compiled({"a": X}, factor), X * np.float32(factor))
+    for wrong in ({"b": X}, {"a": X[:1]}, {"a": plax.device_put(X, plax.devices()[1])}):
+        with pytest.raises(errors.Error, match="was compiled for"):
+            compiled(wrong, 2.0)
+    with pytest.raises(errors.ArgumentError, match="cannot be traced"):
+        jit(compiled)({"a": X}, 2.0)
+
+
 def test_clearing_a_functions_cache_frees_its_executable():
     f = jit(lambda x: x * 31 + 17)
     executable = weakref.ref(f.lower(X)._program.executable)

@@ -29,6 +29,7 @@ from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray
 from plax._core.array import Array, abstract_array, with_weakness
 from plax._core.buffers import common_device_or_mesh, devices
+from plax._core.checks import with_results_checked
 from plax._core.dtypes import float0
 from plax._core.static_arguments import as_int
 from plax._core.trace import current_trace
@@ -273,7 +274,8 @@ class Exported:
         ]
         self._check_platform(arrays)
         mesh = self._mesh_for(arrays)
-        outputs = self._of_arrays(*self._placed(arrays, self._record.inputs, mesh))
+        placed = self._placed(arrays, self._record.inputs, mesh)
+        outputs = with_results_checked(self.fun_name, lambda: self._of_arrays(*placed))
         results = iter(self._placed(outputs, self._record.outputs, mesh))
         return self.out_tree.unflatten(
             with_weakness(next(results), leaf.type.weak_type)

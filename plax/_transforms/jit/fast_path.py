@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from plax._transforms.jit.jit import Jitted
 
 _MAX_RUNNERS = 2048
+# Specializing takes as long as it saves in about this many calls.
+CALLS_BEFORE_SPECIALIZING = 16
 # Arguments of these types alone need no flattening.
 _LEAVES = frozenset({Array, np.ndarray, float, int})
 _NUMBERS = frozenset({float, int, bool})
@@ -106,9 +108,9 @@ def _weak_outputs(
 class FastPath:
     """The runner for each kind of call that one jitted function has had."""
 
-    def __init__(self, static: Selection, donated: Selection) -> None:
+    def __init__(self, static: Selection, donates: bool) -> None:
         self._static = static or None
-        self._donates = bool(donated)
+        self._donates = donates
         self._known: dict[Hashable, AnyRunner] = {}
         # Whether keys must include the static data of pytree nodes. Structures are equal if they
         # differ only as 1 does from 1.0, so this is set once a node has held a number.
@@ -175,9 +177,12 @@ class FastPath:
         sample = Sample(args, kwargs, self._static or Selection(), self._reads_nodes, arrays)
         return specialize(sample, runner.program, runner.traced.outputs, otherwise)
 
-    def remember(self, key: Any, call: Signature, runner: AnyRunner) -> None:
-        """Have `find` give `runner` for later calls with this `key`."""
-        if key[0] is None and call.has_numbers_in_nodes():
+    def remember(self, key: Any, runner: AnyRunner, call: Signature | None = None) -> None:
+        """Have `find` give `runner` for later calls with this `key`.
+
+        If it has been traced for a `call`, the nodes of their pytrees must hold just the same.
+        """
+        if key[0] is None and call is not None and call.has_numbers_in_nodes():
             self._reads_nodes = True
             return
         if len(self._known) >= _MAX_RUNNERS:

@@ -34,7 +34,7 @@ from plax._staging.traced import Traced
 from plax._transforms.jit.cache import InAxes, TapeCache
 from plax._transforms.jit.compiler_options import as_user_options, check_inner_call, taking_over
 from plax._transforms.jit.donation import warn_if_unusable
-from plax._transforms.jit.fast_path import AnyRunner, FastPath, Runner
+from plax._transforms.jit.fast_path import CALLS_BEFORE_SPECIALIZING, AnyRunner, FastPath, Runner
 from plax._transforms.jit.inspection import shapes_of
 from plax._transforms.jit.references import PureCall, ReferenceRunner
 from plax._transforms.jit.stages import Lowered, Recorded, TracedCall
@@ -45,9 +45,6 @@ from txpr.lists import chosen, merge, others
 # So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object. Only for plain
 # functions: two callable objects may be equal and yet compute differently.
 _caches: weakref.WeakKeyDictionary[types.FunctionType, TapeCache] = weakref.WeakKeyDictionary()
-# Specializing takes as long as it saves in about this many calls. It is done again at each power of
-# two, as the function may since have been displaced by another, or have stopped.
-_CALLS_BEFORE_SPECIALIZING = 16
 
 
 class _OfWrapped:
@@ -81,7 +78,7 @@ class Jitted:
         self._device = device
         self._user_options = user_options
         self._fast_path = cache.fast_paths.setdefault(
-            (static, donated, device, user_options), FastPath(static, donated)
+            (static, donated, device, user_options), FastPath(static, bool(donated))
         )
         self._transforms: dict[Hashable, Jitted] = {}
         wrapping(fun, self)
@@ -100,7 +97,8 @@ class Jitted:
                 key, runner, arrays = self._fast_path.find(args, kwargs)
                 if runner is not None:
                     runner.calls = calls = runner.calls + 1
-                    if calls >= _CALLS_BEFORE_SPECIALIZING and calls.bit_count() == 1:
+                    # Again at each power of two, as another signature may have displaced it since.
+                    if calls >= CALLS_BEFORE_SPECIALIZING and calls.bit_count() == 1:
                         self._specialize(runner, args, kwargs, arrays)
                     return runner.run(arrays)
             return self._slow_path(Signature("jit", self._fun, self._static, args, kwargs), key)
@@ -139,7 +137,7 @@ class Jitted:
         check_may_run(traced.tape.name)
         runner = self._runner(call, traced)
         if is_kept and key is not None:
-            self._fast_path.remember(key, call, runner)
+            self._fast_path.remember(key, runner, call)
         leaves: list[Any] = [*call.refs, *call.arrays]
         return runner.run(leaves)
 

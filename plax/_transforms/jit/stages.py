@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,25 +27,29 @@ from plax._base.tracebacks import public
 from plax._core.abstract import ShapedArray, ShapeDtypeStruct
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
 from plax._core.buffers import common_device_or_mesh
+from plax._core.checks import faults_sought, with_results_checked
 from plax._core.operation import check_may_run
 from plax._core.program import Program, program_for
 from plax._core.program_mesh import partition_for, sharding_on_mesh
 from plax._core.references import Ref, slot_of
 from plax._core.static_arguments import check_choice
+from plax._core.trace import current_trace
 from plax._sharding.constraints import moved
 from plax._sharding.typeof import typeof
 from plax._staging.arguments import enter_leaves
 from plax._staging.float0 import hide_float0
 from plax._staging.references import check_unaliased, hide
+from plax._staging.selection import Selection
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced, is_float0
 from plax._transforms.jit.compiler_options import as_user_options
-from plax._transforms.jit.fast_path import AnyRunner, Runner
+from plax._transforms.jit.fast_path import CALLS_BEFORE_SPECIALIZING, AnyRunner, FastPath, Runner
 from plax._transforms.jit.inspection import described_outputs
 from plax._transforms.jit.references import PureCall, ReferenceRunner
 from plax.errors import ArgumentError, PlatformError
 from plax.tree_util import tree_map
 from txpr.errors import mismatch
+from txpr.primitives.watch import Fault
 from txpr.types import DType, Shape
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -76,6 +81,8 @@ class TracedCall(NamedTuple):
     user_options: UserOptions
     ref_names: list[str]
     pure: PureCall
+    # What the tape itself checks for: see `faults_sought`.
+    faults: list[Fault]
 
     @staticmethod
     def of(
@@ -88,7 +95,15 @@ class TracedCall(NamedTuple):
         pure = PureCall.of(traced, call.refs, arrays, donated)
         names = call.names()
         return TracedCall(
-            traced, structure, arrays, names, donated, user_options, call.ref_names, pure
+            traced,
+            structure,
+            arrays,
+            names,
+            donated,
+            user_options,
+            call.ref_names,
+            pure,
+            faults_sought(),
         )
 
     def entered(
@@ -352,12 +367,27 @@ class Compiled(Stage):
         self._runner: AnyRunner = runner
         if call.traced.uses:
             self._runner = ReferenceRunner(call.traced, call.ref_names, lambda *_: runner.run)
+        self._fast_path = FastPath(Selection(), donates=bool(call.donated))
+        self._specialized: Callable[..., Any] | None = None
         # The contents of references come first among the program's inputs, and among its outputs.
         self._first_input = len(call.pure.operands) - len(call.arrays)
         self._first_output = len(call.pure.traced.outputs.weak) - len(call.traced.outputs.weak)
 
-    @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return (self._specialized or self._look_up)(*args, **kwargs)
+
+    @public
+    def _look_up(self, /, *args: Any, **kwargs: Any) -> Any:
+        key = None
+        if current_trace() is None:
+            key, runner, found = self._fast_path.find(args, kwargs)
+            if runner is not None:
+                runner.calls += 1
+                if runner.calls == CALLS_BEFORE_SPECIALIZING:
+                    self._specialized = self._fast_path.specialized(
+                        runner, args, kwargs, found, self._look_up
+                    )
+                return runner.run(found)
         arrays, refs = self._call.entered(args, kwargs, "compiled")
         used = [use.target(refs) for use in self._call.traced.uses]
         operands = [*arrays, *(slot_of(ref).contents for ref in used)]
@@ -378,15 +408,19 @@ class Compiled(Stage):
                 f"this function was compiled for {expected}, got an argument on {where}.\n"
                 "Move it with plax.device_put, or call the jitted function."
             )
-        if isinstance(expected, Mesh):
-            arrays = [
-                moved(x, sharding) if placement_of(x) not in (None, sharding) else x
-                for x, sharding in zip(
-                    arrays, self._program.input_shardings[self._first_input :], strict=False
-                )
-            ]
-        leaves: list[Any] = [*refs, *arrays] if used else arrays
+        placed = self._placed(arrays) if isinstance(expected, Mesh) else arrays
+        leaves: list[Any] = [*refs, *placed] if used else placed
+        if faults_sought() and faults_sought() != self._call.faults:
+            name = f"compiled {self._call.traced.tape.name}"
+            return with_results_checked(name, lambda: self._runner.run(leaves))
+        if key is not None and not (refs or used) and all(map(operator.is_, placed, arrays)):
+            self._fast_path.remember(key, self._runner)
         return self._runner.run(leaves)
+
+    def _placed(self, arrays: Sequence[Array]) -> list[Array]:
+        """`arrays`, with those moved that are sharded otherwise than the program takes them."""
+        pairs = zip(arrays, self._program.input_shardings[self._first_input :], strict=False)
+        return [x if placement_of(x) in (None, own) else moved(x, own) for x, own in pairs]
 
     @property
     def input_shardings(self) -> Any:
