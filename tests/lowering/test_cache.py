@@ -155,6 +155,16 @@ def test_the_key_changes_with_what_an_executable_depends_on(change, monkeypatch)
     assert cache_key.key_of("text", compile_options(devices), devices) not in (before, None)
 
 
+def test_the_key_for_a_gpu_changes_with_cudnn(monkeypatch):
+    devices, keys = plax.devices()[:1], set()
+    options = compile_options(devices)
+    monkeypatch.setattr(devices[0], "backend", "cuda")
+    for version in (91100, 91200):
+        monkeypatch.setattr(cache_key.gpu_libraries, "version_of", {"cudnn": version}.get)
+        keys.add(cache_key.key_of("text", options, devices))
+    assert len(keys) == 2
+
+
 def test_a_dump_needs_the_compiler(compiles, monkeypatch, tmp_path):
     assert compiles() == 1
     monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={tmp_path}")

@@ -10,6 +10,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from lowering.runtime.bindings import gpu_libraries
 from lowering.runtime.bindings.versions import BUILD, core
 from lowering.runtime.client import Device
 from lowering.runtime.compile.cache import digest
@@ -37,6 +38,8 @@ def key_of(text: str, options: Any, devices: Sequence[Device]) -> bytes | None:
         client.process_index(),
         [(x.id, x.process_index, x.device_kind) for x in devices],
         _topology(client),
+        # An executable holds the plans that cuDNN has made, which are only for that version.
+        devices[0].backend == "cuda" and gpu_libraries.version_of("cudnn"),
     )
     return digest(text.encode(), options.SerializeAsString(), repr(facts).encode())
 
