@@ -4,7 +4,7 @@ import functools
 import os
 
 from lowering.target import Target
-from lowering.tuning.attention import cudnn_attention, masks_in_loop, narrow_gradients
+from lowering.tuning.attention import cudnn_attention, masks_inside, narrow_gradients
 from lowering.tuning.canonical import annotations, indices, merging, movement, products
 from lowering.tuning.conv import thin_conv
 from lowering.tuning.fusion import forms, fuse, long_masks
@@ -45,7 +45,7 @@ _ON_ACCELERATORS = (*_LESS_WORK, one_per_row.one_per_row, filled_rows.filled_row
 REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
     "cuda": (
         *_ON_ACCELERATORS,
-        masks_in_loop.masks_in_loop,
+        masks_inside.masks_inside,
         fewer_residuals.fewer_residuals,
         cudnn_attention.cudnn_attention,
         narrow_gradients.narrow_gradients,

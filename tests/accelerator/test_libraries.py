@@ -47,8 +47,8 @@ def test_an_inverse_real_transform_of_any_spectrum():
     assert_same(on_the_device(xp.fft.irfftn, x), np.fft.irfftn(x).astype("f4"))
 
 
-@pytest.mark.parametrize("spec", ["f32[2,40000]", "f64[2,40000]"])
-def test_long_rows_are_ordered_with_their_ties_and_nans(spec):
+@pytest.mark.parametrize("spec", ["f32[2,99]", "f32[2,40000]", "f64[2,40000]"])
+def test_rows_are_ordered_with_their_ties_and_nans(spec):
     def function(x):
         return xp.sort(x), xp.argsort(x), lax.top_k(x, 8), lax.top_k(x, 50, largest=False)
 
@@ -64,6 +64,20 @@ def test_the_gradient_of_a_set_goes_to_the_update_that_won():
 
     arrays = forms.arrays_of("f32[50,4]", "i32[9000] 0 50", "f32[9000,4]")
     assert_same(on_the_device(function, *arrays), forms.by_numpy(function, *arrays))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_ragged_product_and_its_gradients(count):
+    def function(x, w, sizes):
+        return forms.with_gradient(lambda x, w: lax.ragged_dot(x, w, sizes))(x, w)
+
+    if plax.device_count() < count:
+        pytest.skip(f"needs {count} devices")
+    mesh = plax.make_mesh((count,), ("rows",), (plax.sharding.AxisType.Auto,))
+    arrays = *forms.arrays_of("f32[70,3]", "f32[4,3,2]"), np.int32([35, 0, 1, 32])
+    sharded = plax.device_put(arrays, plax.NamedSharding(mesh, plax.P("rows")))
+    got = plax.device_get(plax.jit(function)(*sharded))
+    assert_same(got, forms.by_numpy(function, *arrays), 1e-5)
 
 
 @pytest.mark.parametrize("name", attention.FUSED)

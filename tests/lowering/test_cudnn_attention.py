@@ -115,9 +115,15 @@ def scanned(layer):
     return attend
 
 
-def with_mask_before_scan(q, k, v, mask):
-    causal = xp.tri(LENGTH) * (POSITIONS[:, None] - POSITIONS < 9)
-    return scanned(lambda q, k, v, mask: masked(q, k, v, mask > 0))(q, k, v, causal)
+def with_window_before(enclose):
+    """A window and a fill that are made outside what `enclose` makes of a layer."""
+
+    def attend(q, k, v, mask):
+        window = xp.tri(LENGTH) * (POSITIONS[:, None] - POSITIONS < 9)
+        fill = xp.asarray(np.array(LOWEST, q.dtype))
+        return enclose(by_hand(lambda s, mask: xp.where(mask > 0, s, fill)))(q, k, v, window)
+
+    return attend
 
 
 def with_lengths_before_scan(q, k, v, mask):
@@ -153,12 +159,14 @@ FUSED = {
     "checkpoint": (plax.checkpoint(library(is_causal=True)), "CAUSAL", {}),
     "scan": (scanned(library(is_causal=True)), "CAUSAL", {}),
     "scan with a mask": (scanned(masked), "Bias", {}),
-    "scan with a window from outside": (with_mask_before_scan, "CAUSAL", {"dtype": "f16"}),
+    "window before a scan": (with_window_before(scanned), "CAUSAL", {}),
+    "window before a checkpoint": (with_window_before(plax.checkpoint), "CAUSAL", {}),
+    "window before both": (with_window_before(lambda f: scanned(plax.checkpoint(f))), "CAUSAL", {}),
+    "mask before both": (scanned(plax.checkpoint(masked)), "Bias", {}),
     "scan with lengths": (with_lengths_before_scan, "Bias", {}),
     "scan by hand": (scanned(by_hand()), "NO_MASK", {}),
     "scan of Flax's": (scanned(with_scaled_queries), "CAUSAL", {}),
     "scan of an own softmax": (scanned(by_hand(softmax=plain_softmax)), "NO_MASK", {}),
-    "scan with checkpoint": (scanned(plax.checkpoint(library(is_causal=True))), "CAUSAL", {}),
 }  # fmt: skip
 
 
