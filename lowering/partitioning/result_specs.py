@@ -77,6 +77,9 @@ class ResultSpecs:
             return NamedSharding(mesh, spec)
         for axes in filter(own.axes.issubset, partition.coarser):
             dims = in_coarser_axes(typing.cast(Dims, spec.dims), partition.mesh, axes)
+            typed = tuple(map(names_of, own.dims))  # which also has the axes of size one
+            if own.axes and spec_of(partition.in_own_axes(typed, axes)).dims == spec.dims:
+                dims = typed
             # The terms of a sum must lie along the same devices on either mesh.
             terms = partition.in_own_axes(tuple((name,) for name, _ in own.terms), axes)
             if dims is not None and terms == self.typed(position)[: len(terms)]:

@@ -159,9 +159,23 @@ class Trace(Builder):
 
     def argument(self, type: ArrayType, weak: bool, name: str) -> Array:
         """A new input of the tape, as an array to call the function with."""
-        x = self.wrap(self.input(type if type.is_plain else self.seen_here(type), name), weak)
+        if not type.is_plain:
+            type = self.seen_here(type)
+            self._check_axis_sizes(type, name)
+        x = self.wrap(self.input(type, name), weak)
         self.start_version = next_version()
         return x
+
+    def _check_axis_sizes(self, type: ArrayType, name: str) -> None:
+        """Raise if a name in `type` means another axis than it does in the function's specs."""
+        sizes = options.mesh.shape if options.mesh and options.checks_shardings else {}
+        for axis, size in type.sharding.sharded:
+            if sizes.get(axis, size) != size:
+                raise ShardingTypeError(
+                    f"{self}: {name} is sharded over an axis {axis!r} of size {size}, but in the "
+                    f"current mesh that has size {sizes[axis]}.\nMove it there with "
+                    "plax.device_put, or set the mesh that it is on."
+                )
 
     def seen_here(self, type: ArrayType) -> ArrayType:
         """Each device of a `shard_map` gets all of an array from outside that is no argument."""

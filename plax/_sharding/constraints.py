@@ -62,9 +62,11 @@ def as_placement(where: Any, name: str, beside: Array | None = None) -> Placemen
     return NamedSharding(mesh, where)
 
 
-def for_each_leaf(given: Any, tree: Any, name: str) -> list[Any]:
-    """The entry for each leaf of `tree` in `given`, a prefix of it in which None is a leaf."""
-    entries, structure = registry.flatten(given, lambda x: x is None)
+def for_each_leaf(
+    given: Any, tree: Any, name: str, is_entry: Callable[[Any], bool] = lambda x: x is None
+) -> list[Any]:
+    """The entry for each leaf of `tree` in `given`, a prefix of it. By default None is one too."""
+    entries, structure = registry.flatten(given, is_entry)
     try:
         subtrees = structure.flatten_up_to(tree)
     except ValueError:
@@ -169,6 +171,11 @@ def put(x: Array, placement: Placement, name: str, how: _Constraint = constraine
     """`x` in `placement`. Inside a transform, its arguments decide on which device it runs."""
     if isinstance(placement, NamedSharding):
         return how(x, placement, name)
+    if how is constrained_further and any(is_given for _, is_given in options.mapped_axes):
+        raise ShardingError(
+            f"{name}: a vmap with spmd_axis_name shards it over a mesh, but {placement} is one "
+            "device.\nPass a NamedSharding, or a PartitionSpec under plax.set_mesh."
+        )
     trace = current_trace()
     if (tracer := tracer_of(x)) is not None and trace is not None:
         trace.check_visible(tracer)

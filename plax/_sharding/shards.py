@@ -244,7 +244,8 @@ def make_array_from_process_local_data(
         sharding: The sharding of the whole array, or a pytree prefix of shardings.
         local_data: This process's parts, joined in their order; or a pytree of such arrays.
         global_shape: The shape of the whole array. By default it follows from the share. Along a
-            dimension in which the two are equal, `local_data` is taken to be whole.
+            dimension in which the two are equal, `local_data` is taken to be whole. It too may be
+            a pytree prefix.
 
     Returns:
         The whole array, or a pytree of them like `local_data`.
@@ -261,5 +262,10 @@ def make_array_from_process_local_data(
     placements = [
         as_placement(x, name) for x in for_each_leaf(sharding, local_data, f"{name}: the sharding")
     ]
-    shapes = [None] * len(leaves) if global_shape is None else structure.flatten_up_to(global_shape)
+    shapes = for_each_leaf(global_shape, local_data, f"{name}: global_shape", _is_shape_or_none)
     return structure.unflatten(map(_from_local_data, placements, leaves, shapes))
+
+
+def _is_shape_or_none(x: Any) -> bool:
+    is_sequence = isinstance(x, tuple | list)
+    return x is None or (is_sequence and all(isinstance(size, int | np.integer) for size in x))

@@ -1,6 +1,7 @@
 """The flags that say which program a command works on, and loading it by them."""
 
 import argparse
+import contextlib
 import math
 import re
 from collections.abc import Sequence
@@ -10,8 +11,10 @@ import plax
 from lowering.errors import PlatformError
 from lowering.partitioning.annotations import mesh_of
 from lowering.runtime import client
-from lowering.runtime.mesh import AxisType
+from lowering.runtime.mesh import AxisType, Mesh
+from lowering.runtime.sharding import sharding_on
 from plax._core.abstract import AbstractRef
+from plax._core.program_mesh import mesh_for
 from plax._core.references import Ref
 from plax._staging.functions import wrapping
 from plax._staging.signature import Signature
@@ -25,6 +28,8 @@ from plax.cli.program import Convention, Program
 from plax.cli.transforms import WORDS, Call, function_of, parse_transforms
 from txpr.errors import ShardingError
 from txpr.lists import chosen, merge, others
+from txpr.sharding import MeshAxis
+from txpr.tape import Tape
 
 # Each CPU device has threads of its own.
 _MAX_CPU_DEVICES = 512
@@ -88,7 +93,7 @@ class Loader:
         tape = file.tape(self._is_attributed)
         for mesh in mesh_of(tape):
             _ask_for_devices(max(mesh.devices) + 1)
-        function, args = function_of(tape), tuple(map(inputs.described, tape.input_types))
+        function, args = function_of(tape), _arguments_of(tape)
         if self._make_args:
             leaves = plax.tree.leaves(self._made_args())
             args = inputs.filled(function, args, (), leaves)
@@ -161,6 +166,27 @@ def _opened(jitted: Jitted, args: tuple[Any, ...]) -> Call:
     return Call(
         wrapping(jitted, function), tuple(merge(is_static, blanks, others(args, is_static)))
     )
+
+
+def _arguments_of(tape: Tape) -> tuple[plax.ShapeDtypeStruct, ...]:
+    """The inputs of `tape`, sharded as their types say, if there are enough devices for that."""
+    shardings = [type.sharding.explicit for type in tape.input_types]
+    mesh = _mesh_with(sorted({axis for own in shardings for axis in own.axes}), tape)
+    return tuple(
+        inputs.described(type, sharding_on(mesh, own) if mesh and own.axes else None)
+        for type, own in zip(tape.input_types, shardings, strict=True)
+    )
+
+
+def _mesh_with(axes: Sequence[MeshAxis], tape: Tape) -> Mesh | None:
+    """The mesh that `tape` names, or that of `--mesh`, or else one that has just these `axes`."""
+    if not axes:
+        return None
+    sizes = dict(axes)
+    _ask_for_devices(math.prod(sizes.values()))
+    with contextlib.suppress(ShardingError):  # without devices, it can still be shown and checked
+        return mesh_for(tape, None) or plax.make_mesh(list(sizes.values()), list(sizes))
+    return None
 
 
 def _mesh(text: str) -> Any:

@@ -370,3 +370,32 @@ def test_a_result_is_on_the_mesh_that_is_stated_for_it_and_a_compiled_call_takes
         back = jit(abs, out_shardings=grid).lower(result).compile()(result)
     assert (result.sharding, back.sharding) == (line, grid)
     assert_same(back, abs(VALUES["y"] + 1))
+
+
+def test_a_type_keeps_an_axis_of_size_one_of_another_mesh(mesh):
+    column = mesh.update(axis_sizes=(4, 1), axis_names=("p", "q"))
+    rows = plax.NamedSharding(column, P(("p", "q")))
+    assert jit(lambda y: reshard(y, rows) * 2)(arguments()[1]).sharding == rows
+
+
+def test_what_cannot_lie_on_the_current_mesh_is_refused():
+    x, one = arguments()[0], plax.sharding.SingleDeviceSharding(plax.devices()[0])
+    with plax.set_mesh(plax.make_mesh((4,), ("a",))):
+        with pytest.raises(ShardingTypeError, match="of size 2, but in the current mesh"):
+            jit(abs)(x)
+        with pytest.raises(plax.errors.ShardingError, match="is one device"):
+            vmap(lambda row: lax.with_sharding_constraint(row, one), spmd_axis_name="a")(
+                VALUES["x"]
+            )
+
+
+def test_one_global_shape_serves_a_whole_pytree(mesh):
+    rows, data = plax.NamedSharding(mesh, P("a")), {name: VALUES[name] for name in "xy"}
+    found = plax.make_array_from_process_local_data(rows, data, (8, 8))
+    assert_same([found["x"], found["y"]], [data["x"], data["y"]])
+
+
+def test_a_reshard_over_an_axis_of_size_zero_is_refused():
+    line = "%0: f32[2] = reshard x dims=([a]) mesh=([a,0]) explicit=[]"
+    with pytest.raises(txpr.errors.Error, match="positive sizes"):
+        txpr.parse(f"txpr 2\ntape f(x: f32[2]) -> (f32[2]) {{\n{line}\nreturn %0\n}}\n")

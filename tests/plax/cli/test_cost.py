@@ -180,6 +180,15 @@ def test_collectives(cost, command):
     assert "nothing in this program is sharded" in command("cost m.py:gram f32[8,6] --mesh a=2", 2)
 
 
+@pytest.mark.parametrize("flags", ["", "--mesh a=2,b=2"])
+def test_the_inputs_of_a_file_are_sharded_as_their_types_say(cost, tmp_path, flags):
+    body = "%0: f32[6] = reduce_sum x axes=[0]\n return %0"
+    text = f"txpr 2\naxes b=2\ntape f(x: f32[8@b,6]) -> (f32[6]) {{\n{body}\n}}\n"
+    (tmp_path / "f.txpr").write_text(text)
+    (found,) = cost(f"f.txpr {flags}")["collectives"]
+    assert (found["kind"], found["axes"], found["bytes"]) == ("all_reduce", ["b"], 24)
+
+
 def test_a_tape_that_xla_cannot_compile_still_has_a_cost(cost, command, tmp_path):
     text = command("show m.py:calls_back f32[3]")
     (tmp_path / "a.txpr").write_text(text.replace("abs#", "gone#"))
