@@ -10,6 +10,7 @@ from txpr.builder import bind
 from txpr.compose import broadcast, convert, select, signed_bits
 from txpr.primitive import Values
 from txpr.primitives.linalg.matrices import conjugate, real
+from txpr.primitives.polar import angle
 from txpr.primitives.sliding import on_elements
 from txpr.types import DTYPES, DType, bit_width, bounds
 from txpr.values import Literal, Value, is_literal
@@ -65,9 +66,7 @@ def _multiply_add(op: Operation, x: Value, y: Value, z: Value) -> Value:
 
 @import_rule("atan2")
 def _angle(op: Operation, y: Value, x: Value) -> Value:
-    if x.type.kind != "c":
-        return bind("atan2", y, x)
-    return -1j * bind("log", (x + 1j * y) / bind("sqrt", x * x + y * y))
+    return angle(y, x)
 
 
 @import_rule("cbrt")

@@ -14,7 +14,7 @@ import numpy as np
 
 from plax._core.array import Array, ArrayLike, is_traced
 from plax._core.coercion import as_array
-from plax._core.dispatch import apply
+from plax._core.dispatch import apply, apply_composition
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.operation import operation
 from plax._core.promotion import as_array_of, cast, converted
@@ -25,6 +25,7 @@ from plax.lax._accuracy import Accuracy, with_accuracy
 from plax.lax._operands import elementwise_operands, of_one_dtype, of_one_shape
 from plax.tree_util import tree_map
 from txpr.primitives.checks import check_kind
+from txpr.primitives.polar import angle
 from txpr.types import BITS, BOOL, INTEGER, bit_width, bounds
 
 __all__ = [
@@ -582,13 +583,17 @@ def atan2(x: ArrayLike, y: ArrayLike) -> Array:
     """The inverse tangent of `x / y`, in the quadrant that their signs give.
 
     Args:
-        x: The vertical coordinates of points, as real floats.
+        x: The vertical coordinates of points, as floats or complex numbers.
         y: Their horizontal coordinates, in the dtype of `x`.
 
     Returns:
-        The angles from the positive horizontal axis, from -pi to pi.
+        The angles from the positive horizontal axis, from -pi to pi. For complex numbers it is
+        `-1j * log((y + 1j * x) / sqrt(x * x + y * y))`.
     """
-    return apply("atan2", *elementwise_operands("atan2", x, y))
+    x, y = elementwise_operands("atan2", x, y)
+    if x.type.kind == "c":
+        return apply_composition(lambda x, y: [angle(x, y)], x, y)[0]
+    return apply("atan2", x, y)
 
 
 @operation
@@ -909,7 +914,8 @@ def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
 
     Args:
         min: The lower bound, in the dtype of `x`.
-        x: Real numbers or booleans. NaN stays NaN.
+        x: Numbers or booleans. NaN stays NaN. Complex numbers are ordered as in `lax.max`, and
+            share the derivative with a bound that they equal.
         max: The upper bound, in the dtype of `x`. Where it is below `min`, it wins.
 
     Returns:
@@ -920,7 +926,10 @@ def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
         >>> print(lax.clamp(0, np.array([-3, 4, 12]), 9))
         [0 4 9]
     """
-    return apply("clamp", *elementwise_operands("clamp", min, x, max))
+    low, x, high = elementwise_operands("clamp", min, x, max)
+    if x.type.kind == "c":
+        return apply("min", apply("max", x, low), high)
+    return apply("clamp", low, x, high)
 
 
 @operation

@@ -1,5 +1,6 @@
 """Operations of `lax` that have no primitive of their own, and mistakes that JAX refuses too."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -8,7 +9,7 @@ import plax.numpy as pnp
 from plax import lax
 from plax.errors import Error
 from plax.scipy import linalg
-from tests.support import assert_same
+from tests.support import WAYS, assert_same
 
 
 def over_four(function, mapping):
@@ -114,3 +115,11 @@ def test_conversions_that_lose_something_warn_the_user_once():
     assert [x.filename for x in caught] == [__file__] * 2
     with pytest.warns(DeprecationWarning, match="labels should be integers"):
         plax.nn.one_hot(1.5, 3)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_angles_and_limits_of_complex_numbers(way):
+    x, y = np.complex64([[1 + 2j, -3 + 1j, 0.5, 2 - 1j], [2 - 1j, 1j, -1, 4]])
+    assert_same(way(lax.atan2)(x, y), jax.lax.atan2(x, y))
+    low, high = np.complex64([0, 1 + 1j])
+    assert_same(way(lax.clamp)(low, x, high), np.complex64([high, low, 0.5, high]))

@@ -64,6 +64,13 @@ class Hypotenuse(Binary):
         return _outwards(out, x, y, dx, dy)
 
 
+def angle(y: Value, x: Value) -> Value:
+    """Record `atan2`, or for complex numbers its continuation, as StableHLO defines that."""
+    if x.type.kind != "c":
+        return bind("atan2", y, x)
+    return -1j * bind("log", (x + 1j * y) / bind("sqrt", x * x + y * y))
+
+
 @primitive("atan2")
 class Angle(Binary):
     kinds = FLOAT
