@@ -1,7 +1,7 @@
 """Operations on elements of under a byte.
 
 XLA converts, moves and maps them rightly, but its kernels for sorting and reducing do not all know
-that they are packed. Those get whole bytes, or float32.
+that they are packed, and nor do its collectives. Those get whole bytes, or float32.
 """
 
 from typing import Any
@@ -19,7 +19,8 @@ def _on_sub_bytes(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> An
     """The lowering rule of any operation that takes or gives such elements."""
     primitive = op.primitive
     is_kernel = primitive.expense is None and primitive.count_flops(op) > 0
-    if op.regions or not is_kernel or all(x.dtype not in SUB_BYTE for x in op.operands):
+    needs_bytes = (is_kernel or primitive.is_collective) and not op.regions
+    if not needs_bytes or all(x.dtype not in SUB_BYTE for x in op.operands):
         return LOWERING_RULES[op.name](emitter, op, *operands, **params)
 
     def widened(*values: Value) -> list[Value]:

@@ -17,7 +17,7 @@ from plax._core.coercion import from_other_library
 from plax._core.dtypes import PYTHON_KINDS, DTypeLike, as_dtype
 from plax._sharding.keywords import placed
 from plax._sharding.transfers import from_numpy
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, DTypeError
 from plax.numpy._creation import asarray
 from txpr.types import DTYPES
 
@@ -132,6 +132,11 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
     loaded = np.load(file, *args, **kwargs)
     if not isinstance(loaded, np.ndarray):
         return loaded
+    if loaded.dtype == "V1":
+        raise DTypeError(
+            "load: the file has bytes without a dtype, as NumPy stores float8 and int4.\n"
+            "Read them with NumPy's load(file).view(dtype), or store them with plax.save."
+        )
     # NumPy's format has no name for bfloat16, and stores it as pairs of bytes.
     return asarray(loaded.view(DTYPES["bf16"]) if loaded.dtype == "V2" else loaded)
 

@@ -11,7 +11,8 @@ import plax
 import plax.numpy as pnp
 import txpr
 from plax import lax
-from plax.errors import DTypeError, IntegerOverflowError
+from plax.errors import DTypeError, IntegerOverflowError, ShardingError
+from plax.sharding import AxisType, NamedSharding, PartitionSpec
 from tests.support import WAYS
 from txpr.types import DTYPES, KINDS, SUB_BYTE, bit_width
 
@@ -125,7 +126,7 @@ def test_conversions_saturate_and_promotion_is_refused():
     assert plax.dtypes.itemsize_bits(ml_dtypes.float6_e2m3fn) == 6
 
 
-@pytest.mark.parametrize("dtype", INTEGERS[1:3] + FLOATS, ids=str)
+@pytest.mark.parametrize("dtype", INTEGERS + FLOATS, ids=str)
 def test_they_cross_every_boundary_whole(dtype, tmp_path):
     x = every_value(dtype)[:15] if bit_width(dtype) > 2 else every_value(dtype)[:3]
     plax.save(tmp_path / "x", pnp.asarray(x))
@@ -139,8 +140,42 @@ def test_they_cross_every_boundary_whole(dtype, tmp_path):
         plax.jit(lambda i: pnp.asarray(x)[i])(np.arange(len(x))),
         plax.jit(lambda x: plax.pure_callback(lambda x: x, x, x))(x),
         plax.stablehlo.load(plax.stablehlo.export(lambda: pnp.asarray(x)))()[0],
+        txpr.interpret(txpr.parse(str(plax.make_tape(lambda: pnp.asarray(x))())))[0],
     )
     assert [np.asarray(copy).tobytes() for copy in copies] == [x.tobytes()] * len(copies)
+
+
+@pytest.mark.parametrize("dtype", ["int2", "uint2"])
+def test_two_bits_move_between_devices_whole_or_not_at_all(dtype, tmp_path):
+    mesh, rows = plax.make_mesh((4,), ("x",), (AxisType.Auto,)), PartitionSpec("x")
+    host = np.random.default_rng(0).choice(every_value(np.dtype(dtype)), (4, 1004))
+    x, everywhere = (
+        plax.device_put(host, NamedSharding(mesh, rows)),
+        NamedSharding(mesh, PartitionSpec()),
+    )
+
+    @plax.shard_map(mesh=mesh, in_specs=rows, out_specs=rows)
+    def moved(x):
+        return (
+            lax.ppermute(x, "x", [(i, 3 - i) for i in range(4)]),
+            lax.all_gather(x, "x", tiled=True),
+            lax.all_to_all(x, "x", 1, 0, tiled=True),
+        )
+
+    exchanged = host.reshape(4, 4, -1).swapaxes(0, 1)
+    expected = host[::-1], np.tile(host, (4, 1)), exchanged, host
+    plax.save(tmp_path / "x", x)
+    results = *plax.jit(moved)(x), plax.load(tmp_path / "x")
+    assert [np.asarray(y).tobytes() for y in results] == [y.tobytes() for y in expected]
+    for sharding in (everywhere, NamedSharding(mesh, PartitionSpec(None, "x")), x.sharding):
+        with pytest.raises(ShardingError, match="int2 or uint2"):
+            plax.jit(lambda x: x[::-1], out_shardings=sharding)(x)
+
+
+def test_numpys_format_loses_the_dtype_and_load_says_so(tmp_path):
+    pnp.save(tmp_path / "x.npy", pnp.ones(3, "int4"))
+    with pytest.raises(DTypeError, match=r"plax\.save"):
+        pnp.load(tmp_path / "x.npy")
 
 
 def test_a_stored_tape_may_name_a_value_as_a_dtype():

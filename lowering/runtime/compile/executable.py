@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,7 @@ from txpr.types import ArrayType
 _PROMPT_SECONDS = 0.02
 # The completion tokens of the latest programs on several CPU devices: see `_execute_throttled`.
 _in_flight: collections.deque[Any] = collections.deque(maxlen=8)
+_TWO_BIT_COLLECTIVE = re.compile(r"= \(?[su]2\[.* (all-gather|all-to-all|collective-permute)\(")
 
 
 class Executable:
@@ -184,7 +186,18 @@ def compile_text(
             f"cannot run a program on {device_or_mesh}, where this process has no device."
         )
     loaded = load(text, callbacks, devices, compile_options(devices, input_count, user_options))
+    if len(devices) > 1 and devices[0].backend == "cpu" and "i2>" in text:
+        _check_collectives(loaded.get_hlo_text())
     return Executable(loaded, output_types, device_or_mesh, callbacks, "stablehlo.while" in text)
+
+
+def _check_collectives(hlo: str) -> None:
+    """XLA's CPU collectives take a packed element of two bits for a byte, and overrun the array."""
+    if found := _TWO_BIT_COLLECTIVE.search(hlo):
+        raise ShardingError(
+            f"this program moves int2 or uint2 by {found[1]}, which XLA cannot do on the CPU.\n"
+            "Use int4 or int8, or move the array with the collectives of a shard_map."
+        )
 
 
 def load(text: str, callbacks: tuple[Any, ...], devices: Sequence[Device], options: Any) -> Any:
