@@ -86,6 +86,19 @@ def test_tuning_does_not_draw_a_loops_numbers_as_a_batch():
     assert_same(plax.jit(total)(keys), WAYS["interpreted"](total)(keys))
 
 
+@generators
+def test_each_interpreted_device_draws_from_its_own_key(impl):
+    mesh, rows = plax.make_mesh((4,), ("x",), (plax.sharding.AxisType.Auto,)), PartitionSpec("x")
+
+    def draw(keys):
+        return lax.map(lambda key: random.bits(key, (5,)), keys)
+
+    keys = random.split(random.key(0, impl=impl), 8)
+    sharded = plax.shard_map(draw, mesh=mesh, in_specs=rows, out_specs=rows)
+    for way in WAYS.values():
+        assert_same(way(lambda: sharded(keys))(), draw(keys))
+
+
 def test_a_batch_of_loops_goes_on_drawing_when_its_first_lane_has_ended():
     def tries(key, chance):
         def step(state):
@@ -96,6 +109,12 @@ def test_a_batch_of_loops_goes_on_drawing_when_its_first_lane_has_ended():
 
     keys = random.split(random.key(0, impl="rbg"), 8)
     assert plax.vmap(tries)(keys, np.float32([1] + [0.1] * 7)).max() < 200
+
+
+@generators
+def test_a_tape_prints_every_bit_of_its_keys(impl):
+    keys = random.wrap_key_data(WORDS, impl=impl)
+    assert_same(random.key_data(WAYS["interpreted"](lambda: keys[::-1])()), WORDS[::-1])
 
 
 def test_keys_are_stored_exported_and_handed_to_jax(tmp_path):

@@ -21,7 +21,8 @@ from txpr.compose import (
 )
 from txpr.errors import DTypeError
 from txpr.interpret import run
-from txpr.primitive import Primitive, Types, Values, primitive
+from txpr.passes.rewrite import rewrite
+from txpr.primitive import Primitive, Producers, Types, Values, primitive
 from txpr.tangents import Tangent
 from txpr.tape import Op, Tape
 from txpr.types import DTYPES, ArrayType, DType, Flags, NDArray, Shape, describe
@@ -102,6 +103,17 @@ def generated(state: Value, shape: Shape, dtype: DType, algorithm: Algorithm) ->
     generate = philox if algorithm == "philox" else _threefry
     bits, following = generate(words, shape, dtype == _U64)
     return [concatenate([reshape(x, (1,)) for x in following], 0), reshape(bits, shape)]
+
+
+def with_generators_written_out(tape: Tape) -> Tape:
+    """`tape` with `generated` for each generator, so that the lanes of a batch draw apart."""
+
+    def write_out(op: Op, operands: Values, producers: Producers) -> Values | None:
+        return (
+            generated(operands[0], **op.params) if isinstance(op.primitive, BitGenerator) else None
+        )
+
+    return rewrite(tape, write_out, with_generators_written_out)
 
 
 @functools.lru_cache(maxsize=64)

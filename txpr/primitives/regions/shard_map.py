@@ -51,6 +51,7 @@ from txpr.primitive import (
     Values,
     primitive,
 )
+from txpr.primitives.bit_generator import with_generators_written_out
 from txpr.primitives.regions.call import check_takes
 from txpr.primitives.regions.lanes import row
 from txpr.sharding import AxisSet, Sharding, names_of
@@ -164,6 +165,7 @@ class ShardMap(Primitive):
         """All devices in lockstep: the body is batched over each axis."""
         axes, (original,) = _manual(params), regions
         body, ins, outs = with_terms_stacked(original, params)
+        body = with_generators_written_out(body)  # as each device draws from its own key
         for name, size in reversed(axes):
             batched = tuple(name in names_in(dims) for dims in ins)
             body = batch_over(body, name, size, batched, (True,) * len(body.outputs))[0]
