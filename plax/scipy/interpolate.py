@@ -10,13 +10,15 @@ from typing import Any, NamedTuple, Self
 from plax import numpy as xp
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike
+from plax._core.buffers import to_host
 from plax._core.coercion import as_array
+from plax._core.concrete import is_readable
 from plax._core.dispatch import apply_all
 from plax._core.half_precision import promote_widened, widened
 from plax._core.operation import operation
 from plax._core.promotion import cast, promote
 from plax._core.static_arguments import check_choice
-from plax.errors import DTypeError, ShapeError
+from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.tree_util import register_pytree_node_class
 
 __all__ = ["RegularGridInterpolator"]
@@ -50,7 +52,7 @@ class RegularGridInterpolator:
 
     Args:
         points: For each of `d` axes, a vector of its nodes, which rise or fall strictly. They need
-            not be evenly spaced.
+            not be evenly spaced. The order of traced ones is not checked.
         values: The values at the nodes, with an axis for each vector of `points`, and then any
             further axes.
         method: "linear" for multilinear interpolation, or "nearest".
@@ -86,6 +88,9 @@ class RegularGridInterpolator:
                 f"{_NAME}: nodes of the shapes {shapes} do not fit the values {self.values.type}.\n"
                 "Give a vector of one node or more for each of their first axes."
             )
+        for nodes in map(to_host, filter(is_readable, self.grid)):
+            if not ((nodes[1:] > nodes[:-1]).all() or (nodes[1:] < nodes[:-1]).all()):
+                raise ArgumentError(f"{_NAME}: nodes must rise or fall strictly, got {nodes}.")
         if xp.iscomplexobj(self.fill_value) and not xp.iscomplexobj(self.values):
             raise DTypeError(f"{_NAME}: a complex fill_value cannot go in {self.values.type}.")
 

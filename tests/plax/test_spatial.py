@@ -113,6 +113,10 @@ def test_the_nearest_codes_far_from_the_origin():
     np.testing.assert_allclose(distances, expected[1], atol=2e-4)
 
 
+def test_a_single_rotation_is_true():
+    assert Rotation.identity()
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
@@ -128,6 +132,8 @@ def test_the_nearest_codes_far_from_the_origin():
             ShapeError,
             "2 coordinates",
         ),
+        (lambda: RegularGridInterpolator([[0, 3, 1]], np.ones(3)), ArgumentError, "strictly"),
+        (lambda: Slerp.init([0, 2, 1], Rotation.identity(3)), ArgumentError, "strictly"),
         (lambda: vq(VECTORS, QUATS), ShapeError, "one width"),
     ],
 )

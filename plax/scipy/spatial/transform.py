@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from plax import numpy as xp
 from plax import random as sampling
 from plax._core.array import Array, ArrayLike
+from plax._core.buffers import to_host
+from plax._core.concrete import is_readable
 from plax._core.dtypes import DTypeLike
 from plax._core.operation import operation
 from plax._core.promotion import promote
@@ -186,6 +188,10 @@ class Rotation:
             raise ShapeError(f"{use} needs an array of rotations, got a single one.")
         return self.quat
 
+    def __bool__(self) -> bool:
+        """True, as in SciPy. Python would otherwise ask a single rotation for its length."""
+        return True
+
     def __len__(self) -> int:
         return len(self._several("len"))
 
@@ -321,7 +327,7 @@ class Slerp(NamedTuple):
         """Interpolate between rotations.
 
         Args:
-            times: A vector of strictly rising times.
+            times: A vector of strictly rising times. The order of traced ones is not checked.
             rotations: A vector of as many rotations, which must be two or more.
 
         Returns:
@@ -335,6 +341,8 @@ class Slerp(NamedTuple):
                 "Slerp: needs two or more times and as many rotations, got the shapes "
                 f"{times.shape} and {rotations.quat.shape[:-1]}."
             )
+        if is_readable(times) and not (to_host(times)[1:] > to_host(times)[:-1]).all():
+            raise ArgumentError(f"Slerp: the times must rise strictly, got {times}.")
         starts = rotations[:-1]
         return cls(times, xp.diff(times), starts, (starts.inv() * rotations[1:]).as_rotvec())
 
