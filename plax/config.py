@@ -69,7 +69,7 @@ def update(name: str, value: Any) -> None:
       compiled programs are kept on disk, where, and in how many bytes.
 
     Of JAX's other options, those that change no result are accepted and ignored, and those such as
-    `enable_custom_prng` take only their default.
+    `debug_key_reuse` take only their default.
 
     Args:
         name: The option, with or without JAX's prefix `jax_`. An unknown one is an error.

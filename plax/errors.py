@@ -78,7 +78,7 @@ class CheckpointError(Error, TypeError, ValueError):
 
 
 class ForbiddenError(Error, RuntimeError):
-    """A program has done what `no_tracing` or `no_execution` forbids."""
+    """A program has done what `no_tracing`, `no_execution` or `transfer_guard` forbids."""
 
 
 class IndexingError(Error, IndexError, TypeError):

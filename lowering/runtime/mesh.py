@@ -116,7 +116,7 @@ class Mesh:
     @property
     def size(self) -> int:
         """The number of devices."""
-        return len(self.device_list)
+        return 0 if self.empty else len(self.device_list)
 
     @property
     def empty(self) -> bool:
@@ -136,7 +136,7 @@ class Mesh:
     @property
     def is_multi_process(self) -> bool:
         """Whether some device belongs to another process."""
-        return len(self.local_devices) < self.size
+        return len(self.local_devices) < len(self.device_list)
 
     def _axes_of(self, wanted: AxisType) -> tuple[str, ...]:
         pairs = zip(self.axis_names, self.axis_types, strict=True)

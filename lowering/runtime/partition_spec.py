@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-from txpr.errors import ArgumentError, ShardingError
+from txpr.errors import ArgumentError, ShardingError, ShardingTypeError
 from txpr.mesh import OpenDims, names_in
 from txpr.sharding import Sharding, names_of
 
@@ -124,12 +124,20 @@ class PartitionSpec:
         return self._partitions.count(entry)
 
     def __add__(self, other: Iterable[Any]) -> PartitionSpec:
-        more = other if isinstance(other, PartitionSpec) else PartitionSpec(*other)
+        more = other if isinstance(other, PartitionSpec) else self._beside(other)
         unreduced, reduced = self.unreduced | more.unreduced, self.reduced | more.reduced
         return PartitionSpec(*self, *more, unreduced=unreduced, reduced=reduced)
 
     def __radd__(self, other: Iterable[Any]) -> PartitionSpec:
-        return PartitionSpec(*other) + self
+        return self._beside(other) + self
+
+    def _beside(self, entries: Iterable[Any]) -> PartitionSpec:
+        if self.marks:
+            raise ShardingTypeError(
+                f"PartitionSpec: {self} has unreduced or reduced axes, and cannot be joined with "
+                "a tuple.\nMake that a PartitionSpec too."
+            )
+        return PartitionSpec(*entries)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, tuple):

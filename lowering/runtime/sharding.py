@@ -249,7 +249,7 @@ class NamedSharding(Sharding):
         """The positions of the devices: an axis for each dimension, and a last one for copies."""
         sharded, names = names_in(self.dims), self.mesh.axis_names
         order = [*map(names.index, sharded), *(i for i, x in enumerate(names) if x not in sharded)]
-        positions = np.arange(self.mesh.size).reshape(self.mesh.axis_sizes).transpose(order)
+        positions = np.arange(len(self.device_list)).reshape(self.mesh.axis_sizes).transpose(order)
         return positions.reshape(*self.shard_counts(rank), -1)
 
     def _blocks(self, shape: Shape) -> list[tuple[slice, ...]]:
@@ -259,7 +259,7 @@ class NamedSharding(Sharding):
                 slice(None) if size == whole else slice(i * size, (i + 1) * size)
                 for i, size, whole in zip(tile, sizes, shape, strict=True)
             )
-        return [blocks[position] for position in range(self.mesh.size)]
+        return [blocks[position] for position in range(len(self.device_list))]
 
     @property
     def is_fully_replicated(self) -> bool:

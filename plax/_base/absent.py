@@ -33,7 +33,7 @@ _LEFT_OUT = {
 # The public names of JAX 0.10.2, by module. Any that ends in "_p" is one of its primitives.
 _LACKING = {
     "plax": """
-        array_garbage_collection_guard debug_key_reuse enable_custom_prng
+        array_garbage_collection_guard debug_key_reuse
         jax2tf_associative_scan_reductions lib memory monitoring thread_guard version""",
     "plax.debug": "DebugEffect OrderedDebugEffect",
     "plax.core": "Atom Trace max_dim min_dim",

@@ -35,6 +35,8 @@ class Options(threading.local):
     explain_cache_misses: bool = _flag("explain_cache_misses", False)
     no_tracing: bool = _flag("no_tracing", False)
     no_execution: bool = _flag("no_execution", False)
+    allow_f16_reductions: bool = _flag("allow_f16_reductions", True)
+    enable_custom_prng: bool = _flag("enable_custom_prng", False)
     threefry_partitionable: bool = _flag("threefry_partitionable", True)
     auto_pcast: bool = _flag("auto_pcast", True)
     remove_size_one_mesh_axis_from_type: bool = _flag("remove_size_one_mesh_axis_from_type", False)
@@ -45,6 +47,11 @@ class Options(threading.local):
     explicit_x64_dtypes: str = "allow"
     default_matmul_precision: str | None = None
     default_device: Device | None = None
+    # The guard of a direction is None where the general one holds.
+    transfer_guard: str = "allow"
+    transfer_guard_host_to_device: str | None = None
+    transfer_guard_device_to_device: str | None = None
+    transfer_guard_device_to_host: str | None = None
     # While a function is traced to be lowered for other platforms than the present one.
     lowering_platforms: tuple[str, ...] | None = None
     # While a function is traced whose tape is going to be padded, for `dynamic_axes`.
@@ -85,7 +92,9 @@ class Options(threading.local):
             own.update(before)
 
 
+TRANSFER_GUARDS = tuple(x for x in Options.__annotations__ if x.startswith("transfer_guard"))
 _WATCHED = {
+    *TRANSFER_GUARDS,
     "debug_nans",
     "debug_infs",
     "no_execution",
@@ -137,13 +146,15 @@ TRACED = (
     "numpy_dtype_promotion",
     "legacy_prng_key",
     "default_prng_impl",
+    "enable_custom_prng",
+    "allow_f16_reductions",
     "explicit_x64_dtypes",
     "threefry_partitionable",
     "default_matmul_precision",
 )
 for_tracing = operator.attrgetter(*TRACED)
 _for_running = operator.attrgetter(
-    *TRACED, "tuning", "disable_jit", "default_device", "no_execution"
+    *TRACED, *TRANSFER_GUARDS, "tuning", "disable_jit", "default_device", "no_execution"
 )
 _of_process = _for_running(Options)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.runtime import client
-from plax._base.options import Options, from_environment, options, set_for_process
+from plax._base.options import TRANSFER_GUARDS, Options, from_environment, options, set_for_process
 from plax._base.precision import precision_or_algorithm
 from plax._base.tracebacks import public, published
 from plax.errors import ArgumentError
@@ -34,13 +34,15 @@ def _device(name: str, value: Any) -> Any:
 
 
 _FLAG = one_of(True, False)
+_GUARD = one_of("allow", "log", "disallow", "log_explicit", "disallow_explicit")
 CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(
         """enable_x64 tuning log_compiles explain_cache_misses disable_jit debug_nans debug_infs
         dynamic_axes check_tracer_leaks no_tracing no_execution threefry_partitionable auto_pcast
-        remove_size_one_mesh_axis_from_type""".split(),
+        remove_size_one_mesh_axis_from_type enable_custom_prng allow_f16_reductions""".split(),
         _FLAG,
     ),
+    **dict.fromkeys(TRANSFER_GUARDS, _GUARD),
     "numpy_rank_promotion": one_of("allow", "warn", "raise"),
     "numpy_dtype_promotion": one_of("standard", "strict"),
     "explicit_x64_dtypes": one_of("allow", "narrow"),
@@ -55,23 +57,17 @@ for _name in (
     "legacy_prng_key",
     "default_prng_impl",
     "default_matmul_precision",
+    *TRANSFER_GUARDS,
 ):
     if _text := from_environment(_name):
         set_for_process(_name, CHECKS[_name](_name, _text))
 
 
 # JAX's options for which plax has one behaviour.
-FIXED: dict[str, Any] = {
-    **dict.fromkeys(
-        """transfer_guard transfer_guard_device_to_device transfer_guard_device_to_host
-        transfer_guard_host_to_device""".split(),
-        "allow",
-    ),
-    **dict.fromkeys(("debug_key_reuse", "enable_custom_prng"), False),
-}
+FIXED: dict[str, Any] = {"debug_key_reuse": False}
 # Those that change no result, and their last values.
 IGNORED: dict[str, Any] = dict.fromkeys(
-    """allow_f16_reductions cpu_enable_async_dispatch disable_most_optimizations enable_checks
+    """cpu_enable_async_dispatch disable_most_optimizations enable_checks
     logging_level persistent_cache_enable_xla_caches
     persistent_cache_min_compile_time_secs persistent_cache_min_entry_size_bytes
     softmax_custom_jvp traceback_filtering traceback_in_locations_limit
@@ -93,25 +89,17 @@ def _documented(
 
 
 def _without_effect(name: str) -> Callable[..., _Context]:
-    """A context of JAX's, for an option of which plax has only one behaviour."""
+    """A context of JAX's, for an option that changes nothing here."""
 
     def accept(new_val: Any = True) -> _Context:
-        if name in FIXED:
-            one_of(FIXED[name])(name, new_val)
         return options.changed()
 
     summary = "A context that programs written for JAX may enter. It changes nothing."
-    value = f"Must be {FIXED[name]!r}, which is how plax works." if name in FIXED else "Ignored."
-    return _documented(accept, name, summary, value)
+    return _documented(accept, name, summary, "Ignored.")
 
 
-allow_f16_reductions = _without_effect("allow_f16_reductions")
 enable_checks = _without_effect("enable_checks")
 softmax_custom_jvp = _without_effect("softmax_custom_jvp")
-transfer_guard = _without_effect("transfer_guard")
-transfer_guard_device_to_device = _without_effect("transfer_guard_device_to_device")
-transfer_guard_device_to_host = _without_effect("transfer_guard_device_to_host")
-transfer_guard_host_to_device = _without_effect("transfer_guard_host_to_device")
 
 
 def _for_a_block(name: str, value: Any) -> _Context:
@@ -193,6 +181,16 @@ explain_cache_misses = _switch(
     "Log why a jitted function is traced, as `log_compiles` does.",
     "Whether to log.",
 )
+allow_f16_reductions = _switch(
+    "allow_f16_reductions",
+    "Choose whether `lax.reduce_sum` may add up floats of 16 bits, as it does by default.",
+    "False makes that an error.",
+)
+enable_custom_prng = _switch(
+    "enable_custom_prng",
+    "Have `random.PRNGKey` give a typed key, as `random.key` does.",
+    "False has it give a raw key again.",
+)
 no_tracing = _switch(
     "no_tracing",
     "Make it an error for a jitted function to be traced. It says which argument has changed.",
@@ -203,6 +201,26 @@ no_execution = _switch(
     "Make it an error to compute anything, as when a model must be built without its arrays.",
     "False allows computing again.",
 )
+
+
+def _guard(name: str, movement: str) -> Option:
+    """The context of a transfer guard. The general one overrides those of the directions."""
+
+    def set_to(new_val: Any = True) -> _Context:
+        cleared = dict.fromkeys(TRANSFER_GUARDS) if name == "transfer_guard" else {}
+        return options.changed(**{**cleared, name: _GUARD(name, new_val)})
+
+    value = (
+        '"allow", "log" or "disallow", of which the last two spare `device_put` and `device_get`; '
+        'or "log_explicit" or "disallow_explicit", which do not. It must be given.'
+    )
+    return Option(_documented(set_to, name, f"Log or refuse the movement of {movement}.", value))
+
+
+transfer_guard = _guard("transfer_guard", "arrays in any direction")
+transfer_guard_host_to_device = _guard("transfer_guard_host_to_device", "NumPy's arrays into plax")
+transfer_guard_device_to_device = _guard("transfer_guard_device_to_device", "arrays among devices")
+transfer_guard_device_to_host = _guard("transfer_guard_device_to_host", "arrays off an accelerator")
 
 
 @Option

@@ -19,6 +19,7 @@ from plax._core.array import (
     is_only_on_device,
     type_at,
 )
+from plax._core.transfer_guard import check_transfer
 from plax.errors import ArgumentError, DeletedArrayError, ShardingError
 from txpr.source import user_source
 from txpr.types import NDArray
@@ -67,6 +68,8 @@ def peek(x: Array) -> NDArray:
     if x._host is not None or x._literal is not None:
         return to_host(x)
     check_usable(x)
+    if x.device.platform != "cpu":
+        check_transfer("device_to_host", str(x.type))
     return buffers.get(x._buffer, x.type, x.device)
 
 
@@ -195,6 +198,19 @@ def devices(x: Array) -> set[Device]:
     """The devices that hold this array."""
     placement = x.device
     return {placement} if isinstance(placement, Device) else placement.device_set
+
+
+def check_move(x: Array, to: set[Device]) -> None:
+    """Tell the transfer guard if `x` has a buffer, on other devices than `to`."""
+    if x._buffer is not None and devices(x) != to:
+        check_transfer("device_to_device", str(x.type))
+
+
+def check_moves(arguments: Iterable[Array], where: Device | Mesh | None) -> None:
+    """`check_move` for the arguments of a program that runs at `where`."""
+    if where is not None:
+        for x in arguments:
+            check_move(x, set(where.device_list) if isinstance(where, Mesh) else {where})
 
 
 def are_same_devices(a: Device | Mesh, b: Device | Mesh) -> bool:

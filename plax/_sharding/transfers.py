@@ -18,9 +18,17 @@ from plax._core.array import (
     shares_buffer,
     tracer_of,
 )
-from plax._core.buffers import check_usable, mark_deleted, separate_copy, to_buffer
+from plax._core.buffers import (
+    check_move,
+    check_usable,
+    devices,
+    mark_deleted,
+    separate_copy,
+    to_buffer,
+)
 from plax._core.coercion import UNCHANGED, as_array, as_arrays, narrowed
 from plax._core.trace import current_trace
+from plax._core.transfer_guard import asked_for, is_guarded
 from plax._sharding.constraints import as_placement, for_each_leaf, put
 from plax._staging.functions import leaf_names
 from plax.errors import ArgumentError
@@ -65,8 +73,11 @@ def device_put(
         raise ArgumentError("device_put: an array cannot be both donated and shared with its copy.")
     leaves, structure = tree_flatten(x)
     wheres, names = for_each_leaf(device, x, "device_put: the placement"), leaf_names([("x", x)])
-    arrays = as_arrays(list(map(_uncopied, leaves, wheres)), "device_put")
-    results = list(map(_put, arrays, wheres, names))
+    with asked_for():
+        arrays = as_arrays(list(map(_uncopied, leaves, wheres)), "device_put")
+        results = list(map(_put, arrays, wheres, names))
+        for before, after in zip(arrays, results, strict=True) if is_guarded() else ():
+            check_move(before, devices(after))
     if may_alias is False:
         results = [
             separate_copy(y) if shares_buffer(x, y) else y
@@ -82,7 +93,7 @@ def device_put(
 def _uncopied(leaf: Any, where: Any) -> Any:
     """A NumPy array that `_put` sends as it is and at once, wrapped without a copy of its own."""
     is_sent = (where is None or type(where) is Device) and current_trace() is None
-    is_plain = type(leaf) is np.ndarray and leaf.dtype in UNCHANGED
+    is_plain = type(leaf) is np.ndarray and leaf.dtype in UNCHANGED and not is_guarded()
     return from_host(leaf) if is_sent and is_plain else leaf
 
 
@@ -114,7 +125,8 @@ def device_get(x: Any) -> Any:
         return leaf.to_numpy()
 
     leaves, structure = tree_flatten(x)
-    return structure.unflatten(map(fetched, leaves))
+    with asked_for():
+        return structure.unflatten(list(map(fetched, leaves)))
 
 
 @public

@@ -20,7 +20,7 @@ from plax._core.operation import operation
 from plax._core.promotion import as_array_of, cast, converted
 from plax._core.static_arguments import as_int
 from plax._core.trace import current_context
-from plax.errors import ArgumentError
+from plax.errors import ArgumentError, DTypeError
 from plax.lax._accuracy import Accuracy, with_accuracy
 from plax.lax._operands import elementwise_operands, of_one_dtype, of_one_shape
 from plax.tree_util import tree_map
@@ -675,18 +675,27 @@ def ne(x: ArrayLike, y: ArrayLike) -> Array:
     return apply("ne", *elementwise_operands("ne", x, y))
 
 
+def _ordered(name: str, x: ArrayLike, y: ArrayLike) -> Array:
+    left, right = elementwise_operands(name, x, y)
+    if left.type.kind == "c":
+        raise DTypeError(
+            f"{name}: complex numbers have no order, got {left.type}.\n"
+            "Compare their parts, or use plax.numpy, which orders by the real part first."
+        )
+    return apply(name, left, right)
+
+
 @operation
 def lt(x: ArrayLike, y: ArrayLike) -> Array:
     """Whether `x < y`, element by element.
 
     Args:
-        x, y: Arrays of one dtype. Complex numbers are ordered by the real part, then by the
-            imaginary.
+        x, y: Real arrays of one dtype.
 
     Returns:
         Booleans with the broadcast shape of the operands. A NaN gives False.
     """
-    return apply("lt", *elementwise_operands("lt", x, y))
+    return _ordered("lt", x, y)
 
 
 @operation
@@ -694,13 +703,12 @@ def le(x: ArrayLike, y: ArrayLike) -> Array:
     """Whether `x <= y`, element by element.
 
     Args:
-        x, y: Arrays of one dtype. Complex numbers are ordered by the real part, then by the
-            imaginary.
+        x, y: Real arrays of one dtype.
 
     Returns:
         Booleans with the broadcast shape of the operands. A NaN gives False.
     """
-    return apply("le", *elementwise_operands("le", x, y))
+    return _ordered("le", x, y)
 
 
 @operation
@@ -708,13 +716,12 @@ def gt(x: ArrayLike, y: ArrayLike) -> Array:
     """Whether `x > y`, element by element.
 
     Args:
-        x, y: Arrays of one dtype. Complex numbers are ordered by the real part, then by the
-            imaginary.
+        x, y: Real arrays of one dtype.
 
     Returns:
         Booleans with the broadcast shape of the operands. A NaN gives False.
     """
-    return apply("gt", *elementwise_operands("gt", x, y))
+    return _ordered("gt", x, y)
 
 
 @operation
@@ -722,13 +729,12 @@ def ge(x: ArrayLike, y: ArrayLike) -> Array:
     """Whether `x >= y`, element by element.
 
     Args:
-        x, y: Arrays of one dtype. Complex numbers are ordered by the real part, then by the
-            imaginary.
+        x, y: Real arrays of one dtype.
 
     Returns:
         Booleans with the broadcast shape of the operands. A NaN gives False.
     """
-    return apply("ge", *elementwise_operands("ge", x, y))
+    return _ordered("ge", x, y)
 
 
 @operation

@@ -18,7 +18,7 @@ from plax._core.promotion import broadcast, cast, converted
 from plax._core.static_arguments import as_axes, as_ints
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._elementwise import select
-from plax.lax._operands import of_one_dtype
+from plax.lax._operands import check_index_dtypes, of_one_dtype
 from plax.lax._shapes import stack, unstack
 from txpr.lists import at, with_ones
 from txpr.primitive import PRIMITIVES
@@ -586,6 +586,7 @@ def _starts(
     flags = may_wrap if isinstance(may_wrap, Sequence) else [may_wrap] * len(shape)
     if len(flags) != len(shape):
         raise ShapeError(f"{name}: allow_negative_indices needs a flag for each axis of {shape}.")
+    check_index_dtypes(name, "the starts", start_indices)
     is_checked = checks_indices()
     starts = [
         from_number(

@@ -10,7 +10,8 @@ from plax._core.array import Array
 from plax._core.coercion import as_array, wide_kinds
 from plax._core.dtypes import PYTHON_KINDS
 from plax._core.promotion import adopt, broadcast, common_shape, promote, promotion_of
-from txpr.types import DType
+from plax.errors import DTypeError
+from txpr.types import INTEGER, DType
 
 __all__ = ["dtype"]
 
@@ -41,7 +42,27 @@ def of_one_shape(name: str, arrays: Sequence[Array]) -> list[Array]:
 
 def elementwise_operands(name: str, *operands: Any) -> list[Array]:
     """The operands of the elementwise operation `name`, as arrays of one dtype and one shape."""
+    if len(kinds := set(map(type, operands))) > 1 and kinds <= PYTHON_KINDS.keys():
+        raise DTypeError(
+            f"{name}: operands must have one dtype, got the numbers {operands}.\n"
+            "Write them alike, or use plax.numpy, which promotes."
+        )
     return of_one_shape(name, of_one_dtype(name, operands))
+
+
+def check_index_dtypes(name: str, role: str, values: Sequence[Any]) -> None:
+    """Raise if integer arrays among `values` differ in dtype. Those of 64 bits go with any."""
+    dtypes = {
+        x.dtype.name
+        for x in values
+        if hasattr(x, "dtype") and not getattr(x, "weak_type", False)
+        if x.dtype.kind in INTEGER and x.dtype.itemsize < 8
+    }
+    if len(dtypes) > 1:
+        raise DTypeError(
+            f"{name}: {role} must have one dtype, got {' and '.join(sorted(dtypes))}.\n"
+            "Convert them with astype."
+        )
 
 
 @public

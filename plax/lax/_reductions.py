@@ -14,6 +14,7 @@ from plax._core.operation import operation
 from plax._core.static_arguments import as_int, as_ints
 from plax._core.trace import current_trace
 from plax._sharding.keywords import placed
+from plax.errors import ArgumentError
 from plax.lax._operands import OutSharding
 from plax.lax._shapes import reshape, slice, transpose
 from txpr.lists import at, with_ones, without
@@ -91,7 +92,15 @@ def reduce_sum(
         >>> print(lax.reduce_sum(np.array([[1, 2, 3], [4, 5, 6]]), [1]))
         [ 6 15]
     """
-    return _reduce("reduce_sum", operand, axes, keepdims, out_sharding)
+    total = _reduce("reduce_sum", operand, axes, keepdims, out_sharding)
+    if not options.allow_f16_reductions and total.type.kind == "f" and total.itemsize == 2:
+        x = as_array(operand, "reduce_sum")
+        if x.size > total.size:
+            raise ArgumentError(
+                f"reduce_sum: a sum of {x.type} is not allowed under allow_f16_reductions(False).\n"
+                "Convert it to float32 first."
+            )
+    return total
 
 
 @operation

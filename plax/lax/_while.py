@@ -23,6 +23,7 @@ from plax._staging.traced import Traced, close, share_captures
 from plax._staging.tree_errors import described
 from plax.errors import ArgumentError, DTypeError, ShapeError
 from plax.lax._carry import Carry, enter_carry, run_loop, trace_body
+from plax.lax._operands import check_index_dtypes
 from plax.lax._scan import scan_from
 from txpr.builder import build, current
 from txpr.lists import split_list
@@ -209,6 +210,7 @@ def fori_loop(
         4 14
     """
     check_callable(body_fun, "fori_loop")
+    check_index_dtypes("fori_loop", "the bounds", (lower, upper))
     first, stop = promote("fori_loop", (lower, upper))
     if first.ndim or stop.ndim or first.type.kind not in REAL:
         raise (ShapeError if first.ndim or stop.ndim else DTypeError)(

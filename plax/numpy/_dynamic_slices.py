@@ -8,6 +8,7 @@ from plax import lax
 from plax._base.tracebacks import public
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array
+from plax._core.dtypes import of_kind
 from plax._core.promotion import cast
 from plax._core.static_arguments import as_int
 from plax.errors import IndexingError
@@ -94,8 +95,9 @@ class Window(NamedTuple):
         whole = cast(self.whole, block.dtype, block.weak_type)
         old = self._replace(whole=whole).read()
         starts: list[ArrayLike] = [0] * block.ndim
+        dtype = of_kind("i", any(entry.start.itemsize == 8 for entry in self.slices.values()))
         for axis, entry in self.slices.items():
             start = wrapped(entry.start, whole.shape[axis], True)
             fits = (start >= 0) & (start <= whole.shape[axis] - entry.length)
-            block, starts[axis] = lax.select(fits, block, old), entry.start
+            block, starts[axis] = lax.select(fits, block, old), cast(entry.start, dtype)
         return lax.dynamic_update_slice(whole, block, starts)

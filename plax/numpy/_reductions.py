@@ -493,9 +493,14 @@ def _var_or_std(
     refuse_out(name, out)
     if correction is not None and not (type(ddof) is int and ddof == 0):
         raise ArgumentError(f"{name}: ddof and correction mean the same.\nGive one of them.")
-    # A narrower or a real `dtype` is for the result alone: the elements keep all they have.
+    # A narrower `dtype` is for the result alone: the elements keep all they have.
     models = () if dtype is None else (from_number(0, accumulator(as_dtype(dtype)), False),)
     x, wanted = _widened(promote(name, (a, *models), "f")[0], None, name)
+    if dtype is not None and x.type.kind == "c" and as_dtype(dtype).kind != "c":
+        raise ArgumentError(
+            f"{name}: NumPy would drop the imaginary parts of {x.type} for a real dtype.\n"
+            "Leave dtype out, and convert the result."
+        )
     axes, where = as_axes(axis, x.ndim, name), as_mask(where, name)
     centre = mean(x, axes, keepdims=True, where=where) if centre is None else centre
     distance = x - broadcast_to(converted(centre, x.dtype, name), x.shape)

@@ -98,6 +98,8 @@ def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:  # noqa: N802
         >>> random.PRNGKey(42)
         Array([ 0, 42], dtype=uint32)
     """
+    if options.enable_custom_prng:
+        return key(seed, impl=impl)
     return _seeded(seed, "PRNGKey", chosen_dtype("PRNGKey", impl)).raw()
 
 

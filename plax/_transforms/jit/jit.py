@@ -20,10 +20,12 @@ from lowering.runtime.sharding import SingleDeviceSharding
 from plax._base.options import options
 from plax._base.tracebacks import hide_our_frames, public
 from plax._core.array import Array
+from plax._core.buffers import check_moves
 from plax._core.operation import check_may_run, fresh
 from plax._core.program import Program
 from plax._core.references import Ref
 from plax._core.trace import current_trace
+from plax._core.transfer_guard import is_guarded
 from plax._sharding.constraints import with_shardings
 from plax._sharding.keywords import spec_in
 from plax._staging.functions import check_callable, name_of, wrapping
@@ -136,7 +138,9 @@ class Jitted:
             return self._cache.record(traced, call)
         check_may_run(traced.tape.name)
         runner = self._runner(call, traced)
-        if is_kept and key is not None:
+        if is_guarded():  # then every call must come this way
+            check_moves(call.arrays, self._device or call.device_or_mesh)
+        elif is_kept and key is not None:
             self._fast_path.remember(key, runner, call)
         leaves: list[Any] = [*call.refs, *call.arrays]
         return runner.run(leaves)
