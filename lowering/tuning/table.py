@@ -38,15 +38,17 @@ _LESS_WORK = (
     one_per_row.sum_of_rows,
 )
 # A comparison that fuses is less work than a scatter into zeros, too.
-_ON_ACCELERATORS = (*_LESS_WORK, one_per_row.one_per_row, filled_rows.filled_rows)
+_FEWER_SCATTERS = (one_per_row.one_per_row, filled_rows.filled_rows)
+_ON_ACCELERATORS = (*_LESS_WORK, *_FEWER_SCATTERS)
 
 # For each platform, the rewrites that help there, in the order of their phases. Within a phase, an
 # operation goes to the first that accepts it.
 REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
     "cuda": (
-        *_ON_ACCELERATORS,
+        *_LESS_WORK,
         masks_inside.masks_inside,
         fewer_residuals.fewer_residuals,
+        *_FEWER_SCATTERS,
         cudnn_attention.cudnn_attention,
         narrow_gradients.narrow_gradients,
     ),

@@ -67,7 +67,14 @@ class ManualAxisType:
         return frozenset(mesh.manual_axes) - self.varying - self.unreduced - self.reduced
 
     def with_sizes(self, axes: MeshAxes) -> Sharding:
-        """This as part of the type of a value on a tape, where these `axes` are in scope."""
+        """This as part of the type of a value on a tape.
+
+        Args:
+            axes: The name and the size of each mesh axis that is in scope.
+
+        Returns:
+            The sharding of such a type, which names no explicit axis.
+        """
         unreduced, reduced = named_axes(self.unreduced, axes), named_axes(self.reduced, axes)
         return Sharding(
             (), named_axes(self.varying, axes) | unreduced | reduced, unreduced, reduced

@@ -43,9 +43,10 @@ def _variables() -> Iterator[tuple[str, Any]]:
     """The local and global variables of each of the user's frames, from the innermost."""
     frame: types.FrameType | None = sys._getframe()
     while frame is not None:
-        if not is_library_frame(frame):
+        # The frames of a test runner or a notebook would lead to all that the process holds.
+        if not is_library_frame(frame) and _own_globals(frame.f_globals):
             yield from frame.f_locals.items()
-            yield from _own_globals(frame.f_globals).items()
+            yield from frame.f_globals.items()
         frame = frame.f_back
 
 

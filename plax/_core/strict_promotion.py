@@ -30,6 +30,14 @@ def is_strict_for_caller(depth: int) -> bool:
     return options.numpy_dtype_promotion == "strict" and is_users_frame(sys._getframe(depth + 1))
 
 
+def is_users_call(frame: FrameType) -> bool:
+    """Whether the user has called the function of `frame`, through whichever of our wrappers."""
+    caller = frame.f_back
+    while caller and str(caller.f_globals.get("__name__")).startswith(("plax._core", "plax._base")):
+        caller = caller.f_back
+    return caller is not None and is_users_frame(caller)
+
+
 def is_users_frame(frame: FrameType) -> bool:
     """Whether a call from `frame` is the user's, and not one by which plax does its own work."""
     module = str(frame.f_globals.get("__name__"))

@@ -2,12 +2,12 @@
 
 import contextlib
 import contextvars
-import logging
 from collections.abc import Iterator
 from typing import Literal
 
 from plax._base.options import options, watching
 from plax.errors import ForbiddenError
+from txpr.errors import log
 from txpr.source import user_source
 
 Direction = Literal["host_to_device", "device_to_device", "device_to_host"]
@@ -41,7 +41,7 @@ def check_transfer(direction: Direction, what: str) -> None:
         return
     transfer = f"{what} moves from {direction.replace('_', ' ')}"
     if action == "log":
-        logging.getLogger("plax").warning("transfer_guard: %s, at %s", transfer, user_source())
+        log(f"transfer_guard: {transfer}, at {user_source()}")
         return
     remedy = "device_get" if direction == "device_to_host" else "device_put"
     raise ForbiddenError(

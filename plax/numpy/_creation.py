@@ -21,7 +21,7 @@ from plax._core.dtypes import DTypeLike, as_dtype, is_wide
 from plax._core.operation import operation
 from plax._core.promotion import cast, converted, result_dtype
 from plax._core.requested_dtypes import narrow, narrows_for_caller
-from plax._core.strict_promotion import is_users_frame
+from plax._core.strict_promotion import is_users_call
 from plax._sharding.keywords import placed
 from plax.errors import ArgumentError, ShapeError
 from plax.lax._operands import OutSharding
@@ -189,10 +189,9 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
     return asarray(as_array(a, "copy"), None, order, copy=True)
 
 
-def warn_of_lost_part(x: Array, dtype: DTypeLike, depth: int) -> None:
-    """Warn if complex `x` is to become real, and the caller `depth` frames up is the user."""
-    is_lossy = x.type.kind == "c" and KINDS[as_dtype(dtype)] in REAL
-    if is_lossy and is_users_frame(sys._getframe(depth + 1)):
+def warn_of_lost_part(x: Array, dtype: DTypeLike) -> None:
+    """Warn if complex `x` is to become real, and it is the user who has called our caller."""
+    if x.type.kind == "c" and KINDS[as_dtype(dtype)] in REAL and is_users_call(sys._getframe(1)):
         warn(f"astype: the imaginary part of {x.type} is lost. Take .real first.", ComplexWarning)
 
 
@@ -228,6 +227,6 @@ def astype(
         Array([ -1,   2, 127,   0], dtype=int8)
     """
     x = as_array(x, "astype", ANY)
-    warn_of_lost_part(x, dtype, 2)
+    warn_of_lost_part(x, dtype)
     result = cast(x, as_dtype(dtype))
     return placed(separate_copy(result) if copy else alias(result, False), "astype", device)

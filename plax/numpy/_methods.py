@@ -126,7 +126,7 @@ def _astype(x: Array, dtype: DTypeLike, copy: bool = False, device: Any = None) 
         An array of the same shape, which is not weak.
     """
     dtype = narrow(dtype) if narrows_for_caller(2) else dtype
-    _creation.warn_of_lost_part(x, dtype, 2)
+    _creation.warn_of_lost_part(x, dtype)
     return _creation.astype(x, dtype, copy=copy, device=device)
 
 

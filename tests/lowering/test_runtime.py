@@ -21,7 +21,7 @@ def test_every_dtype_goes_there_and_back(name, shape):
     x = sample(name + shape, generator(name)).T
     result = plax.jit(lambda x: x)(plax.device_put(plax.from_numpy(x)))
     assert result.dtype == x.dtype
-    np.testing.assert_array_equal(np.asarray(result, x.dtype), x, strict=True)
+    assert (result.shape, np.asarray(result, x.dtype).tobytes()) == (x.shape, x.tobytes())
 
 
 @pytest.mark.cpu

@@ -4,6 +4,8 @@ A result may be off by a few roundings, but not by what overflows, cancels or st
 way to it.
 """
 
+import warnings
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -143,6 +145,11 @@ def near_one(x):
     return pnp.where(x > 1, 1 + 2**-7, 1 - 2**-7) + (x - plax.lax.stop_gradient(x))
 
 
+def one_hot_of_floats(labels, classes):
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return nn.one_hot(labels, classes)
+
+
 def attention(x, y):
     keys, values = (v.reshape(-1, 1, 1) for v in (x, y))
     return nn.dot_product_attention(keys[:2], keys, values, return_residual=True)
@@ -181,7 +188,7 @@ LONG = {
     "logsumexp by counts": lambda x, y: nn.logsumexp(x, b=PLACES),
     "special": lambda x, y: (plax.scipy.special.logsumexp(x), plax.scipy.special.softmax(x)),
     "large standardize": lambda x, y: nn.standardize(x * 2**12, mean=x[0] * 2**12),
-    "one_hot": lambda x, y: nn.one_hot(x[:2] * 2**12, 2**13),
+    "one_hot": lambda x, y: one_hot_of_floats(x[:2] * 2**12, 2**13),
     "attention": attention,
     "trace": lambda x, y: pnp.trace(pnp.diag(x[:400])),
     "einsum of three": lambda x, y: pnp.einsum("i,i,j->j", x, y, x[:3] / 8),

@@ -44,7 +44,7 @@ def test_a_transfer_is_logged_or_refused(direction, is_explicit, move, caplog):
         for _ in range(3):
             caplog.clear()
             move(*arrays)
-            assert "test_guards.py" in caplog.text
+            assert "test_refusals.py" in caplog.text
     if is_explicit:
         with plax.transfer_guard("disallow"):
             move(*arrays)

@@ -132,7 +132,8 @@ def test_vmap_matches_a_loop_whichever_operands_are_mapped(case):
 @pytest.mark.parametrize("name", PRIMITIVES.complete())
 def test_every_primitive_has_all_its_rules(name):
     assert not inspect.isabstract(type(PRIMITIVES[name]))
-    assert name in LOWERING_RULES.complete()
+    # Taking the shardings out of types, before anything is emitted, replaces each `reshard`.
+    assert (name in LOWERING_RULES.complete()) == (name != "reshard")
 
 
 def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():

@@ -23,7 +23,7 @@ from lowering.runtime.pytrees import PyTreeDef, registry
 from lowering.runtime.sharding import NamedSharding, as_sharding
 from lowering.target import target_for
 from plax._base.options import TRACED, for_tracing, options
-from plax._base.tracebacks import public
+from plax._base.tracebacks import hide_our_frames, public
 from plax._core.abstract import ShapedArray, ShapeDtypeStruct
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
 from plax._core.buffers import common_device_or_mesh
@@ -374,9 +374,12 @@ class Compiled(Stage):
         self._first_output = len(call.pure.traced.outputs.weak) - len(call.traced.outputs.weak)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return (self._specialized or self._look_up)(*args, **kwargs)
+        try:  # as `public` would, at a cost that shows beside a small program
+            return (self._specialized or self._look_up)(*args, **kwargs)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
 
-    @public
     def _look_up(self, /, *args: Any, **kwargs: Any) -> Any:
         key = None
         if current_trace() is None:

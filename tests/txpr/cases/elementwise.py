@@ -101,7 +101,7 @@ calls("sign", "u8[6]")
 calls("sign", "c64[4]")
 for name in "max min".split():
     calls(name, "c64[4]", "c64[4]")
-calls("lt", "c64[4]", "c64[4]", like_jax=False)
+case("complex_less", lambda lax, x, y: apply("lt", x, y), "c64[4]", "c64[4]", like_jax=False)
 with_options("bitcast_convert_type", ["uint8"], "f32[2,3]", is_smooth=False)
 with_options("bitcast_convert_type", ["int16"], "i64[] -9e18 9e18")
 with_options("bitcast_convert_type", ["uint32"], "i8[3,4]")
