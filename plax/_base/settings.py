@@ -172,7 +172,8 @@ debug_infs = _switch(
 check_tracer_leaks = _switch(
     "check_tracer_leaks",
     "Raise as soon as a transform ends if your program has kept one of its traced arrays.\n\n"
-    "The error names the variable. Without this, only a later use of the array is an error.",
+    "The error names the variable. The 100,000 objects nearest to your variables are searched.\n"
+    "Without this, only a later use of the array is an error.",
     "Whether to check, which makes tracing slower.",
 )
 checking_leaks = check_tracer_leaks

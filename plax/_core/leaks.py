@@ -20,6 +20,8 @@ from txpr.source import is_library_frame
 if TYPE_CHECKING:
     from plax._core.trace import Trace
 
+# The search takes the nearest objects first, and would take minutes for all of a large process.
+_MAX_SEARCHED = 100_000
 _OURS = frozenset({"plax", "lowering", "txpr"})
 # Through these one would reach all of Python.
 _NOT_ENTERED = (types.ModuleType, types.FrameType, types.CodeType, type)
@@ -29,7 +31,7 @@ def check_no_leak(trace: Trace) -> None:
     """Raise if the user's program can reach an array of `trace`, which has just ended."""
     pending = collections.deque(_variables())
     seen: dict[int, object] = {}  # which keeps them alive, so that no id is used twice
-    while pending:
+    while pending and len(seen) < _MAX_SEARCHED:
         path, x = pending.popleft()
         if type(x) is Array:
             if (tracer := tracer_of(x)) is not None and tracer.trace is trace:
@@ -40,13 +42,17 @@ def check_no_leak(trace: Trace) -> None:
 
 
 def _variables() -> Iterator[tuple[str, Any]]:
-    """The local and global variables of each of the user's frames, from the innermost."""
+    """The local and global variables of each of the user's frames, from the innermost.
+
+    Those of a test runner or a notebook, and a module's `__loader__`, would lead to all that the
+    process holds.
+    """
     frame: types.FrameType | None = sys._getframe()
     while frame is not None:
-        # The frames of a test runner or a notebook would lead to all that the process holds.
-        if not is_library_frame(frame) and _own_globals(frame.f_globals):
-            yield from frame.f_locals.items()
-            yield from frame.f_globals.items()
+        if not (is_library_frame(frame) or frame.f_code.co_filename.startswith(_installed())):
+            for name, value in (*frame.f_locals.items(), *frame.f_globals.items()):
+                if not str(name).startswith("__"):
+                    yield name, value
         frame = frame.f_back
 
 

@@ -51,16 +51,16 @@ def elementwise_operands(name: str, *operands: Any) -> list[Array]:
 
 
 def check_index_dtypes(name: str, role: str, values: Sequence[Any]) -> None:
-    """Raise if integer arrays among `values` differ in dtype. Those of 64 bits go with any."""
+    """Raise if integer arrays among `values` differ in width. Those of 64 bits go with any."""
     dtypes = {
-        x.dtype.name
+        x.dtype.itemsize: x.dtype.name
         for x in values
         if hasattr(x, "dtype") and not getattr(x, "weak_type", False)
         if x.dtype.kind in INTEGER and x.dtype.itemsize < 8
     }
     if len(dtypes) > 1:
         raise DTypeError(
-            f"{name}: {role} must have one dtype, got {' and '.join(sorted(dtypes))}.\n"
+            f"{name}: {role} must have one width, got {' and '.join(dtypes.values())}.\n"
             "Convert them with astype."
         )
 
