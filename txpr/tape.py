@@ -7,8 +7,9 @@ from a tape can be kept on it.
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import (
     TYPE_CHECKING,
@@ -320,3 +321,9 @@ def cached_on_tape(derive: Callable[Concatenate[Tape, P], T]) -> Callable[Concat
         return tape if kept is None else kept  # type: ignore[return-value]
 
     return remembering
+
+
+@cached_on_tape
+def use_counts(tape: Tape) -> Counter[Value]:
+    """How often each value is an operand or an output of `tape`."""
+    return Counter(itertools.chain(*[op.operands for op in tape.ops], tape.outputs))

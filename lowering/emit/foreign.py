@@ -13,6 +13,7 @@ from lowering.emit.syntax import (
     element_type,
     layout,
     number,
+    output_aliases,
     row_major,
     string,
     tensor,
@@ -77,13 +78,7 @@ def _custom_call(
     if op.primitive.has_effect:
         entries.append("has_side_effect = true")
     if aliases:
-        is_tuple = len(types) > 1
-        pairs = (
-            f"#stablehlo.output_operand_alias<output_tuple_indices = [{j if is_tuple else ''}], "
-            f"operand_index = {i}, operand_tuple_indices = []>"
-            for i, j in aliases
-        )
-        entries.append(f"output_operand_aliases = [{commas(pairs)}]")
+        entries.append(output_aliases(aliases, len(types)))
     return emitter.define_all(
         f"stablehlo.custom_call @{string(function)}({commas(operands)}) {{{commas(entries)}}} "
         f": ({types_of(operands)}) -> ({commas(map(tensor, types))})",

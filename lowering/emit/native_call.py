@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from lowering.emit.emitter import Emitter, Place, Ssa, types_of
 from lowering.emit.rows import Row, row_of
-from lowering.emit.syntax import array_attribute, commas, ints, row_major, tensor
+from lowering.emit.syntax import array_attribute, commas, output_aliases, row_major, tensor
 from lowering.kernels.library import call_target
 from lowering.kernels.slab import OUTSIDE
 from lowering.runtime.processes import process_count
@@ -33,11 +33,6 @@ def native_call(
     has_effect: bool = False,
 ) -> list[Ssa]:
     """`aliases` gives, for an operand, the result that takes its memory."""
-    pairs = (
-        f"#stablehlo.output_operand_alias<output_tuple_indices = {ints([j] if types[1:] else [])}, "
-        f"operand_index = {i}, operand_tuple_indices = []>"
-        for i, j in (aliases or {}).items()
-    )
     if (devices := size_of(emitter.unit.mesh) // process_count()) > 1:
         # `Call` finds an attribute by its place in the order of their names.
         attributes = {"positions": [], **attributes, "sharers": [devices]}
@@ -47,7 +42,7 @@ def native_call(
         f"{{api_version = 4 : i32, backend_config = {{{config}}}, "
         f"has_side_effect = {str(has_effect).lower()}, "
         f"operand_layouts = {row_major([x.type for x in operands])}, "
-        f"output_operand_aliases = [{commas(pairs)}], "
+        f"{output_aliases((aliases or {}).items(), len(types))}, "
         f"result_layouts = {row_major(types)}}} "
         f": ({types_of(operands)}) -> ({commas(map(tensor, types))})",
         types,

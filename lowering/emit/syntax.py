@@ -96,3 +96,14 @@ def sharding_attribute(dims: OpenDims, rank: int, is_open: bool = False) -> str:
         return f"{{{commas([*entries, '?'] if is_open or axes is None else entries)}}}"
 
     return f"<@mesh, [{commas(map(dimension, (*dims, *[()] * (rank - len(dims)))))}]>"
+
+
+def output_aliases(pairs: Iterable[tuple[int, int]], result_count: int) -> str:
+    """The attribute of a custom call by which, in each pair, a result takes an operand's memory."""
+    entries = (
+        "#stablehlo.output_operand_alias<"
+        f"output_tuple_indices = [{result if result_count > 1 else ''}], "
+        f"operand_index = {operand}, operand_tuple_indices = []>"
+        for operand, result in pairs
+    )
+    return f"output_operand_aliases = [{commas(entries)}]"

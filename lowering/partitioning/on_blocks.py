@@ -8,7 +8,7 @@ from txpr.builder import bind, bind_all
 from txpr.compose import broadcast, concatenate, convert, reshape, select
 from txpr.lists import without
 from txpr.primitive import Values
-from txpr.primitives.windows import clamped, out_of_range, windows_of
+from txpr.primitives.windows import Windows, clamped, out_of_range
 from txpr.tape import Op
 from txpr.types import Shape, accumulator
 from txpr.values import Value
@@ -72,7 +72,7 @@ def _from_own_rows(op: Op, x: Value, indices: Value, choice: Choice, devices: De
 
 def _gather(op: Op, operands: Values, choice: Choice, devices: Devices) -> Value:
     """If the indexed axis is sharded, a device gives zeros for the rows that it lacks."""
-    (x, indices), windows = operands, windows_of(op)
+    (x, indices), windows = operands, Windows.of(op)
     params = {**op.params, "sizes": _within(op.params["sizes"], x.shape)}
     if not choice.partial:
         return bind("gather", x, indices, **params)

@@ -1,23 +1,16 @@
 """A tape while it is being rewritten: what makes each value, and how often each is read."""
 
 import functools
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
 from lowering.target import Target
 from txpr.primitive import Values
-from txpr.tape import Op, Tape, cached_on_tape
+from txpr.tape import Op, Tape, cached_on_tape, use_counts
 from txpr.values import Value
 
 T = TypeVar("T")
-
-
-@cached_on_tape
-def use_counts(tape: Tape) -> Counter[Value]:
-    """How often each value is an operand or an output of `tape`."""
-    return Counter(itertools.chain(*[op.operands for op in tape.ops], tape.outputs))
 
 
 @cached_on_tape

@@ -19,7 +19,7 @@ from plax._core.array import (
     is_only_on_device,
     type_at,
 )
-from plax._core.transfer_guard import check_transfer
+from plax._core.transfer_guard import check_transfer, is_guarded
 from plax.errors import ArgumentError, DeletedArrayError, ShardingError
 from txpr.source import user_source
 from txpr.types import NDArray
@@ -68,7 +68,7 @@ def peek(x: Array) -> NDArray:
     if x._host is not None or x._literal is not None:
         return to_host(x)
     check_usable(x)
-    if x.device.platform != "cpu":
+    if is_guarded() and x.device.platform != "cpu":
         check_transfer("device_to_host", str(x.type))
     return buffers.get(x._buffer, x.type, x.device)
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from lowering.runtime import dlpack
 from lowering.runtime.client import Device, default_device
-from plax._base.options import options, watching
+from plax._base.options import options
 from plax._core.array import Array, from_buffer, from_host
 from plax._core.buffers import peek
 from plax._core.dtypes import PYTHON_KINDS, WIDE, as_dtype, is_wide, of_kind
 from plax._core.trace import current_trace
-from plax._core.transfer_guard import check_transfer
+from plax._core.transfer_guard import check_transfer, is_guarded
 from plax.errors import ArgumentError, IntegerOverflowError
 from txpr.types import INEXACT, INTEGER, KINDS, ArrayType, DType, NDArray, Shape, bounds
 from txpr.values import Literal
@@ -57,7 +57,7 @@ def as_array(value: Any, name: str, wide: str | None = None) -> Array:
         if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
             raise ArgumentError(f"{name}: a masked array would lose its mask.\nUse its .filled().")
         x = from_host(narrowed(np.asarray(value), wide))
-        if watching.is_on and x.ndim and current_trace() is None:  # in a trace it is a constant
+        if is_guarded() and x.ndim and current_trace() is None:  # in a trace it is a constant
             check_transfer("host_to_device", f"NumPy's {x.type}")
         return x
     for python_type, kind in PYTHON_KINDS.items():

@@ -22,6 +22,7 @@ from plax.cli.errors import UsageError, shown
 from plax.cli.output import HEADINGS, Report, in_bytes, table
 from plax.cli.program import Program
 from plax.cli.tables import Column, Tables
+from txpr.mesh import size_of
 from txpr.source import Source
 from txpr.text.printer import one_line
 
@@ -80,7 +81,7 @@ def _lowered(program: Program, count: int) -> Module:
 def _figures(program: Program, card: str) -> dict[str, Any]:
     """What `--json` prints."""
     mesh = program.partition.mesh if program.partition else ()
-    count = math.prod(size for _, size in mesh)
+    count = size_of(mesh)
     module = _lowered(program, count)
     compiled = compile_for(module.text, card, count)
     hlo, memory = compiled.text(), compiled.memory()

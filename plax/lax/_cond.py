@@ -38,10 +38,6 @@ __all__ = ["cond", "platform_dependent", "switch"]
 _NOT_GIVEN: Any = object()
 
 
-class _NoFunctionError(ArgumentError, NotImplementedError):
-    """`platform_dependent` has no function for the platform."""
-
-
 def _are_sharded_apart(a: ArrayType, b: ArrayType) -> bool:
     """Whether the user must choose between the shardings of two results."""
     if a.is_plain or b.is_plain or not options.checks_shardings:

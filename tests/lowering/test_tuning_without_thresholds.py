@@ -14,7 +14,6 @@ import plax.numpy as pnp
 import txpr
 from lowering.pipeline import prepare
 from lowering.tuning.driver import _Walk, run_phase
-from lowering.tuning.graph import use_counts
 from lowering.tuning.table import REWRITES
 from tests import random_steps as steps
 from tests.programs import random_program
@@ -24,6 +23,7 @@ from tests.tuning import NO_THRESHOLDS, compiled, rewritten
 from txpr.passes.inline import inline
 from txpr.passes.prune import prune
 from txpr.passes.simplify import simplify
+from txpr.tape import use_counts
 
 SEEDS = int(os.environ.get("PLAX_TEST_SEEDS", "150"))
 

@@ -24,7 +24,7 @@ from txpr.interpret import run
 from txpr.passes.rewrite import rewrite
 from txpr.primitive import Primitive, Producers, Types, Values, primitive
 from txpr.tangents import Tangent
-from txpr.tape import Op, Tape
+from txpr.tape import Op, Tape, cached_on_tape
 from txpr.types import DTYPES, ArrayType, DType, Flags, NDArray, Shape, describe
 from txpr.values import Literal, Value
 
@@ -105,6 +105,7 @@ def generated(state: Value, shape: Shape, dtype: DType, algorithm: Algorithm) ->
     return [concatenate([reshape(x, (1,)) for x in following], 0), reshape(bits, shape)]
 
 
+@cached_on_tape
 def with_generators_written_out(tape: Tape) -> Tape:
     """`tape` with `generated` for each generator, so that the lanes of a batch draw apart."""
 

@@ -10,9 +10,7 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind
 from txpr.compose import convert, move_axis, transpose
 from txpr.errors import ShapeError
-from txpr.factors import (
-    Factors,
-)
+from txpr.factors import Factors
 from txpr.lists import at, inverse, shifted, without
 from txpr.padding import again, filled
 from txpr.primitive import Linearity, Simple, Values, primitive

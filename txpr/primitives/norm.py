@@ -9,9 +9,7 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind
 from txpr.compose import select, total, unreduce
 from txpr.errors import DTypeError
-from txpr.factors import (
-    Factors,
-)
+from txpr.factors import Factors
 from txpr.lists import shifted, without
 from txpr.padding import again, filled
 from txpr.primitive import Simple, Values, primitive

@@ -8,9 +8,7 @@ from typing import Any, TypeAlias
 from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind, build
 from txpr.compose import broadcast, convert, reshape, select
-from txpr.factors import (
-    Factors,
-)
+from txpr.factors import Factors
 from txpr.interpret import run
 from txpr.padding import again, resized
 from txpr.primitive import PRIMITIVES, Values, primitive

@@ -246,7 +246,7 @@ class Targets(NamedTuple):
     @classmethod
     def of(cls, op: Op, indices: Value) -> Self:
         """The targets of the scatter `op`, if it is given these `indices`."""
-        windows = Windows(*(op.params[name] for name in Windows._fields))
+        windows = Windows.of(op)
         return cls(op.operands[0].type, indices, op.operands[2].type, windows, op.params["unique"])
 
     @property

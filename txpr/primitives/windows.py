@@ -178,13 +178,9 @@ def out_of_range(indices: Value, last_starts: list[int]) -> Value:
     return total(outside, [indices.ndim - 1])
 
 
-def windows_of(op: Op) -> Windows:
-    return Windows(*(op.params[name] for name in Windows._fields))
-
-
 def indexing_factors(op: Op) -> Factors:
     """For a gather or a scatter. If the indexed axis is sharded, a device sees to its rows."""
-    windows, (x, indices, *updates) = windows_of(op), op.operands
+    windows, (x, indices, *updates) = Windows.of(op), op.operands
     sizes = windows.sizes(x.shape, updates[0].shape) if updates else op.params["sizes"]
     can_add = x.type.kind in NUMBER and op.params.get("update", "add") == "add"
     rows = windows.collapsed if indices.dtype == I32 and (updates or can_add) else ()

@@ -15,9 +15,7 @@ from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, new_axes, tie
 from txpr.builder import bind, build
 from txpr.compose import all_batched, convert, iota, reshape, select
 from txpr.errors import ShapeError
-from txpr.factors import (
-    Factors,
-)
+from txpr.factors import Factors
 from txpr.interpret import run
 from txpr.padding import again, filled, resized
 from txpr.primitive import Linearity, Simple, Values, primitive

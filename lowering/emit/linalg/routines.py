@@ -12,7 +12,7 @@ import numpy as np
 from lowering.emit.emitter import Emitter, Ssa, types_of
 from lowering.emit.foreign import attributes_text
 from lowering.emit.linalg.failure import nan_unless, screened, times, within_reach
-from lowering.emit.syntax import commas, layout, tensor
+from lowering.emit.syntax import commas, layout, output_aliases, tensor
 from txpr.builder import bind
 from txpr.compose import select
 from txpr.lists import chosen
@@ -55,15 +55,10 @@ def call(
                 order[:2] = order[1::-1]
         return f"[{commas(map(layout, orders))}]"
 
-    aliases = commas(
-        f"#stablehlo.output_operand_alias<output_tuple_indices = {[i] if results[1:] else []}, "
-        f"operand_index = {operand}, operand_tuple_indices = []>"
-        for i, operand in enumerate(overwritten)
-    )
     attributes = [
         f"api_version = 4 : i32, backend_config = {{{attributes_text(options)}}}",
         f"operand_layouts = {layouts(types)}, result_layouts = {layouts(results)}",
-        f"output_operand_aliases = [{aliases}]",
+        output_aliases([(operand, i) for i, operand in enumerate(overwritten)], len(results)),
     ]
     if emitter.unit.is_gpu and emitter.is_automatic:
         attributes.append(_sharded_by_batch(types, results, matrix_rank - own_rank))

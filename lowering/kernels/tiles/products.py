@@ -9,7 +9,6 @@ in the scores' own order.
 import enum
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ from lowering.kernels.views import (
     written,
 )
 from txpr.primitives.dot import free_axes
-from txpr.tape import Op, Tape
+from txpr.tape import Op, Tape, use_counts
 from txpr.values import Value
 
 _LEFT, _RIGHT, _RESULT = range(3)
@@ -58,7 +57,7 @@ def tails_of(products: Sequence[Op], tape: Tape) -> dict[Value, list[Op]]:
     """By the result of each of `products`, the movements through which a kernel can write it."""
     if not products:
         return {}
-    uses = Counter(itertools.chain(*(op.operands for op in tape.ops), tape.outputs))
+    uses = use_counts(tape)
     users = {x: op for op in tape.ops for x in op.operands if uses[x] == 1}
     return {op.results[0]: _transpositions_after(op, users.get) for op in products}
 

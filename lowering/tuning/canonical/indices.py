@@ -40,7 +40,7 @@ def rows_as_batch(match: Match) -> Outcome:
     """An entry of the index vectors that only counts along one of their axes is a batch axis."""
     op, known = match.op, _KnownIndices(match.graph)
     x, indices, *updates = op.operands
-    windows = Windows(*(op.params[name] for name in Windows._fields))
+    windows = Windows.of(op)
     # The axis of the operand that runs with each axis of the indices.
     batch = dict(zip(windows.index_batch, windows.operand_batch, strict=True))
     kept = dict(enumerate(windows.index_map))

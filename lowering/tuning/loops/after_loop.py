@@ -9,7 +9,6 @@ import functools
 import operator
 from collections.abc import Iterator
 
-from lowering.tuning.graph import use_counts
 from lowering.tuning.loops.before_loop import weights_side
 from lowering.tuning.loops.body import CARRIED, NO_ROOM, SAME, Body, Stacks, is_plain
 from lowering.tuning.patterns import made_by
@@ -20,7 +19,7 @@ from txpr.cost import cost
 from txpr.lists import shifted, split_list
 from txpr.passes.prune import prune
 from txpr.primitive import Values
-from txpr.tape import Op, Tape
+from txpr.tape import Op, Tape, use_counts
 from txpr.types import accumulator
 from txpr.values import Value
 

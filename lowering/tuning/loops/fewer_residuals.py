@@ -14,7 +14,7 @@ from lowering.kernels.tiles.formulas import has_formula
 from lowering.tuning.attention.cudnn_attention import fusable_scores
 from lowering.tuning.fusion.attention import attention_products, is_long
 from lowering.tuning.fusion.members import is_worth_fusing
-from lowering.tuning.graph import Graph, use_counts
+from lowering.tuning.graph import Graph
 from lowering.tuning.loops.body import SAME, Body
 from lowering.tuning.minimum_cut import Edges, sink_side
 from lowering.tuning.patterns import made_by
@@ -23,7 +23,7 @@ from txpr.builder import Builder, bind, current
 from txpr.passes.rewrite import rewrite as rewrite_each
 from txpr.primitive import Expense, Producers, Values
 from txpr.primitives.regions.loop import Loop
-from txpr.tape import Op, Tape
+from txpr.tape import Op, Tape, use_counts
 from txpr.values import Fixed, Value
 
 # A gate and its slope both come from one operand, and take less time to redo than to stack.

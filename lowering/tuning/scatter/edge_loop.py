@@ -129,7 +129,7 @@ def _starts(op: Op, index: Value) -> list[Value]:
 
 
 def _scattered(op: Op, total: Value, index: Value, message: Value) -> Value:
-    windows = Windows(*(op.params[name] for name in Windows._fields))
+    windows = Windows.of(op)
     sizes, starts = windows.sizes(total.shape, message.shape), _starts(op, index)
     old, new = bind("dynamic_slice", total, *starts, sizes=sizes), reshape(message, sizes)
     if op.params["update"] != "set":

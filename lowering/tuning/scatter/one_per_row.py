@@ -24,12 +24,8 @@ from txpr.values import Value
 _LONG_ROW = 2**10
 
 
-def _windows(scatter: Op) -> Windows:
-    return Windows(*(scatter.params[name] for name in Windows._fields))
-
-
 def _has_one_per_row(scatter: Op) -> bool:
-    (base, indices, updates), windows = scatter.operands, _windows(scatter)
+    (base, indices, updates), windows = scatter.operands, Windows.of(scatter)
     rows = at(indices.shape, windows.index_batch)
     return (
         updates.type.size * len(windows.index_map) == indices.type.size > 0
@@ -45,7 +41,7 @@ def one_per_row(match: Match) -> Outcome:
     base, _, updates = match.op.operands
     is_lookup_in_loop = match.graph.enclosing is not None and updates.type.size == 1
     return Proposal(
-        lambda: [_compared(match.op, _windows(match.op), is_fused_by_xla)],
+        lambda: [_compared(match.op, Windows.of(match.op), is_fused_by_xla)],
         "each step of the loop would pass over a long array for one element"
         if is_lookup_in_loop and base.type.size >= _LONG_ROW
         else None,
@@ -60,7 +56,7 @@ _NEGATED = made_by("neg", _INTO_ZEROS)
 def sum_of_rows(match: Match) -> Outcome:
     """The sum along the rows of such a scatter into zeros is its updates."""
     scatter = match[_INTO_ZEROS]
-    (base, indices, updates), windows = scatter.operands, _windows(scatter)
+    (base, indices, updates), windows = scatter.operands, Windows.of(scatter)
     if sorted(match.op.params["axes"]) != sorted(windows.index_map):
         return Declined("the sum is not along the rows")
     if scatter.params["update"] not in ("add", "set"):

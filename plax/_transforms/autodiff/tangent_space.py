@@ -63,7 +63,7 @@ class TangentSpace(NamedTuple):
             if has_tangent:
                 if not (x.type.is_plain and type.is_plain):
                     wanted = type.cotangent if are_cotangents else type
-                    x = _sharded_as(x, wanted, leaf_names([(name, tangents)])[position])
+                    x = _sharded_as(x, wanted, (name, tangents), position)
                 taken.append(x)
         return taken
 
@@ -82,9 +82,10 @@ class TangentSpace(NamedTuple):
         ]
 
 
-def _sharded_as(x: Array, type: ArrayType, name: str) -> Array:
+def _sharded_as(x: Array, type: ArrayType, named_tree: tuple[str, Any], position: int) -> Array:
     """The tangent `x`, with the sharding of the `type` for which the derivative was worked out."""
     if spare := tracked_part(x.type.sharding).varying - type.sharding.varying:
+        name = leaf_names([named_tree])[position]
         raise ShardingTypeError(
             f"{name} is {x.type}, but belongs to a {type}, which does not vary along "
             f"{sorted(names_of(spare))}.\nFirst cast that value with lax.pcast(..., to='varying')."

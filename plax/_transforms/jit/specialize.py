@@ -208,7 +208,7 @@ def _pytree_parameter(value: Any, reads_nodes: bool) -> _Parameter | None:
 
 def _can_write(leaf: Any, x: Array, device: Device) -> bool:
     """Whether assigning values like `leaf` to a buffer's memory converts them as it became `x`."""
-    if device.platform != "cpu" or not 0 < x.nbytes <= _MAX_WRITTEN_BYTES or x.dtype in SUB_BYTE:
+    if device.platform != "cpu" or not 0 < x.nbytes <= _MAX_WRITTEN_BYTES:
         return False
     if x.dtype in SUB_BYTE:  # which XLA packs
         return False

@@ -11,10 +11,10 @@ from txpr.primitive import Simple, Values, primitive
 from txpr.primitives.checks import check_same_dtype
 from txpr.primitives.cumulative import delayed
 from txpr.primitives.linalg.factorisation import check_lapack_dtype, routine
-from txpr.primitives.linalg.matrices import per_matrix, per_row
+from txpr.primitives.linalg.matrices import column_numbers, per_matrix, per_row
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
-from txpr.types import I32, ArrayType, Flags, NDArray
+from txpr.types import ArrayType, Flags, NDArray
 from txpr.values import Literal, Value
 
 
@@ -77,7 +77,7 @@ class TridiagonalSolve(Simple):
 
 def _inside(band: Value, outside: int) -> Value:
     """`band` with a zero at the position that lies `outside` the matrix."""
-    positions = bind("iota", shape=band.shape, axis=band.ndim - 1, dtype=I32)
+    positions = column_numbers(band)
     return select(positions.equals(outside % max(band.shape[-1], 1)), 0, band)
 
 
