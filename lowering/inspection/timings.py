@@ -1,9 +1,11 @@
 """Dividing the time of a profiled step among its kernels."""
 
 import bisect
+import heapq
+import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lowering.inspection.communication import is_collective
@@ -30,34 +32,26 @@ class Step(NamedTuple):
     runs: Counter[str]
 
 
-class _Edge(NamedTuple):
-    """The start or the end of a kernel."""
+class _Run(NamedTuple):
+    """One run of a kernel, on any number of threads."""
 
-    time: float
-    is_end: bool
+    start: float
+    end: float
     name: str
 
 
 def steps_in(events: Iterable[Event], span: str, module: CompiledModule) -> list[Step]:
     """The steps in a profile, each of which is a run of `module` within an event called `span`."""
-    spans, starts, ends = [], [], []
-    for x in events:
-        if x.name == span:
-            spans.append(x)
-        elif x.name in module.instructions:
-            starts.append(x)
-        elif x.name.startswith(_END):
-            ends.append(_Edge(x.end, True, x.name.removeprefix(_END)))
-    kernels = _innermost({x.name for x in starts}, module)
-    ends = ends or [_Edge(x.end, True, x.name) for x in starts]
-    both = [*(_Edge(x.start, False, x.name) for x in starts), *ends]
-    edges = sorted(x for x in both if x.name in kernels)
-    times = [x.time for x in edges]
+    events = sorted(events, key=lambda x: x.start)
+    kernels = _innermost({x.name for x in events} & module.instructions.keys(), module)
+    runs = _runs([x for x in events if x.name.removeprefix(_END) in kernels])
+    starts = [x.start for x in runs]
     collectives = {name for name in kernels if is_collective(module.instructions[name])}
     steps = []
-    for x in spans:
-        first, last = bisect.bisect_left(times, x.start), bisect.bisect_right(times, x.end)
-        steps.append(_step(x, edges[first:last], collectives))
+    for x in events:
+        if x.name == span:
+            first, last = bisect.bisect_left(starts, x.start), bisect.bisect_right(starts, x.end)
+            steps.append(_step(x, runs[first:last], collectives))
     return steps
 
 
@@ -72,13 +66,18 @@ def as_unprofiled(steps: Sequence[Step], times: Sequence[float]) -> Step:
     added = min(max(added, 0), _MAX_SECONDS_TO_RECORD)
     kernels = {}
     for name, count in runs.items():
-        # A median, as an interruption falls on another kernel in each step.
-        recorded = statistics.median(x.kernels.get(name, 0) for x in steps)
+        recorded = _undisturbed(x.kernels.get(name, 0) for x in steps)
         kernels[name] = max(recorded - added * count, _LEAST_PART * recorded)
-    outside = statistics.median(x.seconds - sum(x.kernels.values()) for x in steps)
+    outside = _undisturbed(x.seconds - sum(x.kernels.values()) for x in steps)
     seconds = statistics.median(times)
     scale = seconds / (outside + sum(kernels.values()))
     return Step(seconds, {name: scale * x for name, x in kernels.items()}, runs)
+
+
+def _undisturbed(seconds: Iterable[float]) -> float:
+    """The lower quartile. On a busy machine, a kernel may be interrupted in most steps."""
+    ascending = sorted(seconds)
+    return ascending[len(ascending) // 4]
 
 
 def _innermost(names: Collection[str], module: CompiledModule) -> set[str]:
@@ -92,14 +91,55 @@ def _innermost(names: Collection[str], module: CompiledModule) -> set[str]:
     }
 
 
-def _step(span: Event, edges: list[_Edge], collectives: Collection[str]) -> Step:
+def _runs(events: Sequence[Event]) -> list[_Run]:
+    """The runs that the `events` of kernels stand for. Both are in the order of their starts."""
+    if not any(x.name.startswith(_END) for x in events):
+        return [_Run(x.start, x.end, x.name) for x in events]
+    runs: list[_Run] = []
+    # For each kernel, a heap of when its runs without an end yet have left their own threads.
+    unended: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
+    for x, time in zip(events, _true_times(events), strict=True):
+        if not x.name.startswith(_END):
+            heapq.heappush(unended[x.name], (x.end, len(runs)))
+            runs.append(_Run(time, math.inf, x.name))
+        elif waiting := unended[x.name.removeprefix(_END)]:
+            handed_over, i = heapq.heappop(waiting)
+            runs[i] = runs[i]._replace(end=max(handed_over, time))
+    return runs
+
+
+def _true_times(events: Iterable[Event]) -> Iterator[float]:
+    """When each of the starts and ends among `events` happened.
+
+    The thread that finishes a kernel's work first runs the kernels that were waiting for it, and
+    only then records the end. That end is moved back, to before that unbroken series of kernels.
+    """
+    series_start: dict[int, float] = {}
+    series_end: defaultdict[int, float] = defaultdict(lambda: -math.inf)
+    started: defaultdict[int, set[str]] = defaultdict(set)
+    for name, start, end, thread in events:
+        if (start - series_end[thread]) * 1e-9 > _MAX_PAUSE_SECONDS:
+            series_start[thread] = start
+            started[thread].clear()
+        series_end[thread] = max(series_end[thread], end)
+        if not name.startswith(_END):
+            started[thread].add(name)
+            yield start
+        else:
+            yield end if name.removeprefix(_END) in started[thread] else series_start[thread]
+
+
+def _step(span: Event, runs: Sequence[_Run], collectives: Collection[str]) -> Step:
     """Kernels that run at once share that time equally. A short pause goes to the next one.
 
     A collective has no share while another kernel runs, as it is that for which it waits.
     """
+    # The caller may have the results before the last kernel's end is recorded.
+    ends = ((min(x.end, span.end), True, x.name) for x in runs)
+    edges = sorted([*((x.start, False, x.name) for x in runs), *ends])
     seconds: defaultdict[str, float] = defaultdict(float)
     running: list[str] = []
-    before = edges[0].time if edges else 0.0
+    before = runs[0].start if runs else 0.0
     for time, is_end, name in edges:
         elapsed = (time - before) * 1e-9
         if not running:
@@ -108,9 +148,8 @@ def _step(span: Event, edges: list[_Edge], collectives: Collection[str]) -> Step
         for sharer in sharers:
             seconds[sharer] += elapsed / len(sharers)
         before = time
-        if not is_end:
-            running.append(name)
-        elif name in running:
+        if is_end:
             running.remove(name)
-    runs = Counter(x.name for x in edges if not x.is_end)
-    return Step((span.end - span.start) * 1e-9, dict(seconds), runs)
+        else:
+            running.append(name)
+    return Step((span.end - span.start) * 1e-9, dict(seconds), Counter(x.name for x in runs))

@@ -20,6 +20,8 @@ class Event(NamedTuple):
     name: str
     start: float
     end: float
+    # Or the stream of an accelerator.
+    thread: int
 
 
 def session_for_kernels() -> Any:
@@ -31,11 +33,12 @@ def session_for_kernels() -> Any:
 
 def events_in(profile: bytes) -> Iterator[Event]:
     """The events of all threads and devices, from what `stop` of a session has given."""
-    for plane in Data.from_serialized_xspace(profile).planes:
+    planes = Data.from_serialized_xspace(profile).planes
+    for thread, (plane, line) in enumerate((x, line) for x in planes for line in x.lines):
         is_accelerator = plane.name.startswith("/device:")
-        for x in (event for line in plane.lines for event in line.events):
+        for x in line.events:
             name = _stats(x).get("hlo_op", x.name) if is_accelerator else x.name
-            yield Event(name, x.start_ns, x.start_ns + x.duration_ns)
+            yield Event(name, x.start_ns, x.start_ns + x.duration_ns, thread)
 
 
 def _stats(event: Any) -> dict[str, Any]:

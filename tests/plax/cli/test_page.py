@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from plax.cli import timing
+from lowering.inspection.timings import Step, steps_in
+from plax.cli import measuring, timing
 from plax.cli.output import in_bytes, in_seconds, in_thousands
 from tests import browsers
 from tests.plax.cli.user import User
@@ -399,8 +400,16 @@ def test_a_selection_in_an_enlarged_pane_is_followed(view):
     assert all(user.selected(pane) for pane in ("source", "tape", "mlir", "graph"))
 
 
+def steps_with_slow_sorts(events, span, module):
+    """The kernels that ran, with times that do not depend on what else the machine does."""
+    runs = steps_in(events, span, module)[0].runs
+    seconds = {name: 100 if module.instructions[name].opcode == "sort" else 1 for name in runs}
+    return [Step(sum(seconds.values()), seconds, runs)]
+
+
 @pytest.mark.cpu
-def test_the_ranked_list_jumps_to_the_costliest_by_any_measure(view):
+def test_the_ranked_list_jumps_to_the_costliest_by_any_measure(view, monkeypatch):
+    monkeypatch.setattr(measuring, "steps_in", steps_with_slow_sorts)
     user = view("m.py:sorting f32[8,8] f32[256,128] --profile")
     user.click("#ranked .row")
     assert "np.sort" in user.selected("source")[0] and user.text("#totals").endswith("s a step")

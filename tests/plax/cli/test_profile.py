@@ -1,4 +1,4 @@
-"""`plax profile`. No test asserts on a time, beyond which of two very unequal ones is longer."""
+"""`plax profile`. What is asserted of real times holds whatever the machine does meanwhile."""
 
 import gzip
 import json
@@ -130,11 +130,16 @@ def test_what_attention_computes_again_is_backward_work(profile):
     ],
     ids=["beside a product", "on a mesh", "backward", "in a loop"],
 )
-def test_a_line_that_sorts_has_nearly_all_the_time(profile, line, slow, direction):
+def test_a_line_has_the_time_of_its_own_kernels(profile, line, slow, direction):
     """The rows add up to the step by construction, but nothing gives a line the others' time."""
-    first, *others = (x for x in profile(line)["lines"] if x["file"])
-    assert others and first["line"] == slow
-    assert first[direction]["seconds"] > 3 * sum(x["seconds"] for x in others)
+    found = profile(line)
+    lines, name = by_name_in(x for x in found["lines"] if x["file"]), f"m.py:{slow}"
+    (sort,) = (x for x in found["kernels"] if x["kind"] == "XLA sort")
+    assert len(lines) > 1 and sort["lines"] == [name]
+    assert 0 < sort["seconds"] <= lines[name][direction]["seconds"] + 1e-12
+    for name, record in lines.items():
+        own = sum(x["seconds"] for x in found["kernels"] if name in x["lines"])
+        assert record["seconds"] <= own + 1e-12
 
 
 def test_a_reference_is_written_in_place(profile):
@@ -205,6 +210,11 @@ ENTRY %main (x: f32[]) -> f32[] {
 """
 
 
+def event(name, start, end, thread=0):
+    """From words, with times in microseconds."""
+    return Event(name.replace("_", " "), 1e3 * int(start), 1e3 * int(end), int(thread))
+
+
 @pytest.mark.parametrize(
     ("events", "expected"),
     [
@@ -212,19 +222,25 @@ ENTRY %main (x: f32[]) -> f32[] {
         ("a 10 50, b 30 90", {"a": 30, "b": 50}),
         ("a 10 30, b 40 90", {"a": 20, "b": 60}),
         ("a 10 30, b 70 90", {"a": 20, "b": 30}),
-        ("a 10 11, end:_a 39 40, b 40 41, end:_b 89 90", {"a": 30, "b": 50}),
+        ("a 10 11, end:_a 40 40 1, b 40 41 1, end:_b 90 90", {"a": 30, "b": 50}),
+        ("a 10 11, b 40 88 1, end:_b 89 90 1, end:_a 91 92 1", {"a": 30, "b": 50}),
+        ("a 10 11, b 11 40, end:_b 40 41, end:_a 90 90", {"a": 65, "b": 15}),
+        ("a 10 11, end:_a 110 110 1", {"a": 90}),
+        ("a 10 20, end:_a 20 20, b 20 21", {"a": 10, "b": 80}),
         ("a 10 20, loop 20 90, inner 25 50, inner 60 90", {"a": 10, "inner": 70}),
         ("loop 10 90, other 20 30, a 110 120", {"loop": 80}),
+        ("a 10 90, a 20 30 1, end:_a 30 30 1, b 30 90 1, end:_a 90 90, end:_b 90 90 1", {"a": 50, "b": 30}),
         ("a 10 30, a 10 70, sum 30 90, sum 70 90", {"a": 60, "sum": 20}),
     ],
     ids=[
-        "in turn", "at once", "a pause", "a long pause", "on other threads", "a loop",
-        "a loop as one kernel", "waiting for another device",
+        "in turn", "at once", "a pause", "a long pause", "on other threads",
+        "an end recorded after the next kernel", "a kernel between handing over and helping",
+        "an end recorded after the step", "an end never recorded", "a loop",
+        "a loop as one kernel", "two devices", "waiting for another device",
     ],
 )  # fmt: skip
 def test_a_step_is_divided_among_its_kernels(events, expected):
-    words = [x.split() for x in f"step 0 100, {events}".split(",")]
-    profile = [Event(name.replace("_", " "), 1e3 * int(a), 1e3 * int(b)) for name, a, b in words]
+    profile = [event(*x.split()) for x in f"step 0 100, {events}".split(",")]
     (step,) = steps_in(profile, "step", CompiledModule(HLO, by_name(())))
     assert step.seconds == pytest.approx(100e-6)
     assert {name: 1e6 * x for name, x in step.kernels.items()} == pytest.approx(expected)
@@ -234,7 +250,7 @@ def test_a_step_is_divided_among_its_kernels(events, expected):
     ("profiled", "step", "expected"),
     [
         ([(2500, 1000)], 2100, (1000, 1000)),
-        ([(1000, 1000), (1000, 9000), (5000, 1000)], 2100, (1000, 1000)),
+        ([(1000, 1000), (4000, 9000), (5000, 1000)], 2100, (1000, 1000)),
         ([(1000, 1000)], 4200, (2000, 2000)),
         ([(5000, 3100)], 2600, (1000, 1550)),
     ],
