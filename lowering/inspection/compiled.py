@@ -1,6 +1,6 @@
 """The kernels of an executable: which of the user's operations each runs, and what it moves."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from lowering.inspection.hlo import Instruction, computations, outwards, walk
 from lowering.inspection.locations import sources_named
@@ -66,6 +66,18 @@ class CompiledModule:
             if named := next(filter(None, map(self.locate, candidates)), None):
                 return dict.fromkeys(named, 1)
         return {}
+
+    def true_runs(self, recorded: Mapping[str, int]) -> dict[str, int]:
+        """How often each kernel has run, given how many events a profile has `recorded` for it.
+
+        One that first copies an operand, as a sort may, has an event for that too. But all the
+        kernels of one computation run equally often.
+        """
+        runs: dict[str, int] = {}
+        for body in self.bodies.values():
+            if names := [x.name for x in body if x.name in recorded]:
+                runs |= dict.fromkeys(names, min(recorded[name] for name in names))
+        return runs
 
     def update_in(self, x: Instruction) -> Instruction | None:
         """The instruction in the kernel `x` that makes its result by changing an operand."""

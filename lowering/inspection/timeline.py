@@ -31,7 +31,9 @@ def write_profile(
         session.export(profile, own)
         for file in list(Path(own).rglob("*.trace.json.gz")):
             timeline = json.loads(gzip.decompress(file.read_bytes()))
-            timeline.pop("metadata", None)  # which some releases of Perfetto refuse
+            # Perfetto reports XLA's empty last event as lost data, and may refuse its metadata.
+            timeline["traceEvents"] = list(filter(None, timeline["traceEvents"]))
+            timeline.pop("metadata", None)
             file.write_bytes(gzip.compress(json.dumps(timeline).encode(), compresslevel=3))
             if for_perfetto:
                 shutil.copyfile(file, file.with_name("perfetto_trace.json.gz"))

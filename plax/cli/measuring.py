@@ -105,7 +105,8 @@ class Subject:
         if folder is not None:
             write_profile(session, profile, folder, lambda _: [self.compiled])
         steps = steps_in(events_in(profile), _SPAN, self.compiled)
-        _, seconds, runs = as_unprofiled(steps, times)
+        _, seconds, recorded = as_unprofiled(steps, times)
+        runs = self.compiled.true_runs(recorded)
         shares = Shares(self.numbered, self.compiled, self.devices, seconds, runs)
         profiled = statistics.median(x.seconds for x in steps)
         return Measurement(times, profiled, shares.kernels, shares.charges)

@@ -12,7 +12,7 @@ stages.forEach((stage, i) => {
 const amountOf = (row, measure) => (row.own?.[measure] ?? 0) + (row.inside?.[measure] ?? 0);
 const isBackward = (row) => locations[row.location]?.isBackward ?? false;
 // Whether most of an operation's time is its share of a kernel that runs others too.
-const isEstimated = ({ own }) => own?.estimated_seconds > own?.seconds / 2;
+const isEstimated = (row) => amountOf(row, "estimated_seconds") > amountOf(row, "seconds") / 2;
 
 function commented({ text, location }) {
   return location in locations ? `${text}   # ${locations[location].comment}` : text;

@@ -136,6 +136,7 @@ def test_a_line_has_the_time_of_its_own_kernels(profile, line, slow, direction):
     lines, name = by_name_in(x for x in found["lines"] if x["file"]), f"m.py:{slow}"
     (sort,) = (x for x in found["kernels"] if x["kind"] == "XLA sort")
     assert len(lines) > 1 and sort["lines"] == [name]
+    assert sort["runs"] == (3 if "loop" in line else 1)
     assert 0 < sort["seconds"] <= lines[name][direction]["seconds"] + 1e-12
     for name, record in lines.items():
         own = sum(x["seconds"] for x in found["kernels"] if name in x["lines"])
@@ -270,6 +271,7 @@ def test_what_the_profiler_adds_is_taken_off_the_kernels_that_run_often(profiled
 def kernel_names(folder, pattern="*.trace.json.gz"):
     (file,) = Path(folder).rglob(pattern)
     events = json.loads(gzip.decompress(file.read_bytes()))["traceEvents"]
+    assert all("ph" in x for x in events)  # or Perfetto warns of lost data
     return {x["name"] for x in events if "lines" in x.get("args", {})}
 
 
