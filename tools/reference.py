@@ -46,8 +46,6 @@ NOTES = {
     "Recompute": "A policy's answer for a value that is computed again: False.",
     "Saveable": "A policy's answer for a value that is kept: True.",
     "SequenceKey": "In a path to a leaf, the index `idx` in a list or a tuple.",
-    "Sharding.memory_kind": 'Always "device".',
-    "SingleDeviceSharding.memory_kind": 'Always "device".',
     "SvdAlgorithm": "The values of `svd`'s `algorithm`.",
     "all_checks": "`automatic_checks` and `user_checks`.",
     "automatic_checks": "`float_checks` and `index_checks`.",

@@ -179,6 +179,10 @@ class Primitive(abc.ABC):
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         """Record `op` on operands of which some have a batch axis, and say which results do."""
 
+    def unmixed_op(self, op: Op, operands: Values) -> Values | None:
+        """If it `mixes_lanes`, record operations that give the same results and do not."""
+        return None
+
     @abc.abstractmethod
     def count_flops(self, op: Op) -> int:
         """The arithmetic operations that `op` takes."""

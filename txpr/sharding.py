@@ -100,6 +100,10 @@ class Sharding(NamedTuple):
             (self.reduced | new.reduced) - disputed,
         ).with_dims(a or b for a, b in itertools.zip_longest(self.dims, new.dims, fillvalue=()))
 
+    def conflicts_with(self, other: Sharding) -> bool:
+        """Whether the two shard one dimension differently, or two dimensions over one axis."""
+        return self.joined(other).dims != other.joined(self).dims
+
     def text(self, shape: Sequence[object], name_of: Callable[[MeshAxis], str]) -> str:
         """What follows the dtype in the text of a type, such as `[8@data,128]{V:i}`."""
 

@@ -46,6 +46,10 @@ shares_kernels = False
 on_accelerator: list[Callable[[], None]] = []
 
 
+DEVICE_MEMORY = "device"
+MEMORY_KINDS = (DEVICE_MEMORY, "pinned_host", "unpinned_host")
+
+
 class Device:
     """One processor on which arrays live and programs run. Get them from `plax.devices()`.
 
@@ -103,25 +107,25 @@ class Device:
         return _backend(self.backend)
 
     def default_memory(self) -> "Memory":
-        """The memory in which its arrays live, whose `kind` is "device"."""
-        return Memory(self)
+        """The memory in which it computes, whose `kind` is "device"."""
+        return self.memory(DEVICE_MEMORY)
 
     def memory(self, kind: str) -> "Memory":
-        """One of its memories.
+        """One of the memories that can hold its arrays.
 
         Args:
-            kind: Must be "device", the only one that holds arrays.
+            kind: "device", "pinned_host" or "unpinned_host".
 
         Returns:
-            `default_memory()`.
+            An object with that `kind`, and this `device`.
         """
-        if kind != Memory.kind:
-            raise PlatformError(f"arrays live in their devices' own memory, not in {kind!r}.")
-        return self.default_memory()
+        if kind not in MEMORY_KINDS:
+            raise PlatformError(f"memory: the kind must be one of {MEMORY_KINDS}, got {kind!r}.")
+        return Memory(self, kind)
 
     def addressable_memories(self) -> list["Memory"]:
-        """The memories that can hold its arrays, in a list: only `default_memory()`."""
-        return [self.default_memory()]
+        """The memories that can hold its arrays, in a list: its own, and then the host's."""
+        return list(map(self.memory, MEMORY_KINDS))
 
     def memory_stats(self) -> dict[str, int] | None:
         """The allocator's figures in a dict, such as "bytes_in_use", or None on the CPU."""
@@ -139,10 +143,10 @@ class Device:
 
 @dataclasses.dataclass(frozen=True)
 class Memory:
-    """A device's own memory."""
+    """A device's own memory, or that of its host."""
 
     device: Device
-    kind = "device"
+    kind: str
 
 
 class Backend:

@@ -249,7 +249,8 @@ class Mesh:
 
     def __repr__(self) -> str:
         sizes = "".join(f"{name}={size}, " for name, size in self.shape_tuple)
-        return f"Mesh({sizes}devices={list(self.device_list)})"
+        types = "" if self.auto_axes == self.axis_names else f", axis_types={self.axis_types}"
+        return f"Mesh({sizes}devices={list(self.device_list)}{types})"
 
 
 def refining(a: Device | Mesh, b: Device | Mesh) -> Mesh | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, ClassVar, TypeAlias
 
 from txpr.errors import ArgumentError, ShardingError, ShardingTypeError
 from txpr.mesh import OpenDims, names_in
@@ -48,20 +48,31 @@ class PartitionSpec:
 
     UNCONSTRAINED = _Unconstrained.UNCONSTRAINED
 
-    def __init__(
-        self, *partitions: Any, unreduced: Iterable[str] = (), reduced: Iterable[str] = ()
-    ) -> None:
-        self.unreduced, self.reduced = _as_set(unreduced), _as_set(reduced)
-        self._partitions = tuple(
-            self.UNCONSTRAINED if x is None else x if len(x) > 1 else x[0] if x else None
+    _known: ClassVar[dict[Hashable, PartitionSpec]] = {}
+
+    unreduced: frozenset[str]
+    reduced: frozenset[str]
+    _partitions: tuple[Any, ...]
+
+    def __new__(
+        cls, *partitions: Any, unreduced: Iterable[str] = (), reduced: Iterable[str] = ()
+    ) -> PartitionSpec:
+        new = super().__new__(cls)
+        new.unreduced, new.reduced = _as_set(unreduced), _as_set(reduced)
+        new._partitions = tuple(
+            cls.UNCONSTRAINED if x is None else x if len(x) > 1 else x[0] if x else None
             for x in map(_as_names, partitions)
         )
-        if self.unreduced or self.reduced:
-            names = [*names_in(self.dims), *self.unreduced, *self.reduced]
-            if any(names.count(x) > 1 for x in self.unreduced | self.reduced):
+        if new.unreduced or new.reduced:
+            names = [*names_in(new.dims), *new.unreduced, *new.reduced]
+            if any(names.count(x) > 1 for x in new.unreduced | new.reduced):
                 raise ShardingError(
-                    f"PartitionSpec: an unreduced or reduced axis can be nothing else, got {self}."
+                    f"PartitionSpec: an unreduced or reduced axis can be nothing else, got {new}."
                 )
+        if not partitions:  # `pickle` and `copy` make an empty spec, and then fill it
+            return new
+        # Specs with the same entries are one object, and so share what is cached on it.
+        return cls._known.setdefault((new._partitions, new.unreduced, new.reduced), new)
 
     def __init_subclass__(cls) -> None:
         raise ArgumentError("PartitionSpec cannot be subclassed.\nWrite a function that makes one.")

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from lowering.runtime.client import Device
+from lowering.runtime.client import DEVICE_MEMORY, MEMORY_KINDS, Device
 from lowering.runtime.mesh import AxisType, Mesh
 from lowering.runtime.partition_spec import PartitionSpec, spec_of, spec_with_marks
 from txpr import sharding as types
@@ -31,33 +31,40 @@ class Sharding:
     """Which device holds which part of an array.
 
     This is the base of `NamedSharding` and `SingleDeviceSharding`, one of which is the `sharding`
-    of any array. `memory_kind` is always "device".
+    of any array.
+
+    Attributes:
+        memory_kind: "device", or the kind of the host's memory in which the array waits.
     """
 
     device_list: tuple[Device, ...]
-    memory_kind = "device"
+    memory_kind: str = DEVICE_MEMORY
 
     def _blocks(self, shape: Shape) -> list[tuple[slice, ...]]:
         """The index of each device's shard, in the order of `device_list`."""
         return [(slice(None),) * len(shape)]
 
-    def _check_memory_kind(self, kind: str | None) -> None:
-        if kind not in (None, self.memory_kind):
+    def _set_memory_kind(self, kind: str | None) -> None:
+        if kind not in (None, *MEMORY_KINDS):
             raise ShardingError(
-                f"{type(self).__name__}: arrays live in their devices' own memory, not in {kind!r}."
+                f"{type(self).__name__}: memory_kind must be one of {MEMORY_KINDS}, got {kind!r}."
             )
+        self.memory_kind = kind or DEVICE_MEMORY
 
-    def with_memory_kind(self, kind: str) -> Self:
+    def _memory_text(self) -> str:
+        return "" if self.memory_kind == DEVICE_MEMORY else f", memory_kind={self.memory_kind!r}"
+
+    def with_memory_kind(self, kind: str) -> Sharding:
         """This sharding in a kind of memory.
 
         Args:
-            kind: "device". Any other is refused, as arrays live in their devices' own memory.
+            kind: "device"; or "pinned_host" or "unpinned_host" for an array that the host keeps,
+                and sends to the devices each time that they need it.
 
         Returns:
-            The sharding itself.
+            A sharding of the same class, with the same devices and parts.
         """
-        self._check_memory_kind(kind)
-        return self
+        raise NotImplementedError
 
     # Libraries read these two of JAX's shardings.
     @property
@@ -138,10 +145,13 @@ class Sharding:
             ndim: The number of dimensions of the arrays in question.
 
         Returns:
-            True if the two have the same devices in the same order, each with the same part.
+            True if the two have one kind of memory and the same devices in the same order, each
+            with the same part.
         """
+        if (self.device_list, self.memory_kind) != (other.device_list, other.memory_kind):
+            return False
         shape = (self.num_devices,) * ndim
-        return self.device_list == other.device_list and self._blocks(shape) == other._blocks(shape)
+        return self._blocks(shape) == other._blocks(shape)
 
 
 class SingleDeviceSharding(Sharding):
@@ -149,34 +159,37 @@ class SingleDeviceSharding(Sharding):
 
     Args:
         device: One of `plax.devices()`.
-        memory_kind: None or "device", as arrays always live in their devices' own memory.
+        memory_kind: As for `with_memory_kind`. None is "device".
     """
 
     def __init__(self, device: Device, *, memory_kind: str | None = None) -> None:
-        self._check_memory_kind(memory_kind)
+        self._set_memory_kind(memory_kind)
         if not isinstance(device, Device):
             raise ShardingError(f"SingleDeviceSharding: {device!r:.60} is not a device.")
         self.device_list = (device,)
 
+    def with_memory_kind(self, kind: str) -> SingleDeviceSharding:
+        return SingleDeviceSharding(self.device_list[0], memory_kind=kind)
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SingleDeviceSharding) and self.device_list == other.device_list
+        return isinstance(other, SingleDeviceSharding) and self.is_equivalent_to(other, 0)
 
     def __hash__(self) -> int:
         return hash(self.device_list)
 
     def __repr__(self) -> str:
-        return f"SingleDeviceSharding({self.device_list[0]})"
+        return f"SingleDeviceSharding({self.device_list[0]}{self._memory_text()})"
 
 
 class NamedSharding(Sharding):
     """An array sharded over a mesh as a spec says, and replicated along the mesh's other axes.
 
-    Two are equal if their specs are, and their meshes differ at most in the types of their axes.
+    Two are equal if they differ at most in the types of their meshes' axes.
 
     Args:
         mesh: The devices, and the names of their axes.
         spec: The mesh axes that shard each dimension. It may name each axis once at most.
-        memory_kind: None or "device", as arrays always live in their devices' own memory.
+        memory_kind: As for `with_memory_kind`. None is "device".
 
     Examples:
         >>> import plax
@@ -190,7 +203,7 @@ class NamedSharding(Sharding):
     _canonical: ClassVar[dict[Any, NamedSharding]] = {}
 
     def __init__(self, mesh: Mesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
-        self._check_memory_kind(memory_kind)
+        self._set_memory_kind(memory_kind)
         if not isinstance(mesh, Mesh) or not isinstance(spec, PartitionSpec):
             raise ShardingTypeError(
                 f"NamedSharding: needs a Mesh and a PartitionSpec, got {mesh!r:.80} and "
@@ -202,7 +215,7 @@ class NamedSharding(Sharding):
         self.dims: Dims = tuple(names or () for names in spec.dims)
         # One object stands for all equal shardings, so that they compare by identity.
         self.canonical: NamedSharding = self._canonical.setdefault(
-            (mesh.without_axis_types, spec.dims, spec.marks), self
+            (mesh.without_axis_types, spec.dims, spec.marks, self.memory_kind), self
         )
         # Quick to hash, and unlike `==` it tells apart types of axes.
         self.cache_key: Hashable = mesh, id(self.canonical)
@@ -270,18 +283,25 @@ class NamedSharding(Sharding):
         return block_type("NamedSharding", whole, self.dims, self.mesh.shape_tuple).shape
 
     def update(
-        self, *, mesh: Mesh | None = None, spec: PartitionSpec | None = None
+        self,
+        *,
+        mesh: Mesh | None = None,
+        spec: PartitionSpec | None = None,
+        memory_kind: str | None = None,
     ) -> NamedSharding:
-        """A copy with another mesh or spec.
+        """A copy with some parts changed.
 
         Args:
-            mesh: The mesh of the copy. None keeps this one's.
-            spec: The spec of the copy. None keeps this one's.
+            mesh, spec, memory_kind: Those of the copy. None keeps this one's.
 
         Returns:
             A `NamedSharding`, which is checked as a fresh one is.
         """
-        return NamedSharding(mesh or self.mesh, self.spec if spec is None else spec)
+        spec = self.spec if spec is None else spec
+        return NamedSharding(mesh or self.mesh, spec, memory_kind=memory_kind or self.memory_kind)
+
+    def with_memory_kind(self, kind: str) -> NamedSharding:
+        return self if kind == self.memory_kind else self.update(memory_kind=kind)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NamedSharding) and self.canonical is other.canonical
@@ -293,7 +313,8 @@ class NamedSharding(Sharding):
         return self
 
     def __repr__(self) -> str:
-        return f"NamedSharding(mesh=Mesh{describe_mesh(self.mesh.shape_tuple)}, spec={self.spec})"
+        mesh = describe_mesh(self.mesh.shape_tuple)
+        return f"NamedSharding(mesh=Mesh{mesh}, spec={self.spec}{self._memory_text()})"
 
 
 @functools.cache
@@ -310,7 +331,7 @@ def sharding_on(mesh: Mesh, in_type: types.Sharding) -> NamedSharding:
     return NamedSharding(mesh, spec_with_marks(tuple(map(types.names_of, own.dims)), own))
 
 
-# Where an array is: whole on one device, or spread over a mesh.
+# Where work on an array runs: on one device, or over a mesh. Its `memory_kind` is always "device".
 Placement: TypeAlias = Device | NamedSharding
 
 

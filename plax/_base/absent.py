@@ -34,7 +34,7 @@ _LEFT_OUT = {
 _LACKING = {
     "plax": """
         array_garbage_collection_guard debug_key_reuse
-        jax2tf_associative_scan_reductions lib memory monitoring thread_guard version""",
+        jax2tf_associative_scan_reductions lib monitoring thread_guard version""",
     "plax.debug": "DebugEffect OrderedDebugEffect",
     "plax.core": "Atom Trace max_dim min_dim",
     "plax.experimental": """

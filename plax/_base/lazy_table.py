@@ -10,8 +10,8 @@ NAMES = {
         "plax": """
             ad ad_checkpoint checkpoint_policies core custom_batching custom_derivatives debug
             distributed dlpack dtypes example_libraries experimental export extend ffi flatten_util
-            image interpreters nn ops optim profiler random ref scipy sharding stablehlo stages
-            test_util typing
+            image interpreters memory nn ops optim profiler random ref scipy sharding stablehlo
+            stages test_util typing
         """,
         "plax._as_jax.switch": """
             accelerate_jax as_jax

@@ -132,44 +132,36 @@ class Option:
         return self.name
 
 
-@Option
-def enable_x64(new_val: bool = True) -> _Context:
-    """Make float64 and int64 the default dtypes, and let NumPy's 64 bits enter as they are.
+def _option(name: str, summary: str, value: str) -> Option:
+    """The context that sets an option. `value` explains its argument."""
 
-    Args:
-        new_val: False makes 32 bits the default, inside a block or a process that has 64.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("enable_x64", new_val)
-
-
-def _switch(name: str, summary: str, value: str) -> Option:
-    """The context of an option that is on or off."""
-
-    def set_to(new_val: bool = True) -> _Context:
+    def set_to(new_val: Any = True) -> _Context:
         return _for_a_block(name, new_val)
 
     return Option(_documented(set_to, name, summary, value))
 
 
-log_compiles = _switch(
+enable_x64 = _option(
+    "enable_x64",
+    "Make float64 and int64 the default dtypes, and let NumPy's 64 bits enter as they are.",
+    "False makes 32 bits the default, inside a block or a process that has 64.",
+)
+log_compiles = _option(
     "log_compiles",
     "Log each compilation with its reason, such as the argument whose shape has changed.",
     "Whether to log.",
 )
-debug_nans = _switch(
+debug_nans = _option(
     "debug_nans",
     "Raise at the first NaN, division by zero or index out of range, as `debug.checks` does.",
     "Whether to check.",
 )
-debug_infs = _switch(
+debug_infs = _option(
     "debug_infs",
     "Raise at the first operation that makes an infinity of finite values, in derivatives too.",
     "Whether to check.",
 )
-check_tracer_leaks = _switch(
+check_tracer_leaks = _option(
     "check_tracer_leaks",
     "Raise as soon as a transform ends if your program has kept one of its traced arrays.\n\n"
     "The error names the variable. The 100,000 objects nearest to your variables are searched.\n"
@@ -177,27 +169,27 @@ check_tracer_leaks = _switch(
     "Whether to check, which makes tracing slower.",
 )
 checking_leaks = check_tracer_leaks
-explain_cache_misses = _switch(
+explain_cache_misses = _option(
     "explain_cache_misses",
     "Log why a jitted function is traced, as `log_compiles` does.",
     "Whether to log.",
 )
-allow_f16_reductions = _switch(
+allow_f16_reductions = _option(
     "allow_f16_reductions",
     "Choose whether `lax.reduce_sum` may add up floats of 16 bits, as it does by default.",
     "False makes that an error.",
 )
-enable_custom_prng = _switch(
+enable_custom_prng = _option(
     "enable_custom_prng",
     "Have `random.PRNGKey` give a typed key, as `random.key` does.",
     "False has it give a raw key again.",
 )
-no_tracing = _switch(
+no_tracing = _option(
     "no_tracing",
     "Make it an error for a jitted function to be traced. It says which argument has changed.",
     "False allows tracing again.",
 )
-no_execution = _switch(
+no_execution = _option(
     "no_execution",
     "Make it an error to compute anything, as when a model must be built without its arrays.",
     "False allows computing again.",
@@ -222,118 +214,52 @@ transfer_guard = _guard("transfer_guard", "arrays in any direction")
 transfer_guard_host_to_device = _guard("transfer_guard_host_to_device", "NumPy's arrays into plax")
 transfer_guard_device_to_device = _guard("transfer_guard_device_to_device", "arrays among devices")
 transfer_guard_device_to_host = _guard("transfer_guard_device_to_host", "arrays off an accelerator")
-
-
-@Option
-def numpy_rank_promotion(new_val: Any = True) -> _Context:
-    """Choose what happens when broadcasting adds axes to an operand that is no scalar.
-
-    Args:
-        new_val: "allow", "warn" or "raise". It must be given.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("numpy_rank_promotion", new_val)
-
-
-@Option
-def numpy_dtype_promotion(new_val: Any = True) -> _Context:
-    """Choose whether arrays of different dtypes may meet in an operation without a conversion.
-
-    Args:
-        new_val: "standard" promotes them. With "strict" that is an error, and only Python's numbers
-            and other weak values adapt, to a dtype of their own kind or a higher one. It must be
-            given.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("numpy_dtype_promotion", new_val)
-
-
-@Option
-def legacy_prng_key(new_val: Any = True) -> _Context:
-    """Choose what happens when a random function is given a raw key, such as one from `PRNGKey`.
-
-    Args:
-        new_val: "allow", "warn" or "error". It must be given.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("legacy_prng_key", new_val)
-
-
-@Option
-def default_prng_impl(new_val: Any = True) -> _Context:
-    """Choose the generator of new keys that name none, and that of all raw keys.
-
-    Args:
-        new_val: "threefry2x32", "rbg" or "unsafe_rbg". It must be given.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("default_prng_impl", new_val)
-
-
-@Option
-def auto_pcast(new_val: Any = True) -> _Context:
-    """Choose whether, in a `shard_map`, values that vary along different axes may be combined.
-
-    Args:
-        new_val: True, the default, lets them. The gradient of the one that varies less is then
-            summed over devices. False asks for a `lax.pcast` first, which shows each such sum.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("auto_pcast", new_val)
-
-
-@Option
-def remove_size_one_mesh_axis_from_type(new_val: Any = True) -> _Context:
-    """Choose whether the types of traced arrays leave out the mesh axes that have one device.
-
-    Args:
-        new_val: True leaves them out, so that nothing along them is ambiguous. False, the default,
-            has a program refused on a small mesh just where it would be on a large one.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("remove_size_one_mesh_axis_from_type", new_val)
-
-
-@Option
-def threefry_partitionable(new_val: Any = True) -> _Context:
-    """Choose how a key's random bits are laid out over the elements of a draw.
-
-    Args:
-        new_val: True, the default, computes each element by itself, which suits sharded arrays.
-            False gives the bits, and the split keys, that JAX gave by default before 0.5.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("threefry_partitionable", new_val)
-
-
-@Option
-def default_matmul_precision(new_val: Any = True) -> _Context:
-    """Choose the precision of those products and convolutions that do not state one.
-
-    It says how many bits of float32 an accelerator multiplies. The CPU always uses all.
-
-    Args:
-        new_val: "default", "high", "highest", a `lax.Precision`, or a `lax.DotAlgorithmPreset` or
-            its name. It must be given.
-
-    Returns:
-        A context manager, which holds for this thread.
-    """
-    return _for_a_block("default_matmul_precision", new_val)
+numpy_rank_promotion = _option(
+    "numpy_rank_promotion",
+    "Choose what happens when broadcasting adds axes to an operand that is no scalar.",
+    '"allow", "warn" or "raise". It must be given.',
+)
+numpy_dtype_promotion = _option(
+    "numpy_dtype_promotion",
+    "Choose whether arrays of different dtypes may meet in an operation without a conversion.",
+    '"standard" promotes them. With "strict" that is an error, and only Python\'s numbers and '
+    "other weak values adapt, to a dtype of their own kind or a higher one. It must be given.",
+)
+legacy_prng_key = _option(
+    "legacy_prng_key",
+    "Choose what happens when a random function is given a raw key, such as one from `PRNGKey`.",
+    '"allow", "warn" or "error". It must be given.',
+)
+default_prng_impl = _option(
+    "default_prng_impl",
+    "Choose the generator of new keys that name none, and that of all raw keys.",
+    '"threefry2x32", "rbg" or "unsafe_rbg". It must be given.',
+)
+auto_pcast = _option(
+    "auto_pcast",
+    "Choose whether, in a `shard_map`, values that vary along different axes may be combined.",
+    "True, the default, lets them. The gradient of the one that varies less is then summed over "
+    "devices. False asks for a `lax.pcast` first, which shows each such sum.",
+)
+remove_size_one_mesh_axis_from_type = _option(
+    "remove_size_one_mesh_axis_from_type",
+    "Choose whether the types of traced arrays leave out the mesh axes that have one device.",
+    "True leaves them out, so that nothing along them is ambiguous. False, the default, has a "
+    "program refused on a small mesh just where it would be on a large one.",
+)
+threefry_partitionable = _option(
+    "threefry_partitionable",
+    "Choose how a key's random bits are laid out over the elements of a draw.",
+    "True, the default, computes each element by itself, which suits sharded arrays. False gives "
+    "the bits, and the split keys, that JAX gave by default before 0.5.",
+)
+default_matmul_precision = _option(
+    "default_matmul_precision",
+    "Choose the precision of those products and convolutions that do not state one.\n\n"
+    "It says how many bits of float32 an accelerator multiplies. The CPU always uses all.",
+    '"default", "high", "highest", a `lax.Precision`, or a `lax.DotAlgorithmPreset` or its name. '
+    "It must be given.",
+)
 
 
 @Option

@@ -5,6 +5,7 @@ An array is in exactly one of these:
 | state | what it holds |
 | --- | --- |
 | concrete | its elements: as a `Literal`, in NumPy, in a device's buffer, or in two of those |
+| offloaded | its elements in NumPy alone: a buffer is made for each use, and not kept |
 | traced | a `Tracer`, the value that stands for it on a tape that is being recorded |
 | abstract | nothing; it lends its type and its placement to a function that is only traced |
 | deleted | a `Deletion`, from which an error can say what became of it |
@@ -63,7 +64,7 @@ class Array(ArrayMethods):
 
     __slots__ = (
         "__weakref__", "_buffer", "_deletion", "_first_version", "_host", "_is_view", "_literal",
-        "_placement", "_recipe", "_run", "_tracer", "_version", "_weak", "type",
+        "_offloaded_to", "_placement", "_recipe", "_run", "_tracer", "_version", "_weak", "type",
     )  # fmt: skip
 
     __array_priority__ = 100  # so that NumPy leaves `ndarray + Array` to us
@@ -86,6 +87,9 @@ class Array(ArrayMethods):
         self._buffer = buffer
         # None unless the user has chosen a device or a sharding.
         self._placement = placement
+        # The kind of the host's memory that the user has chosen, if any. For a traced array, that
+        # in which it will be if it is a result of `jit`.
+        self._offloaded_to: str | None = None
         self._tracer = tracer
         self._deletion: Deletion | None = None
         # `_first_version` is the version of the first array with these elements. An alias keeps it.
@@ -184,7 +188,7 @@ def from_buffers(buffers: list[Buffer], kinds: Sequence[ResultKind]) -> list[Arr
         x.type, x._weak, x._placement = kind
         x._buffer, x._is_view, x._run = buffers[position], False, run
         x._version = x._first_version = next_version()
-        x._host = x._literal = x._tracer = x._deletion = x._recipe = None
+        x._host = x._literal = x._tracer = x._deletion = x._recipe = x._offloaded_to = None
         buffers[position] = x
     return buffers
 
@@ -211,6 +215,7 @@ def alias(x: Array, weak: bool | None = None) -> Array:
     weak = x._weak if weak is None else weak
     other = Array(x.type, weak, x._host, x._literal, x._buffer, x._placement, x._tracer)
     other._deletion, other._recipe, other._first_version = x._deletion, x._recipe, x._first_version
+    other._offloaded_to = x._offloaded_to
     return other
 
 
@@ -241,6 +246,11 @@ def literal_of(x: Array) -> Literal | None:
 def placement_of(x: object) -> Placement | None:
     """The device or sharding that the user chose for `x`; None if none, or if `x` is no array."""
     return x._placement if type(x) is Array else None
+
+
+def offloaded_to(x: Array) -> str | None:
+    """The kind of the host's memory that `x` has been put in, if any."""
+    return x._offloaded_to
 
 
 def has_elements(x: Array) -> bool:

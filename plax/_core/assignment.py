@@ -51,3 +51,4 @@ def rebind(x: Array, new: Array) -> None:
     x._host, x._literal, x._buffer, x._tracer = new._host, new._literal, new._buffer, new._tracer
     x._weak, x._placement, x._recipe, x._run = new._weak, new._placement, new._recipe, new._run
     x._deletion, x._version, x._first_version = new._deletion, next_version(), new._first_version
+    x._offloaded_to = new._offloaded_to

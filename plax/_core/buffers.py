@@ -9,7 +9,7 @@ from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.failures import explain
 from lowering.runtime.mesh import Mesh, refining
-from lowering.runtime.sharding import NamedSharding, Placement
+from lowering.runtime.sharding import NamedSharding, Placement, as_sharding
 from plax._core.array import (
     Array,
     Deletion,
@@ -79,6 +79,8 @@ def to_buffer(x: Array, placement: Placement) -> buffers.Buffer:
     if placement is not own and not have_same_blocks(placement, own):
         return copy_of_buffer(x, placement)
     if x._buffer is None:
+        if x._offloaded_to:
+            return _sent(x, placement)
         x._buffer = _sent(x, placement)
     return x._buffer
 
@@ -149,10 +151,29 @@ def with_placement(x: Array, placement: Placement) -> Array:
     if x._buffer is not None:
         return from_buffer(to_buffer(x, placement), x.type, x._weak, placement)
     placed = alias(x)
-    placed.type, placed._placement, placed._recipe = type_at(x.type, placement), placement, None
+    placed.type, placed._placement = type_at(x.type, placement), placement
+    placed._recipe = placed._offloaded_to = None
     if x._literal is not None:
         placed._literal = x._literal.of_type(x.type.plain)
     return placed
+
+
+def in_memory(x: Array, host_kind: str | None, placement: Placement | None = None) -> Array:
+    """`x` in a kind of the host's memory, or for None in that of its devices.
+
+    A concrete array that goes to the host may be given a new `placement`, and visits no device.
+    """
+    if x._tracer is None and host_kind is not None:
+        if x._buffer is not None and not as_sharding(x.device).is_fully_addressable:
+            raise ShardingError(
+                f"cannot put this {x.type} in {host_kind} memory, as other processes hold parts "
+                "of it.\nLeave it on its devices, or offload its addressable_shards."
+            )
+        x = from_host(peek(x), x._weak, placement or x._placement)
+    elif x._offloaded_to != host_kind:
+        x = alias(x)
+    x._offloaded_to = host_kind
+    return x
 
 
 def prepare_donation(x: Array, buffer: buffers.Buffer) -> None:
@@ -183,6 +204,8 @@ def explain_for(arrays: Iterable[Array], error: BaseException) -> None:
 
 def unsafe_buffer_pointer(x: Array) -> int:
     """The address of the elements on their one device. It holds only while the array lives."""
+    if x._offloaded_to:
+        return to_host(x).ctypes.data
     address: int = to_buffer(x, x.device).unsafe_buffer_pointer()
     return address
 

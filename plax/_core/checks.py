@@ -64,13 +64,11 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: dict
     is_division = name in _DIVISIONS and len(args) == 2 and isinstance(args[0], _OPERAND)
     if options.debug_nans and is_division:
         _check_divisor(name, results[0], *(as_array(x, name, INTEGER) for x in args))
-    for x in results:
-        for fault in faults_sought() if x.type.is_inexact and name not in _PASSING else ():
-            excuse = (
-                _has_infinity(name, (args, kwargs))
-                if fault == "infinite"
-                else as_array(False, name)
-            )
+    checked = [x for x in results if x.type.is_inexact and name not in _PASSING]
+    for fault in faults_sought() if checked else ():
+        is_excusable = fault == "infinite"
+        excuse = _has_infinity(name, (args, kwargs)) if is_excusable else as_array(False, name)
+        for x in checked:
             _check_result(name, x, args, fault, excuse)
     return watched(result, name, "result")
 

@@ -5,6 +5,8 @@ Outside `jit`, a transform knows what its inputs stand for, so a value can be wo
 In a `shard_map`, a value that is the same on all devices is worked out by all of them together.
 """
 
+import numpy as np
+
 from plax._core.array import Array, from_fixed, tracer_of
 from plax._core.buffers import to_host
 from plax._core.eager import execute_op
@@ -12,6 +14,7 @@ from plax._core.trace import Trace, trace_that_sees
 from plax._core.trace_state import Kind
 from plax.errors import ConcretizationTypeError
 from txpr.passes.prune import silenced
+from txpr.sharding import names_of
 from txpr.types import NDArray
 from txpr.values import Fixed, Value
 
@@ -100,6 +103,27 @@ def known_value(x: Array) -> NDArray | None:
         return value_of(x, "showing it")
     except ConcretizationTypeError:
         return None
+
+
+def known_blocks(x: Array) -> dict[str, NDArray] | None:
+    """What each device has of a value that varies in a `shard_map`, if that can be had.
+
+    A key is a place in the mesh, such as "i=0, j=1".
+    """
+    tracer, own = tracer_of(x), x.type.sharding
+    if tracer is None or tracer.trace.as_operation is None or not own.varying or own.marked:
+        return None
+    op, operands = tracer.trace.as_operation(tracer.value)
+    try:
+        (stack,) = execute_op(op, list(map(_concrete, operands)))
+    except _UnknownError:
+        return None
+    axes = [axis for axis in op.params["mesh"] if axis in own.varying]
+    whole, names = to_host(stack), names_of(axes)
+    return {
+        ", ".join(map("{}={}".format, names, place)): whole[place]
+        for place in np.ndindex(whole.shape[: len(axes)])
+    }
 
 
 def is_readable(x: Array) -> bool:

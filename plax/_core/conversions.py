@@ -10,7 +10,7 @@ from lowering.runtime.buffers import Buffer
 from lowering.runtime.client import Device
 from plax._core.array import Array, is_traced
 from plax._core.buffers import copy_of_buffer, devices, to_buffer
-from plax._core.concrete import known_value, value_of
+from plax._core.concrete import known_blocks, known_value, value_of
 from plax._core.perturbation import differentiating_trace
 from plax.errors import (
     ConcretizationTypeError,
@@ -152,8 +152,12 @@ def to_repr(x: Array) -> str:
 
 
 def to_str(x: Array) -> str:
+    if x.type.kind == "k":
+        return to_repr(x)
+    if (blocks := known_blocks(x)) is not None:
+        return "\n".join(f"at {place}:\n{block}" for place, block in blocks.items())
     contents = _shown(x)
-    return to_repr(x) if contents is None or x.type.kind == "k" else str(contents)
+    return to_repr(x) if contents is None else str(contents)
 
 
 def to_format(x: Array, spec: str) -> str:

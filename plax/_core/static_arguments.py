@@ -17,6 +17,15 @@ def as_int(value: Any, name: str) -> int:
         raise ArgumentError(f"{name}: expected an integer, got {value!r:.60}.") from None
 
 
+def as_count(value: Any, name: str) -> int:
+    """As `as_int`, where NumPy takes a whole float too, such as that of `len(x) / 2`."""
+    if isinstance(value, float) or getattr(getattr(value, "dtype", None), "kind", "") in ("b", "f"):
+        number = value if type(value) is float else value.item()
+        if float(number).is_integer():
+            return int(number)
+    return as_int(value, name)
+
+
 def as_ints(values: Any, name: str) -> tuple[int, ...]:
     """A shape or a list of axes, for which one integer may stand."""
     if type(values) is int:

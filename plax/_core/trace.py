@@ -82,8 +82,8 @@ class Trace(Builder):
         self.passed: dict[Ref, str] = {}
         self.findings = Findings()
         self.memos = Memos()
-        # For the body of a `shard_map`: an operation that gives one of its values which is the same
-        # on all devices, and the arrays outside that it takes.
+        # For the body of a `shard_map`: an operation that gives one of its values, stacked along
+        # the axes on which it varies, and the arrays outside that it takes.
         self.as_operation: Callable[[Value], tuple[Op, list[Array]]] | None = None
         self.is_open = False
         # Arrays of a later version are the function's own, and only those can be assigned to.

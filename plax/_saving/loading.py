@@ -13,13 +13,14 @@ from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import NamedSharding, Placement, as_sharding
 from plax._base.tracebacks import public
 from plax._core.array import Array, from_buffer, from_host, placement_of
-from plax._core.buffers import is_unreduced, to_host
+from plax._core.buffers import in_memory, is_unreduced, to_host
 from plax._core.coercion import from_number
 from plax._core.dtypes import PYTHON_KINDS, as_dtype
 from plax._saving import folders, hugging_face, trees
 from plax._saving.leaves import Leaf, corner_of, tile_name
 from plax._saving.tensors import TensorFile, parsing
 from plax._sharding.constraints import as_placement
+from plax._sharding.memory import host_kind_of
 from plax.errors import CheckpointError, Error
 from txpr.mesh import block_type
 from txpr.types import INTEGER, ArrayType, NDArray, Shape
@@ -187,8 +188,10 @@ class _Checkpoint:
                 return array if isinstance(template, np.ndarray) else array[()]
             return from_host(array, is_weak)
         sharding = as_sharding(placement)
-        if is_unreduced(placement):  # whose shards are only terms
-            return from_host(part((0,) * type.ndim, type.shape), is_weak, placement)
+        host_kind = host_kind_of(getattr(template, "sharding", None))
+        if host_kind or is_unreduced(placement):  # the shards of which are only terms
+            whole = from_host(part((0,) * type.ndim, type.shape), is_weak, placement)
+            return in_memory(whole, host_kind)
         corners = list(
             map(corner_of, sharding.addressable_devices_indices_map(type.shape).values())
         )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from lowering.runtime.client import Device
+from lowering.runtime.client import DEVICE_MEMORY, Device
 from lowering.runtime.formats import Format, without_layout
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec, spec_of
@@ -20,13 +20,20 @@ from plax._core.array import (
     placement_of,
     tracer_of,
 )
-from plax._core.buffers import are_same_devices, check_usable, have_same_blocks, to_buffer
+from plax._core.buffers import (
+    are_same_devices,
+    check_usable,
+    have_same_blocks,
+    in_memory,
+    to_buffer,
+)
 from plax._core.coercion import as_array, wide_kinds
 from plax._core.dispatch import apply
 from plax._core.eager import execute
 from plax._core.named_axes import manual_axis_names
 from plax._core.references import Ref
 from plax._core.trace import current_trace
+from plax._sharding.memory import Space, host_kind_of
 from plax._staging.functions import leaf_names
 from plax._staging.traced import is_float0
 from plax.errors import ArgumentError, NoMeshError, ShardingError
@@ -40,8 +47,10 @@ def as_placement(where: Any, name: str, beside: Array | None = None) -> Placemen
 
     A bare `PartitionSpec` is on the current mesh, or else on that of the array `beside` it.
     """
-    if isinstance(where, Device | NamedSharding):
+    if isinstance(where, Device):
         return where
+    if isinstance(where, NamedSharding):
+        return where.with_memory_kind(DEVICE_MEMORY)
     if isinstance(where, SingleDeviceSharding):
         return where.device_list[0]
     if isinstance(where, Format):
@@ -163,8 +172,27 @@ def with_shardings(
         # A reference keeps its own sharding, and the tangent of an integer has no elements.
         if where is not None and type(leaves[i]) is not Ref and not is_float0(leaves[i]):
             x = as_array(leaves[i], name, wide_kinds(leaves))
-            leaves[i] = put(x, as_placement(where, name, x), f"{name}: {names[i]}", how)
+            leaves[i] = put_as_asked(x, where, name, f"{name}: {names[i]}", how)
     return structure.unflatten(leaves)
+
+
+def put_as_asked(
+    x: Array, where: Any, name: str, subject: str, how: _Constraint = constrained
+) -> Array:
+    """`x` on the devices and in the memory that the user means by `where`.
+
+    Errors call the function `name`, and the array `subject`.
+    """
+    host_kind = host_kind_of(where)
+    if isinstance(where, Space):
+        return alias(in_memory(x, host_kind))
+    placement = as_placement(where, name, x)
+    if host_kind is None or current_trace() is not None:
+        return in_memory(put(x, placement, subject, how), host_kind)
+    check_usable(x)
+    if isinstance(placement, NamedSharding):
+        block_type(subject, x.type, placement.spec.dims, placement.mesh.shape_tuple)
+    return in_memory(x, host_kind, placement)
 
 
 def put(x: Array, placement: Placement, name: str, how: _Constraint = constrained) -> Array:

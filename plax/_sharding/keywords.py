@@ -5,12 +5,21 @@ from typing import Any
 from lowering.runtime.client import Device
 from lowering.runtime.partition_spec import PartitionSpec, spec_with_marks
 from lowering.runtime.sharding import NamedSharding
-from plax._core.array import Array, has_buffer, is_traced, placement_of, tracer_of, with_weakness
+from plax._core.array import (
+    Array,
+    has_buffer,
+    is_traced,
+    offloaded_to,
+    placement_of,
+    tracer_of,
+    with_weakness,
+)
 from plax._core.buffers import with_placement
 from plax._core.named_axes import cast_to
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
-from plax._sharding.constraints import as_placement, put, resharded, sharded_like
+from plax._sharding.constraints import as_placement, put, put_as_asked, resharded, sharded_like
+from plax._sharding.memory import host_kind_of
 from plax._staging.arguments import placeholder
 from plax.errors import ArgumentError, ShardingTypeError
 from txpr.mesh import block_type
@@ -19,8 +28,15 @@ from txpr.mesh import block_type
 def placed(x: Array, name: str, device: Any = None, out_sharding: Any = None) -> Array:
     """`x` where the keywords say. Inside a transform, its arguments decide on the device."""
     where = device if out_sharding is None else out_sharding
-    if where is None or where is placement_of(x):
+    if where is None or (where is placement_of(x) and not offloaded_to(x)):
         return x
+    if host_kind_of(out_sharding):
+        raise ShardingTypeError(
+            f"{name}: out_sharding is that of a type, which has no memory_kind, got {where}.\n"
+            "Offload the result with plax.device_put."
+        )
+    if host_kind_of(where):
+        return put_as_asked(x, where, name, name, resharded)
     if isinstance(out_sharding, NamedSharding) and out_sharding.mesh.empty:
         return x  # that is the sharding in the type of an array that is on no mesh
     placement, trace = as_placement(where, name, x), current_trace()

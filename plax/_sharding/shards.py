@@ -19,13 +19,21 @@ from lowering.runtime.sharding import (
 )
 from plax._base.options import options
 from plax._base.tracebacks import public
-from plax._core.array import Array, from_buffer, from_host, is_traced, placement_of
-from plax._core.buffers import check_usable, copies_of_blocks, copy_of_buffer, is_unreduced, to_host
+from plax._core.array import Array, from_buffer, from_host, is_traced, offloaded_to, placement_of
+from plax._core.buffers import (
+    check_usable,
+    copies_of_blocks,
+    copy_of_buffer,
+    in_memory,
+    is_unreduced,
+    to_host,
+)
 from plax._core.coercion import as_array
 from plax._core.dtypes import DTypeLike, as_dtype
 from plax._core.promotion import as_array_of
 from plax._core.static_arguments import as_ints
 from plax._sharding.constraints import as_placement, for_each_leaf, moved
+from plax._sharding.memory import host_kind_of
 from plax.errors import ArgumentError, ShardingError
 from txpr.mesh import block_type
 from txpr.types import ArrayType, Shape
@@ -54,13 +62,17 @@ def sharding_of(x: Array) -> Sharding:
         raise AttributeError(
             "a traced array has no sharding until it is compiled. See plax.typeof."
         )
-    return as_sharding(x.device)
+    return _in_memory_of(x, as_sharding(x.device))
+
+
+def _in_memory_of(x: Array, sharding: Sharding) -> Sharding:
+    return sharding.with_memory_kind(kind) if (kind := offloaded_to(x)) else sharding
 
 
 def shown_sharding(x: Array) -> Sharding:
     """Which device holds which part. An array that is put nowhere is on all of the current mesh."""
     if options.mesh is not None and placement_of(x) is None and not is_traced(x):
-        return sharding_on(options.mesh, x.type.sharding)
+        return _in_memory_of(x, sharding_on(options.mesh, x.type.sharding))
     return sharding_of(x)
 
 
@@ -80,7 +92,7 @@ def global_shards(x: Array) -> list[Shard]:
     blocks = iter(copies_of_blocks(x))
     shards, seen = [], collections.Counter[Any]()
     for device, index in sharding.devices_indices_map(x.shape).items():
-        data = next(blocks) if device.is_local else None
+        data = in_memory(next(blocks), offloaded_to(x)) if device.is_local else None
         shards.append(Shard(device, index, seen[_bounds(index)], data))
         seen[_bounds(index)] += 1
     return shards
@@ -157,7 +169,8 @@ def make_array_from_callback(
         if _bounds(index) not in made:
             block = data_callback(index)
             made[_bounds(index)] = as_array_of(block, dtype, name)
-    return _from_blocks(name, [made[_bounds(index)] for index in indices], sizes, placement)
+    whole = _from_blocks(name, [made[_bounds(index)] for index in indices], sizes, placement)
+    return in_memory(whole, host_kind_of(sharding))
 
 
 @public
@@ -191,12 +204,13 @@ def make_array_from_single_device_arrays(
     blocks = [by_device[x] for x in local]
     if blocks and dtype is not None and blocks[0].dtype != as_dtype(dtype):
         raise ShardingError(f"{name}: the parts are {blocks[0].type}, not of {as_dtype(dtype)}.")
-    return _from_blocks(name, blocks, as_ints(shape, name), placement)
+    whole = _from_blocks(name, blocks, as_ints(shape, name), placement)
+    return in_memory(whole, host_kind_of(sharding))
 
 
-def _from_local_data(placement: Placement, data: Any, global_shape: Sequence[int] | None) -> Array:
+def _from_local_data(sharding: Any, data: Any, global_shape: Sequence[int] | None) -> Array:
     name = "make_array_from_process_local_data"
-    local = to_host(as_array(data, name))
+    placement, local = as_placement(sharding, name), to_host(as_array(data, name))
     counts = (
         [1] * local.ndim if isinstance(placement, Device) else placement.shard_counts(local.ndim)
     )
@@ -228,7 +242,7 @@ def _from_local_data(placement: Placement, data: Any, global_shape: Sequence[int
                 own[dim] = slice(start, start + size)
         return from_host(buffers.part_of(local, own))
 
-    return make_array_from_callback(shape, placement, part)
+    return make_array_from_callback(shape, sharding, part)
 
 
 @public
@@ -259,11 +273,9 @@ def make_array_from_process_local_data(
     """
     name = "make_array_from_process_local_data"
     leaves, structure = registry.flatten(local_data)
-    placements = [
-        as_placement(x, name) for x in for_each_leaf(sharding, local_data, f"{name}: the sharding")
-    ]
+    shardings = for_each_leaf(sharding, local_data, f"{name}: the sharding")
     shapes = for_each_leaf(global_shape, local_data, f"{name}: global_shape", _is_shape_or_none)
-    return structure.unflatten(map(_from_local_data, placements, leaves, shapes))
+    return structure.unflatten(map(_from_local_data, shardings, leaves, shapes))
 
 
 def _is_shape_or_none(x: Any) -> bool:

@@ -11,9 +11,11 @@ from plax._base.tracebacks import public
 from plax._core.array import (
     Array,
     Deletion,
+    alias,
     from_buffer,
     from_host,
     is_traced,
+    offloaded_to,
     placement_of,
     shares_buffer,
     tracer_of,
@@ -29,7 +31,7 @@ from plax._core.buffers import (
 from plax._core.coercion import UNCHANGED, as_array, as_arrays, narrowed
 from plax._core.trace import current_trace
 from plax._core.transfer_guard import asked_for, is_guarded
-from plax._sharding.constraints import as_placement, for_each_leaf, put
+from plax._sharding.constraints import for_each_leaf, put, put_as_asked
 from plax._staging.functions import leaf_names
 from plax.errors import ArgumentError
 from plax.tree_util import tree_flatten
@@ -50,9 +52,10 @@ def device_put(
 
     Args:
         x: A pytree of arrays and numbers, plax's or NumPy's.
-        device: A device, a sharding, a `PartitionSpec` on the current mesh, or a pytree prefix of
-            those. With None, an array stays where it is, and anything else goes to the default
-            device. Inside a transform, a sharding becomes a constraint and a device is ignored.
+        device: A device, a sharding, a `PartitionSpec` on the current mesh, a `memory.Space`, or a
+            pytree prefix of those. With None, an array stays where it is, and anything else goes
+            to the default device. Inside a transform, a sharding becomes a constraint and a device
+            is ignored.
         src: This changes nothing.
         donate: Whether to delete the plax arrays of `x`, so that their memory is freed; or a pytree
             prefix of bools. Inside a transform it is ignored.
@@ -98,9 +101,11 @@ def _uncopied(leaf: Any, where: Any) -> Any:
 
 
 def _put(x: Array, where: Any, name: str) -> Array:
+    if where is None and offloaded_to(x):
+        return alias(x)
     where = where if where is not None else placement_of(x) or options.default_device
     if where is not None:
-        return put(x, as_placement(where, "device_put", x), f"device_put: {name}")
+        return put_as_asked(x, where, "device_put", f"device_put: {name}")
     if is_traced(x):
         return put(x, default_device(), name)
     check_usable(x)

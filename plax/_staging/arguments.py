@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lowering.runtime.client import DEVICE_MEMORY
 from lowering.runtime.sharding import NamedSharding
 from plax._core.abstract import ManualAxisType, ShapeDtypeStruct
 from plax._core.array import Array, abstract_array, from_literal
@@ -77,6 +78,7 @@ def placeholder(leaf: Any) -> Any:
             own = manual.with_sizes(pairs(axes_in_scope()))
             own = own.joined(sharding.in_type) if isinstance(sharding, NamedSharding) else own
             array_type, is_on_mesh = array_type.with_sharding(own), False
-        x = abstract_array(array_type, weak, sharding if is_on_mesh else None)
+        placement = sharding.with_memory_kind(DEVICE_MEMORY) if sharding and is_on_mesh else None
+        x = abstract_array(array_type, weak, placement)
         return holding(x) if getattr(leaf, "is_ref", False) else x
     return leaf

@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.runtime.pytrees import PyTreeDef, registry
-from plax._core.array import Array, from_literal, with_weakness
+from lowering.runtime.sharding import Sharding
+from plax._core.array import Array, from_literal, offloaded_to, with_weakness
+from plax._core.buffers import in_memory
 from plax._core.coercion import as_array, wide_kinds
 from plax._core.dispatch import apply_all, apply_tape
 from plax._core.dtypes import float0
 from plax._core.promotion import check_narrowing
 from plax._core.references import Ref, contents, store
 from plax._core.trace import Trace, contents_key
+from plax._core.trace_state import Kind
 from plax._core.weak import widened
 from plax._staging.functions import leaf_names
 from plax._staging.references import Use, check_not_returned, uses_of
@@ -31,10 +34,22 @@ class Outputs(NamedTuple):
     weak: Flags
     # Leaves that are not on the tape, by their position among all leaves.
     untraced: dict[int, Any]
+    # Outputs of the tape that go to the host: the position of each, and the kind of memory.
+    offloaded: tuple[tuple[int, str], ...] = ()
+
+    @property
+    def are_as_on_tape(self) -> bool:
+        """Whether the leaves of the result are just the outputs of the tape."""
+        return not (self.untraced or self.offloaded)
 
     @property
     def is_one_array(self) -> bool:
-        return self.structure.num_nodes == self.structure.num_leaves == 1 and not self.untraced
+        return self.structure.num_nodes == self.structure.num_leaves == 1 and self.are_as_on_tape
+
+    def sharding_at(self, position: int, on_devices: Sharding) -> Sharding:
+        """The sharding of the result that the tape gives at `position`, and shards `on_devices`."""
+        kind = dict(self.offloaded).get(position)
+        return on_devices.with_memory_kind(kind) if kind else on_devices
 
     def rebuild(self, arrays: Iterable[Array]) -> Any:
         """The function's result, from the outputs of its tape."""
@@ -42,6 +57,9 @@ class Outputs(NamedTuple):
 
     def assemble(self, leaves: list[Any]) -> Any:
         """As `rebuild`, for leaves that have the right weakness already, or are no arrays."""
+        for position, kind in self.offloaded:
+            if type(leaves[position]) is Array:
+                leaves[position] = in_memory(leaves[position], kind)
         if self.untraced:
             for position, leaf in self.untraced.items():
                 leaves.insert(position, leaf)
@@ -178,10 +196,12 @@ def close(trace: Trace, result: Any, arrays: int | None = None, may_write: bool 
     weak, findings = tuple(x.weak_type for x in outputs), trace.findings
     narrowed = tuple((trace.inputs.index(value), dtype) for value, dtype in findings.narrowed)
     wide_arguments = tuple(map(trace.inputs.index, findings.widened))
+    kinds = map(offloaded_to, outputs) if trace.kind is Kind.JIT else ()
+    offloaded = tuple((position, kind) for position, kind in enumerate(kinds) if kind)
     return Traced(
         tape,
         trace.captured,
-        Outputs(structure, weak, untraced),
+        Outputs(structure, weak, untraced, offloaded),
         findings.is_value_dependent,
         findings.reads_shardings,
         narrowed,

@@ -30,6 +30,7 @@ from plax._staging.traced import Traced, close, is_float0
 from plax._transforms.out_specs import check_results
 from plax.errors import ShardingError
 from txpr.builder import Builder
+from txpr.compose import reshape
 from txpr.lists import chosen, merge, others
 from txpr.mesh import MeshAxes, check_names, describe_mesh, names_in, whole_type
 from txpr.passes.prune import keep_inputs, prune, used_inputs, without_effects
@@ -175,12 +176,18 @@ def _with_out_specs(
 def _giving(
     trace: Trace, params: Params, arrays: Sequence[Array], ins: Sequence[NamedSharding], y: Value
 ) -> tuple[Op, list[Array]]:
-    """A `shard_map` of what leads to `y` in the open `trace`, and the arrays that it takes."""
-    body = prune(without_effects(trace.finish([y])))
+    """A `shard_map` of what leads to `y` in the open `trace`, and the arrays that it takes.
+
+    Its result has a leading dimension for each axis along which `y` varies, in the mesh's order.
+    """
+    stacked = tuple((axis[0],) for axis in params["mesh"] if axis in y.type.sharding.varying)
+    tape = trace.finish([y])
+    with Builder(tape.name, tape.inputs, tape.ops) as builder:
+        body = prune(without_effects(builder.finish([reshape(y, (1,) * len(stacked) + y.shape)])))
     used = used_inputs(body)
     operands = chosen([*trace.captured, *arrays], used)
     in_dims = chosen([*[()] * len(trace.captured), *(x.dims for x in ins)], used)
-    params = {**params, "in_dims": tuple(in_dims), "out_dims": ((),)}
+    params = {**params, "in_dims": tuple(in_dims), "out_dims": (stacked,)}
     builder = Builder(trace.name)
     values = [Value(x.type) for x in operands]
     builder.record(PRIMITIVES["shard_map"], values, params, (keep_inputs(body, used),))

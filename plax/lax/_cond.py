@@ -31,18 +31,15 @@ from txpr.lists import chosen, merge, others
 from txpr.passes.retype import common_types, retype
 from txpr.primitives.regions.cond import taken
 from txpr.tape import Tape
-from txpr.types import BITS, I32, ArrayType, DType
+from txpr.types import BITS, I32, DType
 
 __all__ = ["cond", "platform_dependent", "switch"]
 
 _NOT_GIVEN: Any = object()
 
 
-def _are_sharded_apart(a: ArrayType, b: ArrayType) -> bool:
-    """Whether the user must choose between the shardings of two results."""
-    if a.is_plain or b.is_plain or not options.checks_shardings:
-        return False
-    return a.joined(b.sharding).dims != b.joined(a.sharding).dims
+class _NoFunctionError(ArgumentError, NotImplementedError):
+    """`platform_dependent` has none for a platform. JAX raises a `NotImplementedError`."""
 
 
 def _common_dtypes(
@@ -78,13 +75,13 @@ def _common_dtypes(
                     column[i].weak_type or result_dtype(name, (x, column[i]))[0] == column[i].dtype
                 )
             )
-            if x.shape == column[i].shape and _are_sharded_apart(column[i].type, x.type):
+            model = column[i].type
+            is_apart = options.checks_shardings and model.sharding.conflicts_with(x.type.sharding)
+            if x.shape != model.shape or not fits or is_apart:
                 path = leaf_names([("result", results[0])])[position]
-                raise ShardingTypeError(disagreement(i, j, path, column[i].type, x.type))
-            if x.shape != column[i].shape or not fits:
-                path = leaf_names([("result", results[0])])[position]
-                error = mismatch(x.shape, column[i].shape)
-                raise error(disagreement(i, j, path, column[i].type, x.type))
+                is_alike = x.shape == model.shape and fits
+                error = ShardingTypeError if is_alike else mismatch(x.shape, model.shape)
+                raise error(disagreement(i, j, path, model, x.type))
         agreed.append(result_dtype(name, column))
     return agreed
 
@@ -281,7 +278,7 @@ def platform_dependent(
             "Export the function for each platform by itself."
         )
     if function is None:
-        raise ArgumentError(
+        raise _NoFunctionError(
             f"platform_dependent: there is no function for {platforms[0]}.\nGive one, or a default."
         )
     return function(*args)

@@ -256,7 +256,7 @@ def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     if type(like) is not Array or not like.type.sharding.dims:
         return result
     own, wanted = result.type.sharding, Sharding(like.type.sharding.dims)
-    if options.checks_shardings and own.joined(wanted).dims != wanted.joined(own).dims:
+    if options.checks_shardings and own.conflicts_with(wanted):
         raise ShardingTypeError(
             f"broadcast_like: {x.type} is not sharded as {like.type} is.\nUse plax.reshard on it."
         )

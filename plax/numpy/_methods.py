@@ -33,6 +33,8 @@ from plax.numpy import (
     _shapes,
     _updates,
 )
+from txpr.errors import warn
+from txpr.types import DType
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic)
 
@@ -272,6 +274,12 @@ def _as_buffer(x: Array, flags: int) -> memoryview:
     return conversions.to_ndarray(x).data
 
 
+def _as_numpy_dtype(x: Array) -> DType:
+    """What NumPy, from 2.4 on, asks of an object that it is given in the place of a dtype."""
+    warn("an array is given where a dtype belongs. Pass its .dtype.", DeprecationWarning)
+    return x.dtype
+
+
 def _size_in_bytes(x: Array) -> int:
     """The bytes that it takes on all devices together, where each copy of a part counts."""
     sharding = shards.sharding_of(x)
@@ -386,6 +394,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 }
 _PROPERTIES: dict[str, Callable[[Array], Any]] = {
     "__cuda_array_interface__": conversions.cuda_array_interface,
+    "__numpy_dtype__": _as_numpy_dtype,
     "T": _reversed_axes,
     "mT": _matrix_transpose,
     "addressable_shards": shards.addressable_shards,

@@ -9,7 +9,7 @@ from plax import lax
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array
 from plax._core.operation import operation
-from plax._core.static_arguments import as_axis, as_int, as_ints
+from plax._core.static_arguments import as_axis, as_count, as_ints
 from plax.errors import ShapeError
 from plax.numpy._shapes import ndim
 
@@ -43,7 +43,7 @@ def split(
     axis = as_axis(axis, x.ndim, "split")
     size = x.shape[axis]
     if ndim(indices_or_sections) == 0:
-        count = as_int(indices_or_sections, "split")
+        count = as_count(indices_or_sections, "split")
         if count <= 0 or size % count:
             raise ShapeError(
                 f"split: cannot split axis {axis} of {x.type} into {count} equal parts.\n"
@@ -79,7 +79,7 @@ def array_split(
     x = as_array(ary, "array_split")
     if ndim(indices_or_sections):
         return split(x, indices_or_sections, axis)
-    axis, count = as_axis(axis, x.ndim, "array_split"), as_int(indices_or_sections, "array_split")
+    axis, count = as_axis(axis, x.ndim, "array_split"), as_count(indices_or_sections, "array_split")
     if count <= 0:
         raise ShapeError(f"array_split: cannot split {x.type} into {count} parts.")
     size, longer = divmod(x.shape[axis], count)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from plax import lax
@@ -11,23 +9,15 @@ from plax._core.array import Array, ArrayLike, from_host
 from plax._core.dtypes import default
 from plax._core.operation import operation
 from plax._core.promotion import promote
-from plax._core.static_arguments import as_int
+from plax._core.static_arguments import as_count
 from txpr.types import NDArray
 
 __all__ = ["bartlett", "blackman", "hamming", "hanning", "kaiser"]
 
 
-def _as_count(size: Any, name: str) -> int:
-    """A whole float is taken too, as the size of a window is often a time multiplied by a rate."""
-    is_float = isinstance(size, float | np.floating) or (
-        type(size) is Array and size.type.kind in "bf"
-    )
-    return int(size) if is_float and float(size).is_integer() else as_int(size, name)
-
-
 def _positions(size: int, name: str) -> NDArray:
     """`size` points evenly spaced from -1 to 1. A single point is at 0."""
-    count = _as_count(size, name)
+    count = as_count(size, name)
     return np.arange(1 - count, count, 2) / max(count - 1, 1)
 
 

@@ -1,4 +1,4 @@
-"""Layouts, memories and back ends, of each of which an array has one."""
+"""Layouts and back ends, of each of which an array has one."""
 
 import jax
 import numpy as np
@@ -7,7 +7,6 @@ import pytest
 import plax
 from plax.errors import ShardingError
 from plax.experimental.layout import Format, Layout
-from plax.sharding import SingleDeviceSharding
 
 ROWS = plax.NamedSharding(plax.make_mesh((2,), ("x",)), plax.P("x"))
 A = np.arange(12, dtype="float32").reshape(4, 3)
@@ -34,12 +33,7 @@ def test_another_layout_is_refused(layout):
         plax.device_put(A, Format(layout, ROWS))
 
 
-def test_a_device_has_one_memory_and_one_back_end():
+def test_a_device_has_one_back_end():
     first, second = plax.devices()[:2]
-    assert [memory.kind for memory in first.addressable_memories()] == ["device"]
     assert first.client is second.client
     assert first.client.devices() == plax.devices()
-    sharding = SingleDeviceSharding(first, memory_kind="device")
-    assert sharding.with_memory_kind("device") == sharding
-    with pytest.raises(ShardingError, match="own memory"):
-        sharding.with_memory_kind("pinned_host")

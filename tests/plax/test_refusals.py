@@ -1,5 +1,9 @@
 """The options that forbid something, and the mistakes that `lax` refuses as JAX does."""
 
+import copy
+import functools
+import pickle
+
 import numpy as np
 import pytest
 
@@ -18,9 +22,16 @@ def on_mesh():
     )
 
 
+@functools.cache
+def compiled_add():
+    return plax.jit(pnp.add).lower(HOST, on_mesh()).compile()
+
+
 # Each takes an array that is on the first device, and one that is on a mesh.
 TRANSFERS = {
     "jit of NumPy": ("host_to_device", False, lambda x, _: DOUBLE(HOST)),
+    "compiled, of NumPy": ("host_to_device", False, lambda _, y: compiled_add()(HOST, y)),
+    "compiled, onto a mesh": ("device_to_device", False, lambda x, y: compiled_add()(x, y)),
     "operator": ("host_to_device", False, lambda x, _: x + HOST),
     "put": ("host_to_device", True, lambda x, _: plax.device_put(HOST)),
     "move": ("device_to_device", True, lambda x, _: plax.device_put(x, plax.devices()[1])),
@@ -79,11 +90,34 @@ def test_a_legacy_key_may_be_typed():
         (DTypeError, lambda: lax.fori_loop(np.int16(0), pnp.int32(2), lambda i, x: x, 0)),
         (ArgumentError, lambda: pnp.var(pnp.ones(2) * 1j, dtype="float32")),
         (ShardingTypeError, lambda: P("x", unreduced={"y"}) + P(None)[:]),
+        (NotImplementedError, lambda: lax.platform_dependent(1.0, tpu=abs)),
+        (ArgumentError, lambda: pnp.split(HOST, 1.5)),
     ],
 )
 def test_mistakes(error, mistake):
     with pytest.raises(error):
         mistake()
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="NumPy does not ask")
+def test_an_array_in_the_place_of_a_dtype_is_warned_of():
+    x = pnp.ones(2, "float16")
+    with pytest.warns(DeprecationWarning, match="Pass its .dtype"):
+        assert pnp.zeros(2, x).dtype == x.dtype
+    assert pnp.finfo(x).bits == 16 and pnp.result_type(x) == x.dtype and pnp.can_cast(x, "float32")
+
+
+def test_a_compiled_function_moves_its_arguments_to_the_device_that_jit_was_given():
+    device = plax.devices()[3]
+    doubled = plax.jit(lambda x: 2 * x, device=device).lower(HOST).compile()(on_mesh())
+    assert doubled.devices() == {device} and doubled.tolist() == [2] * 4
+
+
+def test_a_spec_is_copied_and_pickled_without_changing_another():
+    spec = P(None, "x", unreduced={"y"})
+    assert spec is P((), ["x"], unreduced={"y"})
+    assert pickle.loads(pickle.dumps(spec)) == copy.deepcopy(spec) == spec
+    assert len(P()) == 0
 
 
 def test_indices_of_several_dtypes_still_serve_in_numpy():

@@ -336,6 +336,24 @@ def test_outside_jit_python_can_branch_on_what_is_the_same_on_all_devices(capsys
             action()
 
 
+def test_outside_jit_print_shows_the_block_of_each_device():
+    shown = []
+
+    @shard_map(mesh=GRID, in_specs=P("i", "j"), out_specs=P("i", "j"))
+    def local(x):
+        shown.extend([str(10 * x), str(lax.psum(x, "i").sum())])
+        return x
+
+    x = pnp.arange(4).reshape(2, 2)
+    assert_same(local(x), x)
+    jit(local)(x)
+    each, by_column, *traced = shown
+    assert each.splitlines()[:4] == ["at i=0, j=0:", "[[0]]", "at i=0, j=1:", "[[10]]"]
+    assert each.splitlines()[4:] == ["at i=1, j=0:", "[[20]]", "at i=1, j=1:", "[[30]]"]
+    assert by_column == "at j=0:\n2\nat j=1:\n4"
+    assert all("traced" in text for text in traced)
+
+
 def test_a_shard_map_over_some_axes_calls_back_once_for_each_block():
     seen = []
 

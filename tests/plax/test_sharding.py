@@ -369,7 +369,7 @@ BAD = [
     (lambda: Mesh(plax.devices()[:1] * 2, "x"), "appear only once"),
     (lambda: vmap(lambda x: plax.reshard(x, on()), spmd_axis_name="z")(A), "spmd_axis_name: the axis 'z'"),
     (lambda: NamedSharding(GRID, P("x", unreduced={"x"})), "can be nothing else"),
-    (lambda: NamedSharding(GRID, P(), memory_kind="pinned_host"), "own memory"),
+    (lambda: NamedSharding(GRID, P(), memory_kind="disk"), "memory_kind must be one of"),
     (lambda: plax.make_mesh((-1,), ("x",)), "positive size"),
     (lambda: P(0), "a mesh axis's name"),
     (lambda: plax.make_array_from_callback(A.shape, on("x"), lambda _: A), r"must be f32\[4,4\]"),

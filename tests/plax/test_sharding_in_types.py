@@ -325,9 +325,9 @@ def test_an_assignment_may_shard_an_array(capsys):
         assert float(capsys.readouterr().out) == VALUES["u"][0, 0]
 
 
-def test_printing_a_value_that_a_collective_gives_shows_its_type(capsys):
+def test_printing_a_value_that_a_collective_gives_shows_it_on_each_device(capsys):
     shard_map(lambda: print(lax.axis_index("a") + 1), in_specs=(), out_specs=None)()
-    assert "i32[]" in capsys.readouterr().out
+    assert capsys.readouterr().out == "at a=0:\n1\nat a=1:\n2\n"
 
 
 def test_the_options_for_types():

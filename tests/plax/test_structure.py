@@ -59,6 +59,7 @@ np.broadcast_arrays(x, j, s), np.atleast_1d(s, y), np.atleast_2d(y), np.atleast_
 np.vstack([y, x]), np.hstack([s, y]), np.hstack([x, i], dtype="f2"), np.dstack([y, j]), np.vstack(z)
 np.column_stack([y, x.T]), np.concat([x, x], axis=-1), np.concatenate(z, 1), np.stack(z, -1)
 np.append(x, s), np.append(x, i, 0), np.block([[x, x], [y, j]]), np.block([s, 2, y]), np.block([[z], [z]])
+np.split(np.arange(6), 6 / 2), np.array_split(y, 2.0)
 np.array_split(y, 3), np.array_split(x, [1], 1), np.hsplit(y, 2), np.vsplit(x, 3), np.dsplit(z, [1, 3])
 np.unstack(z, axis=1), np.unstack(e), np.concatenate([e, x.T], dtype=complex)
 

@@ -21,10 +21,9 @@ from txpr.compose import (
 )
 from txpr.errors import DTypeError
 from txpr.interpret import run
-from txpr.passes.rewrite import rewrite
-from txpr.primitive import Primitive, Producers, Types, Values, primitive
+from txpr.primitive import Primitive, Types, Values, primitive
 from txpr.tangents import Tangent
-from txpr.tape import Op, Tape, cached_on_tape
+from txpr.tape import Op, Tape
 from txpr.types import DTYPES, ArrayType, DType, Flags, NDArray, Shape, describe
 from txpr.values import Literal, Value
 
@@ -105,18 +104,6 @@ def generated(state: Value, shape: Shape, dtype: DType, algorithm: Algorithm) ->
     return [concatenate([reshape(x, (1,)) for x in following], 0), reshape(bits, shape)]
 
 
-@cached_on_tape
-def with_generators_written_out(tape: Tape) -> Tape:
-    """`tape` with `generated` for each generator, so that the lanes of a batch draw apart."""
-
-    def write_out(op: Op, operands: Values, producers: Producers) -> Values | None:
-        return (
-            generated(operands[0], **op.params) if isinstance(op.primitive, BitGenerator) else None
-        )
-
-    return rewrite(tape, write_out, with_generators_written_out)
-
-
 @functools.lru_cache(maxsize=64)
 def _generating_tape(state: ArrayType, **params: Any) -> Tape:
     return build("generated", [state], functools.partial(generated, **params))
@@ -156,6 +143,9 @@ class BitGenerator(Primitive):
         state, bits = bind_all(self.name, [first], **{**op.params, "shape": bits_type.shape})
         # Every state moves on, or a lane that came first later would repeat its earlier bits.
         return [states + add_batch(state - first, size), bits], (True, True)
+
+    def unmixed_op(self, op: Op, operands: Values) -> Values:
+        return generated(operands[0], **op.params)
 
     def count_flops(self, op: Op) -> int:
         return 3 * _PHILOX_ROUNDS * op.results[1].type.size

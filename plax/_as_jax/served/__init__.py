@@ -8,6 +8,7 @@ from plax._as_jax.served import (  # noqa: F401
     callbacks,
     compilations,
     diagnostics,
+    hints,
     jaxpr,
     jaxpr_equations,
     jaxpr_regions,

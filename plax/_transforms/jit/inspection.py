@@ -61,7 +61,12 @@ def shapes_of(traced: Traced, call: Signature) -> Any:
     if traced.captured or traced.uses or axes_in_scope() or not is_on_mesh:
         return described_outputs(traced)
     pairs = zip(traced.result_types, traced.outputs.weak, strict=True)
-    sharding_at = result_shardings(traced.tape, call.arrays)
+    on_devices = result_shardings(traced.tape, call.arrays)
+
+    def sharding_at(position: int) -> Any:
+        found = on_devices(position)
+        return found and traced.outputs.sharding_at(position, found)
+
     return traced.outputs.assemble(
         [_Result(*pair, functools.partial(sharding_at, i)) for i, pair in enumerate(pairs)]
     )

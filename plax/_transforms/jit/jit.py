@@ -194,7 +194,8 @@ class Jitted:
         """
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
         traced, _ = self._cache.traced(call)
-        known = TracedCall.of(call, traced, call.leaf_positions(self._donated), self._user_options)
+        donated = call.leaf_positions(self._donated)
+        known = TracedCall.of(call, traced, donated, self._user_options, self._device)
         again = functools.partial(self.trace, *args, **kwargs)
         if traced.uses:
             return Recorded(known, lambda: known.pure.program(self._device), again)

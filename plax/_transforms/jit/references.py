@@ -104,6 +104,7 @@ def _as_pure(traced: Traced, placements: Sequence[Placement | None]) -> Traced:
             treedef_tuple([treedef_tuple([leaf] * count), outputs.structure]),
             (False,) * count + outputs.weak,
             {count + position: x for position, x in outputs.untraced.items()},
+            tuple((count + position, kind) for position, kind in outputs.offloaded),
         ),
         narrowed=tuple((len(placements) + i, dtype) for i, dtype in traced.narrowed),
         wide=tuple(len(placements) + i for i in traced.wide),

@@ -128,7 +128,7 @@ def specialize(
         else:
             return None
     extras = _Extras(program, written) if written or program.donated else None
-    rebuild = outputs.assemble if outputs.untraced else outputs.structure.unflatten
+    rebuild = outputs.structure.unflatten if outputs.are_as_on_tape else outputs.assemble
     plan = _Plan(
         otherwise=otherwise,
         conditions=(

@@ -26,7 +26,7 @@ from plax._base.options import TRACED, for_tracing, options
 from plax._base.tracebacks import hide_our_frames, public
 from plax._core.abstract import ShapedArray, ShapeDtypeStruct
 from plax._core.array import Array, abstract_array, placement_of, tracer_of
-from plax._core.buffers import common_device_or_mesh
+from plax._core.buffers import check_moves, common_device_or_mesh
 from plax._core.checks import faults_sought, with_results_checked
 from plax._core.operation import check_may_run
 from plax._core.program import Program, program_for
@@ -34,6 +34,7 @@ from plax._core.program_mesh import partition_for, sharding_on_mesh
 from plax._core.references import Ref, slot_of
 from plax._core.static_arguments import check_choice
 from plax._core.trace import current_trace
+from plax._core.transfer_guard import is_guarded
 from plax._sharding.constraints import moved
 from plax._sharding.typeof import typeof
 from plax._staging.arguments import enter_leaves
@@ -79,6 +80,8 @@ class TracedCall(NamedTuple):
     names: list[str]
     donated: tuple[int, ...]
     user_options: UserOptions
+    # The device that `jit` was given, to which arguments are moved.
+    device: Device | None
     ref_names: list[str]
     pure: PureCall
     # What the tape itself checks for: see `faults_sought`.
@@ -86,7 +89,11 @@ class TracedCall(NamedTuple):
 
     @staticmethod
     def of(
-        call: Signature, traced: Traced, donated: tuple[int, ...], user_options: UserOptions
+        call: Signature,
+        traced: Traced,
+        donated: tuple[int, ...],
+        user_options: UserOptions,
+        device: Device | None,
     ) -> "TracedCall":
         args = tuple(x for i, x in enumerate(call.args) if i not in call.statics)
         kwargs = {name: x for name, x in call.kwargs.items() if name not in call.statics}
@@ -101,6 +108,7 @@ class TracedCall(NamedTuple):
             names,
             donated,
             user_options,
+            device,
             call.ref_names,
             pure,
             faults_sought(),
@@ -401,7 +409,8 @@ class Compiled(Stage):
                     "Transform the jitted function instead."
                 )
         check_may_run(self._call.traced.tape.name)
-        where, expected = common_device_or_mesh(operands), self._program.device_or_mesh
+        where = None if self._call.device else common_device_or_mesh(operands)
+        expected = self._program.device_or_mesh
         if (
             where is not None
             and where is not expected
@@ -411,6 +420,9 @@ class Compiled(Stage):
                 f"this function was compiled for {expected}, got an argument on {where}.\n"
                 "Move it with plax.device_put, or call the jitted function."
             )
+        if is_guarded():  # then every call must come this way
+            check_moves(operands, expected)
+            key = None
         placed = self._placed(arrays) if isinstance(expected, Mesh) else arrays
         leaves: list[Any] = [*refs, *placed] if used else placed
         if faults_sought() and faults_sought() != self._call.faults:
@@ -439,8 +451,9 @@ class Compiled(Stage):
     @property
     def output_shardings(self) -> Any:
         """The sharding of each result, or None for one of `float0`."""
-        shardings = list(map(as_sharding, self._program.result_placements[self._first_output :]))
         outputs = self._call.traced.outputs
+        placements = self._program.result_placements[self._first_output :]
+        shardings = [outputs.sharding_at(i, as_sharding(x)) for i, x in enumerate(placements)]
         return outputs._replace(untraced=dict.fromkeys(outputs.untraced)).assemble(shardings)
 
     @property

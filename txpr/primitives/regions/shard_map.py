@@ -37,6 +37,7 @@ from txpr.passes.catch import catch
 from txpr.passes.jvp import are_nonzero, jvp, nonzero
 from txpr.passes.prune import keep_inputs, prune, used_inputs
 from txpr.passes.retype import retype
+from txpr.passes.rewrite import rewrite
 from txpr.passes.split import split
 from txpr.passes.transpose import pack, transpose, unpack
 from txpr.primitive import (
@@ -51,12 +52,11 @@ from txpr.primitive import (
     Values,
     primitive,
 )
-from txpr.primitives.bit_generator import with_generators_written_out
 from txpr.primitives.regions.call import check_takes
 from txpr.primitives.regions.lanes import row
 from txpr.sharding import AxisSet, Sharding, names_of
 from txpr.tangents import ZERO, Linear, Tangent
-from txpr.tape import Op, Params, Tape
+from txpr.tape import Op, Params, Tape, cached_on_tape
 from txpr.types import I32, ArrayType, Flags, NDArray, Shape
 from txpr.values import Value
 
@@ -114,6 +114,12 @@ def _bind(
     )
 
 
+@cached_on_tape
+def _with_lanes_apart(tape: Tape) -> Tape:
+    """`tape` without the primitives whose batch has other results than its lanes would have."""
+    return rewrite(tape, lambda op, xs, _: op.primitive.unmixed_op(op, xs), _with_lanes_apart)
+
+
 @primitive("shard_map")
 class ShardMap(Primitive):
     """The body sees blocks along the `manual` axes. The compiler shards them along the others.
@@ -165,7 +171,7 @@ class ShardMap(Primitive):
         """All devices in lockstep: the body is batched over each axis."""
         axes, (original,) = _manual(params), regions
         body, ins, outs = with_terms_stacked(original, params)
-        body = with_generators_written_out(body)  # as each device draws from its own key
+        body = _with_lanes_apart(body)  # as each device draws from its own key
         for name, size in reversed(axes):
             batched = tuple(name in names_in(dims) for dims in ins)
             body = batch_over(body, name, size, batched, (True,) * len(body.outputs))[0]
