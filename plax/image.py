@@ -10,6 +10,7 @@ import numpy as np
 
 from plax import lax
 from plax import numpy as xp
+from plax._base.options import options
 from plax._base.precision import PrecisionLike
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array
@@ -189,7 +190,8 @@ def resize(
         return xp.zeros_like(x, shape=sizes)
     dtype, x = x.dtype, x if method is ResizeMethod.NEAREST else widened(x)
     for axis, (old, new) in enumerate(zip(x.shape, sizes, strict=True)):
-        if old != new and method is ResizeMethod.NEAREST and new % old == 0:
+        is_multiple = new % old == 0 and not options.has_varying_sizes  # or just at this size
+        if old != new and method is ResizeMethod.NEAREST and is_multiple:
             x = xp.repeat(x, new // old, axis)  # whose derivative is a sum, and not a scatter
         elif old != new and method is ResizeMethod.NEAREST:
             x = xp.take(x, (2 * np.arange(new) + 1) * old // (2 * new), axis, mode="clip")

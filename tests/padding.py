@@ -40,7 +40,7 @@ def run_padded(tape, arrays, varying, rng, run=txpr.interpret, is_wild=False):
     """The outputs of `tape`, by way of its padded form."""
     padding = Padding(lambda sizes, _: tuple(size + int(rng.integers(4)) for size in sizes))
     with guessing_at_random(rng) if is_wild else contextlib.nullcontext():
-        padded, extras, _ = padding.pad(tape, varying)
+        padded, extras, _handles, _ = padding.pad(tape, varying)
     txpr.verify(padded)
     pairs = zip([*arrays, *(x.to_numpy() for x in extras)], padded.inputs, strict=True)
     results = run(padded, *(with_garbage(np.asarray(x), own.shape, rng) for x, own in pairs))

@@ -24,13 +24,16 @@ class Axis:
             number, or the next size would need a program of its own.
         capacity: Its size with the padding.
         variable: If it varies, the input of the padded tape that gives the true size.
+        is_strided: Whether some operation takes its elements in groups or in steps, as pooling
+            does. What is sliced off it, or added to it, is then likely to depend on a remainder.
     """
 
-    __slots__ = ("_tied_to", "capacity", "size", "variable")
+    __slots__ = ("_tied_to", "capacity", "is_strided", "size", "variable")
 
     def __init__(self, size: int) -> None:
         self.size = self.capacity = size
         self.variable: Value | None = None
+        self.is_strided = False
         self._tied_to: Axis | None = None
 
     @property
@@ -45,10 +48,8 @@ class Axis:
     def with_capacity(self, capacity: int) -> Axis:
         """An axis of the same length, for an array that a rule has resized."""
         other = Axis(self.size)
-        other.capacity, other.variable = (
-            capacity,
-            self.length if capacity > self.size else self.variable,
-        )
+        other.capacity = capacity
+        other.variable = self.length if capacity > self.size else self.variable
         return other
 
     def root(self) -> Axis:
@@ -69,7 +70,7 @@ def tie(first: Sequence[Axis], *others: Sequence[Axis]) -> AxisList:
     for other in others:
         for a, b in zip(first, other, strict=True):
             if a is not b and (a := a.root()) is not (b := b.root()):
-                b._tied_to = a
+                b._tied_to, a.is_strided = a, a.is_strided or b.is_strided
     return tuple(first)
 
 
@@ -110,11 +111,14 @@ class Outline(Protocol):
     def part(self, size: int, whole: Axis, stride: int = 1) -> Axis:
         """The axis of a window into `whole`. It may vary even if `whole` does not."""
 
+    def unchanged(self, axis: Axis) -> Axis:
+        """The axis of a slice or a pad that, at this size, leaves `axis` as it is.
+
+        The two are tied, unless either `is_strided`: the next size may then leave a remainder.
+        """
+
     def same_product(self, old: Sequence[Axis], new: Sequence[Axis]) -> None:
         """Note that the axes `new` hold the elements of the axes `old`."""
-
-    def is_regrouped(self, axis: Axis) -> bool:
-        """Whether `axis` is among those that `same_product` has been given as new."""
 
     def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
         """Have these `axes` padded to multiples of `counts`, their numbers of blocks on a mesh."""
@@ -135,14 +139,14 @@ class Padder(Protocol):
     def number(self, number: int, is_likely: bool) -> Value:
         """A parameter as an `i32[]`: an input if it is taken to vary, and otherwise a literal."""
 
-    def scalar(self, literal: Literal) -> Value:
-        """A parameter that is held as a `literal`: an input instead, if it is taken to vary."""
+    def handle(self, value: object) -> Value:
+        """An `i32[]` input, for which `host.held` gives this Python `value` during the run."""
 
     def region_axes(self, position: int) -> tuple[ArrayAxes, ArrayAxes]:
         """The axes of the inputs, and of the outputs, of the region entered at this `position`."""
 
     def replay(self, position: int, inputs: Sequence[Value]) -> list[Value]:
-        """Record that region, padded. It may read values from outside: see `padding.closure`."""
+        """Record that region, padded. It may read values from outside: see `closures.py`."""
 
 
 class CannotPadError(Exception):

@@ -4,6 +4,7 @@ A tape holds such an object as a name, so it prints, parses and compares like an
 is read back finds the object if the tape that it was printed from is still alive.
 """
 
+import itertools
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -44,3 +45,25 @@ def resolve(name: str) -> Function:
         )
     function: Function = found.value
     return function
+
+
+class Handle:
+    """A number for a Python object, by which a program's input can name it while this lives."""
+
+    def __init__(self, value: object) -> None:
+        self.number, self.value = next(_numbers), value
+        _handles[self.number] = self
+
+
+_numbers = itertools.count(1)
+_handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+
+
+def held(number: int) -> Any:
+    """The object of the `Handle` with this `number`."""
+    if (found := _handles.get(number)) is None:
+        raise ArgumentError(
+            "a padded tape calls a Python function that only its jitted function can name.\n"
+            "Call that function, or run the tape from before the stage pad."
+        )
+    return found.value

@@ -3,27 +3,37 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from txpr.axes import LENGTH, Axis, Padded, Padder, capacities, padded_type
-from txpr.builder import bind, bind_all, build, current
+from txpr.axes import LENGTH, Axis, Padded, capacities
+from txpr.builder import bind, current
 from txpr.compose import broadcast, convert, iota, reshape, select
 from txpr.lists import without
-from txpr.primitive import Types, Values
-from txpr.tape import Op, Tape
-from txpr.types import BOOL, I32, ArrayType, NDArray, Shape, bounds
-from txpr.values import Fixed, Literal, Value
+from txpr.primitive import Values
+from txpr.tape import Op
+from txpr.types import I32, ArrayType, NDArray, Shape, bounds, dilated
+from txpr.values import Literal, Value
 
 START: Value = Literal(LENGTH, 0)
+# What XLA asks of an address on the CPU, and the size from which meeting that repays its cost.
+_ALIGNMENT = 64
+_ALIGNED_FROM_BYTES = 2**16
 
 
 def extended(array: NDArray, shape: Shape) -> NDArray:
-    """`array`, continued with zeros to this `shape`."""
-    whole = np.zeros(shape, array.dtype)
-    cropped(whole, array.shape)[...] = array
+    """`array`, continued with zeros to this `shape`. XLA can use a large result without a copy."""
+    real = tuple(map(slice, array.shape))
+    if array.nbytes < _ALIGNED_FROM_BYTES:
+        whole = np.zeros(shape, array.dtype)
+    else:
+        memory = np.empty(math.prod(shape) * array.itemsize + _ALIGNMENT, np.uint8)
+        whole = np.ndarray(shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+        for axis, size in enumerate(array.shape):
+            whole[(*real[:axis], slice(size, None))] = np.zeros((), array.dtype)
+    whole[real] = array
     return whole
 
 
@@ -170,14 +180,9 @@ def total_length(axes: Sequence[Axis]) -> Value:
     return sum((axis.length for axis in axes if axis.varies), fixed)
 
 
-def _span(count: int, step: int) -> int:
-    """The room that `count` elements take when they stand `step` apart."""
-    return (count - 1) * step + 1 if count else 0
-
-
 def window_at(x: Value, starts: Values, axes: Sequence[Axis], strides: Shape) -> Value:
     """A slice of `x` that has these `axes`, of which the real part must lie inside `x`."""
-    spans = tuple(map(_span, capacities(axes), strides))
+    spans = tuple(map(dilated, capacities(axes), strides))
     ends = [
         int(start.scalar) + own if isinstance(start, Literal) else size + own if axis.varies else 0
         for start, axis, own, size in zip(starts, axes, spans, x.shape, strict=True)
@@ -196,7 +201,7 @@ def placed_at(x: Value, filler: Value, starts: Values, steps: Shape, shape: Shap
     for start, step, own, size in zip(starts, steps, x.shape, shape, strict=True):
         if isinstance(start, Literal):
             before = int(start.scalar)
-            padding.append((before, size - before - _span(own, step), step - 1))
+            padding.append((before, size - before - dilated(own, step), step - 1))
             firsts.append(START)
         else:
             padding.append((size, size, step - 1))
@@ -218,58 +223,3 @@ def room_for(whole: Axis, window: Axis) -> int:
     if window is whole or not window.varies:
         return max(whole.capacity, window.capacity)
     return whole.capacity + window.capacity
-
-
-class Closure(NamedTuple):
-    """A tape that takes some values from `outside` before its own inputs."""
-
-    tape: Tape
-    outside: list[Value]
-
-
-def closure(name: str, types: Types, function: Callable[..., Values]) -> Closure:
-    """The tape of a `function` that may read values from the builders that are open."""
-    tape = build(name, types, function, current().source)
-    own = {*tape.inputs, *(x for op in tape.ops for x in op.results)}
-    read = dict.fromkeys([*(x for op in tape.ops for x in op.operands), *tape.outputs])
-    outside = [x for x in read if x not in own and not isinstance(x, Fixed)]
-    whole = Tape(name, [*outside, *tape.inputs], tape.ops, tape.outputs)
-    own_copy = build(name, whole.input_types, lambda *inputs: current().replay(whole, inputs))
-    return Closure(own_copy, outside)
-
-
-def switch(index: Value, branches: Sequence[Closure], operands: Values = ()) -> Values:
-    """Record a `cond`, of which each branch takes all that any reads from outside."""
-    outside = list(dict.fromkeys(x for branch in branches for x in branch.outside))
-    tapes = []
-    for tape, own in branches:
-        inputs = dict(zip(own, tape.inputs, strict=False))
-        first = [inputs.get(x) or Value(x.type) for x in outside]
-        tapes.append(Tape(tape.name, [*first, *tape.inputs[len(own) :]], tape.ops, tape.outputs))
-    return bind_all("cond", [index, *outside, *operands], tuple(tapes))
-
-
-def branched(
-    condition: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]
-) -> Values:
-    """Record a choice between the results of two functions."""
-    branches = [closure("if_false", [], if_false), closure("if_true", [], if_true)]
-    return switch(convert(condition, I32), branches)
-
-
-def padded_region(padder: Padder, position: int, region: Tape) -> Closure:
-    """The `closure` of the padded form of `region`, which was entered at this `position`."""
-    pairs = zip(region.inputs, padder.region_axes(position)[0], strict=True)
-    types = [padded_type(x.type, axes) for x, axes in pairs]
-    return closure(region.name, types, lambda *inputs: padder.replay(position, inputs))
-
-
-def counted_loop(name: str, count: Value, start: Values, step: Callable[..., Values]) -> Values:
-    """Record `carry = step(i, *carry)` for each `i` below `count`, and give the last carry."""
-
-    def body(_: Value, index: Value, *carry: Value) -> Values:
-        return [index + 1 < count, index + 1, *step(index, *carry)]
-
-    carry = [count > 0, START, *start]
-    tape, shared = closure(name, [LENGTH.with_dtype(BOOL), *(x.type for x in carry[1:])], body)
-    return bind_all("while", [*shared, *carry], (tape,), shared=len(shared), carried=len(carry))[2:]

@@ -243,6 +243,11 @@ def key_words(keys: NDArray) -> NDArray:
     return words[..., ::-1] if keys.dtype == KEY else words
 
 
+def dilated(size: int, dilation: int) -> int:
+    """The room that `size` elements take when they stand `dilation` apart."""
+    return (size - 1) * dilation + 1 if size else 0
+
+
 def counter_dtype(count: int) -> DType:
     """The narrower of int32 and int64 that can count to `count`."""
     return I32 if count <= bounds(I32)[1] else I64

@@ -15,9 +15,8 @@ from lowering.emit.syntax import ints
 from txpr.builder import bind
 from txpr.compose import broadcast, reshape, select
 from txpr.primitives.slicing import Padding
-from txpr.primitives.sliding import dilated
 from txpr.tape import Op
-from txpr.types import BOOL, ArrayType, Shape
+from txpr.types import BOOL, ArrayType, Shape, dilated
 from txpr.values import Literal, Value
 
 

@@ -14,7 +14,7 @@ from txpr import compose
 from txpr.builder import bind
 from txpr.errors import ArgumentError
 from txpr.primitive import Values
-from txpr.primitives.sliding import dilated
+from txpr.types import dilated
 from txpr.values import Fixed, Literal, Value
 
 # The bytes of a resource follow four that give their alignment.

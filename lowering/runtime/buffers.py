@@ -66,6 +66,13 @@ def put(array: NDArray, placement: Placement) -> Buffer:
     return put_blocks([part_of(array, index) for index in indices], array, placement)
 
 
+def adopt(array: NDArray, device: Device) -> Buffer:
+    """As `put`, for an array that nobody will write to. A CPU device may use its very memory."""
+    check_not_forked()
+    stored = array.view(storage_dtype(array.dtype))
+    return copy(stored, array, device, may_share=True)
+
+
 def writable_buffer(type: ArrayType, device: Device) -> tuple[Buffer, NDArray]:
     """A buffer on a CPU device, and its memory, which is valid only while the buffer lives.
 
@@ -92,12 +99,19 @@ def put_blocks(
     return of_blocks(list(map(put, blocks, devices)), whole, placement)
 
 
-def copy(block: Buffer | NDArray, type: ArrayType | NDArray, device: Device) -> Buffer:
+def copy(
+    block: Buffer | NDArray, type: ArrayType | NDArray, device: Device, may_share: bool = False
+) -> Buffer:
     """A new buffer on `device`, from the host or from a buffer on one device of its client."""
     abstract = _abstract(type.shape, type.dtype)
     try:
         return xla.batched_device_put(
-            abstract, device._sharding, [block], [device.handle], force_copy=True, enable_x64=True
+            abstract,
+            device._sharding,
+            [block],
+            [device.handle],
+            force_copy=not may_share,
+            enable_x64=True,
         )
     except (RuntimeError, MemoryError, ValueError) as error:
         explain(error, type.nbytes)

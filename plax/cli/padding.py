@@ -34,7 +34,7 @@ def add_padding(program: Program, jitted: Jitted | None, flag: str | None) -> st
         Padding((cache.buckets if cache else Buckets()).for_sizes),
     )
     try:
-        tape, extras, _ = padding.pad(program.as_written(), varying, shard_counts(arrays))
+        tape, extras, *_ = padding.pad(program.as_written(), varying, shard_counts(arrays))
     except CannotPadError as error:
         return f"{refusal(error)}, so the function compiles for each shape"
     shardings = map(sharding_on_mesh, [*arrays, *map(from_fixed, extras)])

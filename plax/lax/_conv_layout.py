@@ -9,8 +9,8 @@ from plax.errors import ArgumentError, ShapeError
 from plax.lax._padding import Padding, as_edges, per_axis
 from txpr.lists import at, inverse
 from txpr.primitives.conv import Edges, padded_shape
-from txpr.primitives.sliding import dilated, window_counts
-from txpr.types import Shape
+from txpr.primitives.sliding import window_counts
+from txpr.types import Shape, dilated
 
 __all__ = [
     "ConvDimensionNumbers",

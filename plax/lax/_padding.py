@@ -7,8 +7,8 @@ from plax._core.operation import operation
 from plax._core.static_arguments import as_ints
 from plax.errors import ArgumentError
 from txpr.primitives.conv import Edges
-from txpr.primitives.sliding import check_positive, dilated
-from txpr.types import Shape
+from txpr.primitives.sliding import check_positive
+from txpr.types import Shape, dilated
 
 __all__ = ["padtype_to_pads"]
 

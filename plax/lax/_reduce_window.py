@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from plax._base.options import options
 from plax._core.array import from_literal
 from plax._core.dispatch import apply
 from plax._core.operation import operation
@@ -12,7 +13,7 @@ from plax.lax._reducer import Reducer
 from txpr.primitives import slicing
 from txpr.primitives.conv import padded_shape
 from txpr.primitives.reduce_window import reduction_of
-from txpr.primitives.sliding import fold_padded_windows, window_counts
+from txpr.primitives.sliding import fold_padded_windows, uniform_window, window_counts
 from txpr.types import Shape
 
 __all__ = ["reduce_window", "reduce_window_shape_tuple"]
@@ -71,11 +72,15 @@ def reduce_window(
     """
     reducer = Reducer("reduce_window", operand, init_value, computation)
     sizes = window_dimensions, window_strides, padding, base_dilation, window_dilation
-    _, spacing, geometry = _geometry(reducer.shape, *sizes)
+    padded, spacing, geometry = _geometry(reducer.shape, *sizes)
+    if options.has_varying_sizes:
+        spacing, geometry = _with_uniform_windows(padded, spacing, **geometry)
 
     if combiner := reducer.combiner:
         (x,) = reducer.arrays
-        if any(map(any, spacing)):
+        # With strides, the next size may need the padding that this one does not.
+        may_pad = options.has_varying_sizes and padding != "VALID"
+        if any(map(any, spacing)) or (may_pad and any(n > 1 for n in geometry["strides"])):
             identity = reduction_of(combiner).identity(x.dtype)
             x = apply("pad", x, from_literal(x.type.with_shape(()), identity), padding=spacing)
         return reducer.finish(apply("reduce_window", x, combiner=combiner, **geometry), combiner)
@@ -109,6 +114,18 @@ def _geometry(
         for size, whole, stride in zip(window, padded, strides, strict=True)
     )
     return padded, spacing, {"window": window, "strides": strides, "dilation": dilation}
+
+
+def _with_uniform_windows(
+    padded: Shape, spacing: slicing.Padding, window: Shape, strides: Shape, dilation: Shape
+) -> tuple[slicing.Padding, dict[str, Shape]]:
+    """For `dynamic_axes`: the same pooling, in which no window has the size of its axis."""
+    widths, sizes, steps = list(spacing), list(window), list(strides)
+    for axis, (before, after, interior) in enumerate(spacing):
+        if window[axis] == padded[axis] > 1 and dilation[axis] == 1:
+            sizes[axis] = steps[axis] = uniform_window(window[axis])
+            widths[axis] = before, after + sizes[axis] - window[axis], interior
+    return tuple(widths), {"window": tuple(sizes), "strides": tuple(steps), "dilation": dilation}
 
 
 @operation

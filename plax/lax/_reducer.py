@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowering.runtime.pytrees import registry
+from plax._base.options import options
 from plax._core.array import Array, is_traced, with_weakness
 from plax._core.buffers import to_host
 from plax._core.coercion import as_arrays
@@ -28,7 +29,13 @@ from txpr.passes.simplify import simplify
 from txpr.primitive import Values
 from txpr.primitives.checks import check_axes
 from txpr.primitives.reduce_window import REDUCTIONS, reduction_of
-from txpr.primitives.sliding import Combine, fold_windows, on_elements
+from txpr.primitives.sliding import (
+    Combine,
+    fold_padded_windows,
+    fold_windows,
+    on_elements,
+    uniform_window,
+)
 from txpr.types import describe
 from txpr.values import Value
 
@@ -102,6 +109,11 @@ class Reducer:
         if is_plain and op.name in REDUCTIONS:
             return op.name if self.arrays[0].type.kind in reduction_of(op.name).kinds else None
         return None
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether the function prints, checks or calls back, and so must see no padding."""
+        return self._tape.has_effects
 
     def _starts(self) -> list[Array]:
         """The initial values, as scalars in the dtypes of the arrays."""
@@ -186,12 +198,17 @@ def reduce(
 
     def whole_axes(combine: Combine, arrays: Values, starts: Values) -> Values:
         kept, ones = without(shape, axes), (1,) * len(shape)
-        starts = [compose.broadcast(start, kept, ()) for start in starts]
+        firsts = [compose.broadcast(start, kept, ()) for start in starts]
         if 0 in at(shape, axes):
-            return starts
+            return firsts
         window = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+        if options.has_varying_sizes and not reducer.has_effects:
+            uniform = tuple(uniform_window(size) if size > 1 else 1 for size in window)
+            padding = tuple((0, new - old, 0) for old, new in zip(window, uniform, strict=True))
+            folded = fold_padded_windows(combine, arrays, starts, padding, uniform, ones, ones)
+            return [compose.reshape(x, kept) for x in folded]
         folded = fold_windows(combine, arrays, window, ones, ones)
-        return combine(starts, [compose.reshape(x, kept) for x in folded])
+        return combine(firsts, [compose.reshape(x, kept) for x in folded])
 
     if combiner := reducer.combiner:
         result = reducer.finish(apply(REDUCTIONS[combiner], *reducer.arrays, axes=axes), combiner)

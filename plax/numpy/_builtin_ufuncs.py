@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from plax import lax
+from plax._base.options import options
 from plax._core.array import Array, ArrayLike, from_literal
 from plax._core.dispatch import apply
 from plax._core.dtypes import as_dtype, default
@@ -90,6 +91,8 @@ class Reorderable(Builtin):
             return broadcast(start, without(x.shape, axes))
         if axes and (reduction := self._methods(x).reduction):
             total = apply(reduction, x, axes=axes)
+        elif options.has_varying_sizes and axes:  # a loop has the same operations for every size
+            total = super()._fold(x, axes, None, None)
         else:
             total = self._fold_in_halves(in_rows(x, axes))
         return total if start is None else self._combine(total, start)
@@ -103,6 +106,8 @@ class Reorderable(Builtin):
     def _running(self, x: Array, axis: int) -> Array:
         if cumulative := self._methods(x).cumulative:
             return apply(cumulative, x, axis=axis, reverse=False)
+        if options.has_varying_sizes:
+            return super()._running(x, axis)
         # The prefix scan of Hillis and Steele.
         for doubling in range((x.shape[axis] - 1).bit_length()):
             reach = 2**doubling

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plax import lax
+from plax._base.options import options
 from plax._core.array import Array, ArrayLike, from_literal, is_only_on_device
 from plax._core.checks import check_in_range, checks_indices
 from plax._core.coercion import as_array, as_arrays
@@ -38,11 +39,11 @@ def _ascending(index: Index) -> tuple[list[range], list[int]]:
     return plain, reversed_axes
 
 
-def view_of(x: Array, index: Index) -> Array:
+def view_of(x: Array, index: Index, always_slices: bool = False) -> Array:
     """The part of `x` that the slices and integers of `index` select, before any index array."""
     spans, reversed_axes = _ascending(index)
     sizes = tuple(map(len, spans))
-    if sizes != x.shape:
+    if sizes != x.shape or always_slices:
         starts, stops, steps = zip(*[(s.start, s.stop, s.step) for s in spans], strict=True)
         may_compile = is_only_on_device(x) or x.size > SMALL
         if may_compile and current_trace() is None and set(steps) == {1}:
@@ -67,6 +68,11 @@ def with_view(x: Array, index: Index, view: Array) -> Array:
     return lax.select(is_new, lax.pad(block, zeros_like(block, shape=()), padding), x)
 
 
+def _has_bounds(key: Any) -> bool:
+    parts = key if isinstance(key, tuple) else (key,)
+    return any(type(x) is slice and not (x.start is None and x.stop is None) for x in parts)
+
+
 def _check_not_empty(x: Array, axes: tuple[int, ...]) -> None:
     if any(x.shape[axis] == 0 for axis in axes):
         raise IndexingError(f"cannot read an element from an empty axis of {x.type}.")
@@ -77,7 +83,8 @@ def read(x: Array, key: Any, mode: Any = None, fill_value: Any = None, wraps: bo
     if window := window_of(x, key):
         x, key = window.read(), window.key
     index = parse_index(key, x.type, mode, wraps)
-    view = view_of(x, index)
+    # With `dynamic_axes`, a slice that takes all at this size may not at the next.
+    view = view_of(x, index, options.has_varying_sizes and _has_bounds(key))
     if index.advanced is None:
         return view
     indices, windows, sizes = index.advanced

@@ -9,6 +9,7 @@ from typing import Any
 import ml_dtypes
 
 from plax import lax
+from plax._base.options import options
 from plax._core.array import Array, ArrayLike
 from plax._core.concrete import value_of
 from plax._core.half_precision import promote_widened, rounded, widened
@@ -225,7 +226,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     if len(coefficients) == 0:
         return zeros(shape, dtype)
     value = cast(broadcast(coefficients[0], shape), at.dtype)
-    if len(coefficients) > _MAX_UNROLLED:
+    if len(coefficients) > _MAX_UNROLLED or options.has_varying_sizes:
         value, _ = lax.scan(lambda y, c: (y * at + c, None), value, coefficients[1:], unroll=unroll)
     else:
         for coefficient in coefficients[1:]:

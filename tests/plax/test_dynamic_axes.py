@@ -18,8 +18,9 @@ import pytest
 import plax
 import plax.numpy as pnp
 import txpr
+from lowering.runtime.buffers import writable_buffer
 from plax import P, lax
-from plax._transforms.jit.dynamic import cache, padded_program
+from plax._transforms.jit.dynamic import cache, padded_program, resizing
 from plax._transforms.jit.dynamic.buckets import Buckets
 from tests.padding import with_garbage
 from tests.support import ROOT, assert_same, python
@@ -32,7 +33,14 @@ KERNEL = RNG.normal(size=(3, 6, 6)).astype("f4")
 
 @pytest.fixture(autouse=True)
 def garbage_in_the_padding(monkeypatch):
-    monkeypatch.setattr(padded_program, "extended", lambda x, shape: with_garbage(x, shape, RNG))
+    def spoilt(type, device):
+        buffer, memory = writable_buffer(type, device)
+        memory[...] = with_garbage(np.empty((0,) * type.ndim, type.dtype), type.shape, RNG)
+        return buffer, memory
+
+    monkeypatch.setattr(resizing.buffers, "writable_buffer", spoilt)
+    for module in (padded_program, resizing):
+        monkeypatch.setattr(module, "extended", lambda x, shape: with_garbage(x, shape, RNG))
 
 
 @pytest.fixture
@@ -78,6 +86,23 @@ def convolved(x, stride):
     numbers = ("NWC", "WIO", "NWC")
     kernel = KERNEL * x.mean()
     return lax.conv_general_dilated(x[None], kernel, (stride,), "SAME", None, None, numbers)[0]
+
+
+def pooled(x, size, start=-np.inf, combine=lax.max):
+    return lax.reduce_window(x, start, combine, (size, 1), (2, 1), "SAME")
+
+
+def in_chunks(x):
+    chunks = pnp.pad(x, ((0, -len(x) % 2), (0, 0))).reshape(-1, 2, 6)
+    return (chunks * chunks.sum(1, keepdims=True)).reshape(-1, 6)[: len(x)]
+
+
+def greatest_and_its_row(x):
+    def better(a, b):
+        return lax.max(a[0], b[0]), lax.select(a[0] >= b[0], a[1], b[1])
+
+    rows = lax.broadcasted_iota("f4", x.shape, 0)
+    return pnp.multiply(*lax.reduce((x, rows), (-np.inf, -1.0), better, [0]))
 
 
 def decayed(rates, x):
@@ -138,6 +163,17 @@ FUNCTIONS = {
     "strided convolution": lambda x: convolved(x, 2),
     "pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 1), (1, 1), "SAME"),
     "strided pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (2, 2), (2, 2), "VALID"),
+    "SAME pooling": lambda x: pooled(pooled(pooled(x, 2), 3), 2, 0.0, lax.add),
+    "global pooling": lambda x: lax.reduce_window(x, 0.0, lax.add, x.shape),
+    "pooling to a size": lambda x: lax.reduce_window(x, -np.inf, lax.max, (len(x), 2)),
+    "padded to a multiple": in_chunks,
+    "cut to a multiple": lambda x: x[: len(x) // 2 * 2].reshape(-1, 2, 6).max(1),
+    "down and up": lambda x: x * plax.image.resize(convolved(x, 2), x.shape, "nearest"),
+    "own reduction": greatest_and_its_row,
+    "ufunc": lambda x: pnp.logaddexp.reduce(x) + pnp.logaddexp2.accumulate(x),
+    "power of the size": lambda x: (x / 30 - 1) ** len(x) + pnp.polyval(x[:, 0], W[0] / 9),
+    "QR": lambda x: pnp.concatenate(pnp.linalg.qr(x)),
+    "tridiagonal": lambda x: lax.linalg.tridiagonal_solve(x[:, 0], x[:, 1] + 9, x[:, 2], x),
     "associative scan": lambda x: decayed(pnp.tanh(x.T), x.T),
     "FFT along another axis": lambda x: abs(pnp.fft.fft(x)),
     "Gaussian process": gaussian_process,
@@ -229,8 +265,33 @@ def test_threads_may_call_at_once():
 
 def test_frequent_calls_stay_right():
     padded = plax.jit(lambda x: x / len(x), dynamic_axes=0)
-    for size in [8, 5] * 40:
-        assert_same(padded(pnp.ones(size)), np.full(size, 1 / size, "f4"))
+    compiled, sizes = padded.lower(pnp.ones(5)).compile(), [8, 5, 3] * 20
+    results = [(padded(pnp.full(n, i, "f4")), compiled(pnp.ones(5))) for i, n in enumerate(sizes)]
+    for i, (size, got) in enumerate(zip(sizes, results, strict=True)):
+        assert_same(got, (np.full(size, i / size, "f4"), np.full(5, 0.2, "f4")))
+
+
+@pytest.mark.parametrize("width", [6, 2000])
+def test_calls_that_run_in_the_background_keep_their_arguments(width, monkeypatch):
+    """Small arguments share a buffer, and the program reads large ones where they were padded."""
+    monkeypatch.undo()
+    big = pnp.ones((300, 300))
+    padded = plax.jit(lambda big, x: (big @ big).mean() + x.sum(), dynamic_axes=(None, (0, 1)))
+    x = np.empty((15, width), "f4")
+    results = []
+    for size in range(9, 16):
+        x[...] = size
+        results.append(padded(big, x[:size]))
+    assert list(map(float, results)) == [300 + n * n * width for n in range(9, 16)]
+
+
+def test_fixed_axes_are_not_padded_for_being_as_long_as_the_batch():
+    def function(x):
+        numbers = ("NWC", "WIO", "NWC")
+        return lax.conv_general_dilated(x, KERNEL, (1,), "SAME", None, None, numbers).sum()
+
+    text = plax.jit(function, dynamic_axes=0).lower(rows(33, 33, 6)).as_text()
+    assert "48x33x6" in text and "48x48" not in text
 
 
 def test_a_wrong_guess_costs_one_compilation():
@@ -369,6 +430,21 @@ def test_references():
     assert add._cache_size() == 1
 
 
+@pytest.mark.parametrize("axes", [0, {"ref": 0}, "auto"])
+def test_a_reference_whose_shape_varies(axes):
+    @plax.jit(dynamic_axes=axes)
+    def centre(ref):
+        ref[...] -= ref[...].mean(0)
+
+    for count in (3, 5, 7, 6):
+        centre(ref := plax.new_ref(pnp.asarray(rows(count))))
+        ref[0] *= 2
+        expected = rows(count) - rows(count).mean(0)
+        expected[0] *= 2
+        assert_same(ref[...], expected)
+    assert centre._cache_size() == (2 if axes == "auto" else 1)
+
+
 def test_lowering_gives_one_text_and_runs_on_the_true_shape():
     padded = plax.jit(lambda x: x - x.mean(0), dynamic_axes=0)
     lowered = [padded.lower(plax.ShapeDtypeStruct((count, 6), "f4")) for count in (9, 13)]
@@ -426,6 +502,23 @@ def test_callbacks_see_no_padding(capsys):
         assert_same(padded(x), x + x[::-1])
     assert seen == [[1, 2, 4], 1, 2, 4, [1, 2, 4, 8], 1, 2, 4, 8] and padded._cache_size() == 1
     assert capsys.readouterr().out == "[False  True  True] 7.0\n[False  True  True  True] 15.0\n"
+
+
+def test_each_size_has_its_own_closures_and_messages(capsys):
+    @plax.jit(dynamic_axes=0)
+    def padded(x):
+        size = len(x)
+        plax.debug.print(f"{size} of them")
+        plax.debug.check(x[0] > 0, "bad: {}", x)
+        return plax.pure_callback(lambda y: y * size, x, x)
+
+    for size in (3, 5, 3):
+        gc.collect(0)
+        assert padded(np.ones(size, "i4")).tolist() == [size] * size
+    assert capsys.readouterr().out == "3 of them\n5 of them\n3 of them\n"
+    with pytest.raises(plax.errors.CheckError, match=r"(?s)bad: \[0 1 2 3\].*test_dynamic_axes"):
+        padded(np.arange(4, dtype="i4"))
+    assert padded._cache_size() == 1
 
 
 def test_checks_see_no_padding():

@@ -23,7 +23,7 @@ from txpr.primitive import Primitive
 
 SEEDS = int(os.environ.get("PLAX_TEST_SEEDS", "60"))
 # Those that have a rule of their own, which refuses some axes.
-LIMITED = {"lu", "pivots_to_permutation", "gather", "scatter", "grouped_dot", "grouped_outer"}
+LIMITED = {"lu", "qr", "pivots_to_permutation", "gather", "scatter", "grouped_dot", "grouped_outer"}
 
 
 def check(function, arrays, rng, tries, run=txpr.interpret, tolerance=None):

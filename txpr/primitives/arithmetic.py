@@ -5,16 +5,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, PaddedValues, Padder
 from txpr.builder import bind
-from txpr.compose import select
+from txpr.compose import broadcast, convert, select
 from txpr.errors import ArgumentError
-from txpr.primitive import Expense, Linearity, Producers, primitive
+from txpr.primitive import Expense, Linearity, Producers, Values, primitive
 from txpr.primitives.checks import check_kind
 from txpr.primitives.elementwise import Binary, Elementwise, Unary
 from txpr.primitives.precision import in_float64
 from txpr.tangents import ZERO, Dependence, Linear, Tangent, through
 from txpr.tape import Op
 from txpr.types import (
+    FLOAT,
     INTEGER,
     KINDS,
     NUMBER,
@@ -24,7 +26,7 @@ from txpr.types import (
     NDArray,
     accumulator,
 )
-from txpr.values import Value, is_literal
+from txpr.values import Literal, Value, is_literal
 
 T = TypeVar("T", Value, NDArray)
 
@@ -223,6 +225,10 @@ def power_by_squaring(x: T, exponent: int) -> T:
     return result
 
 
+# Up to this exponent, a power is taken to have the same for all sizes.
+_USUAL_EXPONENT = 4
+
+
 @primitive("integer_pow")
 class IntegerPower(Elementwise):
     expense = Expense.CHEAP
@@ -253,3 +259,16 @@ class IntegerPower(Elementwise):
 
     def simplify(self, producer: Producers, x: Value, *, exponent: int) -> Value | None:
         return x if exponent == 1 else None
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        """An exponent that comes from a size, as in `rate ** len(x)`, becomes an operand."""
+        ((x, _),), exponent = operands, op.params["exponent"]
+        if abs(exponent) <= _USUAL_EXPONENT or x.type.kind != FLOAT:
+            return None
+        if isinstance(number := padder.number(exponent, False), Literal):
+            return None
+        wide = convert(x, accumulator(x.dtype))
+        power = bind("pow", wide, broadcast(convert(number, wide.dtype), x.shape, ()))
+        return [convert(power, x.dtype)]

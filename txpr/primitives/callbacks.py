@@ -23,11 +23,6 @@ class DebugCallback(Report):
     ) -> Sequence[NDArray]:
         return resolve(function)((), *arrays)
 
-    def pad_op(
-        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
-    ) -> Values | None:
-        return call_unpadded(op, operands, results)
-
 
 @primitive("pure_callback", "io_callback")
 class Callback(Foreign):
@@ -60,7 +55,5 @@ class Callback(Foreign):
     def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
         return [new_axes(x.shape) for x in op.results]
 
-    def pad_op(
-        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
-    ) -> Values | None:
-        return call_unpadded(op, operands, results)
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        return call_unpadded(op, operands, results, padder)

@@ -15,19 +15,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from txpr.axes import ArrayAxes, Outline, Padded, PaddedValues, Padder, tie
 from txpr.builder import bind
+from txpr.closures import branched, counted_loop
 from txpr.compose import convert, merge_first, move_axis, reshape, total, transpose
 from txpr.errors import ShapeError
 from txpr.factors import (
     Factors,
     Labels,
 )
-from txpr.padding import START, again, branched, coordinates, counted_loop, filled, placed_at
+from txpr.padding import START, again, coordinates, filled, placed_at
 from txpr.primitive import PRIMITIVES, Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_same_dtype, check_wider
-from txpr.primitives.sliding import check_positive, dilated, window_counts
+from txpr.primitives.sliding import check_positive, window_counts
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
-from txpr.types import ArrayType, DType, Flags, NDArray, Shape, accumulator
+from txpr.types import ArrayType, DType, Flags, NDArray, Shape, accumulator, dilated
 from txpr.values import Literal, Value
 
 # For each axis: how many elements go before the first, and after the last. A negative count crops.

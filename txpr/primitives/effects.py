@@ -6,8 +6,9 @@ import sys
 import typing
 from collections.abc import Sequence
 
-from txpr.axes import LENGTH, ArrayAxes, PaddedValues, Padder, require_fixed
+from txpr.axes import ArrayAxes, PaddedValues, Padder
 from txpr.builder import bind, current
+from txpr.closures import branched
 from txpr.compose import all_batched, select
 from txpr.errors import (
     ArgumentError,
@@ -18,14 +19,13 @@ from txpr.errors import (
     InfinityError,
     NaNError,
 )
-from txpr.padding import again
 from txpr.passes.catch import NO_FAILURE
 from txpr.primitive import Caught, CaughtCheck, Primitive, Producers, Types, Values, primitive
 from txpr.primitives.padded_callbacks import call_unpadded
 from txpr.primitives.regions.lanes import batch_sequentially, row
 from txpr.tangents import Tangent
 from txpr.tape import Op
-from txpr.types import BOOL, DTYPES, I32, Flags, NDArray, accumulator, describe
+from txpr.types import BOOL, I32, Flags, NDArray, accumulator, describe
 from txpr.values import Literal, is_literal
 
 
@@ -45,6 +45,9 @@ class Report(Primitive):
     def count_flops(self, op: Op) -> int:
         return 0
 
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        return call_unpadded(op, operands, results, padder)
+
 
 @primitive("print")
 class Print(Report):
@@ -60,13 +63,7 @@ class Print(Report):
         sys.stdout.write(render(format, arrays) + "\n")
         return ()
 
-    def pad_op(
-        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
-    ) -> Values | None:
-        return call_unpadded(op, operands, results)
 
-
-_BRACES_OR_NUMBER = r"\{\{|\{[^}]*\}|\b(?P<number>[0-9]+(\.[0-9]+)?)\b"
 _FAULTS = {
     "assertion": CheckError,
     "invalid": NaNError,
@@ -125,26 +122,7 @@ class Check(Report):
         return Caught((), (check,), [select(ok, NO_FAILURE, 0), *shown])
 
     def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
-        """The message may state a size, so the numbers in its text that vary become operands."""
-        require_fixed(op, (axis for x in operands for axis in x.axes))
-        ok, *shown = (x.value for x in operands)
-
-        def as_field(match: re.Match[str]) -> str:
-            literal = match["number"] and _printing_as(match["number"])
-            if not literal or isinstance(number := padder.scalar(literal), Literal):
-                return match[0]
-            shown.append(number)
-            return f"{{{len(shown) - 1}}}"
-
-        format = re.sub(_BRACES_OR_NUMBER, as_field, op.params["format"])
-        return again(op, [ok, *shown], format=format)
-
-
-def _printing_as(text: str) -> Literal | None:
-    """A scalar that a message shows as just this `text`, if there is one."""
-    is_integer = text.isdecimal() and len(text) < 10
-    literal = Literal(LENGTH if is_integer else LENGTH.with_dtype(DTYPES["f64"]), float(text))
-    return literal if render("{0}", [literal.scalar]) == text else None
+        return branched(operands[0].value, list, lambda: call_unpadded(op, operands, (), padder))
 
 
 @primitive("dormant_check")
@@ -159,6 +137,9 @@ class DormantCheck(Check):
         return ()
 
     def simplify_op(self, op: Op, operands: Values, producer: Producers) -> Values:
+        return ()
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
         return ()
 
 

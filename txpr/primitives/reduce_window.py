@@ -18,7 +18,6 @@ from txpr.primitives.reduce import Reduction
 from txpr.primitives.sliding import (
     check_positive,
     covered_shape,
-    dilated,
     fold_windows,
     pooling_factors,
     window_axes,
@@ -27,7 +26,7 @@ from txpr.primitives.sliding import (
 from txpr.primitives.winners import numbered
 from txpr.tangents import ZERO, Linear, Tangent
 from txpr.tape import Op, Tape
-from txpr.types import BOOL, ArrayType, DType, Flags, NDArray, Shape, accumulator
+from txpr.types import BOOL, ArrayType, DType, Flags, NDArray, Shape, accumulator, dilated
 from txpr.values import Literal, Value
 
 Combiner: TypeAlias = typing.Literal["add", "mul", "max", "min", "and", "or"]

@@ -43,7 +43,7 @@ from txpr.primitives.checks import check_axes, check_one_per_axis, check_same_dt
 from txpr.primitives.movement import Movement
 from txpr.tangents import Cotangent, Linear, Tangent, instantiate
 from txpr.tape import Op
-from txpr.types import BOOL, ArrayType, Flags, NDArray, Shape
+from txpr.types import BOOL, ArrayType, Flags, NDArray, Shape, dilated
 from txpr.values import Literal, Value
 
 # For each axis: how many elements go before the first, after the last, and between neighbours.
@@ -53,12 +53,8 @@ Padding: TypeAlias = tuple[tuple[int, int, int], ...]
 _USUAL_STEP = 2
 
 
-def _spread_size(size: int, interior: int) -> int:
-    return size + max(size - 1, 0) * interior
-
-
 def _resized(x: ArrayType, axis: int, size: int) -> ArrayType:
-    return x.with_shape((*x.shape[:axis], size, *x.shape[axis + 1 :]))
+    return x.with_shape(replaced(x.shape, axis, size))
 
 
 @primitive("slice")
@@ -84,7 +80,7 @@ class Slice(Movement):
         self, cotangent: Value, x: Linear, *, starts: Shape, stops: Shape, strides: Shape
     ) -> list[Value]:
         padding = tuple(
-            (start, size - start - _spread_size(taken, step - 1), step - 1)
+            (start, size - start - dilated(taken, step), step - 1)
             for start, step, size, taken in zip(
                 starts, strides, x.type.shape, cotangent.shape, strict=True
             )
@@ -102,7 +98,13 @@ class Slice(Movement):
         return x if stops == x.shape and not any(starts) and set(strides) <= {1} else None
 
     def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
-        return [tuple(map(outline.part, op.results[0].shape, operands[0], op.params["strides"]))]
+        triples = zip(operands[0], op.results[0].shape, op.params["strides"], strict=True)
+        return [
+            tuple(
+                outline.unchanged(axis) if size == axis.size else outline.part(size, axis, stride)
+                for axis, size, stride in triples
+            )
+        ]
 
     def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
         ((x, wholes),), (parts,) = operands, results
@@ -141,7 +143,7 @@ class Pad(Movement):
         if filler.ndim:
             raise ShapeError(f"pad: the padding value must be a scalar, got {filler}.")
         shape = [
-            before + _spread_size(size, interior) + after
+            before + dilated(size, interior + 1) + after
             for size, (before, after, interior) in zip(x.shape, padding, strict=True)
         ]
         if any(size < 0 for size in shape) or any(interior < 0 for *_, interior in padding):
@@ -158,7 +160,7 @@ class Pad(Movement):
         shape, sources, targets = [], [], []
         for size, (before, after, interior) in zip(x.shape, padding, strict=True):
             step = interior + 1
-            shape.append(before + _spread_size(size, interior) + after)
+            shape.append(before + dilated(size, interior + 1) + after)
             first, stop = max(-(before // step), 0), min(-((before - shape[-1]) // step), size)
             count = max(stop - first, 0)
             sources.append(slice(first, first + count))
@@ -198,12 +200,11 @@ class Pad(Movement):
         return None if any(map(any, padding)) else x
 
     def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
-        # Whole tiles may fill the result at this size, and leave a rest at the next.
         triples = zip(operands[0], op.results[0].shape, op.params["padding"], strict=True)
         return [
             tuple(
-                axis
-                if size == axis.size and not outline.is_regrouped(axis)
+                outline.unchanged(axis)
+                if size == axis.size
                 else outline.following(size, [axis], interior + 1)
                 for axis, size, (*_, interior) in triples
             )
@@ -215,8 +216,7 @@ class Pad(Movement):
         starts = [START] * len(out)
         for axis in along:
             before, after, _ = padding[axis]
-            moves = out[axis].varies and not x.axes[axis].varies and after < before
-            starts[axis] = padder.number(before, moves)
+            starts[axis] = padder.number(before, _may_move(x.axes[axis], out[axis], before, after))
         value = filled(x, filler, along)
         steps = [interior + 1 for *_, interior in padding]
         for axis, new in enumerate(out):
@@ -229,6 +229,14 @@ class Pad(Movement):
 def _filled_places(shape: Shape, padding: Padding) -> Value:
     kept, filled = Literal(ArrayType(shape, BOOL), False), Literal(ArrayType((), BOOL), True)
     return bind("pad", kept, filled, padding=padding)
+
+
+def _may_move(old: Axis, new: Axis, before: int, after: int) -> bool:
+    """Whether the room `before` an array in a `pad` is likely to depend on a size."""
+    if not old.varies:
+        return new.varies and after < before
+    is_centred = 0 <= abs(after) - abs(before) <= 1  # as "SAME" has it
+    return is_centred and bool(after) and (old.is_strided or new.is_strided)
 
 
 @primitive("concatenate")

@@ -13,16 +13,11 @@ from txpr.passes.batch import batch
 from txpr.primitive import Values
 from txpr.primitives.slicing import Padding
 from txpr.tape import Op, Tape
-from txpr.types import BOOL, ArrayType, Shape
+from txpr.types import BOOL, ArrayType, Shape, dilated
 from txpr.values import Literal, Value
 
 # An associative function of an earlier and a later element, each of which is several arrays.
 Combine: TypeAlias = Callable[[Values, Values], Values]
-
-
-def dilated(size: int, dilation: int) -> int:
-    """The room that `size` elements take when they stand `dilation` apart."""
-    return (size - 1) * dilation + 1 if size else 0
 
 
 def window_counts(shape: Shape, window: Shape, strides: Shape, dilation: Shape) -> Shape:
@@ -31,6 +26,11 @@ def window_counts(shape: Shape, window: Shape, strides: Shape, dilation: Shape) 
         max((whole - dilated(size, apart)) // stride + 1, 0)
         for whole, size, stride, apart in zip(shape, window, strides, dilation, strict=True)
     )
+
+
+def uniform_window(size: int) -> int:
+    """A size for a window over a whole axis, which many sizes share and always leave room in."""
+    return (1 << (size - 1).bit_length()) + 1
 
 
 def window_axes(op: Op, axes: AxisList, outline: Outline) -> AxisList:

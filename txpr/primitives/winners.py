@@ -23,7 +23,6 @@ from txpr.primitives.checks import check_kind
 from txpr.primitives.sliding import (
     check_positive,
     covered_shape,
-    dilated,
     fold_windows,
     pooling_factors,
     window_axes,
@@ -31,7 +30,7 @@ from txpr.primitives.sliding import (
 )
 from txpr.tangents import ZERO, Linear, Tangent, through
 from txpr.tape import Op, Tape
-from txpr.types import ArrayType, Flags, NDArray, Shape, counter_dtype
+from txpr.types import ArrayType, Flags, NDArray, Shape, counter_dtype, dilated
 from txpr.values import Literal, Value
 
 

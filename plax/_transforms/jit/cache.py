@@ -15,6 +15,7 @@ from plax._core.program import Program, program_for
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
 from plax._staging.functions import name_of
+from plax._staging.references import Use
 from plax._staging.signature import Signature
 from plax._staging.static_keys import node_keys
 from plax._staging.traced import Traced
@@ -128,8 +129,8 @@ class TapeCache:
         """The result of a `call` that is made while another function is traced."""
         return traced.call(call.arrays, call.refs)
 
-    def program_finder(self, call: Signature) -> Callable[..., Program]:
-        """What to use as `program_for`, for the tape of `call`."""
+    def program_finder(self, call: Signature, uses: Sequence[Use] = ()) -> Callable[..., Program]:
+        """What to use as `program_for`, for the tape of `call` that has these `uses` as inputs."""
         return program_for
 
     def runner(self, traced: Traced, program: Program, arrays: Sequence[Array]) -> Runner:

@@ -172,7 +172,8 @@ class FastPath:
         otherwise: Callable[..., Any],
     ) -> Callable[..., Any] | None:
         """`specialize` for a call for which `find` has given `runner` and `arrays`."""
-        if not (isinstance(runner, Runner) and runner.is_plain):
+        # A stand-in for a program, such as one that pads, does more than start the executable.
+        if not (isinstance(runner, Runner) and runner.is_plain and type(runner.program) is Program):
             return None
         sample = Sample(args, kwargs, self._static or Selection(), self._reads_nodes, arrays)
         return specialize(sample, runner.program, runner.traced.outputs, otherwise)

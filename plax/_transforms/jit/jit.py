@@ -36,9 +36,9 @@ from plax._staging.traced import Traced
 from plax._transforms.jit.cache import InAxes, TapeCache
 from plax._transforms.jit.compiler_options import as_user_options, check_inner_call, taking_over
 from plax._transforms.jit.donation import warn_if_unusable
-from plax._transforms.jit.fast_path import CALLS_BEFORE_SPECIALIZING, AnyRunner, FastPath, Runner
+from plax._transforms.jit.fast_path import CALLS_BEFORE_SPECIALIZING, AnyRunner, FastPath
 from plax._transforms.jit.inspection import shapes_of
-from plax._transforms.jit.references import PureCall, ReferenceRunner
+from plax._transforms.jit.references import PureCall, ReferenceRunner, forward_uses
 from plax._transforms.jit.stages import Lowered, Recorded, TracedCall
 from plax.errors import ArgumentError, ShardingError
 from plax.tree_util import tree_map
@@ -150,12 +150,13 @@ class Jitted:
         if not (call.refs or traced.uses):
             program = self._program(call, traced).with_options(user_options)
             return cache.runner(traced, program, call.arrays)
-        donated, find = call.leaf_positions(self._donated), cache.program_finder(call)
+        donated = call.leaf_positions(self._donated)
+        find = cache.program_finder(call, forward_uses(traced))
 
         def prepare(refs: Sequence[Ref], arrays: Sequence[Array]) -> Callable[..., Any]:
             pure = PureCall.of(traced, refs, arrays, donated)
             program = pure.program(device, find).with_options(user_options)
-            return Runner(pure.traced, program, pure.operands).run
+            return cache.runner(pure.traced, program, pure.operands).run
 
         return ReferenceRunner(traced, call.ref_names, prepare)
 
@@ -198,7 +199,8 @@ class Jitted:
         known = TracedCall.of(call, traced, donated, self._user_options, self._device)
         again = functools.partial(self.trace, *args, **kwargs)
         if traced.uses:
-            return Recorded(known, lambda: known.pure.program(self._device), again)
+            find = self._cache.program_finder(call, forward_uses(traced))
+            return Recorded(known, lambda: known.pure.program(self._device, find), again)
         return Recorded(known, lambda: self._program(call, traced), again)
 
     @public

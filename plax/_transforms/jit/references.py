@@ -37,7 +37,7 @@ class PureCall(NamedTuple):
         """The call with these arguments. `donated` has positions among the `arrays`."""
         if not traced.uses:
             return PureCall(traced, list(arrays), donated)
-        uses = _forward(traced)
+        uses = forward_uses(traced)
         targets = [use.target(refs) for use in uses]
         return PureCall(
             _as_pure(traced, [ref.placement for ref in targets]),
@@ -51,19 +51,19 @@ class PureCall(NamedTuple):
         return find(self.traced.tape, self.operands, where, self.donated)
 
 
-def _forward(traced: Traced) -> list[Use]:
+def forward_uses(traced: Traced) -> list[Use]:
     """The uses without those of backward states, which only a derivative has need of."""
     return [use for use in traced.uses if not use.is_backward]
 
 
 def _overwritten(traced: Traced) -> list[int]:
-    """The positions among the `_forward` uses of the contents that give up their memory.
+    """The positions among the `forward_uses` of the contents that give up their memory.
 
     None do in a program that may fail halfway, which must leave the references as they were.
     """
     if _may_raise(traced.tape):
         return []
-    return [i for i, use in enumerate(_forward(traced)) if use.is_written]
+    return [i for i, use in enumerate(forward_uses(traced)) if use.is_written]
 
 
 @cached_on_tape
@@ -80,8 +80,8 @@ def _as_pure(traced: Traced, placements: Sequence[Placement | None]) -> Traced:
 
     Donated inputs are paired with outputs in order, so each reference gets its own memory back.
     """
-    tape, outputs, states = traced.tape, traced.outputs, {*traced.uses} - {*_forward(traced)}
-    placement_of = dict(zip(_forward(traced), placements, strict=True))
+    tape, outputs, states = traced.tape, traced.outputs, {*traced.uses} - {*forward_uses(traced)}
+    placement_of = dict(zip(forward_uses(traced), placements, strict=True))
     unused = {use.input for use in states}
     with Builder(tape.name) as builder:
         operands = [
@@ -128,7 +128,7 @@ class ReferenceRunner:
         prepare: Callable[[Sequence[Ref], Sequence[Array]], _Run],
     ) -> None:
         self._traced, self._names, self._prepare = traced, names, prepare
-        self._uses = _forward(traced)
+        self._uses = forward_uses(traced)
         self._written = [i for i, use in enumerate(self._uses) if use.is_written]
         self._overwritten = _overwritten(traced)
         self._prepared: dict[tuple[Placement | None, ...], _Run] = {}

@@ -4,9 +4,10 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from txpr.axes import LENGTH, Axis, capacities
+from txpr.axes import LENGTH, Axis, AxisList, capacities
 from txpr.passes.pad.guesses import Choices
 from txpr.passes.pad.outline import Growth, TapeOutline
+from txpr.types import Shape
 from txpr.values import Value
 
 # Sizes that differ by so little, as those of `x` and `x[1:-1]` do, are taken to be related.
@@ -46,14 +47,30 @@ class Chooser:
 
     def _choose_the_rest(self) -> None:
         self._follow_links()
+        self._match_shapes()
         # What is left came from Python's own arithmetic, as the axis of `arange(n)` does.
-        explained = self._outline.avoided | self._outline.regrouped
+        explained = self._outline.avoided | self._outline.derived
         for axis in [axis for axis in self._open if axis not in explained]:
-            is_near = not self._padded.keys().isdisjoint(range(axis.size - 1, axis.size + 2))
-            self._decide(axis, is_near and axis.size > _NEAR)
+            if axis.size > _NEAR and any(abs(axis.size - n) <= _NEAR for n in self._padded):
+                self._decide(axis, True)
         self._follow_links()
         for axis in list(self._open):
             self._decide(axis, False)
+
+    def _match_shapes(self) -> None:
+        """Pad a value as an earlier one of its shape is: a gradient has that of its array."""
+        earlier: dict[Shape, AxisList] = {}
+        for axes in self._outline.shapes:
+            if len(axes) < 2:  # which says too little
+                continue
+            shape, before = tuple([axis.size for axis in axes]), len(self._open)
+            for axis, model in zip(axes, earlier.get(shape, ()), strict=False):
+                if model.varies and axis not in self._outline.avoided:
+                    self._decide(axis, True, functools.partial(getattr, model, "capacity"))
+            if len(self._open) < before:
+                self._follow_links()
+            if any(axis.varies for axis in axes):
+                earlier[shape] = axes
 
     def _pad(self, axis: Axis, capacity: int) -> None:
         capacity += -capacity % self._outline.multiples.get(axis, 1)

@@ -49,7 +49,7 @@ class Numbers:
         """How many elements the arrays have along axes of which one varies, give or take one."""
         return {
             math.prod(axis.size for axis in chosen) + offset
-            for axes in self._outline.shapes()
+            for axes in self._outline.shapes
             for count in range(1, _MAX_FACTORS + 1)
             for chosen in itertools.combinations(axes, count)
             if any(axis.varies for axis in chosen)

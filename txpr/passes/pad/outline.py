@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from txpr.axes import Axis, AxisList, new_axes
+from txpr.axes import Axis, AxisList, new_axes, tie
 from txpr.mesh import size_of
 from txpr.tape import Op, Tape
 from txpr.types import Shape
@@ -41,12 +42,20 @@ class Growth(NamedTuple):
     slope: float
     is_likely: bool
 
+    def between_roots(self) -> Growth | None:
+        """The link once all axes are tied, unless it then leads from an axis to itself."""
+        axis, sources = self.axis.root(), _roots(self.sources)
+        return None if sources == (axis,) else self._replace(axis=axis, sources=sources)
+
 
 class Regrouping(NamedTuple):
     """See `Outline.same_product`."""
 
     old: Sequence[Axis]
     new: Sequence[Axis]
+
+    def between_roots(self) -> Regrouping:
+        return Regrouping(_roots(self.old), _roots(self.new))
 
 
 class TapeOutline:
@@ -60,42 +69,45 @@ class TapeOutline:
         links: How sizes depend on others, in the order of the tape.
         multiples: For those that are sharded, the number that must divide their capacities.
         avoided: Those that some operation cannot pad.
-        regrouped: Those that a reshape has made of others.
+        derived: Those whose sizes others decide, as after a reshape or a convolution.
         key: A number that is the same for tapes that differ only in sizes and numbers.
     """
 
     def __init__(self, tape: Tape, blocks: Sequence[Shape] = ()) -> None:
         self.links: list[Growth | Regrouping] = []
         self.avoided: set[Axis] = set()
-        self.regrouped: set[Axis] = set()
+        self.derived: set[Axis] = set()
+        self._unchanged: list[tuple[Axis, Axis]] = []
         self._cuts: list[tuple[Axis, int]] = []
         # What the rule at hand has said.
         self._entered: list[Body] = []
         self._zeroed: dict[int, Sequence[int]] = {}
         self.enter(tape, [new_axes(x.shape) for x in tape.inputs])
         (self.body,) = self._entered
+        self._tie_the_unchanged()
         for axes, counts in zip(self.body.inputs, blocks, strict=False):
             self.cut(axes, counts)
         self.multiples: dict[Axis, int] = {}
         for axis, count in self._cuts:
             self.multiples[axis.root()] = math.lcm(self.multiples.get(axis.root(), 1), count)
+        self.axes, self.key = _replace_by_roots(self.body)
+        self.avoided, self.derived = set(_roots(self.avoided)), set(_roots(self.derived))
+        self.links = [link for x in self.links if (link := x.between_roots())]
 
-        numbers: dict[Axis, int] = {}
-        written: list[object] = []
-        for label, lists in _lists_of_axes(self.body):
-            written.append(label)
-            for position, axes in enumerate(lists):
-                if axes:
-                    lists[position] = roots = _roots(axes)
-                    written += [numbers.setdefault(axis, len(numbers)) for axis in roots]
-        self.axes, self.key = list(numbers), hash(tuple(written))
-        self.avoided, self.regrouped = set(_roots(self.avoided)), set(_roots(self.regrouped))
-        self.links = [
-            x._replace(axis=x.axis.root(), sources=_roots(x.sources))
-            if isinstance(x, Growth)
-            else Regrouping(_roots(x.old), _roots(x.new))
+    def _tie_the_unchanged(self) -> None:
+        """See `Outline.unchanged`. A remainder passes through slices and pads, both ways."""
+        steps = [
+            (x.sources[0].root(), x.axis.root())
             for x in self.links
+            if isinstance(x, Growth) and len(x.sources) == 1
         ]
+        for old, new in (*steps, *reversed(steps)):
+            old.is_strided = new.is_strided = old.is_strided or new.is_strided
+        for old, new in self._unchanged:
+            if old.root().is_strided:
+                self.derived.add(new)
+            else:
+                tie([old], [new])
 
     def enter(self, region: Tape, inputs: Sequence[AxisList]) -> list[AxisList]:
         # A literal or a constant has new axes at each use, as it may serve unrelated arrays.
@@ -122,8 +134,10 @@ class TapeOutline:
     def following(
         self, size: int, sources: Sequence[Axis], slope: float = 1, is_likely: bool = True
     ) -> Axis:
-        axis = Axis(size)
-        self.links.append(Growth(axis, sources, slope, is_likely))
+        axis = self._grown(size, sources, slope, is_likely)
+        # A longer one, such as the gradient of `x[:3]`, has its size from elsewhere.
+        if size <= 2 * slope * sum(source.size for source in sources):
+            self.derived.add(axis)
         return axis
 
     def part(self, size: int, whole: Axis, stride: int = 1) -> Axis:
@@ -131,16 +145,26 @@ class TapeOutline:
             return whole
         # Half or more, as in `x[1:]` and `x[::2]`, is likely to grow with the whole.
         is_likely = size > 1 and 2 * size * stride >= whole.size - 1
+        return self._grown(size, [whole], 1 / stride, is_likely)
+
+    def _grown(self, size: int, sources: Sequence[Axis], slope: float, is_likely: bool) -> Axis:
         axis = Axis(size)
-        self.links.append(Growth(axis, [whole], 1 / stride, is_likely))
+        self.links.append(Growth(axis, sources, slope, is_likely))
+        if slope != 1:
+            (axis if slope > 1 else sources[0]).root().is_strided = True
         return axis
+
+    def unchanged(self, axis: Axis) -> Axis:
+        new = self._grown(axis.size, [axis], 1, True)
+        self._unchanged.append((axis, new))
+        return new
 
     def same_product(self, old: Sequence[Axis], new: Sequence[Axis]) -> None:
         self.links.append(Regrouping(old, new))
-        self.regrouped.update(new)
-
-    def is_regrouped(self, axis: Axis) -> bool:
-        return axis in self.regrouped
+        self.derived.update(new)
+        for axes in (old, new):
+            if len(axes) == 1:
+                axes[0].root().is_strided = True
 
     def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
         self._cuts += [pair for pair in zip(axes, counts, strict=True) if pair[1] > 1]
@@ -151,13 +175,27 @@ class TapeOutline:
     def avoid(self, axes: Iterable[Axis]) -> None:
         self.avoided.update(axes)
 
-    def shapes(self) -> set[AxisList]:
-        """The axes of all values."""
-        return {axes for _, lists in _lists_of_axes(self.body) for axes in lists}
+    @functools.cached_property
+    def shapes(self) -> list[AxisList]:
+        """The axes of all values, each list once and in the order of the tape."""
+        return list({axes: None for _, lists in _lists_of_axes(self.body) for axes in lists})
 
 
 def _roots(axes: Iterable[Axis]) -> AxisList:
     return tuple([axis.root() for axis in axes])
+
+
+def _replace_by_roots(body: Body) -> tuple[list[Axis], int]:
+    """Put each axis's root in its place. Gives the roots, and a hash of where each is used."""
+    numbers: dict[Axis, int] = {}
+    uses: list[object] = []
+    for label, lists in _lists_of_axes(body):
+        uses.append(label)
+        for position, axes in enumerate(lists):
+            if axes:
+                lists[position] = roots = _roots(axes)
+                uses += [numbers.setdefault(axis, len(numbers)) for axis in roots]
+    return list(numbers), hash(tuple(uses))
 
 
 def _lists_of_axes(body: Body) -> Iterator[tuple[object, list[AxisList]]]:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from txpr.axes import LENGTH, AxisList, CannotPadError, Padded, capacities, padded_type
+from txpr.axes import LENGTH, Axis, AxisList, CannotPadError, Padded, capacities, padded_type
 from txpr.builder import Builder, bind, current
 from txpr.compose import broadcast, slice_axis
 from txpr.errors import Error
+from txpr.host import Handle
 from txpr.padding import filled, resized
 from txpr.passes.inline import inline
 from txpr.passes.pad.capacities import Chooser
@@ -37,8 +38,10 @@ class PaddedTape(NamedTuple):
 
     tape: Tape
     extras: list[Constant]
+    # What the `extras` name by number, and so must live while the tape runs on them.
+    handles: list[Handle]
     # Whether these buckets have had no tape before.
-    is_first: bool
+    is_first: bool = False
 
 
 class Padding:
@@ -92,13 +95,13 @@ class Padding:
         choices = guesses.for_sizes(sizes, buckets)
         choose(Chooser(outline, choices), buckets)
         try:
-            padded, extras = _Padder(outline, choices).finish()
+            padded = _Padder(outline, choices).finish()
         except CannotPadError:
             guesses.forget(buckets)  # as a wrong guess may be to blame
             raise
         if is_first := buckets not in self._used:
             self._used.append(buckets)
-        return PaddedTape(padded, extras, is_first)
+        return padded._replace(is_first=is_first)
 
 
 class _Padder:
@@ -108,13 +111,14 @@ class _Padder:
         self._outline, self._choices, self._numbers = outline, choices, Numbers(outline)
         # The scalars that become inputs, with their values.
         self._scalars: dict[Value, Any] = {x.length: x.size for x in outline.axes if x.varies}
-        self._constants: dict[tuple[Constant, Shape], Value] = {}
+        # By the axes that vary too, as those of two sizes may be equal by chance.
+        self._constants: dict[tuple[Constant, tuple[Axis | None, ...]], Value] = {}
+        self._handles: list[Handle] = []
         self._regions: Sequence[Body] = ()
         # The place of a number: which step it is in, and which of that step's numbers it is.
         self._step = self._count = 0
 
-    def finish(self) -> tuple[Tape, list[Constant]]:
-        """The padded tape, and what it takes after the inputs of the original."""
+    def finish(self) -> PaddedTape:
         body = self._outline.body
         with Builder(body.tape.name) as builder:
             pairs = zip(body.tape.inputs, body.inputs, strict=True)
@@ -124,7 +128,8 @@ class _Padder:
         unpacking = [op for vector in vectors for op in vector.ops]
         inputs += [*(vector.input for vector in vectors), *self._constants.values()]
         tape = Tape(builder.name, inputs, [*unpacking, *builder.ops], outputs)
-        return tape, [*(vector.contents for vector in vectors), *constants]
+        extras = [*(vector.contents for vector in vectors), *constants]
+        return PaddedTape(tape, extras, self._handles)
 
     def _record(self, body: Body, inputs: Values) -> list[Value]:
         new = dict(zip(body.tape.inputs, inputs, strict=True))
@@ -184,7 +189,8 @@ class _Padder:
         assert isinstance(x, Constant)
         is_large = x.is_sharded or type.nbytes > _MAX_EMBEDDED_BYTES
         if is_large or any(axis.varies for axis in axes) or self._is_changing(x):
-            return self._constants.setdefault((x, type.shape), Value(type, "constant"))
+            key = x, tuple([axis if axis.varies else None for axis in axes])
+            return self._constants.setdefault(key, Value(type, "constant"))
         return x
 
     def _is_changing(self, x: Fixed) -> bool:
@@ -195,8 +201,9 @@ class _Padder:
             return self._input(LENGTH, number)
         return Literal(LENGTH, number)
 
-    def scalar(self, literal: Literal) -> Value:
-        return self._fixed(literal, ())
+    def handle(self, value: object) -> Value:
+        self._handles.append(handle := Handle(value))
+        return self._input(LENGTH, handle.number)
 
     def region_axes(self, position: int) -> tuple[Sequence[AxisList], Sequence[AxisList]]:
         return self._regions[position].inputs, self._regions[position].outputs

@@ -15,15 +15,9 @@ from txpr.primitive import PRIMITIVES, Types, Values, primitive
 from txpr.primitives.by_region.model import Modelled, check_alike, check_region, scalars
 from txpr.primitives.checks import check_axes
 from txpr.primitives.slicing import Padding
-from txpr.primitives.sliding import (
-    check_positive,
-    dilated,
-    fold_padded_windows,
-    on_elements,
-    window_counts,
-)
+from txpr.primitives.sliding import check_positive, fold_padded_windows, on_elements, window_counts
 from txpr.tape import Op, Tape
-from txpr.types import BOOL, Axes, Flags, Shape, describe
+from txpr.types import BOOL, Axes, Flags, Shape, describe, dilated
 from txpr.values import Literal, Value
 
 # Up to this many elements XLA's CPU combines one after another, and above it in a tree.

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, require_fixed, tie
 from txpr.builder import bind, bind_all
 from txpr.compose import concatenate, convert, select
 from txpr.errors import DerivativeError, DTypeError, ShapeError
-from txpr.padding import again
+from txpr.padding import again, filled
 from txpr.primitive import Simple, Types, Values, primitive
 from txpr.primitives.linalg.factorisation import Factorisation, routine
 from txpr.primitives.linalg.matrices import (
@@ -224,6 +224,29 @@ class Qr(Factorisation):
         if q.shape[-1] > rank:
             dq = concatenate([dq, _complement_tangent(basis, columns(q, rank), dq)], a.ndim - 1)
         return [q, r, *order], [dq, resized(dr, *r.shape[-2:]), *[ZERO] * len(order)]
+
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        if not _is_thin(op):
+            return super().axes_op(op, operands, outline)
+        ((*batch, height, width),) = operands
+        outline.avoid([width])
+        return [(*batch, height, width), (*batch, width, width), (*batch, width)][: len(op.results)]
+
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        """Rows of zeros below a tall matrix change none of its reflections."""
+        if not _is_thin(op):
+            return super().pad_op(op, operands, results, padder)
+        (a,) = operands
+        require_fixed(op, a.axes[-1:])
+        return again(op, [filled(a, 0, [len(a.axes) - 2])])
+
+
+def _is_thin(qr: Op) -> bool:
+    """Whether `q` has the shape of the matrix, and `r` is square."""
+    *_, height, width = qr.operands[0].shape
+    return bool(qr.params["mode"] == "reduced") and height >= width
 
 
 def _complement_tangent(basis: Value, rest: Value, dbasis: Value) -> Value:

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind, bind_all, build
-from txpr.compose import all_batched, concatenate, move_axis, reshape, select, slice_axis
+from txpr.compose import all_batched, broadcast, concatenate, move_axis, reshape, select, slice_axis
 from txpr.errors import ShapeError
+from txpr.padding import again, filled
 from txpr.primitive import Simple, Values, primitive
 from txpr.primitives.checks import check_same_dtype
 from txpr.primitives.cumulative import delayed
@@ -71,8 +73,18 @@ class TridiagonalSolve(Simple):
     def count_flops(self, op: Op) -> int:
         return 3 * op.operands[0].type.size + 5 * op.results[0].type.size
 
-    def independent_axes(self, op: Op) -> int:
-        return op.results[0].ndim - 2
+    def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
+        *bands, b = operands
+        tie(b[:-1], *bands)
+        return [b]
+
+    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
+        """The matrix is continued by the identity."""
+        below, on, above, b = operands
+        rows, along = on.axes[-1], [len(on.axes) - 1]
+        inside = column_numbers(above.value) < broadcast(rows.length - 1, above.value.shape, ())
+        bands = filled(below, 0, along), filled(on, 1, along), select(inside, above.value, 0)
+        return again(op, [*bands, filled(b, 0, along)])
 
 
 def _inside(band: Value, outside: int) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from txpr.axes import ArrayAxes, PaddedValues, Padder
-from txpr.padding import padded_region
+from txpr.closures import padded_region
 from txpr.passes.inline import without_calls
 from txpr.passes.split import split
 from txpr.primitive import Expense, Halves, Primitive, Types, Values, primitive

@@ -12,12 +12,12 @@ from typing import TypeVar
 
 from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import Builder, bind_all, build, current
+from txpr.closures import padded_region, switch
 from txpr.compose import batched_as, broadcast, convert, total
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, either, others, split_list, spread
-from txpr.padding import padded_region, switch
 from txpr.passes.batch import batch
 from txpr.passes.catch import blanks, catch, renumbered
 from txpr.passes.jvp import are_nonzero, jvp, nonzero

@@ -14,12 +14,13 @@ from txpr.axes import (
     tie,
 )
 from txpr.builder import bind, build, current
+from txpr.closures import counted_loop, padded_region
 from txpr.compose import convert, move_axis, reshape
 from txpr.cost import total_flops
 from txpr.errors import ShapeError
 from txpr.interpret import run
 from txpr.lists import chosen, others, split_list, spread
-from txpr.padding import START, counted_loop, padded_region
+from txpr.padding import START
 from txpr.passes.batch import batch
 from txpr.passes.linearity import dependences
 from txpr.passes.split import split

@@ -10,6 +10,7 @@ from typing import Any
 
 from txpr.axes import ArrayAxes, Axis, AxisList, Outline, PaddedValues, Padder, capacities
 from txpr.builder import Builder, bind, bind_all, current, result_types
+from txpr.closures import padded_region
 from txpr.compose import convert, reshape
 from txpr.cost import total_flops
 from txpr.errors import ShardingError
@@ -30,7 +31,7 @@ from txpr.mesh import (
     sum_of_terms,
     whole_type,
 )
-from txpr.padding import divided, merged, padded_region, replaced, resized
+from txpr.padding import divided, merged, replaced, resized
 from txpr.passes.batch import batch
 from txpr.passes.bind_axis import batch_over
 from txpr.passes.catch import catch

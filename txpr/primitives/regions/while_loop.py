@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind_all, build, current
+from txpr.closures import padded_region
 from txpr.compose import total
 from txpr.cost import total_flops
 from txpr.errors import DerivativeError, ShapeError
 from txpr.interpret import run
 from txpr.lists import others, split_list
-from txpr.padding import padded_region
 from txpr.passes.batch import batch
 from txpr.passes.prune import prune, silenced
 from txpr.passes.split import split

@@ -170,7 +170,8 @@ def _for_leaves(entry: Any, tree: Any, name: str) -> list[Axes]:
         raise ArgumentError(
             f"{_OPTION} has {entry!r:.80} for a part of {name} with the structure "
             f"{registry.flatten(tree)[1]!s:.200}.\n"
-            "Give one axis or None for all of it, or a pytree of them with the same containers."
+            "Give one axis or None for all of it, or a pytree with the same containers. Beside a "
+            "tuple of arrays, (1, 2) is an axis for each, and ((1, 2), (1, 2)) is two for each."
         ) from None
     return [
         axes for pair in zip(entries, subtrees, strict=True) for axes in _for_leaves(*pair, name)

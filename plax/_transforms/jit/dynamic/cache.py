@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import typing
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -14,7 +15,9 @@ from lowering.runtime.pytrees import registry
 from plax._base.options import options
 from plax._core.array import Array, abstract_array
 from plax._core.program import Program, whereabouts
+from plax._core.references import Ref
 from plax._core.trace import current_trace
+from plax._staging.references import Use, show
 from plax._staging.signature import Signature
 from plax._staging.traced import Traced
 from plax._transforms.jit.cache import InAxes, TapeCache, passing_tapes
@@ -25,8 +28,9 @@ from plax._transforms.jit.dynamic.programs import Programs
 from plax._transforms.jit.fast_path import Runner
 from txpr.errors import log
 from txpr.host import HostObject
+from txpr.lists import chosen, others
 from txpr.tape import Tape, cached_on_tape
-from txpr.types import Shape, describe
+from txpr.types import Axes, Shape, describe
 
 # What is kept for past sizes is forgotten when it comes to this, and the programs stay.
 _MAX_BYTES = 2**28
@@ -72,12 +76,18 @@ class DynamicCache(TapeCache):
         cache = DynamicCache(self.axes.transformed(in_axes), self.buckets)
         return self.transformed.setdefault(key, cache)
 
+    def _varying(self, call: Signature) -> tuple[list[Axes], list[Axes]]:
+        """The axes that vary in the references of `call`, and those in its arrays."""
+        if not call.refs:
+            return [], self.axes.of(call)
+        shown, is_ref = _with_references_as_arrays(call)
+        axes = self.axes.of(shown)
+        return chosen(axes, is_ref), others(axes, is_ref)
+
     def _varying_sizes(self, call: Signature) -> Shape:
-        """Each size to pad, once. There is none in a larger program, which decides for itself."""
-        if (trace := current_trace()) is not None and trace.context.is_staging:
-            return ()
-        pairs = zip(call.arrays, self.axes.of(call), strict=True)
-        return tuple({x.shape[axis]: None for x, axes in pairs for axis in axes})
+        shapes = [*(ref.type.shape for ref in call.refs), *(x.shape for x in call.arrays)]
+        pairs = zip(shapes, itertools.chain(*self._varying(call)), strict=True)
+        return tuple({shape[axis]: None for shape, axes in pairs for axis in axes})
 
     def traced(self, call: Signature) -> tuple[Traced, bool]:
         if not self._varying_sizes(call):
@@ -98,25 +108,29 @@ class DynamicCache(TapeCache):
             return super().record(traced, call)
         return traced.call(call.arrays, call.refs, "padded_call", runner=self._runner, sizes=sizes)
 
-    def program_finder(self, call: Signature) -> Callable[..., Program]:
-        return functools.partial(self._program, _without_contents(call))
+    def program_finder(self, call: Signature, uses: Sequence[Use] = ()) -> Callable[..., Program]:
+        of_refs, of_arrays = self._varying(call)
+        # The contents of any references come first.
+        varying = [() if use.argument is None else of_refs[use.argument] for use in uses]
+        return functools.partial(self._program, _without_contents(call), [*varying, *of_arrays])
 
     def _program(
         self,
         call: Signature,
+        varying: Sequence[Axes],
         tape: Tape,
         operands: Sequence[Array],
         where: Device | Mesh | None,
         donated: tuple[int, ...],
     ) -> Program:
-        # The contents of any references come first.
-        varying = [*[()] * (len(operands) - len(call.arrays)), *self.axes.of(call)]
         if any(varying):
             found = self._programs.padded(
                 tape, operands, where, donated, lambda by, blocks: by.pad(tape, varying, blocks)
             )
         else:
             found = self._programs.exact(tape, operands, where, donated)
+        if len(operands) > len(call.arrays):  # the runner for references keeps its tape
+            self._note_kept(len(tape.ops) * _BYTES_FOR_AN_OP)
         if found.is_new:
             self._history.note(call, found.remark, found.is_expected)
         return found.program
@@ -124,10 +138,11 @@ class DynamicCache(TapeCache):
     def runner(self, traced: Traced, program: Program, arrays: Sequence[Array]) -> Runner:
         runner = Runner(traced, program, arrays)
         if isinstance(padded := typing.cast(object, program), PaddedProgram):
-            # A plain runner's executable may be started directly, without the padding.
-            runner.is_plain, runner.traced = False, traced._replace(tape=_NO_TAPE)
+            runner.traced = traced._replace(tape=_NO_TAPE)
             leaves = len(arrays) + len(traced.tape.outputs)
-            self._note_kept(padded.nbytes + leaves * _BYTES_FOR_A_LEAF)
+            # The closure of a callback may hold a traced array, and so the whole tape.
+            ops = len(traced.tape.ops) if padded.handles else 0
+            self._note_kept(padded.nbytes + leaves * _BYTES_FOR_A_LEAF + ops * _BYTES_FOR_AN_OP)
         return runner
 
     def _run_transformed(
@@ -164,3 +179,14 @@ def _without_contents(call: Signature) -> Signature:
     other.arrays, other.refs = [abstract_array(x.type, x.weak_type, None) for x in call.arrays], []
     other.args, other.kwargs = call.structure.unflatten(other.arrays)
     return other
+
+
+def _with_references_as_arrays(call: Signature) -> tuple[Signature, list[bool]]:
+    """A copy of `call` with an abstract array for each reference, and which arrays those are."""
+    leaves, structure = registry.flatten(show(call.structure.unflatten(call.arrays), call.refs))
+    is_ref = [type(x) is Ref for x in leaves]
+    other = copy.copy(call)
+    other.arrays = [abstract_array(x.type, False, None) for x in leaves]
+    other.args, other.kwargs = structure.unflatten(other.arrays)
+    other.structure, other.refs = structure, []
+    return other, is_ref

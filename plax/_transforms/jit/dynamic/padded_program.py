@@ -6,8 +6,7 @@ from typing import Any
 
 from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.partition_spec import spec_of
-from lowering.runtime.sharding import NamedSharding, Placement
+from lowering.runtime.sharding import Placement
 from plax._core.array import (
     Array,
     ResultKind,
@@ -15,13 +14,15 @@ from plax._core.array import (
     from_fixed,
     from_host,
     is_only_on_device,
-    placement_of,
 )
 from plax._core.buffers import peek, to_buffer
 from plax._core.program import Program
-from txpr.padding import cropped, extended
+from plax._transforms.jit.dynamic.resizing import Cropper, Extender, Loans, fitted
+from txpr.padding import extended
+from txpr.passes.pad.padder import PaddedTape
+from txpr.primitive import Types
 from txpr.tape import Tape
-from txpr.types import ArrayType, Shape
+from txpr.types import ArrayType
 from txpr.values import Constant
 
 # Constants on their devices. Each tape has its own copy of one, and equal copies are sent once.
@@ -29,24 +30,24 @@ _sent: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionar
 
 
 class PaddedProgram:
-    """Stands for the `Program` of `tape`, and runs the `shared` one of its padded form.
+    """Stands for the `Program` of `tape`, and runs the `shared` one of its `padded` form.
 
-    It pads and crops on the host, as doing so on a device would need a program for each size.
+    Attributes:
+        handles: Those of its callbacks.
+        nbytes: The memory of the constants that no earlier program had.
     """
 
-    def __init__(
-        self, tape: Tape, padded: Tape, extras: Sequence[Constant], shared: Program
-    ) -> None:
-        self._shared = shared
-        self._padded_inputs = _differing(padded.input_types, tape.input_types)
-        self._cropped_outputs = _differing(tape.output_types, padded.output_types)
-        self._extras: list[Array] = []
-        # The memory of those that no earlier program had.
-        self.nbytes = 0
-        for position, constant in enumerate(extras, len(tape.inputs)):
-            where = shared.device_or_mesh
-            placement = shared.input_shardings[position] if isinstance(where, Mesh) else where
-            self._extras.append(self._send(constant, padded.inputs[position].type, placement))
+    def __init__(self, tape: Tape, padded: PaddedTape, shared: Program) -> None:
+        self._shared, self.handles, self.nbytes = shared, padded.handles, 0
+        where, types = shared.device_or_mesh, padded.tape.input_types
+        self._extenders = [Extender(*x, shared) for x in _differing(types, tape.input_types)]
+        self._given_up = [x.position for x in self._extenders if x.position in shared.donated]
+        outputs = _differing(tape.output_types, padded.tape.output_types)
+        self._croppers = [Cropper(*x, shared) for x in outputs]
+        self._extras = [
+            self._send(x, types[i], shared.input_shardings[i] if isinstance(where, Mesh) else where)
+            for i, x in enumerate(padded.extras, len(tape.inputs))
+        ]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._shared, name)
@@ -70,39 +71,29 @@ class PaddedProgram:
     @property
     def result_placements(self) -> list[Placement]:
         placements = self._shared.result_placements
-        for position, shape in self._cropped_outputs:
-            placements[position] = _fitted(placements[position], shape)
+        for x in self._croppers:
+            placements[x.position] = fitted(placements[x.position], x.type.shape)
         return placements
 
     def run(self, arguments: Sequence[Array], kinds: Sequence[ResultKind]) -> list[Array]:
-        """As `Program.run`. It waits for the results whose shape varies."""
+        """As `Program.run`, but it may wait for the arrays whose shape varies."""
         operands = [*arguments, *self._extras]
-        for position, shape in self._padded_inputs:
-            x = operands[position]
-            operands[position] = from_host(extended(peek(x), shape), False, placement_of(x))
+        loans: Loans = []
+        for extend in self._extenders:
+            operands[extend.position] = extend(operands[extend.position], loans)
         results = self._shared.run(operands, kinds)
-        if given_up := [i for i, _ in self._padded_inputs if i in self._shared.donated]:
-            self._shared.mark_donated([arguments[i] for i in given_up])
-        for position, shape in self._cropped_outputs:
-            x = results[position]
-            placement = (own := placement_of(x)) and _fitted(own, shape)
-            results[position] = from_host(cropped(peek(x), shape).copy(), x.weak_type, placement)
+        if self._given_up:
+            self._shared.mark_donated([arguments[i] for i in self._given_up])
+        for crop in self._croppers:
+            results[crop.position] = crop(results[crop.position])
+        # A run that goes on in the background keeps what it has taken, and later ones do without.
+        if loans and (self._croppers or not results or results[0].is_ready()):
+            for spare, taken in loans:
+                spare.append(taken)
         return results
 
 
-def _differing(types: Sequence[ArrayType], others: Sequence[ArrayType]) -> list[tuple[int, Shape]]:
-    """The position and the shape of each of the `types` that differs from the other one there."""
+def _differing(types: Types, others: Types) -> list[tuple[int, ArrayType]]:
+    """Each of the `types` whose shape is not that of the other one there, after its position."""
     pairs = enumerate(zip(types, others, strict=False))
-    return [(position, own.shape) for position, (own, other) in pairs if own.shape != other.shape]
-
-
-def _fitted(placement: Placement, shape: Shape) -> Placement:
-    """`placement`, which no longer shards the axes of `shape` that it does not divide."""
-    if not isinstance(placement, NamedSharding):
-        return placement
-    counts = placement.shard_counts(len(shape))
-    triples = zip(placement.dims, shape, counts, strict=False)
-    dims = tuple(() if size % count else names for names, size, count in triples)
-    if dims == placement.dims:
-        return placement
-    return NamedSharding(placement.mesh, spec_of(dims, placement.spec.marks))
+    return [(position, own) for position, (own, other) in pairs if own.shape != other.shape]

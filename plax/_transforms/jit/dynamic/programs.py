@@ -82,7 +82,7 @@ class Programs:
             extras = list(map(from_fixed, padded.extras))
             where = where or common_device_or_mesh(x for x in extras if sharding_on_mesh(x))
             shared = program_for(known, [*operands, *extras], where, donated)
-            program = typing.cast(Program, PaddedProgram(tape, known, padded.extras, shared))
+            program = typing.cast(Program, PaddedProgram(tape, padded, shared))
             if not self._add(shared):
                 return Found(program, False)
             return Found(program, True, remark_on(tape, known, self._padded), padded.is_first)
