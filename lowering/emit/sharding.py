@@ -47,3 +47,8 @@ def _shard_like(emitter: Emitter, op: Op, x: Ssa, model: Ssa) -> Ssa:
         for value in (x, model):
             emitter.line(f"sdy.sharding_group {value} group_id={group} : {value.mlir_type}")
     return x
+
+
+@lowering_rule("transfer")
+def _transfer(emitter: Emitter, op: Op, x: Ssa, *places: Ssa) -> Ssa:
+    return x

@@ -9,6 +9,7 @@ from lowering.runtime import buffers
 from lowering.runtime.client import Device, default_device
 from lowering.runtime.failures import explain
 from lowering.runtime.mesh import Mesh, refining
+from lowering.runtime.partition_spec import spec_of
 from lowering.runtime.sharding import NamedSharding, Placement, as_sharding
 from plax._core.array import (
     Array,
@@ -156,6 +157,18 @@ def with_placement(x: Array, placement: Placement) -> Array:
     if x._literal is not None:
         placed._literal = x._literal.of_type(x.type.plain)
     return placed
+
+
+def beside(x: Array, model: Array) -> Array:
+    """`x` on the devices of `model`, if that has any. With its shape, it is sharded alike."""
+    if (placement := model._placement) is None:
+        return alias(x)
+    if x._placement and as_sharding(x._placement).device_list == as_sharding(placement).device_list:
+        return alias(x)
+    if isinstance(placement, NamedSharding):
+        dims = placement.dims if x.shape == model.shape else ()
+        placement = NamedSharding(placement.mesh, spec_of(dims))
+    return with_placement(x, placement)
 
 
 def in_memory(x: Array, host_kind: str | None, placement: Placement | None = None) -> Array:

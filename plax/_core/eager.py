@@ -20,7 +20,7 @@ from plax._core.array import (
     is_on_accelerator,
     placement_of,
 )
-from plax._core.buffers import common_device_or_mesh, to_host, with_placement
+from plax._core.buffers import beside, common_device_or_mesh, to_host, with_placement
 from plax._core.overwriting import current_write, is_a_write
 from plax._core.program import program_for
 from txpr.builder import Builder
@@ -127,8 +127,10 @@ def run_in_steps(tape: Tape, operands: Sequence[Array]) -> list[Array]:
 
 def _run_on_mesh(tape: Tape, operands: Sequence[Array]) -> list[Array]:
     """As `run_in_steps`. A result that no sharded array has reached is put as its type says."""
-    placements = map(placement_of, operands)
-    mesh = next((x.mesh for x in placements if isinstance(x, NamedSharding)), options.mesh)
+    meshes = [x.mesh for x in map(placement_of, operands) if isinstance(x, NamedSharding)]
+    mesh = meshes[0] if meshes else options.mesh
+    if any(op.name == "transfer" for op in tape.ops):  # a type does not say on which devices
+        mesh = None
     with options.changed(mesh=mesh):
         results = walk(tape, operands, execute_op, from_fixed)
 
@@ -150,10 +152,14 @@ def _execute(
     is_checked: bool = False,
 ) -> list[Array]:
     """If `is_checked`, an ambiguous sharding is an error."""
+    if primitive.name == "transfer":
+        return [beside(*operands[:2])]
     device_or_mesh, names_mesh = common_device_or_mesh(operands), False
     if primitive.name in SHARDING:
         names_mesh = bool(params["devices"])
         device_or_mesh = device_or_mesh or (None if names_mesh else options.mesh)
+        if device_or_mesh is None and not names_mesh:
+            return [alias(operands[0], False)]
     if not regions:
         if primitive.is_on_host or (
             not names_mesh and _suits_numpy(primitive, operands, types, device_or_mesh)

@@ -4,17 +4,26 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lowering.runtime.client import DEVICE_MEMORY, Device
 from lowering.runtime.formats import Format, without_layout
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.partition_spec import PartitionSpec, spec_of
 from lowering.runtime.pytrees import registry
-from lowering.runtime.sharding import NamedSharding, Placement, SingleDeviceSharding, replicated
+from lowering.runtime.sharding import (
+    NamedSharding,
+    Placement,
+    SingleDeviceSharding,
+    as_sharding,
+    replicated,
+)
 from plax._base.options import options
 from plax._core.array import (
     Array,
     alias,
     from_buffer,
+    from_host,
     has_buffer,
     is_traced,
     placement_of,
@@ -33,6 +42,7 @@ from plax._core.eager import execute
 from plax._core.named_axes import manual_axis_names
 from plax._core.references import Ref
 from plax._core.trace import current_trace
+from plax._core.trace_state import Kind
 from plax._sharding.memory import Space, host_kind_of
 from plax._staging.functions import leaf_names
 from plax._staging.traced import is_float0
@@ -187,6 +197,8 @@ def put_as_asked(
     if isinstance(where, Space):
         return alias(in_memory(x, host_kind))
     placement = as_placement(where, name, x)
+    if how is constrained:
+        x = transferred(x, placement, subject)
     if host_kind is None or current_trace() is not None:
         return in_memory(put(x, placement, subject, how), host_kind)
     check_usable(x)
@@ -209,6 +221,28 @@ def put(x: Array, placement: Placement, name: str, how: _Constraint = constraine
         trace.check_visible(tracer)
         return alias(x)
     return moved(x, placement)
+
+
+def transferred(x: Array, placement: Placement, name: str) -> Array:
+    """The traced `x` on the devices of `placement`, if its tape spans others and is not compiled.
+
+    That is so under derivatives alone. In any other case, this gives `x`.
+    """
+    trace = current_trace()
+    if trace is None or not is_traced(x):
+        return x
+    stack = list(trace.stack())
+    if any(outer.kind is not Kind.DERIVATIVE for outer in stack):
+        return x
+    met = [placement_of(origin.array) for outer in stack for origin in outer.origins.values()]
+    met += [replicated(mesh) for outer in stack if (mesh := outer.findings.mesh)]
+    wanted = as_sharding(placement).device_list
+    if all(as_sharding(place).device_list == wanted for place in met if place):
+        return x
+    if isinstance(placement, NamedSharding):
+        block_type(name, x.type, placement.dims, placement.mesh.shape_tuple)
+    target = from_host(np.broadcast_to(False, x.shape), False, placement)  # it takes no memory
+    return apply("transfer", x, target)
 
 
 def moved(x: Array, placement: Placement) -> Array:

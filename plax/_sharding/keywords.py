@@ -18,7 +18,14 @@ from plax._core.buffers import with_placement
 from plax._core.named_axes import cast_to
 from plax._core.trace import current_trace
 from plax._core.trace_state import Kind
-from plax._sharding.constraints import as_placement, put, put_as_asked, resharded, sharded_like
+from plax._sharding.constraints import (
+    as_placement,
+    put,
+    put_as_asked,
+    resharded,
+    sharded_like,
+    transferred,
+)
 from plax._sharding.memory import host_kind_of
 from plax._staging.arguments import placeholder
 from plax.errors import ArgumentError, ShardingTypeError
@@ -40,6 +47,7 @@ def placed(x: Array, name: str, device: Any = None, out_sharding: Any = None) ->
     if isinstance(out_sharding, NamedSharding) and out_sharding.mesh.empty:
         return x  # that is the sharding in the type of an array that is on no mesh
     placement, trace = as_placement(where, name, x), current_trace()
+    x = transferred(x, placement, name) if out_sharding is None else x
     if isinstance(placement, Device) and trace is not None:
         return x
     if trace is None and not has_buffer(x) and not is_traced(x):  # it is sent when first needed

@@ -54,8 +54,8 @@ def device_put(
         x: A pytree of arrays and numbers, plax's or NumPy's.
         device: A device, a sharding, a `PartitionSpec` on the current mesh, a `memory.Space`, or a
             pytree prefix of those. With None, an array stays where it is, and anything else goes
-            to the default device. Inside a transform, a sharding becomes a constraint and a device
-            is ignored.
+            to the default device. Inside a transform, a sharding becomes a constraint. Only under
+            derivatives alone, outside `jit`, does an array move to other devices.
         src: This changes nothing.
         donate: Whether to delete the plax arrays of `x`, so that their memory is freed; or a pytree
             prefix of bools. Inside a transform it is ignored.

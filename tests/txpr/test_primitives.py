@@ -145,7 +145,7 @@ def test_every_primitive_is_in_the_table_or_has_tests_of_its_own():
         custom_call custom_call_effect debug_callback io_callback print pure_callback watch
         extension from_transpose_rule fused_attention kernel rng_bit_generator
         all_gather all_lanes all_reduce all_to_all axis_index pcast ppermute reduce_scatter
-        reshard shard_like shard_map sharding_constraint store
+        reshard shard_like shard_map sharding_constraint store transfer
         reduce_by reduce_window_by scatter_by sort_by verbatim verbatim_effect
         window_gather window_scatter window_winners custom_vmap dormant_check forward_rule
         padded_call

@@ -24,11 +24,12 @@ from txpr.primitive import (
     Operands,
     Producers,
     Simple,
+    Values,
     primitive,
     sole,
 )
 from txpr.sharding import Sharding
-from txpr.tangents import Tangent
+from txpr.tangents import ZERO, Cotangent, Linear, Tangent
 from txpr.tape import Op
 from txpr.types import ArrayType, Flags, NDArray
 from txpr.values import Fixed, Value
@@ -161,3 +162,39 @@ class ShardLike(Hint):
 
     def simplify(self, producer: Producers, x: Value, model: Value) -> Value | None:
         return x if isinstance(model, Fixed) else None
+
+
+@primitive("transfer")
+class Transfer(Hint):
+    """The first operand, on the devices of the second.
+
+    It moves something only in a tape that runs one operation at a time, as a program has one list
+    of devices. That of a tangent has a third operand, which lies where the cotangent must go.
+    """
+
+    def infer(self, x: ArrayType, target: ArrayType, *source: ArrayType) -> ArrayType:
+        return x
+
+    def factors(self, op: Op) -> Factors:
+        own = tuple(range(op.results[0].ndim))
+        return Factors([own, *((None,) * x.ndim for x in op.operands[1:])], [own])
+
+    def shard_op(self, op: Op, refuse: Refuse) -> Sequence[Sharding]:
+        x, target, *_ = op.operands
+        return [Sharding(target.type.sharding.dims if x.shape == target.shape else ())]
+
+    def jvp(self, out: Value, x: Value, target: Value, *rest: Any) -> Tangent:
+        source, dx = (x, rest[0]) if len(rest) == 2 else rest[:2]
+        return dx if dx is ZERO else bind(self.name, dx, target, source)
+
+    def transpose_op(self, op: Op, operands: Operands, cotangents: Cotangents) -> Cotangents:
+        cotangent, places = sole(cotangents), [x for x in operands if not isinstance(x, Linear)]
+        if len(places) == 2:
+            cotangent = Cotangent(bind(self.name, cotangent.settled(), *reversed(places)))
+        return [cotangent, *[None] * len(places)]
+
+    def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
+        return [bind(self.name, *operands)], batched[:1]
+
+    def batch(self, *args: Any) -> Value:
+        raise AssertionError("the result is batched only if the first operand is")
