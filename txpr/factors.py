@@ -56,7 +56,7 @@ def ambiguous(op: Op, reason: str) -> AmbiguousShardingError:
     return AmbiguousShardingError(
         f"{op.name}: the sharding of the result is ambiguous for {operands}: {reason}.\n"
         "Pass out_sharding= where the function takes it, or use plax.reshard on an operand. "
-        "Inside plax.sharding.auto_axes, the compiler chooses."
+        "On a mesh with axis_types of Auto, and inside auto_axes, the compiler chooses."
     )
 
 

@@ -178,7 +178,8 @@ def with_shardings(
     """`tree`, with each leaf put where the prefix tree `shardings` says. None leaves one alone."""
     leaves, structure = registry.flatten(tree)
     names = leaf_names([(root or "the array", tree)])
-    for i, where in enumerate(for_each_leaf(shardings, tree, name)):
+    for i, given in enumerate(for_each_leaf(shardings, tree, name)):
+        where = without_layout(given, name)
         # A reference keeps its own sharding, and the tangent of an integer has no elements.
         if where is not None and type(leaves[i]) is not Ref and not is_float0(leaves[i]):
             x = as_array(leaves[i], name, wide_kinds(leaves))

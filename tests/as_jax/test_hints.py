@@ -31,6 +31,10 @@ def test_a_hint_changes_neither_a_value_nor_its_slope(name):
     assert both(2.0) == plax.jit(both)(2.0) == (8, 12)
 
 
+def test_a_jitted_function_keeps_its_methods():
+    assert "multiply" in set_xla_metadata(group=1)(plax.jit(cube)).lower(2.0).as_text()
+
+
 def test_an_unknown_processor_is_refused():
     with pytest.raises(plax.errors.ArgumentError, match="device_host"):
-        compute_on("host")(cube)(2.0)
+        compute_on("host")

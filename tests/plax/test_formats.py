@@ -27,6 +27,12 @@ def test_a_format_serves_as_its_sharding(layout):
     assert plax.ShapeDtypeStruct(A.shape, A.dtype, sharding=wanted).format.sharding == ROWS
 
 
+def test_a_format_without_a_sharding_leaves_an_array_where_it_is():
+    free = Format(Layout.AUTO)
+    doubled = plax.jit(lambda x: 2 * x, in_shardings=free, out_shardings=free)
+    assert doubled(plax.device_put(A, ROWS)).sharding == ROWS
+
+
 @pytest.mark.parametrize("layout", [Layout((1, 0)), Layout((0, 1), [(8, 128)])], ids=repr)
 def test_another_layout_is_refused(layout):
     with pytest.raises(ShardingError, match="row-major"):

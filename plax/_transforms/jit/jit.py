@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from lowering.runtime.client import Device, devices
 from lowering.runtime.compile.executable import compile_text
 from lowering.runtime.compile.options import UserOptions
+from lowering.runtime.formats import without_layout
 from lowering.runtime.pytrees import registry
 from lowering.runtime.sharding import SingleDeviceSharding
 from plax._base.options import options
@@ -421,7 +422,8 @@ def jit(
             cache = cache.transformed.setdefault(
                 _key_of((in_shardings, out_shardings)), TapeCache()
             )
-            shardings = registry.flatten((in_shardings, out_shardings))[0]
+            given = registry.flatten((in_shardings, out_shardings))[0]
+            shardings = [without_layout(x, "jit") for x in given]
             _check_shardings(shardings, chosen_device)
             single = [x.device_list[0] for x in shardings if isinstance(x, SingleDeviceSharding)]
             chosen_device = chosen_device or (single[0] if single else None)
