@@ -356,6 +356,7 @@ BAD = [
     (lambda: on("x", "x"), "only one dimension"),
     (lambda: plax.device_put({"w": A[:3]}, on("x")), r"x.w: dimension 0 of f32\[3,4\].*not divisible by 2"),
     (lambda: jit(lambda x: x[:3], out_shardings=on("x"))(A), "out_shardings: result: dimension 0"),
+    (lambda: jit(lambda x: x, in_shardings=on())(x=A), "for positional arguments"),
     (lambda: jit(abs, in_shardings=(on(), on()))(A), "in_shardings.*does not match"),
     (lambda: pnp.zeros(3, out_sharding=on("x")), "not divisible"),
     (lambda: plax.device_put(A[0], on("x", "y")), "2 entries"),

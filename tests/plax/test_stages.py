@@ -243,3 +243,10 @@ def test_a_description_is_an_argument_only_where_nothing_runs():
     for run in (call, jit(call), lambda: plax.eval_shape(jit(call))):
         with pytest.raises(errors.ArgumentError, match="got ShapeDtypeStruct"):
             run()
+
+
+def test_a_program_takes_its_arguments_with_the_types_that_in_shardings_gives():
+    rows = plax.NamedSharding(plax.make_mesh((2,), ("x",)), plax.P("x"))
+    lowered = jit(lambda x: 2 * x, in_shardings=rows).lower(np.ones(4, "float32"))
+    for stage in lowered, lowered.compile():
+        assert str(stage.in_avals[0][0]) == "float32[4@x]"

@@ -321,6 +321,11 @@ def _with_shardings(
 
     def constrained(*args: Any, **kwargs: Any) -> Any:
         is_static = [i in static.among(len(args)) for i in range(len(args))]
+        if all(is_static) and (names := kwargs.keys() - static.names) and registry.flatten(ins)[0]:
+            raise ShardingError(
+                f"jit: in_shardings is for positional arguments, and this call has only "
+                f"{sorted(names)}.\nPass them by position."
+            )
         arrays = with_shardings(tuple(others(args, is_static)), ins, "jit: in_shardings", "args")
         result = fun(*merge(is_static, chosen(args, is_static), arrays), **kwargs)
         return with_shardings(result, outs, "jit: out_shardings", "result")

@@ -20,7 +20,7 @@ from lowering.runtime.compile.options import UserOptions
 from lowering.runtime.formats import Format, row_major
 from lowering.runtime.mesh import Mesh, refining
 from lowering.runtime.pytrees import PyTreeDef, registry
-from lowering.runtime.sharding import NamedSharding, as_sharding
+from lowering.runtime.sharding import NamedSharding, Placement, as_sharding
 from lowering.target import target_for
 from plax._base.options import TRACED, for_tracing, options
 from plax._base.tracebacks import hide_our_frames, public
@@ -177,8 +177,11 @@ class Stage:
         """The type of each argument, as `(args, kwargs)`."""
         return self.in_tree.unflatten(
             ShapedArray(x.shape, x.dtype, x.weak_type) if x.type.is_plain else typeof(x)
-            for x in self._call.arrays
+            for x in self._arguments()
         )
+
+    def _arguments(self) -> Sequence[Array]:
+        return self._call.arrays
 
     @property
     def args_info(self) -> Any:
@@ -253,14 +256,34 @@ class Recorded(Stage):
         return Lowered(own._call, own._make_program(), platforms)
 
 
-class Lowered(Stage):
+class _StageWithProgram(Stage):
+    """A stage at which it is settled where each argument lies."""
+
+    def __init__(self, call: TracedCall, program: Program) -> None:
+        super().__init__(call)
+        self._program = program
+
+    def _input_placements(self) -> Sequence[Placement]:
+        where, count = self._program.device_or_mesh, len(self._call.arrays)
+        if not isinstance(where, Mesh):
+            return [where] * count
+        first = len(self._call.pure.operands) - count  # after the contents of references
+        return self._program.input_shardings[first : first + count]
+
+    def _arguments(self) -> Sequence[Array]:
+        if not isinstance(self._program.device_or_mesh, Mesh):
+            return self._call.arrays
+        pairs = zip(self._call.arrays, self._input_placements(), strict=True)
+        return [abstract_array(x.type, x.weak_type, placement) for x, placement in pairs]
+
+
+class Lowered(_StageWithProgram):
     """A function as StableHLO, for one signature."""
 
     def __init__(
         self, call: TracedCall, program: Program, platforms: tuple[str, ...] | None
     ) -> None:
-        super().__init__(call)
-        self._program = program
+        super().__init__(call, program)
         where = program.device_or_mesh
         self._devices = tuple(where.device_list) if isinstance(where, Mesh) else (where,)
         self._platforms = platforms or (self._devices[0].backend,)
@@ -365,20 +388,18 @@ class Lowered(Stage):
         return self.compile().cost_analysis()
 
 
-class Compiled(Stage):
+class Compiled(_StageWithProgram):
     """An executable. It takes arguments of the types that it was lowered for, less the static."""
 
     def __init__(self, call: TracedCall, program: Program) -> None:
-        super().__init__(call)
-        self._program = program
+        super().__init__(call, program)
         runner = Runner(call.pure.traced, program, call.pure.operands)  # which compiles
         self._runner: AnyRunner = runner
         if call.traced.uses:
             self._runner = ReferenceRunner(call.traced, call.ref_names, lambda *_: runner.run)
         self._fast_path = FastPath(Selection(), donates=bool(call.donated))
         self._specialized: Callable[..., Any] | None = None
-        # The contents of references come first among the program's inputs, and among its outputs.
-        self._first_input = len(call.pure.operands) - len(call.arrays)
+        # The contents of references come first among the program's outputs.
         self._first_output = len(call.pure.traced.outputs.weak) - len(call.traced.outputs.weak)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -434,19 +455,13 @@ class Compiled(Stage):
 
     def _placed(self, arrays: Sequence[Array]) -> list[Array]:
         """`arrays`, with those moved that are sharded otherwise than the program takes them."""
-        pairs = zip(arrays, self._program.input_shardings[self._first_input :], strict=False)
+        pairs = zip(arrays, self._input_placements(), strict=True)
         return [x if placement_of(x) in (None, own) else moved(x, own) for x, own in pairs]
 
     @property
     def input_shardings(self) -> Any:
         """The sharding of each argument, as `(args, kwargs)`."""
-        where, count = self._program.device_or_mesh, len(self._call.arrays)
-        placements = (
-            self._program.input_shardings[self._first_input :][:count]
-            if isinstance(where, Mesh)
-            else [where] * count
-        )
-        return self.in_tree.unflatten(map(as_sharding, placements))
+        return self.in_tree.unflatten(map(as_sharding, self._input_placements()))
 
     @property
     def output_shardings(self) -> Any:
