@@ -11,6 +11,7 @@ from plax import lax
 from plax._core.array import Array, ArrayLike
 from plax._core.coercion import as_array, as_arrays
 from plax._core.dispatch import apply
+from plax._core.named_axes import cast_to
 from plax._core.operation import operation
 from plax._core.promotion import cast, check_mixing, promote
 from plax.errors import ArgumentError, ShapeError
@@ -80,8 +81,11 @@ def searchsorted(
         if order.shape != table.shape:
             raise ShapeError(f"searchsorted: the sorter {order.type} does not fit {table.type}.")
         table = table[order]
-    positions = apply("searchsorted", table, ravel(queries), side=side, method=method)
-    return lax.reshape(cast(positions, positions.dtype), queries.shape)
+    own = queries.type.sharding  # of which a vector can keep only that of the first dimension
+    flat = ravel(cast_to(queries, own.with_dims(own.dims[:1])))
+    positions = apply("searchsorted", table, flat, side=side, method=method)
+    positions = lax.reshape(cast(positions, positions.dtype), queries.shape)
+    return cast_to(positions, positions.type.sharding.with_dims(own.dims))
 
 
 @operation

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,12 +14,14 @@ from lowering.runtime.sharding import NamedSharding
 from plax import lax
 from plax._core.array import Array, ArrayLike, alias
 from plax._core.coercion import as_array, as_arrays
+from plax._core.named_axes import cast_to
 from plax._core.operation import operation
 from plax._core.promotion import broadcast, common_shape
 from plax._core.static_arguments import as_axes, as_axis, as_ints
 from plax._sharding.keywords import placed, placed_with_same_marks
 from plax.errors import ArgumentError, ShapeError
 from txpr.lists import at, moving
+from txpr.sharding import WHOLE, Sharding
 from txpr.types import Shape
 
 __all__ = [
@@ -333,7 +336,10 @@ def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
     """
     arrays = as_arrays(args, "broadcast_arrays")
     sizes = common_shape("broadcast_arrays", [x.shape for x in arrays])
-    return tuple(broadcast(x, sizes) for x in arrays)
+    results = [broadcast(x, sizes) for x in arrays]
+    shardings = [Sharding(x.type.sharding.dims) for x in results]
+    common = functools.reduce(Sharding.joined, shardings, WHOLE)
+    return tuple(cast_to(x, x.type.sharding.joined(common)) for x in results)
 
 
 def with_rank(x: Array, rank: int) -> Array:
