@@ -36,6 +36,8 @@ class Target:
     has_fused_attention: bool = False
     # Without thresholds a rewrite applies wherever it is legal, so that small programs test it.
     has_thresholds: bool = True
+    # Whether a rewrite of a loop must decide alike for all its lengths, as for `dynamic_axes`.
+    has_varying_lengths: bool = False
 
     @property
     def loop_lanes(self) -> int:

@@ -8,8 +8,9 @@ import numpy as np
 import plax
 import txpr
 from plax.cli.transforms import function_of
+from txpr.passes.pad.capacities import InputAxes
 from txpr.passes.pad.guesses import Guesses
-from txpr.passes.pad.padder import Padding
+from txpr.passes.pad.series import TapeSeries
 from txpr.types import KINDS, bounds
 
 
@@ -38,9 +39,9 @@ def compiled(tape, *arrays):
 
 def run_padded(tape, arrays, varying, rng, run=txpr.interpret, is_wild=False):
     """The outputs of `tape`, by way of its padded form."""
-    padding = Padding(lambda sizes, _: tuple(size + int(rng.integers(4)) for size in sizes))
+    series = TapeSeries(lambda sizes, _: tuple(size + int(rng.integers(4)) for size in sizes))
     with guessing_at_random(rng) if is_wild else contextlib.nullcontext():
-        padded, extras, _handles, _ = padding.pad(tape, varying)
+        padded, extras, _handles = series.pad(tape, InputAxes(varying))
     txpr.verify(padded)
     pairs = zip([*arrays, *(x.to_numpy() for x in extras)], padded.inputs, strict=True)
     results = run(padded, *(with_garbage(np.asarray(x), own.shape, rng) for x, own in pairs))

@@ -123,8 +123,8 @@ class Outline(Protocol):
     def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
         """Have these `axes` padded to multiples of `counts`, their numbers of blocks on a mesh."""
 
-    def will_zero(self, position: int, along: Sequence[int]) -> None:
-        """Note that the operand at this `position` gets zeros in the padding of these axes."""
+    def needs_zeros(self, position: int, along: Iterable[int]) -> None:
+        """Have the pass put zeros in the padding of these axes of the operand at `position`."""
 
     def avoid(self, axes: Iterable[Axis]) -> None:
         """Pad these axes only if they are known to vary."""

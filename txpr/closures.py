@@ -22,8 +22,11 @@ class Closure(NamedTuple):
 
 def closure(name: str, types: Types, function: Callable[..., Values]) -> Closure:
     """The tape of a `function` that may read values from the builders that are open."""
-    tape = build(name, types, function, current().source)
-    own = {*tape.inputs, *(x for op in tape.ops for x in op.results)}
+    return _closed(build(name, types, function, current().source))
+
+
+def _closed(tape: Tape) -> Closure:
+    name, own = tape.name, {*tape.inputs, *(x for op in tape.ops for x in op.results)}
     read = dict.fromkeys([*(x for op in tape.ops for x in op.operands), *tape.outputs])
     outside = [x for x in read if x not in own and not isinstance(x, Fixed)]
     whole = Tape(name, [*outside, *tape.inputs], tape.ops, tape.outputs)
@@ -46,8 +49,20 @@ def branched(
     condition: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]
 ) -> Values:
     """Record a choice between the results of two functions."""
-    branches = [closure("if_false", [], if_false), closure("if_true", [], if_true)]
-    return switch(convert(condition, I32), branches)
+    return switch(
+        convert(condition, I32), [_branch("if_false", if_false), _branch("if_true", if_true)]
+    )
+
+
+def _branch(name: str, function: Callable[[], Values]) -> Closure:
+    """A `closure` that makes its own views, as its operands are stored whether it runs or not."""
+    tape, views = build(name, [], function, current().source), []
+    read = {x for op in tape.ops for x in op.operands if x.ndim}
+    for op in reversed(current().ops if read else ()):
+        if op.primitive.is_view and not read.isdisjoint(op.results):
+            views.append(op)
+            read.update(op.operands)
+    return _closed(Tape(name, [], [*reversed(views), *tape.ops], tape.outputs))
 
 
 def padded_region(padder: Padder, position: int, region: Tape) -> Closure:

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -195,17 +195,28 @@ def window_at(x: Value, starts: Values, axes: Sequence[Axis], strides: Shape) ->
     return bind("slice", x, starts=firsts, stops=stops, strides=strides)
 
 
-def placed_at(x: Value, filler: Value, starts: Values, steps: Shape, shape: Shape) -> Value:
-    """An array of `filler` that holds `x` from `starts` on, as far as that lies in the `shape`."""
+class Offset(NamedTuple):
+    """Where an array is to start along an axis. If known, `limit` bounds that either side of 0."""
+
+    start: Value = START
+    limit: int | None = None
+
+
+def placed_at(
+    x: Value, filler: Value, offsets: Sequence[Offset], steps: Shape, shape: Shape
+) -> Value:
+    """An array of `filler` that holds `x` at `offsets`, as far as that lies in the `shape`."""
     padding, firsts = [], list[Value]()
-    for start, step, own, size in zip(starts, steps, x.shape, shape, strict=True):
+    for (start, limit), step, own, size in zip(offsets, steps, x.shape, shape, strict=True):
+        rest = size - dilated(own, step)
         if isinstance(start, Literal):
             before = int(start.scalar)
-            padding.append((before, size - before - dilated(own, step), step - 1))
+            padding.append((before, rest - before, step - 1))
             firsts.append(START)
         else:
-            padding.append((size, size, step - 1))
-            firsts.append(size - start)
+            before, after = (size, size) if limit is None else (limit, rest + limit)
+            padding.append((before, after, step - 1))
+            firsts.append(before - start)
     x = bind("pad", x, filler, padding=tuple(padding))
     return x if x.shape == shape else bind("dynamic_slice", x, *firsts, sizes=shape)
 

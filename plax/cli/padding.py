@@ -8,14 +8,15 @@ from plax._staging.signature import Signature
 from plax._transforms.jit.dynamic.axes import VaryingAxes, varying_axes
 from plax._transforms.jit.dynamic.buckets import Buckets
 from plax._transforms.jit.dynamic.cache import DynamicCache
-from plax._transforms.jit.dynamic.programs import shard_counts
+from plax._transforms.jit.dynamic.programs import loop_tuning, shard_counts
 from plax._transforms.jit.dynamic.remarks import refusal
 from plax._transforms.jit.jit import Jitted
 from plax.cli.errors import UsageError
 from plax.cli.inputs import described
 from plax.cli.program import Program
 from txpr.axes import CannotPadError
-from txpr.passes.pad.padder import Padding
+from txpr.passes.pad.capacities import InputAxes
+from txpr.passes.pad.series import TapeSeries
 from txpr.types import Axes
 
 STAGE = "pad"
@@ -29,12 +30,12 @@ def add_padding(program: Program, jitted: Jitted | None, flag: str | None) -> st
     varying = _varying(program, cache.axes if cache and flag is None else _parsed(flag or ""))
     if not any(varying):
         return "no axis is known to vary; name some, as in --dynamic-axes None,1"
-    arrays, padding = (
-        program.call.arrays(),
-        Padding((cache.buckets if cache else Buckets()).for_sizes),
-    )
+    series = TapeSeries((cache.buckets if cache else Buckets()).for_sizes)
+    arrays, tuning = program.call.arrays(), loop_tuning(program.target)
     try:
-        tape, extras, *_ = padding.pad(program.as_written(), varying, shard_counts(arrays))
+        tape, extras, _ = series.pad(
+            program.as_written(), InputAxes(varying), shard_counts(arrays), tuning
+        )
     except CannotPadError as error:
         return f"{refusal(error)}, so the function compiles for each shape"
     shardings = map(sharding_on_mesh, [*arrays, *map(from_fixed, extras)])

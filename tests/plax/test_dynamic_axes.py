@@ -161,6 +161,10 @@ FUNCTIONS = {
     ),
     "convolution": lambda x: convolved(x, 1),
     "strided convolution": lambda x: convolved(x, 2),
+    "transposed convolution": lambda x: lax.conv_transpose(
+        convolved(x, 2)[None], KERNEL * x.mean(), (2,), "SAME"
+    ),
+    "regrouped before a product": lambda x: (y := x.reshape(6, -1)) @ x + x.T @ y.T,
     "pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 1), (1, 1), "SAME"),
     "strided pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (2, 2), (2, 2), "VALID"),
     "SAME pooling": lambda x: pooled(pooled(pooled(x, 2), 3), 2, 0.0, lax.add),
@@ -256,6 +260,24 @@ def test_the_models_of_the_benchmark(name):
     assert_same(padded(params, batch), plax.jit(gradient)(params, batch))
 
 
+def test_a_recurrent_network_has_the_products_of_its_loops_taken_out():
+    def loss(weights, x):
+        def step(h, row):
+            return (pnp.tanh(h @ weights[0] + pnp.log(row) @ weights[1]),) * 2
+
+        return lax.scan(step, pnp.zeros((4, 32)), x)[1].mean()
+
+    weights, gradient = (rows(32, 32) / 9, rows(32, 32).T / 9), plax.value_and_grad(loss)
+    padded = plax.jit(gradient, dynamic_axes=(None, 0))
+    for count in (7, 3, 8):
+        x = abs(rows(count, 4, 32))
+        assert_same(padded(weights, x), plax.jit(gradient)(weights, x), 1e-4)
+    assert padded._cache_size() == 1
+    if plax.default_backend() == "cpu":
+        (tape,) = padded._cache._programs._padded
+        assert [op.name for op in tape.ops].count("dot_general") == 3
+
+
 def test_threads_may_call_at_once():
     padded = plax.jit(lambda x: x[len(x) // 3 :].sum() / len(x), dynamic_axes=0, buckets=[64])
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -292,6 +314,11 @@ def test_fixed_axes_are_not_padded_for_being_as_long_as_the_batch():
 
     text = plax.jit(function, dynamic_axes=0).lower(rows(33, 33, 6)).as_text()
     assert "48x33x6" in text and "48x48" not in text
+
+
+def test_a_strided_convolution_makes_no_large_copy():
+    text = plax.jit(lambda x: convolved(x, 2), dynamic_axes=0).lower(rows(61)).as_text()
+    assert max(map(int, re.findall(r"\d+(?=x)", text))) < 80
 
 
 def test_a_wrong_guess_costs_one_compilation():

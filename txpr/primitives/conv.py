@@ -4,27 +4,25 @@ With the groups on an axis of their own, both derivatives and every way of batch
 primitive again.
 """
 
-import functools
 import math
-import operator
 import typing
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from txpr.axes import ArrayAxes, Outline, Padded, PaddedValues, Padder, tie
+from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder, tie
 from txpr.builder import bind
-from txpr.closures import branched, counted_loop
-from txpr.compose import convert, merge_first, move_axis, reshape, total, transpose
+from txpr.compose import convert, merge_first, move_axis, reshape, transpose
 from txpr.errors import ShapeError
 from txpr.factors import (
     Factors,
     Labels,
 )
-from txpr.padding import START, again, coordinates, filled, placed_at
+from txpr.padding import again
 from txpr.primitive import PRIMITIVES, Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_same_dtype, check_wider
+from txpr.primitives.padded_conv import PaddedConvolution
 from txpr.primitives.sliding import check_positive, window_counts
 from txpr.tangents import Linear, Tangent, through
 from txpr.tape import Op
@@ -158,6 +156,9 @@ class Convolution(Simple):
     def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
         (batch, *space, group, inputs), (*window, w_group, w_inputs, outputs) = operands
         tie([group, inputs], [w_group, w_inputs])
+        rank = len(space)
+        outline.needs_zeros(0, [*range(1, rank + 1), rank + 2])
+        outline.needs_zeros(1, [*range(rank), rank + 1])
         steps = zip(op.params["strides"], op.params["x_dilation"], strict=True)
         places = zip(op.results[0].shape[1:-2], space, window, steps, strict=True)
         # Few results of a long window are the gradient of a kernel, which has a fixed size.
@@ -168,43 +169,10 @@ class Convolution(Simple):
         return [(batch, *counts, group, outputs)]
 
     def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
-        (x, w), (out,), rank = operands, results, len(op.params["strides"])
-        images = filled(x, 0, [*range(1, rank + 1), rank + 2])
-        kernel = filled(w, 0, [*range(rank), rank + 1])
+        (x, w), (out,) = operands, results
         if not any(axis.varies for axis in (*x.axes[1:-2], *w.axes[:-3], *out[1:-2])):
-            return again(op, [images, kernel])
-        starts, reach = [], []
-        for i, (before, _) in enumerate(op.params["padding"]):
-            # With strides, the padding "SAME" depends on the size.
-            stride, window = op.params["strides"][i], w.axes[i]
-            is_strided = max(stride, op.params["x_dilation"][i], op.params["w_dilation"][i]) > 1
-            starts.append(padder.number(before, is_strided and window.size > 1))
-            covered = dilated(window.capacity, op.params["w_dilation"][i])
-            reach.append(dilated(out[i + 1].capacity, stride) + covered - 1)
-
-        def spread() -> Value:
-            zero, steps = Literal(images.type.with_shape(()), 0), op.params["x_dilation"]
-            shape = (images.shape[0], *reach, *images.shape[-2:])
-            return placed_at(images, zero, [START, *starts, START, START], (1, *steps, 1, 1), shape)
-
-        unpadded = {"padding": ((0, 0),) * rank, "x_dilation": (1,) * rank}
-        if all(isinstance(start, Literal) for start in starts):
-            sizes = map(dilated, images.shape[1:-2], op.params["x_dilation"])
-            ends = zip(op.params["padding"], sizes, reach, strict=True)
-            padding = tuple((before, end - size - before) for (before, _), size, end in ends)
-            (result,) = again(op, [images, kernel], padding=padding)
-        else:
-            (result,) = again(op, [spread(), kernel], **unpadded)
-        if not result.type.is_inexact or not any(axis.varies for axis in w.axes[:rank]):
-            return [result]
-
-        # The zeros in the padding of the window make NaN of an infinity that they meet.
-        def exactly() -> Values:
-            return [_tap_by_tap(op, spread(), Padded(kernel, w.axes), result.type, unpadded)]
-
-        real = filled(Padded(result, out), 0, range(len(out)))
-        has_nan = total(real.differs(real), range(len(out)))
-        return branched(has_nan, exactly, lambda: [result])
+            return again(op, [x.value, w.value])
+        return [PaddedConvolution(op, x, w, out, padder).record()]
 
 
 def _windows(
@@ -299,22 +267,3 @@ def _to_kernel(
         precision=precision,
     )
     return move_axis(product, 0, last - 1)
-
-
-def _tap_by_tap(op: Op, x: Value, w: Padded, result: ArrayType, changes: dict[str, Any]) -> Value:
-    """The convolution `op` of the padded `x`, as a sum over the real elements of its window."""
-    window, wide = w.axes[:-3], accumulator(result.dtype)
-    part = (x.shape[0], *map(dilated, result.shape[1:-2], op.params["strides"]), *x.shape[-2:])
-
-    def add_tap(index: Value, before: Value) -> Values:
-        place = coordinates(index, window)
-        firsts = map(operator.mul, place, op.params["w_dilation"])
-        shifted = bind("dynamic_slice", x, START, *firsts, START, START, sizes=part)
-        sizes = (*[1] * len(window), *w.value.shape[-3:])
-        tap = bind("dynamic_slice", w.value, *place, START, START, START, sizes=sizes)
-        dtype = None if wide == x.dtype else wide
-        return [before + again(op, [shifted, tap], **changes, dtype=dtype)[0]]
-
-    count = functools.reduce(operator.mul, [axis.length for axis in window])
-    (summed,) = counted_loop("tap", count, [Literal(result.with_dtype(wide), 0)], add_tap)
-    return convert(summed, result.dtype)

@@ -12,7 +12,6 @@ from txpr.compose import convert, move_axis, transpose
 from txpr.errors import ShapeError
 from txpr.factors import Factors
 from txpr.lists import at, inverse, shifted, without
-from txpr.padding import again, filled
 from txpr.primitive import Linearity, Simple, Values, primitive
 from txpr.primitives.checks import check_axes, check_kind, check_same_dtype, check_wider
 from txpr.tangents import Linear, Tangent, through
@@ -169,17 +168,17 @@ class DotGeneral(Simple):
         (x, y), contracting, batch = operands, op.params["contracting"], op.params["batch"]
         tie(at(x, contracting[0]), at(y, contracting[1]))
         for side, along in enumerate(contracting):
-            outline.will_zero(side, along)
+            outline.needs_zeros(side, along)  # both factors, as zero times NaN is NaN
         rows, columns = (
             at(axes, free_axes(len(axes), side, contracting, batch))
             for side, axes in enumerate(operands)
         )
         return [(*tie(at(x, batch[0]), at(y, batch[1])), *rows, *columns)]
 
-    def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
-        # Both factors, as zero times NaN is NaN.
-        pairs = zip(operands, op.params["contracting"], strict=True)
-        return again(op, [filled(x, 0, along) for x, along in pairs])
+    def pad_op(
+        self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
+    ) -> Values | None:
+        return None
 
 
 def _or(dtype: DType | None, default: DType) -> DType:

@@ -18,6 +18,7 @@ from txpr.factors import (
 from txpr.lists import without
 from txpr.padding import (
     START,
+    Offset,
     filled,
     placed_at,
     progression,
@@ -51,6 +52,8 @@ Padding: TypeAlias = tuple[tuple[int, int, int], ...]
 
 # Up to this stride, a slice is taken to have the same for all sizes.
 _USUAL_STEP = 2
+# The padding "SAME" adds no more than this before an array, for the usual windows.
+_USUAL_EDGE = 3
 
 
 def _resized(x: ArrayType, axis: int, size: int) -> ArrayType:
@@ -213,17 +216,17 @@ class Pad(Movement):
     def pad_op(self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder) -> Values:
         (x, (filler, _)), (out,), padding = operands, results, op.params["padding"]
         along = [i for i, own in enumerate(padding) if any(own) or out[i] is not x.axes[i]]
-        starts = [START] * len(out)
+        offsets = [Offset()] * len(out)
         for axis in along:
             before, after, _ = padding[axis]
-            starts[axis] = padder.number(before, _may_move(x.axes[axis], out[axis], before, after))
+            offsets[axis] = _offset(x.axes[axis], out[axis], before, after, padder)
         value = filled(x, filler, along)
         steps = [interior + 1 for *_, interior in padding]
         for axis, new in enumerate(out):
             if (step := _varying_step(steps[axis], new, padder)) is not None:
-                value = spread_out(value, filler, starts[axis], step, new.capacity, axis)
-                starts[axis], steps[axis] = START, 1
-        return [placed_at(value, filler, starts, tuple(steps), capacities(out))]
+                value = spread_out(value, filler, offsets[axis].start, step, new.capacity, axis)
+                offsets[axis], steps[axis] = Offset(), 1
+        return [placed_at(value, filler, offsets, tuple(steps), capacities(out))]
 
 
 def _filled_places(shape: Shape, padding: Padding) -> Value:
@@ -231,12 +234,14 @@ def _filled_places(shape: Shape, padding: Padding) -> Value:
     return bind("pad", kept, filled, padding=padding)
 
 
-def _may_move(old: Axis, new: Axis, before: int, after: int) -> bool:
-    """Whether the room `before` an array in a `pad` is likely to depend on a size."""
+def _offset(old: Axis, new: Axis, before: int, after: int, padder: Padder) -> Offset:
+    """Where a `pad` puts its operand. That is an input if it is likely to depend on a size."""
     if not old.varies:
-        return new.varies and after < before
-    is_centred = 0 <= abs(after) - abs(before) <= 1  # as "SAME" has it
-    return is_centred and bool(after) and (old.is_strided or new.is_strided)
+        return Offset(padder.number(before, new.varies and after < before))
+    if not (old.is_strided or new.is_strided) or abs(before) > _USUAL_EDGE:
+        return Offset(padder.number(before, False))
+    is_centred = after != 0 and 0 <= abs(after) - abs(before) <= 1  # as "SAME" has it
+    return Offset(padder.number(before, is_centred), _USUAL_EDGE)
 
 
 @primitive("concatenate")

@@ -38,7 +38,7 @@ def window_axes(op: Op, axes: AxisList, outline: Outline) -> AxisList:
     geometry = op.params["window"], op.params["strides"], op.params["dilation"]
     counts = window_counts(tuple(axis.size for axis in axes), *geometry)
     return tuple(
-        axis if count == axis.size else outline.following(count, [axis], 1 / stride)
+        axis if count == axis.size else outline.following(count, [axis], 1 / stride, count > 1)
         for axis, count, stride in zip(axes, counts, op.params["strides"], strict=True)
     )
 

@@ -34,7 +34,7 @@ _MAX_TRANSPOSED_BYTES = 2**18
 
 
 def _is_long(body: Body) -> bool:
-    return body.length >= body.target.threshold(_MIN_STEPS)
+    return body.steps >= body.target.threshold(_MIN_STEPS)
 
 
 def _is_costly(body: Body, product: Op) -> bool:

@@ -19,6 +19,7 @@ SAME, OF_ROW, CARRIED = range(3)
 _MIN_ALLOWANCE = 2**23
 # A loop whose step makes no more than this is not there to save memory.
 _SMALL_BYTES = 2**17
+_TYPICAL_LENGTH = 128
 
 NO_ROOM = "the values of all its steps would take more memory than the loop does"
 
@@ -30,6 +31,8 @@ class Body:
         self.loop, self.target = Loop(op), target
         self.tape = self.loop.body
         self.length: int = op.params["length"]
+        # The length for which costs are weighed.
+        self.steps = _TYPICAL_LENGTH if target.has_varying_lengths else self.length
         self.shared, self.carry, self.xs = self.loop.inputs(self.tape.inputs)
         self.producers = {x: inner for inner in self.tape.ops for x in inner.results}
         self._levels = dict.fromkeys(self.xs, OF_ROW) | dict.fromkeys(self.carry, CARRIED)
@@ -52,7 +55,7 @@ class Body:
         )
         is_small = bool(self.carry) and sum(x.type.nbytes for _, x in results) <= _SMALL_BYTES
         least = _MIN_ALLOWANCE if is_recurrent or is_small else 0
-        return max(self.length * sum(x.type.nbytes for x in rows), least)
+        return max(self.steps * sum(x.type.nbytes for x in rows), least)
 
     def outside(
         self, values: Values, stacks: Mapping[Value, Value], late: Collection[Value] = ()
@@ -90,7 +93,7 @@ class Stacks:
     def fits(self, x: Value) -> bool:
         """Whether a value on the way may be made for all steps at once. XLA might store it."""
         is_computed = not self._body.producers[x].primitive.is_expansion
-        return not is_computed or self._body.length * x.type.nbytes <= self._allowance
+        return not is_computed or self._body.steps * x.type.nbytes <= self._allowance
 
     def admit(self, values: Values) -> bool:
         """Count `values` too, if the allowance has room for them."""
@@ -102,7 +105,7 @@ class Stacks:
         body, found = self._body, set()
         stored = {x for x in values if body.level(x) != SAME and x not in self._stored}
         size, pending = sum(x.type.nbytes for x in stored), list(stored)
-        while pending and body.length * size <= self._room:
+        while pending and body.steps * size <= self._room:
             x = pending.pop()
             if body.level(x) == OF_ROW and x not in found and x not in self._reached:
                 if not self.fits(x):
@@ -112,9 +115,9 @@ class Stacks:
                 if body.producers[x].name == "dot_general" and x not in stored:
                     stored.add(x)
                     size += x.type.nbytes
-        if body.length * size > self._room:
+        if body.steps * size > self._room:
             return False
-        self._room -= body.length * size
+        self._room -= body.steps * size
         self._reached |= found
         self._stored |= stored
         return True

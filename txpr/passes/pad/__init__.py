@@ -7,6 +7,7 @@ A tape is traced at its true sizes. Three steps then make a tape on which no suc
 3. `padder.py` has each primitive record itself on padded operands, masking where padding could
    show. True sizes, and numbers and constants that seem to come from them, become inputs.
 
-The result is right whatever is chosen. Two sizes share a program only if their padded tapes are
-equal, so a wrong guess costs a compilation, after which `guesses.py` knows better.
+`series.py` runs them. The result is right whatever is chosen. Two sizes share a program only if
+their padded tapes are equal, so a wrong guess costs a compilation, after which `guesses.py` knows
+better.
 """

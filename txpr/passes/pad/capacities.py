@@ -2,47 +2,78 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from txpr.axes import LENGTH, Axis, AxisList, capacities
 from txpr.passes.pad.guesses import Choices
 from txpr.passes.pad.outline import Growth, TapeOutline
-from txpr.types import Shape
+from txpr.types import Axes, Shape
 from txpr.values import Value
 
 # Sizes that differ by so little, as those of `x` and `x[1:-1]` do, are taken to be related.
 _NEAR = 2
 
 
-class Chooser:
-    """Sets the `capacity` and the `variable` of the axes of `outline` that vary."""
+class InputAxes(NamedTuple):
+    """For each input of a tape, the axes that vary. At least one does, and none is empty."""
 
-    def __init__(self, outline: TapeOutline, choices: Choices) -> None:
-        self._outline, self._choices = outline, choices
+    axes: Sequence[Axes]
+
+
+class Sizes(NamedTuple):
+    """The sizes that vary, if it is not known which inputs have them."""
+
+    sizes: Shape
+
+
+Varying: TypeAlias = InputAxes | Sizes
+
+
+class Chooser:
+    """Sets the `capacity` and the `variable` of the axes of `outline` that vary.
+
+    Attributes:
+        sizes: The true sizes that vary independently.
+        kind: What else must be equal for one tape with this outline to tell about another.
+    """
+
+    _choices: Choices
+
+    def __init__(self, outline: TapeOutline, varying: Varying) -> None:
+        self._outline = outline
         self._inputs = [axis for axes in outline.body.inputs for axis in axes]
         # The axes for which nothing has been chosen, and their places.
         self._open = {axis: place for place, axis in enumerate(outline.axes) if axis.size}
         # For the size of each axis that varies, its capacity.
         self._padded: dict[int, int] = {}
-        # The most that the padding multiplies one of the sizes that were given.
+        # The most that the padding multiplies one of the `sizes`.
         self._growth = 1.0
+        self._given: list[Axis] = []
+        self.kind: Hashable
+        if isinstance(varying, Sizes):
+            self.sizes, self.kind = varying.sizes, len(varying.sizes)
+        else:
+            pairs = zip(outline.body.inputs, varying.axes, strict=True)
+            self._given = list({axes[i]: None for axes, own in pairs for i in own})
+            self.sizes = tuple(axis.size for axis in self._given)
+            self.kind = tuple(None if axis in self._given else axis.size for axis in self._inputs)
 
-    def from_axes(self, buckets: Mapping[Axis, int]) -> None:
-        """Choose for inputs that vary along just the axes in `buckets`."""
-        for axis in self._inputs:
-            self._open.pop(axis, None)
-        for axis, capacity in buckets.items():
-            self._pad(axis, capacity)
-        self._growth = max(axis.capacity / axis.size for axis in buckets)
-        self._choose_the_rest()
-
-    def from_sizes(self, buckets: Mapping[int, int]) -> None:
-        """Choose for the inputs too, given the bucket of each size that varies."""
-        self._padded.update(buckets)
-        self._growth = max(capacity / size for size, capacity in buckets.items())
-        for axis in self._inputs:
-            if axis.size in buckets:
-                self._decide(axis, True)
+    def choose(self, buckets: Shape, choices: Choices) -> None:
+        """Pad the `sizes` to these `buckets`, and all other axes as they seem to need."""
+        self._choices = choices
+        self._growth = max(map(operator.truediv, buckets, self.sizes))
+        if self._given:
+            for axis in self._inputs:
+                self._open.pop(axis, None)
+            for axis, capacity in zip(self._given, buckets, strict=True):
+                self._pad(axis, capacity)
+        else:
+            self._padded.update(zip(self.sizes, buckets, strict=True))
+            for axis in self._inputs:
+                if axis.size in self.sizes:
+                    self._decide(axis, True)
         self._choose_the_rest()
 
     def _choose_the_rest(self) -> None:

@@ -25,10 +25,6 @@ class Guesses:
         self._ranges = [(min(low, size), max(high, size)) for (low, high), size in pairs]
         return self._choices.setdefault(buckets, Choices(self))
 
-    def forget(self, buckets: Shape) -> None:
-        """Choose anew for the next tape in these `buckets`."""
-        self._choices.pop(buckets, None)
-
     def note(self, place: Hashable, value: Hashable) -> None:
         if self._first.setdefault(place, value) != value:
             self._changed.add(place)
@@ -47,6 +43,11 @@ class Choices:
         self._guesses = guesses
         self._values: dict[Hashable, Hashable] = {}
         self._capacities: dict[Hashable, int] = {}
+
+    def forget(self) -> None:
+        """Choose anew for the next tape."""
+        self._values.clear()
+        self._capacities.clear()
 
     def varies(self, place: Hashable, value: Hashable, is_likely: Callable[[], bool]) -> bool:
         """Whether to keep `value`, which this tape has at `place`, off the padded tape."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from txpr.axes import Axis, AxisList, new_axes, tie
 from txpr.mesh import size_of
 from txpr.tape import Op, Tape
-from txpr.types import Shape
+from txpr.types import Axes, Shape
 from txpr.values import Value
 
 
@@ -21,8 +21,8 @@ class Step(NamedTuple):
     operands: list[AxisList]
     results: list[AxisList]
     regions: list[Body]
-    # See `Outline.will_zero`.
-    zeroed: dict[int, Sequence[int]]
+    # See `Outline.needs_zeros`.
+    zeroed: dict[int, Axes]
 
 
 class Body(NamedTuple):
@@ -81,7 +81,7 @@ class TapeOutline:
         self._cuts: list[tuple[Axis, int]] = []
         # What the rule at hand has said.
         self._entered: list[Body] = []
-        self._zeroed: dict[int, Sequence[int]] = {}
+        self._zeroed: dict[int, Axes] = {}
         self.enter(tape, [new_axes(x.shape) for x in tape.inputs])
         (self.body,) = self._entered
         self._tie_the_unchanged()
@@ -169,8 +169,8 @@ class TapeOutline:
     def cut(self, axes: Sequence[Axis], counts: Sequence[int]) -> None:
         self._cuts += [pair for pair in zip(axes, counts, strict=True) if pair[1] > 1]
 
-    def will_zero(self, position: int, along: Sequence[int]) -> None:
-        self._zeroed[position] = along
+    def needs_zeros(self, position: int, along: Iterable[int]) -> None:
+        self._zeroed[position] = tuple(along)
 
     def avoid(self, axes: Iterable[Axis]) -> None:
         self.avoided.update(axes)
@@ -179,6 +179,14 @@ class TapeOutline:
     def shapes(self) -> list[AxisList]:
         """The axes of all values, each list once and in the order of the tape."""
         return list({axes: None for _, lists in _lists_of_axes(self.body) for axes in lists})
+
+
+def steps_of(body: Body) -> Iterator[Step]:
+    """Those of `body`, and those of all regions in it."""
+    for step in body.steps:
+        yield step
+        for region in step.regions:
+            yield from steps_of(region)
 
 
 def _roots(axes: Iterable[Axis]) -> AxisList:

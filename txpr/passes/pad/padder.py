@@ -1,5 +1,6 @@
 """Recording a tape again with its axes padded."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,22 +12,17 @@ from txpr.compose import broadcast, slice_axis
 from txpr.errors import Error
 from txpr.host import Handle
 from txpr.padding import filled, resized
-from txpr.passes.inline import inline
-from txpr.passes.pad.capacities import Chooser
-from txpr.passes.pad.early_masks import axes_to_zero, early_masks
-from txpr.passes.pad.guesses import Choices, Guesses
+from txpr.passes.pad.early_masks import Zeroed, axes_to_zero, early_masks, moved_axes
+from txpr.passes.pad.guesses import Choices
 from txpr.passes.pad.numbers import Numbers
 from txpr.passes.pad.outline import Body, Step, TapeOutline
-from txpr.passes.prune import prune
 from txpr.primitive import Values
 from txpr.tape import Op, Tape
-from txpr.types import DTYPE_NAMES, ArrayType, Axes, DType, Shape
+from txpr.types import DTYPE_NAMES, ArrayType, DType
 from txpr.values import Constant, Fixed, Literal, Value
 
 # A larger constant is an input of the executable in any case.
 _MAX_EMBEDDED_BYTES = 1024
-# For so many outlines, what their tapes have shown is kept.
-_MAX_OUTLINES = 64
 
 
 class PaddedTape(NamedTuple):
@@ -40,71 +36,9 @@ class PaddedTape(NamedTuple):
     extras: list[Constant]
     # What the `extras` name by number, and so must live while the tape runs on them.
     handles: list[Handle]
-    # Whether these buckets have had no tape before.
-    is_first: bool = False
 
 
-class Padding:
-    """Pads the tapes of one function, and learns from each how to make the next one equal.
-
-    `buckets` gives the sizes to pad to, for the true sizes that vary independently and given all
-    its earlier answers, in their order. Only one thread may use it at a time.
-    """
-
-    def __init__(self, buckets: Callable[[Shape, Sequence[Shape]], Shape]) -> None:
-        self._buckets = buckets
-        self._guesses: dict[Hashable, Guesses] = {}
-        self._used: list[Shape] = []
-
-    def pad(self, tape: Tape, varying: Sequence[Axes], blocks: Sequence[Shape] = ()) -> PaddedTape:
-        """`tape` for inputs that are padded along their `varying` axes, which are not empty.
-
-        `blocks` may say, for each axis of each input, into how many blocks a mesh cuts it. This
-        raises a `CannotPadError` if some operation has no rule for an axis that varies.
-        """
-        outline = TapeOutline(prune(inline(tape)), blocks)
-        inputs = outline.body.inputs
-        given = {axes[i]: None for axes, own in zip(inputs, varying, strict=True) for i in own}
-        fixed = tuple(None if axis in given else axis.size for axes in inputs for axis in axes)
-
-        def choose(chooser: Chooser, buckets: Shape) -> None:
-            chooser.from_axes(dict(zip(given, buckets, strict=True)))
-
-        return self._padded(outline, fixed, tuple(axis.size for axis in given), choose)
-
-    def pad_by_sizes(self, tape: Tape, sizes: Shape, blocks: Sequence[Shape] = ()) -> PaddedTape:
-        """As `pad`, if only the `sizes` that vary are known, and not which inputs have them."""
-
-        def choose(chooser: Chooser, buckets: Shape) -> None:
-            chooser.from_sizes(dict(zip(sizes, buckets, strict=True)))
-
-        return self._padded(TapeOutline(prune(inline(tape)), blocks), len(sizes), sizes, choose)
-
-    def _padded(
-        self,
-        outline: TapeOutline,
-        kind: Hashable,
-        sizes: Shape,
-        choose: Callable[[Chooser, Shape], None],
-    ) -> PaddedTape:
-        """What one tape shows is taken to hold for those with its `outline` and its `kind`."""
-        guesses = self._guesses.setdefault((outline.key, kind), Guesses())
-        if len(self._guesses) > _MAX_OUTLINES:
-            del self._guesses[next(iter(self._guesses))]
-        buckets = self._buckets(sizes, self._used)
-        choices = guesses.for_sizes(sizes, buckets)
-        choose(Chooser(outline, choices), buckets)
-        try:
-            padded = _Padder(outline, choices).finish()
-        except CannotPadError:
-            guesses.forget(buckets)  # as a wrong guess may be to blame
-            raise
-        if is_first := buckets not in self._used:
-            self._used.append(buckets)
-        return padded._replace(is_first=is_first)
-
-
-class _Padder:
+class TapePadder:
     """One run of the pass. It is the `Padder` that the rules are given."""
 
     def __init__(self, outline: TapeOutline, choices: Choices) -> None:
@@ -132,22 +66,35 @@ class _Padder:
         return PaddedTape(tape, extras, self._handles)
 
     def _record(self, body: Body, inputs: Values) -> list[Value]:
-        new = dict(zip(body.tape.inputs, inputs, strict=True))
-        builder, to_mask, masked = current(), early_masks(body.steps), dict[Value, Value]()
+        builder, to_mask = current(), early_masks(body.steps)
+        new, zeroed = dict[Value, Value](), defaultdict[Value, Zeroed](frozenset)
+
+        def with_zeros(old: Value, x: Value, axes: AxisList, along: Zeroed) -> Value:
+            return _sharded_like(filled(Padded(x, axes), 0, sorted(along - zeroed[old])), old)
+
+        def define(old: Value, x: Value, axes: AxisList) -> None:
+            if old in to_mask:
+                x = with_zeros(old, x, axes, to_mask[old])
+                zeroed[old] |= to_mask[old]
+            new[old] = x
+
+        for triple in zip(body.tape.inputs, inputs, body.inputs, strict=True):
+            define(*triple)
         for step in body.steps:
             op, builder.source = step.op, step.op.source
             self._step, self._count = self._step + 1, 0
             operands = []
-            for position, (x, axes) in enumerate(zip(op.operands, step.operands, strict=True)):
-                # A rule that masks `x` itself comes to the same value, once that is simplified.
-                is_masked = x in masked and not axes_to_zero(step, position)
-                value = masked[x] if is_masked else new.get(x) or self._fixed(x, axes)
-                operands.append(Padded(value, axes))
+            for position, (old, axes) in enumerate(zip(op.operands, step.operands, strict=True)):
+                x = new.get(old) or self._fixed(old, axes)
+                if position in step.zeroed:
+                    x = with_zeros(old, x, axes, axes_to_zero(step, position))
+                operands.append(Padded(x, axes))
             results = self._apply(step, operands)
+            if op.operands and op.operands[0] in zeroed and (sources := moved_axes(step)):
+                before = zeroed[op.operands[0]]
+                zeroed[op.results[0]] = frozenset([i for i in sources if sources[i] in before])
             for old, x, axes in zip(op.results, results, step.results, strict=True):
-                new[old] = x = _sharded_like(resized(x, capacities(axes)), old)
-                if old in to_mask:
-                    masked[old] = _sharded_like(filled(Padded(x, axes), 0, to_mask[old]), old)
+                define(old, _sharded_like(resized(x, capacities(axes)), old), axes)
         pairs = zip(body.tape.outputs, body.outputs, strict=True)
         return [new.get(x) or self._fixed(x, axes) for x, axes in pairs]
 

@@ -29,6 +29,7 @@ from plax._transforms.jit.fast_path import Runner
 from txpr.errors import log
 from txpr.host import HostObject
 from txpr.lists import chosen, others
+from txpr.passes.pad.capacities import InputAxes, Sizes
 from txpr.tape import Tape, cached_on_tape
 from txpr.types import Axes, Shape, describe
 
@@ -124,9 +125,7 @@ class DynamicCache(TapeCache):
         donated: tuple[int, ...],
     ) -> Program:
         if any(varying):
-            found = self._programs.padded(
-                tape, operands, where, donated, lambda by, blocks: by.pad(tape, varying, blocks)
-            )
+            found = self._programs.padded(tape, operands, where, donated, InputAxes(varying))
         else:
             found = self._programs.exact(tape, operands, where, donated)
         if len(operands) > len(call.arrays):  # the runner for references keeps its tape
@@ -151,9 +150,7 @@ class DynamicCache(TapeCache):
         """Run a `padded_call` of `tape`, which is a transform of one of the function's."""
         kept, key = _programs_of(tape, self), (whereabouts(tape, operands, where), options.tuning)
         if key not in kept:
-            found = self._programs.padded(
-                tape, operands, where, (), lambda by, blocks: by.pad_by_sizes(tape, sizes, blocks)
-            )
+            found = self._programs.padded(tape, operands, where, (), Sizes(sizes))
             if found.is_new and options.log_compiles:
                 log(f"Compiling {tape.name}{describe(tape.input_types):.500}. {found.remark}")
             kept[key] = found.program

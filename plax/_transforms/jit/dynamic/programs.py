@@ -1,23 +1,28 @@
 """The few padded programs of one function, which many sizes share."""
 
+import functools
 import threading
 import typing
 import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lowering.runtime.client import Device
+from lowering.runtime.client import Device, default_device
 from lowering.runtime.mesh import Mesh
+from lowering.target import Target, target_for
+from lowering.tuning.loops.varying_lengths import tune_loops
+from plax._base.options import options
 from plax._core.array import Array, from_fixed
 from plax._core.buffers import common_device_or_mesh
 from plax._core.program import Program, program_for
-from plax._core.program_mesh import mesh_for, sharding_on_mesh
+from plax._core.program_mesh import first_device, mesh_for, sharding_on_mesh
 from plax._transforms.jit.dynamic.buckets import Buckets
 from plax._transforms.jit.dynamic.padded_program import PaddedProgram
 from plax._transforms.jit.dynamic.remarks import refusal, remark_on
 from txpr.axes import CannotPadError
 from txpr.memory import collector_paused
-from txpr.passes.pad.padder import PaddedTape, Padding
+from txpr.passes.pad.capacities import Varying
+from txpr.passes.pad.series import TapeSeries
 from txpr.tape import Tape
 from txpr.types import Shape
 
@@ -39,7 +44,7 @@ class Programs:
 
     def __init__(self, buckets: Buckets) -> None:
         self._lock = threading.RLock()
-        self._padding = Padding(buckets.for_sizes)
+        self._series = TapeSeries(buckets.for_sizes)
         # One object for equal padded tapes, which owns their programs.
         self._padded: dict[Tape, Tape] = {}
         self._known: weakref.WeakSet[Program] = weakref.WeakSet()
@@ -66,14 +71,17 @@ class Programs:
         operands: Sequence[Array],
         where: Device | Mesh | None,
         donated: tuple[int, ...],
-        pad: Callable[[Padding, list[Shape]], PaddedTape],
+        varying: Varying,
     ) -> Found:
-        """As `exact`, by way of the tape that `pad` makes, given the operands' `shard_counts`."""
+        """As `exact`, by way of the padded form of `tape`."""
         if (mesh := mesh_for(tape, where)) and len(mesh.local_devices) < mesh.size:
             return self.exact(tape, operands, where, donated, "the mesh spans several processes")
+        device = first_device(mesh or where or options.default_device or default_device())
+        tuning = loop_tuning(target_for(device.backend, is_partitioned=mesh is not None))
         with self._lock, collector_paused():
+            buckets = len(self._series.used)
             try:
-                padded = pad(self._padding, shard_counts(operands))
+                padded = self._series.pad(tape, varying, shard_counts(operands), tuning)
             except CannotPadError as error:
                 return self.exact(tape, operands, where, donated, refusal(error))
             known = self._padded.setdefault(padded.tape, padded.tape)
@@ -85,13 +93,19 @@ class Programs:
             program = typing.cast(Program, PaddedProgram(tape, padded, shared))
             if not self._add(shared):
                 return Found(program, False)
-            return Found(program, True, remark_on(tape, known, self._padded), padded.is_first)
+            is_first = len(self._series.used) > buckets
+            return Found(program, True, remark_on(tape, known, self._padded), is_first)
 
     def _add(self, program: Program) -> bool:
         """Note `program`, and say whether it is new."""
         is_new = program not in self._known
         self._known.add(program)
         return is_new
+
+
+def loop_tuning(target: Target) -> Callable[[Tape], Tape] | None:
+    """The `tune_loops` of `TapeSeries.pad`."""
+    return functools.partial(tune_loops, target=target) if options.tuning else None
 
 
 def shard_counts(arrays: Sequence[Array]) -> list[Shape]:
