@@ -7,6 +7,7 @@ In a `shard_map`, a value that is the same on all devices is worked out by all o
 
 import numpy as np
 
+from lowering.runtime.processes import process_count
 from plax._core.array import Array, from_fixed, tracer_of
 from plax._core.buffers import to_host
 from plax._core.eager import execute_op
@@ -112,6 +113,10 @@ def known_blocks(x: Array) -> dict[str, NDArray] | None:
     """
     tracer, own = tracer_of(x), x.type.sharding
     if tracer is None or tracer.trace.as_operation is None or not own.varying or own.marked:
+        return None
+    outer = tracer.trace.parent
+    # One process of a group cannot run a program alone, and it may be the only one that prints.
+    if (outer is not None and outer.context.is_staging) or process_count() > 1:
         return None
     op, operands = tracer.trace.as_operation(tracer.value)
     try:

@@ -20,7 +20,7 @@ def as_int(value: Any, name: str) -> int:
 def as_count(value: Any, name: str) -> int:
     """As `as_int`, where NumPy takes a whole float too, such as that of `len(x) / 2`."""
     if isinstance(value, float) or getattr(getattr(value, "dtype", None), "kind", "") in ("b", "f"):
-        number = value if type(value) is float else value.item()
+        number = value.item() if hasattr(value, "item") else value
         if float(number).is_integer():
             return int(number)
     return as_int(value, name)

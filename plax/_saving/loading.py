@@ -189,7 +189,8 @@ class _Checkpoint:
             return from_host(array, is_weak)
         sharding = as_sharding(placement)
         host_kind = host_kind_of(getattr(template, "sharding", None))
-        if host_kind or is_unreduced(placement):  # the shards of which are only terms
+        # The host holds an offloaded array whole, and the shards of an unreduced one are terms.
+        if host_kind or is_unreduced(placement):
             whole = from_host(part((0,) * type.ndim, type.shape), is_weak, placement)
             return in_memory(whole, host_kind)
         corners = list(

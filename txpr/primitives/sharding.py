@@ -184,6 +184,7 @@ class Transfer(Hint):
         return [Sharding(target.type.sharding.dims if x.shape == target.shape else ())]
 
     def jvp(self, out: Value, x: Value, target: Value, *rest: Any) -> Tangent:
+        # After the operands come their tangents.
         source, dx = (x, rest[0]) if len(rest) == 2 else rest[:2]
         return dx if dx is ZERO else bind(self.name, dx, target, source)
 
