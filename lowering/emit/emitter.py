@@ -189,6 +189,10 @@ class Emitter:
 
     def define_all(self, text: str, types: Iterable[ArrayType]) -> list[Ssa]:
         """Write the operation `text`, which has a result for each of `types`, and return those."""
+        return self.begin(text + self._location, types)
+
+    def begin(self, text: str, types: Iterable[ArrayType]) -> list[Ssa]:
+        """As `define_all`, for the first line of an operation whose regions follow."""
         results = [self.fresh(type) for type in types]
         self.line(f"{commas(results)} = {text}" if results else text)
         return results

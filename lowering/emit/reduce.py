@@ -95,7 +95,7 @@ def _index_of_extremum(emitter: Emitter, op: Op, x: Ssa, *, axis: int, dtype: DT
     worst = emitter.filled(scalars[0], least if op.name == "argmax" else greatest)
     last = emitter.filled(scalars[1], bounds(dtype)[1])
     results = [op.results[0].type.with_dtype(x.type.dtype), op.results[0].type]
-    _, index = emitter.define_all(
+    _, index = emitter.begin(
         f"stablehlo.reduce({x} init: {worst}), ({indices} init: {last}) "
         f"across dimensions = [{axis}] "
         f": ({types_of([x, indices, worst, last])}) -> ({', '.join(map(tensor, results))})",

@@ -96,7 +96,7 @@ def _repeat_while(
     initial = [*state, *(outside if has_effects else [])]
     held = [emitter.fresh(x.type) for x in initial]
     bindings = commas(f"{name} = {value}" for name, value in zip(held, initial, strict=True))
-    final = emitter.define_all(
+    final = emitter.begin(
         f"stablehlo.while({bindings}) : {types_of(initial)}", [x.type for x in initial]
     )
     emitter.unit.open_loops += 1

@@ -8,7 +8,7 @@ import numpy as np
 from lowering.runtime import buffers, dlpack
 from lowering.runtime.buffers import Buffer
 from lowering.runtime.client import Device
-from plax._core.array import Array, is_traced
+from plax._core.array import Array, has_elements, is_traced
 from plax._core.buffers import copy_of_buffer, devices, to_buffer
 from plax._core.concrete import known_blocks, known_value, value_of
 from plax._core.perturbation import differentiating_trace
@@ -217,8 +217,7 @@ def cuda_array_interface(x: Array) -> dict[str, Any]:
 
     It is valid until the array is freed or donated, and does not show a later assignment.
     """
-    has_elements = not (is_traced(x) or x.is_deleted())
-    if not (has_elements and isinstance(x.device, Device) and x.device.backend == "cuda"):
+    if not (has_elements(x) and isinstance(x.device, Device) and x.device.backend == "cuda"):
         raise AttributeError("only an array on one NVIDIA GPU has __cuda_array_interface__.")
     if x.dtype.isbuiltin != 1:
         raise AttributeError(f"__cuda_array_interface__ has no {x.dtype}.\nUse DLPack.")

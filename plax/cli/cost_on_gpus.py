@@ -18,7 +18,8 @@ from lowering.runtime.compile.deviceless import CARDS, absent_devices, compile_f
 from lowering.target import Target
 from plax._base.options import options
 from plax.cli import measures, target
-from plax.cli.errors import UsageError, shown
+from plax.cli.errors import UsageError
+from plax.cli.ledger import location
 from plax.cli.output import HEADINGS, Report, in_bytes, table
 from plax.cli.program import Program
 from plax.cli.tables import Column, Tables
@@ -85,12 +86,7 @@ def _figures(program: Program, card: str) -> dict[str, Any]:
     module = _lowered(program, count)
     compiled = compile_for(module.text, card, count)
     hlo, memory = compiled.text(), compiled.memory()
-    parts = {
-        "argument_bytes": memory.argument_size_in_bytes,
-        "result_bytes": memory.output_size_in_bytes - memory.alias_size_in_bytes,
-        "temporary_bytes": memory.temp_size_in_bytes,
-    }
-    peak, launches = sum(parts.values()), launches_in(hlo, module.sources)
+    peak, launches = measures.peak_bytes(memory), launches_in(hlo, module.sources)
     kinds: Counter[str] = Counter()
     for x in launches:
         kinds[x.kind] += x.times or 1
@@ -98,7 +94,9 @@ def _figures(program: Program, card: str) -> dict[str, Any]:
         "name": program.tape().name,
         "gpu": CARDS[card].name,
         "gpus": count,
-        **parts,
+        "argument_bytes": memory.argument_size_in_bytes,
+        "result_bytes": memory.output_size_in_bytes - memory.alias_size_in_bytes,
+        "temporary_bytes": memory.temp_size_in_bytes,
         "donated_bytes": memory.alias_size_in_bytes,
         "peak_bytes": peak,
         "gpu_bytes": CARDS[card].memory,
@@ -117,10 +115,7 @@ def _by_line(launches: Sequence[Launch]) -> list[dict[str, Any]]:
     for x in launches:
         line, times = x.source and Source(x.source.file, x.source.line), x.times or 1
         totals[line].update(launches=times, bytes=times * x.bytes)
-    rows: list[dict[str, Any]] = [
-        {"file": source and shown(source.file), "line": source and source.line, **total}
-        for source, total in totals.items()
-    ]
+    rows = [{**location(source), **total} for source, total in totals.items()]
     return sorted(rows, key=lambda x: -x["bytes"])
 
 

@@ -28,6 +28,8 @@ def repeated(x):
 def until_small(x):
     return plax.lax.while_loop(lambda y: y.sum() > 1, lambda y: y / 2, x)
 
+factored = lambda x: np.linalg.cholesky(x) + np.linalg.eigh(x)[1]
+
 attended = plax.grad(lambda x: plax.nn.dot_product_attention(x, x, x, is_causal=True).var())
 """
 GIB = 2**30
@@ -105,3 +107,9 @@ def test_a_program_that_is_written_for_jax(tmp_path):
     code = "import sys, plax.cli; plax.cli.main(sys.argv[1:])"
     done = python(code, *words, PLAX_PLATFORM=None, JAX_PLATFORMS=None)
     assert done.stderr == "" and json.loads(done.stdout)["donated_bytes"] == 4096
+
+
+@needs_compiler
+@pytest.mark.parametrize("words", ["factored f32[64,64]", "attended bf16[2,128,2,64]"])
+def test_a_call_of_a_library_has_its_line(cost, words):
+    assert all(row["line"] for row in cost(f"{words} --for h100")["rows"])
