@@ -160,7 +160,7 @@ def attention_logits(options, q, k, bias):
     logits = np.einsum("btnh,bsnh->bnts", *for_heads(q, q, k)) * config["fmha_scale"]
     assert list(map(int, config["intermediate_tensor_shape"]["dimensions"])) == [*logits.shape]
     for x in bias:
-        assert x.dtype == q.dtype and x.shape[2:] == logits.shape[2:] and np.isfinite(x).all()
+        assert x.dtype == q.dtype and x.shape[2:] == logits.shape[2:] and not np.isinf(x).any()
         logits += x.astype("f4")
     if config["mask_type"] == "CAUSAL":
         behind = np.subtract.outer(*map(np.arange, logits.shape[2:]))
@@ -192,7 +192,8 @@ def attention_gradient(options, types, q, k, v, statistics, dout, *others):
     dq = np.einsum("bnts,bsnh->bnth", dlogits, k) * scale
     by_key = (np.einsum("bnts,btnh->bnsh", *x) for x in ((dlogits * scale, q), (weights, dout)))
     dk, dv = (x.reshape(len(x), groups, -1, *x.shape[2:]).sum(2) for x in by_key)
-    return [dq, dk, dv, *map(spoilt, bias[: len(types) - 4]), np.zeros(0)]
+    shared = (tuple(i for i in range(2) if x.shape[i] == 1) for x in bias[: len(types) - 4])
+    return [dq, dk, dv, *(dlogits.sum(axes, keepdims=True) for axes in shared), np.zeros(0)]
 
 
 for kind in ("Softmax", "ScaleBiasSoftmax"):

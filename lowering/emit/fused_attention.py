@@ -40,8 +40,8 @@ def _fused_attention(
     if is_backward:
         out, statistics, dout = operands[-3:]
         operands = (q, k, v, statistics, dout, *bias, out)
-        if ALWAYS_DIFFERENTIATES_BIAS:  # nothing reads it, but no other form is known to work there
-            types += [x.type for x in bias]
+        if ALWAYS_DIFFERENTIATES_BIAS:  # even if nothing reads it: no other form is known to work
+            types[count:] = [x.type for x in bias]
     kind = f"{'ScaleBias' if bias else ''}Softmax{'Backward' if is_backward else ''}"
     config = _description(q.type, k.type, _BACKWARD if is_backward else _FORWARD, **options)
     by_heads = [x.with_shape(at(x.shape, _HEADS_FIRST)) for x in types[:count]]

@@ -1,5 +1,6 @@
 """Attention for cuDNN: what is recognised, its values on a model of the kernels, and the calls."""
 
+import functools
 import types
 
 import jax
@@ -131,6 +132,30 @@ def with_lengths_before_scan(q, k, v, mask):
     return scanned(layer)(q, k, v, mask)
 
 
+def biased(make, **options):
+    """Attention with the bias that `make` gives for the mask and a table for each head."""
+
+    def attend(q, k, v, mask):
+        table = 3 * lax.stop_gradient(q[0, :, :, 0].T[:, :, None] * k[0, :, :, 1].T[:, None])
+        return nn.dot_product_attention(q, k, v, make(mask, table).astype(q.dtype), **options)
+
+    return attend
+
+
+def with_learned_bias(uses_mask):
+    """The bias is made of the queries, whose gradient therefore has the bias's in it."""
+
+    def attend(q, k, v, mask):
+        bias = q[0, :, :, 0].T[:, :, None] * q[1, :, :, 1].T[:, None]
+        return nn.dot_product_attention(q, k, v, bias, mask if uses_mask else None)
+
+    return attend
+
+
+def bias_after_mask(s, mask):
+    return xp.where(LOWER, s, -1e9) + xp.where(mask | (POSITIONS == 0), 0, -1e9).astype(s.dtype)
+
+
 # Each has a function, the kind of mask that cuDNN gets, and sizes.
 FUSED = {
     "plain": (library(), "NO_MASK", {}),
@@ -144,6 +169,14 @@ FUSED = {
     "one example, one head": (library(), "NO_MASK", {"batch": 1, "heads": 1, "groups": 1}),
     "masked": (masked, "Bias", {"heads": 4}),
     "padded with NaN": (padded, "Bias", {}),
+    "bias": (biased(lambda mask, table: table), "Bias", {}),
+    "bias and a causal mask": (biased(lambda mask, table: table, is_causal=True), "Bias", {}),
+    "bias that leaves keys out": (biased(lambda mask, table: xp.where(mask, table, -np.inf)), "Bias", {}),
+    "bias of low rows": (biased(lambda mask, table: xp.where(mask, 0, -1e4)), "Bias", {}),
+    "bias after a mask": (by_hand(bias_after_mask), "Bias", {}),
+    "bias in a scan": (scanned(biased(lambda mask, table: mask[:1])), "Bias", {}),
+    "learned bias": (with_learned_bias(False), "Bias", {}),
+    "learned bias and a mask": (with_learned_bias(True), "Bias", {}),
     "by hand": (by_hand(), "NO_MASK", {}),
     "own softmax": (by_hand(lambda s, _: xp.where(xp.tri(LENGTH) == 0, -np.inf, s), plain_softmax), "CAUSAL", {}),
     "constant mask": (by_hand(lambda s, _: xp.where(LOWER, s.astype("float32"), -1e9)), "CAUSAL", {}),
@@ -208,8 +241,24 @@ def test_one_gradient_alone_of_a_plain_sum(wanted):
     assert_near(run_as(CUDNN, gradient, *arrays), exactly(gradient, arrays))
 
 
-def test_a_row_of_minus_infinity_stays_nan():
-    attend, (q, k, v, _, mask) = by_hand(lambda s, mask: xp.where(mask, s, -np.inf)), operands()
+@pytest.mark.parametrize("fill", [-1e9, LOWEST])
+def test_a_query_whose_bias_leaves_every_key_out_gets_the_mean(fill):
+    function, arrays = with_gradient(biased(lambda mask, _: xp.where(mask, 0, fill))), operands()
+    out, _, _, dv = run_as(CUDNN, function, *arrays)
+    expected, (_, _, expected_dv) = exactly(function, arrays)
+    assert_near([out, dv, out[:, 3]], [expected, expected_dv, arrays[2].astype("f4").mean(1)])
+
+
+@pytest.mark.parametrize(
+    "logits",
+    [
+        lambda s, mask: xp.where(mask, s, -np.inf),
+        lambda s, mask: s + xp.where(mask, 0, -np.inf).astype(s.dtype),
+    ],
+    ids=["mask", "bias"],
+)
+def test_a_row_of_minus_infinity_stays_nan(logits):
+    attend, (q, k, v, _, mask) = by_hand(logits), operands()
     assert calls_in(lowered(CUDNN, attend, q, k, v, mask).text)
     (out,) = run_as(CUDNN, attend, q, k, v, mask)
     assert np.isnan(out[:, 3]).all()
@@ -231,7 +280,9 @@ def precise(q, k, v, mask):
 
 
 DECLINED = {
-    "bias": (lambda q, k, v, mask: nn.dot_product_attention(q, k, v, mask * q[0, 0, 0, 0]), {}, "have a bias"),
+    "float32 bias": (lambda q, k, v, mask: nn.dot_product_attention(q, k, v, mask * 0.1), {}, "to be rounded"),
+    "scaled bias": (by_hand(lambda s, mask: (s + mask) * 0.3), {}, "to be rounded"),
+    "two biases": (by_hand(lambda s, mask: s + mask + ~mask), {}, "several biases"),
     "mild fill": (by_hand(lambda s, _: xp.where(LOWER, s, -5)), {}, "more than a fixed scale"),
     "mild added mask": (by_hand(lambda s, _: s - 5 * (~LOWER).astype(s.dtype)), {}, "more than a fixed scale"),
     "capped logits": (by_hand(lambda s, _: xp.tanh(s)), {}, "more than a fixed scale"),
@@ -326,6 +377,23 @@ def test_the_calls_are_jaxs_and_give_the_same(options, sizes, is_trained, cudnn_
     assert_same(run_as(CUDNN, function(plax), *arrays), run_with_models(theirs, *arrays))
 
 
+def test_the_gradient_of_a_bias_is_asked_for_as_jax_does(cudnn_of_jax):
+    def function(px):
+        def both(q, k, v, cotangent, bias):
+            attend = functools.partial(
+                px.nn.dot_product_attention, scale=0.5, implementation="cudnn"
+            )
+            out, pull = px.vjp(attend, q, k, v, bias)
+            return out, pull(cotangent)
+
+        return both
+
+    arrays = *operands()[:4], sample(f"bf16[1,2,{LENGTH},{LENGTH}]", generator("bias"))
+    theirs = text_of_jax("cuda", function(jax), *arrays)
+    assert custom_calls(lowered(CUDNN, function(plax), *arrays).text) == custom_calls(theirs)
+    assert_same(run_as(CUDNN, function(plax), *arrays), run_with_models(theirs, *arrays))
+
+
 @pytest.mark.parametrize(
     ("capabilities", "cudnn", "is_fused"),
     [(["8.0", "12.0"], 91100, True), (["9.0", "7.5"], 91500, False), (["9.0"], 91002, False), ([], 91100, False)],
@@ -349,7 +417,7 @@ def widened(q, k, v, mask):
 
 @pytest.mark.parametrize(
     ("attend", "dtype", "wide"),
-    [(DECLINED["bias"][0], "bf16", 0), (masked, "f16", 2), (widened, "bf16", 3)],
+    [(DECLINED["float32 bias"][0], "bf16", 0), (masked, "f16", 2), (widened, "bf16", 3)],
 )
 def test_without_cudnn_the_gradient_of_bfloat16_is_multiplied_in_bfloat16(attend, dtype, wide):
     function, arrays = with_gradient(attend), operands(dtype=dtype)

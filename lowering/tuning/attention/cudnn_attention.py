@@ -1,29 +1,29 @@
 """Give attention and its gradient to cuDNN's fused kernels, which never store the scores.
 
 It applies only to what cuDNN takes on every GPU that has them, and to the whole of an attention or
-none of it. The kernels know a causal mask. Any other becomes a bias.
+none of it. The kernels know a causal mask. Any other becomes part of the bias.
 """
 
 import functools
 import math
-import operator
 from typing import Literal as Choice
 from typing import NamedTuple
 
 from lowering.tuning.attention import formulas
 from lowering.tuning.attention.axes import Axis, Labelled, Order, joined, sizes
-from lowering.tuning.attention.formulas import Polynomial
+from lowering.tuning.attention.bias import CombinedBias
+from lowering.tuning.attention.formulas import Formula, Polynomial
 from lowering.tuning.attention.fused_calls import Options, backward, forward
 from lowering.tuning.attention.index import Index
 from lowering.tuning.attention.masks import Condition, causal_reach
-from lowering.tuning.attention.scores import Scores, Use, has_scores, scores_by_use
+from lowering.tuning.attention.scores import Scores, Total, Use, has_scores, scores_by_use
 from lowering.tuning.graph import Graph
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
-from txpr.compose import broadcast, convert, reshape, select, total
+from txpr.compose import convert, reshape, total
 from txpr.text.parameters import Exact
 from txpr.types import DTYPES, F32
-from txpr.values import Literal, Value
+from txpr.values import Value
 
 _MAX_DEPTH, _DEPTH_STEP = 128, 8
 # cuDNN works on blocks of this side, and some versions refuse less.
@@ -32,10 +32,9 @@ _MIN_LENGTH = 64
 _MAX_GRID = 2**16 - 1
 # Some of the kernels count elements in 32 bits.
 _MAX_ELEMENTS = 2**31 - 1
-# The bias that leaves a key out. cuDNN goes wrong with the lowest float, and with infinity.
-_LEFT_OUT = -(2.0**41)
+_NO_GRADIENT = "it has a derivative that is not a plain gradient"
 
-Role = Choice["out", "dq", "dk", "dv"]
+Role = Choice["out", "dq", "dk", "dv", "dbias"]
 
 
 class _DeclinedError(Exception):
@@ -48,10 +47,11 @@ def _require(holds: object, reason: str) -> None:
 
 
 class _Result(NamedTuple):
-    """A product that is `factor` times a result of the kernels."""
+    """A product or a sum that is `factor` times a result of the kernels."""
 
     role: Role
     factor: float
+    order: Order
 
 
 class _Attention:
@@ -60,7 +60,7 @@ class _Attention:
     def __init__(self, scores: Scores, graph: Graph) -> None:
         self._scores, self._graph, self._index = scores, graph, graph.survey(Index)
         if scores.logits is None or scores.keys is None:
-            raise _DeclinedError("its logits have more than a fixed scale and masks")
+            raise _DeclinedError("its logits have more than a fixed scale, masks and a bias")
         self._logits, self._keys = scores.logits, scores.keys
         self._sort_axes()
         self._read_mask()
@@ -69,6 +69,7 @@ class _Attention:
         for x in scores.cotangent_factors:
             self._meet(x, is_values=self._keys in x.order)
         self.results = {use.op.results[0]: self._result_of(use) for use in scores.uses}
+        self.results |= {x.op.results[0]: self._result_of_total(x) for x in scores.totals}
         self._check_operands()
         self._check_sizes()
 
@@ -102,7 +103,8 @@ class _Attention:
         self._of_keys = [batch, (keys,), heads, (depth,)]
 
     def _read_mask(self) -> None:
-        conditions, length = self._logits.conditions, self._keys.size
+        logits, length = self._logits, self._keys.size
+        conditions = logits.conditions | {Condition(x.array, "zero") for x in logits.biases}
         key = conditions, self._queries, self._keys
         reaches = self._graph.survey(_reaches)
         if conditions and key not in reaches:
@@ -110,13 +112,24 @@ class _Attention:
         reach = reaches.get(key)
         window = reach if reach and reach < length else 0
         self._options = Options(Exact(self._logits.scale), bool(reach), window)
-        self._has_bias = bool(conditions) and not reach
-        if self._has_bias:
-            _require(all(x.counts_if != "zero" for x in conditions), "its logits have a bias")
-            _require(len(self._logits.fills) == 1, "its masks have different fills")
-            _require(
-                self._q.value.dtype == DTYPES["bf16"], "float16 cannot hold its mask as a bias"
-            )
+        self._bias: CombinedBias | None = None
+        self._is_masked = bool(logits.conditions) and not reach
+        if not conditions or reach:
+            return
+        dtype = self._q.value.dtype
+        _require(dtype == DTYPES["bf16"], "float16 cannot hold a bias that leaves a key out")
+        _require(len(logits.fills) <= 1, "its masks have different fills")
+        _require(len(logits.biases) <= 1, "its logits have several biases")
+        _require(
+            all(x.factor == 1 and x.array.value.dtype == dtype for x in logits.biases),
+            "its bias would have to be rounded",
+        )
+        # Of `[batch, heads, queries, keys]`, the bias need not depend on the first two.
+        used = {axis for x in conditions for axis in x.mask.order}
+        batch, queries, heads, _ = self._of_queries
+        outer = (x if used.intersection(x) else () for x in (batch, heads))
+        self._of_bias = [*outer, queries, (self._keys,)]
+        self._bias = CombinedBias(logits, self._index, lambda x: self._arranged(x, self._of_bias))
 
     def _meet(self, x: Labelled, is_values: bool) -> None:
         """Note the values or the result's cotangents, which must be the same in each product."""
@@ -137,14 +150,26 @@ class _Attention:
             raise _DeclinedError("its weights are not a plain softmax, as with dropout")
         if factor := formula.multiple_of(formulas.WEIGHTS):
             _require(use.op.operands[0].dtype != F32, "its weights are wanted in 32 bits")
-            _require(not (self._has_bias and formula.is_masked), "its weights are masked again")
+            _require(not (self._is_masked and formula.is_masked), "its weights are masked again")
             self._meet(use.thin, is_values=over_keys)
-            return _Result("out" if over_keys else "dv", factor)
-        factor = formula.multiple_of(formulas.GRADIENT)
-        is_masked = formula.is_masked or not self._has_bias
-        if not (factor and is_masked and use.thin == (self._k if over_keys else self._q)):
-            raise _DeclinedError("it has a derivative that is not a plain gradient")
-        return _Result("dq" if over_keys else "dk", factor / self._logits.scale)
+            return _Result("out" if over_keys else "dv", factor, axes.result)
+        _require(use.thin == (self._k if over_keys else self._q), _NO_GRADIENT)
+        factor = self._multiple_of_gradient(formula) / self._logits.scale
+        return _Result("dq" if over_keys else "dk", factor, axes.result)
+
+    def _result_of_total(self, x: Total) -> _Result:
+        is_of_bias = self._bias and self._logits.biases and {*x.order} <= {*joined(self._of_bias)}
+        _require(is_of_bias, "its weights are summed, or their derivatives")
+        _require(self._index.is_only_rounded(x.op.results[0]), "a result is wanted in 32 bits")
+        return _Result("dbias", self._multiple_of_gradient(x.formula), x.order)
+
+    def _multiple_of_gradient(self, formula: Formula) -> float:
+        """By what the cotangents of the logits must be multiplied to give `formula`."""
+        if not isinstance(formula, Polynomial):
+            raise _DeclinedError(_NO_GRADIENT)
+        factor = formula.multiple_of(formulas.GRADIENT) or 0.0
+        _require(factor and (formula.is_masked or not self._is_masked), _NO_GRADIENT)
+        return factor
 
     def _check_operands(self) -> None:
         scores, made_at = self._scores, self._index.made_at
@@ -166,9 +191,7 @@ class _Attention:
                 _require(is_ready, "an operand is made too late")
         self._is_trained = bool(backward)
         is_even = self._keys.size % 2 == self._queries.size % 2 == 0
-        _require(
-            is_even or not (backward or self._has_bias), "it has an odd number of queries or keys"
-        )
+        _require(is_even or not (backward or self._bias), "it has an odd number of queries or keys")
 
     def _check_sizes(self) -> None:
         batch, _, heads, _ = self._of_queries
@@ -176,83 +199,60 @@ class _Attention:
             all(math.prod(sizes(x)) <= _MAX_GRID for x in (batch, heads)),
             f"it has over {_MAX_GRID:,} examples or heads",
         )
-        arrays = [self._of_queries, self._of_keys, *([self._of_mask] if self._has_bias else [])]
+        arrays = [self._of_queries, self._of_keys, *([self._of_bias] if self._bias else [])]
         _require(
             all(math.prod(sizes(joined(x))) <= _MAX_ELEMENTS for x in arrays),
             "an operand has 2**31 elements or more",
         )
-
-    @property
-    def _of_mask(self) -> list[Order]:
-        """`[batch, heads, queries, keys]`, of which the mask need not depend on the first two."""
-        used = {axis for x in self._logits.conditions for axis in x.mask.order}
-        batch, queries, heads, _ = self._of_queries
-        outer = (x if used.intersection(x) else () for x in (batch, heads))
-        return [*outer, queries, (self._keys,)]
 
     def _arranged(self, x: Labelled | None, groups: list[Order]) -> Value:
         assert x is not None
         return x._replace(value=self._graph.current(x.value)).arranged(groups)
 
     @functools.cached_property
-    def _allowed(self) -> Value:
-        """The whole mask, with the axes `_of_mask`."""
-        conditions = sorted(self._logits.conditions, key=self._place_of)
-        masks = ((self._arranged(x.mask, self._of_mask), x.counts_if) for x in conditions)
-        allowed: Value = functools.reduce(
-            operator.and_, (mask if counts_if == "true" else ~mask for mask, counts_if in masks)
-        )
-        return allowed
-
-    def _place_of(self, condition: Condition) -> tuple[int, int, Order]:
-        """Where its mask is first read, which orders conditions alike in every process."""
-        mask, order = condition.mask
-        first = self._index.read_at[mask][0]
-        return first, self._index.ops[first].operands.index(mask), order
-
-    def _only_with_keys(self, x: Value, otherwise: float) -> Value:
-        """`x`, which has a row for each query, but for the queries that see no key."""
-        if not self._has_bias:
-            return x
-        return select(broadcast(total(self._allowed, [3]), x.shape, (0, 2, 1)), x, otherwise)
-
-    @functools.cached_property
     def _operands(self) -> list[Value]:
         q = self._arranged(self._q, self._of_queries)
         k, v = (self._arranged(x, self._of_keys) for x in (self._k, self._values))
-        if not self._has_bias:
+        if (bias := self._bias) is None:
             return [q, k, v]
-        allowed = self._allowed
-        # A bias would not hide a NaN, such as padding may hold.
-        k = select(broadcast(total(allowed, [1, 2]), k.shape, (0, 1)), k, 0)
-        # A query that sees no key gets the mean of the values: it is zero, and sees them all.
-        is_blind = ~broadcast(total(allowed, [3]), allowed.shape, range(3))
-        bias = select(allowed | is_blind, Literal(allowed.type.with_dtype(q.dtype), 0), _LEFT_OUT)
-        return [self._only_with_keys(q, 0), k, v, bias]
+        return [bias.unless_blind(q), bias.of_keys(k), v, bias.value()]
 
     @functools.cached_property
     def _forward(self) -> tuple[Value, ...]:
         return forward(self._operands, self._options, self._is_trained)
 
     @functools.cached_property
-    def _backward(self) -> dict[str, Value]:
+    def _backward(self) -> tuple[Value, ...]:
         cotangents = self._arranged(self._cotangents, self._of_queries)
-        dq, dk, dv = backward(self._operands, *self._forward, cotangents, options=self._options)
-        return {"dq": self._only_with_keys(dq, 0), "dk": dk, "dv": dv}
+        count = 4 if self._scores.totals else 3
+        return backward(
+            self._operands, *self._forward, cotangents, options=self._options, count=count
+        )
 
-    def record(self, use: Use) -> list[Value]:
-        """Record what takes the place of one of the products."""
-        (old,) = use.op.results
-        role, factor = self.results[old]
-        new = self._forward[0] if role == "out" else self._backward[role]
-        if role == "out" and -math.inf in self._logits.fills:
-            new = self._only_with_keys(new, math.nan)
+    def _from_kernels(self, role: Role) -> Labelled:
+        bias, of_queries = self._bias, joined(self._of_queries)
+        if role == "out":
+            out = self._forward[0]
+            return Labelled(bias.of_result(out) if bias else out, of_queries)
+        dq, dk, dv, *dbias = self._backward
+        if role == "dq":
+            return Labelled(bias.unless_blind(dq) if bias else dq, of_queries)
+        if bias and role == "dbias":
+            return Labelled(bias.of_gradient(*dbias), joined(self._of_bias))
+        return Labelled(dk if role == "dk" else dv, joined(self._of_keys))
+
+    def record(self, old: Value) -> list[Value]:
+        """Record what takes the place of one of the `results`."""
+        role, factor, order = self.results[old]
+        new = self._from_kernels(role)
+        # The masks may vary along axes over which the bias's own gradient is a sum.
+        if spare := tuple(x for x in new.order if x not in order):
+            value = total(new.arranged([spare, order]), [0])
+        else:
+            value = new.arranged([order])
         if not math.isclose(factor, 1):
-            new = convert(new, F32) * factor
-        order = joined(self._of_queries if role in ("out", "dq") else self._of_keys)
-        return [
-            reshape(convert(Labelled(new, order).arranged([use.axes.result]), old.dtype), old.shape)
-        ]
+            value = convert(value, F32) * factor
+        return [reshape(convert(value, old.dtype), old.shape)]
 
 
 def _reaches(graph: Graph) -> dict[object, int | None]:
@@ -282,14 +282,18 @@ def _may_fuse(graph: Graph) -> bool:
     )
 
 
-@rewrite(made_by("dot_general"), Phase.FUSION, when=_may_fuse)
+def _scores_by_result(graph: Graph) -> dict[Value, Scores]:
+    found = graph.survey(_attentions)
+    return {x: scores for scores in found for x in scores.ends}
+
+
+@rewrite(made_by(("dot_general", "reduce_sum")), Phase.FUSION, when=_may_fuse)
 def cudnn_attention(match: Match) -> Outcome:
-    found = match.graph.survey(scores_by_use).get(match.op.results[0])
-    if found is None:
+    (result,) = match.op.results
+    if (scores := match.graph.survey(_scores_by_result).get(result)) is None:
         return None
-    scores, use = found
     attention = match.graph.survey(_attentions)[scores]
     if isinstance(attention, Declined):
         return attention
     objection = scores.other_reader and f"the scores are stored anyway, for {scores.other_reader}"
-    return Proposal(functools.partial(attention.record, use), objection)
+    return Proposal(functools.partial(attention.record, result), objection)

@@ -9,13 +9,23 @@ import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
+from lowering.tuning.attention.axes import Labelled
 from lowering.tuning.attention.masks import Condition
 
 
+class Bias(NamedTuple):
+    """An array that is added to the logits, `factor` times, after the `earlier` conditions."""
+
+    array: Labelled
+    factor: float
+    earlier: frozenset[Condition]
+
+
 class Logits(NamedTuple):
-    """`scale * q @ k.T` where all `conditions` hold, and elsewhere one of the very low `fills`."""
+    """`scale * q @ k.T` plus the `biases`, or where a condition fails one of the low `fills`."""
 
     scale: float = 1.0
+    biases: tuple[Bias, ...] = ()
     conditions: frozenset[Condition] = frozenset()
     fills: frozenset[float] = frozenset()
     # Those themselves, the greatest of each row, or those less that.

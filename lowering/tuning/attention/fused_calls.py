@@ -38,20 +38,21 @@ def forward(operands: Values, options: Options, is_trained: bool) -> tuple[Value
     return bind_all("fused_attention", operands, (tape,), **options._asdict())
 
 
-def backward(operands: Values, *rest: Value, options: Options) -> tuple[Value, ...]:
-    """The gradients by `q`, `k` and `v`, given the results of `forward` and then a cotangent."""
+def backward(operands: Values, *rest: Value, options: Options, count: int) -> tuple[Value, ...]:
+    """The gradients by the first `count` operands, given `forward`'s results and a cotangent."""
 
     def body(q: Value, k: Value, v: Value, *others: Value) -> list[Value]:
         *bias, out, statistics, dout = others
         weights = _weights(_logits(q, k, bias, options), statistics)
         means = transpose(total(convert(out, F32) * convert(dout, F32), [3]), (0, 2, 1))
         dscores = weights * (_products(dout, v) - unreduce(means, weights.shape, (3,)))
+        dbias = [_summed_to(dscores, x) for x in bias[: count - 3]]
         dscores *= float(options.scale)
         dk, dv = (
             _by_group(_mixed(*pair, over=2, wide=True), k)
             for pair in ((dscores, q), (weights, dout))
         )
-        return [_mixed(dscores, k, over=3), dk, dv]
+        return [_mixed(dscores, k, over=3), dk, dv, *dbias]
 
     operands = [*operands, *rest]
     tape = build("attention_gradient", [x.type for x in operands], body, current().source)
@@ -79,6 +80,12 @@ def _by_group(x: Value, like: Value) -> Value:
     batch, length, groups, depth = like.shape
     apart = reshape(x, (batch, length, groups, x.shape[2] // groups, depth))
     return convert(total(apart, [3]), like.dtype)
+
+
+def _summed_to(x: Value, like: Value) -> Value:
+    """The transpose of broadcasting `like` along its axes of size 1."""
+    summed = total(x, [axis for axis, size in enumerate(like.shape) if size == 1])
+    return convert(reshape(summed, like.shape), like.dtype)
 
 
 def _products(q: Value, k: Value) -> Value:

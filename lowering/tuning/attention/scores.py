@@ -22,7 +22,7 @@ from lowering.tuning.attention.axes import (
     mixing,
     operand_orders,
 )
-from lowering.tuning.attention.formulas import Formula, Logits, Polynomial
+from lowering.tuning.attention.formulas import Bias, Formula, Logits, Polynomial
 from lowering.tuning.attention.index import Index
 from lowering.tuning.attention.masks import Condition, conditions_of, highest_fill
 from lowering.tuning.graph import Graph
@@ -48,6 +48,14 @@ class Use(NamedTuple):
     thin: Labelled
 
 
+class Total(NamedTuple):
+    """A sum `op` of the scores that keeps the keys, as the gradient of a shared bias is."""
+
+    op: Op
+    formula: Formula
+    order: Order
+
+
 class Scores:
     """The walk from the product `dot`, and what it has found.
 
@@ -58,6 +66,7 @@ class Scores:
         logits: Those of the softmax, if they are known.
         cotangent_factors: The operands of the product that gives the cotangents of the weights.
         uses: The products in which the scores end.
+        totals: The sums in which they end.
         other_reader: What else reads an array of the scores' size, so that it must be stored.
     """
 
@@ -71,6 +80,7 @@ class Scores:
         self.factors = self._factors(dot, self.order)
         self.cotangent_factors: list[Labelled] = []
         self.uses: list[Use] = []
+        self.totals: list[Total] = []
         self.other_reader: str | None = None
         self._known: dict[Value, tuple[Order, Formula]] = {}
         self._pending: list[int] = []
@@ -82,6 +92,11 @@ class Scores:
     def values(self) -> Collection[Value]:
         """The arrays that the walk has passed."""
         return self._known.keys()
+
+    @property
+    def ends(self) -> list[Value]:
+        """The results of the `uses` and the `totals`."""
+        return [x.op.results[0] for ends in (self.uses, self.totals) for x in ends]
 
     def _factors(self, dot: Op, result: Order) -> list[Labelled]:
         orders = operand_orders(dot, result, self.depth)
@@ -181,8 +196,14 @@ class Scores:
         reduced = () if groups is None else joined(at(groups, axes))
         if self.keys is None and op.name == "reduce_max" and len(reduced) == 1:
             (self.keys,) = reduced
-        if groups is None or reduced not in ((), (self.keys,)):
+        if groups is None:
             return False
+        if reduced not in ((), (self.keys,)):
+            is_total = op.name == "reduce_sum" and len(order) == len(self.order)
+            if not is_total or self.keys in reduced:
+                return False
+            self.totals.append(Total(op, formula, joined(without(groups, axes))))
+            return True
         if reduced and op.name == "reduce_sum":
             formula = formula.summed() if isinstance(formula, Polynomial) else None
         elif reduced and isinstance(formula, Logits) and formula.stage == "plain":
@@ -225,8 +246,8 @@ class Scores:
         if logits.stage != "plain":
             return logits if (op.name, logits.stage, number) == ("max", "peak", -math.inf) else None
         if op.name == "add":
-            added = Condition(self._index.origin(others[0], order), "zero")
-            return logits._replace(conditions=logits.conditions | {added})
+            added = Bias(self._index.origin(others[0], order), 1.0, logits.conditions)
+            return logits._replace(biases=(*logits.biases, added))
         if number is None:
             return None
         if op.name == "mul" or (op.name, side) == ("div", 0):
@@ -261,10 +282,12 @@ def _scaled(logits: Logits, number: float, divides: bool) -> Logits | None:
     if not 0 < number < math.inf:
         return None
     factor = 1 / number if divides else number
-    if logits.conditions and factor < _MIN_SCALE_OF_FILL:
+    if (logits.conditions or logits.biases) and factor < _MIN_SCALE_OF_FILL:
         return None
     return logits._replace(
-        scale=logits.scale * factor, fills=frozenset(x * factor for x in logits.fills)
+        scale=logits.scale * factor,
+        biases=tuple(x._replace(factor=x.factor * factor) for x in logits.biases),
+        fills=frozenset(x * factor for x in logits.fills),
     )
 
 
