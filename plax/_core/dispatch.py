@@ -6,9 +6,10 @@ Under a trace that wants it, an operation goes on the tape. Any other runs at on
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from plax._base.options import options
+from plax._base.options import options, watching
 from plax._core.array import Array, from_fixed
 from plax._core.eager import execute, run_in_steps, try_numpy
+from plax._core.line_by_line import by_lines
 from plax._core.recipes import are_weak
 from plax._core.trace import current_trace
 from plax._core.weak import remember_operation, remember_tape
@@ -57,12 +58,13 @@ def apply_all(
 
 
 def apply_tape(tape: Tape, operands: Sequence[Array]) -> list[Array]:
-    """Record the operations of `tape`, or run them one by one."""
+    """Record the operations of `tape`, or run them in steps."""
     trace = current_trace()
     if trace is not None and trace.records(operands, tape.has_effects):
         outputs = trace.replay(tape, [trace.read(x) for x in operands])
         return [from_fixed(x) if isinstance(x, Fixed) else trace.wrap(x) for x in outputs]
-    results = run_in_steps(tape, operands)
+    is_grouped = watching.has_accelerator and not options.disable_jit
+    results = run_in_steps(by_lines(tape, operands) if is_grouped else tape, operands)
     if are_weak(operands):
         remember_tape(results, tape, operands)
     return results

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from lowering.runtime.client import Device
+from lowering.runtime.client import Device, default_device
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.sharding import NamedSharding, replicated, sharding_on
 from plax._base.caches import on_clear_caches
@@ -31,6 +31,7 @@ from txpr.host import resolve
 from txpr.interpret import evaluate, silent, walk
 from txpr.passes.inline import inline
 from txpr.passes.retype import retype
+from txpr.passes.simplify import simplify
 from txpr.primitive import PRIMITIVES, Primitive, Simple, Types
 from txpr.primitives.regions.call import Call
 from txpr.primitives.regions.cond import taken
@@ -186,6 +187,18 @@ def can_compile(tape: Tape) -> bool:
     return all(op.primitive.has_lowering(op) for op in tape.ops if op.regions)
 
 
+@functools.lru_cache(maxsize=4096)
+def interned(tape: Tape) -> Tape:
+    """One object for all tapes equal to `tape`, so that they share one compiled program."""
+    return simplify(tape)
+
+
+def runs_on_cpu(device_or_mesh: Device | Mesh | None) -> bool:
+    """Whether a program runs on the CPU, if its operands have this placement in common."""
+    device = device_or_mesh.device_list[0] if isinstance(device_or_mesh, Mesh) else device_or_mesh
+    return (device or options.default_device or default_device()).platform == "cpu"
+
+
 def _suits_numpy(
     primitive: Primitive,
     operands: Sequence[Array],
@@ -301,3 +314,4 @@ def _raise(error: Error) -> NoReturn:
 
 
 on_clear_caches(_tape_of_one.cache_clear)
+on_clear_caches(interned.cache_clear)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.lift import lift_constants, lift_literals
-from lowering.runtime.client import Device, default_device
+from lowering.runtime.client import Device
 from lowering.runtime.mesh import Mesh
 from lowering.runtime.pytrees import PyTreeDef, PyTreeRegistry, registry
 from lowering.runtime.sharding import NamedSharding
@@ -27,13 +27,12 @@ from plax._core.array import Array, alias, from_fixed, from_host, is_on_accelera
 from plax._core.buffers import common_device_or_mesh, to_host
 from plax._core.checks import faults_sought
 from plax._core.coercion import from_number
-from plax._core.eager import SMALL, can_compile, in_xla, is_small
+from plax._core.eager import SMALL, can_compile, in_xla, interned, is_small, runs_on_cpu
 from plax._core.trace import Trace, current_context
 from plax._core.trace_state import Context, Kind
 from plax._core.weak import remember_tape
 from txpr.passes.inline import inline
 from txpr.passes.prune import prune, used_inputs
-from txpr.passes.simplify import simplify
 from txpr.tape import Tape
 from txpr.types import FLOAT, INTEGER, MAX_RANK, DType, Flags, bounds
 
@@ -168,8 +167,7 @@ def _planned(
     function: Callable[..., Any], structure: PyTreeDef, leaves: Sequence[Any]
 ) -> _Plan | None:
     where = common_device_or_mesh(x for x in leaves if type(x) is Array)
-    device = where.device_list[0] if isinstance(where, Mesh) else where
-    if (device or options.default_device or default_device()).platform == "cpu":
+    if runs_on_cpu(where):
         return None
     with Trace(function.__name__, "jit", Kind.JIT, Context()) as trace:
         given = [trace.argument_like(x, "") if _is_input(x) else x for x in leaves]
@@ -188,8 +186,9 @@ def _planned(
     numbers = list(map(from_fixed, constants))
     if any(map(_is_number, leaves)):
         tape, vectors = lift_literals(tape)
-        numbers += [from_host(x, False, device if device is where else None) for x in vectors]
-    tape = _interned(tape)
+        device = where if isinstance(where, Device) else None
+        numbers += [from_host(x, False, device) for x in vectors]
+    tape = interned(tape)
     if all(op.name == "stop_gradient" for op in tape.ops):  # there is nothing to launch
         return None
     weak = tuple(x._weak for x in results)
@@ -214,11 +213,4 @@ def _suits_device(tape: Tape, inputs: Sequence[Array], where: Device | Mesh | No
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def _interned(tape: Tape) -> Tape:
-    """One object for all tapes equal to `tape`, so that they share one compiled program."""
-    return simplify(tape)
-
-
 on_clear_caches(_scalar.cache_clear)
-on_clear_caches(_interned.cache_clear)

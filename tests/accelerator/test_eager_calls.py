@@ -1,5 +1,7 @@
 """Where an eager call runs, and in how many launches."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -125,6 +127,52 @@ def test_a_call_on_concrete_arrays_under_grad_is_one_launch(events):
         return scale * spread
 
     assert_allclose(plax.grad(scaled)(1.0), X.std(), rtol=1e-6)
+
+
+def layers(w, x, rate=0.5):
+    for _ in range(3):
+        x = nn.gelu(x @ w * rate)
+        x = (x - x.mean(-1, keepdims=True)) / xp.sqrt(x.var(-1, keepdims=True) + rate)
+    return xp.sum(x**3)
+
+
+TRANSFORMS = {
+    "grad": plax.grad,
+    "vmap": lambda f: plax.vmap(f, (None, 0)),
+    "vmap of grad": lambda f: plax.vmap(plax.grad(f), (None, 0)),
+    "jvp": lambda f: lambda *x: plax.jvp(f, x, x),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_outside_jit_launches_lines_and_shares_their_programs(name, events):
+    def transformed(*arrays, **options):
+        return TRANSFORMS[name](functools.partial(layers, **options))(*arrays)
+
+    arrays = plax.device_put((X - 1, X))
+    transformed(*arrays)
+    events.clear()
+    got = transformed(*arrays, rate=0.3)
+    # Seven lines run forwards and backwards, and the backward pass begins with what it recomputes.
+    assert events.keys() == {"launch"} and events["launch"] <= 2 * 7 + 1
+    with plax.default_device(plax.devices("cpu")[0]):
+        assert_allclose(got, transformed(X - 1, X, rate=0.3), rtol=1e-3, atol=1e-4)
+
+
+def test_a_transform_keeps_its_effects_in_order_and_its_operands_where_they_lie(events, capsys):
+    def function(x, y):
+        plax.debug.print("{}", (2 * x).sum()), plax.debug.print("{}", (y + y).sum())
+        return xp.sin(x) * x, xp.sin(y) * y
+
+    x, cpu = np.ones((1, 2), "f4"), plax.devices("cpu")[0]
+    for y in (x, plax.device_put(x, cpu)):
+        got = plax.vmap(function)(plax.device_put(x, plax.devices()[0]), 3 * y)
+        assert capsys.readouterr().out == "4.0\n12.0\n"
+        assert_allclose(got, [np.sin(x), 3 * np.sin(3 * x)], rtol=1e-6)
+    assert [y.device for y in got] == [plax.devices()[0], cpu]
+    events.clear()
+    plax.grad(layers)(X, X)
+    assert not events
 
 
 def test_a_numpy_argument_is_read_at_each_call():
