@@ -10,7 +10,7 @@ from lowering.emit.linalg import gpu
 from lowering.runtime.bindings import gpu_libraries
 from plax.errors import PlatformError
 from plax.lax import linalg
-from tests.emitted import run_as
+from tests.emitted import lowered, run_as
 from tests.support import assert_same, generator, sample
 
 ACCELERATORS = [ANY_PLATFORM, "cuda", "tpu"]
@@ -89,6 +89,19 @@ def test_singular_vectors_are_exact_to_rounding(platform, reach, spec, monkeypat
     if platform == "cuda":
         reduced = run_as(platform, lambda a: linalg.svd(a, full_matrices=False), a)
         assert_same(reduced, [u[..., : s.shape[-1]], s, vh[:, : s.shape[-1]]])
+    assert_unitary(u)
+    assert_unitary(vh)
+    assert_near(s, np.linalg.svdvals(a))
+    assert_near(u[..., : s.shape[-1]] * s[:, None] @ vh[:, : s.shape[-1]], a)
+
+
+@pytest.mark.parametrize("spec", ["f32[24,20]", "c64[3,6]"])
+def test_a_tpus_svd_is_exact_to_rounding_and_has_no_loop_of_its_own(spec):
+    a = awkward_stack(spec)
+    u, s, vh = np.linalg.svd(a[0], full_matrices=False)
+    a = np.concatenate([a, [u * np.geomspace(1, 1e-10, len(s), dtype=s.dtype) @ vh]])
+    assert "while" not in lowered("tpu", linalg.svd, a).text
+    u, s, vh = run_as("tpu", linalg.svd, a)
     assert_unitary(u)
     assert_unitary(vh)
     assert_near(s, np.linalg.svdvals(a))

@@ -8,7 +8,7 @@ import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa
 from lowering.emit.linalg import portable, routines
-from lowering.emit.linalg.failure import nan_unless, screened, times, within_reach
+from lowering.emit.linalg.failure import nan_unless, screened_within_reach, times
 from lowering.emit.linalg.routines import Rule, counted_from_zero, status_of, unless_failed
 from lowering.runtime.bindings import gpu_libraries
 from txpr.builder import bind
@@ -64,14 +64,13 @@ def _pivots_to_permutation(emitter: Emitter, types: Types, pivots: Ssa, *, size:
     return routines.call(emitter, target, [pivots], types, [], {}, by_columns=False, own_rank=1)
 
 
-def _safe_to_square(emitter: Emitter, a: Ssa) -> list[Ssa]:
-    """`a` at a scale where Jacobi's sums of squares stay in range, and the factor back."""
-    return within_reach(emitter, a, np.finfo(a.type.dtype).maxexp // 4)
+def _safe_to_square(emitter: Emitter, a: Ssa, lower: bool | None = None) -> list[Ssa]:
+    """`screened_within_reach`, of a scale where Jacobi's sums of squares stay in range."""
+    return screened_within_reach(emitter, a, np.finfo(a.type.dtype).maxexp // 4, lower)
 
 
 def _eigh(emitter: Emitter, types: Types, a: Ssa, *, lower: bool, vectors: bool) -> list[Ssa]:
-    a, is_sound = screened(emitter, a, lower)
-    a, excess = _safe_to_square(emitter, a)
+    a, excess, is_sound = _safe_to_square(emitter, a, lower)
     results, by_size = [a.type, types[0], status_of(a)], np.uint8(0)
     v, w, status = _call(emitter, "syevd", [a], results, lower=lower, algorithm=by_size)
     (w,) = emitter.expand(lambda *x: [times(*x)], w, excess)
@@ -79,8 +78,7 @@ def _eigh(emitter: Emitter, types: Types, a: Ssa, *, lower: bool, vectors: bool)
 
 
 def _svd(emitter: Emitter, types: Types, a: Ssa, *, vectors: bool, full: bool) -> list[Ssa]:
-    a, is_sound = screened(emitter, a)
-    a, excess = _safe_to_square(emitter, a)
+    a, excess, is_sound = _safe_to_square(emitter, a)
     method = _svd_by_jacobi if max(a.type.shape[-2:]) <= _MAX_JACOBI else _svd_by_qr
     s, *bases, status = method(emitter, types, a, full)
     (s,) = emitter.expand(lambda *x: [times(*x)], s, excess)

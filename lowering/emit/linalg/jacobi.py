@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lowering.emit.linalg.bases import from_triangle, in_order
 from lowering.emit.linalg.loops import for_each, scaled
 from txpr.builder import bind, bind_all, build
-from txpr.compose import concatenate, convert, iota, select, total
+from txpr.compose import concatenate, convert, select, total
 from txpr.primitives.linalg.matrices import (
     adjoint,
     columns,
@@ -22,13 +23,11 @@ from txpr.primitives.linalg.matrices import (
     on_diagonal,
     per_column,
     per_matrix,
-    product,
     real,
     resized,
     rows,
-    take_columns,
 )
-from txpr.types import BOOL, I32, ArrayType
+from txpr.types import BOOL, ArrayType
 from txpr.values import Literal, Value
 
 # Convergence is quadratic, and takes about ten.
@@ -91,13 +90,6 @@ def _sweeps(a: Value, step: Callable[[Value], tuple[Value, _Rotations]]) -> tupl
     return resized(a, size, size), resized(v, size, size)
 
 
-def _sorted(keys: Value, *matrices: Value) -> list[Value]:
-    """Rising keys, and the matrices with their columns in that order."""
-    axis = keys.ndim - 1
-    keys, order = bind_all("sort", [keys, iota(keys.shape, axis, I32)], axis=axis, keys=1)
-    return [keys, *(take_columns(x, order) for x in matrices)]
-
-
 def _inner(x: Value, y: Value) -> Value:
     return total(conjugate(x) * y, [x.ndim - 2])
 
@@ -115,33 +107,23 @@ def eigh(a: Value) -> list[Value]:
     stretch = real(_inner(v, v))
     w = real(diagonal(a)) / stretch
     v /= per_column(convert(bind("sqrt", stretch), v.dtype), v)
-    return _sorted(w * per_matrix(scale, w), v)
+    return in_order(w * per_matrix(scale, w), v)
 
 
 def svd(a: Value, full: bool) -> list[Value]:
+    return from_triangle(_by_orthogonal_columns, a, full)
+
+
+def _by_orthogonal_columns(a: Value) -> list[Value]:
     """Rotate the columns until they are orthogonal. Their lengths are then the singular values."""
-    height, width = a.shape[-2:]
-    if height < width:
-        s, u, vh = svd(adjoint(a), full)
-        return [s, adjoint(vh), adjoint(u)]
+    roundings = math.sqrt(a.shape[-1])
 
     def step(a: Value) -> tuple[Value, _Rotations]:
         x, y = _halves(a)
-        rotations = _rotations(
-            real(_inner(x, x)), real(_inner(y, y)), _inner(x, y), math.sqrt(width)
-        )
+        rotations = _rotations(real(_inner(x, x)), real(_inner(y, y)), _inner(x, y), roundings)
         return rotations.rotate(a), rotations
 
-    a, scale = scaled(a)
-    q, r = bind_all("qr", [a], mode="complete" if full else "reduced")
-    rotated, v = _sweeps(rows(r, 0, width), step)
+    rotated, v = _sweeps(a, step)
     stretch = bind("sqrt", real(_inner(v, v)))
     v /= per_column(convert(stretch, v.dtype), v)
-    negated, rotated, v = _sorted(
-        -bind("sqrt", real(_inner(rotated, rotated))) / stretch, rotated, v
-    )
-    # QR gives the columns length 1, and finds directions for those that have none.
-    u, lengths = bind_all("qr", [rotated])
-    u = select(per_column(real(diagonal(lengths)) < 0, u), -u, u)
-    u = concatenate([product(columns(q, 0, width), u), columns(q, width)], a.ndim - 1)
-    return [-negated * per_matrix(scale, negated), u, adjoint(v)]
+    return [bind("sqrt", real(_inner(rotated, rotated))) / stretch, rotated, v]

@@ -1,5 +1,8 @@
 """Linear algebra without a library: StableHLO's operations, XLA's expansion of QR, and loops."""
 
+import functools
+from collections.abc import Callable
+
 from lowering.emit.emitter import Emitter, Ssa, types_of
 from lowering.emit.linalg import jacobi, loops
 from lowering.emit.linalg.failure import nan_unless, screened
@@ -92,9 +95,19 @@ def _eigh(emitter: Emitter, types: Types, a: Ssa, *, lower: bool, vectors: bool)
     return emitter.expand(decompose, *screened(emitter, a, lower))
 
 
-def _svd(emitter: Emitter, types: Types, a: Ssa, *, vectors: bool, full: bool) -> list[Ssa]:
+def svd(
+    method: Callable[[Value, bool], list[Value]],
+    emitter: Emitter,
+    types: Types,
+    a: Ssa,
+    *,
+    vectors: bool,
+    full: bool,
+) -> list[Ssa]:
+    """The rule for `svd`, given a `method` that takes only finite matrices."""
+
     def decompose(a: Value, is_sound: Value) -> list[Value]:
-        return nan_unless(is_sound, *jacobi.svd(a, full)[: len(types)])
+        return nan_unless(is_sound, *method(a, full)[: len(types)])
 
     return emitter.expand(decompose, *screened(emitter, a))
 
@@ -107,5 +120,5 @@ RULES: dict[str, Rule] = {
     "tridiagonal_solve": _tridiagonal_solve,
     "qr": _qr,
     "eigh": _eigh,
-    "svd": _svd,
+    "svd": functools.partial(svd, jacobi.svd),
 }

@@ -11,7 +11,7 @@ import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa, types_of
 from lowering.emit.foreign import attributes_text
-from lowering.emit.linalg.failure import nan_unless, screened, times, within_reach
+from lowering.emit.linalg.failure import nan_unless, screened_within_reach, times, within_reach
 from lowering.emit.syntax import commas, layout, output_aliases, tensor
 from txpr.builder import bind
 from txpr.compose import select
@@ -146,8 +146,7 @@ def qr(
 
 def eig(geev: Callable[[Ssa], list[Ssa]], emitter: Emitter, a: Ssa) -> list[Ssa]:
     """The results of `eig`, by a `geev` that gives those and then its status."""
-    a, is_sound = screened(emitter, a)
-    a, excess = within_reach(emitter, a, geev_reach(a.type.dtype))
+    a, excess, is_sound = screened_within_reach(emitter, a, geev_reach(a.type.dtype))
     w, *vectors, status = geev(a)
     (w,) = emitter.expand(lambda w, excess: [times(w, excess)], w, excess)
     return unless_failed(emitter, is_sound, status, w, *vectors)

@@ -1,7 +1,7 @@
 """The calls that a TPU's compiler has for linear algebra. They take only single precision."""
 
 from lowering.emit.emitter import Emitter, Ssa
-from lowering.emit.linalg import loops, portable
+from lowering.emit.linalg import jacobi, loops, polar, portable
 from lowering.emit.linalg.failure import nan_unless, screened, times
 from lowering.emit.linalg.routines import Rule
 from txpr.primitive import Types
@@ -53,9 +53,15 @@ def _eigh(emitter: Emitter, types: Types, a: Ssa, *, lower: bool, vectors: bool)
     return emitter.expand(finish, is_sound, scale, *found)
 
 
+def _svd(emitter: Emitter, types: Types, a: Ssa, **params: bool) -> list[Ssa]:
+    method = polar.svd if real_dtype(a.type.dtype) == F32 else jacobi.svd
+    return portable.svd(method, emitter, types, a, **params)
+
+
 RULES: dict[str, Rule] = {
     **portable.RULES,
     "lu": _lu,
     "pivots_to_permutation": _pivots_to_permutation,
     "eigh": _eigh,
+    "svd": _svd,
 }
