@@ -14,7 +14,6 @@ from lowering.partitioning.erasure import without_shardings
 from lowering.runtime.nvidia import CUDNN_ATTENTION
 from lowering.target import Target, target_for
 from lowering.tuning import phases_for
-from lowering.tuning.attention.fused_calls import unfused
 from lowering.tuning.driver import Decision, run_phase
 from lowering.tuning.rules import AnyRewrite
 from txpr.builder import plain_types
@@ -47,6 +46,7 @@ def lower(
     module = emitted(prepared)
     if CUDNN_ATTENTION not in module.after:
         return module
+    unfused = importlib.import_module("lowering.tuning.attention.fused_calls").unfused
     return module._replace(without_cudnn=lambda: emitted(plain_types()(unfused)(prepared)))
 
 
@@ -114,7 +114,8 @@ def _has_work(tape: Tape, least: int) -> bool:
 
 
 def _legalized(tape: Tape, target: Target) -> Tape:
-    return outline(as_written(without_overlaps(tape) if target.platform == "cpu" else tape))
+    tape = without_overlaps(tape) if target.platform == "cpu" else tape
+    return outline(as_written(tape, is_for_cuda=target.platform == "cuda"))
 
 
 def stages(

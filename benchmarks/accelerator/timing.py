@@ -14,7 +14,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from compare import load
-from gpu_programs import PROGRAMS
+from gpu_cases import PROGRAMS
 from progress import Progress
 
 from txpr.text.types import parse_type
@@ -48,9 +48,9 @@ def training_step(workload, px):
 
 
 def argument(spec, position):
-    """Random values of a type, such that every program is well conditioned."""
-    type, rng = parse_type(spec), np.random.default_rng(position)
-    if type.kind == "i":
+    """Random values of a type, such that every program is well conditioned. None is sharded."""
+    type, rng = parse_type(spec.replace("@", "")), np.random.default_rng(position)
+    if type.kind in "iu":
         return rng.integers(0, 4096, type.shape, type.dtype)
     x = rng.standard_normal(type.shape, "f4")
     if type.ndim == 2 and type.shape[0] == type.shape[1]:

@@ -1,13 +1,15 @@
 """Running reductions."""
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import array_attribute
-from txpr.builder import bind_all, build
-from txpr.compose import convert, move_axis, select
+from txpr.builder import bind, bind_all, build
+from txpr.compose import concatenate, convert, move_axis, reshape, select, slice_axis
 from txpr.lists import without
 from txpr.primitive import Values
 from txpr.primitives.cumulative import Cumulative, delayed, scaled, widest
@@ -15,6 +17,9 @@ from txpr.primitives.sort import indices_along
 from txpr.tape import Op
 from txpr.types import accumulator
 from txpr.values import Literal, Value
+
+# An accelerator takes so many steps of a recurrence in one thread.
+_BLOCK = 8
 
 
 def _looped(
@@ -68,20 +73,46 @@ def _recurrence(emitter: Emitter, op: Op, a: Ssa, b: Ssa, *, axis: int, reverse:
     """Write a linear recurrence: as a loop on the CPU, and in few wide steps elsewhere."""
     if b.type.size == 0:
         return b
-    length = b.type.shape[axis]
 
-    def by_loop(a: Value, b: Value) -> list[Value]:
-        a = select(indices_along(a, axis).equals(length - 1 if reverse else 0), 0, a)
-        return [_looped(lambda h, a, b: scaled(a, h) + b, 0, [a, b], axis, reverse)]
+    def solved(a: Value, b: Value) -> list[Value]:
+        if emitter.unit.platform == "cpu":
+            a = _without_first(a, axis, reverse)
+            return [_looped(lambda h, a, b: scaled(a, h) + b, 0, [a, b], axis, reverse)]
+        wide = (convert(x, accumulator(x.dtype)) for x in (a, b))
+        return [convert(_by_blocks(*wide, axis=axis, reverse=reverse), b.dtype)]
 
-    def by_doubling(a: Value, b: Value) -> list[Value]:
-        a, h = (convert(x, accumulator(x.dtype)) for x in (a, b))
-        indices = indices_along(a, axis)
-        for bit in range((length - 1).bit_length()):
-            reach = 1 << bit
-            has_source = indices < length - reach if reverse else indices >= reach
-            h += select(has_source, scaled(a, delayed(h, 0, axis, reverse, reach)), 0)
-            a = scaled(a, delayed(a, 0, axis, reverse, reach))
-        return [convert(h, b.dtype)]
+    return emitter.expand(solved, a, b)[0]
 
-    return emitter.expand(by_loop if emitter.unit.platform == "cpu" else by_doubling, a, b)[0]
+
+def _without_first(a: Value, axis: int, reverse: bool) -> Value:
+    """The factors of a recurrence, with 0 for the first, which is unused and may be anything."""
+    return select(indices_along(a, axis).equals(a.shape[axis] - 1 if reverse else 0), 0, a)
+
+
+def _by_blocks(a: Value, b: Value, *, axis: int, reverse: bool) -> Value:
+    """A block of steps is one step of the same form, so a shorter recurrence starts each block."""
+    length = b.shape[axis]
+    if length == 1:
+        return b
+    size, order = min(length, _BLOCK), slice(None, None, -1 if reverse else 1)
+    factors, terms = (_places(x, axis, size)[order] for x in (_without_first(a, axis, reverse), b))
+
+    def steps(start: Value, first: int) -> list[Value]:
+        pairs = zip(factors[first:], terms[first:], strict=True)
+        return [*itertools.accumulate(pairs, lambda h, x: scaled(x[0], h) + x[1], initial=start)]
+
+    whole = functools.reduce(scaled, factors), steps(terms[0], 1)[-1]
+    ends = _by_blocks(*whole, axis=axis, reverse=reverse)
+    blocks = concatenate(steps(delayed(ends, 0, axis, reverse), 0)[1:][order], axis + 1)
+    joined = reshape(blocks, (*b.shape[:axis], ends.shape[axis] * size, *b.shape[axis + 1 :]))
+    return slice_axis(joined, 0, length, axis)
+
+
+def _places(x: Value, axis: int, size: int) -> list[Value]:
+    """For each place in a block of this `size` along `axis`, the element there of every block."""
+    count = -(-x.shape[axis] // size)
+    padding = [(0, 0, 0)] * x.ndim
+    padding[axis] = (0, count * size - x.shape[axis], 0)
+    padded = bind("pad", x, Literal(x.type.with_shape(()), 0), padding=tuple(padding))
+    blocks = reshape(padded, (*x.shape[:axis], count, size, *x.shape[axis + 1 :]))
+    return [slice_axis(blocks, i, i + 1, axis + 1) for i in range(size)]

@@ -1,13 +1,25 @@
 """Pooling."""
 
+import functools
+import itertools
+import math
+import operator
 from typing import Any
+
+import numpy as np
 
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.syntax import array_attribute, commas, tensor
 from txpr.builder import bind
+from txpr.compose import select
 from txpr.primitives.reduce_window import by_slices, reduction_of, working_dtype
-from txpr.primitives.winners import Windowed
+from txpr.primitives.winners import Windowed, keeps_lead
 from txpr.tape import Op
+from txpr.types import Shape, dilated
+from txpr.values import Literal, Value
+
+# In a larger window, the work that neighbours share is worth more kernels.
+_MAX_UNROLLED = 16
 
 
 @lowering_rule("reduce_window")
@@ -39,6 +51,33 @@ def _reduce_window(emitter: Emitter, op: Op, x: Ssa, **params: Any) -> Ssa:
 @lowering_rule("window_winners", "window_gather", "window_scatter")
 def _windowed(emitter: Emitter, op: Op, *operands: Ssa, **params: Any) -> Ssa:
     assert isinstance(op.primitive, Windowed)
-    return emitter.tape(op.primitive.written_out(*(x.type for x in operands), **params), operands)[
-        0
-    ]
+    if op.name == "window_winners" and emitter.unit.is_gpu and _is_small(op):
+        return emitter.expand(functools.partial(_winners_at_once, op), *operands)[0]
+    written_out = op.primitive.written_out(*(x.type for x in operands), **params)
+    return emitter.tape(written_out, operands)[0]
+
+
+def _is_small(op: Op) -> bool:
+    return math.prod(op.params["window"]) <= _MAX_UNROLLED and op.results[0].type.size > 0
+
+
+def _winners_at_once(op: Op, x: Value) -> list[Value]:
+    """`window_winners` as one kernel, which reads each window whole."""
+    window, strides, dilation = (op.params[name] for name in ("window", "strides", "dilation"))
+    numbers, spans = op.results[0].type, tuple(map(dilated, window, dilation))
+    reaches = tuple(map(dilated, numbers.shape, strides))
+
+    def elements(place: Shape) -> Value:
+        stops = tuple(map(operator.add, place, reaches))
+        return bind("slice", x, starts=place, stops=stops, strides=strides)
+
+    first, *others = itertools.product(
+        *(range(0, n, step) for n, step in zip(spans, dilation, strict=True))
+    )
+    best: Value = elements(first)
+    winners: Value = Literal(numbers, 0)
+    for place in others:
+        stays = keeps_lead(best, rival := elements(place), op.params["combiner"])
+        best = select(stays, best, rival)
+        winners = select(stays, winners, int(np.ravel_multi_index(place, spans)))
+    return [bind("barrier", winners)]  # or XLA would store each comparison

@@ -29,7 +29,7 @@ _FIELDS = (
 )
 _COMBINERS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
 # Combining the updates first passes over them about this many times as often as widening does.
-_SPARSITY = 4
+_SPARSITY = 2
 # A GPU does about so many additions while it launches the three kernels that they spare.
 _MAX_PAIRWISE = 2**27
 

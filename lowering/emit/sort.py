@@ -7,6 +7,7 @@ integers that compare as the elements should.
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,6 +31,8 @@ from txpr.primitives.sort import SearchMethod, Side, indices_along, take_along
 from txpr.tape import Op
 from txpr.types import (
     BITS,
+    BOOL,
+    DTYPE_NAMES,
     DTYPES,
     F32,
     FLOAT,
@@ -43,12 +46,15 @@ from txpr.types import (
 )
 from txpr.values import Literal, Value
 
-# A GPU sorts fewer elements by comparisons, whatever their form.
-_MIN_RADIX_SORT = 2**14
+# A GPU sorts shorter rows by comparisons, whatever their form.
+_MIN_RADIX_ROW = 2**12
 # A GPU reads so many neighbours at once.
 _RUN = 32
 # XLA's kernel for the top k takes no shorter rows.
 _MIN_KERNEL_ROW = 1024
+
+# Given two elements of each operand in turn, it writes whether the first ones come before.
+_Comparator: TypeAlias = Callable[[Emitter, Sequence[Ssa]], Ssa]
 
 
 def _bits(x: Value, dtype: DType) -> Value:
@@ -82,20 +88,33 @@ def _precedes(these: Values, those: Values) -> Value:
     return precedes
 
 
-def _sorted(
-    emitter: Emitter,
-    operands: Sequence[Ssa],
-    axis: int,
-    keys: int,
-    *,
-    stable: bool,
-    ranks_of: Callable[..., Values] = lambda *keys: keys,
-) -> list[Ssa]:
-    """XLA's own sort, which compares the integers that `ranks_of` makes of the keys."""
+def _by_ranks(ranks_of: Callable[..., Values], keys: int) -> _Comparator:
+    """A comparator of the integers that `ranks_of` makes of the first `keys` operands."""
 
-    def comparator(*pairs: Value) -> list[Value]:
+    def precedes(*pairs: Value) -> list[Value]:
         return [_precedes(ranks_of(*pairs[::2]), ranks_of(*pairs[1::2]))]
 
+    return lambda emitter, pairs: emitter.expand(precedes, *pairs[: 2 * keys])[0]
+
+
+def _by_integers(keys: int = 1) -> _Comparator:
+    return _by_ranks(lambda *keys: keys, keys)
+
+
+def _by_floats(emitter: Emitter, pairs: Sequence[Ssa]) -> Ssa:
+    """The comparator that XLA knows for NumPy's order: a total one, with one zero and one NaN."""
+
+    def standard(x: Value) -> list[Value]:
+        return [select(x.differs(x), math.nan, select(x.equals(0), 0, x))]
+
+    keys = [emitter.expand(standard, x)[0] for x in pairs[:2]]
+    return emitter.op("compare LT,", keys, keys[0].type.with_dtype(BOOL), ", TOTALORDER")
+
+
+def _sorted(
+    emitter: Emitter, operands: Sequence[Ssa], axis: int, comparator: _Comparator, *, stable: bool
+) -> list[Ssa]:
+    """XLA's own sort."""
     results = [emitter.fresh(x.type) for x in operands]
     pairs = [emitter.fresh(x.type.with_shape(())) for x in operands for _ in range(2)]
     with emitter.region(
@@ -104,7 +123,7 @@ def _sorted(
         f"({{ ^bb0({declared(pairs)}):",
         f"}}) : ({types_of(operands)}) -> ({types_of(results)})",
     ):
-        emitter.give(emitter.expand(comparator, *pairs[: 2 * keys]))
+        emitter.give([comparator(emitter, pairs)])
     return results
 
 
@@ -114,17 +133,15 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
     if first.size == 0:
         return operands
     if len(operands) == 1 and first.kind in BITS:
-        return _sorted(emitter, operands, axis, 1, stable=False)
-    is_large = first.size >= _MIN_RADIX_SORT and axis == first.ndim - 1
-    if emitter.unit.is_gpu and is_large and keys == 1 and first.kind != "c":
-        return _by_radix(emitter, operands)
+        return _sorted(emitter, operands, axis, _by_integers(), stable=False)
     if emitter.unit.is_gpu and not emitter.unit.is_standalone:
-        # It waits for memory, so ranks are quicker to work out again than to move.
-        return _sorted(emitter, operands, axis, keys, stable=True, ranks_of=_ranks)
+        return _on_a_gpu(emitter, operands, axis, keys)
     ranks = emitter.expand(_ranks, *operands[:keys])
     packs = [x.type.dtype for x in ranks] == [I32] and counter_dtype(first.shape[axis]) == I32
     if not packs or emitter.unit.platform != "cpu":
-        return _sorted(emitter, [*ranks, *operands], axis, len(ranks), stable=True)[len(ranks) :]
+        return _sorted(emitter, [*ranks, *operands], axis, _by_integers(len(ranks)), stable=True)[
+            len(ranks) :
+        ]
 
     # The CPU sorts a lone array of integers without a call for each comparison, several times
     # faster. So each rank carries its index in its low half.
@@ -135,23 +152,44 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
         indices = convert(packed & (2**32 - 1), I32)
         return [take_along(x, indices, axis) for x in arrays]
 
-    (packed,) = _sorted(emitter, emitter.expand(pack, *ranks), axis, 1, stable=False)
+    (packed,) = _sorted(emitter, emitter.expand(pack, *ranks), axis, _by_integers(), stable=False)
     return emitter.expand(reorder, packed, *operands)
 
 
-def _by_radix(emitter: Emitter, operands: Sequence[Ssa]) -> list[Ssa]:
-    """Sort rows in the form that XLA gives to CUB: by an unsigned key, with one other array."""
+def _on_a_gpu(emitter: Emitter, operands: Sequence[Ssa], axis: int, keys: int) -> list[Ssa]:
+    """Sort in a form that XLA may give to CUB's radix sort, where there is one."""
+    first = operands[0].type
+    if keys == 1 and _suits_cub(*(x.type.dtype for x in operands)):
+        comparator = _by_floats if first.kind == FLOAT else _by_integers()
+        return _sorted(emitter, operands, axis, comparator, stable=True)
+    is_long = axis == first.ndim - 1 and first.shape[axis] >= _MIN_RADIX_ROW
+    if keys == 1 and is_long and first.kind != "c":
+        return _by_positions(emitter, operands)
+    # It waits for memory, so ranks are quicker to work out again than to move.
+    return _sorted(emitter, operands, axis, _by_ranks(_ranks, keys), stable=True)
+
+
+def _suits_cub(key: DType, *others: DType) -> bool:
+    """Whether XLA gives CUB a sort of arrays of these dtypes, if their rows are long."""
+    name = DTYPE_NAMES[key]
+    if len(others) != 1:
+        return not others and name in ("bf16", "f16", "f32", "f64")
+    if name in ("bf16", "f16", "f32"):
+        return others[0] == I32
+    return name in ("u8", "u16", "i32", "u32", "u64") and others[0].itemsize in (2, 4, 8)
+
+
+def _by_positions(emitter: Emitter, operands: Sequence[Ssa]) -> list[Ssa]:
+    """Sort the positions in each row by an unsigned key, as CUB can, and read the arrays there."""
     last = operands[0].type.ndim - 1
 
-    def unsigned(x: Value) -> list[Value]:
+    def keyed(x: Value) -> list[Value]:
         ranks = _rank(x)
-        return [_bits(ranks ^ int(bounds(ranks.dtype)[0]), DTYPES[f"u{8 * ranks.dtype.itemsize}"])]
+        unsigned = DTYPES[f"u{8 * ranks.dtype.itemsize}"]
+        return [_bits(ranks ^ int(bounds(ranks.dtype)[0]), unsigned), indices_along(x, last)]
 
-    (keys,) = emitter.expand(unsigned, operands[0])
-    if len(operands) == 1 and operands[0].type.dtype.itemsize > 1:
-        return _sorted(emitter, [keys, *operands], last, 1, stable=True)[1:]
-    (positions,) = emitter.expand(lambda keys: [indices_along(keys, last)], keys)
-    _, order = _sorted(emitter, [keys, positions], last, 1, stable=True)
+    pairs = emitter.expand(keyed, operands[0])
+    _, order = _sorted(emitter, pairs, last, _by_integers(), stable=True)
     return emitter.expand(
         lambda order, *xs: [take_along(x, order, last) for x in xs], order, *operands
     )

@@ -47,12 +47,12 @@ _RUN_ON_OPERANDS = frozenset("cond scan while shard_map checkpoint call".split()
 _MAX_SEARCH = 24
 
 
-def as_written(tape: Tape, constant_inputs: Flags | None = None) -> Tape:
+def as_written(tape: Tape, constant_inputs: Flags | None = None, is_for_cuda: bool = False) -> Tape:
     """`tape`, hiding from XLA the values on which its algebra would change more than rounding.
 
     For a region, `constant_inputs` says which of its inputs XLA may find to be constants.
     """
-    view = _View(tape, constant_inputs)
+    view = _View(tape, constant_inputs, is_for_cuda)
     arithmetic = [op for op in tape.ops if op.primitive.name in _MAY_MERGE and _is_inexact(op)]
     hidden = {x for op in arithmetic for x in view.at_risk(op)}
     matching = filter(_is_matching, tape.ops) if view.has_bfloat16 else ()
@@ -121,7 +121,8 @@ def _is_matching(op: Op) -> bool:
 class _View:
     """What XLA can see of a tape: how each value is made, and which ones it can fold."""
 
-    def __init__(self, tape: Tape, constant_inputs: Flags | None) -> None:
+    def __init__(self, tape: Tape, constant_inputs: Flags | None, is_for_cuda: bool) -> None:
+        self._is_for_cuda = is_for_cuda
         self._producers = {x: op for op in tape.ops for x in op.results}
         self._arguments = set(large_constants(tape))
         types = {x.type for x in self._producers}
@@ -144,7 +145,7 @@ class _View:
         """XLA moves a constant into a branch, and into a loop that does not change it."""
         for region in op.tapes:
             if op.name not in _RUN_ON_OPERANDS:
-                yield as_written(region)
+                yield as_written(region, None, self._is_for_cuda)
                 continue
             operands = op.operands[len(op.operands) - len(region.inputs) :]
             unchanged = op.params.get("shared", len(operands))
@@ -153,7 +154,7 @@ class _View:
                 self.is_constant(x) and (i < unchanged or is_one_step)
                 for i, x in enumerate(operands)
             ]
-            yield as_written(region, tuple(flags))
+            yield as_written(region, tuple(flags), self._is_for_cuda)
 
     def would_merge_constants(self, op: Op) -> bool:
         """Whether the sum `op` adds a constant to what may be another such sum."""
@@ -190,7 +191,8 @@ class _View:
         if isinstance(divisor, Literal):
             return not _has_exact_reciprocal(divisor)
         direct, maker = self._producers.get(divisor), self._maker(divisor)
-        while direct is not maker and direct is not None:
+        # For CUDA, XLA divides by a broadcast as written, and fuses a softmax only in that form.
+        while direct is not maker and direct is not None and not self._is_for_cuda:
             if direct.name == "broadcast_in_dim":
                 return True
             direct = self._producers.get(direct.operands[0])

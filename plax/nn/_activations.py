@@ -44,8 +44,12 @@ def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
 
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _times_gate(x: Array, gate: Callable[[Array], Array]) -> Array:
-    x = xp.where(x < -_SATURATED, -_SATURATED, x)
-    return x * gate(x)
+    # The gate gets the same argument as in the derivative, so that a program computes it once.
+    return xp.where(x < -_SATURATED, -_SATURATED, x) * gate(_saturated(x))
+
+
+def _saturated(x: Array) -> Array:
+    return xp.where(x > _SATURATED, _SATURATED, xp.where(x < -_SATURATED, -_SATURATED, x))
 
 
 @_times_gate.defjvp
@@ -53,8 +57,7 @@ def _times_gate_jvp(
     gate: Callable[[Array], Array], primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
     """One slope, so that the limits put no mask on the gradient of all that comes before."""
-    (x,) = primals
-    x = xp.where(x < -_SATURATED, -_SATURATED, xp.where(x > _SATURATED, _SATURATED, x))
+    x = _saturated(*primals)
     level, rise = jvp(gate, (x,), (x,))
     return _times_gate(*primals, gate), (level + rise) * tangents[0]
 

@@ -16,6 +16,7 @@ from lowering.emit.emitter import ANY_PLATFORM
 from lowering.importer import import_tape
 from lowering.target import Target
 from plax import lax
+from plax._core.dispatch import apply
 from tests.emitted import lowered, run_as, run_text
 from tests.support import assert_same, generator, interpreted, is_inexact, sample
 from tests.txpr.cases import CASES
@@ -173,16 +174,36 @@ def assert_same_bits(got, expected):
     assert [x.tobytes() for x in got] == [x.tobytes() for x in plax.tree.leaves(expected)]
 
 
-@pytest.mark.parametrize("spec", ["f64[2,99]", "bf16[2,99]", "i64[2,99]", "u8[2,99]"])
-def test_a_large_sort_has_the_form_that_cub_takes(spec, monkeypatch):
+@pytest.mark.parametrize("spec", ["f32[2,99]", "f64[2,99]", "bf16[2,99]", "i64[2,99]", "u8[2,99]"])
+@pytest.mark.parametrize("long_row", [0, 100])
+def test_a_sort_is_stable_in_each_form(spec, long_row, monkeypatch):
     def function(x):
-        return xp.sort(x), xp.argsort(x), lax.sort_key_val(x, x[::-1])
+        return xp.sort(x), xp.argsort(x), lax.sort_key_val(x, x[::-1]), lax.sort((x, -x, x), 1)
 
-    monkeypatch.setattr(sort, "_MIN_RADIX_SORT", 0)
+    monkeypatch.setattr(sort, "_MIN_RADIX_ROW", long_row)
     x = with_ties(spec)
-    text = lowered("cuda", function, x).text
-    assert not re.search(r'sort"\(\S+, \S+, ', text) and re.search("LT.*ui(32|64)", text)
     assert_same_bits(run_as("cuda", function, x), by_numpy(function, x))
+
+
+@pytest.mark.parametrize("spec", ["f32[2,75]", "f64[64,2]", "c64[3,2]"])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_recurrence_goes_by_blocks(spec, reverse):
+    def function(a, b):
+        way = {"axis": int(np.argmax(b.shape)), "reverse": reverse}
+        return [apply("recurrence", factors, b, **way) for factors in (a, abs(a) > 0.6)]
+
+    a, b = arrays_of(f"{spec} 0.5 1", spec)
+    np.moveaxis(a, np.argmax(a.shape), 0)[-1 if reverse else 0] = np.inf  # which is not used
+    assert_same(run_as("cuda", function, a, b), by_numpy(function, a, b))
+
+
+@pytest.mark.parametrize(("combine", "start"), [(lax.max, -np.inf), (lax.min, np.inf)])
+def test_the_first_extremum_of_a_small_window_gets_its_gradient(combine, start):
+    def pooled(x):
+        return lax.reduce_window(x, start, combine, (2, 3), (1, 2), "SAME", None, (2, 1))
+
+    function, x = plax.grad(lambda x: pooled(x).sum()), with_ties("f32[5,99]")
+    assert_same(run_as("cuda", function, x), by_numpy(function, x), 0)
 
 
 @pytest.mark.parametrize("spec", ["f32[2,1001]", "f64[2,1024]", "i32[2,700]"])
@@ -310,3 +331,20 @@ def test_grouped_products_take_batches_of_tiles(elements, monkeypatch):
     arrays = x, w, np.int32([35, 0, 1, 32])
     assert "batching_dims" in lowered("cuda", function, *arrays).text
     assert_same(run_as("cuda", function, *arrays), by_numpy(function, *arrays), 1e-5)
+
+
+@pytest.mark.parametrize("reduce", [xp.any, xp.all])
+@pytest.mark.parametrize("axes", [(0,), (1, 2), (0, 3), (0, 1, 2, 3)])
+def test_a_mask_is_reduced_without_its_copies(reduce, axes):
+    def function(mask):
+        return reduce(xp.broadcast_to(mask, (5, 2, 7, 3)), axes)
+
+    mask = np.array([[[True, False, True]], [[False, False, True]]])
+    assert "5x2x7x3" not in lowered("cuda", function, mask).text
+    assert_same(run_as("cuda", function, mask), by_numpy(function, mask))
+
+
+@pytest.mark.parametrize("activation", [plax.nn.gelu, plax.nn.silu])
+def test_an_activation_and_its_slope_share_their_gate(activation):
+    tape = plax.make_tape(with_gradient(activation))(np.ones(3, "f4"))
+    assert str(pipeline.prepare(tape, Target("cuda"))).count("= logistic ") == 1

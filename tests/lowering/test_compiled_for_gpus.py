@@ -8,7 +8,9 @@ import pytest
 
 import plax
 import plax.numpy as xp
+from lowering.runtime.bindings.versions import VERSION
 from lowering.runtime.compile.deviceless import can_compile_for_gpus, compile_for
+from lowering.runtime.compile.options import compile_options
 from lowering.target import Target
 from tests.emitted import lowered
 from tests.lowering.test_accelerator_forms import arrays_of, clipped_mean, rows_of, together
@@ -41,6 +43,32 @@ def test_the_table_of_primitives_compiles(part):
 def test_a_program_is_level_with_jaxs_or_known_to_be_behind(name):
     ours, theirs = BENCHMARK["of_program"](name)
     assert ours.is_behind(theirs) == (name in BENCHMARK["KNOWN_BEHIND"]), (ours, theirs)
+
+
+@pytest.mark.skipif(VERSION < (0, 12), reason="XLA cannot say so without a GPU")
+@pytest.mark.parametrize(
+    "specs",
+    ["f32", "f64", "bf16 i32", "f32 i32", "i32 f32", "u8 f16", "f64 i32", "f32 f32", "i64 u8 f32"],
+)
+def test_xla_would_give_a_long_sort_to_cub(specs, monkeypatch):
+    def insisting(devices, user_options):
+        mode = "xla_gpu_deviceless_cub_mode", "DEVICELESS_CUB_NO_FALLBACK"
+        return compile_options(devices, user_options=(mode,))
+
+    monkeypatch.setattr("lowering.runtime.compile.deviceless.compile_options", insisting)
+    arrays = arrays_of(*(f"{dtype}[{2**18}]" for dtype in specs.split()))
+    with pytest.raises(RuntimeError, match="Missing deviceless CUB scratch size"):
+        compile_for(lowered("cuda", lambda *xs: plax.lax.sort(xs), *arrays).text)
+
+
+def test_a_division_by_a_broadcast_stays_one_without_a_guard():
+    def function(x, rows):
+        return x / rows[:, None], x / x.max()
+
+    text = lowered("cuda", function, *arrays_of("f32[64,256]", "f32[64]")).text
+    compiled = compile_for(text).text()
+    assert "select" not in text and " multiply(" not in compiled
+    assert set(re.findall(r"f32\[(.*?)\]\S* divide\(", compiled)) == {"64,256"}
 
 
 def test_a_sharded_batch_of_matrices_is_factored_where_it_lies():

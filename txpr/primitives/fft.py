@@ -59,22 +59,12 @@ class Fourier(Simple):
         # Cotangents pair with tangents without a conjugate, and the Fourier matrix is symmetric.
         if kind in ("fft", "ifft"):
             return [bind(self.name, cotangent, kind=kind, lengths=lengths)]
-        if kind == "rfft":
-            # It is the first half of the transform of a complex array with no imaginary part.
-            missing = lengths[-1] - cotangent.shape[-1]
-            padding = (*[(0, 0, 0)] * (cotangent.ndim - 1), (0, missing, 0))
-            zero = Literal(cotangent.type.with_shape(()), 0)
-            whole = bind("pad", cotangent, zero, padding=padding)
-            return [bind("real", bind(self.name, whole, kind="fft", lengths=lengths))]
-        # Each frequency stands for its mirror image too, unless it is its own.
-        spectrum = bind(self.name, cotangent, kind="rfft", lengths=lengths)
-        frequency = iota(spectrum.shape[-1:], 0, counter_dtype(lengths[-1]))
-        is_own = frequency.equals(0) | (frequency + frequency).equals(lengths[-1])
-        share = Literal(frequency.type.with_dtype(cotangent.dtype), 1 / math.prod(lengths))
-        weight = broadcast(
-            select(is_own, share, share + share), spectrum.shape, [spectrum.ndim - 1]
-        )
-        return [bind("complex", bind("real", spectrum) * weight, -bind("imag", spectrum) * weight)]
+        size = math.prod(lengths)
+        if kind == "irfft":
+            spectrum = bind(self.name, cotangent, kind="rfft", lengths=lengths)
+            return [_weighted_conjugate(spectrum, lengths[-1], own=1 / size, mirrored=2 / size)]
+        spectrum = _weighted_conjugate(cotangent, lengths[-1], own=1, mirrored=0.5)
+        return [bind(self.name, spectrum, kind="irfft", lengths=lengths) * size]
 
     def batch(self, size: int, batched: Flags, x: Value, **params: Any) -> Value:
         return bind(self.name, x, **params)
@@ -85,3 +75,17 @@ class Fourier(Simple):
 
     def independent_axes(self, op: Op) -> int:
         return op.results[0].ndim - len(op.params["lengths"])
+
+
+def _weighted_conjugate(spectrum: Value, length: int, own: float, mirrored: float) -> Value:
+    """The conjugate of half a spectrum, with a weight on each frequency of its last axis.
+
+    To `irfft` a frequency stands for its mirror image too, unless it is its `own`.
+    """
+    frequency = iota(spectrum.shape[-1:], 0, counter_dtype(length))
+    is_own = frequency.equals(0) | (frequency + frequency).equals(length)
+    weights = select(
+        is_own, Literal(frequency.type.with_dtype(real_dtype(spectrum.dtype)), own), mirrored
+    )
+    weights = broadcast(weights, spectrum.shape, [spectrum.ndim - 1])
+    return bind("complex", bind("real", spectrum) * weights, -bind("imag", spectrum) * weights)

@@ -7,7 +7,16 @@ import numpy as np
 
 from txpr.axes import ArrayAxes, Outline, PaddedValues, Padder
 from txpr.builder import bind
-from txpr.compose import concatenate, convert, reshape, slice_axis, total, transpose, unreduce
+from txpr.compose import (
+    broadcast,
+    concatenate,
+    convert,
+    reshape,
+    slice_axis,
+    total,
+    transpose,
+    unreduce,
+)
 from txpr.errors import ShapeError
 from txpr.factors import (
     Factors,
@@ -169,6 +178,16 @@ class Logical(Reduction):
 
     def jvp(self, *args: Any, **params: Any) -> Tangent:
         return ZERO
+
+    def simplify(self, producer: Producers, x: Value, *, axes: Axes) -> Value | None:
+        """Copies change neither "all" nor "any". The mask of a cotangent often has them."""
+        op = producer(x)
+        if not (op and op.name == "broadcast_in_dim" and x.type.size) or self.name == "reduce_xor":
+            return super().simplify(producer, x, axes=axes)
+        dims, kept = op.params["dims"], without(range(x.ndim), axes)
+        own = tuple(i for i, dim in enumerate(dims) if dim in axes)
+        reduced = bind(self.name, *op.operands, axes=own) if own else op.operands[0]
+        return broadcast(reduced, at(x.shape, kept), map(kept.index, without(dims, own)))
 
 
 @primitive("argmax", "argmin")

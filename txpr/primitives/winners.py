@@ -110,6 +110,11 @@ def numbered(
     return _weighted_indices(winners.with_shape(shape), weights), corners
 
 
+def keeps_lead(earlier: Value, later: Value, combiner: str) -> Value:
+    """Whether the `earlier` of two elements wins under "max" or "min"."""
+    return (earlier >= later if combiner == "max" else earlier <= later) | earlier.differs(earlier)
+
+
 @primitive("window_winners")
 class WindowWinners(Windowed):
     """The number of the first greatest, or least, element of each window. NaN wins."""
@@ -129,7 +134,7 @@ class WindowWinners(Windowed):
     def write_out(self, x: Value, *, combiner: str, **geometry: Shape) -> Value:
         def better(earlier: Values, later: Values) -> Values:
             (a, i), (b, j) = earlier, later
-            stays = (a >= b if combiner == "max" else a <= b) | a.differs(a)
+            stays = keeps_lead(a, b, combiner)
             return select(stays, a, b), select(stays, i, j)
 
         type = _winners_type(self.name, x.shape, **geometry)
