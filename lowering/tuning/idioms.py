@@ -11,6 +11,9 @@ from txpr.tape import Op
 from txpr.types import FLOAT, accumulator
 from txpr.values import Fixed, Literal, Value
 
+# The primitives that read a few elements of an array, at computed positions.
+LOOKUPS = ("gather", "dynamic_slice")
+
 
 def produced_by(name: str, x: Value, producer: Producers) -> Op | None:
     """The operation that makes `x`, if its primitive is `name`."""
@@ -38,7 +41,7 @@ def lookups(ops: Iterable[Op]) -> dict[Value, list[Value]]:
     """For each array, the few of its elements that any of `ops` read at computed positions."""
     found: dict[Value, list[Value]] = {}
     for op in ops:
-        if op.name in ("gather", "dynamic_slice"):
+        if op.name in LOOKUPS:
             found.setdefault(op.operands[0], []).append(op.results[0])
     return found
 

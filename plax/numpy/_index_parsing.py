@@ -155,14 +155,13 @@ def parse_index(
     as_mode(mode)
     entries = list(entries_of(key))
     ellipsis_rank = _ellipsis_rank(entries, type_)
-    has_ellipsis = any(entry is Ellipsis for entry in entries)
     has_arrays = any(type(entry) is Array for entry in entries)
 
     spans: list[range] = []
     view_shape: list[int] = []
     arrays: dict[int, Array] = {}  # by axis of the view
     array_positions: list[int] = []  # of the entries that count as index arrays
-    for position, entry in enumerate(entries if has_ellipsis else [*entries, ...]):
+    for position, entry in enumerate(entries):
         sizes = type_.shape[len(spans) :]
         if entry is None:
             view_shape.append(1)
@@ -202,6 +201,9 @@ def parse_index(
             array_positions.append(position)
             spans += map(range, sizes)
             view_shape += sizes or [1]  # a scalar mask picks from a new axis
+    unindexed = type_.shape[len(spans) :]
+    spans += map(range, unindexed)
+    view_shape += unindexed
     if not has_arrays:
         return Index(spans, tuple(view_shape), None, tuple(view_shape))
     are_adjacent = array_positions[-1] - array_positions[0] == len(array_positions) - 1

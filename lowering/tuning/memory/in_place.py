@@ -6,12 +6,15 @@ also merges the zeros that several scatters or loops start from, and then copies
 And a loop that reads an element of an array before it writes one would copy it in each step.
 """
 
+import functools
 import itertools
+import operator
+from collections import defaultdict
 
 from lowering.runtime.compile.options import SMALL_LOOP_BYTES
 from lowering.tuning import costs
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import lookups
+from lowering.tuning.idioms import LOOKUPS
 from lowering.tuning.patterns import any_op
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind, current
@@ -61,15 +64,23 @@ class _Plan:
                     self.waits[op.results[0]] = x, [last_read[x]]
 
     def _find_waits_in_loop(self, tape: Tape, least: int) -> None:
-        for position, op in enumerate(tape.ops):
-            if (
-                op.name in ("scatter", "dynamic_update_slice")
-                and op.operands[0].type.nbytes > least
-            ):
-                reads = lookups(tape.ops[:position]).get(op.operands[0], [])
-                if reads and not _needed_without(op, tape).isdisjoint(reads):
-                    self.waits[op.results[0]] = op.operands[0], reads
-                    self.held.update(reads)
+        writes = [
+            op
+            for op in tape.ops
+            if op.name in ("scatter", "dynamic_update_slice") and op.operands[0].type.nbytes > least
+        ]
+        bits = {op.results[0]: 1 << i for i, op in enumerate(writes)}
+        passed = _writes_passed(tape, bits) if writes else {}
+        reads: defaultdict[Value, list[Value]] = defaultdict(list)
+        for op in tape.ops if writes else ():
+            if op.name in LOOKUPS:
+                reads[op.operands[0]].append(op.results[0])
+            elif op.results and (bit := bits.get(op.results[0])):
+                earlier = list(reads[op.operands[0]])
+                # A lookup that only this write needs comes before it in any case.
+                if any(x in passed and not passed[x] & bit for x in earlier):
+                    self.waits[op.results[0]] = op.operands[0], earlier
+                    self.held.update(earlier)
 
     def _find_fills(self, tape: Tape, least: int) -> None:
         numbers = itertools.count(1)
@@ -82,13 +93,17 @@ class _Plan:
             self.fills = {}
 
 
-def _needed_without(write: Op, tape: Tape) -> set[Value]:
-    """The values that the outputs of `tape` need other than through `write`."""
-    needed = set(tape.outputs)
+def _writes_passed(tape: Tape, bits: dict[Value, int]) -> dict[Value, int]:
+    """For each value that is needed, the writes that lie on all its paths to the outputs.
+
+    They are the sum of their `bits`, which has one for the result of each write.
+    """
+    passed = dict.fromkeys(tape.outputs, 0)
     for op in reversed(tape.ops):
-        if op is not write and not needed.isdisjoint(op.results):
-            needed.update(op.operands)
-    return needed
+        if after := [passed[x] | bits.get(x, 0) for x in op.results if x in passed]:
+            common = functools.reduce(operator.and_, after)
+            passed.update([(x, passed.get(x, common) & common) for x in op.operands])
+    return passed
 
 
 def _overwritten(op: Op) -> range:
