@@ -82,11 +82,11 @@ def _norm(emitter: Emitter, op: Op, x: Ssa, *, axes: Axes) -> list[Ssa]:
 @lowering_rule("argmax", "argmin")
 def _index_of_extremum(emitter: Emitter, op: Op, x: Ssa, *, axis: int, dtype: DType) -> Ssa:
     def better(a: Value, i: Value, b: Value, j: Value) -> list[Value]:
-        a_is_nan, b_is_nan = a.differs(a), b.differs(b)
-        is_tie = a.equals(b) | (a_is_nan & b_is_nan)
-        is_ahead = bind("gt" if op.name == "argmax" else "lt", a, b) | (a_is_nan & ~b_is_nan)
-        wins = is_ahead | (is_tie & (i < j))
-        return [select(wins, a, b), select(wins, i, j)]
+        a_is_nan, is_first = a.differs(a), i < j
+        is_ahead = bind("gt" if op.name == "argmax" else "lt", a, b)
+        wins = is_ahead | (is_first & (a.equals(b) | a_is_nan)) | (a_is_nan & b.equals(b))
+        # Of equal elements either will do. With `wins` here too, LLVM would branch on it.
+        return [select(is_ahead | a_is_nan, a, b), select(wins, i, j)]
 
     indices = iota(emitter, x.type.with_dtype(dtype), axis)
     scalars = [x.type.with_shape(()), indices.type.with_shape(())]
