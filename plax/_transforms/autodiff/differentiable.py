@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lowering.runtime.pytrees import registry
+from lowering.tuning.fusion.separate_passes import without_saved_scores
 from plax._base.options import options
 from plax._core.array import Array, next_version, traced_value
 from plax._core.checks import faults_sought, watched
 from plax._core.named_axes import axes_in_scope, for_derivatives
 from plax._core.references import Ref, Slot, contents, store
-from plax._core.trace import Trace
+from plax._core.trace import Trace, current_trace
 from plax._core.trace_state import Kind
 from plax._staging.arguments import enter_leaves
 from plax._staging.functions import argument_names, check_callable, leaf_names, name_of
@@ -62,6 +63,13 @@ class Differentiable(NamedTuple):
         auxiliary = len(self.traced.outputs.weak) - len(self.result.types)
         of_state = tuple(use in self.state for use in self.traced.writes)
         return self.result.has_tangent + (False,) * auxiliary + of_state
+
+    @property
+    def tape_to_reverse(self) -> Tape:
+        """The tape, or one with fewer residuals if its two passes will be compiled apart."""
+        trace = current_trace()
+        is_one_program = trace is not None and trace.context.is_staging
+        return self.traced.tape if is_one_program else without_saved_scores(self.traced.tape)
 
     def run(self, tape: Tape, *more: Array) -> tuple[Any, Any, tuple[Array, ...]]:
         """The result, the auxiliary value, and what a transform of the tape gives after those."""

@@ -200,7 +200,7 @@ def _check_scalar(point: Differentiable, transform: str, holomorphic: bool) -> N
 def _value_and_gradient(point: Differentiable) -> tuple[Any, Any, Sequence[Array]]:
     """The result, the auxiliary value, and the gradient of each inexact argument."""
     if not any(use.is_backward for use in point.traced.uses):
-        return point.run(reverse_mode.value_and_gradient(point.traced.tape, point.perturbed))
+        return point.run(reverse_mode.value_and_gradient(point.tape_to_reverse, point.perturbed))
     value, aux, pullback = pull_back_at(point)
     gradients = registry.flatten(pullback(from_literal(value.type, 1)))[0]
     return value, aux, chosen(gradients, point.arguments.has_tangent)

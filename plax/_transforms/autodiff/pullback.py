@@ -229,7 +229,7 @@ class _Linearized(NamedTuple):
 
 
 def _linearized(point: Differentiable) -> _Linearized:
-    parts = reverse_mode.linearize(point.traced.tape, point.perturbed, point.differentiated)
+    parts = reverse_mode.linearize(point.tape_to_reverse, point.perturbed, point.differentiated)
     result, aux, residuals = point.run(prune(parts.forward))
     captured = point.traced.captured
     of_captured, of_arguments = split_list(parts.reread, len(captured))
