@@ -6,6 +6,8 @@ CALLS is a folder of calls that the kernels' tests have recorded:
 
 Each check builds the kernels in one way, with warnings as errors. `driver.cc` then replays the
 calls on several numbers of threads, and the results are compared with the interpreter's.
+
+The check `python` is of the functions that Python calls without XLA. It runs their tests instead.
 """
 
 import argparse
@@ -23,8 +25,9 @@ from pathlib import Path
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
+from lowering.kernels.library import library
 from lowering.kernels.plan import PLANNERS
-from lowering.kernels.variants import VARIANTS, library_path, source_files, variants_here
+from lowering.kernels.variants import SOURCES, VARIANTS, library_path, source_files, variants_here
 from lowering.runtime.bindings.kernels import include_dir
 from tools.build_kernels import FLAGS, LARGE_HEADERS, CompilationError, Compiler
 
@@ -42,6 +45,17 @@ SANITIZER_OPTIONS = {
 TOLERANCES = {"float32": 1e-4, "float16": 2**-9, "bfloat16": 2**-6}
 # For `--quick`: the size of a call from which on a slow check takes only a sample.
 QUICK_WORK = {"address": 3e6, "thread": 5e5, "qemu": 5e5}
+# The sources of the functions that Python calls, and the tests of those.
+CALLED_BY_PYTHON = ["buffer.cc", "dispatch.cc", "exact.cc", "functions.cc"]
+TESTS_FROM_PYTHON = ["tests/plax/test_fast_paths.py", "tests/lowering/kernels/test_exact.py"]
+PYTEST_WITH_LIBRARY = """
+import pathlib, sys, pytest, lowering.kernels.library as loader
+loader.library()  # the installed one, on which the other depends
+loader.library.cache_clear()
+loader.library_path = lambda variant: pathlib.Path(sys.argv[1])
+assert loader.has_kernels(), loader.library()
+sys.exit(pytest.main(["-q", "--capture=sys", *sys.argv[2:]]))
+"""
 
 
 class CheckError(Exception):
@@ -58,11 +72,21 @@ def gcc(*arguments):
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise CompilationError(f"{' '.join(command)}\n{done.stderr}")
+    return done.stdout.strip()
+
+
+def architecture_flag(variant):
+    return "-march=" + ("armv8-a" if variant is NEON else variant.processor.replace("_", "-"))
+
+
+def sanitizer_flags(sanitizers):
+    flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-DPLAX_SANITIZED"]
+    # Sanitizers make g++ warn of faults that are not there.
+    return [*flags, "-O1", "-g1", "-w"]
 
 
 def gcc_library(variant, folder, *flags):
-    processor = "armv8-a" if variant is NEON else variant.processor.replace("_", "-")
-    flags = [f"-march={processor}", *flags]
+    flags = [architecture_flag(variant), *flags]
     (headers := folder / "headers.h").write_text(LARGE_HEADERS)
     gcc(*flags, headers)
 
@@ -93,9 +117,7 @@ def optimised_by_gcc(variant, folder):
 
 
 def sanitized(sanitizers, variant, folder):
-    flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-DPLAX_SANITIZED"]
-    # Sanitizers make g++ warn of faults that are not there.
-    flags += ["-O1", "-g1", "-w"]
+    flags = sanitizer_flags(sanitizers)
     # ThreadSanitizer cannot start where addresses are as random as some systems make them.
     fixed_addresses = ["setarch", "--addr-no-randomize"] if sanitizers == "thread" else []
     return [*fixed_addresses, gcc_driver(folder, *flags), gcc_library(variant, folder, *flags)]
@@ -113,6 +135,29 @@ def macos(folder):
     Compiler(NEON, "macosx_13_0_arm64", folder).library()
 
 
+def called_by_python(folder):
+    """Run the tests with these functions sanitized. The installed library gives all the others."""
+    variant = next(x for x in VARIANTS if x.name == library().variant)
+    flags = [architecture_flag(variant), *sanitizer_flags("address,undefined"), "-shared"]
+    sources = [SOURCES / name for name in CALLED_BY_PYTHON]
+    path = folder / "from_python.so"
+    gcc(*flags, *sources, "-Wl,--no-as-needed", library_path(variant), "-o", path)
+    # The sanitizer must be loaded first, and the C++ library with it, as jaxlib throws exceptions.
+    runtimes = [gcc(f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
+    environment = os.environ | {
+        "LD_PRELOAD": " ".join(runtimes),
+        "PYTHONMALLOC": "malloc",  # so that the sanitizer knows each object
+        # Python frees little as it exits. A test counts references instead.
+        "ASAN_OPTIONS": "detect_leaks=0",
+    }
+    command = [sys.executable, "-c", PYTEST_WITH_LIBRARY, path, *TESTS_FROM_PYTHON]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise CheckError(
+            f"The tests ended with status {done.returncode}:\n{done.stdout}{done.stderr}"
+        )
+
+
 def checks_here():
     ways = {
         "installed": installed,
@@ -124,7 +169,7 @@ def checks_here():
     checks = {
         f"{name}-{x.name}": functools.partial(way, x) for name, way in ways.items() for x in usable
     }
-    return checks | {"qemu-neon": emulated_neon, "macos": macos}
+    return checks | {"python": called_by_python, "qemu-neon": emulated_neon, "macos": macos}
 
 
 @functools.cache
@@ -184,7 +229,7 @@ def run_check(name, build, calls):
     with tempfile.TemporaryDirectory() as folder:
         if command := build(Path(folder)):
             in_parallel(functools.partial(replay, command), [calls[i::count] for i in range(count)])
-    done = f"{len(calls)} calls agree" if command else "built"
+    done = f"{len(calls)} calls agree" if command else "passed"
     print(f"{name}: {done}, in {time.monotonic() - start:.0f} s", flush=True)
 
 
