@@ -228,7 +228,7 @@ def _pairs(rng):
         lambda d: abs(d).sum(-1),
         lambda d: pnp.linalg.norm(d, axis=-1),
     )
-    count = int(rng.integers(2, 5))
+    count = int(rng.integers(2, 9))
     return lambda x, y: distance(x[:, None] - y), [(96, count), (90, count)]
 
 
@@ -239,6 +239,26 @@ def _stencil(rng):
         return sum(w * pnp.roll(x, shift, -1) for w, shift in zip(weights, shifts, strict=True))
 
     return function, [(64, 70), (3,)]
+
+
+def _coordinates(rng):
+    """The gradient of slices that cover an array, or that leave a gap or overlap."""
+    cuts = _one_of(rng, *[[(0, 1), (1, 2), (2, 4)]] * 3, [(0, 1), (2, 4)], [(0, 3), (2, 4)])
+
+    def function(points, scales):
+        def energy(points):
+            parts = [(points[:, start:stop] * scales).sum(1) for start, stop in cuts]
+            return (parts[0] * parts[1] - parts[-1] * points[:, 0]).sum()
+
+        return plax.grad(energy)(points)
+
+    return function, [(1100, 4), (1100, 1)]
+
+
+def _copies(rng):
+    shape = _one_of(rng, (20, 1, 30), (1, 10, 1), (30,), ())
+    reduce, axes = _one_of(rng, pnp.max, pnp.min), _some_axes(rng, 3)
+    return lambda x: reduce(pnp.broadcast_to(x, (20, 10, 30)), axes), [shape]
 
 
 def _masks(rng):
@@ -302,8 +322,8 @@ MOTIFS = [
     _convolution,
     _small_images,
     _pairs,
-    _stencil,
-    _masks,
+    lambda rng: _after(_stencil(rng), _coordinates(rng)),
+    lambda rng: _after(_masks(rng), _copies(rng)),
     _product,
     _norm,
     _update,

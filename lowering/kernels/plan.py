@@ -113,7 +113,7 @@ def _with_a_factor(axis: Axis) -> Axis:
 # Fills in the plan for its body, or raises `UnplannableError`.
 Planner: TypeAlias = Callable[[Plan], None]
 PLANNERS: Registry[Planner] = Registry(
-    "lowering.kernels", on_demand="tiles.planner product convolution pooling"
+    "lowering.kernels", on_demand="tiles.planner product convolution pooling substitution"
 )
 
 

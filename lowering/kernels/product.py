@@ -13,6 +13,10 @@ from txpr.types import F32
 # Up to this many rows, a matrix is streamed. With contiguous rows of 16 bits it is twice as many.
 _MAX_FEW_ROWS = 8
 _MAX_PARTS = 4
+# The sums to which one task adds scaled rows, as in native/product_streams.cc.
+_MAX_SUMS = 2**14
+# Up to this many rows, columns and terms, choosing blocks takes longer than multiplying.
+MAX_SMALL_SIDE = 16
 
 
 class Method(enum.IntEnum):
@@ -21,6 +25,7 @@ class Method(enum.IntEnum):
     BLOCKS = 0
     SCALED_ROWS = 1
     INNER_PRODUCTS = 2
+    SMALL_MATRICES = 3
 
 
 class Matrices(NamedTuple):
@@ -110,6 +115,8 @@ def _stride(axis: Axis) -> int:
 def _fastest(matrices: Matrices) -> tuple[Method, Matrices]:
     """The method for a product, and the product or its transpose, whichever suits that."""
     _, rows, columns, depth = matrices.sizes
+    if small := [x for x in (matrices, matrices.transposed()) if _are_small(x)]:
+        return Method.SMALL_MATRICES, small[0]
     wide = matrices if rows <= columns else matrices.transposed()
     few, many = sorted((rows, columns))
     _, down, across = wide.right.axes
@@ -118,10 +125,20 @@ def _fastest(matrices: Matrices) -> tuple[Method, Matrices]:
         if _stride(down) == 1 and few <= _MAX_FEW_ROWS and depth >= 8 * few:
             return Method.INNER_PRODUCTS, wide
         most = _MAX_FEW_ROWS if _is_float32(wide.right) else 2 * _MAX_FEW_ROWS
+        # Blocks are read in place only if their rows are whole vectors.
+        is_packed = many > VECTOR and many % VECTOR != 0 and few <= _MAX_FEW_ROWS // 2
         is_large = many >= 3 * VECTOR and (few == 1 or many * depth >= 2**14)
-        if _stride(across) == 1 and few <= most and is_large:
+        if _stride(across) == 1 and few <= most and (is_large or is_packed):
             return Method.SCALED_ROWS, wide
     return Method.BLOCKS, min(matrices, matrices.transposed(), key=_time_in_blocks)
+
+
+def _are_small(matrices: Matrices) -> bool:
+    """Whether they are a stack for native/product_small.cc."""
+    count, rows, columns, depth = matrices.sizes
+    is_plain = all(_is_float32(x) and max(map(len, x.axes[1:])) <= 1 for x in matrices)
+    has_rows = columns > 1 and _stride(matrices.result.axes[2]) == 1
+    return count > 1 and max(rows, columns, depth) <= MAX_SMALL_SIDE and is_plain and has_rows
 
 
 def _time_in_blocks(matrices: Matrices) -> float:
@@ -150,7 +167,7 @@ def _parts(method: Method, matrices: Matrices) -> int:
     count, rows, columns, depth = matrices.sizes
     if method == Method.SCALED_ROWS:
         # Each thread then reads whole rows, which lie together.
-        pieces = count * divide_up(rows * columns, 5120)
+        pieces = count * divide_up(columns, min(_MAX_SUMS // rows, 5120))
         most = min(depth // (16 * rows), depth * columns // 2**14, max(2, depth * columns // 2**18))
     elif method == Method.INNER_PRODUCTS:
         pieces, most = count * divide_up(columns, 32), depth // 2**12

@@ -10,16 +10,16 @@ from lowering.tuning.conv import thin_conv
 from lowering.tuning.fusion import forms, fuse, long_masks
 from lowering.tuning.loops import after_loop, before_loop, fewer_residuals
 from lowering.tuning.memory import axis_order, halos, in_place, stores
-from lowering.tuning.native import convolution, pooling, product
+from lowering.tuning.native import convolution, pooling, product, substitution
 from lowering.tuning.products import (
     late_widening,
     outer_product,
     weight_gradient,
     wide_products,
 )
-from lowering.tuning.reduce import mask_columns, one_pass_norm, short_axes
+from lowering.tuning.reduce import copies, mask_columns, one_pass_norm, short_axes
 from lowering.tuning.rules import AnyRewrite
-from lowering.tuning.scatter import edge_loop, filled_rows, one_per_row, sparse_sums
+from lowering.tuning.scatter import edge_loop, filled_rows, one_per_row, padded_parts, sparse_sums
 from txpr.errors import ArgumentError
 
 # These only remove work, or prepare for one that does, and so help on every platform.
@@ -70,7 +70,9 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         sparse_sums.sparse_sums,
         edge_loop.edge_loop,
         halos.halos,
+        padded_parts.padded_parts,
         long_masks.mask_in_loop,
+        copies.reduction_of_copies,
         short_axes.short_axes,
         mask_columns.mask_columns,
         late_widening.late_widening,
@@ -86,6 +88,7 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         fuse.tiles,
         product.product,
         product.product_result,
+        substitution.substitution,
         stores.stores,
         in_place.in_place,
     ),

@@ -192,6 +192,10 @@ def picked(x):
         ("short_axes", lambda x: x.sum(1)),
         ("short_axes", lambda x: x @ (x[:3] + 1)),
         ("short_axes", lambda x: lax.complex(x, x).sum(1).imag),
+        (
+            "padded_parts",
+            lambda x: pnp.pad(x[:, :1], ((0, 0), (3, 0))) + pnp.pad(x, ((0, 0), (0, 1))),
+        ),
         ("one_per_row", picked),
         ("sum_of_rows", lambda x: (-picked(x)).sum(1)),
         ("thin_conv", lambda x: lax.conv(x[None, None], x[None, None, :9] + 1, (1, 1), "VALID")),

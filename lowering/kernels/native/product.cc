@@ -5,7 +5,7 @@ namespace plax {
 namespace {
 
 // As in `product.py`.
-enum class Method : int64_t { kBlocks, kScaledRows, kInnerProducts };
+enum class Method : int64_t { kBlocks, kScaledRows, kInnerProducts, kSmallMatrices };
 
 void compute(Call& call, Method method, const Product& product) {
   switch (method) {
@@ -13,6 +13,8 @@ void compute(Call& call, Method method, const Product& product) {
       return add_scaled_rows(call, product);
     case Method::kInnerProducts:
       return take_inner_products(call, product);
+    case Method::kSmallMatrices:
+      return multiply_small_matrices(call, product);
     default:
       return multiply_blocks(call, product);
   }

@@ -64,6 +64,9 @@ void multiply_blocks(Call& call, const Product& product);
 void add_scaled_rows(Call& call, const Product& product);
 void take_inner_products(Call& call, const Product& product);
 
+// For many small matrices of float32 with regular axes, whose results have contiguous rows.
+void multiply_small_matrices(Call& call, const Product& product);
+
 constexpr int64_t bytes_of(Element element) { return element == Element::kWord ? 4 : 2; }
 
 // Room for `count` floats in an odd number of cache lines, so that rows do not compete for a set.

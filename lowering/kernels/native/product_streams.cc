@@ -9,19 +9,21 @@
 namespace plax {
 namespace {
 
-// The bytes of the matrix that are worth waking a thread for.
-constexpr int64_t kMinTaskBytes = 1 << 15;
+// The elements of the matrix that are worth waking a thread for, with one row.
+constexpr int64_t kMinTaskElements = 48 * 1024;
 // A longer sum is taken in pieces, which bounds both the scratch and the error of rounding.
 constexpr int64_t kMaxTerms = 2048;
+// The sums to which one task adds scaled rows. As in `product.py`.
+constexpr int64_t kMaxSums = 1 << 14;
 
 // Tasks, each of which is some columns of some layers.
 class Cuts {
  public:
   Cuts(const Product& product, int64_t threads, int64_t max_columns, int64_t unit)
       : product_(product), unit_(unit) {
-    const int64_t bytes =
-        product.matrices * product.depth * product.columns * (1 + product.rows / 4) * 2;
-    const int64_t wanted = std::clamp<int64_t>(bytes / kMinTaskBytes, 1, threads);
+    const int64_t work =
+        product.matrices * product.depth * product.columns * (1 + product.rows / 4);
+    const int64_t wanted = std::clamp<int64_t>(work / kMinTaskElements, 1, threads);
     layer_pieces_ = std::min(product.layers(), wanted == 1 ? 1 : 8 * wanted);
     column_pieces_ = divide_up(product.columns, max_columns / unit * unit);
     if (layer_pieces_ < 4 * wanted) {
@@ -110,12 +112,16 @@ PLAX_INLINE void add_held(const Piece& piece, int64_t term, int64_t spacing, int
   float* sums = piece.sums + column;
   _Pragma("GCC unroll 1") for (int64_t row = piece.rows; row > 0; --row) {
     Floats x[kVectors];
-    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = load(sums + v * kLanes);
+    // A narrow matrix has no other work to do while it waits for the sums, so they come last.
+    constexpr bool kIsNarrow = kVectors < kHeldVectors;
+    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = kIsNarrow ? Floats{} : load(sums + v * kLanes);
     PLAX_UNROLL for (int k = 0; k < kTerms; ++k) {
       const Floats factor = splat(few[k * spacing]);
       PLAX_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = multiply_add(factor, held[k][v], x[v]);
     }
-    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) store(sums + v * kLanes, x[v]);
+    PLAX_UNROLL for (int v = 0; v < kVectors; ++v) {
+      store(sums + v * kLanes, kIsNarrow ? x[v] + load(sums + v * kLanes) : x[v]);
+    }
     few = hidden(few + piece.few_pitch), sums += piece.sums_pitch;
   }
 }
@@ -237,7 +243,8 @@ void inner_products(const Piece& given) {
 
 void add_scaled_rows(Call& call, const Product& product) {
   constexpr int64_t kUnit = 48;
-  const int64_t max_columns = std::max<int64_t>(5120 / product.rows, 2 * kUnit);
+  // Reading whole rows counts for more than keeping all their sums in the first cache.
+  const int64_t max_columns = std::min<int64_t>(kMaxSums / product.rows, 5120);
   with_reader(product.right.element, [&]<class Read>(Read) {
     // Four streams come from memory sooner than eight, but load and store the sums more often.
     const auto compute = product.rows == 1 ? scaled_rows<Read, 4> : scaled_rows<Read, kHeldRows>;

@@ -24,13 +24,15 @@ void pack(const View& view, const Block& block, float* to, int64_t pitch) {
   view.read(block, to, pitch);
 }
 
-// `count` must be a multiple of the lanes.
-bool is_finite(const float* x, int64_t count) {
-  Words differences{};  // of each element and itself
-  for (int64_t i = 0; i < count; i += kLanes) differences |= as<Words>(load(x + i) - load(x + i));
-  uint32_t any = 0;
-  for (int lane = 0; lane < kLanes; ++lane) any |= differences[lane];
-  return any == 0;
+// The greatest magnitude of `count` floats and of `start`, or NaN. They must be whole vectors.
+float largest(const float* x, int64_t count, float start) {
+  // Magnitudes are in the order of their bits, with NaN above infinity.
+  const auto greater_bits = [](Floats a, Floats b) { return as<Ints>(a) > as<Ints>(b) ? a : b; };
+  Floats lanes = splat(start);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    lanes = greater_bits(lanes, as<Floats>(load<Words>(x + i) & 0x7fffffff));
+  }
+  return fold_lanes(lanes, greater_bits);
 }
 
 }  // namespace
@@ -72,22 +74,30 @@ void StripProducts::begin_strip(const Block& strip) const {
   }
 }
 
-bool StripProducts::is_piece_finite() const {
-  return std::ranges::all_of(products_, [&](const StripProduct& product) {
-    const int64_t columns = tiling_.columns;
+float StripProducts::largest_by_column() const {
+  const int64_t columns = tiling_.columns;
+  float found = 0;
+  for (const StripProduct& product : products_) {
+    if (product.kind == Kind::kMixesColumns) continue;
     const int64_t count = product.kind == Kind::kMakes
                               ? round_up(columns, kPanelColumns) * depth_of(product)
                               : columns * pitch_of(product);
-    return product.kind == Kind::kMixesColumns ||
-           is_finite(scratch_ + product.places.by_column, count);
-  });
+    found = largest(scratch_ + product.places.by_column, count, found);
+  }
+  return found;
 }
 
-bool StripProducts::is_strip_finite(const Block& strip) const {
-  return std::ranges::all_of(products_, [&](const StripProduct& product) {
-    return product.kind == Kind::kMixesRows ||
-           is_finite(scratch_ + product.places.by_row, strip.rows * pitch_of(product));
-  });
+float StripProducts::bound_on_scores(const Block& strip, float largest_by_column) const {
+  float largest_by_row = 0;
+  int64_t depth = 0;
+  for (const StripProduct& product : products_) {
+    if (product.kind == Kind::kMixesRows) continue;
+    const float* packed = scratch_ + product.places.by_row;
+    largest_by_row = largest(packed, strip.rows * pitch_of(product), largest_by_row);
+    depth = std::max(depth, depth_of(product));
+  }
+  // Twice as much leaves room for the rounding of the sums.
+  return largest_by_row * largest_by_column * static_cast<float>(2 * depth);
 }
 
 void StripProducts::make(const Block& strip, int64_t pitch) const {

@@ -46,9 +46,11 @@ class StripProducts {
   // Pack the operands of one strip.
   void begin_strip(const Block& strip) const;
 
-  // Whether what those two have packed is finite, so that a zero in a strip adds nothing.
-  bool is_piece_finite() const;
-  bool is_strip_finite(const Block& strip) const;
+  // The greatest magnitude of what `begin_piece` has packed, or NaN.
+  float largest_by_column() const;
+  // Given that, a magnitude that no element of a product made for this `strip` exceeds. It is
+  // finite only if all thin operands are, so that a zero in the strip adds nothing.
+  float bound_on_scores(const Block& strip, float largest_by_column) const;
 
   // The first column of `strip` must start a panel. Its rows lie `pitch` apart.
   void make(const Block& strip, int64_t pitch) const;

@@ -16,7 +16,7 @@ namespace plax::tiled {
 // The enumeration and the limit are as in tiles/nodes.py.
 
 // What a value has an element for.
-enum class Extent : int64_t { kScalar, kColumn, kRow, kElement };
+enum class Extent : int64_t { kScalar, kColumn, kRow, kElement, kBand };
 constexpr int kMaxTransfers = 256;
 
 struct Place {
@@ -45,7 +45,7 @@ struct Transfer {
   }
 };
 
-// A reduction down the columns of each matrix, or of all its elements, of the tile in `slot`.
+// A reduction of the tile in `slot`: down the columns of each matrix or band, or of all elements.
 struct Accumulation {
   int64_t slot;
   Extent extent;
@@ -90,6 +90,7 @@ struct Program {
         mask_reads(plan, call),
         mask_stage(plan.list<int64_t>()),
         mask_slot(plan.number()),
+        bound_slot(plan.number()),
         stages(plan) {}
 
   const Tiling& tiling;
@@ -103,7 +104,8 @@ struct Program {
   // A program for a mask, if columns in which that is clear add nothing to any result.
   Table<Transfer> mask_reads;
   std::span<const int64_t> mask_stage;
-  int64_t mask_slot;
+  // Where it leaves the mask, and where it reads a bound on the scores, if it does. Otherwise -1.
+  int64_t mask_slot, bound_slot;
   Plan stages;
 
   bool has_mask() const { return mask_slot >= 0; }

@@ -4,6 +4,7 @@
 // A tile is a few rows that fit in the first cache. Its program runs in stages, since a row must be
 // reduced before the result can be spread over it again.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "call.h"
@@ -45,13 +46,14 @@ class Task {
 
   void run(const Block& piece) {
     products_.begin_piece(piece);
-    const bool may_skip = program_.has_mask() && products_.is_piece_finite();
+    const float largest = program_.has_mask() ? products_.largest_by_column() : 0;
     for (int64_t row = 0; row < piece.rows; row += tiling_.strip_rows) {
       Block strip = piece;
       strip.row += row;
       strip.rows = std::min(tiling_.strip_rows, piece.rows - row);
       products_.begin_strip(strip);
-      if (!(may_skip && run_masked(strip, piece))) run_strip(strip, piece, kNoWitness);
+      if (!(program_.has_mask() && run_masked(strip, piece, largest)))
+        run_strip(strip, piece, kNoWitness);
     }
     products_.end_piece(piece);
     for (const Accumulation& accumulation : program_.accumulations) contribute(accumulation, piece);
@@ -80,9 +82,12 @@ class Task {
       const int64_t count = rows * pitch, copies = count % kLanes == 0 ? 0 : 2;
       return static_cast<float>(passes_for(count) + copies + 1) / static_cast<float>(rows);
     };
-    const int64_t most = std::clamp<int64_t>(tiling_.tile_lanes / pitch, 1, tiling_.tile_rows);
+    const int64_t band = tiling_.band_rows;
+    const int64_t most =
+        std::clamp(tiling_.tile_lanes / pitch / band * band, band, tiling_.tile_rows);
     tile_rows_ = most;
-    for (int64_t rows = most - 1; rows > std::max<int64_t>(most - 16, 0); --rows) {
+    // With 16 fewer bands, a tile would end at the same place in a vector.
+    for (int64_t rows = most - band; rows > std::max<int64_t>(most - 16 * band, 0); rows -= band) {
       if (time_for_a_row(rows) < time_for_a_row(tile_rows_)) tile_rows_ = rows;
     }
   }
@@ -109,6 +114,12 @@ class Task {
     return lies_together && tile.rows * pitch_ % kLanes == 0 ? view.address(tile) : nullptr;
   }
 
+  // Whether all bands of `view` are alike, so that the first tile of a strip serves for the others.
+  bool repeats_by_band(const View& view) const {
+    const std::span<const Factor> digits = view.rows.factors;
+    return digits.size() == 2 && digits[0].stride == 0 && digits[1].size == tiling_.band_rows;
+  }
+
   void read(const Transfer& transfer, const Block& tile, bool is_first) {
     const auto& [slot, extent, view] = transfer;
     float* to = own(slot);
@@ -124,24 +135,46 @@ class Task {
       for (int64_t done = pitch_; tile.rows > 1 && done < pitch_ + kBatchLanes; done *= 2) {
         std::memcpy(to + done, to, sizeof(float) * std::min(done, pitch_ + kBatchLanes - done));
       }
-    } else {
+    } else if (is_first || !repeats_by_band(view)) {
       float* found = in_place(view, tile);
       slots_[slot].first = found ? found : to;
       if (!found) view.read(tile, to, pitch_);
     }
   }
 
-  // Run a strip on only the columns that its mask uses and one more, the witness. That shows what
-  // all others would have added. If that is not zero, or if no column is spared, this gives false.
-  bool run_masked(const Block& strip, const Block& piece) {
-    for_tiles(strip, program_.mask_reads, [&](const Block& tile) {
+  // For each of some columns of a strip, find whether the mask is set in any row.
+  void find_used(const Block& block) {
+    for_tiles(block, program_.mask_reads, [&](const Block& tile) {
       Plan stage(program_.mask_stage.data());
       run_stage(stage, tile, kNoWitness);
       reduce_columns(Combiner::kOr, matrix(program_.mask_slot, tile), is_used_,
-                     tile.row > strip.row);
+                     tile.row > block.row);
       return true;
     });
-    const auto is_used = [&](int64_t column) { return as<uint32_t>(is_used_[column]) != 0; };
+  }
+
+  bool is_used(int64_t column) const { return as<uint32_t>(is_used_[column]) != 0; }
+
+  // Whether the mask uses a strip's first and last columns, as one made of a mild bias does.
+  bool uses_both_ends(const Block& strip) {
+    Block end = strip;
+    end.columns = std::min<int64_t>(kLanes, strip.columns);
+    end.column = strip.columns - end.columns;
+    find_used(end);
+    if (!is_used(end.columns - 1)) return false;
+    end.column = 0;
+    find_used(end);
+    return is_used(0);
+  }
+
+  // Run a strip on only the columns that its mask uses and one more, the witness. That shows what
+  // all others would have added. If that is not zero, or if no column is spared, this gives false.
+  bool run_masked(const Block& strip, const Block& piece, float largest_by_column) {
+    const float bound = products_.bound_on_scores(strip, largest_by_column);
+    if (!std::isfinite(bound)) return false;
+    if (program_.bound_slot >= 0) fill(own(program_.bound_slot), kBatchLanes, as<uint32_t>(bound));
+    if (uses_both_ends(strip)) return false;
+    find_used(strip);
     int64_t first = 0, end = strip.columns;
     while (first < end && !is_used(first)) ++first;
     while (end > first && !is_used(end - 1)) --end;
@@ -151,8 +184,7 @@ class Task {
     Block used = strip;
     used.column = std::min(first, witness) / kPanelColumns * kPanelColumns;
     used.columns = std::min(round_up(end + 1, kLanes), strip.columns) - used.column;
-    return used.columns < strip.columns && products_.is_strip_finite(strip) &&
-           run_strip(used, piece, witness - used.column);
+    return used.columns < strip.columns && run_strip(used, piece, witness - used.column);
   }
 
   bool run_strip(const Block& strip, const Block& piece, int64_t witness) {
@@ -184,7 +216,12 @@ class Task {
       }
     }
     for (const auto& [slot, extent, offset, total] : program_.accumulations) {
-      if (extent == Extent::kColumn) {
+      if (extent == Extent::kBand) {
+        const int64_t band = tiling_.band_rows;
+        reduce_bands(total.combiner, matrix(slot, tile), band, scratch_ + offset);
+        total.view.write({0, tile.row / band, tile.rows / band, 0, tile.columns}, scratch_ + offset,
+                         tile.columns);
+      } else if (extent == Extent::kColumn) {
         reduce_columns(total.combiner, matrix(slot, tile), scratch_ + offset, !is_first);
       } else {
         accumulate_all(total.combiner, matrix(slot, tile), scratch_ + offset, !is_first);
@@ -228,6 +265,7 @@ class Task {
   }
 
   void contribute(const Accumulation& accumulation, const Block& piece) const {
+    if (accumulation.extent == Extent::kBand) return;  // which each tile has written
     const Total& total = accumulation.total;
     // The total has a result for each matrix, or one for all.
     const bool is_for_all = total.view.matrices.size() == 1;

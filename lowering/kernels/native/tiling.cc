@@ -27,15 +27,10 @@ void Total::finish(Call& call) const {
   constexpr int64_t kBlockLanes = 2048, kTaskLanes = 1 << 16;
   const int64_t rows = view.rows.size(), columns = view.columns.size();
   // Blocks of whole rows, or of part of one, so that each lies together in the workspace.
-  const Tiling blocks{view.matrices.size(),
-                      rows,
-                      columns,
-                      std::max<int64_t>(1, kBlockLanes / columns),
-                      kBlockLanes,
-                      0,
-                      0,
-                      0,
-                      0};
+  Tiling blocks{};
+  blocks.matrices = view.matrices.size(), blocks.rows = rows, blocks.columns = columns;
+  blocks.piece_rows = std::max<int64_t>(1, kBlockLanes / columns),
+  blocks.piece_columns = kBlockLanes;
   const int64_t count = blocks.pieces();
   const int64_t per_task = divide_up(kTaskLanes, parts * std::min(kBlockLanes, rows * columns));
   call.parallel(

@@ -19,6 +19,8 @@ struct Tiling {
   // The most lanes that a tile has, and the most rows.
   int64_t tile_lanes, tile_rows;
   int64_t pieces_per_task;
+  // Pieces and tiles are whole bands of so many rows.
+  int64_t band_rows;
 
   int64_t pieces_down() const { return divide_up(rows, piece_rows); }
   int64_t pieces_across() const { return divide_up(columns, piece_columns); }

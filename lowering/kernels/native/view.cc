@@ -1,6 +1,7 @@
 #include "view.h"
 
 #include <algorithm>
+#include <type_traits>
 #include <utility>
 
 #include "simd.h"
@@ -161,6 +162,20 @@ void copy_transposing(const typename From::Stored* from, int64_t from_pitch,
   }
 }
 
+// With a short stride that it knows, the compiler reads whole vectors and shuffles them.
+template <int kStride>
+void copy_strided(const uint32_t* __restrict from, uint32_t* __restrict to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i * kStride];
+}
+
+// A row of words that do not lie together, such as one coordinate of many points.
+void read_words(const uint32_t* from, int64_t stride, int64_t count, uint32_t* to) {
+  if (stride == 2) return copy_strided<2>(from, to, count);
+  if (stride == 3) return copy_strided<3>(from, to, count);
+  if (stride == 4) return copy_strided<4>(from, to, count);
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
+}
+
 template <class Format>
 void read_rectangle(const typename Format::Stored* from, int64_t down, int64_t across, int64_t rows,
                     int64_t columns, float* to, int64_t pitch) {
@@ -180,8 +195,16 @@ void read_rectangle(const typename Format::Stored* from, int64_t down, int64_t a
   };
   if (across == 1) return by_rows(1);
   if (across == 0) return by_rows(0);
-  if (down != 1 || rows < kLanes / 4) return by_rows(across);
-  copy_transposing<Format, WordFormat>(from, across, reinterpret_cast<uint32_t*>(to), pitch, columns, rows);
+  if (down == 1 && rows >= kLanes / 4) {
+    return copy_transposing<Format, WordFormat>(from, across, reinterpret_cast<uint32_t*>(to), pitch, columns, rows);
+  }
+  if constexpr (std::is_same_v<Format, WordFormat>) {
+    for (int64_t row = 0; row < rows; ++row) {
+      read_words(from + row * down, across, columns, reinterpret_cast<uint32_t*>(to + row * pitch));
+    }
+  } else {
+    by_rows(across);
+  }
 }
 
 template <class Format>
@@ -197,8 +220,46 @@ void write_rectangle(typename Format::Stored* to, int64_t down, int64_t across, 
     }
   };
   if (across == 1) return by_rows(1);
-  if (down != 1 || rows < kLanes / 4) return by_rows(across);
-  copy_transposing<WordFormat, Format>(reinterpret_cast<const uint32_t*>(from), pitch, to, across, rows, columns);
+  if (down == 1 && rows >= kLanes / 4) {
+    return copy_transposing<WordFormat, Format>(reinterpret_cast<const uint32_t*>(from), pitch, to, across, rows, columns);
+  }
+  if constexpr (std::is_same_v<Format, WordFormat>) {
+    const auto* words = reinterpret_cast<const uint32_t*>(from);
+    for (int64_t row = 0; row < rows; ++row, words += pitch, to += down) {
+      _Pragma("GCC unroll 4") for (int64_t column = 0; column < columns; ++column) to[column * across] = words[column];
+    }
+  } else {
+    by_rows(across);
+  }
+}
+
+// Whether a block is of a stack of small matrices, whose rows lie together or repeat one element.
+bool has_short_runs(const View& view, const Block& block) {
+  const int64_t across = view.columns.stride();
+  const bool has_vectors = view.columns.is_regular() && (across == 0 || across == 1);
+  return !view.rows.is_regular() && has_vectors && block.columns <= 4 * kLanes;
+}
+
+// As `read_rectangle` for each run of rows, which is too short to repay a call.
+template <class Format, int kAcross>
+void read_short_runs(const View& view, const Block& block, float* to, int64_t pitch) {
+  const auto* first = static_cast<const typename Format::Stored*>(view.array) +
+                      view.offset({block.matrix, 0, 1, block.column, 1});
+  const int64_t down = view.rows.stride(), columns = block.columns;
+  for_runs(view.rows, block.row, block.rows, [=](int64_t top, int64_t offset, int64_t rows) __attribute__((always_inline)) {
+    for_vectors(columns, [=](int64_t column, int64_t count) __attribute__((always_inline)) {
+      const auto* from = first + offset + column * kAcross;
+      float* target = to + top * pitch + column;
+      if (down == 0) {
+        const Floats x = gather<Format>(from, kAcross, count);
+        for (int64_t row = 0; row < rows; ++row) put(target + row * pitch, x, count);
+      } else {
+        for (int64_t row = 0; row < rows; ++row) {
+          put(target + row * pitch, gather<Format>(from + row * down, kAcross, count), count);
+        }
+      }
+    });
+  });
 }
 
 void read_positions(const View& view, const Block& block, float* to, int64_t pitch) {
@@ -233,6 +294,10 @@ View View::read_from(Plan& plan, const Call& call) {
 void View::read(const Block& block, float* to, int64_t pitch) const {
   if (element == Element::kPosition) return read_positions(*this, block, to, pitch);
   with_format(element, [&]<class Format>(Format) {
+    if (has_short_runs(*this, block)) {
+      const auto read = columns.stride() == 0 ? read_short_runs<Format, 0> : read_short_runs<Format, 1>;
+      return read(*this, block, to, pitch);
+    }
     const auto* from = static_cast<const typename Format::Stored*>(array);
     for_rectangles(*this, block,
                    [&](int64_t row, int64_t column, int64_t at, int64_t height, int64_t width) {

@@ -17,12 +17,15 @@ from txpr.types import BOOL, I32, DType
 
 # A longer row would not stay in the second cache between its reduction and its uses.
 _MAX_ROW = 2**17
+# A tile takes several matrices of up to this size, each as a band of its rows.
+_MAX_BAND = 2**11
 
 _OF_FLOATS = {
     "reduce_sum": Combiner.ADD,
     "reduce_max": Combiner.MAXIMUM,
     "reduce_min": Combiner.MINIMUM,
 }
+_OF_INDICES = {"argmax": Combiner.ARGMAX, "argmin": Combiner.ARGMIN}
 _COMBINERS: dict[DType, dict[str, Combiner]] = {
     **dict.fromkeys(FLOATS, _OF_FLOATS),
     BOOL: {"reduce_and": Combiner.AND, "reduce_or": Combiner.OR},
@@ -56,6 +59,11 @@ class Domain(NamedTuple):
             return None
         has_rows, has_totals = self.has_rows or other.has_rows, self.has_totals or other.has_totals
         return Domain(self.size, matrices, columns, has_rows, has_totals)
+
+    @property
+    def has_bands(self) -> bool:
+        """Whether its matrices are so small that a kernel without products takes them for one."""
+        return self.matrices > 1 and self.size <= _MAX_BAND * self.matrices
 
     def is_spread(self, view: View) -> bool:
         """Whether `view` repeats a value with an element for each row along those rows."""
@@ -92,10 +100,23 @@ def combiner_of(op: Op) -> Combiner | None:
 
 def reduction_of(op: Op) -> Reduction | None:
     """How the kernel runs `op`, if that reduces one run of neighbouring axes."""
-    if (combiner := combiner_of(op)) is None:
+    if op.primitive.name in _OF_INDICES:
+        return _search(op)
+    combiner = combiner_of(op)
+    return None if combiner is None else _along(op, op.params["axes"], combiner)
+
+
+def _search(op: Op) -> Reduction | None:
+    """The index of an extremum cannot be put together from parts, so a tile must hold its axis."""
+    if op.operands[0].dtype not in FLOATS or op.results[0].dtype != I32:
         return None
+    found = _along(op, [op.params["axis"]], _OF_INDICES[op.primitive.name])
+    return found if found and (found.extent is Extent.ROW or found.domain.has_bands) else None
+
+
+def _along(op: Op, reduced: Iterable[int], combiner: Combiner) -> Reduction | None:
     shape, size = op.operands[0].shape, op.operands[0].type.size
-    axes = [axis for axis in op.params["axes"] if shape[axis] > 1]
+    axes = [axis for axis in reduced if shape[axis] > 1]
     if not axes or not size:
         return None
     before, after = math.prod(shape[: min(axes)]), math.prod(shape[max(axes) + 1 :])

@@ -20,6 +20,10 @@ _SIGN, _ALL = 2**31, 2**32 - 1
 _ROUNDING = {DTYPES["bf16"]: Function.ROUND_TO_BFLOAT16, DTYPES["f16"]: Function.ROUND_TO_FLOAT16}
 
 
+def is_rounding(node: Node) -> bool:
+    return node.code is Code.FUNCTION and node.detail in _ROUNDING.values()
+
+
 class Lanes:
     """Makes the nodes of one kernel. `extent` is that of the steps being made."""
 
@@ -48,6 +52,9 @@ class Lanes:
 
     def flipped(self, x: Node, bits: int = _ALL) -> Node:
         return self.step(Code.XOR, x, self.bits(bits))
+
+    def magnitude(self, x: Node) -> Node:
+        return self.step(Code.AND, x, self.bits(_SIGN - 1))
 
     def rounded(self, x: Node, dtype: DType) -> Node:
         return self.call(_ROUNDING[dtype], x) if dtype in _ROUNDING else x
@@ -88,10 +95,6 @@ def _ordering(code: Code) -> Callable[..., Node]:
 
 def _integer_extremum(code: Code) -> _Formula:
     return lambda lanes, op, x, y: lanes.select(_ordering(code)(lanes, op, x, y), x, y)
-
-
-def _magnitude(lanes: Lanes, op: Op, x: Node) -> Node:
-    return lanes.step(Code.AND, x, lanes.bits(_SIGN - 1))
 
 
 def _integer_magnitude(lanes: Lanes, op: Op, x: Node) -> Node:
@@ -167,7 +170,7 @@ _OF_FLOATS: dict[str, _Formula] = {
     "gt": _step(Code.GREATER),
     "le": _step(Code.AT_MOST),
     "ge": _step(Code.AT_LEAST),
-    "abs": _magnitude,
+    "abs": lambda lanes, op, x: lanes.magnitude(x),
     "sign": _sign,
     "integer_pow": _fixed_power,
     "round": _call(Function.ROUND_TO_EVEN),
@@ -179,7 +182,7 @@ _OF_FLOATS: dict[str, _Formula] = {
         Code.MINIMUM, lanes.step(Code.MAXIMUM, x, low), high
     ),
     "is_finite": lambda lanes, op, x: lanes.step(
-        Code.LESS, _magnitude(lanes, op, x), lanes.number(math.inf)
+        Code.LESS, lanes.magnitude(x), lanes.number(math.inf)
     ),
     "convert_element_type": _convert,
 }

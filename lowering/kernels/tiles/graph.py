@@ -50,7 +50,10 @@ class Mix(NamedTuple):
 
 
 class TileGraph:
-    """The kernel's `shape` as matrices, rows and columns, and all that it leaves in memory."""
+    """The kernel's `shape` as matrices, rows and columns, and all that it leaves in memory.
+
+    A stack of small matrices counts as one matrix, in which each is a band of `band_rows` rows.
+    """
 
     def __init__(self, plan: Plan) -> None:
         body = plan.body
@@ -68,7 +71,10 @@ class TileGraph:
         self._views = views_up_to(self._tails.values(), plan.producers.get)
         roles = [self._role(op) for op in ops]
         self.domain = require(common_domain(map(_domain, ops, roles)))
-        self.shape = self._shape(ops)
+        matrices, rows, columns = self.shape = self._shape(ops)
+        self.band_rows = 1
+        if self.domain.has_bands and not any(map(is_float_product, ops)):
+            self.shape, self.band_rows = (1, matrices * rows, columns), rows
         for op, role in zip(ops, roles, strict=True):
             self._record(op, role)
         for x in body.outputs:
@@ -166,8 +172,14 @@ class TileGraph:
             self._nodes[result] = self.lanes.rounded(reduced, result.dtype)
         else:
             matrices = role.domain.matrices or 1
-            view = require(stored(result).reshaped((matrices, 1, result.type.size // matrices)))
-            self.accumulations.append(Accumulation(node, role.combiner, role.extent, view))
+            width = result.type.size // matrices
+            if matrices > self.shape[0]:
+                extent, shape = Extent.BAND, (1, matrices, width)
+            else:
+                require(role.combiner not in (Combiner.ARGMAX, Combiner.ARGMIN))
+                extent, shape = role.extent, (matrices, 1, width)
+            view = require(stored(result).reshaped(shape))
+            self.accumulations.append(Accumulation(node, role.combiner, extent, view))
             self._written.add(result)
 
     def _record_product(self, op: Op, product: StripProduct) -> None:

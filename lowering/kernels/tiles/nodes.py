@@ -27,9 +27,11 @@ Function = enum.IntEnum(
     """,
     start=0,
 )
-Combiner = enum.IntEnum("Combiner", "ADD MAXIMUM MINIMUM AND OR ADD_INTEGERS", start=0)
-# What a value has an element for.
-Extent = enum.IntEnum("Extent", "SCALAR COLUMN ROW ELEMENT", start=0)
+Combiner = enum.IntEnum(
+    "Combiner", "ADD MAXIMUM MINIMUM AND OR ADD_INTEGERS ARGMAX ARGMIN", start=0
+)
+# What a value has an element for. That of a `BAND` has one for each column of each band of rows.
+Extent = enum.IntEnum("Extent", "SCALAR COLUMN ROW ELEMENT BAND", start=0)
 Indexing = enum.IntEnum("Indexing", "BATCH UNIFORM POSITION COLUMN", start=0)
 
 
@@ -39,6 +41,7 @@ class Origin(enum.Enum):
     CONSTANT = "its bits"
     READ = "the view"
     PRODUCT = "the product that makes it"
+    BOUND = "none: it is a magnitude that no element of a strip's products exceeds"
     REDUCTION = "the combiner of each row of its argument"
     SPREAD = "none: it repeats the value of each row along that row"
     SECOND = "none: it is the other result of a cipher"

@@ -24,8 +24,8 @@ from txpr.types import F32
 
 # The lanes of the largest batch of vectors, and of the widest panel of a product.
 _BATCH, _PANEL = 16 * VECTOR, 4 * VECTOR
-# Smaller arrays are in the second cache already.
-_MIN_PREFETCHED = 2**16
+# A smaller array is only a few tiles. A larger one may be far off, as a row of a scan's stack is.
+_MIN_PREFETCHED = 2**13
 # What a function takes, in plain steps.
 _FUNCTION_WORK = 12
 
@@ -64,6 +64,7 @@ class _Writer:
             graph.shape,
             live,
             work,
+            band_rows=graph.band_rows,
             has_rows=graph.domain.has_rows,
             has_products=bool(self._products),
             sums_columns=any(x.extent is Extent.COLUMN for x in graph.accumulations),
@@ -158,11 +159,13 @@ class _Writer:
         tiling = self._tiling
         self._add_count(len(self._graph.accumulations))
         for node, combiner, extent, view in self._graph.accumulations:
-            if extent is Extent.COLUMN:
-                lanes, parts = tiling.piece_columns, tiling.pieces_down
+            pieces = tiling.pieces_down * tiling.matrices // size_of(view.axes[0])
+            if extent is Extent.BAND:
+                lanes, parts = tiling.tile_rows // tiling.band_rows * tiling.columns, 1
+            elif extent is Extent.COLUMN:
+                lanes, parts = tiling.piece_columns, pieces
             else:
-                lanes, parts = tiling.tile_rows, tiling.pieces_down * tiling.pieces_across
-            parts *= tiling.matrices // size_of(view.axes[0])
+                lanes, parts = tiling.tile_rows, pieces * tiling.pieces_across
             self._plan.add(self._slots.of[node], extent, self._scratch(lanes))
             self._plan.add_result(view)
             self._add_parts(view, combiner, parts)
@@ -185,12 +188,13 @@ class _Writer:
 
     def _add_mask(self) -> None:
         if self._mask is None or self._mask_schedule is None:
-            self._plan.add(0, 0, -1)
+            self._plan.add(0, 0, -1, -1)
             return
         self._add_reads(self._mask_schedule)
         (stage,) = self._mask_schedule.stages
         words = stage.words()
-        self._plan.add(len(words), *words, self._slots.of[self._mask])
+        bounds = (self._slots.of[x] for x in self._mask_schedule.nodes if x.code is Origin.BOUND)
+        self._plan.add(len(words), *words, self._slots.of[self._mask], next(bounds, -1))
 
     def _find_overwritable(self) -> None:
         """Tell the plan which operands are read for the last time before each result is stored."""

@@ -32,6 +32,7 @@ class Tiling(NamedTuple):
     tile_lanes: int
     tile_rows: int
     pieces_per_task: int
+    band_rows: int
 
     @property
     def pieces_down(self) -> int:
@@ -47,6 +48,7 @@ def tiling_for(
     live_tiles: int,
     work: int,
     *,
+    band_rows: int,
     has_rows: bool,
     has_products: bool,
     sums_columns: bool,
@@ -54,18 +56,20 @@ def tiling_for(
 ) -> Tiling:
     """For a program that takes `work` steps for each element. `has_rows` keeps rows whole."""
     matrices, rows, columns = shape
+    may_cut_rows = not (has_rows or has_products or band_rows > 1)
     lanes = min(
         max(_CACHED_LANES // max(live_tiles, 1) // 256 * 256, _TILE_RANGE[0]), _TILE_RANGE[1]
     )
     width = columns
-    if not (has_rows or has_products) and columns > 2 * lanes:
+    if may_cut_rows and columns > 2 * lanes:
         width = round_up(divide_up(columns, divide_up(columns, lanes)), 256)
     if is_transposing:  # by squares of whole vectors, for which a tile must be tall enough
-        if not (has_rows or has_products) and columns > 2 * _TRANSPOSED_COLUMNS:
+        if may_cut_rows and columns > 2 * _TRANSPOSED_COLUMNS:
             width = _TRANSPOSED_COLUMNS
         lanes = max(lanes, min(VECTOR * width, _MAX_TRANSPOSED_LANES))
-    fitting = max(lanes // width, 1)
-    tile_rows = min(fitting if fitting < VECTOR else fitting // VECTOR * VECTOR, rows)
+    lanes = max(lanes, band_rows * width if band_rows > 1 else 0)
+    bands = max(lanes // (band_rows * width), 1)
+    tile_rows = min(band_rows * (bands if bands < VECTOR else bands // VECTOR * VECTOR), rows)
     if has_products:
         cuts = max(min(_ENOUGH_PIECES // matrices, rows // (4 * _STRIP_ROWS)), 1)
         piece_rows = rows if cuts == 1 else round_up(divide_up(rows, cuts), _STRIP_ROWS)
@@ -82,5 +86,14 @@ def tiling_for(
         piece_rows = strip_rows = min(tiles * tile_rows, rows)
     per_task = max(_TASK_WORK // (work * piece_rows * width), 1)
     return Tiling(
-        matrices, rows, columns, piece_rows, width, strip_rows, lanes, tile_rows, per_task
+        matrices,
+        rows,
+        columns,
+        piece_rows,
+        width,
+        strip_rows,
+        lanes,
+        tile_rows,
+        per_task,
+        band_rows,
     )

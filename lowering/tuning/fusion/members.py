@@ -6,8 +6,8 @@ from typing import NamedTuple
 from lowering.kernels.tiles.domain import Domain, joins_equal_parts, reduction_of
 from lowering.kernels.tiles.formulas import has_formula
 from lowering.kernels.tiles.nodes import Extent
-from lowering.kernels.tiles.products import is_float_product, views_up_to
-from lowering.kernels.views import View, is_view
+from lowering.kernels.tiles.products import is_float_product, tails_of, views_up_to
+from lowering.kernels.views import View, is_view, written
 from lowering.tuning.fusion.attention import attention_products
 from lowering.tuning.graph import Graph
 from txpr.tape import Op
@@ -17,6 +17,8 @@ from txpr.values import Literal, Value
 _MIN_SIZE = 2**13
 # The kernel calls the C library for each element of these, where XLA may have something better.
 _BY_ELEMENT, _MAX_BY_ELEMENT = ("sin", "cos", "pow"), 2**14
+# So many operations are likely to share a kernel, which reads its operand once.
+_FEW_READERS = 3
 
 
 class Read(NamedTuple):
@@ -66,7 +68,8 @@ def is_worth_fusing(graph: Graph) -> bool:
 def members_of(graph: Graph) -> dict[Value, Member]:
     """The operations of a tape that a kernel could run, by their first results."""
     products = attention_products(graph)
-    views = views_up_to((x.tail for x in products.values()), graph.producer)
+    tails = [*(x.tail for x in products.values()), *_shared_transpositions(graph)]
+    views = views_up_to(tails, graph.producer)
     members = {}
     for place, op in enumerate(graph.tape.ops):
         if not op.results or not op.results[0].type.size or is_view(op):
@@ -86,6 +89,17 @@ def members_of(graph: Graph) -> dict[Value, Member]:
             continue
         members[op.results[0]] = member
     return members
+
+
+def _shared_transpositions(graph: Graph) -> list[list[Op]]:
+    """Those that a product had better do once, as it writes, than each of several readers."""
+    dots = list(filter(is_float_product, graph.tape.ops)) if graph.has("transpose") else []
+    return [
+        tail
+        for x, tail in tails_of(dots, graph.tape).items()
+        if tail and graph.uses(tail[-1].results[0]) > _FEW_READERS
+        if (view := written(x, tail)) and view.flat and view.flat[-1].stride != 1
+    ]
 
 
 def _role(op: Op) -> tuple[Domain, bool] | None:

@@ -1,17 +1,21 @@
 """Where XLA's own fusion does better than a `tiles` kernel would."""
 
-from lowering.kernels.tiles.domain import joins_equal_parts
+from lowering.kernels.tiles.domain import Domain, joins_equal_parts
 from lowering.kernels.views import View
 from lowering.tuning.fusion.groups import Group
 from lowering.tuning.graph import Graph
+from txpr.cost import total_flops
 from txpr.tape import Op
 from txpr.values import Value
 
 # For less than this, the time to start a kernel is all that counts.
 _MIN_SIZE = 2**12
-# A kernel pays for each run of neighbouring elements that it reads, and for each matrix.
+# A kernel pays for each run of neighbouring elements that it reads, and for each matrix of scores.
 _MIN_RUN, _MIN_MATRIX = 12, 128
 _MIN_REPEATS = 64
+# So few operations on so few elements take less time than calling a kernel. That is worth compiling
+# them in a loop whose step has fewer FLOPs than this.
+_FEW_MEMBERS, _MAX_SLIGHT, _MAX_SHORT_STEP = 4, 2**10, 2**19
 _PLACING = ("pad", "concatenate", "dynamic_update_slice")
 _FUSING = (*_PLACING[:2], "gather", "reduce_window")
 
@@ -19,10 +23,11 @@ _FUSING = (*_PLACING[:2], "gather", "reduce_window")
 def objection(group: Group, graph: Graph) -> str | None:
     domain = group.domain
     if domain.size < _MIN_SIZE:
-        return None
-    if domain.matrices and domain.size < _MIN_MATRIX * domain.matrices:
-        return "it reduces many small matrices"
+        is_sooner = _is_slight(group) and graph.survey(_is_short_step)
+        return "XLA starts it sooner, which counts in a loop of short steps" if is_sooner else None
     members = [x for x in group.members.values() if x.name != "dot_general"]
+    if len(members) < len(group.members) and domain.size < _MIN_MATRIX * domain.matrices:
+        return "it attends over few keys"
     reads = [
         read.view
         for member in members
@@ -38,6 +43,18 @@ def objection(group: Group, graph: Graph) -> str | None:
     if is_fed or any(x in users and not joins_equal_parts(users[x]) for x in group.made):
         return "XLA fuses it with an operation that the kernel lacks"
     return None
+
+
+def _is_slight(group: Group) -> bool:
+    """Whether it is a few elementwise operations on a few elements."""
+    size, members = group.domain.size, group.members.values()
+    is_elementwise = group.domain == Domain(size) and not any(x.is_final for x in members)
+    return is_elementwise and size < _MAX_SLIGHT and len(members) <= _FEW_MEMBERS
+
+
+def _is_short_step(graph: Graph) -> bool:
+    is_in_loop = graph.enclosing is not None and graph.enclosing.name in ("scan", "while")
+    return is_in_loop and total_flops(graph.tape) < _MAX_SHORT_STEP
 
 
 def _is_scattered(view: View) -> bool:

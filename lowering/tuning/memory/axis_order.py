@@ -38,8 +38,8 @@ _BY_AXIS = {
 }
 # How far back the other operands of an operation are computed anew, to need no transposition.
 _MAX_DEPTH = 12
-# A last axis of at most this length leaves most of a vector empty.
-_MAX_SHORT_ROW = 4
+# A last axis of at most this length leaves much of a vector empty.
+_MAX_SHORT_ROW = costs.SHORT_AXIS
 # All pairs of fewer points take less time than the transpositions do.
 _MIN_PAIRS, _MIN_GROWTH = costs.KERNEL // 4, 8
 

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 
+from lowering.kernels.product import MAX_SMALL_SIDE
 from lowering.tuning import costs
 from lowering.tuning.idioms import from_zero
 from lowering.tuning.patterns import made_by
@@ -18,7 +19,7 @@ from txpr.lists import at, without
 from txpr.primitives.dot import free_axes
 from txpr.primitives.reduce_window import REDUCTIONS, working_dtype
 from txpr.tape import Op
-from txpr.types import FLOAT, Axes, accumulator
+from txpr.types import F32, FLOAT, Axes, accumulator
 from txpr.values import Value
 
 _COMBINERS = {reduction: combiner for combiner, reduction in REDUCTIONS.items()}
@@ -44,10 +45,19 @@ def short_axes(match: Match) -> Outcome:
     op = match.op
     is_product = op.name == "dot_general"
     size = op.results[0].type.size if is_product else op.operands[0].type.size
-    return Proposal(
-        lambda: [_product(op) if is_product else _reduction(op)],
-        None if size >= _MIN_SIZE else "it is small enough for XLA's own loops",
-    )
+    objection = None
+    if size < _MIN_SIZE:
+        objection = "it is small enough for XLA's own loops"
+    elif is_product and match.target.has_kernels and _has_small_matrices(op):
+        objection = "the native kernel is faster for a stack of small matrices"
+    return Proposal(lambda: [_product(op) if is_product else _reduction(op)], objection)
+
+
+def _has_small_matrices(dot: Op) -> bool:
+    """Whether it multiplies a stack of small float32 matrices, none of which is a vector."""
+    count = math.prod(at(dot.operands[0].shape, dot.params["batch"][0]))
+    sides = [x.type.size // (count * _term_count(dot)) for x in dot.operands]
+    return dot.operands[0].dtype == F32 and all(1 < side <= MAX_SMALL_SIDE for side in sides)
 
 
 def _reduction(op: Op) -> Value:

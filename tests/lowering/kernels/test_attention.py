@@ -10,7 +10,15 @@ from lowering.kernels.tiles.graph import TileGraph
 from lowering.kernels.tiles.masks import skipping_of
 from lowering.pipeline import prepare
 from plax import lax, nn
-from tests.kernels import EVERYWHERE, WHERE_FASTER, checked, kernels, needs_kernels, with_gradient
+from tests.kernels import (
+    EVERYWHERE,
+    WHERE_FASTER,
+    assert_close,
+    checked,
+    kernels,
+    needs_kernels,
+    with_gradient,
+)
 from tests.support import generator
 from tests.tuning import compiled
 
@@ -36,10 +44,17 @@ def written_out(weights):
     return attention
 
 
-def by_hand(scores):
-    scores = pnp.where(causal(scores), scores, -pnp.inf)
+def hiding(scores, filler):
+    return pnp.where(causal(scores), 0, filler)
+
+
+def shifted_by_hand(scores):
     powers = pnp.exp(scores - scores.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)
+
+
+def by_hand(scores):
+    return shifted_by_hand(pnp.where(causal(scores), scores, -pnp.inf))
 
 
 def with_dropout(scores):
@@ -101,7 +116,7 @@ FORMS = {
     "by hand": (written_out(by_hand), {}, True),
     "dropout": (written_out(with_dropout), {}, True),
     "window": (written_out(in_a_window), {"queries": 200, "keys": 200}, True),
-    "linear bias": (written_out(with_linear_bias), {}, False),
+    "linear bias": (written_out(with_linear_bias), {}, True),
     "padded": (written_out(padded), {}, True),
     "capped": (
         written_out(lambda s: nn.softmax(pnp.where(causal(s), 5 * pnp.tanh(s / 5), -1e9))),
@@ -109,7 +124,23 @@ FORMS = {
         True,
     ),
     "sigmoid": (written_out(nn.sigmoid), {}, False),
-    "additive mask": (with_matmul, {}, False),
+    "additive mask": (with_matmul, {}, True),
+    "additive mask, by hand": (
+        written_out(lambda s: shifted_by_hand(s + hiding(s, -np.inf))),
+        {},
+        True,
+    ),
+    "subtracted mask": (written_out(lambda s: nn.softmax(s - 1e4 * ~causal(s))), {}, True),
+    "capped, then added": (
+        written_out(lambda s: nn.softmax((5 * pnp.tanh(s / 5) + hiding(s, -1e30)) * 2)),
+        {},
+        True,
+    ),
+    "added after a function": (
+        written_out(lambda s: nn.softmax(pnp.log1p(s * s) + hiding(s, -1e9))),
+        {},
+        False,
+    ),
     "vmap": (one_head_at_a_time, {}, False),
     "grouped": (grouped, {"kv_heads": 2}, True),
     "repeated": (repeated, {"kv_heads": 2}, False),
@@ -211,6 +242,92 @@ def test_a_mild_filler_is_not_taken_for_zero():
         target=WHERE_FASTER,
         tolerance=2e-5,
     )
+
+
+ABOVE = np.triu(np.ones((150, 150), bool), 1)
+# A mask to add, and the index of an element of the queries, keys or values with its new value.
+ADDED = {
+    "infinite": (np.where(ABOVE, -np.inf, 0), None),
+    "least float": (np.where(ABOVE, np.finfo("f4").min, 0), None),
+    "padding": (np.where(np.arange(150) < 20, 0, -1e4), None),
+    "padding first": (np.where(np.arange(150) >= 130, 0, -1e9), None),
+    "mild": (np.where(ABOVE, -3, 0), None),
+    "a row hidden throughout": (np.where(ABOVE | (np.arange(150)[:, None] == 9), -1e9, 0), None),
+    "all low": (np.where(ABOVE, -(2.0**30), 0) - 2.0**30 * (np.arange(150) < 149), None),
+    "a NaN among the hidden": (np.where(ABOVE, np.r_[[-1e9] * 149, np.nan], 0), None),
+    "a score that outweighs it": (np.where(ABOVE, -1e4, 0), (1, 1e6)),
+    "a hidden key that is NaN": (np.where(ABOVE, -np.inf, 0), (1, np.nan)),
+    "a hidden value that is infinite": (np.where(ABOVE, -1e9, 0), (2, np.inf)),
+}
+
+
+@pytest.mark.parametrize("name", ADDED)
+def test_keys_are_skipped_only_where_an_added_mask_hides_them(name):
+    def both(q, k, v, mask):
+        result, pullback = plax.vjp(written_out(lambda s: nn.softmax(s + mask)), q, k, v)
+        return result, pullback(pnp.flip(q))[2]
+
+    mask, change = ADDED[name]
+    arrays = [np.round(x) for x in inputs(1, 150, 150, heads=2, kv_heads=2, depth=4)]
+    if change:
+        arrays[change[0]][0, 140, 1, 2] = change[1]
+    checked(both, *arrays, mask.astype("f4"), target=WHERE_FASTER, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("factor", [2, np.inf])
+def test_keys_are_skipped_under_a_finite_factor_that_all_heads_share(factor):
+    def attention(q, k, v, kept):
+        return written_out(lambda s: nn.softmax(s + hiding(s, -1e9)) * kept)(q, k, v)
+
+    kept = generator("kept").integers(0, 2, (150, 150)).astype("f4")
+    kept[3, 140] = factor
+    tuned = checked(attention, *inputs(1, 150, 150), kept, target=WHERE_FASTER, tolerance=2e-5)
+    assert skipping_of(TileGraph(Plan(kernels(tuned)[-1].body)))
+
+
+def test_the_place_of_the_greatest_score_counts_from_the_first_key():
+    def attention(q, k, v):
+        scores = pnp.einsum("bqhd,bkhd->bhqk", q, k)
+        scores = pnp.where(pnp.arange(150) >= 130, scores, -1e9)
+        return pnp.einsum("bhqk,bkhd->bqhd", nn.softmax(scores), v), scores.argmax(-1)
+
+    checked(attention, *map(np.round, inputs(1, 150, 150)), target=WHERE_FASTER, tolerance=2e-5)
+
+
+def one_layer(x, weights):
+    return written_out(by_hand)(*(x @ w for w in weights))
+
+
+LONG_MODELS = {
+    "a layer": lambda x, weights: one_layer(x, weights[0]),
+    "a scan": lambda x, weights: lax.scan(lambda x, w: (one_layer(x, w), None), x, weights)[0],
+    "one head": lambda x, w: nn.softmax(x[0, :, 0] @ w[0, 0] @ x[0, :, 1].T) @ x[0, :, 0],
+}
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", LONG_MODELS)
+def test_a_pullback_outside_jit_keeps_no_scores(name):
+    model, x = LONG_MODELS[name], inputs(1, 1024, 1024, heads=2)[0]
+    weights = generator("layers").normal(size=(2, 3, 8, 8)).astype("f4") / 4
+    result, pullback = plax.vjp(plax.jit(model), x, weights)
+    assert max(y.size for y in plax.tree.leaves(pullback)) <= x.size
+    together = plax.jit(lambda *args: plax.vjp(model, *args)[1](result))(x, weights)
+    assert_close(pullback(result), list(map(np.asarray, together)), 2e-5)
+
+
+@pytest.mark.cpu
+def test_a_gradient_around_a_jitted_layer_stores_no_scores(monkeypatch):
+    def loss(x, layer):
+        return (layer(x * 2, [np.eye(8, dtype="f4")] * 3) ** 2).sum()
+
+    x, prepared = inputs(1, 1024, 1024, heads=2)[0], []
+    wanted = np.asarray(plax.jit(plax.grad(lambda x: loss(x, one_layer)))(x))
+    monkeypatch.setattr(
+        "lowering.pipeline.prepare", lambda *args: prepared.append(prepare(*args)) or prepared[-1]
+    )
+    assert_close(plax.grad(loss)(x, plax.jit(one_layer)), [wanted], 2e-5)
+    assert max(map(largest_array, prepared)) == x.size
 
 
 def test_a_bias_has_its_gradient_and_the_weights_can_be_returned():

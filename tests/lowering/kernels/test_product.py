@@ -76,7 +76,7 @@ def side_by_side(functions):
     return lambda *xs: [function(*xs[2 * i : 2 * i + 2]) for i, function in enumerate(functions)]
 
 
-BLOCKS, SCALED, INNER = Method
+BLOCKS, SCALED, INNER, SMALL = Method
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
@@ -93,8 +93,10 @@ BLOCKS, SCALED, INNER = Method
         ("mk,nk->mn", 32, 1024, 256, BLOCKS, True),
         ("mk,kn->mn", 1, 577, 1531, SCALED, True),
         ("mk,kn->mn", 31, 300, 1200, BLOCKS, False),
-        ("mk,kn->mn", 7, 257, 3001, SCALED, False),
+        ("mk,kn->mn", 7, 257, 7101, SCALED, False),
         ("mk,kn->nm", 3, 9001, 50, SCALED, True),
+        ("mk,kn->mn", 2, 101, 100, SCALED, False),
+        ("k,kn->n", 1, 1003, 37, SCALED, True),
         ("km,kn->mn", 11000, 37, 2, SCALED, False),
         ("mk,nk->mn", 1, 577, 1531, INNER, False),
         ("mk,nk->mn", 7, 2100, 301, INNER, False),
@@ -105,6 +107,15 @@ def test_products_of_several_blocks(subscripts, m, k, n, method, is_in_parts, dt
     arrays = operands(np.random.default_rng(0), subscripts, {"m": m, "k": k, "n": n}, dtype)
     (plan,) = plans(checked(product(subscripts), *arrays, target=WHERE_FASTER))
     assert (plan.words[0], plan.workspace_bytes > 0) == (method, is_in_parts)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(3, 3, 3), (2, 4, 4), (5, 7, 9), (16, 13, 16)])
+def test_stacks_of_small_matrices(m, k, n):
+    cases = "bmk,bkn->bmn bmk,bnk->bmn bkm,bkn->bnm kbm,nkb->mbn abmk,bakn->abmn".split()
+    rng, sizes = np.random.default_rng(0), {"a": 2, "b": 1201, "m": m, "k": k, "n": n}
+    arrays = [x for case in cases for x in operands(rng, case, sizes, "f32")]
+    tape = checked(side_by_side([*map(product, cases)]), *arrays, target=WHERE_FASTER)
+    assert {plan.words[0] for plan in plans(tape)} == {SMALL}
 
 
 @pytest.mark.parametrize("seed", range(4))

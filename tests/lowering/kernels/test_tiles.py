@@ -12,7 +12,8 @@ import pytest
 import plax
 import plax.numpy as pnp
 import txpr
-from lowering.kernels.plan import plan_for
+from lowering.kernels.plan import Plan, plan_for
+from lowering.kernels.tiles.graph import TileGraph
 from lowering.pipeline import prepare
 from plax import lax, nn
 from plax._interop.imported import function_of
@@ -48,6 +49,7 @@ SHAPES = [
     (2, 140_003),
     (9000, 3),
     (2, 1100, 48),
+    (300, 9, 17),
 ]
 
 
@@ -353,3 +355,66 @@ def test_a_transposed_operand_is_read_by_tall_tiles(shape):
     x, y = (rng.integers(-3, 4, shape).astype("f4") for _ in range(2))
     for each in (function, with_rows):
         assert kernels(checked(each, x, y.swapaxes(-1, -2).copy(), target=WHERE_FASTER))
+
+
+@pytest.mark.parametrize("shape", [(700, 12, 12), (90, 17, 33), (41, 9, 100), (2, 16, 128)])
+def test_a_tile_takes_several_small_matrices(shape):
+    def function(x, by_row, by_column, shared, is_kept):
+        y = pnp.where(is_kept, x * by_column + by_row, shared) + x[:, :1, :1]
+        by_band = y.sum(1), (y - y.max(2, keepdims=True)).min(1), (y > 8).any(1)
+        return y, by_band, y.sum(), y.astype("bfloat16").max(1)
+
+    rng, (count, rows, columns) = generator("bands"), shape
+    shapes = shape, (count, rows, 1), (count, 1, columns), (rows, columns)
+    arrays = [rng.integers(-3, 4, x).astype("f4") for x in shapes]
+    tuned = checked(function, *arrays, rng.random((count, 1, columns)) < 0.7)
+    graphs = [TileGraph(Plan(op.body)) for op in kernels(tuned)]
+    assert ((1, count * rows, columns), rows) in [(x.shape, x.band_rows) for x in graphs]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("shape", "axis", "is_in_kernel"),
+    [
+        ((1001, 2), 1, True),
+        ((203, 10), 1, True),
+        ((35, 16), 1, True),
+        ((50, 37), 1, True),
+        ((3, 9001), 1, True),
+        ((70, 17, 17), 1, True),
+        ((40, 3, 5), 1, True),
+        ((3, 100, 100), 1, False),
+        ((100, 30), 0, False),
+        ((500,), 0, False),
+    ],
+)
+def test_the_first_extremum_or_nan_is_found(shape, axis, is_in_kernel, dtype):
+    rng = generator(str(shape))
+    x = rng.choice([-2, -0.0, 0, 1, np.inf, -np.inf], shape, p=[0.3, 0.3, 0.2, 0.1, 0.05, 0.05])
+    x[rng.random(shape) < 0.5 / shape[axis]] = np.nan
+    x[-1] = -np.inf
+    tuned = checked(lambda x: (x.argmax(axis), (x * 2).argmin(axis)), x.astype(dtype))
+    assert left_to_xla(tuned).isdisjoint({"argmax", "argmin"}) == is_in_kernel
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 5])
+def test_the_coordinates_of_points_and_their_gradient(width):
+    def function(points):
+        return pnp.stack([points[:, i] * points[:, i - 1] for i in range(width)], 1)
+
+    points = generator("points").integers(-3, 4, (3001, width)).astype("f4")
+    tuned = checked(with_gradient(function), points, target=WHERE_FASTER)
+    assert "pad" not in left_to_xla(tuned)
+
+
+def test_a_product_transposes_its_result_once_for_many_readers():
+    def function(x, w):
+        y = (x @ w).transpose(2, 0, 1)
+        for _ in range(4):
+            x = (y * x.sum()).max(0) % 3
+        return x
+
+    rng = generator("readers")
+    arrays = [rng.integers(-1, 2, x).astype("f4") for x in [(20, 30, 8), (8, 16)]]
+    tuned = checked(function, *arrays, target=WHERE_FASTER)
+    assert [op.results[0].shape for op in kernels(tuned, "product")] == [(16, 20, 30)]
