@@ -6,7 +6,7 @@ The transformer reads the English of Python's `pydoc`, and the graph network ran
 side runs in a fresh process, with no disk cache. "first" is one pass through the batches, which
 traces and compiles. "warm" is the fastest of later passes, which the two padded sides run in turns.
 By hand, JAX gets the smallest of the same buckets, and only the masks that the model needs. The
-losses must agree.
+losses must agree. JAX recompiles for every shape, which takes minutes, unless `--sample` is given.
 """
 
 import argparse
@@ -189,7 +189,8 @@ def compare(name, count, sample, rounds):
         f"  JAX, by hand     {by_hand.programs:4} programs   first {by_hand.first:6.1f} s"
         f"   warm {theirs:6.2f} s, of which plax takes {warm / theirs:.2f}\n"
         f"  JAX, recompiling {recompiling.programs * sample:4} programs"
-        f"   first {recompiling.first:6.1f} s, {recompiling.first / ours.first:.1f} times plax's",
+        f"   first {recompiling.first:6.1f} s, {recompiling.first / ours.first:.1f} times plax's"
+        + (f" (estimated from one batch in {sample})" if sample > 1 else ""),
         flush=True,
     )
 

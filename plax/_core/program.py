@@ -126,6 +126,11 @@ class Program:
         return self._with_options[user_options]
 
     @property
+    def tape(self) -> Tape:
+        """What was lowered. Whoever asks must be keeping that alive."""
+        return typing.cast(Tape, tapes_of_programs[self]())
+
+    @property
     def backend(self) -> str:
         return first_device(self.device_or_mesh).backend
 

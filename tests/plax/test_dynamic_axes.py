@@ -176,6 +176,7 @@ FUNCTIONS = {
     "own reduction": greatest_and_its_row,
     "ufunc": lambda x: pnp.logaddexp.reduce(x) + pnp.logaddexp2.accumulate(x),
     "power of the size": lambda x: (x / 30 - 1) ** len(x) + pnp.polyval(x[:, 0], W[0] / 9),
+    "determinant": lambda x: pnp.linalg.det(x @ x.T / 99 + pnp.eye(len(x))),
     "QR": lambda x: pnp.concatenate(pnp.linalg.qr(x)),
     "tridiagonal": lambda x: lax.linalg.tridiagonal_solve(x[:, 0], x[:, 1] + 9, x[:, 2], x),
     "associative scan": lambda x: decayed(pnp.tanh(x.T), x.T),
@@ -476,6 +477,7 @@ def test_lowering_gives_one_text_and_runs_on_the_true_shape():
     padded = plax.jit(lambda x: x - x.mean(0), dynamic_axes=0)
     lowered = [padded.lower(plax.ShapeDtypeStruct((count, 6), "f4")) for count in (9, 13)]
     assert lowered[0].as_text() == lowered[1].as_text() and "16x6xf32" in lowered[0].as_text()
+    assert "16x6xf32" in lowered[0].as_text(debug_info=True)
     assert_same(lowered[1].compile()(rows(13)), rows(13) - rows(13).mean(0))
 
 

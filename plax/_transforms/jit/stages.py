@@ -30,7 +30,7 @@ from plax._core.buffers import check_moves, common_device_or_mesh
 from plax._core.checks import faults_sought, with_results_checked
 from plax._core.operation import check_may_run
 from plax._core.program import Program, program_for
-from plax._core.program_mesh import partition_for, sharding_on_mesh
+from plax._core.program_mesh import sharding_on_mesh
 from plax._core.references import Ref, slot_of
 from plax._core.static_arguments import check_choice
 from plax._core.trace import current_trace
@@ -307,16 +307,17 @@ class Lowered(_StageWithProgram):
         return mlir.hlo_text(text, debug_info) if dialect == "hlo" else text
 
     def _written_anew(self, is_located: bool) -> str:
-        traced, operands, donated = self._call.pure
-        tape, where = traced.tape, self._program.device_or_mesh
-        partition = None
-        if isinstance(where, Mesh):
-            partition = partition_for(tape, where, list(map(sharding_on_mesh, operands)))
+        program = self._program
         is_for_one = len(set(self._platforms)) == 1
         platform = self._platforms[0] if is_for_one else ANY_PLATFORM
-        target = target_for(platform, len(self._devices) > 1)
-        prepared = prepare(tape, target, self._is_tuned and is_for_one, None, partition)
-        return emit(prepared, platform, donated, partition, is_located=is_located).text
+        target, is_tuned = (
+            target_for(platform, len(self._devices) > 1),
+            self._is_tuned and is_for_one,
+        )
+        prepared = prepare(program.tape, target, is_tuned, None, program.partition)
+        return emit(
+            prepared, platform, program.donated, program.partition, is_located=is_located
+        ).text
 
     @public
     def compiler_ir(self, dialect: str | None = None) -> Any:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from plax import lax
 from plax import numpy as xp
+from plax._base.options import options
 from plax._core.array import Array, ArrayLike
 from plax._core.operation import operation
 from plax._core.static_arguments import check_choice
@@ -201,8 +202,16 @@ def _adjugate(a: Array) -> Array:
     l_inverse_p = triangular_solve(
         factors, permutation, left_side=True, lower=True, unit_diagonal=True
     )
-    result = product(_triangular_adjugate(xp.triu(factors))[0], l_inverse_p)
+    upper, size = xp.triu(factors), a.shape[-1]
+    if options.has_varying_sizes:  # the halves of a power of two are even, whatever the size
+        upper = _continued_by_identity(upper, 1 << (size - 1).bit_length())
+    result = product(_triangular_adjugate(upper)[0][..., :size, :size], l_inverse_p)
     return xp.where(xp.sum(_exchanges(pivots), -1)[..., None, None] % 2 == 1, -result, result)
+
+
+def _continued_by_identity(a: Array, size: int) -> Array:
+    larger = xp.pad(a, [(0, 0)] * (a.ndim - 2) + [(0, size - a.shape[-1])] * 2)
+    return xp.where(xp.eye(size, dtype=bool) & (xp.arange(size) >= a.shape[-1]), 1, larger)
 
 
 def _triangular_adjugate(upper: Array) -> tuple[Array, Array]:
@@ -211,7 +220,7 @@ def _triangular_adjugate(upper: Array) -> tuple[Array, Array]:
     if size == 1:
         return xp.ones_like(upper), upper
     if size % 2:
-        upper = xp.pad(upper, [(0, 0)] * (upper.ndim - 2) + [(0, 1)] * 2).at[..., -1, -1].set(1)
+        upper = _continued_by_identity(upper, size + 1)
     half = upper.shape[-1] // 2
     halves = xp.stack([upper[..., :half, :half], upper[..., half:, half:]])
     (first, last), (first_det, last_det) = _triangular_adjugate(halves)

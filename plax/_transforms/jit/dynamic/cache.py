@@ -11,7 +11,7 @@ from typing import Any
 
 from lowering.runtime.client import Device
 from lowering.runtime.mesh import Mesh
-from lowering.runtime.pytrees import registry
+from lowering.runtime.pytrees import PyTreeDef, registry
 from plax._base.options import options
 from plax._core.array import Array, abstract_array
 from plax._core.program import Program, whereabouts
@@ -81,8 +81,9 @@ class DynamicCache(TapeCache):
         """The axes that vary in the references of `call`, and those in its arrays."""
         if not call.refs:
             return [], self.axes.of(call)
-        shown, is_ref = _with_references_as_arrays(call)
-        axes = self.axes.of(shown)
+        leaves, structure = registry.flatten(show(call.structure.unflatten(call.arrays), call.refs))
+        axes = self.axes.of(_abstract(call, structure, leaves))
+        is_ref = [type(x) is Ref for x in leaves]
         return chosen(axes, is_ref), others(axes, is_ref)
 
     def _varying_sizes(self, call: Signature) -> Shape:
@@ -113,7 +114,8 @@ class DynamicCache(TapeCache):
         of_refs, of_arrays = self._varying(call)
         # The contents of any references come first.
         varying = [() if use.argument is None else of_refs[use.argument] for use in uses]
-        return functools.partial(self._program, _without_contents(call), [*varying, *of_arrays])
+        described = _abstract(call, call.structure, call.arrays)
+        return functools.partial(self._program, described, [*varying, *of_arrays])
 
     def _program(
         self,
@@ -170,20 +172,10 @@ def _programs_of(tape: Tape, cache: DynamicCache) -> dict[Hashable, Program]:
     return {}
 
 
-def _without_contents(call: Signature) -> Signature:
-    """A copy of `call` that keeps no array alive."""
+def _abstract(call: Signature, structure: PyTreeDef, leaves: Sequence[Array | Ref]) -> Signature:
+    """A copy of `call` for these arguments, each as an array that keeps no elements alive."""
     other = copy.copy(call)
-    other.arrays, other.refs = [abstract_array(x.type, x.weak_type, None) for x in call.arrays], []
-    other.args, other.kwargs = call.structure.unflatten(other.arrays)
-    return other
-
-
-def _with_references_as_arrays(call: Signature) -> tuple[Signature, list[bool]]:
-    """A copy of `call` with an abstract array for each reference, and which arrays those are."""
-    leaves, structure = registry.flatten(show(call.structure.unflatten(call.arrays), call.refs))
-    is_ref = [type(x) is Ref for x in leaves]
-    other = copy.copy(call)
-    other.arrays = [abstract_array(x.type, False, None) for x in leaves]
+    other.arrays = [abstract_array(x.type, type(x) is Array and x.weak_type, None) for x in leaves]
     other.args, other.kwargs = structure.unflatten(other.arrays)
     other.structure, other.refs = structure, []
-    return other, is_ref
+    return other

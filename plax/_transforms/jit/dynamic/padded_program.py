@@ -33,12 +33,14 @@ class PaddedProgram:
     """Stands for the `Program` of `tape`, and runs the `shared` one of its `padded` form.
 
     Attributes:
+        tape: The one that `shared` was lowered from.
         handles: Those of its callbacks.
         nbytes: The memory of the constants that no earlier program had.
     """
 
     def __init__(self, tape: Tape, padded: PaddedTape, shared: Program) -> None:
-        self._shared, self.handles, self.nbytes = shared, padded.handles, 0
+        self._shared, self.tape = shared, shared.tape
+        self.handles, self.nbytes = padded.handles, 0
         where, types = shared.device_or_mesh, padded.tape.input_types
         self._extenders = [Extender(*x, shared) for x in _differing(types, tape.input_types)]
         self._given_up = [x.position for x in self._extenders if x.position in shared.donated]

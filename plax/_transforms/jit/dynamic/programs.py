@@ -79,7 +79,7 @@ class Programs:
         device = first_device(mesh or where or options.default_device or default_device())
         tuning = loop_tuning(target_for(device.backend, is_partitioned=mesh is not None))
         with self._lock, collector_paused():
-            buckets = len(self._series.used)
+            earlier_buckets = len(self._series.used)
             try:
                 padded = self._series.pad(tape, varying, shard_counts(operands), tuning)
             except CannotPadError as error:
@@ -93,7 +93,7 @@ class Programs:
             program = typing.cast(Program, PaddedProgram(tape, padded, shared))
             if not self._add(shared):
                 return Found(program, False)
-            is_first = len(self._series.used) > buckets
+            is_first = len(self._series.used) > earlier_buckets
             return Found(program, True, remark_on(tape, known, self._padded), is_first)
 
     def _add(self, program: Program) -> bool:
