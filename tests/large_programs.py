@@ -165,6 +165,17 @@ def _labels(rng):
     return function, [shape, picked, Indices(picked, shape[axis])]
 
 
+def _masked_write(rng):
+    write = _one_of(
+        rng,
+        lambda x, i, y: x.at[i].set(y),
+        lambda x, i, y: x.at[i].add(y).at[i // 2].set(y),
+        lambda x, i, y: lax.dynamic_update_index_in_dim(x, y, i, 0),
+    )
+    function = plax.vmap(lambda x, i, y: pnp.where(y[0] > 0, write(x, i, y), x))
+    return function, [(6, 100, 4), Indices((6,), 100), (6, 4)]
+
+
 def _graph(rng):
     message = _one_of(
         rng,
@@ -319,6 +330,7 @@ MOTIFS = [
     _recurrence,
     _labels,
     _graph,
+    _masked_write,
     _convolution,
     _small_images,
     _pairs,

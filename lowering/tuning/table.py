@@ -19,7 +19,14 @@ from lowering.tuning.products import (
 )
 from lowering.tuning.reduce import copies, mask_columns, one_pass_norm, short_axes
 from lowering.tuning.rules import AnyRewrite
-from lowering.tuning.scatter import edge_loop, filled_rows, one_per_row, padded_parts, sparse_sums
+from lowering.tuning.scatter import (
+    edge_loop,
+    filled_rows,
+    masked_writes,
+    one_per_row,
+    padded_parts,
+    sparse_sums,
+)
 from txpr.errors import ArgumentError
 
 # These only remove work, or prepare for one that does, and so help on every platform.
@@ -36,6 +43,7 @@ _LESS_WORK = (
     movement.reduction_first,
     outer_product.outer_product,
     one_per_row.sum_of_rows,
+    masked_writes.masked_writes,
 )
 # A comparison that fuses is less work than a scatter into zeros, too.
 _FEWER_SCATTERS = (one_per_row.one_per_row, filled_rows.filled_rows)
