@@ -27,6 +27,8 @@ class Step(NamedTuple):
     """One run of a program. What its kernels leave of its `seconds` went to calling and waiting."""
 
     seconds: float
+    # Before the first kernel and after the last.
+    calling: float
     # By the names of their instructions. The `runs` are those of all devices.
     kernels: dict[str, float]
     runs: Counter[str]
@@ -64,14 +66,14 @@ def as_unprofiled(steps: Sequence[Step], times: Sequence[float]) -> Step:
     runs = steps[0].runs
     added = (min(x.seconds for x in steps) - min(times)) / max(runs.total(), 1)
     added = min(max(added, 0), _MAX_SECONDS_TO_RECORD)
-    kernels = {}
-    for name, count in runs.items():
-        recorded = _undisturbed(x.kernels.get(name, 0) for x in steps)
-        kernels[name] = max(recorded - added * count, _LEAST_PART * recorded)
-    outside = _undisturbed(x.seconds - sum(x.kernels.values()) for x in steps)
-    seconds = statistics.median(times)
-    scale = seconds / (outside + sum(kernels.values()))
-    return Step(seconds, {name: scale * x for name, x in kernels.items()}, runs)
+    recorded = {name: _undisturbed(x.kernels.get(name, 0) for x in steps) for name in runs}
+    kernels = {name: max(x - added * runs[name], _LEAST_PART * x) for name, x in recorded.items()}
+    # The pauses between kernels grow with the recording too.
+    pauses = _undisturbed(x.seconds - x.calling - sum(x.kernels.values()) for x in steps)
+    pauses *= sum(kernels.values()) / (sum(recorded.values()) or 1)
+    seconds, calling = statistics.median(times), _undisturbed(x.calling for x in steps)
+    scale = seconds / (calling + pauses + sum(kernels.values()))
+    return Step(seconds, scale * calling, {name: scale * x for name, x in kernels.items()}, runs)
 
 
 def _undisturbed(seconds: Iterable[float]) -> float:
@@ -139,7 +141,7 @@ def _step(span: Event, runs: Sequence[_Run], collectives: Collection[str]) -> St
     edges = sorted([*((x.start, False, x.name) for x in runs), *ends])
     seconds: defaultdict[str, float] = defaultdict(float)
     running: list[str] = []
-    before = runs[0].start if runs else 0.0
+    first = before = runs[0].start if runs else 0.0
     for time, is_end, name in edges:
         elapsed = (time - before) * 1e-9
         if not running:
@@ -152,4 +154,5 @@ def _step(span: Event, runs: Sequence[_Run], collectives: Collection[str]) -> St
             running.remove(name)
         else:
             running.append(name)
-    return Step((span.end - span.start) * 1e-9, dict(seconds), Counter(x.name for x in runs))
+    whole, busy = (span.end - span.start) * 1e-9, (before - first) * 1e-9
+    return Step(whole, whole - busy, dict(seconds), Counter(x.name for x in runs))

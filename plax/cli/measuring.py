@@ -9,7 +9,7 @@ import plax
 from lowering.inspection.compiled import CompiledModule, by_name
 from lowering.inspection.timeline import write_profile
 from lowering.inspection.timings import as_unprofiled, steps_in
-from lowering.runtime.bindings.profiler import Span, events_in, session_for_kernels
+from lowering.runtime.bindings.profiler import Span, events_in
 from lowering.runtime.compile import cache
 from lowering.runtime.mesh import Mesh
 from plax._base.options import options
@@ -18,6 +18,7 @@ from plax._core.array import Array
 from plax._core.buffers import common_device_or_mesh, separate_copy, to_buffer
 from plax.cli.ledger import Charge
 from plax.cli.program import Program
+from plax.cli.recording import recorded
 from plax.cli.samples import arrays_for
 from plax.cli.shares import Kernel, Shares
 from plax.cli.timing import Stopwatch, repeated
@@ -29,6 +30,8 @@ _SPAN = "plax step"
 _MAX_PROFILED_STEPS = 40
 # A step that is longer varies little, and is not worth waiting for thrice.
 _LONG_STEP_SECONDS = 2
+# If the profiler slows a step by more, that has so many kernels that one step is enough to read.
+_MAX_SECONDS_ADDED = 0.1
 
 
 class Measurement(NamedTuple):
@@ -97,16 +100,17 @@ class Subject:
         """Time some steps, and then profile some. XLA's profile is written to `folder`, if any."""
         least = 1 if self.first_seconds > _LONG_STEP_SECONDS else 3
         times = repeated(self._step, least)
-        session = session_for_kernels()
-        try:
-            repeated(self._step, least, _MAX_PROFILED_STEPS)
-        finally:
-            profile = session.stop()
+
+        def profiled_steps() -> None:
+            if self._step() < min(max(times) + _MAX_SECONDS_ADDED, _LONG_STEP_SECONDS):
+                repeated(self._step, 2, _MAX_PROFILED_STEPS - 1)
+
+        session, profile = recorded(profiled_steps)
         if folder is not None:
             write_profile(session, profile, folder, lambda _: [self.compiled])
         steps = steps_in(events_in(profile), _SPAN, self.compiled)
-        _, seconds, recorded = as_unprofiled(steps, times)
-        runs = self.compiled.true_runs(recorded)
-        shares = Shares(self.numbered, self.compiled, self.devices, seconds, runs)
+        typical = as_unprofiled(steps, times)
+        runs = self.compiled.true_runs(typical.runs)
+        shares = Shares(self.numbered, self.compiled, self.devices, typical.kernels, runs)
         profiled = statistics.median(x.seconds for x in steps)
         return Measurement(times, profiled, shares.kernels, shares.charges)

@@ -404,7 +404,7 @@ def steps_with_slow_sorts(events, span, module):
     """The kernels that ran, with times that do not depend on what else the machine does."""
     runs = steps_in(events, span, module)[0].runs
     seconds = {name: 100 if module.instructions[name].opcode == "sort" else 1 for name in runs}
-    return [Step(sum(seconds.values()), seconds, runs)]
+    return [Step(sum(seconds.values()), 0, seconds, runs)]
 
 
 @pytest.mark.cpu

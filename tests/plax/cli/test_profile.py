@@ -13,6 +13,7 @@ from lowering.inspection.compiled import CompiledModule, by_name
 from lowering.inspection.timings import Step, as_unprofiled, steps_in
 from lowering.runtime.bindings.profiler import Event
 from plax.cli import timing
+from tests.support import python
 
 pytestmark = pytest.mark.cpu
 
@@ -74,6 +75,9 @@ def in_place(cache, x):
 
 def in_place_args():
     return plax.new_ref(np.zeros((1024, 256))), np.ones(256)
+
+def long_loop(x):
+    return plax.lax.fori_loop(0, 200_000, lambda i, x: np.fft.fft(x) / 2, x)
 
 dumping = plax.jit(lambda x: x + 1, compiler_options={"xla_dump_to": "dump"})
 """
@@ -261,11 +265,26 @@ def test_what_the_profiler_adds_is_taken_off_the_kernels_that_run_often(profiled
     """In microseconds, of which 100 are outside the kernels."""
     runs = Counter(short=1000, long=1)
     steps = [
-        Step(1e-6 * (short + long + 100), {"short": 1e-6 * short, "long": 1e-6 * long}, runs)
+        Step(
+            1e-6 * (short + long + 100), 100e-6, {"short": 1e-6 * short, "long": 1e-6 * long}, runs
+        )
         for short, long in profiled
     ]
     kernels = as_unprofiled(steps, [1e-6 * step]).kernels
     assert (1e6 * kernels["short"], 1e6 * kernels["long"]) == pytest.approx(expected, rel=0.005)
+
+
+def test_pauses_between_kernels_shrink_with_the_recording():
+    profiled = Step(3.3e-3, 0, {"short": 3e-3}, Counter(short=1000))
+    assert as_unprofiled([profiled], [0.8e-3]).kernels == {"short": pytest.approx(0.8e-3 / 1.1)}
+
+
+@pytest.mark.slow
+def test_a_loop_too_long_to_record_is_refused(tmp_path):
+    (tmp_path / "m.py").write_text(MODEL)
+    code = "from plax.cli import main, recording; recording.MAX_BYTES = 0; exit(main())"
+    done = python(code, "profile", f"{tmp_path}/m.py:long_loop", "c64[4]")
+    assert done.returncode == 2 and "too many kernels to record" in done.stderr
 
 
 def kernel_names(folder, pattern="*.trace.json.gz"):
