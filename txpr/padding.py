@@ -63,6 +63,13 @@ def resized(x: Value, shape: Shape) -> Value:
     return bind("pad", x, Literal(x.type.with_shape(()), 0), padding=padding)
 
 
+def sharded_like(x: Value, original: Value) -> Value:
+    """`x`, which is the padded form of the `original`, with the sharding in the type of that."""
+    if x.type.is_plain and original.type.is_plain:
+        return x
+    return current().cast(x, x.type.with_sharding(original.type.sharding))
+
+
 def at_least(x: Value, shape: Iterable[int]) -> Value:
     """`x`, continued with zeros along the axes that are shorter than in `shape`."""
     return resized(x, tuple(map(max, x.shape, shape)))

@@ -78,9 +78,7 @@ def reduce_window(
 
     if combiner := reducer.combiner:
         (x,) = reducer.arrays
-        # With strides, the next size may need the padding that this one does not.
-        may_pad = options.has_varying_sizes and padding != "VALID"
-        if any(map(any, spacing)) or (may_pad and any(n > 1 for n in geometry["strides"])):
+        if any(map(any, spacing)) or _may_need_padding(padding, geometry["strides"]):
             identity = reduction_of(combiner).identity(x.dtype)
             x = apply("pad", x, from_literal(x.type.with_shape(()), identity), padding=spacing)
         return reducer.finish(apply("reduce_window", x, combiner=combiner, **geometry), combiner)
@@ -114,6 +112,12 @@ def _geometry(
         for size, whole, stride in zip(window, padded, strides, strict=True)
     )
     return padded, spacing, {"window": window, "strides": strides, "dilation": dilation}
+
+
+def _may_need_padding(padding: Padding, strides: Shape) -> bool:
+    """For `dynamic_axes`: whether another size may need the padding that this one does not."""
+    is_valid = isinstance(padding, str) and padding.upper() == "VALID"
+    return options.has_varying_sizes and not is_valid and any(stride > 1 for stride in strides)
 
 
 def _with_uniform_windows(

@@ -165,6 +165,9 @@ FUNCTIONS = {
         convolved(x, 2)[None], KERNEL * x.mean(), (2,), "SAME"
     ),
     "regrouped before a product": lambda x: (y := x.reshape(6, -1)) @ x + x.T @ y.T,
+    "pooling by pairs": lambda x: lax.reduce_window(
+        x, 0.0, lax.add, (2, 1), (2, 1), np.eye(2, dtype=int)
+    ),
     "pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 1), (1, 1), "SAME"),
     "strided pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (2, 2), (2, 2), "VALID"),
     "SAME pooling": lambda x: pooled(pooled(pooled(x, 2), 3), 2, 0.0, lax.add),

@@ -1,6 +1,5 @@
 """Recording a tape again with its axes padded."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +10,8 @@ from txpr.builder import Builder, bind, current
 from txpr.compose import broadcast, slice_axis
 from txpr.errors import Error
 from txpr.host import Handle
-from txpr.padding import filled, resized
-from txpr.passes.pad.early_masks import Zeroed, axes_to_zero, early_masks, moved_axes
+from txpr.padding import resized, sharded_like
+from txpr.passes.pad.early_masks import EarlyMasks
 from txpr.passes.pad.guesses import Choices
 from txpr.passes.pad.numbers import Numbers
 from txpr.passes.pad.outline import Body, Step, TapeOutline
@@ -66,35 +65,20 @@ class TapePadder:
         return PaddedTape(tape, extras, self._handles)
 
     def _record(self, body: Body, inputs: Values) -> list[Value]:
-        builder, to_mask = current(), early_masks(body.steps)
-        new, zeroed = dict[Value, Value](), defaultdict[Value, Zeroed](frozenset)
-
-        def with_zeros(old: Value, x: Value, axes: AxisList, along: Zeroed) -> Value:
-            return _sharded_like(filled(Padded(x, axes), 0, sorted(along - zeroed[old])), old)
-
-        def define(old: Value, x: Value, axes: AxisList) -> None:
-            if old in to_mask:
-                x = with_zeros(old, x, axes, to_mask[old])
-                zeroed[old] |= to_mask[old]
-            new[old] = x
-
-        for triple in zip(body.tape.inputs, inputs, body.inputs, strict=True):
-            define(*triple)
+        builder, masks = current(), EarlyMasks(body.steps)
+        triples = zip(body.tape.inputs, inputs, body.inputs, strict=True)
+        new = {old: masks.defined(old, Padded(x, axes)) for old, x, axes in triples}
         for step in body.steps:
             op, builder.source = step.op, step.op.source
             self._step, self._count = self._step + 1, 0
-            operands = []
-            for position, (old, axes) in enumerate(zip(op.operands, step.operands, strict=True)):
-                x = new.get(old) or self._fixed(old, axes)
-                if position in step.zeroed:
-                    x = with_zeros(old, x, axes, axes_to_zero(step, position))
-                operands.append(Padded(x, axes))
+            operands = [
+                masks.operand(step, position, Padded(new.get(x) or self._fixed(x, axes), axes))
+                for position, (x, axes) in enumerate(zip(op.operands, step.operands, strict=True))
+            ]
             results = self._apply(step, operands)
-            if op.operands and op.operands[0] in zeroed and (sources := moved_axes(step)):
-                before = zeroed[op.operands[0]]
-                zeroed[op.results[0]] = frozenset([i for i in sources if sources[i] in before])
             for old, x, axes in zip(op.results, results, step.results, strict=True):
-                define(old, _sharded_like(resized(x, capacities(axes)), old), axes)
+                whole = sharded_like(resized(x, capacities(axes)), old)
+                new[old] = masks.defined(old, Padded(whole, axes), step)
         pairs = zip(body.tape.outputs, body.outputs, strict=True)
         return [new.get(x) or self._fixed(x, axes) for x, axes in pairs]
 
@@ -131,7 +115,7 @@ class TapePadder:
         if isinstance(x, Literal):
             if self._varies(x.scalar.tobytes(), lambda: self._numbers.is_likely_to_vary(x)):
                 scalar = self._input(type.with_shape(()), x.scalar)
-                return _sharded_like(broadcast(scalar, type.shape, ()), x)
+                return sharded_like(broadcast(scalar, type.shape, ()), x)
             return x if type is x.type else x.of_type(type)
         assert isinstance(x, Constant)
         is_large = x.is_sharded or type.nbytes > _MAX_EMBEDDED_BYTES
@@ -160,13 +144,6 @@ class TapePadder:
         source, outputs = builder.source, self._record(self._regions[position], inputs)
         builder.source = source
         return outputs
-
-
-def _sharded_like(x: Value, original: Value) -> Value:
-    """`x`, which is the padded form of the `original`, with the sharding in the type of that."""
-    if x.type.is_plain and original.type.is_plain:
-        return x
-    return current().cast(x, x.type.with_sharding(original.type.sharding))
 
 
 class _Vector(NamedTuple):

@@ -57,7 +57,7 @@ class _Resizer:
 
 
 class Extender(_Resizer):
-    """For an argument of `program`."""
+    """Pads an argument of `program`. A small one goes into a buffer that all sizes reuse."""
 
     def __init__(self, position: int, type: ArrayType, program: Program) -> None:
         super().__init__(position, type, program)
@@ -65,11 +65,8 @@ class Extender(_Resizer):
         # The CPU device whose program only reads the argument, and so can do that in our memory.
         self._reader: Device | None = None
         self._spare: _Spare = []
-        if (
-            isinstance(where, Device)
-            and where.platform == "cpu"
-            and position not in program.donated
-        ):
+        is_only_read = position not in program.donated
+        if is_only_read and isinstance(where, Device) and not self._is_on_accelerator:
             if type.nbytes > _MAX_REUSED_BYTES:
                 self._reader = where
             elif type.nbytes and type.dtype not in SUB_BYTE:  # which XLA packs
@@ -100,7 +97,7 @@ def _spare_for(program: Program, position: int, type: ArrayType, device: Device)
 
 
 class Cropper(_Resizer):
-    """For a result. The host has to wait for it."""
+    """Crops a result, for which the host has to wait."""
 
     def __call__(self, x: Array) -> Array:
         if self._is_on_accelerator and (result := self._on_device(x)) is not None:
