@@ -13,8 +13,9 @@ from txpr.types import F32
 # Up to this many rows, a matrix is streamed. With contiguous rows of 16 bits it is twice as many.
 _MAX_FEW_ROWS = 8
 _MAX_PARTS = 4
-# The sums to which one task adds scaled rows, as in native/product_streams.cc.
-_MAX_SUMS = 2**14
+# As in native/product_streams.cc: the most sums and columns to which one task adds scaled rows, and
+# the elements that are worth a task.
+_MAX_SUMS, _MAX_COLUMNS, _MIN_TASK_ELEMENTS = 2**14, 5120, 48 * 1024
 # Up to this many rows, columns and terms, choosing blocks takes longer than multiplying.
 MAX_SMALL_SIDE = 16
 
@@ -167,8 +168,9 @@ def _parts(method: Method, matrices: Matrices) -> int:
     count, rows, columns, depth = matrices.sizes
     if method == Method.SCALED_ROWS:
         # Each thread then reads whole rows, which lie together.
-        pieces = count * divide_up(columns, min(_MAX_SUMS // rows, 5120))
-        most = min(depth // (16 * rows), depth * columns // 2**14, max(2, depth * columns // 2**18))
+        pieces = count * divide_up(columns, min(_MAX_SUMS // rows, _MAX_COLUMNS))
+        tasks = depth * columns * (1 + rows // 4) // _MIN_TASK_ELEMENTS
+        most = min(depth // (16 * rows), tasks, max(2, depth * columns // 2**18))
     elif method == Method.INNER_PRODUCTS:
         pieces, most = count * divide_up(columns, 32), depth // 2**12
     else:

@@ -5,13 +5,14 @@ all ones, which is also the integer 0 or -1.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from lowering.kernels.plan import ELEMENTS
 from lowering.kernels.tiles.nodes import Code, Extent, Function, Node, Origin
+from txpr.primitives.smooth import ERF_INV_CENTRE, ERF_INV_TAILS
 from txpr.tape import Op
 from txpr.types import BOOL, DTYPES, F32, KINDS, DType, NDArray
 from txpr.values import Literal
@@ -129,6 +130,25 @@ def _fixed_power(lanes: Lanes, op: Op, x: Node) -> Node:
     return result if exponent > 0 else lanes.step(Code.DIVIDE, lanes.number(1), result)
 
 
+def _erf_inv(lanes: Lanes, op: Op, x: Node) -> Node:
+    """By Giles's two polynomials, as XLA does."""
+
+    def polynomial(coefficients: Sequence[float], at: Node, origin: float) -> Node:
+        total, *others = map(lanes.number, coefficients)
+        at = lanes.step(Code.SUBTRACT, at, lanes.number(origin))
+        for coefficient in others:
+            total = lanes.step(Code.ADD, lanes.step(Code.MULTIPLY, total, at), coefficient)
+        return total
+
+    square = lanes.flipped(lanes.step(Code.SQUARE, x), _SIGN)
+    w = lanes.flipped(lanes.call(Function.LOG1P, square), _SIGN)
+    tails = polynomial(ERF_INV_TAILS, lanes.call(Function.SQRT, w), 3)
+    tails = lanes.select(lanes.step(Code.EQUAL, w, lanes.number(math.inf)), w, tails)
+    is_central = lanes.step(Code.LESS, w, lanes.number(5))
+    ratio = lanes.select(is_central, polynomial(ERF_INV_CENTRE, w, 2.5), tails)
+    return lanes.step(Code.MULTIPLY, ratio, x)
+
+
 def _convert(lanes: Lanes, op: Op, x: Node) -> Node:
     match op.operands[0].type.kind, op.results[0].type.kind:
         case "b", "f":
@@ -172,6 +192,7 @@ _OF_FLOATS: dict[str, _Formula] = {
     "ge": _step(Code.AT_LEAST),
     "abs": lambda lanes, op, x: lanes.magnitude(x),
     "sign": _sign,
+    "erf_inv": _erf_inv,
     "integer_pow": _fixed_power,
     "round": _call(Function.ROUND_TO_EVEN),
     "neg": lambda lanes, op, x: lanes.flipped(x, _SIGN),

@@ -15,6 +15,9 @@ from txpr.values import Literal, Value
 
 # Below this, XLA's own kernels start sooner, and it may make one of a whole loop.
 _MIN_SIZE = 2**13
+# But in such a loop it often takes these an element at a time, which a kernel beats from fewer.
+FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "logistic", "sech_squared", "erf", "erfc")
+_MIN_FUNCTION_SIZE, _MIN_FUNCTION_VALUES = 2**8, 2**11
 # The kernel calls the C library for each element of these, where XLA may have something better.
 _BY_ELEMENT, _MAX_BY_ELEMENT = ("sin", "cos", "pow"), 2**14
 # So many operations are likely to share a kernel, which reads its operand once.
@@ -56,6 +59,8 @@ class Member(NamedTuple):
 def is_worth_fusing(graph: Graph) -> bool:
     """Whether a tape is large enough. Then its small operations are fused too, to compile less."""
     least = graph.target.threshold(_MIN_SIZE)
+    if graph.enclosing is not None and _function_values(graph) >= _MIN_FUNCTION_VALUES:
+        return True
     return any(
         not is_view(op) and (is_float_product(op) or _role(op) is not None)
         for op in graph.tape.ops
@@ -63,6 +68,14 @@ def is_worth_fusing(graph: Graph) -> bool:
         if max(op.operands[0].type.size, op.operands[-1].type.size, op.results[0].type.size)
         >= least
     )
+
+
+def _function_values(graph: Graph) -> int:
+    """How many exponentials and the like a kernel could take, in arrays of some size."""
+    sizes = (
+        op.results[0].type.size for op in graph.tape.ops if op.name in FUNCTIONS and has_formula(op)
+    )
+    return sum(size for size in sizes if size >= _MIN_FUNCTION_SIZE)
 
 
 def members_of(graph: Graph) -> dict[Value, Member]:

@@ -3,6 +3,7 @@
 from lowering.kernels.tiles.domain import Domain, joins_equal_parts
 from lowering.kernels.views import View
 from lowering.tuning.fusion.groups import Group
+from lowering.tuning.fusion.members import FUNCTIONS
 from lowering.tuning.graph import Graph
 from txpr.cost import total_flops
 from txpr.tape import Op
@@ -37,6 +38,9 @@ def objection(group: Group, graph: Graph) -> str | None:
     if any(map(_is_scattered, reads)):
         return "it reads short runs of elements"
     if domain.matrices or domain.columns or domain.has_totals:
+        return None
+    # Beside a pad, XLA may not vectorise these. Several then cost more than a pass over memory.
+    if len([x for x in members if x.name in FUNCTIONS]) > 1:
         return None
     is_fed = any(_fuses_in_xla(graph.producer(x.array), domain.size) for x in reads if x.array)
     users = graph.survey(_fusing_users)

@@ -60,7 +60,8 @@ def _has_short_rows(op: Op, target: Target) -> bool:
         return False
     (x,), (result,) = op.operands, op.results
     is_large = result.type.size >= target.threshold(max(_MIN_PAIRS, _MIN_GROWTH * x.type.size))
-    return is_large and result.ndim > 2 and 1 < result.shape[-1] <= _MAX_SHORT_ROW
+    has_coordinates = op.params["dims"][-1:] == (result.ndim - 1,) and x.shape[-1] > 1
+    return is_large and result.ndim > 2 and has_coordinates and x.shape[-1] <= _MAX_SHORT_ROW
 
 
 def _keeps_ties(window: Shape, order: Axes) -> bool:

@@ -14,15 +14,16 @@ from lowering.tuning.idioms import from_zero
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
-from txpr.compose import broadcast, convert, reshape
+from txpr.compose import broadcast, convert, reshape, select
 from txpr.lists import at, without
 from txpr.primitives.dot import free_axes
 from txpr.primitives.reduce_window import REDUCTIONS, working_dtype
 from txpr.tape import Op
 from txpr.types import F32, FLOAT, Axes, accumulator
-from txpr.values import Value
+from txpr.values import Literal, Value
 
 _COMBINERS = {reduction: combiner for combiner, reduction in REDUCTIONS.items()}
+_IS_BETTER = {"argmax": "gt", "argmin": "lt"}
 # XLA keeps a smaller reduction in its own loops.
 _MIN_SIZE = 2**12
 # A product of this depth or less is no faster in a matrix kernel.
@@ -30,6 +31,8 @@ _MAX_DEPTH = 4
 
 
 def _term_count(op: Op) -> int:
+    if op.name in _IS_BETTER:
+        return int(op.operands[0].shape[op.params["axis"]])
     axes = op.params["contracting"][0] if op.name == "dot_general" else op.params["axes"]
     return math.prod(at(op.operands[0].shape, axes))
 
@@ -37,10 +40,12 @@ def _term_count(op: Op) -> int:
 def _is_short(op: Op) -> bool:
     if op.name == "dot_general":
         return op.operands[0].type.kind == FLOAT and 1 < _term_count(op) <= _MAX_DEPTH
+    if op.name in _IS_BETTER and op.operands[0].type.kind != FLOAT:
+        return False
     return 1 < _term_count(op) <= costs.SHORT_AXIS
 
 
-@rewrite(made_by(("dot_general", *_COMBINERS), where=_is_short), Phase.KERNELS)
+@rewrite(made_by(("dot_general", *_COMBINERS, *_IS_BETTER), where=_is_short), Phase.KERNELS)
 def short_axes(match: Match) -> Outcome:
     op = match.op
     is_product = op.name == "dot_general"
@@ -50,7 +55,8 @@ def short_axes(match: Match) -> Outcome:
         objection = "it is small enough for XLA's own loops"
     elif is_product and match.target.has_kernels and _has_small_matrices(op):
         objection = "the native kernel is faster for a stack of small matrices"
-    return Proposal(lambda: [_product(op) if is_product else _reduction(op)], objection)
+    written_out = _product if is_product else _search if op.name in _IS_BETTER else _reduction
+    return Proposal(lambda: [written_out(op)], objection)
 
 
 def _has_small_matrices(dot: Op) -> bool:
@@ -65,6 +71,16 @@ def _reduction(op: Op) -> Value:
     parts = _parts(convert(x, working_dtype(combiner, x.dtype)), op.params["axes"])
     result = functools.reduce(functools.partial(bind, combiner), parts)
     return convert(from_zero(result) if combiner == "add" else result, x.dtype)
+
+
+def _search(op: Op) -> Value:
+    """The index of the first NaN, or else of the first extremum."""
+    (best, *others), indices = _parts(op.operands[0], (op.params["axis"],)), op.results[0].type
+    index: Value = Literal(indices, 0)
+    for place, x in enumerate(others, 1):
+        wins = bind(_IS_BETTER[op.name], x, best) | (x.differs(x) & best.equals(best))
+        best, index = select(wins, x, best), select(wins, Literal(indices, place), index)
+    return index
 
 
 def _product(op: Op) -> Value:

@@ -96,7 +96,7 @@ BLOCKS, SCALED, INNER, SMALL = Method
         ("mk,kn->mn", 7, 257, 7101, SCALED, False),
         ("mk,kn->nm", 3, 9001, 50, SCALED, True),
         ("mk,kn->mn", 2, 101, 100, SCALED, False),
-        ("k,kn->n", 1, 1003, 37, SCALED, True),
+        ("k,kn->n", 1, 1003, 37, SCALED, False),
         ("km,kn->mn", 11000, 37, 2, SCALED, False),
         ("mk,nk->mn", 1, 577, 1531, INNER, False),
         ("mk,nk->mn", 7, 2100, 301, INNER, False),

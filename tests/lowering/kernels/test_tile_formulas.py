@@ -94,7 +94,7 @@ def test_every_formula_on_every_combination_of_special_values(dtype):
         if ArrayType((), y.dtype).kind != "f":
             np.testing.assert_array_equal(x, y, f"{name} {params}")
             continue
-        is_rounded = name in FUNCTIONS or name == "pow"
+        is_rounded = name in FUNCTIONS or name in ("pow", "erf_inv")
         ulps = 8 if y.dtype == np.float32 else 1
         slack = ulps * float(ml_dtypes.finfo(y.dtype).eps) if is_rounded else 0
         x, y = x.astype(np.float64), y.astype(np.float64)
@@ -114,6 +114,14 @@ def test_the_error_of_a_function(name):
     wanted = exact(x.astype(np.float64))
     ulp = 2 ** (np.floor(np.log2(np.abs(wanted))) - 23)
     assert (np.abs(got - wanted) / ulp).max() <= most
+
+
+def test_the_inverse_error_function_is_the_approximation_that_eager_draws_use():
+    rng = generator("erf_inv")
+    near_one = 1 - 2.0 ** -rng.uniform(1, 24, 5000)
+    x = np.concatenate([rng.uniform(-1, 1, 5000), near_one, -near_one, 10.0 ** -np.arange(30)])
+    (got,), (wanted,) = run([("erf_inv", {}, [0])], [x.astype(np.float32)])
+    np.testing.assert_allclose(got, wanted, rtol=4 * 2.0**-23)
 
 
 def test_a_product_is_rounded_before_it_is_added():

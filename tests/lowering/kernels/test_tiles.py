@@ -382,7 +382,8 @@ def test_a_tile_takes_several_small_matrices(shape):
         ((50, 37), 1, True),
         ((3, 9001), 1, True),
         ((70, 17, 17), 1, True),
-        ((40, 3, 5), 1, True),
+        ((40, 9, 5), 1, True),
+        ((3, 5, 1000), 1, True),
         ((3, 100, 100), 1, False),
         ((100, 30), 0, False),
         ((500,), 0, False),
@@ -418,3 +419,15 @@ def test_a_product_transposes_its_result_once_for_many_readers():
     arrays = [rng.integers(-1, 2, x).astype("f4") for x in [(20, 30, 8), (8, 16)]]
     tuned = checked(function, *arrays, target=WHERE_FASTER)
     assert [op.results[0].shape for op in kernels(tuned, "product")] == [(16, 20, 30)]
+
+
+@pytest.mark.parametrize(("function", "has_kernels"), [(pnp.logaddexp, True), (pnp.maximum, False)])
+def test_a_small_loop_gets_kernels_only_for_many_exponentials(function, has_kernels):
+    def forward(scores):
+        def step(total, x):
+            return function(total, pnp.roll(total, 1, 1)) + x, None
+
+        return lax.scan(step, scores[0], scores)[0]
+
+    tuned = checked(forward, normal(3, 32, 61), target=WHERE_FASTER, tolerance=1e-6)
+    assert bool(kernels(tuned)) == has_kernels
