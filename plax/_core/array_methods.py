@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
+from lowering.kernels.buffer import buffer_base
 from lowering.runtime.client import Device
 from lowering.runtime.formats import Format
 from lowering.runtime.sharding import Sharding
@@ -42,8 +43,12 @@ if TYPE_CHECKING:
 
         def __getitem__(self, key: Any) -> _Selected: ...
 
+    _Buffer = object
+else:
+    _Buffer = buffer_base()
 
-class ArrayMethods:
+
+class ArrayMethods(_Buffer):
     __slots__ = ()
 
     if TYPE_CHECKING:

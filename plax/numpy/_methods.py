@@ -10,7 +10,7 @@ import numpy as np
 from plax._base.options import watching
 from plax._base.tracebacks import hide_our_frames, public
 from plax._conversions import reduce_for_pickle
-from plax._core import buffers, conversions, waiting
+from plax._core import buffer_protocol, buffers, conversions, waiting
 from plax._core.array import Array, placement_of
 from plax._core.assignment import as_view
 from plax._core.coercion import ARRAY_PROTOCOLS
@@ -267,13 +267,6 @@ def _addressable_data(x: Array, index: int) -> Array:
     return data
 
 
-def _as_buffer(x: Array, flags: int) -> memoryview:
-    """A read-only view of the elements, for `memoryview`, `bytes` and files, from Python 3.12."""
-    if x.dtype.isbuiltin != 1:
-        raise BufferError(f"Python's buffers have no format for {x.type}.\nUse its tobytes().")
-    return conversions.to_ndarray(x).data
-
-
 def _as_numpy_dtype(x: Array) -> DType:
     """What NumPy, from 2.4 on, asks of an object that it is given in the place of a dtype."""
     warn("an array is given where a dtype belongs. Pass its .dtype.", DeprecationWarning)
@@ -357,14 +350,14 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__int__": conversions.to_int,
     "__float__": conversions.to_float,
     "__complex__": conversions.to_complex,
-    "__array__": conversions.to_ndarray,
+    "__array__": buffer_protocol.as_ndarray,
     "__repr__": conversions.to_repr,
     "__str__": conversions.to_str,
     "__format__": conversions.to_format,
     "__reduce__": reduce_for_pickle,
     "__copy__": _creation.copy,
     "__deepcopy__": lambda x, memo: _creation.copy(x),
-    "__buffer__": _as_buffer,
+    "__buffer__": buffer_protocol.as_buffer,
     "__dlpack__": conversions.to_dlpack,
     "__dlpack_device__": conversions.dlpack_device,
     "__array_namespace__": _array_api.namespace_of,

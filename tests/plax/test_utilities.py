@@ -10,6 +10,8 @@ import pytest
 
 import plax
 import plax.numpy as pnp
+from lowering.kernels.library import has_kernels
+from plax._core import conversions
 from plax.experimental.mesh_utils import create_hybrid_device_mesh
 from plax.test_util import check_jvp, check_vjp
 from tests.support import assert_same
@@ -87,7 +89,9 @@ def test_a_hybrid_mesh_has_a_block_for_each_group(inner, outer):
         create_hybrid_device_mesh(inner, outer, devices[1:])
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="a Python class cannot be a buffer")
+@pytest.mark.skipif(
+    sys.version_info < (3, 12) and not has_kernels(), reason="a Python class cannot be a buffer"
+)
 def test_an_array_is_a_read_only_buffer():
     x = plax.jit(lambda x: x + 1)(X)
     view = memoryview(x)
@@ -154,3 +158,16 @@ def test_a_description_has_a_sharding_only_if_its_array_was_put_somewhere():
 def test_wrappers_of_arrays_may_be_nested_in_lists():
     wrapper = type("Wrapper", (), {"__jax_array__": lambda self: pnp.asarray(X)})()
     assert_same(pnp.array([[wrapper], [2 * X]]), np.array([[X], [2 * X]]))
+
+
+def test_ctrl_c_is_not_lost_while_numpy_waits_for_an_array(monkeypatch):
+    x = pnp.asarray(X)
+
+    def interrupted_once(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(conversions, "value_of", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        np.asarray(x)
+    assert_same(np.asarray(x), X)
