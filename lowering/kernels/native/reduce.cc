@@ -149,7 +149,7 @@ void search_short_rows(Combiner combiner, Matrix from, float* to) {
     transpose(square);
     with_extremum(combiner, [&](auto combine) {
       const auto get = [&](int64_t column) { return square[column]; };
-      store_first(to + top, first_extremum(combine, get, from.columns), count);
+      store_first(to + top, first_extremum(combine, get, std::min<int64_t>(from.columns, kLanes)), count);
     });
   }
 }
