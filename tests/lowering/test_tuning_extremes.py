@@ -181,6 +181,14 @@ def test_the_norm_of_what_cancels_is_within_rounding(shape):
     assert (norms <= 1e-7 * np.linalg.norm(a * b, axis=1)).all()
 
 
+def test_large_terms_cancel_before_padded_parts_are_added():
+    def function(a, b, x, y):
+        return (x + y) + pnp.pad(a, (0, 4096)) + pnp.pad(b, (4096, 0))
+
+    ones, large = np.ones(4096, "f4"), np.full(8192, 1e9, "f4")
+    as_written("padded_parts", function, [ones, 2 * ones, large, -large])
+
+
 def picked(x):
     labels = pnp.zeros((len(x), 1), int)
     return plax.grad(lambda y: (pnp.take_along_axis(y, labels, 1) * x[:, :1]).sum())(x)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import from_zero, is_positive_zero
+from lowering.tuning.idioms import from_zero, is_positive_zero, produced_by
 from lowering.tuning.patterns import made_by
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.compose import concatenate
@@ -38,7 +38,8 @@ class _Place(NamedTuple):
 )
 def padded_parts(match: Match) -> Outcome:
     (whole,), graph = match.op.results, match.graph
-    if whole in graph.survey(_partial_sums):
+    partial_sums = graph.survey(_partial_sums)
+    if whole in partial_sums:
         return None
     parts: defaultdict[_Place, list[Value]] = defaultdict(list)
     others = []
@@ -46,7 +47,7 @@ def padded_parts(match: Match) -> Outcome:
     while pending:
         x = pending.pop()
         op = graph.producer(x) if graph.uses(x) == 1 else None
-        if op is not None and op.name == "add":
+        if op is not None and x in partial_sums:
             pending += reversed(op.operands)
         elif op is not None and op.name == "pad" and (place := _place_of(op)):
             parts[place].append(op.operands[0])
@@ -64,9 +65,19 @@ def padded_parts(match: Match) -> Outcome:
 
 
 def _partial_sums(graph: Graph) -> set[Value]:
-    """The values that only an addition reads."""
-    sums = (op for op in graph.tape.ops if op.name == "add")
-    return {x for op in sums for x in op.operands if graph.uses(x) == 1}
+    """The sums with a padded term that only an addition reads.
+
+    Any other sum stays whole: its terms may cancel, and would swallow a part that came between.
+    """
+    padded: set[Value] = set()
+    partial: set[Value] = set()
+    for op in graph.tape.ops:
+        operands = op.operands if op.name == "add" else ()
+        terms = [x for x in operands if x in padded and graph.uses(x) == 1]
+        if terms or op.name == "pad":
+            padded.update(op.results)
+        partial.update(x for x in terms if produced_by("add", x, graph.producer))
+    return partial
 
 
 def _place_of(pad: Op) -> _Place | None:
