@@ -17,7 +17,7 @@ from lowering.tuning.products import (
     weight_gradient,
     wide_products,
 )
-from lowering.tuning.reduce import copies, mask_columns, one_pass_norm, short_axes
+from lowering.tuning.reduce import mask_columns, one_pass_norm, short_axes
 from lowering.tuning.rules import AnyRewrite
 from lowering.tuning.scatter import (
     edge_loop,
@@ -80,7 +80,6 @@ REWRITES: dict[str, tuple[AnyRewrite, ...]] = {
         halos.halos,
         padded_parts.padded_parts,
         long_masks.mask_in_loop,
-        copies.reduction_of_copies,
         short_axes.short_axes,
         mask_columns.mask_columns,
         late_widening.late_widening,

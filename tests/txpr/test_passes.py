@@ -45,6 +45,19 @@ def test_simplify_shares_work_and_cancels():
     assert names(simplify(plax.make_tape(function)(X))) == ["sin", "mul", "add"]
 
 
+@pytest.mark.parametrize("reduce", ["max", "min", "any", "all"])
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 2), (0, 1, 2)])
+def test_simplify_reduces_an_array_and_not_its_copies(reduce, axes):
+    x = np.array([[0], [-1], [2]], np.int32 if reduce in ("max", "min") else bool)
+
+    def function(x, numpy=plax.numpy):
+        return getattr(numpy, reduce)(numpy.broadcast_to(x, (4, 3, 5)), axes)
+
+    tape = simplify(plax.make_tape(function)(x))
+    assert all(y.type.size < 4 * 3 * 5 for op in tape.ops for y in op.results)
+    np.testing.assert_array_equal(txpr.interpret(tape, x)[0], function(x, np), strict=True)
+
+
 def test_prune_reaches_into_loops_and_keeps_effects():
     def function(x):
         plax.debug.print("{}", pnp.cos(x))

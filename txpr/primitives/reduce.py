@@ -54,6 +54,7 @@ _COMBINERS = {
     "reduce_min": "min",
     "reduce_and": "min",
 }
+_IDEMPOTENT = ("reduce_max", "reduce_min", "reduce_or", "reduce_and")
 
 
 def reduction_factors(op: Op, axes: Axes, combiner: str | None) -> Factors:
@@ -94,9 +95,16 @@ class Reduction(Simple):
         return op.operands[0].type.size
 
     def simplify(self, producer: Producers, x: Value, *, axes: Axes) -> Value | None:
-        if any(x.shape[axis] != 1 for axis in axes):
+        if all(x.shape[axis] == 1 for axis in axes):
+            return reshape(x, without(x.shape, axes))
+        op = producer(x) if self.name in _IDEMPOTENT else None
+        if not (op and op.name == "broadcast_in_dim" and x.type.size > op.operands[0].type.size):
             return None
-        return reshape(x, without(x.shape, axes))
+        # Copies cannot change the result. The mask of a cotangent often has them.
+        dims, kept = op.params["dims"], without(range(x.ndim), axes)
+        own = tuple(i for i, dim in enumerate(dims) if dim in axes)
+        reduced = bind(self.name, *op.operands, axes=own) if own else op.operands[0]
+        return broadcast(reduced, at(x.shape, kept), map(kept.index, without(dims, own)))
 
     def axes_op(self, op: Op, operands: ArrayAxes, outline: Outline) -> ArrayAxes:
         return [without(operands[0], op.params["axes"])]
@@ -178,16 +186,6 @@ class Logical(Reduction):
 
     def jvp(self, *args: Any, **params: Any) -> Tangent:
         return ZERO
-
-    def simplify(self, producer: Producers, x: Value, *, axes: Axes) -> Value | None:
-        """Copies change neither "all" nor "any". The mask of a cotangent often has them."""
-        op = producer(x)
-        if not (op and op.name == "broadcast_in_dim" and x.type.size) or self.name == "reduce_xor":
-            return super().simplify(producer, x, axes=axes)
-        dims, kept = op.params["dims"], without(range(x.ndim), axes)
-        own = tuple(i for i, dim in enumerate(dims) if dim in axes)
-        reduced = bind(self.name, *op.operands, axes=own) if own else op.operands[0]
-        return broadcast(reduced, at(x.shape, kept), map(kept.index, without(dims, own)))
 
 
 @primitive("argmax", "argmin")
