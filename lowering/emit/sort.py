@@ -139,9 +139,8 @@ def _sort(emitter: Emitter, op: Op, *operands: Ssa, axis: int, keys: int) -> Seq
     ranks = emitter.expand(_ranks, *operands[:keys])
     packs = [x.type.dtype for x in ranks] == [I32] and counter_dtype(first.shape[axis]) == I32
     if not packs or emitter.unit.platform != "cpu":
-        return _sorted(emitter, [*ranks, *operands], axis, _by_integers(len(ranks)), stable=True)[
-            len(ranks) :
-        ]
+        count = len(ranks)
+        return _sorted(emitter, [*ranks, *operands], axis, _by_integers(count), stable=True)[count:]
 
     # The CPU sorts a lone array of integers without a call for each comparison, several times
     # faster. So each rank carries its index in its low half.

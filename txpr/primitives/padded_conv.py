@@ -60,10 +60,8 @@ class PaddedConvolution:
                 assert limit is not None
                 padding.append((limit, reach - size))
                 firsts.append(limit - start)
-        (wider,), shape = (
-            again(self._op, [self._x, self._w], padding=tuple(padding)),
-            capacities(self._axes),
-        )
+        (wider,) = again(self._op, [self._x, self._w], padding=tuple(padding))
+        shape = capacities(self._axes)
         if wider.shape == shape:
             return wider
         return bind("dynamic_slice", wider, START, *firsts, START, START, sizes=shape)
@@ -71,10 +69,8 @@ class PaddedConvolution:
     def _spread(self) -> Value:
         """The images with the convolution's own padding and dilation."""
         x, offsets = self._x, [Offset(), *self._offsets, Offset(), Offset()]
-        steps, shape = (
-            (1, *self._op.params["x_dilation"], 1, 1),
-            (x.shape[0], *self._reach, *x.shape[-2:]),
-        )
+        steps = (1, *self._op.params["x_dilation"], 1, 1)
+        shape = (x.shape[0], *self._reach, *x.shape[-2:])
         return placed_at(x, Literal(x.type.with_shape(()), 0), offsets, steps, shape)
 
     def _unpadded(self, spread: Value, w: Value, **changes: object) -> Value:

@@ -69,10 +69,12 @@ class _Plan:
             for op in tape.ops
             if op.name in ("scatter", "dynamic_update_slice") and op.operands[0].type.nbytes > least
         ]
+        if not writes:
+            return
         bits = {op.results[0]: 1 << i for i, op in enumerate(writes)}
-        passed = _writes_passed(tape, bits) if writes else {}
+        passed = _writes_passed(tape, bits)
         reads: defaultdict[Value, list[Value]] = defaultdict(list)
-        for op in tape.ops if writes else ():
+        for op in tape.ops:
             if op.name in LOOKUPS:
                 reads[op.operands[0]].append(op.results[0])
             elif op.results and (bit := bits.get(op.results[0])):

@@ -310,14 +310,9 @@ class Lowered(_StageWithProgram):
         program = self._program
         is_for_one = len(set(self._platforms)) == 1
         platform = self._platforms[0] if is_for_one else ANY_PLATFORM
-        target, is_tuned = (
-            target_for(platform, len(self._devices) > 1),
-            self._is_tuned and is_for_one,
-        )
-        prepared = prepare(program.tape, target, is_tuned, None, program.partition)
-        return emit(
-            prepared, platform, program.donated, program.partition, is_located=is_located
-        ).text
+        target, partition = target_for(platform, len(self._devices) > 1), program.partition
+        prepared = prepare(program.tape, target, self._is_tuned and is_for_one, None, partition)
+        return emit(prepared, platform, program.donated, partition, is_located=is_located).text
 
     @public
     def compiler_ir(self, dialect: str | None = None) -> Any:
