@@ -124,11 +124,12 @@ def test_a_checkpoint_is_loaded_into_the_memory_of_its_model(tmp_path, host):
         assert_offloaded(plax.load(tmp_path / "x.safetensors", like={"x": like})["x"], host)
 
 
-def test_eval_shape_gives_the_kind_of_memory():
-    host = PLACES["explicit"].with_memory_kind("unpinned_host")
+@pytest.mark.parametrize("place", ["device", "explicit"])
+def test_eval_shape_gives_the_kind_of_memory(place):
+    host = PLACES[place].with_memory_kind("unpinned_host")
     described = plax.ShapeDtypeStruct(A.shape, A.dtype, sharding=host)
     both = plax.jit(lambda x: (x + 1, x + 2), out_shardings=(None, host))
-    assert [x.sharding for x in both.eval_shape(described)] == [PLACES["explicit"], host]
+    assert [x.sharding for x in both.eval_shape(described)] == [PLACES[place], host]
 
 
 def test_the_kinds_are_those_of_jax_and_tell_shardings_apart(device, host):

@@ -5,7 +5,9 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from lowering.runtime.client import Device
 from lowering.runtime.mesh import Mesh
+from lowering.runtime.sharding import SingleDeviceSharding
 from plax._base.options import options
 from plax._base.tracebacks import public
 from plax._core.abstract import ShapeDtypeStruct
@@ -55,16 +57,16 @@ def _described(type: ArrayType, weak: bool) -> ShapeDtypeStruct:
     return ShapeDtypeStruct.like(typeof(abstract_array(type, weak, None)))
 
 
-def shapes_of(traced: Traced, call: Signature) -> Any:
-    """As `described_outputs`, with shardings where the call is on a mesh."""
+def shapes_of(traced: Traced, call: Signature, device: Device | None = None) -> Any:
+    """As `described_outputs`, with shardings where the call is on a mesh or a given `device`."""
     is_on_mesh = options.mesh or type(call.device_or_mesh) is Mesh or mesh_count(traced.tape)
-    if traced.captured or traced.uses or axes_in_scope() or not is_on_mesh:
+    if device is None and (traced.captured or traced.uses or axes_in_scope() or not is_on_mesh):
         return described_outputs(traced)
     pairs = zip(traced.result_types, traced.outputs.weak, strict=True)
-    on_devices = result_shardings(traced.tape, call.arrays)
+    on_mesh = None if device else result_shardings(traced.tape, call.arrays)
 
     def sharding_at(position: int) -> Any:
-        found = on_devices(position)
+        found = on_mesh(position) if on_mesh else device and SingleDeviceSharding(device)
         return found and traced.outputs.sharding_at(position, found)
 
     return traced.outputs.assemble(

@@ -42,7 +42,6 @@ from plax._transforms.jit.inspection import shapes_of
 from plax._transforms.jit.references import PureCall, ReferenceRunner, forward_uses
 from plax._transforms.jit.stages import Lowered, Recorded, TracedCall
 from plax.errors import ArgumentError, ShardingError
-from plax.tree_util import tree_map
 from txpr.lists import chosen, merge, others
 
 # So that `jit(f)(x)` in a loop traces once, though each `jit(f)` is a new object. Only for plain
@@ -216,11 +215,7 @@ class Jitted:
             The result, with a `ShapeDtypeStruct` for each array.
         """
         call = Signature("jit", self._fun, self._static, args, kwargs, is_abstract=True)
-        shapes = shapes_of(self._cache.traced(call)[0], call)
-        if self._device is None:
-            return shapes
-        sharding = SingleDeviceSharding(self._device)
-        return tree_map(lambda x: x.update(sharding=sharding), shapes)
+        return shapes_of(self._cache.traced(call)[0], call, self._device)
 
     def clear_cache(self) -> None:
         """Forget the tapes and programs of this function."""
