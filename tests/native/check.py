@@ -47,7 +47,11 @@ TOLERANCES = {"float32": 1e-4, "float16": 2**-9, "bfloat16": 2**-6}
 QUICK_WORK = {"address": 3e6, "thread": 5e5, "qemu": 5e5}
 # The sources of the functions that Python calls, and the tests of those.
 CALLED_BY_PYTHON = ["buffer.cc", "dispatch.cc", "exact.cc", "functions.cc"]
-TESTS_FROM_PYTHON = ["tests/plax/test_fast_paths.py", "tests/lowering/kernels/test_exact.py"]
+TESTS_FROM_PYTHON = [
+    "tests/plax/test_fast_paths.py",
+    "tests/lowering/kernels/test_exact.py",
+    "tests/plax/test_utilities.py::test_an_array_is_a_read_only_buffer",
+]
 PYTEST_WITH_LIBRARY = """
 import pathlib, sys, pytest, lowering.kernels.library as loader
 loader.library()  # the installed one, on which the other depends
