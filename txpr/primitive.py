@@ -115,6 +115,8 @@ class Primitive(abc.ABC):
     is_collective = False
     # Whether it only runs its one region, so that any pass may put that in its place.
     is_plain_call = False
+    # Whether it runs its region once for each row of some operands or results.
+    steps_through_rows = False
     # Whether its region is final, so that rewrites leave it as it is.
     is_sealed = False
     # The parameter that counts the first operands, which every region takes as they are.
@@ -251,6 +253,10 @@ class Primitive(abc.ABC):
         for axes in (*(x.axes for x in operands), *results):
             require_fixed(op, axes[count:])
         return None
+
+    def moved_axes(self, op: Op, operands: ArrayAxes, results: ArrayAxes) -> dict[int, int]:
+        """If `op` only moves the padded axes of one array: for each in its result, where it was."""
+        return {}
 
     # The hooks through which passes reach into regions. Each default treats an operation as a unit.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from txpr.axes import ArrayAxes, Axis, Outline, PaddedValues, Padder, capacities, new_axes
+from txpr.axes import ArrayAxes, Axis, AxisList, Outline, PaddedValues, Padder, capacities, new_axes
 from txpr.builder import bind
 from txpr.compose import broadcast, reshape, total, transpose
 from txpr.errors import ShapeError
@@ -153,6 +153,16 @@ class Reshape(Movement):
                 x = divided(merged(x, before[0], axes), before[0], wanted)
         return [reshape(x, (1 if axis.size == 1 else axis.capacity for axis in new))]
 
+    def moved_axes(self, op: Op, operands: ArrayAxes, results: ArrayAxes) -> dict[int, int]:
+        old, new = _places(operands[0]), _places(results[0])
+        return dict(zip(new, old, strict=True)) if [*old.values()] == [*new.values()] else {}
+
+
+def _places(axes: AxisList) -> dict[int, tuple[Axis, int]]:
+    """Each padded axis by its position, with the number of elements along all before it."""
+    counts = itertools.accumulate([axis.size for axis in axes], operator.mul, initial=1)
+    return {i: pair for i, pair in enumerate(zip(axes, counts, strict=False)) if pair[0].varies}
+
 
 @primitive("transpose")
 class Transpose(Movement):
@@ -188,6 +198,9 @@ class Transpose(Movement):
         self, op: Op, operands: PaddedValues, results: ArrayAxes, padder: Padder
     ) -> Values | None:
         return None
+
+    def moved_axes(self, op: Op, operands: ArrayAxes, results: ArrayAxes) -> dict[int, int]:
+        return dict(enumerate(op.params["permutation"]))
 
 
 @primitive("rev")

@@ -1,6 +1,7 @@
 """`plax profile`. What is asserted of real times holds whatever the machine does meanwhile."""
 
 import gzip
+import itertools
 import json
 from collections import Counter
 from pathlib import Path
@@ -12,8 +13,7 @@ import plax.numpy as np
 from lowering.inspection.compiled import CompiledModule, by_name
 from lowering.inspection.timings import Step, as_unprofiled, steps_in
 from lowering.runtime.bindings.profiler import Event
-from plax.cli import timing
-from tests.support import python
+from plax.cli import recording, timing
 
 pytestmark = pytest.mark.cpu
 
@@ -75,9 +75,6 @@ def in_place(cache, x):
 
 def in_place_args():
     return plax.new_ref(np.zeros((1024, 256))), np.ones(256)
-
-def long_loop(x):
-    return plax.lax.fori_loop(0, 200_000, lambda i, x: np.fft.fft(x) / 2, x)
 
 dumping = plax.jit(lambda x: x + 1, compiler_options={"xla_dump_to": "dump"})
 """
@@ -279,12 +276,13 @@ def test_pauses_between_kernels_shrink_with_the_recording():
     assert as_unprofiled([profiled], [0.8e-3]).kernels == {"short": pytest.approx(0.8e-3 / 1.1)}
 
 
-@pytest.mark.slow
-def test_a_loop_too_long_to_record_is_refused(tmp_path):
-    (tmp_path / "m.py").write_text(MODEL)
-    code = "from plax.cli import main, recording; recording.MAX_BYTES = 0; exit(main())"
-    done = python(code, "profile", f"{tmp_path}/m.py:long_loop", "c64[4]")
-    assert done.returncode == 2 and "too many kernels to record" in done.stderr
+def test_a_profile_that_fills_the_memory_is_given_up(profile, command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            recording, "_peak_bytes", itertools.count(0, 2 * recording.MAX_BYTES).__next__
+        )
+        assert "too many kernels to record" in command(f"profile {LOSS}", 2)
+    assert profile(LOSS)["kernels"]  # which XLA would refuse while the first went on
 
 
 def kernel_names(folder, pattern="*.trace.json.gz"):

@@ -6,13 +6,11 @@ activation, and there is no second copy. Nor does a mask then stand between a tr
 product that could have done without it.
 """
 
-import itertools
-import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from txpr.axes import Axis, AxisList, Padded
+from txpr.axes import Padded
 from txpr.padding import filled, sharded_like
 from txpr.passes.pad.outline import Step
 from txpr.values import Value
@@ -59,19 +57,7 @@ def _axes_to_zero(step: Step, position: int) -> _Zeroed:
 
 
 def _moved_axes(step: Step) -> dict[int, int]:
-    """If `step` only moves the padded axes of an array: for each in its result, where it was."""
-    if step.op.name == "transpose":
-        return dict(enumerate(step.op.params["permutation"]))
-    if step.op.name != "reshape":
-        return {}
-    old, new = _places(step.operands[0]), _places(step.results[0])
-    return dict(zip(new, old, strict=True)) if [*old.values()] == [*new.values()] else {}
-
-
-def _places(axes: AxisList) -> dict[int, tuple[Axis, int]]:
-    """Each padded axis by its position, with the number of elements along all before it."""
-    counts = itertools.accumulate([axis.size for axis in axes], operator.mul, initial=1)
-    return {i: pair for i, pair in enumerate(zip(axes, counts, strict=False)) if pair[0].varies}
+    return step.op.primitive.moved_axes(step.op, step.operands, step.results)
 
 
 def _wanted(steps: Sequence[Step]) -> dict[Value, _Zeroed]:

@@ -73,7 +73,7 @@ class TapeSeries:
 
 def _only_lengths_vary(outline: TapeOutline) -> bool:
     """Whether some `scan` has a varying length, and no step of any has an array that varies."""
-    scans = [step for step in steps_of(outline.body) if step.op.name == "scan"]
+    scans = [step for step in steps_of(outline.body) if step.op.primitive.steps_through_rows]
     inside = (step for scan in scans for step in steps_of(scan.regions[0]))
     if any(axis.varies for step in inside for axes in step.operands for axis in axes):
         return False

@@ -48,6 +48,8 @@ from txpr.values import Literal, Value
 class Scan(LoopPrimitive):
     """Run the body on each row of the `xs`, and stack its `ys`. See `loop.py` for the operands."""
 
+    steps_through_rows = True
+
     def infer_types(
         self,
         types: Types,
