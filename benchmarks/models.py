@@ -123,8 +123,12 @@ def compare(name, args):
     got, want = (np.array(runs[0]["sample"]) for runs in (ours, theirs))
     # In bfloat16 a rounding can change a drawn token, and with it all that follow.
     if name != "gpt2_generate_bf16":
-        error = abs(got - want).max() / abs(want).max()
-        if not error <= (1e-2 if name.endswith("bf16") else 1e-3):
+        errors = abs(got - want) / abs(want).max()
+        error, bound = errors.max(), 1e-2 if name.endswith("bf16") else 1e-3
+        # A rounding can tip one ReLU, which moves the gradient of a whole patch, on JAX too.
+        if name == "resnet_saliency":
+            error, bound = np.median(errors), 1e-6
+        if not error <= bound:
             sys.exit(f"{name}: the result differs from JAX's by {error:.1e} of the largest")
     cells = []
     for column in ("first", "later"):
