@@ -8,6 +8,7 @@ from typing import Any
 from lowering.emit.emitter import Emitter, Ssa, declared, lowering_rule, types_of
 from lowering.emit.sharding import replicated_along
 from lowering.emit.syntax import array_attribute
+from lowering.kernels.rounding import divide_up
 from txpr.builder import bind, bind_all, build
 from txpr.compose import concatenate, convert, move_axis, reshape, select, slice_axis
 from txpr.lists import without
@@ -110,7 +111,7 @@ def _by_blocks(a: Value, b: Value, *, axis: int, reverse: bool) -> Value:
 
 def _places(x: Value, axis: int, size: int) -> list[Value]:
     """For each place in a block of this `size` along `axis`, the element there of every block."""
-    count = -(-x.shape[axis] // size)
+    count = divide_up(x.shape[axis], size)
     padding = [(0, 0, 0)] * x.ndim
     padding[axis] = (0, count * size - x.shape[axis], 0)
     padded = bind("pad", x, Literal(x.type.with_shape(()), 0), padding=tuple(padding))

@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Iterable
 
+from lowering.tuning.graph import Graph
 from txpr.builder import bind
 from txpr.compose import concatenate, reshape, select
 from txpr.primitive import Producers, Values
@@ -13,6 +14,12 @@ from txpr.values import Fixed, Literal, Value
 
 # The primitives that read a few elements of an array, at computed positions.
 LOOKUPS = ("gather", "dynamic_slice")
+# Those that write a few.
+WRITES = ("scatter", "dynamic_update_slice")
+
+
+def has_writes(graph: Graph) -> bool:
+    return any(map(graph.has, WRITES))
 
 
 def produced_by(name: str, x: Value, producer: Producers) -> Op | None:

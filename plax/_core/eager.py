@@ -23,6 +23,7 @@ from plax._core.array import (
 from plax._core.buffers import beside, common_device_or_mesh, to_host, with_placement
 from plax._core.overwriting import current_write, is_a_write
 from plax._core.program import program_for
+from plax._core.program_mesh import first_device
 from txpr.builder import Builder
 from txpr.compose import broadcast
 from txpr.errors import Error, log
@@ -195,8 +196,8 @@ def interned(tape: Tape) -> Tape:
 
 def runs_on_cpu(device_or_mesh: Device | Mesh | None) -> bool:
     """Whether a program runs on the CPU, if its operands have this placement in common."""
-    device = device_or_mesh.device_list[0] if isinstance(device_or_mesh, Mesh) else device_or_mesh
-    return (device or options.default_device or default_device()).platform == "cpu"
+    device = first_device(device_or_mesh or options.default_device or default_device())
+    return device.platform == "cpu"
 
 
 def _suits_numpy(

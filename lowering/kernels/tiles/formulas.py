@@ -57,6 +57,9 @@ class Lanes:
     def magnitude(self, x: Node) -> Node:
         return self.step(Code.AND, x, self.bits(_SIGN - 1))
 
+    def is_finite(self, x: Node) -> Node:
+        return self.step(Code.LESS, self.magnitude(x), self.number(math.inf))
+
     def rounded(self, x: Node, dtype: DType) -> Node:
         return self.call(_ROUNDING[dtype], x) if dtype in _ROUNDING else x
 
@@ -202,9 +205,7 @@ _OF_FLOATS: dict[str, _Formula] = {
     "clamp": lambda lanes, op, low, x, high: lanes.step(
         Code.MINIMUM, lanes.step(Code.MAXIMUM, x, low), high
     ),
-    "is_finite": lambda lanes, op, x: lanes.step(
-        Code.LESS, lanes.magnitude(x), lanes.number(math.inf)
-    ),
+    "is_finite": lambda lanes, op, x: lanes.is_finite(x),
     "convert_element_type": _convert,
 }
 _OF_MASKS: dict[str, _Formula] = {

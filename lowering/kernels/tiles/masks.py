@@ -11,7 +11,6 @@ itself that low, which the kernel checks.
 """
 
 import enum
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -149,8 +148,7 @@ def _with_finite_factors(
     factors = {x: _Known.FINITE for x in varying if x in early and x.code is not Origin.SPREAD}
     for mask, given, doubts in candidates if factors else ():
         for x in factors:
-            is_finite = lanes.step(Code.LESS, lanes.magnitude(x), lanes.number(math.inf))
-            mask = lanes.step(Code.OR, mask, lanes.flipped(is_finite))
+            mask = lanes.step(Code.OR, mask, lanes.flipped(lanes.is_finite(x)))
         yield _Candidate(mask, factors | given, doubts)
 
 

@@ -21,8 +21,6 @@ from txpr.tape import Op, Tape, cached_on_tape
 
 def without_saved_scores(tape: Tape) -> Tape:
     """`tape`, with a checkpoint inside each call of a function that has long attention."""
-    if not any(op.regions for op in tape.ops):
-        return tape
     ops = [_checkpointed(op) for op in tape.ops]
     is_same = all(new is old for new, old in zip(ops, tape.ops, strict=True))
     return tape if is_same else Tape(tape.name, tape.inputs, ops, tape.outputs)

@@ -14,7 +14,7 @@ from collections import defaultdict
 from lowering.runtime.compile.options import SMALL_LOOP_BYTES
 from lowering.tuning import costs
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import LOOKUPS
+from lowering.tuning.idioms import LOOKUPS, WRITES
 from lowering.tuning.patterns import any_op
 from lowering.tuning.rules import Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind, current
@@ -64,11 +64,7 @@ class _Plan:
                     self.waits[op.results[0]] = x, [last_read[x]]
 
     def _find_waits_in_loop(self, tape: Tape, least: int) -> None:
-        writes = [
-            op
-            for op in tape.ops
-            if op.name in ("scatter", "dynamic_update_slice") and op.operands[0].type.nbytes > least
-        ]
+        writes = [op for op in tape.ops if op.name in WRITES and op.operands[0].type.nbytes > least]
         if not writes:
             return
         bits = {op.results[0]: 1 << i for i, op in enumerate(writes)}

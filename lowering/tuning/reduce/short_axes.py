@@ -18,12 +18,13 @@ from txpr.compose import broadcast, convert, reshape, select
 from txpr.lists import at, without
 from txpr.primitives.dot import free_axes
 from txpr.primitives.reduce_window import REDUCTIONS, working_dtype
+from txpr.primitives.winners import keeps_lead
 from txpr.tape import Op
 from txpr.types import F32, FLOAT, Axes, accumulator
 from txpr.values import Literal, Value
 
 _COMBINERS = {reduction: combiner for combiner, reduction in REDUCTIONS.items()}
-_IS_BETTER = {"argmax": "gt", "argmin": "lt"}
+_SEARCHES = {"argmax": "max", "argmin": "min"}
 # XLA keeps a smaller reduction in its own loops.
 _MIN_SIZE = 2**12
 # A product of this depth or less is no faster in a matrix kernel.
@@ -31,7 +32,7 @@ _MAX_DEPTH = 4
 
 
 def _term_count(op: Op) -> int:
-    if op.name in _IS_BETTER:
+    if op.name in _SEARCHES:
         return int(op.operands[0].shape[op.params["axis"]])
     axes = op.params["contracting"][0] if op.name == "dot_general" else op.params["axes"]
     return math.prod(at(op.operands[0].shape, axes))
@@ -40,12 +41,12 @@ def _term_count(op: Op) -> int:
 def _is_short(op: Op) -> bool:
     if op.name == "dot_general":
         return op.operands[0].type.kind == FLOAT and 1 < _term_count(op) <= _MAX_DEPTH
-    if op.name in _IS_BETTER and op.operands[0].type.kind != FLOAT:
+    if op.name in _SEARCHES and op.operands[0].type.kind != FLOAT:
         return False
     return 1 < _term_count(op) <= costs.SHORT_AXIS
 
 
-@rewrite(made_by(("dot_general", *_COMBINERS, *_IS_BETTER), where=_is_short), Phase.KERNELS)
+@rewrite(made_by(("dot_general", *_COMBINERS, *_SEARCHES), where=_is_short), Phase.KERNELS)
 def short_axes(match: Match) -> Outcome:
     op = match.op
     is_product = op.name == "dot_general"
@@ -55,7 +56,7 @@ def short_axes(match: Match) -> Outcome:
         objection = "it is small enough for XLA's own loops"
     elif is_product and match.target.has_kernels and _has_small_matrices(op):
         objection = "the native kernel is faster for a stack of small matrices"
-    written_out = _product if is_product else _search if op.name in _IS_BETTER else _reduction
+    written_out = _product if is_product else _search if op.name in _SEARCHES else _reduction
     return Proposal(lambda: [written_out(op)], objection)
 
 
@@ -78,8 +79,8 @@ def _search(op: Op) -> Value:
     (best, *others), indices = _parts(op.operands[0], (op.params["axis"],)), op.results[0].type
     index: Value = Literal(indices, 0)
     for place, x in enumerate(others, 1):
-        wins = bind(_IS_BETTER[op.name], x, best) | (x.differs(x) & best.equals(best))
-        best, index = select(wins, x, best), select(wins, Literal(indices, place), index)
+        stays = keeps_lead(best, x, _SEARCHES[op.name])
+        best, index = select(stays, best, x), select(stays, index, place)
     return index
 
 

@@ -7,6 +7,7 @@ under `vmap`, so a loop that fills a buffer would take time in the square of its
 from typing import NamedTuple
 
 from lowering.tuning.graph import Graph
+from lowering.tuning.idioms import WRITES, has_writes
 from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
@@ -33,11 +34,7 @@ class _Mask(NamedTuple):
     axes: list[int]
 
 
-def _has_writes(graph: Graph) -> bool:
-    return graph.has("scatter") or graph.has("dynamic_update_slice")
-
-
-@rewrite(made_by("select", _MASK), Phase.ALGEBRA, when=_has_writes)
+@rewrite(made_by("select", _MASK), Phase.ALGEBRA, when=has_writes)
 def masked_writes(match: Match) -> Outcome:
     if_true, if_false = (_history(x, match.graph) for x in match.op.operands[1:])
     base = next((x for x in if_true if x in if_false), None)
@@ -68,7 +65,7 @@ def _history(x: Value, graph: Graph) -> dict[Value, list[Op]]:
     history: dict[Value, list[Op]] = {x: []}
     while len(history) <= _MAX_WRITES:
         op = graph.producer(x)
-        if op is None or op.name not in ("scatter", "dynamic_update_slice"):
+        if op is None or op.name not in WRITES:
             break
         history[op.operands[0]] = [op, *history[x]]
         x = op.operands[0]

@@ -7,7 +7,14 @@ otherwise fill, read and write a whole table in each step.
 from collections.abc import Collection
 
 from lowering.tuning.graph import Graph
-from lowering.tuning.idioms import from_zero, is_positive_zero, is_summed_as_it_is, lookups
+from lowering.tuning.idioms import (
+    WRITES,
+    from_zero,
+    has_writes,
+    is_positive_zero,
+    is_summed_as_it_is,
+    lookups,
+)
 from lowering.tuning.patterns import made_by, value
 from lowering.tuning.rules import Declined, Match, Outcome, Phase, Proposal, rewrite
 from txpr.builder import bind
@@ -25,7 +32,7 @@ _MIN_SIZE = 2**10
 _MIN_SPARSITY = 8
 
 _BASE, _ZEROS = value(), value(where=is_positive_zero)
-_UPDATE = made_by(("scatter", "dynamic_update_slice"), _ZEROS)
+_UPDATE = made_by(WRITES, _ZEROS)
 _WIDENED = made_by(
     "convert_element_type",
     _UPDATE,
@@ -33,11 +40,7 @@ _WIDENED = made_by(
 )
 
 
-def _has_updates(graph: Graph) -> bool:
-    return any(map(graph.has, ("scatter", "dynamic_update_slice")))
-
-
-@rewrite(made_by("add", _BASE, _UPDATE | _WIDENED), Phase.SCATTERS, when=_has_updates)
+@rewrite(made_by("add", _BASE, _UPDATE | _WIDENED), Phase.SCATTERS, when=has_writes)
 def sparse_sums(match: Match) -> Outcome:
     graph, base, update = match.graph, match[_BASE], match[_UPDATE]
     spread = [*update.results, *(match[_WIDENED].results if _WIDENED in match else ())]

@@ -1,10 +1,10 @@
 """A function traced at a point, from which each kind of derivative starts."""
 
+import importlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from lowering.runtime.pytrees import registry
-from lowering.tuning.fusion.separate_passes import without_saved_scores
 from plax._base.options import options
 from plax._core.array import Array, next_version, traced_value
 from plax._core.checks import faults_sought, watched
@@ -67,9 +67,13 @@ class Differentiable(NamedTuple):
     @property
     def tape_to_reverse(self) -> Tape:
         """The tape, or one with fewer residuals if its two passes will be compiled apart."""
-        trace = current_trace()
+        trace, tape = current_trace(), self.traced.tape
         is_one_program = trace is not None and trace.context.is_staging
-        return self.traced.tape if is_one_program else without_saved_scores(self.traced.tape)
+        if is_one_program or not any(op.primitive.is_plain_call for op in tape.ops):
+            return tape
+        # It loads much of the fusion over tiles, which `import plax` need not wait for.
+        separate_passes = importlib.import_module("lowering.tuning.fusion.separate_passes")
+        return cast(Tape, separate_passes.without_saved_scores(tape))
 
     def run(self, tape: Tape, *more: Array) -> tuple[Any, Any, tuple[Array, ...]]:
         """The result, the auxiliary value, and what a transform of the tape gives after those."""

@@ -53,8 +53,7 @@ class ScatterBy(Modelled):
     def batch_op(self, op: Op, operands: Values, batched: Flags, size: int) -> tuple[Values, Flags]:
         count, params = len(op.results), dict(op.params)
         wanted = [has or position == count for position, has in enumerate(batched)]
-        windows = Windows(*(params[name] for name in Windows._fields))
-        params.update(windows.with_batch(True, batched[count])._asdict())
+        params.update(Windows.of(op).with_batch(True, batched[count])._asdict())
         operands = all_batched(operands, tuple(wanted), size)
         return bind_all(self.name, operands, op.regions, **params), (True,) * count
 
